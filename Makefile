@@ -1,0 +1,84 @@
+# `make`, `make run` and `make test` need only a C compiler, sh and awk.
+CFLAGS ?= -O2
+CXXFLAGS ?= -O2
+BUILD ?= build
+WARNINGS = -Wall -Wextra
+LIBS = -lm -pthread
+PEERS = build/peers
+LINTERS = build/linters
+
+PARTS = $(wildcard src/*.h src/*/*.h src/*/*/*.h)
+EXAMPLES = $(patsubst examples/%.c,$(BUILD)/%,$(wildcard examples/*.c))
+ifneq ($(shell command -v $(CXX)),)
+EXAMPLES += $(patsubst examples/%.cpp,$(BUILD)/%,$(wildcard examples/*.cpp))
+endif
+TEST_OBJECTS = $(patsubst tests/unit/%.c,$(BUILD)/unit/%.o,$(wildcard tests/unit/*.c))
+
+.PHONY: all run test test-sanitize test-interop test-portable bench lint format clean
+.DELETE_ON_ERROR:
+
+all: trainkit.h $(EXAMPLES)
+
+trainkit.h: $(PARTS) tools/join.sh
+	sh tools/join.sh > $@.tmp
+	mv $@.tmp $@
+
+$(BUILD)/%: examples/%.c trainkit.h
+	@mkdir -p $(@D)
+	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) -I. $< -o $@ $(LIBS)
+
+$(BUILD)/%: examples/%.cpp trainkit.h
+	@mkdir -p $(@D)
+	$(CXX) -std=c++17 $(WARNINGS) $(CXXFLAGS) -I. $< -o $@ $(LIBS)
+
+run: $(BUILD)/quickstart
+	$(BUILD)/quickstart --output_dir $(BUILD)/runs/quickstart
+
+$(BUILD)/unit/%.o: tests/unit/%.c trainkit.h $(wildcard tests/unit/*.h)
+	@mkdir -p $(@D)
+	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) -pthread -I. -c $< -o $@
+
+$(BUILD)/unit_tests: $(TEST_OBJECTS)
+	$(CC) $(CFLAGS) $^ -o $@ $(LIBS)
+
+# ONLY=word runs the tests whose names hold that word. RUN is an emulator, for other targets.
+test: $(BUILD)/unit_tests
+	$(RUN) $(BUILD)/unit_tests $(ONLY)
+
+test-sanitize:
+	$(MAKE) test BUILD=build/asan CFLAGS='-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all'
+
+$(PEERS)/installed: tools/install_peers.sh
+	sh tools/install_peers.sh $(CURDIR)/$(PEERS)
+
+$(BUILD)/libtrainkit.so: trainkit.h
+	@mkdir -p $(@D)
+	$(CC) -std=c11 $(CFLAGS) -shared -fPIC -DTRAINKIT_IMPLEMENTATION -xc $< -o $@ $(LIBS)
+
+test-interop: $(PEERS)/installed $(BUILD)/libtrainkit.so $(EXAMPLES)
+	$(PEERS)/bin/python -m pytest -q -rs -p no:cacheprovider tests/interop -k '$(ONLY)'
+
+test-portable: trainkit.h
+	+sh tests/portable/run.sh
+
+$(BUILD)/bench: $(wildcard tests/bench/*.c tests/bench/*.h) trainkit.h
+	@mkdir -p $(@D)
+	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) -I. $(filter %.c,$^) -o $@ $(LIBS)
+
+bench: $(BUILD)/bench $(PEERS)/installed
+	$(PEERS)/bin/python tests/bench/compare.py $(ARGS)
+
+$(LINTERS)/installed:
+	python3 -m venv $(LINTERS)
+	$(LINTERS)/bin/pip install --quiet ruff mypy numpy
+	touch $@
+
+lint: $(LINTERS)/installed
+	sh tools/lint.sh $(LINTERS)/bin
+
+format: $(LINTERS)/installed
+	clang-format -i $$(find src examples tests -name '*.[ch]' -o -name '*.cpp')
+	$(LINTERS)/bin/ruff format --quiet .
+
+clean:
+	rm -rf build

@@ -1,0 +1,87 @@
+// trainkit.h: train neural networks on a CPU, from one header.
+//
+// In exactly one C or C++ file, write
+//
+//     #define TRAINKIT_IMPLEMENTATION
+//     #include "trainkit.h"
+//
+// and build with `cc -O2 program.c -lm -pthread`. The SIMD code is chosen at run time.
+//
+// - A tk_context owns everything, and tk_destroy frees it all.
+// - Options come in tk_*_desc structs, where zero means the default and NULL means all defaults.
+// - Errors stick: after the first, calls do nothing, so check tk_failed and tk_error once.
+// - Tensors belong to the innermost scope. Shapes mean what they mean in PyTorch.
+//
+// TRAINKIT_STATIC keeps every function inside the including file. TRAINKIT_NO_THREADS builds
+// without threads.
+//
+// This file is joined from the parts in src/ by `make`: change those, not this.
+// SPDX-License-Identifier: MIT OR Unlicense
+
+#ifndef TRAINKIT_H
+#define TRAINKIT_H
+
+#include "api/common.h"
+#include "api/context.h"
+#include "api/tensor.h"
+#include "api/ops.h"
+#include "api/debug.h"
+#include "api/module.h"
+#include "api/layers.h"
+#include "api/optimizer.h"
+#include "api/data.h"
+#include "api/metric.h"
+#include "api/progress.h"
+#include "api/trainer.h"
+#include "api/flags.h"
+
+#endif // TRAINKIT_H
+
+#if defined(TRAINKIT_IMPLEMENTATION) && !defined(TK__IMPLEMENTED)
+#define TK__IMPLEMENTED
+
+#include "base/context.h"
+#include "base/file.h"
+#include "base/print.h"
+#include "base/shape.h"
+
+#include "formats/idx.h"
+#include "formats/safetensors.h"
+
+#include "kernels/batch_norm.h"
+#include "kernels/conv.h"
+#include "kernels/elementwise.h"
+#include "kernels/pooling.h"
+#include "kernels/softmax.h"
+#include "kernels/strided.h"
+#include "kernels/update.h"
+
+#include "tensor/access.h"
+#include "tensor/batch.h"
+#include "tensor/batch_norm.h"
+#include "tensor/conv.h"
+#include "tensor/custom.h"
+#include "tensor/debug.h"
+#include "tensor/loss.h"
+#include "tensor/pooling.h"
+
+#include "nn/metric.h"
+#include "nn/optimizer.h"
+#include "nn/sequential.h"
+#include "nn/summary.h"
+#include "nn/weight_files.h"
+
+#include "data/arrays.h"
+#include "data/loader.h"
+#include "data/random.h"
+
+#include "models/simple.h"
+
+#include "train/fit.h"
+
+#include "callbacks/early_stopper.h"
+
+#include "config/flags.h"
+#include "config/run.h"
+
+#endif // TRAINKIT_IMPLEMENTATION

@@ -1,0 +1,46 @@
+// The version, linkage and the small types that every area shares.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define TRAINKIT_VERSION "0.1.0"
+
+#if defined(__GNUC__)
+#define TK__UNUSED __attribute__((unused))
+#define TK__PRINTF(text, first) __attribute__((format(printf, text, first)))
+#else
+#define TK__UNUSED
+#define TK__PRINTF(text, first)
+#endif
+
+#if defined(TRAINKIT_STATIC)
+#define TK_API static TK__UNUSED
+#elif defined(__cplusplus)
+#define TK_API extern "C"
+#else
+#define TK_API extern
+#endif
+
+/// An option whose default is not zero, although zero is a useful value. Give it with TK_SET.
+typedef struct tk_optional {
+    bool set;
+    double value;
+} tk_optional;
+
+#ifdef __cplusplus
+#define TK_SET(value) (tk_optional{true, static_cast<double>(value)})
+#else
+#define TK_SET(value) ((tk_optional){true, (value)})
+#endif
+
+/// Where a reader finds its bytes: the file at `path`, or else `size` bytes at `data`.
+typedef struct tk_source {
+    const char *path;
+    const void *data;
+    size_t size;
+} tk_source;
+
+/// The room for the name of a field, a layer or a metric, with its closing zero.
+#define TK_MAX_NAME 48

@@ -1,0 +1,93 @@
+// The context: it owns everything, holds the first error and runs the threads.
+#pragma once
+
+#include "api/common.h"
+
+/// A context serves one thread at a time. Two contexts share nothing.
+typedef struct tk_context tk_context;
+
+typedef enum tk_error_code {
+    TK_ERR_NONE,
+    TK_ERR_ARGUMENT, ///< a value out of range, or a name that does not exist
+    TK_ERR_SHAPE,    ///< tensors whose shapes or types do not fit
+    TK_ERR_STATE,    ///< a call at the wrong time, or an expired tensor
+    TK_ERR_MEMORY,   ///< the allocator or the memory limit refused
+    TK_ERR_FILE,     ///< a file could not be read or written
+    TK_ERR_FORMAT,   ///< a file is damaged, cut off or of another kind
+    TK_ERR_NUMERIC,  ///< a NaN was detected, or a gradient check failed
+    TK_ERR_SYSTEM,   ///< the operating system refused a thread or a lock
+    TK_ERR_USER      ///< raised by tk_fail
+} tk_error_code;
+
+/// Instruction sets, from the narrowest to the widest.
+typedef enum tk_isa {
+    TK_ISA_BEST,
+    TK_ISA_SCALAR,
+    TK_ISA_NEON,
+    TK_ISA_AVX2,
+    TK_ISA_AVX512
+} tk_isa;
+
+/// A replacement for malloc and free. Give both functions or neither. A loader's workers call
+/// them too, but never two threads at once.
+typedef struct tk_allocator {
+    void *(*allocate)(size_t size, void *user);
+    void (*release)(void *memory, size_t size, void *user);
+    void *user;
+} tk_allocator;
+
+typedef struct tk_context_desc {
+    int threads;         ///< at most 1024; default: the cores that this process may use
+    uint64_t seed;       ///< decides initial weights, dropout and shuffling
+    tk_isa max_isa;      ///< the widest set to use; the variable TRAINKIT_ISA caps it too
+    size_t memory_limit; ///< bytes held from the allocator at one time; default: no limit
+    tk_allocator allocator;
+    void (*print)(const char *text, void *user); ///< takes all output; default: stderr
+    void *print_user;
+} tk_context_desc;
+
+/// Freed blocks wait in a pool for the next step, so `reserved` is more than `in_use`.
+typedef struct tk_memory_stats {
+    size_t in_use; ///< bytes in live blocks, without those of loaders' workers
+    size_t peak_in_use;
+    size_t reserved; ///< bytes held from the allocator, the workers' included
+    size_t peak_reserved;
+    uint64_t allocator_calls; ///< requests that the pool could not serve itself
+} tk_memory_stats;
+
+/// Makes a context. Returns NULL only when memory is out; every function accepts that.
+TK_API tk_context *tk_create(const tk_context_desc *desc);
+
+/// Frees the context and all that it made.
+TK_API void tk_destroy(tk_context *tk);
+
+/// Frees a module, optimizer, dataset, loader, metric, callback, trainer or progress bar before
+/// its context goes. One that another object still uses lives on until that object goes.
+TK_API void tk_release(void *object);
+
+/// Whether a call has failed. From then on calls do nothing, and return NULL, zero or no tensor.
+TK_API bool tk_failed(const tk_context *tk);
+
+/// The message of the first failure, or "" when there is none.
+TK_API const char *tk_error(const tk_context *tk);
+
+/// The kind of the first failure.
+TK_API tk_error_code tk_error_kind(const tk_context *tk);
+
+/// Forgets the failure, so that calls work again.
+TK_API void tk_clear_error(tk_context *tk);
+
+/// Fails the context from your own code (a hook, a dataset, an op), with a printf-style message.
+TK_API void tk_fail(tk_context *tk, const char *format, ...) TK__PRINTF(2, 3);
+
+/// The number of threads that ops use.
+TK_API int tk_threads(const tk_context *tk);
+
+/// The instruction set in use: "scalar", "neon", "avx2" or "avx512".
+TK_API const char *tk_isa_name(const tk_context *tk);
+
+/// The allocator's counters.
+TK_API tk_memory_stats tk_memory(tk_context *tk);
+
+/// Seconds on a steady clock with an arbitrary start.
+TK_API double tk_seconds(void);

@@ -1,0 +1,132 @@
+// Datasets, which are numbered samples, and loaders, which turn them into batches.
+#pragma once
+
+#include "api/tensor.h"
+
+typedef struct tk_dataset tk_dataset;
+typedef struct tk_loader tk_loader;
+
+/// One field of every sample, stored sample after sample.
+typedef struct tk_array {
+    const char *name; ///< default: "input" for the first array, "target" for the second
+    const void *data; ///< borrowed: it must outlive the dataset
+    tk_dtype dtype;   ///< float types give float tensors, integer types integer ones
+    tk_shape shape;   ///< of one sample; default: a scalar
+    float scale;      ///< if not zero, gives floats times this, such as 1 / 255.0f for pixels
+} tk_array;
+
+typedef struct tk_array_dataset_desc {
+    int64_t size;
+    tk_array arrays[TK_MAX_FIELDS];
+} tk_array_dataset_desc;
+
+/// A dataset over your own arrays, without a copy.
+TK_API tk_dataset *tk_array_dataset(tk_context *tk, const tk_array_dataset_desc *desc);
+
+typedef struct tk_function_dataset_desc {
+    int64_t size;
+    /// Puts the fields of one sample, made in the context given. With workers it runs on several
+    /// threads at once. Random ops in it depend on the seed, the epoch and `index` alone.
+    void (*get)(tk_context *tk, int64_t index, tk_batch *sample, void *user);
+    void *user;
+} tk_function_dataset_desc;
+
+/// A dataset whose samples your function makes.
+TK_API tk_dataset *tk_function_dataset(tk_context *tk, const tk_function_dataset_desc *desc);
+
+typedef struct tk_idx_dataset_desc {
+    tk_source inputs;  ///< floats; bytes are scaled to 0..1, and [H, W] becomes [1, H, W]
+    tk_source targets; ///< optional
+} tk_idx_dataset_desc;
+
+/// "input" and "target" from IDX files, the format of MNIST, plain or gzip.
+TK_API tk_dataset *tk_idx_dataset(tk_context *tk, const tk_idx_dataset_desc *desc);
+
+typedef struct tk_random_dataset_desc {
+    int64_t size;   ///< default 100
+    tk_shape shape; ///< of one input; each kind has its default
+    int classes;    ///< default 2; for text the vocabulary, default 10
+    uint64_t seed;
+} tk_random_dataset_desc;
+
+/// Normal inputs (default [1, 1, 1]) and unrelated labels: it tests a pipeline, and cannot be
+/// learnt.
+TK_API tk_dataset *tk_random_classification_dataset(tk_context *tk,
+                                                    const tk_random_dataset_desc *desc);
+
+/// Normal inputs (default [1, 1, 1]) and unrelated normal targets [1].
+TK_API tk_dataset *tk_random_regression_dataset(tk_context *tk, const tk_random_dataset_desc *desc);
+
+/// Images (default [3, 32, 32]) with pixels from 0 to 1, and unrelated labels.
+TK_API tk_dataset *tk_random_image_dataset(tk_context *tk, const tk_random_dataset_desc *desc);
+
+/// The same images, with a label for each pixel [H, W].
+TK_API tk_dataset *tk_random_segmentation_dataset(tk_context *tk,
+                                                  const tk_random_dataset_desc *desc);
+
+/// Token ids (default [8]). The target at each position is the next token.
+TK_API tk_dataset *tk_random_text_dataset(tk_context *tk, const tk_random_dataset_desc *desc);
+
+typedef struct tk_argmax_desc {
+    int64_t size; ///< default 100
+    int classes;  ///< default 10
+    uint64_t seed;
+} tk_argmax_desc;
+
+/// Normal inputs [classes], labelled with the index of their largest value. It can be learnt.
+TK_API tk_dataset *tk_argmax_dataset(tk_context *tk, const tk_argmax_desc *desc);
+
+/// The samples at `indices`, in that order. With NULL indices, the first `count`.
+TK_API tk_dataset *tk_subset(tk_dataset *dataset, const int64_t *indices, int64_t count);
+
+typedef struct tk_split {
+    tk_dataset *train;
+    tk_dataset *eval;
+} tk_split;
+
+/// Deals the samples at random into two sets, neither empty, with `eval_fraction` in the second.
+TK_API tk_split tk_random_split(tk_dataset *dataset, double eval_fraction, uint64_t seed);
+
+/// The number of samples.
+TK_API int64_t tk_dataset_size(const tk_dataset *dataset);
+
+/// Fills `sample` with the fields of one sample, in the innermost scope.
+TK_API void tk_dataset_get(tk_dataset *dataset, int64_t index, tk_batch *sample);
+
+typedef struct tk_loader_desc {
+    tk_dataset *dataset;
+    int batch_size; ///< default 32
+    bool shuffle;   ///< in a new order each epoch
+    bool drop_last; ///< leaves out a short last batch
+    uint64_t seed;  ///< joins the context's seed
+    int workers;    ///< threads that prepare batches ahead, at most 64; no effect on the batches
+    /// Makes a batch of `count` samples, in the context given. Default: tk_stack_samples.
+    void (*collate)(tk_context *tk, const tk_batch *samples, int count, tk_batch *batch,
+                    void *user);
+    void *collate_user;
+} tk_loader_desc;
+
+/// All that a loader needs to go on where another stopped.
+typedef struct tk_loader_position {
+    int64_t epoch;
+    int64_t sample; ///< how many of this epoch have been handed out
+} tk_loader_position;
+
+/// Makes a loader, at the start of epoch 0.
+TK_API tk_loader *tk_loader_create(tk_context *tk, const tk_loader_desc *desc);
+
+/// Fills `batch` in the innermost scope. At the end of an epoch it returns false once, and the
+/// next call starts the next epoch. It returns false after a failure too.
+TK_API bool tk_next_batch(tk_loader *loader, tk_batch *batch);
+
+/// The number of batches in an epoch.
+TK_API int64_t tk_batch_count(const tk_loader *loader);
+
+/// Where the loader is.
+TK_API tk_loader_position tk_loader_tell(const tk_loader *loader);
+
+/// Moves the loader, at no cost for the samples that it passes.
+TK_API void tk_loader_seek(tk_loader *loader, tk_loader_position position);
+
+/// Stacks each field of the samples along a new first axis.
+TK_API void tk_stack_samples(tk_context *tk, const tk_batch *samples, int count, tk_batch *batch);

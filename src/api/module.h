@@ -1,0 +1,106 @@
+// Modules: named weights and a forward function. A model is a module made of others.
+#pragma once
+
+#include "api/ops.h"
+
+typedef struct tk_module tk_module;
+
+#define TK_MAX_LOSS_TERMS 8
+
+/// One part of a loss, worth coefficient * sum / denominator. Batches of unequal size can be
+/// weighted rightly because the sum and the denominator stay apart.
+typedef struct tk_loss_term {
+    char name[TK_MAX_NAME];
+    tk_tensor sum;
+    double denominator;
+    double coefficient;
+} tk_loss_term;
+
+typedef struct tk_loss_terms {
+    int count;
+    tk_loss_term terms[TK_MAX_LOSS_TERMS];
+} tk_loss_terms;
+
+/// A loss: it calls tk_add_loss_term once for each of its parts.
+typedef struct tk_loss {
+    void (*function)(tk_context *tk, const tk_batch *batch, const tk_batch *outputs,
+                     tk_loss_terms *terms, void *user);
+    void *user;
+} tk_loss;
+
+/// Adds a term whose `sum` has one element. A term with denominator 0 is worth 0.
+TK_API void tk_add_loss_term(tk_context *tk, tk_loss_terms *terms, const char *name, tk_tensor sum,
+                             double denominator, double coefficient);
+
+typedef struct tk_module_desc {
+    const char *type; ///< shown in the summary; default "Module"
+    tk_tensor (*forward)(tk_context *tk, tk_module *self, tk_tensor input);
+    /// For several inputs or outputs. Default: "output" is forward of "input".
+    void (*forward_batch)(tk_context *tk, tk_module *self, const tk_batch *batch,
+                          tk_batch *outputs);
+    /// Default: "output" against "target", by cross-entropy for integers and MSE for floats.
+    tk_loss loss;
+    const void *settings; ///< copied; see tk_module_settings
+    size_t settings_size;
+} tk_module_desc;
+
+/// Makes your own module, in training mode. Add its weights and children next.
+TK_API tk_module *tk_module_create(tk_context *tk, const tk_module_desc *desc);
+
+/// The module's own copy of the settings in its desc.
+TK_API void *tk_module_settings(tk_module *module);
+
+/// Adds a weight that is trained, starting from `initial`, and returns it. Names have no dots.
+TK_API tk_tensor tk_add_parameter(tk_module *module, const char *name, tk_tensor initial);
+
+/// Adds a weight that is saved but not trained, and returns it.
+TK_API tk_tensor tk_add_buffer(tk_module *module, const char *name, tk_tensor initial);
+
+/// Makes `child` a part of `module`, which frees it when it goes itself. Returns `child`.
+TK_API tk_module *tk_add_child(tk_module *module, const char *name, tk_module *child);
+
+/// The descendant with a dotted name such as "encoder.0".
+TK_API tk_module *tk_child(tk_module *module, const char *name);
+
+/// The parameter or buffer with a dotted name such as "0.weight", in PyTorch's shape. Read it
+/// with tk_floats and set it with tk_assign.
+TK_API tk_tensor tk_weight(tk_module *module, const char *name);
+
+typedef void (*tk_weight_visitor)(tk_context *tk, const char *name, tk_tensor weight,
+                                  bool is_parameter, void *user);
+
+/// Calls `visit` for every parameter and buffer, a module's own before its children's.
+TK_API void tk_visit_weights(tk_module *module, tk_weight_visitor visit, void *user);
+
+/// The number of values that training changes. Shared ones count once.
+TK_API int64_t tk_parameter_count(tk_module *module);
+
+/// Runs the module. Only the result stays in the caller's scope.
+TK_API tk_tensor tk_forward(tk_module *module, tk_tensor input);
+
+/// Runs the module on named inputs, and fills `outputs`.
+TK_API void tk_forward_batch(tk_module *module, const tk_batch *batch, tk_batch *outputs);
+
+/// Switches the module and its children between training and evaluation, which dropout and
+/// batch norm tell apart. Recording on the tape is separate: see tk_set_grad_enabled.
+TK_API void tk_set_training(tk_module *module, bool training);
+
+/// Whether the module is in training mode.
+TK_API bool tk_is_training(const tk_module *module);
+
+/// Prints a table of the layers, their weights' shapes and their parameter counts.
+TK_API void tk_print_summary(tk_module *module);
+
+/// Writes all weights as a safetensors file. Missing folders are made, and an older file is
+/// replaced only once the new one is whole.
+TK_API void tk_save_weights(tk_module *module, const char *path);
+
+/// Writes the same bytes to `buffer`, and returns their number. With a NULL buffer it only counts.
+TK_API size_t tk_save_weights_to_memory(tk_module *module, void *buffer, size_t capacity);
+
+/// Reads all weights from a safetensors file, converting their types. Names and shapes must
+/// match the module's, both ways. After a failure the module is as it was.
+TK_API void tk_load_weights(tk_module *module, const char *path);
+
+/// The same from bytes in memory.
+TK_API void tk_load_weights_from_memory(tk_module *module, const void *data, size_t size);

@@ -1,0 +1,53 @@
+// A growing run of bytes: a file's contents, or text being built.
+#pragma once
+
+#include "base/memory.h"
+
+typedef struct tk__bytes {
+    uint8_t *data;
+    size_t size;
+    size_t capacity;
+} tk__bytes;
+
+TK__PRIVATE void tk__bytes_free(tk_context *tk, tk__bytes *bytes) {
+    tk__discard(tk, bytes->data);
+    memset(bytes, 0, sizeof *bytes);
+}
+
+// Makes room for `extra` more bytes.
+TK__PRIVATE bool tk__bytes_reserve(tk_context *tk, tk__bytes *bytes, size_t extra) {
+    if (bytes->data && extra <= bytes->capacity - bytes->size)
+        return true;
+    int64_t capacity = tk__max((int64_t)bytes->size + (int64_t)extra, 2 * (int64_t)bytes->capacity);
+    uint8_t *data = (uint8_t *)tk__allocate(tk, capacity, 1);
+    if (!data)
+        return false;
+    if (bytes->data)
+        memcpy(data, bytes->data, bytes->size);
+    tk__discard(tk, bytes->data);
+    bytes->data = data;
+    bytes->capacity = (size_t)capacity;
+    return true;
+}
+
+// Does nothing once the context has failed, so a writer checks once, at its end.
+TK__PRIVATE void tk__bytes_add(tk_context *tk, tk__bytes *bytes, const void *data, size_t size) {
+    if (tk_failed(tk) || !tk__bytes_reserve(tk, bytes, size))
+        return;
+    memcpy(bytes->data + bytes->size, data, size);
+    bytes->size += size;
+}
+
+TK__PRIVATE void tk__bytes_add_text(tk_context *tk, tk__bytes *bytes, const char *text) {
+    tk__bytes_add(tk, bytes, text, strlen(text));
+}
+
+// `head`, `middle` and `tail` as one string, for tk__free.
+TK__PRIVATE char *tk__concatenate(tk_context *tk, const char *head, const char *middle,
+                                  const char *tail) {
+    size_t size = strlen(head) + strlen(middle) + strlen(tail) + 1;
+    char *text = (char *)tk__allocate(tk, 1, size);
+    if (text)
+        snprintf(text, size, "%s%s%s", head, middle, tail);
+    return text;
+}

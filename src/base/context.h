@@ -1,0 +1,118 @@
+// Making and destroying contexts.
+#pragma once
+
+#include "base/object.h"
+#include "base/pool.h"
+
+static const char *const tk__isa_names[] = {"best", "scalar", "neon", "avx2", "avx512"};
+
+TK__PRIVATE void *tk__malloc(size_t size, void *user) {
+    (void)user;
+    return malloc(size);
+}
+
+TK__PRIVATE void tk__malloc_release(void *memory, size_t size, void *user) {
+    (void)size;
+    (void)user;
+    free(memory);
+}
+
+TK__PRIVATE void tk__choose_isa(tk_context *tk, tk_isa cap) {
+    if (!tk__check_range(tk, "max_isa", cap, TK_ISA_BEST, TK_ISA_AVX512))
+        return;
+    tk->isa = tk__cap_isa(tk__detect_isa(), cap);
+    const char *variable = getenv("TRAINKIT_ISA");
+    if (!variable || !variable[0])
+        return;
+    for (int isa = TK_ISA_SCALAR; isa <= TK_ISA_AVX512; isa++) {
+        if (strcmp(tk__lowercase(variable).text, tk__isa_names[isa]) == 0) {
+            tk->isa = tk__cap_isa(tk->isa, (tk_isa)isa);
+            return;
+        }
+    }
+    tk__raise(tk, TK_ERR_ARGUMENT,
+              "TRAINKIT_ISA is \"%s\", but must be scalar, neon, avx2 or avx512", variable);
+}
+
+TK__PRIVATE void tk__start_threads(tk_context *tk, int threads) {
+    if (tk_failed(tk) || !tk__check_range(tk, "threads", threads, 0, TK__MAX_THREADS))
+        return;
+#ifdef TK__THREADS
+    if (threads == 0)
+        threads = (int)tk__min(tk__available_cores(), TK__MAX_THREADS);
+    if (threads > 1)
+        tk__pool_create(tk, threads);
+#endif
+}
+
+TK_API tk_context *tk_create(const tk_context_desc *desc) {
+    TK__OPTIONS(tk_context_desc, options, desc);
+    tk_allocator allocator = options.allocator;
+    bool is_partial = !allocator.allocate != !allocator.release;
+    if (!allocator.allocate || is_partial) {
+        allocator.allocate = tk__malloc;
+        allocator.release = tk__malloc_release;
+    }
+    tk_context *tk = (tk_context *)allocator.allocate(sizeof *tk, allocator.user);
+    if (!tk)
+        return NULL;
+    memset(tk, 0, sizeof *tk);
+    tk->heap = &tk->own_heap;
+    if (!tk__monitor_init(&tk->heap->lock)) {
+        allocator.release(tk, sizeof *tk, allocator.user);
+        return NULL;
+    }
+    tk->heap->allocator = allocator;
+    tk->heap->limit = options.memory_limit;
+    tk->heap->reserved = sizeof *tk;
+    tk->heap->peak_reserved = sizeof *tk;
+    tk->heap->calls = 1;
+    tk->call = __func__;
+    tk->isa = TK_ISA_SCALAR;
+    tk->threads = 1;
+    tk->random.seed = options.seed;
+    tk->print = options.print;
+    tk->print_user = options.print_user;
+    if (is_partial)
+        tk__raise(tk, TK_ERR_ARGUMENT, "the allocator needs both allocate and release");
+    tk__choose_isa(tk, options.max_isa);
+    tk__start_threads(tk, options.threads);
+    return tk;
+}
+
+// Makes a zeroed `worker` a one-thread context that draws on the budget of `tk`.
+TK__PRIVATE void tk__init_worker_context(const tk_context *tk, tk_context *worker) {
+    worker->heap = tk->heap;
+    worker->isa = tk->isa;
+    worker->threads = 1;
+    worker->print = tk->print;
+    worker->print_user = tk->print_user;
+}
+
+// Frees all that a context holds, but not the context.
+TK__PRIVATE void tk__empty_context(tk_context *tk) {
+    while (tk->newest_object)
+        tk_release(tk->newest_object);
+    if (tk->tape)
+        tk->destroy_tape(tk);
+    tk__pool_destroy(tk);
+    tk__free(tk, tk->scratch);
+    tk__trim(tk);
+}
+
+TK_API void tk_destroy(tk_context *tk) {
+    if (!tk)
+        return;
+    tk__empty_context(tk);
+    tk_allocator allocator = tk->heap->allocator;
+    tk__monitor_destroy(&tk->heap->lock);
+    allocator.release(tk, sizeof *tk, allocator.user);
+}
+
+TK_API int tk_threads(const tk_context *tk) {
+    return tk ? tk->threads : 0;
+}
+
+TK_API const char *tk_isa_name(const tk_context *tk) {
+    return tk__isa_names[tk ? tk->isa : TK_ISA_SCALAR];
+}

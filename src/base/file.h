@@ -1,0 +1,152 @@
+// Reading whole files, and replacing files atomically.
+#pragma once
+
+#include "base/bytes.h"
+#include "base/clock.h"
+#include "base/random.h"
+
+#if defined(TK__POSIX) && !defined(__cplusplus)
+extern int fileno(FILE *file); // strict C11 hides the declaration
+#endif
+
+// glibc and musl read "e" as: child processes do not inherit this file.
+#ifdef __linux__
+#define TK__NO_INHERIT "e"
+#else
+#define TK__NO_INHERIT ""
+#endif
+
+// The contents of a tk_source. `name` is for messages; `owned` holds the bytes, if they are ours.
+typedef struct tk__input {
+    const char *name;
+    const uint8_t *data;
+    size_t size;
+    tk__bytes owned;
+} tk__input;
+
+TK__PRIVATE bool tk__file_error(tk_context *tk, const char *action, const char *path) {
+    return tk__fail(tk, TK_ERR_FILE, "cannot %s \"%s\": %s", action, path, strerror(errno));
+}
+
+// A hint only: a pipe has no size, and a file may grow.
+TK__PRIVATE size_t tk__expected_size(FILE *file) {
+#ifdef TK__POSIX
+    struct stat status;
+    if (fstat(fileno(file), &status) == 0 && status.st_size > 0)
+        return (size_t)tk__min(status.st_size, (int64_t)TK__MAX_BYTES);
+#endif
+    (void)file;
+    return 4096;
+}
+
+TK__PRIVATE bool tk__read_file(tk_context *tk, const char *path, tk__bytes *bytes) {
+    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
+    if (!file)
+        return tk__file_error(tk, "open", path);
+    size_t wanted = tk__expected_size(file) + 1;
+    while (!feof(file) && !ferror(file) && tk__bytes_reserve(tk, bytes, wanted)) {
+        bytes->size += fread(bytes->data + bytes->size, 1, bytes->capacity - bytes->size, file);
+        wanted = 1;
+    }
+    if (ferror(file))
+        tk__file_error(tk, "read", path);
+    fclose(file);
+    return !tk_failed(tk);
+}
+
+// Makes `bytes` the input's contents, in place of those that it had.
+TK__PRIVATE void tk__input_own(tk_context *tk, tk__input *input, tk__bytes bytes) {
+    tk__bytes_free(tk, &input->owned);
+    input->owned = bytes;
+    input->data = bytes.data;
+    input->size = bytes.size;
+}
+
+// Fills a zeroed input. Free its `owned` afterwards, also after a failure.
+TK__PRIVATE bool tk__input_open(tk_context *tk, tk_source source, tk__input *input) {
+    input->name = tk__text_or(source.path, "(memory)");
+    input->data = (const uint8_t *)source.data;
+    input->size = source.size;
+    if (!source.path)
+        return tk__check_given(tk, source.data != NULL, "the path or the data");
+    tk__bytes bytes = TK__ZERO;
+    bool is_read = tk__read_file(tk, source.path, &bytes);
+    tk__input_own(tk, input, bytes);
+    return is_read;
+}
+
+#define tk__bad_input(tk, input, format, ...)                                                      \
+    tk__fail(tk, TK_ERR_FORMAT, "\"%s\" " format, (input)->name, __VA_ARGS__)
+
+// Where a writer's bytes go: a file under a temporary name, or a buffer, or nowhere but `size`.
+typedef struct tk__output {
+    const char *path;
+    char *temporary;
+    FILE *file;
+    uint8_t *buffer;
+    size_t capacity;
+    size_t size;
+} tk__output;
+
+// Failures show when the file is opened, where the message can name its whole path.
+TK__PRIVATE void tk__make_parent_folders(char *path) {
+#ifdef TK__POSIX
+    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = 0;
+        mkdir(path, 0777);
+        *slash = '/';
+    }
+#endif
+    (void)path;
+}
+
+// Starts a zeroed output to a file. Always finish with tk__output_close.
+TK__PRIVATE bool tk__output_open(tk_context *tk, const char *path, tk__output *output) {
+    if (!tk__check_given(tk, path && path[0], "the path"))
+        return false;
+    uint64_t unique = tk__subkey((uintptr_t)tk, (uint64_t)(tk_seconds() * 1e9));
+    output->path = path;
+    output->temporary =
+        tk__concatenate(tk, path, tk__format(".%08x", (unsigned)unique).text, ".tmp");
+    if (!output->temporary)
+        return false;
+    tk__make_parent_folders(output->temporary);
+    output->file = fopen(output->temporary, "wbx" TK__NO_INHERIT);
+    return output->file || tk__file_error(tk, "create", path);
+}
+
+TK__PRIVATE void tk__output_write(tk_context *tk, tk__output *output, const void *data,
+                                  size_t size) {
+    if (tk_failed(tk))
+        return;
+    if (output->file && fwrite(data, 1, size, output->file) != size)
+        tk__file_error(tk, "write", output->path);
+    if (output->buffer && output->size + size <= output->capacity)
+        memcpy(output->buffer + output->size, data, size);
+    output->size += size;
+}
+
+TK__PRIVATE bool tk__flush_to_disk(FILE *file) {
+    if (fflush(file) != 0)
+        return false;
+#ifdef TK__POSIX
+    return fsync(fileno(file)) == 0 || errno == EINVAL; // some file systems cannot sync
+#else
+    return true;
+#endif
+}
+
+// Gives the file its real name if all went well, and removes it otherwise.
+TK__PRIVATE void tk__output_close(tk_context *tk, tk__output *output) {
+    if (output->file) {
+        if (!tk_failed(tk) && !tk__flush_to_disk(output->file))
+            tk__file_error(tk, "write", output->path);
+        if (fclose(output->file) != 0)
+            tk__file_error(tk, "write", output->path);
+        if (!tk_failed(tk) && rename(output->temporary, output->path) != 0)
+            tk__file_error(tk, "replace", output->path);
+        if (tk_failed(tk))
+            remove(output->temporary);
+    }
+    tk__free(tk, output->temporary);
+}

@@ -1,0 +1,242 @@
+// The pooled allocator. A freed block waits on the list of its size class, so a step that
+// repeats the one before never reaches the system's allocator. Blocks are aligned to a cache
+// line and counted, so that tensors and the tape can share them.
+#pragma once
+
+#include "base/error.h"
+
+#if defined(__SANITIZE_ADDRESS__)
+#define TK__ASAN 1
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define TK__ASAN 1
+#endif
+#endif
+
+// AddressSanitizer cannot see into a pool unless it is told what is free.
+#ifdef TK__ASAN
+#include <sanitizer/asan_interface.h>
+#define tk__forbid(memory, size) ASAN_POISON_MEMORY_REGION(memory, size)
+#define tk__allow(memory, size) ASAN_UNPOISON_MEMORY_REGION(memory, size)
+#else
+#define tk__forbid(memory, size) ((void)0)
+#define tk__allow(memory, size) ((void)0)
+#endif
+
+#define TK__CACHE_LINE 64
+#define TK__MAX_BYTES (SIZE_MAX / 4 < (1ull << 43) ? (uint64_t)(SIZE_MAX / 4) : 1ull << 43)
+
+// Stands just before the memory that it describes.
+typedef struct tk__block {
+    struct tk__block *next_free;
+    void *allocation;
+    size_t capacity;
+    int size_class;
+    int references;
+} tk__block;
+
+#define TK__BLOCK_OVERHEAD (sizeof(tk__block) + TK__CACHE_LINE)
+
+TK__PRIVATE tk__block *tk__block_of(const void *memory) {
+    return (tk__block *)(uintptr_t)memory - 1;
+}
+
+// Eight classes to each doubling, so at most an eighth of a large block is unused.
+TK__PRIVATE int tk__size_class(size_t size, size_t *capacity) {
+    size_t last = size > 0 ? size - 1 : 0;
+    int shift = 6;
+    while (last >> shift >= 16)
+        shift++;
+    *capacity = ((last >> shift) + 1) << shift;
+    return (shift - 6) * 8 + (int)(last >> shift);
+}
+
+TK__PRIVATE void *tk__heap_allocate(tk__heap *heap, size_t size) {
+    void *memory = NULL;
+    tk__lock(&heap->lock);
+    if (heap->limit == 0 || heap->reserved + size <= heap->limit) {
+        heap->calls++;
+        memory = heap->allocator.allocate(size, heap->allocator.user);
+    }
+    if (memory)
+        heap->reserved += size;
+    if (heap->reserved > heap->peak_reserved)
+        heap->peak_reserved = heap->reserved;
+    tk__unlock(&heap->lock);
+    return memory;
+}
+
+TK__PRIVATE void tk__heap_release(tk__heap *heap, tk__block *block) {
+    size_t size = block->capacity + TK__BLOCK_OVERHEAD;
+    tk__allow(block + 1, block->capacity);
+    tk__lock(&heap->lock);
+    heap->reserved -= size;
+    heap->allocator.release(block->allocation, size, heap->allocator.user);
+    tk__unlock(&heap->lock);
+}
+
+// Gives every waiting block back to the allocator. Returns whether there were any.
+TK__PRIVATE bool tk__trim(tk_context *tk) {
+    bool trimmed = false;
+    for (int size_class = 0; size_class < TK__SIZE_CLASSES; size_class++) {
+        while (tk->free_blocks[size_class]) {
+            tk__block *block = tk->free_blocks[size_class];
+            tk->free_blocks[size_class] = block->next_free;
+            tk__heap_release(tk->heap, block);
+            trimmed = true;
+        }
+    }
+    return trimmed;
+}
+
+TK_API tk_memory_stats tk_memory(tk_context *tk) {
+    tk_memory_stats stats = TK__ZERO;
+    if (!tk)
+        return stats;
+    stats.in_use = tk->in_use;
+    stats.peak_in_use = tk->peak_in_use;
+    tk__lock(&tk->heap->lock);
+    stats.reserved = tk->heap->reserved;
+    stats.peak_reserved = tk->heap->peak_reserved;
+    stats.allocator_calls = tk->heap->calls;
+    tk__unlock(&tk->heap->lock);
+    return stats;
+}
+
+TK__PRIVATE void tk__raise_out_of_memory(tk_context *tk, size_t size) {
+    size_t held = tk_memory(tk).reserved;
+    size_t limit = tk->heap->limit;
+    if (limit != 0 && held + size > limit)
+        tk__raise(
+            tk, TK_ERR_MEMORY,
+            "out of memory: %zu more bytes, with %zu held, would pass the memory limit of %zu",
+            size, held, limit);
+    else
+        tk__raise(tk, TK_ERR_MEMORY,
+                  "out of memory: the allocator refused %zu bytes, with %zu held", size, held);
+}
+
+TK__PRIVATE tk__block *tk__new_block(tk_context *tk, size_t capacity, int size_class) {
+    size_t size = capacity + TK__BLOCK_OVERHEAD;
+    char *allocation = (char *)tk__heap_allocate(tk->heap, size);
+    if (!allocation && tk__trim(tk))
+        allocation = (char *)tk__heap_allocate(tk->heap, size);
+    if (!allocation) {
+        tk__raise_out_of_memory(tk, size);
+        return NULL;
+    }
+    char *memory = allocation + TK__BLOCK_OVERHEAD;
+    tk__block *block = tk__block_of(memory - (uintptr_t)memory % TK__CACHE_LINE);
+    block->allocation = allocation;
+    block->capacity = capacity;
+    block->size_class = size_class;
+    tk__forbid(block + 1, capacity);
+    return block;
+}
+
+// Uninitialised memory for `count` items. On failure it sets the error and returns NULL.
+TK__PRIVATE void *tk__allocate(tk_context *tk, int64_t count, size_t item_size) {
+    if (count < 0 || (double)count * (double)item_size > (double)TK__MAX_BYTES) {
+        tk__raise(tk, TK_ERR_MEMORY, "out of memory: %lld items of %zu bytes are too many",
+                  (long long)count, item_size);
+        return NULL;
+    }
+    size_t size = (size_t)count * item_size;
+    size_t capacity;
+    int size_class = tk__size_class(size, &capacity);
+    tk__block *block = tk->free_blocks[size_class];
+    if (block)
+        tk->free_blocks[size_class] = block->next_free;
+    else
+        block = tk__new_block(tk, capacity, size_class);
+    if (!block)
+        return NULL;
+    block->references = 1;
+    tk->in_use += capacity;
+    if (tk->in_use > tk->peak_in_use)
+        tk->peak_in_use = tk->in_use;
+    tk__allow(block + 1, size);
+    return block + 1;
+}
+
+TK__PRIVATE void *tk__allocate_zeroed(tk_context *tk, int64_t count, size_t item_size) {
+    void *memory = tk__allocate(tk, count, item_size);
+    if (memory)
+        memset(memory, 0, (size_t)count * item_size);
+    return memory;
+}
+
+#define TK__NEW(tk, type, count) ((type *)tk__allocate_zeroed(tk, count, sizeof(type)))
+
+TK__PRIVATE float *tk__new_floats(tk_context *tk, int64_t count) {
+    return (float *)tk__allocate(tk, count, sizeof(float));
+}
+
+TK__PRIVATE void *tk__duplicate(tk_context *tk, const void *source, size_t size) {
+    void *copy = tk__allocate(tk, 1, size);
+    if (copy)
+        tk__copy_or_zero(copy, source, size);
+    return copy;
+}
+
+// Adds an owner. Each owner calls tk__free.
+TK__PRIVATE void *tk__share(const void *memory) {
+    if (memory)
+        tk__block_of(memory)->references++;
+    return (void *)(uintptr_t)memory;
+}
+
+TK__PRIVATE bool tk__is_shared(const void *memory) {
+    return tk__block_of(memory)->references > 1;
+}
+
+TK__PRIVATE void tk__free(tk_context *tk, const void *memory) {
+    if (!memory)
+        return;
+    tk__block *block = tk__block_of(memory);
+    if (--block->references > 0)
+        return;
+    tk->in_use -= block->capacity;
+    tk__forbid(memory, block->capacity);
+    block->next_free = tk->free_blocks[block->size_class];
+    tk->free_blocks[block->size_class] = block;
+}
+
+// Frees an unshared block whose size will not be asked for again, such as a file's, past the pool.
+TK__PRIVATE void tk__discard(tk_context *tk, const void *memory) {
+    if (!memory)
+        return;
+    tk->in_use -= tk__block_of(memory)->capacity;
+    tk__heap_release(tk->heap, tk__block_of(memory));
+}
+
+// Makes room for item number `used` in a growing array. Returns the array, which may have moved,
+// or NULL with the old one intact.
+TK__PRIVATE void *tk__grow(tk_context *tk, void *items, int64_t used, size_t item_size) {
+    size_t size = (size_t)used * item_size;
+    if (items && size + item_size <= tk__block_of(items)->capacity) {
+        tk__allow(items, size + item_size);
+        return items;
+    }
+    void *larger = tk__allocate(tk, 2 * used + 4, item_size);
+    if (larger && items) {
+        memcpy(larger, items, size);
+        tk__free(tk, items);
+    }
+    return larger;
+}
+
+// Makes sure that each thread has `size` bytes of scratch memory, which lasts for one kernel.
+TK__PRIVATE bool tk__reserve_scratch(tk_context *tk, size_t size) {
+    if (size <= tk->scratch_per_thread)
+        return true;
+    size = (size_t)tk__round_up((int64_t)size, TK__CACHE_LINE);
+    tk__discard(tk, tk->scratch);
+    tk->scratch = (char *)tk__allocate(tk, tk->threads, size);
+    tk->scratch_per_thread = tk->scratch ? size : 0;
+    return tk->scratch != NULL;
+}
+
+TK__PRIVATE void *tk__scratch(const tk_context *tk, int thread) {
+    return tk->scratch + (size_t)thread * tk->scratch_per_thread;
+}

@@ -1,0 +1,104 @@
+// What differs between compilers and systems, and the helpers that every part uses.
+#pragma once
+
+#include "api/common.h"
+
+#include <errno.h>
+#include <float.h>
+#include <limits.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__
+#error "trainkit.h needs a little-endian CPU"
+#endif
+
+#if defined(__unix__) || defined(__APPLE__)
+#define TK__POSIX 1
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#endif
+
+#if defined(TK__POSIX) && defined(__GNUC__) && !defined(TRAINKIT_NO_THREADS)
+#define TK__THREADS 1
+#endif
+
+#if defined(__GNUC__) && defined(__x86_64__)
+#define TK__X86 1
+#elif defined(__GNUC__) && defined(__aarch64__)
+#define TK__ARM64 1
+#endif
+
+#define TK__PRIVATE static TK__UNUSED
+
+#ifdef __cplusplus
+// clang-format off
+#define TK__ZERO {}
+#else
+#define TK__ZERO {0}
+// clang-format on
+#endif
+
+#define TK__COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
+
+// Declares `name` as a copy of `*desc`, or as all zeros if `desc` is NULL.
+#define TK__OPTIONS(type, name, desc)                                                              \
+    type name;                                                                                     \
+    tk__copy_or_zero(&(name), desc, sizeof(type))
+
+TK__PRIVATE void tk__copy_or_zero(void *target, const void *source, size_t size) {
+    if (source)
+        memcpy(target, source, size);
+    else
+        memset(target, 0, size);
+}
+
+TK__PRIVATE int64_t tk__min(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+TK__PRIVATE int64_t tk__max(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+
+TK__PRIVATE int64_t tk__ceil_div(int64_t a, int64_t b) {
+    return (a + b - 1) / b;
+}
+
+TK__PRIVATE int64_t tk__round_up(int64_t value, int64_t multiple) {
+    return tk__ceil_div(value, multiple) * multiple;
+}
+
+TK__PRIVATE int tk__int_or(int value, int fallback) {
+    return value != 0 ? value : fallback;
+}
+
+TK__PRIVATE double tk__double_or(double value, double fallback) {
+    return value != 0 ? value : fallback;
+}
+
+TK__PRIVATE double tk__optional_or(tk_optional option, double fallback) {
+    return option.set ? option.value : fallback;
+}
+
+TK__PRIVATE const char *tk__text_or(const char *text, const char *fallback) {
+    return text ? text : fallback;
+}
+
+// These two look at the bits, because -ffast-math lets the compiler assume that isnan is false.
+TK__PRIVATE bool tk__is_nan(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return (bits & 0x7fffffffu) > 0x7f800000u;
+}
+
+TK__PRIVATE bool tk__is_finite(double value) {
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return (bits >> 52 & 0x7ff) != 0x7ff;
+}

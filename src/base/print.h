@@ -1,0 +1,41 @@
+// All output goes through here, to stderr or to the host's print function.
+#pragma once
+
+#include "base/state.h"
+#include "base/text.h"
+
+TK__PRIVATE void tk__print_raw(tk_context *tk, const char *text) {
+    if (tk->print) {
+        tk->print(text, tk->print_user);
+    } else {
+        fputs(text, stderr);
+        fflush(stderr);
+    }
+}
+
+TK__PRIVATE void tk__erase_open_line(tk_context *tk) {
+    if (tk->line_is_open)
+        tk__print_raw(tk, "\r\033[K");
+    tk->line_is_open = false;
+}
+
+TK__PRIVATE void tk__print_line(tk_context *tk, tk__text line) {
+    char ended[sizeof line.text + 1];
+    tk__blank_control_bytes(line.text);
+    snprintf(ended, sizeof ended, "%s\n", line.text);
+    tk__erase_open_line(tk);
+    tk__print_raw(tk, ended);
+}
+
+// The width of the terminal that shows the output, or zero if there is none that can redraw.
+TK__PRIVATE int tk__terminal_width(const tk_context *tk) {
+#ifdef TK__POSIX
+    struct winsize size;
+    if (tk->print || !isatty(STDERR_FILENO) || strcmp(tk__text_or(getenv("TERM"), ""), "dumb") == 0)
+        return 0;
+    return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+#else
+    (void)tk;
+    return 0;
+#endif
+}

@@ -1,0 +1,61 @@
+// What a context holds. The other parts of this layer each manage a piece of it.
+#pragma once
+
+#include "api/context.h"
+#include "base/thread.h"
+
+#define TK__SIZE_CLASSES 288
+
+// The allocator and its budget, which a context shares with its loaders' workers.
+typedef struct tk__heap {
+    tk__monitor lock;
+    tk_allocator allocator;
+    size_t limit;
+    size_t reserved;
+    size_t peak_reserved;
+    uint64_t calls;
+} tk__heap;
+
+// Weights draw from their own stream, so that a dropout layer does not change them.
+typedef enum tk__stream {
+    TK__STREAM_WEIGHTS,
+    TK__STREAM_OPS,
+    TK__STREAM_COUNT
+} tk__stream;
+
+typedef struct tk__random_state {
+    uint64_t seed;
+    uint64_t draws[TK__STREAM_COUNT];
+} tk__random_state;
+
+struct tk_context {
+    tk_error_code error;
+    char message[640];
+    const char *call; // the public function that is running, for messages
+    bool error_has_layer;
+
+    tk__heap own_heap;
+    tk__heap *heap;
+    struct tk__block *free_blocks[TK__SIZE_CLASSES];
+    size_t in_use;
+    size_t peak_in_use;
+
+    tk_isa isa;
+    int threads;
+    struct tk__pool *pool;
+    char *scratch;
+    size_t scratch_per_thread;
+
+    tk__random_state random;
+    struct tk__object *newest_object;
+
+    // The tensor layer attaches the tape when it first needs one.
+    struct tk__tape *tape;
+    void (*destroy_tape)(tk_context *tk);
+    bool no_grad;
+    bool detect_nan;
+
+    void (*print)(const char *text, void *user);
+    void *print_user;
+    bool line_is_open; // a progress bar is on the last line, and the next text must erase it
+};

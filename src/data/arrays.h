@@ -1,0 +1,103 @@
+// Datasets over arrays: the user's, or those of IDX files.
+#pragma once
+
+#include "data/dataset.h"
+#include "formats/idx.h"
+
+typedef struct tk__array_dataset {
+    tk_dataset base;
+    tk_array arrays[TK_MAX_FIELDS];
+    tk__idx files[2]; // which own the arrays, if they came from IDX
+} tk__array_dataset;
+
+TK__PRIVATE void tk__destroy_array_dataset(void *object) {
+    tk__array_dataset *dataset = (tk__array_dataset *)object;
+    for (int i = 0; i < 2; i++)
+        tk__bytes_free(dataset->base.object.tk, &dataset->files[i].input.owned);
+}
+
+TK__PRIVATE void tk__fill_from_arrays(tk_context *tk, const tk_dataset *self, int64_t index,
+                                      void *const *rows) {
+    for (int i = 0; i < self->field_count; i++) {
+        const tk_array *array = &((const tk__array_dataset *)self)->arrays[i];
+        int64_t count = tk__count(&array->shape);
+        const uint8_t *bytes =
+            (const uint8_t *)array->data + (size_t)(index * count) * tk__dtypes[array->dtype].size;
+        if (self->fields[i].dtype == TK_DTYPE_F32)
+            tk__decode_floats((float *)rows[i], bytes, array->dtype, count,
+                              array->scale != 0 ? array->scale : 1);
+        else
+            tk__decode_ints(tk, (int32_t *)rows[i], bytes, array->dtype, count,
+                            self->fields[i].name);
+    }
+}
+
+TK__PRIVATE tk__array_dataset *tk__new_array_dataset(tk_context *tk, int64_t size) {
+    tk_dataset *dataset =
+        tk__new_dataset(tk, sizeof(tk__array_dataset), tk__destroy_array_dataset, size);
+    if (dataset)
+        dataset->fill = tk__fill_from_arrays;
+    return (tk__array_dataset *)dataset;
+}
+
+TK__PRIVATE void tk__add_array(tk_context *tk, tk__array_dataset *dataset, const tk_array *array) {
+    int index = dataset->base.field_count;
+    const char *name = tk__text_or(array->name, index == 0   ? "input"
+                                                : index == 1 ? "target"
+                                                             : NULL);
+    if (tk_failed(tk) ||
+        !tk__check_range(tk, "the dtype", array->dtype, 0, TK__COUNT_OF(tk__dtypes) - 1))
+        return;
+    bool gives_floats = tk__dtypes[array->dtype].is_float || array->scale != 0;
+    dataset->arrays[index] = *array;
+    tk__add_field(&dataset->base, name, gives_floats ? TK_DTYPE_F32 : TK_DTYPE_I32, array->shape);
+}
+
+TK_API tk_dataset *tk_array_dataset(tk_context *tk, const tk_array_dataset_desc *desc) {
+    TK__OPTIONS(tk_array_dataset_desc, options, desc);
+    tk__array_dataset *dataset =
+        tk__enter(tk, __func__) ? tk__new_array_dataset(tk, options.size) : NULL;
+    if (!dataset)
+        return NULL;
+    int count = TK_MAX_FIELDS;
+    while (count > 1 && !options.arrays[count - 1].data && !options.arrays[count - 1].name)
+        count--;
+    for (int i = 0; i < count; i++) {
+        if (tk__check(tk, options.arrays[i].data != NULL, TK_ERR_ARGUMENT, "array %d has no data",
+                      i))
+            tk__add_array(tk, dataset, &options.arrays[i]);
+    }
+    return tk__finish_dataset(tk, &dataset->base);
+}
+
+TK__PRIVATE tk_array tk__array_of_idx(const tk__idx *idx) {
+    tk_array array = {NULL, idx->values, idx->dtype, tk__remove_axis(idx->shape, 0), 0};
+    return array;
+}
+
+TK_API tk_dataset *tk_idx_dataset(tk_context *tk, const tk_idx_dataset_desc *desc) {
+    TK__OPTIONS(tk_idx_dataset_desc, options, desc);
+    tk__array_dataset *dataset = tk__enter(tk, __func__) ? tk__new_array_dataset(tk, 1) : NULL;
+    if (!dataset)
+        return NULL;
+    tk__idx *inputs = &dataset->files[0];
+    tk__idx *targets = &dataset->files[1];
+    if (tk__read_idx(tk, options.inputs, inputs)) {
+        tk_array array = tk__array_of_idx(inputs);
+        array.scale = array.dtype == TK_DTYPE_U8 ? 1 / 255.0f : 1;
+        if (array.shape.rank == 2)
+            array.shape = tk__insert_axis(array.shape, 0, 1);
+        dataset->base.size = inputs->shape.dims[0];
+        tk__add_array(tk, dataset, &array);
+    }
+    if (!tk_failed(tk) && (options.targets.path || options.targets.data) &&
+        tk__read_idx(tk, options.targets, targets) &&
+        tk__check(tk, targets->shape.dims[0] == dataset->base.size, TK_ERR_SHAPE,
+                  "\"%s\" has %lld samples, but \"%s\" has %lld", inputs->input.name,
+                  (long long)dataset->base.size, targets->input.name,
+                  (long long)targets->shape.dims[0])) {
+        tk_array array = tk__array_of_idx(targets);
+        tk__add_array(tk, dataset, &array);
+    }
+    return tk__finish_dataset(tk, &dataset->base);
+}

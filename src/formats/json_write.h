@@ -1,0 +1,26 @@
+// Writing the strings and numbers of JSON.
+#pragma once
+
+#include "base/bytes.h"
+#include "base/utf8.h"
+
+// JSON must be UTF-8, so other text is an error.
+TK__PRIVATE void tk__json_add_string(tk_context *tk, tk__bytes *json, const char *text) {
+    tk__bytes_add_text(tk, json, "\"");
+    for (const char *at = text; *at;) {
+        size_t length = tk__utf8_length(at);
+        if (!tk__check(tk, length > 0, TK_ERR_ARGUMENT, "the name \"%s\" is not UTF-8", text))
+            return;
+        if (*at == '"' || *at == '\\' || (unsigned char)*at < ' ')
+            tk__bytes_add_text(tk, json, tk__format("\\u%04x", (unsigned)*at).text);
+        else
+            tk__bytes_add(tk, json, at, length);
+        at += length;
+    }
+    tk__bytes_add_text(tk, json, "\"");
+}
+
+// JSON has no NaN or infinity, so those become null.
+TK__PRIVATE void tk__json_add_number(tk_context *tk, tk__bytes *json, double value) {
+    tk__bytes_add_text(tk, json, tk__is_finite(value) ? tk__number(value).text : "null");
+}

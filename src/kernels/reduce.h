@@ -1,0 +1,78 @@
+// Sums and argmax over the middle axis of x [outer, length, inner].
+#pragma once
+
+#include "kernels/dispatch.h"
+
+#define TK__SUM_COLUMNS 512
+
+typedef struct tk__sum_job {
+    const tk_context *tk;
+    float *sums; // [outer, chunks, inner]
+    const float *x;
+    int64_t length;
+    int64_t inner;
+    int64_t chunk_length;
+    int64_t chunks;
+    int64_t column_blocks;
+} tk__sum_job;
+
+TK__TASK(tk__sum_task, tk__sum_job) {
+    for (int64_t item = begin; item < end; item++) {
+        int64_t chunk = item / job->column_blocks;
+        int64_t column = item % job->column_blocks * TK__SUM_COLUMNS;
+        int64_t first = chunk % job->chunks * job->chunk_length;
+        int64_t rows = tk__min(job->chunk_length, job->length - first);
+        const float *x = job->x + (chunk / job->chunks * job->length + first) * job->inner + column;
+        float *sums = job->sums + chunk * job->inner + column;
+        if (job->inner == 1)
+            *sums = TK__SIMD(job->tk, sum)(x, rows);
+        else
+            TK__SIMD(job->tk, sum_rows)
+            (sums, x, job->inner, rows, tk__min(TK__SUM_COLUMNS, job->inner - column));
+    }
+}
+
+// Sums chunks of a fixed length, and then their sums. That keeps the rounding error small, and
+// the same for any number of threads.
+TK__PRIVATE void tk__sum_kernel(tk_context *tk, float *sums, const float *x, int64_t outer,
+                                int64_t length, int64_t inner) {
+    int64_t chunk_length = inner == 1 ? 1024 : 128;
+    int64_t chunks = tk__max(tk__ceil_div(length, chunk_length), 1);
+    float *partials = chunks > 1 ? tk__new_floats(tk, outer * chunks * inner) : sums;
+    if (!partials)
+        return;
+    tk__sum_job job = {tk,    partials,     x,      length,
+                       inner, chunk_length, chunks, tk__ceil_div(inner, TK__SUM_COLUMNS)};
+    int64_t item_size = tk__min(length, chunk_length) * tk__min(inner, TK__SUM_COLUMNS);
+    tk__parallel(tk, outer * chunks * job.column_blocks, tk__grain(item_size), tk__sum_task, &job);
+    if (chunks == 1)
+        return;
+    tk__sum_kernel(tk, sums, partials, outer, chunks, inner);
+    tk__free(tk, partials);
+}
+
+typedef struct tk__argmax_job {
+    int32_t *indices;
+    const float *x;
+    int64_t length;
+    int64_t inner;
+} tk__argmax_job;
+
+// As in PyTorch, a NaN is larger than everything.
+TK__TASK(tk__argmax_task, tk__argmax_job) {
+    for (int64_t item = begin; item < end; item++) {
+        const float *x = job->x + item / job->inner * job->length * job->inner + item % job->inner;
+        int64_t best = 0;
+        for (int64_t i = 1; i < job->length && !tk__is_nan(x[best * job->inner]); i++) {
+            if (x[i * job->inner] > x[best * job->inner] || tk__is_nan(x[i * job->inner]))
+                best = i;
+        }
+        job->indices[item] = (int32_t)best;
+    }
+}
+
+TK__PRIVATE void tk__argmax_kernel(tk_context *tk, int32_t *indices, const float *x, int64_t outer,
+                                   int64_t length, int64_t inner) {
+    tk__argmax_job job = {indices, x, length, inner};
+    tk__parallel(tk, outer * inner, tk__grain(length), tk__argmax_task, &job);
+}

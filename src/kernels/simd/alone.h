@@ -1,0 +1,12 @@
+// Lets an editor or a linter read one file of loops by itself, as plain C. The join leaves this
+// part out.
+#pragma once
+
+#ifndef TK__ISA
+#include "kernels/vector/scalar.h"
+#include "base/random.h"
+#include "kernels/window.h"
+#ifndef TK__READING_MATH
+#include "kernels/simd/math.h"
+#endif
+#endif

@@ -1,0 +1,100 @@
+// Batch norm over x [rows, channels], with a vector across the channels.
+#include "kernels/simd/alone.h"
+
+// Adds up d and d^2 in sums [2, channels], where d = x - the first row. Measured from a real
+// value like this, a large mean does not swamp the variance.
+TK__KERNEL void TK__ISA(channel_moments)(float *sums, const float *x, int64_t rows,
+                                         int64_t channels) {
+    for (int64_t first = 0; first < rows; first += 8) {
+        int64_t end = tk__min(first + 8, rows);
+        for (int64_t c = 0; c < channels; c += TK__LANES) {
+            int64_t left = channels - c;
+            tk__vec origin = tk__vget(x + c, left);
+            tk__vec sum = tk__vget(sums + c, left);
+            tk__vec squares = tk__vget(sums + channels + c, left);
+            for (int64_t r = first; r < end; r++) {
+                tk__vec d = tk__vsub(tk__vget(x + r * channels + c, left), origin);
+                sum = tk__vadd(sum, d);
+                squares = tk__vfma(d, d, squares);
+            }
+            tk__vput(sums + c, sum, left);
+            tk__vput(sums + channels + c, squares, left);
+        }
+    }
+}
+
+TK__KERNEL void TK__ISA(map_channels)(const tk__channel_map *map, float *y, const float *x,
+                                      int64_t rows) {
+    int64_t channels = map->channels;
+    tk__vec lowest = tk__vset(map->relu ? 0.0f : -INFINITY);
+    for (int64_t first = 0; first < rows; first += 8) {
+        int64_t end = tk__min(first + 8, rows);
+        for (int64_t c = 0; c < channels; c += TK__LANES) {
+            int64_t left = channels - c;
+            tk__vec mean = tk__vget(map->mean + c, left);
+            tk__vec scale = tk__vget(map->scale + c, left);
+            tk__vec bias = tk__vget(map->bias + c, left);
+            for (int64_t at = first * channels + c; at < end * channels; at += channels) {
+                tk__vec value = tk__vfma(tk__vsub(tk__vget(x + at, left), mean), scale, bias);
+                tk__vput(y + at, tk__vmax(lowest, value), left);
+            }
+        }
+    }
+}
+
+// The gradient behind the ReLU, if there is one. Its input is worked out again, not stored.
+TK__INLINE tk__vec TK__ISA(ungate)(bool relu, tk__vec grad, tk__vec centred, tk__vec scale,
+                                   tk__vec bias) {
+    tk__vec zero = tk__vset(0.0f);
+    return relu ? tk__vif_greater(tk__vfma(centred, scale, bias), zero, grad, zero) : grad;
+}
+
+// Adds up dy and dy * (x - mean) in sums [2, channels].
+TK__KERNEL void TK__ISA(channel_gradient_sums)(const tk__channel_map *map, float *sums,
+                                               const float *x, const float *dy, int64_t rows) {
+    int64_t channels = map->channels;
+    bool relu = map->relu;
+    for (int64_t first = 0; first < rows; first += 8) {
+        int64_t end = tk__min(first + 8, rows);
+        for (int64_t c = 0; c < channels; c += TK__LANES) {
+            int64_t left = channels - c;
+            tk__vec mean = tk__vget(map->mean + c, left);
+            tk__vec scale = tk__vget(map->scale + c, left);
+            tk__vec bias = tk__vget(map->bias + c, left);
+            tk__vec sum = tk__vget(sums + c, left);
+            tk__vec products = tk__vget(sums + channels + c, left);
+            for (int64_t at = first * channels + c; at < end * channels; at += channels) {
+                tk__vec centred = tk__vsub(tk__vget(x + at, left), mean);
+                tk__vec grad = TK__ISA(ungate)(relu, tk__vget(dy + at, left), centred, scale, bias);
+                sum = tk__vadd(sum, grad);
+                products = tk__vfma(grad, centred, products);
+            }
+            tk__vput(sums + c, sum, left);
+            tk__vput(sums + channels + c, products, left);
+        }
+    }
+}
+
+// dx = scale * dy + line[0] + line[1] * (x - mean), where line is [2, channels].
+TK__KERNEL void TK__ISA(channel_input_gradient)(const tk__channel_map *map, const float *line,
+                                                float *dx, const float *x, const float *dy,
+                                                int64_t rows) {
+    int64_t channels = map->channels;
+    bool relu = map->relu;
+    for (int64_t first = 0; first < rows; first += 8) {
+        int64_t end = tk__min(first + 8, rows);
+        for (int64_t c = 0; c < channels; c += TK__LANES) {
+            int64_t left = channels - c;
+            tk__vec mean = tk__vget(map->mean + c, left);
+            tk__vec scale = tk__vget(map->scale + c, left);
+            tk__vec bias = tk__vget(map->bias + c, left);
+            tk__vec intercept = tk__vget(line + c, left);
+            tk__vec slope = tk__vget(line + channels + c, left);
+            for (int64_t at = first * channels + c; at < end * channels; at += channels) {
+                tk__vec centred = tk__vsub(tk__vget(x + at, left), mean);
+                tk__vec grad = TK__ISA(ungate)(relu, tk__vget(dy + at, left), centred, scale, bias);
+                tk__vput(dx + at, tk__vfma(grad, scale, tk__vfma(centred, slope, intercept)), left);
+            }
+        }
+    }
+}

@@ -1,0 +1,121 @@
+// Arithmetic, activations and dropout over runs of floats. A result may overwrite an input.
+#include "kernels/simd/alone.h"
+
+// A step of 0 repeats that operand's first value.
+TK__KERNEL void TK__ISA(arithmetic)(tk__arithmetic op, float *out, const float *a, int64_t a_step,
+                                    const float *b, int64_t b_step, int64_t count) {
+    tk__vec a_first = tk__vset(a[0]);
+    tk__vec b_first = tk__vset(b[0]);
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__vec x = a_step ? tk__vget(a + i, count - i) : a_first;
+        tk__vec y = b_step ? tk__vget(b + i, count - i) : b_first;
+        if (op == TK__ADD)
+            x = tk__vadd(x, y);
+        else if (op == TK__MUL)
+            x = tk__vmul(x, y);
+        else if (op == TK__SUB)
+            x = tk__vsub(x, y);
+        else
+            x = tk__vdiv(x, y);
+        tk__vput(out + i, x, count - i);
+    }
+}
+
+TK__INLINE tk__vec TK__ISA(bell)(tk__vec x) {
+    return tk__vexp(tk__vmul(tk__vmul(x, x), tk__vset(-0.5f)));
+}
+
+// (1 + tanh(u)) / 2 is sigmoid(2u), and 2u = x * (p + q x^2).
+#define TK__GELU_P 1.595769122f
+#define TK__GELU_Q (TK__GELU_P * 0.044715f)
+
+TK__INLINE tk__vec TK__ISA(gelu_gate)(tk__vec x) {
+    return tk__vsigmoid(
+        tk__vmul(x, tk__vfma(tk__vmul(x, x), tk__vset(TK__GELU_Q), tk__vset(TK__GELU_P))));
+}
+
+TK__INLINE tk__vec TK__ISA(activation)(tk_activation kind, tk__vec x) {
+    switch (kind) {
+    case TK_ACT_RELU:
+        return tk__vmax(tk__vset(0.0f), x);
+    case TK_ACT_SIGMOID:
+        return tk__vsigmoid(x);
+    case TK_ACT_TANH:
+        return tk__vtanh(x);
+    case TK_ACT_GELU:
+        return tk__vmul(x, tk__vnormal_cdf(x, TK__ISA(bell)(x)));
+    case TK_ACT_GELU_TANH:
+        return tk__vmul(x, TK__ISA(gelu_gate)(x));
+    default:
+        return tk__vmul(x, tk__vsigmoid(x));
+    }
+}
+
+// The slope of x * gate, where gate = sigmoid(u) and u has the slope `inner`.
+TK__INLINE tk__vec TK__ISA(gated_slope)(tk__vec x, tk__vec gate, tk__vec inner) {
+    tk__vec gate_slope = tk__vmul(gate, tk__vsub(tk__vset(1.0f), gate));
+    return tk__vfma(tk__vmul(x, gate_slope), inner, gate);
+}
+
+// `saved` is the output for ReLU, sigmoid and tanh, and the input for the others.
+TK__INLINE tk__vec TK__ISA(activation_gradient)(tk_activation kind, tk__vec saved, tk__vec grad) {
+    tk__vec one = tk__vset(1.0f);
+    tk__vec square = tk__vmul(saved, saved);
+    switch (kind) {
+    case TK_ACT_RELU:
+        return tk__vif_greater(saved, tk__vset(0.0f), grad, tk__vset(0.0f));
+    case TK_ACT_SIGMOID:
+        return tk__vmul(grad, tk__vmul(saved, tk__vsub(one, saved)));
+    case TK_ACT_TANH:
+        return tk__vmul(grad, tk__vsub(one, square));
+    case TK_ACT_GELU: {
+        tk__vec bell = TK__ISA(bell)(saved);
+        tk__vec density = tk__vmul(bell, tk__vset(0.398942280f));
+        return tk__vmul(grad, tk__vfma(saved, density, tk__vnormal_cdf(saved, bell)));
+    }
+    case TK_ACT_GELU_TANH: {
+        tk__vec inner = tk__vfma(square, tk__vset(3 * TK__GELU_Q), tk__vset(TK__GELU_P));
+        return tk__vmul(grad, TK__ISA(gated_slope)(saved, TK__ISA(gelu_gate)(saved), inner));
+    }
+    default:
+        return tk__vmul(grad, TK__ISA(gated_slope)(saved, tk__vsigmoid(saved), one));
+    }
+}
+
+TK__KERNEL void TK__ISA(activate)(tk_activation kind, float *y, const float *x, int64_t count) {
+    for (int64_t i = 0; i < count; i += TK__LANES)
+        tk__vput(y + i, TK__ISA(activation)(kind, tk__vget(x + i, count - i)), count - i);
+}
+
+TK__KERNEL void TK__ISA(activate_backward)(tk_activation kind, float *dx, const float *saved,
+                                           const float *dy, int64_t count) {
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        int64_t left = count - i;
+        tk__vput(
+            dx + i,
+            TK__ISA(activation_gradient)(kind, tk__vget(saved + i, left), tk__vget(dy + i, left)),
+            left);
+    }
+}
+
+TK__INLINE tk__bits TK__ISA(scramble)(tk__bits bits) {
+    bits = tk__bmul(tk__bxor(bits, tk__bshift(bits, 16)), tk__bset(TK__HASH_FIRST));
+    return tk__bmul(tk__bxor(bits, tk__bshift(bits, 13)), tk__bset(TK__HASH_SECOND));
+}
+
+// Whether an element is dropped is a hash of `key` and its number, counted from `first`. So the
+// backward pass is this same function on the gradient, and no mask is stored.
+TK__KERNEL void TK__ISA(dropout)(float *y, const float *x, int64_t count, uint64_t key,
+                                 int64_t first, float probability) {
+    tk__vec threshold = tk__vset(probability * 16777216);
+    tk__vec gain = tk__vset(probability < 1 ? 1 / (1 - probability) : 0.0f);
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__bits bits = tk__badd(tk__bload(tk__lane_numbers),
+                                 tk__bset((uint32_t)(key + (uint64_t)(first + i))));
+        bits =
+            TK__ISA(scramble)(tk__bxor(TK__ISA(scramble)(bits), tk__bset((uint32_t)(key >> 32))));
+        tk__vec factor =
+            tk__vif_greater(threshold, tk__bfloat(tk__bshift(bits, 8)), tk__vset(0.0f), gain);
+        tk__vput(y + i, tk__vmul(tk__vget(x + i, count - i), factor), count - i);
+    }
+}

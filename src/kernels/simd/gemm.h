@@ -1,0 +1,121 @@
+// The inner loops of every matrix product and convolution.
+#include "kernels/simd/alone.h"
+
+static const int64_t TK__ISA(lanes) = TK__LANES;
+static const int64_t TK__ISA(tile_columns) = (int64_t)TK__LANES * TK__TILE_VECTORS;
+
+// One tile of C, held in registers while k runs. Each step loads `vectors` vectors of B and
+// broadcasts `rows` values of A, for rows * vectors multiply-adds. Both counts are constants
+// where this is inlined, so the loops over them unroll and `sums` never touches memory.
+TK__INLINE void TK__ISA(gemm_tile)(const tk__panel *panel, const float *b, int64_t column, int rows,
+                                   int vectors) {
+    tk__vec sums[TK__TILE_ROWS][TK__TILE_VECTORS];
+    const float *a[TK__TILE_ROWS];
+    int64_t left = panel->columns - column;
+    TK__UNROLL
+    for (int r = 0; r < rows; r++) {
+        a[r] = panel->a[r];
+        TK__UNROLL
+        for (int v = 0; v < vectors; v++) {
+            sums[r][v] = tk__vset(0.0f);
+            if (v * TK__LANES % 16 == 0)
+                tk__prefetch(panel->c[r] + column + v * TK__LANES);
+        }
+    }
+
+    const int64_t *end = panel->a_depth + panel->depth;
+    for (const int64_t *offset = panel->a_depth; offset < end; offset++) {
+        tk__vec b_row[TK__TILE_VECTORS];
+        TK__UNROLL
+        for (int v = 0; v < vectors; v++)
+            b_row[v] = tk__vload(b + v * TK__LANES);
+        TK__UNROLL
+        for (int r = 0; r < rows; r++) {
+            tk__vec a_value = tk__vset(a[r][*offset]);
+            TK__UNROLL
+            for (int v = 0; v < vectors; v++)
+                sums[r][v] = tk__vfma(a_value, b_row[v], sums[r][v]);
+        }
+        b += panel->b_depth_stride;
+    }
+
+    int64_t real_rows = panel->rows;
+    bool accumulate = panel->accumulate;
+    tk__vec lowest = tk__vset(panel->relu ? 0.0f : -INFINITY);
+    TK__UNROLL
+    for (int v = 0; v < vectors; v++) {
+        int64_t at = column + v * TK__LANES;
+        int64_t count = v < vectors - 1 ? TK__LANES : left - v * TK__LANES;
+        tk__vec bias = panel->bias ? tk__vget(panel->bias + at, count) : tk__vset(0.0f);
+        TK__UNROLL
+        for (int r = 0; r < rows; r++) {
+            if (r >= real_rows)
+                continue;
+            tk__vec sum =
+                tk__vadd(sums[r][v], accumulate ? tk__vget(panel->c[r] + at, count) : bias);
+            tk__vput(panel->c[r] + at, tk__vmax(lowest, sum), count);
+        }
+    }
+}
+
+TK__INLINE void TK__ISA(gemm_tiles)(const tk__panel *panel, int rows) {
+    const float *b = panel->b;
+    for (int64_t column = 0; column < panel->columns; column += TK__ISA(tile_columns)) {
+        int64_t left = panel->columns - column;
+        if (left > (TK__TILE_VECTORS - 1) * TK__LANES)
+            TK__ISA(gemm_tile)(panel, b, column, rows, TK__TILE_VECTORS);
+#if TK__TILE_VECTORS == 4
+        else if (left > 2 * TK__LANES)
+            TK__ISA(gemm_tile)(panel, b, column, rows, 3);
+        else if (left > TK__LANES)
+            TK__ISA(gemm_tile)(panel, b, column, rows, 2);
+#endif
+        else
+            TK__ISA(gemm_tile)(panel, b, column, rows, 1);
+        b += panel->b_tile_stride;
+    }
+}
+
+TK__KERNEL void TK__ISA(gemm_panel)(const tk__panel *panel) {
+    if (panel->rows > 4)
+        TK__ISA(gemm_tiles)(panel, TK__TILE_ROWS);
+    else if (panel->rows > 2)
+        TK__ISA(gemm_tiles)(panel, 4);
+    else
+        TK__ISA(gemm_tiles)(panel, 2);
+}
+
+// Copies `depth` rows of B, which start at b[offsets[k]], as [tile][k][tile_columns].
+TK__KERNEL void TK__ISA(pack_rows)(float *packed, const float *b, const int64_t *offsets,
+                                   int64_t depth, int64_t columns) {
+    const int64_t width = TK__ISA(tile_columns);
+    for (int64_t k = 0; k < depth; k++) {
+        const float *row = b + offsets[k];
+        float *target = packed + k * width;
+        for (int64_t column = 0; column < columns; column += width) {
+            TK__UNROLL
+            for (int v = 0; v < TK__TILE_VECTORS; v++) {
+                int64_t at = column + v * TK__LANES;
+                if (at < columns)
+                    tk__vstore(target + v * TK__LANES, tk__vget(row + at, columns - at));
+            }
+            target += depth * width;
+        }
+    }
+}
+
+// target[c][r] = source[r][c]. It moves bits only, so it serves integers too.
+TK__KERNEL void TK__ISA(transpose)(float *target, int64_t target_stride, const float *source,
+                                   int64_t source_stride, int64_t rows, int64_t columns) {
+    int64_t square_rows = rows - rows % TK__SQUARE;
+    int64_t square_columns = columns - columns % TK__SQUARE;
+    for (int64_t r = 0; r < square_rows; r += TK__SQUARE) {
+        for (int64_t c = 0; c < square_columns; c += TK__SQUARE)
+            tk__vtranspose(target + c * target_stride + r, target_stride,
+                           source + r * source_stride + c, source_stride);
+    }
+    for (int64_t r = square_columns < columns ? 0 : square_rows; r < rows; r++) {
+        for (int64_t c = r < square_rows ? square_columns : 0; c < columns; c++)
+            memcpy(target + c * target_stride + r, source + r * source_stride + c, sizeof(float));
+    }
+}

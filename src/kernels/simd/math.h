@@ -1,0 +1,74 @@
+// Ragged ends, and the functions that activations are made of. The polynomials are minimax fits
+// from tools/fit_polynomials.py.
+#define TK__READING_MATH
+#include "kernels/simd/alone.h"
+
+// Loads a vector, or the `left` values that remain. With this and tk__vput a loop needs no
+// separate tail, so an element gets the same arithmetic wherever a task ends.
+TK__INLINE tk__vec tk__vget(const float *source, int64_t left) {
+    return left >= TK__LANES ? tk__vload(source) : tk__vload_part(source, left);
+}
+
+TK__INLINE void tk__vput(float *target, tk__vec value, int64_t left) {
+    if (left >= TK__LANES)
+        tk__vstore(target, value);
+    else
+        tk__vstore_part(target, value, left);
+}
+
+// Puts `fill` in the lanes past the `left` values that remain.
+TK__INLINE tk__vec tk__vmask(tk__vec value, int64_t left, float fill) {
+    if (left >= TK__LANES)
+        return value;
+    tk__vec lanes = tk__bfloat(tk__bload(tk__lane_numbers));
+    return tk__vif_greater(tk__vset((float)left), lanes, value, tk__vset(fill));
+}
+
+// exp(x) = 2^n * exp(r), where r = x - n ln 2 is small. Gives 0 below -87 and infinity above 88.7.
+TK__INLINE tk__vec tk__vexp(tk__vec x) {
+    x = tk__vmin(tk__vset(89.0f), tk__vmax(tk__vset(-87.4f), x));
+    tk__vec n = tk__vround(tk__vmul(x, tk__vset(1.44269504f)));
+    tk__vec r = tk__vfma(n, tk__vset(-0.693145752f), x); // the leading 16 bits of ln 2: exact
+    r = tk__vfma(n, tk__vset(-1.42860677e-6f), r);
+    // The polynomial is doubled and the power halved, since 2^128 is no float.
+    tk__vec sum = tk__vfma(r, tk__vset(2 * 1.381316933e-3f), tk__vset(2 * 8.369413518e-3f));
+    sum = tk__vfma(sum, r, tk__vset(2 * 4.166845608e-2f));
+    sum = tk__vfma(sum, r, tk__vset(2 * 1.666651484e-1f));
+    sum = tk__vfma(sum, r, tk__vset(2 * 4.999999305e-1f));
+    sum = tk__vfma(sum, r, tk__vset(2.0f));
+    sum = tk__vfma(sum, r, tk__vset(2.0f));
+    return tk__vmul(sum, tk__vpow2(tk__vsub(n, tk__vset(1.0f))));
+}
+
+TK__INLINE tk__vec tk__vsigmoid(tk__vec x) {
+    tk__vec one = tk__vset(1.0f);
+    return tk__vdiv(one, tk__vadd(one, tk__vexp(tk__vsub(tk__vset(0.0f), x))));
+}
+
+// 2 sigmoid(2x) - 1 cancels near zero, where a polynomial takes over.
+TK__INLINE tk__vec tk__vtanh(tk__vec x) {
+    tk__vec square = tk__vmul(x, x);
+    tk__vec sum = tk__vfma(square, tk__vset(-5.704933962e-3f), tk__vset(2.063904187e-2f));
+    sum = tk__vfma(sum, square, tk__vset(-5.373970187e-2f));
+    sum = tk__vfma(sum, square, tk__vset(1.333144205e-1f));
+    sum = tk__vfma(sum, square, tk__vset(-3.333328194e-1f));
+    tk__vec inner = tk__vfma(tk__vmul(sum, square), x, x);
+    tk__vec outer = tk__vfma(tk__vsigmoid(tk__vadd(x, x)), tk__vset(2.0f), tk__vset(-1.0f));
+    return tk__vif_greater(tk__vset(0.625f * 0.625f), square, inner, outer);
+}
+
+// The normal distribution function, given bell = exp(-x^2 / 2). Its tail is the bell times a
+// polynomial in 1 / (1 + |x| / 4).
+TK__INLINE tk__vec tk__vnormal_cdf(tk__vec x, tk__vec bell) {
+    tk__vec one = tk__vset(1.0f);
+    tk__vec size = tk__vmax(tk__vsub(tk__vset(0.0f), x), x);
+    tk__vec t = tk__vdiv(one, tk__vfma(size, tk__vset(0.25f), one));
+    tk__vec sum = tk__vfma(t, tk__vset(-9.534543698e-2f), tk__vset(3.586816176e-1f));
+    sum = tk__vfma(sum, t, tk__vset(-2.989342539e-1f));
+    sum = tk__vfma(sum, t, tk__vset(3.124872614e-1f));
+    sum = tk__vfma(sum, t, tk__vset(7.867676870e-3f));
+    sum = tk__vfma(sum, t, tk__vset(1.169706407e-1f));
+    sum = tk__vfma(sum, t, tk__vset(9.827248061e-2f));
+    tk__vec tail = tk__vmul(tk__vmul(sum, t), bell);
+    return tk__vif_greater(x, tk__vset(0.0f), tk__vsub(one, tail), tail);
+}

@@ -1,0 +1,6 @@
+// Makes way for the next instruction set.
+#undef TK__ISA
+#undef TK__TARGET
+#undef TK__LANES
+#undef TK__TILE_VECTORS
+#undef TK__SQUARE

@@ -1,0 +1,79 @@
+// Losses as sums of named terms, and the default loss.
+#pragma once
+
+#include "nn/module.h"
+#include "tensor/loss.h"
+
+TK_API void tk_add_loss_term(tk_context *tk, tk_loss_terms *terms, const char *name, tk_tensor sum,
+                             double denominator, double coefficient) {
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, terms != NULL, "the list of terms"))
+        return;
+    const tk__tensor *value = tk__float_argument(tk, sum, "the sum");
+    if (!value || !tk__check_form(tk, value, tk__numel(value) == 1, "the sum", "a single value") ||
+        !tk__check_range(tk, "the denominator", denominator, 0, DBL_MAX) ||
+        !tk__check_range(tk, "the coefficient", coefficient, -FLT_MAX, FLT_MAX) ||
+        !tk__check(tk, terms->count >= 0 && terms->count < TK_MAX_LOSS_TERMS, TK_ERR_ARGUMENT,
+                   "a loss has at most %d terms", TK_MAX_LOSS_TERMS))
+        return;
+    tk_loss_term *term = &terms->terms[terms->count];
+    if (!tk__copy_name(tk, term->name, name))
+        return;
+    term->sum = sum;
+    term->denominator = denominator;
+    term->coefficient = coefficient;
+    terms->count++;
+}
+
+// A regression's target, with [N] made [N, 1] if the output is that.
+TK__PRIVATE tk_tensor tk__regression_target(tk_context *tk, const tk_batch *batch,
+                                            tk_tensor output) {
+    tk_tensor target = tk_get(tk, batch, "target");
+    const tk__tensor *wanted = tk__find(tk, target);
+    const tk__tensor *x = tk__find(tk, output);
+    bool is_column =
+        x && wanted && x->shape.rank == 2 && x->shape.dims[1] == 1 && wanted->shape.rank == 1;
+    return is_column ? tk_reshape(tk, target, TK_SHAPE(-1, 1)) : target;
+}
+
+TK__PRIVATE void tk__default_loss(tk_context *tk, const tk_batch *batch, const tk_batch *outputs,
+                                  tk_loss_terms *terms, void *user) {
+    (void)user;
+    tk_tensor output = tk_get(tk, outputs, "output");
+    tk_tensor target = tk_get(tk, batch, "target");
+    if (tk_dtype_of(tk, target) == TK_DTYPE_F32) {
+        tk_tensor sum = tk_mse(tk, output, tk__regression_target(tk, batch, output), TK_REDUCE_SUM);
+        tk_add_loss_term(tk, terms, "mse", sum, (double)tk_numel(tk, target), 1);
+        return;
+    }
+    int64_t counted;
+    tk_scope op = tk__op_begin(tk, "tk_cross_entropy");
+    tk_tensor sum = tk__op_end(
+        tk, op,
+        tk__total(tk, tk__cross_entropies(tk, output, target, TK__IGNORED_LABEL, &counted), 1));
+    tk_add_loss_term(tk, terms, "cross_entropy", sum, (double)counted, 1);
+}
+
+TK__PRIVATE double tk__term_factor(double coefficient, double denominator) {
+    return denominator > 0 ? coefficient / denominator : 0;
+}
+
+// Runs a loss, and returns the value of all its terms together.
+TK__PRIVATE tk_tensor tk__compute_loss(tk_context *tk, tk_loss loss, const tk_batch *batch,
+                                       const tk_batch *outputs, tk_loss_terms *terms) {
+    terms->count = 0;
+    if (tk_failed(tk))
+        return TK_NO_TENSOR;
+    const char *call = tk->call;
+    (loss.function ? loss.function : tk__default_loss)(tk, batch, outputs, terms, loss.user);
+    if (tk__enter(tk, call) && terms->count == 0)
+        tk__raise(tk, TK_ERR_ARGUMENT,
+                  "the loss function added no term: it must call tk_add_loss_term");
+    tk_tensor total = TK_NO_TENSOR;
+    for (int i = 0; i < terms->count; i++) {
+        const tk_loss_term *term = &terms->terms[i];
+        tk_tensor value =
+            tk_scale(tk, term->sum, (float)tk__term_factor(term->coefficient, term->denominator));
+        total = i == 0 ? value : tk_add(tk, total, value);
+    }
+    return total;
+}

@@ -1,0 +1,274 @@
+// Modules: their tree, their names and their forward pass.
+#pragma once
+
+#include "api/module.h"
+#include "base/object.h"
+#include "tensor/batch.h"
+#include "tensor/linear.h"
+
+// A child, a parameter or a buffer.
+typedef struct tk__member {
+    char name[TK_MAX_NAME];
+    tk_module *child;
+    tk__tensor *weight;
+    bool is_parameter;
+} tk__member;
+
+struct tk_module {
+    tk__object object;
+    char type[TK_MAX_NAME];
+    tk_tensor (*forward)(tk_context *tk, tk_module *self, tk_tensor input);
+    void (*forward_batch)(tk_context *tk, tk_module *self, const tk_batch *batch,
+                          tk_batch *outputs);
+    tk_loss loss;
+    void *settings;
+    tk__member *members;
+    int member_count;
+    tk_module *parent; // the first that took it, for naming it in messages
+    bool training;
+    int evaluations; // in progress; they override `training` without forgetting it
+
+    // For pairing neighbours in a sequence: what this layer is, and what it can take on.
+    tk__epilogue as_epilogue;
+    tk_tensor (*forward_fused)(tk_context *tk, tk_module *self, tk_tensor input,
+                               tk__epilogue epilogue);
+    bool fuses_only_relu;
+};
+
+#define TK__FOR_MEMBERS(member, module)                                                            \
+    for (tk__member *member = (module)->members;                                                   \
+         (module)->member_count > 0 && member < (module)->members + (module)->member_count;        \
+         member++)
+
+TK__PRIVATE void tk__destroy_module(void *object) {
+    tk_module *module = (tk_module *)object;
+    tk_context *tk = module->object.tk;
+    TK__FOR_MEMBERS (member, module) {
+        if (member->weight)
+            tk__disown(tk, member->weight);
+        if (member->child && member->child->parent == module)
+            member->child->parent = NULL;
+        tk__stop_using(member->child);
+    }
+    tk__free(tk, module->members);
+    tk__free(tk, module->settings);
+}
+
+TK__PRIVATE tk_module *tk__new_module(tk_context *tk, const char *type, const void *settings,
+                                      size_t settings_size) {
+    tk_module *module = tk_failed(tk) ? NULL : TK__NEW_OBJECT(tk, tk_module, tk__destroy_module);
+    if (!module)
+        return NULL;
+    module->training = true;
+    module->settings = tk__duplicate(tk, settings, settings_size);
+    tk__copy_name(tk, module->type, type);
+    return (tk_module *)tk__finish_object(tk, module);
+}
+
+TK_API tk_module *tk_module_create(tk_context *tk, const tk_module_desc *desc) {
+    TK__OPTIONS(tk_module_desc, options, desc);
+    if (!tk__enter(tk, __func__))
+        return NULL;
+    tk_module *module = tk__new_module(tk, tk__text_or(options.type, "Module"), options.settings,
+                                       options.settings_size);
+    if (!module)
+        return NULL;
+    module->forward = options.forward;
+    module->forward_batch = options.forward_batch;
+    module->loss = options.loss;
+    return module;
+}
+
+TK_API void *tk_module_settings(tk_module *module) {
+    return module ? module->settings : NULL;
+}
+
+TK__PRIVATE tk__member *tk__find_member(const tk_module *module, const char *name, size_t length) {
+    TK__FOR_MEMBERS (member, module) {
+        if (strncmp(member->name, name, length) == 0 && member->name[length] == 0)
+            return member;
+    }
+    return NULL;
+}
+
+// A new, empty member. The caller fills it in at once.
+TK__PRIVATE tk__member *tk__add_member(tk_module *module, const char *name) {
+    tk_context *tk = module->object.tk;
+    tk__member member = TK__ZERO;
+    if (!tk__copy_name(tk, member.name, name) ||
+        !tk__check(tk, !strchr(name, '.'), TK_ERR_ARGUMENT, "the name \"%s\" has a dot", name) ||
+        !tk__check(tk, !tk__find_member(module, name, strlen(name)), TK_ERR_ARGUMENT,
+                   "%s has a \"%s\" already", module->type, name))
+        return NULL;
+    tk__member *members =
+        (tk__member *)tk__grow(tk, module->members, module->member_count, sizeof member);
+    if (!members)
+        return NULL;
+    module->members = members;
+    members[module->member_count] = member;
+    return &members[module->member_count++];
+}
+
+// Makes `weight` itself a member, and takes it out of its scope.
+TK__PRIVATE tk__tensor *tk__attach_weight(tk_module *module, const char *name, tk__tensor *weight,
+                                          bool is_parameter) {
+    tk__member *member = weight ? tk__add_member(module, name) : NULL;
+    if (!member)
+        return NULL;
+    member->weight = weight;
+    member->is_parameter = is_parameter;
+    weight->needs_grad = is_parameter;
+    weight->keeps_grad = is_parameter;
+    weight->owners++;
+    tk__leave_scope(module->object.tk, weight);
+    return weight;
+}
+
+TK_API tk_tensor tk_add_parameter(tk_module *module, const char *name, tk_tensor initial) {
+    tk_context *tk = tk__enter_object(module, __func__);
+    return tk__handle(tk__attach_weight(
+        module, name, tk__detached(tk, tk__float_argument(tk, initial, "the initial value")),
+        true));
+}
+
+TK_API tk_tensor tk_add_buffer(tk_module *module, const char *name, tk_tensor initial) {
+    tk_context *tk = tk__enter_object(module, __func__);
+    return tk__handle(tk__attach_weight(
+        module, name, tk__detached(tk, tk__argument(tk, initial, "the initial value")), false));
+}
+
+TK__PRIVATE bool tk__contains(const tk_module *module, const tk_module *wanted) {
+    TK__FOR_MEMBERS (member, module) {
+        if (member->child && tk__contains(member->child, wanted))
+            return true;
+    }
+    return module == wanted;
+}
+
+TK_API tk_module *tk_add_child(tk_module *module, const char *name, tk_module *child) {
+    tk_context *tk = tk__enter_object(module, __func__);
+    if (!tk || !tk__check_object(tk, child, "the child") ||
+        !tk__check(tk, !tk__contains(child, module), TK_ERR_ARGUMENT,
+                   "a module cannot be a part of itself"))
+        return NULL;
+    tk__member *member = tk__add_member(module, name);
+    if (!member)
+        return NULL;
+    member->child = child;
+    if (!child->parent)
+        child->parent = module;
+    tk__adopt(child);
+    return child;
+}
+
+// Follows a dotted name to a child or to a weight.
+TK__PRIVATE const tk__member *tk__look_up(tk_context *tk, const tk_module *module, const char *name,
+                                          bool wants_child) {
+    if (!tk || !tk__check_given(tk, name != NULL, "the name"))
+        return NULL;
+    const char *rest = name;
+    const tk__member *found = tk__find_member(module, rest, strcspn(rest, "."));
+    while (found && found->child && strchr(rest, '.')) {
+        module = found->child;
+        rest = strchr(rest, '.') + 1;
+        found = tk__find_member(module, rest, strcspn(rest, "."));
+    }
+    if (found && !strchr(rest, '.') && (found->child != NULL) == wants_child)
+        return found;
+    tk__text names = TK__ZERO;
+    TK__FOR_MEMBERS (member, module) {
+        tk__append_item(&names, tk__format("%.*s%s", (int)(rest - name), name, member->name).text);
+    }
+    tk__raise(tk, TK_ERR_ARGUMENT, "there is no %s \"%s\"; %s has: %s",
+              wants_child ? "child" : "weight", name, module->type,
+              names.text[0] ? names.text : "nothing");
+    return NULL;
+}
+
+TK_API tk_module *tk_child(tk_module *module, const char *name) {
+    const tk__member *member = tk__look_up(tk__enter_object(module, __func__), module, name, true);
+    return member ? member->child : NULL;
+}
+
+TK_API tk_tensor tk_weight(tk_module *module, const char *name) {
+    const tk__member *member = tk__look_up(tk__enter_object(module, __func__), module, name, false);
+    return tk__handle(member ? member->weight : NULL);
+}
+
+TK_API void tk_set_training(tk_module *module, bool training) {
+    if (!module)
+        return;
+    module->training = training;
+    TK__FOR_MEMBERS (member, module) {
+        tk_set_training(member->child, training);
+    }
+}
+
+TK_API bool tk_is_training(const tk_module *module) {
+    return module && module->training && module->evaluations <= 0;
+}
+
+// +1 before an evaluation and -1 after it, which leaves each layer in the mode that it had.
+TK__PRIVATE void tk__count_evaluation(tk_module *module, int change) {
+    module->evaluations += change;
+    TK__FOR_MEMBERS (member, module) {
+        if (member->child)
+            tk__count_evaluation(member->child, change);
+    }
+}
+
+// The module's dotted name within the outermost module that holds it.
+TK__PRIVATE tk__text tk__path_of(const tk_module *module) {
+    tk__text path = TK__ZERO;
+    for (; module->parent; module = module->parent) {
+        const tk__member *member = module->parent->members;
+        while (member->child != module)
+            member++;
+        path = tk__format("%s%s%s", member->name, path.text[0] ? "." : "", path.text);
+    }
+    return path;
+}
+
+// The innermost module that a failure passes adds its name to the message.
+TK__PRIVATE void tk__blame(tk_context *tk, const tk_module *module) {
+    if (!tk_failed(tk) || tk->error_has_layer)
+        return;
+    tk->error_has_layer = true;
+    if (module->parent)
+        tk__extend_error(tk, " (in layer \"%s\", %s)", tk__path_of(module).text, module->type);
+    else
+        tk__extend_error(tk, " (in %s)", module->type);
+}
+
+TK_API tk_tensor tk_forward(tk_module *module, tk_tensor input) {
+    tk_context *tk = tk__enter_object(module, __func__);
+    if (!tk || !tk__check(tk, module->forward != NULL, TK_ERR_ARGUMENT,
+                          "%s has no forward function", module->type))
+        return TK_NO_TENSOR;
+    tk_scope scope = tk_scope_begin(tk);
+    tk_tensor output = module->forward(tk, module, input);
+    if (tk__enter(tk, __func__))
+        tk__argument(tk, output, "the result of the forward function");
+    tk__blame(tk, module);
+    if (tk_failed(tk))
+        output = TK_NO_TENSOR;
+    tk__drop_temporaries(tk, scope, &output, 1);
+    return output;
+}
+
+TK_API void tk_forward_batch(tk_module *module, const tk_batch *batch, tk_batch *outputs) {
+    if (outputs)
+        outputs->count = 0;
+    tk_context *tk = tk__enter_object(module, __func__);
+    if (!tk || !tk__check_batch(tk, batch) ||
+        !tk__check_given(tk, outputs != NULL, "the place for the outputs"))
+        return;
+    if (!module->forward_batch) {
+        tk_put(tk, outputs, "output", tk_forward(module, tk_get(tk, batch, "input")));
+        return;
+    }
+    tk_scope scope = tk_scope_begin(tk);
+    module->forward_batch(tk, module, batch, outputs);
+    tk__blame(tk, module);
+    tk__drop_temporaries(tk, scope, outputs->tensors, outputs->count);
+}

@@ -1,0 +1,213 @@
+// SGD, Adam and AdamW.
+#pragma once
+
+#include "api/optimizer.h"
+#include "kernels/update.h"
+#include "nn/weights.h"
+
+// A parameter and its state, which has the parameter's layout and is made at its first step.
+typedef struct tk__optimized {
+    tk__tensor *weight;
+    float *moments[2];
+    int64_t steps;
+} tk__optimized;
+
+typedef struct tk__optimizer_settings {
+    tk__update_rule rule;
+    double lr;
+    double beta1; // or SGD's momentum
+    double beta2;
+    double epsilon;
+    double weight_decay;
+    bool decouples_decay;
+    bool nesterov;
+    bool no_decay_on_vectors;
+} tk__optimizer_settings;
+
+struct tk_optimizer {
+    tk__object object;
+    tk__optimizer_settings settings;
+    tk__optimized *parameters;
+    int count;
+};
+
+TK__PRIVATE void tk__destroy_optimizer(void *object) {
+    tk_optimizer *optimizer = (tk_optimizer *)object;
+    tk_context *tk = optimizer->object.tk;
+    for (int i = 0; i < optimizer->count; i++) {
+        tk__free(tk, optimizer->parameters[i].moments[0]);
+        tk__free(tk, optimizer->parameters[i].moments[1]);
+        tk__disown(tk, optimizer->parameters[i].weight);
+    }
+    tk__free(tk, optimizer->parameters);
+}
+
+TK__PRIVATE tk_optimizer *tk__new_optimizer(tk_context *tk,
+                                            const tk__optimizer_settings *settings) {
+    if (!tk__check_range(tk, "lr", settings->lr, 0, DBL_MAX) ||
+        !tk__check_range(tk, "weight_decay", settings->weight_decay, 0, DBL_MAX) ||
+        !tk__check_range(tk, "epsilon", settings->epsilon, 0, DBL_MAX))
+        return NULL;
+    tk_optimizer *optimizer = TK__NEW_OBJECT(tk, tk_optimizer, tk__destroy_optimizer);
+    if (optimizer)
+        optimizer->settings = *settings;
+    return optimizer;
+}
+
+TK_API tk_optimizer *tk_sgd(tk_context *tk, const tk_sgd_desc *desc) {
+    TK__OPTIONS(tk_sgd_desc, options, desc);
+    if (!tk__enter(tk, __func__) || !tk__check_range(tk, "momentum", options.momentum, 0, 1) ||
+        !tk__check(tk, !options.nesterov || options.momentum > 0, TK_ERR_ARGUMENT,
+                   "nesterov needs a momentum above 0"))
+        return NULL;
+    tk__optimizer_settings settings = {TK__RULE_SGD,
+                                       tk__double_or(options.lr, 0.1),
+                                       options.momentum,
+                                       0,
+                                       0,
+                                       options.weight_decay,
+                                       false,
+                                       options.nesterov,
+                                       false};
+    return tk__new_optimizer(tk, &settings);
+}
+
+TK__PRIVATE bool tk__check_beta(tk_context *tk, const char *name, double beta) {
+    return tk__check(tk, beta >= 0 && beta < 1, TK_ERR_ARGUMENT,
+                     "%s is %g, but must be at least 0 and below 1", name, beta);
+}
+
+TK__PRIVATE tk_optimizer *tk__new_adam(tk_context *tk, const tk_adam_desc *desc,
+                                       bool decouples_decay) {
+    TK__OPTIONS(tk_adam_desc, options, desc);
+    tk__optimizer_settings settings = {TK__RULE_ADAM,
+                                       tk__double_or(options.lr, 1e-3),
+                                       tk__optional_or(options.beta1, 0.9),
+                                       tk__optional_or(options.beta2, 0.999),
+                                       tk__double_or(options.epsilon, 1e-8),
+                                       options.weight_decay,
+                                       decouples_decay,
+                                       false,
+                                       options.no_decay_on_vectors};
+    if (!tk__check_beta(tk, "beta1", settings.beta1) ||
+        !tk__check_beta(tk, "beta2", settings.beta2))
+        return NULL;
+    return tk__new_optimizer(tk, &settings);
+}
+
+TK_API tk_optimizer *tk_adam(tk_context *tk, const tk_adam_desc *desc) {
+    return tk__enter(tk, __func__) ? tk__new_adam(tk, desc, false) : NULL;
+}
+
+TK_API tk_optimizer *tk_adamw(tk_context *tk, const tk_adamw_desc *desc) {
+    return tk__enter(tk, __func__) ? tk__new_adam(tk, desc, true) : NULL;
+}
+
+TK__PRIVATE bool tk__optimizes(const tk_optimizer *optimizer, const tk__tensor *weight) {
+    for (int i = 0; i < optimizer->count; i++) {
+        if (optimizer->parameters[i].weight == weight)
+            return true;
+    }
+    return false;
+}
+
+TK_API void tk_optimize(tk_optimizer *optimizer, tk_module *module) {
+    tk_context *tk = tk__enter_object(optimizer, __func__);
+    if (!tk || !tk__check_object(tk, module, "the module"))
+        return;
+    tk__weight_list list = tk__list_weights(tk, module);
+    tk__optimized *parameters = TK__NEW(tk, tk__optimized, optimizer->count + list.count);
+    if (parameters) {
+        tk__copy_or_zero(parameters, optimizer->parameters,
+                         (size_t)optimizer->count * sizeof *parameters);
+        tk__free(tk, optimizer->parameters);
+        optimizer->parameters = parameters;
+    }
+    for (int i = 0; parameters && i < list.count; i++) {
+        tk__tensor *weight = list.items[i].tensor;
+        if (!list.items[i].is_parameter || tk__optimizes(optimizer, weight))
+            continue;
+        parameters[optimizer->count++].weight = weight;
+        weight->owners++;
+    }
+    tk__free(tk, list.items);
+}
+
+TK_API void tk_zero_grad(tk_optimizer *optimizer) {
+    tk_context *tk = tk__enter_object(optimizer, __func__);
+    for (int i = 0; tk && i < optimizer->count; i++) {
+        tk__tensor *weight = optimizer->parameters[i].weight;
+        tk__free(tk, weight->grad);
+        weight->grad = NULL;
+    }
+}
+
+// Does all that can fail, so that a step changes every parameter or none.
+TK__PRIVATE bool tk__prepare_update(tk_context *tk, const tk__optimizer_settings *settings,
+                                    tk__optimized *parameter) {
+    int moments = settings->rule == TK__RULE_ADAM ? 2 : settings->beta1 > 0;
+    for (int i = 0; i < moments; i++) {
+        if (!parameter->moments[i])
+            parameter->moments[i] = TK__NEW(tk, float, tk__numel(parameter->weight));
+    }
+    return !tk_failed(tk) && tk__make_writable(tk, parameter->weight);
+}
+
+TK__PRIVATE tk__update tk__next_update(const tk__optimizer_settings *settings,
+                                       tk__optimized *parameter) {
+    double steps = (double)++parameter->steps;
+    // Adam's bias corrections, moved out of the loop over the elements.
+    bool is_adam = settings->rule == TK__RULE_ADAM;
+    double first_correction = is_adam ? 1 - pow(settings->beta1, steps) : 1;
+    double root_correction = is_adam ? sqrt(1 - pow(settings->beta2, steps)) : 1;
+    double decay = settings->no_decay_on_vectors && parameter->weight->shape.rank < 2
+                       ? 0
+                       : settings->weight_decay;
+    tk__update update;
+    update.rule = settings->rule;
+    update.weights = tk__values(parameter->weight);
+    update.gradient = parameter->weight->grad;
+    update.first_moment = parameter->moments[0];
+    update.second_moment = parameter->moments[1];
+    update.count = tk__numel(parameter->weight);
+    update.rate = (float)(settings->lr * root_correction / first_correction);
+    update.decay = settings->decouples_decay ? 0 : (float)decay;
+    update.shrink = settings->decouples_decay ? (float)(1 - settings->lr * decay) : 1;
+    update.beta1 = (float)settings->beta1;
+    update.gain1 = (float)(1 - settings->beta1);
+    update.beta2 = (float)settings->beta2;
+    update.gain2 = (float)(1 - settings->beta2);
+    update.epsilon = (float)(settings->epsilon * root_correction);
+    update.nesterov = settings->nesterov;
+    return update;
+}
+
+TK_API void tk_step(tk_optimizer *optimizer) {
+    tk_context *tk = tk__enter_object(optimizer, __func__);
+    if (!tk || !tk__check(tk, optimizer->count > 0, TK_ERR_STATE,
+                          "the optimizer has no parameters: give it some with tk_optimize"))
+        return;
+    for (int i = 0; i < optimizer->count; i++) {
+        if (optimizer->parameters[i].weight->grad &&
+            !tk__prepare_update(tk, &optimizer->settings, &optimizer->parameters[i]))
+            return;
+    }
+    tk__update *updates = (tk__update *)tk__allocate(tk, optimizer->count, sizeof *updates);
+    int count = 0;
+    for (int i = 0; updates && i < optimizer->count; i++) {
+        if (optimizer->parameters[i].weight->grad)
+            updates[count++] = tk__next_update(&optimizer->settings, &optimizer->parameters[i]);
+    }
+    tk__update_kernel(tk, updates, count);
+    tk__free(tk, updates);
+}
+
+TK_API double tk_lr(const tk_optimizer *optimizer) {
+    return optimizer ? optimizer->settings.lr : 0;
+}
+
+TK_API void tk_set_lr(tk_optimizer *optimizer, double lr) {
+    tk_context *tk = tk__enter_object(optimizer, __func__);
+    if (tk && tk__check_range(tk, "lr", lr, 0, DBL_MAX))
+        optimizer->settings.lr = lr;
+}

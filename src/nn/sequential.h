@@ -1,0 +1,47 @@
+// The sequential container, which runs a layer and the activation after it as one op.
+#pragma once
+
+#include "nn/layers.h"
+
+// The search for a NaN needs each op on its own.
+TK__PRIVATE bool tk__can_fuse(const tk_context *tk, const tk_module *layer, const tk_module *next) {
+    return layer->forward_fused && next && next->as_epilogue.activates && !tk->detect_nan &&
+           (!layer->fuses_only_relu || next->as_epilogue.activation == TK_ACT_RELU);
+}
+
+TK__PRIVATE tk_tensor tk__sequential_forward(tk_context *tk, tk_module *self, tk_tensor x) {
+    tk_scope scope = tk_scope_begin(tk);
+    for (int i = 0; i < self->member_count && !tk_failed(tk); i++) {
+        tk_module *layer = self->members[i].child;
+        const tk_module *next = i + 1 < self->member_count ? self->members[i + 1].child : NULL;
+        if (layer && tk__can_fuse(tk, layer, next)) {
+            x = layer->forward_fused(tk, layer, x, next->as_epilogue);
+            tk__blame(tk, layer);
+            i++;
+        } else if (layer) {
+            x = tk_forward(layer, x);
+        }
+        tk__drop_temporaries(tk, scope, &x, 1);
+    }
+    return x;
+}
+
+// Adds a layer under the next number. It is released if that fails.
+TK__PRIVATE void tk__append_layer(tk_module *sequence, tk_module *layer) {
+    if (!sequence || !tk_add_child(sequence, tk__format("%d", sequence->member_count).text, layer))
+        tk_release(layer);
+}
+
+TK_API tk_module *tk_sequential(tk_context *tk, tk_module *const *layers, int count) {
+    if (!tk__enter(tk, __func__) || !tk__check_range(tk, "the count", count, 0, INT_MAX) ||
+        !tk__check_given(tk, layers || count == 0, "the array of layers"))
+        return NULL;
+    for (int i = 0; i < count; i++) {
+        if (!tk__check_object(tk, layers[i], tk__format("layer %d", i).text))
+            return NULL;
+    }
+    tk_module *sequence = tk__new_layer(tk, "Sequential", tk__sequential_forward, NULL, 0);
+    for (int i = 0; sequence && i < count; i++)
+        tk_add_child(sequence, tk__format("%d", i).text, layers[i]);
+    return tk__finish_module(tk, sequence);
+}

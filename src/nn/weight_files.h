@@ -1,0 +1,143 @@
+// Saving and loading a module's weights as safetensors, in PyTorch's layouts.
+#pragma once
+
+#include "formats/safetensors.h"
+#include "nn/weights.h"
+#include "tensor/access.h"
+
+TK__PRIVATE void tk__write_weights(tk_context *tk, const tk_module *module, tk__output *output) {
+    tk__weight_list list = tk__list_weights(tk, module);
+    tk__stored_tensor *stored = TK__NEW(tk, tk__stored_tensor, list.count);
+    for (int i = 0; stored && i < list.count; i++) {
+        stored[i].name = list.items[i].name;
+        stored[i].dtype = list.items[i].tensor->dtype;
+        stored[i].shape = list.items[i].tensor->shape;
+    }
+    if (stored)
+        tk__write_safetensors_header(tk, output, stored, list.count);
+    for (int i = 0; i < list.count; i++) {
+        tk_scope scope = tk_scope_begin(tk);
+        const tk__tensor *values = tk__snapshot(tk, list.items[i].tensor);
+        if (values)
+            tk__output_write(tk, output, values->data, (size_t)tk__numel(values) * sizeof(float));
+        tk_scope_end(tk, scope);
+    }
+    tk__free(tk, stored);
+    tk__free(tk, list.items);
+}
+
+TK_API void tk_save_weights(tk_module *module, const char *path) {
+    tk_context *tk = tk__enter_object(module, __func__);
+    if (!tk)
+        return;
+    tk__output output = TK__ZERO;
+    if (tk__output_open(tk, path, &output))
+        tk__write_weights(tk, module, &output);
+    tk__output_close(tk, &output);
+}
+
+TK_API size_t tk_save_weights_to_memory(tk_module *module, void *buffer, size_t capacity) {
+    tk_context *tk = tk__enter_object(module, __func__);
+    if (!tk)
+        return 0;
+    tk__output output = TK__ZERO;
+    output.buffer = (uint8_t *)buffer;
+    output.capacity = capacity;
+    tk__write_weights(tk, module, &output);
+    if (buffer && output.size > capacity)
+        tk__raise(tk, TK_ERR_ARGUMENT, "the weights take %zu bytes, but the buffer has %zu",
+                  output.size, capacity);
+    return tk_failed(tk) ? 0 : output.size;
+}
+
+TK__PRIVATE bool tk__check_stored_weight(tk_context *tk, const tk__input *input,
+                                         const tk__stored_tensor *stored,
+                                         const tk__tensor *weight) {
+    return tk__check(tk, tk__same_shape(&stored->shape, &weight->shape), TK_ERR_SHAPE,
+                     "\"%s\" has \"%s\" as %s, but the model has it as %s", input->name,
+                     stored->name, tk__shape_text(&stored->shape).text,
+                     tk__shape_of(weight).text) &&
+           tk__check(tk, tk__dtypes[stored->dtype].is_float == (weight->dtype == TK_DTYPE_F32),
+                     TK_ERR_SHAPE, "\"%s\" has \"%s\" as %s, but the model has %s there",
+                     input->name, stored->name, tk__dtypes[stored->dtype].name,
+                     tk__kind_of_values(weight->dtype));
+}
+
+TK__PRIVATE bool tk__check_weights_match(tk_context *tk, const tk__input *input,
+                                         const tk__safetensors *file, const tk__weight_list *list) {
+    tk__text missing = TK__ZERO;
+    tk__text unused = TK__ZERO;
+    bool *is_used = TK__NEW(tk, bool, (int64_t)file->count);
+    for (int i = 0; is_used && i < list->count; i++) {
+        const tk__stored_tensor *stored = tk__find_stored(file, list->items[i].name);
+        if (!stored)
+            tk__append_item(&missing, list->items[i].name);
+        else
+            is_used[stored - file->tensors] =
+                tk__check_stored_weight(tk, input, stored, list->items[i].tensor);
+    }
+    for (size_t i = 0; is_used && i < file->count; i++) {
+        if (!is_used[i])
+            tk__append_item(&unused, tk__format("\"%s\"", file->tensors[i].name).text);
+    }
+    tk__free(tk, is_used);
+    if (missing.text[0] || unused.text[0])
+        tk__raise(tk, TK_ERR_SHAPE,
+                  "\"%s\" is of another model. It lacks: %.200s. The model lacks: %.200s",
+                  input->name, missing.text[0] ? missing.text : "nothing",
+                  unused.text[0] ? unused.text : "nothing");
+    return !tk_failed(tk);
+}
+
+// The stored values as a tensor of the weight's type and layout.
+TK__PRIVATE tk__tensor *tk__decode_weight(tk_context *tk, const tk__safetensors *file,
+                                          const tk__named_weight *weight) {
+    const tk__stored_tensor *stored = tk__find_stored(file, weight->name);
+    const uint8_t *bytes = file->data + stored->begin;
+    tk__tensor *x = tk__new_tensor(tk, weight->tensor->dtype, stored->shape, TK__ROW_MAJOR);
+    if (!x)
+        return NULL;
+    if (x->dtype == TK_DTYPE_F32)
+        tk__decode_floats(tk__values(x), bytes, stored->dtype, tk__numel(x), 1);
+    else
+        tk__decode_ints(tk, (int32_t *)x->data, bytes, stored->dtype, tk__numel(x), stored->name);
+    return tk__in_layout(tk, x, weight->tensor->layout);
+}
+
+// Everything that can fail comes first, so that the weights change all together or not at all.
+TK__PRIVATE void tk__replace_weights(tk_context *tk, const tk__safetensors *file,
+                                     const tk__weight_list *list) {
+    tk_scope scope = tk_scope_begin(tk);
+    tk_tensor *decoded = TK__NEW(tk, tk_tensor, list->count);
+    for (int i = 0; decoded && i < list->count; i++)
+        decoded[i] = tk__handle(tk__decode_weight(tk, file, &list->items[i]));
+    for (int i = 0; decoded && !tk_failed(tk) && i < list->count; i++)
+        tk__take_values(tk, list->items[i].tensor, tk__find(tk, decoded[i]));
+    tk__free(tk, decoded);
+    tk_scope_end(tk, scope);
+}
+
+TK__PRIVATE void tk__load_weights(tk_context *tk, const tk_module *module, tk_source source) {
+    if (!tk)
+        return;
+    tk__input input = TK__ZERO;
+    tk__safetensors file = TK__ZERO;
+    tk__weight_list list = tk__list_weights(tk, module);
+    if (tk__input_open(tk, source, &input) && tk__read_safetensors(tk, &input, &file) &&
+        tk__check_weights_match(tk, &input, &file, &list))
+        tk__replace_weights(tk, &file, &list);
+    tk__safetensors_free(tk, &file);
+    tk__bytes_free(tk, &input.owned);
+    tk__free(tk, list.items);
+    tk__trim(tk); // the old weights would otherwise wait in the pool for good
+}
+
+TK_API void tk_load_weights(tk_module *module, const char *path) {
+    tk_source source = {path, NULL, 0};
+    tk__load_weights(tk__enter_object(module, __func__), module, source);
+}
+
+TK_API void tk_load_weights_from_memory(tk_module *module, const void *data, size_t size) {
+    tk_source source = {NULL, data, size};
+    tk__load_weights(tk__enter_object(module, __func__), module, source);
+}

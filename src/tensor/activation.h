@@ -1,0 +1,114 @@
+// Activations, softmax and dropout.
+#pragma once
+
+#include "kernels/elementwise.h"
+#include "kernels/softmax.h"
+#include "tensor/rearrange.h"
+
+// Replaces the node's gradient with the one behind an activation.
+TK__PRIVATE bool tk__undo_activation(tk_context *tk, tk__node *node, tk_activation kind,
+                                     const float *saved) {
+    float *grad = tk__reuse_gradient(tk, node);
+    if (!grad)
+        return false;
+    tk__activation_kernel(tk, kind, grad, saved, node->grad, tk__numel(node->output));
+    tk__free(tk, node->grad);
+    node->grad = grad;
+    return true;
+}
+
+TK__PRIVATE void tk__activation_backward(tk_context *tk, tk__node *node) {
+    if (tk__undo_activation(tk, node, *TK__SETTINGS(tk_activation, node), tk__saved(node, 0)))
+        tk__pass_through(tk, node);
+}
+
+TK__PRIVATE tk_tensor tk__activation_op(tk_context *tk, const char *name, tk_activation kind,
+                                        tk_tensor input) {
+    tk_scope op = tk__op_begin(tk, name);
+    tk__tensor *x = tk__float_argument(tk, input, "the input");
+    tk__tensor *y = tk__new_like(tk, x);
+    if (!y)
+        return TK_NO_TENSOR;
+    tk__activation_kernel(tk, kind, tk__values(y), tk__values(x), NULL, tk__numel(x));
+    tk__node *node = tk__record(tk, tk__activation_backward, y, &x, 1, &kind, sizeof kind);
+    if (node)
+        node->saved[0] = tk__share(tk__saves_output(kind) ? y->data : x->data);
+    return tk__op_end(tk, op, y);
+}
+
+TK_API tk_tensor tk_relu(tk_context *tk, tk_tensor x) {
+    return tk__activation_op(tk, __func__, TK_ACT_RELU, x);
+}
+
+TK_API tk_tensor tk_sigmoid(tk_context *tk, tk_tensor x) {
+    return tk__activation_op(tk, __func__, TK_ACT_SIGMOID, x);
+}
+
+TK_API tk_tensor tk_tanh(tk_context *tk, tk_tensor x) {
+    return tk__activation_op(tk, __func__, TK_ACT_TANH, x);
+}
+
+TK_API tk_tensor tk_gelu(tk_context *tk, tk_tensor x) {
+    return tk__activation_op(tk, __func__, TK_ACT_GELU, x);
+}
+
+TK_API tk_tensor tk_gelu_tanh(tk_context *tk, tk_tensor x) {
+    return tk__activation_op(tk, __func__, TK_ACT_GELU_TANH, x);
+}
+
+TK_API tk_tensor tk_silu(tk_context *tk, tk_tensor x) {
+    return tk__activation_op(tk, __func__, TK_ACT_SILU, x);
+}
+
+TK__PRIVATE void tk__softmax_backward(tk_context *tk, tk__node *node) {
+    const tk_shape *shape = &node->output->shape;
+    float *dx = tk__reuse_gradient(tk, node);
+    if (dx)
+        tk__softmax_kernel(tk, dx, tk__saved(node, 0), node->grad,
+                           tk__span(shape, 0, shape->rank - 1), shape->dims[shape->rank - 1]);
+    tk__give_gradient(tk, node, 0, dx);
+}
+
+TK_API tk_tensor tk_softmax(tk_context *tk, tk_tensor x, int axis) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *input = tk__float_argument(tk, x, "the input");
+    if (!input || !tk__resolve_axis(tk, &input->shape, axis, &axis))
+        return TK_NO_TENSOR;
+    int last = input->shape.rank - 1;
+    tk_axes order =
+        tk__insert_axis(tk__remove_axis(tk__identity_order(last + 1), axis), last, axis);
+    tk__tensor *rows = tk__rearrange(tk, input, order, TK__ROW_MAJOR);
+    tk__tensor *y = tk__new_like(tk, rows);
+    if (y)
+        tk__softmax_kernel(tk, tk__values(y), tk__values(rows), NULL, tk__span(&y->shape, 0, last),
+                           y->shape.dims[last]);
+    tk__node *node = tk__record(tk, tk__softmax_backward, y, &rows, 1, NULL, 0);
+    if (node)
+        node->saved[0] = tk__share(y->data);
+    return tk__op_end(tk, op, tk__rearrange(tk, y, tk__inverse_order(&order), input->layout));
+}
+
+TK__PRIVATE void tk__dropout_backward(tk_context *tk, tk__node *node) {
+    float *dx = tk__reuse_gradient(tk, node);
+    if (dx)
+        tk__dropout_kernel(tk, TK__SETTINGS(tk__dropout_mask, node), dx, node->grad,
+                           tk__numel(node->output));
+    tk__give_gradient(tk, node, 0, dx);
+}
+
+TK_API tk_tensor tk_dropout(tk_context *tk, tk_tensor x, float probability) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *input = tk__float_argument(tk, x, "the input");
+    if (!input || !tk__check_range(tk, "the probability", probability, 0, 1))
+        return TK_NO_TENSOR;
+    if (probability == 0)
+        return tk__op_end(tk, op, input);
+    tk__tensor *y = tk__new_like(tk, input);
+    if (!y)
+        return TK_NO_TENSOR;
+    int64_t sample_size = tk__span(&y->shape, y->shape.rank > 1, y->shape.rank);
+    tk__dropout_mask mask = {tk__next_key(tk, TK__STREAM_OPS), sample_size, probability};
+    tk__dropout_kernel(tk, &mask, tk__values(y), tk__values(input), tk__numel(y));
+    tk__record(tk, tk__dropout_backward, y, &input, 1, &mask, sizeof mask);
+    return tk__op_end(tk, op, y);
+}

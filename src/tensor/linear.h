@@ -1,0 +1,160 @@
+// Matrix products and the linear layer, and the bias and activation that a product can take on.
+#pragma once
+
+#include "kernels/gemm.h"
+#include "tensor/activation.h"
+
+// What follows a product within the same pass over its output.
+typedef struct tk__epilogue {
+    bool activates;
+    tk_activation activation;
+} tk__epilogue;
+
+static const tk__epilogue tk__no_epilogue = {false, TK_ACT_RELU};
+
+// The places of a product's operands in a node, both among the inputs and the saved blocks.
+enum {
+    TK__LEFT,
+    TK__RIGHT,
+    TK__BIAS,
+    TK__BEFORE_ACTIVATION = TK__BIAS
+};
+
+// Runs `gemm` into `y` with the bias and the epilogue, and records it. `node_settings` is for
+// `backward`, which starts with tk__undo_epilogue.
+TK__PRIVATE void tk__run_product(tk_context *tk, tk__gemm *gemm, tk__epilogue epilogue,
+                                 tk__tensor *y, tk__tensor *const inputs[3],
+                                 void (*backward)(tk_context *, tk__node *),
+                                 const void *node_settings, size_t size) {
+    tk__node *node = tk__record(tk, backward, y, inputs, 3, node_settings, size);
+    gemm->c = tk__values(y);
+    gemm->bias = tk__values(inputs[TK__BIAS]);
+    gemm->activated = epilogue.activates ? gemm->c : NULL;
+    gemm->activation = epilogue.activation;
+    if (node) {
+        // Each operand's gradient needs only the other operand.
+        node->saved[TK__LEFT] =
+            node->wants_grad[TK__RIGHT] ? tk__share(inputs[TK__LEFT]->data) : NULL;
+        node->saved[TK__RIGHT] =
+            node->wants_grad[TK__LEFT] ? tk__share(inputs[TK__RIGHT]->data) : NULL;
+    }
+    if (node && epilogue.activates) {
+        gemm->c = tk__saves_output(epilogue.activation) ? (float *)tk__share(y->data)
+                                                        : tk__new_floats(tk, tk__numel(y));
+        node->saved[TK__BEFORE_ACTIVATION] = gemm->c;
+    }
+    if (!tk_failed(tk))
+        tk__gemm_kernel(tk, gemm);
+}
+
+// Leaves the gradient of the bare product in the node, and gives the bias its own.
+TK__PRIVATE bool tk__undo_epilogue(tk_context *tk, tk__node *node, tk__epilogue epilogue,
+                                   int64_t rows, int64_t columns) {
+    if (epilogue.activates &&
+        !tk__undo_activation(tk, node, epilogue.activation, tk__saved(node, TK__BEFORE_ACTIVATION)))
+        return false;
+    float *d_bias = tk__new_gradient(tk, node, TK__BIAS);
+    if (d_bias)
+        tk__sum_kernel(tk, d_bias, node->grad, 1, rows, columns);
+    tk__give_gradient(tk, node, TK__BIAS, d_bias);
+    return !tk_failed(tk);
+}
+
+typedef struct tk__product {
+    int64_t rows;
+    int64_t columns;
+    int64_t depth;
+    bool a_transposed;
+    bool b_transposed;
+    tk__epilogue epilogue;
+} tk__product;
+
+// For C = A B, dA = dC B' and dB = A' dC. An operand that is stored transposed gets the transpose.
+TK__PRIVATE void tk__product_backward(tk_context *tk, tk__node *node) {
+    tk__product p = *TK__SETTINGS(tk__product, node);
+    if (!tk__undo_epilogue(tk, node, p.epilogue, p.rows, p.columns))
+        return;
+    const float *a = tk__saved(node, TK__LEFT);
+    const float *b = tk__saved(node, TK__RIGHT);
+    const float *dc = node->grad;
+
+    float *da = tk__new_gradient(tk, node, TK__LEFT);
+    tk__gemm gemm =
+        p.a_transposed
+            ? tk__matrix_product(da, b, p.b_transposed, dc, true, p.depth, p.rows, p.columns)
+            : tk__matrix_product(da, dc, false, b, !p.b_transposed, p.rows, p.depth, p.columns);
+    if (da)
+        tk__gemm_kernel(tk, &gemm);
+    tk__give_gradient(tk, node, TK__LEFT, da);
+
+    float *db = tk__new_gradient(tk, node, TK__RIGHT);
+    gemm = p.b_transposed
+               ? tk__matrix_product(db, dc, true, a, p.a_transposed, p.columns, p.depth, p.rows)
+               : tk__matrix_product(db, a, !p.a_transposed, dc, false, p.depth, p.columns, p.rows);
+    if (db)
+        tk__gemm_kernel(tk, &gemm);
+    tk__give_gradient(tk, node, TK__RIGHT, db);
+}
+
+TK__PRIVATE tk__tensor *tk__multiply(tk_context *tk, const tk__product *p,
+                                     tk__tensor *const inputs[3], tk_shape shape) {
+    tk__tensor *y = tk__new_tensor(tk, TK_DTYPE_F32, shape, TK__ROW_MAJOR);
+    if (!y)
+        return NULL;
+    tk__gemm gemm = tk__matrix_product(NULL, tk__values(inputs[TK__LEFT]), p->a_transposed,
+                                       tk__values(inputs[TK__RIGHT]), p->b_transposed, p->rows,
+                                       p->columns, p->depth);
+    tk__run_product(tk, &gemm, p->epilogue, y, inputs, tk__product_backward, p, sizeof *p);
+    return y;
+}
+
+TK_API tk_tensor tk_matmul(tk_context *tk, tk_tensor a, tk_tensor b, const tk_matmul_desc *desc) {
+    TK__OPTIONS(tk_matmul_desc, options, desc);
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *left = tk__float_argument(tk, a, "the first operand");
+    tk__tensor *right = tk__float_argument(tk, b, "the second operand");
+    if (!left || !right ||
+        !tk__check_form(tk, left, left->shape.rank == 2, "the first operand", "a matrix") ||
+        !tk__check_form(tk, right, right->shape.rank == 2, "the second operand", "a matrix"))
+        return TK_NO_TENSOR;
+    tk__product p = {left->shape.dims[options.transpose_a],
+                     right->shape.dims[!options.transpose_b],
+                     left->shape.dims[!options.transpose_a],
+                     options.transpose_a,
+                     options.transpose_b,
+                     tk__no_epilogue};
+    if (!tk__check(tk, right->shape.dims[options.transpose_b] == p.depth, TK_ERR_SHAPE,
+                   "the inner sizes of %s%s x %s%s differ", tk__shape_of(left).text,
+                   p.a_transposed ? " transposed" : "", tk__shape_of(right).text,
+                   p.b_transposed ? " transposed" : ""))
+        return TK_NO_TENSOR;
+    tk__tensor *inputs[] = {left, right, NULL};
+    return tk__op_end(tk, op, tk__multiply(tk, &p, inputs, TK_SHAPE(p.rows, p.columns)));
+}
+
+TK__PRIVATE tk_tensor tk__fused_linear(tk_context *tk, tk_tensor input, tk_tensor weight,
+                                       tk_tensor bias, tk__epilogue epilogue) {
+    tk_scope op = tk__op_begin(tk, "tk_linear");
+    tk__tensor *x = tk__float_argument(tk, input, "the input");
+    tk__tensor *w = tk__float_argument(tk, weight, "the weight");
+    if (!x || !w || !tk__check_form(tk, x, x->shape.rank >= 1, "the input", "[..., in]") ||
+        !tk__check_form(tk, w, w->shape.rank == 2, "the weight", "[out, in]"))
+        return TK_NO_TENSOR;
+    tk_shape shape = x->shape;
+    int last = shape.rank - 1;
+    tk__product p = {
+        tk__span(&shape, 0, last), w->shape.dims[0], w->shape.dims[1], false, true, epilogue};
+    if (!tk__check(tk, shape.dims[last] == p.depth, TK_ERR_SHAPE,
+                   "the input %s has %lld features, but the weight %s takes %lld",
+                   tk__shape_of(x).text, (long long)shape.dims[last], tk__shape_of(w).text,
+                   (long long)p.depth))
+        return TK_NO_TENSOR;
+    shape.dims[last] = p.columns;
+    tk__tensor *inputs[] = {tk__row_major(tk, x), w,
+                            tk__optional_vector(tk, bias, p.columns, "the bias")};
+    return tk__op_end(tk, op, tk__multiply(tk, &p, inputs, shape));
+}
+
+TK_API tk_tensor tk_linear(tk_context *tk, tk_tensor x, tk_tensor weight, tk_tensor bias) {
+    return tk__fused_linear(tk, x, weight, bias, tk__no_epilogue);
+}

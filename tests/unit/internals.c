@@ -1,0 +1,86 @@
+// The implementation, and the tests of those private parts that no public call can pin down.
+#define TRAINKIT_IMPLEMENTATION
+#include "check.h"
+
+TEST(wide_registers_need_the_support_of_the_os) {
+#ifdef TK__X86
+    const unsigned fma_avx_xsave = 1u << 12 | 1u << 27 | 1u << 28;
+    const unsigned avx2 = 1u << 5;
+    const unsigned avx512 = avx2 | 1u << 16;
+    CHECK(tk__x86_isa(fma_avx_xsave, avx512, 0xe7) == TK_ISA_AVX512);
+    CHECK(tk__x86_isa(fma_avx_xsave, avx512, 0x07) == TK_ISA_AVX2);
+    CHECK(tk__x86_isa(fma_avx_xsave, avx512, 0x03) == TK_ISA_SCALAR);
+    CHECK(tk__x86_isa(fma_avx_xsave, avx2, 0xe7) == TK_ISA_AVX2);
+    CHECK(tk__x86_isa(fma_avx_xsave, 0, 0x07) == TK_ISA_SCALAR);
+    CHECK(tk__x86_isa(fma_avx_xsave & ~(1u << 12), avx2, 0x07) == TK_ISA_SCALAR);
+#else
+    skip_test("this is no x86 CPU");
+#endif
+}
+
+TEST(cores_follow_affinity_lists_and_quotas) {
+    CHECK(tk__count_in_cpu_list("\t0-3,8,10-11", -1) == 7);
+    CHECK(tk__count_in_cpu_list("0-3,8", 8) == 1);
+    CHECK(tk__count_in_cpu_list("0-3,8", 5) == 0);
+    CHECK(tk__count_in_cpu_list("", -1) == 0);
+    CHECK(tk__cores_in_quota("150000 100000") == 2);
+    CHECK(tk__cores_in_quota("50000 100000") == 1);
+    CHECK(tk__cores_in_quota("max 100000") == INT_MAX);
+    CHECK(tk__cores_in_quota("-1 100000") == INT_MAX);
+}
+
+TEST(size_classes_hold_their_sizes_and_waste_little) {
+    int last_class = 0;
+    for (uint64_t size = 1; size <= TK__MAX_BYTES; size += size / 37 + 1) {
+        size_t capacity;
+        int size_class = tk__size_class((size_t)size, &capacity);
+        CHECK(capacity >= size && capacity <= size + size / 8 + 64);
+        CHECK(size_class >= last_class && size_class < TK__SIZE_CLASSES);
+        last_class = size_class;
+    }
+}
+
+static void count_visits(const void *job, int64_t begin, int64_t end, int thread) {
+    (void)thread;
+    for (int64_t i = begin; i < end; i++)
+        (*(int *const *)job)[i]++;
+}
+
+TEST(the_pool_runs_each_item_once) {
+    enum {
+        ITEMS = 700
+    };
+    for (int threads = 2; threads <= 8; threads += 3) {
+        tk_context *own = tk_create(&(tk_context_desc){.threads = threads});
+        int visits[ITEMS] = {0};
+        int *job = visits;
+        for (int count = 0; count <= ITEMS; count++)
+            tk__parallel(own, count, 1 + count % 9 * 40, count_visits, &job);
+        for (int i = 0; i < ITEMS; i++)
+            CHECK(visits[i] == ITEMS - i);
+        tk_destroy(own);
+    }
+}
+
+TEST(ops_leave_the_callers_float_mode_alone) {
+    volatile float smallest = FLT_MIN;
+    tk_relu(tk, tk_full(tk, TK_SHAPE(100000), 1));
+    CHECK(smallest / 4 > 0);
+}
+
+TEST(permutations_are_complete_and_even) {
+    for (int count = 1; count < 300; count += 7) {
+        int seen[300] = {0};
+        for (int i = 0; i < count; i++)
+            seen[tk__permuted((uint64_t)count, i, count)]++;
+        for (int i = 0; i < count; i++)
+            CHECK(seen[i] == 1);
+    }
+    // The six orders of three items: each should come 1000 +- 29 times.
+    int orders[3][3] = {{0}};
+    for (uint64_t seed = 0; seed < 6000; seed++)
+        orders[tk__permuted(tk__seed_key(seed, 0), 0, 3)]
+              [tk__permuted(tk__seed_key(seed, 0), 1, 3)]++;
+    for (int i = 0; i < 9; i++)
+        CHECK_NEAR(orders[i / 3][i % 3], i / 3 == i % 3 ? 0 : 1000, 120);
+}

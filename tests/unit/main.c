@@ -1,0 +1,207 @@
+// Runs every test, or those whose names hold the word given.
+#define _XOPEN_SOURCE 700
+#include "check.h"
+
+#include <ftw.h>
+#include <stdarg.h>
+
+enum {
+    MOST_TESTS = 1024
+};
+
+typedef struct test {
+    const char *name;
+    void (*run)(tk_context *tk);
+} test;
+
+static test tests[MOST_TESTS];
+static int test_count;
+static char scratch_folder[1024];
+
+static struct {
+    const char *name;
+    int checks;
+    int failures;
+    bool is_skipped;
+    char printed[1 << 16];
+} current;
+
+void add_test(const char *name, void (*run)(tk_context *tk)) {
+    if (test_count == MOST_TESTS)
+        abort();
+    tests[test_count++] = (test){name, run};
+}
+
+bool check(bool holds, const char *file, int line, const char *format, ...) {
+    current.checks++;
+    if (holds || ++current.failures > 10)
+        return holds;
+    printf("FAILED %s, %s:%d: ", current.name, file, line);
+    va_list arguments;
+    va_start(arguments, format);
+    vprintf(format, arguments);
+    va_end(arguments);
+    printf("\n");
+    return false;
+}
+
+static bool is_near(double value, double expected, double tolerance) {
+    return value == expected || fabs(value - expected) <= tolerance ||
+           (isnan(value) && isnan(expected));
+}
+
+bool check_near(double value, double expected, double tolerance, const char *file, int line) {
+    return check(is_near(value, expected, tolerance), file, line, "%.9g is not within %g of %.9g",
+                 value, tolerance, expected);
+}
+
+bool check_error(tk_context *tk, tk_error_code kind, const char *words, const char *file,
+                 int line) {
+    bool holds = check(tk_error_kind(tk) == kind && strstr(tk_error(tk), words), file, line,
+                       "expected error %d with \"%s\", but got %d: \"%s\"", (int)kind, words,
+                       (int)tk_error_kind(tk), tk_error(tk));
+    tk_clear_error(tk);
+    return holds;
+}
+
+bool check_values(tk_context *tk, tk_tensor x, const double *expected, int64_t count,
+                  double tolerance, const char *file, int line) {
+    int64_t found = tk_numel(tk, x);
+    const float *floats = tk_dtype_of(tk, x) == TK_DTYPE_F32 ? tk_floats(tk, x) : NULL;
+    const int32_t *ints = floats ? NULL : tk_ints(tk, x);
+    if ((!floats && !ints) || found != count)
+        return check(false, file, line, "expected %lld values, but got %lld. %s", (long long)count,
+                     (long long)found, tk_error(tk));
+    for (int64_t i = 0; i < count; i++) {
+        double value = floats ? (double)floats[i] : (double)ints[i];
+        if (!is_near(value, expected[i], tolerance))
+            return check(false, file, line, "element %lld is %.9g, not %.9g", (long long)i, value,
+                         expected[i]);
+    }
+    return check(true, file, line, "equal");
+}
+
+void skip_test(const char *reason) {
+    current.is_skipped = true;
+    printf("skipped %s: %s\n", current.name, reason);
+}
+
+bool has_shape(tk_context *tk, tk_tensor x, tk_shape shape) {
+    tk_shape found = tk_shape_of(tk, x);
+    return !tk_failed(tk) && found.rank == shape.rank &&
+           memcmp(found.dims, shape.dims, (size_t)shape.rank * sizeof(int64_t)) == 0;
+}
+
+static const void *bytes_of(tk_context *tk, tk_tensor x) {
+    return tk_dtype_of(tk, x) == TK_DTYPE_F32 ? (const void *)tk_floats(tk, x) : tk_ints(tk, x);
+}
+
+bool same_bits(tk_context *tk, tk_tensor a, tk_tensor b) {
+    return has_shape(tk, a, tk_shape_of(tk, b)) && tk_dtype_of(tk, a) == tk_dtype_of(tk, b) &&
+           memcmp(bytes_of(tk, a), bytes_of(tk, b), (size_t)tk_numel(tk, a) * sizeof(float)) == 0;
+}
+
+// New memory is filled with NaNs, so that reading it before writing it shows.
+static void *counted_allocate(size_t size, void *user) {
+    counted_heap *heap = user;
+    heap->requests++;
+    void *memory = heap->fail_from > 0 && heap->requests >= heap->fail_from ? NULL : malloc(size);
+    if (!memory)
+        return NULL;
+    heap->live_bytes += (int64_t)size;
+    return memset(memory, 0xff, size);
+}
+
+static void counted_release(void *memory, size_t size, void *user) {
+    ((counted_heap *)user)->live_bytes -= (int64_t)size;
+    free(memory);
+}
+
+tk_allocator counting_allocator(counted_heap *heap) {
+    return (tk_allocator){counted_allocate, counted_release, heap};
+}
+
+static void capture(const char *text, void *user) {
+    (void)user;
+    size_t used = strlen(current.printed);
+    snprintf(current.printed + used, sizeof current.printed - used, "%s", text);
+}
+
+const char *printed(void) {
+    return current.printed;
+}
+
+const char *scratch_path(const char *name) {
+    static char paths[8][2048];
+    static int next;
+    char *path = paths[next++ % 8];
+    snprintf(path, sizeof paths[0], "%s/%s", scratch_folder, name);
+    return path;
+}
+
+int available_isas(tk_isa isas[4]) {
+    static const char *const names[] = {"", "scalar", "neon", "avx2", "avx512"};
+    int count = 0;
+    for (tk_isa isa = TK_ISA_SCALAR; isa <= TK_ISA_AVX512; isa++) {
+        tk_context *tk = tk_create(&(tk_context_desc){.threads = 1, .max_isa = isa});
+        if (strcmp(tk_isa_name(tk), names[isa]) == 0)
+            isas[count++] = isa;
+        tk_destroy(tk);
+    }
+    return count;
+}
+
+static void run_test(const test *test) {
+    memset(&current, 0, sizeof current);
+    current.name = test->name;
+    counted_heap heap = {0};
+    tk_context *tk = tk_create(
+        &(tk_context_desc){.threads = 2, .allocator = counting_allocator(&heap), .print = capture});
+    test->run(tk);
+    CHECK_THAT(current.checks > 0 || current.is_skipped, "the test checks nothing");
+    CHECK_THAT(!tk_failed(tk), "the context has failed: %s", tk_error(tk));
+    tk_destroy(tk);
+    CHECK_THAT(heap.live_bytes == 0, "%lld bytes leaked", (long long)heap.live_bytes);
+    fflush(stdout);
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
+    (void)status;
+    (void)kind;
+    (void)place;
+    return remove(path);
+}
+
+int main(int argc, char **argv) {
+    const char *temporary = getenv("TMPDIR");
+    snprintf(scratch_folder, sizeof scratch_folder, "%s/trainkit-XXXXXX",
+             temporary ? temporary : "/tmp");
+    if (!mkdtemp(scratch_folder)) {
+        perror(scratch_folder);
+        return 1;
+    }
+    tk_context *tk = tk_create(NULL);
+    printf("instruction sets up to %s\n", tk_isa_name(tk));
+    tk_destroy(tk);
+
+    int passed = 0;
+    int failed = 0;
+    int skipped = 0;
+    for (const test *test = tests; test < tests + test_count; test++) {
+        if (argc > 1 && !strstr(test->name, argv[1]))
+            continue;
+        run_test(test);
+        if (current.failures > 0)
+            failed++;
+        else if (current.is_skipped)
+            skipped++;
+        else
+            passed++;
+    }
+    nftw(scratch_folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+    if (skipped > 0)
+        printf("%d passed, %d failed, %d skipped\n", passed, failed, skipped);
+    else
+        printf("%d passed, %d failed\n", passed, failed);
+    return failed > 0 || passed == 0;
+}

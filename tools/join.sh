@@ -1,0 +1,55 @@
+#!/bin/sh
+# Prints trainkit.h: src/all.h with every quoted #include replaced by the part that it names.
+# A part that says "#pragma once" appears once. The SIMD loops do not, so they appear once for
+# each instruction set.
+set -eu
+
+awk '
+function banner(part,    rule) {
+    rule = "// ===== " part " "
+    while (length(rule) < 100)
+        rule = rule "="
+    emit("")
+    emit(rule)
+}
+
+function emit(line) {
+    if (line != "" || previous != "")
+        print line
+    previous = line
+}
+
+function join(part,    path, line, status, named, field) {
+    if (part in joined || part == "kernels/simd/alone.h")
+        return
+    path = "src/" part
+    named = (part == "all.h")
+    while ((status = (getline line < path)) > 0) {
+        if (line == "#pragma once") {
+            joined[part] = 1
+        } else if (line ~ /^#include "/) {
+            split(line, field, "\"")
+            join(field[2])
+        } else if (!named && (line == "" || line ~ /^\/\/ /)) {
+            # The opening comment waits until the parts that this one needs are out.
+            held[part] = held[part] (line == "" ? "" : line "\n")
+        } else {
+            if (!named) {
+                banner(part)
+                emit(held[part])
+                previous = ""
+                delete held[part]
+            }
+            named = 1
+            emit(line)
+        }
+    }
+    if (status < 0) {
+        print "join: cannot read " path | "cat 1>&2"
+        exit 1
+    }
+    close(path)
+}
+
+BEGIN { join("all.h") }
+'

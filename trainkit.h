@@ -1,0 +1,12901 @@
+// trainkit.h: train neural networks on a CPU, from one header.
+//
+// In exactly one C or C++ file, write
+//
+//     #define TRAINKIT_IMPLEMENTATION
+//     #include "trainkit.h"
+//
+// and build with `cc -O2 program.c -lm -pthread`. The SIMD code is chosen at run time.
+//
+// - A tk_context owns everything, and tk_destroy frees it all.
+// - Options come in tk_*_desc structs, where zero means the default and NULL means all defaults.
+// - Errors stick: after the first, calls do nothing, so check tk_failed and tk_error once.
+// - Tensors belong to the innermost scope. Shapes mean what they mean in PyTorch.
+//
+// TRAINKIT_STATIC keeps every function inside the including file. TRAINKIT_NO_THREADS builds
+// without threads.
+//
+// This file is joined from the parts in src/ by `make`: change those, not this.
+// SPDX-License-Identifier: MIT OR Unlicense
+
+#ifndef TRAINKIT_H
+#define TRAINKIT_H
+
+// ===== api/common.h ==============================================================================
+// The version, linkage and the small types that every area shares.
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define TRAINKIT_VERSION "0.1.0"
+
+#if defined(__GNUC__)
+#define TK__UNUSED __attribute__((unused))
+#define TK__PRINTF(text, first) __attribute__((format(printf, text, first)))
+#else
+#define TK__UNUSED
+#define TK__PRINTF(text, first)
+#endif
+
+#if defined(TRAINKIT_STATIC)
+#define TK_API static TK__UNUSED
+#elif defined(__cplusplus)
+#define TK_API extern "C"
+#else
+#define TK_API extern
+#endif
+
+/// An option whose default is not zero, although zero is a useful value. Give it with TK_SET.
+typedef struct tk_optional {
+    bool set;
+    double value;
+} tk_optional;
+
+#ifdef __cplusplus
+#define TK_SET(value) (tk_optional{true, static_cast<double>(value)})
+#else
+#define TK_SET(value) ((tk_optional){true, (value)})
+#endif
+
+/// Where a reader finds its bytes: the file at `path`, or else `size` bytes at `data`.
+typedef struct tk_source {
+    const char *path;
+    const void *data;
+    size_t size;
+} tk_source;
+
+/// The room for the name of a field, a layer or a metric, with its closing zero.
+#define TK_MAX_NAME 48
+
+// ===== api/context.h =============================================================================
+// The context: it owns everything, holds the first error and runs the threads.
+
+/// A context serves one thread at a time. Two contexts share nothing.
+typedef struct tk_context tk_context;
+
+typedef enum tk_error_code {
+    TK_ERR_NONE,
+    TK_ERR_ARGUMENT, ///< a value out of range, or a name that does not exist
+    TK_ERR_SHAPE,    ///< tensors whose shapes or types do not fit
+    TK_ERR_STATE,    ///< a call at the wrong time, or an expired tensor
+    TK_ERR_MEMORY,   ///< the allocator or the memory limit refused
+    TK_ERR_FILE,     ///< a file could not be read or written
+    TK_ERR_FORMAT,   ///< a file is damaged, cut off or of another kind
+    TK_ERR_NUMERIC,  ///< a NaN was detected, or a gradient check failed
+    TK_ERR_SYSTEM,   ///< the operating system refused a thread or a lock
+    TK_ERR_USER      ///< raised by tk_fail
+} tk_error_code;
+
+/// Instruction sets, from the narrowest to the widest.
+typedef enum tk_isa {
+    TK_ISA_BEST,
+    TK_ISA_SCALAR,
+    TK_ISA_NEON,
+    TK_ISA_AVX2,
+    TK_ISA_AVX512
+} tk_isa;
+
+/// A replacement for malloc and free. Give both functions or neither. A loader's workers call
+/// them too, but never two threads at once.
+typedef struct tk_allocator {
+    void *(*allocate)(size_t size, void *user);
+    void (*release)(void *memory, size_t size, void *user);
+    void *user;
+} tk_allocator;
+
+typedef struct tk_context_desc {
+    int threads;         ///< at most 1024; default: the cores that this process may use
+    uint64_t seed;       ///< decides initial weights, dropout and shuffling
+    tk_isa max_isa;      ///< the widest set to use; the variable TRAINKIT_ISA caps it too
+    size_t memory_limit; ///< bytes held from the allocator at one time; default: no limit
+    tk_allocator allocator;
+    void (*print)(const char *text, void *user); ///< takes all output; default: stderr
+    void *print_user;
+} tk_context_desc;
+
+/// Freed blocks wait in a pool for the next step, so `reserved` is more than `in_use`.
+typedef struct tk_memory_stats {
+    size_t in_use; ///< bytes in live blocks, without those of loaders' workers
+    size_t peak_in_use;
+    size_t reserved; ///< bytes held from the allocator, the workers' included
+    size_t peak_reserved;
+    uint64_t allocator_calls; ///< requests that the pool could not serve itself
+} tk_memory_stats;
+
+/// Makes a context. Returns NULL only when memory is out; every function accepts that.
+TK_API tk_context *tk_create(const tk_context_desc *desc);
+
+/// Frees the context and all that it made.
+TK_API void tk_destroy(tk_context *tk);
+
+/// Frees a module, optimizer, dataset, loader, metric, callback, trainer or progress bar before
+/// its context goes. One that another object still uses lives on until that object goes.
+TK_API void tk_release(void *object);
+
+/// Whether a call has failed. From then on calls do nothing, and return NULL, zero or no tensor.
+TK_API bool tk_failed(const tk_context *tk);
+
+/// The message of the first failure, or "" when there is none.
+TK_API const char *tk_error(const tk_context *tk);
+
+/// The kind of the first failure.
+TK_API tk_error_code tk_error_kind(const tk_context *tk);
+
+/// Forgets the failure, so that calls work again.
+TK_API void tk_clear_error(tk_context *tk);
+
+/// Fails the context from your own code (a hook, a dataset, an op), with a printf-style message.
+TK_API void tk_fail(tk_context *tk, const char *format, ...) TK__PRINTF(2, 3);
+
+/// The number of threads that ops use.
+TK_API int tk_threads(const tk_context *tk);
+
+/// The instruction set in use: "scalar", "neon", "avx2" or "avx512".
+TK_API const char *tk_isa_name(const tk_context *tk);
+
+/// The allocator's counters.
+TK_API tk_memory_stats tk_memory(tk_context *tk);
+
+/// Seconds on a steady clock with an arbitrary start.
+TK_API double tk_seconds(void);
+
+// ===== api/tensor.h ==============================================================================
+// Tensors, their scopes and their gradients.
+
+#define TK_MAX_RANK 6
+
+/// Tensors hold F32 or I32. Arrays and files may hold any of these, and are converted.
+typedef enum tk_dtype {
+    TK_DTYPE_F32,
+    TK_DTYPE_I32,
+    TK_DTYPE_F64,
+    TK_DTYPE_F16,
+    TK_DTYPE_BF16,
+    TK_DTYPE_I64,
+    TK_DTYPE_I16,
+    TK_DTYPE_I8,
+    TK_DTYPE_U8
+} tk_dtype;
+
+/// Write one as TK_SHAPE(32, 784). A zeroed shape is that of a scalar.
+typedef struct tk_shape {
+    int rank;
+    int64_t dims[TK_MAX_RANK];
+} tk_shape;
+
+#ifdef __cplusplus
+extern "C++" {
+template <typename... Dims> inline tk_shape tk__make_shape(Dims... dims) {
+    return tk_shape{static_cast<int>(sizeof...(dims)), {static_cast<int64_t>(dims)...}};
+}
+}
+#define TK_SHAPE(...) tk__make_shape(__VA_ARGS__)
+#else
+#define TK_SHAPE(...)                                                                              \
+    ((tk_shape){(int)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)), {__VA_ARGS__}})
+#endif
+
+/// A list of axes. Negative ones count from the end.
+typedef tk_shape tk_axes;
+#define TK_AXES(...) TK_SHAPE(__VA_ARGS__)
+
+/// A handle, passed by value. Using one whose scope has ended is an error, never a crash.
+/// A tensor is a value: writing to one never changes another that was made from it.
+typedef struct tk_tensor {
+    uint32_t slot;
+    uint32_t generation;
+} tk_tensor;
+
+/// No tensor: an absent bias, an absent gradient, or the result of a failed call.
+#ifdef __cplusplus
+#define TK_NO_TENSOR (tk_tensor{0, 0})
+#else
+#define TK_NO_TENSOR ((tk_tensor){0, 0})
+#endif
+
+/// Whether `x` is a live tensor of this context.
+TK_API bool tk_exists(const tk_context *tk, tk_tensor x);
+
+/// A tensor with a copy of `values`, in row-major order.
+TK_API tk_tensor tk_from_floats(tk_context *tk, const float *values, tk_shape shape);
+
+/// An integer tensor, for labels and ids, with a copy of `values`.
+TK_API tk_tensor tk_from_ints(tk_context *tk, const int32_t *values, tk_shape shape);
+
+/// A tensor filled with `value`.
+TK_API tk_tensor tk_full(tk_context *tk, tk_shape shape, float value);
+
+/// Uniform random values from `low` up to `high`.
+TK_API tk_tensor tk_uniform(tk_context *tk, tk_shape shape, float low, float high);
+
+/// Normally distributed random values.
+TK_API tk_tensor tk_normal(tk_context *tk, tk_shape shape, float mean, float deviation);
+
+/// The shape of `x`. Images are [N, C, H, W].
+TK_API tk_shape tk_shape_of(tk_context *tk, tk_tensor x);
+
+/// TK_DTYPE_F32 or TK_DTYPE_I32.
+TK_API tk_dtype tk_dtype_of(tk_context *tk, tk_tensor x);
+
+/// The number of elements in `x`.
+TK_API int64_t tk_numel(tk_context *tk, tk_tensor x);
+
+/// The value of a tensor with one element, of either type. NaN after a failure.
+TK_API double tk_item(tk_context *tk, tk_tensor x);
+
+/// The values that `x` has now, in row-major order, valid until the innermost scope ends.
+TK_API const float *tk_floats(tk_context *tk, tk_tensor x);
+
+/// The same for an integer tensor.
+TK_API const int32_t *tk_ints(tk_context *tk, tk_tensor x);
+
+/// Gives `x` the values of `values`, which has its shape and type. Not recorded on the tape.
+TK_API void tk_assign(tk_context *tk, tk_tensor x, tk_tensor values);
+
+typedef struct tk_scope {
+    uint64_t first;
+} tk_scope;
+
+/// Opens a scope. Tensors made outside every scope last as long as the context.
+TK_API tk_scope tk_scope_begin(tk_context *tk);
+
+/// Frees the tensors and the tape made since `scope` began. Works after a failure too.
+TK_API void tk_scope_end(tk_context *tk, tk_scope scope);
+
+/// A tensor with the values of `x`, cut from the tape, that lives in no scope.
+TK_API tk_tensor tk_keep(tk_context *tk, tk_tensor x);
+
+/// Frees a kept tensor, or any other ahead of its scope. Weights go with their module instead.
+TK_API void tk_drop(tk_context *tk, tk_tensor x);
+
+/// A tensor with the values of `x`, cut from the tape.
+TK_API tk_tensor tk_detach(tk_context *tk, tk_tensor x);
+
+/// Asks for the gradient of `x`, an input or an intermediate result, and returns `x`. Call it
+/// before `x` is used. Parameters have theirs without asking.
+TK_API tk_tensor tk_require_grad(tk_context *tk, tk_tensor x);
+
+/// Turns recording on the tape on or off, and returns the previous setting.
+TK_API bool tk_set_grad_enabled(tk_context *tk, bool enabled);
+
+/// Adds the gradient of `loss`, which has one element, to every tensor that wants it. This uses
+/// up the part of the tape that leads to `loss`, so add several losses first.
+TK_API void tk_backward(tk_context *tk, tk_tensor loss);
+
+/// The gradient that `x` has now, or no tensor when it has none.
+TK_API tk_tensor tk_grad(tk_context *tk, tk_tensor x);
+
+#define TK_MAX_FIELDS 16
+
+/// Named tensors: a sample, a batch, or the outputs of a model. Start from a zeroed one.
+/// The ready-made parts use the names "input", "target" and "output".
+typedef struct tk_batch {
+    int count;
+    tk_tensor tensors[TK_MAX_FIELDS];
+    char names[TK_MAX_FIELDS][TK_MAX_NAME];
+} tk_batch;
+
+/// Adds a field to `batch`, or replaces the one of that name.
+TK_API void tk_put(tk_context *tk, tk_batch *batch, const char *name, tk_tensor x);
+
+/// The field called `name`. A missing one is an error that lists those that exist.
+TK_API tk_tensor tk_get(tk_context *tk, const tk_batch *batch, const char *name);
+
+// ===== api/ops.h =================================================================================
+// Operations. Each has PyTorch's meaning, makes a new tensor and is recorded on the tape.
+
+/// a + b. The four arithmetic ops broadcast, as in NumPy.
+TK_API tk_tensor tk_add(tk_context *tk, tk_tensor a, tk_tensor b);
+
+/// a - b.
+TK_API tk_tensor tk_sub(tk_context *tk, tk_tensor a, tk_tensor b);
+
+/// a * b, element by element.
+TK_API tk_tensor tk_mul(tk_context *tk, tk_tensor a, tk_tensor b);
+
+/// a / b.
+TK_API tk_tensor tk_div(tk_context *tk, tk_tensor a, tk_tensor b);
+
+/// x * factor.
+TK_API tk_tensor tk_scale(tk_context *tk, tk_tensor x, float factor);
+
+/// Names an activation, for layers and models.
+typedef enum tk_activation {
+    TK_ACT_RELU,
+    TK_ACT_SIGMOID,
+    TK_ACT_TANH,
+    TK_ACT_GELU,
+    TK_ACT_GELU_TANH,
+    TK_ACT_SILU
+} tk_activation;
+
+/// max(x, 0).
+TK_API tk_tensor tk_relu(tk_context *tk, tk_tensor x);
+
+/// 1 / (1 + exp(-x)).
+TK_API tk_tensor tk_sigmoid(tk_context *tk, tk_tensor x);
+
+/// The hyperbolic tangent.
+TK_API tk_tensor tk_tanh(tk_context *tk, tk_tensor x);
+
+/// x times the normal distribution function of x.
+TK_API tk_tensor tk_gelu(tk_context *tk, tk_tensor x);
+
+/// The approximation of GELU through tanh, as in GPT-2.
+TK_API tk_tensor tk_gelu_tanh(tk_context *tk, tk_tensor x);
+
+/// x * sigmoid(x).
+TK_API tk_tensor tk_silu(tk_context *tk, tk_tensor x);
+
+/// exp(x), scaled to sum to 1 along `axis`.
+TK_API tk_tensor tk_softmax(tk_context *tk, tk_tensor x, int axis);
+
+/// Zeroes each element with `probability`, and scales the others to keep the mean.
+TK_API tk_tensor tk_dropout(tk_context *tk, tk_tensor x, float probability);
+
+typedef struct tk_reduce_desc {
+    tk_axes axes; ///< default: all
+    bool keepdim; ///< leaves the reduced axes in the shape, with size 1
+} tk_reduce_desc;
+
+/// The sum over some axes.
+TK_API tk_tensor tk_sum(tk_context *tk, tk_tensor x, const tk_reduce_desc *desc);
+
+/// The mean over some axes.
+TK_API tk_tensor tk_mean(tk_context *tk, tk_tensor x, const tk_reduce_desc *desc);
+
+/// The index of the largest value along `axis`, the first on a tie, as integers.
+TK_API tk_tensor tk_argmax(tk_context *tk, tk_tensor x, int axis);
+
+/// The same values in another shape. One size may be -1, and is then worked out.
+TK_API tk_tensor tk_reshape(tk_context *tk, tk_tensor x, tk_shape shape);
+
+/// Reorders the axes: axis i of the result is axis order[i] of `x`.
+TK_API tk_tensor tk_permute(tk_context *tk, tk_tensor x, tk_axes order);
+
+typedef struct tk_matmul_desc {
+    bool transpose_a; ///< `a` is stored as [K, M]
+    bool transpose_b; ///< `b` is stored as [N, K]
+} tk_matmul_desc;
+
+/// The matrix product [M, K] x [K, N] -> [M, N].
+TK_API tk_tensor tk_matmul(tk_context *tk, tk_tensor a, tk_tensor b, const tk_matmul_desc *desc);
+
+/// x [..., in], weight [out, in] and an optional bias [out] -> [..., out].
+TK_API tk_tensor tk_linear(tk_context *tk, tk_tensor x, tk_tensor weight, tk_tensor bias);
+
+/// Pairs are {height, width}. A zero width repeats the height, so {2} is 2 x 2; for padding
+/// along one axis alone, write TK_NO_PADDING for the other.
+#define TK_NO_PADDING (-1)
+
+typedef struct tk_conv2d_desc {
+    int stride[2]; ///< default 1
+    int padding[2];
+} tk_conv2d_desc;
+
+/// x [N, in, H, W], weight [out, in, KH, KW] and an optional bias [out] -> [N, out, OH, OW].
+TK_API tk_tensor tk_conv2d(tk_context *tk, tk_tensor x, tk_tensor weight, tk_tensor bias,
+                           const tk_conv2d_desc *desc);
+
+typedef struct tk_pool2d_desc {
+    int kernel[2];  ///< default 2
+    int stride[2];  ///< default: the kernel
+    int padding[2]; ///< at most half the kernel
+} tk_pool2d_desc;
+
+/// The largest value in each window of x [N, C, H, W].
+TK_API tk_tensor tk_max_pool2d(tk_context *tk, tk_tensor x, const tk_pool2d_desc *desc);
+
+/// The mean of each window of x [N, C, H, W]. Padding counts as zeros.
+TK_API tk_tensor tk_avg_pool2d(tk_context *tk, tk_tensor x, const tk_pool2d_desc *desc);
+
+typedef struct tk_batch_norm_desc {
+    tk_tensor weight;       ///< [C]; default: ones
+    tk_tensor bias;         ///< [C]; default: zeros
+    tk_tensor running_mean; ///< [C]; updated in training, needed in evaluation
+    tk_tensor running_var;
+    bool eval;            ///< uses the running statistics instead of the batch's
+    tk_optional momentum; ///< default 0.1
+    double epsilon;       ///< default 1e-5
+} tk_batch_norm_desc;
+
+/// Normalises each channel of x [N, C, ...].
+TK_API tk_tensor tk_batch_norm(tk_context *tk, tk_tensor x, const tk_batch_norm_desc *desc);
+
+typedef enum tk_reduction {
+    TK_REDUCE_MEAN,
+    TK_REDUCE_SUM,
+    TK_REDUCE_NONE
+} tk_reduction;
+
+typedef struct tk_cross_entropy_desc {
+    tk_reduction reduction;
+    tk_optional ignore_label; ///< default -100; such rows add nothing, and are not counted
+} tk_cross_entropy_desc;
+
+/// Softmax and the negative log-likelihood in one pass, for logits [N, classes, ...] and integer
+/// labels [N, ...].
+TK_API tk_tensor tk_cross_entropy(tk_context *tk, tk_tensor logits, tk_tensor labels,
+                                  const tk_cross_entropy_desc *desc);
+
+/// The squared difference of two tensors of one shape.
+TK_API tk_tensor tk_mse(tk_context *tk, tk_tensor x, tk_tensor target, tk_reduction reduction);
+
+#define TK_MAX_OP_INPUTS 8
+
+/// What the two functions of your own op see. All arrays are row-major. The functions work on
+/// these arrays alone: of the library they may call tk_fail, and nothing else.
+typedef struct tk_op_call {
+    tk_context *tk;
+    const void *settings;
+    const float *inputs[TK_MAX_OP_INPUTS];     ///< NULL for an integer input
+    const int32_t *integers[TK_MAX_OP_INPUTS]; ///< NULL for a float input
+    tk_shape shapes[TK_MAX_OP_INPUTS];
+    float *output; ///< forward fills it; backward may read it
+    int64_t output_count;
+    const float *output_grad;             ///< in backward
+    float *input_grads[TK_MAX_OP_INPUTS]; ///< in backward: zeroed, or NULL where none is wanted
+} tk_op_call;
+
+typedef struct tk_op_desc {
+    const char *name; ///< for error messages
+    tk_tensor inputs[TK_MAX_OP_INPUTS];
+    tk_shape shape; ///< of the output
+    void (*forward)(const tk_op_call *call);
+    void (*backward)(const tk_op_call *call); ///< without it the result is cut from the tape
+    const void *settings;                     ///< copied, for both functions to read
+    size_t settings_size;
+} tk_op_desc;
+
+/// Runs your own op, and records it on the tape.
+TK_API tk_tensor tk_custom_op(tk_context *tk, const tk_op_desc *desc);
+
+// ===== api/debug.h ===============================================================================
+// Tools for finding out why a model does not learn.
+
+/// Prints the type, shape and values of `x`. Long axes show their first and last three entries.
+TK_API void tk_print(tk_context *tk, tk_tensor x);
+
+/// While on, the first op whose result or gradient holds a NaN fails the context with its name
+/// (and, in the forward pass, its layer). This reads every result once more, so it is slow.
+TK_API void tk_detect_nan(tk_context *tk, bool enabled);
+
+typedef struct tk_gradient_check_desc {
+    tk_tensor (*function)(tk_context *tk, const tk_tensor *inputs, void *user);
+    void *user;
+    tk_tensor inputs[TK_MAX_OP_INPUTS]; ///< integer ones are passed on, and not checked
+    double step;                        ///< of the central differences; default 1e-2
+    double tolerance;                   ///< default 1e-2
+} tk_gradient_check_desc;
+
+/// Compares the tape's gradients of `function` with finite differences, element by element.
+/// Returns the largest error, as a share of that input's largest gradient (or of 0.01, if that
+/// is more); past the tolerance it fails the context and names the element. Keep inputs small,
+/// and a step away from kinks such as ReLU's.
+TK_API double tk_check_gradients(tk_context *tk, const tk_gradient_check_desc *desc);
+
+// ===== api/module.h ==============================================================================
+// Modules: named weights and a forward function. A model is a module made of others.
+
+typedef struct tk_module tk_module;
+
+#define TK_MAX_LOSS_TERMS 8
+
+/// One part of a loss, worth coefficient * sum / denominator. Batches of unequal size can be
+/// weighted rightly because the sum and the denominator stay apart.
+typedef struct tk_loss_term {
+    char name[TK_MAX_NAME];
+    tk_tensor sum;
+    double denominator;
+    double coefficient;
+} tk_loss_term;
+
+typedef struct tk_loss_terms {
+    int count;
+    tk_loss_term terms[TK_MAX_LOSS_TERMS];
+} tk_loss_terms;
+
+/// A loss: it calls tk_add_loss_term once for each of its parts.
+typedef struct tk_loss {
+    void (*function)(tk_context *tk, const tk_batch *batch, const tk_batch *outputs,
+                     tk_loss_terms *terms, void *user);
+    void *user;
+} tk_loss;
+
+/// Adds a term whose `sum` has one element. A term with denominator 0 is worth 0.
+TK_API void tk_add_loss_term(tk_context *tk, tk_loss_terms *terms, const char *name, tk_tensor sum,
+                             double denominator, double coefficient);
+
+typedef struct tk_module_desc {
+    const char *type; ///< shown in the summary; default "Module"
+    tk_tensor (*forward)(tk_context *tk, tk_module *self, tk_tensor input);
+    /// For several inputs or outputs. Default: "output" is forward of "input".
+    void (*forward_batch)(tk_context *tk, tk_module *self, const tk_batch *batch,
+                          tk_batch *outputs);
+    /// Default: "output" against "target", by cross-entropy for integers and MSE for floats.
+    tk_loss loss;
+    const void *settings; ///< copied; see tk_module_settings
+    size_t settings_size;
+} tk_module_desc;
+
+/// Makes your own module, in training mode. Add its weights and children next.
+TK_API tk_module *tk_module_create(tk_context *tk, const tk_module_desc *desc);
+
+/// The module's own copy of the settings in its desc.
+TK_API void *tk_module_settings(tk_module *module);
+
+/// Adds a weight that is trained, starting from `initial`, and returns it. Names have no dots.
+TK_API tk_tensor tk_add_parameter(tk_module *module, const char *name, tk_tensor initial);
+
+/// Adds a weight that is saved but not trained, and returns it.
+TK_API tk_tensor tk_add_buffer(tk_module *module, const char *name, tk_tensor initial);
+
+/// Makes `child` a part of `module`, which frees it when it goes itself. Returns `child`.
+TK_API tk_module *tk_add_child(tk_module *module, const char *name, tk_module *child);
+
+/// The descendant with a dotted name such as "encoder.0".
+TK_API tk_module *tk_child(tk_module *module, const char *name);
+
+/// The parameter or buffer with a dotted name such as "0.weight", in PyTorch's shape. Read it
+/// with tk_floats and set it with tk_assign.
+TK_API tk_tensor tk_weight(tk_module *module, const char *name);
+
+typedef void (*tk_weight_visitor)(tk_context *tk, const char *name, tk_tensor weight,
+                                  bool is_parameter, void *user);
+
+/// Calls `visit` for every parameter and buffer, a module's own before its children's.
+TK_API void tk_visit_weights(tk_module *module, tk_weight_visitor visit, void *user);
+
+/// The number of values that training changes. Shared ones count once.
+TK_API int64_t tk_parameter_count(tk_module *module);
+
+/// Runs the module. Only the result stays in the caller's scope.
+TK_API tk_tensor tk_forward(tk_module *module, tk_tensor input);
+
+/// Runs the module on named inputs, and fills `outputs`.
+TK_API void tk_forward_batch(tk_module *module, const tk_batch *batch, tk_batch *outputs);
+
+/// Switches the module and its children between training and evaluation, which dropout and
+/// batch norm tell apart. Recording on the tape is separate: see tk_set_grad_enabled.
+TK_API void tk_set_training(tk_module *module, bool training);
+
+/// Whether the module is in training mode.
+TK_API bool tk_is_training(const tk_module *module);
+
+/// Prints a table of the layers, their weights' shapes and their parameter counts.
+TK_API void tk_print_summary(tk_module *module);
+
+/// Writes all weights as a safetensors file. Missing folders are made, and an older file is
+/// replaced only once the new one is whole.
+TK_API void tk_save_weights(tk_module *module, const char *path);
+
+/// Writes the same bytes to `buffer`, and returns their number. With a NULL buffer it only counts.
+TK_API size_t tk_save_weights_to_memory(tk_module *module, void *buffer, size_t capacity);
+
+/// Reads all weights from a safetensors file, converting their types. Names and shapes must
+/// match the module's, both ways. After a failure the module is as it was.
+TK_API void tk_load_weights(tk_module *module, const char *path);
+
+/// The same from bytes in memory.
+TK_API void tk_load_weights_from_memory(tk_module *module, const void *data, size_t size);
+
+// ===== api/layers.h ==============================================================================
+// Ready-made layers and models. Weights have PyTorch's names, shapes and initial distributions.
+
+typedef struct tk_linear_layer_desc {
+    int inputs;
+    int outputs;
+    bool no_bias;
+} tk_linear_layer_desc;
+
+/// tk_linear with the parameters "weight" and "bias".
+TK_API tk_module *tk_linear_layer(tk_context *tk, const tk_linear_layer_desc *desc);
+
+typedef struct tk_conv2d_layer_desc {
+    int inputs; ///< channels
+    int outputs;
+    int kernel[2]; ///< default 3; pairs as in tk_conv2d_desc
+    int stride[2];
+    int padding[2];
+    bool no_bias;
+} tk_conv2d_layer_desc;
+
+/// tk_conv2d with the parameters "weight" and "bias".
+TK_API tk_module *tk_conv2d_layer(tk_context *tk, const tk_conv2d_layer_desc *desc);
+
+typedef struct tk_batch_norm_layer_desc {
+    int channels;
+    tk_optional momentum; ///< default 0.1
+    double epsilon;       ///< default 1e-5
+} tk_batch_norm_layer_desc;
+
+/// tk_batch_norm with "weight", "bias", "running_mean", "running_var" and "num_batches_tracked".
+TK_API tk_module *tk_batch_norm_layer(tk_context *tk, const tk_batch_norm_layer_desc *desc);
+
+/// An activation as a layer.
+TK_API tk_module *tk_activation_layer(tk_context *tk, tk_activation activation);
+
+/// tk_dropout in training mode; nothing in evaluation.
+TK_API tk_module *tk_dropout_layer(tk_context *tk, float probability);
+
+/// tk_max_pool2d as a layer.
+TK_API tk_module *tk_max_pool2d_layer(tk_context *tk, const tk_pool2d_desc *desc);
+
+/// tk_avg_pool2d as a layer.
+TK_API tk_module *tk_avg_pool2d_layer(tk_context *tk, const tk_pool2d_desc *desc);
+
+/// The mean of each channel: [N, C, ...] -> [N, C].
+TK_API tk_module *tk_global_avg_pool_layer(tk_context *tk);
+
+/// [N, ...] -> [N, everything else].
+TK_API tk_module *tk_flatten_layer(tk_context *tk);
+
+/// tk_softmax as a layer.
+TK_API tk_module *tk_softmax_layer(tk_context *tk, int axis);
+
+/// Runs `count` layers in order, as its children "0", "1" and so on; tk_add_child appends more.
+/// An activation runs in one pass with the layer before it, where that is faster.
+TK_API tk_module *tk_sequential(tk_context *tk, tk_module *const *layers, int count);
+
+#define TK_MAX_STAGES 8
+
+typedef struct tk_mlp_desc {
+    int inputs;
+    int hidden[TK_MAX_STAGES]; ///< widths, up to the first zero
+    int outputs;
+    tk_activation activation; ///< default ReLU
+    float dropout;            ///< after each activation
+} tk_mlp_desc;
+
+/// A sequence of linear layers and activations. A batch whose samples have several axes and
+/// `inputs` values in all, such as images, is flattened first.
+TK_API tk_module *tk_mlp(tk_context *tk, const tk_mlp_desc *desc);
+
+typedef struct tk_cnn_desc {
+    tk_shape image;              ///< [C, H, W]
+    int channels[TK_MAX_STAGES]; ///< of each stage, up to the first zero; default {32, 64}
+    int hidden;                  ///< the classifier's width; default 128
+    int outputs;
+    float dropout; ///< before the last layer
+} tk_cnn_desc;
+
+/// Stages of 3 x 3 convolution, batch norm, ReLU and 2 x 2 max pooling, then two linear layers.
+TK_API tk_module *tk_cnn(tk_context *tk, const tk_cnn_desc *desc);
+
+typedef struct tk_simple_model_desc {
+    int features; ///< default 1
+    int hidden;   ///< default 8
+    int classes;  ///< default 2
+} tk_simple_model_desc;
+
+/// A tiny model for testing a pipeline: global average pool, linear, ReLU, linear, softmax.
+TK_API tk_module *tk_simple_model(tk_context *tk, const tk_simple_model_desc *desc);
+
+typedef struct tk_simple_conv_model_desc {
+    int channels; ///< default 3
+    int classes;  ///< default 2
+} tk_simple_conv_model_desc;
+
+/// The same for images: two 3 x 3 convolutions of stride 2, global average pool, two linear layers.
+TK_API tk_module *tk_simple_conv_model(tk_context *tk, const tk_simple_conv_model_desc *desc);
+
+// ===== api/optimizer.h ===========================================================================
+// Optimizers, with PyTorch's update rules.
+
+typedef struct tk_optimizer tk_optimizer;
+
+typedef struct tk_sgd_desc {
+    double lr; ///< default 0.1
+    double momentum;
+    double weight_decay;
+    bool nesterov; ///< needs momentum
+} tk_sgd_desc;
+
+/// Stochastic gradient descent.
+TK_API tk_optimizer *tk_sgd(tk_context *tk, const tk_sgd_desc *desc);
+
+typedef struct tk_adam_desc {
+    double lr;                ///< default 1e-3
+    tk_optional beta1;        ///< default 0.9
+    tk_optional beta2;        ///< default 0.999
+    double epsilon;           ///< default 1e-8
+    double weight_decay;      ///< default 0, also for AdamW, where PyTorch has 0.01
+    bool no_decay_on_vectors; ///< spares biases and the weights of norms, as is usual
+} tk_adam_desc;
+
+typedef tk_adam_desc tk_adamw_desc;
+
+/// Adam. Weight decay is added to the gradient.
+TK_API tk_optimizer *tk_adam(tk_context *tk, const tk_adam_desc *desc);
+
+/// AdamW. Weight decay shrinks the weights directly.
+TK_API tk_optimizer *tk_adamw(tk_context *tk, const tk_adamw_desc *desc);
+
+/// Puts the parameters of `module` in the optimizer's care. A trainer does so for its model, if
+/// its optimizer has none.
+TK_API void tk_optimize(tk_optimizer *optimizer, tk_module *module);
+
+/// Forgets the gradients of the optimizer's parameters.
+TK_API void tk_zero_grad(tk_optimizer *optimizer);
+
+/// Updates every parameter that has a gradient.
+TK_API void tk_step(tk_optimizer *optimizer);
+
+/// The learning rate.
+TK_API double tk_lr(const tk_optimizer *optimizer);
+
+/// Changes the learning rate, from the next step on.
+TK_API void tk_set_lr(tk_optimizer *optimizer, double lr);
+
+// ===== api/data.h ================================================================================
+// Datasets, which are numbered samples, and loaders, which turn them into batches.
+
+typedef struct tk_dataset tk_dataset;
+typedef struct tk_loader tk_loader;
+
+/// One field of every sample, stored sample after sample.
+typedef struct tk_array {
+    const char *name; ///< default: "input" for the first array, "target" for the second
+    const void *data; ///< borrowed: it must outlive the dataset
+    tk_dtype dtype;   ///< float types give float tensors, integer types integer ones
+    tk_shape shape;   ///< of one sample; default: a scalar
+    float scale;      ///< if not zero, gives floats times this, such as 1 / 255.0f for pixels
+} tk_array;
+
+typedef struct tk_array_dataset_desc {
+    int64_t size;
+    tk_array arrays[TK_MAX_FIELDS];
+} tk_array_dataset_desc;
+
+/// A dataset over your own arrays, without a copy.
+TK_API tk_dataset *tk_array_dataset(tk_context *tk, const tk_array_dataset_desc *desc);
+
+typedef struct tk_function_dataset_desc {
+    int64_t size;
+    /// Puts the fields of one sample, made in the context given. With workers it runs on several
+    /// threads at once. Random ops in it depend on the seed, the epoch and `index` alone.
+    void (*get)(tk_context *tk, int64_t index, tk_batch *sample, void *user);
+    void *user;
+} tk_function_dataset_desc;
+
+/// A dataset whose samples your function makes.
+TK_API tk_dataset *tk_function_dataset(tk_context *tk, const tk_function_dataset_desc *desc);
+
+typedef struct tk_idx_dataset_desc {
+    tk_source inputs;  ///< floats; bytes are scaled to 0..1, and [H, W] becomes [1, H, W]
+    tk_source targets; ///< optional
+} tk_idx_dataset_desc;
+
+/// "input" and "target" from IDX files, the format of MNIST, plain or gzip.
+TK_API tk_dataset *tk_idx_dataset(tk_context *tk, const tk_idx_dataset_desc *desc);
+
+typedef struct tk_random_dataset_desc {
+    int64_t size;   ///< default 100
+    tk_shape shape; ///< of one input; each kind has its default
+    int classes;    ///< default 2; for text the vocabulary, default 10
+    uint64_t seed;
+} tk_random_dataset_desc;
+
+/// Normal inputs (default [1, 1, 1]) and unrelated labels: it tests a pipeline, and cannot be
+/// learnt.
+TK_API tk_dataset *tk_random_classification_dataset(tk_context *tk,
+                                                    const tk_random_dataset_desc *desc);
+
+/// Normal inputs (default [1, 1, 1]) and unrelated normal targets [1].
+TK_API tk_dataset *tk_random_regression_dataset(tk_context *tk, const tk_random_dataset_desc *desc);
+
+/// Images (default [3, 32, 32]) with pixels from 0 to 1, and unrelated labels.
+TK_API tk_dataset *tk_random_image_dataset(tk_context *tk, const tk_random_dataset_desc *desc);
+
+/// The same images, with a label for each pixel [H, W].
+TK_API tk_dataset *tk_random_segmentation_dataset(tk_context *tk,
+                                                  const tk_random_dataset_desc *desc);
+
+/// Token ids (default [8]). The target at each position is the next token.
+TK_API tk_dataset *tk_random_text_dataset(tk_context *tk, const tk_random_dataset_desc *desc);
+
+typedef struct tk_argmax_desc {
+    int64_t size; ///< default 100
+    int classes;  ///< default 10
+    uint64_t seed;
+} tk_argmax_desc;
+
+/// Normal inputs [classes], labelled with the index of their largest value. It can be learnt.
+TK_API tk_dataset *tk_argmax_dataset(tk_context *tk, const tk_argmax_desc *desc);
+
+/// The samples at `indices`, in that order. With NULL indices, the first `count`.
+TK_API tk_dataset *tk_subset(tk_dataset *dataset, const int64_t *indices, int64_t count);
+
+typedef struct tk_split {
+    tk_dataset *train;
+    tk_dataset *eval;
+} tk_split;
+
+/// Deals the samples at random into two sets, neither empty, with `eval_fraction` in the second.
+TK_API tk_split tk_random_split(tk_dataset *dataset, double eval_fraction, uint64_t seed);
+
+/// The number of samples.
+TK_API int64_t tk_dataset_size(const tk_dataset *dataset);
+
+/// Fills `sample` with the fields of one sample, in the innermost scope.
+TK_API void tk_dataset_get(tk_dataset *dataset, int64_t index, tk_batch *sample);
+
+typedef struct tk_loader_desc {
+    tk_dataset *dataset;
+    int batch_size; ///< default 32
+    bool shuffle;   ///< in a new order each epoch
+    bool drop_last; ///< leaves out a short last batch
+    uint64_t seed;  ///< joins the context's seed
+    int workers;    ///< threads that prepare batches ahead, at most 64; no effect on the batches
+    /// Makes a batch of `count` samples, in the context given. Default: tk_stack_samples.
+    void (*collate)(tk_context *tk, const tk_batch *samples, int count, tk_batch *batch,
+                    void *user);
+    void *collate_user;
+} tk_loader_desc;
+
+/// All that a loader needs to go on where another stopped.
+typedef struct tk_loader_position {
+    int64_t epoch;
+    int64_t sample; ///< how many of this epoch have been handed out
+} tk_loader_position;
+
+/// Makes a loader, at the start of epoch 0.
+TK_API tk_loader *tk_loader_create(tk_context *tk, const tk_loader_desc *desc);
+
+/// Fills `batch` in the innermost scope. At the end of an epoch it returns false once, and the
+/// next call starts the next epoch. It returns false after a failure too.
+TK_API bool tk_next_batch(tk_loader *loader, tk_batch *batch);
+
+/// The number of batches in an epoch.
+TK_API int64_t tk_batch_count(const tk_loader *loader);
+
+/// Where the loader is.
+TK_API tk_loader_position tk_loader_tell(const tk_loader *loader);
+
+/// Moves the loader, at no cost for the samples that it passes.
+TK_API void tk_loader_seek(tk_loader *loader, tk_loader_position position);
+
+/// Stacks each field of the samples along a new first axis.
+TK_API void tk_stack_samples(tk_context *tk, const tk_batch *samples, int count, tk_batch *batch);
+
+// ===== api/metric.h ==============================================================================
+// Metrics. A metric adds each batch to a few counts, and works its value out from them.
+
+typedef struct tk_metric tk_metric;
+
+typedef struct tk_metric_desc {
+    const char *name;
+    int counts; ///< how many it keeps; default 2
+    void (*update)(tk_context *tk, const tk_batch *batch, const tk_batch *outputs, double *counts,
+                   void *user);
+    double (*compute)(const double *counts, void *user); ///< default: counts[0] / counts[1]
+    void *user;
+} tk_metric_desc;
+
+/// Makes your own metric.
+TK_API tk_metric *tk_metric_create(tk_context *tk, const tk_metric_desc *desc);
+
+/// "accuracy": the share of "target" labels at which "output" [N, classes, ...] is largest.
+/// The label -100 is left out.
+TK_API tk_metric *tk_accuracy(tk_context *tk);
+
+/// "mae": the mean absolute difference between "output" and "target".
+TK_API tk_metric *tk_mean_absolute_error(tk_context *tk);
+
+/// Adds a batch to the counts.
+TK_API void tk_metric_update(tk_metric *metric, const tk_batch *batch, const tk_batch *outputs);
+
+/// The value over the batches since the last reset.
+TK_API double tk_metric_value(const tk_metric *metric);
+
+/// Zeroes the counts.
+TK_API void tk_metric_reset(tk_metric *metric);
+
+// ===== api/progress.h ============================================================================
+// Progress printing, for the trainer and for your own loops.
+
+typedef struct tk_progress tk_progress;
+
+typedef struct tk_progress_desc {
+    const char *label;
+    int64_t total;    ///< zero if unknown
+    const char *unit; ///< what is counted, for the rate; default "it"
+    double interval;  ///< seconds between updates; default 0.1 on a terminal, otherwise 10
+} tk_progress_desc;
+
+/// Starts a display. On a terminal it is a bar that fits the width, with the rate and the time
+/// left, in colour unless NO_COLOR is set. Elsewhere it is plain lines.
+TK_API tk_progress *tk_progress_create(tk_context *tk, const tk_progress_desc *desc);
+
+/// Reports that `done` of the total are done, with a printf-style note such as "loss %.4f", or
+/// NULL. It is cheap to call at every step.
+TK_API void tk_progress_update(tk_progress *progress, int64_t done, const char *format, ...)
+    TK__PRINTF(3, 4);
+
+/// Prints the closing line, with a note or NULL, and releases the display.
+TK_API void tk_progress_finish(tk_progress *progress, const char *format, ...) TK__PRINTF(2, 3);
+
+// ===== api/trainer.h =============================================================================
+// The trainer: the loop, evaluation, and callbacks on its events.
+
+typedef struct tk_trainer tk_trainer;
+typedef struct tk_callback tk_callback;
+
+#define TK_MAX_METRICS 8
+
+typedef struct tk_trainer_desc {
+    tk_module *model;
+    tk_loader_desc train;
+    tk_loader_desc eval;     ///< optional; its batch size defaults to that of `train`
+    tk_optimizer *optimizer; ///< default: SGD with a rate of 0.1
+    tk_loss loss;            ///< default: the model's
+    /// Logged as "eval/NAME". Default: accuracy, if the batches are those of a classifier.
+    tk_metric *metrics[TK_MAX_METRICS];
+    bool train_metrics; ///< also logs the metrics over each training epoch, as "train/NAME"
+    /// A whole number of epochs, batches or samples: "10ep", "500ba", "1e6sp". Default "1ep".
+    const char *duration;
+    const char *eval_interval;    ///< default "1ep"; "0ep" is never. The run's end counts too.
+    const char *iteration_length; ///< in epochs; turns on the ITERATION events
+    bool no_progress;
+} tk_trainer_desc;
+
+/// Makes a trainer. It takes over the metrics, and shares the model, datasets and optimizer.
+TK_API tk_trainer *tk_trainer_create(tk_context *tk, const tk_trainer_desc *desc);
+
+/// Trains until the duration is over, a callback stops the run, or something fails.
+TK_API void tk_fit(tk_trainer *trainer);
+
+/// Evaluates now, and logs "eval/loss" and the metrics.
+TK_API void tk_evaluate(tk_trainer *trainer);
+
+typedef void (*tk_prediction_visitor)(tk_context *tk, const tk_batch *batch,
+                                      const tk_batch *outputs, void *user);
+
+/// Runs the model in evaluation mode over one epoch of `data`, and shows `visit` each batch.
+TK_API void tk_predict(tk_trainer *trainer, const tk_loader_desc *data, tk_prediction_visitor visit,
+                       void *user);
+
+/// Ends the run after the current batch. The last evaluation still happens.
+TK_API void tk_stop(tk_trainer *trainer);
+
+/// Records a value under a name such as "train/noise", for tk_latest and for stoppers.
+TK_API void tk_log(tk_trainer *trainer, const char *name, double value);
+
+/// The last value logged under `name`. An unknown name is an error that lists the known ones.
+TK_API double tk_latest(tk_trainer *trainer, const char *name);
+
+typedef struct tk_result {
+    const char *name;
+    double value;
+} tk_result;
+
+typedef struct tk_results {
+    const tk_result *items;
+    int count;
+} tk_results;
+
+/// The last value of everything logged, valid until the trainer logs again.
+TK_API tk_results tk_all_results(const tk_trainer *trainer);
+
+/// Writes "model.safetensors" and "all_results.json" into `folder`. In the JSON keys a slash
+/// becomes an underscore.
+TK_API void tk_save_run(tk_module *model, tk_results results, const char *folder);
+
+/// In the order in which they happen. docs/training.md says what is valid at each.
+typedef enum tk_event {
+    TK_EVENT_INIT,
+    TK_EVENT_BEFORE_LOAD,
+    TK_EVENT_AFTER_LOAD,
+    TK_EVENT_FIT_START,
+    TK_EVENT_ITERATION_START,
+    TK_EVENT_EPOCH_START,
+    TK_EVENT_BEFORE_DATALOADER,
+    TK_EVENT_AFTER_DATALOADER,
+    TK_EVENT_BATCH_START,
+    TK_EVENT_BEFORE_TRAIN_BATCH,
+    TK_EVENT_BEFORE_FORWARD,
+    TK_EVENT_AFTER_FORWARD,
+    TK_EVENT_BEFORE_LOSS,
+    TK_EVENT_AFTER_LOSS,
+    TK_EVENT_BEFORE_BACKWARD,
+    TK_EVENT_AFTER_BACKWARD,
+    TK_EVENT_AFTER_TRAIN_BATCH,
+    TK_EVENT_BATCH_END,
+    TK_EVENT_BATCH_CHECKPOINT,
+    TK_EVENT_EPOCH_END,
+    TK_EVENT_EPOCH_CHECKPOINT,
+    TK_EVENT_ITERATION_END,
+    TK_EVENT_ITERATION_CHECKPOINT,
+    TK_EVENT_FIT_END,
+    TK_EVENT_EVAL_STANDALONE_START,
+    TK_EVENT_EVAL_BEFORE_ALL,
+    TK_EVENT_EVAL_START,
+    TK_EVENT_EVAL_BATCH_START,
+    TK_EVENT_EVAL_BEFORE_FORWARD,
+    TK_EVENT_EVAL_AFTER_FORWARD,
+    TK_EVENT_EVAL_BATCH_END,
+    TK_EVENT_EVAL_END,
+    TK_EVENT_EVAL_AFTER_ALL,
+    TK_EVENT_EVAL_STANDALONE_END,
+    TK_EVENT_PREDICT_START,
+    TK_EVENT_PREDICT_BATCH_START,
+    TK_EVENT_PREDICT_BEFORE_FORWARD,
+    TK_EVENT_PREDICT_AFTER_FORWARD,
+    TK_EVENT_PREDICT_BATCH_END,
+    TK_EVENT_PREDICT_END
+} tk_event;
+
+/// The event's name in lower case, such as "batch_end".
+TK_API const char *tk_event_name(tk_event event);
+
+/// How much has been done. The counters advance just before the event that ends their unit.
+typedef struct tk_timestamp {
+    int64_t iteration;
+    int64_t epoch;
+    int64_t batch;
+    int64_t sample;
+    int64_t batch_in_epoch;
+    int64_t sample_in_epoch;
+} tk_timestamp;
+
+/// What a callback sees. It may change `batch`, `outputs` and `loss`; the rest is for reading.
+typedef struct tk_state {
+    tk_context *tk;
+    tk_trainer *trainer;
+    tk_module *model;
+    tk_optimizer *optimizer;
+    const char *label; ///< "train", "eval" or "predict"
+    tk_timestamp time;
+    tk_timestamp eval_time; ///< within the current evaluation or prediction
+    int64_t total_batches;  ///< that the duration comes to
+    tk_batch batch;
+    tk_batch outputs;
+    tk_tensor loss;
+} tk_state;
+
+typedef struct tk_callback_desc {
+    void (*on_event)(tk_state *state, tk_event event, void *user);
+    void (*close)(void *user); ///< optional; called once, when the callback is freed
+    void *user;
+} tk_callback_desc;
+
+/// Makes your own callback.
+TK_API tk_callback *tk_callback_create(tk_context *tk, const tk_callback_desc *desc);
+
+/// Hands a callback to one trainer. Callbacks run in the order added, but in reverse at INIT.
+TK_API void tk_add_callback(tk_trainer *trainer, tk_callback *callback);
+
+typedef enum tk_goal {
+    TK_GOAL_AUTO, ///< minimise if the name holds "loss", "error", "perplexity", "mae" or "mse"
+    TK_GOAL_MINIMIZE,
+    TK_GOAL_MAXIMIZE
+} tk_goal;
+
+typedef struct tk_early_stopper_desc {
+    const char *monitor; ///< default "eval/loss"
+    tk_goal goal;
+    double min_delta;     ///< a gain must be more than this to count
+    const char *patience; ///< default "1ep"
+} tk_early_stopper_desc;
+
+/// Stops the run when more than `patience` has passed since the monitored value was best.
+TK_API tk_callback *tk_early_stopper(tk_context *tk, const tk_early_stopper_desc *desc);
+
+// ===== api/flags.h ===============================================================================
+// Command-line flags for training programs, named as in Hugging Face's scripts.
+
+/// The flags that every training program takes. Fill in your defaults, then parse.
+typedef struct tk_run_flags {
+    const char *output_dir;
+    int threads;
+    int seed;
+    int per_device_train_batch_size;
+    int per_device_eval_batch_size;
+    double num_train_epochs; ///< may have a fraction
+    int max_steps;           ///< if positive, overrides the epochs
+    double learning_rate;
+    double weight_decay; ///< never on biases or the weights of norms
+    tk_optional adam_beta1;
+    tk_optional adam_beta2;
+    double adam_epsilon;
+    int eval_steps; ///< batches between evaluations; default: an epoch
+    bool dataloader_drop_last;
+    int dataloader_num_workers;
+} tk_run_flags;
+
+/// One of your own flags. Point exactly one of the four targets at a variable with its default.
+typedef struct tk_flag {
+    const char *name; ///< without the dashes
+    const char *help;
+    const char **text;
+    int *integer;
+    double *number;
+    bool *boolean;       ///< given bare, or with true or false
+    const char *choices; ///< for text: the values allowed, as "mlp|cnn"
+    bool positive;       ///< for numbers: refuses zero and less
+} tk_flag;
+
+#define TK_MAX_FLAGS 32
+
+typedef struct tk_flags_desc {
+    const char *about; ///< the first line of the help
+    tk_run_flags *run; ///< optional
+    tk_flag flags[TK_MAX_FLAGS];
+} tk_flags_desc;
+
+/// Reads "--name value" and "--name=value"; a unique prefix of a name will do, and the last
+/// value wins. Returns true if the program should go on. Otherwise it has printed the help
+/// (`exit_status` is 0) or what is wrong (2).
+TK_API bool tk_parse_flags(int argc, char **argv, const tk_flags_desc *desc, int *exit_status);
+
+/// Fills in the loaders' options, the duration and an AdamW optimizer from the flags. Give `desc`
+/// its training set first. The duration's text lives as long as the context.
+TK_API void tk_apply_flags(tk_context *tk, const tk_run_flags *run, tk_trainer_desc *desc);
+
+#endif // TRAINKIT_H
+
+#if defined(TRAINKIT_IMPLEMENTATION) && !defined(TK__IMPLEMENTED)
+#define TK__IMPLEMENTED
+
+// ===== base/platform.h ===========================================================================
+// What differs between compilers and systems, and the helpers that every part uses.
+
+#include <errno.h>
+#include <float.h>
+#include <limits.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__
+#error "trainkit.h needs a little-endian CPU"
+#endif
+
+#if defined(__unix__) || defined(__APPLE__)
+#define TK__POSIX 1
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#endif
+
+#if defined(TK__POSIX) && defined(__GNUC__) && !defined(TRAINKIT_NO_THREADS)
+#define TK__THREADS 1
+#endif
+
+#if defined(__GNUC__) && defined(__x86_64__)
+#define TK__X86 1
+#elif defined(__GNUC__) && defined(__aarch64__)
+#define TK__ARM64 1
+#endif
+
+#define TK__PRIVATE static TK__UNUSED
+
+#ifdef __cplusplus
+// clang-format off
+#define TK__ZERO {}
+#else
+#define TK__ZERO {0}
+// clang-format on
+#endif
+
+#define TK__COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
+
+// Declares `name` as a copy of `*desc`, or as all zeros if `desc` is NULL.
+#define TK__OPTIONS(type, name, desc)                                                              \
+    type name;                                                                                     \
+    tk__copy_or_zero(&(name), desc, sizeof(type))
+
+TK__PRIVATE void tk__copy_or_zero(void *target, const void *source, size_t size) {
+    if (source)
+        memcpy(target, source, size);
+    else
+        memset(target, 0, size);
+}
+
+TK__PRIVATE int64_t tk__min(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+TK__PRIVATE int64_t tk__max(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+
+TK__PRIVATE int64_t tk__ceil_div(int64_t a, int64_t b) {
+    return (a + b - 1) / b;
+}
+
+TK__PRIVATE int64_t tk__round_up(int64_t value, int64_t multiple) {
+    return tk__ceil_div(value, multiple) * multiple;
+}
+
+TK__PRIVATE int tk__int_or(int value, int fallback) {
+    return value != 0 ? value : fallback;
+}
+
+TK__PRIVATE double tk__double_or(double value, double fallback) {
+    return value != 0 ? value : fallback;
+}
+
+TK__PRIVATE double tk__optional_or(tk_optional option, double fallback) {
+    return option.set ? option.value : fallback;
+}
+
+TK__PRIVATE const char *tk__text_or(const char *text, const char *fallback) {
+    return text ? text : fallback;
+}
+
+// These two look at the bits, because -ffast-math lets the compiler assume that isnan is false.
+TK__PRIVATE bool tk__is_nan(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return (bits & 0x7fffffffu) > 0x7f800000u;
+}
+
+TK__PRIVATE bool tk__is_finite(double value) {
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return (bits >> 52 & 0x7ff) != 0x7ff;
+}
+
+// ===== base/thread.h =============================================================================
+// Threads, locks and atomics. Without threads, locks do nothing and no thread ever starts.
+
+#ifdef TK__THREADS
+
+#include <pthread.h>
+#include <sched.h>
+
+typedef pthread_t tk__thread;
+
+// A lock with one condition to wait for.
+typedef struct tk__monitor {
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+} tk__monitor;
+
+TK__PRIVATE bool tk__monitor_init(tk__monitor *monitor) {
+    if (pthread_mutex_init(&monitor->mutex, NULL) != 0)
+        return false;
+    if (pthread_cond_init(&monitor->changed, NULL) == 0)
+        return true;
+    pthread_mutex_destroy(&monitor->mutex);
+    return false;
+}
+
+TK__PRIVATE void tk__monitor_destroy(tk__monitor *monitor) {
+    pthread_cond_destroy(&monitor->changed);
+    pthread_mutex_destroy(&monitor->mutex);
+}
+
+TK__PRIVATE bool tk__thread_start(tk__thread *thread, void *(*run)(void *), void *argument) {
+    return pthread_create(thread, NULL, run, argument) == 0;
+}
+
+#define tk__thread_join(thread) pthread_join(thread, NULL)
+#define tk__yield() sched_yield()
+#define tk__lock(monitor) pthread_mutex_lock(&(monitor)->mutex)
+#define tk__unlock(monitor) pthread_mutex_unlock(&(monitor)->mutex)
+#define tk__wait(monitor) pthread_cond_wait(&(monitor)->changed, &(monitor)->mutex)
+#define tk__notify_all(monitor) pthread_cond_broadcast(&(monitor)->changed)
+
+// Builtins, since _Atomic is not C++. tk__atomic_add returns the new value.
+#define tk__atomic_load(place) __atomic_load_n(place, __ATOMIC_SEQ_CST)
+#define tk__atomic_store(place, value) __atomic_store_n(place, value, __ATOMIC_SEQ_CST)
+#define tk__atomic_add(place, value) __atomic_add_fetch(place, value, __ATOMIC_SEQ_CST)
+
+#else
+
+typedef int tk__thread;
+typedef int tk__monitor;
+
+#define tk__monitor_init(monitor) ((void)(monitor), true)
+#define tk__monitor_destroy(monitor) ((void)(monitor))
+#define tk__thread_start(thread, run, argument)                                                    \
+    ((void)(thread), (void)(run), (void)(argument), false)
+#define tk__thread_join(thread) ((void)(thread))
+#define tk__yield() ((void)0)
+#define tk__lock(monitor) ((void)(monitor))
+#define tk__unlock(monitor) ((void)(monitor))
+#define tk__wait(monitor) ((void)(monitor))
+#define tk__notify_all(monitor) ((void)(monitor))
+#define tk__atomic_load(place) (*(place))
+#define tk__atomic_store(place, value) (*(place) = (value))
+#define tk__atomic_add(place, value) (*(place) += (value))
+
+#endif
+
+// ===== base/state.h ==============================================================================
+// What a context holds. The other parts of this layer each manage a piece of it.
+
+#define TK__SIZE_CLASSES 288
+
+// The allocator and its budget, which a context shares with its loaders' workers.
+typedef struct tk__heap {
+    tk__monitor lock;
+    tk_allocator allocator;
+    size_t limit;
+    size_t reserved;
+    size_t peak_reserved;
+    uint64_t calls;
+} tk__heap;
+
+// Weights draw from their own stream, so that a dropout layer does not change them.
+typedef enum tk__stream {
+    TK__STREAM_WEIGHTS,
+    TK__STREAM_OPS,
+    TK__STREAM_COUNT
+} tk__stream;
+
+typedef struct tk__random_state {
+    uint64_t seed;
+    uint64_t draws[TK__STREAM_COUNT];
+} tk__random_state;
+
+struct tk_context {
+    tk_error_code error;
+    char message[640];
+    const char *call; // the public function that is running, for messages
+    bool error_has_layer;
+
+    tk__heap own_heap;
+    tk__heap *heap;
+    struct tk__block *free_blocks[TK__SIZE_CLASSES];
+    size_t in_use;
+    size_t peak_in_use;
+
+    tk_isa isa;
+    int threads;
+    struct tk__pool *pool;
+    char *scratch;
+    size_t scratch_per_thread;
+
+    tk__random_state random;
+    struct tk__object *newest_object;
+
+    // The tensor layer attaches the tape when it first needs one.
+    struct tk__tape *tape;
+    void (*destroy_tape)(tk_context *tk);
+    bool no_grad;
+    bool detect_nan;
+
+    void (*print)(const char *text, void *user);
+    void *print_user;
+    bool line_is_open; // a progress bar is on the last line, and the next text must erase it
+};
+
+// ===== base/text.h ===============================================================================
+// Short texts in fixed buffers, and numbers that read the same in every locale.
+// Returned by value, so that it can be an argument: printf("%s", tk__number(x).text).
+
+typedef struct tk__text {
+    char text[400];
+} tk__text;
+
+// Appends what fits. A text that was cut ends in dots.
+TK__PRIVATE void tk__append_list(tk__text *line, const char *format, va_list arguments) {
+    size_t used = strlen(line->text);
+    size_t room = sizeof line->text - used;
+    int wanted = vsnprintf(line->text + used, room, format, arguments);
+    if (wanted > 0 && (size_t)wanted >= room)
+        memcpy(line->text + sizeof line->text - 4, "...", 4);
+}
+
+TK__PRIVATE TK__PRINTF(2, 3) void tk__append(tk__text *line, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    tk__append_list(line, format, arguments);
+    va_end(arguments);
+}
+
+TK__PRIVATE TK__PRINTF(1, 2) tk__text tk__format(const char *format, ...) {
+    tk__text line;
+    line.text[0] = 0;
+    va_list arguments;
+    va_start(arguments, format);
+    tk__append_list(&line, format, arguments);
+    va_end(arguments);
+    return line;
+}
+
+// Appends to a list of the form "a, b, c".
+TK__PRIVATE void tk__append_item(tk__text *list, const char *item) {
+    tk__append(list, "%s%s", list->text[0] ? ", " : "", item);
+}
+
+// Names from users and files must not steer the terminal that shows them.
+TK__PRIVATE void tk__blank_control_bytes(char *text) {
+    for (; *text; text++) {
+        if ((unsigned char)*text < ' ' || *text == 0x7f)
+            *text = ' ';
+    }
+}
+
+TK__PRIVATE bool tk__is_digit(int character) {
+    return character >= '0' && character <= '9';
+}
+
+TK__PRIVATE tk__text tk__lowercase(const char *text) {
+    tk__text lower = tk__format("%s", text);
+    for (char *at = lower.text; *at; at++) {
+        if (*at >= 'A' && *at <= 'Z')
+            *at = (char)(*at - 'A' + 'a');
+    }
+    return lower;
+}
+
+TK__PRIVATE tk__text tk__decimal_point(void) {
+    tk__text half = tk__format("%.1f", 0.5);
+    return tk__format("%.*s", (int)strlen(half.text) - 2, half.text + 1);
+}
+
+TK__PRIVATE tk__text tk__replace_first(const char *text, const char *from, const char *to) {
+    const char *found = strstr(text, from);
+    if (!found)
+        return tk__format("%s", text);
+    return tk__format("%.*s%s%s", (int)(found - text), text, to, found + strlen(from));
+}
+
+// Reads a finite decimal number with a point that fills all `length` bytes.
+TK__PRIVATE bool tk__parse_number(const char *text, size_t length, double *value) {
+    if (length == 0 || length > 350)
+        return false;
+    tk__text copy = tk__format("%.*s", (int)length, text);
+    if (strspn(copy.text, "0123456789+-.eE") != length)
+        return false;
+    tk__text local = tk__replace_first(copy.text, ".", tk__decimal_point().text);
+    char *end;
+    *value = strtod(local.text, &end);
+    return *end == 0 && tk__is_finite(*value);
+}
+
+// The shortest text, with a point, that reads back as `value`.
+TK__PRIVATE tk__text tk__number(double value) {
+    tk__text local = tk__format("%.15g", value);
+    for (int digits = 16; digits <= 17 && strtod(local.text, NULL) != value; digits++)
+        local = tk__format("%.*g", digits, value);
+    return tk__replace_first(local.text, tk__decimal_point().text, ".");
+}
+
+// ===== base/error.h ==============================================================================
+// Sticky errors: the first failure stays in the context, and later calls do nothing.
+
+TK_API bool tk_failed(const tk_context *tk) {
+    return !tk || tk->error != TK_ERR_NONE;
+}
+
+TK_API const char *tk_error(const tk_context *tk) {
+    return tk ? tk->message : "tk_create: out of memory";
+}
+
+TK_API tk_error_code tk_error_kind(const tk_context *tk) {
+    return tk ? tk->error : TK_ERR_MEMORY;
+}
+
+TK_API void tk_clear_error(tk_context *tk) {
+    if (!tk)
+        return;
+    tk->error = TK_ERR_NONE;
+    tk->message[0] = 0;
+    tk->error_has_layer = false;
+}
+
+// Starts a public function. Returns false if it should do nothing.
+TK__PRIVATE bool tk__enter(tk_context *tk, const char *call) {
+    if (tk_failed(tk))
+        return false;
+    tk->call = call;
+    return true;
+}
+
+TK__PRIVATE void tk__extend_error_list(tk_context *tk, const char *format, va_list arguments) {
+    size_t used = strlen(tk->message);
+    vsnprintf(tk->message + used, sizeof tk->message - used, format, arguments);
+    tk__blank_control_bytes(tk->message);
+}
+
+// Adds to the message, as the failure passes a caller that knows more.
+TK__PRIVATE TK__PRINTF(2, 3) void tk__extend_error(tk_context *tk, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    tk__extend_error_list(tk, format, arguments);
+    va_end(arguments);
+}
+
+TK__PRIVATE TK__PRINTF(3, 4) void tk__raise(tk_context *tk, tk_error_code code, const char *format,
+                                            ...) {
+    if (tk_failed(tk))
+        return;
+    tk->error = code;
+    tk__extend_error(tk, "%s: ", tk->call);
+    va_list arguments;
+    va_start(arguments, format);
+    tk__extend_error_list(tk, format, arguments);
+    va_end(arguments);
+}
+
+// Both are expressions, false on failure, so that checks chain with &&. The message's arguments
+// are worked out only when it is needed.
+#define tk__fail(tk, code, ...) (tk__raise(tk, code, __VA_ARGS__), false)
+#define tk__check(tk, holds, code, ...) ((holds) || tk__fail(tk, code, __VA_ARGS__))
+
+TK_API void tk_fail(tk_context *tk, const char *format, ...) {
+    if (tk_failed(tk))
+        return;
+    tk->error = TK_ERR_USER;
+    va_list arguments;
+    va_start(arguments, format);
+    tk__extend_error_list(tk, tk__text_or(format, "tk_fail"), arguments);
+    va_end(arguments);
+}
+
+TK__PRIVATE bool tk__check_given(tk_context *tk, bool given, const char *what) {
+    return tk__check(tk, given, TK_ERR_ARGUMENT, "%s is missing", what);
+}
+
+TK__PRIVATE bool tk__check_range(tk_context *tk, const char *what, double value, double low,
+                                 double high) {
+    if (tk__is_finite(value) && value >= low && value <= high)
+        return true;
+    if (high >= DBL_MAX)
+        return tk__fail(tk, TK_ERR_ARGUMENT, "%s is %g, but must be at least %g", what, value, low);
+    return tk__fail(tk, TK_ERR_ARGUMENT, "%s is %g, but must be from %g to %g", what, value, low,
+                    high);
+}
+
+TK__PRIVATE bool tk__check_positive(tk_context *tk, const char *what, int64_t value) {
+    return tk__check(tk, value > 0, TK_ERR_ARGUMENT, "%s is %lld, but must be at least 1", what,
+                     (long long)value);
+}
+
+// Copies a name that is neither empty nor too long.
+TK__PRIVATE bool tk__copy_name(tk_context *tk, char target[TK_MAX_NAME], const char *name) {
+    if (!tk__check_given(tk, name && name[0], "the name"))
+        return false;
+    size_t length = strlen(name);
+    if (length >= TK_MAX_NAME)
+        return tk__fail(tk, TK_ERR_ARGUMENT, "the name \"%.100s\" is longer than %d bytes", name,
+                        TK_MAX_NAME - 1);
+    memmove(target, name, length + 1);
+    return true;
+}
+
+// ===== base/memory.h =============================================================================
+// The pooled allocator. A freed block waits on the list of its size class, so a step that
+// repeats the one before never reaches the system's allocator. Blocks are aligned to a cache
+// line and counted, so that tensors and the tape can share them.
+
+#if defined(__SANITIZE_ADDRESS__)
+#define TK__ASAN 1
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define TK__ASAN 1
+#endif
+#endif
+
+// AddressSanitizer cannot see into a pool unless it is told what is free.
+#ifdef TK__ASAN
+#include <sanitizer/asan_interface.h>
+#define tk__forbid(memory, size) ASAN_POISON_MEMORY_REGION(memory, size)
+#define tk__allow(memory, size) ASAN_UNPOISON_MEMORY_REGION(memory, size)
+#else
+#define tk__forbid(memory, size) ((void)0)
+#define tk__allow(memory, size) ((void)0)
+#endif
+
+#define TK__CACHE_LINE 64
+#define TK__MAX_BYTES (SIZE_MAX / 4 < (1ull << 43) ? (uint64_t)(SIZE_MAX / 4) : 1ull << 43)
+
+// Stands just before the memory that it describes.
+typedef struct tk__block {
+    struct tk__block *next_free;
+    void *allocation;
+    size_t capacity;
+    int size_class;
+    int references;
+} tk__block;
+
+#define TK__BLOCK_OVERHEAD (sizeof(tk__block) + TK__CACHE_LINE)
+
+TK__PRIVATE tk__block *tk__block_of(const void *memory) {
+    return (tk__block *)(uintptr_t)memory - 1;
+}
+
+// Eight classes to each doubling, so at most an eighth of a large block is unused.
+TK__PRIVATE int tk__size_class(size_t size, size_t *capacity) {
+    size_t last = size > 0 ? size - 1 : 0;
+    int shift = 6;
+    while (last >> shift >= 16)
+        shift++;
+    *capacity = ((last >> shift) + 1) << shift;
+    return (shift - 6) * 8 + (int)(last >> shift);
+}
+
+TK__PRIVATE void *tk__heap_allocate(tk__heap *heap, size_t size) {
+    void *memory = NULL;
+    tk__lock(&heap->lock);
+    if (heap->limit == 0 || heap->reserved + size <= heap->limit) {
+        heap->calls++;
+        memory = heap->allocator.allocate(size, heap->allocator.user);
+    }
+    if (memory)
+        heap->reserved += size;
+    if (heap->reserved > heap->peak_reserved)
+        heap->peak_reserved = heap->reserved;
+    tk__unlock(&heap->lock);
+    return memory;
+}
+
+TK__PRIVATE void tk__heap_release(tk__heap *heap, tk__block *block) {
+    size_t size = block->capacity + TK__BLOCK_OVERHEAD;
+    tk__allow(block + 1, block->capacity);
+    tk__lock(&heap->lock);
+    heap->reserved -= size;
+    heap->allocator.release(block->allocation, size, heap->allocator.user);
+    tk__unlock(&heap->lock);
+}
+
+// Gives every waiting block back to the allocator. Returns whether there were any.
+TK__PRIVATE bool tk__trim(tk_context *tk) {
+    bool trimmed = false;
+    for (int size_class = 0; size_class < TK__SIZE_CLASSES; size_class++) {
+        while (tk->free_blocks[size_class]) {
+            tk__block *block = tk->free_blocks[size_class];
+            tk->free_blocks[size_class] = block->next_free;
+            tk__heap_release(tk->heap, block);
+            trimmed = true;
+        }
+    }
+    return trimmed;
+}
+
+TK_API tk_memory_stats tk_memory(tk_context *tk) {
+    tk_memory_stats stats = TK__ZERO;
+    if (!tk)
+        return stats;
+    stats.in_use = tk->in_use;
+    stats.peak_in_use = tk->peak_in_use;
+    tk__lock(&tk->heap->lock);
+    stats.reserved = tk->heap->reserved;
+    stats.peak_reserved = tk->heap->peak_reserved;
+    stats.allocator_calls = tk->heap->calls;
+    tk__unlock(&tk->heap->lock);
+    return stats;
+}
+
+TK__PRIVATE void tk__raise_out_of_memory(tk_context *tk, size_t size) {
+    size_t held = tk_memory(tk).reserved;
+    size_t limit = tk->heap->limit;
+    if (limit != 0 && held + size > limit)
+        tk__raise(
+            tk, TK_ERR_MEMORY,
+            "out of memory: %zu more bytes, with %zu held, would pass the memory limit of %zu",
+            size, held, limit);
+    else
+        tk__raise(tk, TK_ERR_MEMORY,
+                  "out of memory: the allocator refused %zu bytes, with %zu held", size, held);
+}
+
+TK__PRIVATE tk__block *tk__new_block(tk_context *tk, size_t capacity, int size_class) {
+    size_t size = capacity + TK__BLOCK_OVERHEAD;
+    char *allocation = (char *)tk__heap_allocate(tk->heap, size);
+    if (!allocation && tk__trim(tk))
+        allocation = (char *)tk__heap_allocate(tk->heap, size);
+    if (!allocation) {
+        tk__raise_out_of_memory(tk, size);
+        return NULL;
+    }
+    char *memory = allocation + TK__BLOCK_OVERHEAD;
+    tk__block *block = tk__block_of(memory - (uintptr_t)memory % TK__CACHE_LINE);
+    block->allocation = allocation;
+    block->capacity = capacity;
+    block->size_class = size_class;
+    tk__forbid(block + 1, capacity);
+    return block;
+}
+
+// Uninitialised memory for `count` items. On failure it sets the error and returns NULL.
+TK__PRIVATE void *tk__allocate(tk_context *tk, int64_t count, size_t item_size) {
+    if (count < 0 || (double)count * (double)item_size > (double)TK__MAX_BYTES) {
+        tk__raise(tk, TK_ERR_MEMORY, "out of memory: %lld items of %zu bytes are too many",
+                  (long long)count, item_size);
+        return NULL;
+    }
+    size_t size = (size_t)count * item_size;
+    size_t capacity;
+    int size_class = tk__size_class(size, &capacity);
+    tk__block *block = tk->free_blocks[size_class];
+    if (block)
+        tk->free_blocks[size_class] = block->next_free;
+    else
+        block = tk__new_block(tk, capacity, size_class);
+    if (!block)
+        return NULL;
+    block->references = 1;
+    tk->in_use += capacity;
+    if (tk->in_use > tk->peak_in_use)
+        tk->peak_in_use = tk->in_use;
+    tk__allow(block + 1, size);
+    return block + 1;
+}
+
+TK__PRIVATE void *tk__allocate_zeroed(tk_context *tk, int64_t count, size_t item_size) {
+    void *memory = tk__allocate(tk, count, item_size);
+    if (memory)
+        memset(memory, 0, (size_t)count * item_size);
+    return memory;
+}
+
+#define TK__NEW(tk, type, count) ((type *)tk__allocate_zeroed(tk, count, sizeof(type)))
+
+TK__PRIVATE float *tk__new_floats(tk_context *tk, int64_t count) {
+    return (float *)tk__allocate(tk, count, sizeof(float));
+}
+
+TK__PRIVATE void *tk__duplicate(tk_context *tk, const void *source, size_t size) {
+    void *copy = tk__allocate(tk, 1, size);
+    if (copy)
+        tk__copy_or_zero(copy, source, size);
+    return copy;
+}
+
+// Adds an owner. Each owner calls tk__free.
+TK__PRIVATE void *tk__share(const void *memory) {
+    if (memory)
+        tk__block_of(memory)->references++;
+    return (void *)(uintptr_t)memory;
+}
+
+TK__PRIVATE bool tk__is_shared(const void *memory) {
+    return tk__block_of(memory)->references > 1;
+}
+
+TK__PRIVATE void tk__free(tk_context *tk, const void *memory) {
+    if (!memory)
+        return;
+    tk__block *block = tk__block_of(memory);
+    if (--block->references > 0)
+        return;
+    tk->in_use -= block->capacity;
+    tk__forbid(memory, block->capacity);
+    block->next_free = tk->free_blocks[block->size_class];
+    tk->free_blocks[block->size_class] = block;
+}
+
+// Frees an unshared block whose size will not be asked for again, such as a file's, past the pool.
+TK__PRIVATE void tk__discard(tk_context *tk, const void *memory) {
+    if (!memory)
+        return;
+    tk->in_use -= tk__block_of(memory)->capacity;
+    tk__heap_release(tk->heap, tk__block_of(memory));
+}
+
+// Makes room for item number `used` in a growing array. Returns the array, which may have moved,
+// or NULL with the old one intact.
+TK__PRIVATE void *tk__grow(tk_context *tk, void *items, int64_t used, size_t item_size) {
+    size_t size = (size_t)used * item_size;
+    if (items && size + item_size <= tk__block_of(items)->capacity) {
+        tk__allow(items, size + item_size);
+        return items;
+    }
+    void *larger = tk__allocate(tk, 2 * used + 4, item_size);
+    if (larger && items) {
+        memcpy(larger, items, size);
+        tk__free(tk, items);
+    }
+    return larger;
+}
+
+// Makes sure that each thread has `size` bytes of scratch memory, which lasts for one kernel.
+TK__PRIVATE bool tk__reserve_scratch(tk_context *tk, size_t size) {
+    if (size <= tk->scratch_per_thread)
+        return true;
+    size = (size_t)tk__round_up((int64_t)size, TK__CACHE_LINE);
+    tk__discard(tk, tk->scratch);
+    tk->scratch = (char *)tk__allocate(tk, tk->threads, size);
+    tk->scratch_per_thread = tk->scratch ? size : 0;
+    return tk->scratch != NULL;
+}
+
+TK__PRIVATE void *tk__scratch(const tk_context *tk, int thread) {
+    return tk->scratch + (size_t)thread * tk->scratch_per_thread;
+}
+
+// ===== base/object.h =============================================================================
+// Ownership. Every public handle starts with a tk__object, which counts its users: the program,
+// until it calls tk_release, and any other object that needs it.
+
+typedef struct tk__object {
+    tk_context *tk;
+    void (*destroy)(void *object); // frees what the object holds, but not the object
+    int users;
+    bool held_by_program;
+    struct tk__object *older; // the context's list of all that the program holds
+    struct tk__object *newer;
+} tk__object;
+
+TK__PRIVATE void *tk__new_object(tk_context *tk, size_t size, void (*destroy)(void *)) {
+    tk__object *object = (tk__object *)tk__allocate_zeroed(tk, 1, size);
+    if (!object)
+        return NULL;
+    object->tk = tk;
+    object->destroy = destroy;
+    object->users = 1;
+    object->held_by_program = true;
+    object->older = tk->newest_object;
+    if (object->older)
+        object->older->newer = object;
+    tk->newest_object = object;
+    return object;
+}
+
+#define TK__NEW_OBJECT(tk, type, destroy) ((type *)tk__new_object(tk, sizeof(type), destroy))
+
+// Starts a public function of an object. Returns its context, or NULL if it should do nothing.
+TK__PRIVATE tk_context *tk__enter_object(const void *handle, const char *call) {
+    tk_context *tk = handle ? ((const tk__object *)handle)->tk : NULL;
+    return tk__enter(tk, call) ? tk : NULL;
+}
+
+TK__PRIVATE bool tk__check_object(tk_context *tk, const void *handle, const char *what) {
+    return tk__check_given(tk, handle != NULL, what) &&
+           tk__check(tk, ((const tk__object *)handle)->tk == tk, TK_ERR_ARGUMENT,
+                     "%s belongs to another context", what);
+}
+
+TK__PRIVATE void tk__use(void *handle) {
+    if (handle)
+        ((tk__object *)handle)->users++;
+}
+
+TK__PRIVATE void tk__stop_using(void *handle) {
+    tk__object *object = (tk__object *)handle;
+    if (!object || --object->users > 0)
+        return;
+    if (object->destroy)
+        object->destroy(object);
+    tk__free(object->tk, object);
+}
+
+TK_API void tk_release(void *object) {
+    tk__object *self = (tk__object *)object;
+    if (!self || !self->held_by_program)
+        return;
+    self->held_by_program = false;
+    if (self->older)
+        self->older->newer = self->newer;
+    if (self->newer)
+        self->newer->older = self->older;
+    else
+        self->tk->newest_object = self->older;
+    tk__stop_using(self);
+}
+
+// Takes an object over from the program, so that it goes when its new user does.
+TK__PRIVATE void tk__adopt(void *handle) {
+    tk__use(handle);
+    tk_release(handle);
+}
+
+// Ends a constructor: a half-made object is released, and the program gets NULL.
+TK__PRIVATE void *tk__finish_object(tk_context *tk, void *handle) {
+    if (!tk_failed(tk))
+        return handle;
+    tk_release(handle);
+    return NULL;
+}
+
+// ===== base/clock.h ==============================================================================
+// The clock behind rates and spinning.
+
+TK_API double tk_seconds(void) {
+    struct timespec now;
+    // Strict C11 hides the steady clock, and a header cannot undo that after the first #include.
+#ifdef CLOCK_MONOTONIC
+    clock_gettime(CLOCK_MONOTONIC, &now);
+#else
+    timespec_get(&now, TIME_UTC);
+#endif
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+// ===== base/cpu.h ================================================================================
+// What the CPU can do, how many cores the process may use, and the floating-point mode.
+
+#ifdef TK__X86
+#include <cpuid.h>
+
+// A CPU's wide registers are usable only if the OS saves them too, which XGETBV tells.
+TK__PRIVATE tk_isa tk__x86_isa(unsigned leaf1_ecx, unsigned leaf7_ebx, unsigned saved_registers) {
+    const unsigned fma_and_avx = 1u << 12 | 1u << 28;
+    bool has_avx2 = (leaf1_ecx & fma_and_avx) == fma_and_avx && (leaf7_ebx & 1u << 5);
+    if (!has_avx2 || (saved_registers & 0x06) != 0x06)
+        return TK_ISA_SCALAR;
+    bool has_avx512 = (leaf7_ebx & 1u << 16) && (saved_registers & 0xe6) == 0xe6;
+    return has_avx512 ? TK_ISA_AVX512 : TK_ISA_AVX2;
+}
+#endif
+
+TK__PRIVATE tk_isa tk__detect_isa(void) {
+#if defined(TK__EMULATED_AVX512)
+    return TK_ISA_AVX512;
+#elif defined(TK__X86)
+    const unsigned has_xgetbv = 1u << 27;
+    unsigned leaf1_ecx = 0;
+    unsigned leaf7_ebx = 0;
+    unsigned saved_registers = 0;
+    unsigned unused[3];
+    __get_cpuid(1, &unused[0], &unused[1], &leaf1_ecx, &unused[2]);
+    __get_cpuid_count(7, 0, &unused[0], &leaf7_ebx, &unused[1], &unused[2]);
+    if (leaf1_ecx & has_xgetbv)
+        __asm__ volatile("xgetbv" : "=a"(saved_registers), "=d"(unused[0]) : "c"(0));
+    return tk__x86_isa(leaf1_ecx, leaf7_ebx, saved_registers);
+#elif defined(TK__ARM64)
+    return TK_ISA_NEON;
+#else
+    return TK_ISA_SCALAR;
+#endif
+}
+
+// The widest set that `available` includes and `cap` allows.
+TK__PRIVATE tk_isa tk__cap_isa(tk_isa available, tk_isa cap) {
+    if (cap == TK_ISA_BEST || cap >= available)
+        return available;
+    return cap == TK_ISA_NEON ? TK_ISA_SCALAR : cap;
+}
+
+// The first line of a system file that starts with `key`, without the key; or "".
+TK__PRIVATE tk__text tk__system_line(const char *path, const char *key) {
+    tk__text line;
+    tk__text found = TK__ZERO;
+    FILE *file = fopen(path, "r");
+    if (!file)
+        return found;
+    while (!found.text[0] && fgets(line.text, sizeof line.text, file)) {
+        if (strncmp(line.text, key, strlen(key)) == 0)
+            found = tk__format("%s", line.text + strlen(key));
+    }
+    fclose(file);
+    found.text[strcspn(found.text, "\n")] = 0;
+    return found;
+}
+
+// Whether a list such as "0-3,8" holds `cpu`. With a negative `cpu`, how many it holds.
+TK__PRIVATE int tk__count_in_cpu_list(const char *list, long cpu) {
+    long count = 0;
+    while (*list) {
+        char *end;
+        long first = strtol(list, &end, 10);
+        if (end == list)
+            break;
+        long last = *end == '-' ? strtol(end + 1, &end, 10) : first;
+        count += cpu < 0 ? last - first + 1 : cpu >= first && cpu <= last;
+        list = *end == ',' ? end + 1 : end;
+    }
+    return (int)count;
+}
+
+// Hyperthreads share one core's arithmetic units, so a pair of allowed siblings counts once.
+TK__PRIVATE int tk__count_cores(const char *allowed) {
+    int cores = 0;
+    int left = tk__count_in_cpu_list(allowed, -1);
+    for (long cpu = 0; left > 0 && cpu < 8192; cpu++) {
+        if (!tk__count_in_cpu_list(allowed, cpu))
+            continue;
+        left--;
+        tk__text path =
+            tk__format("/sys/devices/system/cpu/cpu%ld/topology/thread_siblings_list", cpu);
+        tk__text siblings = tk__system_line(path.text, "");
+        long first = siblings.text[0] ? strtol(siblings.text, NULL, 10) : cpu;
+        cores += first == cpu || !tk__count_in_cpu_list(allowed, first);
+    }
+    return cores;
+}
+
+// The cores that a cgroup's "QUOTA PERIOD" pays for. "max" and -1 mean no limit.
+TK__PRIVATE int tk__cores_in_quota(const char *quota_and_period) {
+    char *end;
+    long long quota = strtoll(quota_and_period, &end, 10);
+    long long period = strtoll(end, NULL, 10);
+    return quota > 0 && period > 0 ? (int)tk__min(tk__ceil_div(quota, period), INT_MAX) : INT_MAX;
+}
+
+TK__PRIVATE int tk__cgroup_cores(void) {
+    tk__text version1 =
+        tk__format("%s %s", tk__system_line("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "").text,
+                   tk__system_line("/sys/fs/cgroup/cpu/cpu.cfs_period_us", "").text);
+    int64_t cores = tk__cores_in_quota(version1.text);
+    // In version 2 any group between the process's own and the root may set the limit.
+    tk__text group = tk__format("/%s", tk__system_line("/proc/self/cgroup", "0::/").text);
+    for (char *end = group.text + strlen(group.text); end; end = strrchr(group.text, '/')) {
+        *end = 0;
+        tk__text path = tk__format("/sys/fs/cgroup%s/cpu.max", group.text);
+        cores = tk__min(cores, tk__cores_in_quota(tk__system_line(path.text, "").text));
+    }
+    return (int)cores;
+}
+
+TK__PRIVATE int tk__available_cores(void) {
+    int64_t cores = 1;
+#ifdef _SC_NPROCESSORS_ONLN
+    cores = sysconf(_SC_NPROCESSORS_ONLN);
+#endif
+#ifdef __linux__
+    int allowed = tk__count_cores(tk__system_line("/proc/self/status", "Cpus_allowed_list:").text);
+    if (allowed > 0)
+        cores = tk__min(cores, allowed);
+    cores = tk__min(cores, tk__cgroup_cores());
+#endif
+    return (int)tk__max(cores, 1);
+}
+
+// Kernels round to nearest and treat denormals, which are up to a hundred times slower, as zero.
+#if defined(TK__X86)
+#define TK__KERNEL_FLOAT_MODE 0x9fc0u
+#else
+#define TK__KERNEL_FLOAT_MODE (1u << 24)
+#endif
+
+// Sets this thread's floating-point mode, and returns the one before.
+TK__PRIVATE uint64_t tk__swap_float_mode(uint64_t mode) {
+#if defined(TK__X86)
+    uint32_t before;
+    uint32_t after = (uint32_t)mode;
+    __asm__ volatile("stmxcsr %0\n\tldmxcsr %1" : "=m"(before) : "m"(after) : "memory");
+    return before;
+#elif defined(TK__ARM64)
+    uint64_t before;
+    __asm__ volatile("mrs %0, fpcr\n\tmsr fpcr, %1" : "=&r"(before) : "r"(mode) : "memory");
+    return before;
+#else
+    return mode;
+#endif
+}
+
+// Tells the core that this thread is only waiting.
+TK__PRIVATE void tk__pause(void) {
+#if defined(TK__X86)
+    __asm__ volatile("pause");
+#elif defined(TK__ARM64)
+    __asm__ volatile("yield");
+#endif
+}
+
+// ===== base/pool.h ===============================================================================
+// The thread pool. A job is cut into tasks, and each thread starts on its own share of them, so
+// that it meets the same data in its cache at every step. One that runs out takes from the
+// others, so a thread that is asleep or descheduled holds nobody up.
+
+#define TK__MAX_THREADS 1024
+#define TK__TASKS_PER_THREAD 8
+#define TK__SPIN_SECONDS 200e-6
+
+// About how many cheap elements are worth handing to another thread.
+#define TK__GRAIN 8192
+
+// Does items `begin` up to `end` of a job. `thread` selects scratch memory, never arithmetic.
+typedef void (*tk__task)(const void *job, int64_t begin, int64_t end, int thread);
+
+typedef struct tk__worker {
+    int next_task; // atomic
+    int end_task;
+    struct tk__pool *pool;
+    tk__thread thread;
+    char own_cache_line[TK__CACHE_LINE];
+} tk__worker;
+
+typedef struct tk__pool {
+    // The job, which changes only while none is open and nobody is inside.
+    tk__task task;
+    const void *job;
+    int64_t count;
+    int64_t items_per_task;
+    unsigned open_job; // atomic: the job's number, or zero
+    unsigned last_job;
+    int stopping; // atomic
+    char own_cache_line[TK__CACHE_LINE];
+    int inside;   // atomic: the workers that may be reading the job
+    int sleepers; // atomic
+
+    tk__monitor monitor;
+    int threads;
+    int started;
+    tk__worker *workers; // the first stands for the caller
+} tk__pool;
+
+TK__PRIVATE void tk__pool_run_tasks(tk__pool *pool, int thread) {
+    for (int turn = 0; turn < pool->threads; turn++) {
+        tk__worker *share = &pool->workers[(thread + turn) % pool->threads];
+        while (tk__atomic_load(&share->next_task) < share->end_task) {
+            int task = tk__atomic_add(&share->next_task, 1) - 1;
+            if (task >= share->end_task)
+                break;
+            int64_t begin = task * pool->items_per_task;
+            pool->task(pool->job, begin, tk__min(begin + pool->items_per_task, pool->count),
+                       thread);
+        }
+    }
+}
+
+// One round of busy waiting. Now and then it offers the core to a thread with real work, and
+// returns true.
+TK__PRIVATE bool tk__spin(unsigned round) {
+    tk__pause();
+    if (round % 256 != 0)
+        return false;
+    tk__yield();
+    return true;
+}
+
+TK__PRIVATE bool tk__pool_has_news(tk__pool *pool, unsigned done) {
+    unsigned job = tk__atomic_load(&pool->open_job);
+    return (job != 0 && job != done) || tk__atomic_load(&pool->stopping);
+}
+
+// Waking a thread takes longer than many ops, so a worker spins for a moment before it sleeps.
+TK__PRIVATE void tk__pool_await(tk__pool *pool, unsigned done) {
+    double start = tk_seconds();
+    for (unsigned round = 1; !tk__pool_has_news(pool, done); round++) {
+        if (!tk__spin(round) || fabs(tk_seconds() - start) < TK__SPIN_SECONDS)
+            continue;
+        tk__lock(&pool->monitor);
+        tk__atomic_add(&pool->sleepers, 1);
+        if (!tk__pool_has_news(pool, done))
+            tk__wait(&pool->monitor);
+        tk__atomic_add(&pool->sleepers, -1);
+        tk__unlock(&pool->monitor);
+        start = tk_seconds();
+    }
+}
+
+TK__PRIVATE void *tk__worker_main(void *argument) {
+    tk__worker *self = (tk__worker *)argument;
+    tk__pool *pool = self->pool;
+    unsigned done = 0;
+    tk__swap_float_mode(TK__KERNEL_FLOAT_MODE);
+    while (!tk__atomic_load(&pool->stopping)) {
+        // Step inside first and look second: the caller closes first and looks second.
+        tk__atomic_add(&pool->inside, 1);
+        unsigned job = tk__atomic_load(&pool->open_job);
+        if (job != 0) {
+            tk__pool_run_tasks(pool, (int)(self - pool->workers));
+            done = job;
+        }
+        tk__atomic_add(&pool->inside, -1);
+        tk__pool_await(pool, done);
+    }
+    return NULL;
+}
+
+TK__PRIVATE void tk__pool_wake(tk__pool *pool) {
+    tk__lock(&pool->monitor);
+    tk__notify_all(&pool->monitor);
+    tk__unlock(&pool->monitor);
+}
+
+TK__PRIVATE void tk__pool_destroy(tk_context *tk) {
+    tk__pool *pool = tk->pool;
+    if (!pool)
+        return;
+    tk__atomic_store(&pool->stopping, 1);
+    tk__pool_wake(pool);
+    for (int thread = 1; thread < pool->started; thread++)
+        tk__thread_join(pool->workers[thread].thread);
+    tk__monitor_destroy(&pool->monitor);
+    tk__free(tk, pool->workers);
+    tk__free(tk, pool);
+    tk->pool = NULL;
+}
+
+TK__PRIVATE void tk__pool_create(tk_context *tk, int threads) {
+    tk__pool *pool = TK__NEW(tk, tk__pool, 1);
+    tk__worker *workers = TK__NEW(tk, tk__worker, threads);
+    if (!pool || !workers ||
+        !tk__check(tk, tk__monitor_init(&pool->monitor), TK_ERR_SYSTEM, "cannot make a lock")) {
+        tk__free(tk, workers);
+        tk__free(tk, pool);
+        return;
+    }
+    tk->pool = pool;
+    pool->workers = workers;
+    pool->threads = threads;
+    for (pool->started = 1; pool->started < threads; pool->started++) {
+        tk__worker *worker = &workers[pool->started];
+        worker->pool = pool;
+        if (!tk__thread_start(&worker->thread, tk__worker_main, worker)) {
+            tk__raise(tk, TK_ERR_SYSTEM, "cannot start thread %d of %d", pool->started + 1,
+                      threads);
+            tk__pool_destroy(tk);
+            return;
+        }
+    }
+    tk->threads = threads;
+}
+
+TK__PRIVATE void tk__pool_deal(tk__pool *pool, int64_t count, int64_t tasks) {
+    pool->count = count;
+    pool->items_per_task = tk__ceil_div(count, tasks);
+    // Tasks over many elements start on a cache line.
+    if (pool->items_per_task > 256)
+        pool->items_per_task = tk__round_up(pool->items_per_task, 16);
+    tasks = tk__ceil_div(count, pool->items_per_task);
+    for (int thread = 0; thread < pool->threads; thread++) {
+        pool->workers[thread].next_task = (int)tk__ceil_div(tasks * thread, pool->threads);
+        pool->workers[thread].end_task = (int)tk__ceil_div(tasks * (thread + 1), pool->threads);
+    }
+}
+
+TK__PRIVATE void tk__pool_run(tk__pool *pool) {
+    pool->last_job = pool->last_job % UINT_MAX + 1;
+    tk__atomic_store(&pool->open_job, pool->last_job);
+    if (tk__atomic_load(&pool->sleepers) > 0)
+        tk__pool_wake(pool);
+    tk__pool_run_tasks(pool, 0);
+    tk__atomic_store(&pool->open_job, 0u);
+    for (unsigned round = 1; tk__atomic_load(&pool->inside) > 0; round++)
+        tk__spin(round);
+}
+
+// Runs `task` over `count` items, at least `grain` at a time. Where the cuts fall depends on the
+// thread count, so an item's result must not depend on them.
+TK__PRIVATE void tk__parallel(tk_context *tk, int64_t count, int64_t grain, tk__task task,
+                              const void *job) {
+    if (count <= 0)
+        return;
+    uint64_t callers_mode = tk__swap_float_mode(TK__KERNEL_FLOAT_MODE);
+    int64_t tasks = tk__min(count / tk__max(grain, 1), (int64_t)tk->threads * TK__TASKS_PER_THREAD);
+    if (tasks > tk->threads && tasks < count)
+        tasks -= tasks % tk->threads;
+    if (tasks > 1 && tk->pool) {
+        tk->pool->task = task;
+        tk->pool->job = job;
+        tk__pool_deal(tk->pool, count, tasks);
+        tk__pool_run(tk->pool);
+    } else {
+        task(job, 0, count, 0);
+    }
+    tk__swap_float_mode(callers_mode);
+}
+
+// The grain for items of `elements` cheap elements each.
+TK__PRIVATE int64_t tk__grain(int64_t elements) {
+    return tk__ceil_div(TK__GRAIN, tk__max(elements, 1));
+}
+
+// ===== base/context.h ============================================================================
+// Making and destroying contexts.
+
+static const char *const tk__isa_names[] = {"best", "scalar", "neon", "avx2", "avx512"};
+
+TK__PRIVATE void *tk__malloc(size_t size, void *user) {
+    (void)user;
+    return malloc(size);
+}
+
+TK__PRIVATE void tk__malloc_release(void *memory, size_t size, void *user) {
+    (void)size;
+    (void)user;
+    free(memory);
+}
+
+TK__PRIVATE void tk__choose_isa(tk_context *tk, tk_isa cap) {
+    if (!tk__check_range(tk, "max_isa", cap, TK_ISA_BEST, TK_ISA_AVX512))
+        return;
+    tk->isa = tk__cap_isa(tk__detect_isa(), cap);
+    const char *variable = getenv("TRAINKIT_ISA");
+    if (!variable || !variable[0])
+        return;
+    for (int isa = TK_ISA_SCALAR; isa <= TK_ISA_AVX512; isa++) {
+        if (strcmp(tk__lowercase(variable).text, tk__isa_names[isa]) == 0) {
+            tk->isa = tk__cap_isa(tk->isa, (tk_isa)isa);
+            return;
+        }
+    }
+    tk__raise(tk, TK_ERR_ARGUMENT,
+              "TRAINKIT_ISA is \"%s\", but must be scalar, neon, avx2 or avx512", variable);
+}
+
+TK__PRIVATE void tk__start_threads(tk_context *tk, int threads) {
+    if (tk_failed(tk) || !tk__check_range(tk, "threads", threads, 0, TK__MAX_THREADS))
+        return;
+#ifdef TK__THREADS
+    if (threads == 0)
+        threads = (int)tk__min(tk__available_cores(), TK__MAX_THREADS);
+    if (threads > 1)
+        tk__pool_create(tk, threads);
+#endif
+}
+
+TK_API tk_context *tk_create(const tk_context_desc *desc) {
+    TK__OPTIONS(tk_context_desc, options, desc);
+    tk_allocator allocator = options.allocator;
+    bool is_partial = !allocator.allocate != !allocator.release;
+    if (!allocator.allocate || is_partial) {
+        allocator.allocate = tk__malloc;
+        allocator.release = tk__malloc_release;
+    }
+    tk_context *tk = (tk_context *)allocator.allocate(sizeof *tk, allocator.user);
+    if (!tk)
+        return NULL;
+    memset(tk, 0, sizeof *tk);
+    tk->heap = &tk->own_heap;
+    if (!tk__monitor_init(&tk->heap->lock)) {
+        allocator.release(tk, sizeof *tk, allocator.user);
+        return NULL;
+    }
+    tk->heap->allocator = allocator;
+    tk->heap->limit = options.memory_limit;
+    tk->heap->reserved = sizeof *tk;
+    tk->heap->peak_reserved = sizeof *tk;
+    tk->heap->calls = 1;
+    tk->call = __func__;
+    tk->isa = TK_ISA_SCALAR;
+    tk->threads = 1;
+    tk->random.seed = options.seed;
+    tk->print = options.print;
+    tk->print_user = options.print_user;
+    if (is_partial)
+        tk__raise(tk, TK_ERR_ARGUMENT, "the allocator needs both allocate and release");
+    tk__choose_isa(tk, options.max_isa);
+    tk__start_threads(tk, options.threads);
+    return tk;
+}
+
+// Makes a zeroed `worker` a one-thread context that draws on the budget of `tk`.
+TK__PRIVATE void tk__init_worker_context(const tk_context *tk, tk_context *worker) {
+    worker->heap = tk->heap;
+    worker->isa = tk->isa;
+    worker->threads = 1;
+    worker->print = tk->print;
+    worker->print_user = tk->print_user;
+}
+
+// Frees all that a context holds, but not the context.
+TK__PRIVATE void tk__empty_context(tk_context *tk) {
+    while (tk->newest_object)
+        tk_release(tk->newest_object);
+    if (tk->tape)
+        tk->destroy_tape(tk);
+    tk__pool_destroy(tk);
+    tk__free(tk, tk->scratch);
+    tk__trim(tk);
+}
+
+TK_API void tk_destroy(tk_context *tk) {
+    if (!tk)
+        return;
+    tk__empty_context(tk);
+    tk_allocator allocator = tk->heap->allocator;
+    tk__monitor_destroy(&tk->heap->lock);
+    allocator.release(tk, sizeof *tk, allocator.user);
+}
+
+TK_API int tk_threads(const tk_context *tk) {
+    return tk ? tk->threads : 0;
+}
+
+TK_API const char *tk_isa_name(const tk_context *tk) {
+    return tk__isa_names[tk ? tk->isa : TK_ISA_SCALAR];
+}
+
+// ===== base/bytes.h ==============================================================================
+// A growing run of bytes: a file's contents, or text being built.
+
+typedef struct tk__bytes {
+    uint8_t *data;
+    size_t size;
+    size_t capacity;
+} tk__bytes;
+
+TK__PRIVATE void tk__bytes_free(tk_context *tk, tk__bytes *bytes) {
+    tk__discard(tk, bytes->data);
+    memset(bytes, 0, sizeof *bytes);
+}
+
+// Makes room for `extra` more bytes.
+TK__PRIVATE bool tk__bytes_reserve(tk_context *tk, tk__bytes *bytes, size_t extra) {
+    if (bytes->data && extra <= bytes->capacity - bytes->size)
+        return true;
+    int64_t capacity = tk__max((int64_t)bytes->size + (int64_t)extra, 2 * (int64_t)bytes->capacity);
+    uint8_t *data = (uint8_t *)tk__allocate(tk, capacity, 1);
+    if (!data)
+        return false;
+    if (bytes->data)
+        memcpy(data, bytes->data, bytes->size);
+    tk__discard(tk, bytes->data);
+    bytes->data = data;
+    bytes->capacity = (size_t)capacity;
+    return true;
+}
+
+// Does nothing once the context has failed, so a writer checks once, at its end.
+TK__PRIVATE void tk__bytes_add(tk_context *tk, tk__bytes *bytes, const void *data, size_t size) {
+    if (tk_failed(tk) || !tk__bytes_reserve(tk, bytes, size))
+        return;
+    memcpy(bytes->data + bytes->size, data, size);
+    bytes->size += size;
+}
+
+TK__PRIVATE void tk__bytes_add_text(tk_context *tk, tk__bytes *bytes, const char *text) {
+    tk__bytes_add(tk, bytes, text, strlen(text));
+}
+
+// `head`, `middle` and `tail` as one string, for tk__free.
+TK__PRIVATE char *tk__concatenate(tk_context *tk, const char *head, const char *middle,
+                                  const char *tail) {
+    size_t size = strlen(head) + strlen(middle) + strlen(tail) + 1;
+    char *text = (char *)tk__allocate(tk, 1, size);
+    if (text)
+        snprintf(text, size, "%s%s%s", head, middle, tail);
+    return text;
+}
+
+// ===== base/random.h =============================================================================
+// The counter-based generator. A random number is a hash of where it is needed (seed, stream,
+// draw, sample, element), so threads can make any part of a tensor in any order.
+// The multipliers of the finalisers of MurmurHash3, which the SIMD dropout kernel uses too.
+
+#define TK__HASH_FIRST 0x85ebca6bu
+#define TK__HASH_SECOND 0xc2b2ae35u
+
+// The uses of a seed besides the context's streams. One seed may serve them all.
+enum {
+    TK__USE_DATASET = TK__STREAM_COUNT,
+    TK__USE_SPLIT,
+    TK__USE_LOADER
+};
+
+// A key for one part of what `key` stands for: a step of the SplitMix64 sequence.
+TK__PRIVATE uint64_t tk__subkey(uint64_t key, uint64_t part) {
+    uint64_t bits = key + (part + 1) * 0x9e3779b97f4a7c15ull;
+    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9ull;
+    bits = (bits ^ bits >> 27) * 0x94d049bb133111ebull;
+    return bits ^ bits >> 31;
+}
+
+// The key of one use of a seed. Hashing the seed first keeps neighbouring seeds unrelated.
+TK__PRIVATE uint64_t tk__seed_key(uint64_t seed, uint64_t use) {
+    return tk__subkey(tk__subkey(0, seed), use);
+}
+
+// The key of the next draw from a stream.
+TK__PRIVATE uint64_t tk__next_key(tk_context *tk, tk__stream stream) {
+    return tk__subkey(tk__seed_key(tk->random.seed, (uint64_t)stream), tk->random.draws[stream]++);
+}
+
+// In [0, 1), in steps of 2^-24.
+TK__PRIVATE float tk__random_uniform(uint64_t key, int64_t element) {
+    return (float)(tk__subkey(key, (uint64_t)element) >> 40) * (1.0f / 16777216);
+}
+
+// The Box-Muller transform of two halves of one hash.
+TK__PRIVATE float tk__random_normal(uint64_t key, int64_t element) {
+    uint64_t bits = tk__subkey(key, (uint64_t)element);
+    float radius = (float)((bits >> 32) + 1) * (1.0f / 4294967296.0f);
+    float turn = (float)(bits & 0xffffff) * (1.0f / 16777216);
+    return sqrtf(-2 * logf(radius)) * cosf(6.2831853f * turn);
+}
+
+TK__PRIVATE int32_t tk__random_below(uint64_t key, int64_t element, int32_t limit) {
+    return (int32_t)(tk__subkey(key, (uint64_t)element) % (uint64_t)limit);
+}
+
+// Entry `index` of a random permutation of 0 .. count-1, with no table: a Feistel network
+// permutes the next power of four, and is applied again until the result is in range.
+TK__PRIVATE int64_t tk__permuted(uint64_t key, int64_t index, int64_t count) {
+    int half_bits = 3; // narrower halves mix too slowly
+    while ((uint64_t)count > 1ull << 2 * half_bits)
+        half_bits++;
+    uint64_t mask = (1ull << half_bits) - 1;
+    uint64_t value = (uint64_t)index;
+    do {
+        for (uint64_t round = 0; round < 8; round++) {
+            uint64_t right = value & mask;
+            uint64_t left = value >> half_bits;
+            value = right << half_bits | ((left + tk__subkey(key, right * 8 + round)) & mask);
+        }
+    } while (value >= (uint64_t)count);
+    return (int64_t)value;
+}
+
+// ===== base/file.h ===============================================================================
+// Reading whole files, and replacing files atomically.
+
+#if defined(TK__POSIX) && !defined(__cplusplus)
+extern int fileno(FILE *file); // strict C11 hides the declaration
+#endif
+
+// glibc and musl read "e" as: child processes do not inherit this file.
+#ifdef __linux__
+#define TK__NO_INHERIT "e"
+#else
+#define TK__NO_INHERIT ""
+#endif
+
+// The contents of a tk_source. `name` is for messages; `owned` holds the bytes, if they are ours.
+typedef struct tk__input {
+    const char *name;
+    const uint8_t *data;
+    size_t size;
+    tk__bytes owned;
+} tk__input;
+
+TK__PRIVATE bool tk__file_error(tk_context *tk, const char *action, const char *path) {
+    return tk__fail(tk, TK_ERR_FILE, "cannot %s \"%s\": %s", action, path, strerror(errno));
+}
+
+// A hint only: a pipe has no size, and a file may grow.
+TK__PRIVATE size_t tk__expected_size(FILE *file) {
+#ifdef TK__POSIX
+    struct stat status;
+    if (fstat(fileno(file), &status) == 0 && status.st_size > 0)
+        return (size_t)tk__min(status.st_size, (int64_t)TK__MAX_BYTES);
+#endif
+    (void)file;
+    return 4096;
+}
+
+TK__PRIVATE bool tk__read_file(tk_context *tk, const char *path, tk__bytes *bytes) {
+    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
+    if (!file)
+        return tk__file_error(tk, "open", path);
+    size_t wanted = tk__expected_size(file) + 1;
+    while (!feof(file) && !ferror(file) && tk__bytes_reserve(tk, bytes, wanted)) {
+        bytes->size += fread(bytes->data + bytes->size, 1, bytes->capacity - bytes->size, file);
+        wanted = 1;
+    }
+    if (ferror(file))
+        tk__file_error(tk, "read", path);
+    fclose(file);
+    return !tk_failed(tk);
+}
+
+// Makes `bytes` the input's contents, in place of those that it had.
+TK__PRIVATE void tk__input_own(tk_context *tk, tk__input *input, tk__bytes bytes) {
+    tk__bytes_free(tk, &input->owned);
+    input->owned = bytes;
+    input->data = bytes.data;
+    input->size = bytes.size;
+}
+
+// Fills a zeroed input. Free its `owned` afterwards, also after a failure.
+TK__PRIVATE bool tk__input_open(tk_context *tk, tk_source source, tk__input *input) {
+    input->name = tk__text_or(source.path, "(memory)");
+    input->data = (const uint8_t *)source.data;
+    input->size = source.size;
+    if (!source.path)
+        return tk__check_given(tk, source.data != NULL, "the path or the data");
+    tk__bytes bytes = TK__ZERO;
+    bool is_read = tk__read_file(tk, source.path, &bytes);
+    tk__input_own(tk, input, bytes);
+    return is_read;
+}
+
+#define tk__bad_input(tk, input, format, ...)                                                      \
+    tk__fail(tk, TK_ERR_FORMAT, "\"%s\" " format, (input)->name, __VA_ARGS__)
+
+// Where a writer's bytes go: a file under a temporary name, or a buffer, or nowhere but `size`.
+typedef struct tk__output {
+    const char *path;
+    char *temporary;
+    FILE *file;
+    uint8_t *buffer;
+    size_t capacity;
+    size_t size;
+} tk__output;
+
+// Failures show when the file is opened, where the message can name its whole path.
+TK__PRIVATE void tk__make_parent_folders(char *path) {
+#ifdef TK__POSIX
+    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = 0;
+        mkdir(path, 0777);
+        *slash = '/';
+    }
+#endif
+    (void)path;
+}
+
+// Starts a zeroed output to a file. Always finish with tk__output_close.
+TK__PRIVATE bool tk__output_open(tk_context *tk, const char *path, tk__output *output) {
+    if (!tk__check_given(tk, path && path[0], "the path"))
+        return false;
+    uint64_t unique = tk__subkey((uintptr_t)tk, (uint64_t)(tk_seconds() * 1e9));
+    output->path = path;
+    output->temporary =
+        tk__concatenate(tk, path, tk__format(".%08x", (unsigned)unique).text, ".tmp");
+    if (!output->temporary)
+        return false;
+    tk__make_parent_folders(output->temporary);
+    output->file = fopen(output->temporary, "wbx" TK__NO_INHERIT);
+    return output->file || tk__file_error(tk, "create", path);
+}
+
+TK__PRIVATE void tk__output_write(tk_context *tk, tk__output *output, const void *data,
+                                  size_t size) {
+    if (tk_failed(tk))
+        return;
+    if (output->file && fwrite(data, 1, size, output->file) != size)
+        tk__file_error(tk, "write", output->path);
+    if (output->buffer && output->size + size <= output->capacity)
+        memcpy(output->buffer + output->size, data, size);
+    output->size += size;
+}
+
+TK__PRIVATE bool tk__flush_to_disk(FILE *file) {
+    if (fflush(file) != 0)
+        return false;
+#ifdef TK__POSIX
+    return fsync(fileno(file)) == 0 || errno == EINVAL; // some file systems cannot sync
+#else
+    return true;
+#endif
+}
+
+// Gives the file its real name if all went well, and removes it otherwise.
+TK__PRIVATE void tk__output_close(tk_context *tk, tk__output *output) {
+    if (output->file) {
+        if (!tk_failed(tk) && !tk__flush_to_disk(output->file))
+            tk__file_error(tk, "write", output->path);
+        if (fclose(output->file) != 0)
+            tk__file_error(tk, "write", output->path);
+        if (!tk_failed(tk) && rename(output->temporary, output->path) != 0)
+            tk__file_error(tk, "replace", output->path);
+        if (tk_failed(tk))
+            remove(output->temporary);
+    }
+    tk__free(tk, output->temporary);
+}
+
+// ===== base/print.h ==============================================================================
+// All output goes through here, to stderr or to the host's print function.
+
+TK__PRIVATE void tk__print_raw(tk_context *tk, const char *text) {
+    if (tk->print) {
+        tk->print(text, tk->print_user);
+    } else {
+        fputs(text, stderr);
+        fflush(stderr);
+    }
+}
+
+TK__PRIVATE void tk__erase_open_line(tk_context *tk) {
+    if (tk->line_is_open)
+        tk__print_raw(tk, "\r\033[K");
+    tk->line_is_open = false;
+}
+
+TK__PRIVATE void tk__print_line(tk_context *tk, tk__text line) {
+    char ended[sizeof line.text + 1];
+    tk__blank_control_bytes(line.text);
+    snprintf(ended, sizeof ended, "%s\n", line.text);
+    tk__erase_open_line(tk);
+    tk__print_raw(tk, ended);
+}
+
+// The width of the terminal that shows the output, or zero if there is none that can redraw.
+TK__PRIVATE int tk__terminal_width(const tk_context *tk) {
+#ifdef TK__POSIX
+    struct winsize size;
+    if (tk->print || !isatty(STDERR_FILENO) || strcmp(tk__text_or(getenv("TERM"), ""), "dumb") == 0)
+        return 0;
+    return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+#else
+    (void)tk;
+    return 0;
+#endif
+}
+
+// ===== base/shape.h ==============================================================================
+// Arithmetic on shapes.
+// More than any memory holds, and far from overflowing 64 bits.
+
+#define TK__MAX_ELEMENTS ((int64_t)1 << 40)
+
+TK__PRIVATE tk_shape tk__scalar_shape(void) {
+    tk_shape shape = TK__ZERO;
+    return shape;
+}
+
+// The product of the sizes of axes `first` up to `end`.
+TK__PRIVATE int64_t tk__span(const tk_shape *shape, int first, int end) {
+    int64_t count = 1;
+    for (int axis = first; axis < end; axis++)
+        count *= shape->dims[axis];
+    return count;
+}
+
+TK__PRIVATE int64_t tk__count(const tk_shape *shape) {
+    return tk__span(shape, 0, shape->rank);
+}
+
+TK__PRIVATE bool tk__same_shape(const tk_shape *a, const tk_shape *b) {
+    return a->rank == b->rank && memcmp(a->dims, b->dims, (size_t)a->rank * sizeof(int64_t)) == 0;
+}
+
+TK__PRIVATE tk__text tk__shape_text(const tk_shape *shape) {
+    tk__text text = tk__format("[");
+    for (int axis = 0; axis < shape->rank; axis++)
+        tk__append(&text, "%s%lld", axis > 0 ? ", " : "", (long long)shape->dims[axis]);
+    tk__append(&text, "]");
+    return text;
+}
+
+TK__PRIVATE bool tk__check_rank(tk_context *tk, int rank) {
+    return tk__check(tk, rank >= 0 && rank <= TK_MAX_RANK, TK_ERR_SHAPE,
+                     "a shape has %d axes, but the limit is %d", rank, TK_MAX_RANK);
+}
+
+// After this check, no product of the shape's sizes can overflow.
+TK__PRIVATE bool tk__check_shape(tk_context *tk, const tk_shape *shape) {
+    if (!tk__check_rank(tk, shape->rank))
+        return false;
+    double count = 1;
+    for (int axis = 0; axis < shape->rank; axis++) {
+        if (shape->dims[axis] < 0)
+            return tk__fail(tk, TK_ERR_SHAPE, "the shape %s has a negative size",
+                            tk__shape_text(shape).text);
+        count *= (double)tk__max(shape->dims[axis], 1);
+    }
+    return tk__check(tk, count <= (double)TK__MAX_ELEMENTS, TK_ERR_SHAPE,
+                     "the shape %s has more than 2^40 elements", tk__shape_text(shape).text);
+}
+
+// Turns a possibly negative axis into its index.
+TK__PRIVATE bool tk__resolve_axis(tk_context *tk, const tk_shape *shape, int64_t axis, int *index) {
+    if (axis < -shape->rank || axis >= shape->rank)
+        return tk__fail(tk, TK_ERR_SHAPE, "the shape %s has no axis %lld",
+                        tk__shape_text(shape).text, (long long)axis);
+    *index = (int)(axis < 0 ? axis + shape->rank : axis);
+    return true;
+}
+
+// The shape must have room for one more axis.
+TK__PRIVATE tk_shape tk__insert_axis(tk_shape shape, int axis, int64_t size) {
+    for (int later = shape.rank; later > axis; later--)
+        shape.dims[later] = shape.dims[later - 1];
+    shape.dims[axis] = size;
+    shape.rank++;
+    return shape;
+}
+
+TK__PRIVATE tk_shape tk__remove_axis(tk_shape shape, int axis) {
+    shape.rank--;
+    for (int later = axis; later < shape.rank; later++)
+        shape.dims[later] = shape.dims[later + 1];
+    shape.dims[shape.rank] = 0;
+    return shape;
+}
+
+// Puts axes of size 1 in front, as broadcasting does.
+TK__PRIVATE tk_shape tk__with_rank(tk_shape shape, int rank) {
+    while (shape.rank < rank)
+        shape = tk__insert_axis(shape, 0, 1);
+    return shape;
+}
+
+// Entry i of the result is entry order[i] of `list`.
+TK__PRIVATE tk_shape tk__reordered(const tk_shape *list, const tk_axes *order) {
+    tk_shape result = *list;
+    for (int axis = 0; axis < list->rank; axis++)
+        result.dims[axis] = list->dims[order->dims[axis]];
+    return result;
+}
+
+TK__PRIVATE tk_axes tk__identity_order(int rank) {
+    tk_axes order = TK__ZERO;
+    for (; order.rank < rank; order.rank++)
+        order.dims[order.rank] = order.rank;
+    return order;
+}
+
+TK__PRIVATE tk_axes tk__inverse_order(const tk_axes *order) {
+    tk_axes inverse = *order;
+    for (int axis = 0; axis < order->rank; axis++)
+        inverse.dims[order->dims[axis]] = axis;
+    return inverse;
+}
+
+// The row-major stride of each axis, and 0 for an axis of size 1, which then broadcasts.
+TK__PRIVATE tk_shape tk__strides(const tk_shape *shape) {
+    tk_shape strides = *shape;
+    for (int axis = 0; axis < shape->rank; axis++)
+        strides.dims[axis] = shape->dims[axis] == 1 ? 0 : tk__span(shape, axis + 1, shape->rank);
+    return strides;
+}
+
+// ===== formats/dtype.h ===========================================================================
+// The element types of arrays and files, and their conversion to those of tensors.
+
+typedef struct tk__dtype_info {
+    const char *name; // as in safetensors
+    size_t size;
+    bool is_float;
+} tk__dtype_info;
+
+// In the order of tk_dtype.
+static const tk__dtype_info tk__dtypes[] = {
+    {"F32", 4, true},  {"I32", 4, false}, {"F64", 8, true}, {"F16", 2, true}, {"BF16", 2, true},
+    {"I64", 8, false}, {"I16", 2, false}, {"I8", 1, false}, {"U8", 1, false},
+};
+
+// Reads a little-endian number from any address.
+TK__PRIVATE uint64_t tk__little_endian(const uint8_t *bytes, size_t size) {
+    uint64_t value = 0;
+    memcpy(&value, bytes, size);
+    return value;
+}
+
+TK__PRIVATE float tk__from_half(uint32_t bits) {
+    int exponent = (int)(bits >> 10 & 31);
+    uint32_t fraction = bits & 1023;
+    float size = exponent == 31  ? (fraction ? NAN : INFINITY)
+                 : exponent == 0 ? ldexpf((float)fraction, -24)
+                                 : ldexpf((float)(fraction + 1024), exponent - 25);
+    return bits >> 15 ? -size : size;
+}
+
+TK__PRIVATE double tk__decode(const uint8_t *bytes, tk_dtype dtype) {
+    uint64_t bits = tk__little_endian(bytes, tk__dtypes[dtype].size);
+    uint32_t single_bits = (uint32_t)(dtype == TK_DTYPE_BF16 ? bits << 16 : bits);
+    float single;
+    double wide;
+    memcpy(&single, &single_bits, sizeof single);
+    memcpy(&wide, &bits, sizeof wide);
+    switch (dtype) {
+    case TK_DTYPE_F32:
+    case TK_DTYPE_BF16:
+        return (double)single;
+    case TK_DTYPE_F64:
+        return wide;
+    case TK_DTYPE_F16:
+        return (double)tk__from_half(single_bits);
+    case TK_DTYPE_I64:
+        return (double)(int64_t)bits;
+    case TK_DTYPE_I32:
+        return (int32_t)bits;
+    case TK_DTYPE_I16:
+        return (int16_t)bits;
+    case TK_DTYPE_I8:
+        return (int8_t)bits;
+    default:
+        return (double)bits;
+    }
+}
+
+TK__PRIVATE void tk__decode_floats(float *out, const uint8_t *bytes, tk_dtype dtype, int64_t count,
+                                   float scale) {
+    if (dtype == TK_DTYPE_F32 && scale == 1) {
+        memcpy(out, bytes, (size_t)count * sizeof(float));
+        return;
+    }
+    int64_t done = 0;
+    // Pixels are the common case. Compilers turn this loop of fixed length into vector code.
+    for (; dtype == TK_DTYPE_U8 && done + 16 <= count; done += 16) {
+        uint8_t pixels[16];
+        memcpy(pixels, bytes + done, sizeof pixels);
+        for (int i = 0; i < 16; i++)
+            out[done + i] = (float)pixels[i] * scale;
+    }
+    for (; done < count; done++)
+        out[done] = (float)tk__decode(bytes + (size_t)done * tk__dtypes[dtype].size, dtype) * scale;
+}
+
+// For integer types. `name` is the array's, for the message about a value that is too large.
+TK__PRIVATE bool tk__decode_ints(tk_context *tk, int32_t *out, const uint8_t *bytes, tk_dtype dtype,
+                                 int64_t count, const char *name) {
+    for (int64_t i = 0; i < count; i++) {
+        double value = tk__decode(bytes + (size_t)i * tk__dtypes[dtype].size, dtype);
+        if (value < INT32_MIN || value > INT32_MAX)
+            return tk__fail(tk, TK_ERR_ARGUMENT,
+                            "\"%s\" holds %.0f, which does not fit a 32-bit integer", name, value);
+        out[i] = (int32_t)value;
+    }
+    return true;
+}
+
+// ===== formats/inflate.h =========================================================================
+// Decompression of DEFLATE (RFC 1951).
+
+#define TK__LONGEST_CODE 15
+#define TK__QUICK_BITS 10
+#define TK__MOST_SYMBOLS 288
+#define TK__LONGEST_MATCH 258
+
+// A canonical Huffman code. Short codes, the frequent ones, are found in one look-up.
+typedef struct tk__huffman {
+    uint16_t quick[1 << TK__QUICK_BITS]; // symbol * 16 + length, or 0 for a longer code
+    uint16_t counts[TK__LONGEST_CODE + 1];
+    uint16_t symbols[TK__MOST_SYMBOLS]; // by length, then by value
+} tk__huffman;
+
+typedef struct tk__inflater {
+    tk_context *tk;
+    const uint8_t *data;
+    size_t size;
+    size_t position; // in bits; it may pass the end, where the input reads as zeros
+    tk__bytes *out;
+    size_t start; // of this stream in `out`
+    tk__huffman literals;
+    tk__huffman distances;
+} tk__inflater;
+
+TK__PRIVATE bool tk__ran_out(const tk__inflater *in) {
+    return (in->position + 7) / 8 > in->size;
+}
+
+// The next 25 bits or more.
+static inline uint32_t tk__peek_bits(const tk__inflater *in) {
+    size_t byte = in->position / 8;
+    uint32_t bits = 0;
+    if (byte + 4 <= in->size)
+        memcpy(&bits, in->data + byte, 4);
+    else if (byte < in->size)
+        memcpy(&bits, in->data + byte, in->size - byte);
+    return bits >> in->position % 8;
+}
+
+static inline int tk__take_bits(tk__inflater *in, int count) {
+    uint32_t bits = tk__peek_bits(in) & ((1u << count) - 1);
+    in->position += (size_t)count;
+    return (int)bits;
+}
+
+// Returns false if the lengths promise more codes than exist.
+TK__PRIVATE bool tk__build_huffman(tk__huffman *huffman, const uint8_t *lengths, int count) {
+    memset(huffman, 0, sizeof *huffman);
+    unsigned code = 0;
+    int placed = 0;
+    for (int length = 1; length <= TK__LONGEST_CODE; length++, code *= 2) {
+        for (int symbol = 0; symbol < count; symbol++) {
+            if (lengths[symbol] != length)
+                continue;
+            if (code >> length)
+                return false;
+            huffman->counts[length]++;
+            huffman->symbols[placed++] = (uint16_t)symbol;
+            unsigned reversed = 0; // codes arrive with their highest bit first
+            for (int bit = 0; bit < length; bit++)
+                reversed |= (code >> bit & 1) << (length - 1 - bit);
+            for (; length <= TK__QUICK_BITS && reversed < 1 << TK__QUICK_BITS;
+                 reversed += 1u << length)
+                huffman->quick[reversed] = (uint16_t)(symbol * 16 + length);
+            code++;
+        }
+    }
+    return true;
+}
+
+// The next symbol, or -1 for bits that are no code.
+static inline int tk__take_symbol(tk__inflater *in, const tk__huffman *huffman) {
+    int entry = huffman->quick[tk__peek_bits(in) % (1u << TK__QUICK_BITS)];
+    if (entry != 0) {
+        in->position += (size_t)(entry % 16);
+        return entry / 16;
+    }
+    int rank = 0; // of the bits so far among the codes of their length
+    int shorter = 0;
+    for (int length = 1; length <= TK__LONGEST_CODE; length++) {
+        rank = 2 * rank + tk__take_bits(in, 1);
+        if (rank < huffman->counts[length])
+            return huffman->symbols[shorter + rank];
+        rank -= huffman->counts[length];
+        shorter += huffman->counts[length];
+    }
+    return -1;
+}
+
+// Lengths and distances are coded alike: after the first 2 * `group` symbols, each `group` more
+// cover ranges twice as wide, and extra bits pick the value.
+static inline int tk__take_in_range(tk__inflater *in, int symbol, int group) {
+    if (symbol < 2 * group)
+        return symbol;
+    int extra = symbol / group - 1;
+    return ((group + symbol % group) << extra) + tk__take_bits(in, extra);
+}
+
+TK__PRIVATE bool tk__inflate_symbols(tk__inflater *in) {
+    tk__bytes *out = in->out;
+    while (!tk__ran_out(in)) {
+        if (out->capacity - out->size < TK__LONGEST_MATCH &&
+            !tk__bytes_reserve(in->tk, out, TK__LONGEST_MATCH))
+            return false;
+        int symbol = tk__take_symbol(in, &in->literals);
+        if (symbol < 0 || symbol == 256 || symbol > 285)
+            return symbol == 256;
+        if (symbol < 256) {
+            out->data[out->size++] = (uint8_t)symbol;
+            continue;
+        }
+        int length = symbol == 285 ? TK__LONGEST_MATCH : 3 + tk__take_in_range(in, symbol - 257, 4);
+        symbol = tk__take_symbol(in, &in->distances);
+        if (symbol < 0 || symbol > 29)
+            return false;
+        int distance = 1 + tk__take_in_range(in, symbol, 2);
+        if ((size_t)distance > out->size - in->start)
+            return false;
+        uint8_t *target = out->data + out->size;
+        for (int i = 0; i < length; i++)
+            target[i] = target[i - distance]; // the copy may overlap what it writes
+        out->size += (size_t)length;
+    }
+    return false;
+}
+
+TK__PRIVATE bool tk__use_fixed_codes(tk__inflater *in) {
+    uint8_t lengths[TK__MOST_SYMBOLS];
+    for (int symbol = 0; symbol < TK__MOST_SYMBOLS; symbol++)
+        lengths[symbol] = symbol < 144 || symbol >= 280 ? 8 : symbol < 256 ? 9 : 7;
+    tk__build_huffman(&in->literals, lengths, TK__MOST_SYMBOLS);
+    memset(lengths, 5, 32);
+    return tk__build_huffman(&in->distances, lengths, 32);
+}
+
+// The code lengths of a dynamic block are themselves Huffman coded, with runs.
+TK__PRIVATE bool tk__read_codes(tk__inflater *in) {
+    static const uint8_t order[19] = {16, 17, 18, 0, 8,  7, 9,  6, 10, 5,
+                                      11, 4,  12, 3, 13, 2, 14, 1, 15};
+    uint8_t lengths[TK__MOST_SYMBOLS + 32] = {0};
+    int literals = 257 + tk__take_bits(in, 5);
+    int total = literals + 1 + tk__take_bits(in, 5);
+    int listed = 4 + tk__take_bits(in, 4);
+    for (int i = 0; i < listed; i++)
+        lengths[order[i]] = (uint8_t)tk__take_bits(in, 3);
+    if (!tk__build_huffman(&in->literals, lengths, 19))
+        return false;
+    for (int done = 0; done < total;) {
+        int symbol = tk__take_symbol(in, &in->literals);
+        if (symbol < 0 || (symbol == 16 && done == 0))
+            return false;
+        int value = symbol < 16 ? symbol : symbol == 16 ? lengths[done - 1] : 0;
+        int run = symbol < 16   ? 1
+                  : symbol < 18 ? 3 + tk__take_bits(in, symbol - 14)
+                                : 11 + tk__take_bits(in, 7);
+        if (done + run > total)
+            return false;
+        memset(lengths + done, value, (size_t)run);
+        done += run;
+    }
+    return tk__build_huffman(&in->literals, lengths, literals) &&
+           tk__build_huffman(&in->distances, lengths + literals, total - literals);
+}
+
+TK__PRIVATE bool tk__copy_stored_block(tk__inflater *in) {
+    in->position = (in->position + 7) / 8 * 8;
+    size_t length = (size_t)tk__take_bits(in, 16);
+    if ((length ^ (size_t)tk__take_bits(in, 16)) != 0xffff)
+        return false;
+    in->position += 8 * length;
+    if (tk__ran_out(in))
+        return false;
+    tk__bytes_add(in->tk, in->out, in->data + in->position / 8 - length, length);
+    return !tk_failed(in->tk);
+}
+
+// Appends the stream that starts at byte `*offset` to `out`, and moves `*offset` past it. On bad
+// data it returns false and sets no error; `*offset` then passes `size` if the data ended early.
+TK__PRIVATE bool tk__inflate(tk_context *tk, const uint8_t *data, size_t size, size_t *offset,
+                             tk__bytes *out) {
+    tk__inflater in;
+    in.tk = tk;
+    in.data = data;
+    in.size = size;
+    in.position = 8 * *offset;
+    in.out = out;
+    in.start = out->size;
+    bool is_sound = true;
+    for (bool is_last = false; is_sound && !is_last;) {
+        is_last = tk__take_bits(&in, 1) != 0;
+        int kind = tk__take_bits(&in, 2);
+        if (kind == 0)
+            is_sound = tk__copy_stored_block(&in);
+        else
+            is_sound = kind != 3 && (kind == 1 ? tk__use_fixed_codes(&in) : tk__read_codes(&in)) &&
+                       tk__inflate_symbols(&in);
+    }
+    *offset = (in.position + 7) / 8;
+    return is_sound && !tk__ran_out(&in);
+}
+
+// ===== formats/gzip.h ============================================================================
+// Reading gzip (RFC 1952): one or more DEFLATE streams, each with a header and a checksum.
+// Four bytes at a time: tables[n] is the effect of a byte that n more follow.
+
+TK__PRIVATE uint32_t tk__crc32(const uint8_t *data, size_t size) {
+    uint32_t tables[4][256];
+    for (uint32_t byte = 0; byte < 256; byte++) {
+        uint32_t crc = byte;
+        for (int bit = 0; bit < 32; bit++) {
+            crc = crc >> 1 ^ (crc & 1 ? 0xedb88320u : 0);
+            tables[bit / 8][byte] = crc;
+        }
+    }
+    uint32_t crc = 0xffffffffu;
+    size_t done = 0;
+    for (; done + 4 <= size; done += 4) {
+        crc ^= (uint32_t)tk__little_endian(data + done, 4);
+        crc = tables[3][crc & 255] ^ tables[2][crc >> 8 & 255] ^ tables[1][crc >> 16 & 255] ^
+              tables[0][crc >> 24];
+    }
+    for (; done < size; done++)
+        crc = crc >> 8 ^ tables[0][(crc ^ data[done]) & 255];
+    return ~crc;
+}
+
+TK__PRIVATE bool tk__is_gzip_at(const tk__input *input, size_t at) {
+    return at + 2 <= input->size && input->data[at] == 0x1f && input->data[at + 1] == 0x8b;
+}
+
+// Where the stream starts, after the header at `at` and its optional parts. May pass the end.
+TK__PRIVATE size_t tk__skip_gzip_header(const tk__input *input, size_t at) {
+    enum {
+        has_checksum = 2,
+        has_extra = 4,
+        has_name = 8,
+        has_comment = 16
+    };
+    int flags = at + 3 < input->size ? input->data[at + 3] : 0;
+    at += 10;
+    if ((flags & has_extra) && at + 2 <= input->size)
+        at += 2 + (size_t)tk__little_endian(input->data + at, 2);
+    for (int text = has_name; text <= has_comment; text *= 2) {
+        while ((flags & text) && at < input->size && input->data[at] != 0)
+            at++;
+        at += (flags & text) != 0;
+    }
+    return flags & has_checksum ? at + 2 : at;
+}
+
+TK__PRIVATE bool tk__gunzip_member(tk_context *tk, const tk__input *input, size_t *at,
+                                   tk__bytes *out) {
+    size_t start = out->size;
+    *at = tk__skip_gzip_header(input, *at);
+    bool is_sound = tk__inflate(tk, input->data, input->size, at, out);
+    if (*at + (is_sound ? 8 : 0) > input->size)
+        return tk__bad_input(tk, input, "is cut off: its gzip data ends early, after %zu bytes",
+                             input->size);
+    if (!is_sound)
+        return tk__bad_input(tk, input, "is damaged: bad gzip data near byte %zu", *at);
+    uint64_t trailer =
+        (uint64_t)(out->size - start) << 32 | tk__crc32(out->data + start, out->size - start);
+    *at += 8;
+    return trailer == tk__little_endian(input->data + *at - 8, 8) ||
+           tk__bad_input(tk, input, "is damaged: the gzip checksum at byte %zu does not match",
+                         *at - 8);
+}
+
+// If the input is gzip, replaces its contents with what they unpack to.
+TK__PRIVATE bool tk__gunzip_if_needed(tk_context *tk, tk__input *input) {
+    if (!tk__is_gzip_at(input, 0))
+        return true;
+    // The last four bytes claim the size. They are trusted only as far as is plausible.
+    int64_t claimed =
+        input->size >= 4 ? (int64_t)tk__little_endian(input->data + input->size - 4, 4) : 0;
+    tk__bytes out = TK__ZERO;
+    bool is_sound = tk__bytes_reserve(
+        tk, &out, (size_t)tk__min(claimed, 8 * (int64_t)input->size) + TK__LONGEST_MATCH);
+    size_t at = 0;
+    while (is_sound && tk__is_gzip_at(input, at))
+        is_sound = tk__gunzip_member(tk, input, &at, &out);
+    while (is_sound && at < input->size && input->data[at] == 0)
+        at++; // tapes and some archivers pad with zeros
+    if (is_sound && at < input->size)
+        is_sound = tk__bad_input(tk, input,
+                                 "is damaged: other data follows the gzip data at byte %zu", at);
+    tk__input_own(tk, input, out);
+    return is_sound;
+}
+
+// ===== formats/idx.h =============================================================================
+// Reading IDX: two zero bytes, a type, a rank, the sizes and the values, all big-endian.
+
+typedef struct tk__idx {
+    tk__input input; // always owns its bytes
+    tk_dtype dtype;
+    tk_shape shape;
+    const uint8_t *values; // little-endian by now
+} tk__idx;
+
+TK__PRIVATE bool tk__idx_dtype(int code, tk_dtype *dtype) {
+    switch (code) {
+    case 8:
+        *dtype = TK_DTYPE_U8;
+        return true;
+    case 9:
+        *dtype = TK_DTYPE_I8;
+        return true;
+    case 11:
+        *dtype = TK_DTYPE_I16;
+        return true;
+    case 12:
+        *dtype = TK_DTYPE_I32;
+        return true;
+    case 13:
+        *dtype = TK_DTYPE_F32;
+        return true;
+    case 14:
+        *dtype = TK_DTYPE_F64;
+        return true;
+    default:
+        return false;
+    }
+}
+
+TK__PRIVATE void tk__swap_bytes(uint8_t *values, size_t size, size_t width) {
+    for (size_t first = 0; width > 1 && first < size; first += width) {
+        for (size_t low = first, high = first + width - 1; low < high; low++, high--) {
+            uint8_t byte = values[low];
+            values[low] = values[high];
+            values[high] = byte;
+        }
+    }
+}
+
+TK__PRIVATE bool tk__parse_idx(tk_context *tk, tk__idx *idx) {
+    const tk__input *input = &idx->input;
+    uint8_t *bytes = input->owned.data;
+    if (input->size >= 4 &&
+        (bytes[0] != 0 || bytes[1] != 0 || !tk__idx_dtype(bytes[2], &idx->dtype)))
+        return tk__bad_input(tk, input, "is not an IDX file: it starts with %02x %02x %02x %02x",
+                             bytes[0], bytes[1], bytes[2], bytes[3]);
+    int rank = input->size >= 4 ? bytes[3] : 1;
+    size_t header = 4 + 4 * (size_t)rank;
+    if (rank < 1 || rank > TK_MAX_RANK)
+        return tk__bad_input(tk, input, "has %d axes, but must have from 1 to %d", rank,
+                             TK_MAX_RANK);
+    if (input->size < header)
+        return tk__bad_input(tk, input, "is cut off: its %zu bytes are less than an IDX header",
+                             input->size);
+
+    size_t width = tk__dtypes[idx->dtype].size;
+    double needed = (double)width;
+    tk__swap_bytes(bytes + 4, header - 4, 4);
+    for (idx->shape.rank = 0; idx->shape.rank < rank; idx->shape.rank++) {
+        idx->shape.dims[idx->shape.rank] =
+            (int64_t)tk__little_endian(bytes + 4 + 4 * (size_t)idx->shape.rank, 4);
+        needed *= (double)idx->shape.dims[idx->shape.rank];
+    }
+    size_t found = input->size - header;
+    if (needed != (double)found)
+        return tk__bad_input(tk, input, "is %s: the shape %s needs %.0f bytes, but it holds %zu",
+                             needed > (double)found ? "cut off" : "too long",
+                             tk__shape_text(&idx->shape).text, needed, found);
+    if (found == 0)
+        return tk__bad_input(tk, input, "is empty: its shape is %s",
+                             tk__shape_text(&idx->shape).text);
+    tk__swap_bytes(bytes + header, found, width);
+    idx->values = bytes + header;
+    return true;
+}
+
+// Fills a zeroed `idx`. Free its input's bytes afterwards, also after a failure.
+TK__PRIVATE bool tk__read_idx(tk_context *tk, tk_source source, tk__idx *idx) {
+    tk__input *input = &idx->input;
+    if (!tk__input_open(tk, source, input) || !tk__gunzip_if_needed(tk, input))
+        return false;
+    if (!input->owned.data) {
+        tk__bytes copy = TK__ZERO;
+        tk__bytes_add(tk, &copy, input->data, input->size);
+        tk__input_own(tk, input, copy);
+    }
+    return !tk_failed(tk) && tk__parse_idx(tk, idx);
+}
+
+// ===== base/utf8.h ===============================================================================
+// UTF-8.
+// The length of the well-formed UTF-8 character at `text`, or 0.
+
+TK__PRIVATE size_t tk__utf8_length(const char *text) {
+    int lead = (unsigned char)text[0];
+    size_t length = lead < 0x80   ? 1
+                    : lead < 0xc2 ? 0
+                    : lead < 0xe0 ? 2
+                    : lead < 0xf0 ? 3
+                    : lead < 0xf5 ? 4
+                                  : 0;
+    for (size_t i = 1; i < length; i++) {
+        int byte = (unsigned char)text[i];
+        int low = i == 1 && lead == 0xe0 ? 0xa0 : i == 1 && lead == 0xf0 ? 0x90 : 0x80;
+        int high = i == 1 && lead == 0xed ? 0x9f : i == 1 && lead == 0xf4 ? 0x8f : 0xbf;
+        if (byte < low || byte > high)
+            return 0;
+    }
+    return length;
+}
+
+// Writes one character, and returns the place after it.
+TK__PRIVATE char *tk__put_utf8(char *out, long code) {
+    int more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
+    *out++ = (char)(more == 0 ? code : 0xff80 >> more | code >> 6 * more);
+    while (more-- > 0)
+        *out++ = (char)(0x80 | (code >> 6 * more & 63));
+    return out;
+}
+
+// ===== formats/json.h ============================================================================
+// Reading JSON (RFC 8259) into a flat tree.
+
+#define TK__JSON_DEPTH 64
+
+typedef enum tk__json_kind {
+    TK__JSON_NULL,
+    TK__JSON_BOOLEAN,
+    TK__JSON_NUMBER,
+    TK__JSON_STRING,
+    TK__JSON_ARRAY,
+    TK__JSON_OBJECT
+} tk__json_kind;
+
+// Values lie in the order of the text, so a container's first item comes right after it.
+typedef struct tk__json {
+    tk__json_kind kind;
+    const char *key; // within an object
+    const char *text;
+    double number; // 0 or 1 for a boolean
+    int64_t count; // of items
+    int64_t span;  // this value and all inside it
+} tk__json;
+
+typedef struct tk__json_document {
+    tk__json *values; // the first is the root
+    int64_t count;
+    char *strings; // decoded; never longer than the text
+} tk__json_document;
+
+#define TK__FOR_ITEMS(item, container)                                                             \
+    for (const tk__json *item = (container) + 1; item < (container) + (container)->span;           \
+         item += item->span)
+
+// The member of an object that has this key and kind, or NULL.
+TK__PRIVATE const tk__json *tk__json_member(const tk__json *object, const char *key,
+                                            tk__json_kind kind) {
+    TK__FOR_ITEMS (item, object) {
+        if (item->key && strcmp(item->key, key) == 0)
+            return item->kind == kind ? item : NULL;
+    }
+    return NULL;
+}
+
+typedef struct tk__json_parser {
+    tk_context *tk;
+    const tk__input *input;
+    size_t at;
+    size_t end;
+    tk__json_document *document;
+    char *next_string;
+} tk__json_parser;
+
+TK__PRIVATE bool tk__json_expected(const tk__json_parser *parser, const char *what) {
+    return tk__bad_input(parser->tk, parser->input, "has bad JSON at byte %zu: expected %s",
+                         parser->at, what);
+}
+
+// The next byte, or -1 at the end.
+TK__PRIVATE int tk__json_peek(const tk__json_parser *parser) {
+    return parser->at < parser->end ? parser->input->data[parser->at] : -1;
+}
+
+TK__PRIVATE bool tk__json_take(tk__json_parser *parser, const char *word) {
+    size_t length = strlen(word);
+    bool matches = parser->end - parser->at >= length &&
+                   memcmp(parser->input->data + parser->at, word, length) == 0;
+    parser->at += matches ? length : 0;
+    return matches;
+}
+
+// Skips any of the bytes in `set`, and returns how many.
+TK__PRIVATE size_t tk__json_skip(tk__json_parser *parser, const char *set) {
+    size_t start = parser->at;
+    while (tk__json_peek(parser) > 0 && strchr(set, tk__json_peek(parser)))
+        parser->at++;
+    return parser->at - start;
+}
+
+TK__PRIVATE bool tk__json_take_token(tk__json_parser *parser, const char *token) {
+    tk__json_skip(parser, " \t\r\n");
+    return tk__json_take(parser, token);
+}
+
+// The four hex digits after "\u", or -1.
+TK__PRIVATE long tk__json_code_unit(tk__json_parser *parser) {
+    size_t start = parser->at;
+    if (tk__json_skip(parser, "0123456789abcdefABCDEF") < 4)
+        return -1;
+    parser->at = start + 4;
+    return strtol(tk__format("%.4s", (const char *)parser->input->data + start).text, NULL, 16);
+}
+
+// After a backslash. Strings end with a zero byte here, so \u0000 is refused.
+TK__PRIVATE bool tk__json_escape(tk__json_parser *parser) {
+    static const char letters[] = "\"\\/bfnrt";
+    const char *letter = tk__json_peek(parser) > 0 ? strchr(letters, tk__json_peek(parser)) : NULL;
+    if (letter) {
+        parser->at++;
+        *parser->next_string++ = "\"\\/\b\f\n\r\t"[letter - letters];
+        return true;
+    }
+    long code = tk__json_take(parser, "u") ? tk__json_code_unit(parser) : -1;
+    if (code >> 10 == 0xd800 >> 10 && tk__json_take(parser, "\\u")) {
+        long low = tk__json_code_unit(parser);
+        code = low >> 10 == 0xdc00 >> 10 ? 0x10000 + (code & 1023) * 1024 + (low & 1023) : -1;
+    }
+    if (code <= 0 || code >> 11 == 0xd800 >> 11)
+        return tk__json_expected(parser, "a valid escape");
+    parser->next_string = tk__put_utf8(parser->next_string, code);
+    return true;
+}
+
+// After the opening quote.
+TK__PRIVATE bool tk__json_string(tk__json_parser *parser, const char **text) {
+    *text = parser->next_string;
+    for (int byte = tk__json_peek(parser); byte >= ' '; byte = tk__json_peek(parser)) {
+        parser->at++;
+        if (byte != '\\')
+            *parser->next_string++ = (char)(byte == '"' ? 0 : byte);
+        else if (!tk__json_escape(parser))
+            return false;
+        if (byte == '"')
+            return true;
+    }
+    return tk__json_expected(parser, "a closing quote");
+}
+
+TK__PRIVATE bool tk__json_number(tk__json_parser *parser, double *number) {
+    const char *digits = "0123456789";
+    size_t start = parser->at;
+    tk__json_take(parser, "-");
+    bool is_sound = tk__json_take(parser, "0") || tk__json_skip(parser, digits) > 0;
+    if (is_sound && tk__json_take(parser, "."))
+        is_sound = tk__json_skip(parser, digits) > 0;
+    if (is_sound && tk__json_skip(parser, "eE") > 0)
+        tk__json_skip(parser, "+-0123456789");
+    is_sound = is_sound && tk__parse_number((const char *)parser->input->data + start,
+                                            parser->at - start, number);
+    return is_sound || tk__json_expected(parser, "a value");
+}
+
+TK__PRIVATE bool tk__json_value(tk__json_parser *parser, const char *key, int depth);
+
+// After the opening bracket.
+TK__PRIVATE bool tk__json_items(tk__json_parser *parser, tk__json *container, int depth) {
+    bool has_keys = container->kind == TK__JSON_OBJECT;
+    const char *closing = has_keys ? "}" : "]";
+    if (depth >= TK__JSON_DEPTH)
+        return tk__json_expected(parser, "at most 64 levels of nesting");
+    if (tk__json_take_token(parser, closing))
+        return true;
+    do {
+        const char *key = NULL;
+        if (has_keys && !(tk__json_take_token(parser, "\"") && tk__json_string(parser, &key) &&
+                          tk__json_take_token(parser, ":")))
+            return tk__json_expected(parser, "a key and a colon");
+        if (!tk__json_value(parser, key, depth + 1))
+            return false;
+        container->count++;
+    } while (tk__json_take_token(parser, ","));
+    return tk__json_take_token(parser, closing) ||
+           tk__json_expected(parser, "a comma or a closing bracket");
+}
+
+TK__PRIVATE bool tk__json_value(tk__json_parser *parser, const char *key, int depth) {
+    tk__json_document *document = parser->document;
+    tk__json *values =
+        (tk__json *)tk__grow(parser->tk, document->values, document->count, sizeof *values);
+    if (!values)
+        return false;
+    document->values = values;
+    int64_t index = document->count++;
+    tk__json value = {TK__JSON_NULL, key, NULL, 0, 0, 0};
+    bool is_sound = true;
+    if (tk__json_take_token(parser, "{") || tk__json_take(parser, "[")) {
+        value.kind = parser->input->data[parser->at - 1] == '{' ? TK__JSON_OBJECT : TK__JSON_ARRAY;
+        is_sound = tk__json_items(parser, &value, depth);
+    } else if (tk__json_take(parser, "\"")) {
+        value.kind = TK__JSON_STRING;
+        is_sound = tk__json_string(parser, &value.text);
+    } else if (tk__json_take(parser, "true")) {
+        value.kind = TK__JSON_BOOLEAN;
+        value.number = 1;
+    } else if (tk__json_take(parser, "false")) {
+        value.kind = TK__JSON_BOOLEAN;
+    } else if (!tk__json_take(parser, "null")) {
+        value.kind = TK__JSON_NUMBER;
+        is_sound = tk__json_number(parser, &value.number);
+    }
+    value.span = document->count - index;
+    document->values[index] = value;
+    return is_sound;
+}
+
+TK__PRIVATE void tk__json_free(tk_context *tk, tk__json_document *document) {
+    tk__discard(tk, document->values);
+    tk__discard(tk, document->strings);
+}
+
+// Reads bytes `begin` up to `end` into a zeroed document. Free it also after a failure.
+TK__PRIVATE bool tk__json_parse(tk_context *tk, const tk__input *input, size_t begin, size_t end,
+                                tk__json_document *document) {
+    document->strings = (char *)tk__allocate(tk, 1, end - begin);
+    tk__json_parser parser = {tk, input, begin, end, document, document->strings};
+    if (!document->strings || !tk__json_value(&parser, NULL, 0))
+        return false;
+    tk__json_skip(&parser, " \t\r\n");
+    return parser.at == end || tk__json_expected(&parser, "the end");
+}
+
+// ===== formats/json_write.h ======================================================================
+// Writing the strings and numbers of JSON.
+// JSON must be UTF-8, so other text is an error.
+
+TK__PRIVATE void tk__json_add_string(tk_context *tk, tk__bytes *json, const char *text) {
+    tk__bytes_add_text(tk, json, "\"");
+    for (const char *at = text; *at;) {
+        size_t length = tk__utf8_length(at);
+        if (!tk__check(tk, length > 0, TK_ERR_ARGUMENT, "the name \"%s\" is not UTF-8", text))
+            return;
+        if (*at == '"' || *at == '\\' || (unsigned char)*at < ' ')
+            tk__bytes_add_text(tk, json, tk__format("\\u%04x", (unsigned)*at).text);
+        else
+            tk__bytes_add(tk, json, at, length);
+        at += length;
+    }
+    tk__bytes_add_text(tk, json, "\"");
+}
+
+// JSON has no NaN or infinity, so those become null.
+TK__PRIVATE void tk__json_add_number(tk_context *tk, tk__bytes *json, double value) {
+    tk__bytes_add_text(tk, json, tk__is_finite(value) ? tk__number(value).text : "null");
+}
+
+// ===== formats/safetensors.h =====================================================================
+// The safetensors format: the length of a JSON header, the header, and the tensors back to back.
+
+#define TK__LARGEST_HEADER 100000000
+
+typedef struct tk__stored_tensor {
+    const char *name;
+    tk_dtype dtype;
+    tk_shape shape;
+    uint64_t begin; // within the data
+    uint64_t end;
+} tk__stored_tensor;
+
+typedef struct tk__safetensors {
+    tk__json_document header;
+    const uint8_t *data;
+    tk__stored_tensor *tensors; // sorted by name
+    size_t count;
+} tk__safetensors;
+
+// Reads an array of at most TK_MAX_RANK whole numbers that are not negative.
+TK__PRIVATE bool tk__json_sizes(const tk__json *array, tk_shape *sizes) {
+    if (!array || array->count > TK_MAX_RANK)
+        return false;
+    sizes->rank = 0;
+    TK__FOR_ITEMS (item, array) {
+        if (item->kind != TK__JSON_NUMBER || item->number < 0 || item->number > 9e15 ||
+            item->number != floor(item->number))
+            return false;
+        sizes->dims[sizes->rank++] = (int64_t)item->number;
+    }
+    return true;
+}
+
+TK__PRIVATE bool tk__read_stored_tensor(tk_context *tk, const tk__input *input,
+                                        const tk__json *entry, tk__stored_tensor *tensor) {
+    const tk__json *dtype = tk__json_member(entry, "dtype", TK__JSON_STRING);
+    tk_shape offsets;
+    if (!dtype ||
+        !tk__json_sizes(tk__json_member(entry, "shape", TK__JSON_ARRAY), &tensor->shape) ||
+        !tk__json_sizes(tk__json_member(entry, "data_offsets", TK__JSON_ARRAY), &offsets) ||
+        offsets.rank != 2)
+        return tk__bad_input(
+            tk, input,
+            "is damaged: \"%s\" needs a dtype, a shape of at most %d axes, and two data_offsets",
+            entry->key, TK_MAX_RANK);
+    int type = 0;
+    while (type < TK__COUNT_OF(tk__dtypes) && strcmp(tk__dtypes[type].name, dtype->text) != 0)
+        type++;
+    if (type == TK__COUNT_OF(tk__dtypes))
+        return tk__bad_input(tk, input, "stores \"%s\" as %s, which cannot be read", entry->key,
+                             dtype->text);
+    tensor->name = entry->key;
+    tensor->dtype = (tk_dtype)type;
+    tensor->begin = (uint64_t)offsets.dims[0];
+    tensor->end = (uint64_t)offsets.dims[1];
+    double needed = (double)tk__dtypes[type].size;
+    for (int axis = 0; axis < tensor->shape.rank; axis++)
+        needed *= (double)tensor->shape.dims[axis];
+    return needed == (double)(offsets.dims[1] - offsets.dims[0]) ||
+           tk__bad_input(tk, input, "is damaged: \"%s\" is %s %s, but has the data_offsets %s",
+                         entry->key, dtype->text, tk__shape_text(&tensor->shape).text,
+                         tk__shape_text(&offsets).text);
+}
+
+TK__PRIVATE int tk__by_place(const void *first, const void *second) {
+    const tk__stored_tensor *a = (const tk__stored_tensor *)first;
+    const tk__stored_tensor *b = (const tk__stored_tensor *)second;
+    if (a->begin != b->begin)
+        return a->begin < b->begin ? -1 : 1;
+    return (a->end > b->end) - (a->end < b->end);
+}
+
+TK__PRIVATE int tk__by_name(const void *first, const void *second) {
+    return strcmp(((const tk__stored_tensor *)first)->name,
+                  ((const tk__stored_tensor *)second)->name);
+}
+
+// The tensors must fill the data exactly, and have different names.
+TK__PRIVATE bool tk__check_stored_tensors(tk_context *tk, const tk__input *input,
+                                          tk__safetensors *file, size_t data_size) {
+    qsort(file->tensors, file->count, sizeof *file->tensors, tk__by_place);
+    uint64_t end = 0;
+    for (size_t i = 0; i < file->count; end = file->tensors[i++].end) {
+        if (file->tensors[i].begin != end)
+            return tk__bad_input(
+                tk, input, "is damaged: \"%s\" overlaps the tensor before it, or leaves a gap",
+                file->tensors[i].name);
+    }
+    if (end != data_size)
+        return tk__bad_input(tk, input, "is %s: its tensors take %llu bytes, but it holds %zu",
+                             end > data_size ? "cut off" : "too long", (unsigned long long)end,
+                             data_size);
+    qsort(file->tensors, file->count, sizeof *file->tensors, tk__by_name);
+    for (size_t i = 1; i < file->count; i++) {
+        if (tk__by_name(&file->tensors[i - 1], &file->tensors[i]) == 0)
+            return tk__bad_input(tk, input, "is damaged: it names \"%s\" twice",
+                                 file->tensors[i].name);
+    }
+    return true;
+}
+
+TK__PRIVATE bool tk__read_header_size(tk_context *tk, const tk__input *input, size_t *size) {
+    if (input->size < 10)
+        return tk__bad_input(
+            tk, input, "is cut off: its %zu bytes are less than a safetensors header", input->size);
+    uint64_t claimed = tk__little_endian(input->data, 8);
+    if (input->data[8] != '{' || claimed > TK__LARGEST_HEADER) {
+        bool is_pickle =
+            memcmp(input->data, "PK", 2) == 0 || memcmp(input->data, "\x80\x02", 2) == 0;
+        return tk__bad_input(
+            tk, input, "is not a safetensors file%s",
+            is_pickle ? "; if torch.save wrote it, use safetensors.torch.save_file instead" : "");
+    }
+    *size = (size_t)claimed;
+    return *size <= input->size - 8 ||
+           tk__bad_input(tk, input, "is cut off: its header takes %zu bytes, but it holds %zu",
+                         *size, input->size - 8);
+}
+
+TK__PRIVATE void tk__safetensors_free(tk_context *tk, tk__safetensors *file) {
+    tk__json_free(tk, &file->header);
+    tk__discard(tk, file->tensors);
+}
+
+// Fills a zeroed `file`, which points into the input. Free it also after a failure.
+TK__PRIVATE bool tk__read_safetensors(tk_context *tk, const tk__input *input,
+                                      tk__safetensors *file) {
+    size_t size = 0;
+    if (!tk__read_header_size(tk, input, &size) ||
+        !tk__json_parse(tk, input, 8, 8 + size, &file->header))
+        return false;
+    const tk__json *root = file->header.values;
+    file->data = input->data + 8 + size;
+    file->tensors = TK__NEW(tk, tk__stored_tensor, root->count);
+    if (!file->tensors)
+        return false;
+    TK__FOR_ITEMS (entry, root) {
+        if (strcmp(entry->key, "__metadata__") != 0 &&
+            !tk__read_stored_tensor(tk, input, entry, &file->tensors[file->count++]))
+            return false;
+    }
+    return tk__check_stored_tensors(tk, input, file, input->size - 8 - size);
+}
+
+TK__PRIVATE const tk__stored_tensor *tk__find_stored(const tk__safetensors *file,
+                                                     const char *name) {
+    tk__stored_tensor wanted = TK__ZERO;
+    wanted.name = name;
+    return (const tk__stored_tensor *)bsearch(&wanted, file->tensors, file->count, sizeof wanted,
+                                              tk__by_name);
+}
+
+// Writes all that comes before the values. Only the tensors' names, types and shapes are read.
+TK__PRIVATE void tk__write_safetensors_header(tk_context *tk, tk__output *output,
+                                              const tk__stored_tensor *tensors, int64_t count) {
+    tk__bytes json = TK__ZERO;
+    tk__bytes_add_text(tk, &json, "{\"__metadata__\":{\"format\":\"pt\"}");
+    long long offset = 0;
+    for (const tk__stored_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
+        long long end =
+            offset + tk__count(&tensor->shape) * (long long)tk__dtypes[tensor->dtype].size;
+        tk__bytes_add_text(tk, &json, ",");
+        tk__json_add_string(tk, &json, tensor->name);
+        tk__bytes_add_text(
+            tk, &json,
+            tk__format(":{\"dtype\":\"%s\",\"shape\":%s,\"data_offsets\":[%lld,%lld]}",
+                       tk__dtypes[tensor->dtype].name, tk__shape_text(&tensor->shape).text, offset,
+                       end)
+                .text);
+        offset = end;
+    }
+    // Spaces align the values, for readers that map the file.
+    tk__bytes_add(tk, &json, "}       ", 8 - json.size % 8);
+    uint64_t size = json.size;
+    tk__output_write(tk, output, &size, sizeof size);
+    tk__output_write(tk, output, json.data, json.size);
+    tk__bytes_free(tk, &json);
+}
+
+// ===== kernels/arguments.h =======================================================================
+// The arguments of those SIMD loops that take more than a few.
+
+#define TK__TILE_ROWS 6
+
+// A strip of C, TK__TILE_ROWS high at most: C[r][j] (+)= sum over k of A[r][k] * B[k][j].
+typedef struct tk__panel {
+    const float *a[TK__TILE_ROWS]; // surplus rows repeat a real one
+    const int64_t *a_depth;        // A[r][k] is a[r][a_depth[k]]
+    const float *b;                // may be read up to a whole vector past the last column
+    int64_t b_depth_stride;
+    int64_t b_tile_stride; // from one tile's columns to the next's
+    float *c[TK__TILE_ROWS];
+    int64_t rows;
+    int64_t columns;
+    int64_t depth;
+    const float *bias; // for each column; optional
+    bool accumulate;
+    bool relu;
+} tk__panel;
+
+typedef enum tk__arithmetic {
+    TK__ADD,
+    TK__SUB,
+    TK__MUL,
+    TK__DIV
+} tk__arithmetic;
+
+// y = (x - mean) * scale + bias for each channel, and then perhaps ReLU.
+typedef struct tk__channel_map {
+    int64_t channels;
+    const float *mean;
+    const float *scale;
+    const float *bias;
+    bool relu;
+} tk__channel_map;
+
+// How a window slides along one axis of an image.
+typedef struct tk__slide {
+    int64_t input;
+    int64_t output;
+    int64_t kernel;
+    int64_t stride;
+    int64_t padding;
+} tk__slide;
+
+// A window over images stored as [N, H, W, C].
+typedef struct tk__window {
+    int64_t images;
+    int64_t channels;
+    tk__slide y;
+    tk__slide x;
+} tk__window;
+
+typedef struct tk__range {
+    int64_t begin;
+    int64_t end;
+} tk__range;
+
+typedef enum tk__update_rule {
+    TK__RULE_SGD,
+    TK__RULE_ADAM
+} tk__update_rule;
+
+// One parameter's part in an optimizer step.
+typedef struct tk__update {
+    tk__update_rule rule;
+    float *weights;
+    const float *gradient;
+    float *first_moment; // or SGD's velocity, which is NULL without momentum
+    float *second_moment;
+    int64_t count;
+    float rate;
+    float decay;  // added to the gradient, times the weight
+    float shrink; // multiplies the weight
+    float beta1;  // or SGD's momentum
+    float gain1;  // 1 - beta1, worked out in double precision
+    float beta2;
+    float gain2;
+    float epsilon;
+    bool nesterov;
+} tk__update;
+
+// ===== kernels/window.h ==========================================================================
+// Which inputs and outputs a sliding window connects.
+// The first position that an output reads, which is negative in the padding.
+
+TK__PRIVATE int64_t tk__window_start(const tk__slide *slide, int64_t output) {
+    return output * slide->stride - slide->padding;
+}
+
+// The real inputs that an output reads.
+TK__PRIVATE tk__range tk__inputs_of(const tk__slide *slide, int64_t output) {
+    int64_t start = tk__window_start(slide, output);
+    tk__range range = {tk__max(start, 0), tk__min(start + slide->kernel, slide->input)};
+    return range;
+}
+
+// ===== kernels/vector/names.h ====================================================================
+// The vector layer's vocabulary. Each instruction set defines these names with its own suffix,
+// and the loops in kernels/simd are written once, in terms of them.
+
+//
+// A set also defines TK__ISA(name), which adds its suffix; TK__TARGET, the attribute that lets
+// the compiler use it in one function; TK__LANES, the floats in a vector; TK__TILE_VECTORS, the
+// width of a GEMM tile; and TK__SQUARE, the side of the block that it can transpose.
+
+#define tk__vec TK__ISA(vec)
+#define tk__vset TK__ISA(vset)
+#define tk__vload TK__ISA(vload)
+#define tk__vstore TK__ISA(vstore)
+#define tk__vload_part TK__ISA(vload_part)   // the first `count` lanes, and zeros
+#define tk__vstore_part TK__ISA(vstore_part) // the first `count` lanes
+#define tk__vadd TK__ISA(vadd)
+#define tk__vsub TK__ISA(vsub)
+#define tk__vmul TK__ISA(vmul)
+#define tk__vdiv TK__ISA(vdiv)
+#define tk__vfma TK__ISA(vfma) // a * b + c
+#define tk__vsqrt TK__ISA(vsqrt)
+#define tk__vmax TK__ISA(vmax)               // a NaN in the second argument comes through
+#define tk__vmin TK__ISA(vmin)               // likewise
+#define tk__vif_greater TK__ISA(vif_greater) // a > b ? yes : no
+#define tk__vif_equal TK__ISA(vif_equal)     // a == b ? yes : no
+#define tk__vround TK__ISA(vround)
+#define tk__vpow2 TK__ISA(vpow2) // 2^n for whole n up to 127; 0 at -127
+#define tk__vsum TK__ISA(vsum)   // across the lanes
+#define tk__vtranspose TK__ISA(vtranspose)
+
+// Vectors of unsigned 32-bit integers, for hashing.
+#define tk__bits TK__ISA(bits)
+#define tk__bset TK__ISA(bset)
+#define tk__bload TK__ISA(bload)
+#define tk__badd TK__ISA(badd)
+#define tk__bmul TK__ISA(bmul)
+#define tk__bxor TK__ISA(bxor)
+#define tk__bshift TK__ISA(bshift) // right, by a constant
+#define tk__bfloat TK__ISA(bfloat) // converts values below 2^31
+
+// Built on the above, in simd/math.h.
+#define tk__vget TK__ISA(vget)
+#define tk__vput TK__ISA(vput)
+#define tk__vmask TK__ISA(vmask)
+#define tk__vexp TK__ISA(vexp)
+#define tk__vsigmoid TK__ISA(vsigmoid)
+#define tk__vtanh TK__ISA(vtanh)
+#define tk__vnormal_cdf TK__ISA(vnormal_cdf)
+
+#define TK__KERNEL static TK__UNUSED TK__TARGET
+
+#if defined(__clang__)
+#define TK__INLINE static inline __attribute__((always_inline, unused)) TK__TARGET
+#define TK__UNROLL _Pragma("unroll")
+#elif defined(__GNUC__)
+#define TK__INLINE static inline __attribute__((always_inline, unused)) TK__TARGET
+#define TK__UNROLL _Pragma("GCC unroll 16")
+#else
+#define TK__INLINE static inline
+#define TK__UNROLL
+#endif
+
+#ifdef __GNUC__
+#define tk__prefetch(address) __builtin_prefetch(address)
+#else
+#define tk__prefetch(address) ((void)0)
+#endif
+
+static const uint32_t tk__lane_numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+
+// ===== kernels/vector/scalar.h ===================================================================
+// The vector layer in plain C: a vector of one lane.
+
+#define TK__ISA(name) tk__##name##_scalar
+#define TK__TARGET
+#define TK__LANES 1
+#define TK__TILE_VECTORS 2
+#define TK__SQUARE 1
+
+typedef float tk__vec;
+typedef uint32_t tk__bits;
+
+#define tk__vset_scalar(value) (value)
+#define tk__vload_scalar(source) (*(source))
+#define tk__vstore_scalar(target, value) ((void)(*(target) = (value)))
+#define tk__vload_part_scalar(source, count) 0.0f
+#define tk__vstore_part_scalar(target, value, count) ((void)0)
+#define tk__vadd_scalar(a, b) ((a) + (b))
+#define tk__vsub_scalar(a, b) ((a) - (b))
+#define tk__vmul_scalar(a, b) ((a) * (b))
+#define tk__vdiv_scalar(a, b) ((a) / (b))
+#define tk__vfma_scalar(a, b, c) ((a) * (b) + (c))
+#define tk__vsqrt_scalar sqrtf
+#define tk__vif_greater_scalar(a, b, yes, no) ((a) > (b) ? (yes) : (no))
+#define tk__vif_equal_scalar(a, b, yes, no) ((a) == (b) ? (yes) : (no))
+#define tk__vsum_scalar(value) (value)
+#define tk__bset_scalar(value) (value)
+#define tk__bload_scalar(source) (*(source))
+#define tk__badd_scalar(a, b) ((a) + (b))
+#define tk__bmul_scalar(a, b) ((a) * (b))
+#define tk__bxor_scalar(a, b) ((a) ^ (b))
+#define tk__bshift_scalar(a, places) ((a) >> (places))
+#define tk__bfloat_scalar(a) ((float)(a))
+
+TK__INLINE float tk__vmax(float a, float b) {
+    return a > b ? a : b;
+}
+
+TK__INLINE float tk__vmin(float a, float b) {
+    return a < b ? a : b;
+}
+
+// For small values only. A NaN gives 0.
+TK__INLINE float tk__vround(float value) {
+    return tk__is_nan(value) ? 0 : (float)(int32_t)(value + (value < 0 ? -0.5f : 0.5f));
+}
+
+TK__INLINE float tk__vpow2(float power) {
+    uint32_t bits = (uint32_t)((int32_t)power + 127) << 23;
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+TK__INLINE void tk__vtranspose(float *target, int64_t target_stride, const float *source,
+                               int64_t source_stride) {
+    (void)target_stride;
+    (void)source_stride;
+    memcpy(target, source, sizeof(float));
+}
+
+// ===== kernels/simd/math.h =======================================================================
+// Ragged ends, and the functions that activations are made of. The polynomials are minimax fits
+// from tools/fit_polynomials.py.
+
+#define TK__READING_MATH
+
+// Loads a vector, or the `left` values that remain. With this and tk__vput a loop needs no
+// separate tail, so an element gets the same arithmetic wherever a task ends.
+TK__INLINE tk__vec tk__vget(const float *source, int64_t left) {
+    return left >= TK__LANES ? tk__vload(source) : tk__vload_part(source, left);
+}
+
+TK__INLINE void tk__vput(float *target, tk__vec value, int64_t left) {
+    if (left >= TK__LANES)
+        tk__vstore(target, value);
+    else
+        tk__vstore_part(target, value, left);
+}
+
+// Puts `fill` in the lanes past the `left` values that remain.
+TK__INLINE tk__vec tk__vmask(tk__vec value, int64_t left, float fill) {
+    if (left >= TK__LANES)
+        return value;
+    tk__vec lanes = tk__bfloat(tk__bload(tk__lane_numbers));
+    return tk__vif_greater(tk__vset((float)left), lanes, value, tk__vset(fill));
+}
+
+// exp(x) = 2^n * exp(r), where r = x - n ln 2 is small. Gives 0 below -87 and infinity above 88.7.
+TK__INLINE tk__vec tk__vexp(tk__vec x) {
+    x = tk__vmin(tk__vset(89.0f), tk__vmax(tk__vset(-87.4f), x));
+    tk__vec n = tk__vround(tk__vmul(x, tk__vset(1.44269504f)));
+    tk__vec r = tk__vfma(n, tk__vset(-0.693145752f), x); // the leading 16 bits of ln 2: exact
+    r = tk__vfma(n, tk__vset(-1.42860677e-6f), r);
+    // The polynomial is doubled and the power halved, since 2^128 is no float.
+    tk__vec sum = tk__vfma(r, tk__vset(2 * 1.381316933e-3f), tk__vset(2 * 8.369413518e-3f));
+    sum = tk__vfma(sum, r, tk__vset(2 * 4.166845608e-2f));
+    sum = tk__vfma(sum, r, tk__vset(2 * 1.666651484e-1f));
+    sum = tk__vfma(sum, r, tk__vset(2 * 4.999999305e-1f));
+    sum = tk__vfma(sum, r, tk__vset(2.0f));
+    sum = tk__vfma(sum, r, tk__vset(2.0f));
+    return tk__vmul(sum, tk__vpow2(tk__vsub(n, tk__vset(1.0f))));
+}
+
+TK__INLINE tk__vec tk__vsigmoid(tk__vec x) {
+    tk__vec one = tk__vset(1.0f);
+    return tk__vdiv(one, tk__vadd(one, tk__vexp(tk__vsub(tk__vset(0.0f), x))));
+}
+
+// 2 sigmoid(2x) - 1 cancels near zero, where a polynomial takes over.
+TK__INLINE tk__vec tk__vtanh(tk__vec x) {
+    tk__vec square = tk__vmul(x, x);
+    tk__vec sum = tk__vfma(square, tk__vset(-5.704933962e-3f), tk__vset(2.063904187e-2f));
+    sum = tk__vfma(sum, square, tk__vset(-5.373970187e-2f));
+    sum = tk__vfma(sum, square, tk__vset(1.333144205e-1f));
+    sum = tk__vfma(sum, square, tk__vset(-3.333328194e-1f));
+    tk__vec inner = tk__vfma(tk__vmul(sum, square), x, x);
+    tk__vec outer = tk__vfma(tk__vsigmoid(tk__vadd(x, x)), tk__vset(2.0f), tk__vset(-1.0f));
+    return tk__vif_greater(tk__vset(0.625f * 0.625f), square, inner, outer);
+}
+
+// The normal distribution function, given bell = exp(-x^2 / 2). Its tail is the bell times a
+// polynomial in 1 / (1 + |x| / 4).
+TK__INLINE tk__vec tk__vnormal_cdf(tk__vec x, tk__vec bell) {
+    tk__vec one = tk__vset(1.0f);
+    tk__vec size = tk__vmax(tk__vsub(tk__vset(0.0f), x), x);
+    tk__vec t = tk__vdiv(one, tk__vfma(size, tk__vset(0.25f), one));
+    tk__vec sum = tk__vfma(t, tk__vset(-9.534543698e-2f), tk__vset(3.586816176e-1f));
+    sum = tk__vfma(sum, t, tk__vset(-2.989342539e-1f));
+    sum = tk__vfma(sum, t, tk__vset(3.124872614e-1f));
+    sum = tk__vfma(sum, t, tk__vset(7.867676870e-3f));
+    sum = tk__vfma(sum, t, tk__vset(1.169706407e-1f));
+    sum = tk__vfma(sum, t, tk__vset(9.827248061e-2f));
+    tk__vec tail = tk__vmul(tk__vmul(sum, t), bell);
+    return tk__vif_greater(x, tk__vset(0.0f), tk__vsub(one, tail), tail);
+}
+
+// ===== kernels/simd/batch_norm.h =================================================================
+// Batch norm over x [rows, channels], with a vector across the channels.
+// Adds up d and d^2 in sums [2, channels], where d = x - the first row. Measured from a real
+// value like this, a large mean does not swamp the variance.
+
+TK__KERNEL void TK__ISA(channel_moments)(float *sums, const float *x, int64_t rows,
+                                         int64_t channels) {
+    for (int64_t first = 0; first < rows; first += 8) {
+        int64_t end = tk__min(first + 8, rows);
+        for (int64_t c = 0; c < channels; c += TK__LANES) {
+            int64_t left = channels - c;
+            tk__vec origin = tk__vget(x + c, left);
+            tk__vec sum = tk__vget(sums + c, left);
+            tk__vec squares = tk__vget(sums + channels + c, left);
+            for (int64_t r = first; r < end; r++) {
+                tk__vec d = tk__vsub(tk__vget(x + r * channels + c, left), origin);
+                sum = tk__vadd(sum, d);
+                squares = tk__vfma(d, d, squares);
+            }
+            tk__vput(sums + c, sum, left);
+            tk__vput(sums + channels + c, squares, left);
+        }
+    }
+}
+
+TK__KERNEL void TK__ISA(map_channels)(const tk__channel_map *map, float *y, const float *x,
+                                      int64_t rows) {
+    int64_t channels = map->channels;
+    tk__vec lowest = tk__vset(map->relu ? 0.0f : -INFINITY);
+    for (int64_t first = 0; first < rows; first += 8) {
+        int64_t end = tk__min(first + 8, rows);
+        for (int64_t c = 0; c < channels; c += TK__LANES) {
+            int64_t left = channels - c;
+            tk__vec mean = tk__vget(map->mean + c, left);
+            tk__vec scale = tk__vget(map->scale + c, left);
+            tk__vec bias = tk__vget(map->bias + c, left);
+            for (int64_t at = first * channels + c; at < end * channels; at += channels) {
+                tk__vec value = tk__vfma(tk__vsub(tk__vget(x + at, left), mean), scale, bias);
+                tk__vput(y + at, tk__vmax(lowest, value), left);
+            }
+        }
+    }
+}
+
+// The gradient behind the ReLU, if there is one. Its input is worked out again, not stored.
+TK__INLINE tk__vec TK__ISA(ungate)(bool relu, tk__vec grad, tk__vec centred, tk__vec scale,
+                                   tk__vec bias) {
+    tk__vec zero = tk__vset(0.0f);
+    return relu ? tk__vif_greater(tk__vfma(centred, scale, bias), zero, grad, zero) : grad;
+}
+
+// Adds up dy and dy * (x - mean) in sums [2, channels].
+TK__KERNEL void TK__ISA(channel_gradient_sums)(const tk__channel_map *map, float *sums,
+                                               const float *x, const float *dy, int64_t rows) {
+    int64_t channels = map->channels;
+    bool relu = map->relu;
+    for (int64_t first = 0; first < rows; first += 8) {
+        int64_t end = tk__min(first + 8, rows);
+        for (int64_t c = 0; c < channels; c += TK__LANES) {
+            int64_t left = channels - c;
+            tk__vec mean = tk__vget(map->mean + c, left);
+            tk__vec scale = tk__vget(map->scale + c, left);
+            tk__vec bias = tk__vget(map->bias + c, left);
+            tk__vec sum = tk__vget(sums + c, left);
+            tk__vec products = tk__vget(sums + channels + c, left);
+            for (int64_t at = first * channels + c; at < end * channels; at += channels) {
+                tk__vec centred = tk__vsub(tk__vget(x + at, left), mean);
+                tk__vec grad = TK__ISA(ungate)(relu, tk__vget(dy + at, left), centred, scale, bias);
+                sum = tk__vadd(sum, grad);
+                products = tk__vfma(grad, centred, products);
+            }
+            tk__vput(sums + c, sum, left);
+            tk__vput(sums + channels + c, products, left);
+        }
+    }
+}
+
+// dx = scale * dy + line[0] + line[1] * (x - mean), where line is [2, channels].
+TK__KERNEL void TK__ISA(channel_input_gradient)(const tk__channel_map *map, const float *line,
+                                                float *dx, const float *x, const float *dy,
+                                                int64_t rows) {
+    int64_t channels = map->channels;
+    bool relu = map->relu;
+    for (int64_t first = 0; first < rows; first += 8) {
+        int64_t end = tk__min(first + 8, rows);
+        for (int64_t c = 0; c < channels; c += TK__LANES) {
+            int64_t left = channels - c;
+            tk__vec mean = tk__vget(map->mean + c, left);
+            tk__vec scale = tk__vget(map->scale + c, left);
+            tk__vec bias = tk__vget(map->bias + c, left);
+            tk__vec intercept = tk__vget(line + c, left);
+            tk__vec slope = tk__vget(line + channels + c, left);
+            for (int64_t at = first * channels + c; at < end * channels; at += channels) {
+                tk__vec centred = tk__vsub(tk__vget(x + at, left), mean);
+                tk__vec grad = TK__ISA(ungate)(relu, tk__vget(dy + at, left), centred, scale, bias);
+                tk__vput(dx + at, tk__vfma(grad, scale, tk__vfma(centred, slope, intercept)), left);
+            }
+        }
+    }
+}
+
+// ===== kernels/simd/elementwise.h ================================================================
+// Arithmetic, activations and dropout over runs of floats. A result may overwrite an input.
+// A step of 0 repeats that operand's first value.
+
+TK__KERNEL void TK__ISA(arithmetic)(tk__arithmetic op, float *out, const float *a, int64_t a_step,
+                                    const float *b, int64_t b_step, int64_t count) {
+    tk__vec a_first = tk__vset(a[0]);
+    tk__vec b_first = tk__vset(b[0]);
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__vec x = a_step ? tk__vget(a + i, count - i) : a_first;
+        tk__vec y = b_step ? tk__vget(b + i, count - i) : b_first;
+        if (op == TK__ADD)
+            x = tk__vadd(x, y);
+        else if (op == TK__MUL)
+            x = tk__vmul(x, y);
+        else if (op == TK__SUB)
+            x = tk__vsub(x, y);
+        else
+            x = tk__vdiv(x, y);
+        tk__vput(out + i, x, count - i);
+    }
+}
+
+TK__INLINE tk__vec TK__ISA(bell)(tk__vec x) {
+    return tk__vexp(tk__vmul(tk__vmul(x, x), tk__vset(-0.5f)));
+}
+
+// (1 + tanh(u)) / 2 is sigmoid(2u), and 2u = x * (p + q x^2).
+#define TK__GELU_P 1.595769122f
+#define TK__GELU_Q (TK__GELU_P * 0.044715f)
+
+TK__INLINE tk__vec TK__ISA(gelu_gate)(tk__vec x) {
+    return tk__vsigmoid(
+        tk__vmul(x, tk__vfma(tk__vmul(x, x), tk__vset(TK__GELU_Q), tk__vset(TK__GELU_P))));
+}
+
+TK__INLINE tk__vec TK__ISA(activation)(tk_activation kind, tk__vec x) {
+    switch (kind) {
+    case TK_ACT_RELU:
+        return tk__vmax(tk__vset(0.0f), x);
+    case TK_ACT_SIGMOID:
+        return tk__vsigmoid(x);
+    case TK_ACT_TANH:
+        return tk__vtanh(x);
+    case TK_ACT_GELU:
+        return tk__vmul(x, tk__vnormal_cdf(x, TK__ISA(bell)(x)));
+    case TK_ACT_GELU_TANH:
+        return tk__vmul(x, TK__ISA(gelu_gate)(x));
+    default:
+        return tk__vmul(x, tk__vsigmoid(x));
+    }
+}
+
+// The slope of x * gate, where gate = sigmoid(u) and u has the slope `inner`.
+TK__INLINE tk__vec TK__ISA(gated_slope)(tk__vec x, tk__vec gate, tk__vec inner) {
+    tk__vec gate_slope = tk__vmul(gate, tk__vsub(tk__vset(1.0f), gate));
+    return tk__vfma(tk__vmul(x, gate_slope), inner, gate);
+}
+
+// `saved` is the output for ReLU, sigmoid and tanh, and the input for the others.
+TK__INLINE tk__vec TK__ISA(activation_gradient)(tk_activation kind, tk__vec saved, tk__vec grad) {
+    tk__vec one = tk__vset(1.0f);
+    tk__vec square = tk__vmul(saved, saved);
+    switch (kind) {
+    case TK_ACT_RELU:
+        return tk__vif_greater(saved, tk__vset(0.0f), grad, tk__vset(0.0f));
+    case TK_ACT_SIGMOID:
+        return tk__vmul(grad, tk__vmul(saved, tk__vsub(one, saved)));
+    case TK_ACT_TANH:
+        return tk__vmul(grad, tk__vsub(one, square));
+    case TK_ACT_GELU: {
+        tk__vec bell = TK__ISA(bell)(saved);
+        tk__vec density = tk__vmul(bell, tk__vset(0.398942280f));
+        return tk__vmul(grad, tk__vfma(saved, density, tk__vnormal_cdf(saved, bell)));
+    }
+    case TK_ACT_GELU_TANH: {
+        tk__vec inner = tk__vfma(square, tk__vset(3 * TK__GELU_Q), tk__vset(TK__GELU_P));
+        return tk__vmul(grad, TK__ISA(gated_slope)(saved, TK__ISA(gelu_gate)(saved), inner));
+    }
+    default:
+        return tk__vmul(grad, TK__ISA(gated_slope)(saved, tk__vsigmoid(saved), one));
+    }
+}
+
+TK__KERNEL void TK__ISA(activate)(tk_activation kind, float *y, const float *x, int64_t count) {
+    for (int64_t i = 0; i < count; i += TK__LANES)
+        tk__vput(y + i, TK__ISA(activation)(kind, tk__vget(x + i, count - i)), count - i);
+}
+
+TK__KERNEL void TK__ISA(activate_backward)(tk_activation kind, float *dx, const float *saved,
+                                           const float *dy, int64_t count) {
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        int64_t left = count - i;
+        tk__vput(
+            dx + i,
+            TK__ISA(activation_gradient)(kind, tk__vget(saved + i, left), tk__vget(dy + i, left)),
+            left);
+    }
+}
+
+TK__INLINE tk__bits TK__ISA(scramble)(tk__bits bits) {
+    bits = tk__bmul(tk__bxor(bits, tk__bshift(bits, 16)), tk__bset(TK__HASH_FIRST));
+    return tk__bmul(tk__bxor(bits, tk__bshift(bits, 13)), tk__bset(TK__HASH_SECOND));
+}
+
+// Whether an element is dropped is a hash of `key` and its number, counted from `first`. So the
+// backward pass is this same function on the gradient, and no mask is stored.
+TK__KERNEL void TK__ISA(dropout)(float *y, const float *x, int64_t count, uint64_t key,
+                                 int64_t first, float probability) {
+    tk__vec threshold = tk__vset(probability * 16777216);
+    tk__vec gain = tk__vset(probability < 1 ? 1 / (1 - probability) : 0.0f);
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__bits bits = tk__badd(tk__bload(tk__lane_numbers),
+                                 tk__bset((uint32_t)(key + (uint64_t)(first + i))));
+        bits =
+            TK__ISA(scramble)(tk__bxor(TK__ISA(scramble)(bits), tk__bset((uint32_t)(key >> 32))));
+        tk__vec factor =
+            tk__vif_greater(threshold, tk__bfloat(tk__bshift(bits, 8)), tk__vset(0.0f), gain);
+        tk__vput(y + i, tk__vmul(tk__vget(x + i, count - i), factor), count - i);
+    }
+}
+
+// ===== kernels/simd/gemm.h =======================================================================
+// The inner loops of every matrix product and convolution.
+
+static const int64_t TK__ISA(lanes) = TK__LANES;
+static const int64_t TK__ISA(tile_columns) = (int64_t)TK__LANES * TK__TILE_VECTORS;
+
+// One tile of C, held in registers while k runs. Each step loads `vectors` vectors of B and
+// broadcasts `rows` values of A, for rows * vectors multiply-adds. Both counts are constants
+// where this is inlined, so the loops over them unroll and `sums` never touches memory.
+TK__INLINE void TK__ISA(gemm_tile)(const tk__panel *panel, const float *b, int64_t column, int rows,
+                                   int vectors) {
+    tk__vec sums[TK__TILE_ROWS][TK__TILE_VECTORS];
+    const float *a[TK__TILE_ROWS];
+    int64_t left = panel->columns - column;
+    TK__UNROLL
+    for (int r = 0; r < rows; r++) {
+        a[r] = panel->a[r];
+        TK__UNROLL
+        for (int v = 0; v < vectors; v++) {
+            sums[r][v] = tk__vset(0.0f);
+            if (v * TK__LANES % 16 == 0)
+                tk__prefetch(panel->c[r] + column + v * TK__LANES);
+        }
+    }
+
+    const int64_t *end = panel->a_depth + panel->depth;
+    for (const int64_t *offset = panel->a_depth; offset < end; offset++) {
+        tk__vec b_row[TK__TILE_VECTORS];
+        TK__UNROLL
+        for (int v = 0; v < vectors; v++)
+            b_row[v] = tk__vload(b + v * TK__LANES);
+        TK__UNROLL
+        for (int r = 0; r < rows; r++) {
+            tk__vec a_value = tk__vset(a[r][*offset]);
+            TK__UNROLL
+            for (int v = 0; v < vectors; v++)
+                sums[r][v] = tk__vfma(a_value, b_row[v], sums[r][v]);
+        }
+        b += panel->b_depth_stride;
+    }
+
+    int64_t real_rows = panel->rows;
+    bool accumulate = panel->accumulate;
+    tk__vec lowest = tk__vset(panel->relu ? 0.0f : -INFINITY);
+    TK__UNROLL
+    for (int v = 0; v < vectors; v++) {
+        int64_t at = column + v * TK__LANES;
+        int64_t count = v < vectors - 1 ? TK__LANES : left - v * TK__LANES;
+        tk__vec bias = panel->bias ? tk__vget(panel->bias + at, count) : tk__vset(0.0f);
+        TK__UNROLL
+        for (int r = 0; r < rows; r++) {
+            if (r >= real_rows)
+                continue;
+            tk__vec sum =
+                tk__vadd(sums[r][v], accumulate ? tk__vget(panel->c[r] + at, count) : bias);
+            tk__vput(panel->c[r] + at, tk__vmax(lowest, sum), count);
+        }
+    }
+}
+
+TK__INLINE void TK__ISA(gemm_tiles)(const tk__panel *panel, int rows) {
+    const float *b = panel->b;
+    for (int64_t column = 0; column < panel->columns; column += TK__ISA(tile_columns)) {
+        int64_t left = panel->columns - column;
+        if (left > (TK__TILE_VECTORS - 1) * TK__LANES)
+            TK__ISA(gemm_tile)(panel, b, column, rows, TK__TILE_VECTORS);
+#if TK__TILE_VECTORS == 4
+        else if (left > 2 * TK__LANES)
+            TK__ISA(gemm_tile)(panel, b, column, rows, 3);
+        else if (left > TK__LANES)
+            TK__ISA(gemm_tile)(panel, b, column, rows, 2);
+#endif
+        else
+            TK__ISA(gemm_tile)(panel, b, column, rows, 1);
+        b += panel->b_tile_stride;
+    }
+}
+
+TK__KERNEL void TK__ISA(gemm_panel)(const tk__panel *panel) {
+    if (panel->rows > 4)
+        TK__ISA(gemm_tiles)(panel, TK__TILE_ROWS);
+    else if (panel->rows > 2)
+        TK__ISA(gemm_tiles)(panel, 4);
+    else
+        TK__ISA(gemm_tiles)(panel, 2);
+}
+
+// Copies `depth` rows of B, which start at b[offsets[k]], as [tile][k][tile_columns].
+TK__KERNEL void TK__ISA(pack_rows)(float *packed, const float *b, const int64_t *offsets,
+                                   int64_t depth, int64_t columns) {
+    const int64_t width = TK__ISA(tile_columns);
+    for (int64_t k = 0; k < depth; k++) {
+        const float *row = b + offsets[k];
+        float *target = packed + k * width;
+        for (int64_t column = 0; column < columns; column += width) {
+            TK__UNROLL
+            for (int v = 0; v < TK__TILE_VECTORS; v++) {
+                int64_t at = column + v * TK__LANES;
+                if (at < columns)
+                    tk__vstore(target + v * TK__LANES, tk__vget(row + at, columns - at));
+            }
+            target += depth * width;
+        }
+    }
+}
+
+// target[c][r] = source[r][c]. It moves bits only, so it serves integers too.
+TK__KERNEL void TK__ISA(transpose)(float *target, int64_t target_stride, const float *source,
+                                   int64_t source_stride, int64_t rows, int64_t columns) {
+    int64_t square_rows = rows - rows % TK__SQUARE;
+    int64_t square_columns = columns - columns % TK__SQUARE;
+    for (int64_t r = 0; r < square_rows; r += TK__SQUARE) {
+        for (int64_t c = 0; c < square_columns; c += TK__SQUARE)
+            tk__vtranspose(target + c * target_stride + r, target_stride,
+                           source + r * source_stride + c, source_stride);
+    }
+    for (int64_t r = square_columns < columns ? 0 : square_rows; r < rows; r++) {
+        for (int64_t c = r < square_rows ? square_columns : 0; c < columns; c++)
+            memcpy(target + c * target_stride + r, source + r * source_stride + c, sizeof(float));
+    }
+}
+
+// ===== kernels/simd/pooling.h ====================================================================
+// Pooling for one row of outputs, with a vector across the channels. `image` and `d_image` are
+// [H, W, C]; the other arrays are that row, [OW, C].
+// `winners` gets the place of each maximum within its window, as a float; it may be NULL.
+
+TK__KERNEL void TK__ISA(max_pool_row)(const tk__window *window, float *out, float *winners,
+                                      const float *image, int64_t out_y) {
+    int64_t channels = window->channels;
+    int64_t row_stride = window->x.input * channels;
+    tk__range ys = tk__inputs_of(&window->y, out_y);
+    for (int64_t out_x = 0; out_x < window->x.output; out_x++) {
+        tk__range xs = tk__inputs_of(&window->x, out_x);
+        for (int64_t c = 0; c < channels; c += TK__LANES) {
+            int64_t left = channels - c;
+            tk__vec best = tk__vset(-INFINITY);
+            tk__vec place = tk__vset(0.0f);
+            tk__vec winner = place;
+            for (int64_t y = ys.begin; y < ys.end; y++) {
+                for (int64_t x = xs.begin; x < xs.end; x++) {
+                    tk__vec value = tk__vget(image + y * row_stride + x * channels + c, left);
+                    winner = tk__vif_greater(value, best, place, winner);
+                    best = tk__vif_equal(best, best, tk__vmax(best, value), best); // a NaN stays
+                    place = tk__vadd(place, tk__vset(1.0f));
+                }
+            }
+            tk__vput(out + out_x * channels + c, best, left);
+            if (winners)
+                tk__vput(winners + out_x * channels + c, winner, left);
+        }
+    }
+}
+
+TK__KERNEL void TK__ISA(avg_pool_row)(const tk__window *window, float *out, const float *image,
+                                      int64_t out_y) {
+    int64_t channels = window->channels;
+    int64_t row_stride = window->x.input * channels;
+    tk__vec share = tk__vset(1.0f / (float)(window->y.kernel * window->x.kernel));
+    tk__range ys = tk__inputs_of(&window->y, out_y);
+    for (int64_t out_x = 0; out_x < window->x.output; out_x++) {
+        tk__range xs = tk__inputs_of(&window->x, out_x);
+        for (int64_t c = 0; c < channels; c += TK__LANES) {
+            tk__vec sum = tk__vset(0.0f);
+            for (int64_t y = ys.begin; y < ys.end; y++) {
+                for (int64_t x = xs.begin; x < xs.end; x++)
+                    sum = tk__vadd(
+                        sum, tk__vget(image + y * row_stride + x * channels + c, channels - c));
+            }
+            tk__vput(out + out_x * channels + c, tk__vmul(sum, share), channels - c);
+        }
+    }
+}
+
+// Adds each output's gradient to its winner or, without `winners`, evenly to its window.
+TK__KERNEL void TK__ISA(unpool_row)(const tk__window *window, float *d_image, const float *d_out,
+                                    const float *winners, int64_t out_y) {
+    int64_t channels = window->channels;
+    int64_t row_stride = window->x.input * channels;
+    tk__vec share = tk__vset(winners ? 0.0f : 1.0f / (float)(window->y.kernel * window->x.kernel));
+    tk__range ys = tk__inputs_of(&window->y, out_y);
+    for (int64_t out_x = 0; out_x < window->x.output; out_x++) {
+        tk__range xs = tk__inputs_of(&window->x, out_x);
+        for (int64_t c = 0; c < channels; c += TK__LANES) {
+            int64_t left = channels - c;
+            tk__vec grad = tk__vget(d_out + out_x * channels + c, left);
+            tk__vec winner =
+                winners ? tk__vget(winners + out_x * channels + c, left) : tk__vset(-1.0f);
+            tk__vec for_others = winners ? share : tk__vmul(grad, share);
+            tk__vec place = tk__vset(0.0f);
+            for (int64_t y = ys.begin; y < ys.end; y++) {
+                for (int64_t x = xs.begin; x < xs.end; x++) {
+                    float *target = d_image + y * row_stride + x * channels + c;
+                    tk__vec part = tk__vif_equal(winner, place, grad, for_others);
+                    tk__vput(target, tk__vadd(tk__vget(target, left), part), left);
+                    place = tk__vadd(place, tk__vset(1.0f));
+                }
+            }
+        }
+    }
+}
+
+// ===== kernels/simd/reduce.h =====================================================================
+// Sums and softmax.
+
+TK__KERNEL float TK__ISA(sum)(const float *x, int64_t count) {
+    // Two sums take turns, so that an addition does not wait for the one before it.
+    tk__vec even = tk__vset(0.0f);
+    tk__vec odd = tk__vset(0.0f);
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__vec sum = tk__vadd(even, tk__vget(x + i, count - i));
+        even = odd;
+        odd = sum;
+    }
+    return tk__vsum(tk__vadd(even, odd));
+}
+
+// sums[c] = the sum over r of x[r][c].
+TK__KERNEL void TK__ISA(sum_rows)(float *sums, const float *x, int64_t stride, int64_t rows,
+                                  int64_t columns) {
+    memset(sums, 0, (size_t)columns * sizeof(float));
+    for (int64_t first = 0; first < rows; first += 4) {
+        int64_t end = tk__min(first + 4, rows);
+        for (int64_t c = 0; c < columns; c += TK__LANES) {
+            tk__vec sum = tk__vget(sums + c, columns - c);
+            for (int64_t r = first; r < end; r++)
+                sum = tk__vadd(sum, tk__vget(x + r * stride + c, columns - c));
+            tk__vput(sums + c, sum, columns - c);
+        }
+    }
+}
+
+// May miss a NaN, which the callers meet again when they subtract the result.
+TK__KERNEL float TK__ISA(largest)(const float *x, int64_t count) {
+    tk__vec best = tk__vset(-INFINITY);
+    for (int64_t i = 0; i < count; i += TK__LANES)
+        best = tk__vmax(tk__vmask(tk__vget(x + i, count - i), count - i, -INFINITY), best);
+    float lanes[TK__LANES];
+    tk__vstore(lanes, best);
+    for (int lane = 1; lane < TK__LANES; lane++)
+        lanes[0] = lanes[lane] > lanes[0] ? lanes[lane] : lanes[0];
+    return lanes[0];
+}
+
+// Returns the sum of exp(x - shift), and stores the terms times `factor` unless `y` is NULL.
+TK__KERNEL float TK__ISA(shifted_exp)(float *y, const float *x, int64_t count, float shift,
+                                      float factor) {
+    tk__vec sum = tk__vset(0.0f);
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__vec term = tk__vexp(tk__vsub(tk__vget(x + i, count - i), tk__vset(shift)));
+        sum = tk__vadd(sum, tk__vmask(term, count - i, 0.0f));
+        if (y)
+            tk__vput(y + i, tk__vmul(term, tk__vset(factor)), count - i);
+    }
+    return tk__vsum(sum);
+}
+
+// dx = y * (dy - the sum of y * dy).
+TK__KERNEL void TK__ISA(softmax_backward)(float *dx, const float *y, const float *dy,
+                                          int64_t count) {
+    tk__vec sum = tk__vset(0.0f);
+    for (int64_t i = 0; i < count; i += TK__LANES)
+        sum = tk__vfma(tk__vget(y + i, count - i), tk__vget(dy + i, count - i), sum);
+    sum = tk__vset(tk__vsum(sum));
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__vec centred = tk__vsub(tk__vget(dy + i, count - i), sum);
+        tk__vput(dx + i, tk__vmul(tk__vget(y + i, count - i), centred), count - i);
+    }
+}
+
+// ===== kernels/simd/update.h =====================================================================
+// Optimizer updates: decay, moments and the step in one sweep over elements `begin` up to `end`.
+// The settings come by value, so that the compiler knows that no store changes them.
+
+TK__KERNEL void TK__ISA(sgd)(tk__update update, int64_t begin, int64_t end) {
+    tk__vec momentum = tk__vset(update.beta1);
+    for (int64_t i = begin; i < end; i += TK__LANES) {
+        int64_t left = end - i;
+        tk__vec weight = tk__vget(update.weights + i, left);
+        tk__vec step =
+            tk__vfma(weight, tk__vset(update.decay), tk__vget(update.gradient + i, left));
+        if (update.first_moment) {
+            tk__vec velocity = tk__vfma(tk__vget(update.first_moment + i, left), momentum, step);
+            tk__vput(update.first_moment + i, velocity, left);
+            step = update.nesterov ? tk__vfma(velocity, momentum, step) : velocity;
+        }
+        tk__vput(update.weights + i, tk__vfma(step, tk__vset(-update.rate), weight), left);
+    }
+}
+
+// The bias corrections are already part of `rate` and `epsilon`.
+TK__KERNEL void TK__ISA(adam)(tk__update update, int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; i += TK__LANES) {
+        int64_t left = end - i;
+        tk__vec weight = tk__vget(update.weights + i, left);
+        tk__vec grad =
+            tk__vfma(weight, tk__vset(update.decay), tk__vget(update.gradient + i, left));
+        tk__vec first = tk__vmul(tk__vget(update.first_moment + i, left), tk__vset(update.beta1));
+        tk__vec second = tk__vmul(tk__vget(update.second_moment + i, left), tk__vset(update.beta2));
+        first = tk__vfma(grad, tk__vset(update.gain1), first);
+        second = tk__vfma(tk__vmul(grad, grad), tk__vset(update.gain2), second);
+        tk__vec step = tk__vdiv(first, tk__vadd(tk__vsqrt(second), tk__vset(update.epsilon)));
+        weight = tk__vfma(step, tk__vset(-update.rate), tk__vmul(weight, tk__vset(update.shrink)));
+        tk__vput(update.first_moment + i, first, left);
+        tk__vput(update.second_moment + i, second, left);
+        tk__vput(update.weights + i, weight, left);
+    }
+}
+
+// ===== kernels/vector/end.h ======================================================================
+// Makes way for the next instruction set.
+
+#undef TK__ISA
+#undef TK__TARGET
+#undef TK__LANES
+#undef TK__TILE_VECTORS
+#undef TK__SQUARE
+
+// ===== kernels/vector/avx2.h =====================================================================
+// The vector layer for AVX2 with FMA: 8 lanes, 16 registers.
+
+#ifdef TK__X86
+
+// GCC 12 warns about its own AVX-512 intrinsics in C++.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+
+#define TK__ISA(name) tk__##name##_avx2
+#define TK__TARGET __attribute__((target("avx2,fma")))
+#define TK__LANES 8
+#define TK__TILE_VECTORS 2
+#define TK__SQUARE 8
+
+typedef __m256 tk__vec;
+typedef __m256i tk__bits;
+
+#define tk__vset_avx2 _mm256_set1_ps
+#define tk__vload_avx2 _mm256_loadu_ps
+#define tk__vstore_avx2 _mm256_storeu_ps
+#define tk__vadd_avx2 _mm256_add_ps
+#define tk__vsub_avx2 _mm256_sub_ps
+#define tk__vmul_avx2 _mm256_mul_ps
+#define tk__vdiv_avx2 _mm256_div_ps
+#define tk__vfma_avx2 _mm256_fmadd_ps
+#define tk__vsqrt_avx2 _mm256_sqrt_ps
+#define tk__vmax_avx2 _mm256_max_ps
+#define tk__vmin_avx2 _mm256_min_ps
+#define tk__vif_greater_avx2(a, b, yes, no)                                                        \
+    _mm256_blendv_ps(no, yes, _mm256_cmp_ps(a, b, _CMP_GT_OQ))
+#define tk__vif_equal_avx2(a, b, yes, no) _mm256_blendv_ps(no, yes, _mm256_cmp_ps(a, b, _CMP_EQ_OQ))
+#define tk__vround_avx2(a) _mm256_round_ps(a, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC)
+#define tk__bset_avx2(value) _mm256_set1_epi32((int)(value))
+#define tk__bload_avx2(source) _mm256_loadu_si256((const __m256i *)(const void *)(source))
+#define tk__badd_avx2 _mm256_add_epi32
+#define tk__bmul_avx2 _mm256_mullo_epi32
+#define tk__bxor_avx2 _mm256_xor_si256
+#define tk__bshift_avx2 _mm256_srli_epi32
+#define tk__bfloat_avx2 _mm256_cvtepi32_ps
+
+TK__INLINE __m256 tk__vload_part(const float *source, int64_t count) {
+    return _mm256_maskload_ps(source,
+                              _mm256_cmpgt_epi32(tk__bset(count), tk__bload(tk__lane_numbers)));
+}
+
+// In pieces of 4, 2 and 1, because the masked store is very slow on AMD.
+TK__INLINE void tk__vstore_part(float *target, __m256 value, int64_t count) {
+    __m128 rest = _mm256_castps256_ps128(value);
+    if (count & 4) {
+        _mm_storeu_ps(target, rest);
+        rest = _mm256_extractf128_ps(value, 1);
+        target += 4;
+    }
+    if (count & 2) {
+        memcpy(target, &rest, 2 * sizeof(float));
+        rest = _mm_movehl_ps(rest, rest);
+        target += 2;
+    }
+    if (count & 1)
+        _mm_store_ss(target, rest);
+}
+
+TK__INLINE __m256 tk__vpow2(__m256 power) {
+    __m256i exponent = _mm256_add_epi32(_mm256_cvtps_epi32(power), _mm256_set1_epi32(127));
+    return _mm256_castsi256_ps(_mm256_slli_epi32(exponent, 23));
+}
+
+TK__INLINE float tk__vsum(__m256 value) {
+    __m128 four = _mm_add_ps(_mm256_castps256_ps128(value), _mm256_extractf128_ps(value, 1));
+    __m128 two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+    return _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)));
+}
+
+// Rows r and r + 4 are loaded into one register, which leaves two 4 x 4 transposes side by side.
+TK__INLINE void tk__vtranspose(float *target, int64_t target_stride, const float *source,
+                               int64_t source_stride) {
+    TK__UNROLL
+    for (int column = 0; column < 8; column += 4) {
+        __m256 rows[4];
+        TK__UNROLL
+        for (int row = 0; row < 4; row++) {
+            const float *upper = source + row * source_stride + column;
+            rows[row] = _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(upper)),
+                                             _mm_loadu_ps(upper + 4 * source_stride), 1);
+        }
+        __m256 left01 = _mm256_unpacklo_ps(rows[0], rows[1]);
+        __m256 left23 = _mm256_unpacklo_ps(rows[2], rows[3]);
+        __m256 right01 = _mm256_unpackhi_ps(rows[0], rows[1]);
+        __m256 right23 = _mm256_unpackhi_ps(rows[2], rows[3]);
+        float *out = target + column * target_stride;
+        _mm256_storeu_ps(out, _mm256_shuffle_ps(left01, left23, 0x44));
+        _mm256_storeu_ps(out + target_stride, _mm256_shuffle_ps(left01, left23, 0xee));
+        _mm256_storeu_ps(out + 2 * target_stride, _mm256_shuffle_ps(right01, right23, 0x44));
+        _mm256_storeu_ps(out + 3 * target_stride, _mm256_shuffle_ps(right01, right23, 0xee));
+    }
+}
+
+#endif
+
+// ===== kernels/vector/neon.h =====================================================================
+// The vector layer for NEON on AArch64: 4 lanes, 32 registers.
+
+#ifdef TK__ARM64
+
+#include <arm_neon.h>
+
+#define TK__ISA(name) tk__##name##_neon
+#define TK__TARGET
+#define TK__LANES 4
+#define TK__TILE_VECTORS 4
+#define TK__SQUARE 4
+
+typedef float32x4_t tk__vec;
+typedef uint32x4_t tk__bits;
+
+#define tk__vset_neon vdupq_n_f32
+#define tk__vload_neon vld1q_f32
+#define tk__vstore_neon vst1q_f32
+#define tk__vadd_neon vaddq_f32
+#define tk__vsub_neon vsubq_f32
+#define tk__vmul_neon vmulq_f32
+#define tk__vdiv_neon vdivq_f32
+#define tk__vfma_neon(a, b, c) vfmaq_f32(c, a, b)
+#define tk__vsqrt_neon vsqrtq_f32
+#define tk__vmax_neon vmaxq_f32
+#define tk__vmin_neon vminq_f32
+#define tk__vif_greater_neon(a, b, yes, no) vbslq_f32(vcgtq_f32(a, b), yes, no)
+#define tk__vif_equal_neon(a, b, yes, no) vbslq_f32(vceqq_f32(a, b), yes, no)
+#define tk__vround_neon vrndnq_f32
+#define tk__vsum_neon vaddvq_f32
+#define tk__bset_neon vdupq_n_u32
+#define tk__bload_neon vld1q_u32
+#define tk__badd_neon vaddq_u32
+#define tk__bmul_neon vmulq_u32
+#define tk__bxor_neon veorq_u32
+#define tk__bshift_neon vshrq_n_u32
+#define tk__bfloat_neon vcvtq_f32_u32
+
+TK__INLINE float32x4_t tk__vload_part(const float *source, int64_t count) {
+    float32x4_t value = vld1q_lane_f32(source, vdupq_n_f32(0), 0);
+    if (count > 1)
+        value = vld1q_lane_f32(source + 1, value, 1);
+    if (count > 2)
+        value = vld1q_lane_f32(source + 2, value, 2);
+    return value;
+}
+
+TK__INLINE void tk__vstore_part(float *target, float32x4_t value, int64_t count) {
+    vst1q_lane_f32(target, value, 0);
+    if (count > 1)
+        vst1q_lane_f32(target + 1, value, 1);
+    if (count > 2)
+        vst1q_lane_f32(target + 2, value, 2);
+}
+
+TK__INLINE float32x4_t tk__vpow2(float32x4_t power) {
+    int32x4_t exponent = vaddq_s32(vcvtq_s32_f32(power), vdupq_n_s32(127));
+    return vreinterpretq_f32_s32(vshlq_n_s32(exponent, 23));
+}
+
+TK__INLINE void tk__vtranspose(float *target, int64_t target_stride, const float *source,
+                               int64_t source_stride) {
+    float32x4x2_t even = vzipq_f32(vld1q_f32(source), vld1q_f32(source + 2 * source_stride));
+    float32x4x2_t odd =
+        vzipq_f32(vld1q_f32(source + source_stride), vld1q_f32(source + 3 * source_stride));
+    TK__UNROLL
+    for (int half = 0; half < 2; half++) {
+        float32x4x2_t columns = vzipq_f32(even.val[half], odd.val[half]);
+        vst1q_f32(target + 2 * half * target_stride, columns.val[0]);
+        vst1q_f32(target + (2 * half + 1) * target_stride, columns.val[1]);
+    }
+}
+
+#endif
+
+// ===== kernels/dispatch.h ========================================================================
+// Compiles the SIMD loops for each instruction set of this platform, and picks one at run time.
+// A platform has at most one of the next two.
+
+#ifdef TK__ISA
+
+// ===== kernels/simd/math.h =======================================================================
+// Ragged ends, and the functions that activations are made of. The polynomials are minimax fits
+// from tools/fit_polynomials.py.
+
+#define TK__READING_MATH
+
+// Loads a vector, or the `left` values that remain. With this and tk__vput a loop needs no
+// separate tail, so an element gets the same arithmetic wherever a task ends.
+TK__INLINE tk__vec tk__vget(const float *source, int64_t left) {
+    return left >= TK__LANES ? tk__vload(source) : tk__vload_part(source, left);
+}
+
+TK__INLINE void tk__vput(float *target, tk__vec value, int64_t left) {
+    if (left >= TK__LANES)
+        tk__vstore(target, value);
+    else
+        tk__vstore_part(target, value, left);
+}
+
+// Puts `fill` in the lanes past the `left` values that remain.
+TK__INLINE tk__vec tk__vmask(tk__vec value, int64_t left, float fill) {
+    if (left >= TK__LANES)
+        return value;
+    tk__vec lanes = tk__bfloat(tk__bload(tk__lane_numbers));
+    return tk__vif_greater(tk__vset((float)left), lanes, value, tk__vset(fill));
+}
+
+// exp(x) = 2^n * exp(r), where r = x - n ln 2 is small. Gives 0 below -87 and infinity above 88.7.
+TK__INLINE tk__vec tk__vexp(tk__vec x) {
+    x = tk__vmin(tk__vset(89.0f), tk__vmax(tk__vset(-87.4f), x));
+    tk__vec n = tk__vround(tk__vmul(x, tk__vset(1.44269504f)));
+    tk__vec r = tk__vfma(n, tk__vset(-0.693145752f), x); // the leading 16 bits of ln 2: exact
+    r = tk__vfma(n, tk__vset(-1.42860677e-6f), r);
+    // The polynomial is doubled and the power halved, since 2^128 is no float.
+    tk__vec sum = tk__vfma(r, tk__vset(2 * 1.381316933e-3f), tk__vset(2 * 8.369413518e-3f));
+    sum = tk__vfma(sum, r, tk__vset(2 * 4.166845608e-2f));
+    sum = tk__vfma(sum, r, tk__vset(2 * 1.666651484e-1f));
+    sum = tk__vfma(sum, r, tk__vset(2 * 4.999999305e-1f));
+    sum = tk__vfma(sum, r, tk__vset(2.0f));
+    sum = tk__vfma(sum, r, tk__vset(2.0f));
+    return tk__vmul(sum, tk__vpow2(tk__vsub(n, tk__vset(1.0f))));
+}
+
+TK__INLINE tk__vec tk__vsigmoid(tk__vec x) {
+    tk__vec one = tk__vset(1.0f);
+    return tk__vdiv(one, tk__vadd(one, tk__vexp(tk__vsub(tk__vset(0.0f), x))));
+}
+
+// 2 sigmoid(2x) - 1 cancels near zero, where a polynomial takes over.
+TK__INLINE tk__vec tk__vtanh(tk__vec x) {
+    tk__vec square = tk__vmul(x, x);
+    tk__vec sum = tk__vfma(square, tk__vset(-5.704933962e-3f), tk__vset(2.063904187e-2f));
+    sum = tk__vfma(sum, square, tk__vset(-5.373970187e-2f));
+    sum = tk__vfma(sum, square, tk__vset(1.333144205e-1f));
+    sum = tk__vfma(sum, square, tk__vset(-3.333328194e-1f));
+    tk__vec inner = tk__vfma(tk__vmul(sum, square), x, x);
+    tk__vec outer = tk__vfma(tk__vsigmoid(tk__vadd(x, x)), tk__vset(2.0f), tk__vset(-1.0f));
+    return tk__vif_greater(tk__vset(0.625f * 0.625f), square, inner, outer);
+}
+
+// The normal distribution function, given bell = exp(-x^2 / 2). Its tail is the bell times a
+// polynomial in 1 / (1 + |x| / 4).
+TK__INLINE tk__vec tk__vnormal_cdf(tk__vec x, tk__vec bell) {
+    tk__vec one = tk__vset(1.0f);
+    tk__vec size = tk__vmax(tk__vsub(tk__vset(0.0f), x), x);
+    tk__vec t = tk__vdiv(one, tk__vfma(size, tk__vset(0.25f), one));
+    tk__vec sum = tk__vfma(t, tk__vset(-9.534543698e-2f), tk__vset(3.586816176e-1f));
+    sum = tk__vfma(sum, t, tk__vset(-2.989342539e-1f));
+    sum = tk__vfma(sum, t, tk__vset(3.124872614e-1f));
+    sum = tk__vfma(sum, t, tk__vset(7.867676870e-3f));
+    sum = tk__vfma(sum, t, tk__vset(1.169706407e-1f));
+    sum = tk__vfma(sum, t, tk__vset(9.827248061e-2f));
+    tk__vec tail = tk__vmul(tk__vmul(sum, t), bell);
+    return tk__vif_greater(x, tk__vset(0.0f), tk__vsub(one, tail), tail);
+}
+
+// ===== kernels/simd/batch_norm.h =================================================================
+// Batch norm over x [rows, channels], with a vector across the channels.
+// Adds up d and d^2 in sums [2, channels], where d = x - the first row. Measured from a real
+// value like this, a large mean does not swamp the variance.
+
+TK__KERNEL void TK__ISA(channel_moments)(float *sums, const float *x, int64_t rows,
+                                         int64_t channels) {
+    for (int64_t first = 0; first < rows; first += 8) {
+        int64_t end = tk__min(first + 8, rows);
+        for (int64_t c = 0; c < channels; c += TK__LANES) {
+            int64_t left = channels - c;
+            tk__vec origin = tk__vget(x + c, left);
+            tk__vec sum = tk__vget(sums + c, left);
+            tk__vec squares = tk__vget(sums + channels + c, left);
+            for (int64_t r = first; r < end; r++) {
+                tk__vec d = tk__vsub(tk__vget(x + r * channels + c, left), origin);
+                sum = tk__vadd(sum, d);
+                squares = tk__vfma(d, d, squares);
+            }
+            tk__vput(sums + c, sum, left);
+            tk__vput(sums + channels + c, squares, left);
+        }
+    }
+}
+
+TK__KERNEL void TK__ISA(map_channels)(const tk__channel_map *map, float *y, const float *x,
+                                      int64_t rows) {
+    int64_t channels = map->channels;
+    tk__vec lowest = tk__vset(map->relu ? 0.0f : -INFINITY);
+    for (int64_t first = 0; first < rows; first += 8) {
+        int64_t end = tk__min(first + 8, rows);
+        for (int64_t c = 0; c < channels; c += TK__LANES) {
+            int64_t left = channels - c;
+            tk__vec mean = tk__vget(map->mean + c, left);
+            tk__vec scale = tk__vget(map->scale + c, left);
+            tk__vec bias = tk__vget(map->bias + c, left);
+            for (int64_t at = first * channels + c; at < end * channels; at += channels) {
+                tk__vec value = tk__vfma(tk__vsub(tk__vget(x + at, left), mean), scale, bias);
+                tk__vput(y + at, tk__vmax(lowest, value), left);
+            }
+        }
+    }
+}
+
+// The gradient behind the ReLU, if there is one. Its input is worked out again, not stored.
+TK__INLINE tk__vec TK__ISA(ungate)(bool relu, tk__vec grad, tk__vec centred, tk__vec scale,
+                                   tk__vec bias) {
+    tk__vec zero = tk__vset(0.0f);
+    return relu ? tk__vif_greater(tk__vfma(centred, scale, bias), zero, grad, zero) : grad;
+}
+
+// Adds up dy and dy * (x - mean) in sums [2, channels].
+TK__KERNEL void TK__ISA(channel_gradient_sums)(const tk__channel_map *map, float *sums,
+                                               const float *x, const float *dy, int64_t rows) {
+    int64_t channels = map->channels;
+    bool relu = map->relu;
+    for (int64_t first = 0; first < rows; first += 8) {
+        int64_t end = tk__min(first + 8, rows);
+        for (int64_t c = 0; c < channels; c += TK__LANES) {
+            int64_t left = channels - c;
+            tk__vec mean = tk__vget(map->mean + c, left);
+            tk__vec scale = tk__vget(map->scale + c, left);
+            tk__vec bias = tk__vget(map->bias + c, left);
+            tk__vec sum = tk__vget(sums + c, left);
+            tk__vec products = tk__vget(sums + channels + c, left);
+            for (int64_t at = first * channels + c; at < end * channels; at += channels) {
+                tk__vec centred = tk__vsub(tk__vget(x + at, left), mean);
+                tk__vec grad = TK__ISA(ungate)(relu, tk__vget(dy + at, left), centred, scale, bias);
+                sum = tk__vadd(sum, grad);
+                products = tk__vfma(grad, centred, products);
+            }
+            tk__vput(sums + c, sum, left);
+            tk__vput(sums + channels + c, products, left);
+        }
+    }
+}
+
+// dx = scale * dy + line[0] + line[1] * (x - mean), where line is [2, channels].
+TK__KERNEL void TK__ISA(channel_input_gradient)(const tk__channel_map *map, const float *line,
+                                                float *dx, const float *x, const float *dy,
+                                                int64_t rows) {
+    int64_t channels = map->channels;
+    bool relu = map->relu;
+    for (int64_t first = 0; first < rows; first += 8) {
+        int64_t end = tk__min(first + 8, rows);
+        for (int64_t c = 0; c < channels; c += TK__LANES) {
+            int64_t left = channels - c;
+            tk__vec mean = tk__vget(map->mean + c, left);
+            tk__vec scale = tk__vget(map->scale + c, left);
+            tk__vec bias = tk__vget(map->bias + c, left);
+            tk__vec intercept = tk__vget(line + c, left);
+            tk__vec slope = tk__vget(line + channels + c, left);
+            for (int64_t at = first * channels + c; at < end * channels; at += channels) {
+                tk__vec centred = tk__vsub(tk__vget(x + at, left), mean);
+                tk__vec grad = TK__ISA(ungate)(relu, tk__vget(dy + at, left), centred, scale, bias);
+                tk__vput(dx + at, tk__vfma(grad, scale, tk__vfma(centred, slope, intercept)), left);
+            }
+        }
+    }
+}
+
+// ===== kernels/simd/elementwise.h ================================================================
+// Arithmetic, activations and dropout over runs of floats. A result may overwrite an input.
+// A step of 0 repeats that operand's first value.
+
+TK__KERNEL void TK__ISA(arithmetic)(tk__arithmetic op, float *out, const float *a, int64_t a_step,
+                                    const float *b, int64_t b_step, int64_t count) {
+    tk__vec a_first = tk__vset(a[0]);
+    tk__vec b_first = tk__vset(b[0]);
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__vec x = a_step ? tk__vget(a + i, count - i) : a_first;
+        tk__vec y = b_step ? tk__vget(b + i, count - i) : b_first;
+        if (op == TK__ADD)
+            x = tk__vadd(x, y);
+        else if (op == TK__MUL)
+            x = tk__vmul(x, y);
+        else if (op == TK__SUB)
+            x = tk__vsub(x, y);
+        else
+            x = tk__vdiv(x, y);
+        tk__vput(out + i, x, count - i);
+    }
+}
+
+TK__INLINE tk__vec TK__ISA(bell)(tk__vec x) {
+    return tk__vexp(tk__vmul(tk__vmul(x, x), tk__vset(-0.5f)));
+}
+
+// (1 + tanh(u)) / 2 is sigmoid(2u), and 2u = x * (p + q x^2).
+#define TK__GELU_P 1.595769122f
+#define TK__GELU_Q (TK__GELU_P * 0.044715f)
+
+TK__INLINE tk__vec TK__ISA(gelu_gate)(tk__vec x) {
+    return tk__vsigmoid(
+        tk__vmul(x, tk__vfma(tk__vmul(x, x), tk__vset(TK__GELU_Q), tk__vset(TK__GELU_P))));
+}
+
+TK__INLINE tk__vec TK__ISA(activation)(tk_activation kind, tk__vec x) {
+    switch (kind) {
+    case TK_ACT_RELU:
+        return tk__vmax(tk__vset(0.0f), x);
+    case TK_ACT_SIGMOID:
+        return tk__vsigmoid(x);
+    case TK_ACT_TANH:
+        return tk__vtanh(x);
+    case TK_ACT_GELU:
+        return tk__vmul(x, tk__vnormal_cdf(x, TK__ISA(bell)(x)));
+    case TK_ACT_GELU_TANH:
+        return tk__vmul(x, TK__ISA(gelu_gate)(x));
+    default:
+        return tk__vmul(x, tk__vsigmoid(x));
+    }
+}
+
+// The slope of x * gate, where gate = sigmoid(u) and u has the slope `inner`.
+TK__INLINE tk__vec TK__ISA(gated_slope)(tk__vec x, tk__vec gate, tk__vec inner) {
+    tk__vec gate_slope = tk__vmul(gate, tk__vsub(tk__vset(1.0f), gate));
+    return tk__vfma(tk__vmul(x, gate_slope), inner, gate);
+}
+
+// `saved` is the output for ReLU, sigmoid and tanh, and the input for the others.
+TK__INLINE tk__vec TK__ISA(activation_gradient)(tk_activation kind, tk__vec saved, tk__vec grad) {
+    tk__vec one = tk__vset(1.0f);
+    tk__vec square = tk__vmul(saved, saved);
+    switch (kind) {
+    case TK_ACT_RELU:
+        return tk__vif_greater(saved, tk__vset(0.0f), grad, tk__vset(0.0f));
+    case TK_ACT_SIGMOID:
+        return tk__vmul(grad, tk__vmul(saved, tk__vsub(one, saved)));
+    case TK_ACT_TANH:
+        return tk__vmul(grad, tk__vsub(one, square));
+    case TK_ACT_GELU: {
+        tk__vec bell = TK__ISA(bell)(saved);
+        tk__vec density = tk__vmul(bell, tk__vset(0.398942280f));
+        return tk__vmul(grad, tk__vfma(saved, density, tk__vnormal_cdf(saved, bell)));
+    }
+    case TK_ACT_GELU_TANH: {
+        tk__vec inner = tk__vfma(square, tk__vset(3 * TK__GELU_Q), tk__vset(TK__GELU_P));
+        return tk__vmul(grad, TK__ISA(gated_slope)(saved, TK__ISA(gelu_gate)(saved), inner));
+    }
+    default:
+        return tk__vmul(grad, TK__ISA(gated_slope)(saved, tk__vsigmoid(saved), one));
+    }
+}
+
+TK__KERNEL void TK__ISA(activate)(tk_activation kind, float *y, const float *x, int64_t count) {
+    for (int64_t i = 0; i < count; i += TK__LANES)
+        tk__vput(y + i, TK__ISA(activation)(kind, tk__vget(x + i, count - i)), count - i);
+}
+
+TK__KERNEL void TK__ISA(activate_backward)(tk_activation kind, float *dx, const float *saved,
+                                           const float *dy, int64_t count) {
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        int64_t left = count - i;
+        tk__vput(
+            dx + i,
+            TK__ISA(activation_gradient)(kind, tk__vget(saved + i, left), tk__vget(dy + i, left)),
+            left);
+    }
+}
+
+TK__INLINE tk__bits TK__ISA(scramble)(tk__bits bits) {
+    bits = tk__bmul(tk__bxor(bits, tk__bshift(bits, 16)), tk__bset(TK__HASH_FIRST));
+    return tk__bmul(tk__bxor(bits, tk__bshift(bits, 13)), tk__bset(TK__HASH_SECOND));
+}
+
+// Whether an element is dropped is a hash of `key` and its number, counted from `first`. So the
+// backward pass is this same function on the gradient, and no mask is stored.
+TK__KERNEL void TK__ISA(dropout)(float *y, const float *x, int64_t count, uint64_t key,
+                                 int64_t first, float probability) {
+    tk__vec threshold = tk__vset(probability * 16777216);
+    tk__vec gain = tk__vset(probability < 1 ? 1 / (1 - probability) : 0.0f);
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__bits bits = tk__badd(tk__bload(tk__lane_numbers),
+                                 tk__bset((uint32_t)(key + (uint64_t)(first + i))));
+        bits =
+            TK__ISA(scramble)(tk__bxor(TK__ISA(scramble)(bits), tk__bset((uint32_t)(key >> 32))));
+        tk__vec factor =
+            tk__vif_greater(threshold, tk__bfloat(tk__bshift(bits, 8)), tk__vset(0.0f), gain);
+        tk__vput(y + i, tk__vmul(tk__vget(x + i, count - i), factor), count - i);
+    }
+}
+
+// ===== kernels/simd/gemm.h =======================================================================
+// The inner loops of every matrix product and convolution.
+
+static const int64_t TK__ISA(lanes) = TK__LANES;
+static const int64_t TK__ISA(tile_columns) = (int64_t)TK__LANES * TK__TILE_VECTORS;
+
+// One tile of C, held in registers while k runs. Each step loads `vectors` vectors of B and
+// broadcasts `rows` values of A, for rows * vectors multiply-adds. Both counts are constants
+// where this is inlined, so the loops over them unroll and `sums` never touches memory.
+TK__INLINE void TK__ISA(gemm_tile)(const tk__panel *panel, const float *b, int64_t column, int rows,
+                                   int vectors) {
+    tk__vec sums[TK__TILE_ROWS][TK__TILE_VECTORS];
+    const float *a[TK__TILE_ROWS];
+    int64_t left = panel->columns - column;
+    TK__UNROLL
+    for (int r = 0; r < rows; r++) {
+        a[r] = panel->a[r];
+        TK__UNROLL
+        for (int v = 0; v < vectors; v++) {
+            sums[r][v] = tk__vset(0.0f);
+            if (v * TK__LANES % 16 == 0)
+                tk__prefetch(panel->c[r] + column + v * TK__LANES);
+        }
+    }
+
+    const int64_t *end = panel->a_depth + panel->depth;
+    for (const int64_t *offset = panel->a_depth; offset < end; offset++) {
+        tk__vec b_row[TK__TILE_VECTORS];
+        TK__UNROLL
+        for (int v = 0; v < vectors; v++)
+            b_row[v] = tk__vload(b + v * TK__LANES);
+        TK__UNROLL
+        for (int r = 0; r < rows; r++) {
+            tk__vec a_value = tk__vset(a[r][*offset]);
+            TK__UNROLL
+            for (int v = 0; v < vectors; v++)
+                sums[r][v] = tk__vfma(a_value, b_row[v], sums[r][v]);
+        }
+        b += panel->b_depth_stride;
+    }
+
+    int64_t real_rows = panel->rows;
+    bool accumulate = panel->accumulate;
+    tk__vec lowest = tk__vset(panel->relu ? 0.0f : -INFINITY);
+    TK__UNROLL
+    for (int v = 0; v < vectors; v++) {
+        int64_t at = column + v * TK__LANES;
+        int64_t count = v < vectors - 1 ? TK__LANES : left - v * TK__LANES;
+        tk__vec bias = panel->bias ? tk__vget(panel->bias + at, count) : tk__vset(0.0f);
+        TK__UNROLL
+        for (int r = 0; r < rows; r++) {
+            if (r >= real_rows)
+                continue;
+            tk__vec sum =
+                tk__vadd(sums[r][v], accumulate ? tk__vget(panel->c[r] + at, count) : bias);
+            tk__vput(panel->c[r] + at, tk__vmax(lowest, sum), count);
+        }
+    }
+}
+
+TK__INLINE void TK__ISA(gemm_tiles)(const tk__panel *panel, int rows) {
+    const float *b = panel->b;
+    for (int64_t column = 0; column < panel->columns; column += TK__ISA(tile_columns)) {
+        int64_t left = panel->columns - column;
+        if (left > (TK__TILE_VECTORS - 1) * TK__LANES)
+            TK__ISA(gemm_tile)(panel, b, column, rows, TK__TILE_VECTORS);
+#if TK__TILE_VECTORS == 4
+        else if (left > 2 * TK__LANES)
+            TK__ISA(gemm_tile)(panel, b, column, rows, 3);
+        else if (left > TK__LANES)
+            TK__ISA(gemm_tile)(panel, b, column, rows, 2);
+#endif
+        else
+            TK__ISA(gemm_tile)(panel, b, column, rows, 1);
+        b += panel->b_tile_stride;
+    }
+}
+
+TK__KERNEL void TK__ISA(gemm_panel)(const tk__panel *panel) {
+    if (panel->rows > 4)
+        TK__ISA(gemm_tiles)(panel, TK__TILE_ROWS);
+    else if (panel->rows > 2)
+        TK__ISA(gemm_tiles)(panel, 4);
+    else
+        TK__ISA(gemm_tiles)(panel, 2);
+}
+
+// Copies `depth` rows of B, which start at b[offsets[k]], as [tile][k][tile_columns].
+TK__KERNEL void TK__ISA(pack_rows)(float *packed, const float *b, const int64_t *offsets,
+                                   int64_t depth, int64_t columns) {
+    const int64_t width = TK__ISA(tile_columns);
+    for (int64_t k = 0; k < depth; k++) {
+        const float *row = b + offsets[k];
+        float *target = packed + k * width;
+        for (int64_t column = 0; column < columns; column += width) {
+            TK__UNROLL
+            for (int v = 0; v < TK__TILE_VECTORS; v++) {
+                int64_t at = column + v * TK__LANES;
+                if (at < columns)
+                    tk__vstore(target + v * TK__LANES, tk__vget(row + at, columns - at));
+            }
+            target += depth * width;
+        }
+    }
+}
+
+// target[c][r] = source[r][c]. It moves bits only, so it serves integers too.
+TK__KERNEL void TK__ISA(transpose)(float *target, int64_t target_stride, const float *source,
+                                   int64_t source_stride, int64_t rows, int64_t columns) {
+    int64_t square_rows = rows - rows % TK__SQUARE;
+    int64_t square_columns = columns - columns % TK__SQUARE;
+    for (int64_t r = 0; r < square_rows; r += TK__SQUARE) {
+        for (int64_t c = 0; c < square_columns; c += TK__SQUARE)
+            tk__vtranspose(target + c * target_stride + r, target_stride,
+                           source + r * source_stride + c, source_stride);
+    }
+    for (int64_t r = square_columns < columns ? 0 : square_rows; r < rows; r++) {
+        for (int64_t c = r < square_rows ? square_columns : 0; c < columns; c++)
+            memcpy(target + c * target_stride + r, source + r * source_stride + c, sizeof(float));
+    }
+}
+
+// ===== kernels/simd/pooling.h ====================================================================
+// Pooling for one row of outputs, with a vector across the channels. `image` and `d_image` are
+// [H, W, C]; the other arrays are that row, [OW, C].
+// `winners` gets the place of each maximum within its window, as a float; it may be NULL.
+
+TK__KERNEL void TK__ISA(max_pool_row)(const tk__window *window, float *out, float *winners,
+                                      const float *image, int64_t out_y) {
+    int64_t channels = window->channels;
+    int64_t row_stride = window->x.input * channels;
+    tk__range ys = tk__inputs_of(&window->y, out_y);
+    for (int64_t out_x = 0; out_x < window->x.output; out_x++) {
+        tk__range xs = tk__inputs_of(&window->x, out_x);
+        for (int64_t c = 0; c < channels; c += TK__LANES) {
+            int64_t left = channels - c;
+            tk__vec best = tk__vset(-INFINITY);
+            tk__vec place = tk__vset(0.0f);
+            tk__vec winner = place;
+            for (int64_t y = ys.begin; y < ys.end; y++) {
+                for (int64_t x = xs.begin; x < xs.end; x++) {
+                    tk__vec value = tk__vget(image + y * row_stride + x * channels + c, left);
+                    winner = tk__vif_greater(value, best, place, winner);
+                    best = tk__vif_equal(best, best, tk__vmax(best, value), best); // a NaN stays
+                    place = tk__vadd(place, tk__vset(1.0f));
+                }
+            }
+            tk__vput(out + out_x * channels + c, best, left);
+            if (winners)
+                tk__vput(winners + out_x * channels + c, winner, left);
+        }
+    }
+}
+
+TK__KERNEL void TK__ISA(avg_pool_row)(const tk__window *window, float *out, const float *image,
+                                      int64_t out_y) {
+    int64_t channels = window->channels;
+    int64_t row_stride = window->x.input * channels;
+    tk__vec share = tk__vset(1.0f / (float)(window->y.kernel * window->x.kernel));
+    tk__range ys = tk__inputs_of(&window->y, out_y);
+    for (int64_t out_x = 0; out_x < window->x.output; out_x++) {
+        tk__range xs = tk__inputs_of(&window->x, out_x);
+        for (int64_t c = 0; c < channels; c += TK__LANES) {
+            tk__vec sum = tk__vset(0.0f);
+            for (int64_t y = ys.begin; y < ys.end; y++) {
+                for (int64_t x = xs.begin; x < xs.end; x++)
+                    sum = tk__vadd(
+                        sum, tk__vget(image + y * row_stride + x * channels + c, channels - c));
+            }
+            tk__vput(out + out_x * channels + c, tk__vmul(sum, share), channels - c);
+        }
+    }
+}
+
+// Adds each output's gradient to its winner or, without `winners`, evenly to its window.
+TK__KERNEL void TK__ISA(unpool_row)(const tk__window *window, float *d_image, const float *d_out,
+                                    const float *winners, int64_t out_y) {
+    int64_t channels = window->channels;
+    int64_t row_stride = window->x.input * channels;
+    tk__vec share = tk__vset(winners ? 0.0f : 1.0f / (float)(window->y.kernel * window->x.kernel));
+    tk__range ys = tk__inputs_of(&window->y, out_y);
+    for (int64_t out_x = 0; out_x < window->x.output; out_x++) {
+        tk__range xs = tk__inputs_of(&window->x, out_x);
+        for (int64_t c = 0; c < channels; c += TK__LANES) {
+            int64_t left = channels - c;
+            tk__vec grad = tk__vget(d_out + out_x * channels + c, left);
+            tk__vec winner =
+                winners ? tk__vget(winners + out_x * channels + c, left) : tk__vset(-1.0f);
+            tk__vec for_others = winners ? share : tk__vmul(grad, share);
+            tk__vec place = tk__vset(0.0f);
+            for (int64_t y = ys.begin; y < ys.end; y++) {
+                for (int64_t x = xs.begin; x < xs.end; x++) {
+                    float *target = d_image + y * row_stride + x * channels + c;
+                    tk__vec part = tk__vif_equal(winner, place, grad, for_others);
+                    tk__vput(target, tk__vadd(tk__vget(target, left), part), left);
+                    place = tk__vadd(place, tk__vset(1.0f));
+                }
+            }
+        }
+    }
+}
+
+// ===== kernels/simd/reduce.h =====================================================================
+// Sums and softmax.
+
+TK__KERNEL float TK__ISA(sum)(const float *x, int64_t count) {
+    // Two sums take turns, so that an addition does not wait for the one before it.
+    tk__vec even = tk__vset(0.0f);
+    tk__vec odd = tk__vset(0.0f);
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__vec sum = tk__vadd(even, tk__vget(x + i, count - i));
+        even = odd;
+        odd = sum;
+    }
+    return tk__vsum(tk__vadd(even, odd));
+}
+
+// sums[c] = the sum over r of x[r][c].
+TK__KERNEL void TK__ISA(sum_rows)(float *sums, const float *x, int64_t stride, int64_t rows,
+                                  int64_t columns) {
+    memset(sums, 0, (size_t)columns * sizeof(float));
+    for (int64_t first = 0; first < rows; first += 4) {
+        int64_t end = tk__min(first + 4, rows);
+        for (int64_t c = 0; c < columns; c += TK__LANES) {
+            tk__vec sum = tk__vget(sums + c, columns - c);
+            for (int64_t r = first; r < end; r++)
+                sum = tk__vadd(sum, tk__vget(x + r * stride + c, columns - c));
+            tk__vput(sums + c, sum, columns - c);
+        }
+    }
+}
+
+// May miss a NaN, which the callers meet again when they subtract the result.
+TK__KERNEL float TK__ISA(largest)(const float *x, int64_t count) {
+    tk__vec best = tk__vset(-INFINITY);
+    for (int64_t i = 0; i < count; i += TK__LANES)
+        best = tk__vmax(tk__vmask(tk__vget(x + i, count - i), count - i, -INFINITY), best);
+    float lanes[TK__LANES];
+    tk__vstore(lanes, best);
+    for (int lane = 1; lane < TK__LANES; lane++)
+        lanes[0] = lanes[lane] > lanes[0] ? lanes[lane] : lanes[0];
+    return lanes[0];
+}
+
+// Returns the sum of exp(x - shift), and stores the terms times `factor` unless `y` is NULL.
+TK__KERNEL float TK__ISA(shifted_exp)(float *y, const float *x, int64_t count, float shift,
+                                      float factor) {
+    tk__vec sum = tk__vset(0.0f);
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__vec term = tk__vexp(tk__vsub(tk__vget(x + i, count - i), tk__vset(shift)));
+        sum = tk__vadd(sum, tk__vmask(term, count - i, 0.0f));
+        if (y)
+            tk__vput(y + i, tk__vmul(term, tk__vset(factor)), count - i);
+    }
+    return tk__vsum(sum);
+}
+
+// dx = y * (dy - the sum of y * dy).
+TK__KERNEL void TK__ISA(softmax_backward)(float *dx, const float *y, const float *dy,
+                                          int64_t count) {
+    tk__vec sum = tk__vset(0.0f);
+    for (int64_t i = 0; i < count; i += TK__LANES)
+        sum = tk__vfma(tk__vget(y + i, count - i), tk__vget(dy + i, count - i), sum);
+    sum = tk__vset(tk__vsum(sum));
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__vec centred = tk__vsub(tk__vget(dy + i, count - i), sum);
+        tk__vput(dx + i, tk__vmul(tk__vget(y + i, count - i), centred), count - i);
+    }
+}
+
+// ===== kernels/simd/update.h =====================================================================
+// Optimizer updates: decay, moments and the step in one sweep over elements `begin` up to `end`.
+// The settings come by value, so that the compiler knows that no store changes them.
+
+TK__KERNEL void TK__ISA(sgd)(tk__update update, int64_t begin, int64_t end) {
+    tk__vec momentum = tk__vset(update.beta1);
+    for (int64_t i = begin; i < end; i += TK__LANES) {
+        int64_t left = end - i;
+        tk__vec weight = tk__vget(update.weights + i, left);
+        tk__vec step =
+            tk__vfma(weight, tk__vset(update.decay), tk__vget(update.gradient + i, left));
+        if (update.first_moment) {
+            tk__vec velocity = tk__vfma(tk__vget(update.first_moment + i, left), momentum, step);
+            tk__vput(update.first_moment + i, velocity, left);
+            step = update.nesterov ? tk__vfma(velocity, momentum, step) : velocity;
+        }
+        tk__vput(update.weights + i, tk__vfma(step, tk__vset(-update.rate), weight), left);
+    }
+}
+
+// The bias corrections are already part of `rate` and `epsilon`.
+TK__KERNEL void TK__ISA(adam)(tk__update update, int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; i += TK__LANES) {
+        int64_t left = end - i;
+        tk__vec weight = tk__vget(update.weights + i, left);
+        tk__vec grad =
+            tk__vfma(weight, tk__vset(update.decay), tk__vget(update.gradient + i, left));
+        tk__vec first = tk__vmul(tk__vget(update.first_moment + i, left), tk__vset(update.beta1));
+        tk__vec second = tk__vmul(tk__vget(update.second_moment + i, left), tk__vset(update.beta2));
+        first = tk__vfma(grad, tk__vset(update.gain1), first);
+        second = tk__vfma(tk__vmul(grad, grad), tk__vset(update.gain2), second);
+        tk__vec step = tk__vdiv(first, tk__vadd(tk__vsqrt(second), tk__vset(update.epsilon)));
+        weight = tk__vfma(step, tk__vset(-update.rate), tk__vmul(weight, tk__vset(update.shrink)));
+        tk__vput(update.first_moment + i, first, left);
+        tk__vput(update.second_moment + i, second, left);
+        tk__vput(update.weights + i, weight, left);
+    }
+}
+
+// ===== kernels/vector/end.h ======================================================================
+// Makes way for the next instruction set.
+
+#undef TK__ISA
+#undef TK__TARGET
+#undef TK__LANES
+#undef TK__TILE_VECTORS
+#undef TK__SQUARE
+#endif
+
+// ===== kernels/vector/avx512.h ===================================================================
+// The vector layer for AVX-512F: 16 lanes, 32 registers. It follows avx2.h, and borrows from it.
+
+#ifdef TK__X86
+
+#define TK__ISA(name) tk__##name##_avx512
+#ifdef TK__EMULATED_AVX512 // the tests replace the intrinsics, on CPUs without them
+#define TK__TARGET __attribute__((target("avx2,fma")))
+#else
+#define TK__TARGET __attribute__((target("avx512f,avx2,fma")))
+#endif
+#define TK__LANES 16
+#define TK__TILE_VECTORS 4
+#define TK__SQUARE 8
+
+typedef __m512 tk__vec;
+typedef __m512i tk__bits;
+
+#define tk__first_lanes(count) ((__mmask16)((1u << (count)) - 1))
+
+#define tk__vset_avx512 _mm512_set1_ps
+#define tk__vload_avx512 _mm512_loadu_ps
+#define tk__vstore_avx512 _mm512_storeu_ps
+#define tk__vload_part_avx512(source, count) _mm512_maskz_loadu_ps(tk__first_lanes(count), source)
+#define tk__vstore_part_avx512(target, value, count)                                               \
+    _mm512_mask_storeu_ps(target, tk__first_lanes(count), value)
+#define tk__vadd_avx512 _mm512_add_ps
+#define tk__vsub_avx512 _mm512_sub_ps
+#define tk__vmul_avx512 _mm512_mul_ps
+#define tk__vdiv_avx512 _mm512_div_ps
+#define tk__vfma_avx512 _mm512_fmadd_ps
+#define tk__vsqrt_avx512 _mm512_sqrt_ps
+#define tk__vmax_avx512 _mm512_max_ps
+#define tk__vmin_avx512 _mm512_min_ps
+#define tk__vif_greater_avx512(a, b, yes, no)                                                      \
+    _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_GT_OQ), no, yes)
+#define tk__vif_equal_avx512(a, b, yes, no)                                                        \
+    _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_EQ_OQ), no, yes)
+#define tk__vround_avx512(a) _mm512_cvtepi32_ps(_mm512_cvtps_epi32(a))
+#define tk__vsum_avx512 _mm512_reduce_add_ps
+#define tk__vtranspose_avx512 tk__vtranspose_avx2
+#define tk__bset_avx512(value) _mm512_set1_epi32((int)(value))
+#define tk__bload_avx512 _mm512_loadu_si512
+#define tk__badd_avx512 _mm512_add_epi32
+#define tk__bmul_avx512 _mm512_mullo_epi32
+#define tk__bxor_avx512 _mm512_xor_si512
+#define tk__bshift_avx512 _mm512_srli_epi32
+#define tk__bfloat_avx512 _mm512_cvtepi32_ps
+
+TK__INLINE __m512 tk__vpow2(__m512 power) {
+    __m512i exponent = _mm512_add_epi32(_mm512_cvtps_epi32(power), _mm512_set1_epi32(127));
+    return _mm512_castsi512_ps(_mm512_slli_epi32(exponent, 23));
+}
+
+#endif
+#ifdef TK__ISA
+
+// ===== kernels/simd/math.h =======================================================================
+// Ragged ends, and the functions that activations are made of. The polynomials are minimax fits
+// from tools/fit_polynomials.py.
+
+#define TK__READING_MATH
+
+// Loads a vector, or the `left` values that remain. With this and tk__vput a loop needs no
+// separate tail, so an element gets the same arithmetic wherever a task ends.
+TK__INLINE tk__vec tk__vget(const float *source, int64_t left) {
+    return left >= TK__LANES ? tk__vload(source) : tk__vload_part(source, left);
+}
+
+TK__INLINE void tk__vput(float *target, tk__vec value, int64_t left) {
+    if (left >= TK__LANES)
+        tk__vstore(target, value);
+    else
+        tk__vstore_part(target, value, left);
+}
+
+// Puts `fill` in the lanes past the `left` values that remain.
+TK__INLINE tk__vec tk__vmask(tk__vec value, int64_t left, float fill) {
+    if (left >= TK__LANES)
+        return value;
+    tk__vec lanes = tk__bfloat(tk__bload(tk__lane_numbers));
+    return tk__vif_greater(tk__vset((float)left), lanes, value, tk__vset(fill));
+}
+
+// exp(x) = 2^n * exp(r), where r = x - n ln 2 is small. Gives 0 below -87 and infinity above 88.7.
+TK__INLINE tk__vec tk__vexp(tk__vec x) {
+    x = tk__vmin(tk__vset(89.0f), tk__vmax(tk__vset(-87.4f), x));
+    tk__vec n = tk__vround(tk__vmul(x, tk__vset(1.44269504f)));
+    tk__vec r = tk__vfma(n, tk__vset(-0.693145752f), x); // the leading 16 bits of ln 2: exact
+    r = tk__vfma(n, tk__vset(-1.42860677e-6f), r);
+    // The polynomial is doubled and the power halved, since 2^128 is no float.
+    tk__vec sum = tk__vfma(r, tk__vset(2 * 1.381316933e-3f), tk__vset(2 * 8.369413518e-3f));
+    sum = tk__vfma(sum, r, tk__vset(2 * 4.166845608e-2f));
+    sum = tk__vfma(sum, r, tk__vset(2 * 1.666651484e-1f));
+    sum = tk__vfma(sum, r, tk__vset(2 * 4.999999305e-1f));
+    sum = tk__vfma(sum, r, tk__vset(2.0f));
+    sum = tk__vfma(sum, r, tk__vset(2.0f));
+    return tk__vmul(sum, tk__vpow2(tk__vsub(n, tk__vset(1.0f))));
+}
+
+TK__INLINE tk__vec tk__vsigmoid(tk__vec x) {
+    tk__vec one = tk__vset(1.0f);
+    return tk__vdiv(one, tk__vadd(one, tk__vexp(tk__vsub(tk__vset(0.0f), x))));
+}
+
+// 2 sigmoid(2x) - 1 cancels near zero, where a polynomial takes over.
+TK__INLINE tk__vec tk__vtanh(tk__vec x) {
+    tk__vec square = tk__vmul(x, x);
+    tk__vec sum = tk__vfma(square, tk__vset(-5.704933962e-3f), tk__vset(2.063904187e-2f));
+    sum = tk__vfma(sum, square, tk__vset(-5.373970187e-2f));
+    sum = tk__vfma(sum, square, tk__vset(1.333144205e-1f));
+    sum = tk__vfma(sum, square, tk__vset(-3.333328194e-1f));
+    tk__vec inner = tk__vfma(tk__vmul(sum, square), x, x);
+    tk__vec outer = tk__vfma(tk__vsigmoid(tk__vadd(x, x)), tk__vset(2.0f), tk__vset(-1.0f));
+    return tk__vif_greater(tk__vset(0.625f * 0.625f), square, inner, outer);
+}
+
+// The normal distribution function, given bell = exp(-x^2 / 2). Its tail is the bell times a
+// polynomial in 1 / (1 + |x| / 4).
+TK__INLINE tk__vec tk__vnormal_cdf(tk__vec x, tk__vec bell) {
+    tk__vec one = tk__vset(1.0f);
+    tk__vec size = tk__vmax(tk__vsub(tk__vset(0.0f), x), x);
+    tk__vec t = tk__vdiv(one, tk__vfma(size, tk__vset(0.25f), one));
+    tk__vec sum = tk__vfma(t, tk__vset(-9.534543698e-2f), tk__vset(3.586816176e-1f));
+    sum = tk__vfma(sum, t, tk__vset(-2.989342539e-1f));
+    sum = tk__vfma(sum, t, tk__vset(3.124872614e-1f));
+    sum = tk__vfma(sum, t, tk__vset(7.867676870e-3f));
+    sum = tk__vfma(sum, t, tk__vset(1.169706407e-1f));
+    sum = tk__vfma(sum, t, tk__vset(9.827248061e-2f));
+    tk__vec tail = tk__vmul(tk__vmul(sum, t), bell);
+    return tk__vif_greater(x, tk__vset(0.0f), tk__vsub(one, tail), tail);
+}
+
+// ===== kernels/simd/batch_norm.h =================================================================
+// Batch norm over x [rows, channels], with a vector across the channels.
+// Adds up d and d^2 in sums [2, channels], where d = x - the first row. Measured from a real
+// value like this, a large mean does not swamp the variance.
+
+TK__KERNEL void TK__ISA(channel_moments)(float *sums, const float *x, int64_t rows,
+                                         int64_t channels) {
+    for (int64_t first = 0; first < rows; first += 8) {
+        int64_t end = tk__min(first + 8, rows);
+        for (int64_t c = 0; c < channels; c += TK__LANES) {
+            int64_t left = channels - c;
+            tk__vec origin = tk__vget(x + c, left);
+            tk__vec sum = tk__vget(sums + c, left);
+            tk__vec squares = tk__vget(sums + channels + c, left);
+            for (int64_t r = first; r < end; r++) {
+                tk__vec d = tk__vsub(tk__vget(x + r * channels + c, left), origin);
+                sum = tk__vadd(sum, d);
+                squares = tk__vfma(d, d, squares);
+            }
+            tk__vput(sums + c, sum, left);
+            tk__vput(sums + channels + c, squares, left);
+        }
+    }
+}
+
+TK__KERNEL void TK__ISA(map_channels)(const tk__channel_map *map, float *y, const float *x,
+                                      int64_t rows) {
+    int64_t channels = map->channels;
+    tk__vec lowest = tk__vset(map->relu ? 0.0f : -INFINITY);
+    for (int64_t first = 0; first < rows; first += 8) {
+        int64_t end = tk__min(first + 8, rows);
+        for (int64_t c = 0; c < channels; c += TK__LANES) {
+            int64_t left = channels - c;
+            tk__vec mean = tk__vget(map->mean + c, left);
+            tk__vec scale = tk__vget(map->scale + c, left);
+            tk__vec bias = tk__vget(map->bias + c, left);
+            for (int64_t at = first * channels + c; at < end * channels; at += channels) {
+                tk__vec value = tk__vfma(tk__vsub(tk__vget(x + at, left), mean), scale, bias);
+                tk__vput(y + at, tk__vmax(lowest, value), left);
+            }
+        }
+    }
+}
+
+// The gradient behind the ReLU, if there is one. Its input is worked out again, not stored.
+TK__INLINE tk__vec TK__ISA(ungate)(bool relu, tk__vec grad, tk__vec centred, tk__vec scale,
+                                   tk__vec bias) {
+    tk__vec zero = tk__vset(0.0f);
+    return relu ? tk__vif_greater(tk__vfma(centred, scale, bias), zero, grad, zero) : grad;
+}
+
+// Adds up dy and dy * (x - mean) in sums [2, channels].
+TK__KERNEL void TK__ISA(channel_gradient_sums)(const tk__channel_map *map, float *sums,
+                                               const float *x, const float *dy, int64_t rows) {
+    int64_t channels = map->channels;
+    bool relu = map->relu;
+    for (int64_t first = 0; first < rows; first += 8) {
+        int64_t end = tk__min(first + 8, rows);
+        for (int64_t c = 0; c < channels; c += TK__LANES) {
+            int64_t left = channels - c;
+            tk__vec mean = tk__vget(map->mean + c, left);
+            tk__vec scale = tk__vget(map->scale + c, left);
+            tk__vec bias = tk__vget(map->bias + c, left);
+            tk__vec sum = tk__vget(sums + c, left);
+            tk__vec products = tk__vget(sums + channels + c, left);
+            for (int64_t at = first * channels + c; at < end * channels; at += channels) {
+                tk__vec centred = tk__vsub(tk__vget(x + at, left), mean);
+                tk__vec grad = TK__ISA(ungate)(relu, tk__vget(dy + at, left), centred, scale, bias);
+                sum = tk__vadd(sum, grad);
+                products = tk__vfma(grad, centred, products);
+            }
+            tk__vput(sums + c, sum, left);
+            tk__vput(sums + channels + c, products, left);
+        }
+    }
+}
+
+// dx = scale * dy + line[0] + line[1] * (x - mean), where line is [2, channels].
+TK__KERNEL void TK__ISA(channel_input_gradient)(const tk__channel_map *map, const float *line,
+                                                float *dx, const float *x, const float *dy,
+                                                int64_t rows) {
+    int64_t channels = map->channels;
+    bool relu = map->relu;
+    for (int64_t first = 0; first < rows; first += 8) {
+        int64_t end = tk__min(first + 8, rows);
+        for (int64_t c = 0; c < channels; c += TK__LANES) {
+            int64_t left = channels - c;
+            tk__vec mean = tk__vget(map->mean + c, left);
+            tk__vec scale = tk__vget(map->scale + c, left);
+            tk__vec bias = tk__vget(map->bias + c, left);
+            tk__vec intercept = tk__vget(line + c, left);
+            tk__vec slope = tk__vget(line + channels + c, left);
+            for (int64_t at = first * channels + c; at < end * channels; at += channels) {
+                tk__vec centred = tk__vsub(tk__vget(x + at, left), mean);
+                tk__vec grad = TK__ISA(ungate)(relu, tk__vget(dy + at, left), centred, scale, bias);
+                tk__vput(dx + at, tk__vfma(grad, scale, tk__vfma(centred, slope, intercept)), left);
+            }
+        }
+    }
+}
+
+// ===== kernels/simd/elementwise.h ================================================================
+// Arithmetic, activations and dropout over runs of floats. A result may overwrite an input.
+// A step of 0 repeats that operand's first value.
+
+TK__KERNEL void TK__ISA(arithmetic)(tk__arithmetic op, float *out, const float *a, int64_t a_step,
+                                    const float *b, int64_t b_step, int64_t count) {
+    tk__vec a_first = tk__vset(a[0]);
+    tk__vec b_first = tk__vset(b[0]);
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__vec x = a_step ? tk__vget(a + i, count - i) : a_first;
+        tk__vec y = b_step ? tk__vget(b + i, count - i) : b_first;
+        if (op == TK__ADD)
+            x = tk__vadd(x, y);
+        else if (op == TK__MUL)
+            x = tk__vmul(x, y);
+        else if (op == TK__SUB)
+            x = tk__vsub(x, y);
+        else
+            x = tk__vdiv(x, y);
+        tk__vput(out + i, x, count - i);
+    }
+}
+
+TK__INLINE tk__vec TK__ISA(bell)(tk__vec x) {
+    return tk__vexp(tk__vmul(tk__vmul(x, x), tk__vset(-0.5f)));
+}
+
+// (1 + tanh(u)) / 2 is sigmoid(2u), and 2u = x * (p + q x^2).
+#define TK__GELU_P 1.595769122f
+#define TK__GELU_Q (TK__GELU_P * 0.044715f)
+
+TK__INLINE tk__vec TK__ISA(gelu_gate)(tk__vec x) {
+    return tk__vsigmoid(
+        tk__vmul(x, tk__vfma(tk__vmul(x, x), tk__vset(TK__GELU_Q), tk__vset(TK__GELU_P))));
+}
+
+TK__INLINE tk__vec TK__ISA(activation)(tk_activation kind, tk__vec x) {
+    switch (kind) {
+    case TK_ACT_RELU:
+        return tk__vmax(tk__vset(0.0f), x);
+    case TK_ACT_SIGMOID:
+        return tk__vsigmoid(x);
+    case TK_ACT_TANH:
+        return tk__vtanh(x);
+    case TK_ACT_GELU:
+        return tk__vmul(x, tk__vnormal_cdf(x, TK__ISA(bell)(x)));
+    case TK_ACT_GELU_TANH:
+        return tk__vmul(x, TK__ISA(gelu_gate)(x));
+    default:
+        return tk__vmul(x, tk__vsigmoid(x));
+    }
+}
+
+// The slope of x * gate, where gate = sigmoid(u) and u has the slope `inner`.
+TK__INLINE tk__vec TK__ISA(gated_slope)(tk__vec x, tk__vec gate, tk__vec inner) {
+    tk__vec gate_slope = tk__vmul(gate, tk__vsub(tk__vset(1.0f), gate));
+    return tk__vfma(tk__vmul(x, gate_slope), inner, gate);
+}
+
+// `saved` is the output for ReLU, sigmoid and tanh, and the input for the others.
+TK__INLINE tk__vec TK__ISA(activation_gradient)(tk_activation kind, tk__vec saved, tk__vec grad) {
+    tk__vec one = tk__vset(1.0f);
+    tk__vec square = tk__vmul(saved, saved);
+    switch (kind) {
+    case TK_ACT_RELU:
+        return tk__vif_greater(saved, tk__vset(0.0f), grad, tk__vset(0.0f));
+    case TK_ACT_SIGMOID:
+        return tk__vmul(grad, tk__vmul(saved, tk__vsub(one, saved)));
+    case TK_ACT_TANH:
+        return tk__vmul(grad, tk__vsub(one, square));
+    case TK_ACT_GELU: {
+        tk__vec bell = TK__ISA(bell)(saved);
+        tk__vec density = tk__vmul(bell, tk__vset(0.398942280f));
+        return tk__vmul(grad, tk__vfma(saved, density, tk__vnormal_cdf(saved, bell)));
+    }
+    case TK_ACT_GELU_TANH: {
+        tk__vec inner = tk__vfma(square, tk__vset(3 * TK__GELU_Q), tk__vset(TK__GELU_P));
+        return tk__vmul(grad, TK__ISA(gated_slope)(saved, TK__ISA(gelu_gate)(saved), inner));
+    }
+    default:
+        return tk__vmul(grad, TK__ISA(gated_slope)(saved, tk__vsigmoid(saved), one));
+    }
+}
+
+TK__KERNEL void TK__ISA(activate)(tk_activation kind, float *y, const float *x, int64_t count) {
+    for (int64_t i = 0; i < count; i += TK__LANES)
+        tk__vput(y + i, TK__ISA(activation)(kind, tk__vget(x + i, count - i)), count - i);
+}
+
+TK__KERNEL void TK__ISA(activate_backward)(tk_activation kind, float *dx, const float *saved,
+                                           const float *dy, int64_t count) {
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        int64_t left = count - i;
+        tk__vput(
+            dx + i,
+            TK__ISA(activation_gradient)(kind, tk__vget(saved + i, left), tk__vget(dy + i, left)),
+            left);
+    }
+}
+
+TK__INLINE tk__bits TK__ISA(scramble)(tk__bits bits) {
+    bits = tk__bmul(tk__bxor(bits, tk__bshift(bits, 16)), tk__bset(TK__HASH_FIRST));
+    return tk__bmul(tk__bxor(bits, tk__bshift(bits, 13)), tk__bset(TK__HASH_SECOND));
+}
+
+// Whether an element is dropped is a hash of `key` and its number, counted from `first`. So the
+// backward pass is this same function on the gradient, and no mask is stored.
+TK__KERNEL void TK__ISA(dropout)(float *y, const float *x, int64_t count, uint64_t key,
+                                 int64_t first, float probability) {
+    tk__vec threshold = tk__vset(probability * 16777216);
+    tk__vec gain = tk__vset(probability < 1 ? 1 / (1 - probability) : 0.0f);
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__bits bits = tk__badd(tk__bload(tk__lane_numbers),
+                                 tk__bset((uint32_t)(key + (uint64_t)(first + i))));
+        bits =
+            TK__ISA(scramble)(tk__bxor(TK__ISA(scramble)(bits), tk__bset((uint32_t)(key >> 32))));
+        tk__vec factor =
+            tk__vif_greater(threshold, tk__bfloat(tk__bshift(bits, 8)), tk__vset(0.0f), gain);
+        tk__vput(y + i, tk__vmul(tk__vget(x + i, count - i), factor), count - i);
+    }
+}
+
+// ===== kernels/simd/gemm.h =======================================================================
+// The inner loops of every matrix product and convolution.
+
+static const int64_t TK__ISA(lanes) = TK__LANES;
+static const int64_t TK__ISA(tile_columns) = (int64_t)TK__LANES * TK__TILE_VECTORS;
+
+// One tile of C, held in registers while k runs. Each step loads `vectors` vectors of B and
+// broadcasts `rows` values of A, for rows * vectors multiply-adds. Both counts are constants
+// where this is inlined, so the loops over them unroll and `sums` never touches memory.
+TK__INLINE void TK__ISA(gemm_tile)(const tk__panel *panel, const float *b, int64_t column, int rows,
+                                   int vectors) {
+    tk__vec sums[TK__TILE_ROWS][TK__TILE_VECTORS];
+    const float *a[TK__TILE_ROWS];
+    int64_t left = panel->columns - column;
+    TK__UNROLL
+    for (int r = 0; r < rows; r++) {
+        a[r] = panel->a[r];
+        TK__UNROLL
+        for (int v = 0; v < vectors; v++) {
+            sums[r][v] = tk__vset(0.0f);
+            if (v * TK__LANES % 16 == 0)
+                tk__prefetch(panel->c[r] + column + v * TK__LANES);
+        }
+    }
+
+    const int64_t *end = panel->a_depth + panel->depth;
+    for (const int64_t *offset = panel->a_depth; offset < end; offset++) {
+        tk__vec b_row[TK__TILE_VECTORS];
+        TK__UNROLL
+        for (int v = 0; v < vectors; v++)
+            b_row[v] = tk__vload(b + v * TK__LANES);
+        TK__UNROLL
+        for (int r = 0; r < rows; r++) {
+            tk__vec a_value = tk__vset(a[r][*offset]);
+            TK__UNROLL
+            for (int v = 0; v < vectors; v++)
+                sums[r][v] = tk__vfma(a_value, b_row[v], sums[r][v]);
+        }
+        b += panel->b_depth_stride;
+    }
+
+    int64_t real_rows = panel->rows;
+    bool accumulate = panel->accumulate;
+    tk__vec lowest = tk__vset(panel->relu ? 0.0f : -INFINITY);
+    TK__UNROLL
+    for (int v = 0; v < vectors; v++) {
+        int64_t at = column + v * TK__LANES;
+        int64_t count = v < vectors - 1 ? TK__LANES : left - v * TK__LANES;
+        tk__vec bias = panel->bias ? tk__vget(panel->bias + at, count) : tk__vset(0.0f);
+        TK__UNROLL
+        for (int r = 0; r < rows; r++) {
+            if (r >= real_rows)
+                continue;
+            tk__vec sum =
+                tk__vadd(sums[r][v], accumulate ? tk__vget(panel->c[r] + at, count) : bias);
+            tk__vput(panel->c[r] + at, tk__vmax(lowest, sum), count);
+        }
+    }
+}
+
+TK__INLINE void TK__ISA(gemm_tiles)(const tk__panel *panel, int rows) {
+    const float *b = panel->b;
+    for (int64_t column = 0; column < panel->columns; column += TK__ISA(tile_columns)) {
+        int64_t left = panel->columns - column;
+        if (left > (TK__TILE_VECTORS - 1) * TK__LANES)
+            TK__ISA(gemm_tile)(panel, b, column, rows, TK__TILE_VECTORS);
+#if TK__TILE_VECTORS == 4
+        else if (left > 2 * TK__LANES)
+            TK__ISA(gemm_tile)(panel, b, column, rows, 3);
+        else if (left > TK__LANES)
+            TK__ISA(gemm_tile)(panel, b, column, rows, 2);
+#endif
+        else
+            TK__ISA(gemm_tile)(panel, b, column, rows, 1);
+        b += panel->b_tile_stride;
+    }
+}
+
+TK__KERNEL void TK__ISA(gemm_panel)(const tk__panel *panel) {
+    if (panel->rows > 4)
+        TK__ISA(gemm_tiles)(panel, TK__TILE_ROWS);
+    else if (panel->rows > 2)
+        TK__ISA(gemm_tiles)(panel, 4);
+    else
+        TK__ISA(gemm_tiles)(panel, 2);
+}
+
+// Copies `depth` rows of B, which start at b[offsets[k]], as [tile][k][tile_columns].
+TK__KERNEL void TK__ISA(pack_rows)(float *packed, const float *b, const int64_t *offsets,
+                                   int64_t depth, int64_t columns) {
+    const int64_t width = TK__ISA(tile_columns);
+    for (int64_t k = 0; k < depth; k++) {
+        const float *row = b + offsets[k];
+        float *target = packed + k * width;
+        for (int64_t column = 0; column < columns; column += width) {
+            TK__UNROLL
+            for (int v = 0; v < TK__TILE_VECTORS; v++) {
+                int64_t at = column + v * TK__LANES;
+                if (at < columns)
+                    tk__vstore(target + v * TK__LANES, tk__vget(row + at, columns - at));
+            }
+            target += depth * width;
+        }
+    }
+}
+
+// target[c][r] = source[r][c]. It moves bits only, so it serves integers too.
+TK__KERNEL void TK__ISA(transpose)(float *target, int64_t target_stride, const float *source,
+                                   int64_t source_stride, int64_t rows, int64_t columns) {
+    int64_t square_rows = rows - rows % TK__SQUARE;
+    int64_t square_columns = columns - columns % TK__SQUARE;
+    for (int64_t r = 0; r < square_rows; r += TK__SQUARE) {
+        for (int64_t c = 0; c < square_columns; c += TK__SQUARE)
+            tk__vtranspose(target + c * target_stride + r, target_stride,
+                           source + r * source_stride + c, source_stride);
+    }
+    for (int64_t r = square_columns < columns ? 0 : square_rows; r < rows; r++) {
+        for (int64_t c = r < square_rows ? square_columns : 0; c < columns; c++)
+            memcpy(target + c * target_stride + r, source + r * source_stride + c, sizeof(float));
+    }
+}
+
+// ===== kernels/simd/pooling.h ====================================================================
+// Pooling for one row of outputs, with a vector across the channels. `image` and `d_image` are
+// [H, W, C]; the other arrays are that row, [OW, C].
+// `winners` gets the place of each maximum within its window, as a float; it may be NULL.
+
+TK__KERNEL void TK__ISA(max_pool_row)(const tk__window *window, float *out, float *winners,
+                                      const float *image, int64_t out_y) {
+    int64_t channels = window->channels;
+    int64_t row_stride = window->x.input * channels;
+    tk__range ys = tk__inputs_of(&window->y, out_y);
+    for (int64_t out_x = 0; out_x < window->x.output; out_x++) {
+        tk__range xs = tk__inputs_of(&window->x, out_x);
+        for (int64_t c = 0; c < channels; c += TK__LANES) {
+            int64_t left = channels - c;
+            tk__vec best = tk__vset(-INFINITY);
+            tk__vec place = tk__vset(0.0f);
+            tk__vec winner = place;
+            for (int64_t y = ys.begin; y < ys.end; y++) {
+                for (int64_t x = xs.begin; x < xs.end; x++) {
+                    tk__vec value = tk__vget(image + y * row_stride + x * channels + c, left);
+                    winner = tk__vif_greater(value, best, place, winner);
+                    best = tk__vif_equal(best, best, tk__vmax(best, value), best); // a NaN stays
+                    place = tk__vadd(place, tk__vset(1.0f));
+                }
+            }
+            tk__vput(out + out_x * channels + c, best, left);
+            if (winners)
+                tk__vput(winners + out_x * channels + c, winner, left);
+        }
+    }
+}
+
+TK__KERNEL void TK__ISA(avg_pool_row)(const tk__window *window, float *out, const float *image,
+                                      int64_t out_y) {
+    int64_t channels = window->channels;
+    int64_t row_stride = window->x.input * channels;
+    tk__vec share = tk__vset(1.0f / (float)(window->y.kernel * window->x.kernel));
+    tk__range ys = tk__inputs_of(&window->y, out_y);
+    for (int64_t out_x = 0; out_x < window->x.output; out_x++) {
+        tk__range xs = tk__inputs_of(&window->x, out_x);
+        for (int64_t c = 0; c < channels; c += TK__LANES) {
+            tk__vec sum = tk__vset(0.0f);
+            for (int64_t y = ys.begin; y < ys.end; y++) {
+                for (int64_t x = xs.begin; x < xs.end; x++)
+                    sum = tk__vadd(
+                        sum, tk__vget(image + y * row_stride + x * channels + c, channels - c));
+            }
+            tk__vput(out + out_x * channels + c, tk__vmul(sum, share), channels - c);
+        }
+    }
+}
+
+// Adds each output's gradient to its winner or, without `winners`, evenly to its window.
+TK__KERNEL void TK__ISA(unpool_row)(const tk__window *window, float *d_image, const float *d_out,
+                                    const float *winners, int64_t out_y) {
+    int64_t channels = window->channels;
+    int64_t row_stride = window->x.input * channels;
+    tk__vec share = tk__vset(winners ? 0.0f : 1.0f / (float)(window->y.kernel * window->x.kernel));
+    tk__range ys = tk__inputs_of(&window->y, out_y);
+    for (int64_t out_x = 0; out_x < window->x.output; out_x++) {
+        tk__range xs = tk__inputs_of(&window->x, out_x);
+        for (int64_t c = 0; c < channels; c += TK__LANES) {
+            int64_t left = channels - c;
+            tk__vec grad = tk__vget(d_out + out_x * channels + c, left);
+            tk__vec winner =
+                winners ? tk__vget(winners + out_x * channels + c, left) : tk__vset(-1.0f);
+            tk__vec for_others = winners ? share : tk__vmul(grad, share);
+            tk__vec place = tk__vset(0.0f);
+            for (int64_t y = ys.begin; y < ys.end; y++) {
+                for (int64_t x = xs.begin; x < xs.end; x++) {
+                    float *target = d_image + y * row_stride + x * channels + c;
+                    tk__vec part = tk__vif_equal(winner, place, grad, for_others);
+                    tk__vput(target, tk__vadd(tk__vget(target, left), part), left);
+                    place = tk__vadd(place, tk__vset(1.0f));
+                }
+            }
+        }
+    }
+}
+
+// ===== kernels/simd/reduce.h =====================================================================
+// Sums and softmax.
+
+TK__KERNEL float TK__ISA(sum)(const float *x, int64_t count) {
+    // Two sums take turns, so that an addition does not wait for the one before it.
+    tk__vec even = tk__vset(0.0f);
+    tk__vec odd = tk__vset(0.0f);
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__vec sum = tk__vadd(even, tk__vget(x + i, count - i));
+        even = odd;
+        odd = sum;
+    }
+    return tk__vsum(tk__vadd(even, odd));
+}
+
+// sums[c] = the sum over r of x[r][c].
+TK__KERNEL void TK__ISA(sum_rows)(float *sums, const float *x, int64_t stride, int64_t rows,
+                                  int64_t columns) {
+    memset(sums, 0, (size_t)columns * sizeof(float));
+    for (int64_t first = 0; first < rows; first += 4) {
+        int64_t end = tk__min(first + 4, rows);
+        for (int64_t c = 0; c < columns; c += TK__LANES) {
+            tk__vec sum = tk__vget(sums + c, columns - c);
+            for (int64_t r = first; r < end; r++)
+                sum = tk__vadd(sum, tk__vget(x + r * stride + c, columns - c));
+            tk__vput(sums + c, sum, columns - c);
+        }
+    }
+}
+
+// May miss a NaN, which the callers meet again when they subtract the result.
+TK__KERNEL float TK__ISA(largest)(const float *x, int64_t count) {
+    tk__vec best = tk__vset(-INFINITY);
+    for (int64_t i = 0; i < count; i += TK__LANES)
+        best = tk__vmax(tk__vmask(tk__vget(x + i, count - i), count - i, -INFINITY), best);
+    float lanes[TK__LANES];
+    tk__vstore(lanes, best);
+    for (int lane = 1; lane < TK__LANES; lane++)
+        lanes[0] = lanes[lane] > lanes[0] ? lanes[lane] : lanes[0];
+    return lanes[0];
+}
+
+// Returns the sum of exp(x - shift), and stores the terms times `factor` unless `y` is NULL.
+TK__KERNEL float TK__ISA(shifted_exp)(float *y, const float *x, int64_t count, float shift,
+                                      float factor) {
+    tk__vec sum = tk__vset(0.0f);
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__vec term = tk__vexp(tk__vsub(tk__vget(x + i, count - i), tk__vset(shift)));
+        sum = tk__vadd(sum, tk__vmask(term, count - i, 0.0f));
+        if (y)
+            tk__vput(y + i, tk__vmul(term, tk__vset(factor)), count - i);
+    }
+    return tk__vsum(sum);
+}
+
+// dx = y * (dy - the sum of y * dy).
+TK__KERNEL void TK__ISA(softmax_backward)(float *dx, const float *y, const float *dy,
+                                          int64_t count) {
+    tk__vec sum = tk__vset(0.0f);
+    for (int64_t i = 0; i < count; i += TK__LANES)
+        sum = tk__vfma(tk__vget(y + i, count - i), tk__vget(dy + i, count - i), sum);
+    sum = tk__vset(tk__vsum(sum));
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__vec centred = tk__vsub(tk__vget(dy + i, count - i), sum);
+        tk__vput(dx + i, tk__vmul(tk__vget(y + i, count - i), centred), count - i);
+    }
+}
+
+// ===== kernels/simd/update.h =====================================================================
+// Optimizer updates: decay, moments and the step in one sweep over elements `begin` up to `end`.
+// The settings come by value, so that the compiler knows that no store changes them.
+
+TK__KERNEL void TK__ISA(sgd)(tk__update update, int64_t begin, int64_t end) {
+    tk__vec momentum = tk__vset(update.beta1);
+    for (int64_t i = begin; i < end; i += TK__LANES) {
+        int64_t left = end - i;
+        tk__vec weight = tk__vget(update.weights + i, left);
+        tk__vec step =
+            tk__vfma(weight, tk__vset(update.decay), tk__vget(update.gradient + i, left));
+        if (update.first_moment) {
+            tk__vec velocity = tk__vfma(tk__vget(update.first_moment + i, left), momentum, step);
+            tk__vput(update.first_moment + i, velocity, left);
+            step = update.nesterov ? tk__vfma(velocity, momentum, step) : velocity;
+        }
+        tk__vput(update.weights + i, tk__vfma(step, tk__vset(-update.rate), weight), left);
+    }
+}
+
+// The bias corrections are already part of `rate` and `epsilon`.
+TK__KERNEL void TK__ISA(adam)(tk__update update, int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; i += TK__LANES) {
+        int64_t left = end - i;
+        tk__vec weight = tk__vget(update.weights + i, left);
+        tk__vec grad =
+            tk__vfma(weight, tk__vset(update.decay), tk__vget(update.gradient + i, left));
+        tk__vec first = tk__vmul(tk__vget(update.first_moment + i, left), tk__vset(update.beta1));
+        tk__vec second = tk__vmul(tk__vget(update.second_moment + i, left), tk__vset(update.beta2));
+        first = tk__vfma(grad, tk__vset(update.gain1), first);
+        second = tk__vfma(tk__vmul(grad, grad), tk__vset(update.gain2), second);
+        tk__vec step = tk__vdiv(first, tk__vadd(tk__vsqrt(second), tk__vset(update.epsilon)));
+        weight = tk__vfma(step, tk__vset(-update.rate), tk__vmul(weight, tk__vset(update.shrink)));
+        tk__vput(update.first_moment + i, first, left);
+        tk__vput(update.second_moment + i, second, left);
+        tk__vput(update.weights + i, weight, left);
+    }
+}
+
+// ===== kernels/vector/end.h ======================================================================
+// Makes way for the next instruction set.
+
+#undef TK__ISA
+#undef TK__TARGET
+#undef TK__LANES
+#undef TK__TILE_VECTORS
+#undef TK__SQUARE
+#endif
+
+// TK__SIMD(tk, sum)(x, count) calls that loop in the context's instruction set. There is no table
+// of functions, so the linker can drop the loops that a program never uses.
+#if defined(TK__X86)
+#define TK__SIMD(tk, name)                                                                         \
+    ((tk)->isa == TK_ISA_AVX512 ? tk__##name##_avx512                                              \
+     : (tk)->isa == TK_ISA_AVX2 ? tk__##name##_avx2                                                \
+                                : tk__##name##_scalar)
+#elif defined(TK__ARM64)
+#define TK__SIMD(tk, name) ((tk)->isa == TK_ISA_NEON ? tk__##name##_neon : tk__##name##_scalar)
+#else
+#define TK__SIMD(tk, name) ((void)(tk), tk__##name##_scalar)
+#endif
+
+// Declares a task for tk__parallel whose body sees `job` as a const `type` *, with `begin`, `end`
+// and `thread`.
+#define TK__TASK(name, type)                                                                       \
+    static void name##_body(const type *job, int64_t begin, int64_t end, int thread);              \
+    TK__PRIVATE void name(const void *job, int64_t begin, int64_t end, int thread) {               \
+        name##_body((const type *)job, begin, end, thread);                                        \
+    }                                                                                              \
+    static void name##_body(const type *job, int64_t begin, int64_t end, int thread TK__UNUSED)
+
+// ===== kernels/reduce.h ==========================================================================
+// Sums and argmax over the middle axis of x [outer, length, inner].
+
+#define TK__SUM_COLUMNS 512
+
+typedef struct tk__sum_job {
+    const tk_context *tk;
+    float *sums; // [outer, chunks, inner]
+    const float *x;
+    int64_t length;
+    int64_t inner;
+    int64_t chunk_length;
+    int64_t chunks;
+    int64_t column_blocks;
+} tk__sum_job;
+
+TK__TASK(tk__sum_task, tk__sum_job) {
+    for (int64_t item = begin; item < end; item++) {
+        int64_t chunk = item / job->column_blocks;
+        int64_t column = item % job->column_blocks * TK__SUM_COLUMNS;
+        int64_t first = chunk % job->chunks * job->chunk_length;
+        int64_t rows = tk__min(job->chunk_length, job->length - first);
+        const float *x = job->x + (chunk / job->chunks * job->length + first) * job->inner + column;
+        float *sums = job->sums + chunk * job->inner + column;
+        if (job->inner == 1)
+            *sums = TK__SIMD(job->tk, sum)(x, rows);
+        else
+            TK__SIMD(job->tk, sum_rows)
+            (sums, x, job->inner, rows, tk__min(TK__SUM_COLUMNS, job->inner - column));
+    }
+}
+
+// Sums chunks of a fixed length, and then their sums. That keeps the rounding error small, and
+// the same for any number of threads.
+TK__PRIVATE void tk__sum_kernel(tk_context *tk, float *sums, const float *x, int64_t outer,
+                                int64_t length, int64_t inner) {
+    int64_t chunk_length = inner == 1 ? 1024 : 128;
+    int64_t chunks = tk__max(tk__ceil_div(length, chunk_length), 1);
+    float *partials = chunks > 1 ? tk__new_floats(tk, outer * chunks * inner) : sums;
+    if (!partials)
+        return;
+    tk__sum_job job = {tk,    partials,     x,      length,
+                       inner, chunk_length, chunks, tk__ceil_div(inner, TK__SUM_COLUMNS)};
+    int64_t item_size = tk__min(length, chunk_length) * tk__min(inner, TK__SUM_COLUMNS);
+    tk__parallel(tk, outer * chunks * job.column_blocks, tk__grain(item_size), tk__sum_task, &job);
+    if (chunks == 1)
+        return;
+    tk__sum_kernel(tk, sums, partials, outer, chunks, inner);
+    tk__free(tk, partials);
+}
+
+typedef struct tk__argmax_job {
+    int32_t *indices;
+    const float *x;
+    int64_t length;
+    int64_t inner;
+} tk__argmax_job;
+
+// As in PyTorch, a NaN is larger than everything.
+TK__TASK(tk__argmax_task, tk__argmax_job) {
+    for (int64_t item = begin; item < end; item++) {
+        const float *x = job->x + item / job->inner * job->length * job->inner + item % job->inner;
+        int64_t best = 0;
+        for (int64_t i = 1; i < job->length && !tk__is_nan(x[best * job->inner]); i++) {
+            if (x[i * job->inner] > x[best * job->inner] || tk__is_nan(x[i * job->inner]))
+                best = i;
+        }
+        job->indices[item] = (int32_t)best;
+    }
+}
+
+TK__PRIVATE void tk__argmax_kernel(tk_context *tk, int32_t *indices, const float *x, int64_t outer,
+                                   int64_t length, int64_t inner) {
+    tk__argmax_job job = {indices, x, length, inner};
+    tk__parallel(tk, outer * inner, tk__grain(length), tk__argmax_task, &job);
+}
+
+// ===== kernels/batch_norm.h ======================================================================
+// Batch norm over x [rows, channels]. Sums are made for chunks of rows whose size depends on the
+// shape alone, and then added up in order.
+
+typedef struct tk__channel_job {
+    const tk_context *tk;
+    tk__channel_map map;
+    int64_t rows;
+    const float *x;
+    const float *dy;
+    const float *line;
+    float *sums; // [chunks, 2, channels]
+    float *out;
+} tk__channel_job;
+
+TK__PRIVATE int64_t tk__chunk_rows(int64_t channels) {
+    return channels <= 64 ? 256 : 64;
+}
+
+TK__TASK(tk__channel_sums_task, tk__channel_job) {
+    int64_t channels = job->map.channels;
+    for (int64_t chunk = begin; chunk < end; chunk++) {
+        int64_t first = chunk * tk__chunk_rows(channels);
+        int64_t rows = tk__min(tk__chunk_rows(channels), job->rows - first);
+        const float *x = job->x + first * channels;
+        float *sums = job->sums + 2 * chunk * channels;
+        memset(sums, 0, 2 * (size_t)channels * sizeof(float));
+        if (job->dy)
+            TK__SIMD(job->tk, channel_gradient_sums)
+            (&job->map, sums, x, job->dy + first * channels, rows);
+        else
+            TK__SIMD(job->tk, channel_moments)(sums, x, rows, channels);
+    }
+}
+
+// Fills job->sums, for tk__free. Returns the number of chunks.
+TK__PRIVATE int64_t tk__sum_chunks(tk_context *tk, tk__channel_job *job) {
+    int64_t channels = job->map.channels;
+    int64_t chunks = tk__ceil_div(job->rows, tk__chunk_rows(channels));
+    job->sums = tk__new_floats(tk, 2 * chunks * channels);
+    if (job->sums)
+        tk__parallel(tk, chunks, tk__grain(tk__chunk_rows(channels) * channels),
+                     tk__channel_sums_task, job);
+    return chunks;
+}
+
+// Each chunk was measured from its own first row. This moves them all to the very first row, in
+// double precision.
+TK__TASK(tk__merge_moments_task, tk__channel_job) {
+    int64_t channels = job->map.channels;
+    int64_t chunk_rows = tk__chunk_rows(channels);
+    for (int64_t c = begin; c < end; c++) {
+        double sum = 0;
+        double squares = 0;
+        const float *sums = job->sums + c;
+        for (int64_t first = 0; first < job->rows; first += chunk_rows) {
+            double rows = (double)tk__min(chunk_rows, job->rows - first);
+            double shift = (double)job->x[first * channels + c] - (double)job->x[c];
+            sum += (double)sums[0] + rows * shift;
+            squares += (double)sums[channels] + shift * (2 * (double)sums[0] + rows * shift);
+            sums += 2 * channels;
+        }
+        double mean = sum / (double)job->rows;
+        double variance = squares / (double)job->rows - mean * mean;
+        job->out[c] = (float)((double)job->x[c] + mean);
+        job->out[channels + c] = variance < 0 ? 0 : (float)variance;
+    }
+}
+
+// moments [2, channels] gets the means and the biased variances.
+TK__PRIVATE void tk__moments_kernel(tk_context *tk, float *moments, const float *x, int64_t rows,
+                                    int64_t channels) {
+    tk__channel_job job = {tk,     {channels, NULL, NULL, NULL, false}, rows, x, NULL, NULL, NULL,
+                           moments};
+    int64_t chunks = tk__sum_chunks(tk, &job);
+    if (job.sums)
+        tk__parallel(tk, channels, tk__grain(4 * chunks), tk__merge_moments_task, &job);
+    tk__free(tk, job.sums);
+}
+
+// sums [2, channels] gets the sums of dy and of dy * (x - mean).
+TK__PRIVATE void tk__gradient_sums_kernel(tk_context *tk, const tk__channel_map *map, float *sums,
+                                          const float *x, const float *dy, int64_t rows) {
+    tk__channel_job job = {tk, *map, rows, x, dy, NULL, NULL, NULL};
+    int64_t chunks = tk__sum_chunks(tk, &job);
+    if (job.sums)
+        tk__sum_kernel(tk, sums, job.sums, 1, chunks, 2 * map->channels);
+    tk__free(tk, job.sums);
+}
+
+TK__TASK(tk__map_channels_task, tk__channel_job) {
+    int64_t at = begin * job->map.channels;
+    if (job->dy)
+        TK__SIMD(job->tk, channel_input_gradient)
+        (&job->map, job->line, job->out + at, job->x + at, job->dy + at, end - begin);
+    else
+        TK__SIMD(job->tk, map_channels)(&job->map, job->out + at, job->x + at, end - begin);
+}
+
+// Without `dy`, applies the map. With it, gives the input's gradient: see channel_input_gradient.
+TK__PRIVATE void tk__map_channels_kernel(tk_context *tk, const tk__channel_map *map, float *out,
+                                         const float *x, int64_t rows, const float *dy,
+                                         const float *line) {
+    tk__channel_job job = {tk, *map, rows, x, dy, line, NULL, out};
+    tk__parallel(tk, rows, tk__grain(map->channels), tk__map_channels_task, &job);
+}
+
+// ===== kernels/gemm.h ============================================================================
+// The matrix product C = A x B, which also does convolutions.
+
+//
+// The element A[m][k] is at a[offset of row m + offset of depth k], and each offset comes from up
+// to three nested loops. A plain matrix, a transposed one and the patches of an image are all of
+// that form, so none is copied to make it so. Each task keeps a block of B in the L2 cache,
+// packed tile by tile, and runs strips of six rows of A across it.
+
+#define TK__BLOCK_ROWS (8 * TK__TILE_ROWS)
+#define TK__BLOCK_COLUMNS 192
+#define TK__BLOCK_DEPTH 288
+#define TK__TASK_ROWS 1536
+#define TK__TASK_PRODUCTS 65536 // multiply-adds that are worth another thread
+
+// An index that runs over three nested loops, the outermost first.
+typedef struct tk__axis {
+    int64_t sizes[3];
+    int64_t strides[3];
+} tk__axis;
+
+TK__PRIVATE tk__axis tk__line(int64_t size, int64_t stride) {
+    tk__axis axis = {{1, 1, size}, {0, 0, stride}};
+    return axis;
+}
+
+TK__PRIVATE int64_t tk__axis_length(const tk__axis *axis) {
+    return axis->sizes[0] * axis->sizes[1] * axis->sizes[2];
+}
+
+TK__PRIVATE bool tk__is_line(const tk__axis *axis) {
+    return axis->sizes[0] == 1 && axis->sizes[1] == 1;
+}
+
+TK__PRIVATE void tk__axis_offsets(const tk__axis *axis, int64_t first, int64_t count,
+                                  int64_t *offsets) {
+    int64_t inner = first % axis->sizes[2];
+    int64_t middle = first / axis->sizes[2] % axis->sizes[1];
+    int64_t outer = first / axis->sizes[2] / axis->sizes[1];
+    int64_t stride = axis->strides[2];
+    for (int64_t done = 0; done < count;) {
+        int64_t offset = outer * axis->strides[0] + middle * axis->strides[1] + inner * stride;
+        for (int64_t end = tk__min(done + axis->sizes[2] - inner, count); done < end;
+             offset += stride)
+            offsets[done++] = offset;
+        inner = 0;
+        if (++middle == axis->sizes[1]) {
+            middle = 0;
+            outer++;
+        }
+    }
+}
+
+typedef struct tk__gemm {
+    const float *a;
+    tk__axis a_rows;
+    tk__axis a_depth;
+    const float *b;
+    tk__axis b_depth;
+    int64_t b_column_stride; // this or the innermost stride of b_depth is 1
+    float *c;
+    tk__axis c_rows;
+    int64_t columns;
+    const float *bias; // for each column; optional
+    float *activated;  // if given, gets the activation of C; for ReLU it is C itself
+    tk_activation activation;
+} tk__gemm;
+
+// The product of row-major matrices [rows, depth] and [depth, columns], either stored transposed.
+TK__PRIVATE tk__gemm tk__matrix_product(float *c, const float *a, bool a_transposed, const float *b,
+                                        bool b_transposed, int64_t rows, int64_t columns,
+                                        int64_t depth) {
+    tk__gemm gemm = TK__ZERO;
+    gemm.a = a;
+    gemm.a_rows = tk__line(rows, a_transposed ? 1 : depth);
+    gemm.a_depth = tk__line(depth, a_transposed ? rows : 1);
+    gemm.b = b;
+    gemm.b_depth = tk__line(depth, b_transposed ? 1 : columns);
+    gemm.b_column_stride = b_transposed ? depth : 1;
+    gemm.c = c;
+    gemm.c_rows = tk__line(rows, columns);
+    gemm.columns = columns;
+    return gemm;
+}
+
+// How a product is cut. The cuts along the depth decide the order of the additions, so they
+// depend on the shape alone; the cuts of rows and columns may follow the thread count.
+typedef struct tk__gemm_plan {
+    const tk_context *tk;
+    tk__gemm gemm;
+    int64_t rows;
+    int64_t depth;
+    int64_t pieces; // of the depth, each summed into its own copy of C
+    int64_t piece_depth;
+    int64_t block_depth;
+    int64_t task_rows;
+    int64_t task_columns;
+    bool packs_a;
+    bool packs_b;
+} tk__gemm_plan;
+
+// A task's scratch memory.
+typedef struct tk__gemm_buffers {
+    float *b;
+    float *a;
+    int64_t *a_depth;
+    int64_t *b_depth;
+    int64_t *packed_depth; // the offsets within a packed strip of A
+} tk__gemm_buffers;
+
+// Lays the buffers out in `scratch`, unless that is NULL. Returns the bytes that they take.
+TK__PRIVATE size_t tk__gemm_lay_out(const tk__gemm_plan *plan, void *scratch,
+                                    tk__gemm_buffers *buffers) {
+    int64_t b_size = plan->packs_b ? plan->block_depth * plan->task_columns : 0;
+    int64_t a_size = plan->packs_a ? plan->block_depth * TK__BLOCK_ROWS : 0;
+    if (scratch) {
+        buffers->b = (float *)scratch;
+        buffers->a = buffers->b + b_size;
+        buffers->a_depth = (int64_t *)(void *)(buffers->a + a_size);
+        buffers->b_depth = buffers->a_depth + plan->block_depth;
+        buffers->packed_depth = buffers->b_depth + plan->block_depth;
+    }
+    return (size_t)(b_size + a_size) * sizeof(float) +
+           3 * (size_t)plan->block_depth * sizeof(int64_t);
+}
+
+// Packs a B whose depth is contiguous, one unbroken run of the depth at a time.
+TK__PRIVATE void tk__pack_transposed(const tk__gemm_plan *plan, const tk__gemm_buffers *buffers,
+                                     const float *b, int64_t first, int64_t depth,
+                                     int64_t columns) {
+    int64_t width = TK__SIMD(plan->tk, tile_columns);
+    int64_t stride = plan->gemm.b_column_stride;
+    int64_t run_length = plan->gemm.b_depth.sizes[2];
+    for (int64_t column = 0; column < columns; column += width) {
+        float *tile = buffers->b + column * depth;
+        int64_t count = tk__min(width, columns - column);
+        if (count < width)
+            memset(tile, 0, (size_t)(depth * width) * sizeof(float));
+        for (int64_t k = 0; k < depth;) {
+            int64_t run = tk__min(run_length - (first + k) % run_length, depth - k);
+            TK__SIMD(plan->tk, transpose)
+            (tile + k * width, width, b + column * stride + buffers->b_depth[k], stride, count,
+             run);
+            k += run;
+        }
+    }
+}
+
+// Points the panel at the block of B that starts at depth `first` and at `column`.
+TK__PRIVATE void tk__gemm_load_b(const tk__gemm_plan *plan, const tk__gemm_buffers *buffers,
+                                 tk__panel *panel, int64_t first, int64_t column) {
+    const tk__gemm *gemm = &plan->gemm;
+    const float *b = gemm->b + column * gemm->b_column_stride;
+    int64_t width = TK__SIMD(plan->tk, tile_columns);
+    if (!plan->packs_b) {
+        panel->b_depth_stride = gemm->b_depth.strides[2];
+        panel->b_tile_stride = width;
+        panel->b = b + first * panel->b_depth_stride;
+        return;
+    }
+    tk__axis_offsets(&gemm->b_depth, first, panel->depth, buffers->b_depth);
+    if (gemm->b_column_stride == 1)
+        TK__SIMD(plan->tk, pack_rows)
+        (buffers->b, b, buffers->b_depth, panel->depth, panel->columns);
+    else
+        tk__pack_transposed(plan, buffers, b, first, panel->depth, panel->columns);
+    panel->b = buffers->b;
+    panel->b_depth_stride = width;
+    panel->b_tile_stride = width * panel->depth;
+}
+
+// Copies a block of A as [strip][k][TK__TILE_ROWS], and redirects `rows` to the copy. Without
+// this, an A with strided depth would cost a cache line at every k, again for every tile.
+TK__PRIVATE void tk__pack_a(const tk__gemm_buffers *buffers, const float *a, int64_t *rows,
+                            int64_t count, int64_t depth) {
+    for (int64_t first = 0; first < count; first += TK__TILE_ROWS) {
+        float *strip = buffers->a + first * depth;
+        int64_t height = tk__min(TK__TILE_ROWS, count - first);
+        bool is_dense = height == TK__TILE_ROWS;
+        for (int64_t r = 1; r < height; r++)
+            is_dense = is_dense && rows[first + r] == rows[first] + r;
+        const float *source = a + rows[first];
+        for (int64_t k = 0; is_dense && k < depth; k++)
+            memcpy(strip + k * TK__TILE_ROWS, source + buffers->a_depth[k],
+                   TK__TILE_ROWS * sizeof(float));
+        for (int64_t r = 0; r < height; r++) {
+            for (int64_t k = 0; !is_dense && k < depth; k++)
+                strip[k * TK__TILE_ROWS + r] = a[rows[first + r] + buffers->a_depth[k]];
+            rows[first + r] = first * depth + r;
+        }
+    }
+}
+
+// Runs `count` rows from `first` across the block of B that the panel holds. `c` points at the
+// panel's first column.
+TK__PRIVATE void tk__gemm_rows(const tk__gemm_plan *plan, const tk__gemm_buffers *buffers,
+                               tk__panel *panel, float *c, int64_t first, int64_t count,
+                               bool activates) {
+    const tk__gemm *gemm = &plan->gemm;
+    int64_t a_rows[TK__BLOCK_ROWS];
+    int64_t c_rows[TK__BLOCK_ROWS];
+    tk__axis_offsets(&gemm->a_rows, first, count, a_rows);
+    tk__axis_offsets(&gemm->c_rows, first, count, c_rows);
+    if (plan->packs_a)
+        tk__pack_a(buffers, gemm->a, a_rows, count, panel->depth);
+    const float *a = plan->packs_a ? buffers->a : gemm->a;
+    panel->relu = activates && gemm->activation == TK_ACT_RELU;
+    for (int64_t row = 0; row < count; row += TK__TILE_ROWS) {
+        panel->rows = tk__min(TK__TILE_ROWS, count - row);
+        for (int64_t r = 0; r < TK__TILE_ROWS; r++) {
+            panel->a[r] = a + a_rows[tk__min(row + r, count - 1)];
+            panel->c[r] = c + c_rows[tk__min(row + r, count - 1)];
+        }
+        TK__SIMD(plan->tk, gemm_panel)(panel);
+        for (int64_t r = 0; activates && !panel->relu && r < panel->rows; r++)
+            TK__SIMD(plan->tk, activate)
+            (gemm->activation, gemm->activated + (panel->c[r] - gemm->c), panel->c[r],
+             panel->columns);
+    }
+}
+
+TK__PRIVATE void tk__gemm_block(const tk__gemm_plan *plan, const tk__gemm_buffers *buffers,
+                                int64_t piece, int64_t first_row, int64_t column) {
+    const tk__gemm *gemm = &plan->gemm;
+    float *c = gemm->c + piece * plan->rows * gemm->columns + column;
+    int64_t end_row = tk__min(first_row + plan->task_rows, plan->rows);
+    int64_t start = piece * plan->piece_depth;
+    int64_t end = tk__min(start + plan->piece_depth, plan->depth);
+    tk__panel panel;
+    panel.columns = tk__min(plan->task_columns, gemm->columns - column);
+    panel.a_depth = plan->packs_a ? buffers->packed_depth : buffers->a_depth;
+    for (int64_t k = start; k < end; k += plan->block_depth) {
+        panel.depth = tk__min(plan->block_depth, end - k);
+        panel.accumulate = k > start;
+        panel.bias = gemm->bias && k == 0 ? gemm->bias + column : NULL;
+        tk__axis_offsets(&gemm->a_depth, k, panel.depth, buffers->a_depth);
+        tk__gemm_load_b(plan, buffers, &panel, k, column);
+        bool activates = gemm->activated && k + panel.depth == end;
+        for (int64_t row = first_row; row < end_row; row += TK__BLOCK_ROWS)
+            tk__gemm_rows(plan, buffers, &panel, c, row, tk__min(TK__BLOCK_ROWS, end_row - row),
+                          activates);
+    }
+}
+
+TK__TASK(tk__gemm_task, tk__gemm_plan) {
+    tk__gemm_buffers buffers = TK__ZERO;
+    tk__gemm_lay_out(job, tk__scratch(job->tk, thread), &buffers);
+    for (int64_t k = 0; job->packs_a && k < job->block_depth; k++)
+        buffers.packed_depth[k] = k * TK__TILE_ROWS;
+    int64_t row_blocks = tk__ceil_div(job->rows, job->task_rows);
+    int64_t column_blocks = tk__ceil_div(job->gemm.columns, job->task_columns);
+    for (int64_t item = begin; item < end; item++) {
+        int64_t row = item / column_blocks % row_blocks * job->task_rows;
+        tk__gemm_block(job, &buffers, item / column_blocks / row_blocks, row,
+                       item % column_blocks * job->task_columns);
+    }
+}
+
+// A small C with a long depth, as in a convolution's weight gradient, offers few tasks. It is
+// summed in pieces instead.
+TK__PRIVATE void tk__gemm_cut_depth(tk__gemm_plan *plan) {
+    const tk__gemm *gemm = &plan->gemm;
+    bool is_plain =
+        tk__is_line(&gemm->c_rows) && gemm->c_rows.strides[2] == gemm->columns && !gemm->activated;
+    int64_t most =
+        is_plain ? tk__min(plan->depth / 1024, (1 << 18) / (plan->rows * gemm->columns)) : 1;
+    int64_t pieces = 1;
+    while (2 * pieces <= tk__min(most, 64))
+        pieces *= 2;
+    plan->piece_depth = tk__ceil_div(plan->depth, pieces);
+    plan->pieces = tk__ceil_div(plan->depth, plan->piece_depth);
+    int64_t deepest =
+        gemm->columns <= TK__BLOCK_COLUMNS / 2 ? 2 * TK__BLOCK_DEPTH : TK__BLOCK_DEPTH;
+    int64_t even = tk__ceil_div(plan->piece_depth, tk__ceil_div(plan->piece_depth, deepest));
+    plan->block_depth = tk__min(tk__round_up(even, 8), plan->piece_depth);
+}
+
+// Reading B where it lies saves a copy, if it is compact or few strips will cross it.
+TK__PRIVATE bool tk__gemm_needs_packed_b(const tk__gemm_plan *plan) {
+    const tk__gemm *gemm = &plan->gemm;
+    if (gemm->b_column_stride != 1 || !tk__is_line(&gemm->b_depth) ||
+        gemm->columns % TK__SIMD(plan->tk, lanes) != 0)
+        return true;
+    bool is_compact = plan->block_depth * gemm->b_depth.strides[2] <= 32768;
+    return !is_compact && plan->rows > 2 * TK__TILE_ROWS;
+}
+
+// Cuts C into blocks until every thread has an equal number. Another cut of the rows packs B once
+// more, and one of the columns reads A once more, so the longer side is cut.
+TK__PRIVATE int64_t tk__gemm_cut_c(tk__gemm_plan *plan, int64_t threads) {
+    int64_t width = TK__SIMD(plan->tk, tile_columns);
+    int64_t strips = tk__ceil_div(plan->rows, TK__TILE_ROWS);
+    int64_t tiles = tk__ceil_div(plan->gemm.columns, width);
+    int64_t row_cuts = tk__ceil_div(plan->rows, TK__TASK_ROWS);
+    int64_t column_cuts = tk__ceil_div(plan->gemm.columns, TK__BLOCK_COLUMNS);
+    for (;;) {
+        plan->task_rows = tk__ceil_div(strips, row_cuts) * TK__TILE_ROWS;
+        plan->task_columns = tk__ceil_div(tiles, column_cuts) * width;
+        int64_t tasks = plan->pieces * tk__ceil_div(plan->rows, plan->task_rows) *
+                        tk__ceil_div(plan->gemm.columns, plan->task_columns);
+        bool can_cut_rows = row_cuts < strips;
+        bool can_cut_columns = column_cuts < tiles;
+        if (tasks % threads == 0 || tasks >= TK__TASKS_PER_THREAD * threads ||
+            (!can_cut_rows && !can_cut_columns))
+            return tasks;
+        bool prefers_rows = !plan->packs_b || plan->task_rows > 2 * plan->task_columns;
+        if (can_cut_rows && (prefers_rows || !can_cut_columns))
+            row_cuts++;
+        else
+            column_cuts++;
+    }
+}
+
+// With no depth to sum over, C is its bias.
+TK__PRIVATE void tk__gemm_without_depth(tk__gemm *gemm) {
+    static const float zero = 0;
+    gemm->a = &zero;
+    gemm->a_rows = tk__line(tk__axis_length(&gemm->a_rows), 0);
+    gemm->a_depth = tk__line(1, 1);
+    gemm->b = &zero;
+    gemm->b_depth = tk__line(1, 1);
+    gemm->b_column_stride = 0;
+}
+
+TK__PRIVATE void tk__gemm_kernel(tk_context *tk, const tk__gemm *gemm) {
+    tk__gemm_plan plan = TK__ZERO;
+    plan.tk = tk;
+    plan.gemm = *gemm;
+    plan.rows = tk__axis_length(&gemm->a_rows);
+    if (plan.rows == 0 || gemm->columns == 0)
+        return;
+    if (tk__axis_length(&gemm->a_depth) == 0)
+        tk__gemm_without_depth(&plan.gemm);
+    plan.depth = tk__axis_length(&plan.gemm.a_depth);
+    tk__gemm_cut_depth(&plan);
+    plan.packs_b = tk__gemm_needs_packed_b(&plan);
+    double worth =
+        (double)plan.rows * (double)gemm->columns * (double)plan.depth / TK__TASK_PRODUCTS;
+    int64_t threads = worth < tk->threads ? tk__max((int64_t)worth, 1) : tk->threads;
+    int64_t tasks = tk__gemm_cut_c(&plan, threads);
+    plan.packs_a =
+        plan.block_depth * gemm->a_depth.strides[2] > 8192 && gemm->a_depth.strides[2] > 1;
+    if (!tk__reserve_scratch(tk, tk__gemm_lay_out(&plan, NULL, NULL)))
+        return;
+
+    int64_t size = plan.rows * gemm->columns;
+    if (plan.pieces > 1)
+        plan.gemm.c = tk__new_floats(tk, plan.pieces * size);
+    if (!plan.gemm.c)
+        return;
+    tk__parallel(tk, tasks, threads > 1 ? 1 : tasks, tk__gemm_task, &plan);
+    if (plan.pieces == 1)
+        return;
+    tk__sum_kernel(tk, gemm->c, plan.gemm.c, 1, plan.pieces, size);
+    tk__free(tk, plan.gemm.c);
+}
+
+// ===== kernels/conv.h ============================================================================
+// Convolution and its two gradients, each as a GEMM over a zero-padded image. Images are
+// [N, H, W, C] and filters [KH, KW, in, out], so the channels are the GEMM's contiguous columns.
+// Images inside a border of zeros.
+
+typedef struct tk__padded {
+    const float *data; // a block, for tk__free
+    int64_t row_stride;
+    int64_t image_stride;
+} tk__padded;
+
+// The `begin` zeros before an axis, and the `end` zeros after it.
+typedef tk__range tk__border;
+
+typedef struct tk__pad_job {
+    float *target;
+    const float *source;
+    int64_t height;
+    int64_t row_size;
+    tk__border rows;
+    tk__border floats; // around each row
+} tk__pad_job;
+
+TK__TASK(tk__pad_task, tk__pad_job) {
+    int64_t padded_height = job->rows.begin + job->height + job->rows.end;
+    int64_t padded_size = job->floats.begin + job->row_size + job->floats.end;
+    for (int64_t row = begin; row < end; row++) {
+        float *target = job->target + row * padded_size;
+        int64_t y = row % padded_height - job->rows.begin;
+        if (y < 0 || y >= job->height) {
+            memset(target, 0, (size_t)padded_size * sizeof(float));
+            continue;
+        }
+        const float *source = job->source + (row / padded_height * job->height + y) * job->row_size;
+        memset(target, 0, (size_t)job->floats.begin * sizeof(float));
+        memcpy(target + job->floats.begin, source, (size_t)job->row_size * sizeof(float));
+        memset(target + padded_size - job->floats.end, 0, (size_t)job->floats.end * sizeof(float));
+    }
+}
+
+// `x` is a block with the shape [N, H, W, C]. Without a border it is shared, not copied.
+TK__PRIVATE tk__padded tk__pad_images(tk_context *tk, const float *x, tk_shape shape,
+                                      tk__border y_border, tk__border x_border) {
+    int64_t channels = shape.dims[3];
+    int64_t height = y_border.begin + shape.dims[1] + y_border.end;
+    int64_t width = x_border.begin + shape.dims[2] + x_border.end;
+    tk__padded padded = {NULL, width * channels, height * width * channels};
+    if (height == shape.dims[1] && width == shape.dims[2]) {
+        padded.data = (const float *)tk__share(x);
+        return padded;
+    }
+    tk__border floats = {x_border.begin * channels, x_border.end * channels};
+    tk__pad_job job = {tk__new_floats(tk, shape.dims[0] * padded.image_stride),
+                       x,
+                       shape.dims[1],
+                       shape.dims[2] * channels,
+                       y_border,
+                       floats};
+    if (job.target)
+        tk__parallel(tk, shape.dims[0] * height, tk__grain(padded.row_stride), tk__pad_task, &job);
+    padded.data = job.target;
+    return padded;
+}
+
+TK__PRIVATE tk__padded tk__pad_input(tk_context *tk, const tk__window *window, const float *x) {
+    tk__border y_border = {window->y.padding, window->y.padding};
+    tk__border x_border = {window->x.padding, window->x.padding};
+    return tk__pad_images(
+        tk, x, TK_SHAPE(window->images, window->y.input, window->x.input, window->channels),
+        y_border, x_border);
+}
+
+// y [pixels, out] = patches [pixels, KH * KW * in] x filters [KH * KW * in, out].
+TK__PRIVATE tk__gemm tk__patch_product(const tk__window *window, const tk__padded *x,
+                                       const float *filters, float *y, int64_t outputs) {
+    int64_t channels = window->channels;
+    tk__axis pixels = {
+        {window->images, window->y.output, window->x.output},
+        {x->image_stride, window->y.stride * x->row_stride, window->x.stride * channels}};
+    tk__axis patch = {{window->y.kernel, window->x.kernel, channels}, {x->row_stride, channels, 1}};
+    tk__gemm gemm = tk__matrix_product(y, x->data, false, filters, false, tk__axis_length(&pixels),
+                                       outputs, tk__axis_length(&patch));
+    gemm.a_rows = pixels;
+    gemm.a_depth = patch;
+    return gemm;
+}
+
+// d_filters = the transposed patches x dy.
+TK__PRIVATE void tk__conv_filter_gradient(tk_context *tk, const tk__window *window,
+                                          float *d_filters, const float *x, const float *dy,
+                                          int64_t outputs) {
+    tk__padded padded = tk__pad_input(tk, window, x);
+    if (!padded.data)
+        return;
+    tk__gemm forward = tk__patch_product(window, &padded, NULL, NULL, outputs);
+    tk__gemm gemm = tk__matrix_product(d_filters, padded.data, true, dy, false,
+                                       tk__axis_length(&forward.a_depth), outputs,
+                                       tk__axis_length(&forward.a_rows));
+    gemm.a_rows = forward.a_depth;
+    gemm.a_depth = forward.a_rows;
+    tk__gemm_kernel(tk, &gemm);
+    tk__free(tk, padded.data);
+}
+
+// Along one axis, the inputs phase, phase + stride, ... all meet the same taps of the filter,
+// first_tap, first_tap + stride, ..., and from one tap to the next the output steps back by one.
+typedef struct tk__phase {
+    int64_t inputs;
+    int64_t taps;
+    int64_t first_tap;
+    int64_t first_output; // of the first input, at the first tap
+} tk__phase;
+
+TK__PRIVATE tk__phase tk__phase_of(const tk__slide *slide, int64_t phase) {
+    tk__phase result;
+    result.inputs = tk__ceil_div(slide->input - phase, slide->stride);
+    result.first_tap = (phase + slide->padding) % slide->stride;
+    result.taps = tk__ceil_div(slide->kernel - result.first_tap, slide->stride);
+    result.first_output = (phase + slide->padding) / slide->stride;
+    return result;
+}
+
+// How far the phases reach past both ends of the outputs.
+TK__PRIVATE tk__border tk__gradient_border(const tk__slide *slide) {
+    tk__border border;
+    border.begin = tk__max(slide->kernel - 1 - slide->padding, 0) / slide->stride;
+    border.end =
+        tk__max((slide->input - 1 + slide->padding) / slide->stride + 1 - slide->output, 0);
+    return border;
+}
+
+// Each phase of dx is a dense convolution of dy, so nothing is scattered or added twice.
+TK__PRIVATE void tk__conv_input_gradient(tk_context *tk, const tk__window *window, float *dx,
+                                         const float *filters, const float *dy, int64_t outputs) {
+    const tk__slide *y = &window->y;
+    const tk__slide *x = &window->x;
+    int64_t channels = window->channels;
+    int64_t tap_size = channels * outputs;
+    tk__border y_border = tk__gradient_border(y);
+    tk__border x_border = tk__gradient_border(x);
+    tk__padded padded = tk__pad_images(
+        tk, dy, TK_SHAPE(window->images, y->output, x->output, outputs), y_border, x_border);
+    for (int64_t phase_y = 0; padded.data && phase_y < tk__min(y->stride, y->input); phase_y++) {
+        for (int64_t phase_x = 0; phase_x < tk__min(x->stride, x->input); phase_x++) {
+            tk__phase rows = tk__phase_of(y, phase_y);
+            tk__phase columns = tk__phase_of(x, phase_x);
+            bool has_taps = rows.taps * columns.taps > 0;
+            int64_t first_dy = (rows.first_output + y_border.begin) * padded.row_stride +
+                               (columns.first_output + x_border.begin) * outputs;
+            int64_t first_tap = (rows.first_tap * x->kernel + columns.first_tap) * tap_size;
+            tk__gemm gemm = {
+                padded.data + first_dy,
+                {{window->images, rows.inputs, columns.inputs},
+                 {padded.image_stride, padded.row_stride, outputs}},
+                {{rows.taps, columns.taps, outputs}, {-padded.row_stride, -outputs, 1}},
+                filters + (has_taps ? first_tap : 0),
+                {{rows.taps, columns.taps, outputs},
+                 {y->stride * x->kernel * tap_size, x->stride * tap_size, 1}},
+                outputs,
+                dx + (phase_y * x->input + phase_x) * channels,
+                {{window->images, rows.inputs, columns.inputs},
+                 {y->input * x->input * channels, y->stride * x->input * channels,
+                  x->stride * channels}},
+                channels,
+                NULL,
+                NULL,
+                TK_ACT_RELU,
+            };
+            tk__gemm_kernel(tk, &gemm);
+        }
+    }
+    tk__free(tk, padded.data);
+}
+
+// ===== kernels/elementwise.h =====================================================================
+// Activations, dropout and random fills, spread over the threads.
+// Whether the gradient is worked out from the activation's output, which the next layer keeps
+// anyway, rather than from its input.
+
+TK__PRIVATE bool tk__saves_output(tk_activation kind) {
+    return kind == TK_ACT_RELU || kind == TK_ACT_SIGMOID || kind == TK_ACT_TANH;
+}
+
+typedef struct tk__activation_job {
+    const tk_context *tk;
+    tk_activation kind;
+    float *out;
+    const float *x;
+    const float *grad;
+} tk__activation_job;
+
+TK__TASK(tk__activation_task, tk__activation_job) {
+    if (job->grad)
+        TK__SIMD(job->tk, activate_backward)
+        (job->kind, job->out + begin, job->x + begin, job->grad + begin, end - begin);
+    else
+        TK__SIMD(job->tk, activate)(job->kind, job->out + begin, job->x + begin, end - begin);
+}
+
+// Without `grad`, the activation of `x`. With it, the input's gradient, where `x` was saved.
+TK__PRIVATE void tk__activation_kernel(tk_context *tk, tk_activation kind, float *out,
+                                       const float *x, const float *grad, int64_t count) {
+    tk__activation_job job = {tk, kind, out, x, grad};
+    tk__parallel(tk, count, kind == TK_ACT_RELU ? 2 * TK__GRAIN : TK__GRAIN / 2,
+                 tk__activation_task, &job);
+}
+
+typedef struct tk__dropout_mask {
+    uint64_t key;
+    int64_t sample_size;
+    float probability;
+} tk__dropout_mask;
+
+typedef struct tk__dropout_job {
+    const tk_context *tk;
+    const tk__dropout_mask *mask;
+    float *y;
+    const float *x;
+} tk__dropout_job;
+
+TK__TASK(tk__dropout_task, tk__dropout_job) {
+    const tk__dropout_mask *mask = job->mask;
+    while (begin < end) {
+        int64_t first = begin % mask->sample_size;
+        int64_t count = tk__min(mask->sample_size - first, end - begin);
+        uint64_t key = tk__subkey(mask->key, (uint64_t)(begin / mask->sample_size));
+        TK__SIMD(job->tk, dropout)
+        (job->y + begin, job->x + begin, count, key, first, mask->probability);
+        begin += count;
+    }
+}
+
+TK__PRIVATE void tk__dropout_kernel(tk_context *tk, const tk__dropout_mask *mask, float *y,
+                                    const float *x, int64_t count) {
+    tk__dropout_job job = {tk, mask, y, x};
+    tk__parallel(tk, count, TK__GRAIN, tk__dropout_task, &job);
+}
+
+typedef struct tk__random_job {
+    float (*draw)(uint64_t key, int64_t element);
+    uint64_t key;
+    float *out;
+    float offset;
+    float scale;
+} tk__random_job;
+
+TK__TASK(tk__random_task, tk__random_job) {
+    for (int64_t i = begin; i < end; i++)
+        job->out[i] = job->offset + job->scale * job->draw(job->key, i);
+}
+
+// out = offset + scale * draw, with the next key of `stream`.
+TK__PRIVATE void tk__random_kernel(tk_context *tk, tk__stream stream,
+                                   float (*draw)(uint64_t, int64_t), float *out, int64_t count,
+                                   float offset, float scale) {
+    tk__random_job job = {draw, tk__next_key(tk, stream), out, offset, scale};
+    tk__parallel(tk, count, TK__GRAIN / 8, tk__random_task, &job);
+}
+
+// ===== kernels/pooling.h =========================================================================
+// Max and average pooling over [N, H, W, C].
+
+typedef struct tk__pooling_job {
+    const tk_context *tk;
+    const tk__window *window;
+    bool takes_max;
+    float *target;
+    const float *source;
+    float *winners;            // written by max pooling that will have a backward pass
+    const float *past_winners; // read by that pass
+} tk__pooling_job;
+
+TK__PRIVATE int64_t tk__image_size(const tk__window *window) {
+    return window->y.input * window->x.input * window->channels;
+}
+
+TK__TASK(tk__pooling_task, tk__pooling_job) {
+    const tk__window *window = job->window;
+    for (int64_t row = begin; row < end; row++) {
+        const float *image = job->source + row / window->y.output * tk__image_size(window);
+        int64_t at = row * window->x.output * window->channels;
+        int64_t out_y = row % window->y.output;
+        if (job->takes_max)
+            TK__SIMD(job->tk, max_pool_row)
+            (window, job->target + at, job->winners ? job->winners + at : NULL, image, out_y);
+        else
+            TK__SIMD(job->tk, avg_pool_row)(window, job->target + at, image, out_y);
+    }
+}
+
+TK__PRIVATE void tk__pooling_kernel(tk_context *tk, const tk__window *window, bool takes_max,
+                                    float *y, float *winners, const float *x) {
+    tk__pooling_job job = {tk, window, takes_max, y, x, winners, NULL};
+    int64_t row_work = window->x.input * window->channels * window->y.kernel;
+    tk__parallel(tk, window->images * window->y.output, tk__grain(row_work), tk__pooling_task,
+                 &job);
+}
+
+// Windows may overlap, so a task takes whole images. It zeroes each row of dx just before the
+// first window reaches it, while the row can stay in the cache.
+TK__TASK(tk__unpooling_task, tk__pooling_job) {
+    const tk__window *window = job->window;
+    int64_t row_size = window->x.input * window->channels;
+    for (int64_t image = begin; image < end; image++) {
+        float *dx = job->target + image * tk__image_size(window);
+        int64_t zeroed = 0;
+        for (int64_t out_y = 0; out_y < window->y.output; out_y++) {
+            int64_t reach = out_y + 1 < window->y.output ? tk__inputs_of(&window->y, out_y).end
+                                                         : window->y.input;
+            memset(dx + zeroed * row_size, 0,
+                   (size_t)((reach - zeroed) * row_size) * sizeof(float));
+            zeroed = reach;
+            int64_t at = (image * window->y.output + out_y) * window->x.output * window->channels;
+            TK__SIMD(job->tk, unpool_row)
+            (window, dx, job->source + at, job->takes_max ? job->past_winners + at : NULL, out_y);
+        }
+    }
+}
+
+TK__PRIVATE void tk__unpooling_kernel(tk_context *tk, const tk__window *window, float *dx,
+                                      const float *winners, const float *dy) {
+    tk__pooling_job job = {tk, window, winners != NULL, dx, dy, NULL, winners};
+    tk__parallel(tk, window->images, tk__grain(tk__image_size(window)), tk__unpooling_task, &job);
+}
+
+// ===== kernels/softmax.h =========================================================================
+// Softmax and cross-entropy over the rows of x [rows, classes]. Each row is shifted by its
+// largest value first, so that no logit is too large.
+
+typedef struct tk__softmax_job {
+    const tk_context *tk;
+    float *out;
+    const float *x;
+    const float *dy;
+    int64_t classes;
+} tk__softmax_job;
+
+TK__TASK(tk__softmax_task, tk__softmax_job) {
+    int64_t classes = job->classes;
+    for (int64_t at = begin * classes; at < end * classes; at += classes) {
+        float *out = job->out + at;
+        const float *x = job->x + at;
+        if (job->dy) {
+            TK__SIMD(job->tk, softmax_backward)(out, x, job->dy + at, classes);
+            continue;
+        }
+        float largest = TK__SIMD(job->tk, largest)(x, classes);
+        float share = 1 / TK__SIMD(job->tk, shifted_exp)(out, x, classes, largest, 1);
+        TK__SIMD(job->tk, arithmetic)(TK__MUL, out, out, 1, &share, 0, classes);
+    }
+}
+
+// Without `dy`, the softmax of `x`. With it, the input's gradient, where `x` is the softmax.
+TK__PRIVATE void tk__softmax_kernel(tk_context *tk, float *out, const float *x, const float *dy,
+                                    int64_t rows, int64_t classes) {
+    tk__softmax_job job = {tk, out, x, dy, classes};
+    tk__parallel(tk, rows, tk__grain(4 * classes), tk__softmax_task, &job);
+}
+
+typedef struct tk__entropy_job {
+    const tk_context *tk;
+    const float *logits;
+    const int32_t *labels;
+    int64_t classes;
+    int32_t ignored;
+    float *normalizers; // [rows, 2]: the largest logit, and the sum of the shifted exponentials
+    float *out;         // the rows' losses, or the logits' gradient
+    const float *d_losses;
+} tk__entropy_job;
+
+TK__TASK(tk__entropy_task, tk__entropy_job) {
+    for (int64_t row = begin; row < end; row++) {
+        job->out[row] = 0;
+        if (job->labels[row] == job->ignored)
+            continue;
+        const float *logits = job->logits + row * job->classes;
+        float largest = TK__SIMD(job->tk, largest)(logits, job->classes);
+        float sum = TK__SIMD(job->tk, shifted_exp)(NULL, logits, job->classes, largest, 1);
+        job->normalizers[2 * row] = largest;
+        job->normalizers[2 * row + 1] = sum;
+        job->out[row] = (largest - logits[job->labels[row]]) + logf(sum);
+    }
+}
+
+// The gradient is the softmax, less one at the label.
+TK__TASK(tk__entropy_backward_task, tk__entropy_job) {
+    for (int64_t row = begin; row < end; row++) {
+        float *out = job->out + row * job->classes;
+        if (job->labels[row] == job->ignored) {
+            memset(out, 0, (size_t)job->classes * sizeof(float));
+            continue;
+        }
+        const float *normalizer = job->normalizers + 2 * row;
+        float grad = job->d_losses[row];
+        TK__SIMD(job->tk, shifted_exp)
+        (out, job->logits + row * job->classes, job->classes, normalizer[0], grad / normalizer[1]);
+        out[job->labels[row]] -= grad;
+    }
+}
+
+TK__PRIVATE void tk__entropy_kernel(tk_context *tk, const tk__entropy_job *job, int64_t rows) {
+    tk__parallel(tk, rows, tk__grain(4 * job->classes),
+                 job->d_losses ? tk__entropy_backward_task : tk__entropy_task, job);
+}
+
+// ===== kernels/strided.h =========================================================================
+// Kernels that walk arrays by strides: broadcasting arithmetic, and copies that reorder axes.
+// A shape, and the strides of two arrays along it.
+
+typedef struct tk__walk {
+    tk_shape shape;
+    tk_shape strides[2];
+} tk__walk;
+
+// Merges neighbouring axes that both arrays cross in one stride, so that the last is long.
+TK__PRIVATE tk__walk tk__plan_walk(const tk_shape *shape, const tk_shape *first,
+                                   const tk_shape *second) {
+    tk__walk walk = TK__ZERO;
+    int last = 0;
+    walk.shape.dims[0] = 1;
+    for (int axis = 0; axis < shape->rank; axis++) {
+        int64_t size = shape->dims[axis];
+        if (size == 1)
+            continue;
+        bool merges = walk.strides[0].dims[last] == size * first->dims[axis] &&
+                      walk.strides[1].dims[last] == size * second->dims[axis];
+        if (!merges && walk.shape.dims[last] != 1)
+            walk.shape.dims[++last] = 1;
+        walk.shape.dims[last] *= size;
+        walk.strides[0].dims[last] = first->dims[axis];
+        walk.strides[1].dims[last] = second->dims[axis];
+    }
+    walk.shape.rank = last + 1;
+    return walk;
+}
+
+// Where both arrays are at the walk's element number `position`. Returns how many elements are
+// left along the last axis.
+TK__PRIVATE int64_t tk__locate(const tk__walk *walk, int64_t position, int64_t offsets[2]) {
+    int64_t left = 0;
+    offsets[0] = 0;
+    offsets[1] = 0;
+    for (int axis = walk->shape.rank - 1; axis >= 0; axis--) {
+        int64_t size = walk->shape.dims[axis];
+        int64_t index = axis > 0 ? position % size : position;
+        position = axis > 0 ? position / size : 0;
+        offsets[0] += index * walk->strides[0].dims[axis];
+        offsets[1] += index * walk->strides[1].dims[axis];
+        if (left == 0)
+            left = size - index;
+    }
+    return left;
+}
+
+TK__PRIVATE int64_t tk__last_stride(const tk__walk *walk, int array) {
+    return walk->strides[array].dims[walk->shape.rank - 1];
+}
+
+typedef struct tk__arithmetic_job {
+    const tk_context *tk;
+    tk__arithmetic op;
+    float *out;
+    const float *a;
+    const float *b;
+    tk__walk walk;
+} tk__arithmetic_job;
+
+TK__TASK(tk__arithmetic_task, tk__arithmetic_job) {
+    int64_t a_step = tk__last_stride(&job->walk, 0);
+    int64_t b_step = tk__last_stride(&job->walk, 1);
+    while (begin < end) {
+        int64_t offsets[2];
+        int64_t count = tk__min(tk__locate(&job->walk, begin, offsets), end - begin);
+        TK__SIMD(job->tk, arithmetic)
+        (job->op, job->out + begin, job->a + offsets[0], a_step, job->b + offsets[1], b_step,
+         count);
+        begin += count;
+    }
+}
+
+// out = a op b. The three shapes have one rank, and an operand's axes of size 1 are broadcast.
+TK__PRIVATE void tk__broadcast_kernel(tk_context *tk, tk__arithmetic op, float *out,
+                                      const tk_shape *shape, const float *a,
+                                      const tk_shape *a_shape, const float *b,
+                                      const tk_shape *b_shape) {
+    tk_shape a_strides = tk__strides(a_shape);
+    tk_shape b_strides = tk__strides(b_shape);
+    tk__arithmetic_job job = {tk, op, out, a, b, tk__plan_walk(shape, &a_strides, &b_strides)};
+    tk__parallel(tk, tk__count(shape), 2 * TK__GRAIN, tk__arithmetic_task, &job);
+}
+
+// out = a op b, all of `count` elements.
+TK__PRIVATE void tk__arithmetic_kernel(tk_context *tk, tk__arithmetic op, float *out,
+                                       const float *a, const float *b, int64_t count) {
+    tk_shape shape = TK_SHAPE(count);
+    tk__broadcast_kernel(tk, op, out, &shape, a, &shape, b, &shape);
+}
+
+TK__PRIVATE void tk__scale_kernel(tk_context *tk, float *out, const float *x, float factor,
+                                  int64_t count) {
+    tk_shape shape = TK_SHAPE(count);
+    tk_shape one = TK_SHAPE(1);
+    tk__broadcast_kernel(tk, TK__MUL, out, &shape, x, &shape, &factor, &one);
+}
+
+#define TK__TRANSPOSE_BLOCK 32
+
+typedef struct tk__permute_job {
+    const tk_context *tk;
+    float *target;
+    const float *source;
+    tk__walk walk; // of the source and the target
+    // For transposing: the source's last axis, which the walk crosses in blocks, and the target's.
+    int64_t columns;
+    int64_t target_stride;
+    int64_t rows;
+    int64_t source_stride;
+} tk__permute_job;
+
+TK__TASK(tk__copy_runs_task, tk__permute_job) {
+    while (begin < end) {
+        int64_t offsets[2];
+        int64_t count = tk__min(tk__locate(&job->walk, begin, offsets), end - begin);
+        memcpy(job->target + offsets[1], job->source + offsets[0], (size_t)count * sizeof(float));
+        begin += count;
+    }
+}
+
+TK__TASK(tk__transpose_task, tk__permute_job) {
+    int64_t blocks = tk__ceil_div(job->columns, TK__TRANSPOSE_BLOCK);
+    for (int64_t item = begin; item < end; item++) {
+        int64_t offsets[2];
+        int64_t first = (blocks - tk__locate(&job->walk, item, offsets)) * TK__TRANSPOSE_BLOCK;
+        int64_t columns = tk__min(TK__TRANSPOSE_BLOCK, job->columns - first);
+        TK__SIMD(job->tk, transpose)
+        (job->target + offsets[1], job->target_stride, job->source + offsets[0], job->source_stride,
+         job->rows, columns);
+    }
+}
+
+// The walk that fills a target whose axis i is the source's axis order[i].
+TK__PRIVATE tk__walk tk__plan_permutation(const tk_shape *source_shape, const tk_axes *order) {
+    tk_shape strides = tk__strides(source_shape);
+    tk_shape shape = tk__reordered(source_shape, order);
+    tk_shape source_strides = tk__reordered(&strides, order);
+    tk_shape target_strides = tk__strides(&shape);
+    return tk__plan_walk(&shape, &source_strides, &target_strides);
+}
+
+// Whether the permutation leaves every value where it is, as when it moves an axis of size 1.
+TK__PRIVATE bool tk__moves_nothing(const tk__walk *walk) {
+    return walk->shape.rank == 1 || tk__count(&walk->shape) == 0;
+}
+
+// Carries out a planned permutation of 4-byte values.
+TK__PRIVATE void tk__permute_kernel(tk_context *tk, void *target, const void *source,
+                                    const tk__walk *walk) {
+    tk__permute_job job = {tk, (float *)target, (const float *)source, *walk, 0, 0, 0, 0};
+    if (tk__moves_nothing(walk) || tk__last_stride(walk, 0) == 1) {
+        tk__parallel(tk, tk__count(&walk->shape), 2 * TK__GRAIN, tk__copy_runs_task, &job);
+        return;
+    }
+    int last = walk->shape.rank - 1;
+    int dense = 0;
+    while (walk->strides[0].dims[dense] != 1)
+        dense++;
+    job.columns = walk->shape.dims[dense];
+    job.target_stride = walk->strides[1].dims[dense];
+    job.rows = walk->shape.dims[last];
+    job.source_stride = walk->strides[0].dims[last];
+    job.walk.shape.dims[dense] = 1;
+    job.walk.shape.dims[last] = tk__ceil_div(job.columns, TK__TRANSPOSE_BLOCK);
+    job.walk.strides[0].dims[last] = TK__TRANSPOSE_BLOCK;
+    job.walk.strides[1].dims[last] = TK__TRANSPOSE_BLOCK * job.target_stride;
+    int64_t item_size = job.rows * tk__min(job.columns, TK__TRANSPOSE_BLOCK);
+    tk__parallel(tk, tk__count(&job.walk.shape), tk__grain(item_size), tk__transpose_task, &job);
+}
+
+// ===== kernels/update.h ==========================================================================
+// An optimizer step. All parameters form one job, so small ones cost no trip to the pool.
+
+typedef struct tk__update_job {
+    const tk_context *tk;
+    const tk__update *updates;
+} tk__update_job;
+
+// `begin` and `end` count through all the parameters' elements, one parameter after another.
+TK__TASK(tk__update_task, tk__update_job) {
+    for (const tk__update *update = job->updates; end > 0; update++) {
+        int64_t first = tk__max(begin, 0);
+        int64_t stop = tk__min(end, update->count);
+        if (first < stop && update->rule == TK__RULE_ADAM)
+            TK__SIMD(job->tk, adam)(*update, first, stop);
+        else if (first < stop)
+            TK__SIMD(job->tk, sgd)(*update, first, stop);
+        begin -= update->count;
+        end -= update->count;
+    }
+}
+
+TK__PRIVATE void tk__update_kernel(tk_context *tk, const tk__update *updates, int count) {
+    int64_t elements = 0;
+    for (int i = 0; i < count; i++)
+        elements += updates[i].count;
+    tk__update_job job = {tk, updates};
+    tk__parallel(tk, elements, TK__GRAIN, tk__update_task, &job);
+}
+
+// ===== tensor/tensor.h ===========================================================================
+// Tensors, and the table that turns handles into them.
+// How a tensor's values lie in memory. Users see only the logical, row-major order.
+
+typedef enum tk__layout {
+    TK__ROW_MAJOR,
+    TK__CHANNELS_LAST, // images [N, C, H, W], stored as [N, H, W, C]
+    TK__FILTER         // filters [out, in, KH, KW], stored as [KH, KW, in, out]
+} tk__layout;
+
+// The values go when the handle is dropped. The rest stays while a node of the tape refers to it.
+// Blocks are shared freely and copied on writing, so what a node has saved never changes.
+typedef struct tk__tensor {
+    tk_tensor handle;
+    tk_dtype dtype;
+    tk__layout layout;
+    tk_shape shape;
+    void *data;
+    float *grad;     // in the same layout; NULL when absent
+    bool needs_grad; // it is, or was made from, a tensor that keeps its gradient
+    bool keeps_grad; // a parameter, or marked by tk_require_grad
+    bool is_spent;   // the node that made it has had its backward pass
+    int references;  // the handle, and nodes
+    int owners;      // modules and optimizers, if it is a weight
+    uint64_t serial; // when it was made, in a scope; zero outside scopes
+    struct tk__tensor *older;
+    struct tk__tensor *newer;
+} tk__tensor;
+
+#define TK__MAX_SAVED (TK_MAX_OP_INPUTS + 2)
+
+// One op on the tape. The op's settings follow it in memory.
+typedef struct tk__node {
+    const char *op;
+    void (*backward)(tk_context *tk, struct tk__node *node);
+    tk__tensor *output;
+    tk__tensor *inputs[TK_MAX_OP_INPUTS];
+    bool wants_grad[TK_MAX_OP_INPUTS];
+    const void *saved[TK__MAX_SAVED]; // the blocks that backward will read
+    float *grad;                      // the output's, during backward
+    uint64_t serial;
+    struct tk__node *older;
+} tk__node;
+
+typedef struct tk__slot {
+    tk__tensor *tensor;
+    uint32_t generation;
+    uint32_t next_free; // counted from 1
+} tk__slot;
+
+// Tensors and nodes are listed in the order of their making, so a scope is just a serial number.
+typedef struct tk__tape {
+    tk__slot *slots;
+    uint32_t slot_count;
+    uint32_t first_free; // counted from 1
+    uint64_t serial;
+    tk__tensor *newest_tensor;
+    tk__node *newest_node;
+} tk__tape;
+
+TK__PRIVATE int64_t tk__numel(const tk__tensor *x) {
+    return tk__count(&x->shape);
+}
+
+TK__PRIVATE float *tk__values(const tk__tensor *x) {
+    return x ? (float *)x->data : NULL;
+}
+
+TK__PRIVATE tk__text tk__shape_of(const tk__tensor *x) {
+    return tk__shape_text(&x->shape);
+}
+
+TK__PRIVATE tk_tensor tk__handle(const tk__tensor *x) {
+    return x ? x->handle : TK_NO_TENSOR;
+}
+
+// Stored axis i is the logical axis order[i].
+TK__PRIVATE tk_axes tk__storage_order(tk__layout layout, int rank) {
+    if (layout == TK__ROW_MAJOR)
+        return tk__identity_order(rank);
+    return layout == TK__CHANNELS_LAST ? TK_AXES(0, 2, 3, 1) : TK_AXES(2, 3, 1, 0);
+}
+
+TK__PRIVATE tk_shape tk__stored_shape(const tk__tensor *x) {
+    tk_axes order = tk__storage_order(x->layout, x->shape.rank);
+    return tk__reordered(&x->shape, &order);
+}
+
+TK__PRIVATE void tk__unreference(tk_context *tk, tk__tensor *x) {
+    if (!x || --x->references > 0)
+        return;
+    tk__free(tk, x->grad);
+    tk__free(tk, x);
+}
+
+TK__PRIVATE void tk__leave_scope(tk_context *tk, tk__tensor *x) {
+    if (x->serial == 0)
+        return;
+    x->serial = 0;
+    if (x->older)
+        x->older->newer = x->newer;
+    if (x->newer)
+        x->newer->older = x->older;
+    else
+        tk->tape->newest_tensor = x->older;
+}
+
+TK__PRIVATE void tk__drop(tk_context *tk, tk__tensor *x) {
+    tk__slot *slot = &tk->tape->slots[x->handle.slot];
+    slot->tensor = NULL;
+    slot->generation = slot->generation % UINT32_MAX + 1;
+    slot->next_free = tk->tape->first_free;
+    tk->tape->first_free = x->handle.slot + 1;
+    tk__leave_scope(tk, x);
+    tk__free(tk, x->data);
+    x->data = NULL;
+    tk__unreference(tk, x);
+}
+
+TK__PRIVATE void tk__free_node(tk_context *tk, tk__node *node) {
+    for (int i = 0; i < TK__MAX_SAVED; i++)
+        tk__free(tk, node->saved[i]);
+    for (int i = 0; i < TK_MAX_OP_INPUTS; i++)
+        tk__unreference(tk, node->inputs[i]);
+    tk__unreference(tk, node->output);
+    tk__free(tk, node->grad);
+    tk__free(tk, node);
+}
+
+TK__PRIVATE void tk__free_nodes_since(tk_context *tk, uint64_t serial) {
+    while (tk->tape->newest_node && tk->tape->newest_node->serial >= serial) {
+        tk__node *node = tk->tape->newest_node;
+        tk->tape->newest_node = node->older;
+        tk__free_node(tk, node);
+    }
+}
+
+TK__PRIVATE void tk__destroy_tape(tk_context *tk) {
+    tk__free_nodes_since(tk, 0);
+    for (uint32_t slot = 0; slot < tk->tape->slot_count; slot++) {
+        if (tk->tape->slots[slot].tensor)
+            tk__drop(tk, tk->tape->slots[slot].tensor);
+    }
+    tk__free(tk, tk->tape->slots);
+    tk__free(tk, tk->tape);
+    tk->tape = NULL;
+}
+
+TK__PRIVATE bool tk__ensure_free_slot(tk_context *tk) {
+    if (!tk->tape)
+        tk->tape = TK__NEW(tk, tk__tape, 1);
+    tk__tape *tape = tk->tape;
+    if (!tape || tape->first_free)
+        return tape != NULL;
+    tk->destroy_tape = tk__destroy_tape;
+    tk__slot *slots = (tk__slot *)tk__grow(tk, tape->slots, tape->slot_count, sizeof *slots);
+    if (!slots)
+        return false;
+    // Generations start apart in each context, so that another's handle is not taken for ours.
+    tk__slot slot = {NULL, (uint32_t)tk__subkey((uintptr_t)tk, tape->slot_count) | 1, 0};
+    slots[tape->slot_count++] = slot;
+    tape->slots = slots;
+    tape->first_free = tape->slot_count;
+    return true;
+}
+
+// A tensor in the innermost scope that takes the block `data` over, even if this fails.
+TK__PRIVATE tk__tensor *tk__wrap(tk_context *tk, void *data, tk_dtype dtype, tk_shape shape,
+                                 tk__layout layout) {
+    tk__tensor *x =
+        data && !tk_failed(tk) && tk__ensure_free_slot(tk) ? TK__NEW(tk, tk__tensor, 1) : NULL;
+    if (!x) {
+        tk__free(tk, data);
+        return NULL;
+    }
+    tk__tape *tape = tk->tape;
+    tk__slot *slot = &tape->slots[tape->first_free - 1];
+    x->handle.slot = tape->first_free - 1;
+    x->handle.generation = slot->generation;
+    tape->first_free = slot->next_free;
+    slot->tensor = x;
+    x->dtype = dtype;
+    x->layout = layout;
+    x->shape = shape;
+    x->data = data;
+    x->references = 1;
+    x->serial = ++tape->serial;
+    x->older = tape->newest_tensor;
+    if (x->older)
+        x->older->newer = x;
+    tape->newest_tensor = x;
+    return x;
+}
+
+// Its values are uninitialised. Both types take four bytes.
+TK__PRIVATE tk__tensor *tk__new_tensor(tk_context *tk, tk_dtype dtype, tk_shape shape,
+                                       tk__layout layout) {
+    if (tk_failed(tk) || !tk__check_shape(tk, &shape))
+        return NULL;
+    return tk__wrap(tk, tk__new_floats(tk, tk__count(&shape)), dtype, shape, layout);
+}
+
+TK__PRIVATE tk__tensor *tk__new_like(tk_context *tk, const tk__tensor *x) {
+    return x ? tk__new_tensor(tk, TK_DTYPE_F32, x->shape, x->layout) : NULL;
+}
+
+TK__PRIVATE tk__tensor *tk__detached(tk_context *tk, const tk__tensor *x) {
+    return x ? tk__wrap(tk, tk__share(x->data), x->dtype, x->shape, x->layout) : NULL;
+}
+
+// Returns a block with the same `count` values and no other owner, in place of `block`. After a
+// failure it returns NULL, and `block` is still the caller's.
+TK__PRIVATE void *tk__unshared(tk_context *tk, void *block, int64_t count) {
+    if (!tk__is_shared(block))
+        return block;
+    void *copy = tk__duplicate(tk, block, (size_t)count * sizeof(float));
+    if (copy)
+        tk__free(tk, block);
+    return copy;
+}
+
+// Call this before changing a tensor's values in place.
+TK__PRIVATE bool tk__make_writable(tk_context *tk, tk__tensor *x) {
+    void *data = tk__unshared(tk, x->data, tk__numel(x));
+    if (data)
+        x->data = data;
+    return data != NULL;
+}
+
+TK__PRIVATE void tk__disown(tk_context *tk, tk__tensor *weight) {
+    if (--weight->owners == 0)
+        tk__drop(tk, weight);
+}
+
+TK__PRIVATE tk__tensor *tk__find(const tk_context *tk, tk_tensor x) {
+    if (!tk || !tk->tape || x.slot >= tk->tape->slot_count)
+        return NULL;
+    const tk__slot *slot = &tk->tape->slots[x.slot];
+    return slot->generation == x.generation ? slot->tensor : NULL;
+}
+
+// The tensor behind an argument, which messages call `what`. NULL after any failure.
+TK__PRIVATE tk__tensor *tk__argument(tk_context *tk, tk_tensor handle, const char *what) {
+    if (tk_failed(tk) || !tk__check_given(tk, handle.generation != 0, what))
+        return NULL;
+    tk__tensor *x = tk__find(tk, handle);
+    if (!x)
+        tk__raise(tk, TK_ERR_STATE,
+                  "%s has expired: its scope ended, it was dropped, or it is another context's "
+                  "(tk_keep makes a tensor outlive its scope)",
+                  what);
+    return x;
+}
+
+TK__PRIVATE const char *tk__kind_of_values(tk_dtype dtype) {
+    return dtype == TK_DTYPE_F32 ? "floats" : "integers";
+}
+
+TK__PRIVATE tk__tensor *tk__typed_argument(tk_context *tk, tk_tensor handle, tk_dtype dtype,
+                                           const char *what) {
+    tk__tensor *x = tk__argument(tk, handle, what);
+    if (!x || x->dtype == dtype)
+        return x;
+    tk__raise(tk, TK_ERR_SHAPE, "%s %s must hold %s, not %s", what, tk__shape_of(x).text,
+              tk__kind_of_values(dtype), tk__kind_of_values(x->dtype));
+    return NULL;
+}
+
+TK__PRIVATE tk__tensor *tk__float_argument(tk_context *tk, tk_tensor handle, const char *what) {
+    return tk__typed_argument(tk, handle, TK_DTYPE_F32, what);
+}
+
+// An optional vector of `length` floats, such as a bias. Check tk_failed afterwards.
+TK__PRIVATE tk__tensor *tk__optional_vector(tk_context *tk, tk_tensor handle, int64_t length,
+                                            const char *what) {
+    tk__tensor *x = handle.generation != 0 ? tk__float_argument(tk, handle, what) : NULL;
+    if (x && (x->shape.rank != 1 || x->shape.dims[0] != length))
+        tk__raise(tk, TK_ERR_SHAPE, "%s is %s, but must be [%lld]", what, tk__shape_of(x).text,
+                  (long long)length);
+    return x;
+}
+
+// `form` describes the expected shape, as "[N, C, H, W]".
+TK__PRIVATE bool tk__check_form(tk_context *tk, const tk__tensor *x, bool fits, const char *what,
+                                const char *form) {
+    return tk__check(tk, fits, TK_ERR_SHAPE, "%s is %s, but must be %s", what, tk__shape_of(x).text,
+                     form);
+}
+
+// ===== tensor/scope.h ============================================================================
+// How long tensors live.
+
+TK_API tk_scope tk_scope_begin(tk_context *tk) {
+    tk_scope scope = {tk && tk->tape ? tk->tape->serial + 1 : 1};
+    return scope;
+}
+
+TK_API void tk_scope_end(tk_context *tk, tk_scope scope) {
+    if (!tk || !tk->tape || scope.first == 0)
+        return;
+    tk__free_nodes_since(tk, scope.first);
+    while (tk->tape->newest_tensor && tk->tape->newest_tensor->serial >= scope.first)
+        tk__drop(tk, tk->tape->newest_tensor);
+}
+
+// Drops the tensors made since `scope` began, but for the results and those whose gradient
+// somebody wants to read. The tape stays, and holds on to just the values that it needs.
+TK__PRIVATE void tk__drop_temporaries(tk_context *tk, tk_scope scope, const tk_tensor *results,
+                                      int count) {
+    tk__tensor *x = tk && tk->tape ? tk->tape->newest_tensor : NULL;
+    while (x && x->serial >= scope.first) {
+        tk__tensor *older = x->older;
+        bool stays = x->keeps_grad;
+        for (int i = 0; i < count; i++)
+            stays = stays || tk__find(tk, results[i]) == x;
+        if (!stays)
+            tk__drop(tk, x);
+        x = older;
+    }
+}
+
+TK_API bool tk_exists(const tk_context *tk, tk_tensor x) {
+    return tk__find(tk, x) != NULL;
+}
+
+TK_API tk_tensor tk_detach(tk_context *tk, tk_tensor x) {
+    if (!tk__enter(tk, __func__))
+        return TK_NO_TENSOR;
+    return tk__handle(tk__detached(tk, tk__argument(tk, x, "the tensor")));
+}
+
+TK_API tk_tensor tk_keep(tk_context *tk, tk_tensor x) {
+    if (!tk__enter(tk, __func__))
+        return TK_NO_TENSOR;
+    tk__tensor *kept = tk__detached(tk, tk__argument(tk, x, "the tensor"));
+    if (kept)
+        tk__leave_scope(tk, kept);
+    return tk__handle(kept);
+}
+
+TK_API void tk_drop(tk_context *tk, tk_tensor x) {
+    tk__tensor *tensor = tk__find(tk, x);
+    if (tensor && tensor->owners == 0)
+        tk__drop(tk, tensor);
+    else if (tensor && tk__enter(tk, __func__))
+        tk__raise(tk, TK_ERR_ARGUMENT, "the tensor is a weight: release its module instead");
+}
+
+// ===== tensor/tape.h =============================================================================
+// Recording ops, and the backward pass: the tape is walked from the newest node to the oldest,
+// and each node whose output has a gradient hands gradients to its inputs.
+
+TK_API bool tk_set_grad_enabled(tk_context *tk, bool enabled) {
+    if (!tk)
+        return false;
+    bool before = !tk->no_grad;
+    tk->no_grad = !enabled;
+    return before;
+}
+
+TK_API void tk_detect_nan(tk_context *tk, bool enabled) {
+    if (tk)
+        tk->detect_nan = enabled;
+}
+
+TK__PRIVATE bool tk__holds_nan(const float *values, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        if (tk__is_nan(values[i]))
+            return true;
+    }
+    return false;
+}
+
+TK__PRIVATE bool tk__will_record(const tk_context *tk, const tk__tensor *input) {
+    return input && input->needs_grad && !tk->no_grad;
+}
+
+// Puts an op on the tape with a copy of its settings. Returns NULL if no input needs a gradient;
+// otherwise the caller saves what `backward` will read. Inputs may be NULL.
+TK__PRIVATE tk__node *tk__record(tk_context *tk, void (*backward)(tk_context *, tk__node *),
+                                 tk__tensor *output, tk__tensor *const *inputs, int count,
+                                 const void *settings, size_t settings_size) {
+    bool is_needed = false;
+    for (int i = 0; i < count; i++)
+        is_needed = is_needed || tk__will_record(tk, inputs[i]);
+    if (!output || !is_needed || tk_failed(tk))
+        return NULL;
+    tk__node *node = (tk__node *)tk__allocate_zeroed(tk, 1, sizeof *node + settings_size);
+    if (!node)
+        return NULL;
+    tk__copy_or_zero(node + 1, settings, settings_size);
+    for (int i = 0; i < count; i++) {
+        if (!inputs[i])
+            continue;
+        node->inputs[i] = inputs[i];
+        node->wants_grad[i] = inputs[i]->needs_grad;
+        inputs[i]->references++;
+    }
+    node->op = tk->call;
+    node->backward = backward;
+    node->output = output;
+    output->references++;
+    output->needs_grad = true;
+    node->serial = ++tk->tape->serial;
+    node->older = tk->tape->newest_node;
+    tk->tape->newest_node = node;
+    return node;
+}
+
+#define TK__SETTINGS(type, node) ((const type *)(const void *)((node) + 1))
+
+TK__PRIVATE const float *tk__saved(const tk__node *node, int index) {
+    return (const float *)node->saved[index];
+}
+
+// A block for the gradient of an input, or NULL if it wants none or memory is out.
+TK__PRIVATE float *tk__new_gradient(tk_context *tk, const tk__node *node, int input) {
+    if (!node->wants_grad[input] || tk_failed(tk))
+        return NULL;
+    return tk__new_floats(tk, tk__numel(node->inputs[input]));
+}
+
+// A block for a gradient that is worked out element by element from the output's: that very
+// block if nobody else has it, since it is in the cache.
+TK__PRIVATE float *tk__reuse_gradient(tk_context *tk, const tk__node *node) {
+    if (!tk__is_shared(node->grad))
+        return (float *)tk__share(node->grad);
+    return tk__new_floats(tk, tk__numel(node->output));
+}
+
+// Takes the block `grad` over. The first gradient of a tensor is moved in; later ones are added.
+TK__PRIVATE void tk__accumulate(tk_context *tk, tk__tensor *x, float *grad) {
+    if (x->is_spent)
+        tk__raise(tk, TK_ERR_STATE,
+                  "an earlier backward pass has used up this part of the tape: add the losses and "
+                  "call it once, or detach the shared tensor");
+    if (!x->grad && !tk_failed(tk)) {
+        x->grad = grad;
+        return;
+    }
+    float *sum = NULL;
+    if (!tk_failed(tk))
+        sum =
+            tk__is_shared(x->grad) ? tk__new_floats(tk, tk__numel(x)) : (float *)tk__share(x->grad);
+    if (sum) {
+        tk__arithmetic_kernel(tk, TK__ADD, sum, x->grad, grad, tk__numel(x));
+        tk__free(tk, x->grad);
+        x->grad = sum;
+    }
+    tk__free(tk, grad);
+}
+
+// Hands the block `grad`, which may be NULL, to an input.
+TK__PRIVATE void tk__give_gradient(tk_context *tk, const tk__node *node, int input, float *grad) {
+    if (!grad)
+        return;
+    tk__tensor *x = node->inputs[input];
+    if (!node->wants_grad[input]) {
+        tk__free(tk, grad);
+        return;
+    }
+    if (tk->detect_nan && !tk_failed(tk) && tk__holds_nan(grad, tk__numel(x)))
+        tk__raise(tk, TK_ERR_NUMERIC, "%s made a NaN in the gradient of its input %d, %s", node->op,
+                  input, tk__shape_of(x).text);
+    tk__accumulate(tk, x, grad);
+}
+
+// Runs the nodes since `scope` began that lie behind `root`, whose gradient is the block `seed`.
+// Each is freed as soon as it has run. After a failure they are still freed, with their
+// half-made gradients.
+TK__PRIVATE void tk__run_backward(tk_context *tk, tk_scope scope, tk__tensor *root, float *seed) {
+    if (!seed)
+        return;
+    tk__accumulate(tk, root, seed);
+    tk__node **link = &tk->tape->newest_node;
+    while (*link && (*link)->serial >= scope.first) {
+        tk__node *node = *link;
+        tk__tensor *output = node->output;
+        if (!output->grad) {
+            link = &node->older;
+            continue;
+        }
+        *link = node->older;
+        node->grad = output->grad;
+        output->grad = output->keeps_grad ? (float *)tk__share(node->grad) : NULL;
+        output->is_spent = true;
+        if (!tk_failed(tk))
+            node->backward(tk, node);
+        tk__free_node(tk, node);
+    }
+}
+
+TK_API void tk_backward(tk_context *tk, tk_tensor loss) {
+    if (!tk__enter(tk, __func__))
+        return;
+    tk__tensor *root = tk__float_argument(tk, loss, "the loss");
+    if (!root || !tk__check_form(tk, root, tk__numel(root) == 1, "the loss", "a single value"))
+        return;
+    if (!tk__check(tk, root->needs_grad, TK_ERR_STATE,
+                   "the loss depends on no parameter, or was made with gradients disabled"))
+        return;
+    const float one = 1;
+    tk_scope whole_tape = {1};
+    tk__run_backward(tk, whole_tape, root, (float *)tk__duplicate(tk, &one, sizeof one));
+}
+
+TK_API tk_tensor tk_require_grad(tk_context *tk, tk_tensor x) {
+    if (!tk__enter(tk, __func__))
+        return TK_NO_TENSOR;
+    tk__tensor *tensor = tk__float_argument(tk, x, "the tensor");
+    if (!tensor)
+        return TK_NO_TENSOR;
+    tensor->needs_grad = true;
+    tensor->keeps_grad = true;
+    return x;
+}
+
+TK_API tk_tensor tk_grad(tk_context *tk, tk_tensor x) {
+    if (!tk__enter(tk, __func__))
+        return TK_NO_TENSOR;
+    tk__tensor *tensor = tk__argument(tk, x, "the tensor");
+    if (!tensor)
+        return TK_NO_TENSOR;
+    return tk__handle(
+        tk__wrap(tk, tk__share(tensor->grad), TK_DTYPE_F32, tensor->shape, tensor->layout));
+}
+
+TK__PRIVATE void tk__pass_through(tk_context *tk, tk__node *node) {
+    tk__give_gradient(tk, node, 0, (float *)tk__share(node->grad));
+}
+
+// The same stored values, seen in another shape or layout.
+TK__PRIVATE tk__tensor *tk__view(tk_context *tk, tk__tensor *x, tk_shape shape, tk__layout layout) {
+    tk__tensor *y = tk__wrap(tk, tk__share(x->data), x->dtype, shape, layout);
+    tk__record(tk, tk__pass_through, y, &x, 1, NULL, 0);
+    return y;
+}
+
+// A public op runs between these two. Its helpers pass NULL on after a failure, and whatever they
+// make but the result is dropped at the end.
+TK__PRIVATE tk_scope tk__op_begin(tk_context *tk, const char *name) {
+    tk__enter(tk, name);
+    return tk_scope_begin(tk);
+}
+
+TK__PRIVATE tk_tensor tk__op_end(tk_context *tk, tk_scope op, tk__tensor *result) {
+    if (result && result->serial < op.first)
+        result = tk__view(tk, result, result->shape, result->layout);
+    if (result && tk->detect_nan && !tk_failed(tk) && result->dtype == TK_DTYPE_F32 &&
+        tk__holds_nan(tk__values(result), tk__numel(result)))
+        tk__raise(tk, TK_ERR_NUMERIC, "the result %s holds a NaN", tk__shape_of(result).text);
+    if (tk_failed(tk)) {
+        tk_scope_end(tk, op);
+        return TK_NO_TENSOR;
+    }
+    tk_tensor handle = tk__handle(result);
+    tk__drop_temporaries(tk, op, &handle, 1);
+    return handle;
+}
+
+// ===== tensor/rearrange.h ========================================================================
+// Ops that move values without changing them: reshaping, permuting, and changes of layout.
+
+TK__PRIVATE void tk__rearrange_backward(tk_context *tk, tk__node *node) {
+    float *dx = tk__new_gradient(tk, node, 0);
+    if (!dx)
+        return;
+    tk_shape shape = tk__stored_shape(node->output);
+    tk_axes back = tk__inverse_order(TK__SETTINGS(tk_axes, node));
+    tk__walk walk = tk__plan_permutation(&shape, &back);
+    tk__permute_kernel(tk, dx, node->grad, &walk);
+    tk__give_gradient(tk, node, 0, dx);
+}
+
+// Axis i of the result is axis order[i] of `x`, and it is stored in `layout`.
+TK__PRIVATE tk__tensor *tk__rearrange(tk_context *tk, tk__tensor *x, tk_axes order,
+                                      tk__layout layout) {
+    if (!x)
+        return NULL;
+    tk_shape shape = tk__reordered(&x->shape, &order);
+    tk_axes source_order = tk__storage_order(x->layout, shape.rank);
+    tk_axes target_order = tk__storage_order(layout, shape.rank);
+    tk_axes stored_at = tk__inverse_order(&source_order);
+    tk_axes logical = tk__reordered(&order, &target_order);
+    tk_axes stored = tk__reordered(&stored_at, &logical);
+    tk_shape source_shape = tk__stored_shape(x);
+    tk__walk walk = tk__plan_permutation(&source_shape, &stored);
+    if (tk__moves_nothing(&walk))
+        return tk__view(tk, x, shape, layout);
+    tk__tensor *y = tk__new_tensor(tk, x->dtype, shape, layout);
+    if (!y)
+        return NULL;
+    tk__permute_kernel(tk, y->data, x->data, &walk);
+    tk__record(tk, tk__rearrange_backward, y, &x, 1, &stored, sizeof stored);
+    return y;
+}
+
+// `x` itself if it is stored that way already.
+TK__PRIVATE tk__tensor *tk__in_layout(tk_context *tk, tk__tensor *x, tk__layout layout) {
+    if (!x || x->layout == layout)
+        return x;
+    return tk__rearrange(tk, x, tk__identity_order(x->shape.rank), layout);
+}
+
+TK__PRIVATE tk__tensor *tk__row_major(tk_context *tk, tk__tensor *x) {
+    return tk__in_layout(tk, x, TK__ROW_MAJOR);
+}
+
+TK__PRIVATE tk__tensor *tk__reshape(tk_context *tk, tk__tensor *x, tk_shape shape) {
+    if (!x || tk__same_shape(&x->shape, &shape))
+        return x;
+    x = tk__row_major(tk, x);
+    return x ? tk__view(tk, x, shape, TK__ROW_MAJOR) : NULL;
+}
+
+// x [N, C, ...] in a form that is stored as [everything else, C].
+TK__PRIVATE tk__tensor *tk__channels_innermost(tk_context *tk, tk__tensor *x) {
+    if (x->shape.rank == 2)
+        return x;
+    if (x->shape.rank != 4)
+        x = tk__reshape(
+            tk, x,
+            TK_SHAPE(x->shape.dims[0], x->shape.dims[1], 1, tk__span(&x->shape, 2, x->shape.rank)));
+    return tk__in_layout(tk, x, TK__CHANNELS_LAST);
+}
+
+// Works out a size of -1, and checks that the element counts agree.
+TK__PRIVATE bool tk__complete_shape(tk_context *tk, const tk__tensor *x, tk_shape *shape) {
+    if (!tk__check_rank(tk, shape->rank))
+        return false;
+    tk_shape asked = *shape;
+    int open = 0;
+    while (open < shape->rank && shape->dims[open] != -1)
+        open++;
+    if (open < shape->rank)
+        shape->dims[open] = 1;
+    if (!tk__check_shape(tk, shape))
+        return false;
+    if (open < shape->rank && tk__count(shape) > 0)
+        shape->dims[open] = tk__numel(x) / tk__count(shape);
+    return tk__check(tk, tk__count(shape) == tk__numel(x), TK_ERR_SHAPE,
+                     "the %lld elements of %s do not fit the shape %s", (long long)tk__numel(x),
+                     tk__shape_of(x).text, tk__shape_text(&asked).text);
+}
+
+TK_API tk_tensor tk_reshape(tk_context *tk, tk_tensor x, tk_shape shape) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *input = tk__argument(tk, x, "the input");
+    if (!input || !tk__complete_shape(tk, input, &shape))
+        return TK_NO_TENSOR;
+    return tk__op_end(tk, op, tk__reshape(tk, input, shape));
+}
+
+// Turns negative axes into indices, and checks that none is named twice.
+TK__PRIVATE bool tk__resolve_axes(tk_context *tk, const tk_shape *shape, tk_axes *axes) {
+    if (!tk__check_rank(tk, axes->rank))
+        return false;
+    bool is_named[TK_MAX_RANK] = {false};
+    for (int i = 0; i < axes->rank; i++) {
+        int axis = 0;
+        if (!tk__resolve_axis(tk, shape, axes->dims[i], &axis))
+            return false;
+        if (!tk__check(tk, !is_named[axis], TK_ERR_ARGUMENT, "axis %d is named twice", axis))
+            return false;
+        is_named[axis] = true;
+        axes->dims[i] = axis;
+    }
+    return true;
+}
+
+TK_API tk_tensor tk_permute(tk_context *tk, tk_tensor x, tk_axes order) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *input = tk__argument(tk, x, "the input");
+    if (!input || !tk__resolve_axes(tk, &input->shape, &order))
+        return TK_NO_TENSOR;
+    if (!tk__check(tk, order.rank == input->shape.rank, TK_ERR_SHAPE,
+                   "the order %s must name every axis of %s", tk__shape_text(&order).text,
+                   tk__shape_of(input).text))
+        return TK_NO_TENSOR;
+    return tk__op_end(tk, op, tk__rearrange(tk, input, order, TK__ROW_MAJOR));
+}
+
+// ===== tensor/access.h ===========================================================================
+// Making tensors, and reading and writing their values.
+
+TK__PRIVATE tk__tensor *tk__from_array(tk_context *tk, tk_dtype dtype, const void *values,
+                                       tk_shape shape) {
+    tk__tensor *x = tk__new_tensor(tk, dtype, shape, TK__ROW_MAJOR);
+    if (x && tk__numel(x) > 0 && tk__check_given(tk, values != NULL, "the array of values"))
+        memcpy(x->data, values, (size_t)tk__numel(x) * sizeof(float));
+    return x;
+}
+
+TK_API tk_tensor tk_from_floats(tk_context *tk, const float *values, tk_shape shape) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    return tk__op_end(tk, op, tk__from_array(tk, TK_DTYPE_F32, values, shape));
+}
+
+TK_API tk_tensor tk_from_ints(tk_context *tk, const int32_t *values, tk_shape shape) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    return tk__op_end(tk, op, tk__from_array(tk, TK_DTYPE_I32, values, shape));
+}
+
+TK__PRIVATE tk__tensor *tk__full(tk_context *tk, tk_shape shape, float value) {
+    tk__tensor *x = tk__new_tensor(tk, TK_DTYPE_F32, shape, TK__ROW_MAJOR);
+    float *values = tk__values(x);
+    for (int64_t left = x ? tk__numel(x) : 0; left > 0; left--)
+        *values++ = value;
+    return x;
+}
+
+TK_API tk_tensor tk_full(tk_context *tk, tk_shape shape, float value) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    return tk__op_end(tk, op, tk__full(tk, shape, value));
+}
+
+TK__PRIVATE tk__tensor *tk__random_tensor(tk_context *tk, tk__stream stream,
+                                          float (*draw)(uint64_t, int64_t), tk_shape shape,
+                                          float offset, float scale) {
+    tk__tensor *x = tk__new_tensor(tk, TK_DTYPE_F32, shape, TK__ROW_MAJOR);
+    if (x)
+        tk__random_kernel(tk, stream, draw, tk__values(x), tk__numel(x), offset, scale);
+    return x;
+}
+
+TK_API tk_tensor tk_uniform(tk_context *tk, tk_shape shape, float low, float high) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    return tk__op_end(
+        tk, op, tk__random_tensor(tk, TK__STREAM_OPS, tk__random_uniform, shape, low, high - low));
+}
+
+TK_API tk_tensor tk_normal(tk_context *tk, tk_shape shape, float mean, float deviation) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    return tk__op_end(
+        tk, op, tk__random_tensor(tk, TK__STREAM_OPS, tk__random_normal, shape, mean, deviation));
+}
+
+// Starts a public function that looks at one tensor.
+TK__PRIVATE tk__tensor *tk__enter_tensor(tk_context *tk, tk_tensor x, const char *call) {
+    return tk__enter(tk, call) ? tk__argument(tk, x, "the tensor") : NULL;
+}
+
+TK_API tk_shape tk_shape_of(tk_context *tk, tk_tensor x) {
+    const tk__tensor *tensor = tk__enter_tensor(tk, x, __func__);
+    return tensor ? tensor->shape : tk__scalar_shape();
+}
+
+TK_API tk_dtype tk_dtype_of(tk_context *tk, tk_tensor x) {
+    const tk__tensor *tensor = tk__enter_tensor(tk, x, __func__);
+    return tensor ? tensor->dtype : TK_DTYPE_F32;
+}
+
+TK_API int64_t tk_numel(tk_context *tk, tk_tensor x) {
+    const tk__tensor *tensor = tk__enter_tensor(tk, x, __func__);
+    return tensor ? tk__numel(tensor) : 0;
+}
+
+// Stored element number `index`, of either type.
+TK__PRIVATE double tk__element(const tk__tensor *x, int64_t index) {
+    return x->dtype == TK_DTYPE_F32 ? (double)tk__values(x)[index]
+                                    : (double)((const int32_t *)x->data)[index];
+}
+
+TK_API double tk_item(tk_context *tk, tk_tensor x) {
+    const tk__tensor *tensor = tk__enter_tensor(tk, x, __func__);
+    if (!tensor ||
+        !tk__check_form(tk, tensor, tk__numel(tensor) == 1, "the tensor", "a single value"))
+        return (double)NAN;
+    return tk__element(tensor, 0);
+}
+
+// A row-major tensor off the tape that holds on to the values that `x` has now.
+TK__PRIVATE tk__tensor *tk__snapshot(tk_context *tk, const tk__tensor *x) {
+    return tk__row_major(tk, tk__detached(tk, x));
+}
+
+TK_API const float *tk_floats(tk_context *tk, tk_tensor x) {
+    if (!tk__enter(tk, __func__))
+        return NULL;
+    return tk__values(tk__snapshot(tk, tk__float_argument(tk, x, "the tensor")));
+}
+
+TK_API const int32_t *tk_ints(tk_context *tk, tk_tensor x) {
+    if (!tk__enter(tk, __func__))
+        return NULL;
+    const tk__tensor *snapshot =
+        tk__snapshot(tk, tk__typed_argument(tk, x, TK_DTYPE_I32, "the tensor"));
+    return snapshot ? (const int32_t *)snapshot->data : NULL;
+}
+
+// `values` has the shape, type and layout of `x`.
+TK__PRIVATE void tk__take_values(tk_context *tk, tk__tensor *x, const tk__tensor *values) {
+    void *data = tk__share(values->data);
+    tk__free(tk, x->data);
+    x->data = data;
+}
+
+TK_API void tk_assign(tk_context *tk, tk_tensor x, tk_tensor values) {
+    tk_scope scope = tk__op_begin(tk, __func__);
+    tk__tensor *target = tk__argument(tk, x, "the target");
+    tk__tensor *source =
+        target ? tk__typed_argument(tk, values, target->dtype, "the source") : NULL;
+    if (!source || !tk__check_form(tk, source, tk__same_shape(&source->shape, &target->shape),
+                                   "the source", tk__shape_of(target).text))
+        return;
+    source = tk__in_layout(tk, tk__detached(tk, source), target->layout);
+    if (source)
+        tk__take_values(tk, target, source);
+    tk_scope_end(tk, scope);
+}
+
+// ===== tensor/batch.h ============================================================================
+// Named tensors.
+// The field's index, or -1.
+
+TK__PRIVATE int tk__find_field(const tk_batch *batch, const char *name) {
+    for (int field = 0; field < batch->count; field++) {
+        if (strcmp(batch->names[field], name) == 0)
+            return field;
+    }
+    return -1;
+}
+
+// The field's tensor, or NULL if it is missing or has expired.
+TK__PRIVATE tk__tensor *tk__peek(const tk_context *tk, const tk_batch *batch, const char *name) {
+    int field = tk__find_field(batch, name);
+    return field < 0 ? NULL : tk__find(tk, batch->tensors[field]);
+}
+
+TK__PRIVATE bool tk__check_batch(tk_context *tk, const tk_batch *batch) {
+    return tk__check_given(tk, batch != NULL, "the batch") &&
+           tk__check(tk, batch->count >= 0 && batch->count <= TK_MAX_FIELDS, TK_ERR_ARGUMENT,
+                     "the batch claims %d fields: start from a zeroed one", batch->count);
+}
+
+TK_API void tk_put(tk_context *tk, tk_batch *batch, const char *name, tk_tensor x) {
+    if (!tk__enter(tk, __func__) || !tk__check_batch(tk, batch) ||
+        !tk__check_given(tk, name != NULL, "the name") || !tk__argument(tk, x, name))
+        return;
+    int field = tk__find_field(batch, name);
+    if (field < 0) {
+        if (!tk__check(tk, batch->count < TK_MAX_FIELDS, TK_ERR_ARGUMENT,
+                       "no room for \"%s\": a batch has at most %d fields", name, TK_MAX_FIELDS))
+            return;
+        if (!tk__copy_name(tk, batch->names[batch->count], name))
+            return;
+        field = batch->count++;
+    }
+    batch->tensors[field] = x;
+}
+
+TK__PRIVATE tk__text tk__field_names(const tk_batch *batch) {
+    tk__text names = TK__ZERO;
+    for (int field = 0; field < batch->count; field++)
+        tk__append_item(&names, batch->names[field]);
+    return batch->count > 0 ? names : tk__format("none");
+}
+
+TK_API tk_tensor tk_get(tk_context *tk, const tk_batch *batch, const char *name) {
+    if (!tk__enter(tk, __func__) || !tk__check_batch(tk, batch) ||
+        !tk__check_given(tk, name != NULL, "the name"))
+        return TK_NO_TENSOR;
+    int field = tk__find_field(batch, name);
+    if (field >= 0)
+        return batch->tensors[field];
+    tk__raise(tk, TK_ERR_ARGUMENT, "the batch has no field \"%s\"; it has: %s", name,
+              tk__field_names(batch).text);
+    return TK_NO_TENSOR;
+}
+
+// ===== tensor/batch_norm.h =======================================================================
+// Batch norm, alone or with a ReLU after it.
+// The rows of a block [4, channels]. The kernel leaves the variance in the second, which then
+// becomes 1 / sqrt(variance + epsilon).
+
+enum {
+    TK__NORM_MEAN,
+    TK__NORM_INVERSE,
+    TK__NORM_SCALE,
+    TK__NORM_BIAS,
+    TK__NORM_ROWS
+};
+
+typedef struct tk__batch_norm {
+    int64_t rows;
+    int64_t channels;
+    bool eval;
+    bool relu;
+} tk__batch_norm;
+
+TK__PRIVATE tk__channel_map tk__batch_norm_map(const tk__batch_norm *norm, const float *table) {
+    int64_t channels = norm->channels;
+    tk__channel_map map = {channels, table, table + TK__NORM_SCALE * channels,
+                           table + TK__NORM_BIAS * channels, norm->relu};
+    return map;
+}
+
+// In training every input moved the mean and the variance, which takes the mean of dy and its
+// part along (x - mean) out of dx.
+TK__PRIVATE void tk__batch_norm_backward(tk_context *tk, tk__node *node) {
+    const tk__batch_norm *norm = TK__SETTINGS(tk__batch_norm, node);
+    int64_t channels = norm->channels;
+    const float *x = tk__saved(node, 0);
+    const float *inverse = tk__saved(node, 1) + TK__NORM_INVERSE * channels;
+    tk__channel_map map = tk__batch_norm_map(norm, tk__saved(node, 1));
+    float *sums = tk__new_floats(tk, 2 * channels);
+    if (sums)
+        tk__gradient_sums_kernel(tk, &map, sums, x, node->grad, norm->rows);
+    float *d_weight = tk__new_gradient(tk, node, 1);
+    float *d_bias = tk__new_gradient(tk, node, 2);
+    float share = norm->eval ? 0 : -1 / (float)norm->rows;
+    for (int64_t c = 0; sums && !tk_failed(tk) && c < channels; c++) {
+        if (d_bias)
+            d_bias[c] = sums[c];
+        if (d_weight)
+            d_weight[c] = sums[channels + c] * inverse[c];
+        sums[c] *= share * map.scale[c];
+        sums[channels + c] *= share * map.scale[c] * inverse[c] * inverse[c];
+    }
+    float *dx = node->wants_grad[0] && !tk_failed(tk) ? tk__reuse_gradient(tk, node) : NULL;
+    if (dx)
+        tk__map_channels_kernel(tk, &map, dx, x, norm->rows, node->grad, sums);
+    tk__free(tk, sums);
+    tk__give_gradient(tk, node, 0, dx);
+    tk__give_gradient(tk, node, 1, d_weight);
+    tk__give_gradient(tk, node, 2, d_bias);
+}
+
+TK__PRIVATE void tk__blend_into(tk__tensor *running, const float *batch, double batch_factor,
+                                double momentum) {
+    float *values = tk__values(running);
+    for (int64_t c = 0; c < running->shape.dims[0]; c++)
+        values[c] = (float)((1 - momentum) * (double)values[c] +
+                            momentum * batch_factor * (double)batch[c]);
+}
+
+// Puts the means and variances in `table`, and updates the running ones in training.
+TK__PRIVATE bool tk__batch_statistics(tk_context *tk, const tk__batch_norm *norm,
+                                      const tk_batch_norm_desc *options, const tk__tensor *x,
+                                      float *table) {
+    int64_t channels = norm->channels;
+    tk__tensor *mean = tk__optional_vector(tk, options->running_mean, channels, "the running mean");
+    tk__tensor *variance =
+        tk__optional_vector(tk, options->running_var, channels, "the running variance");
+    if (tk_failed(tk))
+        return false;
+    if ((norm->eval || mean || variance) &&
+        !tk__check_given(tk, mean && variance, "the running mean or variance"))
+        return false;
+    if (norm->eval) {
+        memcpy(table, mean->data, (size_t)channels * sizeof(float));
+        memcpy(table + channels, variance->data, (size_t)channels * sizeof(float));
+        return true;
+    }
+    tk__moments_kernel(tk, table, tk__values(x), norm->rows, channels);
+    if (mean && !tk_failed(tk) && tk__make_writable(tk, mean) && tk__make_writable(tk, variance)) {
+        double momentum = tk__optional_or(options->momentum, 0.1);
+        tk__blend_into(mean, table, 1, momentum);
+        tk__blend_into(variance, table + channels, (double)norm->rows / (double)(norm->rows - 1),
+                       momentum);
+    }
+    return !tk_failed(tk);
+}
+
+TK__PRIVATE void tk__complete_norm_table(float *table, int64_t channels, double epsilon,
+                                         const float *weight, const float *bias) {
+    float *inverse = table + TK__NORM_INVERSE * channels;
+    for (int64_t c = 0; c < channels; c++) {
+        inverse[c] = (float)(1 / sqrt((double)inverse[c] + epsilon));
+        table[TK__NORM_SCALE * channels + c] = weight ? weight[c] * inverse[c] : inverse[c];
+        table[TK__NORM_BIAS * channels + c] = bias ? bias[c] : 0;
+    }
+}
+
+TK__PRIVATE bool tk__check_batch_norm_options(tk_context *tk, tk_optional momentum,
+                                              double epsilon) {
+    return tk__check_range(tk, "momentum", tk__optional_or(momentum, 0), 0, 1) &&
+           tk__check_range(tk, "epsilon", epsilon, 0, DBL_MAX);
+}
+
+TK__PRIVATE tk_tensor tk__fused_batch_norm(tk_context *tk, tk_tensor input,
+                                           const tk_batch_norm_desc *desc, bool relu) {
+    TK__OPTIONS(tk_batch_norm_desc, options, desc);
+    tk_scope op = tk__op_begin(tk, "tk_batch_norm");
+    tk__tensor *x = tk__float_argument(tk, input, "the input");
+    if (!x || !tk__check_form(tk, x, x->shape.rank >= 2, "the input", "[N, C, ...]") ||
+        !tk__check_batch_norm_options(tk, options.momentum, options.epsilon))
+        return TK_NO_TENSOR;
+    tk_shape shape = x->shape;
+    tk__batch_norm norm = {shape.dims[0] * tk__span(&shape, 2, shape.rank), shape.dims[1],
+                           options.eval, relu};
+    if (!tk__check(tk, norm.eval || norm.rows > 1, TK_ERR_SHAPE,
+                   "training needs more than one value for each channel, but the input is %s "
+                   "(drop_last leaves out a short last batch)",
+                   tk__shape_of(x).text))
+        return TK_NO_TENSOR;
+    tk__tensor *weight = tk__optional_vector(tk, options.weight, norm.channels, "the weight");
+    tk__tensor *inputs[] = {tk__channels_innermost(tk, x), weight,
+                            tk__optional_vector(tk, options.bias, norm.channels, "the bias")};
+    if (tk_failed(tk))
+        tk__extend_error(tk, " for the input %s", tk__shape_of(x).text);
+    tk__tensor *y = tk__new_like(tk, inputs[0]);
+    float *table = y ? tk__new_floats(tk, TK__NORM_ROWS * norm.channels) : NULL;
+    if (table && tk__batch_statistics(tk, &norm, &options, inputs[0], table)) {
+        tk__complete_norm_table(table, norm.channels, tk__double_or(options.epsilon, 1e-5),
+                                tk__values(weight), tk__values(inputs[2]));
+        tk__channel_map map = tk__batch_norm_map(&norm, table);
+        tk__map_channels_kernel(tk, &map, tk__values(y), tk__values(inputs[0]), norm.rows, NULL,
+                                NULL);
+    }
+    tk__node *node = tk__record(tk, tk__batch_norm_backward, y, inputs, 3, &norm, sizeof norm);
+    if (node) {
+        node->saved[0] = tk__share(inputs[0]->data);
+        node->saved[1] = tk__share(table);
+    }
+    tk__free(tk, table);
+    return tk__op_end(tk, op, tk__reshape(tk, y, shape));
+}
+
+TK_API tk_tensor tk_batch_norm(tk_context *tk, tk_tensor x, const tk_batch_norm_desc *desc) {
+    return tk__fused_batch_norm(tk, x, desc, false);
+}
+
+// ===== tensor/activation.h =======================================================================
+// Activations, softmax and dropout.
+// Replaces the node's gradient with the one behind an activation.
+
+TK__PRIVATE bool tk__undo_activation(tk_context *tk, tk__node *node, tk_activation kind,
+                                     const float *saved) {
+    float *grad = tk__reuse_gradient(tk, node);
+    if (!grad)
+        return false;
+    tk__activation_kernel(tk, kind, grad, saved, node->grad, tk__numel(node->output));
+    tk__free(tk, node->grad);
+    node->grad = grad;
+    return true;
+}
+
+TK__PRIVATE void tk__activation_backward(tk_context *tk, tk__node *node) {
+    if (tk__undo_activation(tk, node, *TK__SETTINGS(tk_activation, node), tk__saved(node, 0)))
+        tk__pass_through(tk, node);
+}
+
+TK__PRIVATE tk_tensor tk__activation_op(tk_context *tk, const char *name, tk_activation kind,
+                                        tk_tensor input) {
+    tk_scope op = tk__op_begin(tk, name);
+    tk__tensor *x = tk__float_argument(tk, input, "the input");
+    tk__tensor *y = tk__new_like(tk, x);
+    if (!y)
+        return TK_NO_TENSOR;
+    tk__activation_kernel(tk, kind, tk__values(y), tk__values(x), NULL, tk__numel(x));
+    tk__node *node = tk__record(tk, tk__activation_backward, y, &x, 1, &kind, sizeof kind);
+    if (node)
+        node->saved[0] = tk__share(tk__saves_output(kind) ? y->data : x->data);
+    return tk__op_end(tk, op, y);
+}
+
+TK_API tk_tensor tk_relu(tk_context *tk, tk_tensor x) {
+    return tk__activation_op(tk, __func__, TK_ACT_RELU, x);
+}
+
+TK_API tk_tensor tk_sigmoid(tk_context *tk, tk_tensor x) {
+    return tk__activation_op(tk, __func__, TK_ACT_SIGMOID, x);
+}
+
+TK_API tk_tensor tk_tanh(tk_context *tk, tk_tensor x) {
+    return tk__activation_op(tk, __func__, TK_ACT_TANH, x);
+}
+
+TK_API tk_tensor tk_gelu(tk_context *tk, tk_tensor x) {
+    return tk__activation_op(tk, __func__, TK_ACT_GELU, x);
+}
+
+TK_API tk_tensor tk_gelu_tanh(tk_context *tk, tk_tensor x) {
+    return tk__activation_op(tk, __func__, TK_ACT_GELU_TANH, x);
+}
+
+TK_API tk_tensor tk_silu(tk_context *tk, tk_tensor x) {
+    return tk__activation_op(tk, __func__, TK_ACT_SILU, x);
+}
+
+TK__PRIVATE void tk__softmax_backward(tk_context *tk, tk__node *node) {
+    const tk_shape *shape = &node->output->shape;
+    float *dx = tk__reuse_gradient(tk, node);
+    if (dx)
+        tk__softmax_kernel(tk, dx, tk__saved(node, 0), node->grad,
+                           tk__span(shape, 0, shape->rank - 1), shape->dims[shape->rank - 1]);
+    tk__give_gradient(tk, node, 0, dx);
+}
+
+TK_API tk_tensor tk_softmax(tk_context *tk, tk_tensor x, int axis) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *input = tk__float_argument(tk, x, "the input");
+    if (!input || !tk__resolve_axis(tk, &input->shape, axis, &axis))
+        return TK_NO_TENSOR;
+    int last = input->shape.rank - 1;
+    tk_axes order =
+        tk__insert_axis(tk__remove_axis(tk__identity_order(last + 1), axis), last, axis);
+    tk__tensor *rows = tk__rearrange(tk, input, order, TK__ROW_MAJOR);
+    tk__tensor *y = tk__new_like(tk, rows);
+    if (y)
+        tk__softmax_kernel(tk, tk__values(y), tk__values(rows), NULL, tk__span(&y->shape, 0, last),
+                           y->shape.dims[last]);
+    tk__node *node = tk__record(tk, tk__softmax_backward, y, &rows, 1, NULL, 0);
+    if (node)
+        node->saved[0] = tk__share(y->data);
+    return tk__op_end(tk, op, tk__rearrange(tk, y, tk__inverse_order(&order), input->layout));
+}
+
+TK__PRIVATE void tk__dropout_backward(tk_context *tk, tk__node *node) {
+    float *dx = tk__reuse_gradient(tk, node);
+    if (dx)
+        tk__dropout_kernel(tk, TK__SETTINGS(tk__dropout_mask, node), dx, node->grad,
+                           tk__numel(node->output));
+    tk__give_gradient(tk, node, 0, dx);
+}
+
+TK_API tk_tensor tk_dropout(tk_context *tk, tk_tensor x, float probability) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *input = tk__float_argument(tk, x, "the input");
+    if (!input || !tk__check_range(tk, "the probability", probability, 0, 1))
+        return TK_NO_TENSOR;
+    if (probability == 0)
+        return tk__op_end(tk, op, input);
+    tk__tensor *y = tk__new_like(tk, input);
+    if (!y)
+        return TK_NO_TENSOR;
+    int64_t sample_size = tk__span(&y->shape, y->shape.rank > 1, y->shape.rank);
+    tk__dropout_mask mask = {tk__next_key(tk, TK__STREAM_OPS), sample_size, probability};
+    tk__dropout_kernel(tk, &mask, tk__values(y), tk__values(input), tk__numel(y));
+    tk__record(tk, tk__dropout_backward, y, &input, 1, &mask, sizeof mask);
+    return tk__op_end(tk, op, y);
+}
+
+// ===== tensor/linear.h ===========================================================================
+// Matrix products and the linear layer, and the bias and activation that a product can take on.
+// What follows a product within the same pass over its output.
+
+typedef struct tk__epilogue {
+    bool activates;
+    tk_activation activation;
+} tk__epilogue;
+
+static const tk__epilogue tk__no_epilogue = {false, TK_ACT_RELU};
+
+// The places of a product's operands in a node, both among the inputs and the saved blocks.
+enum {
+    TK__LEFT,
+    TK__RIGHT,
+    TK__BIAS,
+    TK__BEFORE_ACTIVATION = TK__BIAS
+};
+
+// Runs `gemm` into `y` with the bias and the epilogue, and records it. `node_settings` is for
+// `backward`, which starts with tk__undo_epilogue.
+TK__PRIVATE void tk__run_product(tk_context *tk, tk__gemm *gemm, tk__epilogue epilogue,
+                                 tk__tensor *y, tk__tensor *const inputs[3],
+                                 void (*backward)(tk_context *, tk__node *),
+                                 const void *node_settings, size_t size) {
+    tk__node *node = tk__record(tk, backward, y, inputs, 3, node_settings, size);
+    gemm->c = tk__values(y);
+    gemm->bias = tk__values(inputs[TK__BIAS]);
+    gemm->activated = epilogue.activates ? gemm->c : NULL;
+    gemm->activation = epilogue.activation;
+    if (node) {
+        // Each operand's gradient needs only the other operand.
+        node->saved[TK__LEFT] =
+            node->wants_grad[TK__RIGHT] ? tk__share(inputs[TK__LEFT]->data) : NULL;
+        node->saved[TK__RIGHT] =
+            node->wants_grad[TK__LEFT] ? tk__share(inputs[TK__RIGHT]->data) : NULL;
+    }
+    if (node && epilogue.activates) {
+        gemm->c = tk__saves_output(epilogue.activation) ? (float *)tk__share(y->data)
+                                                        : tk__new_floats(tk, tk__numel(y));
+        node->saved[TK__BEFORE_ACTIVATION] = gemm->c;
+    }
+    if (!tk_failed(tk))
+        tk__gemm_kernel(tk, gemm);
+}
+
+// Leaves the gradient of the bare product in the node, and gives the bias its own.
+TK__PRIVATE bool tk__undo_epilogue(tk_context *tk, tk__node *node, tk__epilogue epilogue,
+                                   int64_t rows, int64_t columns) {
+    if (epilogue.activates &&
+        !tk__undo_activation(tk, node, epilogue.activation, tk__saved(node, TK__BEFORE_ACTIVATION)))
+        return false;
+    float *d_bias = tk__new_gradient(tk, node, TK__BIAS);
+    if (d_bias)
+        tk__sum_kernel(tk, d_bias, node->grad, 1, rows, columns);
+    tk__give_gradient(tk, node, TK__BIAS, d_bias);
+    return !tk_failed(tk);
+}
+
+typedef struct tk__product {
+    int64_t rows;
+    int64_t columns;
+    int64_t depth;
+    bool a_transposed;
+    bool b_transposed;
+    tk__epilogue epilogue;
+} tk__product;
+
+// For C = A B, dA = dC B' and dB = A' dC. An operand that is stored transposed gets the transpose.
+TK__PRIVATE void tk__product_backward(tk_context *tk, tk__node *node) {
+    tk__product p = *TK__SETTINGS(tk__product, node);
+    if (!tk__undo_epilogue(tk, node, p.epilogue, p.rows, p.columns))
+        return;
+    const float *a = tk__saved(node, TK__LEFT);
+    const float *b = tk__saved(node, TK__RIGHT);
+    const float *dc = node->grad;
+
+    float *da = tk__new_gradient(tk, node, TK__LEFT);
+    tk__gemm gemm =
+        p.a_transposed
+            ? tk__matrix_product(da, b, p.b_transposed, dc, true, p.depth, p.rows, p.columns)
+            : tk__matrix_product(da, dc, false, b, !p.b_transposed, p.rows, p.depth, p.columns);
+    if (da)
+        tk__gemm_kernel(tk, &gemm);
+    tk__give_gradient(tk, node, TK__LEFT, da);
+
+    float *db = tk__new_gradient(tk, node, TK__RIGHT);
+    gemm = p.b_transposed
+               ? tk__matrix_product(db, dc, true, a, p.a_transposed, p.columns, p.depth, p.rows)
+               : tk__matrix_product(db, a, !p.a_transposed, dc, false, p.depth, p.columns, p.rows);
+    if (db)
+        tk__gemm_kernel(tk, &gemm);
+    tk__give_gradient(tk, node, TK__RIGHT, db);
+}
+
+TK__PRIVATE tk__tensor *tk__multiply(tk_context *tk, const tk__product *p,
+                                     tk__tensor *const inputs[3], tk_shape shape) {
+    tk__tensor *y = tk__new_tensor(tk, TK_DTYPE_F32, shape, TK__ROW_MAJOR);
+    if (!y)
+        return NULL;
+    tk__gemm gemm = tk__matrix_product(NULL, tk__values(inputs[TK__LEFT]), p->a_transposed,
+                                       tk__values(inputs[TK__RIGHT]), p->b_transposed, p->rows,
+                                       p->columns, p->depth);
+    tk__run_product(tk, &gemm, p->epilogue, y, inputs, tk__product_backward, p, sizeof *p);
+    return y;
+}
+
+TK_API tk_tensor tk_matmul(tk_context *tk, tk_tensor a, tk_tensor b, const tk_matmul_desc *desc) {
+    TK__OPTIONS(tk_matmul_desc, options, desc);
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *left = tk__float_argument(tk, a, "the first operand");
+    tk__tensor *right = tk__float_argument(tk, b, "the second operand");
+    if (!left || !right ||
+        !tk__check_form(tk, left, left->shape.rank == 2, "the first operand", "a matrix") ||
+        !tk__check_form(tk, right, right->shape.rank == 2, "the second operand", "a matrix"))
+        return TK_NO_TENSOR;
+    tk__product p = {left->shape.dims[options.transpose_a],
+                     right->shape.dims[!options.transpose_b],
+                     left->shape.dims[!options.transpose_a],
+                     options.transpose_a,
+                     options.transpose_b,
+                     tk__no_epilogue};
+    if (!tk__check(tk, right->shape.dims[options.transpose_b] == p.depth, TK_ERR_SHAPE,
+                   "the inner sizes of %s%s x %s%s differ", tk__shape_of(left).text,
+                   p.a_transposed ? " transposed" : "", tk__shape_of(right).text,
+                   p.b_transposed ? " transposed" : ""))
+        return TK_NO_TENSOR;
+    tk__tensor *inputs[] = {left, right, NULL};
+    return tk__op_end(tk, op, tk__multiply(tk, &p, inputs, TK_SHAPE(p.rows, p.columns)));
+}
+
+TK__PRIVATE tk_tensor tk__fused_linear(tk_context *tk, tk_tensor input, tk_tensor weight,
+                                       tk_tensor bias, tk__epilogue epilogue) {
+    tk_scope op = tk__op_begin(tk, "tk_linear");
+    tk__tensor *x = tk__float_argument(tk, input, "the input");
+    tk__tensor *w = tk__float_argument(tk, weight, "the weight");
+    if (!x || !w || !tk__check_form(tk, x, x->shape.rank >= 1, "the input", "[..., in]") ||
+        !tk__check_form(tk, w, w->shape.rank == 2, "the weight", "[out, in]"))
+        return TK_NO_TENSOR;
+    tk_shape shape = x->shape;
+    int last = shape.rank - 1;
+    tk__product p = {
+        tk__span(&shape, 0, last), w->shape.dims[0], w->shape.dims[1], false, true, epilogue};
+    if (!tk__check(tk, shape.dims[last] == p.depth, TK_ERR_SHAPE,
+                   "the input %s has %lld features, but the weight %s takes %lld",
+                   tk__shape_of(x).text, (long long)shape.dims[last], tk__shape_of(w).text,
+                   (long long)p.depth))
+        return TK_NO_TENSOR;
+    shape.dims[last] = p.columns;
+    tk__tensor *inputs[] = {tk__row_major(tk, x), w,
+                            tk__optional_vector(tk, bias, p.columns, "the bias")};
+    return tk__op_end(tk, op, tk__multiply(tk, &p, inputs, shape));
+}
+
+TK_API tk_tensor tk_linear(tk_context *tk, tk_tensor x, tk_tensor weight, tk_tensor bias) {
+    return tk__fused_linear(tk, x, weight, bias, tk__no_epilogue);
+}
+
+// ===== tensor/window.h ===========================================================================
+// Checks and sizes for ops that slide a window over images.
+// Entry `axis` of a {height, width} pair, where a zero width repeats the height.
+
+TK__PRIVATE int tk__from_pair(const int pair[2], int axis, int fallback) {
+    return tk__int_or(pair[axis], tk__int_or(pair[0], fallback));
+}
+
+TK__PRIVATE tk__slide tk__slide_of(int64_t kernel, const int stride[2], int default_stride,
+                                   const int padding[2], int axis) {
+    int zeros = tk__from_pair(padding, axis, 0);
+    tk__slide slide = {0, 0, kernel, tk__from_pair(stride, axis, default_stride),
+                       zeros == TK_NO_PADDING ? 0 : zeros};
+    return slide;
+}
+
+// Completes `window`, whose slides have their kernel, stride and padding, for x [N, C, H, W].
+TK__PRIVATE bool tk__fit_window(tk_context *tk, const tk__tensor *x, tk__window *window) {
+    tk_shape padded = x->shape;
+    tk__slide *slides[] = {&window->y, &window->x};
+    for (int axis = 0; axis < 2; axis++) {
+        tk__slide *slide = slides[axis];
+        if (!tk__check_positive(tk, "the kernel size", slide->kernel) ||
+            !tk__check_range(tk, "the stride", (double)slide->stride, 1, 65536) ||
+            !tk__check_range(tk, "the padding", (double)slide->padding, 0, 65536))
+            return false;
+        slide->input = x->shape.dims[2 + axis];
+        padded.dims[2 + axis] += 2 * slide->padding;
+        if (slide->input == 0 || padded.dims[2 + axis] < slide->kernel)
+            return tk__fail(tk, TK_ERR_SHAPE, "the input %s is too small for a %lld x %lld kernel",
+                            tk__shape_of(x).text, (long long)window->y.kernel,
+                            (long long)window->x.kernel);
+        slide->output = (padded.dims[2 + axis] - slide->kernel) / slide->stride + 1;
+    }
+    window->images = x->shape.dims[0];
+    window->channels = x->shape.dims[1];
+    return tk__check_shape(tk, &padded);
+}
+
+TK__PRIVATE tk__tensor *tk__image_argument(tk_context *tk, tk_tensor handle) {
+    tk__tensor *x = tk__float_argument(tk, handle, "the input");
+    return x && tk__check_form(tk, x, x->shape.rank == 4, "the input", "[N, C, H, W]") ? x : NULL;
+}
+
+TK__PRIVATE tk__tensor *tk__new_window_output(tk_context *tk, const tk__window *window,
+                                              int64_t channels) {
+    return tk__new_tensor(tk, TK_DTYPE_F32,
+                          TK_SHAPE(window->images, channels, window->y.output, window->x.output),
+                          TK__CHANNELS_LAST);
+}
+
+// ===== tensor/conv.h =============================================================================
+// Convolution.
+
+typedef struct tk__conv {
+    tk__window window;
+    int64_t outputs;
+    tk__epilogue epilogue;
+} tk__conv;
+
+TK__PRIVATE void tk__conv_backward(tk_context *tk, tk__node *node) {
+    const tk__conv *conv = TK__SETTINGS(tk__conv, node);
+    const tk__window *window = &conv->window;
+    int64_t pixels = window->images * window->y.output * window->x.output;
+    if (!tk__undo_epilogue(tk, node, conv->epilogue, pixels, conv->outputs))
+        return;
+
+    float *d_filters = tk__new_gradient(tk, node, TK__RIGHT);
+    if (d_filters)
+        tk__conv_filter_gradient(tk, window, d_filters, tk__saved(node, TK__LEFT), node->grad,
+                                 conv->outputs);
+    tk__give_gradient(tk, node, TK__RIGHT, d_filters);
+
+    float *dx = tk__new_gradient(tk, node, TK__LEFT);
+    if (dx && pixels > 0)
+        tk__conv_input_gradient(tk, window, dx, tk__saved(node, TK__RIGHT), node->grad,
+                                conv->outputs);
+    tk__give_gradient(tk, node, TK__LEFT, dx);
+}
+
+TK__PRIVATE tk_tensor tk__fused_conv2d(tk_context *tk, tk_tensor input, tk_tensor weight,
+                                       tk_tensor bias, const tk_conv2d_desc *desc,
+                                       tk__epilogue epilogue) {
+    TK__OPTIONS(tk_conv2d_desc, options, desc);
+    tk_scope op = tk__op_begin(tk, "tk_conv2d");
+    tk__tensor *x = tk__image_argument(tk, input);
+    tk__tensor *w = tk__float_argument(tk, weight, "the weight");
+    if (!x || !w || !tk__check_form(tk, w, w->shape.rank == 4, "the weight", "[out, in, KH, KW]"))
+        return TK_NO_TENSOR;
+    if (!tk__check(tk, x->shape.dims[1] == w->shape.dims[1], TK_ERR_SHAPE,
+                   "the input %s has %lld channels, but the weight %s takes %lld",
+                   tk__shape_of(x).text, (long long)x->shape.dims[1], tk__shape_of(w).text,
+                   (long long)w->shape.dims[1]))
+        return TK_NO_TENSOR;
+    tk__conv conv = TK__ZERO;
+    conv.window.y = tk__slide_of(w->shape.dims[2], options.stride, 1, options.padding, 0);
+    conv.window.x = tk__slide_of(w->shape.dims[3], options.stride, 1, options.padding, 1);
+    conv.outputs = w->shape.dims[0];
+    conv.epilogue = epilogue;
+    if (!tk__fit_window(tk, x, &conv.window))
+        return TK_NO_TENSOR;
+
+    tk__tensor *inputs[] = {tk__in_layout(tk, x, TK__CHANNELS_LAST),
+                            tk__in_layout(tk, w, TK__FILTER),
+                            tk__optional_vector(tk, bias, conv.outputs, "the bias")};
+    tk__tensor *y = tk__new_window_output(tk, &conv.window, conv.outputs);
+    if (y) {
+        tk__padded padded = tk__pad_input(tk, &conv.window, tk__values(inputs[TK__LEFT]));
+        tk__gemm gemm = tk__patch_product(&conv.window, &padded, tk__values(inputs[TK__RIGHT]),
+                                          NULL, conv.outputs);
+        tk__run_product(tk, &gemm, epilogue, y, inputs, tk__conv_backward, &conv, sizeof conv);
+        tk__free(tk, padded.data);
+    }
+    return tk__op_end(tk, op, y);
+}
+
+TK_API tk_tensor tk_conv2d(tk_context *tk, tk_tensor x, tk_tensor weight, tk_tensor bias,
+                           const tk_conv2d_desc *desc) {
+    return tk__fused_conv2d(tk, x, weight, bias, desc, tk__no_epilogue);
+}
+
+// ===== tensor/custom.h ===========================================================================
+// Users' own ops.
+// A node saves the inputs in their own places, and then these.
+
+enum {
+    TK__CUSTOM_OUTPUT = TK_MAX_OP_INPUTS,
+    TK__CUSTOM_SETTINGS
+};
+
+typedef struct tk__custom {
+    char name[TK_MAX_NAME];
+    void (*backward)(const tk_op_call *call);
+    tk_op_call call;
+} tk__custom;
+
+TK__PRIVATE void tk__custom_backward(tk_context *tk, tk__node *node) {
+    const tk__custom *custom = TK__SETTINGS(tk__custom, node);
+    tk_op_call call = custom->call;
+    call.output_grad = node->grad;
+    for (int i = 0; i < TK_MAX_OP_INPUTS; i++) {
+        if (node->wants_grad[i])
+            call.input_grads[i] = TK__NEW(tk, float, tk__numel(node->inputs[i]));
+    }
+    if (!tk_failed(tk))
+        custom->backward(&call);
+    for (int i = 0; i < TK_MAX_OP_INPUTS; i++)
+        tk__give_gradient(tk, node, i, call.input_grads[i]);
+}
+
+TK__PRIVATE void tk__gather_custom_inputs(tk_context *tk, const tk_op_desc *desc,
+                                          tk__tensor **inputs, tk_op_call *call) {
+    for (int i = 0; i < TK_MAX_OP_INPUTS; i++) {
+        if (desc->inputs[i].generation != 0)
+            inputs[i] = tk__row_major(tk, tk__argument(tk, desc->inputs[i], "an input"));
+        if (!inputs[i])
+            continue;
+        call->shapes[i] = inputs[i]->shape;
+        if (inputs[i]->dtype == TK_DTYPE_F32)
+            call->inputs[i] = tk__values(inputs[i]);
+        else
+            call->integers[i] = (const int32_t *)inputs[i]->data;
+    }
+}
+
+TK__PRIVATE void tk__record_custom(tk_context *tk, const tk__custom *custom, tk__tensor *y,
+                                   tk__tensor *const *inputs) {
+    tk__node *node =
+        tk__record(tk, tk__custom_backward, y, inputs, TK_MAX_OP_INPUTS, custom, sizeof *custom);
+    if (!node)
+        return;
+    node->op = TK__SETTINGS(tk__custom, node)->name;
+    for (int i = 0; i < TK_MAX_OP_INPUTS; i++)
+        node->saved[i] = inputs[i] ? tk__share(inputs[i]->data) : NULL;
+    node->saved[TK__CUSTOM_OUTPUT] = tk__share(y->data);
+    node->saved[TK__CUSTOM_SETTINGS] = tk__share(custom->call.settings);
+}
+
+TK_API tk_tensor tk_custom_op(tk_context *tk, const tk_op_desc *desc) {
+    TK__OPTIONS(tk_op_desc, options, desc);
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__custom custom;
+    memset(&custom, 0, sizeof custom);
+    if (tk_failed(tk) || !tk__check_given(tk, options.forward != NULL, "the forward function") ||
+        !tk__copy_name(tk, custom.name, tk__text_or(options.name, "your op")))
+        return TK_NO_TENSOR;
+    tk__tensor *inputs[TK_MAX_OP_INPUTS] = {NULL};
+    tk__gather_custom_inputs(tk, &options, inputs, &custom.call);
+    tk__tensor *y = tk__new_tensor(tk, TK_DTYPE_F32, options.shape, TK__ROW_MAJOR);
+    custom.backward = options.backward;
+    custom.call.tk = tk;
+    custom.call.settings = y ? tk__duplicate(tk, options.settings, options.settings_size) : NULL;
+    if (custom.call.settings) {
+        custom.call.output = tk__values(y);
+        custom.call.output_count = tk__numel(y);
+        options.forward(&custom.call);
+        if (options.backward)
+            tk__record_custom(tk, &custom, y, inputs);
+    }
+    tk__free(tk, custom.call.settings);
+    tk_tensor result = tk__op_end(tk, op, y);
+    if (tk_failed(tk))
+        tk__extend_error(tk, " (in %s)", custom.name);
+    return result;
+}
+
+// ===== tensor/debug.h ============================================================================
+// Printing tensors, and checking gradients against finite differences.
+
+#define TK__PRINTED_EDGE 3
+
+// The entry of an axis that is printed after `index`.
+TK__PRIVATE int64_t tk__next_printed(int64_t index, int64_t size) {
+    bool skips = size > 2 * TK__PRINTED_EDGE + 2 && index == TK__PRINTED_EDGE - 1;
+    return skips ? size - TK__PRINTED_EDGE : index + 1;
+}
+
+// Adds the part of `x` from `axis` on that starts at element `first`. Full lines are printed, and
+// the last stays in `line`.
+TK__PRIVATE void tk__print_part(tk_context *tk, const tk__tensor *x, int axis, int64_t first,
+                                tk__text *line) {
+    if (axis == x->shape.rank) {
+        tk__append(line, x->dtype == TK_DTYPE_F32 ? "%10.4g" : "%6.0f", tk__element(x, first));
+        return;
+    }
+    int64_t size = x->shape.dims[axis];
+    bool is_row = axis == x->shape.rank - 1;
+    tk__append(line, "[");
+    for (int64_t i = 0; i < size; i = tk__next_printed(i, size)) {
+        tk__print_part(tk, x, axis + 1, first + i * tk__span(&x->shape, axis + 1, x->shape.rank),
+                       line);
+        if (i == size - 1)
+            break;
+        tk__append(line, tk__next_printed(i, size) > i + 1 ? ", ...," : ",");
+        if (is_row)
+            continue;
+        tk__print_line(tk, *line);
+        *line = tk__format("%*s", axis + 1, "");
+    }
+    tk__append(line, "]");
+}
+
+TK_API void tk_print(tk_context *tk, tk_tensor x) {
+    tk_scope scope = tk_scope_begin(tk);
+    const tk__tensor *tensor = tk__snapshot(tk, tk__enter_tensor(tk, x, __func__));
+    if (tensor) {
+        tk__print_line(tk, tk__format("%s %s", tensor->dtype == TK_DTYPE_F32 ? "float32" : "int32",
+                                      tk__shape_of(tensor).text));
+        tk__text line = TK__ZERO;
+        tk__print_part(tk, tensor, 0, 0, &line);
+        tk__print_line(tk, line);
+    }
+    tk_scope_end(tk, scope);
+}
+
+// The function's output is reduced to one number, its product with fixed random weights.
+typedef struct tk__gradient_check {
+    tk_gradient_check_desc options;
+    tk__random_state random; // replayed for every run, so that dropout keeps its mask
+} tk__gradient_check;
+
+TK__PRIVATE float tk__probe_weight(int64_t element) {
+    return tk__random_normal(0, element);
+}
+
+TK__PRIVATE tk__tensor *tk__run_checked_function(tk_context *tk, const tk__gradient_check *check) {
+    if (tk_failed(tk))
+        return NULL;
+    tk->random = check->random;
+    tk_tensor output = check->options.function(tk, check->options.inputs, check->options.user);
+    tk__enter(tk, "tk_check_gradients");
+    return tk__row_major(tk, tk__float_argument(tk, output, "the function's result"));
+}
+
+TK__PRIVATE double tk__probe(tk_context *tk, const tk__gradient_check *check, tk__tensor *x,
+                             int64_t element, float value) {
+    if (!tk__make_writable(tk, x))
+        return 0;
+    tk__values(x)[element] = value;
+    tk_scope scope = tk_scope_begin(tk);
+    const tk__tensor *y = tk__run_checked_function(tk, check);
+    double sum = 0;
+    for (int64_t i = y ? tk__numel(y) : 0; i-- > 0;)
+        sum += tk__element(y, i) * (double)tk__probe_weight(i);
+    tk_scope_end(tk, scope);
+    return sum;
+}
+
+TK__PRIVATE double tk__check_input_gradient(tk_context *tk, const tk__gradient_check *check,
+                                            tk__tensor *x, int input) {
+    double largest = 0.01;
+    double worst = 0;
+    for (int64_t i = 0; x->grad && i < tk__numel(x); i++)
+        largest = fmax(largest, fabs((double)x->grad[i]));
+    for (int64_t i = 0; i < tk__numel(x) && !tk_failed(tk); i++) {
+        float value = tk__values(x)[i];
+        float above = value + (float)check->options.step;
+        float below = value - (float)check->options.step;
+        double rise = tk__probe(tk, check, x, i, above) - tk__probe(tk, check, x, i, below);
+        tk__values(x)[i] = value;
+        double measured = rise / ((double)above - (double)below);
+        double claimed = x->grad ? (double)x->grad[i] : 0;
+        double error = fabs(measured - claimed) / largest;
+        worst = fmax(worst, error);
+        if (!tk__is_finite(error) || error > check->options.tolerance)
+            tk__raise(tk, TK_ERR_NUMERIC,
+                      "input %d, element %lld: the tape gives %g, but finite differences give %g",
+                      input, (long long)i, claimed, measured);
+    }
+    return worst;
+}
+
+// Runs the function and its backward pass. Parameters that it uses gain gradients too.
+TK__PRIVATE void tk__fill_claimed_gradients(tk_context *tk, const tk__gradient_check *check) {
+    tk_scope scope = tk_scope_begin(tk);
+    tk__tensor *y = tk__run_checked_function(tk, check);
+    float *seed = y && y->needs_grad ? tk__new_floats(tk, tk__numel(y)) : NULL;
+    for (int64_t i = 0; seed && i < tk__numel(y); i++)
+        seed[i] = tk__probe_weight(i);
+    tk__run_backward(tk, scope, y, seed);
+    tk_scope_end(tk, scope);
+}
+
+TK_API double tk_check_gradients(tk_context *tk, const tk_gradient_check_desc *desc) {
+    TK__OPTIONS(tk_gradient_check_desc, options, desc);
+    tk_scope scope = tk__op_begin(tk, __func__);
+    if (tk_failed(tk) || !tk__check_given(tk, options.function != NULL, "the function"))
+        return (double)NAN;
+    options.step = tk__double_or(options.step, 1e-2);
+    options.tolerance = tk__double_or(options.tolerance, 1e-2);
+    tk__tensor *copies[TK_MAX_OP_INPUTS] = {NULL};
+    bool has_floats = false;
+    for (int i = 0; i < TK_MAX_OP_INPUTS; i++) {
+        if (options.inputs[i].generation != 0)
+            copies[i] = tk__snapshot(tk, tk__argument(tk, options.inputs[i], "an input"));
+        options.inputs[i] = tk__handle(copies[i]);
+        if (!copies[i] || copies[i]->dtype != TK_DTYPE_F32)
+            continue;
+        copies[i]->needs_grad = true;
+        has_floats = true;
+    }
+    (void)tk__check_given(tk, has_floats, "a float input");
+    tk__gradient_check check = {options, tk->random};
+    bool was_enabled = tk_set_grad_enabled(tk, true);
+    tk__fill_claimed_gradients(tk, &check);
+    tk_set_grad_enabled(tk, false);
+    double worst = 0;
+    for (int i = 0; i < TK_MAX_OP_INPUTS; i++) {
+        if (copies[i] && copies[i]->needs_grad)
+            worst = fmax(worst, tk__check_input_gradient(tk, &check, copies[i], i));
+    }
+    tk_set_grad_enabled(tk, was_enabled);
+    tk_scope_end(tk, scope);
+    return worst;
+}
+
+// ===== tensor/reduce.h ===========================================================================
+// Sums, means and argmax.
+// Sums the block `x` over the axes on which `target` has size 1, one run of neighbouring axes at
+// a time. Returns a block: `x` again if there are none.
+
+TK__PRIVATE float *tk__sum_to_shape(tk_context *tk, const float *x, tk_shape shape,
+                                    const tk_shape *target) {
+    float *sums = (float *)tk__share(x);
+    for (int end = shape.rank; sums && end > 0; end--) {
+        int first = end;
+        while (first > 0 && target->dims[first - 1] == 1)
+            first--;
+        int64_t length = tk__span(&shape, first, end);
+        if (length == 1)
+            continue;
+        int64_t outer = tk__span(&shape, 0, first);
+        int64_t inner = tk__span(&shape, end, shape.rank);
+        float *smaller = tk__new_floats(tk, outer * inner);
+        if (smaller)
+            tk__sum_kernel(tk, smaller, sums, outer, length, inner);
+        tk__free(tk, sums);
+        sums = smaller;
+        for (int axis = first; axis < end; axis++)
+            shape.dims[axis] = 1;
+    }
+    return sums;
+}
+
+// Every element that went into a sum gets the sum's gradient.
+TK__PRIVATE void tk__sum_backward(tk_context *tk, tk__node *node) {
+    float *dx = tk__new_gradient(tk, node, 0);
+    if (!dx)
+        return;
+    tk_shape shape = tk__stored_shape(node->inputs[0]);
+    tk_shape sums = tk__stored_shape(node->output);
+    tk_shape ones = tk__with_rank(tk__scalar_shape(), shape.rank);
+    tk__broadcast_kernel(tk, TK__MUL, dx, &shape, node->grad, &sums, TK__SETTINGS(float, node),
+                         &ones);
+    tk__give_gradient(tk, node, 0, dx);
+}
+
+// `factor` times the sum over the axes on which `kept` has size 1.
+TK__PRIVATE tk__tensor *tk__scaled_sum(tk_context *tk, tk__tensor *x, tk_shape kept, float factor) {
+    tk__tensor *y = tk__new_tensor(tk, TK_DTYPE_F32, kept, x->layout);
+    if (!y)
+        return NULL;
+    tk_shape target = tk__stored_shape(y);
+    float *sums = tk__sum_to_shape(tk, tk__values(x), tk__stored_shape(x), &target);
+    if (sums)
+        tk__scale_kernel(tk, tk__values(y), sums, factor, tk__numel(y));
+    tk__free(tk, sums);
+    tk__record(tk, tk__sum_backward, y, &x, 1, &factor, sizeof factor);
+    return y;
+}
+
+// `factor` times the sum of everything, as a scalar.
+TK__PRIVATE tk__tensor *tk__total(tk_context *tk, tk__tensor *x, float factor) {
+    if (!x)
+        return NULL;
+    tk_shape ones = tk__with_rank(tk__scalar_shape(), x->shape.rank);
+    return tk__reshape(tk, tk__scaled_sum(tk, x, ones, factor), tk__scalar_shape());
+}
+
+// The mean of nothing is NaN, as in PyTorch.
+TK__PRIVATE float tk__reciprocal(double count) {
+    return count != 0 ? (float)(1 / count) : NAN;
+}
+
+// Finds the shape after a reduction: `kept` with sizes of 1, and `result` as the desc wants it.
+TK__PRIVATE bool tk__reduced_shapes(tk_context *tk, const tk__tensor *x, const tk_reduce_desc *desc,
+                                    tk_shape *kept, tk_shape *result) {
+    TK__OPTIONS(tk_reduce_desc, options, desc);
+    if (options.axes.rank == 0)
+        options.axes = tk__identity_order(x->shape.rank);
+    if (!tk__resolve_axes(tk, &x->shape, &options.axes))
+        return false;
+    *kept = x->shape;
+    *result = x->shape;
+    for (int axis = x->shape.rank - 1; axis >= 0; axis--) {
+        for (int i = 0; i < options.axes.rank; i++) {
+            if (options.axes.dims[i] != axis)
+                continue;
+            kept->dims[axis] = 1;
+            *result = tk__remove_axis(*result, axis);
+        }
+    }
+    if (options.keepdim)
+        *result = *kept;
+    return true;
+}
+
+TK__PRIVATE tk__tensor *tk__sum(tk_context *tk, tk__tensor *x, const tk_reduce_desc *desc,
+                                bool averages) {
+    tk_shape kept;
+    tk_shape result;
+    if (!x || !tk__reduced_shapes(tk, x, desc, &kept, &result))
+        return NULL;
+    int64_t terms = tk__numel(x) / tk__max(tk__count(&kept), 1);
+    return tk__reshape(
+        tk, tk__scaled_sum(tk, x, kept, averages ? tk__reciprocal((double)terms) : 1), result);
+}
+
+TK_API tk_tensor tk_sum(tk_context *tk, tk_tensor x, const tk_reduce_desc *desc) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    return tk__op_end(tk, op, tk__sum(tk, tk__float_argument(tk, x, "the input"), desc, false));
+}
+
+TK_API tk_tensor tk_mean(tk_context *tk, tk_tensor x, const tk_reduce_desc *desc) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    return tk__op_end(tk, op, tk__sum(tk, tk__float_argument(tk, x, "the input"), desc, true));
+}
+
+TK__PRIVATE tk__tensor *tk__argmax(tk_context *tk, tk__tensor *x, int axis) {
+    if (!x || !tk__resolve_axis(tk, &x->shape, axis, &axis))
+        return NULL;
+    tk_shape shape = x->shape;
+    if (!tk__check(tk, shape.dims[axis] > 0 && shape.dims[axis] <= INT32_MAX, TK_ERR_SHAPE,
+                   "axis %d of %s must have from 1 to 2^31 - 1 entries", axis,
+                   tk__shape_of(x).text))
+        return NULL;
+    x = tk__row_major(tk, tk__detached(tk, x));
+    tk__tensor *indices =
+        tk__new_tensor(tk, TK_DTYPE_I32, tk__remove_axis(shape, axis), TK__ROW_MAJOR);
+    if (indices)
+        tk__argmax_kernel(tk, (int32_t *)indices->data, tk__values(x), tk__span(&shape, 0, axis),
+                          shape.dims[axis], tk__span(&shape, axis + 1, shape.rank));
+    return indices;
+}
+
+TK_API tk_tensor tk_argmax(tk_context *tk, tk_tensor x, int axis) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    return tk__op_end(tk, op, tk__argmax(tk, tk__float_argument(tk, x, "the input"), axis));
+}
+
+// ===== tensor/arithmetic.h =======================================================================
+// Broadcasting arithmetic.
+
+TK__PRIVATE bool tk__broadcast_shape(tk_context *tk, const tk_shape *a, const tk_shape *b,
+                                     tk_shape *result) {
+    *result = tk__with_rank(*a, b->rank);
+    tk_shape other = tk__with_rank(*b, a->rank);
+    for (int axis = 0; axis < result->rank; axis++) {
+        if (result->dims[axis] == 1)
+            result->dims[axis] = other.dims[axis];
+        else if (other.dims[axis] != 1 && other.dims[axis] != result->dims[axis])
+            return tk__fail(tk, TK_ERR_SHAPE, "the shapes %s and %s do not broadcast",
+                            tk__shape_text(a).text, tk__shape_text(b).text);
+    }
+    return true;
+}
+
+// An operand with the rank and the layout of the result.
+TK__PRIVATE tk__tensor *tk__aligned(tk_context *tk, tk__tensor *x, int rank, tk__layout layout) {
+    return tk__in_layout(tk, tk__reshape(tk, x, tk__with_rank(x->shape, rank)), layout);
+}
+
+// Returns the block `grad` op `operand`, in the output's shape, and frees `grad`.
+TK__PRIVATE float *tk__combine_gradient(tk_context *tk, const tk__node *node, float *grad,
+                                        tk__arithmetic op, const float *operand,
+                                        tk_shape operand_shape) {
+    tk_shape shape = tk__stored_shape(node->output);
+    float *result = grad ? tk__new_floats(tk, tk__count(&shape)) : NULL;
+    if (result)
+        tk__broadcast_kernel(tk, op, result, &shape, grad, &shape, operand, &operand_shape);
+    tk__free(tk, grad);
+    return result;
+}
+
+// A broadcast operand was used many times, so its gradient is a sum. Frees `grad`.
+TK__PRIVATE void tk__give_broadcast_gradient(tk_context *tk, const tk__node *node, int input,
+                                             float *grad) {
+    tk_shape target = tk__stored_shape(node->inputs[input]);
+    float *sums = tk__sum_to_shape(tk, grad, tk__stored_shape(node->output), &target);
+    tk__free(tk, grad);
+    tk__give_gradient(tk, node, input, sums);
+}
+
+TK__PRIVATE void tk__arithmetic_backward(tk_context *tk, tk__node *node) {
+    const float minus_one = -1;
+    tk__arithmetic op = *TK__SETTINGS(tk__arithmetic, node);
+    tk_shape a_shape = tk__stored_shape(node->inputs[0]);
+    tk_shape b_shape = tk__stored_shape(node->inputs[1]);
+    if (node->wants_grad[0]) {
+        float *da = (float *)tk__share(node->grad);
+        if (op == TK__MUL || op == TK__DIV)
+            da = tk__combine_gradient(tk, node, da, op, tk__saved(node, 1), b_shape);
+        tk__give_broadcast_gradient(tk, node, 0, da);
+    }
+    if (!node->wants_grad[1])
+        return;
+    // For a division this comes to -grad * a / b / b.
+    float *db = (float *)tk__share(node->grad);
+    if (op == TK__MUL || op == TK__DIV)
+        db = tk__combine_gradient(tk, node, db, TK__MUL, tk__saved(node, 0), a_shape);
+    for (int twice = 0; op == TK__DIV && twice < 2; twice++)
+        db = tk__combine_gradient(tk, node, db, TK__DIV, tk__saved(node, 1), b_shape);
+    if (op == TK__SUB || op == TK__DIV)
+        db = tk__combine_gradient(tk, node, db, TK__MUL, &minus_one,
+                                  tk__with_rank(tk__scalar_shape(), b_shape.rank));
+    tk__give_broadcast_gradient(tk, node, 1, db);
+}
+
+TK__PRIVATE tk__tensor *tk__combine(tk_context *tk, tk__arithmetic op, tk__tensor *a,
+                                    tk__tensor *b) {
+    tk_shape shape;
+    if (!a || !b || !tk__broadcast_shape(tk, &a->shape, &b->shape, &shape))
+        return NULL;
+    tk__layout layout = shape.rank != 4              ? TK__ROW_MAJOR
+                        : a->layout != TK__ROW_MAJOR ? a->layout
+                                                     : b->layout;
+    a = tk__aligned(tk, a, shape.rank, layout);
+    b = tk__aligned(tk, b, shape.rank, layout);
+    tk__tensor *y = tk__new_tensor(tk, TK_DTYPE_F32, shape, layout);
+    if (!a || !b || !y)
+        return NULL;
+    tk_shape stored[] = {tk__stored_shape(y), tk__stored_shape(a), tk__stored_shape(b)};
+    tk__broadcast_kernel(tk, op, tk__values(y), &stored[0], tk__values(a), &stored[1],
+                         tk__values(b), &stored[2]);
+    tk__tensor *inputs[] = {a, b};
+    tk__node *node = tk__record(tk, tk__arithmetic_backward, y, inputs, 2, &op, sizeof op);
+    if (node && (op == TK__MUL || op == TK__DIV)) {
+        node->saved[0] = b->needs_grad ? tk__share(a->data) : NULL;
+        node->saved[1] = a->needs_grad || op == TK__DIV ? tk__share(b->data) : NULL;
+    }
+    return y;
+}
+
+TK__PRIVATE tk_tensor tk__arithmetic_op(tk_context *tk, const char *name, tk__arithmetic kind,
+                                        tk_tensor a, tk_tensor b) {
+    tk_scope op = tk__op_begin(tk, name);
+    tk__tensor *first = tk__float_argument(tk, a, "the first operand");
+    return tk__op_end(
+        tk, op, tk__combine(tk, kind, first, tk__float_argument(tk, b, "the second operand")));
+}
+
+TK_API tk_tensor tk_add(tk_context *tk, tk_tensor a, tk_tensor b) {
+    return tk__arithmetic_op(tk, __func__, TK__ADD, a, b);
+}
+
+TK_API tk_tensor tk_sub(tk_context *tk, tk_tensor a, tk_tensor b) {
+    return tk__arithmetic_op(tk, __func__, TK__SUB, a, b);
+}
+
+TK_API tk_tensor tk_mul(tk_context *tk, tk_tensor a, tk_tensor b) {
+    return tk__arithmetic_op(tk, __func__, TK__MUL, a, b);
+}
+
+TK_API tk_tensor tk_div(tk_context *tk, tk_tensor a, tk_tensor b) {
+    return tk__arithmetic_op(tk, __func__, TK__DIV, a, b);
+}
+
+TK_API tk_tensor tk_scale(tk_context *tk, tk_tensor x, float factor) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *input = tk__float_argument(tk, x, "the input");
+    // A sum over no axes, times the factor.
+    return tk__op_end(tk, op, input ? tk__scaled_sum(tk, input, input->shape, factor) : NULL);
+}
+
+// ===== tensor/loss.h =============================================================================
+// Loss functions.
+
+#define TK__IGNORED_LABEL (-100)
+
+TK__PRIVATE tk__tensor *tk__reduce_losses(tk_context *tk, tk__tensor *losses,
+                                          tk_reduction reduction, double denominator) {
+    if (!losses || !tk__check_range(tk, "the reduction", reduction, TK_REDUCE_MEAN, TK_REDUCE_NONE))
+        return NULL;
+    if (reduction == TK_REDUCE_NONE)
+        return losses;
+    return tk__total(tk, losses, reduction == TK_REDUCE_MEAN ? tk__reciprocal(denominator) : 1);
+}
+
+// Checks the labels against the logits [N, classes, ...]. Returns how many count, or -1.
+TK__PRIVATE int64_t tk__count_labels(tk_context *tk, const tk__tensor *logits,
+                                     const tk__tensor *labels, int32_t ignored) {
+    if (!logits || !labels ||
+        !tk__check_form(tk, logits, logits->shape.rank >= 2, "the logits tensor",
+                        "[N, classes, ...]"))
+        return -1;
+    tk_shape expected = tk__remove_axis(logits->shape, 1);
+    if (!tk__check(tk, tk__same_shape(&labels->shape, &expected), TK_ERR_SHAPE,
+                   "the labels are %s, but the logits %s need %s", tk__shape_of(labels).text,
+                   tk__shape_of(logits).text, tk__shape_text(&expected).text))
+        return -1;
+    const int32_t *values = (const int32_t *)labels->data;
+    int64_t classes = logits->shape.dims[1];
+    int64_t counted = 0;
+    for (int64_t i = 0, count = tk__numel(labels); i < count; i++) {
+        if (values[i] == ignored)
+            continue;
+        if (!tk__check(tk, values[i] >= 0 && values[i] < classes, TK_ERR_ARGUMENT,
+                       "label %d at position %lld is out of range: the logits have %lld classes, 0 "
+                       "to %lld",
+                       (int)values[i], (long long)i, (long long)classes, (long long)classes - 1))
+            return -1;
+        counted++;
+    }
+    return counted;
+}
+
+TK__PRIVATE void tk__cross_entropy_backward(tk_context *tk, tk__node *node) {
+    tk__entropy_job job = *TK__SETTINGS(tk__entropy_job, node);
+    job.out = tk__new_gradient(tk, node, 0);
+    job.d_losses = node->grad;
+    if (job.out)
+        tk__entropy_kernel(tk, &job, tk__numel(node->output));
+    tk__give_gradient(tk, node, 0, job.out);
+}
+
+// The loss at each label. `counted` gets the number of those that are not ignored.
+TK__PRIVATE tk__tensor *tk__cross_entropies(tk_context *tk, tk_tensor logits, tk_tensor labels,
+                                            int32_t ignored, int64_t *counted) {
+    tk__tensor *x = tk__float_argument(tk, logits, "the logits tensor");
+    tk__tensor *targets =
+        tk__row_major(tk, tk__typed_argument(tk, labels, TK_DTYPE_I32, "the labels tensor"));
+    *counted = tk__count_labels(tk, x, targets, ignored);
+    if (*counted < 0)
+        return NULL;
+    x = tk__channels_innermost(tk, x);
+    tk__tensor *losses = tk__new_like(tk, targets);
+    float *normalizers = losses ? tk__new_floats(tk, 2 * tk__numel(losses)) : NULL;
+    if (!normalizers)
+        return NULL;
+    tk__entropy_job job = {tk,
+                           tk__values(x),
+                           (const int32_t *)targets->data,
+                           x->shape.dims[1],
+                           ignored,
+                           normalizers,
+                           tk__values(losses),
+                           NULL};
+    tk__entropy_kernel(tk, &job, tk__numel(losses));
+    tk__node *node = tk__record(tk, tk__cross_entropy_backward, losses, &x, 1, &job, sizeof job);
+    if (node) {
+        node->saved[0] = tk__share(job.logits);
+        node->saved[1] = tk__share(job.labels);
+        node->saved[2] = tk__share(normalizers);
+    }
+    tk__free(tk, normalizers);
+    return losses;
+}
+
+TK_API tk_tensor tk_cross_entropy(tk_context *tk, tk_tensor logits, tk_tensor labels,
+                                  const tk_cross_entropy_desc *desc) {
+    TK__OPTIONS(tk_cross_entropy_desc, options, desc);
+    tk_scope op = tk__op_begin(tk, __func__);
+    double ignored = tk__optional_or(options.ignore_label, TK__IGNORED_LABEL);
+    if (!tk__check_range(tk, "ignore_label", ignored, INT32_MIN, INT32_MAX))
+        return TK_NO_TENSOR;
+    int64_t counted;
+    tk__tensor *losses = tk__cross_entropies(tk, logits, labels, (int32_t)ignored, &counted);
+    return tk__op_end(tk, op, tk__reduce_losses(tk, losses, options.reduction, (double)counted));
+}
+
+// x - target. They do not broadcast, since [N, 1] against [N] would silently give [N, N].
+TK__PRIVATE tk__tensor *tk__residuals(tk_context *tk, tk_tensor input, tk_tensor target) {
+    tk__tensor *x = tk__float_argument(tk, input, "the prediction");
+    tk__tensor *wanted = tk__float_argument(tk, target, "the target");
+    if (!x || !wanted ||
+        !tk__check(tk, tk__same_shape(&x->shape, &wanted->shape), TK_ERR_SHAPE,
+                   "the prediction is %s, but the target is %s", tk__shape_of(x).text,
+                   tk__shape_of(wanted).text))
+        return NULL;
+    return tk__combine(tk, TK__SUB, x, wanted);
+}
+
+TK_API tk_tensor tk_mse(tk_context *tk, tk_tensor x, tk_tensor target, tk_reduction reduction) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *residuals = tk__residuals(tk, x, target);
+    tk__tensor *squares = tk__combine(tk, TK__MUL, residuals, residuals);
+    return tk__op_end(
+        tk, op,
+        tk__reduce_losses(tk, squares, reduction, squares ? (double)tk__numel(squares) : 0));
+}
+
+// ===== tensor/pooling.h ==========================================================================
+// Max and average pooling.
+
+TK__PRIVATE void tk__pooling_backward(tk_context *tk, tk__node *node) {
+    float *dx = tk__new_gradient(tk, node, 0);
+    if (dx)
+        tk__unpooling_kernel(tk, TK__SETTINGS(tk__window, node), dx, tk__saved(node, 0),
+                             node->grad);
+    tk__give_gradient(tk, node, 0, dx);
+}
+
+TK__PRIVATE bool tk__pooling_window(tk_context *tk, const tk__tensor *x, const tk_pool2d_desc *desc,
+                                    tk__window *window) {
+    TK__OPTIONS(tk_pool2d_desc, options, desc);
+    tk__slide *slides[] = {&window->y, &window->x};
+    for (int axis = 0; axis < 2; axis++) {
+        int kernel = tk__from_pair(options.kernel, axis, 2);
+        *slides[axis] = tk__slide_of(kernel, options.stride, kernel, options.padding, axis);
+        // A float numbers the places of a window exactly up to 2^24.
+        if (!tk__check_range(tk, "the kernel size", kernel, 1, 4096))
+            return false;
+        if (!tk__check(tk, 2 * slides[axis]->padding <= kernel, TK_ERR_ARGUMENT,
+                       "the padding %lld is more than half the kernel size %d",
+                       (long long)slides[axis]->padding, kernel))
+            return false;
+    }
+    return tk__fit_window(tk, x, window);
+}
+
+TK__PRIVATE tk_tensor tk__pooling_op(tk_context *tk, const char *name, bool takes_max,
+                                     tk_tensor input, const tk_pool2d_desc *desc) {
+    tk_scope op = tk__op_begin(tk, name);
+    tk__tensor *x = tk__image_argument(tk, input);
+    tk__window window;
+    if (!x || !tk__pooling_window(tk, x, desc, &window))
+        return TK_NO_TENSOR;
+    x = tk__in_layout(tk, x, TK__CHANNELS_LAST);
+    tk__tensor *y = tk__new_window_output(tk, &window, window.channels);
+    tk__node *node = tk__record(tk, tk__pooling_backward, y, &x, 1, &window, sizeof window);
+    float *winners = node && takes_max ? tk__new_floats(tk, tk__numel(y)) : NULL;
+    if (node)
+        node->saved[0] = winners;
+    if (!tk_failed(tk))
+        tk__pooling_kernel(tk, &window, takes_max, tk__values(y), winners, tk__values(x));
+    return tk__op_end(tk, op, y);
+}
+
+TK_API tk_tensor tk_max_pool2d(tk_context *tk, tk_tensor x, const tk_pool2d_desc *desc) {
+    return tk__pooling_op(tk, __func__, true, x, desc);
+}
+
+TK_API tk_tensor tk_avg_pool2d(tk_context *tk, tk_tensor x, const tk_pool2d_desc *desc) {
+    return tk__pooling_op(tk, __func__, false, x, desc);
+}
+
+// ===== nn/module.h ===============================================================================
+// Modules: their tree, their names and their forward pass.
+// A child, a parameter or a buffer.
+
+typedef struct tk__member {
+    char name[TK_MAX_NAME];
+    tk_module *child;
+    tk__tensor *weight;
+    bool is_parameter;
+} tk__member;
+
+struct tk_module {
+    tk__object object;
+    char type[TK_MAX_NAME];
+    tk_tensor (*forward)(tk_context *tk, tk_module *self, tk_tensor input);
+    void (*forward_batch)(tk_context *tk, tk_module *self, const tk_batch *batch,
+                          tk_batch *outputs);
+    tk_loss loss;
+    void *settings;
+    tk__member *members;
+    int member_count;
+    tk_module *parent; // the first that took it, for naming it in messages
+    bool training;
+    int evaluations; // in progress; they override `training` without forgetting it
+
+    // For pairing neighbours in a sequence: what this layer is, and what it can take on.
+    tk__epilogue as_epilogue;
+    tk_tensor (*forward_fused)(tk_context *tk, tk_module *self, tk_tensor input,
+                               tk__epilogue epilogue);
+    bool fuses_only_relu;
+};
+
+#define TK__FOR_MEMBERS(member, module)                                                            \
+    for (tk__member *member = (module)->members;                                                   \
+         (module)->member_count > 0 && member < (module)->members + (module)->member_count;        \
+         member++)
+
+TK__PRIVATE void tk__destroy_module(void *object) {
+    tk_module *module = (tk_module *)object;
+    tk_context *tk = module->object.tk;
+    TK__FOR_MEMBERS (member, module) {
+        if (member->weight)
+            tk__disown(tk, member->weight);
+        if (member->child && member->child->parent == module)
+            member->child->parent = NULL;
+        tk__stop_using(member->child);
+    }
+    tk__free(tk, module->members);
+    tk__free(tk, module->settings);
+}
+
+TK__PRIVATE tk_module *tk__new_module(tk_context *tk, const char *type, const void *settings,
+                                      size_t settings_size) {
+    tk_module *module = tk_failed(tk) ? NULL : TK__NEW_OBJECT(tk, tk_module, tk__destroy_module);
+    if (!module)
+        return NULL;
+    module->training = true;
+    module->settings = tk__duplicate(tk, settings, settings_size);
+    tk__copy_name(tk, module->type, type);
+    return (tk_module *)tk__finish_object(tk, module);
+}
+
+TK_API tk_module *tk_module_create(tk_context *tk, const tk_module_desc *desc) {
+    TK__OPTIONS(tk_module_desc, options, desc);
+    if (!tk__enter(tk, __func__))
+        return NULL;
+    tk_module *module = tk__new_module(tk, tk__text_or(options.type, "Module"), options.settings,
+                                       options.settings_size);
+    if (!module)
+        return NULL;
+    module->forward = options.forward;
+    module->forward_batch = options.forward_batch;
+    module->loss = options.loss;
+    return module;
+}
+
+TK_API void *tk_module_settings(tk_module *module) {
+    return module ? module->settings : NULL;
+}
+
+TK__PRIVATE tk__member *tk__find_member(const tk_module *module, const char *name, size_t length) {
+    TK__FOR_MEMBERS (member, module) {
+        if (strncmp(member->name, name, length) == 0 && member->name[length] == 0)
+            return member;
+    }
+    return NULL;
+}
+
+// A new, empty member. The caller fills it in at once.
+TK__PRIVATE tk__member *tk__add_member(tk_module *module, const char *name) {
+    tk_context *tk = module->object.tk;
+    tk__member member = TK__ZERO;
+    if (!tk__copy_name(tk, member.name, name) ||
+        !tk__check(tk, !strchr(name, '.'), TK_ERR_ARGUMENT, "the name \"%s\" has a dot", name) ||
+        !tk__check(tk, !tk__find_member(module, name, strlen(name)), TK_ERR_ARGUMENT,
+                   "%s has a \"%s\" already", module->type, name))
+        return NULL;
+    tk__member *members =
+        (tk__member *)tk__grow(tk, module->members, module->member_count, sizeof member);
+    if (!members)
+        return NULL;
+    module->members = members;
+    members[module->member_count] = member;
+    return &members[module->member_count++];
+}
+
+// Makes `weight` itself a member, and takes it out of its scope.
+TK__PRIVATE tk__tensor *tk__attach_weight(tk_module *module, const char *name, tk__tensor *weight,
+                                          bool is_parameter) {
+    tk__member *member = weight ? tk__add_member(module, name) : NULL;
+    if (!member)
+        return NULL;
+    member->weight = weight;
+    member->is_parameter = is_parameter;
+    weight->needs_grad = is_parameter;
+    weight->keeps_grad = is_parameter;
+    weight->owners++;
+    tk__leave_scope(module->object.tk, weight);
+    return weight;
+}
+
+TK_API tk_tensor tk_add_parameter(tk_module *module, const char *name, tk_tensor initial) {
+    tk_context *tk = tk__enter_object(module, __func__);
+    return tk__handle(tk__attach_weight(
+        module, name, tk__detached(tk, tk__float_argument(tk, initial, "the initial value")),
+        true));
+}
+
+TK_API tk_tensor tk_add_buffer(tk_module *module, const char *name, tk_tensor initial) {
+    tk_context *tk = tk__enter_object(module, __func__);
+    return tk__handle(tk__attach_weight(
+        module, name, tk__detached(tk, tk__argument(tk, initial, "the initial value")), false));
+}
+
+TK__PRIVATE bool tk__contains(const tk_module *module, const tk_module *wanted) {
+    TK__FOR_MEMBERS (member, module) {
+        if (member->child && tk__contains(member->child, wanted))
+            return true;
+    }
+    return module == wanted;
+}
+
+TK_API tk_module *tk_add_child(tk_module *module, const char *name, tk_module *child) {
+    tk_context *tk = tk__enter_object(module, __func__);
+    if (!tk || !tk__check_object(tk, child, "the child") ||
+        !tk__check(tk, !tk__contains(child, module), TK_ERR_ARGUMENT,
+                   "a module cannot be a part of itself"))
+        return NULL;
+    tk__member *member = tk__add_member(module, name);
+    if (!member)
+        return NULL;
+    member->child = child;
+    if (!child->parent)
+        child->parent = module;
+    tk__adopt(child);
+    return child;
+}
+
+// Follows a dotted name to a child or to a weight.
+TK__PRIVATE const tk__member *tk__look_up(tk_context *tk, const tk_module *module, const char *name,
+                                          bool wants_child) {
+    if (!tk || !tk__check_given(tk, name != NULL, "the name"))
+        return NULL;
+    const char *rest = name;
+    const tk__member *found = tk__find_member(module, rest, strcspn(rest, "."));
+    while (found && found->child && strchr(rest, '.')) {
+        module = found->child;
+        rest = strchr(rest, '.') + 1;
+        found = tk__find_member(module, rest, strcspn(rest, "."));
+    }
+    if (found && !strchr(rest, '.') && (found->child != NULL) == wants_child)
+        return found;
+    tk__text names = TK__ZERO;
+    TK__FOR_MEMBERS (member, module) {
+        tk__append_item(&names, tk__format("%.*s%s", (int)(rest - name), name, member->name).text);
+    }
+    tk__raise(tk, TK_ERR_ARGUMENT, "there is no %s \"%s\"; %s has: %s",
+              wants_child ? "child" : "weight", name, module->type,
+              names.text[0] ? names.text : "nothing");
+    return NULL;
+}
+
+TK_API tk_module *tk_child(tk_module *module, const char *name) {
+    const tk__member *member = tk__look_up(tk__enter_object(module, __func__), module, name, true);
+    return member ? member->child : NULL;
+}
+
+TK_API tk_tensor tk_weight(tk_module *module, const char *name) {
+    const tk__member *member = tk__look_up(tk__enter_object(module, __func__), module, name, false);
+    return tk__handle(member ? member->weight : NULL);
+}
+
+TK_API void tk_set_training(tk_module *module, bool training) {
+    if (!module)
+        return;
+    module->training = training;
+    TK__FOR_MEMBERS (member, module) {
+        tk_set_training(member->child, training);
+    }
+}
+
+TK_API bool tk_is_training(const tk_module *module) {
+    return module && module->training && module->evaluations <= 0;
+}
+
+// +1 before an evaluation and -1 after it, which leaves each layer in the mode that it had.
+TK__PRIVATE void tk__count_evaluation(tk_module *module, int change) {
+    module->evaluations += change;
+    TK__FOR_MEMBERS (member, module) {
+        if (member->child)
+            tk__count_evaluation(member->child, change);
+    }
+}
+
+// The module's dotted name within the outermost module that holds it.
+TK__PRIVATE tk__text tk__path_of(const tk_module *module) {
+    tk__text path = TK__ZERO;
+    for (; module->parent; module = module->parent) {
+        const tk__member *member = module->parent->members;
+        while (member->child != module)
+            member++;
+        path = tk__format("%s%s%s", member->name, path.text[0] ? "." : "", path.text);
+    }
+    return path;
+}
+
+// The innermost module that a failure passes adds its name to the message.
+TK__PRIVATE void tk__blame(tk_context *tk, const tk_module *module) {
+    if (!tk_failed(tk) || tk->error_has_layer)
+        return;
+    tk->error_has_layer = true;
+    if (module->parent)
+        tk__extend_error(tk, " (in layer \"%s\", %s)", tk__path_of(module).text, module->type);
+    else
+        tk__extend_error(tk, " (in %s)", module->type);
+}
+
+TK_API tk_tensor tk_forward(tk_module *module, tk_tensor input) {
+    tk_context *tk = tk__enter_object(module, __func__);
+    if (!tk || !tk__check(tk, module->forward != NULL, TK_ERR_ARGUMENT,
+                          "%s has no forward function", module->type))
+        return TK_NO_TENSOR;
+    tk_scope scope = tk_scope_begin(tk);
+    tk_tensor output = module->forward(tk, module, input);
+    if (tk__enter(tk, __func__))
+        tk__argument(tk, output, "the result of the forward function");
+    tk__blame(tk, module);
+    if (tk_failed(tk))
+        output = TK_NO_TENSOR;
+    tk__drop_temporaries(tk, scope, &output, 1);
+    return output;
+}
+
+TK_API void tk_forward_batch(tk_module *module, const tk_batch *batch, tk_batch *outputs) {
+    if (outputs)
+        outputs->count = 0;
+    tk_context *tk = tk__enter_object(module, __func__);
+    if (!tk || !tk__check_batch(tk, batch) ||
+        !tk__check_given(tk, outputs != NULL, "the place for the outputs"))
+        return;
+    if (!module->forward_batch) {
+        tk_put(tk, outputs, "output", tk_forward(module, tk_get(tk, batch, "input")));
+        return;
+    }
+    tk_scope scope = tk_scope_begin(tk);
+    module->forward_batch(tk, module, batch, outputs);
+    tk__blame(tk, module);
+    tk__drop_temporaries(tk, scope, outputs->tensors, outputs->count);
+}
+
+// ===== nn/loss.h =================================================================================
+// Losses as sums of named terms, and the default loss.
+
+TK_API void tk_add_loss_term(tk_context *tk, tk_loss_terms *terms, const char *name, tk_tensor sum,
+                             double denominator, double coefficient) {
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, terms != NULL, "the list of terms"))
+        return;
+    const tk__tensor *value = tk__float_argument(tk, sum, "the sum");
+    if (!value || !tk__check_form(tk, value, tk__numel(value) == 1, "the sum", "a single value") ||
+        !tk__check_range(tk, "the denominator", denominator, 0, DBL_MAX) ||
+        !tk__check_range(tk, "the coefficient", coefficient, -FLT_MAX, FLT_MAX) ||
+        !tk__check(tk, terms->count >= 0 && terms->count < TK_MAX_LOSS_TERMS, TK_ERR_ARGUMENT,
+                   "a loss has at most %d terms", TK_MAX_LOSS_TERMS))
+        return;
+    tk_loss_term *term = &terms->terms[terms->count];
+    if (!tk__copy_name(tk, term->name, name))
+        return;
+    term->sum = sum;
+    term->denominator = denominator;
+    term->coefficient = coefficient;
+    terms->count++;
+}
+
+// A regression's target, with [N] made [N, 1] if the output is that.
+TK__PRIVATE tk_tensor tk__regression_target(tk_context *tk, const tk_batch *batch,
+                                            tk_tensor output) {
+    tk_tensor target = tk_get(tk, batch, "target");
+    const tk__tensor *wanted = tk__find(tk, target);
+    const tk__tensor *x = tk__find(tk, output);
+    bool is_column =
+        x && wanted && x->shape.rank == 2 && x->shape.dims[1] == 1 && wanted->shape.rank == 1;
+    return is_column ? tk_reshape(tk, target, TK_SHAPE(-1, 1)) : target;
+}
+
+TK__PRIVATE void tk__default_loss(tk_context *tk, const tk_batch *batch, const tk_batch *outputs,
+                                  tk_loss_terms *terms, void *user) {
+    (void)user;
+    tk_tensor output = tk_get(tk, outputs, "output");
+    tk_tensor target = tk_get(tk, batch, "target");
+    if (tk_dtype_of(tk, target) == TK_DTYPE_F32) {
+        tk_tensor sum = tk_mse(tk, output, tk__regression_target(tk, batch, output), TK_REDUCE_SUM);
+        tk_add_loss_term(tk, terms, "mse", sum, (double)tk_numel(tk, target), 1);
+        return;
+    }
+    int64_t counted;
+    tk_scope op = tk__op_begin(tk, "tk_cross_entropy");
+    tk_tensor sum = tk__op_end(
+        tk, op,
+        tk__total(tk, tk__cross_entropies(tk, output, target, TK__IGNORED_LABEL, &counted), 1));
+    tk_add_loss_term(tk, terms, "cross_entropy", sum, (double)counted, 1);
+}
+
+TK__PRIVATE double tk__term_factor(double coefficient, double denominator) {
+    return denominator > 0 ? coefficient / denominator : 0;
+}
+
+// Runs a loss, and returns the value of all its terms together.
+TK__PRIVATE tk_tensor tk__compute_loss(tk_context *tk, tk_loss loss, const tk_batch *batch,
+                                       const tk_batch *outputs, tk_loss_terms *terms) {
+    terms->count = 0;
+    if (tk_failed(tk))
+        return TK_NO_TENSOR;
+    const char *call = tk->call;
+    (loss.function ? loss.function : tk__default_loss)(tk, batch, outputs, terms, loss.user);
+    if (tk__enter(tk, call) && terms->count == 0)
+        tk__raise(tk, TK_ERR_ARGUMENT,
+                  "the loss function added no term: it must call tk_add_loss_term");
+    tk_tensor total = TK_NO_TENSOR;
+    for (int i = 0; i < terms->count; i++) {
+        const tk_loss_term *term = &terms->terms[i];
+        tk_tensor value =
+            tk_scale(tk, term->sum, (float)tk__term_factor(term->coefficient, term->denominator));
+        total = i == 0 ? value : tk_add(tk, total, value);
+    }
+    return total;
+}
+
+// ===== nn/metric.h ===============================================================================
+// Metrics.
+
+struct tk_metric {
+    tk__object object;
+    char name[TK_MAX_NAME];
+    tk_metric_desc desc;
+    double *counts;
+};
+
+TK__PRIVATE void tk__destroy_metric(void *object) {
+    tk_metric *metric = (tk_metric *)object;
+    tk__free(metric->object.tk, metric->counts);
+}
+
+TK_API tk_metric *tk_metric_create(tk_context *tk, const tk_metric_desc *desc) {
+    TK__OPTIONS(tk_metric_desc, options, desc);
+    options.counts = tk__int_or(options.counts, 2);
+    if (!tk__enter(tk, __func__) ||
+        !tk__check_given(tk, options.update != NULL, "the update function") ||
+        !tk__check_range(tk, "counts", options.counts, options.compute ? 1 : 2, INT_MAX))
+        return NULL;
+    tk_metric *metric = TK__NEW_OBJECT(tk, tk_metric, tk__destroy_metric);
+    if (!metric)
+        return NULL;
+    metric->desc = options;
+    metric->desc.name = metric->name;
+    metric->counts = TK__NEW(tk, double, options.counts);
+    tk__copy_name(tk, metric->name, options.name);
+    return (tk_metric *)tk__finish_object(tk, metric);
+}
+
+// A trainer keeps counts of its own, one set for training and one for evaluation.
+TK__PRIVATE void tk__update_counts(const tk_metric *metric, double *counts, const tk_batch *batch,
+                                   const tk_batch *outputs) {
+    tk_context *tk = metric->object.tk;
+    if (tk_failed(tk))
+        return;
+    tk_scope scope = tk_scope_begin(tk);
+    bool was_enabled = tk_set_grad_enabled(tk, false);
+    metric->desc.update(tk, batch, outputs, counts, metric->desc.user);
+    if (tk_failed(tk))
+        tk__extend_error(tk, " (in the metric \"%s\")", metric->name);
+    tk_set_grad_enabled(tk, was_enabled);
+    tk_scope_end(tk, scope);
+}
+
+TK__PRIVATE double tk__value_of_counts(const tk_metric *metric, const double *counts) {
+    if (metric->desc.compute)
+        return metric->desc.compute(counts, metric->desc.user);
+    return counts[1] != 0 ? counts[0] / counts[1] : (double)NAN;
+}
+
+TK_API void tk_metric_update(tk_metric *metric, const tk_batch *batch, const tk_batch *outputs) {
+    tk_context *tk = tk__enter_object(metric, __func__);
+    if (tk && tk__check_batch(tk, batch) && tk__check_batch(tk, outputs))
+        tk__update_counts(metric, metric->counts, batch, outputs);
+}
+
+TK_API double tk_metric_value(const tk_metric *metric) {
+    return tk__enter_object(metric, __func__) ? tk__value_of_counts(metric, metric->counts)
+                                              : (double)NAN;
+}
+
+TK_API void tk_metric_reset(tk_metric *metric) {
+    if (metric)
+        memset(metric->counts, 0, (size_t)metric->desc.counts * sizeof(double));
+}
+
+// Whether accuracy means anything for this batch.
+TK__PRIVATE bool tk__is_classification(const tk_context *tk, const tk_batch *batch,
+                                       const tk_batch *outputs) {
+    const tk__tensor *target = tk__peek(tk, batch, "target");
+    const tk__tensor *output = tk__peek(tk, outputs, "output");
+    if (!target || !output || target->dtype != TK_DTYPE_I32 || output->dtype != TK_DTYPE_F32 ||
+        output->shape.rank < 2 || output->shape.dims[1] < 2)
+        return false;
+    tk_shape expected = tk__remove_axis(output->shape, 1);
+    return tk__same_shape(&target->shape, &expected);
+}
+
+TK__PRIVATE void tk__update_accuracy(tk_context *tk, const tk_batch *batch, const tk_batch *outputs,
+                                     double *counts, void *user) {
+    (void)user;
+    tk_tensor output = tk_get(tk, outputs, "output");
+    tk_tensor target = tk_get(tk, batch, "target");
+    tk__enter(tk, "tk_accuracy");
+    tk__tensor *logits = tk__float_argument(tk, output, "the output");
+    const tk__tensor *labels =
+        tk__row_major(tk, tk__typed_argument(tk, target, TK_DTYPE_I32, "the target"));
+    int64_t counted = tk__count_labels(tk, logits, labels, TK__IGNORED_LABEL);
+    const tk__tensor *guesses = counted >= 0 ? tk__argmax(tk, logits, 1) : NULL;
+    if (!guesses)
+        return;
+    for (int64_t i = tk__numel(labels); i-- > 0;)
+        counts[0] += tk__element(guesses, i) == tk__element(labels, i);
+    counts[1] += (double)counted;
+}
+
+TK_API tk_metric *tk_accuracy(tk_context *tk) {
+    tk_metric_desc desc = {"accuracy", 2, tk__update_accuracy, NULL, NULL};
+    return tk_metric_create(tk, &desc);
+}
+
+TK__PRIVATE void tk__update_absolute_error(tk_context *tk, const tk_batch *batch,
+                                           const tk_batch *outputs, double *counts, void *user) {
+    (void)user;
+    tk_tensor output = tk_get(tk, outputs, "output");
+    tk_tensor target = tk__regression_target(tk, batch, output);
+    tk__enter(tk, "tk_mean_absolute_error");
+    const tk__tensor *residuals = tk__residuals(tk, output, target);
+    if (!residuals)
+        return;
+    for (int64_t i = tk__numel(residuals); i-- > 0;)
+        counts[0] += fabs(tk__element(residuals, i));
+    counts[1] += (double)tk__numel(residuals);
+}
+
+TK_API tk_metric *tk_mean_absolute_error(tk_context *tk) {
+    tk_metric_desc desc = {"mae", 2, tk__update_absolute_error, NULL, NULL};
+    return tk_metric_create(tk, &desc);
+}
+
+// ===== nn/weights.h ==============================================================================
+// Listing a module's weights under their dotted names.
+
+typedef struct tk__named_weight {
+    char name[256];
+    tk__tensor *tensor;
+    bool is_parameter;
+    bool is_repeat; // the same tensor came earlier, under another name
+} tk__named_weight;
+
+typedef struct tk__weight_list {
+    tk__named_weight *items; // for tk__free
+    int count;
+} tk__weight_list;
+
+TK__PRIVATE void tk__list_weight(tk_context *tk, tk__weight_list *list, const char *name,
+                                 const tk__member *member) {
+    tk__named_weight item = TK__ZERO;
+    if (!tk__check(tk, strlen(name) < sizeof item.name, TK_ERR_ARGUMENT,
+                   "the name \"%s\" is longer than 255 bytes", name))
+        return;
+    memcpy(item.name, name, strlen(name));
+    item.tensor = member->weight;
+    item.is_parameter = member->is_parameter;
+    for (int i = 0; i < list->count; i++)
+        item.is_repeat = item.is_repeat || list->items[i].tensor == item.tensor;
+    tk__named_weight *items =
+        (tk__named_weight *)tk__grow(tk, list->items, list->count, sizeof item);
+    if (!items)
+        return;
+    items[list->count++] = item;
+    list->items = items;
+}
+
+TK__PRIVATE void tk__list_weights_under(tk_context *tk, tk__weight_list *list,
+                                        const tk_module *module, const char *prefix) {
+    TK__FOR_MEMBERS (member, module) {
+        if (member->weight)
+            tk__list_weight(tk, list, tk__format("%s%s", prefix, member->name).text, member);
+    }
+    TK__FOR_MEMBERS (member, module) {
+        if (member->child)
+            tk__list_weights_under(tk, list, member->child,
+                                   tk__format("%s%s.", prefix, member->name).text);
+    }
+}
+
+// In the order of PyTorch's state_dict. After a failure the list is empty.
+TK__PRIVATE tk__weight_list tk__list_weights(tk_context *tk, const tk_module *module) {
+    tk__weight_list list = TK__ZERO;
+    if (!tk_failed(tk))
+        tk__list_weights_under(tk, &list, module, "");
+    if (tk_failed(tk))
+        list.count = 0;
+    return list;
+}
+
+TK_API void tk_visit_weights(tk_module *module, tk_weight_visitor visit, void *user) {
+    tk_context *tk = tk__enter_object(module, __func__);
+    if (!tk || !tk__check_given(tk, visit != NULL, "the visitor"))
+        return;
+    tk__weight_list list = tk__list_weights(tk, module);
+    for (int i = 0; i < list.count && !tk_failed(tk); i++)
+        visit(tk, list.items[i].name, list.items[i].tensor->handle, list.items[i].is_parameter,
+              user);
+    tk__free(tk, list.items);
+}
+
+TK_API int64_t tk_parameter_count(tk_module *module) {
+    tk_context *tk = tk__enter_object(module, __func__);
+    tk__weight_list list = tk__list_weights(tk, module);
+    int64_t count = 0;
+    for (int i = 0; i < list.count; i++) {
+        if (list.items[i].is_parameter && !list.items[i].is_repeat)
+            count += tk__numel(list.items[i].tensor);
+    }
+    tk__free(tk, list.items);
+    return count;
+}
+
+// ===== nn/optimizer.h ============================================================================
+// SGD, Adam and AdamW.
+// A parameter and its state, which has the parameter's layout and is made at its first step.
+
+typedef struct tk__optimized {
+    tk__tensor *weight;
+    float *moments[2];
+    int64_t steps;
+} tk__optimized;
+
+typedef struct tk__optimizer_settings {
+    tk__update_rule rule;
+    double lr;
+    double beta1; // or SGD's momentum
+    double beta2;
+    double epsilon;
+    double weight_decay;
+    bool decouples_decay;
+    bool nesterov;
+    bool no_decay_on_vectors;
+} tk__optimizer_settings;
+
+struct tk_optimizer {
+    tk__object object;
+    tk__optimizer_settings settings;
+    tk__optimized *parameters;
+    int count;
+};
+
+TK__PRIVATE void tk__destroy_optimizer(void *object) {
+    tk_optimizer *optimizer = (tk_optimizer *)object;
+    tk_context *tk = optimizer->object.tk;
+    for (int i = 0; i < optimizer->count; i++) {
+        tk__free(tk, optimizer->parameters[i].moments[0]);
+        tk__free(tk, optimizer->parameters[i].moments[1]);
+        tk__disown(tk, optimizer->parameters[i].weight);
+    }
+    tk__free(tk, optimizer->parameters);
+}
+
+TK__PRIVATE tk_optimizer *tk__new_optimizer(tk_context *tk,
+                                            const tk__optimizer_settings *settings) {
+    if (!tk__check_range(tk, "lr", settings->lr, 0, DBL_MAX) ||
+        !tk__check_range(tk, "weight_decay", settings->weight_decay, 0, DBL_MAX) ||
+        !tk__check_range(tk, "epsilon", settings->epsilon, 0, DBL_MAX))
+        return NULL;
+    tk_optimizer *optimizer = TK__NEW_OBJECT(tk, tk_optimizer, tk__destroy_optimizer);
+    if (optimizer)
+        optimizer->settings = *settings;
+    return optimizer;
+}
+
+TK_API tk_optimizer *tk_sgd(tk_context *tk, const tk_sgd_desc *desc) {
+    TK__OPTIONS(tk_sgd_desc, options, desc);
+    if (!tk__enter(tk, __func__) || !tk__check_range(tk, "momentum", options.momentum, 0, 1) ||
+        !tk__check(tk, !options.nesterov || options.momentum > 0, TK_ERR_ARGUMENT,
+                   "nesterov needs a momentum above 0"))
+        return NULL;
+    tk__optimizer_settings settings = {TK__RULE_SGD,
+                                       tk__double_or(options.lr, 0.1),
+                                       options.momentum,
+                                       0,
+                                       0,
+                                       options.weight_decay,
+                                       false,
+                                       options.nesterov,
+                                       false};
+    return tk__new_optimizer(tk, &settings);
+}
+
+TK__PRIVATE bool tk__check_beta(tk_context *tk, const char *name, double beta) {
+    return tk__check(tk, beta >= 0 && beta < 1, TK_ERR_ARGUMENT,
+                     "%s is %g, but must be at least 0 and below 1", name, beta);
+}
+
+TK__PRIVATE tk_optimizer *tk__new_adam(tk_context *tk, const tk_adam_desc *desc,
+                                       bool decouples_decay) {
+    TK__OPTIONS(tk_adam_desc, options, desc);
+    tk__optimizer_settings settings = {TK__RULE_ADAM,
+                                       tk__double_or(options.lr, 1e-3),
+                                       tk__optional_or(options.beta1, 0.9),
+                                       tk__optional_or(options.beta2, 0.999),
+                                       tk__double_or(options.epsilon, 1e-8),
+                                       options.weight_decay,
+                                       decouples_decay,
+                                       false,
+                                       options.no_decay_on_vectors};
+    if (!tk__check_beta(tk, "beta1", settings.beta1) ||
+        !tk__check_beta(tk, "beta2", settings.beta2))
+        return NULL;
+    return tk__new_optimizer(tk, &settings);
+}
+
+TK_API tk_optimizer *tk_adam(tk_context *tk, const tk_adam_desc *desc) {
+    return tk__enter(tk, __func__) ? tk__new_adam(tk, desc, false) : NULL;
+}
+
+TK_API tk_optimizer *tk_adamw(tk_context *tk, const tk_adamw_desc *desc) {
+    return tk__enter(tk, __func__) ? tk__new_adam(tk, desc, true) : NULL;
+}
+
+TK__PRIVATE bool tk__optimizes(const tk_optimizer *optimizer, const tk__tensor *weight) {
+    for (int i = 0; i < optimizer->count; i++) {
+        if (optimizer->parameters[i].weight == weight)
+            return true;
+    }
+    return false;
+}
+
+TK_API void tk_optimize(tk_optimizer *optimizer, tk_module *module) {
+    tk_context *tk = tk__enter_object(optimizer, __func__);
+    if (!tk || !tk__check_object(tk, module, "the module"))
+        return;
+    tk__weight_list list = tk__list_weights(tk, module);
+    tk__optimized *parameters = TK__NEW(tk, tk__optimized, optimizer->count + list.count);
+    if (parameters) {
+        tk__copy_or_zero(parameters, optimizer->parameters,
+                         (size_t)optimizer->count * sizeof *parameters);
+        tk__free(tk, optimizer->parameters);
+        optimizer->parameters = parameters;
+    }
+    for (int i = 0; parameters && i < list.count; i++) {
+        tk__tensor *weight = list.items[i].tensor;
+        if (!list.items[i].is_parameter || tk__optimizes(optimizer, weight))
+            continue;
+        parameters[optimizer->count++].weight = weight;
+        weight->owners++;
+    }
+    tk__free(tk, list.items);
+}
+
+TK_API void tk_zero_grad(tk_optimizer *optimizer) {
+    tk_context *tk = tk__enter_object(optimizer, __func__);
+    for (int i = 0; tk && i < optimizer->count; i++) {
+        tk__tensor *weight = optimizer->parameters[i].weight;
+        tk__free(tk, weight->grad);
+        weight->grad = NULL;
+    }
+}
+
+// Does all that can fail, so that a step changes every parameter or none.
+TK__PRIVATE bool tk__prepare_update(tk_context *tk, const tk__optimizer_settings *settings,
+                                    tk__optimized *parameter) {
+    int moments = settings->rule == TK__RULE_ADAM ? 2 : settings->beta1 > 0;
+    for (int i = 0; i < moments; i++) {
+        if (!parameter->moments[i])
+            parameter->moments[i] = TK__NEW(tk, float, tk__numel(parameter->weight));
+    }
+    return !tk_failed(tk) && tk__make_writable(tk, parameter->weight);
+}
+
+TK__PRIVATE tk__update tk__next_update(const tk__optimizer_settings *settings,
+                                       tk__optimized *parameter) {
+    double steps = (double)++parameter->steps;
+    // Adam's bias corrections, moved out of the loop over the elements.
+    bool is_adam = settings->rule == TK__RULE_ADAM;
+    double first_correction = is_adam ? 1 - pow(settings->beta1, steps) : 1;
+    double root_correction = is_adam ? sqrt(1 - pow(settings->beta2, steps)) : 1;
+    double decay = settings->no_decay_on_vectors && parameter->weight->shape.rank < 2
+                       ? 0
+                       : settings->weight_decay;
+    tk__update update;
+    update.rule = settings->rule;
+    update.weights = tk__values(parameter->weight);
+    update.gradient = parameter->weight->grad;
+    update.first_moment = parameter->moments[0];
+    update.second_moment = parameter->moments[1];
+    update.count = tk__numel(parameter->weight);
+    update.rate = (float)(settings->lr * root_correction / first_correction);
+    update.decay = settings->decouples_decay ? 0 : (float)decay;
+    update.shrink = settings->decouples_decay ? (float)(1 - settings->lr * decay) : 1;
+    update.beta1 = (float)settings->beta1;
+    update.gain1 = (float)(1 - settings->beta1);
+    update.beta2 = (float)settings->beta2;
+    update.gain2 = (float)(1 - settings->beta2);
+    update.epsilon = (float)(settings->epsilon * root_correction);
+    update.nesterov = settings->nesterov;
+    return update;
+}
+
+TK_API void tk_step(tk_optimizer *optimizer) {
+    tk_context *tk = tk__enter_object(optimizer, __func__);
+    if (!tk || !tk__check(tk, optimizer->count > 0, TK_ERR_STATE,
+                          "the optimizer has no parameters: give it some with tk_optimize"))
+        return;
+    for (int i = 0; i < optimizer->count; i++) {
+        if (optimizer->parameters[i].weight->grad &&
+            !tk__prepare_update(tk, &optimizer->settings, &optimizer->parameters[i]))
+            return;
+    }
+    tk__update *updates = (tk__update *)tk__allocate(tk, optimizer->count, sizeof *updates);
+    int count = 0;
+    for (int i = 0; updates && i < optimizer->count; i++) {
+        if (optimizer->parameters[i].weight->grad)
+            updates[count++] = tk__next_update(&optimizer->settings, &optimizer->parameters[i]);
+    }
+    tk__update_kernel(tk, updates, count);
+    tk__free(tk, updates);
+}
+
+TK_API double tk_lr(const tk_optimizer *optimizer) {
+    return optimizer ? optimizer->settings.lr : 0;
+}
+
+TK_API void tk_set_lr(tk_optimizer *optimizer, double lr) {
+    tk_context *tk = tk__enter_object(optimizer, __func__);
+    if (tk && tk__check_range(tk, "lr", lr, 0, DBL_MAX))
+        optimizer->settings.lr = lr;
+}
+
+// ===== nn/layers.h ===============================================================================
+// Ready-made layers. Each keeps its desc as its settings, and its weights in a known order.
+
+typedef tk_tensor (*tk__forward_function)(tk_context *tk, tk_module *self, tk_tensor input);
+
+TK__PRIVATE tk_module *tk__new_layer(tk_context *tk, const char *type, tk__forward_function forward,
+                                     const void *settings, size_t settings_size) {
+    tk_module *layer = tk__new_module(tk, type, settings, settings_size);
+    if (layer)
+        layer->forward = forward;
+    return layer;
+}
+
+TK__PRIVATE tk_module *tk__finish_module(tk_context *tk, tk_module *module) {
+    return (tk_module *)tk__finish_object(tk, module);
+}
+
+// The layer's weight number `index`, or no tensor if it has fewer.
+TK__PRIVATE tk_tensor tk__own_weight(const tk_module *layer, int index) {
+    return tk__handle(index < layer->member_count ? layer->members[index].weight : NULL);
+}
+
+TK__PRIVATE tk_tensor tk__forward_unfused(tk_context *tk, tk_module *self, tk_tensor input) {
+    return self->forward_fused(tk, self, input, tk__no_epilogue);
+}
+
+// PyTorch's default: weight and bias are uniform within 1 / sqrt(the inputs of one output).
+TK__PRIVATE void tk__add_weight_and_bias(tk_context *tk, tk_module *layer, tk_shape shape,
+                                         tk__layout layout, bool has_bias) {
+    if (!tk__check_shape(tk, &shape))
+        return;
+    float bound = 1 / sqrtf((float)tk__span(&shape, 1, shape.rank));
+    tk__tensor *weight =
+        tk__random_tensor(tk, TK__STREAM_WEIGHTS, tk__random_uniform, shape, -bound, 2 * bound);
+    if (weight)
+        weight->layout = layout; // random values have no order to keep
+    tk__attach_weight(layer, "weight", weight, true);
+    if (has_bias)
+        tk__attach_weight(layer, "bias",
+                          tk__random_tensor(tk, TK__STREAM_WEIGHTS, tk__random_uniform,
+                                            TK_SHAPE(shape.dims[0]), -bound, 2 * bound),
+                          true);
+}
+
+TK__PRIVATE tk_tensor tk__linear_forward(tk_context *tk, tk_module *self, tk_tensor input,
+                                         tk__epilogue epilogue) {
+    return tk__fused_linear(tk, input, tk__own_weight(self, 0), tk__own_weight(self, 1), epilogue);
+}
+
+TK_API tk_module *tk_linear_layer(tk_context *tk, const tk_linear_layer_desc *desc) {
+    TK__OPTIONS(tk_linear_layer_desc, options, desc);
+    if (!tk__enter(tk, __func__) || !tk__check_positive(tk, "inputs", options.inputs) ||
+        !tk__check_positive(tk, "outputs", options.outputs))
+        return NULL;
+    tk_module *layer = tk__new_layer(tk, "Linear", tk__forward_unfused, NULL, 0);
+    if (!layer)
+        return NULL;
+    layer->forward_fused = tk__linear_forward;
+    tk__add_weight_and_bias(tk, layer, TK_SHAPE(options.outputs, options.inputs), TK__ROW_MAJOR,
+                            !options.no_bias);
+    return tk__finish_module(tk, layer);
+}
+
+TK__PRIVATE tk_tensor tk__conv2d_forward(tk_context *tk, tk_module *self, tk_tensor input,
+                                         tk__epilogue epilogue) {
+    return tk__fused_conv2d(tk, input, tk__own_weight(self, 0), tk__own_weight(self, 1),
+                            (const tk_conv2d_desc *)self->settings, epilogue);
+}
+
+TK_API tk_module *tk_conv2d_layer(tk_context *tk, const tk_conv2d_layer_desc *desc) {
+    TK__OPTIONS(tk_conv2d_layer_desc, options, desc);
+    int height = tk__from_pair(options.kernel, 0, 3);
+    int width = tk__from_pair(options.kernel, 1, 3);
+    if (!tk__enter(tk, __func__) || !tk__check_positive(tk, "inputs", options.inputs) ||
+        !tk__check_positive(tk, "outputs", options.outputs) ||
+        !tk__check_positive(tk, "the kernel size", tk__min(height, width)))
+        return NULL;
+    tk_conv2d_desc op = {{options.stride[0], options.stride[1]},
+                         {options.padding[0], options.padding[1]}};
+    tk_module *layer = tk__new_layer(tk, "Conv2d", tk__forward_unfused, &op, sizeof op);
+    if (!layer)
+        return NULL;
+    layer->forward_fused = tk__conv2d_forward;
+    tk__add_weight_and_bias(tk, layer, TK_SHAPE(options.outputs, options.inputs, height, width),
+                            TK__FILTER, !options.no_bias);
+    return tk__finish_module(tk, layer);
+}
+
+TK__PRIVATE tk_tensor tk__batch_norm_forward(tk_context *tk, tk_module *self, tk_tensor input,
+                                             tk__epilogue epilogue) {
+    const tk_batch_norm_layer_desc *settings = (const tk_batch_norm_layer_desc *)self->settings;
+    tk_batch_norm_desc op = {tk__own_weight(self, 0), tk__own_weight(self, 1),
+                             tk__own_weight(self, 2), tk__own_weight(self, 3),
+                             !tk_is_training(self),   settings->momentum,
+                             settings->epsilon};
+    tk_tensor output = tk__fused_batch_norm(tk, input, &op, epilogue.activates);
+    tk__tensor *batches = self->members[4].weight;
+    if (!op.eval && !tk_failed(tk) && tk__make_writable(tk, batches))
+        *(int32_t *)batches->data += *(int32_t *)batches->data < INT32_MAX;
+    return output;
+}
+
+TK_API tk_module *tk_batch_norm_layer(tk_context *tk, const tk_batch_norm_layer_desc *desc) {
+    TK__OPTIONS(tk_batch_norm_layer_desc, options, desc);
+    if (!tk__enter(tk, __func__) || !tk__check_positive(tk, "channels", options.channels) ||
+        !tk__check_batch_norm_options(tk, options.momentum, options.epsilon))
+        return NULL;
+    tk_module *layer =
+        tk__new_layer(tk, "BatchNorm", tk__forward_unfused, &options, sizeof options);
+    if (!layer)
+        return NULL;
+    layer->forward_fused = tk__batch_norm_forward;
+    layer->fuses_only_relu = true;
+    const int32_t zero = 0;
+    tk_shape shape = TK_SHAPE(options.channels);
+    tk__attach_weight(layer, "weight", tk__full(tk, shape, 1), true);
+    tk__attach_weight(layer, "bias", tk__full(tk, shape, 0), true);
+    tk__attach_weight(layer, "running_mean", tk__full(tk, shape, 0), false);
+    tk__attach_weight(layer, "running_var", tk__full(tk, shape, 1), false);
+    tk__attach_weight(layer, "num_batches_tracked",
+                      tk__from_array(tk, TK_DTYPE_I32, &zero, tk__scalar_shape()), false);
+    return tk__finish_module(tk, layer);
+}
+
+typedef struct tk__activation_info {
+    const char *type;
+    tk_tensor (*op)(tk_context *tk, tk_tensor x);
+} tk__activation_info;
+
+// In the order of tk_activation.
+static const tk__activation_info tk__activations[] = {
+    {"ReLU", tk_relu}, {"Sigmoid", tk_sigmoid},    {"Tanh", tk_tanh},
+    {"GELU", tk_gelu}, {"GELUTanh", tk_gelu_tanh}, {"SiLU", tk_silu},
+};
+
+TK__PRIVATE tk_tensor tk__activation_forward(tk_context *tk, tk_module *self, tk_tensor input) {
+    return tk__activations[self->as_epilogue.activation].op(tk, input);
+}
+
+TK_API tk_module *tk_activation_layer(tk_context *tk, tk_activation activation) {
+    if (!tk__enter(tk, __func__) ||
+        !tk__check_range(tk, "the activation", activation, 0, TK__COUNT_OF(tk__activations) - 1))
+        return NULL;
+    tk_module *layer =
+        tk__new_layer(tk, tk__activations[activation].type, tk__activation_forward, NULL, 0);
+    tk__epilogue epilogue = {true, activation};
+    if (layer)
+        layer->as_epilogue = epilogue;
+    return layer;
+}
+
+TK__PRIVATE tk_tensor tk__dropout_forward(tk_context *tk, tk_module *self, tk_tensor input) {
+    return tk_dropout(tk, input, tk_is_training(self) ? *(const float *)self->settings : 0);
+}
+
+TK_API tk_module *tk_dropout_layer(tk_context *tk, float probability) {
+    if (!tk__enter(tk, __func__) || !tk__check_range(tk, "the probability", probability, 0, 1))
+        return NULL;
+    return tk__new_layer(tk, "Dropout", tk__dropout_forward, &probability, sizeof probability);
+}
+
+TK__PRIVATE tk_tensor tk__max_pool_forward(tk_context *tk, tk_module *self, tk_tensor input) {
+    return tk_max_pool2d(tk, input, (const tk_pool2d_desc *)self->settings);
+}
+
+TK_API tk_module *tk_max_pool2d_layer(tk_context *tk, const tk_pool2d_desc *desc) {
+    tk__enter(tk, __func__);
+    return tk__new_layer(tk, "MaxPool2d", tk__max_pool_forward, desc, sizeof *desc);
+}
+
+TK__PRIVATE tk_tensor tk__avg_pool_forward(tk_context *tk, tk_module *self, tk_tensor input) {
+    return tk_avg_pool2d(tk, input, (const tk_pool2d_desc *)self->settings);
+}
+
+TK_API tk_module *tk_avg_pool2d_layer(tk_context *tk, const tk_pool2d_desc *desc) {
+    tk__enter(tk, __func__);
+    return tk__new_layer(tk, "AvgPool2d", tk__avg_pool_forward, desc, sizeof *desc);
+}
+
+// The shape of an input [N, C, ...], or a rank of 0 after a failure.
+TK__PRIVATE tk_shape tk__batched_shape(tk_context *tk, tk_tensor input) {
+    const tk__tensor *x = tk__argument(tk, input, "the input");
+    return x && tk__check_form(tk, x, x->shape.rank >= 2, "the input", "[N, C, ...]")
+               ? x->shape
+               : tk__scalar_shape();
+}
+
+TK__PRIVATE tk_tensor tk__global_pool_forward(tk_context *tk, tk_module *self, tk_tensor input) {
+    (void)self;
+    tk_reduce_desc reduce = TK__ZERO;
+    for (int axis = tk__batched_shape(tk, input).rank - 1; axis >= 2; axis--)
+        reduce.axes.dims[reduce.axes.rank++] = axis;
+    return reduce.axes.rank > 0 ? tk_mean(tk, input, &reduce) : input;
+}
+
+TK_API tk_module *tk_global_avg_pool_layer(tk_context *tk) {
+    tk__enter(tk, __func__);
+    return tk__new_layer(tk, "GlobalAvgPool", tk__global_pool_forward, NULL, 0);
+}
+
+TK__PRIVATE tk_tensor tk__flatten_forward(tk_context *tk, tk_module *self, tk_tensor input) {
+    (void)self;
+    tk_shape shape = tk__batched_shape(tk, input);
+    return tk_reshape(tk, input, TK_SHAPE(shape.dims[0], tk__span(&shape, 1, shape.rank)));
+}
+
+TK_API tk_module *tk_flatten_layer(tk_context *tk) {
+    tk__enter(tk, __func__);
+    return tk__new_layer(tk, "Flatten", tk__flatten_forward, NULL, 0);
+}
+
+TK__PRIVATE tk_tensor tk__softmax_forward(tk_context *tk, tk_module *self, tk_tensor input) {
+    return tk_softmax(tk, input, *(const int *)self->settings);
+}
+
+TK_API tk_module *tk_softmax_layer(tk_context *tk, int axis) {
+    tk__enter(tk, __func__);
+    return tk__new_layer(tk, "Softmax", tk__softmax_forward, &axis, sizeof axis);
+}
+
+// ===== nn/sequential.h ===========================================================================
+// The sequential container, which runs a layer and the activation after it as one op.
+// The search for a NaN needs each op on its own.
+
+TK__PRIVATE bool tk__can_fuse(const tk_context *tk, const tk_module *layer, const tk_module *next) {
+    return layer->forward_fused && next && next->as_epilogue.activates && !tk->detect_nan &&
+           (!layer->fuses_only_relu || next->as_epilogue.activation == TK_ACT_RELU);
+}
+
+TK__PRIVATE tk_tensor tk__sequential_forward(tk_context *tk, tk_module *self, tk_tensor x) {
+    tk_scope scope = tk_scope_begin(tk);
+    for (int i = 0; i < self->member_count && !tk_failed(tk); i++) {
+        tk_module *layer = self->members[i].child;
+        const tk_module *next = i + 1 < self->member_count ? self->members[i + 1].child : NULL;
+        if (layer && tk__can_fuse(tk, layer, next)) {
+            x = layer->forward_fused(tk, layer, x, next->as_epilogue);
+            tk__blame(tk, layer);
+            i++;
+        } else if (layer) {
+            x = tk_forward(layer, x);
+        }
+        tk__drop_temporaries(tk, scope, &x, 1);
+    }
+    return x;
+}
+
+// Adds a layer under the next number. It is released if that fails.
+TK__PRIVATE void tk__append_layer(tk_module *sequence, tk_module *layer) {
+    if (!sequence || !tk_add_child(sequence, tk__format("%d", sequence->member_count).text, layer))
+        tk_release(layer);
+}
+
+TK_API tk_module *tk_sequential(tk_context *tk, tk_module *const *layers, int count) {
+    if (!tk__enter(tk, __func__) || !tk__check_range(tk, "the count", count, 0, INT_MAX) ||
+        !tk__check_given(tk, layers || count == 0, "the array of layers"))
+        return NULL;
+    for (int i = 0; i < count; i++) {
+        if (!tk__check_object(tk, layers[i], tk__format("layer %d", i).text))
+            return NULL;
+    }
+    tk_module *sequence = tk__new_layer(tk, "Sequential", tk__sequential_forward, NULL, 0);
+    for (int i = 0; sequence && i < count; i++)
+        tk_add_child(sequence, tk__format("%d", i).text, layers[i]);
+    return tk__finish_module(tk, sequence);
+}
+
+// ===== nn/summary.h ==============================================================================
+// The printed table of a model's layers.
+
+#define TK__SUMMARY_ROW "%-*s%-*s %-16s %12s  %s"
+#define TK__SUMMARY_NAME_WIDTH 20
+
+// 1234567 as "1,234,567".
+TK__PRIVATE tk__text tk__with_commas(int64_t count) {
+    if (count < 1000)
+        return tk__format("%d", (int)count);
+    return tk__format("%s,%03d", tk__with_commas(count / 1000).text, (int)(count % 1000));
+}
+
+TK__PRIVATE void tk__print_layer(tk_context *tk, tk_module *module, const char *name, int indent) {
+    tk__text shapes = TK__ZERO;
+    TK__FOR_MEMBERS (member, module) {
+        if (member->is_parameter)
+            tk__append_item(
+                &shapes, tk__format("%s %s", member->name, tk__shape_of(member->weight).text).text);
+    }
+    int64_t count = tk_parameter_count(module);
+    if (tk_failed(tk))
+        return;
+    int width = (int)tk__max(TK__SUMMARY_NAME_WIDTH - indent, 0);
+    tk__text row = tk__format(TK__SUMMARY_ROW, indent, "", width, name, module->type,
+                              count > 0 ? tk__with_commas(count).text : "", shapes.text);
+    for (size_t end = strlen(row.text); end > 0 && row.text[end - 1] == ' '; end--)
+        row.text[end - 1] = 0;
+    tk__print_line(tk, row);
+    TK__FOR_MEMBERS (member, module) {
+        if (member->child)
+            tk__print_layer(tk, member->child, member->name, indent + 2);
+    }
+}
+
+TK_API void tk_print_summary(tk_module *module) {
+    tk_context *tk = tk__enter_object(module, __func__);
+    if (!tk)
+        return;
+    tk__print_line(tk, tk__format(TK__SUMMARY_ROW, 0, "", TK__SUMMARY_NAME_WIDTH, "layer", "type",
+                                  "parameters", "shapes"));
+    tk__print_layer(tk, module, "(model)", 0);
+}
+
+// ===== nn/weight_files.h =========================================================================
+// Saving and loading a module's weights as safetensors, in PyTorch's layouts.
+
+TK__PRIVATE void tk__write_weights(tk_context *tk, const tk_module *module, tk__output *output) {
+    tk__weight_list list = tk__list_weights(tk, module);
+    tk__stored_tensor *stored = TK__NEW(tk, tk__stored_tensor, list.count);
+    for (int i = 0; stored && i < list.count; i++) {
+        stored[i].name = list.items[i].name;
+        stored[i].dtype = list.items[i].tensor->dtype;
+        stored[i].shape = list.items[i].tensor->shape;
+    }
+    if (stored)
+        tk__write_safetensors_header(tk, output, stored, list.count);
+    for (int i = 0; i < list.count; i++) {
+        tk_scope scope = tk_scope_begin(tk);
+        const tk__tensor *values = tk__snapshot(tk, list.items[i].tensor);
+        if (values)
+            tk__output_write(tk, output, values->data, (size_t)tk__numel(values) * sizeof(float));
+        tk_scope_end(tk, scope);
+    }
+    tk__free(tk, stored);
+    tk__free(tk, list.items);
+}
+
+TK_API void tk_save_weights(tk_module *module, const char *path) {
+    tk_context *tk = tk__enter_object(module, __func__);
+    if (!tk)
+        return;
+    tk__output output = TK__ZERO;
+    if (tk__output_open(tk, path, &output))
+        tk__write_weights(tk, module, &output);
+    tk__output_close(tk, &output);
+}
+
+TK_API size_t tk_save_weights_to_memory(tk_module *module, void *buffer, size_t capacity) {
+    tk_context *tk = tk__enter_object(module, __func__);
+    if (!tk)
+        return 0;
+    tk__output output = TK__ZERO;
+    output.buffer = (uint8_t *)buffer;
+    output.capacity = capacity;
+    tk__write_weights(tk, module, &output);
+    if (buffer && output.size > capacity)
+        tk__raise(tk, TK_ERR_ARGUMENT, "the weights take %zu bytes, but the buffer has %zu",
+                  output.size, capacity);
+    return tk_failed(tk) ? 0 : output.size;
+}
+
+TK__PRIVATE bool tk__check_stored_weight(tk_context *tk, const tk__input *input,
+                                         const tk__stored_tensor *stored,
+                                         const tk__tensor *weight) {
+    return tk__check(tk, tk__same_shape(&stored->shape, &weight->shape), TK_ERR_SHAPE,
+                     "\"%s\" has \"%s\" as %s, but the model has it as %s", input->name,
+                     stored->name, tk__shape_text(&stored->shape).text,
+                     tk__shape_of(weight).text) &&
+           tk__check(tk, tk__dtypes[stored->dtype].is_float == (weight->dtype == TK_DTYPE_F32),
+                     TK_ERR_SHAPE, "\"%s\" has \"%s\" as %s, but the model has %s there",
+                     input->name, stored->name, tk__dtypes[stored->dtype].name,
+                     tk__kind_of_values(weight->dtype));
+}
+
+TK__PRIVATE bool tk__check_weights_match(tk_context *tk, const tk__input *input,
+                                         const tk__safetensors *file, const tk__weight_list *list) {
+    tk__text missing = TK__ZERO;
+    tk__text unused = TK__ZERO;
+    bool *is_used = TK__NEW(tk, bool, (int64_t)file->count);
+    for (int i = 0; is_used && i < list->count; i++) {
+        const tk__stored_tensor *stored = tk__find_stored(file, list->items[i].name);
+        if (!stored)
+            tk__append_item(&missing, list->items[i].name);
+        else
+            is_used[stored - file->tensors] =
+                tk__check_stored_weight(tk, input, stored, list->items[i].tensor);
+    }
+    for (size_t i = 0; is_used && i < file->count; i++) {
+        if (!is_used[i])
+            tk__append_item(&unused, tk__format("\"%s\"", file->tensors[i].name).text);
+    }
+    tk__free(tk, is_used);
+    if (missing.text[0] || unused.text[0])
+        tk__raise(tk, TK_ERR_SHAPE,
+                  "\"%s\" is of another model. It lacks: %.200s. The model lacks: %.200s",
+                  input->name, missing.text[0] ? missing.text : "nothing",
+                  unused.text[0] ? unused.text : "nothing");
+    return !tk_failed(tk);
+}
+
+// The stored values as a tensor of the weight's type and layout.
+TK__PRIVATE tk__tensor *tk__decode_weight(tk_context *tk, const tk__safetensors *file,
+                                          const tk__named_weight *weight) {
+    const tk__stored_tensor *stored = tk__find_stored(file, weight->name);
+    const uint8_t *bytes = file->data + stored->begin;
+    tk__tensor *x = tk__new_tensor(tk, weight->tensor->dtype, stored->shape, TK__ROW_MAJOR);
+    if (!x)
+        return NULL;
+    if (x->dtype == TK_DTYPE_F32)
+        tk__decode_floats(tk__values(x), bytes, stored->dtype, tk__numel(x), 1);
+    else
+        tk__decode_ints(tk, (int32_t *)x->data, bytes, stored->dtype, tk__numel(x), stored->name);
+    return tk__in_layout(tk, x, weight->tensor->layout);
+}
+
+// Everything that can fail comes first, so that the weights change all together or not at all.
+TK__PRIVATE void tk__replace_weights(tk_context *tk, const tk__safetensors *file,
+                                     const tk__weight_list *list) {
+    tk_scope scope = tk_scope_begin(tk);
+    tk_tensor *decoded = TK__NEW(tk, tk_tensor, list->count);
+    for (int i = 0; decoded && i < list->count; i++)
+        decoded[i] = tk__handle(tk__decode_weight(tk, file, &list->items[i]));
+    for (int i = 0; decoded && !tk_failed(tk) && i < list->count; i++)
+        tk__take_values(tk, list->items[i].tensor, tk__find(tk, decoded[i]));
+    tk__free(tk, decoded);
+    tk_scope_end(tk, scope);
+}
+
+TK__PRIVATE void tk__load_weights(tk_context *tk, const tk_module *module, tk_source source) {
+    if (!tk)
+        return;
+    tk__input input = TK__ZERO;
+    tk__safetensors file = TK__ZERO;
+    tk__weight_list list = tk__list_weights(tk, module);
+    if (tk__input_open(tk, source, &input) && tk__read_safetensors(tk, &input, &file) &&
+        tk__check_weights_match(tk, &input, &file, &list))
+        tk__replace_weights(tk, &file, &list);
+    tk__safetensors_free(tk, &file);
+    tk__bytes_free(tk, &input.owned);
+    tk__free(tk, list.items);
+    tk__trim(tk); // the old weights would otherwise wait in the pool for good
+}
+
+TK_API void tk_load_weights(tk_module *module, const char *path) {
+    tk_source source = {path, NULL, 0};
+    tk__load_weights(tk__enter_object(module, __func__), module, source);
+}
+
+TK_API void tk_load_weights_from_memory(tk_module *module, const void *data, size_t size) {
+    tk_source source = {NULL, data, size};
+    tk__load_weights(tk__enter_object(module, __func__), module, source);
+}
+
+// ===== data/dataset.h ============================================================================
+// What every dataset has in common, users' own, and subsets.
+
+typedef struct tk__field {
+    char name[TK_MAX_NAME];
+    tk_dtype dtype;
+    tk_shape shape; // of one sample
+} tk__field;
+
+// A dataset is of one of three kinds.
+struct tk_dataset {
+    tk__object object;
+    int64_t size;
+
+    // With fields of fixed shapes, `fill` writes a sample straight into its rows of the batch.
+    // Workers call it at once, so it changes nothing else.
+    void (*fill)(tk_context *tk, const tk_dataset *self, int64_t index, void *const *rows);
+    tk__field fields[TK_MAX_FIELDS];
+    int field_count;
+
+    // The user's function.
+    void (*get)(tk_context *tk, int64_t index, tk_batch *sample, void *user);
+    void *user;
+
+    // A subset. Without indices it is the parent's first samples.
+    tk_dataset *parent;
+    int64_t *indices;
+};
+
+TK__PRIVATE bool tk__check_dataset_size(tk_context *tk, int64_t size) {
+    return tk__check(tk, size > 0, TK_ERR_ARGUMENT, "the dataset is empty: its size is %lld",
+                     (long long)size) &&
+           tk__check_range(tk, "the dataset's size", (double)size, 1, (double)TK__MAX_ELEMENTS);
+}
+
+// `object_size` is that of a struct that starts with a tk_dataset.
+TK__PRIVATE tk_dataset *tk__new_dataset(tk_context *tk, size_t object_size, void (*destroy)(void *),
+                                        int64_t size) {
+    tk_dataset *dataset = tk__check_dataset_size(tk, size)
+                              ? (tk_dataset *)tk__new_object(tk, object_size, destroy)
+                              : NULL;
+    if (dataset)
+        dataset->size = size;
+    return dataset;
+}
+
+TK__PRIVATE tk_dataset *tk__finish_dataset(tk_context *tk, tk_dataset *dataset) {
+    return (tk_dataset *)tk__finish_object(tk, dataset);
+}
+
+TK__PRIVATE bool tk__add_field(tk_dataset *dataset, const char *name, tk_dtype dtype,
+                               tk_shape shape) {
+    tk_context *tk = dataset->object.tk;
+    tk__field *field = &dataset->fields[dataset->field_count];
+    if (!tk__copy_name(tk, field->name, name) || !tk__check_shape(tk, &shape) ||
+        !tk__check(tk, shape.rank < TK_MAX_RANK, TK_ERR_SHAPE,
+                   "\"%s\" has %d axes, which leaves none for the batch", name, shape.rank))
+        return false;
+    for (const tk__field *other = dataset->fields; other < field; other++) {
+        if (!tk__check(tk, strcmp(other->name, name) != 0, TK_ERR_ARGUMENT,
+                       "two fields are called \"%s\"", name))
+            return false;
+    }
+    field->dtype = dtype;
+    field->shape = shape;
+    dataset->field_count++;
+    return true;
+}
+
+// Follows subsets down to the dataset that has the samples.
+TK__PRIVATE const tk_dataset *tk__resolve_sample(const tk_dataset *dataset, int64_t *index) {
+    for (; dataset->parent; dataset = dataset->parent)
+        *index = dataset->indices ? dataset->indices[*index] : *index;
+    return dataset;
+}
+
+// Makes a tensor for each fixed field: of `count` samples, or of one with no batch axis if
+// `count` is 0. `rows` gets their starts.
+TK__PRIVATE bool tk__new_fields(tk_context *tk, const tk_dataset *dataset, int64_t count,
+                                tk_batch *batch, void **rows) {
+    for (batch->count = 0; batch->count < dataset->field_count; batch->count++) {
+        const tk__field *field = &dataset->fields[batch->count];
+        const tk__tensor *x = tk__new_tensor(
+            tk, field->dtype, count > 0 ? tk__insert_axis(field->shape, 0, count) : field->shape,
+            TK__ROW_MAJOR);
+        if (!x)
+            return false;
+        memcpy(batch->names[batch->count], field->name, TK_MAX_NAME);
+        batch->tensors[batch->count] = x->handle;
+        rows[batch->count] = x->data;
+    }
+    return true;
+}
+
+// One sample of a dataset that is no subset, made in `tk`, which may be a worker's.
+TK__PRIVATE void tk__load_sample(tk_context *tk, const tk_dataset *dataset, int64_t index,
+                                 tk_batch *sample) {
+    void *rows[TK_MAX_FIELDS];
+    sample->count = 0;
+    if (dataset->fill) {
+        if (tk__new_fields(tk, dataset, 0, sample, rows))
+            dataset->fill(tk, dataset, index, rows);
+    } else {
+        const char *call = tk->call;
+        dataset->get(tk, index, sample, dataset->user);
+        if (tk__enter(tk, call) && sample->count == 0)
+            tk__raise(tk, TK_ERR_ARGUMENT,
+                      "the dataset's function put no field: it must call tk_put");
+    }
+    if (tk_failed(tk))
+        tk__extend_error(tk, " (in sample %lld)", (long long)index);
+}
+
+TK__PRIVATE bool tk__check_index(tk_context *tk, const tk_dataset *dataset, int64_t index) {
+    return tk__check(tk, index >= 0 && index < dataset->size, TK_ERR_ARGUMENT,
+                     "index %lld is out of range: the dataset has %lld samples", (long long)index,
+                     (long long)dataset->size);
+}
+
+TK_API void tk_dataset_get(tk_dataset *dataset, int64_t index, tk_batch *sample) {
+    if (sample)
+        sample->count = 0;
+    tk_context *tk = tk__enter_object(dataset, __func__);
+    if (!tk || !tk__check_given(tk, sample != NULL, "the place for the sample") ||
+        !tk__check_index(tk, dataset, index))
+        return;
+    const tk_dataset *source = tk__resolve_sample(dataset, &index);
+    tk__load_sample(tk, source, index, sample);
+}
+
+TK_API int64_t tk_dataset_size(const tk_dataset *dataset) {
+    return dataset ? dataset->size : 0;
+}
+
+TK_API tk_dataset *tk_function_dataset(tk_context *tk, const tk_function_dataset_desc *desc) {
+    TK__OPTIONS(tk_function_dataset_desc, options, desc);
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, options.get != NULL, "the get function"))
+        return NULL;
+    tk_dataset *dataset = tk__new_dataset(tk, sizeof *dataset, NULL, options.size);
+    if (!dataset)
+        return NULL;
+    dataset->get = options.get;
+    dataset->user = options.user;
+    return dataset;
+}
+
+TK__PRIVATE void tk__destroy_subset(void *object) {
+    tk_dataset *subset = (tk_dataset *)object;
+    tk__free(subset->object.tk, subset->indices);
+    tk__stop_using(subset->parent);
+}
+
+TK__PRIVATE tk_dataset *tk__new_subset(tk_context *tk, tk_dataset *parent, int64_t size,
+                                       bool has_indices) {
+    tk_dataset *subset = tk__new_dataset(tk, sizeof *subset, tk__destroy_subset, size);
+    if (!subset)
+        return NULL;
+    subset->parent = parent;
+    tk__use(parent);
+    if (has_indices)
+        subset->indices = TK__NEW(tk, int64_t, size);
+    return tk__finish_dataset(tk, subset);
+}
+
+TK_API tk_dataset *tk_subset(tk_dataset *dataset, const int64_t *indices, int64_t count) {
+    tk_context *tk = tk__enter_object(dataset, __func__);
+    if (!tk || (!indices && count > 0 && !tk__check_index(tk, dataset, count - 1)))
+        return NULL;
+    tk_dataset *subset = tk__new_subset(tk, dataset, count, indices != NULL);
+    for (int64_t i = 0; subset && indices && i < count && tk__check_index(tk, dataset, indices[i]);
+         i++)
+        subset->indices[i] = indices[i];
+    return tk__finish_dataset(tk, subset);
+}
+
+TK_API tk_split tk_random_split(tk_dataset *dataset, double eval_fraction, uint64_t seed) {
+    tk_split none = {NULL, NULL};
+    tk_context *tk = tk__enter_object(dataset, __func__);
+    if (!tk ||
+        !tk__check(tk, eval_fraction > 0 && eval_fraction < 1, TK_ERR_ARGUMENT,
+                   "eval_fraction is %g, but must be between 0 and 1", eval_fraction) ||
+        !tk__check(tk, dataset->size > 1, TK_ERR_ARGUMENT,
+                   "a dataset of one sample cannot be split"))
+        return none;
+    int64_t size = dataset->size;
+    int64_t held_out =
+        tk__min(tk__max((int64_t)llround(eval_fraction * (double)size), 1), size - 1);
+    tk_split split = {tk__new_subset(tk, dataset, size - held_out, true), NULL};
+    split.eval = tk__new_subset(tk, dataset, held_out, true);
+    if (!split.train || !split.eval) {
+        tk_release(split.train);
+        return none;
+    }
+    for (int64_t i = 0; i < size; i++) {
+        int64_t *place =
+            i < held_out ? &split.eval->indices[i] : &split.train->indices[i - held_out];
+        *place = tk__permuted(tk__seed_key(seed, TK__USE_SPLIT), i, size);
+    }
+    return split;
+}
+
+// ===== data/arrays.h =============================================================================
+// Datasets over arrays: the user's, or those of IDX files.
+
+typedef struct tk__array_dataset {
+    tk_dataset base;
+    tk_array arrays[TK_MAX_FIELDS];
+    tk__idx files[2]; // which own the arrays, if they came from IDX
+} tk__array_dataset;
+
+TK__PRIVATE void tk__destroy_array_dataset(void *object) {
+    tk__array_dataset *dataset = (tk__array_dataset *)object;
+    for (int i = 0; i < 2; i++)
+        tk__bytes_free(dataset->base.object.tk, &dataset->files[i].input.owned);
+}
+
+TK__PRIVATE void tk__fill_from_arrays(tk_context *tk, const tk_dataset *self, int64_t index,
+                                      void *const *rows) {
+    for (int i = 0; i < self->field_count; i++) {
+        const tk_array *array = &((const tk__array_dataset *)self)->arrays[i];
+        int64_t count = tk__count(&array->shape);
+        const uint8_t *bytes =
+            (const uint8_t *)array->data + (size_t)(index * count) * tk__dtypes[array->dtype].size;
+        if (self->fields[i].dtype == TK_DTYPE_F32)
+            tk__decode_floats((float *)rows[i], bytes, array->dtype, count,
+                              array->scale != 0 ? array->scale : 1);
+        else
+            tk__decode_ints(tk, (int32_t *)rows[i], bytes, array->dtype, count,
+                            self->fields[i].name);
+    }
+}
+
+TK__PRIVATE tk__array_dataset *tk__new_array_dataset(tk_context *tk, int64_t size) {
+    tk_dataset *dataset =
+        tk__new_dataset(tk, sizeof(tk__array_dataset), tk__destroy_array_dataset, size);
+    if (dataset)
+        dataset->fill = tk__fill_from_arrays;
+    return (tk__array_dataset *)dataset;
+}
+
+TK__PRIVATE void tk__add_array(tk_context *tk, tk__array_dataset *dataset, const tk_array *array) {
+    int index = dataset->base.field_count;
+    const char *name = tk__text_or(array->name, index == 0   ? "input"
+                                                : index == 1 ? "target"
+                                                             : NULL);
+    if (tk_failed(tk) ||
+        !tk__check_range(tk, "the dtype", array->dtype, 0, TK__COUNT_OF(tk__dtypes) - 1))
+        return;
+    bool gives_floats = tk__dtypes[array->dtype].is_float || array->scale != 0;
+    dataset->arrays[index] = *array;
+    tk__add_field(&dataset->base, name, gives_floats ? TK_DTYPE_F32 : TK_DTYPE_I32, array->shape);
+}
+
+TK_API tk_dataset *tk_array_dataset(tk_context *tk, const tk_array_dataset_desc *desc) {
+    TK__OPTIONS(tk_array_dataset_desc, options, desc);
+    tk__array_dataset *dataset =
+        tk__enter(tk, __func__) ? tk__new_array_dataset(tk, options.size) : NULL;
+    if (!dataset)
+        return NULL;
+    int count = TK_MAX_FIELDS;
+    while (count > 1 && !options.arrays[count - 1].data && !options.arrays[count - 1].name)
+        count--;
+    for (int i = 0; i < count; i++) {
+        if (tk__check(tk, options.arrays[i].data != NULL, TK_ERR_ARGUMENT, "array %d has no data",
+                      i))
+            tk__add_array(tk, dataset, &options.arrays[i]);
+    }
+    return tk__finish_dataset(tk, &dataset->base);
+}
+
+TK__PRIVATE tk_array tk__array_of_idx(const tk__idx *idx) {
+    tk_array array = {NULL, idx->values, idx->dtype, tk__remove_axis(idx->shape, 0), 0};
+    return array;
+}
+
+TK_API tk_dataset *tk_idx_dataset(tk_context *tk, const tk_idx_dataset_desc *desc) {
+    TK__OPTIONS(tk_idx_dataset_desc, options, desc);
+    tk__array_dataset *dataset = tk__enter(tk, __func__) ? tk__new_array_dataset(tk, 1) : NULL;
+    if (!dataset)
+        return NULL;
+    tk__idx *inputs = &dataset->files[0];
+    tk__idx *targets = &dataset->files[1];
+    if (tk__read_idx(tk, options.inputs, inputs)) {
+        tk_array array = tk__array_of_idx(inputs);
+        array.scale = array.dtype == TK_DTYPE_U8 ? 1 / 255.0f : 1;
+        if (array.shape.rank == 2)
+            array.shape = tk__insert_axis(array.shape, 0, 1);
+        dataset->base.size = inputs->shape.dims[0];
+        tk__add_array(tk, dataset, &array);
+    }
+    if (!tk_failed(tk) && (options.targets.path || options.targets.data) &&
+        tk__read_idx(tk, options.targets, targets) &&
+        tk__check(tk, targets->shape.dims[0] == dataset->base.size, TK_ERR_SHAPE,
+                  "\"%s\" has %lld samples, but \"%s\" has %lld", inputs->input.name,
+                  (long long)dataset->base.size, targets->input.name,
+                  (long long)targets->shape.dims[0])) {
+        tk_array array = tk__array_of_idx(targets);
+        tk__add_array(tk, dataset, &array);
+    }
+    return tk__finish_dataset(tk, &dataset->base);
+}
+
+// ===== data/collate.h ============================================================================
+// Making the batch at a position. It depends on nothing but the recipe and the position, so any
+// thread can make any batch, and a saved position is two numbers.
+
+typedef struct tk__recipe {
+    tk_loader_desc desc;
+    uint64_t key;
+    int64_t epoch_samples; // without a last batch that is dropped
+} tk__recipe;
+
+TK__PRIVATE int tk__samples_at(const tk__recipe *recipe, tk_loader_position position) {
+    return (int)tk__min(recipe->desc.batch_size, recipe->epoch_samples - position.sample);
+}
+
+TK__PRIVATE tk__tensor *tk__sample_field(tk_context *tk, const tk_batch *samples, int index,
+                                         const char *name) {
+    const tk_batch *sample = &samples[index];
+    if (!tk__check_batch(tk, sample))
+        return NULL;
+    int field = tk__find_field(sample, name);
+    if (!tk__check(tk, field >= 0 && sample->count == samples->count, TK_ERR_SHAPE,
+                   "sample %d of the batch has the fields %s, but the first has %s", index,
+                   tk__field_names(sample).text, tk__field_names(samples).text))
+        return NULL;
+    return tk__row_major(tk, tk__detached(tk, tk__argument(tk, sample->tensors[field], name)));
+}
+
+TK__PRIVATE tk__tensor *tk__stack_field(tk_context *tk, const tk_batch *samples, int count,
+                                        const char *name) {
+    const tk__tensor *first = tk__sample_field(tk, samples, 0, name);
+    if (!first || !tk__check_rank(tk, first->shape.rank + 1))
+        return NULL;
+    tk__tensor *stack =
+        tk__new_tensor(tk, first->dtype, tk__insert_axis(first->shape, 0, count), TK__ROW_MAJOR);
+    size_t size = (size_t)tk__numel(first) * sizeof(float);
+    for (int i = 0; stack && i < count; i++) {
+        const tk__tensor *x = tk__sample_field(tk, samples, i, name);
+        if (!x ||
+            !tk__check(tk, x->dtype == first->dtype && tk__same_shape(&x->shape, &first->shape),
+                       TK_ERR_SHAPE,
+                       "\"%s\" is %s %s in sample %d of the batch, but %s %s in the first; a "
+                       "collate function can pad them",
+                       name, tk__kind_of_values(x->dtype), tk__shape_of(x).text, i,
+                       tk__kind_of_values(first->dtype), tk__shape_of(first).text))
+            return NULL;
+        memcpy((char *)stack->data + (size_t)i * size, x->data, size);
+    }
+    return stack;
+}
+
+TK_API void tk_stack_samples(tk_context *tk, const tk_batch *samples, int count, tk_batch *batch) {
+    if (batch)
+        batch->count = 0;
+    if (!tk__enter(tk, __func__) || !tk__check_positive(tk, "the count", count) ||
+        !tk__check_batch(tk, samples) || !tk__check_batch(tk, batch))
+        return;
+    for (int field = 0; field < samples->count; field++) {
+        tk_scope op = tk__op_begin(tk, __func__);
+        tk_put(tk, batch, samples->names[field],
+               tk__op_end(tk, op, tk__stack_field(tk, samples, count, samples->names[field])));
+    }
+}
+
+// The parts of an epoch's key.
+enum {
+    TK__KEY_ORDER,
+    TK__KEY_SAMPLES,
+    TK__KEY_BATCHES
+};
+
+TK__PRIVATE uint64_t tk__epoch_key(const tk__recipe *recipe, int64_t epoch, int part) {
+    return tk__subkey(tk__subkey(recipe->key, (uint64_t)epoch), (uint64_t)part);
+}
+
+// Finds the sample that comes `offset` after `position`. Returns the dataset that has it.
+TK__PRIVATE const tk_dataset *tk__pick_sample(const tk__recipe *recipe, tk_loader_position position,
+                                              int offset, int64_t *index) {
+    *index = position.sample + offset;
+    if (recipe->desc.shuffle)
+        *index = tk__permuted(tk__epoch_key(recipe, position.epoch, TK__KEY_ORDER), *index,
+                              recipe->desc.dataset->size);
+    return tk__resolve_sample(recipe->desc.dataset, index);
+}
+
+TK__PRIVATE void tk__fill_batch(tk_context *tk, const tk__recipe *recipe, const tk_dataset *source,
+                                tk_loader_position position, tk_batch *batch) {
+    int count = tk__samples_at(recipe, position);
+    void *rows[TK_MAX_FIELDS];
+    if (!tk__new_fields(tk, source, count, batch, rows))
+        return;
+    for (int i = 0; i < count; i++) {
+        int64_t index;
+        tk__pick_sample(recipe, position, i, &index);
+        source->fill(tk, source, index, rows);
+        for (int field = 0; field < source->field_count; field++)
+            rows[field] = (float *)rows[field] + tk__count(&source->fields[field].shape);
+    }
+}
+
+TK__PRIVATE void tk__reseed(tk_context *tk, uint64_t key, int64_t number) {
+    memset(&tk->random, 0, sizeof tk->random);
+    tk->random.seed = tk__subkey(key, (uint64_t)number);
+}
+
+TK__PRIVATE void tk__collate_batch(tk_context *tk, const tk__recipe *recipe,
+                                   tk_loader_position position, tk_batch *batch) {
+    int count = tk__samples_at(recipe, position);
+    tk_batch *samples = (tk_batch *)tk__allocate(tk, count, sizeof *samples);
+    tk__random_state callers_random = tk->random;
+    for (int i = 0; samples && i < count && !tk_failed(tk); i++) {
+        int64_t index;
+        const tk_dataset *source = tk__pick_sample(recipe, position, i, &index);
+        tk__reseed(tk, tk__epoch_key(recipe, position.epoch, TK__KEY_SAMPLES), index);
+        tk__load_sample(tk, source, index, &samples[i]);
+    }
+    tk__reseed(tk, tk__epoch_key(recipe, position.epoch, TK__KEY_BATCHES), position.sample);
+    if (!tk_failed(tk) && recipe->desc.collate)
+        recipe->desc.collate(tk, samples, count, batch, recipe->desc.collate_user);
+    else
+        tk_stack_samples(tk, samples, count, batch);
+    tk->random = callers_random;
+    tk__free(tk, samples);
+}
+
+// Fills `batch` in `tk`, which may be a worker's.
+TK__PRIVATE void tk__make_batch(tk_context *tk, const tk__recipe *recipe,
+                                tk_loader_position position, tk_batch *batch) {
+    tk_scope scope = tk__op_begin(tk, "tk_next_batch");
+    bool was_enabled = tk_set_grad_enabled(tk, false);
+    int64_t index = 0;
+    const tk_dataset *source = tk__resolve_sample(recipe->desc.dataset, &index);
+    batch->count = 0;
+    if (source->fill && !recipe->desc.collate)
+        tk__fill_batch(tk, recipe, source, position, batch);
+    else
+        tk__collate_batch(tk, recipe, position, batch);
+    if (tk__enter(tk, "tk_next_batch") && batch->count == 0)
+        tk__raise(tk, TK_ERR_ARGUMENT, "the collate function put no field: it must call tk_put");
+    for (int field = 0; field < batch->count; field++)
+        tk__argument(tk, batch->tensors[field], batch->names[field]);
+    tk_set_grad_enabled(tk, was_enabled);
+    tk__drop_temporaries(tk, scope, batch->tensors, batch->count);
+}
+
+// ===== data/prefetch.h ===========================================================================
+// Workers that make batches ahead. Batches take turns in a ring of slots, each with a context of
+// its own, which belongs to a worker until the batch is ready and then to the loader's caller.
+// Workers never run ahead into the next epoch, so between epochs nobody reads the dataset.
+
+#define TK__MAX_WORKERS 64
+
+typedef struct tk__prefetch_slot {
+    tk_context context;
+    tk_batch batch;
+    bool is_ready;
+} tk__prefetch_slot;
+
+typedef struct tk__prefetcher {
+    const tk__recipe *recipe;
+    tk__prefetch_slot *slots;
+    int slot_count;
+    tk__thread threads[TK__MAX_WORKERS];
+    int started;
+
+    tk__monitor monitor;     // guards the rest, and the slots' is_ready
+    tk_loader_position next; // of the batch to hand to a worker next
+    int64_t issued;
+    int64_t taken;
+    bool stopping;
+} tk__prefetcher;
+
+TK__PRIVATE void *tk__prefetch_main(void *argument) {
+    tk__prefetcher *self = (tk__prefetcher *)argument;
+    tk__lock(&self->monitor);
+    while (!self->stopping) {
+        if (self->issued - self->taken == self->slot_count ||
+            self->next.sample >= self->recipe->epoch_samples) {
+            tk__wait(&self->monitor);
+            continue;
+        }
+        tk__prefetch_slot *slot = &self->slots[self->issued++ % self->slot_count];
+        tk_loader_position position = self->next;
+        self->next.sample += tk__samples_at(self->recipe, position);
+        tk__unlock(&self->monitor);
+
+        tk_scope everything = {1};
+        tk_scope_end(&slot->context, everything);
+        tk__make_batch(&slot->context, self->recipe, position, &slot->batch);
+
+        tk__lock(&self->monitor);
+        slot->is_ready = true;
+        tk__notify_all(&self->monitor);
+    }
+    tk__unlock(&self->monitor);
+    return NULL;
+}
+
+TK__PRIVATE void tk__prefetcher_destroy(tk_context *tk, tk__prefetcher *self) {
+    if (!self)
+        return;
+    tk__lock(&self->monitor);
+    self->stopping = true;
+    tk__notify_all(&self->monitor);
+    tk__unlock(&self->monitor);
+    for (int i = 0; i < self->started; i++)
+        tk__thread_join(self->threads[i]);
+    for (int i = 0; i < self->slot_count; i++)
+        tk__empty_context(&self->slots[i].context);
+    tk__monitor_destroy(&self->monitor);
+    tk__free(tk, self->slots);
+    tk__free(tk, self);
+}
+
+TK__PRIVATE tk__prefetcher *tk__prefetcher_create(tk_context *tk, const tk__recipe *recipe,
+                                                  tk_loader_position position) {
+    int workers = recipe->desc.workers;
+    tk__prefetcher *self = TK__NEW(tk, tk__prefetcher, 1);
+    if (!self ||
+        !tk__check(tk, tk__monitor_init(&self->monitor), TK_ERR_SYSTEM, "cannot make a lock")) {
+        tk__free(tk, self);
+        return NULL;
+    }
+    self->recipe = recipe;
+    self->next = position;
+    self->slots = TK__NEW(tk, tk__prefetch_slot, 2 * (int64_t)workers);
+    for (; self->slots && self->slot_count < 2 * workers; self->slot_count++)
+        tk__init_worker_context(tk, &self->slots[self->slot_count].context);
+    while (self->slots && self->started < workers &&
+           tk__thread_start(&self->threads[self->started], tk__prefetch_main, self))
+        self->started++;
+    if (tk__check(tk, self->started == workers, TK_ERR_SYSTEM, "cannot start worker %d of %d",
+                  self->started + 1, workers))
+        return self;
+    tk__prefetcher_destroy(tk, self);
+    return NULL;
+}
+
+// Copies a worker's batch, or its error, into `tk`.
+TK__PRIVATE void tk__copy_from_slot(tk_context *tk, const tk__prefetch_slot *slot,
+                                    tk_batch *batch) {
+    if (tk_failed(&slot->context)) {
+        tk->error = slot->context.error;
+        memcpy(tk->message, slot->context.message, sizeof tk->message);
+        return;
+    }
+    *batch = slot->batch;
+    for (int field = 0; field < batch->count; field++) {
+        const tk__tensor *x = tk__find(&slot->context, batch->tensors[field]);
+        void *copy = tk__duplicate(tk, x->data, (size_t)tk__numel(x) * sizeof(float));
+        batch->tensors[field] = tk__handle(tk__wrap(tk, copy, x->dtype, x->shape, x->layout));
+    }
+}
+
+// Waits for the batch at `position`, which follows the last one taken or starts the next epoch.
+TK__PRIVATE void tk__prefetcher_take(tk_context *tk, tk__prefetcher *self,
+                                     tk_loader_position position, tk_batch *batch) {
+    tk__lock(&self->monitor);
+    tk__prefetch_slot *slot = &self->slots[self->taken % self->slot_count];
+    if (self->next.epoch != position.epoch) {
+        self->next = position;
+        tk__notify_all(&self->monitor);
+    }
+    while (!slot->is_ready)
+        tk__wait(&self->monitor);
+    tk__unlock(&self->monitor);
+
+    tk__copy_from_slot(tk, slot, batch);
+    if (tk_failed(tk))
+        return;
+
+    tk__lock(&self->monitor);
+    slot->is_ready = false;
+    self->taken++;
+    tk__notify_all(&self->monitor);
+    tk__unlock(&self->monitor);
+}
+
+// ===== data/loader.h =============================================================================
+// The loader: a recipe for batches, and a position.
+
+struct tk_loader {
+    tk__object object;
+    tk__recipe recipe;
+    tk_loader_position position;
+    tk__prefetcher *prefetcher; // from the first batch on, if there are workers
+};
+
+// They start again at the next batch.
+TK__PRIVATE void tk__stop_workers(tk_loader *loader) {
+    tk__prefetcher_destroy(loader->object.tk, loader->prefetcher);
+    loader->prefetcher = NULL;
+}
+
+TK__PRIVATE void tk__destroy_loader(void *object) {
+    tk_loader *loader = (tk_loader *)object;
+    tk__stop_workers(loader);
+    tk__stop_using(loader->recipe.desc.dataset);
+}
+
+TK__PRIVATE tk_loader *tk__new_loader(tk_context *tk, const tk_loader_desc *desc,
+                                      const char *what) {
+    TK__OPTIONS(tk_loader_desc, options, desc);
+    options.batch_size = tk__int_or(options.batch_size, 32);
+    if (tk_failed(tk) || !tk__check_object(tk, options.dataset, what) ||
+        !tk__check_positive(tk, "batch_size", options.batch_size) ||
+        !tk__check_range(tk, "workers", options.workers, 0, TK__MAX_WORKERS))
+        return NULL;
+#ifndef TK__THREADS
+    options.workers = 0;
+#endif
+    int64_t size = options.dataset->size;
+    tk__recipe recipe = {options,
+                         tk__subkey(tk__seed_key(tk->random.seed, TK__USE_LOADER), options.seed),
+                         options.drop_last ? size - size % options.batch_size : size};
+    if (!tk__check(tk, recipe.epoch_samples > 0, TK_ERR_ARGUMENT,
+                   "drop_last leaves no batch: %s has %lld samples, and batch_size is %d", what,
+                   (long long)size, options.batch_size))
+        return NULL;
+    tk_loader *loader = TK__NEW_OBJECT(tk, tk_loader, tk__destroy_loader);
+    if (!loader)
+        return NULL;
+    loader->recipe = recipe;
+    tk__use(options.dataset);
+    return loader;
+}
+
+TK_API tk_loader *tk_loader_create(tk_context *tk, const tk_loader_desc *desc) {
+    tk__enter(tk, __func__);
+    return tk__new_loader(tk, desc, "the dataset");
+}
+
+TK__PRIVATE bool tk__is_at_epoch_end(const tk_loader *loader) {
+    return loader->position.sample >= loader->recipe.epoch_samples;
+}
+
+TK__PRIVATE void tk__start_next_epoch(tk_loader *loader) {
+    loader->position.epoch++;
+    loader->position.sample = 0;
+}
+
+TK_API bool tk_next_batch(tk_loader *loader, tk_batch *batch) {
+    if (batch)
+        batch->count = 0;
+    tk_context *tk = tk__enter_object(loader, __func__);
+    if (!tk || !tk__check_batch(tk, batch))
+        return false;
+    if (tk__is_at_epoch_end(loader)) {
+        tk__start_next_epoch(loader);
+        return false;
+    }
+    if (loader->recipe.desc.workers > 0 && !loader->prefetcher)
+        loader->prefetcher = tk__prefetcher_create(tk, &loader->recipe, loader->position);
+    if (loader->prefetcher)
+        tk__prefetcher_take(tk, loader->prefetcher, loader->position, batch);
+    else if (!tk_failed(tk))
+        tk__make_batch(tk, &loader->recipe, loader->position, batch);
+    if (tk_failed(tk)) {
+        tk__stop_workers(loader); // the position stays, so the same batch can be tried again
+        batch->count = 0;
+        return false;
+    }
+    loader->position.sample += tk__samples_at(&loader->recipe, loader->position);
+    return true;
+}
+
+TK_API int64_t tk_batch_count(const tk_loader *loader) {
+    return loader ? tk__ceil_div(loader->recipe.epoch_samples, loader->recipe.desc.batch_size) : 0;
+}
+
+TK_API tk_loader_position tk_loader_tell(const tk_loader *loader) {
+    tk_loader_position start = {0, 0};
+    return loader ? loader->position : start;
+}
+
+TK_API void tk_loader_seek(tk_loader *loader, tk_loader_position position) {
+    tk_context *tk = tk__enter_object(loader, __func__);
+    if (!tk || !tk__check_range(tk, "the epoch", (double)position.epoch, 0, 1e18) ||
+        !tk__check_range(tk, "the sample", (double)position.sample, 0,
+                         (double)loader->recipe.epoch_samples))
+        return;
+    if (position.epoch != loader->position.epoch || position.sample != loader->position.sample)
+        tk__stop_workers(loader);
+    loader->position = position;
+}
+
+// ===== data/random.h =============================================================================
+// Random datasets. A sample is a function of the seed and its index, so none is stored.
+
+typedef enum tk__random_kind {
+    TK__RANDOM_CLASSIFICATION,
+    TK__RANDOM_REGRESSION,
+    TK__RANDOM_IMAGE,
+    TK__RANDOM_SEGMENTATION,
+    TK__RANDOM_TEXT,
+    TK__RANDOM_ARGMAX
+} tk__random_kind;
+
+typedef struct tk__random_dataset {
+    tk_dataset base;
+    tk__random_kind kind;
+    uint64_t key;
+    int32_t classes;
+} tk__random_dataset;
+
+TK__PRIVATE int32_t tk__index_of_largest(const float *values, int64_t count) {
+    int32_t best = 0;
+    for (int32_t i = 1; i < count; i++)
+        best = values[i] > values[best] ? i : best;
+    return best;
+}
+
+// The targets' random numbers follow the inputs', and for text overlap them, shifted by one.
+TK__PRIVATE void tk__fill_at_random(tk_context *tk, const tk_dataset *self, int64_t index,
+                                    void *const *rows) {
+    (void)tk;
+    const tk__random_dataset *dataset = (const tk__random_dataset *)self;
+    tk__random_kind kind = dataset->kind;
+    uint64_t key = tk__subkey(dataset->key, (uint64_t)index);
+    int64_t inputs = tk__count(&self->fields[0].shape);
+    bool is_image = kind == TK__RANDOM_IMAGE || kind == TK__RANDOM_SEGMENTATION;
+    for (int64_t i = 0; i < inputs; i++) {
+        if (kind == TK__RANDOM_TEXT)
+            ((int32_t *)rows[0])[i] = tk__random_below(key, i, dataset->classes);
+        else
+            ((float *)rows[0])[i] =
+                is_image ? tk__random_uniform(key, i) : tk__random_normal(key, i);
+    }
+    int64_t first = kind == TK__RANDOM_TEXT ? 1 : inputs;
+    for (int64_t i = 0, targets = tk__count(&self->fields[1].shape); i < targets; i++) {
+        if (kind == TK__RANDOM_REGRESSION)
+            ((float *)rows[1])[i] = tk__random_normal(key, first + i);
+        else if (kind == TK__RANDOM_ARGMAX)
+            ((int32_t *)rows[1])[i] = tk__index_of_largest((const float *)rows[0], inputs);
+        else
+            ((int32_t *)rows[1])[i] = tk__random_below(key, first + i, dataset->classes);
+    }
+}
+
+TK__PRIVATE tk_shape tk__random_target_shape(tk__random_kind kind, tk_shape input) {
+    if (kind == TK__RANDOM_SEGMENTATION)
+        return tk__remove_axis(input, 0);
+    if (kind == TK__RANDOM_REGRESSION)
+        return TK_SHAPE(1);
+    return kind == TK__RANDOM_TEXT ? input : tk__scalar_shape();
+}
+
+TK__PRIVATE tk_dataset *tk__new_random_dataset(tk_context *tk, const char *call,
+                                               tk__random_kind kind,
+                                               const tk_random_dataset_desc *desc,
+                                               tk_shape default_shape) {
+    TK__OPTIONS(tk_random_dataset_desc, options, desc);
+    int classes = tk__int_or(options.classes, kind == TK__RANDOM_TEXT ? 10 : 2);
+    tk_shape shape = options.shape.rank != 0 ? options.shape : default_shape;
+    if (!tk__enter(tk, call) || !tk__check_positive(tk, "classes", classes))
+        return NULL;
+    tk__random_dataset *dataset = (tk__random_dataset *)tk__new_dataset(
+        tk, sizeof *dataset, NULL, options.size != 0 ? options.size : 100);
+    if (!dataset)
+        return NULL;
+    dataset->base.fill = tk__fill_at_random;
+    dataset->kind = kind;
+    dataset->key = tk__seed_key(options.seed, TK__USE_DATASET);
+    dataset->classes = classes;
+    if (tk__add_field(&dataset->base, "input",
+                      kind == TK__RANDOM_TEXT ? TK_DTYPE_I32 : TK_DTYPE_F32, shape))
+        tk__add_field(&dataset->base, "target",
+                      kind == TK__RANDOM_REGRESSION ? TK_DTYPE_F32 : TK_DTYPE_I32,
+                      tk__random_target_shape(kind, shape));
+    return tk__finish_dataset(tk, &dataset->base);
+}
+
+TK_API tk_dataset *tk_random_classification_dataset(tk_context *tk,
+                                                    const tk_random_dataset_desc *desc) {
+    return tk__new_random_dataset(tk, __func__, TK__RANDOM_CLASSIFICATION, desc, TK_SHAPE(1, 1, 1));
+}
+
+TK_API tk_dataset *tk_random_regression_dataset(tk_context *tk,
+                                                const tk_random_dataset_desc *desc) {
+    return tk__new_random_dataset(tk, __func__, TK__RANDOM_REGRESSION, desc, TK_SHAPE(1, 1, 1));
+}
+
+TK_API tk_dataset *tk_random_image_dataset(tk_context *tk, const tk_random_dataset_desc *desc) {
+    return tk__new_random_dataset(tk, __func__, TK__RANDOM_IMAGE, desc, TK_SHAPE(3, 32, 32));
+}
+
+TK_API tk_dataset *tk_random_segmentation_dataset(tk_context *tk,
+                                                  const tk_random_dataset_desc *desc) {
+    return tk__new_random_dataset(tk, __func__, TK__RANDOM_SEGMENTATION, desc, TK_SHAPE(3, 32, 32));
+}
+
+TK_API tk_dataset *tk_random_text_dataset(tk_context *tk, const tk_random_dataset_desc *desc) {
+    return tk__new_random_dataset(tk, __func__, TK__RANDOM_TEXT, desc, TK_SHAPE(8));
+}
+
+TK_API tk_dataset *tk_argmax_dataset(tk_context *tk, const tk_argmax_desc *desc) {
+    TK__OPTIONS(tk_argmax_desc, options, desc);
+    int classes = tk__int_or(options.classes, 10);
+    tk_random_dataset_desc random = {options.size, TK_SHAPE(classes), classes, options.seed};
+    return tk__new_random_dataset(tk, __func__, TK__RANDOM_ARGMAX, &random, random.shape);
+}
+
+// ===== models/simple.h ===========================================================================
+// Small ready-made models. Each is a sequence, so its weights are named "0.weight" and so on.
+
+TK__PRIVATE void tk__append_linear(tk_context *tk, tk_module *model, int inputs, int outputs) {
+    tk_linear_layer_desc linear = {inputs, outputs, false};
+    tk__append_layer(model, tk_linear_layer(tk, &linear));
+}
+
+TK__PRIVATE void tk__append_hidden(tk_context *tk, tk_module *model, int inputs, int outputs,
+                                   tk_activation activation, float dropout) {
+    tk__append_linear(tk, model, inputs, outputs);
+    tk__append_layer(model, tk_activation_layer(tk, activation));
+    if (dropout != 0)
+        tk__append_layer(model, tk_dropout_layer(tk, dropout));
+}
+
+TK__PRIVATE void tk__append_conv3x3(tk_context *tk, tk_module *model, int inputs, int outputs,
+                                    int stride, bool no_bias) {
+    tk_conv2d_layer_desc conv = {inputs, outputs, {3, 3}, {stride, stride}, {1, 1}, no_bias};
+    tk__append_layer(model, tk_conv2d_layer(tk, &conv));
+}
+
+TK__PRIVATE tk_tensor tk__mlp_forward(tk_context *tk, tk_module *self, tk_tensor input) {
+    int inputs = *(const int *)self->settings;
+    const tk__tensor *x = tk__find(tk, input);
+    if (x && x->shape.rank > 2 && tk__span(&x->shape, 1, x->shape.rank) == inputs)
+        input = tk__flatten_forward(tk, self, input);
+    return tk__sequential_forward(tk, self, input);
+}
+
+TK_API tk_module *tk_mlp(tk_context *tk, const tk_mlp_desc *desc) {
+    TK__OPTIONS(tk_mlp_desc, options, desc);
+    if (!tk__enter(tk, __func__) || !tk__check_positive(tk, "inputs", options.inputs) ||
+        !tk__check_positive(tk, "outputs", options.outputs))
+        return NULL;
+    int width = options.inputs;
+    tk_module *model = tk__new_layer(tk, "MLP", tk__mlp_forward, &width, sizeof width);
+    for (int i = 0; i < TK_MAX_STAGES && options.hidden[i] != 0; width = options.hidden[i++])
+        tk__append_hidden(tk, model, width, options.hidden[i], options.activation, options.dropout);
+    tk__append_linear(tk, model, width, options.outputs);
+    return tk__finish_module(tk, model);
+}
+
+TK_API tk_module *tk_cnn(tk_context *tk, const tk_cnn_desc *desc) {
+    TK__OPTIONS(tk_cnn_desc, options, desc);
+    tk_shape image = options.image;
+    if (!tk__enter(tk, __func__) || !tk__check_shape(tk, &image) ||
+        !tk__check_positive(tk, "outputs", options.outputs) ||
+        !tk__check(tk, image.rank == 3 && image.dims[0] <= INT_MAX, TK_ERR_SHAPE,
+                   "the image is %s, but must be [C, H, W]", tk__shape_text(&image).text))
+        return NULL;
+    if (options.channels[0] == 0) {
+        options.channels[0] = 32;
+        options.channels[1] = 64;
+    }
+    tk_module *model = tk__new_layer(tk, "CNN", tk__sequential_forward, NULL, 0);
+    for (int i = 0; i < TK_MAX_STAGES && options.channels[i] != 0; i++) {
+        tk_batch_norm_layer_desc norm = {options.channels[i], {false, 0}, 0};
+        tk__append_conv3x3(tk, model, (int)image.dims[0], options.channels[i], 1, true);
+        tk__append_layer(model, tk_batch_norm_layer(tk, &norm));
+        tk__append_layer(model, tk_activation_layer(tk, TK_ACT_RELU));
+        tk__append_layer(model, tk_max_pool2d_layer(tk, NULL));
+        image = TK_SHAPE(options.channels[i], image.dims[1] / 2, image.dims[2] / 2);
+    }
+    double features = (double)image.dims[0] * (double)image.dims[1] * (double)image.dims[2];
+    if (tk__enter(tk, __func__) &&
+        tk__check(tk, features >= 1 && features <= INT_MAX, TK_ERR_SHAPE,
+                  "the stages leave %s of the image %s", tk__shape_text(&image).text,
+                  tk__shape_text(&options.image).text)) {
+        int hidden = tk__int_or(options.hidden, 128);
+        tk__append_layer(model, tk_flatten_layer(tk));
+        tk__append_hidden(tk, model, (int)features, hidden, TK_ACT_RELU, options.dropout);
+        tk__append_linear(tk, model, hidden, options.outputs);
+    }
+    return tk__finish_module(tk, model);
+}
+
+TK_API tk_module *tk_simple_model(tk_context *tk, const tk_simple_model_desc *desc) {
+    TK__OPTIONS(tk_simple_model_desc, options, desc);
+    if (!tk__enter(tk, __func__))
+        return NULL;
+    int hidden = tk__int_or(options.hidden, 8);
+    tk_module *model = tk__new_layer(tk, "SimpleModel", tk__sequential_forward, NULL, 0);
+    tk__append_layer(model, tk_global_avg_pool_layer(tk));
+    tk__append_hidden(tk, model, tk__int_or(options.features, 1), hidden, TK_ACT_RELU, 0);
+    tk__append_linear(tk, model, hidden, tk__int_or(options.classes, 2));
+    tk__append_layer(model, tk_softmax_layer(tk, -1));
+    return tk__finish_module(tk, model);
+}
+
+TK_API tk_module *tk_simple_conv_model(tk_context *tk, const tk_simple_conv_model_desc *desc) {
+    TK__OPTIONS(tk_simple_conv_model_desc, options, desc);
+    if (!tk__enter(tk, __func__))
+        return NULL;
+    tk_module *model = tk__new_layer(tk, "SimpleConvModel", tk__sequential_forward, NULL, 0);
+    tk__append_conv3x3(tk, model, tk__int_or(options.channels, 3), 8, 2, false);
+    tk__append_conv3x3(tk, model, 8, 4, 2, false);
+    tk__append_layer(model, tk_global_avg_pool_layer(tk));
+    tk__append_linear(tk, model, 4, 16);
+    tk__append_linear(tk, model, 16, tk__int_or(options.classes, 2));
+    return tk__finish_module(tk, model);
+}
+
+// ===== train/progress.h ==========================================================================
+// The progress display.
+
+#define TK__WIDEST_BAR 25
+#define TK__NARROWEST_BAR 5
+#define TK__PLAIN_INTERVAL 10.0
+
+struct tk_progress {
+    tk__object object; // only its context is used by the trainer's own displays
+    char label[100];
+    char unit[TK_MAX_NAME];
+    int64_t total;
+    int64_t first; // done before the display started
+    int64_t done;
+    bool on_terminal;
+    double interval;
+    double start;
+    double next_update;
+};
+
+TK__PRIVATE void tk__start_progress(tk_progress *progress, const tk_progress_desc *desc,
+                                    int64_t done) {
+    snprintf(progress->label, sizeof progress->label, "%.99s", tk__text_or(desc->label, ""));
+    snprintf(progress->unit, sizeof progress->unit, "%.47s", tk__text_or(desc->unit, "it"));
+    progress->total = desc->total;
+    progress->first = done;
+    progress->done = done;
+    progress->on_terminal = tk__terminal_width(progress->object.tk) > 0;
+    progress->interval =
+        tk__double_or(desc->interval, progress->on_terminal ? 0.1 : TK__PLAIN_INTERVAL);
+    progress->start = tk_seconds();
+    progress->next_update =
+        progress->on_terminal ? progress->start : progress->start + progress->interval;
+}
+
+TK__PRIVATE tk__text tk__duration_text(double seconds) {
+    if (seconds < 59.95)
+        return tk__format("%.1fs", seconds);
+    long long whole = llround(fmin(seconds, 1e12));
+    if (whole < 3600)
+        return tk__format("%lld:%02lld", whole / 60, whole % 60);
+    return tk__format("%lld:%02lld:%02lld", whole / 3600, whole / 60 % 60, whole % 60);
+}
+
+// Cuts `text` to at most `width` cells, and returns those that it takes. Characters of three or
+// four bytes count as wide, which may leave the line short but never lets it wrap.
+TK__PRIVATE int tk__cut_to_width(char *text, int width) {
+    int cells = 0;
+    while (*text) {
+        size_t length = tk__utf8_length(text);
+        int wider = cells + (length > 2 ? 2 : 1);
+        if (wider > width)
+            break;
+        cells = wider;
+        text += length > 0 ? length : 1;
+    }
+    *text = 0;
+    return cells;
+}
+
+TK__PRIVATE bool tk__has_variable(const char *name) {
+    return tk__text_or(getenv(name), "")[0] != 0;
+}
+
+TK__PRIVATE bool tk__terminal_takes_utf8(void) {
+    const char *variable = tk__has_variable("LC_ALL")     ? "LC_ALL"
+                           : tk__has_variable("LC_CTYPE") ? "LC_CTYPE"
+                                                          : "LANG";
+    return strstr(tk__lowercase(tk__text_or(getenv(variable), "")).text, "utf") != NULL;
+}
+
+TK__PRIVATE tk__text tk__bar_text(const tk_progress *progress, int cells) {
+    bool has_color = !tk__has_variable("NO_COLOR");
+    bool has_lines = tk__terminal_takes_utf8();
+    int filled = (int)(cells * fmin((double)progress->done / (double)progress->total, 1));
+    tk__text bar = tk__format("  %s", has_color ? "\033[32m" : "");
+    for (int cell = 0; cell < filled; cell++)
+        tk__append(&bar, "%s", has_lines ? "\xe2\x94\x81" : "#");
+    tk__append(&bar, "%s", has_color ? "\033[0;2m" : "");
+    for (int cell = filled; cell < cells; cell++)
+        tk__append(&bar, "%s", has_lines ? "\xe2\x94\x80" : "-");
+    tk__append(&bar, "%s", has_color ? "\033[0m" : "");
+    return bar;
+}
+
+// All that follows the bar. The rate, and then the count, are left out as `brevity` rises.
+TK__PRIVATE tk__text tk__progress_figures(const tk_progress *progress, const char *note,
+                                          bool is_final, int brevity) {
+    double seconds = fmax(tk_seconds() - progress->start, 1e-9);
+    double rate = (double)(progress->done - progress->first) / seconds;
+    tk__text total = tk__format("%lld", (long long)progress->total);
+    tk__text text = TK__ZERO;
+    if (progress->total <= 0)
+        tk__append(&text, "  %lld", (long long)progress->done);
+    else if (brevity < 2)
+        tk__append(&text, "  %*lld/%s", (int)strlen(total.text), (long long)progress->done,
+                   total.text);
+    if (brevity < 1)
+        tk__append(&text, "  %.*f %s/s", rate < 10 ? 2 : rate < 100 ? 1 : 0, rate, progress->unit);
+    if (is_final || progress->total <= 0)
+        tk__append(&text, "  %s", tk__duration_text(seconds).text);
+    else if (rate > 0)
+        tk__append(
+            &text, "  %s left",
+            tk__duration_text((double)tk__max(progress->total - progress->done, 0) / rate).text);
+    if (note[0])
+        tk__append(&text, "  %s", note);
+    tk__blank_control_bytes(text.text);
+    return text;
+}
+
+TK__PRIVATE tk__text tk__plain_progress(const tk_progress *progress, const char *note,
+                                        bool is_final) {
+    tk__text figures = tk__progress_figures(progress, note, is_final, 0);
+    return tk__format("%s%s", progress->label, figures.text + (progress->label[0] ? 0 : 2));
+}
+
+// Redraws the last line, and measures the terminal each time, since it may have been resized.
+// The last column stays free, because some terminals wrap when it is written.
+TK__PRIVATE void tk__draw_progress(const tk_progress *progress, const char *note, bool is_final) {
+    tk_context *tk = progress->object.tk;
+    int room = tk__terminal_width(tk) - 1;
+    tk__text label = tk__format("%s", progress->label);
+    tk__blank_control_bytes(label.text);
+    room -= tk__cut_to_width(label.text, room);
+    tk__text figures;
+    int spare = -1;
+    for (int brevity = 0; brevity <= 2 && spare < 0; brevity++) {
+        figures = tk__progress_figures(progress, note, is_final, brevity);
+        spare = room - tk__cut_to_width(figures.text, INT_MAX);
+    }
+    if (!is_final)
+        tk__cut_to_width(figures.text, room); // the closing line may wrap, and so keeps its note
+    int cells = progress->total > 0 ? (int)tk__min(spare - 2, TK__WIDEST_BAR) : 0;
+    char line[3 * sizeof(tk__text) + 8];
+    snprintf(line, sizeof line, "\r%s%s%s\033[K%s", label.text,
+             cells >= TK__NARROWEST_BAR ? tk__bar_text(progress, cells).text : "", figures.text,
+             is_final ? "\n" : "");
+    tk__print_raw(tk, line);
+    tk->line_is_open = !is_final;
+}
+
+TK__PRIVATE void tk__show_progress(tk_progress *progress, const char *note, bool is_final) {
+    if (progress->on_terminal)
+        tk__draw_progress(progress, note, is_final);
+    else
+        tk__print_line(progress->object.tk, tk__plain_progress(progress, note, is_final));
+    progress->next_update = tk_seconds() + progress->interval;
+}
+
+TK__PRIVATE void tk__destroy_progress(void *object) {
+    tk__erase_open_line(((tk_progress *)object)->object.tk);
+}
+
+TK_API tk_progress *tk_progress_create(tk_context *tk, const tk_progress_desc *desc) {
+    TK__OPTIONS(tk_progress_desc, options, desc);
+    tk_progress *progress =
+        tk__enter(tk, __func__) ? TK__NEW_OBJECT(tk, tk_progress, tk__destroy_progress) : NULL;
+    if (progress)
+        tk__start_progress(progress, &options, 0);
+    return progress;
+}
+
+TK_API void tk_progress_update(tk_progress *progress, int64_t done, const char *format, ...) {
+    if (!tk__enter_object(progress, __func__))
+        return;
+    progress->done = tk__max(done, 0);
+    if (tk_seconds() < progress->next_update)
+        return;
+    tk__text note = TK__ZERO;
+    va_list arguments;
+    va_start(arguments, format);
+    tk__append_list(&note, tk__text_or(format, ""), arguments);
+    va_end(arguments);
+    tk__show_progress(progress, note.text, false);
+}
+
+TK_API void tk_progress_finish(tk_progress *progress, const char *format, ...) {
+    tk__text note = TK__ZERO;
+    va_list arguments;
+    va_start(arguments, format);
+    tk__append_list(&note, tk__text_or(format, ""), arguments);
+    va_end(arguments);
+    if (tk__enter_object(progress, __func__))
+        tk__show_progress(progress, note.text, true);
+    tk_release(progress);
+}
+
+// ===== train/time.h ==============================================================================
+// Lengths of training time, such as "10ep", and the intervals that they mark.
+
+typedef enum tk__unit {
+    TK__EPOCHS,
+    TK__BATCHES,
+    TK__SAMPLES
+} tk__unit;
+
+static const char *const tk__unit_names[] = {"ep", "ba", "sp"};
+
+typedef struct tk__time {
+    int64_t count;
+    tk__unit unit;
+} tk__time;
+
+// `what` is the option that holds the text. A bare number counts epochs.
+TK__PRIVATE bool tk__parse_time(tk_context *tk, const char *what, const char *text,
+                                tk__time *time) {
+    tk__text lower = tk__lowercase(text);
+    size_t length = strlen(lower.text);
+    size_t digits = length;
+    time->unit = TK__EPOCHS;
+    for (int unit = 0; unit < TK__COUNT_OF(tk__unit_names) && length > 2; unit++) {
+        if (strcmp(lower.text + length - 2, tk__unit_names[unit]) != 0)
+            continue;
+        time->unit = (tk__unit)unit;
+        digits = length - 2;
+    }
+    double count = 0;
+    if (!tk__parse_number(lower.text, digits, &count) || count != floor(count) || count < 0 ||
+        count > 1e15)
+        return tk__fail(tk, TK_ERR_ARGUMENT,
+                        "%s is \"%s\", but must be a whole number of epochs, batches or samples, "
+                        "as in \"10ep\", \"500ba\" or \"1e6sp\"",
+                        what, text);
+    time->count = (int64_t)count;
+    return true;
+}
+
+TK__PRIVATE int64_t tk__elapsed(const tk_timestamp *now, tk__unit unit) {
+    return unit == TK__EPOCHS ? now->epoch : unit == TK__BATCHES ? now->batch : now->sample;
+}
+
+// Whether a multiple of the interval lies between the two moments. A batch may jump over one.
+TK__PRIVATE bool tk__crosses(tk__time interval, const tk_timestamp *before,
+                             const tk_timestamp *now) {
+    return interval.count > 0 && tk__elapsed(before, interval.unit) / interval.count !=
+                                     tk__elapsed(now, interval.unit) / interval.count;
+}
+
+TK__PRIVATE void tk__count_batch(tk_timestamp *time, int64_t samples) {
+    time->batch++;
+    time->batch_in_epoch++;
+    time->sample += samples;
+    time->sample_in_epoch += samples;
+}
+
+// ===== train/trainer.h ===========================================================================
+// What a trainer holds, and how it is made.
+
+struct tk_callback {
+    tk__object object;
+    tk_callback_desc desc;
+    tk_trainer *trainer;
+    tk_callback *next;
+};
+
+// A loss term, summed over batches.
+typedef struct tk__term_total {
+    char name[TK_MAX_NAME];
+    double sum;
+    double denominator;
+    double coefficient;
+} tk__term_total;
+
+// The losses and metrics of an epoch or of an evaluation so far.
+typedef struct tk__tally {
+    tk__term_total terms[TK_MAX_LOSS_TERMS];
+    int term_count;
+    double *counts[TK_MAX_METRICS];
+    bool has_metrics;
+} tk__tally;
+
+// The trainer's progress displays, one for training and one for evaluating or predicting.
+typedef struct tk__report {
+    bool is_on;
+    tk_progress displays[2];
+    bool is_open[2];
+    tk__text skipped[2]; // their last closing lines, if these were not printed
+    int64_t lines;
+    double last_line;
+} tk__report;
+
+struct tk_trainer {
+    tk__object object;
+    tk_state state;
+    tk_loader *train_loader;
+    tk_loader *eval_loader;
+    tk_loss loss;
+    tk_metric *metrics[TK_MAX_METRICS];
+    int metric_count;
+    bool guesses_metrics; // the only metric is accuracy, to be used where it applies
+    bool train_metrics;
+    tk__time duration;
+    tk__time eval_interval;
+    tk__time iteration_length;
+    tk_callback *first_callback;
+
+    bool is_initialized;
+    bool is_fitting;
+    bool is_evaluating; // or predicting
+    bool stops;
+    int64_t evaluated_at; // a batch count
+    double train_seconds;
+    tk__tally epoch_tally;
+    tk__tally eval_tally;
+    tk_result *results;
+    int result_count;
+    tk__report report;
+};
+
+TK__PRIVATE void tk__destroy_trainer(void *object) {
+    tk_trainer *trainer = (tk_trainer *)object;
+    tk_context *tk = trainer->object.tk;
+    while (trainer->first_callback) {
+        tk_callback *callback = trainer->first_callback;
+        trainer->first_callback = callback->next;
+        tk__stop_using(callback);
+    }
+    for (int i = 0; i < trainer->metric_count; i++) {
+        tk__free(tk, trainer->epoch_tally.counts[i]);
+        tk__free(tk, trainer->eval_tally.counts[i]);
+        tk__stop_using(trainer->metrics[i]);
+    }
+    for (int i = 0; i < trainer->result_count; i++)
+        tk__free(tk, trainer->results[i].name);
+    tk__free(tk, trainer->results);
+    tk__stop_using(trainer->train_loader);
+    tk__stop_using(trainer->eval_loader);
+    tk__stop_using(trainer->state.optimizer);
+    tk__stop_using(trainer->state.model);
+}
+
+TK__PRIVATE void tk__add_metric(tk_context *tk, tk_trainer *trainer, tk_metric *metric) {
+    if (!metric || !tk__check_object(tk, metric, "a metric"))
+        return;
+    for (int i = 0; i < trainer->metric_count; i++) {
+        if (strcmp(trainer->metrics[i]->name, metric->name) == 0)
+            tk__raise(tk, TK_ERR_ARGUMENT, "two metrics are called \"%s\"", metric->name);
+    }
+    if (tk_failed(tk))
+        return;
+    int index = trainer->metric_count++;
+    tk__adopt(metric);
+    trainer->metrics[index] = metric;
+    trainer->epoch_tally.counts[index] = TK__NEW(tk, double, metric->desc.counts);
+    trainer->eval_tally.counts[index] = TK__NEW(tk, double, metric->desc.counts);
+}
+
+TK__PRIVATE void tk__set_up_times(tk_context *tk, tk_trainer *trainer,
+                                  const tk_trainer_desc *desc) {
+    tk__parse_time(tk, "duration", tk__text_or(desc->duration, "1ep"), &trainer->duration);
+    tk__parse_time(tk, "eval_interval", tk__text_or(desc->eval_interval, "1ep"),
+                   &trainer->eval_interval);
+    tk__parse_time(tk, "iteration_length", tk__text_or(desc->iteration_length, "0ep"),
+                   &trainer->iteration_length);
+    if (trainer->iteration_length.unit != TK__EPOCHS)
+        tk__raise(tk, TK_ERR_ARGUMENT, "iteration_length is \"%s\", but must be in epochs",
+                  desc->iteration_length);
+}
+
+TK__PRIVATE int64_t tk__batches_in(tk__time time, const tk_loader *loader) {
+    const tk__recipe *recipe = &loader->recipe;
+    int64_t per_epoch = tk_batch_count(loader);
+    if (time.unit == TK__EPOCHS)
+        return time.count <= INT64_MAX / per_epoch ? time.count * per_epoch : INT64_MAX;
+    if (time.unit == TK__BATCHES)
+        return time.count;
+    return time.count / recipe->epoch_samples * per_epoch +
+           tk__ceil_div(time.count % recipe->epoch_samples, recipe->desc.batch_size);
+}
+
+// A trainer that only evaluates or predicts needs no training set.
+TK__PRIVATE void tk__set_up_loaders(tk_context *tk, tk_trainer *trainer, tk_trainer_desc *desc) {
+    desc->eval.batch_size = tk__int_or(desc->eval.batch_size, desc->train.batch_size);
+    if (desc->train.dataset)
+        trainer->train_loader = tk__new_loader(tk, &desc->train, "the training set");
+    if (desc->eval.dataset)
+        trainer->eval_loader = tk__new_loader(tk, &desc->eval, "the evaluation set");
+    tk__adopt(trainer->train_loader);
+    tk__adopt(trainer->eval_loader);
+    if (trainer->train_loader)
+        trainer->state.total_batches = tk__batches_in(trainer->duration, trainer->train_loader);
+}
+
+TK__PRIVATE void tk__set_up_optimizer(tk_context *tk, tk_trainer *trainer, tk_optimizer *given) {
+    tk_optimizer *optimizer = given ? given : tk_sgd(tk, NULL);
+    if (given)
+        tk__use(optimizer);
+    else
+        tk__adopt(optimizer);
+    trainer->state.optimizer = optimizer;
+    if (optimizer && optimizer->count == 0)
+        tk_optimize(optimizer, trainer->state.model);
+}
+
+TK_API tk_trainer *tk_trainer_create(tk_context *tk, const tk_trainer_desc *desc) {
+    TK__OPTIONS(tk_trainer_desc, options, desc);
+    if (!tk__enter(tk, __func__) || !tk__check_object(tk, options.model, "the model") ||
+        (options.optimizer && !tk__check_object(tk, options.optimizer, "the optimizer")))
+        return NULL;
+    tk_trainer *trainer = TK__NEW_OBJECT(tk, tk_trainer, tk__destroy_trainer);
+    if (!trainer)
+        return NULL;
+    tk__use(options.model);
+    trainer->state.tk = tk;
+    trainer->state.trainer = trainer;
+    trainer->state.model = options.model;
+    trainer->state.label = "train";
+    trainer->loss = options.loss.function ? options.loss : options.model->loss;
+    trainer->train_metrics = options.train_metrics;
+    trainer->report.is_on = !options.no_progress;
+    tk__set_up_times(tk, trainer, &options);
+    tk__set_up_loaders(tk, trainer, &options);
+    for (int i = 0; i < TK_MAX_METRICS; i++)
+        tk__add_metric(tk, trainer, options.metrics[i]);
+    trainer->guesses_metrics = trainer->metric_count == 0;
+    if (trainer->guesses_metrics)
+        tk__add_metric(tk, trainer, tk_accuracy(tk));
+    tk__set_up_optimizer(tk, trainer, options.optimizer);
+    return (tk_trainer *)tk__finish_object(tk, trainer);
+}
+
+// ===== train/events.h ============================================================================
+// Callbacks, and the sending of events to them.
+// In the order of tk_event.
+
+static const char *const tk__event_names[] = {
+    "init",
+    "before_load",
+    "after_load",
+    "fit_start",
+    "iteration_start",
+    "epoch_start",
+    "before_dataloader",
+    "after_dataloader",
+    "batch_start",
+    "before_train_batch",
+    "before_forward",
+    "after_forward",
+    "before_loss",
+    "after_loss",
+    "before_backward",
+    "after_backward",
+    "after_train_batch",
+    "batch_end",
+    "batch_checkpoint",
+    "epoch_end",
+    "epoch_checkpoint",
+    "iteration_end",
+    "iteration_checkpoint",
+    "fit_end",
+    "eval_standalone_start",
+    "eval_before_all",
+    "eval_start",
+    "eval_batch_start",
+    "eval_before_forward",
+    "eval_after_forward",
+    "eval_batch_end",
+    "eval_end",
+    "eval_after_all",
+    "eval_standalone_end",
+    "predict_start",
+    "predict_batch_start",
+    "predict_before_forward",
+    "predict_after_forward",
+    "predict_batch_end",
+    "predict_end",
+};
+
+TK_API const char *tk_event_name(tk_event event) {
+    return (unsigned)event < TK__COUNT_OF(tk__event_names) ? tk__event_names[event] : "unknown";
+}
+
+TK__PRIVATE void tk__destroy_callback(void *object) {
+    const tk_callback *callback = (const tk_callback *)object;
+    if (callback->desc.close)
+        callback->desc.close(callback->desc.user);
+}
+
+// `size` is that of a struct that starts with a tk_callback. Its `user` is that struct.
+TK__PRIVATE tk_callback *tk__new_callback(tk_context *tk, size_t size,
+                                          void (*on_event)(tk_state *, tk_event, void *)) {
+    tk_callback *callback = (tk_callback *)tk__new_object(tk, size, tk__destroy_callback);
+    tk_callback_desc desc = {on_event, NULL, callback};
+    if (callback)
+        callback->desc = desc;
+    return callback;
+}
+
+TK_API tk_callback *tk_callback_create(tk_context *tk, const tk_callback_desc *desc) {
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, desc && desc->on_event, "on_event"))
+        return NULL;
+    tk_callback *callback = tk__new_callback(tk, sizeof *callback, NULL);
+    if (callback)
+        callback->desc = *desc;
+    return callback;
+}
+
+TK__PRIVATE void tk__send(tk_trainer *trainer, const tk_callback *callback, tk_event event) {
+    if (!tk_failed(trainer->object.tk))
+        callback->desc.on_event(&trainer->state, event, callback->desc.user);
+}
+
+TK__PRIVATE void tk__emit(tk_trainer *trainer, tk_event event) {
+    for (const tk_callback *callback = trainer->first_callback; callback; callback = callback->next)
+        tk__send(trainer, callback, event);
+}
+
+TK__PRIVATE void tk__initialize_from(tk_trainer *trainer, const tk_callback *callback) {
+    if (!callback)
+        return;
+    tk__initialize_from(trainer, callback->next);
+    tk__send(trainer, callback, TK_EVENT_INIT);
+}
+
+// Callbacks are added after the trainer is made, so its first events wait for its first use.
+TK__PRIVATE void tk__initialize(tk_trainer *trainer) {
+    if (trainer->is_initialized)
+        return;
+    trainer->is_initialized = true;
+    tk__initialize_from(trainer, trainer->first_callback);
+    tk__emit(trainer, TK_EVENT_BEFORE_LOAD);
+    tk__emit(trainer, TK_EVENT_AFTER_LOAD);
+}
+
+TK_API void tk_add_callback(tk_trainer *trainer, tk_callback *callback) {
+    tk_context *tk = tk__enter_object(trainer, __func__);
+    if (!tk || !tk__check_object(tk, callback, "the callback") ||
+        !tk__check(tk, !callback->trainer, TK_ERR_STATE,
+                   "the callback belongs to a trainer already"))
+        return;
+    tk_callback **link = &trainer->first_callback;
+    while (*link)
+        link = &(*link)->next;
+    *link = callback;
+    callback->trainer = trainer;
+    tk__adopt(callback);
+    if (trainer->is_initialized)
+        tk__send(trainer, callback, TK_EVENT_INIT);
+}
+
+// Ends a batch's scope, and leaves no expired handles in the state.
+TK__PRIVATE void tk__end_batch_scope(tk_state *state, tk_scope scope) {
+    tk_scope_end(state->tk, scope);
+    state->batch.count = 0;
+    state->outputs.count = 0;
+    state->loss = TK_NO_TENSOR;
+}
+
+// ===== train/results.h ===========================================================================
+// Logged values: adding them up over batches, looking them up, and saving them.
+
+TK__PRIVATE tk_result *tk__find_result(const tk_trainer *trainer, const char *name) {
+    for (int i = 0; i < trainer->result_count; i++) {
+        if (strcmp(trainer->results[i].name, name) == 0)
+            return &trainer->results[i];
+    }
+    return NULL;
+}
+
+TK_API void tk_log(tk_trainer *trainer, const char *name, double value) {
+    tk_context *tk = tk__enter_object(trainer, __func__);
+    if (!tk || !tk__check_given(tk, name && name[0], "the name"))
+        return;
+    tk_result *known = tk__find_result(trainer, name);
+    if (known) {
+        known->value = value;
+        return;
+    }
+    tk_result *results =
+        (tk_result *)tk__grow(tk, trainer->results, trainer->result_count, sizeof *results);
+    if (!results)
+        return;
+    trainer->results = results;
+    tk_result result = {(const char *)tk__duplicate(tk, name, strlen(name) + 1), value};
+    if (result.name)
+        results[trainer->result_count++] = result;
+}
+
+TK__PRIVATE double tk__latest(tk_context *tk, const tk_trainer *trainer, const char *name) {
+    const tk_result *result = tk__find_result(trainer, name);
+    if (result)
+        return result->value;
+    tk__text names = TK__ZERO;
+    for (int i = 0; i < trainer->result_count; i++)
+        tk__append_item(&names, trainer->results[i].name);
+    tk__raise(tk, TK_ERR_ARGUMENT, "\"%s\" has not been logged; these have: %s", name,
+              names.text[0] ? names.text : "none");
+    return (double)NAN;
+}
+
+TK_API double tk_latest(tk_trainer *trainer, const char *name) {
+    tk_context *tk = tk__enter_object(trainer, __func__);
+    return tk && tk__check_given(tk, name != NULL, "the name") ? tk__latest(tk, trainer, name)
+                                                               : (double)NAN;
+}
+
+TK_API tk_results tk_all_results(const tk_trainer *trainer) {
+    tk_results results = {trainer ? trainer->results : NULL, trainer ? trainer->result_count : 0};
+    return results;
+}
+
+TK__PRIVATE void tk__log_under(tk_trainer *trainer, const char *label, const char *name,
+                               double value) {
+    tk_log(trainer, tk__format("%s/%s", label, name).text, value);
+}
+
+TK__PRIVATE void tk__log_speed(tk_trainer *trainer, const char *label, const tk_timestamp *done,
+                               double seconds) {
+    tk__log_under(trainer, label, "runtime", seconds);
+    tk__log_under(trainer, label, "samples_per_second", (double)done->sample / seconds);
+    tk__log_under(trainer, label, "steps_per_second", (double)done->batch / seconds);
+}
+
+TK__PRIVATE void tk__reset_tally(const tk_trainer *trainer, tk__tally *tally) {
+    tally->term_count = 0;
+    tally->has_metrics = false;
+    for (int i = 0; i < trainer->metric_count; i++)
+        memset(tally->counts[i], 0, (size_t)trainer->metrics[i]->desc.counts * sizeof(double));
+}
+
+TK__PRIVATE void tk__tally_terms(tk_context *tk, tk__tally *tally, const tk_loss_terms *terms) {
+    for (const tk_loss_term *term = terms->terms; term < terms->terms + terms->count; term++) {
+        tk__term_total *total = tally->terms;
+        while (total < tally->terms + tally->term_count && strcmp(total->name, term->name) != 0)
+            total++;
+        if (total == tally->terms + tally->term_count) {
+            if (!tk__check(tk, tally->term_count < TK_MAX_LOSS_TERMS, TK_ERR_ARGUMENT,
+                           "the loss's terms have more than %d names", TK_MAX_LOSS_TERMS))
+                return;
+            memset(total, 0, sizeof *total);
+            memcpy(total->name, term->name, strlen(term->name));
+            tally->term_count++;
+        }
+        total->sum += tk_item(tk, term->sum);
+        total->denominator += term->denominator;
+        total->coefficient = term->coefficient;
+    }
+}
+
+TK__PRIVATE void tk__tally_metrics(const tk_trainer *trainer, tk__tally *tally) {
+    const tk_state *state = &trainer->state;
+    if (trainer->guesses_metrics &&
+        !tk__is_classification(state->tk, &state->batch, &state->outputs))
+        return;
+    tally->has_metrics = true;
+    for (int i = 0; i < trainer->metric_count; i++)
+        tk__update_counts(trainer->metrics[i], tally->counts[i], &state->batch, &state->outputs);
+}
+
+TK__PRIVATE double tk__term_value(const tk__term_total *total) {
+    return total->sum * tk__term_factor(total->coefficient, total->denominator);
+}
+
+TK__PRIVATE double tk__mean_loss(const tk__tally *tally) {
+    double loss = 0;
+    for (int i = 0; i < tally->term_count; i++)
+        loss += tk__term_value(&tally->terms[i]);
+    return loss;
+}
+
+// Logs the loss as `loss_name`, each of several terms under that, and the metrics.
+TK__PRIVATE void tk__log_tally(tk_trainer *trainer, const tk__tally *tally, const char *label,
+                               const char *loss_name) {
+    tk_log(trainer, loss_name, tk__mean_loss(tally));
+    for (int i = 0; tally->term_count > 1 && i < tally->term_count; i++)
+        tk__log_under(trainer, loss_name, tally->terms[i].name, tk__term_value(&tally->terms[i]));
+    for (int i = 0; tally->has_metrics && i < trainer->metric_count; i++)
+        tk__log_under(trainer, label, trainer->metrics[i]->name,
+                      tk__value_of_counts(trainer->metrics[i], tally->counts[i]));
+}
+
+TK__PRIVATE void tk__add_result_to_json(tk_context *tk, tk__bytes *json, const tk_result *result) {
+    char *key = tk__check_given(tk, result->name != NULL, "a result's name")
+                    ? tk__concatenate(tk, result->name, "", "")
+                    : NULL;
+    if (!key)
+        return;
+    for (char *slash = strchr(key, '/'); slash; slash = strchr(slash, '/'))
+        *slash = '_';
+    tk__json_add_string(tk, json, key);
+    tk__bytes_add_text(tk, json, ": ");
+    tk__json_add_number(tk, json, result->value);
+    tk__free(tk, key);
+}
+
+TK__PRIVATE void tk__save_results(tk_context *tk, tk_results results, const char *path) {
+    tk__bytes json = TK__ZERO;
+    tk__bytes_add_text(tk, &json, "{");
+    for (int i = 0; i < results.count; i++) {
+        tk__bytes_add_text(tk, &json, i > 0 ? ",\n    " : "\n    ");
+        tk__add_result_to_json(tk, &json, &results.items[i]);
+    }
+    tk__bytes_add_text(tk, &json, "\n}\n");
+    tk__output output = TK__ZERO;
+    if (!tk_failed(tk) && tk__output_open(tk, path, &output))
+        tk__output_write(tk, &output, json.data, json.size);
+    tk__output_close(tk, &output);
+    tk__bytes_free(tk, &json);
+}
+
+TK_API void tk_save_run(tk_module *model, tk_results results, const char *folder) {
+    tk_context *tk = tk__enter_object(model, __func__);
+    if (!tk || !tk__check_given(tk, folder && folder[0], "the folder") ||
+        !tk__check_given(tk, results.items || results.count <= 0, "the array of results"))
+        return;
+    char *model_path = tk__concatenate(tk, folder, "/", "model.safetensors");
+    char *results_path = tk__concatenate(tk, folder, "/", "all_results.json");
+    tk_save_weights(model, model_path);
+    if (tk__enter(tk, __func__))
+        tk__save_results(tk, results, results_path);
+    tk__free(tk, model_path);
+    tk__free(tk, results_path);
+}
+
+// ===== train/report.h ============================================================================
+// The trainer's progress: a display for each epoch, or one for the run if its duration is not in
+// epochs, and one for each evaluation.
+// In a log, closing lines after these come no more often than other plain lines.
+
+#define TK__UNTHROTTLED_LINES 40
+
+enum {
+    TK__TRAIN_DISPLAY,
+    TK__EVAL_DISPLAY
+};
+
+TK__PRIVATE void tk__open_display(tk_trainer *trainer, int which, const char *label, int64_t done,
+                                  int64_t total) {
+    tk__report *report = &trainer->report;
+    if (!report->is_on)
+        return;
+    // Labels of one width keep the bars in line.
+    int width = (int)strlen(report->displays[TK__TRAIN_DISPLAY].label);
+    tk__text padded = tk__format("%-*s", which == TK__EVAL_DISPLAY ? width : 0, label);
+    tk_progress_desc desc = {padded.text, total, "batches", 0};
+    report->displays[which].object.tk = trainer->object.tk;
+    tk__start_progress(&report->displays[which], &desc, done);
+    report->is_open[which] = true;
+}
+
+// The line says how many steps there are; the note is the mean loss and metrics of `tally`.
+TK__PRIVATE void tk__close_display(tk_trainer *trainer, int which, const tk__tally *tally) {
+    tk__report *report = &trainer->report;
+    tk_progress *display = &report->displays[which];
+    bool was_open = report->is_open[which];
+    report->is_open[which] = false;
+    if (!was_open || tk_failed(trainer->object.tk))
+        return;
+    tk__text note = tally ? tk__format("loss %.4f", tk__mean_loss(tally)) : tk__format("%s", "");
+    for (int i = 0; tally && tally->has_metrics && i < trainer->metric_count; i++)
+        tk__append(&note, "  %s %.4f", trainer->metrics[i]->name,
+                   tk__value_of_counts(trainer->metrics[i], tally->counts[i]));
+    bool follows_training = which == TK__EVAL_DISPLAY &&
+                            !report->skipped[TK__TRAIN_DISPLAY].text[0] &&
+                            !report->is_open[TK__TRAIN_DISPLAY];
+    bool is_due = report->lines < TK__UNTHROTTLED_LINES ||
+                  tk_seconds() - report->last_line >= TK__PLAIN_INTERVAL;
+    if (display->on_terminal || is_due || follows_training || !trainer->is_fitting) {
+        tk__show_progress(display, note.text, true);
+        report->skipped[which].text[0] = 0;
+        report->lines++;
+        report->last_line = tk_seconds();
+    } else {
+        report->skipped[which] = tk__plain_progress(display, note.text, true);
+    }
+}
+
+TK__PRIVATE void tk__open_train_display(tk_trainer *trainer) {
+    const tk_timestamp *time = &trainer->state.time;
+    if (trainer->report.is_open[TK__TRAIN_DISPLAY] || !trainer->report.is_on)
+        return;
+    if (trainer->duration.unit != TK__EPOCHS) {
+        tk__open_display(trainer, TK__TRAIN_DISPLAY, "train", time->batch,
+                         trainer->state.total_batches);
+        return;
+    }
+    tk__text epochs = tk__format("%lld", (long long)trainer->duration.count);
+    tk__text label = tk__format("epoch %*lld/%s", (int)strlen(epochs.text),
+                                (long long)time->epoch + 1, epochs.text);
+    tk__open_display(trainer, TK__TRAIN_DISPLAY, label.text, time->batch_in_epoch,
+                     tk_batch_count(trainer->train_loader));
+}
+
+// The live loss is the mean so far, which is steadier to read than the last batch's.
+TK__PRIVATE void tk__advance_display(tk_trainer *trainer, int which, const tk__tally *tally) {
+    tk_progress *display = &trainer->report.displays[which];
+    if (!trainer->report.is_open[which])
+        return;
+    if (tally)
+        tk_progress_update(display, display->done + 1, "loss %.4f", tk__mean_loss(tally));
+    else
+        tk_progress_update(display, display->done + 1, NULL);
+}
+
+// A log always ends with the last lines, and a terminal with no half-drawn bar.
+TK__PRIVATE void tk__flush_report(tk_trainer *trainer) {
+    tk__erase_open_line(trainer->object.tk);
+    for (int which = 0; which < 2; which++) {
+        if (trainer->report.skipped[which].text[0])
+            tk__print_line(trainer->object.tk, trainer->report.skipped[which]);
+        trainer->report.skipped[which].text[0] = 0;
+    }
+}
+
+// ===== train/evaluate.h ==========================================================================
+// Evaluation and prediction: one pass over a loader, in evaluation mode and off the tape.
+
+typedef struct tk__pass {
+    tk_loader *loader;
+    const char *label;
+    tk_event start; // the five events after it follow in one order, for both kinds of pass
+    tk__tally *tally;
+    tk_prediction_visitor visit;
+    void *user;
+} tk__pass;
+
+enum {
+    TK__PASS_BATCH_START = 1,
+    TK__PASS_BEFORE_FORWARD,
+    TK__PASS_AFTER_FORWARD,
+    TK__PASS_BATCH_END,
+    TK__PASS_END
+};
+
+TK__PRIVATE void tk__emit_in_pass(tk_trainer *trainer, const tk__pass *pass, int offset) {
+    tk__emit(trainer, (tk_event)((int)pass->start + offset));
+}
+
+// Fills the state's batch, and returns the number of its samples.
+TK__PRIVATE int64_t tk__fetch_batch(tk_state *state, tk_loader *loader) {
+    int64_t before = loader->position.sample;
+    tk_next_batch(loader, &state->batch);
+    return loader->position.sample - before;
+}
+
+TK__PRIVATE void tk__run_pass_batch(tk_trainer *trainer, const tk__pass *pass) {
+    tk_state *state = &trainer->state;
+    tk_context *tk = state->tk;
+    tk_scope scope = tk_scope_begin(tk);
+    int64_t samples = tk__fetch_batch(state, pass->loader);
+    tk__emit_in_pass(trainer, pass, TK__PASS_BATCH_START);
+    tk__emit_in_pass(trainer, pass, TK__PASS_BEFORE_FORWARD);
+    tk_forward_batch(state->model, &state->batch, &state->outputs);
+    tk__emit_in_pass(trainer, pass, TK__PASS_AFTER_FORWARD);
+    if (pass->tally && tk__enter(tk, "tk_evaluate")) {
+        tk_loss_terms terms;
+        state->loss = tk__compute_loss(tk, trainer->loss, &state->batch, &state->outputs, &terms);
+        tk__tally_terms(tk, pass->tally, &terms);
+        tk__tally_metrics(trainer, pass->tally);
+    }
+    if (pass->visit && !tk_failed(tk))
+        pass->visit(tk, &state->batch, &state->outputs, pass->user);
+    tk__count_batch(&state->eval_time, samples);
+    tk__advance_display(trainer, TK__EVAL_DISPLAY, pass->tally);
+    tk__emit_in_pass(trainer, pass, TK__PASS_BATCH_END);
+    tk__end_batch_scope(state, scope);
+}
+
+TK__PRIVATE void tk__log_evaluation(tk_trainer *trainer, double seconds) {
+    tk__log_tally(trainer, &trainer->eval_tally, "eval", "eval/loss");
+    tk_log(trainer, "eval/samples", (double)trainer->state.eval_time.sample);
+    tk__log_speed(trainer, "eval", &trainer->state.eval_time, seconds);
+}
+
+// A callback may start a pass in the middle of a training batch, so the state is put back after.
+TK__PRIVATE void tk__run_pass(tk_trainer *trainer, const tk__pass *pass) {
+    tk_state *state = &trainer->state;
+    tk_state before = *state;
+    double start = tk_seconds();
+    tk_loader_position beginning = {0, 0};
+    tk_loader_seek(pass->loader, beginning);
+    bool was_enabled = tk_set_grad_enabled(state->tk, false);
+    tk__count_evaluation(state->model, +1);
+    state->label = pass->label;
+    memset(&state->eval_time, 0, sizeof state->eval_time);
+
+    tk__emit(trainer, pass->start);
+    tk__open_display(trainer, TK__EVAL_DISPLAY, pass->label, 0, tk_batch_count(pass->loader));
+    while (!tk_failed(state->tk) && !tk__is_at_epoch_end(pass->loader))
+        tk__run_pass_batch(trainer, pass);
+    tk__stop_workers(pass->loader);
+    if (pass->tally && !tk_failed(state->tk))
+        tk__log_evaluation(trainer, tk_seconds() - start);
+    tk__close_display(trainer, TK__EVAL_DISPLAY, pass->tally);
+    tk__erase_open_line(state->tk);
+    tk__emit_in_pass(trainer, pass, TK__PASS_END);
+
+    tk__count_evaluation(state->model, -1);
+    tk_set_grad_enabled(state->tk, was_enabled);
+    before.eval_time = state->eval_time;
+    *state = before;
+    if (trainer->is_fitting)
+        trainer->train_seconds -= tk_seconds() - start;
+}
+
+TK__PRIVATE void tk__evaluate(tk_trainer *trainer) {
+    tk__pass pass = {trainer->eval_loader, "eval", TK_EVENT_EVAL_START,
+                     &trainer->eval_tally, NULL,   NULL};
+    trainer->is_evaluating = true;
+    tk__reset_tally(trainer, pass.tally);
+    tk__emit(trainer, TK_EVENT_EVAL_BEFORE_ALL);
+    tk__run_pass(trainer, &pass);
+    tk__emit(trainer, TK_EVENT_EVAL_AFTER_ALL);
+    trainer->is_evaluating = false;
+}
+
+TK__PRIVATE bool tk__check_not_evaluating(tk_context *tk, const tk_trainer *trainer) {
+    return tk__check(tk, !trainer->is_evaluating, TK_ERR_STATE,
+                     "the trainer is evaluating or predicting already");
+}
+
+TK_API void tk_evaluate(tk_trainer *trainer) {
+    tk_context *tk = tk__enter_object(trainer, __func__);
+    if (!tk ||
+        !tk__check_given(tk, trainer->eval_loader != NULL, "the evaluation set (eval.dataset)") ||
+        !tk__check_not_evaluating(tk, trainer))
+        return;
+    tk__initialize(trainer);
+    trainer->is_evaluating = true;
+    tk__emit(trainer, TK_EVENT_EVAL_STANDALONE_START);
+    tk__evaluate(trainer);
+    tk__emit(trainer, TK_EVENT_EVAL_STANDALONE_END);
+}
+
+TK_API void tk_predict(tk_trainer *trainer, const tk_loader_desc *data, tk_prediction_visitor visit,
+                       void *user) {
+    tk_context *tk = tk__enter_object(trainer, __func__);
+    if (!tk || !tk__check_not_evaluating(tk, trainer))
+        return;
+    tk__pass pass = {tk__new_loader(tk, data, "the dataset"),
+                     "predict",
+                     TK_EVENT_PREDICT_START,
+                     NULL,
+                     visit,
+                     user};
+    if (!pass.loader)
+        return;
+    tk__initialize(trainer);
+    trainer->is_evaluating = true;
+    tk__run_pass(trainer, &pass);
+    trainer->is_evaluating = false;
+    tk_release(pass.loader);
+}
+
+// ===== train/fit.h ===============================================================================
+// The training loop.
+
+TK_API void tk_stop(tk_trainer *trainer) {
+    if (trainer)
+        trainer->stops = true;
+}
+
+TK__PRIVATE void tk__evaluate_if(tk_trainer *trainer, bool is_due) {
+    if (!is_due || !trainer->eval_loader || tk_failed(trainer->object.tk))
+        return;
+    trainer->evaluated_at = trainer->state.time.batch;
+    tk__evaluate(trainer);
+}
+
+TK__PRIVATE bool tk__is_between_iterations(const tk_trainer *trainer) {
+    return trainer->iteration_length.count > 0 &&
+           trainer->state.time.epoch % trainer->iteration_length.count == 0;
+}
+
+TK__PRIVATE void tk__start_epoch(tk_trainer *trainer) {
+    if (tk__is_between_iterations(trainer))
+        tk__emit(trainer, TK_EVENT_ITERATION_START);
+    tk__reset_tally(trainer, &trainer->epoch_tally);
+    tk__emit(trainer, TK_EVENT_EPOCH_START);
+}
+
+TK__PRIVATE void tk__log_epoch(tk_trainer *trainer) {
+    const tk_timestamp *time = &trainer->state.time;
+    tk__log_tally(trainer, &trainer->epoch_tally, "train", "train/epoch_loss");
+    tk_log(trainer, "epoch",
+           (double)time->epoch +
+               (double)time->batch_in_epoch / (double)tk_batch_count(trainer->train_loader));
+}
+
+TK__PRIVATE void tk__end_epoch(tk_trainer *trainer) {
+    tk_timestamp *time = &trainer->state.time;
+    tk_timestamp before = *time;
+    time->epoch++;
+    time->batch_in_epoch = 0;
+    time->sample_in_epoch = 0;
+    tk__start_next_epoch(trainer->train_loader);
+    tk__log_epoch(trainer);
+    if (trainer->duration.unit == TK__EPOCHS)
+        tk__close_display(trainer, TK__TRAIN_DISPLAY, &trainer->epoch_tally);
+    tk__emit(trainer, TK_EVENT_EPOCH_END);
+    tk__evaluate_if(trainer, tk__crosses(trainer->eval_interval, &before, time));
+    tk__emit(trainer, TK_EVENT_EPOCH_CHECKPOINT);
+    if (!tk__is_between_iterations(trainer))
+        return;
+    time->iteration++;
+    tk__emit(trainer, TK_EVENT_ITERATION_END);
+    tk__emit(trainer, TK_EVENT_ITERATION_CHECKPOINT);
+}
+
+TK__PRIVATE void tk__forward_and_backward(tk_trainer *trainer, tk_loss_terms *terms) {
+    tk_state *state = &trainer->state;
+    tk__emit(trainer, TK_EVENT_BEFORE_FORWARD);
+    tk_forward_batch(state->model, &state->batch, &state->outputs);
+    tk__emit(trainer, TK_EVENT_AFTER_FORWARD);
+    tk__emit(trainer, TK_EVENT_BEFORE_LOSS);
+    tk__enter(state->tk, "tk_fit");
+    state->loss = tk__compute_loss(state->tk, trainer->loss, &state->batch, &state->outputs, terms);
+    tk__emit(trainer, TK_EVENT_AFTER_LOSS);
+    tk__emit(trainer, TK_EVENT_BEFORE_BACKWARD);
+    tk_backward(state->tk, state->loss);
+    tk__emit(trainer, TK_EVENT_AFTER_BACKWARD);
+}
+
+TK__PRIVATE void tk__train_batch(tk_trainer *trainer) {
+    tk_state *state = &trainer->state;
+    tk_context *tk = state->tk;
+    tk_loss_terms terms;
+    tk_scope scope = tk_scope_begin(tk);
+    tk__emit(trainer, TK_EVENT_BEFORE_DATALOADER);
+    int64_t samples = tk__fetch_batch(state, trainer->train_loader);
+    tk__emit(trainer, TK_EVENT_AFTER_DATALOADER);
+    tk__emit(trainer, TK_EVENT_BATCH_START);
+    tk__emit(trainer, TK_EVENT_BEFORE_TRAIN_BATCH);
+    tk_zero_grad(state->optimizer);
+    tk__forward_and_backward(trainer, &terms);
+    tk_log(trainer, "train/loss", tk_item(tk, state->loss));
+    tk__emit(trainer, TK_EVENT_AFTER_TRAIN_BATCH);
+    tk_step(state->optimizer);
+    if (!tk_failed(tk)) {
+        tk__count_batch(&state->time, samples);
+        tk__tally_terms(tk, &trainer->epoch_tally, &terms);
+        if (trainer->train_metrics)
+            tk__tally_metrics(trainer, &trainer->epoch_tally);
+        tk__advance_display(trainer, TK__TRAIN_DISPLAY, &trainer->epoch_tally);
+        tk__emit(trainer, TK_EVENT_BATCH_END);
+    }
+    tk__end_batch_scope(state, scope);
+}
+
+// One batch, with whatever starts before it and ends after it.
+TK__PRIVATE void tk__advance(tk_trainer *trainer) {
+    const tk_timestamp *time = &trainer->state.time;
+    tk_timestamp before = *time;
+    if (time->batch_in_epoch == 0)
+        tk__start_epoch(trainer);
+    tk__open_train_display(trainer);
+    // After a failure at the very end of an epoch, only that end is left to do.
+    if (!tk__is_at_epoch_end(trainer->train_loader)) {
+        tk__train_batch(trainer);
+        tk__evaluate_if(trainer, tk__crosses(trainer->eval_interval, &before, time));
+        tk__emit(trainer, TK_EVENT_BATCH_CHECKPOINT);
+    }
+    if (!tk_failed(trainer->object.tk) && tk__is_at_epoch_end(trainer->train_loader))
+        tk__end_epoch(trainer);
+}
+
+TK__PRIVATE bool tk__has_time_left(const tk_trainer *trainer) {
+    return tk__elapsed(&trainer->state.time, trainer->duration.unit) < trainer->duration.count;
+}
+
+TK__PRIVATE void tk__end_fit(tk_trainer *trainer) {
+    const tk_timestamp *time = &trainer->state.time;
+    tk__stop_workers(trainer->train_loader);
+    tk__close_display(trainer, TK__TRAIN_DISPLAY, &trainer->epoch_tally);
+    tk__flush_report(trainer);
+    if (time->batch > 0) {
+        tk__log_epoch(trainer);
+        tk_log(trainer, "train/samples", (double)trainer->train_loader->recipe.desc.dataset->size);
+        tk__log_speed(trainer, "train", time, trainer->train_seconds);
+    }
+    tk__emit(trainer, TK_EVENT_FIT_END);
+    trainer->is_fitting = false;
+    tk__evaluate_if(trainer,
+                    trainer->eval_interval.count > 0 && trainer->evaluated_at != time->batch);
+}
+
+TK_API void tk_fit(tk_trainer *trainer) {
+    tk_context *tk = tk__enter_object(trainer, __func__);
+    if (!tk ||
+        !tk__check_given(tk, trainer->train_loader != NULL, "the training set (train.dataset)") ||
+        !tk__check(tk, !trainer->is_fitting && !trainer->is_evaluating, TK_ERR_STATE,
+                   "the trainer is running already") ||
+        !tk__check(tk, tk__has_time_left(trainer), TK_ERR_STATE,
+                   "no time is left: the duration is %lld%s", (long long)trainer->duration.count,
+                   tk__unit_names[trainer->duration.unit]))
+        return;
+    trainer->is_fitting = true;
+    trainer->stops = false;
+    tk__initialize(trainer);
+    // A batch that failed in an earlier call was not counted, and so comes again.
+    tk_loader_position position = {trainer->state.time.epoch, trainer->state.time.sample_in_epoch};
+    tk_loader_seek(trainer->train_loader, position);
+    tk_set_training(trainer->state.model, true);
+    bool was_enabled = tk_set_grad_enabled(tk, true);
+    double start = tk_seconds();
+    tk__emit(trainer, TK_EVENT_FIT_START);
+    while (!tk_failed(tk) && !trainer->stops && tk__has_time_left(trainer))
+        tk__advance(trainer);
+    trainer->train_seconds += tk_seconds() - start;
+    tk__end_fit(trainer);
+    tk_set_grad_enabled(tk, was_enabled);
+}
+
+// ===== callbacks/early_stopper.h =================================================================
+// Early stopping.
+
+typedef struct tk__early_stopper {
+    tk_callback base;
+    tk__text monitor;
+    double sign; // makes larger better
+    double min_delta;
+    tk__time patience;
+    bool has_best;
+    double best;
+    int64_t best_time; // in the patience's unit
+} tk__early_stopper;
+
+TK__PRIVATE bool tk__smaller_is_better(const char *name) {
+    static const char *const words[] = {"loss", "error", "perplexity", "mae", "mse"};
+    tk__text lower = tk__lowercase(name);
+    for (int i = 0; i < TK__COUNT_OF(words); i++) {
+        if (strstr(lower.text, words[i]))
+            return true;
+    }
+    return false;
+}
+
+TK__PRIVATE void tk__check_for_progress(tk__early_stopper *self, tk_state *state) {
+    double value = tk__latest(state->tk, state->trainer, self->monitor.text);
+    int64_t now = tk__elapsed(&state->time, self->patience.unit);
+    if (tk_failed(state->tk))
+        return;
+    if (tk__is_finite(value) &&
+        (!self->has_best || self->sign * (value - self->best) > self->min_delta)) {
+        self->has_best = true;
+        self->best = value;
+        self->best_time = now;
+    }
+    if (now - self->best_time <= self->patience.count || state->trainer->stops)
+        return;
+    tk_stop(state->trainer);
+    if (state->trainer->report.is_on)
+        tk__print_line(state->tk, tk__format("stopping early: %s has not improved for %lld%s",
+                                             self->monitor.text, (long long)(now - self->best_time),
+                                             tk__unit_names[self->patience.unit]));
+}
+
+TK__PRIVATE void tk__early_stopper_event(tk_state *state, tk_event event, void *user) {
+    if (event != TK_EVENT_FIT_START && event != TK_EVENT_BATCH_END && event != TK_EVENT_EPOCH_END &&
+        event != TK_EVENT_EVAL_END)
+        return;
+    tk__early_stopper *self = (tk__early_stopper *)user;
+    const tk_trainer *trainer = state->trainer;
+    bool watches_eval = strncmp(self->monitor.text, "eval/", 5) == 0;
+    if (!trainer->is_fitting || !tk__enter(state->tk, "tk_early_stopper"))
+        return;
+    if (watches_eval && (!trainer->eval_loader || trainer->eval_interval.count == 0))
+        tk__raise(state->tk, TK_ERR_ARGUMENT,
+                  "it monitors \"%s\", but the trainer does not evaluate", self->monitor.text);
+    // A value that is logged once an epoch is not there yet at the first batches.
+    bool checks_batches =
+        self->patience.unit != TK__EPOCHS && tk__find_result(trainer, self->monitor.text);
+    if (watches_eval
+            ? event == TK_EVENT_EVAL_END
+            : event == TK_EVENT_EPOCH_END || (event == TK_EVENT_BATCH_END && checks_batches))
+        tk__check_for_progress(self, state);
+}
+
+TK_API tk_callback *tk_early_stopper(tk_context *tk, const tk_early_stopper_desc *desc) {
+    TK__OPTIONS(tk_early_stopper_desc, options, desc);
+    tk__time patience;
+    if (!tk__enter(tk, __func__) ||
+        !tk__parse_time(tk, "patience", tk__text_or(options.patience, "1ep"), &patience) ||
+        !tk__check_range(tk, "the goal", options.goal, TK_GOAL_AUTO, TK_GOAL_MAXIMIZE) ||
+        !tk__check_range(tk, "min_delta", fabs(options.min_delta), 0, DBL_MAX))
+        return NULL;
+    tk__early_stopper *self =
+        (tk__early_stopper *)tk__new_callback(tk, sizeof *self, tk__early_stopper_event);
+    if (!self)
+        return NULL;
+    self->monitor = tk__format("%s", tk__text_or(options.monitor, "eval/loss"));
+    bool minimizes = options.goal == TK_GOAL_AUTO ? tk__smaller_is_better(self->monitor.text)
+                                                  : options.goal == TK_GOAL_MINIMIZE;
+    self->sign = minimizes ? -1 : 1;
+    self->min_delta = fabs(options.min_delta);
+    self->patience = patience;
+    return &self->base;
+}
+
+// ===== config/flags.h ============================================================================
+// Parsing flags. It comes before any context, since flags decide the threads and the seed.
+
+#define TK__MAX_COMMON_FLAGS 24
+
+typedef struct tk__flag_rule {
+    tk_flag flag; // without a target, it is a switch that is always on
+    double low;
+    double high;
+    bool *was_given; // optional
+} tk__flag_rule;
+
+typedef struct tk__flag_table {
+    const char *program;
+    tk__flag_rule rules[TK_MAX_FLAGS + TK__MAX_COMMON_FLAGS];
+    int count;
+} tk__flag_table;
+
+TK__PRIVATE tk__flag_rule *tk__add_flag(tk__flag_table *table, const char *name, const char *help,
+                                        double low, double high) {
+    tk__flag_rule *rule = &table->rules[table->count++];
+    rule->flag.name = name;
+    rule->flag.help = help;
+    rule->low = low;
+    rule->high = high;
+    return rule;
+}
+
+TK__PRIVATE void tk__add_beta_flag(tk__flag_table *table, const char *name, const char *help,
+                                   tk_optional *beta, double fallback) {
+    tk__flag_rule *rule = tk__add_flag(table, name, help, 0, 0.999999);
+    beta->value = tk__optional_or(*beta, fallback);
+    rule->flag.number = &beta->value;
+    rule->was_given = &beta->set;
+}
+
+TK__PRIVATE void tk__add_common_flags(tk__flag_table *table, tk_run_flags *run) {
+    tk__add_flag(table, "output_dir", "the folder for the model and the results", 0, 0)->flag.text =
+        &run->output_dir;
+    tk__add_flag(table, "threads", "threads to train with; 0 is one for each core", 0, 1024)
+        ->flag.integer = &run->threads;
+    tk__add_flag(table, "seed", "decides the initial weights, shuffling and dropout", 0, INT_MAX)
+        ->flag.integer = &run->seed;
+    tk__add_flag(table, "per_device_train_batch_size", "samples in a training batch", 1, INT_MAX)
+        ->flag.integer = &run->per_device_train_batch_size;
+    tk__add_flag(table, "per_device_eval_batch_size", "samples in an evaluation batch", 1, INT_MAX)
+        ->flag.integer = &run->per_device_eval_batch_size;
+    tk__add_flag(table, "num_train_epochs", "passes over the training set; may have a fraction",
+                 DBL_MIN, 1e9)
+        ->flag.number = &run->num_train_epochs;
+    tk__add_flag(table, "max_steps", "if positive, batches to train for instead", -1, INT_MAX)
+        ->flag.integer = &run->max_steps;
+    tk__add_flag(table, "learning_rate", "AdamW's step size", DBL_MIN, FLT_MAX)->flag.number =
+        &run->learning_rate;
+    tk__add_flag(table, "weight_decay", "AdamW's decay, not on biases or norms", 0, FLT_MAX)
+        ->flag.number = &run->weight_decay;
+    tk__add_beta_flag(table, "adam_beta1", "the decay of AdamW's mean gradient", &run->adam_beta1,
+                      0.9);
+    tk__add_beta_flag(table, "adam_beta2", "the decay of AdamW's mean square", &run->adam_beta2,
+                      0.999);
+    run->adam_epsilon = tk__double_or(run->adam_epsilon, 1e-8);
+    tk__add_flag(table, "adam_epsilon", "keeps AdamW from dividing by zero", DBL_MIN, FLT_MAX)
+        ->flag.number = &run->adam_epsilon;
+    tk__add_flag(table, "eval_steps", "batches between evaluations; 0 is an epoch", 0, INT_MAX)
+        ->flag.integer = &run->eval_steps;
+    tk__add_flag(table, "dataloader_drop_last", "leave out a short last training batch", 0, 0)
+        ->flag.boolean = &run->dataloader_drop_last;
+    tk__add_flag(table, "dataloader_num_workers", "threads that prepare batches ahead", 0, 64)
+        ->flag.integer = &run->dataloader_num_workers;
+    tk__add_flag(table, "do_train", "always on", 0, 0);
+    tk__add_flag(table, "do_eval", "always on", 0, 0);
+    tk__add_flag(table, "overwrite_output_dir", "always on", 0, 0);
+}
+
+TK__PRIVATE void tk__print_flag_help(const tk__flag_table *table, const char *about) {
+    printf("%s\n\nusage: %s [flags]\n\n", tk__text_or(about, table->program), table->program);
+    for (const tk__flag_rule *rule = table->rules; rule < table->rules + table->count; rule++) {
+        const tk_flag *flag = &rule->flag;
+        const char *value = flag->text      ? tk__text_or(flag->choices, "TEXT")
+                            : flag->integer ? "N"
+                            : flag->number  ? "X"
+                                            : "";
+        printf("  %-33s %s", tk__format("--%s %s", flag->name, value).text,
+               tk__text_or(flag->help, ""));
+        if (flag->text && *flag->text)
+            printf(" (%s)", *flag->text);
+        if (flag->integer)
+            printf(" (%d)", *flag->integer);
+        if (flag->number)
+            printf(" (%s)", tk__number(*flag->number).text);
+        printf("\n");
+    }
+    printf("  %-33s %s\n", "--help", "show this, with the defaults in brackets");
+}
+
+// Prints what is wrong, and returns false.
+TK__PRIVATE bool tk__refuse_flag(const tk__flag_table *table, tk__text reason) {
+    tk__blank_control_bytes(reason.text);
+    fprintf(stderr, "%s: %s (see --help)\n", table->program, reason.text);
+    return false;
+}
+
+// The flag that has this name, or is the only one to start with it.
+TK__PRIVATE const tk__flag_rule *tk__match_flag(const tk__flag_table *table, const char *name,
+                                                size_t length) {
+    const tk__flag_rule *found = NULL;
+    tk__text names = TK__ZERO;
+    int matches = 0;
+    for (const tk__flag_rule *rule = table->rules; length > 0 && rule < table->rules + table->count;
+         rule++) {
+        if (strncmp(rule->flag.name, name, length) != 0)
+            continue;
+        if (rule->flag.name[length] == 0)
+            return rule;
+        tk__append_item(&names, tk__format("--%s", rule->flag.name).text);
+        found = rule;
+        matches++;
+    }
+    if (matches == 0)
+        tk__refuse_flag(table, tk__format("there is no flag --%.*s", (int)length, name));
+    if (matches > 1)
+        tk__refuse_flag(table,
+                        tk__format("--%.*s could be any of %s", (int)length, name, names.text));
+    return matches == 1 ? found : NULL;
+}
+
+TK__PRIVATE bool tk__is_among(const char *word, const char *choices) {
+    return !strchr(word, '|') &&
+           strstr(tk__format("|%s|", choices).text, tk__format("|%s|", word).text);
+}
+
+TK__PRIVATE bool tk__set_number_flag(const tk__flag_table *table, const tk__flag_rule *rule,
+                                     const char *value) {
+    const tk_flag *flag = &rule->flag;
+    double number = 0;
+    if (!tk__parse_number(value, strlen(value), &number) ||
+        (flag->integer && number != floor(number)))
+        return tk__refuse_flag(table, tk__format("--%s takes a %snumber, not \"%s\"", flag->name,
+                                                 flag->integer ? "whole " : "", value));
+    if (number < rule->low && rule->low == DBL_MIN)
+        return tk__refuse_flag(table,
+                               tk__format("--%s must be above 0, not %s", flag->name, value));
+    if (number < rule->low || number > rule->high)
+        return tk__refuse_flag(
+            table, tk__format("--%s must be at %s %s, not %s", flag->name,
+                              number < rule->low ? "least" : "most",
+                              tk__number(number < rule->low ? rule->low : rule->high).text, value));
+    if (flag->integer)
+        *flag->integer = (int)number;
+    else
+        *flag->number = number;
+    if (rule->was_given)
+        *rule->was_given = true;
+    return true;
+}
+
+// `value` is NULL for a bare flag.
+TK__PRIVATE bool tk__set_flag(const tk__flag_table *table, const tk__flag_rule *rule,
+                              const char *value) {
+    const tk_flag *flag = &rule->flag;
+    if ((flag->text || flag->integer || flag->number) && (!value || !value[0]))
+        return tk__refuse_flag(table, tk__format("--%s needs a value", flag->name));
+    if (flag->integer || flag->number)
+        return tk__set_number_flag(table, rule, value);
+    if (flag->text) {
+        if (flag->choices && !tk__is_among(value, flag->choices))
+            return tk__refuse_flag(table, tk__format("--%s must be one of %s, not \"%s\"",
+                                                     flag->name, flag->choices, value));
+        *flag->text = value;
+        return true;
+    }
+    bool is_on = !value || tk__is_among(tk__lowercase(value).text, "true|1|y|yes");
+    if (!is_on && !tk__is_among(tk__lowercase(value).text, "false|0|n|no"))
+        return tk__refuse_flag(
+            table, tk__format("--%s takes true or false, not \"%s\"", flag->name, value));
+    if (flag->boolean)
+        *flag->boolean = is_on;
+    return flag->boolean || is_on ||
+           tk__refuse_flag(table,
+                           tk__format("--%s cannot be turned off in this program", flag->name));
+}
+
+TK__PRIVATE bool tk__read_arguments(const tk__flag_table *table, int argc, char **argv) {
+    for (int i = 1; i < argc; i++) {
+        if (strncmp(argv[i], "--", 2) != 0)
+            return tk__refuse_flag(table, tk__format("\"%s\" is not a flag", argv[i]));
+        const char *name = argv[i] + 2;
+        size_t length = strcspn(name, "=");
+        const tk__flag_rule *rule = tk__match_flag(table, name, length);
+        const char *value = name[length] ? name + length + 1 : NULL;
+        if (!value && i + 1 < argc && strncmp(argv[i + 1], "--", 2) != 0)
+            value = argv[++i];
+        if (!rule || !tk__set_flag(table, rule, value))
+            return false;
+    }
+    return true;
+}
+
+TK_API bool tk_parse_flags(int argc, char **argv, const tk_flags_desc *desc, int *exit_status) {
+    TK__OPTIONS(tk_flags_desc, options, desc);
+    TK__OPTIONS(tk__flag_table, table, NULL);
+    argc = argv ? argc : 0;
+    table.program = argc > 0 ? argv[0] : "program";
+    for (const tk_flag *flag = options.flags; flag < options.flags + TK_MAX_FLAGS && flag->name;
+         flag++) {
+        double high = flag->integer ? INT_MAX : DBL_MAX;
+        tk__add_flag(&table, NULL, NULL, flag->positive ? DBL_MIN : -high, high)->flag = *flag;
+    }
+    if (options.run)
+        tk__add_common_flags(&table, options.run);
+    bool wants_help = false;
+    for (int i = 1; i < argc; i++)
+        wants_help = wants_help || tk__is_among(argv[i], "--help|-h");
+    if (wants_help)
+        tk__print_flag_help(&table, options.about);
+    bool goes_on = !wants_help && tk__read_arguments(&table, argc, argv);
+    if (exit_status)
+        *exit_status = goes_on || wants_help ? 0 : 2;
+    return goes_on;
+}
+
+// ===== config/run.h ==============================================================================
+// From the common flags to a trainer's desc.
+
+typedef struct tk__run_times {
+    tk__object object;
+    char duration[32];
+    char eval_interval[32];
+} tk__run_times;
+
+TK__PRIVATE void tk__write_duration(tk_context *tk, const tk_run_flags *run,
+                                    const tk_loader_desc *train, tk__run_times *times) {
+    double epochs = tk__double_or(run->num_train_epochs, 1);
+    if (run->max_steps > 0) {
+        snprintf(times->duration, sizeof times->duration, "%dba", run->max_steps);
+    } else if (epochs == floor(epochs)) {
+        snprintf(times->duration, sizeof times->duration, "%.0fep", epochs);
+    } else {
+        tk_loader *loader = tk__new_loader(tk, train, "the training set");
+        snprintf(times->duration, sizeof times->duration, "%.0fba",
+                 ceil(epochs * (double)tk_batch_count(loader)));
+        tk_release(loader);
+    }
+}
+
+TK_API void tk_apply_flags(tk_context *tk, const tk_run_flags *run, tk_trainer_desc *desc) {
+    if (!tk__enter(tk, __func__) ||
+        !tk__check_given(tk, run && desc, "the flags or the trainer's desc"))
+        return;
+    tk__run_times *times = TK__NEW_OBJECT(tk, tk__run_times, NULL);
+    if (!times)
+        return;
+    desc->train.batch_size = run->per_device_train_batch_size;
+    desc->train.drop_last = run->dataloader_drop_last;
+    desc->train.workers = run->dataloader_num_workers;
+    desc->eval.batch_size = run->per_device_eval_batch_size;
+    desc->eval.workers = run->dataloader_num_workers;
+    tk__write_duration(tk, run, &desc->train, times);
+    desc->duration = times->duration;
+    snprintf(times->eval_interval, sizeof times->eval_interval, "%dba", run->eval_steps);
+    if (run->eval_steps > 0)
+        desc->eval_interval = times->eval_interval;
+    tk_adamw_desc adamw = {run->learning_rate, run->adam_beta1,   run->adam_beta2,
+                           run->adam_epsilon,  run->weight_decay, true};
+    desc->optimizer = tk_adamw(tk, &adamw);
+}
+
+#endif // TRAINKIT_IMPLEMENTATION
