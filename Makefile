@@ -38,6 +38,9 @@ $(BUILD)/unit/%.o: tests/unit/%.c trainkit.h $(wildcard tests/unit/*.h)
 	@mkdir -p $(@D)
 	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) -pthread -I. -c $< -o $@
 
+# This one holds the implementation.
+$(BUILD)/unit/internals.o: override CFLAGS += $(IMPLEMENTATION_FLAGS)
+
 $(BUILD)/unit_tests: $(TEST_OBJECTS)
 	$(CC) $(CFLAGS) $^ -o $@ $(LIBS)
 
@@ -59,7 +62,7 @@ test-interop: $(PEERS)/installed $(BUILD)/libtrainkit.so $(EXAMPLES)
 	$(PEERS)/bin/python -m pytest -q -rs -p no:cacheprovider tests/interop -k '$(ONLY)'
 
 test-portable: trainkit.h
-	+sh tests/portable/run.sh
+	sh tests/portable/run.sh
 
 $(BUILD)/bench: $(wildcard tests/bench/*.c tests/bench/*.h) trainkit.h
 	@mkdir -p $(@D)

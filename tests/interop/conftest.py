@@ -1,0 +1,15 @@
+import sys
+
+import pytest
+import torch
+from binding import ROOT, Context
+
+sys.path.insert(0, str(ROOT / "tests" / "bench"))
+
+
+@pytest.fixture
+def tk():
+    torch.manual_seed(0)
+    context = Context(threads=2)
+    yield context
+    context.destroy()

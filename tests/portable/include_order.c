@@ -1,0 +1,22 @@
+// The header, twice, before or after the system's headers, as C or C++.
+#define TRAINKIT_IMPLEMENTATION
+#ifndef SYSTEM_HEADERS_FIRST
+#include "trainkit.h"
+#endif
+
+#include <math.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "trainkit.h"
+
+int main(void) {
+    tk_context *tk = tk_create(NULL);
+    double sum = tk_item(tk, tk_sum(tk, tk_full(tk, TK_SHAPE(300, 200), 0.5f), NULL));
+    tk_destroy(tk);
+    return sum != 30000;
+}

@@ -1,0 +1,64 @@
+#!/bin/sh
+# Other compilers and instruction sets. A check whose tools are missing is counted as skipped.
+set -u
+out=build/portable
+mkdir -p $out
+rm -f $out/*.result
+
+# check NAME "TOOLS" COMMAND...
+check() {
+    name=$1
+    tools=$2
+    shift 2
+    result=passed
+    for tool in $tools; do
+        command -v "$tool" >/dev/null || [ -e "$tool" ] || result="skipped (needs $tool)"
+    done
+    if [ "$result" = passed ] && ! "$@" >"$out/$name.log" 2>&1; then
+        result=failed
+        tail -n 40 "$out/$name.log"
+    fi
+    echo "$name: $result" | tee "$out/$name.result"
+}
+
+# Some warnings come only from the optimiser, so one order is built and run at -O2.
+without_warnings() {
+    flags="-Wall -Wextra -Wconversion -Wshadow -pedantic -Werror -I. tests/portable/include_order.c"
+    "$@" $flags -fsyntax-only -pthread &&
+        "$@" $flags -fsyntax-only -DSYSTEM_HEADERS_FIRST -DTRAINKIT_STATIC -DTRAINKIT_NO_THREADS &&
+        "$@" $flags -fsyntax-only -DSYSTEM_HEADERS_FIRST &&
+        "$@" $flags -O2 -DSYSTEM_HEADERS_FIRST -o "$out/$name" -lm -pthread &&
+        "$out/$name"
+}
+
+# unit_tests ISA MAKE_ARGUMENTS...
+unit_tests() {
+    isa=$1
+    shift
+    make -s test BUILD="$out/$name" "$@" && grep "sets up to $isa" "$out/$name.log"
+}
+
+without_avx() {
+    make -s build/unit_tests &&
+        qemu-x86_64 -cpu Nehalem build/unit_tests optimizers_follow &&
+        grep "sets up to scalar" "$out/$name.log"
+}
+
+{
+    check gcc-c11 gcc without_warnings gcc -std=c11
+    check gcc-c++17 g++ without_warnings g++ -xc++ -std=c++17
+    check neon "aarch64-linux-gnu-gcc qemu-aarch64" unit_tests neon \
+        CC=aarch64-linux-gnu-gcc RUN="qemu-aarch64 -L /usr/aarch64-linux-gnu"
+} &
+check clang-c11 clang without_warnings clang -std=c11
+check clang-c++17 clang++ without_warnings clang++ -xc++ -std=c++17
+check avx512 "clang /usr/include/simde" unit_tests avx512 CC=clang \
+    IMPLEMENTATION_FLAGS="-mavx2 -mfma -Wno-psabi -include tests/portable/emulate_avx512.h"
+check no-avx qemu-x86_64 without_avx
+wait
+
+count() {
+    cat $out/*.result | grep -c ": $1"
+}
+echo "$(count passed) passed, $(count failed) failed, $(count skipped) skipped"
+[ "$(count failed)" = 0 ]
