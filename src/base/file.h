@@ -88,31 +88,68 @@ typedef struct tk__output {
     size_t size;
 } tk__output;
 
-// Failures show when the file is opened, where the message can name its whole path.
-TK__PRIVATE void tk__make_parent_folders(char *path) {
+// Returns the errno of the last folder that was refused, or 0. That matters only if the file
+// cannot be made either.
+TK__PRIVATE int tk__make_parent_folders(char *path) {
+    int refusal = 0;
 #ifdef TK__POSIX
     for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = 0;
-        mkdir(path, 0777);
+        if (mkdir(path, 0777) != 0 && errno != EEXIST && errno != ENOENT)
+            refusal = errno;
         *slash = '/';
     }
 #endif
     (void)path;
+    return refusal;
+}
+
+// A pipe or a device must be written to, never replaced.
+TK__PRIVATE bool tk__is_replaceable(const char *path) {
+#ifdef TK__POSIX
+    struct stat status;
+    return stat(path, &status) != 0 || S_ISREG(status.st_mode);
+#else
+    (void)path;
+    return true;
+#endif
+}
+
+// A private file stays private when it is replaced. Some file systems have no permissions to set.
+TK__PRIVATE void tk__copy_permissions(const char *from, const char *to) {
+#ifdef TK__POSIX
+    struct stat status;
+    if (stat(from, &status) == 0)
+        chmod(to, status.st_mode & 0777);
+#endif
+    (void)from;
+    (void)to;
+}
+
+TK__PRIVATE bool tk__open_temporary(tk_context *tk, tk__output *output) {
+    uint64_t unique = tk__subkey((uintptr_t)tk, (uint64_t)(tk_seconds() * 1e9));
+    output->temporary =
+        tk__concatenate(tk, output->path, tk__format(".%08x", (unsigned)unique).text, ".tmp");
+    if (!output->temporary)
+        return false;
+    int refusal = tk__make_parent_folders(output->temporary);
+    output->file = fopen(output->temporary, "wbx" TK__NO_INHERIT);
+    if (output->file)
+        tk__copy_permissions(output->path, output->temporary);
+    else if (errno == ENOENT && refusal != 0)
+        errno = refusal;
+    return output->file || tk__file_error(tk, "create", output->path);
 }
 
 // Starts a zeroed output to a file. Always finish with tk__output_close.
 TK__PRIVATE bool tk__output_open(tk_context *tk, const char *path, tk__output *output) {
     if (!tk__check_given(tk, path && path[0], "the path"))
         return false;
-    uint64_t unique = tk__subkey((uintptr_t)tk, (uint64_t)(tk_seconds() * 1e9));
     output->path = path;
-    output->temporary =
-        tk__concatenate(tk, path, tk__format(".%08x", (unsigned)unique).text, ".tmp");
-    if (!output->temporary)
-        return false;
-    tk__make_parent_folders(output->temporary);
-    output->file = fopen(output->temporary, "wbx" TK__NO_INHERIT);
-    return output->file || tk__file_error(tk, "create", path);
+    if (tk__is_replaceable(path))
+        return tk__open_temporary(tk, output);
+    output->file = fopen(path, "wb" TK__NO_INHERIT);
+    return output->file || tk__file_error(tk, "write", path);
 }
 
 TK__PRIVATE void tk__output_write(tk_context *tk, tk__output *output, const void *data,
@@ -143,6 +180,8 @@ TK__PRIVATE void tk__output_close(tk_context *tk, tk__output *output) {
             tk__file_error(tk, "write", output->path);
         if (fclose(output->file) != 0)
             tk__file_error(tk, "write", output->path);
+    }
+    if (output->file && output->temporary) {
         if (!tk_failed(tk) && rename(output->temporary, output->path) != 0)
             tk__file_error(tk, "replace", output->path);
         if (tk_failed(tk))

@@ -27,8 +27,10 @@ TK__PRIVATE uint32_t tk__crc32(const uint8_t *data, size_t size) {
     return ~crc;
 }
 
+// Also if the input ends within the two bytes that mark a member.
 TK__PRIVATE bool tk__is_gzip_at(const tk__input *input, size_t at) {
-    return at + 2 <= input->size && input->data[at] == 0x1f && input->data[at + 1] == 0x8b;
+    return at < input->size && input->data[at] == 0x1f &&
+           (at + 1 == input->size || input->data[at + 1] == 0x8b);
 }
 
 // Where the stream starts, after the header at `at` and its optional parts. May pass the end.
@@ -54,6 +56,9 @@ TK__PRIVATE size_t tk__skip_gzip_header(const tk__input *input, size_t at) {
 TK__PRIVATE bool tk__gunzip_member(tk_context *tk, const tk__input *input, size_t *at,
                                    tk__bytes *out) {
     size_t start = out->size;
+    // DEFLATE is method 8. The top three flags are reserved, and could change the header's length.
+    if (*at + 4 <= input->size && (input->data[*at + 2] != 8 || input->data[*at + 3] >= 32))
+        return tk__bad_input(tk, input, "is damaged: bad gzip header at byte %zu", *at);
     *at = tk__skip_gzip_header(input, *at);
     bool is_sound = tk__inflate(tk, input->data, input->size, at, out);
     if (*at + (is_sound ? 8 : 0) > input->size)

@@ -71,7 +71,7 @@ TK__PRIVATE bool tk__check_weights_match(tk_context *tk, const tk__input *input,
     for (int i = 0; is_used && i < list->count; i++) {
         const tk__stored_tensor *stored = tk__find_stored(file, list->items[i].name);
         if (!stored)
-            tk__append_item(&missing, list->items[i].name);
+            tk__append_item(&missing, tk__format("\"%s\"", list->items[i].name).text);
         else
             is_used[stored - file->tensors] =
                 tk__check_stored_weight(tk, input, stored, list->items[i].tensor);
