@@ -26,7 +26,8 @@ TK_API tk_dataset *tk_array_dataset(tk_context *tk, const tk_array_dataset_desc 
 typedef struct tk_function_dataset_desc {
     int64_t size;
     /// Puts the fields of one sample, made in the context given. With workers it runs on several
-    /// threads at once. Random ops in it depend on the seed, the epoch and `index` alone.
+    /// threads at once. Under a loader, random ops in it depend on the seeds, the epoch and `index`
+    /// alone.
     void (*get)(tk_context *tk, int64_t index, tk_batch *sample, void *user);
     void *user;
 } tk_function_dataset_desc;
@@ -35,11 +36,11 @@ typedef struct tk_function_dataset_desc {
 TK_API tk_dataset *tk_function_dataset(tk_context *tk, const tk_function_dataset_desc *desc);
 
 typedef struct tk_idx_dataset_desc {
-    tk_source inputs;  ///< floats; bytes are scaled to 0..1, and [H, W] becomes [1, H, W]
+    tk_source inputs;  ///< floats; unsigned bytes are scaled to 0..1; [H, W] becomes [1, H, W]
     tk_source targets; ///< optional
 } tk_idx_dataset_desc;
 
-/// "input" and "target" from IDX files, the format of MNIST, plain or gzip.
+/// "input" and "target" from IDX files, the format of MNIST, plain or gzip. It keeps a copy.
 TK_API tk_dataset *tk_idx_dataset(tk_context *tk, const tk_idx_dataset_desc *desc);
 
 typedef struct tk_random_dataset_desc {

@@ -46,6 +46,7 @@ TK__PRIVATE void tk__add_array(tk_context *tk, tk__array_dataset *dataset, const
                                                 : index == 1 ? "target"
                                                              : NULL);
     if (tk_failed(tk) ||
+        !tk__check(tk, name != NULL, TK_ERR_ARGUMENT, "array %d needs a name", index) ||
         !tk__check_range(tk, "the dtype", array->dtype, 0, TK__COUNT_OF(tk__dtypes) - 1))
         return;
     bool gives_floats = tk__dtypes[array->dtype].is_float || array->scale != 0;

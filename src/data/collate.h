@@ -11,8 +11,13 @@ typedef struct tk__recipe {
     int64_t epoch_samples; // without a last batch that is dropped
 } tk__recipe;
 
+// The size of the batch at `position`: zero at the end of an epoch. A seek may have left the
+// position off the multiples of the batch size.
 TK__PRIVATE int tk__samples_at(const tk__recipe *recipe, tk_loader_position position) {
-    return (int)tk__min(recipe->desc.batch_size, recipe->epoch_samples - position.sample);
+    int64_t left = recipe->desc.dataset->size - position.sample;
+    if (left >= recipe->desc.batch_size)
+        return recipe->desc.batch_size;
+    return recipe->desc.drop_last ? 0 : (int)left;
 }
 
 TK__PRIVATE tk__tensor *tk__sample_field(tk_context *tk, const tk_batch *samples, int index,
@@ -91,10 +96,11 @@ TK__PRIVATE void tk__fill_batch(tk_context *tk, const tk__recipe *recipe, const 
     void *rows[TK_MAX_FIELDS];
     if (!tk__new_fields(tk, source, count, batch, rows))
         return;
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < count && !tk_failed(tk); i++) {
         int64_t index;
         tk__pick_sample(recipe, position, i, &index);
         source->fill(tk, source, index, rows);
+        tk__blame_sample(tk, index);
         for (int field = 0; field < source->field_count; field++)
             rows[field] = (float *)rows[field] + tk__count(&source->fields[field].shape);
     }

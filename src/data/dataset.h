@@ -97,6 +97,11 @@ TK__PRIVATE bool tk__new_fields(tk_context *tk, const tk_dataset *dataset, int64
     return true;
 }
 
+TK__PRIVATE void tk__blame_sample(tk_context *tk, int64_t index) {
+    if (tk_failed(tk))
+        tk__extend_error(tk, " (in sample %lld)", (long long)index);
+}
+
 // One sample of a dataset that is no subset, made in `tk`, which may be a worker's.
 TK__PRIVATE void tk__load_sample(tk_context *tk, const tk_dataset *dataset, int64_t index,
                                  tk_batch *sample) {
@@ -112,8 +117,7 @@ TK__PRIVATE void tk__load_sample(tk_context *tk, const tk_dataset *dataset, int6
             tk__raise(tk, TK_ERR_ARGUMENT,
                       "the dataset's function put no field: it must call tk_put");
     }
-    if (tk_failed(tk))
-        tk__extend_error(tk, " (in sample %lld)", (long long)index);
+    tk__blame_sample(tk, index);
 }
 
 TK__PRIVATE bool tk__check_index(tk_context *tk, const tk_dataset *dataset, int64_t index) {

@@ -55,7 +55,7 @@ TK_API tk_loader *tk_loader_create(tk_context *tk, const tk_loader_desc *desc) {
 }
 
 TK__PRIVATE bool tk__is_at_epoch_end(const tk_loader *loader) {
-    return loader->position.sample >= loader->recipe.epoch_samples;
+    return tk__samples_at(&loader->recipe, loader->position) == 0;
 }
 
 TK__PRIVATE void tk__start_next_epoch(tk_loader *loader) {
@@ -101,7 +101,7 @@ TK_API void tk_loader_seek(tk_loader *loader, tk_loader_position position) {
     tk_context *tk = tk__enter_object(loader, __func__);
     if (!tk || !tk__check_range(tk, "the epoch", (double)position.epoch, 0, 1e18) ||
         !tk__check_range(tk, "the sample", (double)position.sample, 0,
-                         (double)loader->recipe.epoch_samples))
+                         (double)loader->recipe.desc.dataset->size))
         return;
     if (position.epoch != loader->position.epoch || position.sample != loader->position.sample)
         tk__stop_workers(loader);

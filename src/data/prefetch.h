@@ -33,7 +33,7 @@ TK__PRIVATE void *tk__prefetch_main(void *argument) {
     tk__lock(&self->monitor);
     while (!self->stopping) {
         if (self->issued - self->taken == self->slot_count ||
-            self->next.sample >= self->recipe->epoch_samples) {
+            tk__samples_at(self->recipe, self->next) == 0) {
             tk__wait(&self->monitor);
             continue;
         }
