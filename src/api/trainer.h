@@ -26,10 +26,12 @@ typedef struct tk_trainer_desc {
     bool no_progress;
 } tk_trainer_desc;
 
-/// Makes a trainer. It takes over the metrics, and shares the model, datasets and optimizer.
+/// Makes a trainer. It shares the model, datasets and optimizer, and on success takes over the
+/// metrics.
 TK_API tk_trainer *tk_trainer_create(tk_context *tk, const tk_trainer_desc *desc);
 
-/// Trains until the duration is over, a callback stops the run, or something fails.
+/// Trains until the duration is over, a callback stops the run, or something fails. Calling
+/// it again goes on from there. It puts the model in training mode, and leaves it so.
 TK_API void tk_fit(tk_trainer *trainer);
 
 /// Evaluates now, and logs "eval/loss" and the metrics.

@@ -9,6 +9,7 @@ typedef struct tk__early_stopper {
     double sign; // makes larger better
     double min_delta;
     tk__time patience;
+    bool is_logged_in_batches;
     bool has_best;
     double best;
     int64_t best_time; // in the patience's unit
@@ -24,6 +25,19 @@ TK__PRIVATE bool tk__smaller_is_better(const char *name) {
     return false;
 }
 
+TK__PRIVATE void tk__stop_early(const tk__early_stopper *self, tk_trainer *trainer,
+                                int64_t waited) {
+    if (trainer->stops || !tk__has_time_left(trainer))
+        return;
+    tk_stop(trainer);
+    if (!trainer->report.is_on)
+        return;
+    tk__flush_report(trainer);
+    tk__print_line(trainer->object.tk,
+                   tk__format("stopping early: %s has not improved for %lld%s", self->monitor.text,
+                              (long long)waited, tk__unit_names[self->patience.unit]));
+}
+
 TK__PRIVATE void tk__check_for_progress(tk__early_stopper *self, tk_state *state) {
     double value = tk__latest(state->tk, state->trainer, self->monitor.text);
     int64_t now = tk__elapsed(&state->time, self->patience.unit);
@@ -35,13 +49,8 @@ TK__PRIVATE void tk__check_for_progress(tk__early_stopper *self, tk_state *state
         self->best = value;
         self->best_time = now;
     }
-    if (now - self->best_time <= self->patience.count || state->trainer->stops)
-        return;
-    tk_stop(state->trainer);
-    if (state->trainer->report.is_on)
-        tk__print_line(state->tk, tk__format("stopping early: %s has not improved for %lld%s",
-                                             self->monitor.text, (long long)(now - self->best_time),
-                                             tk__unit_names[self->patience.unit]));
+    if (now - self->best_time > self->patience.count)
+        tk__stop_early(self, state->trainer, now - self->best_time);
 }
 
 TK__PRIVATE void tk__early_stopper_event(tk_state *state, tk_event event, void *user) {
@@ -56,9 +65,10 @@ TK__PRIVATE void tk__early_stopper_event(tk_state *state, tk_event event, void *
     if (watches_eval && (!trainer->eval_loader || trainer->eval_interval.count == 0))
         tk__raise(state->tk, TK_ERR_ARGUMENT,
                   "it monitors \"%s\", but the trainer does not evaluate", self->monitor.text);
-    // A value that is logged once an epoch is not there yet at the first batches.
-    bool checks_batches =
-        self->patience.unit != TK__EPOCHS && tk__find_result(trainer, self->monitor.text);
+    // A value that is logged once an epoch is stale between, and cannot improve there.
+    if (event == TK_EVENT_BATCH_END && state->time.epoch == 0)
+        self->is_logged_in_batches = tk__find_result(trainer, self->monitor.text) != NULL;
+    bool checks_batches = self->patience.unit != TK__EPOCHS && self->is_logged_in_batches;
     if (watches_eval
             ? event == TK_EVENT_EVAL_END
             : event == TK_EVENT_EPOCH_END || (event == TK_EVENT_BATCH_END && checks_batches))

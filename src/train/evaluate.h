@@ -74,7 +74,7 @@ TK__PRIVATE void tk__run_pass(tk_trainer *trainer, const tk__pass *pass) {
     memset(&state->eval_time, 0, sizeof state->eval_time);
 
     tk__emit(trainer, pass->start);
-    tk__open_display(trainer, TK__EVAL_DISPLAY, pass->label, 0, tk_batch_count(pass->loader));
+    tk__open_pass_display(trainer, pass->label, tk_batch_count(pass->loader));
     while (!tk_failed(state->tk) && !tk__is_at_epoch_end(pass->loader))
         tk__run_pass_batch(trainer, pass);
     tk__stop_workers(pass->loader);

@@ -86,21 +86,28 @@ TK__PRIVATE void tk__emit(tk_trainer *trainer, tk_event event) {
         tk__send(trainer, callback, event);
 }
 
-TK__PRIVATE void tk__initialize_from(tk_trainer *trainer, const tk_callback *callback) {
+// From the last callback back to this one. Each gets INIT until it has once gone well.
+TK__PRIVATE void tk__initialize_from(tk_trainer *trainer, tk_callback *callback) {
     if (!callback)
         return;
     tk__initialize_from(trainer, callback->next);
+    if (callback->is_initialized)
+        return;
+    callback->is_initialized = true; // it may call the trainer, and so come here again
     tk__send(trainer, callback, TK_EVENT_INIT);
+    callback->is_initialized = !tk_failed(trainer->object.tk);
 }
 
 // Callbacks are added after the trainer is made, so its first events wait for its first use.
 TK__PRIVATE void tk__initialize(tk_trainer *trainer) {
-    if (trainer->is_initialized)
-        return;
+    bool was_initialized = trainer->is_initialized;
     trainer->is_initialized = true;
     tk__initialize_from(trainer, trainer->first_callback);
+    if (was_initialized)
+        return;
     tk__emit(trainer, TK_EVENT_BEFORE_LOAD);
     tk__emit(trainer, TK_EVENT_AFTER_LOAD);
+    trainer->is_initialized = !tk_failed(trainer->object.tk);
 }
 
 TK_API void tk_add_callback(tk_trainer *trainer, tk_callback *callback) {
@@ -116,7 +123,7 @@ TK_API void tk_add_callback(tk_trainer *trainer, tk_callback *callback) {
     callback->trainer = trainer;
     tk__adopt(callback);
     if (trainer->is_initialized)
-        tk__send(trainer, callback, TK_EVENT_INIT);
+        tk__initialize_from(trainer, callback);
 }
 
 // Ends a batch's scope, and leaves no expired handles in the state.

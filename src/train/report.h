@@ -4,8 +4,8 @@
 
 #include "train/results.h"
 
-// In a log, closing lines after these come no more often than other plain lines.
-#define TK__UNTHROTTLED_LINES 40
+// A log shows this many rounds whatever the duration, since a stopper may end the run soon.
+#define TK__FIRST_ROUNDS 20
 
 enum {
     TK__TRAIN_DISPLAY,
@@ -26,7 +26,39 @@ TK__PRIVATE void tk__open_display(tk_trainer *trainer, int which, const char *la
     report->is_open[which] = true;
 }
 
-// The line says how many steps there are; the note is the mean loss and metrics of `tally`.
+TK__PRIVATE double tk__percent_done(const tk_trainer *trainer, int64_t batch) {
+    return floor(100 * (double)batch / (double)trainer->state.total_batches);
+}
+
+// Whether a log shows the closing lines of this moment: those of the first rounds, then one round
+// for each percent of the run, and more if they are slow to come.
+TK__PRIVATE bool tk__shows_round(tk_trainer *trainer) {
+    tk__report *report = &trainer->report;
+    int64_t batch = trainer->state.time.batch;
+    if (report->rounds > 0 && batch == report->round_batch)
+        return report->shows_round;
+    report->shows_round =
+        ++report->rounds <= TK__FIRST_ROUNDS ||
+        tk__percent_done(trainer, batch) > tk__percent_done(trainer, report->round_batch) ||
+        tk_seconds() - report->last_shown >= TK__PLAIN_INTERVAL;
+    report->round_batch = batch;
+    memset(report->held, 0, sizeof report->held);
+    if (report->shows_round)
+        report->last_shown = tk_seconds();
+    return report->shows_round;
+}
+
+TK__PRIVATE tk__text tk__tally_note(const tk_trainer *trainer, const tk__tally *tally) {
+    tk__text note = TK__ZERO;
+    if (!tally)
+        return note;
+    tk__append(&note, "loss %.4f", tk__mean_loss(tally));
+    for (int i = 0; tally->has_metrics && i < trainer->metric_count; i++)
+        tk__append(&note, "  %s %.4f", trainer->metrics[i]->name,
+                   tk__value_of_counts(trainer->metrics[i], tally->counts[i]));
+    return note;
+}
+
 TK__PRIVATE void tk__close_display(tk_trainer *trainer, int which, const tk__tally *tally) {
     tk__report *report = &trainer->report;
     tk_progress *display = &report->displays[which];
@@ -34,23 +66,19 @@ TK__PRIVATE void tk__close_display(tk_trainer *trainer, int which, const tk__tal
     report->is_open[which] = false;
     if (!was_open || tk_failed(trainer->object.tk))
         return;
-    tk__text note = tally ? tk__format("loss %.4f", tk__mean_loss(tally)) : tk__format("%s", "");
-    for (int i = 0; tally && tally->has_metrics && i < trainer->metric_count; i++)
-        tk__append(&note, "  %s %.4f", trainer->metrics[i]->name,
-                   tk__value_of_counts(trainer->metrics[i], tally->counts[i]));
-    bool follows_training = which == TK__EVAL_DISPLAY &&
-                            !report->skipped[TK__TRAIN_DISPLAY].text[0] &&
-                            !report->is_open[TK__TRAIN_DISPLAY];
-    bool is_due = report->lines < TK__UNTHROTTLED_LINES ||
-                  tk_seconds() - report->last_line >= TK__PLAIN_INTERVAL;
-    if (display->on_terminal || is_due || follows_training || !trainer->is_fitting) {
+    tk__text note = tk__tally_note(trainer, tally);
+    if (display->on_terminal || !trainer->is_fitting || tk__shows_round(trainer))
         tk__show_progress(display, note.text, true);
-        report->skipped[which].text[0] = 0;
-        report->lines++;
-        report->last_line = tk_seconds();
-    } else {
-        report->skipped[which] = tk__plain_progress(display, note.text, true);
-    }
+    else
+        report->held[which] = tk__plain_progress(display, note.text, true);
+}
+
+// Within an epoch no closing line stands above an evaluation to say when it was.
+TK__PRIVATE void tk__open_pass_display(tk_trainer *trainer, const char *label, int64_t total) {
+    tk__text text = tk__format("%s", label);
+    if (trainer->report.is_open[TK__TRAIN_DISPLAY])
+        tk__append(&text, " at %lldba", (long long)trainer->state.time.batch);
+    tk__open_display(trainer, TK__EVAL_DISPLAY, text.text, 0, total);
 }
 
 TK__PRIVATE void tk__open_train_display(tk_trainer *trainer) {
@@ -83,9 +111,11 @@ TK__PRIVATE void tk__advance_display(tk_trainer *trainer, int which, const tk__t
 // A log always ends with the last lines, and a terminal with no half-drawn bar.
 TK__PRIVATE void tk__flush_report(tk_trainer *trainer) {
     tk__erase_open_line(trainer->object.tk);
+    tk__report *report = &trainer->report;
     for (int which = 0; which < 2; which++) {
-        if (trainer->report.skipped[which].text[0])
-            tk__print_line(trainer->object.tk, trainer->report.skipped[which]);
-        trainer->report.skipped[which].text[0] = 0;
+        if (report->held[which].text[0])
+            tk__print_line(trainer->object.tk, report->held[which]);
     }
+    memset(report->held, 0, sizeof report->held);
+    report->shows_round = true;
 }

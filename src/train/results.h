@@ -86,9 +86,9 @@ TK__PRIVATE void tk__tally_terms(tk_context *tk, tk__tally *tally, const tk_loss
             memcpy(total->name, term->name, strlen(term->name));
             tally->term_count++;
         }
-        total->sum += tk_item(tk, term->sum);
+        if (term->denominator > 0)
+            total->sum += term->coefficient * tk_item(tk, term->sum);
         total->denominator += term->denominator;
-        total->coefficient = term->coefficient;
     }
 }
 
@@ -103,7 +103,7 @@ TK__PRIVATE void tk__tally_metrics(const tk_trainer *trainer, tk__tally *tally) 
 }
 
 TK__PRIVATE double tk__term_value(const tk__term_total *total) {
-    return total->sum * tk__term_factor(total->coefficient, total->denominator);
+    return total->denominator > 0 ? total->sum / total->denominator : 0;
 }
 
 TK__PRIVATE double tk__mean_loss(const tk__tally *tally) {

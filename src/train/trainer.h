@@ -11,15 +11,15 @@ struct tk_callback {
     tk__object object;
     tk_callback_desc desc;
     tk_trainer *trainer;
+    bool is_initialized;
     tk_callback *next;
 };
 
 // A loss term, summed over batches.
 typedef struct tk__term_total {
     char name[TK_MAX_NAME];
-    double sum;
+    double sum; // times the coefficient, which may differ from batch to batch
     double denominator;
-    double coefficient;
 } tk__term_total;
 
 // The losses and metrics of an epoch or of an evaluation so far.
@@ -35,9 +35,12 @@ typedef struct tk__report {
     bool is_on;
     tk_progress displays[2];
     bool is_open[2];
-    tk__text skipped[2]; // their last closing lines, if these were not printed
-    int64_t lines;
-    double last_line;
+    // In a log, the closing lines of one batch count are a round: all printed, or all held back.
+    int64_t rounds;
+    int64_t round_batch;
+    bool shows_round;
+    double last_shown; // seconds
+    tk__text held[2];
 } tk__report;
 
 struct tk_trainer {
@@ -59,7 +62,7 @@ struct tk_trainer {
     bool is_fitting;
     bool is_evaluating; // or predicting
     bool stops;
-    int64_t evaluated_at; // a batch count
+    int64_t evaluated_at; // a batch count, or -1
     double train_seconds;
     tk__tally epoch_tally;
     tk__tally eval_tally;
@@ -100,10 +103,20 @@ TK__PRIVATE void tk__add_metric(tk_context *tk, tk_trainer *trainer, tk_metric *
     if (tk_failed(tk))
         return;
     int index = trainer->metric_count++;
-    tk__adopt(metric);
+    tk__use(metric);
     trainer->metrics[index] = metric;
     trainer->epoch_tally.counts[index] = TK__NEW(tk, double, metric->desc.counts);
     trainer->eval_tally.counts[index] = TK__NEW(tk, double, metric->desc.counts);
+}
+
+TK__PRIVATE void tk__set_up_metrics(tk_context *tk, tk_trainer *trainer,
+                                    const tk_trainer_desc *desc) {
+    for (int i = 0; i < TK_MAX_METRICS; i++)
+        tk__add_metric(tk, trainer, desc->metrics[i]);
+    trainer->guesses_metrics = trainer->metric_count == 0;
+    tk_metric *guess = trainer->guesses_metrics ? tk_accuracy(tk) : NULL;
+    tk__add_metric(tk, trainer, guess);
+    tk_release(guess);
 }
 
 TK__PRIVATE void tk__set_up_times(tk_context *tk, tk_trainer *trainer,
@@ -168,14 +181,14 @@ TK_API tk_trainer *tk_trainer_create(tk_context *tk, const tk_trainer_desc *desc
     trainer->state.label = "train";
     trainer->loss = options.loss.function ? options.loss : options.model->loss;
     trainer->train_metrics = options.train_metrics;
+    trainer->evaluated_at = -1;
     trainer->report.is_on = !options.no_progress;
     tk__set_up_times(tk, trainer, &options);
     tk__set_up_loaders(tk, trainer, &options);
-    for (int i = 0; i < TK_MAX_METRICS; i++)
-        tk__add_metric(tk, trainer, options.metrics[i]);
-    trainer->guesses_metrics = trainer->metric_count == 0;
-    if (trainer->guesses_metrics)
-        tk__add_metric(tk, trainer, tk_accuracy(tk));
+    tk__set_up_metrics(tk, trainer, &options);
     tk__set_up_optimizer(tk, trainer, options.optimizer);
+    // After a failure the program keeps its metrics, so that it can try the same desc again.
+    for (int i = 0; !tk_failed(tk) && i < TK_MAX_METRICS; i++)
+        tk_release(options.metrics[i]);
     return (tk_trainer *)tk__finish_object(tk, trainer);
 }
