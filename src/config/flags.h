@@ -37,7 +37,16 @@ TK__PRIVATE void tk__add_beta_flag(tk__flag_table *table, const char *name, cons
     rule->was_given = &beta->set;
 }
 
+// So that the help shows what a zero stands for.
+TK__PRIVATE void tk__fill_in_defaults(tk_run_flags *run) {
+    run->per_device_train_batch_size = tk__int_or(run->per_device_train_batch_size, 32);
+    run->num_train_epochs = tk__double_or(run->num_train_epochs, 1);
+    run->learning_rate = tk__double_or(run->learning_rate, 1e-3);
+    run->adam_epsilon = tk__double_or(run->adam_epsilon, 1e-8);
+}
+
 TK__PRIVATE void tk__add_common_flags(tk__flag_table *table, tk_run_flags *run) {
+    tk__fill_in_defaults(run);
     tk__add_flag(table, "output_dir", "the folder for the model and the results", 0, 0)->flag.text =
         &run->output_dir;
     tk__add_flag(table, "threads", "threads to train with; 0 is one for each core", 0, 1024)
@@ -61,7 +70,6 @@ TK__PRIVATE void tk__add_common_flags(tk__flag_table *table, tk_run_flags *run) 
                       0.9);
     tk__add_beta_flag(table, "adam_beta2", "the decay of AdamW's mean square", &run->adam_beta2,
                       0.999);
-    run->adam_epsilon = tk__double_or(run->adam_epsilon, 1e-8);
     tk__add_flag(table, "adam_epsilon", "keeps AdamW from dividing by zero", DBL_MIN, FLT_MAX)
         ->flag.number = &run->adam_epsilon;
     tk__add_flag(table, "eval_steps", "batches between evaluations; 0 is an epoch", 0, INT_MAX)
@@ -87,9 +95,10 @@ TK__PRIVATE void tk__print_flag_help(const tk__flag_table *table, const char *ab
                tk__text_or(flag->help, ""));
         if (flag->text && *flag->text)
             printf(" (%s)", *flag->text);
-        if (flag->integer)
+        // A value that the flag would refuse stands for "not given".
+        if (flag->integer && *flag->integer >= rule->low)
             printf(" (%d)", *flag->integer);
-        if (flag->number)
+        if (flag->number && *flag->number >= rule->low)
             printf(" (%s)", tk__number(*flag->number).text);
         printf("\n");
     }

@@ -1,0 +1,172 @@
+// Command-line flags, and the files that a run leaves.
+#define _XOPEN_SOURCE 700
+#include "files.h"
+#include "tiny_run.h"
+
+#include <locale.h>
+
+typedef struct parsed {
+    tk_run_flags run;
+    const char *model;
+    int depth;
+    double noise;
+    bool verbose;
+    bool goes_on;
+    int status;
+    contents out;
+    contents errors;
+} parsed;
+
+static int capture_into(int descriptor, const char *name) {
+    int file = open(scratch_path(name), O_WRONLY | O_CREAT | O_TRUNC, 0600);
+    int saved = redirect_output(descriptor, file);
+    close(file);
+    return saved;
+}
+
+// The result, and the words that it points to, last until the next call.
+static const parsed *parse(const char *line) {
+    static char words[400];
+    static parsed result;
+    char *argv[40] = {"program"};
+    int argc = 1;
+    snprintf(words, sizeof words, "%s", line);
+    for (char *word = strtok(words, " "); word; word = strtok(NULL, " "))
+        argv[argc++] = word;
+    result = (parsed){.run = {.seed = 42}, .model = "mlp", .depth = 2, .status = -1};
+    tk_flags_desc desc = {"Trains a thing.",
+                          &result.run,
+                          {{"model", "the network", .text = &result.model, .choices = "mlp|cnn"},
+                           {"model_depth", "layers", .integer = &result.depth, .positive = true},
+                           {"noise", NULL, .number = &result.noise},
+                           {"verbose", "say more", .boolean = &result.verbose}}};
+    int out = capture_into(STDOUT_FILENO, "out");
+    int errors = capture_into(STDERR_FILENO, "errors");
+    result.goes_on = tk_parse_flags(argc, argv, &desc, &result.status);
+    restore_output(STDERR_FILENO, errors);
+    restore_output(STDOUT_FILENO, out);
+    result.out = read_file(scratch_path("out"));
+    result.errors = read_file(scratch_path("errors"));
+    return &result;
+}
+
+TEST(flags_take_values_prefixes_and_the_last_word) {
+    const parsed *flags = parse("--model cnn --model_d=3 --noise -1.5e-1 --verbose --seed 1 --se 7 "
+                                "--output_dir=a=b --max_steps 1e3 --do_train --adam_beta1 0");
+    CHECK(flags->goes_on && flags->status == 0 && flags->out.size + flags->errors.size == 0);
+    CHECK_TEXT(flags->model, "cnn");
+    CHECK_TEXT(flags->run.output_dir, "a=b");
+    CHECK(flags->depth == 3 && flags->noise == -0.15 && flags->verbose);
+    CHECK(flags->run.seed == 7 && flags->run.max_steps == 1000);
+    CHECK(flags->run.adam_beta1.set && flags->run.adam_beta1.value == 0);
+    CHECK(!parse("--verbose --verbose False")->verbose && parse("--verbose=TRUE")->verbose);
+    flags = parse("");
+    CHECK(flags->goes_on && flags->run.seed == 42 && flags->depth == 2 && !flags->verbose);
+}
+
+TEST(flags_print_help_with_the_real_defaults) {
+    const parsed *flags = parse("--nonsense -h");
+    CHECK(!flags->goes_on && flags->status == 0 && flags->errors.size == 0);
+    const char *help = parse("--seed 1 --help")->out.bytes;
+    CHECK(strstr(help, "Trains a thing.\n\nusage: program [flags]") == help);
+    CHECK(strstr(help, "--model mlp|cnn ") && strstr(help, "the network (mlp)\n"));
+    CHECK(strstr(help, "dropout (42)\n") && strstr(help, "step size (0.001)\n"));
+    CHECK(strstr(help, "a training batch (32)\n") && strstr(help, "an evaluation batch\n"));
+}
+
+TEST(flags_refuse_what_is_wrong_with_status_2) {
+    static const char *const cases[][2] = {
+        {"--nonsense", "program: there is no flag --nonsense (see --help)\n"},
+        {"--", "there is no flag --"},
+        {"stray", "\"stray\" is not a flag"},
+        {"--mod cnn", "--mod could be any of --model, --model_depth"},
+        {"--model", "--model needs a value"},
+        {"--seed --verbose", "--seed needs a value"},
+        {"--model ml", "--model must be one of mlp|cnn, not \"ml\""},
+        {"--model mlp|cnn", "must be one of"},
+        {"--seed 1.5", "--seed takes a whole number, not \"1.5\""},
+        {"--seed 12x", "takes a whole number"},
+        {"--seed 3000000000", "--seed must be at most 2147483647"},
+        {"--noise nan", "--noise takes a number"},
+        {"--noise 0,5", "--noise takes a number"},
+        {"--model_depth 0", "--model_depth must be above 0"},
+        {"--learning_rate -1", "--learning_rate must be above 0"},
+        {"--per_device_train_batch_size 0", "must be at least 1, not 0"},
+        {"--verbose maybe", "--verbose takes true or false"},
+        {"--do_eval false", "cannot be turned off"},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        const parsed *flags = parse(cases[i][0]);
+        CHECK(!flags->goes_on && flags->status == 2 && flags->out.size == 0);
+        CHECK_THAT(strstr(flags->errors.bytes, cases[i][1]), "%s", flags->errors.bytes);
+    }
+}
+
+static tk_trainer_desc applied(tk_context *tk, const char *line) {
+    tk_trainer_desc desc = tiny_run(tk, NULL);
+    tk_apply_flags(tk, &parse(line)->run, &desc);
+    return desc;
+}
+
+TEST(flags_fill_in_the_loaders_and_the_times) {
+    tk_trainer_desc desc =
+        applied(tk, "--per_device_t 2 --per_device_e 3 --dataloader_drop_last --dataloader_num 1 "
+                    "--eval_steps 4 --num_train_epochs 1.25");
+    CHECK(desc.train.batch_size == 2 && desc.train.drop_last && desc.train.workers == 1);
+    CHECK(desc.eval.batch_size == 3 && !desc.eval.drop_last && desc.eval.workers == 1);
+    CHECK_TEXT(desc.duration, "3ba");
+    CHECK_TEXT(desc.eval_interval, "4ba");
+    desc = applied(tk, "--num_train_epochs 3.0 --max_steps -1");
+    CHECK_TEXT(desc.duration, "3ep");
+    CHECK(!desc.eval_interval && tk_lr(desc.optimizer) == 1e-3);
+    desc = applied(tk, "--num_train_epochs 3 --max_steps 7");
+    CHECK_TEXT(desc.duration, "7ba");
+    tk_apply_flags(tk, &(tk_run_flags){.num_train_epochs = 0.5}, &(tk_trainer_desc){0});
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "the training set is missing");
+}
+
+// Without momentum, a step decays w and adds lr * -g / (|g| + epsilon). Here g is 2 w - 6.
+TEST(flags_set_up_adamw) {
+    tk_trainer_desc desc = applied(tk, "--learning_rate 2 --weight_decay 0.25 --adam_beta1 0 "
+                                       "--adam_beta2 0 --adam_epsilon 6 --max_steps 2");
+    tk_fit(tk_trainer_create(tk, &desc));
+    CHECK_NEAR(tiny_weight(tk, desc.model), 1 * 0.5 + 2 * 4 / 10.0, 1e-6);
+}
+
+static void check_saved_run(tk_context *tk, const char *folder) {
+    const tk_result items[] = {{"eval/loss/mse", 0.1}, {"epoch", 3}, {"a\"b", NAN}, {"c", -1.5e-7}};
+    tk_module *model = tiny_run(tk, NULL).model;
+    tk_save_run(model, (tk_results){items, COUNT_OF(items)}, folder);
+    char path[2100];
+    snprintf(path, sizeof path, "%s/all_results.json", folder);
+    contents json = read_file(path);
+    CHECK_TEXT(json.bytes, "{\n    \"eval_loss_mse\": 0.1,\n    \"epoch\": 3,\n"
+                           "    \"a\\u0022b\": null,\n    \"c\": -1.5e-07\n}\n");
+    snprintf(path, sizeof path, "%s/model.safetensors", folder);
+    tk_load_weights(model, path);
+    CHECK(count_files(folder) == 2);
+}
+
+TEST(save_run_writes_the_model_and_json) {
+    check_saved_run(tk, scratch_path("runs/first"));
+    tk_module *model = tiny_run(tk, NULL).model;
+    tk_save_run(model, (tk_results){0}, scratch_path("runs/first"));
+    contents json = read_file(scratch_path("runs/first/all_results.json"));
+    CHECK_TEXT(json.bytes, "{\n}\n");
+    tk_save_run(model, (tk_results){0}, NULL);
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "the folder is missing");
+}
+
+TEST(numbers_keep_their_point_under_a_comma_locale) {
+    if (!setlocale(LC_NUMERIC, "de_DE.UTF-8") && !setlocale(LC_NUMERIC, "fr_FR.UTF-8")) {
+        skip_test("no locale with a decimal comma is installed");
+        return;
+    }
+    check_saved_run(tk, scratch_path("runs/comma"));
+    CHECK(parse("--noise 0.5")->noise == 0.5);
+    tk_trainer_desc desc = tiny_run(tk, "0.2e1ep");
+    tk_trainer *trainer = tk_trainer_create(tk, &desc);
+    tk_fit(trainer);
+    CHECK(tk_latest(trainer, "epoch") == 2);
+    setlocale(LC_NUMERIC, "C");
+}
