@@ -29,9 +29,8 @@ TK__TASK(tk__channel_sums_task, tk__channel_job) {
         memset(sums, 0, 2 * (size_t)channels * sizeof(float));
         if (job->dy)
             TK__SIMD(job->tk, channel_gradient_sums)
-            (&job->map, sums, x, job->dy + first * channels, rows);
-        else
-            TK__SIMD(job->tk, channel_moments)(sums, x, rows, channels);
+        (&job->map, sums, x, job->dy + first * channels, rows);
+        else TK__SIMD(job->tk, channel_moments)(sums, x, rows, channels);
     }
 }
 
@@ -94,9 +93,8 @@ TK__TASK(tk__map_channels_task, tk__channel_job) {
     int64_t at = begin * job->map.channels;
     if (job->dy)
         TK__SIMD(job->tk, channel_input_gradient)
-        (&job->map, job->line, job->out + at, job->x + at, job->dy + at, end - begin);
-    else
-        TK__SIMD(job->tk, map_channels)(&job->map, job->out + at, job->x + at, end - begin);
+    (&job->map, job->line, job->out + at, job->x + at, job->dy + at, end - begin);
+    else TK__SIMD(job->tk, map_channels)(&job->map, job->out + at, job->x + at, end - begin);
 }
 
 // Without `dy`, applies the map. With it, gives the input's gradient: see channel_input_gradient.

@@ -1,8 +1,10 @@
 // Convolution and its two gradients, each as a GEMM over a zero-padded image. Images are
 // [N, H, W, C] and filters [KH, KW, in, out], so the channels are the GEMM's contiguous columns.
+// The most common filters take a shorter way: see winograd.h.
 #pragma once
 
-#include "kernels/gemm.h"
+#include "kernels/elementwise.h"
+#include "kernels/winograd.h"
 
 // Images inside a border of zeros.
 typedef struct tk__padded {
@@ -74,27 +76,53 @@ TK__PRIVATE tk__padded tk__pad_input(tk_context *tk, const tk__window *window, c
 
 // y [pixels, out] = patches [pixels, KH * KW * in] x filters [KH * KW * in, out].
 TK__PRIVATE tk__gemm tk__patch_product(const tk__window *window, const tk__padded *x,
-                                       const float *filters, float *y, int64_t outputs) {
+                                       const float *filters, int64_t outputs) {
     int64_t channels = window->channels;
     tk__axis pixels = {
         {window->images, window->y.output, window->x.output},
         {x->image_stride, window->y.stride * x->row_stride, window->x.stride * channels}};
     tk__axis patch = {{window->y.kernel, window->x.kernel, channels}, {x->row_stride, channels, 1}};
-    tk__gemm gemm = tk__matrix_product(y, x->data, false, filters, false, tk__axis_length(&pixels),
-                                       outputs, tk__axis_length(&patch));
+    tk__gemm gemm = tk__matrix_product(NULL, x->data, false, filters, false,
+                                       tk__axis_length(&pixels), outputs, tk__axis_length(&patch));
     gemm.a_rows = pixels;
     gemm.a_depth = patch;
     return gemm;
+}
+
+TK__PRIVATE void tk__conv_kernel(tk_context *tk, const tk__window *window,
+                                 const tk__product_output *out, const float *x,
+                                 const float *filters, int64_t outputs) {
+    if (tk__suits_winograd(window, outputs)) {
+        tk_shape shape = TK_SHAPE(window->images * window->y.output * window->x.output, outputs);
+        tk_shape row = TK_SHAPE(1, outputs);
+        tk__winograd_forward(tk, window, out->c, x, filters, outputs);
+        if (out->bias)
+            tk__broadcast_kernel(tk, TK__ADD, out->c, &shape, out->c, &shape, out->bias, &row);
+        if (out->activated)
+            tk__activation_kernel(tk, out->activation, out->activated, out->c, NULL,
+                                  tk__count(&shape));
+        return;
+    }
+    tk__padded padded = tk__pad_input(tk, window, x);
+    tk__gemm gemm = tk__patch_product(window, &padded, filters, outputs);
+    gemm.out = *out;
+    if (padded.data)
+        tk__gemm_kernel(tk, &gemm);
+    tk__free(tk, padded.data);
 }
 
 // d_filters = the transposed patches x dy.
 TK__PRIVATE void tk__conv_filter_gradient(tk_context *tk, const tk__window *window,
                                           float *d_filters, const float *x, const float *dy,
                                           int64_t outputs) {
+    if (tk__suits_winograd(window, outputs)) {
+        tk__winograd_filter_gradient(tk, window, d_filters, x, dy, outputs);
+        return;
+    }
     tk__padded padded = tk__pad_input(tk, window, x);
     if (!padded.data)
         return;
-    tk__gemm forward = tk__patch_product(window, &padded, NULL, NULL, outputs);
+    tk__gemm forward = tk__patch_product(window, &padded, NULL, outputs);
     tk__gemm gemm = tk__matrix_product(d_filters, padded.data, true, dy, false,
                                        tk__axis_length(&forward.a_depth), outputs,
                                        tk__axis_length(&forward.a_rows));
@@ -134,6 +162,10 @@ TK__PRIVATE tk__border tk__gradient_border(const tk__slide *slide) {
 // Each phase of dx is a dense convolution of dy, so nothing is scattered or added twice.
 TK__PRIVATE void tk__conv_input_gradient(tk_context *tk, const tk__window *window, float *dx,
                                          const float *filters, const float *dy, int64_t outputs) {
+    if (tk__suits_winograd(window, outputs)) {
+        tk__winograd_input_gradient(tk, window, dx, filters, dy, outputs);
+        return;
+    }
     const tk__slide *y = &window->y;
     const tk__slide *x = &window->x;
     int64_t channels = window->channels;
@@ -159,14 +191,11 @@ TK__PRIVATE void tk__conv_input_gradient(tk_context *tk, const tk__window *windo
                 {{rows.taps, columns.taps, outputs},
                  {y->stride * x->kernel * tap_size, x->stride * tap_size, 1}},
                 outputs,
-                dx + (phase_y * x->input + phase_x) * channels,
+                {dx + (phase_y * x->input + phase_x) * channels, NULL, NULL, TK_ACT_RELU},
                 {{window->images, rows.inputs, columns.inputs},
                  {y->input * x->input * channels, y->stride * x->input * channels,
                   x->stride * channels}},
                 channels,
-                NULL,
-                NULL,
-                TK_ACT_RELU,
             };
             tk__gemm_kernel(tk, &gemm);
         }

@@ -20,9 +20,8 @@ typedef struct tk__activation_job {
 TK__TASK(tk__activation_task, tk__activation_job) {
     if (job->grad)
         TK__SIMD(job->tk, activate_backward)
-        (job->kind, job->out + begin, job->x + begin, job->grad + begin, end - begin);
-    else
-        TK__SIMD(job->tk, activate)(job->kind, job->out + begin, job->x + begin, end - begin);
+    (job->kind, job->out + begin, job->x + begin, job->grad + begin, end - begin);
+    else TK__SIMD(job->tk, activate)(job->kind, job->out + begin, job->x + begin, end - begin);
 }
 
 // Without `grad`, the activation of `x`. With it, the input's gradient, where `x` was saved.

@@ -52,6 +52,14 @@ TK__PRIVATE void tk__axis_offsets(const tk__axis *axis, int64_t first, int64_t c
     }
 }
 
+// Where a product goes, and what follows it in the same pass.
+typedef struct tk__product_output {
+    float *c;
+    const float *bias; // for each column; optional
+    float *activated;  // if given, gets the activation of C; for ReLU it is C itself
+    tk_activation activation;
+} tk__product_output;
+
 typedef struct tk__gemm {
     const float *a;
     tk__axis a_rows;
@@ -59,12 +67,9 @@ typedef struct tk__gemm {
     const float *b;
     tk__axis b_depth;
     int64_t b_column_stride; // this or the innermost stride of b_depth is 1
-    float *c;
+    tk__product_output out;
     tk__axis c_rows;
     int64_t columns;
-    const float *bias; // for each column; optional
-    float *activated;  // if given, gets the activation of C; for ReLU it is C itself
-    tk_activation activation;
 } tk__gemm;
 
 // The product of row-major matrices [rows, depth] and [depth, columns], either stored transposed.
@@ -78,10 +83,32 @@ TK__PRIVATE tk__gemm tk__matrix_product(float *c, const float *a, bool a_transpo
     gemm.b = b;
     gemm.b_depth = tk__line(depth, b_transposed ? 1 : columns);
     gemm.b_column_stride = b_transposed ? depth : 1;
-    gemm.c = c;
+    gemm.out.c = c;
     gemm.c_rows = tk__line(rows, columns);
     gemm.columns = columns;
     return gemm;
+}
+
+// Writes the offsets 0, stride, 2 * stride, ... to `memory`, for a panel's a_depth.
+TK__PRIVATE const int64_t *tk__fill_offsets(void *memory, int64_t count, int64_t stride) {
+    int64_t *offsets = (int64_t *)memory;
+    for (int64_t k = 0; k < count; k++)
+        offsets[k] = k * stride;
+    return offsets;
+}
+
+// A whole product on this thread, for kernels whose operands are in the cache already. The panel
+// has everything but the rows.
+TK__PRIVATE void tk__run_strips(const tk_context *tk, tk__panel *panel, int64_t rows,
+                                const float *a, int64_t a_stride, float *c, int64_t c_stride) {
+    for (int64_t first = 0; first < rows; first += TK__TILE_ROWS) {
+        panel->rows = tk__min(TK__TILE_ROWS, rows - first);
+        for (int64_t r = 0; r < TK__TILE_ROWS; r++) {
+            panel->a[r] = a + tk__min(first + r, rows - 1) * a_stride;
+            panel->c[r] = c + tk__min(first + r, rows - 1) * c_stride;
+        }
+        TK__SIMD(tk, gemm_panel)(panel);
+    }
 }
 
 // How a product is cut. The cuts along the depth decide the order of the additions, so they
@@ -162,9 +189,8 @@ TK__PRIVATE void tk__gemm_load_b(const tk__gemm_plan *plan, const tk__gemm_buffe
     tk__axis_offsets(&gemm->b_depth, first, panel->depth, buffers->b_depth);
     if (gemm->b_column_stride == 1)
         TK__SIMD(plan->tk, pack_rows)
-        (buffers->b, b, buffers->b_depth, panel->depth, panel->columns);
-    else
-        tk__pack_transposed(plan, buffers, b, first, panel->depth, panel->columns);
+    (buffers->b, b, buffers->b_depth, panel->depth, panel->columns);
+    else tk__pack_transposed(plan, buffers, b, first, panel->depth, panel->columns);
     panel->b = buffers->b;
     panel->b_depth_stride = width;
     panel->b_tile_stride = width * panel->depth;
@@ -205,7 +231,7 @@ TK__PRIVATE void tk__gemm_rows(const tk__gemm_plan *plan, const tk__gemm_buffers
     if (plan->packs_a)
         tk__pack_a(buffers, gemm->a, a_rows, count, panel->depth);
     const float *a = plan->packs_a ? buffers->a : gemm->a;
-    panel->relu = activates && gemm->activation == TK_ACT_RELU;
+    panel->relu = activates && gemm->out.activation == TK_ACT_RELU;
     for (int64_t row = 0; row < count; row += TK__TILE_ROWS) {
         panel->rows = tk__min(TK__TILE_ROWS, count - row);
         for (int64_t r = 0; r < TK__TILE_ROWS; r++) {
@@ -215,15 +241,15 @@ TK__PRIVATE void tk__gemm_rows(const tk__gemm_plan *plan, const tk__gemm_buffers
         TK__SIMD(plan->tk, gemm_panel)(panel);
         for (int64_t r = 0; activates && !panel->relu && r < panel->rows; r++)
             TK__SIMD(plan->tk, activate)
-            (gemm->activation, gemm->activated + (panel->c[r] - gemm->c), panel->c[r],
-             panel->columns);
+        (gemm->out.activation, gemm->out.activated + (panel->c[r] - gemm->out.c), panel->c[r],
+         panel->columns);
     }
 }
 
 TK__PRIVATE void tk__gemm_block(const tk__gemm_plan *plan, const tk__gemm_buffers *buffers,
                                 int64_t piece, int64_t first_row, int64_t column) {
     const tk__gemm *gemm = &plan->gemm;
-    float *c = gemm->c + piece * plan->rows * gemm->columns + column;
+    float *c = gemm->out.c + piece * plan->rows * gemm->columns + column;
     int64_t end_row = tk__min(first_row + plan->task_rows, plan->rows);
     int64_t start = piece * plan->piece_depth;
     int64_t end = tk__min(start + plan->piece_depth, plan->depth);
@@ -233,10 +259,10 @@ TK__PRIVATE void tk__gemm_block(const tk__gemm_plan *plan, const tk__gemm_buffer
     for (int64_t k = start; k < end; k += plan->block_depth) {
         panel.depth = tk__min(plan->block_depth, end - k);
         panel.accumulate = k > start;
-        panel.bias = gemm->bias && k == 0 ? gemm->bias + column : NULL;
+        panel.bias = gemm->out.bias && k == 0 ? gemm->out.bias + column : NULL;
         tk__axis_offsets(&gemm->a_depth, k, panel.depth, buffers->a_depth);
         tk__gemm_load_b(plan, buffers, &panel, k, column);
-        bool activates = gemm->activated && k + panel.depth == end;
+        bool activates = gemm->out.activated && k + panel.depth == end;
         for (int64_t row = first_row; row < end_row; row += TK__BLOCK_ROWS)
             tk__gemm_rows(plan, buffers, &panel, c, row, tk__min(TK__BLOCK_ROWS, end_row - row),
                           activates);
@@ -246,8 +272,8 @@ TK__PRIVATE void tk__gemm_block(const tk__gemm_plan *plan, const tk__gemm_buffer
 TK__TASK(tk__gemm_task, tk__gemm_plan) {
     tk__gemm_buffers buffers = TK__ZERO;
     tk__gemm_lay_out(job, tk__scratch(job->tk, thread), &buffers);
-    for (int64_t k = 0; job->packs_a && k < job->block_depth; k++)
-        buffers.packed_depth[k] = k * TK__TILE_ROWS;
+    if (job->packs_a)
+        tk__fill_offsets(buffers.packed_depth, job->block_depth, TK__TILE_ROWS);
     int64_t row_blocks = tk__ceil_div(job->rows, job->task_rows);
     int64_t column_blocks = tk__ceil_div(job->gemm.columns, job->task_columns);
     for (int64_t item = begin; item < end; item++) {
@@ -261,8 +287,8 @@ TK__TASK(tk__gemm_task, tk__gemm_plan) {
 // summed in pieces instead.
 TK__PRIVATE void tk__gemm_cut_depth(tk__gemm_plan *plan) {
     const tk__gemm *gemm = &plan->gemm;
-    bool is_plain =
-        tk__is_line(&gemm->c_rows) && gemm->c_rows.strides[2] == gemm->columns && !gemm->activated;
+    bool is_plain = tk__is_line(&gemm->c_rows) && gemm->c_rows.strides[2] == gemm->columns &&
+                    !gemm->out.activated;
     int64_t most =
         is_plain ? tk__min(plan->depth / 1024, (1 << 18) / (plan->rows * gemm->columns)) : 1;
     int64_t pieces = 1;
@@ -346,12 +372,12 @@ TK__PRIVATE void tk__gemm_kernel(tk_context *tk, const tk__gemm *gemm) {
 
     int64_t size = plan.rows * gemm->columns;
     if (plan.pieces > 1)
-        plan.gemm.c = tk__new_floats(tk, plan.pieces * size);
-    if (!plan.gemm.c)
+        plan.gemm.out.c = tk__new_floats(tk, plan.pieces * size);
+    if (!plan.gemm.out.c)
         return;
     tk__parallel(tk, tasks, threads > 1 ? 1 : tasks, tk__gemm_task, &plan);
     if (plan.pieces == 1)
         return;
-    tk__sum_kernel(tk, gemm->c, plan.gemm.c, 1, plan.pieces, size);
-    tk__free(tk, plan.gemm.c);
+    tk__sum_kernel(tk, gemm->out.c, plan.gemm.out.c, 1, plan.pieces, size);
+    tk__free(tk, plan.gemm.out.c);
 }

@@ -25,9 +25,8 @@ TK__TASK(tk__pooling_task, tk__pooling_job) {
         int64_t out_y = row % window->y.output;
         if (job->takes_max)
             TK__SIMD(job->tk, max_pool_row)
-            (window, job->target + at, job->winners ? job->winners + at : NULL, image, out_y);
-        else
-            TK__SIMD(job->tk, avg_pool_row)(window, job->target + at, image, out_y);
+        (window, job->target + at, job->winners ? job->winners + at : NULL, image, out_y);
+        else TK__SIMD(job->tk, avg_pool_row)(window, job->target + at, image, out_y);
     }
 }
 

@@ -28,7 +28,7 @@ TK__TASK(tk__sum_task, tk__sum_job) {
             *sums = TK__SIMD(job->tk, sum)(x, rows);
         else
             TK__SIMD(job->tk, sum_rows)
-            (sums, x, job->inner, rows, tk__min(TK__SUM_COLUMNS, job->inner - column));
+        (sums, x, job->inner, rows, tk__min(TK__SUM_COLUMNS, job->inner - column));
     }
 }
 

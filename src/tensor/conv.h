@@ -57,13 +57,11 @@ TK__PRIVATE tk_tensor tk__fused_conv2d(tk_context *tk, tk_tensor input, tk_tenso
                             tk__in_layout(tk, w, TK__FILTER),
                             tk__optional_vector(tk, bias, conv.outputs, "the bias")};
     tk__tensor *y = tk__new_window_output(tk, &conv.window, conv.outputs);
-    if (y) {
-        tk__padded padded = tk__pad_input(tk, &conv.window, tk__values(inputs[TK__LEFT]));
-        tk__gemm gemm = tk__patch_product(&conv.window, &padded, tk__values(inputs[TK__RIGHT]),
-                                          NULL, conv.outputs);
-        tk__run_product(tk, &gemm, epilogue, y, inputs, tk__conv_backward, &conv, sizeof conv);
-        tk__free(tk, padded.data);
-    }
+    tk__node *node = tk__record(tk, tk__conv_backward, y, inputs, 3, &conv, sizeof conv);
+    tk__product_output out = tk__prepare_product(tk, node, epilogue, y, inputs);
+    if (!tk_failed(tk))
+        tk__conv_kernel(tk, &conv.window, &out, tk__values(inputs[TK__LEFT]),
+                        tk__values(inputs[TK__RIGHT]), conv.outputs);
     return tk__op_end(tk, op, y);
 }
 

@@ -20,31 +20,24 @@ enum {
     TK__BEFORE_ACTIVATION = TK__BIAS
 };
 
-// Runs `gemm` into `y` with the bias and the epilogue, and records it. `node_settings` is for
-// `backward`, which starts with tk__undo_epilogue.
-TK__PRIVATE void tk__run_product(tk_context *tk, tk__gemm *gemm, tk__epilogue epilogue,
-                                 tk__tensor *y, tk__tensor *const inputs[3],
-                                 void (*backward)(tk_context *, tk__node *),
-                                 const void *node_settings, size_t size) {
-    tk__node *node = tk__record(tk, backward, y, inputs, 3, node_settings, size);
-    gemm->c = tk__values(y);
-    gemm->bias = tk__values(inputs[TK__BIAS]);
-    gemm->activated = epilogue.activates ? gemm->c : NULL;
-    gemm->activation = epilogue.activation;
-    if (node) {
-        // Each operand's gradient needs only the other operand.
-        node->saved[TK__LEFT] =
-            node->wants_grad[TK__RIGHT] ? tk__share(inputs[TK__LEFT]->data) : NULL;
-        node->saved[TK__RIGHT] =
-            node->wants_grad[TK__LEFT] ? tk__share(inputs[TK__RIGHT]->data) : NULL;
+// Saves in `node`, which may be NULL, what the backward pass of a product will read. Returns where
+// the kernel should write.
+TK__PRIVATE tk__product_output tk__prepare_product(tk_context *tk, tk__node *node,
+                                                   tk__epilogue epilogue, const tk__tensor *y,
+                                                   tk__tensor *const inputs[3]) {
+    tk__product_output out = {tk__values(y), tk__values(inputs[TK__BIAS]),
+                              epilogue.activates ? tk__values(y) : NULL, epilogue.activation};
+    if (!node)
+        return out;
+    // Each operand's gradient needs only the other operand.
+    node->saved[TK__LEFT] = node->wants_grad[TK__RIGHT] ? tk__share(inputs[TK__LEFT]->data) : NULL;
+    node->saved[TK__RIGHT] = node->wants_grad[TK__LEFT] ? tk__share(inputs[TK__RIGHT]->data) : NULL;
+    if (epilogue.activates) {
+        out.c = tk__saves_output(epilogue.activation) ? (float *)tk__share(y->data)
+                                                      : tk__new_floats(tk, tk__numel(y));
+        node->saved[TK__BEFORE_ACTIVATION] = out.c;
     }
-    if (node && epilogue.activates) {
-        gemm->c = tk__saves_output(epilogue.activation) ? (float *)tk__share(y->data)
-                                                        : tk__new_floats(tk, tk__numel(y));
-        node->saved[TK__BEFORE_ACTIVATION] = gemm->c;
-    }
-    if (!tk_failed(tk))
-        tk__gemm_kernel(tk, gemm);
+    return out;
 }
 
 // Leaves the gradient of the bare product in the node, and gives the bias its own.
@@ -104,7 +97,10 @@ TK__PRIVATE tk__tensor *tk__multiply(tk_context *tk, const tk__product *p,
     tk__gemm gemm = tk__matrix_product(NULL, tk__values(inputs[TK__LEFT]), p->a_transposed,
                                        tk__values(inputs[TK__RIGHT]), p->b_transposed, p->rows,
                                        p->columns, p->depth);
-    tk__run_product(tk, &gemm, p->epilogue, y, inputs, tk__product_backward, p, sizeof *p);
+    tk__node *node = tk__record(tk, tk__product_backward, y, inputs, 3, p, sizeof *p);
+    gemm.out = tk__prepare_product(tk, node, p->epilogue, y, inputs);
+    if (!tk_failed(tk))
+        tk__gemm_kernel(tk, &gemm);
     return y;
 }
 

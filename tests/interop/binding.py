@@ -14,7 +14,7 @@ BUILD = ROOT / "build"
 
 def declarations():
     text = (ROOT / "trainkit.h").read_text().split("#endif // TRAINKIT_H")[0]
-    text = re.sub(r"#include <.*>", "", text)
+    text = re.sub(r"#include <.*>", "", text) + "#endif\n"
     command = ["cc", "-E", "-P", "-undef", "-ffreestanding", "-xc", "-"]
     return subprocess.run(command, input=text, text=True, capture_output=True, check=True).stdout
 
@@ -51,7 +51,7 @@ class Context:
 
         def call(*arguments, **desc):
             arguments = [to_c(argument) for argument in arguments]
-            if parameters[0].cname == "struct tk_context *":
+            if parameters[0] is ffi.typeof("tk_context *"):
                 arguments.insert(0, self.handle)
             if len(arguments) < len(parameters):
                 arguments.append([{key: to_c(value) for key, value in desc.items()}])

@@ -35,13 +35,13 @@ without_warnings() {
 unit_tests() {
     isa=$1
     shift
-    make -s test BUILD="$out/$name" "$@" && grep "sets up to $isa" "$out/$name.log"
+    make -s test BUILD="$out/$name" "$@" && grep -q "sets up to $isa" "$out/$name.log"
 }
 
 without_avx() {
     make -s build/unit_tests &&
         qemu-x86_64 -cpu Nehalem build/unit_tests optimizers_follow &&
-        grep "sets up to scalar" "$out/$name.log"
+        grep -q "sets up to scalar" "$out/$name.log"
 }
 
 {

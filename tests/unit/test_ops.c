@@ -83,6 +83,12 @@ TEST(op_conv) {
                    {&conv_op, "nnn", {S(2, 37, 7, 6), S(101, 37, 3, 3), S(101)}, {1, 1, 1, 1}});
 }
 
+TEST(op_conv_by_winograd) {
+    CHECK_OP_CASES({&conv_op, "nnn", {S(5, 16, 7, 6), S(80, 16, 3, 3), S(80)}, {1, 1, 1, 1}},
+                   {&conv_op, "nn", {S(1, 80, 14, 19), S(16, 80, 3, 3)}, {1, 1, 0, 3}},
+                   {&conv_op, "nn", {S(49, 32, 5, 5), S(32, 32, 3, 3)}, {1, 1, 1, 1}});
+}
+
 TEST(op_conv_of_random_geometry) {
     uint64_t seed = 1;
     op_case cases[40];

@@ -7,5 +7,6 @@
 #include "kernels/simd/pooling.h"
 #include "kernels/simd/reduce.h"
 #include "kernels/simd/update.h"
+#include "kernels/simd/winograd.h"
 
 #include "kernels/vector/end.h"
