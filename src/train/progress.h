@@ -89,7 +89,8 @@ TK__PRIVATE tk__text tk__bar_text(const tk_progress *progress, int cells) {
     return bar;
 }
 
-// All that follows the bar. The rate, and then the count, are left out as `brevity` rises.
+// All that follows the bar. As `brevity` rises the count goes, which the bar shows too, and then
+// the rate.
 TK__PRIVATE tk__text tk__progress_figures(const tk_progress *progress, const char *note,
                                           bool is_final, int brevity) {
     double seconds = fmax(tk_seconds() - progress->start, 1e-9);
@@ -98,10 +99,10 @@ TK__PRIVATE tk__text tk__progress_figures(const tk_progress *progress, const cha
     tk__text text = TK__ZERO;
     if (progress->total <= 0)
         tk__append(&text, "  %lld", (long long)progress->done);
-    else if (brevity < 2)
+    else if (brevity < 1)
         tk__append(&text, "  %*lld/%s", (int)strlen(total.text), (long long)progress->done,
                    total.text);
-    if (brevity < 1)
+    if (brevity < 2)
         tk__append(&text, "  %.*f %s/s", rate < 10 ? 2 : rate < 100 ? 1 : 0, rate, progress->unit);
     if (is_final || progress->total <= 0)
         tk__append(&text, "  %s", tk__duration_text(seconds).text);
@@ -130,8 +131,9 @@ TK__PRIVATE void tk__draw_progress(const tk_progress *progress, const char *note
     tk__blank_control_bytes(label.text);
     room -= tk__cut_to_width(label.text, room);
     tk__text figures;
+    int wanted = progress->total > 0 ? TK__NARROWEST_BAR + 2 : 0;
     int spare = -1;
-    for (int brevity = 0; brevity <= 2 && spare < 0; brevity++) {
+    for (int brevity = 0; brevity <= 2 && spare < wanted; brevity++) {
         figures = tk__progress_figures(progress, note, is_final, brevity);
         spare = room - tk__cut_to_width(figures.text, INT_MAX);
     }

@@ -182,6 +182,7 @@ TEST(progress_fits_any_width) {
             CHECK_THAT(closing && widest_line(outputs[i].bytes) < width, "width %d", width);
             CHECK(width < 30 || strstr(outputs[i].bytes, " left  loss 0.25"));
         }
+        CHECK(width < 40 || strstr(outputs[0].bytes, "\xe2\x94\x81\033[0;2m\xe2\x94\x80"));
     }
 }
 
