@@ -131,6 +131,7 @@ TK_API void tk_destroy(tk_context *tk);
 
 /// Frees a module, optimizer, dataset, loader, metric, callback, trainer or progress bar before
 /// its context goes. One that another object still uses lives on until that object goes.
+/// Do not release an object from within its own callback or forward function.
 TK_API void tk_release(void *object);
 
 /// Whether a call has failed. From then on calls do nothing, and return NULL, zero or no tensor.
@@ -774,7 +775,8 @@ TK_API tk_dataset *tk_array_dataset(tk_context *tk, const tk_array_dataset_desc 
 typedef struct tk_function_dataset_desc {
     int64_t size;
     /// Puts the fields of one sample, made in the context given. With workers it runs on several
-    /// threads at once. Random ops in it depend on the seed, the epoch and `index` alone.
+    /// threads at once. Under a loader, random ops in it depend on the seeds, the epoch and `index`
+    /// alone.
     void (*get)(tk_context *tk, int64_t index, tk_batch *sample, void *user);
     void *user;
 } tk_function_dataset_desc;
@@ -783,11 +785,11 @@ typedef struct tk_function_dataset_desc {
 TK_API tk_dataset *tk_function_dataset(tk_context *tk, const tk_function_dataset_desc *desc);
 
 typedef struct tk_idx_dataset_desc {
-    tk_source inputs;  ///< floats; bytes are scaled to 0..1, and [H, W] becomes [1, H, W]
+    tk_source inputs;  ///< floats; unsigned bytes are scaled to 0..1; [H, W] becomes [1, H, W]
     tk_source targets; ///< optional
 } tk_idx_dataset_desc;
 
-/// "input" and "target" from IDX files, the format of MNIST, plain or gzip.
+/// "input" and "target" from IDX files, the format of MNIST, plain or gzip. It keeps a copy.
 TK_API tk_dataset *tk_idx_dataset(tk_context *tk, const tk_idx_dataset_desc *desc);
 
 typedef struct tk_random_dataset_desc {
@@ -960,10 +962,12 @@ typedef struct tk_trainer_desc {
     bool no_progress;
 } tk_trainer_desc;
 
-/// Makes a trainer. It takes over the metrics, and shares the model, datasets and optimizer.
+/// Makes a trainer. It shares the model, datasets and optimizer, and on success takes over the
+/// metrics.
 TK_API tk_trainer *tk_trainer_create(tk_context *tk, const tk_trainer_desc *desc);
 
-/// Trains until the duration is over, a callback stops the run, or something fails.
+/// Trains until the duration is over, a callback stops the run, or something fails. Calling
+/// it again goes on from there. It puts the model in training mode, and leaves it so.
 TK_API void tk_fit(tk_trainer *trainer);
 
 /// Evaluates now, and logs "eval/loss" and the metrics.
@@ -2369,6 +2373,7 @@ TK__PRIVATE void tk__init_worker_context(const tk_context *tk, tk_context *worke
     worker->heap = tk->heap;
     worker->isa = tk->isa;
     worker->threads = 1;
+    worker->detect_nan = tk->detect_nan;
     worker->print = tk->print;
     worker->print_user = tk->print_user;
 }
@@ -2607,31 +2612,68 @@ typedef struct tk__output {
     size_t size;
 } tk__output;
 
-// Failures show when the file is opened, where the message can name its whole path.
-TK__PRIVATE void tk__make_parent_folders(char *path) {
+// Returns the errno of the last folder that was refused, or 0. That matters only if the file
+// cannot be made either.
+TK__PRIVATE int tk__make_parent_folders(char *path) {
+    int refusal = 0;
 #ifdef TK__POSIX
     for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = 0;
-        mkdir(path, 0777);
+        if (mkdir(path, 0777) != 0 && errno != EEXIST && errno != ENOENT)
+            refusal = errno;
         *slash = '/';
     }
 #endif
     (void)path;
+    return refusal;
+}
+
+// A pipe or a device must be written to, never replaced.
+TK__PRIVATE bool tk__is_replaceable(const char *path) {
+#ifdef TK__POSIX
+    struct stat status;
+    return stat(path, &status) != 0 || S_ISREG(status.st_mode);
+#else
+    (void)path;
+    return true;
+#endif
+}
+
+// A private file stays private when it is replaced. Some file systems have no permissions to set.
+TK__PRIVATE void tk__copy_permissions(const char *from, const char *to) {
+#ifdef TK__POSIX
+    struct stat status;
+    if (stat(from, &status) == 0)
+        chmod(to, status.st_mode & 0777);
+#endif
+    (void)from;
+    (void)to;
+}
+
+TK__PRIVATE bool tk__open_temporary(tk_context *tk, tk__output *output) {
+    uint64_t unique = tk__subkey((uintptr_t)tk, (uint64_t)(tk_seconds() * 1e9));
+    output->temporary =
+        tk__concatenate(tk, output->path, tk__format(".%08x", (unsigned)unique).text, ".tmp");
+    if (!output->temporary)
+        return false;
+    int refusal = tk__make_parent_folders(output->temporary);
+    output->file = fopen(output->temporary, "wbx" TK__NO_INHERIT);
+    if (output->file)
+        tk__copy_permissions(output->path, output->temporary);
+    else if (errno == ENOENT && refusal != 0)
+        errno = refusal;
+    return output->file || tk__file_error(tk, "create", output->path);
 }
 
 // Starts a zeroed output to a file. Always finish with tk__output_close.
 TK__PRIVATE bool tk__output_open(tk_context *tk, const char *path, tk__output *output) {
     if (!tk__check_given(tk, path && path[0], "the path"))
         return false;
-    uint64_t unique = tk__subkey((uintptr_t)tk, (uint64_t)(tk_seconds() * 1e9));
     output->path = path;
-    output->temporary =
-        tk__concatenate(tk, path, tk__format(".%08x", (unsigned)unique).text, ".tmp");
-    if (!output->temporary)
-        return false;
-    tk__make_parent_folders(output->temporary);
-    output->file = fopen(output->temporary, "wbx" TK__NO_INHERIT);
-    return output->file || tk__file_error(tk, "create", path);
+    if (tk__is_replaceable(path))
+        return tk__open_temporary(tk, output);
+    output->file = fopen(path, "wb" TK__NO_INHERIT);
+    return output->file || tk__file_error(tk, "write", path);
 }
 
 TK__PRIVATE void tk__output_write(tk_context *tk, tk__output *output, const void *data,
@@ -2662,6 +2704,8 @@ TK__PRIVATE void tk__output_close(tk_context *tk, tk__output *output) {
             tk__file_error(tk, "write", output->path);
         if (fclose(output->file) != 0)
             tk__file_error(tk, "write", output->path);
+    }
+    if (output->file && output->temporary) {
         if (!tk_failed(tk) && rename(output->temporary, output->path) != 0)
             tk__file_error(tk, "replace", output->path);
         if (tk_failed(tk))
@@ -3145,8 +3189,10 @@ TK__PRIVATE uint32_t tk__crc32(const uint8_t *data, size_t size) {
     return ~crc;
 }
 
+// Also if the input ends within the two bytes that mark a member.
 TK__PRIVATE bool tk__is_gzip_at(const tk__input *input, size_t at) {
-    return at + 2 <= input->size && input->data[at] == 0x1f && input->data[at + 1] == 0x8b;
+    return at < input->size && input->data[at] == 0x1f &&
+           (at + 1 == input->size || input->data[at + 1] == 0x8b);
 }
 
 // Where the stream starts, after the header at `at` and its optional parts. May pass the end.
@@ -3172,6 +3218,9 @@ TK__PRIVATE size_t tk__skip_gzip_header(const tk__input *input, size_t at) {
 TK__PRIVATE bool tk__gunzip_member(tk_context *tk, const tk__input *input, size_t *at,
                                    tk__bytes *out) {
     size_t start = out->size;
+    // DEFLATE is method 8. The top three flags are reserved, and could change the header's length.
+    if (*at + 4 <= input->size && (input->data[*at + 2] != 8 || input->data[*at + 3] >= 32))
+        return tk__bad_input(tk, input, "is damaged: bad gzip header at byte %zu", *at);
     *at = tk__skip_gzip_header(input, *at);
     bool is_sound = tk__inflate(tk, input->data, input->size, at, out);
     if (*at + (is_sound ? 8 : 0) > input->size)
@@ -3808,6 +3857,33 @@ typedef struct tk__range {
     int64_t begin;
     int64_t end;
 } tk__range;
+
+// The matrices of Winograd convolution, for output tiles of 2 x 2 and of 4 x 4.
+typedef enum tk__winograd_matrix {
+    TK__INPUT_2,
+    TK__FILTER_2,
+    TK__OUTPUT_2,
+    TK__INPUT_4,
+    TK__FILTER_4,
+    TK__OUTPUT_4,
+    TK__FILTER_4_TRANSPOSED,
+    TK__OUTPUT_4_TRANSPOSED
+} tk__winograd_matrix;
+
+// Each row evaluates a polynomial at one of the points 0, 1, -1 (and 2, -2) and infinity, or
+// interpolates from them. See Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks".
+// clang-format off
+static const float tk__winograd_matrices[6][6][6] = {
+    {{1, 0, -1, 0}, {0, 1, 1, 0}, {0, -1, 1, 0}, {0, 1, 0, -1}},
+    {{1, 0, 0}, {0.5f, 0.5f, 0.5f}, {0.5f, -0.5f, 0.5f}, {0, 0, 1}},
+    {{1, 1, 1, 0}, {0, 1, -1, -1}},
+    {{4, 0, -5, 0, 1, 0}, {0, -4, -4, 1, 1, 0}, {0, 4, -4, -1, 1, 0},
+     {0, -2, -1, 2, 1, 0}, {0, 2, -1, -2, 1, 0}, {0, 4, 0, -5, 0, 1}},
+    {{0.25f, 0, 0}, {-1 / 6.0f, -1 / 6.0f, -1 / 6.0f}, {-1 / 6.0f, 1 / 6.0f, -1 / 6.0f},
+     {1 / 24.0f, 1 / 12.0f, 1 / 6.0f}, {1 / 24.0f, -1 / 12.0f, 1 / 6.0f}, {0, 0, 1}},
+    {{1, 1, 1, 1, 1, 0}, {0, 1, -1, 2, -2, 0}, {0, 1, 1, 4, 4, 0}, {0, 1, -1, 8, -8, 1}},
+};
+// clang-format on
 
 typedef enum tk__update_rule {
     TK__RULE_SGD,
@@ -4584,6 +4660,83 @@ TK__KERNEL void TK__ISA(adam)(tk__update update, int64_t begin, int64_t end) {
         tk__vput(update.first_moment + i, first, left);
         tk__vput(update.second_moment + i, second, left);
         tk__vput(update.weights + i, weight, left);
+    }
+}
+
+// ===== kernels/simd/winograd.h ===================================================================
+// The transforms of Winograd convolution: out = M in M', for a small constant matrix M.
+// out = M in, for one line of vectors. Inlined with constants, the zeros of M cost nothing.
+
+TK__INLINE void TK__ISA(winograd_line)(tk__vec *out, const tk__vec *in, int matrix, bool transposed,
+                                       int outputs, int inputs) {
+    TK__UNROLL
+    for (int o = 0; o < outputs; o++) {
+        bool has_term = false;
+        TK__UNROLL
+        for (int i = 0; i < inputs; i++) {
+            float factor = transposed ? tk__winograd_matrices[matrix][i][o]
+                                      : tk__winograd_matrices[matrix][o][i];
+            if (factor == 0)
+                continue;
+            if (!has_term)
+                out[o] = factor == 1 ? in[i] : tk__vmul(in[i], tk__vset(factor));
+            else if (factor == 1)
+                out[o] = tk__vadd(out[o], in[i]);
+            else if (factor == -1)
+                out[o] = tk__vsub(out[o], in[i]);
+            else
+                out[o] = tk__vfma(in[i], tk__vset(factor), out[o]);
+            has_term = true;
+        }
+    }
+}
+
+// Transforms `lines` lines, whose places each point at `count` floats, a whole number of vectors.
+TK__INLINE void TK__ISA(winograd_lines)(float *const *targets, float *const *sources, int lines,
+                                        int64_t count, int matrix, bool transposed, int outputs,
+                                        int inputs) {
+    for (int line = 0; line < lines; line++, sources += 6, targets += 6) {
+        for (int64_t c = 0; c < count; c += TK__LANES) {
+            tk__vec in[6];
+            tk__vec out[6];
+            TK__UNROLL
+            for (int i = 0; i < inputs; i++)
+                in[i] = tk__vload(sources[i] + c);
+            TK__ISA(winograd_line)(out, in, matrix, transposed, outputs, inputs);
+            TK__UNROLL
+            for (int o = 0; o < outputs; o++)
+                tk__vstore(targets[o] + c, out[o]);
+        }
+    }
+}
+
+// One side of the transform. `targets` and `sources` are tables [lines][6].
+TK__KERNEL void TK__ISA(winograd_pass)(tk__winograd_matrix matrix, float *const *targets,
+                                       float *const *sources, int lines, int64_t count) {
+    switch (matrix) {
+    case TK__INPUT_2:
+        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__INPUT_2, false, 4, 4);
+        break;
+    case TK__FILTER_2:
+        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__FILTER_2, false, 4, 3);
+        break;
+    case TK__OUTPUT_2:
+        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__OUTPUT_2, false, 2, 4);
+        break;
+    case TK__INPUT_4:
+        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__INPUT_4, false, 6, 6);
+        break;
+    case TK__FILTER_4:
+        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__FILTER_4, false, 6, 3);
+        break;
+    case TK__OUTPUT_4:
+        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__OUTPUT_4, false, 4, 6);
+        break;
+    case TK__FILTER_4_TRANSPOSED:
+        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__FILTER_4, true, 3, 6);
+        break;
+    default:
+        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__OUTPUT_4, true, 6, 4);
     }
 }
 
@@ -5391,6 +5544,83 @@ TK__KERNEL void TK__ISA(adam)(tk__update update, int64_t begin, int64_t end) {
     }
 }
 
+// ===== kernels/simd/winograd.h ===================================================================
+// The transforms of Winograd convolution: out = M in M', for a small constant matrix M.
+// out = M in, for one line of vectors. Inlined with constants, the zeros of M cost nothing.
+
+TK__INLINE void TK__ISA(winograd_line)(tk__vec *out, const tk__vec *in, int matrix, bool transposed,
+                                       int outputs, int inputs) {
+    TK__UNROLL
+    for (int o = 0; o < outputs; o++) {
+        bool has_term = false;
+        TK__UNROLL
+        for (int i = 0; i < inputs; i++) {
+            float factor = transposed ? tk__winograd_matrices[matrix][i][o]
+                                      : tk__winograd_matrices[matrix][o][i];
+            if (factor == 0)
+                continue;
+            if (!has_term)
+                out[o] = factor == 1 ? in[i] : tk__vmul(in[i], tk__vset(factor));
+            else if (factor == 1)
+                out[o] = tk__vadd(out[o], in[i]);
+            else if (factor == -1)
+                out[o] = tk__vsub(out[o], in[i]);
+            else
+                out[o] = tk__vfma(in[i], tk__vset(factor), out[o]);
+            has_term = true;
+        }
+    }
+}
+
+// Transforms `lines` lines, whose places each point at `count` floats, a whole number of vectors.
+TK__INLINE void TK__ISA(winograd_lines)(float *const *targets, float *const *sources, int lines,
+                                        int64_t count, int matrix, bool transposed, int outputs,
+                                        int inputs) {
+    for (int line = 0; line < lines; line++, sources += 6, targets += 6) {
+        for (int64_t c = 0; c < count; c += TK__LANES) {
+            tk__vec in[6];
+            tk__vec out[6];
+            TK__UNROLL
+            for (int i = 0; i < inputs; i++)
+                in[i] = tk__vload(sources[i] + c);
+            TK__ISA(winograd_line)(out, in, matrix, transposed, outputs, inputs);
+            TK__UNROLL
+            for (int o = 0; o < outputs; o++)
+                tk__vstore(targets[o] + c, out[o]);
+        }
+    }
+}
+
+// One side of the transform. `targets` and `sources` are tables [lines][6].
+TK__KERNEL void TK__ISA(winograd_pass)(tk__winograd_matrix matrix, float *const *targets,
+                                       float *const *sources, int lines, int64_t count) {
+    switch (matrix) {
+    case TK__INPUT_2:
+        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__INPUT_2, false, 4, 4);
+        break;
+    case TK__FILTER_2:
+        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__FILTER_2, false, 4, 3);
+        break;
+    case TK__OUTPUT_2:
+        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__OUTPUT_2, false, 2, 4);
+        break;
+    case TK__INPUT_4:
+        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__INPUT_4, false, 6, 6);
+        break;
+    case TK__FILTER_4:
+        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__FILTER_4, false, 6, 3);
+        break;
+    case TK__OUTPUT_4:
+        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__OUTPUT_4, false, 4, 6);
+        break;
+    case TK__FILTER_4_TRANSPOSED:
+        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__FILTER_4, true, 3, 6);
+        break;
+    default:
+        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__OUTPUT_4, true, 6, 4);
+    }
+}
+
 // ===== kernels/vector/end.h ======================================================================
 // Makes way for the next instruction set.
 
@@ -5405,6 +5635,8 @@ TK__KERNEL void TK__ISA(adam)(tk__update update, int64_t begin, int64_t end) {
 // The vector layer for AVX-512F: 16 lanes, 32 registers. It follows avx2.h, and borrows from it.
 
 #ifdef TK__X86
+
+#include <immintrin.h>
 
 #define TK__ISA(name) tk__##name##_avx512
 #ifdef TK__EMULATED_AVX512 // the tests replace the intrinsics, on CPUs without them
@@ -6066,6 +6298,83 @@ TK__KERNEL void TK__ISA(adam)(tk__update update, int64_t begin, int64_t end) {
     }
 }
 
+// ===== kernels/simd/winograd.h ===================================================================
+// The transforms of Winograd convolution: out = M in M', for a small constant matrix M.
+// out = M in, for one line of vectors. Inlined with constants, the zeros of M cost nothing.
+
+TK__INLINE void TK__ISA(winograd_line)(tk__vec *out, const tk__vec *in, int matrix, bool transposed,
+                                       int outputs, int inputs) {
+    TK__UNROLL
+    for (int o = 0; o < outputs; o++) {
+        bool has_term = false;
+        TK__UNROLL
+        for (int i = 0; i < inputs; i++) {
+            float factor = transposed ? tk__winograd_matrices[matrix][i][o]
+                                      : tk__winograd_matrices[matrix][o][i];
+            if (factor == 0)
+                continue;
+            if (!has_term)
+                out[o] = factor == 1 ? in[i] : tk__vmul(in[i], tk__vset(factor));
+            else if (factor == 1)
+                out[o] = tk__vadd(out[o], in[i]);
+            else if (factor == -1)
+                out[o] = tk__vsub(out[o], in[i]);
+            else
+                out[o] = tk__vfma(in[i], tk__vset(factor), out[o]);
+            has_term = true;
+        }
+    }
+}
+
+// Transforms `lines` lines, whose places each point at `count` floats, a whole number of vectors.
+TK__INLINE void TK__ISA(winograd_lines)(float *const *targets, float *const *sources, int lines,
+                                        int64_t count, int matrix, bool transposed, int outputs,
+                                        int inputs) {
+    for (int line = 0; line < lines; line++, sources += 6, targets += 6) {
+        for (int64_t c = 0; c < count; c += TK__LANES) {
+            tk__vec in[6];
+            tk__vec out[6];
+            TK__UNROLL
+            for (int i = 0; i < inputs; i++)
+                in[i] = tk__vload(sources[i] + c);
+            TK__ISA(winograd_line)(out, in, matrix, transposed, outputs, inputs);
+            TK__UNROLL
+            for (int o = 0; o < outputs; o++)
+                tk__vstore(targets[o] + c, out[o]);
+        }
+    }
+}
+
+// One side of the transform. `targets` and `sources` are tables [lines][6].
+TK__KERNEL void TK__ISA(winograd_pass)(tk__winograd_matrix matrix, float *const *targets,
+                                       float *const *sources, int lines, int64_t count) {
+    switch (matrix) {
+    case TK__INPUT_2:
+        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__INPUT_2, false, 4, 4);
+        break;
+    case TK__FILTER_2:
+        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__FILTER_2, false, 4, 3);
+        break;
+    case TK__OUTPUT_2:
+        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__OUTPUT_2, false, 2, 4);
+        break;
+    case TK__INPUT_4:
+        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__INPUT_4, false, 6, 6);
+        break;
+    case TK__FILTER_4:
+        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__FILTER_4, false, 6, 3);
+        break;
+    case TK__OUTPUT_4:
+        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__OUTPUT_4, false, 4, 6);
+        break;
+    case TK__FILTER_4_TRANSPOSED:
+        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__FILTER_4, true, 3, 6);
+        break;
+    default:
+        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__OUTPUT_4, true, 6, 4);
+    }
+}
+
 // ===== kernels/vector/end.h ======================================================================
 // Makes way for the next instruction set.
 
@@ -6126,7 +6435,7 @@ TK__TASK(tk__sum_task, tk__sum_job) {
             *sums = TK__SIMD(job->tk, sum)(x, rows);
         else
             TK__SIMD(job->tk, sum_rows)
-            (sums, x, job->inner, rows, tk__min(TK__SUM_COLUMNS, job->inner - column));
+        (sums, x, job->inner, rows, tk__min(TK__SUM_COLUMNS, job->inner - column));
     }
 }
 
@@ -6204,9 +6513,8 @@ TK__TASK(tk__channel_sums_task, tk__channel_job) {
         memset(sums, 0, 2 * (size_t)channels * sizeof(float));
         if (job->dy)
             TK__SIMD(job->tk, channel_gradient_sums)
-            (&job->map, sums, x, job->dy + first * channels, rows);
-        else
-            TK__SIMD(job->tk, channel_moments)(sums, x, rows, channels);
+        (&job->map, sums, x, job->dy + first * channels, rows);
+        else TK__SIMD(job->tk, channel_moments)(sums, x, rows, channels);
     }
 }
 
@@ -6269,9 +6577,8 @@ TK__TASK(tk__map_channels_task, tk__channel_job) {
     int64_t at = begin * job->map.channels;
     if (job->dy)
         TK__SIMD(job->tk, channel_input_gradient)
-        (&job->map, job->line, job->out + at, job->x + at, job->dy + at, end - begin);
-    else
-        TK__SIMD(job->tk, map_channels)(&job->map, job->out + at, job->x + at, end - begin);
+    (&job->map, job->line, job->out + at, job->x + at, job->dy + at, end - begin);
+    else TK__SIMD(job->tk, map_channels)(&job->map, job->out + at, job->x + at, end - begin);
 }
 
 // Without `dy`, applies the map. With it, gives the input's gradient: see channel_input_gradient.
@@ -6281,6 +6588,100 @@ TK__PRIVATE void tk__map_channels_kernel(tk_context *tk, const tk__channel_map *
     tk__channel_job job = {tk, *map, rows, x, dy, line, NULL, out};
     tk__parallel(tk, rows, tk__grain(map->channels), tk__map_channels_task, &job);
 }
+
+// ===== kernels/elementwise.h =====================================================================
+// Activations, dropout and random fills, spread over the threads.
+// Whether the gradient is worked out from the activation's output, which the next layer keeps
+// anyway, rather than from its input.
+
+TK__PRIVATE bool tk__saves_output(tk_activation kind) {
+    return kind == TK_ACT_RELU || kind == TK_ACT_SIGMOID || kind == TK_ACT_TANH;
+}
+
+typedef struct tk__activation_job {
+    const tk_context *tk;
+    tk_activation kind;
+    float *out;
+    const float *x;
+    const float *grad;
+} tk__activation_job;
+
+TK__TASK(tk__activation_task, tk__activation_job) {
+    if (job->grad)
+        TK__SIMD(job->tk, activate_backward)
+    (job->kind, job->out + begin, job->x + begin, job->grad + begin, end - begin);
+    else TK__SIMD(job->tk, activate)(job->kind, job->out + begin, job->x + begin, end - begin);
+}
+
+// Without `grad`, the activation of `x`. With it, the input's gradient, where `x` was saved.
+TK__PRIVATE void tk__activation_kernel(tk_context *tk, tk_activation kind, float *out,
+                                       const float *x, const float *grad, int64_t count) {
+    tk__activation_job job = {tk, kind, out, x, grad};
+    tk__parallel(tk, count, kind == TK_ACT_RELU ? 2 * TK__GRAIN : TK__GRAIN / 2,
+                 tk__activation_task, &job);
+}
+
+typedef struct tk__dropout_mask {
+    uint64_t key;
+    int64_t sample_size;
+    float probability;
+} tk__dropout_mask;
+
+typedef struct tk__dropout_job {
+    const tk_context *tk;
+    const tk__dropout_mask *mask;
+    float *y;
+    const float *x;
+} tk__dropout_job;
+
+TK__TASK(tk__dropout_task, tk__dropout_job) {
+    const tk__dropout_mask *mask = job->mask;
+    while (begin < end) {
+        int64_t first = begin % mask->sample_size;
+        int64_t count = tk__min(mask->sample_size - first, end - begin);
+        uint64_t key = tk__subkey(mask->key, (uint64_t)(begin / mask->sample_size));
+        TK__SIMD(job->tk, dropout)
+        (job->y + begin, job->x + begin, count, key, first, mask->probability);
+        begin += count;
+    }
+}
+
+TK__PRIVATE void tk__dropout_kernel(tk_context *tk, const tk__dropout_mask *mask, float *y,
+                                    const float *x, int64_t count) {
+    tk__dropout_job job = {tk, mask, y, x};
+    tk__parallel(tk, count, TK__GRAIN, tk__dropout_task, &job);
+}
+
+typedef struct tk__random_job {
+    float (*draw)(uint64_t key, int64_t element);
+    uint64_t key;
+    float *out;
+    float offset;
+    float scale;
+} tk__random_job;
+
+TK__TASK(tk__random_task, tk__random_job) {
+    for (int64_t i = begin; i < end; i++)
+        job->out[i] = job->offset + job->scale * job->draw(job->key, i);
+}
+
+// out = offset + scale * draw, with the next key of `stream`.
+TK__PRIVATE void tk__random_kernel(tk_context *tk, tk__stream stream,
+                                   float (*draw)(uint64_t, int64_t), float *out, int64_t count,
+                                   float offset, float scale) {
+    tk__random_job job = {draw, tk__next_key(tk, stream), out, offset, scale};
+    tk__parallel(tk, count, TK__GRAIN / 8, tk__random_task, &job);
+}
+
+// ===== kernels/winograd.h ========================================================================
+// Winograd convolution, for 3 x 3 filters at stride 1. Tiles of the image and the filters are
+// transformed so that their convolution becomes a product place by place; summed over the
+// channels, that is one small GEMM for each place. Tiles of 2 x 2 outputs need 16 products
+// instead of 36, and tiles of 4 x 4 need 36 instead of 144.
+
+//
+// The larger tiles have about ten times the rounding error. That is harmless in a gradient, but
+// in the forward pass it would tip ReLUs and maxima, so that pass keeps to the smaller ones.
 
 // ===== kernels/gemm.h ============================================================================
 // The matrix product C = A x B, which also does convolutions.
@@ -6335,6 +6736,14 @@ TK__PRIVATE void tk__axis_offsets(const tk__axis *axis, int64_t first, int64_t c
     }
 }
 
+// Where a product goes, and what follows it in the same pass.
+typedef struct tk__product_output {
+    float *c;
+    const float *bias; // for each column; optional
+    float *activated;  // if given, gets the activation of C; for ReLU it is C itself
+    tk_activation activation;
+} tk__product_output;
+
 typedef struct tk__gemm {
     const float *a;
     tk__axis a_rows;
@@ -6342,12 +6751,9 @@ typedef struct tk__gemm {
     const float *b;
     tk__axis b_depth;
     int64_t b_column_stride; // this or the innermost stride of b_depth is 1
-    float *c;
+    tk__product_output out;
     tk__axis c_rows;
     int64_t columns;
-    const float *bias; // for each column; optional
-    float *activated;  // if given, gets the activation of C; for ReLU it is C itself
-    tk_activation activation;
 } tk__gemm;
 
 // The product of row-major matrices [rows, depth] and [depth, columns], either stored transposed.
@@ -6361,10 +6767,32 @@ TK__PRIVATE tk__gemm tk__matrix_product(float *c, const float *a, bool a_transpo
     gemm.b = b;
     gemm.b_depth = tk__line(depth, b_transposed ? 1 : columns);
     gemm.b_column_stride = b_transposed ? depth : 1;
-    gemm.c = c;
+    gemm.out.c = c;
     gemm.c_rows = tk__line(rows, columns);
     gemm.columns = columns;
     return gemm;
+}
+
+// Writes the offsets 0, stride, 2 * stride, ... to `memory`, for a panel's a_depth.
+TK__PRIVATE const int64_t *tk__fill_offsets(void *memory, int64_t count, int64_t stride) {
+    int64_t *offsets = (int64_t *)memory;
+    for (int64_t k = 0; k < count; k++)
+        offsets[k] = k * stride;
+    return offsets;
+}
+
+// A whole product on this thread, for kernels whose operands are in the cache already. The panel
+// has everything but the rows.
+TK__PRIVATE void tk__run_strips(const tk_context *tk, tk__panel *panel, int64_t rows,
+                                const float *a, int64_t a_stride, float *c, int64_t c_stride) {
+    for (int64_t first = 0; first < rows; first += TK__TILE_ROWS) {
+        panel->rows = tk__min(TK__TILE_ROWS, rows - first);
+        for (int64_t r = 0; r < TK__TILE_ROWS; r++) {
+            panel->a[r] = a + tk__min(first + r, rows - 1) * a_stride;
+            panel->c[r] = c + tk__min(first + r, rows - 1) * c_stride;
+        }
+        TK__SIMD(tk, gemm_panel)(panel);
+    }
 }
 
 // How a product is cut. The cuts along the depth decide the order of the additions, so they
@@ -6445,9 +6873,8 @@ TK__PRIVATE void tk__gemm_load_b(const tk__gemm_plan *plan, const tk__gemm_buffe
     tk__axis_offsets(&gemm->b_depth, first, panel->depth, buffers->b_depth);
     if (gemm->b_column_stride == 1)
         TK__SIMD(plan->tk, pack_rows)
-        (buffers->b, b, buffers->b_depth, panel->depth, panel->columns);
-    else
-        tk__pack_transposed(plan, buffers, b, first, panel->depth, panel->columns);
+    (buffers->b, b, buffers->b_depth, panel->depth, panel->columns);
+    else tk__pack_transposed(plan, buffers, b, first, panel->depth, panel->columns);
     panel->b = buffers->b;
     panel->b_depth_stride = width;
     panel->b_tile_stride = width * panel->depth;
@@ -6488,7 +6915,7 @@ TK__PRIVATE void tk__gemm_rows(const tk__gemm_plan *plan, const tk__gemm_buffers
     if (plan->packs_a)
         tk__pack_a(buffers, gemm->a, a_rows, count, panel->depth);
     const float *a = plan->packs_a ? buffers->a : gemm->a;
-    panel->relu = activates && gemm->activation == TK_ACT_RELU;
+    panel->relu = activates && gemm->out.activation == TK_ACT_RELU;
     for (int64_t row = 0; row < count; row += TK__TILE_ROWS) {
         panel->rows = tk__min(TK__TILE_ROWS, count - row);
         for (int64_t r = 0; r < TK__TILE_ROWS; r++) {
@@ -6498,15 +6925,15 @@ TK__PRIVATE void tk__gemm_rows(const tk__gemm_plan *plan, const tk__gemm_buffers
         TK__SIMD(plan->tk, gemm_panel)(panel);
         for (int64_t r = 0; activates && !panel->relu && r < panel->rows; r++)
             TK__SIMD(plan->tk, activate)
-            (gemm->activation, gemm->activated + (panel->c[r] - gemm->c), panel->c[r],
-             panel->columns);
+        (gemm->out.activation, gemm->out.activated + (panel->c[r] - gemm->out.c), panel->c[r],
+         panel->columns);
     }
 }
 
 TK__PRIVATE void tk__gemm_block(const tk__gemm_plan *plan, const tk__gemm_buffers *buffers,
                                 int64_t piece, int64_t first_row, int64_t column) {
     const tk__gemm *gemm = &plan->gemm;
-    float *c = gemm->c + piece * plan->rows * gemm->columns + column;
+    float *c = gemm->out.c + piece * plan->rows * gemm->columns + column;
     int64_t end_row = tk__min(first_row + plan->task_rows, plan->rows);
     int64_t start = piece * plan->piece_depth;
     int64_t end = tk__min(start + plan->piece_depth, plan->depth);
@@ -6516,10 +6943,10 @@ TK__PRIVATE void tk__gemm_block(const tk__gemm_plan *plan, const tk__gemm_buffer
     for (int64_t k = start; k < end; k += plan->block_depth) {
         panel.depth = tk__min(plan->block_depth, end - k);
         panel.accumulate = k > start;
-        panel.bias = gemm->bias && k == 0 ? gemm->bias + column : NULL;
+        panel.bias = gemm->out.bias && k == 0 ? gemm->out.bias + column : NULL;
         tk__axis_offsets(&gemm->a_depth, k, panel.depth, buffers->a_depth);
         tk__gemm_load_b(plan, buffers, &panel, k, column);
-        bool activates = gemm->activated && k + panel.depth == end;
+        bool activates = gemm->out.activated && k + panel.depth == end;
         for (int64_t row = first_row; row < end_row; row += TK__BLOCK_ROWS)
             tk__gemm_rows(plan, buffers, &panel, c, row, tk__min(TK__BLOCK_ROWS, end_row - row),
                           activates);
@@ -6529,8 +6956,8 @@ TK__PRIVATE void tk__gemm_block(const tk__gemm_plan *plan, const tk__gemm_buffer
 TK__TASK(tk__gemm_task, tk__gemm_plan) {
     tk__gemm_buffers buffers = TK__ZERO;
     tk__gemm_lay_out(job, tk__scratch(job->tk, thread), &buffers);
-    for (int64_t k = 0; job->packs_a && k < job->block_depth; k++)
-        buffers.packed_depth[k] = k * TK__TILE_ROWS;
+    if (job->packs_a)
+        tk__fill_offsets(buffers.packed_depth, job->block_depth, TK__TILE_ROWS);
     int64_t row_blocks = tk__ceil_div(job->rows, job->task_rows);
     int64_t column_blocks = tk__ceil_div(job->gemm.columns, job->task_columns);
     for (int64_t item = begin; item < end; item++) {
@@ -6544,8 +6971,8 @@ TK__TASK(tk__gemm_task, tk__gemm_plan) {
 // summed in pieces instead.
 TK__PRIVATE void tk__gemm_cut_depth(tk__gemm_plan *plan) {
     const tk__gemm *gemm = &plan->gemm;
-    bool is_plain =
-        tk__is_line(&gemm->c_rows) && gemm->c_rows.strides[2] == gemm->columns && !gemm->activated;
+    bool is_plain = tk__is_line(&gemm->c_rows) && gemm->c_rows.strides[2] == gemm->columns &&
+                    !gemm->out.activated;
     int64_t most =
         is_plain ? tk__min(plan->depth / 1024, (1 << 18) / (plan->rows * gemm->columns)) : 1;
     int64_t pieces = 1;
@@ -6629,419 +7056,14 @@ TK__PRIVATE void tk__gemm_kernel(tk_context *tk, const tk__gemm *gemm) {
 
     int64_t size = plan.rows * gemm->columns;
     if (plan.pieces > 1)
-        plan.gemm.c = tk__new_floats(tk, plan.pieces * size);
-    if (!plan.gemm.c)
+        plan.gemm.out.c = tk__new_floats(tk, plan.pieces * size);
+    if (!plan.gemm.out.c)
         return;
     tk__parallel(tk, tasks, threads > 1 ? 1 : tasks, tk__gemm_task, &plan);
     if (plan.pieces == 1)
         return;
-    tk__sum_kernel(tk, gemm->c, plan.gemm.c, 1, plan.pieces, size);
-    tk__free(tk, plan.gemm.c);
-}
-
-// ===== kernels/conv.h ============================================================================
-// Convolution and its two gradients, each as a GEMM over a zero-padded image. Images are
-// [N, H, W, C] and filters [KH, KW, in, out], so the channels are the GEMM's contiguous columns.
-// Images inside a border of zeros.
-
-typedef struct tk__padded {
-    const float *data; // a block, for tk__free
-    int64_t row_stride;
-    int64_t image_stride;
-} tk__padded;
-
-// The `begin` zeros before an axis, and the `end` zeros after it.
-typedef tk__range tk__border;
-
-typedef struct tk__pad_job {
-    float *target;
-    const float *source;
-    int64_t height;
-    int64_t row_size;
-    tk__border rows;
-    tk__border floats; // around each row
-} tk__pad_job;
-
-TK__TASK(tk__pad_task, tk__pad_job) {
-    int64_t padded_height = job->rows.begin + job->height + job->rows.end;
-    int64_t padded_size = job->floats.begin + job->row_size + job->floats.end;
-    for (int64_t row = begin; row < end; row++) {
-        float *target = job->target + row * padded_size;
-        int64_t y = row % padded_height - job->rows.begin;
-        if (y < 0 || y >= job->height) {
-            memset(target, 0, (size_t)padded_size * sizeof(float));
-            continue;
-        }
-        const float *source = job->source + (row / padded_height * job->height + y) * job->row_size;
-        memset(target, 0, (size_t)job->floats.begin * sizeof(float));
-        memcpy(target + job->floats.begin, source, (size_t)job->row_size * sizeof(float));
-        memset(target + padded_size - job->floats.end, 0, (size_t)job->floats.end * sizeof(float));
-    }
-}
-
-// `x` is a block with the shape [N, H, W, C]. Without a border it is shared, not copied.
-TK__PRIVATE tk__padded tk__pad_images(tk_context *tk, const float *x, tk_shape shape,
-                                      tk__border y_border, tk__border x_border) {
-    int64_t channels = shape.dims[3];
-    int64_t height = y_border.begin + shape.dims[1] + y_border.end;
-    int64_t width = x_border.begin + shape.dims[2] + x_border.end;
-    tk__padded padded = {NULL, width * channels, height * width * channels};
-    if (height == shape.dims[1] && width == shape.dims[2]) {
-        padded.data = (const float *)tk__share(x);
-        return padded;
-    }
-    tk__border floats = {x_border.begin * channels, x_border.end * channels};
-    tk__pad_job job = {tk__new_floats(tk, shape.dims[0] * padded.image_stride),
-                       x,
-                       shape.dims[1],
-                       shape.dims[2] * channels,
-                       y_border,
-                       floats};
-    if (job.target)
-        tk__parallel(tk, shape.dims[0] * height, tk__grain(padded.row_stride), tk__pad_task, &job);
-    padded.data = job.target;
-    return padded;
-}
-
-TK__PRIVATE tk__padded tk__pad_input(tk_context *tk, const tk__window *window, const float *x) {
-    tk__border y_border = {window->y.padding, window->y.padding};
-    tk__border x_border = {window->x.padding, window->x.padding};
-    return tk__pad_images(
-        tk, x, TK_SHAPE(window->images, window->y.input, window->x.input, window->channels),
-        y_border, x_border);
-}
-
-// y [pixels, out] = patches [pixels, KH * KW * in] x filters [KH * KW * in, out].
-TK__PRIVATE tk__gemm tk__patch_product(const tk__window *window, const tk__padded *x,
-                                       const float *filters, float *y, int64_t outputs) {
-    int64_t channels = window->channels;
-    tk__axis pixels = {
-        {window->images, window->y.output, window->x.output},
-        {x->image_stride, window->y.stride * x->row_stride, window->x.stride * channels}};
-    tk__axis patch = {{window->y.kernel, window->x.kernel, channels}, {x->row_stride, channels, 1}};
-    tk__gemm gemm = tk__matrix_product(y, x->data, false, filters, false, tk__axis_length(&pixels),
-                                       outputs, tk__axis_length(&patch));
-    gemm.a_rows = pixels;
-    gemm.a_depth = patch;
-    return gemm;
-}
-
-// d_filters = the transposed patches x dy.
-TK__PRIVATE void tk__conv_filter_gradient(tk_context *tk, const tk__window *window,
-                                          float *d_filters, const float *x, const float *dy,
-                                          int64_t outputs) {
-    tk__padded padded = tk__pad_input(tk, window, x);
-    if (!padded.data)
-        return;
-    tk__gemm forward = tk__patch_product(window, &padded, NULL, NULL, outputs);
-    tk__gemm gemm = tk__matrix_product(d_filters, padded.data, true, dy, false,
-                                       tk__axis_length(&forward.a_depth), outputs,
-                                       tk__axis_length(&forward.a_rows));
-    gemm.a_rows = forward.a_depth;
-    gemm.a_depth = forward.a_rows;
-    tk__gemm_kernel(tk, &gemm);
-    tk__free(tk, padded.data);
-}
-
-// Along one axis, the inputs phase, phase + stride, ... all meet the same taps of the filter,
-// first_tap, first_tap + stride, ..., and from one tap to the next the output steps back by one.
-typedef struct tk__phase {
-    int64_t inputs;
-    int64_t taps;
-    int64_t first_tap;
-    int64_t first_output; // of the first input, at the first tap
-} tk__phase;
-
-TK__PRIVATE tk__phase tk__phase_of(const tk__slide *slide, int64_t phase) {
-    tk__phase result;
-    result.inputs = tk__ceil_div(slide->input - phase, slide->stride);
-    result.first_tap = (phase + slide->padding) % slide->stride;
-    result.taps = tk__ceil_div(slide->kernel - result.first_tap, slide->stride);
-    result.first_output = (phase + slide->padding) / slide->stride;
-    return result;
-}
-
-// How far the phases reach past both ends of the outputs.
-TK__PRIVATE tk__border tk__gradient_border(const tk__slide *slide) {
-    tk__border border;
-    border.begin = tk__max(slide->kernel - 1 - slide->padding, 0) / slide->stride;
-    border.end =
-        tk__max((slide->input - 1 + slide->padding) / slide->stride + 1 - slide->output, 0);
-    return border;
-}
-
-// Each phase of dx is a dense convolution of dy, so nothing is scattered or added twice.
-TK__PRIVATE void tk__conv_input_gradient(tk_context *tk, const tk__window *window, float *dx,
-                                         const float *filters, const float *dy, int64_t outputs) {
-    const tk__slide *y = &window->y;
-    const tk__slide *x = &window->x;
-    int64_t channels = window->channels;
-    int64_t tap_size = channels * outputs;
-    tk__border y_border = tk__gradient_border(y);
-    tk__border x_border = tk__gradient_border(x);
-    tk__padded padded = tk__pad_images(
-        tk, dy, TK_SHAPE(window->images, y->output, x->output, outputs), y_border, x_border);
-    for (int64_t phase_y = 0; padded.data && phase_y < tk__min(y->stride, y->input); phase_y++) {
-        for (int64_t phase_x = 0; phase_x < tk__min(x->stride, x->input); phase_x++) {
-            tk__phase rows = tk__phase_of(y, phase_y);
-            tk__phase columns = tk__phase_of(x, phase_x);
-            bool has_taps = rows.taps * columns.taps > 0;
-            int64_t first_dy = (rows.first_output + y_border.begin) * padded.row_stride +
-                               (columns.first_output + x_border.begin) * outputs;
-            int64_t first_tap = (rows.first_tap * x->kernel + columns.first_tap) * tap_size;
-            tk__gemm gemm = {
-                padded.data + first_dy,
-                {{window->images, rows.inputs, columns.inputs},
-                 {padded.image_stride, padded.row_stride, outputs}},
-                {{rows.taps, columns.taps, outputs}, {-padded.row_stride, -outputs, 1}},
-                filters + (has_taps ? first_tap : 0),
-                {{rows.taps, columns.taps, outputs},
-                 {y->stride * x->kernel * tap_size, x->stride * tap_size, 1}},
-                outputs,
-                dx + (phase_y * x->input + phase_x) * channels,
-                {{window->images, rows.inputs, columns.inputs},
-                 {y->input * x->input * channels, y->stride * x->input * channels,
-                  x->stride * channels}},
-                channels,
-                NULL,
-                NULL,
-                TK_ACT_RELU,
-            };
-            tk__gemm_kernel(tk, &gemm);
-        }
-    }
-    tk__free(tk, padded.data);
-}
-
-// ===== kernels/elementwise.h =====================================================================
-// Activations, dropout and random fills, spread over the threads.
-// Whether the gradient is worked out from the activation's output, which the next layer keeps
-// anyway, rather than from its input.
-
-TK__PRIVATE bool tk__saves_output(tk_activation kind) {
-    return kind == TK_ACT_RELU || kind == TK_ACT_SIGMOID || kind == TK_ACT_TANH;
-}
-
-typedef struct tk__activation_job {
-    const tk_context *tk;
-    tk_activation kind;
-    float *out;
-    const float *x;
-    const float *grad;
-} tk__activation_job;
-
-TK__TASK(tk__activation_task, tk__activation_job) {
-    if (job->grad)
-        TK__SIMD(job->tk, activate_backward)
-        (job->kind, job->out + begin, job->x + begin, job->grad + begin, end - begin);
-    else
-        TK__SIMD(job->tk, activate)(job->kind, job->out + begin, job->x + begin, end - begin);
-}
-
-// Without `grad`, the activation of `x`. With it, the input's gradient, where `x` was saved.
-TK__PRIVATE void tk__activation_kernel(tk_context *tk, tk_activation kind, float *out,
-                                       const float *x, const float *grad, int64_t count) {
-    tk__activation_job job = {tk, kind, out, x, grad};
-    tk__parallel(tk, count, kind == TK_ACT_RELU ? 2 * TK__GRAIN : TK__GRAIN / 2,
-                 tk__activation_task, &job);
-}
-
-typedef struct tk__dropout_mask {
-    uint64_t key;
-    int64_t sample_size;
-    float probability;
-} tk__dropout_mask;
-
-typedef struct tk__dropout_job {
-    const tk_context *tk;
-    const tk__dropout_mask *mask;
-    float *y;
-    const float *x;
-} tk__dropout_job;
-
-TK__TASK(tk__dropout_task, tk__dropout_job) {
-    const tk__dropout_mask *mask = job->mask;
-    while (begin < end) {
-        int64_t first = begin % mask->sample_size;
-        int64_t count = tk__min(mask->sample_size - first, end - begin);
-        uint64_t key = tk__subkey(mask->key, (uint64_t)(begin / mask->sample_size));
-        TK__SIMD(job->tk, dropout)
-        (job->y + begin, job->x + begin, count, key, first, mask->probability);
-        begin += count;
-    }
-}
-
-TK__PRIVATE void tk__dropout_kernel(tk_context *tk, const tk__dropout_mask *mask, float *y,
-                                    const float *x, int64_t count) {
-    tk__dropout_job job = {tk, mask, y, x};
-    tk__parallel(tk, count, TK__GRAIN, tk__dropout_task, &job);
-}
-
-typedef struct tk__random_job {
-    float (*draw)(uint64_t key, int64_t element);
-    uint64_t key;
-    float *out;
-    float offset;
-    float scale;
-} tk__random_job;
-
-TK__TASK(tk__random_task, tk__random_job) {
-    for (int64_t i = begin; i < end; i++)
-        job->out[i] = job->offset + job->scale * job->draw(job->key, i);
-}
-
-// out = offset + scale * draw, with the next key of `stream`.
-TK__PRIVATE void tk__random_kernel(tk_context *tk, tk__stream stream,
-                                   float (*draw)(uint64_t, int64_t), float *out, int64_t count,
-                                   float offset, float scale) {
-    tk__random_job job = {draw, tk__next_key(tk, stream), out, offset, scale};
-    tk__parallel(tk, count, TK__GRAIN / 8, tk__random_task, &job);
-}
-
-// ===== kernels/pooling.h =========================================================================
-// Max and average pooling over [N, H, W, C].
-
-typedef struct tk__pooling_job {
-    const tk_context *tk;
-    const tk__window *window;
-    bool takes_max;
-    float *target;
-    const float *source;
-    float *winners;            // written by max pooling that will have a backward pass
-    const float *past_winners; // read by that pass
-} tk__pooling_job;
-
-TK__PRIVATE int64_t tk__image_size(const tk__window *window) {
-    return window->y.input * window->x.input * window->channels;
-}
-
-TK__TASK(tk__pooling_task, tk__pooling_job) {
-    const tk__window *window = job->window;
-    for (int64_t row = begin; row < end; row++) {
-        const float *image = job->source + row / window->y.output * tk__image_size(window);
-        int64_t at = row * window->x.output * window->channels;
-        int64_t out_y = row % window->y.output;
-        if (job->takes_max)
-            TK__SIMD(job->tk, max_pool_row)
-            (window, job->target + at, job->winners ? job->winners + at : NULL, image, out_y);
-        else
-            TK__SIMD(job->tk, avg_pool_row)(window, job->target + at, image, out_y);
-    }
-}
-
-TK__PRIVATE void tk__pooling_kernel(tk_context *tk, const tk__window *window, bool takes_max,
-                                    float *y, float *winners, const float *x) {
-    tk__pooling_job job = {tk, window, takes_max, y, x, winners, NULL};
-    int64_t row_work = window->x.input * window->channels * window->y.kernel;
-    tk__parallel(tk, window->images * window->y.output, tk__grain(row_work), tk__pooling_task,
-                 &job);
-}
-
-// Windows may overlap, so a task takes whole images. It zeroes each row of dx just before the
-// first window reaches it, while the row can stay in the cache.
-TK__TASK(tk__unpooling_task, tk__pooling_job) {
-    const tk__window *window = job->window;
-    int64_t row_size = window->x.input * window->channels;
-    for (int64_t image = begin; image < end; image++) {
-        float *dx = job->target + image * tk__image_size(window);
-        int64_t zeroed = 0;
-        for (int64_t out_y = 0; out_y < window->y.output; out_y++) {
-            int64_t reach = out_y + 1 < window->y.output ? tk__inputs_of(&window->y, out_y).end
-                                                         : window->y.input;
-            memset(dx + zeroed * row_size, 0,
-                   (size_t)((reach - zeroed) * row_size) * sizeof(float));
-            zeroed = reach;
-            int64_t at = (image * window->y.output + out_y) * window->x.output * window->channels;
-            TK__SIMD(job->tk, unpool_row)
-            (window, dx, job->source + at, job->takes_max ? job->past_winners + at : NULL, out_y);
-        }
-    }
-}
-
-TK__PRIVATE void tk__unpooling_kernel(tk_context *tk, const tk__window *window, float *dx,
-                                      const float *winners, const float *dy) {
-    tk__pooling_job job = {tk, window, winners != NULL, dx, dy, NULL, winners};
-    tk__parallel(tk, window->images, tk__grain(tk__image_size(window)), tk__unpooling_task, &job);
-}
-
-// ===== kernels/softmax.h =========================================================================
-// Softmax and cross-entropy over the rows of x [rows, classes]. Each row is shifted by its
-// largest value first, so that no logit is too large.
-
-typedef struct tk__softmax_job {
-    const tk_context *tk;
-    float *out;
-    const float *x;
-    const float *dy;
-    int64_t classes;
-} tk__softmax_job;
-
-TK__TASK(tk__softmax_task, tk__softmax_job) {
-    int64_t classes = job->classes;
-    for (int64_t at = begin * classes; at < end * classes; at += classes) {
-        float *out = job->out + at;
-        const float *x = job->x + at;
-        if (job->dy) {
-            TK__SIMD(job->tk, softmax_backward)(out, x, job->dy + at, classes);
-            continue;
-        }
-        float largest = TK__SIMD(job->tk, largest)(x, classes);
-        float share = 1 / TK__SIMD(job->tk, shifted_exp)(out, x, classes, largest, 1);
-        TK__SIMD(job->tk, arithmetic)(TK__MUL, out, out, 1, &share, 0, classes);
-    }
-}
-
-// Without `dy`, the softmax of `x`. With it, the input's gradient, where `x` is the softmax.
-TK__PRIVATE void tk__softmax_kernel(tk_context *tk, float *out, const float *x, const float *dy,
-                                    int64_t rows, int64_t classes) {
-    tk__softmax_job job = {tk, out, x, dy, classes};
-    tk__parallel(tk, rows, tk__grain(4 * classes), tk__softmax_task, &job);
-}
-
-typedef struct tk__entropy_job {
-    const tk_context *tk;
-    const float *logits;
-    const int32_t *labels;
-    int64_t classes;
-    int32_t ignored;
-    float *normalizers; // [rows, 2]: the largest logit, and the sum of the shifted exponentials
-    float *out;         // the rows' losses, or the logits' gradient
-    const float *d_losses;
-} tk__entropy_job;
-
-TK__TASK(tk__entropy_task, tk__entropy_job) {
-    for (int64_t row = begin; row < end; row++) {
-        job->out[row] = 0;
-        if (job->labels[row] == job->ignored)
-            continue;
-        const float *logits = job->logits + row * job->classes;
-        float largest = TK__SIMD(job->tk, largest)(logits, job->classes);
-        float sum = TK__SIMD(job->tk, shifted_exp)(NULL, logits, job->classes, largest, 1);
-        job->normalizers[2 * row] = largest;
-        job->normalizers[2 * row + 1] = sum;
-        job->out[row] = (largest - logits[job->labels[row]]) + logf(sum);
-    }
-}
-
-// The gradient is the softmax, less one at the label.
-TK__TASK(tk__entropy_backward_task, tk__entropy_job) {
-    for (int64_t row = begin; row < end; row++) {
-        float *out = job->out + row * job->classes;
-        if (job->labels[row] == job->ignored) {
-            memset(out, 0, (size_t)job->classes * sizeof(float));
-            continue;
-        }
-        const float *normalizer = job->normalizers + 2 * row;
-        float grad = job->d_losses[row];
-        TK__SIMD(job->tk, shifted_exp)
-        (out, job->logits + row * job->classes, job->classes, normalizer[0], grad / normalizer[1]);
-        out[job->labels[row]] -= grad;
-    }
-}
-
-TK__PRIVATE void tk__entropy_kernel(tk_context *tk, const tk__entropy_job *job, int64_t rows) {
-    tk__parallel(tk, rows, tk__grain(4 * job->classes),
-                 job->d_losses ? tk__entropy_backward_task : tk__entropy_task, job);
+    tk__sum_kernel(tk, gemm->out.c, plan.gemm.out.c, 1, plan.pieces, size);
+    tk__free(tk, plan.gemm.out.c);
 }
 
 // ===== kernels/strided.h =========================================================================
@@ -7215,6 +7237,703 @@ TK__PRIVATE void tk__permute_kernel(tk_context *tk, void *target, const void *so
     job.walk.strides[1].dims[last] = TK__TRANSPOSE_BLOCK * job.target_stride;
     int64_t item_size = job.rows * tk__min(job.columns, TK__TRANSPOSE_BLOCK);
     tk__parallel(tk, tk__count(&job.walk.shape), tk__grain(item_size), tk__transpose_task, &job);
+}
+
+#define TK__WINOGRAD_BLOCK 64 // channels that are transformed at a time
+#define TK__WINOGRAD_TILES 48 // tiles that are multiplied at a time
+
+// The transforms pay off with enough channels and pixels. They work in whole vectors.
+TK__PRIVATE bool tk__suits_winograd(const tk__window *window, int64_t outputs) {
+    const tk__slide *y = &window->y;
+    const tk__slide *x = &window->x;
+    bool is_plain_3x3 = y->kernel == 3 && x->kernel == 3 && y->stride == 1 && x->stride == 1;
+    return is_plain_3x3 && window->channels % 16 == 0 && outputs % 16 == 0 &&
+           window->channels * outputs >= 1024 && tk__min(y->output, x->output) >= 4 &&
+           window->images * y->output * x->output >= 192;
+}
+
+// Images [N, H, W, C], cut into overlapping squares.
+typedef struct tk__tiling {
+    float *data; // only read, unless it is the output
+    int64_t height;
+    int64_t width;
+    int64_t channels;
+    int64_t top; // the first square starts this far above the image
+    int64_t left;
+} tk__tiling;
+
+typedef struct tk__winograd_job {
+    const tk_context *tk;
+    tk__tiling x;
+    tk__tiling y;
+    float *filters; // [3, 3, in, out]; for their gradient, one copy for each piece
+    bool is_flipped;
+    int tile; // 2 or 4
+    int64_t tiles_down;
+    int64_t tiles_across;
+    int64_t tiles;
+    int64_t piece_tiles; // a task's
+} tk__winograd_job;
+
+// A task's tables of places [6][6], and the memory that a transform passes through.
+typedef struct tk__transform_tables {
+    const tk_context *tk;
+    float *in[36];  // by column, then row
+    float *out[36]; // by row, then column
+    float *halfway_by_column[36];
+    float *halfway_by_row[36];
+    float *zeros; // stands for the padding
+    float *sink;  // takes the outputs that fall outside the image
+} tk__transform_tables;
+
+#define TK__TRANSFORM_FLOATS (38 * TK__WINOGRAD_BLOCK)
+
+// Returns the rest of the scratch memory.
+TK__PRIVATE float *tk__init_tables(tk__transform_tables *t, const tk_context *tk, int thread) {
+    float *scratch = (float *)tk__scratch(tk, thread);
+    t->tk = tk;
+    for (int place = 0; place < 36; place++) {
+        t->halfway_by_column[place] = scratch + place * TK__WINOGRAD_BLOCK;
+        t->halfway_by_row[place % 6 * 6 + place / 6] = t->halfway_by_column[place];
+    }
+    t->zeros = scratch + 36 * TK__WINOGRAD_BLOCK;
+    t->sink = t->zeros + TK__WINOGRAD_BLOCK;
+    memset(t->zeros, 0, TK__WINOGRAD_BLOCK * sizeof(float));
+    return scratch + TK__TRANSFORM_FLOATS;
+}
+
+// From a square of side `inputs` to one of side `outputs`: down the columns, then along the rows.
+TK__PRIVATE void tk__transform(tk__transform_tables *t, tk__winograd_matrix matrix, int inputs,
+                               int outputs, int64_t channels) {
+    TK__SIMD(t->tk, winograd_pass)(matrix, t->halfway_by_column, t->in, inputs, channels);
+    TK__SIMD(t->tk, winograd_pass)(matrix, t->out, t->halfway_by_row, outputs, channels);
+}
+
+// Points a table at evenly spaced places.
+TK__PRIVATE void tk__point_at_grid(float **table, float *first, int side, int64_t line_stride,
+                                   int64_t stride) {
+    for (int line = 0; line < side; line++) {
+        for (int i = 0; i < side; i++)
+            table[line * 6 + i] = first + line * line_stride + i * stride;
+    }
+}
+
+// Points the input's or the output's table at the pixels of a tile, from `channel` on.
+TK__PRIVATE void tk__point_at_tile(tk__transform_tables *t, bool is_input,
+                                   const tk__winograd_job *job, const tk__tiling *images,
+                                   int64_t tile, int side, int64_t channel) {
+    int64_t left = tile % job->tiles_across * job->tile - images->left;
+    int64_t top = tile / job->tiles_across % job->tiles_down * job->tile - images->top;
+    int64_t image = tile / job->tiles_across / job->tiles_down;
+    int64_t row_stride = images->width * images->channels;
+    int64_t corner =
+        (image * images->height + top) * row_stride + left * images->channels + channel;
+    for (int row = 0; row < side; row++) {
+        bool has_row = top + row >= 0 && top + row < images->height;
+        for (int column = 0; column < side; column++) {
+            bool exists = has_row && left + column >= 0 && left + column < images->width;
+            float *pixel =
+                exists     ? images->data + (corner + row * row_stride + column * images->channels)
+                : is_input ? t->zeros
+                           : t->sink;
+            *(is_input ? &t->in[column * 6 + row] : &t->out[row * 6 + column]) = pixel;
+        }
+    }
+}
+
+// One matrix for each place of the transformed square. The gap keeps them from sharing cache sets.
+typedef struct tk__planes {
+    float *data;
+    int64_t row_stride;
+    int64_t stride;
+} tk__planes;
+
+TK__PRIVATE int64_t tk__plane_size(int64_t rows, int64_t columns) {
+    return rows * columns + 16;
+}
+
+// Takes the planes' memory from `*scratch`.
+TK__PRIVATE tk__planes tk__take_planes(float **scratch, int side, int64_t rows, int64_t columns) {
+    tk__planes planes = {*scratch, columns, tk__plane_size(rows, columns)};
+    *scratch += side * side * planes.stride;
+    return planes;
+}
+
+// Transforms `count` tiles, and the channels in `range`, into the rows of `planes`.
+TK__PRIVATE void tk__transform_tiles(tk__transform_tables *t, const tk__winograd_job *job,
+                                     tk__winograd_matrix matrix, const tk__tiling *images,
+                                     tk__range tiles, tk__range channels,
+                                     const tk__planes *planes) {
+    int side = job->tile + 2;
+    int inputs = matrix == TK__OUTPUT_4_TRANSPOSED ? job->tile : side;
+    for (int64_t tile = tiles.begin; tile < tiles.end; tile++) {
+        for (int64_t c = channels.begin; c < channels.end; c += TK__WINOGRAD_BLOCK) {
+            tk__point_at_tile(t, true, job, images, tile, inputs, c);
+            float *row =
+                planes->data + (tile - tiles.begin) * planes->row_stride + (c - channels.begin);
+            tk__point_at_grid(t->out, row, side, side * planes->stride, planes->stride);
+            tk__transform(t, matrix, inputs, side, tk__min(TK__WINOGRAD_BLOCK, channels.end - c));
+        }
+    }
+}
+
+// c (+)= a x b in every plane. `panel` has the sizes; row r of `a` starts at a[r * a_row_stride].
+TK__PRIVATE void tk__multiply_planes(const tk__winograd_job *job, tk__panel *panel, int64_t rows,
+                                     const tk__planes *a, int64_t a_row_stride, const tk__planes *b,
+                                     const tk__planes *c) {
+    panel->b_depth_stride = b->row_stride;
+    panel->b_tile_stride = TK__SIMD(job->tk, tile_columns);
+    for (int plane = 0; plane < (job->tile + 2) * (job->tile + 2); plane++) {
+        panel->b = b->data + plane * b->stride;
+        tk__run_strips(job->tk, panel, rows, a->data + plane * a->stride, a_row_stride,
+                       c->data + plane * c->stride, c->row_stride);
+    }
+}
+
+TK__PRIVATE tk__range tk__block_of_range(int64_t block, int64_t size, int64_t total) {
+    tk__range range = {block * size, tk__min((block + 1) * size, total)};
+    return range;
+}
+
+TK__PRIVATE void tk__transform_filters(tk__transform_tables *t, const tk__winograd_job *job,
+                                       tk__range outputs, const tk__planes *planes) {
+    int side = job->tile + 2;
+    int64_t tap = job->x.channels * job->y.channels;
+    int64_t step = job->is_flipped ? -tap : tap;
+    for (int64_t c = 0; c < job->x.channels; c++) {
+        float *first =
+            job->filters + (job->is_flipped ? 8 * tap : 0) + c * job->y.channels + outputs.begin;
+        tk__point_at_grid(t->in, first, 3, step, 3 * step);
+        tk__point_at_grid(t->out, planes->data + c * planes->row_stride, side,
+                          side * planes->stride, planes->stride);
+        tk__transform(t, job->tile == 2 ? TK__FILTER_2 : TK__FILTER_4, 3, side,
+                      outputs.end - outputs.begin);
+    }
+}
+
+// A task makes a block of output channels for a piece of the tiles.
+TK__TASK(tk__winograd_task, tk__winograd_job) {
+    tk__transform_tables t;
+    int side = job->tile + 2;
+    tk__range inputs = {0, job->x.channels};
+    float *scratch = tk__init_tables(&t, job->tk, thread);
+    int64_t width = tk__min(TK__WINOGRAD_BLOCK, job->y.channels);
+    tk__planes filters = tk__take_planes(&scratch, side, inputs.end, width);
+    tk__planes x = tk__take_planes(&scratch, side, TK__WINOGRAD_TILES, inputs.end + 16);
+    tk__planes y = tk__take_planes(&scratch, side, TK__WINOGRAD_TILES, width);
+    tk__panel panel = TK__ZERO;
+    panel.a_depth = tk__fill_offsets(scratch, inputs.end, 1);
+    panel.depth = inputs.end;
+    int64_t pieces = tk__ceil_div(job->tiles, job->piece_tiles);
+    for (int64_t item = begin; item < end; item++) {
+        tk__range outputs = tk__block_of_range(item / pieces, width, job->y.channels);
+        tk__range piece = tk__block_of_range(item % pieces, job->piece_tiles, job->tiles);
+        panel.columns = outputs.end - outputs.begin;
+        if (item == begin || item % pieces == 0)
+            tk__transform_filters(&t, job, outputs, &filters);
+        for (int64_t first = piece.begin; first < piece.end; first += TK__WINOGRAD_TILES) {
+            tk__range tiles = {first, tk__min(first + TK__WINOGRAD_TILES, piece.end)};
+            tk__transform_tiles(&t, job, job->tile == 2 ? TK__INPUT_2 : TK__INPUT_4, &job->x, tiles,
+                                inputs, &x);
+            tk__multiply_planes(job, &panel, tiles.end - first, &x, x.row_stride, &filters, &y);
+            for (int64_t tile = first; tile < tiles.end; tile++) {
+                tk__point_at_grid(t.in, y.data + (tile - first) * y.row_stride, side, y.stride,
+                                  side * y.stride);
+                tk__point_at_tile(&t, false, job, &job->y, tile, job->tile, outputs.begin);
+                tk__transform(&t, job->tile == 2 ? TK__OUTPUT_2 : TK__OUTPUT_4, side, job->tile,
+                              panel.columns);
+            }
+        }
+    }
+}
+
+TK__PRIVATE void tk__count_tiles(tk__winograd_job *job, int64_t images, int tile) {
+    job->tile = tile;
+    job->tiles_down = tk__ceil_div(job->y.height, tile);
+    job->tiles_across = tk__ceil_div(job->y.width, tile);
+    job->tiles = images * job->tiles_down * job->tiles_across;
+}
+
+TK__PRIVATE tk__winograd_job tk__winograd_job_of(const tk_context *tk, const tk__window *window,
+                                                 const float *x, const float *y, int64_t outputs) {
+    tk__winograd_job job = TK__ZERO;
+    tk__tiling inputs = {(float *)(uintptr_t)x, window->y.input,   window->x.input,
+                         window->channels,      window->y.padding, window->x.padding};
+    tk__tiling results = {(float *)(uintptr_t)y, window->y.output, window->x.output, outputs, 0, 0};
+    job.tk = tk;
+    job.x = inputs;
+    job.y = results;
+    return job;
+}
+
+TK__PRIVATE void tk__run_winograd(tk_context *tk, tk__winograd_job *job) {
+    int64_t inputs = job->x.channels;
+    int64_t width = tk__min(TK__WINOGRAD_BLOCK, job->y.channels);
+    int64_t plane = tk__plane_size(inputs, width) +
+                    tk__plane_size(TK__WINOGRAD_TILES, inputs + 16) +
+                    tk__plane_size(TK__WINOGRAD_TILES, width);
+    int64_t floats = TK__TRANSFORM_FLOATS + (job->tile + 2) * (job->tile + 2) * plane + 2 * inputs;
+    if (!tk__reserve_scratch(tk, (size_t)floats * sizeof(float)))
+        return;
+    // Every piece transforms its filters anew, so there are no more than the threads need.
+    int64_t blocks = tk__ceil_div(job->y.channels, width);
+    int64_t pieces =
+        tk__min(tk__ceil_div(4 * (int64_t)tk->threads, blocks),
+                tk__max(job->tiles / (2 * TK__WINOGRAD_TILES), tk__ceil_div(tk->threads, blocks)));
+    job->piece_tiles = tk__round_up(tk__ceil_div(job->tiles, pieces), TK__TILE_ROWS);
+    tk__parallel(tk, blocks * tk__ceil_div(job->tiles, job->piece_tiles), 1, tk__winograd_task,
+                 job);
+}
+
+TK__PRIVATE void tk__winograd_forward(tk_context *tk, const tk__window *window, float *y,
+                                      const float *x, const float *filters, int64_t outputs) {
+    tk__winograd_job job = tk__winograd_job_of(tk, window, x, y, outputs);
+    job.filters = (float *)(uintptr_t)filters;
+    tk__count_tiles(&job, window->images, 2);
+    tk__run_winograd(tk, &job);
+}
+
+// dx is the convolution of dy with the filters, turned half round and with their channels swapped.
+TK__PRIVATE void tk__winograd_input_gradient(tk_context *tk, const tk__window *window, float *dx,
+                                             const float *filters, const float *dy,
+                                             int64_t outputs) {
+    tk__window back = {window->images, outputs, window->y, window->x};
+    tk__slide *slides[] = {&back.y, &back.x};
+    for (int axis = 0; axis < 2; axis++) {
+        tk__slide forward = *slides[axis];
+        slides[axis]->input = forward.output;
+        slides[axis]->output = forward.input;
+        slides[axis]->padding = 2 - forward.padding;
+    }
+    tk__winograd_job job = tk__winograd_job_of(tk, &back, dy, dx, window->channels);
+    tk_shape shape = TK_SHAPE(9, window->channels, outputs);
+    tk_axes order = TK_AXES(0, 2, 1);
+    tk__walk swap = tk__plan_permutation(&shape, &order);
+    job.filters = tk__new_floats(tk, tk__count(&shape));
+    if (!job.filters)
+        return;
+    tk__permute_kernel(tk, job.filters, filters, &swap);
+    job.is_flipped = true;
+    tk__count_tiles(&job, window->images, 4);
+    if (job.tiles < TK__WINOGRAD_TILES)
+        tk__count_tiles(&job, window->images, 2);
+    tk__run_winograd(tk, &job);
+    tk__free(tk, job.filters);
+}
+
+// A task sums a block of input by output channels over a piece of the tiles, while still in the
+// transformed space, and transforms only the sum back.
+TK__TASK(tk__winograd_filter_task, tk__winograd_job) {
+    tk__transform_tables t;
+    float *scratch = tk__init_tables(&t, job->tk, thread);
+    int64_t height = tk__min(TK__WINOGRAD_BLOCK, job->x.channels);
+    int64_t width = tk__min(TK__WINOGRAD_BLOCK, job->y.channels);
+    tk__planes sums = tk__take_planes(&scratch, 6, height, width);
+    tk__planes x = tk__take_planes(&scratch, 6, TK__WINOGRAD_TILES, height);
+    tk__planes dy = tk__take_planes(&scratch, 6, TK__WINOGRAD_TILES, width);
+    tk__panel panel = TK__ZERO;
+    panel.a_depth = tk__fill_offsets(scratch, TK__WINOGRAD_TILES, x.row_stride);
+    int64_t across = tk__ceil_div(job->y.channels, width);
+    int64_t blocks = tk__ceil_div(job->x.channels, height) * across;
+    int64_t tap = job->x.channels * job->y.channels;
+    for (int64_t item = begin; item < end; item++) {
+        tk__range inputs = tk__block_of_range(item % blocks / across, height, job->x.channels);
+        tk__range outputs = tk__block_of_range(item % across, width, job->y.channels);
+        tk__range piece = tk__block_of_range(item / blocks, job->piece_tiles, job->tiles);
+        panel.columns = outputs.end - outputs.begin;
+        for (int64_t first = piece.begin; first < piece.end; first += TK__WINOGRAD_TILES) {
+            tk__range tiles = {first, tk__min(first + TK__WINOGRAD_TILES, piece.end)};
+            tk__transform_tiles(&t, job, TK__INPUT_4, &job->x, tiles, inputs, &x);
+            tk__transform_tiles(&t, job, TK__OUTPUT_4_TRANSPOSED, &job->y, tiles, outputs, &dy);
+            panel.depth = tiles.end - first;
+            panel.accumulate = first > piece.begin;
+            tk__multiply_planes(job, &panel, inputs.end - inputs.begin, &x, 1, &dy, &sums);
+        }
+        for (int64_t c = inputs.begin; c < inputs.end; c++) {
+            tk__point_at_grid(t.in, sums.data + (c - inputs.begin) * width, 6, sums.stride,
+                              6 * sums.stride);
+            tk__point_at_grid(
+                t.out, job->filters + item / blocks * 9 * tap + c * job->y.channels + outputs.begin,
+                3, 3 * tap, tap);
+            tk__transform(&t, TK__FILTER_4_TRANSPOSED, 6, 3, panel.columns);
+        }
+    }
+}
+
+TK__PRIVATE void tk__winograd_filter_gradient(tk_context *tk, const tk__window *window,
+                                              float *d_filters, const float *x, const float *dy,
+                                              int64_t outputs) {
+    tk__winograd_job job = tk__winograd_job_of(tk, window, x, dy, outputs);
+    tk__count_tiles(&job, window->images, 4);
+    int64_t blocks = tk__ceil_div(window->channels, TK__WINOGRAD_BLOCK) *
+                     tk__ceil_div(outputs, TK__WINOGRAD_BLOCK);
+    int64_t pieces = 1; // by the shape alone, since they are summed
+    while (pieces * blocks < 32 && job.tiles / pieces >= 4 * TK__WINOGRAD_TILES)
+        pieces *= 2;
+    job.piece_tiles = tk__ceil_div(job.tiles, pieces);
+    pieces = tk__ceil_div(job.tiles, job.piece_tiles);
+    int64_t size = 9 * window->channels * outputs;
+    int64_t plane = tk__plane_size(TK__WINOGRAD_BLOCK, TK__WINOGRAD_BLOCK) +
+                    2 * tk__plane_size(TK__WINOGRAD_TILES, TK__WINOGRAD_BLOCK);
+    if (!tk__reserve_scratch(tk,
+                             (size_t)(TK__TRANSFORM_FLOATS + 36 * plane + 2 * TK__WINOGRAD_TILES) *
+                                 sizeof(float)))
+        return;
+    job.filters = pieces > 1 ? tk__new_floats(tk, pieces * size) : d_filters;
+    if (!job.filters)
+        return;
+    tk__parallel(tk, pieces * blocks, 1, tk__winograd_filter_task, &job);
+    if (pieces == 1)
+        return;
+    tk__sum_kernel(tk, d_filters, job.filters, 1, pieces, size);
+    tk__free(tk, job.filters);
+}
+
+// ===== kernels/conv.h ============================================================================
+// Convolution and its two gradients, each as a GEMM over a zero-padded image. Images are
+// [N, H, W, C] and filters [KH, KW, in, out], so the channels are the GEMM's contiguous columns.
+// The most common filters take a shorter way: see winograd.h.
+// Images inside a border of zeros.
+
+typedef struct tk__padded {
+    const float *data; // a block, for tk__free
+    int64_t row_stride;
+    int64_t image_stride;
+} tk__padded;
+
+// The `begin` zeros before an axis, and the `end` zeros after it.
+typedef tk__range tk__border;
+
+typedef struct tk__pad_job {
+    float *target;
+    const float *source;
+    int64_t height;
+    int64_t row_size;
+    tk__border rows;
+    tk__border floats; // around each row
+} tk__pad_job;
+
+TK__TASK(tk__pad_task, tk__pad_job) {
+    int64_t padded_height = job->rows.begin + job->height + job->rows.end;
+    int64_t padded_size = job->floats.begin + job->row_size + job->floats.end;
+    for (int64_t row = begin; row < end; row++) {
+        float *target = job->target + row * padded_size;
+        int64_t y = row % padded_height - job->rows.begin;
+        if (y < 0 || y >= job->height) {
+            memset(target, 0, (size_t)padded_size * sizeof(float));
+            continue;
+        }
+        const float *source = job->source + (row / padded_height * job->height + y) * job->row_size;
+        memset(target, 0, (size_t)job->floats.begin * sizeof(float));
+        memcpy(target + job->floats.begin, source, (size_t)job->row_size * sizeof(float));
+        memset(target + padded_size - job->floats.end, 0, (size_t)job->floats.end * sizeof(float));
+    }
+}
+
+// `x` is a block with the shape [N, H, W, C]. Without a border it is shared, not copied.
+TK__PRIVATE tk__padded tk__pad_images(tk_context *tk, const float *x, tk_shape shape,
+                                      tk__border y_border, tk__border x_border) {
+    int64_t channels = shape.dims[3];
+    int64_t height = y_border.begin + shape.dims[1] + y_border.end;
+    int64_t width = x_border.begin + shape.dims[2] + x_border.end;
+    tk__padded padded = {NULL, width * channels, height * width * channels};
+    if (height == shape.dims[1] && width == shape.dims[2]) {
+        padded.data = (const float *)tk__share(x);
+        return padded;
+    }
+    tk__border floats = {x_border.begin * channels, x_border.end * channels};
+    tk__pad_job job = {tk__new_floats(tk, shape.dims[0] * padded.image_stride),
+                       x,
+                       shape.dims[1],
+                       shape.dims[2] * channels,
+                       y_border,
+                       floats};
+    if (job.target)
+        tk__parallel(tk, shape.dims[0] * height, tk__grain(padded.row_stride), tk__pad_task, &job);
+    padded.data = job.target;
+    return padded;
+}
+
+TK__PRIVATE tk__padded tk__pad_input(tk_context *tk, const tk__window *window, const float *x) {
+    tk__border y_border = {window->y.padding, window->y.padding};
+    tk__border x_border = {window->x.padding, window->x.padding};
+    return tk__pad_images(
+        tk, x, TK_SHAPE(window->images, window->y.input, window->x.input, window->channels),
+        y_border, x_border);
+}
+
+// y [pixels, out] = patches [pixels, KH * KW * in] x filters [KH * KW * in, out].
+TK__PRIVATE tk__gemm tk__patch_product(const tk__window *window, const tk__padded *x,
+                                       const float *filters, int64_t outputs) {
+    int64_t channels = window->channels;
+    tk__axis pixels = {
+        {window->images, window->y.output, window->x.output},
+        {x->image_stride, window->y.stride * x->row_stride, window->x.stride * channels}};
+    tk__axis patch = {{window->y.kernel, window->x.kernel, channels}, {x->row_stride, channels, 1}};
+    tk__gemm gemm = tk__matrix_product(NULL, x->data, false, filters, false,
+                                       tk__axis_length(&pixels), outputs, tk__axis_length(&patch));
+    gemm.a_rows = pixels;
+    gemm.a_depth = patch;
+    return gemm;
+}
+
+TK__PRIVATE void tk__conv_kernel(tk_context *tk, const tk__window *window,
+                                 const tk__product_output *out, const float *x,
+                                 const float *filters, int64_t outputs) {
+    if (tk__suits_winograd(window, outputs)) {
+        tk_shape shape = TK_SHAPE(window->images * window->y.output * window->x.output, outputs);
+        tk_shape row = TK_SHAPE(1, outputs);
+        tk__winograd_forward(tk, window, out->c, x, filters, outputs);
+        if (out->bias)
+            tk__broadcast_kernel(tk, TK__ADD, out->c, &shape, out->c, &shape, out->bias, &row);
+        if (out->activated)
+            tk__activation_kernel(tk, out->activation, out->activated, out->c, NULL,
+                                  tk__count(&shape));
+        return;
+    }
+    tk__padded padded = tk__pad_input(tk, window, x);
+    tk__gemm gemm = tk__patch_product(window, &padded, filters, outputs);
+    gemm.out = *out;
+    if (padded.data)
+        tk__gemm_kernel(tk, &gemm);
+    tk__free(tk, padded.data);
+}
+
+// d_filters = the transposed patches x dy.
+TK__PRIVATE void tk__conv_filter_gradient(tk_context *tk, const tk__window *window,
+                                          float *d_filters, const float *x, const float *dy,
+                                          int64_t outputs) {
+    if (tk__suits_winograd(window, outputs)) {
+        tk__winograd_filter_gradient(tk, window, d_filters, x, dy, outputs);
+        return;
+    }
+    tk__padded padded = tk__pad_input(tk, window, x);
+    if (!padded.data)
+        return;
+    tk__gemm forward = tk__patch_product(window, &padded, NULL, outputs);
+    tk__gemm gemm = tk__matrix_product(d_filters, padded.data, true, dy, false,
+                                       tk__axis_length(&forward.a_depth), outputs,
+                                       tk__axis_length(&forward.a_rows));
+    gemm.a_rows = forward.a_depth;
+    gemm.a_depth = forward.a_rows;
+    tk__gemm_kernel(tk, &gemm);
+    tk__free(tk, padded.data);
+}
+
+// Along one axis, the inputs phase, phase + stride, ... all meet the same taps of the filter,
+// first_tap, first_tap + stride, ..., and from one tap to the next the output steps back by one.
+typedef struct tk__phase {
+    int64_t inputs;
+    int64_t taps;
+    int64_t first_tap;
+    int64_t first_output; // of the first input, at the first tap
+} tk__phase;
+
+TK__PRIVATE tk__phase tk__phase_of(const tk__slide *slide, int64_t phase) {
+    tk__phase result;
+    result.inputs = tk__ceil_div(slide->input - phase, slide->stride);
+    result.first_tap = (phase + slide->padding) % slide->stride;
+    result.taps = tk__ceil_div(slide->kernel - result.first_tap, slide->stride);
+    result.first_output = (phase + slide->padding) / slide->stride;
+    return result;
+}
+
+// How far the phases reach past both ends of the outputs.
+TK__PRIVATE tk__border tk__gradient_border(const tk__slide *slide) {
+    tk__border border;
+    border.begin = tk__max(slide->kernel - 1 - slide->padding, 0) / slide->stride;
+    border.end =
+        tk__max((slide->input - 1 + slide->padding) / slide->stride + 1 - slide->output, 0);
+    return border;
+}
+
+// Each phase of dx is a dense convolution of dy, so nothing is scattered or added twice.
+TK__PRIVATE void tk__conv_input_gradient(tk_context *tk, const tk__window *window, float *dx,
+                                         const float *filters, const float *dy, int64_t outputs) {
+    if (tk__suits_winograd(window, outputs)) {
+        tk__winograd_input_gradient(tk, window, dx, filters, dy, outputs);
+        return;
+    }
+    const tk__slide *y = &window->y;
+    const tk__slide *x = &window->x;
+    int64_t channels = window->channels;
+    int64_t tap_size = channels * outputs;
+    tk__border y_border = tk__gradient_border(y);
+    tk__border x_border = tk__gradient_border(x);
+    tk__padded padded = tk__pad_images(
+        tk, dy, TK_SHAPE(window->images, y->output, x->output, outputs), y_border, x_border);
+    for (int64_t phase_y = 0; padded.data && phase_y < tk__min(y->stride, y->input); phase_y++) {
+        for (int64_t phase_x = 0; phase_x < tk__min(x->stride, x->input); phase_x++) {
+            tk__phase rows = tk__phase_of(y, phase_y);
+            tk__phase columns = tk__phase_of(x, phase_x);
+            bool has_taps = rows.taps * columns.taps > 0;
+            int64_t first_dy = (rows.first_output + y_border.begin) * padded.row_stride +
+                               (columns.first_output + x_border.begin) * outputs;
+            int64_t first_tap = (rows.first_tap * x->kernel + columns.first_tap) * tap_size;
+            tk__gemm gemm = {
+                padded.data + first_dy,
+                {{window->images, rows.inputs, columns.inputs},
+                 {padded.image_stride, padded.row_stride, outputs}},
+                {{rows.taps, columns.taps, outputs}, {-padded.row_stride, -outputs, 1}},
+                filters + (has_taps ? first_tap : 0),
+                {{rows.taps, columns.taps, outputs},
+                 {y->stride * x->kernel * tap_size, x->stride * tap_size, 1}},
+                outputs,
+                {dx + (phase_y * x->input + phase_x) * channels, NULL, NULL, TK_ACT_RELU},
+                {{window->images, rows.inputs, columns.inputs},
+                 {y->input * x->input * channels, y->stride * x->input * channels,
+                  x->stride * channels}},
+                channels,
+            };
+            tk__gemm_kernel(tk, &gemm);
+        }
+    }
+    tk__free(tk, padded.data);
+}
+
+// ===== kernels/pooling.h =========================================================================
+// Max and average pooling over [N, H, W, C].
+
+typedef struct tk__pooling_job {
+    const tk_context *tk;
+    const tk__window *window;
+    bool takes_max;
+    float *target;
+    const float *source;
+    float *winners;            // written by max pooling that will have a backward pass
+    const float *past_winners; // read by that pass
+} tk__pooling_job;
+
+TK__PRIVATE int64_t tk__image_size(const tk__window *window) {
+    return window->y.input * window->x.input * window->channels;
+}
+
+TK__TASK(tk__pooling_task, tk__pooling_job) {
+    const tk__window *window = job->window;
+    for (int64_t row = begin; row < end; row++) {
+        const float *image = job->source + row / window->y.output * tk__image_size(window);
+        int64_t at = row * window->x.output * window->channels;
+        int64_t out_y = row % window->y.output;
+        if (job->takes_max)
+            TK__SIMD(job->tk, max_pool_row)
+        (window, job->target + at, job->winners ? job->winners + at : NULL, image, out_y);
+        else TK__SIMD(job->tk, avg_pool_row)(window, job->target + at, image, out_y);
+    }
+}
+
+TK__PRIVATE void tk__pooling_kernel(tk_context *tk, const tk__window *window, bool takes_max,
+                                    float *y, float *winners, const float *x) {
+    tk__pooling_job job = {tk, window, takes_max, y, x, winners, NULL};
+    int64_t row_work = window->x.input * window->channels * window->y.kernel;
+    tk__parallel(tk, window->images * window->y.output, tk__grain(row_work), tk__pooling_task,
+                 &job);
+}
+
+// Windows may overlap, so a task takes whole images. It zeroes each row of dx just before the
+// first window reaches it, while the row can stay in the cache.
+TK__TASK(tk__unpooling_task, tk__pooling_job) {
+    const tk__window *window = job->window;
+    int64_t row_size = window->x.input * window->channels;
+    for (int64_t image = begin; image < end; image++) {
+        float *dx = job->target + image * tk__image_size(window);
+        int64_t zeroed = 0;
+        for (int64_t out_y = 0; out_y < window->y.output; out_y++) {
+            int64_t reach = out_y + 1 < window->y.output ? tk__inputs_of(&window->y, out_y).end
+                                                         : window->y.input;
+            memset(dx + zeroed * row_size, 0,
+                   (size_t)((reach - zeroed) * row_size) * sizeof(float));
+            zeroed = reach;
+            int64_t at = (image * window->y.output + out_y) * window->x.output * window->channels;
+            TK__SIMD(job->tk, unpool_row)
+            (window, dx, job->source + at, job->takes_max ? job->past_winners + at : NULL, out_y);
+        }
+    }
+}
+
+TK__PRIVATE void tk__unpooling_kernel(tk_context *tk, const tk__window *window, float *dx,
+                                      const float *winners, const float *dy) {
+    tk__pooling_job job = {tk, window, winners != NULL, dx, dy, NULL, winners};
+    tk__parallel(tk, window->images, tk__grain(tk__image_size(window)), tk__unpooling_task, &job);
+}
+
+// ===== kernels/softmax.h =========================================================================
+// Softmax and cross-entropy over the rows of x [rows, classes]. Each row is shifted by its
+// largest value first, so that no logit is too large.
+
+typedef struct tk__softmax_job {
+    const tk_context *tk;
+    float *out;
+    const float *x;
+    const float *dy;
+    int64_t classes;
+} tk__softmax_job;
+
+TK__TASK(tk__softmax_task, tk__softmax_job) {
+    int64_t classes = job->classes;
+    for (int64_t at = begin * classes; at < end * classes; at += classes) {
+        float *out = job->out + at;
+        const float *x = job->x + at;
+        if (job->dy) {
+            TK__SIMD(job->tk, softmax_backward)(out, x, job->dy + at, classes);
+            continue;
+        }
+        float largest = TK__SIMD(job->tk, largest)(x, classes);
+        float share = 1 / TK__SIMD(job->tk, shifted_exp)(out, x, classes, largest, 1);
+        TK__SIMD(job->tk, arithmetic)(TK__MUL, out, out, 1, &share, 0, classes);
+    }
+}
+
+// Without `dy`, the softmax of `x`. With it, the input's gradient, where `x` is the softmax.
+TK__PRIVATE void tk__softmax_kernel(tk_context *tk, float *out, const float *x, const float *dy,
+                                    int64_t rows, int64_t classes) {
+    tk__softmax_job job = {tk, out, x, dy, classes};
+    tk__parallel(tk, rows, tk__grain(4 * classes), tk__softmax_task, &job);
+}
+
+typedef struct tk__entropy_job {
+    const tk_context *tk;
+    const float *logits;
+    const int32_t *labels;
+    int64_t classes;
+    int32_t ignored;
+    float *normalizers; // [rows, 2]: the largest logit, and the sum of the shifted exponentials
+    float *out;         // the rows' losses, or the logits' gradient
+    const float *d_losses;
+} tk__entropy_job;
+
+TK__TASK(tk__entropy_task, tk__entropy_job) {
+    for (int64_t row = begin; row < end; row++) {
+        job->out[row] = 0;
+        if (job->labels[row] == job->ignored)
+            continue;
+        const float *logits = job->logits + row * job->classes;
+        float largest = TK__SIMD(job->tk, largest)(logits, job->classes);
+        float sum = TK__SIMD(job->tk, shifted_exp)(NULL, logits, job->classes, largest, 1);
+        job->normalizers[2 * row] = largest;
+        job->normalizers[2 * row + 1] = sum;
+        job->out[row] = (largest - logits[job->labels[row]]) + logf(sum);
+    }
+}
+
+// The gradient is the softmax, less one at the label.
+TK__TASK(tk__entropy_backward_task, tk__entropy_job) {
+    for (int64_t row = begin; row < end; row++) {
+        float *out = job->out + row * job->classes;
+        if (job->labels[row] == job->ignored) {
+            memset(out, 0, (size_t)job->classes * sizeof(float));
+            continue;
+        }
+        const float *normalizer = job->normalizers + 2 * row;
+        float grad = job->d_losses[row];
+        TK__SIMD(job->tk, shifted_exp)
+        (out, job->logits + row * job->classes, job->classes, normalizer[0], grad / normalizer[1]);
+        out[job->labels[row]] -= grad;
+    }
+}
+
+TK__PRIVATE void tk__entropy_kernel(tk_context *tk, const tk__entropy_job *job, int64_t rows) {
+    tk__parallel(tk, rows, tk__grain(4 * job->classes),
+                 job->d_losses ? tk__entropy_backward_task : tk__entropy_task, job);
 }
 
 // ===== kernels/update.h ==========================================================================
@@ -8400,31 +9119,24 @@ enum {
     TK__BEFORE_ACTIVATION = TK__BIAS
 };
 
-// Runs `gemm` into `y` with the bias and the epilogue, and records it. `node_settings` is for
-// `backward`, which starts with tk__undo_epilogue.
-TK__PRIVATE void tk__run_product(tk_context *tk, tk__gemm *gemm, tk__epilogue epilogue,
-                                 tk__tensor *y, tk__tensor *const inputs[3],
-                                 void (*backward)(tk_context *, tk__node *),
-                                 const void *node_settings, size_t size) {
-    tk__node *node = tk__record(tk, backward, y, inputs, 3, node_settings, size);
-    gemm->c = tk__values(y);
-    gemm->bias = tk__values(inputs[TK__BIAS]);
-    gemm->activated = epilogue.activates ? gemm->c : NULL;
-    gemm->activation = epilogue.activation;
-    if (node) {
-        // Each operand's gradient needs only the other operand.
-        node->saved[TK__LEFT] =
-            node->wants_grad[TK__RIGHT] ? tk__share(inputs[TK__LEFT]->data) : NULL;
-        node->saved[TK__RIGHT] =
-            node->wants_grad[TK__LEFT] ? tk__share(inputs[TK__RIGHT]->data) : NULL;
+// Saves in `node`, which may be NULL, what the backward pass of a product will read. Returns where
+// the kernel should write.
+TK__PRIVATE tk__product_output tk__prepare_product(tk_context *tk, tk__node *node,
+                                                   tk__epilogue epilogue, const tk__tensor *y,
+                                                   tk__tensor *const inputs[3]) {
+    tk__product_output out = {tk__values(y), tk__values(inputs[TK__BIAS]),
+                              epilogue.activates ? tk__values(y) : NULL, epilogue.activation};
+    if (!node)
+        return out;
+    // Each operand's gradient needs only the other operand.
+    node->saved[TK__LEFT] = node->wants_grad[TK__RIGHT] ? tk__share(inputs[TK__LEFT]->data) : NULL;
+    node->saved[TK__RIGHT] = node->wants_grad[TK__LEFT] ? tk__share(inputs[TK__RIGHT]->data) : NULL;
+    if (epilogue.activates) {
+        out.c = tk__saves_output(epilogue.activation) ? (float *)tk__share(y->data)
+                                                      : tk__new_floats(tk, tk__numel(y));
+        node->saved[TK__BEFORE_ACTIVATION] = out.c;
     }
-    if (node && epilogue.activates) {
-        gemm->c = tk__saves_output(epilogue.activation) ? (float *)tk__share(y->data)
-                                                        : tk__new_floats(tk, tk__numel(y));
-        node->saved[TK__BEFORE_ACTIVATION] = gemm->c;
-    }
-    if (!tk_failed(tk))
-        tk__gemm_kernel(tk, gemm);
+    return out;
 }
 
 // Leaves the gradient of the bare product in the node, and gives the bias its own.
@@ -8484,7 +9196,10 @@ TK__PRIVATE tk__tensor *tk__multiply(tk_context *tk, const tk__product *p,
     tk__gemm gemm = tk__matrix_product(NULL, tk__values(inputs[TK__LEFT]), p->a_transposed,
                                        tk__values(inputs[TK__RIGHT]), p->b_transposed, p->rows,
                                        p->columns, p->depth);
-    tk__run_product(tk, &gemm, p->epilogue, y, inputs, tk__product_backward, p, sizeof *p);
+    tk__node *node = tk__record(tk, tk__product_backward, y, inputs, 3, p, sizeof *p);
+    gemm.out = tk__prepare_product(tk, node, p->epilogue, y, inputs);
+    if (!tk_failed(tk))
+        tk__gemm_kernel(tk, &gemm);
     return y;
 }
 
@@ -8645,13 +9360,11 @@ TK__PRIVATE tk_tensor tk__fused_conv2d(tk_context *tk, tk_tensor input, tk_tenso
                             tk__in_layout(tk, w, TK__FILTER),
                             tk__optional_vector(tk, bias, conv.outputs, "the bias")};
     tk__tensor *y = tk__new_window_output(tk, &conv.window, conv.outputs);
-    if (y) {
-        tk__padded padded = tk__pad_input(tk, &conv.window, tk__values(inputs[TK__LEFT]));
-        tk__gemm gemm = tk__patch_product(&conv.window, &padded, tk__values(inputs[TK__RIGHT]),
-                                          NULL, conv.outputs);
-        tk__run_product(tk, &gemm, epilogue, y, inputs, tk__conv_backward, &conv, sizeof conv);
-        tk__free(tk, padded.data);
-    }
+    tk__node *node = tk__record(tk, tk__conv_backward, y, inputs, 3, &conv, sizeof conv);
+    tk__product_output out = tk__prepare_product(tk, node, epilogue, y, inputs);
+    if (!tk_failed(tk))
+        tk__conv_kernel(tk, &conv.window, &out, tk__values(inputs[TK__LEFT]),
+                        tk__values(inputs[TK__RIGHT]), conv.outputs);
     return tk__op_end(tk, op, y);
 }
 
@@ -9612,6 +10325,11 @@ TK_API void tk_add_loss_term(tk_context *tk, tk_loss_terms *terms, const char *n
     tk_loss_term *term = &terms->terms[terms->count];
     if (!tk__copy_name(tk, term->name, name))
         return;
+    for (const tk_loss_term *other = terms->terms; other < term; other++) {
+        if (!tk__check(tk, strcmp(other->name, name) != 0, TK_ERR_ARGUMENT,
+                       "two terms are called \"%s\"", name))
+            return;
+    }
     term->sum = sum;
     term->denominator = denominator;
     term->coefficient = coefficient;
@@ -10464,7 +11182,7 @@ TK__PRIVATE bool tk__check_weights_match(tk_context *tk, const tk__input *input,
     for (int i = 0; is_used && i < list->count; i++) {
         const tk__stored_tensor *stored = tk__find_stored(file, list->items[i].name);
         if (!stored)
-            tk__append_item(&missing, list->items[i].name);
+            tk__append_item(&missing, tk__format("\"%s\"", list->items[i].name).text);
         else
             is_used[stored - file->tensors] =
                 tk__check_stored_weight(tk, input, stored, list->items[i].tensor);
@@ -10629,6 +11347,11 @@ TK__PRIVATE bool tk__new_fields(tk_context *tk, const tk_dataset *dataset, int64
     return true;
 }
 
+TK__PRIVATE void tk__blame_sample(tk_context *tk, int64_t index) {
+    if (tk_failed(tk))
+        tk__extend_error(tk, " (in sample %lld)", (long long)index);
+}
+
 // One sample of a dataset that is no subset, made in `tk`, which may be a worker's.
 TK__PRIVATE void tk__load_sample(tk_context *tk, const tk_dataset *dataset, int64_t index,
                                  tk_batch *sample) {
@@ -10644,8 +11367,7 @@ TK__PRIVATE void tk__load_sample(tk_context *tk, const tk_dataset *dataset, int6
             tk__raise(tk, TK_ERR_ARGUMENT,
                       "the dataset's function put no field: it must call tk_put");
     }
-    if (tk_failed(tk))
-        tk__extend_error(tk, " (in sample %lld)", (long long)index);
+    tk__blame_sample(tk, index);
 }
 
 TK__PRIVATE bool tk__check_index(tk_context *tk, const tk_dataset *dataset, int64_t index) {
@@ -10781,6 +11503,7 @@ TK__PRIVATE void tk__add_array(tk_context *tk, tk__array_dataset *dataset, const
                                                 : index == 1 ? "target"
                                                              : NULL);
     if (tk_failed(tk) ||
+        !tk__check(tk, name != NULL, TK_ERR_ARGUMENT, "array %d needs a name", index) ||
         !tk__check_range(tk, "the dtype", array->dtype, 0, TK__COUNT_OF(tk__dtypes) - 1))
         return;
     bool gives_floats = tk__dtypes[array->dtype].is_float || array->scale != 0;
@@ -10847,8 +11570,13 @@ typedef struct tk__recipe {
     int64_t epoch_samples; // without a last batch that is dropped
 } tk__recipe;
 
+// The size of the batch at `position`: zero at the end of an epoch. A seek may have left the
+// position off the multiples of the batch size.
 TK__PRIVATE int tk__samples_at(const tk__recipe *recipe, tk_loader_position position) {
-    return (int)tk__min(recipe->desc.batch_size, recipe->epoch_samples - position.sample);
+    int64_t left = recipe->desc.dataset->size - position.sample;
+    if (left >= recipe->desc.batch_size)
+        return recipe->desc.batch_size;
+    return recipe->desc.drop_last ? 0 : (int)left;
 }
 
 TK__PRIVATE tk__tensor *tk__sample_field(tk_context *tk, const tk_batch *samples, int index,
@@ -10927,10 +11655,11 @@ TK__PRIVATE void tk__fill_batch(tk_context *tk, const tk__recipe *recipe, const 
     void *rows[TK_MAX_FIELDS];
     if (!tk__new_fields(tk, source, count, batch, rows))
         return;
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < count && !tk_failed(tk); i++) {
         int64_t index;
         tk__pick_sample(recipe, position, i, &index);
         source->fill(tk, source, index, rows);
+        tk__blame_sample(tk, index);
         for (int field = 0; field < source->field_count; field++)
             rows[field] = (float *)rows[field] + tk__count(&source->fields[field].shape);
     }
@@ -11013,7 +11742,7 @@ TK__PRIVATE void *tk__prefetch_main(void *argument) {
     tk__lock(&self->monitor);
     while (!self->stopping) {
         if (self->issued - self->taken == self->slot_count ||
-            self->next.sample >= self->recipe->epoch_samples) {
+            tk__samples_at(self->recipe, self->next) == 0) {
             tk__wait(&self->monitor);
             continue;
         }
@@ -11169,7 +11898,7 @@ TK_API tk_loader *tk_loader_create(tk_context *tk, const tk_loader_desc *desc) {
 }
 
 TK__PRIVATE bool tk__is_at_epoch_end(const tk_loader *loader) {
-    return loader->position.sample >= loader->recipe.epoch_samples;
+    return tk__samples_at(&loader->recipe, loader->position) == 0;
 }
 
 TK__PRIVATE void tk__start_next_epoch(tk_loader *loader) {
@@ -11215,7 +11944,7 @@ TK_API void tk_loader_seek(tk_loader *loader, tk_loader_position position) {
     tk_context *tk = tk__enter_object(loader, __func__);
     if (!tk || !tk__check_range(tk, "the epoch", (double)position.epoch, 0, 1e18) ||
         !tk__check_range(tk, "the sample", (double)position.sample, 0,
-                         (double)loader->recipe.epoch_samples))
+                         (double)loader->recipe.desc.dataset->size))
         return;
     if (position.epoch != loader->position.epoch || position.sample != loader->position.sample)
         tk__stop_workers(loader);
@@ -11526,7 +12255,8 @@ TK__PRIVATE tk__text tk__bar_text(const tk_progress *progress, int cells) {
     return bar;
 }
 
-// All that follows the bar. The rate, and then the count, are left out as `brevity` rises.
+// All that follows the bar. As `brevity` rises the count goes, which the bar shows too, and then
+// the rate.
 TK__PRIVATE tk__text tk__progress_figures(const tk_progress *progress, const char *note,
                                           bool is_final, int brevity) {
     double seconds = fmax(tk_seconds() - progress->start, 1e-9);
@@ -11535,10 +12265,10 @@ TK__PRIVATE tk__text tk__progress_figures(const tk_progress *progress, const cha
     tk__text text = TK__ZERO;
     if (progress->total <= 0)
         tk__append(&text, "  %lld", (long long)progress->done);
-    else if (brevity < 2)
+    else if (brevity < 1)
         tk__append(&text, "  %*lld/%s", (int)strlen(total.text), (long long)progress->done,
                    total.text);
-    if (brevity < 1)
+    if (brevity < 2)
         tk__append(&text, "  %.*f %s/s", rate < 10 ? 2 : rate < 100 ? 1 : 0, rate, progress->unit);
     if (is_final || progress->total <= 0)
         tk__append(&text, "  %s", tk__duration_text(seconds).text);
@@ -11567,8 +12297,9 @@ TK__PRIVATE void tk__draw_progress(const tk_progress *progress, const char *note
     tk__blank_control_bytes(label.text);
     room -= tk__cut_to_width(label.text, room);
     tk__text figures;
+    int wanted = progress->total > 0 ? TK__NARROWEST_BAR + 2 : 0;
     int spare = -1;
-    for (int brevity = 0; brevity <= 2 && spare < 0; brevity++) {
+    for (int brevity = 0; brevity <= 2 && spare < wanted; brevity++) {
         figures = tk__progress_figures(progress, note, is_final, brevity);
         spare = room - tk__cut_to_width(figures.text, INT_MAX);
     }
@@ -11694,15 +12425,15 @@ struct tk_callback {
     tk__object object;
     tk_callback_desc desc;
     tk_trainer *trainer;
+    bool is_initialized;
     tk_callback *next;
 };
 
 // A loss term, summed over batches.
 typedef struct tk__term_total {
     char name[TK_MAX_NAME];
-    double sum;
+    double sum; // times the coefficient, which may differ from batch to batch
     double denominator;
-    double coefficient;
 } tk__term_total;
 
 // The losses and metrics of an epoch or of an evaluation so far.
@@ -11718,9 +12449,12 @@ typedef struct tk__report {
     bool is_on;
     tk_progress displays[2];
     bool is_open[2];
-    tk__text skipped[2]; // their last closing lines, if these were not printed
-    int64_t lines;
-    double last_line;
+    // In a log, the closing lines of one batch count are a round: all printed, or all held back.
+    int64_t rounds;
+    int64_t round_batch;
+    bool shows_round;
+    double last_shown; // seconds
+    tk__text held[2];
 } tk__report;
 
 struct tk_trainer {
@@ -11742,7 +12476,7 @@ struct tk_trainer {
     bool is_fitting;
     bool is_evaluating; // or predicting
     bool stops;
-    int64_t evaluated_at; // a batch count
+    int64_t evaluated_at; // a batch count, or -1
     double train_seconds;
     tk__tally epoch_tally;
     tk__tally eval_tally;
@@ -11783,10 +12517,20 @@ TK__PRIVATE void tk__add_metric(tk_context *tk, tk_trainer *trainer, tk_metric *
     if (tk_failed(tk))
         return;
     int index = trainer->metric_count++;
-    tk__adopt(metric);
+    tk__use(metric);
     trainer->metrics[index] = metric;
     trainer->epoch_tally.counts[index] = TK__NEW(tk, double, metric->desc.counts);
     trainer->eval_tally.counts[index] = TK__NEW(tk, double, metric->desc.counts);
+}
+
+TK__PRIVATE void tk__set_up_metrics(tk_context *tk, tk_trainer *trainer,
+                                    const tk_trainer_desc *desc) {
+    for (int i = 0; i < TK_MAX_METRICS; i++)
+        tk__add_metric(tk, trainer, desc->metrics[i]);
+    trainer->guesses_metrics = trainer->metric_count == 0;
+    tk_metric *guess = trainer->guesses_metrics ? tk_accuracy(tk) : NULL;
+    tk__add_metric(tk, trainer, guess);
+    tk_release(guess);
 }
 
 TK__PRIVATE void tk__set_up_times(tk_context *tk, tk_trainer *trainer,
@@ -11851,15 +12595,15 @@ TK_API tk_trainer *tk_trainer_create(tk_context *tk, const tk_trainer_desc *desc
     trainer->state.label = "train";
     trainer->loss = options.loss.function ? options.loss : options.model->loss;
     trainer->train_metrics = options.train_metrics;
+    trainer->evaluated_at = -1;
     trainer->report.is_on = !options.no_progress;
     tk__set_up_times(tk, trainer, &options);
     tk__set_up_loaders(tk, trainer, &options);
-    for (int i = 0; i < TK_MAX_METRICS; i++)
-        tk__add_metric(tk, trainer, options.metrics[i]);
-    trainer->guesses_metrics = trainer->metric_count == 0;
-    if (trainer->guesses_metrics)
-        tk__add_metric(tk, trainer, tk_accuracy(tk));
+    tk__set_up_metrics(tk, trainer, &options);
     tk__set_up_optimizer(tk, trainer, options.optimizer);
+    // After a failure the program keeps its metrics, so that it can try the same desc again.
+    for (int i = 0; !tk_failed(tk) && i < TK_MAX_METRICS; i++)
+        tk_release(options.metrics[i]);
     return (tk_trainer *)tk__finish_object(tk, trainer);
 }
 
@@ -11949,21 +12693,28 @@ TK__PRIVATE void tk__emit(tk_trainer *trainer, tk_event event) {
         tk__send(trainer, callback, event);
 }
 
-TK__PRIVATE void tk__initialize_from(tk_trainer *trainer, const tk_callback *callback) {
+// From the last callback back to this one. Each gets INIT until it has once gone well.
+TK__PRIVATE void tk__initialize_from(tk_trainer *trainer, tk_callback *callback) {
     if (!callback)
         return;
     tk__initialize_from(trainer, callback->next);
+    if (callback->is_initialized)
+        return;
+    callback->is_initialized = true; // it may call the trainer, and so come here again
     tk__send(trainer, callback, TK_EVENT_INIT);
+    callback->is_initialized = !tk_failed(trainer->object.tk);
 }
 
 // Callbacks are added after the trainer is made, so its first events wait for its first use.
 TK__PRIVATE void tk__initialize(tk_trainer *trainer) {
-    if (trainer->is_initialized)
-        return;
+    bool was_initialized = trainer->is_initialized;
     trainer->is_initialized = true;
     tk__initialize_from(trainer, trainer->first_callback);
+    if (was_initialized)
+        return;
     tk__emit(trainer, TK_EVENT_BEFORE_LOAD);
     tk__emit(trainer, TK_EVENT_AFTER_LOAD);
+    trainer->is_initialized = !tk_failed(trainer->object.tk);
 }
 
 TK_API void tk_add_callback(tk_trainer *trainer, tk_callback *callback) {
@@ -11979,7 +12730,7 @@ TK_API void tk_add_callback(tk_trainer *trainer, tk_callback *callback) {
     callback->trainer = trainer;
     tk__adopt(callback);
     if (trainer->is_initialized)
-        tk__send(trainer, callback, TK_EVENT_INIT);
+        tk__initialize_from(trainer, callback);
 }
 
 // Ends a batch's scope, and leaves no expired handles in the state.
@@ -12075,9 +12826,9 @@ TK__PRIVATE void tk__tally_terms(tk_context *tk, tk__tally *tally, const tk_loss
             memcpy(total->name, term->name, strlen(term->name));
             tally->term_count++;
         }
-        total->sum += tk_item(tk, term->sum);
+        if (term->denominator > 0)
+            total->sum += term->coefficient * tk_item(tk, term->sum);
         total->denominator += term->denominator;
-        total->coefficient = term->coefficient;
     }
 }
 
@@ -12092,7 +12843,7 @@ TK__PRIVATE void tk__tally_metrics(const tk_trainer *trainer, tk__tally *tally) 
 }
 
 TK__PRIVATE double tk__term_value(const tk__term_total *total) {
-    return total->sum * tk__term_factor(total->coefficient, total->denominator);
+    return total->denominator > 0 ? total->sum / total->denominator : 0;
 }
 
 TK__PRIVATE double tk__mean_loss(const tk__tally *tally) {
@@ -12159,9 +12910,9 @@ TK_API void tk_save_run(tk_module *model, tk_results results, const char *folder
 // ===== train/report.h ============================================================================
 // The trainer's progress: a display for each epoch, or one for the run if its duration is not in
 // epochs, and one for each evaluation.
-// In a log, closing lines after these come no more often than other plain lines.
+// A log shows this many rounds whatever the duration, since a stopper may end the run soon.
 
-#define TK__UNTHROTTLED_LINES 40
+#define TK__FIRST_ROUNDS 20
 
 enum {
     TK__TRAIN_DISPLAY,
@@ -12182,7 +12933,39 @@ TK__PRIVATE void tk__open_display(tk_trainer *trainer, int which, const char *la
     report->is_open[which] = true;
 }
 
-// The line says how many steps there are; the note is the mean loss and metrics of `tally`.
+TK__PRIVATE double tk__percent_done(const tk_trainer *trainer, int64_t batch) {
+    return floor(100 * (double)batch / (double)trainer->state.total_batches);
+}
+
+// Whether a log shows the closing lines of this moment: those of the first rounds, then one round
+// for each percent of the run, and more if they are slow to come.
+TK__PRIVATE bool tk__shows_round(tk_trainer *trainer) {
+    tk__report *report = &trainer->report;
+    int64_t batch = trainer->state.time.batch;
+    if (report->rounds > 0 && batch == report->round_batch)
+        return report->shows_round;
+    report->shows_round =
+        ++report->rounds <= TK__FIRST_ROUNDS ||
+        tk__percent_done(trainer, batch) > tk__percent_done(trainer, report->round_batch) ||
+        tk_seconds() - report->last_shown >= TK__PLAIN_INTERVAL;
+    report->round_batch = batch;
+    memset(report->held, 0, sizeof report->held);
+    if (report->shows_round)
+        report->last_shown = tk_seconds();
+    return report->shows_round;
+}
+
+TK__PRIVATE tk__text tk__tally_note(const tk_trainer *trainer, const tk__tally *tally) {
+    tk__text note = TK__ZERO;
+    if (!tally)
+        return note;
+    tk__append(&note, "loss %.4f", tk__mean_loss(tally));
+    for (int i = 0; tally->has_metrics && i < trainer->metric_count; i++)
+        tk__append(&note, "  %s %.4f", trainer->metrics[i]->name,
+                   tk__value_of_counts(trainer->metrics[i], tally->counts[i]));
+    return note;
+}
+
 TK__PRIVATE void tk__close_display(tk_trainer *trainer, int which, const tk__tally *tally) {
     tk__report *report = &trainer->report;
     tk_progress *display = &report->displays[which];
@@ -12190,23 +12973,19 @@ TK__PRIVATE void tk__close_display(tk_trainer *trainer, int which, const tk__tal
     report->is_open[which] = false;
     if (!was_open || tk_failed(trainer->object.tk))
         return;
-    tk__text note = tally ? tk__format("loss %.4f", tk__mean_loss(tally)) : tk__format("%s", "");
-    for (int i = 0; tally && tally->has_metrics && i < trainer->metric_count; i++)
-        tk__append(&note, "  %s %.4f", trainer->metrics[i]->name,
-                   tk__value_of_counts(trainer->metrics[i], tally->counts[i]));
-    bool follows_training = which == TK__EVAL_DISPLAY &&
-                            !report->skipped[TK__TRAIN_DISPLAY].text[0] &&
-                            !report->is_open[TK__TRAIN_DISPLAY];
-    bool is_due = report->lines < TK__UNTHROTTLED_LINES ||
-                  tk_seconds() - report->last_line >= TK__PLAIN_INTERVAL;
-    if (display->on_terminal || is_due || follows_training || !trainer->is_fitting) {
+    tk__text note = tk__tally_note(trainer, tally);
+    if (display->on_terminal || !trainer->is_fitting || tk__shows_round(trainer))
         tk__show_progress(display, note.text, true);
-        report->skipped[which].text[0] = 0;
-        report->lines++;
-        report->last_line = tk_seconds();
-    } else {
-        report->skipped[which] = tk__plain_progress(display, note.text, true);
-    }
+    else
+        report->held[which] = tk__plain_progress(display, note.text, true);
+}
+
+// Within an epoch no closing line stands above an evaluation to say when it was.
+TK__PRIVATE void tk__open_pass_display(tk_trainer *trainer, const char *label, int64_t total) {
+    tk__text text = tk__format("%s", label);
+    if (trainer->report.is_open[TK__TRAIN_DISPLAY])
+        tk__append(&text, " at %lldba", (long long)trainer->state.time.batch);
+    tk__open_display(trainer, TK__EVAL_DISPLAY, text.text, 0, total);
 }
 
 TK__PRIVATE void tk__open_train_display(tk_trainer *trainer) {
@@ -12239,11 +13018,13 @@ TK__PRIVATE void tk__advance_display(tk_trainer *trainer, int which, const tk__t
 // A log always ends with the last lines, and a terminal with no half-drawn bar.
 TK__PRIVATE void tk__flush_report(tk_trainer *trainer) {
     tk__erase_open_line(trainer->object.tk);
+    tk__report *report = &trainer->report;
     for (int which = 0; which < 2; which++) {
-        if (trainer->report.skipped[which].text[0])
-            tk__print_line(trainer->object.tk, trainer->report.skipped[which]);
-        trainer->report.skipped[which].text[0] = 0;
+        if (report->held[which].text[0])
+            tk__print_line(trainer->object.tk, report->held[which]);
     }
+    memset(report->held, 0, sizeof report->held);
+    report->shows_round = true;
 }
 
 // ===== train/evaluate.h ==========================================================================
@@ -12319,7 +13100,7 @@ TK__PRIVATE void tk__run_pass(tk_trainer *trainer, const tk__pass *pass) {
     memset(&state->eval_time, 0, sizeof state->eval_time);
 
     tk__emit(trainer, pass->start);
-    tk__open_display(trainer, TK__EVAL_DISPLAY, pass->label, 0, tk_batch_count(pass->loader));
+    tk__open_pass_display(trainer, pass->label, tk_batch_count(pass->loader));
     while (!tk_failed(state->tk) && !tk__is_at_epoch_end(pass->loader))
         tk__run_pass_batch(trainer, pass);
     tk__stop_workers(pass->loader);
@@ -12554,6 +13335,7 @@ typedef struct tk__early_stopper {
     double sign; // makes larger better
     double min_delta;
     tk__time patience;
+    bool is_logged_in_batches;
     bool has_best;
     double best;
     int64_t best_time; // in the patience's unit
@@ -12569,6 +13351,19 @@ TK__PRIVATE bool tk__smaller_is_better(const char *name) {
     return false;
 }
 
+TK__PRIVATE void tk__stop_early(const tk__early_stopper *self, tk_trainer *trainer,
+                                int64_t waited) {
+    if (trainer->stops || !tk__has_time_left(trainer))
+        return;
+    tk_stop(trainer);
+    if (!trainer->report.is_on)
+        return;
+    tk__flush_report(trainer);
+    tk__print_line(trainer->object.tk,
+                   tk__format("stopping early: %s has not improved for %lld%s", self->monitor.text,
+                              (long long)waited, tk__unit_names[self->patience.unit]));
+}
+
 TK__PRIVATE void tk__check_for_progress(tk__early_stopper *self, tk_state *state) {
     double value = tk__latest(state->tk, state->trainer, self->monitor.text);
     int64_t now = tk__elapsed(&state->time, self->patience.unit);
@@ -12580,13 +13375,8 @@ TK__PRIVATE void tk__check_for_progress(tk__early_stopper *self, tk_state *state
         self->best = value;
         self->best_time = now;
     }
-    if (now - self->best_time <= self->patience.count || state->trainer->stops)
-        return;
-    tk_stop(state->trainer);
-    if (state->trainer->report.is_on)
-        tk__print_line(state->tk, tk__format("stopping early: %s has not improved for %lld%s",
-                                             self->monitor.text, (long long)(now - self->best_time),
-                                             tk__unit_names[self->patience.unit]));
+    if (now - self->best_time > self->patience.count)
+        tk__stop_early(self, state->trainer, now - self->best_time);
 }
 
 TK__PRIVATE void tk__early_stopper_event(tk_state *state, tk_event event, void *user) {
@@ -12601,9 +13391,10 @@ TK__PRIVATE void tk__early_stopper_event(tk_state *state, tk_event event, void *
     if (watches_eval && (!trainer->eval_loader || trainer->eval_interval.count == 0))
         tk__raise(state->tk, TK_ERR_ARGUMENT,
                   "it monitors \"%s\", but the trainer does not evaluate", self->monitor.text);
-    // A value that is logged once an epoch is not there yet at the first batches.
-    bool checks_batches =
-        self->patience.unit != TK__EPOCHS && tk__find_result(trainer, self->monitor.text);
+    // A value that is logged once an epoch is stale between, and cannot improve there.
+    if (event == TK_EVENT_BATCH_END && state->time.epoch == 0)
+        self->is_logged_in_batches = tk__find_result(trainer, self->monitor.text) != NULL;
+    bool checks_batches = self->patience.unit != TK__EPOCHS && self->is_logged_in_batches;
     if (watches_eval
             ? event == TK_EVENT_EVAL_END
             : event == TK_EVENT_EPOCH_END || (event == TK_EVENT_BATCH_END && checks_batches))
@@ -12667,7 +13458,16 @@ TK__PRIVATE void tk__add_beta_flag(tk__flag_table *table, const char *name, cons
     rule->was_given = &beta->set;
 }
 
+// So that the help shows what a zero stands for.
+TK__PRIVATE void tk__fill_in_defaults(tk_run_flags *run) {
+    run->per_device_train_batch_size = tk__int_or(run->per_device_train_batch_size, 32);
+    run->num_train_epochs = tk__double_or(run->num_train_epochs, 1);
+    run->learning_rate = tk__double_or(run->learning_rate, 1e-3);
+    run->adam_epsilon = tk__double_or(run->adam_epsilon, 1e-8);
+}
+
 TK__PRIVATE void tk__add_common_flags(tk__flag_table *table, tk_run_flags *run) {
+    tk__fill_in_defaults(run);
     tk__add_flag(table, "output_dir", "the folder for the model and the results", 0, 0)->flag.text =
         &run->output_dir;
     tk__add_flag(table, "threads", "threads to train with; 0 is one for each core", 0, 1024)
@@ -12691,7 +13491,6 @@ TK__PRIVATE void tk__add_common_flags(tk__flag_table *table, tk_run_flags *run) 
                       0.9);
     tk__add_beta_flag(table, "adam_beta2", "the decay of AdamW's mean square", &run->adam_beta2,
                       0.999);
-    run->adam_epsilon = tk__double_or(run->adam_epsilon, 1e-8);
     tk__add_flag(table, "adam_epsilon", "keeps AdamW from dividing by zero", DBL_MIN, FLT_MAX)
         ->flag.number = &run->adam_epsilon;
     tk__add_flag(table, "eval_steps", "batches between evaluations; 0 is an epoch", 0, INT_MAX)
@@ -12717,9 +13516,10 @@ TK__PRIVATE void tk__print_flag_help(const tk__flag_table *table, const char *ab
                tk__text_or(flag->help, ""));
         if (flag->text && *flag->text)
             printf(" (%s)", *flag->text);
-        if (flag->integer)
+        // A value that the flag would refuse stands for "not given".
+        if (flag->integer && *flag->integer >= rule->low)
             printf(" (%d)", *flag->integer);
-        if (flag->number)
+        if (flag->number && *flag->number >= rule->low)
             printf(" (%s)", tk__number(*flag->number).text);
         printf("\n");
     }

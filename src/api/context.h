@@ -63,6 +63,7 @@ TK_API void tk_destroy(tk_context *tk);
 
 /// Frees a module, optimizer, dataset, loader, metric, callback, trainer or progress bar before
 /// its context goes. One that another object still uses lives on until that object goes.
+/// Do not release an object from within its own callback or forward function.
 TK_API void tk_release(void *object);
 
 /// Whether a call has failed. From then on calls do nothing, and return NULL, zero or no tensor.

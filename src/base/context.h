@@ -85,6 +85,7 @@ TK__PRIVATE void tk__init_worker_context(const tk_context *tk, tk_context *worke
     worker->heap = tk->heap;
     worker->isa = tk->isa;
     worker->threads = 1;
+    worker->detect_nan = tk->detect_nan;
     worker->print = tk->print;
     worker->print_user = tk->print_user;
 }

@@ -18,6 +18,11 @@ TK_API void tk_add_loss_term(tk_context *tk, tk_loss_terms *terms, const char *n
     tk_loss_term *term = &terms->terms[terms->count];
     if (!tk__copy_name(tk, term->name, name))
         return;
+    for (const tk_loss_term *other = terms->terms; other < term; other++) {
+        if (!tk__check(tk, strcmp(other->name, name) != 0, TK_ERR_ARGUMENT,
+                       "two terms are called \"%s\"", name))
+            return;
+    }
     term->sum = sum;
     term->denominator = denominator;
     term->coefficient = coefficient;

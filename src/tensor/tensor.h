@@ -1,7 +1,7 @@
 // Tensors, and the table that turns handles into them.
 #pragma once
 
-#include "api/tensor.h"
+#include "api/ops.h"
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/shape.h"

@@ -81,6 +81,8 @@ TEST(permutations_are_complete_and_even) {
     for (uint64_t seed = 0; seed < 6000; seed++)
         orders[tk__permuted(tk__seed_key(seed, 0), 0, 3)]
               [tk__permuted(tk__seed_key(seed, 0), 1, 3)]++;
-    for (int i = 0; i < 9; i++)
-        CHECK_NEAR(orders[i / 3][i % 3], i / 3 == i % 3 ? 0 : 1000, 120);
+    for (int first = 0; first < 3; first++) {
+        for (int second = 0; second < 3; second++)
+            CHECK_NEAR(orders[first][second], first == second ? 0 : 1000, 120);
+    }
 }

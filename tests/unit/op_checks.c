@@ -183,7 +183,7 @@ static uint64_t run_trial(tk_context *tk, trial *t) {
 void check_op_cases(const op_case *cases, int count) {
     tk_isa isas[4];
     counted_heap heap = {0};
-    tk_context *contexts[MOST_CONTEXTS];
+    tk_context *contexts[MOST_CONTEXTS] = {NULL};
     int context_count = 2 * available_isas(isas);
     for (int i = 0; i < context_count; i++)
         contexts[i] = tk_create(&(tk_context_desc){.threads = i % 2 ? 3 : 1,

@@ -154,8 +154,7 @@ REFERENCE(reduce) {
     double share = test->options[1] ? (double)count_of(kept) / (double)count_of(in->shape) : 1;
     EACH (i, *in)
         *at(y, index_of(in->shape, i)) += share * in->values[i];
-    y.shape = test->options[2] ? kept : rest;
-    return y;
+    return (array){test->options[2] ? kept : rest, y.values};
 }
 
 // Options: the number of rows.

@@ -49,7 +49,7 @@ TEST(loaders_shuffle_by_epoch_and_seed) {
     tk_loader *loader = digit_loader(tk, (tk_loader_desc){.shuffle = true});
     listing first = rest_of_epoch(tk, loader);
     listing second = rest_of_epoch(tk, loader);
-    for (char digit = '0'; digit <= '9'; digit++)
+    for (int digit = '0'; digit <= '9'; digit++)
         CHECK(strchr(first.text, digit) && strchr(second.text, digit));
     CHECK(strlen(first.text) == 11 && strcmp(first.text, "0123456789|") != 0);
     CHECK(strcmp(first.text, second.text) != 0);

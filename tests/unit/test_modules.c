@@ -69,6 +69,14 @@ TEST(mistakes_with_modules_are_named) {
     CHECK_ERROR(tk, TK_ERR_SHAPE, "the stages leave [64, 0, 0] of the image [1, 3, 3]");
 }
 
+TEST(the_terms_of_a_loss_need_names_of_their_own) {
+    tk_loss_terms terms = {0};
+    tk_add_loss_term(tk, &terms, "error", tk_full(tk, S(1), 1), 1, 1);
+    tk_add_loss_term(tk, &terms, "error", tk_full(tk, S(1), 2), 1, 1);
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "two terms are called \"error\"");
+    CHECK(terms.count == 1);
+}
+
 TEST(releasing_a_model_frees_it_once_nothing_uses_it) {
     tk_module *model = tk_mlp(tk, &(tk_mlp_desc){.inputs = 300, .hidden = {300}, .outputs = 2});
     tk_optimizer *optimizer = tk_sgd(tk, NULL);
@@ -84,7 +92,7 @@ static void check_uniform_within(tk_context *tk, tk_tensor weight, double bound)
     const float *values = tk_floats(tk, weight);
     double largest = 0;
     for (int64_t i = tk_numel(tk, weight); i-- > 0;)
-        largest = fmax(largest, fabs(values[i]));
+        largest = fmax(largest, fabsf(values[i]));
     CHECK(largest <= bound * (1 + 1e-6) && largest > 0.97 * bound);
     CHECK_NEAR(tk_item(tk, tk_mean(tk, tk_mul(tk, weight, weight), NULL)) / (bound * bound),
                1.0 / 3, 0.05);

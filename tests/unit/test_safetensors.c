@@ -41,6 +41,7 @@ static void load_parts(tk_module *module, const char *header, const void *data, 
     uint64_t length = strlen(header);
     char *bytes = malloc(8 + length + size);
     memcpy(bytes, &length, 8);
+    // NOLINTNEXTLINE(bugprone-not-null-terminated-result): the format has no closing zero
     memcpy(bytes + 8, header, length);
     memcpy(bytes + 8 + length, data, size);
     tk_load_weights_from_memory(module, bytes, 8 + length + size);
@@ -53,7 +54,7 @@ TEST(safetensors_has_the_published_layout) {
     CHECK(file.size == 8 + 88 + 8);
     CHECK(memcmp(file.bytes, &(uint64_t){88}, 8) == 0);
     CHECK(memcmp(file.bytes + 8, header, 88) == 0);
-    CHECK(memcmp(file.bytes + 96, pair, 8) == 0);
+    CHECK(memcmp(file.bytes + 96, (const char *)pair, 8) == 0);
 }
 
 TEST(safetensors_round_trips_a_cnn) {
@@ -87,7 +88,7 @@ TEST(safetensors_keeps_filters_in_pytorchs_order) {
     tk_tensor image = FLOATS(tk, TK_SHAPE(1, 2, 1, 2), 0, 1, 100, 0);
     CHECK_VALUES(tk, tk_forward(conv, image), 0, 201, 605, 1009);
     contents file = saved(conv);
-    CHECK(memcmp(file.bytes + file.size - sizeof values, values, sizeof values) == 0);
+    CHECK(memcmp(file.bytes + file.size - sizeof values, (const char *)values, sizeof values) == 0);
 }
 
 TEST(safetensors_converts_float_types) {

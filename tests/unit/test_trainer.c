@@ -135,7 +135,7 @@ TEST(losses_may_change_their_coefficient_and_count_nothing) {
     desc.loss.function = changing_term;
     tk_trainer *trainer = tk_trainer_create(tk, &desc);
     tk_evaluate(trainer);
-    CHECK(tk_latest(trainer, "eval/loss") == (3 * 3 + 5 * 5) / 2);
+    CHECK(tk_latest(trainer, "eval/loss") == (3 * 3 + 5 * 5) / 2.0);
 }
 
 TEST(metrics_cover_each_epoch_and_each_evaluation) {
