@@ -375,6 +375,9 @@ TK_API tk_tensor tk_reshape(tk_context *tk, tk_tensor x, tk_shape shape);
 /// Reorders the axes: axis i of the result is axis order[i] of `x`.
 TK_API tk_tensor tk_permute(tk_context *tk, tk_tensor x, tk_axes order);
 
+// ===== api/matrix.h ==============================================================================
+// Matrix products.
+
 typedef struct tk_matmul_desc {
     bool transpose_a; ///< `a` is stored as [K, M]
     bool transpose_b; ///< `b` is stored as [N, K]
@@ -385,6 +388,9 @@ TK_API tk_tensor tk_matmul(tk_context *tk, tk_tensor a, tk_tensor b, const tk_ma
 
 /// x [..., in], weight [out, in] and an optional bias [out] -> [..., out].
 TK_API tk_tensor tk_linear(tk_context *tk, tk_tensor x, tk_tensor weight, tk_tensor bias);
+
+// ===== api/images.h ==============================================================================
+// Ops over images: convolution and pooling.
 
 /// Pairs are {height, width}. A zero width repeats the height, so {2} is 2 x 2; for padding
 /// along one axis alone, write TK_NO_PADDING for the other.
@@ -411,6 +417,9 @@ TK_API tk_tensor tk_max_pool2d(tk_context *tk, tk_tensor x, const tk_pool2d_desc
 /// The mean of each window of x [N, C, H, W]. Padding counts as zeros.
 TK_API tk_tensor tk_avg_pool2d(tk_context *tk, tk_tensor x, const tk_pool2d_desc *desc);
 
+// ===== api/norms.h ===============================================================================
+// Normalisation.
+
 typedef struct tk_batch_norm_desc {
     tk_tensor weight;       ///< [C]; default: ones
     tk_tensor bias;         ///< [C]; default: zeros
@@ -423,6 +432,9 @@ typedef struct tk_batch_norm_desc {
 
 /// Normalises each channel of x [N, C, ...].
 TK_API tk_tensor tk_batch_norm(tk_context *tk, tk_tensor x, const tk_batch_norm_desc *desc);
+
+// ===== api/losses.h ==============================================================================
+// Loss functions.
 
 typedef enum tk_reduction {
     TK_REDUCE_MEAN,
@@ -442,6 +454,9 @@ TK_API tk_tensor tk_cross_entropy(tk_context *tk, tk_tensor logits, tk_tensor la
 
 /// The squared difference of two tensors of one shape.
 TK_API tk_tensor tk_mse(tk_context *tk, tk_tensor x, tk_tensor target, tk_reduction reduction);
+
+// ===== api/custom.h ==============================================================================
+// Your own ops.
 
 #define TK_MAX_OP_INPUTS 8
 
@@ -602,7 +617,7 @@ TK_API void tk_load_weights(tk_module *module, const char *path);
 TK_API void tk_load_weights_from_memory(tk_module *module, const void *data, size_t size);
 
 // ===== api/layers.h ==============================================================================
-// Ready-made layers and models. Weights have PyTorch's names, shapes and initial distributions.
+// Ready-made layers. Weights have PyTorch's names, shapes and initial distributions.
 
 typedef struct tk_linear_layer_desc {
     int inputs;
@@ -612,6 +627,25 @@ typedef struct tk_linear_layer_desc {
 
 /// tk_linear with the parameters "weight" and "bias".
 TK_API tk_module *tk_linear_layer(tk_context *tk, const tk_linear_layer_desc *desc);
+
+/// An activation as a layer.
+TK_API tk_module *tk_activation_layer(tk_context *tk, tk_activation activation);
+
+/// tk_dropout in training mode; nothing in evaluation.
+TK_API tk_module *tk_dropout_layer(tk_context *tk, float probability);
+
+/// [N, ...] -> [N, everything else].
+TK_API tk_module *tk_flatten_layer(tk_context *tk);
+
+/// tk_softmax as a layer.
+TK_API tk_module *tk_softmax_layer(tk_context *tk, int axis);
+
+/// Runs `count` layers in order, as its children "0", "1" and so on; tk_add_child appends more.
+/// An activation runs in one pass with the layer before it, where that is faster.
+TK_API tk_module *tk_sequential(tk_context *tk, tk_module *const *layers, int count);
+
+// ===== api/image_layers.h ========================================================================
+// Layers for images.
 
 typedef struct tk_conv2d_layer_desc {
     int inputs; ///< channels
@@ -625,21 +659,6 @@ typedef struct tk_conv2d_layer_desc {
 /// tk_conv2d with the parameters "weight" and "bias".
 TK_API tk_module *tk_conv2d_layer(tk_context *tk, const tk_conv2d_layer_desc *desc);
 
-typedef struct tk_batch_norm_layer_desc {
-    int channels;
-    tk_optional momentum; ///< default 0.1
-    double epsilon;       ///< default 1e-5
-} tk_batch_norm_layer_desc;
-
-/// tk_batch_norm with "weight", "bias", "running_mean", "running_var" and "num_batches_tracked".
-TK_API tk_module *tk_batch_norm_layer(tk_context *tk, const tk_batch_norm_layer_desc *desc);
-
-/// An activation as a layer.
-TK_API tk_module *tk_activation_layer(tk_context *tk, tk_activation activation);
-
-/// tk_dropout in training mode; nothing in evaluation.
-TK_API tk_module *tk_dropout_layer(tk_context *tk, float probability);
-
 /// tk_max_pool2d as a layer.
 TK_API tk_module *tk_max_pool2d_layer(tk_context *tk, const tk_pool2d_desc *desc);
 
@@ -649,15 +668,20 @@ TK_API tk_module *tk_avg_pool2d_layer(tk_context *tk, const tk_pool2d_desc *desc
 /// The mean of each channel: [N, C, ...] -> [N, C].
 TK_API tk_module *tk_global_avg_pool_layer(tk_context *tk);
 
-/// [N, ...] -> [N, everything else].
-TK_API tk_module *tk_flatten_layer(tk_context *tk);
+// ===== api/norm_layers.h =========================================================================
+// Normalising layers.
 
-/// tk_softmax as a layer.
-TK_API tk_module *tk_softmax_layer(tk_context *tk, int axis);
+typedef struct tk_batch_norm_layer_desc {
+    int channels;
+    tk_optional momentum; ///< default 0.1
+    double epsilon;       ///< default 1e-5
+} tk_batch_norm_layer_desc;
 
-/// Runs `count` layers in order, as its children "0", "1" and so on; tk_add_child appends more.
-/// An activation runs in one pass with the layer before it, where that is faster.
-TK_API tk_module *tk_sequential(tk_context *tk, tk_module *const *layers, int count);
+/// tk_batch_norm with "weight", "bias", "running_mean", "running_var" and "num_batches_tracked".
+TK_API tk_module *tk_batch_norm_layer(tk_context *tk, const tk_batch_norm_layer_desc *desc);
+
+// ===== api/models.h ==============================================================================
+// Ready-made models.
 
 #define TK_MAX_STAGES 8
 
@@ -3799,8 +3823,18 @@ TK__PRIVATE void tk__write_safetensors_header(tk_context *tk, tk__output *output
     tk__bytes_free(tk, &json);
 }
 
-// ===== kernels/arguments.h =======================================================================
-// The arguments of those SIMD loops that take more than a few.
+// ===== kernels/arguments/elementwise.h ===========================================================
+// The kinds of elementwise loops.
+
+typedef enum tk__arithmetic {
+    TK__ADD,
+    TK__SUB,
+    TK__MUL,
+    TK__DIV
+} tk__arithmetic;
+
+// ===== kernels/arguments/gemm.h ==================================================================
+// What the GEMM tile works on.
 
 #define TK__TILE_ROWS 6
 
@@ -3820,14 +3854,10 @@ typedef struct tk__panel {
     bool relu;
 } tk__panel;
 
-typedef enum tk__arithmetic {
-    TK__ADD,
-    TK__SUB,
-    TK__MUL,
-    TK__DIV
-} tk__arithmetic;
-
+// ===== kernels/arguments/norm.h ==================================================================
+// What the loops of norms work on.
 // y = (x - mean) * scale + bias for each channel, and then perhaps ReLU.
+
 typedef struct tk__channel_map {
     int64_t channels;
     const float *mean;
@@ -3836,54 +3866,8 @@ typedef struct tk__channel_map {
     bool relu;
 } tk__channel_map;
 
-// How a window slides along one axis of an image.
-typedef struct tk__slide {
-    int64_t input;
-    int64_t output;
-    int64_t kernel;
-    int64_t stride;
-    int64_t padding;
-} tk__slide;
-
-// A window over images stored as [N, H, W, C].
-typedef struct tk__window {
-    int64_t images;
-    int64_t channels;
-    tk__slide y;
-    tk__slide x;
-} tk__window;
-
-typedef struct tk__range {
-    int64_t begin;
-    int64_t end;
-} tk__range;
-
-// The matrices of Winograd convolution, for output tiles of 2 x 2 and of 4 x 4.
-typedef enum tk__winograd_matrix {
-    TK__INPUT_2,
-    TK__FILTER_2,
-    TK__OUTPUT_2,
-    TK__INPUT_4,
-    TK__FILTER_4,
-    TK__OUTPUT_4,
-    TK__FILTER_4_TRANSPOSED,
-    TK__OUTPUT_4_TRANSPOSED
-} tk__winograd_matrix;
-
-// Each row evaluates a polynomial at one of the points 0, 1, -1 (and 2, -2) and infinity, or
-// interpolates from them. See Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks".
-// clang-format off
-static const float tk__winograd_matrices[6][6][6] = {
-    {{1, 0, -1, 0}, {0, 1, 1, 0}, {0, -1, 1, 0}, {0, 1, 0, -1}},
-    {{1, 0, 0}, {0.5f, 0.5f, 0.5f}, {0.5f, -0.5f, 0.5f}, {0, 0, 1}},
-    {{1, 1, 1, 0}, {0, 1, -1, -1}},
-    {{4, 0, -5, 0, 1, 0}, {0, -4, -4, 1, 1, 0}, {0, 4, -4, -1, 1, 0},
-     {0, -2, -1, 2, 1, 0}, {0, 2, -1, -2, 1, 0}, {0, 4, 0, -5, 0, 1}},
-    {{0.25f, 0, 0}, {-1 / 6.0f, -1 / 6.0f, -1 / 6.0f}, {-1 / 6.0f, 1 / 6.0f, -1 / 6.0f},
-     {1 / 24.0f, 1 / 12.0f, 1 / 6.0f}, {1 / 24.0f, -1 / 12.0f, 1 / 6.0f}, {0, 0, 1}},
-    {{1, 1, 1, 1, 1, 0}, {0, 1, -1, 2, -2, 0}, {0, 1, 1, 4, 4, 0}, {0, 1, -1, 8, -8, 1}},
-};
-// clang-format on
+// ===== kernels/arguments/update.h ================================================================
+// What an optimizer update works on.
 
 typedef enum tk__update_rule {
     TK__RULE_SGD,
@@ -3909,10 +3893,32 @@ typedef struct tk__update {
     bool nesterov;
 } tk__update;
 
-// ===== kernels/window.h ==========================================================================
-// Which inputs and outputs a sliding window connects.
-// The first position that an output reads, which is negative in the padding.
+// ===== kernels/arguments/window.h ================================================================
+// Sliding windows, and which inputs and outputs they connect.
+// How a window slides along one axis of an image.
 
+typedef struct tk__slide {
+    int64_t input;
+    int64_t output;
+    int64_t kernel;
+    int64_t stride;
+    int64_t padding;
+} tk__slide;
+
+// A window over images stored as [N, H, W, C].
+typedef struct tk__window {
+    int64_t images;
+    int64_t channels;
+    tk__slide y;
+    tk__slide x;
+} tk__window;
+
+typedef struct tk__range {
+    int64_t begin;
+    int64_t end;
+} tk__range;
+
+// The first position that an output reads, which is negative in the padding.
 TK__PRIVATE int64_t tk__window_start(const tk__slide *slide, int64_t output) {
     return output * slide->stride - slide->padding;
 }
@@ -3923,6 +3929,36 @@ TK__PRIVATE tk__range tk__inputs_of(const tk__slide *slide, int64_t output) {
     tk__range range = {tk__max(start, 0), tk__min(start + slide->kernel, slide->input)};
     return range;
 }
+
+// ===== kernels/arguments/winograd.h ==============================================================
+// The constants of Winograd convolution.
+// The matrices of Winograd convolution, for output tiles of 2 x 2 and of 4 x 4.
+
+typedef enum tk__winograd_matrix {
+    TK__INPUT_2,
+    TK__FILTER_2,
+    TK__OUTPUT_2,
+    TK__INPUT_4,
+    TK__FILTER_4,
+    TK__OUTPUT_4,
+    TK__FILTER_4_TRANSPOSED,
+    TK__OUTPUT_4_TRANSPOSED
+} tk__winograd_matrix;
+
+// Each row evaluates a polynomial at one of the points 0, 1, -1 (and 2, -2) and infinity, or
+// interpolates from them. See Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks".
+// clang-format off
+static const float tk__winograd_matrices[6][6][6] = {
+    {{1, 0, -1, 0}, {0, 1, 1, 0}, {0, -1, 1, 0}, {0, 1, 0, -1}},
+    {{1, 0, 0}, {0.5f, 0.5f, 0.5f}, {0.5f, -0.5f, 0.5f}, {0, 0, 1}},
+    {{1, 1, 1, 0}, {0, 1, -1, -1}},
+    {{4, 0, -5, 0, 1, 0}, {0, -4, -4, 1, 1, 0}, {0, 4, -4, -1, 1, 0},
+     {0, -2, -1, 2, 1, 0}, {0, 2, -1, -2, 1, 0}, {0, 4, 0, -5, 0, 1}},
+    {{0.25f, 0, 0}, {-1 / 6.0f, -1 / 6.0f, -1 / 6.0f}, {-1 / 6.0f, 1 / 6.0f, -1 / 6.0f},
+     {1 / 24.0f, 1 / 12.0f, 1 / 6.0f}, {1 / 24.0f, -1 / 12.0f, 1 / 6.0f}, {0, 0, 1}},
+    {{1, 1, 1, 1, 1, 0}, {0, 1, -1, 2, -2, 0}, {0, 1, 1, 4, 4, 0}, {0, 1, -1, 8, -8, 1}},
+};
+// clang-format on
 
 // ===== kernels/vector/names.h ====================================================================
 // The vector layer's vocabulary. Each instruction set defines these names with its own suffix,
@@ -10068,12 +10104,18 @@ struct tk_module {
     tk_tensor (*forward_fused)(tk_context *tk, tk_module *self, tk_tensor input,
                                tk__epilogue epilogue);
     bool fuses_only_relu;
+    int observers; // of its output
 };
 
 #define TK__FOR_MEMBERS(member, module)                                                            \
     for (tk__member *member = (module)->members;                                                   \
          (module)->member_count > 0 && member < (module)->members + (module)->member_count;        \
          member++)
+
+// Whether the layer's own output may be skipped. The search for a NaN needs each op on its own.
+TK__PRIVATE bool tk__is_unwatched(const tk_module *layer) {
+    return layer->observers == 0 && !layer->object.tk->detect_nan;
+}
 
 TK__PRIVATE void tk__destroy_module(void *object) {
     tk_module *module = (tk_module *)object;
@@ -10308,6 +10350,193 @@ TK_API void tk_forward_batch(tk_module *module, const tk_batch *batch, tk_batch 
     tk__drop_temporaries(tk, scope, outputs->tensors, outputs->count);
 }
 
+// ===== nn/layers.h ===============================================================================
+// Ready-made layers. Each keeps its desc as its settings, and its weights in a known order.
+
+typedef tk_tensor (*tk__forward_function)(tk_context *tk, tk_module *self, tk_tensor input);
+
+TK__PRIVATE tk_module *tk__new_layer(tk_context *tk, const char *type, tk__forward_function forward,
+                                     const void *settings, size_t settings_size) {
+    tk_module *layer = tk__new_module(tk, type, settings, settings_size);
+    if (layer)
+        layer->forward = forward;
+    return layer;
+}
+
+TK__PRIVATE tk_module *tk__finish_module(tk_context *tk, tk_module *module) {
+    return (tk_module *)tk__finish_object(tk, module);
+}
+
+// The layer's weight number `index`, or no tensor if it has fewer.
+TK__PRIVATE tk_tensor tk__own_weight(const tk_module *layer, int index) {
+    return tk__handle(index < layer->member_count ? layer->members[index].weight : NULL);
+}
+
+TK__PRIVATE tk_tensor tk__forward_unfused(tk_context *tk, tk_module *self, tk_tensor input) {
+    return self->forward_fused(tk, self, input, tk__no_epilogue);
+}
+
+// PyTorch's default: weight and bias are uniform within 1 / sqrt(the inputs of one output).
+TK__PRIVATE void tk__add_weight_and_bias(tk_context *tk, tk_module *layer, tk_shape shape,
+                                         tk__layout layout, bool has_bias) {
+    if (!tk__check_shape(tk, &shape))
+        return;
+    float bound = 1 / sqrtf((float)tk__span(&shape, 1, shape.rank));
+    tk__tensor *weight =
+        tk__random_tensor(tk, TK__STREAM_WEIGHTS, tk__random_uniform, shape, -bound, 2 * bound);
+    if (weight)
+        weight->layout = layout; // random values have no order to keep
+    tk__attach_weight(layer, "weight", weight, true);
+    if (has_bias)
+        tk__attach_weight(layer, "bias",
+                          tk__random_tensor(tk, TK__STREAM_WEIGHTS, tk__random_uniform,
+                                            TK_SHAPE(shape.dims[0]), -bound, 2 * bound),
+                          true);
+}
+
+TK__PRIVATE tk_tensor tk__linear_forward(tk_context *tk, tk_module *self, tk_tensor input,
+                                         tk__epilogue epilogue) {
+    return tk__fused_linear(tk, input, tk__own_weight(self, 0), tk__own_weight(self, 1), epilogue);
+}
+
+TK_API tk_module *tk_linear_layer(tk_context *tk, const tk_linear_layer_desc *desc) {
+    TK__OPTIONS(tk_linear_layer_desc, options, desc);
+    if (!tk__enter(tk, __func__) || !tk__check_positive(tk, "inputs", options.inputs) ||
+        !tk__check_positive(tk, "outputs", options.outputs))
+        return NULL;
+    tk_module *layer = tk__new_layer(tk, "Linear", tk__forward_unfused, NULL, 0);
+    if (!layer)
+        return NULL;
+    layer->forward_fused = tk__linear_forward;
+    tk__add_weight_and_bias(tk, layer, TK_SHAPE(options.outputs, options.inputs), TK__ROW_MAJOR,
+                            !options.no_bias);
+    return tk__finish_module(tk, layer);
+}
+
+typedef struct tk__activation_info {
+    const char *type;
+    tk_tensor (*op)(tk_context *tk, tk_tensor x);
+} tk__activation_info;
+
+// In the order of tk_activation.
+static const tk__activation_info tk__activations[] = {
+    {"ReLU", tk_relu}, {"Sigmoid", tk_sigmoid},    {"Tanh", tk_tanh},
+    {"GELU", tk_gelu}, {"GELUTanh", tk_gelu_tanh}, {"SiLU", tk_silu},
+};
+
+TK__PRIVATE tk_tensor tk__activation_forward(tk_context *tk, tk_module *self, tk_tensor input) {
+    return tk__activations[self->as_epilogue.activation].op(tk, input);
+}
+
+TK_API tk_module *tk_activation_layer(tk_context *tk, tk_activation activation) {
+    if (!tk__enter(tk, __func__) ||
+        !tk__check_range(tk, "the activation", activation, 0, TK__COUNT_OF(tk__activations) - 1))
+        return NULL;
+    tk_module *layer =
+        tk__new_layer(tk, tk__activations[activation].type, tk__activation_forward, NULL, 0);
+    tk__epilogue epilogue = {true, activation};
+    if (layer)
+        layer->as_epilogue = epilogue;
+    return layer;
+}
+
+TK__PRIVATE tk_tensor tk__dropout_forward(tk_context *tk, tk_module *self, tk_tensor input) {
+    return tk_dropout(tk, input, tk_is_training(self) ? *(const float *)self->settings : 0);
+}
+
+TK_API tk_module *tk_dropout_layer(tk_context *tk, float probability) {
+    if (!tk__enter(tk, __func__) || !tk__check_range(tk, "the probability", probability, 0, 1))
+        return NULL;
+    return tk__new_layer(tk, "Dropout", tk__dropout_forward, &probability, sizeof probability);
+}
+
+// The shape of an input [N, C, ...], or a rank of 0 after a failure.
+TK__PRIVATE tk_shape tk__batched_shape(tk_context *tk, tk_tensor input) {
+    const tk__tensor *x = tk__argument(tk, input, "the input");
+    return x && tk__check_form(tk, x, x->shape.rank >= 2, "the input", "[N, C, ...]")
+               ? x->shape
+               : tk__scalar_shape();
+}
+
+TK__PRIVATE tk_tensor tk__flatten_forward(tk_context *tk, tk_module *self, tk_tensor input) {
+    (void)self;
+    tk_shape shape = tk__batched_shape(tk, input);
+    return tk_reshape(tk, input, TK_SHAPE(shape.dims[0], tk__span(&shape, 1, shape.rank)));
+}
+
+TK_API tk_module *tk_flatten_layer(tk_context *tk) {
+    tk__enter(tk, __func__);
+    return tk__new_layer(tk, "Flatten", tk__flatten_forward, NULL, 0);
+}
+
+TK__PRIVATE tk_tensor tk__softmax_forward(tk_context *tk, tk_module *self, tk_tensor input) {
+    return tk_softmax(tk, input, *(const int *)self->settings);
+}
+
+TK_API tk_module *tk_softmax_layer(tk_context *tk, int axis) {
+    tk__enter(tk, __func__);
+    return tk__new_layer(tk, "Softmax", tk__softmax_forward, &axis, sizeof axis);
+}
+
+// ===== nn/image_layers.h =========================================================================
+// Layers for images.
+
+TK__PRIVATE tk_tensor tk__conv2d_forward(tk_context *tk, tk_module *self, tk_tensor input,
+                                         tk__epilogue epilogue) {
+    return tk__fused_conv2d(tk, input, tk__own_weight(self, 0), tk__own_weight(self, 1),
+                            (const tk_conv2d_desc *)self->settings, epilogue);
+}
+
+TK_API tk_module *tk_conv2d_layer(tk_context *tk, const tk_conv2d_layer_desc *desc) {
+    TK__OPTIONS(tk_conv2d_layer_desc, options, desc);
+    int height = tk__from_pair(options.kernel, 0, 3);
+    int width = tk__from_pair(options.kernel, 1, 3);
+    if (!tk__enter(tk, __func__) || !tk__check_positive(tk, "inputs", options.inputs) ||
+        !tk__check_positive(tk, "outputs", options.outputs) ||
+        !tk__check_positive(tk, "the kernel size", tk__min(height, width)))
+        return NULL;
+    tk_conv2d_desc op = {{options.stride[0], options.stride[1]},
+                         {options.padding[0], options.padding[1]}};
+    tk_module *layer = tk__new_layer(tk, "Conv2d", tk__forward_unfused, &op, sizeof op);
+    if (!layer)
+        return NULL;
+    layer->forward_fused = tk__conv2d_forward;
+    tk__add_weight_and_bias(tk, layer, TK_SHAPE(options.outputs, options.inputs, height, width),
+                            TK__FILTER, !options.no_bias);
+    return tk__finish_module(tk, layer);
+}
+
+TK__PRIVATE tk_tensor tk__max_pool_forward(tk_context *tk, tk_module *self, tk_tensor input) {
+    return tk_max_pool2d(tk, input, (const tk_pool2d_desc *)self->settings);
+}
+
+TK_API tk_module *tk_max_pool2d_layer(tk_context *tk, const tk_pool2d_desc *desc) {
+    tk__enter(tk, __func__);
+    return tk__new_layer(tk, "MaxPool2d", tk__max_pool_forward, desc, sizeof *desc);
+}
+
+TK__PRIVATE tk_tensor tk__avg_pool_forward(tk_context *tk, tk_module *self, tk_tensor input) {
+    return tk_avg_pool2d(tk, input, (const tk_pool2d_desc *)self->settings);
+}
+
+TK_API tk_module *tk_avg_pool2d_layer(tk_context *tk, const tk_pool2d_desc *desc) {
+    tk__enter(tk, __func__);
+    return tk__new_layer(tk, "AvgPool2d", tk__avg_pool_forward, desc, sizeof *desc);
+}
+
+TK__PRIVATE tk_tensor tk__global_pool_forward(tk_context *tk, tk_module *self, tk_tensor input) {
+    (void)self;
+    tk_reduce_desc reduce = TK__ZERO;
+    for (int axis = tk__batched_shape(tk, input).rank - 1; axis >= 2; axis--)
+        reduce.axes.dims[reduce.axes.rank++] = axis;
+    return reduce.axes.rank > 0 ? tk_mean(tk, input, &reduce) : input;
+}
+
+TK_API tk_module *tk_global_avg_pool_layer(tk_context *tk) {
+    tk__enter(tk, __func__);
+    return tk__new_layer(tk, "GlobalAvgPool", tk__global_pool_forward, NULL, 0);
+}
+
 // ===== nn/loss.h =================================================================================
 // Losses as sums of named terms, and the default loss.
 
@@ -10511,6 +10740,45 @@ TK__PRIVATE void tk__update_absolute_error(tk_context *tk, const tk_batch *batch
 TK_API tk_metric *tk_mean_absolute_error(tk_context *tk) {
     tk_metric_desc desc = {"mae", 2, tk__update_absolute_error, NULL, NULL};
     return tk_metric_create(tk, &desc);
+}
+
+// ===== nn/norm_layers.h ==========================================================================
+// Normalising layers.
+
+TK__PRIVATE tk_tensor tk__batch_norm_forward(tk_context *tk, tk_module *self, tk_tensor input,
+                                             tk__epilogue epilogue) {
+    const tk_batch_norm_layer_desc *settings = (const tk_batch_norm_layer_desc *)self->settings;
+    tk_batch_norm_desc op = {tk__own_weight(self, 0), tk__own_weight(self, 1),
+                             tk__own_weight(self, 2), tk__own_weight(self, 3),
+                             !tk_is_training(self),   settings->momentum,
+                             settings->epsilon};
+    tk_tensor output = tk__fused_batch_norm(tk, input, &op, epilogue.activates);
+    tk__tensor *batches = self->members[4].weight;
+    if (!op.eval && !tk_failed(tk) && tk__make_writable(tk, batches))
+        *(int32_t *)batches->data += *(int32_t *)batches->data < INT32_MAX;
+    return output;
+}
+
+TK_API tk_module *tk_batch_norm_layer(tk_context *tk, const tk_batch_norm_layer_desc *desc) {
+    TK__OPTIONS(tk_batch_norm_layer_desc, options, desc);
+    if (!tk__enter(tk, __func__) || !tk__check_positive(tk, "channels", options.channels) ||
+        !tk__check_batch_norm_options(tk, options.momentum, options.epsilon))
+        return NULL;
+    tk_module *layer =
+        tk__new_layer(tk, "BatchNorm", tk__forward_unfused, &options, sizeof options);
+    if (!layer)
+        return NULL;
+    layer->forward_fused = tk__batch_norm_forward;
+    layer->fuses_only_relu = true;
+    const int32_t zero = 0;
+    tk_shape shape = TK_SHAPE(options.channels);
+    tk__attach_weight(layer, "weight", tk__full(tk, shape, 1), true);
+    tk__attach_weight(layer, "bias", tk__full(tk, shape, 0), true);
+    tk__attach_weight(layer, "running_mean", tk__full(tk, shape, 0), false);
+    tk__attach_weight(layer, "running_var", tk__full(tk, shape, 1), false);
+    tk__attach_weight(layer, "num_batches_tracked",
+                      tk__from_array(tk, TK_DTYPE_I32, &zero, tk__scalar_shape()), false);
+    return tk__finish_module(tk, layer);
 }
 
 // ===== nn/weights.h ==============================================================================
@@ -10803,232 +11071,12 @@ TK_API void tk_set_lr(tk_optimizer *optimizer, double lr) {
         optimizer->settings.lr = lr;
 }
 
-// ===== nn/layers.h ===============================================================================
-// Ready-made layers. Each keeps its desc as its settings, and its weights in a known order.
-
-typedef tk_tensor (*tk__forward_function)(tk_context *tk, tk_module *self, tk_tensor input);
-
-TK__PRIVATE tk_module *tk__new_layer(tk_context *tk, const char *type, tk__forward_function forward,
-                                     const void *settings, size_t settings_size) {
-    tk_module *layer = tk__new_module(tk, type, settings, settings_size);
-    if (layer)
-        layer->forward = forward;
-    return layer;
-}
-
-TK__PRIVATE tk_module *tk__finish_module(tk_context *tk, tk_module *module) {
-    return (tk_module *)tk__finish_object(tk, module);
-}
-
-// The layer's weight number `index`, or no tensor if it has fewer.
-TK__PRIVATE tk_tensor tk__own_weight(const tk_module *layer, int index) {
-    return tk__handle(index < layer->member_count ? layer->members[index].weight : NULL);
-}
-
-TK__PRIVATE tk_tensor tk__forward_unfused(tk_context *tk, tk_module *self, tk_tensor input) {
-    return self->forward_fused(tk, self, input, tk__no_epilogue);
-}
-
-// PyTorch's default: weight and bias are uniform within 1 / sqrt(the inputs of one output).
-TK__PRIVATE void tk__add_weight_and_bias(tk_context *tk, tk_module *layer, tk_shape shape,
-                                         tk__layout layout, bool has_bias) {
-    if (!tk__check_shape(tk, &shape))
-        return;
-    float bound = 1 / sqrtf((float)tk__span(&shape, 1, shape.rank));
-    tk__tensor *weight =
-        tk__random_tensor(tk, TK__STREAM_WEIGHTS, tk__random_uniform, shape, -bound, 2 * bound);
-    if (weight)
-        weight->layout = layout; // random values have no order to keep
-    tk__attach_weight(layer, "weight", weight, true);
-    if (has_bias)
-        tk__attach_weight(layer, "bias",
-                          tk__random_tensor(tk, TK__STREAM_WEIGHTS, tk__random_uniform,
-                                            TK_SHAPE(shape.dims[0]), -bound, 2 * bound),
-                          true);
-}
-
-TK__PRIVATE tk_tensor tk__linear_forward(tk_context *tk, tk_module *self, tk_tensor input,
-                                         tk__epilogue epilogue) {
-    return tk__fused_linear(tk, input, tk__own_weight(self, 0), tk__own_weight(self, 1), epilogue);
-}
-
-TK_API tk_module *tk_linear_layer(tk_context *tk, const tk_linear_layer_desc *desc) {
-    TK__OPTIONS(tk_linear_layer_desc, options, desc);
-    if (!tk__enter(tk, __func__) || !tk__check_positive(tk, "inputs", options.inputs) ||
-        !tk__check_positive(tk, "outputs", options.outputs))
-        return NULL;
-    tk_module *layer = tk__new_layer(tk, "Linear", tk__forward_unfused, NULL, 0);
-    if (!layer)
-        return NULL;
-    layer->forward_fused = tk__linear_forward;
-    tk__add_weight_and_bias(tk, layer, TK_SHAPE(options.outputs, options.inputs), TK__ROW_MAJOR,
-                            !options.no_bias);
-    return tk__finish_module(tk, layer);
-}
-
-TK__PRIVATE tk_tensor tk__conv2d_forward(tk_context *tk, tk_module *self, tk_tensor input,
-                                         tk__epilogue epilogue) {
-    return tk__fused_conv2d(tk, input, tk__own_weight(self, 0), tk__own_weight(self, 1),
-                            (const tk_conv2d_desc *)self->settings, epilogue);
-}
-
-TK_API tk_module *tk_conv2d_layer(tk_context *tk, const tk_conv2d_layer_desc *desc) {
-    TK__OPTIONS(tk_conv2d_layer_desc, options, desc);
-    int height = tk__from_pair(options.kernel, 0, 3);
-    int width = tk__from_pair(options.kernel, 1, 3);
-    if (!tk__enter(tk, __func__) || !tk__check_positive(tk, "inputs", options.inputs) ||
-        !tk__check_positive(tk, "outputs", options.outputs) ||
-        !tk__check_positive(tk, "the kernel size", tk__min(height, width)))
-        return NULL;
-    tk_conv2d_desc op = {{options.stride[0], options.stride[1]},
-                         {options.padding[0], options.padding[1]}};
-    tk_module *layer = tk__new_layer(tk, "Conv2d", tk__forward_unfused, &op, sizeof op);
-    if (!layer)
-        return NULL;
-    layer->forward_fused = tk__conv2d_forward;
-    tk__add_weight_and_bias(tk, layer, TK_SHAPE(options.outputs, options.inputs, height, width),
-                            TK__FILTER, !options.no_bias);
-    return tk__finish_module(tk, layer);
-}
-
-TK__PRIVATE tk_tensor tk__batch_norm_forward(tk_context *tk, tk_module *self, tk_tensor input,
-                                             tk__epilogue epilogue) {
-    const tk_batch_norm_layer_desc *settings = (const tk_batch_norm_layer_desc *)self->settings;
-    tk_batch_norm_desc op = {tk__own_weight(self, 0), tk__own_weight(self, 1),
-                             tk__own_weight(self, 2), tk__own_weight(self, 3),
-                             !tk_is_training(self),   settings->momentum,
-                             settings->epsilon};
-    tk_tensor output = tk__fused_batch_norm(tk, input, &op, epilogue.activates);
-    tk__tensor *batches = self->members[4].weight;
-    if (!op.eval && !tk_failed(tk) && tk__make_writable(tk, batches))
-        *(int32_t *)batches->data += *(int32_t *)batches->data < INT32_MAX;
-    return output;
-}
-
-TK_API tk_module *tk_batch_norm_layer(tk_context *tk, const tk_batch_norm_layer_desc *desc) {
-    TK__OPTIONS(tk_batch_norm_layer_desc, options, desc);
-    if (!tk__enter(tk, __func__) || !tk__check_positive(tk, "channels", options.channels) ||
-        !tk__check_batch_norm_options(tk, options.momentum, options.epsilon))
-        return NULL;
-    tk_module *layer =
-        tk__new_layer(tk, "BatchNorm", tk__forward_unfused, &options, sizeof options);
-    if (!layer)
-        return NULL;
-    layer->forward_fused = tk__batch_norm_forward;
-    layer->fuses_only_relu = true;
-    const int32_t zero = 0;
-    tk_shape shape = TK_SHAPE(options.channels);
-    tk__attach_weight(layer, "weight", tk__full(tk, shape, 1), true);
-    tk__attach_weight(layer, "bias", tk__full(tk, shape, 0), true);
-    tk__attach_weight(layer, "running_mean", tk__full(tk, shape, 0), false);
-    tk__attach_weight(layer, "running_var", tk__full(tk, shape, 1), false);
-    tk__attach_weight(layer, "num_batches_tracked",
-                      tk__from_array(tk, TK_DTYPE_I32, &zero, tk__scalar_shape()), false);
-    return tk__finish_module(tk, layer);
-}
-
-typedef struct tk__activation_info {
-    const char *type;
-    tk_tensor (*op)(tk_context *tk, tk_tensor x);
-} tk__activation_info;
-
-// In the order of tk_activation.
-static const tk__activation_info tk__activations[] = {
-    {"ReLU", tk_relu}, {"Sigmoid", tk_sigmoid},    {"Tanh", tk_tanh},
-    {"GELU", tk_gelu}, {"GELUTanh", tk_gelu_tanh}, {"SiLU", tk_silu},
-};
-
-TK__PRIVATE tk_tensor tk__activation_forward(tk_context *tk, tk_module *self, tk_tensor input) {
-    return tk__activations[self->as_epilogue.activation].op(tk, input);
-}
-
-TK_API tk_module *tk_activation_layer(tk_context *tk, tk_activation activation) {
-    if (!tk__enter(tk, __func__) ||
-        !tk__check_range(tk, "the activation", activation, 0, TK__COUNT_OF(tk__activations) - 1))
-        return NULL;
-    tk_module *layer =
-        tk__new_layer(tk, tk__activations[activation].type, tk__activation_forward, NULL, 0);
-    tk__epilogue epilogue = {true, activation};
-    if (layer)
-        layer->as_epilogue = epilogue;
-    return layer;
-}
-
-TK__PRIVATE tk_tensor tk__dropout_forward(tk_context *tk, tk_module *self, tk_tensor input) {
-    return tk_dropout(tk, input, tk_is_training(self) ? *(const float *)self->settings : 0);
-}
-
-TK_API tk_module *tk_dropout_layer(tk_context *tk, float probability) {
-    if (!tk__enter(tk, __func__) || !tk__check_range(tk, "the probability", probability, 0, 1))
-        return NULL;
-    return tk__new_layer(tk, "Dropout", tk__dropout_forward, &probability, sizeof probability);
-}
-
-TK__PRIVATE tk_tensor tk__max_pool_forward(tk_context *tk, tk_module *self, tk_tensor input) {
-    return tk_max_pool2d(tk, input, (const tk_pool2d_desc *)self->settings);
-}
-
-TK_API tk_module *tk_max_pool2d_layer(tk_context *tk, const tk_pool2d_desc *desc) {
-    tk__enter(tk, __func__);
-    return tk__new_layer(tk, "MaxPool2d", tk__max_pool_forward, desc, sizeof *desc);
-}
-
-TK__PRIVATE tk_tensor tk__avg_pool_forward(tk_context *tk, tk_module *self, tk_tensor input) {
-    return tk_avg_pool2d(tk, input, (const tk_pool2d_desc *)self->settings);
-}
-
-TK_API tk_module *tk_avg_pool2d_layer(tk_context *tk, const tk_pool2d_desc *desc) {
-    tk__enter(tk, __func__);
-    return tk__new_layer(tk, "AvgPool2d", tk__avg_pool_forward, desc, sizeof *desc);
-}
-
-// The shape of an input [N, C, ...], or a rank of 0 after a failure.
-TK__PRIVATE tk_shape tk__batched_shape(tk_context *tk, tk_tensor input) {
-    const tk__tensor *x = tk__argument(tk, input, "the input");
-    return x && tk__check_form(tk, x, x->shape.rank >= 2, "the input", "[N, C, ...]")
-               ? x->shape
-               : tk__scalar_shape();
-}
-
-TK__PRIVATE tk_tensor tk__global_pool_forward(tk_context *tk, tk_module *self, tk_tensor input) {
-    (void)self;
-    tk_reduce_desc reduce = TK__ZERO;
-    for (int axis = tk__batched_shape(tk, input).rank - 1; axis >= 2; axis--)
-        reduce.axes.dims[reduce.axes.rank++] = axis;
-    return reduce.axes.rank > 0 ? tk_mean(tk, input, &reduce) : input;
-}
-
-TK_API tk_module *tk_global_avg_pool_layer(tk_context *tk) {
-    tk__enter(tk, __func__);
-    return tk__new_layer(tk, "GlobalAvgPool", tk__global_pool_forward, NULL, 0);
-}
-
-TK__PRIVATE tk_tensor tk__flatten_forward(tk_context *tk, tk_module *self, tk_tensor input) {
-    (void)self;
-    tk_shape shape = tk__batched_shape(tk, input);
-    return tk_reshape(tk, input, TK_SHAPE(shape.dims[0], tk__span(&shape, 1, shape.rank)));
-}
-
-TK_API tk_module *tk_flatten_layer(tk_context *tk) {
-    tk__enter(tk, __func__);
-    return tk__new_layer(tk, "Flatten", tk__flatten_forward, NULL, 0);
-}
-
-TK__PRIVATE tk_tensor tk__softmax_forward(tk_context *tk, tk_module *self, tk_tensor input) {
-    return tk_softmax(tk, input, *(const int *)self->settings);
-}
-
-TK_API tk_module *tk_softmax_layer(tk_context *tk, int axis) {
-    tk__enter(tk, __func__);
-    return tk__new_layer(tk, "Softmax", tk__softmax_forward, &axis, sizeof axis);
-}
-
 // ===== nn/sequential.h ===========================================================================
 // The sequential container, which runs a layer and the activation after it as one op.
-// The search for a NaN needs each op on its own.
 
-TK__PRIVATE bool tk__can_fuse(const tk_context *tk, const tk_module *layer, const tk_module *next) {
-    return layer->forward_fused && next && next->as_epilogue.activates && !tk->detect_nan &&
+TK__PRIVATE bool tk__can_fuse(const tk_module *layer, const tk_module *next) {
+    return layer->forward_fused && next && next->as_epilogue.activates && tk__is_unwatched(layer) &&
+           tk__is_unwatched(next) &&
            (!layer->fuses_only_relu || next->as_epilogue.activation == TK_ACT_RELU);
 }
 
@@ -11037,7 +11085,7 @@ TK__PRIVATE tk_tensor tk__sequential_forward(tk_context *tk, tk_module *self, tk
     for (int i = 0; i < self->member_count && !tk_failed(tk); i++) {
         tk_module *layer = self->members[i].child;
         const tk_module *next = i + 1 < self->member_count ? self->members[i + 1].child : NULL;
-        if (layer && tk__can_fuse(tk, layer, next)) {
+        if (layer && tk__can_fuse(layer, next)) {
             x = layer->forward_fused(tk, layer, x, next->as_epilogue);
             tk__blame(tk, layer);
             i++;

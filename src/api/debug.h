@@ -1,7 +1,7 @@
 // Tools for finding out why a model does not learn.
 #pragma once
 
-#include "api/ops.h"
+#include "api/custom.h"
 
 /// Prints the type, shape and values of `x`. Long axes show their first and last three entries.
 TK_API void tk_print(tk_context *tk, tk_tensor x);

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "base/pool.h"
-#include "base/random.h"
-#include "kernels/window.h"
+#include "kernels/arguments/all.h"
 
 #include "kernels/vector/scalar.h"
 #include "kernels/simd/loops.h"

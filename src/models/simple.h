@@ -1,6 +1,9 @@
 // Small ready-made models. Each is a sequence, so its weights are named "0.weight" and so on.
 #pragma once
 
+#include "api/models.h"
+#include "nn/image_layers.h"
+#include "nn/norm_layers.h"
 #include "nn/sequential.h"
 
 TK__PRIVATE void tk__append_linear(tk_context *tk, tk_module *model, int inputs, int outputs) {

@@ -4,10 +4,6 @@
 #include "api/layers.h"
 #include "nn/module.h"
 #include "tensor/access.h"
-#include "tensor/batch_norm.h"
-#include "tensor/conv.h"
-#include "tensor/pooling.h"
-#include "tensor/reduce.h"
 
 typedef tk_tensor (*tk__forward_function)(tk_context *tk, tk_module *self, tk_tensor input);
 
@@ -69,67 +65,6 @@ TK_API tk_module *tk_linear_layer(tk_context *tk, const tk_linear_layer_desc *de
     return tk__finish_module(tk, layer);
 }
 
-TK__PRIVATE tk_tensor tk__conv2d_forward(tk_context *tk, tk_module *self, tk_tensor input,
-                                         tk__epilogue epilogue) {
-    return tk__fused_conv2d(tk, input, tk__own_weight(self, 0), tk__own_weight(self, 1),
-                            (const tk_conv2d_desc *)self->settings, epilogue);
-}
-
-TK_API tk_module *tk_conv2d_layer(tk_context *tk, const tk_conv2d_layer_desc *desc) {
-    TK__OPTIONS(tk_conv2d_layer_desc, options, desc);
-    int height = tk__from_pair(options.kernel, 0, 3);
-    int width = tk__from_pair(options.kernel, 1, 3);
-    if (!tk__enter(tk, __func__) || !tk__check_positive(tk, "inputs", options.inputs) ||
-        !tk__check_positive(tk, "outputs", options.outputs) ||
-        !tk__check_positive(tk, "the kernel size", tk__min(height, width)))
-        return NULL;
-    tk_conv2d_desc op = {{options.stride[0], options.stride[1]},
-                         {options.padding[0], options.padding[1]}};
-    tk_module *layer = tk__new_layer(tk, "Conv2d", tk__forward_unfused, &op, sizeof op);
-    if (!layer)
-        return NULL;
-    layer->forward_fused = tk__conv2d_forward;
-    tk__add_weight_and_bias(tk, layer, TK_SHAPE(options.outputs, options.inputs, height, width),
-                            TK__FILTER, !options.no_bias);
-    return tk__finish_module(tk, layer);
-}
-
-TK__PRIVATE tk_tensor tk__batch_norm_forward(tk_context *tk, tk_module *self, tk_tensor input,
-                                             tk__epilogue epilogue) {
-    const tk_batch_norm_layer_desc *settings = (const tk_batch_norm_layer_desc *)self->settings;
-    tk_batch_norm_desc op = {tk__own_weight(self, 0), tk__own_weight(self, 1),
-                             tk__own_weight(self, 2), tk__own_weight(self, 3),
-                             !tk_is_training(self),   settings->momentum,
-                             settings->epsilon};
-    tk_tensor output = tk__fused_batch_norm(tk, input, &op, epilogue.activates);
-    tk__tensor *batches = self->members[4].weight;
-    if (!op.eval && !tk_failed(tk) && tk__make_writable(tk, batches))
-        *(int32_t *)batches->data += *(int32_t *)batches->data < INT32_MAX;
-    return output;
-}
-
-TK_API tk_module *tk_batch_norm_layer(tk_context *tk, const tk_batch_norm_layer_desc *desc) {
-    TK__OPTIONS(tk_batch_norm_layer_desc, options, desc);
-    if (!tk__enter(tk, __func__) || !tk__check_positive(tk, "channels", options.channels) ||
-        !tk__check_batch_norm_options(tk, options.momentum, options.epsilon))
-        return NULL;
-    tk_module *layer =
-        tk__new_layer(tk, "BatchNorm", tk__forward_unfused, &options, sizeof options);
-    if (!layer)
-        return NULL;
-    layer->forward_fused = tk__batch_norm_forward;
-    layer->fuses_only_relu = true;
-    const int32_t zero = 0;
-    tk_shape shape = TK_SHAPE(options.channels);
-    tk__attach_weight(layer, "weight", tk__full(tk, shape, 1), true);
-    tk__attach_weight(layer, "bias", tk__full(tk, shape, 0), true);
-    tk__attach_weight(layer, "running_mean", tk__full(tk, shape, 0), false);
-    tk__attach_weight(layer, "running_var", tk__full(tk, shape, 1), false);
-    tk__attach_weight(layer, "num_batches_tracked",
-                      tk__from_array(tk, TK_DTYPE_I32, &zero, tk__scalar_shape()), false);
-    return tk__finish_module(tk, layer);
-}
-
 typedef struct tk__activation_info {
     const char *type;
     tk_tensor (*op)(tk_context *tk, tk_tensor x);
@@ -167,43 +102,12 @@ TK_API tk_module *tk_dropout_layer(tk_context *tk, float probability) {
     return tk__new_layer(tk, "Dropout", tk__dropout_forward, &probability, sizeof probability);
 }
 
-TK__PRIVATE tk_tensor tk__max_pool_forward(tk_context *tk, tk_module *self, tk_tensor input) {
-    return tk_max_pool2d(tk, input, (const tk_pool2d_desc *)self->settings);
-}
-
-TK_API tk_module *tk_max_pool2d_layer(tk_context *tk, const tk_pool2d_desc *desc) {
-    tk__enter(tk, __func__);
-    return tk__new_layer(tk, "MaxPool2d", tk__max_pool_forward, desc, sizeof *desc);
-}
-
-TK__PRIVATE tk_tensor tk__avg_pool_forward(tk_context *tk, tk_module *self, tk_tensor input) {
-    return tk_avg_pool2d(tk, input, (const tk_pool2d_desc *)self->settings);
-}
-
-TK_API tk_module *tk_avg_pool2d_layer(tk_context *tk, const tk_pool2d_desc *desc) {
-    tk__enter(tk, __func__);
-    return tk__new_layer(tk, "AvgPool2d", tk__avg_pool_forward, desc, sizeof *desc);
-}
-
 // The shape of an input [N, C, ...], or a rank of 0 after a failure.
 TK__PRIVATE tk_shape tk__batched_shape(tk_context *tk, tk_tensor input) {
     const tk__tensor *x = tk__argument(tk, input, "the input");
     return x && tk__check_form(tk, x, x->shape.rank >= 2, "the input", "[N, C, ...]")
                ? x->shape
                : tk__scalar_shape();
-}
-
-TK__PRIVATE tk_tensor tk__global_pool_forward(tk_context *tk, tk_module *self, tk_tensor input) {
-    (void)self;
-    tk_reduce_desc reduce = TK__ZERO;
-    for (int axis = tk__batched_shape(tk, input).rank - 1; axis >= 2; axis--)
-        reduce.axes.dims[reduce.axes.rank++] = axis;
-    return reduce.axes.rank > 0 ? tk_mean(tk, input, &reduce) : input;
-}
-
-TK_API tk_module *tk_global_avg_pool_layer(tk_context *tk) {
-    tk__enter(tk, __func__);
-    return tk__new_layer(tk, "GlobalAvgPool", tk__global_pool_forward, NULL, 0);
 }
 
 TK__PRIVATE tk_tensor tk__flatten_forward(tk_context *tk, tk_module *self, tk_tensor input) {

@@ -33,12 +33,18 @@ struct tk_module {
     tk_tensor (*forward_fused)(tk_context *tk, tk_module *self, tk_tensor input,
                                tk__epilogue epilogue);
     bool fuses_only_relu;
+    int observers; // of its output
 };
 
 #define TK__FOR_MEMBERS(member, module)                                                            \
     for (tk__member *member = (module)->members;                                                   \
          (module)->member_count > 0 && member < (module)->members + (module)->member_count;        \
          member++)
+
+// Whether the layer's own output may be skipped. The search for a NaN needs each op on its own.
+TK__PRIVATE bool tk__is_unwatched(const tk_module *layer) {
+    return layer->observers == 0 && !layer->object.tk->detect_nan;
+}
 
 TK__PRIVATE void tk__destroy_module(void *object) {
     tk_module *module = (tk_module *)object;

@@ -3,9 +3,9 @@
 
 #include "nn/layers.h"
 
-// The search for a NaN needs each op on its own.
-TK__PRIVATE bool tk__can_fuse(const tk_context *tk, const tk_module *layer, const tk_module *next) {
-    return layer->forward_fused && next && next->as_epilogue.activates && !tk->detect_nan &&
+TK__PRIVATE bool tk__can_fuse(const tk_module *layer, const tk_module *next) {
+    return layer->forward_fused && next && next->as_epilogue.activates && tk__is_unwatched(layer) &&
+           tk__is_unwatched(next) &&
            (!layer->fuses_only_relu || next->as_epilogue.activation == TK_ACT_RELU);
 }
 
@@ -14,7 +14,7 @@ TK__PRIVATE tk_tensor tk__sequential_forward(tk_context *tk, tk_module *self, tk
     for (int i = 0; i < self->member_count && !tk_failed(tk); i++) {
         tk_module *layer = self->members[i].child;
         const tk_module *next = i + 1 < self->member_count ? self->members[i + 1].child : NULL;
-        if (layer && tk__can_fuse(tk, layer, next)) {
+        if (layer && tk__can_fuse(layer, next)) {
             x = layer->forward_fused(tk, layer, x, next->as_epilogue);
             tk__blame(tk, layer);
             i++;

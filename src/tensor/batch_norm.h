@@ -1,6 +1,7 @@
 // Batch norm, alone or with a ReLU after it.
 #pragma once
 
+#include "api/norms.h"
 #include "kernels/batch_norm.h"
 #include "tensor/rearrange.h"
 

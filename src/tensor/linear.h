@@ -1,6 +1,7 @@
 // Matrix products and the linear layer, and the bias and activation that a product can take on.
 #pragma once
 
+#include "api/matrix.h"
 #include "kernels/gemm.h"
 #include "tensor/activation.h"
 

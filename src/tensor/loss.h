@@ -1,6 +1,7 @@
 // Loss functions.
 #pragma once
 
+#include "api/losses.h"
 #include "kernels/softmax.h"
 #include "tensor/arithmetic.h"
 

@@ -1,7 +1,7 @@
 // Tensors, and the table that turns handles into them.
 #pragma once
 
-#include "api/ops.h"
+#include "api/custom.h"
 #include "base/memory.h"
 #include "base/random.h"
 #include "base/shape.h"

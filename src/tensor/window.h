@@ -1,7 +1,8 @@
 // Checks and sizes for ops that slide a window over images.
 #pragma once
 
-#include "kernels/arguments.h"
+#include "api/images.h"
+#include "kernels/arguments/window.h"
 #include "tensor/tensor.h"
 
 // Entry `axis` of a {height, width} pair, where a zero width repeats the height.

@@ -1,12 +1,5 @@
 #include "reference.h"
 
-#define OP(name) const op name##_op = {#name, run_##name, reference_##name}
-#define RUN(name)                                                                                  \
-    static tk_tensor run_##name(tk_context *tk, const tk_tensor *in,                               \
-                                const op_case *test __attribute__((unused)))
-#define REFERENCE(name)                                                                            \
-    static array reference_##name(const array *in, const op_case *test __attribute__((unused)))
-
 int64_t count_of(tk_shape shape) {
     int64_t count = 1;
     for (int axis = 0; axis < shape.rank; axis++)
@@ -18,16 +11,14 @@ array new_array(tk_shape shape) {
     return (array){shape, calloc((size_t)count_of(shape) + 1, sizeof(double))};
 }
 
-// The index along each axis of element number `element`.
-static tk_shape index_of(tk_shape shape, int64_t element) {
+tk_shape index_of(tk_shape shape, int64_t element) {
     tk_shape index = shape;
     for (int axis = shape.rank - 1; axis >= 0; element /= shape.dims[axis--])
         index.dims[axis] = element % shape.dims[axis];
     return index;
 }
 
-// The element at an index, which may have more axes; axes of size 1 broadcast.
-static double *at(array x, tk_shape index) {
+double *at(array x, tk_shape index) {
     int64_t element = 0;
     for (int axis = 0; axis < x.shape.rank; axis++) {
         int64_t size = x.shape.dims[axis];
@@ -35,8 +26,6 @@ static double *at(array x, tk_shape index) {
     }
     return &x.values[element];
 }
-
-#define EACH(i, x) for (int64_t i = 0, i##_count = count_of((x).shape); i < i##_count; i++)
 
 // Options: one of + - * /.
 RUN(arithmetic) {
@@ -191,150 +180,6 @@ REFERENCE(permute) {
     return y;
 }
 
-// Options: whether to transpose a, and b.
-RUN(matmul) {
-    return tk_matmul(tk, in[0], in[1], &(tk_matmul_desc){test->options[0], test->options[1]});
-}
-
-REFERENCE(matmul) {
-    int flips_a = test->options[0];
-    int flips_b = test->options[1];
-    int64_t rows = in[0].shape.dims[flips_a];
-    int64_t depth = in[0].shape.dims[!flips_a];
-    int64_t columns = in[1].shape.dims[!flips_b];
-    array y = new_array(TK_SHAPE(rows, columns));
-    EACH (i, y) {
-        int64_t m = i / columns;
-        int64_t n = i % columns;
-        for (int64_t k = 0; k < depth; k++)
-            y.values[i] += in[0].values[flips_a ? k * rows + m : m * depth + k] *
-                           in[1].values[flips_b ? n * depth + k : k * columns + n];
-    }
-    return y;
-}
-
-RUN(linear) {
-    return tk_linear(tk, in[0], in[1], in[2]);
-}
-
-REFERENCE(linear) {
-    int64_t outputs = in[1].shape.dims[0];
-    int64_t inputs = in[1].shape.dims[1];
-    tk_shape shape = in[0].shape;
-    shape.dims[shape.rank - 1] = outputs;
-    array y = new_array(shape);
-    EACH (i, y) {
-        y.values[i] = in[2].values ? in[2].values[i % outputs] : 0;
-        for (int64_t k = 0; k < inputs; k++)
-            y.values[i] +=
-                in[0].values[i / outputs * inputs + k] * in[1].values[i % outputs * inputs + k];
-    }
-    return y;
-}
-
-static int padding_option(int padding) {
-    return padding > 0 ? padding : TK_NO_PADDING;
-}
-
-// The pixel of x [N, C, H, W], or `outside`.
-static double pixel(array x, int64_t image, int64_t channel, int64_t row, int64_t column,
-                    double outside) {
-    const int64_t *size = x.shape.dims;
-    if (row < 0 || row >= size[2] || column < 0 || column >= size[3])
-        return outside;
-    return x.values[((image * size[1] + channel) * size[2] + row) * size[3] + column];
-}
-
-// `slide` is the two strides and the two paddings.
-static array new_window_output(array x, int64_t channels, int64_t height, int64_t width,
-                               const int *slide) {
-    return new_array(TK_SHAPE(x.shape.dims[0], channels,
-                              (x.shape.dims[2] + 2 * slide[2] - height) / slide[0] + 1,
-                              (x.shape.dims[3] + 2 * slide[3] - width) / slide[1] + 1));
-}
-
-// Options: two strides, two paddings.
-RUN(conv) {
-    const int *o = test->options;
-    return tk_conv2d(tk, in[0], in[1], in[2],
-                     &(tk_conv2d_desc){{o[0], o[1]}, {padding_option(o[2]), padding_option(o[3])}});
-}
-
-REFERENCE(conv) {
-    const int *o = test->options;
-    const int64_t *filter = in[1].shape.dims;
-    array y = new_window_output(in[0], filter[0], filter[2], filter[3], o);
-    EACH (i, y) {
-        tk_shape out = index_of(y.shape, i);
-        const double *weight = &in[1].values[out.dims[1] * filter[1] * filter[2] * filter[3]];
-        y.values[i] = in[2].values ? in[2].values[out.dims[1]] : 0;
-        for (int64_t c = 0; c < filter[1]; c++) {
-            for (int64_t dy = 0; dy < filter[2]; dy++) {
-                for (int64_t dx = 0; dx < filter[3]; dx++)
-                    y.values[i] +=
-                        *weight++ * pixel(in[0], out.dims[0], c, out.dims[2] * o[0] - o[2] + dy,
-                                          out.dims[3] * o[1] - o[3] + dx, 0);
-            }
-        }
-    }
-    return y;
-}
-
-// Options: two strides, two paddings, the kernel's height and width, whether to take the maximum.
-RUN(pool) {
-    const int *o = test->options;
-    tk_pool2d_desc desc = {
-        {o[4], o[5]}, {o[0], o[1]}, {padding_option(o[2]), padding_option(o[3])}};
-    return (o[6] ? tk_max_pool2d : tk_avg_pool2d)(tk, in[0], &desc);
-}
-
-REFERENCE(pool) {
-    const int *o = test->options;
-    double nothing = o[6] ? -INFINITY : 0;
-    array y = new_window_output(*in, in->shape.dims[1], o[4], o[5], o);
-    EACH (i, y) {
-        tk_shape out = index_of(y.shape, i);
-        y.values[i] = nothing;
-        for (int tap = 0; tap < o[4] * o[5]; tap++) {
-            double value =
-                pixel(*in, out.dims[0], out.dims[1], out.dims[2] * o[0] - o[2] + tap / o[5],
-                      out.dims[3] * o[1] - o[3] + tap % o[5], nothing);
-            y.values[i] = o[6] ? fmax(y.values[i], value) : y.values[i] + value / (o[4] * o[5]);
-        }
-    }
-    return y;
-}
-
-// Options: whether to evaluate, with a running mean of 0.5 and a running variance of 2.
-RUN(batch_norm) {
-    tk_shape channels = TK_SHAPE(test->shapes[0].dims[1]);
-    tk_batch_norm_desc desc = {in[1], in[2], tk_full(tk, channels, 0.5f), tk_full(tk, channels, 2),
-                               .eval = test->options[0]};
-    return tk_batch_norm(tk, in[0], &desc);
-}
-
-REFERENCE(batch_norm) {
-    int64_t channels = in->shape.dims[1];
-    double share = (double)channels / (double)count_of(in->shape);
-    array moments = new_array(TK_SHAPE(channels, 2));
-    EACH (i, *in) {
-        double *moment = &moments.values[2 * index_of(in->shape, i).dims[1]];
-        moment[0] += share * in->values[i];
-        moment[1] += share * in->values[i] * in->values[i];
-    }
-    array y = new_array(in->shape);
-    EACH (i, y) {
-        int64_t c = index_of(y.shape, i).dims[1];
-        double mean = test->options[0] ? 0.5 : moments.values[2 * c];
-        double variance = test->options[0] ? 2 : moments.values[2 * c + 1] - mean * mean;
-        y.values[i] = (in->values[i] - mean) / sqrt(variance + 1e-5);
-        if (in[1].values)
-            y.values[i] = y.values[i] * in[1].values[c] + in[2].values[c];
-    }
-    free(moments.values);
-    return y;
-}
-
 static array reduce_losses(array losses, int reduction, double count) {
     if (reduction == TK_REDUCE_NONE)
         return losses;
@@ -384,10 +229,5 @@ OP(softmax);
 OP(reduce);
 OP(reshape);
 OP(permute);
-OP(matmul);
-OP(linear);
-OP(conv);
-OP(pool);
-OP(batch_norm);
 OP(cross_entropy);
 OP(mse);

@@ -33,7 +33,18 @@ struct op_case {
 int64_t count_of(tk_shape shape);
 array new_array(tk_shape shape); // of zeros
 
-// The options of each op are listed where it is defined.
-extern const op arithmetic_op, scale_op, activation_op, softmax_op, reduce_op, reshape_op,
-    permute_op;
-extern const op matmul_op, linear_op, conv_op, pool_op, batch_norm_op, cross_entropy_op, mse_op;
+// The index along each axis of element number `element`.
+tk_shape index_of(tk_shape shape, int64_t element);
+
+// The element at an index, which may have more axes; axes of size 1 broadcast.
+double *at(array x, tk_shape index);
+
+#define EACH(i, x) for (int64_t i = 0, i##_count = count_of((x).shape); i < i##_count; i++)
+
+// An op is a RUN, a REFERENCE and an OP. The comment on its RUN lists its options.
+#define OP(name) const op name##_op = {#name, run_##name, reference_##name}
+#define RUN(name)                                                                                  \
+    static tk_tensor run_##name(tk_context *tk, const tk_tensor *in,                               \
+                                const op_case *test __attribute__((unused)))
+#define REFERENCE(name)                                                                            \
+    static array reference_##name(const array *in, const op_case *test __attribute__((unused)))

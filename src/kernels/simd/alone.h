@@ -4,8 +4,7 @@
 
 #ifndef TK__ISA
 #include "kernels/vector/scalar.h"
-#include "base/random.h"
-#include "kernels/window.h"
+#include "kernels/arguments/all.h"
 #ifndef TK__READING_MATH
 #include "kernels/simd/math.h"
 #endif

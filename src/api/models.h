@@ -1,0 +1,46 @@
+// Ready-made models.
+#pragma once
+
+#include "api/module.h"
+
+#define TK_MAX_STAGES 8
+
+typedef struct tk_mlp_desc {
+    int inputs;
+    int hidden[TK_MAX_STAGES]; ///< widths, up to the first zero
+    int outputs;
+    tk_activation activation; ///< default ReLU
+    float dropout;            ///< after each activation
+} tk_mlp_desc;
+
+/// A sequence of linear layers and activations. A batch whose samples have several axes and
+/// `inputs` values in all, such as images, is flattened first.
+TK_API tk_module *tk_mlp(tk_context *tk, const tk_mlp_desc *desc);
+
+typedef struct tk_cnn_desc {
+    tk_shape image;              ///< [C, H, W]
+    int channels[TK_MAX_STAGES]; ///< of each stage, up to the first zero; default {32, 64}
+    int hidden;                  ///< the classifier's width; default 128
+    int outputs;
+    float dropout; ///< before the last layer
+} tk_cnn_desc;
+
+/// Stages of 3 x 3 convolution, batch norm, ReLU and 2 x 2 max pooling, then two linear layers.
+TK_API tk_module *tk_cnn(tk_context *tk, const tk_cnn_desc *desc);
+
+typedef struct tk_simple_model_desc {
+    int features; ///< default 1
+    int hidden;   ///< default 8
+    int classes;  ///< default 2
+} tk_simple_model_desc;
+
+/// A tiny model for testing a pipeline: global average pool, linear, ReLU, linear, softmax.
+TK_API tk_module *tk_simple_model(tk_context *tk, const tk_simple_model_desc *desc);
+
+typedef struct tk_simple_conv_model_desc {
+    int channels; ///< default 3
+    int classes;  ///< default 2
+} tk_simple_conv_model_desc;
+
+/// The same for images: two 3 x 3 convolutions of stride 2, global average pool, two linear layers.
+TK_API tk_module *tk_simple_conv_model(tk_context *tk, const tk_simple_conv_model_desc *desc);

@@ -1,0 +1,14 @@
+// Normalising layers.
+#pragma once
+
+#include "api/module.h"
+#include "api/norms.h"
+
+typedef struct tk_batch_norm_layer_desc {
+    int channels;
+    tk_optional momentum; ///< default 0.1
+    double epsilon;       ///< default 1e-5
+} tk_batch_norm_layer_desc;
+
+/// tk_batch_norm with "weight", "bias", "running_mean", "running_var" and "num_batches_tracked".
+TK_API tk_module *tk_batch_norm_layer(tk_context *tk, const tk_batch_norm_layer_desc *desc);

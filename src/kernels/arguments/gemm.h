@@ -1,0 +1,23 @@
+// What the GEMM tile works on.
+#pragma once
+
+#include "api/ops.h"
+#include "base/platform.h"
+
+#define TK__TILE_ROWS 6
+
+// A strip of C, TK__TILE_ROWS high at most: C[r][j] (+)= sum over k of A[r][k] * B[k][j].
+typedef struct tk__panel {
+    const float *a[TK__TILE_ROWS]; // surplus rows repeat a real one
+    const int64_t *a_depth;        // A[r][k] is a[r][a_depth[k]]
+    const float *b;                // may be read up to a whole vector past the last column
+    int64_t b_depth_stride;
+    int64_t b_tile_stride; // from one tile's columns to the next's
+    float *c[TK__TILE_ROWS];
+    int64_t rows;
+    int64_t columns;
+    int64_t depth;
+    const float *bias; // for each column; optional
+    bool accumulate;
+    bool relu;
+} tk__panel;

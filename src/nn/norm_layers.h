@@ -1,0 +1,42 @@
+// Normalising layers.
+#pragma once
+
+#include "api/norm_layers.h"
+#include "nn/layers.h"
+#include "tensor/batch_norm.h"
+
+TK__PRIVATE tk_tensor tk__batch_norm_forward(tk_context *tk, tk_module *self, tk_tensor input,
+                                             tk__epilogue epilogue) {
+    const tk_batch_norm_layer_desc *settings = (const tk_batch_norm_layer_desc *)self->settings;
+    tk_batch_norm_desc op = {tk__own_weight(self, 0), tk__own_weight(self, 1),
+                             tk__own_weight(self, 2), tk__own_weight(self, 3),
+                             !tk_is_training(self),   settings->momentum,
+                             settings->epsilon};
+    tk_tensor output = tk__fused_batch_norm(tk, input, &op, epilogue.activates);
+    tk__tensor *batches = self->members[4].weight;
+    if (!op.eval && !tk_failed(tk) && tk__make_writable(tk, batches))
+        *(int32_t *)batches->data += *(int32_t *)batches->data < INT32_MAX;
+    return output;
+}
+
+TK_API tk_module *tk_batch_norm_layer(tk_context *tk, const tk_batch_norm_layer_desc *desc) {
+    TK__OPTIONS(tk_batch_norm_layer_desc, options, desc);
+    if (!tk__enter(tk, __func__) || !tk__check_positive(tk, "channels", options.channels) ||
+        !tk__check_batch_norm_options(tk, options.momentum, options.epsilon))
+        return NULL;
+    tk_module *layer =
+        tk__new_layer(tk, "BatchNorm", tk__forward_unfused, &options, sizeof options);
+    if (!layer)
+        return NULL;
+    layer->forward_fused = tk__batch_norm_forward;
+    layer->fuses_only_relu = true;
+    const int32_t zero = 0;
+    tk_shape shape = TK_SHAPE(options.channels);
+    tk__attach_weight(layer, "weight", tk__full(tk, shape, 1), true);
+    tk__attach_weight(layer, "bias", tk__full(tk, shape, 0), true);
+    tk__attach_weight(layer, "running_mean", tk__full(tk, shape, 0), false);
+    tk__attach_weight(layer, "running_var", tk__full(tk, shape, 1), false);
+    tk__attach_weight(layer, "num_batches_tracked",
+                      tk__from_array(tk, TK_DTYPE_I32, &zero, tk__scalar_shape()), false);
+    return tk__finish_module(tk, layer);
+}
