@@ -376,18 +376,54 @@ TK_API tk_tensor tk_reshape(tk_context *tk, tk_tensor x, tk_shape shape);
 TK_API tk_tensor tk_permute(tk_context *tk, tk_tensor x, tk_axes order);
 
 // ===== api/matrix.h ==============================================================================
-// Matrix products.
+// Matrix products, embeddings and attention.
 
 typedef struct tk_matmul_desc {
-    bool transpose_a; ///< `a` is stored as [K, M]
-    bool transpose_b; ///< `b` is stored as [N, K]
+    bool transpose_a; ///< `a` is stored as [..., K, M]
+    bool transpose_b; ///< `b` is stored as [..., N, K]
 } tk_matmul_desc;
 
-/// The matrix product [M, K] x [K, N] -> [M, N].
+/// The matrix product [..., M, K] x [..., K, N] -> [..., M, N]. The leading axes broadcast. A
+/// vector counts as one row on the left and as one column on the right, and that axis is dropped.
 TK_API tk_tensor tk_matmul(tk_context *tk, tk_tensor a, tk_tensor b, const tk_matmul_desc *desc);
 
 /// x [..., in], weight [out, in] and an optional bias [out] -> [..., out].
 TK_API tk_tensor tk_linear(tk_context *tk, tk_tensor x, tk_tensor weight, tk_tensor bias);
+
+typedef struct tk_embedding_desc {
+    tk_optional padding_id; ///< this row gets no gradient
+} tk_embedding_desc;
+
+/// The rows of weight [count, width] that the integers in `ids` [...] name: [..., width].
+TK_API tk_tensor tk_embedding(tk_context *tk, tk_tensor ids, tk_tensor weight,
+                              const tk_embedding_desc *desc);
+
+typedef struct tk_attention_desc {
+    int heads;   ///< of the query; default 1. Narrower keys have fewer, each shared by a group.
+    bool causal; ///< query t sees the keys up to t + query_offset
+    int query_offset; ///< the number of earlier keys, when they come from a cache
+    tk_tensor mask;   ///< integers [B, S]: zero for the keys that are padding
+    tk_tensor bias;   ///< added to the scores [B, heads, T, S]; all axes but the last broadcast
+    double scale;     ///< of the scores; default 1 / sqrt(a head's width)
+    float dropout;    ///< on the attention weights
+} tk_attention_desc;
+
+/// softmax(query x key' * scale + bias) x value for each head, in tiles, so that the scores are
+/// never stored. The heads lie side by side, as a linear layer makes them: query [B, T, heads * D],
+/// key [B, S, key heads * D] and value [B, S, key heads * E] -> [B, T, heads * E]. A query that may
+/// see no key gives zeros.
+TK_API tk_tensor tk_attention(tk_context *tk, tk_tensor query, tk_tensor key, tk_tensor value,
+                              const tk_attention_desc *desc);
+
+typedef struct tk_rotary_desc {
+    int heads;   ///< default 1
+    double base; ///< default 10000
+    int offset;  ///< the position of the first token
+} tk_rotary_desc;
+
+/// Rotary positions for queries or keys [B, T, heads * D], as in Llama: within a head, the pair
+/// (i, i + D / 2) turns by the angle position / base^(2i / D).
+TK_API tk_tensor tk_rotary(tk_context *tk, tk_tensor x, const tk_rotary_desc *desc);
 
 // ===== api/images.h ==============================================================================
 // Ops over images: convolution and pooling.
@@ -432,6 +468,18 @@ typedef struct tk_batch_norm_desc {
 
 /// Normalises each channel of x [N, C, ...].
 TK_API tk_tensor tk_batch_norm(tk_context *tk, tk_tensor x, const tk_batch_norm_desc *desc);
+
+typedef struct tk_layer_norm_desc {
+    tk_tensor weight; ///< [width]; default: ones
+    tk_tensor bias;   ///< [width]; default: zeros
+    double epsilon;   ///< default 1e-5
+} tk_layer_norm_desc;
+
+/// Gives each row of x [..., width] a mean of 0 and a variance of 1.
+TK_API tk_tensor tk_layer_norm(tk_context *tk, tk_tensor x, const tk_layer_norm_desc *desc);
+
+/// Divides each row of x [..., width] by its root mean square.
+TK_API tk_tensor tk_rms_norm(tk_context *tk, tk_tensor x, const tk_layer_norm_desc *desc);
 
 // ===== api/losses.h ==============================================================================
 // Loss functions.
@@ -679,6 +727,61 @@ typedef struct tk_batch_norm_layer_desc {
 
 /// tk_batch_norm with "weight", "bias", "running_mean", "running_var" and "num_batches_tracked".
 TK_API tk_module *tk_batch_norm_layer(tk_context *tk, const tk_batch_norm_layer_desc *desc);
+typedef struct tk_norm_layer_desc {
+    int width;
+    double epsilon; ///< default 1e-5
+    bool no_bias;
+} tk_norm_layer_desc;
+
+/// tk_layer_norm with the parameters "weight" and "bias".
+TK_API tk_module *tk_layer_norm_layer(tk_context *tk, const tk_norm_layer_desc *desc);
+
+/// tk_rms_norm with the parameter "weight".
+TK_API tk_module *tk_rms_norm_layer(tk_context *tk, const tk_norm_layer_desc *desc);
+
+// ===== api/transformer.h =========================================================================
+// The layers of transformers.
+
+typedef struct tk_embedding_layer_desc {
+    int count; ///< of different ids
+    int width;
+    tk_optional padding_id; ///< this row starts as zeros, and is not trained
+    float deviation;        ///< of the initial, normal values; default 1
+} tk_embedding_layer_desc;
+
+/// tk_embedding with the parameter "weight".
+TK_API tk_module *tk_embedding_layer(tk_context *tk, const tk_embedding_layer_desc *desc);
+
+typedef struct tk_transformer_block_desc {
+    int width;
+    int heads;      ///< default 1
+    int key_heads;  ///< fewer make grouped attention; default: `heads`
+    int head_width; ///< default: width / heads
+    int hidden;     ///< the feed-forward width; default 4 * width
+    tk_activation activation;
+    bool gated;     ///< down(activation(gate(x)) * up(x)), as in Llama
+    bool rms_norm;  ///< instead of layer norm
+    bool post_norm; ///< norm(x + f(x)) as in BERT, instead of x + f(norm(x))
+    double epsilon; ///< of the norms; default 1e-5
+    bool no_bias;   ///< in the linear layers and the norms
+    bool causal;
+    double rotary_base;     ///< if not zero, turns on rotary positions
+    double attention_scale; ///< default 1 / sqrt(head_width)
+    bool cross_attention;   ///< also attends to "memory", after attending to itself
+    float dropout;          ///< on what each part adds to x
+    float attention_dropout;
+    float hidden_dropout; ///< after the activation
+} tk_transformer_block_desc;
+
+/// Self-attention, perhaps cross-attention, and a feed-forward network, each with a norm and a
+/// residual connection. tk_forward takes x [B, T, width]. tk_forward_batch takes it as "input",
+/// with the optional fields "mask" [B, T] and "bias" of tk_attention_desc, and "memory"
+/// [B, S, width] with its "memory_mask".
+///
+/// The children are "attention" and "cross_attention" (each with "query", "key", "value" and
+/// "output"), "mlp" (with "gate", "up" and "down"), and for each of these its norm, such as
+/// "attention_norm".
+TK_API tk_module *tk_transformer_block(tk_context *tk, const tk_transformer_block_desc *desc);
 
 // ===== api/models.h ==============================================================================
 // Ready-made models.
@@ -724,6 +827,29 @@ typedef struct tk_simple_conv_model_desc {
 
 /// The same for images: two 3 x 3 convolutions of stride 2, global average pool, two linear layers.
 TK_API tk_module *tk_simple_conv_model(tk_context *tk, const tk_simple_conv_model_desc *desc);
+
+typedef struct tk_resnet_desc {
+    int depth;    ///< 18 (the default), 34, 50, 101 or 152
+    int channels; ///< of the images; default 3
+    int width;    ///< the channels of the first stage; default 64
+    int outputs;
+} tk_resnet_desc;
+
+/// A residual network for images of any size, with torchvision's structure and weight names.
+TK_API tk_module *tk_resnet(tk_context *tk, const tk_resnet_desc *desc);
+
+typedef struct tk_gpt_desc {
+    int vocabulary;
+    int positions; ///< the longest sequence
+    int layers;
+    int width;
+    int heads; ///< default 1
+    float dropout;
+} tk_gpt_desc;
+
+/// A language model built like GPT-2: ids [B, T] -> logits [B, T, vocabulary], through the token
+/// embedding again. Its loss is the cross-entropy against "target" [B, T], the next tokens.
+TK_API tk_module *tk_gpt(tk_context *tk, const tk_gpt_desc *desc);
 
 // ===== api/optimizer.h ===========================================================================
 // Optimizers, with PyTorch's update rules.
@@ -3823,6 +3949,23 @@ TK__PRIVATE void tk__write_safetensors_header(tk_context *tk, tk__output *output
     tk__bytes_free(tk, &json);
 }
 
+// ===== kernels/attention.h =======================================================================
+// Attention in tiles: a block of queries meets the keys a block at a time, under a running
+// softmax. The backward pass works the scores out again from two numbers saved for each query.
+
+//
+// Tiles are transposed, [keys, queries]. So the softmax needs no sums across lanes, and keys and
+// values are the broadcast side of every product, which reads them where they lie.
+
+// ===== kernels/gemm.h ============================================================================
+// The matrix product C = A x B, which also does convolutions.
+
+//
+// The element A[m][k] is at a[offset of row m + offset of depth k], and each offset comes from up
+// to three nested loops. A plain matrix, a transposed one and the patches of an image are all of
+// that form, so none is copied to make it so. Each task keeps a block of B in the L2 cache,
+// packed tile by tile, and runs strips of six rows of A across it.
+
 // ===== kernels/arguments/elementwise.h ===========================================================
 // The kinds of elementwise loops.
 
@@ -3865,6 +4008,14 @@ typedef struct tk__channel_map {
     const float *bias;
     bool relu;
 } tk__channel_map;
+// Layer norm, or RMS norm if it does not centre.
+typedef struct tk__row_norm {
+    int64_t width;
+    const float *weight; // optional
+    const float *bias;   // optional
+    float epsilon;
+    bool centres;
+} tk__row_norm;
 
 // ===== kernels/arguments/update.h ================================================================
 // What an optimizer update works on.
@@ -4167,6 +4318,72 @@ TK__INLINE tk__vec tk__vnormal_cdf(tk__vec x, tk__vec bell) {
     return tk__vif_greater(x, tk__vset(0.0f), tk__vsub(one, tail), tail);
 }
 
+// ===== kernels/simd/attention.h ==================================================================
+// The steps of attention between its products. A tile of scores is [keys, queries], with rows
+// `stride` apart and padded to whole vectors, so each lane follows one query down the keys.
+// Turns scores into exp(score - the largest so far). When the largest rises, what has been summed
+// under the old one shrinks to match: `sums`, and the `width` rows of `outputs`.
+
+TK__KERNEL void TK__ISA(running_softmax)(float *scores, int64_t keys, int64_t queries,
+                                         int64_t stride, float *largest, float *sums,
+                                         float *outputs, int64_t width) {
+    for (int64_t q = 0; q < queries; q += TK__LANES) {
+        tk__vec before = tk__vload(largest + q);
+        tk__vec best = before;
+        for (int64_t k = 0; k < keys; k++)
+            best = tk__vmax(tk__vload(scores + k * stride + q), best);
+        tk__vec shrink = tk__vexp(tk__vsub(before, best));
+        tk__vec sum = tk__vmul(tk__vload(sums + q), shrink);
+        for (float *score = scores + q; score < scores + keys * stride; score += stride) {
+            tk__vec weight = tk__vexp(tk__vsub(tk__vload(score), best));
+            sum = tk__vadd(sum, weight);
+            tk__vstore(score, weight);
+        }
+        for (float *output = outputs + q; output < outputs + width * stride; output += stride)
+            tk__vstore(output, tk__vmul(tk__vload(output), shrink));
+        tk__vstore(largest + q, best);
+        tk__vstore(sums + q, sum);
+    }
+}
+
+// Turns `scores` into the weights P again, and their gradient into the scores': P * (dP - delta).
+TK__KERNEL void TK__ISA(score_gradients)(float *scores, float *gradients, int64_t keys,
+                                         int64_t queries, int64_t stride, const float *largest,
+                                         const float *shares, const float *deltas) {
+    for (int64_t q = 0; q < queries; q += TK__LANES) {
+        tk__vec best = tk__vload(largest + q);
+        tk__vec share = tk__vload(shares + q);
+        tk__vec delta = tk__vload(deltas + q);
+        for (int64_t at = q; at < keys * stride; at += stride) {
+            tk__vec weight = tk__vmul(tk__vexp(tk__vsub(tk__vload(scores + at), best)), share);
+            tk__vstore(scores + at, weight);
+            tk__vstore(gradients + at,
+                       tk__vmul(weight, tk__vsub(tk__vload(gradients + at), delta)));
+        }
+    }
+}
+
+TK__KERNEL float TK__ISA(dot)(const float *a, const float *b, int64_t count) {
+    tk__vec sum = tk__vset(0.0f);
+    for (int64_t i = 0; i < count; i += TK__LANES)
+        sum = tk__vfma(tk__vget(a + i, count - i), tk__vget(b + i, count - i), sum);
+    return tk__vsum(sum);
+}
+
+// Turns the pairs (i, i + half) of one head. `turns` is [2, half]: the cosines, then the sines.
+TK__KERNEL void TK__ISA(rotate)(float *y, const float *x, const float *turns, int64_t half,
+                                float direction) {
+    for (int64_t i = 0; i < half; i += TK__LANES) {
+        int64_t left = half - i;
+        tk__vec cosine = tk__vget(turns + i, left);
+        tk__vec sine = tk__vmul(tk__vget(turns + half + i, left), tk__vset(direction));
+        tk__vec first = tk__vget(x + i, left);
+        tk__vec second = tk__vget(x + half + i, left);
+        tk__vput(y + i, tk__vsub(tk__vmul(first, cosine), tk__vmul(second, sine)), left);
+        tk__vput(y + half + i, tk__vfma(second, cosine, tk__vmul(first, sine)), left);
+    }
+}
+
 // ===== kernels/simd/batch_norm.h =================================================================
 // Batch norm over x [rows, channels], with a vector across the channels.
 // Adds up d and d^2 in sums [2, channels], where d = x - the first row. Measured from a real
@@ -4192,8 +4409,9 @@ TK__KERNEL void TK__ISA(channel_moments)(float *sums, const float *x, int64_t ro
     }
 }
 
+// `shortcut`, if given, is added before the ReLU.
 TK__KERNEL void TK__ISA(map_channels)(const tk__channel_map *map, float *y, const float *x,
-                                      int64_t rows) {
+                                      const float *shortcut, int64_t rows) {
     int64_t channels = map->channels;
     tk__vec lowest = tk__vset(map->relu ? 0.0f : -INFINITY);
     for (int64_t first = 0; first < rows; first += 8) {
@@ -4205,6 +4423,8 @@ TK__KERNEL void TK__ISA(map_channels)(const tk__channel_map *map, float *y, cons
             tk__vec bias = tk__vget(map->bias + c, left);
             for (int64_t at = first * channels + c; at < end * channels; at += channels) {
                 tk__vec value = tk__vfma(tk__vsub(tk__vget(x + at, left), mean), scale, bias);
+                if (shortcut)
+                    value = tk__vadd(value, tk__vget(shortcut + at, left));
                 tk__vput(y + at, tk__vmax(lowest, value), left);
             }
         }
@@ -4509,6 +4729,76 @@ TK__KERNEL void TK__ISA(transpose)(float *target, int64_t target_stride, const f
     for (int64_t r = square_columns < columns ? 0 : square_rows; r < rows; r++) {
         for (int64_t c = r < square_rows ? square_columns : 0; c < columns; c++)
             memcpy(target + c * target_stride + r, source + r * source_stride + c, sizeof(float));
+    }
+}
+
+// ===== kernels/simd/layer_norm.h =================================================================
+// Layer norm and RMS norm for one row. `stats` is its mean and 1 / its deviation. The mean is
+// measured from the row's first value, so that a large one loses no precision.
+
+TK__INLINE tk__vec TK__ISA(centred)(const float *x, int64_t left, tk__vec origin, tk__vec mean) {
+    return tk__vmask(tk__vsub(tk__vsub(tk__vget(x, left), origin), mean), left, 0.0f);
+}
+
+TK__KERNEL void TK__ISA(norm_row)(tk__row_norm norm, float *y, float *stats, const float *x) {
+    int64_t width = norm.width;
+    tk__vec origin = tk__vset(norm.centres ? x[0] : 0.0f);
+    tk__vec zero = tk__vset(0.0f);
+    tk__vec sum = zero;
+    for (int64_t i = 0; norm.centres && i < width; i += TK__LANES)
+        sum = tk__vadd(sum, TK__ISA(centred)(x + i, width - i, origin, zero));
+    stats[0] = tk__vsum(sum) / (float)width;
+    tk__vec mean = tk__vset(stats[0]);
+    sum = zero;
+    for (int64_t i = 0; i < width; i += TK__LANES) {
+        tk__vec d = TK__ISA(centred)(x + i, width - i, origin, mean);
+        sum = tk__vfma(d, d, sum);
+    }
+    stats[1] = 1 / sqrtf(tk__vsum(sum) / (float)width + norm.epsilon);
+    tk__vec inverse = tk__vset(stats[1]);
+    for (int64_t i = 0; i < width; i += TK__LANES) {
+        int64_t left = width - i;
+        tk__vec value = tk__vmul(TK__ISA(centred)(x + i, left, origin, mean), inverse);
+        if (norm.weight)
+            value = tk__vmul(value, tk__vget(norm.weight + i, left));
+        if (norm.bias)
+            value = tk__vadd(value, tk__vget(norm.bias + i, left));
+        tk__vput(y + i, value, left);
+    }
+}
+
+// With n the normalised row and g = dy * weight, dx = (g - mean(g) - n * mean(g n)) / deviation.
+// Adds dy * n and dy to sums [2, width]. Either of `dx` and `sums` may be NULL.
+TK__KERNEL void TK__ISA(norm_row_backward)(tk__row_norm norm, float *dx, float *sums,
+                                           const float *stats, const float *x, const float *dy) {
+    int64_t width = norm.width;
+    tk__vec origin = tk__vset(norm.centres ? x[0] : 0.0f);
+    tk__vec mean = tk__vset(stats[0]);
+    tk__vec inverse = tk__vset(stats[1]);
+    tk__vec total = tk__vset(0.0f);
+    tk__vec along = tk__vset(0.0f);
+    for (int64_t i = 0; i < width; i += TK__LANES) {
+        int64_t left = width - i;
+        tk__vec n = tk__vmul(TK__ISA(centred)(x + i, left, origin, mean), inverse);
+        tk__vec g = tk__vget(dy + i, left);
+        if (sums) {
+            tk__vput(sums + i, tk__vfma(g, n, tk__vget(sums + i, left)), left);
+            tk__vput(sums + width + i, tk__vadd(g, tk__vget(sums + width + i, left)), left);
+        }
+        if (norm.weight)
+            g = tk__vmul(g, tk__vget(norm.weight + i, left));
+        total = tk__vadd(total, g);
+        along = tk__vfma(g, n, along);
+    }
+    total = tk__vset(norm.centres ? tk__vsum(total) / (float)width : 0.0f);
+    along = tk__vset(-tk__vsum(along) * stats[1] / (float)width);
+    for (int64_t i = 0; dx && i < width; i += TK__LANES) {
+        int64_t left = width - i;
+        tk__vec g = tk__vget(dy + i, left);
+        if (norm.weight)
+            g = tk__vmul(g, tk__vget(norm.weight + i, left));
+        g = tk__vfma(TK__ISA(centred)(x + i, left, origin, mean), along, tk__vsub(g, total));
+        tk__vput(dx + i, tk__vmul(g, inverse), left);
     }
 }
 
@@ -5048,6 +5338,72 @@ TK__INLINE tk__vec tk__vnormal_cdf(tk__vec x, tk__vec bell) {
     return tk__vif_greater(x, tk__vset(0.0f), tk__vsub(one, tail), tail);
 }
 
+// ===== kernels/simd/attention.h ==================================================================
+// The steps of attention between its products. A tile of scores is [keys, queries], with rows
+// `stride` apart and padded to whole vectors, so each lane follows one query down the keys.
+// Turns scores into exp(score - the largest so far). When the largest rises, what has been summed
+// under the old one shrinks to match: `sums`, and the `width` rows of `outputs`.
+
+TK__KERNEL void TK__ISA(running_softmax)(float *scores, int64_t keys, int64_t queries,
+                                         int64_t stride, float *largest, float *sums,
+                                         float *outputs, int64_t width) {
+    for (int64_t q = 0; q < queries; q += TK__LANES) {
+        tk__vec before = tk__vload(largest + q);
+        tk__vec best = before;
+        for (int64_t k = 0; k < keys; k++)
+            best = tk__vmax(tk__vload(scores + k * stride + q), best);
+        tk__vec shrink = tk__vexp(tk__vsub(before, best));
+        tk__vec sum = tk__vmul(tk__vload(sums + q), shrink);
+        for (float *score = scores + q; score < scores + keys * stride; score += stride) {
+            tk__vec weight = tk__vexp(tk__vsub(tk__vload(score), best));
+            sum = tk__vadd(sum, weight);
+            tk__vstore(score, weight);
+        }
+        for (float *output = outputs + q; output < outputs + width * stride; output += stride)
+            tk__vstore(output, tk__vmul(tk__vload(output), shrink));
+        tk__vstore(largest + q, best);
+        tk__vstore(sums + q, sum);
+    }
+}
+
+// Turns `scores` into the weights P again, and their gradient into the scores': P * (dP - delta).
+TK__KERNEL void TK__ISA(score_gradients)(float *scores, float *gradients, int64_t keys,
+                                         int64_t queries, int64_t stride, const float *largest,
+                                         const float *shares, const float *deltas) {
+    for (int64_t q = 0; q < queries; q += TK__LANES) {
+        tk__vec best = tk__vload(largest + q);
+        tk__vec share = tk__vload(shares + q);
+        tk__vec delta = tk__vload(deltas + q);
+        for (int64_t at = q; at < keys * stride; at += stride) {
+            tk__vec weight = tk__vmul(tk__vexp(tk__vsub(tk__vload(scores + at), best)), share);
+            tk__vstore(scores + at, weight);
+            tk__vstore(gradients + at,
+                       tk__vmul(weight, tk__vsub(tk__vload(gradients + at), delta)));
+        }
+    }
+}
+
+TK__KERNEL float TK__ISA(dot)(const float *a, const float *b, int64_t count) {
+    tk__vec sum = tk__vset(0.0f);
+    for (int64_t i = 0; i < count; i += TK__LANES)
+        sum = tk__vfma(tk__vget(a + i, count - i), tk__vget(b + i, count - i), sum);
+    return tk__vsum(sum);
+}
+
+// Turns the pairs (i, i + half) of one head. `turns` is [2, half]: the cosines, then the sines.
+TK__KERNEL void TK__ISA(rotate)(float *y, const float *x, const float *turns, int64_t half,
+                                float direction) {
+    for (int64_t i = 0; i < half; i += TK__LANES) {
+        int64_t left = half - i;
+        tk__vec cosine = tk__vget(turns + i, left);
+        tk__vec sine = tk__vmul(tk__vget(turns + half + i, left), tk__vset(direction));
+        tk__vec first = tk__vget(x + i, left);
+        tk__vec second = tk__vget(x + half + i, left);
+        tk__vput(y + i, tk__vsub(tk__vmul(first, cosine), tk__vmul(second, sine)), left);
+        tk__vput(y + half + i, tk__vfma(second, cosine, tk__vmul(first, sine)), left);
+    }
+}
+
 // ===== kernels/simd/batch_norm.h =================================================================
 // Batch norm over x [rows, channels], with a vector across the channels.
 // Adds up d and d^2 in sums [2, channels], where d = x - the first row. Measured from a real
@@ -5073,8 +5429,9 @@ TK__KERNEL void TK__ISA(channel_moments)(float *sums, const float *x, int64_t ro
     }
 }
 
+// `shortcut`, if given, is added before the ReLU.
 TK__KERNEL void TK__ISA(map_channels)(const tk__channel_map *map, float *y, const float *x,
-                                      int64_t rows) {
+                                      const float *shortcut, int64_t rows) {
     int64_t channels = map->channels;
     tk__vec lowest = tk__vset(map->relu ? 0.0f : -INFINITY);
     for (int64_t first = 0; first < rows; first += 8) {
@@ -5086,6 +5443,8 @@ TK__KERNEL void TK__ISA(map_channels)(const tk__channel_map *map, float *y, cons
             tk__vec bias = tk__vget(map->bias + c, left);
             for (int64_t at = first * channels + c; at < end * channels; at += channels) {
                 tk__vec value = tk__vfma(tk__vsub(tk__vget(x + at, left), mean), scale, bias);
+                if (shortcut)
+                    value = tk__vadd(value, tk__vget(shortcut + at, left));
                 tk__vput(y + at, tk__vmax(lowest, value), left);
             }
         }
@@ -5390,6 +5749,76 @@ TK__KERNEL void TK__ISA(transpose)(float *target, int64_t target_stride, const f
     for (int64_t r = square_columns < columns ? 0 : square_rows; r < rows; r++) {
         for (int64_t c = r < square_rows ? square_columns : 0; c < columns; c++)
             memcpy(target + c * target_stride + r, source + r * source_stride + c, sizeof(float));
+    }
+}
+
+// ===== kernels/simd/layer_norm.h =================================================================
+// Layer norm and RMS norm for one row. `stats` is its mean and 1 / its deviation. The mean is
+// measured from the row's first value, so that a large one loses no precision.
+
+TK__INLINE tk__vec TK__ISA(centred)(const float *x, int64_t left, tk__vec origin, tk__vec mean) {
+    return tk__vmask(tk__vsub(tk__vsub(tk__vget(x, left), origin), mean), left, 0.0f);
+}
+
+TK__KERNEL void TK__ISA(norm_row)(tk__row_norm norm, float *y, float *stats, const float *x) {
+    int64_t width = norm.width;
+    tk__vec origin = tk__vset(norm.centres ? x[0] : 0.0f);
+    tk__vec zero = tk__vset(0.0f);
+    tk__vec sum = zero;
+    for (int64_t i = 0; norm.centres && i < width; i += TK__LANES)
+        sum = tk__vadd(sum, TK__ISA(centred)(x + i, width - i, origin, zero));
+    stats[0] = tk__vsum(sum) / (float)width;
+    tk__vec mean = tk__vset(stats[0]);
+    sum = zero;
+    for (int64_t i = 0; i < width; i += TK__LANES) {
+        tk__vec d = TK__ISA(centred)(x + i, width - i, origin, mean);
+        sum = tk__vfma(d, d, sum);
+    }
+    stats[1] = 1 / sqrtf(tk__vsum(sum) / (float)width + norm.epsilon);
+    tk__vec inverse = tk__vset(stats[1]);
+    for (int64_t i = 0; i < width; i += TK__LANES) {
+        int64_t left = width - i;
+        tk__vec value = tk__vmul(TK__ISA(centred)(x + i, left, origin, mean), inverse);
+        if (norm.weight)
+            value = tk__vmul(value, tk__vget(norm.weight + i, left));
+        if (norm.bias)
+            value = tk__vadd(value, tk__vget(norm.bias + i, left));
+        tk__vput(y + i, value, left);
+    }
+}
+
+// With n the normalised row and g = dy * weight, dx = (g - mean(g) - n * mean(g n)) / deviation.
+// Adds dy * n and dy to sums [2, width]. Either of `dx` and `sums` may be NULL.
+TK__KERNEL void TK__ISA(norm_row_backward)(tk__row_norm norm, float *dx, float *sums,
+                                           const float *stats, const float *x, const float *dy) {
+    int64_t width = norm.width;
+    tk__vec origin = tk__vset(norm.centres ? x[0] : 0.0f);
+    tk__vec mean = tk__vset(stats[0]);
+    tk__vec inverse = tk__vset(stats[1]);
+    tk__vec total = tk__vset(0.0f);
+    tk__vec along = tk__vset(0.0f);
+    for (int64_t i = 0; i < width; i += TK__LANES) {
+        int64_t left = width - i;
+        tk__vec n = tk__vmul(TK__ISA(centred)(x + i, left, origin, mean), inverse);
+        tk__vec g = tk__vget(dy + i, left);
+        if (sums) {
+            tk__vput(sums + i, tk__vfma(g, n, tk__vget(sums + i, left)), left);
+            tk__vput(sums + width + i, tk__vadd(g, tk__vget(sums + width + i, left)), left);
+        }
+        if (norm.weight)
+            g = tk__vmul(g, tk__vget(norm.weight + i, left));
+        total = tk__vadd(total, g);
+        along = tk__vfma(g, n, along);
+    }
+    total = tk__vset(norm.centres ? tk__vsum(total) / (float)width : 0.0f);
+    along = tk__vset(-tk__vsum(along) * stats[1] / (float)width);
+    for (int64_t i = 0; dx && i < width; i += TK__LANES) {
+        int64_t left = width - i;
+        tk__vec g = tk__vget(dy + i, left);
+        if (norm.weight)
+            g = tk__vmul(g, tk__vget(norm.weight + i, left));
+        g = tk__vfma(TK__ISA(centred)(x + i, left, origin, mean), along, tk__vsub(g, total));
+        tk__vput(dx + i, tk__vmul(g, inverse), left);
     }
 }
 
@@ -5802,6 +6231,72 @@ TK__INLINE tk__vec tk__vnormal_cdf(tk__vec x, tk__vec bell) {
     return tk__vif_greater(x, tk__vset(0.0f), tk__vsub(one, tail), tail);
 }
 
+// ===== kernels/simd/attention.h ==================================================================
+// The steps of attention between its products. A tile of scores is [keys, queries], with rows
+// `stride` apart and padded to whole vectors, so each lane follows one query down the keys.
+// Turns scores into exp(score - the largest so far). When the largest rises, what has been summed
+// under the old one shrinks to match: `sums`, and the `width` rows of `outputs`.
+
+TK__KERNEL void TK__ISA(running_softmax)(float *scores, int64_t keys, int64_t queries,
+                                         int64_t stride, float *largest, float *sums,
+                                         float *outputs, int64_t width) {
+    for (int64_t q = 0; q < queries; q += TK__LANES) {
+        tk__vec before = tk__vload(largest + q);
+        tk__vec best = before;
+        for (int64_t k = 0; k < keys; k++)
+            best = tk__vmax(tk__vload(scores + k * stride + q), best);
+        tk__vec shrink = tk__vexp(tk__vsub(before, best));
+        tk__vec sum = tk__vmul(tk__vload(sums + q), shrink);
+        for (float *score = scores + q; score < scores + keys * stride; score += stride) {
+            tk__vec weight = tk__vexp(tk__vsub(tk__vload(score), best));
+            sum = tk__vadd(sum, weight);
+            tk__vstore(score, weight);
+        }
+        for (float *output = outputs + q; output < outputs + width * stride; output += stride)
+            tk__vstore(output, tk__vmul(tk__vload(output), shrink));
+        tk__vstore(largest + q, best);
+        tk__vstore(sums + q, sum);
+    }
+}
+
+// Turns `scores` into the weights P again, and their gradient into the scores': P * (dP - delta).
+TK__KERNEL void TK__ISA(score_gradients)(float *scores, float *gradients, int64_t keys,
+                                         int64_t queries, int64_t stride, const float *largest,
+                                         const float *shares, const float *deltas) {
+    for (int64_t q = 0; q < queries; q += TK__LANES) {
+        tk__vec best = tk__vload(largest + q);
+        tk__vec share = tk__vload(shares + q);
+        tk__vec delta = tk__vload(deltas + q);
+        for (int64_t at = q; at < keys * stride; at += stride) {
+            tk__vec weight = tk__vmul(tk__vexp(tk__vsub(tk__vload(scores + at), best)), share);
+            tk__vstore(scores + at, weight);
+            tk__vstore(gradients + at,
+                       tk__vmul(weight, tk__vsub(tk__vload(gradients + at), delta)));
+        }
+    }
+}
+
+TK__KERNEL float TK__ISA(dot)(const float *a, const float *b, int64_t count) {
+    tk__vec sum = tk__vset(0.0f);
+    for (int64_t i = 0; i < count; i += TK__LANES)
+        sum = tk__vfma(tk__vget(a + i, count - i), tk__vget(b + i, count - i), sum);
+    return tk__vsum(sum);
+}
+
+// Turns the pairs (i, i + half) of one head. `turns` is [2, half]: the cosines, then the sines.
+TK__KERNEL void TK__ISA(rotate)(float *y, const float *x, const float *turns, int64_t half,
+                                float direction) {
+    for (int64_t i = 0; i < half; i += TK__LANES) {
+        int64_t left = half - i;
+        tk__vec cosine = tk__vget(turns + i, left);
+        tk__vec sine = tk__vmul(tk__vget(turns + half + i, left), tk__vset(direction));
+        tk__vec first = tk__vget(x + i, left);
+        tk__vec second = tk__vget(x + half + i, left);
+        tk__vput(y + i, tk__vsub(tk__vmul(first, cosine), tk__vmul(second, sine)), left);
+        tk__vput(y + half + i, tk__vfma(second, cosine, tk__vmul(first, sine)), left);
+    }
+}
+
 // ===== kernels/simd/batch_norm.h =================================================================
 // Batch norm over x [rows, channels], with a vector across the channels.
 // Adds up d and d^2 in sums [2, channels], where d = x - the first row. Measured from a real
@@ -5827,8 +6322,9 @@ TK__KERNEL void TK__ISA(channel_moments)(float *sums, const float *x, int64_t ro
     }
 }
 
+// `shortcut`, if given, is added before the ReLU.
 TK__KERNEL void TK__ISA(map_channels)(const tk__channel_map *map, float *y, const float *x,
-                                      int64_t rows) {
+                                      const float *shortcut, int64_t rows) {
     int64_t channels = map->channels;
     tk__vec lowest = tk__vset(map->relu ? 0.0f : -INFINITY);
     for (int64_t first = 0; first < rows; first += 8) {
@@ -5840,6 +6336,8 @@ TK__KERNEL void TK__ISA(map_channels)(const tk__channel_map *map, float *y, cons
             tk__vec bias = tk__vget(map->bias + c, left);
             for (int64_t at = first * channels + c; at < end * channels; at += channels) {
                 tk__vec value = tk__vfma(tk__vsub(tk__vget(x + at, left), mean), scale, bias);
+                if (shortcut)
+                    value = tk__vadd(value, tk__vget(shortcut + at, left));
                 tk__vput(y + at, tk__vmax(lowest, value), left);
             }
         }
@@ -6144,6 +6642,76 @@ TK__KERNEL void TK__ISA(transpose)(float *target, int64_t target_stride, const f
     for (int64_t r = square_columns < columns ? 0 : square_rows; r < rows; r++) {
         for (int64_t c = r < square_rows ? square_columns : 0; c < columns; c++)
             memcpy(target + c * target_stride + r, source + r * source_stride + c, sizeof(float));
+    }
+}
+
+// ===== kernels/simd/layer_norm.h =================================================================
+// Layer norm and RMS norm for one row. `stats` is its mean and 1 / its deviation. The mean is
+// measured from the row's first value, so that a large one loses no precision.
+
+TK__INLINE tk__vec TK__ISA(centred)(const float *x, int64_t left, tk__vec origin, tk__vec mean) {
+    return tk__vmask(tk__vsub(tk__vsub(tk__vget(x, left), origin), mean), left, 0.0f);
+}
+
+TK__KERNEL void TK__ISA(norm_row)(tk__row_norm norm, float *y, float *stats, const float *x) {
+    int64_t width = norm.width;
+    tk__vec origin = tk__vset(norm.centres ? x[0] : 0.0f);
+    tk__vec zero = tk__vset(0.0f);
+    tk__vec sum = zero;
+    for (int64_t i = 0; norm.centres && i < width; i += TK__LANES)
+        sum = tk__vadd(sum, TK__ISA(centred)(x + i, width - i, origin, zero));
+    stats[0] = tk__vsum(sum) / (float)width;
+    tk__vec mean = tk__vset(stats[0]);
+    sum = zero;
+    for (int64_t i = 0; i < width; i += TK__LANES) {
+        tk__vec d = TK__ISA(centred)(x + i, width - i, origin, mean);
+        sum = tk__vfma(d, d, sum);
+    }
+    stats[1] = 1 / sqrtf(tk__vsum(sum) / (float)width + norm.epsilon);
+    tk__vec inverse = tk__vset(stats[1]);
+    for (int64_t i = 0; i < width; i += TK__LANES) {
+        int64_t left = width - i;
+        tk__vec value = tk__vmul(TK__ISA(centred)(x + i, left, origin, mean), inverse);
+        if (norm.weight)
+            value = tk__vmul(value, tk__vget(norm.weight + i, left));
+        if (norm.bias)
+            value = tk__vadd(value, tk__vget(norm.bias + i, left));
+        tk__vput(y + i, value, left);
+    }
+}
+
+// With n the normalised row and g = dy * weight, dx = (g - mean(g) - n * mean(g n)) / deviation.
+// Adds dy * n and dy to sums [2, width]. Either of `dx` and `sums` may be NULL.
+TK__KERNEL void TK__ISA(norm_row_backward)(tk__row_norm norm, float *dx, float *sums,
+                                           const float *stats, const float *x, const float *dy) {
+    int64_t width = norm.width;
+    tk__vec origin = tk__vset(norm.centres ? x[0] : 0.0f);
+    tk__vec mean = tk__vset(stats[0]);
+    tk__vec inverse = tk__vset(stats[1]);
+    tk__vec total = tk__vset(0.0f);
+    tk__vec along = tk__vset(0.0f);
+    for (int64_t i = 0; i < width; i += TK__LANES) {
+        int64_t left = width - i;
+        tk__vec n = tk__vmul(TK__ISA(centred)(x + i, left, origin, mean), inverse);
+        tk__vec g = tk__vget(dy + i, left);
+        if (sums) {
+            tk__vput(sums + i, tk__vfma(g, n, tk__vget(sums + i, left)), left);
+            tk__vput(sums + width + i, tk__vadd(g, tk__vget(sums + width + i, left)), left);
+        }
+        if (norm.weight)
+            g = tk__vmul(g, tk__vget(norm.weight + i, left));
+        total = tk__vadd(total, g);
+        along = tk__vfma(g, n, along);
+    }
+    total = tk__vset(norm.centres ? tk__vsum(total) / (float)width : 0.0f);
+    along = tk__vset(-tk__vsum(along) * stats[1] / (float)width);
+    for (int64_t i = 0; dx && i < width; i += TK__LANES) {
+        int64_t left = width - i;
+        tk__vec g = tk__vget(dy + i, left);
+        if (norm.weight)
+            g = tk__vmul(g, tk__vget(norm.weight + i, left));
+        g = tk__vfma(TK__ISA(centred)(x + i, left, origin, mean), along, tk__vsub(g, total));
+        tk__vput(dx + i, tk__vmul(g, inverse), left);
     }
 }
 
@@ -6520,214 +7088,6 @@ TK__PRIVATE void tk__argmax_kernel(tk_context *tk, int32_t *indices, const float
     tk__parallel(tk, outer * inner, tk__grain(length), tk__argmax_task, &job);
 }
 
-// ===== kernels/batch_norm.h ======================================================================
-// Batch norm over x [rows, channels]. Sums are made for chunks of rows whose size depends on the
-// shape alone, and then added up in order.
-
-typedef struct tk__channel_job {
-    const tk_context *tk;
-    tk__channel_map map;
-    int64_t rows;
-    const float *x;
-    const float *dy;
-    const float *line;
-    float *sums; // [chunks, 2, channels]
-    float *out;
-} tk__channel_job;
-
-TK__PRIVATE int64_t tk__chunk_rows(int64_t channels) {
-    return channels <= 64 ? 256 : 64;
-}
-
-TK__TASK(tk__channel_sums_task, tk__channel_job) {
-    int64_t channels = job->map.channels;
-    for (int64_t chunk = begin; chunk < end; chunk++) {
-        int64_t first = chunk * tk__chunk_rows(channels);
-        int64_t rows = tk__min(tk__chunk_rows(channels), job->rows - first);
-        const float *x = job->x + first * channels;
-        float *sums = job->sums + 2 * chunk * channels;
-        memset(sums, 0, 2 * (size_t)channels * sizeof(float));
-        if (job->dy)
-            TK__SIMD(job->tk, channel_gradient_sums)
-        (&job->map, sums, x, job->dy + first * channels, rows);
-        else TK__SIMD(job->tk, channel_moments)(sums, x, rows, channels);
-    }
-}
-
-// Fills job->sums, for tk__free. Returns the number of chunks.
-TK__PRIVATE int64_t tk__sum_chunks(tk_context *tk, tk__channel_job *job) {
-    int64_t channels = job->map.channels;
-    int64_t chunks = tk__ceil_div(job->rows, tk__chunk_rows(channels));
-    job->sums = tk__new_floats(tk, 2 * chunks * channels);
-    if (job->sums)
-        tk__parallel(tk, chunks, tk__grain(tk__chunk_rows(channels) * channels),
-                     tk__channel_sums_task, job);
-    return chunks;
-}
-
-// Each chunk was measured from its own first row. This moves them all to the very first row, in
-// double precision.
-TK__TASK(tk__merge_moments_task, tk__channel_job) {
-    int64_t channels = job->map.channels;
-    int64_t chunk_rows = tk__chunk_rows(channels);
-    for (int64_t c = begin; c < end; c++) {
-        double sum = 0;
-        double squares = 0;
-        const float *sums = job->sums + c;
-        for (int64_t first = 0; first < job->rows; first += chunk_rows) {
-            double rows = (double)tk__min(chunk_rows, job->rows - first);
-            double shift = (double)job->x[first * channels + c] - (double)job->x[c];
-            sum += (double)sums[0] + rows * shift;
-            squares += (double)sums[channels] + shift * (2 * (double)sums[0] + rows * shift);
-            sums += 2 * channels;
-        }
-        double mean = sum / (double)job->rows;
-        double variance = squares / (double)job->rows - mean * mean;
-        job->out[c] = (float)((double)job->x[c] + mean);
-        job->out[channels + c] = variance < 0 ? 0 : (float)variance;
-    }
-}
-
-// moments [2, channels] gets the means and the biased variances.
-TK__PRIVATE void tk__moments_kernel(tk_context *tk, float *moments, const float *x, int64_t rows,
-                                    int64_t channels) {
-    tk__channel_job job = {tk,     {channels, NULL, NULL, NULL, false}, rows, x, NULL, NULL, NULL,
-                           moments};
-    int64_t chunks = tk__sum_chunks(tk, &job);
-    if (job.sums)
-        tk__parallel(tk, channels, tk__grain(4 * chunks), tk__merge_moments_task, &job);
-    tk__free(tk, job.sums);
-}
-
-// sums [2, channels] gets the sums of dy and of dy * (x - mean).
-TK__PRIVATE void tk__gradient_sums_kernel(tk_context *tk, const tk__channel_map *map, float *sums,
-                                          const float *x, const float *dy, int64_t rows) {
-    tk__channel_job job = {tk, *map, rows, x, dy, NULL, NULL, NULL};
-    int64_t chunks = tk__sum_chunks(tk, &job);
-    if (job.sums)
-        tk__sum_kernel(tk, sums, job.sums, 1, chunks, 2 * map->channels);
-    tk__free(tk, job.sums);
-}
-
-TK__TASK(tk__map_channels_task, tk__channel_job) {
-    int64_t at = begin * job->map.channels;
-    if (job->dy)
-        TK__SIMD(job->tk, channel_input_gradient)
-    (&job->map, job->line, job->out + at, job->x + at, job->dy + at, end - begin);
-    else TK__SIMD(job->tk, map_channels)(&job->map, job->out + at, job->x + at, end - begin);
-}
-
-// Without `dy`, applies the map. With it, gives the input's gradient: see channel_input_gradient.
-TK__PRIVATE void tk__map_channels_kernel(tk_context *tk, const tk__channel_map *map, float *out,
-                                         const float *x, int64_t rows, const float *dy,
-                                         const float *line) {
-    tk__channel_job job = {tk, *map, rows, x, dy, line, NULL, out};
-    tk__parallel(tk, rows, tk__grain(map->channels), tk__map_channels_task, &job);
-}
-
-// ===== kernels/elementwise.h =====================================================================
-// Activations, dropout and random fills, spread over the threads.
-// Whether the gradient is worked out from the activation's output, which the next layer keeps
-// anyway, rather than from its input.
-
-TK__PRIVATE bool tk__saves_output(tk_activation kind) {
-    return kind == TK_ACT_RELU || kind == TK_ACT_SIGMOID || kind == TK_ACT_TANH;
-}
-
-typedef struct tk__activation_job {
-    const tk_context *tk;
-    tk_activation kind;
-    float *out;
-    const float *x;
-    const float *grad;
-} tk__activation_job;
-
-TK__TASK(tk__activation_task, tk__activation_job) {
-    if (job->grad)
-        TK__SIMD(job->tk, activate_backward)
-    (job->kind, job->out + begin, job->x + begin, job->grad + begin, end - begin);
-    else TK__SIMD(job->tk, activate)(job->kind, job->out + begin, job->x + begin, end - begin);
-}
-
-// Without `grad`, the activation of `x`. With it, the input's gradient, where `x` was saved.
-TK__PRIVATE void tk__activation_kernel(tk_context *tk, tk_activation kind, float *out,
-                                       const float *x, const float *grad, int64_t count) {
-    tk__activation_job job = {tk, kind, out, x, grad};
-    tk__parallel(tk, count, kind == TK_ACT_RELU ? 2 * TK__GRAIN : TK__GRAIN / 2,
-                 tk__activation_task, &job);
-}
-
-typedef struct tk__dropout_mask {
-    uint64_t key;
-    int64_t sample_size;
-    float probability;
-} tk__dropout_mask;
-
-typedef struct tk__dropout_job {
-    const tk_context *tk;
-    const tk__dropout_mask *mask;
-    float *y;
-    const float *x;
-} tk__dropout_job;
-
-TK__TASK(tk__dropout_task, tk__dropout_job) {
-    const tk__dropout_mask *mask = job->mask;
-    while (begin < end) {
-        int64_t first = begin % mask->sample_size;
-        int64_t count = tk__min(mask->sample_size - first, end - begin);
-        uint64_t key = tk__subkey(mask->key, (uint64_t)(begin / mask->sample_size));
-        TK__SIMD(job->tk, dropout)
-        (job->y + begin, job->x + begin, count, key, first, mask->probability);
-        begin += count;
-    }
-}
-
-TK__PRIVATE void tk__dropout_kernel(tk_context *tk, const tk__dropout_mask *mask, float *y,
-                                    const float *x, int64_t count) {
-    tk__dropout_job job = {tk, mask, y, x};
-    tk__parallel(tk, count, TK__GRAIN, tk__dropout_task, &job);
-}
-
-typedef struct tk__random_job {
-    float (*draw)(uint64_t key, int64_t element);
-    uint64_t key;
-    float *out;
-    float offset;
-    float scale;
-} tk__random_job;
-
-TK__TASK(tk__random_task, tk__random_job) {
-    for (int64_t i = begin; i < end; i++)
-        job->out[i] = job->offset + job->scale * job->draw(job->key, i);
-}
-
-// out = offset + scale * draw, with the next key of `stream`.
-TK__PRIVATE void tk__random_kernel(tk_context *tk, tk__stream stream,
-                                   float (*draw)(uint64_t, int64_t), float *out, int64_t count,
-                                   float offset, float scale) {
-    tk__random_job job = {draw, tk__next_key(tk, stream), out, offset, scale};
-    tk__parallel(tk, count, TK__GRAIN / 8, tk__random_task, &job);
-}
-
-// ===== kernels/winograd.h ========================================================================
-// Winograd convolution, for 3 x 3 filters at stride 1. Tiles of the image and the filters are
-// transformed so that their convolution becomes a product place by place; summed over the
-// channels, that is one small GEMM for each place. Tiles of 2 x 2 outputs need 16 products
-// instead of 36, and tiles of 4 x 4 need 36 instead of 144.
-
-//
-// The larger tiles have about ten times the rounding error. That is harmless in a gradient, but
-// in the forward pass it would tip ReLUs and maxima, so that pass keeps to the smaller ones.
-
-// ===== kernels/gemm.h ============================================================================
-// The matrix product C = A x B, which also does convolutions.
-
-//
-// The element A[m][k] is at a[offset of row m + offset of depth k], and each offset comes from up
-// to three nested loops. A plain matrix, a transposed one and the patches of an image are all of
-// that form, so none is copied to make it so. Each task keeps a block of B in the L2 cache,
-// packed tile by tile, and runs strips of six rows of A across it.
-
 #define TK__BLOCK_ROWS (8 * TK__TILE_ROWS)
 #define TK__BLOCK_COLUMNS 192
 #define TK__BLOCK_DEPTH 288
@@ -6790,6 +7150,9 @@ typedef struct tk__gemm {
     tk__product_output out;
     tk__axis c_rows;
     int64_t columns;
+    bool accumulates;         // adds to C instead of replacing it; not with a bias
+    int64_t extra_batches;    // further products of the same shape; not with an activation
+    int64_t batch_strides[3]; // of A, B and C
 } tk__gemm;
 
 // The product of row-major matrices [rows, depth] and [depth, columns], either stored transposed.
@@ -6806,6 +7169,9 @@ TK__PRIVATE tk__gemm tk__matrix_product(float *c, const float *a, bool a_transpo
     gemm.out.c = c;
     gemm.c_rows = tk__line(rows, columns);
     gemm.columns = columns;
+    gemm.batch_strides[0] = rows * depth;
+    gemm.batch_strides[1] = depth * columns;
+    gemm.batch_strides[2] = rows * columns;
     return gemm;
 }
 
@@ -6978,7 +7344,7 @@ TK__PRIVATE void tk__gemm_block(const tk__gemm_plan *plan, const tk__gemm_buffer
     panel.a_depth = plan->packs_a ? buffers->packed_depth : buffers->a_depth;
     for (int64_t k = start; k < end; k += plan->block_depth) {
         panel.depth = tk__min(plan->block_depth, end - k);
-        panel.accumulate = k > start;
+        panel.accumulate = k > start || gemm->accumulates;
         panel.bias = gemm->out.bias && k == 0 ? gemm->out.bias + column : NULL;
         tk__axis_offsets(&gemm->a_depth, k, panel.depth, buffers->a_depth);
         tk__gemm_load_b(plan, buffers, &panel, k, column);
@@ -6996,9 +7362,15 @@ TK__TASK(tk__gemm_task, tk__gemm_plan) {
         tk__fill_offsets(buffers.packed_depth, job->block_depth, TK__TILE_ROWS);
     int64_t row_blocks = tk__ceil_div(job->rows, job->task_rows);
     int64_t column_blocks = tk__ceil_div(job->gemm.columns, job->task_columns);
+    int64_t blocks = row_blocks * column_blocks;
+    tk__gemm_plan plan = *job;
     for (int64_t item = begin; item < end; item++) {
-        int64_t row = item / column_blocks % row_blocks * job->task_rows;
-        tk__gemm_block(job, &buffers, item / column_blocks / row_blocks, row,
+        int64_t batch = item / blocks / job->pieces;
+        plan.gemm.a = job->gemm.a + batch * job->gemm.batch_strides[0];
+        plan.gemm.b = job->gemm.b + batch * job->gemm.batch_strides[1];
+        plan.gemm.out.c = job->gemm.out.c + batch * job->gemm.batch_strides[2];
+        int64_t row = item % blocks / column_blocks * job->task_rows;
+        tk__gemm_block(&plan, &buffers, item / blocks % job->pieces, row,
                        item % column_blocks * job->task_columns);
     }
 }
@@ -7008,7 +7380,7 @@ TK__TASK(tk__gemm_task, tk__gemm_plan) {
 TK__PRIVATE void tk__gemm_cut_depth(tk__gemm_plan *plan) {
     const tk__gemm *gemm = &plan->gemm;
     bool is_plain = tk__is_line(&gemm->c_rows) && gemm->c_rows.strides[2] == gemm->columns &&
-                    !gemm->out.activated;
+                    !gemm->out.activated && gemm->extra_batches == 0;
     int64_t most =
         is_plain ? tk__min(plan->depth / 1024, (1 << 18) / (plan->rows * gemm->columns)) : 1;
     int64_t pieces = 1;
@@ -7043,7 +7415,8 @@ TK__PRIVATE int64_t tk__gemm_cut_c(tk__gemm_plan *plan, int64_t threads) {
     for (;;) {
         plan->task_rows = tk__ceil_div(strips, row_cuts) * TK__TILE_ROWS;
         plan->task_columns = tk__ceil_div(tiles, column_cuts) * width;
-        int64_t tasks = plan->pieces * tk__ceil_div(plan->rows, plan->task_rows) *
+        int64_t tasks = (plan->gemm.extra_batches + 1) * plan->pieces *
+                        tk__ceil_div(plan->rows, plan->task_rows) *
                         tk__ceil_div(plan->gemm.columns, plan->task_columns);
         bool can_cut_rows = row_cuts < strips;
         bool can_cut_columns = column_cuts < tiles;
@@ -7067,6 +7440,8 @@ TK__PRIVATE void tk__gemm_without_depth(tk__gemm *gemm) {
     gemm->b = &zero;
     gemm->b_depth = tk__line(1, 1);
     gemm->b_column_stride = 0;
+    gemm->batch_strides[0] = 0;
+    gemm->batch_strides[1] = 0;
 }
 
 TK__PRIVATE void tk__gemm_kernel(tk_context *tk, const tk__gemm *gemm) {
@@ -7074,15 +7449,15 @@ TK__PRIVATE void tk__gemm_kernel(tk_context *tk, const tk__gemm *gemm) {
     plan.tk = tk;
     plan.gemm = *gemm;
     plan.rows = tk__axis_length(&gemm->a_rows);
-    if (plan.rows == 0 || gemm->columns == 0)
+    if (plan.rows == 0 || gemm->columns == 0 || gemm->extra_batches < 0)
         return;
     if (tk__axis_length(&gemm->a_depth) == 0)
         tk__gemm_without_depth(&plan.gemm);
     plan.depth = tk__axis_length(&plan.gemm.a_depth);
     tk__gemm_cut_depth(&plan);
     plan.packs_b = tk__gemm_needs_packed_b(&plan);
-    double worth =
-        (double)plan.rows * (double)gemm->columns * (double)plan.depth / TK__TASK_PRODUCTS;
+    double worth = (double)plan.rows * (double)gemm->columns * (double)plan.depth *
+                   (double)(gemm->extra_batches + 1) / TK__TASK_PRODUCTS;
     int64_t threads = worth < tk->threads ? tk__max((int64_t)worth, 1) : tk->threads;
     int64_t tasks = tk__gemm_cut_c(&plan, threads);
     plan.packs_a =
@@ -7090,17 +7465,620 @@ TK__PRIVATE void tk__gemm_kernel(tk_context *tk, const tk__gemm *gemm) {
     if (!tk__reserve_scratch(tk, tk__gemm_lay_out(&plan, NULL, NULL)))
         return;
 
+    int64_t grain = threads > 1 ? 1 : tasks;
+    if (plan.pieces == 1) {
+        tk__parallel(tk, tasks, grain, tk__gemm_task, &plan);
+        return;
+    }
+    // What C holds already is one more piece of the sum.
     int64_t size = plan.rows * gemm->columns;
-    if (plan.pieces > 1)
-        plan.gemm.out.c = tk__new_floats(tk, plan.pieces * size);
-    if (!plan.gemm.out.c)
+    float *pieces = tk__new_floats(tk, (plan.pieces + gemm->accumulates) * size);
+    if (!pieces)
         return;
-    tk__parallel(tk, tasks, threads > 1 ? 1 : tasks, tk__gemm_task, &plan);
-    if (plan.pieces == 1)
-        return;
-    tk__sum_kernel(tk, gemm->out.c, plan.gemm.out.c, 1, plan.pieces, size);
-    tk__free(tk, plan.gemm.out.c);
+    if (gemm->accumulates)
+        memcpy(pieces + plan.pieces * size, gemm->out.c, (size_t)size * sizeof(float));
+    plan.gemm.out.c = pieces;
+    plan.gemm.accumulates = false;
+    tk__parallel(tk, tasks, grain, tk__gemm_task, &plan);
+    tk__sum_kernel(tk, gemm->out.c, pieces, 1, plan.pieces + gemm->accumulates, size);
+    tk__free(tk, pieces);
 }
+
+#define TK__KEY_BLOCK (16 * TK__TILE_ROWS)
+
+typedef struct tk__attention {
+    const tk_context *tk;
+    int64_t batches;
+    int64_t heads;
+    int64_t key_heads;
+    int64_t queries;
+    int64_t keys;
+    int64_t width; // of a head of the queries and keys
+    int64_t value_width;
+    bool causal;
+    int64_t query_offset;
+    float scale;
+    float dropout;
+    uint64_t dropout_key;
+    int64_t bias_strides[3]; // for the batch, the head and the query; 0 where it broadcasts
+
+    const float *query;
+    const float *key;
+    const float *value;
+    const int32_t *mask; // optional
+    const float *bias;   // optional
+    float *output;
+    float *stats; // [B, heads, 2, T]: the largest score, and 1 / the sum of the weights
+
+    // For the backward pass. The last four are optional.
+    const float *d_output;
+    float *d_query;
+    float *d_key;
+    float *d_value;
+    float *d_bias;
+} tk__attention;
+
+// A task's place in the work, and its scratch memory.
+typedef struct tk__attender {
+    const tk__attention *job;
+    int64_t batch;
+    int64_t head;
+    int64_t first_query;
+    int64_t queries;
+    int64_t first_key;
+    int64_t keys;
+
+    int64_t stride;       // of the rows of all that has a column for each query
+    float *query_columns; // [width, queries], scaled
+    float *grad_columns;  // [value_width, queries]: the output's gradient
+    float *sum_columns;   // the output, or the queries' gradient, so far
+    float *scores;        // [keys, queries]
+    float *d_scores;
+    float *largest;
+    float *sums;
+    float *deltas;
+    int64_t row_stride; // of the next two, which have a row for each query
+    float *query_rows;  // scaled
+    float *grad_rows;
+    const int64_t *unit_offsets;
+    const int64_t *key_offsets;
+    const int64_t *value_offsets;
+} tk__attender;
+
+TK__PRIVATE int64_t tk__query_block(const tk__attention *job) {
+    return tk__max(TK__SIMD(job->tk, tile_columns), 32);
+}
+
+TK__PRIVATE int64_t tk__padded_head_width(const tk__attention *job) {
+    return tk__round_up(tk__max(job->width, job->value_width), 16);
+}
+
+TK__PRIVATE bool tk__reserve_attention_scratch(tk_context *tk, const tk__attention *job) {
+    int64_t width = tk__padded_head_width(job);
+    int64_t floats = (5 * width + 2 * TK__KEY_BLOCK + 3) * tk__query_block(job);
+    return tk__reserve_scratch(tk, (size_t)floats * sizeof(float) +
+                                       (size_t)(width + 3 * TK__KEY_BLOCK) * sizeof(int64_t));
+}
+
+TK__PRIVATE tk__attender tk__new_attender(const tk__attention *job, int thread) {
+    tk__attender a = TK__ZERO;
+    a.job = job;
+    a.stride = tk__query_block(job);
+    a.row_stride = tk__padded_head_width(job);
+    int64_t block = a.row_stride * a.stride;
+    a.query_columns = (float *)tk__scratch(job->tk, thread);
+    a.grad_columns = a.query_columns + block;
+    a.sum_columns = a.grad_columns + block;
+    a.query_rows = a.sum_columns + block;
+    a.grad_rows = a.query_rows + block;
+    a.scores = a.grad_rows + block;
+    a.d_scores = a.scores + TK__KEY_BLOCK * a.stride;
+    a.largest = a.d_scores + TK__KEY_BLOCK * a.stride;
+    a.sums = a.largest + a.stride;
+    a.deltas = a.sums + a.stride;
+    int64_t *offsets = (int64_t *)(void *)(a.deltas + a.stride);
+    memset(a.query_columns, 0,
+           (size_t)((char *)offsets - (char *)a.query_columns)); // the padding stays finite
+    a.key_offsets = tk__fill_offsets(offsets, TK__KEY_BLOCK, job->key_heads * job->width);
+    a.value_offsets =
+        tk__fill_offsets(offsets + TK__KEY_BLOCK, TK__KEY_BLOCK, job->key_heads * job->value_width);
+    a.unit_offsets = tk__fill_offsets(offsets + 2 * TK__KEY_BLOCK, a.row_stride + TK__KEY_BLOCK, 1);
+    return a;
+}
+
+// Where the block of queries starts in an array [B, T, heads * width].
+TK__PRIVATE int64_t tk__query_at(const tk__attender *a, int64_t width) {
+    return ((a->batch * a->job->queries + a->first_query) * a->job->heads + a->head) * width;
+}
+
+// Where the block of keys starts in an array [B, S, key_heads * width].
+TK__PRIVATE int64_t tk__key_at(const tk__attender *a, int64_t width) {
+    const tk__attention *job = a->job;
+    return ((a->batch * job->keys + a->first_key) * job->key_heads +
+            a->head / (job->heads / job->key_heads)) *
+           width;
+}
+
+TK__PRIVATE int64_t tk__bias_at(const tk__attender *a) {
+    const int64_t *strides = a->job->bias_strides;
+    return a->batch * strides[0] + a->head * strides[1] + a->first_query * strides[2] +
+           a->first_key;
+}
+
+TK__PRIVATE float *tk__query_stats(const tk__attender *a) {
+    return a->job->stats + (a->batch * a->job->heads + a->head) * 2 * a->job->queries +
+           a->first_query;
+}
+
+// Moves to the block of keys at `first`. Returns false if the queries can see none from there on.
+TK__PRIVATE bool tk__move_to_keys(tk__attender *a, int64_t first) {
+    const tk__attention *job = a->job;
+    int64_t end = job->causal ? tk__min(job->keys, a->first_query + a->queries + job->query_offset)
+                              : job->keys;
+    a->first_key = first;
+    a->keys = tk__min(TK__KEY_BLOCK, end - first);
+    return a->keys > 0;
+}
+
+TK__PRIVATE void tk__scale_floats(const tk__attender *a, float *out, const float *x, float factor,
+                                  int64_t count) {
+    TK__SIMD(a->job->tk, arithmetic)(TK__MUL, out, x, 1, &factor, 0, count);
+}
+
+// Transposes the block of queries of `source` [B, T, heads * width] into `columns`.
+TK__PRIVATE void tk__load_columns(const tk__attender *a, float *columns, const float *source,
+                                  int64_t width) {
+    if (a->queries < a->stride)
+        memset(columns, 0, (size_t)(width * a->stride) * sizeof(float));
+    TK__SIMD(a->job->tk, transpose)
+    (columns, a->stride, source + tk__query_at(a, width), a->job->heads * width, a->queries, width);
+}
+
+TK__PRIVATE void tk__store_columns(const tk__attender *a, float *target, const float *columns,
+                                   int64_t width) {
+    TK__SIMD(a->job->tk, transpose)
+    (target + tk__query_at(a, width), a->job->heads * width, columns, a->stride, width, a->queries);
+}
+
+TK__PRIVATE tk__panel tk__attention_panel(const tk__attender *a, const int64_t *offsets,
+                                          int64_t depth, const float *b, int64_t b_stride,
+                                          int64_t columns, bool accumulate) {
+    tk__panel panel = TK__ZERO;
+    panel.a_depth = offsets;
+    panel.depth = depth;
+    panel.b = b;
+    panel.b_depth_stride = b_stride;
+    panel.b_tile_stride = TK__SIMD(a->job->tk, tile_columns);
+    panel.columns = columns;
+    panel.accumulate = accumulate;
+    return panel;
+}
+
+TK__PRIVATE int64_t tk__padded_queries(const tk__attender *a) {
+    return tk__round_up(a->queries, TK__SIMD(a->job->tk, lanes));
+}
+
+// tile [keys, queries] = the keys or values [keys, width] x columns [width, queries].
+TK__PRIVATE void tk__keys_times_columns(const tk__attender *a, float *tile, const float *keys,
+                                        int64_t width, const float *columns) {
+    tk__panel panel = tk__attention_panel(a, a->unit_offsets, width, columns, a->stride,
+                                          tk__padded_queries(a), false);
+    tk__run_strips(a->job->tk, &panel, a->keys, keys + tk__key_at(a, width),
+                   a->job->key_heads * width, tile, a->stride);
+}
+
+// sum_columns [width, queries] += the transposed keys or values x tile [keys, queries].
+TK__PRIVATE void tk__add_weighted_keys(const tk__attender *a, const float *keys,
+                                       const int64_t *offsets, int64_t width, const float *tile) {
+    tk__panel panel =
+        tk__attention_panel(a, offsets, a->keys, tile, a->stride, tk__padded_queries(a), true);
+    tk__run_strips(a->job->tk, &panel, width, keys + tk__key_at(a, width), 1, a->sum_columns,
+                   a->stride);
+}
+
+// The gradient of the keys or values [keys, width] += tile [keys, queries] x rows [queries, width].
+TK__PRIVATE void tk__add_to_keys(const tk__attender *a, float *d_keys, int64_t width,
+                                 const float *tile, const float *rows) {
+    tk__panel panel =
+        tk__attention_panel(a, a->unit_offsets, a->queries, rows, a->row_stride, width, true);
+    tk__run_strips(a->job->tk, &panel, a->keys, tile, a->stride, d_keys + tk__key_at(a, width),
+                   a->job->key_heads * width);
+}
+
+TK__PRIVATE void tk__compute_scores(const tk__attender *a) {
+    const tk__attention *job = a->job;
+    tk__keys_times_columns(a, a->scores, job->key, job->width, a->query_columns);
+    if (job->bias) {
+        memset(a->d_scores, 0, (size_t)(a->keys * a->stride) * sizeof(float));
+        TK__SIMD(job->tk, transpose)
+        (a->d_scores, a->stride, job->bias + tk__bias_at(a), job->bias_strides[2], a->queries,
+         a->keys);
+        TK__SIMD(job->tk, arithmetic)
+        (TK__ADD, a->scores, a->scores, 1, a->d_scores, 1, a->keys * a->stride);
+    }
+    for (int64_t k = 0; k < a->keys; k++) {
+        int64_t key = a->first_key + k;
+        int64_t blind = job->causal ? key - job->query_offset - a->first_query
+                                    : 0; // the queries that must not see it
+        if (job->mask && !job->mask[a->batch * job->keys + key])
+            blind = a->queries;
+        for (int64_t q = 0; q < blind; q++)
+            a->scores[k * a->stride + q] = -INFINITY;
+    }
+}
+
+TK__PRIVATE void tk__drop_weights(const tk__attender *a, float *tile) {
+    const tk__attention *job = a->job;
+    if (job->dropout == 0)
+        return;
+    uint64_t head_key =
+        tk__subkey(tk__subkey(job->dropout_key, (uint64_t)a->batch), (uint64_t)a->head);
+    for (int64_t k = 0; k < a->keys; k++) {
+        float *row = tile + k * a->stride;
+        TK__SIMD(job->tk, dropout)
+        (row, row, a->queries, tk__subkey(head_key, (uint64_t)(a->first_key + k)), a->first_query,
+         job->dropout);
+    }
+}
+
+TK__PRIVATE void tk__start_queries(tk__attender *a, int64_t first) {
+    const tk__attention *job = a->job;
+    a->first_query = first;
+    a->queries = tk__min(a->stride, job->queries - first);
+    tk__load_columns(a, a->query_columns, job->query, job->width);
+    tk__scale_floats(a, a->query_columns, a->query_columns, job->scale, job->width * a->stride);
+    memset(a->sum_columns, 0, (size_t)(a->row_stride * a->stride) * sizeof(float));
+    for (int64_t q = 0; q < a->stride; q++) {
+        a->largest[q] = -FLT_MAX; // finite, so that a masked score minus it is no NaN
+        a->sums[q] = 0;
+    }
+}
+
+TK__PRIVATE void tk__attend(tk__attender *a) {
+    const tk__attention *job = a->job;
+    for (int64_t key = 0; tk__move_to_keys(a, key); key += TK__KEY_BLOCK) {
+        tk__compute_scores(a);
+        TK__SIMD(job->tk, running_softmax)
+        (a->scores, a->keys, a->queries, a->stride, a->largest, a->sums, a->sum_columns,
+         key > 0 ? job->value_width : 0);
+        tk__drop_weights(a, a->scores);
+        tk__add_weighted_keys(a, job->value, a->value_offsets, job->value_width, a->scores);
+    }
+    float *stats = tk__query_stats(a);
+    float *shares = stats + job->queries;
+    for (int64_t q = 0; q < a->queries; q++) {
+        stats[q] = a->largest[q];
+        shares[q] = a->sums[q] == 0 ? 0 : 1 / a->sums[q];
+    }
+    for (float *row = a->sum_columns; row < a->sum_columns + job->value_width * a->stride;
+         row += a->stride)
+        TK__SIMD(job->tk, arithmetic)(TK__MUL, row, row, 1, shares, 1, a->queries);
+    tk__store_columns(a, job->output, a->sum_columns, job->value_width);
+}
+
+TK__TASK(tk__attention_task, tk__attention) {
+    tk__attender a = tk__new_attender(job, thread);
+    int64_t blocks = tk__ceil_div(job->queries, a.stride);
+    for (int64_t item = begin; item < end; item++) {
+        a.batch = item / blocks / job->heads;
+        a.head = item / blocks % job->heads;
+        tk__start_queries(&a, item % blocks * a.stride);
+        tk__attend(&a);
+    }
+}
+
+TK__PRIVATE void tk__attention_kernel(tk_context *tk, const tk__attention *job) {
+    int64_t items = job->batches * job->heads * tk__ceil_div(job->queries, tk__query_block(job));
+    if (tk__reserve_attention_scratch(tk, job))
+        tk__parallel(tk, items, tk__grain(4 * job->keys * job->width), tk__attention_task, job);
+}
+
+// ===== kernels/attention_backward.h ==============================================================
+// The gradients of attention. With the weights P and delta = the sum of output * its gradient:
+// dV = P' dO, dP = dO V', dS = P * (dP - delta), dQ = dS K and dK = dS' Q.
+
+TK__PRIVATE void tk__load_output_gradient(const tk__attender *a) {
+    const tk__attention *job = a->job;
+    const float *stats = tk__query_stats(a);
+    tk__load_columns(a, a->grad_columns, job->d_output, job->value_width);
+    for (int64_t q = 0; q < a->queries; q++) {
+        int64_t at = tk__query_at(a, job->value_width) + q * job->heads * job->value_width;
+        const float *query = job->query + tk__query_at(a, job->width) + q * job->heads * job->width;
+        memcpy(a->grad_rows + q * a->row_stride, job->d_output + at,
+               (size_t)job->value_width * sizeof(float));
+        tk__scale_floats(a, a->query_rows + q * a->row_stride, query, job->scale, job->width);
+        a->deltas[q] =
+            TK__SIMD(job->tk, dot)(job->output + at, job->d_output + at, job->value_width);
+        a->largest[q] = stats[q];
+        a->sums[q] = stats[job->queries + q];
+    }
+}
+
+TK__PRIVATE void tk__add_to_bias(const tk__attender *a) {
+    for (int64_t q = 0; q < a->queries; q++) {
+        float *row = a->job->d_bias + tk__bias_at(a) + q * a->job->bias_strides[2];
+        for (int64_t k = 0; k < a->keys; k++)
+            row[k] += a->d_scores[k * a->stride + q];
+    }
+}
+
+TK__PRIVATE void tk__attend_backward(tk__attender *a) {
+    const tk__attention *job = a->job;
+    tk__load_output_gradient(a);
+    for (int64_t key = 0; tk__move_to_keys(a, key); key += TK__KEY_BLOCK) {
+        tk__compute_scores(a);
+        tk__keys_times_columns(a, a->d_scores, job->value, job->value_width, a->grad_columns);
+        tk__drop_weights(a, a->d_scores);
+        TK__SIMD(job->tk, score_gradients)
+        (a->scores, a->d_scores, a->keys, a->queries, a->stride, a->largest, a->sums, a->deltas);
+        tk__drop_weights(a, a->scores);
+        if (job->d_value)
+            tk__add_to_keys(a, job->d_value, job->value_width, a->scores, a->grad_rows);
+        if (job->d_key)
+            tk__add_to_keys(a, job->d_key, job->width, a->d_scores, a->query_rows);
+        if (job->d_query)
+            tk__add_weighted_keys(a, job->key, a->key_offsets, job->width, a->d_scores);
+        if (job->d_bias)
+            tk__add_to_bias(a);
+    }
+    if (!job->d_query)
+        return;
+    tk__scale_floats(a, a->sum_columns, a->sum_columns, job->scale, job->width * a->stride);
+    tk__store_columns(a, job->d_query, a->sum_columns, job->width);
+}
+
+TK__PRIVATE void tk__zero_key_head(tk__attender *a, float *d_keys, int64_t width) {
+    for (a->first_key = 0; d_keys && a->first_key < a->job->keys; a->first_key++)
+        memset(d_keys + tk__key_at(a, width), 0, (size_t)width * sizeof(float));
+}
+
+// All that adds to one gradient must be in one task: the heads that share a key head, and the
+// batches and heads that share a bias.
+TK__PRIVATE int64_t tk__batches_per_task(const tk__attention *job) {
+    return job->d_bias && job->bias_strides[0] == 0 ? job->batches : 1;
+}
+
+TK__PRIVATE int64_t tk__heads_per_task(const tk__attention *job) {
+    return job->d_bias && job->bias_strides[1] == 0 ? job->heads : job->heads / job->key_heads;
+}
+
+TK__TASK(tk__attention_backward_task, tk__attention) {
+    tk__attender a = tk__new_attender(job, thread);
+    int64_t batches = tk__batches_per_task(job);
+    int64_t heads = tk__heads_per_task(job);
+    for (int64_t pair = begin * batches * heads; pair < end * batches * heads; pair++) {
+        int64_t item = pair / (batches * heads);
+        a.batch = item / (job->heads / heads) * batches + pair / heads % batches;
+        a.head = item % (job->heads / heads) * heads + pair % heads;
+        if (a.head % (job->heads / job->key_heads) == 0) {
+            tk__zero_key_head(&a, job->d_key, job->width);
+            tk__zero_key_head(&a, job->d_value, job->value_width);
+        }
+        for (int64_t first = 0; first < job->queries; first += a.stride) {
+            tk__start_queries(&a, first);
+            tk__attend_backward(&a);
+        }
+    }
+}
+
+// `d_bias` must start as zeros.
+TK__PRIVATE void tk__attention_backward_kernel(tk_context *tk, const tk__attention *job) {
+    if (job->batches == 0 || !tk__reserve_attention_scratch(tk, job))
+        return;
+    int64_t items =
+        job->batches / tk__batches_per_task(job) * (job->heads / tk__heads_per_task(job));
+    tk__parallel(tk, items, tk__grain(tk__min(job->queries, 64) * job->keys * job->width / 2),
+                 tk__attention_backward_task, job);
+}
+
+// ===== kernels/batch_norm.h ======================================================================
+// Batch norm over x [rows, channels]. Sums are made for chunks of rows whose size depends on the
+// shape alone, and then added up in order.
+
+typedef struct tk__channel_job {
+    const tk_context *tk;
+    tk__channel_map map;
+    int64_t rows;
+    const float *x;
+    const float *dy;
+    const float *extra; // the shortcut, or the gradient's line
+    float *sums;        // [chunks, 2, channels]
+    float *out;
+} tk__channel_job;
+
+TK__PRIVATE int64_t tk__chunk_rows(int64_t channels) {
+    return channels <= 64 ? 256 : 64;
+}
+
+TK__TASK(tk__channel_sums_task, tk__channel_job) {
+    int64_t channels = job->map.channels;
+    for (int64_t chunk = begin; chunk < end; chunk++) {
+        int64_t first = chunk * tk__chunk_rows(channels);
+        int64_t rows = tk__min(tk__chunk_rows(channels), job->rows - first);
+        const float *x = job->x + first * channels;
+        float *sums = job->sums + 2 * chunk * channels;
+        memset(sums, 0, 2 * (size_t)channels * sizeof(float));
+        if (job->dy)
+            TK__SIMD(job->tk, channel_gradient_sums)
+        (&job->map, sums, x, job->dy + first * channels, rows);
+        else TK__SIMD(job->tk, channel_moments)(sums, x, rows, channels);
+    }
+}
+
+// Fills job->sums, for tk__free. Returns the number of chunks.
+TK__PRIVATE int64_t tk__sum_chunks(tk_context *tk, tk__channel_job *job) {
+    int64_t channels = job->map.channels;
+    int64_t chunks = tk__ceil_div(job->rows, tk__chunk_rows(channels));
+    job->sums = tk__new_floats(tk, 2 * chunks * channels);
+    if (job->sums)
+        tk__parallel(tk, chunks, tk__grain(tk__chunk_rows(channels) * channels),
+                     tk__channel_sums_task, job);
+    return chunks;
+}
+
+// Each chunk was measured from its own first row. This moves them all to the very first row, in
+// double precision.
+TK__TASK(tk__merge_moments_task, tk__channel_job) {
+    int64_t channels = job->map.channels;
+    int64_t chunk_rows = tk__chunk_rows(channels);
+    for (int64_t c = begin; c < end; c++) {
+        double sum = 0;
+        double squares = 0;
+        const float *sums = job->sums + c;
+        for (int64_t first = 0; first < job->rows; first += chunk_rows) {
+            double rows = (double)tk__min(chunk_rows, job->rows - first);
+            double shift = (double)job->x[first * channels + c] - (double)job->x[c];
+            sum += (double)sums[0] + rows * shift;
+            squares += (double)sums[channels] + shift * (2 * (double)sums[0] + rows * shift);
+            sums += 2 * channels;
+        }
+        double mean = sum / (double)job->rows;
+        double variance = squares / (double)job->rows - mean * mean;
+        job->out[c] = (float)((double)job->x[c] + mean);
+        job->out[channels + c] = variance < 0 ? 0 : (float)variance;
+    }
+}
+
+// moments [2, channels] gets the means and the biased variances.
+TK__PRIVATE void tk__moments_kernel(tk_context *tk, float *moments, const float *x, int64_t rows,
+                                    int64_t channels) {
+    tk__channel_job job = {tk,     {channels, NULL, NULL, NULL, false}, rows, x, NULL, NULL, NULL,
+                           moments};
+    int64_t chunks = tk__sum_chunks(tk, &job);
+    if (job.sums)
+        tk__parallel(tk, channels, tk__grain(4 * chunks), tk__merge_moments_task, &job);
+    tk__free(tk, job.sums);
+}
+
+// sums [2, channels] gets the sums of dy and of dy * (x - mean).
+TK__PRIVATE void tk__gradient_sums_kernel(tk_context *tk, const tk__channel_map *map, float *sums,
+                                          const float *x, const float *dy, int64_t rows) {
+    tk__channel_job job = {tk, *map, rows, x, dy, NULL, NULL, NULL};
+    int64_t chunks = tk__sum_chunks(tk, &job);
+    if (job.sums)
+        tk__sum_kernel(tk, sums, job.sums, 1, chunks, 2 * map->channels);
+    tk__free(tk, job.sums);
+}
+
+TK__TASK(tk__map_channels_task, tk__channel_job) {
+    int64_t at = begin * job->map.channels;
+    TK__SIMD(job->tk, map_channels)
+    (&job->map, job->out + at, job->x + at, job->extra ? job->extra + at : NULL, end - begin);
+}
+
+TK__PRIVATE void tk__map_channels_kernel(tk_context *tk, const tk__channel_map *map, float *y,
+                                         const float *x, const float *shortcut, int64_t rows) {
+    tk__channel_job job = {tk, *map, rows, x, NULL, shortcut, NULL, y};
+    tk__parallel(tk, rows, tk__grain(map->channels), tk__map_channels_task, &job);
+}
+
+TK__TASK(tk__channel_gradient_task, tk__channel_job) {
+    int64_t at = begin * job->map.channels;
+    TK__SIMD(job->tk, channel_input_gradient)
+    (&job->map, job->extra, job->out + at, job->x + at, job->dy + at, end - begin);
+}
+
+// dx = scale * dy + line[0] + line[1] * (x - mean), where line is [2, channels].
+TK__PRIVATE void tk__channel_gradient_kernel(tk_context *tk, const tk__channel_map *map,
+                                             const float *line, float *dx, const float *x,
+                                             const float *dy, int64_t rows) {
+    tk__channel_job job = {tk, *map, rows, x, dy, line, NULL, dx};
+    tk__parallel(tk, rows, tk__grain(map->channels), tk__channel_gradient_task, &job);
+}
+
+// ===== kernels/elementwise.h =====================================================================
+// Activations, dropout and random fills, spread over the threads.
+// Whether the gradient is worked out from the activation's output, which the next layer keeps
+// anyway, rather than from its input.
+
+TK__PRIVATE bool tk__saves_output(tk_activation kind) {
+    return kind == TK_ACT_RELU || kind == TK_ACT_SIGMOID || kind == TK_ACT_TANH;
+}
+
+typedef struct tk__activation_job {
+    const tk_context *tk;
+    tk_activation kind;
+    float *out;
+    const float *x;
+    const float *grad;
+} tk__activation_job;
+
+TK__TASK(tk__activation_task, tk__activation_job) {
+    if (job->grad)
+        TK__SIMD(job->tk, activate_backward)
+    (job->kind, job->out + begin, job->x + begin, job->grad + begin, end - begin);
+    else TK__SIMD(job->tk, activate)(job->kind, job->out + begin, job->x + begin, end - begin);
+}
+
+// Without `grad`, the activation of `x`. With it, the input's gradient, where `x` was saved.
+TK__PRIVATE void tk__activation_kernel(tk_context *tk, tk_activation kind, float *out,
+                                       const float *x, const float *grad, int64_t count) {
+    tk__activation_job job = {tk, kind, out, x, grad};
+    tk__parallel(tk, count, kind == TK_ACT_RELU ? 2 * TK__GRAIN : TK__GRAIN / 2,
+                 tk__activation_task, &job);
+}
+
+typedef struct tk__dropout_mask {
+    uint64_t key;
+    int64_t sample_size;
+    float probability;
+} tk__dropout_mask;
+
+typedef struct tk__dropout_job {
+    const tk_context *tk;
+    const tk__dropout_mask *mask;
+    float *y;
+    const float *x;
+} tk__dropout_job;
+
+TK__TASK(tk__dropout_task, tk__dropout_job) {
+    const tk__dropout_mask *mask = job->mask;
+    while (begin < end) {
+        int64_t first = begin % mask->sample_size;
+        int64_t count = tk__min(mask->sample_size - first, end - begin);
+        uint64_t key = tk__subkey(mask->key, (uint64_t)(begin / mask->sample_size));
+        TK__SIMD(job->tk, dropout)
+        (job->y + begin, job->x + begin, count, key, first, mask->probability);
+        begin += count;
+    }
+}
+
+TK__PRIVATE void tk__dropout_kernel(tk_context *tk, const tk__dropout_mask *mask, float *y,
+                                    const float *x, int64_t count) {
+    tk__dropout_job job = {tk, mask, y, x};
+    tk__parallel(tk, count, TK__GRAIN, tk__dropout_task, &job);
+}
+
+typedef struct tk__random_job {
+    float (*draw)(uint64_t key, int64_t element);
+    uint64_t key;
+    float *out;
+    float offset;
+    float scale;
+} tk__random_job;
+
+TK__TASK(tk__random_task, tk__random_job) {
+    for (int64_t i = begin; i < end; i++)
+        job->out[i] = job->offset + job->scale * job->draw(job->key, i);
+}
+
+// out = offset + scale * draw, with the next key of `stream`.
+TK__PRIVATE void tk__random_kernel(tk_context *tk, tk__stream stream,
+                                   float (*draw)(uint64_t, int64_t), float *out, int64_t count,
+                                   float offset, float scale) {
+    tk__random_job job = {draw, tk__next_key(tk, stream), out, offset, scale};
+    tk__parallel(tk, count, TK__GRAIN / 8, tk__random_task, &job);
+}
+
+// ===== kernels/winograd.h ========================================================================
+// Winograd convolution, for 3 x 3 filters at stride 1. Tiles of the image and the filters are
+// transformed so that their convolution becomes a product place by place; summed over the
+// channels, that is one small GEMM for each place. Tiles of 2 x 2 outputs need 16 products
+// instead of 36, and tiles of 4 x 4 need 36 instead of 144.
+
+//
+// The larger tiles have about ten times the rounding error. That is harmless in a gradient, but
+// in the forward pass it would tip ReLUs and maxima, so that pass keeps to the smaller ones.
 
 // ===== kernels/strided.h =========================================================================
 // Kernels that walk arrays by strides: broadcasting arithmetic, and copies that reorder axes.
@@ -8872,159 +9850,6 @@ TK_API tk_tensor tk_get(tk_context *tk, const tk_batch *batch, const char *name)
     return TK_NO_TENSOR;
 }
 
-// ===== tensor/batch_norm.h =======================================================================
-// Batch norm, alone or with a ReLU after it.
-// The rows of a block [4, channels]. The kernel leaves the variance in the second, which then
-// becomes 1 / sqrt(variance + epsilon).
-
-enum {
-    TK__NORM_MEAN,
-    TK__NORM_INVERSE,
-    TK__NORM_SCALE,
-    TK__NORM_BIAS,
-    TK__NORM_ROWS
-};
-
-typedef struct tk__batch_norm {
-    int64_t rows;
-    int64_t channels;
-    bool eval;
-    bool relu;
-} tk__batch_norm;
-
-TK__PRIVATE tk__channel_map tk__batch_norm_map(const tk__batch_norm *norm, const float *table) {
-    int64_t channels = norm->channels;
-    tk__channel_map map = {channels, table, table + TK__NORM_SCALE * channels,
-                           table + TK__NORM_BIAS * channels, norm->relu};
-    return map;
-}
-
-// In training every input moved the mean and the variance, which takes the mean of dy and its
-// part along (x - mean) out of dx.
-TK__PRIVATE void tk__batch_norm_backward(tk_context *tk, tk__node *node) {
-    const tk__batch_norm *norm = TK__SETTINGS(tk__batch_norm, node);
-    int64_t channels = norm->channels;
-    const float *x = tk__saved(node, 0);
-    const float *inverse = tk__saved(node, 1) + TK__NORM_INVERSE * channels;
-    tk__channel_map map = tk__batch_norm_map(norm, tk__saved(node, 1));
-    float *sums = tk__new_floats(tk, 2 * channels);
-    if (sums)
-        tk__gradient_sums_kernel(tk, &map, sums, x, node->grad, norm->rows);
-    float *d_weight = tk__new_gradient(tk, node, 1);
-    float *d_bias = tk__new_gradient(tk, node, 2);
-    float share = norm->eval ? 0 : -1 / (float)norm->rows;
-    for (int64_t c = 0; sums && !tk_failed(tk) && c < channels; c++) {
-        if (d_bias)
-            d_bias[c] = sums[c];
-        if (d_weight)
-            d_weight[c] = sums[channels + c] * inverse[c];
-        sums[c] *= share * map.scale[c];
-        sums[channels + c] *= share * map.scale[c] * inverse[c] * inverse[c];
-    }
-    float *dx = node->wants_grad[0] && !tk_failed(tk) ? tk__reuse_gradient(tk, node) : NULL;
-    if (dx)
-        tk__map_channels_kernel(tk, &map, dx, x, norm->rows, node->grad, sums);
-    tk__free(tk, sums);
-    tk__give_gradient(tk, node, 0, dx);
-    tk__give_gradient(tk, node, 1, d_weight);
-    tk__give_gradient(tk, node, 2, d_bias);
-}
-
-TK__PRIVATE void tk__blend_into(tk__tensor *running, const float *batch, double batch_factor,
-                                double momentum) {
-    float *values = tk__values(running);
-    for (int64_t c = 0; c < running->shape.dims[0]; c++)
-        values[c] = (float)((1 - momentum) * (double)values[c] +
-                            momentum * batch_factor * (double)batch[c]);
-}
-
-// Puts the means and variances in `table`, and updates the running ones in training.
-TK__PRIVATE bool tk__batch_statistics(tk_context *tk, const tk__batch_norm *norm,
-                                      const tk_batch_norm_desc *options, const tk__tensor *x,
-                                      float *table) {
-    int64_t channels = norm->channels;
-    tk__tensor *mean = tk__optional_vector(tk, options->running_mean, channels, "the running mean");
-    tk__tensor *variance =
-        tk__optional_vector(tk, options->running_var, channels, "the running variance");
-    if (tk_failed(tk))
-        return false;
-    if ((norm->eval || mean || variance) &&
-        !tk__check_given(tk, mean && variance, "the running mean or variance"))
-        return false;
-    if (norm->eval) {
-        memcpy(table, mean->data, (size_t)channels * sizeof(float));
-        memcpy(table + channels, variance->data, (size_t)channels * sizeof(float));
-        return true;
-    }
-    tk__moments_kernel(tk, table, tk__values(x), norm->rows, channels);
-    if (mean && !tk_failed(tk) && tk__make_writable(tk, mean) && tk__make_writable(tk, variance)) {
-        double momentum = tk__optional_or(options->momentum, 0.1);
-        tk__blend_into(mean, table, 1, momentum);
-        tk__blend_into(variance, table + channels, (double)norm->rows / (double)(norm->rows - 1),
-                       momentum);
-    }
-    return !tk_failed(tk);
-}
-
-TK__PRIVATE void tk__complete_norm_table(float *table, int64_t channels, double epsilon,
-                                         const float *weight, const float *bias) {
-    float *inverse = table + TK__NORM_INVERSE * channels;
-    for (int64_t c = 0; c < channels; c++) {
-        inverse[c] = (float)(1 / sqrt((double)inverse[c] + epsilon));
-        table[TK__NORM_SCALE * channels + c] = weight ? weight[c] * inverse[c] : inverse[c];
-        table[TK__NORM_BIAS * channels + c] = bias ? bias[c] : 0;
-    }
-}
-
-TK__PRIVATE bool tk__check_batch_norm_options(tk_context *tk, tk_optional momentum,
-                                              double epsilon) {
-    return tk__check_range(tk, "momentum", tk__optional_or(momentum, 0), 0, 1) &&
-           tk__check_range(tk, "epsilon", epsilon, 0, DBL_MAX);
-}
-
-TK__PRIVATE tk_tensor tk__fused_batch_norm(tk_context *tk, tk_tensor input,
-                                           const tk_batch_norm_desc *desc, bool relu) {
-    TK__OPTIONS(tk_batch_norm_desc, options, desc);
-    tk_scope op = tk__op_begin(tk, "tk_batch_norm");
-    tk__tensor *x = tk__float_argument(tk, input, "the input");
-    if (!x || !tk__check_form(tk, x, x->shape.rank >= 2, "the input", "[N, C, ...]") ||
-        !tk__check_batch_norm_options(tk, options.momentum, options.epsilon))
-        return TK_NO_TENSOR;
-    tk_shape shape = x->shape;
-    tk__batch_norm norm = {shape.dims[0] * tk__span(&shape, 2, shape.rank), shape.dims[1],
-                           options.eval, relu};
-    if (!tk__check(tk, norm.eval || norm.rows > 1, TK_ERR_SHAPE,
-                   "training needs more than one value for each channel, but the input is %s "
-                   "(drop_last leaves out a short last batch)",
-                   tk__shape_of(x).text))
-        return TK_NO_TENSOR;
-    tk__tensor *weight = tk__optional_vector(tk, options.weight, norm.channels, "the weight");
-    tk__tensor *inputs[] = {tk__channels_innermost(tk, x), weight,
-                            tk__optional_vector(tk, options.bias, norm.channels, "the bias")};
-    if (tk_failed(tk))
-        tk__extend_error(tk, " for the input %s", tk__shape_of(x).text);
-    tk__tensor *y = tk__new_like(tk, inputs[0]);
-    float *table = y ? tk__new_floats(tk, TK__NORM_ROWS * norm.channels) : NULL;
-    if (table && tk__batch_statistics(tk, &norm, &options, inputs[0], table)) {
-        tk__complete_norm_table(table, norm.channels, tk__double_or(options.epsilon, 1e-5),
-                                tk__values(weight), tk__values(inputs[2]));
-        tk__channel_map map = tk__batch_norm_map(&norm, table);
-        tk__map_channels_kernel(tk, &map, tk__values(y), tk__values(inputs[0]), norm.rows, NULL,
-                                NULL);
-    }
-    tk__node *node = tk__record(tk, tk__batch_norm_backward, y, inputs, 3, &norm, sizeof norm);
-    if (node) {
-        node->saved[0] = tk__share(inputs[0]->data);
-        node->saved[1] = tk__share(table);
-    }
-    tk__free(tk, table);
-    return tk__op_end(tk, op, tk__reshape(tk, y, shape));
-}
-
-TK_API tk_tensor tk_batch_norm(tk_context *tk, tk_tensor x, const tk_batch_norm_desc *desc) {
-    return tk__fused_batch_norm(tk, x, desc, false);
-}
-
 // ===== tensor/activation.h =======================================================================
 // Activations, softmax and dropout.
 // Replaces the node's gradient with the one behind an activation.
@@ -9136,8 +9961,183 @@ TK_API tk_tensor tk_dropout(tk_context *tk, tk_tensor x, float probability) {
     return tk__op_end(tk, op, y);
 }
 
+// ===== tensor/batch_norm.h =======================================================================
+// Batch norm, alone or with a ReLU after it, and perhaps a shortcut added in between.
+// The rows of a block [4, channels]. The kernel leaves the variance in the second, which then
+// becomes 1 / sqrt(variance + epsilon).
+
+enum {
+    TK__NORM_MEAN,
+    TK__NORM_INVERSE,
+    TK__NORM_SCALE,
+    TK__NORM_BIAS,
+    TK__NORM_ROWS
+};
+
+typedef struct tk__batch_norm {
+    int64_t rows;
+    int64_t channels;
+    bool eval;
+    bool relu;
+} tk__batch_norm;
+
+TK__PRIVATE tk__channel_map tk__batch_norm_map(const tk__batch_norm *norm, const float *table) {
+    int64_t channels = norm->channels;
+    tk__channel_map map = {channels, table, table + TK__NORM_SCALE * channels,
+                           table + TK__NORM_BIAS * channels, norm->relu};
+    return map;
+}
+
+// In training every input moved the mean and the variance, which takes the mean of dy and its
+// part along (x - mean) out of dx.
+TK__PRIVATE void tk__batch_norm_backward(tk_context *tk, tk__node *node) {
+    const tk__batch_norm *norm = TK__SETTINGS(tk__batch_norm, node);
+    int64_t channels = norm->channels;
+    const float *x = tk__saved(node, 0);
+    const float *inverse = tk__saved(node, 1) + TK__NORM_INVERSE * channels;
+    tk__channel_map map = tk__batch_norm_map(norm, tk__saved(node, 1));
+    // With a shortcut, only the saved output tells where the ReLU was open.
+    if (node->inputs[3] && !tk__undo_activation(tk, node, TK_ACT_RELU, tk__saved(node, 2)))
+        return;
+    map.relu = map.relu && !node->inputs[3];
+    tk__give_gradient(tk, node, 3, (float *)tk__share(node->grad));
+    float *sums = tk__new_floats(tk, 2 * channels);
+    if (sums)
+        tk__gradient_sums_kernel(tk, &map, sums, x, node->grad, norm->rows);
+    float *d_weight = tk__new_gradient(tk, node, 1);
+    float *d_bias = tk__new_gradient(tk, node, 2);
+    float share = norm->eval ? 0 : -1 / (float)norm->rows;
+    for (int64_t c = 0; sums && !tk_failed(tk) && c < channels; c++) {
+        if (d_bias)
+            d_bias[c] = sums[c];
+        if (d_weight)
+            d_weight[c] = sums[channels + c] * inverse[c];
+        sums[c] *= share * map.scale[c];
+        sums[channels + c] *= share * map.scale[c] * inverse[c] * inverse[c];
+    }
+    float *dx = node->wants_grad[0] && !tk_failed(tk) ? tk__reuse_gradient(tk, node) : NULL;
+    if (dx)
+        tk__channel_gradient_kernel(tk, &map, sums, dx, x, node->grad, norm->rows);
+    tk__free(tk, sums);
+    tk__give_gradient(tk, node, 0, dx);
+    tk__give_gradient(tk, node, 1, d_weight);
+    tk__give_gradient(tk, node, 2, d_bias);
+}
+
+TK__PRIVATE void tk__blend_into(tk__tensor *running, const float *batch, double batch_factor,
+                                double momentum) {
+    float *values = tk__values(running);
+    for (int64_t c = 0; c < running->shape.dims[0]; c++)
+        values[c] = (float)((1 - momentum) * (double)values[c] +
+                            momentum * batch_factor * (double)batch[c]);
+}
+
+// Puts the means and variances in `table`, and updates the running ones in training.
+TK__PRIVATE bool tk__batch_statistics(tk_context *tk, const tk__batch_norm *norm,
+                                      const tk_batch_norm_desc *options, const tk__tensor *x,
+                                      float *table) {
+    int64_t channels = norm->channels;
+    tk__tensor *mean = tk__optional_vector(tk, options->running_mean, channels, "the running mean");
+    tk__tensor *variance =
+        tk__optional_vector(tk, options->running_var, channels, "the running variance");
+    if (tk_failed(tk))
+        return false;
+    if ((norm->eval || mean || variance) &&
+        !tk__check_given(tk, mean && variance, "the running mean or variance"))
+        return false;
+    if (norm->eval) {
+        memcpy(table, mean->data, (size_t)channels * sizeof(float));
+        memcpy(table + channels, variance->data, (size_t)channels * sizeof(float));
+        return true;
+    }
+    tk__moments_kernel(tk, table, tk__values(x), norm->rows, channels);
+    if (mean && !tk_failed(tk) && tk__make_writable(tk, mean) && tk__make_writable(tk, variance)) {
+        double momentum = tk__optional_or(options->momentum, 0.1);
+        tk__blend_into(mean, table, 1, momentum);
+        tk__blend_into(variance, table + channels, (double)norm->rows / (double)(norm->rows - 1),
+                       momentum);
+    }
+    return !tk_failed(tk);
+}
+
+TK__PRIVATE void tk__complete_norm_table(float *table, int64_t channels, double epsilon,
+                                         const float *weight, const float *bias) {
+    float *inverse = table + TK__NORM_INVERSE * channels;
+    for (int64_t c = 0; c < channels; c++) {
+        inverse[c] = (float)(1 / sqrt((double)inverse[c] + epsilon));
+        table[TK__NORM_SCALE * channels + c] = weight ? weight[c] * inverse[c] : inverse[c];
+        table[TK__NORM_BIAS * channels + c] = bias ? bias[c] : 0;
+    }
+}
+
+TK__PRIVATE bool tk__check_batch_norm_options(tk_context *tk, tk_optional momentum,
+                                              double epsilon) {
+    return tk__check_range(tk, "momentum", tk__optional_or(momentum, 0), 0, 1) &&
+           tk__check_range(tk, "epsilon", epsilon, 0, DBL_MAX);
+}
+
+// `inputs` are x, the weight, the bias and the shortcut.
+TK__PRIVATE tk__tensor *tk__normalize_batch(tk_context *tk, const tk__batch_norm *norm,
+                                            const tk_batch_norm_desc *options,
+                                            tk__tensor *const *inputs) {
+    tk__tensor *y = tk__new_like(tk, inputs[0]);
+    float *table = y ? tk__new_floats(tk, TK__NORM_ROWS * norm->channels) : NULL;
+    if (table && tk__batch_statistics(tk, norm, options, inputs[0], table)) {
+        tk__complete_norm_table(table, norm->channels, tk__double_or(options->epsilon, 1e-5),
+                                tk__values(inputs[1]), tk__values(inputs[2]));
+        tk__channel_map map = tk__batch_norm_map(norm, table);
+        tk__map_channels_kernel(tk, &map, tk__values(y), tk__values(inputs[0]),
+                                tk__values(inputs[3]), norm->rows);
+    }
+    tk__node *node = tk__record(tk, tk__batch_norm_backward, y, inputs, 4, norm, sizeof *norm);
+    if (node) {
+        node->saved[0] = tk__share(inputs[0]->data);
+        node->saved[1] = tk__share(table);
+        node->saved[2] = inputs[3] ? tk__share(y->data) : NULL;
+    }
+    tk__free(tk, table);
+    return y;
+}
+
+// A shortcut has the input's shape, and comes only with the ReLU.
+TK__PRIVATE tk_tensor tk__fused_batch_norm(tk_context *tk, tk_tensor input,
+                                           const tk_batch_norm_desc *desc, bool relu,
+                                           tk_tensor shortcut) {
+    TK__OPTIONS(tk_batch_norm_desc, options, desc);
+    tk_scope op = tk__op_begin(tk, "tk_batch_norm");
+    tk__tensor *x = tk__float_argument(tk, input, "the input");
+    if (!x || !tk__check_form(tk, x, x->shape.rank >= 2, "the input", "[N, C, ...]") ||
+        !tk__check_batch_norm_options(tk, options.momentum, options.epsilon))
+        return TK_NO_TENSOR;
+    tk_shape shape = x->shape;
+    tk__batch_norm norm = {shape.dims[0] * tk__span(&shape, 2, shape.rank), shape.dims[1],
+                           options.eval, relu};
+    if (!tk__check(tk, norm.eval || norm.rows > 1, TK_ERR_SHAPE,
+                   "training needs more than one value for each channel, but the input is %s "
+                   "(drop_last leaves out a short last batch)",
+                   tk__shape_of(x).text))
+        return TK_NO_TENSOR;
+    tk__tensor *inputs[4] = {tk__channels_innermost(tk, x)};
+    inputs[1] = tk__optional_vector(tk, options.weight, norm.channels, "the weight");
+    inputs[2] = tk__optional_vector(tk, options.bias, norm.channels, "the bias");
+    if (tk_failed(tk))
+        tk__extend_error(tk, " for the input %s", tk__shape_of(x).text);
+    tk__tensor *added =
+        shortcut.generation != 0 ? tk__float_argument(tk, shortcut, "the shortcut") : NULL;
+    if (added && tk__check_form(tk, added, tk__same_shape(&added->shape, &shape), "the shortcut",
+                                tk__shape_of(x).text))
+        inputs[3] = tk__channels_innermost(tk, added);
+    return tk__op_end(tk, op,
+                      tk__reshape(tk, tk__normalize_batch(tk, &norm, &options, inputs), shape));
+}
+
+TK_API tk_tensor tk_batch_norm(tk_context *tk, tk_tensor x, const tk_batch_norm_desc *desc) {
+    return tk__fused_batch_norm(tk, x, desc, false, TK_NO_TENSOR);
+}
+
 // ===== tensor/linear.h ===========================================================================
-// Matrix products and the linear layer, and the bias and activation that a product can take on.
+// The product behind tk_matmul and tk_linear, and the bias and activation that a product can take
+// on.
 // What follows a product within the same pass over its output.
 
 typedef struct tk__epilogue {
@@ -9195,7 +10195,29 @@ typedef struct tk__product {
     bool a_transposed;
     bool b_transposed;
     tk__epilogue epilogue;
+    int64_t batches;
 } tk__product;
+
+// A block for the gradient of an input, for kernels that can add to it. If the input has a
+// gradient already, this takes that one away and sets `adds`. Either way, give the block back.
+TK__PRIVATE float *tk__gradient_to_add_to(tk_context *tk, const tk__node *node, int input,
+                                          bool *adds) {
+    tk__tensor *x = node->inputs[input];
+    *adds = node->wants_grad[input] && x->grad && !tk__is_shared(x->grad) && !tk_failed(tk);
+    if (!*adds)
+        return tk__new_gradient(tk, node, input);
+    float *grad = x->grad;
+    x->grad = NULL;
+    return grad;
+}
+
+TK__PRIVATE void tk__give_product(tk_context *tk, const tk__node *node, int input, tk__gemm gemm) {
+    gemm.extra_batches = TK__SETTINGS(tk__product, node)->batches - 1;
+    gemm.out.c = tk__gradient_to_add_to(tk, node, input, &gemm.accumulates);
+    if (gemm.out.c)
+        tk__gemm_kernel(tk, &gemm);
+    tk__give_gradient(tk, node, input, gemm.out.c);
+}
 
 // For C = A B, dA = dC B' and dB = A' dC. An operand that is stored transposed gets the transpose.
 TK__PRIVATE void tk__product_backward(tk_context *tk, tk__node *node) {
@@ -9206,22 +10228,16 @@ TK__PRIVATE void tk__product_backward(tk_context *tk, tk__node *node) {
     const float *b = tk__saved(node, TK__RIGHT);
     const float *dc = node->grad;
 
-    float *da = tk__new_gradient(tk, node, TK__LEFT);
-    tk__gemm gemm =
+    tk__gemm da =
         p.a_transposed
-            ? tk__matrix_product(da, b, p.b_transposed, dc, true, p.depth, p.rows, p.columns)
-            : tk__matrix_product(da, dc, false, b, !p.b_transposed, p.rows, p.depth, p.columns);
-    if (da)
-        tk__gemm_kernel(tk, &gemm);
-    tk__give_gradient(tk, node, TK__LEFT, da);
-
-    float *db = tk__new_gradient(tk, node, TK__RIGHT);
-    gemm = p.b_transposed
-               ? tk__matrix_product(db, dc, true, a, p.a_transposed, p.columns, p.depth, p.rows)
-               : tk__matrix_product(db, a, !p.a_transposed, dc, false, p.depth, p.columns, p.rows);
-    if (db)
-        tk__gemm_kernel(tk, &gemm);
-    tk__give_gradient(tk, node, TK__RIGHT, db);
+            ? tk__matrix_product(NULL, b, p.b_transposed, dc, true, p.depth, p.rows, p.columns)
+            : tk__matrix_product(NULL, dc, false, b, !p.b_transposed, p.rows, p.depth, p.columns);
+    tk__gemm db =
+        p.b_transposed
+            ? tk__matrix_product(NULL, dc, true, a, p.a_transposed, p.columns, p.depth, p.rows)
+            : tk__matrix_product(NULL, a, !p.a_transposed, dc, false, p.depth, p.columns, p.rows);
+    tk__give_product(tk, node, TK__LEFT, da);
+    tk__give_product(tk, node, TK__RIGHT, db);
 }
 
 TK__PRIVATE tk__tensor *tk__multiply(tk_context *tk, const tk__product *p,
@@ -9232,35 +10248,12 @@ TK__PRIVATE tk__tensor *tk__multiply(tk_context *tk, const tk__product *p,
     tk__gemm gemm = tk__matrix_product(NULL, tk__values(inputs[TK__LEFT]), p->a_transposed,
                                        tk__values(inputs[TK__RIGHT]), p->b_transposed, p->rows,
                                        p->columns, p->depth);
+    gemm.extra_batches = p->batches - 1;
     tk__node *node = tk__record(tk, tk__product_backward, y, inputs, 3, p, sizeof *p);
     gemm.out = tk__prepare_product(tk, node, p->epilogue, y, inputs);
     if (!tk_failed(tk))
         tk__gemm_kernel(tk, &gemm);
     return y;
-}
-
-TK_API tk_tensor tk_matmul(tk_context *tk, tk_tensor a, tk_tensor b, const tk_matmul_desc *desc) {
-    TK__OPTIONS(tk_matmul_desc, options, desc);
-    tk_scope op = tk__op_begin(tk, __func__);
-    tk__tensor *left = tk__float_argument(tk, a, "the first operand");
-    tk__tensor *right = tk__float_argument(tk, b, "the second operand");
-    if (!left || !right ||
-        !tk__check_form(tk, left, left->shape.rank == 2, "the first operand", "a matrix") ||
-        !tk__check_form(tk, right, right->shape.rank == 2, "the second operand", "a matrix"))
-        return TK_NO_TENSOR;
-    tk__product p = {left->shape.dims[options.transpose_a],
-                     right->shape.dims[!options.transpose_b],
-                     left->shape.dims[!options.transpose_a],
-                     options.transpose_a,
-                     options.transpose_b,
-                     tk__no_epilogue};
-    if (!tk__check(tk, right->shape.dims[options.transpose_b] == p.depth, TK_ERR_SHAPE,
-                   "the inner sizes of %s%s x %s%s differ", tk__shape_of(left).text,
-                   p.a_transposed ? " transposed" : "", tk__shape_of(right).text,
-                   p.b_transposed ? " transposed" : ""))
-        return TK_NO_TENSOR;
-    tk__tensor *inputs[] = {left, right, NULL};
-    return tk__op_end(tk, op, tk__multiply(tk, &p, inputs, TK_SHAPE(p.rows, p.columns)));
 }
 
 TK__PRIVATE tk_tensor tk__fused_linear(tk_context *tk, tk_tensor input, tk_tensor weight,
@@ -9274,7 +10267,7 @@ TK__PRIVATE tk_tensor tk__fused_linear(tk_context *tk, tk_tensor input, tk_tenso
     tk_shape shape = x->shape;
     int last = shape.rank - 1;
     tk__product p = {
-        tk__span(&shape, 0, last), w->shape.dims[0], w->shape.dims[1], false, true, epilogue};
+        tk__span(&shape, 0, last), w->shape.dims[0], w->shape.dims[1], false, true, epilogue, 1};
     if (!tk__check(tk, shape.dims[last] == p.depth, TK_ERR_SHAPE,
                    "the input %s has %lld features, but the weight %s takes %lld",
                    tk__shape_of(x).text, (long long)shape.dims[last], tk__shape_of(w).text,
@@ -9642,6 +10635,226 @@ TK_API double tk_check_gradients(tk_context *tk, const tk_gradient_check_desc *d
     tk_set_grad_enabled(tk, was_enabled);
     tk_scope_end(tk, scope);
     return worst;
+}
+
+// ===== kernels/embedding.h =======================================================================
+// Looking rows up in a table [count, width], and adding gradients back to them.
+
+typedef struct tk__embedding_job {
+    const tk_context *tk;
+    const int32_t *ids;
+    int64_t id_count;
+    int64_t width;
+    int64_t padding_id;
+    float *target;
+    const float *source;
+    bool adds; // to a gradient that is there already
+} tk__embedding_job;
+
+TK__TASK(tk__look_up_task, tk__embedding_job) {
+    for (int64_t i = begin; i < end; i++)
+        memcpy(job->target + i * job->width, job->source + job->ids[i] * job->width,
+               (size_t)job->width * sizeof(float));
+}
+
+TK__PRIVATE void tk__embedding_kernel(tk_context *tk, const tk__embedding_job *job) {
+    tk__parallel(tk, job->id_count, tk__grain(job->width), tk__look_up_task, job);
+}
+
+// A task owns a range of the table's rows, so a repeated id is added up by one thread, in order.
+TK__TASK(tk__add_to_rows_task, tk__embedding_job) {
+    int64_t width = job->width;
+    if (!job->adds)
+        memset(job->target + begin * width, 0, (size_t)((end - begin) * width) * sizeof(float));
+    for (int64_t i = 0; width > 0 && i < job->id_count; i++) {
+        int64_t id = job->ids[i];
+        if (id < begin || id >= end || id == job->padding_id)
+            continue;
+        float *row = job->target + id * width;
+        TK__SIMD(job->tk, arithmetic)(TK__ADD, row, row, 1, job->source + i * width, 1, width);
+    }
+}
+
+TK__PRIVATE void tk__embedding_backward_kernel(tk_context *tk, const tk__embedding_job *job,
+                                               int64_t rows) {
+    int64_t work_per_row = job->width * (1 + job->id_count / tk__max(rows, 1));
+    tk__parallel(tk, rows, tk__grain(work_per_row / 4), tk__add_to_rows_task, job);
+}
+
+// ===== tensor/embedding.h ========================================================================
+// Embeddings.
+
+TK__PRIVATE void tk__embedding_backward(tk_context *tk, tk__node *node) {
+    tk__embedding_job job = *TK__SETTINGS(tk__embedding_job, node);
+    job.target = tk__gradient_to_add_to(tk, node, 0, &job.adds);
+    job.source = node->grad;
+    if (job.target)
+        tk__embedding_backward_kernel(tk, &job, node->inputs[0]->shape.dims[0]);
+    tk__give_gradient(tk, node, 0, job.target);
+}
+
+TK__PRIVATE bool tk__check_ids(tk_context *tk, const tk__tensor *ids, int64_t rows) {
+    const int32_t *values = (const int32_t *)ids->data;
+    for (int64_t i = 0, count = tk__numel(ids); i < count; i++) {
+        if (values[i] < 0 || values[i] >= rows)
+            return tk__fail(tk, TK_ERR_ARGUMENT,
+                            "id %d at position %lld is out of range: the table has %lld rows",
+                            (int)values[i], (long long)i, (long long)rows);
+    }
+    return true;
+}
+
+TK__PRIVATE bool tk__check_padding_id(tk_context *tk, tk_optional id, int64_t rows) {
+    return !id.set || tk__check_range(tk, "padding_id", id.value, 0, (double)rows - 1);
+}
+
+TK_API tk_tensor tk_embedding(tk_context *tk, tk_tensor ids, tk_tensor weight,
+                              const tk_embedding_desc *desc) {
+    TK__OPTIONS(tk_embedding_desc, options, desc);
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *table = tk__float_argument(tk, weight, "the weight");
+    tk__tensor *rows =
+        tk__row_major(tk, tk__typed_argument(tk, ids, TK_DTYPE_I32, "the ids tensor"));
+    if (!table || !rows ||
+        !tk__check_form(tk, table, table->shape.rank == 2, "the weight", "[count, width]") ||
+        !tk__check_rank(tk, rows->shape.rank + 1) ||
+        !tk__check_padding_id(tk, options.padding_id, table->shape.dims[0]) ||
+        !tk__check_ids(tk, rows, table->shape.dims[0]))
+        return tk__op_end(tk, op, NULL);
+    int64_t width = table->shape.dims[1];
+    tk__tensor *y = tk__new_tensor(
+        tk, TK_DTYPE_F32, tk__insert_axis(rows->shape, rows->shape.rank, width), TK__ROW_MAJOR);
+    tk__embedding_job job = {tk,
+                             (const int32_t *)rows->data,
+                             tk__numel(rows),
+                             width,
+                             (int64_t)tk__optional_or(options.padding_id, -1),
+                             tk__values(y),
+                             tk__values(table),
+                             false};
+    if (y)
+        tk__embedding_kernel(tk, &job);
+    tk__node *node = tk__record(tk, tk__embedding_backward, y, &table, 1, &job, sizeof job);
+    if (node)
+        node->saved[0] = tk__share(job.ids);
+    return tk__op_end(tk, op, y);
+}
+
+// ===== kernels/layer_norm.h ======================================================================
+// Layer norm and RMS norm over x [rows, width].
+
+#define TK__NORM_CHUNK_ROWS 32
+
+typedef struct tk__row_norm_job {
+    const tk_context *tk;
+    tk__row_norm norm;
+    int64_t rows;
+    const float *x;
+    float *stats; // [rows, 2]
+    float *out;   // y, or dx
+    const float *dy;
+    float *sums; // [chunks, 2, width]
+} tk__row_norm_job;
+
+TK__TASK(tk__row_norm_task, tk__row_norm_job) {
+    for (int64_t row = begin; row < end; row++) {
+        int64_t at = row * job->norm.width;
+        TK__SIMD(job->tk, norm_row)(job->norm, job->out + at, job->stats + 2 * row, job->x + at);
+    }
+}
+
+TK__PRIVATE void tk__row_norm_kernel(tk_context *tk, const tk__row_norm_job *job) {
+    tk__parallel(tk, job->rows, tk__grain(2 * job->norm.width), tk__row_norm_task, job);
+}
+
+TK__TASK(tk__row_norm_backward_task, tk__row_norm_job) {
+    int64_t width = job->norm.width;
+    for (int64_t row = begin * TK__NORM_CHUNK_ROWS;
+         row < tk__min(end * TK__NORM_CHUNK_ROWS, job->rows); row++) {
+        float *sums = job->sums ? job->sums + row / TK__NORM_CHUNK_ROWS * 2 * width : NULL;
+        if (sums && row % TK__NORM_CHUNK_ROWS == 0)
+            memset(sums, 0, 2 * (size_t)width * sizeof(float));
+        float *dx = job->out ? job->out + row * width : NULL;
+        TK__SIMD(job->tk, norm_row_backward)
+        (job->norm, dx, sums, job->stats + 2 * row, job->x + row * width, job->dy + row * width);
+    }
+}
+
+// `d_parameters` [2, width], if given, gets the gradients of the weight and the bias.
+TK__PRIVATE void tk__row_norm_backward_kernel(tk_context *tk, tk__row_norm_job job,
+                                              float *d_parameters) {
+    int64_t chunks = tk__ceil_div(job.rows, TK__NORM_CHUNK_ROWS);
+    job.sums = d_parameters ? tk__new_floats(tk, chunks * 2 * job.norm.width) : NULL;
+    if (tk_failed(tk))
+        return;
+    tk__parallel(tk, chunks, tk__grain(2 * TK__NORM_CHUNK_ROWS * job.norm.width),
+                 tk__row_norm_backward_task, &job);
+    if (d_parameters)
+        tk__sum_kernel(tk, d_parameters, job.sums, 1, chunks, 2 * job.norm.width);
+    tk__free(tk, job.sums);
+}
+
+// ===== tensor/layer_norm.h =======================================================================
+// Layer norm and RMS norm.
+
+TK__PRIVATE void tk__row_norm_backward(tk_context *tk, tk__node *node) {
+    tk__row_norm_job job = *TK__SETTINGS(tk__row_norm_job, node);
+    int64_t width = job.norm.width;
+    job.dy = node->grad;
+    job.out = node->wants_grad[0] ? tk__reuse_gradient(tk, node) : NULL;
+    float *sums = node->wants_grad[1] || node->wants_grad[2] ? tk__new_floats(tk, 2 * width) : NULL;
+    if (!tk_failed(tk))
+        tk__row_norm_backward_kernel(tk, job, sums);
+    tk__give_gradient(tk, node, 0, job.out);
+    for (int input = 1; sums && input <= 2; input++) {
+        float *grad = tk__new_gradient(tk, node, input);
+        if (grad)
+            memcpy(grad, sums + (input - 1) * width, (size_t)width * sizeof(float));
+        tk__give_gradient(tk, node, input, grad);
+    }
+    tk__free(tk, sums);
+}
+
+TK__PRIVATE tk_tensor tk__row_norm_op(tk_context *tk, const char *name, bool centres,
+                                      tk_tensor input, const tk_layer_norm_desc *desc) {
+    TK__OPTIONS(tk_layer_norm_desc, options, desc);
+    tk_scope op = tk__op_begin(tk, name);
+    tk__tensor *x = tk__float_argument(tk, input, "the input");
+    int64_t width = x && x->shape.rank > 0 ? x->shape.dims[x->shape.rank - 1] : 0;
+    if (!x || !tk__check_form(tk, x, width > 0, "the input", "[..., width]") ||
+        !tk__check_range(tk, "epsilon", options.epsilon, 0, FLT_MAX))
+        return TK_NO_TENSOR;
+    tk__tensor *weight = tk__optional_vector(tk, options.weight, width, "the weight");
+    tk__tensor *bias = tk__optional_vector(tk, options.bias, width, "the bias");
+    if (tk_failed(tk))
+        tk__extend_error(tk, " for the input %s", tk__shape_of(x).text);
+    tk__tensor *inputs[] = {tk__row_major(tk, x), weight, bias};
+    tk__tensor *y = tk__new_like(tk, inputs[0]);
+    int64_t rows = tk__numel(x) / width;
+    float *stats = y ? tk__new_floats(tk, 2 * rows) : NULL;
+    if (!stats)
+        return tk__op_end(tk, op, NULL);
+    tk__row_norm norm = {width, tk__values(weight), tk__values(bias),
+                         (float)tk__double_or(options.epsilon, 1e-5), centres};
+    tk__row_norm_job job = {tk,    norm,          rows, tk__values(inputs[0]),
+                            stats, tk__values(y), NULL, NULL};
+    tk__row_norm_kernel(tk, &job);
+    tk__node *node = tk__record(tk, tk__row_norm_backward, y, inputs, 3, &job, sizeof job);
+    if (node) {
+        node->saved[0] = tk__share(job.x);
+        node->saved[1] = tk__share(norm.weight);
+        node->saved[2] = tk__share(stats);
+    }
+    tk__free(tk, stats);
+    return tk__op_end(tk, op, y);
+}
+
+TK_API tk_tensor tk_layer_norm(tk_context *tk, tk_tensor x, const tk_layer_norm_desc *desc) {
+    return tk__row_norm_op(tk, __func__, true, x, desc);
+}
+
+TK_API tk_tensor tk_rms_norm(tk_context *tk, tk_tensor x, const tk_layer_norm_desc *desc) {
+    return tk__row_norm_op(tk, __func__, false, x, desc);
 }
 
 // ===== tensor/reduce.h ===========================================================================
@@ -10019,6 +11232,92 @@ TK_API tk_tensor tk_mse(tk_context *tk, tk_tensor x, tk_tensor target, tk_reduct
         tk__reduce_losses(tk, squares, reduction, squares ? (double)tk__numel(squares) : 0));
 }
 
+// ===== tensor/matmul.h ===========================================================================
+// The public matrix product, with PyTorch's rules for vectors and for batches.
+// All axes but the last two.
+
+TK__PRIVATE tk_shape tk__batch_axes(const tk__tensor *x) {
+    tk_shape shape = x->shape;
+    shape.rank -= 2;
+    return shape;
+}
+
+TK__PRIVATE tk_shape tk__with_matrix_axes(tk_shape batch, int64_t rows, int64_t columns) {
+    return tk__insert_axis(tk__insert_axis(batch, batch.rank, rows), batch.rank + 1, columns);
+}
+
+// Repeats the matrices of `x` to fill the batch. Multiplying by ones does that, gradient and all.
+TK__PRIVATE tk__tensor *tk__fill_batch_axes(tk_context *tk, tk__tensor *x, tk_shape batch) {
+    tk_shape own = tk__batch_axes(x);
+    if (tk__count(&own) != tk__count(&batch))
+        x = tk__combine(tk, TK__MUL, x, tk__full(tk, tk__with_matrix_axes(batch, 1, 1), 1));
+    return tk__row_major(tk, x);
+}
+
+TK__PRIVATE tk__tensor *tk__batched_product(tk_context *tk, tk__tensor *a, tk__tensor *b,
+                                            tk_matmul_desc options) {
+    if (!a || !b)
+        return NULL;
+    const int64_t *a_sizes = a->shape.dims + a->shape.rank - 2;
+    const int64_t *b_sizes = b->shape.dims + b->shape.rank - 2;
+    tk__product p = {a_sizes[options.transpose_a],
+                     b_sizes[!options.transpose_b],
+                     a_sizes[!options.transpose_a],
+                     options.transpose_a,
+                     options.transpose_b,
+                     tk__no_epilogue,
+                     1};
+    tk_shape a_batch = tk__batch_axes(a);
+    tk_shape b_batch = tk__batch_axes(b);
+    tk_shape batch;
+    if (!tk__check(tk, b_sizes[options.transpose_b] == p.depth, TK_ERR_SHAPE,
+                   "the inner sizes of %s%s x %s%s differ", tk__shape_of(a).text,
+                   p.a_transposed ? " transposed" : "", tk__shape_of(b).text,
+                   p.b_transposed ? " transposed" : "") ||
+        !tk__broadcast_shape(tk, &a_batch, &b_batch, &batch))
+        return NULL;
+    tk_shape shape = tk__with_matrix_axes(batch, p.rows, p.columns);
+    if (!tk__check_shape(tk, &shape))
+        return NULL;
+    // Matrices that all meet the same B are one tall matrix.
+    bool stacks = tk__count(&b_batch) == 1 && !p.a_transposed;
+    if (stacks)
+        p.rows *= tk__count(&batch);
+    else
+        p.batches = tk__count(&batch);
+    tk__tensor *inputs[] = {tk__fill_batch_axes(tk, a, batch),
+                            tk__fill_batch_axes(tk, b, stacks ? b_batch : batch), NULL};
+    return tk__multiply(tk, &p, inputs, shape);
+}
+
+TK__PRIVATE tk__tensor *tk__matmul_operand(tk_context *tk, tk_tensor handle, const char *what) {
+    tk__tensor *x = tk__float_argument(tk, handle, what);
+    return x && tk__check_form(tk, x, x->shape.rank > 0, what, "a vector or matrices") ? x : NULL;
+}
+
+TK_API tk_tensor tk_matmul(tk_context *tk, tk_tensor a, tk_tensor b, const tk_matmul_desc *desc) {
+    TK__OPTIONS(tk_matmul_desc, options, desc);
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *left = tk__matmul_operand(tk, a, "the first operand");
+    tk__tensor *right = tk__matmul_operand(tk, b, "the second operand");
+    if (!left || !right)
+        return TK_NO_TENSOR;
+    bool is_row = left->shape.rank == 1;
+    bool is_column = right->shape.rank == 1;
+    options.transpose_a = options.transpose_a && !is_row;
+    options.transpose_b = options.transpose_b && !is_column;
+    if (is_row)
+        left = tk__reshape(tk, left, TK_SHAPE(1, tk__numel(left)));
+    if (is_column)
+        right = tk__reshape(tk, right, TK_SHAPE(tk__numel(right), 1));
+    tk__tensor *y = tk__batched_product(tk, left, right, options);
+    if (y && is_row)
+        y = tk__reshape(tk, y, tk__remove_axis(y->shape, y->shape.rank - 2));
+    if (y && is_column)
+        y = tk__reshape(tk, y, tk__remove_axis(y->shape, y->shape.rank - 1));
+    return tk__op_end(tk, op, y);
+}
+
 // ===== tensor/pooling.h ==========================================================================
 // Max and average pooling.
 
@@ -10072,6 +11371,232 @@ TK_API tk_tensor tk_max_pool2d(tk_context *tk, tk_tensor x, const tk_pool2d_desc
 
 TK_API tk_tensor tk_avg_pool2d(tk_context *tk, tk_tensor x, const tk_pool2d_desc *desc) {
     return tk__pooling_op(tk, __func__, false, x, desc);
+}
+
+// ===== kernels/rotary.h ==========================================================================
+// Rotary positions over x [B, T, heads, 2 * half].
+
+typedef struct tk__rotary_job {
+    const tk_context *tk;
+    int64_t tokens; // B * T
+    int64_t length;
+    int64_t heads;
+    int64_t half;
+    const float *turns; // [T, 2, half]
+    float direction;    // -1 turns back, which is the backward pass
+    float *y;
+    const float *x;
+} tk__rotary_job;
+
+// Each position's angles are the last one's plus a step, so one sine and cosine serve a column.
+TK__PRIVATE void tk__fill_turns(float *turns, int64_t length, int64_t half, double base,
+                                int64_t offset) {
+    for (int64_t i = 0; i < half; i++) {
+        double step = pow(base, -(double)i / (double)half);
+        double step_cosine = cos(step);
+        double step_sine = sin(step);
+        double cosine = cos(step * (double)offset);
+        double sine = sin(step * (double)offset);
+        for (int64_t t = 0; t < length; t++) {
+            turns[2 * t * half + i] = (float)cosine;
+            turns[(2 * t + 1) * half + i] = (float)sine;
+            double next_cosine = cosine * step_cosine - sine * step_sine;
+            sine = sine * step_cosine + cosine * step_sine;
+            cosine = next_cosine;
+        }
+    }
+}
+
+TK__TASK(tk__rotary_task, tk__rotary_job) {
+    int64_t width = 2 * job->half;
+    for (int64_t token = begin; token < end; token++) {
+        const float *turns = job->turns + token % job->length * width;
+        for (int64_t at = token * job->heads * width; at < (token + 1) * job->heads * width;
+             at += width)
+            TK__SIMD(job->tk, rotate)(job->y + at, job->x + at, turns, job->half, job->direction);
+    }
+}
+
+TK__PRIVATE void tk__rotary_kernel(tk_context *tk, const tk__rotary_job *job) {
+    tk__parallel(tk, job->tokens, tk__grain(2 * job->heads * job->half), tk__rotary_task, job);
+}
+
+// ===== tensor/attention.h ========================================================================
+// Attention.
+
+enum {
+    TK__QUERY,
+    TK__KEY,
+    TK__VALUE,
+    TK__SCORE_BIAS,
+    TK__ATTENTION_INPUTS
+};
+
+TK__PRIVATE void tk__attention_backward(tk_context *tk, tk__node *node) {
+    tk__attention job = *TK__SETTINGS(tk__attention, node);
+    job.d_output = node->grad;
+    job.d_query = tk__new_gradient(tk, node, TK__QUERY);
+    job.d_key = tk__new_gradient(tk, node, TK__KEY);
+    job.d_value = tk__new_gradient(tk, node, TK__VALUE);
+    if (node->wants_grad[TK__SCORE_BIAS])
+        job.d_bias = TK__NEW(tk, float, tk__numel(node->inputs[TK__SCORE_BIAS]));
+    if (!tk_failed(tk))
+        tk__attention_backward_kernel(tk, &job);
+    float *grads[] = {job.d_query, job.d_key, job.d_value, job.d_bias};
+    for (int input = 0; input < TK__ATTENTION_INPUTS; input++)
+        tk__give_gradient(tk, node, input, grads[input]);
+}
+
+// A tensor [B, T, heads * D].
+TK__PRIVATE tk__tensor *tk__heads_argument(tk_context *tk, tk_tensor handle, const char *what) {
+    tk__tensor *x = tk__float_argument(tk, handle, what);
+    return x && tk__check_form(tk, x, x->shape.rank == 3 && x->shape.dims[2] > 0, what,
+                               "[batch, length, heads * width]")
+               ? x
+               : NULL;
+}
+
+TK__PRIVATE bool tk__size_attention(tk_context *tk, tk__attention *job, tk__tensor *const *inputs,
+                                    int heads) {
+    const int64_t *query = inputs[TK__QUERY]->shape.dims;
+    const int64_t *key = inputs[TK__KEY]->shape.dims;
+    const int64_t *value = inputs[TK__VALUE]->shape.dims;
+    job->batches = query[0];
+    job->queries = query[1];
+    job->keys = key[1];
+    job->heads = heads;
+    job->width = tk__max(query[2] / heads, 1);
+    job->key_heads = tk__max(key[2] / job->width, 1);
+    job->value_width = value[2] / job->key_heads;
+    bool fits = key[0] == query[0] && value[0] == query[0] && value[1] == key[1] &&
+                query[2] % heads == 0 && key[2] % job->width == 0 && heads % job->key_heads == 0 &&
+                value[2] % job->key_heads == 0;
+    return tk__check(tk, fits, TK_ERR_SHAPE,
+                     "the query %s with %d heads does not fit the key %s and the value %s",
+                     tk__shape_of(inputs[TK__QUERY]).text, heads,
+                     tk__shape_of(inputs[TK__KEY]).text, tk__shape_of(inputs[TK__VALUE]).text);
+}
+
+TK__PRIVATE tk__tensor *tk__attach_score_bias(tk_context *tk, tk__attention *job,
+                                              tk_tensor handle) {
+    tk__tensor *bias = handle.generation != 0
+                           ? tk__row_major(tk, tk__float_argument(tk, handle, "the bias"))
+                           : NULL;
+    if (!bias)
+        return NULL;
+    tk_shape scores = TK_SHAPE(job->batches, job->heads, job->queries, job->keys);
+    tk_shape shape = tk__with_rank(bias->shape, 4);
+    bool fits = shape.rank == 4 && shape.dims[3] == job->keys;
+    for (int axis = 0; axis < 3; axis++) {
+        fits = fits && (shape.dims[axis] == 1 || shape.dims[axis] == scores.dims[axis]);
+        job->bias_strides[axis] = tk__strides(&shape).dims[axis];
+    }
+    job->bias = tk__values(bias);
+    return tk__check(tk, fits, TK_ERR_SHAPE, "the bias %s does not broadcast to the scores %s",
+                     tk__shape_of(bias).text, tk__shape_text(&scores).text)
+               ? bias
+               : NULL;
+}
+
+TK__PRIVATE void tk__attach_key_mask(tk_context *tk, tk__attention *job, tk_tensor handle) {
+    const tk__tensor *mask =
+        handle.generation != 0 ? tk__typed_argument(tk, handle, TK_DTYPE_I32, "the mask") : NULL;
+    tk_shape shape = TK_SHAPE(job->batches, job->keys);
+    if (mask && tk__check_form(tk, mask, tk__same_shape(&mask->shape, &shape), "the mask",
+                               tk__shape_text(&shape).text))
+        job->mask = (const int32_t *)mask->data;
+}
+
+TK__PRIVATE tk__tensor *tk__run_attention(tk_context *tk, tk__attention *job,
+                                          tk__tensor *const *inputs) {
+    tk__tensor *y = tk__new_tensor(
+        tk, TK_DTYPE_F32, TK_SHAPE(job->batches, job->queries, job->heads * job->value_width),
+        TK__ROW_MAJOR);
+    job->stats = y ? tk__new_floats(tk, 2 * job->batches * job->heads * job->queries) : NULL;
+    if (!job->stats)
+        return NULL;
+    job->tk = tk;
+    job->query = tk__values(inputs[TK__QUERY]);
+    job->key = tk__values(inputs[TK__KEY]);
+    job->value = tk__values(inputs[TK__VALUE]);
+    job->output = tk__values(y);
+    if (job->dropout > 0)
+        job->dropout_key = tk__next_key(tk, TK__STREAM_OPS);
+    tk__attention_kernel(tk, job);
+    tk__node *node =
+        tk__record(tk, tk__attention_backward, y, inputs, TK__ATTENTION_INPUTS, job, sizeof *job);
+    const void *blocks[] = {job->query, job->key,    job->value, job->mask,
+                            job->bias,  job->output, job->stats};
+    for (int i = 0; node && i < TK__COUNT_OF(blocks); i++)
+        node->saved[i] = tk__share(blocks[i]);
+    tk__free(tk, job->stats);
+    return y;
+}
+
+TK_API tk_tensor tk_attention(tk_context *tk, tk_tensor query, tk_tensor key, tk_tensor value,
+                              const tk_attention_desc *desc) {
+    TK__OPTIONS(tk_attention_desc, options, desc);
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *inputs[TK__ATTENTION_INPUTS] = {tk__heads_argument(tk, query, "the query")};
+    inputs[TK__KEY] = tk__heads_argument(tk, key, "the key");
+    inputs[TK__VALUE] = tk__heads_argument(tk, value, "the value");
+    int heads = tk__int_or(options.heads, 1);
+    tk__attention job = TK__ZERO;
+    if (!inputs[TK__QUERY] || !inputs[TK__KEY] || !inputs[TK__VALUE] ||
+        !tk__check_positive(tk, "heads", heads) ||
+        !tk__check_range(tk, "dropout", options.dropout, 0, 1) ||
+        !tk__check_range(tk, "query_offset", options.query_offset, 0, INT_MAX) ||
+        !tk__size_attention(tk, &job, inputs, heads))
+        return TK_NO_TENSOR;
+    job.causal = options.causal;
+    job.query_offset = options.query_offset;
+    job.scale = (float)tk__double_or(options.scale, 1 / sqrt((double)job.width));
+    job.dropout = options.dropout;
+    inputs[TK__SCORE_BIAS] = tk__attach_score_bias(tk, &job, options.bias);
+    tk__attach_key_mask(tk, &job, options.mask);
+    return tk__op_end(tk, op, tk__run_attention(tk, &job, inputs));
+}
+
+// ===== tensor/rotary.h ===========================================================================
+// Rotary positions.
+
+TK__PRIVATE void tk__rotary_backward(tk_context *tk, tk__node *node) {
+    tk__rotary_job job = *TK__SETTINGS(tk__rotary_job, node);
+    job.direction = -1;
+    job.x = node->grad;
+    job.y = tk__reuse_gradient(tk, node);
+    if (job.y)
+        tk__rotary_kernel(tk, &job);
+    tk__give_gradient(tk, node, 0, job.y);
+}
+
+TK_API tk_tensor tk_rotary(tk_context *tk, tk_tensor x, const tk_rotary_desc *desc) {
+    TK__OPTIONS(tk_rotary_desc, options, desc);
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *input = tk__heads_argument(tk, x, "the input");
+    int64_t heads = tk__int_or(options.heads, 1);
+    if (!input || !tk__check_positive(tk, "heads", heads) ||
+        !tk__check_range(tk, "the base", options.base, 0, DBL_MAX) ||
+        !tk__check(tk, input->shape.dims[2] % (2 * heads) == 0, TK_ERR_SHAPE,
+                   "the input %s does not split into %lld heads of an even width",
+                   tk__shape_of(input).text, (long long)heads))
+        return TK_NO_TENSOR;
+    const int64_t *size = input->shape.dims;
+    tk__tensor *y = tk__new_like(tk, input);
+    float *turns = y ? tk__new_floats(tk, size[1] * size[2] / heads) : NULL;
+    tk__rotary_job job = {tk,    size[0] * size[1],   size[1],
+                          heads, size[2] / heads / 2, turns,
+                          1,     tk__values(y),       tk__values(input)};
+    if (turns) {
+        tk__fill_turns(turns, job.length, job.half, tk__double_or(options.base, 10000),
+                       options.offset);
+        tk__rotary_kernel(tk, &job);
+    }
+    tk__node *node = tk__record(tk, tk__rotary_backward, y, &input, 1, &job, sizeof job);
+    if (node)
+        node->saved[0] = tk__share(turns);
+    tk__free(tk, turns);
+    return tk__op_end(tk, op, y);
 }
 
 // ===== nn/module.h ===============================================================================
@@ -10745,18 +12270,23 @@ TK_API tk_metric *tk_mean_absolute_error(tk_context *tk) {
 // ===== nn/norm_layers.h ==========================================================================
 // Normalising layers.
 
-TK__PRIVATE tk_tensor tk__batch_norm_forward(tk_context *tk, tk_module *self, tk_tensor input,
-                                             tk__epilogue epilogue) {
+TK__PRIVATE tk_tensor tk__run_batch_norm(tk_context *tk, tk_module *self, tk_tensor input,
+                                         bool relu, tk_tensor shortcut) {
     const tk_batch_norm_layer_desc *settings = (const tk_batch_norm_layer_desc *)self->settings;
     tk_batch_norm_desc op = {tk__own_weight(self, 0), tk__own_weight(self, 1),
                              tk__own_weight(self, 2), tk__own_weight(self, 3),
                              !tk_is_training(self),   settings->momentum,
                              settings->epsilon};
-    tk_tensor output = tk__fused_batch_norm(tk, input, &op, epilogue.activates);
+    tk_tensor output = tk__fused_batch_norm(tk, input, &op, relu, shortcut);
     tk__tensor *batches = self->members[4].weight;
     if (!op.eval && !tk_failed(tk) && tk__make_writable(tk, batches))
         *(int32_t *)batches->data += *(int32_t *)batches->data < INT32_MAX;
     return output;
+}
+
+TK__PRIVATE tk_tensor tk__batch_norm_forward(tk_context *tk, tk_module *self, tk_tensor input,
+                                             tk__epilogue epilogue) {
+    return tk__run_batch_norm(tk, self, input, epilogue.activates, TK_NO_TENSOR);
 }
 
 TK_API tk_module *tk_batch_norm_layer(tk_context *tk, const tk_batch_norm_layer_desc *desc) {
@@ -10779,6 +12309,45 @@ TK_API tk_module *tk_batch_norm_layer(tk_context *tk, const tk_batch_norm_layer_
     tk__attach_weight(layer, "num_batches_tracked",
                       tk__from_array(tk, TK_DTYPE_I32, &zero, tk__scalar_shape()), false);
     return tk__finish_module(tk, layer);
+}
+
+TK__PRIVATE tk_layer_norm_desc tk__row_norm_options(const tk_module *self) {
+    tk_layer_norm_desc op = {tk__own_weight(self, 0), tk__own_weight(self, 1),
+                             *(const double *)self->settings};
+    return op;
+}
+
+TK__PRIVATE tk_tensor tk__layer_norm_forward(tk_context *tk, tk_module *self, tk_tensor input) {
+    tk_layer_norm_desc op = tk__row_norm_options(self);
+    return tk_layer_norm(tk, input, &op);
+}
+
+TK__PRIVATE tk_tensor tk__rms_norm_forward(tk_context *tk, tk_module *self, tk_tensor input) {
+    tk_layer_norm_desc op = tk__row_norm_options(self);
+    return tk_rms_norm(tk, input, &op);
+}
+
+TK__PRIVATE tk_module *tk__new_row_norm(tk_context *tk, bool centres,
+                                        const tk_norm_layer_desc *desc) {
+    TK__OPTIONS(tk_norm_layer_desc, options, desc);
+    if (!tk__check_positive(tk, "width", options.width) ||
+        !tk__check_range(tk, "epsilon", options.epsilon, 0, FLT_MAX))
+        return NULL;
+    tk_module *layer = tk__new_layer(tk, centres ? "LayerNorm" : "RMSNorm",
+                                     centres ? tk__layer_norm_forward : tk__rms_norm_forward,
+                                     &options.epsilon, sizeof options.epsilon);
+    tk__attach_weight(layer, "weight", tk__full(tk, TK_SHAPE(options.width), 1), true);
+    if (centres && !options.no_bias)
+        tk__attach_weight(layer, "bias", tk__full(tk, TK_SHAPE(options.width), 0), true);
+    return tk__finish_module(tk, layer);
+}
+
+TK_API tk_module *tk_layer_norm_layer(tk_context *tk, const tk_norm_layer_desc *desc) {
+    return tk__enter(tk, __func__) ? tk__new_row_norm(tk, true, desc) : NULL;
+}
+
+TK_API tk_module *tk_rms_norm_layer(tk_context *tk, const tk_norm_layer_desc *desc) {
+    return tk__enter(tk, __func__) ? tk__new_row_norm(tk, false, desc) : NULL;
 }
 
 // ===== nn/weights.h ==============================================================================
@@ -11159,6 +12728,226 @@ TK_API void tk_print_summary(tk_module *module) {
     tk__print_line(tk, tk__format(TK__SUMMARY_ROW, 0, "", TK__SUMMARY_NAME_WIDTH, "layer", "type",
                                   "parameters", "shapes"));
     tk__print_layer(tk, module, "(model)", 0);
+}
+
+// ===== nn/parts.h ================================================================================
+// Helpers for ready-made modules that are built from named parts.
+
+TK__PRIVATE tk_tensor tk__forward_child(tk_module *self, const char *name, tk_tensor x) {
+    return tk_forward(tk_child(self, name), x);
+}
+
+// Adds a child that was made for `module`, and releases it if that fails.
+TK__PRIVATE void tk__add_part(tk_module *module, const char *name, tk_module *part) {
+    if (!tk_add_child(module, name, part))
+        tk_release(part);
+}
+
+TK__PRIVATE tk_tensor tk__training_dropout(tk_context *tk, const tk_module *self, tk_tensor x,
+                                           float probability) {
+    return probability > 0 && tk_is_training(self) ? tk_dropout(tk, x, probability) : x;
+}
+
+TK__PRIVATE void tk__add_projection(tk_context *tk, tk_module *module, const char *name, int inputs,
+                                    int outputs, bool no_bias) {
+    tk_linear_layer_desc linear = {inputs, outputs, no_bias};
+    tk__add_part(module, name, tk_linear_layer(tk, &linear));
+}
+
+// ===== nn/transformer.h ==========================================================================
+// The embedding layer and the transformer block.
+
+TK__PRIVATE tk_tensor tk__embedding_forward(tk_context *tk, tk_module *self, tk_tensor ids) {
+    return tk_embedding(tk, ids, tk__own_weight(self, 0),
+                        (const tk_embedding_desc *)self->settings);
+}
+
+TK_API tk_module *tk_embedding_layer(tk_context *tk, const tk_embedding_layer_desc *desc) {
+    TK__OPTIONS(tk_embedding_layer_desc, options, desc);
+    if (!tk__enter(tk, __func__) || !tk__check_positive(tk, "count", options.count) ||
+        !tk__check_positive(tk, "width", options.width) ||
+        !tk__check_padding_id(tk, options.padding_id, options.count))
+        return NULL;
+    tk_embedding_desc op = {options.padding_id};
+    tk_module *layer = tk__new_layer(tk, "Embedding", tk__embedding_forward, &op, sizeof op);
+    tk__tensor *weight = tk__random_tensor(tk, TK__STREAM_WEIGHTS, tk__random_normal,
+                                           TK_SHAPE(options.count, options.width), 0,
+                                           (float)tk__double_or(options.deviation, 1));
+    if (weight && op.padding_id.set)
+        memset(tk__values(weight) + (int64_t)op.padding_id.value * options.width, 0,
+               (size_t)options.width * sizeof(float));
+    tk__attach_weight(layer, "weight", weight, true);
+    return tk__finish_module(tk, layer);
+}
+
+TK__PRIVATE tk_tensor tk__optional_field(const tk_batch *batch, const char *name) {
+    int field = tk__find_field(batch, name);
+    return field >= 0 ? batch->tensors[field] : TK_NO_TENSOR;
+}
+
+// The block and its parts all keep the block's desc, with its defaults filled in.
+TK__PRIVATE const tk_transformer_block_desc *tk__block_options(const tk_module *self) {
+    return (const tk_transformer_block_desc *)self->settings;
+}
+
+TK__PRIVATE tk_tensor tk__with_positions(tk_context *tk, tk_tensor x, int heads, double base) {
+    tk_rotary_desc rotary = {heads, base, 0};
+    return base != 0 ? tk_rotary(tk, x, &rotary) : x;
+}
+
+// Takes "input", "mask", "bias", and "memory" if the keys come from elsewhere.
+TK__PRIVATE void tk__attention_forward(tk_context *tk, tk_module *self, const tk_batch *batch,
+                                       tk_batch *outputs) {
+    const tk_transformer_block_desc *options = tk__block_options(self);
+    tk_tensor x = tk_get(tk, batch, "input");
+    tk_tensor source = options->cross_attention ? tk_get(tk, batch, "memory") : x;
+    tk_tensor query = tk__with_positions(tk, tk__forward_child(self, "query", x), options->heads,
+                                         options->rotary_base);
+    tk_tensor key = tk__with_positions(tk, tk__forward_child(self, "key", source),
+                                       options->key_heads, options->rotary_base);
+    tk_attention_desc attention = {options->heads,
+                                   options->causal,
+                                   0,
+                                   tk__optional_field(batch, "mask"),
+                                   tk__optional_field(batch, "bias"),
+                                   options->attention_scale,
+                                   tk_is_training(self) ? options->attention_dropout : 0};
+    tk_tensor mixed =
+        tk_attention(tk, query, key, tk__forward_child(self, "value", source), &attention);
+    tk_put(tk, outputs, "output", tk__forward_child(self, "output", mixed));
+}
+
+TK__PRIVATE tk_tensor tk__feed_forward(tk_context *tk, tk_module *self, tk_tensor x) {
+    const tk_transformer_block_desc *options = tk__block_options(self);
+    tk_module *first = tk_child(self, options->gated ? "gate" : "up");
+    tk_module *activation = tk_child(self, "activation");
+    if (!first || !activation)
+        return TK_NO_TENSOR;
+    tk_tensor hidden = tk__can_fuse(first, activation)
+                           ? first->forward_fused(tk, first, x, activation->as_epilogue)
+                           : tk_forward(activation, tk_forward(first, x));
+    if (options->gated)
+        hidden = tk_mul(tk, hidden, tk__forward_child(self, "up", x));
+    return tk__forward_child(self, "down",
+                             tk__training_dropout(tk, self, hidden, options->hidden_dropout));
+}
+
+// Runs the child `name` on x and the other `fields`, with its norm and its residual connection.
+TK__PRIVATE tk_tensor tk__residual_step(tk_context *tk, tk_module *self, const char *name,
+                                        const char *norm, tk_tensor x, tk_batch *fields) {
+    const tk_transformer_block_desc *options = tk__block_options(self);
+    tk_scope scope = tk_scope_begin(tk);
+    tk_batch outputs;
+    tk_put(tk, fields, "input", options->post_norm ? x : tk__forward_child(self, norm, x));
+    tk_forward_batch(tk_child(self, name), fields, &outputs);
+    x = tk_add(tk, x,
+               tk__training_dropout(tk, self, tk_get(tk, &outputs, "output"), options->dropout));
+    if (options->post_norm)
+        x = tk__forward_child(self, norm, x);
+    tk__drop_temporaries(tk, scope, &x, 1);
+    return x;
+}
+
+TK__PRIVATE void tk__block_forward_batch(tk_context *tk, tk_module *self, const tk_batch *batch,
+                                         tk_batch *outputs) {
+    tk_batch fields = *batch;
+    tk_tensor x = tk__residual_step(tk, self, "attention", "attention_norm",
+                                    tk_get(tk, batch, "input"), &fields);
+    fields.count = 0;
+    if (tk__block_options(self)->cross_attention) {
+        tk_put(tk, &fields, "memory", tk_get(tk, batch, "memory"));
+        if (tk__find_field(batch, "memory_mask") >= 0)
+            tk_put(tk, &fields, "mask", tk_get(tk, batch, "memory_mask"));
+        x = tk__residual_step(tk, self, "cross_attention", "cross_attention_norm", x, &fields);
+    }
+    tk_put(tk, outputs, "output", tk__residual_step(tk, self, "mlp", "mlp_norm", x, &fields));
+}
+
+TK__PRIVATE tk_tensor tk__block_forward(tk_context *tk, tk_module *self, tk_tensor x) {
+    tk_batch batch;
+    tk_batch outputs;
+    batch.count = 0;
+    outputs.count = 0;
+    tk_put(tk, &batch, "input", x);
+    tk__block_forward_batch(tk, self, &batch, &outputs);
+    return tk_get(tk, &outputs, "output");
+}
+
+TK__PRIVATE tk_module *tk__new_attention(tk_context *tk, tk_transformer_block_desc options,
+                                         bool crosses) {
+    options.cross_attention = crosses;
+    options.causal = options.causal && !crosses;
+    options.rotary_base = crosses ? 0 : options.rotary_base;
+    tk_module *attention = tk__new_module(tk, "Attention", &options, sizeof options);
+    if (attention)
+        attention->forward_batch = tk__attention_forward;
+    tk__add_projection(tk, attention, "query", options.width, options.heads * options.head_width,
+                       options.no_bias);
+    tk__add_projection(tk, attention, "key", options.width, options.key_heads * options.head_width,
+                       options.no_bias);
+    tk__add_projection(tk, attention, "value", options.width,
+                       options.key_heads * options.head_width, options.no_bias);
+    tk__add_projection(tk, attention, "output", options.heads * options.head_width, options.width,
+                       options.no_bias);
+    return tk__finish_module(tk, attention);
+}
+
+TK__PRIVATE tk_module *tk__new_feed_forward(tk_context *tk,
+                                            const tk_transformer_block_desc *options) {
+    tk_module *mlp = tk__new_layer(tk, "FeedForward", tk__feed_forward, options, sizeof *options);
+    if (options->gated)
+        tk__add_projection(tk, mlp, "gate", options->width, options->hidden, options->no_bias);
+    tk__add_projection(tk, mlp, "up", options->width, options->hidden, options->no_bias);
+    tk__add_part(mlp, "activation", tk_activation_layer(tk, options->activation));
+    tk__add_projection(tk, mlp, "down", options->hidden, options->width, options->no_bias);
+    return tk__finish_module(tk, mlp);
+}
+
+TK__PRIVATE tk_module *tk__new_block_norm(tk_context *tk,
+                                          const tk_transformer_block_desc *options) {
+    tk_norm_layer_desc norm = {options->width, options->epsilon, options->no_bias};
+    return options->rms_norm ? tk_rms_norm_layer(tk, &norm) : tk_layer_norm_layer(tk, &norm);
+}
+
+TK__PRIVATE bool tk__complete_block_options(tk_context *tk, tk_transformer_block_desc *options) {
+    options->heads = tk__int_or(options->heads, 1);
+    options->key_heads = tk__int_or(options->key_heads, options->heads);
+    if (!tk__check_range(tk, "width", options->width, 1, 1 << 28) ||
+        !tk__check_positive(tk, "heads", options->heads) ||
+        !tk__check_positive(tk, "key_heads", options->key_heads))
+        return false;
+    bool splits = options->head_width != 0 || options->width % options->heads == 0;
+    options->head_width = tk__int_or(options->head_width, options->width / options->heads);
+    options->hidden = tk__int_or(options->hidden, 4 * options->width);
+    return tk__check(tk, splits, TK_ERR_ARGUMENT, "a width of %d does not split into %d heads",
+                     options->width, options->heads) &&
+           tk__check(tk, options->heads % options->key_heads == 0, TK_ERR_ARGUMENT,
+                     "%d heads do not split into groups for %d key_heads", options->heads,
+                     options->key_heads) &&
+           tk__check_range(tk, "heads * head_width", (double)options->heads * options->head_width,
+                           1, INT_MAX) &&
+           tk__check_range(tk, "dropout", options->dropout, 0, 1) &&
+           tk__check_range(tk, "attention_dropout", options->attention_dropout, 0, 1) &&
+           tk__check_range(tk, "hidden_dropout", options->hidden_dropout, 0, 1);
+}
+
+TK_API tk_module *tk_transformer_block(tk_context *tk, const tk_transformer_block_desc *desc) {
+    TK__OPTIONS(tk_transformer_block_desc, options, desc);
+    if (!tk__enter(tk, __func__) || !tk__complete_block_options(tk, &options))
+        return NULL;
+    tk_module *block =
+        tk__new_layer(tk, "TransformerBlock", tk__block_forward, &options, sizeof options);
+    if (block)
+        block->forward_batch = tk__block_forward_batch;
+    tk__add_part(block, "attention_norm", tk__new_block_norm(tk, &options));
+    tk__add_part(block, "attention", tk__new_attention(tk, options, false));
+    if (options.cross_attention) {
+        tk__add_part(block, "cross_attention_norm", tk__new_block_norm(tk, &options));
+        tk__add_part(block, "cross_attention", tk__new_attention(tk, options, true));
+    }
+    tk__add_part(block, "mlp_norm", tk__new_block_norm(tk, &options));
+    tk__add_part(block, "mlp", tk__new_feed_forward(tk, &options));
+    return tk__finish_module(tk, block);
 }
 
 // ===== nn/weight_files.h =========================================================================
@@ -12113,6 +13902,186 @@ TK_API tk_dataset *tk_argmax_dataset(tk_context *tk, const tk_argmax_desc *desc)
     int classes = tk__int_or(options.classes, 10);
     tk_random_dataset_desc random = {options.size, TK_SHAPE(classes), classes, options.seed};
     return tk__new_random_dataset(tk, __func__, TK__RANDOM_ARGMAX, &random, random.shape);
+}
+
+// ===== models/gpt.h ==============================================================================
+// A language model built like GPT-2.
+// 0, 1, ..., length - 1.
+
+TK__PRIVATE tk_tensor tk__positions(tk_context *tk, int64_t length) {
+    tk__tensor *positions = tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE(length), TK__ROW_MAJOR);
+    for (int32_t t = 0; positions && t < length; t++)
+        ((int32_t *)positions->data)[t] = t;
+    return tk__handle(positions);
+}
+
+TK__PRIVATE tk_tensor tk__gpt_forward(tk_context *tk, tk_module *self, tk_tensor ids) {
+    const tk_gpt_desc *options = (const tk_gpt_desc *)self->settings;
+    const tk__tensor *input = tk__argument(tk, ids, "the input");
+    if (!input ||
+        !tk__check_form(tk, input, input->shape.rank == 2, "the input", "ids [batch, length]"))
+        return TK_NO_TENSOR;
+    int64_t length = input->shape.dims[1];
+    if (!tk__check(tk, length <= options->positions, TK_ERR_SHAPE,
+                   "the input has %lld tokens, but the model has %d positions", (long long)length,
+                   options->positions))
+        return TK_NO_TENSOR;
+    tk_tensor tokens = tk__forward_child(self, "token", ids);
+    tk_tensor x =
+        tk_add(tk, tokens, tk__forward_child(self, "position", tk__positions(tk, length)));
+    x = tk__forward_child(self, "blocks", tk__training_dropout(tk, self, x, options->dropout));
+    x = tk__forward_child(self, "norm", x);
+    return tk_linear(tk, x, tk_weight(self, "token.weight"), TK_NO_TENSOR);
+}
+
+// The default loss, with every token as a sample.
+TK__PRIVATE void tk__token_loss(tk_context *tk, const tk_batch *batch, const tk_batch *outputs,
+                                tk_loss_terms *terms, void *user) {
+    tk_tensor logits = tk_get(tk, outputs, "output");
+    tk_batch tokens;
+    tokens.count = 0;
+    tk_put(tk, &tokens, "output",
+           tk_reshape(tk, logits, TK_SHAPE(-1, tk_shape_of(tk, logits).dims[2])));
+    tk_put(tk, &tokens, "target", tk_reshape(tk, tk_get(tk, batch, "target"), TK_SHAPE(-1)));
+    tk__default_loss(tk, &tokens, &tokens, terms, user);
+}
+
+TK__PRIVATE tk_module *tk__new_gpt_embedding(tk_context *tk, int count, int width) {
+    tk_embedding_layer_desc embedding = {count, width, {false, 0}, 0.02f};
+    return tk_embedding_layer(tk, &embedding);
+}
+
+TK_API tk_module *tk_gpt(tk_context *tk, const tk_gpt_desc *desc) {
+    TK__OPTIONS(tk_gpt_desc, options, desc);
+    if (!tk__enter(tk, __func__) || !tk__check_positive(tk, "vocabulary", options.vocabulary) ||
+        !tk__check_positive(tk, "positions", options.positions) ||
+        !tk__check_positive(tk, "layers", options.layers))
+        return NULL;
+    tk_transformer_block_desc block = TK__ZERO;
+    block.width = options.width;
+    block.heads = options.heads;
+    block.activation = TK_ACT_GELU_TANH;
+    block.causal = true;
+    block.dropout = options.dropout;
+    block.attention_dropout = options.dropout;
+
+    tk_module *model = tk__new_layer(tk, "GPT", tk__gpt_forward, &options, sizeof options);
+    if (model)
+        model->loss.function = tk__token_loss;
+    tk__add_part(model, "token", tk__new_gpt_embedding(tk, options.vocabulary, options.width));
+    tk__add_part(model, "position", tk__new_gpt_embedding(tk, options.positions, options.width));
+    tk_module *blocks = tk_sequential(tk, NULL, 0);
+    for (int i = 0; i < options.layers && !tk_failed(tk); i++)
+        tk__append_layer(blocks, tk_transformer_block(tk, &block));
+    tk__add_part(model, "blocks", blocks);
+    tk__add_part(model, "norm", tk__new_block_norm(tk, &block));
+    return tk__finish_module(tk, model);
+}
+
+// ===== models/resnet.h ===========================================================================
+// Residual networks.
+
+static const char *const tk__resnet_convs[] = {"conv1", "conv2", "conv3"};
+static const char *const tk__resnet_norms[] = {"bn1", "bn2", "bn3"};
+
+// The settings hold the number of convolutions. The last one's norm also adds the shortcut.
+TK__PRIVATE tk_tensor tk__residual_block_forward(tk_context *tk, tk_module *self, tk_tensor x) {
+    int convs = *(const int *)self->settings;
+    tk_tensor shortcut = tk__find_member(self, "downsample", strlen("downsample"))
+                             ? tk__forward_child(self, "downsample", x)
+                             : x;
+    for (int i = 0; i < convs; i++) {
+        x = tk__forward_child(self, tk__resnet_convs[i], x);
+        tk_module *norm = tk_child(self, tk__resnet_norms[i]);
+        if (norm && tk__is_unwatched(norm)) {
+            x = tk__run_batch_norm(tk, norm, x, true, i == convs - 1 ? shortcut : TK_NO_TENSOR);
+        } else {
+            x = tk_forward(norm, x);
+            x = tk_relu(tk, i == convs - 1 ? tk_add(tk, x, shortcut) : x);
+        }
+    }
+    return x;
+}
+
+TK__PRIVATE void tk__add_conv_and_norm(tk_context *tk, tk_module *module, const char *conv_name,
+                                       const char *norm_name, int inputs, int outputs, int kernel,
+                                       int stride) {
+    tk_conv2d_layer_desc conv = TK__ZERO;
+    conv.inputs = inputs;
+    conv.outputs = outputs;
+    conv.kernel[0] = kernel;
+    conv.stride[0] = stride;
+    conv.padding[0] = kernel / 2;
+    conv.no_bias = true;
+    tk_batch_norm_layer_desc norm = {outputs, {false, 0}, 0};
+    tk__add_part(module, conv_name, tk_conv2d_layer(tk, &conv));
+    tk__add_part(module, norm_name, tk_batch_norm_layer(tk, &norm));
+}
+
+// Two 3 x 3 convolutions, or a bottleneck: 1 x 1 down to `width`, 3 x 3, and 1 x 1 up again.
+TK__PRIVATE tk_module *tk__new_residual_block(tk_context *tk, int inputs, int width, int outputs,
+                                              int stride) {
+    bool is_bottleneck = outputs != width;
+    int convs = is_bottleneck ? 3 : 2;
+    tk_module *block = tk__new_layer(tk, is_bottleneck ? "Bottleneck" : "BasicBlock",
+                                     tk__residual_block_forward, &convs, sizeof convs);
+    for (int i = 0; i < convs; i++) {
+        int kernel = is_bottleneck && i != 1 ? 1 : 3;
+        tk__add_conv_and_norm(tk, block, tk__resnet_convs[i], tk__resnet_norms[i],
+                              i == 0 ? inputs : width, i == convs - 1 ? outputs : width, kernel,
+                              i == convs - 2 ? stride : 1);
+    }
+    if (inputs != outputs || stride != 1) {
+        tk_module *downsample = tk_sequential(tk, NULL, 0);
+        tk__add_conv_and_norm(tk, downsample, "0", "1", inputs, outputs, 1, stride);
+        tk__add_part(block, "downsample", downsample);
+    }
+    return tk__finish_module(tk, block);
+}
+
+// Each row is a depth, and the blocks of its four stages.
+static const int tk__resnet_plans[][5] = {
+    {18, 2, 2, 2, 2}, {34, 3, 4, 6, 3}, {50, 3, 4, 6, 3}, {101, 3, 4, 23, 3}, {152, 3, 8, 36, 3}};
+
+// Returns the channels that the last stage gives.
+TK__PRIVATE int tk__add_resnet_stages(tk_context *tk, tk_module *model, const int *plan,
+                                      int width) {
+    int inputs = width;
+    for (int number = 1; number <= 4; number++, width *= 2) {
+        int outputs = plan[0] >= 50 ? 4 * width : width;
+        tk_module *stage = tk_sequential(tk, NULL, 0);
+        for (int i = 0; i < plan[number]; i++, inputs = outputs)
+            tk__append_layer(stage, tk__new_residual_block(tk, inputs, width, outputs,
+                                                           number > 1 && i == 0 ? 2 : 1));
+        tk__add_part(model, tk__format("layer%d", number).text, stage);
+    }
+    return inputs;
+}
+
+TK_API tk_module *tk_resnet(tk_context *tk, const tk_resnet_desc *desc) {
+    TK__OPTIONS(tk_resnet_desc, options, desc);
+    int width = tk__int_or(options.width, 64);
+    const int *plan = NULL;
+    for (int i = 0; i < TK__COUNT_OF(tk__resnet_plans); i++)
+        plan = tk__resnet_plans[i][0] == tk__int_or(options.depth, 18) ? tk__resnet_plans[i] : plan;
+    if (!tk__enter(tk, __func__) ||
+        !tk__check(tk, plan != NULL, TK_ERR_ARGUMENT,
+                   "the depth is %d, but must be 18, 34, 50, 101 or 152", options.depth) ||
+        !tk__check_range(tk, "width", width, 1, 65536) ||
+        !tk__check_positive(tk, "outputs", options.outputs))
+        return NULL;
+    tk_pool2d_desc pool = TK__ZERO;
+    pool.kernel[0] = 3;
+    pool.stride[0] = 2;
+    pool.padding[0] = 1;
+    tk_module *model = tk__new_layer(tk, "ResNet", tk__sequential_forward, NULL, 0);
+    tk__add_conv_and_norm(tk, model, "conv1", "bn1", tk__int_or(options.channels, 3), width, 7, 2);
+    tk__add_part(model, "relu", tk_activation_layer(tk, TK_ACT_RELU));
+    tk__add_part(model, "maxpool", tk_max_pool2d_layer(tk, &pool));
+    int features = tk__add_resnet_stages(tk, model, plan, width);
+    tk__add_part(model, "avgpool", tk_global_avg_pool_layer(tk));
+    tk__add_projection(tk, model, "fc", features, options.outputs, false);
+    return tk__finish_module(tk, model);
 }
 
 // ===== models/simple.h ===========================================================================

@@ -35,6 +35,7 @@
 #include "api/layers.h"
 #include "api/image_layers.h"
 #include "api/norm_layers.h"
+#include "api/transformer.h"
 #include "api/models.h"
 #include "api/optimizer.h"
 #include "api/data.h"
@@ -56,6 +57,7 @@
 #include "formats/idx.h"
 #include "formats/safetensors.h"
 
+#include "kernels/attention_backward.h"
 #include "kernels/batch_norm.h"
 #include "kernels/conv.h"
 #include "kernels/elementwise.h"
@@ -70,8 +72,12 @@
 #include "tensor/conv.h"
 #include "tensor/custom.h"
 #include "tensor/debug.h"
+#include "tensor/embedding.h"
+#include "tensor/layer_norm.h"
 #include "tensor/loss.h"
+#include "tensor/matmul.h"
 #include "tensor/pooling.h"
+#include "tensor/rotary.h"
 
 #include "nn/image_layers.h"
 #include "nn/metric.h"
@@ -79,12 +85,15 @@
 #include "nn/optimizer.h"
 #include "nn/sequential.h"
 #include "nn/summary.h"
+#include "nn/transformer.h"
 #include "nn/weight_files.h"
 
 #include "data/arrays.h"
 #include "data/loader.h"
 #include "data/random.h"
 
+#include "models/gpt.h"
+#include "models/resnet.h"
 #include "models/simple.h"
 
 #include "train/fit.h"

@@ -44,3 +44,26 @@ typedef struct tk_simple_conv_model_desc {
 
 /// The same for images: two 3 x 3 convolutions of stride 2, global average pool, two linear layers.
 TK_API tk_module *tk_simple_conv_model(tk_context *tk, const tk_simple_conv_model_desc *desc);
+
+typedef struct tk_resnet_desc {
+    int depth;    ///< 18 (the default), 34, 50, 101 or 152
+    int channels; ///< of the images; default 3
+    int width;    ///< the channels of the first stage; default 64
+    int outputs;
+} tk_resnet_desc;
+
+/// A residual network for images of any size, with torchvision's structure and weight names.
+TK_API tk_module *tk_resnet(tk_context *tk, const tk_resnet_desc *desc);
+
+typedef struct tk_gpt_desc {
+    int vocabulary;
+    int positions; ///< the longest sequence
+    int layers;
+    int width;
+    int heads; ///< default 1
+    float dropout;
+} tk_gpt_desc;
+
+/// A language model built like GPT-2: ids [B, T] -> logits [B, T, vocabulary], through the token
+/// embedding again. Its loss is the cross-entropy against "target" [B, T], the next tokens.
+TK_API tk_module *tk_gpt(tk_context *tk, const tk_gpt_desc *desc);

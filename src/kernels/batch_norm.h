@@ -10,8 +10,8 @@ typedef struct tk__channel_job {
     int64_t rows;
     const float *x;
     const float *dy;
-    const float *line;
-    float *sums; // [chunks, 2, channels]
+    const float *extra; // the shortcut, or the gradient's line
+    float *sums;        // [chunks, 2, channels]
     float *out;
 } tk__channel_job;
 
@@ -91,16 +91,26 @@ TK__PRIVATE void tk__gradient_sums_kernel(tk_context *tk, const tk__channel_map 
 
 TK__TASK(tk__map_channels_task, tk__channel_job) {
     int64_t at = begin * job->map.channels;
-    if (job->dy)
-        TK__SIMD(job->tk, channel_input_gradient)
-    (&job->map, job->line, job->out + at, job->x + at, job->dy + at, end - begin);
-    else TK__SIMD(job->tk, map_channels)(&job->map, job->out + at, job->x + at, end - begin);
+    TK__SIMD(job->tk, map_channels)
+    (&job->map, job->out + at, job->x + at, job->extra ? job->extra + at : NULL, end - begin);
 }
 
-// Without `dy`, applies the map. With it, gives the input's gradient: see channel_input_gradient.
-TK__PRIVATE void tk__map_channels_kernel(tk_context *tk, const tk__channel_map *map, float *out,
-                                         const float *x, int64_t rows, const float *dy,
-                                         const float *line) {
-    tk__channel_job job = {tk, *map, rows, x, dy, line, NULL, out};
+TK__PRIVATE void tk__map_channels_kernel(tk_context *tk, const tk__channel_map *map, float *y,
+                                         const float *x, const float *shortcut, int64_t rows) {
+    tk__channel_job job = {tk, *map, rows, x, NULL, shortcut, NULL, y};
     tk__parallel(tk, rows, tk__grain(map->channels), tk__map_channels_task, &job);
+}
+
+TK__TASK(tk__channel_gradient_task, tk__channel_job) {
+    int64_t at = begin * job->map.channels;
+    TK__SIMD(job->tk, channel_input_gradient)
+    (&job->map, job->extra, job->out + at, job->x + at, job->dy + at, end - begin);
+}
+
+// dx = scale * dy + line[0] + line[1] * (x - mean), where line is [2, channels].
+TK__PRIVATE void tk__channel_gradient_kernel(tk_context *tk, const tk__channel_map *map,
+                                             const float *line, float *dx, const float *x,
+                                             const float *dy, int64_t rows) {
+    tk__channel_job job = {tk, *map, rows, x, dy, line, NULL, dx};
+    tk__parallel(tk, rows, tk__grain(map->channels), tk__channel_gradient_task, &job);
 }

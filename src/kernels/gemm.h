@@ -70,6 +70,9 @@ typedef struct tk__gemm {
     tk__product_output out;
     tk__axis c_rows;
     int64_t columns;
+    bool accumulates;         // adds to C instead of replacing it; not with a bias
+    int64_t extra_batches;    // further products of the same shape; not with an activation
+    int64_t batch_strides[3]; // of A, B and C
 } tk__gemm;
 
 // The product of row-major matrices [rows, depth] and [depth, columns], either stored transposed.
@@ -86,6 +89,9 @@ TK__PRIVATE tk__gemm tk__matrix_product(float *c, const float *a, bool a_transpo
     gemm.out.c = c;
     gemm.c_rows = tk__line(rows, columns);
     gemm.columns = columns;
+    gemm.batch_strides[0] = rows * depth;
+    gemm.batch_strides[1] = depth * columns;
+    gemm.batch_strides[2] = rows * columns;
     return gemm;
 }
 
@@ -258,7 +264,7 @@ TK__PRIVATE void tk__gemm_block(const tk__gemm_plan *plan, const tk__gemm_buffer
     panel.a_depth = plan->packs_a ? buffers->packed_depth : buffers->a_depth;
     for (int64_t k = start; k < end; k += plan->block_depth) {
         panel.depth = tk__min(plan->block_depth, end - k);
-        panel.accumulate = k > start;
+        panel.accumulate = k > start || gemm->accumulates;
         panel.bias = gemm->out.bias && k == 0 ? gemm->out.bias + column : NULL;
         tk__axis_offsets(&gemm->a_depth, k, panel.depth, buffers->a_depth);
         tk__gemm_load_b(plan, buffers, &panel, k, column);
@@ -276,9 +282,15 @@ TK__TASK(tk__gemm_task, tk__gemm_plan) {
         tk__fill_offsets(buffers.packed_depth, job->block_depth, TK__TILE_ROWS);
     int64_t row_blocks = tk__ceil_div(job->rows, job->task_rows);
     int64_t column_blocks = tk__ceil_div(job->gemm.columns, job->task_columns);
+    int64_t blocks = row_blocks * column_blocks;
+    tk__gemm_plan plan = *job;
     for (int64_t item = begin; item < end; item++) {
-        int64_t row = item / column_blocks % row_blocks * job->task_rows;
-        tk__gemm_block(job, &buffers, item / column_blocks / row_blocks, row,
+        int64_t batch = item / blocks / job->pieces;
+        plan.gemm.a = job->gemm.a + batch * job->gemm.batch_strides[0];
+        plan.gemm.b = job->gemm.b + batch * job->gemm.batch_strides[1];
+        plan.gemm.out.c = job->gemm.out.c + batch * job->gemm.batch_strides[2];
+        int64_t row = item % blocks / column_blocks * job->task_rows;
+        tk__gemm_block(&plan, &buffers, item / blocks % job->pieces, row,
                        item % column_blocks * job->task_columns);
     }
 }
@@ -288,7 +300,7 @@ TK__TASK(tk__gemm_task, tk__gemm_plan) {
 TK__PRIVATE void tk__gemm_cut_depth(tk__gemm_plan *plan) {
     const tk__gemm *gemm = &plan->gemm;
     bool is_plain = tk__is_line(&gemm->c_rows) && gemm->c_rows.strides[2] == gemm->columns &&
-                    !gemm->out.activated;
+                    !gemm->out.activated && gemm->extra_batches == 0;
     int64_t most =
         is_plain ? tk__min(plan->depth / 1024, (1 << 18) / (plan->rows * gemm->columns)) : 1;
     int64_t pieces = 1;
@@ -323,7 +335,8 @@ TK__PRIVATE int64_t tk__gemm_cut_c(tk__gemm_plan *plan, int64_t threads) {
     for (;;) {
         plan->task_rows = tk__ceil_div(strips, row_cuts) * TK__TILE_ROWS;
         plan->task_columns = tk__ceil_div(tiles, column_cuts) * width;
-        int64_t tasks = plan->pieces * tk__ceil_div(plan->rows, plan->task_rows) *
+        int64_t tasks = (plan->gemm.extra_batches + 1) * plan->pieces *
+                        tk__ceil_div(plan->rows, plan->task_rows) *
                         tk__ceil_div(plan->gemm.columns, plan->task_columns);
         bool can_cut_rows = row_cuts < strips;
         bool can_cut_columns = column_cuts < tiles;
@@ -347,6 +360,8 @@ TK__PRIVATE void tk__gemm_without_depth(tk__gemm *gemm) {
     gemm->b = &zero;
     gemm->b_depth = tk__line(1, 1);
     gemm->b_column_stride = 0;
+    gemm->batch_strides[0] = 0;
+    gemm->batch_strides[1] = 0;
 }
 
 TK__PRIVATE void tk__gemm_kernel(tk_context *tk, const tk__gemm *gemm) {
@@ -354,15 +369,15 @@ TK__PRIVATE void tk__gemm_kernel(tk_context *tk, const tk__gemm *gemm) {
     plan.tk = tk;
     plan.gemm = *gemm;
     plan.rows = tk__axis_length(&gemm->a_rows);
-    if (plan.rows == 0 || gemm->columns == 0)
+    if (plan.rows == 0 || gemm->columns == 0 || gemm->extra_batches < 0)
         return;
     if (tk__axis_length(&gemm->a_depth) == 0)
         tk__gemm_without_depth(&plan.gemm);
     plan.depth = tk__axis_length(&plan.gemm.a_depth);
     tk__gemm_cut_depth(&plan);
     plan.packs_b = tk__gemm_needs_packed_b(&plan);
-    double worth =
-        (double)plan.rows * (double)gemm->columns * (double)plan.depth / TK__TASK_PRODUCTS;
+    double worth = (double)plan.rows * (double)gemm->columns * (double)plan.depth *
+                   (double)(gemm->extra_batches + 1) / TK__TASK_PRODUCTS;
     int64_t threads = worth < tk->threads ? tk__max((int64_t)worth, 1) : tk->threads;
     int64_t tasks = tk__gemm_cut_c(&plan, threads);
     plan.packs_a =
@@ -370,14 +385,21 @@ TK__PRIVATE void tk__gemm_kernel(tk_context *tk, const tk__gemm *gemm) {
     if (!tk__reserve_scratch(tk, tk__gemm_lay_out(&plan, NULL, NULL)))
         return;
 
+    int64_t grain = threads > 1 ? 1 : tasks;
+    if (plan.pieces == 1) {
+        tk__parallel(tk, tasks, grain, tk__gemm_task, &plan);
+        return;
+    }
+    // What C holds already is one more piece of the sum.
     int64_t size = plan.rows * gemm->columns;
-    if (plan.pieces > 1)
-        plan.gemm.out.c = tk__new_floats(tk, plan.pieces * size);
-    if (!plan.gemm.out.c)
+    float *pieces = tk__new_floats(tk, (plan.pieces + gemm->accumulates) * size);
+    if (!pieces)
         return;
-    tk__parallel(tk, tasks, threads > 1 ? 1 : tasks, tk__gemm_task, &plan);
-    if (plan.pieces == 1)
-        return;
-    tk__sum_kernel(tk, gemm->out.c, plan.gemm.out.c, 1, plan.pieces, size);
-    tk__free(tk, plan.gemm.out.c);
+    if (gemm->accumulates)
+        memcpy(pieces + plan.pieces * size, gemm->out.c, (size_t)size * sizeof(float));
+    plan.gemm.out.c = pieces;
+    plan.gemm.accumulates = false;
+    tk__parallel(tk, tasks, grain, tk__gemm_task, &plan);
+    tk__sum_kernel(tk, gemm->out.c, pieces, 1, plan.pieces + gemm->accumulates, size);
+    tk__free(tk, pieces);
 }

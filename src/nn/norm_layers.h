@@ -4,19 +4,25 @@
 #include "api/norm_layers.h"
 #include "nn/layers.h"
 #include "tensor/batch_norm.h"
+#include "tensor/layer_norm.h"
 
-TK__PRIVATE tk_tensor tk__batch_norm_forward(tk_context *tk, tk_module *self, tk_tensor input,
-                                             tk__epilogue epilogue) {
+TK__PRIVATE tk_tensor tk__run_batch_norm(tk_context *tk, tk_module *self, tk_tensor input,
+                                         bool relu, tk_tensor shortcut) {
     const tk_batch_norm_layer_desc *settings = (const tk_batch_norm_layer_desc *)self->settings;
     tk_batch_norm_desc op = {tk__own_weight(self, 0), tk__own_weight(self, 1),
                              tk__own_weight(self, 2), tk__own_weight(self, 3),
                              !tk_is_training(self),   settings->momentum,
                              settings->epsilon};
-    tk_tensor output = tk__fused_batch_norm(tk, input, &op, epilogue.activates);
+    tk_tensor output = tk__fused_batch_norm(tk, input, &op, relu, shortcut);
     tk__tensor *batches = self->members[4].weight;
     if (!op.eval && !tk_failed(tk) && tk__make_writable(tk, batches))
         *(int32_t *)batches->data += *(int32_t *)batches->data < INT32_MAX;
     return output;
+}
+
+TK__PRIVATE tk_tensor tk__batch_norm_forward(tk_context *tk, tk_module *self, tk_tensor input,
+                                             tk__epilogue epilogue) {
+    return tk__run_batch_norm(tk, self, input, epilogue.activates, TK_NO_TENSOR);
 }
 
 TK_API tk_module *tk_batch_norm_layer(tk_context *tk, const tk_batch_norm_layer_desc *desc) {
@@ -39,4 +45,43 @@ TK_API tk_module *tk_batch_norm_layer(tk_context *tk, const tk_batch_norm_layer_
     tk__attach_weight(layer, "num_batches_tracked",
                       tk__from_array(tk, TK_DTYPE_I32, &zero, tk__scalar_shape()), false);
     return tk__finish_module(tk, layer);
+}
+
+TK__PRIVATE tk_layer_norm_desc tk__row_norm_options(const tk_module *self) {
+    tk_layer_norm_desc op = {tk__own_weight(self, 0), tk__own_weight(self, 1),
+                             *(const double *)self->settings};
+    return op;
+}
+
+TK__PRIVATE tk_tensor tk__layer_norm_forward(tk_context *tk, tk_module *self, tk_tensor input) {
+    tk_layer_norm_desc op = tk__row_norm_options(self);
+    return tk_layer_norm(tk, input, &op);
+}
+
+TK__PRIVATE tk_tensor tk__rms_norm_forward(tk_context *tk, tk_module *self, tk_tensor input) {
+    tk_layer_norm_desc op = tk__row_norm_options(self);
+    return tk_rms_norm(tk, input, &op);
+}
+
+TK__PRIVATE tk_module *tk__new_row_norm(tk_context *tk, bool centres,
+                                        const tk_norm_layer_desc *desc) {
+    TK__OPTIONS(tk_norm_layer_desc, options, desc);
+    if (!tk__check_positive(tk, "width", options.width) ||
+        !tk__check_range(tk, "epsilon", options.epsilon, 0, FLT_MAX))
+        return NULL;
+    tk_module *layer = tk__new_layer(tk, centres ? "LayerNorm" : "RMSNorm",
+                                     centres ? tk__layer_norm_forward : tk__rms_norm_forward,
+                                     &options.epsilon, sizeof options.epsilon);
+    tk__attach_weight(layer, "weight", tk__full(tk, TK_SHAPE(options.width), 1), true);
+    if (centres && !options.no_bias)
+        tk__attach_weight(layer, "bias", tk__full(tk, TK_SHAPE(options.width), 0), true);
+    return tk__finish_module(tk, layer);
+}
+
+TK_API tk_module *tk_layer_norm_layer(tk_context *tk, const tk_norm_layer_desc *desc) {
+    return tk__enter(tk, __func__) ? tk__new_row_norm(tk, true, desc) : NULL;
+}
+
+TK_API tk_module *tk_rms_norm_layer(tk_context *tk, const tk_norm_layer_desc *desc) {
+    return tk__enter(tk, __func__) ? tk__new_row_norm(tk, false, desc) : NULL;
 }

@@ -1,9 +1,9 @@
-// Batch norm, alone or with a ReLU after it.
+// Batch norm, alone or with a ReLU after it, and perhaps a shortcut added in between.
 #pragma once
 
 #include "api/norms.h"
 #include "kernels/batch_norm.h"
-#include "tensor/rearrange.h"
+#include "tensor/activation.h"
 
 // The rows of a block [4, channels]. The kernel leaves the variance in the second, which then
 // becomes 1 / sqrt(variance + epsilon).
@@ -37,6 +37,11 @@ TK__PRIVATE void tk__batch_norm_backward(tk_context *tk, tk__node *node) {
     const float *x = tk__saved(node, 0);
     const float *inverse = tk__saved(node, 1) + TK__NORM_INVERSE * channels;
     tk__channel_map map = tk__batch_norm_map(norm, tk__saved(node, 1));
+    // With a shortcut, only the saved output tells where the ReLU was open.
+    if (node->inputs[3] && !tk__undo_activation(tk, node, TK_ACT_RELU, tk__saved(node, 2)))
+        return;
+    map.relu = map.relu && !node->inputs[3];
+    tk__give_gradient(tk, node, 3, (float *)tk__share(node->grad));
     float *sums = tk__new_floats(tk, 2 * channels);
     if (sums)
         tk__gradient_sums_kernel(tk, &map, sums, x, node->grad, norm->rows);
@@ -53,7 +58,7 @@ TK__PRIVATE void tk__batch_norm_backward(tk_context *tk, tk__node *node) {
     }
     float *dx = node->wants_grad[0] && !tk_failed(tk) ? tk__reuse_gradient(tk, node) : NULL;
     if (dx)
-        tk__map_channels_kernel(tk, &map, dx, x, norm->rows, node->grad, sums);
+        tk__channel_gradient_kernel(tk, &map, sums, dx, x, node->grad, norm->rows);
     tk__free(tk, sums);
     tk__give_gradient(tk, node, 0, dx);
     tk__give_gradient(tk, node, 1, d_weight);
@@ -112,8 +117,33 @@ TK__PRIVATE bool tk__check_batch_norm_options(tk_context *tk, tk_optional moment
            tk__check_range(tk, "epsilon", epsilon, 0, DBL_MAX);
 }
 
+// `inputs` are x, the weight, the bias and the shortcut.
+TK__PRIVATE tk__tensor *tk__normalize_batch(tk_context *tk, const tk__batch_norm *norm,
+                                            const tk_batch_norm_desc *options,
+                                            tk__tensor *const *inputs) {
+    tk__tensor *y = tk__new_like(tk, inputs[0]);
+    float *table = y ? tk__new_floats(tk, TK__NORM_ROWS * norm->channels) : NULL;
+    if (table && tk__batch_statistics(tk, norm, options, inputs[0], table)) {
+        tk__complete_norm_table(table, norm->channels, tk__double_or(options->epsilon, 1e-5),
+                                tk__values(inputs[1]), tk__values(inputs[2]));
+        tk__channel_map map = tk__batch_norm_map(norm, table);
+        tk__map_channels_kernel(tk, &map, tk__values(y), tk__values(inputs[0]),
+                                tk__values(inputs[3]), norm->rows);
+    }
+    tk__node *node = tk__record(tk, tk__batch_norm_backward, y, inputs, 4, norm, sizeof *norm);
+    if (node) {
+        node->saved[0] = tk__share(inputs[0]->data);
+        node->saved[1] = tk__share(table);
+        node->saved[2] = inputs[3] ? tk__share(y->data) : NULL;
+    }
+    tk__free(tk, table);
+    return y;
+}
+
+// A shortcut has the input's shape, and comes only with the ReLU.
 TK__PRIVATE tk_tensor tk__fused_batch_norm(tk_context *tk, tk_tensor input,
-                                           const tk_batch_norm_desc *desc, bool relu) {
+                                           const tk_batch_norm_desc *desc, bool relu,
+                                           tk_tensor shortcut) {
     TK__OPTIONS(tk_batch_norm_desc, options, desc);
     tk_scope op = tk__op_begin(tk, "tk_batch_norm");
     tk__tensor *x = tk__float_argument(tk, input, "the input");
@@ -128,29 +158,20 @@ TK__PRIVATE tk_tensor tk__fused_batch_norm(tk_context *tk, tk_tensor input,
                    "(drop_last leaves out a short last batch)",
                    tk__shape_of(x).text))
         return TK_NO_TENSOR;
-    tk__tensor *weight = tk__optional_vector(tk, options.weight, norm.channels, "the weight");
-    tk__tensor *inputs[] = {tk__channels_innermost(tk, x), weight,
-                            tk__optional_vector(tk, options.bias, norm.channels, "the bias")};
+    tk__tensor *inputs[4] = {tk__channels_innermost(tk, x)};
+    inputs[1] = tk__optional_vector(tk, options.weight, norm.channels, "the weight");
+    inputs[2] = tk__optional_vector(tk, options.bias, norm.channels, "the bias");
     if (tk_failed(tk))
         tk__extend_error(tk, " for the input %s", tk__shape_of(x).text);
-    tk__tensor *y = tk__new_like(tk, inputs[0]);
-    float *table = y ? tk__new_floats(tk, TK__NORM_ROWS * norm.channels) : NULL;
-    if (table && tk__batch_statistics(tk, &norm, &options, inputs[0], table)) {
-        tk__complete_norm_table(table, norm.channels, tk__double_or(options.epsilon, 1e-5),
-                                tk__values(weight), tk__values(inputs[2]));
-        tk__channel_map map = tk__batch_norm_map(&norm, table);
-        tk__map_channels_kernel(tk, &map, tk__values(y), tk__values(inputs[0]), norm.rows, NULL,
-                                NULL);
-    }
-    tk__node *node = tk__record(tk, tk__batch_norm_backward, y, inputs, 3, &norm, sizeof norm);
-    if (node) {
-        node->saved[0] = tk__share(inputs[0]->data);
-        node->saved[1] = tk__share(table);
-    }
-    tk__free(tk, table);
-    return tk__op_end(tk, op, tk__reshape(tk, y, shape));
+    tk__tensor *added =
+        shortcut.generation != 0 ? tk__float_argument(tk, shortcut, "the shortcut") : NULL;
+    if (added && tk__check_form(tk, added, tk__same_shape(&added->shape, &shape), "the shortcut",
+                                tk__shape_of(x).text))
+        inputs[3] = tk__channels_innermost(tk, added);
+    return tk__op_end(tk, op,
+                      tk__reshape(tk, tk__normalize_batch(tk, &norm, &options, inputs), shape));
 }
 
 TK_API tk_tensor tk_batch_norm(tk_context *tk, tk_tensor x, const tk_batch_norm_desc *desc) {
-    return tk__fused_batch_norm(tk, x, desc, false);
+    return tk__fused_batch_norm(tk, x, desc, false, TK_NO_TENSOR);
 }

@@ -1,4 +1,5 @@
-// Matrix products and the linear layer, and the bias and activation that a product can take on.
+// The product behind tk_matmul and tk_linear, and the bias and activation that a product can take
+// on.
 #pragma once
 
 #include "api/matrix.h"
@@ -61,7 +62,29 @@ typedef struct tk__product {
     bool a_transposed;
     bool b_transposed;
     tk__epilogue epilogue;
+    int64_t batches;
 } tk__product;
+
+// A block for the gradient of an input, for kernels that can add to it. If the input has a
+// gradient already, this takes that one away and sets `adds`. Either way, give the block back.
+TK__PRIVATE float *tk__gradient_to_add_to(tk_context *tk, const tk__node *node, int input,
+                                          bool *adds) {
+    tk__tensor *x = node->inputs[input];
+    *adds = node->wants_grad[input] && x->grad && !tk__is_shared(x->grad) && !tk_failed(tk);
+    if (!*adds)
+        return tk__new_gradient(tk, node, input);
+    float *grad = x->grad;
+    x->grad = NULL;
+    return grad;
+}
+
+TK__PRIVATE void tk__give_product(tk_context *tk, const tk__node *node, int input, tk__gemm gemm) {
+    gemm.extra_batches = TK__SETTINGS(tk__product, node)->batches - 1;
+    gemm.out.c = tk__gradient_to_add_to(tk, node, input, &gemm.accumulates);
+    if (gemm.out.c)
+        tk__gemm_kernel(tk, &gemm);
+    tk__give_gradient(tk, node, input, gemm.out.c);
+}
 
 // For C = A B, dA = dC B' and dB = A' dC. An operand that is stored transposed gets the transpose.
 TK__PRIVATE void tk__product_backward(tk_context *tk, tk__node *node) {
@@ -72,22 +95,16 @@ TK__PRIVATE void tk__product_backward(tk_context *tk, tk__node *node) {
     const float *b = tk__saved(node, TK__RIGHT);
     const float *dc = node->grad;
 
-    float *da = tk__new_gradient(tk, node, TK__LEFT);
-    tk__gemm gemm =
+    tk__gemm da =
         p.a_transposed
-            ? tk__matrix_product(da, b, p.b_transposed, dc, true, p.depth, p.rows, p.columns)
-            : tk__matrix_product(da, dc, false, b, !p.b_transposed, p.rows, p.depth, p.columns);
-    if (da)
-        tk__gemm_kernel(tk, &gemm);
-    tk__give_gradient(tk, node, TK__LEFT, da);
-
-    float *db = tk__new_gradient(tk, node, TK__RIGHT);
-    gemm = p.b_transposed
-               ? tk__matrix_product(db, dc, true, a, p.a_transposed, p.columns, p.depth, p.rows)
-               : tk__matrix_product(db, a, !p.a_transposed, dc, false, p.depth, p.columns, p.rows);
-    if (db)
-        tk__gemm_kernel(tk, &gemm);
-    tk__give_gradient(tk, node, TK__RIGHT, db);
+            ? tk__matrix_product(NULL, b, p.b_transposed, dc, true, p.depth, p.rows, p.columns)
+            : tk__matrix_product(NULL, dc, false, b, !p.b_transposed, p.rows, p.depth, p.columns);
+    tk__gemm db =
+        p.b_transposed
+            ? tk__matrix_product(NULL, dc, true, a, p.a_transposed, p.columns, p.depth, p.rows)
+            : tk__matrix_product(NULL, a, !p.a_transposed, dc, false, p.depth, p.columns, p.rows);
+    tk__give_product(tk, node, TK__LEFT, da);
+    tk__give_product(tk, node, TK__RIGHT, db);
 }
 
 TK__PRIVATE tk__tensor *tk__multiply(tk_context *tk, const tk__product *p,
@@ -98,35 +115,12 @@ TK__PRIVATE tk__tensor *tk__multiply(tk_context *tk, const tk__product *p,
     tk__gemm gemm = tk__matrix_product(NULL, tk__values(inputs[TK__LEFT]), p->a_transposed,
                                        tk__values(inputs[TK__RIGHT]), p->b_transposed, p->rows,
                                        p->columns, p->depth);
+    gemm.extra_batches = p->batches - 1;
     tk__node *node = tk__record(tk, tk__product_backward, y, inputs, 3, p, sizeof *p);
     gemm.out = tk__prepare_product(tk, node, p->epilogue, y, inputs);
     if (!tk_failed(tk))
         tk__gemm_kernel(tk, &gemm);
     return y;
-}
-
-TK_API tk_tensor tk_matmul(tk_context *tk, tk_tensor a, tk_tensor b, const tk_matmul_desc *desc) {
-    TK__OPTIONS(tk_matmul_desc, options, desc);
-    tk_scope op = tk__op_begin(tk, __func__);
-    tk__tensor *left = tk__float_argument(tk, a, "the first operand");
-    tk__tensor *right = tk__float_argument(tk, b, "the second operand");
-    if (!left || !right ||
-        !tk__check_form(tk, left, left->shape.rank == 2, "the first operand", "a matrix") ||
-        !tk__check_form(tk, right, right->shape.rank == 2, "the second operand", "a matrix"))
-        return TK_NO_TENSOR;
-    tk__product p = {left->shape.dims[options.transpose_a],
-                     right->shape.dims[!options.transpose_b],
-                     left->shape.dims[!options.transpose_a],
-                     options.transpose_a,
-                     options.transpose_b,
-                     tk__no_epilogue};
-    if (!tk__check(tk, right->shape.dims[options.transpose_b] == p.depth, TK_ERR_SHAPE,
-                   "the inner sizes of %s%s x %s%s differ", tk__shape_of(left).text,
-                   p.a_transposed ? " transposed" : "", tk__shape_of(right).text,
-                   p.b_transposed ? " transposed" : ""))
-        return TK_NO_TENSOR;
-    tk__tensor *inputs[] = {left, right, NULL};
-    return tk__op_end(tk, op, tk__multiply(tk, &p, inputs, TK_SHAPE(p.rows, p.columns)));
 }
 
 TK__PRIVATE tk_tensor tk__fused_linear(tk_context *tk, tk_tensor input, tk_tensor weight,
@@ -140,7 +134,7 @@ TK__PRIVATE tk_tensor tk__fused_linear(tk_context *tk, tk_tensor input, tk_tenso
     tk_shape shape = x->shape;
     int last = shape.rank - 1;
     tk__product p = {
-        tk__span(&shape, 0, last), w->shape.dims[0], w->shape.dims[1], false, true, epilogue};
+        tk__span(&shape, 0, last), w->shape.dims[0], w->shape.dims[1], false, true, epilogue, 1};
     if (!tk__check(tk, shape.dims[last] == p.depth, TK_ERR_SHAPE,
                    "the input %s has %lld features, but the weight %s takes %lld",
                    tk__shape_of(x).text, (long long)shape.dims[last], tk__shape_of(w).text,

@@ -2,6 +2,8 @@
 #define TRAINKIT_IMPLEMENTATION
 #include "trainkit.h"
 
+#include "peak.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +15,8 @@ enum {
 
 typedef struct workload {
     tk_context *tk;
+    int batch; // or 0 for the workload's own
+    bool denormal;
     tk_module *model;
     tk_optimizer *optimizer;
     tk_tensor a; // the input, or the left matrix
@@ -31,26 +35,78 @@ static void make_mlp(workload *work, int first, int second, int batch) {
     make_classifier(work, tk_mlp(work->tk, &mlp), TK_SHAPE(batch, 784), 10);
 }
 
-static void make_cnn(workload *work, int batch) {
-    tk_cnn_desc cnn = {.image = TK_SHAPE(1, 28, 28), .outputs = 10};
+static void make_cnn(workload *work, int first, int second, int batch) {
+    tk_cnn_desc cnn = {.image = TK_SHAPE(1, 28, 28), .channels = {first, second}, .outputs = 10};
     make_classifier(work, tk_cnn(work->tk, &cnn), TK_SHAPE(batch, 1, 28, 28), 10);
 }
 
+static tk_tensor random_ids(tk_context *tk, tk_shape shape, int vocabulary) {
+    int64_t count = tk_numel(tk, tk_full(tk, shape, 0));
+    const float *draws = tk_floats(tk, tk_uniform(tk, shape, 0, (float)vocabulary));
+    int32_t *ids = calloc((size_t)count + 1, sizeof *ids);
+    for (int64_t i = 0; ids && draws && i < count; i++)
+        ids[i] = (int32_t)draws[i] % vocabulary;
+    tk_tensor tensor = tk_from_ints(tk, ids, shape);
+    free(ids);
+    return tensor;
+}
+
+static void make_gpt(workload *work, tk_gpt_desc gpt, int batch, int length) {
+    work->model = tk_gpt(work->tk, &gpt);
+    work->a = random_ids(work->tk, TK_SHAPE(batch, length), gpt.vocabulary);
+    work->b = random_ids(work->tk, TK_SHAPE((int64_t)batch * length), gpt.vocabulary);
+}
+
+// The number in a name such as "mlp:257", or 0 if the name has another form.
+static int size_in(const char *name, const char *prefix) {
+    return strncmp(name, prefix, strlen(prefix)) == 0 ? (int)strtol(name + strlen(prefix), NULL, 10)
+                                                      : 0;
+}
+
+static int or_else(int value, int fallback) {
+    return value > 0 ? value : fallback;
+}
+
 static void make_workload(workload *work, const char *name) {
+    int batch = work->batch;
+    int width = size_in(name, "mlp:");
+    int channels = size_in(name, "cnn:");
+    int length = strcmp(name, "gpt-tiny") == 0 ? 128 : size_in(name, "gpt:");
     if (strcmp(name, "mlp-small") == 0)
-        make_mlp(work, 64, 32, 32);
+        make_mlp(work, 64, 32, or_else(batch, 32));
     else if (strcmp(name, "mlp-wide") == 0)
-        make_mlp(work, 1024, 512, 256);
-    else if (strcmp(name, "cnn") == 0)
-        make_cnn(work, 64);
+        make_mlp(work, 1024, 512, or_else(batch, 256));
+    else if (width > 0)
+        make_mlp(work, width, width, or_else(batch, 256));
+    else if (strcmp(name, "cnn") == 0 || channels > 0)
+        make_cnn(work, or_else(channels, 32), or_else(channels, 64), or_else(batch, 64));
+    else if (strcmp(name, "resnet18") == 0)
+        make_classifier(work, tk_resnet(work->tk, &(tk_resnet_desc){.outputs = 10}),
+                        TK_SHAPE(or_else(batch, 16), 3, 128, 128), 10);
+    else if (length > 0)
+        make_gpt(work, (tk_gpt_desc){256, length, 4, 128, .heads = 4}, or_else(batch, 16), length);
+    else if (strcmp(name, "gpt2") == 0)
+        make_gpt(work, (tk_gpt_desc){50257, 1024, 12, 768, .heads = 12}, or_else(batch, 4), 64);
     else
         tk_fail(work->tk, "there is no workload \"%s\"", name);
 }
 
+static void make_denormal(tk_context *tk, const char *name, tk_tensor weight, bool is_parameter,
+                          void *user) {
+    (void)name;
+    (void)user;
+    tk_scope scope = tk_scope_begin(tk);
+    if (is_parameter)
+        tk_assign(tk, weight, tk_full(tk, tk_shape_of(tk, weight), 1e-40f));
+    tk_scope_end(tk, scope);
+}
+
 static void train_step(const workload *work) {
+    tk_context *tk = work->tk;
     tk_zero_grad(work->optimizer);
-    tk_backward(work->tk,
-                tk_cross_entropy(work->tk, tk_forward(work->model, work->a), work->b, NULL));
+    tk_tensor outputs = tk_forward(work->model, work->a);
+    tk_tensor logits = tk_reshape(tk, outputs, TK_SHAPE(tk_numel(tk, work->b), -1));
+    tk_backward(tk, tk_cross_entropy(tk, logits, work->b, NULL));
     tk_step(work->optimizer);
 }
 
@@ -97,6 +153,8 @@ static void time_gemm(workload *work, const char *name, double seconds) {
 
 static void time_training(workload *work, const char *name, double seconds) {
     make_workload(work, name);
+    if (work->denormal)
+        tk_visit_weights(work->model, make_denormal, NULL);
     work->optimizer = tk_adamw(work->tk, &(tk_adamw_desc){.lr = 1e-5, .weight_decay = 0.01});
     tk_optimize(work->optimizer, work->model);
     double time = median_seconds(train_step, work, seconds);
@@ -107,9 +165,11 @@ static void time_training(workload *work, const char *name, double seconds) {
                (long long)tk_parameter_count(work->model), 1e3 * time, usage.ru_maxrss / 1024);
 }
 
-static bool run(const char *name, int threads, double seconds) {
-    workload work = {.tk = tk_create(&(tk_context_desc){.threads = threads})};
-    if (strncmp(name, "gemm:", 5) == 0)
+static bool run(workload work, const char *name, int threads, double seconds) {
+    work.tk = tk_create(&(tk_context_desc){.threads = threads});
+    if (strcmp(name, "peak") == 0)
+        printf("peak gflops=%.1f\n", peak_gflops(tk_isa_name(work.tk), threads, seconds));
+    else if (strncmp(name, "gemm:", 5) == 0)
         time_gemm(&work, name, seconds);
     else
         time_training(&work, name, seconds);
@@ -138,9 +198,14 @@ int main(int argc, char **argv) {
     int threads = 2;
     double seconds = 3;
     bool compile = false;
+    workload options = {0};
     tk_flags_desc flags = {
-        .about = "Times the workloads named after the flags: mlp-small, mlp-wide, cnn, gemm:MxNxK.",
+        .about = "Times the workloads named after the flags: mlp-small, mlp-wide, cnn, resnet18, "
+                 "gpt-tiny,\n"
+                 "gpt2; mlp:WIDTH, cnn:CHANNELS, gpt:LENGTH; gemm:MxNxK; peak.",
         .flags = {{"threads", "threads to use", .integer = &threads, .positive = true},
+                  {"batch", "another batch size", .integer = &options.batch},
+                  {"denormal", "start from denormal weights", .boolean = &options.denormal},
                   {"seconds", "how long to time each workload", .number = &seconds},
                   {"compile", "the peer's flag; it has no effect here", .boolean = &compile}},
     };
@@ -153,7 +218,7 @@ int main(int argc, char **argv) {
         return 2;
     }
     for (int i = first_name; i < argc; i++) {
-        if (!run(argv[i], threads, seconds))
+        if (!run(options, argv[i], threads, seconds))
             return 1;
     }
     return 0;

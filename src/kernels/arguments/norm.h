@@ -12,3 +12,11 @@ typedef struct tk__channel_map {
     const float *bias;
     bool relu;
 } tk__channel_map;
+// Layer norm, or RMS norm if it does not centre.
+typedef struct tk__row_norm {
+    int64_t width;
+    const float *weight; // optional
+    const float *bias;   // optional
+    float epsilon;
+    bool centres;
+} tk__row_norm;

@@ -23,8 +23,9 @@ TK__KERNEL void TK__ISA(channel_moments)(float *sums, const float *x, int64_t ro
     }
 }
 
+// `shortcut`, if given, is added before the ReLU.
 TK__KERNEL void TK__ISA(map_channels)(const tk__channel_map *map, float *y, const float *x,
-                                      int64_t rows) {
+                                      const float *shortcut, int64_t rows) {
     int64_t channels = map->channels;
     tk__vec lowest = tk__vset(map->relu ? 0.0f : -INFINITY);
     for (int64_t first = 0; first < rows; first += 8) {
@@ -36,6 +37,8 @@ TK__KERNEL void TK__ISA(map_channels)(const tk__channel_map *map, float *y, cons
             tk__vec bias = tk__vget(map->bias + c, left);
             for (int64_t at = first * channels + c; at < end * channels; at += channels) {
                 tk__vec value = tk__vfma(tk__vsub(tk__vget(x + at, left), mean), scale, bias);
+                if (shortcut)
+                    value = tk__vadd(value, tk__vget(shortcut + at, left));
                 tk__vput(y + at, tk__vmax(lowest, value), left);
             }
         }

@@ -1,9 +1,11 @@
 // Every SIMD loop, for the instruction set that is being compiled.
 #include "kernels/simd/math.h"
 
+#include "kernels/simd/attention.h"
 #include "kernels/simd/batch_norm.h"
 #include "kernels/simd/elementwise.h"
 #include "kernels/simd/gemm.h"
+#include "kernels/simd/layer_norm.h"
 #include "kernels/simd/pooling.h"
 #include "kernels/simd/reduce.h"
 #include "kernels/simd/update.h"

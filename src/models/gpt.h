@@ -1,0 +1,77 @@
+// A language model built like GPT-2.
+#pragma once
+
+#include "api/models.h"
+#include "nn/loss.h"
+#include "nn/transformer.h"
+
+// 0, 1, ..., length - 1.
+TK__PRIVATE tk_tensor tk__positions(tk_context *tk, int64_t length) {
+    tk__tensor *positions = tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE(length), TK__ROW_MAJOR);
+    for (int32_t t = 0; positions && t < length; t++)
+        ((int32_t *)positions->data)[t] = t;
+    return tk__handle(positions);
+}
+
+TK__PRIVATE tk_tensor tk__gpt_forward(tk_context *tk, tk_module *self, tk_tensor ids) {
+    const tk_gpt_desc *options = (const tk_gpt_desc *)self->settings;
+    const tk__tensor *input = tk__argument(tk, ids, "the input");
+    if (!input ||
+        !tk__check_form(tk, input, input->shape.rank == 2, "the input", "ids [batch, length]"))
+        return TK_NO_TENSOR;
+    int64_t length = input->shape.dims[1];
+    if (!tk__check(tk, length <= options->positions, TK_ERR_SHAPE,
+                   "the input has %lld tokens, but the model has %d positions", (long long)length,
+                   options->positions))
+        return TK_NO_TENSOR;
+    tk_tensor tokens = tk__forward_child(self, "token", ids);
+    tk_tensor x =
+        tk_add(tk, tokens, tk__forward_child(self, "position", tk__positions(tk, length)));
+    x = tk__forward_child(self, "blocks", tk__training_dropout(tk, self, x, options->dropout));
+    x = tk__forward_child(self, "norm", x);
+    return tk_linear(tk, x, tk_weight(self, "token.weight"), TK_NO_TENSOR);
+}
+
+// The default loss, with every token as a sample.
+TK__PRIVATE void tk__token_loss(tk_context *tk, const tk_batch *batch, const tk_batch *outputs,
+                                tk_loss_terms *terms, void *user) {
+    tk_tensor logits = tk_get(tk, outputs, "output");
+    tk_batch tokens;
+    tokens.count = 0;
+    tk_put(tk, &tokens, "output",
+           tk_reshape(tk, logits, TK_SHAPE(-1, tk_shape_of(tk, logits).dims[2])));
+    tk_put(tk, &tokens, "target", tk_reshape(tk, tk_get(tk, batch, "target"), TK_SHAPE(-1)));
+    tk__default_loss(tk, &tokens, &tokens, terms, user);
+}
+
+TK__PRIVATE tk_module *tk__new_gpt_embedding(tk_context *tk, int count, int width) {
+    tk_embedding_layer_desc embedding = {count, width, {false, 0}, 0.02f};
+    return tk_embedding_layer(tk, &embedding);
+}
+
+TK_API tk_module *tk_gpt(tk_context *tk, const tk_gpt_desc *desc) {
+    TK__OPTIONS(tk_gpt_desc, options, desc);
+    if (!tk__enter(tk, __func__) || !tk__check_positive(tk, "vocabulary", options.vocabulary) ||
+        !tk__check_positive(tk, "positions", options.positions) ||
+        !tk__check_positive(tk, "layers", options.layers))
+        return NULL;
+    tk_transformer_block_desc block = TK__ZERO;
+    block.width = options.width;
+    block.heads = options.heads;
+    block.activation = TK_ACT_GELU_TANH;
+    block.causal = true;
+    block.dropout = options.dropout;
+    block.attention_dropout = options.dropout;
+
+    tk_module *model = tk__new_layer(tk, "GPT", tk__gpt_forward, &options, sizeof options);
+    if (model)
+        model->loss.function = tk__token_loss;
+    tk__add_part(model, "token", tk__new_gpt_embedding(tk, options.vocabulary, options.width));
+    tk__add_part(model, "position", tk__new_gpt_embedding(tk, options.positions, options.width));
+    tk_module *blocks = tk_sequential(tk, NULL, 0);
+    for (int i = 0; i < options.layers && !tk_failed(tk); i++)
+        tk__append_layer(blocks, tk_transformer_block(tk, &block));
+    tk__add_part(model, "blocks", blocks);
+    tk__add_part(model, "norm", tk__new_block_norm(tk, &block));
+    return tk__finish_module(tk, model);
+}
