@@ -68,7 +68,12 @@ $(BUILD)/bench: $(wildcard tests/bench/*.c tests/bench/*.h) trainkit.h
 	@mkdir -p $(@D)
 	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) -I. $(filter %.c,$^) -o $@ $(LIBS)
 
-bench: $(BUILD)/bench $(PEERS)/installed
+build/openblas/installed:
+	python3 -m venv $(@D)
+	$(@D)/bin/pip install --quiet numpy
+	touch $@
+
+bench: $(BUILD)/bench $(PEERS)/installed build/openblas/installed
 	$(PEERS)/bin/python tests/bench/compare.py $(ARGS)
 
 $(LINTERS)/installed:

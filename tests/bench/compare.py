@@ -1,62 +1,115 @@
-"""Runs trainkit and PyTorch in turns, and prints a table of ratios.
+"""Runs trainkit and its peers in turns, and prints tables of ratios.
 
-Every measurement is a process of its own. The speed of a shared machine drifts, so each round's
-ratio is taken between neighbouring runs, and the table gives the median and range of those.
+Every measurement is a process of its own. The speed of a shared machine drifts, so a ratio is
+taken within each round, and a table gives the median and the range of those.
 """
 
 import argparse
-import statistics
 import subprocess
 import sys
 from pathlib import Path
+from statistics import median
 
 HERE = Path(__file__).resolve().parent
-OURS = [str(HERE.parents[1] / "build" / "bench")]
-PEER = [sys.executable, str(HERE / "peer_torch.py")]
-WORKLOADS = ["mlp-small", "mlp-wide", "cnn"]
+BUILD = HERE.parents[1] / "build"
+OURS = [BUILD / "bench"]
+TORCH = [sys.executable, HERE / "peer_torch.py"]
+OPENBLAS = [BUILD / "openblas/bin/python", HERE / "peer_openblas.py"]
+
+WORKLOADS = ["mlp-small", "mlp-wide", "cnn", "resnet18", "gpt-tiny", "gpt2"]
 PRODUCTS = ["gemm:64x64x64", "gemm:32x64x784", "gemm:256x3072x768", "gemm:1024x1024x1024"]
+SWEEP = [
+    *[f"{name} --batch {batch}" for name in WORKLOADS[:5] for batch in (1, 7, 100)],
+    *["gpt2 --batch 1", "gpt2 --batch 7"],
+    *["mlp:100", "mlp:255", "mlp:256", "mlp:257", "mlp:1000", "mlp:1024"],
+    *["cnn:3", "cnn:48", "gpt:77"],
+]
 
 
-def measure(program, name, options):
+def measure(program, case, options):
     flags = ["--threads", str(options.threads), "--seconds", str(options.seconds)]
-    output = subprocess.run([*program, *flags, name], capture_output=True, text=True, check=True)
-    fields = (field.split("=") for field in output.stdout.split()[1:])
-    return {key: float(value) for key, value in fields}
+    command = [*program, *flags, *case.split()]
+    output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return {key: float(value) for key, value in (field.split("=") for field in output.split()[1:])}
 
 
-def speed(result):
-    return result["gflops"] if "gflops" in result else 1 / result["step_ms"]
+def in_turns(runs, options):
+    """For each (program, case), its results of all the rounds."""
+    rounds = [[measure(*run, options) for run in runs] for _ in range(options.rounds)]
+    if len({result.get("params") for result in rounds[0]}) != 1:
+        sys.exit(f"{runs[0][1]}: the sides have different numbers of parameters")
+    return list(zip(*rounds, strict=True))
 
 
-def summary(results):
-    if "gflops" in results[0]:
-        return f"{statistics.median(r['gflops'] for r in results):.1f} GFLOP/s"
-    step_ms = statistics.median(r["step_ms"] for r in results)
-    return f"{step_ms:.3g} ms, {max(r['peak_mb'] for r in results):.0f} MB"
+def middle(results, key):
+    return median(result[key] for result in results)
 
 
-def compare(name, options):
-    rounds = [
-        (measure(OURS, name, options), measure(PEER, name, options)) for _ in range(options.rounds)
-    ]
-    ours, theirs = zip(*rounds, strict=True)
-    if ours[0].get("params") != theirs[0].get("params"):
-        sys.exit(f"{name}: the two sides have different numbers of parameters")
-    ratios = [speed(a) / speed(b) for a, b in rounds]
-    ratio = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-    print(f"| {name} | {summary(ours)} | {summary(theirs)} | {ratio} |", flush=True)
+def ratios(key, above, below):
+    values = [a[key] / b[key] for a, b in zip(above, below, strict=True)]
+    return f"{median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
+
+
+def row(*cells):
+    texts = [f"{cell:.4g}" if isinstance(cell, float) else cell for cell in cells]
+    print("|", " | ".join(texts), "|", flush=True)
+
+
+def heading(*cells):
+    print()
+    row(*cells)
+    print("|---" * len(cells) + "|")
+
+
+def compare_steps(cases, options, peers):
+    heading("workload", "trainkit, ms", *(f"{p}, ms" for p in peers), "times as fast", "peak MB")
+    for case in cases:
+        ours, *theirs = in_turns([(program, case) for program in [OURS, *peers.values()]], options)
+        fastest = min(theirs, key=lambda results: middle(results, "step_ms"))
+        leanest = min(middle(results, "peak_mb") for results in theirs)
+        times = [middle(results, "step_ms") for results in [ours, *theirs]]
+        memory = f"{middle(ours, 'peak_mb'):.0f} against {leanest:.0f}"
+        row(case, *times, ratios("step_ms", fastest, ours), memory)
+
+
+def steps(options):
+    peers = {"eager": TORCH, "compiled": [*TORCH, "--compile"]}
+    compare_steps(options.only or WORKLOADS, options, peers)
+
+
+def sweep(options):
+    compare_steps(options.only or SWEEP, options, {"eager": TORCH})
+
+
+def gemm(options):
+    heading("GFLOP/s", "trainkit", "MKL", "OpenBLAS", "against the faster", "share of the peak")
+    for case in options.only or PRODUCTS:
+        runs = [(OURS, "peak"), (OURS, case), (TORCH, case), (OPENBLAS, case)]
+        peak, ours, *theirs = in_turns(runs, options)
+        fastest = max(theirs, key=lambda results: middle(results, "gflops"))
+        speeds = [middle(results, "gflops") for results in [ours, *theirs]]
+        row(case, *speeds, ratios("gflops", ours, fastest), ratios("gflops", ours, peak))
+
+
+def scaling(options):
+    heading("time against 2 threads", "1 thread", "8 threads", "denormal weights")
+    for case in options.only or WORKLOADS:
+        variants = ["--threads 2", "--threads 1", "--threads 8", "--threads 2 --denormal"]
+        two, *others = in_turns([(OURS, f"{case} {flags}") for flags in variants], options)
+        row(case, *(ratios("step_ms", other, two) for other in others))
 
 
 def main():
+    tables = {table.__name__: table for table in [steps, gemm, sweep, scaling]}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=2)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("workloads", nargs="*", default=WORKLOADS + PRODUCTS)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--tables", nargs="+", choices=tables, default=["steps", "gemm"])
+    parser.add_argument("--only", nargs="+", help="these cases instead of a table's own")
     options = parser.parse_args()
-    print("| workload | trainkit | PyTorch | times as fast |\n|---|---|---|---|")
-    for name in options.workloads:
-        compare(name, options)
+    for name in options.tables:
+        tables[name](options)
 
 
 if __name__ == "__main__":
