@@ -5022,16 +5022,24 @@ TK__INLINE void TK__ISA(winograd_lines)(float *const *targets, float *const *sou
                                         int64_t count, int matrix, bool transposed, int outputs,
                                         int inputs) {
     for (int line = 0; line < lines; line++, sources += 6, targets += 6) {
+        // Local copies, which no store can change.
+        float *from[6];
+        float *to[6];
+        TK__UNROLL
+        for (int i = 0; i < 6; i++) {
+            from[i] = i < inputs ? sources[i] : NULL;
+            to[i] = i < outputs ? targets[i] : NULL;
+        }
         for (int64_t c = 0; c < count; c += TK__LANES) {
             tk__vec in[6];
             tk__vec out[6];
             TK__UNROLL
             for (int i = 0; i < inputs; i++)
-                in[i] = tk__vload(sources[i] + c);
+                in[i] = tk__vload(from[i] + c);
             TK__ISA(winograd_line)(out, in, matrix, transposed, outputs, inputs);
             TK__UNROLL
             for (int o = 0; o < outputs; o++)
-                tk__vstore(targets[o] + c, out[o]);
+                tk__vstore(to[o] + c, out[o]);
         }
     }
 }
@@ -6042,16 +6050,24 @@ TK__INLINE void TK__ISA(winograd_lines)(float *const *targets, float *const *sou
                                         int64_t count, int matrix, bool transposed, int outputs,
                                         int inputs) {
     for (int line = 0; line < lines; line++, sources += 6, targets += 6) {
+        // Local copies, which no store can change.
+        float *from[6];
+        float *to[6];
+        TK__UNROLL
+        for (int i = 0; i < 6; i++) {
+            from[i] = i < inputs ? sources[i] : NULL;
+            to[i] = i < outputs ? targets[i] : NULL;
+        }
         for (int64_t c = 0; c < count; c += TK__LANES) {
             tk__vec in[6];
             tk__vec out[6];
             TK__UNROLL
             for (int i = 0; i < inputs; i++)
-                in[i] = tk__vload(sources[i] + c);
+                in[i] = tk__vload(from[i] + c);
             TK__ISA(winograd_line)(out, in, matrix, transposed, outputs, inputs);
             TK__UNROLL
             for (int o = 0; o < outputs; o++)
-                tk__vstore(targets[o] + c, out[o]);
+                tk__vstore(to[o] + c, out[o]);
         }
     }
 }
@@ -6935,16 +6951,24 @@ TK__INLINE void TK__ISA(winograd_lines)(float *const *targets, float *const *sou
                                         int64_t count, int matrix, bool transposed, int outputs,
                                         int inputs) {
     for (int line = 0; line < lines; line++, sources += 6, targets += 6) {
+        // Local copies, which no store can change.
+        float *from[6];
+        float *to[6];
+        TK__UNROLL
+        for (int i = 0; i < 6; i++) {
+            from[i] = i < inputs ? sources[i] : NULL;
+            to[i] = i < outputs ? targets[i] : NULL;
+        }
         for (int64_t c = 0; c < count; c += TK__LANES) {
             tk__vec in[6];
             tk__vec out[6];
             TK__UNROLL
             for (int i = 0; i < inputs; i++)
-                in[i] = tk__vload(sources[i] + c);
+                in[i] = tk__vload(from[i] + c);
             TK__ISA(winograd_line)(out, in, matrix, transposed, outputs, inputs);
             TK__UNROLL
             for (int o = 0; o < outputs; o++)
-                tk__vstore(targets[o] + c, out[o]);
+                tk__vstore(to[o] + c, out[o]);
         }
     }
 }
@@ -7093,6 +7117,9 @@ TK__PRIVATE void tk__argmax_kernel(tk_context *tk, int32_t *indices, const float
 #define TK__BLOCK_DEPTH 288
 #define TK__TASK_ROWS 1536
 #define TK__TASK_PRODUCTS 65536 // multiply-adds that are worth another thread
+
+// A block of an operand that spans no more than this stays in the L2 cache without packing.
+#define TK__COMPACT_FLOATS 36864
 
 // An index that runs over three nested loops, the outermost first.
 typedef struct tk__axis {
@@ -7286,22 +7313,32 @@ TK__PRIVATE void tk__gemm_load_b(const tk__gemm_plan *plan, const tk__gemm_buffe
 // this, an A with strided depth would cost a cache line at every k, again for every tile.
 TK__PRIVATE void tk__pack_a(const tk__gemm_buffers *buffers, const float *a, int64_t *rows,
                             int64_t count, int64_t depth) {
-    for (int64_t first = 0; first < count; first += TK__TILE_ROWS) {
-        float *strip = buffers->a + first * depth;
-        int64_t height = tk__min(TK__TILE_ROWS, count - first);
-        bool is_dense = height == TK__TILE_ROWS;
-        for (int64_t r = 1; r < height; r++)
-            is_dense = is_dense && rows[first + r] == rows[first] + r;
-        const float *source = a + rows[first];
-        for (int64_t k = 0; is_dense && k < depth; k++)
-            memcpy(strip + k * TK__TILE_ROWS, source + buffers->a_depth[k],
-                   TK__TILE_ROWS * sizeof(float));
-        for (int64_t r = 0; r < height; r++) {
-            for (int64_t k = 0; !is_dense && k < depth; k++)
-                strip[k * TK__TILE_ROWS + r] = a[rows[first + r] + buffers->a_depth[k]];
-            rows[first + r] = first * depth + r;
+    bool is_dense[TK__BLOCK_ROWS / TK__TILE_ROWS];
+    int64_t strips = tk__ceil_div(count, TK__TILE_ROWS);
+    for (int64_t strip = 0; strip < strips; strip++) {
+        int64_t first = strip * TK__TILE_ROWS;
+        is_dense[strip] = first + TK__TILE_ROWS <= count;
+        for (int64_t r = 1; is_dense[strip] && r < TK__TILE_ROWS; r++)
+            is_dense[strip] = rows[first + r] == rows[first] + r;
+    }
+    // With k outermost, each cache line of A is fetched once.
+    for (int64_t k = 0; k < depth; k++) {
+        const float *source = a + buffers->a_depth[k];
+        const float *ahead = a + buffers->a_depth[tk__min(k + 8, depth - 1)];
+        for (int64_t strip = 0; strip < strips; strip++) {
+            int64_t first = strip * TK__TILE_ROWS;
+            float *target = buffers->a + first * depth + k * TK__TILE_ROWS;
+            tk__prefetch(ahead + rows[first]);
+            if (is_dense[strip]) {
+                memcpy(target, source + rows[first], TK__TILE_ROWS * sizeof(float));
+                continue;
+            }
+            for (int64_t r = first; r < tk__min(first + TK__TILE_ROWS, count); r++)
+                target[r - first] = source[rows[r]];
         }
     }
+    for (int64_t r = 0; r < count; r++)
+        rows[r] = (r - r % TK__TILE_ROWS) * depth + r % TK__TILE_ROWS;
 }
 
 // Runs `count` rows from `first` across the block of B that the panel holds. `c` points at the
@@ -7400,7 +7437,7 @@ TK__PRIVATE bool tk__gemm_needs_packed_b(const tk__gemm_plan *plan) {
     if (gemm->b_column_stride != 1 || !tk__is_line(&gemm->b_depth) ||
         gemm->columns % TK__SIMD(plan->tk, lanes) != 0)
         return true;
-    bool is_compact = plan->block_depth * gemm->b_depth.strides[2] <= 32768;
+    bool is_compact = plan->block_depth * gemm->b_depth.strides[2] <= TK__COMPACT_FLOATS;
     return !is_compact && plan->rows > 2 * TK__TILE_ROWS;
 }
 
@@ -7460,8 +7497,7 @@ TK__PRIVATE void tk__gemm_kernel(tk_context *tk, const tk__gemm *gemm) {
                    (double)(gemm->extra_batches + 1) / TK__TASK_PRODUCTS;
     int64_t threads = worth < tk->threads ? tk__max((int64_t)worth, 1) : tk->threads;
     int64_t tasks = tk__gemm_cut_c(&plan, threads);
-    plan.packs_a =
-        plan.block_depth * gemm->a_depth.strides[2] > 8192 && gemm->a_depth.strides[2] > 1;
+    plan.packs_a = plan.block_depth * gemm->a_depth.strides[2] > TK__COMPACT_FLOATS / 4;
     if (!tk__reserve_scratch(tk, tk__gemm_lay_out(&plan, NULL, NULL)))
         return;
 
@@ -15455,6 +15491,8 @@ typedef struct tk__flag_table {
     const char *program;
     tk__flag_rule rules[TK_MAX_FLAGS + TK__MAX_COMMON_FLAGS];
     int count;
+    bool has_epochs; // on the command line
+    bool has_steps;
 } tk__flag_table;
 
 TK__PRIVATE tk__flag_rule *tk__add_flag(tk__flag_table *table, const char *name, const char *help,
@@ -15495,11 +15533,15 @@ TK__PRIVATE void tk__add_common_flags(tk__flag_table *table, tk_run_flags *run) 
         ->flag.integer = &run->per_device_train_batch_size;
     tk__add_flag(table, "per_device_eval_batch_size", "samples in an evaluation batch", 1, INT_MAX)
         ->flag.integer = &run->per_device_eval_batch_size;
-    tk__add_flag(table, "num_train_epochs", "passes over the training set; may have a fraction",
-                 DBL_MIN, 1e9)
-        ->flag.number = &run->num_train_epochs;
-    tk__add_flag(table, "max_steps", "if positive, batches to train for instead", -1, INT_MAX)
-        ->flag.integer = &run->max_steps;
+    tk__flag_rule *epochs =
+        tk__add_flag(table, "num_train_epochs", "passes over the training set; may have a fraction",
+                     DBL_MIN, 1e9);
+    epochs->flag.number = &run->num_train_epochs;
+    epochs->was_given = &table->has_epochs;
+    tk__flag_rule *steps =
+        tk__add_flag(table, "max_steps", "if positive, batches to train for instead", -1, INT_MAX);
+    steps->flag.integer = &run->max_steps;
+    steps->was_given = &table->has_steps;
     tk__add_flag(table, "learning_rate", "AdamW's step size", DBL_MIN, FLT_MAX)->flag.number =
         &run->learning_rate;
     tk__add_flag(table, "weight_decay", "AdamW's decay, not on biases or norms", 0, FLT_MAX)
@@ -15664,6 +15706,9 @@ TK_API bool tk_parse_flags(int argc, char **argv, const tk_flags_desc *desc, int
     if (wants_help)
         tk__print_flag_help(&table, options.about);
     bool goes_on = !wants_help && tk__read_arguments(&table, argc, argv);
+    // Epochs that the user asks for win over steps that are only the program's default.
+    if (options.run && table.has_epochs && !table.has_steps)
+        options.run->max_steps = 0;
     if (exit_status)
         *exit_status = goes_on || wants_help ? 0 : 2;
     return goes_on;

@@ -17,6 +17,8 @@ typedef struct tk__flag_table {
     const char *program;
     tk__flag_rule rules[TK_MAX_FLAGS + TK__MAX_COMMON_FLAGS];
     int count;
+    bool has_epochs; // on the command line
+    bool has_steps;
 } tk__flag_table;
 
 TK__PRIVATE tk__flag_rule *tk__add_flag(tk__flag_table *table, const char *name, const char *help,
@@ -57,11 +59,15 @@ TK__PRIVATE void tk__add_common_flags(tk__flag_table *table, tk_run_flags *run) 
         ->flag.integer = &run->per_device_train_batch_size;
     tk__add_flag(table, "per_device_eval_batch_size", "samples in an evaluation batch", 1, INT_MAX)
         ->flag.integer = &run->per_device_eval_batch_size;
-    tk__add_flag(table, "num_train_epochs", "passes over the training set; may have a fraction",
-                 DBL_MIN, 1e9)
-        ->flag.number = &run->num_train_epochs;
-    tk__add_flag(table, "max_steps", "if positive, batches to train for instead", -1, INT_MAX)
-        ->flag.integer = &run->max_steps;
+    tk__flag_rule *epochs =
+        tk__add_flag(table, "num_train_epochs", "passes over the training set; may have a fraction",
+                     DBL_MIN, 1e9);
+    epochs->flag.number = &run->num_train_epochs;
+    epochs->was_given = &table->has_epochs;
+    tk__flag_rule *steps =
+        tk__add_flag(table, "max_steps", "if positive, batches to train for instead", -1, INT_MAX);
+    steps->flag.integer = &run->max_steps;
+    steps->was_given = &table->has_steps;
     tk__add_flag(table, "learning_rate", "AdamW's step size", DBL_MIN, FLT_MAX)->flag.number =
         &run->learning_rate;
     tk__add_flag(table, "weight_decay", "AdamW's decay, not on biases or norms", 0, FLT_MAX)
@@ -226,6 +232,9 @@ TK_API bool tk_parse_flags(int argc, char **argv, const tk_flags_desc *desc, int
     if (wants_help)
         tk__print_flag_help(&table, options.about);
     bool goes_on = !wants_help && tk__read_arguments(&table, argc, argv);
+    // Epochs that the user asks for win over steps that are only the program's default.
+    if (options.run && table.has_epochs && !table.has_steps)
+        options.run->max_steps = 0;
     if (exit_status)
         *exit_status = goes_on || wants_help ? 0 : 2;
     return goes_on;

@@ -14,6 +14,9 @@
 #define TK__TASK_ROWS 1536
 #define TK__TASK_PRODUCTS 65536 // multiply-adds that are worth another thread
 
+// A block of an operand that spans no more than this stays in the L2 cache without packing.
+#define TK__COMPACT_FLOATS 36864
+
 // An index that runs over three nested loops, the outermost first.
 typedef struct tk__axis {
     int64_t sizes[3];
@@ -206,22 +209,32 @@ TK__PRIVATE void tk__gemm_load_b(const tk__gemm_plan *plan, const tk__gemm_buffe
 // this, an A with strided depth would cost a cache line at every k, again for every tile.
 TK__PRIVATE void tk__pack_a(const tk__gemm_buffers *buffers, const float *a, int64_t *rows,
                             int64_t count, int64_t depth) {
-    for (int64_t first = 0; first < count; first += TK__TILE_ROWS) {
-        float *strip = buffers->a + first * depth;
-        int64_t height = tk__min(TK__TILE_ROWS, count - first);
-        bool is_dense = height == TK__TILE_ROWS;
-        for (int64_t r = 1; r < height; r++)
-            is_dense = is_dense && rows[first + r] == rows[first] + r;
-        const float *source = a + rows[first];
-        for (int64_t k = 0; is_dense && k < depth; k++)
-            memcpy(strip + k * TK__TILE_ROWS, source + buffers->a_depth[k],
-                   TK__TILE_ROWS * sizeof(float));
-        for (int64_t r = 0; r < height; r++) {
-            for (int64_t k = 0; !is_dense && k < depth; k++)
-                strip[k * TK__TILE_ROWS + r] = a[rows[first + r] + buffers->a_depth[k]];
-            rows[first + r] = first * depth + r;
+    bool is_dense[TK__BLOCK_ROWS / TK__TILE_ROWS];
+    int64_t strips = tk__ceil_div(count, TK__TILE_ROWS);
+    for (int64_t strip = 0; strip < strips; strip++) {
+        int64_t first = strip * TK__TILE_ROWS;
+        is_dense[strip] = first + TK__TILE_ROWS <= count;
+        for (int64_t r = 1; is_dense[strip] && r < TK__TILE_ROWS; r++)
+            is_dense[strip] = rows[first + r] == rows[first] + r;
+    }
+    // With k outermost, each cache line of A is fetched once.
+    for (int64_t k = 0; k < depth; k++) {
+        const float *source = a + buffers->a_depth[k];
+        const float *ahead = a + buffers->a_depth[tk__min(k + 8, depth - 1)];
+        for (int64_t strip = 0; strip < strips; strip++) {
+            int64_t first = strip * TK__TILE_ROWS;
+            float *target = buffers->a + first * depth + k * TK__TILE_ROWS;
+            tk__prefetch(ahead + rows[first]);
+            if (is_dense[strip]) {
+                memcpy(target, source + rows[first], TK__TILE_ROWS * sizeof(float));
+                continue;
+            }
+            for (int64_t r = first; r < tk__min(first + TK__TILE_ROWS, count); r++)
+                target[r - first] = source[rows[r]];
         }
     }
+    for (int64_t r = 0; r < count; r++)
+        rows[r] = (r - r % TK__TILE_ROWS) * depth + r % TK__TILE_ROWS;
 }
 
 // Runs `count` rows from `first` across the block of B that the panel holds. `c` points at the
@@ -320,7 +333,7 @@ TK__PRIVATE bool tk__gemm_needs_packed_b(const tk__gemm_plan *plan) {
     if (gemm->b_column_stride != 1 || !tk__is_line(&gemm->b_depth) ||
         gemm->columns % TK__SIMD(plan->tk, lanes) != 0)
         return true;
-    bool is_compact = plan->block_depth * gemm->b_depth.strides[2] <= 32768;
+    bool is_compact = plan->block_depth * gemm->b_depth.strides[2] <= TK__COMPACT_FLOATS;
     return !is_compact && plan->rows > 2 * TK__TILE_ROWS;
 }
 
@@ -380,8 +393,7 @@ TK__PRIVATE void tk__gemm_kernel(tk_context *tk, const tk__gemm *gemm) {
                    (double)(gemm->extra_batches + 1) / TK__TASK_PRODUCTS;
     int64_t threads = worth < tk->threads ? tk__max((int64_t)worth, 1) : tk->threads;
     int64_t tasks = tk__gemm_cut_c(&plan, threads);
-    plan.packs_a =
-        plan.block_depth * gemm->a_depth.strides[2] > 8192 && gemm->a_depth.strides[2] > 1;
+    plan.packs_a = plan.block_depth * gemm->a_depth.strides[2] > TK__COMPACT_FLOATS / 4;
     if (!tk__reserve_scratch(tk, tk__gemm_lay_out(&plan, NULL, NULL)))
         return;
 

@@ -170,3 +170,13 @@ TEST(numbers_keep_their_point_under_a_comma_locale) {
     CHECK(tk_latest(trainer, "epoch") == 2);
     setlocale(LC_NUMERIC, "C");
 }
+
+TEST(flags_let_given_epochs_beat_default_steps) {
+    char *arguments[] = {"program", "--num_train_epochs=2", "--max_steps=7"};
+    const int expected_steps[] = {500, 0, 7};
+    for (int count = 1; count <= 3; count++) {
+        tk_run_flags run = {.max_steps = 500};
+        CHECK(tk_parse_flags(count, arguments, &(tk_flags_desc){.run = &run}, NULL));
+        CHECK(run.max_steps == expected_steps[count - 1]);
+    }
+}

@@ -31,16 +31,24 @@ TK__INLINE void TK__ISA(winograd_lines)(float *const *targets, float *const *sou
                                         int64_t count, int matrix, bool transposed, int outputs,
                                         int inputs) {
     for (int line = 0; line < lines; line++, sources += 6, targets += 6) {
+        // Local copies, which no store can change.
+        float *from[6];
+        float *to[6];
+        TK__UNROLL
+        for (int i = 0; i < 6; i++) {
+            from[i] = i < inputs ? sources[i] : NULL;
+            to[i] = i < outputs ? targets[i] : NULL;
+        }
         for (int64_t c = 0; c < count; c += TK__LANES) {
             tk__vec in[6];
             tk__vec out[6];
             TK__UNROLL
             for (int i = 0; i < inputs; i++)
-                in[i] = tk__vload(sources[i] + c);
+                in[i] = tk__vload(from[i] + c);
             TK__ISA(winograd_line)(out, in, matrix, transposed, outputs, inputs);
             TK__UNROLL
             for (int o = 0; o < outputs; o++)
-                tk__vstore(targets[o] + c, out[o]);
+                tk__vstore(to[o] + c, out[o]);
         }
     }
 }
