@@ -80,7 +80,7 @@ static double train(tk_context *tk, const tk_run_flags *run) {
     tk_apply_flags(tk, run, &parts);
     tk_loader *loader = tk_loader_create(tk, &parts.train);
     tk_loader *eval_loader = tk_loader_create(tk, &parts.eval);
-    tk_optimize(parts.optimizer, model);
+    tk_optimize(parts.optimizer, model, NULL);
 
     int64_t steps = run->max_steps > 0
                         ? run->max_steps

@@ -72,14 +72,45 @@ typedef void (*tk_weight_visitor)(tk_context *tk, const char *name, tk_tensor we
 /// Calls `visit` for every parameter and buffer, a module's own before its children's.
 TK_API void tk_visit_weights(tk_module *module, tk_weight_visitor visit, void *user);
 
-/// The number of values that training changes. Shared ones count once.
+/// The number of values in the parameters, frozen ones included. Tied ones count once.
 TK_API int64_t tk_parameter_count(tk_module *module);
+
+/// Freezes or thaws parameters. Frozen ones get no gradient and no step, but are still saved.
+/// `names` is NULL for all, or a dotted name of a parameter or a child in which * stands for any
+/// text: "encoder", "blocks.*.norm", "*bias". Matching nothing is an error.
+TK_API void tk_set_frozen(tk_module *module, const char *names, bool frozen);
+
+/// Makes the parameter `name` the very tensor that `source_name` is, of the same shape. It then
+/// has one gradient and one optimizer state. Tie before calling tk_optimize.
+TK_API void tk_tie_weights(tk_module *module, const char *name, const char *source_name);
+
+/// A deep copy, with the same modes, frozen parameters, ties and shared children, but without
+/// gradients or observers. Settings are copied byte for byte, so keep no handles in them.
+TK_API tk_module *tk_clone(tk_module *module);
+
+/// Moves each parameter of `target` the part `share` of the way to that of `source`, and copies
+/// the buffers. A share of 1 copies all exactly; 0.001 keeps a moving average with decay 0.999.
+/// Names and shapes must match. After a failure the target is as it was.
+TK_API void tk_blend_weights(tk_module *target, tk_module *source, double share);
 
 /// Runs the module. Only the result stays in the caller's scope.
 TK_API tk_tensor tk_forward(tk_module *module, tk_tensor input);
 
 /// Runs the module on named inputs, and fills `outputs`.
 TK_API void tk_forward_batch(tk_module *module, const tk_batch *batch, tk_batch *outputs);
+
+/// Makes tk_forward remember the module's output, also from deep within a model (see tk_child).
+/// An observed layer is not fused with its neighbours.
+TK_API void tk_set_observed(tk_module *module, bool observed);
+
+/// The latest output of an observed module, which lasts as long as the scope of that pass. It can
+/// be a part of a loss, and if it is on the tape, tk_grad has its gradient after tk_backward.
+TK_API tk_tensor tk_observed_output(tk_module *module);
+
+/// Trades time for memory: tk_forward keeps only the module's input, and tk_backward runs the
+/// module again, with the random numbers, modes and weights of the first run. Buffers change only
+/// once. Use it on each block of a deep model. A block with an observed layer inside keeps all.
+TK_API void tk_set_activation_checkpointing(tk_module *module, bool enabled);
 
 /// Switches the module and its children between training and evaluation, which dropout and
 /// batch norm tell apart. Recording on the tape is separate: see tk_set_grad_enabled.
@@ -92,14 +123,15 @@ TK_API bool tk_is_training(const tk_module *module);
 TK_API void tk_print_summary(tk_module *module);
 
 /// Writes all weights as a safetensors file. Missing folders are made, and an older file is
-/// replaced only once the new one is whole.
+/// replaced only once the new one is whole. A tied weight is stored under its first name only.
 TK_API void tk_save_weights(tk_module *module, const char *path);
 
 /// Writes the same bytes to `buffer`, and returns their number. With a NULL buffer it only counts.
 TK_API size_t tk_save_weights_to_memory(tk_module *module, void *buffer, size_t capacity);
 
 /// Reads all weights from a safetensors file, converting their types. Names and shapes must
-/// match the module's, both ways. After a failure the module is as it was.
+/// match the module's, both ways; a tied weight needs one of its names, or equal values under
+/// several. After a failure the module is as it was.
 TK_API void tk_load_weights(tk_module *module, const char *path);
 
 /// The same from bytes in memory.

@@ -32,18 +32,45 @@ TK_API tk_optimizer *tk_adam(tk_context *tk, const tk_adam_desc *desc);
 /// AdamW. Weight decay shrinks the weights directly.
 TK_API tk_optimizer *tk_adamw(tk_context *tk, const tk_adamw_desc *desc);
 
-/// Puts the parameters of `module` in the optimizer's care. A trainer does so for its model, if
-/// its optimizer has none.
-TK_API void tk_optimize(tk_optimizer *optimizer, tk_module *module);
+typedef struct tk_rmsprop_desc {
+    double lr;         ///< default 0.01
+    tk_optional alpha; ///< the decay of the mean square; default 0.99
+    double epsilon;    ///< default 1e-8
+    double momentum;
+    double weight_decay;
+    bool centered; ///< divides by the gradient's deviation, not by its root mean square
+} tk_rmsprop_desc;
+
+/// RMSprop.
+TK_API tk_optimizer *tk_rmsprop(tk_context *tk, const tk_rmsprop_desc *desc);
+
+/// A group of parameters with a rate or a decay of their own.
+typedef struct tk_optimize_desc {
+    const char *names;        ///< as for tk_set_frozen; default: all
+    tk_optional lr_scale;     ///< their rate is this times tk_lr; default 1
+    tk_optional weight_decay; ///< default: the optimizer's; no_decay_on_vectors still holds
+} tk_optimize_desc;
+
+/// Puts parameters of `module` in the optimizer's care. Call it once for each group: a parameter
+/// that is there already keeps its state, and takes those options that are set. A trainer calls
+/// it for its whole model, if its optimizer has no parameters.
+TK_API void tk_optimize(tk_optimizer *optimizer, tk_module *module, const tk_optimize_desc *desc);
 
 /// Forgets the gradients of the optimizer's parameters.
 TK_API void tk_zero_grad(tk_optimizer *optimizer);
 
-/// Updates every parameter that has a gradient.
+/// Scales the gradients of the optimizer's parameters so that their joint 2-norm is at most
+/// `max_norm`, which may be INFINITY. Returns the norm that they had, or NaN after a failure.
+TK_API double tk_clip_grad_norm(tk_optimizer *optimizer, double max_norm);
+
+/// Clamps each element of those gradients to the range from -`limit` to `limit`.
+TK_API void tk_clip_grad_value(tk_optimizer *optimizer, double limit);
+
+/// Updates every parameter that has a gradient and is not frozen.
 TK_API void tk_step(tk_optimizer *optimizer);
 
 /// The learning rate.
 TK_API double tk_lr(const tk_optimizer *optimizer);
 
-/// Changes the learning rate, from the next step on.
+/// Changes the learning rate, from the next step on. Groups keep their ratios to it.
 TK_API void tk_set_lr(tk_optimizer *optimizer, double lr);

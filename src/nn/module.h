@@ -21,7 +21,8 @@ struct tk_module {
     void (*forward_batch)(tk_context *tk, tk_module *self, const tk_batch *batch,
                           tk_batch *outputs);
     tk_loss loss;
-    void *settings;
+    void *settings; // plain data, so that a clone can copy it
+    size_t settings_size;
     tk__member *members;
     int member_count;
     tk_module *parent; // the first that took it, for naming it in messages
@@ -33,7 +34,11 @@ struct tk_module {
     tk_tensor (*forward_fused)(tk_context *tk, tk_module *self, tk_tensor input,
                                tk__epilogue epilogue);
     bool fuses_only_relu;
-    int observers; // of its output
+
+    int observers;      // of its output
+    tk_tensor observed; // its latest output, while it has observers
+    // With activation checkpointing, tk_forward calls this in place of `forward`.
+    tk_tensor (*forward_checkpointed)(tk_context *tk, tk_module *self, tk_tensor input);
 };
 
 #define TK__FOR_MEMBERS(member, module)                                                            \
@@ -43,7 +48,7 @@ struct tk_module {
 
 // Whether the layer's own output may be skipped. The search for a NaN needs each op on its own.
 TK__PRIVATE bool tk__is_unwatched(const tk_module *layer) {
-    return layer->observers == 0 && !layer->object.tk->detect_nan;
+    return layer->observers == 0 && !layer->forward_checkpointed && !layer->object.tk->detect_nan;
 }
 
 TK__PRIVATE void tk__destroy_module(void *object) {
@@ -67,6 +72,7 @@ TK__PRIVATE tk_module *tk__new_module(tk_context *tk, const char *type, const vo
         return NULL;
     module->training = true;
     module->settings = tk__duplicate(tk, settings, settings_size);
+    module->settings_size = settings_size;
     tk__copy_name(tk, module->type, type);
     return (tk_module *)tk__finish_object(tk, module);
 }
@@ -151,12 +157,7 @@ TK__PRIVATE bool tk__contains(const tk_module *module, const tk_module *wanted) 
     return module == wanted;
 }
 
-TK_API tk_module *tk_add_child(tk_module *module, const char *name, tk_module *child) {
-    tk_context *tk = tk__enter_object(module, __func__);
-    if (!tk || !tk__check_object(tk, child, "the child") ||
-        !tk__check(tk, !tk__contains(child, module), TK_ERR_ARGUMENT,
-                   "a module cannot be a part of itself"))
-        return NULL;
+TK__PRIVATE tk_module *tk__attach_child(tk_module *module, const char *name, tk_module *child) {
     tk__member *member = tk__add_member(module, name);
     if (!member)
         return NULL;
@@ -167,13 +168,22 @@ TK_API tk_module *tk_add_child(tk_module *module, const char *name, tk_module *c
     return child;
 }
 
+TK_API tk_module *tk_add_child(tk_module *module, const char *name, tk_module *child) {
+    tk_context *tk = tk__enter_object(module, __func__);
+    if (!tk || !tk__check_object(tk, child, "the child") ||
+        !tk__check(tk, !tk__contains(child, module), TK_ERR_ARGUMENT,
+                   "a module cannot be a part of itself"))
+        return NULL;
+    return tk__attach_child(module, name, child);
+}
+
 // Follows a dotted name to a child or to a weight.
-TK__PRIVATE const tk__member *tk__look_up(tk_context *tk, const tk_module *module, const char *name,
-                                          bool wants_child) {
+TK__PRIVATE tk__member *tk__look_up(tk_context *tk, const tk_module *module, const char *name,
+                                    bool wants_child) {
     if (!tk || !tk__check_given(tk, name != NULL, "the name"))
         return NULL;
     const char *rest = name;
-    const tk__member *found = tk__find_member(module, rest, strcspn(rest, "."));
+    tk__member *found = tk__find_member(module, rest, strcspn(rest, "."));
     while (found && found->child && strchr(rest, '.')) {
         module = found->child;
         rest = strchr(rest, '.') + 1;
@@ -246,15 +256,51 @@ TK__PRIVATE void tk__blame(tk_context *tk, const tk_module *module) {
         tk__extend_error(tk, " (in %s)", module->type);
 }
 
+TK__PRIVATE bool tk__check_has_forward(tk_context *tk, const tk_module *module) {
+    return tk__check(tk, module->forward != NULL, TK_ERR_ARGUMENT, "%s has no forward function",
+                     module->type);
+}
+
+TK_API void tk_set_observed(tk_module *module, bool observed) {
+    tk_context *tk = tk__enter_object(module, __func__);
+    if (!tk || !tk__check_has_forward(tk, module))
+        return;
+    module->observers = observed;
+    module->observed = TK_NO_TENSOR;
+}
+
+TK_API tk_tensor tk_observed_output(tk_module *module) {
+    tk_context *tk = tk__enter_object(module, __func__);
+    if (!tk ||
+        !tk__check(tk, module->observed.generation != 0, TK_ERR_STATE,
+                   "%s has not run while observed: call tk_set_observed first", module->type))
+        return TK_NO_TENSOR;
+    return tk__handle(tk__argument(tk, module->observed, "the output"));
+}
+
+// Every output of a module passes through this. An observed one goes on as a view that keeps its
+// gradient, and so also outlives the temporaries of the modules around it.
+TK__PRIVATE tk_tensor tk__show_observers(tk_context *tk, tk_module *module, tk_tensor output) {
+    tk__tensor *y = module->observers > 0 ? tk__find(tk, output) : NULL;
+    tk__tensor *view = y ? tk__view(tk, y, y->shape, y->layout) : NULL;
+    if (!view)
+        return output;
+    view->keeps_grad = true;
+    module->observed = view->handle;
+    return view->handle;
+}
+
 TK_API tk_tensor tk_forward(tk_module *module, tk_tensor input) {
     tk_context *tk = tk__enter_object(module, __func__);
-    if (!tk || !tk__check(tk, module->forward != NULL, TK_ERR_ARGUMENT,
-                          "%s has no forward function", module->type))
+    if (!tk || !tk__check_has_forward(tk, module))
         return TK_NO_TENSOR;
     tk_scope scope = tk_scope_begin(tk);
-    tk_tensor output = module->forward(tk, module, input);
+    tk_tensor output = module->forward_checkpointed
+                           ? module->forward_checkpointed(tk, module, input)
+                           : module->forward(tk, module, input);
     if (tk__enter(tk, __func__))
         tk__argument(tk, output, "the result of the forward function");
+    output = tk__show_observers(tk, module, output);
     tk__blame(tk, module);
     if (tk_failed(tk))
         output = TK_NO_TENSOR;

@@ -1,26 +1,31 @@
-// SGD, Adam and AdamW.
+// SGD, Adam, AdamW and RMSprop.
 #pragma once
 
 #include "api/optimizer.h"
 #include "kernels/update.h"
 #include "nn/weights.h"
 
+#define TK__MOMENTS 3
+
 // A parameter and its state, which has the parameter's layout and is made at its first step.
 typedef struct tk__optimized {
     tk__tensor *weight;
-    float *moments[2];
+    double lr_scale;
+    double weight_decay;
+    float *moments[TK__MOMENTS]; // the first, the second, and the mean gradient
     int64_t steps;
 } tk__optimized;
 
 typedef struct tk__optimizer_settings {
     tk__update_rule rule;
     double lr;
-    double beta1; // or SGD's momentum
-    double beta2;
+    double beta1; // or the momentum
+    double beta2; // or RMSprop's alpha
     double epsilon;
     double weight_decay;
     bool decouples_decay;
     bool nesterov;
+    bool centered;
     bool no_decay_on_vectors;
 } tk__optimizer_settings;
 
@@ -35,8 +40,8 @@ TK__PRIVATE void tk__destroy_optimizer(void *object) {
     tk_optimizer *optimizer = (tk_optimizer *)object;
     tk_context *tk = optimizer->object.tk;
     for (int i = 0; i < optimizer->count; i++) {
-        tk__free(tk, optimizer->parameters[i].moments[0]);
-        tk__free(tk, optimizer->parameters[i].moments[1]);
+        for (int moment = 0; moment < TK__MOMENTS; moment++)
+            tk__free(tk, optimizer->parameters[i].moments[moment]);
         tk__disown(tk, optimizer->parameters[i].weight);
     }
     tk__free(tk, optimizer->parameters);
@@ -60,15 +65,12 @@ TK_API tk_optimizer *tk_sgd(tk_context *tk, const tk_sgd_desc *desc) {
         !tk__check(tk, !options.nesterov || options.momentum > 0, TK_ERR_ARGUMENT,
                    "nesterov needs a momentum above 0"))
         return NULL;
-    tk__optimizer_settings settings = {TK__RULE_SGD,
-                                       tk__double_or(options.lr, 0.1),
-                                       options.momentum,
-                                       0,
-                                       0,
-                                       options.weight_decay,
-                                       false,
-                                       options.nesterov,
-                                       false};
+    tk__optimizer_settings settings = TK__ZERO;
+    settings.rule = TK__RULE_SGD;
+    settings.lr = tk__double_or(options.lr, 0.1);
+    settings.beta1 = options.momentum;
+    settings.weight_decay = options.weight_decay;
+    settings.nesterov = options.nesterov;
     return tk__new_optimizer(tk, &settings);
 }
 
@@ -80,15 +82,15 @@ TK__PRIVATE bool tk__check_beta(tk_context *tk, const char *name, double beta) {
 TK__PRIVATE tk_optimizer *tk__new_adam(tk_context *tk, const tk_adam_desc *desc,
                                        bool decouples_decay) {
     TK__OPTIONS(tk_adam_desc, options, desc);
-    tk__optimizer_settings settings = {TK__RULE_ADAM,
-                                       tk__double_or(options.lr, 1e-3),
-                                       tk__optional_or(options.beta1, 0.9),
-                                       tk__optional_or(options.beta2, 0.999),
-                                       tk__double_or(options.epsilon, 1e-8),
-                                       options.weight_decay,
-                                       decouples_decay,
-                                       false,
-                                       options.no_decay_on_vectors};
+    tk__optimizer_settings settings = TK__ZERO;
+    settings.rule = TK__RULE_ADAM;
+    settings.lr = tk__double_or(options.lr, 1e-3);
+    settings.beta1 = tk__optional_or(options.beta1, 0.9);
+    settings.beta2 = tk__optional_or(options.beta2, 0.999);
+    settings.epsilon = tk__double_or(options.epsilon, 1e-8);
+    settings.weight_decay = options.weight_decay;
+    settings.decouples_decay = decouples_decay;
+    settings.no_decay_on_vectors = options.no_decay_on_vectors;
     if (!tk__check_beta(tk, "beta1", settings.beta1) ||
         !tk__check_beta(tk, "beta2", settings.beta2))
         return NULL;
@@ -103,19 +105,44 @@ TK_API tk_optimizer *tk_adamw(tk_context *tk, const tk_adamw_desc *desc) {
     return tk__enter(tk, __func__) ? tk__new_adam(tk, desc, true) : NULL;
 }
 
-TK__PRIVATE bool tk__optimizes(const tk_optimizer *optimizer, const tk__tensor *weight) {
-    for (int i = 0; i < optimizer->count; i++) {
-        if (optimizer->parameters[i].weight == weight)
-            return true;
-    }
-    return false;
+TK_API tk_optimizer *tk_rmsprop(tk_context *tk, const tk_rmsprop_desc *desc) {
+    TK__OPTIONS(tk_rmsprop_desc, options, desc);
+    tk__optimizer_settings settings = TK__ZERO;
+    settings.rule = TK__RULE_RMSPROP;
+    settings.lr = tk__double_or(options.lr, 0.01);
+    settings.beta1 = options.momentum;
+    settings.beta2 = tk__optional_or(options.alpha, 0.99);
+    settings.epsilon = tk__double_or(options.epsilon, 1e-8);
+    settings.weight_decay = options.weight_decay;
+    settings.centered = options.centered;
+    if (!tk__enter(tk, __func__) || !tk__check_range(tk, "momentum", options.momentum, 0, 1) ||
+        !tk__check_beta(tk, "alpha", settings.beta2))
+        return NULL;
+    return tk__new_optimizer(tk, &settings);
 }
 
-TK_API void tk_optimize(tk_optimizer *optimizer, tk_module *module) {
+// The optimizer's entry for `weight`, which is added if it is new. There must be room for it.
+TK__PRIVATE tk__optimized *tk__take_parameter(tk_optimizer *optimizer, tk__tensor *weight) {
+    for (int i = 0; i < optimizer->count; i++) {
+        if (optimizer->parameters[i].weight == weight)
+            return &optimizer->parameters[i];
+    }
+    tk__optimized *parameter = &optimizer->parameters[optimizer->count++];
+    parameter->weight = weight;
+    parameter->lr_scale = 1;
+    parameter->weight_decay = optimizer->settings.weight_decay;
+    weight->owners++;
+    return parameter;
+}
+
+TK_API void tk_optimize(tk_optimizer *optimizer, tk_module *module, const tk_optimize_desc *desc) {
+    TK__OPTIONS(tk_optimize_desc, options, desc);
     tk_context *tk = tk__enter_object(optimizer, __func__);
-    if (!tk || !tk__check_object(tk, module, "the module"))
+    if (!tk || !tk__check_object(tk, module, "the module") ||
+        !tk__check_range(tk, "lr_scale", tk__optional_or(options.lr_scale, 1), 0, DBL_MAX) ||
+        !tk__check_range(tk, "weight_decay", tk__optional_or(options.weight_decay, 0), 0, DBL_MAX))
         return;
-    tk__weight_list list = tk__list_weights(tk, module);
+    tk__weight_list list = tk__choose_parameters(tk, module, options.names);
     tk__optimized *parameters = TK__NEW(tk, tk__optimized, optimizer->count + list.count);
     if (parameters) {
         tk__copy_or_zero(parameters, optimizer->parameters,
@@ -124,11 +151,9 @@ TK_API void tk_optimize(tk_optimizer *optimizer, tk_module *module) {
         optimizer->parameters = parameters;
     }
     for (int i = 0; parameters && i < list.count; i++) {
-        tk__tensor *weight = list.items[i].tensor;
-        if (!list.items[i].is_parameter || tk__optimizes(optimizer, weight))
-            continue;
-        parameters[optimizer->count++].weight = weight;
-        weight->owners++;
+        tk__optimized *parameter = tk__take_parameter(optimizer, list.items[i].tensor);
+        parameter->lr_scale = tk__optional_or(options.lr_scale, parameter->lr_scale);
+        parameter->weight_decay = tk__optional_or(options.weight_decay, parameter->weight_decay);
     }
     tk__free(tk, list.items);
 }
@@ -142,12 +167,23 @@ TK_API void tk_zero_grad(tk_optimizer *optimizer) {
     }
 }
 
+TK__PRIVATE bool tk__check_has_parameters(tk_context *tk, const tk_optimizer *optimizer) {
+    return tk__check(tk, optimizer->count > 0, TK_ERR_STATE,
+                     "the optimizer has no parameters: give it some with tk_optimize");
+}
+
+// One that was frozen between the forward and the backward pass has a gradient all the same.
+TK__PRIVATE bool tk__will_step(const tk__optimized *parameter) {
+    return parameter->weight->grad && parameter->weight->needs_grad;
+}
+
 // Does all that can fail, so that a step changes every parameter or none.
 TK__PRIVATE bool tk__prepare_update(tk_context *tk, const tk__optimizer_settings *settings,
                                     tk__optimized *parameter) {
-    int moments = settings->rule == TK__RULE_ADAM ? 2 : settings->beta1 > 0;
-    for (int i = 0; i < moments; i++) {
-        if (!parameter->moments[i])
+    bool is_needed[TK__MOMENTS] = {settings->rule == TK__RULE_ADAM || settings->beta1 > 0,
+                                   settings->rule != TK__RULE_SGD, settings->centered};
+    for (int i = 0; i < TK__MOMENTS; i++) {
+        if (is_needed[i] && !parameter->moments[i])
             parameter->moments[i] = TK__NEW(tk, float, tk__numel(parameter->weight));
     }
     return !tk_failed(tk) && tk__make_writable(tk, parameter->weight);
@@ -162,17 +198,19 @@ TK__PRIVATE tk__update tk__next_update(const tk__optimizer_settings *settings,
     double root_correction = is_adam ? sqrt(1 - pow(settings->beta2, steps)) : 1;
     double decay = settings->no_decay_on_vectors && parameter->weight->shape.rank < 2
                        ? 0
-                       : settings->weight_decay;
-    tk__update update;
+                       : parameter->weight_decay;
+    double lr = settings->lr * parameter->lr_scale;
+    tk__update update = TK__ZERO;
     update.rule = settings->rule;
     update.weights = tk__values(parameter->weight);
     update.gradient = parameter->weight->grad;
     update.first_moment = parameter->moments[0];
     update.second_moment = parameter->moments[1];
+    update.mean_gradient = parameter->moments[2];
     update.count = tk__numel(parameter->weight);
-    update.rate = (float)(settings->lr * root_correction / first_correction);
+    update.rate = (float)(lr * root_correction / first_correction);
     update.decay = settings->decouples_decay ? 0 : (float)decay;
-    update.shrink = settings->decouples_decay ? (float)(1 - settings->lr * decay) : 1;
+    update.shrink = settings->decouples_decay ? (float)(1 - lr * decay) : 1;
     update.beta1 = (float)settings->beta1;
     update.gain1 = (float)(1 - settings->beta1);
     update.beta2 = (float)settings->beta2;
@@ -184,18 +222,17 @@ TK__PRIVATE tk__update tk__next_update(const tk__optimizer_settings *settings,
 
 TK_API void tk_step(tk_optimizer *optimizer) {
     tk_context *tk = tk__enter_object(optimizer, __func__);
-    if (!tk || !tk__check(tk, optimizer->count > 0, TK_ERR_STATE,
-                          "the optimizer has no parameters: give it some with tk_optimize"))
+    if (!tk || !tk__check_has_parameters(tk, optimizer))
         return;
     for (int i = 0; i < optimizer->count; i++) {
-        if (optimizer->parameters[i].weight->grad &&
+        if (tk__will_step(&optimizer->parameters[i]) &&
             !tk__prepare_update(tk, &optimizer->settings, &optimizer->parameters[i]))
             return;
     }
     tk__update *updates = (tk__update *)tk__allocate(tk, optimizer->count, sizeof *updates);
     int count = 0;
     for (int i = 0; updates && i < optimizer->count; i++) {
-        if (optimizer->parameters[i].weight->grad)
+        if (tk__will_step(&optimizer->parameters[i]))
             updates[count++] = tk__next_update(&optimizer->settings, &optimizer->parameters[i]);
     }
     tk__update_kernel(tk, updates, count);

@@ -18,8 +18,10 @@ TK__PRIVATE void tk__print_layer(tk_context *tk, tk_module *module, const char *
     tk__text shapes = TK__ZERO;
     TK__FOR_MEMBERS (member, module) {
         if (member->is_parameter)
-            tk__append_item(
-                &shapes, tk__format("%s %s", member->name, tk__shape_of(member->weight).text).text);
+            tk__append_item(&shapes,
+                            tk__format("%s %s%s", member->name, tk__shape_of(member->weight).text,
+                                       member->weight->needs_grad ? "" : " frozen")
+                                .text);
     }
     int64_t count = tk_parameter_count(module);
     if (tk_failed(tk))

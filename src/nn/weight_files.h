@@ -5,17 +5,23 @@
 #include "nn/weights.h"
 #include "tensor/access.h"
 
+// A tied weight is written once, under its first name, as safetensors.torch.load_model expects.
 TK__PRIVATE void tk__write_weights(tk_context *tk, const tk_module *module, tk__output *output) {
     tk__weight_list list = tk__list_weights(tk, module);
     tk__stored_tensor *stored = TK__NEW(tk, tk__stored_tensor, list.count);
+    int count = 0;
     for (int i = 0; stored && i < list.count; i++) {
-        stored[i].name = list.items[i].name;
-        stored[i].dtype = list.items[i].tensor->dtype;
-        stored[i].shape = list.items[i].tensor->shape;
+        if (list.items[i].is_repeat)
+            continue;
+        stored[count].name = list.items[i].name;
+        stored[count].dtype = list.items[i].tensor->dtype;
+        stored[count++].shape = list.items[i].tensor->shape;
     }
     if (stored)
-        tk__write_safetensors_header(tk, output, stored, list.count);
+        tk__write_safetensors_header(tk, output, stored, count);
     for (int i = 0; i < list.count; i++) {
+        if (list.items[i].is_repeat)
+            continue;
         tk_scope scope = tk_scope_begin(tk);
         const tk__tensor *values = tk__snapshot(tk, list.items[i].tensor);
         if (values)
@@ -63,6 +69,16 @@ TK__PRIVATE bool tk__check_stored_weight(tk_context *tk, const tk__input *input,
                      tk__kind_of_values(weight->dtype));
 }
 
+// Whether the file has weight number `index` under any of its names.
+TK__PRIVATE bool tk__is_stored(const tk__safetensors *file, const tk__weight_list *list,
+                               int index) {
+    for (int i = index; i < list->count; i++) {
+        if (list->items[i].first == index && tk__find_stored(file, list->items[i].name))
+            return true;
+    }
+    return false;
+}
+
 TK__PRIVATE bool tk__check_weights_match(tk_context *tk, const tk__input *input,
                                          const tk__safetensors *file, const tk__weight_list *list) {
     tk__text missing = TK__ZERO;
@@ -70,11 +86,11 @@ TK__PRIVATE bool tk__check_weights_match(tk_context *tk, const tk__input *input,
     bool *is_used = TK__NEW(tk, bool, (int64_t)file->count);
     for (int i = 0; is_used && i < list->count; i++) {
         const tk__stored_tensor *stored = tk__find_stored(file, list->items[i].name);
-        if (!stored)
-            tk__append_item(&missing, tk__format("\"%s\"", list->items[i].name).text);
-        else
+        if (stored)
             is_used[stored - file->tensors] =
                 tk__check_stored_weight(tk, input, stored, list->items[i].tensor);
+        else if (!tk__is_stored(file, list, list->items[i].first))
+            tk__append_item(&missing, tk__format("\"%s\"", list->items[i].name).text);
     }
     for (size_t i = 0; is_used && i < file->count; i++) {
         if (!is_used[i])
@@ -89,10 +105,12 @@ TK__PRIVATE bool tk__check_weights_match(tk_context *tk, const tk__input *input,
     return !tk_failed(tk);
 }
 
-// The stored values as a tensor of the weight's type and layout.
+// The stored values as a tensor of the weight's type and layout. NULL if the name is absent.
 TK__PRIVATE tk__tensor *tk__decode_weight(tk_context *tk, const tk__safetensors *file,
                                           const tk__named_weight *weight) {
     const tk__stored_tensor *stored = tk__find_stored(file, weight->name);
+    if (!stored)
+        return NULL;
     const uint8_t *bytes = file->data + stored->begin;
     tk__tensor *x = tk__new_tensor(tk, weight->tensor->dtype, stored->shape, TK__ROW_MAJOR);
     if (!x)
@@ -109,10 +127,20 @@ TK__PRIVATE void tk__replace_weights(tk_context *tk, const tk__safetensors *file
                                      const tk__weight_list *list) {
     tk_scope scope = tk_scope_begin(tk);
     tk_tensor *decoded = TK__NEW(tk, tk_tensor, list->count);
-    for (int i = 0; decoded && i < list->count; i++)
-        decoded[i] = tk__handle(tk__decode_weight(tk, file, &list->items[i]));
+    for (int i = 0; decoded && i < list->count; i++) {
+        int first = list->items[i].first;
+        const tk__tensor *values = tk__decode_weight(tk, file, &list->items[i]);
+        const tk__tensor *earlier = tk__find(tk, decoded[first]);
+        if (!earlier)
+            decoded[first] = tk__handle(values);
+        else if (values && memcmp(values->data, earlier->data,
+                                  (size_t)tk__numel(values) * sizeof(float)) != 0)
+            tk__raise(tk, TK_ERR_SHAPE,
+                      "\"%s\" is tied to \"%s\", but the file gives them different values",
+                      list->items[i].name, list->items[first].name);
+    }
     for (int i = 0; decoded && !tk_failed(tk) && i < list->count; i++)
-        tk__take_values(tk, list->items[i].tensor, tk__find(tk, decoded[i]));
+        tk__take_values(tk, list->items[i].tensor, tk__find(tk, decoded[list->items[i].first]));
     tk__free(tk, decoded);
     tk_scope_end(tk, scope);
 }

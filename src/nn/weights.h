@@ -1,4 +1,4 @@
-// Listing a module's weights under their dotted names.
+// A module's weights under their dotted names: listing, choosing, freezing and tying them.
 #pragma once
 
 #include "nn/module.h"
@@ -8,6 +8,7 @@ typedef struct tk__named_weight {
     tk__tensor *tensor;
     bool is_parameter;
     bool is_repeat; // the same tensor came earlier, under another name
+    int first;      // the place in the list of the tensor's first name
 } tk__named_weight;
 
 typedef struct tk__weight_list {
@@ -24,8 +25,9 @@ TK__PRIVATE void tk__list_weight(tk_context *tk, tk__weight_list *list, const ch
     memcpy(item.name, name, strlen(name));
     item.tensor = member->weight;
     item.is_parameter = member->is_parameter;
-    for (int i = 0; i < list->count; i++)
-        item.is_repeat = item.is_repeat || list->items[i].tensor == item.tensor;
+    while (item.first < list->count && list->items[item.first].tensor != item.tensor)
+        item.first++;
+    item.is_repeat = item.first < list->count;
     tk__named_weight *items =
         (tk__named_weight *)tk__grow(tk, list->items, list->count, sizeof item);
     if (!items)
@@ -78,4 +80,73 @@ TK_API int64_t tk_parameter_count(tk_module *module) {
     }
     tk__free(tk, list.items);
     return count;
+}
+
+// Whether `pattern` matches all of `name`, or all of it up to a dot.
+TK__PRIVATE bool tk__name_matches(const char *pattern, const char *name) {
+    const char *after_star = NULL;
+    const char *star_end = NULL; // in the name; it moves on each time that the rest fails to match
+    while (*pattern || (*name && *name != '.')) {
+        if (*pattern == '*') {
+            after_star = ++pattern;
+            star_end = name;
+        } else if (*pattern && *pattern == *name) {
+            pattern++;
+            name++;
+        } else if (after_star && *star_end) {
+            pattern = after_star;
+            name = ++star_end;
+        } else {
+            return false;
+        }
+    }
+    return true;
+}
+
+// The parameters that `pattern` matches, or all if it is NULL. A tied one may come twice.
+TK__PRIVATE tk__weight_list tk__choose_parameters(tk_context *tk, const tk_module *module,
+                                                  const char *pattern) {
+    tk__weight_list list = tk__list_weights(tk, module);
+    int count = 0;
+    for (int i = 0; i < list.count; i++) {
+        if (list.items[i].is_parameter &&
+            (!pattern || tk__name_matches(pattern, list.items[i].name)))
+            list.items[count++] = list.items[i];
+    }
+    list.count = count;
+    if (pattern && count == 0 && !tk_failed(tk))
+        tk__raise(tk, TK_ERR_ARGUMENT, "no parameter of %s matches \"%.200s\"", module->type,
+                  pattern);
+    return list;
+}
+
+TK_API void tk_set_frozen(tk_module *module, const char *names, bool frozen) {
+    tk_context *tk = tk__enter_object(module, __func__);
+    tk__weight_list list = tk__choose_parameters(tk, module, names);
+    for (int i = 0; i < list.count; i++) {
+        tk__tensor *weight = list.items[i].tensor;
+        if (weight->needs_grad != frozen)
+            continue; // it is that way already
+        weight->needs_grad = !frozen;
+        tk__free(tk, weight->grad);
+        weight->grad = NULL;
+    }
+    tk__free(tk, list.items);
+}
+
+TK_API void tk_tie_weights(tk_module *module, const char *name, const char *source_name) {
+    tk_context *tk = tk__enter_object(module, __func__);
+    tk__member *target = tk__look_up(tk, module, name, false);
+    const tk__member *source = target ? tk__look_up(tk, module, source_name, false) : NULL;
+    if (!source ||
+        !tk__check(tk, target->is_parameter && source->is_parameter, TK_ERR_ARGUMENT,
+                   "\"%s\" is a buffer, but only parameters can be tied",
+                   target->is_parameter ? source_name : name) ||
+        !tk__check(tk, tk__same_shape(&target->weight->shape, &source->weight->shape), TK_ERR_SHAPE,
+                   "\"%s\" is %s, but \"%s\" is %s", name, tk__shape_of(target->weight).text,
+                   source_name, tk__shape_of(source->weight).text))
+        return;
+    source->weight->owners++;
+    tk__disown(tk, target->weight);
+    target->weight = source->weight;
 }

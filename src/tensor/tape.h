@@ -31,16 +31,10 @@ TK__PRIVATE bool tk__will_record(const tk_context *tk, const tk__tensor *input) 
     return input && input->needs_grad && !tk->no_grad;
 }
 
-// Puts an op on the tape with a copy of its settings. Returns NULL if no input needs a gradient;
-// otherwise the caller saves what `backward` will read. Inputs may be NULL.
-TK__PRIVATE tk__node *tk__record(tk_context *tk, void (*backward)(tk_context *, tk__node *),
-                                 tk__tensor *output, tk__tensor *const *inputs, int count,
-                                 const void *settings, size_t settings_size) {
-    bool is_needed = false;
-    for (int i = 0; i < count; i++)
-        is_needed = is_needed || tk__will_record(tk, inputs[i]);
-    if (!output || !is_needed || tk_failed(tk))
-        return NULL;
+// The same as tk__record, but whether or not an input needs a gradient.
+TK__PRIVATE tk__node *tk__add_node(tk_context *tk, void (*backward)(tk_context *, tk__node *),
+                                   tk__tensor *output, tk__tensor *const *inputs, int count,
+                                   const void *settings, size_t settings_size) {
     tk__node *node = (tk__node *)tk__allocate_zeroed(tk, 1, sizeof *node + settings_size);
     if (!node)
         return NULL;
@@ -61,6 +55,19 @@ TK__PRIVATE tk__node *tk__record(tk_context *tk, void (*backward)(tk_context *, 
     node->older = tk->tape->newest_node;
     tk->tape->newest_node = node;
     return node;
+}
+
+// Puts an op on the tape with a copy of its settings. Returns NULL if no input needs a gradient;
+// otherwise the caller saves what `backward` will read. Inputs may be NULL.
+TK__PRIVATE tk__node *tk__record(tk_context *tk, void (*backward)(tk_context *, tk__node *),
+                                 tk__tensor *output, tk__tensor *const *inputs, int count,
+                                 const void *settings, size_t settings_size) {
+    bool is_needed = false;
+    for (int i = 0; i < count; i++)
+        is_needed = is_needed || tk__will_record(tk, inputs[i]);
+    if (!output || !is_needed || tk_failed(tk))
+        return NULL;
+    return tk__add_node(tk, backward, output, inputs, count, settings, settings_size);
 }
 
 #define TK__SETTINGS(type, node) ((const type *)(const void *)((node) + 1))

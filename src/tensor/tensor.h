@@ -38,6 +38,7 @@ typedef struct tk__tensor {
 typedef struct tk__node {
     const char *op;
     void (*backward)(tk_context *tk, struct tk__node *node);
+    void (*release)(tk_context *tk, struct tk__node *node); // frees what the settings hold, if any
     tk__tensor *output;
     tk__tensor *inputs[TK_MAX_OP_INPUTS];
     bool wants_grad[TK_MAX_OP_INPUTS];
@@ -123,6 +124,8 @@ TK__PRIVATE void tk__drop(tk_context *tk, tk__tensor *x) {
 }
 
 TK__PRIVATE void tk__free_node(tk_context *tk, tk__node *node) {
+    if (node->release)
+        node->release(tk, node);
     for (int i = 0; i < TK__MAX_SAVED; i++)
         tk__free(tk, node->saved[i]);
     for (int i = 0; i < TK_MAX_OP_INPUTS; i++)

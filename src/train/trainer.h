@@ -163,7 +163,7 @@ TK__PRIVATE void tk__set_up_optimizer(tk_context *tk, tk_trainer *trainer, tk_op
         tk__adopt(optimizer);
     trainer->state.optimizer = optimizer;
     if (optimizer && optimizer->count == 0)
-        tk_optimize(optimizer, trainer->state.model);
+        tk_optimize(optimizer, trainer->state.model, NULL);
 }
 
 TK_API tk_trainer *tk_trainer_create(tk_context *tk, const tk_trainer_desc *desc) {

@@ -8,6 +8,10 @@ OPTIMIZERS = {
     "NESTEROV": lambda w: torch.optim.SGD(w, lr=0.1, momentum=0.9, nesterov=True),
     "ADAM": lambda w: torch.optim.Adam(w, lr=0.1, weight_decay=0.5),
     "ADAMW": lambda w: torch.optim.AdamW(w, lr=0.1, weight_decay=0.5, betas=(0.0, 0.9), eps=0.01),
+    "RMSPROP": lambda w: torch.optim.RMSprop(w),
+    "CENTERED": lambda w: torch.optim.RMSprop(
+        w, alpha=0.9, eps=0.01, momentum=0.5, weight_decay=0.1, centered=True
+    ),
 }
 
 print("// Made by make_expected.py with PyTorch.\n#pragma once\n")

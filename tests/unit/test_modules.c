@@ -80,7 +80,7 @@ TEST(the_terms_of_a_loss_need_names_of_their_own) {
 TEST(releasing_a_model_frees_it_once_nothing_uses_it) {
     tk_module *model = tk_mlp(tk, &(tk_mlp_desc){.inputs = 300, .hidden = {300}, .outputs = 2});
     tk_optimizer *optimizer = tk_sgd(tk, NULL);
-    tk_optimize(optimizer, model);
+    tk_optimize(optimizer, model, NULL);
     tk_tensor weight = tk_weight(model, "0.weight");
     tk_release(model);
     CHECK(tk_exists(tk, weight));
@@ -160,7 +160,7 @@ static void check_close(tk_context *tk, tk_tensor a, tk_tensor b) {
 static void check_fusion(tk_context *tk, tk_module *const *layers, int count, tk_shape shape) {
     tk_module *sequence = tk_sequential(tk, layers, count);
     tk_optimizer *optimizer = tk_sgd(tk, NULL);
-    tk_optimize(optimizer, sequence);
+    tk_optimize(optimizer, sequence, NULL);
     tk_tensor input = tk_normal(tk, shape, 0, 1);
     tk_tensor results[2][3];
     tk_tensor weights = TK_NO_TENSOR;

@@ -6,7 +6,10 @@
 
 typedef enum tk__update_rule {
     TK__RULE_SGD,
-    TK__RULE_ADAM
+    TK__RULE_ADAM,
+    TK__RULE_RMSPROP,
+    TK__RULE_BLEND, // moves `weights` the part `rate` of the way to `gradient`
+    TK__RULE_CLIP   // multiplies `weights` by `shrink`, and clamps them to `limit`
 } tk__update_rule;
 
 // One parameter's part in an optimizer step.
@@ -14,16 +17,18 @@ typedef struct tk__update {
     tk__update_rule rule;
     float *weights;
     const float *gradient;
-    float *first_moment; // or SGD's velocity, which is NULL without momentum
+    float *first_moment; // or the velocity, which is NULL without momentum
     float *second_moment;
+    float *mean_gradient; // for centered RMSprop
     int64_t count;
     float rate;
     float decay;  // added to the gradient, times the weight
     float shrink; // multiplies the weight
-    float beta1;  // or SGD's momentum
+    float beta1;  // or the momentum
     float gain1;  // 1 - beta1, worked out in double precision
     float beta2;
     float gain2;
     float epsilon;
+    float limit;
     bool nesterov;
 } tk__update;

@@ -1,0 +1,162 @@
+// Cloning a module, and blending one module's weights into another's.
+#pragma once
+
+#include "kernels/update.h"
+#include "nn/weights.h"
+#include "tensor/access.h"
+
+typedef struct tk__twin {
+    const void *original;
+    void *copy;
+} tk__twin;
+
+// The modules and weights that have been copied, so that one with two names is copied once.
+typedef struct tk__twins {
+    tk__twin *items;
+    int count;
+} tk__twins;
+
+TK__PRIVATE void *tk__find_twin(const tk__twins *twins, const void *original) {
+    for (int i = 0; i < twins->count; i++) {
+        if (twins->items[i].original == original)
+            return twins->items[i].copy;
+    }
+    return NULL;
+}
+
+TK__PRIVATE void tk__add_twin(tk_context *tk, tk__twins *twins, const void *original, void *copy) {
+    tk__twin twin = {original, copy};
+    tk__twin *items = (tk__twin *)tk__grow(tk, twins->items, twins->count, sizeof twin);
+    if (!items)
+        return;
+    items[twins->count++] = twin;
+    twins->items = items;
+}
+
+// The two weights share their values until one of them is written to.
+TK__PRIVATE void tk__clone_weight(tk_context *tk, tk__twins *twins, tk_module *clone,
+                                  const tk__member *member) {
+    tk__tensor *twin = (tk__tensor *)tk__find_twin(twins, member->weight);
+    tk__tensor *weight = tk__attach_weight(
+        clone, member->name, twin ? twin : tk__detached(tk, member->weight), member->is_parameter);
+    if (!weight)
+        return;
+    weight->needs_grad = member->weight->needs_grad;
+    if (!twin)
+        tk__add_twin(tk, twins, member->weight, weight);
+}
+
+// Copies all fields, whatever kind of layer it is, and then resets those that are its own.
+TK__PRIVATE tk_module *tk__clone_without_members(tk_context *tk, const tk_module *module) {
+    tk_module *clone = tk__new_module(tk, module->type, module->settings, module->settings_size);
+    if (!clone)
+        return NULL;
+    tk_module fields = *module;
+    fields.object = clone->object;
+    fields.settings = clone->settings;
+    fields.members = NULL;
+    fields.member_count = 0;
+    fields.parent = NULL;
+    fields.evaluations = 0;
+    fields.observers = 0;
+    fields.observed = TK_NO_TENSOR;
+    *clone = fields;
+    return clone;
+}
+
+TK__PRIVATE tk_module *tk__clone(tk_context *tk, tk__twins *twins, const tk_module *module) {
+    tk_module *clone = (tk_module *)tk__find_twin(twins, module);
+    if (clone)
+        return clone;
+    clone = tk__clone_without_members(tk, module);
+    for (int i = 0; clone && !tk_failed(tk) && i < module->member_count; i++) {
+        const tk__member *member = &module->members[i];
+        if (member->weight) {
+            tk__clone_weight(tk, twins, clone, member);
+            continue;
+        }
+        tk_module *child = tk__clone(tk, twins, member->child);
+        if (child && !tk__attach_child(clone, member->name, child))
+            tk_release(child);
+    }
+    if (!tk_failed(tk))
+        tk__add_twin(tk, twins, module, clone);
+    return (tk_module *)tk__finish_object(tk, clone);
+}
+
+TK_API tk_module *tk_clone(tk_module *module) {
+    tk_context *tk = tk__enter_object(module, __func__);
+    if (!tk)
+        return NULL;
+    tk_scope scope = tk_scope_begin(tk);
+    tk__twins twins = TK__ZERO;
+    tk_module *clone = tk__clone(tk, &twins, module);
+    tk__free(tk, twins.items);
+    tk_scope_end(tk, scope);
+    return clone;
+}
+
+TK__PRIVATE bool tk__check_same_weights(tk_context *tk, const tk__weight_list *targets,
+                                        const tk__weight_list *sources) {
+    for (int i = 0; i < targets->count && i < sources->count; i++) {
+        const tk__named_weight *a = &targets->items[i];
+        const tk__named_weight *b = &sources->items[i];
+        if (strcmp(a->name, b->name) != 0 || a->tensor->dtype != b->tensor->dtype ||
+            !tk__same_shape(&a->tensor->shape, &b->tensor->shape))
+            return tk__fail(tk, TK_ERR_SHAPE,
+                            "the target has \"%s\" (%s %s) where the source has \"%s\" (%s %s)",
+                            a->name, tk__kind_of_values(a->tensor->dtype),
+                            tk__shape_of(a->tensor).text, b->name,
+                            tk__kind_of_values(b->tensor->dtype), tk__shape_of(b->tensor).text);
+    }
+    return tk__check(tk, targets->count == sources->count, TK_ERR_SHAPE,
+                     "the target has %d weights, but the source has %d", targets->count,
+                     sources->count);
+}
+
+// Everything that can fail comes first, so that the weights change all together or not at all.
+TK__PRIVATE void tk__blend_weights(tk_context *tk, const tk__weight_list *targets,
+                                   const tk__weight_list *sources, double share) {
+    tk__update *blends = TK__NEW(tk, tk__update, targets->count);
+    tk_tensor *copies = TK__NEW(tk, tk_tensor, targets->count);
+    for (int i = 0; blends && copies && i < targets->count; i++) {
+        if (targets->items[i].is_repeat)
+            continue;
+        tk__tensor *target = targets->items[i].tensor;
+        const tk__tensor *values =
+            tk__in_layout(tk, tk__detached(tk, sources->items[i].tensor), target->layout);
+        if (share == 1 || !targets->items[i].is_parameter) {
+            copies[i] = tk__handle(values);
+        } else if (values && tk__make_writable(tk, target)) {
+            blends[i].rule = TK__RULE_BLEND;
+            blends[i].weights = tk__values(target);
+            blends[i].gradient = tk__values(values);
+            blends[i].count = tk__numel(target);
+            blends[i].rate = (float)share;
+        }
+    }
+    if (blends && !tk_failed(tk))
+        tk__update_kernel(tk, blends, targets->count);
+    for (int i = 0; copies && !tk_failed(tk) && i < targets->count; i++) {
+        const tk__tensor *values = tk__find(tk, copies[i]);
+        if (values)
+            tk__take_values(tk, targets->items[i].tensor, values);
+    }
+    tk__free(tk, copies);
+    tk__free(tk, blends);
+}
+
+TK_API void tk_blend_weights(tk_module *target, tk_module *source, double share) {
+    tk_context *tk = tk__enter_object(target, __func__);
+    if (!tk || !tk__check_object(tk, source, "the source") ||
+        !tk__check_range(tk, "the share", share, 0, 1))
+        return;
+    tk_scope scope = tk_scope_begin(tk);
+    tk__weight_list targets = tk__list_weights(tk, target);
+    tk__weight_list sources = tk__list_weights(tk, source);
+    if (!tk_failed(tk) && tk__check_same_weights(tk, &targets, &sources))
+        tk__blend_weights(tk, &targets, &sources, share);
+    tk__free(tk, sources.items);
+    tk__free(tk, targets.items);
+    tk_scope_end(tk, scope);
+}
