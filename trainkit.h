@@ -631,14 +631,46 @@ typedef void (*tk_weight_visitor)(tk_context *tk, const char *name, tk_tensor we
 /// Calls `visit` for every parameter and buffer, a module's own before its children's.
 TK_API void tk_visit_weights(tk_module *module, tk_weight_visitor visit, void *user);
 
-/// The number of values that training changes. Shared ones count once.
+/// The number of values in the parameters, frozen ones included. Tied ones count once.
 TK_API int64_t tk_parameter_count(tk_module *module);
+
+/// Freezes or thaws parameters. Frozen ones get no gradient and no step, but are still saved.
+/// `names` is NULL for all, or a dotted name of a parameter or a child in which * stands for any
+/// text: "encoder", "blocks.*.norm", "*bias". Matching nothing is an error.
+TK_API void tk_set_frozen(tk_module *module, const char *names, bool frozen);
+
+/// Makes the parameter `name` the very tensor that `source_name` is, of the same shape. It then
+/// has one gradient and one optimizer state. Tie before calling tk_optimize.
+TK_API void tk_tie_weights(tk_module *module, const char *name, const char *source_name);
+
+/// A deep copy, with the same modes, frozen parameters, ties and shared children, but without
+/// gradients or observers. Settings are copied byte for byte, so keep no handles in them.
+TK_API tk_module *tk_clone(tk_module *module);
+
+/// Moves each parameter of `target` the part `share` of the way to that of `source`, and copies
+/// the buffers. A share of 1 copies all exactly; 0.001 keeps a moving average with decay 0.999.
+/// Names and shapes must match. After a failure the target is as it was.
+TK_API void tk_blend_weights(tk_module *target, tk_module *source, double share);
 
 /// Runs the module. Only the result stays in the caller's scope.
 TK_API tk_tensor tk_forward(tk_module *module, tk_tensor input);
 
 /// Runs the module on named inputs, and fills `outputs`.
 TK_API void tk_forward_batch(tk_module *module, const tk_batch *batch, tk_batch *outputs);
+
+/// Makes the module remember its output (its first, if it has several), also from deep within a
+/// model (see tk_child). An observed layer is not fused with its neighbours.
+TK_API void tk_set_observed(tk_module *module, bool observed);
+
+/// The latest output of an observed module, which lasts as long as the scope of that pass. It can
+/// be a part of a loss, and if it is on the tape, tk_grad has its gradient after tk_backward.
+TK_API tk_tensor tk_observed_output(tk_module *module);
+
+/// Trades time for memory: the forward pass keeps only the module's inputs, and tk_backward runs
+/// the module again, with the random numbers, modes and weights of the first run. Buffers change
+/// only once. Use it on each block of a deep model. A block with an observed layer inside, or with
+/// several outputs that have gradients, keeps all.
+TK_API void tk_set_activation_checkpointing(tk_module *module, bool enabled);
 
 /// Switches the module and its children between training and evaluation, which dropout and
 /// batch norm tell apart. Recording on the tape is separate: see tk_set_grad_enabled.
@@ -651,14 +683,15 @@ TK_API bool tk_is_training(const tk_module *module);
 TK_API void tk_print_summary(tk_module *module);
 
 /// Writes all weights as a safetensors file. Missing folders are made, and an older file is
-/// replaced only once the new one is whole.
+/// replaced only once the new one is whole. A tied weight is stored under its first name only.
 TK_API void tk_save_weights(tk_module *module, const char *path);
 
 /// Writes the same bytes to `buffer`, and returns their number. With a NULL buffer it only counts.
 TK_API size_t tk_save_weights_to_memory(tk_module *module, void *buffer, size_t capacity);
 
 /// Reads all weights from a safetensors file, converting their types. Names and shapes must
-/// match the module's, both ways. After a failure the module is as it was.
+/// match the module's, both ways; a tied weight needs one of its names, or equal values under
+/// several. After a failure the module is as it was.
 TK_API void tk_load_weights(tk_module *module, const char *path);
 
 /// The same from bytes in memory.
@@ -738,6 +771,38 @@ TK_API tk_module *tk_layer_norm_layer(tk_context *tk, const tk_norm_layer_desc *
 
 /// tk_rms_norm with the parameter "weight".
 TK_API tk_module *tk_rms_norm_layer(tk_context *tk, const tk_norm_layer_desc *desc);
+
+// ===== api/recurrent_layers.h ====================================================================
+// Recurrent layers. Sequences are batch-first: [N, T, features].
+
+typedef struct tk_recurrent_layer_desc {
+    int inputs;
+    int hidden;
+    int layers;    ///< stacked; default 1, at most 1024
+    float dropout; ///< between the layers, in training mode
+    bool bidirectional;
+    bool no_bias;
+} tk_recurrent_layer_desc;
+
+/// An LSTM with PyTorch's parameters: "weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0",
+/// then "weight_ih_l0_reverse" and so on. tk_forward starts from a state of zeros, and gives the
+/// last layer's output at every step: [N, T, inputs] -> [N, T, directions * hidden].
+TK_API tk_module *tk_lstm_layer(tk_context *tk, const tk_recurrent_layer_desc *desc);
+
+/// A GRU, likewise.
+TK_API tk_module *tk_gru_layer(tk_context *tk, const tk_recurrent_layer_desc *desc);
+
+/// Each is [layers * directions, N, hidden]. No tensor stands for zeros.
+typedef struct tk_recurrent_state {
+    tk_tensor hidden;
+    tk_tensor cell; ///< only an LSTM has one
+} tk_recurrent_state;
+
+/// tk_forward for an LSTM or GRU, with two optional extras. `lengths` has N integers from 0 to T:
+/// steps past a sequence's length are not read, and give zeros. `state` is the state to start
+/// from, and is replaced by that at each sequence's end, which is on the tape like the result.
+TK_API tk_tensor tk_forward_recurrent(tk_module *layer, tk_tensor input, tk_tensor lengths,
+                                      tk_recurrent_state *state);
 
 // ===== api/transformer.h =========================================================================
 // The layers of transformers.
@@ -883,20 +948,47 @@ TK_API tk_optimizer *tk_adam(tk_context *tk, const tk_adam_desc *desc);
 /// AdamW. Weight decay shrinks the weights directly.
 TK_API tk_optimizer *tk_adamw(tk_context *tk, const tk_adamw_desc *desc);
 
-/// Puts the parameters of `module` in the optimizer's care. A trainer does so for its model, if
-/// its optimizer has none.
-TK_API void tk_optimize(tk_optimizer *optimizer, tk_module *module);
+typedef struct tk_rmsprop_desc {
+    double lr;         ///< default 0.01
+    tk_optional alpha; ///< the decay of the mean square; default 0.99
+    double epsilon;    ///< default 1e-8
+    double momentum;
+    double weight_decay;
+    bool centered; ///< divides by the gradient's deviation, not by its root mean square
+} tk_rmsprop_desc;
+
+/// RMSprop.
+TK_API tk_optimizer *tk_rmsprop(tk_context *tk, const tk_rmsprop_desc *desc);
+
+/// A group of parameters with a rate or a decay of their own.
+typedef struct tk_optimize_desc {
+    const char *names;        ///< as for tk_set_frozen; default: all
+    tk_optional lr_scale;     ///< their rate is this times tk_lr; default 1
+    tk_optional weight_decay; ///< default: the optimizer's; no_decay_on_vectors still holds
+} tk_optimize_desc;
+
+/// Puts parameters of `module` in the optimizer's care. Call it once for each group: a parameter
+/// that is there already keeps its state, and takes those options that are set. A trainer calls
+/// it for its whole model, if its optimizer has no parameters.
+TK_API void tk_optimize(tk_optimizer *optimizer, tk_module *module, const tk_optimize_desc *desc);
 
 /// Forgets the gradients of the optimizer's parameters.
 TK_API void tk_zero_grad(tk_optimizer *optimizer);
 
-/// Updates every parameter that has a gradient.
+/// Scales the gradients of the optimizer's parameters so that their joint 2-norm is at most
+/// `max_norm`, which may be INFINITY. Returns the norm that they had, or NaN after a failure.
+TK_API double tk_clip_grad_norm(tk_optimizer *optimizer, double max_norm);
+
+/// Clamps each element of those gradients to the range from -`limit` to `limit`.
+TK_API void tk_clip_grad_value(tk_optimizer *optimizer, double limit);
+
+/// Updates every parameter that has a gradient and is not frozen.
 TK_API void tk_step(tk_optimizer *optimizer);
 
 /// The learning rate.
 TK_API double tk_lr(const tk_optimizer *optimizer);
 
-/// Changes the learning rate, from the next step on.
+/// Changes the learning rate, from the next step on. Groups keep their ratios to it.
 TK_API void tk_set_lr(tk_optimizer *optimizer, double lr);
 
 // ===== api/data.h ================================================================================
@@ -1102,7 +1194,7 @@ typedef struct tk_trainer_desc {
     tk_loader_desc eval;     ///< optional; its batch size defaults to that of `train`
     tk_optimizer *optimizer; ///< default: SGD with a rate of 0.1
     tk_loss loss;            ///< default: the model's
-    /// Logged as "eval/NAME". Default: accuracy, if the batches are those of a classifier.
+    /// Logged as "eval/NAME". Default: accuracy, for a classifier with no loss of its own.
     tk_metric *metrics[TK_MAX_METRICS];
     bool train_metrics; ///< also logs the metrics over each training epoch, as "train/NAME"
     /// A whole number of epochs, batches or samples: "10ep", "500ba", "1e6sp". Default "1ep".
@@ -4017,12 +4109,41 @@ typedef struct tk__row_norm {
     bool centres;
 } tk__row_norm;
 
+// ===== kernels/arguments/recurrent.h =============================================================
+// What the gate loops of an LSTM or a GRU work on: one step of one sequence.
+// A step keeps four vectors for the backward pass. An LSTM's are its gates i, f, g and o. A GRU's
+// are its gates r, z and n, and the part of n's argument that r multiplies.
+
+#define TK__KEPT_GATES 4
+
+typedef struct tk__cell_step {
+    int64_t width;
+    float *gates;             // come as the input's projection, and leave as what is kept
+    const float *from_hidden; // the hidden state's projection
+    float *hidden;            // updated in place
+    float *cell;              // likewise, for an LSTM
+} tk__cell_step;
+
+typedef struct tk__cell_gradients {
+    int64_t width;
+    const float *gates;
+    const float *before; // the step: an LSTM's cell state, or a GRU's hidden state
+    const float *d_output;
+    float *d_hidden; // in place; leaves without the part that goes through the recurrent weight
+    float *d_cell;   // in place, for an LSTM
+    float *d_from_input;
+    float *d_from_hidden; // for a GRU; an LSTM's two projections have the same gradient
+} tk__cell_gradients;
+
 // ===== kernels/arguments/update.h ================================================================
 // What an optimizer update works on.
 
 typedef enum tk__update_rule {
     TK__RULE_SGD,
-    TK__RULE_ADAM
+    TK__RULE_ADAM,
+    TK__RULE_RMSPROP,
+    TK__RULE_BLEND, // moves `weights` the part `rate` of the way to `gradient`
+    TK__RULE_CLIP   // multiplies `weights` by `shrink`, and clamps them to `limit`
 } tk__update_rule;
 
 // One parameter's part in an optimizer step.
@@ -4030,17 +4151,19 @@ typedef struct tk__update {
     tk__update_rule rule;
     float *weights;
     const float *gradient;
-    float *first_moment; // or SGD's velocity, which is NULL without momentum
+    float *first_moment; // or the velocity, which is NULL without momentum
     float *second_moment;
+    float *mean_gradient; // for centered RMSprop
     int64_t count;
     float rate;
     float decay;  // added to the gradient, times the weight
     float shrink; // multiplies the weight
-    float beta1;  // or SGD's momentum
+    float beta1;  // or the momentum
     float gain1;  // 1 - beta1, worked out in double precision
     float beta2;
     float gain2;
     float epsilon;
+    float limit;
     bool nesterov;
 } tk__update;
 
@@ -4882,6 +5005,110 @@ TK__KERNEL void TK__ISA(unpool_row)(const tk__window *window, float *d_image, co
     }
 }
 
+// ===== kernels/simd/recurrent.h ==================================================================
+// The gates of an LSTM and a GRU, and their gradients, for one step of one sequence.
+// gates = sigmoid(gates + from_hidden).
+
+TK__KERNEL void TK__ISA(open_gates)(float *gates, const float *from_hidden, int64_t count) {
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__vec sum =
+            tk__vadd(tk__vget(gates + i, count - i), tk__vget(from_hidden + i, count - i));
+        tk__vput(gates + i, tk__vsigmoid(sum), count - i);
+    }
+}
+
+// The gradients behind a sigmoid and a tanh, from their results.
+TK__INLINE tk__vec TK__ISA(behind_sigmoid)(tk__vec grad, tk__vec y) {
+    return tk__vmul(grad, tk__vmul(y, tk__vsub(tk__vset(1.0f), y)));
+}
+
+TK__INLINE tk__vec TK__ISA(behind_tanh)(tk__vec grad, tk__vec y) {
+    return tk__vmul(grad, tk__vsub(tk__vset(1.0f), tk__vmul(y, y)));
+}
+
+// cell = f * cell + i * g, and hidden = o * tanh(cell).
+TK__KERNEL void TK__ISA(lstm_step)(tk__cell_step step) {
+    int64_t width = step.width;
+    TK__ISA(open_gates)(step.gates, step.from_hidden, 2 * width);
+    TK__ISA(open_gates)(step.gates + 3 * width, step.from_hidden + 3 * width, width);
+    for (int64_t at = 0; at < width; at += TK__LANES) {
+        int64_t left = width - at;
+        float *gates = step.gates + at;
+        tk__vec g = tk__vtanh(tk__vadd(tk__vget(gates + 2 * width, left),
+                                       tk__vget(step.from_hidden + 2 * width + at, left)));
+        tk__vec kept = tk__vmul(tk__vget(gates + width, left), tk__vget(step.cell + at, left));
+        tk__vec cell = tk__vfma(tk__vget(gates, left), g, kept);
+        tk__vput(gates + 2 * width, g, left);
+        tk__vput(step.cell + at, cell, left);
+        tk__vput(step.hidden + at, tk__vmul(tk__vget(gates + 3 * width, left), tk__vtanh(cell)),
+                 left);
+    }
+}
+
+TK__KERNEL void TK__ISA(lstm_step_backward)(tk__cell_gradients step) {
+    int64_t width = step.width;
+    for (int64_t at = 0; at < width; at += TK__LANES) {
+        int64_t left = width - at;
+        tk__vec i = tk__vget(step.gates + at, left);
+        tk__vec f = tk__vget(step.gates + width + at, left);
+        tk__vec g = tk__vget(step.gates + 2 * width + at, left);
+        tk__vec o = tk__vget(step.gates + 3 * width + at, left);
+        tk__vec before = tk__vget(step.before + at, left);
+        tk__vec squashed = tk__vtanh(tk__vfma(i, g, tk__vmul(f, before)));
+        tk__vec d_hidden =
+            tk__vadd(tk__vget(step.d_hidden + at, left), tk__vget(step.d_output + at, left));
+        tk__vec d_cell = tk__vadd(tk__vget(step.d_cell + at, left),
+                                  TK__ISA(behind_tanh)(tk__vmul(d_hidden, o), squashed));
+        float *d_gates = step.d_from_input + at;
+        tk__vput(d_gates, TK__ISA(behind_sigmoid)(tk__vmul(d_cell, g), i), left);
+        tk__vput(d_gates + width, TK__ISA(behind_sigmoid)(tk__vmul(d_cell, before), f), left);
+        tk__vput(d_gates + 2 * width, TK__ISA(behind_tanh)(tk__vmul(d_cell, i), g), left);
+        tk__vput(d_gates + 3 * width, TK__ISA(behind_sigmoid)(tk__vmul(d_hidden, squashed), o),
+                 left);
+        tk__vput(step.d_cell + at, tk__vmul(d_cell, f), left);
+        tk__vput(step.d_hidden + at, tk__vset(0.0f), left);
+    }
+}
+
+// n = tanh(the input's part + r * the hidden state's part), and hidden = n + z * (hidden - n).
+TK__KERNEL void TK__ISA(gru_step)(tk__cell_step step) {
+    int64_t width = step.width;
+    TK__ISA(open_gates)(step.gates, step.from_hidden, 2 * width);
+    for (int64_t at = 0; at < width; at += TK__LANES) {
+        int64_t left = width - at;
+        float *gates = step.gates + at;
+        tk__vec recalled = tk__vget(step.from_hidden + 2 * width + at, left);
+        tk__vec n =
+            tk__vtanh(tk__vfma(tk__vget(gates, left), recalled, tk__vget(gates + 2 * width, left)));
+        tk__vec gap = tk__vsub(tk__vget(step.hidden + at, left), n);
+        tk__vput(gates + 2 * width, n, left);
+        tk__vput(gates + 3 * width, recalled, left);
+        tk__vput(step.hidden + at, tk__vfma(tk__vget(gates + width, left), gap, n), left);
+    }
+}
+
+TK__KERNEL void TK__ISA(gru_step_backward)(tk__cell_gradients step) {
+    int64_t width = step.width;
+    for (int64_t at = 0; at < width; at += TK__LANES) {
+        int64_t left = width - at;
+        tk__vec r = tk__vget(step.gates + at, left);
+        tk__vec z = tk__vget(step.gates + width + at, left);
+        tk__vec n = tk__vget(step.gates + 2 * width + at, left);
+        tk__vec recalled = tk__vget(step.gates + 3 * width + at, left);
+        tk__vec gap = tk__vsub(tk__vget(step.before + at, left), n);
+        tk__vec d_hidden =
+            tk__vadd(tk__vget(step.d_hidden + at, left), tk__vget(step.d_output + at, left));
+        tk__vec d_n = TK__ISA(behind_tanh)(tk__vmul(d_hidden, tk__vsub(tk__vset(1.0f), z)), n);
+        tk__vput(step.d_from_input + at, TK__ISA(behind_sigmoid)(tk__vmul(d_n, recalled), r), left);
+        tk__vput(step.d_from_input + width + at,
+                 TK__ISA(behind_sigmoid)(tk__vmul(d_hidden, gap), z), left);
+        tk__vput(step.d_from_input + 2 * width + at, d_n, left);
+        tk__vput(step.d_from_hidden + 2 * width + at, tk__vmul(d_n, r), left);
+        tk__vput(step.d_hidden + at, tk__vmul(d_hidden, z), left);
+    }
+    memcpy(step.d_from_hidden, step.d_from_input, (size_t)(2 * width) * sizeof(float));
+}
+
 // ===== kernels/simd/reduce.h =====================================================================
 // Sums and softmax.
 
@@ -4987,6 +5214,61 @@ TK__KERNEL void TK__ISA(adam)(tk__update update, int64_t begin, int64_t end) {
         tk__vput(update.second_moment + i, second, left);
         tk__vput(update.weights + i, weight, left);
     }
+}
+
+TK__KERNEL void TK__ISA(rmsprop)(tk__update update, int64_t begin, int64_t end) {
+    tk__vec gain = tk__vset(update.gain2);
+    for (int64_t i = begin; i < end; i += TK__LANES) {
+        int64_t left = end - i;
+        tk__vec weight = tk__vget(update.weights + i, left);
+        tk__vec grad =
+            tk__vfma(weight, tk__vset(update.decay), tk__vget(update.gradient + i, left));
+        tk__vec square = tk__vmul(tk__vget(update.second_moment + i, left), tk__vset(update.beta2));
+        square = tk__vfma(tk__vmul(grad, grad), gain, square);
+        tk__vput(update.second_moment + i, square, left);
+        if (update.mean_gradient) {
+            tk__vec mean = tk__vget(update.mean_gradient + i, left);
+            mean = tk__vfma(tk__vsub(grad, mean), gain, mean);
+            tk__vput(update.mean_gradient + i, mean, left);
+            // Rounding can take the variance of a steady gradient below zero.
+            square = tk__vmax(tk__vset(0.0f), tk__vsub(square, tk__vmul(mean, mean)));
+        }
+        tk__vec step = tk__vdiv(grad, tk__vadd(tk__vsqrt(square), tk__vset(update.epsilon)));
+        if (update.first_moment) {
+            step = tk__vfma(tk__vget(update.first_moment + i, left), tk__vset(update.beta1), step);
+            tk__vput(update.first_moment + i, step, left);
+        }
+        tk__vput(update.weights + i, tk__vfma(step, tk__vset(-update.rate), weight), left);
+    }
+}
+
+TK__KERNEL void TK__ISA(blend)(tk__update update, int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; i += TK__LANES) {
+        tk__vec weight = tk__vget(update.weights + i, end - i);
+        tk__vec gap = tk__vsub(tk__vget(update.gradient + i, end - i), weight);
+        tk__vput(update.weights + i, tk__vfma(gap, tk__vset(update.rate), weight), end - i);
+    }
+}
+
+TK__KERNEL void TK__ISA(clip)(tk__update update, int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; i += TK__LANES) {
+        tk__vec value = tk__vmul(tk__vget(update.weights + i, end - i), tk__vset(update.shrink));
+        value = tk__vmin(tk__vset(update.limit), tk__vmax(tk__vset(-update.limit), value));
+        tk__vput(update.weights + i, value, end - i);
+    }
+}
+
+TK__KERNEL float TK__ISA(squared_norm)(const float *x, int64_t count) {
+    // Two sums take turns, so that an addition does not wait for the one before it.
+    tk__vec even = tk__vset(0.0f);
+    tk__vec odd = tk__vset(0.0f);
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__vec value = tk__vget(x + i, count - i);
+        tk__vec sum = tk__vfma(value, value, even);
+        even = odd;
+        odd = sum;
+    }
+    return tk__vsum(tk__vadd(even, odd));
 }
 
 // ===== kernels/simd/winograd.h ===================================================================
@@ -5910,6 +6192,110 @@ TK__KERNEL void TK__ISA(unpool_row)(const tk__window *window, float *d_image, co
     }
 }
 
+// ===== kernels/simd/recurrent.h ==================================================================
+// The gates of an LSTM and a GRU, and their gradients, for one step of one sequence.
+// gates = sigmoid(gates + from_hidden).
+
+TK__KERNEL void TK__ISA(open_gates)(float *gates, const float *from_hidden, int64_t count) {
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__vec sum =
+            tk__vadd(tk__vget(gates + i, count - i), tk__vget(from_hidden + i, count - i));
+        tk__vput(gates + i, tk__vsigmoid(sum), count - i);
+    }
+}
+
+// The gradients behind a sigmoid and a tanh, from their results.
+TK__INLINE tk__vec TK__ISA(behind_sigmoid)(tk__vec grad, tk__vec y) {
+    return tk__vmul(grad, tk__vmul(y, tk__vsub(tk__vset(1.0f), y)));
+}
+
+TK__INLINE tk__vec TK__ISA(behind_tanh)(tk__vec grad, tk__vec y) {
+    return tk__vmul(grad, tk__vsub(tk__vset(1.0f), tk__vmul(y, y)));
+}
+
+// cell = f * cell + i * g, and hidden = o * tanh(cell).
+TK__KERNEL void TK__ISA(lstm_step)(tk__cell_step step) {
+    int64_t width = step.width;
+    TK__ISA(open_gates)(step.gates, step.from_hidden, 2 * width);
+    TK__ISA(open_gates)(step.gates + 3 * width, step.from_hidden + 3 * width, width);
+    for (int64_t at = 0; at < width; at += TK__LANES) {
+        int64_t left = width - at;
+        float *gates = step.gates + at;
+        tk__vec g = tk__vtanh(tk__vadd(tk__vget(gates + 2 * width, left),
+                                       tk__vget(step.from_hidden + 2 * width + at, left)));
+        tk__vec kept = tk__vmul(tk__vget(gates + width, left), tk__vget(step.cell + at, left));
+        tk__vec cell = tk__vfma(tk__vget(gates, left), g, kept);
+        tk__vput(gates + 2 * width, g, left);
+        tk__vput(step.cell + at, cell, left);
+        tk__vput(step.hidden + at, tk__vmul(tk__vget(gates + 3 * width, left), tk__vtanh(cell)),
+                 left);
+    }
+}
+
+TK__KERNEL void TK__ISA(lstm_step_backward)(tk__cell_gradients step) {
+    int64_t width = step.width;
+    for (int64_t at = 0; at < width; at += TK__LANES) {
+        int64_t left = width - at;
+        tk__vec i = tk__vget(step.gates + at, left);
+        tk__vec f = tk__vget(step.gates + width + at, left);
+        tk__vec g = tk__vget(step.gates + 2 * width + at, left);
+        tk__vec o = tk__vget(step.gates + 3 * width + at, left);
+        tk__vec before = tk__vget(step.before + at, left);
+        tk__vec squashed = tk__vtanh(tk__vfma(i, g, tk__vmul(f, before)));
+        tk__vec d_hidden =
+            tk__vadd(tk__vget(step.d_hidden + at, left), tk__vget(step.d_output + at, left));
+        tk__vec d_cell = tk__vadd(tk__vget(step.d_cell + at, left),
+                                  TK__ISA(behind_tanh)(tk__vmul(d_hidden, o), squashed));
+        float *d_gates = step.d_from_input + at;
+        tk__vput(d_gates, TK__ISA(behind_sigmoid)(tk__vmul(d_cell, g), i), left);
+        tk__vput(d_gates + width, TK__ISA(behind_sigmoid)(tk__vmul(d_cell, before), f), left);
+        tk__vput(d_gates + 2 * width, TK__ISA(behind_tanh)(tk__vmul(d_cell, i), g), left);
+        tk__vput(d_gates + 3 * width, TK__ISA(behind_sigmoid)(tk__vmul(d_hidden, squashed), o),
+                 left);
+        tk__vput(step.d_cell + at, tk__vmul(d_cell, f), left);
+        tk__vput(step.d_hidden + at, tk__vset(0.0f), left);
+    }
+}
+
+// n = tanh(the input's part + r * the hidden state's part), and hidden = n + z * (hidden - n).
+TK__KERNEL void TK__ISA(gru_step)(tk__cell_step step) {
+    int64_t width = step.width;
+    TK__ISA(open_gates)(step.gates, step.from_hidden, 2 * width);
+    for (int64_t at = 0; at < width; at += TK__LANES) {
+        int64_t left = width - at;
+        float *gates = step.gates + at;
+        tk__vec recalled = tk__vget(step.from_hidden + 2 * width + at, left);
+        tk__vec n =
+            tk__vtanh(tk__vfma(tk__vget(gates, left), recalled, tk__vget(gates + 2 * width, left)));
+        tk__vec gap = tk__vsub(tk__vget(step.hidden + at, left), n);
+        tk__vput(gates + 2 * width, n, left);
+        tk__vput(gates + 3 * width, recalled, left);
+        tk__vput(step.hidden + at, tk__vfma(tk__vget(gates + width, left), gap, n), left);
+    }
+}
+
+TK__KERNEL void TK__ISA(gru_step_backward)(tk__cell_gradients step) {
+    int64_t width = step.width;
+    for (int64_t at = 0; at < width; at += TK__LANES) {
+        int64_t left = width - at;
+        tk__vec r = tk__vget(step.gates + at, left);
+        tk__vec z = tk__vget(step.gates + width + at, left);
+        tk__vec n = tk__vget(step.gates + 2 * width + at, left);
+        tk__vec recalled = tk__vget(step.gates + 3 * width + at, left);
+        tk__vec gap = tk__vsub(tk__vget(step.before + at, left), n);
+        tk__vec d_hidden =
+            tk__vadd(tk__vget(step.d_hidden + at, left), tk__vget(step.d_output + at, left));
+        tk__vec d_n = TK__ISA(behind_tanh)(tk__vmul(d_hidden, tk__vsub(tk__vset(1.0f), z)), n);
+        tk__vput(step.d_from_input + at, TK__ISA(behind_sigmoid)(tk__vmul(d_n, recalled), r), left);
+        tk__vput(step.d_from_input + width + at,
+                 TK__ISA(behind_sigmoid)(tk__vmul(d_hidden, gap), z), left);
+        tk__vput(step.d_from_input + 2 * width + at, d_n, left);
+        tk__vput(step.d_from_hidden + 2 * width + at, tk__vmul(d_n, r), left);
+        tk__vput(step.d_hidden + at, tk__vmul(d_hidden, z), left);
+    }
+    memcpy(step.d_from_hidden, step.d_from_input, (size_t)(2 * width) * sizeof(float));
+}
+
 // ===== kernels/simd/reduce.h =====================================================================
 // Sums and softmax.
 
@@ -6015,6 +6401,61 @@ TK__KERNEL void TK__ISA(adam)(tk__update update, int64_t begin, int64_t end) {
         tk__vput(update.second_moment + i, second, left);
         tk__vput(update.weights + i, weight, left);
     }
+}
+
+TK__KERNEL void TK__ISA(rmsprop)(tk__update update, int64_t begin, int64_t end) {
+    tk__vec gain = tk__vset(update.gain2);
+    for (int64_t i = begin; i < end; i += TK__LANES) {
+        int64_t left = end - i;
+        tk__vec weight = tk__vget(update.weights + i, left);
+        tk__vec grad =
+            tk__vfma(weight, tk__vset(update.decay), tk__vget(update.gradient + i, left));
+        tk__vec square = tk__vmul(tk__vget(update.second_moment + i, left), tk__vset(update.beta2));
+        square = tk__vfma(tk__vmul(grad, grad), gain, square);
+        tk__vput(update.second_moment + i, square, left);
+        if (update.mean_gradient) {
+            tk__vec mean = tk__vget(update.mean_gradient + i, left);
+            mean = tk__vfma(tk__vsub(grad, mean), gain, mean);
+            tk__vput(update.mean_gradient + i, mean, left);
+            // Rounding can take the variance of a steady gradient below zero.
+            square = tk__vmax(tk__vset(0.0f), tk__vsub(square, tk__vmul(mean, mean)));
+        }
+        tk__vec step = tk__vdiv(grad, tk__vadd(tk__vsqrt(square), tk__vset(update.epsilon)));
+        if (update.first_moment) {
+            step = tk__vfma(tk__vget(update.first_moment + i, left), tk__vset(update.beta1), step);
+            tk__vput(update.first_moment + i, step, left);
+        }
+        tk__vput(update.weights + i, tk__vfma(step, tk__vset(-update.rate), weight), left);
+    }
+}
+
+TK__KERNEL void TK__ISA(blend)(tk__update update, int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; i += TK__LANES) {
+        tk__vec weight = tk__vget(update.weights + i, end - i);
+        tk__vec gap = tk__vsub(tk__vget(update.gradient + i, end - i), weight);
+        tk__vput(update.weights + i, tk__vfma(gap, tk__vset(update.rate), weight), end - i);
+    }
+}
+
+TK__KERNEL void TK__ISA(clip)(tk__update update, int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; i += TK__LANES) {
+        tk__vec value = tk__vmul(tk__vget(update.weights + i, end - i), tk__vset(update.shrink));
+        value = tk__vmin(tk__vset(update.limit), tk__vmax(tk__vset(-update.limit), value));
+        tk__vput(update.weights + i, value, end - i);
+    }
+}
+
+TK__KERNEL float TK__ISA(squared_norm)(const float *x, int64_t count) {
+    // Two sums take turns, so that an addition does not wait for the one before it.
+    tk__vec even = tk__vset(0.0f);
+    tk__vec odd = tk__vset(0.0f);
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__vec value = tk__vget(x + i, count - i);
+        tk__vec sum = tk__vfma(value, value, even);
+        even = odd;
+        odd = sum;
+    }
+    return tk__vsum(tk__vadd(even, odd));
 }
 
 // ===== kernels/simd/winograd.h ===================================================================
@@ -6811,6 +7252,110 @@ TK__KERNEL void TK__ISA(unpool_row)(const tk__window *window, float *d_image, co
     }
 }
 
+// ===== kernels/simd/recurrent.h ==================================================================
+// The gates of an LSTM and a GRU, and their gradients, for one step of one sequence.
+// gates = sigmoid(gates + from_hidden).
+
+TK__KERNEL void TK__ISA(open_gates)(float *gates, const float *from_hidden, int64_t count) {
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__vec sum =
+            tk__vadd(tk__vget(gates + i, count - i), tk__vget(from_hidden + i, count - i));
+        tk__vput(gates + i, tk__vsigmoid(sum), count - i);
+    }
+}
+
+// The gradients behind a sigmoid and a tanh, from their results.
+TK__INLINE tk__vec TK__ISA(behind_sigmoid)(tk__vec grad, tk__vec y) {
+    return tk__vmul(grad, tk__vmul(y, tk__vsub(tk__vset(1.0f), y)));
+}
+
+TK__INLINE tk__vec TK__ISA(behind_tanh)(tk__vec grad, tk__vec y) {
+    return tk__vmul(grad, tk__vsub(tk__vset(1.0f), tk__vmul(y, y)));
+}
+
+// cell = f * cell + i * g, and hidden = o * tanh(cell).
+TK__KERNEL void TK__ISA(lstm_step)(tk__cell_step step) {
+    int64_t width = step.width;
+    TK__ISA(open_gates)(step.gates, step.from_hidden, 2 * width);
+    TK__ISA(open_gates)(step.gates + 3 * width, step.from_hidden + 3 * width, width);
+    for (int64_t at = 0; at < width; at += TK__LANES) {
+        int64_t left = width - at;
+        float *gates = step.gates + at;
+        tk__vec g = tk__vtanh(tk__vadd(tk__vget(gates + 2 * width, left),
+                                       tk__vget(step.from_hidden + 2 * width + at, left)));
+        tk__vec kept = tk__vmul(tk__vget(gates + width, left), tk__vget(step.cell + at, left));
+        tk__vec cell = tk__vfma(tk__vget(gates, left), g, kept);
+        tk__vput(gates + 2 * width, g, left);
+        tk__vput(step.cell + at, cell, left);
+        tk__vput(step.hidden + at, tk__vmul(tk__vget(gates + 3 * width, left), tk__vtanh(cell)),
+                 left);
+    }
+}
+
+TK__KERNEL void TK__ISA(lstm_step_backward)(tk__cell_gradients step) {
+    int64_t width = step.width;
+    for (int64_t at = 0; at < width; at += TK__LANES) {
+        int64_t left = width - at;
+        tk__vec i = tk__vget(step.gates + at, left);
+        tk__vec f = tk__vget(step.gates + width + at, left);
+        tk__vec g = tk__vget(step.gates + 2 * width + at, left);
+        tk__vec o = tk__vget(step.gates + 3 * width + at, left);
+        tk__vec before = tk__vget(step.before + at, left);
+        tk__vec squashed = tk__vtanh(tk__vfma(i, g, tk__vmul(f, before)));
+        tk__vec d_hidden =
+            tk__vadd(tk__vget(step.d_hidden + at, left), tk__vget(step.d_output + at, left));
+        tk__vec d_cell = tk__vadd(tk__vget(step.d_cell + at, left),
+                                  TK__ISA(behind_tanh)(tk__vmul(d_hidden, o), squashed));
+        float *d_gates = step.d_from_input + at;
+        tk__vput(d_gates, TK__ISA(behind_sigmoid)(tk__vmul(d_cell, g), i), left);
+        tk__vput(d_gates + width, TK__ISA(behind_sigmoid)(tk__vmul(d_cell, before), f), left);
+        tk__vput(d_gates + 2 * width, TK__ISA(behind_tanh)(tk__vmul(d_cell, i), g), left);
+        tk__vput(d_gates + 3 * width, TK__ISA(behind_sigmoid)(tk__vmul(d_hidden, squashed), o),
+                 left);
+        tk__vput(step.d_cell + at, tk__vmul(d_cell, f), left);
+        tk__vput(step.d_hidden + at, tk__vset(0.0f), left);
+    }
+}
+
+// n = tanh(the input's part + r * the hidden state's part), and hidden = n + z * (hidden - n).
+TK__KERNEL void TK__ISA(gru_step)(tk__cell_step step) {
+    int64_t width = step.width;
+    TK__ISA(open_gates)(step.gates, step.from_hidden, 2 * width);
+    for (int64_t at = 0; at < width; at += TK__LANES) {
+        int64_t left = width - at;
+        float *gates = step.gates + at;
+        tk__vec recalled = tk__vget(step.from_hidden + 2 * width + at, left);
+        tk__vec n =
+            tk__vtanh(tk__vfma(tk__vget(gates, left), recalled, tk__vget(gates + 2 * width, left)));
+        tk__vec gap = tk__vsub(tk__vget(step.hidden + at, left), n);
+        tk__vput(gates + 2 * width, n, left);
+        tk__vput(gates + 3 * width, recalled, left);
+        tk__vput(step.hidden + at, tk__vfma(tk__vget(gates + width, left), gap, n), left);
+    }
+}
+
+TK__KERNEL void TK__ISA(gru_step_backward)(tk__cell_gradients step) {
+    int64_t width = step.width;
+    for (int64_t at = 0; at < width; at += TK__LANES) {
+        int64_t left = width - at;
+        tk__vec r = tk__vget(step.gates + at, left);
+        tk__vec z = tk__vget(step.gates + width + at, left);
+        tk__vec n = tk__vget(step.gates + 2 * width + at, left);
+        tk__vec recalled = tk__vget(step.gates + 3 * width + at, left);
+        tk__vec gap = tk__vsub(tk__vget(step.before + at, left), n);
+        tk__vec d_hidden =
+            tk__vadd(tk__vget(step.d_hidden + at, left), tk__vget(step.d_output + at, left));
+        tk__vec d_n = TK__ISA(behind_tanh)(tk__vmul(d_hidden, tk__vsub(tk__vset(1.0f), z)), n);
+        tk__vput(step.d_from_input + at, TK__ISA(behind_sigmoid)(tk__vmul(d_n, recalled), r), left);
+        tk__vput(step.d_from_input + width + at,
+                 TK__ISA(behind_sigmoid)(tk__vmul(d_hidden, gap), z), left);
+        tk__vput(step.d_from_input + 2 * width + at, d_n, left);
+        tk__vput(step.d_from_hidden + 2 * width + at, tk__vmul(d_n, r), left);
+        tk__vput(step.d_hidden + at, tk__vmul(d_hidden, z), left);
+    }
+    memcpy(step.d_from_hidden, step.d_from_input, (size_t)(2 * width) * sizeof(float));
+}
+
 // ===== kernels/simd/reduce.h =====================================================================
 // Sums and softmax.
 
@@ -6916,6 +7461,61 @@ TK__KERNEL void TK__ISA(adam)(tk__update update, int64_t begin, int64_t end) {
         tk__vput(update.second_moment + i, second, left);
         tk__vput(update.weights + i, weight, left);
     }
+}
+
+TK__KERNEL void TK__ISA(rmsprop)(tk__update update, int64_t begin, int64_t end) {
+    tk__vec gain = tk__vset(update.gain2);
+    for (int64_t i = begin; i < end; i += TK__LANES) {
+        int64_t left = end - i;
+        tk__vec weight = tk__vget(update.weights + i, left);
+        tk__vec grad =
+            tk__vfma(weight, tk__vset(update.decay), tk__vget(update.gradient + i, left));
+        tk__vec square = tk__vmul(tk__vget(update.second_moment + i, left), tk__vset(update.beta2));
+        square = tk__vfma(tk__vmul(grad, grad), gain, square);
+        tk__vput(update.second_moment + i, square, left);
+        if (update.mean_gradient) {
+            tk__vec mean = tk__vget(update.mean_gradient + i, left);
+            mean = tk__vfma(tk__vsub(grad, mean), gain, mean);
+            tk__vput(update.mean_gradient + i, mean, left);
+            // Rounding can take the variance of a steady gradient below zero.
+            square = tk__vmax(tk__vset(0.0f), tk__vsub(square, tk__vmul(mean, mean)));
+        }
+        tk__vec step = tk__vdiv(grad, tk__vadd(tk__vsqrt(square), tk__vset(update.epsilon)));
+        if (update.first_moment) {
+            step = tk__vfma(tk__vget(update.first_moment + i, left), tk__vset(update.beta1), step);
+            tk__vput(update.first_moment + i, step, left);
+        }
+        tk__vput(update.weights + i, tk__vfma(step, tk__vset(-update.rate), weight), left);
+    }
+}
+
+TK__KERNEL void TK__ISA(blend)(tk__update update, int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; i += TK__LANES) {
+        tk__vec weight = tk__vget(update.weights + i, end - i);
+        tk__vec gap = tk__vsub(tk__vget(update.gradient + i, end - i), weight);
+        tk__vput(update.weights + i, tk__vfma(gap, tk__vset(update.rate), weight), end - i);
+    }
+}
+
+TK__KERNEL void TK__ISA(clip)(tk__update update, int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; i += TK__LANES) {
+        tk__vec value = tk__vmul(tk__vget(update.weights + i, end - i), tk__vset(update.shrink));
+        value = tk__vmin(tk__vset(update.limit), tk__vmax(tk__vset(-update.limit), value));
+        tk__vput(update.weights + i, value, end - i);
+    }
+}
+
+TK__KERNEL float TK__ISA(squared_norm)(const float *x, int64_t count) {
+    // Two sums take turns, so that an addition does not wait for the one before it.
+    tk__vec even = tk__vset(0.0f);
+    tk__vec odd = tk__vset(0.0f);
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__vec value = tk__vget(x + i, count - i);
+        tk__vec sum = tk__vfma(value, value, even);
+        even = odd;
+        odd = sum;
+    }
+    return tk__vsum(tk__vadd(even, odd));
 }
 
 // ===== kernels/simd/winograd.h ===================================================================
@@ -8987,22 +9587,42 @@ TK__PRIVATE void tk__entropy_kernel(tk_context *tk, const tk__entropy_job *job, 
 }
 
 // ===== kernels/update.h ==========================================================================
-// An optimizer step. All parameters form one job, so small ones cost no trip to the pool.
+// Sweeps over many parameters: an optimizer step, a blend, clipping, and the gradients' norm. All
+// parameters form one job, so small ones cost no trip to the pool.
 
 typedef struct tk__update_job {
     const tk_context *tk;
     const tk__update *updates;
 } tk__update_job;
 
+TK__PRIVATE void tk__apply_rule(const tk_context *tk, const tk__update *update, int64_t begin,
+                                int64_t end) {
+    switch (update->rule) {
+    case TK__RULE_SGD:
+        TK__SIMD(tk, sgd)(*update, begin, end);
+        break;
+    case TK__RULE_ADAM:
+        TK__SIMD(tk, adam)(*update, begin, end);
+        break;
+    case TK__RULE_RMSPROP:
+        TK__SIMD(tk, rmsprop)(*update, begin, end);
+        break;
+    case TK__RULE_BLEND:
+        TK__SIMD(tk, blend)(*update, begin, end);
+        break;
+    case TK__RULE_CLIP:
+        TK__SIMD(tk, clip)(*update, begin, end);
+        break;
+    }
+}
+
 // `begin` and `end` count through all the parameters' elements, one parameter after another.
 TK__TASK(tk__update_task, tk__update_job) {
     for (const tk__update *update = job->updates; end > 0; update++) {
         int64_t first = tk__max(begin, 0);
         int64_t stop = tk__min(end, update->count);
-        if (first < stop && update->rule == TK__RULE_ADAM)
-            TK__SIMD(job->tk, adam)(*update, first, stop);
-        else if (first < stop)
-            TK__SIMD(job->tk, sgd)(*update, first, stop);
+        if (first < stop)
+            tk__apply_rule(job->tk, update, first, stop);
         begin -= update->count;
         end -= update->count;
     }
@@ -9014,6 +9634,55 @@ TK__PRIVATE void tk__update_kernel(tk_context *tk, const tk__update *updates, in
         elements += updates[i].count;
     tk__update_job job = {tk, updates};
     tk__parallel(tk, elements, TK__GRAIN, tk__update_task, &job);
+}
+
+#define TK__NORM_CHUNK 4096
+
+typedef struct tk__gradient_norm_job {
+    const tk_context *tk;
+    const tk__update *updates;
+    double *sums; // for each chunk
+} tk__gradient_norm_job;
+
+// An exploding gradient, which is what clipping is for, may have squares too large for a float.
+TK__PRIVATE double tk__chunk_squares(const tk_context *tk, const float *x, int64_t count) {
+    double sum = (double)TK__SIMD(tk, squared_norm)(x, count);
+    if (tk__is_finite(sum))
+        return sum;
+    sum = 0;
+    for (int64_t i = 0; i < count; i++)
+        sum += (double)x[i] * (double)x[i];
+    return sum;
+}
+
+// `begin` and `end` count through all the gradients' chunks.
+TK__TASK(tk__gradient_norm_task, tk__gradient_norm_job) {
+    int64_t first = 0; // the number of this gradient's first chunk
+    for (const tk__update *update = job->updates; first < end; update++) {
+        int64_t next = first + tk__ceil_div(update->count, TK__NORM_CHUNK);
+        for (int64_t chunk = tk__max(begin, first); chunk < tk__min(end, next); chunk++) {
+            int64_t at = (chunk - first) * TK__NORM_CHUNK;
+            job->sums[chunk] = tk__chunk_squares(job->tk, update->gradient + at,
+                                                 tk__min(TK__NORM_CHUNK, update->count - at));
+        }
+        first = next;
+    }
+}
+
+// The 2-norm of all the updates' gradients. Chunks of a fixed length are added in order.
+TK__PRIVATE double tk__gradient_norm_kernel(tk_context *tk, const tk__update *updates, int count) {
+    int64_t chunks = 0;
+    for (int i = 0; i < count; i++)
+        chunks += tk__ceil_div(updates[i].count, TK__NORM_CHUNK);
+    tk__gradient_norm_job job = {tk, updates, TK__NEW(tk, double, chunks)};
+    if (!job.sums)
+        return (double)NAN;
+    tk__parallel(tk, chunks, 4 * tk__grain(TK__NORM_CHUNK), tk__gradient_norm_task, &job);
+    double sum = 0;
+    for (int64_t chunk = 0; chunk < chunks; chunk++)
+        sum += job.sums[chunk];
+    tk__free(tk, job.sums);
+    return sqrt(sum);
 }
 
 // ===== tensor/tensor.h ===========================================================================
@@ -9051,6 +9720,7 @@ typedef struct tk__tensor {
 typedef struct tk__node {
     const char *op;
     void (*backward)(tk_context *tk, struct tk__node *node);
+    void (*release)(tk_context *tk, struct tk__node *node); // frees what the settings hold, if any
     tk__tensor *output;
     tk__tensor *inputs[TK_MAX_OP_INPUTS];
     bool wants_grad[TK_MAX_OP_INPUTS];
@@ -9136,6 +9806,8 @@ TK__PRIVATE void tk__drop(tk_context *tk, tk__tensor *x) {
 }
 
 TK__PRIVATE void tk__free_node(tk_context *tk, tk__node *node) {
+    if (node->release)
+        node->release(tk, node);
     for (int i = 0; i < TK__MAX_SAVED; i++)
         tk__free(tk, node->saved[i]);
     for (int i = 0; i < TK_MAX_OP_INPUTS; i++)
@@ -9393,16 +10065,10 @@ TK__PRIVATE bool tk__will_record(const tk_context *tk, const tk__tensor *input) 
     return input && input->needs_grad && !tk->no_grad;
 }
 
-// Puts an op on the tape with a copy of its settings. Returns NULL if no input needs a gradient;
-// otherwise the caller saves what `backward` will read. Inputs may be NULL.
-TK__PRIVATE tk__node *tk__record(tk_context *tk, void (*backward)(tk_context *, tk__node *),
-                                 tk__tensor *output, tk__tensor *const *inputs, int count,
-                                 const void *settings, size_t settings_size) {
-    bool is_needed = false;
-    for (int i = 0; i < count; i++)
-        is_needed = is_needed || tk__will_record(tk, inputs[i]);
-    if (!output || !is_needed || tk_failed(tk))
-        return NULL;
+// The same as tk__record, but whether or not an input needs a gradient.
+TK__PRIVATE tk__node *tk__add_node(tk_context *tk, void (*backward)(tk_context *, tk__node *),
+                                   tk__tensor *output, tk__tensor *const *inputs, int count,
+                                   const void *settings, size_t settings_size) {
     tk__node *node = (tk__node *)tk__allocate_zeroed(tk, 1, sizeof *node + settings_size);
     if (!node)
         return NULL;
@@ -9423,6 +10089,19 @@ TK__PRIVATE tk__node *tk__record(tk_context *tk, void (*backward)(tk_context *, 
     node->older = tk->tape->newest_node;
     tk->tape->newest_node = node;
     return node;
+}
+
+// Puts an op on the tape with a copy of its settings. Returns NULL if no input needs a gradient;
+// otherwise the caller saves what `backward` will read. Inputs may be NULL.
+TK__PRIVATE tk__node *tk__record(tk_context *tk, void (*backward)(tk_context *, tk__node *),
+                                 tk__tensor *output, tk__tensor *const *inputs, int count,
+                                 const void *settings, size_t settings_size) {
+    bool is_needed = false;
+    for (int i = 0; i < count; i++)
+        is_needed = is_needed || tk__will_record(tk, inputs[i]);
+    if (!output || !is_needed || tk_failed(tk))
+        return NULL;
+    return tk__add_node(tk, backward, output, inputs, count, settings, settings_size);
 }
 
 #define TK__SETTINGS(type, node) ((const type *)(const void *)((node) + 1))
@@ -11653,7 +12332,8 @@ struct tk_module {
     void (*forward_batch)(tk_context *tk, tk_module *self, const tk_batch *batch,
                           tk_batch *outputs);
     tk_loss loss;
-    void *settings;
+    void *settings; // plain data, so that a clone can copy it
+    size_t settings_size;
     tk__member *members;
     int member_count;
     tk_module *parent; // the first that took it, for naming it in messages
@@ -11665,7 +12345,12 @@ struct tk_module {
     tk_tensor (*forward_fused)(tk_context *tk, tk_module *self, tk_tensor input,
                                tk__epilogue epilogue);
     bool fuses_only_relu;
-    int observers; // of its output
+
+    int observers;      // of its output
+    tk_tensor observed; // its latest output, while it has observers
+    // With activation checkpointing, tk_forward calls this in place of `forward`.
+    void (*forward_checkpointed)(tk_context *tk, tk_module *self, bool takes_batch,
+                                 const tk_batch *batch, tk_batch *outputs);
 };
 
 #define TK__FOR_MEMBERS(member, module)                                                            \
@@ -11675,7 +12360,7 @@ struct tk_module {
 
 // Whether the layer's own output may be skipped. The search for a NaN needs each op on its own.
 TK__PRIVATE bool tk__is_unwatched(const tk_module *layer) {
-    return layer->observers == 0 && !layer->object.tk->detect_nan;
+    return layer->observers == 0 && !layer->forward_checkpointed && !layer->object.tk->detect_nan;
 }
 
 TK__PRIVATE void tk__destroy_module(void *object) {
@@ -11699,6 +12384,7 @@ TK__PRIVATE tk_module *tk__new_module(tk_context *tk, const char *type, const vo
         return NULL;
     module->training = true;
     module->settings = tk__duplicate(tk, settings, settings_size);
+    module->settings_size = settings_size;
     tk__copy_name(tk, module->type, type);
     return (tk_module *)tk__finish_object(tk, module);
 }
@@ -11783,12 +12469,7 @@ TK__PRIVATE bool tk__contains(const tk_module *module, const tk_module *wanted) 
     return module == wanted;
 }
 
-TK_API tk_module *tk_add_child(tk_module *module, const char *name, tk_module *child) {
-    tk_context *tk = tk__enter_object(module, __func__);
-    if (!tk || !tk__check_object(tk, child, "the child") ||
-        !tk__check(tk, !tk__contains(child, module), TK_ERR_ARGUMENT,
-                   "a module cannot be a part of itself"))
-        return NULL;
+TK__PRIVATE tk_module *tk__attach_child(tk_module *module, const char *name, tk_module *child) {
     tk__member *member = tk__add_member(module, name);
     if (!member)
         return NULL;
@@ -11799,13 +12480,22 @@ TK_API tk_module *tk_add_child(tk_module *module, const char *name, tk_module *c
     return child;
 }
 
+TK_API tk_module *tk_add_child(tk_module *module, const char *name, tk_module *child) {
+    tk_context *tk = tk__enter_object(module, __func__);
+    if (!tk || !tk__check_object(tk, child, "the child") ||
+        !tk__check(tk, !tk__contains(child, module), TK_ERR_ARGUMENT,
+                   "a module cannot be a part of itself"))
+        return NULL;
+    return tk__attach_child(module, name, child);
+}
+
 // Follows a dotted name to a child or to a weight.
-TK__PRIVATE const tk__member *tk__look_up(tk_context *tk, const tk_module *module, const char *name,
-                                          bool wants_child) {
+TK__PRIVATE tk__member *tk__look_up(tk_context *tk, const tk_module *module, const char *name,
+                                    bool wants_child) {
     if (!tk || !tk__check_given(tk, name != NULL, "the name"))
         return NULL;
     const char *rest = name;
-    const tk__member *found = tk__find_member(module, rest, strcspn(rest, "."));
+    tk__member *found = tk__find_member(module, rest, strcspn(rest, "."));
     while (found && found->child && strchr(rest, '.')) {
         module = found->child;
         rest = strchr(rest, '.') + 1;
@@ -11878,15 +12568,57 @@ TK__PRIVATE void tk__blame(tk_context *tk, const tk_module *module) {
         tk__extend_error(tk, " (in %s)", module->type);
 }
 
+TK__PRIVATE bool tk__check_has_forward(tk_context *tk, const tk_module *module) {
+    return tk__check(tk, module->forward != NULL, TK_ERR_ARGUMENT, "%s has no forward function",
+                     module->type);
+}
+
+TK_API void tk_set_observed(tk_module *module, bool observed) {
+    tk_context *tk = tk__enter_object(module, __func__);
+    if (!tk || (!module->forward_batch && !tk__check_has_forward(tk, module)))
+        return;
+    module->observers = observed;
+    module->observed = TK_NO_TENSOR;
+}
+
+TK_API tk_tensor tk_observed_output(tk_module *module) {
+    tk_context *tk = tk__enter_object(module, __func__);
+    if (!tk ||
+        !tk__check(tk, module->observed.generation != 0, TK_ERR_STATE,
+                   "%s has not run while observed: call tk_set_observed first", module->type))
+        return TK_NO_TENSOR;
+    return tk__handle(tk__argument(tk, module->observed, "the output"));
+}
+
+// Every output of a module passes through this. An observed one goes on as a view that keeps its
+// gradient, and so also outlives the temporaries of the modules around it.
+TK__PRIVATE tk_tensor tk__show_observers(tk_context *tk, tk_module *module, tk_tensor output) {
+    tk__tensor *y = module->observers > 0 ? tk__find(tk, output) : NULL;
+    tk__tensor *view = y ? tk__view(tk, y, y->shape, y->layout) : NULL;
+    if (!view)
+        return output;
+    view->keeps_grad = true;
+    module->observed = view->handle;
+    return view->handle;
+}
+
+TK__PRIVATE tk_tensor tk__checkpoint_one(tk_context *tk, tk_module *module, tk_tensor input) {
+    tk_batch batch = {1, {input}, {"input"}};
+    tk_batch outputs;
+    module->forward_checkpointed(tk, module, false, &batch, &outputs);
+    return outputs.count > 0 ? outputs.tensors[0] : TK_NO_TENSOR;
+}
+
 TK_API tk_tensor tk_forward(tk_module *module, tk_tensor input) {
     tk_context *tk = tk__enter_object(module, __func__);
-    if (!tk || !tk__check(tk, module->forward != NULL, TK_ERR_ARGUMENT,
-                          "%s has no forward function", module->type))
+    if (!tk || !tk__check_has_forward(tk, module))
         return TK_NO_TENSOR;
     tk_scope scope = tk_scope_begin(tk);
-    tk_tensor output = module->forward(tk, module, input);
+    tk_tensor output = module->forward_checkpointed ? tk__checkpoint_one(tk, module, input)
+                                                    : module->forward(tk, module, input);
     if (tk__enter(tk, __func__))
         tk__argument(tk, output, "the result of the forward function");
+    output = tk__show_observers(tk, module, output);
     tk__blame(tk, module);
     if (tk_failed(tk))
         output = TK_NO_TENSOR;
@@ -11906,9 +12638,629 @@ TK_API void tk_forward_batch(tk_module *module, const tk_batch *batch, tk_batch 
         return;
     }
     tk_scope scope = tk_scope_begin(tk);
-    module->forward_batch(tk, module, batch, outputs);
+    if (module->forward_checkpointed)
+        module->forward_checkpointed(tk, module, true, batch, outputs);
+    else
+        module->forward_batch(tk, module, batch, outputs);
+    if (outputs->count > 0)
+        outputs->tensors[0] = tk__show_observers(tk, module, outputs->tensors[0]);
     tk__blame(tk, module);
     tk__drop_temporaries(tk, scope, outputs->tensors, outputs->count);
+}
+
+// ===== nn/weights.h ==============================================================================
+// A module's weights under their dotted names: listing, choosing, freezing and tying them.
+
+typedef struct tk__named_weight {
+    char name[256];
+    tk__tensor *tensor;
+    bool is_parameter;
+    bool is_repeat; // the same tensor came earlier, under another name
+    int first;      // the place in the list of the tensor's first name
+} tk__named_weight;
+
+typedef struct tk__weight_list {
+    tk__named_weight *items; // for tk__free
+    int count;
+} tk__weight_list;
+
+TK__PRIVATE void tk__list_weight(tk_context *tk, tk__weight_list *list, const char *name,
+                                 const tk__member *member) {
+    tk__named_weight item = TK__ZERO;
+    if (!tk__check(tk, strlen(name) < sizeof item.name, TK_ERR_ARGUMENT,
+                   "the name \"%s\" is longer than 255 bytes", name))
+        return;
+    memcpy(item.name, name, strlen(name));
+    item.tensor = member->weight;
+    item.is_parameter = member->is_parameter;
+    while (item.first < list->count && list->items[item.first].tensor != item.tensor)
+        item.first++;
+    item.is_repeat = item.first < list->count;
+    tk__named_weight *items =
+        (tk__named_weight *)tk__grow(tk, list->items, list->count, sizeof item);
+    if (!items)
+        return;
+    items[list->count++] = item;
+    list->items = items;
+}
+
+TK__PRIVATE void tk__list_weights_under(tk_context *tk, tk__weight_list *list,
+                                        const tk_module *module, const char *prefix) {
+    TK__FOR_MEMBERS (member, module) {
+        if (member->weight)
+            tk__list_weight(tk, list, tk__format("%s%s", prefix, member->name).text, member);
+    }
+    TK__FOR_MEMBERS (member, module) {
+        if (member->child)
+            tk__list_weights_under(tk, list, member->child,
+                                   tk__format("%s%s.", prefix, member->name).text);
+    }
+}
+
+// In the order of PyTorch's state_dict. After a failure the list is empty.
+TK__PRIVATE tk__weight_list tk__list_weights(tk_context *tk, const tk_module *module) {
+    tk__weight_list list = TK__ZERO;
+    if (!tk_failed(tk))
+        tk__list_weights_under(tk, &list, module, "");
+    if (tk_failed(tk))
+        list.count = 0;
+    return list;
+}
+
+TK_API void tk_visit_weights(tk_module *module, tk_weight_visitor visit, void *user) {
+    tk_context *tk = tk__enter_object(module, __func__);
+    if (!tk || !tk__check_given(tk, visit != NULL, "the visitor"))
+        return;
+    tk__weight_list list = tk__list_weights(tk, module);
+    for (int i = 0; i < list.count && !tk_failed(tk); i++)
+        visit(tk, list.items[i].name, list.items[i].tensor->handle, list.items[i].is_parameter,
+              user);
+    tk__free(tk, list.items);
+}
+
+TK_API int64_t tk_parameter_count(tk_module *module) {
+    tk_context *tk = tk__enter_object(module, __func__);
+    tk__weight_list list = tk__list_weights(tk, module);
+    int64_t count = 0;
+    for (int i = 0; i < list.count; i++) {
+        if (list.items[i].is_parameter && !list.items[i].is_repeat)
+            count += tk__numel(list.items[i].tensor);
+    }
+    tk__free(tk, list.items);
+    return count;
+}
+
+// Whether `pattern` matches all of `name`, or all of it up to a dot.
+TK__PRIVATE bool tk__name_matches(const char *pattern, const char *name) {
+    const char *after_star = NULL;
+    const char *star_end = NULL; // in the name; it moves on each time that the rest fails to match
+    while (*pattern || (*name && *name != '.')) {
+        if (*pattern == '*') {
+            after_star = ++pattern;
+            star_end = name;
+        } else if (*pattern && *pattern == *name) {
+            pattern++;
+            name++;
+        } else if (after_star && *star_end) {
+            pattern = after_star;
+            name = ++star_end;
+        } else {
+            return false;
+        }
+    }
+    return true;
+}
+
+// The parameters that `pattern` matches, or all if it is NULL. A tied one may come twice.
+TK__PRIVATE tk__weight_list tk__choose_parameters(tk_context *tk, const tk_module *module,
+                                                  const char *pattern) {
+    tk__weight_list list = tk__list_weights(tk, module);
+    int count = 0;
+    for (int i = 0; i < list.count; i++) {
+        if (list.items[i].is_parameter &&
+            (!pattern || tk__name_matches(pattern, list.items[i].name)))
+            list.items[count++] = list.items[i];
+    }
+    list.count = count;
+    if (pattern && count == 0 && !tk_failed(tk))
+        tk__raise(tk, TK_ERR_ARGUMENT, "no parameter of %s matches \"%.200s\"", module->type,
+                  pattern);
+    return list;
+}
+
+TK_API void tk_set_frozen(tk_module *module, const char *names, bool frozen) {
+    tk_context *tk = tk__enter_object(module, __func__);
+    tk__weight_list list = tk__choose_parameters(tk, module, names);
+    for (int i = 0; i < list.count; i++) {
+        tk__tensor *weight = list.items[i].tensor;
+        if (weight->needs_grad != frozen)
+            continue; // it is that way already
+        weight->needs_grad = !frozen;
+        tk__free(tk, weight->grad);
+        weight->grad = NULL;
+    }
+    tk__free(tk, list.items);
+}
+
+TK_API void tk_tie_weights(tk_module *module, const char *name, const char *source_name) {
+    tk_context *tk = tk__enter_object(module, __func__);
+    tk__member *target = tk__look_up(tk, module, name, false);
+    const tk__member *source = target ? tk__look_up(tk, module, source_name, false) : NULL;
+    if (!source ||
+        !tk__check(tk, target->is_parameter && source->is_parameter, TK_ERR_ARGUMENT,
+                   "\"%s\" is a buffer, but only parameters can be tied",
+                   target->is_parameter ? source_name : name) ||
+        !tk__check(tk, tk__same_shape(&target->weight->shape, &source->weight->shape), TK_ERR_SHAPE,
+                   "\"%s\" is %s, but \"%s\" is %s", name, tk__shape_of(target->weight).text,
+                   source_name, tk__shape_of(source->weight).text))
+        return;
+    source->weight->owners++;
+    tk__disown(tk, target->weight);
+    target->weight = source->weight;
+}
+
+// ===== nn/optimizer.h ============================================================================
+// SGD, Adam, AdamW and RMSprop.
+
+#define TK__MOMENTS 3
+
+// A parameter and its state, which has the parameter's layout and is made at its first step.
+typedef struct tk__optimized {
+    tk__tensor *weight;
+    double lr_scale;
+    double weight_decay;
+    float *moments[TK__MOMENTS]; // the first, the second, and the mean gradient
+    int64_t steps;
+} tk__optimized;
+
+typedef struct tk__optimizer_settings {
+    tk__update_rule rule;
+    double lr;
+    double beta1; // or the momentum
+    double beta2; // or RMSprop's alpha
+    double epsilon;
+    double weight_decay;
+    bool decouples_decay;
+    bool nesterov;
+    bool centered;
+    bool no_decay_on_vectors;
+} tk__optimizer_settings;
+
+struct tk_optimizer {
+    tk__object object;
+    tk__optimizer_settings settings;
+    tk__optimized *parameters;
+    int count;
+};
+
+TK__PRIVATE void tk__destroy_optimizer(void *object) {
+    tk_optimizer *optimizer = (tk_optimizer *)object;
+    tk_context *tk = optimizer->object.tk;
+    for (int i = 0; i < optimizer->count; i++) {
+        for (int moment = 0; moment < TK__MOMENTS; moment++)
+            tk__free(tk, optimizer->parameters[i].moments[moment]);
+        tk__disown(tk, optimizer->parameters[i].weight);
+    }
+    tk__free(tk, optimizer->parameters);
+}
+
+TK__PRIVATE tk_optimizer *tk__new_optimizer(tk_context *tk,
+                                            const tk__optimizer_settings *settings) {
+    if (!tk__check_range(tk, "lr", settings->lr, 0, DBL_MAX) ||
+        !tk__check_range(tk, "weight_decay", settings->weight_decay, 0, DBL_MAX) ||
+        !tk__check_range(tk, "epsilon", settings->epsilon, 0, DBL_MAX))
+        return NULL;
+    tk_optimizer *optimizer = TK__NEW_OBJECT(tk, tk_optimizer, tk__destroy_optimizer);
+    if (optimizer)
+        optimizer->settings = *settings;
+    return optimizer;
+}
+
+TK_API tk_optimizer *tk_sgd(tk_context *tk, const tk_sgd_desc *desc) {
+    TK__OPTIONS(tk_sgd_desc, options, desc);
+    if (!tk__enter(tk, __func__) || !tk__check_range(tk, "momentum", options.momentum, 0, 1) ||
+        !tk__check(tk, !options.nesterov || options.momentum > 0, TK_ERR_ARGUMENT,
+                   "nesterov needs a momentum above 0"))
+        return NULL;
+    tk__optimizer_settings settings = TK__ZERO;
+    settings.rule = TK__RULE_SGD;
+    settings.lr = tk__double_or(options.lr, 0.1);
+    settings.beta1 = options.momentum;
+    settings.weight_decay = options.weight_decay;
+    settings.nesterov = options.nesterov;
+    return tk__new_optimizer(tk, &settings);
+}
+
+TK__PRIVATE bool tk__check_beta(tk_context *tk, const char *name, double beta) {
+    return tk__check(tk, beta >= 0 && beta < 1, TK_ERR_ARGUMENT,
+                     "%s is %g, but must be at least 0 and below 1", name, beta);
+}
+
+TK__PRIVATE tk_optimizer *tk__new_adam(tk_context *tk, const tk_adam_desc *desc,
+                                       bool decouples_decay) {
+    TK__OPTIONS(tk_adam_desc, options, desc);
+    tk__optimizer_settings settings = TK__ZERO;
+    settings.rule = TK__RULE_ADAM;
+    settings.lr = tk__double_or(options.lr, 1e-3);
+    settings.beta1 = tk__optional_or(options.beta1, 0.9);
+    settings.beta2 = tk__optional_or(options.beta2, 0.999);
+    settings.epsilon = tk__double_or(options.epsilon, 1e-8);
+    settings.weight_decay = options.weight_decay;
+    settings.decouples_decay = decouples_decay;
+    settings.no_decay_on_vectors = options.no_decay_on_vectors;
+    if (!tk__check_beta(tk, "beta1", settings.beta1) ||
+        !tk__check_beta(tk, "beta2", settings.beta2))
+        return NULL;
+    return tk__new_optimizer(tk, &settings);
+}
+
+TK_API tk_optimizer *tk_adam(tk_context *tk, const tk_adam_desc *desc) {
+    return tk__enter(tk, __func__) ? tk__new_adam(tk, desc, false) : NULL;
+}
+
+TK_API tk_optimizer *tk_adamw(tk_context *tk, const tk_adamw_desc *desc) {
+    return tk__enter(tk, __func__) ? tk__new_adam(tk, desc, true) : NULL;
+}
+
+TK_API tk_optimizer *tk_rmsprop(tk_context *tk, const tk_rmsprop_desc *desc) {
+    TK__OPTIONS(tk_rmsprop_desc, options, desc);
+    tk__optimizer_settings settings = TK__ZERO;
+    settings.rule = TK__RULE_RMSPROP;
+    settings.lr = tk__double_or(options.lr, 0.01);
+    settings.beta1 = options.momentum;
+    settings.beta2 = tk__optional_or(options.alpha, 0.99);
+    settings.epsilon = tk__double_or(options.epsilon, 1e-8);
+    settings.weight_decay = options.weight_decay;
+    settings.centered = options.centered;
+    if (!tk__enter(tk, __func__) || !tk__check_range(tk, "momentum", options.momentum, 0, 1) ||
+        !tk__check_beta(tk, "alpha", settings.beta2))
+        return NULL;
+    return tk__new_optimizer(tk, &settings);
+}
+
+// The optimizer's entry for `weight`, which is added if it is new. There must be room for it.
+TK__PRIVATE tk__optimized *tk__take_parameter(tk_optimizer *optimizer, tk__tensor *weight) {
+    for (int i = 0; i < optimizer->count; i++) {
+        if (optimizer->parameters[i].weight == weight)
+            return &optimizer->parameters[i];
+    }
+    tk__optimized *parameter = &optimizer->parameters[optimizer->count++];
+    parameter->weight = weight;
+    parameter->lr_scale = 1;
+    parameter->weight_decay = optimizer->settings.weight_decay;
+    weight->owners++;
+    return parameter;
+}
+
+TK_API void tk_optimize(tk_optimizer *optimizer, tk_module *module, const tk_optimize_desc *desc) {
+    TK__OPTIONS(tk_optimize_desc, options, desc);
+    tk_context *tk = tk__enter_object(optimizer, __func__);
+    if (!tk || !tk__check_object(tk, module, "the module") ||
+        !tk__check_range(tk, "lr_scale", tk__optional_or(options.lr_scale, 1), 0, DBL_MAX) ||
+        !tk__check_range(tk, "weight_decay", tk__optional_or(options.weight_decay, 0), 0, DBL_MAX))
+        return;
+    tk__weight_list list = tk__choose_parameters(tk, module, options.names);
+    tk__optimized *parameters = TK__NEW(tk, tk__optimized, optimizer->count + list.count);
+    if (parameters) {
+        tk__copy_or_zero(parameters, optimizer->parameters,
+                         (size_t)optimizer->count * sizeof *parameters);
+        tk__free(tk, optimizer->parameters);
+        optimizer->parameters = parameters;
+    }
+    for (int i = 0; parameters && i < list.count; i++) {
+        tk__optimized *parameter = tk__take_parameter(optimizer, list.items[i].tensor);
+        parameter->lr_scale = tk__optional_or(options.lr_scale, parameter->lr_scale);
+        parameter->weight_decay = tk__optional_or(options.weight_decay, parameter->weight_decay);
+    }
+    tk__free(tk, list.items);
+}
+
+TK_API void tk_zero_grad(tk_optimizer *optimizer) {
+    tk_context *tk = tk__enter_object(optimizer, __func__);
+    for (int i = 0; tk && i < optimizer->count; i++) {
+        tk__tensor *weight = optimizer->parameters[i].weight;
+        tk__free(tk, weight->grad);
+        weight->grad = NULL;
+    }
+}
+
+TK__PRIVATE bool tk__check_has_parameters(tk_context *tk, const tk_optimizer *optimizer) {
+    return tk__check(tk, optimizer->count > 0, TK_ERR_STATE,
+                     "the optimizer has no parameters: give it some with tk_optimize");
+}
+
+// One that was frozen between the forward and the backward pass has a gradient all the same.
+TK__PRIVATE bool tk__will_step(const tk__optimized *parameter) {
+    return parameter->weight->grad && parameter->weight->needs_grad;
+}
+
+// Does all that can fail, so that a step changes every parameter or none.
+TK__PRIVATE bool tk__prepare_update(tk_context *tk, const tk__optimizer_settings *settings,
+                                    tk__optimized *parameter) {
+    bool is_needed[TK__MOMENTS] = {settings->rule == TK__RULE_ADAM || settings->beta1 > 0,
+                                   settings->rule != TK__RULE_SGD, settings->centered};
+    for (int i = 0; i < TK__MOMENTS; i++) {
+        if (is_needed[i] && !parameter->moments[i])
+            parameter->moments[i] = TK__NEW(tk, float, tk__numel(parameter->weight));
+    }
+    return !tk_failed(tk) && tk__make_writable(tk, parameter->weight);
+}
+
+TK__PRIVATE tk__update tk__next_update(const tk__optimizer_settings *settings,
+                                       tk__optimized *parameter) {
+    double steps = (double)++parameter->steps;
+    // Adam's bias corrections, moved out of the loop over the elements.
+    bool is_adam = settings->rule == TK__RULE_ADAM;
+    double first_correction = is_adam ? 1 - pow(settings->beta1, steps) : 1;
+    double root_correction = is_adam ? sqrt(1 - pow(settings->beta2, steps)) : 1;
+    double decay = settings->no_decay_on_vectors && parameter->weight->shape.rank < 2
+                       ? 0
+                       : parameter->weight_decay;
+    double lr = settings->lr * parameter->lr_scale;
+    tk__update update = TK__ZERO;
+    update.rule = settings->rule;
+    update.weights = tk__values(parameter->weight);
+    update.gradient = parameter->weight->grad;
+    update.first_moment = parameter->moments[0];
+    update.second_moment = parameter->moments[1];
+    update.mean_gradient = parameter->moments[2];
+    update.count = tk__numel(parameter->weight);
+    update.rate = (float)(lr * root_correction / first_correction);
+    update.decay = settings->decouples_decay ? 0 : (float)decay;
+    update.shrink = settings->decouples_decay ? (float)(1 - lr * decay) : 1;
+    update.beta1 = (float)settings->beta1;
+    update.gain1 = (float)(1 - settings->beta1);
+    update.beta2 = (float)settings->beta2;
+    update.gain2 = (float)(1 - settings->beta2);
+    update.epsilon = (float)(settings->epsilon * root_correction);
+    update.nesterov = settings->nesterov;
+    return update;
+}
+
+TK_API void tk_step(tk_optimizer *optimizer) {
+    tk_context *tk = tk__enter_object(optimizer, __func__);
+    if (!tk || !tk__check_has_parameters(tk, optimizer))
+        return;
+    for (int i = 0; i < optimizer->count; i++) {
+        if (tk__will_step(&optimizer->parameters[i]) &&
+            !tk__prepare_update(tk, &optimizer->settings, &optimizer->parameters[i]))
+            return;
+    }
+    tk__update *updates = (tk__update *)tk__allocate(tk, optimizer->count, sizeof *updates);
+    int count = 0;
+    for (int i = 0; updates && i < optimizer->count; i++) {
+        if (tk__will_step(&optimizer->parameters[i]))
+            updates[count++] = tk__next_update(&optimizer->settings, &optimizer->parameters[i]);
+    }
+    tk__update_kernel(tk, updates, count);
+    tk__free(tk, updates);
+}
+
+TK_API double tk_lr(const tk_optimizer *optimizer) {
+    return optimizer ? optimizer->settings.lr : 0;
+}
+
+TK_API void tk_set_lr(tk_optimizer *optimizer, double lr) {
+    tk_context *tk = tk__enter_object(optimizer, __func__);
+    if (tk && tk__check_range(tk, "lr", lr, 0, DBL_MAX))
+        optimizer->settings.lr = lr;
+}
+
+// ===== nn/clipping.h =============================================================================
+// Clipping gradients, by their joint norm or element by element.
+// An entry for each parameter, for tk__free. Those that will not step have no elements.
+
+TK__PRIVATE tk__update *tk__list_gradients(tk_context *tk, const tk_optimizer *optimizer) {
+    tk__update *updates = TK__NEW(tk, tk__update, optimizer->count);
+    for (int i = 0; updates && i < optimizer->count; i++) {
+        const tk__optimized *parameter = &optimizer->parameters[i];
+        updates[i].gradient = parameter->weight->grad;
+        updates[i].count = tk__will_step(parameter) ? tk__numel(parameter->weight) : 0;
+    }
+    return updates;
+}
+
+// Multiplies the gradients by `factor` and clamps them: all of them, or after a failure none.
+TK__PRIVATE void tk__clip_gradients(tk_context *tk, tk_optimizer *optimizer, float factor,
+                                    float limit) {
+    tk__update *updates = tk__list_gradients(tk, optimizer);
+    for (int i = 0; updates && i < optimizer->count; i++) {
+        if (updates[i].count == 0)
+            continue;
+        tk__tensor *weight = optimizer->parameters[i].weight;
+        updates[i].weights = (float *)tk__unshared(tk, weight->grad, updates[i].count);
+        if (!updates[i].weights)
+            break;
+        weight->grad = updates[i].weights;
+        updates[i].rule = TK__RULE_CLIP;
+        updates[i].shrink = factor;
+        updates[i].limit = limit;
+    }
+    if (updates && !tk_failed(tk))
+        tk__update_kernel(tk, updates, optimizer->count);
+    tk__free(tk, updates);
+}
+
+TK_API double tk_clip_grad_norm(tk_optimizer *optimizer, double max_norm) {
+    tk_context *tk = tk__enter_object(optimizer, __func__);
+    if (!tk ||
+        !tk__check(tk, max_norm >= 0, TK_ERR_ARGUMENT, "max_norm is %g, but must be at least 0",
+                   max_norm) ||
+        !tk__check_has_parameters(tk, optimizer))
+        return (double)NAN;
+    tk__update *updates = tk__list_gradients(tk, optimizer);
+    double norm = updates ? tk__gradient_norm_kernel(tk, updates, optimizer->count) : 0;
+    tk__free(tk, updates);
+    double factor = max_norm / (norm + 1e-6);
+    if (!tk_failed(tk) && factor < 1)
+        tk__clip_gradients(tk, optimizer, (float)factor, INFINITY);
+    return tk_failed(tk) ? (double)NAN : norm;
+}
+
+TK_API void tk_clip_grad_value(tk_optimizer *optimizer, double limit) {
+    tk_context *tk = tk__enter_object(optimizer, __func__);
+    if (tk && tk__check_range(tk, "the limit", limit, 0, (double)FLT_MAX) &&
+        tk__check_has_parameters(tk, optimizer))
+        tk__clip_gradients(tk, optimizer, 1, (float)limit);
+}
+
+// ===== nn/clone.h ================================================================================
+// Cloning a module, and blending one module's weights into another's.
+
+typedef struct tk__twin {
+    const void *original;
+    void *copy;
+} tk__twin;
+
+// The modules and weights that have been copied, so that one with two names is copied once.
+typedef struct tk__twins {
+    tk__twin *items;
+    int count;
+} tk__twins;
+
+TK__PRIVATE void *tk__find_twin(const tk__twins *twins, const void *original) {
+    for (int i = 0; i < twins->count; i++) {
+        if (twins->items[i].original == original)
+            return twins->items[i].copy;
+    }
+    return NULL;
+}
+
+TK__PRIVATE void tk__add_twin(tk_context *tk, tk__twins *twins, const void *original, void *copy) {
+    tk__twin twin = {original, copy};
+    tk__twin *items = (tk__twin *)tk__grow(tk, twins->items, twins->count, sizeof twin);
+    if (!items)
+        return;
+    items[twins->count++] = twin;
+    twins->items = items;
+}
+
+// The two weights share their values until one of them is written to.
+TK__PRIVATE void tk__clone_weight(tk_context *tk, tk__twins *twins, tk_module *clone,
+                                  const tk__member *member) {
+    tk__tensor *twin = (tk__tensor *)tk__find_twin(twins, member->weight);
+    tk__tensor *weight = tk__attach_weight(
+        clone, member->name, twin ? twin : tk__detached(tk, member->weight), member->is_parameter);
+    if (!weight)
+        return;
+    weight->needs_grad = member->weight->needs_grad;
+    if (!twin)
+        tk__add_twin(tk, twins, member->weight, weight);
+}
+
+// Copies all fields, whatever kind of layer it is, and then resets those that are its own.
+TK__PRIVATE tk_module *tk__clone_without_members(tk_context *tk, const tk_module *module) {
+    tk_module *clone = tk__new_module(tk, module->type, module->settings, module->settings_size);
+    if (!clone)
+        return NULL;
+    tk_module fields = *module;
+    fields.object = clone->object;
+    fields.settings = clone->settings;
+    fields.members = NULL;
+    fields.member_count = 0;
+    fields.parent = NULL;
+    fields.evaluations = 0;
+    fields.observers = 0;
+    fields.observed = TK_NO_TENSOR;
+    *clone = fields;
+    return clone;
+}
+
+TK__PRIVATE tk_module *tk__clone(tk_context *tk, tk__twins *twins, const tk_module *module) {
+    tk_module *clone = (tk_module *)tk__find_twin(twins, module);
+    if (clone)
+        return clone;
+    clone = tk__clone_without_members(tk, module);
+    for (int i = 0; clone && !tk_failed(tk) && i < module->member_count; i++) {
+        const tk__member *member = &module->members[i];
+        if (member->weight) {
+            tk__clone_weight(tk, twins, clone, member);
+            continue;
+        }
+        tk_module *child = tk__clone(tk, twins, member->child);
+        if (child && !tk__attach_child(clone, member->name, child))
+            tk_release(child);
+    }
+    if (!tk_failed(tk))
+        tk__add_twin(tk, twins, module, clone);
+    return (tk_module *)tk__finish_object(tk, clone);
+}
+
+TK_API tk_module *tk_clone(tk_module *module) {
+    tk_context *tk = tk__enter_object(module, __func__);
+    if (!tk)
+        return NULL;
+    tk_scope scope = tk_scope_begin(tk);
+    tk__twins twins = TK__ZERO;
+    tk_module *clone = tk__clone(tk, &twins, module);
+    tk__free(tk, twins.items);
+    tk_scope_end(tk, scope);
+    return clone;
+}
+
+TK__PRIVATE bool tk__check_same_weights(tk_context *tk, const tk__weight_list *targets,
+                                        const tk__weight_list *sources) {
+    for (int i = 0; i < targets->count && i < sources->count; i++) {
+        const tk__named_weight *a = &targets->items[i];
+        const tk__named_weight *b = &sources->items[i];
+        if (strcmp(a->name, b->name) != 0 || a->tensor->dtype != b->tensor->dtype ||
+            !tk__same_shape(&a->tensor->shape, &b->tensor->shape))
+            return tk__fail(tk, TK_ERR_SHAPE,
+                            "the target has \"%s\" (%s %s) where the source has \"%s\" (%s %s)",
+                            a->name, tk__kind_of_values(a->tensor->dtype),
+                            tk__shape_of(a->tensor).text, b->name,
+                            tk__kind_of_values(b->tensor->dtype), tk__shape_of(b->tensor).text);
+    }
+    return tk__check(tk, targets->count == sources->count, TK_ERR_SHAPE,
+                     "the target has %d weights, but the source has %d", targets->count,
+                     sources->count);
+}
+
+// Everything that can fail comes first, so that the weights change all together or not at all.
+TK__PRIVATE void tk__blend_weights(tk_context *tk, const tk__weight_list *targets,
+                                   const tk__weight_list *sources, double share) {
+    tk__update *blends = TK__NEW(tk, tk__update, targets->count);
+    tk_tensor *copies = TK__NEW(tk, tk_tensor, targets->count);
+    for (int i = 0; blends && copies && i < targets->count; i++) {
+        if (targets->items[i].is_repeat)
+            continue;
+        tk__tensor *target = targets->items[i].tensor;
+        const tk__tensor *values =
+            tk__in_layout(tk, tk__detached(tk, sources->items[i].tensor), target->layout);
+        if (share == 1 || !targets->items[i].is_parameter) {
+            copies[i] = tk__handle(values);
+        } else if (values && tk__make_writable(tk, target)) {
+            blends[i].rule = TK__RULE_BLEND;
+            blends[i].weights = tk__values(target);
+            blends[i].gradient = tk__values(values);
+            blends[i].count = tk__numel(target);
+            blends[i].rate = (float)share;
+        }
+    }
+    if (blends && !tk_failed(tk))
+        tk__update_kernel(tk, blends, targets->count);
+    for (int i = 0; copies && !tk_failed(tk) && i < targets->count; i++) {
+        const tk__tensor *values = tk__find(tk, copies[i]);
+        if (values)
+            tk__take_values(tk, targets->items[i].tensor, values);
+    }
+    tk__free(tk, copies);
+    tk__free(tk, blends);
+}
+
+TK_API void tk_blend_weights(tk_module *target, tk_module *source, double share) {
+    tk_context *tk = tk__enter_object(target, __func__);
+    if (!tk || !tk__check_object(tk, source, "the source") ||
+        !tk__check_range(tk, "the share", share, 0, 1))
+        return;
+    tk_scope scope = tk_scope_begin(tk);
+    tk__weight_list targets = tk__list_weights(tk, target);
+    tk__weight_list sources = tk__list_weights(tk, source);
+    if (!tk_failed(tk) && tk__check_same_weights(tk, &targets, &sources))
+        tk__blend_weights(tk, &targets, &sources, share);
+    tk__free(tk, sources.items);
+    tk__free(tk, targets.items);
+    tk_scope_end(tk, scope);
 }
 
 // ===== nn/layers.h ===============================================================================
@@ -12386,294 +13738,820 @@ TK_API tk_module *tk_rms_norm_layer(tk_context *tk, const tk_norm_layer_desc *de
     return tk__enter(tk, __func__) ? tk__new_row_norm(tk, false, desc) : NULL;
 }
 
-// ===== nn/weights.h ==============================================================================
-// Listing a module's weights under their dotted names.
+// ===== nn/recompute.h ============================================================================
+// Activation checkpointing. The module runs as usual, and then one node takes the place of all
+// that it put on the tape. In the backward pass that node runs the module again.
+// What one module or one weight was when the first run began.
 
-typedef struct tk__named_weight {
-    char name[256];
-    tk__tensor *tensor;
-    bool is_parameter;
-    bool is_repeat; // the same tensor came earlier, under another name
-} tk__named_weight;
+typedef struct tk__past {
+    tk_module *module;
+    bool training;
+    int evaluations;
+    int observers; // always 0: they have seen the first run
 
-typedef struct tk__weight_list {
-    tk__named_weight *items; // for tk__free
+    tk__tensor *weight;
+    void *data; // shared, so it costs nothing unless the weight changes
+    bool needs_grad;
+} tk__past;
+
+typedef struct tk__replay {
+    tk_module *module;
+    tk__random_state random;
+    tk__past *items;
     int count;
-} tk__weight_list;
+    bool takes_batch; // it ran forward_batch, not forward
+    tk_batch inputs;  // for their names
+} tk__replay;
 
-TK__PRIVATE void tk__list_weight(tk_context *tk, tk__weight_list *list, const char *name,
-                                 const tk__member *member) {
-    tk__named_weight item = TK__ZERO;
-    if (!tk__check(tk, strlen(name) < sizeof item.name, TK_ERR_ARGUMENT,
-                   "the name \"%s\" is longer than 255 bytes", name))
+TK__PRIVATE void tk__run_module(tk_context *tk, const tk__replay *replay, const tk_batch *batch,
+                                tk_batch *outputs) {
+    outputs->count = 0;
+    if (tk_failed(tk))
         return;
-    memcpy(item.name, name, strlen(name));
-    item.tensor = member->weight;
-    item.is_parameter = member->is_parameter;
-    for (int i = 0; i < list->count; i++)
-        item.is_repeat = item.is_repeat || list->items[i].tensor == item.tensor;
-    tk__named_weight *items =
-        (tk__named_weight *)tk__grow(tk, list->items, list->count, sizeof item);
-    if (!items)
-        return;
-    items[list->count++] = item;
-    list->items = items;
+    if (replay->takes_batch)
+        replay->module->forward_batch(tk, replay->module, batch, outputs);
+    else
+        outputs->tensors[outputs->count++] =
+            replay->module->forward(tk, replay->module, batch->tensors[0]);
 }
 
-TK__PRIVATE void tk__list_weights_under(tk_context *tk, tk__weight_list *list,
-                                        const tk_module *module, const char *prefix) {
-    TK__FOR_MEMBERS (member, module) {
-        if (member->weight)
-            tk__list_weight(tk, list, tk__format("%s%s", prefix, member->name).text, member);
-    }
+TK__PRIVATE tk__past *tk__add_past(tk_context *tk, tk__replay *replay) {
+    tk__past past = TK__ZERO;
+    tk__past *items = (tk__past *)tk__grow(tk, replay->items, replay->count, sizeof past);
+    if (!items)
+        return NULL;
+    replay->items = items;
+    items[replay->count] = past;
+    return &items[replay->count++];
+}
+
+TK__PRIVATE void tk__remember_module(tk_context *tk, tk__replay *replay, tk_module *module) {
+    tk__past *past = tk__add_past(tk, replay);
+    if (!past)
+        return;
+    past->module = module;
+    past->training = module->training;
+    past->evaluations = module->evaluations;
+    tk__use(module);
     TK__FOR_MEMBERS (member, module) {
         if (member->child)
-            tk__list_weights_under(tk, list, member->child,
-                                   tk__format("%s%s.", prefix, member->name).text);
+            tk__remember_module(tk, replay, member->child);
+        past = member->weight ? tk__add_past(tk, replay) : NULL;
+        if (!past)
+            continue;
+        past->weight = member->weight;
+        past->data = tk__share(member->weight->data);
+        past->needs_grad = member->weight->needs_grad;
+        member->weight->owners++;
     }
 }
 
-// In the order of PyTorch's state_dict. After a failure the list is empty.
-TK__PRIVATE tk__weight_list tk__list_weights(tk_context *tk, const tk_module *module) {
-    tk__weight_list list = TK__ZERO;
-    if (!tk_failed(tk))
-        tk__list_weights_under(tk, &list, module, "");
-    if (tk_failed(tk))
-        list.count = 0;
-    return list;
+TK__PRIVATE void tk__forget_replay(tk_context *tk, const tk__replay *replay) {
+    for (int i = 0; i < replay->count; i++) {
+        tk__free(tk, replay->items[i].data);
+        if (replay->items[i].weight)
+            tk__disown(tk, replay->items[i].weight);
+        tk__stop_using(replay->items[i].module);
+    }
+    tk__free(tk, replay->items);
 }
 
-TK_API void tk_visit_weights(tk_module *module, tk_weight_visitor visit, void *user) {
-    tk_context *tk = tk__enter_object(module, __func__);
-    if (!tk || !tk__check_given(tk, visit != NULL, "the visitor"))
+TK__PRIVATE void tk__release_replay(tk_context *tk, tk__node *node) {
+    tk__forget_replay(tk, TK__SETTINGS(tk__replay, node));
+}
+
+TK__PRIVATE void tk__swap_with_present(tk__past *past) {
+    tk__past then = *past;
+    if (then.module) {
+        past->training = then.module->training;
+        past->evaluations = then.module->evaluations;
+        past->observers = then.module->observers;
+        then.module->training = then.training;
+        then.module->evaluations = then.evaluations;
+        then.module->observers = then.observers;
+    } else {
+        past->data = then.weight->data;
+        past->needs_grad = then.weight->needs_grad;
+        then.weight->data = then.data;
+        then.weight->needs_grad = then.needs_grad;
+    }
+}
+
+// Runs the module in its past state. What that does to buffers, such as a batch norm's running
+// statistics, goes with that state. Swapping back in reverse order is right for shared parts too.
+TK__PRIVATE tk__tensor *tk__run_again(tk_context *tk, const tk__replay *replay,
+                                      const tk_batch *batch) {
+    const char *call = tk->call;
+    tk__random_state random = tk->random;
+    bool was_enabled = tk_set_grad_enabled(tk, true);
+    tk->random = replay->random;
+    for (int i = 0; i < replay->count; i++)
+        tk__swap_with_present(&replay->items[i]);
+    tk_batch outputs;
+    tk__run_module(tk, replay, batch, &outputs);
+    for (int i = replay->count; i-- > 0;)
+        tk__swap_with_present(&replay->items[i]);
+    tk->random = random;
+    tk_set_grad_enabled(tk, was_enabled);
+    tk__enter(tk, call);
+    return tk__float_argument(tk, outputs.count > 0 ? outputs.tensors[0] : TK_NO_TENSOR,
+                              "the recomputed output");
+}
+
+// A stand-in for an input of the first run, which collects that input's gradient.
+TK__PRIVATE tk__tensor *tk__input_again(tk_context *tk, const tk__node *node, int index) {
+    const tk__tensor *input = node->inputs[index];
+    tk__tensor *x = input ? tk__wrap(tk, tk__share(node->saved[index]), input->dtype, input->shape,
+                                     input->layout)
+                          : NULL;
+    if (x) {
+        x->needs_grad = node->wants_grad[index];
+        x->references++; // its gradient is read later, even if the module drops it
+    }
+    return x;
+}
+
+TK__PRIVATE void tk__recompute_backward(tk_context *tk, tk__node *node) {
+    const tk__replay *replay = TK__SETTINGS(tk__replay, node);
+    tk_scope scope = tk_scope_begin(tk);
+    tk_batch batch = replay->inputs;
+    tk__tensor *inputs[TK_MAX_OP_INPUTS] = {NULL};
+    for (int i = 0; i < batch.count; i++) {
+        inputs[i] = tk__input_again(tk, node, i);
+        batch.tensors[i] = tk__handle(inputs[i]);
+    }
+    tk__tensor *y = tk_failed(tk) ? NULL : tk__run_again(tk, replay, &batch);
+    if (y && tk__check(tk, tk__same_shape(&y->shape, &node->output->shape), TK_ERR_STATE,
+                       "a checkpointed module gave %s at first, but %s when it ran again",
+                       tk__shape_of(node->output).text, tk__shape_of(y).text))
+        y = tk__in_layout(tk, y, node->output->layout);
+    if (y && !tk_failed(tk)) {
+        tk__drop_temporaries(tk, scope, &y->handle, 1);
+        tk__run_backward(tk, scope, y, (float *)tk__share(node->grad));
+    }
+    tk__blame(tk, replay->module);
+    for (int i = 0; i < batch.count; i++) {
+        if (inputs[i])
+            tk__give_gradient(tk, node, i, (float *)tk__share(inputs[i]->grad));
+        tk__unreference(tk, inputs[i]);
+    }
+    tk_scope_end(tk, scope);
+}
+
+// Whether `y` is all that still leads into the tape made since `scope` began. An observed layer's
+// output, for one, would too.
+TK__PRIVATE bool tk__is_only_way_in(const tk_context *tk, tk_scope scope, const tk__tensor *y) {
+    if (!y || !y->needs_grad || y->serial < scope.first)
+        return false;
+    for (const tk__tensor *x = tk->tape->newest_tensor; x && x->serial >= scope.first;
+         x = x->older) {
+        if (x != y && x->needs_grad)
+            return false;
+    }
+    return true;
+}
+
+// Puts one node in the place of all since `scope` began. It takes `replay` over, if it is made.
+TK__PRIVATE bool tk__collapse_tape(tk_context *tk, tk_scope scope, const tk__replay *replay,
+                                   tk__tensor *y) {
+    if (!tk__enter(tk, "tk_forward") || !tk__is_only_way_in(tk, scope, y))
+        return false;
+    int count = replay->inputs.count;
+    tk__tensor *inputs[TK_MAX_OP_INPUTS] = {NULL};
+    for (int i = 0; i < count; i++)
+        inputs[i] = tk__find(tk, replay->inputs.tensors[i]);
+    tk__free_nodes_since(tk, scope.first);
+    tk__node *node =
+        tk__add_node(tk, tk__recompute_backward, y, inputs, count, replay, sizeof *replay);
+    if (!node)
+        return false;
+    node->release = tk__release_replay;
+    for (int i = 0; i < count; i++)
+        node->saved[i] = inputs[i] ? tk__share(inputs[i]->data) : NULL;
+    return true;
+}
+
+TK__PRIVATE void tk__checkpointed_forward(tk_context *tk, tk_module *self, bool takes_batch,
+                                          const tk_batch *batch, tk_batch *outputs) {
+    tk__replay replay = {self, tk->random, NULL, 0, takes_batch, *batch};
+    if (tk->no_grad) {
+        tk__run_module(tk, &replay, batch, outputs);
         return;
-    tk__weight_list list = tk__list_weights(tk, module);
-    for (int i = 0; i < list.count && !tk_failed(tk); i++)
-        visit(tk, list.items[i].name, list.items[i].tensor->handle, list.items[i].is_parameter,
-              user);
-    tk__free(tk, list.items);
-}
-
-TK_API int64_t tk_parameter_count(tk_module *module) {
-    tk_context *tk = tk__enter_object(module, __func__);
-    tk__weight_list list = tk__list_weights(tk, module);
-    int64_t count = 0;
-    for (int i = 0; i < list.count; i++) {
-        if (list.items[i].is_parameter && !list.items[i].is_repeat)
-            count += tk__numel(list.items[i].tensor);
     }
-    tk__free(tk, list.items);
-    return count;
+    if (tk__check(tk, batch->count <= TK_MAX_OP_INPUTS, TK_ERR_ARGUMENT,
+                  "a checkpointed module takes at most %d fields, not %d", TK_MAX_OP_INPUTS,
+                  batch->count))
+        tk__remember_module(tk, &replay, self);
+    tk_scope scope = tk_scope_begin(tk);
+    tk__run_module(tk, &replay, batch, outputs);
+    tk__drop_temporaries(tk, scope, outputs->tensors, outputs->count);
+    if (outputs->count == 0 ||
+        !tk__collapse_tape(tk, scope, &replay, tk__find(tk, outputs->tensors[0])))
+        tk__forget_replay(tk, &replay);
 }
 
-// ===== nn/optimizer.h ============================================================================
-// SGD, Adam and AdamW.
-// A parameter and its state, which has the parameter's layout and is made at its first step.
+TK_API void tk_set_activation_checkpointing(tk_module *module, bool enabled) {
+    tk_context *tk = tk__enter_object(module, __func__);
+    if (tk && (module->forward_batch || tk__check_has_forward(tk, module)))
+        module->forward_checkpointed = enabled ? tk__checkpointed_forward : NULL;
+}
 
-typedef struct tk__optimized {
-    tk__tensor *weight;
-    float *moments[2];
+// ===== kernels/recurrent.h =======================================================================
+// The loop over time of an LSTM or a GRU. Sequences do not depend on each other, so each thread
+// takes its share of the batch through all the steps, and never waits for another. The recurrent
+// weight is packed for the GEMM tile once, before the loop.
+// One layer in one direction.
+
+typedef struct tk__recurrence {
+    int64_t batch;
     int64_t steps;
-} tk__optimized;
+    int64_t width;
+    bool is_lstm;
+    bool is_reversed;
+} tk__recurrence;
 
-typedef struct tk__optimizer_settings {
-    tk__update_rule rule;
-    double lr;
-    double beta1; // or SGD's momentum
-    double beta2;
-    double epsilon;
-    double weight_decay;
-    bool decouples_decay;
-    bool nesterov;
-    bool no_decay_on_vectors;
-} tk__optimizer_settings;
+// The size of the projection of an input or a hidden state.
+TK__PRIVATE int64_t tk__gates_width(const tk__recurrence *plan) {
+    return (plan->is_lstm ? 4 : 3) * plan->width;
+}
 
-struct tk_optimizer {
-    tk__object object;
-    tk__optimizer_settings settings;
-    tk__optimized *parameters;
-    int count;
+// The backward pass uses `output`, `hidden` and `cell` for their gradients, and only reads the
+// first.
+typedef struct tk__recurrent_job {
+    const tk_context *tk;
+    tk__recurrence plan;
+    const int32_t *lengths; // [N]; optional
+    float *gates;           // [N, T, TK__KEPT_GATES * width]
+    float *hidden_before;   // each step, [N, T, width]; optional
+    float *cell_before;     // likewise
+    float *output;          // [N, T, width]
+    float *hidden;          // [N, width], from the first state to the last
+    float *cell;
+    const float *bias;    // the recurrent one; optional
+    float *from_hidden;   // [N, gates]: room for one step
+    float *d_from_input;  // [N, T, gates]
+    float *d_from_hidden; // the same block, for an LSTM
+    bool wants_d_hidden;  // of the first state
+
+    tk__panel weight; // packed
+    int64_t groups;   // of sequences, one for each thread
+} tk__recurrent_job;
+
+TK__PRIVATE bool tk__is_padding(const int32_t *lengths, int64_t sequence, int64_t time) {
+    return lengths && time >= lengths[sequence];
+}
+
+// Copies row `from` of `source`, or zeros if that is NULL, to row `to` of an optional `target`.
+TK__PRIVATE void tk__set_row(float *target, int64_t to, const float *source, int64_t from,
+                             int64_t width) {
+    if (target)
+        tk__copy_or_zero(target + to * width, source ? source + from * width : NULL,
+                         (size_t)width * sizeof(float));
+}
+
+// C (+)= A x the packed weight, in blocks that stay in the cache while the rows cross them.
+TK__PRIVATE void tk__times_recurrent_weight(const tk__recurrent_job *job, int64_t rows,
+                                            const float *a, int64_t a_stride, float *c) {
+    const tk__panel *whole = &job->weight;
+    int64_t tile = whole->b_depth_stride;
+    tk__panel block = *whole;
+    for (int64_t column = 0; column < whole->columns; column += tile) {
+        block.columns = tk__min(tile, whole->columns - column);
+        for (int64_t k = 0; k < whole->depth; k += TK__BLOCK_DEPTH) {
+            block.depth = tk__min(TK__BLOCK_DEPTH, whole->depth - k);
+            block.b = whole->b + column * whole->depth + k * tile;
+            block.accumulate = whole->accumulate || k > 0;
+            block.bias = job->bias && k == 0 ? job->bias + column : NULL;
+            tk__run_strips(job->tk, &block, rows, a + k, a_stride, c + column, whole->columns);
+        }
+    }
+}
+
+TK__PRIVATE void tk__advance_sequence(const tk__recurrent_job *job, int64_t sequence,
+                                      int64_t time) {
+    int64_t width = job->plan.width;
+    int64_t row = sequence * job->plan.steps + time;
+    bool is_padding = tk__is_padding(job->lengths, sequence, time);
+    tk__set_row(job->hidden_before, row, job->hidden, sequence, width);
+    tk__set_row(job->cell_before, row, job->cell, sequence, width);
+    tk__cell_step step = {width, job->gates + row * TK__KEPT_GATES * width,
+                          job->from_hidden + sequence * tk__gates_width(&job->plan),
+                          job->hidden + sequence * width, job->cell + sequence * width};
+    if (!is_padding && job->plan.is_lstm)
+        TK__SIMD(job->tk, lstm_step)(step);
+    else if (!is_padding)
+        TK__SIMD(job->tk, gru_step)(step);
+    tk__set_row(job->output, row, is_padding ? NULL : job->hidden, sequence, width);
+}
+
+TK__TASK(tk__recurrent_task, tk__recurrent_job) {
+    const tk__recurrence *plan = &job->plan;
+    int64_t first = plan->batch * begin / job->groups;
+    int64_t stop = plan->batch * end / job->groups;
+    for (int64_t step = 0; step < plan->steps; step++) {
+        tk__times_recurrent_weight(job, stop - first, job->hidden + first * plan->width,
+                                   plan->width, job->from_hidden + first * tk__gates_width(plan));
+        for (int64_t sequence = first; sequence < stop; sequence++)
+            tk__advance_sequence(job, sequence, plan->is_reversed ? plan->steps - 1 - step : step);
+    }
+}
+
+// Padding has gradients of zero, and lets those of the state pass.
+TK__PRIVATE void tk__rewind_sequence(const tk__recurrent_job *job, int64_t sequence, int64_t time) {
+    int64_t width = job->plan.width;
+    int64_t gates = tk__gates_width(&job->plan);
+    int64_t row = sequence * job->plan.steps + time;
+    if (tk__is_padding(job->lengths, sequence, time)) {
+        tk__set_row(job->d_from_input, row, NULL, 0, gates);
+        tk__set_row(job->d_from_hidden, row, NULL, 0, gates);
+        return;
+    }
+    const float *before = job->plan.is_lstm ? job->cell_before : job->hidden_before;
+    tk__cell_gradients step = {width,
+                               job->gates + row * TK__KEPT_GATES * width,
+                               before + row * width,
+                               job->output + row * width,
+                               job->hidden + sequence * width,
+                               job->cell + sequence * width,
+                               job->d_from_input + row * gates,
+                               job->d_from_hidden + row * gates};
+    if (job->plan.is_lstm)
+        TK__SIMD(job->tk, lstm_step_backward)(step);
+    else
+        TK__SIMD(job->tk, gru_step_backward)(step);
+}
+
+TK__TASK(tk__recurrent_backward_task, tk__recurrent_job) {
+    const tk__recurrence *plan = &job->plan;
+    int64_t gates = tk__gates_width(plan);
+    int64_t first = plan->batch * begin / job->groups;
+    int64_t stop = plan->batch * end / job->groups;
+    for (int64_t step = plan->steps; step-- > 0;) {
+        int64_t time = plan->is_reversed ? plan->steps - 1 - step : step;
+        for (int64_t sequence = first; sequence < stop; sequence++)
+            tk__rewind_sequence(job, sequence, time);
+        if (step > 0 || job->wants_d_hidden)
+            tk__times_recurrent_weight(job, stop - first,
+                                       job->d_from_hidden + (first * plan->steps + time) * gates,
+                                       plan->steps * gates, job->hidden + first * plan->width);
+    }
+}
+
+// Packs `weight` [gates, width] as [tile][k][tile_columns], transposed for the forward pass. Free
+// the panel's `b` and `a_depth`, also after a failure.
+TK__PRIVATE tk__panel tk__pack_recurrent_weight(tk_context *tk, const tk__recurrence *plan,
+                                                const float *weight, bool is_backward) {
+    int64_t tile = TK__SIMD(tk, tile_columns);
+    tk__panel panel = TK__ZERO;
+    panel.depth = is_backward ? tk__gates_width(plan) : plan->width;
+    panel.columns = is_backward ? plan->width : tk__gates_width(plan);
+    panel.b_depth_stride = tile;
+    panel.accumulate = is_backward;
+    float *packed = TK__NEW(tk, float, tk__round_up(panel.columns, tile) * panel.depth);
+    int64_t *offsets = TK__NEW(tk, int64_t, panel.depth);
+    panel.b = packed;
+    panel.a_depth = offsets;
+    if (!packed || !offsets)
+        return panel;
+    if (is_backward) {
+        tk__fill_offsets(offsets, panel.depth, plan->width);
+        TK__SIMD(tk, pack_rows)(packed, weight, offsets, panel.depth, panel.columns);
+    }
+    for (int64_t column = 0; !is_backward && column < panel.columns; column += tile) {
+        int64_t count = tk__min(tile, panel.columns - column);
+        int64_t at = column * panel.depth;
+        TK__SIMD(tk, transpose)(packed + at, tile, weight + at, panel.depth, count, panel.depth);
+    }
+    tk__fill_offsets(offsets, panel.depth, 1);
+    return panel;
+}
+
+TK__PRIVATE void tk__recurrent_kernel(tk_context *tk, tk__recurrent_job *job, const float *weight,
+                                      bool is_backward) {
+    job->tk = tk;
+    job->weight = tk__pack_recurrent_weight(tk, &job->plan, weight, is_backward);
+    job->groups = tk__min(job->plan.batch, tk->threads);
+    if (!tk_failed(tk))
+        tk__parallel(tk, job->groups, 1,
+                     is_backward ? tk__recurrent_backward_task : tk__recurrent_task, job);
+    tk__free(tk, job->weight.b);
+    tk__free(tk, job->weight.a_depth);
+}
+
+// ===== tensor/recurrent.h ========================================================================
+// One layer of an LSTM or a GRU in one direction, as one op. A node has one output, so the result
+// is flat: the outputs [N, T, width], then the last hidden state and cell state, [N, width] each.
+// The op's inputs. The first three are saved in their own places.
+
+enum {
+    TK__RNN_INPUT,
+    TK__RNN_WEIGHT_IH,
+    TK__RNN_WEIGHT_HH,
+    TK__RNN_BIAS_IH,
+    TK__RNN_BIAS_HH,
+    TK__RNN_HIDDEN,
+    TK__RNN_CELL,
+    TK__RNN_INPUTS
 };
 
-TK__PRIVATE void tk__destroy_optimizer(void *object) {
-    tk_optimizer *optimizer = (tk_optimizer *)object;
-    tk_context *tk = optimizer->object.tk;
-    for (int i = 0; i < optimizer->count; i++) {
-        tk__free(tk, optimizer->parameters[i].moments[0]);
-        tk__free(tk, optimizer->parameters[i].moments[1]);
-        tk__disown(tk, optimizer->parameters[i].weight);
-    }
-    tk__free(tk, optimizer->parameters);
+// The other saved blocks.
+enum {
+    TK__RNN_GATES = TK__RNN_WEIGHT_HH + 1,
+    TK__RNN_HIDDEN_BEFORE,
+    TK__RNN_CELL_BEFORE,
+    TK__RNN_LENGTHS
+};
+
+typedef struct tk__recurrent_op {
+    tk__recurrence plan;
+    int64_t index; // of this layer and direction, along the first axis of the states
+} tk__recurrent_op;
+
+// The gradients of a projection [rows, gates] = x W' + b, for the node's inputs `weight` and
+// `bias`.
+TK__PRIVATE void tk__projection_backward(tk_context *tk, const tk__node *node, int weight, int bias,
+                                         const float *x, const float *d_projection) {
+    const tk__recurrence *plan = &TK__SETTINGS(tk__recurrent_op, node)->plan;
+    const int64_t *dims = node->inputs[weight]->shape.dims;
+    int64_t rows = plan->batch * plan->steps;
+    float *d_weight = tk__new_gradient(tk, node, weight);
+    tk__gemm gemm =
+        tk__matrix_product(d_weight, d_projection, true, x, false, dims[0], dims[1], rows);
+    if (d_weight)
+        tk__gemm_kernel(tk, &gemm);
+    tk__give_gradient(tk, node, weight, d_weight);
+    float *d_bias = tk__new_gradient(tk, node, bias);
+    if (d_bias)
+        tk__sum_kernel(tk, d_bias, d_projection, 1, rows, dims[0]);
+    tk__give_gradient(tk, node, bias, d_bias);
 }
 
-TK__PRIVATE tk_optimizer *tk__new_optimizer(tk_context *tk,
-                                            const tk__optimizer_settings *settings) {
-    if (!tk__check_range(tk, "lr", settings->lr, 0, DBL_MAX) ||
-        !tk__check_range(tk, "weight_decay", settings->weight_decay, 0, DBL_MAX) ||
-        !tk__check_range(tk, "epsilon", settings->epsilon, 0, DBL_MAX))
-        return NULL;
-    tk_optimizer *optimizer = TK__NEW_OBJECT(tk, tk_optimizer, tk__destroy_optimizer);
-    if (optimizer)
-        optimizer->settings = *settings;
-    return optimizer;
+TK__PRIVATE void tk__give_state_gradient(tk_context *tk, const tk__node *node, int input,
+                                         const float *d_state) {
+    const tk__recurrent_op *op = TK__SETTINGS(tk__recurrent_op, node);
+    float *grad =
+        node->wants_grad[input] ? TK__NEW(tk, float, tk__numel(node->inputs[input])) : NULL;
+    tk__set_row(grad, op->index, d_state, 0, op->plan.batch * op->plan.width);
+    tk__give_gradient(tk, node, input, grad);
 }
 
-TK_API tk_optimizer *tk_sgd(tk_context *tk, const tk_sgd_desc *desc) {
-    TK__OPTIONS(tk_sgd_desc, options, desc);
-    if (!tk__enter(tk, __func__) || !tk__check_range(tk, "momentum", options.momentum, 0, 1) ||
-        !tk__check(tk, !options.nesterov || options.momentum > 0, TK_ERR_ARGUMENT,
-                   "nesterov needs a momentum above 0"))
-        return NULL;
-    tk__optimizer_settings settings = {TK__RULE_SGD,
-                                       tk__double_or(options.lr, 0.1),
-                                       options.momentum,
-                                       0,
-                                       0,
-                                       options.weight_decay,
-                                       false,
-                                       options.nesterov,
-                                       false};
-    return tk__new_optimizer(tk, &settings);
+// What follows the loop over time: one product for each gradient, over all the steps.
+TK__PRIVATE void tk__give_recurrent_gradients(tk_context *tk, const tk__node *node,
+                                              const tk__recurrent_job *job) {
+    float *dx = tk__new_gradient(tk, node, TK__RNN_INPUT);
+    const int64_t *dims = node->inputs[TK__RNN_WEIGHT_IH]->shape.dims;
+    tk__gemm gemm =
+        tk__matrix_product(dx, job->d_from_input, false, tk__saved(node, TK__RNN_WEIGHT_IH), false,
+                           job->plan.batch * job->plan.steps, dims[1], dims[0]);
+    if (dx)
+        tk__gemm_kernel(tk, &gemm);
+    tk__give_gradient(tk, node, TK__RNN_INPUT, dx);
+    tk__projection_backward(tk, node, TK__RNN_WEIGHT_IH, TK__RNN_BIAS_IH,
+                            tk__saved(node, TK__RNN_INPUT), job->d_from_input);
+    tk__projection_backward(tk, node, TK__RNN_WEIGHT_HH, TK__RNN_BIAS_HH, job->hidden_before,
+                            job->d_from_hidden);
+    tk__give_state_gradient(tk, node, TK__RNN_HIDDEN, job->hidden);
+    tk__give_state_gradient(tk, node, TK__RNN_CELL, job->cell);
 }
 
-TK__PRIVATE bool tk__check_beta(tk_context *tk, const char *name, double beta) {
-    return tk__check(tk, beta >= 0 && beta < 1, TK_ERR_ARGUMENT,
-                     "%s is %g, but must be at least 0 and below 1", name, beta);
+// Points the job at the three parts of the op's result, or of its gradient.
+TK__PRIVATE void tk__lay_out_recurrent_result(tk__recurrent_job *job, float *result) {
+    int64_t state_size = job->plan.batch * job->plan.width;
+    job->output = result;
+    job->hidden = result + job->plan.steps * state_size;
+    job->cell = job->hidden + state_size;
 }
 
-TK__PRIVATE tk_optimizer *tk__new_adam(tk_context *tk, const tk_adam_desc *desc,
-                                       bool decouples_decay) {
-    TK__OPTIONS(tk_adam_desc, options, desc);
-    tk__optimizer_settings settings = {TK__RULE_ADAM,
-                                       tk__double_or(options.lr, 1e-3),
-                                       tk__optional_or(options.beta1, 0.9),
-                                       tk__optional_or(options.beta2, 0.999),
-                                       tk__double_or(options.epsilon, 1e-8),
-                                       options.weight_decay,
-                                       decouples_decay,
-                                       false,
-                                       options.no_decay_on_vectors};
-    if (!tk__check_beta(tk, "beta1", settings.beta1) ||
-        !tk__check_beta(tk, "beta2", settings.beta2))
-        return NULL;
-    return tk__new_optimizer(tk, &settings);
-}
-
-TK_API tk_optimizer *tk_adam(tk_context *tk, const tk_adam_desc *desc) {
-    return tk__enter(tk, __func__) ? tk__new_adam(tk, desc, false) : NULL;
-}
-
-TK_API tk_optimizer *tk_adamw(tk_context *tk, const tk_adamw_desc *desc) {
-    return tk__enter(tk, __func__) ? tk__new_adam(tk, desc, true) : NULL;
-}
-
-TK__PRIVATE bool tk__optimizes(const tk_optimizer *optimizer, const tk__tensor *weight) {
-    for (int i = 0; i < optimizer->count; i++) {
-        if (optimizer->parameters[i].weight == weight)
-            return true;
-    }
-    return false;
-}
-
-TK_API void tk_optimize(tk_optimizer *optimizer, tk_module *module) {
-    tk_context *tk = tk__enter_object(optimizer, __func__);
-    if (!tk || !tk__check_object(tk, module, "the module"))
+TK__PRIVATE void tk__recurrent_backward(tk_context *tk, tk__node *node) {
+    float *grad = (float *)tk__unshared(tk, node->grad, tk__numel(node->output));
+    if (!grad)
         return;
-    tk__weight_list list = tk__list_weights(tk, module);
-    tk__optimized *parameters = TK__NEW(tk, tk__optimized, optimizer->count + list.count);
-    if (parameters) {
-        tk__copy_or_zero(parameters, optimizer->parameters,
-                         (size_t)optimizer->count * sizeof *parameters);
-        tk__free(tk, optimizer->parameters);
-        optimizer->parameters = parameters;
-    }
-    for (int i = 0; parameters && i < list.count; i++) {
-        tk__tensor *weight = list.items[i].tensor;
-        if (!list.items[i].is_parameter || tk__optimizes(optimizer, weight))
-            continue;
-        parameters[optimizer->count++].weight = weight;
-        weight->owners++;
-    }
-    tk__free(tk, list.items);
+    node->grad = grad;
+    tk__recurrent_job job = TK__ZERO;
+    job.plan = TK__SETTINGS(tk__recurrent_op, node)->plan;
+    tk__lay_out_recurrent_result(&job, grad);
+    job.lengths = (const int32_t *)node->saved[TK__RNN_LENGTHS];
+    job.gates = (float *)tk__saved(node, TK__RNN_GATES);
+    job.hidden_before = (float *)tk__saved(node, TK__RNN_HIDDEN_BEFORE);
+    job.cell_before = (float *)tk__saved(node, TK__RNN_CELL_BEFORE);
+    job.wants_d_hidden = node->wants_grad[TK__RNN_HIDDEN];
+    int64_t size = job.plan.batch * job.plan.steps * tk__gates_width(&job.plan);
+    job.d_from_input = tk__new_floats(tk, size);
+    job.d_from_hidden =
+        job.plan.is_lstm ? (float *)tk__share(job.d_from_input) : tk__new_floats(tk, size);
+    tk__recurrent_kernel(tk, &job, tk__saved(node, TK__RNN_WEIGHT_HH), true);
+    if (!tk_failed(tk))
+        tk__give_recurrent_gradients(tk, node, &job);
+    tk__free(tk, job.d_from_hidden);
+    tk__free(tk, job.d_from_input);
 }
 
-TK_API void tk_zero_grad(tk_optimizer *optimizer) {
-    tk_context *tk = tk__enter_object(optimizer, __func__);
-    for (int i = 0; tk && i < optimizer->count; i++) {
-        tk__tensor *weight = optimizer->parameters[i].weight;
-        tk__free(tk, weight->grad);
-        weight->grad = NULL;
+// The block of x [N, T, features] with zeros as padding. A NaN there would reach the gradient of
+// the weight, even though it is multiplied by zero.
+TK__PRIVATE const void *tk__with_zero_padding(tk_context *tk, const tk__tensor *x,
+                                              const int32_t *lengths) {
+    if (!lengths)
+        return tk__share(x->data);
+    float *copy = tk__new_floats(tk, tk__numel(x));
+    int64_t steps = x->shape.dims[1];
+    for (int64_t row = 0; row < x->shape.dims[0] * steps; row++) {
+        bool is_padding = tk__is_padding(lengths, row / steps, row % steps);
+        tk__set_row(copy, row, is_padding ? NULL : tk__values(x), row, x->shape.dims[2]);
+    }
+    return copy;
+}
+
+// Saves what the backward pass will read, and has the job fill in the states before each step.
+TK__PRIVATE void tk__save_recurrence(tk_context *tk, tk__node *node, tk__recurrent_job *job) {
+    int64_t size = job->plan.batch * job->plan.steps * job->plan.width;
+    if (job->plan.is_lstm)
+        job->cell_before = tk__new_floats(tk, size);
+    if (!job->plan.is_lstm || node->wants_grad[TK__RNN_WEIGHT_HH])
+        job->hidden_before = tk__new_floats(tk, size);
+    if (node->wants_grad[TK__RNN_WEIGHT_IH])
+        node->saved[TK__RNN_INPUT] =
+            tk__with_zero_padding(tk, node->inputs[TK__RNN_INPUT], job->lengths);
+    if (node->wants_grad[TK__RNN_INPUT])
+        node->saved[TK__RNN_WEIGHT_IH] = tk__share(node->inputs[TK__RNN_WEIGHT_IH]->data);
+    node->saved[TK__RNN_WEIGHT_HH] = tk__share(node->inputs[TK__RNN_WEIGHT_HH]->data);
+    node->saved[TK__RNN_GATES] = tk__share(job->gates);
+    node->saved[TK__RNN_HIDDEN_BEFORE] = job->hidden_before;
+    node->saved[TK__RNN_CELL_BEFORE] = job->cell_before;
+    node->saved[TK__RNN_LENGTHS] = tk__share(job->lengths);
+}
+
+// The caller has checked all shapes. The biases, the states and `lengths` may be NULL.
+TK__PRIVATE tk__tensor *tk__recur(tk_context *tk, const tk__recurrent_op *op,
+                                  tk__tensor *const inputs[TK__RNN_INPUTS],
+                                  const tk__tensor *lengths) {
+    const tk__recurrence *plan = &op->plan;
+    int64_t rows = plan->batch * plan->steps;
+    int64_t state_size = plan->batch * plan->width;
+    tk__tensor *result =
+        tk__new_tensor(tk, TK_DTYPE_F32, TK_SHAPE(plan->steps + 2, state_size), TK__ROW_MAJOR);
+    if (!result)
+        return NULL;
+    tk__recurrent_job job = TK__ZERO;
+    job.plan = *plan;
+    tk__lay_out_recurrent_result(&job, tk__values(result));
+    tk__set_row(job.hidden, 0, tk__values(inputs[TK__RNN_HIDDEN]), op->index, state_size);
+    tk__set_row(job.cell, 0, tk__values(inputs[TK__RNN_CELL]), op->index, state_size);
+    job.lengths = lengths ? (const int32_t *)lengths->data : NULL;
+    job.bias = tk__values(inputs[TK__RNN_BIAS_HH]);
+    job.gates = tk__new_floats(tk, rows * TK__KEPT_GATES * plan->width);
+    job.from_hidden = tk__new_floats(tk, plan->batch * tk__gates_width(plan));
+    tk__node *node =
+        tk__record(tk, tk__recurrent_backward, result, inputs, TK__RNN_INPUTS, op, sizeof *op);
+    if (node)
+        tk__save_recurrence(tk, node, &job);
+
+    const tk__tensor *weight = inputs[TK__RNN_WEIGHT_IH];
+    tk__gemm gemm =
+        tk__matrix_product(job.gates, tk__values(inputs[TK__RNN_INPUT]), false, tk__values(weight),
+                           true, rows, weight->shape.dims[0], weight->shape.dims[1]);
+    gemm.c_rows = tk__line(rows, TK__KEPT_GATES * plan->width);
+    gemm.out.bias = tk__values(inputs[TK__RNN_BIAS_IH]);
+    if (!tk_failed(tk))
+        tk__gemm_kernel(tk, &gemm);
+    tk__recurrent_kernel(tk, &job, tk__values(inputs[TK__RNN_WEIGHT_HH]), false);
+    tk__free(tk, job.from_hidden);
+    tk__free(tk, job.gates);
+    return tk_failed(tk) ? NULL : result;
+}
+
+// Takes a matrix [rows, widths[i]] from offsets[i] within each of two tensors, and puts the two
+// side by side. This cuts up the op's results, and joins those of directions and of layers.
+typedef struct tk__splice {
+    int64_t rows;
+    int64_t offsets[2];
+    int64_t widths[2];
+} tk__splice;
+
+TK__PRIVATE void tk__copy_spliced(const tk__splice *splice, int side, float *joined, float *source,
+                                  bool is_backward) {
+    int64_t width = splice->widths[side];
+    for (int64_t row = 0; source && row < splice->rows; row++) {
+        float *to =
+            joined + row * (splice->widths[0] + splice->widths[1]) + side * splice->widths[0];
+        float *from = source + splice->offsets[side] + row * width;
+        memcpy(is_backward ? from : to, is_backward ? to : from, (size_t)width * sizeof(float));
     }
 }
 
-// Does all that can fail, so that a step changes every parameter or none.
-TK__PRIVATE bool tk__prepare_update(tk_context *tk, const tk__optimizer_settings *settings,
-                                    tk__optimized *parameter) {
-    int moments = settings->rule == TK__RULE_ADAM ? 2 : settings->beta1 > 0;
-    for (int i = 0; i < moments; i++) {
-        if (!parameter->moments[i])
-            parameter->moments[i] = TK__NEW(tk, float, tk__numel(parameter->weight));
+TK__PRIVATE void tk__splice_backward(tk_context *tk, tk__node *node) {
+    for (int side = 0; side < 2; side++) {
+        float *grad =
+            node->wants_grad[side] ? TK__NEW(tk, float, tk__numel(node->inputs[side])) : NULL;
+        tk__copy_spliced(TK__SETTINGS(tk__splice, node), side, node->grad, grad, true);
+        tk__give_gradient(tk, node, side, grad);
     }
-    return !tk_failed(tk) && tk__make_writable(tk, parameter->weight);
 }
 
-TK__PRIVATE tk__update tk__next_update(const tk__optimizer_settings *settings,
-                                       tk__optimized *parameter) {
-    double steps = (double)++parameter->steps;
-    // Adam's bias corrections, moved out of the loop over the elements.
-    bool is_adam = settings->rule == TK__RULE_ADAM;
-    double first_correction = is_adam ? 1 - pow(settings->beta1, steps) : 1;
-    double root_correction = is_adam ? sqrt(1 - pow(settings->beta2, steps)) : 1;
-    double decay = settings->no_decay_on_vectors && parameter->weight->shape.rank < 2
-                       ? 0
-                       : settings->weight_decay;
-    tk__update update;
-    update.rule = settings->rule;
-    update.weights = tk__values(parameter->weight);
-    update.gradient = parameter->weight->grad;
-    update.first_moment = parameter->moments[0];
-    update.second_moment = parameter->moments[1];
-    update.count = tk__numel(parameter->weight);
-    update.rate = (float)(settings->lr * root_correction / first_correction);
-    update.decay = settings->decouples_decay ? 0 : (float)decay;
-    update.shrink = settings->decouples_decay ? (float)(1 - settings->lr * decay) : 1;
-    update.beta1 = (float)settings->beta1;
-    update.gain1 = (float)(1 - settings->beta1);
-    update.beta2 = (float)settings->beta2;
-    update.gain2 = (float)(1 - settings->beta2);
-    update.epsilon = (float)(settings->epsilon * root_correction);
-    update.nesterov = settings->nesterov;
-    return update;
+// A source of width 0 may be NULL.
+TK__PRIVATE tk__tensor *tk__spliced(tk_context *tk, const tk__splice *splice,
+                                    tk__tensor *const sources[2], tk_shape shape) {
+    tk__tensor *joined = tk__new_tensor(tk, TK_DTYPE_F32, shape, TK__ROW_MAJOR);
+    for (int side = 0; joined && side < 2; side++)
+        tk__copy_spliced(splice, side, tk__values(joined), tk__values(sources[side]), false);
+    tk__record(tk, tk__splice_backward, joined, sources, 2, splice, sizeof *splice);
+    return joined;
 }
 
-TK_API void tk_step(tk_optimizer *optimizer) {
-    tk_context *tk = tk__enter_object(optimizer, __func__);
-    if (!tk || !tk__check(tk, optimizer->count > 0, TK_ERR_STATE,
-                          "the optimizer has no parameters: give it some with tk_optimize"))
-        return;
-    for (int i = 0; i < optimizer->count; i++) {
-        if (optimizer->parameters[i].weight->grad &&
-            !tk__prepare_update(tk, &optimizer->settings, &optimizer->parameters[i]))
-            return;
+// ===== nn/recurrent_layers.h =====================================================================
+// LSTM and GRU layers: their weights, and the stacking of layers and directions.
+
+#define TK__MAX_RECURRENT_LAYERS 1024
+
+typedef struct tk__recurrent_settings {
+    tk_recurrent_layer_desc desc;
+    int directions;
+    bool is_lstm;
+} tk__recurrent_settings;
+
+// One call of a layer. Each pair of states is the hidden state and the cell state.
+typedef struct tk__recurrent_pass {
+    const tk_module *layer;
+    const tk__recurrent_settings *settings;
+    const tk__tensor *lengths;
+    tk__tensor *first_states[2];
+    tk__tensor *last_states[2]; // of the layers and directions so far
+    int wanted_states;          // 0, or as many as this kind of layer has
+} tk__recurrent_pass;
+
+TK__PRIVATE const tk__tensor *tk__sequence_lengths(tk_context *tk, tk_tensor handle,
+                                                   const tk__tensor *x) {
+    const tk__tensor *lengths =
+        handle.generation != 0 ? tk__typed_argument(tk, handle, TK_DTYPE_I32, "lengths") : NULL;
+    tk_shape shape = TK_SHAPE(x->shape.dims[0]);
+    if (!lengths || !tk__check_form(tk, lengths, tk__same_shape(&lengths->shape, &shape), "lengths",
+                                    tk__shape_text(&shape).text))
+        return NULL;
+    for (int64_t i = 0; i < shape.dims[0]; i++)
+        tk__check_range(tk, "a length", tk__element(lengths, i), 0, (double)x->shape.dims[1]);
+    return lengths;
+}
+
+TK__PRIVATE tk__tensor *tk__first_state(tk_context *tk, tk_tensor handle, tk_shape shape,
+                                        const char *what) {
+    tk__tensor *state = handle.generation != 0 ? tk__float_argument(tk, handle, what) : NULL;
+    return state && tk__check_form(tk, state, tk__same_shape(&state->shape, &shape), what,
+                                   tk__shape_text(&shape).text)
+               ? state
+               : NULL;
+}
+
+// Checks the arguments and fills `pass`. Returns the input.
+TK__PRIVATE tk__tensor *tk__begin_recurrent_pass(tk_context *tk, tk__recurrent_pass *pass,
+                                                 tk_tensor input, tk_tensor lengths,
+                                                 const tk_recurrent_state *state) {
+    const tk__recurrent_settings *settings = pass->settings;
+    tk__tensor *x = tk__float_argument(tk, input, "the input");
+    if (!x ||
+        !tk__check_form(tk, x, x->shape.rank == 3 && x->shape.dims[2] == settings->desc.inputs,
+                        "the input", tk__format("[N, T, %d]", settings->desc.inputs).text))
+        return NULL;
+    pass->lengths = tk__sequence_lengths(tk, lengths, x);
+    if (!state)
+        return x;
+    if (!tk__check(tk, settings->is_lstm || state->cell.generation == 0, TK_ERR_ARGUMENT,
+                   "a GRU has no cell state"))
+        return NULL;
+    int count = settings->desc.layers * settings->directions;
+    tk_shape shape = TK_SHAPE(count, x->shape.dims[0], settings->desc.hidden);
+    pass->first_states[0] = tk__first_state(tk, state->hidden, shape, "the hidden state");
+    pass->first_states[1] = tk__first_state(tk, state->cell, shape, "the cell state");
+    pass->wanted_states = settings->is_lstm ? 2 : 1;
+    return x;
+}
+
+// Runs layer-and-direction number `index`, and appends its last states to the pass's.
+TK__PRIVATE tk__tensor *tk__run_direction(tk_context *tk, tk__recurrent_pass *pass, tk__tensor *x,
+                                          int index) {
+    const tk__recurrent_settings *settings = pass->settings;
+    tk__recurrence plan = {x->shape.dims[0], x->shape.dims[1], settings->desc.hidden,
+                           settings->is_lstm, index % settings->directions == 1};
+    tk__recurrent_op op = {plan, index};
+    tk__tensor *inputs[TK__RNN_INPUTS] = {x};
+    int weights = settings->desc.no_bias ? 2 : 4;
+    for (int i = 0; i < weights; i++)
+        inputs[TK__RNN_WEIGHT_IH + i] = pass->layer->members[index * weights + i].weight;
+    inputs[TK__RNN_HIDDEN] = pass->first_states[0];
+    inputs[TK__RNN_CELL] = pass->first_states[1];
+    tk__tensor *result = tk__recur(tk, &op, inputs, pass->lengths);
+    int64_t size = plan.batch * plan.width;
+    for (int i = 0; result && i < pass->wanted_states; i++) {
+        tk__splice append = {1, {0, (plan.steps + i) * size}, {index * size, size}};
+        tk__tensor *sources[] = {pass->last_states[i], result};
+        pass->last_states[i] =
+            tk__spliced(tk, &append, sources, TK_SHAPE(index + 1, plan.batch, plan.width));
     }
-    tk__update *updates = (tk__update *)tk__allocate(tk, optimizer->count, sizeof *updates);
-    int count = 0;
-    for (int i = 0; updates && i < optimizer->count; i++) {
-        if (optimizer->parameters[i].weight->grad)
-            updates[count++] = tk__next_update(&optimizer->settings, &optimizer->parameters[i]);
+    return result;
+}
+
+TK__PRIVATE tk__tensor *tk__run_recurrent_level(tk_context *tk, tk__recurrent_pass *pass,
+                                                tk__tensor *x, int level) {
+    int directions = pass->settings->directions;
+    int64_t width = pass->settings->desc.hidden;
+    tk__tensor *results[2] = {NULL, NULL};
+    for (int i = 0; i < directions; i++)
+        results[i] = tk__run_direction(tk, pass, x, level * directions + i);
+    const int64_t *dims = x->shape.dims;
+    tk__splice outputs = {dims[0] * dims[1], {0, 0}, {width, (directions - 1) * width}};
+    return tk__spliced(tk, &outputs, results, TK_SHAPE(dims[0], dims[1], directions * width));
+}
+
+// The caller drops the temporaries.
+TK__PRIVATE tk_tensor tk__run_recurrent_layer(tk_context *tk, const tk_module *layer,
+                                              tk_tensor input, tk_tensor lengths,
+                                              tk_recurrent_state *state) {
+    const char *call = tk->call;
+    tk__recurrent_pass pass = TK__ZERO;
+    pass.layer = layer;
+    pass.settings = (const tk__recurrent_settings *)layer->settings;
+    const tk_recurrent_layer_desc *desc = &pass.settings->desc;
+    tk__tensor *x = tk__begin_recurrent_pass(tk, &pass, input, lengths, state);
+    for (int level = 0; x && level < desc->layers; level++) {
+        if (level > 0 && tk_is_training(layer))
+            x = tk__find(tk, tk_dropout(tk, x->handle, desc->dropout));
+        x = x && tk__enter(tk, call) ? tk__run_recurrent_level(tk, &pass, x, level) : NULL;
     }
-    tk__update_kernel(tk, updates, count);
-    tk__free(tk, updates);
+    if (state && !tk_failed(tk)) {
+        state->hidden = tk__handle(pass.last_states[0]);
+        state->cell = tk__handle(pass.last_states[1]);
+    }
+    return tk__handle(x);
 }
 
-TK_API double tk_lr(const tk_optimizer *optimizer) {
-    return optimizer ? optimizer->settings.lr : 0;
+TK__PRIVATE tk_tensor tk__recurrent_forward(tk_context *tk, tk_module *self, tk_tensor input) {
+    tk_scope op = tk_scope_begin(tk);
+    return tk__op_end(tk, op,
+                      tk__find(tk, tk__run_recurrent_layer(tk, self, input, TK_NO_TENSOR, NULL)));
 }
 
-TK_API void tk_set_lr(tk_optimizer *optimizer, double lr) {
-    tk_context *tk = tk__enter_object(optimizer, __func__);
-    if (tk && tk__check_range(tk, "lr", lr, 0, DBL_MAX))
-        optimizer->settings.lr = lr;
+TK_API tk_tensor tk_forward_recurrent(tk_module *layer, tk_tensor input, tk_tensor lengths,
+                                      tk_recurrent_state *state) {
+    tk_context *tk = tk__enter_object(layer, __func__);
+    if (!tk || !tk__check(tk, layer->forward == tk__recurrent_forward, TK_ERR_ARGUMENT,
+                          "the layer is a %s, but must be an LSTM or a GRU", layer->type))
+        return TK_NO_TENSOR;
+    tk_scope scope = tk_scope_begin(tk);
+    TK__OPTIONS(tk_recurrent_state, next, state);
+    tk_tensor output = tk__run_recurrent_layer(tk, layer, input, lengths, state ? &next : NULL);
+    output = tk__show_observers(tk, layer, output);
+    tk__blame(tk, layer);
+    if (tk_failed(tk)) {
+        tk_scope_end(tk, scope);
+        return TK_NO_TENSOR;
+    }
+    tk_tensor results[] = {output, next.hidden, next.cell};
+    tk__drop_temporaries(tk, scope, results, TK__COUNT_OF(results));
+    if (state)
+        *state = next;
+    return output;
+}
+
+// As in PyTorch, all are uniform within 1 / sqrt(hidden).
+TK__PRIVATE void tk__add_recurrent_weights(tk_context *tk, tk_module *layer, int level,
+                                           bool is_reversed) {
+    static const char *const names[] = {"weight_ih", "weight_hh", "bias_ih", "bias_hh"};
+    const tk__recurrent_settings *settings = (const tk__recurrent_settings *)layer->settings;
+    int64_t width = settings->desc.hidden;
+    int64_t gates = (settings->is_lstm ? 4 : 3) * width;
+    int64_t inputs = level == 0 ? settings->desc.inputs : settings->directions * width;
+    tk_shape shapes[] = {TK_SHAPE(gates, inputs), TK_SHAPE(gates, width), TK_SHAPE(gates),
+                         TK_SHAPE(gates)};
+    float bound = 1 / sqrtf((float)width);
+    for (int i = 0; i < (settings->desc.no_bias ? 2 : 4); i++) {
+        tk__text name = tk__format("%s_l%d%s", names[i], level, is_reversed ? "_reverse" : "");
+        tk__tensor *weight = tk__random_tensor(tk, TK__STREAM_WEIGHTS, tk__random_uniform,
+                                               shapes[i], -bound, 2 * bound);
+        tk__attach_weight(layer, name.text, weight, true);
+    }
+}
+
+TK__PRIVATE tk_module *tk__new_recurrent_layer(tk_context *tk, const tk_recurrent_layer_desc *desc,
+                                               bool is_lstm) {
+    TK__OPTIONS(tk_recurrent_layer_desc, options, desc);
+    options.layers = tk__int_or(options.layers, 1);
+    if (!tk__check_positive(tk, "inputs", options.inputs) ||
+        !tk__check_positive(tk, "hidden", options.hidden) ||
+        !tk__check_range(tk, "layers", options.layers, 1, TK__MAX_RECURRENT_LAYERS) ||
+        !tk__check_range(tk, "dropout", (double)options.dropout, 0, 1))
+        return NULL;
+    tk__recurrent_settings settings = {options, options.bidirectional ? 2 : 1, is_lstm};
+    tk_module *layer = tk__new_layer(tk, is_lstm ? "LSTM" : "GRU", tk__recurrent_forward, &settings,
+                                     sizeof settings);
+    for (int i = 0; layer && i < options.layers * settings.directions; i++)
+        tk__add_recurrent_weights(tk, layer, i / settings.directions, i % settings.directions == 1);
+    return tk__finish_module(tk, layer);
+}
+
+TK_API tk_module *tk_lstm_layer(tk_context *tk, const tk_recurrent_layer_desc *desc) {
+    return tk__enter(tk, __func__) ? tk__new_recurrent_layer(tk, desc, true) : NULL;
+}
+
+TK_API tk_module *tk_gru_layer(tk_context *tk, const tk_recurrent_layer_desc *desc) {
+    return tk__enter(tk, __func__) ? tk__new_recurrent_layer(tk, desc, false) : NULL;
 }
 
 // ===== nn/sequential.h ===========================================================================
@@ -12739,8 +14617,10 @@ TK__PRIVATE void tk__print_layer(tk_context *tk, tk_module *module, const char *
     tk__text shapes = TK__ZERO;
     TK__FOR_MEMBERS (member, module) {
         if (member->is_parameter)
-            tk__append_item(
-                &shapes, tk__format("%s %s", member->name, tk__shape_of(member->weight).text).text);
+            tk__append_item(&shapes,
+                            tk__format("%s %s%s", member->name, tk__shape_of(member->weight).text,
+                                       member->weight->needs_grad ? "" : " frozen")
+                                .text);
     }
     int64_t count = tk_parameter_count(module);
     if (tk_failed(tk))
@@ -12988,18 +14868,24 @@ TK_API tk_module *tk_transformer_block(tk_context *tk, const tk_transformer_bloc
 
 // ===== nn/weight_files.h =========================================================================
 // Saving and loading a module's weights as safetensors, in PyTorch's layouts.
+// A tied weight is written once, under its first name, as safetensors.torch.load_model expects.
 
 TK__PRIVATE void tk__write_weights(tk_context *tk, const tk_module *module, tk__output *output) {
     tk__weight_list list = tk__list_weights(tk, module);
     tk__stored_tensor *stored = TK__NEW(tk, tk__stored_tensor, list.count);
+    int count = 0;
     for (int i = 0; stored && i < list.count; i++) {
-        stored[i].name = list.items[i].name;
-        stored[i].dtype = list.items[i].tensor->dtype;
-        stored[i].shape = list.items[i].tensor->shape;
+        if (list.items[i].is_repeat)
+            continue;
+        stored[count].name = list.items[i].name;
+        stored[count].dtype = list.items[i].tensor->dtype;
+        stored[count++].shape = list.items[i].tensor->shape;
     }
     if (stored)
-        tk__write_safetensors_header(tk, output, stored, list.count);
+        tk__write_safetensors_header(tk, output, stored, count);
     for (int i = 0; i < list.count; i++) {
+        if (list.items[i].is_repeat)
+            continue;
         tk_scope scope = tk_scope_begin(tk);
         const tk__tensor *values = tk__snapshot(tk, list.items[i].tensor);
         if (values)
@@ -13047,6 +14933,16 @@ TK__PRIVATE bool tk__check_stored_weight(tk_context *tk, const tk__input *input,
                      tk__kind_of_values(weight->dtype));
 }
 
+// Whether the file has weight number `index` under any of its names.
+TK__PRIVATE bool tk__is_stored(const tk__safetensors *file, const tk__weight_list *list,
+                               int index) {
+    for (int i = index; i < list->count; i++) {
+        if (list->items[i].first == index && tk__find_stored(file, list->items[i].name))
+            return true;
+    }
+    return false;
+}
+
 TK__PRIVATE bool tk__check_weights_match(tk_context *tk, const tk__input *input,
                                          const tk__safetensors *file, const tk__weight_list *list) {
     tk__text missing = TK__ZERO;
@@ -13054,11 +14950,11 @@ TK__PRIVATE bool tk__check_weights_match(tk_context *tk, const tk__input *input,
     bool *is_used = TK__NEW(tk, bool, (int64_t)file->count);
     for (int i = 0; is_used && i < list->count; i++) {
         const tk__stored_tensor *stored = tk__find_stored(file, list->items[i].name);
-        if (!stored)
-            tk__append_item(&missing, tk__format("\"%s\"", list->items[i].name).text);
-        else
+        if (stored)
             is_used[stored - file->tensors] =
                 tk__check_stored_weight(tk, input, stored, list->items[i].tensor);
+        else if (!tk__is_stored(file, list, list->items[i].first))
+            tk__append_item(&missing, tk__format("\"%s\"", list->items[i].name).text);
     }
     for (size_t i = 0; is_used && i < file->count; i++) {
         if (!is_used[i])
@@ -13073,10 +14969,12 @@ TK__PRIVATE bool tk__check_weights_match(tk_context *tk, const tk__input *input,
     return !tk_failed(tk);
 }
 
-// The stored values as a tensor of the weight's type and layout.
+// The stored values as a tensor of the weight's type and layout. NULL if the name is absent.
 TK__PRIVATE tk__tensor *tk__decode_weight(tk_context *tk, const tk__safetensors *file,
                                           const tk__named_weight *weight) {
     const tk__stored_tensor *stored = tk__find_stored(file, weight->name);
+    if (!stored)
+        return NULL;
     const uint8_t *bytes = file->data + stored->begin;
     tk__tensor *x = tk__new_tensor(tk, weight->tensor->dtype, stored->shape, TK__ROW_MAJOR);
     if (!x)
@@ -13093,10 +14991,20 @@ TK__PRIVATE void tk__replace_weights(tk_context *tk, const tk__safetensors *file
                                      const tk__weight_list *list) {
     tk_scope scope = tk_scope_begin(tk);
     tk_tensor *decoded = TK__NEW(tk, tk_tensor, list->count);
-    for (int i = 0; decoded && i < list->count; i++)
-        decoded[i] = tk__handle(tk__decode_weight(tk, file, &list->items[i]));
+    for (int i = 0; decoded && i < list->count; i++) {
+        int first = list->items[i].first;
+        const tk__tensor *values = tk__decode_weight(tk, file, &list->items[i]);
+        const tk__tensor *earlier = tk__find(tk, decoded[first]);
+        if (!earlier)
+            decoded[first] = tk__handle(values);
+        else if (values && memcmp(values->data, earlier->data,
+                                  (size_t)tk__numel(values) * sizeof(float)) != 0)
+            tk__raise(tk, TK_ERR_SHAPE,
+                      "\"%s\" is tied to \"%s\", but the file gives them different values",
+                      list->items[i].name, list->items[first].name);
+    }
     for (int i = 0; decoded && !tk_failed(tk) && i < list->count; i++)
-        tk__take_values(tk, list->items[i].tensor, tk__find(tk, decoded[i]));
+        tk__take_values(tk, list->items[i].tensor, tk__find(tk, decoded[list->items[i].first]));
     tk__free(tk, decoded);
     tk_scope_end(tk, scope);
 }
@@ -14580,7 +16488,8 @@ TK__PRIVATE void tk__set_up_metrics(tk_context *tk, tk_trainer *trainer,
                                     const tk_trainer_desc *desc) {
     for (int i = 0; i < TK_MAX_METRICS; i++)
         tk__add_metric(tk, trainer, desc->metrics[i]);
-    trainer->guesses_metrics = trainer->metric_count == 0;
+    // A model with a loss of its own may have its classes on another axis.
+    trainer->guesses_metrics = trainer->metric_count == 0 && !desc->model->loss.function;
     tk_metric *guess = trainer->guesses_metrics ? tk_accuracy(tk) : NULL;
     tk__add_metric(tk, trainer, guess);
     tk_release(guess);
@@ -14630,7 +16539,7 @@ TK__PRIVATE void tk__set_up_optimizer(tk_context *tk, tk_trainer *trainer, tk_op
         tk__adopt(optimizer);
     trainer->state.optimizer = optimizer;
     if (optimizer && optimizer->count == 0)
-        tk_optimize(optimizer, trainer->state.model);
+        tk_optimize(optimizer, trainer->state.model, NULL);
 }
 
 TK_API tk_trainer *tk_trainer_create(tk_context *tk, const tk_trainer_desc *desc) {

@@ -99,17 +99,18 @@ TK_API tk_tensor tk_forward(tk_module *module, tk_tensor input);
 /// Runs the module on named inputs, and fills `outputs`.
 TK_API void tk_forward_batch(tk_module *module, const tk_batch *batch, tk_batch *outputs);
 
-/// Makes tk_forward remember the module's output, also from deep within a model (see tk_child).
-/// An observed layer is not fused with its neighbours.
+/// Makes the module remember its output (its first, if it has several), also from deep within a
+/// model (see tk_child). An observed layer is not fused with its neighbours.
 TK_API void tk_set_observed(tk_module *module, bool observed);
 
 /// The latest output of an observed module, which lasts as long as the scope of that pass. It can
 /// be a part of a loss, and if it is on the tape, tk_grad has its gradient after tk_backward.
 TK_API tk_tensor tk_observed_output(tk_module *module);
 
-/// Trades time for memory: tk_forward keeps only the module's input, and tk_backward runs the
-/// module again, with the random numbers, modes and weights of the first run. Buffers change only
-/// once. Use it on each block of a deep model. A block with an observed layer inside keeps all.
+/// Trades time for memory: the forward pass keeps only the module's inputs, and tk_backward runs
+/// the module again, with the random numbers, modes and weights of the first run. Buffers change
+/// only once. Use it on each block of a deep model. A block with an observed layer inside, or with
+/// several outputs that have gradients, keeps all.
 TK_API void tk_set_activation_checkpointing(tk_module *module, bool enabled);
 
 /// Switches the module and its children between training and evaluation, which dropout and

@@ -16,7 +16,7 @@ typedef struct tk_trainer_desc {
     tk_loader_desc eval;     ///< optional; its batch size defaults to that of `train`
     tk_optimizer *optimizer; ///< default: SGD with a rate of 0.1
     tk_loss loss;            ///< default: the model's
-    /// Logged as "eval/NAME". Default: accuracy, if the batches are those of a classifier.
+    /// Logged as "eval/NAME". Default: accuracy, for a classifier with no loss of its own.
     tk_metric *metrics[TK_MAX_METRICS];
     bool train_metrics; ///< also logs the metrics over each training epoch, as "train/NAME"
     /// A whole number of epochs, batches or samples: "10ep", "500ba", "1e6sp". Default "1ep".

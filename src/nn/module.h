@@ -38,7 +38,8 @@ struct tk_module {
     int observers;      // of its output
     tk_tensor observed; // its latest output, while it has observers
     // With activation checkpointing, tk_forward calls this in place of `forward`.
-    tk_tensor (*forward_checkpointed)(tk_context *tk, tk_module *self, tk_tensor input);
+    void (*forward_checkpointed)(tk_context *tk, tk_module *self, bool takes_batch,
+                                 const tk_batch *batch, tk_batch *outputs);
 };
 
 #define TK__FOR_MEMBERS(member, module)                                                            \
@@ -263,7 +264,7 @@ TK__PRIVATE bool tk__check_has_forward(tk_context *tk, const tk_module *module) 
 
 TK_API void tk_set_observed(tk_module *module, bool observed) {
     tk_context *tk = tk__enter_object(module, __func__);
-    if (!tk || !tk__check_has_forward(tk, module))
+    if (!tk || (!module->forward_batch && !tk__check_has_forward(tk, module)))
         return;
     module->observers = observed;
     module->observed = TK_NO_TENSOR;
@@ -290,14 +291,20 @@ TK__PRIVATE tk_tensor tk__show_observers(tk_context *tk, tk_module *module, tk_t
     return view->handle;
 }
 
+TK__PRIVATE tk_tensor tk__checkpoint_one(tk_context *tk, tk_module *module, tk_tensor input) {
+    tk_batch batch = {1, {input}, {"input"}};
+    tk_batch outputs;
+    module->forward_checkpointed(tk, module, false, &batch, &outputs);
+    return outputs.count > 0 ? outputs.tensors[0] : TK_NO_TENSOR;
+}
+
 TK_API tk_tensor tk_forward(tk_module *module, tk_tensor input) {
     tk_context *tk = tk__enter_object(module, __func__);
     if (!tk || !tk__check_has_forward(tk, module))
         return TK_NO_TENSOR;
     tk_scope scope = tk_scope_begin(tk);
-    tk_tensor output = module->forward_checkpointed
-                           ? module->forward_checkpointed(tk, module, input)
-                           : module->forward(tk, module, input);
+    tk_tensor output = module->forward_checkpointed ? tk__checkpoint_one(tk, module, input)
+                                                    : module->forward(tk, module, input);
     if (tk__enter(tk, __func__))
         tk__argument(tk, output, "the result of the forward function");
     output = tk__show_observers(tk, module, output);
@@ -320,7 +327,12 @@ TK_API void tk_forward_batch(tk_module *module, const tk_batch *batch, tk_batch 
         return;
     }
     tk_scope scope = tk_scope_begin(tk);
-    module->forward_batch(tk, module, batch, outputs);
+    if (module->forward_checkpointed)
+        module->forward_checkpointed(tk, module, true, batch, outputs);
+    else
+        module->forward_batch(tk, module, batch, outputs);
+    if (outputs->count > 0)
+        outputs->tensors[0] = tk__show_observers(tk, module, outputs->tensors[0]);
     tk__blame(tk, module);
     tk__drop_temporaries(tk, scope, outputs->tensors, outputs->count);
 }

@@ -21,7 +21,21 @@ typedef struct tk__replay {
     tk__random_state random;
     tk__past *items;
     int count;
+    bool takes_batch; // it ran forward_batch, not forward
+    tk_batch inputs;  // for their names
 } tk__replay;
+
+TK__PRIVATE void tk__run_module(tk_context *tk, const tk__replay *replay, const tk_batch *batch,
+                                tk_batch *outputs) {
+    outputs->count = 0;
+    if (tk_failed(tk))
+        return;
+    if (replay->takes_batch)
+        replay->module->forward_batch(tk, replay->module, batch, outputs);
+    else
+        outputs->tensors[outputs->count++] =
+            replay->module->forward(tk, replay->module, batch->tensors[0]);
+}
 
 TK__PRIVATE tk__past *tk__add_past(tk_context *tk, tk__replay *replay) {
     tk__past past = TK__ZERO;
@@ -87,34 +101,48 @@ TK__PRIVATE void tk__swap_with_present(tk__past *past) {
 
 // Runs the module in its past state. What that does to buffers, such as a batch norm's running
 // statistics, goes with that state. Swapping back in reverse order is right for shared parts too.
-TK__PRIVATE tk__tensor *tk__run_again(tk_context *tk, const tk__replay *replay, tk_tensor input) {
+TK__PRIVATE tk__tensor *tk__run_again(tk_context *tk, const tk__replay *replay,
+                                      const tk_batch *batch) {
     const char *call = tk->call;
     tk__random_state random = tk->random;
     bool was_enabled = tk_set_grad_enabled(tk, true);
     tk->random = replay->random;
     for (int i = 0; i < replay->count; i++)
         tk__swap_with_present(&replay->items[i]);
-    tk_tensor output = replay->module->forward(tk, replay->module, input);
+    tk_batch outputs;
+    tk__run_module(tk, replay, batch, &outputs);
     for (int i = replay->count; i-- > 0;)
         tk__swap_with_present(&replay->items[i]);
     tk->random = random;
     tk_set_grad_enabled(tk, was_enabled);
     tk__enter(tk, call);
-    return tk__float_argument(tk, output, "the recomputed output");
+    return tk__float_argument(tk, outputs.count > 0 ? outputs.tensors[0] : TK_NO_TENSOR,
+                              "the recomputed output");
+}
+
+// A stand-in for an input of the first run, which collects that input's gradient.
+TK__PRIVATE tk__tensor *tk__input_again(tk_context *tk, const tk__node *node, int index) {
+    const tk__tensor *input = node->inputs[index];
+    tk__tensor *x = input ? tk__wrap(tk, tk__share(node->saved[index]), input->dtype, input->shape,
+                                     input->layout)
+                          : NULL;
+    if (x) {
+        x->needs_grad = node->wants_grad[index];
+        x->references++; // its gradient is read later, even if the module drops it
+    }
+    return x;
 }
 
 TK__PRIVATE void tk__recompute_backward(tk_context *tk, tk__node *node) {
     const tk__replay *replay = TK__SETTINGS(tk__replay, node);
-    const tk__tensor *input = node->inputs[0];
     tk_scope scope = tk_scope_begin(tk);
-    tk__tensor *x =
-        input ? tk__wrap(tk, tk__share(node->saved[0]), input->dtype, input->shape, input->layout)
-              : NULL;
-    if (x) {
-        x->needs_grad = node->wants_grad[0];
-        x->references++; // its gradient is read below, even if the module drops it
+    tk_batch batch = replay->inputs;
+    tk__tensor *inputs[TK_MAX_OP_INPUTS] = {NULL};
+    for (int i = 0; i < batch.count; i++) {
+        inputs[i] = tk__input_again(tk, node, i);
+        batch.tensors[i] = tk__handle(inputs[i]);
     }
-    tk__tensor *y = tk_failed(tk) ? NULL : tk__run_again(tk, replay, tk__handle(x));
+    tk__tensor *y = tk_failed(tk) ? NULL : tk__run_again(tk, replay, &batch);
     if (y && tk__check(tk, tk__same_shape(&y->shape, &node->output->shape), TK_ERR_STATE,
                        "a checkpointed module gave %s at first, but %s when it ran again",
                        tk__shape_of(node->output).text, tk__shape_of(y).text))
@@ -124,9 +152,11 @@ TK__PRIVATE void tk__recompute_backward(tk_context *tk, tk__node *node) {
         tk__run_backward(tk, scope, y, (float *)tk__share(node->grad));
     }
     tk__blame(tk, replay->module);
-    if (x)
-        tk__give_gradient(tk, node, 0, (float *)tk__share(x->grad));
-    tk__unreference(tk, x);
+    for (int i = 0; i < batch.count; i++) {
+        if (inputs[i])
+            tk__give_gradient(tk, node, i, (float *)tk__share(inputs[i]->grad));
+        tk__unreference(tk, inputs[i]);
+    }
     tk_scope_end(tk, scope);
 }
 
@@ -143,32 +173,47 @@ TK__PRIVATE bool tk__is_only_way_in(const tk_context *tk, tk_scope scope, const 
     return true;
 }
 
-TK__PRIVATE tk_tensor tk__checkpointed_forward(tk_context *tk, tk_module *self, tk_tensor input) {
-    if (tk->no_grad)
-        return self->forward(tk, self, input);
-    tk__replay replay = {self, tk->random, NULL, 0};
-    tk__remember_module(tk, &replay, self);
+// Puts one node in the place of all since `scope` began. It takes `replay` over, if it is made.
+TK__PRIVATE bool tk__collapse_tape(tk_context *tk, tk_scope scope, const tk__replay *replay,
+                                   tk__tensor *y) {
+    if (!tk__enter(tk, "tk_forward") || !tk__is_only_way_in(tk, scope, y))
+        return false;
+    int count = replay->inputs.count;
+    tk__tensor *inputs[TK_MAX_OP_INPUTS] = {NULL};
+    for (int i = 0; i < count; i++)
+        inputs[i] = tk__find(tk, replay->inputs.tensors[i]);
+    tk__free_nodes_since(tk, scope.first);
+    tk__node *node =
+        tk__add_node(tk, tk__recompute_backward, y, inputs, count, replay, sizeof *replay);
+    if (!node)
+        return false;
+    node->release = tk__release_replay;
+    for (int i = 0; i < count; i++)
+        node->saved[i] = inputs[i] ? tk__share(inputs[i]->data) : NULL;
+    return true;
+}
+
+TK__PRIVATE void tk__checkpointed_forward(tk_context *tk, tk_module *self, bool takes_batch,
+                                          const tk_batch *batch, tk_batch *outputs) {
+    tk__replay replay = {self, tk->random, NULL, 0, takes_batch, *batch};
+    if (tk->no_grad) {
+        tk__run_module(tk, &replay, batch, outputs);
+        return;
+    }
+    if (tk__check(tk, batch->count <= TK_MAX_OP_INPUTS, TK_ERR_ARGUMENT,
+                  "a checkpointed module takes at most %d fields, not %d", TK_MAX_OP_INPUTS,
+                  batch->count))
+        tk__remember_module(tk, &replay, self);
     tk_scope scope = tk_scope_begin(tk);
-    tk_tensor output = tk_failed(tk) ? TK_NO_TENSOR : self->forward(tk, self, input);
-    tk__drop_temporaries(tk, scope, &output, 1);
-    tk__tensor *x = tk__find(tk, input);
-    tk__tensor *y = tk__find(tk, output);
-    tk__node *node = NULL;
-    if (tk__enter(tk, "tk_forward") && tk__is_only_way_in(tk, scope, y)) {
-        tk__free_nodes_since(tk, scope.first);
-        node = tk__add_node(tk, tk__recompute_backward, y, &x, 1, &replay, sizeof replay);
-    }
-    if (node) {
-        node->release = tk__release_replay;
-        node->saved[0] = x ? tk__share(x->data) : NULL;
-    } else {
+    tk__run_module(tk, &replay, batch, outputs);
+    tk__drop_temporaries(tk, scope, outputs->tensors, outputs->count);
+    if (outputs->count == 0 ||
+        !tk__collapse_tape(tk, scope, &replay, tk__find(tk, outputs->tensors[0])))
         tk__forget_replay(tk, &replay);
-    }
-    return output;
 }
 
 TK_API void tk_set_activation_checkpointing(tk_module *module, bool enabled) {
     tk_context *tk = tk__enter_object(module, __func__);
-    if (tk && tk__check_has_forward(tk, module))
+    if (tk && (module->forward_batch || tk__check_has_forward(tk, module)))
         module->forward_checkpointed = enabled ? tk__checkpointed_forward : NULL;
 }

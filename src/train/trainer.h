@@ -113,7 +113,8 @@ TK__PRIVATE void tk__set_up_metrics(tk_context *tk, tk_trainer *trainer,
                                     const tk_trainer_desc *desc) {
     for (int i = 0; i < TK_MAX_METRICS; i++)
         tk__add_metric(tk, trainer, desc->metrics[i]);
-    trainer->guesses_metrics = trainer->metric_count == 0;
+    // A model with a loss of its own may have its classes on another axis.
+    trainer->guesses_metrics = trainer->metric_count == 0 && !desc->model->loss.function;
     tk_metric *guess = trainer->guesses_metrics ? tk_accuracy(tk) : NULL;
     tk__add_metric(tk, trainer, guess);
     tk_release(guess);

@@ -156,7 +156,7 @@ static void time_training(workload *work, const char *name, double seconds) {
     if (work->denormal)
         tk_visit_weights(work->model, make_denormal, NULL);
     work->optimizer = tk_adamw(work->tk, &(tk_adamw_desc){.lr = 1e-5, .weight_decay = 0.01});
-    tk_optimize(work->optimizer, work->model);
+    tk_optimize(work->optimizer, work->model, NULL);
     double time = median_seconds(train_step, work, seconds);
     struct rusage usage;
     getrusage(RUSAGE_SELF, &usage);

@@ -100,6 +100,19 @@ TEST(a_block_with_every_option_has_its_gradient) {
                                               tk_normal(tk, S(1, 2, 6), 0, 1),
                                               tk_normal(tk, S(2, 3, 3), 0, 1)}};
     CHECK(tk_check_gradients(tk, &desc) < 1e-2);
+
+    // Through named inputs too, checkpointing leaves one node, and the gradients stay right.
+    size_t before = tk_memory(tk).in_use;
+    run_block(tk, desc.inputs, desc.user);
+    size_t whole_tape = tk_memory(tk).in_use - before;
+    tk_set_activation_checkpointing(desc.user, true);
+    run_block(tk, desc.inputs, desc.user);
+    CHECK(tk_memory(tk).in_use - before - whole_tape < whole_tape / 3);
+    CHECK(tk_check_gradients(tk, &desc) < 1e-2);
+    tk_set_observed(tk_child(desc.user, "attention"), true);
+    run_block(tk, desc.inputs, desc.user);
+    CHECK(has_shape(tk, tk_observed_output(tk_child(desc.user, "attention")), S(1, 3, 6)));
+
     tk_forward(desc.user, desc.inputs[0]);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "no field \"memory\"");
     tk_transformer_block(tk, &(tk_transformer_block_desc){.width = 10, .heads = 4});
@@ -119,7 +132,7 @@ TEST(gpt_is_causal_and_has_gpt2s_size) {
 // The loss and the gradients of two weights far from it.
 static void run_resnet(tk_context *tk, tk_module *model, tk_tensor images, tk_tensor results[3]) {
     tk_optimizer *optimizer = tk_sgd(tk, NULL);
-    tk_optimize(optimizer, model);
+    tk_optimize(optimizer, model, NULL);
     tk_zero_grad(optimizer);
     results[0] = tk_cross_entropy(tk, tk_forward(model, images), INTS(tk, S(3), 0, 1, 1), NULL);
     tk_backward(tk, results[0]);

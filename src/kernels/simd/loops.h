@@ -7,6 +7,7 @@
 #include "kernels/simd/gemm.h"
 #include "kernels/simd/layer_norm.h"
 #include "kernels/simd/pooling.h"
+#include "kernels/simd/recurrent.h"
 #include "kernels/simd/reduce.h"
 #include "kernels/simd/update.h"
 #include "kernels/simd/winograd.h"
