@@ -1,4 +1,4 @@
-// Activations, dropout and random fills, spread over the threads.
+// Activations, functions, dropout and random fills, spread over the threads.
 #pragma once
 
 #include "kernels/dispatch.h"
@@ -6,7 +6,8 @@
 // Whether the gradient is worked out from the activation's output, which the next layer keeps
 // anyway, rather than from its input.
 TK__PRIVATE bool tk__saves_output(tk_activation kind) {
-    return kind == TK_ACT_RELU || kind == TK_ACT_SIGMOID || kind == TK_ACT_TANH;
+    return kind == TK_ACT_RELU || kind == TK_ACT_SIGMOID || kind == TK_ACT_TANH ||
+           kind == TK_ACT_RELU6 || kind == TK_ACT_LEAKY_RELU;
 }
 
 typedef struct tk__activation_job {
@@ -30,6 +31,27 @@ TK__PRIVATE void tk__activation_kernel(tk_context *tk, tk_activation kind, float
     tk__activation_job job = {tk, kind, out, x, grad};
     tk__parallel(tk, count, kind == TK_ACT_RELU ? 2 * TK__GRAIN : TK__GRAIN / 2,
                  tk__activation_task, &job);
+}
+
+typedef struct tk__function_job {
+    const tk_context *tk;
+    tk__function function;
+    float *out;
+    const float *x;
+    const float *grad;
+} tk__function_job;
+
+TK__TASK(tk__function_task, tk__function_job) {
+    const float *grad = job->grad ? job->grad + begin : NULL;
+    TK__SIMD(job->tk, apply_function)
+    (job->function, job->out + begin, job->x + begin, grad, end - begin);
+}
+
+// `x` and `grad` are as for an activation.
+TK__PRIVATE void tk__function_kernel(tk_context *tk, tk__function function, float *out,
+                                     const float *x, const float *grad, int64_t count) {
+    tk__function_job job = {tk, function, out, x, grad};
+    tk__parallel(tk, count, TK__GRAIN / 2, tk__function_task, &job);
 }
 
 typedef struct tk__dropout_mask {

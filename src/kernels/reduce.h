@@ -1,54 +1,78 @@
-// Sums and argmax over the middle axis of x [outer, length, inner].
+// Sums, maxima and argmax over the middle axis of x [outer, length, inner].
 #pragma once
 
 #include "kernels/dispatch.h"
 
-#define TK__SUM_COLUMNS 512
+#define TK__FOLD_COLUMNS 512
 
-typedef struct tk__sum_job {
+typedef struct tk__fold_job {
     const tk_context *tk;
-    float *sums; // [outer, chunks, inner]
+    tk__arithmetic op; // TK__ADD or TK__LARGER
+    float *out;        // [outer, chunks, inner]
     const float *x;
     int64_t length;
     int64_t inner;
     int64_t chunk_length;
     int64_t chunks;
     int64_t column_blocks;
-} tk__sum_job;
+} tk__fold_job;
 
-TK__TASK(tk__sum_task, tk__sum_job) {
-    for (int64_t item = begin; item < end; item++) {
-        int64_t chunk = item / job->column_blocks;
-        int64_t column = item % job->column_blocks * TK__SUM_COLUMNS;
-        int64_t first = chunk % job->chunks * job->chunk_length;
-        int64_t rows = tk__min(job->chunk_length, job->length - first);
-        const float *x = job->x + (chunk / job->chunks * job->length + first) * job->inner + column;
-        float *sums = job->sums + chunk * job->inner + column;
-        if (job->inner == 1)
-            *sums = TK__SIMD(job->tk, sum)(x, rows);
-        else
-            TK__SIMD(job->tk, sum_rows)
-        (sums, x, job->inner, rows, tk__min(TK__SUM_COLUMNS, job->inner - column));
+// out[c] = the sum or the largest of x[r][c] over r.
+TK__PRIVATE void tk__fold_rows(const tk__fold_job *job, float *out, const float *x, int64_t rows,
+                               int64_t columns) {
+    const tk_context *tk = job->tk;
+    if (job->inner == 1) {
+        *out = (job->op == TK__ADD ? TK__SIMD(tk, sum) : TK__SIMD(tk, largest_or_nan))(x, rows);
+    } else if (job->op == TK__ADD) {
+        TK__SIMD(tk, sum_rows)(out, x, job->inner, rows, columns);
+    } else {
+        memcpy(out, x, (size_t)columns * sizeof(float));
+        for (int64_t row = 1; row < rows; row++)
+            TK__SIMD(tk, arithmetic)(TK__LARGER, out, out, 1, x + row * job->inner, 1, columns);
     }
 }
 
-// Sums chunks of a fixed length, and then their sums. That keeps the rounding error small, and
-// the same for any number of threads.
-TK__PRIVATE void tk__sum_kernel(tk_context *tk, float *sums, const float *x, int64_t outer,
-                                int64_t length, int64_t inner) {
+TK__TASK(tk__fold_task, tk__fold_job) {
+    for (int64_t item = begin; item < end; item++) {
+        int64_t chunk = item / job->column_blocks;
+        int64_t column = item % job->column_blocks * TK__FOLD_COLUMNS;
+        int64_t first = chunk % job->chunks * job->chunk_length;
+        int64_t rows = tk__min(job->chunk_length, job->length - first);
+        const float *x = job->x + (chunk / job->chunks * job->length + first) * job->inner + column;
+        tk__fold_rows(job, job->out + chunk * job->inner + column, x, rows,
+                      tk__min(TK__FOLD_COLUMNS, job->inner - column));
+    }
+}
+
+// Folds chunks of a fixed length, and then their results. That keeps the rounding error of a sum
+// small, and the same for any number of threads.
+TK__PRIVATE void tk__fold_kernel(tk_context *tk, tk__arithmetic op, float *out, const float *x,
+                                 int64_t outer, int64_t length, int64_t inner) {
     int64_t chunk_length = inner == 1 ? 1024 : 128;
     int64_t chunks = tk__max(tk__ceil_div(length, chunk_length), 1);
-    float *partials = chunks > 1 ? tk__new_floats(tk, outer * chunks * inner) : sums;
+    float *partials = chunks > 1 ? tk__new_floats(tk, outer * chunks * inner) : out;
     if (!partials)
         return;
-    tk__sum_job job = {tk,    partials,     x,      length,
-                       inner, chunk_length, chunks, tk__ceil_div(inner, TK__SUM_COLUMNS)};
-    int64_t item_size = tk__min(length, chunk_length) * tk__min(inner, TK__SUM_COLUMNS);
-    tk__parallel(tk, outer * chunks * job.column_blocks, tk__grain(item_size), tk__sum_task, &job);
+    tk__fold_job job = {tk,
+                        op,
+                        partials,
+                        x,
+                        length,
+                        inner,
+                        chunk_length,
+                        chunks,
+                        tk__ceil_div(inner, TK__FOLD_COLUMNS)};
+    int64_t item_size = tk__min(length, chunk_length) * tk__min(inner, TK__FOLD_COLUMNS);
+    tk__parallel(tk, outer * chunks * job.column_blocks, tk__grain(item_size), tk__fold_task, &job);
     if (chunks == 1)
         return;
-    tk__sum_kernel(tk, sums, partials, outer, chunks, inner);
+    tk__fold_kernel(tk, op, out, partials, outer, chunks, inner);
     tk__free(tk, partials);
+}
+
+TK__PRIVATE void tk__sum_kernel(tk_context *tk, float *sums, const float *x, int64_t outer,
+                                int64_t length, int64_t inner) {
+    tk__fold_kernel(tk, TK__ADD, sums, x, outer, length, inner);
 }
 
 typedef struct tk__argmax_job {

@@ -70,10 +70,16 @@ typedef struct tk__activation_info {
     tk_tensor (*op)(tk_context *tk, tk_tensor x);
 } tk__activation_info;
 
+TK__PRIVATE tk_tensor tk__standard_leaky_relu(tk_context *tk, tk_tensor x) {
+    return tk__activation_op(tk, "tk_leaky_relu", TK_ACT_LEAKY_RELU, x);
+}
+
 // In the order of tk_activation.
 static const tk__activation_info tk__activations[] = {
-    {"ReLU", tk_relu}, {"Sigmoid", tk_sigmoid},    {"Tanh", tk_tanh},
-    {"GELU", tk_gelu}, {"GELUTanh", tk_gelu_tanh}, {"SiLU", tk_silu},
+    {"ReLU", tk_relu},          {"Sigmoid", tk_sigmoid},
+    {"Tanh", tk_tanh},          {"GELU", tk_gelu},
+    {"GELUTanh", tk_gelu_tanh}, {"SiLU", tk_silu},
+    {"ReLU6", tk_relu6},        {"LeakyReLU", tk__standard_leaky_relu},
 };
 
 TK__PRIVATE tk_tensor tk__activation_forward(tk_context *tk, tk_module *self, tk_tensor input) {

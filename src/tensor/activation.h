@@ -40,6 +40,10 @@ TK_API tk_tensor tk_relu(tk_context *tk, tk_tensor x) {
     return tk__activation_op(tk, __func__, TK_ACT_RELU, x);
 }
 
+TK_API tk_tensor tk_relu6(tk_context *tk, tk_tensor x) {
+    return tk__activation_op(tk, __func__, TK_ACT_RELU6, x);
+}
+
 TK_API tk_tensor tk_sigmoid(tk_context *tk, tk_tensor x) {
     return tk__activation_op(tk, __func__, TK_ACT_SIGMOID, x);
 }
@@ -60,32 +64,49 @@ TK_API tk_tensor tk_silu(tk_context *tk, tk_tensor x) {
     return tk__activation_op(tk, __func__, TK_ACT_SILU, x);
 }
 
+// tk__softmax_kernel or tk__log_softmax_kernel.
+typedef void (*tk__softmax_variant)(tk_context *tk, float *out, const float *x, const float *dy,
+                                    int64_t rows, int64_t classes);
+
 TK__PRIVATE void tk__softmax_backward(tk_context *tk, tk__node *node) {
+    tk__softmax_variant kernel = *TK__SETTINGS(tk__softmax_variant, node);
     const tk_shape *shape = &node->output->shape;
     float *dx = tk__reuse_gradient(tk, node);
     if (dx)
-        tk__softmax_kernel(tk, dx, tk__saved(node, 0), node->grad,
-                           tk__span(shape, 0, shape->rank - 1), shape->dims[shape->rank - 1]);
+        kernel(tk, dx, tk__saved(node, 0), node->grad, tk__span(shape, 0, shape->rank - 1),
+               shape->dims[shape->rank - 1]);
     tk__give_gradient(tk, node, 0, dx);
+}
+
+TK__PRIVATE tk__tensor *tk__softmax_along(tk_context *tk, tk__softmax_variant kernel, tk__tensor *x,
+                                          int axis) {
+    if (!x || !tk__resolve_axis(tk, &x->shape, axis, &axis))
+        return NULL;
+    int last = x->shape.rank - 1;
+    tk_axes order =
+        tk__insert_axis(tk__remove_axis(tk__identity_order(last + 1), axis), last, axis);
+    tk__tensor *rows = tk__rearrange(tk, x, order, TK__ROW_MAJOR);
+    tk__tensor *y = tk__new_like(tk, rows);
+    if (!y)
+        return NULL;
+    kernel(tk, tk__values(y), tk__values(rows), NULL, tk__span(&y->shape, 0, last),
+           y->shape.dims[last]);
+    tk__node *node = tk__record(tk, tk__softmax_backward, y, &rows, 1, &kernel, sizeof kernel);
+    if (node)
+        node->saved[0] = tk__share(y->data);
+    return tk__rearrange(tk, y, tk__inverse_order(&order), x->layout);
 }
 
 TK_API tk_tensor tk_softmax(tk_context *tk, tk_tensor x, int axis) {
     tk_scope op = tk__op_begin(tk, __func__);
     tk__tensor *input = tk__float_argument(tk, x, "the input");
-    if (!input || !tk__resolve_axis(tk, &input->shape, axis, &axis))
-        return TK_NO_TENSOR;
-    int last = input->shape.rank - 1;
-    tk_axes order =
-        tk__insert_axis(tk__remove_axis(tk__identity_order(last + 1), axis), last, axis);
-    tk__tensor *rows = tk__rearrange(tk, input, order, TK__ROW_MAJOR);
-    tk__tensor *y = tk__new_like(tk, rows);
-    if (y)
-        tk__softmax_kernel(tk, tk__values(y), tk__values(rows), NULL, tk__span(&y->shape, 0, last),
-                           y->shape.dims[last]);
-    tk__node *node = tk__record(tk, tk__softmax_backward, y, &rows, 1, NULL, 0);
-    if (node)
-        node->saved[0] = tk__share(y->data);
-    return tk__op_end(tk, op, tk__rearrange(tk, y, tk__inverse_order(&order), input->layout));
+    return tk__op_end(tk, op, tk__softmax_along(tk, tk__softmax_kernel, input, axis));
+}
+
+TK_API tk_tensor tk_log_softmax(tk_context *tk, tk_tensor x, int axis) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *input = tk__float_argument(tk, x, "the input");
+    return tk__op_end(tk, op, tk__softmax_along(tk, tk__log_softmax_kernel, input, axis));
 }
 
 TK__PRIVATE void tk__dropout_backward(tk_context *tk, tk__node *node) {

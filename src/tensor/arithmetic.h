@@ -22,6 +22,20 @@ TK__PRIVATE tk__tensor *tk__aligned(tk_context *tk, tk__tensor *x, int rank, tk_
     return tk__in_layout(tk, tk__reshape(tk, x, tk__with_rank(x->shape, rank)), layout);
 }
 
+// Aligns both operands, and returns an uninitialised tensor for their result.
+TK__PRIVATE tk__tensor *tk__new_broadcast(tk_context *tk, tk_dtype dtype, tk__tensor **a,
+                                          tk__tensor **b) {
+    tk_shape shape;
+    if (!*a || !*b || !tk__broadcast_shape(tk, &(*a)->shape, &(*b)->shape, &shape))
+        return NULL;
+    tk__layout layout = (*a)->layout != TK__ROW_MAJOR ? (*a)->layout : (*b)->layout;
+    if (shape.rank != 4)
+        layout = TK__ROW_MAJOR;
+    *a = tk__aligned(tk, *a, shape.rank, layout);
+    *b = tk__aligned(tk, *b, shape.rank, layout);
+    return *a && *b ? tk__new_tensor(tk, dtype, shape, layout) : NULL;
+}
+
 // Returns the block `grad` op `operand`, in the output's shape, and frees `grad`.
 TK__PRIVATE float *tk__combine_gradient(tk_context *tk, const tk__node *node, float *grad,
                                         tk__arithmetic op, const float *operand,
@@ -50,7 +64,7 @@ TK__PRIVATE void tk__arithmetic_backward(tk_context *tk, tk__node *node) {
     tk_shape b_shape = tk__stored_shape(node->inputs[1]);
     if (node->wants_grad[0]) {
         float *da = (float *)tk__share(node->grad);
-        if (op == TK__MUL || op == TK__DIV)
+        if (op != TK__ADD && op != TK__SUB)
             da = tk__combine_gradient(tk, node, da, op, tk__saved(node, 1), b_shape);
         tk__give_broadcast_gradient(tk, node, 0, da);
     }
@@ -68,29 +82,27 @@ TK__PRIVATE void tk__arithmetic_backward(tk_context *tk, tk__node *node) {
     tk__give_broadcast_gradient(tk, node, 1, db);
 }
 
+// One of the four arithmetic ops, or TK__KEEP_IF or TK__KEEP_UNLESS with a constant `b`.
 TK__PRIVATE tk__tensor *tk__combine(tk_context *tk, tk__arithmetic op, tk__tensor *a,
                                     tk__tensor *b) {
-    tk_shape shape;
-    if (!a || !b || !tk__broadcast_shape(tk, &a->shape, &b->shape, &shape))
-        return NULL;
-    tk__layout layout = shape.rank != 4              ? TK__ROW_MAJOR
-                        : a->layout != TK__ROW_MAJOR ? a->layout
-                                                     : b->layout;
-    a = tk__aligned(tk, a, shape.rank, layout);
-    b = tk__aligned(tk, b, shape.rank, layout);
-    tk__tensor *y = tk__new_tensor(tk, TK_DTYPE_F32, shape, layout);
-    if (!a || !b || !y)
+    tk__tensor *y = tk__new_broadcast(tk, TK_DTYPE_F32, &a, &b);
+    if (!y)
         return NULL;
     tk_shape stored[] = {tk__stored_shape(y), tk__stored_shape(a), tk__stored_shape(b)};
     tk__broadcast_kernel(tk, op, tk__values(y), &stored[0], tk__values(a), &stored[1],
                          tk__values(b), &stored[2]);
     tk__tensor *inputs[] = {a, b};
     tk__node *node = tk__record(tk, tk__arithmetic_backward, y, inputs, 2, &op, sizeof op);
-    if (node && (op == TK__MUL || op == TK__DIV)) {
+    if (node && op != TK__ADD && op != TK__SUB) {
         node->saved[0] = b->needs_grad ? tk__share(a->data) : NULL;
         node->saved[1] = a->needs_grad || op == TK__DIV ? tk__share(b->data) : NULL;
     }
     return y;
+}
+
+// x * factor: a sum over no axes.
+TK__PRIVATE tk__tensor *tk__times(tk_context *tk, tk__tensor *x, float factor) {
+    return x ? tk__scaled_sum(tk, x, x->shape, factor) : NULL;
 }
 
 TK__PRIVATE tk_tensor tk__arithmetic_op(tk_context *tk, const char *name, tk__arithmetic kind,
@@ -119,7 +131,5 @@ TK_API tk_tensor tk_div(tk_context *tk, tk_tensor a, tk_tensor b) {
 
 TK_API tk_tensor tk_scale(tk_context *tk, tk_tensor x, float factor) {
     tk_scope op = tk__op_begin(tk, __func__);
-    tk__tensor *input = tk__float_argument(tk, x, "the input");
-    // A sum over no axes, times the factor.
-    return tk__op_end(tk, op, input ? tk__scaled_sum(tk, input, input->shape, factor) : NULL);
+    return tk__op_end(tk, op, tk__times(tk, tk__float_argument(tk, x, "the input"), factor));
 }

@@ -1,15 +1,15 @@
-// Sums, means and argmax.
+// Sums, means, maxima and argmax.
 #pragma once
 
 #include "kernels/reduce.h"
 #include "tensor/rearrange.h"
 
-// Sums the block `x` over the axes on which `target` has size 1, one run of neighbouring axes at
-// a time. Returns a block: `x` again if there are none.
-TK__PRIVATE float *tk__sum_to_shape(tk_context *tk, const float *x, tk_shape shape,
-                                    const tk_shape *target) {
-    float *sums = (float *)tk__share(x);
-    for (int end = shape.rank; sums && end > 0; end--) {
+// Folds the block `x` with TK__ADD or TK__LARGER over the axes on which `target` has size 1, one
+// run of neighbouring axes at a time. Returns a block: `x` again if there are none.
+TK__PRIVATE float *tk__fold_to_shape(tk_context *tk, tk__arithmetic op, const float *x,
+                                     tk_shape shape, const tk_shape *target) {
+    float *folded = (float *)tk__share(x);
+    for (int end = shape.rank; folded && end > 0; end--) {
         int first = end;
         while (first > 0 && target->dims[first - 1] == 1)
             first--;
@@ -20,13 +20,18 @@ TK__PRIVATE float *tk__sum_to_shape(tk_context *tk, const float *x, tk_shape sha
         int64_t inner = tk__span(&shape, end, shape.rank);
         float *smaller = tk__new_floats(tk, outer * inner);
         if (smaller)
-            tk__sum_kernel(tk, smaller, sums, outer, length, inner);
-        tk__free(tk, sums);
-        sums = smaller;
+            tk__fold_kernel(tk, op, smaller, folded, outer, length, inner);
+        tk__free(tk, folded);
+        folded = smaller;
         for (int axis = first; axis < end; axis++)
             shape.dims[axis] = 1;
     }
-    return sums;
+    return folded;
+}
+
+TK__PRIVATE float *tk__sum_to_shape(tk_context *tk, const float *x, tk_shape shape,
+                                    const tk_shape *target) {
+    return tk__fold_to_shape(tk, TK__ADD, x, shape, target);
 }
 
 // Every element that went into a sum gets the sum's gradient.
@@ -111,6 +116,52 @@ TK_API tk_tensor tk_sum(tk_context *tk, tk_tensor x, const tk_reduce_desc *desc)
 TK_API tk_tensor tk_mean(tk_context *tk, tk_tensor x, const tk_reduce_desc *desc) {
     tk_scope op = tk__op_begin(tk, __func__);
     return tk__op_end(tk, op, tk__sum(tk, tk__float_argument(tk, x, "the input"), desc, true));
+}
+
+// The elements that equal their maximum share its gradient.
+TK__PRIVATE void tk__max_backward(tk_context *tk, tk__node *node) {
+    float *dx = tk__new_gradient(tk, node, 0);
+    if (!dx)
+        return;
+    tk_shape shape = tk__stored_shape(node->inputs[0]);
+    tk_shape maxima = tk__stored_shape(node->output);
+    tk__broadcast_kernel(tk, TK__EQUAL, dx, &shape, tk__saved(node, 0), &shape, tk__saved(node, 1),
+                         &maxima);
+    float *ties = tk__sum_to_shape(tk, dx, shape, &maxima);
+    float *shares = ties ? tk__reuse_gradient(tk, node) : NULL;
+    if (shares) {
+        tk__arithmetic_kernel(tk, TK__DIV, shares, node->grad, ties, tk__count(&maxima));
+        tk__broadcast_kernel(tk, TK__MUL, dx, &shape, dx, &shape, shares, &maxima);
+    }
+    tk__free(tk, shares);
+    tk__free(tk, ties);
+    tk__give_gradient(tk, node, 0, dx);
+}
+
+TK_API tk_tensor tk_max(tk_context *tk, tk_tensor x, const tk_reduce_desc *desc) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *input = tk__float_argument(tk, x, "the input");
+    tk_shape kept;
+    tk_shape result;
+    if (!input || !tk__reduced_shapes(tk, input, desc, &kept, &result))
+        return TK_NO_TENSOR;
+    for (int axis = 0; axis < kept.rank; axis++) {
+        if (!tk__check(tk, input->shape.dims[axis] >= kept.dims[axis], TK_ERR_SHAPE,
+                       "axis %d of %s is empty, so it has no largest value", axis,
+                       tk__shape_of(input).text))
+            return TK_NO_TENSOR;
+    }
+    tk_axes order = tk__storage_order(input->layout, kept.rank);
+    tk_shape target = tk__reordered(&kept, &order);
+    float *maxima =
+        tk__fold_to_shape(tk, TK__LARGER, tk__values(input), tk__stored_shape(input), &target);
+    tk__tensor *y = tk__wrap(tk, maxima, TK_DTYPE_F32, kept, input->layout);
+    tk__node *node = tk__record(tk, tk__max_backward, y, &input, 1, NULL, 0);
+    if (node) {
+        node->saved[0] = tk__share(input->data);
+        node->saved[1] = tk__share(maxima);
+    }
+    return tk__op_end(tk, op, tk__reshape(tk, y, result));
 }
 
 TK__PRIVATE tk__tensor *tk__argmax(tk_context *tk, tk__tensor *x, int axis) {

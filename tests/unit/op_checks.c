@@ -206,3 +206,13 @@ void check_op_cases(const op_case *cases, int count) {
         tk_destroy(contexts[i]);
     CHECK(heap.live_bytes == 0);
 }
+
+void on_each_isa(void (*run)(tk_context *tk)) {
+    tk_isa isas[4];
+    for (int i = available_isas(isas); i-- > 0;) {
+        tk_context *tk = tk_create(&(tk_context_desc){.threads = 2, .max_isa = isas[i]});
+        run(tk);
+        CHECK_THAT(!tk_failed(tk), "on %s: %s", tk_isa_name(tk), tk_error(tk));
+        tk_destroy(tk);
+    }
+}

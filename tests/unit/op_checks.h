@@ -9,5 +9,8 @@ void check_op_cases(const op_case *cases, int count);
 #define CHECK_OP_CASES(...)                                                                        \
     check_op_cases((op_case[]){__VA_ARGS__}, COUNT_OF(((op_case[]){__VA_ARGS__})))
 
+// Calls `run` with a new context for each instruction set, and checks that it leaves no error.
+void on_each_isa(void (*run)(tk_context *tk));
+
 // A seeded stream of whole numbers from `low` to `high`, for making cases.
 int pick(uint64_t *state, int low, int high);

@@ -67,15 +67,24 @@ REFERENCE(scale) {
 
 // Options: the tk_activation.
 RUN(activation) {
-    tk_tensor (*const ops[])(tk_context *, tk_tensor) = {tk_relu, tk_sigmoid,   tk_tanh,
-                                                         tk_gelu, tk_gelu_tanh, tk_silu};
-    return ops[test->options[0]](tk, in[0]);
+    tk_tensor (*const ops[])(tk_context *, tk_tensor) = {tk_relu,      tk_sigmoid, tk_tanh, tk_gelu,
+                                                         tk_gelu_tanh, tk_silu,    tk_relu6};
+    if (test->options[0] < COUNT_OF(ops))
+        return ops[test->options[0]](tk, in[0]);
+    tk_module *layer = tk_activation_layer(tk, (tk_activation)test->options[0]);
+    tk_tensor y = tk_forward(layer, in[0]);
+    tk_release(layer);
+    return y;
 }
 
 static double activate(tk_activation kind, double x) {
     switch (kind) {
     case TK_ACT_RELU:
         return fmax(x, 0);
+    case TK_ACT_RELU6:
+        return fmin(fmax(x, 0), 6);
+    case TK_ACT_LEAKY_RELU:
+        return x > 0 ? x : 0.01 * x;
     case TK_ACT_SIGMOID:
         return 1 / (1 + exp(-x));
     case TK_ACT_TANH:
@@ -96,8 +105,7 @@ REFERENCE(activation) {
     return y;
 }
 
-// The sums of exp(x) along an axis, which keeps a size of 1.
-static array sum_of_exp(array x, int axis) {
+array sum_of_exp(array x, int axis) {
     tk_shape shape = x.shape;
     shape.dims[axis] = 1;
     array sums = new_array(shape);
@@ -106,28 +114,31 @@ static array sum_of_exp(array x, int axis) {
     return sums;
 }
 
-// Options: the axis.
+// Options: the axis, and whether to take the logarithm.
 RUN(softmax) {
-    return tk_softmax(tk, in[0], test->options[0]);
+    return (test->options[1] ? tk_log_softmax : tk_softmax)(tk, in[0], test->options[0]);
 }
 
 REFERENCE(softmax) {
     array sums = sum_of_exp(*in, (test->options[0] + in->shape.rank) % in->shape.rank);
     array y = new_array(in->shape);
-    EACH (i, y)
-        y.values[i] = exp(in->values[i]) / *at(sums, index_of(y.shape, i));
+    EACH (i, y) {
+        double share = exp(in->values[i]) / *at(sums, index_of(y.shape, i));
+        y.values[i] = test->options[1] ? log(share) : share;
+    }
     free(sums.values);
     return y;
 }
 
-// Options: a bit for each axis (none is all), whether to average, keepdim.
+// Options: a bit for each axis (none is all), the kind of reduction, keepdim.
 RUN(reduce) {
     tk_reduce_desc desc = {.keepdim = test->options[2]};
     for (int axis = 0; axis < TK_MAX_RANK; axis++) {
         if (test->options[0] >> axis & 1)
             desc.axes.dims[desc.axes.rank++] = axis;
     }
-    return (test->options[1] ? tk_mean : tk_sum)(tk, in[0], &desc);
+    int kind = test->options[1];
+    return (kind == REDUCE_MAX ? tk_max : kind == REDUCE_MEAN ? tk_mean : tk_sum)(tk, in[0], &desc);
 }
 
 REFERENCE(reduce) {
@@ -141,8 +152,13 @@ REFERENCE(reduce) {
     }
     array y = new_array(kept);
     double share = test->options[1] ? (double)count_of(kept) / (double)count_of(in->shape) : 1;
-    EACH (i, *in)
-        *at(y, index_of(in->shape, i)) += share * in->values[i];
+    bool is_max = test->options[1] == REDUCE_MAX;
+    EACH (i, y)
+        y.values[i] = is_max ? -INFINITY : 0;
+    EACH (i, *in) {
+        double *result = at(y, index_of(in->shape, i));
+        *result = is_max ? fmax(*result, in->values[i]) : *result + share * in->values[i];
+    }
     return (array){test->options[2] ? kept : rest, y.values};
 }
 
@@ -180,7 +196,7 @@ REFERENCE(permute) {
     return y;
 }
 
-static array reduce_losses(array losses, int reduction, double count) {
+array reduce_losses(array losses, int reduction, double count) {
     if (reduction == TK_REDUCE_NONE)
         return losses;
     array total = new_array((tk_shape){0});

@@ -22,7 +22,8 @@ typedef struct op {
 } op;
 
 // `inputs` has a letter for each: n for normal values, p for positive ones, s for values that
-// stay apart from zero and each other (to avoid kinks), and l for labels.
+// stay apart from zero and each other (to avoid kinks), and l for labels, which lie below the
+// size of the first input's axis 1.
 struct op_case {
     const op *op;
     const char *inputs;
@@ -38,6 +39,19 @@ tk_shape index_of(tk_shape shape, int64_t element);
 
 // The element at an index, which may have more axes; axes of size 1 broadcast.
 double *at(array x, tk_shape index);
+
+// The sums of exp(x) along an axis, which keeps a size of 1.
+array sum_of_exp(array x, int axis);
+
+// Applies a tk_reduction, whose mean divides by `count`. Takes `losses` over.
+array reduce_losses(array losses, int reduction, double count);
+
+// The kinds of the op `reduce`.
+enum {
+    REDUCE_SUM,
+    REDUCE_MEAN,
+    REDUCE_MAX
+};
 
 #define EACH(i, x) for (int64_t i = 0, i##_count = count_of((x).shape); i < i##_count; i++)
 

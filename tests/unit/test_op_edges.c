@@ -1,17 +1,7 @@
 // What the table of cases cannot say: extreme values, random ops, and refusals.
-#include "check.h"
+#include "op_checks.h"
 
 #define S TK_SHAPE
-
-static void on_each_isa(void (*run)(tk_context *tk)) {
-    tk_isa isas[4];
-    for (int i = available_isas(isas); i-- > 0;) {
-        tk_context *tk = tk_create(&(tk_context_desc){.threads = 2, .max_isa = isas[i]});
-        run(tk);
-        CHECK_THAT(!tk_failed(tk), "on %s: %s", tk_isa_name(tk), tk_error(tk));
-        tk_destroy(tk);
-    }
-}
 
 static void check_extremes(tk_context *tk) {
     tk_tensor x = FLOATS(tk, S(5), -1e30f, -200, 1e-20f, 200, NAN);

@@ -26,6 +26,11 @@ TEST(op_activations) {
                        {&activation_op, "s", {S(2, 3, 5, 1)}, {kind}},
                        {&activation_op, "n", {S(33001)}, {kind}});
     }
+    for (int kind = TK_ACT_RELU6; kind <= TK_ACT_LEAKY_RELU; kind++)
+        CHECK_OP_CASES({&activation_op, "s", {S(401)}, {kind}});
+    CHECK_OP_CASES({&softmax_op, "n", {S(3, 37)}, {-1, true}},
+                   {&softmax_op, "n", {S(2, 5, 3, 3)}, {1, true}},
+                   {&softmax_op, "n", {S(90, 101)}, {0, true}});
     CHECK_OP_CASES({&softmax_op, "n", {S(3, 37)}, {-1}}, {&softmax_op, "n", {S(5, 1)}, {1}},
                    {&softmax_op, "n", {S(2, 5, 3, 3)}, {1}}, {&softmax_op, "n", {S(7, 2, 3)}, {0}},
                    {&softmax_op, "n", {S(90, 101)}, {1}});
@@ -36,6 +41,15 @@ TEST(op_reductions) {
         CHECK_OP_CASES({&reduce_op, "n", {S(2, 3, 5, 3)}, {axes, axes % 3 == 0, axes % 5 < 2}});
     CHECK_OP_CASES({&reduce_op, "n", {S(40001)}, {0, true}}, {&reduce_op, "n", {S(131, 531)}, {1}},
                    {&reduce_op, "n", {S(3, 0, 2)}, {2}}, {&reduce_op, "n", {SCALAR}, {0}});
+}
+
+TEST(op_maxima) {
+    for (int axes = 0; axes < 16; axes += 3)
+        CHECK_OP_CASES({&reduce_op, "s", {S(2, 3, 5, 3)}, {axes, REDUCE_MAX, axes % 2}});
+    CHECK_OP_CASES({&reduce_op, "n", {S(9, 2051)}, {2, REDUCE_MAX}},
+                   {&reduce_op, "n", {S(261, 67)}, {1, REDUCE_MAX}},
+                   {&reduce_op, "n", {S(0, 3)}, {2, REDUCE_MAX}},
+                   {&reduce_op, "n", {SCALAR}, {0, REDUCE_MAX}});
 }
 
 TEST(op_rearranging) {

@@ -8,5 +8,30 @@ typedef enum tk__arithmetic {
     TK__ADD,
     TK__SUB,
     TK__MUL,
-    TK__DIV
+    TK__DIV,
+    TK__LARGER,     // the larger of a and b; NaN if either is
+    TK__EQUAL,      // 1 where a == b, and 0 elsewhere
+    TK__KEEP_IF,    // a where b is not 0, and 0 elsewhere; unlike a product, this stops a NaN
+    TK__KEEP_UNLESS // a where b is 0, and 0 elsewhere
 } tk__arithmetic;
+
+#define TK__LEAKY_SLOPE 0.01f
+
+typedef enum tk__function_kind {
+    TK__EXP,
+    TK__LOG,
+    TK__SQRT,
+    TK__POW,        // x to the power `parameter`
+    TK__CLAMP,      // from `parameter` to `upper_bound`
+    TK__LEAKY_RELU, // with the slope `parameter`
+    TK__ABS,
+    TK__HUBER,   // with the threshold `parameter`
+    TK__SOFTPLUS // log(1 + exp(parameter * x))
+} tk__function_kind;
+
+// A function of one value. Unlike an activation it may have parameters, and no layer fuses it.
+typedef struct tk__function {
+    tk__function_kind kind;
+    float parameter;
+    float upper_bound;
+} tk__function;

@@ -1,5 +1,16 @@
-// Arithmetic, activations and dropout over runs of floats. A result may overwrite an input.
+// Arithmetic, activations, functions and dropout over runs of floats. A result may overwrite an
+// input.
 #include "kernels/simd/alone.h"
+
+// The kinds of tk__arithmetic that choose between values.
+TK__INLINE tk__vec TK__ISA(choice)(tk__arithmetic op, tk__vec a, tk__vec b) {
+    tk__vec zero = tk__vset(0.0f);
+    if (op == TK__LARGER)
+        return tk__vlarger(a, b);
+    if (op == TK__EQUAL)
+        return tk__vif_equal(a, b, tk__vset(1.0f), zero);
+    return op == TK__KEEP_IF ? tk__vif_equal(b, zero, zero, a) : tk__vif_equal(b, zero, a, zero);
+}
 
 // A step of 0 repeats that operand's first value.
 TK__KERNEL void TK__ISA(arithmetic)(tk__arithmetic op, float *out, const float *a, int64_t a_step,
@@ -15,8 +26,10 @@ TK__KERNEL void TK__ISA(arithmetic)(tk__arithmetic op, float *out, const float *
             x = tk__vmul(x, y);
         else if (op == TK__SUB)
             x = tk__vsub(x, y);
-        else
+        else if (op == TK__DIV)
             x = tk__vdiv(x, y);
+        else
+            x = TK__ISA(choice)(op, x, y);
         tk__vput(out + i, x, count - i);
     }
 }
@@ -34,10 +47,30 @@ TK__INLINE tk__vec TK__ISA(gelu_gate)(tk__vec x) {
         tk__vmul(x, tk__vfma(tk__vmul(x, x), tk__vset(TK__GELU_Q), tk__vset(TK__GELU_P))));
 }
 
+TK__INLINE tk__vec TK__ISA(clamp)(tk__vec x, float low, float high) {
+    return tk__vmin(tk__vset(high), tk__vmax(tk__vset(low), x));
+}
+
+// `grad` strictly between the bounds, and 0 elsewhere.
+TK__INLINE tk__vec TK__ISA(clamp_gradient)(tk__vec x, float low, float high, tk__vec grad) {
+    if (low > -INFINITY)
+        grad = tk__vif_greater(x, tk__vset(low), grad, tk__vset(0.0f));
+    return high < INFINITY ? tk__vif_greater(tk__vset(high), x, grad, tk__vset(0.0f)) : grad;
+}
+
+// `value` where x is positive, and `slope` times it elsewhere.
+TK__INLINE tk__vec TK__ISA(leak)(tk__vec x, tk__vec value, float slope) {
+    return tk__vif_greater(x, tk__vset(0.0f), value, tk__vmul(value, tk__vset(slope)));
+}
+
 TK__INLINE tk__vec TK__ISA(activation)(tk_activation kind, tk__vec x) {
     switch (kind) {
     case TK_ACT_RELU:
         return tk__vmax(tk__vset(0.0f), x);
+    case TK_ACT_RELU6:
+        return TK__ISA(clamp)(x, 0, 6);
+    case TK_ACT_LEAKY_RELU:
+        return TK__ISA(leak)(x, x, TK__LEAKY_SLOPE);
     case TK_ACT_SIGMOID:
         return tk__vsigmoid(x);
     case TK_ACT_TANH:
@@ -57,13 +90,17 @@ TK__INLINE tk__vec TK__ISA(gated_slope)(tk__vec x, tk__vec gate, tk__vec inner) 
     return tk__vfma(tk__vmul(x, gate_slope), inner, gate);
 }
 
-// `saved` is the output for ReLU, sigmoid and tanh, and the input for the others.
+// `saved` is the output for the ReLUs, sigmoid and tanh, and the input for the others.
 TK__INLINE tk__vec TK__ISA(activation_gradient)(tk_activation kind, tk__vec saved, tk__vec grad) {
     tk__vec one = tk__vset(1.0f);
     tk__vec square = tk__vmul(saved, saved);
     switch (kind) {
     case TK_ACT_RELU:
         return tk__vif_greater(saved, tk__vset(0.0f), grad, tk__vset(0.0f));
+    case TK_ACT_RELU6:
+        return TK__ISA(clamp_gradient)(saved, 0, 6, grad);
+    case TK_ACT_LEAKY_RELU:
+        return TK__ISA(leak)(saved, grad, TK__LEAKY_SLOPE);
     case TK_ACT_SIGMOID:
         return tk__vmul(grad, tk__vmul(saved, tk__vsub(one, saved)));
     case TK_ACT_TANH:
@@ -82,19 +119,117 @@ TK__INLINE tk__vec TK__ISA(activation_gradient)(tk_activation kind, tk__vec save
     }
 }
 
+// ReLU is so cheap that the switch would cost more, so its whole vectors have their own loop.
 TK__KERNEL void TK__ISA(activate)(tk_activation kind, float *y, const float *x, int64_t count) {
-    for (int64_t i = 0; i < count; i += TK__LANES)
+    int64_t i = 0;
+    for (; kind == TK_ACT_RELU && i + TK__LANES <= count; i += TK__LANES)
+        tk__vstore(y + i, TK__ISA(activation)(TK_ACT_RELU, tk__vload(x + i)));
+    for (; i < count; i += TK__LANES)
         tk__vput(y + i, TK__ISA(activation)(kind, tk__vget(x + i, count - i)), count - i);
 }
 
 TK__KERNEL void TK__ISA(activate_backward)(tk_activation kind, float *dx, const float *saved,
                                            const float *dy, int64_t count) {
-    for (int64_t i = 0; i < count; i += TK__LANES) {
+    int64_t i = 0;
+    for (; kind == TK_ACT_RELU && i + TK__LANES <= count; i += TK__LANES)
+        tk__vstore(dx + i, TK__ISA(activation_gradient)(TK_ACT_RELU, tk__vload(saved + i),
+                                                        tk__vload(dy + i)));
+    for (; i < count; i += TK__LANES) {
         int64_t left = count - i;
         tk__vput(
             dx + i,
             TK__ISA(activation_gradient)(kind, tk__vget(saved + i, left), tk__vget(dy + i, left)),
             left);
+    }
+}
+
+// A whole power is made by repeated squaring, which suits negative x too.
+TK__KERNEL tk__vec TK__ISA(power)(tk__vec x, float exponent) {
+    int32_t whole = (int32_t)exponent;
+    if ((float)whole != exponent)
+        return tk__vexp(tk__vmul(tk__vlog(x), tk__vset(exponent)));
+    tk__vec product = tk__vset(1.0f);
+    for (int32_t bits = abs(whole); bits > 0; bits >>= 1) {
+        if (bits & 1)
+            product = tk__vmul(product, x);
+        x = tk__vmul(x, x);
+    }
+    return whole < 0 ? tk__vdiv(tk__vset(1.0f), product) : product;
+}
+
+// max(x, 0) + log(1 + exp(-|x|)). What the rounding of that sum loses is added back, so that a
+// tiny result keeps its digits.
+TK__INLINE tk__vec TK__ISA(softplus)(tk__vec x) {
+    tk__vec one = tk__vset(1.0f);
+    tk__vec small = tk__vexp(tk__vsub(tk__vset(0.0f), tk__vabs(x)));
+    tk__vec sum = tk__vadd(one, small);
+    tk__vec lost = tk__vsub(small, tk__vsub(sum, one));
+    return tk__vadd(tk__vmax(tk__vset(0.0f), x), tk__vadd(tk__vlog(sum), lost));
+}
+
+TK__INLINE tk__vec TK__ISA(function_value)(tk__function f, tk__vec x) {
+    switch (f.kind) {
+    case TK__EXP:
+        return tk__vexp(x);
+    case TK__LOG:
+        return tk__vlog(x);
+    case TK__SQRT:
+        return tk__vsqrt(x);
+    case TK__POW:
+        return TK__ISA(power)(x, f.parameter);
+    case TK__CLAMP:
+        return TK__ISA(clamp)(x, f.parameter, f.upper_bound);
+    case TK__LEAKY_RELU:
+        return TK__ISA(leak)(x, x, f.parameter);
+    case TK__ABS:
+        return tk__vabs(x);
+    case TK__HUBER: {
+        tk__vec slope = TK__ISA(clamp)(x, -f.parameter, f.parameter);
+        return tk__vmul(slope, tk__vfma(slope, tk__vset(-0.5f), x));
+    }
+    default:
+        return TK__ISA(softplus)(tk__vmul(x, tk__vset(f.parameter)));
+    }
+}
+
+// `saved` is the output for exp and sqrt, and the input for the others.
+TK__INLINE tk__vec TK__ISA(function_gradient)(tk__function f, tk__vec saved, tk__vec grad) {
+    tk__vec zero = tk__vset(0.0f);
+    tk__vec parameter = tk__vset(f.parameter);
+    switch (f.kind) {
+    case TK__EXP:
+        return tk__vmul(grad, saved);
+    case TK__LOG:
+        return tk__vdiv(grad, saved);
+    case TK__SQRT:
+        return tk__vdiv(grad, tk__vadd(saved, saved));
+    case TK__POW:
+        if (f.parameter == 0)
+            return zero;
+        return tk__vmul(grad, tk__vmul(parameter, TK__ISA(power)(saved, f.parameter - 1)));
+    case TK__CLAMP:
+        return TK__ISA(clamp_gradient)(saved, f.parameter, f.upper_bound, grad);
+    case TK__LEAKY_RELU:
+        return TK__ISA(leak)(saved, grad, f.parameter);
+    case TK__ABS:
+        return tk__vif_equal(saved, zero, zero, TK__ISA(leak)(saved, grad, -1.0f));
+    case TK__HUBER:
+        return tk__vmul(grad, TK__ISA(clamp)(saved, -f.parameter, f.parameter));
+    default:
+        return tk__vmul(tk__vmul(grad, parameter), tk__vsigmoid(tk__vmul(saved, parameter)));
+    }
+}
+
+// Without `dy`, the function of `x`. With it, the input's gradient, where `x` was saved.
+TK__KERNEL void TK__ISA(apply_function)(tk__function f, float *out, const float *x, const float *dy,
+                                        int64_t count) {
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__vec value = tk__vget(x + i, count - i);
+        if (dy)
+            value = TK__ISA(function_gradient)(f, value, tk__vget(dy + i, count - i));
+        else
+            value = TK__ISA(function_value)(f, value);
+        tk__vput(out + i, value, count - i);
     }
 }
 

@@ -40,6 +40,38 @@ TK__INLINE tk__vec tk__vexp(tk__vec x) {
     return tk__vmul(sum, tk__vpow2(tk__vsub(n, tk__vset(1.0f))));
 }
 
+TK__INLINE tk__vec tk__vabs(tk__vec x) {
+    return tk__vmax(tk__vsub(tk__vset(0.0f), x), x);
+}
+
+// Like tk__vmax, but a NaN in either argument comes through.
+TK__INLINE tk__vec tk__vlarger(tk__vec a, tk__vec b) {
+    return tk__vif_equal(a, a, tk__vmax(a, b), a);
+}
+
+// x = 2^n * m with m near 1, and log(m) = 2 atanh(s), where s = (m - 1) / (m + 1) is so small that
+// five terms of Taylor's series are enough.
+TK__INLINE tk__vec tk__vlog(tk__vec x) {
+    tk__vec zero = tk__vset(0.0f);
+    tk__vec one = tk__vset(1.0f);
+    tk__vec n = tk__vsub(tk__bfloat(tk__bshift(tk__vbits(x), 23)), tk__vset(127.0f));
+    tk__bits fraction = tk__bshift(tk__bmul(tk__vbits(x), tk__bset(1u << 9)), 9);
+    tk__vec m = tk__vfma(tk__bfloat(fraction), tk__vset(FLT_EPSILON), one);
+    tk__vec root_two = tk__vset(1.41421356f);
+    n = tk__vif_greater(m, root_two, tk__vadd(n, one), n);
+    m = tk__vif_greater(m, root_two, tk__vmul(m, tk__vset(0.5f)), m);
+    tk__vec s = tk__vdiv(tk__vsub(m, one), tk__vadd(m, one));
+    tk__vec square = tk__vmul(s, s);
+    tk__vec sum = tk__vfma(square, tk__vset(2.0f / 9), tk__vset(2.0f / 7));
+    sum = tk__vfma(sum, square, tk__vset(2.0f / 5));
+    sum = tk__vfma(sum, square, tk__vset(2.0f / 3));
+    sum = tk__vfma(sum, square, tk__vset(2.0f));
+    tk__vec y = tk__vfma(n, tk__vset(0.693147181f), tk__vmul(sum, s));
+    y = tk__vif_greater(tk__vset(INFINITY), x, y, x); // infinity and NaN stay as they are
+    y = tk__vif_greater(zero, x, tk__vset(NAN), y);
+    return tk__vif_equal(x, zero, tk__vset(-INFINITY), y);
+}
+
 TK__INLINE tk__vec tk__vsigmoid(tk__vec x) {
     tk__vec one = tk__vset(1.0f);
     return tk__vdiv(one, tk__vadd(one, tk__vexp(tk__vsub(tk__vset(0.0f), x))));
@@ -61,8 +93,7 @@ TK__INLINE tk__vec tk__vtanh(tk__vec x) {
 // polynomial in 1 / (1 + |x| / 4).
 TK__INLINE tk__vec tk__vnormal_cdf(tk__vec x, tk__vec bell) {
     tk__vec one = tk__vset(1.0f);
-    tk__vec size = tk__vmax(tk__vsub(tk__vset(0.0f), x), x);
-    tk__vec t = tk__vdiv(one, tk__vfma(size, tk__vset(0.25f), one));
+    tk__vec t = tk__vdiv(one, tk__vfma(tk__vabs(x), tk__vset(0.25f), one));
     tk__vec sum = tk__vfma(t, tk__vset(-9.534543698e-2f), tk__vset(3.586816176e-1f));
     sum = tk__vfma(sum, t, tk__vset(-2.989342539e-1f));
     sum = tk__vfma(sum, t, tk__vset(3.124872614e-1f));

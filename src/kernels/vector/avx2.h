@@ -44,6 +44,7 @@ typedef __m256i tk__bits;
 #define tk__bmul_avx2 _mm256_mullo_epi32
 #define tk__bxor_avx2 _mm256_xor_si256
 #define tk__bshift_avx2 _mm256_srli_epi32
+#define tk__vbits_avx2 _mm256_castps_si256
 #define tk__bfloat_avx2 _mm256_cvtepi32_ps
 
 TK__INLINE __m256 tk__vload_part(const float *source, int64_t count) {

@@ -49,6 +49,7 @@ typedef __m512i tk__bits;
 #define tk__bmul_avx512 _mm512_mullo_epi32
 #define tk__bxor_avx512 _mm512_xor_si512
 #define tk__bshift_avx512 _mm512_srli_epi32
+#define tk__vbits_avx512 _mm512_castps_si512
 #define tk__bfloat_avx512 _mm512_cvtepi32_ps
 
 TK__INLINE __m512 tk__vpow2(__m512 power) {

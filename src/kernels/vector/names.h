@@ -38,12 +38,16 @@
 #define tk__bxor TK__ISA(bxor)
 #define tk__bshift TK__ISA(bshift) // right, by a constant
 #define tk__bfloat TK__ISA(bfloat) // converts values below 2^31
+#define tk__vbits TK__ISA(vbits)   // the bits of floats, unchanged
 
 // Built on the above, in simd/math.h.
 #define tk__vget TK__ISA(vget)
 #define tk__vput TK__ISA(vput)
 #define tk__vmask TK__ISA(vmask)
 #define tk__vexp TK__ISA(vexp)
+#define tk__vabs TK__ISA(vabs)
+#define tk__vlarger TK__ISA(vlarger)
+#define tk__vlog TK__ISA(vlog)
 #define tk__vsigmoid TK__ISA(vsigmoid)
 #define tk__vtanh TK__ISA(vtanh)
 #define tk__vnormal_cdf TK__ISA(vnormal_cdf)

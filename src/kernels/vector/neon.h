@@ -37,6 +37,7 @@ typedef uint32x4_t tk__bits;
 #define tk__bmul_neon vmulq_u32
 #define tk__bxor_neon veorq_u32
 #define tk__bshift_neon vshrq_n_u32
+#define tk__vbits_neon vreinterpretq_u32_f32
 #define tk__bfloat_neon vcvtq_f32_u32
 
 TK__INLINE float32x4_t tk__vload_part(const float *source, int64_t count) {

@@ -54,6 +54,12 @@ TK__INLINE float tk__vpow2(float power) {
     return value;
 }
 
+TK__INLINE uint32_t tk__vbits(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
 TK__INLINE void tk__vtranspose(float *target, int64_t target_stride, const float *source,
                                int64_t source_stride) {
     (void)target_stride;
