@@ -60,13 +60,13 @@ TK__PRIVATE void tk__section_kernel(tk_context *tk, tk__section_direction direct
     tk__parallel(tk, tk__count(&shape), 2 * TK__GRAIN, tk__spaced_copy_task, &job);
 }
 
-typedef struct tk__repeat_job {
+typedef struct tk__fill_value_job {
     float *target;
     const void *value;
-} tk__repeat_job;
+} tk__fill_value_job;
 
 // Each copy doubles what is filled, so that memcpy does the work in long runs.
-TK__TASK(tk__repeat_task, tk__repeat_job) {
+TK__TASK(tk__fill_value_task, tk__fill_value_job) {
     const int64_t cached = 4096;
     float *target = job->target + begin;
     memcpy(target, job->value, sizeof(float));
@@ -78,9 +78,10 @@ TK__TASK(tk__repeat_task, tk__repeat_job) {
 }
 
 // Fills `target` with `count` copies of the four bytes at `value`.
-TK__PRIVATE void tk__repeat_kernel(tk_context *tk, void *target, const void *value, int64_t count) {
-    tk__repeat_job job = {(float *)target, value};
-    tk__parallel(tk, count, 4 * TK__GRAIN, tk__repeat_task, &job);
+TK__PRIVATE void tk__fill_value_kernel(tk_context *tk, void *target, const void *value,
+                                       int64_t count) {
+    tk__fill_value_job job = {(float *)target, value};
+    tk__parallel(tk, count, 4 * TK__GRAIN, tk__fill_value_task, &job);
 }
 
 #define TK__GATHER_COLUMNS 64

@@ -27,7 +27,7 @@ TK__PRIVATE void tk__section_backward(tk_context *tk, tk__node *node) {
     float *dx = tk__new_gradient(tk, node, 0);
     if (!dx)
         return;
-    tk__repeat_kernel(tk, dx, &zero, tk__numel(node->inputs[0]));
+    tk__fill_value_kernel(tk, dx, &zero, tk__numel(node->inputs[0]));
     if (node->saved[0])
         tk__gather_kernel(tk, TK__PART_TO_WHOLE, dx, node->grad, node->saved[0], section);
     else
@@ -152,10 +152,10 @@ TK__PRIVATE tk_tensor tk__constant_border(tk_context *tk, const tk__tensor *x, i
     tk__tensor *border = tk__new_tensor(tk, x->dtype, shape, x->layout);
     if (border && x->dtype == TK_DTYPE_F32) {
         float real = (float)value;
-        tk__repeat_kernel(tk, border->data, &real, tk__numel(border));
+        tk__fill_value_kernel(tk, border->data, &real, tk__numel(border));
     } else if (border) {
         int32_t whole = (int32_t)value;
-        tk__repeat_kernel(tk, border->data, &whole, tk__numel(border));
+        tk__fill_value_kernel(tk, border->data, &whole, tk__numel(border));
     }
     return tk__handle(border);
 }
