@@ -21,7 +21,12 @@ TK__PRIVATE void tk__append_hidden(tk_context *tk, tk_module *model, int inputs,
 
 TK__PRIVATE void tk__append_conv3x3(tk_context *tk, tk_module *model, int inputs, int outputs,
                                     int stride, bool no_bias) {
-    tk_conv2d_layer_desc conv = {inputs, outputs, {3, 3}, {stride, stride}, {1, 1}, no_bias};
+    tk_conv2d_layer_desc conv = TK__ZERO;
+    conv.inputs = inputs;
+    conv.outputs = outputs;
+    conv.stride[0] = stride;
+    conv.padding[0] = 1;
+    conv.no_bias = no_bias;
     tk__append_layer(model, tk_conv2d_layer(tk, &conv));
 }
 

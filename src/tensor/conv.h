@@ -1,71 +1,242 @@
-// Convolution.
+// Convolution, plain and transposed, in one and two dimensions. A sequence is an image of one row.
+// A transposed convolution is the input gradient of a plain one with the same weight, so the two
+// use the same kernels with the roles of input and output swapped.
 #pragma once
 
 #include "kernels/conv.h"
 #include "tensor/linear.h"
 #include "tensor/window.h"
 
+// Any of the four descs, with its defaults filled in.
+typedef struct tk__conv_options {
+    int rank; // of the input and the weight
+    bool is_transposed;
+    int groups;
+    tk__slide slides[2]; // without their sizes
+    int output_padding[2];
+} tk__conv_options;
+
+// `output_padding` is NULL for a plain convolution.
+TK__PRIVATE tk__conv_options tk__conv2d_options(const int stride[2], const int padding[2],
+                                                const int dilation[2], int groups,
+                                                const int *output_padding) {
+    tk__conv_options options = TK__ZERO;
+    options.rank = 4;
+    options.is_transposed = output_padding != NULL;
+    options.groups = tk__int_or(groups, 1);
+    for (int axis = 0; axis < 2; axis++) {
+        options.slides[axis] =
+            tk__slide_of(1, tk__from_pair(stride, axis, 1), tk__padding_from_pair(padding, axis),
+                         tk__from_pair(dilation, axis, 1));
+        if (output_padding)
+            options.output_padding[axis] = tk__padding_from_pair(output_padding, axis);
+    }
+    return options;
+}
+
+TK__PRIVATE tk__conv_options tk__conv1d_options(int stride, int padding, int dilation, int groups,
+                                                const int *output_padding) {
+    tk__conv_options options = TK__ZERO;
+    options.rank = 3;
+    options.is_transposed = output_padding != NULL;
+    options.groups = tk__int_or(groups, 1);
+    options.slides[0] = tk__slide_of(1, 1, 0, 1);
+    options.slides[1] = tk__slide_of(1, tk__int_or(stride, 1), padding, tk__int_or(dilation, 1));
+    options.output_padding[1] = output_padding ? *output_padding : 0;
+    return options;
+}
+
+TK__PRIVATE bool tk__check_conv_options(tk_context *tk, const tk__conv_options *options) {
+    for (int axis = 0; axis < 2; axis++) {
+        const tk__slide *slide = &options->slides[axis];
+        if (!tk__check_slide(tk, slide) ||
+            !tk__check_range(tk, "the output padding", options->output_padding[axis], 0,
+                             (double)tk__max(slide->stride, slide->dilation) - 1))
+            return false;
+    }
+    return tk__check_positive(tk, "groups", options->groups);
+}
+
+TK__PRIVATE bool tk__check_conv_operands(tk_context *tk, const tk__conv_options *options,
+                                         const tk__tensor *x, const tk__tensor *w) {
+    static const char *const weight_forms[2][2] = {
+        {"[out, in / groups, K]", "[out, in / groups, KH, KW]"},
+        {"[in, out / groups, K]", "[in, out / groups, KH, KW]"}};
+    bool is_2d = options->rank == 4;
+    if (!tk__check_form(tk, x, x->shape.rank == options->rank, "the input",
+                        is_2d ? "[N, C, H, W]" : "[N, C, L]") ||
+        !tk__check_form(tk, w, w->shape.rank == options->rank, "the weight",
+                        weight_forms[options->is_transposed][is_2d]))
+        return false;
+    int groups = options->groups;
+    // With no more groups than filters, the product below cannot overflow.
+    if (!tk__check(tk, groups == 1 || (w->shape.dims[0] > 0 && w->shape.dims[0] % groups == 0),
+                   TK_ERR_SHAPE, "the first axis of the weight %s does not divide into %d groups",
+                   tk__shape_of(w).text, groups))
+        return false;
+    int64_t channels = options->is_transposed ? w->shape.dims[0] : w->shape.dims[1] * groups;
+    return tk__check(tk, x->shape.dims[1] == channels, TK_ERR_SHAPE,
+                     "the input %s has %lld channels, but the weight %s takes %lld%s",
+                     tk__shape_of(x).text, (long long)x->shape.dims[1], tk__shape_of(w).text,
+                     (long long)channels,
+                     groups > 1 ? tk__format(" in %d groups", groups).text : "");
+}
+
+// `window` and `outputs` always describe the plain convolution.
 typedef struct tk__conv {
     tk__window window;
     int64_t outputs;
+    bool is_transposed;
     tk__epilogue epilogue;
 } tk__conv;
+
+// As tk__fit_window, where `x` has the size of the window's output.
+TK__PRIVATE bool tk__fit_transposed_window(tk_context *tk, const tk__tensor *x,
+                                           const int output_padding[2], tk__window *window) {
+    tk__slide *slides[] = {&window->y, &window->x};
+    for (int axis = 0; axis < 2; axis++) {
+        tk__slide *slide = slides[axis];
+        if (!tk__check_slide(tk, slide))
+            return false;
+        slide->output = tk__as_image(x->shape).dims[2 + axis];
+        slide->input = tk__window_start(slide, slide->output - 1) + tk__window_extent(slide) -
+                       slide->padding + output_padding[axis];
+        if (!tk__check(tk, slide->output > 0 && slide->input > 0, TK_ERR_SHAPE,
+                       "the input %s leaves no output with the padding %lld", tk__shape_of(x).text,
+                       (long long)slide->padding))
+            return false;
+    }
+    window->images = x->shape.dims[0];
+    return true;
+}
+
+TK__PRIVATE bool tk__plan_conv(tk_context *tk, const tk__conv_options *options, const tk__tensor *x,
+                               const tk__tensor *w, tk__conv *conv) {
+    if (!tk__check_conv_options(tk, options) || !tk__check_conv_operands(tk, options, x, w))
+        return false;
+    tk_shape filters = tk__as_image(w->shape);
+    tk__window *window = &conv->window;
+    window->y = options->slides[0];
+    window->x = options->slides[1];
+    window->y.kernel = filters.dims[2];
+    window->x.kernel = filters.dims[3];
+    window->groups = options->groups;
+    window->channels = filters.dims[1] * options->groups;
+    conv->outputs = filters.dims[0];
+    conv->is_transposed = options->is_transposed;
+    if (conv->is_transposed ? !tk__fit_transposed_window(tk, x, options->output_padding, window)
+                            : !tk__fit_window(tk, x, window))
+        return false;
+    // This bounds the padded copies that the kernels make, so none of their offsets overflows.
+    tk_shape largest =
+        TK_SHAPE(window->images, tk__max(window->channels, conv->outputs),
+                 window->y.input + 2 * window->y.padding, window->x.input + 2 * window->x.padding);
+    return tk__check_shape(tk, &largest);
+}
 
 TK__PRIVATE void tk__conv_backward(tk_context *tk, tk__node *node) {
     const tk__conv *conv = TK__SETTINGS(tk__conv, node);
     const tk__window *window = &conv->window;
-    int64_t pixels = window->images * window->y.output * window->x.output;
-    if (!tk__undo_epilogue(tk, node, conv->epilogue, pixels, conv->outputs))
+    const tk_shape *shape = &node->output->shape;
+    if (!tk__undo_epilogue(tk, node, conv->epilogue, shape->dims[0] * tk__span(shape, 2, 4),
+                           shape->dims[1]))
         return;
+    const float *x = tk__saved(node, TK__LEFT);
+    const float *filters = tk__saved(node, TK__RIGHT);
+    const float *dy = node->grad;
 
     float *d_filters = tk__new_gradient(tk, node, TK__RIGHT);
-    if (d_filters)
-        tk__conv_filter_gradient(tk, window, d_filters, tk__saved(node, TK__LEFT), node->grad,
-                                 conv->outputs);
+    if (d_filters && conv->is_transposed)
+        tk__conv_filter_gradient(tk, window, d_filters, dy, x, conv->outputs);
+    else if (d_filters)
+        tk__conv_filter_gradient(tk, window, d_filters, x, dy, conv->outputs);
     tk__give_gradient(tk, node, TK__RIGHT, d_filters);
 
     float *dx = tk__new_gradient(tk, node, TK__LEFT);
-    if (dx && pixels > 0)
-        tk__conv_input_gradient(tk, window, dx, tk__saved(node, TK__RIGHT), node->grad,
-                                conv->outputs);
+    tk__product_output out = tk__bare_output(dx);
+    if (dx && conv->is_transposed)
+        tk__conv_kernel(tk, window, &out, dy, filters, conv->outputs);
+    else if (dx)
+        tk__conv_input_gradient(tk, window, dx, filters, dy, conv->outputs);
     tk__give_gradient(tk, node, TK__LEFT, dx);
 }
 
-TK__PRIVATE tk_tensor tk__fused_conv2d(tk_context *tk, tk_tensor input, tk_tensor weight,
-                                       tk_tensor bias, const tk_conv2d_desc *desc,
-                                       tk__epilogue epilogue) {
-    TK__OPTIONS(tk_conv2d_desc, options, desc);
-    tk_scope op = tk__op_begin(tk, "tk_conv2d");
-    tk__tensor *x = tk__image_argument(tk, input);
-    tk__tensor *w = tk__float_argument(tk, weight, "the weight");
-    if (!x || !w || !tk__check_form(tk, w, w->shape.rank == 4, "the weight", "[out, in, KH, KW]"))
-        return TK_NO_TENSOR;
-    if (!tk__check(tk, x->shape.dims[1] == w->shape.dims[1], TK_ERR_SHAPE,
-                   "the input %s has %lld channels, but the weight %s takes %lld",
-                   tk__shape_of(x).text, (long long)x->shape.dims[1], tk__shape_of(w).text,
-                   (long long)w->shape.dims[1]))
-        return TK_NO_TENSOR;
-    tk__conv conv = TK__ZERO;
-    conv.window.y = tk__slide_of(w->shape.dims[2], options.stride, 1, options.padding, 0);
-    conv.window.x = tk__slide_of(w->shape.dims[3], options.stride, 1, options.padding, 1);
-    conv.outputs = w->shape.dims[0];
-    conv.epilogue = epilogue;
-    if (!tk__fit_window(tk, x, &conv.window))
-        return TK_NO_TENSOR;
+TK__PRIVATE tk__tensor *tk__image_in_layout(tk_context *tk, tk__tensor *x, tk__layout layout) {
+    return tk__in_layout(tk, tk__reshape(tk, x, tk__as_image(x->shape)), layout);
+}
 
-    tk__tensor *inputs[] = {tk__in_layout(tk, x, TK__CHANNELS_LAST),
-                            tk__in_layout(tk, w, TK__FILTER),
-                            tk__optional_vector(tk, bias, conv.outputs, "the bias")};
-    tk__tensor *y = tk__new_window_output(tk, &conv.window, conv.outputs);
-    tk__node *node = tk__record(tk, tk__conv_backward, y, inputs, 3, &conv, sizeof conv);
-    tk__product_output out = tk__prepare_product(tk, node, epilogue, y, inputs);
-    if (!tk_failed(tk))
-        tk__conv_kernel(tk, &conv.window, &out, tk__values(inputs[TK__LEFT]),
-                        tk__values(inputs[TK__RIGHT]), conv.outputs);
+TK__PRIVATE tk__tensor *tk__convolve(tk_context *tk, const tk__conv *conv, tk__tensor *x,
+                                     tk__tensor *w, tk_tensor bias) {
+    const tk__window *window = &conv->window;
+    tk_shape shape =
+        conv->is_transposed
+            ? TK_SHAPE(window->images, window->channels, window->y.input, window->x.input)
+            : TK_SHAPE(window->images, conv->outputs, window->y.output, window->x.output);
+    tk__tensor *inputs[] = {tk__image_in_layout(tk, x, TK__CHANNELS_LAST),
+                            tk__image_in_layout(tk, w, TK__FILTER),
+                            tk__optional_vector(tk, bias, shape.dims[1], "the bias")};
+    tk__tensor *y = tk__new_tensor(tk, TK_DTYPE_F32, shape, TK__CHANNELS_LAST);
+    tk__node *node = tk__record(tk, tk__conv_backward, y, inputs, 3, conv, sizeof *conv);
+    tk__product_output out = tk__prepare_product(tk, node, conv->epilogue, y, inputs);
+    if (tk_failed(tk))
+        return NULL;
+    const float *images = tk__values(inputs[TK__LEFT]);
+    const float *filters = tk__values(inputs[TK__RIGHT]);
+    if (conv->is_transposed) {
+        tk__conv_input_gradient(tk, window, out.c, filters, images, conv->outputs);
+        tk__finish_product(tk, &out, tk__input_pixels(window), window->channels);
+    } else {
+        tk__conv_kernel(tk, window, &out, images, filters, conv->outputs);
+    }
+    return y;
+}
+
+TK__PRIVATE tk_tensor tk__fused_conv(tk_context *tk, tk_tensor input, tk_tensor weight,
+                                     tk_tensor bias, const tk__conv_options *options,
+                                     tk__epilogue epilogue) {
+    static const char *const names[2][2] = {{"tk_conv1d", "tk_conv2d"},
+                                            {"tk_conv_transpose1d", "tk_conv_transpose2d"}};
+    tk_scope op = tk__op_begin(tk, names[options->is_transposed][options->rank == 4]);
+    tk__tensor *x = tk__float_argument(tk, input, "the input");
+    tk__tensor *w = tk__float_argument(tk, weight, "the weight");
+    tk__conv conv = TK__ZERO;
+    conv.epilogue = epilogue;
+    if (!x || !w || !tk__plan_conv(tk, options, x, w, &conv))
+        return TK_NO_TENSOR;
+    tk__tensor *y = tk__convolve(tk, &conv, x, w, bias);
+    if (y && options->rank == 3)
+        y = tk__reshape(tk, y, tk__remove_axis(y->shape, 2));
     return tk__op_end(tk, op, y);
 }
 
 TK_API tk_tensor tk_conv2d(tk_context *tk, tk_tensor x, tk_tensor weight, tk_tensor bias,
                            const tk_conv2d_desc *desc) {
-    return tk__fused_conv2d(tk, x, weight, bias, desc, tk__no_epilogue);
+    TK__OPTIONS(tk_conv2d_desc, given, desc);
+    tk__conv_options options =
+        tk__conv2d_options(given.stride, given.padding, given.dilation, given.groups, NULL);
+    return tk__fused_conv(tk, x, weight, bias, &options, tk__no_epilogue);
+}
+
+TK_API tk_tensor tk_conv1d(tk_context *tk, tk_tensor x, tk_tensor weight, tk_tensor bias,
+                           const tk_conv1d_desc *desc) {
+    TK__OPTIONS(tk_conv1d_desc, given, desc);
+    tk__conv_options options =
+        tk__conv1d_options(given.stride, given.padding, given.dilation, given.groups, NULL);
+    return tk__fused_conv(tk, x, weight, bias, &options, tk__no_epilogue);
+}
+
+TK_API tk_tensor tk_conv_transpose2d(tk_context *tk, tk_tensor x, tk_tensor weight, tk_tensor bias,
+                                     const tk_conv_transpose2d_desc *desc) {
+    TK__OPTIONS(tk_conv_transpose2d_desc, given, desc);
+    tk__conv_options options = tk__conv2d_options(given.stride, given.padding, given.dilation,
+                                                  given.groups, given.output_padding);
+    return tk__fused_conv(tk, x, weight, bias, &options, tk__no_epilogue);
+}
+
+TK_API tk_tensor tk_conv_transpose1d(tk_context *tk, tk_tensor x, tk_tensor weight, tk_tensor bias,
+                                     const tk_conv_transpose1d_desc *desc) {
+    TK__OPTIONS(tk_conv_transpose1d_desc, given, desc);
+    tk__conv_options options = tk__conv1d_options(given.stride, given.padding, given.dilation,
+                                                  given.groups, &given.output_padding);
+    return tk__fused_conv(tk, x, weight, bias, &options, tk__no_epilogue);
 }

@@ -11,6 +11,8 @@ typedef struct tk__slide {
     int64_t kernel;
     int64_t stride;
     int64_t padding;
+    int64_t dilation; // the distance between taps; 1 in pooling
+    bool is_adaptive; // the windows share the input out evenly, and `kernel` is a bound
 } tk__slide;
 
 // A window over images stored as [N, H, W, C].
@@ -19,6 +21,7 @@ typedef struct tk__window {
     int64_t channels;
     tk__slide y;
     tk__slide x;
+    int64_t groups; // of a convolution
 } tk__window;
 
 typedef struct tk__range {
@@ -31,9 +34,71 @@ TK__PRIVATE int64_t tk__window_start(const tk__slide *slide, int64_t output) {
     return output * slide->stride - slide->padding;
 }
 
-// The real inputs that an output reads.
+// How far a window reaches, from its first tap to its last.
+TK__PRIVATE int64_t tk__window_extent(const tk__slide *slide) {
+    return (slide->kernel - 1) * slide->dilation + 1;
+}
+
+// The real inputs that an output of pooling reads.
 TK__PRIVATE tk__range tk__inputs_of(const tk__slide *slide, int64_t output) {
     int64_t start = tk__window_start(slide, output);
     tk__range range = {tk__max(start, 0), tk__min(start + slide->kernel, slide->input)};
+    if (slide->is_adaptive) {
+        range.begin = output * slide->input / slide->output;
+        range.end = tk__ceil_div((output + 1) * slide->input, slide->output);
+    }
     return range;
 }
+
+// The pixels of a window, listed so that a loop over them can be unrolled. The last is repeated
+// to fill the list.
+#define TK__SMALL_WINDOW 9
+
+typedef struct tk__small_window {
+    int64_t offsets[TK__SMALL_WINDOW];
+    float places[TK__SMALL_WINDOW];
+} tk__small_window;
+
+TK__PRIVATE void tk__list_pixels(tk__small_window *list, const tk__window *window, int64_t height) {
+    int64_t count = 0;
+    for (int64_t y = 0; y < height; y++) {
+        for (int64_t x = 0; x < window->x.kernel; x++, count++) {
+            list->offsets[count] = (y * window->x.input + x) * window->channels;
+            list->places[count] = (float)count;
+        }
+    }
+    for (; count > 0 && count < TK__SMALL_WINDOW; count++) {
+        list->offsets[count] = list->offsets[count - 1];
+        list->places[count] = list->places[count - 1];
+    }
+}
+
+// One term of a weighted sum along an axis.
+typedef struct tk__tap {
+    int64_t source;
+    float weight;
+} tk__tap;
+
+// Target t is the sum of taps[starts[t]] up to taps[starts[t + 1]].
+typedef struct tk__tap_table {
+    int64_t sources;
+    int64_t targets;
+    int64_t *starts;
+    tk__tap *taps;
+} tk__tap_table;
+
+#define TK__DEPTHWISE_ROWS 5
+
+// For each channel, c[r] = start[r] + the sum over k of a[r][a_depth[k]] * b[b_depth[k]]. Every
+// one of those is a pixel: a run of `channels` values.
+typedef struct tk__depthwise_strip {
+    const float *a[TK__DEPTHWISE_ROWS];
+    float *c[TK__DEPTHWISE_ROWS];
+    const float *start[TK__DEPTHWISE_ROWS]; // NULL for zeros
+    const float *b;
+    const int64_t *a_depth;
+    const int64_t *b_depth;
+    int64_t depth;
+    int64_t channels;
+    bool relu;
+} tk__depthwise_strip;
