@@ -321,6 +321,42 @@ TK_API tk_tensor tk_div(tk_context *tk, tk_tensor a, tk_tensor b);
 /// x * factor.
 TK_API tk_tensor tk_scale(tk_context *tk, tk_tensor x, float factor);
 
+/// e to the power x.
+TK_API tk_tensor tk_exp(tk_context *tk, tk_tensor x);
+
+/// The natural logarithm.
+TK_API tk_tensor tk_log(tk_context *tk, tk_tensor x);
+
+/// The square root.
+TK_API tk_tensor tk_sqrt(tk_context *tk, tk_tensor x);
+
+/// x to the power `exponent`. Negative values need a whole exponent, or give NaN.
+TK_API tk_tensor tk_pow(tk_context *tk, tk_tensor x, float exponent);
+
+typedef struct tk_clamp_desc {
+    tk_optional min; ///< default: no lower bound
+    tk_optional max; ///< default: no upper bound
+} tk_clamp_desc;
+
+/// Moves values that lie outside the bounds onto them. Only those strictly inside get a gradient.
+TK_API tk_tensor tk_clamp(tk_context *tk, tk_tensor x, const tk_clamp_desc *desc);
+
+typedef enum tk_comparison {
+    TK_EQUAL,
+    TK_NOT_EQUAL,
+    TK_LESS,
+    TK_LESS_EQUAL,
+    TK_GREATER,
+    TK_GREATER_EQUAL
+} tk_comparison;
+
+/// Integers: 1 where the comparison holds, and 0 elsewhere. `a` and `b` have one type, either of
+/// the two, and broadcast.
+TK_API tk_tensor tk_compare(tk_context *tk, tk_tensor a, tk_comparison comparison, tk_tensor b);
+
+/// The floats `a` where the integer `condition` is not 0, and `b` elsewhere. All three broadcast.
+TK_API tk_tensor tk_where(tk_context *tk, tk_tensor condition, tk_tensor a, tk_tensor b);
+
 /// Names an activation, for layers and models.
 typedef enum tk_activation {
     TK_ACT_RELU,
@@ -328,11 +364,19 @@ typedef enum tk_activation {
     TK_ACT_TANH,
     TK_ACT_GELU,
     TK_ACT_GELU_TANH,
-    TK_ACT_SILU
+    TK_ACT_SILU,
+    TK_ACT_RELU6,
+    TK_ACT_LEAKY_RELU ///< with the slope 0.01
 } tk_activation;
 
 /// max(x, 0).
 TK_API tk_tensor tk_relu(tk_context *tk, tk_tensor x);
+
+/// min(max(x, 0), 6).
+TK_API tk_tensor tk_relu6(tk_context *tk, tk_tensor x);
+
+/// x where it is positive, and slope * x elsewhere.
+TK_API tk_tensor tk_leaky_relu(tk_context *tk, tk_tensor x, float slope);
 
 /// 1 / (1 + exp(-x)).
 TK_API tk_tensor tk_sigmoid(tk_context *tk, tk_tensor x);
@@ -352,8 +396,19 @@ TK_API tk_tensor tk_silu(tk_context *tk, tk_tensor x);
 /// exp(x), scaled to sum to 1 along `axis`.
 TK_API tk_tensor tk_softmax(tk_context *tk, tk_tensor x, int axis);
 
+/// The logarithm of tk_softmax, which stays finite where that rounds to zero.
+TK_API tk_tensor tk_log_softmax(tk_context *tk, tk_tensor x, int axis);
+
 /// Zeroes each element with `probability`, and scales the others to keep the mean.
 TK_API tk_tensor tk_dropout(tk_context *tk, tk_tensor x, float probability);
+
+/// Draws a class from the softmax of each row of `logits` [..., classes], as integers [...].
+/// A logit of minus infinity rules its class out.
+TK_API tk_tensor tk_sample_categorical(tk_context *tk, tk_tensor logits);
+
+/// mean + deviation * normal noise, so gradients reach both, as with PyTorch's rsample. The two
+/// broadcast, and each element of the result has its own noise.
+TK_API tk_tensor tk_sample_normal(tk_context *tk, tk_tensor mean, tk_tensor deviation);
 
 typedef struct tk_reduce_desc {
     tk_axes axes; ///< default: all
@@ -366,6 +421,9 @@ TK_API tk_tensor tk_sum(tk_context *tk, tk_tensor x, const tk_reduce_desc *desc)
 /// The mean over some axes.
 TK_API tk_tensor tk_mean(tk_context *tk, tk_tensor x, const tk_reduce_desc *desc);
 
+/// The largest value over some axes, as torch.amax: values that tie share the gradient evenly.
+TK_API tk_tensor tk_max(tk_context *tk, tk_tensor x, const tk_reduce_desc *desc);
+
 /// The index of the largest value along `axis`, the first on a tie, as integers.
 TK_API tk_tensor tk_argmax(tk_context *tk, tk_tensor x, int axis);
 
@@ -374,6 +432,23 @@ TK_API tk_tensor tk_reshape(tk_context *tk, tk_tensor x, tk_shape shape);
 
 /// Reorders the axes: axis i of the result is axis order[i] of `x`.
 TK_API tk_tensor tk_permute(tk_context *tk, tk_tensor x, tk_axes order);
+
+/// Python's x[begin:end:step] along `axis`. Negative indices count from the end, and those out of
+/// range are clipped, so an `end` of INT64_MAX takes the rest. `step` is at least 1. This and the
+/// next three ops take integer tensors too.
+TK_API tk_tensor tk_slice(tk_context *tk, tk_tensor x, int axis, int64_t begin, int64_t end,
+                          int64_t step);
+
+/// Joins `count` tensors of one type, whose shapes differ only along `axis`.
+TK_API tk_tensor tk_concat(tk_context *tk, const tk_tensor *parts, int count, int axis);
+
+/// Lengthens `axis` by `before` entries in front and `after` behind, which hold `value`.
+TK_API tk_tensor tk_pad(tk_context *tk, tk_tensor x, int axis, int64_t before, int64_t after,
+                        double value);
+
+/// Picks along `axis`: for axis 1 of a matrix, y[i][j] = x[i][indices[i][j]]. The result has the
+/// shape of `indices`, which has the rank of `x` and is no larger on the other axes.
+TK_API tk_tensor tk_gather(tk_context *tk, tk_tensor x, int axis, tk_tensor indices);
 
 // ===== api/matrix.h ==============================================================================
 // Matrix products, embeddings and attention.
@@ -426,7 +501,7 @@ typedef struct tk_rotary_desc {
 TK_API tk_tensor tk_rotary(tk_context *tk, tk_tensor x, const tk_rotary_desc *desc);
 
 // ===== api/images.h ==============================================================================
-// Ops over images: convolution and pooling.
+// Ops over images: convolution, pooling and upsampling.
 
 /// Pairs are {height, width}. A zero width repeats the height, so {2} is 2 x 2; for padding
 /// along one axis alone, write TK_NO_PADDING for the other.
@@ -435,23 +510,93 @@ TK_API tk_tensor tk_rotary(tk_context *tk, tk_tensor x, const tk_rotary_desc *de
 typedef struct tk_conv2d_desc {
     int stride[2]; ///< default 1
     int padding[2];
+    int dilation[2]; ///< the distance between the filter's taps; default 1
+    int groups;      ///< of channels, each convolved by itself; default 1; `in` is depthwise
 } tk_conv2d_desc;
 
-/// x [N, in, H, W], weight [out, in, KH, KW] and an optional bias [out] -> [N, out, OH, OW].
+/// x [N, in, H, W], weight [out, in / groups, KH, KW] and an optional bias [out]
+/// -> [N, out, OH, OW].
 TK_API tk_tensor tk_conv2d(tk_context *tk, tk_tensor x, tk_tensor weight, tk_tensor bias,
                            const tk_conv2d_desc *desc);
 
+typedef struct tk_conv1d_desc {
+    int stride; ///< default 1
+    int padding;
+    int dilation; ///< default 1
+    int groups;   ///< default 1
+} tk_conv1d_desc;
+
+/// x [N, in, L], weight [out, in / groups, K] and an optional bias [out] -> [N, out, OL].
+TK_API tk_tensor tk_conv1d(tk_context *tk, tk_tensor x, tk_tensor weight, tk_tensor bias,
+                           const tk_conv1d_desc *desc);
+
+typedef struct tk_conv_transpose2d_desc {
+    int stride[2];         ///< default 1
+    int padding[2];        ///< cut from both ends of the output
+    int dilation[2];       ///< default 1
+    int groups;            ///< default 1
+    int output_padding[2]; ///< added to its far end; less than the stride or the dilation
+} tk_conv_transpose2d_desc;
+
+/// x [N, in, H, W], weight [in, out / groups, KH, KW] and an optional bias [out]
+/// -> [N, out, OH, OW], where
+/// OH = (H - 1) * stride - 2 * padding + (KH - 1) * dilation + output_padding + 1.
+TK_API tk_tensor tk_conv_transpose2d(tk_context *tk, tk_tensor x, tk_tensor weight, tk_tensor bias,
+                                     const tk_conv_transpose2d_desc *desc);
+
+/// As tk_conv_transpose2d_desc, for one axis.
+typedef struct tk_conv_transpose1d_desc {
+    int stride;
+    int padding;
+    int dilation;
+    int groups;
+    int output_padding;
+} tk_conv_transpose1d_desc;
+
+/// x [N, in, L], weight [in, out / groups, K] and an optional bias [out] -> [N, out, OL].
+TK_API tk_tensor tk_conv_transpose1d(tk_context *tk, tk_tensor x, tk_tensor weight, tk_tensor bias,
+                                     const tk_conv_transpose1d_desc *desc);
+
 typedef struct tk_pool2d_desc {
-    int kernel[2];  ///< default 2
-    int stride[2];  ///< default: the kernel
-    int padding[2]; ///< at most half the kernel
+    int kernel[2];        ///< default 2
+    int stride[2];        ///< default: the kernel
+    int padding[2];       ///< at most half the kernel
+    bool exclude_padding; ///< from averages: PyTorch's count_include_pad=False
 } tk_pool2d_desc;
 
 /// The largest value in each window of x [N, C, H, W].
 TK_API tk_tensor tk_max_pool2d(tk_context *tk, tk_tensor x, const tk_pool2d_desc *desc);
 
-/// The mean of each window of x [N, C, H, W]. Padding counts as zeros.
+/// The mean of each window of x [N, C, H, W]. Padding counts as zeros, unless it is excluded.
 TK_API tk_tensor tk_avg_pool2d(tk_context *tk, tk_tensor x, const tk_pool2d_desc *desc);
+
+typedef struct tk_adaptive_pool2d_desc {
+    int size[2]; ///< of the output; default 1
+} tk_adaptive_pool2d_desc;
+
+/// Max pooling of x [N, C, H, W], with the windows that give an output of the size asked for.
+TK_API tk_tensor tk_adaptive_max_pool2d(tk_context *tk, tk_tensor x,
+                                        const tk_adaptive_pool2d_desc *desc);
+
+/// Average pooling of x [N, C, H, W], with the windows that give an output of the size asked for.
+TK_API tk_tensor tk_adaptive_avg_pool2d(tk_context *tk, tk_tensor x,
+                                        const tk_adaptive_pool2d_desc *desc);
+
+typedef enum tk_upsample_mode {
+    TK_UPSAMPLE_NEAREST,
+    TK_UPSAMPLE_BILINEAR
+} tk_upsample_mode;
+
+/// Give a size or a scale, not both.
+typedef struct tk_upsample2d_desc {
+    int size[2];  ///< of the output, which may also be smaller than the input
+    int scale[2]; ///< default 2
+    tk_upsample_mode mode;
+    bool align_corners; ///< bilinear only: lines up the corner pixels' centres, not their edges
+} tk_upsample2d_desc;
+
+/// Resizes x [N, C, H, W], as PyTorch's interpolate does.
+TK_API tk_tensor tk_upsample2d(tk_context *tk, tk_tensor x, const tk_upsample2d_desc *desc);
 
 // ===== api/norms.h ===============================================================================
 // Normalisation.
@@ -493,15 +638,53 @@ typedef enum tk_reduction {
 typedef struct tk_cross_entropy_desc {
     tk_reduction reduction;
     tk_optional ignore_label; ///< default -100; such rows add nothing, and are not counted
+    tk_tensor class_weights;  ///< [classes]; a mean over labels divides by the sum of their weights
+    float label_smoothing;    ///< the share of each target that is spread evenly over the classes
 } tk_cross_entropy_desc;
 
-/// Softmax and the negative log-likelihood in one pass, for logits [N, classes, ...] and integer
-/// labels [N, ...].
+/// Softmax and the negative log-likelihood in one pass, for logits [N, classes, ...]. The labels
+/// are integers [N, ...], or probabilities in the shape of the logits. If the logits are dropped
+/// before tk_backward, their gradient can reuse their memory.
 TK_API tk_tensor tk_cross_entropy(tk_context *tk, tk_tensor logits, tk_tensor labels,
                                   const tk_cross_entropy_desc *desc);
 
+typedef struct tk_binary_cross_entropy_desc {
+    tk_reduction reduction;
+    tk_tensor pos_weight; ///< scales the loss of positive targets; broadcasts to the logits
+} tk_binary_cross_entropy_desc;
+
+/// The cross-entropy between sigmoid(logits) and a target of the same shape, with floats from 0
+/// to 1. PyTorch calls it binary_cross_entropy_with_logits.
+TK_API tk_tensor tk_binary_cross_entropy(tk_context *tk, tk_tensor logits, tk_tensor target,
+                                         const tk_binary_cross_entropy_desc *desc);
+
 /// The squared difference of two tensors of one shape.
 TK_API tk_tensor tk_mse(tk_context *tk, tk_tensor x, tk_tensor target, tk_reduction reduction);
+
+/// The absolute difference of two tensors of one shape.
+TK_API tk_tensor tk_l1(tk_context *tk, tk_tensor x, tk_tensor target, tk_reduction reduction);
+
+typedef struct tk_huber_desc {
+    tk_reduction reduction;
+    float delta; ///< default 1
+} tk_huber_desc;
+
+/// Half the squared difference up to a difference of delta, and a straight line beyond it.
+TK_API tk_tensor tk_huber(tk_context *tk, tk_tensor x, tk_tensor target, const tk_huber_desc *desc);
+
+typedef struct tk_ctc_desc {
+    tk_reduction reduction;   ///< the mean divides each loss by its target's length first
+    tk_tensor input_lengths;  ///< integers [N]; default: all are T
+    tk_tensor target_lengths; ///< integers [N]; default: all are S
+    int blank;                ///< the class that stands for no label
+    bool zero_infinity; ///< a target that cannot be aligned gives 0, not infinity and NaN gradients
+} tk_ctc_desc;
+
+/// Connectionist temporal classification: minus the log of the probability of all the ways in which
+/// `log_probs` [T, N, classes] can spell the integer `targets` [N, S]. As in PyTorch, the gradient
+/// takes for granted that `log_probs` comes from tk_log_softmax.
+TK_API tk_tensor tk_ctc(tk_context *tk, tk_tensor log_probs, tk_tensor targets,
+                        const tk_ctc_desc *desc);
 
 // ===== api/custom.h ==============================================================================
 // Your own ops.
@@ -735,16 +918,73 @@ typedef struct tk_conv2d_layer_desc {
     int stride[2];
     int padding[2];
     bool no_bias;
+    int dilation[2];
+    int groups;
 } tk_conv2d_layer_desc;
 
 /// tk_conv2d with the parameters "weight" and "bias".
 TK_API tk_module *tk_conv2d_layer(tk_context *tk, const tk_conv2d_layer_desc *desc);
+
+typedef struct tk_conv1d_layer_desc {
+    int inputs; ///< channels
+    int outputs;
+    int kernel; ///< default 3
+    int stride;
+    int padding;
+    bool no_bias;
+    int dilation;
+    int groups;
+} tk_conv1d_layer_desc;
+
+/// tk_conv1d with the parameters "weight" and "bias".
+TK_API tk_module *tk_conv1d_layer(tk_context *tk, const tk_conv1d_layer_desc *desc);
+
+typedef struct tk_conv_transpose2d_layer_desc {
+    int inputs; ///< channels
+    int outputs;
+    int kernel[2]; ///< default 3
+    int stride[2];
+    int padding[2];
+    bool no_bias;
+    int dilation[2];
+    int groups;
+    int output_padding[2];
+} tk_conv_transpose2d_layer_desc;
+
+/// tk_conv_transpose2d with the parameters "weight" and "bias".
+TK_API tk_module *tk_conv_transpose2d_layer(tk_context *tk,
+                                            const tk_conv_transpose2d_layer_desc *desc);
+
+typedef struct tk_conv_transpose1d_layer_desc {
+    int inputs; ///< channels
+    int outputs;
+    int kernel; ///< default 3
+    int stride;
+    int padding;
+    bool no_bias;
+    int dilation;
+    int groups;
+    int output_padding;
+} tk_conv_transpose1d_layer_desc;
+
+/// tk_conv_transpose1d with the parameters "weight" and "bias".
+TK_API tk_module *tk_conv_transpose1d_layer(tk_context *tk,
+                                            const tk_conv_transpose1d_layer_desc *desc);
 
 /// tk_max_pool2d as a layer.
 TK_API tk_module *tk_max_pool2d_layer(tk_context *tk, const tk_pool2d_desc *desc);
 
 /// tk_avg_pool2d as a layer.
 TK_API tk_module *tk_avg_pool2d_layer(tk_context *tk, const tk_pool2d_desc *desc);
+
+/// tk_adaptive_max_pool2d as a layer.
+TK_API tk_module *tk_adaptive_max_pool2d_layer(tk_context *tk, const tk_adaptive_pool2d_desc *desc);
+
+/// tk_adaptive_avg_pool2d as a layer.
+TK_API tk_module *tk_adaptive_avg_pool2d_layer(tk_context *tk, const tk_adaptive_pool2d_desc *desc);
+
+/// tk_upsample2d as a layer.
+TK_API tk_module *tk_upsample2d_layer(tk_context *tk, const tk_upsample2d_desc *desc);
 
 /// The mean of each channel: [N, C, ...] -> [N, C].
 TK_API tk_module *tk_global_avg_pool_layer(tk_context *tk);
@@ -771,6 +1011,29 @@ TK_API tk_module *tk_layer_norm_layer(tk_context *tk, const tk_norm_layer_desc *
 
 /// tk_rms_norm with the parameter "weight".
 TK_API tk_module *tk_rms_norm_layer(tk_context *tk, const tk_norm_layer_desc *desc);
+
+// ===== api/group_norm.h ==========================================================================
+// Group norm.
+
+typedef struct tk_group_norm_desc {
+    int groups;       ///< must divide C; default 1
+    tk_tensor weight; ///< [C]; default: ones
+    tk_tensor bias;   ///< [C]; default: zeros
+    double epsilon;   ///< default 1e-5
+} tk_group_norm_desc;
+
+/// Normalises each group of channels in each sample of x [N, C, ...]. With C groups this is
+/// instance norm.
+TK_API tk_tensor tk_group_norm(tk_context *tk, tk_tensor x, const tk_group_norm_desc *desc);
+
+typedef struct tk_group_norm_layer_desc {
+    int groups; ///< default 1
+    int channels;
+    double epsilon; ///< default 1e-5
+} tk_group_norm_layer_desc;
+
+/// tk_group_norm with the parameters "weight" and "bias".
+TK_API tk_module *tk_group_norm_layer(tk_context *tk, const tk_group_norm_layer_desc *desc);
 
 // ===== api/recurrent_layers.h ====================================================================
 // Recurrent layers. Sequences are batch-first: [N, T, features].
@@ -1226,7 +1489,7 @@ TK_API void tk_predict(tk_trainer *trainer, const tk_loader_desc *data, tk_predi
 TK_API void tk_stop(tk_trainer *trainer);
 
 /// Records a value under a name such as "train/noise", for tk_latest and for stoppers.
-TK_API void tk_log(tk_trainer *trainer, const char *name, double value);
+TK_API void tk_log_metric(tk_trainer *trainer, const char *name, double value);
 
 /// The last value logged under `name`. An unknown name is an error that lists the known ones.
 TK_API double tk_latest(tk_trainer *trainer, const char *name);
@@ -4065,8 +4328,33 @@ typedef enum tk__arithmetic {
     TK__ADD,
     TK__SUB,
     TK__MUL,
-    TK__DIV
+    TK__DIV,
+    TK__LARGER,     // the larger of a and b; NaN if either is
+    TK__EQUAL,      // 1 where a == b, and 0 elsewhere
+    TK__KEEP_IF,    // a where b is not 0, and 0 elsewhere; unlike a product, this stops a NaN
+    TK__KEEP_UNLESS // a where b is 0, and 0 elsewhere
 } tk__arithmetic;
+
+#define TK__LEAKY_SLOPE 0.01f
+
+typedef enum tk__function_kind {
+    TK__EXP,
+    TK__LOG,
+    TK__SQRT,
+    TK__POW,        // x to the power `parameter`
+    TK__CLAMP,      // from `parameter` to `upper_bound`
+    TK__LEAKY_RELU, // with the slope `parameter`
+    TK__ABS,
+    TK__HUBER,   // with the threshold `parameter`
+    TK__SOFTPLUS // log(1 + exp(parameter * x))
+} tk__function_kind;
+
+// A function of one value. Unlike an activation it may have parameters, and no layer fuses it.
+typedef struct tk__function {
+    tk__function_kind kind;
+    float parameter;
+    float upper_bound;
+} tk__function;
 
 // ===== kernels/arguments/gemm.h ==================================================================
 // What the GEMM tile works on.
@@ -4177,6 +4465,8 @@ typedef struct tk__slide {
     int64_t kernel;
     int64_t stride;
     int64_t padding;
+    int64_t dilation; // the distance between taps; 1 in pooling
+    bool is_adaptive; // the windows share the input out evenly, and `kernel` is a bound
 } tk__slide;
 
 // A window over images stored as [N, H, W, C].
@@ -4185,6 +4475,7 @@ typedef struct tk__window {
     int64_t channels;
     tk__slide y;
     tk__slide x;
+    int64_t groups; // of a convolution
 } tk__window;
 
 typedef struct tk__range {
@@ -4197,12 +4488,74 @@ TK__PRIVATE int64_t tk__window_start(const tk__slide *slide, int64_t output) {
     return output * slide->stride - slide->padding;
 }
 
-// The real inputs that an output reads.
+// How far a window reaches, from its first tap to its last.
+TK__PRIVATE int64_t tk__window_extent(const tk__slide *slide) {
+    return (slide->kernel - 1) * slide->dilation + 1;
+}
+
+// The real inputs that an output of pooling reads.
 TK__PRIVATE tk__range tk__inputs_of(const tk__slide *slide, int64_t output) {
     int64_t start = tk__window_start(slide, output);
     tk__range range = {tk__max(start, 0), tk__min(start + slide->kernel, slide->input)};
+    if (slide->is_adaptive) {
+        range.begin = output * slide->input / slide->output;
+        range.end = tk__ceil_div((output + 1) * slide->input, slide->output);
+    }
     return range;
 }
+
+// The pixels of a window, listed so that a loop over them can be unrolled. The last is repeated
+// to fill the list.
+#define TK__SMALL_WINDOW 9
+
+typedef struct tk__small_window {
+    int64_t offsets[TK__SMALL_WINDOW];
+    float places[TK__SMALL_WINDOW];
+} tk__small_window;
+
+TK__PRIVATE void tk__list_pixels(tk__small_window *list, const tk__window *window, int64_t height) {
+    int64_t count = 0;
+    for (int64_t y = 0; y < height; y++) {
+        for (int64_t x = 0; x < window->x.kernel; x++, count++) {
+            list->offsets[count] = (y * window->x.input + x) * window->channels;
+            list->places[count] = (float)count;
+        }
+    }
+    for (; count > 0 && count < TK__SMALL_WINDOW; count++) {
+        list->offsets[count] = list->offsets[count - 1];
+        list->places[count] = list->places[count - 1];
+    }
+}
+
+// One term of a weighted sum along an axis.
+typedef struct tk__tap {
+    int64_t source;
+    float weight;
+} tk__tap;
+
+// Target t is the sum of taps[starts[t]] up to taps[starts[t + 1]].
+typedef struct tk__tap_table {
+    int64_t sources;
+    int64_t targets;
+    int64_t *starts;
+    tk__tap *taps;
+} tk__tap_table;
+
+#define TK__DEPTHWISE_ROWS 5
+
+// For each channel, c[r] = start[r] + the sum over k of a[r][a_depth[k]] * b[b_depth[k]]. Every
+// one of those is a pixel: a run of `channels` values.
+typedef struct tk__depthwise_strip {
+    const float *a[TK__DEPTHWISE_ROWS];
+    float *c[TK__DEPTHWISE_ROWS];
+    const float *start[TK__DEPTHWISE_ROWS]; // NULL for zeros
+    const float *b;
+    const int64_t *a_depth;
+    const int64_t *b_depth;
+    int64_t depth;
+    int64_t channels;
+    bool relu;
+} tk__depthwise_strip;
 
 // ===== kernels/arguments/winograd.h ==============================================================
 // The constants of Winograd convolution.
@@ -4273,12 +4626,16 @@ static const float tk__winograd_matrices[6][6][6] = {
 #define tk__bxor TK__ISA(bxor)
 #define tk__bshift TK__ISA(bshift) // right, by a constant
 #define tk__bfloat TK__ISA(bfloat) // converts values below 2^31
+#define tk__vbits TK__ISA(vbits)   // the bits of floats, unchanged
 
 // Built on the above, in simd/math.h.
 #define tk__vget TK__ISA(vget)
 #define tk__vput TK__ISA(vput)
 #define tk__vmask TK__ISA(vmask)
 #define tk__vexp TK__ISA(vexp)
+#define tk__vabs TK__ISA(vabs)
+#define tk__vlarger TK__ISA(vlarger)
+#define tk__vlog TK__ISA(vlog)
 #define tk__vsigmoid TK__ISA(vsigmoid)
 #define tk__vtanh TK__ISA(vtanh)
 #define tk__vnormal_cdf TK__ISA(vnormal_cdf)
@@ -4358,6 +4715,12 @@ TK__INLINE float tk__vpow2(float power) {
     return value;
 }
 
+TK__INLINE uint32_t tk__vbits(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
 TK__INLINE void tk__vtranspose(float *target, int64_t target_stride, const float *source,
                                int64_t source_stride) {
     (void)target_stride;
@@ -4408,6 +4771,38 @@ TK__INLINE tk__vec tk__vexp(tk__vec x) {
     return tk__vmul(sum, tk__vpow2(tk__vsub(n, tk__vset(1.0f))));
 }
 
+TK__INLINE tk__vec tk__vabs(tk__vec x) {
+    return tk__vmax(tk__vsub(tk__vset(0.0f), x), x);
+}
+
+// Like tk__vmax, but a NaN in either argument comes through.
+TK__INLINE tk__vec tk__vlarger(tk__vec a, tk__vec b) {
+    return tk__vif_equal(a, a, tk__vmax(a, b), a);
+}
+
+// x = 2^n * m with m near 1, and log(m) = 2 atanh(s), where s = (m - 1) / (m + 1) is so small that
+// five terms of Taylor's series are enough.
+TK__INLINE tk__vec tk__vlog(tk__vec x) {
+    tk__vec zero = tk__vset(0.0f);
+    tk__vec one = tk__vset(1.0f);
+    tk__vec n = tk__vsub(tk__bfloat(tk__bshift(tk__vbits(x), 23)), tk__vset(127.0f));
+    tk__bits fraction = tk__bshift(tk__bmul(tk__vbits(x), tk__bset(1u << 9)), 9);
+    tk__vec m = tk__vfma(tk__bfloat(fraction), tk__vset(FLT_EPSILON), one);
+    tk__vec root_two = tk__vset(1.41421356f);
+    n = tk__vif_greater(m, root_two, tk__vadd(n, one), n);
+    m = tk__vif_greater(m, root_two, tk__vmul(m, tk__vset(0.5f)), m);
+    tk__vec s = tk__vdiv(tk__vsub(m, one), tk__vadd(m, one));
+    tk__vec square = tk__vmul(s, s);
+    tk__vec sum = tk__vfma(square, tk__vset(2.0f / 9), tk__vset(2.0f / 7));
+    sum = tk__vfma(sum, square, tk__vset(2.0f / 5));
+    sum = tk__vfma(sum, square, tk__vset(2.0f / 3));
+    sum = tk__vfma(sum, square, tk__vset(2.0f));
+    tk__vec y = tk__vfma(n, tk__vset(0.693147181f), tk__vmul(sum, s));
+    y = tk__vif_greater(tk__vset(INFINITY), x, y, x); // infinity and NaN stay as they are
+    y = tk__vif_greater(zero, x, tk__vset(NAN), y);
+    return tk__vif_equal(x, zero, tk__vset(-INFINITY), y);
+}
+
 TK__INLINE tk__vec tk__vsigmoid(tk__vec x) {
     tk__vec one = tk__vset(1.0f);
     return tk__vdiv(one, tk__vadd(one, tk__vexp(tk__vsub(tk__vset(0.0f), x))));
@@ -4429,8 +4824,7 @@ TK__INLINE tk__vec tk__vtanh(tk__vec x) {
 // polynomial in 1 / (1 + |x| / 4).
 TK__INLINE tk__vec tk__vnormal_cdf(tk__vec x, tk__vec bell) {
     tk__vec one = tk__vset(1.0f);
-    tk__vec size = tk__vmax(tk__vsub(tk__vset(0.0f), x), x);
-    tk__vec t = tk__vdiv(one, tk__vfma(size, tk__vset(0.25f), one));
+    tk__vec t = tk__vdiv(one, tk__vfma(tk__vabs(x), tk__vset(0.25f), one));
     tk__vec sum = tk__vfma(t, tk__vset(-9.534543698e-2f), tk__vset(3.586816176e-1f));
     sum = tk__vfma(sum, t, tk__vset(-2.989342539e-1f));
     sum = tk__vfma(sum, t, tk__vset(3.124872614e-1f));
@@ -4611,10 +5005,53 @@ TK__KERNEL void TK__ISA(channel_input_gradient)(const tk__channel_map *map, cons
     }
 }
 
-// ===== kernels/simd/elementwise.h ================================================================
-// Arithmetic, activations and dropout over runs of floats. A result may overwrite an input.
-// A step of 0 repeats that operand's first value.
+// ===== kernels/simd/depthwise.h ==================================================================
+// Depthwise convolution, with a vector across the channels.
+// The `left` channels from `c` on, or a vector of them. Every row is read before any is written,
+// so a short strip can repeat its last row.
 
+TK__INLINE void TK__ISA(depthwise_vector)(const tk__depthwise_strip *strip, int64_t c,
+                                          int64_t left) {
+    tk__vec sums[TK__DEPTHWISE_ROWS];
+    TK__UNROLL
+    for (int r = 0; r < TK__DEPTHWISE_ROWS; r++)
+        sums[r] = strip->start[r] ? tk__vget(strip->start[r] + c, left) : tk__vset(0.0f);
+    for (int64_t k = 0; k < strip->depth; k++) {
+        tk__vec b = tk__vget(strip->b + (strip->b_depth[k] + c), left);
+        int64_t at = strip->a_depth[k] + c;
+        TK__UNROLL
+        for (int r = 0; r < TK__DEPTHWISE_ROWS; r++)
+            sums[r] = tk__vfma(tk__vget(strip->a[r] + at, left), b, sums[r]);
+    }
+    tk__vec lowest = tk__vset(strip->relu ? 0.0f : -INFINITY);
+    TK__UNROLL
+    for (int r = 0; r < TK__DEPTHWISE_ROWS; r++)
+        tk__vput(strip->c[r] + c, tk__vmax(lowest, sums[r]), left);
+}
+
+TK__KERNEL void TK__ISA(depthwise_sums)(const tk__depthwise_strip *strip) {
+    int64_t c = 0;
+    for (; c + TK__LANES <= strip->channels; c += TK__LANES)
+        TK__ISA(depthwise_vector)(strip, c, TK__LANES);
+    if (c < strip->channels)
+        TK__ISA(depthwise_vector)(strip, c, strip->channels % TK__LANES);
+}
+
+// ===== kernels/simd/elementwise.h ================================================================
+// Arithmetic, activations, functions and dropout over runs of floats. A result may overwrite an
+// input.
+// The kinds of tk__arithmetic that choose between values.
+
+TK__INLINE tk__vec TK__ISA(choice)(tk__arithmetic op, tk__vec a, tk__vec b) {
+    tk__vec zero = tk__vset(0.0f);
+    if (op == TK__LARGER)
+        return tk__vlarger(a, b);
+    if (op == TK__EQUAL)
+        return tk__vif_equal(a, b, tk__vset(1.0f), zero);
+    return op == TK__KEEP_IF ? tk__vif_equal(b, zero, zero, a) : tk__vif_equal(b, zero, a, zero);
+}
+
+// A step of 0 repeats that operand's first value.
 TK__KERNEL void TK__ISA(arithmetic)(tk__arithmetic op, float *out, const float *a, int64_t a_step,
                                     const float *b, int64_t b_step, int64_t count) {
     tk__vec a_first = tk__vset(a[0]);
@@ -4628,8 +5065,10 @@ TK__KERNEL void TK__ISA(arithmetic)(tk__arithmetic op, float *out, const float *
             x = tk__vmul(x, y);
         else if (op == TK__SUB)
             x = tk__vsub(x, y);
-        else
+        else if (op == TK__DIV)
             x = tk__vdiv(x, y);
+        else
+            x = TK__ISA(choice)(op, x, y);
         tk__vput(out + i, x, count - i);
     }
 }
@@ -4647,10 +5086,30 @@ TK__INLINE tk__vec TK__ISA(gelu_gate)(tk__vec x) {
         tk__vmul(x, tk__vfma(tk__vmul(x, x), tk__vset(TK__GELU_Q), tk__vset(TK__GELU_P))));
 }
 
+TK__INLINE tk__vec TK__ISA(clamp)(tk__vec x, float low, float high) {
+    return tk__vmin(tk__vset(high), tk__vmax(tk__vset(low), x));
+}
+
+// `grad` strictly between the bounds, and 0 elsewhere.
+TK__INLINE tk__vec TK__ISA(clamp_gradient)(tk__vec x, float low, float high, tk__vec grad) {
+    if (low > -INFINITY)
+        grad = tk__vif_greater(x, tk__vset(low), grad, tk__vset(0.0f));
+    return high < INFINITY ? tk__vif_greater(tk__vset(high), x, grad, tk__vset(0.0f)) : grad;
+}
+
+// `value` where x is positive, and `slope` times it elsewhere.
+TK__INLINE tk__vec TK__ISA(leak)(tk__vec x, tk__vec value, float slope) {
+    return tk__vif_greater(x, tk__vset(0.0f), value, tk__vmul(value, tk__vset(slope)));
+}
+
 TK__INLINE tk__vec TK__ISA(activation)(tk_activation kind, tk__vec x) {
     switch (kind) {
     case TK_ACT_RELU:
         return tk__vmax(tk__vset(0.0f), x);
+    case TK_ACT_RELU6:
+        return TK__ISA(clamp)(x, 0, 6);
+    case TK_ACT_LEAKY_RELU:
+        return TK__ISA(leak)(x, x, TK__LEAKY_SLOPE);
     case TK_ACT_SIGMOID:
         return tk__vsigmoid(x);
     case TK_ACT_TANH:
@@ -4670,13 +5129,17 @@ TK__INLINE tk__vec TK__ISA(gated_slope)(tk__vec x, tk__vec gate, tk__vec inner) 
     return tk__vfma(tk__vmul(x, gate_slope), inner, gate);
 }
 
-// `saved` is the output for ReLU, sigmoid and tanh, and the input for the others.
+// `saved` is the output for the ReLUs, sigmoid and tanh, and the input for the others.
 TK__INLINE tk__vec TK__ISA(activation_gradient)(tk_activation kind, tk__vec saved, tk__vec grad) {
     tk__vec one = tk__vset(1.0f);
     tk__vec square = tk__vmul(saved, saved);
     switch (kind) {
     case TK_ACT_RELU:
         return tk__vif_greater(saved, tk__vset(0.0f), grad, tk__vset(0.0f));
+    case TK_ACT_RELU6:
+        return TK__ISA(clamp_gradient)(saved, 0, 6, grad);
+    case TK_ACT_LEAKY_RELU:
+        return TK__ISA(leak)(saved, grad, TK__LEAKY_SLOPE);
     case TK_ACT_SIGMOID:
         return tk__vmul(grad, tk__vmul(saved, tk__vsub(one, saved)));
     case TK_ACT_TANH:
@@ -4695,19 +5158,117 @@ TK__INLINE tk__vec TK__ISA(activation_gradient)(tk_activation kind, tk__vec save
     }
 }
 
+// ReLU is so cheap that the switch would cost more, so its whole vectors have their own loop.
 TK__KERNEL void TK__ISA(activate)(tk_activation kind, float *y, const float *x, int64_t count) {
-    for (int64_t i = 0; i < count; i += TK__LANES)
+    int64_t i = 0;
+    for (; kind == TK_ACT_RELU && i + TK__LANES <= count; i += TK__LANES)
+        tk__vstore(y + i, TK__ISA(activation)(TK_ACT_RELU, tk__vload(x + i)));
+    for (; i < count; i += TK__LANES)
         tk__vput(y + i, TK__ISA(activation)(kind, tk__vget(x + i, count - i)), count - i);
 }
 
 TK__KERNEL void TK__ISA(activate_backward)(tk_activation kind, float *dx, const float *saved,
                                            const float *dy, int64_t count) {
-    for (int64_t i = 0; i < count; i += TK__LANES) {
+    int64_t i = 0;
+    for (; kind == TK_ACT_RELU && i + TK__LANES <= count; i += TK__LANES)
+        tk__vstore(dx + i, TK__ISA(activation_gradient)(TK_ACT_RELU, tk__vload(saved + i),
+                                                        tk__vload(dy + i)));
+    for (; i < count; i += TK__LANES) {
         int64_t left = count - i;
         tk__vput(
             dx + i,
             TK__ISA(activation_gradient)(kind, tk__vget(saved + i, left), tk__vget(dy + i, left)),
             left);
+    }
+}
+
+// A whole power is made by repeated squaring, which suits negative x too.
+TK__KERNEL tk__vec TK__ISA(power)(tk__vec x, float exponent) {
+    int32_t whole = (int32_t)exponent;
+    if ((float)whole != exponent)
+        return tk__vexp(tk__vmul(tk__vlog(x), tk__vset(exponent)));
+    tk__vec product = tk__vset(1.0f);
+    for (int32_t bits = abs(whole); bits > 0; bits >>= 1) {
+        if (bits & 1)
+            product = tk__vmul(product, x);
+        x = tk__vmul(x, x);
+    }
+    return whole < 0 ? tk__vdiv(tk__vset(1.0f), product) : product;
+}
+
+// max(x, 0) + log(1 + exp(-|x|)). What the rounding of that sum loses is added back, so that a
+// tiny result keeps its digits.
+TK__INLINE tk__vec TK__ISA(softplus)(tk__vec x) {
+    tk__vec one = tk__vset(1.0f);
+    tk__vec small = tk__vexp(tk__vsub(tk__vset(0.0f), tk__vabs(x)));
+    tk__vec sum = tk__vadd(one, small);
+    tk__vec lost = tk__vsub(small, tk__vsub(sum, one));
+    return tk__vadd(tk__vmax(tk__vset(0.0f), x), tk__vadd(tk__vlog(sum), lost));
+}
+
+TK__INLINE tk__vec TK__ISA(function_value)(tk__function f, tk__vec x) {
+    switch (f.kind) {
+    case TK__EXP:
+        return tk__vexp(x);
+    case TK__LOG:
+        return tk__vlog(x);
+    case TK__SQRT:
+        return tk__vsqrt(x);
+    case TK__POW:
+        return TK__ISA(power)(x, f.parameter);
+    case TK__CLAMP:
+        return TK__ISA(clamp)(x, f.parameter, f.upper_bound);
+    case TK__LEAKY_RELU:
+        return TK__ISA(leak)(x, x, f.parameter);
+    case TK__ABS:
+        return tk__vabs(x);
+    case TK__HUBER: {
+        tk__vec slope = TK__ISA(clamp)(x, -f.parameter, f.parameter);
+        return tk__vmul(slope, tk__vfma(slope, tk__vset(-0.5f), x));
+    }
+    default:
+        return TK__ISA(softplus)(tk__vmul(x, tk__vset(f.parameter)));
+    }
+}
+
+// `saved` is the output for exp and sqrt, and the input for the others.
+TK__INLINE tk__vec TK__ISA(function_gradient)(tk__function f, tk__vec saved, tk__vec grad) {
+    tk__vec zero = tk__vset(0.0f);
+    tk__vec parameter = tk__vset(f.parameter);
+    switch (f.kind) {
+    case TK__EXP:
+        return tk__vmul(grad, saved);
+    case TK__LOG:
+        return tk__vdiv(grad, saved);
+    case TK__SQRT:
+        return tk__vdiv(grad, tk__vadd(saved, saved));
+    case TK__POW:
+        if (f.parameter == 0)
+            return zero;
+        return tk__vmul(grad, tk__vmul(parameter, TK__ISA(power)(saved, f.parameter - 1)));
+    case TK__CLAMP:
+        return TK__ISA(clamp_gradient)(saved, f.parameter, f.upper_bound, grad);
+    case TK__LEAKY_RELU:
+        return TK__ISA(leak)(saved, grad, f.parameter);
+    case TK__ABS:
+        return tk__vif_equal(saved, zero, zero, TK__ISA(leak)(saved, grad, -1.0f));
+    case TK__HUBER:
+        return tk__vmul(grad, TK__ISA(clamp)(saved, -f.parameter, f.parameter));
+    default:
+        return tk__vmul(tk__vmul(grad, parameter), tk__vsigmoid(tk__vmul(saved, parameter)));
+    }
+}
+
+// Without `dy`, the function of `x`. With it, the input's gradient, where `x` was saved.
+TK__KERNEL void TK__ISA(apply_function)(tk__function f, float *out, const float *x, const float *dy,
+                                        int64_t count) {
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__vec value = tk__vget(x + i, count - i);
+        if (dy)
+            value = TK__ISA(function_gradient)(f, value, tk__vget(dy + i, count - i));
+        else
+            value = TK__ISA(function_value)(f, value);
+        tk__vput(out + i, value, count - i);
     }
 }
 
@@ -4926,82 +5487,126 @@ TK__KERNEL void TK__ISA(norm_row_backward)(tk__row_norm norm, float *dx, float *
 }
 
 // ===== kernels/simd/pooling.h ====================================================================
-// Pooling for one row of outputs, with a vector across the channels. `image` and `d_image` are
-// [H, W, C]; the other arrays are that row, [OW, C].
-// `winners` gets the place of each maximum within its window, as a float; it may be NULL.
+// Max pooling for one row of outputs, with a vector across the channels. `image` and `d_image`
+// are [H, W, C]; the other arrays are that row, [OW, C]. A winner is the place of a maximum among
+// the real pixels of its window, as a float.
+// As in PyTorch, the first of equal values wins, and a NaN beats everything.
 
+TK__INLINE void TK__ISA(challenge)(tk__vec *best, tk__vec *winner, tk__vec value, tk__vec place) {
+    *winner = tk__vif_equal(value, value, tk__vif_greater(value, *best, place, *winner), place);
+    *best = tk__vif_equal(value, value, tk__vmax(value, *best), value);
+}
+
+// Any window. `corner` is its first pixel.
+TK__INLINE void TK__ISA(max_of_window)(const tk__window *window, float *out, float *winners,
+                                       const float *corner, int64_t height, int64_t width) {
+    int64_t channels = window->channels;
+    int64_t row_stride = window->x.input * channels;
+    for (int64_t c = 0; c < channels; c += TK__LANES) {
+        int64_t left = channels - c;
+        tk__vec best = tk__vset(-INFINITY);
+        tk__vec place = tk__vset(0.0f);
+        tk__vec winner = place;
+        for (int64_t y = 0; y < height; y++) {
+            for (int64_t x = 0; x < width; x++) {
+                tk__vec value = tk__vget(corner + y * row_stride + x * channels + c, left);
+                TK__ISA(challenge)(&best, &winner, value, place);
+                place = tk__vadd(place, tk__vset(1.0f));
+            }
+        }
+        tk__vput(out + c, best, left);
+        if (winners)
+            tk__vput(winners + c, winner, left);
+    }
+}
+
+// A window of at most `count` pixels, a constant, with at least a vector of channels. The last
+// vector overlaps the one before, so that every load is whole.
+TK__INLINE void TK__ISA(max_of_list)(const tk__small_window *list, int count, float *out,
+                                     float *winners, const float *corner, int64_t channels) {
+    for (int64_t next = 0; next < channels; next += TK__LANES) {
+        int64_t c = tk__min(next, channels - TK__LANES);
+        tk__vec best = tk__vload(corner + c);
+        tk__vec winner = tk__vset(0.0f);
+        TK__UNROLL
+        for (int i = 1; i < count; i++) {
+            tk__vec value = tk__vload(corner + c + list->offsets[i]);
+            TK__ISA(challenge)(&best, &winner, value, tk__vset(list->places[i]));
+        }
+        tk__vstore(out + c, best);
+        if (winners)
+            tk__vstore(winners + c, winner);
+    }
+}
+
+// `winners` may be NULL.
 TK__KERNEL void TK__ISA(max_pool_row)(const tk__window *window, float *out, float *winners,
                                       const float *image, int64_t out_y) {
     int64_t channels = window->channels;
-    int64_t row_stride = window->x.input * channels;
     tk__range ys = tk__inputs_of(&window->y, out_y);
+    int64_t height = ys.end - ys.begin;
+    int64_t pixels = height * window->x.kernel;
+    bool is_small = pixels <= TK__SMALL_WINDOW && channels >= TK__LANES;
+    tk__small_window list = TK__ZERO;
+    if (is_small)
+        tk__list_pixels(&list, window, height);
     for (int64_t out_x = 0; out_x < window->x.output; out_x++) {
         tk__range xs = tk__inputs_of(&window->x, out_x);
-        for (int64_t c = 0; c < channels; c += TK__LANES) {
-            int64_t left = channels - c;
-            tk__vec best = tk__vset(-INFINITY);
-            tk__vec place = tk__vset(0.0f);
-            tk__vec winner = place;
-            for (int64_t y = ys.begin; y < ys.end; y++) {
-                for (int64_t x = xs.begin; x < xs.end; x++) {
-                    tk__vec value = tk__vget(image + y * row_stride + x * channels + c, left);
-                    winner = tk__vif_greater(value, best, place, winner);
-                    best = tk__vif_equal(best, best, tk__vmax(best, value), best); // a NaN stays
-                    place = tk__vadd(place, tk__vset(1.0f));
-                }
-            }
-            tk__vput(out + out_x * channels + c, best, left);
-            if (winners)
-                tk__vput(winners + out_x * channels + c, winner, left);
+        int64_t width = xs.end - xs.begin;
+        const float *corner = image + (ys.begin * window->x.input + xs.begin) * channels;
+        float *best = out + out_x * channels;
+        float *winner = winners ? winners + out_x * channels : NULL;
+        if (!is_small || width < window->x.kernel) {
+            TK__ISA(max_of_window)(window, best, winner, corner, height, width);
+        } else if (pixels <= 4) {
+            TK__ISA(max_of_list)(&list, 4, best, winner, corner, channels);
+        } else {
+            TK__ISA(max_of_list)(&list, TK__SMALL_WINDOW, best, winner, corner, channels);
         }
     }
 }
 
-TK__KERNEL void TK__ISA(avg_pool_row)(const tk__window *window, float *out, const float *image,
-                                      int64_t out_y) {
-    int64_t channels = window->channels;
-    int64_t row_stride = window->x.input * channels;
-    tk__vec share = tk__vset(1.0f / (float)(window->y.kernel * window->x.kernel));
-    tk__range ys = tk__inputs_of(&window->y, out_y);
-    for (int64_t out_x = 0; out_x < window->x.output; out_x++) {
-        tk__range xs = tk__inputs_of(&window->x, out_x);
-        for (int64_t c = 0; c < channels; c += TK__LANES) {
-            tk__vec sum = tk__vset(0.0f);
-            for (int64_t y = ys.begin; y < ys.end; y++) {
-                for (int64_t x = xs.begin; x < xs.end; x++)
-                    sum = tk__vadd(
-                        sum, tk__vget(image + y * row_stride + x * channels + c, channels - c));
-            }
-            tk__vput(out + out_x * channels + c, tk__vmul(sum, share), channels - c);
-        }
+// Writes or adds to one pixel the gradients of the channels that it won, as number `place`.
+TK__INLINE void TK__ISA(unpool_pixel)(float *pixel, bool adds, const float *grads,
+                                      const float *winners, tk__vec place, int64_t channels) {
+    tk__vec zero = tk__vset(0.0f);
+    int64_t c = 0;
+    for (; c + TK__LANES <= channels; c += TK__LANES) {
+        tk__vec part = tk__vif_equal(tk__vload(winners + c), place, tk__vload(grads + c), zero);
+        tk__vstore(pixel + c, adds ? tk__vadd(tk__vload(pixel + c), part) : part);
     }
+    int64_t left = channels - c;
+    if (left == 0)
+        return;
+    tk__vec part =
+        tk__vif_equal(tk__vget(winners + c, left), place, tk__vget(grads + c, left), zero);
+    tk__vput(pixel + c, adds ? tk__vadd(tk__vget(pixel + c, left), part) : part, left);
 }
 
-// Adds each output's gradient to its winner or, without `winners`, evenly to its window.
+// Hands each output's gradient to its winner. Call it for the rows in order: it adds to the
+// pixels that earlier windows have reached, and writes the others.
 TK__KERNEL void TK__ISA(unpool_row)(const tk__window *window, float *d_image, const float *d_out,
                                     const float *winners, int64_t out_y) {
     int64_t channels = window->channels;
     int64_t row_stride = window->x.input * channels;
-    tk__vec share = tk__vset(winners ? 0.0f : 1.0f / (float)(window->y.kernel * window->x.kernel));
+    tk__slide slide = window->x;
     tk__range ys = tk__inputs_of(&window->y, out_y);
-    for (int64_t out_x = 0; out_x < window->x.output; out_x++) {
-        tk__range xs = tk__inputs_of(&window->x, out_x);
-        for (int64_t c = 0; c < channels; c += TK__LANES) {
-            int64_t left = channels - c;
-            tk__vec grad = tk__vget(d_out + out_x * channels + c, left);
-            tk__vec winner =
-                winners ? tk__vget(winners + out_x * channels + c, left) : tk__vset(-1.0f);
-            tk__vec for_others = winners ? share : tk__vmul(grad, share);
-            tk__vec place = tk__vset(0.0f);
-            for (int64_t y = ys.begin; y < ys.end; y++) {
-                for (int64_t x = xs.begin; x < xs.end; x++) {
-                    float *target = d_image + y * row_stride + x * channels + c;
-                    tk__vec part = tk__vif_equal(winner, place, grad, for_others);
-                    tk__vput(target, tk__vadd(tk__vget(target, left), part), left);
-                    place = tk__vadd(place, tk__vset(1.0f));
-                }
+    int64_t reached_y = out_y > 0 ? tk__inputs_of(&window->y, out_y - 1).end : 0;
+    int64_t reached_x = 0;
+    for (int64_t out_x = 0; out_x < slide.output; out_x++) {
+        tk__range xs = tk__inputs_of(&slide, out_x);
+        tk__vec place = tk__vset(0.0f);
+        for (int64_t y = ys.begin; y < ys.end; y++) {
+            for (int64_t x = xs.begin; x < xs.end; x++) {
+                float *pixel = d_image + y * row_stride + x * channels;
+                bool adds = y < reached_y || x < reached_x;
+                TK__ISA(unpool_pixel)(pixel, adds, d_out, winners, place, channels);
+                place = tk__vadd(place, tk__vset(1.0f));
             }
         }
+        reached_x = xs.end;
+        d_out += channels;
+        winners += channels;
     }
 }
 
@@ -5110,7 +5715,7 @@ TK__KERNEL void TK__ISA(gru_step_backward)(tk__cell_gradients step) {
 }
 
 // ===== kernels/simd/reduce.h =====================================================================
-// Sums and softmax.
+// Sums, maxima, softmax, and sums of probabilities that are held as logarithms.
 
 TK__KERNEL float TK__ISA(sum)(const float *x, int64_t count) {
     // Two sums take turns, so that an addition does not wait for the one before it.
@@ -5142,12 +5747,31 @@ TK__KERNEL void TK__ISA(sum_rows)(float *sums, const float *x, int64_t stride, i
 // May miss a NaN, which the callers meet again when they subtract the result.
 TK__KERNEL float TK__ISA(largest)(const float *x, int64_t count) {
     tk__vec best = tk__vset(-INFINITY);
-    for (int64_t i = 0; i < count; i += TK__LANES)
+    int64_t i = 0;
+    // Four vectors are compared among themselves first, which need not wait for `best`.
+    for (; i + 4 * TK__LANES <= count; i += 4 * TK__LANES) {
+        tk__vec front = tk__vmax(tk__vload(x + i), tk__vload(x + i + TK__LANES));
+        tk__vec back = tk__vmax(tk__vload(x + i + 2 * TK__LANES), tk__vload(x + i + 3 * TK__LANES));
+        best = tk__vmax(tk__vmax(front, back), best);
+    }
+    for (; i < count; i += TK__LANES)
         best = tk__vmax(tk__vmask(tk__vget(x + i, count - i), count - i, -INFINITY), best);
     float lanes[TK__LANES];
     tk__vstore(lanes, best);
     for (int lane = 1; lane < TK__LANES; lane++)
         lanes[0] = lanes[lane] > lanes[0] ? lanes[lane] : lanes[0];
+    return lanes[0];
+}
+
+// Slower than `largest`, but gives NaN if there is one.
+TK__KERNEL float TK__ISA(largest_or_nan)(const float *x, int64_t count) {
+    tk__vec best = tk__vset(-INFINITY);
+    for (int64_t i = 0; i < count; i += TK__LANES)
+        best = tk__vlarger(tk__vmask(tk__vget(x + i, count - i), count - i, -INFINITY), best);
+    float lanes[TK__LANES];
+    tk__vstore(lanes, best);
+    for (int lane = 1; lane < TK__LANES; lane++)
+        lanes[0] = lanes[lane] > lanes[0] || tk__is_nan(lanes[lane]) ? lanes[lane] : lanes[0];
     return lanes[0];
 }
 
@@ -5174,6 +5798,56 @@ TK__KERNEL void TK__ISA(softmax_backward)(float *dx, const float *y, const float
     for (int64_t i = 0; i < count; i += TK__LANES) {
         tk__vec centred = tk__vsub(tk__vget(dy + i, count - i), sum);
         tk__vput(dx + i, tk__vmul(tk__vget(y + i, count - i), centred), count - i);
+    }
+}
+
+// dx = dy - exp(y) * the sum of dy.
+TK__KERNEL void TK__ISA(log_softmax_backward)(float *dx, const float *y, const float *dy,
+                                              int64_t count) {
+    tk__vec minus_sum = tk__vset(-TK__ISA(sum)(dy, count));
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__vec share = tk__vexp(tk__vget(y + i, count - i));
+        tk__vput(dx + i, tk__vfma(share, minus_sum, tk__vget(dy + i, count - i)), count - i);
+    }
+}
+
+// out[i] = log(exp(x[i]) + exp(x[i + step]) + exp(x[i + 2 step] + gates[i])).
+TK__KERNEL void TK__ISA(log_add_neighbours)(float *out, const float *x, int64_t step,
+                                            const float *gates, int64_t count) {
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        int64_t left = count - i;
+        tk__vec terms[] = {tk__vget(x + i, left), tk__vget(x + i + step, left),
+                           tk__vadd(tk__vget(x + i + 2 * step, left), tk__vget(gates + i, left))};
+        // The shift stays finite even if all three are minus infinity.
+        tk__vec shift =
+            tk__vmax(tk__vmax(terms[0], terms[1]), tk__vmax(terms[2], tk__vset(-FLT_MAX)));
+        tk__vec sum = tk__vset(0.0f);
+        for (int term = 0; term < 3; term++)
+            sum = tk__vadd(sum, tk__vexp(tk__vsub(terms[term], shift)));
+        tk__vput(out + i, tk__vadd(shift, tk__vlog(sum)), left);
+    }
+}
+
+// ===== kernels/simd/resample.h ===================================================================
+// Weighted sums of pixels, with a vector across the channels.
+// Resamples the row `source` [sources, C] along its width, and adds it, times `row_weight`, to
+// `target` [targets, C].
+
+TK__KERNEL void TK__ISA(add_resampled_row)(const tk__tap_table *table, float *target,
+                                           const float *source, float row_weight,
+                                           int64_t channels) {
+    for (int64_t x = 0; x < table->targets; x++, target += channels) {
+        const tk__tap *end = table->taps + table->starts[x + 1];
+        for (const tk__tap *tap = table->taps + table->starts[x]; tap < end; tap++) {
+            const float *pixel = source + tap->source * channels;
+            tk__vec weight = tk__vset(row_weight * tap->weight);
+            for (int64_t c = 0; c < channels; c += TK__LANES) {
+                int64_t left = channels - c;
+                tk__vec sum =
+                    tk__vfma(tk__vget(pixel + c, left), weight, tk__vget(target + c, left));
+                tk__vput(target + c, sum, left);
+            }
+        }
     }
 }
 
@@ -5409,6 +6083,7 @@ typedef __m256i tk__bits;
 #define tk__bmul_avx2 _mm256_mullo_epi32
 #define tk__bxor_avx2 _mm256_xor_si256
 #define tk__bshift_avx2 _mm256_srli_epi32
+#define tk__vbits_avx2 _mm256_castps_si256
 #define tk__bfloat_avx2 _mm256_cvtepi32_ps
 
 TK__INLINE __m256 tk__vload_part(const float *source, int64_t count) {
@@ -5507,6 +6182,7 @@ typedef uint32x4_t tk__bits;
 #define tk__bmul_neon vmulq_u32
 #define tk__bxor_neon veorq_u32
 #define tk__bshift_neon vshrq_n_u32
+#define tk__vbits_neon vreinterpretq_u32_f32
 #define tk__bfloat_neon vcvtq_f32_u32
 
 TK__INLINE float32x4_t tk__vload_part(const float *source, int64_t count) {
@@ -5595,6 +6271,38 @@ TK__INLINE tk__vec tk__vexp(tk__vec x) {
     return tk__vmul(sum, tk__vpow2(tk__vsub(n, tk__vset(1.0f))));
 }
 
+TK__INLINE tk__vec tk__vabs(tk__vec x) {
+    return tk__vmax(tk__vsub(tk__vset(0.0f), x), x);
+}
+
+// Like tk__vmax, but a NaN in either argument comes through.
+TK__INLINE tk__vec tk__vlarger(tk__vec a, tk__vec b) {
+    return tk__vif_equal(a, a, tk__vmax(a, b), a);
+}
+
+// x = 2^n * m with m near 1, and log(m) = 2 atanh(s), where s = (m - 1) / (m + 1) is so small that
+// five terms of Taylor's series are enough.
+TK__INLINE tk__vec tk__vlog(tk__vec x) {
+    tk__vec zero = tk__vset(0.0f);
+    tk__vec one = tk__vset(1.0f);
+    tk__vec n = tk__vsub(tk__bfloat(tk__bshift(tk__vbits(x), 23)), tk__vset(127.0f));
+    tk__bits fraction = tk__bshift(tk__bmul(tk__vbits(x), tk__bset(1u << 9)), 9);
+    tk__vec m = tk__vfma(tk__bfloat(fraction), tk__vset(FLT_EPSILON), one);
+    tk__vec root_two = tk__vset(1.41421356f);
+    n = tk__vif_greater(m, root_two, tk__vadd(n, one), n);
+    m = tk__vif_greater(m, root_two, tk__vmul(m, tk__vset(0.5f)), m);
+    tk__vec s = tk__vdiv(tk__vsub(m, one), tk__vadd(m, one));
+    tk__vec square = tk__vmul(s, s);
+    tk__vec sum = tk__vfma(square, tk__vset(2.0f / 9), tk__vset(2.0f / 7));
+    sum = tk__vfma(sum, square, tk__vset(2.0f / 5));
+    sum = tk__vfma(sum, square, tk__vset(2.0f / 3));
+    sum = tk__vfma(sum, square, tk__vset(2.0f));
+    tk__vec y = tk__vfma(n, tk__vset(0.693147181f), tk__vmul(sum, s));
+    y = tk__vif_greater(tk__vset(INFINITY), x, y, x); // infinity and NaN stay as they are
+    y = tk__vif_greater(zero, x, tk__vset(NAN), y);
+    return tk__vif_equal(x, zero, tk__vset(-INFINITY), y);
+}
+
 TK__INLINE tk__vec tk__vsigmoid(tk__vec x) {
     tk__vec one = tk__vset(1.0f);
     return tk__vdiv(one, tk__vadd(one, tk__vexp(tk__vsub(tk__vset(0.0f), x))));
@@ -5616,8 +6324,7 @@ TK__INLINE tk__vec tk__vtanh(tk__vec x) {
 // polynomial in 1 / (1 + |x| / 4).
 TK__INLINE tk__vec tk__vnormal_cdf(tk__vec x, tk__vec bell) {
     tk__vec one = tk__vset(1.0f);
-    tk__vec size = tk__vmax(tk__vsub(tk__vset(0.0f), x), x);
-    tk__vec t = tk__vdiv(one, tk__vfma(size, tk__vset(0.25f), one));
+    tk__vec t = tk__vdiv(one, tk__vfma(tk__vabs(x), tk__vset(0.25f), one));
     tk__vec sum = tk__vfma(t, tk__vset(-9.534543698e-2f), tk__vset(3.586816176e-1f));
     sum = tk__vfma(sum, t, tk__vset(-2.989342539e-1f));
     sum = tk__vfma(sum, t, tk__vset(3.124872614e-1f));
@@ -5798,10 +6505,53 @@ TK__KERNEL void TK__ISA(channel_input_gradient)(const tk__channel_map *map, cons
     }
 }
 
-// ===== kernels/simd/elementwise.h ================================================================
-// Arithmetic, activations and dropout over runs of floats. A result may overwrite an input.
-// A step of 0 repeats that operand's first value.
+// ===== kernels/simd/depthwise.h ==================================================================
+// Depthwise convolution, with a vector across the channels.
+// The `left` channels from `c` on, or a vector of them. Every row is read before any is written,
+// so a short strip can repeat its last row.
 
+TK__INLINE void TK__ISA(depthwise_vector)(const tk__depthwise_strip *strip, int64_t c,
+                                          int64_t left) {
+    tk__vec sums[TK__DEPTHWISE_ROWS];
+    TK__UNROLL
+    for (int r = 0; r < TK__DEPTHWISE_ROWS; r++)
+        sums[r] = strip->start[r] ? tk__vget(strip->start[r] + c, left) : tk__vset(0.0f);
+    for (int64_t k = 0; k < strip->depth; k++) {
+        tk__vec b = tk__vget(strip->b + (strip->b_depth[k] + c), left);
+        int64_t at = strip->a_depth[k] + c;
+        TK__UNROLL
+        for (int r = 0; r < TK__DEPTHWISE_ROWS; r++)
+            sums[r] = tk__vfma(tk__vget(strip->a[r] + at, left), b, sums[r]);
+    }
+    tk__vec lowest = tk__vset(strip->relu ? 0.0f : -INFINITY);
+    TK__UNROLL
+    for (int r = 0; r < TK__DEPTHWISE_ROWS; r++)
+        tk__vput(strip->c[r] + c, tk__vmax(lowest, sums[r]), left);
+}
+
+TK__KERNEL void TK__ISA(depthwise_sums)(const tk__depthwise_strip *strip) {
+    int64_t c = 0;
+    for (; c + TK__LANES <= strip->channels; c += TK__LANES)
+        TK__ISA(depthwise_vector)(strip, c, TK__LANES);
+    if (c < strip->channels)
+        TK__ISA(depthwise_vector)(strip, c, strip->channels % TK__LANES);
+}
+
+// ===== kernels/simd/elementwise.h ================================================================
+// Arithmetic, activations, functions and dropout over runs of floats. A result may overwrite an
+// input.
+// The kinds of tk__arithmetic that choose between values.
+
+TK__INLINE tk__vec TK__ISA(choice)(tk__arithmetic op, tk__vec a, tk__vec b) {
+    tk__vec zero = tk__vset(0.0f);
+    if (op == TK__LARGER)
+        return tk__vlarger(a, b);
+    if (op == TK__EQUAL)
+        return tk__vif_equal(a, b, tk__vset(1.0f), zero);
+    return op == TK__KEEP_IF ? tk__vif_equal(b, zero, zero, a) : tk__vif_equal(b, zero, a, zero);
+}
+
+// A step of 0 repeats that operand's first value.
 TK__KERNEL void TK__ISA(arithmetic)(tk__arithmetic op, float *out, const float *a, int64_t a_step,
                                     const float *b, int64_t b_step, int64_t count) {
     tk__vec a_first = tk__vset(a[0]);
@@ -5815,8 +6565,10 @@ TK__KERNEL void TK__ISA(arithmetic)(tk__arithmetic op, float *out, const float *
             x = tk__vmul(x, y);
         else if (op == TK__SUB)
             x = tk__vsub(x, y);
-        else
+        else if (op == TK__DIV)
             x = tk__vdiv(x, y);
+        else
+            x = TK__ISA(choice)(op, x, y);
         tk__vput(out + i, x, count - i);
     }
 }
@@ -5834,10 +6586,30 @@ TK__INLINE tk__vec TK__ISA(gelu_gate)(tk__vec x) {
         tk__vmul(x, tk__vfma(tk__vmul(x, x), tk__vset(TK__GELU_Q), tk__vset(TK__GELU_P))));
 }
 
+TK__INLINE tk__vec TK__ISA(clamp)(tk__vec x, float low, float high) {
+    return tk__vmin(tk__vset(high), tk__vmax(tk__vset(low), x));
+}
+
+// `grad` strictly between the bounds, and 0 elsewhere.
+TK__INLINE tk__vec TK__ISA(clamp_gradient)(tk__vec x, float low, float high, tk__vec grad) {
+    if (low > -INFINITY)
+        grad = tk__vif_greater(x, tk__vset(low), grad, tk__vset(0.0f));
+    return high < INFINITY ? tk__vif_greater(tk__vset(high), x, grad, tk__vset(0.0f)) : grad;
+}
+
+// `value` where x is positive, and `slope` times it elsewhere.
+TK__INLINE tk__vec TK__ISA(leak)(tk__vec x, tk__vec value, float slope) {
+    return tk__vif_greater(x, tk__vset(0.0f), value, tk__vmul(value, tk__vset(slope)));
+}
+
 TK__INLINE tk__vec TK__ISA(activation)(tk_activation kind, tk__vec x) {
     switch (kind) {
     case TK_ACT_RELU:
         return tk__vmax(tk__vset(0.0f), x);
+    case TK_ACT_RELU6:
+        return TK__ISA(clamp)(x, 0, 6);
+    case TK_ACT_LEAKY_RELU:
+        return TK__ISA(leak)(x, x, TK__LEAKY_SLOPE);
     case TK_ACT_SIGMOID:
         return tk__vsigmoid(x);
     case TK_ACT_TANH:
@@ -5857,13 +6629,17 @@ TK__INLINE tk__vec TK__ISA(gated_slope)(tk__vec x, tk__vec gate, tk__vec inner) 
     return tk__vfma(tk__vmul(x, gate_slope), inner, gate);
 }
 
-// `saved` is the output for ReLU, sigmoid and tanh, and the input for the others.
+// `saved` is the output for the ReLUs, sigmoid and tanh, and the input for the others.
 TK__INLINE tk__vec TK__ISA(activation_gradient)(tk_activation kind, tk__vec saved, tk__vec grad) {
     tk__vec one = tk__vset(1.0f);
     tk__vec square = tk__vmul(saved, saved);
     switch (kind) {
     case TK_ACT_RELU:
         return tk__vif_greater(saved, tk__vset(0.0f), grad, tk__vset(0.0f));
+    case TK_ACT_RELU6:
+        return TK__ISA(clamp_gradient)(saved, 0, 6, grad);
+    case TK_ACT_LEAKY_RELU:
+        return TK__ISA(leak)(saved, grad, TK__LEAKY_SLOPE);
     case TK_ACT_SIGMOID:
         return tk__vmul(grad, tk__vmul(saved, tk__vsub(one, saved)));
     case TK_ACT_TANH:
@@ -5882,19 +6658,117 @@ TK__INLINE tk__vec TK__ISA(activation_gradient)(tk_activation kind, tk__vec save
     }
 }
 
+// ReLU is so cheap that the switch would cost more, so its whole vectors have their own loop.
 TK__KERNEL void TK__ISA(activate)(tk_activation kind, float *y, const float *x, int64_t count) {
-    for (int64_t i = 0; i < count; i += TK__LANES)
+    int64_t i = 0;
+    for (; kind == TK_ACT_RELU && i + TK__LANES <= count; i += TK__LANES)
+        tk__vstore(y + i, TK__ISA(activation)(TK_ACT_RELU, tk__vload(x + i)));
+    for (; i < count; i += TK__LANES)
         tk__vput(y + i, TK__ISA(activation)(kind, tk__vget(x + i, count - i)), count - i);
 }
 
 TK__KERNEL void TK__ISA(activate_backward)(tk_activation kind, float *dx, const float *saved,
                                            const float *dy, int64_t count) {
-    for (int64_t i = 0; i < count; i += TK__LANES) {
+    int64_t i = 0;
+    for (; kind == TK_ACT_RELU && i + TK__LANES <= count; i += TK__LANES)
+        tk__vstore(dx + i, TK__ISA(activation_gradient)(TK_ACT_RELU, tk__vload(saved + i),
+                                                        tk__vload(dy + i)));
+    for (; i < count; i += TK__LANES) {
         int64_t left = count - i;
         tk__vput(
             dx + i,
             TK__ISA(activation_gradient)(kind, tk__vget(saved + i, left), tk__vget(dy + i, left)),
             left);
+    }
+}
+
+// A whole power is made by repeated squaring, which suits negative x too.
+TK__KERNEL tk__vec TK__ISA(power)(tk__vec x, float exponent) {
+    int32_t whole = (int32_t)exponent;
+    if ((float)whole != exponent)
+        return tk__vexp(tk__vmul(tk__vlog(x), tk__vset(exponent)));
+    tk__vec product = tk__vset(1.0f);
+    for (int32_t bits = abs(whole); bits > 0; bits >>= 1) {
+        if (bits & 1)
+            product = tk__vmul(product, x);
+        x = tk__vmul(x, x);
+    }
+    return whole < 0 ? tk__vdiv(tk__vset(1.0f), product) : product;
+}
+
+// max(x, 0) + log(1 + exp(-|x|)). What the rounding of that sum loses is added back, so that a
+// tiny result keeps its digits.
+TK__INLINE tk__vec TK__ISA(softplus)(tk__vec x) {
+    tk__vec one = tk__vset(1.0f);
+    tk__vec small = tk__vexp(tk__vsub(tk__vset(0.0f), tk__vabs(x)));
+    tk__vec sum = tk__vadd(one, small);
+    tk__vec lost = tk__vsub(small, tk__vsub(sum, one));
+    return tk__vadd(tk__vmax(tk__vset(0.0f), x), tk__vadd(tk__vlog(sum), lost));
+}
+
+TK__INLINE tk__vec TK__ISA(function_value)(tk__function f, tk__vec x) {
+    switch (f.kind) {
+    case TK__EXP:
+        return tk__vexp(x);
+    case TK__LOG:
+        return tk__vlog(x);
+    case TK__SQRT:
+        return tk__vsqrt(x);
+    case TK__POW:
+        return TK__ISA(power)(x, f.parameter);
+    case TK__CLAMP:
+        return TK__ISA(clamp)(x, f.parameter, f.upper_bound);
+    case TK__LEAKY_RELU:
+        return TK__ISA(leak)(x, x, f.parameter);
+    case TK__ABS:
+        return tk__vabs(x);
+    case TK__HUBER: {
+        tk__vec slope = TK__ISA(clamp)(x, -f.parameter, f.parameter);
+        return tk__vmul(slope, tk__vfma(slope, tk__vset(-0.5f), x));
+    }
+    default:
+        return TK__ISA(softplus)(tk__vmul(x, tk__vset(f.parameter)));
+    }
+}
+
+// `saved` is the output for exp and sqrt, and the input for the others.
+TK__INLINE tk__vec TK__ISA(function_gradient)(tk__function f, tk__vec saved, tk__vec grad) {
+    tk__vec zero = tk__vset(0.0f);
+    tk__vec parameter = tk__vset(f.parameter);
+    switch (f.kind) {
+    case TK__EXP:
+        return tk__vmul(grad, saved);
+    case TK__LOG:
+        return tk__vdiv(grad, saved);
+    case TK__SQRT:
+        return tk__vdiv(grad, tk__vadd(saved, saved));
+    case TK__POW:
+        if (f.parameter == 0)
+            return zero;
+        return tk__vmul(grad, tk__vmul(parameter, TK__ISA(power)(saved, f.parameter - 1)));
+    case TK__CLAMP:
+        return TK__ISA(clamp_gradient)(saved, f.parameter, f.upper_bound, grad);
+    case TK__LEAKY_RELU:
+        return TK__ISA(leak)(saved, grad, f.parameter);
+    case TK__ABS:
+        return tk__vif_equal(saved, zero, zero, TK__ISA(leak)(saved, grad, -1.0f));
+    case TK__HUBER:
+        return tk__vmul(grad, TK__ISA(clamp)(saved, -f.parameter, f.parameter));
+    default:
+        return tk__vmul(tk__vmul(grad, parameter), tk__vsigmoid(tk__vmul(saved, parameter)));
+    }
+}
+
+// Without `dy`, the function of `x`. With it, the input's gradient, where `x` was saved.
+TK__KERNEL void TK__ISA(apply_function)(tk__function f, float *out, const float *x, const float *dy,
+                                        int64_t count) {
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__vec value = tk__vget(x + i, count - i);
+        if (dy)
+            value = TK__ISA(function_gradient)(f, value, tk__vget(dy + i, count - i));
+        else
+            value = TK__ISA(function_value)(f, value);
+        tk__vput(out + i, value, count - i);
     }
 }
 
@@ -6113,82 +6987,126 @@ TK__KERNEL void TK__ISA(norm_row_backward)(tk__row_norm norm, float *dx, float *
 }
 
 // ===== kernels/simd/pooling.h ====================================================================
-// Pooling for one row of outputs, with a vector across the channels. `image` and `d_image` are
-// [H, W, C]; the other arrays are that row, [OW, C].
-// `winners` gets the place of each maximum within its window, as a float; it may be NULL.
+// Max pooling for one row of outputs, with a vector across the channels. `image` and `d_image`
+// are [H, W, C]; the other arrays are that row, [OW, C]. A winner is the place of a maximum among
+// the real pixels of its window, as a float.
+// As in PyTorch, the first of equal values wins, and a NaN beats everything.
 
+TK__INLINE void TK__ISA(challenge)(tk__vec *best, tk__vec *winner, tk__vec value, tk__vec place) {
+    *winner = tk__vif_equal(value, value, tk__vif_greater(value, *best, place, *winner), place);
+    *best = tk__vif_equal(value, value, tk__vmax(value, *best), value);
+}
+
+// Any window. `corner` is its first pixel.
+TK__INLINE void TK__ISA(max_of_window)(const tk__window *window, float *out, float *winners,
+                                       const float *corner, int64_t height, int64_t width) {
+    int64_t channels = window->channels;
+    int64_t row_stride = window->x.input * channels;
+    for (int64_t c = 0; c < channels; c += TK__LANES) {
+        int64_t left = channels - c;
+        tk__vec best = tk__vset(-INFINITY);
+        tk__vec place = tk__vset(0.0f);
+        tk__vec winner = place;
+        for (int64_t y = 0; y < height; y++) {
+            for (int64_t x = 0; x < width; x++) {
+                tk__vec value = tk__vget(corner + y * row_stride + x * channels + c, left);
+                TK__ISA(challenge)(&best, &winner, value, place);
+                place = tk__vadd(place, tk__vset(1.0f));
+            }
+        }
+        tk__vput(out + c, best, left);
+        if (winners)
+            tk__vput(winners + c, winner, left);
+    }
+}
+
+// A window of at most `count` pixels, a constant, with at least a vector of channels. The last
+// vector overlaps the one before, so that every load is whole.
+TK__INLINE void TK__ISA(max_of_list)(const tk__small_window *list, int count, float *out,
+                                     float *winners, const float *corner, int64_t channels) {
+    for (int64_t next = 0; next < channels; next += TK__LANES) {
+        int64_t c = tk__min(next, channels - TK__LANES);
+        tk__vec best = tk__vload(corner + c);
+        tk__vec winner = tk__vset(0.0f);
+        TK__UNROLL
+        for (int i = 1; i < count; i++) {
+            tk__vec value = tk__vload(corner + c + list->offsets[i]);
+            TK__ISA(challenge)(&best, &winner, value, tk__vset(list->places[i]));
+        }
+        tk__vstore(out + c, best);
+        if (winners)
+            tk__vstore(winners + c, winner);
+    }
+}
+
+// `winners` may be NULL.
 TK__KERNEL void TK__ISA(max_pool_row)(const tk__window *window, float *out, float *winners,
                                       const float *image, int64_t out_y) {
     int64_t channels = window->channels;
-    int64_t row_stride = window->x.input * channels;
     tk__range ys = tk__inputs_of(&window->y, out_y);
+    int64_t height = ys.end - ys.begin;
+    int64_t pixels = height * window->x.kernel;
+    bool is_small = pixels <= TK__SMALL_WINDOW && channels >= TK__LANES;
+    tk__small_window list = TK__ZERO;
+    if (is_small)
+        tk__list_pixels(&list, window, height);
     for (int64_t out_x = 0; out_x < window->x.output; out_x++) {
         tk__range xs = tk__inputs_of(&window->x, out_x);
-        for (int64_t c = 0; c < channels; c += TK__LANES) {
-            int64_t left = channels - c;
-            tk__vec best = tk__vset(-INFINITY);
-            tk__vec place = tk__vset(0.0f);
-            tk__vec winner = place;
-            for (int64_t y = ys.begin; y < ys.end; y++) {
-                for (int64_t x = xs.begin; x < xs.end; x++) {
-                    tk__vec value = tk__vget(image + y * row_stride + x * channels + c, left);
-                    winner = tk__vif_greater(value, best, place, winner);
-                    best = tk__vif_equal(best, best, tk__vmax(best, value), best); // a NaN stays
-                    place = tk__vadd(place, tk__vset(1.0f));
-                }
-            }
-            tk__vput(out + out_x * channels + c, best, left);
-            if (winners)
-                tk__vput(winners + out_x * channels + c, winner, left);
+        int64_t width = xs.end - xs.begin;
+        const float *corner = image + (ys.begin * window->x.input + xs.begin) * channels;
+        float *best = out + out_x * channels;
+        float *winner = winners ? winners + out_x * channels : NULL;
+        if (!is_small || width < window->x.kernel) {
+            TK__ISA(max_of_window)(window, best, winner, corner, height, width);
+        } else if (pixels <= 4) {
+            TK__ISA(max_of_list)(&list, 4, best, winner, corner, channels);
+        } else {
+            TK__ISA(max_of_list)(&list, TK__SMALL_WINDOW, best, winner, corner, channels);
         }
     }
 }
 
-TK__KERNEL void TK__ISA(avg_pool_row)(const tk__window *window, float *out, const float *image,
-                                      int64_t out_y) {
-    int64_t channels = window->channels;
-    int64_t row_stride = window->x.input * channels;
-    tk__vec share = tk__vset(1.0f / (float)(window->y.kernel * window->x.kernel));
-    tk__range ys = tk__inputs_of(&window->y, out_y);
-    for (int64_t out_x = 0; out_x < window->x.output; out_x++) {
-        tk__range xs = tk__inputs_of(&window->x, out_x);
-        for (int64_t c = 0; c < channels; c += TK__LANES) {
-            tk__vec sum = tk__vset(0.0f);
-            for (int64_t y = ys.begin; y < ys.end; y++) {
-                for (int64_t x = xs.begin; x < xs.end; x++)
-                    sum = tk__vadd(
-                        sum, tk__vget(image + y * row_stride + x * channels + c, channels - c));
-            }
-            tk__vput(out + out_x * channels + c, tk__vmul(sum, share), channels - c);
-        }
+// Writes or adds to one pixel the gradients of the channels that it won, as number `place`.
+TK__INLINE void TK__ISA(unpool_pixel)(float *pixel, bool adds, const float *grads,
+                                      const float *winners, tk__vec place, int64_t channels) {
+    tk__vec zero = tk__vset(0.0f);
+    int64_t c = 0;
+    for (; c + TK__LANES <= channels; c += TK__LANES) {
+        tk__vec part = tk__vif_equal(tk__vload(winners + c), place, tk__vload(grads + c), zero);
+        tk__vstore(pixel + c, adds ? tk__vadd(tk__vload(pixel + c), part) : part);
     }
+    int64_t left = channels - c;
+    if (left == 0)
+        return;
+    tk__vec part =
+        tk__vif_equal(tk__vget(winners + c, left), place, tk__vget(grads + c, left), zero);
+    tk__vput(pixel + c, adds ? tk__vadd(tk__vget(pixel + c, left), part) : part, left);
 }
 
-// Adds each output's gradient to its winner or, without `winners`, evenly to its window.
+// Hands each output's gradient to its winner. Call it for the rows in order: it adds to the
+// pixels that earlier windows have reached, and writes the others.
 TK__KERNEL void TK__ISA(unpool_row)(const tk__window *window, float *d_image, const float *d_out,
                                     const float *winners, int64_t out_y) {
     int64_t channels = window->channels;
     int64_t row_stride = window->x.input * channels;
-    tk__vec share = tk__vset(winners ? 0.0f : 1.0f / (float)(window->y.kernel * window->x.kernel));
+    tk__slide slide = window->x;
     tk__range ys = tk__inputs_of(&window->y, out_y);
-    for (int64_t out_x = 0; out_x < window->x.output; out_x++) {
-        tk__range xs = tk__inputs_of(&window->x, out_x);
-        for (int64_t c = 0; c < channels; c += TK__LANES) {
-            int64_t left = channels - c;
-            tk__vec grad = tk__vget(d_out + out_x * channels + c, left);
-            tk__vec winner =
-                winners ? tk__vget(winners + out_x * channels + c, left) : tk__vset(-1.0f);
-            tk__vec for_others = winners ? share : tk__vmul(grad, share);
-            tk__vec place = tk__vset(0.0f);
-            for (int64_t y = ys.begin; y < ys.end; y++) {
-                for (int64_t x = xs.begin; x < xs.end; x++) {
-                    float *target = d_image + y * row_stride + x * channels + c;
-                    tk__vec part = tk__vif_equal(winner, place, grad, for_others);
-                    tk__vput(target, tk__vadd(tk__vget(target, left), part), left);
-                    place = tk__vadd(place, tk__vset(1.0f));
-                }
+    int64_t reached_y = out_y > 0 ? tk__inputs_of(&window->y, out_y - 1).end : 0;
+    int64_t reached_x = 0;
+    for (int64_t out_x = 0; out_x < slide.output; out_x++) {
+        tk__range xs = tk__inputs_of(&slide, out_x);
+        tk__vec place = tk__vset(0.0f);
+        for (int64_t y = ys.begin; y < ys.end; y++) {
+            for (int64_t x = xs.begin; x < xs.end; x++) {
+                float *pixel = d_image + y * row_stride + x * channels;
+                bool adds = y < reached_y || x < reached_x;
+                TK__ISA(unpool_pixel)(pixel, adds, d_out, winners, place, channels);
+                place = tk__vadd(place, tk__vset(1.0f));
             }
         }
+        reached_x = xs.end;
+        d_out += channels;
+        winners += channels;
     }
 }
 
@@ -6297,7 +7215,7 @@ TK__KERNEL void TK__ISA(gru_step_backward)(tk__cell_gradients step) {
 }
 
 // ===== kernels/simd/reduce.h =====================================================================
-// Sums and softmax.
+// Sums, maxima, softmax, and sums of probabilities that are held as logarithms.
 
 TK__KERNEL float TK__ISA(sum)(const float *x, int64_t count) {
     // Two sums take turns, so that an addition does not wait for the one before it.
@@ -6329,12 +7247,31 @@ TK__KERNEL void TK__ISA(sum_rows)(float *sums, const float *x, int64_t stride, i
 // May miss a NaN, which the callers meet again when they subtract the result.
 TK__KERNEL float TK__ISA(largest)(const float *x, int64_t count) {
     tk__vec best = tk__vset(-INFINITY);
-    for (int64_t i = 0; i < count; i += TK__LANES)
+    int64_t i = 0;
+    // Four vectors are compared among themselves first, which need not wait for `best`.
+    for (; i + 4 * TK__LANES <= count; i += 4 * TK__LANES) {
+        tk__vec front = tk__vmax(tk__vload(x + i), tk__vload(x + i + TK__LANES));
+        tk__vec back = tk__vmax(tk__vload(x + i + 2 * TK__LANES), tk__vload(x + i + 3 * TK__LANES));
+        best = tk__vmax(tk__vmax(front, back), best);
+    }
+    for (; i < count; i += TK__LANES)
         best = tk__vmax(tk__vmask(tk__vget(x + i, count - i), count - i, -INFINITY), best);
     float lanes[TK__LANES];
     tk__vstore(lanes, best);
     for (int lane = 1; lane < TK__LANES; lane++)
         lanes[0] = lanes[lane] > lanes[0] ? lanes[lane] : lanes[0];
+    return lanes[0];
+}
+
+// Slower than `largest`, but gives NaN if there is one.
+TK__KERNEL float TK__ISA(largest_or_nan)(const float *x, int64_t count) {
+    tk__vec best = tk__vset(-INFINITY);
+    for (int64_t i = 0; i < count; i += TK__LANES)
+        best = tk__vlarger(tk__vmask(tk__vget(x + i, count - i), count - i, -INFINITY), best);
+    float lanes[TK__LANES];
+    tk__vstore(lanes, best);
+    for (int lane = 1; lane < TK__LANES; lane++)
+        lanes[0] = lanes[lane] > lanes[0] || tk__is_nan(lanes[lane]) ? lanes[lane] : lanes[0];
     return lanes[0];
 }
 
@@ -6361,6 +7298,56 @@ TK__KERNEL void TK__ISA(softmax_backward)(float *dx, const float *y, const float
     for (int64_t i = 0; i < count; i += TK__LANES) {
         tk__vec centred = tk__vsub(tk__vget(dy + i, count - i), sum);
         tk__vput(dx + i, tk__vmul(tk__vget(y + i, count - i), centred), count - i);
+    }
+}
+
+// dx = dy - exp(y) * the sum of dy.
+TK__KERNEL void TK__ISA(log_softmax_backward)(float *dx, const float *y, const float *dy,
+                                              int64_t count) {
+    tk__vec minus_sum = tk__vset(-TK__ISA(sum)(dy, count));
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__vec share = tk__vexp(tk__vget(y + i, count - i));
+        tk__vput(dx + i, tk__vfma(share, minus_sum, tk__vget(dy + i, count - i)), count - i);
+    }
+}
+
+// out[i] = log(exp(x[i]) + exp(x[i + step]) + exp(x[i + 2 step] + gates[i])).
+TK__KERNEL void TK__ISA(log_add_neighbours)(float *out, const float *x, int64_t step,
+                                            const float *gates, int64_t count) {
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        int64_t left = count - i;
+        tk__vec terms[] = {tk__vget(x + i, left), tk__vget(x + i + step, left),
+                           tk__vadd(tk__vget(x + i + 2 * step, left), tk__vget(gates + i, left))};
+        // The shift stays finite even if all three are minus infinity.
+        tk__vec shift =
+            tk__vmax(tk__vmax(terms[0], terms[1]), tk__vmax(terms[2], tk__vset(-FLT_MAX)));
+        tk__vec sum = tk__vset(0.0f);
+        for (int term = 0; term < 3; term++)
+            sum = tk__vadd(sum, tk__vexp(tk__vsub(terms[term], shift)));
+        tk__vput(out + i, tk__vadd(shift, tk__vlog(sum)), left);
+    }
+}
+
+// ===== kernels/simd/resample.h ===================================================================
+// Weighted sums of pixels, with a vector across the channels.
+// Resamples the row `source` [sources, C] along its width, and adds it, times `row_weight`, to
+// `target` [targets, C].
+
+TK__KERNEL void TK__ISA(add_resampled_row)(const tk__tap_table *table, float *target,
+                                           const float *source, float row_weight,
+                                           int64_t channels) {
+    for (int64_t x = 0; x < table->targets; x++, target += channels) {
+        const tk__tap *end = table->taps + table->starts[x + 1];
+        for (const tk__tap *tap = table->taps + table->starts[x]; tap < end; tap++) {
+            const float *pixel = source + tap->source * channels;
+            tk__vec weight = tk__vset(row_weight * tap->weight);
+            for (int64_t c = 0; c < channels; c += TK__LANES) {
+                int64_t left = channels - c;
+                tk__vec sum =
+                    tk__vfma(tk__vget(pixel + c, left), weight, tk__vget(target + c, left));
+                tk__vput(target + c, sum, left);
+            }
+        }
     }
 }
 
@@ -6602,6 +7589,7 @@ typedef __m512i tk__bits;
 #define tk__bmul_avx512 _mm512_mullo_epi32
 #define tk__bxor_avx512 _mm512_xor_si512
 #define tk__bshift_avx512 _mm512_srli_epi32
+#define tk__vbits_avx512 _mm512_castps_si512
 #define tk__bfloat_avx512 _mm512_cvtepi32_ps
 
 TK__INLINE __m512 tk__vpow2(__m512 power) {
@@ -6655,6 +7643,38 @@ TK__INLINE tk__vec tk__vexp(tk__vec x) {
     return tk__vmul(sum, tk__vpow2(tk__vsub(n, tk__vset(1.0f))));
 }
 
+TK__INLINE tk__vec tk__vabs(tk__vec x) {
+    return tk__vmax(tk__vsub(tk__vset(0.0f), x), x);
+}
+
+// Like tk__vmax, but a NaN in either argument comes through.
+TK__INLINE tk__vec tk__vlarger(tk__vec a, tk__vec b) {
+    return tk__vif_equal(a, a, tk__vmax(a, b), a);
+}
+
+// x = 2^n * m with m near 1, and log(m) = 2 atanh(s), where s = (m - 1) / (m + 1) is so small that
+// five terms of Taylor's series are enough.
+TK__INLINE tk__vec tk__vlog(tk__vec x) {
+    tk__vec zero = tk__vset(0.0f);
+    tk__vec one = tk__vset(1.0f);
+    tk__vec n = tk__vsub(tk__bfloat(tk__bshift(tk__vbits(x), 23)), tk__vset(127.0f));
+    tk__bits fraction = tk__bshift(tk__bmul(tk__vbits(x), tk__bset(1u << 9)), 9);
+    tk__vec m = tk__vfma(tk__bfloat(fraction), tk__vset(FLT_EPSILON), one);
+    tk__vec root_two = tk__vset(1.41421356f);
+    n = tk__vif_greater(m, root_two, tk__vadd(n, one), n);
+    m = tk__vif_greater(m, root_two, tk__vmul(m, tk__vset(0.5f)), m);
+    tk__vec s = tk__vdiv(tk__vsub(m, one), tk__vadd(m, one));
+    tk__vec square = tk__vmul(s, s);
+    tk__vec sum = tk__vfma(square, tk__vset(2.0f / 9), tk__vset(2.0f / 7));
+    sum = tk__vfma(sum, square, tk__vset(2.0f / 5));
+    sum = tk__vfma(sum, square, tk__vset(2.0f / 3));
+    sum = tk__vfma(sum, square, tk__vset(2.0f));
+    tk__vec y = tk__vfma(n, tk__vset(0.693147181f), tk__vmul(sum, s));
+    y = tk__vif_greater(tk__vset(INFINITY), x, y, x); // infinity and NaN stay as they are
+    y = tk__vif_greater(zero, x, tk__vset(NAN), y);
+    return tk__vif_equal(x, zero, tk__vset(-INFINITY), y);
+}
+
 TK__INLINE tk__vec tk__vsigmoid(tk__vec x) {
     tk__vec one = tk__vset(1.0f);
     return tk__vdiv(one, tk__vadd(one, tk__vexp(tk__vsub(tk__vset(0.0f), x))));
@@ -6676,8 +7696,7 @@ TK__INLINE tk__vec tk__vtanh(tk__vec x) {
 // polynomial in 1 / (1 + |x| / 4).
 TK__INLINE tk__vec tk__vnormal_cdf(tk__vec x, tk__vec bell) {
     tk__vec one = tk__vset(1.0f);
-    tk__vec size = tk__vmax(tk__vsub(tk__vset(0.0f), x), x);
-    tk__vec t = tk__vdiv(one, tk__vfma(size, tk__vset(0.25f), one));
+    tk__vec t = tk__vdiv(one, tk__vfma(tk__vabs(x), tk__vset(0.25f), one));
     tk__vec sum = tk__vfma(t, tk__vset(-9.534543698e-2f), tk__vset(3.586816176e-1f));
     sum = tk__vfma(sum, t, tk__vset(-2.989342539e-1f));
     sum = tk__vfma(sum, t, tk__vset(3.124872614e-1f));
@@ -6858,10 +7877,53 @@ TK__KERNEL void TK__ISA(channel_input_gradient)(const tk__channel_map *map, cons
     }
 }
 
-// ===== kernels/simd/elementwise.h ================================================================
-// Arithmetic, activations and dropout over runs of floats. A result may overwrite an input.
-// A step of 0 repeats that operand's first value.
+// ===== kernels/simd/depthwise.h ==================================================================
+// Depthwise convolution, with a vector across the channels.
+// The `left` channels from `c` on, or a vector of them. Every row is read before any is written,
+// so a short strip can repeat its last row.
 
+TK__INLINE void TK__ISA(depthwise_vector)(const tk__depthwise_strip *strip, int64_t c,
+                                          int64_t left) {
+    tk__vec sums[TK__DEPTHWISE_ROWS];
+    TK__UNROLL
+    for (int r = 0; r < TK__DEPTHWISE_ROWS; r++)
+        sums[r] = strip->start[r] ? tk__vget(strip->start[r] + c, left) : tk__vset(0.0f);
+    for (int64_t k = 0; k < strip->depth; k++) {
+        tk__vec b = tk__vget(strip->b + (strip->b_depth[k] + c), left);
+        int64_t at = strip->a_depth[k] + c;
+        TK__UNROLL
+        for (int r = 0; r < TK__DEPTHWISE_ROWS; r++)
+            sums[r] = tk__vfma(tk__vget(strip->a[r] + at, left), b, sums[r]);
+    }
+    tk__vec lowest = tk__vset(strip->relu ? 0.0f : -INFINITY);
+    TK__UNROLL
+    for (int r = 0; r < TK__DEPTHWISE_ROWS; r++)
+        tk__vput(strip->c[r] + c, tk__vmax(lowest, sums[r]), left);
+}
+
+TK__KERNEL void TK__ISA(depthwise_sums)(const tk__depthwise_strip *strip) {
+    int64_t c = 0;
+    for (; c + TK__LANES <= strip->channels; c += TK__LANES)
+        TK__ISA(depthwise_vector)(strip, c, TK__LANES);
+    if (c < strip->channels)
+        TK__ISA(depthwise_vector)(strip, c, strip->channels % TK__LANES);
+}
+
+// ===== kernels/simd/elementwise.h ================================================================
+// Arithmetic, activations, functions and dropout over runs of floats. A result may overwrite an
+// input.
+// The kinds of tk__arithmetic that choose between values.
+
+TK__INLINE tk__vec TK__ISA(choice)(tk__arithmetic op, tk__vec a, tk__vec b) {
+    tk__vec zero = tk__vset(0.0f);
+    if (op == TK__LARGER)
+        return tk__vlarger(a, b);
+    if (op == TK__EQUAL)
+        return tk__vif_equal(a, b, tk__vset(1.0f), zero);
+    return op == TK__KEEP_IF ? tk__vif_equal(b, zero, zero, a) : tk__vif_equal(b, zero, a, zero);
+}
+
+// A step of 0 repeats that operand's first value.
 TK__KERNEL void TK__ISA(arithmetic)(tk__arithmetic op, float *out, const float *a, int64_t a_step,
                                     const float *b, int64_t b_step, int64_t count) {
     tk__vec a_first = tk__vset(a[0]);
@@ -6875,8 +7937,10 @@ TK__KERNEL void TK__ISA(arithmetic)(tk__arithmetic op, float *out, const float *
             x = tk__vmul(x, y);
         else if (op == TK__SUB)
             x = tk__vsub(x, y);
-        else
+        else if (op == TK__DIV)
             x = tk__vdiv(x, y);
+        else
+            x = TK__ISA(choice)(op, x, y);
         tk__vput(out + i, x, count - i);
     }
 }
@@ -6894,10 +7958,30 @@ TK__INLINE tk__vec TK__ISA(gelu_gate)(tk__vec x) {
         tk__vmul(x, tk__vfma(tk__vmul(x, x), tk__vset(TK__GELU_Q), tk__vset(TK__GELU_P))));
 }
 
+TK__INLINE tk__vec TK__ISA(clamp)(tk__vec x, float low, float high) {
+    return tk__vmin(tk__vset(high), tk__vmax(tk__vset(low), x));
+}
+
+// `grad` strictly between the bounds, and 0 elsewhere.
+TK__INLINE tk__vec TK__ISA(clamp_gradient)(tk__vec x, float low, float high, tk__vec grad) {
+    if (low > -INFINITY)
+        grad = tk__vif_greater(x, tk__vset(low), grad, tk__vset(0.0f));
+    return high < INFINITY ? tk__vif_greater(tk__vset(high), x, grad, tk__vset(0.0f)) : grad;
+}
+
+// `value` where x is positive, and `slope` times it elsewhere.
+TK__INLINE tk__vec TK__ISA(leak)(tk__vec x, tk__vec value, float slope) {
+    return tk__vif_greater(x, tk__vset(0.0f), value, tk__vmul(value, tk__vset(slope)));
+}
+
 TK__INLINE tk__vec TK__ISA(activation)(tk_activation kind, tk__vec x) {
     switch (kind) {
     case TK_ACT_RELU:
         return tk__vmax(tk__vset(0.0f), x);
+    case TK_ACT_RELU6:
+        return TK__ISA(clamp)(x, 0, 6);
+    case TK_ACT_LEAKY_RELU:
+        return TK__ISA(leak)(x, x, TK__LEAKY_SLOPE);
     case TK_ACT_SIGMOID:
         return tk__vsigmoid(x);
     case TK_ACT_TANH:
@@ -6917,13 +8001,17 @@ TK__INLINE tk__vec TK__ISA(gated_slope)(tk__vec x, tk__vec gate, tk__vec inner) 
     return tk__vfma(tk__vmul(x, gate_slope), inner, gate);
 }
 
-// `saved` is the output for ReLU, sigmoid and tanh, and the input for the others.
+// `saved` is the output for the ReLUs, sigmoid and tanh, and the input for the others.
 TK__INLINE tk__vec TK__ISA(activation_gradient)(tk_activation kind, tk__vec saved, tk__vec grad) {
     tk__vec one = tk__vset(1.0f);
     tk__vec square = tk__vmul(saved, saved);
     switch (kind) {
     case TK_ACT_RELU:
         return tk__vif_greater(saved, tk__vset(0.0f), grad, tk__vset(0.0f));
+    case TK_ACT_RELU6:
+        return TK__ISA(clamp_gradient)(saved, 0, 6, grad);
+    case TK_ACT_LEAKY_RELU:
+        return TK__ISA(leak)(saved, grad, TK__LEAKY_SLOPE);
     case TK_ACT_SIGMOID:
         return tk__vmul(grad, tk__vmul(saved, tk__vsub(one, saved)));
     case TK_ACT_TANH:
@@ -6942,19 +8030,117 @@ TK__INLINE tk__vec TK__ISA(activation_gradient)(tk_activation kind, tk__vec save
     }
 }
 
+// ReLU is so cheap that the switch would cost more, so its whole vectors have their own loop.
 TK__KERNEL void TK__ISA(activate)(tk_activation kind, float *y, const float *x, int64_t count) {
-    for (int64_t i = 0; i < count; i += TK__LANES)
+    int64_t i = 0;
+    for (; kind == TK_ACT_RELU && i + TK__LANES <= count; i += TK__LANES)
+        tk__vstore(y + i, TK__ISA(activation)(TK_ACT_RELU, tk__vload(x + i)));
+    for (; i < count; i += TK__LANES)
         tk__vput(y + i, TK__ISA(activation)(kind, tk__vget(x + i, count - i)), count - i);
 }
 
 TK__KERNEL void TK__ISA(activate_backward)(tk_activation kind, float *dx, const float *saved,
                                            const float *dy, int64_t count) {
-    for (int64_t i = 0; i < count; i += TK__LANES) {
+    int64_t i = 0;
+    for (; kind == TK_ACT_RELU && i + TK__LANES <= count; i += TK__LANES)
+        tk__vstore(dx + i, TK__ISA(activation_gradient)(TK_ACT_RELU, tk__vload(saved + i),
+                                                        tk__vload(dy + i)));
+    for (; i < count; i += TK__LANES) {
         int64_t left = count - i;
         tk__vput(
             dx + i,
             TK__ISA(activation_gradient)(kind, tk__vget(saved + i, left), tk__vget(dy + i, left)),
             left);
+    }
+}
+
+// A whole power is made by repeated squaring, which suits negative x too.
+TK__KERNEL tk__vec TK__ISA(power)(tk__vec x, float exponent) {
+    int32_t whole = (int32_t)exponent;
+    if ((float)whole != exponent)
+        return tk__vexp(tk__vmul(tk__vlog(x), tk__vset(exponent)));
+    tk__vec product = tk__vset(1.0f);
+    for (int32_t bits = abs(whole); bits > 0; bits >>= 1) {
+        if (bits & 1)
+            product = tk__vmul(product, x);
+        x = tk__vmul(x, x);
+    }
+    return whole < 0 ? tk__vdiv(tk__vset(1.0f), product) : product;
+}
+
+// max(x, 0) + log(1 + exp(-|x|)). What the rounding of that sum loses is added back, so that a
+// tiny result keeps its digits.
+TK__INLINE tk__vec TK__ISA(softplus)(tk__vec x) {
+    tk__vec one = tk__vset(1.0f);
+    tk__vec small = tk__vexp(tk__vsub(tk__vset(0.0f), tk__vabs(x)));
+    tk__vec sum = tk__vadd(one, small);
+    tk__vec lost = tk__vsub(small, tk__vsub(sum, one));
+    return tk__vadd(tk__vmax(tk__vset(0.0f), x), tk__vadd(tk__vlog(sum), lost));
+}
+
+TK__INLINE tk__vec TK__ISA(function_value)(tk__function f, tk__vec x) {
+    switch (f.kind) {
+    case TK__EXP:
+        return tk__vexp(x);
+    case TK__LOG:
+        return tk__vlog(x);
+    case TK__SQRT:
+        return tk__vsqrt(x);
+    case TK__POW:
+        return TK__ISA(power)(x, f.parameter);
+    case TK__CLAMP:
+        return TK__ISA(clamp)(x, f.parameter, f.upper_bound);
+    case TK__LEAKY_RELU:
+        return TK__ISA(leak)(x, x, f.parameter);
+    case TK__ABS:
+        return tk__vabs(x);
+    case TK__HUBER: {
+        tk__vec slope = TK__ISA(clamp)(x, -f.parameter, f.parameter);
+        return tk__vmul(slope, tk__vfma(slope, tk__vset(-0.5f), x));
+    }
+    default:
+        return TK__ISA(softplus)(tk__vmul(x, tk__vset(f.parameter)));
+    }
+}
+
+// `saved` is the output for exp and sqrt, and the input for the others.
+TK__INLINE tk__vec TK__ISA(function_gradient)(tk__function f, tk__vec saved, tk__vec grad) {
+    tk__vec zero = tk__vset(0.0f);
+    tk__vec parameter = tk__vset(f.parameter);
+    switch (f.kind) {
+    case TK__EXP:
+        return tk__vmul(grad, saved);
+    case TK__LOG:
+        return tk__vdiv(grad, saved);
+    case TK__SQRT:
+        return tk__vdiv(grad, tk__vadd(saved, saved));
+    case TK__POW:
+        if (f.parameter == 0)
+            return zero;
+        return tk__vmul(grad, tk__vmul(parameter, TK__ISA(power)(saved, f.parameter - 1)));
+    case TK__CLAMP:
+        return TK__ISA(clamp_gradient)(saved, f.parameter, f.upper_bound, grad);
+    case TK__LEAKY_RELU:
+        return TK__ISA(leak)(saved, grad, f.parameter);
+    case TK__ABS:
+        return tk__vif_equal(saved, zero, zero, TK__ISA(leak)(saved, grad, -1.0f));
+    case TK__HUBER:
+        return tk__vmul(grad, TK__ISA(clamp)(saved, -f.parameter, f.parameter));
+    default:
+        return tk__vmul(tk__vmul(grad, parameter), tk__vsigmoid(tk__vmul(saved, parameter)));
+    }
+}
+
+// Without `dy`, the function of `x`. With it, the input's gradient, where `x` was saved.
+TK__KERNEL void TK__ISA(apply_function)(tk__function f, float *out, const float *x, const float *dy,
+                                        int64_t count) {
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__vec value = tk__vget(x + i, count - i);
+        if (dy)
+            value = TK__ISA(function_gradient)(f, value, tk__vget(dy + i, count - i));
+        else
+            value = TK__ISA(function_value)(f, value);
+        tk__vput(out + i, value, count - i);
     }
 }
 
@@ -7173,82 +8359,126 @@ TK__KERNEL void TK__ISA(norm_row_backward)(tk__row_norm norm, float *dx, float *
 }
 
 // ===== kernels/simd/pooling.h ====================================================================
-// Pooling for one row of outputs, with a vector across the channels. `image` and `d_image` are
-// [H, W, C]; the other arrays are that row, [OW, C].
-// `winners` gets the place of each maximum within its window, as a float; it may be NULL.
+// Max pooling for one row of outputs, with a vector across the channels. `image` and `d_image`
+// are [H, W, C]; the other arrays are that row, [OW, C]. A winner is the place of a maximum among
+// the real pixels of its window, as a float.
+// As in PyTorch, the first of equal values wins, and a NaN beats everything.
 
+TK__INLINE void TK__ISA(challenge)(tk__vec *best, tk__vec *winner, tk__vec value, tk__vec place) {
+    *winner = tk__vif_equal(value, value, tk__vif_greater(value, *best, place, *winner), place);
+    *best = tk__vif_equal(value, value, tk__vmax(value, *best), value);
+}
+
+// Any window. `corner` is its first pixel.
+TK__INLINE void TK__ISA(max_of_window)(const tk__window *window, float *out, float *winners,
+                                       const float *corner, int64_t height, int64_t width) {
+    int64_t channels = window->channels;
+    int64_t row_stride = window->x.input * channels;
+    for (int64_t c = 0; c < channels; c += TK__LANES) {
+        int64_t left = channels - c;
+        tk__vec best = tk__vset(-INFINITY);
+        tk__vec place = tk__vset(0.0f);
+        tk__vec winner = place;
+        for (int64_t y = 0; y < height; y++) {
+            for (int64_t x = 0; x < width; x++) {
+                tk__vec value = tk__vget(corner + y * row_stride + x * channels + c, left);
+                TK__ISA(challenge)(&best, &winner, value, place);
+                place = tk__vadd(place, tk__vset(1.0f));
+            }
+        }
+        tk__vput(out + c, best, left);
+        if (winners)
+            tk__vput(winners + c, winner, left);
+    }
+}
+
+// A window of at most `count` pixels, a constant, with at least a vector of channels. The last
+// vector overlaps the one before, so that every load is whole.
+TK__INLINE void TK__ISA(max_of_list)(const tk__small_window *list, int count, float *out,
+                                     float *winners, const float *corner, int64_t channels) {
+    for (int64_t next = 0; next < channels; next += TK__LANES) {
+        int64_t c = tk__min(next, channels - TK__LANES);
+        tk__vec best = tk__vload(corner + c);
+        tk__vec winner = tk__vset(0.0f);
+        TK__UNROLL
+        for (int i = 1; i < count; i++) {
+            tk__vec value = tk__vload(corner + c + list->offsets[i]);
+            TK__ISA(challenge)(&best, &winner, value, tk__vset(list->places[i]));
+        }
+        tk__vstore(out + c, best);
+        if (winners)
+            tk__vstore(winners + c, winner);
+    }
+}
+
+// `winners` may be NULL.
 TK__KERNEL void TK__ISA(max_pool_row)(const tk__window *window, float *out, float *winners,
                                       const float *image, int64_t out_y) {
     int64_t channels = window->channels;
-    int64_t row_stride = window->x.input * channels;
     tk__range ys = tk__inputs_of(&window->y, out_y);
+    int64_t height = ys.end - ys.begin;
+    int64_t pixels = height * window->x.kernel;
+    bool is_small = pixels <= TK__SMALL_WINDOW && channels >= TK__LANES;
+    tk__small_window list = TK__ZERO;
+    if (is_small)
+        tk__list_pixels(&list, window, height);
     for (int64_t out_x = 0; out_x < window->x.output; out_x++) {
         tk__range xs = tk__inputs_of(&window->x, out_x);
-        for (int64_t c = 0; c < channels; c += TK__LANES) {
-            int64_t left = channels - c;
-            tk__vec best = tk__vset(-INFINITY);
-            tk__vec place = tk__vset(0.0f);
-            tk__vec winner = place;
-            for (int64_t y = ys.begin; y < ys.end; y++) {
-                for (int64_t x = xs.begin; x < xs.end; x++) {
-                    tk__vec value = tk__vget(image + y * row_stride + x * channels + c, left);
-                    winner = tk__vif_greater(value, best, place, winner);
-                    best = tk__vif_equal(best, best, tk__vmax(best, value), best); // a NaN stays
-                    place = tk__vadd(place, tk__vset(1.0f));
-                }
-            }
-            tk__vput(out + out_x * channels + c, best, left);
-            if (winners)
-                tk__vput(winners + out_x * channels + c, winner, left);
+        int64_t width = xs.end - xs.begin;
+        const float *corner = image + (ys.begin * window->x.input + xs.begin) * channels;
+        float *best = out + out_x * channels;
+        float *winner = winners ? winners + out_x * channels : NULL;
+        if (!is_small || width < window->x.kernel) {
+            TK__ISA(max_of_window)(window, best, winner, corner, height, width);
+        } else if (pixels <= 4) {
+            TK__ISA(max_of_list)(&list, 4, best, winner, corner, channels);
+        } else {
+            TK__ISA(max_of_list)(&list, TK__SMALL_WINDOW, best, winner, corner, channels);
         }
     }
 }
 
-TK__KERNEL void TK__ISA(avg_pool_row)(const tk__window *window, float *out, const float *image,
-                                      int64_t out_y) {
-    int64_t channels = window->channels;
-    int64_t row_stride = window->x.input * channels;
-    tk__vec share = tk__vset(1.0f / (float)(window->y.kernel * window->x.kernel));
-    tk__range ys = tk__inputs_of(&window->y, out_y);
-    for (int64_t out_x = 0; out_x < window->x.output; out_x++) {
-        tk__range xs = tk__inputs_of(&window->x, out_x);
-        for (int64_t c = 0; c < channels; c += TK__LANES) {
-            tk__vec sum = tk__vset(0.0f);
-            for (int64_t y = ys.begin; y < ys.end; y++) {
-                for (int64_t x = xs.begin; x < xs.end; x++)
-                    sum = tk__vadd(
-                        sum, tk__vget(image + y * row_stride + x * channels + c, channels - c));
-            }
-            tk__vput(out + out_x * channels + c, tk__vmul(sum, share), channels - c);
-        }
+// Writes or adds to one pixel the gradients of the channels that it won, as number `place`.
+TK__INLINE void TK__ISA(unpool_pixel)(float *pixel, bool adds, const float *grads,
+                                      const float *winners, tk__vec place, int64_t channels) {
+    tk__vec zero = tk__vset(0.0f);
+    int64_t c = 0;
+    for (; c + TK__LANES <= channels; c += TK__LANES) {
+        tk__vec part = tk__vif_equal(tk__vload(winners + c), place, tk__vload(grads + c), zero);
+        tk__vstore(pixel + c, adds ? tk__vadd(tk__vload(pixel + c), part) : part);
     }
+    int64_t left = channels - c;
+    if (left == 0)
+        return;
+    tk__vec part =
+        tk__vif_equal(tk__vget(winners + c, left), place, tk__vget(grads + c, left), zero);
+    tk__vput(pixel + c, adds ? tk__vadd(tk__vget(pixel + c, left), part) : part, left);
 }
 
-// Adds each output's gradient to its winner or, without `winners`, evenly to its window.
+// Hands each output's gradient to its winner. Call it for the rows in order: it adds to the
+// pixels that earlier windows have reached, and writes the others.
 TK__KERNEL void TK__ISA(unpool_row)(const tk__window *window, float *d_image, const float *d_out,
                                     const float *winners, int64_t out_y) {
     int64_t channels = window->channels;
     int64_t row_stride = window->x.input * channels;
-    tk__vec share = tk__vset(winners ? 0.0f : 1.0f / (float)(window->y.kernel * window->x.kernel));
+    tk__slide slide = window->x;
     tk__range ys = tk__inputs_of(&window->y, out_y);
-    for (int64_t out_x = 0; out_x < window->x.output; out_x++) {
-        tk__range xs = tk__inputs_of(&window->x, out_x);
-        for (int64_t c = 0; c < channels; c += TK__LANES) {
-            int64_t left = channels - c;
-            tk__vec grad = tk__vget(d_out + out_x * channels + c, left);
-            tk__vec winner =
-                winners ? tk__vget(winners + out_x * channels + c, left) : tk__vset(-1.0f);
-            tk__vec for_others = winners ? share : tk__vmul(grad, share);
-            tk__vec place = tk__vset(0.0f);
-            for (int64_t y = ys.begin; y < ys.end; y++) {
-                for (int64_t x = xs.begin; x < xs.end; x++) {
-                    float *target = d_image + y * row_stride + x * channels + c;
-                    tk__vec part = tk__vif_equal(winner, place, grad, for_others);
-                    tk__vput(target, tk__vadd(tk__vget(target, left), part), left);
-                    place = tk__vadd(place, tk__vset(1.0f));
-                }
+    int64_t reached_y = out_y > 0 ? tk__inputs_of(&window->y, out_y - 1).end : 0;
+    int64_t reached_x = 0;
+    for (int64_t out_x = 0; out_x < slide.output; out_x++) {
+        tk__range xs = tk__inputs_of(&slide, out_x);
+        tk__vec place = tk__vset(0.0f);
+        for (int64_t y = ys.begin; y < ys.end; y++) {
+            for (int64_t x = xs.begin; x < xs.end; x++) {
+                float *pixel = d_image + y * row_stride + x * channels;
+                bool adds = y < reached_y || x < reached_x;
+                TK__ISA(unpool_pixel)(pixel, adds, d_out, winners, place, channels);
+                place = tk__vadd(place, tk__vset(1.0f));
             }
         }
+        reached_x = xs.end;
+        d_out += channels;
+        winners += channels;
     }
 }
 
@@ -7357,7 +8587,7 @@ TK__KERNEL void TK__ISA(gru_step_backward)(tk__cell_gradients step) {
 }
 
 // ===== kernels/simd/reduce.h =====================================================================
-// Sums and softmax.
+// Sums, maxima, softmax, and sums of probabilities that are held as logarithms.
 
 TK__KERNEL float TK__ISA(sum)(const float *x, int64_t count) {
     // Two sums take turns, so that an addition does not wait for the one before it.
@@ -7389,12 +8619,31 @@ TK__KERNEL void TK__ISA(sum_rows)(float *sums, const float *x, int64_t stride, i
 // May miss a NaN, which the callers meet again when they subtract the result.
 TK__KERNEL float TK__ISA(largest)(const float *x, int64_t count) {
     tk__vec best = tk__vset(-INFINITY);
-    for (int64_t i = 0; i < count; i += TK__LANES)
+    int64_t i = 0;
+    // Four vectors are compared among themselves first, which need not wait for `best`.
+    for (; i + 4 * TK__LANES <= count; i += 4 * TK__LANES) {
+        tk__vec front = tk__vmax(tk__vload(x + i), tk__vload(x + i + TK__LANES));
+        tk__vec back = tk__vmax(tk__vload(x + i + 2 * TK__LANES), tk__vload(x + i + 3 * TK__LANES));
+        best = tk__vmax(tk__vmax(front, back), best);
+    }
+    for (; i < count; i += TK__LANES)
         best = tk__vmax(tk__vmask(tk__vget(x + i, count - i), count - i, -INFINITY), best);
     float lanes[TK__LANES];
     tk__vstore(lanes, best);
     for (int lane = 1; lane < TK__LANES; lane++)
         lanes[0] = lanes[lane] > lanes[0] ? lanes[lane] : lanes[0];
+    return lanes[0];
+}
+
+// Slower than `largest`, but gives NaN if there is one.
+TK__KERNEL float TK__ISA(largest_or_nan)(const float *x, int64_t count) {
+    tk__vec best = tk__vset(-INFINITY);
+    for (int64_t i = 0; i < count; i += TK__LANES)
+        best = tk__vlarger(tk__vmask(tk__vget(x + i, count - i), count - i, -INFINITY), best);
+    float lanes[TK__LANES];
+    tk__vstore(lanes, best);
+    for (int lane = 1; lane < TK__LANES; lane++)
+        lanes[0] = lanes[lane] > lanes[0] || tk__is_nan(lanes[lane]) ? lanes[lane] : lanes[0];
     return lanes[0];
 }
 
@@ -7421,6 +8670,56 @@ TK__KERNEL void TK__ISA(softmax_backward)(float *dx, const float *y, const float
     for (int64_t i = 0; i < count; i += TK__LANES) {
         tk__vec centred = tk__vsub(tk__vget(dy + i, count - i), sum);
         tk__vput(dx + i, tk__vmul(tk__vget(y + i, count - i), centred), count - i);
+    }
+}
+
+// dx = dy - exp(y) * the sum of dy.
+TK__KERNEL void TK__ISA(log_softmax_backward)(float *dx, const float *y, const float *dy,
+                                              int64_t count) {
+    tk__vec minus_sum = tk__vset(-TK__ISA(sum)(dy, count));
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__vec share = tk__vexp(tk__vget(y + i, count - i));
+        tk__vput(dx + i, tk__vfma(share, minus_sum, tk__vget(dy + i, count - i)), count - i);
+    }
+}
+
+// out[i] = log(exp(x[i]) + exp(x[i + step]) + exp(x[i + 2 step] + gates[i])).
+TK__KERNEL void TK__ISA(log_add_neighbours)(float *out, const float *x, int64_t step,
+                                            const float *gates, int64_t count) {
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        int64_t left = count - i;
+        tk__vec terms[] = {tk__vget(x + i, left), tk__vget(x + i + step, left),
+                           tk__vadd(tk__vget(x + i + 2 * step, left), tk__vget(gates + i, left))};
+        // The shift stays finite even if all three are minus infinity.
+        tk__vec shift =
+            tk__vmax(tk__vmax(terms[0], terms[1]), tk__vmax(terms[2], tk__vset(-FLT_MAX)));
+        tk__vec sum = tk__vset(0.0f);
+        for (int term = 0; term < 3; term++)
+            sum = tk__vadd(sum, tk__vexp(tk__vsub(terms[term], shift)));
+        tk__vput(out + i, tk__vadd(shift, tk__vlog(sum)), left);
+    }
+}
+
+// ===== kernels/simd/resample.h ===================================================================
+// Weighted sums of pixels, with a vector across the channels.
+// Resamples the row `source` [sources, C] along its width, and adds it, times `row_weight`, to
+// `target` [targets, C].
+
+TK__KERNEL void TK__ISA(add_resampled_row)(const tk__tap_table *table, float *target,
+                                           const float *source, float row_weight,
+                                           int64_t channels) {
+    for (int64_t x = 0; x < table->targets; x++, target += channels) {
+        const tk__tap *end = table->taps + table->starts[x + 1];
+        for (const tk__tap *tap = table->taps + table->starts[x]; tap < end; tap++) {
+            const float *pixel = source + tap->source * channels;
+            tk__vec weight = tk__vset(row_weight * tap->weight);
+            for (int64_t c = 0; c < channels; c += TK__LANES) {
+                int64_t left = channels - c;
+                tk__vec sum =
+                    tk__vfma(tk__vget(pixel + c, left), weight, tk__vget(target + c, left));
+                tk__vput(target + c, sum, left);
+            }
+        }
     }
 }
 
@@ -7636,54 +8935,78 @@ TK__KERNEL void TK__ISA(winograd_pass)(tk__winograd_matrix matrix, float *const 
     static void name##_body(const type *job, int64_t begin, int64_t end, int thread TK__UNUSED)
 
 // ===== kernels/reduce.h ==========================================================================
-// Sums and argmax over the middle axis of x [outer, length, inner].
+// Sums, maxima and argmax over the middle axis of x [outer, length, inner].
 
-#define TK__SUM_COLUMNS 512
+#define TK__FOLD_COLUMNS 512
 
-typedef struct tk__sum_job {
+typedef struct tk__fold_job {
     const tk_context *tk;
-    float *sums; // [outer, chunks, inner]
+    tk__arithmetic op; // TK__ADD or TK__LARGER
+    float *out;        // [outer, chunks, inner]
     const float *x;
     int64_t length;
     int64_t inner;
     int64_t chunk_length;
     int64_t chunks;
     int64_t column_blocks;
-} tk__sum_job;
+} tk__fold_job;
 
-TK__TASK(tk__sum_task, tk__sum_job) {
-    for (int64_t item = begin; item < end; item++) {
-        int64_t chunk = item / job->column_blocks;
-        int64_t column = item % job->column_blocks * TK__SUM_COLUMNS;
-        int64_t first = chunk % job->chunks * job->chunk_length;
-        int64_t rows = tk__min(job->chunk_length, job->length - first);
-        const float *x = job->x + (chunk / job->chunks * job->length + first) * job->inner + column;
-        float *sums = job->sums + chunk * job->inner + column;
-        if (job->inner == 1)
-            *sums = TK__SIMD(job->tk, sum)(x, rows);
-        else
-            TK__SIMD(job->tk, sum_rows)
-        (sums, x, job->inner, rows, tk__min(TK__SUM_COLUMNS, job->inner - column));
+// out[c] = the sum or the largest of x[r][c] over r.
+TK__PRIVATE void tk__fold_rows(const tk__fold_job *job, float *out, const float *x, int64_t rows,
+                               int64_t columns) {
+    const tk_context *tk = job->tk;
+    if (job->inner == 1) {
+        *out = (job->op == TK__ADD ? TK__SIMD(tk, sum) : TK__SIMD(tk, largest_or_nan))(x, rows);
+    } else if (job->op == TK__ADD) {
+        TK__SIMD(tk, sum_rows)(out, x, job->inner, rows, columns);
+    } else {
+        memcpy(out, x, (size_t)columns * sizeof(float));
+        for (int64_t row = 1; row < rows; row++)
+            TK__SIMD(tk, arithmetic)(TK__LARGER, out, out, 1, x + row * job->inner, 1, columns);
     }
 }
 
-// Sums chunks of a fixed length, and then their sums. That keeps the rounding error small, and
-// the same for any number of threads.
-TK__PRIVATE void tk__sum_kernel(tk_context *tk, float *sums, const float *x, int64_t outer,
-                                int64_t length, int64_t inner) {
+TK__TASK(tk__fold_task, tk__fold_job) {
+    for (int64_t item = begin; item < end; item++) {
+        int64_t chunk = item / job->column_blocks;
+        int64_t column = item % job->column_blocks * TK__FOLD_COLUMNS;
+        int64_t first = chunk % job->chunks * job->chunk_length;
+        int64_t rows = tk__min(job->chunk_length, job->length - first);
+        const float *x = job->x + (chunk / job->chunks * job->length + first) * job->inner + column;
+        tk__fold_rows(job, job->out + chunk * job->inner + column, x, rows,
+                      tk__min(TK__FOLD_COLUMNS, job->inner - column));
+    }
+}
+
+// Folds chunks of a fixed length, and then their results. That keeps the rounding error of a sum
+// small, and the same for any number of threads.
+TK__PRIVATE void tk__fold_kernel(tk_context *tk, tk__arithmetic op, float *out, const float *x,
+                                 int64_t outer, int64_t length, int64_t inner) {
     int64_t chunk_length = inner == 1 ? 1024 : 128;
     int64_t chunks = tk__max(tk__ceil_div(length, chunk_length), 1);
-    float *partials = chunks > 1 ? tk__new_floats(tk, outer * chunks * inner) : sums;
+    float *partials = chunks > 1 ? tk__new_floats(tk, outer * chunks * inner) : out;
     if (!partials)
         return;
-    tk__sum_job job = {tk,    partials,     x,      length,
-                       inner, chunk_length, chunks, tk__ceil_div(inner, TK__SUM_COLUMNS)};
-    int64_t item_size = tk__min(length, chunk_length) * tk__min(inner, TK__SUM_COLUMNS);
-    tk__parallel(tk, outer * chunks * job.column_blocks, tk__grain(item_size), tk__sum_task, &job);
+    tk__fold_job job = {tk,
+                        op,
+                        partials,
+                        x,
+                        length,
+                        inner,
+                        chunk_length,
+                        chunks,
+                        tk__ceil_div(inner, TK__FOLD_COLUMNS)};
+    int64_t item_size = tk__min(length, chunk_length) * tk__min(inner, TK__FOLD_COLUMNS);
+    tk__parallel(tk, outer * chunks * job.column_blocks, tk__grain(item_size), tk__fold_task, &job);
     if (chunks == 1)
         return;
-    tk__sum_kernel(tk, sums, partials, outer, chunks, inner);
+    tk__fold_kernel(tk, op, out, partials, outer, chunks, inner);
     tk__free(tk, partials);
+}
+
+TK__PRIVATE void tk__sum_kernel(tk_context *tk, float *sums, const float *x, int64_t outer,
+                                int64_t length, int64_t inner) {
+    tk__fold_kernel(tk, TK__ADD, sums, x, outer, length, inner);
 }
 
 typedef struct tk__argmax_job {
@@ -8623,12 +9946,13 @@ TK__PRIVATE void tk__channel_gradient_kernel(tk_context *tk, const tk__channel_m
 }
 
 // ===== kernels/elementwise.h =====================================================================
-// Activations, dropout and random fills, spread over the threads.
+// Activations, functions, dropout and random fills, spread over the threads.
 // Whether the gradient is worked out from the activation's output, which the next layer keeps
 // anyway, rather than from its input.
 
 TK__PRIVATE bool tk__saves_output(tk_activation kind) {
-    return kind == TK_ACT_RELU || kind == TK_ACT_SIGMOID || kind == TK_ACT_TANH;
+    return kind == TK_ACT_RELU || kind == TK_ACT_SIGMOID || kind == TK_ACT_TANH ||
+           kind == TK_ACT_RELU6 || kind == TK_ACT_LEAKY_RELU;
 }
 
 typedef struct tk__activation_job {
@@ -8652,6 +9976,27 @@ TK__PRIVATE void tk__activation_kernel(tk_context *tk, tk_activation kind, float
     tk__activation_job job = {tk, kind, out, x, grad};
     tk__parallel(tk, count, kind == TK_ACT_RELU ? 2 * TK__GRAIN : TK__GRAIN / 2,
                  tk__activation_task, &job);
+}
+
+typedef struct tk__function_job {
+    const tk_context *tk;
+    tk__function function;
+    float *out;
+    const float *x;
+    const float *grad;
+} tk__function_job;
+
+TK__TASK(tk__function_task, tk__function_job) {
+    const float *grad = job->grad ? job->grad + begin : NULL;
+    TK__SIMD(job->tk, apply_function)
+    (job->function, job->out + begin, job->x + begin, grad, end - begin);
+}
+
+// `x` and `grad` are as for an activation.
+TK__PRIVATE void tk__function_kernel(tk_context *tk, tk__function function, float *out,
+                                     const float *x, const float *grad, int64_t count) {
+    tk__function_job job = {tk, function, out, x, grad};
+    tk__parallel(tk, count, TK__GRAIN / 2, tk__function_task, &job);
 }
 
 typedef struct tk__dropout_mask {
@@ -8704,6 +10049,128 @@ TK__PRIVATE void tk__random_kernel(tk_context *tk, tk__stream stream,
                                    float offset, float scale) {
     tk__random_job job = {draw, tk__next_key(tk, stream), out, offset, scale};
     tk__parallel(tk, count, TK__GRAIN / 8, tk__random_task, &job);
+}
+
+// ===== kernels/depthwise.h =======================================================================
+// Depthwise convolution and its gradients. Each channel has a product of its own with a single
+// column, and the operands of neighbouring channels lie side by side. So the offsets of the first
+// channel's tk__gemm serve them all, and a vector runs across the channels.
+
+#define TK__DEPTHWISE_BLOCK_ROWS (12 * TK__DEPTHWISE_ROWS)
+#define TK__DEPTHWISE_BLOCK_DEPTH 32
+#define TK__DEPTHWISE_PIECE_DEPTH 512
+
+typedef struct tk__depthwise_job {
+    const tk_context *tk;
+    tk__gemm gemm;
+    int64_t channels;
+    int64_t rows;
+    int64_t depth;
+    int64_t piece_depth; // each piece of the depth is summed into its own copy of C
+} tk__depthwise_job;
+
+// Runs `count` rows from `first` over the block of the depth that the strip holds.
+TK__PRIVATE void tk__depthwise_rows(const tk__depthwise_job *job, tk__depthwise_strip *strip,
+                                    float *c, int64_t first, int64_t count, bool accumulates) {
+    int64_t a_rows[TK__DEPTHWISE_BLOCK_ROWS];
+    int64_t c_rows[TK__DEPTHWISE_BLOCK_ROWS];
+    tk__axis_offsets(&job->gemm.a_rows, first, count, a_rows);
+    tk__axis_offsets(&job->gemm.c_rows, first, count, c_rows);
+    for (int64_t row = 0; row < count; row += TK__DEPTHWISE_ROWS) {
+        for (int64_t r = 0; r < TK__DEPTHWISE_ROWS; r++) {
+            strip->a[r] = job->gemm.a + a_rows[tk__min(row + r, count - 1)];
+            strip->c[r] = c + c_rows[tk__min(row + r, count - 1)];
+            strip->start[r] = accumulates ? strip->c[r] : job->gemm.out.bias;
+        }
+        TK__SIMD(job->tk, depthwise_sums)(strip);
+    }
+}
+
+// An item is a block of rows in one piece of the depth.
+TK__TASK(tk__depthwise_task, tk__depthwise_job) {
+    const tk__gemm *gemm = &job->gemm;
+    int64_t a_depth[TK__DEPTHWISE_BLOCK_DEPTH];
+    int64_t b_depth[TK__DEPTHWISE_BLOCK_DEPTH];
+    tk__depthwise_strip strip = TK__ZERO;
+    strip.b = gemm->b;
+    strip.a_depth = a_depth;
+    strip.b_depth = b_depth;
+    strip.channels = job->channels;
+    int64_t blocks = tk__ceil_div(job->rows, TK__DEPTHWISE_BLOCK_ROWS);
+    for (int64_t item = begin; item < end; item++) {
+        int64_t row = item % blocks * TK__DEPTHWISE_BLOCK_ROWS;
+        int64_t count = tk__min(TK__DEPTHWISE_BLOCK_ROWS, job->rows - row);
+        int64_t start = item / blocks * job->piece_depth;
+        int64_t stop = tk__min(start + job->piece_depth, job->depth);
+        float *c = gemm->out.c + item / blocks * job->rows * job->channels;
+        for (int64_t k = start; k < stop; k += TK__DEPTHWISE_BLOCK_DEPTH) {
+            strip.depth = tk__min(TK__DEPTHWISE_BLOCK_DEPTH, stop - k);
+            strip.relu = k + strip.depth == stop && gemm->out.activated &&
+                         gemm->out.activation == TK_ACT_RELU;
+            tk__axis_offsets(&gemm->a_depth, k, strip.depth, a_depth);
+            tk__axis_offsets(&gemm->b_depth, k, strip.depth, b_depth);
+            tk__depthwise_rows(job, &strip, c, row, count, k > start);
+        }
+    }
+}
+
+// `gemm` is the first channel's product. If it has an activation, C must be dense.
+TK__PRIVATE void tk__depthwise_kernel(tk_context *tk, const tk__gemm *gemm, int64_t channels) {
+    const tk__product_output *out = &gemm->out;
+    int64_t rows = tk__axis_length(&gemm->a_rows);
+    int64_t depth = tk__axis_length(&gemm->a_depth);
+    // The filters' gradient has few rows and a long depth, so it is summed in pieces. With no
+    // images it has no pieces, whose sum is zero.
+    bool is_cut = tk__is_line(&gemm->c_rows) && gemm->c_rows.strides[2] == channels && !out->bias &&
+                  !out->activated &&
+                  (depth == 0 || (depth > rows && depth > TK__DEPTHWISE_PIECE_DEPTH));
+    tk__depthwise_job job = {tk,   *gemm, channels,
+                             rows, depth, is_cut ? TK__DEPTHWISE_PIECE_DEPTH : depth};
+    int64_t pieces = tk__ceil_div(depth, job.piece_depth);
+    if (is_cut)
+        job.gemm.out.c = tk__new_floats(tk, pieces * rows * channels);
+    if (!job.gemm.out.c)
+        return;
+    int64_t item_work = tk__min(rows, TK__DEPTHWISE_BLOCK_ROWS) * job.piece_depth * channels;
+    tk__parallel(tk, pieces * tk__ceil_div(rows, TK__DEPTHWISE_BLOCK_ROWS),
+                 tk__ceil_div(TK__TASK_PRODUCTS, item_work + 1), tk__depthwise_task, &job);
+    if (is_cut) {
+        tk__sum_kernel(tk, out->c, job.gemm.out.c, 1, pieces, rows * channels);
+        tk__free(tk, job.gemm.out.c);
+    }
+    if (out->activated && out->activation != TK_ACT_RELU)
+        tk__activation_kernel(tk, out->activation, out->activated, out->c, NULL, rows * channels);
+}
+
+typedef struct tk__repeat_job {
+    float *target;
+    const float *source;
+    int64_t copies;
+} tk__repeat_job;
+
+// [count] -> [count, copies].
+TK__TASK(tk__repeat_task, tk__repeat_job) {
+    for (int64_t i = begin; i < end; i++) {
+        for (int64_t copy = 0; copy < job->copies; copy++)
+            job->target[i * job->copies + copy] = job->source[i];
+    }
+}
+
+// [count, copies] -> [count].
+TK__TASK(tk__sum_repeats_task, tk__repeat_job) {
+    for (int64_t i = begin; i < end; i++) {
+        float sum = 0;
+        for (int64_t copy = 0; copy < job->copies; copy++)
+            sum += job->source[i * job->copies + copy];
+        job->target[i] = sum;
+    }
+}
+
+// Runs one of the two tasks above.
+TK__PRIVATE void tk__repeat_kernel(tk_context *tk, tk__task task, float *target,
+                                   const float *source, int64_t count, int64_t copies) {
+    tk__repeat_job job = {target, source, copies};
+    tk__parallel(tk, count, tk__grain(copies), task, &job);
 }
 
 // ===== kernels/winograd.h ========================================================================
@@ -9242,7 +10709,8 @@ TK__PRIVATE void tk__winograd_filter_gradient(tk_context *tk, const tk__window *
 // ===== kernels/conv.h ============================================================================
 // Convolution and its two gradients, each as a GEMM over a zero-padded image. Images are
 // [N, H, W, C] and filters [KH, KW, in, out], so the channels are the GEMM's contiguous columns.
-// The most common filters take a shorter way: see winograd.h.
+// The most common filters take a shorter way: see winograd.h. With groups the filters are
+// [KH, KW, in / groups, out], and each group is the same product, moved along the channels.
 // Images inside a border of zeros.
 
 typedef struct tk__padded {
@@ -9312,142 +10780,279 @@ TK__PRIVATE tk__padded tk__pad_input(tk_context *tk, const tk__window *window, c
         y_border, x_border);
 }
 
-// y [pixels, out] = patches [pixels, KH * KW * in] x filters [KH * KW * in, out].
-TK__PRIVATE tk__gemm tk__patch_product(const tk__window *window, const tk__padded *x,
-                                       const float *filters, int64_t outputs) {
-    int64_t channels = window->channels;
-    tk__axis pixels = {
-        {window->images, window->y.output, window->x.output},
-        {x->image_stride, window->y.stride * x->row_stride, window->x.stride * channels}};
-    tk__axis patch = {{window->y.kernel, window->x.kernel, channels}, {x->row_stride, channels, 1}};
-    tk__gemm gemm = tk__matrix_product(NULL, x->data, false, filters, false,
-                                       tk__axis_length(&pixels), outputs, tk__axis_length(&patch));
-    gemm.a_rows = pixels;
-    gemm.a_depth = patch;
-    return gemm;
+TK__PRIVATE bool tk__takes_winograd(const tk__window *window, int64_t outputs) {
+    return window->groups == 1 && window->y.dilation == 1 && window->x.dilation == 1 &&
+           tk__suits_winograd(window, outputs);
 }
 
+// A depthwise convolution with several outputs for each channel. It runs as a plain depthwise
+// one, over images whose channels are repeated.
+TK__PRIVATE bool tk__has_multiplier(const tk__window *window, int64_t outputs) {
+    return window->groups > 1 && window->channels == window->groups && outputs > window->groups;
+}
+
+TK__PRIVATE tk__window tk__depthwise_window(const tk__window *window, int64_t channels) {
+    tk__window result = *window;
+    result.channels = channels;
+    result.groups = channels;
+    return result;
+}
+
+TK__PRIVATE int64_t tk__input_pixels(const tk__window *window) {
+    return window->images * window->y.input * window->x.input;
+}
+
+// The padded images for a product with the filters. Widens `window` if it has a multiplier.
+TK__PRIVATE tk__padded tk__prepare_input(tk_context *tk, tk__window *window, const float *x,
+                                         int64_t outputs) {
+    if (!tk__has_multiplier(window, outputs))
+        return tk__pad_input(tk, window, x);
+    tk__padded padded = TK__ZERO;
+    float *repeated = tk__new_floats(tk, tk__input_pixels(window) * outputs);
+    if (!repeated)
+        return padded;
+    tk__repeat_kernel(tk, tk__repeat_task, repeated, x, tk__input_pixels(window) * window->channels,
+                      outputs / window->channels);
+    *window = tk__depthwise_window(window, outputs);
+    padded = tk__pad_input(tk, window, repeated);
+    tk__free(tk, repeated);
+    return padded;
+}
+
+// Runs `gemm`, the first group's product, for every group. From one group to the next, A moves on
+// by `a_step` values, B by `b_step`, and C by its columns.
+TK__PRIVATE void tk__run_groups(tk_context *tk, const tk__gemm *gemm, int64_t groups,
+                                int64_t a_step, int64_t b_step) {
+    if (groups > 1 && a_step == 1 && b_step == 1 && gemm->columns == 1) {
+        tk__depthwise_kernel(tk, gemm, groups);
+        return;
+    }
+    for (int64_t group = 0; group < groups && !tk_failed(tk); group++) {
+        tk__gemm moved = *gemm;
+        moved.a += group * a_step;
+        moved.b += group * b_step;
+        moved.out.c += group * gemm->columns;
+        if (moved.out.bias)
+            moved.out.bias += group * gemm->columns;
+        if (moved.out.activated)
+            moved.out.activated += group * gemm->columns;
+        tk__gemm_kernel(tk, &moved);
+    }
+}
+
+// The first pixel of every patch.
+TK__PRIVATE tk__axis tk__patch_corners(const tk__window *window, const tk__padded *x) {
+    tk__axis corners = {
+        {window->images, window->y.output, window->x.output},
+        {x->image_stride, window->y.stride * x->row_stride, window->x.stride * window->channels}};
+    return corners;
+}
+
+// The values that one group has in a patch.
+TK__PRIVATE tk__axis tk__patch_values(const tk__window *window, const tk__padded *x) {
+    tk__axis values = {
+        {window->y.kernel, window->x.kernel, window->channels / window->groups},
+        {window->y.dilation * x->row_stride, window->x.dilation * window->channels, 1}};
+    return values;
+}
+
+// out [rows, outputs] = the patches, or their transpose, x b [depth, outputs].
+TK__PRIVATE void tk__patch_product(tk_context *tk, tk__window window, const tk__product_output *out,
+                                   const float *x, bool transposed, const float *b,
+                                   int64_t outputs) {
+    tk__padded padded = tk__prepare_input(tk, &window, x, outputs);
+    if (!padded.data)
+        return;
+    tk__axis corners = tk__patch_corners(&window, &padded);
+    tk__axis values = tk__patch_values(&window, &padded);
+    tk__axis rows = transposed ? values : corners;
+    tk__axis depth = transposed ? corners : values;
+    tk__gemm gemm = tk__matrix_product(NULL, padded.data, transposed, b, false,
+                                       tk__axis_length(&rows), outputs, tk__axis_length(&depth));
+    gemm.a_rows = rows;
+    gemm.a_depth = depth;
+    gemm.out = *out;
+    gemm.columns = outputs / window.groups;
+    tk__run_groups(tk, &gemm, window.groups, window.channels / window.groups, gemm.columns);
+    tk__free(tk, padded.data);
+}
+
+// Applies the bias and the activation to a bare product [rows, columns].
+TK__PRIVATE void tk__finish_product(tk_context *tk, const tk__product_output *out, int64_t rows,
+                                    int64_t columns) {
+    tk_shape shape = TK_SHAPE(rows, columns);
+    tk_shape row = TK_SHAPE(1, columns);
+    if (out->bias)
+        tk__broadcast_kernel(tk, TK__ADD, out->c, &shape, out->c, &shape, out->bias, &row);
+    if (out->activated)
+        tk__activation_kernel(tk, out->activation, out->activated, out->c, NULL, rows * columns);
+}
+
+// y [pixels, out] = patches [pixels, KH * KW * in] x filters [KH * KW * in, out].
 TK__PRIVATE void tk__conv_kernel(tk_context *tk, const tk__window *window,
                                  const tk__product_output *out, const float *x,
                                  const float *filters, int64_t outputs) {
-    if (tk__suits_winograd(window, outputs)) {
-        tk_shape shape = TK_SHAPE(window->images * window->y.output * window->x.output, outputs);
-        tk_shape row = TK_SHAPE(1, outputs);
+    if (tk__takes_winograd(window, outputs)) {
         tk__winograd_forward(tk, window, out->c, x, filters, outputs);
-        if (out->bias)
-            tk__broadcast_kernel(tk, TK__ADD, out->c, &shape, out->c, &shape, out->bias, &row);
-        if (out->activated)
-            tk__activation_kernel(tk, out->activation, out->activated, out->c, NULL,
-                                  tk__count(&shape));
+        tk__finish_product(tk, out, window->images * window->y.output * window->x.output, outputs);
         return;
     }
-    tk__padded padded = tk__pad_input(tk, window, x);
-    tk__gemm gemm = tk__patch_product(window, &padded, filters, outputs);
-    gemm.out = *out;
-    if (padded.data)
-        tk__gemm_kernel(tk, &gemm);
-    tk__free(tk, padded.data);
+    tk__patch_product(tk, *window, out, x, false, filters, outputs);
+}
+
+TK__PRIVATE tk__product_output tk__bare_output(float *c) {
+    tk__product_output out = TK__ZERO;
+    out.c = c;
+    return out;
 }
 
 // d_filters = the transposed patches x dy.
 TK__PRIVATE void tk__conv_filter_gradient(tk_context *tk, const tk__window *window,
                                           float *d_filters, const float *x, const float *dy,
                                           int64_t outputs) {
-    if (tk__suits_winograd(window, outputs)) {
+    tk__product_output out = tk__bare_output(d_filters);
+    if (tk__takes_winograd(window, outputs))
         tk__winograd_filter_gradient(tk, window, d_filters, x, dy, outputs);
-        return;
-    }
-    tk__padded padded = tk__pad_input(tk, window, x);
-    if (!padded.data)
-        return;
-    tk__gemm forward = tk__patch_product(window, &padded, NULL, outputs);
-    tk__gemm gemm = tk__matrix_product(d_filters, padded.data, true, dy, false,
-                                       tk__axis_length(&forward.a_depth), outputs,
-                                       tk__axis_length(&forward.a_rows));
-    gemm.a_rows = forward.a_depth;
-    gemm.a_depth = forward.a_rows;
-    tk__gemm_kernel(tk, &gemm);
-    tk__free(tk, padded.data);
+    else
+        tk__patch_product(tk, *window, &out, x, true, dy, outputs);
 }
 
 // Along one axis, the inputs phase, phase + stride, ... all meet the same taps of the filter,
-// first_tap, first_tap + stride, ..., and from one tap to the next the output steps back by one.
+// first_tap, first_tap + tap_step, ..., and from one tap to the next the output steps back.
 typedef struct tk__phase {
     int64_t inputs;
     int64_t taps;
     int64_t first_tap;
+    int64_t tap_step;
     int64_t first_output; // of the first input, at the first tap
+    int64_t output_step;
 } tk__phase;
 
 TK__PRIVATE tk__phase tk__phase_of(const tk__slide *slide, int64_t phase) {
-    tk__phase result;
+    tk__phase result = TK__ZERO;
     result.inputs = tk__ceil_div(slide->input - phase, slide->stride);
-    result.first_tap = (phase + slide->padding) % slide->stride;
-    result.taps = tk__ceil_div(slide->kernel - result.first_tap, slide->stride);
-    result.first_output = (phase + slide->padding) / slide->stride;
+    // Downwards, so that the first tap is the last one found.
+    for (int64_t tap = slide->kernel - 1; tap >= 0; tap--) {
+        int64_t start = phase + slide->padding - tap * slide->dilation;
+        if (start % slide->stride != 0)
+            continue;
+        if (result.taps++ > 0) {
+            result.tap_step = result.first_tap - tap;
+            result.output_step = start / slide->stride - result.first_output;
+        }
+        result.first_tap = tap;
+        result.first_output = start / slide->stride;
+    }
     return result;
 }
 
 // How far the phases reach past both ends of the outputs.
 TK__PRIVATE tk__border tk__gradient_border(const tk__slide *slide) {
     tk__border border;
-    border.begin = tk__max(slide->kernel - 1 - slide->padding, 0) / slide->stride;
-    border.end =
-        tk__max((slide->input - 1 + slide->padding) / slide->stride + 1 - slide->output, 0);
+    border.begin = tk__max(tk__window_extent(slide) - 1 - slide->padding, 0) / slide->stride;
+    int64_t last = (slide->input - 1 + slide->padding) / slide->stride;
+    border.end = tk__max(last + 1 - slide->output, 0);
     return border;
 }
 
-// Each phase of dx is a dense convolution of dy, so nothing is scattered or added twice.
-TK__PRIVATE void tk__conv_input_gradient(tk_context *tk, const tk__window *window, float *dx,
-                                         const float *filters, const float *dy, int64_t outputs) {
-    if (tk__suits_winograd(window, outputs)) {
-        tk__winograd_input_gradient(tk, window, dx, filters, dy, outputs);
-        return;
+// Zeroes rows of a product's C.
+TK__TASK(tk__zero_rows_task, tk__gemm) {
+    int64_t offsets[64];
+    for (int64_t first = begin; first < end; first += 64) {
+        int64_t count = tk__min(64, end - first);
+        tk__axis_offsets(&job->c_rows, first, count, offsets);
+        for (int64_t r = 0; r < count; r++)
+            memset(job->out.c + offsets[r], 0, (size_t)job->columns * sizeof(float));
     }
+}
+
+// One phase of dx. `dy` points at the first real output, inside its border.
+TK__PRIVATE void tk__phase_gradient(tk_context *tk, const tk__window *window, float *dx,
+                                    const float *filters, const tk__padded *dy, int64_t outputs,
+                                    int64_t phase_y, int64_t phase_x) {
     const tk__slide *y = &window->y;
     const tk__slide *x = &window->x;
+    tk__phase rows = tk__phase_of(y, phase_y);
+    tk__phase columns = tk__phase_of(x, phase_x);
     int64_t channels = window->channels;
-    int64_t tap_size = channels * outputs;
+    int64_t row_size = x->input * channels;
+    tk__axis pixels = {{window->images, rows.inputs, columns.inputs},
+                       {y->input * row_size, y->stride * row_size, x->stride * channels}};
+    tk__gemm gemm = TK__ZERO;
+    gemm.out.c = dx + phase_y * row_size + phase_x * channels;
+    gemm.c_rows = pixels;
+    gemm.columns = channels;
+    if (rows.taps * columns.taps * outputs == 0) {
+        tk__parallel(tk, tk__axis_length(&pixels), tk__grain(channels), tk__zero_rows_task, &gemm);
+        return;
+    }
+    int64_t group_outputs = outputs / window->groups;
+    int64_t tap_size = channels / window->groups * outputs;
+    tk__axis dy_pixels = {{window->images, rows.inputs, columns.inputs},
+                          {dy->image_stride, dy->row_stride, outputs}};
+    tk__axis dy_taps = {{rows.taps, columns.taps, group_outputs},
+                        {-rows.output_step * dy->row_stride, -columns.output_step * outputs, 1}};
+    tk__axis filter_taps = {{rows.taps, columns.taps, group_outputs},
+                            {rows.tap_step * x->kernel * tap_size, columns.tap_step * tap_size, 1}};
+    gemm.a = dy->data + (rows.first_output * dy->row_stride + columns.first_output * outputs);
+    gemm.a_rows = dy_pixels;
+    gemm.a_depth = dy_taps;
+    gemm.b = filters + (rows.first_tap * x->kernel + columns.first_tap) * tap_size;
+    gemm.b_depth = filter_taps;
+    gemm.b_column_stride = outputs;
+    gemm.columns = channels / window->groups;
+    tk__run_groups(tk, &gemm, window->groups, group_outputs, group_outputs);
+}
+
+// Each phase of dx is a dense convolution of dy, so nothing is scattered or added twice.
+TK__PRIVATE void tk__gradient_by_phases(tk_context *tk, const tk__window *window, float *dx,
+                                        const float *filters, const float *dy, int64_t outputs) {
+    const tk__slide *y = &window->y;
+    const tk__slide *x = &window->x;
     tk__border y_border = tk__gradient_border(y);
     tk__border x_border = tk__gradient_border(x);
     tk__padded padded = tk__pad_images(
         tk, dy, TK_SHAPE(window->images, y->output, x->output, outputs), y_border, x_border);
-    for (int64_t phase_y = 0; padded.data && phase_y < tk__min(y->stride, y->input); phase_y++) {
-        for (int64_t phase_x = 0; phase_x < tk__min(x->stride, x->input); phase_x++) {
-            tk__phase rows = tk__phase_of(y, phase_y);
-            tk__phase columns = tk__phase_of(x, phase_x);
-            bool has_taps = rows.taps * columns.taps > 0;
-            int64_t first_dy = (rows.first_output + y_border.begin) * padded.row_stride +
-                               (columns.first_output + x_border.begin) * outputs;
-            int64_t first_tap = (rows.first_tap * x->kernel + columns.first_tap) * tap_size;
-            tk__gemm gemm = {
-                padded.data + first_dy,
-                {{window->images, rows.inputs, columns.inputs},
-                 {padded.image_stride, padded.row_stride, outputs}},
-                {{rows.taps, columns.taps, outputs}, {-padded.row_stride, -outputs, 1}},
-                filters + (has_taps ? first_tap : 0),
-                {{rows.taps, columns.taps, outputs},
-                 {y->stride * x->kernel * tap_size, x->stride * tap_size, 1}},
-                outputs,
-                {dx + (phase_y * x->input + phase_x) * channels, NULL, NULL, TK_ACT_RELU},
-                {{window->images, rows.inputs, columns.inputs},
-                 {y->input * x->input * channels, y->stride * x->input * channels,
-                  x->stride * channels}},
-                channels,
-            };
-            tk__gemm_kernel(tk, &gemm);
-        }
+    if (!padded.data)
+        return;
+    tk__padded inside = padded;
+    inside.data += y_border.begin * padded.row_stride + x_border.begin * outputs;
+    for (int64_t phase_y = 0; phase_y < tk__min(y->stride, y->input); phase_y++) {
+        for (int64_t phase_x = 0; phase_x < tk__min(x->stride, x->input); phase_x++)
+            tk__phase_gradient(tk, window, dx, filters, &inside, outputs, phase_y, phase_x);
     }
     tk__free(tk, padded.data);
 }
 
+TK__PRIVATE void tk__conv_input_gradient(tk_context *tk, const tk__window *window, float *dx,
+                                         const float *filters, const float *dy, int64_t outputs) {
+    int64_t pixels = tk__input_pixels(window);
+    if (pixels * window->channels == 0)
+        return;
+    if (tk__takes_winograd(window, outputs)) {
+        tk__winograd_input_gradient(tk, window, dx, filters, dy, outputs);
+        return;
+    }
+    if (!tk__has_multiplier(window, outputs)) {
+        tk__gradient_by_phases(tk, window, dx, filters, dy, outputs);
+        return;
+    }
+    tk__window wide = tk__depthwise_window(window, outputs);
+    float *d_repeated = tk__new_floats(tk, pixels * outputs);
+    if (d_repeated)
+        tk__gradient_by_phases(tk, &wide, d_repeated, filters, dy, outputs);
+    if (!tk_failed(tk))
+        tk__repeat_kernel(tk, tk__sum_repeats_task, dx, d_repeated, pixels * window->channels,
+                          outputs / window->channels);
+    tk__free(tk, d_repeated);
+}
+
 // ===== kernels/pooling.h =========================================================================
-// Max and average pooling over [N, H, W, C].
+// Max pooling over [N, H, W, C].
 
 typedef struct tk__pooling_job {
     const tk_context *tk;
     const tk__window *window;
-    bool takes_max;
     float *target;
     const float *source;
     float *winners;            // written by max pooling that will have a backward pass
@@ -9464,51 +11069,51 @@ TK__TASK(tk__pooling_task, tk__pooling_job) {
         const float *image = job->source + row / window->y.output * tk__image_size(window);
         int64_t at = row * window->x.output * window->channels;
         int64_t out_y = row % window->y.output;
-        if (job->takes_max)
-            TK__SIMD(job->tk, max_pool_row)
-        (window, job->target + at, job->winners ? job->winners + at : NULL, image, out_y);
-        else TK__SIMD(job->tk, avg_pool_row)(window, job->target + at, image, out_y);
+        float *winners = job->winners ? job->winners + at : NULL;
+        TK__SIMD(job->tk, max_pool_row)(window, job->target + at, winners, image, out_y);
     }
 }
 
-TK__PRIVATE void tk__pooling_kernel(tk_context *tk, const tk__window *window, bool takes_max,
-                                    float *y, float *winners, const float *x) {
-    tk__pooling_job job = {tk, window, takes_max, y, x, winners, NULL};
+TK__PRIVATE void tk__pooling_kernel(tk_context *tk, const tk__window *window, float *y,
+                                    float *winners, const float *x) {
+    tk__pooling_job job = {tk, window, y, x, winners, NULL};
     int64_t row_work = window->x.input * window->channels * window->y.kernel;
     tk__parallel(tk, window->images * window->y.output, tk__grain(row_work), tk__pooling_task,
                  &job);
 }
 
-// Windows may overlap, so a task takes whole images. It zeroes each row of dx just before the
-// first window reaches it, while the row can stay in the cache.
+// Whether every input lies in some window.
+TK__PRIVATE bool tk__windows_cover(const tk__slide *slide) {
+    return slide->stride <= slide->kernel &&
+           tk__inputs_of(slide, slide->output - 1).end == slide->input;
+}
+
+// Windows may overlap, so a task takes whole images. The first window to reach a pixel writes it,
+// so an image is zeroed only if the windows leave gaps.
 TK__TASK(tk__unpooling_task, tk__pooling_job) {
     const tk__window *window = job->window;
-    int64_t row_size = window->x.input * window->channels;
+    bool has_gaps = !tk__windows_cover(&window->y) || !tk__windows_cover(&window->x);
     for (int64_t image = begin; image < end; image++) {
         float *dx = job->target + image * tk__image_size(window);
-        int64_t zeroed = 0;
+        if (has_gaps)
+            memset(dx, 0, (size_t)tk__image_size(window) * sizeof(float));
         for (int64_t out_y = 0; out_y < window->y.output; out_y++) {
-            int64_t reach = out_y + 1 < window->y.output ? tk__inputs_of(&window->y, out_y).end
-                                                         : window->y.input;
-            memset(dx + zeroed * row_size, 0,
-                   (size_t)((reach - zeroed) * row_size) * sizeof(float));
-            zeroed = reach;
             int64_t at = (image * window->y.output + out_y) * window->x.output * window->channels;
-            TK__SIMD(job->tk, unpool_row)
-            (window, dx, job->source + at, job->takes_max ? job->past_winners + at : NULL, out_y);
+            const float *winners = job->past_winners + at;
+            TK__SIMD(job->tk, unpool_row)(window, dx, job->source + at, winners, out_y);
         }
     }
 }
 
 TK__PRIVATE void tk__unpooling_kernel(tk_context *tk, const tk__window *window, float *dx,
                                       const float *winners, const float *dy) {
-    tk__pooling_job job = {tk, window, winners != NULL, dx, dy, NULL, winners};
+    tk__pooling_job job = {tk, window, dx, dy, NULL, winners};
     tk__parallel(tk, window->images, tk__grain(tk__image_size(window)), tk__unpooling_task, &job);
 }
 
 // ===== kernels/softmax.h =========================================================================
-// Softmax and cross-entropy over the rows of x [rows, classes]. Each row is shifted by its
-// largest value first, so that no logit is too large.
+// Softmax, its logarithm, cross-entropy and sampling over the rows of x [rows, classes]. Each row
+// is shifted by its largest value first, so that no logit is too large.
 
 typedef struct tk__softmax_job {
     const tk_context *tk;
@@ -9540,6 +11145,73 @@ TK__PRIVATE void tk__softmax_kernel(tk_context *tk, float *out, const float *x, 
     tk__parallel(tk, rows, tk__grain(4 * classes), tk__softmax_task, &job);
 }
 
+TK__TASK(tk__log_softmax_task, tk__softmax_job) {
+    int64_t classes = job->classes;
+    for (int64_t at = begin * classes; at < end * classes; at += classes) {
+        float *out = job->out + at;
+        const float *x = job->x + at;
+        if (job->dy) {
+            TK__SIMD(job->tk, log_softmax_backward)(out, x, job->dy + at, classes);
+            continue;
+        }
+        float largest = TK__SIMD(job->tk, largest)(x, classes);
+        float log_sum = logf(TK__SIMD(job->tk, shifted_exp)(NULL, x, classes, largest, 1));
+        // One at a time, because a huge `largest` would swallow `log_sum`.
+        TK__SIMD(job->tk, arithmetic)(TK__SUB, out, x, 1, &largest, 0, classes);
+        TK__SIMD(job->tk, arithmetic)(TK__SUB, out, out, 1, &log_sum, 0, classes);
+    }
+}
+
+// The same for the logarithm of the softmax.
+TK__PRIVATE void tk__log_softmax_kernel(tk_context *tk, float *out, const float *x, const float *dy,
+                                        int64_t rows, int64_t classes) {
+    tk__softmax_job job = {tk, out, x, dy, classes};
+    tk__parallel(tk, rows, tk__grain(4 * classes), tk__log_softmax_task, &job);
+}
+
+typedef struct tk__categorical_job {
+    const tk_context *tk;
+    int32_t *choices;
+    const float *logits;
+    int64_t classes;
+    uint64_t key;
+} tk__categorical_job;
+
+// Lays the weights end to end, and finds the one at `position`, from 0 up to 1. The sums are
+// doubles, so that a rare class late in a long row keeps its chance. -1 if a weight is NaN.
+TK__PRIVATE int32_t tk__weighted_choice(const float *weights, int64_t count, double position) {
+    double total = 0;
+    for (int64_t i = 0; i < count; i++)
+        total += (double)weights[i];
+    double passed = 0;
+    for (int64_t i = 0; i < count; i++) {
+        passed += (double)weights[i];
+        if (passed > position * total)
+            return (int32_t)i;
+    }
+    return -1;
+}
+
+TK__TASK(tk__categorical_task, tk__categorical_job) {
+    float *weights = (float *)tk__scratch(job->tk, thread);
+    for (int64_t row = begin; row < end; row++) {
+        const float *logits = job->logits + row * job->classes;
+        float largest = TK__SIMD(job->tk, largest)(logits, job->classes);
+        TK__SIMD(job->tk, shifted_exp)(weights, logits, job->classes, largest, 1);
+        double position = (double)(tk__subkey(job->key, (uint64_t)row) >> 16) * 0x1p-48;
+        job->choices[row] = tk__weighted_choice(weights, job->classes, position);
+    }
+}
+
+// Draws a class for each row, or gives -1 for one that has no softmax.
+TK__PRIVATE void tk__categorical_kernel(tk_context *tk, int32_t *choices, const float *logits,
+                                        int64_t rows, int64_t classes) {
+    if (!tk__reserve_scratch(tk, (size_t)classes * sizeof(float)))
+        return;
+    tk__categorical_job job = {tk, choices, logits, classes, tk__next_key(tk, TK__STREAM_OPS)};
+    tk__parallel(tk, rows, tk__grain(8 * classes), tk__categorical_task, &job);
+}
+
 typedef struct tk__entropy_job {
     const tk_context *tk;
     const float *logits;
@@ -9547,7 +11219,7 @@ typedef struct tk__entropy_job {
     int64_t classes;
     int32_t ignored;
     float *normalizers; // [rows, 2]: the largest logit, and the sum of the shifted exponentials
-    float *out;         // the rows' losses, or the logits' gradient
+    float *out;         // the rows' losses, or the logits' gradient, which may overwrite them
     const float *d_losses;
 } tk__entropy_job;
 
@@ -10603,6 +12275,10 @@ TK_API tk_tensor tk_relu(tk_context *tk, tk_tensor x) {
     return tk__activation_op(tk, __func__, TK_ACT_RELU, x);
 }
 
+TK_API tk_tensor tk_relu6(tk_context *tk, tk_tensor x) {
+    return tk__activation_op(tk, __func__, TK_ACT_RELU6, x);
+}
+
 TK_API tk_tensor tk_sigmoid(tk_context *tk, tk_tensor x) {
     return tk__activation_op(tk, __func__, TK_ACT_SIGMOID, x);
 }
@@ -10623,32 +12299,49 @@ TK_API tk_tensor tk_silu(tk_context *tk, tk_tensor x) {
     return tk__activation_op(tk, __func__, TK_ACT_SILU, x);
 }
 
+// tk__softmax_kernel or tk__log_softmax_kernel.
+typedef void (*tk__softmax_variant)(tk_context *tk, float *out, const float *x, const float *dy,
+                                    int64_t rows, int64_t classes);
+
 TK__PRIVATE void tk__softmax_backward(tk_context *tk, tk__node *node) {
+    tk__softmax_variant kernel = *TK__SETTINGS(tk__softmax_variant, node);
     const tk_shape *shape = &node->output->shape;
     float *dx = tk__reuse_gradient(tk, node);
     if (dx)
-        tk__softmax_kernel(tk, dx, tk__saved(node, 0), node->grad,
-                           tk__span(shape, 0, shape->rank - 1), shape->dims[shape->rank - 1]);
+        kernel(tk, dx, tk__saved(node, 0), node->grad, tk__span(shape, 0, shape->rank - 1),
+               shape->dims[shape->rank - 1]);
     tk__give_gradient(tk, node, 0, dx);
+}
+
+TK__PRIVATE tk__tensor *tk__softmax_along(tk_context *tk, tk__softmax_variant kernel, tk__tensor *x,
+                                          int axis) {
+    if (!x || !tk__resolve_axis(tk, &x->shape, axis, &axis))
+        return NULL;
+    int last = x->shape.rank - 1;
+    tk_axes order =
+        tk__insert_axis(tk__remove_axis(tk__identity_order(last + 1), axis), last, axis);
+    tk__tensor *rows = tk__rearrange(tk, x, order, TK__ROW_MAJOR);
+    tk__tensor *y = tk__new_like(tk, rows);
+    if (!y)
+        return NULL;
+    kernel(tk, tk__values(y), tk__values(rows), NULL, tk__span(&y->shape, 0, last),
+           y->shape.dims[last]);
+    tk__node *node = tk__record(tk, tk__softmax_backward, y, &rows, 1, &kernel, sizeof kernel);
+    if (node)
+        node->saved[0] = tk__share(y->data);
+    return tk__rearrange(tk, y, tk__inverse_order(&order), x->layout);
 }
 
 TK_API tk_tensor tk_softmax(tk_context *tk, tk_tensor x, int axis) {
     tk_scope op = tk__op_begin(tk, __func__);
     tk__tensor *input = tk__float_argument(tk, x, "the input");
-    if (!input || !tk__resolve_axis(tk, &input->shape, axis, &axis))
-        return TK_NO_TENSOR;
-    int last = input->shape.rank - 1;
-    tk_axes order =
-        tk__insert_axis(tk__remove_axis(tk__identity_order(last + 1), axis), last, axis);
-    tk__tensor *rows = tk__rearrange(tk, input, order, TK__ROW_MAJOR);
-    tk__tensor *y = tk__new_like(tk, rows);
-    if (y)
-        tk__softmax_kernel(tk, tk__values(y), tk__values(rows), NULL, tk__span(&y->shape, 0, last),
-                           y->shape.dims[last]);
-    tk__node *node = tk__record(tk, tk__softmax_backward, y, &rows, 1, NULL, 0);
-    if (node)
-        node->saved[0] = tk__share(y->data);
-    return tk__op_end(tk, op, tk__rearrange(tk, y, tk__inverse_order(&order), input->layout));
+    return tk__op_end(tk, op, tk__softmax_along(tk, tk__softmax_kernel, input, axis));
+}
+
+TK_API tk_tensor tk_log_softmax(tk_context *tk, tk_tensor x, int axis) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *input = tk__float_argument(tk, x, "the input");
+    return tk__op_end(tk, op, tk__softmax_along(tk, tk__log_softmax_kernel, input, axis));
 }
 
 TK__PRIVATE void tk__dropout_backward(tk_context *tk, tk__node *node) {
@@ -10850,6 +12543,444 @@ TK_API tk_tensor tk_batch_norm(tk_context *tk, tk_tensor x, const tk_batch_norm_
     return tk__fused_batch_norm(tk, x, desc, false, TK_NO_TENSOR);
 }
 
+// ===== kernels/conditions.h ======================================================================
+// Comparisons, and masks made from their results.
+// How two values can relate. A NaN is unordered with everything.
+
+enum {
+    TK__IS_UNORDERED = 1 << 0,
+    TK__IS_LESS = 1 << 1,
+    TK__IS_GREATER = 1 << 2,
+    TK__IS_EQUAL = 1 << 3
+};
+
+// For each tk_comparison, the relations in which it holds.
+static const int tk__accepted_relations[] = {
+    TK__IS_EQUAL,   TK__IS_LESS | TK__IS_GREATER | TK__IS_UNORDERED,
+    TK__IS_LESS,    TK__IS_LESS | TK__IS_EQUAL,
+    TK__IS_GREATER, TK__IS_GREATER | TK__IS_EQUAL,
+};
+
+typedef struct tk__compare_job {
+    int accepted;
+    bool holds_floats;
+    int32_t *out;
+    const void *a;
+    const void *b;
+    tk__walk walk;
+} tk__compare_job;
+
+// A double holds either type exactly.
+static inline double tk__compared_value(const void *values, bool holds_floats, int64_t index) {
+    return holds_floats ? (double)((const float *)values)[index]
+                        : (double)((const int32_t *)values)[index];
+}
+
+TK__TASK(tk__compare_task, tk__compare_job) {
+    int64_t a_step = tk__last_stride(&job->walk, 0);
+    int64_t b_step = tk__last_stride(&job->walk, 1);
+    int accepted = job->accepted;
+    while (begin < end) {
+        int64_t offsets[2];
+        int64_t count = tk__min(tk__locate(&job->walk, begin, offsets), end - begin);
+        for (int64_t i = 0; i < count; i++) {
+            double a = tk__compared_value(job->a, job->holds_floats, offsets[0] + i * a_step);
+            double b = tk__compared_value(job->b, job->holds_floats, offsets[1] + i * b_step);
+            // The number of the relation's bit, without a branch that the data would decide.
+            int relation = (a <= b) + 2 * (a >= b);
+            job->out[begin + i] = accepted >> relation & 1;
+        }
+        begin += count;
+    }
+}
+
+// `shapes` are those of `out`, `a` and `b`, and broadcast as in tk__broadcast_kernel.
+TK__PRIVATE void tk__compare_kernel(tk_context *tk, tk_comparison comparison, tk_dtype dtype,
+                                    int32_t *out, const void *a, const void *b,
+                                    const tk_shape shapes[3]) {
+    tk_shape a_strides = tk__strides(&shapes[1]);
+    tk_shape b_strides = tk__strides(&shapes[2]);
+    tk__compare_job job = {tk__accepted_relations[comparison],
+                           dtype == TK_DTYPE_F32,
+                           out,
+                           a,
+                           b,
+                           tk__plan_walk(&shapes[0], &a_strides, &b_strides)};
+    tk__parallel(tk, tk__count(&shapes[0]), TK__GRAIN / 2, tk__compare_task, &job);
+}
+
+typedef struct tk__condition_job {
+    float *mask;
+    const int32_t *condition;
+} tk__condition_job;
+
+TK__TASK(tk__condition_task, tk__condition_job) {
+    for (int64_t i = begin; i < end; i++)
+        job->mask[i] = (float)job->condition[i];
+}
+
+// Turns a condition into floats, which TK__KEEP_IF and TK__KEEP_UNLESS can read.
+TK__PRIVATE void tk__condition_kernel(tk_context *tk, float *mask, const int32_t *condition,
+                                      int64_t count) {
+    tk__condition_job job = {mask, condition};
+    tk__parallel(tk, count, TK__GRAIN, tk__condition_task, &job);
+}
+
+// ===== tensor/reduce.h ===========================================================================
+// Sums, means, maxima and argmax.
+// Folds the block `x` with TK__ADD or TK__LARGER over the axes on which `target` has size 1, one
+// run of neighbouring axes at a time. Returns a block: `x` again if there are none.
+
+TK__PRIVATE float *tk__fold_to_shape(tk_context *tk, tk__arithmetic op, const float *x,
+                                     tk_shape shape, const tk_shape *target) {
+    float *folded = (float *)tk__share(x);
+    for (int end = shape.rank; folded && end > 0; end--) {
+        int first = end;
+        while (first > 0 && target->dims[first - 1] == 1)
+            first--;
+        int64_t length = tk__span(&shape, first, end);
+        if (length == 1)
+            continue;
+        int64_t outer = tk__span(&shape, 0, first);
+        int64_t inner = tk__span(&shape, end, shape.rank);
+        float *smaller = tk__new_floats(tk, outer * inner);
+        if (smaller)
+            tk__fold_kernel(tk, op, smaller, folded, outer, length, inner);
+        tk__free(tk, folded);
+        folded = smaller;
+        for (int axis = first; axis < end; axis++)
+            shape.dims[axis] = 1;
+    }
+    return folded;
+}
+
+TK__PRIVATE float *tk__sum_to_shape(tk_context *tk, const float *x, tk_shape shape,
+                                    const tk_shape *target) {
+    return tk__fold_to_shape(tk, TK__ADD, x, shape, target);
+}
+
+// Every element that went into a sum gets the sum's gradient.
+TK__PRIVATE void tk__sum_backward(tk_context *tk, tk__node *node) {
+    float *dx = tk__new_gradient(tk, node, 0);
+    if (!dx)
+        return;
+    tk_shape shape = tk__stored_shape(node->inputs[0]);
+    tk_shape sums = tk__stored_shape(node->output);
+    tk_shape ones = tk__with_rank(tk__scalar_shape(), shape.rank);
+    tk__broadcast_kernel(tk, TK__MUL, dx, &shape, node->grad, &sums, TK__SETTINGS(float, node),
+                         &ones);
+    tk__give_gradient(tk, node, 0, dx);
+}
+
+// `factor` times the sum over the axes on which `kept` has size 1.
+TK__PRIVATE tk__tensor *tk__scaled_sum(tk_context *tk, tk__tensor *x, tk_shape kept, float factor) {
+    tk__tensor *y = tk__new_tensor(tk, TK_DTYPE_F32, kept, x->layout);
+    if (!y)
+        return NULL;
+    tk_shape target = tk__stored_shape(y);
+    float *sums = tk__sum_to_shape(tk, tk__values(x), tk__stored_shape(x), &target);
+    if (sums)
+        tk__scale_kernel(tk, tk__values(y), sums, factor, tk__numel(y));
+    tk__free(tk, sums);
+    tk__record(tk, tk__sum_backward, y, &x, 1, &factor, sizeof factor);
+    return y;
+}
+
+// `factor` times the sum of everything, as a scalar.
+TK__PRIVATE tk__tensor *tk__total(tk_context *tk, tk__tensor *x, float factor) {
+    if (!x)
+        return NULL;
+    tk_shape ones = tk__with_rank(tk__scalar_shape(), x->shape.rank);
+    return tk__reshape(tk, tk__scaled_sum(tk, x, ones, factor), tk__scalar_shape());
+}
+
+// The mean of nothing is NaN, as in PyTorch.
+TK__PRIVATE float tk__reciprocal(double count) {
+    return count != 0 ? (float)(1 / count) : NAN;
+}
+
+// Finds the shape after a reduction: `kept` with sizes of 1, and `result` as the desc wants it.
+TK__PRIVATE bool tk__reduced_shapes(tk_context *tk, const tk__tensor *x, const tk_reduce_desc *desc,
+                                    tk_shape *kept, tk_shape *result) {
+    TK__OPTIONS(tk_reduce_desc, options, desc);
+    if (options.axes.rank == 0)
+        options.axes = tk__identity_order(x->shape.rank);
+    if (!tk__resolve_axes(tk, &x->shape, &options.axes))
+        return false;
+    *kept = x->shape;
+    *result = x->shape;
+    for (int axis = x->shape.rank - 1; axis >= 0; axis--) {
+        for (int i = 0; i < options.axes.rank; i++) {
+            if (options.axes.dims[i] != axis)
+                continue;
+            kept->dims[axis] = 1;
+            *result = tk__remove_axis(*result, axis);
+        }
+    }
+    if (options.keepdim)
+        *result = *kept;
+    return true;
+}
+
+TK__PRIVATE tk__tensor *tk__sum(tk_context *tk, tk__tensor *x, const tk_reduce_desc *desc,
+                                bool averages) {
+    tk_shape kept;
+    tk_shape result;
+    if (!x || !tk__reduced_shapes(tk, x, desc, &kept, &result))
+        return NULL;
+    int64_t terms = tk__numel(x) / tk__max(tk__count(&kept), 1);
+    return tk__reshape(
+        tk, tk__scaled_sum(tk, x, kept, averages ? tk__reciprocal((double)terms) : 1), result);
+}
+
+TK_API tk_tensor tk_sum(tk_context *tk, tk_tensor x, const tk_reduce_desc *desc) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    return tk__op_end(tk, op, tk__sum(tk, tk__float_argument(tk, x, "the input"), desc, false));
+}
+
+TK_API tk_tensor tk_mean(tk_context *tk, tk_tensor x, const tk_reduce_desc *desc) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    return tk__op_end(tk, op, tk__sum(tk, tk__float_argument(tk, x, "the input"), desc, true));
+}
+
+// The elements that equal their maximum share its gradient.
+TK__PRIVATE void tk__max_backward(tk_context *tk, tk__node *node) {
+    float *dx = tk__new_gradient(tk, node, 0);
+    if (!dx)
+        return;
+    tk_shape shape = tk__stored_shape(node->inputs[0]);
+    tk_shape maxima = tk__stored_shape(node->output);
+    tk__broadcast_kernel(tk, TK__EQUAL, dx, &shape, tk__saved(node, 0), &shape, tk__saved(node, 1),
+                         &maxima);
+    float *ties = tk__sum_to_shape(tk, dx, shape, &maxima);
+    float *shares = ties ? tk__reuse_gradient(tk, node) : NULL;
+    if (shares) {
+        tk__arithmetic_kernel(tk, TK__DIV, shares, node->grad, ties, tk__count(&maxima));
+        tk__broadcast_kernel(tk, TK__MUL, dx, &shape, dx, &shape, shares, &maxima);
+    }
+    tk__free(tk, shares);
+    tk__free(tk, ties);
+    tk__give_gradient(tk, node, 0, dx);
+}
+
+TK_API tk_tensor tk_max(tk_context *tk, tk_tensor x, const tk_reduce_desc *desc) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *input = tk__float_argument(tk, x, "the input");
+    tk_shape kept;
+    tk_shape result;
+    if (!input || !tk__reduced_shapes(tk, input, desc, &kept, &result))
+        return TK_NO_TENSOR;
+    for (int axis = 0; axis < kept.rank; axis++) {
+        if (!tk__check(tk, input->shape.dims[axis] >= kept.dims[axis], TK_ERR_SHAPE,
+                       "axis %d of %s is empty, so it has no largest value", axis,
+                       tk__shape_of(input).text))
+            return TK_NO_TENSOR;
+    }
+    tk_axes order = tk__storage_order(input->layout, kept.rank);
+    tk_shape target = tk__reordered(&kept, &order);
+    float *maxima =
+        tk__fold_to_shape(tk, TK__LARGER, tk__values(input), tk__stored_shape(input), &target);
+    tk__tensor *y = tk__wrap(tk, maxima, TK_DTYPE_F32, kept, input->layout);
+    tk__node *node = tk__record(tk, tk__max_backward, y, &input, 1, NULL, 0);
+    if (node) {
+        node->saved[0] = tk__share(input->data);
+        node->saved[1] = tk__share(maxima);
+    }
+    return tk__op_end(tk, op, tk__reshape(tk, y, result));
+}
+
+TK__PRIVATE tk__tensor *tk__argmax(tk_context *tk, tk__tensor *x, int axis) {
+    if (!x || !tk__resolve_axis(tk, &x->shape, axis, &axis))
+        return NULL;
+    tk_shape shape = x->shape;
+    if (!tk__check(tk, shape.dims[axis] > 0 && shape.dims[axis] <= INT32_MAX, TK_ERR_SHAPE,
+                   "axis %d of %s must have from 1 to 2^31 - 1 entries", axis,
+                   tk__shape_of(x).text))
+        return NULL;
+    x = tk__row_major(tk, tk__detached(tk, x));
+    tk__tensor *indices =
+        tk__new_tensor(tk, TK_DTYPE_I32, tk__remove_axis(shape, axis), TK__ROW_MAJOR);
+    if (indices)
+        tk__argmax_kernel(tk, (int32_t *)indices->data, tk__values(x), tk__span(&shape, 0, axis),
+                          shape.dims[axis], tk__span(&shape, axis + 1, shape.rank));
+    return indices;
+}
+
+TK_API tk_tensor tk_argmax(tk_context *tk, tk_tensor x, int axis) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    return tk__op_end(tk, op, tk__argmax(tk, tk__float_argument(tk, x, "the input"), axis));
+}
+
+// ===== tensor/arithmetic.h =======================================================================
+// Broadcasting arithmetic.
+
+TK__PRIVATE bool tk__broadcast_shape(tk_context *tk, const tk_shape *a, const tk_shape *b,
+                                     tk_shape *result) {
+    *result = tk__with_rank(*a, b->rank);
+    tk_shape other = tk__with_rank(*b, a->rank);
+    for (int axis = 0; axis < result->rank; axis++) {
+        if (result->dims[axis] == 1)
+            result->dims[axis] = other.dims[axis];
+        else if (other.dims[axis] != 1 && other.dims[axis] != result->dims[axis])
+            return tk__fail(tk, TK_ERR_SHAPE, "the shapes %s and %s do not broadcast",
+                            tk__shape_text(a).text, tk__shape_text(b).text);
+    }
+    return true;
+}
+
+// An operand with the rank and the layout of the result.
+TK__PRIVATE tk__tensor *tk__aligned(tk_context *tk, tk__tensor *x, int rank, tk__layout layout) {
+    return tk__in_layout(tk, tk__reshape(tk, x, tk__with_rank(x->shape, rank)), layout);
+}
+
+// Aligns both operands, and returns an uninitialised tensor for their result.
+TK__PRIVATE tk__tensor *tk__new_broadcast(tk_context *tk, tk_dtype dtype, tk__tensor **a,
+                                          tk__tensor **b) {
+    tk_shape shape;
+    if (!*a || !*b || !tk__broadcast_shape(tk, &(*a)->shape, &(*b)->shape, &shape))
+        return NULL;
+    tk__layout layout = (*a)->layout != TK__ROW_MAJOR ? (*a)->layout : (*b)->layout;
+    if (shape.rank != 4)
+        layout = TK__ROW_MAJOR;
+    *a = tk__aligned(tk, *a, shape.rank, layout);
+    *b = tk__aligned(tk, *b, shape.rank, layout);
+    return *a && *b ? tk__new_tensor(tk, dtype, shape, layout) : NULL;
+}
+
+// Returns the block `grad` op `operand`, in the output's shape, and frees `grad`.
+TK__PRIVATE float *tk__combine_gradient(tk_context *tk, const tk__node *node, float *grad,
+                                        tk__arithmetic op, const float *operand,
+                                        tk_shape operand_shape) {
+    tk_shape shape = tk__stored_shape(node->output);
+    float *result = grad ? tk__new_floats(tk, tk__count(&shape)) : NULL;
+    if (result)
+        tk__broadcast_kernel(tk, op, result, &shape, grad, &shape, operand, &operand_shape);
+    tk__free(tk, grad);
+    return result;
+}
+
+// A broadcast operand was used many times, so its gradient is a sum. Frees `grad`.
+TK__PRIVATE void tk__give_broadcast_gradient(tk_context *tk, const tk__node *node, int input,
+                                             float *grad) {
+    tk_shape target = tk__stored_shape(node->inputs[input]);
+    float *sums = tk__sum_to_shape(tk, grad, tk__stored_shape(node->output), &target);
+    tk__free(tk, grad);
+    tk__give_gradient(tk, node, input, sums);
+}
+
+TK__PRIVATE void tk__arithmetic_backward(tk_context *tk, tk__node *node) {
+    const float minus_one = -1;
+    tk__arithmetic op = *TK__SETTINGS(tk__arithmetic, node);
+    tk_shape a_shape = tk__stored_shape(node->inputs[0]);
+    tk_shape b_shape = tk__stored_shape(node->inputs[1]);
+    if (node->wants_grad[0]) {
+        float *da = (float *)tk__share(node->grad);
+        if (op != TK__ADD && op != TK__SUB)
+            da = tk__combine_gradient(tk, node, da, op, tk__saved(node, 1), b_shape);
+        tk__give_broadcast_gradient(tk, node, 0, da);
+    }
+    if (!node->wants_grad[1])
+        return;
+    // For a division this comes to -grad * a / b / b.
+    float *db = (float *)tk__share(node->grad);
+    if (op == TK__MUL || op == TK__DIV)
+        db = tk__combine_gradient(tk, node, db, TK__MUL, tk__saved(node, 0), a_shape);
+    for (int twice = 0; op == TK__DIV && twice < 2; twice++)
+        db = tk__combine_gradient(tk, node, db, TK__DIV, tk__saved(node, 1), b_shape);
+    if (op == TK__SUB || op == TK__DIV)
+        db = tk__combine_gradient(tk, node, db, TK__MUL, &minus_one,
+                                  tk__with_rank(tk__scalar_shape(), b_shape.rank));
+    tk__give_broadcast_gradient(tk, node, 1, db);
+}
+
+// One of the four arithmetic ops, or TK__KEEP_IF or TK__KEEP_UNLESS with a constant `b`.
+TK__PRIVATE tk__tensor *tk__combine(tk_context *tk, tk__arithmetic op, tk__tensor *a,
+                                    tk__tensor *b) {
+    tk__tensor *y = tk__new_broadcast(tk, TK_DTYPE_F32, &a, &b);
+    if (!y)
+        return NULL;
+    tk_shape stored[] = {tk__stored_shape(y), tk__stored_shape(a), tk__stored_shape(b)};
+    tk__broadcast_kernel(tk, op, tk__values(y), &stored[0], tk__values(a), &stored[1],
+                         tk__values(b), &stored[2]);
+    tk__tensor *inputs[] = {a, b};
+    tk__node *node = tk__record(tk, tk__arithmetic_backward, y, inputs, 2, &op, sizeof op);
+    if (node && op != TK__ADD && op != TK__SUB) {
+        node->saved[0] = b->needs_grad ? tk__share(a->data) : NULL;
+        node->saved[1] = a->needs_grad || op == TK__DIV ? tk__share(b->data) : NULL;
+    }
+    return y;
+}
+
+// x * factor: a sum over no axes.
+TK__PRIVATE tk__tensor *tk__times(tk_context *tk, tk__tensor *x, float factor) {
+    return x ? tk__scaled_sum(tk, x, x->shape, factor) : NULL;
+}
+
+TK__PRIVATE tk_tensor tk__arithmetic_op(tk_context *tk, const char *name, tk__arithmetic kind,
+                                        tk_tensor a, tk_tensor b) {
+    tk_scope op = tk__op_begin(tk, name);
+    tk__tensor *first = tk__float_argument(tk, a, "the first operand");
+    return tk__op_end(
+        tk, op, tk__combine(tk, kind, first, tk__float_argument(tk, b, "the second operand")));
+}
+
+TK_API tk_tensor tk_add(tk_context *tk, tk_tensor a, tk_tensor b) {
+    return tk__arithmetic_op(tk, __func__, TK__ADD, a, b);
+}
+
+TK_API tk_tensor tk_sub(tk_context *tk, tk_tensor a, tk_tensor b) {
+    return tk__arithmetic_op(tk, __func__, TK__SUB, a, b);
+}
+
+TK_API tk_tensor tk_mul(tk_context *tk, tk_tensor a, tk_tensor b) {
+    return tk__arithmetic_op(tk, __func__, TK__MUL, a, b);
+}
+
+TK_API tk_tensor tk_div(tk_context *tk, tk_tensor a, tk_tensor b) {
+    return tk__arithmetic_op(tk, __func__, TK__DIV, a, b);
+}
+
+TK_API tk_tensor tk_scale(tk_context *tk, tk_tensor x, float factor) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    return tk__op_end(tk, op, tk__times(tk, tk__float_argument(tk, x, "the input"), factor));
+}
+
+// ===== tensor/conditions.h =======================================================================
+// Making conditions, and choosing by them.
+
+TK_API tk_tensor tk_compare(tk_context *tk, tk_tensor a, tk_comparison comparison, tk_tensor b) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *first = tk__detached(tk, tk__argument(tk, a, "the first operand"));
+    if (!first || !tk__check_range(tk, "the comparison", comparison, TK_EQUAL, TK_GREATER_EQUAL))
+        return tk__op_end(tk, op, NULL);
+    tk__tensor *second =
+        tk__detached(tk, tk__typed_argument(tk, b, first->dtype, "the second operand"));
+    tk__tensor *y = tk__new_broadcast(tk, TK_DTYPE_I32, &first, &second);
+    if (y) {
+        tk_shape stored[] = {tk__stored_shape(y), tk__stored_shape(first),
+                             tk__stored_shape(second)};
+        tk__compare_kernel(tk, comparison, first->dtype, (int32_t *)y->data, first->data,
+                           second->data, stored);
+    }
+    return tk__op_end(tk, op, y);
+}
+
+// Each side is zeroed where it is not chosen, and the two are added. Broadcasting and the
+// gradients then come from the arithmetic ops.
+TK_API tk_tensor tk_where(tk_context *tk, tk_tensor condition, tk_tensor a, tk_tensor b) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    const tk__tensor *chooser = tk__typed_argument(tk, condition, TK_DTYPE_I32, "the condition");
+    tk__tensor *first = tk__float_argument(tk, a, "the first choice");
+    tk__tensor *second = tk__float_argument(tk, b, "the second choice");
+    tk__tensor *mask = tk__new_like(tk, chooser);
+    if (!mask)
+        return TK_NO_TENSOR;
+    tk__condition_kernel(tk, tk__values(mask), (const int32_t *)chooser->data, tk__numel(mask));
+    first = tk__combine(tk, TK__KEEP_IF, first, mask);
+    second = tk__combine(tk, TK__KEEP_UNLESS, second, mask);
+    return tk__op_end(tk, op, tk__combine(tk, TK__ADD, first, second));
+}
+
 // ===== tensor/linear.h ===========================================================================
 // The product behind tk_matmul and tk_linear, and the bias and activation that a product can take
 // on.
@@ -11006,35 +13137,76 @@ TK__PRIVATE int tk__from_pair(const int pair[2], int axis, int fallback) {
     return tk__int_or(pair[axis], tk__int_or(pair[0], fallback));
 }
 
-TK__PRIVATE tk__slide tk__slide_of(int64_t kernel, const int stride[2], int default_stride,
-                                   const int padding[2], int axis) {
-    int zeros = tk__from_pair(padding, axis, 0);
-    tk__slide slide = {0, 0, kernel, tk__from_pair(stride, axis, default_stride),
-                       zeros == TK_NO_PADDING ? 0 : zeros};
+TK__PRIVATE int tk__padding_from_pair(const int pair[2], int axis) {
+    int zeros = tk__from_pair(pair, axis, 0);
+    return zeros == TK_NO_PADDING ? 0 : zeros;
+}
+
+TK__PRIVATE tk__slide tk__slide_of(int64_t kernel, int stride, int padding, int dilation) {
+    tk__slide slide = {0, 0, kernel, stride, padding, dilation, false};
     return slide;
 }
 
-// Completes `window`, whose slides have their kernel, stride and padding, for x [N, C, H, W].
+TK__PRIVATE bool tk__check_slide(tk_context *tk, const tk__slide *slide) {
+    return tk__check_positive(tk, "the kernel size", slide->kernel) &&
+           tk__check_range(tk, "the stride", (double)slide->stride, 1, 65536) &&
+           tk__check_range(tk, "the padding", (double)slide->padding, 0, 65536) &&
+           tk__check_range(tk, "the dilation", (double)slide->dilation, 1, 65536);
+}
+
+// A sequence [N, C, L] is an image of one row.
+TK__PRIVATE tk_shape tk__as_image(tk_shape shape) {
+    return shape.rank == 3 ? tk__insert_axis(shape, 2, 1) : shape;
+}
+
+TK__PRIVATE bool tk__fail_too_small(tk_context *tk, const tk__tensor *x, const tk__window *window) {
+    long long height = tk__window_extent(&window->y);
+    long long width = tk__window_extent(&window->x);
+    tk__text size = x->shape.rank == 3 ? tk__format("%lld-wide", width)
+                                       : tk__format("%lld x %lld", height, width);
+    bool is_dilated = height > window->y.kernel || width > window->x.kernel;
+    return tk__fail(tk, TK_ERR_SHAPE, "the input %s is too small for a %s kernel%s",
+                    tk__shape_of(x).text, size.text, is_dilated ? " (after dilation)" : "");
+}
+
+// Completes `window`, whose slides lack only their sizes, for x [N, C, H, W] or [N, C, L].
 TK__PRIVATE bool tk__fit_window(tk_context *tk, const tk__tensor *x, tk__window *window) {
-    tk_shape padded = x->shape;
+    if (!tk__check_slide(tk, &window->y) || !tk__check_slide(tk, &window->x))
+        return false;
+    tk_shape padded = tk__as_image(x->shape);
     tk__slide *slides[] = {&window->y, &window->x};
     for (int axis = 0; axis < 2; axis++) {
         tk__slide *slide = slides[axis];
-        if (!tk__check_positive(tk, "the kernel size", slide->kernel) ||
-            !tk__check_range(tk, "the stride", (double)slide->stride, 1, 65536) ||
-            !tk__check_range(tk, "the padding", (double)slide->padding, 0, 65536))
-            return false;
-        slide->input = x->shape.dims[2 + axis];
+        slide->input = padded.dims[2 + axis];
         padded.dims[2 + axis] += 2 * slide->padding;
-        if (slide->input == 0 || padded.dims[2 + axis] < slide->kernel)
-            return tk__fail(tk, TK_ERR_SHAPE, "the input %s is too small for a %lld x %lld kernel",
-                            tk__shape_of(x).text, (long long)window->y.kernel,
-                            (long long)window->x.kernel);
-        slide->output = (padded.dims[2 + axis] - slide->kernel) / slide->stride + 1;
+        if (slide->input == 0 || padded.dims[2 + axis] < tk__window_extent(slide))
+            return tk__fail_too_small(tk, x, window);
+        slide->output = (padded.dims[2 + axis] - tk__window_extent(slide)) / slide->stride + 1;
     }
     window->images = x->shape.dims[0];
     window->channels = x->shape.dims[1];
     return tk__check_shape(tk, &padded);
+}
+
+// The adaptive windows that turn x [N, C, H, W] into [N, C, height, width].
+TK__PRIVATE bool tk__resizing_window(tk_context *tk, const tk__tensor *x, int64_t height,
+                                     int64_t width, tk__window *window) {
+    tk__slide *slides[] = {&window->y, &window->x};
+    for (int axis = 0; axis < 2; axis++) {
+        int64_t input = x->shape.dims[2 + axis];
+        int64_t output = axis == 0 ? height : width;
+        if (!tk__check(tk, input > 0 && input <= INT_MAX, TK_ERR_SHAPE,
+                       "the input is %s, but its height and width must be from 1 to 2^31 - 1",
+                       tk__shape_of(x).text) ||
+            !tk__check_range(tk, "the output size", (double)output, 1, INT_MAX))
+            return false;
+        int64_t longest = tk__ceil_div(input, output) + (input % output != 0);
+        tk__slide slide = {input, output, longest, 1, 0, 1, true};
+        *slides[axis] = slide;
+    }
+    window->images = x->shape.dims[0];
+    window->channels = x->shape.dims[1];
+    return true;
 }
 
 TK__PRIVATE tk__tensor *tk__image_argument(tk_context *tk, tk_tensor handle) {
@@ -11050,71 +13222,873 @@ TK__PRIVATE tk__tensor *tk__new_window_output(tk_context *tk, const tk__window *
 }
 
 // ===== tensor/conv.h =============================================================================
-// Convolution.
+// Convolution, plain and transposed, in one and two dimensions. A sequence is an image of one row.
+// A transposed convolution is the input gradient of a plain one with the same weight, so the two
+// use the same kernels with the roles of input and output swapped.
+// Any of the four descs, with its defaults filled in.
 
+typedef struct tk__conv_options {
+    int rank; // of the input and the weight
+    bool is_transposed;
+    int groups;
+    tk__slide slides[2]; // without their sizes
+    int output_padding[2];
+} tk__conv_options;
+
+// `output_padding` is NULL for a plain convolution.
+TK__PRIVATE tk__conv_options tk__conv2d_options(const int stride[2], const int padding[2],
+                                                const int dilation[2], int groups,
+                                                const int *output_padding) {
+    tk__conv_options options = TK__ZERO;
+    options.rank = 4;
+    options.is_transposed = output_padding != NULL;
+    options.groups = tk__int_or(groups, 1);
+    for (int axis = 0; axis < 2; axis++) {
+        options.slides[axis] =
+            tk__slide_of(1, tk__from_pair(stride, axis, 1), tk__padding_from_pair(padding, axis),
+                         tk__from_pair(dilation, axis, 1));
+        if (output_padding)
+            options.output_padding[axis] = tk__padding_from_pair(output_padding, axis);
+    }
+    return options;
+}
+
+TK__PRIVATE tk__conv_options tk__conv1d_options(int stride, int padding, int dilation, int groups,
+                                                const int *output_padding) {
+    tk__conv_options options = TK__ZERO;
+    options.rank = 3;
+    options.is_transposed = output_padding != NULL;
+    options.groups = tk__int_or(groups, 1);
+    options.slides[0] = tk__slide_of(1, 1, 0, 1);
+    options.slides[1] = tk__slide_of(1, tk__int_or(stride, 1), padding, tk__int_or(dilation, 1));
+    options.output_padding[1] = output_padding ? *output_padding : 0;
+    return options;
+}
+
+TK__PRIVATE bool tk__check_conv_options(tk_context *tk, const tk__conv_options *options) {
+    for (int axis = 0; axis < 2; axis++) {
+        const tk__slide *slide = &options->slides[axis];
+        if (!tk__check_slide(tk, slide) ||
+            !tk__check_range(tk, "the output padding", options->output_padding[axis], 0,
+                             (double)tk__max(slide->stride, slide->dilation) - 1))
+            return false;
+    }
+    return tk__check_positive(tk, "groups", options->groups);
+}
+
+TK__PRIVATE bool tk__check_conv_operands(tk_context *tk, const tk__conv_options *options,
+                                         const tk__tensor *x, const tk__tensor *w) {
+    static const char *const weight_forms[2][2] = {
+        {"[out, in / groups, K]", "[out, in / groups, KH, KW]"},
+        {"[in, out / groups, K]", "[in, out / groups, KH, KW]"}};
+    bool is_2d = options->rank == 4;
+    if (!tk__check_form(tk, x, x->shape.rank == options->rank, "the input",
+                        is_2d ? "[N, C, H, W]" : "[N, C, L]") ||
+        !tk__check_form(tk, w, w->shape.rank == options->rank, "the weight",
+                        weight_forms[options->is_transposed][is_2d]))
+        return false;
+    int groups = options->groups;
+    // With no more groups than filters, the product below cannot overflow.
+    if (!tk__check(tk, groups == 1 || (w->shape.dims[0] > 0 && w->shape.dims[0] % groups == 0),
+                   TK_ERR_SHAPE, "the first axis of the weight %s does not divide into %d groups",
+                   tk__shape_of(w).text, groups))
+        return false;
+    int64_t channels = options->is_transposed ? w->shape.dims[0] : w->shape.dims[1] * groups;
+    return tk__check(tk, x->shape.dims[1] == channels, TK_ERR_SHAPE,
+                     "the input %s has %lld channels, but the weight %s takes %lld%s",
+                     tk__shape_of(x).text, (long long)x->shape.dims[1], tk__shape_of(w).text,
+                     (long long)channels,
+                     groups > 1 ? tk__format(" in %d groups", groups).text : "");
+}
+
+// `window` and `outputs` always describe the plain convolution.
 typedef struct tk__conv {
     tk__window window;
     int64_t outputs;
+    bool is_transposed;
     tk__epilogue epilogue;
 } tk__conv;
+
+// As tk__fit_window, where `x` has the size of the window's output.
+TK__PRIVATE bool tk__fit_transposed_window(tk_context *tk, const tk__tensor *x,
+                                           const int output_padding[2], tk__window *window) {
+    tk__slide *slides[] = {&window->y, &window->x};
+    for (int axis = 0; axis < 2; axis++) {
+        tk__slide *slide = slides[axis];
+        if (!tk__check_slide(tk, slide))
+            return false;
+        slide->output = tk__as_image(x->shape).dims[2 + axis];
+        slide->input = tk__window_start(slide, slide->output - 1) + tk__window_extent(slide) -
+                       slide->padding + output_padding[axis];
+        if (!tk__check(tk, slide->output > 0 && slide->input > 0, TK_ERR_SHAPE,
+                       "the input %s leaves no output with the padding %lld", tk__shape_of(x).text,
+                       (long long)slide->padding))
+            return false;
+    }
+    window->images = x->shape.dims[0];
+    return true;
+}
+
+TK__PRIVATE bool tk__plan_conv(tk_context *tk, const tk__conv_options *options, const tk__tensor *x,
+                               const tk__tensor *w, tk__conv *conv) {
+    if (!tk__check_conv_options(tk, options) || !tk__check_conv_operands(tk, options, x, w))
+        return false;
+    tk_shape filters = tk__as_image(w->shape);
+    tk__window *window = &conv->window;
+    window->y = options->slides[0];
+    window->x = options->slides[1];
+    window->y.kernel = filters.dims[2];
+    window->x.kernel = filters.dims[3];
+    window->groups = options->groups;
+    window->channels = filters.dims[1] * options->groups;
+    conv->outputs = filters.dims[0];
+    conv->is_transposed = options->is_transposed;
+    if (conv->is_transposed ? !tk__fit_transposed_window(tk, x, options->output_padding, window)
+                            : !tk__fit_window(tk, x, window))
+        return false;
+    // This bounds the padded copies that the kernels make, so none of their offsets overflows.
+    tk_shape largest =
+        TK_SHAPE(window->images, tk__max(window->channels, conv->outputs),
+                 window->y.input + 2 * window->y.padding, window->x.input + 2 * window->x.padding);
+    return tk__check_shape(tk, &largest);
+}
 
 TK__PRIVATE void tk__conv_backward(tk_context *tk, tk__node *node) {
     const tk__conv *conv = TK__SETTINGS(tk__conv, node);
     const tk__window *window = &conv->window;
-    int64_t pixels = window->images * window->y.output * window->x.output;
-    if (!tk__undo_epilogue(tk, node, conv->epilogue, pixels, conv->outputs))
+    const tk_shape *shape = &node->output->shape;
+    if (!tk__undo_epilogue(tk, node, conv->epilogue, shape->dims[0] * tk__span(shape, 2, 4),
+                           shape->dims[1]))
         return;
+    const float *x = tk__saved(node, TK__LEFT);
+    const float *filters = tk__saved(node, TK__RIGHT);
+    const float *dy = node->grad;
 
     float *d_filters = tk__new_gradient(tk, node, TK__RIGHT);
-    if (d_filters)
-        tk__conv_filter_gradient(tk, window, d_filters, tk__saved(node, TK__LEFT), node->grad,
-                                 conv->outputs);
+    if (d_filters && conv->is_transposed)
+        tk__conv_filter_gradient(tk, window, d_filters, dy, x, conv->outputs);
+    else if (d_filters)
+        tk__conv_filter_gradient(tk, window, d_filters, x, dy, conv->outputs);
     tk__give_gradient(tk, node, TK__RIGHT, d_filters);
 
     float *dx = tk__new_gradient(tk, node, TK__LEFT);
-    if (dx && pixels > 0)
-        tk__conv_input_gradient(tk, window, dx, tk__saved(node, TK__RIGHT), node->grad,
-                                conv->outputs);
+    tk__product_output out = tk__bare_output(dx);
+    if (dx && conv->is_transposed)
+        tk__conv_kernel(tk, window, &out, dy, filters, conv->outputs);
+    else if (dx)
+        tk__conv_input_gradient(tk, window, dx, filters, dy, conv->outputs);
     tk__give_gradient(tk, node, TK__LEFT, dx);
 }
 
-TK__PRIVATE tk_tensor tk__fused_conv2d(tk_context *tk, tk_tensor input, tk_tensor weight,
-                                       tk_tensor bias, const tk_conv2d_desc *desc,
-                                       tk__epilogue epilogue) {
-    TK__OPTIONS(tk_conv2d_desc, options, desc);
-    tk_scope op = tk__op_begin(tk, "tk_conv2d");
-    tk__tensor *x = tk__image_argument(tk, input);
-    tk__tensor *w = tk__float_argument(tk, weight, "the weight");
-    if (!x || !w || !tk__check_form(tk, w, w->shape.rank == 4, "the weight", "[out, in, KH, KW]"))
-        return TK_NO_TENSOR;
-    if (!tk__check(tk, x->shape.dims[1] == w->shape.dims[1], TK_ERR_SHAPE,
-                   "the input %s has %lld channels, but the weight %s takes %lld",
-                   tk__shape_of(x).text, (long long)x->shape.dims[1], tk__shape_of(w).text,
-                   (long long)w->shape.dims[1]))
-        return TK_NO_TENSOR;
-    tk__conv conv = TK__ZERO;
-    conv.window.y = tk__slide_of(w->shape.dims[2], options.stride, 1, options.padding, 0);
-    conv.window.x = tk__slide_of(w->shape.dims[3], options.stride, 1, options.padding, 1);
-    conv.outputs = w->shape.dims[0];
-    conv.epilogue = epilogue;
-    if (!tk__fit_window(tk, x, &conv.window))
-        return TK_NO_TENSOR;
+TK__PRIVATE tk__tensor *tk__image_in_layout(tk_context *tk, tk__tensor *x, tk__layout layout) {
+    return tk__in_layout(tk, tk__reshape(tk, x, tk__as_image(x->shape)), layout);
+}
 
-    tk__tensor *inputs[] = {tk__in_layout(tk, x, TK__CHANNELS_LAST),
-                            tk__in_layout(tk, w, TK__FILTER),
-                            tk__optional_vector(tk, bias, conv.outputs, "the bias")};
-    tk__tensor *y = tk__new_window_output(tk, &conv.window, conv.outputs);
-    tk__node *node = tk__record(tk, tk__conv_backward, y, inputs, 3, &conv, sizeof conv);
-    tk__product_output out = tk__prepare_product(tk, node, epilogue, y, inputs);
-    if (!tk_failed(tk))
-        tk__conv_kernel(tk, &conv.window, &out, tk__values(inputs[TK__LEFT]),
-                        tk__values(inputs[TK__RIGHT]), conv.outputs);
+TK__PRIVATE tk__tensor *tk__convolve(tk_context *tk, const tk__conv *conv, tk__tensor *x,
+                                     tk__tensor *w, tk_tensor bias) {
+    const tk__window *window = &conv->window;
+    tk_shape shape =
+        conv->is_transposed
+            ? TK_SHAPE(window->images, window->channels, window->y.input, window->x.input)
+            : TK_SHAPE(window->images, conv->outputs, window->y.output, window->x.output);
+    tk__tensor *inputs[] = {tk__image_in_layout(tk, x, TK__CHANNELS_LAST),
+                            tk__image_in_layout(tk, w, TK__FILTER),
+                            tk__optional_vector(tk, bias, shape.dims[1], "the bias")};
+    tk__tensor *y = tk__new_tensor(tk, TK_DTYPE_F32, shape, TK__CHANNELS_LAST);
+    tk__node *node = tk__record(tk, tk__conv_backward, y, inputs, 3, conv, sizeof *conv);
+    tk__product_output out = tk__prepare_product(tk, node, conv->epilogue, y, inputs);
+    if (tk_failed(tk))
+        return NULL;
+    const float *images = tk__values(inputs[TK__LEFT]);
+    const float *filters = tk__values(inputs[TK__RIGHT]);
+    if (conv->is_transposed) {
+        tk__conv_input_gradient(tk, window, out.c, filters, images, conv->outputs);
+        tk__finish_product(tk, &out, tk__input_pixels(window), window->channels);
+    } else {
+        tk__conv_kernel(tk, window, &out, images, filters, conv->outputs);
+    }
+    return y;
+}
+
+TK__PRIVATE tk_tensor tk__fused_conv(tk_context *tk, tk_tensor input, tk_tensor weight,
+                                     tk_tensor bias, const tk__conv_options *options,
+                                     tk__epilogue epilogue) {
+    static const char *const names[2][2] = {{"tk_conv1d", "tk_conv2d"},
+                                            {"tk_conv_transpose1d", "tk_conv_transpose2d"}};
+    tk_scope op = tk__op_begin(tk, names[options->is_transposed][options->rank == 4]);
+    tk__tensor *x = tk__float_argument(tk, input, "the input");
+    tk__tensor *w = tk__float_argument(tk, weight, "the weight");
+    tk__conv conv = TK__ZERO;
+    conv.epilogue = epilogue;
+    if (!x || !w || !tk__plan_conv(tk, options, x, w, &conv))
+        return TK_NO_TENSOR;
+    tk__tensor *y = tk__convolve(tk, &conv, x, w, bias);
+    if (y && options->rank == 3)
+        y = tk__reshape(tk, y, tk__remove_axis(y->shape, 2));
     return tk__op_end(tk, op, y);
 }
 
 TK_API tk_tensor tk_conv2d(tk_context *tk, tk_tensor x, tk_tensor weight, tk_tensor bias,
                            const tk_conv2d_desc *desc) {
-    return tk__fused_conv2d(tk, x, weight, bias, desc, tk__no_epilogue);
+    TK__OPTIONS(tk_conv2d_desc, given, desc);
+    tk__conv_options options =
+        tk__conv2d_options(given.stride, given.padding, given.dilation, given.groups, NULL);
+    return tk__fused_conv(tk, x, weight, bias, &options, tk__no_epilogue);
+}
+
+TK_API tk_tensor tk_conv1d(tk_context *tk, tk_tensor x, tk_tensor weight, tk_tensor bias,
+                           const tk_conv1d_desc *desc) {
+    TK__OPTIONS(tk_conv1d_desc, given, desc);
+    tk__conv_options options =
+        tk__conv1d_options(given.stride, given.padding, given.dilation, given.groups, NULL);
+    return tk__fused_conv(tk, x, weight, bias, &options, tk__no_epilogue);
+}
+
+TK_API tk_tensor tk_conv_transpose2d(tk_context *tk, tk_tensor x, tk_tensor weight, tk_tensor bias,
+                                     const tk_conv_transpose2d_desc *desc) {
+    TK__OPTIONS(tk_conv_transpose2d_desc, given, desc);
+    tk__conv_options options = tk__conv2d_options(given.stride, given.padding, given.dilation,
+                                                  given.groups, given.output_padding);
+    return tk__fused_conv(tk, x, weight, bias, &options, tk__no_epilogue);
+}
+
+TK_API tk_tensor tk_conv_transpose1d(tk_context *tk, tk_tensor x, tk_tensor weight, tk_tensor bias,
+                                     const tk_conv_transpose1d_desc *desc) {
+    TK__OPTIONS(tk_conv_transpose1d_desc, given, desc);
+    tk__conv_options options = tk__conv1d_options(given.stride, given.padding, given.dilation,
+                                                  given.groups, &given.output_padding);
+    return tk__fused_conv(tk, x, weight, bias, &options, tk__no_epilogue);
+}
+
+// ===== kernels/ctc.h =============================================================================
+// Connectionist temporal classification, by the forward-backward algorithm (Graves et al., 2006).
+
+//
+// A target of L labels has 2L + 1 states: its labels, with blanks around and between them. At each
+// time a path stays in its state, moves to the next, or skips a blank between different labels.
+// Probabilities are held as logarithms, and each time's are shifted to a largest of 0, so that a
+// long input loses no digits.
+
+// The impossible states on either side of a row, which spare the loops their edge cases.
+#define TK__CTC_MARGIN 2
+
+typedef struct tk__ctc_job {
+    const tk_context *tk;
+    const float *log_probs;        // [times, samples, classes]
+    const int32_t *targets;        // [samples, most_labels]
+    const int32_t *input_lengths;  // [samples], or NULL
+    const int32_t *target_lengths; // likewise
+    int64_t times;
+    int64_t samples;
+    int64_t classes;
+    int64_t most_labels;
+    int32_t blank;
+    bool zero_infinity;
+    float *arrivals; // [samples, times, 2 most_labels + 1]: all paths from the start into a state
+    float *out;      // the samples' losses, or the gradient
+    const float *d_losses;
+} tk__ctc_job;
+
+// One sample, and a thread's three rows of states.
+typedef struct tk__ctc_lattice {
+    const tk__ctc_job *job;
+    int64_t sample;
+    int64_t times;
+    int64_t states;
+    float *skips; // 0 where a path may come from two states back, and else minus infinity
+    float *front; // the paths up to and including the latest time
+    float *spare;
+} tk__ctc_lattice;
+
+TK__PRIVATE int64_t tk__ctc_length(const int32_t *lengths, int64_t sample, int64_t most) {
+    return lengths ? lengths[sample] : most;
+}
+
+TK__PRIVATE int64_t tk__ctc_row_size(const tk__ctc_job *job) {
+    return 2 * job->most_labels + 1 + 2 * TK__CTC_MARGIN;
+}
+
+TK__PRIVATE int32_t tk__ctc_class(const tk__ctc_lattice *lattice, int64_t state) {
+    const tk__ctc_job *job = lattice->job;
+    return state % 2 ? job->targets[lattice->sample * job->most_labels + state / 2] : job->blank;
+}
+
+// Where the sample's classes at `time` start, in the input and in its gradient.
+TK__PRIVATE int64_t tk__ctc_frame(const tk__ctc_lattice *lattice, int64_t time) {
+    return (time * lattice->job->samples + lattice->sample) * lattice->job->classes;
+}
+
+TK__PRIVATE float *tk__ctc_arrivals(const tk__ctc_lattice *lattice, int64_t time) {
+    const tk__ctc_job *job = lattice->job;
+    return job->arrivals + (lattice->sample * job->times + time) * (2 * job->most_labels + 1);
+}
+
+// The front starts with no path in any state.
+TK__PRIVATE tk__ctc_lattice tk__ctc_begin(const tk__ctc_job *job, int64_t sample, int thread) {
+    int64_t size = tk__ctc_row_size(job);
+    float *rows = (float *)tk__scratch(job->tk, thread);
+    for (int64_t i = 0; i < 2 * size; i++)
+        rows[i] = -INFINITY;
+    rows += TK__CTC_MARGIN;
+    int64_t times = tk__ctc_length(job->input_lengths, sample, job->times);
+    int64_t states = 2 * tk__ctc_length(job->target_lengths, sample, job->most_labels) + 1;
+    tk__ctc_lattice lattice = {job, sample, times, states, rows, rows + size, rows + 2 * size};
+    for (int64_t state = 3; state < states; state += 2) {
+        if (tk__ctc_class(&lattice, state) != tk__ctc_class(&lattice, state - 2))
+            lattice.skips[state] = 0;
+    }
+    return lattice;
+}
+
+// Moves the front on to `time`, in the direction 1 or -1. `arrivals` gets the paths into each
+// state, before the state's class is scored. Returns the shift that was taken off the front.
+TK__PRIVATE float tk__ctc_advance(const tk__ctc_lattice *lattice, int64_t time, int direction,
+                                  float *arrivals) {
+    const tk_context *tk = lattice->job->tk;
+    const float *scores = lattice->job->log_probs + tk__ctc_frame(lattice, time);
+    const float *skips = direction > 0 ? lattice->skips : lattice->skips + 2;
+    float *front = lattice->front;
+    TK__SIMD(tk, log_add_neighbours)(arrivals, front, -direction, skips, lattice->states);
+    for (int64_t state = 0; state < lattice->states; state++)
+        front[state] = arrivals[state] + scores[tk__ctc_class(lattice, state)];
+    float shift = fmaxf(TK__SIMD(tk, largest)(front, lattice->states), -FLT_MAX);
+    TK__SIMD(tk, arithmetic)(TK__SUB, front, front, 1, &shift, 0, lattice->states);
+    return shift;
+}
+
+TK__TASK(tk__ctc_task, tk__ctc_job) {
+    for (int64_t sample = begin; sample < end; sample++) {
+        tk__ctc_lattice lattice = tk__ctc_begin(job, sample, thread);
+        lattice.front[0] = 0;
+        double shifts = 0;
+        for (int64_t time = 0; time < lattice.times; time++) {
+            float *arrivals = job->arrivals ? tk__ctc_arrivals(&lattice, time) : lattice.spare;
+            shifts += (double)tk__ctc_advance(&lattice, time, 1, arrivals);
+        }
+        // A path ends in the last label or the last blank: those that could enter that blank next.
+        int64_t last = lattice.states - 1;
+        float ending;
+        TK__SIMD(job->tk, log_add_neighbours)
+        (&ending, lattice.front + last, -1, lattice.skips + last, 1);
+        bool is_zeroed = job->zero_infinity && ending == -INFINITY;
+        job->out[sample] = is_zeroed ? 0 : (float)-(shifts + (double)ending);
+    }
+}
+
+// The gradient at one time is each class's probability, less the share of the paths that use it.
+// The front holds the paths from this time to the end.
+TK__PRIVATE void tk__ctc_frame_gradient(const tk__ctc_lattice *lattice, int64_t time) {
+    const tk__ctc_job *job = lattice->job;
+    const tk_context *tk = job->tk;
+    int64_t frame = tk__ctc_frame(lattice, time);
+    int64_t states = lattice->states;
+    float *out = job->out + frame;
+    float *paths = lattice->spare;
+    TK__SIMD(tk, arithmetic)
+    (TK__ADD, paths, tk__ctc_arrivals(lattice, time), 1, lattice->front, 1, states);
+    float largest = TK__SIMD(tk, largest_or_nan)(paths, states);
+    if (largest == -INFINITY) {
+        for (int64_t c = 0; c < job->classes; c++)
+            out[c] = job->zero_infinity ? 0 : NAN;
+        return;
+    }
+    float grad = job->d_losses[lattice->sample];
+    float share = grad / TK__SIMD(tk, shifted_exp)(paths, paths, states, largest, 1);
+    TK__SIMD(tk, shifted_exp)(out, job->log_probs + frame, job->classes, 0, grad);
+    for (int64_t state = 0; state < states; state++)
+        out[tk__ctc_class(lattice, state)] -= share * paths[state];
+}
+
+TK__TASK(tk__ctc_backward_task, tk__ctc_job) {
+    for (int64_t sample = begin; sample < end; sample++) {
+        tk__ctc_lattice lattice = tk__ctc_begin(job, sample, thread);
+        lattice.front[lattice.states - 1] = 0;
+        for (int64_t time = lattice.times; time < job->times; time++)
+            memset(job->out + tk__ctc_frame(&lattice, time), 0,
+                   (size_t)job->classes * sizeof(float));
+        for (int64_t time = lattice.times - 1; time >= 0; time--) {
+            tk__ctc_advance(&lattice, time, -1, lattice.spare);
+            tk__ctc_frame_gradient(&lattice, time);
+        }
+    }
+}
+
+// Without `d_losses`, the losses; `arrivals` may then be NULL. With it, the gradient.
+TK__PRIVATE void tk__ctc_kernel(tk_context *tk, const tk__ctc_job *job) {
+    int64_t size = tk__ctc_row_size(job);
+    if (job->samples == 0 || !tk__reserve_scratch(tk, 3 * (size_t)size * sizeof(float)))
+        return;
+    int64_t sample_size = 16 * tk__min(job->times, TK__GRAIN) * size;
+    tk__parallel(tk, job->samples, tk__grain(sample_size),
+                 job->d_losses ? tk__ctc_backward_task : tk__ctc_task, job);
+}
+
+// ===== tensor/functions.h ========================================================================
+// Functions of one value, applied to each element.
+// The whole part of an exponent must fit an int32_t.
+
+#define TK__MAX_EXPONENT 1e9
+
+TK__PRIVATE void tk__function_backward(tk_context *tk, tk__node *node) {
+    float *dx = tk__reuse_gradient(tk, node);
+    if (dx)
+        tk__function_kernel(tk, *TK__SETTINGS(tk__function, node), dx, tk__saved(node, 0),
+                            node->grad, tk__numel(node->output));
+    tk__give_gradient(tk, node, 0, dx);
+}
+
+TK__PRIVATE tk__tensor *tk__apply_function(tk_context *tk, tk__function function, tk__tensor *x) {
+    tk__tensor *y = tk__new_like(tk, x);
+    if (!y)
+        return NULL;
+    tk__function_kernel(tk, function, tk__values(y), tk__values(x), NULL, tk__numel(x));
+    tk__node *node = tk__record(tk, tk__function_backward, y, &x, 1, &function, sizeof function);
+    bool saves_output = function.kind == TK__EXP || function.kind == TK__SQRT;
+    if (node)
+        node->saved[0] = tk__share(saves_output ? y->data : x->data);
+    return y;
+}
+
+// For the functions with at most one parameter.
+TK__PRIVATE tk__tensor *tk__apply(tk_context *tk, tk__function_kind kind, float parameter,
+                                  tk__tensor *x) {
+    tk__function function = {kind, parameter, 0};
+    return tk__apply_function(tk, function, x);
+}
+
+TK_API tk_tensor tk_exp(tk_context *tk, tk_tensor x) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    return tk__op_end(tk, op, tk__apply(tk, TK__EXP, 0, tk__float_argument(tk, x, "the input")));
+}
+
+TK_API tk_tensor tk_log(tk_context *tk, tk_tensor x) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    return tk__op_end(tk, op, tk__apply(tk, TK__LOG, 0, tk__float_argument(tk, x, "the input")));
+}
+
+TK_API tk_tensor tk_sqrt(tk_context *tk, tk_tensor x) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    return tk__op_end(tk, op, tk__apply(tk, TK__SQRT, 0, tk__float_argument(tk, x, "the input")));
+}
+
+TK_API tk_tensor tk_pow(tk_context *tk, tk_tensor x, float exponent) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *input = tk__float_argument(tk, x, "the input");
+    if (!tk__check_range(tk, "the exponent", exponent, -TK__MAX_EXPONENT, TK__MAX_EXPONENT))
+        return TK_NO_TENSOR;
+    return tk__op_end(tk, op, tk__apply(tk, TK__POW, exponent, input));
+}
+
+TK_API tk_tensor tk_leaky_relu(tk_context *tk, tk_tensor x, float slope) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *input = tk__float_argument(tk, x, "the input");
+    if (!tk__check_range(tk, "the slope", slope, -FLT_MAX, FLT_MAX))
+        return TK_NO_TENSOR;
+    return tk__op_end(tk, op, tk__apply(tk, TK__LEAKY_RELU, slope, input));
+}
+
+TK_API tk_tensor tk_clamp(tk_context *tk, tk_tensor x, const tk_clamp_desc *desc) {
+    TK__OPTIONS(tk_clamp_desc, options, desc);
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *input = tk__float_argument(tk, x, "the input");
+    double low = tk__optional_or(options.min, -INFINITY);
+    double high = tk__optional_or(options.max, INFINITY);
+    if (!tk__check(tk, low <= high, TK_ERR_ARGUMENT, "min is %g, but must be at most max, %g", low,
+                   high))
+        return TK_NO_TENSOR;
+    tk__function clamp = {TK__CLAMP, (float)low, (float)high};
+    return tk__op_end(tk, op, tk__apply_function(tk, clamp, input));
+}
+
+// ===== tensor/loss.h =============================================================================
+// Loss functions.
+
+#define TK__IGNORED_LABEL (-100)
+
+TK__PRIVATE tk__tensor *tk__reduce_losses(tk_context *tk, tk__tensor *losses,
+                                          tk_reduction reduction, double denominator) {
+    if (!losses || !tk__check_range(tk, "the reduction", reduction, TK_REDUCE_MEAN, TK_REDUCE_NONE))
+        return NULL;
+    if (reduction == TK_REDUCE_NONE)
+        return losses;
+    return tk__total(tk, losses, reduction == TK_REDUCE_MEAN ? tk__reciprocal(denominator) : 1);
+}
+
+// The same, where every loss counts once.
+TK__PRIVATE tk__tensor *tk__reduce_each(tk_context *tk, tk__tensor *losses,
+                                        tk_reduction reduction) {
+    return losses ? tk__reduce_losses(tk, losses, reduction, (double)tk__numel(losses)) : NULL;
+}
+
+TK__PRIVATE tk__tensor *tk__logits_argument(tk_context *tk, tk_tensor logits) {
+    tk__tensor *x = tk__float_argument(tk, logits, "the logits tensor");
+    return x && tk__check_form(tk, x, x->shape.rank >= 2, "the logits tensor", "[N, classes, ...]")
+               ? x
+               : NULL;
+}
+
+// A target must have the prediction's shape. They do not broadcast, since [N, 1] against [N]
+// would silently give [N, N].
+TK__PRIVATE tk__tensor *tk__target_argument(tk_context *tk, tk_tensor target, const tk__tensor *x) {
+    tk__tensor *wanted = tk__float_argument(tk, target, "the target");
+    if (!x || !wanted ||
+        !tk__check(tk, tk__same_shape(&x->shape, &wanted->shape), TK_ERR_SHAPE,
+                   "the prediction is %s, but the target is %s", tk__shape_of(x).text,
+                   tk__shape_of(wanted).text))
+        return NULL;
+    return wanted;
+}
+
+// Checks the labels against the logits [N, classes, ...]. Returns how many count, or -1.
+TK__PRIVATE int64_t tk__count_labels(tk_context *tk, const tk__tensor *logits,
+                                     const tk__tensor *labels, int32_t ignored) {
+    if (!logits || !labels)
+        return -1;
+    tk_shape expected = tk__remove_axis(logits->shape, 1);
+    if (!tk__check(tk, tk__same_shape(&labels->shape, &expected), TK_ERR_SHAPE,
+                   "the labels are %s, but the logits %s need %s", tk__shape_of(labels).text,
+                   tk__shape_of(logits).text, tk__shape_text(&expected).text))
+        return -1;
+    const int32_t *values = (const int32_t *)labels->data;
+    int64_t classes = logits->shape.dims[1];
+    int64_t counted = 0;
+    for (int64_t i = 0, count = tk__numel(labels); i < count; i++) {
+        if (values[i] == ignored)
+            continue;
+        if (!tk__check(tk, values[i] >= 0 && values[i] < classes, TK_ERR_ARGUMENT,
+                       "label %d at position %lld is out of range: the logits have %lld classes, 0 "
+                       "to %lld",
+                       (int)values[i], (long long)i, (long long)classes, (long long)classes - 1))
+            return -1;
+        counted++;
+    }
+    return counted;
+}
+
+TK__PRIVATE void tk__cross_entropy_backward(tk_context *tk, tk__node *node) {
+    tk__entropy_job job = *TK__SETTINGS(tk__entropy_job, node);
+    // Over a vocabulary the logits are the largest block of a step, so reuse them if nobody else
+    // has them.
+    job.out =
+        tk__is_shared(job.logits) ? tk__new_gradient(tk, node, 0) : (float *)tk__share(job.logits);
+    job.d_losses = node->grad;
+    if (job.out)
+        tk__entropy_kernel(tk, &job, tk__numel(node->output));
+    tk__give_gradient(tk, node, 0, job.out);
+}
+
+// The loss at each label. `counted` gets the number of those that are not ignored.
+TK__PRIVATE tk__tensor *tk__cross_entropies(tk_context *tk, tk_tensor logits, tk_tensor labels,
+                                            int32_t ignored, int64_t *counted) {
+    tk__tensor *x = tk__logits_argument(tk, logits);
+    tk__tensor *targets =
+        tk__row_major(tk, tk__typed_argument(tk, labels, TK_DTYPE_I32, "the labels tensor"));
+    *counted = tk__count_labels(tk, x, targets, ignored);
+    if (*counted < 0)
+        return NULL;
+    x = tk__channels_innermost(tk, x);
+    tk__tensor *losses = tk__new_like(tk, targets);
+    float *normalizers = losses ? tk__new_floats(tk, 2 * tk__numel(losses)) : NULL;
+    if (!normalizers)
+        return NULL;
+    tk__entropy_job job = {tk,
+                           tk__values(x),
+                           (const int32_t *)targets->data,
+                           x->shape.dims[1],
+                           ignored,
+                           normalizers,
+                           tk__values(losses),
+                           NULL};
+    tk__entropy_kernel(tk, &job, tk__numel(losses));
+    tk__node *node = tk__record(tk, tk__cross_entropy_backward, losses, &x, 1, &job, sizeof job);
+    if (node) {
+        node->saved[0] = tk__share(job.logits);
+        node->saved[1] = tk__share(job.labels);
+        node->saved[2] = tk__share(normalizers);
+    }
+    tk__free(tk, normalizers);
+    return losses;
+}
+
+// The arguments of tk_cross_entropy, checked.
+typedef struct tk__entropy_terms {
+    tk__tensor *logits;
+    tk__tensor *weights; // [classes], or NULL
+    float smoothing;
+    int32_t ignored;
+} tk__entropy_terms;
+
+// -log(softmax(logits)) * class weights * `targets`, summed over the classes and multiplied by
+// `factor`. Without targets, every class has a target of 1.
+TK__PRIVATE tk__tensor *tk__soft_entropies(tk_context *tk, const tk__entropy_terms *terms,
+                                           tk__tensor *targets, float factor) {
+    tk_shape shape = terms->logits->shape;
+    tk__tensor *logs = tk__softmax_along(tk, tk__log_softmax_kernel, terms->logits, 1);
+    if (targets)
+        logs = tk__combine(tk, TK__MUL, logs, targets);
+    if (terms->weights) {
+        tk_shape along_classes = tk__with_rank(tk__scalar_shape(), shape.rank);
+        along_classes.dims[1] = shape.dims[1];
+        logs = tk__combine(tk, TK__MUL, logs, tk__reshape(tk, terms->weights, along_classes));
+    }
+    shape.dims[1] = 1;
+    return logs ? tk__reshape(tk, tk__scaled_sum(tk, logs, shape, -factor),
+                              tk__remove_axis(shape, 1))
+                : NULL;
+}
+
+// The part of a smoothed target that every class gets.
+TK__PRIVATE float tk__even_share(const tk__entropy_terms *terms) {
+    return terms->smoothing / (float)tk__max(terms->logits->shape.dims[1], 1);
+}
+
+TK__PRIVATE tk__tensor *tk__probability_loss(tk_context *tk, const tk__entropy_terms *terms,
+                                             tk_tensor probabilities, tk_reduction reduction) {
+    tk__tensor *targets = tk__target_argument(tk, probabilities, terms->logits);
+    if (terms->smoothing > 0)
+        targets = tk__combine(tk, TK__ADD, tk__times(tk, targets, 1 - terms->smoothing),
+                              tk__full(tk, tk__scalar_shape(), tk__even_share(terms)));
+    return targets ? tk__reduce_each(tk, tk__soft_entropies(tk, terms, targets, 1), reduction)
+                   : NULL;
+}
+
+// Each label's entry in `weights`, or else 1, and 0 for an ignored one. `total` gets their sum.
+TK__PRIVATE tk__tensor *tk__label_weights(tk_context *tk, const tk__tensor *labels,
+                                          const float *weights, int32_t ignored, double *total) {
+    tk__tensor *picked = tk__new_like(tk, labels);
+    *total = 0;
+    for (int64_t i = 0, count = picked ? tk__numel(picked) : 0; i < count; i++) {
+        int32_t label = ((const int32_t *)labels->data)[i];
+        float weight = label == ignored ? 0 : weights ? weights[label] : 1;
+        tk__values(picked)[i] = weight;
+        *total += (double)weight;
+    }
+    return picked;
+}
+
+TK__PRIVATE tk__tensor *tk__label_loss(tk_context *tk, const tk__entropy_terms *terms,
+                                       tk_tensor labels, tk_reduction reduction) {
+    int64_t counted;
+    tk__tensor *losses =
+        tk__cross_entropies(tk, terms->logits->handle, labels, terms->ignored, &counted);
+    if (!losses)
+        return NULL;
+    const tk__tensor *classes = tk__find(tk, labels);
+    double denominator = (double)counted;
+    if (terms->weights)
+        losses = tk__combine(tk, TK__MUL, losses,
+                             tk__label_weights(tk, classes, tk__values(terms->weights),
+                                               terms->ignored, &denominator));
+    if (terms->smoothing > 0) {
+        double unused;
+        tk__tensor *is_counted = tk__label_weights(tk, classes, NULL, terms->ignored, &unused);
+        tk__tensor *spread = tk__soft_entropies(tk, terms, NULL, tk__even_share(terms));
+        spread = tk__combine(tk, TK__KEEP_IF, spread, is_counted);
+        losses = tk__combine(tk, TK__ADD, tk__times(tk, losses, 1 - terms->smoothing), spread);
+    }
+    return tk__reduce_losses(tk, losses, reduction, denominator);
+}
+
+TK_API tk_tensor tk_cross_entropy(tk_context *tk, tk_tensor logits, tk_tensor labels,
+                                  const tk_cross_entropy_desc *desc) {
+    TK__OPTIONS(tk_cross_entropy_desc, options, desc);
+    tk_scope op = tk__op_begin(tk, __func__);
+    double ignored = tk__optional_or(options.ignore_label, TK__IGNORED_LABEL);
+    tk__tensor *x = tk__logits_argument(tk, logits);
+    const tk__tensor *targets = tk__argument(tk, labels, "the labels tensor");
+    if (!x || !targets || !tk__check_range(tk, "ignore_label", ignored, INT32_MIN, INT32_MAX) ||
+        !tk__check_range(tk, "label_smoothing", options.label_smoothing, 0, 1))
+        return TK_NO_TENSOR;
+    tk__tensor *weights =
+        tk__optional_vector(tk, options.class_weights, x->shape.dims[1], "class_weights");
+    tk__entropy_terms terms = {x, tk__detached(tk, weights), options.label_smoothing,
+                               (int32_t)ignored};
+    if (targets->dtype == TK_DTYPE_I32)
+        return tk__op_end(tk, op, tk__label_loss(tk, &terms, labels, options.reduction));
+    if (!tk__check(tk, ignored < 0, TK_ERR_ARGUMENT,
+                   "ignore_label is %g, but the labels are probabilities", ignored))
+        return TK_NO_TENSOR;
+    return tk__op_end(tk, op, tk__probability_loss(tk, &terms, labels, options.reduction));
+}
+
+// `losses` times pos_weight, which must not change their shape.
+TK__PRIVATE tk__tensor *tk__weigh_positives(tk_context *tk, tk__tensor *losses,
+                                            tk_tensor pos_weight) {
+    tk__tensor *weights = tk__float_argument(tk, pos_weight, "pos_weight");
+    tk__tensor *weighted = tk__combine(tk, TK__MUL, losses, tk__detached(tk, weights));
+    if (!weighted || !tk__check(tk, tk__same_shape(&weighted->shape, &losses->shape), TK_ERR_SHAPE,
+                                "pos_weight %s does not broadcast to the logits %s",
+                                tk__shape_of(weights).text, tk__shape_of(losses).text))
+        return NULL;
+    return weighted;
+}
+
+// -log(sigmoid(x)) is softplus(-x), and -log(1 - sigmoid(x)) is softplus(x). Keeping the two terms
+// apart avoids a difference of large numbers.
+TK_API tk_tensor tk_binary_cross_entropy(tk_context *tk, tk_tensor logits, tk_tensor target,
+                                         const tk_binary_cross_entropy_desc *desc) {
+    TK__OPTIONS(tk_binary_cross_entropy_desc, options, desc);
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *x = tk__float_argument(tk, logits, "the logits tensor");
+    tk__tensor *yes = tk__target_argument(tk, target, x);
+    if (!yes)
+        return TK_NO_TENSOR;
+    yes = tk__in_layout(tk, yes, x->layout);
+    tk__tensor *no = tk__combine(tk, TK__SUB, tk__full(tk, tk__scalar_shape(), 1), yes);
+    if (options.pos_weight.generation != 0)
+        yes = tk__weigh_positives(tk, yes, options.pos_weight);
+    tk__tensor *positives = tk__combine(tk, TK__MUL, tk__apply(tk, TK__SOFTPLUS, -1, x), yes);
+    tk__tensor *negatives = tk__combine(tk, TK__MUL, tk__apply(tk, TK__SOFTPLUS, 1, x), no);
+    tk__tensor *losses = tk__combine(tk, TK__ADD, positives, negatives);
+    return tk__op_end(tk, op, tk__reduce_each(tk, losses, options.reduction));
+}
+
+// x - target.
+TK__PRIVATE tk__tensor *tk__residuals(tk_context *tk, tk_tensor input, tk_tensor target) {
+    tk__tensor *x = tk__float_argument(tk, input, "the prediction");
+    return tk__combine(tk, TK__SUB, x, tk__target_argument(tk, target, x));
+}
+
+TK_API tk_tensor tk_mse(tk_context *tk, tk_tensor x, tk_tensor target, tk_reduction reduction) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *residuals = tk__residuals(tk, x, target);
+    tk__tensor *squares = tk__combine(tk, TK__MUL, residuals, residuals);
+    return tk__op_end(tk, op, tk__reduce_each(tk, squares, reduction));
+}
+
+TK_API tk_tensor tk_l1(tk_context *tk, tk_tensor x, tk_tensor target, tk_reduction reduction) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *losses = tk__apply(tk, TK__ABS, 0, tk__residuals(tk, x, target));
+    return tk__op_end(tk, op, tk__reduce_each(tk, losses, reduction));
+}
+
+TK_API tk_tensor tk_huber(tk_context *tk, tk_tensor x, tk_tensor target,
+                          const tk_huber_desc *desc) {
+    TK__OPTIONS(tk_huber_desc, options, desc);
+    tk_scope op = tk__op_begin(tk, __func__);
+    if (!tk__check_range(tk, "delta", options.delta, 0, DBL_MAX))
+        return TK_NO_TENSOR;
+    float delta = (float)tk__double_or(options.delta, 1);
+    tk__tensor *losses = tk__apply(tk, TK__HUBER, delta, tk__residuals(tk, x, target));
+    return tk__op_end(tk, op, tk__reduce_each(tk, losses, options.reduction));
+}
+
+// ===== tensor/ctc.h ==============================================================================
+// The CTC loss, for sequences whose alignment with their labels is unknown.
+// Optional lengths [samples], each from 0 to `most`. Check tk_failed afterwards.
+
+TK__PRIVATE const int32_t *tk__ctc_lengths_argument(tk_context *tk, tk_tensor handle,
+                                                    int64_t samples, int64_t most,
+                                                    const char *what) {
+    const tk__tensor *lengths =
+        handle.generation != 0 ? tk__typed_argument(tk, handle, TK_DTYPE_I32, what) : NULL;
+    if (!lengths ||
+        !tk__check_form(tk, lengths, lengths->shape.rank == 1 && lengths->shape.dims[0] == samples,
+                        what, tk__format("[%lld]", (long long)samples).text))
+        return NULL;
+    const int32_t *values = (const int32_t *)lengths->data;
+    for (int64_t i = 0; i < samples; i++) {
+        if (!tk__check(tk, values[i] >= 0 && values[i] <= most, TK_ERR_ARGUMENT,
+                       "%s[%lld] is %d, but must be from 0 to %lld", what, (long long)i,
+                       (int)values[i], (long long)most))
+            return NULL;
+    }
+    return values;
+}
+
+// What lies past a target's length is padding, and may be anything.
+TK__PRIVATE bool tk__check_ctc_labels(tk_context *tk, const tk__ctc_job *job) {
+    for (int64_t sample = 0; sample < job->samples; sample++) {
+        int64_t length = tk__ctc_length(job->target_lengths, sample, job->most_labels);
+        for (int64_t i = 0; i < length; i++) {
+            int32_t label = job->targets[sample * job->most_labels + i];
+            if (!tk__check(
+                    tk, label >= 0 && label < job->classes && label != job->blank, TK_ERR_ARGUMENT,
+                    "targets[%lld][%lld] is %d, but must be from 0 to %lld and not the blank, %d",
+                    (long long)sample, (long long)i, (int)label, (long long)job->classes - 1,
+                    (int)job->blank))
+                return false;
+        }
+    }
+    return true;
+}
+
+// Checks the arguments, and fills in the job's inputs.
+TK__PRIVATE bool tk__plan_ctc(tk_context *tk, const tk__tensor *x, const tk__tensor *targets,
+                              const tk_ctc_desc *options, tk__ctc_job *job) {
+    if (!tk__check_form(tk, x, x->shape.rank == 3, "log_probs", "[T, N, classes]"))
+        return false;
+    job->tk = tk;
+    job->log_probs = tk__values(x);
+    job->times = x->shape.dims[0];
+    job->samples = x->shape.dims[1];
+    job->classes = x->shape.dims[2];
+    if (!tk__check_form(
+            tk, targets, targets->shape.rank == 2 && targets->shape.dims[0] == job->samples,
+            "the targets tensor", tk__format("[%lld, S]", (long long)job->samples).text) ||
+        !tk__check_range(tk, "blank", options->blank, 0, (double)job->classes - 1))
+        return false;
+    job->targets = (const int32_t *)targets->data;
+    job->most_labels = targets->shape.dims[1];
+    job->blank = options->blank;
+    job->zero_infinity = options->zero_infinity;
+    job->input_lengths = tk__ctc_lengths_argument(tk, options->input_lengths, job->samples,
+                                                  job->times, "input_lengths");
+    job->target_lengths = tk__ctc_lengths_argument(tk, options->target_lengths, job->samples,
+                                                   job->most_labels, "target_lengths");
+    return !tk_failed(tk) && tk__check_ctc_labels(tk, job);
+}
+
+TK__PRIVATE void tk__ctc_backward(tk_context *tk, tk__node *node) {
+    tk__ctc_job job = *TK__SETTINGS(tk__ctc_job, node);
+    job.out = tk__new_gradient(tk, node, 0);
+    job.d_losses = node->grad;
+    if (job.out)
+        tk__ctc_kernel(tk, &job);
+    tk__give_gradient(tk, node, 0, job.out);
+}
+
+TK__PRIVATE tk__tensor *tk__ctc_losses(tk_context *tk, tk__tensor *x, tk__ctc_job job) {
+    if (tk__will_record(tk, x)) {
+        tk_shape lattices = TK_SHAPE(job.samples, job.times, 2 * job.most_labels + 1);
+        job.arrivals = tk__values(tk__new_tensor(tk, TK_DTYPE_F32, lattices, TK__ROW_MAJOR));
+    }
+    tk__tensor *losses = tk__new_tensor(tk, TK_DTYPE_F32, TK_SHAPE(job.samples), TK__ROW_MAJOR);
+    if (!losses)
+        return NULL;
+    job.out = tk__values(losses);
+    tk__ctc_kernel(tk, &job);
+    tk__node *node = tk__record(tk, tk__ctc_backward, losses, &x, 1, &job, sizeof job);
+    const void *blocks[] = {job.log_probs, job.targets, job.input_lengths, job.target_lengths,
+                            job.arrivals};
+    for (int i = 0; node && i < TK__COUNT_OF(blocks); i++)
+        node->saved[i] = tk__share(blocks[i]);
+    return losses;
+}
+
+// Divides each loss by the length of its target, or by 1 for an empty one.
+TK__PRIVATE tk__tensor *tk__ctc_per_label(tk_context *tk, tk__tensor *losses,
+                                          const tk__ctc_job *job) {
+    tk__tensor *lengths = tk__new_like(tk, losses);
+    for (int64_t i = 0; lengths && i < job->samples; i++)
+        tk__values(lengths)[i] =
+            (float)tk__max(tk__ctc_length(job->target_lengths, i, job->most_labels), 1);
+    return tk__combine(tk, TK__DIV, losses, lengths);
+}
+
+TK_API tk_tensor tk_ctc(tk_context *tk, tk_tensor log_probs, tk_tensor targets,
+                        const tk_ctc_desc *desc) {
+    TK__OPTIONS(tk_ctc_desc, options, desc);
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *x = tk__float_argument(tk, log_probs, "log_probs");
+    const tk__tensor *labels = tk__typed_argument(tk, targets, TK_DTYPE_I32, "the targets tensor");
+    tk__ctc_job job = TK__ZERO;
+    if (!x || !labels || !tk__plan_ctc(tk, x, labels, &options, &job))
+        return TK_NO_TENSOR;
+    tk__tensor *losses = tk__ctc_losses(tk, x, job);
+    if (options.reduction == TK_REDUCE_MEAN)
+        losses = tk__ctc_per_label(tk, losses, &job);
+    return tk__op_end(tk, op, tk__reduce_each(tk, losses, options.reduction));
 }
 
 // ===== tensor/custom.h ===========================================================================
@@ -11572,381 +14546,6 @@ TK_API tk_tensor tk_rms_norm(tk_context *tk, tk_tensor x, const tk_layer_norm_de
     return tk__row_norm_op(tk, __func__, false, x, desc);
 }
 
-// ===== tensor/reduce.h ===========================================================================
-// Sums, means and argmax.
-// Sums the block `x` over the axes on which `target` has size 1, one run of neighbouring axes at
-// a time. Returns a block: `x` again if there are none.
-
-TK__PRIVATE float *tk__sum_to_shape(tk_context *tk, const float *x, tk_shape shape,
-                                    const tk_shape *target) {
-    float *sums = (float *)tk__share(x);
-    for (int end = shape.rank; sums && end > 0; end--) {
-        int first = end;
-        while (first > 0 && target->dims[first - 1] == 1)
-            first--;
-        int64_t length = tk__span(&shape, first, end);
-        if (length == 1)
-            continue;
-        int64_t outer = tk__span(&shape, 0, first);
-        int64_t inner = tk__span(&shape, end, shape.rank);
-        float *smaller = tk__new_floats(tk, outer * inner);
-        if (smaller)
-            tk__sum_kernel(tk, smaller, sums, outer, length, inner);
-        tk__free(tk, sums);
-        sums = smaller;
-        for (int axis = first; axis < end; axis++)
-            shape.dims[axis] = 1;
-    }
-    return sums;
-}
-
-// Every element that went into a sum gets the sum's gradient.
-TK__PRIVATE void tk__sum_backward(tk_context *tk, tk__node *node) {
-    float *dx = tk__new_gradient(tk, node, 0);
-    if (!dx)
-        return;
-    tk_shape shape = tk__stored_shape(node->inputs[0]);
-    tk_shape sums = tk__stored_shape(node->output);
-    tk_shape ones = tk__with_rank(tk__scalar_shape(), shape.rank);
-    tk__broadcast_kernel(tk, TK__MUL, dx, &shape, node->grad, &sums, TK__SETTINGS(float, node),
-                         &ones);
-    tk__give_gradient(tk, node, 0, dx);
-}
-
-// `factor` times the sum over the axes on which `kept` has size 1.
-TK__PRIVATE tk__tensor *tk__scaled_sum(tk_context *tk, tk__tensor *x, tk_shape kept, float factor) {
-    tk__tensor *y = tk__new_tensor(tk, TK_DTYPE_F32, kept, x->layout);
-    if (!y)
-        return NULL;
-    tk_shape target = tk__stored_shape(y);
-    float *sums = tk__sum_to_shape(tk, tk__values(x), tk__stored_shape(x), &target);
-    if (sums)
-        tk__scale_kernel(tk, tk__values(y), sums, factor, tk__numel(y));
-    tk__free(tk, sums);
-    tk__record(tk, tk__sum_backward, y, &x, 1, &factor, sizeof factor);
-    return y;
-}
-
-// `factor` times the sum of everything, as a scalar.
-TK__PRIVATE tk__tensor *tk__total(tk_context *tk, tk__tensor *x, float factor) {
-    if (!x)
-        return NULL;
-    tk_shape ones = tk__with_rank(tk__scalar_shape(), x->shape.rank);
-    return tk__reshape(tk, tk__scaled_sum(tk, x, ones, factor), tk__scalar_shape());
-}
-
-// The mean of nothing is NaN, as in PyTorch.
-TK__PRIVATE float tk__reciprocal(double count) {
-    return count != 0 ? (float)(1 / count) : NAN;
-}
-
-// Finds the shape after a reduction: `kept` with sizes of 1, and `result` as the desc wants it.
-TK__PRIVATE bool tk__reduced_shapes(tk_context *tk, const tk__tensor *x, const tk_reduce_desc *desc,
-                                    tk_shape *kept, tk_shape *result) {
-    TK__OPTIONS(tk_reduce_desc, options, desc);
-    if (options.axes.rank == 0)
-        options.axes = tk__identity_order(x->shape.rank);
-    if (!tk__resolve_axes(tk, &x->shape, &options.axes))
-        return false;
-    *kept = x->shape;
-    *result = x->shape;
-    for (int axis = x->shape.rank - 1; axis >= 0; axis--) {
-        for (int i = 0; i < options.axes.rank; i++) {
-            if (options.axes.dims[i] != axis)
-                continue;
-            kept->dims[axis] = 1;
-            *result = tk__remove_axis(*result, axis);
-        }
-    }
-    if (options.keepdim)
-        *result = *kept;
-    return true;
-}
-
-TK__PRIVATE tk__tensor *tk__sum(tk_context *tk, tk__tensor *x, const tk_reduce_desc *desc,
-                                bool averages) {
-    tk_shape kept;
-    tk_shape result;
-    if (!x || !tk__reduced_shapes(tk, x, desc, &kept, &result))
-        return NULL;
-    int64_t terms = tk__numel(x) / tk__max(tk__count(&kept), 1);
-    return tk__reshape(
-        tk, tk__scaled_sum(tk, x, kept, averages ? tk__reciprocal((double)terms) : 1), result);
-}
-
-TK_API tk_tensor tk_sum(tk_context *tk, tk_tensor x, const tk_reduce_desc *desc) {
-    tk_scope op = tk__op_begin(tk, __func__);
-    return tk__op_end(tk, op, tk__sum(tk, tk__float_argument(tk, x, "the input"), desc, false));
-}
-
-TK_API tk_tensor tk_mean(tk_context *tk, tk_tensor x, const tk_reduce_desc *desc) {
-    tk_scope op = tk__op_begin(tk, __func__);
-    return tk__op_end(tk, op, tk__sum(tk, tk__float_argument(tk, x, "the input"), desc, true));
-}
-
-TK__PRIVATE tk__tensor *tk__argmax(tk_context *tk, tk__tensor *x, int axis) {
-    if (!x || !tk__resolve_axis(tk, &x->shape, axis, &axis))
-        return NULL;
-    tk_shape shape = x->shape;
-    if (!tk__check(tk, shape.dims[axis] > 0 && shape.dims[axis] <= INT32_MAX, TK_ERR_SHAPE,
-                   "axis %d of %s must have from 1 to 2^31 - 1 entries", axis,
-                   tk__shape_of(x).text))
-        return NULL;
-    x = tk__row_major(tk, tk__detached(tk, x));
-    tk__tensor *indices =
-        tk__new_tensor(tk, TK_DTYPE_I32, tk__remove_axis(shape, axis), TK__ROW_MAJOR);
-    if (indices)
-        tk__argmax_kernel(tk, (int32_t *)indices->data, tk__values(x), tk__span(&shape, 0, axis),
-                          shape.dims[axis], tk__span(&shape, axis + 1, shape.rank));
-    return indices;
-}
-
-TK_API tk_tensor tk_argmax(tk_context *tk, tk_tensor x, int axis) {
-    tk_scope op = tk__op_begin(tk, __func__);
-    return tk__op_end(tk, op, tk__argmax(tk, tk__float_argument(tk, x, "the input"), axis));
-}
-
-// ===== tensor/arithmetic.h =======================================================================
-// Broadcasting arithmetic.
-
-TK__PRIVATE bool tk__broadcast_shape(tk_context *tk, const tk_shape *a, const tk_shape *b,
-                                     tk_shape *result) {
-    *result = tk__with_rank(*a, b->rank);
-    tk_shape other = tk__with_rank(*b, a->rank);
-    for (int axis = 0; axis < result->rank; axis++) {
-        if (result->dims[axis] == 1)
-            result->dims[axis] = other.dims[axis];
-        else if (other.dims[axis] != 1 && other.dims[axis] != result->dims[axis])
-            return tk__fail(tk, TK_ERR_SHAPE, "the shapes %s and %s do not broadcast",
-                            tk__shape_text(a).text, tk__shape_text(b).text);
-    }
-    return true;
-}
-
-// An operand with the rank and the layout of the result.
-TK__PRIVATE tk__tensor *tk__aligned(tk_context *tk, tk__tensor *x, int rank, tk__layout layout) {
-    return tk__in_layout(tk, tk__reshape(tk, x, tk__with_rank(x->shape, rank)), layout);
-}
-
-// Returns the block `grad` op `operand`, in the output's shape, and frees `grad`.
-TK__PRIVATE float *tk__combine_gradient(tk_context *tk, const tk__node *node, float *grad,
-                                        tk__arithmetic op, const float *operand,
-                                        tk_shape operand_shape) {
-    tk_shape shape = tk__stored_shape(node->output);
-    float *result = grad ? tk__new_floats(tk, tk__count(&shape)) : NULL;
-    if (result)
-        tk__broadcast_kernel(tk, op, result, &shape, grad, &shape, operand, &operand_shape);
-    tk__free(tk, grad);
-    return result;
-}
-
-// A broadcast operand was used many times, so its gradient is a sum. Frees `grad`.
-TK__PRIVATE void tk__give_broadcast_gradient(tk_context *tk, const tk__node *node, int input,
-                                             float *grad) {
-    tk_shape target = tk__stored_shape(node->inputs[input]);
-    float *sums = tk__sum_to_shape(tk, grad, tk__stored_shape(node->output), &target);
-    tk__free(tk, grad);
-    tk__give_gradient(tk, node, input, sums);
-}
-
-TK__PRIVATE void tk__arithmetic_backward(tk_context *tk, tk__node *node) {
-    const float minus_one = -1;
-    tk__arithmetic op = *TK__SETTINGS(tk__arithmetic, node);
-    tk_shape a_shape = tk__stored_shape(node->inputs[0]);
-    tk_shape b_shape = tk__stored_shape(node->inputs[1]);
-    if (node->wants_grad[0]) {
-        float *da = (float *)tk__share(node->grad);
-        if (op == TK__MUL || op == TK__DIV)
-            da = tk__combine_gradient(tk, node, da, op, tk__saved(node, 1), b_shape);
-        tk__give_broadcast_gradient(tk, node, 0, da);
-    }
-    if (!node->wants_grad[1])
-        return;
-    // For a division this comes to -grad * a / b / b.
-    float *db = (float *)tk__share(node->grad);
-    if (op == TK__MUL || op == TK__DIV)
-        db = tk__combine_gradient(tk, node, db, TK__MUL, tk__saved(node, 0), a_shape);
-    for (int twice = 0; op == TK__DIV && twice < 2; twice++)
-        db = tk__combine_gradient(tk, node, db, TK__DIV, tk__saved(node, 1), b_shape);
-    if (op == TK__SUB || op == TK__DIV)
-        db = tk__combine_gradient(tk, node, db, TK__MUL, &minus_one,
-                                  tk__with_rank(tk__scalar_shape(), b_shape.rank));
-    tk__give_broadcast_gradient(tk, node, 1, db);
-}
-
-TK__PRIVATE tk__tensor *tk__combine(tk_context *tk, tk__arithmetic op, tk__tensor *a,
-                                    tk__tensor *b) {
-    tk_shape shape;
-    if (!a || !b || !tk__broadcast_shape(tk, &a->shape, &b->shape, &shape))
-        return NULL;
-    tk__layout layout = shape.rank != 4              ? TK__ROW_MAJOR
-                        : a->layout != TK__ROW_MAJOR ? a->layout
-                                                     : b->layout;
-    a = tk__aligned(tk, a, shape.rank, layout);
-    b = tk__aligned(tk, b, shape.rank, layout);
-    tk__tensor *y = tk__new_tensor(tk, TK_DTYPE_F32, shape, layout);
-    if (!a || !b || !y)
-        return NULL;
-    tk_shape stored[] = {tk__stored_shape(y), tk__stored_shape(a), tk__stored_shape(b)};
-    tk__broadcast_kernel(tk, op, tk__values(y), &stored[0], tk__values(a), &stored[1],
-                         tk__values(b), &stored[2]);
-    tk__tensor *inputs[] = {a, b};
-    tk__node *node = tk__record(tk, tk__arithmetic_backward, y, inputs, 2, &op, sizeof op);
-    if (node && (op == TK__MUL || op == TK__DIV)) {
-        node->saved[0] = b->needs_grad ? tk__share(a->data) : NULL;
-        node->saved[1] = a->needs_grad || op == TK__DIV ? tk__share(b->data) : NULL;
-    }
-    return y;
-}
-
-TK__PRIVATE tk_tensor tk__arithmetic_op(tk_context *tk, const char *name, tk__arithmetic kind,
-                                        tk_tensor a, tk_tensor b) {
-    tk_scope op = tk__op_begin(tk, name);
-    tk__tensor *first = tk__float_argument(tk, a, "the first operand");
-    return tk__op_end(
-        tk, op, tk__combine(tk, kind, first, tk__float_argument(tk, b, "the second operand")));
-}
-
-TK_API tk_tensor tk_add(tk_context *tk, tk_tensor a, tk_tensor b) {
-    return tk__arithmetic_op(tk, __func__, TK__ADD, a, b);
-}
-
-TK_API tk_tensor tk_sub(tk_context *tk, tk_tensor a, tk_tensor b) {
-    return tk__arithmetic_op(tk, __func__, TK__SUB, a, b);
-}
-
-TK_API tk_tensor tk_mul(tk_context *tk, tk_tensor a, tk_tensor b) {
-    return tk__arithmetic_op(tk, __func__, TK__MUL, a, b);
-}
-
-TK_API tk_tensor tk_div(tk_context *tk, tk_tensor a, tk_tensor b) {
-    return tk__arithmetic_op(tk, __func__, TK__DIV, a, b);
-}
-
-TK_API tk_tensor tk_scale(tk_context *tk, tk_tensor x, float factor) {
-    tk_scope op = tk__op_begin(tk, __func__);
-    tk__tensor *input = tk__float_argument(tk, x, "the input");
-    // A sum over no axes, times the factor.
-    return tk__op_end(tk, op, input ? tk__scaled_sum(tk, input, input->shape, factor) : NULL);
-}
-
-// ===== tensor/loss.h =============================================================================
-// Loss functions.
-
-#define TK__IGNORED_LABEL (-100)
-
-TK__PRIVATE tk__tensor *tk__reduce_losses(tk_context *tk, tk__tensor *losses,
-                                          tk_reduction reduction, double denominator) {
-    if (!losses || !tk__check_range(tk, "the reduction", reduction, TK_REDUCE_MEAN, TK_REDUCE_NONE))
-        return NULL;
-    if (reduction == TK_REDUCE_NONE)
-        return losses;
-    return tk__total(tk, losses, reduction == TK_REDUCE_MEAN ? tk__reciprocal(denominator) : 1);
-}
-
-// Checks the labels against the logits [N, classes, ...]. Returns how many count, or -1.
-TK__PRIVATE int64_t tk__count_labels(tk_context *tk, const tk__tensor *logits,
-                                     const tk__tensor *labels, int32_t ignored) {
-    if (!logits || !labels ||
-        !tk__check_form(tk, logits, logits->shape.rank >= 2, "the logits tensor",
-                        "[N, classes, ...]"))
-        return -1;
-    tk_shape expected = tk__remove_axis(logits->shape, 1);
-    if (!tk__check(tk, tk__same_shape(&labels->shape, &expected), TK_ERR_SHAPE,
-                   "the labels are %s, but the logits %s need %s", tk__shape_of(labels).text,
-                   tk__shape_of(logits).text, tk__shape_text(&expected).text))
-        return -1;
-    const int32_t *values = (const int32_t *)labels->data;
-    int64_t classes = logits->shape.dims[1];
-    int64_t counted = 0;
-    for (int64_t i = 0, count = tk__numel(labels); i < count; i++) {
-        if (values[i] == ignored)
-            continue;
-        if (!tk__check(tk, values[i] >= 0 && values[i] < classes, TK_ERR_ARGUMENT,
-                       "label %d at position %lld is out of range: the logits have %lld classes, 0 "
-                       "to %lld",
-                       (int)values[i], (long long)i, (long long)classes, (long long)classes - 1))
-            return -1;
-        counted++;
-    }
-    return counted;
-}
-
-TK__PRIVATE void tk__cross_entropy_backward(tk_context *tk, tk__node *node) {
-    tk__entropy_job job = *TK__SETTINGS(tk__entropy_job, node);
-    job.out = tk__new_gradient(tk, node, 0);
-    job.d_losses = node->grad;
-    if (job.out)
-        tk__entropy_kernel(tk, &job, tk__numel(node->output));
-    tk__give_gradient(tk, node, 0, job.out);
-}
-
-// The loss at each label. `counted` gets the number of those that are not ignored.
-TK__PRIVATE tk__tensor *tk__cross_entropies(tk_context *tk, tk_tensor logits, tk_tensor labels,
-                                            int32_t ignored, int64_t *counted) {
-    tk__tensor *x = tk__float_argument(tk, logits, "the logits tensor");
-    tk__tensor *targets =
-        tk__row_major(tk, tk__typed_argument(tk, labels, TK_DTYPE_I32, "the labels tensor"));
-    *counted = tk__count_labels(tk, x, targets, ignored);
-    if (*counted < 0)
-        return NULL;
-    x = tk__channels_innermost(tk, x);
-    tk__tensor *losses = tk__new_like(tk, targets);
-    float *normalizers = losses ? tk__new_floats(tk, 2 * tk__numel(losses)) : NULL;
-    if (!normalizers)
-        return NULL;
-    tk__entropy_job job = {tk,
-                           tk__values(x),
-                           (const int32_t *)targets->data,
-                           x->shape.dims[1],
-                           ignored,
-                           normalizers,
-                           tk__values(losses),
-                           NULL};
-    tk__entropy_kernel(tk, &job, tk__numel(losses));
-    tk__node *node = tk__record(tk, tk__cross_entropy_backward, losses, &x, 1, &job, sizeof job);
-    if (node) {
-        node->saved[0] = tk__share(job.logits);
-        node->saved[1] = tk__share(job.labels);
-        node->saved[2] = tk__share(normalizers);
-    }
-    tk__free(tk, normalizers);
-    return losses;
-}
-
-TK_API tk_tensor tk_cross_entropy(tk_context *tk, tk_tensor logits, tk_tensor labels,
-                                  const tk_cross_entropy_desc *desc) {
-    TK__OPTIONS(tk_cross_entropy_desc, options, desc);
-    tk_scope op = tk__op_begin(tk, __func__);
-    double ignored = tk__optional_or(options.ignore_label, TK__IGNORED_LABEL);
-    if (!tk__check_range(tk, "ignore_label", ignored, INT32_MIN, INT32_MAX))
-        return TK_NO_TENSOR;
-    int64_t counted;
-    tk__tensor *losses = tk__cross_entropies(tk, logits, labels, (int32_t)ignored, &counted);
-    return tk__op_end(tk, op, tk__reduce_losses(tk, losses, options.reduction, (double)counted));
-}
-
-// x - target. They do not broadcast, since [N, 1] against [N] would silently give [N, N].
-TK__PRIVATE tk__tensor *tk__residuals(tk_context *tk, tk_tensor input, tk_tensor target) {
-    tk__tensor *x = tk__float_argument(tk, input, "the prediction");
-    tk__tensor *wanted = tk__float_argument(tk, target, "the target");
-    if (!x || !wanted ||
-        !tk__check(tk, tk__same_shape(&x->shape, &wanted->shape), TK_ERR_SHAPE,
-                   "the prediction is %s, but the target is %s", tk__shape_of(x).text,
-                   tk__shape_of(wanted).text))
-        return NULL;
-    return tk__combine(tk, TK__SUB, x, wanted);
-}
-
-TK_API tk_tensor tk_mse(tk_context *tk, tk_tensor x, tk_tensor target, tk_reduction reduction) {
-    tk_scope op = tk__op_begin(tk, __func__);
-    tk__tensor *residuals = tk__residuals(tk, x, target);
-    tk__tensor *squares = tk__combine(tk, TK__MUL, residuals, residuals);
-    return tk__op_end(
-        tk, op,
-        tk__reduce_losses(tk, squares, reduction, squares ? (double)tk__numel(squares) : 0));
-}
-
 // ===== tensor/matmul.h ===========================================================================
 // The public matrix product, with PyTorch's rules for vectors and for batches.
 // All axes but the last two.
@@ -12033,10 +14632,196 @@ TK_API tk_tensor tk_matmul(tk_context *tk, tk_tensor a, tk_tensor b, const tk_ma
     return tk__op_end(tk, op, y);
 }
 
-// ===== tensor/pooling.h ==========================================================================
-// Max and average pooling.
+// ===== kernels/resample.h ========================================================================
+// Average pooling and upsampling over [N, H, W, C]. Each makes an output pixel as a weighted sum
+// of input pixels, and a weight is the product of one for the row and one for the column. So a
+// table for each axis describes the op, and the transposed tables describe its gradient.
 
-TK__PRIVATE void tk__pooling_backward(tk_context *tk, tk__node *node) {
+typedef enum tk__blend {
+    TK__MEAN_WITH_PADDING,
+    TK__MEAN_OF_INPUTS,
+    TK__NEAREST,
+    TK__LINEAR,
+    TK__LINEAR_BETWEEN_CORNERS
+} tk__blend;
+
+// The inputs that make one output. The first has a weight of its own.
+typedef struct tk__mixture {
+    tk__range inputs;
+    float first_weight;
+    float weight;
+} tk__mixture;
+
+// Interpolates at a position that may lie between two inputs.
+TK__PRIVATE tk__mixture tk__mixture_at(double position, int64_t inputs) {
+    int64_t first = tk__min((int64_t)position, inputs - 1);
+    float past = first + 1 < inputs && position > 0 ? (float)(position - (double)first) : 0;
+    tk__mixture mixture = {{first, first + 1 + (past > 0)}, 1 - past, past};
+    return mixture;
+}
+
+TK__PRIVATE tk__mixture tk__mixture_of(tk__blend blend, const tk__slide *slide, int64_t output) {
+    double inputs = (double)slide->input;
+    double outputs = (double)slide->output;
+    if (blend == TK__NEAREST) {
+        // In single precision, whose rounding decides which pixel PyTorch takes.
+        float scale = (float)(inputs / outputs);
+        return tk__mixture_at((double)floorf((float)output * scale), slide->input);
+    }
+    if (blend == TK__LINEAR)
+        return tk__mixture_at(((double)output + 0.5) * inputs / outputs - 0.5, slide->input);
+    if (blend == TK__LINEAR_BETWEEN_CORNERS)
+        return tk__mixture_at(output > 0 ? (double)output * (inputs - 1) / (outputs - 1) : 0,
+                              slide->input);
+    tk__range range = tk__inputs_of(slide, output);
+    float share =
+        1 / (float)(blend == TK__MEAN_OF_INPUTS ? range.end - range.begin : slide->kernel);
+    tk__mixture mean = {range, share, share};
+    return mean;
+}
+
+// Sorts the taps by their target, by counting. Free both arrays, also after a failure.
+TK__PRIVATE tk__tap_table tk__list_taps(tk_context *tk, tk__blend blend, const tk__slide *slide,
+                                        bool transposed) {
+    tk__tap_table table = TK__ZERO;
+    table.sources = transposed ? slide->output : slide->input;
+    table.targets = transposed ? slide->input : slide->output;
+    table.starts = TK__NEW(tk, int64_t, table.targets + 2);
+    if (!table.starts)
+        return table;
+    // next[t] is where the next tap of target t goes. It ends as starts[t + 1].
+    int64_t *next = table.starts + 1;
+    for (int64_t output = 0; output < slide->output; output++) {
+        tk__range inputs = tk__mixture_of(blend, slide, output).inputs;
+        for (int64_t input = inputs.begin; input < inputs.end; input++)
+            next[(transposed ? input : output) + 1]++;
+    }
+    for (int64_t target = 0; target < table.targets; target++)
+        next[target + 1] += next[target];
+    table.taps = TK__NEW(tk, tk__tap, next[table.targets]);
+    for (int64_t output = 0; table.taps && output < slide->output; output++) {
+        tk__mixture mixture = tk__mixture_of(blend, slide, output);
+        for (int64_t input = mixture.inputs.begin; input < mixture.inputs.end; input++) {
+            tk__tap *tap = &table.taps[next[transposed ? input : output]++];
+            tap->source = transposed ? output : input;
+            tap->weight = input == mixture.inputs.begin ? mixture.first_weight : mixture.weight;
+        }
+    }
+    return table;
+}
+
+typedef struct tk__resample_job {
+    const tk_context *tk;
+    tk__tap_table y;
+    tk__tap_table x;
+    int64_t channels;
+    float *target;
+    const float *source;
+} tk__resample_job;
+
+TK__TASK(tk__resample_task, tk__resample_job) {
+    int64_t target_size = job->x.targets * job->channels;
+    int64_t source_size = job->x.sources * job->channels;
+    for (int64_t row = begin; row < end; row++) {
+        float *target = job->target + row * target_size;
+        const float *image = job->source + row / job->y.targets * job->y.sources * source_size;
+        const int64_t *starts = job->y.starts + row % job->y.targets;
+        memset(target, 0, (size_t)target_size * sizeof(float));
+        for (int64_t i = starts[0]; i < starts[1]; i++) {
+            const float *source = image + job->y.taps[i].source * source_size;
+            float weight = job->y.taps[i].weight;
+            TK__SIMD(job->tk, add_resampled_row)(&job->x, target, source, weight, job->channels);
+        }
+    }
+}
+
+// Makes y from x or, `transposed`, dx from dy.
+TK__PRIVATE void tk__resample_kernel(tk_context *tk, const tk__window *window, tk__blend blend,
+                                     bool transposed, float *target, const float *source) {
+    if (window->images * window->channels == 0)
+        return;
+    tk__resample_job job = {tk,
+                            tk__list_taps(tk, blend, &window->y, transposed),
+                            tk__list_taps(tk, blend, &window->x, transposed),
+                            window->channels,
+                            target,
+                            source};
+    int64_t row_work = tk__max(job.x.sources, job.x.targets) * job.channels *
+                       tk__ceil_div(job.y.sources, job.y.targets);
+    if (job.y.taps && job.x.taps)
+        tk__parallel(tk, window->images * job.y.targets, tk__grain(row_work), tk__resample_task,
+                     &job);
+    tk__free(tk, job.y.starts);
+    tk__free(tk, job.y.taps);
+    tk__free(tk, job.x.starts);
+    tk__free(tk, job.x.taps);
+}
+
+// ===== tensor/resample.h =========================================================================
+// Upsampling, and the weighted sums of pixels that it shares with average pooling.
+
+typedef struct tk__resampling {
+    tk__window window;
+    tk__blend blend;
+} tk__resampling;
+
+TK__PRIVATE void tk__resample_backward(tk_context *tk, tk__node *node) {
+    const tk__resampling *settings = TK__SETTINGS(tk__resampling, node);
+    float *dx = tk__new_gradient(tk, node, 0);
+    if (dx)
+        tk__resample_kernel(tk, &settings->window, settings->blend, true, dx, node->grad);
+    tk__give_gradient(tk, node, 0, dx);
+}
+
+TK__PRIVATE tk__tensor *tk__resample(tk_context *tk, tk__tensor *x, const tk__window *window,
+                                     tk__blend blend) {
+    x = tk__in_layout(tk, x, TK__CHANNELS_LAST);
+    tk__tensor *y = tk__new_window_output(tk, window, window->channels);
+    tk__resampling settings = {*window, blend};
+    tk__record(tk, tk__resample_backward, y, &x, 1, &settings, sizeof settings);
+    if (!tk_failed(tk))
+        tk__resample_kernel(tk, window, blend, false, tk__values(y), tk__values(x));
+    return y;
+}
+
+TK__PRIVATE bool tk__upsampling_window(tk_context *tk, const tk__tensor *x,
+                                       const tk_upsample2d_desc *options, tk__window *window) {
+    bool has_size = options->size[0] != 0 || options->size[1] != 0;
+    bool has_scale = options->scale[0] != 0 || options->scale[1] != 0;
+    if (!tk__check(tk, !has_size || !has_scale, TK_ERR_ARGUMENT,
+                   "give a size or a scale, not both"))
+        return false;
+    int64_t sizes[2];
+    for (int axis = 0; axis < 2; axis++) {
+        int scale = tk__from_pair(options->scale, axis, 2);
+        if (!tk__check_range(tk, "the scale", scale, 1, 65536))
+            return false;
+        sizes[axis] =
+            has_size ? tk__from_pair(options->size, axis, 0) : scale * x->shape.dims[2 + axis];
+    }
+    return tk__resizing_window(tk, x, sizes[0], sizes[1], window);
+}
+
+TK_API tk_tensor tk_upsample2d(tk_context *tk, tk_tensor x, const tk_upsample2d_desc *desc) {
+    TK__OPTIONS(tk_upsample2d_desc, options, desc);
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *input = tk__image_argument(tk, x);
+    tk__window window = TK__ZERO;
+    if (!input || !tk__upsampling_window(tk, input, &options, &window) ||
+        !tk__check_range(tk, "the mode", options.mode, 0, TK_UPSAMPLE_BILINEAR))
+        return TK_NO_TENSOR;
+    bool is_nearest = options.mode == TK_UPSAMPLE_NEAREST;
+    if (!tk__check(tk, !is_nearest || !options.align_corners, TK_ERR_ARGUMENT,
+                   "align_corners needs the mode TK_UPSAMPLE_BILINEAR"))
+        return TK_NO_TENSOR;
+    tk__blend linear = options.align_corners ? TK__LINEAR_BETWEEN_CORNERS : TK__LINEAR;
+    return tk__op_end(tk, op, tk__resample(tk, input, &window, is_nearest ? TK__NEAREST : linear));
+}
+
+// ===== tensor/pooling.h ==========================================================================
+// Max and average pooling, with fixed or adaptive windows.
+
+TK__PRIVATE void tk__max_pool_backward(tk_context *tk, tk__node *node) {
     float *dx = tk__new_gradient(tk, node, 0);
     if (dx)
         tk__unpooling_kernel(tk, TK__SETTINGS(tk__window, node), dx, tk__saved(node, 0),
@@ -12050,8 +14835,8 @@ TK__PRIVATE bool tk__pooling_window(tk_context *tk, const tk__tensor *x, const t
     tk__slide *slides[] = {&window->y, &window->x};
     for (int axis = 0; axis < 2; axis++) {
         int kernel = tk__from_pair(options.kernel, axis, 2);
-        *slides[axis] = tk__slide_of(kernel, options.stride, kernel, options.padding, axis);
-        // A float numbers the places of a window exactly up to 2^24.
+        *slides[axis] = tk__slide_of(kernel, tk__from_pair(options.stride, axis, kernel),
+                                     tk__padding_from_pair(options.padding, axis), 1);
         if (!tk__check_range(tk, "the kernel size", kernel, 1, 4096))
             return false;
         if (!tk__check(tk, 2 * slides[axis]->padding <= kernel, TK_ERR_ARGUMENT,
@@ -12062,30 +14847,66 @@ TK__PRIVATE bool tk__pooling_window(tk_context *tk, const tk__tensor *x, const t
     return tk__fit_window(tk, x, window);
 }
 
-TK__PRIVATE tk_tensor tk__pooling_op(tk_context *tk, const char *name, bool takes_max,
-                                     tk_tensor input, const tk_pool2d_desc *desc) {
-    tk_scope op = tk__op_begin(tk, name);
-    tk__tensor *x = tk__image_argument(tk, input);
-    tk__window window;
-    if (!x || !tk__pooling_window(tk, x, desc, &window))
-        return TK_NO_TENSOR;
+TK__PRIVATE bool tk__adaptive_window(tk_context *tk, const tk__tensor *x,
+                                     const tk_adaptive_pool2d_desc *desc, tk__window *window) {
+    TK__OPTIONS(tk_adaptive_pool2d_desc, options, desc);
+    return tk__resizing_window(tk, x, tk__from_pair(options.size, 0, 1),
+                               tk__from_pair(options.size, 1, 1), window);
+}
+
+TK__PRIVATE tk__tensor *tk__max_pool(tk_context *tk, tk__tensor *x, const tk__window *window) {
+    // A float numbers the places of a window exactly up to 2^24.
+    if (!tk__check(tk, window->y.kernel * window->x.kernel <= 1 << 24, TK_ERR_SHAPE,
+                   "the windows over %s have more than 2^24 pixels", tk__shape_of(x).text))
+        return NULL;
     x = tk__in_layout(tk, x, TK__CHANNELS_LAST);
-    tk__tensor *y = tk__new_window_output(tk, &window, window.channels);
-    tk__node *node = tk__record(tk, tk__pooling_backward, y, &x, 1, &window, sizeof window);
-    float *winners = node && takes_max ? tk__new_floats(tk, tk__numel(y)) : NULL;
+    tk__tensor *y = tk__new_window_output(tk, window, window->channels);
+    tk__node *node = tk__record(tk, tk__max_pool_backward, y, &x, 1, window, sizeof *window);
+    float *winners = node ? tk__new_floats(tk, tk__numel(y)) : NULL;
     if (node)
         node->saved[0] = winners;
     if (!tk_failed(tk))
-        tk__pooling_kernel(tk, &window, takes_max, tk__values(y), winners, tk__values(x));
-    return tk__op_end(tk, op, y);
+        tk__pooling_kernel(tk, window, tk__values(y), winners, tk__values(x));
+    return y;
 }
 
 TK_API tk_tensor tk_max_pool2d(tk_context *tk, tk_tensor x, const tk_pool2d_desc *desc) {
-    return tk__pooling_op(tk, __func__, true, x, desc);
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *input = tk__image_argument(tk, x);
+    tk__window window = TK__ZERO;
+    if (!input || !tk__pooling_window(tk, input, desc, &window))
+        return TK_NO_TENSOR;
+    return tk__op_end(tk, op, tk__max_pool(tk, input, &window));
 }
 
 TK_API tk_tensor tk_avg_pool2d(tk_context *tk, tk_tensor x, const tk_pool2d_desc *desc) {
-    return tk__pooling_op(tk, __func__, false, x, desc);
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *input = tk__image_argument(tk, x);
+    tk__window window = TK__ZERO;
+    if (!input || !tk__pooling_window(tk, input, desc, &window))
+        return TK_NO_TENSOR;
+    tk__blend blend = desc && desc->exclude_padding ? TK__MEAN_OF_INPUTS : TK__MEAN_WITH_PADDING;
+    return tk__op_end(tk, op, tk__resample(tk, input, &window, blend));
+}
+
+TK_API tk_tensor tk_adaptive_max_pool2d(tk_context *tk, tk_tensor x,
+                                        const tk_adaptive_pool2d_desc *desc) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *input = tk__image_argument(tk, x);
+    tk__window window = TK__ZERO;
+    if (!input || !tk__adaptive_window(tk, input, desc, &window))
+        return TK_NO_TENSOR;
+    return tk__op_end(tk, op, tk__max_pool(tk, input, &window));
+}
+
+TK_API tk_tensor tk_adaptive_avg_pool2d(tk_context *tk, tk_tensor x,
+                                        const tk_adaptive_pool2d_desc *desc) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *input = tk__image_argument(tk, x);
+    tk__window window = TK__ZERO;
+    if (!input || !tk__adaptive_window(tk, input, desc, &window))
+        return TK_NO_TENSOR;
+    return tk__op_end(tk, op, tk__resample(tk, input, &window, TK__MEAN_OF_INPUTS));
 }
 
 // ===== kernels/rotary.h ==========================================================================
@@ -12311,6 +15132,398 @@ TK_API tk_tensor tk_rotary(tk_context *tk, tk_tensor x, const tk_rotary_desc *de
     if (node)
         node->saved[0] = tk__share(turns);
     tk__free(tk, turns);
+    return tk__op_end(tk, op, y);
+}
+
+// ===== tensor/sampling.h =========================================================================
+// Drawing from distributions that tensors describe.
+
+TK_API tk_tensor tk_sample_categorical(tk_context *tk, tk_tensor logits) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    const tk__tensor *x = tk__snapshot(tk, tk__float_argument(tk, logits, "the logits tensor"));
+    int64_t classes = x && x->shape.rank > 0 ? x->shape.dims[x->shape.rank - 1] : 0;
+    if (!x || !tk__check_form(tk, x, classes > 0 && classes <= INT32_MAX, "the logits tensor",
+                              "[..., classes], with from 1 to 2^31 - 1 classes"))
+        return tk__op_end(tk, op, NULL);
+    tk__tensor *y = tk__new_tensor(tk, TK_DTYPE_I32, tk__remove_axis(x->shape, x->shape.rank - 1),
+                                   TK__ROW_MAJOR);
+    if (!y)
+        return tk__op_end(tk, op, NULL);
+    int32_t *choices = (int32_t *)y->data;
+    int64_t rows = tk__numel(y);
+    tk__categorical_kernel(tk, choices, tk__values(x), rows, classes);
+    for (int64_t row = 0; row < rows && !tk_failed(tk); row++) {
+        if (choices[row] < 0)
+            tk__raise(tk, TK_ERR_NUMERIC,
+                      "row %lld of the logits %s holds a NaN or infinity, or rules out every class",
+                      (long long)row, tk__shape_of(x).text);
+    }
+    return tk__op_end(tk, op, y);
+}
+
+TK_API tk_tensor tk_sample_normal(tk_context *tk, tk_tensor mean, tk_tensor deviation) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *centre = tk__float_argument(tk, mean, "the mean");
+    tk__tensor *spread = tk__float_argument(tk, deviation, "the deviation");
+    tk_shape shape;
+    if (!centre || !spread || !tk__broadcast_shape(tk, &centre->shape, &spread->shape, &shape))
+        return TK_NO_TENSOR;
+    const float *deviations = tk__values(spread);
+    for (int64_t i = 0, count = tk__numel(spread); i < count; i++) {
+        if (!tk__check(tk, deviations[i] >= 0, TK_ERR_ARGUMENT,
+                       "a deviation is %g, but must be at least 0", (double)deviations[i]))
+            return TK_NO_TENSOR;
+    }
+    tk__tensor *noise = tk__random_tensor(tk, TK__STREAM_OPS, tk__random_normal, shape, 0, 1);
+    return tk__op_end(tk, op,
+                      tk__combine(tk, TK__ADD, centre, tk__combine(tk, TK__MUL, spread, noise)));
+}
+
+// ===== kernels/slicing.h =========================================================================
+// Copies of 4-byte values, of either type, between a whole [outer, length, inner] and a part
+// [outer, count, inner] of it: evenly spaced entries, or those that indices name.
+// The part takes the entries first, first + step and so on of the middle axis.
+
+typedef struct tk__section {
+    int64_t outer;
+    int64_t length;
+    int64_t inner;
+    int64_t count;
+    int64_t first;
+    int64_t step;
+} tk__section;
+
+typedef struct tk__spaced_copy_job {
+    float *target;
+    const float *source;
+    tk__walk walk; // of the source and the target
+} tk__spaced_copy_job;
+
+TK__TASK(tk__spaced_copy_task, tk__spaced_copy_job) {
+    int64_t source_step = tk__last_stride(&job->walk, 0);
+    int64_t target_step = tk__last_stride(&job->walk, 1);
+    while (begin < end) {
+        int64_t offsets[2];
+        int64_t count = tk__min(tk__locate(&job->walk, begin, offsets), end - begin);
+        const float *source = job->source + offsets[0];
+        float *target = job->target + offsets[1];
+        if (source_step == 1 && target_step == 1) {
+            memcpy(target, source, (size_t)count * sizeof(float));
+        } else {
+            for (int64_t i = 0; i < count; i++)
+                memcpy(target + i * target_step, source + i * source_step, sizeof(float));
+        }
+        begin += count;
+    }
+}
+
+typedef enum tk__section_direction {
+    TK__WHOLE_TO_PART,
+    TK__PART_TO_WHOLE
+} tk__section_direction;
+
+TK__PRIVATE void tk__section_kernel(tk_context *tk, tk__section_direction direction, void *target,
+                                    const void *source, const tk__section *section) {
+    int64_t inner = section->inner;
+    tk_shape shape = TK_SHAPE(section->outer, section->count, inner);
+    if (tk__count(&shape) == 0)
+        return;
+    tk_shape part = tk__strides(&shape);
+    tk_shape whole = TK_SHAPE(section->length * inner, section->step * inner, 1);
+    bool reads_whole = direction == TK__WHOLE_TO_PART;
+    int64_t start = section->first * inner;
+    tk__spaced_copy_job job = {(float *)target + (reads_whole ? 0 : start),
+                               (const float *)source + (reads_whole ? start : 0),
+                               reads_whole ? tk__plan_walk(&shape, &whole, &part)
+                                           : tk__plan_walk(&shape, &part, &whole)};
+    tk__parallel(tk, tk__count(&shape), 2 * TK__GRAIN, tk__spaced_copy_task, &job);
+}
+
+typedef struct tk__fill_value_job {
+    float *target;
+    const void *value;
+} tk__fill_value_job;
+
+// Each copy doubles what is filled, so that memcpy does the work in long runs.
+TK__TASK(tk__fill_value_task, tk__fill_value_job) {
+    const int64_t cached = 4096;
+    float *target = job->target + begin;
+    memcpy(target, job->value, sizeof(float));
+    for (int64_t filled = 1; filled < end - begin;) {
+        int64_t more = tk__min(tk__min(filled, cached), end - begin - filled);
+        memcpy(target + filled, target, (size_t)more * sizeof(float));
+        filled += more;
+    }
+}
+
+// Fills `target` with `count` copies of the four bytes at `value`.
+TK__PRIVATE void tk__fill_value_kernel(tk_context *tk, void *target, const void *value,
+                                       int64_t count) {
+    tk__fill_value_job job = {(float *)target, value};
+    tk__parallel(tk, count, 4 * TK__GRAIN, tk__fill_value_task, &job);
+}
+
+#define TK__GATHER_COLUMNS 64
+
+typedef struct tk__gather_job {
+    tk__section_direction direction;
+    float *target;
+    const float *source;
+    const int32_t *indices;
+    tk__section section;
+} tk__gather_job;
+
+// An item is a block of columns at one outer index. No two items touch the same element of the
+// whole, so repeated indices add up in a fixed order.
+TK__TASK(tk__gather_task, tk__gather_job) {
+    int64_t inner = job->section.inner;
+    int64_t blocks = tk__ceil_div(inner, TK__GATHER_COLUMNS);
+    for (int64_t item = begin; item < end; item++) {
+        int64_t column = item % blocks * TK__GATHER_COLUMNS;
+        int64_t columns = tk__min(TK__GATHER_COLUMNS, inner - column);
+        int64_t whole = item / blocks * job->section.length * inner + column;
+        int64_t part = item / blocks * job->section.count * inner + column;
+        for (int64_t row = 0; row < job->section.count; row++, part += inner) {
+            for (int64_t c = 0; c < columns; c++) {
+                int64_t picked = whole + job->indices[part + c] * inner + c;
+                if (job->direction == TK__WHOLE_TO_PART)
+                    memcpy(job->target + part + c, job->source + picked, sizeof(float));
+                else
+                    job->target[picked] += job->source[part + c];
+            }
+        }
+    }
+}
+
+// `indices`, in the part's shape, take the place of the section's first and step. On the way to
+// the whole, the values are floats and are added.
+TK__PRIVATE void tk__gather_kernel(tk_context *tk, tk__section_direction direction, void *target,
+                                   const void *source, const void *indices,
+                                   const tk__section *section) {
+    tk__gather_job job = {direction, (float *)target, (const float *)source,
+                          (const int32_t *)indices, *section};
+    int64_t items = section->outer * tk__ceil_div(section->inner, TK__GATHER_COLUMNS);
+    int64_t item_size = section->count * tk__min(section->inner, TK__GATHER_COLUMNS);
+    tk__parallel(tk, items, tk__grain(2 * item_size), tk__gather_task, &job);
+}
+
+// ===== tensor/slicing.h ==========================================================================
+// Taking tensors apart and putting them together along one axis. All but tk_gather work in the
+// layout that they are given.
+// `count` neighbouring entries from `first` on, along the logical `axis` of `whole`.
+
+TK__PRIVATE tk__section tk__section_of(const tk__tensor *whole, int axis, int64_t first,
+                                       int64_t count) {
+    tk_shape shape = tk__stored_shape(whole);
+    tk_axes order = tk__storage_order(whole->layout, shape.rank);
+    int stored = (int)tk__inverse_order(&order).dims[axis];
+    tk__section section = {tk__span(&shape, 0, stored),
+                           shape.dims[stored],
+                           tk__span(&shape, stored + 1, shape.rank),
+                           count,
+                           first,
+                           1};
+    return section;
+}
+
+// For tk_slice, and for tk_gather, which saves its indices. What was not taken has a gradient of 0.
+TK__PRIVATE void tk__section_backward(tk_context *tk, tk__node *node) {
+    const float zero = 0;
+    const tk__section *section = TK__SETTINGS(tk__section, node);
+    float *dx = tk__new_gradient(tk, node, 0);
+    if (!dx)
+        return;
+    tk__fill_value_kernel(tk, dx, &zero, tk__numel(node->inputs[0]));
+    if (node->saved[0])
+        tk__gather_kernel(tk, TK__PART_TO_WHOLE, dx, node->grad, node->saved[0], section);
+    else
+        tk__section_kernel(tk, TK__PART_TO_WHOLE, dx, node->grad, section);
+    tk__give_gradient(tk, node, 0, dx);
+}
+
+// `count` entries along `axis`, all in range. `x` itself if that is all of them.
+TK__PRIVATE tk__tensor *tk__take_section(tk_context *tk, tk__tensor *x, int axis, int64_t first,
+                                         int64_t count, int64_t step) {
+    if (!x || count == x->shape.dims[axis])
+        return x;
+    tk_shape shape = x->shape;
+    shape.dims[axis] = count;
+    tk__tensor *y = tk__new_tensor(tk, x->dtype, shape, x->layout);
+    if (!y)
+        return NULL;
+    tk__section section = tk__section_of(x, axis, first, count);
+    section.step = count > 1 ? step : 1; // a step that is never taken may be huge
+    tk__section_kernel(tk, TK__WHOLE_TO_PART, y->data, x->data, &section);
+    tk__record(tk, tk__section_backward, y, &x, 1, &section, sizeof section);
+    return y;
+}
+
+TK__PRIVATE int64_t tk__clip_index(int64_t index, int64_t length) {
+    return index < 0 ? tk__max(index + length, 0) : tk__min(index, length);
+}
+
+TK_API tk_tensor tk_slice(tk_context *tk, tk_tensor x, int axis, int64_t begin, int64_t end,
+                          int64_t step) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *input = tk__argument(tk, x, "the input");
+    if (!input || !tk__resolve_axis(tk, &input->shape, axis, &axis) ||
+        !tk__check_positive(tk, "the step", step))
+        return TK_NO_TENSOR;
+    begin = tk__clip_index(begin, input->shape.dims[axis]);
+    end = tk__clip_index(end, input->shape.dims[axis]);
+    int64_t count = end > begin ? (end - begin - 1) / step + 1 : 0;
+    return tk__op_end(tk, op, tk__take_section(tk, input, axis, begin, count, step));
+}
+
+TK__PRIVATE void tk__place_part_backward(tk_context *tk, tk__node *node) {
+    float *d_part = tk__new_gradient(tk, node, 1);
+    if (d_part)
+        tk__section_kernel(tk, TK__WHOLE_TO_PART, d_part, node->grad,
+                           TK__SETTINGS(tk__section, node));
+    tk__give_gradient(tk, node, 1, d_part);
+    tk__pass_through(tk, node);
+}
+
+// Writes `part` into the unfinished `whole`, and returns the tensor to go on with. A node has only
+// a few inputs, so each part gets its own, whose output is another view of the whole. The whole's
+// gradient passes down that chain, and each part copies its share.
+TK__PRIVATE tk__tensor *tk__place_part(tk_context *tk, tk__tensor *whole, tk__tensor *part,
+                                       int axis, int64_t first) {
+    part = tk__in_layout(tk, part, whole->layout);
+    if (!part)
+        return NULL;
+    tk__section section = tk__section_of(whole, axis, first, part->shape.dims[axis]);
+    tk__section_kernel(tk, TK__PART_TO_WHOLE, whole->data, part->data, &section);
+    if (!tk__will_record(tk, part))
+        return whole;
+    tk__tensor *inputs[] = {whole, part};
+    tk__tensor *view = tk__detached(tk, whole);
+    tk__record(tk, tk__place_part_backward, view, inputs, 2, &section, sizeof section);
+    return view;
+}
+
+// Checks the parts against the first, and returns an uninitialised tensor that has room for all.
+TK__PRIVATE tk__tensor *tk__new_whole(tk_context *tk, const tk__tensor *first,
+                                      const tk_tensor *parts, int count, int axis) {
+    tk_shape shape = first->shape;
+    tk__layout layout = first->layout;
+    tk_shape across = tk__remove_axis(shape, axis);
+    for (int i = 1; i < count; i++) {
+        const tk__tensor *part = tk__typed_argument(tk, parts[i], first->dtype, "a part");
+        if (!part)
+            return NULL;
+        bool fits = part->shape.rank == shape.rank;
+        tk_shape other = fits ? tk__remove_axis(part->shape, axis) : across;
+        if (!tk__check(tk, fits && tk__same_shape(&other, &across), TK_ERR_SHAPE,
+                       "part %d is %s and part 0 is %s, but they may differ only along axis %d", i,
+                       tk__shape_of(part).text, tk__shape_of(first).text, axis))
+            return NULL;
+        shape.dims[axis] += part->shape.dims[axis];
+        if (!tk__check_shape(tk, &shape))
+            return NULL;
+        if (layout == TK__ROW_MAJOR)
+            layout = part->layout;
+    }
+    return tk__new_tensor(tk, first->dtype, shape, layout);
+}
+
+TK__PRIVATE tk__tensor *tk__join_parts(tk_context *tk, const tk_tensor *parts, int count,
+                                       int axis) {
+    const tk__tensor *first = tk__argument(tk, parts[0], "a part");
+    if (!first || !tk__resolve_axis(tk, &first->shape, axis, &axis))
+        return NULL;
+    tk__tensor *whole = tk__new_whole(tk, first, parts, count, axis);
+    int64_t filled = 0;
+    for (int i = 0; whole && i < count; i++) {
+        tk__tensor *part = tk__find(tk, parts[i]);
+        whole = tk__place_part(tk, whole, part, axis, filled);
+        filled += part->shape.dims[axis];
+    }
+    return whole;
+}
+
+TK_API tk_tensor tk_concat(tk_context *tk, const tk_tensor *parts, int count, int axis) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    if (!tk__check_positive(tk, "the count", count) ||
+        !tk__check_given(tk, parts != NULL, "the array of parts"))
+        return TK_NO_TENSOR;
+    return tk__op_end(tk, op, tk__join_parts(tk, parts, count, axis));
+}
+
+// A tensor like `x`, but with `count` entries along `axis` that all hold `value`.
+TK__PRIVATE tk_tensor tk__constant_border(tk_context *tk, const tk__tensor *x, int axis,
+                                          int64_t count, double value) {
+    tk_shape shape = x->shape;
+    shape.dims[axis] = count;
+    tk__tensor *border = tk__new_tensor(tk, x->dtype, shape, x->layout);
+    if (border && x->dtype == TK_DTYPE_F32) {
+        float real = (float)value;
+        tk__fill_value_kernel(tk, border->data, &real, tk__numel(border));
+    } else if (border) {
+        int32_t whole = (int32_t)value;
+        tk__fill_value_kernel(tk, border->data, &whole, tk__numel(border));
+    }
+    return tk__handle(border);
+}
+
+TK_API tk_tensor tk_pad(tk_context *tk, tk_tensor x, int axis, int64_t before, int64_t after,
+                        double value) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    const tk__tensor *input = tk__argument(tk, x, "the input");
+    if (!input || !tk__resolve_axis(tk, &input->shape, axis, &axis) ||
+        !tk__check_range(tk, "the padding", (double)tk__min(before, after), 0, DBL_MAX))
+        return TK_NO_TENSOR;
+    bool is_integer = value >= INT32_MIN && value <= INT32_MAX && value == floor(value);
+    if (!tk__check(tk, is_integer || input->dtype == TK_DTYPE_F32, TK_ERR_ARGUMENT,
+                   "the value is %g, but the input holds 32-bit integers", value))
+        return TK_NO_TENSOR;
+    tk_tensor front = tk__constant_border(tk, input, axis, before, value);
+    tk_tensor parts[] = {front, x, tk__constant_border(tk, input, axis, after, value)};
+    return tk__op_end(tk, op, tk__join_parts(tk, parts, TK__COUNT_OF(parts), axis));
+}
+
+TK__PRIVATE bool tk__check_gather(tk_context *tk, const tk__tensor *x, int axis,
+                                  const tk__tensor *indices) {
+    bool fits = indices->shape.rank == x->shape.rank;
+    for (int other = 0; fits && other < x->shape.rank; other++)
+        fits = other == axis || indices->shape.dims[other] <= x->shape.dims[other];
+    if (!tk__check(
+            tk, fits, TK_ERR_SHAPE,
+            "the indices %s must have the rank of the input %s, and be larger only along axis %d",
+            tk__shape_of(indices).text, tk__shape_of(x).text, axis))
+        return false;
+    const int32_t *values = (const int32_t *)indices->data;
+    for (int64_t i = 0, count = tk__numel(indices); i < count; i++) {
+        if (!tk__check(tk, values[i] >= 0 && values[i] < x->shape.dims[axis], TK_ERR_ARGUMENT,
+                       "index %d at position %lld is out of range for axis %d of %s",
+                       (int)values[i], (long long)i, axis, tk__shape_of(x).text))
+            return false;
+    }
+    return true;
+}
+
+TK_API tk_tensor tk_gather(tk_context *tk, tk_tensor x, int axis, tk_tensor indices) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *input = tk__argument(tk, x, "the input");
+    const tk__tensor *picks =
+        tk__row_major(tk, tk__typed_argument(tk, indices, TK_DTYPE_I32, "the indices tensor"));
+    if (!input || !picks || !tk__resolve_axis(tk, &input->shape, axis, &axis) ||
+        !tk__check_gather(tk, input, axis, picks))
+        return tk__op_end(tk, op, NULL);
+    // Cut the input down to the indices on the other axes, so that both have one outer and inner.
+    for (int other = 0; other < picks->shape.rank; other++) {
+        if (other != axis)
+            input = tk__take_section(tk, input, other, 0, picks->shape.dims[other], 1);
+    }
+    input = tk__row_major(tk, input);
+    tk__tensor *y = input ? tk__new_tensor(tk, input->dtype, picks->shape, TK__ROW_MAJOR) : NULL;
+    if (!y)
+        return tk__op_end(tk, op, NULL);
+    tk__section section = tk__section_of(input, axis, 0, picks->shape.dims[axis]);
+    tk__gather_kernel(tk, TK__WHOLE_TO_PART, y->data, input->data, picks->data, &section);
+    tk__node *node = tk__record(tk, tk__section_backward, y, &input, 1, &section, sizeof section);
+    if (node)
+        node->saved[0] = tk__share(picks->data);
     return tk__op_end(tk, op, y);
 }
 
@@ -13331,10 +16544,16 @@ typedef struct tk__activation_info {
     tk_tensor (*op)(tk_context *tk, tk_tensor x);
 } tk__activation_info;
 
+TK__PRIVATE tk_tensor tk__standard_leaky_relu(tk_context *tk, tk_tensor x) {
+    return tk__activation_op(tk, "tk_leaky_relu", TK_ACT_LEAKY_RELU, x);
+}
+
 // In the order of tk_activation.
 static const tk__activation_info tk__activations[] = {
-    {"ReLU", tk_relu}, {"Sigmoid", tk_sigmoid},    {"Tanh", tk_tanh},
-    {"GELU", tk_gelu}, {"GELUTanh", tk_gelu_tanh}, {"SiLU", tk_silu},
+    {"ReLU", tk_relu},          {"Sigmoid", tk_sigmoid},
+    {"Tanh", tk_tanh},          {"GELU", tk_gelu},
+    {"GELUTanh", tk_gelu_tanh}, {"SiLU", tk_silu},
+    {"ReLU6", tk_relu6},        {"LeakyReLU", tk__standard_leaky_relu},
 };
 
 TK__PRIVATE tk_tensor tk__activation_forward(tk_context *tk, tk_module *self, tk_tensor input) {
@@ -13391,32 +16610,419 @@ TK_API tk_module *tk_softmax_layer(tk_context *tk, int axis) {
     return tk__new_layer(tk, "Softmax", tk__softmax_forward, &axis, sizeof axis);
 }
 
+// ===== kernels/group_norm.h ======================================================================
+// Group norm over x [samples, rows, channels]. Within a sample it maps each channel as batch norm
+// does, so it uses the same loops over the same chunks of rows; only the statistics differ.
+
+typedef struct tk__group_norm {
+    int64_t samples;
+    int64_t rows;
+    int64_t channels;
+    int64_t groups;
+    double epsilon;
+} tk__group_norm;
+
+// The rows of each sample's table, which have a value for each channel. A float cannot hold a
+// large mean closely enough, so what rounding took from it is kept beside it.
+enum {
+    TK__GROUP_MEAN,
+    TK__GROUP_MEAN_REST,
+    TK__GROUP_INVERSE, // 1 / sqrt(variance + epsilon)
+    TK__GROUP_SCALE,
+    TK__GROUP_BIAS,
+    TK__GROUP_ROWS
+};
+
+typedef struct tk__group_job {
+    const tk_context *tk;
+    tk__group_norm norm;
+    int64_t chunks; // of one sample
+    const float *x;
+    const float *dy; // NULL in the forward pass
+    const float *weight;
+    const float *bias;
+    const float *tables; // [samples, TK__GROUP_ROWS, channels]
+    float *new_tables;   // the same, while they are made
+    float *sums;         // [samples, chunks, 2, channels]
+    float *totals;       // [samples, 2, channels]
+    float *lines;        // [samples, 2, channels]; see channel_input_gradient
+    float *out;
+} tk__group_job;
+
+typedef struct tk__group_chunk {
+    int64_t at; // its offset in x
+    int64_t rows;
+    tk__channel_map map;
+} tk__group_chunk;
+
+TK__PRIVATE tk__group_chunk tk__group_chunk_of(const tk__group_job *job, int64_t item) {
+    int64_t channels = job->norm.channels;
+    int64_t sample = item / job->chunks;
+    int64_t first = item % job->chunks * tk__chunk_rows(channels);
+    const float *table = job->tables + sample * TK__GROUP_ROWS * channels;
+    tk__group_chunk chunk = TK__ZERO;
+    chunk.at = (sample * job->norm.rows + first) * channels;
+    chunk.rows = tk__min(tk__chunk_rows(channels), job->norm.rows - first);
+    chunk.map.channels = channels;
+    chunk.map.mean = table + TK__GROUP_MEAN * channels;
+    chunk.map.scale = table + TK__GROUP_SCALE * channels;
+    chunk.map.bias = table + TK__GROUP_BIAS * channels;
+    return chunk;
+}
+
+TK__TASK(tk__group_sums_task, tk__group_job) {
+    int64_t channels = job->norm.channels;
+    for (int64_t item = begin; item < end; item++) {
+        tk__group_chunk chunk = tk__group_chunk_of(job, item);
+        const float *x = job->x + chunk.at;
+        float *sums = job->sums + 2 * item * channels;
+        memset(sums, 0, 2 * (size_t)channels * sizeof(float));
+        if (job->dy) {
+            const float *dy = job->dy + chunk.at;
+            TK__SIMD(job->tk, channel_gradient_sums)(&chunk.map, sums, x, dy, chunk.rows);
+        } else {
+            TK__SIMD(job->tk, channel_moments)(sums, x, chunk.rows, channels);
+        }
+    }
+}
+
+// Each channel of each chunk was measured from its own first value. This moves them all to the
+// group's first value, in double precision. Returns the mean.
+TK__PRIVATE double tk__group_moments(const tk__group_job *job, int64_t sample, tk__range group,
+                                     double *variance) {
+    int64_t channels = job->norm.channels;
+    double origin = (double)job->x[sample * job->norm.rows * channels + group.begin];
+    double sum = 0;
+    double squares = 0;
+    for (int64_t item = sample * job->chunks; item < (sample + 1) * job->chunks; item++) {
+        tk__group_chunk chunk = tk__group_chunk_of(job, item);
+        const float *sums = job->sums + 2 * item * channels;
+        double rows = (double)chunk.rows;
+        for (int64_t c = group.begin; c < group.end; c++) {
+            double shift = (double)job->x[chunk.at + c] - origin;
+            sum += (double)sums[c] + rows * shift;
+            squares += (double)sums[channels + c] + shift * (2 * (double)sums[c] + rows * shift);
+        }
+    }
+    double count = (double)(job->norm.rows * (group.end - group.begin));
+    double spread = (squares - sum * sum / count) / count;
+    *variance = spread < 0 ? 0 : spread;
+    return origin + sum / count;
+}
+
+// The channels of an item among [samples, groups].
+TK__PRIVATE tk__range tk__group_channels(const tk__group_norm *norm, int64_t item) {
+    int64_t size = norm->channels / norm->groups;
+    tk__range range = {item % norm->groups * size, (item % norm->groups + 1) * size};
+    return range;
+}
+
+TK__TASK(tk__group_tables_task, tk__group_job) {
+    int64_t channels = job->norm.channels;
+    for (int64_t item = begin; item < end; item++) {
+        int64_t sample = item / job->norm.groups;
+        tk__range group = tk__group_channels(&job->norm, item);
+        double variance = 0;
+        double mean = tk__group_moments(job, sample, group, &variance);
+        float rest = (float)(mean - (double)(float)mean);
+        float inverse = (float)(1 / sqrt(variance + job->norm.epsilon));
+        float *table = job->new_tables + sample * TK__GROUP_ROWS * channels;
+        for (int64_t c = group.begin; c < group.end; c++) {
+            float scale = job->weight ? job->weight[c] * inverse : inverse;
+            table[TK__GROUP_MEAN * channels + c] = (float)mean;
+            table[TK__GROUP_MEAN_REST * channels + c] = rest;
+            table[TK__GROUP_INVERSE * channels + c] = inverse;
+            table[TK__GROUP_SCALE * channels + c] = scale;
+            table[TK__GROUP_BIAS * channels + c] = (job->bias ? job->bias[c] : 0) - rest * scale;
+        }
+    }
+}
+
+// Turns the totals of dy * (x - mean) into those of dy * the normalised x. Every input moved its
+// group's mean and variance; the lines take those two parts out of dx.
+TK__TASK(tk__group_lines_task, tk__group_job) {
+    int64_t channels = job->norm.channels;
+    for (int64_t item = begin; item < end; item++) {
+        int64_t sample = item / job->norm.groups;
+        tk__range group = tk__group_channels(&job->norm, item);
+        const float *table = job->tables + sample * TK__GROUP_ROWS * channels;
+        float rest = table[TK__GROUP_MEAN_REST * channels + group.begin];
+        float inverse = table[TK__GROUP_INVERSE * channels + group.begin];
+        float *totals = job->totals + 2 * sample * channels;
+        double sum = 0;
+        double products = 0;
+        for (int64_t c = group.begin; c < group.end; c++) {
+            double scale = (double)table[TK__GROUP_SCALE * channels + c];
+            totals[channels + c] = (totals[channels + c] - rest * totals[c]) * inverse;
+            sum += scale * (double)totals[c];
+            products += scale * (double)totals[channels + c];
+        }
+        double count = (double)(job->norm.rows * (group.end - group.begin));
+        double slope = -products / count * (double)inverse;
+        float *line = job->lines + 2 * sample * channels;
+        for (int64_t c = group.begin; c < group.end; c++) {
+            line[c] = (float)(-sum / count - slope * (double)rest);
+            line[channels + c] = (float)slope;
+        }
+    }
+}
+
+TK__TASK(tk__group_map_task, tk__group_job) {
+    for (int64_t item = begin; item < end; item++) {
+        tk__group_chunk chunk = tk__group_chunk_of(job, item);
+        const float *x = job->x + chunk.at;
+        float *out = job->out + chunk.at;
+        if (job->dy) {
+            const float *line = job->lines + item / job->chunks * 2 * job->norm.channels;
+            const float *dy = job->dy + chunk.at;
+            TK__SIMD(job->tk, channel_input_gradient)(&chunk.map, line, out, x, dy, chunk.rows);
+        } else {
+            TK__SIMD(job->tk, map_channels)(&chunk.map, out, x, chunk.rows);
+        }
+    }
+}
+
+// Free its sums afterwards.
+TK__PRIVATE tk__group_job tk__new_group_job(tk_context *tk, const tk__group_norm *norm, float *out,
+                                            const float *tables, const float *x) {
+    tk__group_job job = TK__ZERO;
+    job.tk = tk;
+    job.norm = *norm;
+    job.chunks = tk__ceil_div(norm->rows, tk__chunk_rows(norm->channels));
+    job.x = x;
+    job.tables = tables;
+    job.sums = tk__new_floats(tk, norm->samples * job.chunks * 2 * norm->channels);
+    job.out = out;
+    return job;
+}
+
+TK__PRIVATE void tk__for_each_chunk(tk_context *tk, tk__task task, const tk__group_job *job) {
+    int64_t rows = tk__min(job->norm.rows, tk__chunk_rows(job->norm.channels));
+    tk__parallel(tk, job->norm.samples * job->chunks, tk__grain(rows * job->norm.channels), task,
+                 job);
+}
+
+TK__PRIVATE void tk__for_each_group(tk_context *tk, tk__task task, const tk__group_job *job) {
+    int64_t work = 8 * job->chunks * (job->norm.channels / job->norm.groups);
+    tk__parallel(tk, job->norm.samples * job->norm.groups, tk__grain(work), task, job);
+}
+
+// Fills `y` and `tables`. The weight and the bias may be NULL.
+TK__PRIVATE void tk__group_norm_kernel(tk_context *tk, const tk__group_norm *norm, float *y,
+                                       float *tables, const float *x, const float *weight,
+                                       const float *bias) {
+    tk__group_job job = tk__new_group_job(tk, norm, y, tables, x);
+    if (!job.sums)
+        return;
+    job.weight = weight;
+    job.bias = bias;
+    job.new_tables = tables;
+    tk__for_each_chunk(tk, tk__group_sums_task, &job);
+    tk__for_each_group(tk, tk__group_tables_task, &job);
+    tk__for_each_chunk(tk, tk__group_map_task, &job);
+    tk__free(tk, job.sums);
+}
+
+// d_affine [2, channels] gets the gradients of the bias and the weight. It or `dx` may be NULL.
+TK__PRIVATE void tk__group_norm_gradients(tk_context *tk, const tk__group_norm *norm, float *dx,
+                                          float *d_affine, const float *tables, const float *x,
+                                          const float *dy) {
+    int64_t pair = 2 * norm->channels;
+    tk__group_job job = tk__new_group_job(tk, norm, dx, tables, x);
+    job.dy = dy;
+    job.totals = tk__new_floats(tk, norm->samples * pair);
+    job.lines = tk__new_floats(tk, norm->samples * pair);
+    if (!tk_failed(tk)) {
+        tk__for_each_chunk(tk, tk__group_sums_task, &job);
+        tk__sum_kernel(tk, job.totals, job.sums, norm->samples, job.chunks, pair);
+    }
+    if (!tk_failed(tk)) {
+        tk__for_each_group(tk, tk__group_lines_task, &job);
+        if (dx)
+            tk__for_each_chunk(tk, tk__group_map_task, &job);
+        if (d_affine)
+            tk__sum_kernel(tk, d_affine, job.totals, 1, norm->samples, pair);
+    }
+    tk__free(tk, job.sums);
+    tk__free(tk, job.totals);
+    tk__free(tk, job.lines);
+}
+
+// ===== tensor/group_norm.h =======================================================================
+// Group norm.
+// The node's inputs are x, the weight and the bias; it saves x and the tables.
+
+TK__PRIVATE void tk__group_norm_backward(tk_context *tk, tk__node *node) {
+    const tk__group_norm *norm = TK__SETTINGS(tk__group_norm, node);
+    int64_t channels = norm->channels;
+    bool wants_affine = node->wants_grad[1] || node->wants_grad[2];
+    float *d_affine = wants_affine ? tk__new_floats(tk, 2 * channels) : NULL;
+    float *dx = node->wants_grad[0] ? tk__reuse_gradient(tk, node) : NULL;
+    if (tk__saved(node, 0))
+        tk__group_norm_gradients(tk, norm, dx, d_affine, tk__saved(node, 1), tk__saved(node, 0),
+                                 node->grad);
+    else if (d_affine) // only the bias learns
+        tk__sum_kernel(tk, d_affine, node->grad, 1, norm->samples * norm->rows, channels);
+    tk__give_gradient(tk, node, 0, dx);
+    for (int input = 1; d_affine && input <= 2; input++) {
+        float *grad = tk__new_gradient(tk, node, input);
+        if (grad)
+            memcpy(grad, d_affine + (input == 1 ? channels : 0), (size_t)channels * sizeof(float));
+        tk__give_gradient(tk, node, input, grad);
+    }
+    tk__free(tk, d_affine);
+}
+
+TK__PRIVATE bool tk__check_group_norm_options(tk_context *tk, int64_t channels, int groups,
+                                              double epsilon) {
+    return tk__check_positive(tk, "groups", groups) &&
+           tk__check(tk, channels % groups == 0, TK_ERR_SHAPE,
+                     "%lld channels do not divide into %d groups", (long long)channels, groups) &&
+           tk__check_range(tk, "epsilon", epsilon, 0, DBL_MAX);
+}
+
+TK_API tk_tensor tk_group_norm(tk_context *tk, tk_tensor x, const tk_group_norm_desc *desc) {
+    TK__OPTIONS(tk_group_norm_desc, options, desc);
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *input = tk__float_argument(tk, x, "the input");
+    int groups = tk__int_or(options.groups, 1);
+    if (!input || !tk__check_form(tk, input, input->shape.rank >= 2, "the input", "[N, C, ...]") ||
+        !tk__check_group_norm_options(tk, input->shape.dims[1], groups, options.epsilon))
+        return TK_NO_TENSOR;
+    tk_shape shape = input->shape;
+    // An empty input has no statistics, so it counts as no samples.
+    tk__group_norm norm = {tk__numel(input) > 0 ? shape.dims[0] : 0,
+                           tk__span(&shape, 2, shape.rank), shape.dims[1], groups,
+                           tk__double_or(options.epsilon, 1e-5)};
+    tk__tensor *weight = tk__optional_vector(tk, options.weight, norm.channels, "the weight");
+    tk__tensor *bias = tk__optional_vector(tk, options.bias, norm.channels, "the bias");
+    tk__tensor *inputs[] = {tk__channels_innermost(tk, input), weight, bias};
+    tk__tensor *y = tk__new_like(tk, inputs[0]);
+    float *tables = y ? tk__new_floats(tk, norm.samples * TK__GROUP_ROWS * norm.channels) : NULL;
+    if (tables)
+        tk__group_norm_kernel(tk, &norm, tk__values(y), tables, tk__values(inputs[0]),
+                              tk__values(weight), tk__values(bias));
+    tk__node *node = tk__record(tk, tk__group_norm_backward, y, inputs, 3, &norm, sizeof norm);
+    if (node && (node->wants_grad[0] || node->wants_grad[1])) {
+        node->saved[0] = tk__share(inputs[0]->data);
+        node->saved[1] = tk__share(tables);
+    }
+    tk__free(tk, tables);
+    return tk__op_end(tk, op, tk__reshape(tk, y, shape));
+}
+
+// ===== nn/group_norm.h ===========================================================================
+// The group norm layer.
+
+TK__PRIVATE tk_tensor tk__group_norm_forward(tk_context *tk, tk_module *self, tk_tensor input) {
+    const tk_group_norm_layer_desc *settings = (const tk_group_norm_layer_desc *)self->settings;
+    tk_group_norm_desc op = {settings->groups, tk__own_weight(self, 0), tk__own_weight(self, 1),
+                             settings->epsilon};
+    return tk_group_norm(tk, input, &op);
+}
+
+TK_API tk_module *tk_group_norm_layer(tk_context *tk, const tk_group_norm_layer_desc *desc) {
+    TK__OPTIONS(tk_group_norm_layer_desc, options, desc);
+    if (!tk__enter(tk, __func__) || !tk__check_positive(tk, "channels", options.channels) ||
+        !tk__check_group_norm_options(tk, options.channels, tk__int_or(options.groups, 1),
+                                      options.epsilon))
+        return NULL;
+    tk_module *layer =
+        tk__new_layer(tk, "GroupNorm", tk__group_norm_forward, &options, sizeof options);
+    if (!layer)
+        return NULL;
+    tk__attach_weight(layer, "weight", tk__full(tk, TK_SHAPE(options.channels), 1), true);
+    tk__attach_weight(layer, "bias", tk__full(tk, TK_SHAPE(options.channels), 0), true);
+    return tk__finish_module(tk, layer);
+}
+
 // ===== nn/image_layers.h =========================================================================
 // Layers for images.
 
-TK__PRIVATE tk_tensor tk__conv2d_forward(tk_context *tk, tk_module *self, tk_tensor input,
-                                         tk__epilogue epilogue) {
-    return tk__fused_conv2d(tk, input, tk__own_weight(self, 0), tk__own_weight(self, 1),
-                            (const tk_conv2d_desc *)self->settings, epilogue);
+TK__PRIVATE tk_tensor tk__conv_forward(tk_context *tk, tk_module *self, tk_tensor input,
+                                       tk__epilogue epilogue) {
+    return tk__fused_conv(tk, input, tk__own_weight(self, 0), tk__own_weight(self, 1),
+                          (const tk__conv_options *)self->settings, epilogue);
+}
+
+// PyTorch's default, also when the weight is transposed: uniform within 1 / sqrt(weight[0]'s size).
+TK__PRIVATE void tk__add_conv_weights(tk_context *tk, tk_module *layer, tk_shape shape, int outputs,
+                                      bool has_bias) {
+    tk__add_weight_and_bias(tk, layer, shape, shape.rank == 4 ? TK__FILTER : TK__ROW_MAJOR, false);
+    if (!has_bias || tk_failed(tk))
+        return;
+    float bound = 1 / sqrtf((float)tk__span(&shape, 1, shape.rank));
+    tk__tensor *bias = tk__random_tensor(tk, TK__STREAM_WEIGHTS, tk__random_uniform,
+                                         TK_SHAPE(outputs), -bound, 2 * bound);
+    tk__attach_weight(layer, "bias", bias, true);
+}
+
+// A 1-D layer gives its kernel size as both `height` and `width`.
+TK__PRIVATE tk_module *tk__conv_layer(tk_context *tk, const char *type, tk__conv_options op,
+                                      int inputs, int outputs, int height, int width,
+                                      bool no_bias) {
+    if (tk_failed(tk) || !tk__check_positive(tk, "inputs", inputs) ||
+        !tk__check_positive(tk, "outputs", outputs) ||
+        !tk__check_positive(tk, "the kernel size", tk__min(height, width)) ||
+        !tk__check_conv_options(tk, &op))
+        return NULL;
+    if (!tk__check(tk, inputs % op.groups == 0 && outputs % op.groups == 0, TK_ERR_ARGUMENT,
+                   "%d inputs and %d outputs do not divide into %d groups", inputs, outputs,
+                   op.groups))
+        return NULL;
+    tk_module *layer = tk__new_layer(tk, type, tk__forward_unfused, &op, sizeof op);
+    if (!layer)
+        return NULL;
+    layer->forward_fused = tk__conv_forward;
+    tk_shape shape = op.is_transposed ? TK_SHAPE(inputs, outputs / op.groups, height, width)
+                                      : TK_SHAPE(outputs, inputs / op.groups, height, width);
+    tk__add_conv_weights(tk, layer, op.rank == 4 ? shape : tk__remove_axis(shape, 2), outputs,
+                         !no_bias);
+    return tk__finish_module(tk, layer);
 }
 
 TK_API tk_module *tk_conv2d_layer(tk_context *tk, const tk_conv2d_layer_desc *desc) {
     TK__OPTIONS(tk_conv2d_layer_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__conv_options op =
+        tk__conv2d_options(options.stride, options.padding, options.dilation, options.groups, NULL);
     int height = tk__from_pair(options.kernel, 0, 3);
     int width = tk__from_pair(options.kernel, 1, 3);
-    if (!tk__enter(tk, __func__) || !tk__check_positive(tk, "inputs", options.inputs) ||
-        !tk__check_positive(tk, "outputs", options.outputs) ||
-        !tk__check_positive(tk, "the kernel size", tk__min(height, width)))
-        return NULL;
-    tk_conv2d_desc op = {{options.stride[0], options.stride[1]},
-                         {options.padding[0], options.padding[1]}};
-    tk_module *layer = tk__new_layer(tk, "Conv2d", tk__forward_unfused, &op, sizeof op);
-    if (!layer)
-        return NULL;
-    layer->forward_fused = tk__conv2d_forward;
-    tk__add_weight_and_bias(tk, layer, TK_SHAPE(options.outputs, options.inputs, height, width),
-                            TK__FILTER, !options.no_bias);
-    return tk__finish_module(tk, layer);
+    return tk__conv_layer(tk, "Conv2d", op, options.inputs, options.outputs, height, width,
+                          options.no_bias);
+}
+
+TK_API tk_module *tk_conv1d_layer(tk_context *tk, const tk_conv1d_layer_desc *desc) {
+    TK__OPTIONS(tk_conv1d_layer_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__conv_options op =
+        tk__conv1d_options(options.stride, options.padding, options.dilation, options.groups, NULL);
+    int kernel = tk__int_or(options.kernel, 3);
+    return tk__conv_layer(tk, "Conv1d", op, options.inputs, options.outputs, kernel, kernel,
+                          options.no_bias);
+}
+
+TK_API tk_module *tk_conv_transpose2d_layer(tk_context *tk,
+                                            const tk_conv_transpose2d_layer_desc *desc) {
+    TK__OPTIONS(tk_conv_transpose2d_layer_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__conv_options op = tk__conv2d_options(options.stride, options.padding, options.dilation,
+                                             options.groups, options.output_padding);
+    int height = tk__from_pair(options.kernel, 0, 3);
+    int width = tk__from_pair(options.kernel, 1, 3);
+    return tk__conv_layer(tk, "ConvTranspose2d", op, options.inputs, options.outputs, height, width,
+                          options.no_bias);
+}
+
+TK_API tk_module *tk_conv_transpose1d_layer(tk_context *tk,
+                                            const tk_conv_transpose1d_layer_desc *desc) {
+    TK__OPTIONS(tk_conv_transpose1d_layer_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__conv_options op = tk__conv1d_options(options.stride, options.padding, options.dilation,
+                                             options.groups, &options.output_padding);
+    int kernel = tk__int_or(options.kernel, 3);
+    return tk__conv_layer(tk, "ConvTranspose1d", op, options.inputs, options.outputs, kernel,
+                          kernel, options.no_bias);
 }
 
 TK__PRIVATE tk_tensor tk__max_pool_forward(tk_context *tk, tk_module *self, tk_tensor input) {
@@ -13435,6 +17041,39 @@ TK__PRIVATE tk_tensor tk__avg_pool_forward(tk_context *tk, tk_module *self, tk_t
 TK_API tk_module *tk_avg_pool2d_layer(tk_context *tk, const tk_pool2d_desc *desc) {
     tk__enter(tk, __func__);
     return tk__new_layer(tk, "AvgPool2d", tk__avg_pool_forward, desc, sizeof *desc);
+}
+
+TK__PRIVATE tk_tensor tk__adaptive_max_pool_forward(tk_context *tk, tk_module *self,
+                                                    tk_tensor input) {
+    return tk_adaptive_max_pool2d(tk, input, (const tk_adaptive_pool2d_desc *)self->settings);
+}
+
+TK_API tk_module *tk_adaptive_max_pool2d_layer(tk_context *tk,
+                                               const tk_adaptive_pool2d_desc *desc) {
+    tk__enter(tk, __func__);
+    return tk__new_layer(tk, "AdaptiveMaxPool2d", tk__adaptive_max_pool_forward, desc,
+                         sizeof *desc);
+}
+
+TK__PRIVATE tk_tensor tk__adaptive_avg_pool_forward(tk_context *tk, tk_module *self,
+                                                    tk_tensor input) {
+    return tk_adaptive_avg_pool2d(tk, input, (const tk_adaptive_pool2d_desc *)self->settings);
+}
+
+TK_API tk_module *tk_adaptive_avg_pool2d_layer(tk_context *tk,
+                                               const tk_adaptive_pool2d_desc *desc) {
+    tk__enter(tk, __func__);
+    return tk__new_layer(tk, "AdaptiveAvgPool2d", tk__adaptive_avg_pool_forward, desc,
+                         sizeof *desc);
+}
+
+TK__PRIVATE tk_tensor tk__upsample_forward(tk_context *tk, tk_module *self, tk_tensor input) {
+    return tk_upsample2d(tk, input, (const tk_upsample2d_desc *)self->settings);
+}
+
+TK_API tk_module *tk_upsample2d_layer(tk_context *tk, const tk_upsample2d_desc *desc) {
+    tk__enter(tk, __func__);
+    return tk__new_layer(tk, "Upsample", tk__upsample_forward, desc, sizeof *desc);
 }
 
 TK__PRIVATE tk_tensor tk__global_pool_forward(tk_context *tk, tk_module *self, tk_tensor input) {
@@ -16046,7 +19685,12 @@ TK__PRIVATE void tk__append_hidden(tk_context *tk, tk_module *model, int inputs,
 
 TK__PRIVATE void tk__append_conv3x3(tk_context *tk, tk_module *model, int inputs, int outputs,
                                     int stride, bool no_bias) {
-    tk_conv2d_layer_desc conv = {inputs, outputs, {3, 3}, {stride, stride}, {1, 1}, no_bias};
+    tk_conv2d_layer_desc conv = TK__ZERO;
+    conv.inputs = inputs;
+    conv.outputs = outputs;
+    conv.stride[0] = stride;
+    conv.padding[0] = 1;
+    conv.no_bias = no_bias;
     tk__append_layer(model, tk_conv2d_layer(tk, &conv));
 }
 
@@ -16714,7 +20358,7 @@ TK__PRIVATE tk_result *tk__find_result(const tk_trainer *trainer, const char *na
     return NULL;
 }
 
-TK_API void tk_log(tk_trainer *trainer, const char *name, double value) {
+TK_API void tk_log_metric(tk_trainer *trainer, const char *name, double value) {
     tk_context *tk = tk__enter_object(trainer, __func__);
     if (!tk || !tk__check_given(tk, name && name[0], "the name"))
         return;
@@ -16758,7 +20402,7 @@ TK_API tk_results tk_all_results(const tk_trainer *trainer) {
 
 TK__PRIVATE void tk__log_under(tk_trainer *trainer, const char *label, const char *name,
                                double value) {
-    tk_log(trainer, tk__format("%s/%s", label, name).text, value);
+    tk_log_metric(trainer, tk__format("%s/%s", label, name).text, value);
 }
 
 TK__PRIVATE void tk__log_speed(tk_trainer *trainer, const char *label, const tk_timestamp *done,
@@ -16818,7 +20462,7 @@ TK__PRIVATE double tk__mean_loss(const tk__tally *tally) {
 // Logs the loss as `loss_name`, each of several terms under that, and the metrics.
 TK__PRIVATE void tk__log_tally(tk_trainer *trainer, const tk__tally *tally, const char *label,
                                const char *loss_name) {
-    tk_log(trainer, loss_name, tk__mean_loss(tally));
+    tk_log_metric(trainer, loss_name, tk__mean_loss(tally));
     for (int i = 0; tally->term_count > 1 && i < tally->term_count; i++)
         tk__log_under(trainer, loss_name, tally->terms[i].name, tk__term_value(&tally->terms[i]));
     for (int i = 0; tally->has_metrics && i < trainer->metric_count; i++)
@@ -17045,7 +20689,7 @@ TK__PRIVATE void tk__run_pass_batch(tk_trainer *trainer, const tk__pass *pass) {
 
 TK__PRIVATE void tk__log_evaluation(tk_trainer *trainer, double seconds) {
     tk__log_tally(trainer, &trainer->eval_tally, "eval", "eval/loss");
-    tk_log(trainer, "eval/samples", (double)trainer->state.eval_time.sample);
+    tk_log_metric(trainer, "eval/samples", (double)trainer->state.eval_time.sample);
     tk__log_speed(trainer, "eval", &trainer->state.eval_time, seconds);
 }
 
@@ -17159,9 +20803,9 @@ TK__PRIVATE void tk__start_epoch(tk_trainer *trainer) {
 TK__PRIVATE void tk__log_epoch(tk_trainer *trainer) {
     const tk_timestamp *time = &trainer->state.time;
     tk__log_tally(trainer, &trainer->epoch_tally, "train", "train/epoch_loss");
-    tk_log(trainer, "epoch",
-           (double)time->epoch +
-               (double)time->batch_in_epoch / (double)tk_batch_count(trainer->train_loader));
+    tk_log_metric(trainer, "epoch",
+                  (double)time->epoch +
+                      (double)time->batch_in_epoch / (double)tk_batch_count(trainer->train_loader));
 }
 
 TK__PRIVATE void tk__end_epoch(tk_trainer *trainer) {
@@ -17210,7 +20854,7 @@ TK__PRIVATE void tk__train_batch(tk_trainer *trainer) {
     tk__emit(trainer, TK_EVENT_BEFORE_TRAIN_BATCH);
     tk_zero_grad(state->optimizer);
     tk__forward_and_backward(trainer, &terms);
-    tk_log(trainer, "train/loss", tk_item(tk, state->loss));
+    tk_log_metric(trainer, "train/loss", tk_item(tk, state->loss));
     tk__emit(trainer, TK_EVENT_AFTER_TRAIN_BATCH);
     tk_step(state->optimizer);
     if (!tk_failed(tk)) {
@@ -17252,7 +20896,8 @@ TK__PRIVATE void tk__end_fit(tk_trainer *trainer) {
     tk__flush_report(trainer);
     if (time->batch > 0) {
         tk__log_epoch(trainer);
-        tk_log(trainer, "train/samples", (double)trainer->train_loader->recipe.desc.dataset->size);
+        tk_log_metric(trainer, "train/samples",
+                      (double)trainer->train_loader->recipe.desc.dataset->size);
         tk__log_speed(trainer, "train", time, trainer->train_seconds);
     }
     tk__emit(trainer, TK_EVENT_FIT_END);

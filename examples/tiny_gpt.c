@@ -102,7 +102,7 @@ static void train(tk_context *tk, options *options, tk_module *model, text all) 
                     tk_callback_create(tk, &(tk_callback_desc){.on_event = steady_the_steps,
                                                                .user = &options->run}));
     tk_fit(trainer);
-    tk_log(trainer, "perplexity", exp(tk_latest(trainer, "eval/loss")));
+    tk_log_metric(trainer, "perplexity", exp(tk_latest(trainer, "eval/loss")));
     tk_save_run(model, tk_all_results(trainer), options->run.output_dir);
     tk_release(trainer); // its datasets point at this function's variables
 }

@@ -22,7 +22,7 @@ TK_API tk_tensor tk_scale(tk_context *tk, tk_tensor x, float factor);
 TK_API tk_tensor tk_exp(tk_context *tk, tk_tensor x);
 
 /// The natural logarithm.
-TK_API tk_tensor tk_ln(tk_context *tk, tk_tensor x);
+TK_API tk_tensor tk_log(tk_context *tk, tk_tensor x);
 
 /// The square root.
 TK_API tk_tensor tk_sqrt(tk_context *tk, tk_tensor x);

@@ -48,7 +48,7 @@ TK_API void tk_predict(tk_trainer *trainer, const tk_loader_desc *data, tk_predi
 TK_API void tk_stop(tk_trainer *trainer);
 
 /// Records a value under a name such as "train/noise", for tk_latest and for stoppers.
-TK_API void tk_log(tk_trainer *trainer, const char *name, double value);
+TK_API void tk_log_metric(tk_trainer *trainer, const char *name, double value);
 
 /// The last value logged under `name`. An unknown name is an error that lists the known ones.
 TK_API double tk_latest(tk_trainer *trainer, const char *name);

@@ -39,7 +39,7 @@ TK_API tk_tensor tk_exp(tk_context *tk, tk_tensor x) {
     return tk__op_end(tk, op, tk__apply(tk, TK__EXP, 0, tk__float_argument(tk, x, "the input")));
 }
 
-TK_API tk_tensor tk_ln(tk_context *tk, tk_tensor x) {
+TK_API tk_tensor tk_log(tk_context *tk, tk_tensor x) {
     tk_scope op = tk__op_begin(tk, __func__);
     return tk__op_end(tk, op, tk__apply(tk, TK__LOG, 0, tk__float_argument(tk, x, "the input")));
 }

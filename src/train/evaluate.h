@@ -57,7 +57,7 @@ TK__PRIVATE void tk__run_pass_batch(tk_trainer *trainer, const tk__pass *pass) {
 
 TK__PRIVATE void tk__log_evaluation(tk_trainer *trainer, double seconds) {
     tk__log_tally(trainer, &trainer->eval_tally, "eval", "eval/loss");
-    tk_log(trainer, "eval/samples", (double)trainer->state.eval_time.sample);
+    tk_log_metric(trainer, "eval/samples", (double)trainer->state.eval_time.sample);
     tk__log_speed(trainer, "eval", &trainer->state.eval_time, seconds);
 }
 

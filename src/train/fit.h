@@ -30,9 +30,9 @@ TK__PRIVATE void tk__start_epoch(tk_trainer *trainer) {
 TK__PRIVATE void tk__log_epoch(tk_trainer *trainer) {
     const tk_timestamp *time = &trainer->state.time;
     tk__log_tally(trainer, &trainer->epoch_tally, "train", "train/epoch_loss");
-    tk_log(trainer, "epoch",
-           (double)time->epoch +
-               (double)time->batch_in_epoch / (double)tk_batch_count(trainer->train_loader));
+    tk_log_metric(trainer, "epoch",
+                  (double)time->epoch +
+                      (double)time->batch_in_epoch / (double)tk_batch_count(trainer->train_loader));
 }
 
 TK__PRIVATE void tk__end_epoch(tk_trainer *trainer) {
@@ -81,7 +81,7 @@ TK__PRIVATE void tk__train_batch(tk_trainer *trainer) {
     tk__emit(trainer, TK_EVENT_BEFORE_TRAIN_BATCH);
     tk_zero_grad(state->optimizer);
     tk__forward_and_backward(trainer, &terms);
-    tk_log(trainer, "train/loss", tk_item(tk, state->loss));
+    tk_log_metric(trainer, "train/loss", tk_item(tk, state->loss));
     tk__emit(trainer, TK_EVENT_AFTER_TRAIN_BATCH);
     tk_step(state->optimizer);
     if (!tk_failed(tk)) {
@@ -123,7 +123,8 @@ TK__PRIVATE void tk__end_fit(tk_trainer *trainer) {
     tk__flush_report(trainer);
     if (time->batch > 0) {
         tk__log_epoch(trainer);
-        tk_log(trainer, "train/samples", (double)trainer->train_loader->recipe.desc.dataset->size);
+        tk_log_metric(trainer, "train/samples",
+                      (double)trainer->train_loader->recipe.desc.dataset->size);
         tk__log_speed(trainer, "train", time, trainer->train_seconds);
     }
     tk__emit(trainer, TK_EVENT_FIT_END);

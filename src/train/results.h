@@ -12,7 +12,7 @@ TK__PRIVATE tk_result *tk__find_result(const tk_trainer *trainer, const char *na
     return NULL;
 }
 
-TK_API void tk_log(tk_trainer *trainer, const char *name, double value) {
+TK_API void tk_log_metric(tk_trainer *trainer, const char *name, double value) {
     tk_context *tk = tk__enter_object(trainer, __func__);
     if (!tk || !tk__check_given(tk, name && name[0], "the name"))
         return;
@@ -56,7 +56,7 @@ TK_API tk_results tk_all_results(const tk_trainer *trainer) {
 
 TK__PRIVATE void tk__log_under(tk_trainer *trainer, const char *label, const char *name,
                                double value) {
-    tk_log(trainer, tk__format("%s/%s", label, name).text, value);
+    tk_log_metric(trainer, tk__format("%s/%s", label, name).text, value);
 }
 
 TK__PRIVATE void tk__log_speed(tk_trainer *trainer, const char *label, const tk_timestamp *done,
@@ -116,7 +116,7 @@ TK__PRIVATE double tk__mean_loss(const tk__tally *tally) {
 // Logs the loss as `loss_name`, each of several terms under that, and the metrics.
 TK__PRIVATE void tk__log_tally(tk_trainer *trainer, const tk__tally *tally, const char *label,
                                const char *loss_name) {
-    tk_log(trainer, loss_name, tk__mean_loss(tally));
+    tk_log_metric(trainer, loss_name, tk__mean_loss(tally));
     for (int i = 0; tally->term_count > 1 && i < tally->term_count; i++)
         tk__log_under(trainer, loss_name, tally->terms[i].name, tk__term_value(&tally->terms[i]));
     for (int i = 0; tally->has_metrics && i < trainer->metric_count; i++)

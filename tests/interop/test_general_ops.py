@@ -49,7 +49,7 @@ def compare(tk, ours, theirs, *inputs):
 def test_functions(tk, rng):
     x = 3 * torch.randn(random_dims(rng))
     compare(tk, tk.exp, torch.exp, x)
-    compare(tk, tk.ln, torch.log, x)
+    compare(tk, tk.log, torch.log, x)
     compare(tk, tk.sqrt, torch.sqrt, x)
     exponent = rng.choice([-2, -0.5, 0, 0.3, 1, 2, 2.5, 3])
     compare(tk, lambda x: tk.pow(x, exponent), lambda x: x**exponent, x)

@@ -57,9 +57,38 @@ def our_loss(tk, model, x, labels):
     return tk.cross_entropy(logits, tk.tensor(labels))
 
 
+def settle_ties(tk, ours, theirs, x):
+    """Makes the peer's next forward pass go on from our batch norms' outputs, once they agree.
+
+    ResNet has six million ReLUs. A few always lie within rounding of zero, where either slope is
+    right, and one such choice moves a gradient by 1e-3. This way both sides choose alike.
+    """
+    names = [n.removesuffix(".running_var") for n in tk.weights(ours) if n.endswith("running_var")]
+    norms = [tk.child(ours, name) for name in names]
+    their_norms = [m for m in theirs.modules() if isinstance(m, torch.nn.BatchNorm2d)]
+    scope = tk.scope_begin()
+    for norm in norms:
+        tk.set_observed(norm, True)
+    tk.forward(ours, tk.tensor(x))
+    outputs = {m: tk.torch(tk.observed_output(n)) for m, n in zip(their_norms, norms, strict=True)}
+    for norm in norms:
+        tk.set_observed(norm, False)
+    tk.scope_end(scope)
+
+    def substitute(module, _inputs, output):
+        if module in outputs:
+            assert relative_error(outputs[module], output) < 1e-5
+            output.data.copy_(outputs.pop(module))
+
+    for module in their_norms:
+        module.register_forward_hook(substitute)
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_first_gradients_and_ten_losses(tk, name):
     ours, theirs, pairs, x, labels = twins(tk, name)
+    if name == "resnet18":
+        settle_ties(tk, ours, theirs, x)
     their_optimizer = torch.optim.AdamW(theirs.parameters(), lr=1e-5, fused=True)
     optimizer = tk.adamw(lr=1e-5, weight_decay=0.01)
     tk.optimize(optimizer, ours)
@@ -87,3 +116,8 @@ def test_first_gradients_and_ten_losses(tk, name):
     assert all(error < 1e-4 for error in errors)
     assert all(gap < 1e-4 for gap in gaps)
     assert losses[-1][0] < losses[0][0] - 0.001
+
+    # In evaluation mode, batch norm's running statistics count too.
+    tk.set_training(ours, False)
+    their_loss = F.cross_entropy(theirs.eval()(x), labels)
+    assert tk.item(our_loss(tk, ours, x, labels)) == pytest.approx(their_loss.item(), abs=1e-3)

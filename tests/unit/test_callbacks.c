@@ -253,7 +253,7 @@ static void log_script(tk_state *state, tk_event event, void *user) {
     script *self = user;
     self->batches = state->time.batch;
     if (event == self->event)
-        tk_log(state->trainer, self->name, self->values[self->next < 5 ? self->next++ : 5]);
+        tk_log_metric(state->trainer, self->name, self->values[self->next < 5 ? self->next++ : 5]);
 }
 
 // Out of 30, in epochs of 3.

@@ -102,11 +102,14 @@ TEST(a_block_with_every_option_has_its_gradient) {
     CHECK(tk_check_gradients(tk, &desc) < 1e-2);
 
     // Through named inputs too, checkpointing leaves one node, and the gradients stay right.
+    tk_tensor longer[] = {tk_normal(tk, S(1, 200, 6), 0, 1), desc.inputs[1],
+                          tk_full(tk, S(200), 0)};
+    run_block(tk, longer, desc.user); // sets the scratch memory up
     size_t before = tk_memory(tk).in_use;
-    run_block(tk, desc.inputs, desc.user);
+    run_block(tk, longer, desc.user);
     size_t whole_tape = tk_memory(tk).in_use - before;
     tk_set_activation_checkpointing(desc.user, true);
-    run_block(tk, desc.inputs, desc.user);
+    run_block(tk, longer, desc.user);
     CHECK(tk_memory(tk).in_use - before - whole_tape < whole_tape / 3);
     CHECK(tk_check_gradients(tk, &desc) < 1e-2);
     tk_set_observed(tk_child(desc.user, "attention"), true);

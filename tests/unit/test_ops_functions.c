@@ -20,7 +20,7 @@ RUN(function) {
     case EXP:
         return tk_exp(tk, in[0]);
     case LOG:
-        return tk_ln(tk, in[0]);
+        return tk_log(tk, in[0]);
     case SQRT:
         return tk_sqrt(tk, in[0]);
     case POW:
@@ -88,7 +88,7 @@ TEST(op_functions) {
 static void check_special_values(tk_context *tk) {
     tk_tensor x = FLOATS(tk, S(6), -INFINITY, -2, 0, 4, INFINITY, NAN);
     CHECK_VALUES(tk, tk_exp(tk, x), 1e-5, 0, exp(-2), 1, exp(4), INFINITY, NAN);
-    CHECK_VALUES(tk, tk_ln(tk, x), 1e-6, NAN, NAN, -INFINITY, log(4), INFINITY, NAN);
+    CHECK_VALUES(tk, tk_log(tk, x), 1e-6, NAN, NAN, -INFINITY, log(4), INFINITY, NAN);
     CHECK_VALUES(tk, tk_sqrt(tk, x), 0, NAN, NAN, 0, 2, INFINITY, NAN);
     CHECK_VALUES(tk, tk_pow(tk, x, 0), 0, 1, 1, 1, 1, 1, 1);
     CHECK_VALUES(tk, tk_pow(tk, x, -1), 0, 0, -0.5, INFINITY, 0.25, 0, NAN);
@@ -121,7 +121,7 @@ static void check_logarithms(tk_context *tk) {
     for (int span = 0; span < COUNT_OF(spans); span++) {
         tk_tensor x = tk_exp(tk, tk_uniform(tk, S(1000), -spans[span], spans[span]));
         const float *inputs = tk_floats(tk, x);
-        const float *logs = tk_floats(tk, tk_ln(tk, x));
+        const float *logs = tk_floats(tk, tk_log(tk, x));
         for (int i = 0; i < 1000; i++) {
             double expected = log((double)inputs[i]);
             CHECK_NEAR(logs[i], expected, 3e-7 * fabs(expected));

@@ -212,10 +212,10 @@ TEST(results_hold_the_last_value_of_each_name) {
     tk_trainer_desc desc = tiny_run(tk, NULL);
     tk_trainer *trainer = tk_trainer_create(tk, &desc);
     char name[] = "train/a";
-    tk_log(trainer, name, 1);
+    tk_log_metric(trainer, name, 1);
     name[6] = 'b';
-    tk_log(trainer, name, 2);
-    tk_log(trainer, "train/a", 3);
+    tk_log_metric(trainer, name, 2);
+    tk_log_metric(trainer, "train/a", 3);
     tk_results results = tk_all_results(trainer);
     if (!CHECK(results.count == 2))
         return;
