@@ -10614,7 +10614,7 @@ TK__PRIVATE void tk__winograd_forward(tk_context *tk, const tk__window *window, 
 TK__PRIVATE void tk__winograd_input_gradient(tk_context *tk, const tk__window *window, float *dx,
                                              const float *filters, const float *dy,
                                              int64_t outputs) {
-    tk__window back = {window->images, outputs, window->y, window->x};
+    tk__window back = {window->images, outputs, window->y, window->x, 1};
     tk__slide *slides[] = {&back.y, &back.x};
     for (int axis = 0; axis < 2; axis++) {
         tk__slide forward = *slides[axis];
@@ -12237,6 +12237,54 @@ TK_API tk_tensor tk_get(tk_context *tk, const tk_batch *batch, const char *name)
     return TK_NO_TENSOR;
 }
 
+// ===== kernels/norm_pool.h =======================================================================
+// The input gradient of batch norm, ReLU and max pooling in one. An image gets the pooled
+// gradients and then the norm's own part while it is still in the cache.
+
+typedef struct tk__norm_pool_job {
+    tk__pooling_job unpooling;
+    tk__channel_map centring; // the norm's means, and a scale of 1
+    const float *line;
+    const float *x;
+} tk__norm_pool_job;
+
+TK__TASK(tk__norm_pool_task, tk__norm_pool_job) {
+    const tk__window *window = job->unpooling.window;
+    for (int64_t image = begin; image < end; image++) {
+        int64_t at = image * tk__image_size(window);
+        float *dx = job->unpooling.target + at;
+        tk__unpooling_task(&job->unpooling, image, image + 1, thread);
+        TK__SIMD(job->unpooling.tk, channel_input_gradient)
+        (&job->centring, job->line, dx, job->x + at, dx, window->y.input * window->x.input);
+    }
+}
+
+// `maxima` and `winners` are the pooled x and its places; `dy` has their shape. For `line`, see
+// tk__channel_gradient_kernel.
+TK__PRIVATE void tk__norm_pool_gradient_kernel(tk_context *tk, const tk__window *window,
+                                               const tk__channel_map *map, const float *line,
+                                               float *dx, const float *x, const float *maxima,
+                                               const float *winners, const float *dy) {
+    int64_t channels = map->channels;
+    int64_t rows = window->images * window->y.output * window->x.output;
+    float *constants = TK__NEW(tk, float, 3 * channels); // a line of zeros, then a row of ones
+    float *d_maxima = tk__new_floats(tk, rows * channels);
+    if (constants && d_maxima) {
+        float *ones = constants + 2 * channels;
+        for (int64_t c = 0; c < channels; c++)
+            ones[c] = 1;
+        tk__channel_gradient_kernel(tk, map, constants, d_maxima, maxima, dy, rows);
+        tk__norm_pool_job job = {{tk, window, dx, d_maxima, NULL, winners},
+                                 {channels, map->mean, ones, constants, false},
+                                 line,
+                                 x};
+        tk__parallel(tk, window->images, tk__grain(tk__image_size(window)), tk__norm_pool_task,
+                     &job);
+    }
+    tk__free(tk, d_maxima);
+    tk__free(tk, constants);
+}
+
 // ===== tensor/activation.h =======================================================================
 // Activations, softmax and dropout.
 // Replaces the node's gradient with the one behind an activation.
@@ -12369,8 +12417,377 @@ TK_API tk_tensor tk_dropout(tk_context *tk, tk_tensor x, float probability) {
     return tk__op_end(tk, op, y);
 }
 
+// ===== kernels/resample.h ========================================================================
+// Average pooling and upsampling over [N, H, W, C]. Each makes an output pixel as a weighted sum
+// of input pixels, and a weight is the product of one for the row and one for the column. So a
+// table for each axis describes the op, and the transposed tables describe its gradient.
+
+typedef enum tk__blend {
+    TK__MEAN_WITH_PADDING,
+    TK__MEAN_OF_INPUTS,
+    TK__NEAREST,
+    TK__LINEAR,
+    TK__LINEAR_BETWEEN_CORNERS
+} tk__blend;
+
+// The inputs that make one output. The first has a weight of its own.
+typedef struct tk__mixture {
+    tk__range inputs;
+    float first_weight;
+    float weight;
+} tk__mixture;
+
+// Interpolates at a position that may lie between two inputs.
+TK__PRIVATE tk__mixture tk__mixture_at(double position, int64_t inputs) {
+    int64_t first = tk__min((int64_t)position, inputs - 1);
+    float past = first + 1 < inputs && position > 0 ? (float)(position - (double)first) : 0;
+    tk__mixture mixture = {{first, first + 1 + (past > 0)}, 1 - past, past};
+    return mixture;
+}
+
+TK__PRIVATE tk__mixture tk__mixture_of(tk__blend blend, const tk__slide *slide, int64_t output) {
+    double inputs = (double)slide->input;
+    double outputs = (double)slide->output;
+    if (blend == TK__NEAREST) {
+        // In single precision, whose rounding decides which pixel PyTorch takes.
+        float scale = (float)(inputs / outputs);
+        return tk__mixture_at((double)floorf((float)output * scale), slide->input);
+    }
+    if (blend == TK__LINEAR)
+        return tk__mixture_at(((double)output + 0.5) * inputs / outputs - 0.5, slide->input);
+    if (blend == TK__LINEAR_BETWEEN_CORNERS)
+        return tk__mixture_at(output > 0 ? (double)output * (inputs - 1) / (outputs - 1) : 0,
+                              slide->input);
+    tk__range range = tk__inputs_of(slide, output);
+    float share =
+        1 / (float)(blend == TK__MEAN_OF_INPUTS ? range.end - range.begin : slide->kernel);
+    tk__mixture mean = {range, share, share};
+    return mean;
+}
+
+// Sorts the taps by their target, by counting. Free both arrays, also after a failure.
+TK__PRIVATE tk__tap_table tk__list_taps(tk_context *tk, tk__blend blend, const tk__slide *slide,
+                                        bool transposed) {
+    tk__tap_table table = TK__ZERO;
+    table.sources = transposed ? slide->output : slide->input;
+    table.targets = transposed ? slide->input : slide->output;
+    table.starts = TK__NEW(tk, int64_t, table.targets + 2);
+    if (!table.starts)
+        return table;
+    // next[t] is where the next tap of target t goes. It ends as starts[t + 1].
+    int64_t *next = table.starts + 1;
+    for (int64_t output = 0; output < slide->output; output++) {
+        tk__range inputs = tk__mixture_of(blend, slide, output).inputs;
+        for (int64_t input = inputs.begin; input < inputs.end; input++)
+            next[(transposed ? input : output) + 1]++;
+    }
+    for (int64_t target = 0; target < table.targets; target++)
+        next[target + 1] += next[target];
+    table.taps = TK__NEW(tk, tk__tap, next[table.targets]);
+    for (int64_t output = 0; table.taps && output < slide->output; output++) {
+        tk__mixture mixture = tk__mixture_of(blend, slide, output);
+        for (int64_t input = mixture.inputs.begin; input < mixture.inputs.end; input++) {
+            tk__tap *tap = &table.taps[next[transposed ? input : output]++];
+            tap->source = transposed ? output : input;
+            tap->weight = input == mixture.inputs.begin ? mixture.first_weight : mixture.weight;
+        }
+    }
+    return table;
+}
+
+typedef struct tk__resample_job {
+    const tk_context *tk;
+    tk__tap_table y;
+    tk__tap_table x;
+    int64_t channels;
+    float *target;
+    const float *source;
+} tk__resample_job;
+
+TK__TASK(tk__resample_task, tk__resample_job) {
+    int64_t target_size = job->x.targets * job->channels;
+    int64_t source_size = job->x.sources * job->channels;
+    for (int64_t row = begin; row < end; row++) {
+        float *target = job->target + row * target_size;
+        const float *image = job->source + row / job->y.targets * job->y.sources * source_size;
+        const int64_t *starts = job->y.starts + row % job->y.targets;
+        memset(target, 0, (size_t)target_size * sizeof(float));
+        for (int64_t i = starts[0]; i < starts[1]; i++) {
+            const float *source = image + job->y.taps[i].source * source_size;
+            float weight = job->y.taps[i].weight;
+            TK__SIMD(job->tk, add_resampled_row)(&job->x, target, source, weight, job->channels);
+        }
+    }
+}
+
+// Makes y from x or, `transposed`, dx from dy.
+TK__PRIVATE void tk__resample_kernel(tk_context *tk, const tk__window *window, tk__blend blend,
+                                     bool transposed, float *target, const float *source) {
+    if (window->images * window->channels == 0)
+        return;
+    tk__resample_job job = {tk,
+                            tk__list_taps(tk, blend, &window->y, transposed),
+                            tk__list_taps(tk, blend, &window->x, transposed),
+                            window->channels,
+                            target,
+                            source};
+    int64_t row_work = tk__max(job.x.sources, job.x.targets) * job.channels *
+                       tk__ceil_div(job.y.sources, job.y.targets);
+    if (job.y.taps && job.x.taps)
+        tk__parallel(tk, window->images * job.y.targets, tk__grain(row_work), tk__resample_task,
+                     &job);
+    tk__free(tk, job.y.starts);
+    tk__free(tk, job.y.taps);
+    tk__free(tk, job.x.starts);
+    tk__free(tk, job.x.taps);
+}
+
+// ===== tensor/window.h ===========================================================================
+// Checks and sizes for ops that slide a window over images.
+// Entry `axis` of a {height, width} pair, where a zero width repeats the height.
+
+TK__PRIVATE int tk__from_pair(const int pair[2], int axis, int fallback) {
+    return tk__int_or(pair[axis], tk__int_or(pair[0], fallback));
+}
+
+TK__PRIVATE int tk__padding_from_pair(const int pair[2], int axis) {
+    int zeros = tk__from_pair(pair, axis, 0);
+    return zeros == TK_NO_PADDING ? 0 : zeros;
+}
+
+TK__PRIVATE tk__slide tk__slide_of(int64_t kernel, int stride, int padding, int dilation) {
+    tk__slide slide = {0, 0, kernel, stride, padding, dilation, false};
+    return slide;
+}
+
+TK__PRIVATE bool tk__check_slide(tk_context *tk, const tk__slide *slide) {
+    return tk__check_positive(tk, "the kernel size", slide->kernel) &&
+           tk__check_range(tk, "the stride", (double)slide->stride, 1, 65536) &&
+           tk__check_range(tk, "the padding", (double)slide->padding, 0, 65536) &&
+           tk__check_range(tk, "the dilation", (double)slide->dilation, 1, 65536);
+}
+
+// A sequence [N, C, L] is an image of one row.
+TK__PRIVATE tk_shape tk__as_image(tk_shape shape) {
+    return shape.rank == 3 ? tk__insert_axis(shape, 2, 1) : shape;
+}
+
+TK__PRIVATE bool tk__fail_too_small(tk_context *tk, const tk__tensor *x, const tk__window *window) {
+    long long height = tk__window_extent(&window->y);
+    long long width = tk__window_extent(&window->x);
+    tk__text size = x->shape.rank == 3 ? tk__format("%lld-wide", width)
+                                       : tk__format("%lld x %lld", height, width);
+    bool is_dilated = height > window->y.kernel || width > window->x.kernel;
+    return tk__fail(tk, TK_ERR_SHAPE, "the input %s is too small for a %s kernel%s",
+                    tk__shape_of(x).text, size.text, is_dilated ? " (after dilation)" : "");
+}
+
+// Completes `window`, whose slides lack only their sizes, for x [N, C, H, W] or [N, C, L].
+TK__PRIVATE bool tk__fit_window(tk_context *tk, const tk__tensor *x, tk__window *window) {
+    if (!tk__check_slide(tk, &window->y) || !tk__check_slide(tk, &window->x))
+        return false;
+    tk_shape padded = tk__as_image(x->shape);
+    tk__slide *slides[] = {&window->y, &window->x};
+    for (int axis = 0; axis < 2; axis++) {
+        tk__slide *slide = slides[axis];
+        slide->input = padded.dims[2 + axis];
+        padded.dims[2 + axis] += 2 * slide->padding;
+        if (slide->input == 0 || padded.dims[2 + axis] < tk__window_extent(slide))
+            return tk__fail_too_small(tk, x, window);
+        slide->output = (padded.dims[2 + axis] - tk__window_extent(slide)) / slide->stride + 1;
+    }
+    window->images = x->shape.dims[0];
+    window->channels = x->shape.dims[1];
+    return tk__check_shape(tk, &padded);
+}
+
+// The adaptive windows that turn x [N, C, H, W] into [N, C, height, width].
+TK__PRIVATE bool tk__resizing_window(tk_context *tk, const tk__tensor *x, int64_t height,
+                                     int64_t width, tk__window *window) {
+    tk__slide *slides[] = {&window->y, &window->x};
+    for (int axis = 0; axis < 2; axis++) {
+        int64_t input = x->shape.dims[2 + axis];
+        int64_t output = axis == 0 ? height : width;
+        if (!tk__check(tk, input > 0 && input <= INT_MAX, TK_ERR_SHAPE,
+                       "the input is %s, but its height and width must be from 1 to 2^31 - 1",
+                       tk__shape_of(x).text) ||
+            !tk__check_range(tk, "the output size", (double)output, 1, INT_MAX))
+            return false;
+        int64_t longest = tk__ceil_div(input, output) + (input % output != 0);
+        tk__slide slide = {input, output, longest, 1, 0, 1, true};
+        *slides[axis] = slide;
+    }
+    window->images = x->shape.dims[0];
+    window->channels = x->shape.dims[1];
+    return true;
+}
+
+TK__PRIVATE tk__tensor *tk__image_argument(tk_context *tk, tk_tensor handle) {
+    tk__tensor *x = tk__float_argument(tk, handle, "the input");
+    return x && tk__check_form(tk, x, x->shape.rank == 4, "the input", "[N, C, H, W]") ? x : NULL;
+}
+
+TK__PRIVATE tk__tensor *tk__new_window_output(tk_context *tk, const tk__window *window,
+                                              int64_t channels) {
+    return tk__new_tensor(tk, TK_DTYPE_F32,
+                          TK_SHAPE(window->images, channels, window->y.output, window->x.output),
+                          TK__CHANNELS_LAST);
+}
+
+// ===== tensor/resample.h =========================================================================
+// Upsampling, and the weighted sums of pixels that it shares with average pooling.
+
+typedef struct tk__resampling {
+    tk__window window;
+    tk__blend blend;
+} tk__resampling;
+
+TK__PRIVATE void tk__resample_backward(tk_context *tk, tk__node *node) {
+    const tk__resampling *settings = TK__SETTINGS(tk__resampling, node);
+    float *dx = tk__new_gradient(tk, node, 0);
+    if (dx)
+        tk__resample_kernel(tk, &settings->window, settings->blend, true, dx, node->grad);
+    tk__give_gradient(tk, node, 0, dx);
+}
+
+TK__PRIVATE tk__tensor *tk__resample(tk_context *tk, tk__tensor *x, const tk__window *window,
+                                     tk__blend blend) {
+    x = tk__in_layout(tk, x, TK__CHANNELS_LAST);
+    tk__tensor *y = tk__new_window_output(tk, window, window->channels);
+    tk__resampling settings = {*window, blend};
+    tk__record(tk, tk__resample_backward, y, &x, 1, &settings, sizeof settings);
+    if (!tk_failed(tk))
+        tk__resample_kernel(tk, window, blend, false, tk__values(y), tk__values(x));
+    return y;
+}
+
+TK__PRIVATE bool tk__upsampling_window(tk_context *tk, const tk__tensor *x,
+                                       const tk_upsample2d_desc *options, tk__window *window) {
+    bool has_size = options->size[0] != 0 || options->size[1] != 0;
+    bool has_scale = options->scale[0] != 0 || options->scale[1] != 0;
+    if (!tk__check(tk, !has_size || !has_scale, TK_ERR_ARGUMENT,
+                   "give a size or a scale, not both"))
+        return false;
+    int64_t sizes[2];
+    for (int axis = 0; axis < 2; axis++) {
+        int scale = tk__from_pair(options->scale, axis, 2);
+        if (!tk__check_range(tk, "the scale", scale, 1, 65536))
+            return false;
+        sizes[axis] =
+            has_size ? tk__from_pair(options->size, axis, 0) : scale * x->shape.dims[2 + axis];
+    }
+    return tk__resizing_window(tk, x, sizes[0], sizes[1], window);
+}
+
+TK_API tk_tensor tk_upsample2d(tk_context *tk, tk_tensor x, const tk_upsample2d_desc *desc) {
+    TK__OPTIONS(tk_upsample2d_desc, options, desc);
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *input = tk__image_argument(tk, x);
+    tk__window window = TK__ZERO;
+    if (!input || !tk__upsampling_window(tk, input, &options, &window) ||
+        !tk__check_range(tk, "the mode", options.mode, 0, TK_UPSAMPLE_BILINEAR))
+        return TK_NO_TENSOR;
+    bool is_nearest = options.mode == TK_UPSAMPLE_NEAREST;
+    if (!tk__check(tk, !is_nearest || !options.align_corners, TK_ERR_ARGUMENT,
+                   "align_corners needs the mode TK_UPSAMPLE_BILINEAR"))
+        return TK_NO_TENSOR;
+    tk__blend linear = options.align_corners ? TK__LINEAR_BETWEEN_CORNERS : TK__LINEAR;
+    return tk__op_end(tk, op, tk__resample(tk, input, &window, is_nearest ? TK__NEAREST : linear));
+}
+
+// ===== tensor/pooling.h ==========================================================================
+// Max and average pooling, with fixed or adaptive windows.
+
+TK__PRIVATE void tk__max_pool_backward(tk_context *tk, tk__node *node) {
+    float *dx = tk__new_gradient(tk, node, 0);
+    if (dx)
+        tk__unpooling_kernel(tk, TK__SETTINGS(tk__window, node), dx, tk__saved(node, 0),
+                             node->grad);
+    tk__give_gradient(tk, node, 0, dx);
+}
+
+TK__PRIVATE bool tk__pooling_window(tk_context *tk, const tk__tensor *x, const tk_pool2d_desc *desc,
+                                    tk__window *window) {
+    TK__OPTIONS(tk_pool2d_desc, options, desc);
+    tk__slide *slides[] = {&window->y, &window->x};
+    for (int axis = 0; axis < 2; axis++) {
+        int kernel = tk__from_pair(options.kernel, axis, 2);
+        *slides[axis] = tk__slide_of(kernel, tk__from_pair(options.stride, axis, kernel),
+                                     tk__padding_from_pair(options.padding, axis), 1);
+        if (!tk__check_range(tk, "the kernel size", kernel, 1, 4096))
+            return false;
+        if (!tk__check(tk, 2 * slides[axis]->padding <= kernel, TK_ERR_ARGUMENT,
+                       "the padding %lld is more than half the kernel size %d",
+                       (long long)slides[axis]->padding, kernel))
+            return false;
+    }
+    return tk__fit_window(tk, x, window);
+}
+
+TK__PRIVATE bool tk__adaptive_window(tk_context *tk, const tk__tensor *x,
+                                     const tk_adaptive_pool2d_desc *desc, tk__window *window) {
+    TK__OPTIONS(tk_adaptive_pool2d_desc, options, desc);
+    return tk__resizing_window(tk, x, tk__from_pair(options.size, 0, 1),
+                               tk__from_pair(options.size, 1, 1), window);
+}
+
+TK__PRIVATE tk__tensor *tk__max_pool(tk_context *tk, tk__tensor *x, const tk__window *window) {
+    // A float numbers the places of a window exactly up to 2^24.
+    if (!tk__check(tk, window->y.kernel * window->x.kernel <= 1 << 24, TK_ERR_SHAPE,
+                   "the windows over %s have more than 2^24 pixels", tk__shape_of(x).text))
+        return NULL;
+    x = tk__in_layout(tk, x, TK__CHANNELS_LAST);
+    tk__tensor *y = tk__new_window_output(tk, window, window->channels);
+    tk__node *node = tk__record(tk, tk__max_pool_backward, y, &x, 1, window, sizeof *window);
+    float *winners = node ? tk__new_floats(tk, tk__numel(y)) : NULL;
+    if (node)
+        node->saved[0] = winners;
+    if (!tk_failed(tk))
+        tk__pooling_kernel(tk, window, tk__values(y), winners, tk__values(x));
+    return y;
+}
+
+TK_API tk_tensor tk_max_pool2d(tk_context *tk, tk_tensor x, const tk_pool2d_desc *desc) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *input = tk__image_argument(tk, x);
+    tk__window window = TK__ZERO;
+    if (!input || !tk__pooling_window(tk, input, desc, &window))
+        return TK_NO_TENSOR;
+    return tk__op_end(tk, op, tk__max_pool(tk, input, &window));
+}
+
+TK_API tk_tensor tk_avg_pool2d(tk_context *tk, tk_tensor x, const tk_pool2d_desc *desc) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *input = tk__image_argument(tk, x);
+    tk__window window = TK__ZERO;
+    if (!input || !tk__pooling_window(tk, input, desc, &window))
+        return TK_NO_TENSOR;
+    tk__blend blend = desc && desc->exclude_padding ? TK__MEAN_OF_INPUTS : TK__MEAN_WITH_PADDING;
+    return tk__op_end(tk, op, tk__resample(tk, input, &window, blend));
+}
+
+TK_API tk_tensor tk_adaptive_max_pool2d(tk_context *tk, tk_tensor x,
+                                        const tk_adaptive_pool2d_desc *desc) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *input = tk__image_argument(tk, x);
+    tk__window window = TK__ZERO;
+    if (!input || !tk__adaptive_window(tk, input, desc, &window))
+        return TK_NO_TENSOR;
+    return tk__op_end(tk, op, tk__max_pool(tk, input, &window));
+}
+
+TK_API tk_tensor tk_adaptive_avg_pool2d(tk_context *tk, tk_tensor x,
+                                        const tk_adaptive_pool2d_desc *desc) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *input = tk__image_argument(tk, x);
+    tk__window window = TK__ZERO;
+    if (!input || !tk__adaptive_window(tk, input, desc, &window))
+        return TK_NO_TENSOR;
+    return tk__op_end(tk, op, tk__resample(tk, input, &window, TK__MEAN_OF_INPUTS));
+}
+
 // ===== tensor/batch_norm.h =======================================================================
-// Batch norm, alone or with a ReLU after it, and perhaps a shortcut added in between.
+// Batch norm, alone or with what usually follows it.
 // The rows of a block [4, channels]. The kernel leaves the variance in the second, which then
 // becomes 1 / sqrt(variance + epsilon).
 
@@ -12382,11 +12799,37 @@ enum {
     TK__NORM_ROWS
 };
 
+// What follows the norm in the same op. The last two come only with the ReLU, and not together.
+typedef struct tk__norm_tail {
+    bool relu;
+    tk_tensor shortcut; // added before the ReLU
+    // Max pooling after the ReLU, for positive weights only. Then the norm keeps the order of
+    // values, so it is enough to pool first and to normalise the maxima.
+    const tk_pool2d_desc *pool;
+} tk__norm_tail;
+
+// The inputs of a node, and its saved blocks.
+enum {
+    TK__NORM_X,
+    TK__NORM_WEIGHT_INPUT,
+    TK__NORM_BIAS_INPUT,
+    TK__NORM_SHORTCUT,
+    TK__NORM_INPUTS
+};
+enum {
+    TK__NORM_TABLE = TK__NORM_X + 1,
+    TK__NORM_MAPPED,
+    TK__NORM_OUTPUT,
+    TK__NORM_WINNERS
+};
+
 typedef struct tk__batch_norm {
     int64_t rows;
     int64_t channels;
     bool eval;
     bool relu;
+    bool pools;
+    tk__window window;
 } tk__batch_norm;
 
 TK__PRIVATE tk__channel_map tk__batch_norm_map(const tk__batch_norm *norm, const float *table) {
@@ -12396,40 +12839,57 @@ TK__PRIVATE tk__channel_map tk__batch_norm_map(const tk__batch_norm *norm, const
     return map;
 }
 
-// In training every input moved the mean and the variance, which takes the mean of dy and its
-// part along (x - mean) out of dx.
-TK__PRIVATE void tk__batch_norm_backward(tk_context *tk, tk__node *node) {
+// Gives the weight and the bias their gradients. Then it turns `sums` into the line of
+// tk__channel_gradient_kernel: in training every input moved the mean and the variance, which
+// takes the mean of dy and its part along (x - mean) out of dx.
+TK__PRIVATE void tk__use_gradient_sums(tk_context *tk, const tk__node *node, const float *scale,
+                                       float *sums) {
     const tk__batch_norm *norm = TK__SETTINGS(tk__batch_norm, node);
     int64_t channels = norm->channels;
-    const float *x = tk__saved(node, 0);
-    const float *inverse = tk__saved(node, 1) + TK__NORM_INVERSE * channels;
-    tk__channel_map map = tk__batch_norm_map(norm, tk__saved(node, 1));
-    // With a shortcut, only the saved output tells where the ReLU was open.
-    if (node->inputs[3] && !tk__undo_activation(tk, node, TK_ACT_RELU, tk__saved(node, 2)))
-        return;
-    map.relu = map.relu && !node->inputs[3];
-    tk__give_gradient(tk, node, 3, (float *)tk__share(node->grad));
-    float *sums = tk__new_floats(tk, 2 * channels);
-    if (sums)
-        tk__gradient_sums_kernel(tk, &map, sums, x, node->grad, norm->rows);
-    float *d_weight = tk__new_gradient(tk, node, 1);
-    float *d_bias = tk__new_gradient(tk, node, 2);
+    const float *inverse = tk__saved(node, TK__NORM_TABLE) + TK__NORM_INVERSE * channels;
+    float *d_weight = tk__new_gradient(tk, node, TK__NORM_WEIGHT_INPUT);
+    float *d_bias = tk__new_gradient(tk, node, TK__NORM_BIAS_INPUT);
     float share = norm->eval ? 0 : -1 / (float)norm->rows;
-    for (int64_t c = 0; sums && !tk_failed(tk) && c < channels; c++) {
+    for (int64_t c = 0; !tk_failed(tk) && c < channels; c++) {
         if (d_bias)
             d_bias[c] = sums[c];
         if (d_weight)
             d_weight[c] = sums[channels + c] * inverse[c];
-        sums[c] *= share * map.scale[c];
-        sums[channels + c] *= share * map.scale[c] * inverse[c] * inverse[c];
+        sums[c] *= share * scale[c];
+        sums[channels + c] *= share * scale[c] * inverse[c] * inverse[c];
     }
-    float *dx = node->wants_grad[0] && !tk_failed(tk) ? tk__reuse_gradient(tk, node) : NULL;
-    if (dx)
+    tk__give_gradient(tk, node, TK__NORM_WEIGHT_INPUT, d_weight);
+    tk__give_gradient(tk, node, TK__NORM_BIAS_INPUT, d_bias);
+}
+
+TK__PRIVATE void tk__batch_norm_backward(tk_context *tk, tk__node *node) {
+    const tk__batch_norm *norm = TK__SETTINGS(tk__batch_norm, node);
+    const float *x = tk__saved(node, TK__NORM_X);
+    const float *mapped = tk__saved(node, TK__NORM_MAPPED); // x, or its maxima
+    tk__channel_map map = tk__batch_norm_map(norm, tk__saved(node, TK__NORM_TABLE));
+    if (node->inputs[TK__NORM_SHORTCUT]) {
+        // Only the saved output tells where the ReLU was open.
+        if (!tk__undo_activation(tk, node, TK_ACT_RELU, tk__saved(node, TK__NORM_OUTPUT)))
+            return;
+        map.relu = false;
+        tk__give_gradient(tk, node, TK__NORM_SHORTCUT, (float *)tk__share(node->grad));
+    }
+    float *sums = tk__new_floats(tk, 2 * norm->channels);
+    if (!sums)
+        return;
+    tk__gradient_sums_kernel(tk, &map, sums, mapped, node->grad,
+                             tk__numel(node->output) / tk__max(norm->channels, 1));
+    tk__use_gradient_sums(tk, node, map.scale, sums);
+    float *dx = NULL;
+    if (node->wants_grad[TK__NORM_X] && !tk_failed(tk))
+        dx = norm->pools ? tk__new_gradient(tk, node, TK__NORM_X) : tk__reuse_gradient(tk, node);
+    if (dx && norm->pools)
+        tk__norm_pool_gradient_kernel(tk, &norm->window, &map, sums, dx, x, mapped,
+                                      tk__saved(node, TK__NORM_WINNERS), node->grad);
+    else if (dx)
         tk__channel_gradient_kernel(tk, &map, sums, dx, x, node->grad, norm->rows);
     tk__free(tk, sums);
-    tk__give_gradient(tk, node, 0, dx);
-    tk__give_gradient(tk, node, 1, d_weight);
-    tk__give_gradient(tk, node, 2, d_bias);
+    tk__give_gradient(tk, node, TK__NORM_X, dx);
 }
 
 TK__PRIVATE void tk__blend_into(tk__tensor *running, const float *batch, double batch_factor,
@@ -12484,33 +12944,54 @@ TK__PRIVATE bool tk__check_batch_norm_options(tk_context *tk, tk_optional moment
            tk__check_range(tk, "epsilon", epsilon, 0, DBL_MAX);
 }
 
-// `inputs` are x, the weight, the bias and the shortcut.
+// The block that the norm is applied to: x, or its maxima.
+TK__PRIVATE float *tk__values_to_map(tk_context *tk, const tk__batch_norm *norm, tk__node *node,
+                                     const tk__tensor *x, int64_t outputs) {
+    if (!norm->pools)
+        return (float *)tk__share(x->data);
+    float *maxima = tk__new_floats(tk, outputs);
+    float *winners = node ? tk__new_floats(tk, outputs) : NULL;
+    if (node)
+        node->saved[TK__NORM_WINNERS] = winners;
+    if (!tk_failed(tk))
+        tk__pooling_kernel(tk, &norm->window, maxima, winners, tk__values(x));
+    return maxima;
+}
+
 TK__PRIVATE tk__tensor *tk__normalize_batch(tk_context *tk, const tk__batch_norm *norm,
                                             const tk_batch_norm_desc *options,
                                             tk__tensor *const *inputs) {
-    tk__tensor *y = tk__new_like(tk, inputs[0]);
-    float *table = y ? tk__new_floats(tk, TK__NORM_ROWS * norm->channels) : NULL;
-    if (table && tk__batch_statistics(tk, norm, options, inputs[0], table)) {
+    const tk__tensor *x = inputs[TK__NORM_X];
+    tk__tensor *y = norm->pools ? tk__new_window_output(tk, &norm->window, norm->channels)
+                                : tk__new_like(tk, x);
+    if (!x || !y)
+        return NULL;
+    tk__node *node =
+        tk__record(tk, tk__batch_norm_backward, y, inputs, TK__NORM_INPUTS, norm, sizeof *norm);
+    float *table = tk__new_floats(tk, TK__NORM_ROWS * norm->channels);
+    float *mapped = tk__values_to_map(tk, norm, node, x, tk__numel(y));
+    if (table && tk__batch_statistics(tk, norm, options, x, table)) {
         tk__complete_norm_table(table, norm->channels, tk__double_or(options->epsilon, 1e-5),
-                                tk__values(inputs[1]), tk__values(inputs[2]));
+                                tk__values(inputs[TK__NORM_WEIGHT_INPUT]),
+                                tk__values(inputs[TK__NORM_BIAS_INPUT]));
         tk__channel_map map = tk__batch_norm_map(norm, table);
-        tk__map_channels_kernel(tk, &map, tk__values(y), tk__values(inputs[0]),
-                                tk__values(inputs[3]), norm->rows);
+        tk__map_channels_kernel(tk, &map, tk__values(y), mapped,
+                                tk__values(inputs[TK__NORM_SHORTCUT]),
+                                tk__numel(y) / tk__max(norm->channels, 1));
     }
-    tk__node *node = tk__record(tk, tk__batch_norm_backward, y, inputs, 4, norm, sizeof *norm);
     if (node) {
-        node->saved[0] = tk__share(inputs[0]->data);
-        node->saved[1] = tk__share(table);
-        node->saved[2] = inputs[3] ? tk__share(y->data) : NULL;
+        node->saved[TK__NORM_X] = tk__share(x->data);
+        node->saved[TK__NORM_TABLE] = tk__share(table);
+        node->saved[TK__NORM_MAPPED] = tk__share(mapped);
+        node->saved[TK__NORM_OUTPUT] = inputs[TK__NORM_SHORTCUT] ? tk__share(y->data) : NULL;
     }
+    tk__free(tk, mapped);
     tk__free(tk, table);
     return y;
 }
 
-// A shortcut has the input's shape, and comes only with the ReLU.
 TK__PRIVATE tk_tensor tk__fused_batch_norm(tk_context *tk, tk_tensor input,
-                                           const tk_batch_norm_desc *desc, bool relu,
-                                           tk_tensor shortcut) {
+                                           const tk_batch_norm_desc *desc, tk__norm_tail tail) {
     TK__OPTIONS(tk_batch_norm_desc, options, desc);
     tk_scope op = tk__op_begin(tk, "tk_batch_norm");
     tk__tensor *x = tk__float_argument(tk, input, "the input");
@@ -12518,29 +12999,38 @@ TK__PRIVATE tk_tensor tk__fused_batch_norm(tk_context *tk, tk_tensor input,
         !tk__check_batch_norm_options(tk, options.momentum, options.epsilon))
         return TK_NO_TENSOR;
     tk_shape shape = x->shape;
-    tk__batch_norm norm = {shape.dims[0] * tk__span(&shape, 2, shape.rank), shape.dims[1],
-                           options.eval, relu};
+    tk__batch_norm norm = {shape.dims[0] * tk__span(&shape, 2, shape.rank),
+                           shape.dims[1],
+                           options.eval,
+                           tail.relu,
+                           tail.pool != NULL,
+                           TK__ZERO};
+    if (tail.pool && !tk__pooling_window(tk, x, tail.pool, &norm.window))
+        return TK_NO_TENSOR;
     if (!tk__check(tk, norm.eval || norm.rows > 1, TK_ERR_SHAPE,
                    "training needs more than one value for each channel, but the input is %s "
                    "(drop_last leaves out a short last batch)",
                    tk__shape_of(x).text))
         return TK_NO_TENSOR;
-    tk__tensor *inputs[4] = {tk__channels_innermost(tk, x)};
-    inputs[1] = tk__optional_vector(tk, options.weight, norm.channels, "the weight");
-    inputs[2] = tk__optional_vector(tk, options.bias, norm.channels, "the bias");
+    tk__tensor *inputs[TK__NORM_INPUTS] = {tk__channels_innermost(tk, x)};
+    inputs[TK__NORM_WEIGHT_INPUT] =
+        tk__optional_vector(tk, options.weight, norm.channels, "the weight");
+    inputs[TK__NORM_BIAS_INPUT] = tk__optional_vector(tk, options.bias, norm.channels, "the bias");
     if (tk_failed(tk))
         tk__extend_error(tk, " for the input %s", tk__shape_of(x).text);
-    tk__tensor *added =
-        shortcut.generation != 0 ? tk__float_argument(tk, shortcut, "the shortcut") : NULL;
+    tk__tensor *added = tail.shortcut.generation != 0
+                            ? tk__float_argument(tk, tail.shortcut, "the shortcut")
+                            : NULL;
     if (added && tk__check_form(tk, added, tk__same_shape(&added->shape, &shape), "the shortcut",
                                 tk__shape_of(x).text))
-        inputs[3] = tk__channels_innermost(tk, added);
-    return tk__op_end(tk, op,
-                      tk__reshape(tk, tk__normalize_batch(tk, &norm, &options, inputs), shape));
+        inputs[TK__NORM_SHORTCUT] = tk__channels_innermost(tk, added);
+    tk__tensor *y = tk__normalize_batch(tk, &norm, &options, inputs);
+    return tk__op_end(tk, op, tail.pool ? y : tk__reshape(tk, y, shape));
 }
 
 TK_API tk_tensor tk_batch_norm(tk_context *tk, tk_tensor x, const tk_batch_norm_desc *desc) {
-    return tk__fused_batch_norm(tk, x, desc, false, TK_NO_TENSOR);
+    tk__norm_tail nothing = {false, TK_NO_TENSOR, NULL};
+    return tk__fused_batch_norm(tk, x, desc, nothing);
 }
 
 // ===== kernels/conditions.h ======================================================================
@@ -13127,98 +13617,6 @@ TK__PRIVATE tk_tensor tk__fused_linear(tk_context *tk, tk_tensor input, tk_tenso
 
 TK_API tk_tensor tk_linear(tk_context *tk, tk_tensor x, tk_tensor weight, tk_tensor bias) {
     return tk__fused_linear(tk, x, weight, bias, tk__no_epilogue);
-}
-
-// ===== tensor/window.h ===========================================================================
-// Checks and sizes for ops that slide a window over images.
-// Entry `axis` of a {height, width} pair, where a zero width repeats the height.
-
-TK__PRIVATE int tk__from_pair(const int pair[2], int axis, int fallback) {
-    return tk__int_or(pair[axis], tk__int_or(pair[0], fallback));
-}
-
-TK__PRIVATE int tk__padding_from_pair(const int pair[2], int axis) {
-    int zeros = tk__from_pair(pair, axis, 0);
-    return zeros == TK_NO_PADDING ? 0 : zeros;
-}
-
-TK__PRIVATE tk__slide tk__slide_of(int64_t kernel, int stride, int padding, int dilation) {
-    tk__slide slide = {0, 0, kernel, stride, padding, dilation, false};
-    return slide;
-}
-
-TK__PRIVATE bool tk__check_slide(tk_context *tk, const tk__slide *slide) {
-    return tk__check_positive(tk, "the kernel size", slide->kernel) &&
-           tk__check_range(tk, "the stride", (double)slide->stride, 1, 65536) &&
-           tk__check_range(tk, "the padding", (double)slide->padding, 0, 65536) &&
-           tk__check_range(tk, "the dilation", (double)slide->dilation, 1, 65536);
-}
-
-// A sequence [N, C, L] is an image of one row.
-TK__PRIVATE tk_shape tk__as_image(tk_shape shape) {
-    return shape.rank == 3 ? tk__insert_axis(shape, 2, 1) : shape;
-}
-
-TK__PRIVATE bool tk__fail_too_small(tk_context *tk, const tk__tensor *x, const tk__window *window) {
-    long long height = tk__window_extent(&window->y);
-    long long width = tk__window_extent(&window->x);
-    tk__text size = x->shape.rank == 3 ? tk__format("%lld-wide", width)
-                                       : tk__format("%lld x %lld", height, width);
-    bool is_dilated = height > window->y.kernel || width > window->x.kernel;
-    return tk__fail(tk, TK_ERR_SHAPE, "the input %s is too small for a %s kernel%s",
-                    tk__shape_of(x).text, size.text, is_dilated ? " (after dilation)" : "");
-}
-
-// Completes `window`, whose slides lack only their sizes, for x [N, C, H, W] or [N, C, L].
-TK__PRIVATE bool tk__fit_window(tk_context *tk, const tk__tensor *x, tk__window *window) {
-    if (!tk__check_slide(tk, &window->y) || !tk__check_slide(tk, &window->x))
-        return false;
-    tk_shape padded = tk__as_image(x->shape);
-    tk__slide *slides[] = {&window->y, &window->x};
-    for (int axis = 0; axis < 2; axis++) {
-        tk__slide *slide = slides[axis];
-        slide->input = padded.dims[2 + axis];
-        padded.dims[2 + axis] += 2 * slide->padding;
-        if (slide->input == 0 || padded.dims[2 + axis] < tk__window_extent(slide))
-            return tk__fail_too_small(tk, x, window);
-        slide->output = (padded.dims[2 + axis] - tk__window_extent(slide)) / slide->stride + 1;
-    }
-    window->images = x->shape.dims[0];
-    window->channels = x->shape.dims[1];
-    return tk__check_shape(tk, &padded);
-}
-
-// The adaptive windows that turn x [N, C, H, W] into [N, C, height, width].
-TK__PRIVATE bool tk__resizing_window(tk_context *tk, const tk__tensor *x, int64_t height,
-                                     int64_t width, tk__window *window) {
-    tk__slide *slides[] = {&window->y, &window->x};
-    for (int axis = 0; axis < 2; axis++) {
-        int64_t input = x->shape.dims[2 + axis];
-        int64_t output = axis == 0 ? height : width;
-        if (!tk__check(tk, input > 0 && input <= INT_MAX, TK_ERR_SHAPE,
-                       "the input is %s, but its height and width must be from 1 to 2^31 - 1",
-                       tk__shape_of(x).text) ||
-            !tk__check_range(tk, "the output size", (double)output, 1, INT_MAX))
-            return false;
-        int64_t longest = tk__ceil_div(input, output) + (input % output != 0);
-        tk__slide slide = {input, output, longest, 1, 0, 1, true};
-        *slides[axis] = slide;
-    }
-    window->images = x->shape.dims[0];
-    window->channels = x->shape.dims[1];
-    return true;
-}
-
-TK__PRIVATE tk__tensor *tk__image_argument(tk_context *tk, tk_tensor handle) {
-    tk__tensor *x = tk__float_argument(tk, handle, "the input");
-    return x && tk__check_form(tk, x, x->shape.rank == 4, "the input", "[N, C, H, W]") ? x : NULL;
-}
-
-TK__PRIVATE tk__tensor *tk__new_window_output(tk_context *tk, const tk__window *window,
-                                              int64_t channels) {
-    return tk__new_tensor(tk, TK_DTYPE_F32,
-                          TK_SHAPE(window->images, channels, window->y.output, window->x.output),
-                          TK__CHANNELS_LAST);
 }
 
 // ===== tensor/conv.h =============================================================================
@@ -14632,283 +15030,6 @@ TK_API tk_tensor tk_matmul(tk_context *tk, tk_tensor a, tk_tensor b, const tk_ma
     return tk__op_end(tk, op, y);
 }
 
-// ===== kernels/resample.h ========================================================================
-// Average pooling and upsampling over [N, H, W, C]. Each makes an output pixel as a weighted sum
-// of input pixels, and a weight is the product of one for the row and one for the column. So a
-// table for each axis describes the op, and the transposed tables describe its gradient.
-
-typedef enum tk__blend {
-    TK__MEAN_WITH_PADDING,
-    TK__MEAN_OF_INPUTS,
-    TK__NEAREST,
-    TK__LINEAR,
-    TK__LINEAR_BETWEEN_CORNERS
-} tk__blend;
-
-// The inputs that make one output. The first has a weight of its own.
-typedef struct tk__mixture {
-    tk__range inputs;
-    float first_weight;
-    float weight;
-} tk__mixture;
-
-// Interpolates at a position that may lie between two inputs.
-TK__PRIVATE tk__mixture tk__mixture_at(double position, int64_t inputs) {
-    int64_t first = tk__min((int64_t)position, inputs - 1);
-    float past = first + 1 < inputs && position > 0 ? (float)(position - (double)first) : 0;
-    tk__mixture mixture = {{first, first + 1 + (past > 0)}, 1 - past, past};
-    return mixture;
-}
-
-TK__PRIVATE tk__mixture tk__mixture_of(tk__blend blend, const tk__slide *slide, int64_t output) {
-    double inputs = (double)slide->input;
-    double outputs = (double)slide->output;
-    if (blend == TK__NEAREST) {
-        // In single precision, whose rounding decides which pixel PyTorch takes.
-        float scale = (float)(inputs / outputs);
-        return tk__mixture_at((double)floorf((float)output * scale), slide->input);
-    }
-    if (blend == TK__LINEAR)
-        return tk__mixture_at(((double)output + 0.5) * inputs / outputs - 0.5, slide->input);
-    if (blend == TK__LINEAR_BETWEEN_CORNERS)
-        return tk__mixture_at(output > 0 ? (double)output * (inputs - 1) / (outputs - 1) : 0,
-                              slide->input);
-    tk__range range = tk__inputs_of(slide, output);
-    float share =
-        1 / (float)(blend == TK__MEAN_OF_INPUTS ? range.end - range.begin : slide->kernel);
-    tk__mixture mean = {range, share, share};
-    return mean;
-}
-
-// Sorts the taps by their target, by counting. Free both arrays, also after a failure.
-TK__PRIVATE tk__tap_table tk__list_taps(tk_context *tk, tk__blend blend, const tk__slide *slide,
-                                        bool transposed) {
-    tk__tap_table table = TK__ZERO;
-    table.sources = transposed ? slide->output : slide->input;
-    table.targets = transposed ? slide->input : slide->output;
-    table.starts = TK__NEW(tk, int64_t, table.targets + 2);
-    if (!table.starts)
-        return table;
-    // next[t] is where the next tap of target t goes. It ends as starts[t + 1].
-    int64_t *next = table.starts + 1;
-    for (int64_t output = 0; output < slide->output; output++) {
-        tk__range inputs = tk__mixture_of(blend, slide, output).inputs;
-        for (int64_t input = inputs.begin; input < inputs.end; input++)
-            next[(transposed ? input : output) + 1]++;
-    }
-    for (int64_t target = 0; target < table.targets; target++)
-        next[target + 1] += next[target];
-    table.taps = TK__NEW(tk, tk__tap, next[table.targets]);
-    for (int64_t output = 0; table.taps && output < slide->output; output++) {
-        tk__mixture mixture = tk__mixture_of(blend, slide, output);
-        for (int64_t input = mixture.inputs.begin; input < mixture.inputs.end; input++) {
-            tk__tap *tap = &table.taps[next[transposed ? input : output]++];
-            tap->source = transposed ? output : input;
-            tap->weight = input == mixture.inputs.begin ? mixture.first_weight : mixture.weight;
-        }
-    }
-    return table;
-}
-
-typedef struct tk__resample_job {
-    const tk_context *tk;
-    tk__tap_table y;
-    tk__tap_table x;
-    int64_t channels;
-    float *target;
-    const float *source;
-} tk__resample_job;
-
-TK__TASK(tk__resample_task, tk__resample_job) {
-    int64_t target_size = job->x.targets * job->channels;
-    int64_t source_size = job->x.sources * job->channels;
-    for (int64_t row = begin; row < end; row++) {
-        float *target = job->target + row * target_size;
-        const float *image = job->source + row / job->y.targets * job->y.sources * source_size;
-        const int64_t *starts = job->y.starts + row % job->y.targets;
-        memset(target, 0, (size_t)target_size * sizeof(float));
-        for (int64_t i = starts[0]; i < starts[1]; i++) {
-            const float *source = image + job->y.taps[i].source * source_size;
-            float weight = job->y.taps[i].weight;
-            TK__SIMD(job->tk, add_resampled_row)(&job->x, target, source, weight, job->channels);
-        }
-    }
-}
-
-// Makes y from x or, `transposed`, dx from dy.
-TK__PRIVATE void tk__resample_kernel(tk_context *tk, const tk__window *window, tk__blend blend,
-                                     bool transposed, float *target, const float *source) {
-    if (window->images * window->channels == 0)
-        return;
-    tk__resample_job job = {tk,
-                            tk__list_taps(tk, blend, &window->y, transposed),
-                            tk__list_taps(tk, blend, &window->x, transposed),
-                            window->channels,
-                            target,
-                            source};
-    int64_t row_work = tk__max(job.x.sources, job.x.targets) * job.channels *
-                       tk__ceil_div(job.y.sources, job.y.targets);
-    if (job.y.taps && job.x.taps)
-        tk__parallel(tk, window->images * job.y.targets, tk__grain(row_work), tk__resample_task,
-                     &job);
-    tk__free(tk, job.y.starts);
-    tk__free(tk, job.y.taps);
-    tk__free(tk, job.x.starts);
-    tk__free(tk, job.x.taps);
-}
-
-// ===== tensor/resample.h =========================================================================
-// Upsampling, and the weighted sums of pixels that it shares with average pooling.
-
-typedef struct tk__resampling {
-    tk__window window;
-    tk__blend blend;
-} tk__resampling;
-
-TK__PRIVATE void tk__resample_backward(tk_context *tk, tk__node *node) {
-    const tk__resampling *settings = TK__SETTINGS(tk__resampling, node);
-    float *dx = tk__new_gradient(tk, node, 0);
-    if (dx)
-        tk__resample_kernel(tk, &settings->window, settings->blend, true, dx, node->grad);
-    tk__give_gradient(tk, node, 0, dx);
-}
-
-TK__PRIVATE tk__tensor *tk__resample(tk_context *tk, tk__tensor *x, const tk__window *window,
-                                     tk__blend blend) {
-    x = tk__in_layout(tk, x, TK__CHANNELS_LAST);
-    tk__tensor *y = tk__new_window_output(tk, window, window->channels);
-    tk__resampling settings = {*window, blend};
-    tk__record(tk, tk__resample_backward, y, &x, 1, &settings, sizeof settings);
-    if (!tk_failed(tk))
-        tk__resample_kernel(tk, window, blend, false, tk__values(y), tk__values(x));
-    return y;
-}
-
-TK__PRIVATE bool tk__upsampling_window(tk_context *tk, const tk__tensor *x,
-                                       const tk_upsample2d_desc *options, tk__window *window) {
-    bool has_size = options->size[0] != 0 || options->size[1] != 0;
-    bool has_scale = options->scale[0] != 0 || options->scale[1] != 0;
-    if (!tk__check(tk, !has_size || !has_scale, TK_ERR_ARGUMENT,
-                   "give a size or a scale, not both"))
-        return false;
-    int64_t sizes[2];
-    for (int axis = 0; axis < 2; axis++) {
-        int scale = tk__from_pair(options->scale, axis, 2);
-        if (!tk__check_range(tk, "the scale", scale, 1, 65536))
-            return false;
-        sizes[axis] =
-            has_size ? tk__from_pair(options->size, axis, 0) : scale * x->shape.dims[2 + axis];
-    }
-    return tk__resizing_window(tk, x, sizes[0], sizes[1], window);
-}
-
-TK_API tk_tensor tk_upsample2d(tk_context *tk, tk_tensor x, const tk_upsample2d_desc *desc) {
-    TK__OPTIONS(tk_upsample2d_desc, options, desc);
-    tk_scope op = tk__op_begin(tk, __func__);
-    tk__tensor *input = tk__image_argument(tk, x);
-    tk__window window = TK__ZERO;
-    if (!input || !tk__upsampling_window(tk, input, &options, &window) ||
-        !tk__check_range(tk, "the mode", options.mode, 0, TK_UPSAMPLE_BILINEAR))
-        return TK_NO_TENSOR;
-    bool is_nearest = options.mode == TK_UPSAMPLE_NEAREST;
-    if (!tk__check(tk, !is_nearest || !options.align_corners, TK_ERR_ARGUMENT,
-                   "align_corners needs the mode TK_UPSAMPLE_BILINEAR"))
-        return TK_NO_TENSOR;
-    tk__blend linear = options.align_corners ? TK__LINEAR_BETWEEN_CORNERS : TK__LINEAR;
-    return tk__op_end(tk, op, tk__resample(tk, input, &window, is_nearest ? TK__NEAREST : linear));
-}
-
-// ===== tensor/pooling.h ==========================================================================
-// Max and average pooling, with fixed or adaptive windows.
-
-TK__PRIVATE void tk__max_pool_backward(tk_context *tk, tk__node *node) {
-    float *dx = tk__new_gradient(tk, node, 0);
-    if (dx)
-        tk__unpooling_kernel(tk, TK__SETTINGS(tk__window, node), dx, tk__saved(node, 0),
-                             node->grad);
-    tk__give_gradient(tk, node, 0, dx);
-}
-
-TK__PRIVATE bool tk__pooling_window(tk_context *tk, const tk__tensor *x, const tk_pool2d_desc *desc,
-                                    tk__window *window) {
-    TK__OPTIONS(tk_pool2d_desc, options, desc);
-    tk__slide *slides[] = {&window->y, &window->x};
-    for (int axis = 0; axis < 2; axis++) {
-        int kernel = tk__from_pair(options.kernel, axis, 2);
-        *slides[axis] = tk__slide_of(kernel, tk__from_pair(options.stride, axis, kernel),
-                                     tk__padding_from_pair(options.padding, axis), 1);
-        if (!tk__check_range(tk, "the kernel size", kernel, 1, 4096))
-            return false;
-        if (!tk__check(tk, 2 * slides[axis]->padding <= kernel, TK_ERR_ARGUMENT,
-                       "the padding %lld is more than half the kernel size %d",
-                       (long long)slides[axis]->padding, kernel))
-            return false;
-    }
-    return tk__fit_window(tk, x, window);
-}
-
-TK__PRIVATE bool tk__adaptive_window(tk_context *tk, const tk__tensor *x,
-                                     const tk_adaptive_pool2d_desc *desc, tk__window *window) {
-    TK__OPTIONS(tk_adaptive_pool2d_desc, options, desc);
-    return tk__resizing_window(tk, x, tk__from_pair(options.size, 0, 1),
-                               tk__from_pair(options.size, 1, 1), window);
-}
-
-TK__PRIVATE tk__tensor *tk__max_pool(tk_context *tk, tk__tensor *x, const tk__window *window) {
-    // A float numbers the places of a window exactly up to 2^24.
-    if (!tk__check(tk, window->y.kernel * window->x.kernel <= 1 << 24, TK_ERR_SHAPE,
-                   "the windows over %s have more than 2^24 pixels", tk__shape_of(x).text))
-        return NULL;
-    x = tk__in_layout(tk, x, TK__CHANNELS_LAST);
-    tk__tensor *y = tk__new_window_output(tk, window, window->channels);
-    tk__node *node = tk__record(tk, tk__max_pool_backward, y, &x, 1, window, sizeof *window);
-    float *winners = node ? tk__new_floats(tk, tk__numel(y)) : NULL;
-    if (node)
-        node->saved[0] = winners;
-    if (!tk_failed(tk))
-        tk__pooling_kernel(tk, window, tk__values(y), winners, tk__values(x));
-    return y;
-}
-
-TK_API tk_tensor tk_max_pool2d(tk_context *tk, tk_tensor x, const tk_pool2d_desc *desc) {
-    tk_scope op = tk__op_begin(tk, __func__);
-    tk__tensor *input = tk__image_argument(tk, x);
-    tk__window window = TK__ZERO;
-    if (!input || !tk__pooling_window(tk, input, desc, &window))
-        return TK_NO_TENSOR;
-    return tk__op_end(tk, op, tk__max_pool(tk, input, &window));
-}
-
-TK_API tk_tensor tk_avg_pool2d(tk_context *tk, tk_tensor x, const tk_pool2d_desc *desc) {
-    tk_scope op = tk__op_begin(tk, __func__);
-    tk__tensor *input = tk__image_argument(tk, x);
-    tk__window window = TK__ZERO;
-    if (!input || !tk__pooling_window(tk, input, desc, &window))
-        return TK_NO_TENSOR;
-    tk__blend blend = desc && desc->exclude_padding ? TK__MEAN_OF_INPUTS : TK__MEAN_WITH_PADDING;
-    return tk__op_end(tk, op, tk__resample(tk, input, &window, blend));
-}
-
-TK_API tk_tensor tk_adaptive_max_pool2d(tk_context *tk, tk_tensor x,
-                                        const tk_adaptive_pool2d_desc *desc) {
-    tk_scope op = tk__op_begin(tk, __func__);
-    tk__tensor *input = tk__image_argument(tk, x);
-    tk__window window = TK__ZERO;
-    if (!input || !tk__adaptive_window(tk, input, desc, &window))
-        return TK_NO_TENSOR;
-    return tk__op_end(tk, op, tk__max_pool(tk, input, &window));
-}
-
-TK_API tk_tensor tk_adaptive_avg_pool2d(tk_context *tk, tk_tensor x,
-                                        const tk_adaptive_pool2d_desc *desc) {
-    tk_scope op = tk__op_begin(tk, __func__);
-    tk__tensor *input = tk__image_argument(tk, x);
-    tk__window window = TK__ZERO;
-    if (!input || !tk__adaptive_window(tk, input, desc, &window))
-        return TK_NO_TENSOR;
-    return tk__op_end(tk, op, tk__resample(tk, input, &window, TK__MEAN_OF_INPUTS));
-}
-
 // ===== kernels/rotary.h ==========================================================================
 // Rotary positions over x [B, T, heads, 2 * half].
 
@@ -15558,6 +15679,9 @@ struct tk_module {
     tk_tensor (*forward_fused)(tk_context *tk, tk_module *self, tk_tensor input,
                                tk__epilogue epilogue);
     bool fuses_only_relu;
+    bool is_max_pool;
+    tk_tensor (*forward_pooled)(tk_context *tk, tk_module *self, tk_tensor input,
+                                tk_module *pool); // with a ReLU between
 
     int observers;      // of its output
     tk_tensor observed; // its latest output, while it has observers
@@ -16777,7 +16901,7 @@ TK__TASK(tk__group_map_task, tk__group_job) {
             const float *dy = job->dy + chunk.at;
             TK__SIMD(job->tk, channel_input_gradient)(&chunk.map, line, out, x, dy, chunk.rows);
         } else {
-            TK__SIMD(job->tk, map_channels)(&chunk.map, out, x, chunk.rows);
+            TK__SIMD(job->tk, map_channels)(&chunk.map, out, x, NULL, chunk.rows);
         }
     }
 }
@@ -17031,7 +17155,10 @@ TK__PRIVATE tk_tensor tk__max_pool_forward(tk_context *tk, tk_module *self, tk_t
 
 TK_API tk_module *tk_max_pool2d_layer(tk_context *tk, const tk_pool2d_desc *desc) {
     tk__enter(tk, __func__);
-    return tk__new_layer(tk, "MaxPool2d", tk__max_pool_forward, desc, sizeof *desc);
+    tk_module *layer = tk__new_layer(tk, "MaxPool2d", tk__max_pool_forward, desc, sizeof *desc);
+    if (layer)
+        layer->is_max_pool = true;
+    return layer;
 }
 
 TK__PRIVATE tk_tensor tk__avg_pool_forward(tk_context *tk, tk_module *self, tk_tensor input) {
@@ -17298,13 +17425,13 @@ TK_API tk_metric *tk_mean_absolute_error(tk_context *tk) {
 // Normalising layers.
 
 TK__PRIVATE tk_tensor tk__run_batch_norm(tk_context *tk, tk_module *self, tk_tensor input,
-                                         bool relu, tk_tensor shortcut) {
+                                         tk__norm_tail tail) {
     const tk_batch_norm_layer_desc *settings = (const tk_batch_norm_layer_desc *)self->settings;
     tk_batch_norm_desc op = {tk__own_weight(self, 0), tk__own_weight(self, 1),
                              tk__own_weight(self, 2), tk__own_weight(self, 3),
                              !tk_is_training(self),   settings->momentum,
                              settings->epsilon};
-    tk_tensor output = tk__fused_batch_norm(tk, input, &op, relu, shortcut);
+    tk_tensor output = tk__fused_batch_norm(tk, input, &op, tail);
     tk__tensor *batches = self->members[4].weight;
     if (!op.eval && !tk_failed(tk) && tk__make_writable(tk, batches))
         *(int32_t *)batches->data += *(int32_t *)batches->data < INT32_MAX;
@@ -17313,7 +17440,24 @@ TK__PRIVATE tk_tensor tk__run_batch_norm(tk_context *tk, tk_module *self, tk_ten
 
 TK__PRIVATE tk_tensor tk__batch_norm_forward(tk_context *tk, tk_module *self, tk_tensor input,
                                              tk__epilogue epilogue) {
-    return tk__run_batch_norm(tk, self, input, epilogue.activates, TK_NO_TENSOR);
+    tk__norm_tail tail = {epilogue.activates, TK_NO_TENSOR, NULL};
+    return tk__run_batch_norm(tk, self, input, tail);
+}
+
+// The norm, a ReLU and then the max pooling layer `pool`: in one op, if the weights allow it.
+TK__PRIVATE tk_tensor tk__batch_norm_then_pool(tk_context *tk, tk_module *self, tk_tensor input,
+                                               tk_module *pool) {
+    const tk__tensor *x = tk__find(tk, input);
+    const tk__tensor *weight = self->members[0].weight;
+    const tk_pool2d_desc *options = (const tk_pool2d_desc *)pool->settings;
+    bool fuses = x && x->shape.rank == 4;
+    for (int axis = 0; fuses && axis < 2; axis++)
+        fuses = x->shape.dims[2 + axis] >= tk__from_pair(options->kernel, axis, 2);
+    for (int64_t c = 0; fuses && c < weight->shape.dims[0]; c++)
+        fuses = tk__values(weight)[c] > 0;
+    tk__norm_tail tail = {true, TK_NO_TENSOR, fuses ? options : NULL};
+    tk_tensor output = tk__run_batch_norm(tk, self, input, tail);
+    return fuses ? output : tk_forward(pool, output);
 }
 
 TK_API tk_module *tk_batch_norm_layer(tk_context *tk, const tk_batch_norm_layer_desc *desc) {
@@ -17326,6 +17470,7 @@ TK_API tk_module *tk_batch_norm_layer(tk_context *tk, const tk_batch_norm_layer_
     if (!layer)
         return NULL;
     layer->forward_fused = tk__batch_norm_forward;
+    layer->forward_pooled = tk__batch_norm_then_pool;
     layer->fuses_only_relu = true;
     const int32_t zero = 0;
     tk_shape shape = TK_SHAPE(options.channels);
@@ -18194,7 +18339,8 @@ TK_API tk_module *tk_gru_layer(tk_context *tk, const tk_recurrent_layer_desc *de
 }
 
 // ===== nn/sequential.h ===========================================================================
-// The sequential container, which runs a layer and the activation after it as one op.
+// The sequential container, which runs a layer and the activation after it as one op. Batch norm
+// also takes on max pooling.
 
 TK__PRIVATE bool tk__can_fuse(const tk_module *layer, const tk_module *next) {
     return layer->forward_fused && next && next->as_epilogue.activates && tk__is_unwatched(layer) &&
@@ -18202,15 +18348,23 @@ TK__PRIVATE bool tk__can_fuse(const tk_module *layer, const tk_module *next) {
            (!layer->fuses_only_relu || next->as_epilogue.activation == TK_ACT_RELU);
 }
 
+TK__PRIVATE tk_module *tk__layer_at(const tk_module *sequence, int index) {
+    return index < sequence->member_count ? sequence->members[index].child : NULL;
+}
+
 TK__PRIVATE tk_tensor tk__sequential_forward(tk_context *tk, tk_module *self, tk_tensor x) {
     tk_scope scope = tk_scope_begin(tk);
     for (int i = 0; i < self->member_count && !tk_failed(tk); i++) {
         tk_module *layer = self->members[i].child;
-        const tk_module *next = i + 1 < self->member_count ? self->members[i + 1].child : NULL;
+        const tk_module *next = tk__layer_at(self, i + 1);
+        tk_module *third = tk__layer_at(self, i + 2);
         if (layer && tk__can_fuse(layer, next)) {
-            x = layer->forward_fused(tk, layer, x, next->as_epilogue);
+            bool pools =
+                layer->forward_pooled && third && third->is_max_pool && tk__is_unwatched(third);
+            x = pools ? layer->forward_pooled(tk, layer, x, third)
+                      : layer->forward_fused(tk, layer, x, next->as_epilogue);
             tk__blame(tk, layer);
-            i++;
+            i += pools ? 2 : 1;
         } else if (layer) {
             x = tk_forward(layer, x);
         }
@@ -19577,7 +19731,8 @@ TK__PRIVATE tk_tensor tk__residual_block_forward(tk_context *tk, tk_module *self
         x = tk__forward_child(self, tk__resnet_convs[i], x);
         tk_module *norm = tk_child(self, tk__resnet_norms[i]);
         if (norm && tk__is_unwatched(norm)) {
-            x = tk__run_batch_norm(tk, norm, x, true, i == convs - 1 ? shortcut : TK_NO_TENSOR);
+            tk__norm_tail tail = {true, i == convs - 1 ? shortcut : TK_NO_TENSOR, NULL};
+            x = tk__run_batch_norm(tk, norm, x, tail);
         } else {
             x = tk_forward(norm, x);
             x = tk_relu(tk, i == convs - 1 ? tk_add(tk, x, shortcut) : x);

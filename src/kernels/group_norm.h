@@ -167,7 +167,7 @@ TK__TASK(tk__group_map_task, tk__group_job) {
             const float *dy = job->dy + chunk.at;
             TK__SIMD(job->tk, channel_input_gradient)(&chunk.map, line, out, x, dy, chunk.rows);
         } else {
-            TK__SIMD(job->tk, map_channels)(&chunk.map, out, x, chunk.rows);
+            TK__SIMD(job->tk, map_channels)(&chunk.map, out, x, NULL, chunk.rows);
         }
     }
 }

@@ -268,7 +268,7 @@ TK__PRIVATE void tk__winograd_forward(tk_context *tk, const tk__window *window, 
 TK__PRIVATE void tk__winograd_input_gradient(tk_context *tk, const tk__window *window, float *dx,
                                              const float *filters, const float *dy,
                                              int64_t outputs) {
-    tk__window back = {window->images, outputs, window->y, window->x};
+    tk__window back = {window->images, outputs, window->y, window->x, 1};
     tk__slide *slides[] = {&back.y, &back.x};
     for (int axis = 0; axis < 2; axis++) {
         tk__slide forward = *slides[axis];

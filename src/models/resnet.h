@@ -20,7 +20,8 @@ TK__PRIVATE tk_tensor tk__residual_block_forward(tk_context *tk, tk_module *self
         x = tk__forward_child(self, tk__resnet_convs[i], x);
         tk_module *norm = tk_child(self, tk__resnet_norms[i]);
         if (norm && tk__is_unwatched(norm)) {
-            x = tk__run_batch_norm(tk, norm, x, true, i == convs - 1 ? shortcut : TK_NO_TENSOR);
+            tk__norm_tail tail = {true, i == convs - 1 ? shortcut : TK_NO_TENSOR, NULL};
+            x = tk__run_batch_norm(tk, norm, x, tail);
         } else {
             x = tk_forward(norm, x);
             x = tk_relu(tk, i == convs - 1 ? tk_add(tk, x, shortcut) : x);

@@ -100,7 +100,10 @@ TK__PRIVATE tk_tensor tk__max_pool_forward(tk_context *tk, tk_module *self, tk_t
 
 TK_API tk_module *tk_max_pool2d_layer(tk_context *tk, const tk_pool2d_desc *desc) {
     tk__enter(tk, __func__);
-    return tk__new_layer(tk, "MaxPool2d", tk__max_pool_forward, desc, sizeof *desc);
+    tk_module *layer = tk__new_layer(tk, "MaxPool2d", tk__max_pool_forward, desc, sizeof *desc);
+    if (layer)
+        layer->is_max_pool = true;
+    return layer;
 }
 
 TK__PRIVATE tk_tensor tk__avg_pool_forward(tk_context *tk, tk_module *self, tk_tensor input) {

@@ -34,6 +34,9 @@ struct tk_module {
     tk_tensor (*forward_fused)(tk_context *tk, tk_module *self, tk_tensor input,
                                tk__epilogue epilogue);
     bool fuses_only_relu;
+    bool is_max_pool;
+    tk_tensor (*forward_pooled)(tk_context *tk, tk_module *self, tk_tensor input,
+                                tk_module *pool); // with a ReLU between
 
     int observers;      // of its output
     tk_tensor observed; // its latest output, while it has observers

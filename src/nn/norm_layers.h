@@ -7,13 +7,13 @@
 #include "tensor/layer_norm.h"
 
 TK__PRIVATE tk_tensor tk__run_batch_norm(tk_context *tk, tk_module *self, tk_tensor input,
-                                         bool relu, tk_tensor shortcut) {
+                                         tk__norm_tail tail) {
     const tk_batch_norm_layer_desc *settings = (const tk_batch_norm_layer_desc *)self->settings;
     tk_batch_norm_desc op = {tk__own_weight(self, 0), tk__own_weight(self, 1),
                              tk__own_weight(self, 2), tk__own_weight(self, 3),
                              !tk_is_training(self),   settings->momentum,
                              settings->epsilon};
-    tk_tensor output = tk__fused_batch_norm(tk, input, &op, relu, shortcut);
+    tk_tensor output = tk__fused_batch_norm(tk, input, &op, tail);
     tk__tensor *batches = self->members[4].weight;
     if (!op.eval && !tk_failed(tk) && tk__make_writable(tk, batches))
         *(int32_t *)batches->data += *(int32_t *)batches->data < INT32_MAX;
@@ -22,7 +22,24 @@ TK__PRIVATE tk_tensor tk__run_batch_norm(tk_context *tk, tk_module *self, tk_ten
 
 TK__PRIVATE tk_tensor tk__batch_norm_forward(tk_context *tk, tk_module *self, tk_tensor input,
                                              tk__epilogue epilogue) {
-    return tk__run_batch_norm(tk, self, input, epilogue.activates, TK_NO_TENSOR);
+    tk__norm_tail tail = {epilogue.activates, TK_NO_TENSOR, NULL};
+    return tk__run_batch_norm(tk, self, input, tail);
+}
+
+// The norm, a ReLU and then the max pooling layer `pool`: in one op, if the weights allow it.
+TK__PRIVATE tk_tensor tk__batch_norm_then_pool(tk_context *tk, tk_module *self, tk_tensor input,
+                                               tk_module *pool) {
+    const tk__tensor *x = tk__find(tk, input);
+    const tk__tensor *weight = self->members[0].weight;
+    const tk_pool2d_desc *options = (const tk_pool2d_desc *)pool->settings;
+    bool fuses = x && x->shape.rank == 4;
+    for (int axis = 0; fuses && axis < 2; axis++)
+        fuses = x->shape.dims[2 + axis] >= tk__from_pair(options->kernel, axis, 2);
+    for (int64_t c = 0; fuses && c < weight->shape.dims[0]; c++)
+        fuses = tk__values(weight)[c] > 0;
+    tk__norm_tail tail = {true, TK_NO_TENSOR, fuses ? options : NULL};
+    tk_tensor output = tk__run_batch_norm(tk, self, input, tail);
+    return fuses ? output : tk_forward(pool, output);
 }
 
 TK_API tk_module *tk_batch_norm_layer(tk_context *tk, const tk_batch_norm_layer_desc *desc) {
@@ -35,6 +52,7 @@ TK_API tk_module *tk_batch_norm_layer(tk_context *tk, const tk_batch_norm_layer_
     if (!layer)
         return NULL;
     layer->forward_fused = tk__batch_norm_forward;
+    layer->forward_pooled = tk__batch_norm_then_pool;
     layer->fuses_only_relu = true;
     const int32_t zero = 0;
     tk_shape shape = TK_SHAPE(options.channels);

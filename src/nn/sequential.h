@@ -1,4 +1,5 @@
-// The sequential container, which runs a layer and the activation after it as one op.
+// The sequential container, which runs a layer and the activation after it as one op. Batch norm
+// also takes on max pooling.
 #pragma once
 
 #include "nn/layers.h"
@@ -9,15 +10,23 @@ TK__PRIVATE bool tk__can_fuse(const tk_module *layer, const tk_module *next) {
            (!layer->fuses_only_relu || next->as_epilogue.activation == TK_ACT_RELU);
 }
 
+TK__PRIVATE tk_module *tk__layer_at(const tk_module *sequence, int index) {
+    return index < sequence->member_count ? sequence->members[index].child : NULL;
+}
+
 TK__PRIVATE tk_tensor tk__sequential_forward(tk_context *tk, tk_module *self, tk_tensor x) {
     tk_scope scope = tk_scope_begin(tk);
     for (int i = 0; i < self->member_count && !tk_failed(tk); i++) {
         tk_module *layer = self->members[i].child;
-        const tk_module *next = i + 1 < self->member_count ? self->members[i + 1].child : NULL;
+        const tk_module *next = tk__layer_at(self, i + 1);
+        tk_module *third = tk__layer_at(self, i + 2);
         if (layer && tk__can_fuse(layer, next)) {
-            x = layer->forward_fused(tk, layer, x, next->as_epilogue);
+            bool pools =
+                layer->forward_pooled && third && third->is_max_pool && tk__is_unwatched(third);
+            x = pools ? layer->forward_pooled(tk, layer, x, third)
+                      : layer->forward_fused(tk, layer, x, next->as_epilogue);
             tk__blame(tk, layer);
-            i++;
+            i += pools ? 2 : 1;
         } else if (layer) {
             x = tk_forward(layer, x);
         }

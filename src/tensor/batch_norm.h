@@ -1,9 +1,10 @@
-// Batch norm, alone or with a ReLU after it, and perhaps a shortcut added in between.
+// Batch norm, alone or with what usually follows it.
 #pragma once
 
 #include "api/norms.h"
-#include "kernels/batch_norm.h"
+#include "kernels/norm_pool.h"
 #include "tensor/activation.h"
+#include "tensor/pooling.h"
 
 // The rows of a block [4, channels]. The kernel leaves the variance in the second, which then
 // becomes 1 / sqrt(variance + epsilon).
@@ -15,11 +16,37 @@ enum {
     TK__NORM_ROWS
 };
 
+// What follows the norm in the same op. The last two come only with the ReLU, and not together.
+typedef struct tk__norm_tail {
+    bool relu;
+    tk_tensor shortcut; // added before the ReLU
+    // Max pooling after the ReLU, for positive weights only. Then the norm keeps the order of
+    // values, so it is enough to pool first and to normalise the maxima.
+    const tk_pool2d_desc *pool;
+} tk__norm_tail;
+
+// The inputs of a node, and its saved blocks.
+enum {
+    TK__NORM_X,
+    TK__NORM_WEIGHT_INPUT,
+    TK__NORM_BIAS_INPUT,
+    TK__NORM_SHORTCUT,
+    TK__NORM_INPUTS
+};
+enum {
+    TK__NORM_TABLE = TK__NORM_X + 1,
+    TK__NORM_MAPPED,
+    TK__NORM_OUTPUT,
+    TK__NORM_WINNERS
+};
+
 typedef struct tk__batch_norm {
     int64_t rows;
     int64_t channels;
     bool eval;
     bool relu;
+    bool pools;
+    tk__window window;
 } tk__batch_norm;
 
 TK__PRIVATE tk__channel_map tk__batch_norm_map(const tk__batch_norm *norm, const float *table) {
@@ -29,40 +56,57 @@ TK__PRIVATE tk__channel_map tk__batch_norm_map(const tk__batch_norm *norm, const
     return map;
 }
 
-// In training every input moved the mean and the variance, which takes the mean of dy and its
-// part along (x - mean) out of dx.
-TK__PRIVATE void tk__batch_norm_backward(tk_context *tk, tk__node *node) {
+// Gives the weight and the bias their gradients. Then it turns `sums` into the line of
+// tk__channel_gradient_kernel: in training every input moved the mean and the variance, which
+// takes the mean of dy and its part along (x - mean) out of dx.
+TK__PRIVATE void tk__use_gradient_sums(tk_context *tk, const tk__node *node, const float *scale,
+                                       float *sums) {
     const tk__batch_norm *norm = TK__SETTINGS(tk__batch_norm, node);
     int64_t channels = norm->channels;
-    const float *x = tk__saved(node, 0);
-    const float *inverse = tk__saved(node, 1) + TK__NORM_INVERSE * channels;
-    tk__channel_map map = tk__batch_norm_map(norm, tk__saved(node, 1));
-    // With a shortcut, only the saved output tells where the ReLU was open.
-    if (node->inputs[3] && !tk__undo_activation(tk, node, TK_ACT_RELU, tk__saved(node, 2)))
-        return;
-    map.relu = map.relu && !node->inputs[3];
-    tk__give_gradient(tk, node, 3, (float *)tk__share(node->grad));
-    float *sums = tk__new_floats(tk, 2 * channels);
-    if (sums)
-        tk__gradient_sums_kernel(tk, &map, sums, x, node->grad, norm->rows);
-    float *d_weight = tk__new_gradient(tk, node, 1);
-    float *d_bias = tk__new_gradient(tk, node, 2);
+    const float *inverse = tk__saved(node, TK__NORM_TABLE) + TK__NORM_INVERSE * channels;
+    float *d_weight = tk__new_gradient(tk, node, TK__NORM_WEIGHT_INPUT);
+    float *d_bias = tk__new_gradient(tk, node, TK__NORM_BIAS_INPUT);
     float share = norm->eval ? 0 : -1 / (float)norm->rows;
-    for (int64_t c = 0; sums && !tk_failed(tk) && c < channels; c++) {
+    for (int64_t c = 0; !tk_failed(tk) && c < channels; c++) {
         if (d_bias)
             d_bias[c] = sums[c];
         if (d_weight)
             d_weight[c] = sums[channels + c] * inverse[c];
-        sums[c] *= share * map.scale[c];
-        sums[channels + c] *= share * map.scale[c] * inverse[c] * inverse[c];
+        sums[c] *= share * scale[c];
+        sums[channels + c] *= share * scale[c] * inverse[c] * inverse[c];
     }
-    float *dx = node->wants_grad[0] && !tk_failed(tk) ? tk__reuse_gradient(tk, node) : NULL;
-    if (dx)
+    tk__give_gradient(tk, node, TK__NORM_WEIGHT_INPUT, d_weight);
+    tk__give_gradient(tk, node, TK__NORM_BIAS_INPUT, d_bias);
+}
+
+TK__PRIVATE void tk__batch_norm_backward(tk_context *tk, tk__node *node) {
+    const tk__batch_norm *norm = TK__SETTINGS(tk__batch_norm, node);
+    const float *x = tk__saved(node, TK__NORM_X);
+    const float *mapped = tk__saved(node, TK__NORM_MAPPED); // x, or its maxima
+    tk__channel_map map = tk__batch_norm_map(norm, tk__saved(node, TK__NORM_TABLE));
+    if (node->inputs[TK__NORM_SHORTCUT]) {
+        // Only the saved output tells where the ReLU was open.
+        if (!tk__undo_activation(tk, node, TK_ACT_RELU, tk__saved(node, TK__NORM_OUTPUT)))
+            return;
+        map.relu = false;
+        tk__give_gradient(tk, node, TK__NORM_SHORTCUT, (float *)tk__share(node->grad));
+    }
+    float *sums = tk__new_floats(tk, 2 * norm->channels);
+    if (!sums)
+        return;
+    tk__gradient_sums_kernel(tk, &map, sums, mapped, node->grad,
+                             tk__numel(node->output) / tk__max(norm->channels, 1));
+    tk__use_gradient_sums(tk, node, map.scale, sums);
+    float *dx = NULL;
+    if (node->wants_grad[TK__NORM_X] && !tk_failed(tk))
+        dx = norm->pools ? tk__new_gradient(tk, node, TK__NORM_X) : tk__reuse_gradient(tk, node);
+    if (dx && norm->pools)
+        tk__norm_pool_gradient_kernel(tk, &norm->window, &map, sums, dx, x, mapped,
+                                      tk__saved(node, TK__NORM_WINNERS), node->grad);
+    else if (dx)
         tk__channel_gradient_kernel(tk, &map, sums, dx, x, node->grad, norm->rows);
     tk__free(tk, sums);
-    tk__give_gradient(tk, node, 0, dx);
-    tk__give_gradient(tk, node, 1, d_weight);
-    tk__give_gradient(tk, node, 2, d_bias);
+    tk__give_gradient(tk, node, TK__NORM_X, dx);
 }
 
 TK__PRIVATE void tk__blend_into(tk__tensor *running, const float *batch, double batch_factor,
@@ -117,33 +161,54 @@ TK__PRIVATE bool tk__check_batch_norm_options(tk_context *tk, tk_optional moment
            tk__check_range(tk, "epsilon", epsilon, 0, DBL_MAX);
 }
 
-// `inputs` are x, the weight, the bias and the shortcut.
+// The block that the norm is applied to: x, or its maxima.
+TK__PRIVATE float *tk__values_to_map(tk_context *tk, const tk__batch_norm *norm, tk__node *node,
+                                     const tk__tensor *x, int64_t outputs) {
+    if (!norm->pools)
+        return (float *)tk__share(x->data);
+    float *maxima = tk__new_floats(tk, outputs);
+    float *winners = node ? tk__new_floats(tk, outputs) : NULL;
+    if (node)
+        node->saved[TK__NORM_WINNERS] = winners;
+    if (!tk_failed(tk))
+        tk__pooling_kernel(tk, &norm->window, maxima, winners, tk__values(x));
+    return maxima;
+}
+
 TK__PRIVATE tk__tensor *tk__normalize_batch(tk_context *tk, const tk__batch_norm *norm,
                                             const tk_batch_norm_desc *options,
                                             tk__tensor *const *inputs) {
-    tk__tensor *y = tk__new_like(tk, inputs[0]);
-    float *table = y ? tk__new_floats(tk, TK__NORM_ROWS * norm->channels) : NULL;
-    if (table && tk__batch_statistics(tk, norm, options, inputs[0], table)) {
+    const tk__tensor *x = inputs[TK__NORM_X];
+    tk__tensor *y = norm->pools ? tk__new_window_output(tk, &norm->window, norm->channels)
+                                : tk__new_like(tk, x);
+    if (!x || !y)
+        return NULL;
+    tk__node *node =
+        tk__record(tk, tk__batch_norm_backward, y, inputs, TK__NORM_INPUTS, norm, sizeof *norm);
+    float *table = tk__new_floats(tk, TK__NORM_ROWS * norm->channels);
+    float *mapped = tk__values_to_map(tk, norm, node, x, tk__numel(y));
+    if (table && tk__batch_statistics(tk, norm, options, x, table)) {
         tk__complete_norm_table(table, norm->channels, tk__double_or(options->epsilon, 1e-5),
-                                tk__values(inputs[1]), tk__values(inputs[2]));
+                                tk__values(inputs[TK__NORM_WEIGHT_INPUT]),
+                                tk__values(inputs[TK__NORM_BIAS_INPUT]));
         tk__channel_map map = tk__batch_norm_map(norm, table);
-        tk__map_channels_kernel(tk, &map, tk__values(y), tk__values(inputs[0]),
-                                tk__values(inputs[3]), norm->rows);
+        tk__map_channels_kernel(tk, &map, tk__values(y), mapped,
+                                tk__values(inputs[TK__NORM_SHORTCUT]),
+                                tk__numel(y) / tk__max(norm->channels, 1));
     }
-    tk__node *node = tk__record(tk, tk__batch_norm_backward, y, inputs, 4, norm, sizeof *norm);
     if (node) {
-        node->saved[0] = tk__share(inputs[0]->data);
-        node->saved[1] = tk__share(table);
-        node->saved[2] = inputs[3] ? tk__share(y->data) : NULL;
+        node->saved[TK__NORM_X] = tk__share(x->data);
+        node->saved[TK__NORM_TABLE] = tk__share(table);
+        node->saved[TK__NORM_MAPPED] = tk__share(mapped);
+        node->saved[TK__NORM_OUTPUT] = inputs[TK__NORM_SHORTCUT] ? tk__share(y->data) : NULL;
     }
+    tk__free(tk, mapped);
     tk__free(tk, table);
     return y;
 }
 
-// A shortcut has the input's shape, and comes only with the ReLU.
 TK__PRIVATE tk_tensor tk__fused_batch_norm(tk_context *tk, tk_tensor input,
-                                           const tk_batch_norm_desc *desc, bool relu,
-                                           tk_tensor shortcut) {
+                                           const tk_batch_norm_desc *desc, tk__norm_tail tail) {
     TK__OPTIONS(tk_batch_norm_desc, options, desc);
     tk_scope op = tk__op_begin(tk, "tk_batch_norm");
     tk__tensor *x = tk__float_argument(tk, input, "the input");
@@ -151,27 +216,36 @@ TK__PRIVATE tk_tensor tk__fused_batch_norm(tk_context *tk, tk_tensor input,
         !tk__check_batch_norm_options(tk, options.momentum, options.epsilon))
         return TK_NO_TENSOR;
     tk_shape shape = x->shape;
-    tk__batch_norm norm = {shape.dims[0] * tk__span(&shape, 2, shape.rank), shape.dims[1],
-                           options.eval, relu};
+    tk__batch_norm norm = {shape.dims[0] * tk__span(&shape, 2, shape.rank),
+                           shape.dims[1],
+                           options.eval,
+                           tail.relu,
+                           tail.pool != NULL,
+                           TK__ZERO};
+    if (tail.pool && !tk__pooling_window(tk, x, tail.pool, &norm.window))
+        return TK_NO_TENSOR;
     if (!tk__check(tk, norm.eval || norm.rows > 1, TK_ERR_SHAPE,
                    "training needs more than one value for each channel, but the input is %s "
                    "(drop_last leaves out a short last batch)",
                    tk__shape_of(x).text))
         return TK_NO_TENSOR;
-    tk__tensor *inputs[4] = {tk__channels_innermost(tk, x)};
-    inputs[1] = tk__optional_vector(tk, options.weight, norm.channels, "the weight");
-    inputs[2] = tk__optional_vector(tk, options.bias, norm.channels, "the bias");
+    tk__tensor *inputs[TK__NORM_INPUTS] = {tk__channels_innermost(tk, x)};
+    inputs[TK__NORM_WEIGHT_INPUT] =
+        tk__optional_vector(tk, options.weight, norm.channels, "the weight");
+    inputs[TK__NORM_BIAS_INPUT] = tk__optional_vector(tk, options.bias, norm.channels, "the bias");
     if (tk_failed(tk))
         tk__extend_error(tk, " for the input %s", tk__shape_of(x).text);
-    tk__tensor *added =
-        shortcut.generation != 0 ? tk__float_argument(tk, shortcut, "the shortcut") : NULL;
+    tk__tensor *added = tail.shortcut.generation != 0
+                            ? tk__float_argument(tk, tail.shortcut, "the shortcut")
+                            : NULL;
     if (added && tk__check_form(tk, added, tk__same_shape(&added->shape, &shape), "the shortcut",
                                 tk__shape_of(x).text))
-        inputs[3] = tk__channels_innermost(tk, added);
-    return tk__op_end(tk, op,
-                      tk__reshape(tk, tk__normalize_batch(tk, &norm, &options, inputs), shape));
+        inputs[TK__NORM_SHORTCUT] = tk__channels_innermost(tk, added);
+    tk__tensor *y = tk__normalize_batch(tk, &norm, &options, inputs);
+    return tk__op_end(tk, op, tail.pool ? y : tk__reshape(tk, y, shape));
 }
 
 TK_API tk_tensor tk_batch_norm(tk_context *tk, tk_tensor x, const tk_batch_norm_desc *desc) {
-    return tk__fused_batch_norm(tk, x, desc, false, TK_NO_TENSOR);
+    tk__norm_tail nothing = {false, TK_NO_TENSOR, NULL};
+    return tk__fused_batch_norm(tk, x, desc, nothing);
 }

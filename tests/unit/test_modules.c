@@ -205,6 +205,18 @@ TEST(fused_layers_equal_separate_ones) {
     }
 }
 
+TEST(batch_norm_takes_on_pooling_whatever_its_weights) {
+    tk_module *norm = tk_batch_norm_layer(tk, &(tk_batch_norm_layer_desc){.channels = 3});
+    tk_module *overlapping =
+        tk_max_pool2d_layer(tk, &(tk_pool2d_desc){.kernel = {3}, .stride = {2}, .padding = {1}});
+    tk_module *layers[] = {norm, tk_activation_layer(tk, TK_ACT_RELU), overlapping};
+    tk_assign(tk, tk_weight(norm, "bias"), FLOATS(tk, S(3), -1, 0.5f, 0));
+    for (int weight = -1; weight <= 1; weight++) {
+        tk_assign(tk, tk_weight(norm, "weight"), FLOATS(tk, S(3), 2, (float)weight, 0.5f));
+        check_fusion(tk, layers, 3, S(4, 3, 9, 8));
+    }
+}
+
 TEST(ready_made_models_have_their_sizes) {
     tk_tensor images = tk_normal(tk, S(2, 1, 28, 28), 0, 1);
     tk_module *mlp = tk_mlp(tk, &(tk_mlp_desc){.inputs = 784, .hidden = {64, 32}, .outputs = 10});

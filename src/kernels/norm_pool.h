@@ -1,0 +1,50 @@
+// The input gradient of batch norm, ReLU and max pooling in one. An image gets the pooled
+// gradients and then the norm's own part while it is still in the cache.
+#pragma once
+
+#include "kernels/batch_norm.h"
+#include "kernels/pooling.h"
+
+typedef struct tk__norm_pool_job {
+    tk__pooling_job unpooling;
+    tk__channel_map centring; // the norm's means, and a scale of 1
+    const float *line;
+    const float *x;
+} tk__norm_pool_job;
+
+TK__TASK(tk__norm_pool_task, tk__norm_pool_job) {
+    const tk__window *window = job->unpooling.window;
+    for (int64_t image = begin; image < end; image++) {
+        int64_t at = image * tk__image_size(window);
+        float *dx = job->unpooling.target + at;
+        tk__unpooling_task(&job->unpooling, image, image + 1, thread);
+        TK__SIMD(job->unpooling.tk, channel_input_gradient)
+        (&job->centring, job->line, dx, job->x + at, dx, window->y.input * window->x.input);
+    }
+}
+
+// `maxima` and `winners` are the pooled x and its places; `dy` has their shape. For `line`, see
+// tk__channel_gradient_kernel.
+TK__PRIVATE void tk__norm_pool_gradient_kernel(tk_context *tk, const tk__window *window,
+                                               const tk__channel_map *map, const float *line,
+                                               float *dx, const float *x, const float *maxima,
+                                               const float *winners, const float *dy) {
+    int64_t channels = map->channels;
+    int64_t rows = window->images * window->y.output * window->x.output;
+    float *constants = TK__NEW(tk, float, 3 * channels); // a line of zeros, then a row of ones
+    float *d_maxima = tk__new_floats(tk, rows * channels);
+    if (constants && d_maxima) {
+        float *ones = constants + 2 * channels;
+        for (int64_t c = 0; c < channels; c++)
+            ones[c] = 1;
+        tk__channel_gradient_kernel(tk, map, constants, d_maxima, maxima, dy, rows);
+        tk__norm_pool_job job = {{tk, window, dx, d_maxima, NULL, winners},
+                                 {channels, map->mean, ones, constants, false},
+                                 line,
+                                 x};
+        tk__parallel(tk, window->images, tk__grain(tk__image_size(window)), tk__norm_pool_task,
+                     &job);
+    }
+    tk__free(tk, d_maxima);
+    tk__free(tk, constants);
+}
