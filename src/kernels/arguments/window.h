@@ -50,27 +50,29 @@ TK__PRIVATE tk__range tk__inputs_of(const tk__slide *slide, int64_t output) {
     return range;
 }
 
-// The pixels of a window, listed so that a loop over them can be unrolled. The last is repeated
-// to fill the list.
+// The outputs whose windows lie a stride apart and reach no padding. The range may be empty.
+TK__PRIVATE tk__range tk__whole_windows(const tk__slide *slide) {
+    int64_t starts = slide->is_adaptive ? 0 : slide->padding + slide->input - slide->kernel + 1;
+    tk__range range = {tk__ceil_div(slide->padding, slide->stride),
+                       tk__ceil_div(tk__max(starts, 0), slide->stride)};
+    return range;
+}
+
 #define TK__SMALL_WINDOW 9
 
+// The pixels of a window, listed so that a loop over them can be unrolled. The rest of the list
+// names the first pixel again, which cannot change a maximum.
 typedef struct tk__small_window {
     int64_t offsets[TK__SMALL_WINDOW];
-    float places[TK__SMALL_WINDOW];
 } tk__small_window;
 
-TK__PRIVATE void tk__list_pixels(tk__small_window *list, const tk__window *window, int64_t height) {
-    int64_t count = 0;
+TK__PRIVATE tk__small_window tk__list_pixels(const tk__window *window, int64_t height) {
+    tk__small_window list = TK__ZERO;
     for (int64_t y = 0; y < height; y++) {
-        for (int64_t x = 0; x < window->x.kernel; x++, count++) {
-            list->offsets[count] = (y * window->x.input + x) * window->channels;
-            list->places[count] = (float)count;
-        }
+        for (int64_t x = 0; x < window->x.kernel; x++)
+            list.offsets[y * window->x.kernel + x] = (y * window->x.input + x) * window->channels;
     }
-    for (; count > 0 && count < TK__SMALL_WINDOW; count++) {
-        list->offsets[count] = list->offsets[count - 1];
-        list->places[count] = list->places[count - 1];
-    }
+    return list;
 }
 
 // One term of a weighted sum along an axis.

@@ -3,13 +3,8 @@
 // the real pixels of its window, as a float.
 #include "kernels/simd/alone.h"
 
-// As in PyTorch, the first of equal values wins, and a NaN beats everything.
-TK__INLINE void TK__ISA(challenge)(tk__vec *best, tk__vec *winner, tk__vec value, tk__vec place) {
-    *winner = tk__vif_equal(value, value, tk__vif_greater(value, *best, place, *winner), place);
-    *best = tk__vif_equal(value, value, tk__vmax(value, *best), value);
-}
-
-// Any window. `corner` is its first pixel.
+// Any window, whose first pixel is `corner`. As in PyTorch, the first of equal values wins, and a
+// NaN beats everything.
 TK__INLINE void TK__ISA(max_of_window)(const tk__window *window, float *out, float *winners,
                                        const float *corner, int64_t height, int64_t width) {
     int64_t channels = window->channels;
@@ -22,7 +17,9 @@ TK__INLINE void TK__ISA(max_of_window)(const tk__window *window, float *out, flo
         for (int64_t y = 0; y < height; y++) {
             for (int64_t x = 0; x < width; x++) {
                 tk__vec value = tk__vget(corner + y * row_stride + x * channels + c, left);
-                TK__ISA(challenge)(&best, &winner, value, place);
+                winner = tk__vif_greater(value, best, place, winner);
+                winner = tk__vif_equal(value, value, winner, place);
+                best = tk__vif_equal(value, value, tk__vmax(value, best), value);
                 place = tk__vadd(place, tk__vset(1.0f));
             }
         }
@@ -32,23 +29,39 @@ TK__INLINE void TK__ISA(max_of_window)(const tk__window *window, float *out, flo
     }
 }
 
-// A window of at most `count` pixels, a constant, with at least a vector of channels. The last
-// vector overlaps the one before, so that every load is whole.
-TK__INLINE void TK__ISA(max_of_list)(const tk__small_window *list, int count, float *out,
-                                     float *winners, const float *corner, int64_t channels) {
-    for (int64_t next = 0; next < channels; next += TK__LANES) {
-        int64_t c = tk__min(next, channels - TK__LANES);
-        tk__vec best = tk__vload(corner + c);
-        tk__vec winner = tk__vset(0.0f);
-        TK__UNROLL
-        for (int i = 1; i < count; i++) {
-            tk__vec value = tk__vload(corner + c + list->offsets[i]);
-            TK__ISA(challenge)(&best, &winner, value, tk__vset(list->places[i]));
+// The outputs `run`, whose windows are whole and have at most `count` pixels, a constant. The
+// last vector of channels overlaps the one before, so that every load is whole. Looking for NaNs
+// would double the work, so this only sums the values, and returns false if the sum is a NaN.
+TK__INLINE bool TK__ISA(max_of_lists)(const tk__window *window, const tk__small_window *list,
+                                      int count, tk__range run, float *out, float *winners,
+                                      const float *row) {
+    int64_t channels = window->channels;
+    int64_t step = window->x.stride * channels;
+    int64_t start = tk__window_start(&window->x, run.begin) * channels;
+    tk__vec zero = tk__vset(0.0f);
+    tk__vec total = zero;
+    for (int64_t at = run.begin * channels; at < run.end * channels;
+         at += channels, start += step) {
+        for (int64_t next = 0; next < channels; next += TK__LANES) {
+            int64_t c = tk__min(next, channels - TK__LANES);
+            const float *corner = row + start + c;
+            tk__vec best = tk__vload(corner);
+            tk__vec sum = best;
+            tk__vec winner = zero;
+            TK__UNROLL
+            for (int i = 1; i < count; i++) {
+                tk__vec value = tk__vload(corner + list->offsets[i]);
+                winner = tk__vif_greater(value, best, tk__vset((float)i), winner);
+                best = tk__vmax(value, best);
+                sum = tk__vadd(sum, value);
+            }
+            total = tk__vadd(total, sum);
+            tk__vstore(out + at + c, best);
+            if (winners)
+                tk__vstore(winners + at + c, winner);
         }
-        tk__vstore(out + c, best);
-        if (winners)
-            tk__vstore(winners + c, winner);
     }
+    return !tk__is_nan(tk__vsum(total));
 }
 
 // `winners` may be NULL.
@@ -58,23 +71,23 @@ TK__KERNEL void TK__ISA(max_pool_row)(const tk__window *window, float *out, floa
     tk__range ys = tk__inputs_of(&window->y, out_y);
     int64_t height = ys.end - ys.begin;
     int64_t pixels = height * window->x.kernel;
-    bool is_small = pixels <= TK__SMALL_WINDOW && channels >= TK__LANES;
-    tk__small_window list = TK__ZERO;
-    if (is_small)
-        tk__list_pixels(&list, window, height);
+    const float *row = image + ys.begin * window->x.input * channels;
+    tk__range whole = tk__whole_windows(&window->x);
+    bool did_whole = false;
+    if (pixels <= TK__SMALL_WINDOW && channels >= TK__LANES) {
+        tk__small_window list = tk__list_pixels(window, height);
+        did_whole = pixels <= 4 ? TK__ISA(max_of_lists)(window, &list, 4, whole, out, winners, row)
+                                : TK__ISA(max_of_lists)(window, &list, TK__SMALL_WINDOW, whole, out,
+                                                        winners, row);
+    }
     for (int64_t out_x = 0; out_x < window->x.output; out_x++) {
+        if (did_whole && out_x >= whole.begin && out_x < whole.end)
+            continue;
         tk__range xs = tk__inputs_of(&window->x, out_x);
-        int64_t width = xs.end - xs.begin;
-        const float *corner = image + (ys.begin * window->x.input + xs.begin) * channels;
         float *best = out + out_x * channels;
         float *winner = winners ? winners + out_x * channels : NULL;
-        if (!is_small || width < window->x.kernel) {
-            TK__ISA(max_of_window)(window, best, winner, corner, height, width);
-        } else if (pixels <= 4) {
-            TK__ISA(max_of_list)(&list, 4, best, winner, corner, channels);
-        } else {
-            TK__ISA(max_of_list)(&list, TK__SMALL_WINDOW, best, winner, corner, channels);
-        }
+        const float *corner = row + xs.begin * channels;
+        TK__ISA(max_of_window)(window, best, winner, corner, height, xs.end - xs.begin);
     }
 }
 
