@@ -4504,27 +4504,29 @@ TK__PRIVATE tk__range tk__inputs_of(const tk__slide *slide, int64_t output) {
     return range;
 }
 
-// The pixels of a window, listed so that a loop over them can be unrolled. The last is repeated
-// to fill the list.
+// The outputs whose windows lie a stride apart and reach no padding. The range may be empty.
+TK__PRIVATE tk__range tk__whole_windows(const tk__slide *slide) {
+    int64_t starts = slide->is_adaptive ? 0 : slide->padding + slide->input - slide->kernel + 1;
+    tk__range range = {tk__ceil_div(slide->padding, slide->stride),
+                       tk__ceil_div(tk__max(starts, 0), slide->stride)};
+    return range;
+}
+
 #define TK__SMALL_WINDOW 9
 
+// The pixels of a window, listed so that a loop over them can be unrolled. The rest of the list
+// names the first pixel again, which cannot change a maximum.
 typedef struct tk__small_window {
     int64_t offsets[TK__SMALL_WINDOW];
-    float places[TK__SMALL_WINDOW];
 } tk__small_window;
 
-TK__PRIVATE void tk__list_pixels(tk__small_window *list, const tk__window *window, int64_t height) {
-    int64_t count = 0;
+TK__PRIVATE tk__small_window tk__list_pixels(const tk__window *window, int64_t height) {
+    tk__small_window list = TK__ZERO;
     for (int64_t y = 0; y < height; y++) {
-        for (int64_t x = 0; x < window->x.kernel; x++, count++) {
-            list->offsets[count] = (y * window->x.input + x) * window->channels;
-            list->places[count] = (float)count;
-        }
+        for (int64_t x = 0; x < window->x.kernel; x++)
+            list.offsets[y * window->x.kernel + x] = (y * window->x.input + x) * window->channels;
     }
-    for (; count > 0 && count < TK__SMALL_WINDOW; count++) {
-        list->offsets[count] = list->offsets[count - 1];
-        list->places[count] = list->places[count - 1];
-    }
+    return list;
 }
 
 // One term of a weighted sum along an axis.
@@ -4592,53 +4594,53 @@ static const float tk__winograd_matrices[6][6][6] = {
 // and the loops in kernels/simd are written once, in terms of them.
 
 //
-// A set also defines TK__ISA(name), which adds its suffix; TK__TARGET, the attribute that lets
+// A set also defines tk__isa(name), which adds its suffix; TK__TARGET, the attribute that lets
 // the compiler use it in one function; TK__LANES, the floats in a vector; TK__TILE_VECTORS, the
 // width of a GEMM tile; and TK__SQUARE, the side of the block that it can transpose.
 
-#define tk__vec TK__ISA(vec)
-#define tk__vset TK__ISA(vset)
-#define tk__vload TK__ISA(vload)
-#define tk__vstore TK__ISA(vstore)
-#define tk__vload_part TK__ISA(vload_part)   // the first `count` lanes, and zeros
-#define tk__vstore_part TK__ISA(vstore_part) // the first `count` lanes
-#define tk__vadd TK__ISA(vadd)
-#define tk__vsub TK__ISA(vsub)
-#define tk__vmul TK__ISA(vmul)
-#define tk__vdiv TK__ISA(vdiv)
-#define tk__vfma TK__ISA(vfma) // a * b + c
-#define tk__vsqrt TK__ISA(vsqrt)
-#define tk__vmax TK__ISA(vmax)               // a NaN in the second argument comes through
-#define tk__vmin TK__ISA(vmin)               // likewise
-#define tk__vif_greater TK__ISA(vif_greater) // a > b ? yes : no
-#define tk__vif_equal TK__ISA(vif_equal)     // a == b ? yes : no
-#define tk__vround TK__ISA(vround)
-#define tk__vpow2 TK__ISA(vpow2) // 2^n for whole n up to 127; 0 at -127
-#define tk__vsum TK__ISA(vsum)   // across the lanes
-#define tk__vtranspose TK__ISA(vtranspose)
+#define tk__vec tk__isa(vec)
+#define tk__vset tk__isa(vset)
+#define tk__vload tk__isa(vload)
+#define tk__vstore tk__isa(vstore)
+#define tk__vload_part tk__isa(vload_part)   // the first `count` lanes, and zeros
+#define tk__vstore_part tk__isa(vstore_part) // the first `count` lanes
+#define tk__vadd tk__isa(vadd)
+#define tk__vsub tk__isa(vsub)
+#define tk__vmul tk__isa(vmul)
+#define tk__vdiv tk__isa(vdiv)
+#define tk__vfma tk__isa(vfma) // a * b + c
+#define tk__vsqrt tk__isa(vsqrt)
+#define tk__vmax tk__isa(vmax)               // a NaN in the second argument comes through
+#define tk__vmin tk__isa(vmin)               // likewise
+#define tk__vif_greater tk__isa(vif_greater) // a > b ? yes : no
+#define tk__vif_equal tk__isa(vif_equal)     // a == b ? yes : no
+#define tk__vround tk__isa(vround)
+#define tk__vpow2 tk__isa(vpow2) // 2^n for whole n up to 127; 0 at -127
+#define tk__vsum tk__isa(vsum)   // across the lanes
+#define tk__vtranspose tk__isa(vtranspose)
 
 // Vectors of unsigned 32-bit integers, for hashing.
-#define tk__bits TK__ISA(bits)
-#define tk__bset TK__ISA(bset)
-#define tk__bload TK__ISA(bload)
-#define tk__badd TK__ISA(badd)
-#define tk__bmul TK__ISA(bmul)
-#define tk__bxor TK__ISA(bxor)
-#define tk__bshift TK__ISA(bshift) // right, by a constant
-#define tk__bfloat TK__ISA(bfloat) // converts values below 2^31
-#define tk__vbits TK__ISA(vbits)   // the bits of floats, unchanged
+#define tk__bits tk__isa(bits)
+#define tk__bset tk__isa(bset)
+#define tk__bload tk__isa(bload)
+#define tk__badd tk__isa(badd)
+#define tk__bmul tk__isa(bmul)
+#define tk__bxor tk__isa(bxor)
+#define tk__bshift tk__isa(bshift) // right, by a constant
+#define tk__bfloat tk__isa(bfloat) // converts values below 2^31
+#define tk__vbits tk__isa(vbits)   // the bits of floats, unchanged
 
 // Built on the above, in simd/math.h.
-#define tk__vget TK__ISA(vget)
-#define tk__vput TK__ISA(vput)
-#define tk__vmask TK__ISA(vmask)
-#define tk__vexp TK__ISA(vexp)
-#define tk__vabs TK__ISA(vabs)
-#define tk__vlarger TK__ISA(vlarger)
-#define tk__vlog TK__ISA(vlog)
-#define tk__vsigmoid TK__ISA(vsigmoid)
-#define tk__vtanh TK__ISA(vtanh)
-#define tk__vnormal_cdf TK__ISA(vnormal_cdf)
+#define tk__vget tk__isa(vget)
+#define tk__vput tk__isa(vput)
+#define tk__vmask tk__isa(vmask)
+#define tk__vexp tk__isa(vexp)
+#define tk__vabs tk__isa(vabs)
+#define tk__vlarger tk__isa(vlarger)
+#define tk__vlog tk__isa(vlog)
+#define tk__vsigmoid tk__isa(vsigmoid)
+#define tk__vtanh tk__isa(vtanh)
+#define tk__vnormal_cdf tk__isa(vnormal_cdf)
 
 #define TK__KERNEL static TK__UNUSED TK__TARGET
 
@@ -4664,7 +4666,7 @@ static const uint32_t tk__lane_numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 
 // ===== kernels/vector/scalar.h ===================================================================
 // The vector layer in plain C: a vector of one lane.
 
-#define TK__ISA(name) tk__##name##_scalar
+#define tk__isa(name) tk__##name##_scalar
 #define TK__TARGET
 #define TK__LANES 1
 #define TK__TILE_VECTORS 2
@@ -4841,7 +4843,7 @@ TK__INLINE tk__vec tk__vnormal_cdf(tk__vec x, tk__vec bell) {
 // Turns scores into exp(score - the largest so far). When the largest rises, what has been summed
 // under the old one shrinks to match: `sums`, and the `width` rows of `outputs`.
 
-TK__KERNEL void TK__ISA(running_softmax)(float *scores, int64_t keys, int64_t queries,
+TK__KERNEL void tk__isa(running_softmax)(float *scores, int64_t keys, int64_t queries,
                                          int64_t stride, float *largest, float *sums,
                                          float *outputs, int64_t width) {
     for (int64_t q = 0; q < queries; q += TK__LANES) {
@@ -4864,7 +4866,7 @@ TK__KERNEL void TK__ISA(running_softmax)(float *scores, int64_t keys, int64_t qu
 }
 
 // Turns `scores` into the weights P again, and their gradient into the scores': P * (dP - delta).
-TK__KERNEL void TK__ISA(score_gradients)(float *scores, float *gradients, int64_t keys,
+TK__KERNEL void tk__isa(score_gradients)(float *scores, float *gradients, int64_t keys,
                                          int64_t queries, int64_t stride, const float *largest,
                                          const float *shares, const float *deltas) {
     for (int64_t q = 0; q < queries; q += TK__LANES) {
@@ -4880,7 +4882,7 @@ TK__KERNEL void TK__ISA(score_gradients)(float *scores, float *gradients, int64_
     }
 }
 
-TK__KERNEL float TK__ISA(dot)(const float *a, const float *b, int64_t count) {
+TK__KERNEL float tk__isa(dot)(const float *a, const float *b, int64_t count) {
     tk__vec sum = tk__vset(0.0f);
     for (int64_t i = 0; i < count; i += TK__LANES)
         sum = tk__vfma(tk__vget(a + i, count - i), tk__vget(b + i, count - i), sum);
@@ -4888,7 +4890,7 @@ TK__KERNEL float TK__ISA(dot)(const float *a, const float *b, int64_t count) {
 }
 
 // Turns the pairs (i, i + half) of one head. `turns` is [2, half]: the cosines, then the sines.
-TK__KERNEL void TK__ISA(rotate)(float *y, const float *x, const float *turns, int64_t half,
+TK__KERNEL void tk__isa(rotate)(float *y, const float *x, const float *turns, int64_t half,
                                 float direction) {
     for (int64_t i = 0; i < half; i += TK__LANES) {
         int64_t left = half - i;
@@ -4906,7 +4908,7 @@ TK__KERNEL void TK__ISA(rotate)(float *y, const float *x, const float *turns, in
 // Adds up d and d^2 in sums [2, channels], where d = x - the first row. Measured from a real
 // value like this, a large mean does not swamp the variance.
 
-TK__KERNEL void TK__ISA(channel_moments)(float *sums, const float *x, int64_t rows,
+TK__KERNEL void tk__isa(channel_moments)(float *sums, const float *x, int64_t rows,
                                          int64_t channels) {
     for (int64_t first = 0; first < rows; first += 8) {
         int64_t end = tk__min(first + 8, rows);
@@ -4927,7 +4929,7 @@ TK__KERNEL void TK__ISA(channel_moments)(float *sums, const float *x, int64_t ro
 }
 
 // `shortcut`, if given, is added before the ReLU.
-TK__KERNEL void TK__ISA(map_channels)(const tk__channel_map *map, float *y, const float *x,
+TK__KERNEL void tk__isa(map_channels)(const tk__channel_map *map, float *y, const float *x,
                                       const float *shortcut, int64_t rows) {
     int64_t channels = map->channels;
     tk__vec lowest = tk__vset(map->relu ? 0.0f : -INFINITY);
@@ -4949,14 +4951,14 @@ TK__KERNEL void TK__ISA(map_channels)(const tk__channel_map *map, float *y, cons
 }
 
 // The gradient behind the ReLU, if there is one. Its input is worked out again, not stored.
-TK__INLINE tk__vec TK__ISA(ungate)(bool relu, tk__vec grad, tk__vec centred, tk__vec scale,
+TK__INLINE tk__vec tk__isa(ungate)(bool relu, tk__vec grad, tk__vec centred, tk__vec scale,
                                    tk__vec bias) {
     tk__vec zero = tk__vset(0.0f);
     return relu ? tk__vif_greater(tk__vfma(centred, scale, bias), zero, grad, zero) : grad;
 }
 
 // Adds up dy and dy * (x - mean) in sums [2, channels].
-TK__KERNEL void TK__ISA(channel_gradient_sums)(const tk__channel_map *map, float *sums,
+TK__KERNEL void tk__isa(channel_gradient_sums)(const tk__channel_map *map, float *sums,
                                                const float *x, const float *dy, int64_t rows) {
     int64_t channels = map->channels;
     bool relu = map->relu;
@@ -4971,7 +4973,7 @@ TK__KERNEL void TK__ISA(channel_gradient_sums)(const tk__channel_map *map, float
             tk__vec products = tk__vget(sums + channels + c, left);
             for (int64_t at = first * channels + c; at < end * channels; at += channels) {
                 tk__vec centred = tk__vsub(tk__vget(x + at, left), mean);
-                tk__vec grad = TK__ISA(ungate)(relu, tk__vget(dy + at, left), centred, scale, bias);
+                tk__vec grad = tk__isa(ungate)(relu, tk__vget(dy + at, left), centred, scale, bias);
                 sum = tk__vadd(sum, grad);
                 products = tk__vfma(grad, centred, products);
             }
@@ -4982,7 +4984,7 @@ TK__KERNEL void TK__ISA(channel_gradient_sums)(const tk__channel_map *map, float
 }
 
 // dx = scale * dy + line[0] + line[1] * (x - mean), where line is [2, channels].
-TK__KERNEL void TK__ISA(channel_input_gradient)(const tk__channel_map *map, const float *line,
+TK__KERNEL void tk__isa(channel_input_gradient)(const tk__channel_map *map, const float *line,
                                                 float *dx, const float *x, const float *dy,
                                                 int64_t rows) {
     int64_t channels = map->channels;
@@ -4998,7 +5000,7 @@ TK__KERNEL void TK__ISA(channel_input_gradient)(const tk__channel_map *map, cons
             tk__vec slope = tk__vget(line + channels + c, left);
             for (int64_t at = first * channels + c; at < end * channels; at += channels) {
                 tk__vec centred = tk__vsub(tk__vget(x + at, left), mean);
-                tk__vec grad = TK__ISA(ungate)(relu, tk__vget(dy + at, left), centred, scale, bias);
+                tk__vec grad = tk__isa(ungate)(relu, tk__vget(dy + at, left), centred, scale, bias);
                 tk__vput(dx + at, tk__vfma(grad, scale, tk__vfma(centred, slope, intercept)), left);
             }
         }
@@ -5007,34 +5009,44 @@ TK__KERNEL void TK__ISA(channel_input_gradient)(const tk__channel_map *map, cons
 
 // ===== kernels/simd/depthwise.h ==================================================================
 // Depthwise convolution, with a vector across the channels.
-// The `left` channels from `c` on, or a vector of them. Every row is read before any is written,
-// so a short strip can repeat its last row.
+// `vectors` (a constant, 1 or 2) of channels from `c` on, each with up to `left` of them. Every
+// row is read before any is written, so a short strip can repeat its last row.
 
-TK__INLINE void TK__ISA(depthwise_vector)(const tk__depthwise_strip *strip, int64_t c,
-                                          int64_t left) {
-    tk__vec sums[TK__DEPTHWISE_ROWS];
+TK__INLINE void tk__isa(depthwise_tile)(const tk__depthwise_strip *strip, int64_t c,
+                                        int64_t vectors, int64_t left) {
+    tk__vec sums[2][TK__DEPTHWISE_ROWS];
     TK__UNROLL
-    for (int r = 0; r < TK__DEPTHWISE_ROWS; r++)
-        sums[r] = strip->start[r] ? tk__vget(strip->start[r] + c, left) : tk__vset(0.0f);
+    for (int64_t i = 0; i < vectors * TK__DEPTHWISE_ROWS; i++) {
+        const float *start = strip->start[i / vectors];
+        int64_t at = c + i % vectors * TK__LANES;
+        sums[i % vectors][i / vectors] = start ? tk__vget(start + at, left) : tk__vset(0.0f);
+    }
     for (int64_t k = 0; k < strip->depth; k++) {
-        tk__vec b = tk__vget(strip->b + (strip->b_depth[k] + c), left);
-        int64_t at = strip->a_depth[k] + c;
         TK__UNROLL
-        for (int r = 0; r < TK__DEPTHWISE_ROWS; r++)
-            sums[r] = tk__vfma(tk__vget(strip->a[r] + at, left), b, sums[r]);
+        for (int64_t v = 0; v < vectors; v++) {
+            tk__vec b = tk__vget(strip->b + (strip->b_depth[k] + c) + v * TK__LANES, left);
+            int64_t at = strip->a_depth[k] + c;
+            TK__UNROLL
+            for (int r = 0; r < TK__DEPTHWISE_ROWS; r++)
+                sums[v][r] =
+                    tk__vfma(tk__vget(strip->a[r] + at + v * TK__LANES, left), b, sums[v][r]);
+        }
     }
     tk__vec lowest = tk__vset(strip->relu ? 0.0f : -INFINITY);
     TK__UNROLL
-    for (int r = 0; r < TK__DEPTHWISE_ROWS; r++)
-        tk__vput(strip->c[r] + c, tk__vmax(lowest, sums[r]), left);
+    for (int64_t i = 0; i < vectors * TK__DEPTHWISE_ROWS; i++) {
+        float *target = strip->c[i / vectors] + c + i % vectors * TK__LANES;
+        tk__vput(target, tk__vmax(lowest, sums[i % vectors][i / vectors]), left);
+    }
 }
 
-TK__KERNEL void TK__ISA(depthwise_sums)(const tk__depthwise_strip *strip) {
+TK__KERNEL void tk__isa(depthwise_sums)(const tk__depthwise_strip *strip) {
+    const int64_t pair = 2 * (int64_t)TK__LANES;
     int64_t c = 0;
-    for (; c + TK__LANES <= strip->channels; c += TK__LANES)
-        TK__ISA(depthwise_vector)(strip, c, TK__LANES);
-    if (c < strip->channels)
-        TK__ISA(depthwise_vector)(strip, c, strip->channels % TK__LANES);
+    for (; c + pair <= strip->channels; c += pair)
+        tk__isa(depthwise_tile)(strip, c, 2, TK__LANES);
+    for (; c < strip->channels; c += TK__LANES)
+        tk__isa(depthwise_tile)(strip, c, 1, strip->channels - c);
 }
 
 // ===== kernels/simd/elementwise.h ================================================================
@@ -5042,7 +5054,7 @@ TK__KERNEL void TK__ISA(depthwise_sums)(const tk__depthwise_strip *strip) {
 // input.
 // The kinds of tk__arithmetic that choose between values.
 
-TK__INLINE tk__vec TK__ISA(choice)(tk__arithmetic op, tk__vec a, tk__vec b) {
+TK__INLINE tk__vec tk__isa(choice)(tk__arithmetic op, tk__vec a, tk__vec b) {
     tk__vec zero = tk__vset(0.0f);
     if (op == TK__LARGER)
         return tk__vlarger(a, b);
@@ -5052,7 +5064,7 @@ TK__INLINE tk__vec TK__ISA(choice)(tk__arithmetic op, tk__vec a, tk__vec b) {
 }
 
 // A step of 0 repeats that operand's first value.
-TK__KERNEL void TK__ISA(arithmetic)(tk__arithmetic op, float *out, const float *a, int64_t a_step,
+TK__KERNEL void tk__isa(arithmetic)(tk__arithmetic op, float *out, const float *a, int64_t a_step,
                                     const float *b, int64_t b_step, int64_t count) {
     tk__vec a_first = tk__vset(a[0]);
     tk__vec b_first = tk__vset(b[0]);
@@ -5068,12 +5080,12 @@ TK__KERNEL void TK__ISA(arithmetic)(tk__arithmetic op, float *out, const float *
         else if (op == TK__DIV)
             x = tk__vdiv(x, y);
         else
-            x = TK__ISA(choice)(op, x, y);
+            x = tk__isa(choice)(op, x, y);
         tk__vput(out + i, x, count - i);
     }
 }
 
-TK__INLINE tk__vec TK__ISA(bell)(tk__vec x) {
+TK__INLINE tk__vec tk__isa(bell)(tk__vec x) {
     return tk__vexp(tk__vmul(tk__vmul(x, x), tk__vset(-0.5f)));
 }
 
@@ -5081,109 +5093,109 @@ TK__INLINE tk__vec TK__ISA(bell)(tk__vec x) {
 #define TK__GELU_P 1.595769122f
 #define TK__GELU_Q (TK__GELU_P * 0.044715f)
 
-TK__INLINE tk__vec TK__ISA(gelu_gate)(tk__vec x) {
+TK__INLINE tk__vec tk__isa(gelu_gate)(tk__vec x) {
     return tk__vsigmoid(
         tk__vmul(x, tk__vfma(tk__vmul(x, x), tk__vset(TK__GELU_Q), tk__vset(TK__GELU_P))));
 }
 
-TK__INLINE tk__vec TK__ISA(clamp)(tk__vec x, float low, float high) {
+TK__INLINE tk__vec tk__isa(clamp)(tk__vec x, float low, float high) {
     return tk__vmin(tk__vset(high), tk__vmax(tk__vset(low), x));
 }
 
 // `grad` strictly between the bounds, and 0 elsewhere.
-TK__INLINE tk__vec TK__ISA(clamp_gradient)(tk__vec x, float low, float high, tk__vec grad) {
+TK__INLINE tk__vec tk__isa(clamp_gradient)(tk__vec x, float low, float high, tk__vec grad) {
     if (low > -INFINITY)
         grad = tk__vif_greater(x, tk__vset(low), grad, tk__vset(0.0f));
     return high < INFINITY ? tk__vif_greater(tk__vset(high), x, grad, tk__vset(0.0f)) : grad;
 }
 
 // `value` where x is positive, and `slope` times it elsewhere.
-TK__INLINE tk__vec TK__ISA(leak)(tk__vec x, tk__vec value, float slope) {
+TK__INLINE tk__vec tk__isa(leak)(tk__vec x, tk__vec value, float slope) {
     return tk__vif_greater(x, tk__vset(0.0f), value, tk__vmul(value, tk__vset(slope)));
 }
 
-TK__INLINE tk__vec TK__ISA(activation)(tk_activation kind, tk__vec x) {
+TK__INLINE tk__vec tk__isa(activation)(tk_activation kind, tk__vec x) {
     switch (kind) {
     case TK_ACT_RELU:
         return tk__vmax(tk__vset(0.0f), x);
     case TK_ACT_RELU6:
-        return TK__ISA(clamp)(x, 0, 6);
+        return tk__isa(clamp)(x, 0, 6);
     case TK_ACT_LEAKY_RELU:
-        return TK__ISA(leak)(x, x, TK__LEAKY_SLOPE);
+        return tk__isa(leak)(x, x, TK__LEAKY_SLOPE);
     case TK_ACT_SIGMOID:
         return tk__vsigmoid(x);
     case TK_ACT_TANH:
         return tk__vtanh(x);
     case TK_ACT_GELU:
-        return tk__vmul(x, tk__vnormal_cdf(x, TK__ISA(bell)(x)));
+        return tk__vmul(x, tk__vnormal_cdf(x, tk__isa(bell)(x)));
     case TK_ACT_GELU_TANH:
-        return tk__vmul(x, TK__ISA(gelu_gate)(x));
+        return tk__vmul(x, tk__isa(gelu_gate)(x));
     default:
         return tk__vmul(x, tk__vsigmoid(x));
     }
 }
 
 // The slope of x * gate, where gate = sigmoid(u) and u has the slope `inner`.
-TK__INLINE tk__vec TK__ISA(gated_slope)(tk__vec x, tk__vec gate, tk__vec inner) {
+TK__INLINE tk__vec tk__isa(gated_slope)(tk__vec x, tk__vec gate, tk__vec inner) {
     tk__vec gate_slope = tk__vmul(gate, tk__vsub(tk__vset(1.0f), gate));
     return tk__vfma(tk__vmul(x, gate_slope), inner, gate);
 }
 
 // `saved` is the output for the ReLUs, sigmoid and tanh, and the input for the others.
-TK__INLINE tk__vec TK__ISA(activation_gradient)(tk_activation kind, tk__vec saved, tk__vec grad) {
+TK__INLINE tk__vec tk__isa(activation_gradient)(tk_activation kind, tk__vec saved, tk__vec grad) {
     tk__vec one = tk__vset(1.0f);
     tk__vec square = tk__vmul(saved, saved);
     switch (kind) {
     case TK_ACT_RELU:
         return tk__vif_greater(saved, tk__vset(0.0f), grad, tk__vset(0.0f));
     case TK_ACT_RELU6:
-        return TK__ISA(clamp_gradient)(saved, 0, 6, grad);
+        return tk__isa(clamp_gradient)(saved, 0, 6, grad);
     case TK_ACT_LEAKY_RELU:
-        return TK__ISA(leak)(saved, grad, TK__LEAKY_SLOPE);
+        return tk__isa(leak)(saved, grad, TK__LEAKY_SLOPE);
     case TK_ACT_SIGMOID:
         return tk__vmul(grad, tk__vmul(saved, tk__vsub(one, saved)));
     case TK_ACT_TANH:
         return tk__vmul(grad, tk__vsub(one, square));
     case TK_ACT_GELU: {
-        tk__vec bell = TK__ISA(bell)(saved);
+        tk__vec bell = tk__isa(bell)(saved);
         tk__vec density = tk__vmul(bell, tk__vset(0.398942280f));
         return tk__vmul(grad, tk__vfma(saved, density, tk__vnormal_cdf(saved, bell)));
     }
     case TK_ACT_GELU_TANH: {
         tk__vec inner = tk__vfma(square, tk__vset(3 * TK__GELU_Q), tk__vset(TK__GELU_P));
-        return tk__vmul(grad, TK__ISA(gated_slope)(saved, TK__ISA(gelu_gate)(saved), inner));
+        return tk__vmul(grad, tk__isa(gated_slope)(saved, tk__isa(gelu_gate)(saved), inner));
     }
     default:
-        return tk__vmul(grad, TK__ISA(gated_slope)(saved, tk__vsigmoid(saved), one));
+        return tk__vmul(grad, tk__isa(gated_slope)(saved, tk__vsigmoid(saved), one));
     }
 }
 
 // ReLU is so cheap that the switch would cost more, so its whole vectors have their own loop.
-TK__KERNEL void TK__ISA(activate)(tk_activation kind, float *y, const float *x, int64_t count) {
+TK__KERNEL void tk__isa(activate)(tk_activation kind, float *y, const float *x, int64_t count) {
     int64_t i = 0;
     for (; kind == TK_ACT_RELU && i + TK__LANES <= count; i += TK__LANES)
-        tk__vstore(y + i, TK__ISA(activation)(TK_ACT_RELU, tk__vload(x + i)));
+        tk__vstore(y + i, tk__isa(activation)(TK_ACT_RELU, tk__vload(x + i)));
     for (; i < count; i += TK__LANES)
-        tk__vput(y + i, TK__ISA(activation)(kind, tk__vget(x + i, count - i)), count - i);
+        tk__vput(y + i, tk__isa(activation)(kind, tk__vget(x + i, count - i)), count - i);
 }
 
-TK__KERNEL void TK__ISA(activate_backward)(tk_activation kind, float *dx, const float *saved,
+TK__KERNEL void tk__isa(activate_backward)(tk_activation kind, float *dx, const float *saved,
                                            const float *dy, int64_t count) {
     int64_t i = 0;
     for (; kind == TK_ACT_RELU && i + TK__LANES <= count; i += TK__LANES)
-        tk__vstore(dx + i, TK__ISA(activation_gradient)(TK_ACT_RELU, tk__vload(saved + i),
+        tk__vstore(dx + i, tk__isa(activation_gradient)(TK_ACT_RELU, tk__vload(saved + i),
                                                         tk__vload(dy + i)));
     for (; i < count; i += TK__LANES) {
         int64_t left = count - i;
         tk__vput(
             dx + i,
-            TK__ISA(activation_gradient)(kind, tk__vget(saved + i, left), tk__vget(dy + i, left)),
+            tk__isa(activation_gradient)(kind, tk__vget(saved + i, left), tk__vget(dy + i, left)),
             left);
     }
 }
 
 // A whole power is made by repeated squaring, which suits negative x too.
-TK__KERNEL tk__vec TK__ISA(power)(tk__vec x, float exponent) {
+TK__KERNEL tk__vec tk__isa(power)(tk__vec x, float exponent) {
     int32_t whole = (int32_t)exponent;
     if ((float)whole != exponent)
         return tk__vexp(tk__vmul(tk__vlog(x), tk__vset(exponent)));
@@ -5198,7 +5210,7 @@ TK__KERNEL tk__vec TK__ISA(power)(tk__vec x, float exponent) {
 
 // max(x, 0) + log(1 + exp(-|x|)). What the rounding of that sum loses is added back, so that a
 // tiny result keeps its digits.
-TK__INLINE tk__vec TK__ISA(softplus)(tk__vec x) {
+TK__INLINE tk__vec tk__isa(softplus)(tk__vec x) {
     tk__vec one = tk__vset(1.0f);
     tk__vec small = tk__vexp(tk__vsub(tk__vset(0.0f), tk__vabs(x)));
     tk__vec sum = tk__vadd(one, small);
@@ -5206,7 +5218,7 @@ TK__INLINE tk__vec TK__ISA(softplus)(tk__vec x) {
     return tk__vadd(tk__vmax(tk__vset(0.0f), x), tk__vadd(tk__vlog(sum), lost));
 }
 
-TK__INLINE tk__vec TK__ISA(function_value)(tk__function f, tk__vec x) {
+TK__INLINE tk__vec tk__isa(function_value)(tk__function f, tk__vec x) {
     switch (f.kind) {
     case TK__EXP:
         return tk__vexp(x);
@@ -5215,24 +5227,24 @@ TK__INLINE tk__vec TK__ISA(function_value)(tk__function f, tk__vec x) {
     case TK__SQRT:
         return tk__vsqrt(x);
     case TK__POW:
-        return TK__ISA(power)(x, f.parameter);
+        return tk__isa(power)(x, f.parameter);
     case TK__CLAMP:
-        return TK__ISA(clamp)(x, f.parameter, f.upper_bound);
+        return tk__isa(clamp)(x, f.parameter, f.upper_bound);
     case TK__LEAKY_RELU:
-        return TK__ISA(leak)(x, x, f.parameter);
+        return tk__isa(leak)(x, x, f.parameter);
     case TK__ABS:
         return tk__vabs(x);
     case TK__HUBER: {
-        tk__vec slope = TK__ISA(clamp)(x, -f.parameter, f.parameter);
+        tk__vec slope = tk__isa(clamp)(x, -f.parameter, f.parameter);
         return tk__vmul(slope, tk__vfma(slope, tk__vset(-0.5f), x));
     }
     default:
-        return TK__ISA(softplus)(tk__vmul(x, tk__vset(f.parameter)));
+        return tk__isa(softplus)(tk__vmul(x, tk__vset(f.parameter)));
     }
 }
 
 // `saved` is the output for exp and sqrt, and the input for the others.
-TK__INLINE tk__vec TK__ISA(function_gradient)(tk__function f, tk__vec saved, tk__vec grad) {
+TK__INLINE tk__vec tk__isa(function_gradient)(tk__function f, tk__vec saved, tk__vec grad) {
     tk__vec zero = tk__vset(0.0f);
     tk__vec parameter = tk__vset(f.parameter);
     switch (f.kind) {
@@ -5245,41 +5257,41 @@ TK__INLINE tk__vec TK__ISA(function_gradient)(tk__function f, tk__vec saved, tk_
     case TK__POW:
         if (f.parameter == 0)
             return zero;
-        return tk__vmul(grad, tk__vmul(parameter, TK__ISA(power)(saved, f.parameter - 1)));
+        return tk__vmul(grad, tk__vmul(parameter, tk__isa(power)(saved, f.parameter - 1)));
     case TK__CLAMP:
-        return TK__ISA(clamp_gradient)(saved, f.parameter, f.upper_bound, grad);
+        return tk__isa(clamp_gradient)(saved, f.parameter, f.upper_bound, grad);
     case TK__LEAKY_RELU:
-        return TK__ISA(leak)(saved, grad, f.parameter);
+        return tk__isa(leak)(saved, grad, f.parameter);
     case TK__ABS:
-        return tk__vif_equal(saved, zero, zero, TK__ISA(leak)(saved, grad, -1.0f));
+        return tk__vif_equal(saved, zero, zero, tk__isa(leak)(saved, grad, -1.0f));
     case TK__HUBER:
-        return tk__vmul(grad, TK__ISA(clamp)(saved, -f.parameter, f.parameter));
+        return tk__vmul(grad, tk__isa(clamp)(saved, -f.parameter, f.parameter));
     default:
         return tk__vmul(tk__vmul(grad, parameter), tk__vsigmoid(tk__vmul(saved, parameter)));
     }
 }
 
 // Without `dy`, the function of `x`. With it, the input's gradient, where `x` was saved.
-TK__KERNEL void TK__ISA(apply_function)(tk__function f, float *out, const float *x, const float *dy,
+TK__KERNEL void tk__isa(apply_function)(tk__function f, float *out, const float *x, const float *dy,
                                         int64_t count) {
     for (int64_t i = 0; i < count; i += TK__LANES) {
         tk__vec value = tk__vget(x + i, count - i);
         if (dy)
-            value = TK__ISA(function_gradient)(f, value, tk__vget(dy + i, count - i));
+            value = tk__isa(function_gradient)(f, value, tk__vget(dy + i, count - i));
         else
-            value = TK__ISA(function_value)(f, value);
+            value = tk__isa(function_value)(f, value);
         tk__vput(out + i, value, count - i);
     }
 }
 
-TK__INLINE tk__bits TK__ISA(scramble)(tk__bits bits) {
+TK__INLINE tk__bits tk__isa(scramble)(tk__bits bits) {
     bits = tk__bmul(tk__bxor(bits, tk__bshift(bits, 16)), tk__bset(TK__HASH_FIRST));
     return tk__bmul(tk__bxor(bits, tk__bshift(bits, 13)), tk__bset(TK__HASH_SECOND));
 }
 
 // Whether an element is dropped is a hash of `key` and its number, counted from `first`. So the
 // backward pass is this same function on the gradient, and no mask is stored.
-TK__KERNEL void TK__ISA(dropout)(float *y, const float *x, int64_t count, uint64_t key,
+TK__KERNEL void tk__isa(dropout)(float *y, const float *x, int64_t count, uint64_t key,
                                  int64_t first, float probability) {
     tk__vec threshold = tk__vset(probability * 16777216);
     tk__vec gain = tk__vset(probability < 1 ? 1 / (1 - probability) : 0.0f);
@@ -5287,7 +5299,7 @@ TK__KERNEL void TK__ISA(dropout)(float *y, const float *x, int64_t count, uint64
         tk__bits bits = tk__badd(tk__bload(tk__lane_numbers),
                                  tk__bset((uint32_t)(key + (uint64_t)(first + i))));
         bits =
-            TK__ISA(scramble)(tk__bxor(TK__ISA(scramble)(bits), tk__bset((uint32_t)(key >> 32))));
+            tk__isa(scramble)(tk__bxor(tk__isa(scramble)(bits), tk__bset((uint32_t)(key >> 32))));
         tk__vec factor =
             tk__vif_greater(threshold, tk__bfloat(tk__bshift(bits, 8)), tk__vset(0.0f), gain);
         tk__vput(y + i, tk__vmul(tk__vget(x + i, count - i), factor), count - i);
@@ -5297,13 +5309,13 @@ TK__KERNEL void TK__ISA(dropout)(float *y, const float *x, int64_t count, uint64
 // ===== kernels/simd/gemm.h =======================================================================
 // The inner loops of every matrix product and convolution.
 
-static const int64_t TK__ISA(lanes) = TK__LANES;
-static const int64_t TK__ISA(tile_columns) = (int64_t)TK__LANES * TK__TILE_VECTORS;
+static const int64_t tk__isa(lanes) = TK__LANES;
+static const int64_t tk__isa(tile_columns) = (int64_t)TK__LANES * TK__TILE_VECTORS;
 
 // One tile of C, held in registers while k runs. Each step loads `vectors` vectors of B and
 // broadcasts `rows` values of A, for rows * vectors multiply-adds. Both counts are constants
 // where this is inlined, so the loops over them unroll and `sums` never touches memory.
-TK__INLINE void TK__ISA(gemm_tile)(const tk__panel *panel, const float *b, int64_t column, int rows,
+TK__INLINE void tk__isa(gemm_tile)(const tk__panel *panel, const float *b, int64_t column, int rows,
                                    int vectors) {
     tk__vec sums[TK__TILE_ROWS][TK__TILE_VECTORS];
     const float *a[TK__TILE_ROWS];
@@ -5354,37 +5366,37 @@ TK__INLINE void TK__ISA(gemm_tile)(const tk__panel *panel, const float *b, int64
     }
 }
 
-TK__INLINE void TK__ISA(gemm_tiles)(const tk__panel *panel, int rows) {
+TK__INLINE void tk__isa(gemm_tiles)(const tk__panel *panel, int rows) {
     const float *b = panel->b;
-    for (int64_t column = 0; column < panel->columns; column += TK__ISA(tile_columns)) {
+    for (int64_t column = 0; column < panel->columns; column += tk__isa(tile_columns)) {
         int64_t left = panel->columns - column;
         if (left > (TK__TILE_VECTORS - 1) * TK__LANES)
-            TK__ISA(gemm_tile)(panel, b, column, rows, TK__TILE_VECTORS);
+            tk__isa(gemm_tile)(panel, b, column, rows, TK__TILE_VECTORS);
 #if TK__TILE_VECTORS == 4
         else if (left > 2 * TK__LANES)
-            TK__ISA(gemm_tile)(panel, b, column, rows, 3);
+            tk__isa(gemm_tile)(panel, b, column, rows, 3);
         else if (left > TK__LANES)
-            TK__ISA(gemm_tile)(panel, b, column, rows, 2);
+            tk__isa(gemm_tile)(panel, b, column, rows, 2);
 #endif
         else
-            TK__ISA(gemm_tile)(panel, b, column, rows, 1);
+            tk__isa(gemm_tile)(panel, b, column, rows, 1);
         b += panel->b_tile_stride;
     }
 }
 
-TK__KERNEL void TK__ISA(gemm_panel)(const tk__panel *panel) {
+TK__KERNEL void tk__isa(gemm_panel)(const tk__panel *panel) {
     if (panel->rows > 4)
-        TK__ISA(gemm_tiles)(panel, TK__TILE_ROWS);
+        tk__isa(gemm_tiles)(panel, TK__TILE_ROWS);
     else if (panel->rows > 2)
-        TK__ISA(gemm_tiles)(panel, 4);
+        tk__isa(gemm_tiles)(panel, 4);
     else
-        TK__ISA(gemm_tiles)(panel, 2);
+        tk__isa(gemm_tiles)(panel, 2);
 }
 
 // Copies `depth` rows of B, which start at b[offsets[k]], as [tile][k][tile_columns].
-TK__KERNEL void TK__ISA(pack_rows)(float *packed, const float *b, const int64_t *offsets,
+TK__KERNEL void tk__isa(pack_rows)(float *packed, const float *b, const int64_t *offsets,
                                    int64_t depth, int64_t columns) {
-    const int64_t width = TK__ISA(tile_columns);
+    const int64_t width = tk__isa(tile_columns);
     for (int64_t k = 0; k < depth; k++) {
         const float *row = b + offsets[k];
         float *target = packed + k * width;
@@ -5401,7 +5413,7 @@ TK__KERNEL void TK__ISA(pack_rows)(float *packed, const float *b, const int64_t 
 }
 
 // target[c][r] = source[r][c]. It moves bits only, so it serves integers too.
-TK__KERNEL void TK__ISA(transpose)(float *target, int64_t target_stride, const float *source,
+TK__KERNEL void tk__isa(transpose)(float *target, int64_t target_stride, const float *source,
                                    int64_t source_stride, int64_t rows, int64_t columns) {
     int64_t square_rows = rows - rows % TK__SQUARE;
     int64_t square_columns = columns - columns % TK__SQUARE;
@@ -5420,29 +5432,29 @@ TK__KERNEL void TK__ISA(transpose)(float *target, int64_t target_stride, const f
 // Layer norm and RMS norm for one row. `stats` is its mean and 1 / its deviation. The mean is
 // measured from the row's first value, so that a large one loses no precision.
 
-TK__INLINE tk__vec TK__ISA(centred)(const float *x, int64_t left, tk__vec origin, tk__vec mean) {
+TK__INLINE tk__vec tk__isa(centred)(const float *x, int64_t left, tk__vec origin, tk__vec mean) {
     return tk__vmask(tk__vsub(tk__vsub(tk__vget(x, left), origin), mean), left, 0.0f);
 }
 
-TK__KERNEL void TK__ISA(norm_row)(tk__row_norm norm, float *y, float *stats, const float *x) {
+TK__KERNEL void tk__isa(norm_row)(tk__row_norm norm, float *y, float *stats, const float *x) {
     int64_t width = norm.width;
     tk__vec origin = tk__vset(norm.centres ? x[0] : 0.0f);
     tk__vec zero = tk__vset(0.0f);
     tk__vec sum = zero;
     for (int64_t i = 0; norm.centres && i < width; i += TK__LANES)
-        sum = tk__vadd(sum, TK__ISA(centred)(x + i, width - i, origin, zero));
+        sum = tk__vadd(sum, tk__isa(centred)(x + i, width - i, origin, zero));
     stats[0] = tk__vsum(sum) / (float)width;
     tk__vec mean = tk__vset(stats[0]);
     sum = zero;
     for (int64_t i = 0; i < width; i += TK__LANES) {
-        tk__vec d = TK__ISA(centred)(x + i, width - i, origin, mean);
+        tk__vec d = tk__isa(centred)(x + i, width - i, origin, mean);
         sum = tk__vfma(d, d, sum);
     }
     stats[1] = 1 / sqrtf(tk__vsum(sum) / (float)width + norm.epsilon);
     tk__vec inverse = tk__vset(stats[1]);
     for (int64_t i = 0; i < width; i += TK__LANES) {
         int64_t left = width - i;
-        tk__vec value = tk__vmul(TK__ISA(centred)(x + i, left, origin, mean), inverse);
+        tk__vec value = tk__vmul(tk__isa(centred)(x + i, left, origin, mean), inverse);
         if (norm.weight)
             value = tk__vmul(value, tk__vget(norm.weight + i, left));
         if (norm.bias)
@@ -5453,7 +5465,7 @@ TK__KERNEL void TK__ISA(norm_row)(tk__row_norm norm, float *y, float *stats, con
 
 // With n the normalised row and g = dy * weight, dx = (g - mean(g) - n * mean(g n)) / deviation.
 // Adds dy * n and dy to sums [2, width]. Either of `dx` and `sums` may be NULL.
-TK__KERNEL void TK__ISA(norm_row_backward)(tk__row_norm norm, float *dx, float *sums,
+TK__KERNEL void tk__isa(norm_row_backward)(tk__row_norm norm, float *dx, float *sums,
                                            const float *stats, const float *x, const float *dy) {
     int64_t width = norm.width;
     tk__vec origin = tk__vset(norm.centres ? x[0] : 0.0f);
@@ -5463,7 +5475,7 @@ TK__KERNEL void TK__ISA(norm_row_backward)(tk__row_norm norm, float *dx, float *
     tk__vec along = tk__vset(0.0f);
     for (int64_t i = 0; i < width; i += TK__LANES) {
         int64_t left = width - i;
-        tk__vec n = tk__vmul(TK__ISA(centred)(x + i, left, origin, mean), inverse);
+        tk__vec n = tk__vmul(tk__isa(centred)(x + i, left, origin, mean), inverse);
         tk__vec g = tk__vget(dy + i, left);
         if (sums) {
             tk__vput(sums + i, tk__vfma(g, n, tk__vget(sums + i, left)), left);
@@ -5481,7 +5493,7 @@ TK__KERNEL void TK__ISA(norm_row_backward)(tk__row_norm norm, float *dx, float *
         tk__vec g = tk__vget(dy + i, left);
         if (norm.weight)
             g = tk__vmul(g, tk__vget(norm.weight + i, left));
-        g = tk__vfma(TK__ISA(centred)(x + i, left, origin, mean), along, tk__vsub(g, total));
+        g = tk__vfma(tk__isa(centred)(x + i, left, origin, mean), along, tk__vsub(g, total));
         tk__vput(dx + i, tk__vmul(g, inverse), left);
     }
 }
@@ -5490,15 +5502,10 @@ TK__KERNEL void TK__ISA(norm_row_backward)(tk__row_norm norm, float *dx, float *
 // Max pooling for one row of outputs, with a vector across the channels. `image` and `d_image`
 // are [H, W, C]; the other arrays are that row, [OW, C]. A winner is the place of a maximum among
 // the real pixels of its window, as a float.
-// As in PyTorch, the first of equal values wins, and a NaN beats everything.
+// Any window, whose first pixel is `corner`. As in PyTorch, the first of equal values wins, and a
+// NaN beats everything.
 
-TK__INLINE void TK__ISA(challenge)(tk__vec *best, tk__vec *winner, tk__vec value, tk__vec place) {
-    *winner = tk__vif_equal(value, value, tk__vif_greater(value, *best, place, *winner), place);
-    *best = tk__vif_equal(value, value, tk__vmax(value, *best), value);
-}
-
-// Any window. `corner` is its first pixel.
-TK__INLINE void TK__ISA(max_of_window)(const tk__window *window, float *out, float *winners,
+TK__INLINE void tk__isa(max_of_window)(const tk__window *window, float *out, float *winners,
                                        const float *corner, int64_t height, int64_t width) {
     int64_t channels = window->channels;
     int64_t row_stride = window->x.input * channels;
@@ -5510,7 +5517,9 @@ TK__INLINE void TK__ISA(max_of_window)(const tk__window *window, float *out, flo
         for (int64_t y = 0; y < height; y++) {
             for (int64_t x = 0; x < width; x++) {
                 tk__vec value = tk__vget(corner + y * row_stride + x * channels + c, left);
-                TK__ISA(challenge)(&best, &winner, value, place);
+                winner = tk__vif_greater(value, best, place, winner);
+                winner = tk__vif_equal(value, value, winner, place);
+                best = tk__vif_equal(value, value, tk__vmax(value, best), value);
                 place = tk__vadd(place, tk__vset(1.0f));
             }
         }
@@ -5520,54 +5529,70 @@ TK__INLINE void TK__ISA(max_of_window)(const tk__window *window, float *out, flo
     }
 }
 
-// A window of at most `count` pixels, a constant, with at least a vector of channels. The last
-// vector overlaps the one before, so that every load is whole.
-TK__INLINE void TK__ISA(max_of_list)(const tk__small_window *list, int count, float *out,
-                                     float *winners, const float *corner, int64_t channels) {
-    for (int64_t next = 0; next < channels; next += TK__LANES) {
-        int64_t c = tk__min(next, channels - TK__LANES);
-        tk__vec best = tk__vload(corner + c);
-        tk__vec winner = tk__vset(0.0f);
-        TK__UNROLL
-        for (int i = 1; i < count; i++) {
-            tk__vec value = tk__vload(corner + c + list->offsets[i]);
-            TK__ISA(challenge)(&best, &winner, value, tk__vset(list->places[i]));
+// The outputs `run`, whose windows are whole and have at most `count` pixels, a constant. The
+// last vector of channels overlaps the one before, so that every load is whole. Looking for NaNs
+// would double the work, so this only sums the values, and returns false if the sum is a NaN.
+TK__INLINE bool tk__isa(max_of_lists)(const tk__window *window, const tk__small_window *list,
+                                      int count, tk__range run, float *out, float *winners,
+                                      const float *row) {
+    int64_t channels = window->channels;
+    int64_t step = window->x.stride * channels;
+    int64_t start = tk__window_start(&window->x, run.begin) * channels;
+    tk__vec zero = tk__vset(0.0f);
+    tk__vec total = zero;
+    for (int64_t at = run.begin * channels; at < run.end * channels;
+         at += channels, start += step) {
+        for (int64_t next = 0; next < channels; next += TK__LANES) {
+            int64_t c = tk__min(next, channels - TK__LANES);
+            const float *corner = row + start + c;
+            tk__vec best = tk__vload(corner);
+            tk__vec sum = best;
+            tk__vec winner = zero;
+            TK__UNROLL
+            for (int i = 1; i < count; i++) {
+                tk__vec value = tk__vload(corner + list->offsets[i]);
+                winner = tk__vif_greater(value, best, tk__vset((float)i), winner);
+                best = tk__vmax(value, best);
+                sum = tk__vadd(sum, value);
+            }
+            total = tk__vadd(total, sum);
+            tk__vstore(out + at + c, best);
+            if (winners)
+                tk__vstore(winners + at + c, winner);
         }
-        tk__vstore(out + c, best);
-        if (winners)
-            tk__vstore(winners + c, winner);
     }
+    return !tk__is_nan(tk__vsum(total));
 }
 
 // `winners` may be NULL.
-TK__KERNEL void TK__ISA(max_pool_row)(const tk__window *window, float *out, float *winners,
+TK__KERNEL void tk__isa(max_pool_row)(const tk__window *window, float *out, float *winners,
                                       const float *image, int64_t out_y) {
     int64_t channels = window->channels;
     tk__range ys = tk__inputs_of(&window->y, out_y);
     int64_t height = ys.end - ys.begin;
     int64_t pixels = height * window->x.kernel;
-    bool is_small = pixels <= TK__SMALL_WINDOW && channels >= TK__LANES;
-    tk__small_window list = TK__ZERO;
-    if (is_small)
-        tk__list_pixels(&list, window, height);
+    const float *row = image + ys.begin * window->x.input * channels;
+    tk__range whole = tk__whole_windows(&window->x);
+    bool did_whole = false;
+    if (pixels <= TK__SMALL_WINDOW && channels >= TK__LANES) {
+        tk__small_window list = tk__list_pixels(window, height);
+        did_whole = pixels <= 4 ? tk__isa(max_of_lists)(window, &list, 4, whole, out, winners, row)
+                                : tk__isa(max_of_lists)(window, &list, TK__SMALL_WINDOW, whole, out,
+                                                        winners, row);
+    }
     for (int64_t out_x = 0; out_x < window->x.output; out_x++) {
+        if (did_whole && out_x >= whole.begin && out_x < whole.end)
+            continue;
         tk__range xs = tk__inputs_of(&window->x, out_x);
-        int64_t width = xs.end - xs.begin;
-        const float *corner = image + (ys.begin * window->x.input + xs.begin) * channels;
         float *best = out + out_x * channels;
         float *winner = winners ? winners + out_x * channels : NULL;
-        if (!is_small || width < window->x.kernel) {
-            TK__ISA(max_of_window)(window, best, winner, corner, height, width);
-        } else if (pixels <= 4) {
-            TK__ISA(max_of_list)(&list, 4, best, winner, corner, channels);
-        } else {
-            TK__ISA(max_of_list)(&list, TK__SMALL_WINDOW, best, winner, corner, channels);
-        }
+        const float *corner = row + xs.begin * channels;
+        tk__isa(max_of_window)(window, best, winner, corner, height, xs.end - xs.begin);
     }
 }
 
 // Writes or adds to one pixel the gradients of the channels that it won, as number `place`.
-TK__INLINE void TK__ISA(unpool_pixel)(float *pixel, bool adds, const float *grads,
+TK__INLINE void tk__isa(unpool_pixel)(float *pixel, bool adds, const float *grads,
                                       const float *winners, tk__vec place, int64_t channels) {
     tk__vec zero = tk__vset(0.0f);
     int64_t c = 0;
@@ -5585,7 +5610,7 @@ TK__INLINE void TK__ISA(unpool_pixel)(float *pixel, bool adds, const float *grad
 
 // Hands each output's gradient to its winner. Call it for the rows in order: it adds to the
 // pixels that earlier windows have reached, and writes the others.
-TK__KERNEL void TK__ISA(unpool_row)(const tk__window *window, float *d_image, const float *d_out,
+TK__KERNEL void tk__isa(unpool_row)(const tk__window *window, float *d_image, const float *d_out,
                                     const float *winners, int64_t out_y) {
     int64_t channels = window->channels;
     int64_t row_stride = window->x.input * channels;
@@ -5600,7 +5625,7 @@ TK__KERNEL void TK__ISA(unpool_row)(const tk__window *window, float *d_image, co
             for (int64_t x = xs.begin; x < xs.end; x++) {
                 float *pixel = d_image + y * row_stride + x * channels;
                 bool adds = y < reached_y || x < reached_x;
-                TK__ISA(unpool_pixel)(pixel, adds, d_out, winners, place, channels);
+                tk__isa(unpool_pixel)(pixel, adds, d_out, winners, place, channels);
                 place = tk__vadd(place, tk__vset(1.0f));
             }
         }
@@ -5614,7 +5639,7 @@ TK__KERNEL void TK__ISA(unpool_row)(const tk__window *window, float *d_image, co
 // The gates of an LSTM and a GRU, and their gradients, for one step of one sequence.
 // gates = sigmoid(gates + from_hidden).
 
-TK__KERNEL void TK__ISA(open_gates)(float *gates, const float *from_hidden, int64_t count) {
+TK__KERNEL void tk__isa(open_gates)(float *gates, const float *from_hidden, int64_t count) {
     for (int64_t i = 0; i < count; i += TK__LANES) {
         tk__vec sum =
             tk__vadd(tk__vget(gates + i, count - i), tk__vget(from_hidden + i, count - i));
@@ -5623,19 +5648,19 @@ TK__KERNEL void TK__ISA(open_gates)(float *gates, const float *from_hidden, int6
 }
 
 // The gradients behind a sigmoid and a tanh, from their results.
-TK__INLINE tk__vec TK__ISA(behind_sigmoid)(tk__vec grad, tk__vec y) {
+TK__INLINE tk__vec tk__isa(behind_sigmoid)(tk__vec grad, tk__vec y) {
     return tk__vmul(grad, tk__vmul(y, tk__vsub(tk__vset(1.0f), y)));
 }
 
-TK__INLINE tk__vec TK__ISA(behind_tanh)(tk__vec grad, tk__vec y) {
+TK__INLINE tk__vec tk__isa(behind_tanh)(tk__vec grad, tk__vec y) {
     return tk__vmul(grad, tk__vsub(tk__vset(1.0f), tk__vmul(y, y)));
 }
 
 // cell = f * cell + i * g, and hidden = o * tanh(cell).
-TK__KERNEL void TK__ISA(lstm_step)(tk__cell_step step) {
+TK__KERNEL void tk__isa(lstm_step)(tk__cell_step step) {
     int64_t width = step.width;
-    TK__ISA(open_gates)(step.gates, step.from_hidden, 2 * width);
-    TK__ISA(open_gates)(step.gates + 3 * width, step.from_hidden + 3 * width, width);
+    tk__isa(open_gates)(step.gates, step.from_hidden, 2 * width);
+    tk__isa(open_gates)(step.gates + 3 * width, step.from_hidden + 3 * width, width);
     for (int64_t at = 0; at < width; at += TK__LANES) {
         int64_t left = width - at;
         float *gates = step.gates + at;
@@ -5650,7 +5675,7 @@ TK__KERNEL void TK__ISA(lstm_step)(tk__cell_step step) {
     }
 }
 
-TK__KERNEL void TK__ISA(lstm_step_backward)(tk__cell_gradients step) {
+TK__KERNEL void tk__isa(lstm_step_backward)(tk__cell_gradients step) {
     int64_t width = step.width;
     for (int64_t at = 0; at < width; at += TK__LANES) {
         int64_t left = width - at;
@@ -5663,12 +5688,12 @@ TK__KERNEL void TK__ISA(lstm_step_backward)(tk__cell_gradients step) {
         tk__vec d_hidden =
             tk__vadd(tk__vget(step.d_hidden + at, left), tk__vget(step.d_output + at, left));
         tk__vec d_cell = tk__vadd(tk__vget(step.d_cell + at, left),
-                                  TK__ISA(behind_tanh)(tk__vmul(d_hidden, o), squashed));
+                                  tk__isa(behind_tanh)(tk__vmul(d_hidden, o), squashed));
         float *d_gates = step.d_from_input + at;
-        tk__vput(d_gates, TK__ISA(behind_sigmoid)(tk__vmul(d_cell, g), i), left);
-        tk__vput(d_gates + width, TK__ISA(behind_sigmoid)(tk__vmul(d_cell, before), f), left);
-        tk__vput(d_gates + 2 * width, TK__ISA(behind_tanh)(tk__vmul(d_cell, i), g), left);
-        tk__vput(d_gates + 3 * width, TK__ISA(behind_sigmoid)(tk__vmul(d_hidden, squashed), o),
+        tk__vput(d_gates, tk__isa(behind_sigmoid)(tk__vmul(d_cell, g), i), left);
+        tk__vput(d_gates + width, tk__isa(behind_sigmoid)(tk__vmul(d_cell, before), f), left);
+        tk__vput(d_gates + 2 * width, tk__isa(behind_tanh)(tk__vmul(d_cell, i), g), left);
+        tk__vput(d_gates + 3 * width, tk__isa(behind_sigmoid)(tk__vmul(d_hidden, squashed), o),
                  left);
         tk__vput(step.d_cell + at, tk__vmul(d_cell, f), left);
         tk__vput(step.d_hidden + at, tk__vset(0.0f), left);
@@ -5676,9 +5701,9 @@ TK__KERNEL void TK__ISA(lstm_step_backward)(tk__cell_gradients step) {
 }
 
 // n = tanh(the input's part + r * the hidden state's part), and hidden = n + z * (hidden - n).
-TK__KERNEL void TK__ISA(gru_step)(tk__cell_step step) {
+TK__KERNEL void tk__isa(gru_step)(tk__cell_step step) {
     int64_t width = step.width;
-    TK__ISA(open_gates)(step.gates, step.from_hidden, 2 * width);
+    tk__isa(open_gates)(step.gates, step.from_hidden, 2 * width);
     for (int64_t at = 0; at < width; at += TK__LANES) {
         int64_t left = width - at;
         float *gates = step.gates + at;
@@ -5692,7 +5717,7 @@ TK__KERNEL void TK__ISA(gru_step)(tk__cell_step step) {
     }
 }
 
-TK__KERNEL void TK__ISA(gru_step_backward)(tk__cell_gradients step) {
+TK__KERNEL void tk__isa(gru_step_backward)(tk__cell_gradients step) {
     int64_t width = step.width;
     for (int64_t at = 0; at < width; at += TK__LANES) {
         int64_t left = width - at;
@@ -5703,10 +5728,10 @@ TK__KERNEL void TK__ISA(gru_step_backward)(tk__cell_gradients step) {
         tk__vec gap = tk__vsub(tk__vget(step.before + at, left), n);
         tk__vec d_hidden =
             tk__vadd(tk__vget(step.d_hidden + at, left), tk__vget(step.d_output + at, left));
-        tk__vec d_n = TK__ISA(behind_tanh)(tk__vmul(d_hidden, tk__vsub(tk__vset(1.0f), z)), n);
-        tk__vput(step.d_from_input + at, TK__ISA(behind_sigmoid)(tk__vmul(d_n, recalled), r), left);
+        tk__vec d_n = tk__isa(behind_tanh)(tk__vmul(d_hidden, tk__vsub(tk__vset(1.0f), z)), n);
+        tk__vput(step.d_from_input + at, tk__isa(behind_sigmoid)(tk__vmul(d_n, recalled), r), left);
         tk__vput(step.d_from_input + width + at,
-                 TK__ISA(behind_sigmoid)(tk__vmul(d_hidden, gap), z), left);
+                 tk__isa(behind_sigmoid)(tk__vmul(d_hidden, gap), z), left);
         tk__vput(step.d_from_input + 2 * width + at, d_n, left);
         tk__vput(step.d_from_hidden + 2 * width + at, tk__vmul(d_n, r), left);
         tk__vput(step.d_hidden + at, tk__vmul(d_hidden, z), left);
@@ -5717,7 +5742,7 @@ TK__KERNEL void TK__ISA(gru_step_backward)(tk__cell_gradients step) {
 // ===== kernels/simd/reduce.h =====================================================================
 // Sums, maxima, softmax, and sums of probabilities that are held as logarithms.
 
-TK__KERNEL float TK__ISA(sum)(const float *x, int64_t count) {
+TK__KERNEL float tk__isa(sum)(const float *x, int64_t count) {
     // Two sums take turns, so that an addition does not wait for the one before it.
     tk__vec even = tk__vset(0.0f);
     tk__vec odd = tk__vset(0.0f);
@@ -5730,7 +5755,7 @@ TK__KERNEL float TK__ISA(sum)(const float *x, int64_t count) {
 }
 
 // sums[c] = the sum over r of x[r][c].
-TK__KERNEL void TK__ISA(sum_rows)(float *sums, const float *x, int64_t stride, int64_t rows,
+TK__KERNEL void tk__isa(sum_rows)(float *sums, const float *x, int64_t stride, int64_t rows,
                                   int64_t columns) {
     memset(sums, 0, (size_t)columns * sizeof(float));
     for (int64_t first = 0; first < rows; first += 4) {
@@ -5745,7 +5770,7 @@ TK__KERNEL void TK__ISA(sum_rows)(float *sums, const float *x, int64_t stride, i
 }
 
 // May miss a NaN, which the callers meet again when they subtract the result.
-TK__KERNEL float TK__ISA(largest)(const float *x, int64_t count) {
+TK__KERNEL float tk__isa(largest)(const float *x, int64_t count) {
     tk__vec best = tk__vset(-INFINITY);
     int64_t i = 0;
     // Four vectors are compared among themselves first, which need not wait for `best`.
@@ -5764,7 +5789,7 @@ TK__KERNEL float TK__ISA(largest)(const float *x, int64_t count) {
 }
 
 // Slower than `largest`, but gives NaN if there is one.
-TK__KERNEL float TK__ISA(largest_or_nan)(const float *x, int64_t count) {
+TK__KERNEL float tk__isa(largest_or_nan)(const float *x, int64_t count) {
     tk__vec best = tk__vset(-INFINITY);
     for (int64_t i = 0; i < count; i += TK__LANES)
         best = tk__vlarger(tk__vmask(tk__vget(x + i, count - i), count - i, -INFINITY), best);
@@ -5776,7 +5801,7 @@ TK__KERNEL float TK__ISA(largest_or_nan)(const float *x, int64_t count) {
 }
 
 // Returns the sum of exp(x - shift), and stores the terms times `factor` unless `y` is NULL.
-TK__KERNEL float TK__ISA(shifted_exp)(float *y, const float *x, int64_t count, float shift,
+TK__KERNEL float tk__isa(shifted_exp)(float *y, const float *x, int64_t count, float shift,
                                       float factor) {
     tk__vec sum = tk__vset(0.0f);
     for (int64_t i = 0; i < count; i += TK__LANES) {
@@ -5789,7 +5814,7 @@ TK__KERNEL float TK__ISA(shifted_exp)(float *y, const float *x, int64_t count, f
 }
 
 // dx = y * (dy - the sum of y * dy).
-TK__KERNEL void TK__ISA(softmax_backward)(float *dx, const float *y, const float *dy,
+TK__KERNEL void tk__isa(softmax_backward)(float *dx, const float *y, const float *dy,
                                           int64_t count) {
     tk__vec sum = tk__vset(0.0f);
     for (int64_t i = 0; i < count; i += TK__LANES)
@@ -5802,9 +5827,9 @@ TK__KERNEL void TK__ISA(softmax_backward)(float *dx, const float *y, const float
 }
 
 // dx = dy - exp(y) * the sum of dy.
-TK__KERNEL void TK__ISA(log_softmax_backward)(float *dx, const float *y, const float *dy,
+TK__KERNEL void tk__isa(log_softmax_backward)(float *dx, const float *y, const float *dy,
                                               int64_t count) {
-    tk__vec minus_sum = tk__vset(-TK__ISA(sum)(dy, count));
+    tk__vec minus_sum = tk__vset(-tk__isa(sum)(dy, count));
     for (int64_t i = 0; i < count; i += TK__LANES) {
         tk__vec share = tk__vexp(tk__vget(y + i, count - i));
         tk__vput(dx + i, tk__vfma(share, minus_sum, tk__vget(dy + i, count - i)), count - i);
@@ -5812,7 +5837,7 @@ TK__KERNEL void TK__ISA(log_softmax_backward)(float *dx, const float *y, const f
 }
 
 // out[i] = log(exp(x[i]) + exp(x[i + step]) + exp(x[i + 2 step] + gates[i])).
-TK__KERNEL void TK__ISA(log_add_neighbours)(float *out, const float *x, int64_t step,
+TK__KERNEL void tk__isa(log_add_neighbours)(float *out, const float *x, int64_t step,
                                             const float *gates, int64_t count) {
     for (int64_t i = 0; i < count; i += TK__LANES) {
         int64_t left = count - i;
@@ -5833,7 +5858,7 @@ TK__KERNEL void TK__ISA(log_add_neighbours)(float *out, const float *x, int64_t 
 // Resamples the row `source` [sources, C] along its width, and adds it, times `row_weight`, to
 // `target` [targets, C].
 
-TK__KERNEL void TK__ISA(add_resampled_row)(const tk__tap_table *table, float *target,
+TK__KERNEL void tk__isa(add_resampled_row)(const tk__tap_table *table, float *target,
                                            const float *source, float row_weight,
                                            int64_t channels) {
     for (int64_t x = 0; x < table->targets; x++, target += channels) {
@@ -5855,7 +5880,7 @@ TK__KERNEL void TK__ISA(add_resampled_row)(const tk__tap_table *table, float *ta
 // Optimizer updates: decay, moments and the step in one sweep over elements `begin` up to `end`.
 // The settings come by value, so that the compiler knows that no store changes them.
 
-TK__KERNEL void TK__ISA(sgd)(tk__update update, int64_t begin, int64_t end) {
+TK__KERNEL void tk__isa(sgd)(tk__update update, int64_t begin, int64_t end) {
     tk__vec momentum = tk__vset(update.beta1);
     for (int64_t i = begin; i < end; i += TK__LANES) {
         int64_t left = end - i;
@@ -5872,7 +5897,7 @@ TK__KERNEL void TK__ISA(sgd)(tk__update update, int64_t begin, int64_t end) {
 }
 
 // The bias corrections are already part of `rate` and `epsilon`.
-TK__KERNEL void TK__ISA(adam)(tk__update update, int64_t begin, int64_t end) {
+TK__KERNEL void tk__isa(adam)(tk__update update, int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; i += TK__LANES) {
         int64_t left = end - i;
         tk__vec weight = tk__vget(update.weights + i, left);
@@ -5890,7 +5915,7 @@ TK__KERNEL void TK__ISA(adam)(tk__update update, int64_t begin, int64_t end) {
     }
 }
 
-TK__KERNEL void TK__ISA(rmsprop)(tk__update update, int64_t begin, int64_t end) {
+TK__KERNEL void tk__isa(rmsprop)(tk__update update, int64_t begin, int64_t end) {
     tk__vec gain = tk__vset(update.gain2);
     for (int64_t i = begin; i < end; i += TK__LANES) {
         int64_t left = end - i;
@@ -5916,7 +5941,7 @@ TK__KERNEL void TK__ISA(rmsprop)(tk__update update, int64_t begin, int64_t end) 
     }
 }
 
-TK__KERNEL void TK__ISA(blend)(tk__update update, int64_t begin, int64_t end) {
+TK__KERNEL void tk__isa(blend)(tk__update update, int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; i += TK__LANES) {
         tk__vec weight = tk__vget(update.weights + i, end - i);
         tk__vec gap = tk__vsub(tk__vget(update.gradient + i, end - i), weight);
@@ -5924,7 +5949,7 @@ TK__KERNEL void TK__ISA(blend)(tk__update update, int64_t begin, int64_t end) {
     }
 }
 
-TK__KERNEL void TK__ISA(clip)(tk__update update, int64_t begin, int64_t end) {
+TK__KERNEL void tk__isa(clip)(tk__update update, int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; i += TK__LANES) {
         tk__vec value = tk__vmul(tk__vget(update.weights + i, end - i), tk__vset(update.shrink));
         value = tk__vmin(tk__vset(update.limit), tk__vmax(tk__vset(-update.limit), value));
@@ -5932,7 +5957,7 @@ TK__KERNEL void TK__ISA(clip)(tk__update update, int64_t begin, int64_t end) {
     }
 }
 
-TK__KERNEL float TK__ISA(squared_norm)(const float *x, int64_t count) {
+TK__KERNEL float tk__isa(squared_norm)(const float *x, int64_t count) {
     // Two sums take turns, so that an addition does not wait for the one before it.
     tk__vec even = tk__vset(0.0f);
     tk__vec odd = tk__vset(0.0f);
@@ -5949,7 +5974,7 @@ TK__KERNEL float TK__ISA(squared_norm)(const float *x, int64_t count) {
 // The transforms of Winograd convolution: out = M in M', for a small constant matrix M.
 // out = M in, for one line of vectors. Inlined with constants, the zeros of M cost nothing.
 
-TK__INLINE void TK__ISA(winograd_line)(tk__vec *out, const tk__vec *in, int matrix, bool transposed,
+TK__INLINE void tk__isa(winograd_line)(tk__vec *out, const tk__vec *in, int matrix, bool transposed,
                                        int outputs, int inputs) {
     TK__UNROLL
     for (int o = 0; o < outputs; o++) {
@@ -5974,7 +5999,7 @@ TK__INLINE void TK__ISA(winograd_line)(tk__vec *out, const tk__vec *in, int matr
 }
 
 // Transforms `lines` lines, whose places each point at `count` floats, a whole number of vectors.
-TK__INLINE void TK__ISA(winograd_lines)(float *const *targets, float *const *sources, int lines,
+TK__INLINE void tk__isa(winograd_lines)(float *const *targets, float *const *sources, int lines,
                                         int64_t count, int matrix, bool transposed, int outputs,
                                         int inputs) {
     for (int line = 0; line < lines; line++, sources += 6, targets += 6) {
@@ -5992,7 +6017,7 @@ TK__INLINE void TK__ISA(winograd_lines)(float *const *targets, float *const *sou
             TK__UNROLL
             for (int i = 0; i < inputs; i++)
                 in[i] = tk__vload(from[i] + c);
-            TK__ISA(winograd_line)(out, in, matrix, transposed, outputs, inputs);
+            tk__isa(winograd_line)(out, in, matrix, transposed, outputs, inputs);
             TK__UNROLL
             for (int o = 0; o < outputs; o++)
                 tk__vstore(to[o] + c, out[o]);
@@ -6001,39 +6026,39 @@ TK__INLINE void TK__ISA(winograd_lines)(float *const *targets, float *const *sou
 }
 
 // One side of the transform. `targets` and `sources` are tables [lines][6].
-TK__KERNEL void TK__ISA(winograd_pass)(tk__winograd_matrix matrix, float *const *targets,
+TK__KERNEL void tk__isa(winograd_pass)(tk__winograd_matrix matrix, float *const *targets,
                                        float *const *sources, int lines, int64_t count) {
     switch (matrix) {
     case TK__INPUT_2:
-        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__INPUT_2, false, 4, 4);
+        tk__isa(winograd_lines)(targets, sources, lines, count, TK__INPUT_2, false, 4, 4);
         break;
     case TK__FILTER_2:
-        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__FILTER_2, false, 4, 3);
+        tk__isa(winograd_lines)(targets, sources, lines, count, TK__FILTER_2, false, 4, 3);
         break;
     case TK__OUTPUT_2:
-        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__OUTPUT_2, false, 2, 4);
+        tk__isa(winograd_lines)(targets, sources, lines, count, TK__OUTPUT_2, false, 2, 4);
         break;
     case TK__INPUT_4:
-        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__INPUT_4, false, 6, 6);
+        tk__isa(winograd_lines)(targets, sources, lines, count, TK__INPUT_4, false, 6, 6);
         break;
     case TK__FILTER_4:
-        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__FILTER_4, false, 6, 3);
+        tk__isa(winograd_lines)(targets, sources, lines, count, TK__FILTER_4, false, 6, 3);
         break;
     case TK__OUTPUT_4:
-        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__OUTPUT_4, false, 4, 6);
+        tk__isa(winograd_lines)(targets, sources, lines, count, TK__OUTPUT_4, false, 4, 6);
         break;
     case TK__FILTER_4_TRANSPOSED:
-        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__FILTER_4, true, 3, 6);
+        tk__isa(winograd_lines)(targets, sources, lines, count, TK__FILTER_4, true, 3, 6);
         break;
     default:
-        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__OUTPUT_4, true, 6, 4);
+        tk__isa(winograd_lines)(targets, sources, lines, count, TK__OUTPUT_4, true, 6, 4);
     }
 }
 
 // ===== kernels/vector/end.h ======================================================================
 // Makes way for the next instruction set.
 
-#undef TK__ISA
+#undef tk__isa
 #undef TK__TARGET
 #undef TK__LANES
 #undef TK__TILE_VECTORS
@@ -6053,7 +6078,7 @@ TK__KERNEL void TK__ISA(winograd_pass)(tk__winograd_matrix matrix, float *const 
 #include <immintrin.h>
 #pragma GCC diagnostic pop
 
-#define TK__ISA(name) tk__##name##_avx2
+#define tk__isa(name) tk__##name##_avx2
 #define TK__TARGET __attribute__((target("avx2,fma")))
 #define TK__LANES 8
 #define TK__TILE_VECTORS 2
@@ -6152,7 +6177,7 @@ TK__INLINE void tk__vtranspose(float *target, int64_t target_stride, const float
 
 #include <arm_neon.h>
 
-#define TK__ISA(name) tk__##name##_neon
+#define tk__isa(name) tk__##name##_neon
 #define TK__TARGET
 #define TK__LANES 4
 #define TK__TILE_VECTORS 4
@@ -6226,7 +6251,7 @@ TK__INLINE void tk__vtranspose(float *target, int64_t target_stride, const float
 // Compiles the SIMD loops for each instruction set of this platform, and picks one at run time.
 // A platform has at most one of the next two.
 
-#ifdef TK__ISA
+#ifdef tk__isa
 
 // ===== kernels/simd/math.h =======================================================================
 // Ragged ends, and the functions that activations are made of. The polynomials are minimax fits
@@ -6341,7 +6366,7 @@ TK__INLINE tk__vec tk__vnormal_cdf(tk__vec x, tk__vec bell) {
 // Turns scores into exp(score - the largest so far). When the largest rises, what has been summed
 // under the old one shrinks to match: `sums`, and the `width` rows of `outputs`.
 
-TK__KERNEL void TK__ISA(running_softmax)(float *scores, int64_t keys, int64_t queries,
+TK__KERNEL void tk__isa(running_softmax)(float *scores, int64_t keys, int64_t queries,
                                          int64_t stride, float *largest, float *sums,
                                          float *outputs, int64_t width) {
     for (int64_t q = 0; q < queries; q += TK__LANES) {
@@ -6364,7 +6389,7 @@ TK__KERNEL void TK__ISA(running_softmax)(float *scores, int64_t keys, int64_t qu
 }
 
 // Turns `scores` into the weights P again, and their gradient into the scores': P * (dP - delta).
-TK__KERNEL void TK__ISA(score_gradients)(float *scores, float *gradients, int64_t keys,
+TK__KERNEL void tk__isa(score_gradients)(float *scores, float *gradients, int64_t keys,
                                          int64_t queries, int64_t stride, const float *largest,
                                          const float *shares, const float *deltas) {
     for (int64_t q = 0; q < queries; q += TK__LANES) {
@@ -6380,7 +6405,7 @@ TK__KERNEL void TK__ISA(score_gradients)(float *scores, float *gradients, int64_
     }
 }
 
-TK__KERNEL float TK__ISA(dot)(const float *a, const float *b, int64_t count) {
+TK__KERNEL float tk__isa(dot)(const float *a, const float *b, int64_t count) {
     tk__vec sum = tk__vset(0.0f);
     for (int64_t i = 0; i < count; i += TK__LANES)
         sum = tk__vfma(tk__vget(a + i, count - i), tk__vget(b + i, count - i), sum);
@@ -6388,7 +6413,7 @@ TK__KERNEL float TK__ISA(dot)(const float *a, const float *b, int64_t count) {
 }
 
 // Turns the pairs (i, i + half) of one head. `turns` is [2, half]: the cosines, then the sines.
-TK__KERNEL void TK__ISA(rotate)(float *y, const float *x, const float *turns, int64_t half,
+TK__KERNEL void tk__isa(rotate)(float *y, const float *x, const float *turns, int64_t half,
                                 float direction) {
     for (int64_t i = 0; i < half; i += TK__LANES) {
         int64_t left = half - i;
@@ -6406,7 +6431,7 @@ TK__KERNEL void TK__ISA(rotate)(float *y, const float *x, const float *turns, in
 // Adds up d and d^2 in sums [2, channels], where d = x - the first row. Measured from a real
 // value like this, a large mean does not swamp the variance.
 
-TK__KERNEL void TK__ISA(channel_moments)(float *sums, const float *x, int64_t rows,
+TK__KERNEL void tk__isa(channel_moments)(float *sums, const float *x, int64_t rows,
                                          int64_t channels) {
     for (int64_t first = 0; first < rows; first += 8) {
         int64_t end = tk__min(first + 8, rows);
@@ -6427,7 +6452,7 @@ TK__KERNEL void TK__ISA(channel_moments)(float *sums, const float *x, int64_t ro
 }
 
 // `shortcut`, if given, is added before the ReLU.
-TK__KERNEL void TK__ISA(map_channels)(const tk__channel_map *map, float *y, const float *x,
+TK__KERNEL void tk__isa(map_channels)(const tk__channel_map *map, float *y, const float *x,
                                       const float *shortcut, int64_t rows) {
     int64_t channels = map->channels;
     tk__vec lowest = tk__vset(map->relu ? 0.0f : -INFINITY);
@@ -6449,14 +6474,14 @@ TK__KERNEL void TK__ISA(map_channels)(const tk__channel_map *map, float *y, cons
 }
 
 // The gradient behind the ReLU, if there is one. Its input is worked out again, not stored.
-TK__INLINE tk__vec TK__ISA(ungate)(bool relu, tk__vec grad, tk__vec centred, tk__vec scale,
+TK__INLINE tk__vec tk__isa(ungate)(bool relu, tk__vec grad, tk__vec centred, tk__vec scale,
                                    tk__vec bias) {
     tk__vec zero = tk__vset(0.0f);
     return relu ? tk__vif_greater(tk__vfma(centred, scale, bias), zero, grad, zero) : grad;
 }
 
 // Adds up dy and dy * (x - mean) in sums [2, channels].
-TK__KERNEL void TK__ISA(channel_gradient_sums)(const tk__channel_map *map, float *sums,
+TK__KERNEL void tk__isa(channel_gradient_sums)(const tk__channel_map *map, float *sums,
                                                const float *x, const float *dy, int64_t rows) {
     int64_t channels = map->channels;
     bool relu = map->relu;
@@ -6471,7 +6496,7 @@ TK__KERNEL void TK__ISA(channel_gradient_sums)(const tk__channel_map *map, float
             tk__vec products = tk__vget(sums + channels + c, left);
             for (int64_t at = first * channels + c; at < end * channels; at += channels) {
                 tk__vec centred = tk__vsub(tk__vget(x + at, left), mean);
-                tk__vec grad = TK__ISA(ungate)(relu, tk__vget(dy + at, left), centred, scale, bias);
+                tk__vec grad = tk__isa(ungate)(relu, tk__vget(dy + at, left), centred, scale, bias);
                 sum = tk__vadd(sum, grad);
                 products = tk__vfma(grad, centred, products);
             }
@@ -6482,7 +6507,7 @@ TK__KERNEL void TK__ISA(channel_gradient_sums)(const tk__channel_map *map, float
 }
 
 // dx = scale * dy + line[0] + line[1] * (x - mean), where line is [2, channels].
-TK__KERNEL void TK__ISA(channel_input_gradient)(const tk__channel_map *map, const float *line,
+TK__KERNEL void tk__isa(channel_input_gradient)(const tk__channel_map *map, const float *line,
                                                 float *dx, const float *x, const float *dy,
                                                 int64_t rows) {
     int64_t channels = map->channels;
@@ -6498,7 +6523,7 @@ TK__KERNEL void TK__ISA(channel_input_gradient)(const tk__channel_map *map, cons
             tk__vec slope = tk__vget(line + channels + c, left);
             for (int64_t at = first * channels + c; at < end * channels; at += channels) {
                 tk__vec centred = tk__vsub(tk__vget(x + at, left), mean);
-                tk__vec grad = TK__ISA(ungate)(relu, tk__vget(dy + at, left), centred, scale, bias);
+                tk__vec grad = tk__isa(ungate)(relu, tk__vget(dy + at, left), centred, scale, bias);
                 tk__vput(dx + at, tk__vfma(grad, scale, tk__vfma(centred, slope, intercept)), left);
             }
         }
@@ -6507,34 +6532,44 @@ TK__KERNEL void TK__ISA(channel_input_gradient)(const tk__channel_map *map, cons
 
 // ===== kernels/simd/depthwise.h ==================================================================
 // Depthwise convolution, with a vector across the channels.
-// The `left` channels from `c` on, or a vector of them. Every row is read before any is written,
-// so a short strip can repeat its last row.
+// `vectors` (a constant, 1 or 2) of channels from `c` on, each with up to `left` of them. Every
+// row is read before any is written, so a short strip can repeat its last row.
 
-TK__INLINE void TK__ISA(depthwise_vector)(const tk__depthwise_strip *strip, int64_t c,
-                                          int64_t left) {
-    tk__vec sums[TK__DEPTHWISE_ROWS];
+TK__INLINE void tk__isa(depthwise_tile)(const tk__depthwise_strip *strip, int64_t c,
+                                        int64_t vectors, int64_t left) {
+    tk__vec sums[2][TK__DEPTHWISE_ROWS];
     TK__UNROLL
-    for (int r = 0; r < TK__DEPTHWISE_ROWS; r++)
-        sums[r] = strip->start[r] ? tk__vget(strip->start[r] + c, left) : tk__vset(0.0f);
+    for (int64_t i = 0; i < vectors * TK__DEPTHWISE_ROWS; i++) {
+        const float *start = strip->start[i / vectors];
+        int64_t at = c + i % vectors * TK__LANES;
+        sums[i % vectors][i / vectors] = start ? tk__vget(start + at, left) : tk__vset(0.0f);
+    }
     for (int64_t k = 0; k < strip->depth; k++) {
-        tk__vec b = tk__vget(strip->b + (strip->b_depth[k] + c), left);
-        int64_t at = strip->a_depth[k] + c;
         TK__UNROLL
-        for (int r = 0; r < TK__DEPTHWISE_ROWS; r++)
-            sums[r] = tk__vfma(tk__vget(strip->a[r] + at, left), b, sums[r]);
+        for (int64_t v = 0; v < vectors; v++) {
+            tk__vec b = tk__vget(strip->b + (strip->b_depth[k] + c) + v * TK__LANES, left);
+            int64_t at = strip->a_depth[k] + c;
+            TK__UNROLL
+            for (int r = 0; r < TK__DEPTHWISE_ROWS; r++)
+                sums[v][r] =
+                    tk__vfma(tk__vget(strip->a[r] + at + v * TK__LANES, left), b, sums[v][r]);
+        }
     }
     tk__vec lowest = tk__vset(strip->relu ? 0.0f : -INFINITY);
     TK__UNROLL
-    for (int r = 0; r < TK__DEPTHWISE_ROWS; r++)
-        tk__vput(strip->c[r] + c, tk__vmax(lowest, sums[r]), left);
+    for (int64_t i = 0; i < vectors * TK__DEPTHWISE_ROWS; i++) {
+        float *target = strip->c[i / vectors] + c + i % vectors * TK__LANES;
+        tk__vput(target, tk__vmax(lowest, sums[i % vectors][i / vectors]), left);
+    }
 }
 
-TK__KERNEL void TK__ISA(depthwise_sums)(const tk__depthwise_strip *strip) {
+TK__KERNEL void tk__isa(depthwise_sums)(const tk__depthwise_strip *strip) {
+    const int64_t pair = 2 * (int64_t)TK__LANES;
     int64_t c = 0;
-    for (; c + TK__LANES <= strip->channels; c += TK__LANES)
-        TK__ISA(depthwise_vector)(strip, c, TK__LANES);
-    if (c < strip->channels)
-        TK__ISA(depthwise_vector)(strip, c, strip->channels % TK__LANES);
+    for (; c + pair <= strip->channels; c += pair)
+        tk__isa(depthwise_tile)(strip, c, 2, TK__LANES);
+    for (; c < strip->channels; c += TK__LANES)
+        tk__isa(depthwise_tile)(strip, c, 1, strip->channels - c);
 }
 
 // ===== kernels/simd/elementwise.h ================================================================
@@ -6542,7 +6577,7 @@ TK__KERNEL void TK__ISA(depthwise_sums)(const tk__depthwise_strip *strip) {
 // input.
 // The kinds of tk__arithmetic that choose between values.
 
-TK__INLINE tk__vec TK__ISA(choice)(tk__arithmetic op, tk__vec a, tk__vec b) {
+TK__INLINE tk__vec tk__isa(choice)(tk__arithmetic op, tk__vec a, tk__vec b) {
     tk__vec zero = tk__vset(0.0f);
     if (op == TK__LARGER)
         return tk__vlarger(a, b);
@@ -6552,7 +6587,7 @@ TK__INLINE tk__vec TK__ISA(choice)(tk__arithmetic op, tk__vec a, tk__vec b) {
 }
 
 // A step of 0 repeats that operand's first value.
-TK__KERNEL void TK__ISA(arithmetic)(tk__arithmetic op, float *out, const float *a, int64_t a_step,
+TK__KERNEL void tk__isa(arithmetic)(tk__arithmetic op, float *out, const float *a, int64_t a_step,
                                     const float *b, int64_t b_step, int64_t count) {
     tk__vec a_first = tk__vset(a[0]);
     tk__vec b_first = tk__vset(b[0]);
@@ -6568,12 +6603,12 @@ TK__KERNEL void TK__ISA(arithmetic)(tk__arithmetic op, float *out, const float *
         else if (op == TK__DIV)
             x = tk__vdiv(x, y);
         else
-            x = TK__ISA(choice)(op, x, y);
+            x = tk__isa(choice)(op, x, y);
         tk__vput(out + i, x, count - i);
     }
 }
 
-TK__INLINE tk__vec TK__ISA(bell)(tk__vec x) {
+TK__INLINE tk__vec tk__isa(bell)(tk__vec x) {
     return tk__vexp(tk__vmul(tk__vmul(x, x), tk__vset(-0.5f)));
 }
 
@@ -6581,109 +6616,109 @@ TK__INLINE tk__vec TK__ISA(bell)(tk__vec x) {
 #define TK__GELU_P 1.595769122f
 #define TK__GELU_Q (TK__GELU_P * 0.044715f)
 
-TK__INLINE tk__vec TK__ISA(gelu_gate)(tk__vec x) {
+TK__INLINE tk__vec tk__isa(gelu_gate)(tk__vec x) {
     return tk__vsigmoid(
         tk__vmul(x, tk__vfma(tk__vmul(x, x), tk__vset(TK__GELU_Q), tk__vset(TK__GELU_P))));
 }
 
-TK__INLINE tk__vec TK__ISA(clamp)(tk__vec x, float low, float high) {
+TK__INLINE tk__vec tk__isa(clamp)(tk__vec x, float low, float high) {
     return tk__vmin(tk__vset(high), tk__vmax(tk__vset(low), x));
 }
 
 // `grad` strictly between the bounds, and 0 elsewhere.
-TK__INLINE tk__vec TK__ISA(clamp_gradient)(tk__vec x, float low, float high, tk__vec grad) {
+TK__INLINE tk__vec tk__isa(clamp_gradient)(tk__vec x, float low, float high, tk__vec grad) {
     if (low > -INFINITY)
         grad = tk__vif_greater(x, tk__vset(low), grad, tk__vset(0.0f));
     return high < INFINITY ? tk__vif_greater(tk__vset(high), x, grad, tk__vset(0.0f)) : grad;
 }
 
 // `value` where x is positive, and `slope` times it elsewhere.
-TK__INLINE tk__vec TK__ISA(leak)(tk__vec x, tk__vec value, float slope) {
+TK__INLINE tk__vec tk__isa(leak)(tk__vec x, tk__vec value, float slope) {
     return tk__vif_greater(x, tk__vset(0.0f), value, tk__vmul(value, tk__vset(slope)));
 }
 
-TK__INLINE tk__vec TK__ISA(activation)(tk_activation kind, tk__vec x) {
+TK__INLINE tk__vec tk__isa(activation)(tk_activation kind, tk__vec x) {
     switch (kind) {
     case TK_ACT_RELU:
         return tk__vmax(tk__vset(0.0f), x);
     case TK_ACT_RELU6:
-        return TK__ISA(clamp)(x, 0, 6);
+        return tk__isa(clamp)(x, 0, 6);
     case TK_ACT_LEAKY_RELU:
-        return TK__ISA(leak)(x, x, TK__LEAKY_SLOPE);
+        return tk__isa(leak)(x, x, TK__LEAKY_SLOPE);
     case TK_ACT_SIGMOID:
         return tk__vsigmoid(x);
     case TK_ACT_TANH:
         return tk__vtanh(x);
     case TK_ACT_GELU:
-        return tk__vmul(x, tk__vnormal_cdf(x, TK__ISA(bell)(x)));
+        return tk__vmul(x, tk__vnormal_cdf(x, tk__isa(bell)(x)));
     case TK_ACT_GELU_TANH:
-        return tk__vmul(x, TK__ISA(gelu_gate)(x));
+        return tk__vmul(x, tk__isa(gelu_gate)(x));
     default:
         return tk__vmul(x, tk__vsigmoid(x));
     }
 }
 
 // The slope of x * gate, where gate = sigmoid(u) and u has the slope `inner`.
-TK__INLINE tk__vec TK__ISA(gated_slope)(tk__vec x, tk__vec gate, tk__vec inner) {
+TK__INLINE tk__vec tk__isa(gated_slope)(tk__vec x, tk__vec gate, tk__vec inner) {
     tk__vec gate_slope = tk__vmul(gate, tk__vsub(tk__vset(1.0f), gate));
     return tk__vfma(tk__vmul(x, gate_slope), inner, gate);
 }
 
 // `saved` is the output for the ReLUs, sigmoid and tanh, and the input for the others.
-TK__INLINE tk__vec TK__ISA(activation_gradient)(tk_activation kind, tk__vec saved, tk__vec grad) {
+TK__INLINE tk__vec tk__isa(activation_gradient)(tk_activation kind, tk__vec saved, tk__vec grad) {
     tk__vec one = tk__vset(1.0f);
     tk__vec square = tk__vmul(saved, saved);
     switch (kind) {
     case TK_ACT_RELU:
         return tk__vif_greater(saved, tk__vset(0.0f), grad, tk__vset(0.0f));
     case TK_ACT_RELU6:
-        return TK__ISA(clamp_gradient)(saved, 0, 6, grad);
+        return tk__isa(clamp_gradient)(saved, 0, 6, grad);
     case TK_ACT_LEAKY_RELU:
-        return TK__ISA(leak)(saved, grad, TK__LEAKY_SLOPE);
+        return tk__isa(leak)(saved, grad, TK__LEAKY_SLOPE);
     case TK_ACT_SIGMOID:
         return tk__vmul(grad, tk__vmul(saved, tk__vsub(one, saved)));
     case TK_ACT_TANH:
         return tk__vmul(grad, tk__vsub(one, square));
     case TK_ACT_GELU: {
-        tk__vec bell = TK__ISA(bell)(saved);
+        tk__vec bell = tk__isa(bell)(saved);
         tk__vec density = tk__vmul(bell, tk__vset(0.398942280f));
         return tk__vmul(grad, tk__vfma(saved, density, tk__vnormal_cdf(saved, bell)));
     }
     case TK_ACT_GELU_TANH: {
         tk__vec inner = tk__vfma(square, tk__vset(3 * TK__GELU_Q), tk__vset(TK__GELU_P));
-        return tk__vmul(grad, TK__ISA(gated_slope)(saved, TK__ISA(gelu_gate)(saved), inner));
+        return tk__vmul(grad, tk__isa(gated_slope)(saved, tk__isa(gelu_gate)(saved), inner));
     }
     default:
-        return tk__vmul(grad, TK__ISA(gated_slope)(saved, tk__vsigmoid(saved), one));
+        return tk__vmul(grad, tk__isa(gated_slope)(saved, tk__vsigmoid(saved), one));
     }
 }
 
 // ReLU is so cheap that the switch would cost more, so its whole vectors have their own loop.
-TK__KERNEL void TK__ISA(activate)(tk_activation kind, float *y, const float *x, int64_t count) {
+TK__KERNEL void tk__isa(activate)(tk_activation kind, float *y, const float *x, int64_t count) {
     int64_t i = 0;
     for (; kind == TK_ACT_RELU && i + TK__LANES <= count; i += TK__LANES)
-        tk__vstore(y + i, TK__ISA(activation)(TK_ACT_RELU, tk__vload(x + i)));
+        tk__vstore(y + i, tk__isa(activation)(TK_ACT_RELU, tk__vload(x + i)));
     for (; i < count; i += TK__LANES)
-        tk__vput(y + i, TK__ISA(activation)(kind, tk__vget(x + i, count - i)), count - i);
+        tk__vput(y + i, tk__isa(activation)(kind, tk__vget(x + i, count - i)), count - i);
 }
 
-TK__KERNEL void TK__ISA(activate_backward)(tk_activation kind, float *dx, const float *saved,
+TK__KERNEL void tk__isa(activate_backward)(tk_activation kind, float *dx, const float *saved,
                                            const float *dy, int64_t count) {
     int64_t i = 0;
     for (; kind == TK_ACT_RELU && i + TK__LANES <= count; i += TK__LANES)
-        tk__vstore(dx + i, TK__ISA(activation_gradient)(TK_ACT_RELU, tk__vload(saved + i),
+        tk__vstore(dx + i, tk__isa(activation_gradient)(TK_ACT_RELU, tk__vload(saved + i),
                                                         tk__vload(dy + i)));
     for (; i < count; i += TK__LANES) {
         int64_t left = count - i;
         tk__vput(
             dx + i,
-            TK__ISA(activation_gradient)(kind, tk__vget(saved + i, left), tk__vget(dy + i, left)),
+            tk__isa(activation_gradient)(kind, tk__vget(saved + i, left), tk__vget(dy + i, left)),
             left);
     }
 }
 
 // A whole power is made by repeated squaring, which suits negative x too.
-TK__KERNEL tk__vec TK__ISA(power)(tk__vec x, float exponent) {
+TK__KERNEL tk__vec tk__isa(power)(tk__vec x, float exponent) {
     int32_t whole = (int32_t)exponent;
     if ((float)whole != exponent)
         return tk__vexp(tk__vmul(tk__vlog(x), tk__vset(exponent)));
@@ -6698,7 +6733,7 @@ TK__KERNEL tk__vec TK__ISA(power)(tk__vec x, float exponent) {
 
 // max(x, 0) + log(1 + exp(-|x|)). What the rounding of that sum loses is added back, so that a
 // tiny result keeps its digits.
-TK__INLINE tk__vec TK__ISA(softplus)(tk__vec x) {
+TK__INLINE tk__vec tk__isa(softplus)(tk__vec x) {
     tk__vec one = tk__vset(1.0f);
     tk__vec small = tk__vexp(tk__vsub(tk__vset(0.0f), tk__vabs(x)));
     tk__vec sum = tk__vadd(one, small);
@@ -6706,7 +6741,7 @@ TK__INLINE tk__vec TK__ISA(softplus)(tk__vec x) {
     return tk__vadd(tk__vmax(tk__vset(0.0f), x), tk__vadd(tk__vlog(sum), lost));
 }
 
-TK__INLINE tk__vec TK__ISA(function_value)(tk__function f, tk__vec x) {
+TK__INLINE tk__vec tk__isa(function_value)(tk__function f, tk__vec x) {
     switch (f.kind) {
     case TK__EXP:
         return tk__vexp(x);
@@ -6715,24 +6750,24 @@ TK__INLINE tk__vec TK__ISA(function_value)(tk__function f, tk__vec x) {
     case TK__SQRT:
         return tk__vsqrt(x);
     case TK__POW:
-        return TK__ISA(power)(x, f.parameter);
+        return tk__isa(power)(x, f.parameter);
     case TK__CLAMP:
-        return TK__ISA(clamp)(x, f.parameter, f.upper_bound);
+        return tk__isa(clamp)(x, f.parameter, f.upper_bound);
     case TK__LEAKY_RELU:
-        return TK__ISA(leak)(x, x, f.parameter);
+        return tk__isa(leak)(x, x, f.parameter);
     case TK__ABS:
         return tk__vabs(x);
     case TK__HUBER: {
-        tk__vec slope = TK__ISA(clamp)(x, -f.parameter, f.parameter);
+        tk__vec slope = tk__isa(clamp)(x, -f.parameter, f.parameter);
         return tk__vmul(slope, tk__vfma(slope, tk__vset(-0.5f), x));
     }
     default:
-        return TK__ISA(softplus)(tk__vmul(x, tk__vset(f.parameter)));
+        return tk__isa(softplus)(tk__vmul(x, tk__vset(f.parameter)));
     }
 }
 
 // `saved` is the output for exp and sqrt, and the input for the others.
-TK__INLINE tk__vec TK__ISA(function_gradient)(tk__function f, tk__vec saved, tk__vec grad) {
+TK__INLINE tk__vec tk__isa(function_gradient)(tk__function f, tk__vec saved, tk__vec grad) {
     tk__vec zero = tk__vset(0.0f);
     tk__vec parameter = tk__vset(f.parameter);
     switch (f.kind) {
@@ -6745,41 +6780,41 @@ TK__INLINE tk__vec TK__ISA(function_gradient)(tk__function f, tk__vec saved, tk_
     case TK__POW:
         if (f.parameter == 0)
             return zero;
-        return tk__vmul(grad, tk__vmul(parameter, TK__ISA(power)(saved, f.parameter - 1)));
+        return tk__vmul(grad, tk__vmul(parameter, tk__isa(power)(saved, f.parameter - 1)));
     case TK__CLAMP:
-        return TK__ISA(clamp_gradient)(saved, f.parameter, f.upper_bound, grad);
+        return tk__isa(clamp_gradient)(saved, f.parameter, f.upper_bound, grad);
     case TK__LEAKY_RELU:
-        return TK__ISA(leak)(saved, grad, f.parameter);
+        return tk__isa(leak)(saved, grad, f.parameter);
     case TK__ABS:
-        return tk__vif_equal(saved, zero, zero, TK__ISA(leak)(saved, grad, -1.0f));
+        return tk__vif_equal(saved, zero, zero, tk__isa(leak)(saved, grad, -1.0f));
     case TK__HUBER:
-        return tk__vmul(grad, TK__ISA(clamp)(saved, -f.parameter, f.parameter));
+        return tk__vmul(grad, tk__isa(clamp)(saved, -f.parameter, f.parameter));
     default:
         return tk__vmul(tk__vmul(grad, parameter), tk__vsigmoid(tk__vmul(saved, parameter)));
     }
 }
 
 // Without `dy`, the function of `x`. With it, the input's gradient, where `x` was saved.
-TK__KERNEL void TK__ISA(apply_function)(tk__function f, float *out, const float *x, const float *dy,
+TK__KERNEL void tk__isa(apply_function)(tk__function f, float *out, const float *x, const float *dy,
                                         int64_t count) {
     for (int64_t i = 0; i < count; i += TK__LANES) {
         tk__vec value = tk__vget(x + i, count - i);
         if (dy)
-            value = TK__ISA(function_gradient)(f, value, tk__vget(dy + i, count - i));
+            value = tk__isa(function_gradient)(f, value, tk__vget(dy + i, count - i));
         else
-            value = TK__ISA(function_value)(f, value);
+            value = tk__isa(function_value)(f, value);
         tk__vput(out + i, value, count - i);
     }
 }
 
-TK__INLINE tk__bits TK__ISA(scramble)(tk__bits bits) {
+TK__INLINE tk__bits tk__isa(scramble)(tk__bits bits) {
     bits = tk__bmul(tk__bxor(bits, tk__bshift(bits, 16)), tk__bset(TK__HASH_FIRST));
     return tk__bmul(tk__bxor(bits, tk__bshift(bits, 13)), tk__bset(TK__HASH_SECOND));
 }
 
 // Whether an element is dropped is a hash of `key` and its number, counted from `first`. So the
 // backward pass is this same function on the gradient, and no mask is stored.
-TK__KERNEL void TK__ISA(dropout)(float *y, const float *x, int64_t count, uint64_t key,
+TK__KERNEL void tk__isa(dropout)(float *y, const float *x, int64_t count, uint64_t key,
                                  int64_t first, float probability) {
     tk__vec threshold = tk__vset(probability * 16777216);
     tk__vec gain = tk__vset(probability < 1 ? 1 / (1 - probability) : 0.0f);
@@ -6787,7 +6822,7 @@ TK__KERNEL void TK__ISA(dropout)(float *y, const float *x, int64_t count, uint64
         tk__bits bits = tk__badd(tk__bload(tk__lane_numbers),
                                  tk__bset((uint32_t)(key + (uint64_t)(first + i))));
         bits =
-            TK__ISA(scramble)(tk__bxor(TK__ISA(scramble)(bits), tk__bset((uint32_t)(key >> 32))));
+            tk__isa(scramble)(tk__bxor(tk__isa(scramble)(bits), tk__bset((uint32_t)(key >> 32))));
         tk__vec factor =
             tk__vif_greater(threshold, tk__bfloat(tk__bshift(bits, 8)), tk__vset(0.0f), gain);
         tk__vput(y + i, tk__vmul(tk__vget(x + i, count - i), factor), count - i);
@@ -6797,13 +6832,13 @@ TK__KERNEL void TK__ISA(dropout)(float *y, const float *x, int64_t count, uint64
 // ===== kernels/simd/gemm.h =======================================================================
 // The inner loops of every matrix product and convolution.
 
-static const int64_t TK__ISA(lanes) = TK__LANES;
-static const int64_t TK__ISA(tile_columns) = (int64_t)TK__LANES * TK__TILE_VECTORS;
+static const int64_t tk__isa(lanes) = TK__LANES;
+static const int64_t tk__isa(tile_columns) = (int64_t)TK__LANES * TK__TILE_VECTORS;
 
 // One tile of C, held in registers while k runs. Each step loads `vectors` vectors of B and
 // broadcasts `rows` values of A, for rows * vectors multiply-adds. Both counts are constants
 // where this is inlined, so the loops over them unroll and `sums` never touches memory.
-TK__INLINE void TK__ISA(gemm_tile)(const tk__panel *panel, const float *b, int64_t column, int rows,
+TK__INLINE void tk__isa(gemm_tile)(const tk__panel *panel, const float *b, int64_t column, int rows,
                                    int vectors) {
     tk__vec sums[TK__TILE_ROWS][TK__TILE_VECTORS];
     const float *a[TK__TILE_ROWS];
@@ -6854,37 +6889,37 @@ TK__INLINE void TK__ISA(gemm_tile)(const tk__panel *panel, const float *b, int64
     }
 }
 
-TK__INLINE void TK__ISA(gemm_tiles)(const tk__panel *panel, int rows) {
+TK__INLINE void tk__isa(gemm_tiles)(const tk__panel *panel, int rows) {
     const float *b = panel->b;
-    for (int64_t column = 0; column < panel->columns; column += TK__ISA(tile_columns)) {
+    for (int64_t column = 0; column < panel->columns; column += tk__isa(tile_columns)) {
         int64_t left = panel->columns - column;
         if (left > (TK__TILE_VECTORS - 1) * TK__LANES)
-            TK__ISA(gemm_tile)(panel, b, column, rows, TK__TILE_VECTORS);
+            tk__isa(gemm_tile)(panel, b, column, rows, TK__TILE_VECTORS);
 #if TK__TILE_VECTORS == 4
         else if (left > 2 * TK__LANES)
-            TK__ISA(gemm_tile)(panel, b, column, rows, 3);
+            tk__isa(gemm_tile)(panel, b, column, rows, 3);
         else if (left > TK__LANES)
-            TK__ISA(gemm_tile)(panel, b, column, rows, 2);
+            tk__isa(gemm_tile)(panel, b, column, rows, 2);
 #endif
         else
-            TK__ISA(gemm_tile)(panel, b, column, rows, 1);
+            tk__isa(gemm_tile)(panel, b, column, rows, 1);
         b += panel->b_tile_stride;
     }
 }
 
-TK__KERNEL void TK__ISA(gemm_panel)(const tk__panel *panel) {
+TK__KERNEL void tk__isa(gemm_panel)(const tk__panel *panel) {
     if (panel->rows > 4)
-        TK__ISA(gemm_tiles)(panel, TK__TILE_ROWS);
+        tk__isa(gemm_tiles)(panel, TK__TILE_ROWS);
     else if (panel->rows > 2)
-        TK__ISA(gemm_tiles)(panel, 4);
+        tk__isa(gemm_tiles)(panel, 4);
     else
-        TK__ISA(gemm_tiles)(panel, 2);
+        tk__isa(gemm_tiles)(panel, 2);
 }
 
 // Copies `depth` rows of B, which start at b[offsets[k]], as [tile][k][tile_columns].
-TK__KERNEL void TK__ISA(pack_rows)(float *packed, const float *b, const int64_t *offsets,
+TK__KERNEL void tk__isa(pack_rows)(float *packed, const float *b, const int64_t *offsets,
                                    int64_t depth, int64_t columns) {
-    const int64_t width = TK__ISA(tile_columns);
+    const int64_t width = tk__isa(tile_columns);
     for (int64_t k = 0; k < depth; k++) {
         const float *row = b + offsets[k];
         float *target = packed + k * width;
@@ -6901,7 +6936,7 @@ TK__KERNEL void TK__ISA(pack_rows)(float *packed, const float *b, const int64_t 
 }
 
 // target[c][r] = source[r][c]. It moves bits only, so it serves integers too.
-TK__KERNEL void TK__ISA(transpose)(float *target, int64_t target_stride, const float *source,
+TK__KERNEL void tk__isa(transpose)(float *target, int64_t target_stride, const float *source,
                                    int64_t source_stride, int64_t rows, int64_t columns) {
     int64_t square_rows = rows - rows % TK__SQUARE;
     int64_t square_columns = columns - columns % TK__SQUARE;
@@ -6920,29 +6955,29 @@ TK__KERNEL void TK__ISA(transpose)(float *target, int64_t target_stride, const f
 // Layer norm and RMS norm for one row. `stats` is its mean and 1 / its deviation. The mean is
 // measured from the row's first value, so that a large one loses no precision.
 
-TK__INLINE tk__vec TK__ISA(centred)(const float *x, int64_t left, tk__vec origin, tk__vec mean) {
+TK__INLINE tk__vec tk__isa(centred)(const float *x, int64_t left, tk__vec origin, tk__vec mean) {
     return tk__vmask(tk__vsub(tk__vsub(tk__vget(x, left), origin), mean), left, 0.0f);
 }
 
-TK__KERNEL void TK__ISA(norm_row)(tk__row_norm norm, float *y, float *stats, const float *x) {
+TK__KERNEL void tk__isa(norm_row)(tk__row_norm norm, float *y, float *stats, const float *x) {
     int64_t width = norm.width;
     tk__vec origin = tk__vset(norm.centres ? x[0] : 0.0f);
     tk__vec zero = tk__vset(0.0f);
     tk__vec sum = zero;
     for (int64_t i = 0; norm.centres && i < width; i += TK__LANES)
-        sum = tk__vadd(sum, TK__ISA(centred)(x + i, width - i, origin, zero));
+        sum = tk__vadd(sum, tk__isa(centred)(x + i, width - i, origin, zero));
     stats[0] = tk__vsum(sum) / (float)width;
     tk__vec mean = tk__vset(stats[0]);
     sum = zero;
     for (int64_t i = 0; i < width; i += TK__LANES) {
-        tk__vec d = TK__ISA(centred)(x + i, width - i, origin, mean);
+        tk__vec d = tk__isa(centred)(x + i, width - i, origin, mean);
         sum = tk__vfma(d, d, sum);
     }
     stats[1] = 1 / sqrtf(tk__vsum(sum) / (float)width + norm.epsilon);
     tk__vec inverse = tk__vset(stats[1]);
     for (int64_t i = 0; i < width; i += TK__LANES) {
         int64_t left = width - i;
-        tk__vec value = tk__vmul(TK__ISA(centred)(x + i, left, origin, mean), inverse);
+        tk__vec value = tk__vmul(tk__isa(centred)(x + i, left, origin, mean), inverse);
         if (norm.weight)
             value = tk__vmul(value, tk__vget(norm.weight + i, left));
         if (norm.bias)
@@ -6953,7 +6988,7 @@ TK__KERNEL void TK__ISA(norm_row)(tk__row_norm norm, float *y, float *stats, con
 
 // With n the normalised row and g = dy * weight, dx = (g - mean(g) - n * mean(g n)) / deviation.
 // Adds dy * n and dy to sums [2, width]. Either of `dx` and `sums` may be NULL.
-TK__KERNEL void TK__ISA(norm_row_backward)(tk__row_norm norm, float *dx, float *sums,
+TK__KERNEL void tk__isa(norm_row_backward)(tk__row_norm norm, float *dx, float *sums,
                                            const float *stats, const float *x, const float *dy) {
     int64_t width = norm.width;
     tk__vec origin = tk__vset(norm.centres ? x[0] : 0.0f);
@@ -6963,7 +6998,7 @@ TK__KERNEL void TK__ISA(norm_row_backward)(tk__row_norm norm, float *dx, float *
     tk__vec along = tk__vset(0.0f);
     for (int64_t i = 0; i < width; i += TK__LANES) {
         int64_t left = width - i;
-        tk__vec n = tk__vmul(TK__ISA(centred)(x + i, left, origin, mean), inverse);
+        tk__vec n = tk__vmul(tk__isa(centred)(x + i, left, origin, mean), inverse);
         tk__vec g = tk__vget(dy + i, left);
         if (sums) {
             tk__vput(sums + i, tk__vfma(g, n, tk__vget(sums + i, left)), left);
@@ -6981,7 +7016,7 @@ TK__KERNEL void TK__ISA(norm_row_backward)(tk__row_norm norm, float *dx, float *
         tk__vec g = tk__vget(dy + i, left);
         if (norm.weight)
             g = tk__vmul(g, tk__vget(norm.weight + i, left));
-        g = tk__vfma(TK__ISA(centred)(x + i, left, origin, mean), along, tk__vsub(g, total));
+        g = tk__vfma(tk__isa(centred)(x + i, left, origin, mean), along, tk__vsub(g, total));
         tk__vput(dx + i, tk__vmul(g, inverse), left);
     }
 }
@@ -6990,15 +7025,10 @@ TK__KERNEL void TK__ISA(norm_row_backward)(tk__row_norm norm, float *dx, float *
 // Max pooling for one row of outputs, with a vector across the channels. `image` and `d_image`
 // are [H, W, C]; the other arrays are that row, [OW, C]. A winner is the place of a maximum among
 // the real pixels of its window, as a float.
-// As in PyTorch, the first of equal values wins, and a NaN beats everything.
+// Any window, whose first pixel is `corner`. As in PyTorch, the first of equal values wins, and a
+// NaN beats everything.
 
-TK__INLINE void TK__ISA(challenge)(tk__vec *best, tk__vec *winner, tk__vec value, tk__vec place) {
-    *winner = tk__vif_equal(value, value, tk__vif_greater(value, *best, place, *winner), place);
-    *best = tk__vif_equal(value, value, tk__vmax(value, *best), value);
-}
-
-// Any window. `corner` is its first pixel.
-TK__INLINE void TK__ISA(max_of_window)(const tk__window *window, float *out, float *winners,
+TK__INLINE void tk__isa(max_of_window)(const tk__window *window, float *out, float *winners,
                                        const float *corner, int64_t height, int64_t width) {
     int64_t channels = window->channels;
     int64_t row_stride = window->x.input * channels;
@@ -7010,7 +7040,9 @@ TK__INLINE void TK__ISA(max_of_window)(const tk__window *window, float *out, flo
         for (int64_t y = 0; y < height; y++) {
             for (int64_t x = 0; x < width; x++) {
                 tk__vec value = tk__vget(corner + y * row_stride + x * channels + c, left);
-                TK__ISA(challenge)(&best, &winner, value, place);
+                winner = tk__vif_greater(value, best, place, winner);
+                winner = tk__vif_equal(value, value, winner, place);
+                best = tk__vif_equal(value, value, tk__vmax(value, best), value);
                 place = tk__vadd(place, tk__vset(1.0f));
             }
         }
@@ -7020,54 +7052,70 @@ TK__INLINE void TK__ISA(max_of_window)(const tk__window *window, float *out, flo
     }
 }
 
-// A window of at most `count` pixels, a constant, with at least a vector of channels. The last
-// vector overlaps the one before, so that every load is whole.
-TK__INLINE void TK__ISA(max_of_list)(const tk__small_window *list, int count, float *out,
-                                     float *winners, const float *corner, int64_t channels) {
-    for (int64_t next = 0; next < channels; next += TK__LANES) {
-        int64_t c = tk__min(next, channels - TK__LANES);
-        tk__vec best = tk__vload(corner + c);
-        tk__vec winner = tk__vset(0.0f);
-        TK__UNROLL
-        for (int i = 1; i < count; i++) {
-            tk__vec value = tk__vload(corner + c + list->offsets[i]);
-            TK__ISA(challenge)(&best, &winner, value, tk__vset(list->places[i]));
+// The outputs `run`, whose windows are whole and have at most `count` pixels, a constant. The
+// last vector of channels overlaps the one before, so that every load is whole. Looking for NaNs
+// would double the work, so this only sums the values, and returns false if the sum is a NaN.
+TK__INLINE bool tk__isa(max_of_lists)(const tk__window *window, const tk__small_window *list,
+                                      int count, tk__range run, float *out, float *winners,
+                                      const float *row) {
+    int64_t channels = window->channels;
+    int64_t step = window->x.stride * channels;
+    int64_t start = tk__window_start(&window->x, run.begin) * channels;
+    tk__vec zero = tk__vset(0.0f);
+    tk__vec total = zero;
+    for (int64_t at = run.begin * channels; at < run.end * channels;
+         at += channels, start += step) {
+        for (int64_t next = 0; next < channels; next += TK__LANES) {
+            int64_t c = tk__min(next, channels - TK__LANES);
+            const float *corner = row + start + c;
+            tk__vec best = tk__vload(corner);
+            tk__vec sum = best;
+            tk__vec winner = zero;
+            TK__UNROLL
+            for (int i = 1; i < count; i++) {
+                tk__vec value = tk__vload(corner + list->offsets[i]);
+                winner = tk__vif_greater(value, best, tk__vset((float)i), winner);
+                best = tk__vmax(value, best);
+                sum = tk__vadd(sum, value);
+            }
+            total = tk__vadd(total, sum);
+            tk__vstore(out + at + c, best);
+            if (winners)
+                tk__vstore(winners + at + c, winner);
         }
-        tk__vstore(out + c, best);
-        if (winners)
-            tk__vstore(winners + c, winner);
     }
+    return !tk__is_nan(tk__vsum(total));
 }
 
 // `winners` may be NULL.
-TK__KERNEL void TK__ISA(max_pool_row)(const tk__window *window, float *out, float *winners,
+TK__KERNEL void tk__isa(max_pool_row)(const tk__window *window, float *out, float *winners,
                                       const float *image, int64_t out_y) {
     int64_t channels = window->channels;
     tk__range ys = tk__inputs_of(&window->y, out_y);
     int64_t height = ys.end - ys.begin;
     int64_t pixels = height * window->x.kernel;
-    bool is_small = pixels <= TK__SMALL_WINDOW && channels >= TK__LANES;
-    tk__small_window list = TK__ZERO;
-    if (is_small)
-        tk__list_pixels(&list, window, height);
+    const float *row = image + ys.begin * window->x.input * channels;
+    tk__range whole = tk__whole_windows(&window->x);
+    bool did_whole = false;
+    if (pixels <= TK__SMALL_WINDOW && channels >= TK__LANES) {
+        tk__small_window list = tk__list_pixels(window, height);
+        did_whole = pixels <= 4 ? tk__isa(max_of_lists)(window, &list, 4, whole, out, winners, row)
+                                : tk__isa(max_of_lists)(window, &list, TK__SMALL_WINDOW, whole, out,
+                                                        winners, row);
+    }
     for (int64_t out_x = 0; out_x < window->x.output; out_x++) {
+        if (did_whole && out_x >= whole.begin && out_x < whole.end)
+            continue;
         tk__range xs = tk__inputs_of(&window->x, out_x);
-        int64_t width = xs.end - xs.begin;
-        const float *corner = image + (ys.begin * window->x.input + xs.begin) * channels;
         float *best = out + out_x * channels;
         float *winner = winners ? winners + out_x * channels : NULL;
-        if (!is_small || width < window->x.kernel) {
-            TK__ISA(max_of_window)(window, best, winner, corner, height, width);
-        } else if (pixels <= 4) {
-            TK__ISA(max_of_list)(&list, 4, best, winner, corner, channels);
-        } else {
-            TK__ISA(max_of_list)(&list, TK__SMALL_WINDOW, best, winner, corner, channels);
-        }
+        const float *corner = row + xs.begin * channels;
+        tk__isa(max_of_window)(window, best, winner, corner, height, xs.end - xs.begin);
     }
 }
 
 // Writes or adds to one pixel the gradients of the channels that it won, as number `place`.
-TK__INLINE void TK__ISA(unpool_pixel)(float *pixel, bool adds, const float *grads,
+TK__INLINE void tk__isa(unpool_pixel)(float *pixel, bool adds, const float *grads,
                                       const float *winners, tk__vec place, int64_t channels) {
     tk__vec zero = tk__vset(0.0f);
     int64_t c = 0;
@@ -7085,7 +7133,7 @@ TK__INLINE void TK__ISA(unpool_pixel)(float *pixel, bool adds, const float *grad
 
 // Hands each output's gradient to its winner. Call it for the rows in order: it adds to the
 // pixels that earlier windows have reached, and writes the others.
-TK__KERNEL void TK__ISA(unpool_row)(const tk__window *window, float *d_image, const float *d_out,
+TK__KERNEL void tk__isa(unpool_row)(const tk__window *window, float *d_image, const float *d_out,
                                     const float *winners, int64_t out_y) {
     int64_t channels = window->channels;
     int64_t row_stride = window->x.input * channels;
@@ -7100,7 +7148,7 @@ TK__KERNEL void TK__ISA(unpool_row)(const tk__window *window, float *d_image, co
             for (int64_t x = xs.begin; x < xs.end; x++) {
                 float *pixel = d_image + y * row_stride + x * channels;
                 bool adds = y < reached_y || x < reached_x;
-                TK__ISA(unpool_pixel)(pixel, adds, d_out, winners, place, channels);
+                tk__isa(unpool_pixel)(pixel, adds, d_out, winners, place, channels);
                 place = tk__vadd(place, tk__vset(1.0f));
             }
         }
@@ -7114,7 +7162,7 @@ TK__KERNEL void TK__ISA(unpool_row)(const tk__window *window, float *d_image, co
 // The gates of an LSTM and a GRU, and their gradients, for one step of one sequence.
 // gates = sigmoid(gates + from_hidden).
 
-TK__KERNEL void TK__ISA(open_gates)(float *gates, const float *from_hidden, int64_t count) {
+TK__KERNEL void tk__isa(open_gates)(float *gates, const float *from_hidden, int64_t count) {
     for (int64_t i = 0; i < count; i += TK__LANES) {
         tk__vec sum =
             tk__vadd(tk__vget(gates + i, count - i), tk__vget(from_hidden + i, count - i));
@@ -7123,19 +7171,19 @@ TK__KERNEL void TK__ISA(open_gates)(float *gates, const float *from_hidden, int6
 }
 
 // The gradients behind a sigmoid and a tanh, from their results.
-TK__INLINE tk__vec TK__ISA(behind_sigmoid)(tk__vec grad, tk__vec y) {
+TK__INLINE tk__vec tk__isa(behind_sigmoid)(tk__vec grad, tk__vec y) {
     return tk__vmul(grad, tk__vmul(y, tk__vsub(tk__vset(1.0f), y)));
 }
 
-TK__INLINE tk__vec TK__ISA(behind_tanh)(tk__vec grad, tk__vec y) {
+TK__INLINE tk__vec tk__isa(behind_tanh)(tk__vec grad, tk__vec y) {
     return tk__vmul(grad, tk__vsub(tk__vset(1.0f), tk__vmul(y, y)));
 }
 
 // cell = f * cell + i * g, and hidden = o * tanh(cell).
-TK__KERNEL void TK__ISA(lstm_step)(tk__cell_step step) {
+TK__KERNEL void tk__isa(lstm_step)(tk__cell_step step) {
     int64_t width = step.width;
-    TK__ISA(open_gates)(step.gates, step.from_hidden, 2 * width);
-    TK__ISA(open_gates)(step.gates + 3 * width, step.from_hidden + 3 * width, width);
+    tk__isa(open_gates)(step.gates, step.from_hidden, 2 * width);
+    tk__isa(open_gates)(step.gates + 3 * width, step.from_hidden + 3 * width, width);
     for (int64_t at = 0; at < width; at += TK__LANES) {
         int64_t left = width - at;
         float *gates = step.gates + at;
@@ -7150,7 +7198,7 @@ TK__KERNEL void TK__ISA(lstm_step)(tk__cell_step step) {
     }
 }
 
-TK__KERNEL void TK__ISA(lstm_step_backward)(tk__cell_gradients step) {
+TK__KERNEL void tk__isa(lstm_step_backward)(tk__cell_gradients step) {
     int64_t width = step.width;
     for (int64_t at = 0; at < width; at += TK__LANES) {
         int64_t left = width - at;
@@ -7163,12 +7211,12 @@ TK__KERNEL void TK__ISA(lstm_step_backward)(tk__cell_gradients step) {
         tk__vec d_hidden =
             tk__vadd(tk__vget(step.d_hidden + at, left), tk__vget(step.d_output + at, left));
         tk__vec d_cell = tk__vadd(tk__vget(step.d_cell + at, left),
-                                  TK__ISA(behind_tanh)(tk__vmul(d_hidden, o), squashed));
+                                  tk__isa(behind_tanh)(tk__vmul(d_hidden, o), squashed));
         float *d_gates = step.d_from_input + at;
-        tk__vput(d_gates, TK__ISA(behind_sigmoid)(tk__vmul(d_cell, g), i), left);
-        tk__vput(d_gates + width, TK__ISA(behind_sigmoid)(tk__vmul(d_cell, before), f), left);
-        tk__vput(d_gates + 2 * width, TK__ISA(behind_tanh)(tk__vmul(d_cell, i), g), left);
-        tk__vput(d_gates + 3 * width, TK__ISA(behind_sigmoid)(tk__vmul(d_hidden, squashed), o),
+        tk__vput(d_gates, tk__isa(behind_sigmoid)(tk__vmul(d_cell, g), i), left);
+        tk__vput(d_gates + width, tk__isa(behind_sigmoid)(tk__vmul(d_cell, before), f), left);
+        tk__vput(d_gates + 2 * width, tk__isa(behind_tanh)(tk__vmul(d_cell, i), g), left);
+        tk__vput(d_gates + 3 * width, tk__isa(behind_sigmoid)(tk__vmul(d_hidden, squashed), o),
                  left);
         tk__vput(step.d_cell + at, tk__vmul(d_cell, f), left);
         tk__vput(step.d_hidden + at, tk__vset(0.0f), left);
@@ -7176,9 +7224,9 @@ TK__KERNEL void TK__ISA(lstm_step_backward)(tk__cell_gradients step) {
 }
 
 // n = tanh(the input's part + r * the hidden state's part), and hidden = n + z * (hidden - n).
-TK__KERNEL void TK__ISA(gru_step)(tk__cell_step step) {
+TK__KERNEL void tk__isa(gru_step)(tk__cell_step step) {
     int64_t width = step.width;
-    TK__ISA(open_gates)(step.gates, step.from_hidden, 2 * width);
+    tk__isa(open_gates)(step.gates, step.from_hidden, 2 * width);
     for (int64_t at = 0; at < width; at += TK__LANES) {
         int64_t left = width - at;
         float *gates = step.gates + at;
@@ -7192,7 +7240,7 @@ TK__KERNEL void TK__ISA(gru_step)(tk__cell_step step) {
     }
 }
 
-TK__KERNEL void TK__ISA(gru_step_backward)(tk__cell_gradients step) {
+TK__KERNEL void tk__isa(gru_step_backward)(tk__cell_gradients step) {
     int64_t width = step.width;
     for (int64_t at = 0; at < width; at += TK__LANES) {
         int64_t left = width - at;
@@ -7203,10 +7251,10 @@ TK__KERNEL void TK__ISA(gru_step_backward)(tk__cell_gradients step) {
         tk__vec gap = tk__vsub(tk__vget(step.before + at, left), n);
         tk__vec d_hidden =
             tk__vadd(tk__vget(step.d_hidden + at, left), tk__vget(step.d_output + at, left));
-        tk__vec d_n = TK__ISA(behind_tanh)(tk__vmul(d_hidden, tk__vsub(tk__vset(1.0f), z)), n);
-        tk__vput(step.d_from_input + at, TK__ISA(behind_sigmoid)(tk__vmul(d_n, recalled), r), left);
+        tk__vec d_n = tk__isa(behind_tanh)(tk__vmul(d_hidden, tk__vsub(tk__vset(1.0f), z)), n);
+        tk__vput(step.d_from_input + at, tk__isa(behind_sigmoid)(tk__vmul(d_n, recalled), r), left);
         tk__vput(step.d_from_input + width + at,
-                 TK__ISA(behind_sigmoid)(tk__vmul(d_hidden, gap), z), left);
+                 tk__isa(behind_sigmoid)(tk__vmul(d_hidden, gap), z), left);
         tk__vput(step.d_from_input + 2 * width + at, d_n, left);
         tk__vput(step.d_from_hidden + 2 * width + at, tk__vmul(d_n, r), left);
         tk__vput(step.d_hidden + at, tk__vmul(d_hidden, z), left);
@@ -7217,7 +7265,7 @@ TK__KERNEL void TK__ISA(gru_step_backward)(tk__cell_gradients step) {
 // ===== kernels/simd/reduce.h =====================================================================
 // Sums, maxima, softmax, and sums of probabilities that are held as logarithms.
 
-TK__KERNEL float TK__ISA(sum)(const float *x, int64_t count) {
+TK__KERNEL float tk__isa(sum)(const float *x, int64_t count) {
     // Two sums take turns, so that an addition does not wait for the one before it.
     tk__vec even = tk__vset(0.0f);
     tk__vec odd = tk__vset(0.0f);
@@ -7230,7 +7278,7 @@ TK__KERNEL float TK__ISA(sum)(const float *x, int64_t count) {
 }
 
 // sums[c] = the sum over r of x[r][c].
-TK__KERNEL void TK__ISA(sum_rows)(float *sums, const float *x, int64_t stride, int64_t rows,
+TK__KERNEL void tk__isa(sum_rows)(float *sums, const float *x, int64_t stride, int64_t rows,
                                   int64_t columns) {
     memset(sums, 0, (size_t)columns * sizeof(float));
     for (int64_t first = 0; first < rows; first += 4) {
@@ -7245,7 +7293,7 @@ TK__KERNEL void TK__ISA(sum_rows)(float *sums, const float *x, int64_t stride, i
 }
 
 // May miss a NaN, which the callers meet again when they subtract the result.
-TK__KERNEL float TK__ISA(largest)(const float *x, int64_t count) {
+TK__KERNEL float tk__isa(largest)(const float *x, int64_t count) {
     tk__vec best = tk__vset(-INFINITY);
     int64_t i = 0;
     // Four vectors are compared among themselves first, which need not wait for `best`.
@@ -7264,7 +7312,7 @@ TK__KERNEL float TK__ISA(largest)(const float *x, int64_t count) {
 }
 
 // Slower than `largest`, but gives NaN if there is one.
-TK__KERNEL float TK__ISA(largest_or_nan)(const float *x, int64_t count) {
+TK__KERNEL float tk__isa(largest_or_nan)(const float *x, int64_t count) {
     tk__vec best = tk__vset(-INFINITY);
     for (int64_t i = 0; i < count; i += TK__LANES)
         best = tk__vlarger(tk__vmask(tk__vget(x + i, count - i), count - i, -INFINITY), best);
@@ -7276,7 +7324,7 @@ TK__KERNEL float TK__ISA(largest_or_nan)(const float *x, int64_t count) {
 }
 
 // Returns the sum of exp(x - shift), and stores the terms times `factor` unless `y` is NULL.
-TK__KERNEL float TK__ISA(shifted_exp)(float *y, const float *x, int64_t count, float shift,
+TK__KERNEL float tk__isa(shifted_exp)(float *y, const float *x, int64_t count, float shift,
                                       float factor) {
     tk__vec sum = tk__vset(0.0f);
     for (int64_t i = 0; i < count; i += TK__LANES) {
@@ -7289,7 +7337,7 @@ TK__KERNEL float TK__ISA(shifted_exp)(float *y, const float *x, int64_t count, f
 }
 
 // dx = y * (dy - the sum of y * dy).
-TK__KERNEL void TK__ISA(softmax_backward)(float *dx, const float *y, const float *dy,
+TK__KERNEL void tk__isa(softmax_backward)(float *dx, const float *y, const float *dy,
                                           int64_t count) {
     tk__vec sum = tk__vset(0.0f);
     for (int64_t i = 0; i < count; i += TK__LANES)
@@ -7302,9 +7350,9 @@ TK__KERNEL void TK__ISA(softmax_backward)(float *dx, const float *y, const float
 }
 
 // dx = dy - exp(y) * the sum of dy.
-TK__KERNEL void TK__ISA(log_softmax_backward)(float *dx, const float *y, const float *dy,
+TK__KERNEL void tk__isa(log_softmax_backward)(float *dx, const float *y, const float *dy,
                                               int64_t count) {
-    tk__vec minus_sum = tk__vset(-TK__ISA(sum)(dy, count));
+    tk__vec minus_sum = tk__vset(-tk__isa(sum)(dy, count));
     for (int64_t i = 0; i < count; i += TK__LANES) {
         tk__vec share = tk__vexp(tk__vget(y + i, count - i));
         tk__vput(dx + i, tk__vfma(share, minus_sum, tk__vget(dy + i, count - i)), count - i);
@@ -7312,7 +7360,7 @@ TK__KERNEL void TK__ISA(log_softmax_backward)(float *dx, const float *y, const f
 }
 
 // out[i] = log(exp(x[i]) + exp(x[i + step]) + exp(x[i + 2 step] + gates[i])).
-TK__KERNEL void TK__ISA(log_add_neighbours)(float *out, const float *x, int64_t step,
+TK__KERNEL void tk__isa(log_add_neighbours)(float *out, const float *x, int64_t step,
                                             const float *gates, int64_t count) {
     for (int64_t i = 0; i < count; i += TK__LANES) {
         int64_t left = count - i;
@@ -7333,7 +7381,7 @@ TK__KERNEL void TK__ISA(log_add_neighbours)(float *out, const float *x, int64_t 
 // Resamples the row `source` [sources, C] along its width, and adds it, times `row_weight`, to
 // `target` [targets, C].
 
-TK__KERNEL void TK__ISA(add_resampled_row)(const tk__tap_table *table, float *target,
+TK__KERNEL void tk__isa(add_resampled_row)(const tk__tap_table *table, float *target,
                                            const float *source, float row_weight,
                                            int64_t channels) {
     for (int64_t x = 0; x < table->targets; x++, target += channels) {
@@ -7355,7 +7403,7 @@ TK__KERNEL void TK__ISA(add_resampled_row)(const tk__tap_table *table, float *ta
 // Optimizer updates: decay, moments and the step in one sweep over elements `begin` up to `end`.
 // The settings come by value, so that the compiler knows that no store changes them.
 
-TK__KERNEL void TK__ISA(sgd)(tk__update update, int64_t begin, int64_t end) {
+TK__KERNEL void tk__isa(sgd)(tk__update update, int64_t begin, int64_t end) {
     tk__vec momentum = tk__vset(update.beta1);
     for (int64_t i = begin; i < end; i += TK__LANES) {
         int64_t left = end - i;
@@ -7372,7 +7420,7 @@ TK__KERNEL void TK__ISA(sgd)(tk__update update, int64_t begin, int64_t end) {
 }
 
 // The bias corrections are already part of `rate` and `epsilon`.
-TK__KERNEL void TK__ISA(adam)(tk__update update, int64_t begin, int64_t end) {
+TK__KERNEL void tk__isa(adam)(tk__update update, int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; i += TK__LANES) {
         int64_t left = end - i;
         tk__vec weight = tk__vget(update.weights + i, left);
@@ -7390,7 +7438,7 @@ TK__KERNEL void TK__ISA(adam)(tk__update update, int64_t begin, int64_t end) {
     }
 }
 
-TK__KERNEL void TK__ISA(rmsprop)(tk__update update, int64_t begin, int64_t end) {
+TK__KERNEL void tk__isa(rmsprop)(tk__update update, int64_t begin, int64_t end) {
     tk__vec gain = tk__vset(update.gain2);
     for (int64_t i = begin; i < end; i += TK__LANES) {
         int64_t left = end - i;
@@ -7416,7 +7464,7 @@ TK__KERNEL void TK__ISA(rmsprop)(tk__update update, int64_t begin, int64_t end) 
     }
 }
 
-TK__KERNEL void TK__ISA(blend)(tk__update update, int64_t begin, int64_t end) {
+TK__KERNEL void tk__isa(blend)(tk__update update, int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; i += TK__LANES) {
         tk__vec weight = tk__vget(update.weights + i, end - i);
         tk__vec gap = tk__vsub(tk__vget(update.gradient + i, end - i), weight);
@@ -7424,7 +7472,7 @@ TK__KERNEL void TK__ISA(blend)(tk__update update, int64_t begin, int64_t end) {
     }
 }
 
-TK__KERNEL void TK__ISA(clip)(tk__update update, int64_t begin, int64_t end) {
+TK__KERNEL void tk__isa(clip)(tk__update update, int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; i += TK__LANES) {
         tk__vec value = tk__vmul(tk__vget(update.weights + i, end - i), tk__vset(update.shrink));
         value = tk__vmin(tk__vset(update.limit), tk__vmax(tk__vset(-update.limit), value));
@@ -7432,7 +7480,7 @@ TK__KERNEL void TK__ISA(clip)(tk__update update, int64_t begin, int64_t end) {
     }
 }
 
-TK__KERNEL float TK__ISA(squared_norm)(const float *x, int64_t count) {
+TK__KERNEL float tk__isa(squared_norm)(const float *x, int64_t count) {
     // Two sums take turns, so that an addition does not wait for the one before it.
     tk__vec even = tk__vset(0.0f);
     tk__vec odd = tk__vset(0.0f);
@@ -7449,7 +7497,7 @@ TK__KERNEL float TK__ISA(squared_norm)(const float *x, int64_t count) {
 // The transforms of Winograd convolution: out = M in M', for a small constant matrix M.
 // out = M in, for one line of vectors. Inlined with constants, the zeros of M cost nothing.
 
-TK__INLINE void TK__ISA(winograd_line)(tk__vec *out, const tk__vec *in, int matrix, bool transposed,
+TK__INLINE void tk__isa(winograd_line)(tk__vec *out, const tk__vec *in, int matrix, bool transposed,
                                        int outputs, int inputs) {
     TK__UNROLL
     for (int o = 0; o < outputs; o++) {
@@ -7474,7 +7522,7 @@ TK__INLINE void TK__ISA(winograd_line)(tk__vec *out, const tk__vec *in, int matr
 }
 
 // Transforms `lines` lines, whose places each point at `count` floats, a whole number of vectors.
-TK__INLINE void TK__ISA(winograd_lines)(float *const *targets, float *const *sources, int lines,
+TK__INLINE void tk__isa(winograd_lines)(float *const *targets, float *const *sources, int lines,
                                         int64_t count, int matrix, bool transposed, int outputs,
                                         int inputs) {
     for (int line = 0; line < lines; line++, sources += 6, targets += 6) {
@@ -7492,7 +7540,7 @@ TK__INLINE void TK__ISA(winograd_lines)(float *const *targets, float *const *sou
             TK__UNROLL
             for (int i = 0; i < inputs; i++)
                 in[i] = tk__vload(from[i] + c);
-            TK__ISA(winograd_line)(out, in, matrix, transposed, outputs, inputs);
+            tk__isa(winograd_line)(out, in, matrix, transposed, outputs, inputs);
             TK__UNROLL
             for (int o = 0; o < outputs; o++)
                 tk__vstore(to[o] + c, out[o]);
@@ -7501,39 +7549,39 @@ TK__INLINE void TK__ISA(winograd_lines)(float *const *targets, float *const *sou
 }
 
 // One side of the transform. `targets` and `sources` are tables [lines][6].
-TK__KERNEL void TK__ISA(winograd_pass)(tk__winograd_matrix matrix, float *const *targets,
+TK__KERNEL void tk__isa(winograd_pass)(tk__winograd_matrix matrix, float *const *targets,
                                        float *const *sources, int lines, int64_t count) {
     switch (matrix) {
     case TK__INPUT_2:
-        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__INPUT_2, false, 4, 4);
+        tk__isa(winograd_lines)(targets, sources, lines, count, TK__INPUT_2, false, 4, 4);
         break;
     case TK__FILTER_2:
-        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__FILTER_2, false, 4, 3);
+        tk__isa(winograd_lines)(targets, sources, lines, count, TK__FILTER_2, false, 4, 3);
         break;
     case TK__OUTPUT_2:
-        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__OUTPUT_2, false, 2, 4);
+        tk__isa(winograd_lines)(targets, sources, lines, count, TK__OUTPUT_2, false, 2, 4);
         break;
     case TK__INPUT_4:
-        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__INPUT_4, false, 6, 6);
+        tk__isa(winograd_lines)(targets, sources, lines, count, TK__INPUT_4, false, 6, 6);
         break;
     case TK__FILTER_4:
-        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__FILTER_4, false, 6, 3);
+        tk__isa(winograd_lines)(targets, sources, lines, count, TK__FILTER_4, false, 6, 3);
         break;
     case TK__OUTPUT_4:
-        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__OUTPUT_4, false, 4, 6);
+        tk__isa(winograd_lines)(targets, sources, lines, count, TK__OUTPUT_4, false, 4, 6);
         break;
     case TK__FILTER_4_TRANSPOSED:
-        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__FILTER_4, true, 3, 6);
+        tk__isa(winograd_lines)(targets, sources, lines, count, TK__FILTER_4, true, 3, 6);
         break;
     default:
-        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__OUTPUT_4, true, 6, 4);
+        tk__isa(winograd_lines)(targets, sources, lines, count, TK__OUTPUT_4, true, 6, 4);
     }
 }
 
 // ===== kernels/vector/end.h ======================================================================
 // Makes way for the next instruction set.
 
-#undef TK__ISA
+#undef tk__isa
 #undef TK__TARGET
 #undef TK__LANES
 #undef TK__TILE_VECTORS
@@ -7547,7 +7595,7 @@ TK__KERNEL void TK__ISA(winograd_pass)(tk__winograd_matrix matrix, float *const 
 
 #include <immintrin.h>
 
-#define TK__ISA(name) tk__##name##_avx512
+#define tk__isa(name) tk__##name##_avx512
 #ifdef TK__EMULATED_AVX512 // the tests replace the intrinsics, on CPUs without them
 #define TK__TARGET __attribute__((target("avx2,fma")))
 #else
@@ -7598,7 +7646,7 @@ TK__INLINE __m512 tk__vpow2(__m512 power) {
 }
 
 #endif
-#ifdef TK__ISA
+#ifdef tk__isa
 
 // ===== kernels/simd/math.h =======================================================================
 // Ragged ends, and the functions that activations are made of. The polynomials are minimax fits
@@ -7713,7 +7761,7 @@ TK__INLINE tk__vec tk__vnormal_cdf(tk__vec x, tk__vec bell) {
 // Turns scores into exp(score - the largest so far). When the largest rises, what has been summed
 // under the old one shrinks to match: `sums`, and the `width` rows of `outputs`.
 
-TK__KERNEL void TK__ISA(running_softmax)(float *scores, int64_t keys, int64_t queries,
+TK__KERNEL void tk__isa(running_softmax)(float *scores, int64_t keys, int64_t queries,
                                          int64_t stride, float *largest, float *sums,
                                          float *outputs, int64_t width) {
     for (int64_t q = 0; q < queries; q += TK__LANES) {
@@ -7736,7 +7784,7 @@ TK__KERNEL void TK__ISA(running_softmax)(float *scores, int64_t keys, int64_t qu
 }
 
 // Turns `scores` into the weights P again, and their gradient into the scores': P * (dP - delta).
-TK__KERNEL void TK__ISA(score_gradients)(float *scores, float *gradients, int64_t keys,
+TK__KERNEL void tk__isa(score_gradients)(float *scores, float *gradients, int64_t keys,
                                          int64_t queries, int64_t stride, const float *largest,
                                          const float *shares, const float *deltas) {
     for (int64_t q = 0; q < queries; q += TK__LANES) {
@@ -7752,7 +7800,7 @@ TK__KERNEL void TK__ISA(score_gradients)(float *scores, float *gradients, int64_
     }
 }
 
-TK__KERNEL float TK__ISA(dot)(const float *a, const float *b, int64_t count) {
+TK__KERNEL float tk__isa(dot)(const float *a, const float *b, int64_t count) {
     tk__vec sum = tk__vset(0.0f);
     for (int64_t i = 0; i < count; i += TK__LANES)
         sum = tk__vfma(tk__vget(a + i, count - i), tk__vget(b + i, count - i), sum);
@@ -7760,7 +7808,7 @@ TK__KERNEL float TK__ISA(dot)(const float *a, const float *b, int64_t count) {
 }
 
 // Turns the pairs (i, i + half) of one head. `turns` is [2, half]: the cosines, then the sines.
-TK__KERNEL void TK__ISA(rotate)(float *y, const float *x, const float *turns, int64_t half,
+TK__KERNEL void tk__isa(rotate)(float *y, const float *x, const float *turns, int64_t half,
                                 float direction) {
     for (int64_t i = 0; i < half; i += TK__LANES) {
         int64_t left = half - i;
@@ -7778,7 +7826,7 @@ TK__KERNEL void TK__ISA(rotate)(float *y, const float *x, const float *turns, in
 // Adds up d and d^2 in sums [2, channels], where d = x - the first row. Measured from a real
 // value like this, a large mean does not swamp the variance.
 
-TK__KERNEL void TK__ISA(channel_moments)(float *sums, const float *x, int64_t rows,
+TK__KERNEL void tk__isa(channel_moments)(float *sums, const float *x, int64_t rows,
                                          int64_t channels) {
     for (int64_t first = 0; first < rows; first += 8) {
         int64_t end = tk__min(first + 8, rows);
@@ -7799,7 +7847,7 @@ TK__KERNEL void TK__ISA(channel_moments)(float *sums, const float *x, int64_t ro
 }
 
 // `shortcut`, if given, is added before the ReLU.
-TK__KERNEL void TK__ISA(map_channels)(const tk__channel_map *map, float *y, const float *x,
+TK__KERNEL void tk__isa(map_channels)(const tk__channel_map *map, float *y, const float *x,
                                       const float *shortcut, int64_t rows) {
     int64_t channels = map->channels;
     tk__vec lowest = tk__vset(map->relu ? 0.0f : -INFINITY);
@@ -7821,14 +7869,14 @@ TK__KERNEL void TK__ISA(map_channels)(const tk__channel_map *map, float *y, cons
 }
 
 // The gradient behind the ReLU, if there is one. Its input is worked out again, not stored.
-TK__INLINE tk__vec TK__ISA(ungate)(bool relu, tk__vec grad, tk__vec centred, tk__vec scale,
+TK__INLINE tk__vec tk__isa(ungate)(bool relu, tk__vec grad, tk__vec centred, tk__vec scale,
                                    tk__vec bias) {
     tk__vec zero = tk__vset(0.0f);
     return relu ? tk__vif_greater(tk__vfma(centred, scale, bias), zero, grad, zero) : grad;
 }
 
 // Adds up dy and dy * (x - mean) in sums [2, channels].
-TK__KERNEL void TK__ISA(channel_gradient_sums)(const tk__channel_map *map, float *sums,
+TK__KERNEL void tk__isa(channel_gradient_sums)(const tk__channel_map *map, float *sums,
                                                const float *x, const float *dy, int64_t rows) {
     int64_t channels = map->channels;
     bool relu = map->relu;
@@ -7843,7 +7891,7 @@ TK__KERNEL void TK__ISA(channel_gradient_sums)(const tk__channel_map *map, float
             tk__vec products = tk__vget(sums + channels + c, left);
             for (int64_t at = first * channels + c; at < end * channels; at += channels) {
                 tk__vec centred = tk__vsub(tk__vget(x + at, left), mean);
-                tk__vec grad = TK__ISA(ungate)(relu, tk__vget(dy + at, left), centred, scale, bias);
+                tk__vec grad = tk__isa(ungate)(relu, tk__vget(dy + at, left), centred, scale, bias);
                 sum = tk__vadd(sum, grad);
                 products = tk__vfma(grad, centred, products);
             }
@@ -7854,7 +7902,7 @@ TK__KERNEL void TK__ISA(channel_gradient_sums)(const tk__channel_map *map, float
 }
 
 // dx = scale * dy + line[0] + line[1] * (x - mean), where line is [2, channels].
-TK__KERNEL void TK__ISA(channel_input_gradient)(const tk__channel_map *map, const float *line,
+TK__KERNEL void tk__isa(channel_input_gradient)(const tk__channel_map *map, const float *line,
                                                 float *dx, const float *x, const float *dy,
                                                 int64_t rows) {
     int64_t channels = map->channels;
@@ -7870,7 +7918,7 @@ TK__KERNEL void TK__ISA(channel_input_gradient)(const tk__channel_map *map, cons
             tk__vec slope = tk__vget(line + channels + c, left);
             for (int64_t at = first * channels + c; at < end * channels; at += channels) {
                 tk__vec centred = tk__vsub(tk__vget(x + at, left), mean);
-                tk__vec grad = TK__ISA(ungate)(relu, tk__vget(dy + at, left), centred, scale, bias);
+                tk__vec grad = tk__isa(ungate)(relu, tk__vget(dy + at, left), centred, scale, bias);
                 tk__vput(dx + at, tk__vfma(grad, scale, tk__vfma(centred, slope, intercept)), left);
             }
         }
@@ -7879,34 +7927,44 @@ TK__KERNEL void TK__ISA(channel_input_gradient)(const tk__channel_map *map, cons
 
 // ===== kernels/simd/depthwise.h ==================================================================
 // Depthwise convolution, with a vector across the channels.
-// The `left` channels from `c` on, or a vector of them. Every row is read before any is written,
-// so a short strip can repeat its last row.
+// `vectors` (a constant, 1 or 2) of channels from `c` on, each with up to `left` of them. Every
+// row is read before any is written, so a short strip can repeat its last row.
 
-TK__INLINE void TK__ISA(depthwise_vector)(const tk__depthwise_strip *strip, int64_t c,
-                                          int64_t left) {
-    tk__vec sums[TK__DEPTHWISE_ROWS];
+TK__INLINE void tk__isa(depthwise_tile)(const tk__depthwise_strip *strip, int64_t c,
+                                        int64_t vectors, int64_t left) {
+    tk__vec sums[2][TK__DEPTHWISE_ROWS];
     TK__UNROLL
-    for (int r = 0; r < TK__DEPTHWISE_ROWS; r++)
-        sums[r] = strip->start[r] ? tk__vget(strip->start[r] + c, left) : tk__vset(0.0f);
+    for (int64_t i = 0; i < vectors * TK__DEPTHWISE_ROWS; i++) {
+        const float *start = strip->start[i / vectors];
+        int64_t at = c + i % vectors * TK__LANES;
+        sums[i % vectors][i / vectors] = start ? tk__vget(start + at, left) : tk__vset(0.0f);
+    }
     for (int64_t k = 0; k < strip->depth; k++) {
-        tk__vec b = tk__vget(strip->b + (strip->b_depth[k] + c), left);
-        int64_t at = strip->a_depth[k] + c;
         TK__UNROLL
-        for (int r = 0; r < TK__DEPTHWISE_ROWS; r++)
-            sums[r] = tk__vfma(tk__vget(strip->a[r] + at, left), b, sums[r]);
+        for (int64_t v = 0; v < vectors; v++) {
+            tk__vec b = tk__vget(strip->b + (strip->b_depth[k] + c) + v * TK__LANES, left);
+            int64_t at = strip->a_depth[k] + c;
+            TK__UNROLL
+            for (int r = 0; r < TK__DEPTHWISE_ROWS; r++)
+                sums[v][r] =
+                    tk__vfma(tk__vget(strip->a[r] + at + v * TK__LANES, left), b, sums[v][r]);
+        }
     }
     tk__vec lowest = tk__vset(strip->relu ? 0.0f : -INFINITY);
     TK__UNROLL
-    for (int r = 0; r < TK__DEPTHWISE_ROWS; r++)
-        tk__vput(strip->c[r] + c, tk__vmax(lowest, sums[r]), left);
+    for (int64_t i = 0; i < vectors * TK__DEPTHWISE_ROWS; i++) {
+        float *target = strip->c[i / vectors] + c + i % vectors * TK__LANES;
+        tk__vput(target, tk__vmax(lowest, sums[i % vectors][i / vectors]), left);
+    }
 }
 
-TK__KERNEL void TK__ISA(depthwise_sums)(const tk__depthwise_strip *strip) {
+TK__KERNEL void tk__isa(depthwise_sums)(const tk__depthwise_strip *strip) {
+    const int64_t pair = 2 * (int64_t)TK__LANES;
     int64_t c = 0;
-    for (; c + TK__LANES <= strip->channels; c += TK__LANES)
-        TK__ISA(depthwise_vector)(strip, c, TK__LANES);
-    if (c < strip->channels)
-        TK__ISA(depthwise_vector)(strip, c, strip->channels % TK__LANES);
+    for (; c + pair <= strip->channels; c += pair)
+        tk__isa(depthwise_tile)(strip, c, 2, TK__LANES);
+    for (; c < strip->channels; c += TK__LANES)
+        tk__isa(depthwise_tile)(strip, c, 1, strip->channels - c);
 }
 
 // ===== kernels/simd/elementwise.h ================================================================
@@ -7914,7 +7972,7 @@ TK__KERNEL void TK__ISA(depthwise_sums)(const tk__depthwise_strip *strip) {
 // input.
 // The kinds of tk__arithmetic that choose between values.
 
-TK__INLINE tk__vec TK__ISA(choice)(tk__arithmetic op, tk__vec a, tk__vec b) {
+TK__INLINE tk__vec tk__isa(choice)(tk__arithmetic op, tk__vec a, tk__vec b) {
     tk__vec zero = tk__vset(0.0f);
     if (op == TK__LARGER)
         return tk__vlarger(a, b);
@@ -7924,7 +7982,7 @@ TK__INLINE tk__vec TK__ISA(choice)(tk__arithmetic op, tk__vec a, tk__vec b) {
 }
 
 // A step of 0 repeats that operand's first value.
-TK__KERNEL void TK__ISA(arithmetic)(tk__arithmetic op, float *out, const float *a, int64_t a_step,
+TK__KERNEL void tk__isa(arithmetic)(tk__arithmetic op, float *out, const float *a, int64_t a_step,
                                     const float *b, int64_t b_step, int64_t count) {
     tk__vec a_first = tk__vset(a[0]);
     tk__vec b_first = tk__vset(b[0]);
@@ -7940,12 +7998,12 @@ TK__KERNEL void TK__ISA(arithmetic)(tk__arithmetic op, float *out, const float *
         else if (op == TK__DIV)
             x = tk__vdiv(x, y);
         else
-            x = TK__ISA(choice)(op, x, y);
+            x = tk__isa(choice)(op, x, y);
         tk__vput(out + i, x, count - i);
     }
 }
 
-TK__INLINE tk__vec TK__ISA(bell)(tk__vec x) {
+TK__INLINE tk__vec tk__isa(bell)(tk__vec x) {
     return tk__vexp(tk__vmul(tk__vmul(x, x), tk__vset(-0.5f)));
 }
 
@@ -7953,109 +8011,109 @@ TK__INLINE tk__vec TK__ISA(bell)(tk__vec x) {
 #define TK__GELU_P 1.595769122f
 #define TK__GELU_Q (TK__GELU_P * 0.044715f)
 
-TK__INLINE tk__vec TK__ISA(gelu_gate)(tk__vec x) {
+TK__INLINE tk__vec tk__isa(gelu_gate)(tk__vec x) {
     return tk__vsigmoid(
         tk__vmul(x, tk__vfma(tk__vmul(x, x), tk__vset(TK__GELU_Q), tk__vset(TK__GELU_P))));
 }
 
-TK__INLINE tk__vec TK__ISA(clamp)(tk__vec x, float low, float high) {
+TK__INLINE tk__vec tk__isa(clamp)(tk__vec x, float low, float high) {
     return tk__vmin(tk__vset(high), tk__vmax(tk__vset(low), x));
 }
 
 // `grad` strictly between the bounds, and 0 elsewhere.
-TK__INLINE tk__vec TK__ISA(clamp_gradient)(tk__vec x, float low, float high, tk__vec grad) {
+TK__INLINE tk__vec tk__isa(clamp_gradient)(tk__vec x, float low, float high, tk__vec grad) {
     if (low > -INFINITY)
         grad = tk__vif_greater(x, tk__vset(low), grad, tk__vset(0.0f));
     return high < INFINITY ? tk__vif_greater(tk__vset(high), x, grad, tk__vset(0.0f)) : grad;
 }
 
 // `value` where x is positive, and `slope` times it elsewhere.
-TK__INLINE tk__vec TK__ISA(leak)(tk__vec x, tk__vec value, float slope) {
+TK__INLINE tk__vec tk__isa(leak)(tk__vec x, tk__vec value, float slope) {
     return tk__vif_greater(x, tk__vset(0.0f), value, tk__vmul(value, tk__vset(slope)));
 }
 
-TK__INLINE tk__vec TK__ISA(activation)(tk_activation kind, tk__vec x) {
+TK__INLINE tk__vec tk__isa(activation)(tk_activation kind, tk__vec x) {
     switch (kind) {
     case TK_ACT_RELU:
         return tk__vmax(tk__vset(0.0f), x);
     case TK_ACT_RELU6:
-        return TK__ISA(clamp)(x, 0, 6);
+        return tk__isa(clamp)(x, 0, 6);
     case TK_ACT_LEAKY_RELU:
-        return TK__ISA(leak)(x, x, TK__LEAKY_SLOPE);
+        return tk__isa(leak)(x, x, TK__LEAKY_SLOPE);
     case TK_ACT_SIGMOID:
         return tk__vsigmoid(x);
     case TK_ACT_TANH:
         return tk__vtanh(x);
     case TK_ACT_GELU:
-        return tk__vmul(x, tk__vnormal_cdf(x, TK__ISA(bell)(x)));
+        return tk__vmul(x, tk__vnormal_cdf(x, tk__isa(bell)(x)));
     case TK_ACT_GELU_TANH:
-        return tk__vmul(x, TK__ISA(gelu_gate)(x));
+        return tk__vmul(x, tk__isa(gelu_gate)(x));
     default:
         return tk__vmul(x, tk__vsigmoid(x));
     }
 }
 
 // The slope of x * gate, where gate = sigmoid(u) and u has the slope `inner`.
-TK__INLINE tk__vec TK__ISA(gated_slope)(tk__vec x, tk__vec gate, tk__vec inner) {
+TK__INLINE tk__vec tk__isa(gated_slope)(tk__vec x, tk__vec gate, tk__vec inner) {
     tk__vec gate_slope = tk__vmul(gate, tk__vsub(tk__vset(1.0f), gate));
     return tk__vfma(tk__vmul(x, gate_slope), inner, gate);
 }
 
 // `saved` is the output for the ReLUs, sigmoid and tanh, and the input for the others.
-TK__INLINE tk__vec TK__ISA(activation_gradient)(tk_activation kind, tk__vec saved, tk__vec grad) {
+TK__INLINE tk__vec tk__isa(activation_gradient)(tk_activation kind, tk__vec saved, tk__vec grad) {
     tk__vec one = tk__vset(1.0f);
     tk__vec square = tk__vmul(saved, saved);
     switch (kind) {
     case TK_ACT_RELU:
         return tk__vif_greater(saved, tk__vset(0.0f), grad, tk__vset(0.0f));
     case TK_ACT_RELU6:
-        return TK__ISA(clamp_gradient)(saved, 0, 6, grad);
+        return tk__isa(clamp_gradient)(saved, 0, 6, grad);
     case TK_ACT_LEAKY_RELU:
-        return TK__ISA(leak)(saved, grad, TK__LEAKY_SLOPE);
+        return tk__isa(leak)(saved, grad, TK__LEAKY_SLOPE);
     case TK_ACT_SIGMOID:
         return tk__vmul(grad, tk__vmul(saved, tk__vsub(one, saved)));
     case TK_ACT_TANH:
         return tk__vmul(grad, tk__vsub(one, square));
     case TK_ACT_GELU: {
-        tk__vec bell = TK__ISA(bell)(saved);
+        tk__vec bell = tk__isa(bell)(saved);
         tk__vec density = tk__vmul(bell, tk__vset(0.398942280f));
         return tk__vmul(grad, tk__vfma(saved, density, tk__vnormal_cdf(saved, bell)));
     }
     case TK_ACT_GELU_TANH: {
         tk__vec inner = tk__vfma(square, tk__vset(3 * TK__GELU_Q), tk__vset(TK__GELU_P));
-        return tk__vmul(grad, TK__ISA(gated_slope)(saved, TK__ISA(gelu_gate)(saved), inner));
+        return tk__vmul(grad, tk__isa(gated_slope)(saved, tk__isa(gelu_gate)(saved), inner));
     }
     default:
-        return tk__vmul(grad, TK__ISA(gated_slope)(saved, tk__vsigmoid(saved), one));
+        return tk__vmul(grad, tk__isa(gated_slope)(saved, tk__vsigmoid(saved), one));
     }
 }
 
 // ReLU is so cheap that the switch would cost more, so its whole vectors have their own loop.
-TK__KERNEL void TK__ISA(activate)(tk_activation kind, float *y, const float *x, int64_t count) {
+TK__KERNEL void tk__isa(activate)(tk_activation kind, float *y, const float *x, int64_t count) {
     int64_t i = 0;
     for (; kind == TK_ACT_RELU && i + TK__LANES <= count; i += TK__LANES)
-        tk__vstore(y + i, TK__ISA(activation)(TK_ACT_RELU, tk__vload(x + i)));
+        tk__vstore(y + i, tk__isa(activation)(TK_ACT_RELU, tk__vload(x + i)));
     for (; i < count; i += TK__LANES)
-        tk__vput(y + i, TK__ISA(activation)(kind, tk__vget(x + i, count - i)), count - i);
+        tk__vput(y + i, tk__isa(activation)(kind, tk__vget(x + i, count - i)), count - i);
 }
 
-TK__KERNEL void TK__ISA(activate_backward)(tk_activation kind, float *dx, const float *saved,
+TK__KERNEL void tk__isa(activate_backward)(tk_activation kind, float *dx, const float *saved,
                                            const float *dy, int64_t count) {
     int64_t i = 0;
     for (; kind == TK_ACT_RELU && i + TK__LANES <= count; i += TK__LANES)
-        tk__vstore(dx + i, TK__ISA(activation_gradient)(TK_ACT_RELU, tk__vload(saved + i),
+        tk__vstore(dx + i, tk__isa(activation_gradient)(TK_ACT_RELU, tk__vload(saved + i),
                                                         tk__vload(dy + i)));
     for (; i < count; i += TK__LANES) {
         int64_t left = count - i;
         tk__vput(
             dx + i,
-            TK__ISA(activation_gradient)(kind, tk__vget(saved + i, left), tk__vget(dy + i, left)),
+            tk__isa(activation_gradient)(kind, tk__vget(saved + i, left), tk__vget(dy + i, left)),
             left);
     }
 }
 
 // A whole power is made by repeated squaring, which suits negative x too.
-TK__KERNEL tk__vec TK__ISA(power)(tk__vec x, float exponent) {
+TK__KERNEL tk__vec tk__isa(power)(tk__vec x, float exponent) {
     int32_t whole = (int32_t)exponent;
     if ((float)whole != exponent)
         return tk__vexp(tk__vmul(tk__vlog(x), tk__vset(exponent)));
@@ -8070,7 +8128,7 @@ TK__KERNEL tk__vec TK__ISA(power)(tk__vec x, float exponent) {
 
 // max(x, 0) + log(1 + exp(-|x|)). What the rounding of that sum loses is added back, so that a
 // tiny result keeps its digits.
-TK__INLINE tk__vec TK__ISA(softplus)(tk__vec x) {
+TK__INLINE tk__vec tk__isa(softplus)(tk__vec x) {
     tk__vec one = tk__vset(1.0f);
     tk__vec small = tk__vexp(tk__vsub(tk__vset(0.0f), tk__vabs(x)));
     tk__vec sum = tk__vadd(one, small);
@@ -8078,7 +8136,7 @@ TK__INLINE tk__vec TK__ISA(softplus)(tk__vec x) {
     return tk__vadd(tk__vmax(tk__vset(0.0f), x), tk__vadd(tk__vlog(sum), lost));
 }
 
-TK__INLINE tk__vec TK__ISA(function_value)(tk__function f, tk__vec x) {
+TK__INLINE tk__vec tk__isa(function_value)(tk__function f, tk__vec x) {
     switch (f.kind) {
     case TK__EXP:
         return tk__vexp(x);
@@ -8087,24 +8145,24 @@ TK__INLINE tk__vec TK__ISA(function_value)(tk__function f, tk__vec x) {
     case TK__SQRT:
         return tk__vsqrt(x);
     case TK__POW:
-        return TK__ISA(power)(x, f.parameter);
+        return tk__isa(power)(x, f.parameter);
     case TK__CLAMP:
-        return TK__ISA(clamp)(x, f.parameter, f.upper_bound);
+        return tk__isa(clamp)(x, f.parameter, f.upper_bound);
     case TK__LEAKY_RELU:
-        return TK__ISA(leak)(x, x, f.parameter);
+        return tk__isa(leak)(x, x, f.parameter);
     case TK__ABS:
         return tk__vabs(x);
     case TK__HUBER: {
-        tk__vec slope = TK__ISA(clamp)(x, -f.parameter, f.parameter);
+        tk__vec slope = tk__isa(clamp)(x, -f.parameter, f.parameter);
         return tk__vmul(slope, tk__vfma(slope, tk__vset(-0.5f), x));
     }
     default:
-        return TK__ISA(softplus)(tk__vmul(x, tk__vset(f.parameter)));
+        return tk__isa(softplus)(tk__vmul(x, tk__vset(f.parameter)));
     }
 }
 
 // `saved` is the output for exp and sqrt, and the input for the others.
-TK__INLINE tk__vec TK__ISA(function_gradient)(tk__function f, tk__vec saved, tk__vec grad) {
+TK__INLINE tk__vec tk__isa(function_gradient)(tk__function f, tk__vec saved, tk__vec grad) {
     tk__vec zero = tk__vset(0.0f);
     tk__vec parameter = tk__vset(f.parameter);
     switch (f.kind) {
@@ -8117,41 +8175,41 @@ TK__INLINE tk__vec TK__ISA(function_gradient)(tk__function f, tk__vec saved, tk_
     case TK__POW:
         if (f.parameter == 0)
             return zero;
-        return tk__vmul(grad, tk__vmul(parameter, TK__ISA(power)(saved, f.parameter - 1)));
+        return tk__vmul(grad, tk__vmul(parameter, tk__isa(power)(saved, f.parameter - 1)));
     case TK__CLAMP:
-        return TK__ISA(clamp_gradient)(saved, f.parameter, f.upper_bound, grad);
+        return tk__isa(clamp_gradient)(saved, f.parameter, f.upper_bound, grad);
     case TK__LEAKY_RELU:
-        return TK__ISA(leak)(saved, grad, f.parameter);
+        return tk__isa(leak)(saved, grad, f.parameter);
     case TK__ABS:
-        return tk__vif_equal(saved, zero, zero, TK__ISA(leak)(saved, grad, -1.0f));
+        return tk__vif_equal(saved, zero, zero, tk__isa(leak)(saved, grad, -1.0f));
     case TK__HUBER:
-        return tk__vmul(grad, TK__ISA(clamp)(saved, -f.parameter, f.parameter));
+        return tk__vmul(grad, tk__isa(clamp)(saved, -f.parameter, f.parameter));
     default:
         return tk__vmul(tk__vmul(grad, parameter), tk__vsigmoid(tk__vmul(saved, parameter)));
     }
 }
 
 // Without `dy`, the function of `x`. With it, the input's gradient, where `x` was saved.
-TK__KERNEL void TK__ISA(apply_function)(tk__function f, float *out, const float *x, const float *dy,
+TK__KERNEL void tk__isa(apply_function)(tk__function f, float *out, const float *x, const float *dy,
                                         int64_t count) {
     for (int64_t i = 0; i < count; i += TK__LANES) {
         tk__vec value = tk__vget(x + i, count - i);
         if (dy)
-            value = TK__ISA(function_gradient)(f, value, tk__vget(dy + i, count - i));
+            value = tk__isa(function_gradient)(f, value, tk__vget(dy + i, count - i));
         else
-            value = TK__ISA(function_value)(f, value);
+            value = tk__isa(function_value)(f, value);
         tk__vput(out + i, value, count - i);
     }
 }
 
-TK__INLINE tk__bits TK__ISA(scramble)(tk__bits bits) {
+TK__INLINE tk__bits tk__isa(scramble)(tk__bits bits) {
     bits = tk__bmul(tk__bxor(bits, tk__bshift(bits, 16)), tk__bset(TK__HASH_FIRST));
     return tk__bmul(tk__bxor(bits, tk__bshift(bits, 13)), tk__bset(TK__HASH_SECOND));
 }
 
 // Whether an element is dropped is a hash of `key` and its number, counted from `first`. So the
 // backward pass is this same function on the gradient, and no mask is stored.
-TK__KERNEL void TK__ISA(dropout)(float *y, const float *x, int64_t count, uint64_t key,
+TK__KERNEL void tk__isa(dropout)(float *y, const float *x, int64_t count, uint64_t key,
                                  int64_t first, float probability) {
     tk__vec threshold = tk__vset(probability * 16777216);
     tk__vec gain = tk__vset(probability < 1 ? 1 / (1 - probability) : 0.0f);
@@ -8159,7 +8217,7 @@ TK__KERNEL void TK__ISA(dropout)(float *y, const float *x, int64_t count, uint64
         tk__bits bits = tk__badd(tk__bload(tk__lane_numbers),
                                  tk__bset((uint32_t)(key + (uint64_t)(first + i))));
         bits =
-            TK__ISA(scramble)(tk__bxor(TK__ISA(scramble)(bits), tk__bset((uint32_t)(key >> 32))));
+            tk__isa(scramble)(tk__bxor(tk__isa(scramble)(bits), tk__bset((uint32_t)(key >> 32))));
         tk__vec factor =
             tk__vif_greater(threshold, tk__bfloat(tk__bshift(bits, 8)), tk__vset(0.0f), gain);
         tk__vput(y + i, tk__vmul(tk__vget(x + i, count - i), factor), count - i);
@@ -8169,13 +8227,13 @@ TK__KERNEL void TK__ISA(dropout)(float *y, const float *x, int64_t count, uint64
 // ===== kernels/simd/gemm.h =======================================================================
 // The inner loops of every matrix product and convolution.
 
-static const int64_t TK__ISA(lanes) = TK__LANES;
-static const int64_t TK__ISA(tile_columns) = (int64_t)TK__LANES * TK__TILE_VECTORS;
+static const int64_t tk__isa(lanes) = TK__LANES;
+static const int64_t tk__isa(tile_columns) = (int64_t)TK__LANES * TK__TILE_VECTORS;
 
 // One tile of C, held in registers while k runs. Each step loads `vectors` vectors of B and
 // broadcasts `rows` values of A, for rows * vectors multiply-adds. Both counts are constants
 // where this is inlined, so the loops over them unroll and `sums` never touches memory.
-TK__INLINE void TK__ISA(gemm_tile)(const tk__panel *panel, const float *b, int64_t column, int rows,
+TK__INLINE void tk__isa(gemm_tile)(const tk__panel *panel, const float *b, int64_t column, int rows,
                                    int vectors) {
     tk__vec sums[TK__TILE_ROWS][TK__TILE_VECTORS];
     const float *a[TK__TILE_ROWS];
@@ -8226,37 +8284,37 @@ TK__INLINE void TK__ISA(gemm_tile)(const tk__panel *panel, const float *b, int64
     }
 }
 
-TK__INLINE void TK__ISA(gemm_tiles)(const tk__panel *panel, int rows) {
+TK__INLINE void tk__isa(gemm_tiles)(const tk__panel *panel, int rows) {
     const float *b = panel->b;
-    for (int64_t column = 0; column < panel->columns; column += TK__ISA(tile_columns)) {
+    for (int64_t column = 0; column < panel->columns; column += tk__isa(tile_columns)) {
         int64_t left = panel->columns - column;
         if (left > (TK__TILE_VECTORS - 1) * TK__LANES)
-            TK__ISA(gemm_tile)(panel, b, column, rows, TK__TILE_VECTORS);
+            tk__isa(gemm_tile)(panel, b, column, rows, TK__TILE_VECTORS);
 #if TK__TILE_VECTORS == 4
         else if (left > 2 * TK__LANES)
-            TK__ISA(gemm_tile)(panel, b, column, rows, 3);
+            tk__isa(gemm_tile)(panel, b, column, rows, 3);
         else if (left > TK__LANES)
-            TK__ISA(gemm_tile)(panel, b, column, rows, 2);
+            tk__isa(gemm_tile)(panel, b, column, rows, 2);
 #endif
         else
-            TK__ISA(gemm_tile)(panel, b, column, rows, 1);
+            tk__isa(gemm_tile)(panel, b, column, rows, 1);
         b += panel->b_tile_stride;
     }
 }
 
-TK__KERNEL void TK__ISA(gemm_panel)(const tk__panel *panel) {
+TK__KERNEL void tk__isa(gemm_panel)(const tk__panel *panel) {
     if (panel->rows > 4)
-        TK__ISA(gemm_tiles)(panel, TK__TILE_ROWS);
+        tk__isa(gemm_tiles)(panel, TK__TILE_ROWS);
     else if (panel->rows > 2)
-        TK__ISA(gemm_tiles)(panel, 4);
+        tk__isa(gemm_tiles)(panel, 4);
     else
-        TK__ISA(gemm_tiles)(panel, 2);
+        tk__isa(gemm_tiles)(panel, 2);
 }
 
 // Copies `depth` rows of B, which start at b[offsets[k]], as [tile][k][tile_columns].
-TK__KERNEL void TK__ISA(pack_rows)(float *packed, const float *b, const int64_t *offsets,
+TK__KERNEL void tk__isa(pack_rows)(float *packed, const float *b, const int64_t *offsets,
                                    int64_t depth, int64_t columns) {
-    const int64_t width = TK__ISA(tile_columns);
+    const int64_t width = tk__isa(tile_columns);
     for (int64_t k = 0; k < depth; k++) {
         const float *row = b + offsets[k];
         float *target = packed + k * width;
@@ -8273,7 +8331,7 @@ TK__KERNEL void TK__ISA(pack_rows)(float *packed, const float *b, const int64_t 
 }
 
 // target[c][r] = source[r][c]. It moves bits only, so it serves integers too.
-TK__KERNEL void TK__ISA(transpose)(float *target, int64_t target_stride, const float *source,
+TK__KERNEL void tk__isa(transpose)(float *target, int64_t target_stride, const float *source,
                                    int64_t source_stride, int64_t rows, int64_t columns) {
     int64_t square_rows = rows - rows % TK__SQUARE;
     int64_t square_columns = columns - columns % TK__SQUARE;
@@ -8292,29 +8350,29 @@ TK__KERNEL void TK__ISA(transpose)(float *target, int64_t target_stride, const f
 // Layer norm and RMS norm for one row. `stats` is its mean and 1 / its deviation. The mean is
 // measured from the row's first value, so that a large one loses no precision.
 
-TK__INLINE tk__vec TK__ISA(centred)(const float *x, int64_t left, tk__vec origin, tk__vec mean) {
+TK__INLINE tk__vec tk__isa(centred)(const float *x, int64_t left, tk__vec origin, tk__vec mean) {
     return tk__vmask(tk__vsub(tk__vsub(tk__vget(x, left), origin), mean), left, 0.0f);
 }
 
-TK__KERNEL void TK__ISA(norm_row)(tk__row_norm norm, float *y, float *stats, const float *x) {
+TK__KERNEL void tk__isa(norm_row)(tk__row_norm norm, float *y, float *stats, const float *x) {
     int64_t width = norm.width;
     tk__vec origin = tk__vset(norm.centres ? x[0] : 0.0f);
     tk__vec zero = tk__vset(0.0f);
     tk__vec sum = zero;
     for (int64_t i = 0; norm.centres && i < width; i += TK__LANES)
-        sum = tk__vadd(sum, TK__ISA(centred)(x + i, width - i, origin, zero));
+        sum = tk__vadd(sum, tk__isa(centred)(x + i, width - i, origin, zero));
     stats[0] = tk__vsum(sum) / (float)width;
     tk__vec mean = tk__vset(stats[0]);
     sum = zero;
     for (int64_t i = 0; i < width; i += TK__LANES) {
-        tk__vec d = TK__ISA(centred)(x + i, width - i, origin, mean);
+        tk__vec d = tk__isa(centred)(x + i, width - i, origin, mean);
         sum = tk__vfma(d, d, sum);
     }
     stats[1] = 1 / sqrtf(tk__vsum(sum) / (float)width + norm.epsilon);
     tk__vec inverse = tk__vset(stats[1]);
     for (int64_t i = 0; i < width; i += TK__LANES) {
         int64_t left = width - i;
-        tk__vec value = tk__vmul(TK__ISA(centred)(x + i, left, origin, mean), inverse);
+        tk__vec value = tk__vmul(tk__isa(centred)(x + i, left, origin, mean), inverse);
         if (norm.weight)
             value = tk__vmul(value, tk__vget(norm.weight + i, left));
         if (norm.bias)
@@ -8325,7 +8383,7 @@ TK__KERNEL void TK__ISA(norm_row)(tk__row_norm norm, float *y, float *stats, con
 
 // With n the normalised row and g = dy * weight, dx = (g - mean(g) - n * mean(g n)) / deviation.
 // Adds dy * n and dy to sums [2, width]. Either of `dx` and `sums` may be NULL.
-TK__KERNEL void TK__ISA(norm_row_backward)(tk__row_norm norm, float *dx, float *sums,
+TK__KERNEL void tk__isa(norm_row_backward)(tk__row_norm norm, float *dx, float *sums,
                                            const float *stats, const float *x, const float *dy) {
     int64_t width = norm.width;
     tk__vec origin = tk__vset(norm.centres ? x[0] : 0.0f);
@@ -8335,7 +8393,7 @@ TK__KERNEL void TK__ISA(norm_row_backward)(tk__row_norm norm, float *dx, float *
     tk__vec along = tk__vset(0.0f);
     for (int64_t i = 0; i < width; i += TK__LANES) {
         int64_t left = width - i;
-        tk__vec n = tk__vmul(TK__ISA(centred)(x + i, left, origin, mean), inverse);
+        tk__vec n = tk__vmul(tk__isa(centred)(x + i, left, origin, mean), inverse);
         tk__vec g = tk__vget(dy + i, left);
         if (sums) {
             tk__vput(sums + i, tk__vfma(g, n, tk__vget(sums + i, left)), left);
@@ -8353,7 +8411,7 @@ TK__KERNEL void TK__ISA(norm_row_backward)(tk__row_norm norm, float *dx, float *
         tk__vec g = tk__vget(dy + i, left);
         if (norm.weight)
             g = tk__vmul(g, tk__vget(norm.weight + i, left));
-        g = tk__vfma(TK__ISA(centred)(x + i, left, origin, mean), along, tk__vsub(g, total));
+        g = tk__vfma(tk__isa(centred)(x + i, left, origin, mean), along, tk__vsub(g, total));
         tk__vput(dx + i, tk__vmul(g, inverse), left);
     }
 }
@@ -8362,15 +8420,10 @@ TK__KERNEL void TK__ISA(norm_row_backward)(tk__row_norm norm, float *dx, float *
 // Max pooling for one row of outputs, with a vector across the channels. `image` and `d_image`
 // are [H, W, C]; the other arrays are that row, [OW, C]. A winner is the place of a maximum among
 // the real pixels of its window, as a float.
-// As in PyTorch, the first of equal values wins, and a NaN beats everything.
+// Any window, whose first pixel is `corner`. As in PyTorch, the first of equal values wins, and a
+// NaN beats everything.
 
-TK__INLINE void TK__ISA(challenge)(tk__vec *best, tk__vec *winner, tk__vec value, tk__vec place) {
-    *winner = tk__vif_equal(value, value, tk__vif_greater(value, *best, place, *winner), place);
-    *best = tk__vif_equal(value, value, tk__vmax(value, *best), value);
-}
-
-// Any window. `corner` is its first pixel.
-TK__INLINE void TK__ISA(max_of_window)(const tk__window *window, float *out, float *winners,
+TK__INLINE void tk__isa(max_of_window)(const tk__window *window, float *out, float *winners,
                                        const float *corner, int64_t height, int64_t width) {
     int64_t channels = window->channels;
     int64_t row_stride = window->x.input * channels;
@@ -8382,7 +8435,9 @@ TK__INLINE void TK__ISA(max_of_window)(const tk__window *window, float *out, flo
         for (int64_t y = 0; y < height; y++) {
             for (int64_t x = 0; x < width; x++) {
                 tk__vec value = tk__vget(corner + y * row_stride + x * channels + c, left);
-                TK__ISA(challenge)(&best, &winner, value, place);
+                winner = tk__vif_greater(value, best, place, winner);
+                winner = tk__vif_equal(value, value, winner, place);
+                best = tk__vif_equal(value, value, tk__vmax(value, best), value);
                 place = tk__vadd(place, tk__vset(1.0f));
             }
         }
@@ -8392,54 +8447,70 @@ TK__INLINE void TK__ISA(max_of_window)(const tk__window *window, float *out, flo
     }
 }
 
-// A window of at most `count` pixels, a constant, with at least a vector of channels. The last
-// vector overlaps the one before, so that every load is whole.
-TK__INLINE void TK__ISA(max_of_list)(const tk__small_window *list, int count, float *out,
-                                     float *winners, const float *corner, int64_t channels) {
-    for (int64_t next = 0; next < channels; next += TK__LANES) {
-        int64_t c = tk__min(next, channels - TK__LANES);
-        tk__vec best = tk__vload(corner + c);
-        tk__vec winner = tk__vset(0.0f);
-        TK__UNROLL
-        for (int i = 1; i < count; i++) {
-            tk__vec value = tk__vload(corner + c + list->offsets[i]);
-            TK__ISA(challenge)(&best, &winner, value, tk__vset(list->places[i]));
+// The outputs `run`, whose windows are whole and have at most `count` pixels, a constant. The
+// last vector of channels overlaps the one before, so that every load is whole. Looking for NaNs
+// would double the work, so this only sums the values, and returns false if the sum is a NaN.
+TK__INLINE bool tk__isa(max_of_lists)(const tk__window *window, const tk__small_window *list,
+                                      int count, tk__range run, float *out, float *winners,
+                                      const float *row) {
+    int64_t channels = window->channels;
+    int64_t step = window->x.stride * channels;
+    int64_t start = tk__window_start(&window->x, run.begin) * channels;
+    tk__vec zero = tk__vset(0.0f);
+    tk__vec total = zero;
+    for (int64_t at = run.begin * channels; at < run.end * channels;
+         at += channels, start += step) {
+        for (int64_t next = 0; next < channels; next += TK__LANES) {
+            int64_t c = tk__min(next, channels - TK__LANES);
+            const float *corner = row + start + c;
+            tk__vec best = tk__vload(corner);
+            tk__vec sum = best;
+            tk__vec winner = zero;
+            TK__UNROLL
+            for (int i = 1; i < count; i++) {
+                tk__vec value = tk__vload(corner + list->offsets[i]);
+                winner = tk__vif_greater(value, best, tk__vset((float)i), winner);
+                best = tk__vmax(value, best);
+                sum = tk__vadd(sum, value);
+            }
+            total = tk__vadd(total, sum);
+            tk__vstore(out + at + c, best);
+            if (winners)
+                tk__vstore(winners + at + c, winner);
         }
-        tk__vstore(out + c, best);
-        if (winners)
-            tk__vstore(winners + c, winner);
     }
+    return !tk__is_nan(tk__vsum(total));
 }
 
 // `winners` may be NULL.
-TK__KERNEL void TK__ISA(max_pool_row)(const tk__window *window, float *out, float *winners,
+TK__KERNEL void tk__isa(max_pool_row)(const tk__window *window, float *out, float *winners,
                                       const float *image, int64_t out_y) {
     int64_t channels = window->channels;
     tk__range ys = tk__inputs_of(&window->y, out_y);
     int64_t height = ys.end - ys.begin;
     int64_t pixels = height * window->x.kernel;
-    bool is_small = pixels <= TK__SMALL_WINDOW && channels >= TK__LANES;
-    tk__small_window list = TK__ZERO;
-    if (is_small)
-        tk__list_pixels(&list, window, height);
+    const float *row = image + ys.begin * window->x.input * channels;
+    tk__range whole = tk__whole_windows(&window->x);
+    bool did_whole = false;
+    if (pixels <= TK__SMALL_WINDOW && channels >= TK__LANES) {
+        tk__small_window list = tk__list_pixels(window, height);
+        did_whole = pixels <= 4 ? tk__isa(max_of_lists)(window, &list, 4, whole, out, winners, row)
+                                : tk__isa(max_of_lists)(window, &list, TK__SMALL_WINDOW, whole, out,
+                                                        winners, row);
+    }
     for (int64_t out_x = 0; out_x < window->x.output; out_x++) {
+        if (did_whole && out_x >= whole.begin && out_x < whole.end)
+            continue;
         tk__range xs = tk__inputs_of(&window->x, out_x);
-        int64_t width = xs.end - xs.begin;
-        const float *corner = image + (ys.begin * window->x.input + xs.begin) * channels;
         float *best = out + out_x * channels;
         float *winner = winners ? winners + out_x * channels : NULL;
-        if (!is_small || width < window->x.kernel) {
-            TK__ISA(max_of_window)(window, best, winner, corner, height, width);
-        } else if (pixels <= 4) {
-            TK__ISA(max_of_list)(&list, 4, best, winner, corner, channels);
-        } else {
-            TK__ISA(max_of_list)(&list, TK__SMALL_WINDOW, best, winner, corner, channels);
-        }
+        const float *corner = row + xs.begin * channels;
+        tk__isa(max_of_window)(window, best, winner, corner, height, xs.end - xs.begin);
     }
 }
 
 // Writes or adds to one pixel the gradients of the channels that it won, as number `place`.
-TK__INLINE void TK__ISA(unpool_pixel)(float *pixel, bool adds, const float *grads,
+TK__INLINE void tk__isa(unpool_pixel)(float *pixel, bool adds, const float *grads,
                                       const float *winners, tk__vec place, int64_t channels) {
     tk__vec zero = tk__vset(0.0f);
     int64_t c = 0;
@@ -8457,7 +8528,7 @@ TK__INLINE void TK__ISA(unpool_pixel)(float *pixel, bool adds, const float *grad
 
 // Hands each output's gradient to its winner. Call it for the rows in order: it adds to the
 // pixels that earlier windows have reached, and writes the others.
-TK__KERNEL void TK__ISA(unpool_row)(const tk__window *window, float *d_image, const float *d_out,
+TK__KERNEL void tk__isa(unpool_row)(const tk__window *window, float *d_image, const float *d_out,
                                     const float *winners, int64_t out_y) {
     int64_t channels = window->channels;
     int64_t row_stride = window->x.input * channels;
@@ -8472,7 +8543,7 @@ TK__KERNEL void TK__ISA(unpool_row)(const tk__window *window, float *d_image, co
             for (int64_t x = xs.begin; x < xs.end; x++) {
                 float *pixel = d_image + y * row_stride + x * channels;
                 bool adds = y < reached_y || x < reached_x;
-                TK__ISA(unpool_pixel)(pixel, adds, d_out, winners, place, channels);
+                tk__isa(unpool_pixel)(pixel, adds, d_out, winners, place, channels);
                 place = tk__vadd(place, tk__vset(1.0f));
             }
         }
@@ -8486,7 +8557,7 @@ TK__KERNEL void TK__ISA(unpool_row)(const tk__window *window, float *d_image, co
 // The gates of an LSTM and a GRU, and their gradients, for one step of one sequence.
 // gates = sigmoid(gates + from_hidden).
 
-TK__KERNEL void TK__ISA(open_gates)(float *gates, const float *from_hidden, int64_t count) {
+TK__KERNEL void tk__isa(open_gates)(float *gates, const float *from_hidden, int64_t count) {
     for (int64_t i = 0; i < count; i += TK__LANES) {
         tk__vec sum =
             tk__vadd(tk__vget(gates + i, count - i), tk__vget(from_hidden + i, count - i));
@@ -8495,19 +8566,19 @@ TK__KERNEL void TK__ISA(open_gates)(float *gates, const float *from_hidden, int6
 }
 
 // The gradients behind a sigmoid and a tanh, from their results.
-TK__INLINE tk__vec TK__ISA(behind_sigmoid)(tk__vec grad, tk__vec y) {
+TK__INLINE tk__vec tk__isa(behind_sigmoid)(tk__vec grad, tk__vec y) {
     return tk__vmul(grad, tk__vmul(y, tk__vsub(tk__vset(1.0f), y)));
 }
 
-TK__INLINE tk__vec TK__ISA(behind_tanh)(tk__vec grad, tk__vec y) {
+TK__INLINE tk__vec tk__isa(behind_tanh)(tk__vec grad, tk__vec y) {
     return tk__vmul(grad, tk__vsub(tk__vset(1.0f), tk__vmul(y, y)));
 }
 
 // cell = f * cell + i * g, and hidden = o * tanh(cell).
-TK__KERNEL void TK__ISA(lstm_step)(tk__cell_step step) {
+TK__KERNEL void tk__isa(lstm_step)(tk__cell_step step) {
     int64_t width = step.width;
-    TK__ISA(open_gates)(step.gates, step.from_hidden, 2 * width);
-    TK__ISA(open_gates)(step.gates + 3 * width, step.from_hidden + 3 * width, width);
+    tk__isa(open_gates)(step.gates, step.from_hidden, 2 * width);
+    tk__isa(open_gates)(step.gates + 3 * width, step.from_hidden + 3 * width, width);
     for (int64_t at = 0; at < width; at += TK__LANES) {
         int64_t left = width - at;
         float *gates = step.gates + at;
@@ -8522,7 +8593,7 @@ TK__KERNEL void TK__ISA(lstm_step)(tk__cell_step step) {
     }
 }
 
-TK__KERNEL void TK__ISA(lstm_step_backward)(tk__cell_gradients step) {
+TK__KERNEL void tk__isa(lstm_step_backward)(tk__cell_gradients step) {
     int64_t width = step.width;
     for (int64_t at = 0; at < width; at += TK__LANES) {
         int64_t left = width - at;
@@ -8535,12 +8606,12 @@ TK__KERNEL void TK__ISA(lstm_step_backward)(tk__cell_gradients step) {
         tk__vec d_hidden =
             tk__vadd(tk__vget(step.d_hidden + at, left), tk__vget(step.d_output + at, left));
         tk__vec d_cell = tk__vadd(tk__vget(step.d_cell + at, left),
-                                  TK__ISA(behind_tanh)(tk__vmul(d_hidden, o), squashed));
+                                  tk__isa(behind_tanh)(tk__vmul(d_hidden, o), squashed));
         float *d_gates = step.d_from_input + at;
-        tk__vput(d_gates, TK__ISA(behind_sigmoid)(tk__vmul(d_cell, g), i), left);
-        tk__vput(d_gates + width, TK__ISA(behind_sigmoid)(tk__vmul(d_cell, before), f), left);
-        tk__vput(d_gates + 2 * width, TK__ISA(behind_tanh)(tk__vmul(d_cell, i), g), left);
-        tk__vput(d_gates + 3 * width, TK__ISA(behind_sigmoid)(tk__vmul(d_hidden, squashed), o),
+        tk__vput(d_gates, tk__isa(behind_sigmoid)(tk__vmul(d_cell, g), i), left);
+        tk__vput(d_gates + width, tk__isa(behind_sigmoid)(tk__vmul(d_cell, before), f), left);
+        tk__vput(d_gates + 2 * width, tk__isa(behind_tanh)(tk__vmul(d_cell, i), g), left);
+        tk__vput(d_gates + 3 * width, tk__isa(behind_sigmoid)(tk__vmul(d_hidden, squashed), o),
                  left);
         tk__vput(step.d_cell + at, tk__vmul(d_cell, f), left);
         tk__vput(step.d_hidden + at, tk__vset(0.0f), left);
@@ -8548,9 +8619,9 @@ TK__KERNEL void TK__ISA(lstm_step_backward)(tk__cell_gradients step) {
 }
 
 // n = tanh(the input's part + r * the hidden state's part), and hidden = n + z * (hidden - n).
-TK__KERNEL void TK__ISA(gru_step)(tk__cell_step step) {
+TK__KERNEL void tk__isa(gru_step)(tk__cell_step step) {
     int64_t width = step.width;
-    TK__ISA(open_gates)(step.gates, step.from_hidden, 2 * width);
+    tk__isa(open_gates)(step.gates, step.from_hidden, 2 * width);
     for (int64_t at = 0; at < width; at += TK__LANES) {
         int64_t left = width - at;
         float *gates = step.gates + at;
@@ -8564,7 +8635,7 @@ TK__KERNEL void TK__ISA(gru_step)(tk__cell_step step) {
     }
 }
 
-TK__KERNEL void TK__ISA(gru_step_backward)(tk__cell_gradients step) {
+TK__KERNEL void tk__isa(gru_step_backward)(tk__cell_gradients step) {
     int64_t width = step.width;
     for (int64_t at = 0; at < width; at += TK__LANES) {
         int64_t left = width - at;
@@ -8575,10 +8646,10 @@ TK__KERNEL void TK__ISA(gru_step_backward)(tk__cell_gradients step) {
         tk__vec gap = tk__vsub(tk__vget(step.before + at, left), n);
         tk__vec d_hidden =
             tk__vadd(tk__vget(step.d_hidden + at, left), tk__vget(step.d_output + at, left));
-        tk__vec d_n = TK__ISA(behind_tanh)(tk__vmul(d_hidden, tk__vsub(tk__vset(1.0f), z)), n);
-        tk__vput(step.d_from_input + at, TK__ISA(behind_sigmoid)(tk__vmul(d_n, recalled), r), left);
+        tk__vec d_n = tk__isa(behind_tanh)(tk__vmul(d_hidden, tk__vsub(tk__vset(1.0f), z)), n);
+        tk__vput(step.d_from_input + at, tk__isa(behind_sigmoid)(tk__vmul(d_n, recalled), r), left);
         tk__vput(step.d_from_input + width + at,
-                 TK__ISA(behind_sigmoid)(tk__vmul(d_hidden, gap), z), left);
+                 tk__isa(behind_sigmoid)(tk__vmul(d_hidden, gap), z), left);
         tk__vput(step.d_from_input + 2 * width + at, d_n, left);
         tk__vput(step.d_from_hidden + 2 * width + at, tk__vmul(d_n, r), left);
         tk__vput(step.d_hidden + at, tk__vmul(d_hidden, z), left);
@@ -8589,7 +8660,7 @@ TK__KERNEL void TK__ISA(gru_step_backward)(tk__cell_gradients step) {
 // ===== kernels/simd/reduce.h =====================================================================
 // Sums, maxima, softmax, and sums of probabilities that are held as logarithms.
 
-TK__KERNEL float TK__ISA(sum)(const float *x, int64_t count) {
+TK__KERNEL float tk__isa(sum)(const float *x, int64_t count) {
     // Two sums take turns, so that an addition does not wait for the one before it.
     tk__vec even = tk__vset(0.0f);
     tk__vec odd = tk__vset(0.0f);
@@ -8602,7 +8673,7 @@ TK__KERNEL float TK__ISA(sum)(const float *x, int64_t count) {
 }
 
 // sums[c] = the sum over r of x[r][c].
-TK__KERNEL void TK__ISA(sum_rows)(float *sums, const float *x, int64_t stride, int64_t rows,
+TK__KERNEL void tk__isa(sum_rows)(float *sums, const float *x, int64_t stride, int64_t rows,
                                   int64_t columns) {
     memset(sums, 0, (size_t)columns * sizeof(float));
     for (int64_t first = 0; first < rows; first += 4) {
@@ -8617,7 +8688,7 @@ TK__KERNEL void TK__ISA(sum_rows)(float *sums, const float *x, int64_t stride, i
 }
 
 // May miss a NaN, which the callers meet again when they subtract the result.
-TK__KERNEL float TK__ISA(largest)(const float *x, int64_t count) {
+TK__KERNEL float tk__isa(largest)(const float *x, int64_t count) {
     tk__vec best = tk__vset(-INFINITY);
     int64_t i = 0;
     // Four vectors are compared among themselves first, which need not wait for `best`.
@@ -8636,7 +8707,7 @@ TK__KERNEL float TK__ISA(largest)(const float *x, int64_t count) {
 }
 
 // Slower than `largest`, but gives NaN if there is one.
-TK__KERNEL float TK__ISA(largest_or_nan)(const float *x, int64_t count) {
+TK__KERNEL float tk__isa(largest_or_nan)(const float *x, int64_t count) {
     tk__vec best = tk__vset(-INFINITY);
     for (int64_t i = 0; i < count; i += TK__LANES)
         best = tk__vlarger(tk__vmask(tk__vget(x + i, count - i), count - i, -INFINITY), best);
@@ -8648,7 +8719,7 @@ TK__KERNEL float TK__ISA(largest_or_nan)(const float *x, int64_t count) {
 }
 
 // Returns the sum of exp(x - shift), and stores the terms times `factor` unless `y` is NULL.
-TK__KERNEL float TK__ISA(shifted_exp)(float *y, const float *x, int64_t count, float shift,
+TK__KERNEL float tk__isa(shifted_exp)(float *y, const float *x, int64_t count, float shift,
                                       float factor) {
     tk__vec sum = tk__vset(0.0f);
     for (int64_t i = 0; i < count; i += TK__LANES) {
@@ -8661,7 +8732,7 @@ TK__KERNEL float TK__ISA(shifted_exp)(float *y, const float *x, int64_t count, f
 }
 
 // dx = y * (dy - the sum of y * dy).
-TK__KERNEL void TK__ISA(softmax_backward)(float *dx, const float *y, const float *dy,
+TK__KERNEL void tk__isa(softmax_backward)(float *dx, const float *y, const float *dy,
                                           int64_t count) {
     tk__vec sum = tk__vset(0.0f);
     for (int64_t i = 0; i < count; i += TK__LANES)
@@ -8674,9 +8745,9 @@ TK__KERNEL void TK__ISA(softmax_backward)(float *dx, const float *y, const float
 }
 
 // dx = dy - exp(y) * the sum of dy.
-TK__KERNEL void TK__ISA(log_softmax_backward)(float *dx, const float *y, const float *dy,
+TK__KERNEL void tk__isa(log_softmax_backward)(float *dx, const float *y, const float *dy,
                                               int64_t count) {
-    tk__vec minus_sum = tk__vset(-TK__ISA(sum)(dy, count));
+    tk__vec minus_sum = tk__vset(-tk__isa(sum)(dy, count));
     for (int64_t i = 0; i < count; i += TK__LANES) {
         tk__vec share = tk__vexp(tk__vget(y + i, count - i));
         tk__vput(dx + i, tk__vfma(share, minus_sum, tk__vget(dy + i, count - i)), count - i);
@@ -8684,7 +8755,7 @@ TK__KERNEL void TK__ISA(log_softmax_backward)(float *dx, const float *y, const f
 }
 
 // out[i] = log(exp(x[i]) + exp(x[i + step]) + exp(x[i + 2 step] + gates[i])).
-TK__KERNEL void TK__ISA(log_add_neighbours)(float *out, const float *x, int64_t step,
+TK__KERNEL void tk__isa(log_add_neighbours)(float *out, const float *x, int64_t step,
                                             const float *gates, int64_t count) {
     for (int64_t i = 0; i < count; i += TK__LANES) {
         int64_t left = count - i;
@@ -8705,7 +8776,7 @@ TK__KERNEL void TK__ISA(log_add_neighbours)(float *out, const float *x, int64_t 
 // Resamples the row `source` [sources, C] along its width, and adds it, times `row_weight`, to
 // `target` [targets, C].
 
-TK__KERNEL void TK__ISA(add_resampled_row)(const tk__tap_table *table, float *target,
+TK__KERNEL void tk__isa(add_resampled_row)(const tk__tap_table *table, float *target,
                                            const float *source, float row_weight,
                                            int64_t channels) {
     for (int64_t x = 0; x < table->targets; x++, target += channels) {
@@ -8727,7 +8798,7 @@ TK__KERNEL void TK__ISA(add_resampled_row)(const tk__tap_table *table, float *ta
 // Optimizer updates: decay, moments and the step in one sweep over elements `begin` up to `end`.
 // The settings come by value, so that the compiler knows that no store changes them.
 
-TK__KERNEL void TK__ISA(sgd)(tk__update update, int64_t begin, int64_t end) {
+TK__KERNEL void tk__isa(sgd)(tk__update update, int64_t begin, int64_t end) {
     tk__vec momentum = tk__vset(update.beta1);
     for (int64_t i = begin; i < end; i += TK__LANES) {
         int64_t left = end - i;
@@ -8744,7 +8815,7 @@ TK__KERNEL void TK__ISA(sgd)(tk__update update, int64_t begin, int64_t end) {
 }
 
 // The bias corrections are already part of `rate` and `epsilon`.
-TK__KERNEL void TK__ISA(adam)(tk__update update, int64_t begin, int64_t end) {
+TK__KERNEL void tk__isa(adam)(tk__update update, int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; i += TK__LANES) {
         int64_t left = end - i;
         tk__vec weight = tk__vget(update.weights + i, left);
@@ -8762,7 +8833,7 @@ TK__KERNEL void TK__ISA(adam)(tk__update update, int64_t begin, int64_t end) {
     }
 }
 
-TK__KERNEL void TK__ISA(rmsprop)(tk__update update, int64_t begin, int64_t end) {
+TK__KERNEL void tk__isa(rmsprop)(tk__update update, int64_t begin, int64_t end) {
     tk__vec gain = tk__vset(update.gain2);
     for (int64_t i = begin; i < end; i += TK__LANES) {
         int64_t left = end - i;
@@ -8788,7 +8859,7 @@ TK__KERNEL void TK__ISA(rmsprop)(tk__update update, int64_t begin, int64_t end) 
     }
 }
 
-TK__KERNEL void TK__ISA(blend)(tk__update update, int64_t begin, int64_t end) {
+TK__KERNEL void tk__isa(blend)(tk__update update, int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; i += TK__LANES) {
         tk__vec weight = tk__vget(update.weights + i, end - i);
         tk__vec gap = tk__vsub(tk__vget(update.gradient + i, end - i), weight);
@@ -8796,7 +8867,7 @@ TK__KERNEL void TK__ISA(blend)(tk__update update, int64_t begin, int64_t end) {
     }
 }
 
-TK__KERNEL void TK__ISA(clip)(tk__update update, int64_t begin, int64_t end) {
+TK__KERNEL void tk__isa(clip)(tk__update update, int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; i += TK__LANES) {
         tk__vec value = tk__vmul(tk__vget(update.weights + i, end - i), tk__vset(update.shrink));
         value = tk__vmin(tk__vset(update.limit), tk__vmax(tk__vset(-update.limit), value));
@@ -8804,7 +8875,7 @@ TK__KERNEL void TK__ISA(clip)(tk__update update, int64_t begin, int64_t end) {
     }
 }
 
-TK__KERNEL float TK__ISA(squared_norm)(const float *x, int64_t count) {
+TK__KERNEL float tk__isa(squared_norm)(const float *x, int64_t count) {
     // Two sums take turns, so that an addition does not wait for the one before it.
     tk__vec even = tk__vset(0.0f);
     tk__vec odd = tk__vset(0.0f);
@@ -8821,7 +8892,7 @@ TK__KERNEL float TK__ISA(squared_norm)(const float *x, int64_t count) {
 // The transforms of Winograd convolution: out = M in M', for a small constant matrix M.
 // out = M in, for one line of vectors. Inlined with constants, the zeros of M cost nothing.
 
-TK__INLINE void TK__ISA(winograd_line)(tk__vec *out, const tk__vec *in, int matrix, bool transposed,
+TK__INLINE void tk__isa(winograd_line)(tk__vec *out, const tk__vec *in, int matrix, bool transposed,
                                        int outputs, int inputs) {
     TK__UNROLL
     for (int o = 0; o < outputs; o++) {
@@ -8846,7 +8917,7 @@ TK__INLINE void TK__ISA(winograd_line)(tk__vec *out, const tk__vec *in, int matr
 }
 
 // Transforms `lines` lines, whose places each point at `count` floats, a whole number of vectors.
-TK__INLINE void TK__ISA(winograd_lines)(float *const *targets, float *const *sources, int lines,
+TK__INLINE void tk__isa(winograd_lines)(float *const *targets, float *const *sources, int lines,
                                         int64_t count, int matrix, bool transposed, int outputs,
                                         int inputs) {
     for (int line = 0; line < lines; line++, sources += 6, targets += 6) {
@@ -8864,7 +8935,7 @@ TK__INLINE void TK__ISA(winograd_lines)(float *const *targets, float *const *sou
             TK__UNROLL
             for (int i = 0; i < inputs; i++)
                 in[i] = tk__vload(from[i] + c);
-            TK__ISA(winograd_line)(out, in, matrix, transposed, outputs, inputs);
+            tk__isa(winograd_line)(out, in, matrix, transposed, outputs, inputs);
             TK__UNROLL
             for (int o = 0; o < outputs; o++)
                 tk__vstore(to[o] + c, out[o]);
@@ -8873,56 +8944,56 @@ TK__INLINE void TK__ISA(winograd_lines)(float *const *targets, float *const *sou
 }
 
 // One side of the transform. `targets` and `sources` are tables [lines][6].
-TK__KERNEL void TK__ISA(winograd_pass)(tk__winograd_matrix matrix, float *const *targets,
+TK__KERNEL void tk__isa(winograd_pass)(tk__winograd_matrix matrix, float *const *targets,
                                        float *const *sources, int lines, int64_t count) {
     switch (matrix) {
     case TK__INPUT_2:
-        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__INPUT_2, false, 4, 4);
+        tk__isa(winograd_lines)(targets, sources, lines, count, TK__INPUT_2, false, 4, 4);
         break;
     case TK__FILTER_2:
-        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__FILTER_2, false, 4, 3);
+        tk__isa(winograd_lines)(targets, sources, lines, count, TK__FILTER_2, false, 4, 3);
         break;
     case TK__OUTPUT_2:
-        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__OUTPUT_2, false, 2, 4);
+        tk__isa(winograd_lines)(targets, sources, lines, count, TK__OUTPUT_2, false, 2, 4);
         break;
     case TK__INPUT_4:
-        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__INPUT_4, false, 6, 6);
+        tk__isa(winograd_lines)(targets, sources, lines, count, TK__INPUT_4, false, 6, 6);
         break;
     case TK__FILTER_4:
-        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__FILTER_4, false, 6, 3);
+        tk__isa(winograd_lines)(targets, sources, lines, count, TK__FILTER_4, false, 6, 3);
         break;
     case TK__OUTPUT_4:
-        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__OUTPUT_4, false, 4, 6);
+        tk__isa(winograd_lines)(targets, sources, lines, count, TK__OUTPUT_4, false, 4, 6);
         break;
     case TK__FILTER_4_TRANSPOSED:
-        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__FILTER_4, true, 3, 6);
+        tk__isa(winograd_lines)(targets, sources, lines, count, TK__FILTER_4, true, 3, 6);
         break;
     default:
-        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__OUTPUT_4, true, 6, 4);
+        tk__isa(winograd_lines)(targets, sources, lines, count, TK__OUTPUT_4, true, 6, 4);
     }
 }
 
 // ===== kernels/vector/end.h ======================================================================
 // Makes way for the next instruction set.
 
-#undef TK__ISA
+#undef tk__isa
 #undef TK__TARGET
 #undef TK__LANES
 #undef TK__TILE_VECTORS
 #undef TK__SQUARE
 #endif
 
-// TK__SIMD(tk, sum)(x, count) calls that loop in the context's instruction set. There is no table
+// tk__simd(tk, sum)(x, count) calls that loop in the context's instruction set. There is no table
 // of functions, so the linker can drop the loops that a program never uses.
 #if defined(TK__X86)
-#define TK__SIMD(tk, name)                                                                         \
+#define tk__simd(tk, name)                                                                         \
     ((tk)->isa == TK_ISA_AVX512 ? tk__##name##_avx512                                              \
      : (tk)->isa == TK_ISA_AVX2 ? tk__##name##_avx2                                                \
                                 : tk__##name##_scalar)
 #elif defined(TK__ARM64)
-#define TK__SIMD(tk, name) ((tk)->isa == TK_ISA_NEON ? tk__##name##_neon : tk__##name##_scalar)
+#define tk__simd(tk, name) ((tk)->isa == TK_ISA_NEON ? tk__##name##_neon : tk__##name##_scalar)
 #else
-#define TK__SIMD(tk, name) ((void)(tk), tk__##name##_scalar)
+#define tk__simd(tk, name) ((void)(tk), tk__##name##_scalar)
 #endif
 
 // Declares a task for tk__parallel whose body sees `job` as a const `type` *, with `begin`, `end`
@@ -8956,13 +9027,13 @@ TK__PRIVATE void tk__fold_rows(const tk__fold_job *job, float *out, const float 
                                int64_t columns) {
     const tk_context *tk = job->tk;
     if (job->inner == 1) {
-        *out = (job->op == TK__ADD ? TK__SIMD(tk, sum) : TK__SIMD(tk, largest_or_nan))(x, rows);
+        *out = (job->op == TK__ADD ? tk__simd(tk, sum) : tk__simd(tk, largest_or_nan))(x, rows);
     } else if (job->op == TK__ADD) {
-        TK__SIMD(tk, sum_rows)(out, x, job->inner, rows, columns);
+        tk__simd(tk, sum_rows)(out, x, job->inner, rows, columns);
     } else {
         memcpy(out, x, (size_t)columns * sizeof(float));
         for (int64_t row = 1; row < rows; row++)
-            TK__SIMD(tk, arithmetic)(TK__LARGER, out, out, 1, x + row * job->inner, 1, columns);
+            tk__simd(tk, arithmetic)(TK__LARGER, out, out, 1, x + row * job->inner, 1, columns);
     }
 }
 
@@ -9143,7 +9214,7 @@ TK__PRIVATE void tk__run_strips(const tk_context *tk, tk__panel *panel, int64_t 
             panel->a[r] = a + tk__min(first + r, rows - 1) * a_stride;
             panel->c[r] = c + tk__min(first + r, rows - 1) * c_stride;
         }
-        TK__SIMD(tk, gemm_panel)(panel);
+        tk__simd(tk, gemm_panel)(panel);
     }
 }
 
@@ -9192,7 +9263,7 @@ TK__PRIVATE size_t tk__gemm_lay_out(const tk__gemm_plan *plan, void *scratch,
 TK__PRIVATE void tk__pack_transposed(const tk__gemm_plan *plan, const tk__gemm_buffers *buffers,
                                      const float *b, int64_t first, int64_t depth,
                                      int64_t columns) {
-    int64_t width = TK__SIMD(plan->tk, tile_columns);
+    int64_t width = tk__simd(plan->tk, tile_columns);
     int64_t stride = plan->gemm.b_column_stride;
     int64_t run_length = plan->gemm.b_depth.sizes[2];
     for (int64_t column = 0; column < columns; column += width) {
@@ -9202,9 +9273,9 @@ TK__PRIVATE void tk__pack_transposed(const tk__gemm_plan *plan, const tk__gemm_b
             memset(tile, 0, (size_t)(depth * width) * sizeof(float));
         for (int64_t k = 0; k < depth;) {
             int64_t run = tk__min(run_length - (first + k) % run_length, depth - k);
-            TK__SIMD(plan->tk, transpose)
-            (tile + k * width, width, b + column * stride + buffers->b_depth[k], stride, count,
-             run);
+            tk__simd(plan->tk, transpose)(tile + k * width, width,
+                                          b + column * stride + buffers->b_depth[k], stride, count,
+                                          run);
             k += run;
         }
     }
@@ -9215,7 +9286,7 @@ TK__PRIVATE void tk__gemm_load_b(const tk__gemm_plan *plan, const tk__gemm_buffe
                                  tk__panel *panel, int64_t first, int64_t column) {
     const tk__gemm *gemm = &plan->gemm;
     const float *b = gemm->b + column * gemm->b_column_stride;
-    int64_t width = TK__SIMD(plan->tk, tile_columns);
+    int64_t width = tk__simd(plan->tk, tile_columns);
     if (!plan->packs_b) {
         panel->b_depth_stride = gemm->b_depth.strides[2];
         panel->b_tile_stride = width;
@@ -9224,9 +9295,10 @@ TK__PRIVATE void tk__gemm_load_b(const tk__gemm_plan *plan, const tk__gemm_buffe
     }
     tk__axis_offsets(&gemm->b_depth, first, panel->depth, buffers->b_depth);
     if (gemm->b_column_stride == 1)
-        TK__SIMD(plan->tk, pack_rows)
-    (buffers->b, b, buffers->b_depth, panel->depth, panel->columns);
-    else tk__pack_transposed(plan, buffers, b, first, panel->depth, panel->columns);
+        tk__simd(plan->tk, pack_rows)(buffers->b, b, buffers->b_depth, panel->depth,
+                                      panel->columns);
+    else
+        tk__pack_transposed(plan, buffers, b, first, panel->depth, panel->columns);
     panel->b = buffers->b;
     panel->b_depth_stride = width;
     panel->b_tile_stride = width * panel->depth;
@@ -9284,11 +9356,11 @@ TK__PRIVATE void tk__gemm_rows(const tk__gemm_plan *plan, const tk__gemm_buffers
             panel->a[r] = a + a_rows[tk__min(row + r, count - 1)];
             panel->c[r] = c + c_rows[tk__min(row + r, count - 1)];
         }
-        TK__SIMD(plan->tk, gemm_panel)(panel);
+        tk__simd(plan->tk, gemm_panel)(panel);
         for (int64_t r = 0; activates && !panel->relu && r < panel->rows; r++)
-            TK__SIMD(plan->tk, activate)
-        (gemm->out.activation, gemm->out.activated + (panel->c[r] - gemm->out.c), panel->c[r],
-         panel->columns);
+            tk__simd(plan->tk, activate)(gemm->out.activation,
+                                         gemm->out.activated + (panel->c[r] - gemm->out.c),
+                                         panel->c[r], panel->columns);
     }
 }
 
@@ -9358,7 +9430,7 @@ TK__PRIVATE void tk__gemm_cut_depth(tk__gemm_plan *plan) {
 TK__PRIVATE bool tk__gemm_needs_packed_b(const tk__gemm_plan *plan) {
     const tk__gemm *gemm = &plan->gemm;
     if (gemm->b_column_stride != 1 || !tk__is_line(&gemm->b_depth) ||
-        gemm->columns % TK__SIMD(plan->tk, lanes) != 0)
+        gemm->columns % tk__simd(plan->tk, lanes) != 0)
         return true;
     bool is_compact = plan->block_depth * gemm->b_depth.strides[2] <= TK__COMPACT_FLOATS;
     return !is_compact && plan->rows > 2 * TK__TILE_ROWS;
@@ -9367,7 +9439,7 @@ TK__PRIVATE bool tk__gemm_needs_packed_b(const tk__gemm_plan *plan) {
 // Cuts C into blocks until every thread has an equal number. Another cut of the rows packs B once
 // more, and one of the columns reads A once more, so the longer side is cut.
 TK__PRIVATE int64_t tk__gemm_cut_c(tk__gemm_plan *plan, int64_t threads) {
-    int64_t width = TK__SIMD(plan->tk, tile_columns);
+    int64_t width = tk__simd(plan->tk, tile_columns);
     int64_t strips = tk__ceil_div(plan->rows, TK__TILE_ROWS);
     int64_t tiles = tk__ceil_div(plan->gemm.columns, width);
     int64_t row_cuts = tk__ceil_div(plan->rows, TK__TASK_ROWS);
@@ -9505,7 +9577,7 @@ typedef struct tk__attender {
 } tk__attender;
 
 TK__PRIVATE int64_t tk__query_block(const tk__attention *job) {
-    return tk__max(TK__SIMD(job->tk, tile_columns), 32);
+    return tk__max(tk__simd(job->tk, tile_columns), 32);
 }
 
 TK__PRIVATE int64_t tk__padded_head_width(const tk__attention *job) {
@@ -9581,7 +9653,7 @@ TK__PRIVATE bool tk__move_to_keys(tk__attender *a, int64_t first) {
 
 TK__PRIVATE void tk__scale_floats(const tk__attender *a, float *out, const float *x, float factor,
                                   int64_t count) {
-    TK__SIMD(a->job->tk, arithmetic)(TK__MUL, out, x, 1, &factor, 0, count);
+    tk__simd(a->job->tk, arithmetic)(TK__MUL, out, x, 1, &factor, 0, count);
 }
 
 // Transposes the block of queries of `source` [B, T, heads * width] into `columns`.
@@ -9589,14 +9661,14 @@ TK__PRIVATE void tk__load_columns(const tk__attender *a, float *columns, const f
                                   int64_t width) {
     if (a->queries < a->stride)
         memset(columns, 0, (size_t)(width * a->stride) * sizeof(float));
-    TK__SIMD(a->job->tk, transpose)
-    (columns, a->stride, source + tk__query_at(a, width), a->job->heads * width, a->queries, width);
+    tk__simd(a->job->tk, transpose)(columns, a->stride, source + tk__query_at(a, width),
+                                    a->job->heads * width, a->queries, width);
 }
 
 TK__PRIVATE void tk__store_columns(const tk__attender *a, float *target, const float *columns,
                                    int64_t width) {
-    TK__SIMD(a->job->tk, transpose)
-    (target + tk__query_at(a, width), a->job->heads * width, columns, a->stride, width, a->queries);
+    tk__simd(a->job->tk, transpose)(target + tk__query_at(a, width), a->job->heads * width, columns,
+                                    a->stride, width, a->queries);
 }
 
 TK__PRIVATE tk__panel tk__attention_panel(const tk__attender *a, const int64_t *offsets,
@@ -9607,14 +9679,14 @@ TK__PRIVATE tk__panel tk__attention_panel(const tk__attender *a, const int64_t *
     panel.depth = depth;
     panel.b = b;
     panel.b_depth_stride = b_stride;
-    panel.b_tile_stride = TK__SIMD(a->job->tk, tile_columns);
+    panel.b_tile_stride = tk__simd(a->job->tk, tile_columns);
     panel.columns = columns;
     panel.accumulate = accumulate;
     return panel;
 }
 
 TK__PRIVATE int64_t tk__padded_queries(const tk__attender *a) {
-    return tk__round_up(a->queries, TK__SIMD(a->job->tk, lanes));
+    return tk__round_up(a->queries, tk__simd(a->job->tk, lanes));
 }
 
 // tile [keys, queries] = the keys or values [keys, width] x columns [width, queries].
@@ -9649,11 +9721,10 @@ TK__PRIVATE void tk__compute_scores(const tk__attender *a) {
     tk__keys_times_columns(a, a->scores, job->key, job->width, a->query_columns);
     if (job->bias) {
         memset(a->d_scores, 0, (size_t)(a->keys * a->stride) * sizeof(float));
-        TK__SIMD(job->tk, transpose)
-        (a->d_scores, a->stride, job->bias + tk__bias_at(a), job->bias_strides[2], a->queries,
-         a->keys);
-        TK__SIMD(job->tk, arithmetic)
-        (TK__ADD, a->scores, a->scores, 1, a->d_scores, 1, a->keys * a->stride);
+        tk__simd(job->tk, transpose)(a->d_scores, a->stride, job->bias + tk__bias_at(a),
+                                     job->bias_strides[2], a->queries, a->keys);
+        tk__simd(job->tk, arithmetic)(TK__ADD, a->scores, a->scores, 1, a->d_scores, 1,
+                                      a->keys * a->stride);
     }
     for (int64_t k = 0; k < a->keys; k++) {
         int64_t key = a->first_key + k;
@@ -9674,9 +9745,9 @@ TK__PRIVATE void tk__drop_weights(const tk__attender *a, float *tile) {
         tk__subkey(tk__subkey(job->dropout_key, (uint64_t)a->batch), (uint64_t)a->head);
     for (int64_t k = 0; k < a->keys; k++) {
         float *row = tile + k * a->stride;
-        TK__SIMD(job->tk, dropout)
-        (row, row, a->queries, tk__subkey(head_key, (uint64_t)(a->first_key + k)), a->first_query,
-         job->dropout);
+        tk__simd(job->tk, dropout)(row, row, a->queries,
+                                   tk__subkey(head_key, (uint64_t)(a->first_key + k)),
+                                   a->first_query, job->dropout);
     }
 }
 
@@ -9697,9 +9768,8 @@ TK__PRIVATE void tk__attend(tk__attender *a) {
     const tk__attention *job = a->job;
     for (int64_t key = 0; tk__move_to_keys(a, key); key += TK__KEY_BLOCK) {
         tk__compute_scores(a);
-        TK__SIMD(job->tk, running_softmax)
-        (a->scores, a->keys, a->queries, a->stride, a->largest, a->sums, a->sum_columns,
-         key > 0 ? job->value_width : 0);
+        tk__simd(job->tk, running_softmax)(a->scores, a->keys, a->queries, a->stride, a->largest,
+                                           a->sums, a->sum_columns, key > 0 ? job->value_width : 0);
         tk__drop_weights(a, a->scores);
         tk__add_weighted_keys(a, job->value, a->value_offsets, job->value_width, a->scores);
     }
@@ -9711,7 +9781,7 @@ TK__PRIVATE void tk__attend(tk__attender *a) {
     }
     for (float *row = a->sum_columns; row < a->sum_columns + job->value_width * a->stride;
          row += a->stride)
-        TK__SIMD(job->tk, arithmetic)(TK__MUL, row, row, 1, shares, 1, a->queries);
+        tk__simd(job->tk, arithmetic)(TK__MUL, row, row, 1, shares, 1, a->queries);
     tk__store_columns(a, job->output, a->sum_columns, job->value_width);
 }
 
@@ -9747,7 +9817,7 @@ TK__PRIVATE void tk__load_output_gradient(const tk__attender *a) {
                (size_t)job->value_width * sizeof(float));
         tk__scale_floats(a, a->query_rows + q * a->row_stride, query, job->scale, job->width);
         a->deltas[q] =
-            TK__SIMD(job->tk, dot)(job->output + at, job->d_output + at, job->value_width);
+            tk__simd(job->tk, dot)(job->output + at, job->d_output + at, job->value_width);
         a->largest[q] = stats[q];
         a->sums[q] = stats[job->queries + q];
     }
@@ -9768,8 +9838,8 @@ TK__PRIVATE void tk__attend_backward(tk__attender *a) {
         tk__compute_scores(a);
         tk__keys_times_columns(a, a->d_scores, job->value, job->value_width, a->grad_columns);
         tk__drop_weights(a, a->d_scores);
-        TK__SIMD(job->tk, score_gradients)
-        (a->scores, a->d_scores, a->keys, a->queries, a->stride, a->largest, a->sums, a->deltas);
+        tk__simd(job->tk, score_gradients)(a->scores, a->d_scores, a->keys, a->queries, a->stride,
+                                           a->largest, a->sums, a->deltas);
         tk__drop_weights(a, a->scores);
         if (job->d_value)
             tk__add_to_keys(a, job->d_value, job->value_width, a->scores, a->grad_rows);
@@ -9858,9 +9928,10 @@ TK__TASK(tk__channel_sums_task, tk__channel_job) {
         float *sums = job->sums + 2 * chunk * channels;
         memset(sums, 0, 2 * (size_t)channels * sizeof(float));
         if (job->dy)
-            TK__SIMD(job->tk, channel_gradient_sums)
-        (&job->map, sums, x, job->dy + first * channels, rows);
-        else TK__SIMD(job->tk, channel_moments)(sums, x, rows, channels);
+            tk__simd(job->tk, channel_gradient_sums)(&job->map, sums, x, job->dy + first * channels,
+                                                     rows);
+        else
+            tk__simd(job->tk, channel_moments)(sums, x, rows, channels);
     }
 }
 
@@ -9921,8 +9992,8 @@ TK__PRIVATE void tk__gradient_sums_kernel(tk_context *tk, const tk__channel_map 
 
 TK__TASK(tk__map_channels_task, tk__channel_job) {
     int64_t at = begin * job->map.channels;
-    TK__SIMD(job->tk, map_channels)
-    (&job->map, job->out + at, job->x + at, job->extra ? job->extra + at : NULL, end - begin);
+    tk__simd(job->tk, map_channels)(&job->map, job->out + at, job->x + at,
+                                    job->extra ? job->extra + at : NULL, end - begin);
 }
 
 TK__PRIVATE void tk__map_channels_kernel(tk_context *tk, const tk__channel_map *map, float *y,
@@ -9933,8 +10004,8 @@ TK__PRIVATE void tk__map_channels_kernel(tk_context *tk, const tk__channel_map *
 
 TK__TASK(tk__channel_gradient_task, tk__channel_job) {
     int64_t at = begin * job->map.channels;
-    TK__SIMD(job->tk, channel_input_gradient)
-    (&job->map, job->extra, job->out + at, job->x + at, job->dy + at, end - begin);
+    tk__simd(job->tk, channel_input_gradient)(&job->map, job->extra, job->out + at, job->x + at,
+                                              job->dy + at, end - begin);
 }
 
 // dx = scale * dy + line[0] + line[1] * (x - mean), where line is [2, channels].
@@ -9965,9 +10036,10 @@ typedef struct tk__activation_job {
 
 TK__TASK(tk__activation_task, tk__activation_job) {
     if (job->grad)
-        TK__SIMD(job->tk, activate_backward)
-    (job->kind, job->out + begin, job->x + begin, job->grad + begin, end - begin);
-    else TK__SIMD(job->tk, activate)(job->kind, job->out + begin, job->x + begin, end - begin);
+        tk__simd(job->tk, activate_backward)(job->kind, job->out + begin, job->x + begin,
+                                             job->grad + begin, end - begin);
+    else
+        tk__simd(job->tk, activate)(job->kind, job->out + begin, job->x + begin, end - begin);
 }
 
 // Without `grad`, the activation of `x`. With it, the input's gradient, where `x` was saved.
@@ -9988,8 +10060,8 @@ typedef struct tk__function_job {
 
 TK__TASK(tk__function_task, tk__function_job) {
     const float *grad = job->grad ? job->grad + begin : NULL;
-    TK__SIMD(job->tk, apply_function)
-    (job->function, job->out + begin, job->x + begin, grad, end - begin);
+    tk__simd(job->tk, apply_function)(job->function, job->out + begin, job->x + begin, grad,
+                                      end - begin);
 }
 
 // `x` and `grad` are as for an activation.
@@ -10018,8 +10090,8 @@ TK__TASK(tk__dropout_task, tk__dropout_job) {
         int64_t first = begin % mask->sample_size;
         int64_t count = tk__min(mask->sample_size - first, end - begin);
         uint64_t key = tk__subkey(mask->key, (uint64_t)(begin / mask->sample_size));
-        TK__SIMD(job->tk, dropout)
-        (job->y + begin, job->x + begin, count, key, first, mask->probability);
+        tk__simd(job->tk, dropout)(job->y + begin, job->x + begin, count, key, first,
+                                   mask->probability);
         begin += count;
     }
 }
@@ -10082,7 +10154,7 @@ TK__PRIVATE void tk__depthwise_rows(const tk__depthwise_job *job, tk__depthwise_
             strip->c[r] = c + c_rows[tk__min(row + r, count - 1)];
             strip->start[r] = accumulates ? strip->c[r] : job->gemm.out.bias;
         }
-        TK__SIMD(job->tk, depthwise_sums)(strip);
+        tk__simd(job->tk, depthwise_sums)(strip);
     }
 }
 
@@ -10251,9 +10323,8 @@ TK__TASK(tk__arithmetic_task, tk__arithmetic_job) {
     while (begin < end) {
         int64_t offsets[2];
         int64_t count = tk__min(tk__locate(&job->walk, begin, offsets), end - begin);
-        TK__SIMD(job->tk, arithmetic)
-        (job->op, job->out + begin, job->a + offsets[0], a_step, job->b + offsets[1], b_step,
-         count);
+        tk__simd(job->tk, arithmetic)(job->op, job->out + begin, job->a + offsets[0], a_step,
+                                      job->b + offsets[1], b_step, count);
         begin += count;
     }
 }
@@ -10312,9 +10383,9 @@ TK__TASK(tk__transpose_task, tk__permute_job) {
         int64_t offsets[2];
         int64_t first = (blocks - tk__locate(&job->walk, item, offsets)) * TK__TRANSPOSE_BLOCK;
         int64_t columns = tk__min(TK__TRANSPOSE_BLOCK, job->columns - first);
-        TK__SIMD(job->tk, transpose)
-        (job->target + offsets[1], job->target_stride, job->source + offsets[0], job->source_stride,
-         job->rows, columns);
+        tk__simd(job->tk, transpose)(job->target + offsets[1], job->target_stride,
+                                     job->source + offsets[0], job->source_stride, job->rows,
+                                     columns);
     }
 }
 
@@ -10422,8 +10493,8 @@ TK__PRIVATE float *tk__init_tables(tk__transform_tables *t, const tk_context *tk
 // From a square of side `inputs` to one of side `outputs`: down the columns, then along the rows.
 TK__PRIVATE void tk__transform(tk__transform_tables *t, tk__winograd_matrix matrix, int inputs,
                                int outputs, int64_t channels) {
-    TK__SIMD(t->tk, winograd_pass)(matrix, t->halfway_by_column, t->in, inputs, channels);
-    TK__SIMD(t->tk, winograd_pass)(matrix, t->out, t->halfway_by_row, outputs, channels);
+    tk__simd(t->tk, winograd_pass)(matrix, t->halfway_by_column, t->in, inputs, channels);
+    tk__simd(t->tk, winograd_pass)(matrix, t->out, t->halfway_by_row, outputs, channels);
 }
 
 // Points a table at evenly spaced places.
@@ -10499,7 +10570,7 @@ TK__PRIVATE void tk__multiply_planes(const tk__winograd_job *job, tk__panel *pan
                                      const tk__planes *a, int64_t a_row_stride, const tk__planes *b,
                                      const tk__planes *c) {
     panel->b_depth_stride = b->row_stride;
-    panel->b_tile_stride = TK__SIMD(job->tk, tile_columns);
+    panel->b_tile_stride = tk__simd(job->tk, tile_columns);
     for (int plane = 0; plane < (job->tile + 2) * (job->tile + 2); plane++) {
         panel->b = b->data + plane * b->stride;
         tk__run_strips(job->tk, panel, rows, a->data + plane * a->stride, a_row_stride,
@@ -11070,7 +11141,7 @@ TK__TASK(tk__pooling_task, tk__pooling_job) {
         int64_t at = row * window->x.output * window->channels;
         int64_t out_y = row % window->y.output;
         float *winners = job->winners ? job->winners + at : NULL;
-        TK__SIMD(job->tk, max_pool_row)(window, job->target + at, winners, image, out_y);
+        tk__simd(job->tk, max_pool_row)(window, job->target + at, winners, image, out_y);
     }
 }
 
@@ -11100,7 +11171,7 @@ TK__TASK(tk__unpooling_task, tk__pooling_job) {
         for (int64_t out_y = 0; out_y < window->y.output; out_y++) {
             int64_t at = (image * window->y.output + out_y) * window->x.output * window->channels;
             const float *winners = job->past_winners + at;
-            TK__SIMD(job->tk, unpool_row)(window, dx, job->source + at, winners, out_y);
+            tk__simd(job->tk, unpool_row)(window, dx, job->source + at, winners, out_y);
         }
     }
 }
@@ -11129,12 +11200,12 @@ TK__TASK(tk__softmax_task, tk__softmax_job) {
         float *out = job->out + at;
         const float *x = job->x + at;
         if (job->dy) {
-            TK__SIMD(job->tk, softmax_backward)(out, x, job->dy + at, classes);
+            tk__simd(job->tk, softmax_backward)(out, x, job->dy + at, classes);
             continue;
         }
-        float largest = TK__SIMD(job->tk, largest)(x, classes);
-        float share = 1 / TK__SIMD(job->tk, shifted_exp)(out, x, classes, largest, 1);
-        TK__SIMD(job->tk, arithmetic)(TK__MUL, out, out, 1, &share, 0, classes);
+        float largest = tk__simd(job->tk, largest)(x, classes);
+        float share = 1 / tk__simd(job->tk, shifted_exp)(out, x, classes, largest, 1);
+        tk__simd(job->tk, arithmetic)(TK__MUL, out, out, 1, &share, 0, classes);
     }
 }
 
@@ -11151,14 +11222,14 @@ TK__TASK(tk__log_softmax_task, tk__softmax_job) {
         float *out = job->out + at;
         const float *x = job->x + at;
         if (job->dy) {
-            TK__SIMD(job->tk, log_softmax_backward)(out, x, job->dy + at, classes);
+            tk__simd(job->tk, log_softmax_backward)(out, x, job->dy + at, classes);
             continue;
         }
-        float largest = TK__SIMD(job->tk, largest)(x, classes);
-        float log_sum = logf(TK__SIMD(job->tk, shifted_exp)(NULL, x, classes, largest, 1));
+        float largest = tk__simd(job->tk, largest)(x, classes);
+        float log_sum = logf(tk__simd(job->tk, shifted_exp)(NULL, x, classes, largest, 1));
         // One at a time, because a huge `largest` would swallow `log_sum`.
-        TK__SIMD(job->tk, arithmetic)(TK__SUB, out, x, 1, &largest, 0, classes);
-        TK__SIMD(job->tk, arithmetic)(TK__SUB, out, out, 1, &log_sum, 0, classes);
+        tk__simd(job->tk, arithmetic)(TK__SUB, out, x, 1, &largest, 0, classes);
+        tk__simd(job->tk, arithmetic)(TK__SUB, out, out, 1, &log_sum, 0, classes);
     }
 }
 
@@ -11196,8 +11267,8 @@ TK__TASK(tk__categorical_task, tk__categorical_job) {
     float *weights = (float *)tk__scratch(job->tk, thread);
     for (int64_t row = begin; row < end; row++) {
         const float *logits = job->logits + row * job->classes;
-        float largest = TK__SIMD(job->tk, largest)(logits, job->classes);
-        TK__SIMD(job->tk, shifted_exp)(weights, logits, job->classes, largest, 1);
+        float largest = tk__simd(job->tk, largest)(logits, job->classes);
+        tk__simd(job->tk, shifted_exp)(weights, logits, job->classes, largest, 1);
         double position = (double)(tk__subkey(job->key, (uint64_t)row) >> 16) * 0x1p-48;
         job->choices[row] = tk__weighted_choice(weights, job->classes, position);
     }
@@ -11229,8 +11300,8 @@ TK__TASK(tk__entropy_task, tk__entropy_job) {
         if (job->labels[row] == job->ignored)
             continue;
         const float *logits = job->logits + row * job->classes;
-        float largest = TK__SIMD(job->tk, largest)(logits, job->classes);
-        float sum = TK__SIMD(job->tk, shifted_exp)(NULL, logits, job->classes, largest, 1);
+        float largest = tk__simd(job->tk, largest)(logits, job->classes);
+        float sum = tk__simd(job->tk, shifted_exp)(NULL, logits, job->classes, largest, 1);
         job->normalizers[2 * row] = largest;
         job->normalizers[2 * row + 1] = sum;
         job->out[row] = (largest - logits[job->labels[row]]) + logf(sum);
@@ -11247,8 +11318,8 @@ TK__TASK(tk__entropy_backward_task, tk__entropy_job) {
         }
         const float *normalizer = job->normalizers + 2 * row;
         float grad = job->d_losses[row];
-        TK__SIMD(job->tk, shifted_exp)
-        (out, job->logits + row * job->classes, job->classes, normalizer[0], grad / normalizer[1]);
+        tk__simd(job->tk, shifted_exp)(out, job->logits + row * job->classes, job->classes,
+                                       normalizer[0], grad / normalizer[1]);
         out[job->labels[row]] -= grad;
     }
 }
@@ -11271,19 +11342,19 @@ TK__PRIVATE void tk__apply_rule(const tk_context *tk, const tk__update *update, 
                                 int64_t end) {
     switch (update->rule) {
     case TK__RULE_SGD:
-        TK__SIMD(tk, sgd)(*update, begin, end);
+        tk__simd(tk, sgd)(*update, begin, end);
         break;
     case TK__RULE_ADAM:
-        TK__SIMD(tk, adam)(*update, begin, end);
+        tk__simd(tk, adam)(*update, begin, end);
         break;
     case TK__RULE_RMSPROP:
-        TK__SIMD(tk, rmsprop)(*update, begin, end);
+        tk__simd(tk, rmsprop)(*update, begin, end);
         break;
     case TK__RULE_BLEND:
-        TK__SIMD(tk, blend)(*update, begin, end);
+        tk__simd(tk, blend)(*update, begin, end);
         break;
     case TK__RULE_CLIP:
-        TK__SIMD(tk, clip)(*update, begin, end);
+        tk__simd(tk, clip)(*update, begin, end);
         break;
     }
 }
@@ -11318,7 +11389,7 @@ typedef struct tk__gradient_norm_job {
 
 // An exploding gradient, which is what clipping is for, may have squares too large for a float.
 TK__PRIVATE double tk__chunk_squares(const tk_context *tk, const float *x, int64_t count) {
-    double sum = (double)TK__SIMD(tk, squared_norm)(x, count);
+    double sum = (double)tk__simd(tk, squared_norm)(x, count);
     if (tk__is_finite(sum))
         return sum;
     sum = 0;
@@ -12254,8 +12325,8 @@ TK__TASK(tk__norm_pool_task, tk__norm_pool_job) {
         int64_t at = image * tk__image_size(window);
         float *dx = job->unpooling.target + at;
         tk__unpooling_task(&job->unpooling, image, image + 1, thread);
-        TK__SIMD(job->unpooling.tk, channel_input_gradient)
-        (&job->centring, job->line, dx, job->x + at, dx, window->y.input * window->x.input);
+        tk__simd(job->unpooling.tk, channel_input_gradient)(
+            &job->centring, job->line, dx, job->x + at, dx, window->y.input * window->x.input);
     }
 }
 
@@ -12515,7 +12586,7 @@ TK__TASK(tk__resample_task, tk__resample_job) {
         for (int64_t i = starts[0]; i < starts[1]; i++) {
             const float *source = image + job->y.taps[i].source * source_size;
             float weight = job->y.taps[i].weight;
-            TK__SIMD(job->tk, add_resampled_row)(&job->x, target, source, weight, job->channels);
+            tk__simd(job->tk, add_resampled_row)(&job->x, target, source, weight, job->channels);
         }
     }
 }
@@ -13946,11 +14017,11 @@ TK__PRIVATE float tk__ctc_advance(const tk__ctc_lattice *lattice, int64_t time, 
     const float *scores = lattice->job->log_probs + tk__ctc_frame(lattice, time);
     const float *skips = direction > 0 ? lattice->skips : lattice->skips + 2;
     float *front = lattice->front;
-    TK__SIMD(tk, log_add_neighbours)(arrivals, front, -direction, skips, lattice->states);
+    tk__simd(tk, log_add_neighbours)(arrivals, front, -direction, skips, lattice->states);
     for (int64_t state = 0; state < lattice->states; state++)
         front[state] = arrivals[state] + scores[tk__ctc_class(lattice, state)];
-    float shift = fmaxf(TK__SIMD(tk, largest)(front, lattice->states), -FLT_MAX);
-    TK__SIMD(tk, arithmetic)(TK__SUB, front, front, 1, &shift, 0, lattice->states);
+    float shift = fmaxf(tk__simd(tk, largest)(front, lattice->states), -FLT_MAX);
+    tk__simd(tk, arithmetic)(TK__SUB, front, front, 1, &shift, 0, lattice->states);
     return shift;
 }
 
@@ -13966,8 +14037,8 @@ TK__TASK(tk__ctc_task, tk__ctc_job) {
         // A path ends in the last label or the last blank: those that could enter that blank next.
         int64_t last = lattice.states - 1;
         float ending;
-        TK__SIMD(job->tk, log_add_neighbours)
-        (&ending, lattice.front + last, -1, lattice.skips + last, 1);
+        tk__simd(job->tk, log_add_neighbours)(&ending, lattice.front + last, -1,
+                                              lattice.skips + last, 1);
         bool is_zeroed = job->zero_infinity && ending == -INFINITY;
         job->out[sample] = is_zeroed ? 0 : (float)-(shifts + (double)ending);
     }
@@ -13982,17 +14053,17 @@ TK__PRIVATE void tk__ctc_frame_gradient(const tk__ctc_lattice *lattice, int64_t 
     int64_t states = lattice->states;
     float *out = job->out + frame;
     float *paths = lattice->spare;
-    TK__SIMD(tk, arithmetic)
-    (TK__ADD, paths, tk__ctc_arrivals(lattice, time), 1, lattice->front, 1, states);
-    float largest = TK__SIMD(tk, largest_or_nan)(paths, states);
+    tk__simd(tk, arithmetic)(TK__ADD, paths, tk__ctc_arrivals(lattice, time), 1, lattice->front, 1,
+                             states);
+    float largest = tk__simd(tk, largest_or_nan)(paths, states);
     if (largest == -INFINITY) {
         for (int64_t c = 0; c < job->classes; c++)
             out[c] = job->zero_infinity ? 0 : NAN;
         return;
     }
     float grad = job->d_losses[lattice->sample];
-    float share = grad / TK__SIMD(tk, shifted_exp)(paths, paths, states, largest, 1);
-    TK__SIMD(tk, shifted_exp)(out, job->log_probs + frame, job->classes, 0, grad);
+    float share = grad / tk__simd(tk, shifted_exp)(paths, paths, states, largest, 1);
+    tk__simd(tk, shifted_exp)(out, job->log_probs + frame, job->classes, 0, grad);
     for (int64_t state = 0; state < states; state++)
         out[tk__ctc_class(lattice, state)] -= share * paths[state];
 }
@@ -14758,7 +14829,7 @@ TK__TASK(tk__add_to_rows_task, tk__embedding_job) {
         if (id < begin || id >= end || id == job->padding_id)
             continue;
         float *row = job->target + id * width;
-        TK__SIMD(job->tk, arithmetic)(TK__ADD, row, row, 1, job->source + i * width, 1, width);
+        tk__simd(job->tk, arithmetic)(TK__ADD, row, row, 1, job->source + i * width, 1, width);
     }
 }
 
@@ -14846,7 +14917,7 @@ typedef struct tk__row_norm_job {
 TK__TASK(tk__row_norm_task, tk__row_norm_job) {
     for (int64_t row = begin; row < end; row++) {
         int64_t at = row * job->norm.width;
-        TK__SIMD(job->tk, norm_row)(job->norm, job->out + at, job->stats + 2 * row, job->x + at);
+        tk__simd(job->tk, norm_row)(job->norm, job->out + at, job->stats + 2 * row, job->x + at);
     }
 }
 
@@ -14862,8 +14933,8 @@ TK__TASK(tk__row_norm_backward_task, tk__row_norm_job) {
         if (sums && row % TK__NORM_CHUNK_ROWS == 0)
             memset(sums, 0, 2 * (size_t)width * sizeof(float));
         float *dx = job->out ? job->out + row * width : NULL;
-        TK__SIMD(job->tk, norm_row_backward)
-        (job->norm, dx, sums, job->stats + 2 * row, job->x + row * width, job->dy + row * width);
+        tk__simd(job->tk, norm_row_backward)(job->norm, dx, sums, job->stats + 2 * row,
+                                             job->x + row * width, job->dy + row * width);
     }
 }
 
@@ -15070,7 +15141,7 @@ TK__TASK(tk__rotary_task, tk__rotary_job) {
         const float *turns = job->turns + token % job->length * width;
         for (int64_t at = token * job->heads * width; at < (token + 1) * job->heads * width;
              at += width)
-            TK__SIMD(job->tk, rotate)(job->y + at, job->x + at, turns, job->half, job->direction);
+            tk__simd(job->tk, rotate)(job->y + at, job->x + at, turns, job->half, job->direction);
     }
 }
 
@@ -16803,9 +16874,9 @@ TK__TASK(tk__group_sums_task, tk__group_job) {
         memset(sums, 0, 2 * (size_t)channels * sizeof(float));
         if (job->dy) {
             const float *dy = job->dy + chunk.at;
-            TK__SIMD(job->tk, channel_gradient_sums)(&chunk.map, sums, x, dy, chunk.rows);
+            tk__simd(job->tk, channel_gradient_sums)(&chunk.map, sums, x, dy, chunk.rows);
         } else {
-            TK__SIMD(job->tk, channel_moments)(sums, x, chunk.rows, channels);
+            tk__simd(job->tk, channel_moments)(sums, x, chunk.rows, channels);
         }
     }
 }
@@ -16899,9 +16970,9 @@ TK__TASK(tk__group_map_task, tk__group_job) {
         if (job->dy) {
             const float *line = job->lines + item / job->chunks * 2 * job->norm.channels;
             const float *dy = job->dy + chunk.at;
-            TK__SIMD(job->tk, channel_input_gradient)(&chunk.map, line, out, x, dy, chunk.rows);
+            tk__simd(job->tk, channel_input_gradient)(&chunk.map, line, out, x, dy, chunk.rows);
         } else {
-            TK__SIMD(job->tk, map_channels)(&chunk.map, out, x, NULL, chunk.rows);
+            tk__simd(job->tk, map_channels)(&chunk.map, out, x, NULL, chunk.rows);
         }
     }
 }
@@ -17822,9 +17893,9 @@ TK__PRIVATE void tk__advance_sequence(const tk__recurrent_job *job, int64_t sequ
                           job->from_hidden + sequence * tk__gates_width(&job->plan),
                           job->hidden + sequence * width, job->cell + sequence * width};
     if (!is_padding && job->plan.is_lstm)
-        TK__SIMD(job->tk, lstm_step)(step);
+        tk__simd(job->tk, lstm_step)(step);
     else if (!is_padding)
-        TK__SIMD(job->tk, gru_step)(step);
+        tk__simd(job->tk, gru_step)(step);
     tk__set_row(job->output, row, is_padding ? NULL : job->hidden, sequence, width);
 }
 
@@ -17860,9 +17931,9 @@ TK__PRIVATE void tk__rewind_sequence(const tk__recurrent_job *job, int64_t seque
                                job->d_from_input + row * gates,
                                job->d_from_hidden + row * gates};
     if (job->plan.is_lstm)
-        TK__SIMD(job->tk, lstm_step_backward)(step);
+        tk__simd(job->tk, lstm_step_backward)(step);
     else
-        TK__SIMD(job->tk, gru_step_backward)(step);
+        tk__simd(job->tk, gru_step_backward)(step);
 }
 
 TK__TASK(tk__recurrent_backward_task, tk__recurrent_job) {
@@ -17885,7 +17956,7 @@ TK__TASK(tk__recurrent_backward_task, tk__recurrent_job) {
 // the panel's `b` and `a_depth`, also after a failure.
 TK__PRIVATE tk__panel tk__pack_recurrent_weight(tk_context *tk, const tk__recurrence *plan,
                                                 const float *weight, bool is_backward) {
-    int64_t tile = TK__SIMD(tk, tile_columns);
+    int64_t tile = tk__simd(tk, tile_columns);
     tk__panel panel = TK__ZERO;
     panel.depth = is_backward ? tk__gates_width(plan) : plan->width;
     panel.columns = is_backward ? plan->width : tk__gates_width(plan);
@@ -17899,12 +17970,12 @@ TK__PRIVATE tk__panel tk__pack_recurrent_weight(tk_context *tk, const tk__recurr
         return panel;
     if (is_backward) {
         tk__fill_offsets(offsets, panel.depth, plan->width);
-        TK__SIMD(tk, pack_rows)(packed, weight, offsets, panel.depth, panel.columns);
+        tk__simd(tk, pack_rows)(packed, weight, offsets, panel.depth, panel.columns);
     }
     for (int64_t column = 0; !is_backward && column < panel.columns; column += tile) {
         int64_t count = tk__min(tile, panel.columns - column);
         int64_t at = column * panel.depth;
-        TK__SIMD(tk, transpose)(packed + at, tile, weight + at, panel.depth, count, panel.depth);
+        tk__simd(tk, transpose)(packed + at, tile, weight + at, panel.depth, count, panel.depth);
     }
     tk__fill_offsets(offsets, panel.depth, 1);
     return panel;

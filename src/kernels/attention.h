@@ -69,7 +69,7 @@ typedef struct tk__attender {
 } tk__attender;
 
 TK__PRIVATE int64_t tk__query_block(const tk__attention *job) {
-    return tk__max(TK__SIMD(job->tk, tile_columns), 32);
+    return tk__max(tk__simd(job->tk, tile_columns), 32);
 }
 
 TK__PRIVATE int64_t tk__padded_head_width(const tk__attention *job) {
@@ -145,7 +145,7 @@ TK__PRIVATE bool tk__move_to_keys(tk__attender *a, int64_t first) {
 
 TK__PRIVATE void tk__scale_floats(const tk__attender *a, float *out, const float *x, float factor,
                                   int64_t count) {
-    TK__SIMD(a->job->tk, arithmetic)(TK__MUL, out, x, 1, &factor, 0, count);
+    tk__simd(a->job->tk, arithmetic)(TK__MUL, out, x, 1, &factor, 0, count);
 }
 
 // Transposes the block of queries of `source` [B, T, heads * width] into `columns`.
@@ -153,14 +153,14 @@ TK__PRIVATE void tk__load_columns(const tk__attender *a, float *columns, const f
                                   int64_t width) {
     if (a->queries < a->stride)
         memset(columns, 0, (size_t)(width * a->stride) * sizeof(float));
-    TK__SIMD(a->job->tk, transpose)
-    (columns, a->stride, source + tk__query_at(a, width), a->job->heads * width, a->queries, width);
+    tk__simd(a->job->tk, transpose)(columns, a->stride, source + tk__query_at(a, width),
+                                    a->job->heads * width, a->queries, width);
 }
 
 TK__PRIVATE void tk__store_columns(const tk__attender *a, float *target, const float *columns,
                                    int64_t width) {
-    TK__SIMD(a->job->tk, transpose)
-    (target + tk__query_at(a, width), a->job->heads * width, columns, a->stride, width, a->queries);
+    tk__simd(a->job->tk, transpose)(target + tk__query_at(a, width), a->job->heads * width, columns,
+                                    a->stride, width, a->queries);
 }
 
 TK__PRIVATE tk__panel tk__attention_panel(const tk__attender *a, const int64_t *offsets,
@@ -171,14 +171,14 @@ TK__PRIVATE tk__panel tk__attention_panel(const tk__attender *a, const int64_t *
     panel.depth = depth;
     panel.b = b;
     panel.b_depth_stride = b_stride;
-    panel.b_tile_stride = TK__SIMD(a->job->tk, tile_columns);
+    panel.b_tile_stride = tk__simd(a->job->tk, tile_columns);
     panel.columns = columns;
     panel.accumulate = accumulate;
     return panel;
 }
 
 TK__PRIVATE int64_t tk__padded_queries(const tk__attender *a) {
-    return tk__round_up(a->queries, TK__SIMD(a->job->tk, lanes));
+    return tk__round_up(a->queries, tk__simd(a->job->tk, lanes));
 }
 
 // tile [keys, queries] = the keys or values [keys, width] x columns [width, queries].
@@ -213,11 +213,10 @@ TK__PRIVATE void tk__compute_scores(const tk__attender *a) {
     tk__keys_times_columns(a, a->scores, job->key, job->width, a->query_columns);
     if (job->bias) {
         memset(a->d_scores, 0, (size_t)(a->keys * a->stride) * sizeof(float));
-        TK__SIMD(job->tk, transpose)
-        (a->d_scores, a->stride, job->bias + tk__bias_at(a), job->bias_strides[2], a->queries,
-         a->keys);
-        TK__SIMD(job->tk, arithmetic)
-        (TK__ADD, a->scores, a->scores, 1, a->d_scores, 1, a->keys * a->stride);
+        tk__simd(job->tk, transpose)(a->d_scores, a->stride, job->bias + tk__bias_at(a),
+                                     job->bias_strides[2], a->queries, a->keys);
+        tk__simd(job->tk, arithmetic)(TK__ADD, a->scores, a->scores, 1, a->d_scores, 1,
+                                      a->keys * a->stride);
     }
     for (int64_t k = 0; k < a->keys; k++) {
         int64_t key = a->first_key + k;
@@ -238,9 +237,9 @@ TK__PRIVATE void tk__drop_weights(const tk__attender *a, float *tile) {
         tk__subkey(tk__subkey(job->dropout_key, (uint64_t)a->batch), (uint64_t)a->head);
     for (int64_t k = 0; k < a->keys; k++) {
         float *row = tile + k * a->stride;
-        TK__SIMD(job->tk, dropout)
-        (row, row, a->queries, tk__subkey(head_key, (uint64_t)(a->first_key + k)), a->first_query,
-         job->dropout);
+        tk__simd(job->tk, dropout)(row, row, a->queries,
+                                   tk__subkey(head_key, (uint64_t)(a->first_key + k)),
+                                   a->first_query, job->dropout);
     }
 }
 
@@ -261,9 +260,8 @@ TK__PRIVATE void tk__attend(tk__attender *a) {
     const tk__attention *job = a->job;
     for (int64_t key = 0; tk__move_to_keys(a, key); key += TK__KEY_BLOCK) {
         tk__compute_scores(a);
-        TK__SIMD(job->tk, running_softmax)
-        (a->scores, a->keys, a->queries, a->stride, a->largest, a->sums, a->sum_columns,
-         key > 0 ? job->value_width : 0);
+        tk__simd(job->tk, running_softmax)(a->scores, a->keys, a->queries, a->stride, a->largest,
+                                           a->sums, a->sum_columns, key > 0 ? job->value_width : 0);
         tk__drop_weights(a, a->scores);
         tk__add_weighted_keys(a, job->value, a->value_offsets, job->value_width, a->scores);
     }
@@ -275,7 +273,7 @@ TK__PRIVATE void tk__attend(tk__attender *a) {
     }
     for (float *row = a->sum_columns; row < a->sum_columns + job->value_width * a->stride;
          row += a->stride)
-        TK__SIMD(job->tk, arithmetic)(TK__MUL, row, row, 1, shares, 1, a->queries);
+        tk__simd(job->tk, arithmetic)(TK__MUL, row, row, 1, shares, 1, a->queries);
     tk__store_columns(a, job->output, a->sum_columns, job->value_width);
 }
 

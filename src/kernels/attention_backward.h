@@ -15,7 +15,7 @@ TK__PRIVATE void tk__load_output_gradient(const tk__attender *a) {
                (size_t)job->value_width * sizeof(float));
         tk__scale_floats(a, a->query_rows + q * a->row_stride, query, job->scale, job->width);
         a->deltas[q] =
-            TK__SIMD(job->tk, dot)(job->output + at, job->d_output + at, job->value_width);
+            tk__simd(job->tk, dot)(job->output + at, job->d_output + at, job->value_width);
         a->largest[q] = stats[q];
         a->sums[q] = stats[job->queries + q];
     }
@@ -36,8 +36,8 @@ TK__PRIVATE void tk__attend_backward(tk__attender *a) {
         tk__compute_scores(a);
         tk__keys_times_columns(a, a->d_scores, job->value, job->value_width, a->grad_columns);
         tk__drop_weights(a, a->d_scores);
-        TK__SIMD(job->tk, score_gradients)
-        (a->scores, a->d_scores, a->keys, a->queries, a->stride, a->largest, a->sums, a->deltas);
+        tk__simd(job->tk, score_gradients)(a->scores, a->d_scores, a->keys, a->queries, a->stride,
+                                           a->largest, a->sums, a->deltas);
         tk__drop_weights(a, a->scores);
         if (job->d_value)
             tk__add_to_keys(a, job->d_value, job->value_width, a->scores, a->grad_rows);

@@ -28,9 +28,10 @@ TK__TASK(tk__channel_sums_task, tk__channel_job) {
         float *sums = job->sums + 2 * chunk * channels;
         memset(sums, 0, 2 * (size_t)channels * sizeof(float));
         if (job->dy)
-            TK__SIMD(job->tk, channel_gradient_sums)
-        (&job->map, sums, x, job->dy + first * channels, rows);
-        else TK__SIMD(job->tk, channel_moments)(sums, x, rows, channels);
+            tk__simd(job->tk, channel_gradient_sums)(&job->map, sums, x, job->dy + first * channels,
+                                                     rows);
+        else
+            tk__simd(job->tk, channel_moments)(sums, x, rows, channels);
     }
 }
 
@@ -91,8 +92,8 @@ TK__PRIVATE void tk__gradient_sums_kernel(tk_context *tk, const tk__channel_map 
 
 TK__TASK(tk__map_channels_task, tk__channel_job) {
     int64_t at = begin * job->map.channels;
-    TK__SIMD(job->tk, map_channels)
-    (&job->map, job->out + at, job->x + at, job->extra ? job->extra + at : NULL, end - begin);
+    tk__simd(job->tk, map_channels)(&job->map, job->out + at, job->x + at,
+                                    job->extra ? job->extra + at : NULL, end - begin);
 }
 
 TK__PRIVATE void tk__map_channels_kernel(tk_context *tk, const tk__channel_map *map, float *y,
@@ -103,8 +104,8 @@ TK__PRIVATE void tk__map_channels_kernel(tk_context *tk, const tk__channel_map *
 
 TK__TASK(tk__channel_gradient_task, tk__channel_job) {
     int64_t at = begin * job->map.channels;
-    TK__SIMD(job->tk, channel_input_gradient)
-    (&job->map, job->extra, job->out + at, job->x + at, job->dy + at, end - begin);
+    tk__simd(job->tk, channel_input_gradient)(&job->map, job->extra, job->out + at, job->x + at,
+                                              job->dy + at, end - begin);
 }
 
 // dx = scale * dy + line[0] + line[1] * (x - mean), where line is [2, channels].

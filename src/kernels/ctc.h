@@ -87,11 +87,11 @@ TK__PRIVATE float tk__ctc_advance(const tk__ctc_lattice *lattice, int64_t time, 
     const float *scores = lattice->job->log_probs + tk__ctc_frame(lattice, time);
     const float *skips = direction > 0 ? lattice->skips : lattice->skips + 2;
     float *front = lattice->front;
-    TK__SIMD(tk, log_add_neighbours)(arrivals, front, -direction, skips, lattice->states);
+    tk__simd(tk, log_add_neighbours)(arrivals, front, -direction, skips, lattice->states);
     for (int64_t state = 0; state < lattice->states; state++)
         front[state] = arrivals[state] + scores[tk__ctc_class(lattice, state)];
-    float shift = fmaxf(TK__SIMD(tk, largest)(front, lattice->states), -FLT_MAX);
-    TK__SIMD(tk, arithmetic)(TK__SUB, front, front, 1, &shift, 0, lattice->states);
+    float shift = fmaxf(tk__simd(tk, largest)(front, lattice->states), -FLT_MAX);
+    tk__simd(tk, arithmetic)(TK__SUB, front, front, 1, &shift, 0, lattice->states);
     return shift;
 }
 
@@ -107,8 +107,8 @@ TK__TASK(tk__ctc_task, tk__ctc_job) {
         // A path ends in the last label or the last blank: those that could enter that blank next.
         int64_t last = lattice.states - 1;
         float ending;
-        TK__SIMD(job->tk, log_add_neighbours)
-        (&ending, lattice.front + last, -1, lattice.skips + last, 1);
+        tk__simd(job->tk, log_add_neighbours)(&ending, lattice.front + last, -1,
+                                              lattice.skips + last, 1);
         bool is_zeroed = job->zero_infinity && ending == -INFINITY;
         job->out[sample] = is_zeroed ? 0 : (float)-(shifts + (double)ending);
     }
@@ -123,17 +123,17 @@ TK__PRIVATE void tk__ctc_frame_gradient(const tk__ctc_lattice *lattice, int64_t 
     int64_t states = lattice->states;
     float *out = job->out + frame;
     float *paths = lattice->spare;
-    TK__SIMD(tk, arithmetic)
-    (TK__ADD, paths, tk__ctc_arrivals(lattice, time), 1, lattice->front, 1, states);
-    float largest = TK__SIMD(tk, largest_or_nan)(paths, states);
+    tk__simd(tk, arithmetic)(TK__ADD, paths, tk__ctc_arrivals(lattice, time), 1, lattice->front, 1,
+                             states);
+    float largest = tk__simd(tk, largest_or_nan)(paths, states);
     if (largest == -INFINITY) {
         for (int64_t c = 0; c < job->classes; c++)
             out[c] = job->zero_infinity ? 0 : NAN;
         return;
     }
     float grad = job->d_losses[lattice->sample];
-    float share = grad / TK__SIMD(tk, shifted_exp)(paths, paths, states, largest, 1);
-    TK__SIMD(tk, shifted_exp)(out, job->log_probs + frame, job->classes, 0, grad);
+    float share = grad / tk__simd(tk, shifted_exp)(paths, paths, states, largest, 1);
+    tk__simd(tk, shifted_exp)(out, job->log_probs + frame, job->classes, 0, grad);
     for (int64_t state = 0; state < states; state++)
         out[tk__ctc_class(lattice, state)] -= share * paths[state];
 }

@@ -32,7 +32,7 @@ TK__PRIVATE void tk__depthwise_rows(const tk__depthwise_job *job, tk__depthwise_
             strip->c[r] = c + c_rows[tk__min(row + r, count - 1)];
             strip->start[r] = accumulates ? strip->c[r] : job->gemm.out.bias;
         }
-        TK__SIMD(job->tk, depthwise_sums)(strip);
+        tk__simd(job->tk, depthwise_sums)(strip);
     }
 }
 

@@ -10,26 +10,26 @@
 // A platform has at most one of the next two.
 #include "kernels/vector/avx2.h"
 #include "kernels/vector/neon.h"
-#ifdef TK__ISA
+#ifdef tk__isa
 #include "kernels/simd/loops.h"
 #endif
 
 #include "kernels/vector/avx512.h"
-#ifdef TK__ISA
+#ifdef tk__isa
 #include "kernels/simd/loops.h"
 #endif
 
-// TK__SIMD(tk, sum)(x, count) calls that loop in the context's instruction set. There is no table
+// tk__simd(tk, sum)(x, count) calls that loop in the context's instruction set. There is no table
 // of functions, so the linker can drop the loops that a program never uses.
 #if defined(TK__X86)
-#define TK__SIMD(tk, name)                                                                         \
+#define tk__simd(tk, name)                                                                         \
     ((tk)->isa == TK_ISA_AVX512 ? tk__##name##_avx512                                              \
      : (tk)->isa == TK_ISA_AVX2 ? tk__##name##_avx2                                                \
                                 : tk__##name##_scalar)
 #elif defined(TK__ARM64)
-#define TK__SIMD(tk, name) ((tk)->isa == TK_ISA_NEON ? tk__##name##_neon : tk__##name##_scalar)
+#define tk__simd(tk, name) ((tk)->isa == TK_ISA_NEON ? tk__##name##_neon : tk__##name##_scalar)
 #else
-#define TK__SIMD(tk, name) ((void)(tk), tk__##name##_scalar)
+#define tk__simd(tk, name) ((void)(tk), tk__##name##_scalar)
 #endif
 
 // Declares a task for tk__parallel whose body sees `job` as a const `type` *, with `begin`, `end`

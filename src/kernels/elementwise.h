@@ -20,9 +20,10 @@ typedef struct tk__activation_job {
 
 TK__TASK(tk__activation_task, tk__activation_job) {
     if (job->grad)
-        TK__SIMD(job->tk, activate_backward)
-    (job->kind, job->out + begin, job->x + begin, job->grad + begin, end - begin);
-    else TK__SIMD(job->tk, activate)(job->kind, job->out + begin, job->x + begin, end - begin);
+        tk__simd(job->tk, activate_backward)(job->kind, job->out + begin, job->x + begin,
+                                             job->grad + begin, end - begin);
+    else
+        tk__simd(job->tk, activate)(job->kind, job->out + begin, job->x + begin, end - begin);
 }
 
 // Without `grad`, the activation of `x`. With it, the input's gradient, where `x` was saved.
@@ -43,8 +44,8 @@ typedef struct tk__function_job {
 
 TK__TASK(tk__function_task, tk__function_job) {
     const float *grad = job->grad ? job->grad + begin : NULL;
-    TK__SIMD(job->tk, apply_function)
-    (job->function, job->out + begin, job->x + begin, grad, end - begin);
+    tk__simd(job->tk, apply_function)(job->function, job->out + begin, job->x + begin, grad,
+                                      end - begin);
 }
 
 // `x` and `grad` are as for an activation.
@@ -73,8 +74,8 @@ TK__TASK(tk__dropout_task, tk__dropout_job) {
         int64_t first = begin % mask->sample_size;
         int64_t count = tk__min(mask->sample_size - first, end - begin);
         uint64_t key = tk__subkey(mask->key, (uint64_t)(begin / mask->sample_size));
-        TK__SIMD(job->tk, dropout)
-        (job->y + begin, job->x + begin, count, key, first, mask->probability);
+        tk__simd(job->tk, dropout)(job->y + begin, job->x + begin, count, key, first,
+                                   mask->probability);
         begin += count;
     }
 }

@@ -34,7 +34,7 @@ TK__TASK(tk__add_to_rows_task, tk__embedding_job) {
         if (id < begin || id >= end || id == job->padding_id)
             continue;
         float *row = job->target + id * width;
-        TK__SIMD(job->tk, arithmetic)(TK__ADD, row, row, 1, job->source + i * width, 1, width);
+        tk__simd(job->tk, arithmetic)(TK__ADD, row, row, 1, job->source + i * width, 1, width);
     }
 }
 

@@ -116,7 +116,7 @@ TK__PRIVATE void tk__run_strips(const tk_context *tk, tk__panel *panel, int64_t 
             panel->a[r] = a + tk__min(first + r, rows - 1) * a_stride;
             panel->c[r] = c + tk__min(first + r, rows - 1) * c_stride;
         }
-        TK__SIMD(tk, gemm_panel)(panel);
+        tk__simd(tk, gemm_panel)(panel);
     }
 }
 
@@ -165,7 +165,7 @@ TK__PRIVATE size_t tk__gemm_lay_out(const tk__gemm_plan *plan, void *scratch,
 TK__PRIVATE void tk__pack_transposed(const tk__gemm_plan *plan, const tk__gemm_buffers *buffers,
                                      const float *b, int64_t first, int64_t depth,
                                      int64_t columns) {
-    int64_t width = TK__SIMD(plan->tk, tile_columns);
+    int64_t width = tk__simd(plan->tk, tile_columns);
     int64_t stride = plan->gemm.b_column_stride;
     int64_t run_length = plan->gemm.b_depth.sizes[2];
     for (int64_t column = 0; column < columns; column += width) {
@@ -175,9 +175,9 @@ TK__PRIVATE void tk__pack_transposed(const tk__gemm_plan *plan, const tk__gemm_b
             memset(tile, 0, (size_t)(depth * width) * sizeof(float));
         for (int64_t k = 0; k < depth;) {
             int64_t run = tk__min(run_length - (first + k) % run_length, depth - k);
-            TK__SIMD(plan->tk, transpose)
-            (tile + k * width, width, b + column * stride + buffers->b_depth[k], stride, count,
-             run);
+            tk__simd(plan->tk, transpose)(tile + k * width, width,
+                                          b + column * stride + buffers->b_depth[k], stride, count,
+                                          run);
             k += run;
         }
     }
@@ -188,7 +188,7 @@ TK__PRIVATE void tk__gemm_load_b(const tk__gemm_plan *plan, const tk__gemm_buffe
                                  tk__panel *panel, int64_t first, int64_t column) {
     const tk__gemm *gemm = &plan->gemm;
     const float *b = gemm->b + column * gemm->b_column_stride;
-    int64_t width = TK__SIMD(plan->tk, tile_columns);
+    int64_t width = tk__simd(plan->tk, tile_columns);
     if (!plan->packs_b) {
         panel->b_depth_stride = gemm->b_depth.strides[2];
         panel->b_tile_stride = width;
@@ -197,9 +197,10 @@ TK__PRIVATE void tk__gemm_load_b(const tk__gemm_plan *plan, const tk__gemm_buffe
     }
     tk__axis_offsets(&gemm->b_depth, first, panel->depth, buffers->b_depth);
     if (gemm->b_column_stride == 1)
-        TK__SIMD(plan->tk, pack_rows)
-    (buffers->b, b, buffers->b_depth, panel->depth, panel->columns);
-    else tk__pack_transposed(plan, buffers, b, first, panel->depth, panel->columns);
+        tk__simd(plan->tk, pack_rows)(buffers->b, b, buffers->b_depth, panel->depth,
+                                      panel->columns);
+    else
+        tk__pack_transposed(plan, buffers, b, first, panel->depth, panel->columns);
     panel->b = buffers->b;
     panel->b_depth_stride = width;
     panel->b_tile_stride = width * panel->depth;
@@ -257,11 +258,11 @@ TK__PRIVATE void tk__gemm_rows(const tk__gemm_plan *plan, const tk__gemm_buffers
             panel->a[r] = a + a_rows[tk__min(row + r, count - 1)];
             panel->c[r] = c + c_rows[tk__min(row + r, count - 1)];
         }
-        TK__SIMD(plan->tk, gemm_panel)(panel);
+        tk__simd(plan->tk, gemm_panel)(panel);
         for (int64_t r = 0; activates && !panel->relu && r < panel->rows; r++)
-            TK__SIMD(plan->tk, activate)
-        (gemm->out.activation, gemm->out.activated + (panel->c[r] - gemm->out.c), panel->c[r],
-         panel->columns);
+            tk__simd(plan->tk, activate)(gemm->out.activation,
+                                         gemm->out.activated + (panel->c[r] - gemm->out.c),
+                                         panel->c[r], panel->columns);
     }
 }
 
@@ -331,7 +332,7 @@ TK__PRIVATE void tk__gemm_cut_depth(tk__gemm_plan *plan) {
 TK__PRIVATE bool tk__gemm_needs_packed_b(const tk__gemm_plan *plan) {
     const tk__gemm *gemm = &plan->gemm;
     if (gemm->b_column_stride != 1 || !tk__is_line(&gemm->b_depth) ||
-        gemm->columns % TK__SIMD(plan->tk, lanes) != 0)
+        gemm->columns % tk__simd(plan->tk, lanes) != 0)
         return true;
     bool is_compact = plan->block_depth * gemm->b_depth.strides[2] <= TK__COMPACT_FLOATS;
     return !is_compact && plan->rows > 2 * TK__TILE_ROWS;
@@ -340,7 +341,7 @@ TK__PRIVATE bool tk__gemm_needs_packed_b(const tk__gemm_plan *plan) {
 // Cuts C into blocks until every thread has an equal number. Another cut of the rows packs B once
 // more, and one of the columns reads A once more, so the longer side is cut.
 TK__PRIVATE int64_t tk__gemm_cut_c(tk__gemm_plan *plan, int64_t threads) {
-    int64_t width = TK__SIMD(plan->tk, tile_columns);
+    int64_t width = tk__simd(plan->tk, tile_columns);
     int64_t strips = tk__ceil_div(plan->rows, TK__TILE_ROWS);
     int64_t tiles = tk__ceil_div(plan->gemm.columns, width);
     int64_t row_cuts = tk__ceil_div(plan->rows, TK__TASK_ROWS);

@@ -69,9 +69,9 @@ TK__TASK(tk__group_sums_task, tk__group_job) {
         memset(sums, 0, 2 * (size_t)channels * sizeof(float));
         if (job->dy) {
             const float *dy = job->dy + chunk.at;
-            TK__SIMD(job->tk, channel_gradient_sums)(&chunk.map, sums, x, dy, chunk.rows);
+            tk__simd(job->tk, channel_gradient_sums)(&chunk.map, sums, x, dy, chunk.rows);
         } else {
-            TK__SIMD(job->tk, channel_moments)(sums, x, chunk.rows, channels);
+            tk__simd(job->tk, channel_moments)(sums, x, chunk.rows, channels);
         }
     }
 }
@@ -165,9 +165,9 @@ TK__TASK(tk__group_map_task, tk__group_job) {
         if (job->dy) {
             const float *line = job->lines + item / job->chunks * 2 * job->norm.channels;
             const float *dy = job->dy + chunk.at;
-            TK__SIMD(job->tk, channel_input_gradient)(&chunk.map, line, out, x, dy, chunk.rows);
+            tk__simd(job->tk, channel_input_gradient)(&chunk.map, line, out, x, dy, chunk.rows);
         } else {
-            TK__SIMD(job->tk, map_channels)(&chunk.map, out, x, NULL, chunk.rows);
+            tk__simd(job->tk, map_channels)(&chunk.map, out, x, NULL, chunk.rows);
         }
     }
 }

@@ -18,8 +18,8 @@ TK__TASK(tk__norm_pool_task, tk__norm_pool_job) {
         int64_t at = image * tk__image_size(window);
         float *dx = job->unpooling.target + at;
         tk__unpooling_task(&job->unpooling, image, image + 1, thread);
-        TK__SIMD(job->unpooling.tk, channel_input_gradient)
-        (&job->centring, job->line, dx, job->x + at, dx, window->y.input * window->x.input);
+        tk__simd(job->unpooling.tk, channel_input_gradient)(
+            &job->centring, job->line, dx, job->x + at, dx, window->y.input * window->x.input);
     }
 }
 

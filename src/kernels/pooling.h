@@ -23,7 +23,7 @@ TK__TASK(tk__pooling_task, tk__pooling_job) {
         int64_t at = row * window->x.output * window->channels;
         int64_t out_y = row % window->y.output;
         float *winners = job->winners ? job->winners + at : NULL;
-        TK__SIMD(job->tk, max_pool_row)(window, job->target + at, winners, image, out_y);
+        tk__simd(job->tk, max_pool_row)(window, job->target + at, winners, image, out_y);
     }
 }
 
@@ -53,7 +53,7 @@ TK__TASK(tk__unpooling_task, tk__pooling_job) {
         for (int64_t out_y = 0; out_y < window->y.output; out_y++) {
             int64_t at = (image * window->y.output + out_y) * window->x.output * window->channels;
             const float *winners = job->past_winners + at;
-            TK__SIMD(job->tk, unpool_row)(window, dx, job->source + at, winners, out_y);
+            tk__simd(job->tk, unpool_row)(window, dx, job->source + at, winners, out_y);
         }
     }
 }

@@ -82,9 +82,9 @@ TK__PRIVATE void tk__advance_sequence(const tk__recurrent_job *job, int64_t sequ
                           job->from_hidden + sequence * tk__gates_width(&job->plan),
                           job->hidden + sequence * width, job->cell + sequence * width};
     if (!is_padding && job->plan.is_lstm)
-        TK__SIMD(job->tk, lstm_step)(step);
+        tk__simd(job->tk, lstm_step)(step);
     else if (!is_padding)
-        TK__SIMD(job->tk, gru_step)(step);
+        tk__simd(job->tk, gru_step)(step);
     tk__set_row(job->output, row, is_padding ? NULL : job->hidden, sequence, width);
 }
 
@@ -120,9 +120,9 @@ TK__PRIVATE void tk__rewind_sequence(const tk__recurrent_job *job, int64_t seque
                                job->d_from_input + row * gates,
                                job->d_from_hidden + row * gates};
     if (job->plan.is_lstm)
-        TK__SIMD(job->tk, lstm_step_backward)(step);
+        tk__simd(job->tk, lstm_step_backward)(step);
     else
-        TK__SIMD(job->tk, gru_step_backward)(step);
+        tk__simd(job->tk, gru_step_backward)(step);
 }
 
 TK__TASK(tk__recurrent_backward_task, tk__recurrent_job) {
@@ -145,7 +145,7 @@ TK__TASK(tk__recurrent_backward_task, tk__recurrent_job) {
 // the panel's `b` and `a_depth`, also after a failure.
 TK__PRIVATE tk__panel tk__pack_recurrent_weight(tk_context *tk, const tk__recurrence *plan,
                                                 const float *weight, bool is_backward) {
-    int64_t tile = TK__SIMD(tk, tile_columns);
+    int64_t tile = tk__simd(tk, tile_columns);
     tk__panel panel = TK__ZERO;
     panel.depth = is_backward ? tk__gates_width(plan) : plan->width;
     panel.columns = is_backward ? plan->width : tk__gates_width(plan);
@@ -159,12 +159,12 @@ TK__PRIVATE tk__panel tk__pack_recurrent_weight(tk_context *tk, const tk__recurr
         return panel;
     if (is_backward) {
         tk__fill_offsets(offsets, panel.depth, plan->width);
-        TK__SIMD(tk, pack_rows)(packed, weight, offsets, panel.depth, panel.columns);
+        tk__simd(tk, pack_rows)(packed, weight, offsets, panel.depth, panel.columns);
     }
     for (int64_t column = 0; !is_backward && column < panel.columns; column += tile) {
         int64_t count = tk__min(tile, panel.columns - column);
         int64_t at = column * panel.depth;
-        TK__SIMD(tk, transpose)(packed + at, tile, weight + at, panel.depth, count, panel.depth);
+        tk__simd(tk, transpose)(packed + at, tile, weight + at, panel.depth, count, panel.depth);
     }
     tk__fill_offsets(offsets, panel.depth, 1);
     return panel;

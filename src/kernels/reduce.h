@@ -22,13 +22,13 @@ TK__PRIVATE void tk__fold_rows(const tk__fold_job *job, float *out, const float 
                                int64_t columns) {
     const tk_context *tk = job->tk;
     if (job->inner == 1) {
-        *out = (job->op == TK__ADD ? TK__SIMD(tk, sum) : TK__SIMD(tk, largest_or_nan))(x, rows);
+        *out = (job->op == TK__ADD ? tk__simd(tk, sum) : tk__simd(tk, largest_or_nan))(x, rows);
     } else if (job->op == TK__ADD) {
-        TK__SIMD(tk, sum_rows)(out, x, job->inner, rows, columns);
+        tk__simd(tk, sum_rows)(out, x, job->inner, rows, columns);
     } else {
         memcpy(out, x, (size_t)columns * sizeof(float));
         for (int64_t row = 1; row < rows; row++)
-            TK__SIMD(tk, arithmetic)(TK__LARGER, out, out, 1, x + row * job->inner, 1, columns);
+            tk__simd(tk, arithmetic)(TK__LARGER, out, out, 1, x + row * job->inner, 1, columns);
     }
 }
 

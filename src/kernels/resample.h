@@ -98,7 +98,7 @@ TK__TASK(tk__resample_task, tk__resample_job) {
         for (int64_t i = starts[0]; i < starts[1]; i++) {
             const float *source = image + job->y.taps[i].source * source_size;
             float weight = job->y.taps[i].weight;
-            TK__SIMD(job->tk, add_resampled_row)(&job->x, target, source, weight, job->channels);
+            tk__simd(job->tk, add_resampled_row)(&job->x, target, source, weight, job->channels);
         }
     }
 }

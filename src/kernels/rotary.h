@@ -40,7 +40,7 @@ TK__TASK(tk__rotary_task, tk__rotary_job) {
         const float *turns = job->turns + token % job->length * width;
         for (int64_t at = token * job->heads * width; at < (token + 1) * job->heads * width;
              at += width)
-            TK__SIMD(job->tk, rotate)(job->y + at, job->x + at, turns, job->half, job->direction);
+            tk__simd(job->tk, rotate)(job->y + at, job->x + at, turns, job->half, job->direction);
     }
 }
 

@@ -18,12 +18,12 @@ TK__TASK(tk__softmax_task, tk__softmax_job) {
         float *out = job->out + at;
         const float *x = job->x + at;
         if (job->dy) {
-            TK__SIMD(job->tk, softmax_backward)(out, x, job->dy + at, classes);
+            tk__simd(job->tk, softmax_backward)(out, x, job->dy + at, classes);
             continue;
         }
-        float largest = TK__SIMD(job->tk, largest)(x, classes);
-        float share = 1 / TK__SIMD(job->tk, shifted_exp)(out, x, classes, largest, 1);
-        TK__SIMD(job->tk, arithmetic)(TK__MUL, out, out, 1, &share, 0, classes);
+        float largest = tk__simd(job->tk, largest)(x, classes);
+        float share = 1 / tk__simd(job->tk, shifted_exp)(out, x, classes, largest, 1);
+        tk__simd(job->tk, arithmetic)(TK__MUL, out, out, 1, &share, 0, classes);
     }
 }
 
@@ -40,14 +40,14 @@ TK__TASK(tk__log_softmax_task, tk__softmax_job) {
         float *out = job->out + at;
         const float *x = job->x + at;
         if (job->dy) {
-            TK__SIMD(job->tk, log_softmax_backward)(out, x, job->dy + at, classes);
+            tk__simd(job->tk, log_softmax_backward)(out, x, job->dy + at, classes);
             continue;
         }
-        float largest = TK__SIMD(job->tk, largest)(x, classes);
-        float log_sum = logf(TK__SIMD(job->tk, shifted_exp)(NULL, x, classes, largest, 1));
+        float largest = tk__simd(job->tk, largest)(x, classes);
+        float log_sum = logf(tk__simd(job->tk, shifted_exp)(NULL, x, classes, largest, 1));
         // One at a time, because a huge `largest` would swallow `log_sum`.
-        TK__SIMD(job->tk, arithmetic)(TK__SUB, out, x, 1, &largest, 0, classes);
-        TK__SIMD(job->tk, arithmetic)(TK__SUB, out, out, 1, &log_sum, 0, classes);
+        tk__simd(job->tk, arithmetic)(TK__SUB, out, x, 1, &largest, 0, classes);
+        tk__simd(job->tk, arithmetic)(TK__SUB, out, out, 1, &log_sum, 0, classes);
     }
 }
 
@@ -85,8 +85,8 @@ TK__TASK(tk__categorical_task, tk__categorical_job) {
     float *weights = (float *)tk__scratch(job->tk, thread);
     for (int64_t row = begin; row < end; row++) {
         const float *logits = job->logits + row * job->classes;
-        float largest = TK__SIMD(job->tk, largest)(logits, job->classes);
-        TK__SIMD(job->tk, shifted_exp)(weights, logits, job->classes, largest, 1);
+        float largest = tk__simd(job->tk, largest)(logits, job->classes);
+        tk__simd(job->tk, shifted_exp)(weights, logits, job->classes, largest, 1);
         double position = (double)(tk__subkey(job->key, (uint64_t)row) >> 16) * 0x1p-48;
         job->choices[row] = tk__weighted_choice(weights, job->classes, position);
     }
@@ -118,8 +118,8 @@ TK__TASK(tk__entropy_task, tk__entropy_job) {
         if (job->labels[row] == job->ignored)
             continue;
         const float *logits = job->logits + row * job->classes;
-        float largest = TK__SIMD(job->tk, largest)(logits, job->classes);
-        float sum = TK__SIMD(job->tk, shifted_exp)(NULL, logits, job->classes, largest, 1);
+        float largest = tk__simd(job->tk, largest)(logits, job->classes);
+        float sum = tk__simd(job->tk, shifted_exp)(NULL, logits, job->classes, largest, 1);
         job->normalizers[2 * row] = largest;
         job->normalizers[2 * row + 1] = sum;
         job->out[row] = (largest - logits[job->labels[row]]) + logf(sum);
@@ -136,8 +136,8 @@ TK__TASK(tk__entropy_backward_task, tk__entropy_job) {
         }
         const float *normalizer = job->normalizers + 2 * row;
         float grad = job->d_losses[row];
-        TK__SIMD(job->tk, shifted_exp)
-        (out, job->logits + row * job->classes, job->classes, normalizer[0], grad / normalizer[1]);
+        tk__simd(job->tk, shifted_exp)(out, job->logits + row * job->classes, job->classes,
+                                       normalizer[0], grad / normalizer[1]);
         out[job->labels[row]] -= grad;
     }
 }

@@ -69,9 +69,8 @@ TK__TASK(tk__arithmetic_task, tk__arithmetic_job) {
     while (begin < end) {
         int64_t offsets[2];
         int64_t count = tk__min(tk__locate(&job->walk, begin, offsets), end - begin);
-        TK__SIMD(job->tk, arithmetic)
-        (job->op, job->out + begin, job->a + offsets[0], a_step, job->b + offsets[1], b_step,
-         count);
+        tk__simd(job->tk, arithmetic)(job->op, job->out + begin, job->a + offsets[0], a_step,
+                                      job->b + offsets[1], b_step, count);
         begin += count;
     }
 }
@@ -130,9 +129,9 @@ TK__TASK(tk__transpose_task, tk__permute_job) {
         int64_t offsets[2];
         int64_t first = (blocks - tk__locate(&job->walk, item, offsets)) * TK__TRANSPOSE_BLOCK;
         int64_t columns = tk__min(TK__TRANSPOSE_BLOCK, job->columns - first);
-        TK__SIMD(job->tk, transpose)
-        (job->target + offsets[1], job->target_stride, job->source + offsets[0], job->source_stride,
-         job->rows, columns);
+        tk__simd(job->tk, transpose)(job->target + offsets[1], job->target_stride,
+                                     job->source + offsets[0], job->source_stride, job->rows,
+                                     columns);
     }
 }
 

@@ -13,19 +13,19 @@ TK__PRIVATE void tk__apply_rule(const tk_context *tk, const tk__update *update, 
                                 int64_t end) {
     switch (update->rule) {
     case TK__RULE_SGD:
-        TK__SIMD(tk, sgd)(*update, begin, end);
+        tk__simd(tk, sgd)(*update, begin, end);
         break;
     case TK__RULE_ADAM:
-        TK__SIMD(tk, adam)(*update, begin, end);
+        tk__simd(tk, adam)(*update, begin, end);
         break;
     case TK__RULE_RMSPROP:
-        TK__SIMD(tk, rmsprop)(*update, begin, end);
+        tk__simd(tk, rmsprop)(*update, begin, end);
         break;
     case TK__RULE_BLEND:
-        TK__SIMD(tk, blend)(*update, begin, end);
+        tk__simd(tk, blend)(*update, begin, end);
         break;
     case TK__RULE_CLIP:
-        TK__SIMD(tk, clip)(*update, begin, end);
+        tk__simd(tk, clip)(*update, begin, end);
         break;
     }
 }
@@ -60,7 +60,7 @@ typedef struct tk__gradient_norm_job {
 
 // An exploding gradient, which is what clipping is for, may have squares too large for a float.
 TK__PRIVATE double tk__chunk_squares(const tk_context *tk, const float *x, int64_t count) {
-    double sum = (double)TK__SIMD(tk, squared_norm)(x, count);
+    double sum = (double)tk__simd(tk, squared_norm)(x, count);
     if (tk__is_finite(sum))
         return sum;
     sum = 0;

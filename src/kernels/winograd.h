@@ -76,8 +76,8 @@ TK__PRIVATE float *tk__init_tables(tk__transform_tables *t, const tk_context *tk
 // From a square of side `inputs` to one of side `outputs`: down the columns, then along the rows.
 TK__PRIVATE void tk__transform(tk__transform_tables *t, tk__winograd_matrix matrix, int inputs,
                                int outputs, int64_t channels) {
-    TK__SIMD(t->tk, winograd_pass)(matrix, t->halfway_by_column, t->in, inputs, channels);
-    TK__SIMD(t->tk, winograd_pass)(matrix, t->out, t->halfway_by_row, outputs, channels);
+    tk__simd(t->tk, winograd_pass)(matrix, t->halfway_by_column, t->in, inputs, channels);
+    tk__simd(t->tk, winograd_pass)(matrix, t->out, t->halfway_by_row, outputs, channels);
 }
 
 // Points a table at evenly spaced places.
@@ -153,7 +153,7 @@ TK__PRIVATE void tk__multiply_planes(const tk__winograd_job *job, tk__panel *pan
                                      const tk__planes *a, int64_t a_row_stride, const tk__planes *b,
                                      const tk__planes *c) {
     panel->b_depth_stride = b->row_stride;
-    panel->b_tile_stride = TK__SIMD(job->tk, tile_columns);
+    panel->b_tile_stride = tk__simd(job->tk, tile_columns);
     for (int plane = 0; plane < (job->tile + 2) * (job->tile + 2); plane++) {
         panel->b = b->data + plane * b->stride;
         tk__run_strips(job->tk, panel, rows, a->data + plane * a->stride, a_row_stride,

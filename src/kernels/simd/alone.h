@@ -2,7 +2,7 @@
 // part out.
 #pragma once
 
-#ifndef TK__ISA
+#ifndef tk__isa
 #include "kernels/vector/scalar.h"
 #include "kernels/arguments/all.h"
 #ifndef TK__READING_MATH

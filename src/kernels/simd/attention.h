@@ -4,7 +4,7 @@
 
 // Turns scores into exp(score - the largest so far). When the largest rises, what has been summed
 // under the old one shrinks to match: `sums`, and the `width` rows of `outputs`.
-TK__KERNEL void TK__ISA(running_softmax)(float *scores, int64_t keys, int64_t queries,
+TK__KERNEL void tk__isa(running_softmax)(float *scores, int64_t keys, int64_t queries,
                                          int64_t stride, float *largest, float *sums,
                                          float *outputs, int64_t width) {
     for (int64_t q = 0; q < queries; q += TK__LANES) {
@@ -27,7 +27,7 @@ TK__KERNEL void TK__ISA(running_softmax)(float *scores, int64_t keys, int64_t qu
 }
 
 // Turns `scores` into the weights P again, and their gradient into the scores': P * (dP - delta).
-TK__KERNEL void TK__ISA(score_gradients)(float *scores, float *gradients, int64_t keys,
+TK__KERNEL void tk__isa(score_gradients)(float *scores, float *gradients, int64_t keys,
                                          int64_t queries, int64_t stride, const float *largest,
                                          const float *shares, const float *deltas) {
     for (int64_t q = 0; q < queries; q += TK__LANES) {
@@ -43,7 +43,7 @@ TK__KERNEL void TK__ISA(score_gradients)(float *scores, float *gradients, int64_
     }
 }
 
-TK__KERNEL float TK__ISA(dot)(const float *a, const float *b, int64_t count) {
+TK__KERNEL float tk__isa(dot)(const float *a, const float *b, int64_t count) {
     tk__vec sum = tk__vset(0.0f);
     for (int64_t i = 0; i < count; i += TK__LANES)
         sum = tk__vfma(tk__vget(a + i, count - i), tk__vget(b + i, count - i), sum);
@@ -51,7 +51,7 @@ TK__KERNEL float TK__ISA(dot)(const float *a, const float *b, int64_t count) {
 }
 
 // Turns the pairs (i, i + half) of one head. `turns` is [2, half]: the cosines, then the sines.
-TK__KERNEL void TK__ISA(rotate)(float *y, const float *x, const float *turns, int64_t half,
+TK__KERNEL void tk__isa(rotate)(float *y, const float *x, const float *turns, int64_t half,
                                 float direction) {
     for (int64_t i = 0; i < half; i += TK__LANES) {
         int64_t left = half - i;

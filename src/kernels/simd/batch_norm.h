@@ -3,7 +3,7 @@
 
 // Adds up d and d^2 in sums [2, channels], where d = x - the first row. Measured from a real
 // value like this, a large mean does not swamp the variance.
-TK__KERNEL void TK__ISA(channel_moments)(float *sums, const float *x, int64_t rows,
+TK__KERNEL void tk__isa(channel_moments)(float *sums, const float *x, int64_t rows,
                                          int64_t channels) {
     for (int64_t first = 0; first < rows; first += 8) {
         int64_t end = tk__min(first + 8, rows);
@@ -24,7 +24,7 @@ TK__KERNEL void TK__ISA(channel_moments)(float *sums, const float *x, int64_t ro
 }
 
 // `shortcut`, if given, is added before the ReLU.
-TK__KERNEL void TK__ISA(map_channels)(const tk__channel_map *map, float *y, const float *x,
+TK__KERNEL void tk__isa(map_channels)(const tk__channel_map *map, float *y, const float *x,
                                       const float *shortcut, int64_t rows) {
     int64_t channels = map->channels;
     tk__vec lowest = tk__vset(map->relu ? 0.0f : -INFINITY);
@@ -46,14 +46,14 @@ TK__KERNEL void TK__ISA(map_channels)(const tk__channel_map *map, float *y, cons
 }
 
 // The gradient behind the ReLU, if there is one. Its input is worked out again, not stored.
-TK__INLINE tk__vec TK__ISA(ungate)(bool relu, tk__vec grad, tk__vec centred, tk__vec scale,
+TK__INLINE tk__vec tk__isa(ungate)(bool relu, tk__vec grad, tk__vec centred, tk__vec scale,
                                    tk__vec bias) {
     tk__vec zero = tk__vset(0.0f);
     return relu ? tk__vif_greater(tk__vfma(centred, scale, bias), zero, grad, zero) : grad;
 }
 
 // Adds up dy and dy * (x - mean) in sums [2, channels].
-TK__KERNEL void TK__ISA(channel_gradient_sums)(const tk__channel_map *map, float *sums,
+TK__KERNEL void tk__isa(channel_gradient_sums)(const tk__channel_map *map, float *sums,
                                                const float *x, const float *dy, int64_t rows) {
     int64_t channels = map->channels;
     bool relu = map->relu;
@@ -68,7 +68,7 @@ TK__KERNEL void TK__ISA(channel_gradient_sums)(const tk__channel_map *map, float
             tk__vec products = tk__vget(sums + channels + c, left);
             for (int64_t at = first * channels + c; at < end * channels; at += channels) {
                 tk__vec centred = tk__vsub(tk__vget(x + at, left), mean);
-                tk__vec grad = TK__ISA(ungate)(relu, tk__vget(dy + at, left), centred, scale, bias);
+                tk__vec grad = tk__isa(ungate)(relu, tk__vget(dy + at, left), centred, scale, bias);
                 sum = tk__vadd(sum, grad);
                 products = tk__vfma(grad, centred, products);
             }
@@ -79,7 +79,7 @@ TK__KERNEL void TK__ISA(channel_gradient_sums)(const tk__channel_map *map, float
 }
 
 // dx = scale * dy + line[0] + line[1] * (x - mean), where line is [2, channels].
-TK__KERNEL void TK__ISA(channel_input_gradient)(const tk__channel_map *map, const float *line,
+TK__KERNEL void tk__isa(channel_input_gradient)(const tk__channel_map *map, const float *line,
                                                 float *dx, const float *x, const float *dy,
                                                 int64_t rows) {
     int64_t channels = map->channels;
@@ -95,7 +95,7 @@ TK__KERNEL void TK__ISA(channel_input_gradient)(const tk__channel_map *map, cons
             tk__vec slope = tk__vget(line + channels + c, left);
             for (int64_t at = first * channels + c; at < end * channels; at += channels) {
                 tk__vec centred = tk__vsub(tk__vget(x + at, left), mean);
-                tk__vec grad = TK__ISA(ungate)(relu, tk__vget(dy + at, left), centred, scale, bias);
+                tk__vec grad = tk__isa(ungate)(relu, tk__vget(dy + at, left), centred, scale, bias);
                 tk__vput(dx + at, tk__vfma(grad, scale, tk__vfma(centred, slope, intercept)), left);
             }
         }

@@ -3,7 +3,7 @@
 
 // `vectors` (a constant, 1 or 2) of channels from `c` on, each with up to `left` of them. Every
 // row is read before any is written, so a short strip can repeat its last row.
-TK__INLINE void TK__ISA(depthwise_tile)(const tk__depthwise_strip *strip, int64_t c,
+TK__INLINE void tk__isa(depthwise_tile)(const tk__depthwise_strip *strip, int64_t c,
                                         int64_t vectors, int64_t left) {
     tk__vec sums[2][TK__DEPTHWISE_ROWS];
     TK__UNROLL
@@ -31,11 +31,11 @@ TK__INLINE void TK__ISA(depthwise_tile)(const tk__depthwise_strip *strip, int64_
     }
 }
 
-TK__KERNEL void TK__ISA(depthwise_sums)(const tk__depthwise_strip *strip) {
+TK__KERNEL void tk__isa(depthwise_sums)(const tk__depthwise_strip *strip) {
     const int64_t pair = 2 * (int64_t)TK__LANES;
     int64_t c = 0;
     for (; c + pair <= strip->channels; c += pair)
-        TK__ISA(depthwise_tile)(strip, c, 2, TK__LANES);
+        tk__isa(depthwise_tile)(strip, c, 2, TK__LANES);
     for (; c < strip->channels; c += TK__LANES)
-        TK__ISA(depthwise_tile)(strip, c, 1, strip->channels - c);
+        tk__isa(depthwise_tile)(strip, c, 1, strip->channels - c);
 }

@@ -3,7 +3,7 @@
 #include "kernels/simd/alone.h"
 
 // The kinds of tk__arithmetic that choose between values.
-TK__INLINE tk__vec TK__ISA(choice)(tk__arithmetic op, tk__vec a, tk__vec b) {
+TK__INLINE tk__vec tk__isa(choice)(tk__arithmetic op, tk__vec a, tk__vec b) {
     tk__vec zero = tk__vset(0.0f);
     if (op == TK__LARGER)
         return tk__vlarger(a, b);
@@ -13,7 +13,7 @@ TK__INLINE tk__vec TK__ISA(choice)(tk__arithmetic op, tk__vec a, tk__vec b) {
 }
 
 // A step of 0 repeats that operand's first value.
-TK__KERNEL void TK__ISA(arithmetic)(tk__arithmetic op, float *out, const float *a, int64_t a_step,
+TK__KERNEL void tk__isa(arithmetic)(tk__arithmetic op, float *out, const float *a, int64_t a_step,
                                     const float *b, int64_t b_step, int64_t count) {
     tk__vec a_first = tk__vset(a[0]);
     tk__vec b_first = tk__vset(b[0]);
@@ -29,12 +29,12 @@ TK__KERNEL void TK__ISA(arithmetic)(tk__arithmetic op, float *out, const float *
         else if (op == TK__DIV)
             x = tk__vdiv(x, y);
         else
-            x = TK__ISA(choice)(op, x, y);
+            x = tk__isa(choice)(op, x, y);
         tk__vput(out + i, x, count - i);
     }
 }
 
-TK__INLINE tk__vec TK__ISA(bell)(tk__vec x) {
+TK__INLINE tk__vec tk__isa(bell)(tk__vec x) {
     return tk__vexp(tk__vmul(tk__vmul(x, x), tk__vset(-0.5f)));
 }
 
@@ -42,109 +42,109 @@ TK__INLINE tk__vec TK__ISA(bell)(tk__vec x) {
 #define TK__GELU_P 1.595769122f
 #define TK__GELU_Q (TK__GELU_P * 0.044715f)
 
-TK__INLINE tk__vec TK__ISA(gelu_gate)(tk__vec x) {
+TK__INLINE tk__vec tk__isa(gelu_gate)(tk__vec x) {
     return tk__vsigmoid(
         tk__vmul(x, tk__vfma(tk__vmul(x, x), tk__vset(TK__GELU_Q), tk__vset(TK__GELU_P))));
 }
 
-TK__INLINE tk__vec TK__ISA(clamp)(tk__vec x, float low, float high) {
+TK__INLINE tk__vec tk__isa(clamp)(tk__vec x, float low, float high) {
     return tk__vmin(tk__vset(high), tk__vmax(tk__vset(low), x));
 }
 
 // `grad` strictly between the bounds, and 0 elsewhere.
-TK__INLINE tk__vec TK__ISA(clamp_gradient)(tk__vec x, float low, float high, tk__vec grad) {
+TK__INLINE tk__vec tk__isa(clamp_gradient)(tk__vec x, float low, float high, tk__vec grad) {
     if (low > -INFINITY)
         grad = tk__vif_greater(x, tk__vset(low), grad, tk__vset(0.0f));
     return high < INFINITY ? tk__vif_greater(tk__vset(high), x, grad, tk__vset(0.0f)) : grad;
 }
 
 // `value` where x is positive, and `slope` times it elsewhere.
-TK__INLINE tk__vec TK__ISA(leak)(tk__vec x, tk__vec value, float slope) {
+TK__INLINE tk__vec tk__isa(leak)(tk__vec x, tk__vec value, float slope) {
     return tk__vif_greater(x, tk__vset(0.0f), value, tk__vmul(value, tk__vset(slope)));
 }
 
-TK__INLINE tk__vec TK__ISA(activation)(tk_activation kind, tk__vec x) {
+TK__INLINE tk__vec tk__isa(activation)(tk_activation kind, tk__vec x) {
     switch (kind) {
     case TK_ACT_RELU:
         return tk__vmax(tk__vset(0.0f), x);
     case TK_ACT_RELU6:
-        return TK__ISA(clamp)(x, 0, 6);
+        return tk__isa(clamp)(x, 0, 6);
     case TK_ACT_LEAKY_RELU:
-        return TK__ISA(leak)(x, x, TK__LEAKY_SLOPE);
+        return tk__isa(leak)(x, x, TK__LEAKY_SLOPE);
     case TK_ACT_SIGMOID:
         return tk__vsigmoid(x);
     case TK_ACT_TANH:
         return tk__vtanh(x);
     case TK_ACT_GELU:
-        return tk__vmul(x, tk__vnormal_cdf(x, TK__ISA(bell)(x)));
+        return tk__vmul(x, tk__vnormal_cdf(x, tk__isa(bell)(x)));
     case TK_ACT_GELU_TANH:
-        return tk__vmul(x, TK__ISA(gelu_gate)(x));
+        return tk__vmul(x, tk__isa(gelu_gate)(x));
     default:
         return tk__vmul(x, tk__vsigmoid(x));
     }
 }
 
 // The slope of x * gate, where gate = sigmoid(u) and u has the slope `inner`.
-TK__INLINE tk__vec TK__ISA(gated_slope)(tk__vec x, tk__vec gate, tk__vec inner) {
+TK__INLINE tk__vec tk__isa(gated_slope)(tk__vec x, tk__vec gate, tk__vec inner) {
     tk__vec gate_slope = tk__vmul(gate, tk__vsub(tk__vset(1.0f), gate));
     return tk__vfma(tk__vmul(x, gate_slope), inner, gate);
 }
 
 // `saved` is the output for the ReLUs, sigmoid and tanh, and the input for the others.
-TK__INLINE tk__vec TK__ISA(activation_gradient)(tk_activation kind, tk__vec saved, tk__vec grad) {
+TK__INLINE tk__vec tk__isa(activation_gradient)(tk_activation kind, tk__vec saved, tk__vec grad) {
     tk__vec one = tk__vset(1.0f);
     tk__vec square = tk__vmul(saved, saved);
     switch (kind) {
     case TK_ACT_RELU:
         return tk__vif_greater(saved, tk__vset(0.0f), grad, tk__vset(0.0f));
     case TK_ACT_RELU6:
-        return TK__ISA(clamp_gradient)(saved, 0, 6, grad);
+        return tk__isa(clamp_gradient)(saved, 0, 6, grad);
     case TK_ACT_LEAKY_RELU:
-        return TK__ISA(leak)(saved, grad, TK__LEAKY_SLOPE);
+        return tk__isa(leak)(saved, grad, TK__LEAKY_SLOPE);
     case TK_ACT_SIGMOID:
         return tk__vmul(grad, tk__vmul(saved, tk__vsub(one, saved)));
     case TK_ACT_TANH:
         return tk__vmul(grad, tk__vsub(one, square));
     case TK_ACT_GELU: {
-        tk__vec bell = TK__ISA(bell)(saved);
+        tk__vec bell = tk__isa(bell)(saved);
         tk__vec density = tk__vmul(bell, tk__vset(0.398942280f));
         return tk__vmul(grad, tk__vfma(saved, density, tk__vnormal_cdf(saved, bell)));
     }
     case TK_ACT_GELU_TANH: {
         tk__vec inner = tk__vfma(square, tk__vset(3 * TK__GELU_Q), tk__vset(TK__GELU_P));
-        return tk__vmul(grad, TK__ISA(gated_slope)(saved, TK__ISA(gelu_gate)(saved), inner));
+        return tk__vmul(grad, tk__isa(gated_slope)(saved, tk__isa(gelu_gate)(saved), inner));
     }
     default:
-        return tk__vmul(grad, TK__ISA(gated_slope)(saved, tk__vsigmoid(saved), one));
+        return tk__vmul(grad, tk__isa(gated_slope)(saved, tk__vsigmoid(saved), one));
     }
 }
 
 // ReLU is so cheap that the switch would cost more, so its whole vectors have their own loop.
-TK__KERNEL void TK__ISA(activate)(tk_activation kind, float *y, const float *x, int64_t count) {
+TK__KERNEL void tk__isa(activate)(tk_activation kind, float *y, const float *x, int64_t count) {
     int64_t i = 0;
     for (; kind == TK_ACT_RELU && i + TK__LANES <= count; i += TK__LANES)
-        tk__vstore(y + i, TK__ISA(activation)(TK_ACT_RELU, tk__vload(x + i)));
+        tk__vstore(y + i, tk__isa(activation)(TK_ACT_RELU, tk__vload(x + i)));
     for (; i < count; i += TK__LANES)
-        tk__vput(y + i, TK__ISA(activation)(kind, tk__vget(x + i, count - i)), count - i);
+        tk__vput(y + i, tk__isa(activation)(kind, tk__vget(x + i, count - i)), count - i);
 }
 
-TK__KERNEL void TK__ISA(activate_backward)(tk_activation kind, float *dx, const float *saved,
+TK__KERNEL void tk__isa(activate_backward)(tk_activation kind, float *dx, const float *saved,
                                            const float *dy, int64_t count) {
     int64_t i = 0;
     for (; kind == TK_ACT_RELU && i + TK__LANES <= count; i += TK__LANES)
-        tk__vstore(dx + i, TK__ISA(activation_gradient)(TK_ACT_RELU, tk__vload(saved + i),
+        tk__vstore(dx + i, tk__isa(activation_gradient)(TK_ACT_RELU, tk__vload(saved + i),
                                                         tk__vload(dy + i)));
     for (; i < count; i += TK__LANES) {
         int64_t left = count - i;
         tk__vput(
             dx + i,
-            TK__ISA(activation_gradient)(kind, tk__vget(saved + i, left), tk__vget(dy + i, left)),
+            tk__isa(activation_gradient)(kind, tk__vget(saved + i, left), tk__vget(dy + i, left)),
             left);
     }
 }
 
 // A whole power is made by repeated squaring, which suits negative x too.
-TK__KERNEL tk__vec TK__ISA(power)(tk__vec x, float exponent) {
+TK__KERNEL tk__vec tk__isa(power)(tk__vec x, float exponent) {
     int32_t whole = (int32_t)exponent;
     if ((float)whole != exponent)
         return tk__vexp(tk__vmul(tk__vlog(x), tk__vset(exponent)));
@@ -159,7 +159,7 @@ TK__KERNEL tk__vec TK__ISA(power)(tk__vec x, float exponent) {
 
 // max(x, 0) + log(1 + exp(-|x|)). What the rounding of that sum loses is added back, so that a
 // tiny result keeps its digits.
-TK__INLINE tk__vec TK__ISA(softplus)(tk__vec x) {
+TK__INLINE tk__vec tk__isa(softplus)(tk__vec x) {
     tk__vec one = tk__vset(1.0f);
     tk__vec small = tk__vexp(tk__vsub(tk__vset(0.0f), tk__vabs(x)));
     tk__vec sum = tk__vadd(one, small);
@@ -167,7 +167,7 @@ TK__INLINE tk__vec TK__ISA(softplus)(tk__vec x) {
     return tk__vadd(tk__vmax(tk__vset(0.0f), x), tk__vadd(tk__vlog(sum), lost));
 }
 
-TK__INLINE tk__vec TK__ISA(function_value)(tk__function f, tk__vec x) {
+TK__INLINE tk__vec tk__isa(function_value)(tk__function f, tk__vec x) {
     switch (f.kind) {
     case TK__EXP:
         return tk__vexp(x);
@@ -176,24 +176,24 @@ TK__INLINE tk__vec TK__ISA(function_value)(tk__function f, tk__vec x) {
     case TK__SQRT:
         return tk__vsqrt(x);
     case TK__POW:
-        return TK__ISA(power)(x, f.parameter);
+        return tk__isa(power)(x, f.parameter);
     case TK__CLAMP:
-        return TK__ISA(clamp)(x, f.parameter, f.upper_bound);
+        return tk__isa(clamp)(x, f.parameter, f.upper_bound);
     case TK__LEAKY_RELU:
-        return TK__ISA(leak)(x, x, f.parameter);
+        return tk__isa(leak)(x, x, f.parameter);
     case TK__ABS:
         return tk__vabs(x);
     case TK__HUBER: {
-        tk__vec slope = TK__ISA(clamp)(x, -f.parameter, f.parameter);
+        tk__vec slope = tk__isa(clamp)(x, -f.parameter, f.parameter);
         return tk__vmul(slope, tk__vfma(slope, tk__vset(-0.5f), x));
     }
     default:
-        return TK__ISA(softplus)(tk__vmul(x, tk__vset(f.parameter)));
+        return tk__isa(softplus)(tk__vmul(x, tk__vset(f.parameter)));
     }
 }
 
 // `saved` is the output for exp and sqrt, and the input for the others.
-TK__INLINE tk__vec TK__ISA(function_gradient)(tk__function f, tk__vec saved, tk__vec grad) {
+TK__INLINE tk__vec tk__isa(function_gradient)(tk__function f, tk__vec saved, tk__vec grad) {
     tk__vec zero = tk__vset(0.0f);
     tk__vec parameter = tk__vset(f.parameter);
     switch (f.kind) {
@@ -206,41 +206,41 @@ TK__INLINE tk__vec TK__ISA(function_gradient)(tk__function f, tk__vec saved, tk_
     case TK__POW:
         if (f.parameter == 0)
             return zero;
-        return tk__vmul(grad, tk__vmul(parameter, TK__ISA(power)(saved, f.parameter - 1)));
+        return tk__vmul(grad, tk__vmul(parameter, tk__isa(power)(saved, f.parameter - 1)));
     case TK__CLAMP:
-        return TK__ISA(clamp_gradient)(saved, f.parameter, f.upper_bound, grad);
+        return tk__isa(clamp_gradient)(saved, f.parameter, f.upper_bound, grad);
     case TK__LEAKY_RELU:
-        return TK__ISA(leak)(saved, grad, f.parameter);
+        return tk__isa(leak)(saved, grad, f.parameter);
     case TK__ABS:
-        return tk__vif_equal(saved, zero, zero, TK__ISA(leak)(saved, grad, -1.0f));
+        return tk__vif_equal(saved, zero, zero, tk__isa(leak)(saved, grad, -1.0f));
     case TK__HUBER:
-        return tk__vmul(grad, TK__ISA(clamp)(saved, -f.parameter, f.parameter));
+        return tk__vmul(grad, tk__isa(clamp)(saved, -f.parameter, f.parameter));
     default:
         return tk__vmul(tk__vmul(grad, parameter), tk__vsigmoid(tk__vmul(saved, parameter)));
     }
 }
 
 // Without `dy`, the function of `x`. With it, the input's gradient, where `x` was saved.
-TK__KERNEL void TK__ISA(apply_function)(tk__function f, float *out, const float *x, const float *dy,
+TK__KERNEL void tk__isa(apply_function)(tk__function f, float *out, const float *x, const float *dy,
                                         int64_t count) {
     for (int64_t i = 0; i < count; i += TK__LANES) {
         tk__vec value = tk__vget(x + i, count - i);
         if (dy)
-            value = TK__ISA(function_gradient)(f, value, tk__vget(dy + i, count - i));
+            value = tk__isa(function_gradient)(f, value, tk__vget(dy + i, count - i));
         else
-            value = TK__ISA(function_value)(f, value);
+            value = tk__isa(function_value)(f, value);
         tk__vput(out + i, value, count - i);
     }
 }
 
-TK__INLINE tk__bits TK__ISA(scramble)(tk__bits bits) {
+TK__INLINE tk__bits tk__isa(scramble)(tk__bits bits) {
     bits = tk__bmul(tk__bxor(bits, tk__bshift(bits, 16)), tk__bset(TK__HASH_FIRST));
     return tk__bmul(tk__bxor(bits, tk__bshift(bits, 13)), tk__bset(TK__HASH_SECOND));
 }
 
 // Whether an element is dropped is a hash of `key` and its number, counted from `first`. So the
 // backward pass is this same function on the gradient, and no mask is stored.
-TK__KERNEL void TK__ISA(dropout)(float *y, const float *x, int64_t count, uint64_t key,
+TK__KERNEL void tk__isa(dropout)(float *y, const float *x, int64_t count, uint64_t key,
                                  int64_t first, float probability) {
     tk__vec threshold = tk__vset(probability * 16777216);
     tk__vec gain = tk__vset(probability < 1 ? 1 / (1 - probability) : 0.0f);
@@ -248,7 +248,7 @@ TK__KERNEL void TK__ISA(dropout)(float *y, const float *x, int64_t count, uint64
         tk__bits bits = tk__badd(tk__bload(tk__lane_numbers),
                                  tk__bset((uint32_t)(key + (uint64_t)(first + i))));
         bits =
-            TK__ISA(scramble)(tk__bxor(TK__ISA(scramble)(bits), tk__bset((uint32_t)(key >> 32))));
+            tk__isa(scramble)(tk__bxor(tk__isa(scramble)(bits), tk__bset((uint32_t)(key >> 32))));
         tk__vec factor =
             tk__vif_greater(threshold, tk__bfloat(tk__bshift(bits, 8)), tk__vset(0.0f), gain);
         tk__vput(y + i, tk__vmul(tk__vget(x + i, count - i), factor), count - i);

@@ -1,13 +1,13 @@
 // The inner loops of every matrix product and convolution.
 #include "kernels/simd/alone.h"
 
-static const int64_t TK__ISA(lanes) = TK__LANES;
-static const int64_t TK__ISA(tile_columns) = (int64_t)TK__LANES * TK__TILE_VECTORS;
+static const int64_t tk__isa(lanes) = TK__LANES;
+static const int64_t tk__isa(tile_columns) = (int64_t)TK__LANES * TK__TILE_VECTORS;
 
 // One tile of C, held in registers while k runs. Each step loads `vectors` vectors of B and
 // broadcasts `rows` values of A, for rows * vectors multiply-adds. Both counts are constants
 // where this is inlined, so the loops over them unroll and `sums` never touches memory.
-TK__INLINE void TK__ISA(gemm_tile)(const tk__panel *panel, const float *b, int64_t column, int rows,
+TK__INLINE void tk__isa(gemm_tile)(const tk__panel *panel, const float *b, int64_t column, int rows,
                                    int vectors) {
     tk__vec sums[TK__TILE_ROWS][TK__TILE_VECTORS];
     const float *a[TK__TILE_ROWS];
@@ -58,37 +58,37 @@ TK__INLINE void TK__ISA(gemm_tile)(const tk__panel *panel, const float *b, int64
     }
 }
 
-TK__INLINE void TK__ISA(gemm_tiles)(const tk__panel *panel, int rows) {
+TK__INLINE void tk__isa(gemm_tiles)(const tk__panel *panel, int rows) {
     const float *b = panel->b;
-    for (int64_t column = 0; column < panel->columns; column += TK__ISA(tile_columns)) {
+    for (int64_t column = 0; column < panel->columns; column += tk__isa(tile_columns)) {
         int64_t left = panel->columns - column;
         if (left > (TK__TILE_VECTORS - 1) * TK__LANES)
-            TK__ISA(gemm_tile)(panel, b, column, rows, TK__TILE_VECTORS);
+            tk__isa(gemm_tile)(panel, b, column, rows, TK__TILE_VECTORS);
 #if TK__TILE_VECTORS == 4
         else if (left > 2 * TK__LANES)
-            TK__ISA(gemm_tile)(panel, b, column, rows, 3);
+            tk__isa(gemm_tile)(panel, b, column, rows, 3);
         else if (left > TK__LANES)
-            TK__ISA(gemm_tile)(panel, b, column, rows, 2);
+            tk__isa(gemm_tile)(panel, b, column, rows, 2);
 #endif
         else
-            TK__ISA(gemm_tile)(panel, b, column, rows, 1);
+            tk__isa(gemm_tile)(panel, b, column, rows, 1);
         b += panel->b_tile_stride;
     }
 }
 
-TK__KERNEL void TK__ISA(gemm_panel)(const tk__panel *panel) {
+TK__KERNEL void tk__isa(gemm_panel)(const tk__panel *panel) {
     if (panel->rows > 4)
-        TK__ISA(gemm_tiles)(panel, TK__TILE_ROWS);
+        tk__isa(gemm_tiles)(panel, TK__TILE_ROWS);
     else if (panel->rows > 2)
-        TK__ISA(gemm_tiles)(panel, 4);
+        tk__isa(gemm_tiles)(panel, 4);
     else
-        TK__ISA(gemm_tiles)(panel, 2);
+        tk__isa(gemm_tiles)(panel, 2);
 }
 
 // Copies `depth` rows of B, which start at b[offsets[k]], as [tile][k][tile_columns].
-TK__KERNEL void TK__ISA(pack_rows)(float *packed, const float *b, const int64_t *offsets,
+TK__KERNEL void tk__isa(pack_rows)(float *packed, const float *b, const int64_t *offsets,
                                    int64_t depth, int64_t columns) {
-    const int64_t width = TK__ISA(tile_columns);
+    const int64_t width = tk__isa(tile_columns);
     for (int64_t k = 0; k < depth; k++) {
         const float *row = b + offsets[k];
         float *target = packed + k * width;
@@ -105,7 +105,7 @@ TK__KERNEL void TK__ISA(pack_rows)(float *packed, const float *b, const int64_t 
 }
 
 // target[c][r] = source[r][c]. It moves bits only, so it serves integers too.
-TK__KERNEL void TK__ISA(transpose)(float *target, int64_t target_stride, const float *source,
+TK__KERNEL void tk__isa(transpose)(float *target, int64_t target_stride, const float *source,
                                    int64_t source_stride, int64_t rows, int64_t columns) {
     int64_t square_rows = rows - rows % TK__SQUARE;
     int64_t square_columns = columns - columns % TK__SQUARE;

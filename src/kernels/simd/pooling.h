@@ -5,7 +5,7 @@
 
 // Any window, whose first pixel is `corner`. As in PyTorch, the first of equal values wins, and a
 // NaN beats everything.
-TK__INLINE void TK__ISA(max_of_window)(const tk__window *window, float *out, float *winners,
+TK__INLINE void tk__isa(max_of_window)(const tk__window *window, float *out, float *winners,
                                        const float *corner, int64_t height, int64_t width) {
     int64_t channels = window->channels;
     int64_t row_stride = window->x.input * channels;
@@ -32,7 +32,7 @@ TK__INLINE void TK__ISA(max_of_window)(const tk__window *window, float *out, flo
 // The outputs `run`, whose windows are whole and have at most `count` pixels, a constant. The
 // last vector of channels overlaps the one before, so that every load is whole. Looking for NaNs
 // would double the work, so this only sums the values, and returns false if the sum is a NaN.
-TK__INLINE bool TK__ISA(max_of_lists)(const tk__window *window, const tk__small_window *list,
+TK__INLINE bool tk__isa(max_of_lists)(const tk__window *window, const tk__small_window *list,
                                       int count, tk__range run, float *out, float *winners,
                                       const float *row) {
     int64_t channels = window->channels;
@@ -65,7 +65,7 @@ TK__INLINE bool TK__ISA(max_of_lists)(const tk__window *window, const tk__small_
 }
 
 // `winners` may be NULL.
-TK__KERNEL void TK__ISA(max_pool_row)(const tk__window *window, float *out, float *winners,
+TK__KERNEL void tk__isa(max_pool_row)(const tk__window *window, float *out, float *winners,
                                       const float *image, int64_t out_y) {
     int64_t channels = window->channels;
     tk__range ys = tk__inputs_of(&window->y, out_y);
@@ -76,8 +76,8 @@ TK__KERNEL void TK__ISA(max_pool_row)(const tk__window *window, float *out, floa
     bool did_whole = false;
     if (pixels <= TK__SMALL_WINDOW && channels >= TK__LANES) {
         tk__small_window list = tk__list_pixels(window, height);
-        did_whole = pixels <= 4 ? TK__ISA(max_of_lists)(window, &list, 4, whole, out, winners, row)
-                                : TK__ISA(max_of_lists)(window, &list, TK__SMALL_WINDOW, whole, out,
+        did_whole = pixels <= 4 ? tk__isa(max_of_lists)(window, &list, 4, whole, out, winners, row)
+                                : tk__isa(max_of_lists)(window, &list, TK__SMALL_WINDOW, whole, out,
                                                         winners, row);
     }
     for (int64_t out_x = 0; out_x < window->x.output; out_x++) {
@@ -87,12 +87,12 @@ TK__KERNEL void TK__ISA(max_pool_row)(const tk__window *window, float *out, floa
         float *best = out + out_x * channels;
         float *winner = winners ? winners + out_x * channels : NULL;
         const float *corner = row + xs.begin * channels;
-        TK__ISA(max_of_window)(window, best, winner, corner, height, xs.end - xs.begin);
+        tk__isa(max_of_window)(window, best, winner, corner, height, xs.end - xs.begin);
     }
 }
 
 // Writes or adds to one pixel the gradients of the channels that it won, as number `place`.
-TK__INLINE void TK__ISA(unpool_pixel)(float *pixel, bool adds, const float *grads,
+TK__INLINE void tk__isa(unpool_pixel)(float *pixel, bool adds, const float *grads,
                                       const float *winners, tk__vec place, int64_t channels) {
     tk__vec zero = tk__vset(0.0f);
     int64_t c = 0;
@@ -110,7 +110,7 @@ TK__INLINE void TK__ISA(unpool_pixel)(float *pixel, bool adds, const float *grad
 
 // Hands each output's gradient to its winner. Call it for the rows in order: it adds to the
 // pixels that earlier windows have reached, and writes the others.
-TK__KERNEL void TK__ISA(unpool_row)(const tk__window *window, float *d_image, const float *d_out,
+TK__KERNEL void tk__isa(unpool_row)(const tk__window *window, float *d_image, const float *d_out,
                                     const float *winners, int64_t out_y) {
     int64_t channels = window->channels;
     int64_t row_stride = window->x.input * channels;
@@ -125,7 +125,7 @@ TK__KERNEL void TK__ISA(unpool_row)(const tk__window *window, float *d_image, co
             for (int64_t x = xs.begin; x < xs.end; x++) {
                 float *pixel = d_image + y * row_stride + x * channels;
                 bool adds = y < reached_y || x < reached_x;
-                TK__ISA(unpool_pixel)(pixel, adds, d_out, winners, place, channels);
+                tk__isa(unpool_pixel)(pixel, adds, d_out, winners, place, channels);
                 place = tk__vadd(place, tk__vset(1.0f));
             }
         }

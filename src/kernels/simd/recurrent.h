@@ -2,7 +2,7 @@
 #include "kernels/simd/alone.h"
 
 // gates = sigmoid(gates + from_hidden).
-TK__KERNEL void TK__ISA(open_gates)(float *gates, const float *from_hidden, int64_t count) {
+TK__KERNEL void tk__isa(open_gates)(float *gates, const float *from_hidden, int64_t count) {
     for (int64_t i = 0; i < count; i += TK__LANES) {
         tk__vec sum =
             tk__vadd(tk__vget(gates + i, count - i), tk__vget(from_hidden + i, count - i));
@@ -11,19 +11,19 @@ TK__KERNEL void TK__ISA(open_gates)(float *gates, const float *from_hidden, int6
 }
 
 // The gradients behind a sigmoid and a tanh, from their results.
-TK__INLINE tk__vec TK__ISA(behind_sigmoid)(tk__vec grad, tk__vec y) {
+TK__INLINE tk__vec tk__isa(behind_sigmoid)(tk__vec grad, tk__vec y) {
     return tk__vmul(grad, tk__vmul(y, tk__vsub(tk__vset(1.0f), y)));
 }
 
-TK__INLINE tk__vec TK__ISA(behind_tanh)(tk__vec grad, tk__vec y) {
+TK__INLINE tk__vec tk__isa(behind_tanh)(tk__vec grad, tk__vec y) {
     return tk__vmul(grad, tk__vsub(tk__vset(1.0f), tk__vmul(y, y)));
 }
 
 // cell = f * cell + i * g, and hidden = o * tanh(cell).
-TK__KERNEL void TK__ISA(lstm_step)(tk__cell_step step) {
+TK__KERNEL void tk__isa(lstm_step)(tk__cell_step step) {
     int64_t width = step.width;
-    TK__ISA(open_gates)(step.gates, step.from_hidden, 2 * width);
-    TK__ISA(open_gates)(step.gates + 3 * width, step.from_hidden + 3 * width, width);
+    tk__isa(open_gates)(step.gates, step.from_hidden, 2 * width);
+    tk__isa(open_gates)(step.gates + 3 * width, step.from_hidden + 3 * width, width);
     for (int64_t at = 0; at < width; at += TK__LANES) {
         int64_t left = width - at;
         float *gates = step.gates + at;
@@ -38,7 +38,7 @@ TK__KERNEL void TK__ISA(lstm_step)(tk__cell_step step) {
     }
 }
 
-TK__KERNEL void TK__ISA(lstm_step_backward)(tk__cell_gradients step) {
+TK__KERNEL void tk__isa(lstm_step_backward)(tk__cell_gradients step) {
     int64_t width = step.width;
     for (int64_t at = 0; at < width; at += TK__LANES) {
         int64_t left = width - at;
@@ -51,12 +51,12 @@ TK__KERNEL void TK__ISA(lstm_step_backward)(tk__cell_gradients step) {
         tk__vec d_hidden =
             tk__vadd(tk__vget(step.d_hidden + at, left), tk__vget(step.d_output + at, left));
         tk__vec d_cell = tk__vadd(tk__vget(step.d_cell + at, left),
-                                  TK__ISA(behind_tanh)(tk__vmul(d_hidden, o), squashed));
+                                  tk__isa(behind_tanh)(tk__vmul(d_hidden, o), squashed));
         float *d_gates = step.d_from_input + at;
-        tk__vput(d_gates, TK__ISA(behind_sigmoid)(tk__vmul(d_cell, g), i), left);
-        tk__vput(d_gates + width, TK__ISA(behind_sigmoid)(tk__vmul(d_cell, before), f), left);
-        tk__vput(d_gates + 2 * width, TK__ISA(behind_tanh)(tk__vmul(d_cell, i), g), left);
-        tk__vput(d_gates + 3 * width, TK__ISA(behind_sigmoid)(tk__vmul(d_hidden, squashed), o),
+        tk__vput(d_gates, tk__isa(behind_sigmoid)(tk__vmul(d_cell, g), i), left);
+        tk__vput(d_gates + width, tk__isa(behind_sigmoid)(tk__vmul(d_cell, before), f), left);
+        tk__vput(d_gates + 2 * width, tk__isa(behind_tanh)(tk__vmul(d_cell, i), g), left);
+        tk__vput(d_gates + 3 * width, tk__isa(behind_sigmoid)(tk__vmul(d_hidden, squashed), o),
                  left);
         tk__vput(step.d_cell + at, tk__vmul(d_cell, f), left);
         tk__vput(step.d_hidden + at, tk__vset(0.0f), left);
@@ -64,9 +64,9 @@ TK__KERNEL void TK__ISA(lstm_step_backward)(tk__cell_gradients step) {
 }
 
 // n = tanh(the input's part + r * the hidden state's part), and hidden = n + z * (hidden - n).
-TK__KERNEL void TK__ISA(gru_step)(tk__cell_step step) {
+TK__KERNEL void tk__isa(gru_step)(tk__cell_step step) {
     int64_t width = step.width;
-    TK__ISA(open_gates)(step.gates, step.from_hidden, 2 * width);
+    tk__isa(open_gates)(step.gates, step.from_hidden, 2 * width);
     for (int64_t at = 0; at < width; at += TK__LANES) {
         int64_t left = width - at;
         float *gates = step.gates + at;
@@ -80,7 +80,7 @@ TK__KERNEL void TK__ISA(gru_step)(tk__cell_step step) {
     }
 }
 
-TK__KERNEL void TK__ISA(gru_step_backward)(tk__cell_gradients step) {
+TK__KERNEL void tk__isa(gru_step_backward)(tk__cell_gradients step) {
     int64_t width = step.width;
     for (int64_t at = 0; at < width; at += TK__LANES) {
         int64_t left = width - at;
@@ -91,10 +91,10 @@ TK__KERNEL void TK__ISA(gru_step_backward)(tk__cell_gradients step) {
         tk__vec gap = tk__vsub(tk__vget(step.before + at, left), n);
         tk__vec d_hidden =
             tk__vadd(tk__vget(step.d_hidden + at, left), tk__vget(step.d_output + at, left));
-        tk__vec d_n = TK__ISA(behind_tanh)(tk__vmul(d_hidden, tk__vsub(tk__vset(1.0f), z)), n);
-        tk__vput(step.d_from_input + at, TK__ISA(behind_sigmoid)(tk__vmul(d_n, recalled), r), left);
+        tk__vec d_n = tk__isa(behind_tanh)(tk__vmul(d_hidden, tk__vsub(tk__vset(1.0f), z)), n);
+        tk__vput(step.d_from_input + at, tk__isa(behind_sigmoid)(tk__vmul(d_n, recalled), r), left);
         tk__vput(step.d_from_input + width + at,
-                 TK__ISA(behind_sigmoid)(tk__vmul(d_hidden, gap), z), left);
+                 tk__isa(behind_sigmoid)(tk__vmul(d_hidden, gap), z), left);
         tk__vput(step.d_from_input + 2 * width + at, d_n, left);
         tk__vput(step.d_from_hidden + 2 * width + at, tk__vmul(d_n, r), left);
         tk__vput(step.d_hidden + at, tk__vmul(d_hidden, z), left);

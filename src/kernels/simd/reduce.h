@@ -1,7 +1,7 @@
 // Sums, maxima, softmax, and sums of probabilities that are held as logarithms.
 #include "kernels/simd/alone.h"
 
-TK__KERNEL float TK__ISA(sum)(const float *x, int64_t count) {
+TK__KERNEL float tk__isa(sum)(const float *x, int64_t count) {
     // Two sums take turns, so that an addition does not wait for the one before it.
     tk__vec even = tk__vset(0.0f);
     tk__vec odd = tk__vset(0.0f);
@@ -14,7 +14,7 @@ TK__KERNEL float TK__ISA(sum)(const float *x, int64_t count) {
 }
 
 // sums[c] = the sum over r of x[r][c].
-TK__KERNEL void TK__ISA(sum_rows)(float *sums, const float *x, int64_t stride, int64_t rows,
+TK__KERNEL void tk__isa(sum_rows)(float *sums, const float *x, int64_t stride, int64_t rows,
                                   int64_t columns) {
     memset(sums, 0, (size_t)columns * sizeof(float));
     for (int64_t first = 0; first < rows; first += 4) {
@@ -29,7 +29,7 @@ TK__KERNEL void TK__ISA(sum_rows)(float *sums, const float *x, int64_t stride, i
 }
 
 // May miss a NaN, which the callers meet again when they subtract the result.
-TK__KERNEL float TK__ISA(largest)(const float *x, int64_t count) {
+TK__KERNEL float tk__isa(largest)(const float *x, int64_t count) {
     tk__vec best = tk__vset(-INFINITY);
     int64_t i = 0;
     // Four vectors are compared among themselves first, which need not wait for `best`.
@@ -48,7 +48,7 @@ TK__KERNEL float TK__ISA(largest)(const float *x, int64_t count) {
 }
 
 // Slower than `largest`, but gives NaN if there is one.
-TK__KERNEL float TK__ISA(largest_or_nan)(const float *x, int64_t count) {
+TK__KERNEL float tk__isa(largest_or_nan)(const float *x, int64_t count) {
     tk__vec best = tk__vset(-INFINITY);
     for (int64_t i = 0; i < count; i += TK__LANES)
         best = tk__vlarger(tk__vmask(tk__vget(x + i, count - i), count - i, -INFINITY), best);
@@ -60,7 +60,7 @@ TK__KERNEL float TK__ISA(largest_or_nan)(const float *x, int64_t count) {
 }
 
 // Returns the sum of exp(x - shift), and stores the terms times `factor` unless `y` is NULL.
-TK__KERNEL float TK__ISA(shifted_exp)(float *y, const float *x, int64_t count, float shift,
+TK__KERNEL float tk__isa(shifted_exp)(float *y, const float *x, int64_t count, float shift,
                                       float factor) {
     tk__vec sum = tk__vset(0.0f);
     for (int64_t i = 0; i < count; i += TK__LANES) {
@@ -73,7 +73,7 @@ TK__KERNEL float TK__ISA(shifted_exp)(float *y, const float *x, int64_t count, f
 }
 
 // dx = y * (dy - the sum of y * dy).
-TK__KERNEL void TK__ISA(softmax_backward)(float *dx, const float *y, const float *dy,
+TK__KERNEL void tk__isa(softmax_backward)(float *dx, const float *y, const float *dy,
                                           int64_t count) {
     tk__vec sum = tk__vset(0.0f);
     for (int64_t i = 0; i < count; i += TK__LANES)
@@ -86,9 +86,9 @@ TK__KERNEL void TK__ISA(softmax_backward)(float *dx, const float *y, const float
 }
 
 // dx = dy - exp(y) * the sum of dy.
-TK__KERNEL void TK__ISA(log_softmax_backward)(float *dx, const float *y, const float *dy,
+TK__KERNEL void tk__isa(log_softmax_backward)(float *dx, const float *y, const float *dy,
                                               int64_t count) {
-    tk__vec minus_sum = tk__vset(-TK__ISA(sum)(dy, count));
+    tk__vec minus_sum = tk__vset(-tk__isa(sum)(dy, count));
     for (int64_t i = 0; i < count; i += TK__LANES) {
         tk__vec share = tk__vexp(tk__vget(y + i, count - i));
         tk__vput(dx + i, tk__vfma(share, minus_sum, tk__vget(dy + i, count - i)), count - i);
@@ -96,7 +96,7 @@ TK__KERNEL void TK__ISA(log_softmax_backward)(float *dx, const float *y, const f
 }
 
 // out[i] = log(exp(x[i]) + exp(x[i + step]) + exp(x[i + 2 step] + gates[i])).
-TK__KERNEL void TK__ISA(log_add_neighbours)(float *out, const float *x, int64_t step,
+TK__KERNEL void tk__isa(log_add_neighbours)(float *out, const float *x, int64_t step,
                                             const float *gates, int64_t count) {
     for (int64_t i = 0; i < count; i += TK__LANES) {
         int64_t left = count - i;

@@ -3,7 +3,7 @@
 
 // Resamples the row `source` [sources, C] along its width, and adds it, times `row_weight`, to
 // `target` [targets, C].
-TK__KERNEL void TK__ISA(add_resampled_row)(const tk__tap_table *table, float *target,
+TK__KERNEL void tk__isa(add_resampled_row)(const tk__tap_table *table, float *target,
                                            const float *source, float row_weight,
                                            int64_t channels) {
     for (int64_t x = 0; x < table->targets; x++, target += channels) {

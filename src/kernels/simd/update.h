@@ -2,7 +2,7 @@
 // The settings come by value, so that the compiler knows that no store changes them.
 #include "kernels/simd/alone.h"
 
-TK__KERNEL void TK__ISA(sgd)(tk__update update, int64_t begin, int64_t end) {
+TK__KERNEL void tk__isa(sgd)(tk__update update, int64_t begin, int64_t end) {
     tk__vec momentum = tk__vset(update.beta1);
     for (int64_t i = begin; i < end; i += TK__LANES) {
         int64_t left = end - i;
@@ -19,7 +19,7 @@ TK__KERNEL void TK__ISA(sgd)(tk__update update, int64_t begin, int64_t end) {
 }
 
 // The bias corrections are already part of `rate` and `epsilon`.
-TK__KERNEL void TK__ISA(adam)(tk__update update, int64_t begin, int64_t end) {
+TK__KERNEL void tk__isa(adam)(tk__update update, int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; i += TK__LANES) {
         int64_t left = end - i;
         tk__vec weight = tk__vget(update.weights + i, left);
@@ -37,7 +37,7 @@ TK__KERNEL void TK__ISA(adam)(tk__update update, int64_t begin, int64_t end) {
     }
 }
 
-TK__KERNEL void TK__ISA(rmsprop)(tk__update update, int64_t begin, int64_t end) {
+TK__KERNEL void tk__isa(rmsprop)(tk__update update, int64_t begin, int64_t end) {
     tk__vec gain = tk__vset(update.gain2);
     for (int64_t i = begin; i < end; i += TK__LANES) {
         int64_t left = end - i;
@@ -63,7 +63,7 @@ TK__KERNEL void TK__ISA(rmsprop)(tk__update update, int64_t begin, int64_t end) 
     }
 }
 
-TK__KERNEL void TK__ISA(blend)(tk__update update, int64_t begin, int64_t end) {
+TK__KERNEL void tk__isa(blend)(tk__update update, int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; i += TK__LANES) {
         tk__vec weight = tk__vget(update.weights + i, end - i);
         tk__vec gap = tk__vsub(tk__vget(update.gradient + i, end - i), weight);
@@ -71,7 +71,7 @@ TK__KERNEL void TK__ISA(blend)(tk__update update, int64_t begin, int64_t end) {
     }
 }
 
-TK__KERNEL void TK__ISA(clip)(tk__update update, int64_t begin, int64_t end) {
+TK__KERNEL void tk__isa(clip)(tk__update update, int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; i += TK__LANES) {
         tk__vec value = tk__vmul(tk__vget(update.weights + i, end - i), tk__vset(update.shrink));
         value = tk__vmin(tk__vset(update.limit), tk__vmax(tk__vset(-update.limit), value));
@@ -79,7 +79,7 @@ TK__KERNEL void TK__ISA(clip)(tk__update update, int64_t begin, int64_t end) {
     }
 }
 
-TK__KERNEL float TK__ISA(squared_norm)(const float *x, int64_t count) {
+TK__KERNEL float tk__isa(squared_norm)(const float *x, int64_t count) {
     // Two sums take turns, so that an addition does not wait for the one before it.
     tk__vec even = tk__vset(0.0f);
     tk__vec odd = tk__vset(0.0f);

@@ -2,7 +2,7 @@
 #include "kernels/simd/alone.h"
 
 // out = M in, for one line of vectors. Inlined with constants, the zeros of M cost nothing.
-TK__INLINE void TK__ISA(winograd_line)(tk__vec *out, const tk__vec *in, int matrix, bool transposed,
+TK__INLINE void tk__isa(winograd_line)(tk__vec *out, const tk__vec *in, int matrix, bool transposed,
                                        int outputs, int inputs) {
     TK__UNROLL
     for (int o = 0; o < outputs; o++) {
@@ -27,7 +27,7 @@ TK__INLINE void TK__ISA(winograd_line)(tk__vec *out, const tk__vec *in, int matr
 }
 
 // Transforms `lines` lines, whose places each point at `count` floats, a whole number of vectors.
-TK__INLINE void TK__ISA(winograd_lines)(float *const *targets, float *const *sources, int lines,
+TK__INLINE void tk__isa(winograd_lines)(float *const *targets, float *const *sources, int lines,
                                         int64_t count, int matrix, bool transposed, int outputs,
                                         int inputs) {
     for (int line = 0; line < lines; line++, sources += 6, targets += 6) {
@@ -45,7 +45,7 @@ TK__INLINE void TK__ISA(winograd_lines)(float *const *targets, float *const *sou
             TK__UNROLL
             for (int i = 0; i < inputs; i++)
                 in[i] = tk__vload(from[i] + c);
-            TK__ISA(winograd_line)(out, in, matrix, transposed, outputs, inputs);
+            tk__isa(winograd_line)(out, in, matrix, transposed, outputs, inputs);
             TK__UNROLL
             for (int o = 0; o < outputs; o++)
                 tk__vstore(to[o] + c, out[o]);
@@ -54,31 +54,31 @@ TK__INLINE void TK__ISA(winograd_lines)(float *const *targets, float *const *sou
 }
 
 // One side of the transform. `targets` and `sources` are tables [lines][6].
-TK__KERNEL void TK__ISA(winograd_pass)(tk__winograd_matrix matrix, float *const *targets,
+TK__KERNEL void tk__isa(winograd_pass)(tk__winograd_matrix matrix, float *const *targets,
                                        float *const *sources, int lines, int64_t count) {
     switch (matrix) {
     case TK__INPUT_2:
-        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__INPUT_2, false, 4, 4);
+        tk__isa(winograd_lines)(targets, sources, lines, count, TK__INPUT_2, false, 4, 4);
         break;
     case TK__FILTER_2:
-        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__FILTER_2, false, 4, 3);
+        tk__isa(winograd_lines)(targets, sources, lines, count, TK__FILTER_2, false, 4, 3);
         break;
     case TK__OUTPUT_2:
-        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__OUTPUT_2, false, 2, 4);
+        tk__isa(winograd_lines)(targets, sources, lines, count, TK__OUTPUT_2, false, 2, 4);
         break;
     case TK__INPUT_4:
-        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__INPUT_4, false, 6, 6);
+        tk__isa(winograd_lines)(targets, sources, lines, count, TK__INPUT_4, false, 6, 6);
         break;
     case TK__FILTER_4:
-        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__FILTER_4, false, 6, 3);
+        tk__isa(winograd_lines)(targets, sources, lines, count, TK__FILTER_4, false, 6, 3);
         break;
     case TK__OUTPUT_4:
-        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__OUTPUT_4, false, 4, 6);
+        tk__isa(winograd_lines)(targets, sources, lines, count, TK__OUTPUT_4, false, 4, 6);
         break;
     case TK__FILTER_4_TRANSPOSED:
-        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__FILTER_4, true, 3, 6);
+        tk__isa(winograd_lines)(targets, sources, lines, count, TK__FILTER_4, true, 3, 6);
         break;
     default:
-        TK__ISA(winograd_lines)(targets, sources, lines, count, TK__OUTPUT_4, true, 6, 4);
+        tk__isa(winograd_lines)(targets, sources, lines, count, TK__OUTPUT_4, true, 6, 4);
     }
 }

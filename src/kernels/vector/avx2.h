@@ -14,7 +14,7 @@
 #include <immintrin.h>
 #pragma GCC diagnostic pop
 
-#define TK__ISA(name) tk__##name##_avx2
+#define tk__isa(name) tk__##name##_avx2
 #define TK__TARGET __attribute__((target("avx2,fma")))
 #define TK__LANES 8
 #define TK__TILE_VECTORS 2

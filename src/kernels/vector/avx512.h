@@ -7,7 +7,7 @@
 
 #include <immintrin.h>
 
-#define TK__ISA(name) tk__##name##_avx512
+#define tk__isa(name) tk__##name##_avx512
 #ifdef TK__EMULATED_AVX512 // the tests replace the intrinsics, on CPUs without them
 #define TK__TARGET __attribute__((target("avx2,fma")))
 #else

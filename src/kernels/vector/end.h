@@ -1,5 +1,5 @@
 // Makes way for the next instruction set.
-#undef TK__ISA
+#undef tk__isa
 #undef TK__TARGET
 #undef TK__LANES
 #undef TK__TILE_VECTORS

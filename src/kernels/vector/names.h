@@ -1,56 +1,56 @@
 // The vector layer's vocabulary. Each instruction set defines these names with its own suffix,
 // and the loops in kernels/simd are written once, in terms of them.
 //
-// A set also defines TK__ISA(name), which adds its suffix; TK__TARGET, the attribute that lets
+// A set also defines tk__isa(name), which adds its suffix; TK__TARGET, the attribute that lets
 // the compiler use it in one function; TK__LANES, the floats in a vector; TK__TILE_VECTORS, the
 // width of a GEMM tile; and TK__SQUARE, the side of the block that it can transpose.
 #pragma once
 
 #include "base/platform.h"
 
-#define tk__vec TK__ISA(vec)
-#define tk__vset TK__ISA(vset)
-#define tk__vload TK__ISA(vload)
-#define tk__vstore TK__ISA(vstore)
-#define tk__vload_part TK__ISA(vload_part)   // the first `count` lanes, and zeros
-#define tk__vstore_part TK__ISA(vstore_part) // the first `count` lanes
-#define tk__vadd TK__ISA(vadd)
-#define tk__vsub TK__ISA(vsub)
-#define tk__vmul TK__ISA(vmul)
-#define tk__vdiv TK__ISA(vdiv)
-#define tk__vfma TK__ISA(vfma) // a * b + c
-#define tk__vsqrt TK__ISA(vsqrt)
-#define tk__vmax TK__ISA(vmax)               // a NaN in the second argument comes through
-#define tk__vmin TK__ISA(vmin)               // likewise
-#define tk__vif_greater TK__ISA(vif_greater) // a > b ? yes : no
-#define tk__vif_equal TK__ISA(vif_equal)     // a == b ? yes : no
-#define tk__vround TK__ISA(vround)
-#define tk__vpow2 TK__ISA(vpow2) // 2^n for whole n up to 127; 0 at -127
-#define tk__vsum TK__ISA(vsum)   // across the lanes
-#define tk__vtranspose TK__ISA(vtranspose)
+#define tk__vec tk__isa(vec)
+#define tk__vset tk__isa(vset)
+#define tk__vload tk__isa(vload)
+#define tk__vstore tk__isa(vstore)
+#define tk__vload_part tk__isa(vload_part)   // the first `count` lanes, and zeros
+#define tk__vstore_part tk__isa(vstore_part) // the first `count` lanes
+#define tk__vadd tk__isa(vadd)
+#define tk__vsub tk__isa(vsub)
+#define tk__vmul tk__isa(vmul)
+#define tk__vdiv tk__isa(vdiv)
+#define tk__vfma tk__isa(vfma) // a * b + c
+#define tk__vsqrt tk__isa(vsqrt)
+#define tk__vmax tk__isa(vmax)               // a NaN in the second argument comes through
+#define tk__vmin tk__isa(vmin)               // likewise
+#define tk__vif_greater tk__isa(vif_greater) // a > b ? yes : no
+#define tk__vif_equal tk__isa(vif_equal)     // a == b ? yes : no
+#define tk__vround tk__isa(vround)
+#define tk__vpow2 tk__isa(vpow2) // 2^n for whole n up to 127; 0 at -127
+#define tk__vsum tk__isa(vsum)   // across the lanes
+#define tk__vtranspose tk__isa(vtranspose)
 
 // Vectors of unsigned 32-bit integers, for hashing.
-#define tk__bits TK__ISA(bits)
-#define tk__bset TK__ISA(bset)
-#define tk__bload TK__ISA(bload)
-#define tk__badd TK__ISA(badd)
-#define tk__bmul TK__ISA(bmul)
-#define tk__bxor TK__ISA(bxor)
-#define tk__bshift TK__ISA(bshift) // right, by a constant
-#define tk__bfloat TK__ISA(bfloat) // converts values below 2^31
-#define tk__vbits TK__ISA(vbits)   // the bits of floats, unchanged
+#define tk__bits tk__isa(bits)
+#define tk__bset tk__isa(bset)
+#define tk__bload tk__isa(bload)
+#define tk__badd tk__isa(badd)
+#define tk__bmul tk__isa(bmul)
+#define tk__bxor tk__isa(bxor)
+#define tk__bshift tk__isa(bshift) // right, by a constant
+#define tk__bfloat tk__isa(bfloat) // converts values below 2^31
+#define tk__vbits tk__isa(vbits)   // the bits of floats, unchanged
 
 // Built on the above, in simd/math.h.
-#define tk__vget TK__ISA(vget)
-#define tk__vput TK__ISA(vput)
-#define tk__vmask TK__ISA(vmask)
-#define tk__vexp TK__ISA(vexp)
-#define tk__vabs TK__ISA(vabs)
-#define tk__vlarger TK__ISA(vlarger)
-#define tk__vlog TK__ISA(vlog)
-#define tk__vsigmoid TK__ISA(vsigmoid)
-#define tk__vtanh TK__ISA(vtanh)
-#define tk__vnormal_cdf TK__ISA(vnormal_cdf)
+#define tk__vget tk__isa(vget)
+#define tk__vput tk__isa(vput)
+#define tk__vmask tk__isa(vmask)
+#define tk__vexp tk__isa(vexp)
+#define tk__vabs tk__isa(vabs)
+#define tk__vlarger tk__isa(vlarger)
+#define tk__vlog tk__isa(vlog)
+#define tk__vsigmoid tk__isa(vsigmoid)
+#define tk__vtanh tk__isa(vtanh)
+#define tk__vnormal_cdf tk__isa(vnormal_cdf)
 
 #define TK__KERNEL static TK__UNUSED TK__TARGET
 

@@ -7,7 +7,7 @@
 
 #include <arm_neon.h>
 
-#define TK__ISA(name) tk__##name##_neon
+#define tk__isa(name) tk__##name##_neon
 #define TK__TARGET
 #define TK__LANES 4
 #define TK__TILE_VECTORS 4

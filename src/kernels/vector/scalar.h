@@ -3,7 +3,7 @@
 
 #include "kernels/vector/names.h"
 
-#define TK__ISA(name) tk__##name##_scalar
+#define tk__isa(name) tk__##name##_scalar
 #define TK__TARGET
 #define TK__LANES 1
 #define TK__TILE_VECTORS 2
