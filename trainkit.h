@@ -9107,8 +9107,8 @@ TK__PRIVATE void tk__argmax_kernel(tk_context *tk, int32_t *indices, const float
 }
 
 #define TK__BLOCK_ROWS (8 * TK__TILE_ROWS)
-#define TK__BLOCK_COLUMNS 192
-#define TK__BLOCK_DEPTH 288
+#define TK__BLOCK_COLUMNS 128
+#define TK__BLOCK_DEPTH 512
 #define TK__TASK_ROWS 1536
 #define TK__TASK_PRODUCTS 65536 // multiply-adds that are worth another thread
 
@@ -9420,9 +9420,8 @@ TK__PRIVATE void tk__gemm_cut_depth(tk__gemm_plan *plan) {
         pieces *= 2;
     plan->piece_depth = tk__ceil_div(plan->depth, pieces);
     plan->pieces = tk__ceil_div(plan->depth, plan->piece_depth);
-    int64_t deepest =
-        gemm->columns <= TK__BLOCK_COLUMNS / 2 ? 2 * TK__BLOCK_DEPTH : TK__BLOCK_DEPTH;
-    int64_t even = tk__ceil_div(plan->piece_depth, tk__ceil_div(plan->piece_depth, deepest));
+    int64_t even =
+        tk__ceil_div(plan->piece_depth, tk__ceil_div(plan->piece_depth, TK__BLOCK_DEPTH));
     plan->block_depth = tk__min(tk__round_up(even, 8), plan->piece_depth);
 }
 

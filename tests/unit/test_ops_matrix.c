@@ -10,7 +10,7 @@ TEST(op_matmul_in_every_transpose_form) {
     // M, N, K: single values, each edge of a tile, several blocks each way, a depth in pieces.
     static const int sizes[][3] = {{1, 1, 1},     {7, 17, 5},     {2, 33, 9},    {3, 49, 4},
                                    {5, 65, 3},    {4, 3, 0},      {0, 3, 2},     {13, 64, 40},
-                                   {1, 300, 310}, {53, 209, 301}, {1601, 9, 17}, {11, 16, 4200}};
+                                   {1, 300, 310}, {53, 149, 531}, {1601, 9, 17}, {11, 16, 4200}};
     for (int form = 0; form < 4; form++) {
         op_case cases[COUNT_OF(sizes)];
         for (int i = 0; i < COUNT_OF(sizes); i++) {
