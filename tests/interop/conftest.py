@@ -1,3 +1,4 @@
+import random
 import sys
 
 import pytest
@@ -13,3 +14,9 @@ def tk():
     context = Context(threads=2)
     yield context
     context.destroy()
+
+
+@pytest.fixture(params=range(12))
+def rng(request, tk):
+    torch.manual_seed(request.param)
+    return random.Random(request.param)

@@ -94,3 +94,19 @@ def test_missing_and_cut_files_are_named(tmp_path):
     assert f'{name}": No such file' in run("fashion_mnist", "--data_dir", tmp_path).stderr
     (tmp_path / name).write_bytes((FASHION / name).read_bytes()[:1000000])
     assert f'{name}" is cut off' in run("fashion_mnist", "--data_dir", tmp_path).stderr
+
+
+def test_tiny_gpt_learns_a_text_and_goes_on_with_it(tmp_path):
+    text = tmp_path / "text.txt"
+    text.write_text("the quick brown fox jumps over the lazy d\u00f6g\n" * 60, encoding="utf-8")
+    flags = ["--train_file", text, "--output_dir", tmp_path, "--block_size", 16, "--max_steps", 150]
+    done = run("tiny_gpt", *flags, "--prompt", "the quick", "--temperature", 0.1)
+    assert done.stdout.startswith("the quick brown fox jumps over the lazy d\u00f6g\nthe quick")
+    assert json.loads((tmp_path / "all_results.json").read_text())["perplexity"] < 1.3
+
+
+def test_tiny_gpt_names_a_bad_file(tmp_path):
+    assert run("tiny_gpt").returncode == 2
+    assert "No such file" in run("tiny_gpt", "--train_file", tmp_path / "none").stderr
+    (tmp_path / "short").write_text("hello")
+    assert "has 5 bytes" in run("tiny_gpt", "--train_file", tmp_path / "short").stderr
