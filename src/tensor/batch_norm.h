@@ -66,7 +66,7 @@ TK__PRIVATE void tk__use_gradient_sums(tk_context *tk, const tk__node *node, con
     const float *inverse = tk__saved(node, TK__NORM_TABLE) + TK__NORM_INVERSE * channels;
     float *d_weight = tk__new_gradient(tk, node, TK__NORM_WEIGHT_INPUT);
     float *d_bias = tk__new_gradient(tk, node, TK__NORM_BIAS_INPUT);
-    float share = norm->eval ? 0 : -1 / (float)norm->rows;
+    float share = norm->eval || norm->rows == 0 ? 0 : -1 / (float)norm->rows;
     for (int64_t c = 0; !tk_failed(tk) && c < channels; c++) {
         if (d_bias)
             d_bias[c] = sums[c];
@@ -133,6 +133,14 @@ TK__PRIVATE bool tk__batch_statistics(tk_context *tk, const tk__batch_norm *norm
     if (norm->eval) {
         memcpy(table, mean->data, (size_t)channels * sizeof(float));
         memcpy(table + channels, variance->data, (size_t)channels * sizeof(float));
+        return true;
+    }
+    if (norm->rows == 0) {
+        // An empty batch has no moments. These keep the table finite, and so the gradients zero.
+        for (int64_t c = 0; c < channels; c++) {
+            table[c] = 0;
+            table[channels + c] = 1;
+        }
         return true;
     }
     tk__moments_kernel(tk, table, tk__values(x), norm->rows, channels);
@@ -224,7 +232,7 @@ TK__PRIVATE tk_tensor tk__fused_batch_norm(tk_context *tk, tk_tensor input,
                            TK__ZERO};
     if (tail.pool && !tk__pooling_window(tk, x, tail.pool, &norm.window))
         return TK_NO_TENSOR;
-    if (!tk__check(tk, norm.eval || norm.rows > 1, TK_ERR_SHAPE,
+    if (!tk__check(tk, norm.eval || norm.rows != 1, TK_ERR_SHAPE,
                    "training needs more than one value for each channel, but the input is %s "
                    "(drop_last leaves out a short last batch)",
                    tk__shape_of(x).text))
