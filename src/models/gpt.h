@@ -36,11 +36,19 @@ TK__PRIVATE tk_tensor tk__gpt_forward(tk_context *tk, tk_module *self, tk_tensor
 TK__PRIVATE void tk__token_loss(tk_context *tk, const tk_batch *batch, const tk_batch *outputs,
                                 tk_loss_terms *terms, void *user) {
     tk_tensor logits = tk_get(tk, outputs, "output");
+    tk_shape shape = tk_shape_of(tk, logits);
+    tk_shape ids = TK_SHAPE(shape.dims[0], shape.dims[1]);
+    // Once flattened, a transposed target would fit too, and pair the wrong tokens.
+    const tk__tensor *target = tk__argument(tk, tk_get(tk, batch, "target"), "the target");
+    if (!target || !tk__enter(tk, "tk_gpt") ||
+        !tk__typed_argument(tk, target->handle, TK_DTYPE_I32, "the target") ||
+        !tk__check_form(tk, target, tk__same_shape(&target->shape, &ids), "the target",
+                        tk__shape_text(&ids).text))
+        return;
     tk_batch tokens;
     tokens.count = 0;
-    tk_put(tk, &tokens, "output",
-           tk_reshape(tk, logits, TK_SHAPE(-1, tk_shape_of(tk, logits).dims[2])));
-    tk_put(tk, &tokens, "target", tk_reshape(tk, tk_get(tk, batch, "target"), TK_SHAPE(-1)));
+    tk_put(tk, &tokens, "output", tk_reshape(tk, logits, TK_SHAPE(-1, shape.dims[2])));
+    tk_put(tk, &tokens, "target", tk_reshape(tk, target->handle, TK_SHAPE(-1)));
     tk__default_loss(tk, &tokens, &tokens, terms, user);
 }
 
@@ -62,6 +70,8 @@ TK_API tk_module *tk_gpt(tk_context *tk, const tk_gpt_desc *desc) {
     block.causal = true;
     block.dropout = options.dropout;
     block.attention_dropout = options.dropout;
+    if (!tk__complete_block_options(tk, &block))
+        return NULL;
 
     tk_module *model = tk__new_layer(tk, "GPT", tk__gpt_forward, &options, sizeof options);
     if (model)

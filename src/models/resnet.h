@@ -95,6 +95,7 @@ TK_API tk_module *tk_resnet(tk_context *tk, const tk_resnet_desc *desc) {
         !tk__check(tk, plan != NULL, TK_ERR_ARGUMENT,
                    "the depth is %d, but must be 18, 34, 50, 101 or 152", options.depth) ||
         !tk__check_range(tk, "width", width, 1, 65536) ||
+        !tk__check_positive(tk, "channels", tk__int_or(options.channels, 3)) ||
         !tk__check_positive(tk, "outputs", options.outputs))
         return NULL;
     tk_pool2d_desc pool = TK__ZERO;

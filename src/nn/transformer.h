@@ -17,6 +17,7 @@ TK_API tk_module *tk_embedding_layer(tk_context *tk, const tk_embedding_layer_de
     TK__OPTIONS(tk_embedding_layer_desc, options, desc);
     if (!tk__enter(tk, __func__) || !tk__check_positive(tk, "count", options.count) ||
         !tk__check_positive(tk, "width", options.width) ||
+        !tk__check_range(tk, "deviation", options.deviation, 0, FLT_MAX) ||
         !tk__check_padding_id(tk, options.padding_id, options.count))
         return NULL;
     tk_embedding_desc op = {options.padding_id};
@@ -177,6 +178,12 @@ TK__PRIVATE bool tk__complete_block_options(tk_context *tk, tk_transformer_block
                      options->key_heads) &&
            tk__check_range(tk, "heads * head_width", (double)options->heads * options->head_width,
                            1, INT_MAX) &&
+           tk__check_positive(tk, "hidden", options->hidden) &&
+           tk__check_range(tk, "epsilon", options->epsilon, 0, FLT_MAX) &&
+           tk__check_range(tk, "rotary_base", options->rotary_base, 0, DBL_MAX) &&
+           tk__check(tk, options->rotary_base == 0 || options->head_width % 2 == 0, TK_ERR_ARGUMENT,
+                     "rotary positions need an even head_width, not %d", options->head_width) &&
+           tk__check_range(tk, "attention_scale", options->attention_scale, -FLT_MAX, FLT_MAX) &&
            tk__check_range(tk, "dropout", options->dropout, 0, 1) &&
            tk__check_range(tk, "attention_dropout", options->attention_dropout, 0, 1) &&
            tk__check_range(tk, "hidden_dropout", options->hidden_dropout, 0, 1);

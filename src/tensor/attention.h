@@ -126,6 +126,7 @@ TK_API tk_tensor tk_attention(tk_context *tk, tk_tensor query, tk_tensor key, tk
     if (!inputs[TK__QUERY] || !inputs[TK__KEY] || !inputs[TK__VALUE] ||
         !tk__check_positive(tk, "heads", heads) ||
         !tk__check_range(tk, "dropout", options.dropout, 0, 1) ||
+        !tk__check_range(tk, "scale", options.scale, -FLT_MAX, FLT_MAX) ||
         !tk__check_range(tk, "query_offset", options.query_offset, 0, INT_MAX) ||
         !tk__size_attention(tk, &job, inputs, heads))
         return TK_NO_TENSOR;
