@@ -116,7 +116,8 @@ static tk_tensor unused_bytes(tk_context *tk, text all) {
 }
 
 static void write_sample(tk_context *tk, const options *options, tk_module *model, text all) {
-    const char *prompt = options->prompt ? options->prompt : "\n";
+    // The model needs at least one byte to go on from.
+    const char *prompt = options->prompt && options->prompt[0] ? options->prompt : "\n";
     int skipped = (int)fmax((double)strlen(prompt) - all.context, 0);
     int length = (int)strlen(prompt) - skipped;
     unsigned char recent[LONGEST_CONTEXT + 1];
