@@ -12919,7 +12919,7 @@ TK__PRIVATE void tk__use_gradient_sums(tk_context *tk, const tk__node *node, con
     const float *inverse = tk__saved(node, TK__NORM_TABLE) + TK__NORM_INVERSE * channels;
     float *d_weight = tk__new_gradient(tk, node, TK__NORM_WEIGHT_INPUT);
     float *d_bias = tk__new_gradient(tk, node, TK__NORM_BIAS_INPUT);
-    float share = norm->eval ? 0 : -1 / (float)norm->rows;
+    float share = norm->eval || norm->rows == 0 ? 0 : -1 / (float)norm->rows;
     for (int64_t c = 0; !tk_failed(tk) && c < channels; c++) {
         if (d_bias)
             d_bias[c] = sums[c];
@@ -12986,6 +12986,14 @@ TK__PRIVATE bool tk__batch_statistics(tk_context *tk, const tk__batch_norm *norm
     if (norm->eval) {
         memcpy(table, mean->data, (size_t)channels * sizeof(float));
         memcpy(table + channels, variance->data, (size_t)channels * sizeof(float));
+        return true;
+    }
+    if (norm->rows == 0) {
+        // An empty batch has no moments. These keep the table finite, and so the gradients zero.
+        for (int64_t c = 0; c < channels; c++) {
+            table[c] = 0;
+            table[channels + c] = 1;
+        }
         return true;
     }
     tk__moments_kernel(tk, table, tk__values(x), norm->rows, channels);
@@ -13077,7 +13085,7 @@ TK__PRIVATE tk_tensor tk__fused_batch_norm(tk_context *tk, tk_tensor input,
                            TK__ZERO};
     if (tail.pool && !tk__pooling_window(tk, x, tail.pool, &norm.window))
         return TK_NO_TENSOR;
-    if (!tk__check(tk, norm.eval || norm.rows > 1, TK_ERR_SHAPE,
+    if (!tk__check(tk, norm.eval || norm.rows != 1, TK_ERR_SHAPE,
                    "training needs more than one value for each channel, but the input is %s "
                    "(drop_last leaves out a short last batch)",
                    tk__shape_of(x).text))
@@ -13604,17 +13612,28 @@ typedef struct tk__product {
     int64_t batches;
 } tk__product;
 
-// A block for the gradient of an input, for kernels that can add to it. If the input has a
-// gradient already, this takes that one away and sets `adds`. Either way, give the block back.
+// For kernels that can add to a gradient. If the input has one already, this returns that very
+// block, made writable, and sets `adds`; otherwise a new one. Then call tk__finish_gradient.
 TK__PRIVATE float *tk__gradient_to_add_to(tk_context *tk, const tk__node *node, int input,
                                           bool *adds) {
     tk__tensor *x = node->inputs[input];
-    *adds = node->wants_grad[input] && x->grad && !tk__is_shared(x->grad) && !tk_failed(tk);
+    *adds = node->wants_grad[input] && x->grad && !x->is_spent && !tk_failed(tk);
     if (!*adds)
         return tk__new_gradient(tk, node, input);
-    float *grad = x->grad;
-    x->grad = NULL;
+    float *grad = (float *)tk__unshared(tk, x->grad, tk__numel(x));
+    if (grad)
+        x->grad = grad;
     return grad;
+}
+
+// After a failure, a gradient that was there before stays where it is.
+TK__PRIVATE void tk__finish_gradient(tk_context *tk, const tk__node *node, int input, float *grad,
+                                     bool adds) {
+    if (adds && (tk_failed(tk) || !tk->detect_nan))
+        return;
+    if (adds)
+        node->inputs[input]->grad = NULL; // to be given again, and so checked
+    tk__give_gradient(tk, node, input, grad);
 }
 
 TK__PRIVATE void tk__give_product(tk_context *tk, const tk__node *node, int input, tk__gemm gemm) {
@@ -13622,7 +13641,7 @@ TK__PRIVATE void tk__give_product(tk_context *tk, const tk__node *node, int inpu
     gemm.out.c = tk__gradient_to_add_to(tk, node, input, &gemm.accumulates);
     if (gemm.out.c)
         tk__gemm_kernel(tk, &gemm);
-    tk__give_gradient(tk, node, input, gemm.out.c);
+    tk__finish_gradient(tk, node, input, gemm.out.c, gemm.accumulates);
 }
 
 // For C = A B, dA = dC B' and dB = A' dC. An operand that is stored transposed gets the transpose.
@@ -14847,7 +14866,7 @@ TK__PRIVATE void tk__embedding_backward(tk_context *tk, tk__node *node) {
     job.source = node->grad;
     if (job.target)
         tk__embedding_backward_kernel(tk, &job, node->inputs[0]->shape.dims[0]);
-    tk__give_gradient(tk, node, 0, job.target);
+    tk__finish_gradient(tk, node, 0, job.target, job.adds);
 }
 
 TK__PRIVATE bool tk__check_ids(tk_context *tk, const tk__tensor *ids, int64_t rows) {
@@ -15272,6 +15291,7 @@ TK_API tk_tensor tk_attention(tk_context *tk, tk_tensor query, tk_tensor key, tk
     if (!inputs[TK__QUERY] || !inputs[TK__KEY] || !inputs[TK__VALUE] ||
         !tk__check_positive(tk, "heads", heads) ||
         !tk__check_range(tk, "dropout", options.dropout, 0, 1) ||
+        !tk__check_range(tk, "scale", options.scale, -FLT_MAX, FLT_MAX) ||
         !tk__check_range(tk, "query_offset", options.query_offset, 0, INT_MAX) ||
         !tk__size_attention(tk, &job, inputs, heads))
         return TK_NO_TENSOR;
@@ -18545,6 +18565,7 @@ TK_API tk_module *tk_embedding_layer(tk_context *tk, const tk_embedding_layer_de
     TK__OPTIONS(tk_embedding_layer_desc, options, desc);
     if (!tk__enter(tk, __func__) || !tk__check_positive(tk, "count", options.count) ||
         !tk__check_positive(tk, "width", options.width) ||
+        !tk__check_range(tk, "deviation", options.deviation, 0, FLT_MAX) ||
         !tk__check_padding_id(tk, options.padding_id, options.count))
         return NULL;
     tk_embedding_desc op = {options.padding_id};
@@ -18705,6 +18726,12 @@ TK__PRIVATE bool tk__complete_block_options(tk_context *tk, tk_transformer_block
                      options->key_heads) &&
            tk__check_range(tk, "heads * head_width", (double)options->heads * options->head_width,
                            1, INT_MAX) &&
+           tk__check_positive(tk, "hidden", options->hidden) &&
+           tk__check_range(tk, "epsilon", options->epsilon, 0, FLT_MAX) &&
+           tk__check_range(tk, "rotary_base", options->rotary_base, 0, DBL_MAX) &&
+           tk__check(tk, options->rotary_base == 0 || options->head_width % 2 == 0, TK_ERR_ARGUMENT,
+                     "rotary positions need an even head_width, not %d", options->head_width) &&
+           tk__check_range(tk, "attention_scale", options->attention_scale, -FLT_MAX, FLT_MAX) &&
            tk__check_range(tk, "dropout", options->dropout, 0, 1) &&
            tk__check_range(tk, "attention_dropout", options->attention_dropout, 0, 1) &&
            tk__check_range(tk, "hidden_dropout", options->hidden_dropout, 0, 1);
@@ -19745,11 +19772,19 @@ TK__PRIVATE tk_tensor tk__gpt_forward(tk_context *tk, tk_module *self, tk_tensor
 TK__PRIVATE void tk__token_loss(tk_context *tk, const tk_batch *batch, const tk_batch *outputs,
                                 tk_loss_terms *terms, void *user) {
     tk_tensor logits = tk_get(tk, outputs, "output");
+    tk_shape shape = tk_shape_of(tk, logits);
+    tk_shape ids = TK_SHAPE(shape.dims[0], shape.dims[1]);
+    // Once flattened, a transposed target would fit too, and pair the wrong tokens.
+    const tk__tensor *target = tk__argument(tk, tk_get(tk, batch, "target"), "the target");
+    if (!target || !tk__enter(tk, "tk_gpt") ||
+        !tk__typed_argument(tk, target->handle, TK_DTYPE_I32, "the target") ||
+        !tk__check_form(tk, target, tk__same_shape(&target->shape, &ids), "the target",
+                        tk__shape_text(&ids).text))
+        return;
     tk_batch tokens;
     tokens.count = 0;
-    tk_put(tk, &tokens, "output",
-           tk_reshape(tk, logits, TK_SHAPE(-1, tk_shape_of(tk, logits).dims[2])));
-    tk_put(tk, &tokens, "target", tk_reshape(tk, tk_get(tk, batch, "target"), TK_SHAPE(-1)));
+    tk_put(tk, &tokens, "output", tk_reshape(tk, logits, TK_SHAPE(-1, shape.dims[2])));
+    tk_put(tk, &tokens, "target", tk_reshape(tk, target->handle, TK_SHAPE(-1)));
     tk__default_loss(tk, &tokens, &tokens, terms, user);
 }
 
@@ -19771,6 +19806,8 @@ TK_API tk_module *tk_gpt(tk_context *tk, const tk_gpt_desc *desc) {
     block.causal = true;
     block.dropout = options.dropout;
     block.attention_dropout = options.dropout;
+    if (!tk__complete_block_options(tk, &block))
+        return NULL;
 
     tk_module *model = tk__new_layer(tk, "GPT", tk__gpt_forward, &options, sizeof options);
     if (model)
@@ -19876,6 +19913,7 @@ TK_API tk_module *tk_resnet(tk_context *tk, const tk_resnet_desc *desc) {
         !tk__check(tk, plan != NULL, TK_ERR_ARGUMENT,
                    "the depth is %d, but must be 18, 34, 50, 101 or 152", options.depth) ||
         !tk__check_range(tk, "width", width, 1, 65536) ||
+        !tk__check_positive(tk, "channels", tk__int_or(options.channels, 3)) ||
         !tk__check_positive(tk, "outputs", options.outputs))
         return NULL;
     tk_pool2d_desc pool = TK__ZERO;

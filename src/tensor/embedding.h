@@ -10,7 +10,7 @@ TK__PRIVATE void tk__embedding_backward(tk_context *tk, tk__node *node) {
     job.source = node->grad;
     if (job.target)
         tk__embedding_backward_kernel(tk, &job, node->inputs[0]->shape.dims[0]);
-    tk__give_gradient(tk, node, 0, job.target);
+    tk__finish_gradient(tk, node, 0, job.target, job.adds);
 }
 
 TK__PRIVATE bool tk__check_ids(tk_context *tk, const tk__tensor *ids, int64_t rows) {

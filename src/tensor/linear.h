@@ -65,17 +65,28 @@ typedef struct tk__product {
     int64_t batches;
 } tk__product;
 
-// A block for the gradient of an input, for kernels that can add to it. If the input has a
-// gradient already, this takes that one away and sets `adds`. Either way, give the block back.
+// For kernels that can add to a gradient. If the input has one already, this returns that very
+// block, made writable, and sets `adds`; otherwise a new one. Then call tk__finish_gradient.
 TK__PRIVATE float *tk__gradient_to_add_to(tk_context *tk, const tk__node *node, int input,
                                           bool *adds) {
     tk__tensor *x = node->inputs[input];
-    *adds = node->wants_grad[input] && x->grad && !tk__is_shared(x->grad) && !tk_failed(tk);
+    *adds = node->wants_grad[input] && x->grad && !x->is_spent && !tk_failed(tk);
     if (!*adds)
         return tk__new_gradient(tk, node, input);
-    float *grad = x->grad;
-    x->grad = NULL;
+    float *grad = (float *)tk__unshared(tk, x->grad, tk__numel(x));
+    if (grad)
+        x->grad = grad;
     return grad;
+}
+
+// After a failure, a gradient that was there before stays where it is.
+TK__PRIVATE void tk__finish_gradient(tk_context *tk, const tk__node *node, int input, float *grad,
+                                     bool adds) {
+    if (adds && (tk_failed(tk) || !tk->detect_nan))
+        return;
+    if (adds)
+        node->inputs[input]->grad = NULL; // to be given again, and so checked
+    tk__give_gradient(tk, node, input, grad);
 }
 
 TK__PRIVATE void tk__give_product(tk_context *tk, const tk__node *node, int input, tk__gemm gemm) {
@@ -83,7 +94,7 @@ TK__PRIVATE void tk__give_product(tk_context *tk, const tk__node *node, int inpu
     gemm.out.c = tk__gradient_to_add_to(tk, node, input, &gemm.accumulates);
     if (gemm.out.c)
         tk__gemm_kernel(tk, &gemm);
-    tk__give_gradient(tk, node, input, gemm.out.c);
+    tk__finish_gradient(tk, node, input, gemm.out.c, gemm.accumulates);
 }
 
 // For C = A B, dA = dC B' and dB = A' dC. An operand that is stored transposed gets the transpose.

@@ -70,6 +70,21 @@ TEST(products_add_to_gradients_that_exist) {
     CHECK_VALUES(tk, tk_mean(tk, tk_grad(tk, x), NULL), 1e-5, 10);
 }
 
+TEST(holding_a_gradient_changes_no_bit_of_the_next) {
+    tk_tensor x = tk_normal(tk, S(1100, 3), 0, 1); // several blocks deep, in the weight's gradient
+    tk_tensor initial = tk_normal(tk, S(5, 3), 0, 1);
+    tk_tensor sums[2];
+    for (int holds = 0; holds < 2; holds++) {
+        tk_tensor weight = tk_require_grad(tk, tk_detach(tk, initial));
+        for (int pass = 0; pass < 2; pass++) {
+            tk_backward(tk, tk_sum(tk, tk_tanh(tk, tk_linear(tk, x, weight, TK_NO_TENSOR)), NULL));
+            if (holds || pass == 1)
+                sums[holds] = tk_grad(tk, weight);
+        }
+    }
+    CHECK(same_bits(tk, sums[0], sums[1]));
+}
+
 TEST(op_embedding) {
     CHECK_OP_CASES({&embedding_op, "nl", {S(9, 9), S(3, 7)}, {0}},
                    {&embedding_op, "nl", {S(3, 3), S(0)}, {0}},
