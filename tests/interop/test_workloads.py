@@ -70,6 +70,7 @@ def settle_ties(tk, ours, theirs, x):
     for norm in norms:
         tk.set_observed(norm, True)
     tk.forward(ours, tk.tensor(x))
+    theirs(x)  # so that the running statistics stay in step
     outputs = {m: tk.torch(tk.observed_output(n)) for m, n in zip(their_norms, norms, strict=True)}
     for norm in norms:
         tk.set_observed(norm, False)
