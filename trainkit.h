@@ -76,15 +76,16 @@ typedef struct tk_context tk_context;
 
 typedef enum tk_error_code {
     TK_ERR_NONE,
-    TK_ERR_ARGUMENT, ///< a value out of range, or a name that does not exist
-    TK_ERR_SHAPE,    ///< tensors whose shapes or types do not fit
-    TK_ERR_STATE,    ///< a call at the wrong time, or an expired tensor
-    TK_ERR_MEMORY,   ///< the allocator or the memory limit refused
-    TK_ERR_FILE,     ///< a file could not be read or written
-    TK_ERR_FORMAT,   ///< a file is damaged, cut off or of another kind
-    TK_ERR_NUMERIC,  ///< a NaN was detected, or a gradient check failed
-    TK_ERR_SYSTEM,   ///< the operating system refused a thread or a lock
-    TK_ERR_USER      ///< raised by tk_fail
+    TK_ERR_ARGUMENT,   ///< a value out of range, or a name that does not exist
+    TK_ERR_SHAPE,      ///< tensors whose shapes or types do not fit
+    TK_ERR_STATE,      ///< a call at the wrong time, or an expired tensor
+    TK_ERR_MEMORY,     ///< the allocator or the memory limit refused
+    TK_ERR_FILE,       ///< a file could not be read or written
+    TK_ERR_FORMAT,     ///< a file is damaged, cut off or of another kind
+    TK_ERR_NUMERIC,    ///< a NaN was detected, or a gradient check failed
+    TK_ERR_SYSTEM,     ///< the operating system refused a thread or a lock
+    TK_ERR_USER,       ///< raised by tk_fail
+    TK_ERR_INTERRUPTED ///< a signal ended the run, after its checkpoint was saved
 } tk_error_code;
 
 /// Instruction sets, from the narrowest to the widest.
@@ -780,7 +781,8 @@ typedef struct tk_module_desc {
     /// For several inputs or outputs. Default: "output" is forward of "input".
     void (*forward_batch)(tk_context *tk, tk_module *self, const tk_batch *batch,
                           tk_batch *outputs);
-    /// Default: "output" against "target", by cross-entropy for integers and MSE for floats.
+    /// Default: the output "loss", a mean over the samples; or else "output" against "target", by
+    /// cross-entropy for integers and MSE for floats.
     tk_loss loss;
     const void *settings; ///< copied; see tk_module_settings
     size_t settings_size;
@@ -1424,6 +1426,12 @@ TK_API void tk_metric_reset(tk_metric *metric);
 
 typedef struct tk_progress tk_progress;
 
+/// How a trainer shows its progress.
+typedef enum tk_progress_style {
+    TK_PROGRESS_BAR, ///< plain lines where there is no terminal
+    TK_PROGRESS_NONE
+} tk_progress_style;
+
 typedef struct tk_progress_desc {
     const char *label;
     int64_t total;    ///< zero if unknown
@@ -1444,38 +1452,89 @@ TK_API void tk_progress_update(tk_progress *progress, int64_t done, const char *
 TK_API void tk_progress_finish(tk_progress *progress, const char *format, ...) TK__PRINTF(2, 3);
 
 // ===== api/trainer.h =============================================================================
-// The trainer: the loop, evaluation, and callbacks on its events.
+// The trainer: the loop, evaluation and prediction.
+
+//
+// A time is a whole number with a unit: "2iter", "10ep", "500ba", "1e6sp" (samples), "1e9tok",
+// "90sec" or "1h20m30s". "0.1dur" is a fraction of the run's duration. A bare number is epochs.
 
 typedef struct tk_trainer tk_trainer;
-typedef struct tk_callback tk_callback;
 
 #define TK_MAX_METRICS 8
+#define TK_MAX_OPTIMIZERS 4
+#define TK_MAX_EVALUATORS 16
+
+/// A microbatch size that starts as the batch size, and halves whenever memory runs out.
+#define TK_AUTO (-1)
+
+/// Adapts the names of a batch or of outputs: first the renames, then the function.
+typedef struct tk_mapping {
+    const char *renames; ///< "pixels=input,label=target"; other fields pass through
+    void (*function)(tk_context *tk, tk_batch *fields, void *user);
+    void *user;
+} tk_mapping;
 
 typedef struct tk_trainer_desc {
     tk_module *model;
     tk_loader_desc train;
-    tk_loader_desc eval;     ///< optional; its batch size defaults to that of `train`
+    tk_loader_desc eval;     ///< the evaluator "eval", if any; the batch size defaults to `train`'s
     tk_optimizer *optimizer; ///< default: SGD with a rate of 0.1
     tk_loss loss;            ///< default: the model's
     /// Logged as "eval/NAME". Default: accuracy, for a classifier with no loss of its own.
     tk_metric *metrics[TK_MAX_METRICS];
-    bool train_metrics; ///< also logs the metrics over each training epoch, as "train/NAME"
-    /// A whole number of epochs, batches or samples: "10ep", "500ba", "1e6sp". Default "1ep".
-    const char *duration;
+    bool train_metrics;           ///< also logs the metrics over the epoch so far, as "train/NAME"
+    const char *duration;         ///< default "1ep"
     const char *eval_interval;    ///< default "1ep"; "0ep" is never. The run's end counts too.
     const char *iteration_length; ///< in epochs; turns on the ITERATION events
-    bool no_progress;
+    tk_progress_style progress;
+    const char *run_name; ///< stands for {run_name} in the names of files; default "run"
+
+    /// Joins this many batches for one optimizer step. The trainer's time counts them as one.
+    int accumulation_steps;
+    int microbatch_size;   ///< the most samples in one forward pass, or TK_AUTO; default: a batch
+    int device_iterations; ///< optimizer steps in each batch, which grows by this factor
+    double loss_scale;     ///< multiplies the loss for backward, and divides the gradients after it
+    tk_optional sanity_batches; ///< evaluated before training, to fail early; default 2
+    tk_mapping input_mapping;
+    tk_mapping output_mapping;
+    /// Default: the ones in "attention_mask", or else the integers in "input" or "input_ids".
+    int64_t (*count_tokens)(tk_context *tk, const tk_batch *batch, void *user);
+    void *count_tokens_user;
 } tk_trainer_desc;
 
 /// Makes a trainer. It shares the model, datasets and optimizer, and on success takes over the
 /// metrics.
 TK_API tk_trainer *tk_trainer_create(tk_context *tk, const tk_trainer_desc *desc);
 
-/// Trains until the duration is over, a callback stops the run, or something fails. Calling
-/// it again goes on from there. It puts the model in training mode, and leaves it so.
+/// Adds an optimizer that steps with the first. Give each its own parameters with tk_optimize.
+TK_API void tk_add_optimizer(tk_trainer *trainer, tk_optimizer *optimizer);
+
+typedef struct tk_evaluator_desc {
+    const char *name;                   ///< its values are logged as "NAME/loss" and "NAME/METRIC"
+    tk_loader_desc data;                ///< the batch size defaults to that of training
+    tk_metric *metrics[TK_MAX_METRICS]; ///< taken over on success; default: the trainer's
+    const char *interval;               ///< default: the trainer's eval_interval
+} tk_evaluator_desc;
+
+/// Adds another set to evaluate on.
+TK_API void tk_add_evaluator(tk_trainer *trainer, const tk_evaluator_desc *desc);
+
+/// Trains on one batch, with any evaluation and checkpoint that follow it, for a host that has its
+/// own loop. Returns false when the run has ended or failed. It puts the model in training mode.
+TK_API bool tk_advance(tk_trainer *trainer);
+
+/// Calls tk_advance until the run ends. After a cleared error it goes on from the failed batch.
 TK_API void tk_fit(tk_trainer *trainer);
 
-/// Evaluates now, and logs "eval/loss" and the metrics.
+/// Sets the length of the whole run anew, so that a run that is over or stopped can be fitted
+/// again.
+TK_API void tk_set_duration(tk_trainer *trainer, const char *duration);
+
+/// Ends the run after the current batch; the last evaluation and checkpoint still happen. Any
+/// thread may call it.
+TK_API void tk_stop(tk_trainer *trainer);
+
+/// Runs every evaluator now, and logs their losses and metrics.
 TK_API void tk_evaluate(tk_trainer *trainer);
 
 typedef void (*tk_prediction_visitor)(tk_context *tk, const tk_batch *batch,
@@ -1485,10 +1544,44 @@ typedef void (*tk_prediction_visitor)(tk_context *tk, const tk_batch *batch,
 TK_API void tk_predict(tk_trainer *trainer, const tk_loader_desc *data, tk_prediction_visitor visit,
                        void *user);
 
-/// Ends the run after the current batch. The last evaluation still happens.
-TK_API void tk_stop(tk_trainer *trainer);
+/// Closes the callbacks, so that their last errors can be seen; releasing the trainer does it too.
+/// The results stay readable, but the trainer cannot run again. A second call does nothing.
+TK_API void tk_close(tk_trainer *trainer);
 
-/// Records a value under a name such as "train/noise", for tk_latest and for stoppers.
+// ===== api/records.h =============================================================================
+// What a run logs, and the last value of each metric.
+
+typedef enum tk_record_kind {
+    TK_RECORD_METRIC,         ///< `value`
+    TK_RECORD_HYPERPARAMETER, ///< `text`, or else `value`
+    TK_RECORD_TABLE,          ///< `table`
+    TK_RECORD_IMAGES,         ///< `images`, and maybe `masks`
+    TK_RECORD_FILE            ///< `text` is the path of a finished file, such as a checkpoint
+} tk_record_kind;
+
+typedef struct tk_text_table {
+    int columns;
+    int rows;
+    const char *const *headings; ///< [columns]
+    const char *const *cells;    ///< [rows, columns]
+} tk_text_table;
+
+/// One thing for the loggers. What it points to is valid only during the call.
+typedef struct tk_record {
+    tk_record_kind kind;
+    const char *name;
+    double value;
+    const char *text;
+    tk_text_table table;
+    tk_tensor images;      ///< floats [N, C, H, W] from 0 to 1, with 1 or 3 channels
+    const tk_batch *masks; ///< named class numbers [N, H, W]
+    tk_optional step;      ///< default: the batch count; loggers always get it set
+} tk_record;
+
+/// Sends a record to every logger.
+TK_API void tk_log_record(tk_trainer *trainer, const tk_record *record);
+
+/// Logs a number under a name such as "train/noise", for loggers, monitors and tk_latest.
 TK_API void tk_log_metric(tk_trainer *trainer, const char *name, double value);
 
 /// The last value logged under `name`. An unknown name is an error that lists the known ones.
@@ -1504,12 +1597,17 @@ typedef struct tk_results {
     int count;
 } tk_results;
 
-/// The last value of everything logged, valid until the trainer logs again.
+/// The last value of every metric, valid until the trainer logs again.
 TK_API tk_results tk_all_results(const tk_trainer *trainer);
 
 /// Writes "model.safetensors" and "all_results.json" into `folder`. In the JSON keys a slash
 /// becomes an underscore.
 TK_API void tk_save_run(tk_module *model, tk_results results, const char *folder);
+
+// ===== api/callback.h ============================================================================
+// Events, and your own code on them: hooks, callbacks, algorithms and loggers.
+
+typedef struct tk_callback tk_callback;
 
 /// In the order in which they happen. docs/training.md says what is valid at each.
 typedef enum tk_event {
@@ -1552,7 +1650,11 @@ typedef enum tk_event {
     TK_EVENT_PREDICT_BEFORE_FORWARD,
     TK_EVENT_PREDICT_AFTER_FORWARD,
     TK_EVENT_PREDICT_BATCH_END,
-    TK_EVENT_PREDICT_END
+    TK_EVENT_PREDICT_END,
+    TK_EVENT_SANITY_CHECK_START,
+    TK_EVENT_SANITY_CHECK_END,
+    TK_EVENT_AFTER_FIT, ///< after FIT_END and the last evaluation
+    TK_EVENT_FAILURE    ///< a fit has failed; calls work while it is sent
 } tk_event;
 
 /// The event's name in lower case, such as "batch_end".
@@ -1566,6 +1668,9 @@ typedef struct tk_timestamp {
     int64_t sample;
     int64_t batch_in_epoch;
     int64_t sample_in_epoch;
+    int64_t token;
+    int64_t token_in_epoch;
+    double seconds; ///< without evaluations, and without the time between calls of tk_advance
 } tk_timestamp;
 
 /// What a callback sees. It may change `batch`, `outputs` and `loss`; the rest is for reading.
@@ -1573,27 +1678,87 @@ typedef struct tk_state {
     tk_context *tk;
     tk_trainer *trainer;
     tk_module *model;
-    tk_optimizer *optimizer;
-    const char *label; ///< "train", "eval" or "predict"
+    tk_optimizer *optimizers[TK_MAX_OPTIMIZERS];
+    int optimizer_count;
+    const char *run_name;
+    const char *label; ///< "train", "predict", or an evaluator's name
     tk_timestamp time;
     tk_timestamp eval_time; ///< within the current evaluation or prediction
-    int64_t total_batches;  ///< that the duration comes to
+    int64_t total_batches;  ///< that the duration comes to; zero if it is in tokens or seconds
+    double fraction_done;   ///< of the duration
+    int microbatch_size;    ///< the most samples in one forward pass of training
+    int microbatch;         ///< the index of this one within its optimizer step
+    bool is_sanity_check;
+    const char *error; ///< the message, at TK_EVENT_FAILURE
     tk_batch batch;
     tk_batch outputs;
     tk_tensor loss;
 } tk_state;
 
+/// The trainer's state, for a host between calls of tk_advance. It lives as long as the trainer.
+TK_API const tk_state *tk_trainer_state(const tk_trainer *trainer);
+
+/// A plain function on one event. Each hook counts that event's occurrences from 1, across resumes.
+typedef struct tk_hook_desc {
+    tk_event event;
+    void (*function)(tk_state *state, void *user);
+    void *user;
+    int64_t every;                                                  ///< only each n-th time
+    int64_t once;                                                   ///< only the n-th time
+    bool (*when)(const tk_state *state, int64_t count, void *user); ///< only if this says so
+} tk_hook_desc;
+
+/// Adds a hook, with at most one of the three filters. It runs among the callbacks.
+TK_API void tk_add_hook(tk_trainer *trainer, const tk_hook_desc *desc);
+
+/// A callback's part of a checkpoint that is being saved or loaded. See tk_archive_numbers.
+typedef struct tk_archive tk_archive;
+
+/// All functions are optional, but give `on_event` or `on_record`.
 typedef struct tk_callback_desc {
     void (*on_event)(tk_state *state, tk_event event, void *user);
-    void (*close)(void *user); ///< optional; called once, when the callback is freed
     void *user;
+    const char *name;  ///< in checkpoints and traces; default "Callback"
+    bool is_algorithm; ///< it changes the training, and so runs before those that only watch
+    void (*on_record)(tk_state *state, const tk_record *record, void *user); ///< makes it a logger
+    void (*persist)(tk_archive *archive, void *user); ///< saves and restores its own state
+    /// Called once, at tk_close or when the callback is freed, also after a failure.
+    void (*close)(tk_context *tk, void *user);
+    /// Called once all callbacks have closed, unless its own `close` called tk_fail.
+    void (*post_close)(tk_context *tk, void *user);
 } tk_callback_desc;
 
 /// Makes your own callback.
 TK_API tk_callback *tk_callback_create(tk_context *tk, const tk_callback_desc *desc);
 
-/// Hands a callback to one trainer. Callbacks run in the order added, but in reverse at INIT.
+/// Hands a callback to one trainer. Algorithms run first, then callbacks, then loggers, each in
+/// the order added; INIT goes the other way.
 TK_API void tk_add_callback(tk_trainer *trainer, tk_callback *callback);
+
+/// Saves `count` values under `name`, or loads them into `values`, so that one function does both.
+/// Returns false, and leaves them alone, if the checkpoint being loaded lacks the name.
+TK_API bool tk_archive_numbers(tk_archive *archive, const char *name, double *values,
+                               int64_t count);
+
+/// The same for integers.
+TK_API bool tk_archive_integers(tk_archive *archive, const char *name, int64_t *values,
+                                int64_t count);
+
+/// The same for a tensor from tk_keep, or none. Loading drops it, and keeps a new one.
+TK_API bool tk_archive_tensor(tk_archive *archive, const char *name, tk_tensor *x);
+
+/// The same for all weights of a module other than the trainer's model.
+TK_API bool tk_archive_weights(tk_archive *archive, const char *name, tk_module *module);
+
+/// Whether the archive is being loaded, not saved.
+TK_API bool tk_is_loading(const tk_archive *archive);
+
+// ===== api/stoppers.h ============================================================================
+// Callbacks that end a run early.
+
+//
+// A `monitor` is the name of a logged metric. An evaluator's is read after each of its evaluations
+// during a fit, and any other after each epoch.
 
 typedef enum tk_goal {
     TK_GOAL_AUTO, ///< minimise if the name holds "loss", "error", "perplexity", "mae" or "mse"
@@ -1605,11 +1770,97 @@ typedef struct tk_early_stopper_desc {
     const char *monitor; ///< default "eval/loss"
     tk_goal goal;
     double min_delta;     ///< a gain must be more than this to count
-    const char *patience; ///< default "1ep"
+    const char *patience; ///< default "1ep"; if not in epochs, training values count each batch
 } tk_early_stopper_desc;
 
 /// Stops the run when more than `patience` has passed since the monitored value was best.
 TK_API tk_callback *tk_early_stopper(tk_context *tk, const tk_early_stopper_desc *desc);
+
+typedef struct tk_threshold_stopper_desc {
+    const char *monitor; ///< default "eval/loss"
+    tk_goal goal;
+    double threshold;
+    bool stop_on_batch; ///< reads a training value after each batch, too
+} tk_threshold_stopper_desc;
+
+/// Stops the run once the monitored value is strictly better than the threshold.
+TK_API tk_callback *tk_threshold_stopper(tk_context *tk, const tk_threshold_stopper_desc *desc);
+
+// ===== api/checkpoints.h =========================================================================
+// Checkpoints: all that a run needs to go on exactly. docs/checkpoints.md has the format.
+
+/// Saves the weights, optimizers, time, random state, results and every callback's state. An older
+/// file is replaced only once the new one is whole. Call it between batches.
+TK_API void tk_save_checkpoint(tk_trainer *trainer, const char *path);
+
+/// Writes the same bytes to `buffer`, and returns their number. With a NULL buffer it only counts.
+TK_API size_t tk_save_checkpoint_to_memory(tk_trainer *trainer, void *buffer, size_t capacity);
+
+typedef struct tk_load_desc {
+    tk_source source;
+    bool weights_only;       ///< this takes a file from tk_save_weights too
+    bool partial;            ///< lets weights be missing from the file or from the model
+    const char *ignore_keys; ///< entries to leave out, such as "model.head,optimizer,callback.EMA"
+} tk_load_desc;
+
+/// Restores a checkpoint into a trainer that has all its callbacks, and is not within a fit. After
+/// a failure the model, the optimizers and the time are as they were.
+TK_API void tk_load_checkpoint(tk_trainer *trainer, const tk_load_desc *desc);
+
+// ===== api/config.h ==============================================================================
+// The registry, and runs built from JSON. One table of fields describes each desc.
+
+typedef enum tk_field_type {
+    TK_FIELD_BOOL,
+    TK_FIELD_INT,
+    TK_FIELD_INT64,
+    TK_FIELD_UINT64,
+    TK_FIELD_FLOAT,
+    TK_FIELD_DOUBLE,
+    TK_FIELD_OPTIONAL, ///< a tk_optional
+    TK_FIELD_TEXT,     ///< a const char *
+    TK_FIELD_SHAPE,
+    TK_FIELD_CHOICE, ///< an enum; `choices` names its values from zero on, as "auto|min|max"
+    TK_FIELD_OBJECT, ///< a handle; `choices` is its kind, such as "dataset"
+    TK_FIELD_GROUP   ///< a struct with `fields` of its own
+} tk_field_type;
+
+/// One member of a desc. If it is larger than its type, it is an array that takes a list.
+typedef struct tk_field {
+    const char *name;
+    tk_field_type type;
+    size_t offset;
+    size_t size;
+    const char *help;
+    const char *choices;
+    const struct tk_field *fields;
+} tk_field;
+
+// clang-format off
+#define TK__MEMBER(desc, member) offsetof(desc, member), sizeof(((desc *)0)->member)
+#define TK_FIELD(desc, member, type, help) \
+    {#member, TK_FIELD_##type, TK__MEMBER(desc, member), help, NULL, NULL}
+#define TK_CHOICE_FIELD(desc, member, choices, help) \
+    {#member, TK_FIELD_CHOICE, TK__MEMBER(desc, member), help, choices, NULL}
+#define TK_OBJECT_FIELD(desc, member, kind, help) \
+    {#member, TK_FIELD_OBJECT, TK__MEMBER(desc, member), help, kind, NULL}
+#define TK_GROUP_FIELD(desc, member, fields, help) \
+    {#member, TK_FIELD_GROUP, TK__MEMBER(desc, member), help, NULL, fields}
+#define TK_END_FIELDS {NULL, TK_FIELD_BOOL, 0, 0, NULL, NULL, NULL}
+// clang-format on
+
+/// Something that a config can name as its "type".
+typedef struct tk_registration {
+    /// "model", "dataset", "optimizer", "metric", "schedule", "algorithm", "callback" or "logger"
+    const char *kind;
+    const char *name; ///< with any aliases, as "EarlyStopper|EarlyStop"
+    const char *help;
+    const char *example; ///< a JSON object of just the options that it cannot do without, or NULL
+    size_t desc_size;
+    const tk_field *fields; ///< ending with TK_END_FIELDS; may be NULL
+    void *(*create)(tk_context *tk, const void *desc, void *user);
+    void *user;
+} tk_registration;
 
 // ===== api/flags.h ===============================================================================
 // Command-line flags for training programs, named as in Hugging Face's scripts.
@@ -1891,6 +2142,13 @@ struct tk_context {
     bool no_grad;
     bool detect_nan;
 
+    // For those who watch the context work. All are NULL while nobody does.
+    struct tk__op_watcher *op_watcher;
+    struct tk__memory_watcher *memory_watcher;
+    const char *layer;       // the running module's name, which the memory watcher owns
+    const char *backward_op; // the op whose gradient is being worked out; always kept
+    double flops;            // of all products so far; always kept
+
     void (*print)(const char *text, void *user);
     void *print_user;
     bool line_is_open; // a progress bar is on the last line, and the next text must erase it
@@ -1989,6 +2247,10 @@ TK__PRIVATE tk__text tk__number(double value) {
     return tk__replace_first(local.text, tk__decimal_point().text, ".");
 }
 
+TK__PRIVATE bool tk__starts_with(const char *text, const char *start) {
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
 // ===== base/error.h ==============================================================================
 // Sticky errors: the first failure stays in the context, and later calls do nothing.
 
@@ -2010,6 +2272,28 @@ TK_API void tk_clear_error(tk_context *tk) {
     tk->error = TK_ERR_NONE;
     tk->message[0] = 0;
     tk->error_has_layer = false;
+}
+
+typedef struct tk__saved_error {
+    tk_error_code code;
+    char message[sizeof(((tk_context *)0)->message)];
+} tk__saved_error;
+
+// Lets calls work for a while after a failure, to clean up or to report it.
+TK__PRIVATE tk__saved_error tk__set_error_aside(tk_context *tk) {
+    tk__saved_error saved;
+    saved.code = tk->error;
+    memcpy(saved.message, tk->message, sizeof saved.message);
+    tk_clear_error(tk);
+    return saved;
+}
+
+// It wins over any failure since, being the first.
+TK__PRIVATE void tk__restore_error(tk_context *tk, const tk__saved_error *saved) {
+    if (saved->code == TK_ERR_NONE)
+        return;
+    tk->error = saved->code;
+    memcpy(tk->message, saved->message, sizeof tk->message);
 }
 
 // Starts a public function. Returns false if it should do nothing.
@@ -2963,6 +3247,60 @@ TK__PRIVATE char *tk__concatenate(tk_context *tk, const char *head, const char *
     return text;
 }
 
+// A copy for tk__free. NULL stays NULL.
+TK__PRIVATE char *tk__copy_text(tk_context *tk, const char *text) {
+    return text ? (char *)tk__duplicate(tk, text, strlen(text) + 1) : NULL;
+}
+
+// ===== base/crc.h ================================================================================
+// CRC-32, the checksum of gzip, PNG and checkpoints.
+// Eight bytes at a time: tables[n] is the effect of a byte that n more follow.
+
+typedef struct tk__crc {
+    uint32_t value; // of the bytes so far
+    uint32_t tables[8][256];
+} tk__crc;
+
+TK__PRIVATE void tk__crc_start(tk__crc *crc) {
+    crc->value = 0;
+    for (uint32_t byte = 0; byte < 256; byte++) {
+        uint32_t bits = byte;
+        for (int bit = 0; bit < 8; bit++)
+            bits = bits >> 1 ^ (bits & 1 ? 0xedb88320u : 0);
+        crc->tables[0][byte] = bits;
+    }
+    for (int table = 1; table < 8; table++) {
+        for (int byte = 0; byte < 256; byte++) {
+            uint32_t bits = crc->tables[table - 1][byte];
+            crc->tables[table][byte] = bits >> 8 ^ crc->tables[0][bits & 255];
+        }
+    }
+}
+
+TK__PRIVATE void tk__crc_add(tk__crc *crc, const void *data, size_t size) {
+    const uint8_t *bytes = (const uint8_t *)data;
+    uint32_t bits = ~crc->value;
+    for (; size >= 8; size -= 8, bytes += 8) {
+        uint32_t first;
+        memcpy(&first, bytes, sizeof first);
+        first ^= bits;
+        bits = crc->tables[7][first & 255] ^ crc->tables[6][first >> 8 & 255] ^
+               crc->tables[5][first >> 16 & 255] ^ crc->tables[4][first >> 24] ^
+               crc->tables[3][bytes[4]] ^ crc->tables[2][bytes[5]] ^ crc->tables[1][bytes[6]] ^
+               crc->tables[0][bytes[7]];
+    }
+    for (; size > 0; size--, bytes++)
+        bits = bits >> 8 ^ crc->tables[0][(bits ^ *bytes) & 255];
+    crc->value = ~bits;
+}
+
+TK__PRIVATE uint32_t tk__crc32(const void *data, size_t size) {
+    tk__crc crc;
+    tk__crc_start(&crc);
+    tk__crc_add(&crc, data, size);
+    return crc.value;
+}
+
 // ===== base/random.h =============================================================================
 // The counter-based generator. A random number is a hash of where it is needed (seed, stream,
 // draw, sample, element), so threads can make any part of a tensor in any order.
@@ -3115,6 +3453,7 @@ typedef struct tk__output {
     uint8_t *buffer;
     size_t capacity;
     size_t size;
+    tk__crc *checksum; // of all that is written; optional
 } tk__output;
 
 // Returns the errno of the last folder that was refused, or 0. That matters only if the file
@@ -3189,6 +3528,8 @@ TK__PRIVATE void tk__output_write(tk_context *tk, tk__output *output, const void
         tk__file_error(tk, "write", output->path);
     if (output->buffer && output->size + size <= output->capacity)
         memcpy(output->buffer + output->size, data, size);
+    if (output->checksum)
+        tk__crc_add(output->checksum, data, size);
     output->size += size;
 }
 
@@ -3200,6 +3541,22 @@ TK__PRIVATE bool tk__flush_to_disk(FILE *file) {
 #else
     return true;
 #endif
+}
+
+// A new name lasts through a power cut only once its folder is synced. That cannot be done
+// everywhere, and the file is whole either way.
+TK__PRIVATE void tk__sync_folder_of(char *path) {
+#ifdef TK__POSIX
+    char *slash = strrchr(path, '/');
+    if (slash)
+        slash[1] = 0;
+    FILE *folder = fopen(slash ? path : ".", "rb" TK__NO_INHERIT);
+    if (folder) {
+        fsync(fileno(folder));
+        fclose(folder);
+    }
+#endif
+    (void)path;
 }
 
 // Gives the file its real name if all went well, and removes it otherwise.
@@ -3215,8 +3572,18 @@ TK__PRIVATE void tk__output_close(tk_context *tk, tk__output *output) {
             tk__file_error(tk, "replace", output->path);
         if (tk_failed(tk))
             remove(output->temporary);
+        else
+            tk__sync_folder_of(output->temporary);
     }
     tk__free(tk, output->temporary);
+}
+
+// Writes a whole file, atomically.
+TK__PRIVATE void tk__write_file(tk_context *tk, const char *path, const tk__bytes *bytes) {
+    tk__output output = TK__ZERO;
+    if (!tk_failed(tk) && tk__output_open(tk, path, &output) && bytes->size > 0)
+        tk__output_write(tk, &output, bytes->data, bytes->size);
+    tk__output_close(tk, &output);
 }
 
 // ===== base/print.h ==============================================================================
@@ -3671,30 +4038,8 @@ TK__PRIVATE bool tk__inflate(tk_context *tk, const uint8_t *data, size_t size, s
 
 // ===== formats/gzip.h ============================================================================
 // Reading gzip (RFC 1952): one or more DEFLATE streams, each with a header and a checksum.
-// Four bytes at a time: tables[n] is the effect of a byte that n more follow.
-
-TK__PRIVATE uint32_t tk__crc32(const uint8_t *data, size_t size) {
-    uint32_t tables[4][256];
-    for (uint32_t byte = 0; byte < 256; byte++) {
-        uint32_t crc = byte;
-        for (int bit = 0; bit < 32; bit++) {
-            crc = crc >> 1 ^ (crc & 1 ? 0xedb88320u : 0);
-            tables[bit / 8][byte] = crc;
-        }
-    }
-    uint32_t crc = 0xffffffffu;
-    size_t done = 0;
-    for (; done + 4 <= size; done += 4) {
-        crc ^= (uint32_t)tk__little_endian(data + done, 4);
-        crc = tables[3][crc & 255] ^ tables[2][crc >> 8 & 255] ^ tables[1][crc >> 16 & 255] ^
-              tables[0][crc >> 24];
-    }
-    for (; done < size; done++)
-        crc = crc >> 8 ^ tables[0][(crc ^ data[done]) & 255];
-    return ~crc;
-}
-
 // Also if the input ends within the two bytes that mark a member.
+
 TK__PRIVATE bool tk__is_gzip_at(const tk__input *input, size_t at) {
     return at < input->size && input->data[at] == 0x1f &&
            (at + 1 == input->size || input->data[at + 1] == 0x8b);
@@ -4278,10 +4623,13 @@ TK__PRIVATE const tk__stored_tensor *tk__find_stored(const tk__safetensors *file
 }
 
 // Writes all that comes before the values. Only the tensors' names, types and shapes are read.
+// `metadata` is JSON members, each after a comma.
 TK__PRIVATE void tk__write_safetensors_header(tk_context *tk, tk__output *output,
-                                              const tk__stored_tensor *tensors, int64_t count) {
+                                              const tk__stored_tensor *tensors, int64_t count,
+                                              const char *metadata) {
     tk__bytes json = TK__ZERO;
-    tk__bytes_add_text(tk, &json, "{\"__metadata__\":{\"format\":\"pt\"}");
+    tk__bytes_add_text(tk, &json,
+                       tk__format("{\"__metadata__\":{\"format\":\"pt\"%s}", metadata).text);
     long long offset = 0;
     for (const tk__stored_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
         long long end =
@@ -11461,6 +11809,7 @@ typedef struct tk__tensor {
 // One op on the tape. The op's settings follow it in memory.
 typedef struct tk__node {
     const char *op;
+    const char *layer; // see tk_context
     void (*backward)(tk_context *tk, struct tk__node *node);
     void (*release)(tk_context *tk, struct tk__node *node); // frees what the settings hold, if any
     tk__tensor *output;
@@ -11823,6 +12172,7 @@ TK__PRIVATE tk__node *tk__add_node(tk_context *tk, void (*backward)(tk_context *
         inputs[i]->references++;
     }
     node->op = tk->call;
+    node->layer = tk->layer;
     node->backward = backward;
     node->output = output;
     output->references++;
@@ -11904,6 +12254,16 @@ TK__PRIVATE void tk__give_gradient(tk_context *tk, const tk__node *node, int inp
     tk__accumulate(tk, x, grad);
 }
 
+TK__PRIVATE void tk__run_node(tk_context *tk, tk__node *node) {
+    const char *outer_op = tk->backward_op;
+    const char *outer_layer = tk->layer;
+    tk->backward_op = node->op;
+    tk->layer = node->layer;
+    node->backward(tk, node);
+    tk->backward_op = outer_op;
+    tk->layer = outer_layer;
+}
+
 // Runs the nodes since `scope` began that lie behind `root`, whose gradient is the block `seed`.
 // Each is freed as soon as it has run. After a failure they are still freed, with their
 // half-made gradients.
@@ -11924,7 +12284,7 @@ TK__PRIVATE void tk__run_backward(tk_context *tk, tk_scope scope, tk__tensor *ro
         output->grad = output->keeps_grad ? (float *)tk__share(node->grad) : NULL;
         output->is_spent = true;
         if (!tk_failed(tk))
-            node->backward(tk, node);
+            tk__run_node(tk, node);
         tk__free_node(tk, node);
     }
 }
@@ -12264,6 +12624,16 @@ TK__PRIVATE int tk__find_field(const tk_batch *batch, const char *name) {
 TK__PRIVATE tk__tensor *tk__peek(const tk_context *tk, const tk_batch *batch, const char *name) {
     int field = tk__find_field(batch, name);
     return field < 0 ? NULL : tk__find(tk, batch->tensors[field]);
+}
+
+// The length of the first axis of the first field that has one, or 1.
+TK__PRIVATE int64_t tk__rows_of(const tk_context *tk, const tk_batch *batch) {
+    for (int field = 0; field < batch->count; field++) {
+        const tk__tensor *x = tk__find(tk, batch->tensors[field]);
+        if (x && x->shape.rank > 0)
+            return x->shape.dims[0];
+    }
+    return 1;
 }
 
 TK__PRIVATE bool tk__check_batch(tk_context *tk, const tk_batch *batch) {
@@ -16178,6 +16548,17 @@ TK__PRIVATE bool tk__name_matches(const char *pattern, const char *name) {
     return true;
 }
 
+// Whether any of the comma-separated `patterns`, which may be NULL, matches.
+TK__PRIVATE bool tk__any_name_matches(const char *patterns, const char *name) {
+    for (const char *at = tk__text_or(patterns, ""); *at; at += strspn(at, ", ")) {
+        size_t length = strcspn(at, ", ");
+        if (length > 0 && tk__name_matches(tk__format("%.*s", (int)length, at).text, name))
+            return true;
+        at += length;
+    }
+    return false;
+}
+
 // The parameters that `pattern` matches, or all if it is NULL. A tied one may come twice.
 TK__PRIVATE tk__weight_list tk__choose_parameters(tk_context *tk, const tk_module *module,
                                                   const char *pattern) {
@@ -16407,8 +16788,15 @@ TK__PRIVATE bool tk__prepare_update(tk_context *tk, const tk__optimizer_settings
     bool is_needed[TK__MOMENTS] = {settings->rule == TK__RULE_ADAM || settings->beta1 > 0,
                                    settings->rule != TK__RULE_SGD, settings->centered};
     for (int i = 0; i < TK__MOMENTS; i++) {
-        if (is_needed[i] && !parameter->moments[i])
-            parameter->moments[i] = TK__NEW(tk, float, tk__numel(parameter->weight));
+        if (!is_needed[i])
+            continue;
+        // A checkpoint that is being written in the background shares the old block.
+        int64_t count = tk__numel(parameter->weight);
+        float *moment = parameter->moments[i]
+                            ? (float *)tk__unshared(tk, parameter->moments[i], count)
+                            : TK__NEW(tk, float, count);
+        if (moment)
+            parameter->moments[i] = moment;
     }
     return !tk_failed(tk) && tk__make_writable(tk, parameter->weight);
 }
@@ -16471,6 +16859,13 @@ TK_API void tk_set_lr(tk_optimizer *optimizer, double lr) {
     tk_context *tk = tk__enter_object(optimizer, __func__);
     if (tk && tk__check_range(tk, "lr", lr, 0, DBL_MAX))
         optimizer->settings.lr = lr;
+}
+
+TK__PRIVATE const char *tk__optimizer_name(const tk_optimizer *optimizer) {
+    const tk__optimizer_settings *settings = &optimizer->settings;
+    if (settings->rule == TK__RULE_ADAM)
+        return settings->decouples_decay ? "AdamW" : "Adam";
+    return settings->rule == TK__RULE_SGD ? "SGD" : "RMSprop";
 }
 
 // ===== nn/clipping.h =============================================================================
@@ -17348,6 +17743,12 @@ TK__PRIVATE tk_tensor tk__regression_target(tk_context *tk, const tk_batch *batc
 TK__PRIVATE void tk__default_loss(tk_context *tk, const tk_batch *batch, const tk_batch *outputs,
                                   tk_loss_terms *terms, void *user) {
     (void)user;
+    if (tk__find_field(outputs, "loss") >= 0) {
+        double samples = (double)tk__rows_of(tk, batch);
+        tk_tensor sum = tk_scale(tk, tk_get(tk, outputs, "loss"), (float)samples);
+        tk_add_loss_term(tk, terms, "loss", sum, samples, 1);
+        return;
+    }
     tk_tensor output = tk_get(tk, outputs, "output");
     tk_tensor target = tk_get(tk, batch, "target");
     if (tk_dtype_of(tk, target) == TK_DTYPE_F32) {
@@ -17367,17 +17768,25 @@ TK__PRIVATE double tk__term_factor(double coefficient, double denominator) {
     return denominator > 0 ? coefficient / denominator : 0;
 }
 
-// Runs a loss, and returns the value of all its terms together.
-TK__PRIVATE tk_tensor tk__compute_loss(tk_context *tk, tk_loss loss, const tk_batch *batch,
-                                       const tk_batch *outputs, tk_loss_terms *terms) {
+// Runs a loss. Of all that it makes, only the terms' sums stay.
+TK__PRIVATE void tk__collect_terms(tk_context *tk, tk_loss loss, const tk_batch *batch,
+                                   const tk_batch *outputs, tk_loss_terms *terms) {
     terms->count = 0;
     if (tk_failed(tk))
-        return TK_NO_TENSOR;
+        return;
     const char *call = tk->call;
+    tk_scope scope = tk_scope_begin(tk);
     (loss.function ? loss.function : tk__default_loss)(tk, batch, outputs, terms, loss.user);
     if (tk__enter(tk, call) && terms->count == 0)
         tk__raise(tk, TK_ERR_ARGUMENT,
                   "the loss function added no term: it must call tk_add_loss_term");
+    tk_tensor sums[TK_MAX_LOSS_TERMS];
+    for (int i = 0; i < terms->count; i++)
+        sums[i] = terms->terms[i].sum;
+    tk__drop_temporaries(tk, scope, sums, terms->count);
+}
+
+TK__PRIVATE tk_tensor tk__value_of_terms(tk_context *tk, const tk_loss_terms *terms) {
     tk_tensor total = TK_NO_TENSOR;
     for (int i = 0; i < terms->count; i++) {
         const tk_loss_term *term = &terms->terms[i];
@@ -18772,7 +19181,7 @@ TK__PRIVATE void tk__write_weights(tk_context *tk, const tk_module *module, tk__
         stored[count++].shape = list.items[i].tensor->shape;
     }
     if (stored)
-        tk__write_safetensors_header(tk, output, stored, count);
+        tk__write_safetensors_header(tk, output, stored, count, "");
     for (int i = 0; i < list.count; i++) {
         if (list.items[i].is_repeat)
             continue;
@@ -18833,8 +19242,10 @@ TK__PRIVATE bool tk__is_stored(const tk__safetensors *file, const tk__weight_lis
     return false;
 }
 
+// Names that the patterns `optional` match after `prefix` may be on one side only.
 TK__PRIVATE bool tk__check_weights_match(tk_context *tk, const tk__input *input,
-                                         const tk__safetensors *file, const tk__weight_list *list) {
+                                         const tk__safetensors *file, const tk__weight_list *list,
+                                         const char *prefix, const char *optional) {
     tk__text missing = TK__ZERO;
     tk__text unused = TK__ZERO;
     bool *is_used = TK__NEW(tk, bool, (int64_t)file->count);
@@ -18843,11 +19254,14 @@ TK__PRIVATE bool tk__check_weights_match(tk_context *tk, const tk__input *input,
         if (stored)
             is_used[stored - file->tensors] =
                 tk__check_stored_weight(tk, input, stored, list->items[i].tensor);
-        else if (!tk__is_stored(file, list, list->items[i].first))
+        else if (!tk__is_stored(file, list, list->items[i].first) &&
+                 !tk__any_name_matches(optional,
+                                       tk__format("%s%s", prefix, list->items[i].name).text))
             tk__append_item(&missing, tk__format("\"%s\"", list->items[i].name).text);
     }
     for (size_t i = 0; is_used && i < file->count; i++) {
-        if (!is_used[i])
+        if (!is_used[i] &&
+            !tk__any_name_matches(optional, tk__format("%s%s", prefix, file->tensors[i].name).text))
             tk__append_item(&unused, tk__format("\"%s\"", file->tensors[i].name).text);
     }
     tk__free(tk, is_used);
@@ -18859,40 +19273,49 @@ TK__PRIVATE bool tk__check_weights_match(tk_context *tk, const tk__input *input,
     return !tk_failed(tk);
 }
 
-// The stored values as a tensor of the weight's type and layout. NULL if the name is absent.
-TK__PRIVATE tk__tensor *tk__decode_weight(tk_context *tk, const tk__safetensors *file,
-                                          const tk__named_weight *weight) {
-    const tk__stored_tensor *stored = tk__find_stored(file, weight->name);
+// The stored values, which may be NULL, as a tensor.
+TK__PRIVATE tk__tensor *tk__decode_stored(tk_context *tk, const tk__safetensors *file,
+                                          const tk__stored_tensor *stored, tk__layout layout) {
     if (!stored)
         return NULL;
     const uint8_t *bytes = file->data + stored->begin;
-    tk__tensor *x = tk__new_tensor(tk, weight->tensor->dtype, stored->shape, TK__ROW_MAJOR);
+    tk_dtype dtype = tk__dtypes[stored->dtype].is_float ? TK_DTYPE_F32 : TK_DTYPE_I32;
+    tk__tensor *x = tk__new_tensor(tk, dtype, stored->shape, TK__ROW_MAJOR);
     if (!x)
         return NULL;
     if (x->dtype == TK_DTYPE_F32)
         tk__decode_floats(tk__values(x), bytes, stored->dtype, tk__numel(x), 1);
     else
         tk__decode_ints(tk, (int32_t *)x->data, bytes, stored->dtype, tk__numel(x), stored->name);
-    return tk__in_layout(tk, x, weight->tensor->layout);
+    return tk__in_layout(tk, x, layout);
+}
+
+// The values for each weight of the list that is in the file, at the place of its first name. The
+// array is for tk__free.
+TK__PRIVATE tk_tensor *tk__decode_weights(tk_context *tk, const tk__safetensors *file,
+                                          const tk__weight_list *list) {
+    tk_tensor *decoded = TK__NEW(tk, tk_tensor, list->count);
+    for (int i = 0; decoded && i < list->count; i++) {
+        const tk__named_weight *weight = &list->items[i];
+        const tk__tensor *values = tk__decode_stored(tk, file, tk__find_stored(file, weight->name),
+                                                     weight->tensor->layout);
+        const tk__tensor *earlier = tk__find(tk, decoded[weight->first]);
+        if (!earlier)
+            decoded[weight->first] = tk__handle(values);
+        else if (values && memcmp(values->data, earlier->data,
+                                  (size_t)tk__numel(values) * sizeof(float)) != 0)
+            tk__raise(tk, TK_ERR_SHAPE,
+                      "\"%s\" is tied to \"%s\", but the file gives them different values",
+                      weight->name, list->items[weight->first].name);
+    }
+    return decoded;
 }
 
 // Everything that can fail comes first, so that the weights change all together or not at all.
 TK__PRIVATE void tk__replace_weights(tk_context *tk, const tk__safetensors *file,
                                      const tk__weight_list *list) {
     tk_scope scope = tk_scope_begin(tk);
-    tk_tensor *decoded = TK__NEW(tk, tk_tensor, list->count);
-    for (int i = 0; decoded && i < list->count; i++) {
-        int first = list->items[i].first;
-        const tk__tensor *values = tk__decode_weight(tk, file, &list->items[i]);
-        const tk__tensor *earlier = tk__find(tk, decoded[first]);
-        if (!earlier)
-            decoded[first] = tk__handle(values);
-        else if (values && memcmp(values->data, earlier->data,
-                                  (size_t)tk__numel(values) * sizeof(float)) != 0)
-            tk__raise(tk, TK_ERR_SHAPE,
-                      "\"%s\" is tied to \"%s\", but the file gives them different values",
-                      list->items[i].name, list->items[first].name);
-    }
+    tk_tensor *decoded = tk__decode_weights(tk, file, list);
     for (int i = 0; decoded && !tk_failed(tk) && i < list->count; i++)
         tk__take_values(tk, list->items[i].tensor, tk__find(tk, decoded[list->items[i].first]));
     tk__free(tk, decoded);
@@ -18906,7 +19329,7 @@ TK__PRIVATE void tk__load_weights(tk_context *tk, const tk_module *module, tk_so
     tk__safetensors file = TK__ZERO;
     tk__weight_list list = tk__list_weights(tk, module);
     if (tk__input_open(tk, source, &input) && tk__read_safetensors(tk, &input, &file) &&
-        tk__check_weights_match(tk, &input, &file, &list))
+        tk__check_weights_match(tk, &input, &file, &list, "", NULL))
         tk__replace_weights(tk, &file, &list);
     tk__safetensors_free(tk, &file);
     tk__bytes_free(tk, &input.owned);
@@ -19517,6 +19940,8 @@ TK__PRIVATE void tk__prefetcher_take(tk_context *tk, tk__prefetcher *self,
 // ===== data/loader.h =============================================================================
 // The loader: a recipe for batches, and a position.
 
+#define TK__DEFAULT_BATCH_SIZE 32
+
 struct tk_loader {
     tk__object object;
     tk__recipe recipe;
@@ -19539,7 +19964,7 @@ TK__PRIVATE void tk__destroy_loader(void *object) {
 TK__PRIVATE tk_loader *tk__new_loader(tk_context *tk, const tk_loader_desc *desc,
                                       const char *what) {
     TK__OPTIONS(tk_loader_desc, options, desc);
-    options.batch_size = tk__int_or(options.batch_size, 32);
+    options.batch_size = tk__int_or(options.batch_size, TK__DEFAULT_BATCH_SIZE);
     if (tk_failed(tk) || !tk__check_object(tk, options.dataset, what) ||
         !tk__check_positive(tk, "batch_size", options.batch_size) ||
         !tk__check_range(tk, "workers", options.workers, 0, TK__MAX_WORKERS))
@@ -20038,6 +20463,347 @@ TK_API tk_module *tk_simple_conv_model(tk_context *tk, const tk_simple_conv_mode
     return tk__finish_module(tk, model);
 }
 
+// ===== base/folder.h =============================================================================
+// Looking at folders, and the links in them. Without POSIX, every folder seems empty.
+
+#ifdef TK__POSIX
+#include <dirent.h>
+#endif
+
+// Adds the name of each entry but the hidden ones to `names`, with its closing zero. A folder that
+// does not exist is empty.
+TK__PRIVATE bool tk__list_folder(tk_context *tk, const char *folder, tk__bytes *names) {
+#ifdef TK__POSIX
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return errno == ENOENT || tk__file_error(tk, "list", folder);
+    for (const struct dirent *entry = readdir(listing); entry; entry = readdir(listing)) {
+        if (entry->d_name[0] != '.')
+            tk__bytes_add(tk, names, entry->d_name, strlen(entry->d_name) + 1);
+    }
+    closedir(listing);
+#endif
+    (void)folder;
+    (void)names;
+    return !tk_failed(tk);
+}
+
+// Visits texts that lie back to back in a tk__bytes, each with its closing zero.
+#define TK__FOR_TEXTS(text, bytes)                                                                 \
+    for (const char *text = (const char *)(bytes)->data;                                           \
+         text && text < (const char *)(bytes)->data + (bytes)->size; text += strlen(text) + 1)
+
+TK__PRIVATE bool tk__file_exists(const char *path) {
+    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
+    if (file)
+        fclose(file);
+    return file != NULL;
+}
+
+// ===== train/archive.h ===========================================================================
+// Named values on their way into or out of a checkpoint. The same calls do both, so what is saved
+// and what is loaded cannot drift apart.
+// A change that loading will make once nothing can fail any more.
+
+typedef struct tk__change {
+    void *target;
+    const void *source; // bytes in the file; or a block, which may be NULL, if `size` is 0
+    size_t size;
+} tk__change;
+
+struct tk_archive {
+    tk_context *tk;
+    tk__text prefix;
+    const char *ignored; // patterns
+
+    // Saving. Blocks are shared, not copied: whoever changes one later copies it first.
+    tk__stored_tensor *entries;
+    const void **blocks;
+    int64_t count;
+
+    // Loading.
+    const tk__input *input;
+    const tk__safetensors *file;
+    bool defers;
+    tk__change *changes;
+    int64_t change_count;
+};
+
+TK__PRIVATE void tk__free_archive(tk_archive *archive) {
+    tk_context *tk = archive->tk;
+    for (int64_t i = 0; i < archive->count; i++) {
+        tk__free(tk, archive->entries[i].name);
+        tk__free(tk, archive->blocks[i]);
+    }
+    for (int64_t i = 0; i < archive->change_count; i++) {
+        if (archive->changes[i].size == 0)
+            tk__free(tk, archive->changes[i].source);
+    }
+    tk__free(tk, archive->entries);
+    tk__free(tk, archive->blocks);
+    tk__free(tk, archive->changes);
+    memset(archive, 0, sizeof *archive);
+    archive->tk = tk;
+}
+
+TK_API bool tk_is_loading(const tk_archive *archive) {
+    return archive && archive->file;
+}
+
+TK__PRIVATE tk__text tk__entry_name(const tk_archive *archive, const char *name) {
+    return tk__format("%s%s", archive->prefix.text, name);
+}
+
+// Takes the row-major block over, even if this fails.
+TK__PRIVATE bool tk__add_entry(tk_archive *archive, const char *name, tk_dtype dtype,
+                               tk_shape shape, const void *block) {
+    tk_context *tk = archive->tk;
+    tk__text full = tk__entry_name(archive, name);
+    if (!block || tk__any_name_matches(archive->ignored, full.text)) {
+        tk__free(tk, block);
+        return !tk_failed(tk);
+    }
+    tk__stored_tensor *entries =
+        (tk__stored_tensor *)tk__grow(tk, archive->entries, archive->count, sizeof *entries);
+    archive->entries = entries ? entries : archive->entries;
+    const void **blocks =
+        (const void **)tk__grow(tk, archive->blocks, archive->count, sizeof *blocks);
+    archive->blocks = blocks ? blocks : archive->blocks;
+    tk__stored_tensor entry = {entries && blocks ? tk__copy_text(tk, full.text) : NULL, dtype,
+                               shape, 0, 0};
+    if (!entry.name) {
+        tk__free(tk, block);
+        return false;
+    }
+    entries[archive->count] = entry;
+    blocks[archive->count++] = block;
+    return true;
+}
+
+// The entry to load, or NULL if there is none, or the archive is being saved.
+TK__PRIVATE const tk__stored_tensor *tk__find_entry(const tk_archive *archive, const char *name) {
+    tk__text full = tk__entry_name(archive, name);
+    if (!archive->file || tk_failed(archive->tk) ||
+        tk__any_name_matches(archive->ignored, full.text))
+        return NULL;
+    return tk__find_stored(archive->file, full.text);
+}
+
+TK__PRIVATE void tk__make_change(tk_context *tk, tk__change *change) {
+    if (change->size > 0) {
+        memcpy(change->target, change->source, change->size);
+        return;
+    }
+    void *old;
+    memcpy(&old, change->target, sizeof old);
+    memcpy(change->target, &change->source, sizeof old);
+    tk__free(tk, old);
+    change->source = NULL;
+}
+
+// Makes a change now or later. It takes a block over, even if this fails.
+TK__PRIVATE bool tk__plan_change(tk_archive *archive, void *target, const void *source,
+                                 size_t size) {
+    tk_context *tk = archive->tk;
+    tk__change change = {target, source, size};
+    if (!archive->defers && !tk_failed(tk)) {
+        tk__make_change(tk, &change);
+        return true;
+    }
+    tk__change *changes =
+        tk_failed(tk)
+            ? NULL
+            : (tk__change *)tk__grow(tk, archive->changes, archive->change_count, sizeof change);
+    if (!changes) {
+        tk__free(tk, size == 0 ? source : NULL);
+        return false;
+    }
+    archive->changes = changes;
+    changes[archive->change_count++] = change;
+    return true;
+}
+
+TK__PRIVATE void tk__commit_changes(tk_archive *archive) {
+    for (int64_t i = 0; !tk_failed(archive->tk) && i < archive->change_count; i++)
+        tk__make_change(archive->tk, &archive->changes[i]);
+}
+
+TK__PRIVATE bool tk__check_entry(const tk_archive *archive, const tk__stored_tensor *entry,
+                                 tk_dtype dtype, tk_shape shape) {
+    return tk__check(archive->tk, entry->dtype == dtype && tk__same_shape(&entry->shape, &shape),
+                     TK_ERR_SHAPE, "\"%s\" is of another run: it has \"%s\" as %s %s, not %s %s",
+                     archive->input->name, entry->name, tk__dtypes[entry->dtype].name,
+                     tk__shape_text(&entry->shape).text, tk__dtypes[dtype].name,
+                     tk__shape_text(&shape).text);
+}
+
+TK__PRIVATE bool tk__archive_array(tk_archive *archive, const char *name, tk_dtype dtype,
+                                   void *values, int64_t count) {
+    tk_context *tk = archive->tk;
+    size_t size = (size_t)count * tk__dtypes[dtype].size;
+    if (tk_failed(tk))
+        return false;
+    if (!archive->file)
+        return tk__add_entry(archive, name, dtype, TK_SHAPE(count),
+                             tk__duplicate(tk, values, size));
+    const tk__stored_tensor *entry = tk__find_entry(archive, name);
+    return entry && tk__check_entry(archive, entry, dtype, TK_SHAPE(count)) &&
+           (size == 0 ||
+            tk__plan_change(archive, values, archive->file->data + entry->begin, size));
+}
+
+TK__PRIVATE bool tk__enter_archive(tk_archive *archive, const char *call, const char *name,
+                                   const void *values, int64_t count) {
+    return archive && tk__enter(archive->tk, call) &&
+           tk__check_given(archive->tk, name && name[0], "the name") &&
+           tk__check_range(archive->tk, "the count", (double)count, 0, (double)TK__MAX_BYTES / 8) &&
+           tk__check_given(archive->tk, values || count == 0, "what to save or load");
+}
+
+TK_API bool tk_archive_numbers(tk_archive *archive, const char *name, double *values,
+                               int64_t count) {
+    return tk__enter_archive(archive, __func__, name, values, count) &&
+           tk__archive_array(archive, name, TK_DTYPE_F64, values, count);
+}
+
+TK_API bool tk_archive_integers(tk_archive *archive, const char *name, int64_t *values,
+                                int64_t count) {
+    return tk__enter_archive(archive, __func__, name, values, count) &&
+           tk__archive_array(archive, name, TK_DTYPE_I64, values, count);
+}
+
+// This and the next are for callbacks, whose changes are not deferred.
+TK__PRIVATE bool tk__archive_flag(tk_archive *archive, const char *name, bool *flag) {
+    int64_t value = *flag;
+    bool is_there = tk_archive_integers(archive, name, &value, 1);
+    *flag = value != 0;
+    return is_there;
+}
+
+// Bytes of any length. Once loaded, a zero follows them that `size` does not count.
+TK__PRIVATE bool tk__archive_bytes(tk_archive *archive, const char *name, tk__bytes *bytes) {
+    if (!archive->file)
+        return tk__archive_array(archive, name, TK_DTYPE_U8, bytes->data, (int64_t)bytes->size);
+    const tk__stored_tensor *entry = tk__find_entry(archive, name);
+    size_t size = entry ? (size_t)(entry->end - entry->begin) : 0;
+    if (!entry || !tk__bytes_reserve(archive->tk, bytes, size + 1))
+        return false;
+    memcpy(bytes->data, archive->file->data + entry->begin, size);
+    bytes->data[size] = 0;
+    bytes->size = size;
+    return true;
+}
+
+TK__PRIVATE bool tk__add_tensor_entry(tk_archive *archive, const char *name, const tk__tensor *x) {
+    tk_scope scope = tk_scope_begin(archive->tk);
+    const tk__tensor *values = tk__snapshot(archive->tk, x);
+    bool is_added =
+        values && tk__add_entry(archive, name, x->dtype, x->shape, tk__share(values->data));
+    tk_scope_end(archive->tk, scope);
+    return is_added;
+}
+
+TK_API bool tk_archive_tensor(tk_archive *archive, const char *name, tk_tensor *x) {
+    if (!tk__enter_archive(archive, __func__, name, x, 1))
+        return false;
+    tk_context *tk = archive->tk;
+    if (!archive->file)
+        return x->generation == 0 ||
+               tk__add_tensor_entry(archive, name, tk__argument(tk, *x, name));
+    tk__tensor *loaded =
+        tk__decode_stored(tk, archive->file, tk__find_entry(archive, name), TK__ROW_MAJOR);
+    if (!loaded)
+        return false;
+    tk__leave_scope(tk, loaded);
+    tk_drop(tk, *x);
+    *x = loaded->handle;
+    return true;
+}
+
+// The pointer at `place` is a block with the shape and layout of `like`, or NULL for none.
+TK__PRIVATE void tk__archive_block(tk_archive *archive, const char *name, const tk__tensor *like,
+                                   void *place) {
+    tk_context *tk = archive->tk;
+    tk__tensor view = *like;
+    memcpy(&view.data, place, sizeof view.data);
+    if (!archive->file) {
+        if (view.data)
+            tk__add_tensor_entry(archive, name, &view);
+        return;
+    }
+    const tk__stored_tensor *entry = tk__find_entry(archive, name);
+    if (entry && !tk__check_entry(archive, entry, like->dtype, like->shape))
+        return;
+    tk_scope scope = tk_scope_begin(tk);
+    const tk__tensor *loaded = tk__decode_stored(tk, archive->file, entry, like->layout);
+    tk__plan_change(archive, place, loaded ? tk__share(loaded->data) : NULL, 0);
+    tk_scope_end(tk, scope);
+}
+
+// The entries under the archive's prefix, as if they were a file. Its `tensors` are for tk__free.
+TK__PRIVATE tk__safetensors tk__entries_within(const tk_archive *archive) {
+    const tk__safetensors *file = archive->file;
+    tk__safetensors part = TK__ZERO;
+    part.data = file->data;
+    part.tensors = TK__NEW(archive->tk, tk__stored_tensor, (int64_t)file->count);
+    for (size_t i = 0; part.tensors && i < file->count; i++) {
+        if (!tk__starts_with(file->tensors[i].name, archive->prefix.text) ||
+            tk__any_name_matches(archive->ignored, file->tensors[i].name))
+            continue;
+        part.tensors[part.count] = file->tensors[i];
+        part.tensors[part.count++].name += strlen(archive->prefix.text);
+    }
+    return part;
+}
+
+TK__PRIVATE void tk__plan_weights(tk_archive *archive, const tk__safetensors *part,
+                                  const tk__weight_list *list, const char *optional) {
+    tk_context *tk = archive->tk;
+    if (tk_failed(tk) ||
+        !tk__check_weights_match(tk, archive->input, part, list, archive->prefix.text, optional))
+        return;
+    tk_scope scope = tk_scope_begin(tk);
+    tk_tensor *decoded = tk__decode_weights(tk, part, list);
+    for (int i = 0; decoded && i < list->count; i++) {
+        const tk__tensor *values = tk__find(tk, decoded[i]);
+        if (values)
+            tk__plan_change(archive, &list->items[i].tensor->data, tk__share(values->data), 0);
+    }
+    tk__free(tk, decoded);
+    tk_scope_end(tk, scope);
+}
+
+// The weights go under the archive's prefix. Those that `optional` matches may be missing; without
+// `is_required`, so may all together.
+TK__PRIVATE bool tk__archive_weights(tk_archive *archive, const tk_module *module,
+                                     const char *optional, bool is_required) {
+    tk_context *tk = archive->tk;
+    tk__weight_list list = tk__list_weights(tk, module);
+    tk__safetensors part = TK__ZERO;
+    if (archive->file)
+        part = tk__entries_within(archive);
+    if (archive->file && (is_required || part.count > 0))
+        tk__plan_weights(archive, &part, &list, optional);
+    for (int i = 0; !archive->file && i < list.count; i++) {
+        if (!list.items[i].is_repeat)
+            tk__add_tensor_entry(archive, list.items[i].name, list.items[i].tensor);
+    }
+    tk__free(tk, part.tensors);
+    tk__free(tk, list.items);
+    return !tk_failed(tk) && (!archive->file || part.count > 0);
+}
+
+TK_API bool tk_archive_weights(tk_archive *archive, const char *name, tk_module *module) {
+    if (!tk__enter_archive(archive, __func__, name, module, 1) ||
+        !tk__check_object(archive->tk, module, "the module"))
+        return false;
+    tk__text outer = archive->prefix;
+    tk__append(&archive->prefix, "%s.", name);
+    bool is_there = tk__archive_weights(archive, module, archive->ignored, false);
+    archive->prefix = outer;
+    return is_there;
+}
+
 // ===== train/progress.h ==========================================================================
 // The progress display.
 
@@ -20228,252 +20994,442 @@ TK_API void tk_progress_finish(tk_progress *progress, const char *format, ...) {
     tk_release(progress);
 }
 
-// ===== train/time.h ==============================================================================
-// Lengths of training time, such as "10ep", and the intervals that they mark.
+// ===== train/report_state.h ======================================================================
+// What a trainer keeps for showing its progress.
+// The trainer's progress displays, one for training and one for evaluating or predicting.
 
-typedef enum tk__unit {
-    TK__EPOCHS,
-    TK__BATCHES,
-    TK__SAMPLES
-} tk__unit;
+typedef struct tk__report {
+    tk_progress displays[2];
+    bool is_open[2];
+    // In a log, the closing lines of one batch count are a round: all printed, or all held back.
+    int64_t rounds;
+    int64_t round_batch;
+    double round_percent;
+    bool shows_round;
+    double last_shown; // seconds
+    tk__text held[2];
+} tk__report;
 
-static const char *const tk__unit_names[] = {"ep", "ba", "sp"};
+// ===== train/tally.h =============================================================================
+// Losses and metrics, added up over the batches of a step, an epoch or an evaluation.
 
-typedef struct tk__time {
-    int64_t count;
-    tk__unit unit;
-} tk__time;
-
-// `what` is the option that holds the text. A bare number counts epochs.
-TK__PRIVATE bool tk__parse_time(tk_context *tk, const char *what, const char *text,
-                                tk__time *time) {
-    tk__text lower = tk__lowercase(text);
-    size_t length = strlen(lower.text);
-    size_t digits = length;
-    time->unit = TK__EPOCHS;
-    for (int unit = 0; unit < TK__COUNT_OF(tk__unit_names) && length > 2; unit++) {
-        if (strcmp(lower.text + length - 2, tk__unit_names[unit]) != 0)
-            continue;
-        time->unit = (tk__unit)unit;
-        digits = length - 2;
-    }
-    double count = 0;
-    if (!tk__parse_number(lower.text, digits, &count) || count != floor(count) || count < 0 ||
-        count > 1e15)
-        return tk__fail(tk, TK_ERR_ARGUMENT,
-                        "%s is \"%s\", but must be a whole number of epochs, batches or samples, "
-                        "as in \"10ep\", \"500ba\" or \"1e6sp\"",
-                        what, text);
-    time->count = (int64_t)count;
-    return true;
-}
-
-TK__PRIVATE int64_t tk__elapsed(const tk_timestamp *now, tk__unit unit) {
-    return unit == TK__EPOCHS ? now->epoch : unit == TK__BATCHES ? now->batch : now->sample;
-}
-
-// Whether a multiple of the interval lies between the two moments. A batch may jump over one.
-TK__PRIVATE bool tk__crosses(tk__time interval, const tk_timestamp *before,
-                             const tk_timestamp *now) {
-    return interval.count > 0 && tk__elapsed(before, interval.unit) / interval.count !=
-                                     tk__elapsed(now, interval.unit) / interval.count;
-}
-
-TK__PRIVATE void tk__count_batch(tk_timestamp *time, int64_t samples) {
-    time->batch++;
-    time->batch_in_epoch++;
-    time->sample += samples;
-    time->sample_in_epoch += samples;
-}
-
-// ===== train/trainer.h ===========================================================================
-// What a trainer holds, and how it is made.
-
-struct tk_callback {
-    tk__object object;
-    tk_callback_desc desc;
-    tk_trainer *trainer;
-    bool is_initialized;
-    tk_callback *next;
-};
-
-// A loss term, summed over batches.
 typedef struct tk__term_total {
     char name[TK_MAX_NAME];
     double sum; // times the coefficient, which may differ from batch to batch
     double denominator;
 } tk__term_total;
 
-// The losses and metrics of an epoch or of an evaluation so far.
 typedef struct tk__tally {
     tk__term_total terms[TK_MAX_LOSS_TERMS];
     int term_count;
+    tk_metric *metrics[TK_MAX_METRICS];
     double *counts[TK_MAX_METRICS];
-    bool has_metrics;
+    int metric_count;
+    bool guesses;     // the only metric is accuracy, to be used where it applies
+    bool has_metrics; // they have seen a batch
 } tk__tally;
 
-// The trainer's progress displays, one for training and one for evaluating or predicting.
-typedef struct tk__report {
-    bool is_on;
-    tk_progress displays[2];
-    bool is_open[2];
-    // In a log, the closing lines of one batch count are a round: all printed, or all held back.
-    int64_t rounds;
-    int64_t round_batch;
-    bool shows_round;
-    double last_shown; // seconds
-    tk__text held[2];
-} tk__report;
+// Gives a zeroed tally those of `metrics` that are not NULL. Free it also after a failure.
+TK__PRIVATE void tk__start_tally(tk_context *tk, tk__tally *tally,
+                                 tk_metric *const metrics[TK_MAX_METRICS], bool guesses) {
+    tally->guesses = guesses;
+    for (int given = 0; given < TK_MAX_METRICS; given++) {
+        tk_metric *metric = metrics[given];
+        if (!metric || !tk__check_object(tk, metric, "a metric"))
+            continue;
+        for (int i = 0; i < tally->metric_count; i++) {
+            if (strcmp(tally->metrics[i]->name, metric->name) == 0)
+                tk__raise(tk, TK_ERR_ARGUMENT, "two metrics are called \"%s\"", metric->name);
+        }
+        tk__use(metric);
+        tally->metrics[tally->metric_count] = metric;
+        tally->counts[tally->metric_count++] = TK__NEW(tk, double, metric->desc.counts);
+    }
+}
+
+TK__PRIVATE void tk__free_tally(tk_context *tk, tk__tally *tally) {
+    for (int i = 0; i < tally->metric_count; i++) {
+        tk__free(tk, tally->counts[i]);
+        tk__stop_using(tally->metrics[i]);
+    }
+}
+
+TK__PRIVATE void tk__reset_tally(tk__tally *tally) {
+    tally->term_count = 0;
+    tally->has_metrics = false;
+    for (int i = 0; i < tally->metric_count; i++)
+        memset(tally->counts[i], 0, (size_t)tally->metrics[i]->desc.counts * sizeof(double));
+}
+
+// The total of this name, which is added if it is new. NULL if there is no room.
+TK__PRIVATE tk__term_total *tk__total_named(tk_context *tk, tk__tally *tally, const char *name) {
+    for (int i = 0; i < tally->term_count; i++) {
+        if (strcmp(tally->terms[i].name, name) == 0)
+            return &tally->terms[i];
+    }
+    if (!tk__check(tk, tally->term_count < TK_MAX_LOSS_TERMS, TK_ERR_ARGUMENT,
+                   "the loss's terms have more than %d names", TK_MAX_LOSS_TERMS))
+        return NULL;
+    tk__term_total *total = &tally->terms[tally->term_count++];
+    memset(total, 0, sizeof *total);
+    memcpy(total->name, name, strlen(name));
+    return total;
+}
+
+TK__PRIVATE void tk__tally_terms(tk_context *tk, tk__tally *tally, const tk_loss_terms *terms) {
+    for (const tk_loss_term *term = terms->terms; term < terms->terms + terms->count; term++) {
+        tk__term_total *total = tk__total_named(tk, tally, term->name);
+        if (!total || term->denominator == 0)
+            continue;
+        total->sum += term->coefficient * tk_item(tk, term->sum);
+        total->denominator += term->denominator;
+    }
+}
+
+TK__PRIVATE void tk__tally_metrics(tk_context *tk, tk__tally *tally, const tk_batch *batch,
+                                   const tk_batch *outputs) {
+    if (tally->metric_count == 0 || (tally->guesses && !tk__is_classification(tk, batch, outputs)))
+        return;
+    tally->has_metrics = true;
+    for (int i = 0; i < tally->metric_count; i++)
+        tk__update_counts(tally->metrics[i], tally->counts[i], batch, outputs);
+}
+
+// Both have the same metrics.
+TK__PRIVATE void tk__add_tally(tk_context *tk, tk__tally *tally, const tk__tally *part) {
+    for (int i = 0; i < part->term_count; i++) {
+        tk__term_total *total = tk__total_named(tk, tally, part->terms[i].name);
+        if (!total)
+            return;
+        total->sum += part->terms[i].sum;
+        total->denominator += part->terms[i].denominator;
+    }
+    tally->has_metrics = tally->has_metrics || part->has_metrics;
+    for (int i = 0; i < part->metric_count; i++) {
+        for (int k = 0; k < part->metrics[i]->desc.counts; k++)
+            tally->counts[i][k] += part->counts[i][k];
+    }
+}
+
+TK__PRIVATE double tk__term_value(const tk__term_total *total) {
+    return total->denominator > 0 ? total->sum / total->denominator : 0;
+}
+
+TK__PRIVATE double tk__mean_loss(const tk__tally *tally) {
+    double loss = 0;
+    for (int i = 0; i < tally->term_count; i++)
+        loss += tk__term_value(&tally->terms[i]);
+    return loss;
+}
+
+TK__PRIVATE double tk__metric_value_in(const tk__tally *tally, int index) {
+    return tk__value_of_counts(tally->metrics[index], tally->counts[index]);
+}
+
+// ===== train/time.h ==============================================================================
+// Lengths of training time, such as "10ep", and the intervals that they mark.
+
+typedef enum tk__unit {
+    TK__ITERATIONS,
+    TK__EPOCHS,
+    TK__BATCHES,
+    TK__SAMPLES,
+    TK__TOKENS,
+    TK__SECONDS,
+    TK__FRACTION // of the run's duration
+} tk__unit;
+
+static const char *const tk__unit_names[] = {"iter", "ep", "ba", "sp", "tok", "sec", "dur"};
+
+typedef struct tk__time {
+    double count;
+    tk__unit unit;
+} tk__time;
+
+// Reads "1h20m30s", in which each part is optional.
+TK__PRIVATE bool tk__parse_clock_time(const char *text, double *seconds) {
+    static const double lengths[] = {3600, 60, 1};
+    const char *at = text;
+    *seconds = 0;
+    for (int part = 0; part < 3; part++) {
+        size_t digits = strspn(at, "0123456789");
+        double count = 0;
+        if (at[digits] != "hms"[part] || !tk__parse_number(at, digits, &count))
+            continue;
+        *seconds += count * lengths[part];
+        at += digits + 1;
+    }
+    return at > text && *at == 0;
+}
+
+TK__PRIVATE bool tk__read_time(const char *text, tk__unit bare_unit, tk__time *time) {
+    time->unit = TK__SECONDS;
+    if (tk__parse_clock_time(text, &time->count))
+        return true;
+    size_t digits = strspn(text, "0123456789+-.e");
+    if (digits > 0 && text[digits - 1] == 'e')
+        digits--; // it starts "ep"
+    time->unit = bare_unit;
+    bool has_unit = text[digits] == 0;
+    for (int unit = 0; unit < TK__COUNT_OF(tk__unit_names); unit++) {
+        if (strcmp(text + digits, tk__unit_names[unit]) != 0)
+            continue;
+        time->unit = (tk__unit)unit;
+        has_unit = true;
+    }
+    return has_unit && tk__parse_number(text, digits, &time->count);
+}
+
+// `what` is the option that holds the text. A bare number counts in `bare_unit`.
+TK__PRIVATE bool tk__parse_time_in(tk_context *tk, const char *what, const char *text,
+                                   tk__unit bare_unit, tk__time *time) {
+    tk__time read = {0, bare_unit};
+    if (!tk__read_time(tk__lowercase(text).text, bare_unit, &read) || read.count < 0 ||
+        read.count > 1e15 || (read.unit != TK__FRACTION && read.count != floor(read.count)))
+        return tk__fail(tk, TK_ERR_ARGUMENT,
+                        "%s is \"%s\", but must be a whole number with a unit, as in 2iter, 10ep, "
+                        "500ba, 1e6sp, 1e9tok, 90sec or 1h20m, or a fraction such as 0.1dur",
+                        what, text);
+    *time = read;
+    return true;
+}
+
+TK__PRIVATE bool tk__parse_time(tk_context *tk, const char *what, const char *text,
+                                tk__time *time) {
+    return tk__parse_time_in(tk, what, text, TK__EPOCHS, time);
+}
+
+TK__PRIVATE tk__text tk__time_text(tk__time time) {
+    return tk__format("%s%s", tk__number(time.count).text, tk__unit_names[time.unit]);
+}
+
+// The counter for any unit but TK__FRACTION.
+TK__PRIVATE double tk__elapsed(const tk_timestamp *now, tk__unit unit) {
+    int64_t counters[] = {now->iteration, now->epoch, now->batch, now->sample, now->token};
+    return unit < TK__SECONDS ? (double)counters[unit] : now->seconds;
+}
+
+// Whether a multiple of the interval lies between the two moments. A batch may jump over one.
+TK__PRIVATE bool tk__crosses(tk__time interval, const tk_timestamp *before,
+                             const tk_timestamp *now) {
+    return interval.count > 0 && floor(tk__elapsed(before, interval.unit) / interval.count) !=
+                                     floor(tk__elapsed(now, interval.unit) / interval.count);
+}
+
+TK__PRIVATE void tk__count_batch(tk_timestamp *time, int64_t samples, int64_t tokens) {
+    time->batch++;
+    time->batch_in_epoch++;
+    time->sample += samples;
+    time->sample_in_epoch += samples;
+    time->token += tokens;
+    time->token_in_epoch += tokens;
+}
+
+// ===== train/trainer.h ===========================================================================
+// What a trainer holds.
+// The order in which callbacks get an event.
+
+typedef enum tk__turn {
+    TK__TURN_SCHEDULE,
+    TK__TURN_ALGORITHM,
+    TK__TURN_CALLBACK,
+    TK__TURN_SAVER, // so that a checkpoint holds all that the others did
+    TK__TURN_LOGGER
+} tk__turn;
+
+struct tk_callback {
+    tk__object object;
+    tk_callback_desc desc;
+    char name[TK_MAX_NAME];
+    tk__turn turn;
+    void (*destroy)(tk_context *tk, void *user); // frees what a built-in one holds; optional
+    void (*resume)(tk_state *state, void *user); // runs between BEFORE_LOAD and AFTER_LOAD
+    tk_trainer *trainer;
+    bool is_initialized;
+    bool is_closed;
+    bool awaits_post_close;
+    tk_callback *next;
+};
+
+typedef struct tk__evaluator {
+    char name[TK_MAX_NAME];
+    tk_loader *loader;
+    tk__time interval;
+    tk__tally tally;
+    int64_t evaluated_at; // a batch count, or -1
+} tk__evaluator;
+
+typedef struct tk__result_table {
+    tk_result *items;
+    struct tk__result_mark *marks; // one for each item
+    int count;
+} tk__result_table;
+
+// Is told when an event (`callback` is NULL) or a callback's part in it begins and ends.
+typedef struct tk__event_watcher {
+    void (*notice)(void *user, const tk_callback *callback, tk_event event, bool begins);
+    void *user;
+} tk__event_watcher;
 
 struct tk_trainer {
     tk__object object;
     tk_state state;
+    tk_trainer_desc desc; // with defaults filled in, and copies of the texts that are still read
     tk_loader *train_loader;
-    tk_loader *eval_loader;
-    tk_loss loss;
-    tk_metric *metrics[TK_MAX_METRICS];
-    int metric_count;
-    bool guesses_metrics; // the only metric is accuracy, to be used where it applies
-    bool train_metrics;
+    tk__evaluator *evaluators[TK_MAX_EVALUATORS];
+    int evaluator_count;
     tk__time duration;
     tk__time eval_interval;
     tk__time iteration_length;
     tk_callback *first_callback;
+    tk_callback *first_logger; // they come last
+    tk__event_watcher event_watcher;
 
     bool is_initialized;
-    bool is_fitting;
+    bool is_fitting;    // from FIT_START to AFTER_FIT
+    bool is_advancing;  // within tk_advance
+    bool is_in_batch;   // from BEFORE_DATALOADER to BATCH_END
+    bool is_ending;     // from FIT_END on
     bool is_evaluating; // or predicting
-    bool stops;
-    int64_t evaluated_at; // a batch count, or -1
-    double train_seconds;
+    bool is_scheduled;  // the evaluation is one of the fit's own
+    bool has_ended;     // a fit went all the way, and there is no new duration
+    bool is_closed;
+    bool may_resume; // files of an earlier try at this run are expected, and no reason to fail
+    int stops;       // atomic
+
+    tk_timestamp previous; // before the counters last advanced
+    double clock_mark;     // the seconds since are training time that `state.time` lacks
+    double unbooked_seconds;
+    double eval_seconds; // of all evaluations within fits
+    bool counts_first;   // see train/step.h
+    tk__tally step_tally;
     tk__tally epoch_tally;
-    tk__tally eval_tally;
-    tk_result *results;
-    int result_count;
+    tk__tally default_metrics; // for evaluators; it never counts
+    tk__result_table results;
     tk__report report;
 };
 
-TK__PRIVATE void tk__destroy_trainer(void *object) {
-    tk_trainer *trainer = (tk_trainer *)object;
-    tk_context *tk = trainer->object.tk;
-    while (trainer->first_callback) {
-        tk_callback *callback = trainer->first_callback;
-        trainer->first_callback = callback->next;
-        tk__stop_using(callback);
+#define TK__FOR_CALLBACKS(callback, trainer)                                                       \
+    for (tk_callback *callback = (trainer)->first_callback; callback; callback = callback->next)
+
+TK_API const tk_state *tk_trainer_state(const tk_trainer *trainer) {
+    return trainer ? &trainer->state : NULL;
+}
+
+// The evaluator whose name is the first `length` bytes of `name`, or NULL.
+TK__PRIVATE tk__evaluator *tk__find_evaluator(const tk_trainer *trainer, const char *name,
+                                              size_t length) {
+    for (int i = 0; i < trainer->evaluator_count; i++) {
+        tk__evaluator *evaluator = trainer->evaluators[i];
+        if (strlen(evaluator->name) == length && strncmp(evaluator->name, name, length) == 0)
+            return evaluator;
     }
-    for (int i = 0; i < trainer->metric_count; i++) {
-        tk__free(tk, trainer->epoch_tally.counts[i]);
-        tk__free(tk, trainer->eval_tally.counts[i]);
-        tk__stop_using(trainer->metrics[i]);
-    }
-    for (int i = 0; i < trainer->result_count; i++)
-        tk__free(tk, trainer->results[i].name);
-    tk__free(tk, trainer->results);
-    tk__stop_using(trainer->train_loader);
-    tk__stop_using(trainer->eval_loader);
-    tk__stop_using(trainer->state.optimizer);
-    tk__stop_using(trainer->state.model);
+    return NULL;
 }
 
-TK__PRIVATE void tk__add_metric(tk_context *tk, tk_trainer *trainer, tk_metric *metric) {
-    if (!metric || !tk__check_object(tk, metric, "a metric"))
-        return;
-    for (int i = 0; i < trainer->metric_count; i++) {
-        if (strcmp(trainer->metrics[i]->name, metric->name) == 0)
-            tk__raise(tk, TK_ERR_ARGUMENT, "two metrics are called \"%s\"", metric->name);
-    }
-    if (tk_failed(tk))
-        return;
-    int index = trainer->metric_count++;
-    tk__use(metric);
-    trainer->metrics[index] = metric;
-    trainer->epoch_tally.counts[index] = TK__NEW(tk, double, metric->desc.counts);
-    trainer->eval_tally.counts[index] = TK__NEW(tk, double, metric->desc.counts);
-}
+// ===== train/clock.h =============================================================================
+// A trainer's own time: how far the run has come, and what is due.
+// Zero for tokens and seconds, where it cannot be known ahead.
 
-TK__PRIVATE void tk__set_up_metrics(tk_context *tk, tk_trainer *trainer,
-                                    const tk_trainer_desc *desc) {
-    for (int i = 0; i < TK_MAX_METRICS; i++)
-        tk__add_metric(tk, trainer, desc->metrics[i]);
-    // A model with a loss of its own may have its classes on another axis.
-    trainer->guesses_metrics = trainer->metric_count == 0 && !desc->model->loss.function;
-    tk_metric *guess = trainer->guesses_metrics ? tk_accuracy(tk) : NULL;
-    tk__add_metric(tk, trainer, guess);
-    tk_release(guess);
-}
-
-TK__PRIVATE void tk__set_up_times(tk_context *tk, tk_trainer *trainer,
-                                  const tk_trainer_desc *desc) {
-    tk__parse_time(tk, "duration", tk__text_or(desc->duration, "1ep"), &trainer->duration);
-    tk__parse_time(tk, "eval_interval", tk__text_or(desc->eval_interval, "1ep"),
-                   &trainer->eval_interval);
-    tk__parse_time(tk, "iteration_length", tk__text_or(desc->iteration_length, "0ep"),
-                   &trainer->iteration_length);
-    if (trainer->iteration_length.unit != TK__EPOCHS)
-        tk__raise(tk, TK_ERR_ARGUMENT, "iteration_length is \"%s\", but must be in epochs",
-                  desc->iteration_length);
-}
-
-TK__PRIVATE int64_t tk__batches_in(tk__time time, const tk_loader *loader) {
-    const tk__recipe *recipe = &loader->recipe;
-    int64_t per_epoch = tk_batch_count(loader);
-    if (time.unit == TK__EPOCHS)
-        return time.count <= INT64_MAX / per_epoch ? time.count * per_epoch : INT64_MAX;
+TK__PRIVATE double tk__batches_in(const tk_trainer *trainer, tk__time time) {
+    const tk_loader *loader = trainer->train_loader;
+    if (!loader || time.unit > TK__SAMPLES)
+        return 0;
+    double per_epoch = (double)tk_batch_count(loader);
     if (time.unit == TK__BATCHES)
         return time.count;
-    return time.count / recipe->epoch_samples * per_epoch +
-           tk__ceil_div(time.count % recipe->epoch_samples, recipe->desc.batch_size);
+    if (time.unit != TK__SAMPLES)
+        return time.count * per_epoch *
+               (time.unit == TK__ITERATIONS ? trainer->iteration_length.count : 1);
+    double epoch_samples = (double)loader->recipe.epoch_samples;
+    return floor(time.count / epoch_samples) * per_epoch +
+           ceil(fmod(time.count, epoch_samples) / loader->recipe.desc.batch_size);
 }
 
-// A trainer that only evaluates or predicts needs no training set.
-TK__PRIVATE void tk__set_up_loaders(tk_context *tk, tk_trainer *trainer, tk_trainer_desc *desc) {
-    desc->eval.batch_size = tk__int_or(desc->eval.batch_size, desc->train.batch_size);
-    if (desc->train.dataset)
-        trainer->train_loader = tk__new_loader(tk, &desc->train, "the training set");
-    if (desc->eval.dataset)
-        trainer->eval_loader = tk__new_loader(tk, &desc->eval, "the evaluation set");
-    tk__adopt(trainer->train_loader);
-    tk__adopt(trainer->eval_loader);
-    if (trainer->train_loader)
-        trainer->state.total_batches = tk__batches_in(trainer->duration, trainer->train_loader);
+// The same time in a unit that advances with every batch.
+TK__PRIVATE tk__time tk__finely(const tk_trainer *trainer, tk__time time) {
+    if (time.unit == TK__FRACTION) {
+        tk__time whole = tk__finely(trainer, trainer->duration);
+        double count = time.count * whole.count;
+        // 0.1 * 30 is just over 3.
+        whole.count = whole.unit == TK__SECONDS ? count : ceil(count * (1 - 1e-14));
+        return whole;
+    }
+    tk__time batches = {tk__batches_in(trainer, time), TK__BATCHES};
+    return time.unit < TK__BATCHES ? batches : time;
 }
 
-TK__PRIVATE void tk__set_up_optimizer(tk_context *tk, tk_trainer *trainer, tk_optimizer *given) {
-    tk_optimizer *optimizer = given ? given : tk_sgd(tk, NULL);
-    if (given)
-        tk__use(optimizer);
-    else
-        tk__adopt(optimizer);
-    trainer->state.optimizer = optimizer;
-    if (optimizer && optimizer->count == 0)
-        tk_optimize(optimizer, trainer->state.model, NULL);
+// The same time in a unit that has a counter: only a fraction changes.
+TK__PRIVATE tk__time tk__resolved(const tk_trainer *trainer, tk__time time) {
+    return time.unit == TK__FRACTION ? tk__finely(trainer, time) : time;
 }
 
-TK_API tk_trainer *tk_trainer_create(tk_context *tk, const tk_trainer_desc *desc) {
-    TK__OPTIONS(tk_trainer_desc, options, desc);
-    if (!tk__enter(tk, __func__) || !tk__check_object(tk, options.model, "the model") ||
-        (options.optimizer && !tk__check_object(tk, options.optimizer, "the optimizer")))
-        return NULL;
-    tk_trainer *trainer = TK__NEW_OBJECT(tk, tk_trainer, tk__destroy_trainer);
-    if (!trainer)
-        return NULL;
-    tk__use(options.model);
-    trainer->state.tk = tk;
-    trainer->state.trainer = trainer;
-    trainer->state.model = options.model;
-    trainer->state.label = "train";
-    trainer->loss = options.loss.function ? options.loss : options.model->loss;
-    trainer->train_metrics = options.train_metrics;
-    trainer->evaluated_at = -1;
-    trainer->report.is_on = !options.no_progress;
-    tk__set_up_times(tk, trainer, &options);
-    tk__set_up_loaders(tk, trainer, &options);
-    tk__set_up_metrics(tk, trainer, &options);
-    tk__set_up_optimizer(tk, trainer, options.optimizer);
-    // After a failure the program keeps its metrics, so that it can try the same desc again.
-    for (int i = 0; !tk_failed(tk) && i < TK_MAX_METRICS; i++)
-        tk_release(options.metrics[i]);
-    return (tk_trainer *)tk__finish_object(tk, trainer);
+// The time so far, as a multiple of `time`, which may be zero. It rises with every batch.
+TK__PRIVATE double tk__share_passed(const tk_trainer *trainer, tk__time time) {
+    tk__time fine = tk__finely(trainer, time);
+    return fine.count > 0 ? tk__elapsed(&trainer->state.time, fine.unit) / fine.count : 1;
+}
+
+// Whether the counters' last advance passed a multiple of the interval. Ask at BATCH_END,
+// EPOCH_END and ITERATION_END, or at their CHECKPOINT events: the unit decides which one says yes.
+TK__PRIVATE bool tk__is_due(const tk_trainer *trainer, tk__time interval) {
+    return tk__crosses(tk__resolved(trainer, interval), &trainer->previous, &trainer->state.time);
+}
+
+TK__PRIVATE bool tk__is_checkpoint_event(tk_event event) {
+    return event == TK_EVENT_BATCH_CHECKPOINT || event == TK_EVENT_EPOCH_CHECKPOINT ||
+           event == TK_EVENT_ITERATION_CHECKPOINT;
+}
+
+// For work that is done at each interval and at the run's end, but once at most for a batch count.
+// Call it at every event. `done_at` starts as -1, and belongs in checkpoints.
+TK__PRIVATE bool tk__takes_turn(const tk_trainer *trainer, tk_event event, tk__time interval,
+                                int64_t *done_at) {
+    bool is_due = event == TK_EVENT_FIT_END
+                      ? interval.count > 0
+                      : tk__is_checkpoint_event(event) && tk__is_due(trainer, interval);
+    if (!is_due || *done_at == trainer->state.time.batch)
+        return false;
+    *done_at = trainer->state.time.batch;
+    return true;
+}
+
+TK__PRIVATE bool tk__has_time_left(const tk_trainer *trainer) {
+    return !tk__atomic_load(&trainer->stops) &&
+           tk__elapsed(&trainer->state.time, trainer->duration.unit) < trainer->duration.count;
+}
+
+// After the time or the duration has changed.
+TK__PRIVATE void tk__update_fraction_done(tk_trainer *trainer) {
+    trainer->state.fraction_done = fmin(tk__share_passed(trainer, trainer->duration), 1);
+}
+
+TK__PRIVATE bool tk__set_duration(tk_context *tk, tk_trainer *trainer, const char *text) {
+    tk__time duration;
+    if (!tk__parse_time(tk, "duration", text, &duration) ||
+        !tk__check(tk, duration.unit != TK__FRACTION, TK_ERR_ARGUMENT,
+                   "duration is \"%s\", but cannot be a fraction of itself", text) ||
+        !tk__check(tk, duration.unit != TK__ITERATIONS || trainer->iteration_length.count > 0,
+                   TK_ERR_ARGUMENT, "duration is \"%s\", but there is no iteration_length", text))
+        return false;
+    trainer->duration = duration;
+    trainer->state.total_batches = (int64_t)fmin(tk__batches_in(trainer, duration), 9e18);
+    tk__update_fraction_done(trainer);
+    return true;
+}
+
+TK_API void tk_set_duration(tk_trainer *trainer, const char *duration) {
+    tk_context *tk = tk__enter_object(trainer, __func__);
+    if (!tk || !tk__check_given(tk, duration != NULL, "the duration") ||
+        !tk__set_duration(tk, trainer, duration))
+        return;
+    trainer->has_ended = false;
+    tk__atomic_store(&trainer->stops, 0);
+}
+
+TK_API void tk_stop(tk_trainer *trainer) {
+    if (trainer)
+        tk__atomic_store(&trainer->stops, 1);
 }
 
 // ===== train/events.h ============================================================================
@@ -20521,45 +21477,140 @@ static const char *const tk__event_names[] = {
     "predict_after_forward",
     "predict_batch_end",
     "predict_end",
+    "sanity_check_start",
+    "sanity_check_end",
+    "after_fit",
+    "failure",
 };
 
 TK_API const char *tk_event_name(tk_event event) {
     return (unsigned)event < TK__COUNT_OF(tk__event_names) ? tk__event_names[event] : "unknown";
 }
 
+// Runs `close` or `post_close`, also after a failure. Returns whether it went well.
+TK__PRIVATE bool tk__run_closer(const tk_callback *callback, void (*closer)(tk_context *, void *)) {
+    tk_context *tk = callback->object.tk;
+    if (!closer)
+        return true;
+    tk__saved_error earlier = tk__set_error_aside(tk);
+    tk__enter(tk, "tk_close");
+    closer(tk, callback->desc.user);
+    bool went_well = !tk_failed(tk);
+    tk__restore_error(tk, &earlier);
+    return went_well;
+}
+
+TK__PRIVATE void tk__close_callback(tk_callback *callback) {
+    if (callback->is_closed)
+        return;
+    callback->is_closed = true;
+    callback->awaits_post_close = tk__run_closer(callback, callback->desc.close);
+}
+
+TK__PRIVATE void tk__post_close_callback(tk_callback *callback) {
+    if (!callback->awaits_post_close)
+        return;
+    callback->awaits_post_close = false;
+    tk__run_closer(callback, callback->desc.post_close);
+}
+
+TK__PRIVATE void tk__close_callbacks(tk_trainer *trainer) {
+    trainer->is_closed = true;
+    TK__FOR_CALLBACKS (callback, trainer) {
+        tk__close_callback(callback);
+    }
+    TK__FOR_CALLBACKS (callback, trainer) {
+        tk__post_close_callback(callback);
+    }
+}
+
+TK_API void tk_close(tk_trainer *trainer) {
+    if (!trainer)
+        return;
+    tk_context *tk = trainer->object.tk;
+    tk__enter(tk, __func__);
+    if (tk__check(tk, !trainer->is_advancing && !trainer->is_evaluating, TK_ERR_STATE,
+                  "the trainer is running: a callback ends a run with tk_stop"))
+        tk__close_callbacks(trainer);
+}
+
 TK__PRIVATE void tk__destroy_callback(void *object) {
-    const tk_callback *callback = (const tk_callback *)object;
-    if (callback->desc.close)
-        callback->desc.close(callback->desc.user);
+    tk_callback *callback = (tk_callback *)object;
+    tk__close_callback(callback);
+    tk__post_close_callback(callback);
+    if (callback->destroy)
+        callback->destroy(callback->object.tk, callback->desc.user);
 }
 
 // `size` is that of a struct that starts with a tk_callback. Its `user` is that struct.
-TK__PRIVATE tk_callback *tk__new_callback(tk_context *tk, size_t size,
+TK__PRIVATE tk_callback *tk__new_callback(tk_context *tk, size_t size, const char *name,
+                                          tk__turn turn,
                                           void (*on_event)(tk_state *, tk_event, void *)) {
-    tk_callback *callback = (tk_callback *)tk__new_object(tk, size, tk__destroy_callback);
-    tk_callback_desc desc = {on_event, NULL, callback};
-    if (callback)
-        callback->desc = desc;
-    return callback;
+    tk_callback *callback =
+        tk_failed(tk) ? NULL : (tk_callback *)tk__new_object(tk, size, tk__destroy_callback);
+    if (!callback)
+        return NULL;
+    callback->desc.on_event = on_event;
+    callback->desc.user = callback;
+    callback->turn = turn;
+    tk__copy_name(tk, callback->name, name);
+    return (tk_callback *)tk__finish_object(tk, callback);
 }
 
+#define TK__NEW_CALLBACK(tk, type, name, turn, on_event)                                           \
+    ((type *)(void *)tk__new_callback(tk, sizeof(type), name, turn, on_event))
+
 TK_API tk_callback *tk_callback_create(tk_context *tk, const tk_callback_desc *desc) {
-    if (!tk__enter(tk, __func__) || !tk__check_given(tk, desc && desc->on_event, "on_event"))
+    if (!tk__enter(tk, __func__) ||
+        !tk__check_given(tk, desc && (desc->on_event || desc->on_record), "on_event"))
         return NULL;
-    tk_callback *callback = tk__new_callback(tk, sizeof *callback, NULL);
+    tk__turn turn = desc->on_record      ? TK__TURN_LOGGER
+                    : desc->is_algorithm ? TK__TURN_ALGORITHM
+                                         : TK__TURN_CALLBACK;
+    tk_callback *callback =
+        TK__NEW_CALLBACK(tk, tk_callback, tk__text_or(desc->name, "Callback"), turn, NULL);
     if (callback)
         callback->desc = *desc;
     return callback;
 }
 
+TK__PRIVATE void tk__notice(const tk_trainer *trainer, const tk_callback *callback, tk_event event,
+                            bool begins) {
+    if (trainer->event_watcher.notice)
+        trainer->event_watcher.notice(trainer->event_watcher.user, callback, event, begins);
+}
+
+// Errors within start with the callback's name, unless a public function gives its own.
 TK__PRIVATE void tk__send(tk_trainer *trainer, const tk_callback *callback, tk_event event) {
-    if (!tk_failed(trainer->object.tk))
-        callback->desc.on_event(&trainer->state, event, callback->desc.user);
+    tk_context *tk = trainer->object.tk;
+    if (!callback->desc.on_event || !tk__enter(tk, callback->name))
+        return;
+    tk__notice(trainer, callback, event, true);
+    callback->desc.on_event(&trainer->state, event, callback->desc.user);
+    tk__notice(trainer, callback, event, false);
+    tk__enter(tk, "tk_fit");
 }
 
 TK__PRIVATE void tk__emit(tk_trainer *trainer, tk_event event) {
-    for (const tk_callback *callback = trainer->first_callback; callback; callback = callback->next)
+    if (!trainer->first_callback)
+        return;
+    tk__notice(trainer, NULL, event, true);
+    TK__FOR_CALLBACKS (callback, trainer) {
         tk__send(trainer, callback, event);
+    }
+    tk__notice(trainer, NULL, event, false);
+}
+
+// Tells each callback of the context's error, which stays the first whatever they do.
+TK__PRIVATE void tk__emit_failure(tk_trainer *trainer) {
+    tk_context *tk = trainer->object.tk;
+    TK__FOR_CALLBACKS (callback, trainer) {
+        tk__saved_error failure = tk__set_error_aside(tk);
+        trainer->state.error = failure.message;
+        tk__send(trainer, callback, TK_EVENT_FAILURE);
+        trainer->state.error = NULL;
+        tk__restore_error(tk, &failure);
+    }
 }
 
 // From the last callback back to this one. Each gets INIT until it has once gone well.
@@ -20582,22 +21633,35 @@ TK__PRIVATE void tk__initialize(tk_trainer *trainer) {
     if (was_initialized)
         return;
     tk__emit(trainer, TK_EVENT_BEFORE_LOAD);
+    TK__FOR_CALLBACKS (callback, trainer) {
+        if (callback->resume && tk__enter(trainer->object.tk, callback->name))
+            callback->resume(&trainer->state, callback->desc.user);
+    }
     tk__emit(trainer, TK_EVENT_AFTER_LOAD);
     trainer->is_initialized = !tk_failed(trainer->object.tk);
 }
 
+TK__PRIVATE bool tk__check_open(tk_context *tk, const tk_trainer *trainer) {
+    return tk__check(tk, !trainer->is_closed, TK_ERR_STATE, "the trainer has been closed");
+}
+
 TK_API void tk_add_callback(tk_trainer *trainer, tk_callback *callback) {
     tk_context *tk = tk__enter_object(trainer, __func__);
-    if (!tk || !tk__check_object(tk, callback, "the callback") ||
+    if (!tk || !tk__check_open(tk, trainer) || !tk__check_object(tk, callback, "the callback") ||
         !tk__check(tk, !callback->trainer, TK_ERR_STATE,
                    "the callback belongs to a trainer already"))
         return;
     tk_callback **link = &trainer->first_callback;
-    while (*link)
+    while (*link && (*link)->turn <= callback->turn)
         link = &(*link)->next;
+    callback->next = *link;
     *link = callback;
     callback->trainer = trainer;
     tk__adopt(callback);
+    if (callback->turn == TK__TURN_LOGGER && !trainer->first_logger)
+        trainer->first_logger = callback;
+    if (callback->resume)
+        trainer->may_resume = true;
     if (trainer->is_initialized)
         tk__initialize_from(trainer, callback);
 }
@@ -20611,44 +21675,175 @@ TK__PRIVATE void tk__end_batch_scope(tk_state *state, tk_scope scope) {
 }
 
 // ===== train/results.h ===========================================================================
-// Logged values: adding them up over batches, looking them up, and saving them.
+// Logging: records go to the loggers, and the last value of each metric stays in a table.
 
-TK__PRIVATE tk_result *tk__find_result(const tk_trainer *trainer, const char *name) {
-    for (int i = 0; i < trainer->result_count; i++) {
-        if (strcmp(trainer->results[i].name, name) == 0)
-            return &trainer->results[i];
+typedef struct tk__result_mark {
+    uint32_t hash; // of the name; monitors log hundreds of them at every step
+    bool is_fresh; // logged since the batch began
+} tk__result_mark;
+
+TK__PRIVATE uint32_t tk__name_hash(const char *name) {
+    uint32_t hash = 0;
+    for (; *name; name++)
+        hash = hash * 31 + (unsigned char)*name;
+    return hash;
+}
+
+// The index of the result, or -1.
+TK__PRIVATE int tk__find_result(const tk__result_table *table, const char *name) {
+    uint32_t hash = tk__name_hash(name);
+    for (int i = 0; i < table->count; i++) {
+        if (table->marks[i].hash == hash && strcmp(table->items[i].name, name) == 0)
+            return i;
     }
-    return NULL;
+    return -1;
+}
+
+TK__PRIVATE int tk__add_result(tk_context *tk, tk__result_table *table, const char *name) {
+    tk_result *items = (tk_result *)tk__grow(tk, table->items, table->count, sizeof *items);
+    table->items = items ? items : table->items;
+    tk__result_mark *marks =
+        (tk__result_mark *)tk__grow(tk, table->marks, table->count, sizeof *marks);
+    table->marks = marks ? marks : table->marks;
+    const char *copy = items && marks ? tk__copy_text(tk, name) : NULL;
+    if (!copy)
+        return -1;
+    items[table->count].name = copy;
+    marks[table->count].hash = tk__name_hash(name);
+    return table->count++;
+}
+
+TK__PRIVATE void tk__set_result(tk_context *tk, tk__result_table *table, const char *name,
+                                double value) {
+    int index = tk__find_result(table, name);
+    if (index < 0)
+        index = tk__add_result(tk, table, name);
+    if (index < 0)
+        return;
+    table->items[index].value = value;
+    table->marks[index].is_fresh = true;
+}
+
+TK__PRIVATE void tk__age_results(tk__result_table *table) {
+    for (int i = 0; i < table->count; i++)
+        table->marks[i].is_fresh = false;
+}
+
+TK__PRIVATE void tk__free_results(tk_context *tk, tk__result_table *table) {
+    for (int i = 0; i < table->count; i++)
+        tk__free(tk, table->items[i].name);
+    tk__free(tk, table->items);
+    tk__free(tk, table->marks);
+}
+
+TK__PRIVATE void tk__send_record(tk_trainer *trainer, tk_record record) {
+    tk_context *tk = trainer->object.tk;
+    const char *call = tk->call;
+    record.step = TK_SET(tk__optional_or(record.step, (double)trainer->state.time.batch));
+    for (tk_callback *logger = trainer->first_logger; logger; logger = logger->next) {
+        if (logger->is_initialized && !logger->is_closed && tk__enter(tk, logger->name))
+            logger->desc.on_record(&trainer->state, &record, logger->desc.user);
+    }
+    tk__enter(tk, call);
+}
+
+// To the loggers only, not to the table.
+TK__PRIVATE void tk__send_value(tk_trainer *trainer, tk_record_kind kind, const char *name,
+                                double value, const char *text) {
+    if (!trainer->first_logger)
+        return;
+    tk_record record = TK__ZERO;
+    record.kind = kind;
+    record.name = name;
+    record.value = value;
+    record.text = text;
+    tk__send_record(trainer, record);
+}
+
+TK__PRIVATE bool tk__check_text_table(tk_context *tk, const tk_text_table *table) {
+    bool is_whole = table->columns > 0 && table->rows >= 0 && table->headings &&
+                    (table->cells || table->rows == 0);
+    for (int i = 0; is_whole && i < table->columns; i++)
+        is_whole = table->headings[i] != NULL;
+    for (int64_t i = 0; is_whole && i < (int64_t)table->rows * table->columns; i++)
+        is_whole = table->cells[i] != NULL;
+    return tk__check(tk, is_whole, TK_ERR_ARGUMENT,
+                     "a table needs columns, and a text for each heading and cell");
+}
+
+TK__PRIVATE bool tk__check_logged_images(tk_context *tk, const tk_record *record) {
+    const tk__tensor *x = tk__float_argument(tk, record->images, "the images");
+    if (!x ||
+        !tk__check_form(tk, x,
+                        x->shape.rank == 4 && (x->shape.dims[1] == 1 || x->shape.dims[1] == 3),
+                        "the batch of images", "[N, 1 or 3, H, W]") ||
+        (record->masks && !tk__check_batch(tk, record->masks)))
+        return false;
+    tk_shape pixels = tk__remove_axis(x->shape, 1);
+    for (int i = 0; record->masks && i < record->masks->count; i++) {
+        const tk__tensor *mask =
+            tk__typed_argument(tk, record->masks->tensors[i], TK_DTYPE_I32, "a mask");
+        if (!mask || !tk__check_form(tk, mask, tk__same_shape(&mask->shape, &pixels), "a mask",
+                                     tk__shape_text(&pixels).text))
+            return false;
+    }
+    return true;
+}
+
+TK__PRIVATE bool tk__check_record(tk_context *tk, const tk_record *record) {
+    return tk__check_given(tk, record && record->name && record->name[0], "the name") &&
+           tk__check_range(tk, "the kind", record->kind, TK_RECORD_METRIC, TK_RECORD_FILE) &&
+           tk__check_range(tk, "the step", tk__optional_or(record->step, 0), 0, 9e15) &&
+           (record->kind != TK_RECORD_TABLE || tk__check_text_table(tk, &record->table)) &&
+           (record->kind != TK_RECORD_IMAGES || tk__check_logged_images(tk, record)) &&
+           (record->kind != TK_RECORD_FILE ||
+            tk__check_given(tk, record->text != NULL, "the path"));
+}
+
+TK_API void tk_log_record(tk_trainer *trainer, const tk_record *record) {
+    tk_context *tk = tk__enter_object(trainer, __func__);
+    if (!tk || !tk__check_record(tk, record))
+        return;
+    // What the program logs before the first fit must find the loggers ready.
+    if (trainer->first_logger && !trainer->is_initialized && !trainer->is_closed)
+        tk__initialize(trainer);
+    if (record->kind == TK_RECORD_METRIC)
+        tk__set_result(tk, &trainer->results, record->name, record->value);
+    tk__send_record(trainer, *record);
 }
 
 TK_API void tk_log_metric(tk_trainer *trainer, const char *name, double value) {
-    tk_context *tk = tk__enter_object(trainer, __func__);
-    if (!tk || !tk__check_given(tk, name && name[0], "the name"))
-        return;
-    tk_result *known = tk__find_result(trainer, name);
-    if (known) {
-        known->value = value;
-        return;
+    tk_record record = TK__ZERO;
+    record.name = name;
+    record.value = value;
+    tk_log_record(trainer, &record);
+}
+
+// The names that have been logged, and those that the evaluators are sure to log.
+TK__PRIVATE tk__text tk__known_names(const tk_trainer *trainer) {
+    tk__text names = TK__ZERO;
+    for (int i = 0; i < trainer->evaluator_count; i++) {
+        const tk__evaluator *evaluator = trainer->evaluators[i];
+        const tk__tally *tally = &evaluator->tally;
+        tk__append_item(&names, tk__format("%s/loss", evaluator->name).text);
+        for (int k = 0; k < tally->metric_count && (tally->has_metrics || !tally->guesses); k++)
+            tk__append_item(&names,
+                            tk__format("%s/%s", evaluator->name, tally->metrics[k]->name).text);
     }
-    tk_result *results =
-        (tk_result *)tk__grow(tk, trainer->results, trainer->result_count, sizeof *results);
-    if (!results)
-        return;
-    trainer->results = results;
-    tk_result result = {(const char *)tk__duplicate(tk, name, strlen(name) + 1), value};
-    if (result.name)
-        results[trainer->result_count++] = result;
+    for (int i = 0; i < trainer->results.count; i++) {
+        const char *name = trainer->results.items[i].name;
+        if (!strstr(tk__format(" %s,", names.text).text, tk__format(" %s,", name).text))
+            tk__append_item(&names, name);
+    }
+    return names.text[0] ? names : tk__format("none");
 }
 
 TK__PRIVATE double tk__latest(tk_context *tk, const tk_trainer *trainer, const char *name) {
-    const tk_result *result = tk__find_result(trainer, name);
-    if (result)
-        return result->value;
-    tk__text names = TK__ZERO;
-    for (int i = 0; i < trainer->result_count; i++)
-        tk__append_item(&names, trainer->results[i].name);
-    tk__raise(tk, TK_ERR_ARGUMENT, "\"%s\" has not been logged; these have: %s", name,
-              names.text[0] ? names.text : "none");
+    int index = tk__find_result(&trainer->results, name);
+    if (index >= 0)
+        return trainer->results.items[index].value;
+    tk__raise(tk, TK_ERR_ARGUMENT, "\"%s\" has not been logged; the metrics are: %s", name,
+              tk__known_names(trainer).text);
     return (double)NAN;
 }
 
@@ -20659,7 +21854,8 @@ TK_API double tk_latest(tk_trainer *trainer, const char *name) {
 }
 
 TK_API tk_results tk_all_results(const tk_trainer *trainer) {
-    tk_results results = {trainer ? trainer->results : NULL, trainer ? trainer->result_count : 0};
+    tk_results results = {trainer ? trainer->results.items : NULL,
+                          trainer ? trainer->results.count : 0};
     return results;
 }
 
@@ -20668,113 +21864,425 @@ TK__PRIVATE void tk__log_under(tk_trainer *trainer, const char *label, const cha
     tk_log_metric(trainer, tk__format("%s/%s", label, name).text, value);
 }
 
-TK__PRIVATE void tk__log_speed(tk_trainer *trainer, const char *label, const tk_timestamp *done,
-                               double seconds) {
-    tk__log_under(trainer, label, "runtime", seconds);
-    tk__log_under(trainer, label, "samples_per_second", (double)done->sample / seconds);
-    tk__log_under(trainer, label, "steps_per_second", (double)done->batch / seconds);
+TK__PRIVATE void tk__log_speed(tk_trainer *trainer, const char *label, const tk_timestamp *done) {
+    tk__log_under(trainer, label, "runtime", done->seconds);
+    tk__log_under(trainer, label, "samples_per_second", (double)done->sample / done->seconds);
+    tk__log_under(trainer, label, "steps_per_second", (double)done->batch / done->seconds);
 }
 
-TK__PRIVATE void tk__reset_tally(const tk_trainer *trainer, tk__tally *tally) {
-    tally->term_count = 0;
-    tally->has_metrics = false;
-    for (int i = 0; i < trainer->metric_count; i++)
-        memset(tally->counts[i], 0, (size_t)trainer->metrics[i]->desc.counts * sizeof(double));
-}
-
-TK__PRIVATE void tk__tally_terms(tk_context *tk, tk__tally *tally, const tk_loss_terms *terms) {
-    for (const tk_loss_term *term = terms->terms; term < terms->terms + terms->count; term++) {
-        tk__term_total *total = tally->terms;
-        while (total < tally->terms + tally->term_count && strcmp(total->name, term->name) != 0)
-            total++;
-        if (total == tally->terms + tally->term_count) {
-            if (!tk__check(tk, tally->term_count < TK_MAX_LOSS_TERMS, TK_ERR_ARGUMENT,
-                           "the loss's terms have more than %d names", TK_MAX_LOSS_TERMS))
-                return;
-            memset(total, 0, sizeof *total);
-            memcpy(total->name, term->name, strlen(term->name));
-            tally->term_count++;
-        }
-        if (term->denominator > 0)
-            total->sum += term->coefficient * tk_item(tk, term->sum);
-        total->denominator += term->denominator;
-    }
-}
-
-TK__PRIVATE void tk__tally_metrics(const tk_trainer *trainer, tk__tally *tally) {
-    const tk_state *state = &trainer->state;
-    if (trainer->guesses_metrics &&
-        !tk__is_classification(state->tk, &state->batch, &state->outputs))
-        return;
-    tally->has_metrics = true;
-    for (int i = 0; i < trainer->metric_count; i++)
-        tk__update_counts(trainer->metrics[i], tally->counts[i], &state->batch, &state->outputs);
-}
-
-TK__PRIVATE double tk__term_value(const tk__term_total *total) {
-    return total->denominator > 0 ? total->sum / total->denominator : 0;
-}
-
-TK__PRIVATE double tk__mean_loss(const tk__tally *tally) {
-    double loss = 0;
-    for (int i = 0; i < tally->term_count; i++)
-        loss += tk__term_value(&tally->terms[i]);
-    return loss;
-}
-
-// Logs the loss as `loss_name`, each of several terms under that, and the metrics.
-TK__PRIVATE void tk__log_tally(tk_trainer *trainer, const tk__tally *tally, const char *label,
-                               const char *loss_name) {
-    tk_log_metric(trainer, loss_name, tk__mean_loss(tally));
+// Logs the mean loss as `name`, and each of several terms under that.
+TK__PRIVATE void tk__log_losses(tk_trainer *trainer, const tk__tally *tally, const char *name) {
+    tk_log_metric(trainer, name, tk__mean_loss(tally));
     for (int i = 0; tally->term_count > 1 && i < tally->term_count; i++)
-        tk__log_under(trainer, loss_name, tally->terms[i].name, tk__term_value(&tally->terms[i]));
-    for (int i = 0; tally->has_metrics && i < trainer->metric_count; i++)
-        tk__log_under(trainer, label, trainer->metrics[i]->name,
-                      tk__value_of_counts(trainer->metrics[i], tally->counts[i]));
+        tk__log_under(trainer, name, tally->terms[i].name, tk__term_value(&tally->terms[i]));
 }
 
-TK__PRIVATE void tk__add_result_to_json(tk_context *tk, tk__bytes *json, const tk_result *result) {
-    char *key = tk__check_given(tk, result->name != NULL, "a result's name")
-                    ? tk__concatenate(tk, result->name, "", "")
-                    : NULL;
-    if (!key)
-        return;
-    for (char *slash = strchr(key, '/'); slash; slash = strchr(slash, '/'))
-        *slash = '_';
-    tk__json_add_string(tk, json, key);
-    tk__bytes_add_text(tk, json, ": ");
-    tk__json_add_number(tk, json, result->value);
-    tk__free(tk, key);
+TK__PRIVATE void tk__log_metrics(tk_trainer *trainer, const tk__tally *tally, const char *label) {
+    for (int i = 0; tally->has_metrics && i < tally->metric_count; i++)
+        tk__log_under(trainer, label, tally->metrics[i]->name, tk__metric_value_in(tally, i));
 }
 
-TK__PRIVATE void tk__save_results(tk_context *tk, tk_results results, const char *path) {
-    tk__bytes json = TK__ZERO;
-    tk__bytes_add_text(tk, &json, "{");
-    for (int i = 0; i < results.count; i++) {
-        tk__bytes_add_text(tk, &json, i > 0 ? ",\n    " : "\n    ");
-        tk__add_result_to_json(tk, &json, &results.items[i]);
+// ===== train/persist.h ===========================================================================
+// What a checkpoint holds of a trainer: each function here both saves and loads its part.
+
+TK__PRIVATE void tk__persist_count(tk_archive *archive, const char *name, void *count) {
+    tk__archive_array(archive, name, TK_DTYPE_I64, count, 1);
+}
+
+// A parameter goes by its name in the model. One from elsewhere goes by its place, with its values.
+TK__PRIVATE void tk__persist_parameter(tk_archive *archive, const tk__weight_list *weights,
+                                       tk__optimized *parameter, int place) {
+    static const char *const moments[TK__MOMENTS] = {"first_moment", "second_moment",
+                                                     "mean_gradient"};
+    int named = 0;
+    while (named < weights->count && weights->items[named].tensor != parameter->weight)
+        named++;
+    tk__text outer = archive->prefix;
+    tk__append(&archive->prefix, "%s.",
+               named < weights->count ? weights->items[named].name : tk__format("#%d", place).text);
+    if (named == weights->count && (!archive->file || tk__find_entry(archive, "values")))
+        tk__archive_block(archive, "values", parameter->weight, &parameter->weight->data);
+    if (tk__archive_array(archive, "steps", TK_DTYPE_I64, &parameter->steps, 1)) {
+        for (int i = 0; i < TK__MOMENTS; i++)
+            tk__archive_block(archive, moments[i], parameter->weight, &parameter->moments[i]);
     }
-    tk__bytes_add_text(tk, &json, "\n}\n");
+    archive->prefix = outer;
+}
+
+TK__PRIVATE void tk__persist_optimizer(tk_archive *archive, const tk__weight_list *weights,
+                                       tk_optimizer *optimizer) {
+    const char *type = tk__optimizer_name(optimizer);
+    tk__bytes saved = TK__ZERO;
+    tk__bytes_add_text(archive->tk, &saved, type);
+    if (tk__archive_bytes(archive, "type", &saved) && archive->file &&
+        strcmp((const char *)saved.data, type) != 0)
+        tk__raise(archive->tk, TK_ERR_SHAPE,
+                  "\"%s\" is of another run: it was trained with %.40s, not %s; ignore_keys can "
+                  "leave out \"optimizer\"",
+                  archive->input->name, (const char *)saved.data, type);
+    tk__bytes_free(archive->tk, &saved);
+    tk__archive_array(archive, "lr", TK_DTYPE_F64, &optimizer->settings.lr, 1);
+    for (int i = 0; i < optimizer->count; i++)
+        tk__persist_parameter(archive, weights, &optimizer->parameters[i], i);
+}
+
+TK__PRIVATE void tk__persist_optimizers(tk_archive *archive, const tk_state *state) {
+    tk__weight_list weights = tk__list_weights(state->tk, state->model);
+    for (int i = 0; i < state->optimizer_count; i++) {
+        archive->prefix = tk__format("optimizer.%d.", i);
+        tk__persist_optimizer(archive, &weights, state->optimizers[i]);
+    }
+    tk__free(state->tk, weights.items);
+}
+
+// The part of the trainer that loading checks before it takes it.
+typedef struct tk__progress {
+    tk_timestamp time;
+    double duration[2]; // the count and the unit
+    int64_t stops;
+    int64_t microbatch_size;
+    int64_t counts_first;
+    int64_t dataset_size;
+    tk__tally epoch; // its terms
+    tk__result_table results;
+} tk__progress;
+
+TK__PRIVATE void tk__persist_time(tk_archive *archive, tk_timestamp *time) {
+    archive->prefix = tk__format("time.");
+    tk__persist_count(archive, "iteration", &time->iteration);
+    tk__persist_count(archive, "epoch", &time->epoch);
+    tk__persist_count(archive, "batch", &time->batch);
+    tk__persist_count(archive, "sample", &time->sample);
+    tk__persist_count(archive, "token", &time->token);
+    tk__persist_count(archive, "batch_in_epoch", &time->batch_in_epoch);
+    tk__persist_count(archive, "sample_in_epoch", &time->sample_in_epoch);
+    tk__persist_count(archive, "token_in_epoch", &time->token_in_epoch);
+    tk__archive_array(archive, "seconds", TK_DTYPE_F64, &time->seconds, 1);
+}
+
+TK__PRIVATE void tk__persist_terms(tk_archive *archive, tk__tally *tally) {
+    int count = archive->file ? TK_MAX_LOSS_TERMS : tally->term_count;
+    for (tally->term_count = 0; tally->term_count < count; tally->term_count++) {
+        tk__term_total *term = &tally->terms[tally->term_count];
+        archive->prefix = tk__format("epoch_loss.%d.", tally->term_count);
+        if (!tk__archive_array(archive, "name", TK_DTYPE_U8, term->name, TK_MAX_NAME))
+            return;
+        term->name[TK_MAX_NAME - 1] = 0;
+        tk__archive_array(archive, "sum", TK_DTYPE_F64, &term->sum, 1);
+        tk__archive_array(archive, "denominator", TK_DTYPE_F64, &term->denominator, 1);
+    }
+}
+
+// The names lie back to back, in their order, each with its closing zero.
+TK__PRIVATE void tk__persist_results(tk_archive *archive, tk__result_table *table) {
+    tk_context *tk = archive->tk;
+    tk__bytes names = TK__ZERO;
+    archive->prefix = tk__format("results.");
+    for (int i = 0; i < table->count; i++)
+        tk__bytes_add(tk, &names, table->items[i].name, strlen(table->items[i].name) + 1);
+    if (tk__archive_bytes(archive, "names", &names) && archive->file) {
+        TK__FOR_TEXTS (name, &names) {
+            tk__set_result(tk, table, name, (double)NAN);
+        }
+    }
+    double *values = TK__NEW(tk, double, table->count);
+    for (int i = 0; values && i < table->count; i++)
+        values[i] = table->items[i].value;
+    tk__archive_array(archive, "values", TK_DTYPE_F64, values, table->count);
+    for (int i = 0; values && i < table->count; i++)
+        table->items[i].value = values[i];
+    tk__free(tk, values);
+    tk__bytes_free(tk, &names);
+}
+
+TK__PRIVATE tk__progress tk__progress_of(const tk_trainer *trainer) {
+    const tk_loader *loader = trainer->train_loader;
+    tk__progress progress = {trainer->state.time,
+                             {trainer->duration.count, (double)trainer->duration.unit},
+                             tk__atomic_load(&trainer->stops),
+                             trainer->state.microbatch_size,
+                             trainer->counts_first,
+                             loader ? loader->recipe.desc.dataset->size : 0,
+                             trainer->epoch_tally,
+                             trainer->results};
+    return progress;
+}
+
+TK__PRIVATE void tk__persist_progress(tk_archive *archive, tk__progress *progress) {
+    tk__persist_time(archive, &progress->time);
+    archive->prefix = tk__format("trainer.");
+    tk__archive_array(archive, "duration", TK_DTYPE_F64, progress->duration, 2);
+    tk__persist_count(archive, "stops", &progress->stops);
+    tk__persist_count(archive, "microbatch_size", &progress->microbatch_size);
+    tk__persist_count(archive, "counts_first", &progress->counts_first);
+    tk__persist_count(archive, "dataset_size", &progress->dataset_size);
+    tk__persist_terms(archive, &progress->epoch);
+    tk__persist_results(archive, &progress->results);
+}
+
+// A place within an epoch means nothing in a set of another size.
+TK__PRIVATE bool tk__check_progress(const tk_archive *archive, const tk_trainer *trainer,
+                                    const tk__progress *loaded) {
+    const tk_timestamp *time = &loaded->time;
+    int64_t counts[] = {time->iteration,       time->epoch,          time->batch,
+                        time->sample,          time->token,          time->batch_in_epoch,
+                        time->sample_in_epoch, time->token_in_epoch, loaded->microbatch_size - 1};
+    bool is_sound = time->seconds >= 0 && time->seconds < 1e15;
+    for (int i = 0; i < TK__COUNT_OF(counts); i++)
+        is_sound = is_sound && counts[i] >= 0 && counts[i] < INT64_MAX / 2;
+    int64_t size = tk__progress_of(trainer).dataset_size;
+    return (is_sound || tk__bad_input(archive->tk, archive->input, "is damaged: %s",
+                                      "its time is out of range")) &&
+           tk__check(archive->tk,
+                     size == 0 || time->sample_in_epoch == 0 || size == loaded->dataset_size,
+                     TK_ERR_SHAPE,
+                     "\"%s\" is of another run: it is within an epoch of %lld samples, but the "
+                     "training set has %lld",
+                     archive->input->name, (long long)loaded->dataset_size, (long long)size);
+}
+
+// A run that was stopped stays so, unless it has a new duration.
+TK__PRIVATE void tk__take_progress(tk_trainer *trainer, const tk__progress *loaded) {
+    tk_state *state = &trainer->state;
+    state->time = loaded->time;
+    trainer->previous = loaded->time;
+    trainer->has_ended = false;
+    trainer->counts_first = loaded->counts_first != 0;
+    tk__atomic_store(&trainer->stops, loaded->stops &&
+                                          loaded->duration[0] == trainer->duration.count &&
+                                          loaded->duration[1] == (double)trainer->duration.unit);
+    if (trainer->desc.microbatch_size == TK_AUTO)
+        state->microbatch_size =
+            (int)tk__min(loaded->microbatch_size, trainer->desc.train.batch_size);
+    trainer->epoch_tally = loaded->epoch;
+    tk__free_results(state->tk, &trainer->results);
+    trainer->results = loaded->results;
+    tk__update_fraction_done(trainer);
+}
+
+// All that any value will do for.
+TK__PRIVATE void tk__persist_counters(tk_archive *archive, tk_trainer *trainer) {
+    tk_context *tk = archive->tk;
+    archive->prefix = tk__format("random.");
+    tk__persist_count(archive, "seed", &tk->random.seed);
+    tk__archive_array(archive, "draws", TK_DTYPE_I64, tk->random.draws, TK__STREAM_COUNT);
+    if (trainer->train_loader)
+        tk__persist_count(archive, "loader", &trainer->train_loader->recipe.key);
+    archive->prefix = tk__format("trainer.");
+    tk__archive_array(archive, "eval_seconds", TK_DTYPE_F64, &trainer->eval_seconds, 1);
+    for (int i = 0; i < trainer->evaluator_count; i++) {
+        tk__evaluator *evaluator = trainer->evaluators[i];
+        archive->prefix = tk__format("evaluator.%s.", evaluator->name);
+        tk__persist_count(archive, "evaluated_at", &evaluator->evaluated_at);
+        tk__persist_count(archive, "loader", &evaluator->loader->recipe.key);
+    }
+    const tk__tally *tally = &trainer->epoch_tally;
+    archive->prefix = tk__format("epoch_metric.");
+    for (int i = 0; i < tally->metric_count; i++)
+        tk__archive_array(archive, tally->metrics[i]->name, TK_DTYPE_F64, tally->counts[i],
+                          tally->metrics[i]->desc.counts);
+}
+
+// Callbacks of one name are told apart by their order.
+TK__PRIVATE void tk__persist_callbacks(tk_archive *archive, const tk_trainer *trainer) {
+    TK__FOR_CALLBACKS (callback, trainer) {
+        int earlier = 0;
+        for (const tk_callback *other = trainer->first_callback; other != callback;
+             other = other->next)
+            earlier += strcmp(other->name, callback->name) == 0;
+        archive->prefix = tk__format("callback.%s.%d.", callback->name, earlier);
+        if (callback->desc.persist && !callback->is_closed &&
+            tk__enter(archive->tk, callback->name))
+            callback->desc.persist(archive, callback->desc.user);
+    }
+}
+
+// Fills an archive that has only its context and `ignored`.
+TK__PRIVATE void tk__collect_checkpoint(tk_archive *archive, tk_trainer *trainer,
+                                        bool weights_only) {
+    tk__progress progress = tk__progress_of(trainer);
+    archive->prefix = tk__format("model.");
+    tk__archive_weights(archive, trainer->state.model, NULL, true);
+    if (weights_only)
+        return;
+    tk__persist_optimizers(archive, &trainer->state);
+    tk__persist_progress(archive, &progress);
+    tk__persist_counters(archive, trainer);
+    tk__persist_callbacks(archive, trainer);
+}
+
+// The weights are planned already. Everything else that can fail comes before they change.
+TK__PRIVATE void tk__restore_trainer(tk_archive *archive, tk_trainer *trainer) {
+    tk__persist_optimizers(archive, &trainer->state);
+    tk__persist_counters(archive, trainer);
+    archive->defers = false;
+    tk__progress progress = tk__progress_of(trainer);
+    memset(&progress.results, 0, sizeof progress.results);
+    tk__persist_progress(archive, &progress);
+    if (!tk_failed(archive->tk) && tk__check_progress(archive, trainer, &progress))
+        tk__persist_callbacks(archive, trainer);
+    if (tk_failed(archive->tk))
+        tk__free_results(archive->tk, &progress.results);
+    else
+        tk__take_progress(trainer, &progress);
+}
+
+// ===== train/checkpoint.h ========================================================================
+// Checkpoint files: safetensors, with a version in the metadata and a CRC-32 as the last entry.
+
+#define TK__CHECKPOINT_VERSION 1
+
+// Writes the archive, which it only reads, so `tk` may be another thread's. `sequence` orders the
+// checkpoints of one folder.
+TK__PRIVATE void tk__write_checkpoint(tk_context *tk, const tk_archive *archive, int64_t sequence,
+                                      tk__output *output) {
+    tk__crc *crc = (tk__crc *)tk__allocate(tk, 1, sizeof *crc);
+    tk__stored_tensor *entries = TK__NEW(tk, tk__stored_tensor, archive->count + 1);
+    if (crc && entries) {
+        tk__stored_tensor checksum = {"checksum", TK_DTYPE_U8, TK_SHAPE(4), 0, 0};
+        tk__copy_or_zero(entries, archive->entries, (size_t)archive->count * sizeof *entries);
+        entries[archive->count] = checksum;
+        tk__crc_start(crc);
+        output->checksum = crc;
+        tk__write_safetensors_header(
+            tk, output, entries, archive->count + 1,
+            tk__format(",\"trainkit_checkpoint\":\"%d\",\"sequence\":\"%lld\"",
+                       TK__CHECKPOINT_VERSION, (long long)sequence)
+                .text);
+        for (int64_t i = 0; i < archive->count; i++)
+            tk__output_write(tk, output, archive->blocks[i],
+                             (size_t)tk__count(&entries[i].shape) *
+                                 tk__dtypes[entries[i].dtype].size);
+        output->checksum = NULL;
+        tk__output_write(tk, output, &crc->value, sizeof crc->value);
+    }
+    tk__free(tk, crc);
+    tk__free(tk, entries);
+}
+
+TK__PRIVATE void tk__write_checkpoint_file(tk_context *tk, const tk_archive *archive,
+                                           int64_t sequence, const char *path) {
     tk__output output = TK__ZERO;
     if (!tk_failed(tk) && tk__output_open(tk, path, &output))
-        tk__output_write(tk, &output, json.data, json.size);
+        tk__write_checkpoint(tk, archive, sequence, &output);
     tk__output_close(tk, &output);
-    tk__bytes_free(tk, &json);
 }
 
-TK_API void tk_save_run(tk_module *model, tk_results results, const char *folder) {
-    tk_context *tk = tk__enter_object(model, __func__);
-    if (!tk || !tk__check_given(tk, folder && folder[0], "the folder") ||
-        !tk__check_given(tk, results.items || results.count <= 0, "the array of results"))
-        return;
-    char *model_path = tk__concatenate(tk, folder, "/", "model.safetensors");
-    char *results_path = tk__concatenate(tk, folder, "/", "all_results.json");
-    tk_save_weights(model, model_path);
-    if (tk__enter(tk, __func__))
-        tk__save_results(tk, results, results_path);
-    tk__free(tk, model_path);
-    tk__free(tk, results_path);
+// Half a batch cannot be resumed.
+TK__PRIVATE tk_archive tk__whole_checkpoint(tk_context *tk, tk_trainer *trainer) {
+    const char *call = tk->call;
+    tk_archive archive = TK__ZERO;
+    archive.tk = tk;
+    if (!tk__check(tk, !trainer->is_in_batch && !trainer->is_evaluating, TK_ERR_STATE,
+                   "a batch or an evaluation is under way: save at a CHECKPOINT event"))
+        return archive;
+    if (!trainer->is_closed)
+        tk__initialize(trainer);
+    tk__collect_checkpoint(&archive, trainer, false);
+    tk__enter(tk, call);
+    return archive;
 }
+
+TK_API void tk_save_checkpoint(tk_trainer *trainer, const char *path) {
+    tk_context *tk = tk__enter_object(trainer, __func__);
+    if (!tk)
+        return;
+    tk_archive archive = tk__whole_checkpoint(tk, trainer);
+    tk__write_checkpoint_file(tk, &archive, 0, path);
+    tk__free_archive(&archive);
+}
+
+TK_API size_t tk_save_checkpoint_to_memory(tk_trainer *trainer, void *buffer, size_t capacity) {
+    tk_context *tk = tk__enter_object(trainer, __func__);
+    if (!tk)
+        return 0;
+    tk__output output = TK__ZERO;
+    output.buffer = (uint8_t *)buffer;
+    output.capacity = capacity;
+    tk_archive archive = tk__whole_checkpoint(tk, trainer);
+    tk__write_checkpoint(tk, &archive, 0, &output);
+    tk__free_archive(&archive);
+    if (buffer && output.size > capacity)
+        tk__raise(tk, TK_ERR_ARGUMENT, "the checkpoint takes %zu bytes, but the buffer has %zu",
+                  output.size, capacity);
+    return tk_failed(tk) ? 0 : output.size;
+}
+
+// Whether a file is a checkpoint, not just weights. If it is, its checksum and version are checked.
+TK__PRIVATE bool tk__is_checkpoint(tk_context *tk, const tk__input *input,
+                                   const tk__safetensors *file) {
+    const tk__json *metadata =
+        tk__json_member(file->header.values, "__metadata__", TK__JSON_OBJECT);
+    const tk__json *version =
+        metadata ? tk__json_member(metadata, "trainkit_checkpoint", TK__JSON_STRING) : NULL;
+    if (!version && !tk__find_stored(file, "checksum"))
+        return false;
+    size_t size = input->size - 4;
+    if (!version || tk__crc32(input->data, size) != tk__little_endian(input->data + size, 4))
+        return tk__bad_input(tk, input, "is damaged: %s",
+                             "its checksum does not match its contents");
+    if (strcmp(version->text, tk__format("%d", TK__CHECKPOINT_VERSION).text) != 0)
+        tk__raise(tk, TK_ERR_STATE,
+                  "\"%s\" has format version %.20s, but trainkit " TRAINKIT_VERSION
+                  " reads only %d",
+                  input->name, version->text, TK__CHECKPOINT_VERSION);
+    return true;
+}
+
+TK__PRIVATE void tk__restore_checkpoint(tk_archive *archive, tk_trainer *trainer,
+                                        const tk_load_desc *desc) {
+    tk_context *tk = archive->tk;
+    bool is_checkpoint = tk__is_checkpoint(tk, archive->input, archive->file);
+    if (!desc->weights_only && !tk__find_stored(archive->file, "time.batch"))
+        tk__raise(tk, TK_ERR_ARGUMENT, "\"%s\" holds only weights: load it with weights_only",
+                  archive->input->name);
+    archive->prefix = tk__format("%s", is_checkpoint ? "model." : "");
+    archive->defers = true;
+    tk__archive_weights(archive, trainer->state.model, desc->partial ? "*" : desc->ignore_keys,
+                        true);
+    if (!desc->weights_only && !tk_failed(tk))
+        tk__restore_trainer(archive, trainer);
+    tk__commit_changes(archive);
+}
+
+TK__PRIVATE void tk__load_checkpoint(tk_context *tk, tk_trainer *trainer,
+                                     const tk_load_desc *desc) {
+    tk__input input = TK__ZERO;
+    tk__safetensors file = TK__ZERO;
+    tk_archive archive = TK__ZERO;
+    archive.tk = tk;
+    archive.ignored = desc->ignore_keys;
+    archive.input = &input;
+    archive.file = &file;
+    if (tk__input_open(tk, desc->source, &input) && tk__read_safetensors(tk, &input, &file))
+        tk__restore_checkpoint(&archive, trainer, desc);
+    tk__free_archive(&archive);
+    tk__safetensors_free(tk, &file);
+    tk__bytes_free(tk, &input.owned);
+    tk__trim(tk); // the old weights would otherwise wait in the pool for good
+}
+
+TK_API void tk_load_checkpoint(tk_trainer *trainer, const tk_load_desc *desc) {
+    TK__OPTIONS(tk_load_desc, options, desc);
+    tk_context *tk = tk__enter_object(trainer, __func__);
+    if (!tk || !tk__check_open(tk, trainer) ||
+        !tk__check(tk, !trainer->is_fitting || options.weights_only, TK_ERR_STATE,
+                   "a fit is under way, so only weights can be loaded"))
+        return;
+    tk__initialize(trainer);
+    if (tk__enter(tk, __func__))
+        tk__load_checkpoint(tk, trainer, &options);
+}
+
+// ===== train/step.h ==============================================================================
+// One optimizer step, in as many microbatches as it takes.
+
+//
+// The gradient must be that of one large batch: each term's sum over all microbatches, divided by
+// all their denominators. Those are known only at the end. So each microbatch's mean loss gets a
+// weight in proportion to its denominator, and the gradients are divided by the weights' total.
+// One factor cannot serve several terms whose denominators vary apart. For such a loss a first pass
+// without gradients counts them.
 
 // ===== train/report.h ============================================================================
 // The trainer's progress: a display for each epoch, or one for the run if its duration is not in
@@ -20791,7 +22299,7 @@ enum {
 TK__PRIVATE void tk__open_display(tk_trainer *trainer, int which, const char *label, int64_t done,
                                   int64_t total) {
     tk__report *report = &trainer->report;
-    if (!report->is_on)
+    if (trainer->desc.progress == TK_PROGRESS_NONE)
         return;
     // Labels of one width keep the bars in line.
     int width = (int)strlen(report->displays[TK__TRAIN_DISPLAY].label);
@@ -20802,36 +22310,31 @@ TK__PRIVATE void tk__open_display(tk_trainer *trainer, int which, const char *la
     report->is_open[which] = true;
 }
 
-TK__PRIVATE double tk__percent_done(const tk_trainer *trainer, int64_t batch) {
-    return floor(100 * (double)batch / (double)trainer->state.total_batches);
-}
-
 // Whether a log shows the closing lines of this moment: those of the first rounds, then one round
 // for each percent of the run, and more if they are slow to come.
 TK__PRIVATE bool tk__shows_round(tk_trainer *trainer) {
     tk__report *report = &trainer->report;
     int64_t batch = trainer->state.time.batch;
+    double percent = floor(100 * trainer->state.fraction_done + 1e-9);
     if (report->rounds > 0 && batch == report->round_batch)
         return report->shows_round;
-    report->shows_round =
-        ++report->rounds <= TK__FIRST_ROUNDS ||
-        tk__percent_done(trainer, batch) > tk__percent_done(trainer, report->round_batch) ||
-        tk_seconds() - report->last_shown >= TK__PLAIN_INTERVAL;
+    report->shows_round = ++report->rounds <= TK__FIRST_ROUNDS || percent > report->round_percent ||
+                          tk_seconds() - report->last_shown >= TK__PLAIN_INTERVAL;
     report->round_batch = batch;
+    report->round_percent = percent;
     memset(report->held, 0, sizeof report->held);
     if (report->shows_round)
         report->last_shown = tk_seconds();
     return report->shows_round;
 }
 
-TK__PRIVATE tk__text tk__tally_note(const tk_trainer *trainer, const tk__tally *tally) {
+TK__PRIVATE tk__text tk__tally_note(const tk__tally *tally) {
     tk__text note = TK__ZERO;
     if (!tally)
         return note;
     tk__append(&note, "loss %.4f", tk__mean_loss(tally));
-    for (int i = 0; tally->has_metrics && i < trainer->metric_count; i++)
-        tk__append(&note, "  %s %.4f", trainer->metrics[i]->name,
-                   tk__value_of_counts(trainer->metrics[i], tally->counts[i]));
+    for (int i = 0; tally->has_metrics && i < tally->metric_count; i++)
+        tk__append(&note, "  %s %.4f", tally->metrics[i]->name, tk__metric_value_in(tally, i));
     return note;
 }
 
@@ -20842,8 +22345,9 @@ TK__PRIVATE void tk__close_display(tk_trainer *trainer, int which, const tk__tal
     report->is_open[which] = false;
     if (!was_open || tk_failed(trainer->object.tk))
         return;
-    tk__text note = tk__tally_note(trainer, tally);
-    if (display->on_terminal || !trainer->is_fitting || tk__shows_round(trainer))
+    tk__text note = tk__tally_note(tally);
+    if (display->on_terminal || !trainer->is_fitting || trainer->is_ending ||
+        tk__shows_round(trainer))
         tk__show_progress(display, note.text, true);
     else
         report->held[which] = tk__plain_progress(display, note.text, true);
@@ -20859,7 +22363,7 @@ TK__PRIVATE void tk__open_pass_display(tk_trainer *trainer, const char *label, i
 
 TK__PRIVATE void tk__open_train_display(tk_trainer *trainer) {
     const tk_timestamp *time = &trainer->state.time;
-    if (trainer->report.is_open[TK__TRAIN_DISPLAY] || !trainer->report.is_on)
+    if (trainer->report.is_open[TK__TRAIN_DISPLAY] || trainer->desc.progress == TK_PROGRESS_NONE)
         return;
     if (trainer->duration.unit != TK__EPOCHS) {
         tk__open_display(trainer, TK__TRAIN_DISPLAY, "train", time->batch,
@@ -20896,6 +22400,314 @@ TK__PRIVATE void tk__flush_report(tk_trainer *trainer) {
     report->shows_round = true;
 }
 
+// A line of news, such as why the run stops, unless the trainer is to be silent.
+TK__PRIVATE void tk__announce(tk_trainer *trainer, tk__text line) {
+    if (trainer->desc.progress == TK_PROGRESS_NONE)
+        return;
+    tk__flush_report(trainer);
+    tk__print_line(trainer->object.tk, line);
+}
+
+// ===== train/mapping.h ===========================================================================
+// Renaming the fields of batches and outputs.
+
+typedef struct tk__rename {
+    char from[TK_MAX_NAME];
+    char to[TK_MAX_NAME];
+} tk__rename;
+
+// Reads a name and the spaces round it. Returns false if it is empty or too long.
+TK__PRIVATE bool tk__read_field_name(const char **at, char name[TK_MAX_NAME]) {
+    *at += strspn(*at, " ");
+    size_t length = strcspn(*at, "=,");
+    const char *start = *at;
+    *at += length;
+    while (length > 0 && start[length - 1] == ' ')
+        length--;
+    if (length == 0 || length >= TK_MAX_NAME)
+        return false;
+    memcpy(name, start, length);
+    name[length] = 0;
+    return true;
+}
+
+// Reads "from=to" and the comma after it. Returns false at the end, or at anything else.
+TK__PRIVATE bool tk__read_rename(const char **at, tk__rename *rename) {
+    const char *next = *at;
+    if (!tk__read_field_name(&next, rename->from) || *next++ != '=' ||
+        !tk__read_field_name(&next, rename->to) || *next == '=')
+        return false;
+    *at = next + (*next == ',');
+    return true;
+}
+
+TK__PRIVATE bool tk__check_mapping(tk_context *tk, const tk_mapping *mapping, const char *what) {
+    const char *at = tk__text_or(mapping->renames, "");
+    tk__rename rename;
+    while (tk__read_rename(&at, &rename))
+        continue;
+    return tk__check(tk, *at == 0, TK_ERR_ARGUMENT,
+                     "%s has \"%s\", but must rename as in \"pixels=input,label=target\"", what,
+                     at);
+}
+
+// All renames happen at once, so two fields can swap their names.
+TK__PRIVATE void tk__rename_fields(tk_context *tk, const char *renames, tk_batch *fields) {
+    tk_batch before = *fields;
+    tk__rename rename;
+    while (tk__read_rename(&renames, &rename)) {
+        int field = tk__find_field(&before, rename.from);
+        if (field >= 0)
+            memcpy(fields->names[field], rename.to, strlen(rename.to) + 1);
+    }
+    for (int field = 0; field < fields->count; field++) {
+        if (tk__find_field(fields, fields->names[field]) != field)
+            tk__raise(tk, TK_ERR_ARGUMENT, "renaming the fields %s gives two called \"%s\"",
+                      tk__field_names(&before).text, fields->names[field]);
+    }
+}
+
+TK__PRIVATE void tk__apply_mapping(tk_context *tk, const tk_mapping *mapping, tk_batch *fields) {
+    if (mapping->renames && tk__enter(tk, "tk_mapping"))
+        tk__rename_fields(tk, mapping->renames, fields);
+    if (mapping->function && !tk_failed(tk))
+        mapping->function(tk, fields, mapping->user);
+}
+
+// ===== train/setup.h =============================================================================
+// Making a trainer, and adding optimizers and evaluators to it.
+
+TK__PRIVATE void tk__free_evaluator(tk_context *tk, tk__evaluator *evaluator) {
+    tk__free_tally(tk, &evaluator->tally);
+    tk__stop_using(evaluator->loader);
+    tk__free(tk, evaluator);
+}
+
+TK__PRIVATE void tk__destroy_trainer(void *object) {
+    tk_trainer *trainer = (tk_trainer *)object;
+    tk_context *tk = trainer->object.tk;
+    tk__close_callbacks(trainer);
+    trainer->first_logger = NULL;
+    while (trainer->first_callback) {
+        tk_callback *callback = trainer->first_callback;
+        trainer->first_callback = callback->next;
+        tk__stop_using(callback);
+    }
+    for (int i = 0; i < trainer->evaluator_count; i++)
+        tk__free_evaluator(tk, trainer->evaluators[i]);
+    for (int i = 0; i < trainer->state.optimizer_count; i++)
+        tk__stop_using(trainer->state.optimizers[i]);
+    tk__free_tally(tk, &trainer->step_tally);
+    tk__free_tally(tk, &trainer->epoch_tally);
+    tk__free_tally(tk, &trainer->default_metrics);
+    tk__free_results(tk, &trainer->results);
+    tk__free(tk, trainer->desc.run_name);
+    tk__free(tk, trainer->desc.input_mapping.renames);
+    tk__free(tk, trainer->desc.output_mapping.renames);
+    tk__stop_using(trainer->train_loader);
+    tk__stop_using(trainer->state.model);
+}
+
+TK__PRIVATE bool tk__has_any_metric(tk_metric *const metrics[TK_MAX_METRICS]) {
+    for (int i = 0; i < TK_MAX_METRICS; i++) {
+        if (metrics[i])
+            return true;
+    }
+    return false;
+}
+
+// After a failure the program keeps its metrics, so that it can try the same desc again.
+TK__PRIVATE void tk__take_over_metrics(tk_context *tk, tk_metric *const metrics[TK_MAX_METRICS]) {
+    for (int i = 0; !tk_failed(tk) && i < TK_MAX_METRICS; i++)
+        tk_release(metrics[i]);
+}
+
+TK__PRIVATE void tk__set_up_metrics(tk_context *tk, tk_trainer *trainer,
+                                    const tk_trainer_desc *desc) {
+    // A model with a loss of its own may have its classes on another axis.
+    bool guesses = !tk__has_any_metric(desc->metrics) && !desc->model->loss.function;
+    tk_metric *guess[TK_MAX_METRICS] = {guesses ? tk_accuracy(tk) : NULL};
+    tk_metric *const *metrics = guesses ? guess : desc->metrics;
+    tk__enter(tk, "tk_trainer_create");
+    tk__start_tally(tk, &trainer->default_metrics, metrics, guesses);
+    if (desc->train_metrics) {
+        tk__start_tally(tk, &trainer->step_tally, metrics, guesses);
+        tk__start_tally(tk, &trainer->epoch_tally, metrics, guesses);
+    }
+    tk_release(guess[0]);
+}
+
+TK__PRIVATE bool tk__check_evaluator_name(tk_context *tk, const tk_trainer *trainer,
+                                          const char *name) {
+    return tk__check(
+               tk, !strchr(name, '/') && strcmp(name, "train") != 0 && strcmp(name, "predict") != 0,
+               TK_ERR_ARGUMENT,
+               "an evaluator cannot be called \"%s\": \"train\", \"predict\" and slashes are taken",
+               name) &&
+           tk__check(tk, !tk__find_evaluator(trainer, name, strlen(name)), TK_ERR_ARGUMENT,
+                     "two evaluators are called \"%s\"", name) &&
+           tk__check(tk, trainer->evaluator_count < TK_MAX_EVALUATORS, TK_ERR_ARGUMENT,
+                     "a trainer has at most %d evaluators", TK_MAX_EVALUATORS);
+}
+
+TK__PRIVATE void tk__add_evaluator(tk_context *tk, tk_trainer *trainer, tk_evaluator_desc desc) {
+    tk__evaluator *evaluator = TK__NEW(tk, tk__evaluator, 1);
+    if (!evaluator)
+        return;
+    evaluator->evaluated_at = -1;
+    evaluator->interval = trainer->eval_interval;
+    if (desc.interval)
+        tk__parse_time(tk, "the interval", desc.interval, &evaluator->interval);
+    if (tk__copy_name(tk, evaluator->name, desc.name))
+        tk__check_evaluator_name(tk, trainer, desc.name);
+    desc.data.batch_size = tk__int_or(desc.data.batch_size, trainer->desc.train.batch_size);
+    evaluator->loader = tk__new_loader(tk, &desc.data, "the evaluation set");
+    tk__adopt(evaluator->loader);
+    const tk__tally *fallback = &trainer->default_metrics;
+    if (tk__has_any_metric(desc.metrics))
+        tk__start_tally(tk, &evaluator->tally, desc.metrics, false);
+    else
+        tk__start_tally(tk, &evaluator->tally, fallback->metrics, fallback->guesses);
+    if (tk_failed(tk))
+        tk__free_evaluator(tk, evaluator);
+    else
+        trainer->evaluators[trainer->evaluator_count++] = evaluator;
+}
+
+TK_API void tk_add_evaluator(tk_trainer *trainer, const tk_evaluator_desc *desc) {
+    TK__OPTIONS(tk_evaluator_desc, options, desc);
+    tk_context *tk = tk__enter_object(trainer, __func__);
+    if (!tk)
+        return;
+    tk__add_evaluator(tk, trainer, options);
+    tk__take_over_metrics(tk, options.metrics);
+}
+
+// One batch of the trainer holds all the samples of its optimizer steps. A trainer that only
+// evaluates or predicts needs no training set.
+TK__PRIVATE void tk__set_up_loaders(tk_context *tk, tk_trainer *trainer) {
+    const tk_trainer_desc *desc = &trainer->desc;
+    tk_loader_desc train = desc->train;
+    double samples = (double)train.batch_size * desc->accumulation_steps * desc->device_iterations;
+    if (!tk__check(tk, samples <= INT_MAX, TK_ERR_ARGUMENT,
+                   "batch_size * accumulation_steps * device_iterations is %g, which is too many",
+                   samples))
+        return;
+    train.batch_size = (int)samples;
+    if (train.dataset)
+        trainer->train_loader = tk__new_loader(tk, &train, "the training set");
+    tk__adopt(trainer->train_loader);
+    tk_evaluator_desc eval = TK__ZERO;
+    eval.name = "eval";
+    eval.data = desc->eval;
+    if (desc->eval.dataset)
+        tk__add_evaluator(tk, trainer, eval);
+}
+
+TK__PRIVATE bool tk__share_a_parameter(const tk_optimizer *a, const tk_optimizer *b) {
+    for (int i = 0; i < a->count; i++) {
+        for (int k = 0; k < b->count; k++) {
+            if (a->parameters[i].weight == b->parameters[k].weight)
+                return true;
+        }
+    }
+    return false;
+}
+
+TK_API void tk_add_optimizer(tk_trainer *trainer, tk_optimizer *optimizer) {
+    tk_context *tk = tk__enter_object(trainer, __func__);
+    if (!tk || !tk__check_object(tk, optimizer, "the optimizer") ||
+        !tk__check_has_parameters(tk, optimizer) ||
+        !tk__check(tk, trainer->state.optimizer_count < TK_MAX_OPTIMIZERS, TK_ERR_ARGUMENT,
+                   "a trainer has at most %d optimizers", TK_MAX_OPTIMIZERS))
+        return;
+    tk_state *state = &trainer->state;
+    for (int i = 0; i < state->optimizer_count; i++) {
+        if (!tk__check(tk, !tk__share_a_parameter(optimizer, state->optimizers[i]), TK_ERR_ARGUMENT,
+                       "it shares a parameter with optimizer %d: give each its own with "
+                       "tk_optimize, before making the trainer",
+                       i))
+            return;
+    }
+    tk__use(optimizer);
+    state->optimizers[state->optimizer_count++] = optimizer;
+}
+
+TK__PRIVATE void tk__set_up_optimizer(tk_context *tk, tk_trainer *trainer, tk_optimizer *given) {
+    tk_optimizer *optimizer = given ? given : tk_sgd(tk, NULL);
+    if (!optimizer)
+        return;
+    if (given)
+        tk__use(optimizer);
+    else
+        tk__adopt(optimizer);
+    trainer->state.optimizers[trainer->state.optimizer_count++] = optimizer;
+    if (optimizer->count == 0)
+        tk_optimize(optimizer, trainer->state.model, NULL);
+}
+
+TK__PRIVATE bool tk__complete_trainer_options(tk_context *tk, tk_trainer_desc *desc) {
+    if (!tk__check_object(tk, desc->model, "the model") ||
+        (desc->optimizer && !tk__check_object(tk, desc->optimizer, "the optimizer")))
+        return false;
+    desc->train.batch_size = tk__int_or(desc->train.batch_size, TK__DEFAULT_BATCH_SIZE);
+    desc->accumulation_steps = tk__int_or(desc->accumulation_steps, 1);
+    desc->device_iterations = tk__int_or(desc->device_iterations, 1);
+    desc->loss_scale = tk__double_or(desc->loss_scale, 1);
+    desc->sanity_batches.value = tk__optional_or(desc->sanity_batches, 2);
+    if (!desc->loss.function)
+        desc->loss = desc->model->loss;
+    return tk__check_positive(tk, "batch_size", desc->train.batch_size) &&
+           tk__check_positive(tk, "accumulation_steps", desc->accumulation_steps) &&
+           tk__check_positive(tk, "device_iterations", desc->device_iterations) &&
+           tk__check_range(tk, "microbatch_size", desc->microbatch_size, TK_AUTO, INT_MAX) &&
+           tk__check_range(tk, "loss_scale", desc->loss_scale, 1e-30, 1e30) &&
+           tk__check_range(tk, "sanity_batches", desc->sanity_batches.value, 0, INT_MAX) &&
+           tk__check_range(tk, "progress", desc->progress, TK_PROGRESS_BAR, TK_PROGRESS_NONE) &&
+           tk__check_mapping(tk, &desc->input_mapping, "input_mapping") &&
+           tk__check_mapping(tk, &desc->output_mapping, "output_mapping");
+}
+
+TK__PRIVATE void tk__set_up_state(tk_context *tk, tk_trainer *trainer,
+                                  const tk_trainer_desc *desc) {
+    trainer->desc = *desc;
+    trainer->desc.run_name = tk__copy_text(tk, tk__text_or(desc->run_name, "run"));
+    trainer->desc.input_mapping.renames = tk__copy_text(tk, desc->input_mapping.renames);
+    trainer->desc.output_mapping.renames = tk__copy_text(tk, desc->output_mapping.renames);
+    tk__use(desc->model);
+    tk_state *state = &trainer->state;
+    state->tk = tk;
+    state->trainer = trainer;
+    state->model = desc->model;
+    state->run_name = trainer->desc.run_name;
+    state->label = "train";
+    state->microbatch_size =
+        desc->microbatch_size > 0 ? desc->microbatch_size : desc->train.batch_size;
+    tk__parse_time(tk, "eval_interval", tk__text_or(desc->eval_interval, "1ep"),
+                   &trainer->eval_interval);
+    tk__parse_time(tk, "iteration_length", tk__text_or(desc->iteration_length, "0ep"),
+                   &trainer->iteration_length);
+    if (trainer->iteration_length.unit != TK__EPOCHS)
+        tk__raise(tk, TK_ERR_ARGUMENT, "iteration_length is \"%s\", but must be in epochs",
+                  desc->iteration_length);
+}
+
+TK_API tk_trainer *tk_trainer_create(tk_context *tk, const tk_trainer_desc *desc) {
+    TK__OPTIONS(tk_trainer_desc, options, desc);
+    if (!tk__enter(tk, __func__) || !tk__complete_trainer_options(tk, &options))
+        return NULL;
+    tk_trainer *trainer = TK__NEW_OBJECT(tk, tk_trainer, tk__destroy_trainer);
+    if (!trainer)
+        return NULL;
+    tk__set_up_state(tk, trainer, &options);
+    tk__set_up_metrics(tk, trainer, &options);
+    tk__set_up_loaders(tk, trainer);
+    tk__set_duration(tk, trainer, tk__text_or(options.duration, "1ep"));
+    tk__set_up_optimizer(tk, trainer, options.optimizer);
+    tk__take_over_metrics(tk, options.metrics);
+    return (tk_trainer *)tk__finish_object(tk, trainer);
+}
+
 // ===== train/evaluate.h ==========================================================================
 // Evaluation and prediction: one pass over a loader, in evaluation mode and off the tape.
 
@@ -20921,105 +22733,209 @@ TK__PRIVATE void tk__emit_in_pass(tk_trainer *trainer, const tk__pass *pass, int
 }
 
 // Fills the state's batch, and returns the number of its samples.
-TK__PRIVATE int64_t tk__fetch_batch(tk_state *state, tk_loader *loader) {
+TK__PRIVATE int64_t tk__fetch_batch(tk_trainer *trainer, tk_loader *loader) {
     int64_t before = loader->position.sample;
-    tk_next_batch(loader, &state->batch);
+    tk_next_batch(loader, &trainer->state.batch);
+    tk__apply_mapping(trainer->object.tk, &trainer->desc.input_mapping, &trainer->state.batch);
     return loader->position.sample - before;
+}
+
+TK__PRIVATE int64_t tk__count_tokens(const tk_trainer *trainer) {
+    tk_context *tk = trainer->object.tk;
+    const tk_batch *batch = &trainer->state.batch;
+    if (trainer->desc.count_tokens && !tk_failed(tk))
+        return tk__max(trainer->desc.count_tokens(tk, batch, trainer->desc.count_tokens_user), 0);
+    const tk__tensor *mask = tk__peek(tk, batch, "attention_mask");
+    const tk__tensor *ids = tk__peek(tk, batch, "input");
+    if (!ids)
+        ids = tk__peek(tk, batch, "input_ids");
+    if (!mask)
+        return ids && ids->dtype == TK_DTYPE_I32 ? tk__numel(ids) : 0;
+    int64_t tokens = 0;
+    for (int64_t i = tk__numel(mask); i-- > 0;)
+        tokens += tk__element(mask, i) != 0;
+    return tokens;
+}
+
+TK__PRIVATE void tk__run_model(tk_trainer *trainer) {
+    tk_state *state = &trainer->state;
+    tk_forward_batch(state->model, &state->batch, &state->outputs);
+    tk__apply_mapping(state->tk, &trainer->desc.output_mapping, &state->outputs);
 }
 
 TK__PRIVATE void tk__run_pass_batch(tk_trainer *trainer, const tk__pass *pass) {
     tk_state *state = &trainer->state;
     tk_context *tk = state->tk;
     tk_scope scope = tk_scope_begin(tk);
-    int64_t samples = tk__fetch_batch(state, pass->loader);
+    int64_t samples = tk__fetch_batch(trainer, pass->loader);
+    int64_t tokens = tk__count_tokens(trainer);
     tk__emit_in_pass(trainer, pass, TK__PASS_BATCH_START);
     tk__emit_in_pass(trainer, pass, TK__PASS_BEFORE_FORWARD);
-    tk_forward_batch(state->model, &state->batch, &state->outputs);
+    tk__run_model(trainer);
     tk__emit_in_pass(trainer, pass, TK__PASS_AFTER_FORWARD);
     if (pass->tally && tk__enter(tk, "tk_evaluate")) {
         tk_loss_terms terms;
-        state->loss = tk__compute_loss(tk, trainer->loss, &state->batch, &state->outputs, &terms);
+        tk__collect_terms(tk, trainer->desc.loss, &state->batch, &state->outputs, &terms);
+        state->loss = tk__value_of_terms(tk, &terms);
         tk__tally_terms(tk, pass->tally, &terms);
-        tk__tally_metrics(trainer, pass->tally);
+        tk__tally_metrics(tk, pass->tally, &state->batch, &state->outputs);
     }
     if (pass->visit && !tk_failed(tk))
         pass->visit(tk, &state->batch, &state->outputs, pass->user);
-    tk__count_batch(&state->eval_time, samples);
+    tk__count_batch(&state->eval_time, samples, tokens);
     tk__advance_display(trainer, TK__EVAL_DISPLAY, pass->tally);
     tk__emit_in_pass(trainer, pass, TK__PASS_BATCH_END);
     tk__end_batch_scope(state, scope);
 }
 
-TK__PRIVATE void tk__log_evaluation(tk_trainer *trainer, double seconds) {
-    tk__log_tally(trainer, &trainer->eval_tally, "eval", "eval/loss");
-    tk_log_metric(trainer, "eval/samples", (double)trainer->state.eval_time.sample);
-    tk__log_speed(trainer, "eval", &trainer->state.eval_time, seconds);
+TK__PRIVATE void tk__run_pass_batches(tk_trainer *trainer, const tk__pass *pass, double most) {
+    const tk_state *state = &trainer->state;
+    tk_loader_position beginning = {0, 0};
+    tk_loader_seek(pass->loader, beginning);
+    if (pass->tally)
+        tk__reset_tally(pass->tally);
+    while (!tk_failed(state->tk) && !tk__is_at_epoch_end(pass->loader) &&
+           (double)state->eval_time.batch < most)
+        tk__run_pass_batch(trainer, pass);
+    tk__stop_workers(pass->loader);
+}
+
+TK__PRIVATE void tk__run_whole_pass(tk_trainer *trainer, const tk__pass *pass) {
+    tk_state *state = &trainer->state;
+    double start = tk_seconds();
+    tk__emit(trainer, pass->start);
+    tk__open_pass_display(trainer, pass->label, tk_batch_count(pass->loader));
+    tk__run_pass_batches(trainer, pass, DBL_MAX);
+    state->eval_time.seconds = tk_seconds() - start;
+    if (pass->tally && !tk_failed(state->tk)) {
+        tk__log_losses(trainer, pass->tally, tk__format("%s/loss", pass->label).text);
+        tk__log_metrics(trainer, pass->tally, pass->label);
+        tk__log_under(trainer, pass->label, "samples", (double)state->eval_time.sample);
+        tk__log_speed(trainer, pass->label, &state->eval_time);
+    }
+    tk__close_display(trainer, TK__EVAL_DISPLAY, pass->tally);
+    tk__erase_open_line(state->tk);
+    tk__emit_in_pass(trainer, pass, TK__PASS_END);
 }
 
 // A callback may start a pass in the middle of a training batch, so the state is put back after.
+// So are the random numbers: how often a run is evaluated must not change its weights.
 TK__PRIVATE void tk__run_pass(tk_trainer *trainer, const tk__pass *pass) {
     tk_state *state = &trainer->state;
     tk_state before = *state;
-    double start = tk_seconds();
-    tk_loader_position beginning = {0, 0};
-    tk_loader_seek(pass->loader, beginning);
+    tk__random_state random = state->tk->random;
     bool was_enabled = tk_set_grad_enabled(state->tk, false);
     tk__count_evaluation(state->model, +1);
     state->label = pass->label;
     memset(&state->eval_time, 0, sizeof state->eval_time);
-
-    tk__emit(trainer, pass->start);
-    tk__open_pass_display(trainer, pass->label, tk_batch_count(pass->loader));
-    while (!tk_failed(state->tk) && !tk__is_at_epoch_end(pass->loader))
-        tk__run_pass_batch(trainer, pass);
-    tk__stop_workers(pass->loader);
-    if (pass->tally && !tk_failed(state->tk))
-        tk__log_evaluation(trainer, tk_seconds() - start);
-    tk__close_display(trainer, TK__EVAL_DISPLAY, pass->tally);
-    tk__erase_open_line(state->tk);
-    tk__emit_in_pass(trainer, pass, TK__PASS_END);
-
+    if (state->is_sanity_check)
+        tk__run_pass_batches(trainer, pass, trainer->desc.sanity_batches.value);
+    else
+        tk__run_whole_pass(trainer, pass);
     tk__count_evaluation(state->model, -1);
     tk_set_grad_enabled(state->tk, was_enabled);
-    before.eval_time = state->eval_time;
-    *state = before;
-    if (trainer->is_fitting)
-        trainer->train_seconds -= tk_seconds() - start;
+    if (pass->tally)
+        state->tk->random = random;
+    state->label = before.label;
+    state->batch = before.batch;
+    state->outputs = before.outputs;
+    state->loss = before.loss;
 }
 
-TK__PRIVATE void tk__evaluate(tk_trainer *trainer) {
-    tk__pass pass = {trainer->eval_loader, "eval", TK_EVENT_EVAL_START,
-                     &trainer->eval_tally, NULL,   NULL};
+TK__PRIVATE void tk__run_evaluator(tk_trainer *trainer, tk__evaluator *evaluator) {
+    tk__pass pass = {
+        evaluator->loader, evaluator->name, TK_EVENT_EVAL_START, &evaluator->tally, NULL, NULL};
+    if (!tk_failed(trainer->object.tk))
+        tk__run_pass(trainer, &pass);
+}
+
+// Takes the time since `start` out of the training time.
+TK__PRIVATE void tk__book_evaluation(tk_trainer *trainer, double start) {
+    if (!trainer->is_advancing)
+        return;
+    double seconds = tk_seconds() - start;
+    trainer->clock_mark += seconds;
+    trainer->eval_seconds += seconds;
+}
+
+// Runs the evaluators whose bits are set in `chosen`.
+TK__PRIVATE void tk__evaluate(tk_trainer *trainer, unsigned chosen) {
+    double start = tk_seconds();
     trainer->is_evaluating = true;
-    tk__reset_tally(trainer, pass.tally);
     tk__emit(trainer, TK_EVENT_EVAL_BEFORE_ALL);
-    tk__run_pass(trainer, &pass);
+    for (int i = 0; i < trainer->evaluator_count; i++) {
+        if (chosen >> i & 1)
+            tk__run_evaluator(trainer, trainer->evaluators[i]);
+    }
     tk__emit(trainer, TK_EVENT_EVAL_AFTER_ALL);
     trainer->is_evaluating = false;
+    tk__book_evaluation(trainer, start);
 }
 
-TK__PRIVATE bool tk__check_not_evaluating(tk_context *tk, const tk_trainer *trainer) {
-    return tk__check(tk, !trainer->is_evaluating, TK_ERR_STATE,
+// At the run's end, every evaluator is due that has not seen these weights.
+TK__PRIVATE void tk__evaluate_if_due(tk_trainer *trainer) {
+    int64_t batch = trainer->state.time.batch;
+    unsigned due = 0;
+    for (int i = 0; i < trainer->evaluator_count; i++) {
+        const tk__evaluator *evaluator = trainer->evaluators[i];
+        if (evaluator->interval.count > 0 && evaluator->evaluated_at != batch &&
+            (trainer->is_ending || tk__is_due(trainer, evaluator->interval)))
+            due |= 1u << i;
+    }
+    if (due == 0 || tk_failed(trainer->object.tk))
+        return;
+    trainer->is_scheduled = true;
+    tk__evaluate(trainer, due);
+    trainer->is_scheduled = false;
+    for (int i = 0; i < trainer->evaluator_count && !tk_failed(trainer->object.tk); i++) {
+        if (due >> i & 1)
+            trainer->evaluators[i]->evaluated_at = batch;
+    }
+}
+
+// A few batches of each evaluator, with their batch events only. Nothing is logged.
+TK__PRIVATE void tk__check_sanity(tk_trainer *trainer) {
+    tk_context *tk = trainer->object.tk;
+    if (tk_failed(tk) || trainer->evaluator_count == 0 || trainer->desc.sanity_batches.value == 0)
+        return;
+    double start = tk_seconds();
+    trainer->is_evaluating = true;
+    trainer->state.is_sanity_check = true;
+    tk__emit(trainer, TK_EVENT_SANITY_CHECK_START);
+    for (int i = 0; i < trainer->evaluator_count && !tk_failed(tk); i++) {
+        tk__run_evaluator(trainer, trainer->evaluators[i]);
+        if (tk_failed(tk))
+            tk__extend_error(tk, " (in the sanity check of \"%s\")", trainer->evaluators[i]->name);
+    }
+    tk__emit(trainer, TK_EVENT_SANITY_CHECK_END);
+    trainer->state.is_sanity_check = false;
+    trainer->is_evaluating = false;
+    tk__book_evaluation(trainer, start);
+}
+
+TK__PRIVATE bool tk__check_can_evaluate(tk_context *tk, const tk_trainer *trainer) {
+    return tk__check_open(tk, trainer) &&
+           tk__check(tk, !trainer->is_evaluating, TK_ERR_STATE,
                      "the trainer is evaluating or predicting already");
 }
 
 TK_API void tk_evaluate(tk_trainer *trainer) {
     tk_context *tk = tk__enter_object(trainer, __func__);
     if (!tk ||
-        !tk__check_given(tk, trainer->eval_loader != NULL, "the evaluation set (eval.dataset)") ||
-        !tk__check_not_evaluating(tk, trainer))
+        !tk__check_given(tk, trainer->evaluator_count > 0, "the evaluation set (eval.dataset)") ||
+        !tk__check_can_evaluate(tk, trainer))
         return;
     tk__initialize(trainer);
     trainer->is_evaluating = true;
     tk__emit(trainer, TK_EVENT_EVAL_STANDALONE_START);
-    tk__evaluate(trainer);
+    tk__evaluate(trainer, UINT_MAX);
     tk__emit(trainer, TK_EVENT_EVAL_STANDALONE_END);
 }
 
 TK_API void tk_predict(tk_trainer *trainer, const tk_loader_desc *data, tk_prediction_visitor visit,
                        void *user) {
     tk_context *tk = tk__enter_object(trainer, __func__);
-    if (!tk || !tk__check_not_evaluating(tk, trainer))
+    if (!tk || !tk__check_can_evaluate(tk, trainer))
         return;
     tk__pass pass = {tk__new_loader(tk, data, "the dataset"),
                      "predict",
@@ -21030,42 +22946,316 @@ TK_API void tk_predict(tk_trainer *trainer, const tk_loader_desc *data, tk_predi
     if (!pass.loader)
         return;
     tk__initialize(trainer);
+    double start = tk_seconds();
     trainer->is_evaluating = true;
     tk__run_pass(trainer, &pass);
     trainer->is_evaluating = false;
+    tk__book_evaluation(trainer, start);
     tk_release(pass.loader);
 }
 
-// ===== train/fit.h ===============================================================================
-// The training loop.
+typedef struct tk__step {
+    tk_batch batch;
+    int64_t rows;
+    tk_scope microbatch_scope;
+    bool only_counts;
+    tk__tally *totals;  // the denominators, if they were counted first
+    double denominator; // a guess at the first term's total, which keeps the weights near 1
+    double weights;
+    double weighted_loss;
+    bool is_uneven; // it should have counted first
 
-TK_API void tk_stop(tk_trainer *trainer) {
-    if (trainer)
-        trainer->stops = true;
+    // For going back to the start.
+    tk__random_state random;
+    tk_tensor *buffers; // pairs: a buffer, and the values that it had
+    int buffer_count;
+} tk__step;
+
+TK__PRIVATE void tk__remember_buffers(tk_context *tk, tk__step *step, const tk_module *module) {
+    TK__FOR_MEMBERS (member, module) {
+        if (member->child)
+            tk__remember_buffers(tk, step, member->child);
+        if (member->child || member->is_parameter)
+            continue;
+        tk_tensor *pairs =
+            (tk_tensor *)tk__grow(tk, step->buffers, step->buffer_count, 2 * sizeof *pairs);
+        if (!pairs)
+            return;
+        step->buffers = pairs;
+        pairs += 2 * step->buffer_count++;
+        pairs[0] = member->weight->handle;
+        pairs[1] = tk__handle(tk__detached(tk, member->weight));
+    }
 }
 
-TK__PRIVATE void tk__evaluate_if(tk_trainer *trainer, bool is_due) {
-    if (!is_due || !trainer->eval_loader || tk_failed(trainer->object.tk))
+// Undoes the microbatches so far, so that another try gives what a first one would have.
+TK__PRIVATE void tk__rewind_step(tk_trainer *trainer, tk__step *step) {
+    tk_context *tk = trainer->object.tk;
+    tk__end_batch_scope(&trainer->state, step->microbatch_scope);
+    tk->random = step->random;
+    for (int i = 0; i < step->buffer_count; i++) {
+        tk__tensor *buffer = tk__find(tk, step->buffers[2 * i]);
+        const tk__tensor *values = tk__find(tk, step->buffers[2 * i + 1]);
+        if (buffer && values)
+            tk__take_values(tk, buffer, values);
+    }
+}
+
+// Rows `first` up to `end` of every field but the scalars.
+TK__PRIVATE void tk__slice_batch(tk_context *tk, const tk_batch *batch, int64_t first, int64_t end,
+                                 tk_batch *part) {
+    int64_t rows = tk__rows_of(tk, batch);
+    *part = *batch;
+    if (first == 0 && end >= rows)
         return;
-    trainer->evaluated_at = trainer->state.time.batch;
-    tk__evaluate(trainer);
+    for (int field = 0; field < batch->count && tk__enter(tk, "tk_fit"); field++) {
+        const tk__tensor *x = tk__argument(tk, batch->tensors[field], batch->names[field]);
+        if (x && x->shape.rank > 0 &&
+            tk__check(tk, x->shape.dims[0] == rows, TK_ERR_SHAPE,
+                      "the batch cannot be split: \"%s\" is %s, but the first field has %lld rows",
+                      batch->names[field], tk__shape_of(x).text, (long long)rows))
+            part->tensors[field] = tk_slice(tk, x->handle, 0, first, end, 1);
+    }
 }
 
-TK__PRIVATE bool tk__is_between_iterations(const tk_trainer *trainer) {
-    return trainer->iteration_length.count > 0 &&
-           trainer->state.time.epoch % trainer->iteration_length.count == 0;
+// Whether the terms' denominators are in the same ratio as those before them in this step.
+TK__PRIVATE bool tk__keeps_proportions(const tk__tally *before, const tk_loss_terms *terms) {
+    if (before->term_count > 0 && before->term_count != terms->count)
+        return false;
+    double first = terms->terms[0].denominator;
+    for (int i = 0; i < terms->count; i++) {
+        const tk_loss_term *term = &terms->terms[i];
+        if (first == 0 && term->denominator > 0)
+            return false;
+        if (before->term_count == 0)
+            continue;
+        double expected = before->terms[i].denominator * first;
+        if (strcmp(before->terms[i].name, term->name) != 0 ||
+            fabs(term->denominator * before->terms[0].denominator - expected) > 1e-9 * expected)
+            return false;
+    }
+    return true;
+}
+
+// The weight of a microbatch that has this share of the rows. It may change the denominators.
+TK__PRIVATE double tk__weigh_terms(tk_context *tk, tk__step *step, tk_loss_terms *terms,
+                                   double share) {
+    if (share >= 1 || terms->count == 0)
+        return 1;
+    if (!step->totals) {
+        step->denominator = tk__double_or(step->denominator, terms->terms[0].denominator / share);
+        return step->denominator > 0 ? terms->terms[0].denominator / step->denominator : 0;
+    }
+    for (tk_loss_term *term = terms->terms; term < terms->terms + terms->count; term++) {
+        const tk__term_total *total = tk__total_named(tk, step->totals, term->name);
+        if (total && term->denominator > 0)
+            term->denominator = total->denominator * share;
+    }
+    return share;
+}
+
+TK__PRIVATE void tk__run_microbatch(tk_trainer *trainer, tk__step *step, double share) {
+    tk_state *state = &trainer->state;
+    tk_context *tk = state->tk;
+    tk_loss_terms terms;
+    tk__emit(trainer, TK_EVENT_BEFORE_FORWARD);
+    tk__run_model(trainer);
+    tk__emit(trainer, TK_EVENT_AFTER_FORWARD);
+    tk__tally_metrics(tk, &trainer->step_tally, &state->batch, &state->outputs);
+    tk__emit(trainer, TK_EVENT_BEFORE_LOSS);
+    tk__enter(tk, "tk_fit");
+    tk__collect_terms(tk, trainer->desc.loss, &state->batch, &state->outputs, &terms);
+    if (share < 1 && !trainer->counts_first && !tk_failed(tk))
+        step->is_uneven = !tk__keeps_proportions(&trainer->step_tally, &terms);
+    tk__tally_terms(tk, &trainer->step_tally, &terms);
+    double weight = tk__weigh_terms(tk, step, &terms, share);
+    state->loss = tk__value_of_terms(tk, &terms);
+    tk__emit(trainer, TK_EVENT_AFTER_LOSS);
+    if (step->only_counts || step->is_uneven)
+        return;
+    tk__emit(trainer, TK_EVENT_BEFORE_BACKWARD);
+    float factor = (float)(weight * trainer->desc.loss_scale);
+    tk_backward(tk, factor == 1 ? state->loss : tk_scale(tk, state->loss, factor));
+    step->weights += weight;
+    step->weighted_loss += weight * tk_item(tk, state->loss);
+    tk__emit(trainer, TK_EVENT_AFTER_BACKWARD);
+}
+
+// The last microbatch's tensors stay, for the events that follow.
+TK__PRIVATE void tk__run_microbatches(tk_trainer *trainer, tk__step *step, int64_t size) {
+    tk_state *state = &trainer->state;
+    tk_context *tk = state->tk;
+    tk__reset_tally(&trainer->step_tally);
+    step->denominator = 0;
+    step->weights = 0;
+    step->weighted_loss = 0;
+    step->is_uneven = false;
+    for (int64_t first = 0; first < step->rows && !tk_failed(tk) && !step->is_uneven;
+         first += size) {
+        int64_t end = tk__min(first + size, step->rows);
+        tk__end_batch_scope(state, step->microbatch_scope);
+        state->microbatch = (int)(first / size);
+        if (size < step->rows)
+            tk__slice_batch(tk, &step->batch, first, end, &state->batch);
+        else
+            state->batch = step->batch;
+        tk__run_microbatch(trainer, step, (double)(end - first) / (double)step->rows);
+    }
+}
+
+TK__PRIVATE void tk__compute_gradients(tk_trainer *trainer, tk__step *step, int64_t size) {
+    tk_state *state = &trainer->state;
+    tk__tally totals;
+    for (int i = 0; i < state->optimizer_count; i++)
+        tk_zero_grad(state->optimizers[i]);
+    if (trainer->counts_first && size < step->rows) {
+        step->only_counts = true;
+        tk_set_grad_enabled(state->tk, false);
+        tk__run_microbatches(trainer, step, size);
+        tk_set_grad_enabled(state->tk, true);
+        step->only_counts = false;
+        totals = trainer->step_tally;
+        step->totals = &totals;
+        tk__rewind_step(trainer, step);
+    }
+    tk__run_microbatches(trainer, step, size);
+    step->totals = NULL;
+}
+
+// Whether the step must be done again, in another way.
+TK__PRIVATE bool tk__prepares_retry(tk_trainer *trainer, tk__step *step, int64_t *size) {
+    tk_context *tk = trainer->object.tk;
+    if (step->is_uneven && !tk_failed(tk)) {
+        trainer->counts_first = true;
+    } else if (tk->error == TK_ERR_MEMORY && trainer->desc.microbatch_size == TK_AUTO) {
+        if (*size == 1) {
+            tk__extend_error(tk, " (even with a microbatch of one sample)");
+            return false;
+        }
+        tk_clear_error(tk);
+        *size /= 2;
+        trainer->state.microbatch_size = (int)*size;
+        tk__announce(trainer,
+                     tk__format("out of memory: the microbatch size is now %d", (int)*size));
+    } else {
+        return false;
+    }
+    tk__rewind_step(trainer, step);
+    return true;
+}
+
+// Leaves the gradients and the loss of the state's whole batch, which came as `samples` samples.
+TK__PRIVATE void tk__accumulate_gradients(tk_trainer *trainer, int64_t samples) {
+    tk_state *state = &trainer->state;
+    tk_context *tk = state->tk;
+    TK__OPTIONS(tk__step, step, NULL);
+    step.batch = state->batch;
+    step.rows = tk__max(tk__rows_of(tk, &step.batch), 1);
+    // A collate function or a hook may make more rows than samples, which is no reason to split.
+    int64_t size = samples <= state->microbatch_size &&
+                           state->microbatch_size >= trainer->desc.train.batch_size
+                       ? step.rows
+                       : tk__min(state->microbatch_size, step.rows);
+    step.random = tk->random;
+    if (size < step.rows || trainer->desc.microbatch_size == TK_AUTO)
+        tk__remember_buffers(tk, &step, state->model);
+    step.microbatch_scope = tk_scope_begin(tk);
+    for (bool tries = !tk_failed(tk); tries; tries = tk__prepares_retry(trainer, &step, &size))
+        tk__compute_gradients(trainer, &step, size);
+    tk__free(tk, step.buffers);
+    state->batch = step.batch;
+    double weights = tk__double_or(step.weights, 1);
+    float factor = (float)(1 / (weights * trainer->desc.loss_scale));
+    for (int i = 0; factor != 1 && !tk_failed(tk) && i < state->optimizer_count; i++)
+        tk__clip_gradients(tk, state->optimizers[i], factor, INFINITY);
+    if (size < step.rows)
+        state->loss =
+            tk_full(tk, tk_shape_of(tk, state->loss), (float)(step.weighted_loss / weights));
+}
+
+TK__PRIVATE void tk__take_step(tk_trainer *trainer, int64_t samples) {
+    tk_state *state = &trainer->state;
+    tk__emit(trainer, TK_EVENT_BEFORE_TRAIN_BATCH);
+    tk__accumulate_gradients(trainer, samples);
+    tk__send_value(trainer, TK_RECORD_METRIC, "trainer/device_train_microbatch_size",
+                   state->microbatch_size, NULL);
+    tk_log_metric(trainer, "train/loss", tk_item(state->tk, state->loss));
+    tk__emit(trainer, TK_EVENT_AFTER_TRAIN_BATCH);
+    for (int i = 0; i < state->optimizer_count; i++)
+        tk_step(state->optimizers[i]);
+    if (!tk_failed(state->tk))
+        tk__add_tally(state->tk, &trainer->epoch_tally, &trainer->step_tally);
+}
+
+// One step for each of the device_iterations, on its part of the state's batch.
+TK__PRIVATE void tk__take_steps(tk_trainer *trainer, int64_t samples) {
+    tk_state *state = &trainer->state;
+    if (trainer->desc.device_iterations == 1) {
+        tk__take_step(trainer, samples);
+        return;
+    }
+    tk_batch whole = state->batch;
+    int64_t rows = tk__rows_of(state->tk, &whole);
+    int64_t size = (int64_t)trainer->desc.train.batch_size * trainer->desc.accumulation_steps;
+    tk_scope scope = tk_scope_begin(state->tk);
+    for (int64_t first = 0; first < rows && !tk_failed(state->tk); first += size) {
+        tk__end_batch_scope(state, scope);
+        tk__slice_batch(state->tk, &whole, first, first + size, &state->batch);
+        tk__take_step(trainer, tk__min(size, rows - first));
+    }
+    state->batch = whole;
+}
+
+// ===== train/fit.h ===============================================================================
+// The training loop, a batch at a time. All that is left to do follows from the counters, so a run
+// goes on in the same way after a call, a failure or a checkpoint.
+
+TK__PRIVATE bool tk__is_epoch_over(const tk_trainer *trainer) {
+    tk_loader_position position = {trainer->state.time.epoch, trainer->state.time.sample_in_epoch};
+    return position.sample > 0 && tk__samples_at(&trainer->train_loader->recipe, position) <= 0;
+}
+
+TK__PRIVATE bool tk__is_iteration_over(const tk_trainer *trainer) {
+    const tk_timestamp *time = &trainer->state.time;
+    double length = trainer->iteration_length.count;
+    return length > 0 && (double)time->epoch >= (double)(time->iteration + 1) * length;
+}
+
+TK__PRIVATE bool tk__has_work_left(const tk_trainer *trainer) {
+    return !tk_failed(trainer->object.tk) &&
+           (tk__has_time_left(trainer) || tk__is_epoch_over(trainer) ||
+            tk__is_iteration_over(trainer));
+}
+
+TK__PRIVATE void tk__send_count(tk_trainer *trainer, const char *name, int64_t count) {
+    tk__send_value(trainer, TK_RECORD_METRIC, name, (double)count, NULL);
+}
+
+TK__PRIVATE void tk__send_time(tk_trainer *trainer) {
+    const tk_timestamp *time = &trainer->state.time;
+    tk__send_count(trainer, "time/batch", time->batch);
+    tk__send_count(trainer, "time/sample", time->sample);
+    tk__send_count(trainer, "time/batch_in_epoch", time->batch_in_epoch);
+    tk__send_count(trainer, "time/sample_in_epoch", time->sample_in_epoch);
+    if (time->token == 0)
+        return;
+    tk__send_count(trainer, "time/token", time->token);
+    tk__send_count(trainer, "time/token_in_epoch", time->token_in_epoch);
 }
 
 TK__PRIVATE void tk__start_epoch(tk_trainer *trainer) {
-    if (tk__is_between_iterations(trainer))
+    const tk_timestamp *time = &trainer->state.time;
+    double length = trainer->iteration_length.count;
+    if (length > 0 && fmod((double)time->epoch, length) == 0)
         tk__emit(trainer, TK_EVENT_ITERATION_START);
-    tk__reset_tally(trainer, &trainer->epoch_tally);
+    tk__reset_tally(&trainer->epoch_tally);
     tk__emit(trainer, TK_EVENT_EPOCH_START);
+    tk__send_count(trainer, "time/epoch", time->epoch);
 }
 
 TK__PRIVATE void tk__log_epoch(tk_trainer *trainer) {
     const tk_timestamp *time = &trainer->state.time;
-    tk__log_tally(trainer, &trainer->epoch_tally, "train", "train/epoch_loss");
+    tk__log_losses(trainer, &trainer->epoch_tally, "train/epoch_loss");
     tk_log_metric(trainer, "epoch",
                   (double)time->epoch +
                       (double)time->batch_in_epoch / (double)tk_batch_count(trainer->train_loader));
@@ -21073,143 +23263,419 @@ TK__PRIVATE void tk__log_epoch(tk_trainer *trainer) {
 
 TK__PRIVATE void tk__end_epoch(tk_trainer *trainer) {
     tk_timestamp *time = &trainer->state.time;
-    tk_timestamp before = *time;
+    trainer->previous = *time;
     time->epoch++;
     time->batch_in_epoch = 0;
     time->sample_in_epoch = 0;
+    time->token_in_epoch = 0;
     tk__start_next_epoch(trainer->train_loader);
     tk__log_epoch(trainer);
     if (trainer->duration.unit == TK__EPOCHS)
         tk__close_display(trainer, TK__TRAIN_DISPLAY, &trainer->epoch_tally);
     tk__emit(trainer, TK_EVENT_EPOCH_END);
-    tk__evaluate_if(trainer, tk__crosses(trainer->eval_interval, &before, time));
+    tk__evaluate_if_due(trainer);
     tk__emit(trainer, TK_EVENT_EPOCH_CHECKPOINT);
-    if (!tk__is_between_iterations(trainer))
-        return;
-    time->iteration++;
+}
+
+TK__PRIVATE void tk__end_iteration(tk_trainer *trainer) {
+    trainer->previous = trainer->state.time;
+    trainer->state.time.iteration++;
     tk__emit(trainer, TK_EVENT_ITERATION_END);
+    tk__evaluate_if_due(trainer);
     tk__emit(trainer, TK_EVENT_ITERATION_CHECKPOINT);
 }
 
-TK__PRIVATE void tk__forward_and_backward(tk_trainer *trainer, tk_loss_terms *terms) {
-    tk_state *state = &trainer->state;
-    tk__emit(trainer, TK_EVENT_BEFORE_FORWARD);
-    tk_forward_batch(state->model, &state->batch, &state->outputs);
-    tk__emit(trainer, TK_EVENT_AFTER_FORWARD);
-    tk__emit(trainer, TK_EVENT_BEFORE_LOSS);
-    tk__enter(state->tk, "tk_fit");
-    state->loss = tk__compute_loss(state->tk, trainer->loss, &state->batch, &state->outputs, terms);
-    tk__emit(trainer, TK_EVENT_AFTER_LOSS);
-    tk__emit(trainer, TK_EVENT_BEFORE_BACKWARD);
-    tk_backward(state->tk, state->loss);
-    tk__emit(trainer, TK_EVENT_AFTER_BACKWARD);
+// The clock, too, advances only with a batch, so that no interval's moment is missed.
+TK__PRIVATE void tk__book_batch(tk_trainer *trainer, int64_t samples, int64_t tokens) {
+    tk_timestamp *time = &trainer->state.time;
+    double now = tk_seconds();
+    trainer->previous = *time;
+    tk__count_batch(time, samples, tokens);
+    time->seconds += fmax(trainer->unbooked_seconds + (now - trainer->clock_mark), 0);
+    trainer->unbooked_seconds = 0;
+    trainer->clock_mark = now;
+    tk__update_fraction_done(trainer);
+    if (trainer->duration.unit == TK__TOKENS && time->token == 0)
+        tk__raise(trainer->object.tk, TK_ERR_ARGUMENT,
+                  "the duration is in tokens, but the batch has none: give count_tokens");
 }
 
 TK__PRIVATE void tk__train_batch(tk_trainer *trainer) {
     tk_state *state = &trainer->state;
     tk_context *tk = state->tk;
-    tk_loss_terms terms;
     tk_scope scope = tk_scope_begin(tk);
+    trainer->is_in_batch = true;
+    tk__age_results(&trainer->results);
     tk__emit(trainer, TK_EVENT_BEFORE_DATALOADER);
-    int64_t samples = tk__fetch_batch(state, trainer->train_loader);
+    int64_t samples = tk__fetch_batch(trainer, trainer->train_loader);
+    int64_t tokens = tk__count_tokens(trainer);
     tk__emit(trainer, TK_EVENT_AFTER_DATALOADER);
     tk__emit(trainer, TK_EVENT_BATCH_START);
-    tk__emit(trainer, TK_EVENT_BEFORE_TRAIN_BATCH);
-    tk_zero_grad(state->optimizer);
-    tk__forward_and_backward(trainer, &terms);
-    tk_log_metric(trainer, "train/loss", tk_item(tk, state->loss));
-    tk__emit(trainer, TK_EVENT_AFTER_TRAIN_BATCH);
-    tk_step(state->optimizer);
-    if (!tk_failed(tk)) {
-        tk__count_batch(&state->time, samples);
-        tk__tally_terms(tk, &trainer->epoch_tally, &terms);
-        if (trainer->train_metrics)
-            tk__tally_metrics(trainer, &trainer->epoch_tally);
+    tk__send_time(trainer);
+    tk__take_steps(trainer, samples);
+    if (tk__enter(tk, "tk_fit")) {
+        tk__book_batch(trainer, samples, tokens);
+        tk__log_metrics(trainer, &trainer->epoch_tally, "train");
         tk__advance_display(trainer, TK__TRAIN_DISPLAY, &trainer->epoch_tally);
         tk__emit(trainer, TK_EVENT_BATCH_END);
     }
+    trainer->is_in_batch = false;
     tk__end_batch_scope(state, scope);
+    tk__evaluate_if_due(trainer);
+    tk__emit(trainer, TK_EVENT_BATCH_CHECKPOINT);
 }
 
-// One batch, with whatever starts before it and ends after it.
-TK__PRIVATE void tk__advance(tk_trainer *trainer) {
-    const tk_timestamp *time = &trainer->state.time;
-    tk_timestamp before = *time;
-    if (time->batch_in_epoch == 0)
-        tk__start_epoch(trainer);
-    tk__open_train_display(trainer);
-    // After a failure at the very end of an epoch, only that end is left to do.
-    if (!tk__is_at_epoch_end(trainer->train_loader)) {
+// One batch, with whatever starts before it and ends after it. After a failure or a checkpoint at
+// the very end of an epoch, only that end is left to do.
+TK__PRIVATE void tk__do_next_work(tk_trainer *trainer) {
+    const tk_context *tk = trainer->object.tk;
+    if (!tk__is_epoch_over(trainer) && !tk__is_iteration_over(trainer)) {
+        if (trainer->state.time.batch_in_epoch == 0)
+            tk__start_epoch(trainer);
+        tk__open_train_display(trainer);
         tk__train_batch(trainer);
-        tk__evaluate_if(trainer, tk__crosses(trainer->eval_interval, &before, time));
-        tk__emit(trainer, TK_EVENT_BATCH_CHECKPOINT);
     }
-    if (!tk_failed(trainer->object.tk) && tk__is_at_epoch_end(trainer->train_loader))
+    if (!tk_failed(tk) && tk__is_epoch_over(trainer))
         tk__end_epoch(trainer);
+    if (!tk_failed(tk) && tk__is_iteration_over(trainer))
+        tk__end_iteration(trainer);
 }
 
-TK__PRIVATE bool tk__has_time_left(const tk_trainer *trainer) {
-    return tk__elapsed(&trainer->state.time, trainer->duration.unit) < trainer->duration.count;
+TK__PRIVATE void tk__send_settings(tk_trainer *trainer) {
+    const tk_trainer_desc *desc = &trainer->desc;
+    tk_record_kind kind = TK_RECORD_HYPERPARAMETER;
+    tk__send_value(trainer, kind, "run_name", 0, desc->run_name);
+    tk__send_value(trainer, kind, "seed", (double)trainer->object.tk->random.seed, NULL);
+    tk__send_value(trainer, kind, "duration", 0, tk__time_text(trainer->duration).text);
+    tk__send_value(trainer, kind, "batch_size", trainer->train_loader->recipe.desc.batch_size,
+                   NULL);
+    tk__send_value(trainer, kind, "trainkit_version", 0, TRAINKIT_VERSION);
+}
+
+TK__PRIVATE void tk__start_fit(tk_trainer *trainer) {
+    const tk_timestamp *time = &trainer->state.time;
+    tk__initialize(trainer);
+    trainer->is_fitting = true;
+    trainer->clock_mark = tk_seconds();
+    tk_set_training(trainer->state.model, true);
+    if (time->batch == 0) {
+        tk__send_settings(trainer);
+        tk__check_sanity(trainer);
+    }
+    tk__emit(trainer, TK_EVENT_FIT_START);
+    // A batch that failed in an earlier call was not counted, and so comes again.
+    tk_loader_position position = {time->epoch, time->sample_in_epoch};
+    tk_loader_seek(trainer->train_loader, position);
 }
 
 TK__PRIVATE void tk__end_fit(tk_trainer *trainer) {
+    tk_context *tk = trainer->object.tk;
     const tk_timestamp *time = &trainer->state.time;
     tk__stop_workers(trainer->train_loader);
     tk__close_display(trainer, TK__TRAIN_DISPLAY, &trainer->epoch_tally);
     tk__flush_report(trainer);
-    if (time->batch > 0) {
+    if (time->batch_in_epoch > 0)
         tk__log_epoch(trainer);
+    if (time->batch > 0) {
         tk_log_metric(trainer, "train/samples",
                       (double)trainer->train_loader->recipe.desc.dataset->size);
-        tk__log_speed(trainer, "train", time, trainer->train_seconds);
+        tk__log_speed(trainer, "train", time);
     }
+    trainer->is_ending = true;
     tk__emit(trainer, TK_EVENT_FIT_END);
+    tk__evaluate_if_due(trainer);
+    tk__emit(trainer, TK_EVENT_AFTER_FIT);
+    if (tk_failed(tk))
+        tk__emit_failure(trainer);
+    trainer->has_ended = !tk_failed(tk);
+    trainer->is_ending = false;
     trainer->is_fitting = false;
-    tk__evaluate_if(trainer,
-                    trainer->eval_interval.count > 0 && trainer->evaluated_at != time->batch);
+}
+
+// A run whose checkpoint is at its end has not ended here, and goes through that end once more.
+TK__PRIVATE bool tk__check_can_advance(tk_context *tk, const tk_trainer *trainer) {
+    return tk__check_open(tk, trainer) &&
+           tk__check_given(tk, trainer->train_loader != NULL, "the training set (train.dataset)") &&
+           tk__check(tk, !trainer->is_advancing && !trainer->is_evaluating, TK_ERR_STATE,
+                     "the trainer is running already") &&
+           tk__check(tk, !trainer->has_ended || tk__has_time_left(trainer), TK_ERR_STATE,
+                     "no time is left: %s %s; tk_set_duration gives it more",
+                     tk__atomic_load(&trainer->stops) ? "the run was stopped before"
+                                                      : "the duration is",
+                     tk__time_text(trainer->duration).text);
+}
+
+TK__PRIVATE bool tk__advance(tk_context *tk, tk_trainer *trainer) {
+    if (!tk || !tk__check_can_advance(tk, trainer))
+        return false;
+    bool was_enabled = tk_set_grad_enabled(tk, true);
+    trainer->is_advancing = true;
+    trainer->clock_mark = tk_seconds();
+    if (!trainer->is_fitting)
+        tk__start_fit(trainer);
+    if (!trainer->state.model->training) // the host has used it since the last call
+        tk_set_training(trainer->state.model, true);
+    if (tk__has_work_left(trainer))
+        tk__do_next_work(trainer);
+    bool goes_on = tk__has_work_left(trainer);
+    if (goes_on)
+        trainer->unbooked_seconds += tk_seconds() - trainer->clock_mark;
+    else
+        tk__end_fit(trainer);
+    trainer->is_advancing = false;
+    tk_set_grad_enabled(tk, was_enabled);
+    return goes_on;
+}
+
+TK_API bool tk_advance(tk_trainer *trainer) {
+    return tk__advance(tk__enter_object(trainer, __func__), trainer);
 }
 
 TK_API void tk_fit(tk_trainer *trainer) {
-    tk_context *tk = tk__enter_object(trainer, __func__);
-    if (!tk ||
-        !tk__check_given(tk, trainer->train_loader != NULL, "the training set (train.dataset)") ||
-        !tk__check(tk, !trainer->is_fitting && !trainer->is_evaluating, TK_ERR_STATE,
-                   "the trainer is running already") ||
-        !tk__check(tk, tk__has_time_left(trainer), TK_ERR_STATE,
-                   "no time is left: the duration is %lld%s", (long long)trainer->duration.count,
-                   tk__unit_names[trainer->duration.unit]))
-        return;
-    trainer->is_fitting = true;
-    trainer->stops = false;
-    tk__initialize(trainer);
-    // A batch that failed in an earlier call was not counted, and so comes again.
-    tk_loader_position position = {trainer->state.time.epoch, trainer->state.time.sample_in_epoch};
-    tk_loader_seek(trainer->train_loader, position);
-    tk_set_training(trainer->state.model, true);
-    bool was_enabled = tk_set_grad_enabled(tk, true);
-    double start = tk_seconds();
-    tk__emit(trainer, TK_EVENT_FIT_START);
-    while (!tk_failed(tk) && !trainer->stops && tk__has_time_left(trainer))
-        tk__advance(trainer);
-    trainer->train_seconds += tk_seconds() - start;
-    tk__end_fit(trainer);
-    tk_set_grad_enabled(tk, was_enabled);
+    while (tk__advance(tk__enter_object(trainer, __func__), trainer))
+        continue;
 }
 
-// ===== callbacks/early_stopper.h =================================================================
-// Early stopping.
+// ===== train/run_files.h =========================================================================
+// The files of a run: their names, and the model and results that it leaves.
+// The text for the placeholder at `at`, such as "{batch}". Returns its length, or 0 if it is none.
 
-typedef struct tk__early_stopper {
+TK__PRIVATE size_t tk__placeholder(const tk_state *state, const char *at, tk__text *value) {
+    static const char *const names[] = {"{rank}",           "{epoch}",  "{batch}",
+                                        "{batch_in_epoch}", "{sample}", "{token}"};
+    const tk_timestamp *time = &state->time;
+    int64_t numbers[] = {0,          time->epoch, time->batch, time->batch_in_epoch, time->sample,
+                         time->token};
+    for (int i = 0; i < TK__COUNT_OF(names); i++) {
+        if (!tk__starts_with(at, names[i]))
+            continue;
+        *value = tk__format("%lld", (long long)numbers[i]);
+        return strlen(names[i]);
+    }
+    return 0;
+}
+
+// `pattern` with {run_name}, {rank}, {epoch}, {batch} and the like filled in, for tk__free. Other
+// braces stay as they are.
+TK__PRIVATE char *tk__file_name(const tk_state *state, const char *pattern) {
+    tk_context *tk = state->tk;
+    tk__bytes name = TK__ZERO;
+    for (const char *at = pattern; *at;) {
+        tk__text number;
+        size_t length = tk__placeholder(state, at, &number);
+        if (length > 0) {
+            tk__bytes_add_text(tk, &name, number.text);
+            at += length;
+        } else if (tk__starts_with(at, "{run_name}")) {
+            tk__bytes_add_text(tk, &name, state->run_name);
+            at += strlen("{run_name}");
+        } else {
+            tk__bytes_add(tk, &name, at++, 1);
+        }
+    }
+    tk__bytes_add(tk, &name, "", 1);
+    char *text = tk_failed(tk) ? NULL : tk__copy_text(tk, (const char *)name.data);
+    tk__bytes_free(tk, &name);
+    return text;
+}
+
+// The same for a file in a folder, with `ending` after it.
+TK__PRIVATE char *tk__file_path(const tk_state *state, const char *folder, const char *file,
+                                const char *ending) {
+    tk_context *tk = state->tk;
+    char *head = tk__concatenate(tk, folder, "/", file);
+    char *pattern = head ? tk__concatenate(tk, head, ending, "") : NULL;
+    char *path = pattern ? tk__file_name(state, pattern) : NULL;
+    tk__free(tk, head);
+    tk__free(tk, pattern);
+    return path;
+}
+
+// For the callbacks that want a folder to themselves, unless they may overwrite.
+TK__PRIVATE bool tk__check_empty_folder(const tk_state *state, const char *pattern) {
+    tk_context *tk = state->tk;
+    tk__bytes names = TK__ZERO;
+    char *folder = tk__file_name(state, pattern);
+    if (folder && tk__list_folder(tk, folder, &names) && names.size > 0)
+        tk__raise(tk, TK_ERR_FILE,
+                  "the folder \"%s\" is not empty: choose another, or set overwrite", folder);
+    tk__bytes_free(tk, &names);
+    tk__free(tk, folder);
+    return !tk_failed(tk);
+}
+
+TK__PRIVATE void tk__add_result_to_json(tk_context *tk, tk__bytes *json, const tk_result *result) {
+    char *key = tk__check_given(tk, result->name != NULL, "a result's name")
+                    ? tk__concatenate(tk, result->name, "", "")
+                    : NULL;
+    if (!key)
+        return;
+    for (char *slash = strchr(key, '/'); slash; slash = strchr(slash, '/'))
+        *slash = '_';
+    tk__json_add_string(tk, json, key);
+    tk__bytes_add_text(tk, json, ": ");
+    tk__json_add_number(tk, json, result->value);
+    tk__free(tk, key);
+}
+
+TK__PRIVATE void tk__save_results(tk_context *tk, tk_results results, const char *path) {
+    tk__bytes json = TK__ZERO;
+    tk__bytes_add_text(tk, &json, "{");
+    for (int i = 0; i < results.count; i++) {
+        tk__bytes_add_text(tk, &json, i > 0 ? ",\n    " : "\n    ");
+        tk__add_result_to_json(tk, &json, &results.items[i]);
+    }
+    tk__bytes_add_text(tk, &json, "\n}\n");
+    tk__write_file(tk, path, &json);
+    tk__bytes_free(tk, &json);
+}
+
+TK_API void tk_save_run(tk_module *model, tk_results results, const char *folder) {
+    tk_context *tk = tk__enter_object(model, __func__);
+    if (!tk || !tk__check_given(tk, folder && folder[0], "the folder") ||
+        !tk__check_given(tk, results.items || results.count <= 0, "the array of results"))
+        return;
+    char *model_path = tk__concatenate(tk, folder, "/", "model.safetensors");
+    char *results_path = tk__concatenate(tk, folder, "/", "all_results.json");
+    tk_save_weights(model, model_path);
+    if (tk__enter(tk, __func__))
+        tk__save_results(tk, results, results_path);
+    tk__free(tk, model_path);
+    tk__free(tk, results_path);
+}
+
+// ===== callbacks/hook.h ==========================================================================
+// A plain function on one event, with a filter.
+
+typedef struct tk__hook {
     tk_callback base;
-    tk__text monitor;
+    tk_hook_desc desc;
+    int64_t count;
+} tk__hook;
+
+TK__PRIVATE void tk__hook_event(tk_state *state, tk_event event, void *user) {
+    tk__hook *self = (tk__hook *)user;
+    const tk_hook_desc *desc = &self->desc;
+    if (event != desc->event)
+        return;
+    self->count++;
+    bool passes = desc->when   ? desc->when(state, self->count, desc->user)
+                  : desc->once ? self->count == desc->once
+                               : self->count % tk__max(desc->every, 1) == 0;
+    if (passes)
+        desc->function(state, desc->user);
+}
+
+TK__PRIVATE void tk__hook_persist(tk_archive *archive, void *user) {
+    tk_archive_integers(archive, "count", &((tk__hook *)user)->count, 1);
+}
+
+TK_API void tk_add_hook(tk_trainer *trainer, const tk_hook_desc *desc) {
+    tk_context *tk = tk__enter_object(trainer, __func__);
+    if (!tk || !tk__check_given(tk, desc && desc->function, "the function") ||
+        !tk__check_range(tk, "the event", desc->event, 0, TK__COUNT_OF(tk__event_names) - 1) ||
+        !tk__check_range(tk, "every", (double)desc->every, 0, DBL_MAX) ||
+        !tk__check_range(tk, "once", (double)desc->once, 0, DBL_MAX) ||
+        !tk__check(tk, (desc->every > 0) + (desc->once > 0) + (desc->when != NULL) <= 1,
+                   TK_ERR_ARGUMENT, "a hook takes only one of every, once and when"))
+        return;
+    tk__hook *self = TK__NEW_CALLBACK(tk, tk__hook, "Hook", TK__TURN_CALLBACK, tk__hook_event);
+    if (!self)
+        return;
+    self->desc = *desc;
+    self->base.desc.persist = tk__hook_persist;
+    tk_add_callback(trainer, &self->base);
+    tk_release(self);
+}
+
+// ===== config/tables/entry.h =====================================================================
+// What the tables of built-in parts are written with. Only the registry refers to them, so a
+// program that builds nothing from a config links only the parts that it calls.
+// Defines tk__make_NAME, which calls tk_NAME with a desc of the type given.
+
+#define TK__MAKER(name, desc_type)                                                                 \
+    TK__PRIVATE void *tk__make_##name(tk_context *tk, const void *desc, void *user) {              \
+        (void)user;                                                                                \
+        return tk_##name(tk, (const desc_type *)desc);                                             \
+    }
+
+// The same for a constructor without a desc.
+#define TK__PLAIN_MAKER(name)                                                                      \
+    TK__PRIVATE void *tk__make_##name(tk_context *tk, const void *desc, void *user) {              \
+        (void)desc;                                                                                \
+        (void)user;                                                                                \
+        return tk_##name(tk);                                                                      \
+    }
+
+// clang-format off
+#define TK__ENTRY(kind, title, name, desc_type, fields, help, example) \
+    {kind, title, help, example, sizeof(desc_type), fields, tk__make_##name, NULL}
+#define TK__PLAIN_ENTRY(kind, title, name, help) \
+    {kind, title, help, NULL, 0, NULL, tk__make_##name, NULL}
+#define TK__END_ENTRIES {NULL, NULL, NULL, NULL, 0, NULL, NULL, NULL}
+// clang-format on
+
+// For a desc with a `monitor` and a `goal`.
+#define TK__WATCH_FIELDS(desc)                                                                     \
+    TK_FIELD(desc, monitor, TEXT, "the metric to follow, such as eval/loss"),                      \
+        TK_CHOICE_FIELD(desc, goal, "auto|min|max", "which way is better")
+
+// ===== config/tables/algorithms.h ================================================================
+// The registry's entries for the algorithms.
+
+static TK__UNUSED const tk_registration tk__algorithms_entries[] = {
+    TK__END_ENTRIES,
+};
+
+// ===== config/tables/checkpoints.h ===============================================================
+// The registry's entries for the checkpoints.
+
+static TK__UNUSED const tk_registration tk__checkpoints_entries[] = {
+    TK__END_ENTRIES,
+};
+
+// ===== config/tables/loggers.h ===================================================================
+// The registry's entries for the loggers.
+
+static TK__UNUSED const tk_registration tk__loggers_entries[] = {
+    TK__END_ENTRIES,
+};
+
+// ===== config/tables/monitors.h ==================================================================
+// The registry's entries for the monitors.
+
+static TK__UNUSED const tk_registration tk__monitors_entries[] = {
+    TK__END_ENTRIES,
+};
+
+// ===== config/tables/profiler.h ==================================================================
+// The registry's entries for the profiler.
+
+static TK__UNUSED const tk_registration tk__profiler_entries[] = {
+    TK__END_ENTRIES,
+};
+
+// ===== config/tables/samples.h ===================================================================
+// The registry's entries for the samples.
+
+static TK__UNUSED const tk_registration tk__samples_entries[] = {
+    TK__END_ENTRIES,
+};
+
+// ===== config/tables/schedules.h =================================================================
+// The registry's entries for the schedules.
+
+static TK__UNUSED const tk_registration tk__schedules_entries[] = {
+    TK__END_ENTRIES,
+};
+
+// ===== train/watch.h =============================================================================
+// A logged value that a callback follows: to stop, to keep the best, or to lower the rate.
+
+typedef struct tk__watch {
+    tk__text name;
     double sign; // makes larger better
-    double min_delta;
-    tk__time patience;
-    bool is_logged_in_batches;
-    bool has_best;
-    double best;
-    int64_t best_time; // in the patience's unit
-} tk__early_stopper;
+} tk__watch;
 
 TK__PRIVATE bool tk__smaller_is_better(const char *name) {
     static const char *const words[] = {"loss", "error", "perplexity", "mae", "mse"};
@@ -21221,76 +23687,166 @@ TK__PRIVATE bool tk__smaller_is_better(const char *name) {
     return false;
 }
 
-TK__PRIVATE void tk__stop_early(const tk__early_stopper *self, tk_trainer *trainer,
-                                int64_t waited) {
-    if (trainer->stops || !tk__has_time_left(trainer))
-        return;
-    tk_stop(trainer);
-    if (!trainer->report.is_on)
-        return;
-    tk__flush_report(trainer);
-    tk__print_line(trainer->object.tk,
-                   tk__format("stopping early: %s has not improved for %lld%s", self->monitor.text,
-                              (long long)waited, tk__unit_names[self->patience.unit]));
+// `monitor` may be NULL, for "eval/loss".
+TK__PRIVATE bool tk__start_watch(tk_context *tk, tk__watch *watch, const char *monitor,
+                                 tk_goal goal) {
+    watch->name = tk__format("%s", tk__text_or(monitor, "eval/loss"));
+    bool minimizes =
+        goal == TK_GOAL_AUTO ? tk__smaller_is_better(watch->name.text) : goal == TK_GOAL_MINIMIZE;
+    watch->sign = minimizes ? -1 : 1;
+    return tk__check_range(tk, "the goal", goal, TK_GOAL_AUTO, TK_GOAL_MAXIMIZE);
 }
 
-TK__PRIVATE void tk__check_for_progress(tk__early_stopper *self, tk_state *state) {
-    double value = tk__latest(state->tk, state->trainer, self->monitor.text);
-    int64_t now = tk__elapsed(&state->time, self->patience.unit);
-    if (tk_failed(state->tk))
+// Whether `value` beats `best`, which is NaN while there is none, by more than `margin`.
+TK__PRIVATE bool tk__is_better(const tk__watch *watch, double value, double best, double margin) {
+    return tk__is_finite(value) && (!tk__is_finite(best) || watch->sign * (value - best) > margin);
+}
+
+// Call it at every event. It gives the value after each evaluation within a fit if it is an
+// evaluator's, and otherwise after each epoch, and after each batch that logs it if `each_batch`.
+TK__PRIVATE bool tk__watch_reads(const tk__watch *watch, const tk_state *state, tk_event event,
+                                 bool each_batch, double *value) {
+    if (event != TK_EVENT_FIT_START && event != TK_EVENT_EPOCH_END && event != TK_EVENT_EVAL_END &&
+        !(event == TK_EVENT_BATCH_END && each_batch))
+        return false;
+    const tk_trainer *trainer = state->trainer;
+    const char *name = watch->name.text;
+    const tk__evaluator *evaluator = tk__find_evaluator(trainer, name, strcspn(name, "/"));
+    if (evaluator ? evaluator->interval.count == 0
+                  : trainer->evaluator_count == 0 && tk__starts_with(name, "eval/"))
+        return tk__fail(state->tk, TK_ERR_ARGUMENT,
+                        "it monitors \"%s\", but the trainer does not evaluate", name);
+    int index = tk__find_result(&trainer->results, name);
+    bool is_fresh = index >= 0 && trainer->results.marks[index].is_fresh;
+    bool reads =
+        evaluator
+            ? event == TK_EVENT_EVAL_END && trainer->is_scheduled && state->label == evaluator->name
+            : event == TK_EVENT_EPOCH_END || (event == TK_EVENT_BATCH_END && is_fresh);
+    if (reads)
+        *value = tk__latest(state->tk, trainer, name);
+    return reads && !tk_failed(state->tk);
+}
+
+// Ends the run, and says why unless it is over anyway.
+TK__PRIVATE void tk__stop_because(tk_trainer *trainer, tk__text reason) {
+    if (!tk__has_time_left(trainer))
         return;
-    if (tk__is_finite(value) &&
-        (!self->has_best || self->sign * (value - self->best) > self->min_delta)) {
-        self->has_best = true;
+    tk_stop(trainer);
+    tk__announce(trainer, tk__format("stopping early: %s", reason.text));
+}
+
+// ===== callbacks/early_stopper.h =================================================================
+// Early stopping.
+
+typedef struct tk__early_stopper {
+    tk_callback base;
+    tk__watch watch;
+    double min_delta;
+    tk__time patience;
+    double best;
+    double best_time; // in the patience's unit
+} tk__early_stopper;
+
+TK__PRIVATE void tk__early_stopper_event(tk_state *state, tk_event event, void *user) {
+    tk__early_stopper *self = (tk__early_stopper *)user;
+    double value;
+    if (!tk__watch_reads(&self->watch, state, event, self->patience.unit > TK__EPOCHS, &value))
+        return;
+    tk__time patience = tk__resolved(state->trainer, self->patience);
+    double now = tk__elapsed(&state->time, patience.unit);
+    if (tk__is_better(&self->watch, value, self->best, self->min_delta)) {
         self->best = value;
         self->best_time = now;
     }
-    if (now - self->best_time > self->patience.count)
-        tk__stop_early(self, state->trainer, now - self->best_time);
+    tk__time waited = {ceil(now - self->best_time), patience.unit};
+    if (now - self->best_time > patience.count)
+        tk__stop_because(state->trainer,
+                         tk__format("%s has not improved for %s", self->watch.name.text,
+                                    tk__time_text(waited).text));
 }
 
-TK__PRIVATE void tk__early_stopper_event(tk_state *state, tk_event event, void *user) {
-    if (event != TK_EVENT_FIT_START && event != TK_EVENT_BATCH_END && event != TK_EVENT_EPOCH_END &&
-        event != TK_EVENT_EVAL_END)
-        return;
+TK__PRIVATE void tk__early_stopper_persist(tk_archive *archive, void *user) {
     tk__early_stopper *self = (tk__early_stopper *)user;
-    const tk_trainer *trainer = state->trainer;
-    bool watches_eval = strncmp(self->monitor.text, "eval/", 5) == 0;
-    if (!trainer->is_fitting || !tk__enter(state->tk, "tk_early_stopper"))
-        return;
-    if (watches_eval && (!trainer->eval_loader || trainer->eval_interval.count == 0))
-        tk__raise(state->tk, TK_ERR_ARGUMENT,
-                  "it monitors \"%s\", but the trainer does not evaluate", self->monitor.text);
-    // A value that is logged once an epoch is stale between, and cannot improve there.
-    if (event == TK_EVENT_BATCH_END && state->time.epoch == 0)
-        self->is_logged_in_batches = tk__find_result(trainer, self->monitor.text) != NULL;
-    bool checks_batches = self->patience.unit != TK__EPOCHS && self->is_logged_in_batches;
-    if (watches_eval
-            ? event == TK_EVENT_EVAL_END
-            : event == TK_EVENT_EPOCH_END || (event == TK_EVENT_BATCH_END && checks_batches))
-        tk__check_for_progress(self, state);
+    tk_archive_numbers(archive, "best", &self->best, 1);
+    tk_archive_numbers(archive, "best_time", &self->best_time, 1);
 }
 
 TK_API tk_callback *tk_early_stopper(tk_context *tk, const tk_early_stopper_desc *desc) {
     TK__OPTIONS(tk_early_stopper_desc, options, desc);
-    tk__time patience;
-    if (!tk__enter(tk, __func__) ||
-        !tk__parse_time(tk, "patience", tk__text_or(options.patience, "1ep"), &patience) ||
-        !tk__check_range(tk, "the goal", options.goal, TK_GOAL_AUTO, TK_GOAL_MAXIMIZE) ||
-        !tk__check_range(tk, "min_delta", fabs(options.min_delta), 0, DBL_MAX))
-        return NULL;
-    tk__early_stopper *self =
-        (tk__early_stopper *)tk__new_callback(tk, sizeof *self, tk__early_stopper_event);
+    tk__enter(tk, __func__);
+    tk__early_stopper *self = TK__NEW_CALLBACK(tk, tk__early_stopper, "EarlyStopper",
+                                               TK__TURN_CALLBACK, tk__early_stopper_event);
     if (!self)
         return NULL;
-    self->monitor = tk__format("%s", tk__text_or(options.monitor, "eval/loss"));
-    bool minimizes = options.goal == TK_GOAL_AUTO ? tk__smaller_is_better(self->monitor.text)
-                                                  : options.goal == TK_GOAL_MINIMIZE;
-    self->sign = minimizes ? -1 : 1;
+    self->base.desc.persist = tk__early_stopper_persist;
     self->min_delta = fabs(options.min_delta);
-    self->patience = patience;
-    return &self->base;
+    self->best = (double)NAN;
+    tk__start_watch(tk, &self->watch, options.monitor, options.goal);
+    tk__parse_time(tk, "patience", tk__text_or(options.patience, "1ep"), &self->patience);
+    tk__check_range(tk, "min_delta", self->min_delta, 0, DBL_MAX);
+    return (tk_callback *)tk__finish_object(tk, self);
 }
+
+// ===== callbacks/threshold_stopper.h =============================================================
+// Stopping at a goal.
+
+typedef struct tk__threshold_stopper {
+    tk_callback base;
+    tk__watch watch;
+    double threshold;
+    bool stop_on_batch;
+} tk__threshold_stopper;
+
+TK__PRIVATE void tk__threshold_stopper_event(tk_state *state, tk_event event, void *user) {
+    const tk__threshold_stopper *self = (const tk__threshold_stopper *)user;
+    double value;
+    if (tk__watch_reads(&self->watch, state, event, self->stop_on_batch, &value) &&
+        tk__is_better(&self->watch, value, self->threshold, 0))
+        tk__stop_because(state->trainer, tk__format("%s is %g, past %g", self->watch.name.text,
+                                                    value, self->threshold));
+}
+
+TK_API tk_callback *tk_threshold_stopper(tk_context *tk, const tk_threshold_stopper_desc *desc) {
+    TK__OPTIONS(tk_threshold_stopper_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__threshold_stopper *self = TK__NEW_CALLBACK(tk, tk__threshold_stopper, "ThresholdStopper",
+                                                   TK__TURN_CALLBACK, tk__threshold_stopper_event);
+    if (!self)
+        return NULL;
+    self->threshold = options.threshold;
+    self->stop_on_batch = options.stop_on_batch;
+    tk__start_watch(tk, &self->watch, options.monitor, options.goal);
+    tk__check_range(tk, "the threshold", options.threshold, -FLT_MAX, FLT_MAX);
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
+// ===== config/tables/stoppers.h ==================================================================
+// The registry's entries for the stoppers.
+
+static const tk_field tk__early_stopper_fields[] = {
+    TK__WATCH_FIELDS(tk_early_stopper_desc),
+    TK_FIELD(tk_early_stopper_desc, min_delta, DOUBLE, "a gain must be more than this to count"),
+    TK_FIELD(tk_early_stopper_desc, patience, TEXT, "how long to wait for a gain; default 1ep"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__threshold_stopper_fields[] = {
+    TK__WATCH_FIELDS(tk_threshold_stopper_desc),
+    TK_FIELD(tk_threshold_stopper_desc, threshold, DOUBLE, "the value to get past"),
+    TK_FIELD(tk_threshold_stopper_desc, stop_on_batch, BOOL, "also check after each batch"),
+    TK_END_FIELDS,
+};
+
+TK__MAKER(early_stopper, tk_early_stopper_desc)
+TK__MAKER(threshold_stopper, tk_threshold_stopper_desc)
+
+static TK__UNUSED const tk_registration tk__stoppers_entries[] = {
+    TK__ENTRY("callback", "EarlyStopper|EarlyStop", early_stopper, tk_early_stopper_desc,
+              tk__early_stopper_fields, "stops when a metric no longer improves", NULL),
+    TK__ENTRY("callback", "ThresholdStopper", threshold_stopper, tk_threshold_stopper_desc,
+              tk__threshold_stopper_fields, "stops when a metric passes a goal", NULL),
+    TK__END_ENTRIES,
+};
 
 // ===== config/flags.h ============================================================================
 // Parsing flags. It comes before any context, since flags decide the threads and the seed.

@@ -53,7 +53,7 @@ static void lower_the_rate(tk_state *state, tk_event event, void *user) {
     if (event != TK_EVENT_BATCH_START)
         return;
     double done = (double)state->time.batch / (double)state->total_batches;
-    tk_set_lr(state->optimizer, run->learning_rate * (1 - done));
+    tk_set_lr(state->optimizers[0], run->learning_rate * (1 - done));
 }
 
 static double train(tk_context *tk, tk_run_flags *run, const char *folder, bool is_cnn) {

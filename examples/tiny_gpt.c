@@ -84,8 +84,8 @@ static void steady_the_steps(tk_state *state, tk_event event, void *user) {
     double batch = (double)state->time.batch;
     double share =
         fmin((batch + 1) / WARM_UP_BATCHES, 1) * (1 - batch / (double)state->total_batches);
-    tk_set_lr(state->optimizer, run->learning_rate * share);
-    tk_clip_grad_norm(state->optimizer, 1);
+    tk_set_lr(state->optimizers[0], run->learning_rate * share);
+    tk_clip_grad_norm(state->optimizers[0], 1);
 }
 
 static void train(tk_context *tk, options *options, tk_module *model, text all) {

@@ -43,7 +43,19 @@
 #include "api/data.h"
 #include "api/metric.h"
 #include "api/progress.h"
+#include "api/generation.h"
 #include "api/trainer.h"
+#include "api/records.h"
+#include "api/callback.h"
+#include "api/stoppers.h"
+#include "api/checkpoints.h"
+#include "api/schedules.h"
+#include "api/algorithms.h"
+#include "api/loggers.h"
+#include "api/monitors.h"
+#include "api/samples.h"
+#include "api/profiler.h"
+#include "api/config.h"
 #include "api/flags.h"
 
 #endif // TRAINKIT_H
@@ -107,11 +119,12 @@
 #include "models/resnet.h"
 #include "models/simple.h"
 
+#include "train/checkpoint.h"
 #include "train/fit.h"
+#include "train/run_files.h"
 
-#include "callbacks/early_stopper.h"
+#include "callbacks/hook.h"
 
-#include "config/flags.h"
-#include "config/run.h"
+#include "config/all.h"
 
 #endif // TRAINKIT_IMPLEMENTATION

@@ -8,15 +8,16 @@ typedef struct tk_context tk_context;
 
 typedef enum tk_error_code {
     TK_ERR_NONE,
-    TK_ERR_ARGUMENT, ///< a value out of range, or a name that does not exist
-    TK_ERR_SHAPE,    ///< tensors whose shapes or types do not fit
-    TK_ERR_STATE,    ///< a call at the wrong time, or an expired tensor
-    TK_ERR_MEMORY,   ///< the allocator or the memory limit refused
-    TK_ERR_FILE,     ///< a file could not be read or written
-    TK_ERR_FORMAT,   ///< a file is damaged, cut off or of another kind
-    TK_ERR_NUMERIC,  ///< a NaN was detected, or a gradient check failed
-    TK_ERR_SYSTEM,   ///< the operating system refused a thread or a lock
-    TK_ERR_USER      ///< raised by tk_fail
+    TK_ERR_ARGUMENT,   ///< a value out of range, or a name that does not exist
+    TK_ERR_SHAPE,      ///< tensors whose shapes or types do not fit
+    TK_ERR_STATE,      ///< a call at the wrong time, or an expired tensor
+    TK_ERR_MEMORY,     ///< the allocator or the memory limit refused
+    TK_ERR_FILE,       ///< a file could not be read or written
+    TK_ERR_FORMAT,     ///< a file is damaged, cut off or of another kind
+    TK_ERR_NUMERIC,    ///< a NaN was detected, or a gradient check failed
+    TK_ERR_SYSTEM,     ///< the operating system refused a thread or a lock
+    TK_ERR_USER,       ///< raised by tk_fail
+    TK_ERR_INTERRUPTED ///< a signal ended the run, after its checkpoint was saved
 } tk_error_code;
 
 /// Instruction sets, from the narrowest to the widest.

@@ -1,7 +1,7 @@
 // Command-line flags for training programs, named as in Hugging Face's scripts.
 #pragma once
 
-#include "api/trainer.h"
+#include "api/config.h"
 
 /// The flags that every training program takes. Fill in your defaults, then parse.
 typedef struct tk_run_flags {

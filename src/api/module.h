@@ -38,7 +38,8 @@ typedef struct tk_module_desc {
     /// For several inputs or outputs. Default: "output" is forward of "input".
     void (*forward_batch)(tk_context *tk, tk_module *self, const tk_batch *batch,
                           tk_batch *outputs);
-    /// Default: "output" against "target", by cross-entropy for integers and MSE for floats.
+    /// Default: the output "loss", a mean over the samples; or else "output" against "target", by
+    /// cross-entropy for integers and MSE for floats.
     tk_loss loss;
     const void *settings; ///< copied; see tk_module_settings
     size_t settings_size;

@@ -5,6 +5,12 @@
 
 typedef struct tk_progress tk_progress;
 
+/// How a trainer shows its progress.
+typedef enum tk_progress_style {
+    TK_PROGRESS_BAR, ///< plain lines where there is no terminal
+    TK_PROGRESS_NONE
+} tk_progress_style;
+
 typedef struct tk_progress_desc {
     const char *label;
     int64_t total;    ///< zero if unknown

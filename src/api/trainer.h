@@ -1,40 +1,91 @@
-// The trainer: the loop, evaluation, and callbacks on its events.
+// The trainer: the loop, evaluation and prediction.
+//
+// A time is a whole number with a unit: "2iter", "10ep", "500ba", "1e6sp" (samples), "1e9tok",
+// "90sec" or "1h20m30s". "0.1dur" is a fraction of the run's duration. A bare number is epochs.
 #pragma once
 
 #include "api/data.h"
 #include "api/metric.h"
 #include "api/optimizer.h"
+#include "api/progress.h"
 
 typedef struct tk_trainer tk_trainer;
-typedef struct tk_callback tk_callback;
 
 #define TK_MAX_METRICS 8
+#define TK_MAX_OPTIMIZERS 4
+#define TK_MAX_EVALUATORS 16
+
+/// A microbatch size that starts as the batch size, and halves whenever memory runs out.
+#define TK_AUTO (-1)
+
+/// Adapts the names of a batch or of outputs: first the renames, then the function.
+typedef struct tk_mapping {
+    const char *renames; ///< "pixels=input,label=target"; other fields pass through
+    void (*function)(tk_context *tk, tk_batch *fields, void *user);
+    void *user;
+} tk_mapping;
 
 typedef struct tk_trainer_desc {
     tk_module *model;
     tk_loader_desc train;
-    tk_loader_desc eval;     ///< optional; its batch size defaults to that of `train`
+    tk_loader_desc eval;     ///< the evaluator "eval", if any; the batch size defaults to `train`'s
     tk_optimizer *optimizer; ///< default: SGD with a rate of 0.1
     tk_loss loss;            ///< default: the model's
     /// Logged as "eval/NAME". Default: accuracy, for a classifier with no loss of its own.
     tk_metric *metrics[TK_MAX_METRICS];
-    bool train_metrics; ///< also logs the metrics over each training epoch, as "train/NAME"
-    /// A whole number of epochs, batches or samples: "10ep", "500ba", "1e6sp". Default "1ep".
-    const char *duration;
+    bool train_metrics;           ///< also logs the metrics over the epoch so far, as "train/NAME"
+    const char *duration;         ///< default "1ep"
     const char *eval_interval;    ///< default "1ep"; "0ep" is never. The run's end counts too.
     const char *iteration_length; ///< in epochs; turns on the ITERATION events
-    bool no_progress;
+    tk_progress_style progress;
+    const char *run_name; ///< stands for {run_name} in the names of files; default "run"
+
+    /// Joins this many batches for one optimizer step. The trainer's time counts them as one.
+    int accumulation_steps;
+    int microbatch_size;   ///< the most samples in one forward pass, or TK_AUTO; default: a batch
+    int device_iterations; ///< optimizer steps in each batch, which grows by this factor
+    double loss_scale;     ///< multiplies the loss for backward, and divides the gradients after it
+    tk_optional sanity_batches; ///< evaluated before training, to fail early; default 2
+    tk_mapping input_mapping;
+    tk_mapping output_mapping;
+    /// Default: the ones in "attention_mask", or else the integers in "input" or "input_ids".
+    int64_t (*count_tokens)(tk_context *tk, const tk_batch *batch, void *user);
+    void *count_tokens_user;
 } tk_trainer_desc;
 
 /// Makes a trainer. It shares the model, datasets and optimizer, and on success takes over the
 /// metrics.
 TK_API tk_trainer *tk_trainer_create(tk_context *tk, const tk_trainer_desc *desc);
 
-/// Trains until the duration is over, a callback stops the run, or something fails. Calling
-/// it again goes on from there. It puts the model in training mode, and leaves it so.
+/// Adds an optimizer that steps with the first. Give each its own parameters with tk_optimize.
+TK_API void tk_add_optimizer(tk_trainer *trainer, tk_optimizer *optimizer);
+
+typedef struct tk_evaluator_desc {
+    const char *name;                   ///< its values are logged as "NAME/loss" and "NAME/METRIC"
+    tk_loader_desc data;                ///< the batch size defaults to that of training
+    tk_metric *metrics[TK_MAX_METRICS]; ///< taken over on success; default: the trainer's
+    const char *interval;               ///< default: the trainer's eval_interval
+} tk_evaluator_desc;
+
+/// Adds another set to evaluate on.
+TK_API void tk_add_evaluator(tk_trainer *trainer, const tk_evaluator_desc *desc);
+
+/// Trains on one batch, with any evaluation and checkpoint that follow it, for a host that has its
+/// own loop. Returns false when the run has ended or failed. It puts the model in training mode.
+TK_API bool tk_advance(tk_trainer *trainer);
+
+/// Calls tk_advance until the run ends. After a cleared error it goes on from the failed batch.
 TK_API void tk_fit(tk_trainer *trainer);
 
-/// Evaluates now, and logs "eval/loss" and the metrics.
+/// Sets the length of the whole run anew, so that a run that is over or stopped can be fitted
+/// again.
+TK_API void tk_set_duration(tk_trainer *trainer, const char *duration);
+
+/// Ends the run after the current batch; the last evaluation and checkpoint still happen. Any
+/// thread may call it.
+TK_API void tk_stop(tk_trainer *trainer);
+
+/// Runs every evaluator now, and logs their losses and metrics.
 TK_API void tk_evaluate(tk_trainer *trainer);
 
 typedef void (*tk_prediction_visitor)(tk_context *tk, const tk_batch *batch,
@@ -44,128 +95,6 @@ typedef void (*tk_prediction_visitor)(tk_context *tk, const tk_batch *batch,
 TK_API void tk_predict(tk_trainer *trainer, const tk_loader_desc *data, tk_prediction_visitor visit,
                        void *user);
 
-/// Ends the run after the current batch. The last evaluation still happens.
-TK_API void tk_stop(tk_trainer *trainer);
-
-/// Records a value under a name such as "train/noise", for tk_latest and for stoppers.
-TK_API void tk_log_metric(tk_trainer *trainer, const char *name, double value);
-
-/// The last value logged under `name`. An unknown name is an error that lists the known ones.
-TK_API double tk_latest(tk_trainer *trainer, const char *name);
-
-typedef struct tk_result {
-    const char *name;
-    double value;
-} tk_result;
-
-typedef struct tk_results {
-    const tk_result *items;
-    int count;
-} tk_results;
-
-/// The last value of everything logged, valid until the trainer logs again.
-TK_API tk_results tk_all_results(const tk_trainer *trainer);
-
-/// Writes "model.safetensors" and "all_results.json" into `folder`. In the JSON keys a slash
-/// becomes an underscore.
-TK_API void tk_save_run(tk_module *model, tk_results results, const char *folder);
-
-/// In the order in which they happen. docs/training.md says what is valid at each.
-typedef enum tk_event {
-    TK_EVENT_INIT,
-    TK_EVENT_BEFORE_LOAD,
-    TK_EVENT_AFTER_LOAD,
-    TK_EVENT_FIT_START,
-    TK_EVENT_ITERATION_START,
-    TK_EVENT_EPOCH_START,
-    TK_EVENT_BEFORE_DATALOADER,
-    TK_EVENT_AFTER_DATALOADER,
-    TK_EVENT_BATCH_START,
-    TK_EVENT_BEFORE_TRAIN_BATCH,
-    TK_EVENT_BEFORE_FORWARD,
-    TK_EVENT_AFTER_FORWARD,
-    TK_EVENT_BEFORE_LOSS,
-    TK_EVENT_AFTER_LOSS,
-    TK_EVENT_BEFORE_BACKWARD,
-    TK_EVENT_AFTER_BACKWARD,
-    TK_EVENT_AFTER_TRAIN_BATCH,
-    TK_EVENT_BATCH_END,
-    TK_EVENT_BATCH_CHECKPOINT,
-    TK_EVENT_EPOCH_END,
-    TK_EVENT_EPOCH_CHECKPOINT,
-    TK_EVENT_ITERATION_END,
-    TK_EVENT_ITERATION_CHECKPOINT,
-    TK_EVENT_FIT_END,
-    TK_EVENT_EVAL_STANDALONE_START,
-    TK_EVENT_EVAL_BEFORE_ALL,
-    TK_EVENT_EVAL_START,
-    TK_EVENT_EVAL_BATCH_START,
-    TK_EVENT_EVAL_BEFORE_FORWARD,
-    TK_EVENT_EVAL_AFTER_FORWARD,
-    TK_EVENT_EVAL_BATCH_END,
-    TK_EVENT_EVAL_END,
-    TK_EVENT_EVAL_AFTER_ALL,
-    TK_EVENT_EVAL_STANDALONE_END,
-    TK_EVENT_PREDICT_START,
-    TK_EVENT_PREDICT_BATCH_START,
-    TK_EVENT_PREDICT_BEFORE_FORWARD,
-    TK_EVENT_PREDICT_AFTER_FORWARD,
-    TK_EVENT_PREDICT_BATCH_END,
-    TK_EVENT_PREDICT_END
-} tk_event;
-
-/// The event's name in lower case, such as "batch_end".
-TK_API const char *tk_event_name(tk_event event);
-
-/// How much has been done. The counters advance just before the event that ends their unit.
-typedef struct tk_timestamp {
-    int64_t iteration;
-    int64_t epoch;
-    int64_t batch;
-    int64_t sample;
-    int64_t batch_in_epoch;
-    int64_t sample_in_epoch;
-} tk_timestamp;
-
-/// What a callback sees. It may change `batch`, `outputs` and `loss`; the rest is for reading.
-typedef struct tk_state {
-    tk_context *tk;
-    tk_trainer *trainer;
-    tk_module *model;
-    tk_optimizer *optimizer;
-    const char *label; ///< "train", "eval" or "predict"
-    tk_timestamp time;
-    tk_timestamp eval_time; ///< within the current evaluation or prediction
-    int64_t total_batches;  ///< that the duration comes to
-    tk_batch batch;
-    tk_batch outputs;
-    tk_tensor loss;
-} tk_state;
-
-typedef struct tk_callback_desc {
-    void (*on_event)(tk_state *state, tk_event event, void *user);
-    void (*close)(void *user); ///< optional; called once, when the callback is freed
-    void *user;
-} tk_callback_desc;
-
-/// Makes your own callback.
-TK_API tk_callback *tk_callback_create(tk_context *tk, const tk_callback_desc *desc);
-
-/// Hands a callback to one trainer. Callbacks run in the order added, but in reverse at INIT.
-TK_API void tk_add_callback(tk_trainer *trainer, tk_callback *callback);
-
-typedef enum tk_goal {
-    TK_GOAL_AUTO, ///< minimise if the name holds "loss", "error", "perplexity", "mae" or "mse"
-    TK_GOAL_MINIMIZE,
-    TK_GOAL_MAXIMIZE
-} tk_goal;
-
-typedef struct tk_early_stopper_desc {
-    const char *monitor; ///< default "eval/loss"
-    tk_goal goal;
-    double min_delta;     ///< a gain must be more than this to count
-    const char *patience; ///< default "1ep"
-} tk_early_stopper_desc;
-
-/// Stops the run when more than `patience` has passed since the monitored value was best.
-TK_API tk_callback *tk_early_stopper(tk_context *tk, const tk_early_stopper_desc *desc);
+/// Closes the callbacks, so that their last errors can be seen; releasing the trainer does it too.
+/// The results stay readable, but the trainer cannot run again. A second call does nothing.
+TK_API void tk_close(tk_trainer *trainer);

@@ -51,3 +51,8 @@ TK__PRIVATE char *tk__concatenate(tk_context *tk, const char *head, const char *
         snprintf(text, size, "%s%s%s", head, middle, tail);
     return text;
 }
+
+// A copy for tk__free. NULL stays NULL.
+TK__PRIVATE char *tk__copy_text(tk_context *tk, const char *text) {
+    return text ? (char *)tk__duplicate(tk, text, strlen(text) + 1) : NULL;
+}

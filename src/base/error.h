@@ -24,6 +24,28 @@ TK_API void tk_clear_error(tk_context *tk) {
     tk->error_has_layer = false;
 }
 
+typedef struct tk__saved_error {
+    tk_error_code code;
+    char message[sizeof(((tk_context *)0)->message)];
+} tk__saved_error;
+
+// Lets calls work for a while after a failure, to clean up or to report it.
+TK__PRIVATE tk__saved_error tk__set_error_aside(tk_context *tk) {
+    tk__saved_error saved;
+    saved.code = tk->error;
+    memcpy(saved.message, tk->message, sizeof saved.message);
+    tk_clear_error(tk);
+    return saved;
+}
+
+// It wins over any failure since, being the first.
+TK__PRIVATE void tk__restore_error(tk_context *tk, const tk__saved_error *saved) {
+    if (saved->code == TK_ERR_NONE)
+        return;
+    tk->error = saved->code;
+    memcpy(tk->message, saved->message, sizeof tk->message);
+}
+
 // Starts a public function. Returns false if it should do nothing.
 TK__PRIVATE bool tk__enter(tk_context *tk, const char *call) {
     if (tk_failed(tk))

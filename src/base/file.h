@@ -3,6 +3,7 @@
 
 #include "base/bytes.h"
 #include "base/clock.h"
+#include "base/crc.h"
 #include "base/random.h"
 
 #if defined(TK__POSIX) && !defined(__cplusplus)
@@ -86,6 +87,7 @@ typedef struct tk__output {
     uint8_t *buffer;
     size_t capacity;
     size_t size;
+    tk__crc *checksum; // of all that is written; optional
 } tk__output;
 
 // Returns the errno of the last folder that was refused, or 0. That matters only if the file
@@ -160,6 +162,8 @@ TK__PRIVATE void tk__output_write(tk_context *tk, tk__output *output, const void
         tk__file_error(tk, "write", output->path);
     if (output->buffer && output->size + size <= output->capacity)
         memcpy(output->buffer + output->size, data, size);
+    if (output->checksum)
+        tk__crc_add(output->checksum, data, size);
     output->size += size;
 }
 
@@ -171,6 +175,22 @@ TK__PRIVATE bool tk__flush_to_disk(FILE *file) {
 #else
     return true;
 #endif
+}
+
+// A new name lasts through a power cut only once its folder is synced. That cannot be done
+// everywhere, and the file is whole either way.
+TK__PRIVATE void tk__sync_folder_of(char *path) {
+#ifdef TK__POSIX
+    char *slash = strrchr(path, '/');
+    if (slash)
+        slash[1] = 0;
+    FILE *folder = fopen(slash ? path : ".", "rb" TK__NO_INHERIT);
+    if (folder) {
+        fsync(fileno(folder));
+        fclose(folder);
+    }
+#endif
+    (void)path;
 }
 
 // Gives the file its real name if all went well, and removes it otherwise.
@@ -186,6 +206,16 @@ TK__PRIVATE void tk__output_close(tk_context *tk, tk__output *output) {
             tk__file_error(tk, "replace", output->path);
         if (tk_failed(tk))
             remove(output->temporary);
+        else
+            tk__sync_folder_of(output->temporary);
     }
     tk__free(tk, output->temporary);
+}
+
+// Writes a whole file, atomically.
+TK__PRIVATE void tk__write_file(tk_context *tk, const char *path, const tk__bytes *bytes) {
+    tk__output output = TK__ZERO;
+    if (!tk_failed(tk) && tk__output_open(tk, path, &output) && bytes->size > 0)
+        tk__output_write(tk, &output, bytes->data, bytes->size);
+    tk__output_close(tk, &output);
 }

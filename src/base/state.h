@@ -55,6 +55,13 @@ struct tk_context {
     bool no_grad;
     bool detect_nan;
 
+    // For those who watch the context work. All are NULL while nobody does.
+    struct tk__op_watcher *op_watcher;
+    struct tk__memory_watcher *memory_watcher;
+    const char *layer;       // the running module's name, which the memory watcher owns
+    const char *backward_op; // the op whose gradient is being worked out; always kept
+    double flops;            // of all products so far; always kept
+
     void (*print)(const char *text, void *user);
     void *print_user;
     bool line_is_open; // a progress bar is on the last line, and the next text must erase it

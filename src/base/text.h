@@ -92,3 +92,7 @@ TK__PRIVATE tk__text tk__number(double value) {
         local = tk__format("%.*g", digits, value);
     return tk__replace_first(local.text, tk__decimal_point().text, ".");
 }
+
+TK__PRIVATE bool tk__starts_with(const char *text, const char *start) {
+    return strncmp(text, start, strlen(start)) == 0;
+}

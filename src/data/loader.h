@@ -3,6 +3,8 @@
 
 #include "data/prefetch.h"
 
+#define TK__DEFAULT_BATCH_SIZE 32
+
 struct tk_loader {
     tk__object object;
     tk__recipe recipe;
@@ -25,7 +27,7 @@ TK__PRIVATE void tk__destroy_loader(void *object) {
 TK__PRIVATE tk_loader *tk__new_loader(tk_context *tk, const tk_loader_desc *desc,
                                       const char *what) {
     TK__OPTIONS(tk_loader_desc, options, desc);
-    options.batch_size = tk__int_or(options.batch_size, 32);
+    options.batch_size = tk__int_or(options.batch_size, TK__DEFAULT_BATCH_SIZE);
     if (tk_failed(tk) || !tk__check_object(tk, options.dataset, what) ||
         !tk__check_positive(tk, "batch_size", options.batch_size) ||
         !tk__check_range(tk, "workers", options.workers, 0, TK__MAX_WORKERS))

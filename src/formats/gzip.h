@@ -5,28 +5,6 @@
 #include "formats/dtype.h"
 #include "formats/inflate.h"
 
-// Four bytes at a time: tables[n] is the effect of a byte that n more follow.
-TK__PRIVATE uint32_t tk__crc32(const uint8_t *data, size_t size) {
-    uint32_t tables[4][256];
-    for (uint32_t byte = 0; byte < 256; byte++) {
-        uint32_t crc = byte;
-        for (int bit = 0; bit < 32; bit++) {
-            crc = crc >> 1 ^ (crc & 1 ? 0xedb88320u : 0);
-            tables[bit / 8][byte] = crc;
-        }
-    }
-    uint32_t crc = 0xffffffffu;
-    size_t done = 0;
-    for (; done + 4 <= size; done += 4) {
-        crc ^= (uint32_t)tk__little_endian(data + done, 4);
-        crc = tables[3][crc & 255] ^ tables[2][crc >> 8 & 255] ^ tables[1][crc >> 16 & 255] ^
-              tables[0][crc >> 24];
-    }
-    for (; done < size; done++)
-        crc = crc >> 8 ^ tables[0][(crc ^ data[done]) & 255];
-    return ~crc;
-}
-
 // Also if the input ends within the two bytes that mark a member.
 TK__PRIVATE bool tk__is_gzip_at(const tk__input *input, size_t at) {
     return at < input->size && input->data[at] == 0x1f &&

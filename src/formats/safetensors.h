@@ -157,10 +157,13 @@ TK__PRIVATE const tk__stored_tensor *tk__find_stored(const tk__safetensors *file
 }
 
 // Writes all that comes before the values. Only the tensors' names, types and shapes are read.
+// `metadata` is JSON members, each after a comma.
 TK__PRIVATE void tk__write_safetensors_header(tk_context *tk, tk__output *output,
-                                              const tk__stored_tensor *tensors, int64_t count) {
+                                              const tk__stored_tensor *tensors, int64_t count,
+                                              const char *metadata) {
     tk__bytes json = TK__ZERO;
-    tk__bytes_add_text(tk, &json, "{\"__metadata__\":{\"format\":\"pt\"}");
+    tk__bytes_add_text(tk, &json,
+                       tk__format("{\"__metadata__\":{\"format\":\"pt\"%s}", metadata).text);
     long long offset = 0;
     for (const tk__stored_tensor *tensor = tensors; tensor < tensors + count; tensor++) {
         long long end =

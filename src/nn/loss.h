@@ -43,6 +43,12 @@ TK__PRIVATE tk_tensor tk__regression_target(tk_context *tk, const tk_batch *batc
 TK__PRIVATE void tk__default_loss(tk_context *tk, const tk_batch *batch, const tk_batch *outputs,
                                   tk_loss_terms *terms, void *user) {
     (void)user;
+    if (tk__find_field(outputs, "loss") >= 0) {
+        double samples = (double)tk__rows_of(tk, batch);
+        tk_tensor sum = tk_scale(tk, tk_get(tk, outputs, "loss"), (float)samples);
+        tk_add_loss_term(tk, terms, "loss", sum, samples, 1);
+        return;
+    }
     tk_tensor output = tk_get(tk, outputs, "output");
     tk_tensor target = tk_get(tk, batch, "target");
     if (tk_dtype_of(tk, target) == TK_DTYPE_F32) {
@@ -62,17 +68,25 @@ TK__PRIVATE double tk__term_factor(double coefficient, double denominator) {
     return denominator > 0 ? coefficient / denominator : 0;
 }
 
-// Runs a loss, and returns the value of all its terms together.
-TK__PRIVATE tk_tensor tk__compute_loss(tk_context *tk, tk_loss loss, const tk_batch *batch,
-                                       const tk_batch *outputs, tk_loss_terms *terms) {
+// Runs a loss. Of all that it makes, only the terms' sums stay.
+TK__PRIVATE void tk__collect_terms(tk_context *tk, tk_loss loss, const tk_batch *batch,
+                                   const tk_batch *outputs, tk_loss_terms *terms) {
     terms->count = 0;
     if (tk_failed(tk))
-        return TK_NO_TENSOR;
+        return;
     const char *call = tk->call;
+    tk_scope scope = tk_scope_begin(tk);
     (loss.function ? loss.function : tk__default_loss)(tk, batch, outputs, terms, loss.user);
     if (tk__enter(tk, call) && terms->count == 0)
         tk__raise(tk, TK_ERR_ARGUMENT,
                   "the loss function added no term: it must call tk_add_loss_term");
+    tk_tensor sums[TK_MAX_LOSS_TERMS];
+    for (int i = 0; i < terms->count; i++)
+        sums[i] = terms->terms[i].sum;
+    tk__drop_temporaries(tk, scope, sums, terms->count);
+}
+
+TK__PRIVATE tk_tensor tk__value_of_terms(tk_context *tk, const tk_loss_terms *terms) {
     tk_tensor total = TK_NO_TENSOR;
     for (int i = 0; i < terms->count; i++) {
         const tk_loss_term *term = &terms->terms[i];

@@ -183,8 +183,15 @@ TK__PRIVATE bool tk__prepare_update(tk_context *tk, const tk__optimizer_settings
     bool is_needed[TK__MOMENTS] = {settings->rule == TK__RULE_ADAM || settings->beta1 > 0,
                                    settings->rule != TK__RULE_SGD, settings->centered};
     for (int i = 0; i < TK__MOMENTS; i++) {
-        if (is_needed[i] && !parameter->moments[i])
-            parameter->moments[i] = TK__NEW(tk, float, tk__numel(parameter->weight));
+        if (!is_needed[i])
+            continue;
+        // A checkpoint that is being written in the background shares the old block.
+        int64_t count = tk__numel(parameter->weight);
+        float *moment = parameter->moments[i]
+                            ? (float *)tk__unshared(tk, parameter->moments[i], count)
+                            : TK__NEW(tk, float, count);
+        if (moment)
+            parameter->moments[i] = moment;
     }
     return !tk_failed(tk) && tk__make_writable(tk, parameter->weight);
 }
@@ -247,4 +254,11 @@ TK_API void tk_set_lr(tk_optimizer *optimizer, double lr) {
     tk_context *tk = tk__enter_object(optimizer, __func__);
     if (tk && tk__check_range(tk, "lr", lr, 0, DBL_MAX))
         optimizer->settings.lr = lr;
+}
+
+TK__PRIVATE const char *tk__optimizer_name(const tk_optimizer *optimizer) {
+    const tk__optimizer_settings *settings = &optimizer->settings;
+    if (settings->rule == TK__RULE_ADAM)
+        return settings->decouples_decay ? "AdamW" : "Adam";
+    return settings->rule == TK__RULE_SGD ? "SGD" : "RMSprop";
 }

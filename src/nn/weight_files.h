@@ -18,7 +18,7 @@ TK__PRIVATE void tk__write_weights(tk_context *tk, const tk_module *module, tk__
         stored[count++].shape = list.items[i].tensor->shape;
     }
     if (stored)
-        tk__write_safetensors_header(tk, output, stored, count);
+        tk__write_safetensors_header(tk, output, stored, count, "");
     for (int i = 0; i < list.count; i++) {
         if (list.items[i].is_repeat)
             continue;
@@ -79,8 +79,10 @@ TK__PRIVATE bool tk__is_stored(const tk__safetensors *file, const tk__weight_lis
     return false;
 }
 
+// Names that the patterns `optional` match after `prefix` may be on one side only.
 TK__PRIVATE bool tk__check_weights_match(tk_context *tk, const tk__input *input,
-                                         const tk__safetensors *file, const tk__weight_list *list) {
+                                         const tk__safetensors *file, const tk__weight_list *list,
+                                         const char *prefix, const char *optional) {
     tk__text missing = TK__ZERO;
     tk__text unused = TK__ZERO;
     bool *is_used = TK__NEW(tk, bool, (int64_t)file->count);
@@ -89,11 +91,14 @@ TK__PRIVATE bool tk__check_weights_match(tk_context *tk, const tk__input *input,
         if (stored)
             is_used[stored - file->tensors] =
                 tk__check_stored_weight(tk, input, stored, list->items[i].tensor);
-        else if (!tk__is_stored(file, list, list->items[i].first))
+        else if (!tk__is_stored(file, list, list->items[i].first) &&
+                 !tk__any_name_matches(optional,
+                                       tk__format("%s%s", prefix, list->items[i].name).text))
             tk__append_item(&missing, tk__format("\"%s\"", list->items[i].name).text);
     }
     for (size_t i = 0; is_used && i < file->count; i++) {
-        if (!is_used[i])
+        if (!is_used[i] &&
+            !tk__any_name_matches(optional, tk__format("%s%s", prefix, file->tensors[i].name).text))
             tk__append_item(&unused, tk__format("\"%s\"", file->tensors[i].name).text);
     }
     tk__free(tk, is_used);
@@ -105,40 +110,49 @@ TK__PRIVATE bool tk__check_weights_match(tk_context *tk, const tk__input *input,
     return !tk_failed(tk);
 }
 
-// The stored values as a tensor of the weight's type and layout. NULL if the name is absent.
-TK__PRIVATE tk__tensor *tk__decode_weight(tk_context *tk, const tk__safetensors *file,
-                                          const tk__named_weight *weight) {
-    const tk__stored_tensor *stored = tk__find_stored(file, weight->name);
+// The stored values, which may be NULL, as a tensor.
+TK__PRIVATE tk__tensor *tk__decode_stored(tk_context *tk, const tk__safetensors *file,
+                                          const tk__stored_tensor *stored, tk__layout layout) {
     if (!stored)
         return NULL;
     const uint8_t *bytes = file->data + stored->begin;
-    tk__tensor *x = tk__new_tensor(tk, weight->tensor->dtype, stored->shape, TK__ROW_MAJOR);
+    tk_dtype dtype = tk__dtypes[stored->dtype].is_float ? TK_DTYPE_F32 : TK_DTYPE_I32;
+    tk__tensor *x = tk__new_tensor(tk, dtype, stored->shape, TK__ROW_MAJOR);
     if (!x)
         return NULL;
     if (x->dtype == TK_DTYPE_F32)
         tk__decode_floats(tk__values(x), bytes, stored->dtype, tk__numel(x), 1);
     else
         tk__decode_ints(tk, (int32_t *)x->data, bytes, stored->dtype, tk__numel(x), stored->name);
-    return tk__in_layout(tk, x, weight->tensor->layout);
+    return tk__in_layout(tk, x, layout);
+}
+
+// The values for each weight of the list that is in the file, at the place of its first name. The
+// array is for tk__free.
+TK__PRIVATE tk_tensor *tk__decode_weights(tk_context *tk, const tk__safetensors *file,
+                                          const tk__weight_list *list) {
+    tk_tensor *decoded = TK__NEW(tk, tk_tensor, list->count);
+    for (int i = 0; decoded && i < list->count; i++) {
+        const tk__named_weight *weight = &list->items[i];
+        const tk__tensor *values = tk__decode_stored(tk, file, tk__find_stored(file, weight->name),
+                                                     weight->tensor->layout);
+        const tk__tensor *earlier = tk__find(tk, decoded[weight->first]);
+        if (!earlier)
+            decoded[weight->first] = tk__handle(values);
+        else if (values && memcmp(values->data, earlier->data,
+                                  (size_t)tk__numel(values) * sizeof(float)) != 0)
+            tk__raise(tk, TK_ERR_SHAPE,
+                      "\"%s\" is tied to \"%s\", but the file gives them different values",
+                      weight->name, list->items[weight->first].name);
+    }
+    return decoded;
 }
 
 // Everything that can fail comes first, so that the weights change all together or not at all.
 TK__PRIVATE void tk__replace_weights(tk_context *tk, const tk__safetensors *file,
                                      const tk__weight_list *list) {
     tk_scope scope = tk_scope_begin(tk);
-    tk_tensor *decoded = TK__NEW(tk, tk_tensor, list->count);
-    for (int i = 0; decoded && i < list->count; i++) {
-        int first = list->items[i].first;
-        const tk__tensor *values = tk__decode_weight(tk, file, &list->items[i]);
-        const tk__tensor *earlier = tk__find(tk, decoded[first]);
-        if (!earlier)
-            decoded[first] = tk__handle(values);
-        else if (values && memcmp(values->data, earlier->data,
-                                  (size_t)tk__numel(values) * sizeof(float)) != 0)
-            tk__raise(tk, TK_ERR_SHAPE,
-                      "\"%s\" is tied to \"%s\", but the file gives them different values",
-                      list->items[i].name, list->items[first].name);
-    }
+    tk_tensor *decoded = tk__decode_weights(tk, file, list);
     for (int i = 0; decoded && !tk_failed(tk) && i < list->count; i++)
         tk__take_values(tk, list->items[i].tensor, tk__find(tk, decoded[list->items[i].first]));
     tk__free(tk, decoded);
@@ -152,7 +166,7 @@ TK__PRIVATE void tk__load_weights(tk_context *tk, const tk_module *module, tk_so
     tk__safetensors file = TK__ZERO;
     tk__weight_list list = tk__list_weights(tk, module);
     if (tk__input_open(tk, source, &input) && tk__read_safetensors(tk, &input, &file) &&
-        tk__check_weights_match(tk, &input, &file, &list))
+        tk__check_weights_match(tk, &input, &file, &list, "", NULL))
         tk__replace_weights(tk, &file, &list);
     tk__safetensors_free(tk, &file);
     tk__bytes_free(tk, &input.owned);

@@ -103,6 +103,17 @@ TK__PRIVATE bool tk__name_matches(const char *pattern, const char *name) {
     return true;
 }
 
+// Whether any of the comma-separated `patterns`, which may be NULL, matches.
+TK__PRIVATE bool tk__any_name_matches(const char *patterns, const char *name) {
+    for (const char *at = tk__text_or(patterns, ""); *at; at += strspn(at, ", ")) {
+        size_t length = strcspn(at, ", ");
+        if (length > 0 && tk__name_matches(tk__format("%.*s", (int)length, at).text, name))
+            return true;
+        at += length;
+    }
+    return false;
+}
+
 // The parameters that `pattern` matches, or all if it is NULL. A tied one may come twice.
 TK__PRIVATE tk__weight_list tk__choose_parameters(tk_context *tk, const tk_module *module,
                                                   const char *pattern) {

@@ -18,6 +18,16 @@ TK__PRIVATE tk__tensor *tk__peek(const tk_context *tk, const tk_batch *batch, co
     return field < 0 ? NULL : tk__find(tk, batch->tensors[field]);
 }
 
+// The length of the first axis of the first field that has one, or 1.
+TK__PRIVATE int64_t tk__rows_of(const tk_context *tk, const tk_batch *batch) {
+    for (int field = 0; field < batch->count; field++) {
+        const tk__tensor *x = tk__find(tk, batch->tensors[field]);
+        if (x && x->shape.rank > 0)
+            return x->shape.dims[0];
+    }
+    return 1;
+}
+
 TK__PRIVATE bool tk__check_batch(tk_context *tk, const tk_batch *batch) {
     return tk__check_given(tk, batch != NULL, "the batch") &&
            tk__check(tk, batch->count >= 0 && batch->count <= TK_MAX_FIELDS, TK_ERR_ARGUMENT,

@@ -47,6 +47,7 @@ TK__PRIVATE tk__node *tk__add_node(tk_context *tk, void (*backward)(tk_context *
         inputs[i]->references++;
     }
     node->op = tk->call;
+    node->layer = tk->layer;
     node->backward = backward;
     node->output = output;
     output->references++;
@@ -128,6 +129,16 @@ TK__PRIVATE void tk__give_gradient(tk_context *tk, const tk__node *node, int inp
     tk__accumulate(tk, x, grad);
 }
 
+TK__PRIVATE void tk__run_node(tk_context *tk, tk__node *node) {
+    const char *outer_op = tk->backward_op;
+    const char *outer_layer = tk->layer;
+    tk->backward_op = node->op;
+    tk->layer = node->layer;
+    node->backward(tk, node);
+    tk->backward_op = outer_op;
+    tk->layer = outer_layer;
+}
+
 // Runs the nodes since `scope` began that lie behind `root`, whose gradient is the block `seed`.
 // Each is freed as soon as it has run. After a failure they are still freed, with their
 // half-made gradients.
@@ -148,7 +159,7 @@ TK__PRIVATE void tk__run_backward(tk_context *tk, tk_scope scope, tk__tensor *ro
         output->grad = output->keeps_grad ? (float *)tk__share(node->grad) : NULL;
         output->is_spent = true;
         if (!tk_failed(tk))
-            node->backward(tk, node);
+            tk__run_node(tk, node);
         tk__free_node(tk, node);
     }
 }

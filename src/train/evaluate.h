@@ -1,8 +1,8 @@
 // Evaluation and prediction: one pass over a loader, in evaluation mode and off the tape.
 #pragma once
 
-#include "train/events.h"
 #include "train/report.h"
+#include "train/setup.h"
 
 typedef struct tk__pass {
     tk_loader *loader;
@@ -26,105 +26,209 @@ TK__PRIVATE void tk__emit_in_pass(tk_trainer *trainer, const tk__pass *pass, int
 }
 
 // Fills the state's batch, and returns the number of its samples.
-TK__PRIVATE int64_t tk__fetch_batch(tk_state *state, tk_loader *loader) {
+TK__PRIVATE int64_t tk__fetch_batch(tk_trainer *trainer, tk_loader *loader) {
     int64_t before = loader->position.sample;
-    tk_next_batch(loader, &state->batch);
+    tk_next_batch(loader, &trainer->state.batch);
+    tk__apply_mapping(trainer->object.tk, &trainer->desc.input_mapping, &trainer->state.batch);
     return loader->position.sample - before;
+}
+
+TK__PRIVATE int64_t tk__count_tokens(const tk_trainer *trainer) {
+    tk_context *tk = trainer->object.tk;
+    const tk_batch *batch = &trainer->state.batch;
+    if (trainer->desc.count_tokens && !tk_failed(tk))
+        return tk__max(trainer->desc.count_tokens(tk, batch, trainer->desc.count_tokens_user), 0);
+    const tk__tensor *mask = tk__peek(tk, batch, "attention_mask");
+    const tk__tensor *ids = tk__peek(tk, batch, "input");
+    if (!ids)
+        ids = tk__peek(tk, batch, "input_ids");
+    if (!mask)
+        return ids && ids->dtype == TK_DTYPE_I32 ? tk__numel(ids) : 0;
+    int64_t tokens = 0;
+    for (int64_t i = tk__numel(mask); i-- > 0;)
+        tokens += tk__element(mask, i) != 0;
+    return tokens;
+}
+
+TK__PRIVATE void tk__run_model(tk_trainer *trainer) {
+    tk_state *state = &trainer->state;
+    tk_forward_batch(state->model, &state->batch, &state->outputs);
+    tk__apply_mapping(state->tk, &trainer->desc.output_mapping, &state->outputs);
 }
 
 TK__PRIVATE void tk__run_pass_batch(tk_trainer *trainer, const tk__pass *pass) {
     tk_state *state = &trainer->state;
     tk_context *tk = state->tk;
     tk_scope scope = tk_scope_begin(tk);
-    int64_t samples = tk__fetch_batch(state, pass->loader);
+    int64_t samples = tk__fetch_batch(trainer, pass->loader);
+    int64_t tokens = tk__count_tokens(trainer);
     tk__emit_in_pass(trainer, pass, TK__PASS_BATCH_START);
     tk__emit_in_pass(trainer, pass, TK__PASS_BEFORE_FORWARD);
-    tk_forward_batch(state->model, &state->batch, &state->outputs);
+    tk__run_model(trainer);
     tk__emit_in_pass(trainer, pass, TK__PASS_AFTER_FORWARD);
     if (pass->tally && tk__enter(tk, "tk_evaluate")) {
         tk_loss_terms terms;
-        state->loss = tk__compute_loss(tk, trainer->loss, &state->batch, &state->outputs, &terms);
+        tk__collect_terms(tk, trainer->desc.loss, &state->batch, &state->outputs, &terms);
+        state->loss = tk__value_of_terms(tk, &terms);
         tk__tally_terms(tk, pass->tally, &terms);
-        tk__tally_metrics(trainer, pass->tally);
+        tk__tally_metrics(tk, pass->tally, &state->batch, &state->outputs);
     }
     if (pass->visit && !tk_failed(tk))
         pass->visit(tk, &state->batch, &state->outputs, pass->user);
-    tk__count_batch(&state->eval_time, samples);
+    tk__count_batch(&state->eval_time, samples, tokens);
     tk__advance_display(trainer, TK__EVAL_DISPLAY, pass->tally);
     tk__emit_in_pass(trainer, pass, TK__PASS_BATCH_END);
     tk__end_batch_scope(state, scope);
 }
 
-TK__PRIVATE void tk__log_evaluation(tk_trainer *trainer, double seconds) {
-    tk__log_tally(trainer, &trainer->eval_tally, "eval", "eval/loss");
-    tk_log_metric(trainer, "eval/samples", (double)trainer->state.eval_time.sample);
-    tk__log_speed(trainer, "eval", &trainer->state.eval_time, seconds);
+TK__PRIVATE void tk__run_pass_batches(tk_trainer *trainer, const tk__pass *pass, double most) {
+    const tk_state *state = &trainer->state;
+    tk_loader_position beginning = {0, 0};
+    tk_loader_seek(pass->loader, beginning);
+    if (pass->tally)
+        tk__reset_tally(pass->tally);
+    while (!tk_failed(state->tk) && !tk__is_at_epoch_end(pass->loader) &&
+           (double)state->eval_time.batch < most)
+        tk__run_pass_batch(trainer, pass);
+    tk__stop_workers(pass->loader);
+}
+
+TK__PRIVATE void tk__run_whole_pass(tk_trainer *trainer, const tk__pass *pass) {
+    tk_state *state = &trainer->state;
+    double start = tk_seconds();
+    tk__emit(trainer, pass->start);
+    tk__open_pass_display(trainer, pass->label, tk_batch_count(pass->loader));
+    tk__run_pass_batches(trainer, pass, DBL_MAX);
+    state->eval_time.seconds = tk_seconds() - start;
+    if (pass->tally && !tk_failed(state->tk)) {
+        tk__log_losses(trainer, pass->tally, tk__format("%s/loss", pass->label).text);
+        tk__log_metrics(trainer, pass->tally, pass->label);
+        tk__log_under(trainer, pass->label, "samples", (double)state->eval_time.sample);
+        tk__log_speed(trainer, pass->label, &state->eval_time);
+    }
+    tk__close_display(trainer, TK__EVAL_DISPLAY, pass->tally);
+    tk__erase_open_line(state->tk);
+    tk__emit_in_pass(trainer, pass, TK__PASS_END);
 }
 
 // A callback may start a pass in the middle of a training batch, so the state is put back after.
+// So are the random numbers: how often a run is evaluated must not change its weights.
 TK__PRIVATE void tk__run_pass(tk_trainer *trainer, const tk__pass *pass) {
     tk_state *state = &trainer->state;
     tk_state before = *state;
-    double start = tk_seconds();
-    tk_loader_position beginning = {0, 0};
-    tk_loader_seek(pass->loader, beginning);
+    tk__random_state random = state->tk->random;
     bool was_enabled = tk_set_grad_enabled(state->tk, false);
     tk__count_evaluation(state->model, +1);
     state->label = pass->label;
     memset(&state->eval_time, 0, sizeof state->eval_time);
-
-    tk__emit(trainer, pass->start);
-    tk__open_pass_display(trainer, pass->label, tk_batch_count(pass->loader));
-    while (!tk_failed(state->tk) && !tk__is_at_epoch_end(pass->loader))
-        tk__run_pass_batch(trainer, pass);
-    tk__stop_workers(pass->loader);
-    if (pass->tally && !tk_failed(state->tk))
-        tk__log_evaluation(trainer, tk_seconds() - start);
-    tk__close_display(trainer, TK__EVAL_DISPLAY, pass->tally);
-    tk__erase_open_line(state->tk);
-    tk__emit_in_pass(trainer, pass, TK__PASS_END);
-
+    if (state->is_sanity_check)
+        tk__run_pass_batches(trainer, pass, trainer->desc.sanity_batches.value);
+    else
+        tk__run_whole_pass(trainer, pass);
     tk__count_evaluation(state->model, -1);
     tk_set_grad_enabled(state->tk, was_enabled);
-    before.eval_time = state->eval_time;
-    *state = before;
-    if (trainer->is_fitting)
-        trainer->train_seconds -= tk_seconds() - start;
+    if (pass->tally)
+        state->tk->random = random;
+    state->label = before.label;
+    state->batch = before.batch;
+    state->outputs = before.outputs;
+    state->loss = before.loss;
 }
 
-TK__PRIVATE void tk__evaluate(tk_trainer *trainer) {
-    tk__pass pass = {trainer->eval_loader, "eval", TK_EVENT_EVAL_START,
-                     &trainer->eval_tally, NULL,   NULL};
+TK__PRIVATE void tk__run_evaluator(tk_trainer *trainer, tk__evaluator *evaluator) {
+    tk__pass pass = {
+        evaluator->loader, evaluator->name, TK_EVENT_EVAL_START, &evaluator->tally, NULL, NULL};
+    if (!tk_failed(trainer->object.tk))
+        tk__run_pass(trainer, &pass);
+}
+
+// Takes the time since `start` out of the training time.
+TK__PRIVATE void tk__book_evaluation(tk_trainer *trainer, double start) {
+    if (!trainer->is_advancing)
+        return;
+    double seconds = tk_seconds() - start;
+    trainer->clock_mark += seconds;
+    trainer->eval_seconds += seconds;
+}
+
+// Runs the evaluators whose bits are set in `chosen`.
+TK__PRIVATE void tk__evaluate(tk_trainer *trainer, unsigned chosen) {
+    double start = tk_seconds();
     trainer->is_evaluating = true;
-    tk__reset_tally(trainer, pass.tally);
     tk__emit(trainer, TK_EVENT_EVAL_BEFORE_ALL);
-    tk__run_pass(trainer, &pass);
+    for (int i = 0; i < trainer->evaluator_count; i++) {
+        if (chosen >> i & 1)
+            tk__run_evaluator(trainer, trainer->evaluators[i]);
+    }
     tk__emit(trainer, TK_EVENT_EVAL_AFTER_ALL);
     trainer->is_evaluating = false;
+    tk__book_evaluation(trainer, start);
 }
 
-TK__PRIVATE bool tk__check_not_evaluating(tk_context *tk, const tk_trainer *trainer) {
-    return tk__check(tk, !trainer->is_evaluating, TK_ERR_STATE,
+// At the run's end, every evaluator is due that has not seen these weights.
+TK__PRIVATE void tk__evaluate_if_due(tk_trainer *trainer) {
+    int64_t batch = trainer->state.time.batch;
+    unsigned due = 0;
+    for (int i = 0; i < trainer->evaluator_count; i++) {
+        const tk__evaluator *evaluator = trainer->evaluators[i];
+        if (evaluator->interval.count > 0 && evaluator->evaluated_at != batch &&
+            (trainer->is_ending || tk__is_due(trainer, evaluator->interval)))
+            due |= 1u << i;
+    }
+    if (due == 0 || tk_failed(trainer->object.tk))
+        return;
+    trainer->is_scheduled = true;
+    tk__evaluate(trainer, due);
+    trainer->is_scheduled = false;
+    for (int i = 0; i < trainer->evaluator_count && !tk_failed(trainer->object.tk); i++) {
+        if (due >> i & 1)
+            trainer->evaluators[i]->evaluated_at = batch;
+    }
+}
+
+// A few batches of each evaluator, with their batch events only. Nothing is logged.
+TK__PRIVATE void tk__check_sanity(tk_trainer *trainer) {
+    tk_context *tk = trainer->object.tk;
+    if (tk_failed(tk) || trainer->evaluator_count == 0 || trainer->desc.sanity_batches.value == 0)
+        return;
+    double start = tk_seconds();
+    trainer->is_evaluating = true;
+    trainer->state.is_sanity_check = true;
+    tk__emit(trainer, TK_EVENT_SANITY_CHECK_START);
+    for (int i = 0; i < trainer->evaluator_count && !tk_failed(tk); i++) {
+        tk__run_evaluator(trainer, trainer->evaluators[i]);
+        if (tk_failed(tk))
+            tk__extend_error(tk, " (in the sanity check of \"%s\")", trainer->evaluators[i]->name);
+    }
+    tk__emit(trainer, TK_EVENT_SANITY_CHECK_END);
+    trainer->state.is_sanity_check = false;
+    trainer->is_evaluating = false;
+    tk__book_evaluation(trainer, start);
+}
+
+TK__PRIVATE bool tk__check_can_evaluate(tk_context *tk, const tk_trainer *trainer) {
+    return tk__check_open(tk, trainer) &&
+           tk__check(tk, !trainer->is_evaluating, TK_ERR_STATE,
                      "the trainer is evaluating or predicting already");
 }
 
 TK_API void tk_evaluate(tk_trainer *trainer) {
     tk_context *tk = tk__enter_object(trainer, __func__);
     if (!tk ||
-        !tk__check_given(tk, trainer->eval_loader != NULL, "the evaluation set (eval.dataset)") ||
-        !tk__check_not_evaluating(tk, trainer))
+        !tk__check_given(tk, trainer->evaluator_count > 0, "the evaluation set (eval.dataset)") ||
+        !tk__check_can_evaluate(tk, trainer))
         return;
     tk__initialize(trainer);
     trainer->is_evaluating = true;
     tk__emit(trainer, TK_EVENT_EVAL_STANDALONE_START);
-    tk__evaluate(trainer);
+    tk__evaluate(trainer, UINT_MAX);
     tk__emit(trainer, TK_EVENT_EVAL_STANDALONE_END);
 }
 
 TK_API void tk_predict(tk_trainer *trainer, const tk_loader_desc *data, tk_prediction_visitor visit,
                        void *user) {
     tk_context *tk = tk__enter_object(trainer, __func__);
-    if (!tk || !tk__check_not_evaluating(tk, trainer))
+    if (!tk || !tk__check_can_evaluate(tk, trainer))
         return;
     tk__pass pass = {tk__new_loader(tk, data, "the dataset"),
                      "predict",
@@ -135,8 +239,10 @@ TK_API void tk_predict(tk_trainer *trainer, const tk_loader_desc *data, tk_predi
     if (!pass.loader)
         return;
     tk__initialize(trainer);
+    double start = tk_seconds();
     trainer->is_evaluating = true;
     tk__run_pass(trainer, &pass);
     trainer->is_evaluating = false;
+    tk__book_evaluation(trainer, start);
     tk_release(pass.loader);
 }

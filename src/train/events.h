@@ -45,45 +45,140 @@ static const char *const tk__event_names[] = {
     "predict_after_forward",
     "predict_batch_end",
     "predict_end",
+    "sanity_check_start",
+    "sanity_check_end",
+    "after_fit",
+    "failure",
 };
 
 TK_API const char *tk_event_name(tk_event event) {
     return (unsigned)event < TK__COUNT_OF(tk__event_names) ? tk__event_names[event] : "unknown";
 }
 
+// Runs `close` or `post_close`, also after a failure. Returns whether it went well.
+TK__PRIVATE bool tk__run_closer(const tk_callback *callback, void (*closer)(tk_context *, void *)) {
+    tk_context *tk = callback->object.tk;
+    if (!closer)
+        return true;
+    tk__saved_error earlier = tk__set_error_aside(tk);
+    tk__enter(tk, "tk_close");
+    closer(tk, callback->desc.user);
+    bool went_well = !tk_failed(tk);
+    tk__restore_error(tk, &earlier);
+    return went_well;
+}
+
+TK__PRIVATE void tk__close_callback(tk_callback *callback) {
+    if (callback->is_closed)
+        return;
+    callback->is_closed = true;
+    callback->awaits_post_close = tk__run_closer(callback, callback->desc.close);
+}
+
+TK__PRIVATE void tk__post_close_callback(tk_callback *callback) {
+    if (!callback->awaits_post_close)
+        return;
+    callback->awaits_post_close = false;
+    tk__run_closer(callback, callback->desc.post_close);
+}
+
+TK__PRIVATE void tk__close_callbacks(tk_trainer *trainer) {
+    trainer->is_closed = true;
+    TK__FOR_CALLBACKS (callback, trainer) {
+        tk__close_callback(callback);
+    }
+    TK__FOR_CALLBACKS (callback, trainer) {
+        tk__post_close_callback(callback);
+    }
+}
+
+TK_API void tk_close(tk_trainer *trainer) {
+    if (!trainer)
+        return;
+    tk_context *tk = trainer->object.tk;
+    tk__enter(tk, __func__);
+    if (tk__check(tk, !trainer->is_advancing && !trainer->is_evaluating, TK_ERR_STATE,
+                  "the trainer is running: a callback ends a run with tk_stop"))
+        tk__close_callbacks(trainer);
+}
+
 TK__PRIVATE void tk__destroy_callback(void *object) {
-    const tk_callback *callback = (const tk_callback *)object;
-    if (callback->desc.close)
-        callback->desc.close(callback->desc.user);
+    tk_callback *callback = (tk_callback *)object;
+    tk__close_callback(callback);
+    tk__post_close_callback(callback);
+    if (callback->destroy)
+        callback->destroy(callback->object.tk, callback->desc.user);
 }
 
 // `size` is that of a struct that starts with a tk_callback. Its `user` is that struct.
-TK__PRIVATE tk_callback *tk__new_callback(tk_context *tk, size_t size,
+TK__PRIVATE tk_callback *tk__new_callback(tk_context *tk, size_t size, const char *name,
+                                          tk__turn turn,
                                           void (*on_event)(tk_state *, tk_event, void *)) {
-    tk_callback *callback = (tk_callback *)tk__new_object(tk, size, tk__destroy_callback);
-    tk_callback_desc desc = {on_event, NULL, callback};
-    if (callback)
-        callback->desc = desc;
-    return callback;
+    tk_callback *callback =
+        tk_failed(tk) ? NULL : (tk_callback *)tk__new_object(tk, size, tk__destroy_callback);
+    if (!callback)
+        return NULL;
+    callback->desc.on_event = on_event;
+    callback->desc.user = callback;
+    callback->turn = turn;
+    tk__copy_name(tk, callback->name, name);
+    return (tk_callback *)tk__finish_object(tk, callback);
 }
 
+#define TK__NEW_CALLBACK(tk, type, name, turn, on_event)                                           \
+    ((type *)(void *)tk__new_callback(tk, sizeof(type), name, turn, on_event))
+
 TK_API tk_callback *tk_callback_create(tk_context *tk, const tk_callback_desc *desc) {
-    if (!tk__enter(tk, __func__) || !tk__check_given(tk, desc && desc->on_event, "on_event"))
+    if (!tk__enter(tk, __func__) ||
+        !tk__check_given(tk, desc && (desc->on_event || desc->on_record), "on_event"))
         return NULL;
-    tk_callback *callback = tk__new_callback(tk, sizeof *callback, NULL);
+    tk__turn turn = desc->on_record      ? TK__TURN_LOGGER
+                    : desc->is_algorithm ? TK__TURN_ALGORITHM
+                                         : TK__TURN_CALLBACK;
+    tk_callback *callback =
+        TK__NEW_CALLBACK(tk, tk_callback, tk__text_or(desc->name, "Callback"), turn, NULL);
     if (callback)
         callback->desc = *desc;
     return callback;
 }
 
+TK__PRIVATE void tk__notice(const tk_trainer *trainer, const tk_callback *callback, tk_event event,
+                            bool begins) {
+    if (trainer->event_watcher.notice)
+        trainer->event_watcher.notice(trainer->event_watcher.user, callback, event, begins);
+}
+
+// Errors within start with the callback's name, unless a public function gives its own.
 TK__PRIVATE void tk__send(tk_trainer *trainer, const tk_callback *callback, tk_event event) {
-    if (!tk_failed(trainer->object.tk))
-        callback->desc.on_event(&trainer->state, event, callback->desc.user);
+    tk_context *tk = trainer->object.tk;
+    if (!callback->desc.on_event || !tk__enter(tk, callback->name))
+        return;
+    tk__notice(trainer, callback, event, true);
+    callback->desc.on_event(&trainer->state, event, callback->desc.user);
+    tk__notice(trainer, callback, event, false);
+    tk__enter(tk, "tk_fit");
 }
 
 TK__PRIVATE void tk__emit(tk_trainer *trainer, tk_event event) {
-    for (const tk_callback *callback = trainer->first_callback; callback; callback = callback->next)
+    if (!trainer->first_callback)
+        return;
+    tk__notice(trainer, NULL, event, true);
+    TK__FOR_CALLBACKS (callback, trainer) {
         tk__send(trainer, callback, event);
+    }
+    tk__notice(trainer, NULL, event, false);
+}
+
+// Tells each callback of the context's error, which stays the first whatever they do.
+TK__PRIVATE void tk__emit_failure(tk_trainer *trainer) {
+    tk_context *tk = trainer->object.tk;
+    TK__FOR_CALLBACKS (callback, trainer) {
+        tk__saved_error failure = tk__set_error_aside(tk);
+        trainer->state.error = failure.message;
+        tk__send(trainer, callback, TK_EVENT_FAILURE);
+        trainer->state.error = NULL;
+        tk__restore_error(tk, &failure);
+    }
 }
 
 // From the last callback back to this one. Each gets INIT until it has once gone well.
@@ -106,22 +201,35 @@ TK__PRIVATE void tk__initialize(tk_trainer *trainer) {
     if (was_initialized)
         return;
     tk__emit(trainer, TK_EVENT_BEFORE_LOAD);
+    TK__FOR_CALLBACKS (callback, trainer) {
+        if (callback->resume && tk__enter(trainer->object.tk, callback->name))
+            callback->resume(&trainer->state, callback->desc.user);
+    }
     tk__emit(trainer, TK_EVENT_AFTER_LOAD);
     trainer->is_initialized = !tk_failed(trainer->object.tk);
 }
 
+TK__PRIVATE bool tk__check_open(tk_context *tk, const tk_trainer *trainer) {
+    return tk__check(tk, !trainer->is_closed, TK_ERR_STATE, "the trainer has been closed");
+}
+
 TK_API void tk_add_callback(tk_trainer *trainer, tk_callback *callback) {
     tk_context *tk = tk__enter_object(trainer, __func__);
-    if (!tk || !tk__check_object(tk, callback, "the callback") ||
+    if (!tk || !tk__check_open(tk, trainer) || !tk__check_object(tk, callback, "the callback") ||
         !tk__check(tk, !callback->trainer, TK_ERR_STATE,
                    "the callback belongs to a trainer already"))
         return;
     tk_callback **link = &trainer->first_callback;
-    while (*link)
+    while (*link && (*link)->turn <= callback->turn)
         link = &(*link)->next;
+    callback->next = *link;
     *link = callback;
     callback->trainer = trainer;
     tk__adopt(callback);
+    if (callback->turn == TK__TURN_LOGGER && !trainer->first_logger)
+        trainer->first_logger = callback;
+    if (callback->resume)
+        trainer->may_resume = true;
     if (trainer->is_initialized)
         tk__initialize_from(trainer, callback);
 }

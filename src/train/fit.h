@@ -1,35 +1,55 @@
-// The training loop.
+// The training loop, a batch at a time. All that is left to do follows from the counters, so a run
+// goes on in the same way after a call, a failure or a checkpoint.
 #pragma once
 
-#include "train/evaluate.h"
+#include "train/step.h"
 
-TK_API void tk_stop(tk_trainer *trainer) {
-    if (trainer)
-        trainer->stops = true;
+TK__PRIVATE bool tk__is_epoch_over(const tk_trainer *trainer) {
+    tk_loader_position position = {trainer->state.time.epoch, trainer->state.time.sample_in_epoch};
+    return position.sample > 0 && tk__samples_at(&trainer->train_loader->recipe, position) <= 0;
 }
 
-TK__PRIVATE void tk__evaluate_if(tk_trainer *trainer, bool is_due) {
-    if (!is_due || !trainer->eval_loader || tk_failed(trainer->object.tk))
+TK__PRIVATE bool tk__is_iteration_over(const tk_trainer *trainer) {
+    const tk_timestamp *time = &trainer->state.time;
+    double length = trainer->iteration_length.count;
+    return length > 0 && (double)time->epoch >= (double)(time->iteration + 1) * length;
+}
+
+TK__PRIVATE bool tk__has_work_left(const tk_trainer *trainer) {
+    return !tk_failed(trainer->object.tk) &&
+           (tk__has_time_left(trainer) || tk__is_epoch_over(trainer) ||
+            tk__is_iteration_over(trainer));
+}
+
+TK__PRIVATE void tk__send_count(tk_trainer *trainer, const char *name, int64_t count) {
+    tk__send_value(trainer, TK_RECORD_METRIC, name, (double)count, NULL);
+}
+
+TK__PRIVATE void tk__send_time(tk_trainer *trainer) {
+    const tk_timestamp *time = &trainer->state.time;
+    tk__send_count(trainer, "time/batch", time->batch);
+    tk__send_count(trainer, "time/sample", time->sample);
+    tk__send_count(trainer, "time/batch_in_epoch", time->batch_in_epoch);
+    tk__send_count(trainer, "time/sample_in_epoch", time->sample_in_epoch);
+    if (time->token == 0)
         return;
-    trainer->evaluated_at = trainer->state.time.batch;
-    tk__evaluate(trainer);
-}
-
-TK__PRIVATE bool tk__is_between_iterations(const tk_trainer *trainer) {
-    return trainer->iteration_length.count > 0 &&
-           trainer->state.time.epoch % trainer->iteration_length.count == 0;
+    tk__send_count(trainer, "time/token", time->token);
+    tk__send_count(trainer, "time/token_in_epoch", time->token_in_epoch);
 }
 
 TK__PRIVATE void tk__start_epoch(tk_trainer *trainer) {
-    if (tk__is_between_iterations(trainer))
+    const tk_timestamp *time = &trainer->state.time;
+    double length = trainer->iteration_length.count;
+    if (length > 0 && fmod((double)time->epoch, length) == 0)
         tk__emit(trainer, TK_EVENT_ITERATION_START);
-    tk__reset_tally(trainer, &trainer->epoch_tally);
+    tk__reset_tally(&trainer->epoch_tally);
     tk__emit(trainer, TK_EVENT_EPOCH_START);
+    tk__send_count(trainer, "time/epoch", time->epoch);
 }
 
 TK__PRIVATE void tk__log_epoch(tk_trainer *trainer) {
     const tk_timestamp *time = &trainer->state.time;
-    tk__log_tally(trainer, &trainer->epoch_tally, "train", "train/epoch_loss");
+    tk__log_losses(trainer, &trainer->epoch_tally, "train/epoch_loss");
     tk_log_metric(trainer, "epoch",
                   (double)time->epoch +
                       (double)time->batch_in_epoch / (double)tk_batch_count(trainer->train_loader));
@@ -37,125 +57,175 @@ TK__PRIVATE void tk__log_epoch(tk_trainer *trainer) {
 
 TK__PRIVATE void tk__end_epoch(tk_trainer *trainer) {
     tk_timestamp *time = &trainer->state.time;
-    tk_timestamp before = *time;
+    trainer->previous = *time;
     time->epoch++;
     time->batch_in_epoch = 0;
     time->sample_in_epoch = 0;
+    time->token_in_epoch = 0;
     tk__start_next_epoch(trainer->train_loader);
     tk__log_epoch(trainer);
     if (trainer->duration.unit == TK__EPOCHS)
         tk__close_display(trainer, TK__TRAIN_DISPLAY, &trainer->epoch_tally);
     tk__emit(trainer, TK_EVENT_EPOCH_END);
-    tk__evaluate_if(trainer, tk__crosses(trainer->eval_interval, &before, time));
+    tk__evaluate_if_due(trainer);
     tk__emit(trainer, TK_EVENT_EPOCH_CHECKPOINT);
-    if (!tk__is_between_iterations(trainer))
-        return;
-    time->iteration++;
+}
+
+TK__PRIVATE void tk__end_iteration(tk_trainer *trainer) {
+    trainer->previous = trainer->state.time;
+    trainer->state.time.iteration++;
     tk__emit(trainer, TK_EVENT_ITERATION_END);
+    tk__evaluate_if_due(trainer);
     tk__emit(trainer, TK_EVENT_ITERATION_CHECKPOINT);
 }
 
-TK__PRIVATE void tk__forward_and_backward(tk_trainer *trainer, tk_loss_terms *terms) {
-    tk_state *state = &trainer->state;
-    tk__emit(trainer, TK_EVENT_BEFORE_FORWARD);
-    tk_forward_batch(state->model, &state->batch, &state->outputs);
-    tk__emit(trainer, TK_EVENT_AFTER_FORWARD);
-    tk__emit(trainer, TK_EVENT_BEFORE_LOSS);
-    tk__enter(state->tk, "tk_fit");
-    state->loss = tk__compute_loss(state->tk, trainer->loss, &state->batch, &state->outputs, terms);
-    tk__emit(trainer, TK_EVENT_AFTER_LOSS);
-    tk__emit(trainer, TK_EVENT_BEFORE_BACKWARD);
-    tk_backward(state->tk, state->loss);
-    tk__emit(trainer, TK_EVENT_AFTER_BACKWARD);
+// The clock, too, advances only with a batch, so that no interval's moment is missed.
+TK__PRIVATE void tk__book_batch(tk_trainer *trainer, int64_t samples, int64_t tokens) {
+    tk_timestamp *time = &trainer->state.time;
+    double now = tk_seconds();
+    trainer->previous = *time;
+    tk__count_batch(time, samples, tokens);
+    time->seconds += fmax(trainer->unbooked_seconds + (now - trainer->clock_mark), 0);
+    trainer->unbooked_seconds = 0;
+    trainer->clock_mark = now;
+    tk__update_fraction_done(trainer);
+    if (trainer->duration.unit == TK__TOKENS && time->token == 0)
+        tk__raise(trainer->object.tk, TK_ERR_ARGUMENT,
+                  "the duration is in tokens, but the batch has none: give count_tokens");
 }
 
 TK__PRIVATE void tk__train_batch(tk_trainer *trainer) {
     tk_state *state = &trainer->state;
     tk_context *tk = state->tk;
-    tk_loss_terms terms;
     tk_scope scope = tk_scope_begin(tk);
+    trainer->is_in_batch = true;
+    tk__age_results(&trainer->results);
     tk__emit(trainer, TK_EVENT_BEFORE_DATALOADER);
-    int64_t samples = tk__fetch_batch(state, trainer->train_loader);
+    int64_t samples = tk__fetch_batch(trainer, trainer->train_loader);
+    int64_t tokens = tk__count_tokens(trainer);
     tk__emit(trainer, TK_EVENT_AFTER_DATALOADER);
     tk__emit(trainer, TK_EVENT_BATCH_START);
-    tk__emit(trainer, TK_EVENT_BEFORE_TRAIN_BATCH);
-    tk_zero_grad(state->optimizer);
-    tk__forward_and_backward(trainer, &terms);
-    tk_log_metric(trainer, "train/loss", tk_item(tk, state->loss));
-    tk__emit(trainer, TK_EVENT_AFTER_TRAIN_BATCH);
-    tk_step(state->optimizer);
-    if (!tk_failed(tk)) {
-        tk__count_batch(&state->time, samples);
-        tk__tally_terms(tk, &trainer->epoch_tally, &terms);
-        if (trainer->train_metrics)
-            tk__tally_metrics(trainer, &trainer->epoch_tally);
+    tk__send_time(trainer);
+    tk__take_steps(trainer, samples);
+    if (tk__enter(tk, "tk_fit")) {
+        tk__book_batch(trainer, samples, tokens);
+        tk__log_metrics(trainer, &trainer->epoch_tally, "train");
         tk__advance_display(trainer, TK__TRAIN_DISPLAY, &trainer->epoch_tally);
         tk__emit(trainer, TK_EVENT_BATCH_END);
     }
+    trainer->is_in_batch = false;
     tk__end_batch_scope(state, scope);
+    tk__evaluate_if_due(trainer);
+    tk__emit(trainer, TK_EVENT_BATCH_CHECKPOINT);
 }
 
-// One batch, with whatever starts before it and ends after it.
-TK__PRIVATE void tk__advance(tk_trainer *trainer) {
-    const tk_timestamp *time = &trainer->state.time;
-    tk_timestamp before = *time;
-    if (time->batch_in_epoch == 0)
-        tk__start_epoch(trainer);
-    tk__open_train_display(trainer);
-    // After a failure at the very end of an epoch, only that end is left to do.
-    if (!tk__is_at_epoch_end(trainer->train_loader)) {
+// One batch, with whatever starts before it and ends after it. After a failure or a checkpoint at
+// the very end of an epoch, only that end is left to do.
+TK__PRIVATE void tk__do_next_work(tk_trainer *trainer) {
+    const tk_context *tk = trainer->object.tk;
+    if (!tk__is_epoch_over(trainer) && !tk__is_iteration_over(trainer)) {
+        if (trainer->state.time.batch_in_epoch == 0)
+            tk__start_epoch(trainer);
+        tk__open_train_display(trainer);
         tk__train_batch(trainer);
-        tk__evaluate_if(trainer, tk__crosses(trainer->eval_interval, &before, time));
-        tk__emit(trainer, TK_EVENT_BATCH_CHECKPOINT);
     }
-    if (!tk_failed(trainer->object.tk) && tk__is_at_epoch_end(trainer->train_loader))
+    if (!tk_failed(tk) && tk__is_epoch_over(trainer))
         tk__end_epoch(trainer);
+    if (!tk_failed(tk) && tk__is_iteration_over(trainer))
+        tk__end_iteration(trainer);
 }
 
-TK__PRIVATE bool tk__has_time_left(const tk_trainer *trainer) {
-    return tk__elapsed(&trainer->state.time, trainer->duration.unit) < trainer->duration.count;
+TK__PRIVATE void tk__send_settings(tk_trainer *trainer) {
+    const tk_trainer_desc *desc = &trainer->desc;
+    tk_record_kind kind = TK_RECORD_HYPERPARAMETER;
+    tk__send_value(trainer, kind, "run_name", 0, desc->run_name);
+    tk__send_value(trainer, kind, "seed", (double)trainer->object.tk->random.seed, NULL);
+    tk__send_value(trainer, kind, "duration", 0, tk__time_text(trainer->duration).text);
+    tk__send_value(trainer, kind, "batch_size", trainer->train_loader->recipe.desc.batch_size,
+                   NULL);
+    tk__send_value(trainer, kind, "trainkit_version", 0, TRAINKIT_VERSION);
+}
+
+TK__PRIVATE void tk__start_fit(tk_trainer *trainer) {
+    const tk_timestamp *time = &trainer->state.time;
+    tk__initialize(trainer);
+    trainer->is_fitting = true;
+    trainer->clock_mark = tk_seconds();
+    tk_set_training(trainer->state.model, true);
+    if (time->batch == 0) {
+        tk__send_settings(trainer);
+        tk__check_sanity(trainer);
+    }
+    tk__emit(trainer, TK_EVENT_FIT_START);
+    // A batch that failed in an earlier call was not counted, and so comes again.
+    tk_loader_position position = {time->epoch, time->sample_in_epoch};
+    tk_loader_seek(trainer->train_loader, position);
 }
 
 TK__PRIVATE void tk__end_fit(tk_trainer *trainer) {
+    tk_context *tk = trainer->object.tk;
     const tk_timestamp *time = &trainer->state.time;
     tk__stop_workers(trainer->train_loader);
     tk__close_display(trainer, TK__TRAIN_DISPLAY, &trainer->epoch_tally);
     tk__flush_report(trainer);
-    if (time->batch > 0) {
+    if (time->batch_in_epoch > 0)
         tk__log_epoch(trainer);
+    if (time->batch > 0) {
         tk_log_metric(trainer, "train/samples",
                       (double)trainer->train_loader->recipe.desc.dataset->size);
-        tk__log_speed(trainer, "train", time, trainer->train_seconds);
+        tk__log_speed(trainer, "train", time);
     }
+    trainer->is_ending = true;
     tk__emit(trainer, TK_EVENT_FIT_END);
+    tk__evaluate_if_due(trainer);
+    tk__emit(trainer, TK_EVENT_AFTER_FIT);
+    if (tk_failed(tk))
+        tk__emit_failure(trainer);
+    trainer->has_ended = !tk_failed(tk);
+    trainer->is_ending = false;
     trainer->is_fitting = false;
-    tk__evaluate_if(trainer,
-                    trainer->eval_interval.count > 0 && trainer->evaluated_at != time->batch);
+}
+
+// A run whose checkpoint is at its end has not ended here, and goes through that end once more.
+TK__PRIVATE bool tk__check_can_advance(tk_context *tk, const tk_trainer *trainer) {
+    return tk__check_open(tk, trainer) &&
+           tk__check_given(tk, trainer->train_loader != NULL, "the training set (train.dataset)") &&
+           tk__check(tk, !trainer->is_advancing && !trainer->is_evaluating, TK_ERR_STATE,
+                     "the trainer is running already") &&
+           tk__check(tk, !trainer->has_ended || tk__has_time_left(trainer), TK_ERR_STATE,
+                     "no time is left: %s %s; tk_set_duration gives it more",
+                     tk__atomic_load(&trainer->stops) ? "the run was stopped before"
+                                                      : "the duration is",
+                     tk__time_text(trainer->duration).text);
+}
+
+TK__PRIVATE bool tk__advance(tk_context *tk, tk_trainer *trainer) {
+    if (!tk || !tk__check_can_advance(tk, trainer))
+        return false;
+    bool was_enabled = tk_set_grad_enabled(tk, true);
+    trainer->is_advancing = true;
+    trainer->clock_mark = tk_seconds();
+    if (!trainer->is_fitting)
+        tk__start_fit(trainer);
+    if (!trainer->state.model->training) // the host has used it since the last call
+        tk_set_training(trainer->state.model, true);
+    if (tk__has_work_left(trainer))
+        tk__do_next_work(trainer);
+    bool goes_on = tk__has_work_left(trainer);
+    if (goes_on)
+        trainer->unbooked_seconds += tk_seconds() - trainer->clock_mark;
+    else
+        tk__end_fit(trainer);
+    trainer->is_advancing = false;
+    tk_set_grad_enabled(tk, was_enabled);
+    return goes_on;
+}
+
+TK_API bool tk_advance(tk_trainer *trainer) {
+    return tk__advance(tk__enter_object(trainer, __func__), trainer);
 }
 
 TK_API void tk_fit(tk_trainer *trainer) {
-    tk_context *tk = tk__enter_object(trainer, __func__);
-    if (!tk ||
-        !tk__check_given(tk, trainer->train_loader != NULL, "the training set (train.dataset)") ||
-        !tk__check(tk, !trainer->is_fitting && !trainer->is_evaluating, TK_ERR_STATE,
-                   "the trainer is running already") ||
-        !tk__check(tk, tk__has_time_left(trainer), TK_ERR_STATE,
-                   "no time is left: the duration is %lld%s", (long long)trainer->duration.count,
-                   tk__unit_names[trainer->duration.unit]))
-        return;
-    trainer->is_fitting = true;
-    trainer->stops = false;
-    tk__initialize(trainer);
-    // A batch that failed in an earlier call was not counted, and so comes again.
-    tk_loader_position position = {trainer->state.time.epoch, trainer->state.time.sample_in_epoch};
-    tk_loader_seek(trainer->train_loader, position);
-    tk_set_training(trainer->state.model, true);
-    bool was_enabled = tk_set_grad_enabled(tk, true);
-    double start = tk_seconds();
-    tk__emit(trainer, TK_EVENT_FIT_START);
-    while (!tk_failed(tk) && !trainer->stops && tk__has_time_left(trainer))
-        tk__advance(trainer);
-    trainer->train_seconds += tk_seconds() - start;
-    tk__end_fit(trainer);
-    tk_set_grad_enabled(tk, was_enabled);
+    while (tk__advance(tk__enter_object(trainer, __func__), trainer))
+        continue;
 }

@@ -2,7 +2,7 @@
 // epochs, and one for each evaluation.
 #pragma once
 
-#include "train/results.h"
+#include "train/trainer.h"
 
 // A log shows this many rounds whatever the duration, since a stopper may end the run soon.
 #define TK__FIRST_ROUNDS 20
@@ -15,7 +15,7 @@ enum {
 TK__PRIVATE void tk__open_display(tk_trainer *trainer, int which, const char *label, int64_t done,
                                   int64_t total) {
     tk__report *report = &trainer->report;
-    if (!report->is_on)
+    if (trainer->desc.progress == TK_PROGRESS_NONE)
         return;
     // Labels of one width keep the bars in line.
     int width = (int)strlen(report->displays[TK__TRAIN_DISPLAY].label);
@@ -26,36 +26,31 @@ TK__PRIVATE void tk__open_display(tk_trainer *trainer, int which, const char *la
     report->is_open[which] = true;
 }
 
-TK__PRIVATE double tk__percent_done(const tk_trainer *trainer, int64_t batch) {
-    return floor(100 * (double)batch / (double)trainer->state.total_batches);
-}
-
 // Whether a log shows the closing lines of this moment: those of the first rounds, then one round
 // for each percent of the run, and more if they are slow to come.
 TK__PRIVATE bool tk__shows_round(tk_trainer *trainer) {
     tk__report *report = &trainer->report;
     int64_t batch = trainer->state.time.batch;
+    double percent = floor(100 * trainer->state.fraction_done + 1e-9);
     if (report->rounds > 0 && batch == report->round_batch)
         return report->shows_round;
-    report->shows_round =
-        ++report->rounds <= TK__FIRST_ROUNDS ||
-        tk__percent_done(trainer, batch) > tk__percent_done(trainer, report->round_batch) ||
-        tk_seconds() - report->last_shown >= TK__PLAIN_INTERVAL;
+    report->shows_round = ++report->rounds <= TK__FIRST_ROUNDS || percent > report->round_percent ||
+                          tk_seconds() - report->last_shown >= TK__PLAIN_INTERVAL;
     report->round_batch = batch;
+    report->round_percent = percent;
     memset(report->held, 0, sizeof report->held);
     if (report->shows_round)
         report->last_shown = tk_seconds();
     return report->shows_round;
 }
 
-TK__PRIVATE tk__text tk__tally_note(const tk_trainer *trainer, const tk__tally *tally) {
+TK__PRIVATE tk__text tk__tally_note(const tk__tally *tally) {
     tk__text note = TK__ZERO;
     if (!tally)
         return note;
     tk__append(&note, "loss %.4f", tk__mean_loss(tally));
-    for (int i = 0; tally->has_metrics && i < trainer->metric_count; i++)
-        tk__append(&note, "  %s %.4f", trainer->metrics[i]->name,
-                   tk__value_of_counts(trainer->metrics[i], tally->counts[i]));
+    for (int i = 0; tally->has_metrics && i < tally->metric_count; i++)
+        tk__append(&note, "  %s %.4f", tally->metrics[i]->name, tk__metric_value_in(tally, i));
     return note;
 }
 
@@ -66,8 +61,9 @@ TK__PRIVATE void tk__close_display(tk_trainer *trainer, int which, const tk__tal
     report->is_open[which] = false;
     if (!was_open || tk_failed(trainer->object.tk))
         return;
-    tk__text note = tk__tally_note(trainer, tally);
-    if (display->on_terminal || !trainer->is_fitting || tk__shows_round(trainer))
+    tk__text note = tk__tally_note(tally);
+    if (display->on_terminal || !trainer->is_fitting || trainer->is_ending ||
+        tk__shows_round(trainer))
         tk__show_progress(display, note.text, true);
     else
         report->held[which] = tk__plain_progress(display, note.text, true);
@@ -83,7 +79,7 @@ TK__PRIVATE void tk__open_pass_display(tk_trainer *trainer, const char *label, i
 
 TK__PRIVATE void tk__open_train_display(tk_trainer *trainer) {
     const tk_timestamp *time = &trainer->state.time;
-    if (trainer->report.is_open[TK__TRAIN_DISPLAY] || !trainer->report.is_on)
+    if (trainer->report.is_open[TK__TRAIN_DISPLAY] || trainer->desc.progress == TK_PROGRESS_NONE)
         return;
     if (trainer->duration.unit != TK__EPOCHS) {
         tk__open_display(trainer, TK__TRAIN_DISPLAY, "train", time->batch,
@@ -118,4 +114,12 @@ TK__PRIVATE void tk__flush_report(tk_trainer *trainer) {
     }
     memset(report->held, 0, sizeof report->held);
     report->shows_round = true;
+}
+
+// A line of news, such as why the run stops, unless the trainer is to be silent.
+TK__PRIVATE void tk__announce(tk_trainer *trainer, tk__text line) {
+    if (trainer->desc.progress == TK_PROGRESS_NONE)
+        return;
+    tk__flush_report(trainer);
+    tk__print_line(trainer->object.tk, line);
 }

@@ -1,45 +1,176 @@
-// Logged values: adding them up over batches, looking them up, and saving them.
+// Logging: records go to the loggers, and the last value of each metric stays in a table.
 #pragma once
 
-#include "nn/weight_files.h"
-#include "train/trainer.h"
+#include "base/bytes.h"
+#include "train/events.h"
 
-TK__PRIVATE tk_result *tk__find_result(const tk_trainer *trainer, const char *name) {
-    for (int i = 0; i < trainer->result_count; i++) {
-        if (strcmp(trainer->results[i].name, name) == 0)
-            return &trainer->results[i];
+typedef struct tk__result_mark {
+    uint32_t hash; // of the name; monitors log hundreds of them at every step
+    bool is_fresh; // logged since the batch began
+} tk__result_mark;
+
+TK__PRIVATE uint32_t tk__name_hash(const char *name) {
+    uint32_t hash = 0;
+    for (; *name; name++)
+        hash = hash * 31 + (unsigned char)*name;
+    return hash;
+}
+
+// The index of the result, or -1.
+TK__PRIVATE int tk__find_result(const tk__result_table *table, const char *name) {
+    uint32_t hash = tk__name_hash(name);
+    for (int i = 0; i < table->count; i++) {
+        if (table->marks[i].hash == hash && strcmp(table->items[i].name, name) == 0)
+            return i;
     }
-    return NULL;
+    return -1;
+}
+
+TK__PRIVATE int tk__add_result(tk_context *tk, tk__result_table *table, const char *name) {
+    tk_result *items = (tk_result *)tk__grow(tk, table->items, table->count, sizeof *items);
+    table->items = items ? items : table->items;
+    tk__result_mark *marks =
+        (tk__result_mark *)tk__grow(tk, table->marks, table->count, sizeof *marks);
+    table->marks = marks ? marks : table->marks;
+    const char *copy = items && marks ? tk__copy_text(tk, name) : NULL;
+    if (!copy)
+        return -1;
+    items[table->count].name = copy;
+    marks[table->count].hash = tk__name_hash(name);
+    return table->count++;
+}
+
+TK__PRIVATE void tk__set_result(tk_context *tk, tk__result_table *table, const char *name,
+                                double value) {
+    int index = tk__find_result(table, name);
+    if (index < 0)
+        index = tk__add_result(tk, table, name);
+    if (index < 0)
+        return;
+    table->items[index].value = value;
+    table->marks[index].is_fresh = true;
+}
+
+TK__PRIVATE void tk__age_results(tk__result_table *table) {
+    for (int i = 0; i < table->count; i++)
+        table->marks[i].is_fresh = false;
+}
+
+TK__PRIVATE void tk__free_results(tk_context *tk, tk__result_table *table) {
+    for (int i = 0; i < table->count; i++)
+        tk__free(tk, table->items[i].name);
+    tk__free(tk, table->items);
+    tk__free(tk, table->marks);
+}
+
+TK__PRIVATE void tk__send_record(tk_trainer *trainer, tk_record record) {
+    tk_context *tk = trainer->object.tk;
+    const char *call = tk->call;
+    record.step = TK_SET(tk__optional_or(record.step, (double)trainer->state.time.batch));
+    for (tk_callback *logger = trainer->first_logger; logger; logger = logger->next) {
+        if (logger->is_initialized && !logger->is_closed && tk__enter(tk, logger->name))
+            logger->desc.on_record(&trainer->state, &record, logger->desc.user);
+    }
+    tk__enter(tk, call);
+}
+
+// To the loggers only, not to the table.
+TK__PRIVATE void tk__send_value(tk_trainer *trainer, tk_record_kind kind, const char *name,
+                                double value, const char *text) {
+    if (!trainer->first_logger)
+        return;
+    tk_record record = TK__ZERO;
+    record.kind = kind;
+    record.name = name;
+    record.value = value;
+    record.text = text;
+    tk__send_record(trainer, record);
+}
+
+TK__PRIVATE bool tk__check_text_table(tk_context *tk, const tk_text_table *table) {
+    bool is_whole = table->columns > 0 && table->rows >= 0 && table->headings &&
+                    (table->cells || table->rows == 0);
+    for (int i = 0; is_whole && i < table->columns; i++)
+        is_whole = table->headings[i] != NULL;
+    for (int64_t i = 0; is_whole && i < (int64_t)table->rows * table->columns; i++)
+        is_whole = table->cells[i] != NULL;
+    return tk__check(tk, is_whole, TK_ERR_ARGUMENT,
+                     "a table needs columns, and a text for each heading and cell");
+}
+
+TK__PRIVATE bool tk__check_logged_images(tk_context *tk, const tk_record *record) {
+    const tk__tensor *x = tk__float_argument(tk, record->images, "the images");
+    if (!x ||
+        !tk__check_form(tk, x,
+                        x->shape.rank == 4 && (x->shape.dims[1] == 1 || x->shape.dims[1] == 3),
+                        "the batch of images", "[N, 1 or 3, H, W]") ||
+        (record->masks && !tk__check_batch(tk, record->masks)))
+        return false;
+    tk_shape pixels = tk__remove_axis(x->shape, 1);
+    for (int i = 0; record->masks && i < record->masks->count; i++) {
+        const tk__tensor *mask =
+            tk__typed_argument(tk, record->masks->tensors[i], TK_DTYPE_I32, "a mask");
+        if (!mask || !tk__check_form(tk, mask, tk__same_shape(&mask->shape, &pixels), "a mask",
+                                     tk__shape_text(&pixels).text))
+            return false;
+    }
+    return true;
+}
+
+TK__PRIVATE bool tk__check_record(tk_context *tk, const tk_record *record) {
+    return tk__check_given(tk, record && record->name && record->name[0], "the name") &&
+           tk__check_range(tk, "the kind", record->kind, TK_RECORD_METRIC, TK_RECORD_FILE) &&
+           tk__check_range(tk, "the step", tk__optional_or(record->step, 0), 0, 9e15) &&
+           (record->kind != TK_RECORD_TABLE || tk__check_text_table(tk, &record->table)) &&
+           (record->kind != TK_RECORD_IMAGES || tk__check_logged_images(tk, record)) &&
+           (record->kind != TK_RECORD_FILE ||
+            tk__check_given(tk, record->text != NULL, "the path"));
+}
+
+TK_API void tk_log_record(tk_trainer *trainer, const tk_record *record) {
+    tk_context *tk = tk__enter_object(trainer, __func__);
+    if (!tk || !tk__check_record(tk, record))
+        return;
+    // What the program logs before the first fit must find the loggers ready.
+    if (trainer->first_logger && !trainer->is_initialized && !trainer->is_closed)
+        tk__initialize(trainer);
+    if (record->kind == TK_RECORD_METRIC)
+        tk__set_result(tk, &trainer->results, record->name, record->value);
+    tk__send_record(trainer, *record);
 }
 
 TK_API void tk_log_metric(tk_trainer *trainer, const char *name, double value) {
-    tk_context *tk = tk__enter_object(trainer, __func__);
-    if (!tk || !tk__check_given(tk, name && name[0], "the name"))
-        return;
-    tk_result *known = tk__find_result(trainer, name);
-    if (known) {
-        known->value = value;
-        return;
+    tk_record record = TK__ZERO;
+    record.name = name;
+    record.value = value;
+    tk_log_record(trainer, &record);
+}
+
+// The names that have been logged, and those that the evaluators are sure to log.
+TK__PRIVATE tk__text tk__known_names(const tk_trainer *trainer) {
+    tk__text names = TK__ZERO;
+    for (int i = 0; i < trainer->evaluator_count; i++) {
+        const tk__evaluator *evaluator = trainer->evaluators[i];
+        const tk__tally *tally = &evaluator->tally;
+        tk__append_item(&names, tk__format("%s/loss", evaluator->name).text);
+        for (int k = 0; k < tally->metric_count && (tally->has_metrics || !tally->guesses); k++)
+            tk__append_item(&names,
+                            tk__format("%s/%s", evaluator->name, tally->metrics[k]->name).text);
     }
-    tk_result *results =
-        (tk_result *)tk__grow(tk, trainer->results, trainer->result_count, sizeof *results);
-    if (!results)
-        return;
-    trainer->results = results;
-    tk_result result = {(const char *)tk__duplicate(tk, name, strlen(name) + 1), value};
-    if (result.name)
-        results[trainer->result_count++] = result;
+    for (int i = 0; i < trainer->results.count; i++) {
+        const char *name = trainer->results.items[i].name;
+        if (!strstr(tk__format(" %s,", names.text).text, tk__format(" %s,", name).text))
+            tk__append_item(&names, name);
+    }
+    return names.text[0] ? names : tk__format("none");
 }
 
 TK__PRIVATE double tk__latest(tk_context *tk, const tk_trainer *trainer, const char *name) {
-    const tk_result *result = tk__find_result(trainer, name);
-    if (result)
-        return result->value;
-    tk__text names = TK__ZERO;
-    for (int i = 0; i < trainer->result_count; i++)
-        tk__append_item(&names, trainer->results[i].name);
-    tk__raise(tk, TK_ERR_ARGUMENT, "\"%s\" has not been logged; these have: %s", name,
-              names.text[0] ? names.text : "none");
+    int index = tk__find_result(&trainer->results, name);
+    if (index >= 0)
+        return trainer->results.items[index].value;
+    tk__raise(tk, TK_ERR_ARGUMENT, "\"%s\" has not been logged; the metrics are: %s", name,
+              tk__known_names(trainer).text);
     return (double)NAN;
 }
 
@@ -50,7 +181,8 @@ TK_API double tk_latest(tk_trainer *trainer, const char *name) {
 }
 
 TK_API tk_results tk_all_results(const tk_trainer *trainer) {
-    tk_results results = {trainer ? trainer->results : NULL, trainer ? trainer->result_count : 0};
+    tk_results results = {trainer ? trainer->results.items : NULL,
+                          trainer ? trainer->results.count : 0};
     return results;
 }
 
@@ -59,110 +191,20 @@ TK__PRIVATE void tk__log_under(tk_trainer *trainer, const char *label, const cha
     tk_log_metric(trainer, tk__format("%s/%s", label, name).text, value);
 }
 
-TK__PRIVATE void tk__log_speed(tk_trainer *trainer, const char *label, const tk_timestamp *done,
-                               double seconds) {
-    tk__log_under(trainer, label, "runtime", seconds);
-    tk__log_under(trainer, label, "samples_per_second", (double)done->sample / seconds);
-    tk__log_under(trainer, label, "steps_per_second", (double)done->batch / seconds);
+TK__PRIVATE void tk__log_speed(tk_trainer *trainer, const char *label, const tk_timestamp *done) {
+    tk__log_under(trainer, label, "runtime", done->seconds);
+    tk__log_under(trainer, label, "samples_per_second", (double)done->sample / done->seconds);
+    tk__log_under(trainer, label, "steps_per_second", (double)done->batch / done->seconds);
 }
 
-TK__PRIVATE void tk__reset_tally(const tk_trainer *trainer, tk__tally *tally) {
-    tally->term_count = 0;
-    tally->has_metrics = false;
-    for (int i = 0; i < trainer->metric_count; i++)
-        memset(tally->counts[i], 0, (size_t)trainer->metrics[i]->desc.counts * sizeof(double));
-}
-
-TK__PRIVATE void tk__tally_terms(tk_context *tk, tk__tally *tally, const tk_loss_terms *terms) {
-    for (const tk_loss_term *term = terms->terms; term < terms->terms + terms->count; term++) {
-        tk__term_total *total = tally->terms;
-        while (total < tally->terms + tally->term_count && strcmp(total->name, term->name) != 0)
-            total++;
-        if (total == tally->terms + tally->term_count) {
-            if (!tk__check(tk, tally->term_count < TK_MAX_LOSS_TERMS, TK_ERR_ARGUMENT,
-                           "the loss's terms have more than %d names", TK_MAX_LOSS_TERMS))
-                return;
-            memset(total, 0, sizeof *total);
-            memcpy(total->name, term->name, strlen(term->name));
-            tally->term_count++;
-        }
-        if (term->denominator > 0)
-            total->sum += term->coefficient * tk_item(tk, term->sum);
-        total->denominator += term->denominator;
-    }
-}
-
-TK__PRIVATE void tk__tally_metrics(const tk_trainer *trainer, tk__tally *tally) {
-    const tk_state *state = &trainer->state;
-    if (trainer->guesses_metrics &&
-        !tk__is_classification(state->tk, &state->batch, &state->outputs))
-        return;
-    tally->has_metrics = true;
-    for (int i = 0; i < trainer->metric_count; i++)
-        tk__update_counts(trainer->metrics[i], tally->counts[i], &state->batch, &state->outputs);
-}
-
-TK__PRIVATE double tk__term_value(const tk__term_total *total) {
-    return total->denominator > 0 ? total->sum / total->denominator : 0;
-}
-
-TK__PRIVATE double tk__mean_loss(const tk__tally *tally) {
-    double loss = 0;
-    for (int i = 0; i < tally->term_count; i++)
-        loss += tk__term_value(&tally->terms[i]);
-    return loss;
-}
-
-// Logs the loss as `loss_name`, each of several terms under that, and the metrics.
-TK__PRIVATE void tk__log_tally(tk_trainer *trainer, const tk__tally *tally, const char *label,
-                               const char *loss_name) {
-    tk_log_metric(trainer, loss_name, tk__mean_loss(tally));
+// Logs the mean loss as `name`, and each of several terms under that.
+TK__PRIVATE void tk__log_losses(tk_trainer *trainer, const tk__tally *tally, const char *name) {
+    tk_log_metric(trainer, name, tk__mean_loss(tally));
     for (int i = 0; tally->term_count > 1 && i < tally->term_count; i++)
-        tk__log_under(trainer, loss_name, tally->terms[i].name, tk__term_value(&tally->terms[i]));
-    for (int i = 0; tally->has_metrics && i < trainer->metric_count; i++)
-        tk__log_under(trainer, label, trainer->metrics[i]->name,
-                      tk__value_of_counts(trainer->metrics[i], tally->counts[i]));
+        tk__log_under(trainer, name, tally->terms[i].name, tk__term_value(&tally->terms[i]));
 }
 
-TK__PRIVATE void tk__add_result_to_json(tk_context *tk, tk__bytes *json, const tk_result *result) {
-    char *key = tk__check_given(tk, result->name != NULL, "a result's name")
-                    ? tk__concatenate(tk, result->name, "", "")
-                    : NULL;
-    if (!key)
-        return;
-    for (char *slash = strchr(key, '/'); slash; slash = strchr(slash, '/'))
-        *slash = '_';
-    tk__json_add_string(tk, json, key);
-    tk__bytes_add_text(tk, json, ": ");
-    tk__json_add_number(tk, json, result->value);
-    tk__free(tk, key);
-}
-
-TK__PRIVATE void tk__save_results(tk_context *tk, tk_results results, const char *path) {
-    tk__bytes json = TK__ZERO;
-    tk__bytes_add_text(tk, &json, "{");
-    for (int i = 0; i < results.count; i++) {
-        tk__bytes_add_text(tk, &json, i > 0 ? ",\n    " : "\n    ");
-        tk__add_result_to_json(tk, &json, &results.items[i]);
-    }
-    tk__bytes_add_text(tk, &json, "\n}\n");
-    tk__output output = TK__ZERO;
-    if (!tk_failed(tk) && tk__output_open(tk, path, &output))
-        tk__output_write(tk, &output, json.data, json.size);
-    tk__output_close(tk, &output);
-    tk__bytes_free(tk, &json);
-}
-
-TK_API void tk_save_run(tk_module *model, tk_results results, const char *folder) {
-    tk_context *tk = tk__enter_object(model, __func__);
-    if (!tk || !tk__check_given(tk, folder && folder[0], "the folder") ||
-        !tk__check_given(tk, results.items || results.count <= 0, "the array of results"))
-        return;
-    char *model_path = tk__concatenate(tk, folder, "/", "model.safetensors");
-    char *results_path = tk__concatenate(tk, folder, "/", "all_results.json");
-    tk_save_weights(model, model_path);
-    if (tk__enter(tk, __func__))
-        tk__save_results(tk, results, results_path);
-    tk__free(tk, model_path);
-    tk__free(tk, results_path);
+TK__PRIVATE void tk__log_metrics(tk_trainer *trainer, const tk__tally *tally, const char *label) {
+    for (int i = 0; tally->has_metrics && i < tally->metric_count; i++)
+        tk__log_under(trainer, label, tally->metrics[i]->name, tk__metric_value_in(tally, i));
 }

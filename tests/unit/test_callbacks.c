@@ -42,7 +42,7 @@ TEST(events_of_epochs_and_iterations_come_in_order) {
                "epoch_start " BATCH "batch_checkpoint epoch_end " EVALUATION "epoch_checkpoint "
                "iteration_end iteration_checkpoint iteration_start "
                "epoch_start " BATCH "batch_checkpoint epoch_end epoch_checkpoint "
-               "fit_end " EVALUATION);
+               "fit_end " EVALUATION "after_fit ");
     // clang-format on
 }
 
@@ -53,7 +53,7 @@ TEST(events_of_a_run_that_ends_within_an_epoch_come_in_order) {
     tk_fit(traced_trainer(tk, desc, &events));
     CHECK_TEXT(events.text,
                STARTUP "fit_start epoch_start " BATCH "batch_checkpoint " BATCH EVALUATION
-                       "batch_checkpoint fit_end ");
+                       "batch_checkpoint fit_end after_fit ");
 }
 
 TEST(events_of_evaluate_and_predict_come_in_order) {
@@ -65,7 +65,7 @@ TEST(events_of_evaluate_and_predict_come_in_order) {
     CHECK_TEXT(events.text, STARTUP "eval_standalone_start " EVALUATION "eval_standalone_end "
                                     "predict_start predict_batch_start predict_before_forward "
                                     "predict_after_forward predict_batch_end predict_end ");
-    CHECK_TEXT(tk_event_name((tk_event)40), "unknown");
+    CHECK_TEXT(tk_event_name((tk_event)44), "unknown");
 }
 
 static void check_state(tk_state *state, tk_event event, void *user) {
@@ -105,15 +105,15 @@ typedef struct signer {
     trace *events;
 } signer;
 
-static void sign(void *user) {
+static void sign(tk_context *tk, void *user) {
+    (void)tk;
     const signer *self = user;
     append(self->events->text, sizeof(trace), self->name);
 }
 
 static void sign_startup(tk_state *state, tk_event event, void *user) {
-    (void)state;
     if (event <= TK_EVENT_BEFORE_LOAD)
-        sign(user);
+        sign(state->tk, user);
 }
 
 TEST(callbacks_run_in_order_but_for_init_and_close_once) {
@@ -123,7 +123,8 @@ TEST(callbacks_run_in_order_but_for_init_and_close_once) {
     signer signers[] = {{"a", &events}, {"b", &events}, {"c", &events}};
     tk_callback *callbacks[3];
     for (int i = 0; i < 3; i++)
-        callbacks[i] = tk_callback_create(tk, &(tk_callback_desc){sign_startup, sign, &signers[i]});
+        callbacks[i] =
+            tk_callback_create(tk, &(tk_callback_desc){sign_startup, &signers[i], .close = sign});
     tk_add_callback(trainer, callbacks[0]);
     tk_add_callback(trainer, callbacks[1]);
     tk_fit(trainer);
@@ -185,11 +186,16 @@ TEST(hooks_stop_the_run_and_the_last_evaluation_still_happens) {
     add_hook(tk, trainer, spring, &(trap){.event = TK_EVENT_FIT_START, .act = tk_stop});
     add_hook(tk, trainer, spring, &(trap){.event = TK_EVENT_AFTER_LOSS, .act = tk_stop});
     tk_fit(trainer);
-    CHECK_TEXT(events.text, STARTUP "fit_start fit_end " EVALUATION);
-    events.text[0] = 0;
+    CHECK_TEXT(events.text, STARTUP "fit_start fit_end " EVALUATION "after_fit ");
     tk_fit(trainer);
-    CHECK_TEXT(events.text, "fit_start epoch_start " BATCH "batch_checkpoint fit_end " EVALUATION);
+    CHECK_ERROR(tk, TK_ERR_STATE, "no time is left: the run was stopped before 1ep");
     events.text[0] = 0;
+    tk_set_duration(trainer, "1ep");
+    tk_fit(trainer);
+    CHECK_TEXT(events.text,
+               "fit_start epoch_start " BATCH "batch_checkpoint fit_end " EVALUATION "after_fit ");
+    events.text[0] = 0;
+    tk_set_duration(trainer, "1ep");
     tk_fit(trainer);
     CHECK(strncmp(events.text, "fit_start before_dataloader", 27) == 0);
     CHECK_NEAR(tiny_weight(tk, desc.model), 1.752, 1e-6);

@@ -252,7 +252,7 @@ TEST(a_log_in_batches_says_when_each_evaluation_was) {
 
 TEST(no_progress_prints_nothing) {
     tk_trainer_desc desc = tiny_run(tk, "2ep");
-    desc.no_progress = true;
+    desc.progress = TK_PROGRESS_NONE;
     fit(tk, desc);
     CHECK_TEXT(printed(), "");
 }

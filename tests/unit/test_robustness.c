@@ -271,8 +271,9 @@ static void get_misshapen_sample(tk_context *tk, int64_t index, tk_batch *sample
 TEST(robust_gpt_refuses_a_target_of_another_shape) {
     tk_dataset *data =
         tk_function_dataset(tk, &(tk_function_dataset_desc){3, get_misshapen_sample, NULL});
-    tk_fit(tk_trainer_create(
-        tk, &(tk_trainer_desc){.model = make_gpt(tk), .train = {data, 3}, .no_progress = true}));
+    tk_fit(tk_trainer_create(tk, &(tk_trainer_desc){.model = make_gpt(tk),
+                                                    .train = {data, 3},
+                                                    .progress = TK_PROGRESS_NONE}));
     CHECK_ERROR(tk, TK_ERR_SHAPE, "the target is [3, 2, 2], but must be [3, 4]");
 }
 

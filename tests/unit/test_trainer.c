@@ -31,7 +31,7 @@ static history run_for(tk_context *tk, const char *duration, const char *eval_in
 TEST(durations_count_epochs_batches_or_samples) {
     static const struct {
         const char *duration;
-        tk_timestamp end;
+        int64_t end[6]; // the first counters of a tk_timestamp
     } cases[] = {
         {NULL, {0, 1, 3, 5, 0, 0}},  {"2", {0, 2, 6, 10, 0, 0}},  {"2EP", {0, 2, 6, 10, 0, 0}},
         {"4ba", {0, 1, 4, 7, 1, 2}}, {"3ba", {0, 1, 3, 5, 0, 0}}, {"1e1ba", {0, 3, 10, 17, 1, 2}},
@@ -39,8 +39,8 @@ TEST(durations_count_epochs_batches_or_samples) {
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
         history seen = run_for(tk, cases[i].duration, NULL);
-        CHECK_THAT(memcmp(&seen.end, &cases[i].end, sizeof seen.end) == 0, "case %d", i);
-        CHECK(seen.total_batches == cases[i].end.batch);
+        CHECK_THAT(memcmp(&seen.end, cases[i].end, sizeof cases[i].end) == 0, "case %d", i);
+        CHECK(seen.total_batches == cases[i].end[2]);
     }
 }
 
@@ -61,7 +61,7 @@ TEST(trainers_name_bad_options) {
     static const char *const times[] = {"", "ep", "1.5ep", "-1ep", "3 epochs", "1e99ba"};
     for (int i = 0; i < COUNT_OF(times); i++) {
         run_for(tk, times[i], NULL);
-        CHECK_ERROR(tk, TK_ERR_ARGUMENT, "must be a whole number of epochs");
+        CHECK_ERROR(tk, TK_ERR_ARGUMENT, "must be a whole number with a unit");
     }
     run_for(tk, NULL, "soon");
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "eval_interval is \"soon\"");
@@ -91,7 +91,8 @@ TEST(fit_follows_the_steps_worked_out_on_paper) {
     CHECK(tk_latest(trainer, "epoch") == 1);
     CHECK(tk_latest(trainer, "train/samples") == 5 && tk_latest(trainer, "eval/samples") == 5);
     tk_latest(trainer, "eval/accuracy"); // this is no classifier
-    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "has not been logged; these have: train/loss, ");
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT,
+                "has not been logged; the metrics are: eval/loss, train/loss, ");
     tk_fit(trainer);
     CHECK_ERROR(tk, TK_ERR_STATE, "no time is left: the duration is 1ep");
 }
@@ -222,7 +223,7 @@ TEST(results_hold_the_last_value_of_each_name) {
     CHECK_TEXT(results.items[0].name, "train/a");
     CHECK(results.items[0].value == 3 && results.items[1].value == 2);
     CHECK(isnan(tk_latest(trainer, "train/c")));
-    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "these have: train/a, train/b");
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "are: eval/loss, train/a, train/b");
 }
 
 TEST(trainers_outlive_what_the_program_releases) {

@@ -34,7 +34,7 @@ static tk_trainer *image_trainer(tk_context *tk, tk_module *model, int size, int
                                .train = {images, batch_size, .shuffle = true, .workers = workers},
                                .optimizer = tk_adamw(tk, &(tk_adamw_desc){.weight_decay = 0.1}),
                                .train_metrics = true,
-                               .no_progress = true});
+                               .progress = TK_PROGRESS_NONE});
 }
 
 // Returns the saved weights, for free().

@@ -15,7 +15,8 @@ static inline tk_trainer_desc tiny_run(tk_context *tk, const char *duration) {
     return (tk_trainer_desc){.model = model,
                              .train = {.dataset = data, .batch_size = 2},
                              .eval = {.dataset = data},
-                             .duration = duration};
+                             .duration = duration,
+                             .sanity_batches = TK_SET(0)};
 }
 
 static inline double tiny_weight(tk_context *tk, tk_module *model) {
@@ -35,3 +36,12 @@ static inline void append(char *text, size_t capacity, const char *more) {
 
 #define CHECK_TEXT(text, expected)                                                                 \
     CHECK_THAT(strcmp(text, expected) == 0, "got \"%s\", not \"%s\"", text, expected)
+
+// Saves one trainer's checkpoint in memory, and loads it into another.
+static inline void carry_over(tk_trainer *from, tk_trainer *to) {
+    size_t size = tk_save_checkpoint_to_memory(from, NULL, 0);
+    void *bytes = malloc(size + 1);
+    tk_save_checkpoint_to_memory(from, bytes, size);
+    tk_load_checkpoint(to, &(tk_load_desc){.source = {.data = bytes, .size = size}});
+    free(bytes);
+}

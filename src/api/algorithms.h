@@ -1,0 +1,4 @@
+// The algorithms.
+#pragma once
+
+#include "api/stoppers.h"

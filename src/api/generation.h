@@ -1,0 +1,4 @@
+// Tokenizers and text generation.
+#pragma once
+
+#include "api/module.h"

@@ -1,0 +1,4 @@
+// The loggers.
+#pragma once
+
+#include "api/stoppers.h"

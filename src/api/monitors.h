@@ -1,0 +1,4 @@
+// The monitors.
+#pragma once
+
+#include "api/stoppers.h"

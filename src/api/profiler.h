@@ -1,0 +1,4 @@
+// The profiler.
+#pragma once
+
+#include "api/stoppers.h"

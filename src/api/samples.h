@@ -1,0 +1,4 @@
+// The samples.
+#pragma once
+
+#include "api/stoppers.h"

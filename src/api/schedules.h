@@ -1,0 +1,4 @@
+// The schedules.
+#pragma once
+
+#include "api/stoppers.h"

@@ -1,0 +1,38 @@
+// Looking at folders, and the links in them. Without POSIX, every folder seems empty.
+#pragma once
+
+#include "base/file.h"
+
+#ifdef TK__POSIX
+#include <dirent.h>
+#endif
+
+// Adds the name of each entry but the hidden ones to `names`, with its closing zero. A folder that
+// does not exist is empty.
+TK__PRIVATE bool tk__list_folder(tk_context *tk, const char *folder, tk__bytes *names) {
+#ifdef TK__POSIX
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return errno == ENOENT || tk__file_error(tk, "list", folder);
+    for (const struct dirent *entry = readdir(listing); entry; entry = readdir(listing)) {
+        if (entry->d_name[0] != '.')
+            tk__bytes_add(tk, names, entry->d_name, strlen(entry->d_name) + 1);
+    }
+    closedir(listing);
+#endif
+    (void)folder;
+    (void)names;
+    return !tk_failed(tk);
+}
+
+// Visits texts that lie back to back in a tk__bytes, each with its closing zero.
+#define TK__FOR_TEXTS(text, bytes)                                                                 \
+    for (const char *text = (const char *)(bytes)->data;                                           \
+         text && text < (const char *)(bytes)->data + (bytes)->size; text += strlen(text) + 1)
+
+TK__PRIVATE bool tk__file_exists(const char *path) {
+    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
+    if (file)
+        fclose(file);
+    return file != NULL;
+}

@@ -1,0 +1,148 @@
+// Checkpoint files: safetensors, with a version in the metadata and a CRC-32 as the last entry.
+#pragma once
+
+#include "train/persist.h"
+
+#define TK__CHECKPOINT_VERSION 1
+
+// Writes the archive, which it only reads, so `tk` may be another thread's. `sequence` orders the
+// checkpoints of one folder.
+TK__PRIVATE void tk__write_checkpoint(tk_context *tk, const tk_archive *archive, int64_t sequence,
+                                      tk__output *output) {
+    tk__crc *crc = (tk__crc *)tk__allocate(tk, 1, sizeof *crc);
+    tk__stored_tensor *entries = TK__NEW(tk, tk__stored_tensor, archive->count + 1);
+    if (crc && entries) {
+        tk__stored_tensor checksum = {"checksum", TK_DTYPE_U8, TK_SHAPE(4), 0, 0};
+        tk__copy_or_zero(entries, archive->entries, (size_t)archive->count * sizeof *entries);
+        entries[archive->count] = checksum;
+        tk__crc_start(crc);
+        output->checksum = crc;
+        tk__write_safetensors_header(
+            tk, output, entries, archive->count + 1,
+            tk__format(",\"trainkit_checkpoint\":\"%d\",\"sequence\":\"%lld\"",
+                       TK__CHECKPOINT_VERSION, (long long)sequence)
+                .text);
+        for (int64_t i = 0; i < archive->count; i++)
+            tk__output_write(tk, output, archive->blocks[i],
+                             (size_t)tk__count(&entries[i].shape) *
+                                 tk__dtypes[entries[i].dtype].size);
+        output->checksum = NULL;
+        tk__output_write(tk, output, &crc->value, sizeof crc->value);
+    }
+    tk__free(tk, crc);
+    tk__free(tk, entries);
+}
+
+TK__PRIVATE void tk__write_checkpoint_file(tk_context *tk, const tk_archive *archive,
+                                           int64_t sequence, const char *path) {
+    tk__output output = TK__ZERO;
+    if (!tk_failed(tk) && tk__output_open(tk, path, &output))
+        tk__write_checkpoint(tk, archive, sequence, &output);
+    tk__output_close(tk, &output);
+}
+
+// Half a batch cannot be resumed.
+TK__PRIVATE tk_archive tk__whole_checkpoint(tk_context *tk, tk_trainer *trainer) {
+    const char *call = tk->call;
+    tk_archive archive = TK__ZERO;
+    archive.tk = tk;
+    if (!tk__check(tk, !trainer->is_in_batch && !trainer->is_evaluating, TK_ERR_STATE,
+                   "a batch or an evaluation is under way: save at a CHECKPOINT event"))
+        return archive;
+    if (!trainer->is_closed)
+        tk__initialize(trainer);
+    tk__collect_checkpoint(&archive, trainer, false);
+    tk__enter(tk, call);
+    return archive;
+}
+
+TK_API void tk_save_checkpoint(tk_trainer *trainer, const char *path) {
+    tk_context *tk = tk__enter_object(trainer, __func__);
+    if (!tk)
+        return;
+    tk_archive archive = tk__whole_checkpoint(tk, trainer);
+    tk__write_checkpoint_file(tk, &archive, 0, path);
+    tk__free_archive(&archive);
+}
+
+TK_API size_t tk_save_checkpoint_to_memory(tk_trainer *trainer, void *buffer, size_t capacity) {
+    tk_context *tk = tk__enter_object(trainer, __func__);
+    if (!tk)
+        return 0;
+    tk__output output = TK__ZERO;
+    output.buffer = (uint8_t *)buffer;
+    output.capacity = capacity;
+    tk_archive archive = tk__whole_checkpoint(tk, trainer);
+    tk__write_checkpoint(tk, &archive, 0, &output);
+    tk__free_archive(&archive);
+    if (buffer && output.size > capacity)
+        tk__raise(tk, TK_ERR_ARGUMENT, "the checkpoint takes %zu bytes, but the buffer has %zu",
+                  output.size, capacity);
+    return tk_failed(tk) ? 0 : output.size;
+}
+
+// Whether a file is a checkpoint, not just weights. If it is, its checksum and version are checked.
+TK__PRIVATE bool tk__is_checkpoint(tk_context *tk, const tk__input *input,
+                                   const tk__safetensors *file) {
+    const tk__json *metadata =
+        tk__json_member(file->header.values, "__metadata__", TK__JSON_OBJECT);
+    const tk__json *version =
+        metadata ? tk__json_member(metadata, "trainkit_checkpoint", TK__JSON_STRING) : NULL;
+    if (!version && !tk__find_stored(file, "checksum"))
+        return false;
+    size_t size = input->size - 4;
+    if (!version || tk__crc32(input->data, size) != tk__little_endian(input->data + size, 4))
+        return tk__bad_input(tk, input, "is damaged: %s",
+                             "its checksum does not match its contents");
+    if (strcmp(version->text, tk__format("%d", TK__CHECKPOINT_VERSION).text) != 0)
+        tk__raise(tk, TK_ERR_STATE,
+                  "\"%s\" has format version %.20s, but trainkit " TRAINKIT_VERSION
+                  " reads only %d",
+                  input->name, version->text, TK__CHECKPOINT_VERSION);
+    return true;
+}
+
+TK__PRIVATE void tk__restore_checkpoint(tk_archive *archive, tk_trainer *trainer,
+                                        const tk_load_desc *desc) {
+    tk_context *tk = archive->tk;
+    bool is_checkpoint = tk__is_checkpoint(tk, archive->input, archive->file);
+    if (!desc->weights_only && !tk__find_stored(archive->file, "time.batch"))
+        tk__raise(tk, TK_ERR_ARGUMENT, "\"%s\" holds only weights: load it with weights_only",
+                  archive->input->name);
+    archive->prefix = tk__format("%s", is_checkpoint ? "model." : "");
+    archive->defers = true;
+    tk__archive_weights(archive, trainer->state.model, desc->partial ? "*" : desc->ignore_keys,
+                        true);
+    if (!desc->weights_only && !tk_failed(tk))
+        tk__restore_trainer(archive, trainer);
+    tk__commit_changes(archive);
+}
+
+TK__PRIVATE void tk__load_checkpoint(tk_context *tk, tk_trainer *trainer,
+                                     const tk_load_desc *desc) {
+    tk__input input = TK__ZERO;
+    tk__safetensors file = TK__ZERO;
+    tk_archive archive = TK__ZERO;
+    archive.tk = tk;
+    archive.ignored = desc->ignore_keys;
+    archive.input = &input;
+    archive.file = &file;
+    if (tk__input_open(tk, desc->source, &input) && tk__read_safetensors(tk, &input, &file))
+        tk__restore_checkpoint(&archive, trainer, desc);
+    tk__free_archive(&archive);
+    tk__safetensors_free(tk, &file);
+    tk__bytes_free(tk, &input.owned);
+    tk__trim(tk); // the old weights would otherwise wait in the pool for good
+}
+
+TK_API void tk_load_checkpoint(tk_trainer *trainer, const tk_load_desc *desc) {
+    TK__OPTIONS(tk_load_desc, options, desc);
+    tk_context *tk = tk__enter_object(trainer, __func__);
+    if (!tk || !tk__check_open(tk, trainer) ||
+        !tk__check(tk, !trainer->is_fitting || options.weights_only, TK_ERR_STATE,
+                   "a fit is under way, so only weights can be loaded"))
+        return;
+    tk__initialize(trainer);
+    if (tk__enter(tk, __func__))
+        tk__load_checkpoint(tk, trainer, &options);
+}

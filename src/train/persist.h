@@ -1,0 +1,249 @@
+// What a checkpoint holds of a trainer: each function here both saves and loads its part.
+#pragma once
+
+#include "base/folder.h"
+#include "train/archive.h"
+#include "train/clock.h"
+#include "train/results.h"
+
+TK__PRIVATE void tk__persist_count(tk_archive *archive, const char *name, void *count) {
+    tk__archive_array(archive, name, TK_DTYPE_I64, count, 1);
+}
+
+// A parameter goes by its name in the model. One from elsewhere goes by its place, with its values.
+TK__PRIVATE void tk__persist_parameter(tk_archive *archive, const tk__weight_list *weights,
+                                       tk__optimized *parameter, int place) {
+    static const char *const moments[TK__MOMENTS] = {"first_moment", "second_moment",
+                                                     "mean_gradient"};
+    int named = 0;
+    while (named < weights->count && weights->items[named].tensor != parameter->weight)
+        named++;
+    tk__text outer = archive->prefix;
+    tk__append(&archive->prefix, "%s.",
+               named < weights->count ? weights->items[named].name : tk__format("#%d", place).text);
+    if (named == weights->count && (!archive->file || tk__find_entry(archive, "values")))
+        tk__archive_block(archive, "values", parameter->weight, &parameter->weight->data);
+    if (tk__archive_array(archive, "steps", TK_DTYPE_I64, &parameter->steps, 1)) {
+        for (int i = 0; i < TK__MOMENTS; i++)
+            tk__archive_block(archive, moments[i], parameter->weight, &parameter->moments[i]);
+    }
+    archive->prefix = outer;
+}
+
+TK__PRIVATE void tk__persist_optimizer(tk_archive *archive, const tk__weight_list *weights,
+                                       tk_optimizer *optimizer) {
+    const char *type = tk__optimizer_name(optimizer);
+    tk__bytes saved = TK__ZERO;
+    tk__bytes_add_text(archive->tk, &saved, type);
+    if (tk__archive_bytes(archive, "type", &saved) && archive->file &&
+        strcmp((const char *)saved.data, type) != 0)
+        tk__raise(archive->tk, TK_ERR_SHAPE,
+                  "\"%s\" is of another run: it was trained with %.40s, not %s; ignore_keys can "
+                  "leave out \"optimizer\"",
+                  archive->input->name, (const char *)saved.data, type);
+    tk__bytes_free(archive->tk, &saved);
+    tk__archive_array(archive, "lr", TK_DTYPE_F64, &optimizer->settings.lr, 1);
+    for (int i = 0; i < optimizer->count; i++)
+        tk__persist_parameter(archive, weights, &optimizer->parameters[i], i);
+}
+
+TK__PRIVATE void tk__persist_optimizers(tk_archive *archive, const tk_state *state) {
+    tk__weight_list weights = tk__list_weights(state->tk, state->model);
+    for (int i = 0; i < state->optimizer_count; i++) {
+        archive->prefix = tk__format("optimizer.%d.", i);
+        tk__persist_optimizer(archive, &weights, state->optimizers[i]);
+    }
+    tk__free(state->tk, weights.items);
+}
+
+// The part of the trainer that loading checks before it takes it.
+typedef struct tk__progress {
+    tk_timestamp time;
+    double duration[2]; // the count and the unit
+    int64_t stops;
+    int64_t microbatch_size;
+    int64_t counts_first;
+    int64_t dataset_size;
+    tk__tally epoch; // its terms
+    tk__result_table results;
+} tk__progress;
+
+TK__PRIVATE void tk__persist_time(tk_archive *archive, tk_timestamp *time) {
+    archive->prefix = tk__format("time.");
+    tk__persist_count(archive, "iteration", &time->iteration);
+    tk__persist_count(archive, "epoch", &time->epoch);
+    tk__persist_count(archive, "batch", &time->batch);
+    tk__persist_count(archive, "sample", &time->sample);
+    tk__persist_count(archive, "token", &time->token);
+    tk__persist_count(archive, "batch_in_epoch", &time->batch_in_epoch);
+    tk__persist_count(archive, "sample_in_epoch", &time->sample_in_epoch);
+    tk__persist_count(archive, "token_in_epoch", &time->token_in_epoch);
+    tk__archive_array(archive, "seconds", TK_DTYPE_F64, &time->seconds, 1);
+}
+
+TK__PRIVATE void tk__persist_terms(tk_archive *archive, tk__tally *tally) {
+    int count = archive->file ? TK_MAX_LOSS_TERMS : tally->term_count;
+    for (tally->term_count = 0; tally->term_count < count; tally->term_count++) {
+        tk__term_total *term = &tally->terms[tally->term_count];
+        archive->prefix = tk__format("epoch_loss.%d.", tally->term_count);
+        if (!tk__archive_array(archive, "name", TK_DTYPE_U8, term->name, TK_MAX_NAME))
+            return;
+        term->name[TK_MAX_NAME - 1] = 0;
+        tk__archive_array(archive, "sum", TK_DTYPE_F64, &term->sum, 1);
+        tk__archive_array(archive, "denominator", TK_DTYPE_F64, &term->denominator, 1);
+    }
+}
+
+// The names lie back to back, in their order, each with its closing zero.
+TK__PRIVATE void tk__persist_results(tk_archive *archive, tk__result_table *table) {
+    tk_context *tk = archive->tk;
+    tk__bytes names = TK__ZERO;
+    archive->prefix = tk__format("results.");
+    for (int i = 0; i < table->count; i++)
+        tk__bytes_add(tk, &names, table->items[i].name, strlen(table->items[i].name) + 1);
+    if (tk__archive_bytes(archive, "names", &names) && archive->file) {
+        TK__FOR_TEXTS (name, &names) {
+            tk__set_result(tk, table, name, (double)NAN);
+        }
+    }
+    double *values = TK__NEW(tk, double, table->count);
+    for (int i = 0; values && i < table->count; i++)
+        values[i] = table->items[i].value;
+    tk__archive_array(archive, "values", TK_DTYPE_F64, values, table->count);
+    for (int i = 0; values && i < table->count; i++)
+        table->items[i].value = values[i];
+    tk__free(tk, values);
+    tk__bytes_free(tk, &names);
+}
+
+TK__PRIVATE tk__progress tk__progress_of(const tk_trainer *trainer) {
+    const tk_loader *loader = trainer->train_loader;
+    tk__progress progress = {trainer->state.time,
+                             {trainer->duration.count, (double)trainer->duration.unit},
+                             tk__atomic_load(&trainer->stops),
+                             trainer->state.microbatch_size,
+                             trainer->counts_first,
+                             loader ? loader->recipe.desc.dataset->size : 0,
+                             trainer->epoch_tally,
+                             trainer->results};
+    return progress;
+}
+
+TK__PRIVATE void tk__persist_progress(tk_archive *archive, tk__progress *progress) {
+    tk__persist_time(archive, &progress->time);
+    archive->prefix = tk__format("trainer.");
+    tk__archive_array(archive, "duration", TK_DTYPE_F64, progress->duration, 2);
+    tk__persist_count(archive, "stops", &progress->stops);
+    tk__persist_count(archive, "microbatch_size", &progress->microbatch_size);
+    tk__persist_count(archive, "counts_first", &progress->counts_first);
+    tk__persist_count(archive, "dataset_size", &progress->dataset_size);
+    tk__persist_terms(archive, &progress->epoch);
+    tk__persist_results(archive, &progress->results);
+}
+
+// A place within an epoch means nothing in a set of another size.
+TK__PRIVATE bool tk__check_progress(const tk_archive *archive, const tk_trainer *trainer,
+                                    const tk__progress *loaded) {
+    const tk_timestamp *time = &loaded->time;
+    int64_t counts[] = {time->iteration,       time->epoch,          time->batch,
+                        time->sample,          time->token,          time->batch_in_epoch,
+                        time->sample_in_epoch, time->token_in_epoch, loaded->microbatch_size - 1};
+    bool is_sound = time->seconds >= 0 && time->seconds < 1e15;
+    for (int i = 0; i < TK__COUNT_OF(counts); i++)
+        is_sound = is_sound && counts[i] >= 0 && counts[i] < INT64_MAX / 2;
+    int64_t size = tk__progress_of(trainer).dataset_size;
+    return (is_sound || tk__bad_input(archive->tk, archive->input, "is damaged: %s",
+                                      "its time is out of range")) &&
+           tk__check(archive->tk,
+                     size == 0 || time->sample_in_epoch == 0 || size == loaded->dataset_size,
+                     TK_ERR_SHAPE,
+                     "\"%s\" is of another run: it is within an epoch of %lld samples, but the "
+                     "training set has %lld",
+                     archive->input->name, (long long)loaded->dataset_size, (long long)size);
+}
+
+// A run that was stopped stays so, unless it has a new duration.
+TK__PRIVATE void tk__take_progress(tk_trainer *trainer, const tk__progress *loaded) {
+    tk_state *state = &trainer->state;
+    state->time = loaded->time;
+    trainer->previous = loaded->time;
+    trainer->has_ended = false;
+    trainer->counts_first = loaded->counts_first != 0;
+    tk__atomic_store(&trainer->stops, loaded->stops &&
+                                          loaded->duration[0] == trainer->duration.count &&
+                                          loaded->duration[1] == (double)trainer->duration.unit);
+    if (trainer->desc.microbatch_size == TK_AUTO)
+        state->microbatch_size =
+            (int)tk__min(loaded->microbatch_size, trainer->desc.train.batch_size);
+    trainer->epoch_tally = loaded->epoch;
+    tk__free_results(state->tk, &trainer->results);
+    trainer->results = loaded->results;
+    tk__update_fraction_done(trainer);
+}
+
+// All that any value will do for.
+TK__PRIVATE void tk__persist_counters(tk_archive *archive, tk_trainer *trainer) {
+    tk_context *tk = archive->tk;
+    archive->prefix = tk__format("random.");
+    tk__persist_count(archive, "seed", &tk->random.seed);
+    tk__archive_array(archive, "draws", TK_DTYPE_I64, tk->random.draws, TK__STREAM_COUNT);
+    if (trainer->train_loader)
+        tk__persist_count(archive, "loader", &trainer->train_loader->recipe.key);
+    archive->prefix = tk__format("trainer.");
+    tk__archive_array(archive, "eval_seconds", TK_DTYPE_F64, &trainer->eval_seconds, 1);
+    for (int i = 0; i < trainer->evaluator_count; i++) {
+        tk__evaluator *evaluator = trainer->evaluators[i];
+        archive->prefix = tk__format("evaluator.%s.", evaluator->name);
+        tk__persist_count(archive, "evaluated_at", &evaluator->evaluated_at);
+        tk__persist_count(archive, "loader", &evaluator->loader->recipe.key);
+    }
+    const tk__tally *tally = &trainer->epoch_tally;
+    archive->prefix = tk__format("epoch_metric.");
+    for (int i = 0; i < tally->metric_count; i++)
+        tk__archive_array(archive, tally->metrics[i]->name, TK_DTYPE_F64, tally->counts[i],
+                          tally->metrics[i]->desc.counts);
+}
+
+// Callbacks of one name are told apart by their order.
+TK__PRIVATE void tk__persist_callbacks(tk_archive *archive, const tk_trainer *trainer) {
+    TK__FOR_CALLBACKS (callback, trainer) {
+        int earlier = 0;
+        for (const tk_callback *other = trainer->first_callback; other != callback;
+             other = other->next)
+            earlier += strcmp(other->name, callback->name) == 0;
+        archive->prefix = tk__format("callback.%s.%d.", callback->name, earlier);
+        if (callback->desc.persist && !callback->is_closed &&
+            tk__enter(archive->tk, callback->name))
+            callback->desc.persist(archive, callback->desc.user);
+    }
+}
+
+// Fills an archive that has only its context and `ignored`.
+TK__PRIVATE void tk__collect_checkpoint(tk_archive *archive, tk_trainer *trainer,
+                                        bool weights_only) {
+    tk__progress progress = tk__progress_of(trainer);
+    archive->prefix = tk__format("model.");
+    tk__archive_weights(archive, trainer->state.model, NULL, true);
+    if (weights_only)
+        return;
+    tk__persist_optimizers(archive, &trainer->state);
+    tk__persist_progress(archive, &progress);
+    tk__persist_counters(archive, trainer);
+    tk__persist_callbacks(archive, trainer);
+}
+
+// The weights are planned already. Everything else that can fail comes before they change.
+TK__PRIVATE void tk__restore_trainer(tk_archive *archive, tk_trainer *trainer) {
+    tk__persist_optimizers(archive, &trainer->state);
+    tk__persist_counters(archive, trainer);
+    archive->defers = false;
+    tk__progress progress = tk__progress_of(trainer);
+    memset(&progress.results, 0, sizeof progress.results);
+    tk__persist_progress(archive, &progress);
+    if (!tk_failed(archive->tk) && tk__check_progress(archive, trainer, &progress))
+        tk__persist_callbacks(archive, trainer);
+    if (tk_failed(archive->tk))
+        tk__free_results(archive->tk, &progress.results);
+    else
+        tk__take_progress(trainer, &progress);
+}

@@ -1,0 +1,17 @@
+// What a trainer keeps for showing its progress.
+#pragma once
+
+#include "train/progress.h"
+
+// The trainer's progress displays, one for training and one for evaluating or predicting.
+typedef struct tk__report {
+    tk_progress displays[2];
+    bool is_open[2];
+    // In a log, the closing lines of one batch count are a round: all printed, or all held back.
+    int64_t rounds;
+    int64_t round_batch;
+    double round_percent;
+    bool shows_round;
+    double last_shown; // seconds
+    tk__text held[2];
+} tk__report;

@@ -1,0 +1,118 @@
+// Losses and metrics, added up over the batches of a step, an epoch or an evaluation.
+#pragma once
+
+#include "api/trainer.h"
+#include "nn/metric.h"
+
+typedef struct tk__term_total {
+    char name[TK_MAX_NAME];
+    double sum; // times the coefficient, which may differ from batch to batch
+    double denominator;
+} tk__term_total;
+
+typedef struct tk__tally {
+    tk__term_total terms[TK_MAX_LOSS_TERMS];
+    int term_count;
+    tk_metric *metrics[TK_MAX_METRICS];
+    double *counts[TK_MAX_METRICS];
+    int metric_count;
+    bool guesses;     // the only metric is accuracy, to be used where it applies
+    bool has_metrics; // they have seen a batch
+} tk__tally;
+
+// Gives a zeroed tally those of `metrics` that are not NULL. Free it also after a failure.
+TK__PRIVATE void tk__start_tally(tk_context *tk, tk__tally *tally,
+                                 tk_metric *const metrics[TK_MAX_METRICS], bool guesses) {
+    tally->guesses = guesses;
+    for (int given = 0; given < TK_MAX_METRICS; given++) {
+        tk_metric *metric = metrics[given];
+        if (!metric || !tk__check_object(tk, metric, "a metric"))
+            continue;
+        for (int i = 0; i < tally->metric_count; i++) {
+            if (strcmp(tally->metrics[i]->name, metric->name) == 0)
+                tk__raise(tk, TK_ERR_ARGUMENT, "two metrics are called \"%s\"", metric->name);
+        }
+        tk__use(metric);
+        tally->metrics[tally->metric_count] = metric;
+        tally->counts[tally->metric_count++] = TK__NEW(tk, double, metric->desc.counts);
+    }
+}
+
+TK__PRIVATE void tk__free_tally(tk_context *tk, tk__tally *tally) {
+    for (int i = 0; i < tally->metric_count; i++) {
+        tk__free(tk, tally->counts[i]);
+        tk__stop_using(tally->metrics[i]);
+    }
+}
+
+TK__PRIVATE void tk__reset_tally(tk__tally *tally) {
+    tally->term_count = 0;
+    tally->has_metrics = false;
+    for (int i = 0; i < tally->metric_count; i++)
+        memset(tally->counts[i], 0, (size_t)tally->metrics[i]->desc.counts * sizeof(double));
+}
+
+// The total of this name, which is added if it is new. NULL if there is no room.
+TK__PRIVATE tk__term_total *tk__total_named(tk_context *tk, tk__tally *tally, const char *name) {
+    for (int i = 0; i < tally->term_count; i++) {
+        if (strcmp(tally->terms[i].name, name) == 0)
+            return &tally->terms[i];
+    }
+    if (!tk__check(tk, tally->term_count < TK_MAX_LOSS_TERMS, TK_ERR_ARGUMENT,
+                   "the loss's terms have more than %d names", TK_MAX_LOSS_TERMS))
+        return NULL;
+    tk__term_total *total = &tally->terms[tally->term_count++];
+    memset(total, 0, sizeof *total);
+    memcpy(total->name, name, strlen(name));
+    return total;
+}
+
+TK__PRIVATE void tk__tally_terms(tk_context *tk, tk__tally *tally, const tk_loss_terms *terms) {
+    for (const tk_loss_term *term = terms->terms; term < terms->terms + terms->count; term++) {
+        tk__term_total *total = tk__total_named(tk, tally, term->name);
+        if (!total || term->denominator == 0)
+            continue;
+        total->sum += term->coefficient * tk_item(tk, term->sum);
+        total->denominator += term->denominator;
+    }
+}
+
+TK__PRIVATE void tk__tally_metrics(tk_context *tk, tk__tally *tally, const tk_batch *batch,
+                                   const tk_batch *outputs) {
+    if (tally->metric_count == 0 || (tally->guesses && !tk__is_classification(tk, batch, outputs)))
+        return;
+    tally->has_metrics = true;
+    for (int i = 0; i < tally->metric_count; i++)
+        tk__update_counts(tally->metrics[i], tally->counts[i], batch, outputs);
+}
+
+// Both have the same metrics.
+TK__PRIVATE void tk__add_tally(tk_context *tk, tk__tally *tally, const tk__tally *part) {
+    for (int i = 0; i < part->term_count; i++) {
+        tk__term_total *total = tk__total_named(tk, tally, part->terms[i].name);
+        if (!total)
+            return;
+        total->sum += part->terms[i].sum;
+        total->denominator += part->terms[i].denominator;
+    }
+    tally->has_metrics = tally->has_metrics || part->has_metrics;
+    for (int i = 0; i < part->metric_count; i++) {
+        for (int k = 0; k < part->metrics[i]->desc.counts; k++)
+            tally->counts[i][k] += part->counts[i][k];
+    }
+}
+
+TK__PRIVATE double tk__term_value(const tk__term_total *total) {
+    return total->denominator > 0 ? total->sum / total->denominator : 0;
+}
+
+TK__PRIVATE double tk__mean_loss(const tk__tally *tally) {
+    double loss = 0;
+    for (int i = 0; i < tally->term_count; i++)
+        loss += tk__term_value(&tally->terms[i]);
+    return loss;
+}
+
+TK__PRIVATE double tk__metric_value_in(const tk__tally *tally, int index) {
+    return tk__value_of_counts(tally->metrics[index], tally->counts[index]);
+}
