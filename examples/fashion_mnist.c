@@ -76,9 +76,22 @@ static double train(tk_context *tk, tk_run_flags *run, const char *folder, bool 
     return tk_latest(trainer, "eval/accuracy");
 }
 
+typedef struct options {
+    const char *data_dir;
+    enum {
+        MLP,
+        CNN
+    } model;
+} options;
+
+static const tk_field option_fields[] = {
+    TK_FIELD(options, data_dir, TEXT, "the folder with the four IDX files"),
+    TK_CHOICE_FIELD(options, model, "mlp|cnn", "the network"),
+    TK_END_FIELDS,
+};
+
 int main(int argc, char **argv) {
-    const char *folder = "/usr/share/datasets/fashion-mnist";
-    const char *model = "cnn";
+    options options = {.data_dir = "/usr/share/datasets/fashion-mnist", .model = CNN};
     tk_run_flags run = {
         .output_dir = "runs/fashion_mnist",
         .per_device_train_batch_size = 64,
@@ -89,17 +102,15 @@ int main(int argc, char **argv) {
     tk_flags_desc flags = {
         .about = "Trains an image classifier on Fashion-MNIST, or on any set in MNIST's files.",
         .run = &run,
-        .flags = {{.name = "data_dir",
-                   .help = "the folder with the four IDX files",
-                   .text = &folder},
-                  {.name = "model", .help = "the network", .text = &model, .choices = "mlp|cnn"}},
+        .fields = option_fields,
+        .values = &options,
     };
     int status;
     if (!tk_parse_flags(argc, argv, &flags, &status))
         return status;
 
     tk_context *tk = tk_create(&(tk_context_desc){.threads = run.threads, .seed = run.seed});
-    double accuracy = train(tk, &run, folder, strcmp(model, "cnn") == 0);
+    double accuracy = train(tk, &run, options.data_dir, options.model == CNN);
     bool failed = tk_failed(tk);
     if (failed)
         fprintf(stderr, "%s\n", tk_error(tk));

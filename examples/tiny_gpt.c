@@ -25,6 +25,16 @@ typedef struct options {
     double temperature;
 } options;
 
+static const tk_field option_fields[] = {
+    TK_FIELD(options, train_file, TEXT, "the text; its last tenth is for evaluation"),
+    TK_FIELD(options, prompt, TEXT, "how the sample starts"),
+    TK_RANGE_FIELD(options, block_size, INT, 1, LONGEST_CONTEXT,
+                   "the bytes that the model sees at once, up to 1024"),
+    TK_FIELD(options, max_new_tokens, INT, "the bytes to write"),
+    TK_POSITIVE_FIELD(options, temperature, DOUBLE, "lower is more cautious"),
+    TK_END_FIELDS,
+};
+
 typedef struct text {
     unsigned char *bytes;
     int64_t size;
@@ -180,22 +190,14 @@ int main(int argc, char **argv) {
     tk_flags_desc flags = {
         .about = "Trains a small GPT on the bytes of a text file, and then writes in its manner.",
         .run = &options.run,
-        .flags = {{"train_file", "the text; its last tenth is for evaluation",
-                   .text = &options.train_file},
-                  {"prompt", "how the sample starts", .text = &options.prompt},
-                  {"block_size", "the bytes that the model sees at once, up to 1024",
-                   .integer = &options.block_size, .positive = true},
-                  {"max_new_tokens", "the bytes to write", .integer = &options.max_new_tokens},
-                  {"temperature", "lower is more cautious", .number = &options.temperature,
-                   .positive = true}},
+        .fields = option_fields,
+        .values = &options,
     };
     int status;
     if (!tk_parse_flags(argc, argv, &flags, &status))
         return status;
-    if (!options.train_file || options.block_size > LONGEST_CONTEXT) {
-        fprintf(stderr, "%s: %s (see --help)\n", argv[0],
-                options.train_file ? "--block_size must be at most 1024"
-                                   : "--train_file is needed");
+    if (!options.train_file) {
+        fprintf(stderr, "%s: --train_file is needed (see --help)\n", argv[0]);
         return 2;
     }
 

@@ -15,42 +15,101 @@ typedef enum tk_field_type {
     TK_FIELD_SHAPE,
     TK_FIELD_CHOICE, ///< an enum; `choices` names its values from zero on, as "auto|min|max"
     TK_FIELD_OBJECT, ///< a handle; `choices` is its kind, such as "dataset"
-    TK_FIELD_GROUP   ///< a struct with `fields` of its own
+    TK_FIELD_GROUP,  ///< a struct with `fields` of its own
+    TK__FIELD_SETTING
 } tk_field_type;
 
 /// One member of a desc. If it is larger than its type, it is an array that takes a list.
 typedef struct tk_field {
-    const char *name;
+    const char *name; ///< with any aliases, as "seed|randomSeed"
     tk_field_type type;
     size_t offset;
     size_t size;
     const char *help;
     const char *choices;
     const struct tk_field *fields;
+    double low; ///< the range of a number, unless both ends are zero
+    double high;
 } tk_field;
+
+#define TK__ABOVE_ZERO 1e-300
 
 // clang-format off
 #define TK__MEMBER(desc, member) offsetof(desc, member), sizeof(((desc *)0)->member)
+#define TK__FIELD(names, desc, member, type, help, choices, fields, low, high) \
+    {names, type, TK__MEMBER(desc, member), help, choices, fields, low, high}
 #define TK_FIELD(desc, member, type, help) \
-    {#member, TK_FIELD_##type, TK__MEMBER(desc, member), help, NULL, NULL}
+    TK__FIELD(#member, desc, member, TK_FIELD_##type, help, NULL, NULL, 0, 0)
+#define TK_NAMED_FIELD(names, desc, member, type, help) \
+    TK__FIELD(names, desc, member, TK_FIELD_##type, help, NULL, NULL, 0, 0)
+#define TK_RANGE_FIELD(desc, member, type, low, high, help) \
+    TK__FIELD(#member, desc, member, TK_FIELD_##type, help, NULL, NULL, low, high)
+#define TK_POSITIVE_FIELD(desc, member, type, help) \
+    TK__FIELD(#member, desc, member, TK_FIELD_##type, help, NULL, NULL, TK__ABOVE_ZERO, 1e38)
 #define TK_CHOICE_FIELD(desc, member, choices, help) \
-    {#member, TK_FIELD_CHOICE, TK__MEMBER(desc, member), help, choices, NULL}
+    TK__FIELD(#member, desc, member, TK_FIELD_CHOICE, help, choices, NULL, 0, 0)
 #define TK_OBJECT_FIELD(desc, member, kind, help) \
-    {#member, TK_FIELD_OBJECT, TK__MEMBER(desc, member), help, kind, NULL}
+    TK__FIELD(#member, desc, member, TK_FIELD_OBJECT, help, kind, NULL, 0, 0)
 #define TK_GROUP_FIELD(desc, member, fields, help) \
-    {#member, TK_FIELD_GROUP, TK__MEMBER(desc, member), help, NULL, fields}
-#define TK_END_FIELDS {NULL, TK_FIELD_BOOL, 0, 0, NULL, NULL, NULL}
+    TK__FIELD(#member, desc, member, TK_FIELD_GROUP, help, NULL, fields, 0, 0)
+#define TK_END_FIELDS {NULL, TK_FIELD_BOOL, 0, 0, NULL, NULL, NULL, 0, 0}
 // clang-format on
 
 /// Something that a config can name as its "type".
 typedef struct tk_registration {
-    /// "model", "dataset", "optimizer", "metric", "schedule", "algorithm", "callback" or "logger"
+    /// "model", "layer", "dataset", "optimizer", "metric", "schedule", "algorithm", "callback",
+    /// "logger", or a kind of your own
     const char *kind;
     const char *name; ///< with any aliases, as "EarlyStopper|EarlyStop"
     const char *help;
     const char *example; ///< a JSON object of just the options that it cannot do without, or NULL
     size_t desc_size;
     const tk_field *fields; ///< ending with TK_END_FIELDS; may be NULL
+    /// Returns a new object. The texts in `desc` last only for the call; the objects in it are
+    /// yours to keep or to release, unless the build fails.
     void *(*create)(tk_context *tk, const void *desc, void *user);
     void *user;
 } tk_registration;
+
+typedef struct tk_registry tk_registry;
+typedef struct tk_config tk_config;
+
+/// Makes a registry that holds every built-in part.
+TK_API tk_registry *tk_registry_create(tk_context *tk);
+
+typedef struct tk_register_desc {
+    const char *scope; ///< configs then call it "scope.Name"
+    bool force;        ///< takes names that are in use, which is otherwise an error
+} tk_register_desc;
+
+/// Adds an entry. The struct is copied, but its texts and fields must outlive the registry.
+TK_API void tk_register(tk_registry *registry, const tk_registration *entry,
+                        const tk_register_desc *desc);
+
+/// Entry number `index`, or NULL past the last. It is valid until the next tk_register.
+TK_API const tk_registration *tk_registry_entry(const tk_registry *registry, int index);
+
+/// Prints the keys of the entry with this name. With NULL it lists all entries.
+TK_API void tk_print_registry(const tk_registry *registry, const char *name);
+
+/// Builds one object of a kind from a JSON object with its "type" and options. `defaults` is NULL,
+/// or another JSON object for the keys that the first leaves out, "type" included.
+TK_API void *tk_build(const tk_registry *registry, const char *kind, const char *json,
+                      const char *defaults);
+
+/// Reads the JSON of a whole run, in UTF-8 or UTF-16. docs/config.md has its keys.
+TK_API tk_config *tk_read_config(tk_context *tk, tk_source source);
+
+/// Changes a config: "optimizer.lr=0.01,model.hidden=[64 32],callbacks.0.patience=3ep". Keys and
+/// values are checked when the run is built.
+TK_API void tk_override(tk_config *config, const char *overrides);
+
+/// Overrides one key with a value that is taken whole, whatever commas or brackets it holds.
+TK_API void tk_override_key(tk_config *config, const char *key, const char *value);
+
+/// Builds the run that a config describes; tk_trainer_state has its model. The config's "seed",
+/// "threads" and "memory_limit", if given, are applied to the context.
+TK_API tk_trainer *tk_build_trainer(const tk_registry *registry, tk_config *config);
+
+/// Whether the last use of the config failed because of an override, and not of its file.
+TK_API bool tk_override_failed(const tk_config *config);

@@ -3,6 +3,21 @@
 
 #include "api/config.h"
 
+typedef enum tk_lr_scheduler_type {
+    TK_LR_CONSTANT,
+    TK_LR_LINEAR,
+    TK_LR_COSINE,
+    TK_LR_POLYNOMIAL,
+    TK_LR_CONSTANT_WITH_WARMUP
+} tk_lr_scheduler_type;
+
+/// When to evaluate, to log or to save. A number of steps without a strategy selects STEPS.
+typedef enum tk_strategy {
+    TK_STRATEGY_EPOCH,
+    TK_STRATEGY_STEPS,
+    TK_STRATEGY_NO
+} tk_strategy;
+
 /// The flags that every training program takes. Fill in your defaults, then parse.
 typedef struct tk_run_flags {
     const char *output_dir;
@@ -17,35 +32,48 @@ typedef struct tk_run_flags {
     tk_optional adam_beta1;
     tk_optional adam_beta2;
     double adam_epsilon;
-    int eval_steps; ///< batches between evaluations; default: an epoch
+    int eval_steps; ///< batches between evaluations; default: logging_steps
     bool dataloader_drop_last;
     int dataloader_num_workers;
+    int gradient_accumulation_steps;
+    double max_grad_norm; ///< zero is off
+    tk_lr_scheduler_type lr_scheduler_type;
+    double warmup_ratio;
+    int warmup_steps; ///< if positive, overrides the ratio
+    tk_strategy evaluation_strategy;
+    tk_strategy logging_strategy;
+    tk_strategy save_strategy;
+    int logging_steps;    ///< default 500
+    int save_steps;       ///< default 500
+    int save_total_limit; ///< zero or less keeps all checkpoints
+    bool load_best_model_at_end;
+    const char *metric_for_best_model; ///< default "loss"
+    tk_optional greater_is_better;     ///< 0 or 1; default: true for all but the loss
+    const char *resume_from_checkpoint;
+    bool overwrite_output_dir;
+    const char *report_to;
+    double loss_scaling;
+    int device_iterations;
 } tk_run_flags;
 
-/// One of your own flags. Point exactly one of the four targets at a variable with its default.
-typedef struct tk_flag {
-    const char *name; ///< without the dashes
-    const char *help;
-    const char **text;
-    int *integer;
-    double *number;
-    bool *boolean;       ///< given bare, or with true or false
-    const char *choices; ///< for text: the values allowed, as "mlp|cnn"
-    bool positive;       ///< for numbers: refuses zero and less
-} tk_flag;
+#define TK_MAX_WORDS 32
 
-#define TK_MAX_FLAGS 32
-
+/// The parser writes to it, and texts may point into it: keep it as long as the flags.
 typedef struct tk_flags_desc {
-    const char *about; ///< the first line of the help
-    tk_run_flags *run; ///< optional
-    tk_flag flags[TK_MAX_FLAGS];
+    const char *about;      ///< the first line of the help
+    tk_run_flags *run;      ///< optional
+    const tk_field *fields; ///< your own flags, ending with TK_END_FIELDS; optional
+    void *values;           ///< the struct that `fields` describes, holding your defaults
+    const char *usage;      ///< for a program that takes words besides flags, as "FILE [NAME...]"
+    const char *words[TK_MAX_WORDS + 1]; ///< gets those words, and then NULL
+    char texts[8192];                    ///< gets the texts of a JSON file
 } tk_flags_desc;
 
-/// Reads "--name value" and "--name=value"; a unique prefix of a name will do, and the last
-/// value wins. Returns true if the program should go on. Otherwise it has printed the help
-/// (`exit_status` is 0) or what is wrong (2).
-TK_API bool tk_parse_flags(int argc, char **argv, const tk_flags_desc *desc, int *exit_status);
+/// Reads "--name value" and "--name=value"; a unique prefix of a name will do, and the last value
+/// wins. A lone argument that ends in ".json" is a file of flags, unless the program takes words.
+/// Returns true if the program should go on. Otherwise it has printed the help (`exit_status` is
+/// 0) or what is wrong (2).
+TK_API bool tk_parse_flags(int argc, char **argv, tk_flags_desc *desc, int *exit_status);
 
 /// Fills in the loaders' options, the duration and an AdamW optimizer from the flags. Give `desc`
 /// its training set first. The duration's text lives as long as the context.

@@ -1,13 +1,40 @@
-// The registry.
+// The registry's built-in entries. Nothing else refers to their tables.
 #pragma once
 
+#include "config/build_run.h"
+#include "config/flags.h"
+#include "config/overrides.h"
+#include "config/run.h"
 #include "config/tables/algorithms.h"
 #include "config/tables/checkpoints.h"
+#include "config/tables/datasets.h"
+#include "config/tables/layers.h"
 #include "config/tables/loggers.h"
+#include "config/tables/metrics.h"
+#include "config/tables/models.h"
 #include "config/tables/monitors.h"
+#include "config/tables/optimizers.h"
 #include "config/tables/profiler.h"
 #include "config/tables/samples.h"
 #include "config/tables/schedules.h"
 #include "config/tables/stoppers.h"
-#include "config/flags.h"
-#include "config/run.h"
+
+TK_API tk_registry *tk_registry_create(tk_context *tk) {
+    const tk_registration *tables[] = {
+        tk__trainer_entries,   tk__models_entries,     tk__layers_entries,
+        tk__datasets_entries,  tk__optimizers_entries, tk__metrics_entries,
+        tk__schedules_entries, tk__algorithms_entries, tk__checkpoints_entries,
+        tk__stoppers_entries,  tk__monitors_entries,   tk__samples_entries,
+        tk__profiler_entries,  tk__loggers_entries,
+    };
+    if (!tk__enter(tk, __func__))
+        return NULL;
+    tk_registry *registry = TK__NEW_OBJECT(tk, tk_registry, tk__destroy_registry);
+    for (int i = 0; registry && i < TK__COUNT_OF(tables); i++) {
+        for (const tk_registration *entry = tables[i]; entry->name; entry++) {
+            tk__registered item = {*entry, "", true};
+            tk__add_registered(registry, &item);
+        }
+    }
+    return (tk_registry *)tk__finish_object(tk, registry);
+}

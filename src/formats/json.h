@@ -23,6 +23,7 @@ typedef struct tk__json {
     double number; // 0 or 1 for a boolean
     int64_t count; // of items
     int64_t span;  // this value and all inside it
+    size_t at;     // where it starts in the input
 } tk__json;
 
 typedef struct tk__json_document {
@@ -48,15 +49,50 @@ TK__PRIVATE const tk__json *tk__json_member(const tk__json *object, const char *
 typedef struct tk__json_parser {
     tk_context *tk;
     const tk__input *input;
+    size_t begin;
     size_t at;
     size_t end;
     tk__json_document *document;
     char *next_string;
 } tk__json_parser;
 
+// A place in a text, as an editor counts it.
+typedef struct tk__json_place {
+    size_t at;
+    int line;
+    int column;
+} tk__json_place;
+
+TK__PRIVATE void tk__json_move_to(const tk__input *input, tk__json_place *place, size_t at) {
+    for (; place->at < at; place->at++) {
+        int byte = input->data[place->at];
+        int next = place->at + 1 < input->size ? input->data[place->at + 1] : 0;
+        bool ends_line = byte == '\n' || (byte == '\r' && next != '\n');
+        place->line += ends_line;
+        place->column = ends_line ? 1 : place->column + (byte >> 6 != 2);
+    }
+}
+
+// What people write in other languages, and JSON does not allow.
+TK__PRIVATE const char *tk__json_hint(const tk__json_parser *parser) {
+    int byte = parser->at < parser->end ? parser->input->data[parser->at] : 0;
+    if (byte == '/' || byte == '#')
+        return "; JSON has no comments";
+    if (byte == '\'' || byte == 0xe2)
+        return "; JSON needs straight double quotes";
+    return byte == '}' || byte == ']' ? "; look for a stray comma or bracket" : "";
+}
+
+// JSON within a binary file has no lines to count.
 TK__PRIVATE bool tk__json_expected(const tk__json_parser *parser, const char *what) {
-    return tk__bad_input(parser->tk, parser->input, "has bad JSON at byte %zu: expected %s",
-                         parser->at, what);
+    if (parser->begin > 0)
+        return tk__bad_input(parser->tk, parser->input, "has bad JSON at byte %zu: expected %s",
+                             parser->at, what);
+    tk__json_place place = {0, 1, 1};
+    tk__json_move_to(parser->input, &place, parser->at);
+    return tk__bad_input(parser->tk, parser->input,
+                         "has bad JSON at line %d, column %d: expected %s%s", place.line,
+                         place.column, what, tk__json_hint(parser));
 }
 
 // The next byte, or -1 at the end.
@@ -109,7 +145,7 @@ TK__PRIVATE bool tk__json_escape(tk__json_parser *parser) {
         code = low >> 10 == 0xdc00 >> 10 ? 0x10000 + (code & 1023) * 1024 + (low & 1023) : -1;
     }
     if (code <= 0 || code >> 11 == 0xd800 >> 11)
-        return tk__json_expected(parser, "a valid escape");
+        return tk__json_expected(parser, "a valid escape (a backslash is written twice)");
     parser->next_string = tk__put_utf8(parser->next_string, code);
     return true;
 }
@@ -174,9 +210,10 @@ TK__PRIVATE bool tk__json_value(tk__json_parser *parser, const char *key, int de
         return false;
     document->values = values;
     int64_t index = document->count++;
-    tk__json value = {TK__JSON_NULL, key, NULL, 0, 0, 0};
+    tk__json_skip(parser, " \t\r\n");
+    tk__json value = {TK__JSON_NULL, key, NULL, 0, 0, 0, parser->at};
     bool is_sound = true;
-    if (tk__json_take_token(parser, "{") || tk__json_take(parser, "[")) {
+    if (tk__json_take(parser, "{") || tk__json_take(parser, "[")) {
         value.kind = parser->input->data[parser->at - 1] == '{' ? TK__JSON_OBJECT : TK__JSON_ARRAY;
         is_sound = tk__json_items(parser, &value, depth);
     } else if (tk__json_take(parser, "\"")) {
@@ -205,7 +242,7 @@ TK__PRIVATE void tk__json_free(tk_context *tk, tk__json_document *document) {
 TK__PRIVATE bool tk__json_parse(tk_context *tk, const tk__input *input, size_t begin, size_t end,
                                 tk__json_document *document) {
     document->strings = (char *)tk__allocate(tk, 1, end - begin);
-    tk__json_parser parser = {tk, input, begin, end, document, document->strings};
+    tk__json_parser parser = {tk, input, begin, begin, end, document, document->strings};
     if (!document->strings || !tk__json_value(&parser, NULL, 0))
         return false;
     tk__json_skip(&parser, " \t\r\n");

@@ -194,20 +194,30 @@ static int separate_names(int argc, char **argv) {
     return flags_end;
 }
 
+typedef struct options {
+    int threads;
+    double seconds;
+    bool compile;
+    workload work;
+} options;
+
+static const tk_field option_fields[] = {
+    TK_POSITIVE_FIELD(options, threads, INT, "threads to use"),
+    TK_NAMED_FIELD("batch", options, work.batch, INT, "another batch size"),
+    TK_NAMED_FIELD("denormal", options, work.denormal, BOOL, "start from denormal weights"),
+    TK_FIELD(options, seconds, DOUBLE, "how long to time each workload"),
+    TK_FIELD(options, compile, BOOL, "the peer's flag; it has no effect here"),
+    TK_END_FIELDS,
+};
+
 int main(int argc, char **argv) {
-    int threads = 2;
-    double seconds = 3;
-    bool compile = false;
-    workload options = {0};
+    options options = {.threads = 2, .seconds = 3};
     tk_flags_desc flags = {
         .about = "Times the workloads named after the flags: mlp-small, mlp-wide, cnn, resnet18, "
                  "gpt-tiny,\n"
                  "gpt2; mlp:WIDTH, cnn:CHANNELS, gpt:LENGTH; gemm:MxNxK; peak.",
-        .flags = {{"threads", "threads to use", .integer = &threads, .positive = true},
-                  {"batch", "another batch size", .integer = &options.batch},
-                  {"denormal", "start from denormal weights", .boolean = &options.denormal},
-                  {"seconds", "how long to time each workload", .number = &seconds},
-                  {"compile", "the peer's flag; it has no effect here", .boolean = &compile}},
+        .fields = option_fields,
+        .values = &options,
     };
     int first_name = separate_names(argc, argv);
     int status;
@@ -218,7 +228,7 @@ int main(int argc, char **argv) {
         return 2;
     }
     for (int i = first_name; i < argc; i++) {
-        if (!run(options, argv[i], threads, seconds))
+        if (!run(options.work, argv[i], options.threads, options.seconds))
             return 1;
     }
     return 0;

@@ -7,8 +7,10 @@
 
 typedef struct parsed {
     tk_run_flags run;
-    const char *model;
+    int model;
     int depth;
+    int widths[3];
+    const char *tags[2];
     double noise;
     bool verbose;
     bool goes_on;
@@ -16,6 +18,16 @@ typedef struct parsed {
     contents out;
     contents errors;
 } parsed;
+
+static const tk_field own_fields[] = {
+    TK_CHOICE_FIELD(parsed, model, "mlp|cnn", "the network"),
+    TK_NAMED_FIELD("model_depth|layers", parsed, depth, INT, "how deep"),
+    TK_POSITIVE_FIELD(parsed, widths, INT, "of each layer"),
+    TK_FIELD(parsed, tags, TEXT, "for the logs"),
+    TK_FIELD(parsed, noise, DOUBLE, NULL),
+    TK_FIELD(parsed, verbose, BOOL, "say more"),
+    TK_END_FIELDS,
+};
 
 static int capture_into(int descriptor, const char *name) {
     int file = open(scratch_path(name), O_WRONLY | O_CREAT | O_TRUNC, 0600);
@@ -26,20 +38,17 @@ static int capture_into(int descriptor, const char *name) {
 
 // The result, and the words that it points to, last until the next call.
 static const parsed *parse(const char *line) {
-    static char words[400];
+    static char words[2400];
+    static tk_flags_desc desc;
     static parsed result;
     char *argv[40] = {"program"};
     int argc = 1;
     snprintf(words, sizeof words, "%s", line);
     for (char *word = strtok(words, " "); word; word = strtok(NULL, " "))
         argv[argc++] = word;
-    result = (parsed){.run = {.seed = 42}, .model = "mlp", .depth = 2, .status = -1};
-    tk_flags_desc desc = {"Trains a thing.",
-                          &result.run,
-                          {{"model", "the network", .text = &result.model, .choices = "mlp|cnn"},
-                           {"model_depth", "layers", .integer = &result.depth, .positive = true},
-                           {"noise", NULL, .number = &result.noise},
-                           {"verbose", "say more", .boolean = &result.verbose}}};
+    result = (parsed){.run = {.seed = 42}, .depth = 2, .status = -1};
+    desc = (tk_flags_desc){
+        .about = "Trains a thing.", .run = &result.run, .fields = own_fields, .values = &result};
     int out = capture_into(STDOUT_FILENO, "out");
     int errors = capture_into(STDERR_FILENO, "errors");
     result.goes_on = tk_parse_flags(argc, argv, &desc, &result.status);
@@ -54,7 +63,7 @@ TEST(flags_take_values_prefixes_and_the_last_word) {
     const parsed *flags = parse("--model cnn --model_d=3 --noise -1.5e-1 --verbose --seed 1 --se 7 "
                                 "--output_dir=a=b --max_steps 1e3 --do_train --adam_beta1 0");
     CHECK(flags->goes_on && flags->status == 0 && flags->out.size + flags->errors.size == 0);
-    CHECK_TEXT(flags->model, "cnn");
+    CHECK(flags->model == 1);
     CHECK_TEXT(flags->run.output_dir, "a=b");
     CHECK(flags->depth == 3 && flags->noise == -0.15 && flags->verbose);
     CHECK(flags->run.seed == 7 && flags->run.max_steps == 1000);
@@ -76,7 +85,7 @@ TEST(flags_print_help_with_the_real_defaults) {
 
 TEST(flags_refuse_what_is_wrong_with_status_2) {
     static const char *const cases[][2] = {
-        {"--nonsense", "program: there is no flag --nonsense (see --help)\n"},
+        {"--nonsense", "program: there is no flag --nonsense; the nearest is \"noise\" (see --help)\n"},
         {"--", "there is no flag --"},
         {"stray", "\"stray\" is not a flag"},
         {"--mod cnn", "--mod could be any of --model, --model_depth"},
@@ -89,7 +98,15 @@ TEST(flags_refuse_what_is_wrong_with_status_2) {
         {"--seed 3000000000", "--seed must be at most 2147483647"},
         {"--noise nan", "--noise takes a number"},
         {"--noise 0,5", "--noise takes a number"},
-        {"--model_depth 0", "--model_depth must be above 0"},
+        {"--widths 4 0", "--widths.1 must be above 0"},
+        {"--widths 1 2 3 4", "--widths takes at most 3 items, not 4"},
+        {"--lr_sch cosin", "not \"cosin\"; the nearest is \"cosine\""},
+        {"--warmup_ratio 1.5", "--warmup_ratio must be at most 1"},
+        {"--greater_is_better 2", "takes true or false"},
+        {"--save_strategy steps --save_steps -1", "--save_steps must be above 0"},
+        {"--load_best --save_steps 4", "to be both epoch or both steps"},
+        {"--load_best --save_steps 4 --eval_steps 3", "(4) to be a multiple of --eval_steps (3)"},
+        {"none.json", "cannot open \"none.json\""},
         {"--learning_rate -1", "--learning_rate must be above 0"},
         {"--per_device_train_batch_size 0", "must be at least 1, not 0"},
         {"--verbose maybe", "--verbose takes true or false"},
@@ -100,6 +117,53 @@ TEST(flags_refuse_what_is_wrong_with_status_2) {
         CHECK(!flags->goes_on && flags->status == 2 && flags->out.size == 0);
         CHECK_THAT(strstr(flags->errors.bytes, cases[i][1]), "%s", flags->errors.bytes);
     }
+}
+
+TEST(flags_take_lists_and_aliases) {
+    const parsed *flags = parse("--widths 1 2 3 --widths 8 4 --tags [a,b] --layers 5");
+    CHECK(flags->goes_on && flags->depth == 5);
+    CHECK(flags->widths[0] == 8 && flags->widths[1] == 4 && flags->widths[2] == 0);
+    CHECK(strcmp(flags->tags[0], "a") == 0 && strcmp(flags->tags[1], "b") == 0);
+    CHECK_TEXT(parse("--output_dir [x]")->run.output_dir, "[x]");
+}
+
+TEST(flags_settle_strategies_and_steps) {
+    const tk_run_flags *run = &parse("--eval_strategy steps --logging_steps 7 --save_steps -1 "
+                                     "--greater_is_better False --overwrite_output_dir "
+                                     "--lr_scheduler_type constant_with_warmup")
+                                   ->run;
+    CHECK(run->evaluation_strategy == TK_STRATEGY_STEPS && run->eval_steps == 7);
+    CHECK(run->logging_strategy == TK_STRATEGY_STEPS && run->save_strategy == TK_STRATEGY_EPOCH);
+    CHECK(run->greater_is_better.set && run->greater_is_better.value == 0);
+    CHECK(run->overwrite_output_dir && run->lr_scheduler_type == TK_LR_CONSTANT_WITH_WARMUP);
+    run = &parse("--evaluation_strategy no --eval_steps 5 --save_strategy steps")->run;
+    CHECK(run->evaluation_strategy == TK_STRATEGY_NO && run->eval_steps == 0);
+    CHECK(run->save_steps == 500 && !run->greater_is_better.set && !run->overwrite_output_dir);
+    CHECK(parse("--load_best_model_at_end --save_steps 6 --eval_steps 3")->goes_on);
+}
+
+static const parsed *parse_file(const char *json) {
+    return parse(write_file("flags.json", json, strlen(json)));
+}
+
+TEST(flags_come_from_a_lone_json_file) {
+    const parsed *flags = parse_file("{\"output_dir\": \"out\", \"tags\": [\"a b\"], \"seed\": null,"
+                                     "\"verbose\": true, \"do_train\": true, \"eval_steps\": 3}");
+    CHECK(flags->goes_on && flags->verbose && flags->run.seed == 42);
+    CHECK(flags->run.evaluation_strategy == TK_STRATEGY_STEPS);
+    CHECK(strcmp(flags->run.output_dir, "out") == 0 && strcmp(flags->tags[0], "a b") == 0);
+    flags = parse_file("{\n\"sead\": 1}");
+    CHECK(flags->status == 2 && strstr(flags->errors.bytes, "flags.json\", line 2)"));
+    CHECK(strstr(flags->errors.bytes, "sead is not a valid key; the nearest is \"seed\""));
+}
+
+TEST(flags_leave_words_to_a_program_that_takes_them) {
+    char *arguments[] = {"program", "--verbose", "a.json", "--noise", "2", "b=1"};
+    static parsed own;
+    tk_flags_desc desc = {.fields = own_fields, .values = &own, .usage = "FILE..."};
+    CHECK(tk_parse_flags(COUNT_OF(arguments), arguments, &desc, NULL));
+    CHECK(own.verbose && own.noise == 2);
+    CHECK(desc.words[0] == arguments[2] && desc.words[1] == arguments[5] && !desc.words[2]);
 }
 
 static tk_trainer_desc applied(tk_context *tk, const char *line) {

@@ -1,0 +1,171 @@
+// The sections of a run's config. They are in the registry for their help.
+#pragma once
+
+#include "config/settings.h"
+#include "config/tables/entry.h"
+
+#define TK__MOST_LISTED 64
+
+// What "train_cfg" and "eval_cfg" can lay over the top level. The seed is -1 until it is given.
+typedef struct tk__shared_options {
+    int64_t seed;
+    int batch_size;
+    int workers;
+    int accumulation_steps;
+    int device_iterations;
+    int replication_factor;
+    // For other hardware.
+    int execution_strategy;
+    int partials_type;
+    const char *cache_dir;
+    float memory_proportions[TK__MOST_LISTED];
+} tk__shared_options;
+
+// The threads and the memory limit are -1 until they are given.
+typedef struct tk__run_config {
+    tk_trainer_desc trainer;
+    int threads;
+    int64_t memory_limit;
+    const tk__setting *train_cfg;
+    const tk__setting *eval_cfg;
+    const tk__setting *optimizers;
+    const tk__setting *evaluators;
+    tk_callback *callbacks[4][TK__MOST_LISTED]; // schedules, algorithms, callbacks and loggers
+} tk__run_config;
+
+typedef struct tk__parameter_choice {
+    const char *names[TK__MOST_LISTED];
+    const tk__setting *groups;
+} tk__parameter_choice;
+
+#define TK__SECTION_FIELD(names, desc, member, help)                                               \
+    TK__FIELD(names, desc, member, TK__FIELD_SETTING, help, NULL, NULL, 0, 0)
+#define TK__COUNT_FIELD(names, desc, member, low, help)                                            \
+    TK__FIELD(names, desc, member, TK_FIELD_INT, help, NULL, NULL, low, INT_MAX)
+#define TK__RUN_FIELD(member, type, help)                                                          \
+    TK_NAMED_FIELD(#member, tk__run_config, trainer.member, type, help)
+#define TK__RUN_PART(names, member, type, choices, fields, help)                                   \
+    TK__FIELD(names, tk__run_config, member, TK_FIELD_##type, help, choices, fields, 0, 0)
+
+static const tk_field tk__loader_fields[] = {
+    TK_OBJECT_FIELD(tk_loader_desc, dataset, "dataset", "the samples"),
+    TK_RANGE_FIELD(tk_loader_desc, batch_size, INT, 1, INT_MAX, "samples in a batch"),
+    TK_FIELD(tk_loader_desc, shuffle, BOOL, "use a new order each epoch"),
+    TK_FIELD(tk_loader_desc, drop_last, BOOL, "leave out a short last batch"),
+    TK_FIELD(tk_loader_desc, seed, UINT64, "joins the run's seed"),
+    TK_RANGE_FIELD(tk_loader_desc, workers, INT, 0, 64, "threads that prepare batches ahead"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__evaluator_fields[] = {
+    TK_FIELD(tk_evaluator_desc, name, TEXT, "its values are logged as NAME/METRIC"),
+    TK_GROUP_FIELD(tk_evaluator_desc, data, tk__loader_fields, "its loader"),
+    TK_OBJECT_FIELD(tk_evaluator_desc, metrics, "metric", "default: the trainer's"),
+    TK_FIELD(tk_evaluator_desc, interval, TEXT, "default: the trainer's eval_interval"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__parameter_choice_fields[] = {
+    TK_FIELD(tk__parameter_choice, names, TEXT, "its parameters, with * for any text; default all"),
+    TK__SECTION_FIELD("groups", tk__parameter_choice, groups, "a list; see ParameterGroup"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__parameter_group_fields[] = {
+    TK_FIELD(tk_optimize_desc, names, TEXT, "its parameters, with * for any text"),
+    TK_FIELD(tk_optimize_desc, lr_scale, OPTIONAL, "multiplies the rate; default 1"),
+    TK_FIELD(tk_optimize_desc, weight_decay, OPTIONAL, "default: the optimizer's"),
+    TK_END_FIELDS,
+};
+
+// It describes the one int of accumulation_steps.
+static const tk_field tk__training_block_fields[] = {
+    {"gradientAccumulation", TK_FIELD_INT, 0, sizeof(int), "the same as accumulation_steps", NULL,
+     NULL, 1, INT_MAX},
+    TK_END_FIELDS,
+};
+
+#define TK__FIRST_IDLE_OPTION "executionStrategy"
+
+static const tk_field tk__shared_option_fields[] = {
+    TK__FIELD("seed|randomSeed", tk__shared_options, seed, TK_FIELD_INT64,
+              "decides the weights, shuffling and dropout", NULL, NULL, 0, DBL_MAX),
+    TK__COUNT_FIELD("batch_size", tk__shared_options, batch_size, 1,
+                    "for loaders that give none; default 32"),
+    TK_RANGE_FIELD(tk__shared_options, workers, INT, 0, 64, "for loaders that give none"),
+    TK__FIELD("Training", tk__shared_options, accumulation_steps, TK_FIELD_GROUP,
+              "as in PopTorch's options", NULL, tk__training_block_fields, 0, 0),
+    TK__COUNT_FIELD("accumulation_steps|Training.gradientAccumulation", tk__shared_options,
+                    accumulation_steps, 1, "batches for one optimizer step"),
+    TK__COUNT_FIELD("device_iterations|deviceIterations", tk__shared_options, device_iterations, 1,
+                    "steps in each batch, which grows by this factor"),
+    TK__COUNT_FIELD("replication_factor|replicationFactor", tk__shared_options, replication_factor,
+                    1, "only 1 is supported"),
+    // From here on, they have no effect.
+    TK__FIELD(TK__FIRST_IDLE_OPTION, tk__shared_options, execution_strategy, TK_FIELD_CHOICE,
+              "no effect", "SameAsIpu|ShardedExecution", NULL, 0, 0),
+    TK__FIELD("partialsType", tk__shared_options, partials_type, TK_FIELD_CHOICE, "no effect",
+              "float|half|float32|float16", NULL, 0, 0),
+    TK_NAMED_FIELD("enableExecutableCaching|executable_cache_dir", tk__shared_options, cache_dir,
+                   TEXT, "no effect"),
+    TK__FIELD("availableMemoryProportion", tk__shared_options, memory_proportions, TK_FIELD_FLOAT,
+              "no effect", NULL, NULL, 0, 1),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__run_config_fields[] = {
+    TK__RUN_PART("model", trainer.model, OBJECT, "model|layer", NULL, "what is trained"),
+    TK__RUN_PART("train", trainer.train, GROUP, NULL, tk__loader_fields, "the training set"),
+    TK__RUN_PART("eval", trainer.eval, GROUP, NULL, tk__loader_fields, "the evaluator \"eval\""),
+    TK__SECTION_FIELD("evaluators", tk__run_config, evaluators, "a list of more; see Evaluator"),
+    TK__SECTION_FIELD("optimizer|optimizers", tk__run_config, optimizers,
+                      "one or a list; default SGD; see Parameters"),
+    TK__RUN_PART("metrics", trainer.metrics, OBJECT, "metric", NULL,
+                 "default: accuracy, for a classifier"),
+    TK__RUN_PART("schedule|schedules", callbacks[0], OBJECT, "schedule", NULL,
+                 "changes the learning rate"),
+    TK__RUN_PART("algorithms", callbacks[1], OBJECT, "algorithm", NULL, "change the training"),
+    TK__RUN_PART("callbacks", callbacks[2], OBJECT, "callback", NULL, "watch, save or stop it"),
+    TK__RUN_PART("loggers", callbacks[3], OBJECT, "logger", NULL, "write down what is logged"),
+    TK__RUN_FIELD(duration, TEXT, "such as 10ep or 500ba; default 1ep"),
+    TK__RUN_FIELD(eval_interval, TEXT, "default 1ep; 0ep is never"),
+    TK__RUN_FIELD(iteration_length, TEXT, "in epochs; turns on the iteration events"),
+    TK__RUN_FIELD(run_name, TEXT, "stands for {run_name} in the names of files; default run"),
+    TK__RUN_FIELD(train_metrics, BOOL, "also log the metrics of training"),
+    TK__RUN_PART("progress", trainer.progress, CHOICE, "bar|plain|xla|none", NULL,
+                 "how to show progress"),
+    TK__FIELD("microbatch_size", tk__run_config, trainer.microbatch_size, TK_FIELD_INT,
+              "the most samples in one forward pass; default: a batch", "auto", NULL, 1, INT_MAX),
+    TK__RUN_FIELD(loss_scale, DOUBLE, "multiplies the loss for the backward pass"),
+    TK__RUN_FIELD(sanity_batches, OPTIONAL, "evaluated before training; default 2"),
+    TK__RUN_PART("input_mapping", trainer.input_mapping.renames, TEXT, NULL, NULL,
+                 "renames a batch's fields, as pixels=input,label=target"),
+    TK__RUN_PART("output_mapping", trainer.output_mapping.renames, TEXT, NULL, NULL,
+                 "renames the model's outputs"),
+    TK_RANGE_FIELD(tk__run_config, threads, INT, 0, 1024, "0 is one for each core"),
+    TK_RANGE_FIELD(tk__run_config, memory_limit, INT64, 0, DBL_MAX, "in bytes; 0 is none"),
+    TK__SECTION_FIELD("train_cfg", tk__run_config, train_cfg, "for training only; see Options"),
+    TK__SECTION_FIELD("eval_cfg", tk__run_config, eval_cfg, "for evaluation only; see Options"),
+    TK_END_FIELDS,
+};
+
+TK__MAKER(loader_create, tk_loader_desc)
+
+// clang-format off
+#define TK__SECTION(name, desc_type, fields, help) \
+    {"section", name, help, NULL, sizeof(desc_type), fields, NULL, NULL}
+// clang-format on
+
+static TK__UNUSED const tk_registration tk__trainer_entries[] = {
+    TK__SECTION("Trainer", tk__run_config, tk__run_config_fields, "the top level of a config"),
+    TK__SECTION("Options", tk__shared_options, tk__shared_option_fields,
+                "at the top level, in train_cfg or in eval_cfg"),
+    TK__SECTION("Evaluator", tk_evaluator_desc, tk__evaluator_fields, "an item of evaluators"),
+    TK__SECTION("Parameters", tk__parameter_choice, tk__parameter_choice_fields,
+                "further keys of a run's optimizers"),
+    TK__SECTION("ParameterGroup", tk_optimize_desc, tk__parameter_group_fields,
+                "an item of an optimizer's groups"),
+    TK__ENTRY("loader", "Loader", loader_create, tk_loader_desc, tk__loader_fields,
+              "batches of a dataset", "{\"dataset\": \"ArgmaxDataset\"}"),
+    TK__END_ENTRIES,
+};
