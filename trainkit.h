@@ -1807,6 +1807,46 @@ typedef struct tk_load_desc {
 /// a failure the model, the optimizers and the time are as they were.
 TK_API void tk_load_checkpoint(tk_trainer *trainer, const tk_load_desc *desc);
 
+typedef struct tk_checkpoint_loader_desc {
+    tk_load_desc load; ///< bytes in memory must last until the event
+    tk_event event;    ///< default BEFORE_LOAD; any after FIT_START needs weights_only
+} tk_checkpoint_loader_desc;
+
+/// Loads a checkpoint the first time that the event comes, unless the run has resumed past it.
+TK_API tk_callback *tk_checkpoint_loader(tk_context *tk, const tk_checkpoint_loader_desc *desc);
+
+typedef struct tk_checkpoint_saver_desc {
+    const char *folder;          ///< default "{run_name}/checkpoints"
+    const char *filename;        ///< default "ep{epoch}-ba{batch}-rank{rank}.safetensors"
+    const char *latest_filename; ///< a link; default "latest-rank{rank}.safetensors"; "" for none
+    const char *interval;        ///< default "1ep"; "0ep" is never. The run's end counts too.
+    tk_optional keep;            ///< how many of those stay, the best among them; default: all
+    int top_k;           ///< also saves whenever `monitor` is among its k best, and keeps those
+    const char *monitor; ///< default "eval/loss", if there is that evaluator
+    tk_goal goal;
+    bool weights_only;
+    const char *ignore_keys; ///< as in tk_load_desc
+    bool overwrite;          ///< otherwise a checkpoint from later in a run is an error
+    bool auto_resume;        ///< goes on from the newest whole checkpoint in the folder, if any
+    bool in_background;      ///< writes on another thread, which holds the old weights meanwhile
+    /// During a fit, SIGINT and SIGTERM finish the batch, save, and fail the context with
+    /// TK_ERR_INTERRUPTED. A second signal ends the process at once.
+    bool stop_on_signal;
+} tk_checkpoint_saver_desc;
+
+/// Saves checkpoints as the run goes, at most one for a batch count, and deletes old ones.
+TK_API tk_callback *tk_checkpoint_saver(tk_context *tk, const tk_checkpoint_saver_desc *desc);
+
+typedef struct tk_load_best_model_desc {
+    const char *monitor; ///< default "eval/loss"
+    tk_goal goal;
+    const char *path; ///< if given, the best weights so far are also saved there
+} tk_load_best_model_desc;
+
+/// Keeps a copy of the weights that did best, and puts them in the model when the fit is over. It
+/// then logs "best/MONITOR" and "best/batch".
+TK_API tk_callback *tk_load_best_model(tk_context *tk, const tk_load_best_model_desc *desc);
+
 // ===== api/config.h ==============================================================================
 // The registry, and runs built from JSON. One table of fields describes each desc.
 
@@ -3492,6 +3532,12 @@ TK__PRIVATE void tk__copy_permissions(const char *from, const char *to) {
 #endif
     (void)from;
     (void)to;
+}
+
+// Whether this is what tk__open_temporary adds to a name.
+TK__PRIVATE bool tk__is_temporary_ending(const char *text) {
+    return text[0] == '.' && strspn(text + 1, "0123456789abcdef") == 8 &&
+           strcmp(text + 9, ".tmp") == 0;
 }
 
 TK__PRIVATE bool tk__open_temporary(tk_context *tk, tk__output *output) {
@@ -20500,6 +20546,42 @@ TK__PRIVATE bool tk__file_exists(const char *path) {
     return file != NULL;
 }
 
+#if defined(TK__POSIX) && !defined(__cplusplus)
+extern int symlink(const char *target, const char *path); // strict C11 hides the declaration
+#endif
+
+// Points the link at `path` to `target`, atomically. File systems without links go without.
+TK__PRIVATE void tk__replace_link(tk_context *tk, const char *path, const char *target) {
+#ifdef TK__POSIX
+    char *temporary = tk__concatenate(tk, path, ".tmp", "");
+    if (!temporary)
+        return;
+    remove(temporary);
+    if ((symlink(target, temporary) != 0 || rename(temporary, path) != 0) && errno != EPERM &&
+        errno != ENOTSUP && errno != ENOSYS)
+        tk__file_error(tk, "link", path);
+    remove(temporary);
+    tk__free(tk, temporary);
+#endif
+    (void)tk;
+    (void)path;
+    (void)target;
+}
+
+// Makes the folder, and tries it out: better to fail now than after an hour of training.
+TK__PRIVATE bool tk__check_can_write_in(tk_context *tk, const char *folder) {
+    tk__output probe = TK__ZERO;
+    char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, folder, "/", ".probe");
+    probe.path = path;
+    if (path && tk__open_temporary(tk, &probe)) {
+        fclose(probe.file);
+        remove(probe.temporary);
+    }
+    tk__free(tk, probe.temporary);
+    tk__free(tk, path);
+    return !tk_failed(tk);
+}
+
 // ===== train/archive.h ===========================================================================
 // Named values on their way into or out of a checkpoint. The same calls do both, so what is saved
 // and what is loaded cannot drift apart.
@@ -21230,6 +21312,7 @@ TK__PRIVATE void tk__count_batch(tk_timestamp *time, int64_t samples, int64_t to
 // The order in which callbacks get an event.
 
 typedef enum tk__turn {
+    TK__TURN_LOADER, // so that the others see what it loads
     TK__TURN_SCHEDULE,
     TK__TURN_ALGORITHM,
     TK__TURN_CALLBACK,
@@ -21294,8 +21377,9 @@ struct tk_trainer {
     bool is_scheduled;  // the evaluation is one of the fit's own
     bool has_ended;     // a fit went all the way, and there is no new duration
     bool is_closed;
-    bool may_resume; // files of an earlier try at this run are expected, and no reason to fail
-    int stops;       // atomic
+    bool may_resume;  // files of an earlier try at this run are expected, and no reason to fail
+    bool will_resume; // from INIT on: a checkpoint was found, which overrides any other to load
+    int stops;        // atomic
 
     tk_timestamp previous; // before the counters last advanced
     double clock_mark;     // the seconds since are training time that `state.time` lacks
@@ -23627,47 +23711,299 @@ static TK__UNUSED const tk_registration tk__algorithms_entries[] = {
     TK__END_ENTRIES,
 };
 
-// ===== config/tables/checkpoints.h ===============================================================
-// The registry's entries for the checkpoints.
+// ===== callbacks/checkpoint_loader.h =============================================================
+// Loading a checkpoint at an event.
 
-static TK__UNUSED const tk_registration tk__checkpoints_entries[] = {
-    TK__END_ENTRIES,
-};
+typedef struct tk__checkpoint_loader {
+    tk_callback base;
+    tk_checkpoint_loader_desc desc; // with copies of the texts
+    bool has_loaded;
+} tk__checkpoint_loader;
 
-// ===== config/tables/loggers.h ===================================================================
-// The registry's entries for the loggers.
+TK__PRIVATE void tk__checkpoint_loader_event(tk_state *state, tk_event event, void *user) {
+    tk__checkpoint_loader *self = (tk__checkpoint_loader *)user;
+    if (event != self->desc.event || self->has_loaded)
+        return;
+    tk_load_desc load = self->desc.load;
+    char *path = load.source.path ? tk__file_name(state, load.source.path) : NULL;
+    load.source.path = path;
+    bool is_overridden = state->trainer->will_resume && event <= TK_EVENT_FIT_START;
+    if (!is_overridden && !tk_failed(state->tk))
+        tk__load_checkpoint(state->tk, state->trainer, &load);
+    self->has_loaded = !tk_failed(state->tk);
+    tk__free(state->tk, path);
+}
 
-static TK__UNUSED const tk_registration tk__loggers_entries[] = {
-    TK__END_ENTRIES,
-};
+TK__PRIVATE void tk__checkpoint_loader_persist(tk_archive *archive, void *user) {
+    tk__archive_flag(archive, "has_loaded", &((tk__checkpoint_loader *)user)->has_loaded);
+}
 
-// ===== config/tables/monitors.h ==================================================================
-// The registry's entries for the monitors.
+TK__PRIVATE void tk__checkpoint_loader_destroy(tk_context *tk, void *user) {
+    const tk__checkpoint_loader *self = (const tk__checkpoint_loader *)user;
+    tk__free(tk, self->desc.load.source.path);
+    tk__free(tk, self->desc.load.ignore_keys);
+}
 
-static TK__UNUSED const tk_registration tk__monitors_entries[] = {
-    TK__END_ENTRIES,
-};
+TK_API tk_callback *tk_checkpoint_loader(tk_context *tk, const tk_checkpoint_loader_desc *desc) {
+    TK__OPTIONS(tk_checkpoint_loader_desc, options, desc);
+    options.event = options.event == TK_EVENT_INIT ? TK_EVENT_BEFORE_LOAD : options.event;
+    if (!tk__enter(tk, __func__) ||
+        !tk__check_given(tk, options.load.source.path || options.load.source.data,
+                         "the path or the data") ||
+        !tk__check_range(tk, "the event", options.event, 0, TK__COUNT_OF(tk__event_names) - 1) ||
+        !tk__check(tk, options.load.weights_only || options.event <= TK_EVENT_FIT_START,
+                   TK_ERR_ARGUMENT, "at %s only weights can be loaded: set weights_only",
+                   tk_event_name(options.event)))
+        return NULL;
+    tk__checkpoint_loader *self = TK__NEW_CALLBACK(tk, tk__checkpoint_loader, "LoadCheckpoint",
+                                                   TK__TURN_LOADER, tk__checkpoint_loader_event);
+    if (!self)
+        return NULL;
+    self->base.desc.persist = tk__checkpoint_loader_persist;
+    self->base.destroy = tk__checkpoint_loader_destroy;
+    self->desc = options;
+    self->desc.load.source.path = tk__copy_text(tk, options.load.source.path);
+    self->desc.load.ignore_keys = tk__copy_text(tk, options.load.ignore_keys);
+    return (tk_callback *)tk__finish_object(tk, self);
+}
 
-// ===== config/tables/profiler.h ==================================================================
-// The registry's entries for the profiler.
+// ===== base/signals.h ============================================================================
+// Catching SIGINT and SIGTERM, for programs that ask for it.
 
-static TK__UNUSED const tk_registration tk__profiler_entries[] = {
-    TK__END_ENTRIES,
-};
+#include <signal.h>
 
-// ===== config/tables/samples.h ===================================================================
-// The registry's entries for the samples.
+// The library's only mutable global: the signal that came, or zero.
+static volatile sig_atomic_t tk__caught_signal;
 
-static TK__UNUSED const tk_registration tk__samples_entries[] = {
-    TK__END_ENTRIES,
-};
+static const int tk__stop_signals[] = {SIGINT, SIGTERM};
 
-// ===== config/tables/schedules.h =================================================================
-// The registry's entries for the schedules.
+// The next one kills, in case the batch takes too long to wait for.
+TK__PRIVATE void tk__note_signal(int number) {
+    tk__caught_signal = number;
+    signal(number, SIG_DFL);
+}
 
-static TK__UNUSED const tk_registration tk__schedules_entries[] = {
-    TK__END_ENTRIES,
-};
+// Strict C11 hides sigaction, which alone can put a host's handler back with its flags.
+#ifdef SA_NOCLDSTOP
+typedef struct sigaction tk__handler;
+
+TK__PRIVATE bool tk__catch_signal(int number, tk__handler *before) {
+    TK__OPTIONS(tk__handler, ours, NULL);
+    ours.sa_handler = tk__note_signal;
+    return sigaction(number, &ours, before) == 0 && before->sa_handler != tk__note_signal;
+}
+
+#define tk__restore_signal(number, before) sigaction(number, before, NULL)
+#else
+typedef void (*tk__handler)(int);
+
+TK__PRIVATE bool tk__catch_signal(int number, tk__handler *before) {
+    *before = signal(number, tk__note_signal);
+    return *before != SIG_ERR && *before != tk__note_signal;
+}
+
+#define tk__restore_signal(number, before) signal(number, *(before))
+#endif
+
+// Of several catchers at a time, the first puts the host's handlers back.
+typedef struct tk__signal_catcher {
+    bool has_replaced[2];
+    tk__handler before[2];
+} tk__signal_catcher;
+
+TK__PRIVATE void tk__release_signals(tk__signal_catcher *catcher) {
+    for (int i = 0; i < 2; i++) {
+        if (catcher->has_replaced[i])
+            tk__restore_signal(tk__stop_signals[i], &catcher->before[i]);
+        catcher->has_replaced[i] = false;
+    }
+}
+
+TK__PRIVATE void tk__catch_signals(tk__signal_catcher *catcher) {
+    tk__release_signals(catcher);
+    tk__caught_signal = 0;
+    for (int i = 0; i < 2; i++)
+        catcher->has_replaced[i] = tk__catch_signal(tk__stop_signals[i], &catcher->before[i]);
+}
+
+// ===== train/checkpoint_folder.h =================================================================
+// Finding the checkpoints in a folder, and resuming from the newest whole one.
+// A file whose header cannot be read comes first, so that a resume says what is wrong with it.
+
+#define TK__UNKNOWN_SEQUENCE INT64_MAX
+
+typedef struct tk__found_checkpoint {
+    char *path;
+    int64_t sequence;
+    bool is_ahead; // of the trainer's time, by its name
+} tk__found_checkpoint;
+
+typedef struct tk__checkpoint_list {
+    tk__found_checkpoint *items; // the newest first
+    int count;
+} tk__checkpoint_list;
+
+// If `name` starts as `pattern` does, with any numbers in its placeholders, returns the rest of it.
+TK__PRIVATE const char *tk__match_file_name(const tk_state *state, const char *pattern,
+                                            const char *name, bool *is_ahead) {
+    *is_ahead = state->time.batch == 0;
+    while (*pattern) {
+        tk__text now;
+        size_t length = tk__placeholder(state, pattern, &now);
+        if (length > 0 && tk__is_digit(*name)) {
+            char *end;
+            bool is_later = strtoll(name, &end, 10) > strtoll(now.text, NULL, 10);
+            if (is_later && tk__starts_with(pattern, "{rank}"))
+                return NULL;
+            *is_ahead = *is_ahead || (is_later && !tk__starts_with(pattern, "{batch_in_epoch}"));
+            pattern += length;
+            name = end;
+        } else if (tk__starts_with(pattern, "{run_name}") &&
+                   tk__starts_with(name, state->run_name)) {
+            pattern += strlen("{run_name}");
+            name += strlen(state->run_name);
+        } else if (*pattern++ != *name++) {
+            return NULL;
+        }
+    }
+    return name;
+}
+
+// The metadata comes first in the header, so a few bytes are enough.
+TK__PRIVATE int64_t tk__read_sequence(const char *path) {
+    static const char key[] = "\"sequence\":\"";
+    char start[160] = "";
+    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
+    size_t size = file ? fread(start, 1, sizeof start - 1, file) : 0;
+    if (file)
+        fclose(file);
+    const char *found = size > 8 ? strstr(start + 8, key) : NULL;
+    long long sequence = found ? strtoll(found + strlen(key), NULL, 10) : -1;
+    return sequence >= 0 && sequence < INT64_MAX / 2 ? sequence : TK__UNKNOWN_SEQUENCE;
+}
+
+TK__PRIVATE int tk__by_newness(const void *first, const void *second) {
+    const tk__found_checkpoint *a = (const tk__found_checkpoint *)first;
+    const tk__found_checkpoint *b = (const tk__found_checkpoint *)second;
+    if (a->sequence != b->sequence)
+        return a->sequence > b->sequence ? -1 : 1;
+    return strcmp(b->path, a->path);
+}
+
+TK__PRIVATE void tk__add_found_checkpoint(tk_context *tk, tk__checkpoint_list *list, char *path,
+                                          bool is_ahead) {
+    tk__found_checkpoint *items =
+        (tk__found_checkpoint *)tk__grow(tk, list->items, list->count, sizeof *items);
+    if (!items) {
+        tk__free(tk, path);
+        return;
+    }
+    tk__found_checkpoint found = {path, tk__read_sequence(path), is_ahead};
+    items[list->count++] = found;
+    list->items = items;
+}
+
+// With `tidies`, it removes the temporary files of a run that was killed while it wrote one.
+TK__PRIVATE tk__checkpoint_list tk__find_checkpoints(const tk_state *state, const char *folder,
+                                                     const char *pattern, bool tidies) {
+    tk_context *tk = state->tk;
+    tk__checkpoint_list list = TK__ZERO;
+    tk__bytes names = TK__ZERO;
+    tk__list_folder(tk, folder, &names);
+    TK__FOR_TEXTS (name, &names) {
+        bool is_ahead;
+        const char *rest = tk__match_file_name(state, pattern, name, &is_ahead);
+        char *path = rest ? tk__concatenate(tk, folder, "/", name) : NULL;
+        if (path && tidies && tk__is_temporary_ending(rest))
+            remove(path);
+        if (path && *rest == 0)
+            tk__add_found_checkpoint(tk, &list, path, is_ahead);
+        else
+            tk__free(tk, path);
+    }
+    tk__bytes_free(tk, &names);
+    if (list.count > 1)
+        qsort(list.items, (size_t)list.count, sizeof *list.items, tk__by_newness);
+    return list;
+}
+
+TK__PRIVATE void tk__free_checkpoint_list(tk_context *tk, tk__checkpoint_list *list) {
+    for (int i = 0; i < list->count; i++)
+        tk__free(tk, list->items[i].path);
+    tk__free(tk, list->items);
+}
+
+// Only a damaged file is skipped: one of another model means that the folder is another run's. If
+// none is whole, starting afresh would overwrite what might be saved, so that is an error too.
+TK__PRIVATE void tk__resume_from_newest(tk_trainer *trainer, const tk__checkpoint_list *list) {
+    tk_context *tk = trainer->object.tk;
+    const char *call = tk->call;
+    for (int i = 0; i < list->count && tk__enter(tk, call); i++) {
+        tk_load_desc load = TK__ZERO;
+        load.source.path = list->items[i].path;
+        tk__load_checkpoint(tk, trainer, &load);
+        if (!tk_failed(tk)) {
+            tk__announce(trainer,
+                         tk__format("resuming from \"%s\", at batch %lld", load.source.path,
+                                    (long long)trainer->state.time.batch));
+            return;
+        }
+        if (tk->error != TK_ERR_FORMAT || i == list->count - 1)
+            break;
+        tk__print_line(tk, tk__format("skipping a checkpoint: %s", tk->message + strlen(call) + 2));
+        tk_clear_error(tk);
+    }
+    if (list->count > 0)
+        tk__extend_error(tk, " (cannot resume; to start afresh, overwrite or use another folder)");
+}
+
+// ===== train/checkpoint_writer.h =================================================================
+// Writing a checkpoint, on this thread or on another.
+
+typedef struct tk__checkpoint_writer {
+    tk_archive archive;
+    int64_t sequence;
+    char *path;         // NULL while there is nothing to finish
+    tk_context context; // the writing's own, for its memory and its error
+    tk__thread thread;
+    bool has_thread;
+    int is_done; // atomic
+} tk__checkpoint_writer;
+
+TK__PRIVATE void *tk__checkpoint_writer_main(void *argument) {
+    tk__checkpoint_writer *writer = (tk__checkpoint_writer *)argument;
+    tk__write_checkpoint_file(&writer->context, &writer->archive, writer->sequence, writer->path);
+    tk__atomic_store(&writer->is_done, 1);
+    return NULL;
+}
+
+// Give it an archive, a sequence and a path first. Without a thread to be had, it writes at once.
+TK__PRIVATE void tk__start_writing(tk_context *tk, tk__checkpoint_writer *writer,
+                                   bool in_background) {
+    memset(&writer->context, 0, sizeof writer->context);
+    tk__init_worker_context(tk, &writer->context);
+    writer->context.call = tk->call;
+    writer->is_done = 0;
+    writer->has_thread =
+        in_background && tk__thread_start(&writer->thread, tk__checkpoint_writer_main, writer);
+    if (!writer->has_thread)
+        tk__checkpoint_writer_main(writer);
+}
+
+// Waits, and returns whether the file was written. If not, its error becomes that of `tk`.
+TK__PRIVATE bool tk__finish_writing(tk_context *tk, tk__checkpoint_writer *writer) {
+    if (writer->has_thread)
+        tk__thread_join(writer->thread);
+    writer->has_thread = false;
+    tk__saved_error error = tk__set_error_aside(&writer->context);
+    if (!tk_failed(tk))
+        tk__restore_error(tk, &error);
+    tk__empty_context(&writer->context);
+    tk__free_archive(&writer->archive);
+    tk__free(tk, writer->path);
+    writer->path = NULL;
+    return error.code == TK_ERR_NONE;
+}
 
 // ===== train/watch.h =============================================================================
 // A logged value that a callback follows: to stop, to keep the best, or to lower the rate.
@@ -23734,6 +24070,552 @@ TK__PRIVATE void tk__stop_because(tk_trainer *trainer, tk__text reason) {
     tk_stop(trainer);
     tk__announce(trainer, tk__format("stopping early: %s", reason.text));
 }
+
+// ===== train/rotation.h ==========================================================================
+// Which of a run's checkpoints stay: the last few, and the best.
+
+typedef struct tk__kept_checkpoint {
+    char name[256];
+    int64_t batch;
+    int64_t is_periodic; // otherwise it is there only for its value
+    double value;        // of the monitor, or NaN
+} tk__kept_checkpoint;
+
+typedef struct tk__rotation {
+    tk__kept_checkpoint *items; // the oldest first
+    int64_t count;
+    tk__watch watch;
+    int64_t keep;
+    int64_t top_k;
+} tk__rotation;
+
+TK__PRIVATE tk__kept_checkpoint *tk__add_kept(tk_context *tk, tk__rotation *rotation) {
+    tk__kept_checkpoint *items =
+        (tk__kept_checkpoint *)tk__grow(tk, rotation->items, rotation->count, sizeof *items);
+    if (!items)
+        return NULL;
+    rotation->items = items;
+    memset(&items[rotation->count], 0, sizeof *items);
+    return &items[rotation->count++];
+}
+
+TK__PRIVATE void tk__forget_kept(tk__rotation *rotation, int64_t index) {
+    rotation->count--;
+    memmove(&rotation->items[index], &rotation->items[index + 1],
+            (size_t)(rotation->count - index) * sizeof *rotation->items);
+}
+
+// How many rank above a checkpoint with this value and place. In a tie the newer one wins.
+TK__PRIVATE int64_t tk__rank_of(const tk__rotation *rotation, double value, int64_t index) {
+    if (!tk__is_finite(value))
+        return INT64_MAX;
+    int64_t rank = 0;
+    for (int64_t i = 0; i < rotation->count; i++) {
+        double other = rotation->items[i].value;
+        rank += tk__is_better(&rotation->watch, other, value, 0) || (other == value && i > index);
+    }
+    return rank;
+}
+
+// Without top_k the best one takes a place among the last `keep`, but never the newest's.
+TK__PRIVATE bool tk__stays(const tk__rotation *rotation, int64_t index) {
+    const tk__kept_checkpoint *kept = &rotation->items[index];
+    if (kept->is_periodic && rotation->keep >= rotation->count)
+        return true;
+    int64_t best_ones = rotation->top_k > 0 ? rotation->top_k : rotation->keep > 0;
+    if (tk__rank_of(rotation, kept->value, index) < best_ones)
+        return true;
+    int64_t newer = 0;
+    for (int64_t i = index + 1; i < rotation->count; i++)
+        newer += rotation->items[i].is_periodic != 0;
+    bool best_is_older = false;
+    for (int64_t i = 0; i < index && rotation->top_k == 0 && newer > 0; i++)
+        best_is_older = best_is_older || tk__rank_of(rotation, rotation->items[i].value, i) == 0;
+    return kept->is_periodic && newer + best_is_older < rotation->keep;
+}
+
+TK__PRIVATE void tk__persist_kept(tk_archive *archive, tk__rotation *rotation) {
+    tk_context *tk = archive->tk;
+    tk__bytes bytes = TK__ZERO;
+    size_t size = sizeof *rotation->items;
+    if (rotation->count > 0)
+        tk__bytes_add(tk, &bytes, rotation->items, (size_t)rotation->count * size);
+    if (tk__archive_bytes(archive, "kept", &bytes) && archive->file)
+        rotation->count = 0;
+    for (size_t at = (size_t)rotation->count * size; at + size <= bytes.size; at += size) {
+        tk__kept_checkpoint *kept = tk__add_kept(tk, rotation);
+        if (!kept)
+            break;
+        memcpy(kept, bytes.data + at, size);
+        kept->name[sizeof kept->name - 1] = 0;
+    }
+    tk__bytes_free(tk, &bytes);
+}
+
+// ===== callbacks/checkpoint_saver.h ==============================================================
+// Saving checkpoints as a run goes, and resuming from them.
+
+typedef struct tk__saver {
+    tk_callback base;
+    tk_checkpoint_saver_desc desc; // with copies of the texts that are still read
+    tk__time interval;
+    char *folder; // filled in, from INIT on
+    tk__rotation rotation;
+    bool has_monitor;
+    double value; // the monitor's, if it was read at this batch count
+    int64_t value_at;
+    int64_t next_sequence;
+    tk__checkpoint_writer writer;
+    tk__signal_catcher signals;
+} tk__saver;
+
+TK__PRIVATE tk__kept_checkpoint *tk__newest_kept(const tk__saver *self) {
+    return self->rotation.count > 0 ? &self->rotation.items[self->rotation.count - 1] : NULL;
+}
+
+TK__PRIVATE void tk__link_latest(tk__saver *self, const tk_state *state) {
+    const tk__kept_checkpoint *newest = tk__newest_kept(self);
+    char *name =
+        self->desc.latest_filename[0] ? tk__file_name(state, self->desc.latest_filename) : NULL;
+    char *path = name ? tk__concatenate(state->tk, self->folder, "/", name) : NULL;
+    if (path && newest)
+        tk__replace_link(state->tk, path, newest->name);
+    else if (path)
+        remove(path);
+    tk__free(state->tk, path);
+    tk__free(state->tk, name);
+}
+
+// The newest may yet get a value, or be needed for resuming.
+TK__PRIVATE void tk__rotate_checkpoints(tk__saver *self, const tk_state *state,
+                                        bool spares_newest) {
+    tk_context *tk = state->tk;
+    tk__rotation *rotation = &self->rotation;
+    for (int64_t i = 0; i < rotation->count - spares_newest && !tk_failed(tk); i++) {
+        if (tk__stays(rotation, i))
+            continue;
+        char *path = tk__concatenate(tk, self->folder, "/", rotation->items[i].name);
+        if (path && remove(path) != 0 && errno != ENOENT)
+            tk__file_error(tk, "delete", path);
+        tk__free(tk, path);
+        if (!tk_failed(tk))
+            tk__forget_kept(rotation, i--);
+    }
+}
+
+// Waits for the checkpoint being written. Older ones go only once it is whole.
+TK__PRIVATE void tk__finish_saving(tk__saver *self, tk_state *state) {
+    tk_context *tk = state->tk;
+    if (!self->writer.path)
+        return;
+    char *path = (char *)tk__share(self->writer.path);
+    if (!tk__finish_writing(tk, &self->writer))
+        self->rotation.count--;
+    if (!tk_failed(tk)) {
+        tk__link_latest(self, state);
+        tk__send_value(state->trainer, TK_RECORD_FILE, tk__newest_kept(self)->name, 0, path);
+        tk__rotate_checkpoints(self, state, true);
+    }
+    tk__free(tk, path);
+}
+
+// Enters the checkpoint in the list, in place of an older one of the same name.
+TK__PRIVATE tk__kept_checkpoint *tk__list_checkpoint(tk__saver *self, const tk_state *state) {
+    tk_context *tk = state->tk;
+    char *name = tk__file_name(state, self->desc.filename);
+    tk__kept_checkpoint *kept = NULL;
+    if (name &&
+        tk__check(tk, strlen(name) < sizeof kept->name - 16 && !strchr(name, '/'), TK_ERR_ARGUMENT,
+                  "the filename \"%.100s\" must have no slash, and under 240 bytes", name))
+        kept = tk__add_kept(tk, &self->rotation);
+    if (kept) {
+        memcpy(kept->name, name, strlen(name));
+        kept->batch = state->time.batch;
+    }
+    for (int64_t i = self->rotation.count - 1; kept && i-- > 0;) {
+        if (strcmp(self->rotation.items[i].name, name) == 0)
+            tk__forget_kept(&self->rotation, i);
+    }
+    tk__free(tk, name);
+    return kept ? tk__newest_kept(self) : NULL;
+}
+
+TK__PRIVATE void tk__start_saving(tk__saver *self, tk_state *state, bool is_periodic,
+                                  double value) {
+    tk_context *tk = state->tk;
+    tk__checkpoint_writer *writer = &self->writer;
+    tk__finish_saving(self, state);
+    tk__kept_checkpoint *kept = tk_failed(tk) ? NULL : tk__list_checkpoint(self, state);
+    if (!kept)
+        return;
+    kept->is_periodic = is_periodic;
+    kept->value = value;
+    writer->archive.tk = tk;
+    writer->archive.ignored = self->desc.ignore_keys;
+    tk__collect_checkpoint(&writer->archive, state->trainer, self->desc.weights_only);
+    writer->sequence = self->next_sequence++;
+    if (tk__enter(tk, self->base.name))
+        writer->path = tk__concatenate(tk, self->folder, "/", kept->name);
+    if (writer->path) {
+        tk__start_writing(tk, writer, self->desc.in_background);
+    } else {
+        tk__free_archive(&writer->archive);
+        self->rotation.count--;
+    }
+}
+
+// An evaluation may follow the checkpoint of its batch count, which then gets its value.
+TK__PRIVATE void tk__save_if_wanted(tk__saver *self, tk_state *state, bool is_periodic,
+                                    bool may_rank) {
+    tk__kept_checkpoint *newest = tk__newest_kept(self);
+    double value = self->value_at == state->time.batch ? self->value : (double)NAN;
+    if (newest && newest->batch == state->time.batch) {
+        newest->is_periodic |= is_periodic;
+        newest->value = tk__is_finite(value) ? value : newest->value;
+    } else if (is_periodic || may_rank ||
+               tk__rank_of(&self->rotation, value, INT64_MAX) < self->rotation.top_k) {
+        tk__start_saving(self, state, is_periodic, value);
+    }
+    if (self->writer.path && tk__atomic_load(&self->writer.is_done))
+        tk__finish_saving(self, state);
+}
+
+TK__PRIVATE void tk__save_and_interrupt(tk__saver *self, tk_state *state) {
+    tk__save_if_wanted(self, state, true, false);
+    tk__finish_saving(self, state);
+    if (!tk_failed(state->tk))
+        tk__raise(state->tk, TK_ERR_INTERRUPTED, "%s came; saved \"%s/%s\" and stopped",
+                  tk__caught_signal == SIGINT ? "SIGINT" : "SIGTERM", self->folder,
+                  tk__newest_kept(self)->name);
+}
+
+// The list may have come with a checkpoint from elsewhere, and must name nothing but our own files.
+TK__PRIVATE void tk__forget_strangers(tk__saver *self, const tk_state *state,
+                                      const tk__checkpoint_list *found) {
+    for (int64_t i = self->rotation.count; i-- > 0;) {
+        const tk__kept_checkpoint *kept = &self->rotation.items[i];
+        bool is_there = false;
+        for (int k = 0; k < found->count && !is_there; k++)
+            is_there = strcmp(found->items[k].path + strlen(self->folder) + 1, kept->name) == 0;
+        if (!is_there || kept->batch > state->time.batch)
+            tk__forget_kept(&self->rotation, i);
+    }
+}
+
+TK__PRIVATE void tk__prepare_saving(tk__saver *self, tk_state *state) {
+    tk_context *tk = state->tk;
+    const tk__evaluator *evaluator = tk__find_evaluator(state->trainer, "eval", 4);
+    self->has_monitor = self->has_monitor || (evaluator && evaluator->interval.count > 0);
+    tk__checkpoint_list found =
+        tk__find_checkpoints(state, self->folder, self->desc.filename, true);
+    for (int i = 0; i < found.count; i++) {
+        const tk__found_checkpoint *file = &found.items[i];
+        if (file->sequence != TK__UNKNOWN_SEQUENCE)
+            self->next_sequence = tk__max(self->next_sequence, file->sequence + 1);
+        if (file->is_ahead && !self->desc.overwrite && !self->desc.auto_resume)
+            tk__raise(
+                tk, TK_ERR_FILE,
+                "\"%s\" is from later in a run: set auto_resume to go on from it, or overwrite",
+                file->path);
+    }
+    if (!tk_failed(tk))
+        tk__forget_strangers(self, state, &found);
+    tk__free_checkpoint_list(tk, &found);
+    if (self->interval.count > 0 || self->rotation.top_k > 0)
+        tk__check_can_write_in(tk, self->folder);
+    if (self->desc.stop_on_signal)
+        tk__catch_signals(&self->signals);
+}
+
+TK__PRIVATE void tk__end_saving(tk__saver *self, tk_state *state, bool went_well) {
+    tk__release_signals(&self->signals);
+    if (went_well)
+        tk__save_if_wanted(self, state, false, false);
+    tk__finish_saving(self, state);
+    if (!went_well || self->rotation.count == 0 || tk_failed(state->tk))
+        return;
+    tk__rotate_checkpoints(self, state, self->desc.auto_resume);
+    tk__link_latest(self, state);
+}
+
+TK__PRIVATE void tk__initialize_saver(tk__saver *self, tk_state *state) {
+    tk__free(state->tk, self->folder);
+    self->folder = tk__file_name(state, self->desc.folder);
+    if (!self->folder || !self->desc.auto_resume)
+        return;
+    tk__checkpoint_list found =
+        tk__find_checkpoints(state, self->folder, self->desc.filename, false);
+    state->trainer->will_resume = state->trainer->will_resume || found.count > 0;
+    tk__free_checkpoint_list(state->tk, &found);
+}
+
+TK__PRIVATE void tk__saver_event(tk_state *state, tk_event event, void *user) {
+    tk__saver *self = (tk__saver *)user;
+    if (event == TK_EVENT_INIT)
+        tk__initialize_saver(self, state);
+    if (event == TK_EVENT_FIT_START)
+        tk__prepare_saving(self, state);
+    if (self->has_monitor &&
+        tk__watch_reads(&self->rotation.watch, state, event, false, &self->value))
+        self->value_at = state->time.batch;
+    if (tk__is_checkpoint_event(event) && self->desc.stop_on_signal && tk__caught_signal)
+        tk__save_and_interrupt(self, state);
+    else if (tk__is_checkpoint_event(event))
+        tk__save_if_wanted(self, state, tk__is_due(state->trainer, self->interval), false);
+    // The last evaluation is still to come, and after it other callbacks may change the weights.
+    if (event == TK_EVENT_FIT_END)
+        tk__save_if_wanted(self, state, self->interval.count > 0, self->rotation.top_k > 0);
+    if (event == TK_EVENT_AFTER_FIT || event == TK_EVENT_FAILURE)
+        tk__end_saving(self, state, event == TK_EVENT_AFTER_FIT);
+}
+
+TK__PRIVATE void tk__saver_resume(tk_state *state, void *user) {
+    tk__saver *self = (tk__saver *)user;
+    tk__checkpoint_list found =
+        tk__find_checkpoints(state, self->folder, self->desc.filename, false);
+    tk__resume_from_newest(state->trainer, &found);
+    tk__free_checkpoint_list(state->tk, &found);
+}
+
+TK__PRIVATE void tk__saver_persist(tk_archive *archive, void *user) {
+    tk__persist_kept(archive, &((tk__saver *)user)->rotation);
+}
+
+TK__PRIVATE void tk__saver_close(tk_context *tk, void *user) {
+    tk__saver *self = (tk__saver *)user;
+    (void)tk;
+    if (self->base.trainer)
+        tk__end_saving(self, &self->base.trainer->state, false);
+}
+
+TK__PRIVATE void tk__saver_destroy(tk_context *tk, void *user) {
+    const tk__saver *self = (const tk__saver *)user;
+    tk__free(tk, self->desc.folder);
+    tk__free(tk, self->desc.filename);
+    tk__free(tk, self->desc.latest_filename);
+    tk__free(tk, self->desc.ignore_keys);
+    tk__free(tk, self->folder);
+    tk__free(tk, self->rotation.items);
+}
+
+TK__PRIVATE void tk__set_up_saver(tk_context *tk, tk__saver *self,
+                                  const tk_checkpoint_saver_desc *desc) {
+    self->desc = *desc;
+    self->desc.folder = tk__copy_text(tk, tk__text_or(desc->folder, "{run_name}/checkpoints"));
+    self->desc.filename = tk__copy_text(
+        tk, tk__text_or(desc->filename, "ep{epoch}-ba{batch}-rank{rank}.safetensors"));
+    self->desc.latest_filename =
+        tk__copy_text(tk, tk__text_or(desc->latest_filename, "latest-rank{rank}.safetensors"));
+    self->desc.ignore_keys = tk__copy_text(tk, desc->ignore_keys);
+    self->has_monitor = desc->monitor || desc->top_k != 0;
+    self->value_at = -1;
+    self->next_sequence = 1;
+    double keep = tk__optional_or(desc->keep, -1);
+    if (tk__check_range(tk, "keep", keep, -1, INT_MAX) &&
+        tk__check_range(tk, "top_k", desc->top_k, -1, INT_MAX)) {
+        self->rotation.keep = keep < 0 ? INT_MAX : (int64_t)keep;
+        self->rotation.top_k = desc->top_k < 0 ? INT_MAX : desc->top_k;
+    }
+    tk__start_watch(tk, &self->rotation.watch, desc->monitor, desc->goal);
+    tk__parse_time(tk, "interval", tk__text_or(desc->interval, "1ep"), &self->interval);
+    tk__check_given(tk, tk__text_or(desc->folder, "-")[0], "the folder");
+    tk__check_given(tk, tk__text_or(desc->filename, "-")[0], "the filename");
+    if (desc->auto_resume && desc->weights_only)
+        tk__raise(tk, TK_ERR_ARGUMENT, "auto_resume needs more than weights_only saves");
+}
+
+TK_API tk_callback *tk_checkpoint_saver(tk_context *tk, const tk_checkpoint_saver_desc *desc) {
+    TK__OPTIONS(tk_checkpoint_saver_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__saver *self =
+        TK__NEW_CALLBACK(tk, tk__saver, "CheckpointSaver", TK__TURN_SAVER, tk__saver_event);
+    if (!self)
+        return NULL;
+    self->base.desc.persist = tk__saver_persist;
+    self->base.desc.close = tk__saver_close;
+    self->base.destroy = tk__saver_destroy;
+    self->base.resume = options.auto_resume ? tk__saver_resume : NULL;
+    tk__set_up_saver(tk, self, &options);
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
+// ===== callbacks/load_best_model.h ===============================================================
+// Ending a fit with the weights that did best.
+
+typedef struct tk__best_model {
+    tk_callback base;
+    tk__watch watch;
+    char *path;
+    tk_module *copy; // it shares the model's blocks until those change
+    double best;
+    int64_t best_batch;
+} tk__best_model;
+
+TK__PRIVATE bool tk__make_best_copy(tk__best_model *self) {
+    if (!self->copy) {
+        self->copy = tk_clone(self->base.trainer->state.model);
+        tk__adopt(self->copy);
+    }
+    return self->copy != NULL;
+}
+
+TK__PRIVATE void tk__keep_best_model(tk__best_model *self, const tk_state *state, double value) {
+    if (tk__make_best_copy(self))
+        tk_blend_weights(self->copy, state->model, 1);
+    if (tk_failed(state->tk))
+        return;
+    self->best = value;
+    self->best_batch = state->time.batch;
+    char *path = self->path ? tk__file_name(state, self->path) : NULL;
+    if (path)
+        tk_save_weights(self->copy, path);
+    tk__free(state->tk, path);
+}
+
+TK__PRIVATE void tk__restore_best_model(const tk__best_model *self, const tk_state *state) {
+    tk_blend_weights(state->model, self->copy, 1);
+    tk__log_under(state->trainer, "best", self->watch.name.text, self->best);
+    tk_log_metric(state->trainer, "best/batch", (double)self->best_batch);
+    if (!tk_failed(state->tk))
+        tk__announce(state->trainer,
+                     tk__format("restored the best weights: %s was %g at batch %lld",
+                                self->watch.name.text, self->best, (long long)self->best_batch));
+}
+
+TK__PRIVATE void tk__best_model_event(tk_state *state, tk_event event, void *user) {
+    tk__best_model *self = (tk__best_model *)user;
+    double value;
+    if (tk__watch_reads(&self->watch, state, event, false, &value) &&
+        tk__is_better(&self->watch, value, self->best, 0))
+        tk__keep_best_model(self, state, value);
+    if (event == TK_EVENT_AFTER_FIT && tk__is_finite(self->best))
+        tk__restore_best_model(self, state);
+}
+
+TK__PRIVATE void tk__best_model_persist(tk_archive *archive, void *user) {
+    tk__best_model *self = (tk__best_model *)user;
+    double best = self->best;
+    if (!tk_archive_numbers(archive, "best", &best, 1))
+        return;
+    tk_archive_integers(archive, "best_batch", &self->best_batch, 1);
+    bool has_weights = tk__is_finite(best) && tk__make_best_copy(self) &&
+                       tk_archive_weights(archive, "model", self->copy);
+    if (tk_is_loading(archive))
+        self->best = has_weights ? best : (double)NAN;
+}
+
+TK__PRIVATE void tk__best_model_destroy(tk_context *tk, void *user) {
+    const tk__best_model *self = (const tk__best_model *)user;
+    tk__free(tk, self->path);
+    tk__stop_using(self->copy);
+}
+
+TK_API tk_callback *tk_load_best_model(tk_context *tk, const tk_load_best_model_desc *desc) {
+    TK__OPTIONS(tk_load_best_model_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__best_model *self = TK__NEW_CALLBACK(tk, tk__best_model, "LoadBestModel", TK__TURN_CALLBACK,
+                                            tk__best_model_event);
+    if (!self)
+        return NULL;
+    self->base.desc.persist = tk__best_model_persist;
+    self->base.destroy = tk__best_model_destroy;
+    self->path = tk__copy_text(tk, options.path);
+    self->best = (double)NAN;
+    tk__start_watch(tk, &self->watch, options.monitor, options.goal);
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
+// ===== config/tables/checkpoints.h ===============================================================
+// The registry's entries for saving and loading.
+
+#define TK__DESC tk_checkpoint_saver_desc
+static const tk_field tk__checkpoint_saver_fields[] = {
+    TK_FIELD(TK__DESC, folder, TEXT, "default {run_name}/checkpoints"),
+    TK_FIELD(TK__DESC, filename, TEXT, "default ep{epoch}-ba{batch}-rank{rank}.safetensors"),
+    TK_FIELD(TK__DESC, latest_filename, TEXT, "a link to the newest; empty for none"),
+    TK_FIELD(TK__DESC, interval, TEXT, "the time between checkpoints; default 1ep"),
+    TK_FIELD(TK__DESC, keep, OPTIONAL, "how many stay, the best among them; default all"),
+    TK_FIELD(TK__DESC, top_k, INT, "also save and keep this many best ones"),
+    TK__WATCH_FIELDS(TK__DESC),
+    TK_FIELD(TK__DESC, weights_only, BOOL, "save nothing but the model"),
+    TK_FIELD(TK__DESC, ignore_keys, TEXT, "entries to leave out, separated by commas"),
+    TK_FIELD(TK__DESC, overwrite, BOOL, "replace an earlier run's checkpoints"),
+    TK_FIELD(TK__DESC, auto_resume, BOOL, "go on from the newest whole checkpoint"),
+    TK_FIELD(TK__DESC, in_background, BOOL, "write on another thread"),
+    TK_FIELD(TK__DESC, stop_on_signal, BOOL, "save and stop at SIGINT and SIGTERM"),
+    TK_END_FIELDS,
+};
+#undef TK__DESC
+
+// A config gives these members of the nested descs side by side.
+#define TK__LOAD_FIELD(name, member, type, help)                                                   \
+    { name, TK_FIELD_##type, TK__MEMBER(tk_checkpoint_loader_desc, load.member), help, NULL, NULL }
+
+static const tk_field tk__checkpoint_loader_fields[] = {
+    TK__LOAD_FIELD("path", source.path, TEXT, "the checkpoint"),
+    TK__LOAD_FIELD("weights_only", weights_only, BOOL, "load nothing but the model"),
+    TK__LOAD_FIELD("partial", partial, BOOL, "let weights be missing on either side"),
+    TK__LOAD_FIELD("ignore_keys", ignore_keys, TEXT, "entries to leave out, separated by commas"),
+    TK_CHOICE_FIELD(tk_checkpoint_loader_desc, event, "default|before_load|after_load|fit_start",
+                    "when to load"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__load_best_model_fields[] = {
+    TK__WATCH_FIELDS(tk_load_best_model_desc),
+    TK_FIELD(tk_load_best_model_desc, path, TEXT, "a file for the best weights so far"),
+    TK_END_FIELDS,
+};
+
+TK__MAKER(checkpoint_saver, tk_checkpoint_saver_desc)
+TK__MAKER(checkpoint_loader, tk_checkpoint_loader_desc)
+TK__MAKER(load_best_model, tk_load_best_model_desc)
+
+static TK__UNUSED const tk_registration tk__checkpoints_entries[] = {
+    TK__ENTRY("callback", "CheckpointSaver|Checkpoint", checkpoint_saver, tk_checkpoint_saver_desc,
+              tk__checkpoint_saver_fields, "saves checkpoints, and resumes from them", NULL),
+    TK__ENTRY("callback", "LoadCheckpoint", checkpoint_loader, tk_checkpoint_loader_desc,
+              tk__checkpoint_loader_fields, "starts from a checkpoint, or from its weights",
+              "{\"path\": \"{run_name}/start.safetensors\"}"),
+    TK__ENTRY("callback", "LoadBestModel", load_best_model, tk_load_best_model_desc,
+              tk__load_best_model_fields, "ends the fit with the weights that did best", NULL),
+    TK__END_ENTRIES,
+};
+
+// ===== config/tables/loggers.h ===================================================================
+// The registry's entries for the loggers.
+
+static TK__UNUSED const tk_registration tk__loggers_entries[] = {
+    TK__END_ENTRIES,
+};
+
+// ===== config/tables/monitors.h ==================================================================
+// The registry's entries for the monitors.
+
+static TK__UNUSED const tk_registration tk__monitors_entries[] = {
+    TK__END_ENTRIES,
+};
+
+// ===== config/tables/profiler.h ==================================================================
+// The registry's entries for the profiler.
+
+static TK__UNUSED const tk_registration tk__profiler_entries[] = {
+    TK__END_ENTRIES,
+};
+
+// ===== config/tables/samples.h ===================================================================
+// The registry's entries for the samples.
+
+static TK__UNUSED const tk_registration tk__samples_entries[] = {
+    TK__END_ENTRIES,
+};
+
+// ===== config/tables/schedules.h =================================================================
+// The registry's entries for the schedules.
+
+static TK__UNUSED const tk_registration tk__schedules_entries[] = {
+    TK__END_ENTRIES,
+};
 
 // ===== callbacks/early_stopper.h =================================================================
 // Early stopping.

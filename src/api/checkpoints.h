@@ -20,3 +20,43 @@ typedef struct tk_load_desc {
 /// Restores a checkpoint into a trainer that has all its callbacks, and is not within a fit. After
 /// a failure the model, the optimizers and the time are as they were.
 TK_API void tk_load_checkpoint(tk_trainer *trainer, const tk_load_desc *desc);
+
+typedef struct tk_checkpoint_loader_desc {
+    tk_load_desc load; ///< bytes in memory must last until the event
+    tk_event event;    ///< default BEFORE_LOAD; any after FIT_START needs weights_only
+} tk_checkpoint_loader_desc;
+
+/// Loads a checkpoint the first time that the event comes, unless the run has resumed past it.
+TK_API tk_callback *tk_checkpoint_loader(tk_context *tk, const tk_checkpoint_loader_desc *desc);
+
+typedef struct tk_checkpoint_saver_desc {
+    const char *folder;          ///< default "{run_name}/checkpoints"
+    const char *filename;        ///< default "ep{epoch}-ba{batch}-rank{rank}.safetensors"
+    const char *latest_filename; ///< a link; default "latest-rank{rank}.safetensors"; "" for none
+    const char *interval;        ///< default "1ep"; "0ep" is never. The run's end counts too.
+    tk_optional keep;            ///< how many of those stay, the best among them; default: all
+    int top_k;           ///< also saves whenever `monitor` is among its k best, and keeps those
+    const char *monitor; ///< default "eval/loss", if there is that evaluator
+    tk_goal goal;
+    bool weights_only;
+    const char *ignore_keys; ///< as in tk_load_desc
+    bool overwrite;          ///< otherwise a checkpoint from later in a run is an error
+    bool auto_resume;        ///< goes on from the newest whole checkpoint in the folder, if any
+    bool in_background;      ///< writes on another thread, which holds the old weights meanwhile
+    /// During a fit, SIGINT and SIGTERM finish the batch, save, and fail the context with
+    /// TK_ERR_INTERRUPTED. A second signal ends the process at once.
+    bool stop_on_signal;
+} tk_checkpoint_saver_desc;
+
+/// Saves checkpoints as the run goes, at most one for a batch count, and deletes old ones.
+TK_API tk_callback *tk_checkpoint_saver(tk_context *tk, const tk_checkpoint_saver_desc *desc);
+
+typedef struct tk_load_best_model_desc {
+    const char *monitor; ///< default "eval/loss"
+    tk_goal goal;
+    const char *path; ///< if given, the best weights so far are also saved there
+} tk_load_best_model_desc;
+
+/// Keeps a copy of the weights that did best, and puts them in the model when the fit is over. It
+/// then logs "best/MONITOR" and "best/batch".
+TK_API tk_callback *tk_load_best_model(tk_context *tk, const tk_load_best_model_desc *desc);

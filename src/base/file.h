@@ -128,6 +128,12 @@ TK__PRIVATE void tk__copy_permissions(const char *from, const char *to) {
     (void)to;
 }
 
+// Whether this is what tk__open_temporary adds to a name.
+TK__PRIVATE bool tk__is_temporary_ending(const char *text) {
+    return text[0] == '.' && strspn(text + 1, "0123456789abcdef") == 8 &&
+           strcmp(text + 9, ".tmp") == 0;
+}
+
 TK__PRIVATE bool tk__open_temporary(tk_context *tk, tk__output *output) {
     uint64_t unique = tk__subkey((uintptr_t)tk, (uint64_t)(tk_seconds() * 1e9));
     output->temporary =

@@ -36,3 +36,39 @@ TK__PRIVATE bool tk__file_exists(const char *path) {
         fclose(file);
     return file != NULL;
 }
+
+#if defined(TK__POSIX) && !defined(__cplusplus)
+extern int symlink(const char *target, const char *path); // strict C11 hides the declaration
+#endif
+
+// Points the link at `path` to `target`, atomically. File systems without links go without.
+TK__PRIVATE void tk__replace_link(tk_context *tk, const char *path, const char *target) {
+#ifdef TK__POSIX
+    char *temporary = tk__concatenate(tk, path, ".tmp", "");
+    if (!temporary)
+        return;
+    remove(temporary);
+    if ((symlink(target, temporary) != 0 || rename(temporary, path) != 0) && errno != EPERM &&
+        errno != ENOTSUP && errno != ENOSYS)
+        tk__file_error(tk, "link", path);
+    remove(temporary);
+    tk__free(tk, temporary);
+#endif
+    (void)tk;
+    (void)path;
+    (void)target;
+}
+
+// Makes the folder, and tries it out: better to fail now than after an hour of training.
+TK__PRIVATE bool tk__check_can_write_in(tk_context *tk, const char *folder) {
+    tk__output probe = TK__ZERO;
+    char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, folder, "/", ".probe");
+    probe.path = path;
+    if (path && tk__open_temporary(tk, &probe)) {
+        fclose(probe.file);
+        remove(probe.temporary);
+    }
+    tk__free(tk, probe.temporary);
+    tk__free(tk, path);
+    return !tk_failed(tk);
+}

@@ -9,6 +9,7 @@
 
 // The order in which callbacks get an event.
 typedef enum tk__turn {
+    TK__TURN_LOADER, // so that the others see what it loads
     TK__TURN_SCHEDULE,
     TK__TURN_ALGORITHM,
     TK__TURN_CALLBACK,
@@ -73,8 +74,9 @@ struct tk_trainer {
     bool is_scheduled;  // the evaluation is one of the fit's own
     bool has_ended;     // a fit went all the way, and there is no new duration
     bool is_closed;
-    bool may_resume; // files of an earlier try at this run are expected, and no reason to fail
-    int stops;       // atomic
+    bool may_resume;  // files of an earlier try at this run are expected, and no reason to fail
+    bool will_resume; // from INIT on: a checkpoint was found, which overrides any other to load
+    int stops;        // atomic
 
     tk_timestamp previous; // before the counters last advanced
     double clock_mark;     // the seconds since are training time that `state.time` lacks

@@ -5,6 +5,9 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 // A small file's bytes, with a zero after them.
@@ -70,4 +73,23 @@ static inline void restore_output(int descriptor, int saved) {
     fflush(NULL);
     dup2(saved, descriptor);
     close(saved);
+}
+
+// Root may write anywhere, so for a while it acts as nobody. Returns false if that is refused.
+static inline bool drop_privileges(void) {
+    return geteuid() != 0 || (chmod(scratch_path(""), 0755) == 0 && seteuid(65534) == 0);
+}
+
+static inline void regain_privileges(void) {
+    CHECK(seteuid(getuid()) == 0);
+}
+
+// Makes the disk seem full for files past `size` bytes. Returns the limit to put back.
+static inline rlim_t limit_file_size(rlim_t size) {
+    struct rlimit limit;
+    getrlimit(RLIMIT_FSIZE, &limit);
+    fflush(NULL);
+    signal(SIGXFSZ, SIG_IGN);
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){size, limit.rlim_max});
+    return limit.rlim_cur;
 }

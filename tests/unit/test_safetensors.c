@@ -2,8 +2,6 @@
 #define _XOPEN_SOURCE 700
 #include "files.h"
 
-#include <signal.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 
 #define ENTRY(name, dtype, shape, offsets)                                                         \
@@ -221,13 +219,9 @@ TEST(safetensors_refuses_or_survives_flipped_bytes) {
 }
 
 static void save_on_a_full_disk(tk_module *model, const char *path) {
-    struct rlimit limit;
-    getrlimit(RLIMIT_FSIZE, &limit);
-    void (*handler)(int) = signal(SIGXFSZ, SIG_IGN);
-    setrlimit(RLIMIT_FSIZE, &(struct rlimit){200, limit.rlim_max});
+    rlim_t limit = limit_file_size(200);
     tk_save_weights(model, path);
-    setrlimit(RLIMIT_FSIZE, &limit);
-    signal(SIGXFSZ, handler);
+    limit_file_size(limit);
 }
 
 TEST(safetensors_failing_to_save_leaves_only_the_old_file) {
@@ -249,12 +243,13 @@ TEST(safetensors_failing_to_save_leaves_only_the_old_file) {
 }
 
 TEST(safetensors_says_why_a_folder_was_not_made) {
-    if (geteuid() == 0) {
+    mkdir(scratch_path("locked"), 0555);
+    if (!drop_privileges()) {
         skip_test("root may write anywhere");
         return;
     }
-    mkdir(scratch_path("locked"), 0555);
     tk_save_weights(pair_holder(tk), scratch_path("locked/a/b/model"));
+    regain_privileges();
     CHECK_ERROR(tk, TK_ERR_FILE, "Permission denied");
 }
 

@@ -1,0 +1,60 @@
+// Catching SIGINT and SIGTERM, for programs that ask for it.
+#pragma once
+
+#include "base/platform.h"
+
+#include <signal.h>
+
+// The library's only mutable global: the signal that came, or zero.
+static volatile sig_atomic_t tk__caught_signal;
+
+static const int tk__stop_signals[] = {SIGINT, SIGTERM};
+
+// The next one kills, in case the batch takes too long to wait for.
+TK__PRIVATE void tk__note_signal(int number) {
+    tk__caught_signal = number;
+    signal(number, SIG_DFL);
+}
+
+// Strict C11 hides sigaction, which alone can put a host's handler back with its flags.
+#ifdef SA_NOCLDSTOP
+typedef struct sigaction tk__handler;
+
+TK__PRIVATE bool tk__catch_signal(int number, tk__handler *before) {
+    TK__OPTIONS(tk__handler, ours, NULL);
+    ours.sa_handler = tk__note_signal;
+    return sigaction(number, &ours, before) == 0 && before->sa_handler != tk__note_signal;
+}
+
+#define tk__restore_signal(number, before) sigaction(number, before, NULL)
+#else
+typedef void (*tk__handler)(int);
+
+TK__PRIVATE bool tk__catch_signal(int number, tk__handler *before) {
+    *before = signal(number, tk__note_signal);
+    return *before != SIG_ERR && *before != tk__note_signal;
+}
+
+#define tk__restore_signal(number, before) signal(number, *(before))
+#endif
+
+// Of several catchers at a time, the first puts the host's handlers back.
+typedef struct tk__signal_catcher {
+    bool has_replaced[2];
+    tk__handler before[2];
+} tk__signal_catcher;
+
+TK__PRIVATE void tk__release_signals(tk__signal_catcher *catcher) {
+    for (int i = 0; i < 2; i++) {
+        if (catcher->has_replaced[i])
+            tk__restore_signal(tk__stop_signals[i], &catcher->before[i]);
+        catcher->has_replaced[i] = false;
+    }
+}
+
+TK__PRIVATE void tk__catch_signals(tk__signal_catcher *catcher) {
+    tk__release_signals(catcher);
+    tk__caught_signal = 0;
+    for (int i = 0; i < 2; i++)
+        catcher->has_replaced[i] = tk__catch_signal(tk__stop_signals[i], &catcher->before[i]);
+}

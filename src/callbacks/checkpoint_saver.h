@@ -1,0 +1,291 @@
+// Saving checkpoints as a run goes, and resuming from them.
+#pragma once
+
+#include "base/signals.h"
+#include "train/checkpoint_folder.h"
+#include "train/checkpoint_writer.h"
+#include "train/rotation.h"
+
+typedef struct tk__saver {
+    tk_callback base;
+    tk_checkpoint_saver_desc desc; // with copies of the texts that are still read
+    tk__time interval;
+    char *folder; // filled in, from INIT on
+    tk__rotation rotation;
+    bool has_monitor;
+    double value; // the monitor's, if it was read at this batch count
+    int64_t value_at;
+    int64_t next_sequence;
+    tk__checkpoint_writer writer;
+    tk__signal_catcher signals;
+} tk__saver;
+
+TK__PRIVATE tk__kept_checkpoint *tk__newest_kept(const tk__saver *self) {
+    return self->rotation.count > 0 ? &self->rotation.items[self->rotation.count - 1] : NULL;
+}
+
+TK__PRIVATE void tk__link_latest(tk__saver *self, const tk_state *state) {
+    const tk__kept_checkpoint *newest = tk__newest_kept(self);
+    char *name =
+        self->desc.latest_filename[0] ? tk__file_name(state, self->desc.latest_filename) : NULL;
+    char *path = name ? tk__concatenate(state->tk, self->folder, "/", name) : NULL;
+    if (path && newest)
+        tk__replace_link(state->tk, path, newest->name);
+    else if (path)
+        remove(path);
+    tk__free(state->tk, path);
+    tk__free(state->tk, name);
+}
+
+// The newest may yet get a value, or be needed for resuming.
+TK__PRIVATE void tk__rotate_checkpoints(tk__saver *self, const tk_state *state,
+                                        bool spares_newest) {
+    tk_context *tk = state->tk;
+    tk__rotation *rotation = &self->rotation;
+    for (int64_t i = 0; i < rotation->count - spares_newest && !tk_failed(tk); i++) {
+        if (tk__stays(rotation, i))
+            continue;
+        char *path = tk__concatenate(tk, self->folder, "/", rotation->items[i].name);
+        if (path && remove(path) != 0 && errno != ENOENT)
+            tk__file_error(tk, "delete", path);
+        tk__free(tk, path);
+        if (!tk_failed(tk))
+            tk__forget_kept(rotation, i--);
+    }
+}
+
+// Waits for the checkpoint being written. Older ones go only once it is whole.
+TK__PRIVATE void tk__finish_saving(tk__saver *self, tk_state *state) {
+    tk_context *tk = state->tk;
+    if (!self->writer.path)
+        return;
+    char *path = (char *)tk__share(self->writer.path);
+    if (!tk__finish_writing(tk, &self->writer))
+        self->rotation.count--;
+    if (!tk_failed(tk)) {
+        tk__link_latest(self, state);
+        tk__send_value(state->trainer, TK_RECORD_FILE, tk__newest_kept(self)->name, 0, path);
+        tk__rotate_checkpoints(self, state, true);
+    }
+    tk__free(tk, path);
+}
+
+// Enters the checkpoint in the list, in place of an older one of the same name.
+TK__PRIVATE tk__kept_checkpoint *tk__list_checkpoint(tk__saver *self, const tk_state *state) {
+    tk_context *tk = state->tk;
+    char *name = tk__file_name(state, self->desc.filename);
+    tk__kept_checkpoint *kept = NULL;
+    if (name &&
+        tk__check(tk, strlen(name) < sizeof kept->name - 16 && !strchr(name, '/'), TK_ERR_ARGUMENT,
+                  "the filename \"%.100s\" must have no slash, and under 240 bytes", name))
+        kept = tk__add_kept(tk, &self->rotation);
+    if (kept) {
+        memcpy(kept->name, name, strlen(name));
+        kept->batch = state->time.batch;
+    }
+    for (int64_t i = self->rotation.count - 1; kept && i-- > 0;) {
+        if (strcmp(self->rotation.items[i].name, name) == 0)
+            tk__forget_kept(&self->rotation, i);
+    }
+    tk__free(tk, name);
+    return kept ? tk__newest_kept(self) : NULL;
+}
+
+TK__PRIVATE void tk__start_saving(tk__saver *self, tk_state *state, bool is_periodic,
+                                  double value) {
+    tk_context *tk = state->tk;
+    tk__checkpoint_writer *writer = &self->writer;
+    tk__finish_saving(self, state);
+    tk__kept_checkpoint *kept = tk_failed(tk) ? NULL : tk__list_checkpoint(self, state);
+    if (!kept)
+        return;
+    kept->is_periodic = is_periodic;
+    kept->value = value;
+    writer->archive.tk = tk;
+    writer->archive.ignored = self->desc.ignore_keys;
+    tk__collect_checkpoint(&writer->archive, state->trainer, self->desc.weights_only);
+    writer->sequence = self->next_sequence++;
+    if (tk__enter(tk, self->base.name))
+        writer->path = tk__concatenate(tk, self->folder, "/", kept->name);
+    if (writer->path) {
+        tk__start_writing(tk, writer, self->desc.in_background);
+    } else {
+        tk__free_archive(&writer->archive);
+        self->rotation.count--;
+    }
+}
+
+// An evaluation may follow the checkpoint of its batch count, which then gets its value.
+TK__PRIVATE void tk__save_if_wanted(tk__saver *self, tk_state *state, bool is_periodic,
+                                    bool may_rank) {
+    tk__kept_checkpoint *newest = tk__newest_kept(self);
+    double value = self->value_at == state->time.batch ? self->value : (double)NAN;
+    if (newest && newest->batch == state->time.batch) {
+        newest->is_periodic |= is_periodic;
+        newest->value = tk__is_finite(value) ? value : newest->value;
+    } else if (is_periodic || may_rank ||
+               tk__rank_of(&self->rotation, value, INT64_MAX) < self->rotation.top_k) {
+        tk__start_saving(self, state, is_periodic, value);
+    }
+    if (self->writer.path && tk__atomic_load(&self->writer.is_done))
+        tk__finish_saving(self, state);
+}
+
+TK__PRIVATE void tk__save_and_interrupt(tk__saver *self, tk_state *state) {
+    tk__save_if_wanted(self, state, true, false);
+    tk__finish_saving(self, state);
+    if (!tk_failed(state->tk))
+        tk__raise(state->tk, TK_ERR_INTERRUPTED, "%s came; saved \"%s/%s\" and stopped",
+                  tk__caught_signal == SIGINT ? "SIGINT" : "SIGTERM", self->folder,
+                  tk__newest_kept(self)->name);
+}
+
+// The list may have come with a checkpoint from elsewhere, and must name nothing but our own files.
+TK__PRIVATE void tk__forget_strangers(tk__saver *self, const tk_state *state,
+                                      const tk__checkpoint_list *found) {
+    for (int64_t i = self->rotation.count; i-- > 0;) {
+        const tk__kept_checkpoint *kept = &self->rotation.items[i];
+        bool is_there = false;
+        for (int k = 0; k < found->count && !is_there; k++)
+            is_there = strcmp(found->items[k].path + strlen(self->folder) + 1, kept->name) == 0;
+        if (!is_there || kept->batch > state->time.batch)
+            tk__forget_kept(&self->rotation, i);
+    }
+}
+
+TK__PRIVATE void tk__prepare_saving(tk__saver *self, tk_state *state) {
+    tk_context *tk = state->tk;
+    const tk__evaluator *evaluator = tk__find_evaluator(state->trainer, "eval", 4);
+    self->has_monitor = self->has_monitor || (evaluator && evaluator->interval.count > 0);
+    tk__checkpoint_list found =
+        tk__find_checkpoints(state, self->folder, self->desc.filename, true);
+    for (int i = 0; i < found.count; i++) {
+        const tk__found_checkpoint *file = &found.items[i];
+        if (file->sequence != TK__UNKNOWN_SEQUENCE)
+            self->next_sequence = tk__max(self->next_sequence, file->sequence + 1);
+        if (file->is_ahead && !self->desc.overwrite && !self->desc.auto_resume)
+            tk__raise(
+                tk, TK_ERR_FILE,
+                "\"%s\" is from later in a run: set auto_resume to go on from it, or overwrite",
+                file->path);
+    }
+    if (!tk_failed(tk))
+        tk__forget_strangers(self, state, &found);
+    tk__free_checkpoint_list(tk, &found);
+    if (self->interval.count > 0 || self->rotation.top_k > 0)
+        tk__check_can_write_in(tk, self->folder);
+    if (self->desc.stop_on_signal)
+        tk__catch_signals(&self->signals);
+}
+
+TK__PRIVATE void tk__end_saving(tk__saver *self, tk_state *state, bool went_well) {
+    tk__release_signals(&self->signals);
+    if (went_well)
+        tk__save_if_wanted(self, state, false, false);
+    tk__finish_saving(self, state);
+    if (!went_well || self->rotation.count == 0 || tk_failed(state->tk))
+        return;
+    tk__rotate_checkpoints(self, state, self->desc.auto_resume);
+    tk__link_latest(self, state);
+}
+
+TK__PRIVATE void tk__initialize_saver(tk__saver *self, tk_state *state) {
+    tk__free(state->tk, self->folder);
+    self->folder = tk__file_name(state, self->desc.folder);
+    if (!self->folder || !self->desc.auto_resume)
+        return;
+    tk__checkpoint_list found =
+        tk__find_checkpoints(state, self->folder, self->desc.filename, false);
+    state->trainer->will_resume = state->trainer->will_resume || found.count > 0;
+    tk__free_checkpoint_list(state->tk, &found);
+}
+
+TK__PRIVATE void tk__saver_event(tk_state *state, tk_event event, void *user) {
+    tk__saver *self = (tk__saver *)user;
+    if (event == TK_EVENT_INIT)
+        tk__initialize_saver(self, state);
+    if (event == TK_EVENT_FIT_START)
+        tk__prepare_saving(self, state);
+    if (self->has_monitor &&
+        tk__watch_reads(&self->rotation.watch, state, event, false, &self->value))
+        self->value_at = state->time.batch;
+    if (tk__is_checkpoint_event(event) && self->desc.stop_on_signal && tk__caught_signal)
+        tk__save_and_interrupt(self, state);
+    else if (tk__is_checkpoint_event(event))
+        tk__save_if_wanted(self, state, tk__is_due(state->trainer, self->interval), false);
+    // The last evaluation is still to come, and after it other callbacks may change the weights.
+    if (event == TK_EVENT_FIT_END)
+        tk__save_if_wanted(self, state, self->interval.count > 0, self->rotation.top_k > 0);
+    if (event == TK_EVENT_AFTER_FIT || event == TK_EVENT_FAILURE)
+        tk__end_saving(self, state, event == TK_EVENT_AFTER_FIT);
+}
+
+TK__PRIVATE void tk__saver_resume(tk_state *state, void *user) {
+    tk__saver *self = (tk__saver *)user;
+    tk__checkpoint_list found =
+        tk__find_checkpoints(state, self->folder, self->desc.filename, false);
+    tk__resume_from_newest(state->trainer, &found);
+    tk__free_checkpoint_list(state->tk, &found);
+}
+
+TK__PRIVATE void tk__saver_persist(tk_archive *archive, void *user) {
+    tk__persist_kept(archive, &((tk__saver *)user)->rotation);
+}
+
+TK__PRIVATE void tk__saver_close(tk_context *tk, void *user) {
+    tk__saver *self = (tk__saver *)user;
+    (void)tk;
+    if (self->base.trainer)
+        tk__end_saving(self, &self->base.trainer->state, false);
+}
+
+TK__PRIVATE void tk__saver_destroy(tk_context *tk, void *user) {
+    const tk__saver *self = (const tk__saver *)user;
+    tk__free(tk, self->desc.folder);
+    tk__free(tk, self->desc.filename);
+    tk__free(tk, self->desc.latest_filename);
+    tk__free(tk, self->desc.ignore_keys);
+    tk__free(tk, self->folder);
+    tk__free(tk, self->rotation.items);
+}
+
+TK__PRIVATE void tk__set_up_saver(tk_context *tk, tk__saver *self,
+                                  const tk_checkpoint_saver_desc *desc) {
+    self->desc = *desc;
+    self->desc.folder = tk__copy_text(tk, tk__text_or(desc->folder, "{run_name}/checkpoints"));
+    self->desc.filename = tk__copy_text(
+        tk, tk__text_or(desc->filename, "ep{epoch}-ba{batch}-rank{rank}.safetensors"));
+    self->desc.latest_filename =
+        tk__copy_text(tk, tk__text_or(desc->latest_filename, "latest-rank{rank}.safetensors"));
+    self->desc.ignore_keys = tk__copy_text(tk, desc->ignore_keys);
+    self->has_monitor = desc->monitor || desc->top_k != 0;
+    self->value_at = -1;
+    self->next_sequence = 1;
+    double keep = tk__optional_or(desc->keep, -1);
+    if (tk__check_range(tk, "keep", keep, -1, INT_MAX) &&
+        tk__check_range(tk, "top_k", desc->top_k, -1, INT_MAX)) {
+        self->rotation.keep = keep < 0 ? INT_MAX : (int64_t)keep;
+        self->rotation.top_k = desc->top_k < 0 ? INT_MAX : desc->top_k;
+    }
+    tk__start_watch(tk, &self->rotation.watch, desc->monitor, desc->goal);
+    tk__parse_time(tk, "interval", tk__text_or(desc->interval, "1ep"), &self->interval);
+    tk__check_given(tk, tk__text_or(desc->folder, "-")[0], "the folder");
+    tk__check_given(tk, tk__text_or(desc->filename, "-")[0], "the filename");
+    if (desc->auto_resume && desc->weights_only)
+        tk__raise(tk, TK_ERR_ARGUMENT, "auto_resume needs more than weights_only saves");
+}
+
+TK_API tk_callback *tk_checkpoint_saver(tk_context *tk, const tk_checkpoint_saver_desc *desc) {
+    TK__OPTIONS(tk_checkpoint_saver_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__saver *self =
+        TK__NEW_CALLBACK(tk, tk__saver, "CheckpointSaver", TK__TURN_SAVER, tk__saver_event);
+    if (!self)
+        return NULL;
+    self->base.desc.persist = tk__saver_persist;
+    self->base.desc.close = tk__saver_close;
+    self->base.destroy = tk__saver_destroy;
+    self->base.resume = options.auto_resume ? tk__saver_resume : NULL;
+    tk__set_up_saver(tk, self, &options);
+    return (tk_callback *)tk__finish_object(tk, self);
+}

@@ -1,0 +1,134 @@
+// Finding the checkpoints in a folder, and resuming from the newest whole one.
+#pragma once
+
+#include "train/checkpoint.h"
+#include "train/report.h"
+#include "train/run_files.h"
+
+// A file whose header cannot be read comes first, so that a resume says what is wrong with it.
+#define TK__UNKNOWN_SEQUENCE INT64_MAX
+
+typedef struct tk__found_checkpoint {
+    char *path;
+    int64_t sequence;
+    bool is_ahead; // of the trainer's time, by its name
+} tk__found_checkpoint;
+
+typedef struct tk__checkpoint_list {
+    tk__found_checkpoint *items; // the newest first
+    int count;
+} tk__checkpoint_list;
+
+// If `name` starts as `pattern` does, with any numbers in its placeholders, returns the rest of it.
+TK__PRIVATE const char *tk__match_file_name(const tk_state *state, const char *pattern,
+                                            const char *name, bool *is_ahead) {
+    *is_ahead = state->time.batch == 0;
+    while (*pattern) {
+        tk__text now;
+        size_t length = tk__placeholder(state, pattern, &now);
+        if (length > 0 && tk__is_digit(*name)) {
+            char *end;
+            bool is_later = strtoll(name, &end, 10) > strtoll(now.text, NULL, 10);
+            if (is_later && tk__starts_with(pattern, "{rank}"))
+                return NULL;
+            *is_ahead = *is_ahead || (is_later && !tk__starts_with(pattern, "{batch_in_epoch}"));
+            pattern += length;
+            name = end;
+        } else if (tk__starts_with(pattern, "{run_name}") &&
+                   tk__starts_with(name, state->run_name)) {
+            pattern += strlen("{run_name}");
+            name += strlen(state->run_name);
+        } else if (*pattern++ != *name++) {
+            return NULL;
+        }
+    }
+    return name;
+}
+
+// The metadata comes first in the header, so a few bytes are enough.
+TK__PRIVATE int64_t tk__read_sequence(const char *path) {
+    static const char key[] = "\"sequence\":\"";
+    char start[160] = "";
+    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
+    size_t size = file ? fread(start, 1, sizeof start - 1, file) : 0;
+    if (file)
+        fclose(file);
+    const char *found = size > 8 ? strstr(start + 8, key) : NULL;
+    long long sequence = found ? strtoll(found + strlen(key), NULL, 10) : -1;
+    return sequence >= 0 && sequence < INT64_MAX / 2 ? sequence : TK__UNKNOWN_SEQUENCE;
+}
+
+TK__PRIVATE int tk__by_newness(const void *first, const void *second) {
+    const tk__found_checkpoint *a = (const tk__found_checkpoint *)first;
+    const tk__found_checkpoint *b = (const tk__found_checkpoint *)second;
+    if (a->sequence != b->sequence)
+        return a->sequence > b->sequence ? -1 : 1;
+    return strcmp(b->path, a->path);
+}
+
+TK__PRIVATE void tk__add_found_checkpoint(tk_context *tk, tk__checkpoint_list *list, char *path,
+                                          bool is_ahead) {
+    tk__found_checkpoint *items =
+        (tk__found_checkpoint *)tk__grow(tk, list->items, list->count, sizeof *items);
+    if (!items) {
+        tk__free(tk, path);
+        return;
+    }
+    tk__found_checkpoint found = {path, tk__read_sequence(path), is_ahead};
+    items[list->count++] = found;
+    list->items = items;
+}
+
+// With `tidies`, it removes the temporary files of a run that was killed while it wrote one.
+TK__PRIVATE tk__checkpoint_list tk__find_checkpoints(const tk_state *state, const char *folder,
+                                                     const char *pattern, bool tidies) {
+    tk_context *tk = state->tk;
+    tk__checkpoint_list list = TK__ZERO;
+    tk__bytes names = TK__ZERO;
+    tk__list_folder(tk, folder, &names);
+    TK__FOR_TEXTS (name, &names) {
+        bool is_ahead;
+        const char *rest = tk__match_file_name(state, pattern, name, &is_ahead);
+        char *path = rest ? tk__concatenate(tk, folder, "/", name) : NULL;
+        if (path && tidies && tk__is_temporary_ending(rest))
+            remove(path);
+        if (path && *rest == 0)
+            tk__add_found_checkpoint(tk, &list, path, is_ahead);
+        else
+            tk__free(tk, path);
+    }
+    tk__bytes_free(tk, &names);
+    if (list.count > 1)
+        qsort(list.items, (size_t)list.count, sizeof *list.items, tk__by_newness);
+    return list;
+}
+
+TK__PRIVATE void tk__free_checkpoint_list(tk_context *tk, tk__checkpoint_list *list) {
+    for (int i = 0; i < list->count; i++)
+        tk__free(tk, list->items[i].path);
+    tk__free(tk, list->items);
+}
+
+// Only a damaged file is skipped: one of another model means that the folder is another run's. If
+// none is whole, starting afresh would overwrite what might be saved, so that is an error too.
+TK__PRIVATE void tk__resume_from_newest(tk_trainer *trainer, const tk__checkpoint_list *list) {
+    tk_context *tk = trainer->object.tk;
+    const char *call = tk->call;
+    for (int i = 0; i < list->count && tk__enter(tk, call); i++) {
+        tk_load_desc load = TK__ZERO;
+        load.source.path = list->items[i].path;
+        tk__load_checkpoint(tk, trainer, &load);
+        if (!tk_failed(tk)) {
+            tk__announce(trainer,
+                         tk__format("resuming from \"%s\", at batch %lld", load.source.path,
+                                    (long long)trainer->state.time.batch));
+            return;
+        }
+        if (tk->error != TK_ERR_FORMAT || i == list->count - 1)
+            break;
+        tk__print_line(tk, tk__format("skipping a checkpoint: %s", tk->message + strlen(call) + 2));
+        tk_clear_error(tk);
+    }
+    if (list->count > 0)
+        tk__extend_error(tk, " (cannot resume; to start afresh, overwrite or use another folder)");
+}

@@ -1,0 +1,83 @@
+// Which of a run's checkpoints stay: the last few, and the best.
+#pragma once
+
+#include "train/archive.h"
+#include "train/watch.h"
+
+typedef struct tk__kept_checkpoint {
+    char name[256];
+    int64_t batch;
+    int64_t is_periodic; // otherwise it is there only for its value
+    double value;        // of the monitor, or NaN
+} tk__kept_checkpoint;
+
+typedef struct tk__rotation {
+    tk__kept_checkpoint *items; // the oldest first
+    int64_t count;
+    tk__watch watch;
+    int64_t keep;
+    int64_t top_k;
+} tk__rotation;
+
+TK__PRIVATE tk__kept_checkpoint *tk__add_kept(tk_context *tk, tk__rotation *rotation) {
+    tk__kept_checkpoint *items =
+        (tk__kept_checkpoint *)tk__grow(tk, rotation->items, rotation->count, sizeof *items);
+    if (!items)
+        return NULL;
+    rotation->items = items;
+    memset(&items[rotation->count], 0, sizeof *items);
+    return &items[rotation->count++];
+}
+
+TK__PRIVATE void tk__forget_kept(tk__rotation *rotation, int64_t index) {
+    rotation->count--;
+    memmove(&rotation->items[index], &rotation->items[index + 1],
+            (size_t)(rotation->count - index) * sizeof *rotation->items);
+}
+
+// How many rank above a checkpoint with this value and place. In a tie the newer one wins.
+TK__PRIVATE int64_t tk__rank_of(const tk__rotation *rotation, double value, int64_t index) {
+    if (!tk__is_finite(value))
+        return INT64_MAX;
+    int64_t rank = 0;
+    for (int64_t i = 0; i < rotation->count; i++) {
+        double other = rotation->items[i].value;
+        rank += tk__is_better(&rotation->watch, other, value, 0) || (other == value && i > index);
+    }
+    return rank;
+}
+
+// Without top_k the best one takes a place among the last `keep`, but never the newest's.
+TK__PRIVATE bool tk__stays(const tk__rotation *rotation, int64_t index) {
+    const tk__kept_checkpoint *kept = &rotation->items[index];
+    if (kept->is_periodic && rotation->keep >= rotation->count)
+        return true;
+    int64_t best_ones = rotation->top_k > 0 ? rotation->top_k : rotation->keep > 0;
+    if (tk__rank_of(rotation, kept->value, index) < best_ones)
+        return true;
+    int64_t newer = 0;
+    for (int64_t i = index + 1; i < rotation->count; i++)
+        newer += rotation->items[i].is_periodic != 0;
+    bool best_is_older = false;
+    for (int64_t i = 0; i < index && rotation->top_k == 0 && newer > 0; i++)
+        best_is_older = best_is_older || tk__rank_of(rotation, rotation->items[i].value, i) == 0;
+    return kept->is_periodic && newer + best_is_older < rotation->keep;
+}
+
+TK__PRIVATE void tk__persist_kept(tk_archive *archive, tk__rotation *rotation) {
+    tk_context *tk = archive->tk;
+    tk__bytes bytes = TK__ZERO;
+    size_t size = sizeof *rotation->items;
+    if (rotation->count > 0)
+        tk__bytes_add(tk, &bytes, rotation->items, (size_t)rotation->count * size);
+    if (tk__archive_bytes(archive, "kept", &bytes) && archive->file)
+        rotation->count = 0;
+    for (size_t at = (size_t)rotation->count * size; at + size <= bytes.size; at += size) {
+        tk__kept_checkpoint *kept = tk__add_kept(tk, rotation);
+        if (!kept)
+            break;
+        memcpy(kept, bytes.data + at, size);
+        kept->name[sizeof kept->name - 1] = 0;
+    }
+    tk__bytes_free(tk, &bytes);
+}
