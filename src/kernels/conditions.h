@@ -63,6 +63,7 @@ TK__PRIVATE void tk__compare_kernel(tk_context *tk, tk_comparison comparison, tk
                            a,
                            b,
                            tk__plan_walk(&shapes[0], &a_strides, &b_strides)};
+    tk__take_slow_path(tk, TK__SLOW_PLAIN_C);
     tk__parallel(tk, tk__count(&shapes[0]), TK__GRAIN / 2, tk__compare_task, &job);
 }
 

@@ -86,6 +86,18 @@ TK__PRIVATE bool tk__has_multiplier(const tk__window *window, int64_t outputs) {
     return window->groups > 1 && window->channels == window->groups && outputs > window->groups;
 }
 
+TK__PRIVATE void tk__note_slow_convolution(tk_context *tk, const tk__window *window,
+                                           int64_t outputs) {
+    if (tk__has_multiplier(window, outputs))
+        tk__take_slow_path(tk, TK__SLOW_REPEATED_OPERAND);
+    // Only where a few channels less would take it: an image's three colours never could.
+    tk__window rounded = *window;
+    rounded.channels -= rounded.channels % 16;
+    if (!tk__takes_winograd(window, outputs) &&
+        tk__takes_winograd(&rounded, outputs - outputs % 16))
+        tk__take_slow_path(tk, TK__SLOW_NO_WINOGRAD);
+}
+
 TK__PRIVATE tk__window tk__depthwise_window(const tk__window *window, int64_t channels) {
     tk__window result = *window;
     result.channels = channels;
@@ -122,6 +134,8 @@ TK__PRIVATE void tk__run_groups(tk_context *tk, const tk__gemm *gemm, int64_t gr
         tk__depthwise_kernel(tk, gemm, groups);
         return;
     }
+    if (groups > 1)
+        tk__take_slow_path(tk, TK__SLOW_GROUP_BY_GROUP);
     for (int64_t group = 0; group < groups && !tk_failed(tk); group++) {
         tk__gemm moved = *gemm;
         moved.a += group * a_step;

@@ -1,6 +1,7 @@
 // Compiles the SIMD loops for each instruction set of this platform, and picks one at run time.
 #pragma once
 
+#include "base/op_watcher.h"
 #include "base/pool.h"
 #include "kernels/arguments/all.h"
 

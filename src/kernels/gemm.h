@@ -415,3 +415,10 @@ TK__PRIVATE void tk__gemm_kernel(tk_context *tk, const tk__gemm *gemm) {
     tk__sum_kernel(tk, gemm->out.c, pieces, 1, plan.pieces + gemm->accumulates, size);
     tk__free(tk, pieces);
 }
+
+// For a product that is just what the op asks for. Convolutions count their own.
+TK__PRIVATE void tk__counted_gemm(tk_context *tk, const tk__gemm *gemm) {
+    tk->flops += 2 * (double)tk__axis_length(&gemm->a_rows) * (double)gemm->columns *
+                 (double)tk__axis_length(&gemm->a_depth) * (double)(gemm->extra_batches + 1);
+    tk__gemm_kernel(tk, gemm);
+}

@@ -175,6 +175,12 @@ TK__PRIVATE void tk__recurrent_kernel(tk_context *tk, tk__recurrent_job *job, co
     job->tk = tk;
     job->weight = tk__pack_recurrent_weight(tk, &job->plan, weight, is_backward);
     job->groups = tk__min(job->plan.batch, tk->threads);
+    if (job->groups < tk->threads)
+        tk__take_slow_path(tk, TK__SLOW_IDLE_THREADS);
+    // Backward, the first step's product is only for the gradient of the first state.
+    int64_t products = tk__max(job->plan.steps - (is_backward && !job->wants_d_hidden), 0);
+    tk->flops += 2 * (double)(products * job->plan.batch) * (double)job->plan.width *
+                 (double)tk__gates_width(&job->plan);
     if (!tk_failed(tk))
         tk__parallel(tk, job->groups, 1,
                      is_backward ? tk__recurrent_backward_task : tk__recurrent_task, job);

@@ -98,5 +98,6 @@ TK__TASK(tk__argmax_task, tk__argmax_job) {
 TK__PRIVATE void tk__argmax_kernel(tk_context *tk, int32_t *indices, const float *x, int64_t outer,
                                    int64_t length, int64_t inner) {
     tk__argmax_job job = {indices, x, length, inner};
+    tk__take_slow_path(tk, TK__SLOW_PLAIN_C);
     tk__parallel(tk, outer * inner, tk__grain(length), tk__argmax_task, &job);
 }

@@ -54,6 +54,11 @@ TK__PRIVATE int64_t tk__last_stride(const tk__walk *walk, int array) {
     return walk->strides[array].dims[walk->shape.rank - 1];
 }
 
+// Each run along the last axis costs a tk__locate, which short ones do not pay back.
+TK__PRIVATE bool tk__has_short_runs(const tk__walk *walk) {
+    return walk->shape.dims[walk->shape.rank - 1] < 16 && tk__count(&walk->shape) >= 4096;
+}
+
 typedef struct tk__arithmetic_job {
     const tk_context *tk;
     tk__arithmetic op;
@@ -83,6 +88,8 @@ TK__PRIVATE void tk__broadcast_kernel(tk_context *tk, tk__arithmetic op, float *
     tk_shape a_strides = tk__strides(a_shape);
     tk_shape b_strides = tk__strides(b_shape);
     tk__arithmetic_job job = {tk, op, out, a, b, tk__plan_walk(shape, &a_strides, &b_strides)};
+    if (tk->op_watcher && tk__has_short_runs(&job.walk))
+        tk__take_slow_path(tk, TK__SLOW_SHORT_RUNS);
     tk__parallel(tk, tk__count(shape), 2 * TK__GRAIN, tk__arithmetic_task, &job);
 }
 

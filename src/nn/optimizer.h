@@ -227,10 +227,7 @@ TK__PRIVATE tk__update tk__next_update(const tk__optimizer_settings *settings,
     return update;
 }
 
-TK_API void tk_step(tk_optimizer *optimizer) {
-    tk_context *tk = tk__enter_object(optimizer, __func__);
-    if (!tk || !tk__check_has_parameters(tk, optimizer))
-        return;
+TK__PRIVATE void tk__update_parameters(tk_context *tk, tk_optimizer *optimizer) {
     for (int i = 0; i < optimizer->count; i++) {
         if (tk__will_step(&optimizer->parameters[i]) &&
             !tk__prepare_update(tk, &optimizer->settings, &optimizer->parameters[i]))
@@ -244,6 +241,16 @@ TK_API void tk_step(tk_optimizer *optimizer) {
     }
     tk__update_kernel(tk, updates, count);
     tk__free(tk, updates);
+}
+
+TK_API void tk_step(tk_optimizer *optimizer) {
+    tk_context *tk = tk__enter_object(optimizer, __func__);
+    if (!tk || !tk__check_has_parameters(tk, optimizer))
+        return;
+    tk__stopwatch stopwatch = TK__ZERO;
+    tk__start_stopwatch(tk, &stopwatch);
+    tk__update_parameters(tk, optimizer);
+    tk__stop_stopwatch(tk, &stopwatch, "optimizer_step", false);
 }
 
 TK_API double tk_lr(const tk_optimizer *optimizer) {

@@ -13,6 +13,12 @@ enum {
     TK__ATTENTION_INPUTS
 };
 
+// Counts products with an entry for every score, seen or masked, whose depths add up to `depth`.
+TK__PRIVATE void tk__count_attention(tk_context *tk, const tk__attention *job, int64_t depth) {
+    tk->flops +=
+        2 * (double)(job->batches * job->heads * job->queries) * (double)job->keys * (double)depth;
+}
+
 TK__PRIVATE void tk__attention_backward(tk_context *tk, tk__node *node) {
     tk__attention job = *TK__SETTINGS(tk__attention, node);
     job.d_output = node->grad;
@@ -21,6 +27,8 @@ TK__PRIVATE void tk__attention_backward(tk_context *tk, tk__node *node) {
     job.d_value = tk__new_gradient(tk, node, TK__VALUE);
     if (node->wants_grad[TK__SCORE_BIAS])
         job.d_bias = TK__NEW(tk, float, tk__numel(node->inputs[TK__SCORE_BIAS]));
+    // The scores again, dQ and dK; then dP and dV.
+    tk__count_attention(tk, &job, 3 * job.width + 2 * job.value_width);
     if (!tk_failed(tk))
         tk__attention_backward_kernel(tk, &job);
     float *grads[] = {job.d_query, job.d_key, job.d_value, job.d_bias};
@@ -103,6 +111,7 @@ TK__PRIVATE tk__tensor *tk__run_attention(tk_context *tk, tk__attention *job,
     job->output = tk__values(y);
     if (job->dropout > 0)
         job->dropout_key = tk__next_key(tk, TK__STREAM_OPS);
+    tk__count_attention(tk, job, job->width + job->value_width);
     tk__attention_kernel(tk, job);
     tk__node *node =
         tk__record(tk, tk__attention_backward, y, inputs, TK__ATTENTION_INPUTS, job, sizeof *job);

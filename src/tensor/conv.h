@@ -134,6 +134,16 @@ TK__PRIVATE bool tk__plan_conv(tk_context *tk, const tk__conv_options *options, 
     return tk__check_shape(tk, &largest);
 }
 
+// The output and each gradient take as many products, by the direct method.
+TK__PRIVATE void tk__count_convolution(tk_context *tk, const tk__conv *conv) {
+    const tk__window *window = &conv->window;
+    int64_t pixels = window->images * window->y.output * window->x.output;
+    int64_t patch = window->y.kernel * window->x.kernel * (window->channels / window->groups);
+    tk->flops += 2 * (double)pixels * (double)patch * (double)conv->outputs;
+    if (tk->op_watcher)
+        tk__note_slow_convolution(tk, window, conv->outputs);
+}
+
 TK__PRIVATE void tk__conv_backward(tk_context *tk, tk__node *node) {
     const tk__conv *conv = TK__SETTINGS(tk__conv, node);
     const tk__window *window = &conv->window;
@@ -146,6 +156,8 @@ TK__PRIVATE void tk__conv_backward(tk_context *tk, tk__node *node) {
     const float *dy = node->grad;
 
     float *d_filters = tk__new_gradient(tk, node, TK__RIGHT);
+    if (d_filters)
+        tk__count_convolution(tk, conv);
     if (d_filters && conv->is_transposed)
         tk__conv_filter_gradient(tk, window, d_filters, dy, x, conv->outputs);
     else if (d_filters)
@@ -154,6 +166,8 @@ TK__PRIVATE void tk__conv_backward(tk_context *tk, tk__node *node) {
 
     float *dx = tk__new_gradient(tk, node, TK__LEFT);
     tk__product_output out = tk__bare_output(dx);
+    if (dx)
+        tk__count_convolution(tk, conv);
     if (dx && conv->is_transposed)
         tk__conv_kernel(tk, window, &out, dy, filters, conv->outputs);
     else if (dx)
@@ -182,6 +196,7 @@ TK__PRIVATE tk__tensor *tk__convolve(tk_context *tk, const tk__conv *conv, tk__t
         return NULL;
     const float *images = tk__values(inputs[TK__LEFT]);
     const float *filters = tk__values(inputs[TK__RIGHT]);
+    tk__count_convolution(tk, conv);
     if (conv->is_transposed) {
         tk__conv_input_gradient(tk, window, out.c, filters, images, conv->outputs);
         tk__finish_product(tk, &out, tk__input_pixels(window), window->channels);

@@ -65,6 +65,7 @@ TK_API tk_tensor tk_custom_op(tk_context *tk, const tk_op_desc *desc) {
     if (tk_failed(tk) || !tk__check_given(tk, options.forward != NULL, "the forward function") ||
         !tk__copy_name(tk, custom.name, tk__text_or(options.name, "your op")))
         return TK_NO_TENSOR;
+    tk__watch_forward_op(tk, custom.name, op.first);
     tk__tensor *inputs[TK_MAX_OP_INPUTS] = {NULL};
     tk__gather_custom_inputs(tk, &options, inputs, &custom.call);
     tk__tensor *y = tk__new_tensor(tk, TK_DTYPE_F32, options.shape, TK__ROW_MAJOR);

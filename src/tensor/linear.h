@@ -93,7 +93,7 @@ TK__PRIVATE void tk__give_product(tk_context *tk, const tk__node *node, int inpu
     gemm.extra_batches = TK__SETTINGS(tk__product, node)->batches - 1;
     gemm.out.c = tk__gradient_to_add_to(tk, node, input, &gemm.accumulates);
     if (gemm.out.c)
-        tk__gemm_kernel(tk, &gemm);
+        tk__counted_gemm(tk, &gemm);
     tk__finish_gradient(tk, node, input, gemm.out.c, gemm.accumulates);
 }
 
@@ -130,7 +130,7 @@ TK__PRIVATE tk__tensor *tk__multiply(tk_context *tk, const tk__product *p,
     tk__node *node = tk__record(tk, tk__product_backward, y, inputs, 3, p, sizeof *p);
     gemm.out = tk__prepare_product(tk, node, p->epilogue, y, inputs);
     if (!tk_failed(tk))
-        tk__gemm_kernel(tk, &gemm);
+        tk__counted_gemm(tk, &gemm);
     return y;
 }
 

@@ -19,8 +19,10 @@ TK__PRIVATE tk_shape tk__with_matrix_axes(tk_shape batch, int64_t rows, int64_t 
 // Repeats the matrices of `x` to fill the batch. Multiplying by ones does that, gradient and all.
 TK__PRIVATE tk__tensor *tk__fill_batch_axes(tk_context *tk, tk__tensor *x, tk_shape batch) {
     tk_shape own = tk__batch_axes(x);
-    if (tk__count(&own) != tk__count(&batch))
+    if (tk__count(&own) != tk__count(&batch)) {
+        tk__take_slow_path(tk, TK__SLOW_REPEATED_OPERAND);
         x = tk__combine(tk, TK__MUL, x, tk__full(tk, tk__with_matrix_axes(batch, 1, 1), 1));
+    }
     return tk__row_major(tk, x);
 }
 

@@ -10,6 +10,7 @@ TK__PRIVATE void tk__rearrange_backward(tk_context *tk, tk__node *node) {
     tk_shape shape = tk__stored_shape(node->output);
     tk_axes back = tk__inverse_order(TK__SETTINGS(tk_axes, node));
     tk__walk walk = tk__plan_permutation(&shape, &back);
+    tk__take_slow_path(tk, TK__SLOW_LAYOUT_CHANGE);
     tk__permute_kernel(tk, dx, node->grad, &walk);
     tk__give_gradient(tk, node, 0, dx);
 }
@@ -32,6 +33,7 @@ TK__PRIVATE tk__tensor *tk__rearrange(tk_context *tk, tk__tensor *x, tk_axes ord
     tk__tensor *y = tk__new_tensor(tk, x->dtype, shape, layout);
     if (!y)
         return NULL;
+    tk__take_slow_path(tk, TK__SLOW_LAYOUT_CHANGE);
     tk__permute_kernel(tk, y->data, x->data, &walk);
     tk__record(tk, tk__rearrange_backward, y, &x, 1, &stored, sizeof stored);
     return y;

@@ -41,7 +41,7 @@ TK__PRIVATE void tk__projection_backward(tk_context *tk, const tk__node *node, i
     tk__gemm gemm =
         tk__matrix_product(d_weight, d_projection, true, x, false, dims[0], dims[1], rows);
     if (d_weight)
-        tk__gemm_kernel(tk, &gemm);
+        tk__counted_gemm(tk, &gemm);
     tk__give_gradient(tk, node, weight, d_weight);
     float *d_bias = tk__new_gradient(tk, node, bias);
     if (d_bias)
@@ -67,7 +67,7 @@ TK__PRIVATE void tk__give_recurrent_gradients(tk_context *tk, const tk__node *no
         tk__matrix_product(dx, job->d_from_input, false, tk__saved(node, TK__RNN_WEIGHT_IH), false,
                            job->plan.batch * job->plan.steps, dims[1], dims[0]);
     if (dx)
-        tk__gemm_kernel(tk, &gemm);
+        tk__counted_gemm(tk, &gemm);
     tk__give_gradient(tk, node, TK__RNN_INPUT, dx);
     tk__projection_backward(tk, node, TK__RNN_WEIGHT_IH, TK__RNN_BIAS_IH,
                             tk__saved(node, TK__RNN_INPUT), job->d_from_input);
@@ -154,6 +154,9 @@ TK__PRIVATE tk__tensor *tk__recur(tk_context *tk, const tk__recurrent_op *op,
         tk__new_tensor(tk, TK_DTYPE_F32, TK_SHAPE(plan->steps + 2, state_size), TK__ROW_MAJOR);
     if (!result)
         return NULL;
+    const char *title = plan->is_lstm ? "lstm" : "gru";
+    tk__stopwatch stopwatch = TK__ZERO;
+    tk__start_stopwatch(tk, &stopwatch);
     tk__recurrent_job job = TK__ZERO;
     job.plan = *plan;
     tk__lay_out_recurrent_result(&job, tk__values(result));
@@ -165,8 +168,10 @@ TK__PRIVATE tk__tensor *tk__recur(tk_context *tk, const tk__recurrent_op *op,
     job.from_hidden = tk__new_floats(tk, plan->batch * tk__gates_width(plan));
     tk__node *node =
         tk__record(tk, tk__recurrent_backward, result, inputs, TK__RNN_INPUTS, op, sizeof *op);
-    if (node)
+    if (node) {
+        node->title = title;
         tk__save_recurrence(tk, node, &job);
+    }
 
     const tk__tensor *weight = inputs[TK__RNN_WEIGHT_IH];
     tk__gemm gemm =
@@ -175,10 +180,11 @@ TK__PRIVATE tk__tensor *tk__recur(tk_context *tk, const tk__recurrent_op *op,
     gemm.c_rows = tk__line(rows, TK__KEPT_GATES * plan->width);
     gemm.out.bias = tk__values(inputs[TK__RNN_BIAS_IH]);
     if (!tk_failed(tk))
-        tk__gemm_kernel(tk, &gemm);
+        tk__counted_gemm(tk, &gemm);
     tk__recurrent_kernel(tk, &job, tk__values(inputs[TK__RNN_WEIGHT_HH]), false);
     tk__free(tk, job.from_hidden);
     tk__free(tk, job.gates);
+    tk__stop_stopwatch(tk, &stopwatch, title, false);
     return tk_failed(tk) ? NULL : result;
 }
 
@@ -213,9 +219,16 @@ TK__PRIVATE void tk__splice_backward(tk_context *tk, tk__node *node) {
 // A source of width 0 may be NULL.
 TK__PRIVATE tk__tensor *tk__spliced(tk_context *tk, const tk__splice *splice,
                                     tk__tensor *const sources[2], tk_shape shape) {
+    const char *title = "recurrent_splice";
+    tk__stopwatch stopwatch = TK__ZERO;
+    tk__start_stopwatch(tk, &stopwatch);
     tk__tensor *joined = tk__new_tensor(tk, TK_DTYPE_F32, shape, TK__ROW_MAJOR);
     for (int side = 0; joined && side < 2; side++)
         tk__copy_spliced(splice, side, tk__values(joined), tk__values(sources[side]), false);
-    tk__record(tk, tk__splice_backward, joined, sources, 2, splice, sizeof *splice);
+    tk__node *node =
+        tk__record(tk, tk__splice_backward, joined, sources, 2, splice, sizeof *splice);
+    if (node)
+        node->title = title;
+    tk__stop_stopwatch(tk, &stopwatch, title, false);
     return joined;
 }

@@ -134,7 +134,10 @@ TK__PRIVATE void tk__run_node(tk_context *tk, tk__node *node) {
     const char *outer_layer = tk->layer;
     tk->backward_op = node->op;
     tk->layer = node->layer;
+    tk__stopwatch stopwatch = TK__ZERO;
+    tk__start_stopwatch(tk, &stopwatch);
     node->backward(tk, node);
+    tk__stop_stopwatch(tk, &stopwatch, tk__text_or(node->title, node->op), true);
     tk->backward_op = outer_op;
     tk->layer = outer_layer;
 }
@@ -214,7 +217,9 @@ TK__PRIVATE tk__tensor *tk__view(tk_context *tk, tk__tensor *x, tk_shape shape, 
 // make but the result is dropped at the end.
 TK__PRIVATE tk_scope tk__op_begin(tk_context *tk, const char *name) {
     tk__enter(tk, name);
-    return tk_scope_begin(tk);
+    tk_scope op = tk_scope_begin(tk);
+    tk__watch_forward_op(tk, name, op.first);
+    return op;
 }
 
 TK__PRIVATE tk_tensor tk__op_end(tk_context *tk, tk_scope op, tk__tensor *result) {
@@ -223,6 +228,7 @@ TK__PRIVATE tk_tensor tk__op_end(tk_context *tk, tk_scope op, tk__tensor *result
     if (result && tk->detect_nan && !tk_failed(tk) && result->dtype == TK_DTYPE_F32 &&
         tk__holds_nan(tk__values(result), tk__numel(result)))
         tk__raise(tk, TK_ERR_NUMERIC, "the result %s holds a NaN", tk__shape_of(result).text);
+    tk__finish_forward_op(tk, op.first);
     if (tk_failed(tk)) {
         tk_scope_end(tk, op);
         return TK_NO_TENSOR;

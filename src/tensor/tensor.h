@@ -37,6 +37,7 @@ typedef struct tk__tensor {
 // One op on the tape. The op's settings follow it in memory.
 typedef struct tk__node {
     const char *op;
+    const char *title; // in profiles, if `op` does not say enough
     const char *layer; // see tk_context
     void (*backward)(tk_context *tk, struct tk__node *node);
     void (*release)(tk_context *tk, struct tk__node *node); // frees what the settings hold, if any
