@@ -35,6 +35,7 @@ TK__PRIVATE tk_tensor tk__gpt_forward(tk_context *tk, tk_module *self, tk_tensor
 // The default loss, with every token as a sample.
 TK__PRIVATE void tk__token_loss(tk_context *tk, const tk_batch *batch, const tk_batch *outputs,
                                 tk_loss_terms *terms, void *user) {
+    (void)user;
     tk_tensor logits = tk_get(tk, outputs, "output");
     tk_shape shape = tk_shape_of(tk, logits);
     tk_shape ids = TK_SHAPE(shape.dims[0], shape.dims[1]);
@@ -45,11 +46,9 @@ TK__PRIVATE void tk__token_loss(tk_context *tk, const tk_batch *batch, const tk_
         !tk__check_form(tk, target, tk__same_shape(&target->shape, &ids), "the target",
                         tk__shape_text(&ids).text))
         return;
-    tk_batch tokens;
-    tokens.count = 0;
-    tk_put(tk, &tokens, "output", tk_reshape(tk, logits, TK_SHAPE(-1, shape.dims[2])));
-    tk_put(tk, &tokens, "target", tk_reshape(tk, target->handle, TK_SHAPE(-1)));
-    tk__default_loss(tk, &tokens, &tokens, terms, user);
+    tk_tensor rows = tk_reshape(tk, logits, TK_SHAPE(-1, shape.dims[2]));
+    tk_tensor labels = tk_reshape(tk, target->handle, TK_SHAPE(-1));
+    tk__add_entropy_term(tk, terms, rows, labels, tk__peek(tk, batch, TK__SMOOTHING_FIELD));
 }
 
 TK__PRIVATE tk_module *tk__new_gpt_embedding(tk_context *tk, int count, int width) {

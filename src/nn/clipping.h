@@ -1,4 +1,4 @@
-// Clipping gradients, by their joint norm or element by element.
+// Clipping gradients, by their joint norm, unit by unit or element by element.
 #pragma once
 
 #include "nn/optimizer.h"
@@ -35,6 +35,60 @@ TK__PRIVATE void tk__clip_gradients(tk_context *tk, tk_optimizer *optimizer, flo
     tk__free(tk, updates);
 }
 
+TK__PRIVATE double tk__norm_of_gradients(tk_context *tk, const tk_optimizer *optimizer) {
+    tk__update *updates = tk__list_gradients(tk, optimizer);
+    double norm = updates ? tk__gradient_norm_kernel(tk, updates, optimizer->count) : 0;
+    tk__free(tk, updates);
+    return norm;
+}
+
+// `norm` is that of these gradients, maybe together with others.
+TK__PRIVATE void tk__limit_gradient_norm(tk_context *tk, tk_optimizer *optimizer, double norm,
+                                         double max_norm) {
+    double factor = max_norm / (norm + 1e-6);
+    if (!tk_failed(tk) && factor < 1)
+        tk__clip_gradients(tk, optimizer, (float)factor, INFINITY);
+}
+
+// One unit's `count` weights and their gradient lie `stride` apart.
+TK__PRIVATE void tk__clip_unit(const float *weights, float *gradient, int64_t count, int64_t stride,
+                               double threshold) {
+    double weight_squares = 0;
+    double gradient_squares = 0;
+    for (int64_t at = 0; at < count * stride; at += stride) {
+        weight_squares += (double)weights[at] * (double)weights[at];
+        gradient_squares += (double)gradient[at] * (double)gradient[at];
+    }
+    // Without the floor, weights that start at zero would stay there.
+    double limit = threshold * fmax(sqrt(weight_squares), 1e-3);
+    if (gradient_squares <= limit * limit)
+        return;
+    float factor = (float)(limit / sqrt(gradient_squares));
+    for (int64_t at = 0; at < count * stride; at += stride)
+        gradient[at] *= factor;
+}
+
+// Adaptive clipping (Brock et al., 2021). A unit is a row or a filter, or a vector as a whole.
+TK__PRIVATE void tk__clip_adaptively(tk_context *tk, tk_optimizer *optimizer, double threshold) {
+    for (int i = 0; i < optimizer->count; i++) {
+        tk__tensor *weight = optimizer->parameters[i].weight;
+        if (!tk__will_step(&optimizer->parameters[i]))
+            continue;
+        float *gradient = (float *)tk__unshared(tk, weight->grad, tk__numel(weight));
+        if (!gradient)
+            return;
+        weight->grad = gradient;
+        int64_t units = weight->shape.rank < 2 ? 1 : weight->shape.dims[0];
+        bool interleaves = weight->layout == TK__FILTER;
+        for (int64_t unit = 0; unit < units; unit++) {
+            int64_t count = tk__numel(weight) / units;
+            int64_t first = interleaves ? unit : unit * count;
+            tk__clip_unit(tk__values(weight) + first, gradient + first, count,
+                          interleaves ? units : 1, threshold);
+        }
+    }
+}
+
 TK_API double tk_clip_grad_norm(tk_optimizer *optimizer, double max_norm) {
     tk_context *tk = tk__enter_object(optimizer, __func__);
     if (!tk ||
@@ -42,12 +96,8 @@ TK_API double tk_clip_grad_norm(tk_optimizer *optimizer, double max_norm) {
                    max_norm) ||
         !tk__check_has_parameters(tk, optimizer))
         return (double)NAN;
-    tk__update *updates = tk__list_gradients(tk, optimizer);
-    double norm = updates ? tk__gradient_norm_kernel(tk, updates, optimizer->count) : 0;
-    tk__free(tk, updates);
-    double factor = max_norm / (norm + 1e-6);
-    if (!tk_failed(tk) && factor < 1)
-        tk__clip_gradients(tk, optimizer, (float)factor, INFINITY);
+    double norm = tk__norm_of_gradients(tk, optimizer);
+    tk__limit_gradient_norm(tk, optimizer, norm, max_norm);
     return tk_failed(tk) ? (double)NAN : norm;
 }
 

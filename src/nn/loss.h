@@ -4,6 +4,10 @@
 #include "nn/module.h"
 #include "tensor/loss.h"
 
+// A batch asks for label smoothing with this field, and a loss that obeys gives this term.
+#define TK__SMOOTHING_FIELD "label_smoothing"
+#define TK__SMOOTHED_TERM "smoothed_cross_entropy"
+
 TK_API void tk_add_loss_term(tk_context *tk, tk_loss_terms *terms, const char *name, tk_tensor sum,
                              double denominator, double coefficient) {
     if (!tk__enter(tk, __func__) || !tk__check_given(tk, terms != NULL, "the list of terms"))
@@ -40,6 +44,21 @@ TK__PRIVATE tk_tensor tk__regression_target(tk_context *tk, const tk_batch *batc
     return is_column ? tk_reshape(tk, target, TK_SHAPE(-1, 1)) : target;
 }
 
+// `smoothing` is a scalar, or NULL.
+TK__PRIVATE void tk__add_entropy_term(tk_context *tk, tk_loss_terms *terms, tk_tensor logits,
+                                      tk_tensor labels, const tk__tensor *smoothing) {
+    tk_cross_entropy_desc options = TK__ZERO;
+    options.reduction = TK_REDUCE_SUM;
+    options.label_smoothing = smoothing ? (float)tk_item(tk, smoothing->handle) : 0;
+    tk_tensor sum = tk_cross_entropy(tk, logits, labels, &options);
+    if (tk_failed(tk))
+        return;
+    int64_t counted =
+        tk__count_labels(tk, tk__find(tk, logits), tk__find(tk, labels), TK__IGNORED_LABEL);
+    tk_add_loss_term(tk, terms, smoothing ? TK__SMOOTHED_TERM : "cross_entropy", sum,
+                     (double)counted, 1);
+}
+
 TK__PRIVATE void tk__default_loss(tk_context *tk, const tk_batch *batch, const tk_batch *outputs,
                                   tk_loss_terms *terms, void *user) {
     (void)user;
@@ -56,12 +75,7 @@ TK__PRIVATE void tk__default_loss(tk_context *tk, const tk_batch *batch, const t
         tk_add_loss_term(tk, terms, "mse", sum, (double)tk_numel(tk, target), 1);
         return;
     }
-    int64_t counted;
-    tk_scope op = tk__op_begin(tk, "tk_cross_entropy");
-    tk_tensor sum = tk__op_end(
-        tk, op,
-        tk__total(tk, tk__cross_entropies(tk, output, target, TK__IGNORED_LABEL, &counted), 1));
-    tk_add_loss_term(tk, terms, "cross_entropy", sum, (double)counted, 1);
+    tk__add_entropy_term(tk, terms, output, target, tk__peek(tk, batch, TK__SMOOTHING_FIELD));
 }
 
 TK__PRIVATE double tk__term_factor(double coefficient, double denominator) {

@@ -1,0 +1,84 @@
+// Measuring batch norm's statistics anew, for weights that were never trained with.
+#pragma once
+
+#include "nn/norm_layers.h"
+#include "train/step.h"
+
+typedef struct tk__borrowed_momentum {
+    tk_optional *place; // in a layer's settings
+    tk_optional value;
+} tk__borrowed_momentum;
+
+typedef struct tk__statistics_pass {
+    tk__borrowed_momentum *momenta;
+    int count;
+    int64_t rows; // so far
+} tk__statistics_pass;
+
+TK__PRIVATE void tk__borrow_momenta(tk_context *tk, tk__statistics_pass *pass, tk_module *module) {
+    TK__FOR_MEMBERS (member, module) {
+        if (member->child)
+            tk__borrow_momenta(tk, pass, member->child);
+    }
+    if (module->forward_fused != tk__batch_norm_forward)
+        return;
+    tk_optional *place = &((tk_batch_norm_layer_desc *)module->settings)->momentum;
+    tk__borrowed_momentum momentum = {place, *place};
+    tk__borrowed_momentum *momenta =
+        (tk__borrowed_momentum *)tk__grow(tk, pass->momenta, pass->count, sizeof momentum);
+    if (!momenta)
+        return;
+    momenta[pass->count++] = momentum;
+    pass->momenta = momenta;
+}
+
+// With each microbatch's share of all rows so far as the momentum, a running value is their mean.
+TK__PRIVATE void tk__measure_batch(const tk_state *state, tk__statistics_pass *pass,
+                                   const tk_batch *batch, int64_t samples) {
+    tk_context *tk = state->tk;
+    int64_t rows = tk__rows_of(tk, batch);
+    int64_t size = samples <= state->microbatch_size ? rows : state->microbatch_size;
+    for (int64_t first = 0; first < rows && !tk_failed(tk); first += size) {
+        int64_t count = tk__min(size, rows - first);
+        pass->rows += count;
+        for (int i = 0; i < pass->count; i++)
+            *pass->momenta[i].place = TK_SET((double)count / (double)pass->rows);
+        tk_scope scope = tk_scope_begin(tk);
+        tk_batch part;
+        tk_batch outputs;
+        tk__slice_batch(tk, batch, first, first + count, &part);
+        tk_forward_batch(state->model, &part, &outputs);
+        tk_scope_end(tk, scope);
+    }
+}
+
+// One epoch forward, in training mode and without events. A model without batch norm is spared it.
+TK__PRIVATE void tk__measure_norm_statistics(const tk_state *state) {
+    tk_context *tk = state->tk;
+    const tk_trainer *trainer = state->trainer;
+    tk__statistics_pass pass = TK__ZERO;
+    tk__borrow_momenta(tk, &pass, state->model);
+    // The training loader stays where it is, but its workers must not read the set meanwhile.
+    tk_loader *loader = NULL;
+    if (pass.count > 0) {
+        tk__stop_workers(trainer->train_loader);
+        loader = tk__new_loader(tk, &trainer->train_loader->recipe.desc, "the training set");
+    }
+    tk__random_state random = tk->random;
+    bool was_enabled = tk_set_grad_enabled(tk, false);
+    while (loader && !tk_failed(tk) && !tk__is_at_epoch_end(loader)) {
+        tk_scope scope = tk_scope_begin(tk);
+        int64_t before = loader->position.sample;
+        tk_batch batch;
+        tk_next_batch(loader, &batch);
+        tk__apply_mapping(tk, &trainer->desc.input_mapping, &batch);
+        tk__measure_batch(state, &pass, &batch, loader->position.sample - before);
+        tk_scope_end(tk, scope);
+    }
+    tk_set_grad_enabled(tk, was_enabled);
+    tk->random = random;
+    tk_release(loader);
+    for (int i = 0; i < pass.count; i++)
+        *pass.momenta[i].place = pass.momenta[i].value;
+    tk__free(tk, pass.momenta);
+}
