@@ -41,6 +41,53 @@ TK__PRIVATE tk__block *tk__block_of(const void *memory) {
     return (tk__block *)(uintptr_t)memory - 1;
 }
 
+typedef enum tk__memory_change {
+    TK__BLOCK_MADE,      // it came from the allocator
+    TK__BLOCK_REUSED,    // it came from the pool
+    TK__BLOCK_FREED,     // it goes to the pool
+    TK__BLOCK_DISCARDED, // it goes to the allocator
+    TK__POOL_TRIMMED,
+    TK__REQUEST_RETRIED,
+    TK__REQUEST_REFUSED // and that is the context's first error
+} tk__memory_change;
+
+struct tk_module;
+struct tk_tensor;
+
+// Follows a context's blocks, and the modules that they are made for. Each function is optional.
+typedef struct tk__memory_watcher {
+    // It runs within the allocator, so it must not allocate from the context that it watches.
+    void (*notice)(void *user, tk__memory_change change, const tk__block *block, size_t size);
+    // Returns a copy of a module's name, which lasts as long as the watcher.
+    const char *(*keep_name)(void *user, const char *name);
+    // Sees each module's "input" and "output" tensors. While it is there, no layers are fused.
+    void (*inspect)(void *user, const struct tk_module *module, const char *side,
+                    const struct tk_tensor *tensors, int count);
+    void *user;
+    struct tk__memory_watcher *next;
+} tk__memory_watcher;
+
+// Adds or removes a watcher, unless that has been done already.
+TK__PRIVATE void tk__set_memory_watcher(tk_context *tk, tk__memory_watcher *watcher, bool watches) {
+    tk__memory_watcher **link = &tk->memory_watcher;
+    while (*link && *link != watcher)
+        link = &(*link)->next;
+    if (watches && !*link) {
+        watcher->next = NULL;
+        *link = watcher;
+    } else if (!watches && *link) {
+        *link = watcher->next;
+    }
+}
+
+TK__PRIVATE void tk__tell_memory_watchers(const tk_context *tk, tk__memory_change change,
+                                          const tk__block *block, size_t size) {
+    for (const tk__memory_watcher *watcher = tk->memory_watcher; watcher; watcher = watcher->next) {
+        if (watcher->notice)
+            watcher->notice(watcher->user, change, block, size);
+    }
+}
+
 // Eight classes to each doubling, so at most an eighth of a large block is unused.
 TK__PRIVATE int tk__size_class(size_t size, size_t *capacity) {
     size_t last = size > 0 ? size - 1 : 0;
@@ -86,6 +133,7 @@ TK__PRIVATE bool tk__trim(tk_context *tk) {
             trimmed = true;
         }
     }
+    tk__tell_memory_watchers(tk, TK__POOL_TRIMMED, NULL, 0);
     return trimmed;
 }
 
@@ -104,6 +152,8 @@ TK_API tk_memory_stats tk_memory(tk_context *tk) {
 }
 
 TK__PRIVATE void tk__raise_out_of_memory(tk_context *tk, size_t size) {
+    if (tk_failed(tk))
+        return;
     size_t held = tk_memory(tk).reserved;
     size_t limit = tk->heap->limit;
     if (limit != 0 && held + size > limit)
@@ -114,13 +164,16 @@ TK__PRIVATE void tk__raise_out_of_memory(tk_context *tk, size_t size) {
     else
         tk__raise(tk, TK_ERR_MEMORY,
                   "out of memory: the allocator refused %zu bytes, with %zu held", size, held);
+    tk__tell_memory_watchers(tk, TK__REQUEST_REFUSED, NULL, size);
 }
 
 TK__PRIVATE tk__block *tk__new_block(tk_context *tk, size_t capacity, int size_class) {
     size_t size = capacity + TK__BLOCK_OVERHEAD;
     char *allocation = (char *)tk__heap_allocate(tk->heap, size);
-    if (!allocation && tk__trim(tk))
+    if (!allocation && tk__trim(tk)) {
+        tk__tell_memory_watchers(tk, TK__REQUEST_RETRIED, NULL, size);
         allocation = (char *)tk__heap_allocate(tk->heap, size);
+    }
     if (!allocation) {
         tk__raise_out_of_memory(tk, size);
         return NULL;
@@ -145,6 +198,7 @@ TK__PRIVATE void *tk__allocate(tk_context *tk, int64_t count, size_t item_size) 
     size_t capacity;
     int size_class = tk__size_class(size, &capacity);
     tk__block *block = tk->free_blocks[size_class];
+    tk__memory_change change = block ? TK__BLOCK_REUSED : TK__BLOCK_MADE;
     if (block)
         tk->free_blocks[size_class] = block->next_free;
     else
@@ -155,6 +209,8 @@ TK__PRIVATE void *tk__allocate(tk_context *tk, int64_t count, size_t item_size) 
     tk->in_use += capacity;
     if (tk->in_use > tk->peak_in_use)
         tk->peak_in_use = tk->in_use;
+    if (tk->memory_watcher)
+        tk__tell_memory_watchers(tk, change, block, capacity);
     tk__allow(block + 1, size);
     return block + 1;
 }
@@ -197,6 +253,8 @@ TK__PRIVATE void tk__free(tk_context *tk, const void *memory) {
     if (--block->references > 0)
         return;
     tk->in_use -= block->capacity;
+    if (tk->memory_watcher)
+        tk__tell_memory_watchers(tk, TK__BLOCK_FREED, block, block->capacity);
     tk__forbid(memory, block->capacity);
     block->next_free = tk->free_blocks[block->size_class];
     tk->free_blocks[block->size_class] = block;
@@ -206,8 +264,10 @@ TK__PRIVATE void tk__free(tk_context *tk, const void *memory) {
 TK__PRIVATE void tk__discard(tk_context *tk, const void *memory) {
     if (!memory)
         return;
-    tk->in_use -= tk__block_of(memory)->capacity;
-    tk__heap_release(tk->heap, tk__block_of(memory));
+    tk__block *block = tk__block_of(memory);
+    tk->in_use -= block->capacity;
+    tk__tell_memory_watchers(tk, TK__BLOCK_DISCARDED, block, block->capacity);
+    tk__heap_release(tk->heap, block);
 }
 
 // Makes room for item number `used` in a growing array. Returns the array, which may have moved,

@@ -21,7 +21,9 @@ TK__PRIVATE tk_tensor tk__residual_block_forward(tk_context *tk, tk_module *self
         tk_module *norm = tk_child(self, tk__resnet_norms[i]);
         if (norm && tk__is_unwatched(norm)) {
             tk__norm_tail tail = {true, i == convs - 1 ? shortcut : TK_NO_TENSOR, NULL};
+            const char *outer = tk__enter_module(tk, norm, &x, 1);
             x = tk__run_batch_norm(tk, norm, x, tail);
+            tk__leave_module(tk, norm, outer, &x, 1);
         } else {
             x = tk_forward(norm, x);
             x = tk_relu(tk, i == convs - 1 ? tk_add(tk, x, shortcut) : x);

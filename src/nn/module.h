@@ -52,6 +52,11 @@ struct tk_module {
 
 // Whether the layer's own output may be skipped. The search for a NaN needs each op on its own.
 TK__PRIVATE bool tk__is_unwatched(const tk_module *layer) {
+    for (const tk__memory_watcher *watcher = layer->object.tk->memory_watcher; watcher;
+         watcher = watcher->next) {
+        if (watcher->inspect)
+            return false;
+    }
     return layer->observers == 0 && !layer->forward_checkpointed && !layer->object.tk->detect_nan;
 }
 
@@ -249,6 +254,29 @@ TK__PRIVATE tk__text tk__path_of(const tk_module *module) {
     return path;
 }
 
+// A module runs between this and tk__leave_module, so that watchers know of it. Returns the name of
+// the module around it.
+TK__PRIVATE const char *tk__enter_module(tk_context *tk, const tk_module *module,
+                                         const tk_tensor *inputs, int count) {
+    const char *outer = tk->layer;
+    for (const tk__memory_watcher *watcher = tk->memory_watcher; watcher; watcher = watcher->next) {
+        if (watcher->keep_name)
+            tk->layer = watcher->keep_name(watcher->user, tk__path_of(module).text);
+        if (watcher->inspect)
+            watcher->inspect(watcher->user, module, "input", inputs, count);
+    }
+    return outer;
+}
+
+TK__PRIVATE void tk__leave_module(tk_context *tk, const tk_module *module, const char *outer,
+                                  const tk_tensor *outputs, int count) {
+    for (const tk__memory_watcher *watcher = tk->memory_watcher; watcher; watcher = watcher->next) {
+        if (watcher->inspect)
+            watcher->inspect(watcher->user, module, "output", outputs, count);
+    }
+    tk->layer = outer;
+}
+
 // The innermost module that a failure passes adds its name to the message.
 TK__PRIVATE void tk__blame(tk_context *tk, const tk_module *module) {
     if (!tk_failed(tk) || tk->error_has_layer)
@@ -306,11 +334,13 @@ TK_API tk_tensor tk_forward(tk_module *module, tk_tensor input) {
     if (!tk || !tk__check_has_forward(tk, module))
         return TK_NO_TENSOR;
     tk_scope scope = tk_scope_begin(tk);
+    const char *outer = tk__enter_module(tk, module, &input, 1);
     tk_tensor output = module->forward_checkpointed ? tk__checkpoint_one(tk, module, input)
                                                     : module->forward(tk, module, input);
     if (tk__enter(tk, __func__))
         tk__argument(tk, output, "the result of the forward function");
     output = tk__show_observers(tk, module, output);
+    tk__leave_module(tk, module, outer, &output, 1);
     tk__blame(tk, module);
     if (tk_failed(tk))
         output = TK_NO_TENSOR;
@@ -330,12 +360,14 @@ TK_API void tk_forward_batch(tk_module *module, const tk_batch *batch, tk_batch 
         return;
     }
     tk_scope scope = tk_scope_begin(tk);
+    const char *outer = tk__enter_module(tk, module, batch->tensors, batch->count);
     if (module->forward_checkpointed)
         module->forward_checkpointed(tk, module, true, batch, outputs);
     else
         module->forward_batch(tk, module, batch, outputs);
     if (outputs->count > 0)
         outputs->tensors[0] = tk__show_observers(tk, module, outputs->tensors[0]);
+    tk__leave_module(tk, module, outer, outputs->tensors, outputs->count);
     tk__blame(tk, module);
     tk__drop_temporaries(tk, scope, outputs->tensors, outputs->count);
 }

@@ -10,6 +10,17 @@ TK__PRIVATE bool tk__can_fuse(const tk_module *layer, const tk_module *next) {
            (!layer->fuses_only_relu || next->as_epilogue.activation == TK_ACT_RELU);
 }
 
+// Runs a layer, the activation after it and, unless it is NULL, the max pooling after that.
+TK__PRIVATE tk_tensor tk__forward_together(tk_context *tk, tk_module *layer, tk_tensor x,
+                                           const tk_module *activation, tk_module *pool) {
+    const char *outer = tk__enter_module(tk, layer, &x, 1);
+    x = pool ? layer->forward_pooled(tk, layer, x, pool)
+             : layer->forward_fused(tk, layer, x, activation->as_epilogue);
+    tk__leave_module(tk, layer, outer, &x, 1);
+    tk__blame(tk, layer);
+    return x;
+}
+
 TK__PRIVATE tk_module *tk__layer_at(const tk_module *sequence, int index) {
     return index < sequence->member_count ? sequence->members[index].child : NULL;
 }
@@ -23,9 +34,7 @@ TK__PRIVATE tk_tensor tk__sequential_forward(tk_context *tk, tk_module *self, tk
         if (layer && tk__can_fuse(layer, next)) {
             bool pools =
                 layer->forward_pooled && third && third->is_max_pool && tk__is_unwatched(third);
-            x = pools ? layer->forward_pooled(tk, layer, x, third)
-                      : layer->forward_fused(tk, layer, x, next->as_epilogue);
-            tk__blame(tk, layer);
+            x = tk__forward_together(tk, layer, x, next, pools ? third : NULL);
             i += pools ? 2 : 1;
         } else if (layer) {
             x = tk_forward(layer, x);

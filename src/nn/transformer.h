@@ -76,7 +76,7 @@ TK__PRIVATE tk_tensor tk__feed_forward(tk_context *tk, tk_module *self, tk_tenso
     if (!first || !activation)
         return TK_NO_TENSOR;
     tk_tensor hidden = tk__can_fuse(first, activation)
-                           ? first->forward_fused(tk, first, x, activation->as_epilogue)
+                           ? tk__forward_together(tk, first, x, activation, NULL)
                            : tk_forward(activation, tk_forward(first, x));
     if (options->gated)
         hidden = tk_mul(tk, hidden, tk__forward_child(self, "up", x));
