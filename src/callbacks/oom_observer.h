@@ -64,8 +64,11 @@ TK__PRIVATE void tk__oom_observer_event(tk_state *state, tk_event event, void *u
     if (!tk__keep_recording_memory(&self->recorder, state, event))
         return;
     tk_context *own = self->recorder.ledger.own;
-    if (event == TK_EVENT_INIT && !self->reserve)
-        self->reserve = tk__allocate(own, self->recorder.max_entries + 16384, 64);
+    if (event == TK_EVENT_INIT && !self->reserve && !tk_failed(own)) {
+        // A megabyte for the pages, and room for the trace as text. It can do without.
+        self->reserve = tk__allocate(own, (1 << 20) + 64 * (int64_t)self->recorder.max_entries, 1);
+        tk_clear_error(own);
+    }
     tk__set_memory_watcher(state->tk, &self->watcher, true);
     // Our allocator did not see it: a loader's worker failed, or a size was beyond all bounds.
     if (event == TK_EVENT_FAILURE && !self->has_reported && strstr(state->error, "out of memory"))

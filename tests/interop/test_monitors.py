@@ -10,7 +10,7 @@ import torch
 from binding import Context, ffi, lib, shape
 from torch import nn
 
-MARKUP = "</title><script>alert('&amp;\"\\é')</script><!--"
+MARKUP = "</title><script>f('&amp;\"\\é')</script><!--"
 
 
 def logged(tk, trainer, start):

@@ -104,7 +104,7 @@ static tk_trainer *snapshot_trainer(tk_context *tk, const char *duration, const 
     return trainer;
 }
 
-TEST(memory_snapshot_monitors_one_interval_also_across_resumes) {
+TEST(memory_snapshot_records_one_interval_also_across_resumes) {
     tk_trainer *first = snapshot_trainer(tk, "9ba", "snapshot", false);
     tk_trainer *second = snapshot_trainer(tk, "9ba", "snapshot", false);
     int files = 0;
@@ -128,7 +128,7 @@ TEST(memory_snapshot_monitors_one_interval_also_across_resumes) {
     CHECK(file_has("snapshot/rank0.2.memory_snapshot.json", "\"batch\": 2,"));
 }
 
-TEST(memory_monitors_check_their_options) {
+TEST(memory_recorders_check_their_options) {
     CHECK(!tk_memory_snapshot(tk, &(tk_memory_snapshot_desc){.interval = "0"}));
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "interval is zero");
     CHECK(!tk_memory_snapshot(tk, &(tk_memory_snapshot_desc){.skip_batches = TK_SET(-1)}));
@@ -142,7 +142,7 @@ TEST(memory_monitors_check_their_options) {
     CHECK_ERROR(tk, TK_ERR_FILE, "MemorySnapshot: cannot create");
 }
 
-TEST(a_tape_outlives_the_memory_monitor_that_named_its_layers) {
+TEST(a_tape_outlives_the_snapshot_that_named_its_layers) {
     tk_trainer *first = snapshot_trainer(tk, "9ba", "outlived", false);
     tk_trainer *second = snapshot_trainer(tk, "9ba", "outlived", false);
     tk_advance(first);
@@ -155,7 +155,7 @@ TEST(a_tape_outlives_the_memory_monitor_that_named_its_layers) {
     CHECK_VALUES(tk, tk_grad(tk, tk_weight(model, "weight")), 0, 3);
 }
 
-TEST(oom_observer_monitors_the_request_that_failed) {
+TEST(oom_observer_shows_the_request_that_failed) {
     char output[4096] = "";
     tk_context *own = limited_context(900000, output);
     tk_trainer *trainer = wide_trainer(own, 0);
@@ -173,7 +173,7 @@ TEST(oom_observer_monitors_the_request_that_failed) {
     tk_destroy(own);
 }
 
-TEST(oom_observer_monitors_without_changing_the_run) {
+TEST(oom_observer_leaves_the_run_alone_even_if_it_cannot_write) {
     write_file("blocked", "", 0);
     const char *const folders[] = {NULL, "halved", "blocked"};
     double losses[3];
@@ -200,7 +200,7 @@ static void get_huge_sample(tk_context *tk, int64_t index, tk_batch *sample, voi
     tk_put(tk, sample, "input", tk_full(tk, TK_SHAPE(1 << 20), (float)index));
 }
 
-TEST(oom_observer_monitors_workers_too) {
+TEST(oom_observer_reports_a_workers_failure) {
     char output[4096] = "";
     tk_context *own = limited_context(900000, output);
     tk_trainer_desc desc = tiny_run(own, "1ba");

@@ -107,7 +107,7 @@ static gpt_outcome train_wide_gpt(bool frees) {
     return outcome;
 }
 
-TEST(free_outputs_lowers_the_peak_that_a_monitor_would_see) {
+TEST(free_outputs_lowers_the_peak_of_a_language_model) {
     const size_t logits = sizeof(float) * 4 * 16 * 4096;
     gpt_outcome plain = train_wide_gpt(false);
     gpt_outcome freed = train_wide_gpt(true);
@@ -128,7 +128,7 @@ static void pass_input_on(tk_context *tk, tk_module *self, const tk_batch *batch
     tk_put(tk, outputs, "weight", tk_weight(self, "net.0.weight"));
 }
 
-TEST(free_outputs_spares_train_metrics_to_monitor_and_what_is_not_its_own) {
+TEST(free_outputs_spares_train_metrics_and_what_is_not_its_own) {
     tk_module *model = tk_module_create(tk, &(tk_module_desc){.forward_batch = pass_input_on});
     tk_add_child(model, "net",
                  tk_mlp(tk, &(tk_mlp_desc){.inputs = 10, .hidden = {8}, .outputs = 10}));
@@ -258,5 +258,6 @@ static double train_fusing_model(int kind, bool is_monitored) {
 
 TEST(activation_monitor_changes_no_more_than_the_rounding) {
     for (int kind = 0; kind < 3; kind++)
-        CHECK_NEAR(train_fusing_model(kind, true), train_fusing_model(kind, false), 1e-3);
+        CHECK_NEAR(train_fusing_model(kind, true), train_fusing_model(kind, false),
+                   kind == 0 ? 0 : 1e-3);
 }

@@ -76,9 +76,10 @@ TK__PRIVATE int tk__compare_flames(const void *a, const void *b) {
     return strcmp(((const tk__flame *)a)->path.text, ((const tk__flame *)b)->path.text);
 }
 
-// The label is cut to fit, and the tooltip has all of it.
+// The size is left out if it does not fit, and then the name is cut. The tooltip has both.
 TK__PRIVATE void tk__draw_flame_bar(tk__memory_report *report, int x, int width, int row,
-                                    const char *colour, tk__text label) {
+                                    const char *colour, tk__text name, int64_t bytes) {
+    tk__text label = tk__format("%s (%s)", name.text, tk__bytes_in_words(bytes).text);
     tk__report_text(report, "<g><title>");
     tk__report_escaped(report, label.text);
     tk__report_format(report,
@@ -86,10 +87,17 @@ TK__PRIVATE void tk__draw_flame_bar(tk__memory_report *report, int x, int width,
                       "stroke='#fff'/><text x='%d' y='%d'>",
                       x, row * TK__FLAME_ROW, width, TK__FLAME_ROW, colour, x + 4,
                       row * TK__FLAME_ROW + 14);
-    size_t fits = width < 28 ? 0 : (size_t)tk__min((width - 6) / 7, (int64_t)strlen(label.text));
-    while (fits > 0 && (label.text[fits] & 0xc0) == 0x80)
-        fits--;
-    label.text[fits] = 0;
+    int fits = (width - 6) / 7;
+    if ((int)strlen(label.text) > fits)
+        label = name;
+    if ((int)strlen(label.text) > fits) {
+        int kept = fits - 2;
+        while (kept > 0 && (name.text[kept] & 0xc0) == 0x80) // within a character
+            kept--;
+        label.text[0] = 0;
+        if (kept > 2)
+            tk__append(&label, "%.*s...", kept, name.text);
+    }
     tk__report_escaped(report, label.text);
     tk__report_text(report, "</text></g>\n");
 }
@@ -109,9 +117,8 @@ TK__PRIVATE void tk__draw_flames_under(tk__memory_report *report, const tk__flam
         int x = tk__pixels_of(before, flames->total, TK__PLOT_WIDTH);
         int width = tk__pixels_of(before + bytes, flames->total, TK__PLOT_WIDTH) - x;
         if (frame[length] && width > 0) {
-            tk__draw_flame_bar(
-                report, x, width, row, flame->colour,
-                tk__format("%.*s (%s)", (int)length, frame, tk__bytes_in_words(bytes).text));
+            tk__draw_flame_bar(report, x, width, row, flame->colour,
+                               tk__format("%.*s", (int)length, frame), bytes);
             tk__draw_flames_under(report, flames, first, next, depth + length + 1, row + 1, before);
         }
         before += bytes;
@@ -124,8 +131,8 @@ TK__PRIVATE void tk__draw_flames(tk__memory_report *report, tk__flames *flames, 
     if (flames->items)
         qsort(flames->items, (size_t)flames->count, sizeof *flames->items, tk__compare_flames);
     tk__report_svg_start(report, flames->rows * TK__FLAME_ROW);
-    tk__draw_flame_bar(report, 0, TK__PLOT_WIDTH, 0, TK__IDLE_COLOUR,
-                       tk__format("%s (%s)", all, tk__bytes_in_words(flames->total).text));
+    tk__draw_flame_bar(report, 0, TK__PLOT_WIDTH, 0, TK__IDLE_COLOUR, tk__format("%s", all),
+                       flames->total);
     tk__draw_flames_under(report, flames, 0, flames->count, 0, 1, 0);
     tk__report_text(report, "</svg>\n");
     tk__free(report->ledger->own, flames->items);
