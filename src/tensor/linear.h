@@ -3,7 +3,7 @@
 #pragma once
 
 #include "api/matrix.h"
-#include "kernels/gemm.h"
+#include "kernels/thin_product.h"
 #include "tensor/activation.h"
 
 // What follows a product within the same pass over its output.
@@ -129,7 +129,12 @@ TK__PRIVATE tk__tensor *tk__multiply(tk_context *tk, const tk__product *p,
     gemm.extra_batches = p->batches - 1;
     tk__node *node = tk__record(tk, tk__product_backward, y, inputs, 3, p, sizeof *p);
     gemm.out = tk__prepare_product(tk, node, p->epilogue, y, inputs);
-    if (!tk_failed(tk))
+    if (tk_failed(tk))
+        return y;
+    tk__thin_product thin = {tk, gemm.a, gemm.b, gemm.out, p->rows, p->columns, p->depth};
+    if (p->b_transposed && !p->a_transposed && p->batches == 1 && tk__is_thin(&thin))
+        tk__thin_product_kernel(tk, &thin);
+    else
         tk__counted_gemm(tk, &gemm);
     return y;
 }

@@ -4,6 +4,7 @@
 #include "kernels/simd/attention.h"
 #include "kernels/simd/batch_norm.h"
 #include "kernels/simd/depthwise.h"
+#include "kernels/simd/dots.h"
 #include "kernels/simd/elementwise.h"
 #include "kernels/simd/gemm.h"
 #include "kernels/simd/layer_norm.h"
