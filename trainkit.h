@@ -1654,7 +1654,7 @@ typedef enum tk_event {
     TK_EVENT_SANITY_CHECK_START,
     TK_EVENT_SANITY_CHECK_END,
     TK_EVENT_AFTER_FIT, ///< after FIT_END and the last evaluation
-    TK_EVENT_FAILURE    ///< a fit has failed; calls work while it is sent
+    TK_EVENT_FAILURE    ///< a fit, evaluation or prediction has failed; calls work while it is sent
 } tk_event;
 
 /// The event's name in lower case, such as "batch_end".
@@ -1846,6 +1846,322 @@ typedef struct tk_load_best_model_desc {
 /// Keeps a copy of the weights that did best, and puts them in the model when the fit is over. It
 /// then logs "best/MONITOR" and "best/batch".
 TK_API tk_callback *tk_load_best_model(tk_context *tk, const tk_load_best_model_desc *desc);
+
+// ===== api/schedules.h ===========================================================================
+// Learning-rate schedules.
+
+//
+// A schedule multiplies the base rate, which is what the optimizer has when the first fit starts.
+// Several schedules on one optimizer multiply together. Times may be in any unit.
+
+#define TK_MAX_MILESTONES 16
+
+/// What the rate does after the warm-up.
+typedef enum tk_schedule_kind {
+    TK_SCHEDULE_CONSTANT,
+    TK_SCHEDULE_LINEAR,
+    TK_SCHEDULE_COSINE,
+    TK_SCHEDULE_POLYNOMIAL,
+    TK_SCHEDULE_STEP,      ///< drops after each period, or at each milestone
+    TK_SCHEDULE_ONE_CYCLE, ///< up and down along cosines; the base rate is the peak
+    TK_SCHEDULE_PLATEAU    ///< drops when a metric no longer improves
+} tk_schedule_kind;
+
+typedef struct tk_schedule_desc {
+    tk_schedule_kind kind;
+    const char *warmup;       ///< default: none; for one-cycle, 0.3 of the length
+    const char *length;       ///< of a curve, with its warm-up; default: the run's duration
+    tk_optional start_factor; ///< where the warm-up starts; default 0, for one-cycle 1 / 25
+    tk_optional end_factor;   ///< where curves and drops end; default 0, for one-cycle 1 / 250000
+    tk_optional optimizer;    ///< its place among the trainer's, from 0; default: all of them
+    double power;             ///< of the polynomial; default 1
+
+    double factor;                             ///< of each drop; default 0.1
+    const char *period;                        ///< for steps, give this
+    const char *milestones[TK_MAX_MILESTONES]; ///< or these
+
+    const char *monitor; ///< the plateau's metric; default "eval/loss"
+    tk_goal goal;
+    tk_optional threshold; ///< a gain must be more than this share of the best; default 1e-4
+    const char *patience;  ///< default "10ep"
+    const char *cooldown;  ///< more patience after a drop, in the same unit
+} tk_schedule_desc;
+
+/// Sets the rate when a fit starts and after each batch, before other callbacks hear of either.
+TK_API tk_callback *tk_schedule(tk_context *tk, const tk_schedule_desc *desc);
+
+// ===== api/algorithms.h ==========================================================================
+// Callbacks that change how a model is trained. Times may be in any unit.
+
+typedef struct tk_label_smoothing_desc {
+    tk_optional smoothing; ///< the share of each label that all classes get; default 0.1
+} tk_label_smoothing_desc;
+
+/// Smooths the training labels of the default loss, or of tk_gpt's. With a loss that does not
+/// smooth, the fit fails.
+TK_API tk_callback *tk_label_smoothing(tk_context *tk, const tk_label_smoothing_desc *desc);
+
+typedef struct tk_mixup_desc {
+    double alpha; ///< weights come from Beta(alpha, alpha); default 0.2, for CutMix 1
+} tk_mixup_desc;
+
+typedef tk_mixup_desc tk_cutmix_desc;
+
+/// Blends each training "input" with another of its batch, and the losses against both targets.
+TK_API tk_callback *tk_mixup(tk_context *tk, const tk_mixup_desc *desc);
+
+/// Pastes a box from another image of the batch, and blends the losses by area. A target with a
+/// value for each pixel gets the same box instead.
+TK_API tk_callback *tk_cutmix(tk_context *tk, const tk_cutmix_desc *desc);
+
+typedef struct tk_cutout_desc {
+    int holes;     ///< in each image; default 1
+    double length; ///< of a hole, as a share of the height and of the width; default 0.5
+} tk_cutout_desc;
+
+/// Sets random boxes of the training images to zero.
+TK_API tk_callback *tk_cutout(tk_context *tk, const tk_cutout_desc *desc);
+
+/// What a clipping threshold limits.
+typedef enum tk_clipping_kind {
+    TK_CLIP_NORM,    ///< the joint 2-norm of all optimizers' gradients
+    TK_CLIP_VALUE,   ///< each element
+    TK_CLIP_ADAPTIVE ///< the norm of each unit's gradient, as a share of that of its weights
+} tk_clipping_kind;
+
+typedef struct tk_gradient_clipping_desc {
+    tk_clipping_kind kind;
+    double threshold; ///< default 1; if adaptive, 0.01
+} tk_gradient_clipping_desc;
+
+/// Clips the gradients before each step, and logs the norm that they had as "train/grad_norm".
+TK_API tk_callback *tk_gradient_clipping(tk_context *tk, const tk_gradient_clipping_desc *desc);
+
+typedef struct tk_ema_desc {
+    const char *half_life; ///< default "1000ba"
+    double decay;          ///< at each update, in place of a half-life
+    const char *interval;  ///< between updates; default "1ba"
+    const char *start;     ///< default: at once
+} tk_ema_desc;
+
+/// Keeps an exponential moving average of the weights. The model has it during evaluation and
+/// prediction, and after the fit. Another fit goes on from the weights that were being trained.
+TK_API tk_callback *tk_ema(tk_context *tk, const tk_ema_desc *desc);
+
+typedef struct tk_swa_desc {
+    const char *start;       ///< default "0.7dur"
+    const char *end;         ///< default "0.97dur"
+    const char *interval;    ///< between the weights that are averaged; default "1ep"
+    bool average_statistics; ///< of batch norm, which spares a pass over the training set
+} tk_swa_desc;
+
+/// Stochastic weight averaging. At `end` the model takes the mean of its weights since `start`, and
+/// its batch norm statistics are measured anew.
+TK_API tk_callback *tk_swa(tk_context *tk, const tk_swa_desc *desc);
+
+typedef struct tk_layer_freezing_desc {
+    const char *start; ///< default "0.5dur"
+    tk_optional level; ///< the share of the layers that is frozen by the run's end; default 1
+} tk_layer_freezing_desc;
+
+/// Stops training more and more layers, from the first on, but never the last. Between steps the
+/// model has only what tk_set_frozen froze.
+TK_API tk_callback *tk_layer_freezing(tk_context *tk, const tk_layer_freezing_desc *desc);
+
+// ===== api/monitors.h ============================================================================
+// Callbacks that watch the rates, the gradients, the activations and the memory of a run.
+
+/// After each batch, logs the rate of the next as "lr-OPTIMIZER/groupI". Parameters with the same
+/// lr_scale and weight decay are a group. A second optimizer of one type is "lr-SGD-1".
+TK_API tk_callback *tk_lr_monitor(tk_context *tk);
+
+/// Fails the run with TK_ERR_NUMERIC, before the weights change, if a loss is NaN. Infinity passes.
+TK_API tk_callback *tk_nan_monitor(tk_context *tk);
+
+/// Drops the model's outputs once the loss is known, so that the backward pass can use their
+/// memory. Train metrics still work, but later events find `state->outputs` empty.
+TK_API tk_callback *tk_free_outputs(tk_context *tk);
+
+typedef struct tk_optimizer_monitor_desc {
+    int batch_log_interval; ///< default 10
+    bool only_gradients;    ///< also spares the copy of the weights that measuring a step takes
+} tk_optimizer_monitor_desc;
+
+/// Logs "l2_norm/grad/global", and "l2_norm/{grad,param,update,moment}/NAME" for each parameter.
+TK_API tk_callback *tk_optimizer_monitor(tk_context *tk, const tk_optimizer_monitor_desc *desc);
+
+#define TK_MAX_MONITOR_NAMES 16
+
+typedef struct tk_activation_monitor_desc {
+    const char *interval; ///< default "25ba"; a bare number is batches
+    /// Leaves out a module if its dotted name or its type holds one of these texts.
+    const char *ignore_module_types[TK_MAX_MONITOR_NAMES];
+} tk_activation_monitor_desc;
+
+/// Logs "activations/{l2_norm,average,kurtosis,max}/MODULE_{input,output}.I" for the first
+/// microbatch of each interval. That pass fuses no layers, which can change its rounding.
+TK_API tk_callback *tk_activation_monitor(tk_context *tk, const tk_activation_monitor_desc *desc);
+
+typedef struct tk_memory_monitor_desc {
+    /// The values to log, each as "peak_reserved_mem" or, to rename it, "peak_reserved_mem=peak".
+    /// Default: all.
+    const char *memory_keys[TK_MAX_MONITOR_NAMES];
+} tk_memory_monitor_desc;
+
+/// Before each optimizer step, logs
+/// "memory/{current,peak}_{allocated,active,inactive,reserved}_mem" in gigabytes, and
+/// "memory/alloc_retries". docs/monitors.md says what each means.
+TK_API tk_callback *tk_memory_monitor(tk_context *tk, const tk_memory_monitor_desc *desc);
+
+typedef struct tk_memory_snapshot_desc {
+    tk_optional skip_batches; ///< default 1
+    const char *interval;     ///< how long to record; default "3ba"; a bare number is batches
+    int max_entries;          ///< the latest allocations and frees to keep; default 100000
+    const char *folder;       ///< default "{run_name}/torch_traces"
+    const char *filename;     ///< without an ending; default "rank{rank}.{batch}.memory_snapshot"
+    bool overwrite;           ///< accepts a folder that is not empty
+} tk_memory_snapshot_desc;
+
+/// Records which module and op each block is for, and writes that once, as ".json" and ".html".
+/// Its records come from malloc, not from the context's allocator.
+TK_API tk_callback *tk_memory_snapshot(tk_context *tk, const tk_memory_snapshot_desc *desc);
+
+typedef struct tk_oom_observer_desc {
+    int max_entries;      ///< the latest allocations and frees to keep; default 100000
+    const char *folder;   ///< default "{run_name}/torch_traces"
+    const char *filename; ///< without an ending; default "rank{rank}_oom"
+    bool overwrite;       ///< accepts a folder that is not empty
+} tk_oom_observer_desc;
+
+/// When memory runs out, writes the request that failed and the blocks that were live, as data,
+/// plots and flame graphs. Its records come from malloc, and a failure to write is only printed.
+TK_API tk_callback *tk_oom_observer(tk_context *tk, const tk_oom_observer_desc *desc);
+
+// ===== api/profile.h =============================================================================
+// Where the time goes: a profile records the ops of its context, with or without a trainer.
+
+typedef struct tk_profile tk_profile;
+
+/// The operations of all matrix products, convolutions, attention and recurrent layers so far,
+/// forward and backward: two for each multiply-add of the direct method. It needs no profile.
+TK_API double tk_flops(const tk_context *tk);
+
+typedef struct tk_profile_desc {
+    int max_spans; ///< of the trace, at 64 bytes each; default 100,000. The table has no end.
+} tk_profile_desc;
+
+/// Makes a profile that is recording. Only one of a context's profiles can be at a time.
+TK_API tk_profile *tk_profile_create(tk_context *tk, const tk_profile_desc *desc);
+
+/// Pauses the recording, or goes on with it.
+TK_API void tk_set_profiling(tk_profile *profile, bool enabled);
+
+typedef struct tk_op_stats {
+    const char *name; ///< such as "linear", "linear_backward" or "optimizer_step"
+    int64_t calls;
+    int64_t slow_calls; ///< that took a slow path
+    double seconds;     ///< without the ops within it, as are the flops
+    double flops;
+} tk_op_stats;
+
+typedef struct tk_op_table {
+    const tk_op_stats *ops; ///< the one with the most time first
+    int count;
+    double seconds; ///< of the recording, in ops or not
+} tk_op_table;
+
+/// The figures of each op so far, valid until the next call for this profile.
+TK_API tk_op_table tk_profile_ops(tk_profile *profile);
+
+/// Prints that table, with each op's share of the time and its GFLOP/s.
+TK_API void tk_print_profile(tk_profile *profile);
+
+/// The metrics report: percentiles of times and sizes, and counters such as "aten::conv2d" of the
+/// ops that took a slow path. Valid until the next call for this profile; empty after a failure.
+TK_API const char *tk_profile_report(tk_profile *profile);
+
+/// The report's values under names such as "op/linear__Percentile_50_sec", and "aten_ops_sum".
+/// Valid until the next call for this profile.
+TK_API tk_results tk_profile_tags(tk_profile *profile);
+
+/// The spans as a Chrome trace in JSON, valid like the report.
+TK_API const char *tk_profile_trace(tk_profile *profile);
+
+/// Writes that trace to a file, for Perfetto or chrome://tracing.
+TK_API void tk_save_trace(tk_profile *profile, const char *path);
+
+// ===== api/speed.h ===============================================================================
+// Callbacks that log how fast a run goes, and how long it has left.
+
+typedef enum tk_time_unit {
+    TK_IN_HOURS,
+    TK_IN_SECONDS,
+    TK_IN_MINUTES,
+    TK_IN_DAYS
+} tk_time_unit;
+
+typedef struct tk_speed_monitor_desc {
+    int window_size;   ///< the batches that a rate covers; default 100, at most 100,000
+    double peak_flops; ///< the machine's, a second; turns on "throughput/device/mfu"
+    tk_time_unit time_unit;
+} tk_speed_monitor_desc;
+
+/// Logs "time/train", "time/val" and "time/total" after each batch, and once the window is full
+/// "throughput/batches_per_sec" and the same for samples, tokens and flops.
+TK_API tk_callback *tk_speed_monitor(tk_context *tk, const tk_speed_monitor_desc *desc);
+
+typedef struct tk_runtime_estimator_desc {
+    tk_optional skip_batches; ///< the first ones, which are slower; default 1
+    tk_time_unit time_unit;
+} tk_runtime_estimator_desc;
+
+/// Logs "time/remaining_estimate" after each batch: training and evaluations at the pace so far.
+TK_API tk_callback *tk_runtime_estimator(tk_context *tk, const tk_runtime_estimator_desc *desc);
+
+// ===== api/profiler.h ============================================================================
+// The profiler, which records a profile of some of a trainer's batches.
+
+/// In batches, from the start of each epoch or from where the run was resumed: `skip_first`, and
+/// then cycles of `wait`, `warmup` and `active`.
+typedef struct tk_profiler_schedule {
+    int skip_first;
+    int wait;
+    tk_optional warmup; ///< default 1
+    int active;         ///< default 4
+    tk_optional repeat; ///< the cycles in an epoch; default 1, and 0 is endless
+} tk_profiler_schedule;
+
+typedef enum tk_profiler_action {
+    TK_PROFILER_SKIP,
+    TK_PROFILER_WARMUP, ///< it records, and throws that away
+    TK_PROFILER_ACTIVE,
+    TK_PROFILER_ACTIVE_AND_SAVE ///< the last of a cycle or of an epoch
+} tk_profiler_action;
+
+typedef struct tk_profiler_desc {
+    tk_profiler_schedule schedule;
+    const char *folder;             ///< default "{run_name}/traces"
+    const char *filename;           ///< default "ep{epoch}-ba{batch}-rank{rank}.json"
+    bool overwrite;                 ///< the folder need not be empty
+    tk_optional num_traces_to_keep; ///< besides "merged_trace.json"; default -1, which is all
+    bool no_files;
+    bool print_ops;    ///< prints each cycle's table of ops
+    bool print_report; ///< prints each cycle's metrics report
+    bool log_tags;     ///< sends the report's values to the loggers
+    int max_spans;     ///< in a cycle's trace; default 100,000
+    /// Your own trace handler, which gets each cycle's profile.
+    void (*on_trace)(tk_state *state, tk_profile *profile, void *user);
+    void *user;
+} tk_profiler_desc;
+
+/// Records events, callbacks and ops on a schedule, and writes a Chrome trace for each cycle.
+TK_API tk_callback *tk_profiler(tk_context *tk, const tk_profiler_desc *desc);
+
+/// What a profiler does with the current batch, from BEFORE_DATALOADER on.
+TK_API tk_profiler_action tk_profiler_action_of(tk_callback *profiler);
+
+/// A profiler's profile, which holds its latest cycle and lives as long as it does.
+TK_API tk_profile *tk_profile_of(tk_callback *profiler);
 
 // ===== api/config.h ==============================================================================
 // The registry, and runs built from JSON. One table of fields describes each desc.
@@ -2457,6 +2773,53 @@ TK__PRIVATE tk__block *tk__block_of(const void *memory) {
     return (tk__block *)(uintptr_t)memory - 1;
 }
 
+typedef enum tk__memory_change {
+    TK__BLOCK_MADE,      // it came from the allocator
+    TK__BLOCK_REUSED,    // it came from the pool
+    TK__BLOCK_FREED,     // it goes to the pool
+    TK__BLOCK_DISCARDED, // it goes to the allocator
+    TK__POOL_TRIMMED,
+    TK__REQUEST_RETRIED,
+    TK__REQUEST_REFUSED // and that is the context's first error
+} tk__memory_change;
+
+struct tk_module;
+struct tk_tensor;
+
+// Follows a context's blocks, and the modules that they are made for. Each function is optional.
+typedef struct tk__memory_watcher {
+    // It runs within the allocator, so it must not allocate from the context that it watches.
+    void (*notice)(void *user, tk__memory_change change, const tk__block *block, size_t size);
+    // Returns a copy of a module's name, which lasts as long as the watcher.
+    const char *(*keep_name)(void *user, const char *name);
+    // Sees each module's "input" and "output" tensors. While it is there, no layers are fused.
+    void (*inspect)(void *user, const struct tk_module *module, const char *side,
+                    const struct tk_tensor *tensors, int count);
+    void *user;
+    struct tk__memory_watcher *next;
+} tk__memory_watcher;
+
+// Adds or removes a watcher, unless that has been done already.
+TK__PRIVATE void tk__set_memory_watcher(tk_context *tk, tk__memory_watcher *watcher, bool watches) {
+    tk__memory_watcher **link = &tk->memory_watcher;
+    while (*link && *link != watcher)
+        link = &(*link)->next;
+    if (watches && !*link) {
+        watcher->next = NULL;
+        *link = watcher;
+    } else if (!watches && *link) {
+        *link = watcher->next;
+    }
+}
+
+TK__PRIVATE void tk__tell_memory_watchers(const tk_context *tk, tk__memory_change change,
+                                          const tk__block *block, size_t size) {
+    for (const tk__memory_watcher *watcher = tk->memory_watcher; watcher; watcher = watcher->next) {
+        if (watcher->notice)
+            watcher->notice(watcher->user, change, block, size);
+    }
+}
+
 // Eight classes to each doubling, so at most an eighth of a large block is unused.
 TK__PRIVATE int tk__size_class(size_t size, size_t *capacity) {
     size_t last = size > 0 ? size - 1 : 0;
@@ -2502,6 +2865,7 @@ TK__PRIVATE bool tk__trim(tk_context *tk) {
             trimmed = true;
         }
     }
+    tk__tell_memory_watchers(tk, TK__POOL_TRIMMED, NULL, 0);
     return trimmed;
 }
 
@@ -2520,6 +2884,8 @@ TK_API tk_memory_stats tk_memory(tk_context *tk) {
 }
 
 TK__PRIVATE void tk__raise_out_of_memory(tk_context *tk, size_t size) {
+    if (tk_failed(tk))
+        return;
     size_t held = tk_memory(tk).reserved;
     size_t limit = tk->heap->limit;
     if (limit != 0 && held + size > limit)
@@ -2530,13 +2896,16 @@ TK__PRIVATE void tk__raise_out_of_memory(tk_context *tk, size_t size) {
     else
         tk__raise(tk, TK_ERR_MEMORY,
                   "out of memory: the allocator refused %zu bytes, with %zu held", size, held);
+    tk__tell_memory_watchers(tk, TK__REQUEST_REFUSED, NULL, size);
 }
 
 TK__PRIVATE tk__block *tk__new_block(tk_context *tk, size_t capacity, int size_class) {
     size_t size = capacity + TK__BLOCK_OVERHEAD;
     char *allocation = (char *)tk__heap_allocate(tk->heap, size);
-    if (!allocation && tk__trim(tk))
+    if (!allocation && tk__trim(tk)) {
+        tk__tell_memory_watchers(tk, TK__REQUEST_RETRIED, NULL, size);
         allocation = (char *)tk__heap_allocate(tk->heap, size);
+    }
     if (!allocation) {
         tk__raise_out_of_memory(tk, size);
         return NULL;
@@ -2561,6 +2930,7 @@ TK__PRIVATE void *tk__allocate(tk_context *tk, int64_t count, size_t item_size) 
     size_t capacity;
     int size_class = tk__size_class(size, &capacity);
     tk__block *block = tk->free_blocks[size_class];
+    tk__memory_change change = block ? TK__BLOCK_REUSED : TK__BLOCK_MADE;
     if (block)
         tk->free_blocks[size_class] = block->next_free;
     else
@@ -2571,6 +2941,8 @@ TK__PRIVATE void *tk__allocate(tk_context *tk, int64_t count, size_t item_size) 
     tk->in_use += capacity;
     if (tk->in_use > tk->peak_in_use)
         tk->peak_in_use = tk->in_use;
+    if (tk->memory_watcher)
+        tk__tell_memory_watchers(tk, change, block, capacity);
     tk__allow(block + 1, size);
     return block + 1;
 }
@@ -2613,6 +2985,8 @@ TK__PRIVATE void tk__free(tk_context *tk, const void *memory) {
     if (--block->references > 0)
         return;
     tk->in_use -= block->capacity;
+    if (tk->memory_watcher)
+        tk__tell_memory_watchers(tk, TK__BLOCK_FREED, block, block->capacity);
     tk__forbid(memory, block->capacity);
     block->next_free = tk->free_blocks[block->size_class];
     tk->free_blocks[block->size_class] = block;
@@ -2622,8 +2996,10 @@ TK__PRIVATE void tk__free(tk_context *tk, const void *memory) {
 TK__PRIVATE void tk__discard(tk_context *tk, const void *memory) {
     if (!memory)
         return;
-    tk->in_use -= tk__block_of(memory)->capacity;
-    tk__heap_release(tk->heap, tk__block_of(memory));
+    tk__block *block = tk__block_of(memory);
+    tk->in_use -= block->capacity;
+    tk__tell_memory_watchers(tk, TK__BLOCK_DISCARDED, block, block->capacity);
+    tk__heap_release(tk->heap, block);
 }
 
 // Makes room for item number `used` in a growing array. Returns the array, which may have moved,
@@ -4715,6 +5091,123 @@ TK__PRIVATE void tk__write_safetensors_header(tk_context *tk, tk__output *output
 // that form, so none is copied to make it so. Each task keeps a block of B in the L2 cache,
 // packed tile by tile, and runs strips of six rows of A across it.
 
+// ===== base/op_watcher.h =========================================================================
+// What the ops tell a profile. While there is none, each function here is one branch.
+
+//
+// Ops may return early, so nothing here waits for an end. A forward op holds no other, and the
+// watcher remembers just the last that began. All that can hold ops is timed by a stopwatch on
+// the caller's stack. Either way the profile hears only of finished work, and that always nests.
+
+typedef enum tk__slow_path {
+    TK__SLOW_LAYOUT_CHANGE,
+    TK__SLOW_SHORT_RUNS,
+    TK__SLOW_GROUP_BY_GROUP,
+    TK__SLOW_REPEATED_OPERAND,
+    TK__SLOW_NO_WINOGRAD,
+    TK__SLOW_IDLE_THREADS,
+    TK__SLOW_PLAIN_C,
+    TK__SLOW_PATHS
+} tk__slow_path;
+
+// Times are in nanoseconds on the watcher's clock.
+typedef struct tk__stopwatch {
+    const struct tk__op_watcher *watcher; // NULL unless it runs
+    int64_t start;
+    int64_t claimed_time; // the watcher's, at the start
+    double unclaimed_flops;
+    unsigned outer_slow_paths;
+} tk__stopwatch;
+
+typedef struct tk__finished_op {
+    const char *name;
+    bool is_backward;
+    int64_t start;
+    int64_t end;
+    int64_t self_time; // without the ops within it, as are the flops
+    double flops;
+    unsigned slow_paths; // a bit for each
+} tk__finished_op;
+
+typedef struct tk__op_watcher {
+    void (*notice)(void *user, const tk__finished_op *op);
+    void *user;
+    double origin; // the tk_seconds at which its clock read zero
+    int64_t now;
+    int64_t since;        // it has watched without a break from this time on
+    int64_t claimed_time; // by finished ops, so what it gains during an op is not that op's own
+    double claimed_flops;
+    unsigned slow_paths; // of the innermost op
+
+    // The forward op that began last, and the start of its scope.
+    tk__stopwatch forward;
+    const char *forward_name;
+    uint64_t forward_scope;
+} tk__op_watcher;
+
+// No two readings are the same, even on a coarse clock or one that is set back.
+TK__PRIVATE int64_t tk__read_watcher_clock(tk__op_watcher *watcher) {
+    watcher->now = tk__max((int64_t)((tk_seconds() - watcher->origin) * 1e9), watcher->now + 1);
+    return watcher->now;
+}
+
+static inline void tk__take_slow_path(tk_context *tk, tk__slow_path path) {
+    if (tk->op_watcher)
+        tk->op_watcher->slow_paths |= 1u << path;
+}
+
+TK__PRIVATE void tk__start_stopwatch(tk_context *tk, tk__stopwatch *stopwatch) {
+    tk__op_watcher *watcher = tk->op_watcher;
+    stopwatch->watcher = watcher;
+    if (!watcher)
+        return;
+    stopwatch->claimed_time = watcher->claimed_time;
+    stopwatch->unclaimed_flops = tk->flops - watcher->claimed_flops;
+    stopwatch->outer_slow_paths = watcher->slow_paths;
+    stopwatch->start = tk__read_watcher_clock(watcher);
+    watcher->slow_paths = 0;
+    watcher->forward_name = NULL;
+}
+
+// An op that failed, or was watched only in part, is left out.
+TK__PRIVATE void tk__stop_stopwatch(tk_context *tk, const tk__stopwatch *stopwatch,
+                                    const char *name, bool is_backward) {
+    tk__op_watcher *watcher = tk->op_watcher;
+    if (!watcher || stopwatch->watcher != watcher || stopwatch->start < watcher->since)
+        return;
+    tk__finished_op op;
+    op.name = name;
+    op.is_backward = is_backward;
+    op.start = stopwatch->start;
+    op.end = tk__read_watcher_clock(watcher);
+    op.self_time = op.end - op.start - (watcher->claimed_time - stopwatch->claimed_time);
+    op.flops = tk->flops - watcher->claimed_flops - stopwatch->unclaimed_flops;
+    op.slow_paths = watcher->slow_paths;
+    if (op.flops > 0 && tk->isa == TK_ISA_SCALAR)
+        op.slow_paths |= 1u << TK__SLOW_PLAIN_C;
+    watcher->claimed_time += op.self_time;
+    watcher->claimed_flops += op.flops;
+    watcher->slow_paths = stopwatch->outer_slow_paths;
+    watcher->forward_name = NULL;
+    if (tk->error == TK_ERR_NONE)
+        watcher->notice(watcher->user, &op);
+}
+
+// `name` must last until the op ends.
+TK__PRIVATE void tk__watch_forward_op(tk_context *tk, const char *name, uint64_t scope) {
+    if (!tk || !tk->op_watcher)
+        return;
+    tk__start_stopwatch(tk, &tk->op_watcher->forward);
+    tk->op_watcher->forward_name = name;
+    tk->op_watcher->forward_scope = scope;
+}
+
+TK__PRIVATE void tk__finish_forward_op(tk_context *tk, uint64_t scope) {
+    const tk__op_watcher *watcher = tk ? tk->op_watcher : NULL;
+    if (watcher && watcher->forward_name && watcher->forward_scope == scope)
+        tk__stop_stopwatch(tk, &watcher->forward, watcher->forward_name, false);
+}
+
 // ===== kernels/arguments/elementwise.h ===========================================================
 // The kinds of elementwise loops.
 
@@ -5441,6 +5934,59 @@ TK__KERNEL void tk__isa(depthwise_sums)(const tk__depthwise_strip *strip) {
         tk__isa(depthwise_tile)(strip, c, 2, TK__LANES);
     for (; c < strip->channels; c += TK__LANES)
         tk__isa(depthwise_tile)(strip, c, 1, strip->channels - c);
+}
+
+// ===== kernels/simd/dots.h =======================================================================
+// Dot products between a few rows and many: the inner loop of kernels/thin_product.h.
+// Adds `left` more of the depth, a vector at most, from `k` on.
+
+TK__INLINE void tk__isa(dot_step)(tk__vec sums[TK__TILE_VECTORS][TK__TILE_ROWS], const float *x,
+                                  const float *const *w, int64_t depth, int64_t k, int64_t left,
+                                  int rows) {
+    tk__vec inputs[TK__TILE_VECTORS];
+    TK__UNROLL
+    for (int r = 0; r < rows; r++)
+        inputs[r] = tk__vget(x + r * depth + k, left);
+    TK__UNROLL
+    for (int j = 0; j < TK__TILE_ROWS; j++) {
+        tk__vec weight = tk__vget(w[j] + k, left);
+        TK__UNROLL
+        for (int r = 0; r < rows; r++)
+            sums[r][j] = tk__vfma(inputs[r], weight, sums[r][j]);
+    }
+}
+
+// out[r][j] = x[r] . w[j]. The lanes run along the depth, and are added up at the end.
+TK__INLINE void tk__isa(dot_tile)(float *out, const float *x, const float *const *w, int64_t depth,
+                                  int rows) {
+    tk__vec sums[TK__TILE_VECTORS][TK__TILE_ROWS];
+    TK__UNROLL
+    for (int r = 0; r < rows; r++) {
+        TK__UNROLL
+        for (int j = 0; j < TK__TILE_ROWS; j++)
+            sums[r][j] = tk__vset(0.0f);
+    }
+    int64_t k = 0;
+    for (; k + TK__LANES <= depth; k += TK__LANES)
+        tk__isa(dot_step)(sums, x, w, depth, k, TK__LANES, rows);
+    if (k < depth)
+        tk__isa(dot_step)(sums, x, w, depth, k, depth - k, rows);
+    TK__UNROLL
+    for (int r = 0; r < rows; r++) {
+        TK__UNROLL
+        for (int j = 0; j < TK__TILE_ROWS; j++)
+            out[r * TK__TILE_ROWS + j] = tk__vsum(sums[r][j]);
+    }
+}
+
+// out [rows, TK__TILE_ROWS] = x [rows, depth] times each of the rows `w`.
+TK__KERNEL void tk__isa(dot_strip)(float *out, const float *x, const float *const *w, int64_t rows,
+                                   int64_t depth) {
+    int64_t r = 0;
+    for (; r + TK__TILE_VECTORS <= rows; r += TK__TILE_VECTORS)
+        tk__isa(dot_tile)(out + r * TK__TILE_ROWS, x + r * depth, w, depth, TK__TILE_VECTORS);
+    for (; r < rows; r++)
+        tk__isa(dot_tile)(out + r * TK__TILE_ROWS, x + r * depth, w, depth, 1);
 }
 
 // ===== kernels/simd/elementwise.h ================================================================
@@ -6966,6 +7512,59 @@ TK__KERNEL void tk__isa(depthwise_sums)(const tk__depthwise_strip *strip) {
         tk__isa(depthwise_tile)(strip, c, 1, strip->channels - c);
 }
 
+// ===== kernels/simd/dots.h =======================================================================
+// Dot products between a few rows and many: the inner loop of kernels/thin_product.h.
+// Adds `left` more of the depth, a vector at most, from `k` on.
+
+TK__INLINE void tk__isa(dot_step)(tk__vec sums[TK__TILE_VECTORS][TK__TILE_ROWS], const float *x,
+                                  const float *const *w, int64_t depth, int64_t k, int64_t left,
+                                  int rows) {
+    tk__vec inputs[TK__TILE_VECTORS];
+    TK__UNROLL
+    for (int r = 0; r < rows; r++)
+        inputs[r] = tk__vget(x + r * depth + k, left);
+    TK__UNROLL
+    for (int j = 0; j < TK__TILE_ROWS; j++) {
+        tk__vec weight = tk__vget(w[j] + k, left);
+        TK__UNROLL
+        for (int r = 0; r < rows; r++)
+            sums[r][j] = tk__vfma(inputs[r], weight, sums[r][j]);
+    }
+}
+
+// out[r][j] = x[r] . w[j]. The lanes run along the depth, and are added up at the end.
+TK__INLINE void tk__isa(dot_tile)(float *out, const float *x, const float *const *w, int64_t depth,
+                                  int rows) {
+    tk__vec sums[TK__TILE_VECTORS][TK__TILE_ROWS];
+    TK__UNROLL
+    for (int r = 0; r < rows; r++) {
+        TK__UNROLL
+        for (int j = 0; j < TK__TILE_ROWS; j++)
+            sums[r][j] = tk__vset(0.0f);
+    }
+    int64_t k = 0;
+    for (; k + TK__LANES <= depth; k += TK__LANES)
+        tk__isa(dot_step)(sums, x, w, depth, k, TK__LANES, rows);
+    if (k < depth)
+        tk__isa(dot_step)(sums, x, w, depth, k, depth - k, rows);
+    TK__UNROLL
+    for (int r = 0; r < rows; r++) {
+        TK__UNROLL
+        for (int j = 0; j < TK__TILE_ROWS; j++)
+            out[r * TK__TILE_ROWS + j] = tk__vsum(sums[r][j]);
+    }
+}
+
+// out [rows, TK__TILE_ROWS] = x [rows, depth] times each of the rows `w`.
+TK__KERNEL void tk__isa(dot_strip)(float *out, const float *x, const float *const *w, int64_t rows,
+                                   int64_t depth) {
+    int64_t r = 0;
+    for (; r + TK__TILE_VECTORS <= rows; r += TK__TILE_VECTORS)
+        tk__isa(dot_tile)(out + r * TK__TILE_ROWS, x + r * depth, w, depth, TK__TILE_VECTORS);
+    for (; r < rows; r++)
+        tk__isa(dot_tile)(out + r * TK__TILE_ROWS, x + r * depth, w, depth, 1);
+}
+
 // ===== kernels/simd/elementwise.h ================================================================
 // Arithmetic, activations, functions and dropout over runs of floats. A result may overwrite an
 // input.
@@ -8361,6 +8960,59 @@ TK__KERNEL void tk__isa(depthwise_sums)(const tk__depthwise_strip *strip) {
         tk__isa(depthwise_tile)(strip, c, 1, strip->channels - c);
 }
 
+// ===== kernels/simd/dots.h =======================================================================
+// Dot products between a few rows and many: the inner loop of kernels/thin_product.h.
+// Adds `left` more of the depth, a vector at most, from `k` on.
+
+TK__INLINE void tk__isa(dot_step)(tk__vec sums[TK__TILE_VECTORS][TK__TILE_ROWS], const float *x,
+                                  const float *const *w, int64_t depth, int64_t k, int64_t left,
+                                  int rows) {
+    tk__vec inputs[TK__TILE_VECTORS];
+    TK__UNROLL
+    for (int r = 0; r < rows; r++)
+        inputs[r] = tk__vget(x + r * depth + k, left);
+    TK__UNROLL
+    for (int j = 0; j < TK__TILE_ROWS; j++) {
+        tk__vec weight = tk__vget(w[j] + k, left);
+        TK__UNROLL
+        for (int r = 0; r < rows; r++)
+            sums[r][j] = tk__vfma(inputs[r], weight, sums[r][j]);
+    }
+}
+
+// out[r][j] = x[r] . w[j]. The lanes run along the depth, and are added up at the end.
+TK__INLINE void tk__isa(dot_tile)(float *out, const float *x, const float *const *w, int64_t depth,
+                                  int rows) {
+    tk__vec sums[TK__TILE_VECTORS][TK__TILE_ROWS];
+    TK__UNROLL
+    for (int r = 0; r < rows; r++) {
+        TK__UNROLL
+        for (int j = 0; j < TK__TILE_ROWS; j++)
+            sums[r][j] = tk__vset(0.0f);
+    }
+    int64_t k = 0;
+    for (; k + TK__LANES <= depth; k += TK__LANES)
+        tk__isa(dot_step)(sums, x, w, depth, k, TK__LANES, rows);
+    if (k < depth)
+        tk__isa(dot_step)(sums, x, w, depth, k, depth - k, rows);
+    TK__UNROLL
+    for (int r = 0; r < rows; r++) {
+        TK__UNROLL
+        for (int j = 0; j < TK__TILE_ROWS; j++)
+            out[r * TK__TILE_ROWS + j] = tk__vsum(sums[r][j]);
+    }
+}
+
+// out [rows, TK__TILE_ROWS] = x [rows, depth] times each of the rows `w`.
+TK__KERNEL void tk__isa(dot_strip)(float *out, const float *x, const float *const *w, int64_t rows,
+                                   int64_t depth) {
+    int64_t r = 0;
+    for (; r + TK__TILE_VECTORS <= rows; r += TK__TILE_VECTORS)
+        tk__isa(dot_tile)(out + r * TK__TILE_ROWS, x + r * depth, w, depth, TK__TILE_VECTORS);
+    for (; r < rows; r++)
+        tk__isa(dot_tile)(out + r * TK__TILE_ROWS, x + r * depth, w, depth, 1);
+}
+
 // ===== kernels/simd/elementwise.h ================================================================
 // Arithmetic, activations, functions and dropout over runs of floats. A result may overwrite an
 // input.
@@ -9497,6 +10149,7 @@ TK__TASK(tk__argmax_task, tk__argmax_job) {
 TK__PRIVATE void tk__argmax_kernel(tk_context *tk, int32_t *indices, const float *x, int64_t outer,
                                    int64_t length, int64_t inner) {
     tk__argmax_job job = {indices, x, length, inner};
+    tk__take_slow_path(tk, TK__SLOW_PLAIN_C);
     tk__parallel(tk, outer * inner, tk__grain(length), tk__argmax_task, &job);
 }
 
@@ -9906,6 +10559,13 @@ TK__PRIVATE void tk__gemm_kernel(tk_context *tk, const tk__gemm *gemm) {
     tk__parallel(tk, tasks, grain, tk__gemm_task, &plan);
     tk__sum_kernel(tk, gemm->out.c, pieces, 1, plan.pieces + gemm->accumulates, size);
     tk__free(tk, pieces);
+}
+
+// For a product that is just what the op asks for. Convolutions count their own.
+TK__PRIVATE void tk__counted_gemm(tk_context *tk, const tk__gemm *gemm) {
+    tk->flops += 2 * (double)tk__axis_length(&gemm->a_rows) * (double)gemm->columns *
+                 (double)tk__axis_length(&gemm->a_depth) * (double)(gemm->extra_batches + 1);
+    tk__gemm_kernel(tk, gemm);
 }
 
 #define TK__KEY_BLOCK (16 * TK__TILE_ROWS)
@@ -10701,6 +11361,11 @@ TK__PRIVATE int64_t tk__last_stride(const tk__walk *walk, int array) {
     return walk->strides[array].dims[walk->shape.rank - 1];
 }
 
+// Each run along the last axis costs a tk__locate, which short ones do not pay back.
+TK__PRIVATE bool tk__has_short_runs(const tk__walk *walk) {
+    return walk->shape.dims[walk->shape.rank - 1] < 16 && tk__count(&walk->shape) >= 4096;
+}
+
 typedef struct tk__arithmetic_job {
     const tk_context *tk;
     tk__arithmetic op;
@@ -10730,6 +11395,8 @@ TK__PRIVATE void tk__broadcast_kernel(tk_context *tk, tk__arithmetic op, float *
     tk_shape a_strides = tk__strides(a_shape);
     tk_shape b_strides = tk__strides(b_shape);
     tk__arithmetic_job job = {tk, op, out, a, b, tk__plan_walk(shape, &a_strides, &b_strides)};
+    if (tk->op_watcher && tk__has_short_runs(&job.walk))
+        tk__take_slow_path(tk, TK__SLOW_SHORT_RUNS);
     tk__parallel(tk, tk__count(shape), 2 * TK__GRAIN, tk__arithmetic_task, &job);
 }
 
@@ -11255,6 +11922,18 @@ TK__PRIVATE bool tk__has_multiplier(const tk__window *window, int64_t outputs) {
     return window->groups > 1 && window->channels == window->groups && outputs > window->groups;
 }
 
+TK__PRIVATE void tk__note_slow_convolution(tk_context *tk, const tk__window *window,
+                                           int64_t outputs) {
+    if (tk__has_multiplier(window, outputs))
+        tk__take_slow_path(tk, TK__SLOW_REPEATED_OPERAND);
+    // Only where a few channels less would take it: an image's three colours never could.
+    tk__window rounded = *window;
+    rounded.channels -= rounded.channels % 16;
+    if (!tk__takes_winograd(window, outputs) &&
+        tk__takes_winograd(&rounded, outputs - outputs % 16))
+        tk__take_slow_path(tk, TK__SLOW_NO_WINOGRAD);
+}
+
 TK__PRIVATE tk__window tk__depthwise_window(const tk__window *window, int64_t channels) {
     tk__window result = *window;
     result.channels = channels;
@@ -11291,6 +11970,8 @@ TK__PRIVATE void tk__run_groups(tk_context *tk, const tk__gemm *gemm, int64_t gr
         tk__depthwise_kernel(tk, gemm, groups);
         return;
     }
+    if (groups > 1)
+        tk__take_slow_path(tk, TK__SLOW_GROUP_BY_GROUP);
     for (int64_t group = 0; group < groups && !tk_failed(tk); group++) {
         tk__gemm moved = *gemm;
         moved.a += group * a_step;
@@ -11855,6 +12536,7 @@ typedef struct tk__tensor {
 // One op on the tape. The op's settings follow it in memory.
 typedef struct tk__node {
     const char *op;
+    const char *title; // in profiles, if `op` does not say enough
     const char *layer; // see tk_context
     void (*backward)(tk_context *tk, struct tk__node *node);
     void (*release)(tk_context *tk, struct tk__node *node); // frees what the settings hold, if any
@@ -12305,7 +12987,10 @@ TK__PRIVATE void tk__run_node(tk_context *tk, tk__node *node) {
     const char *outer_layer = tk->layer;
     tk->backward_op = node->op;
     tk->layer = node->layer;
+    tk__stopwatch stopwatch = TK__ZERO;
+    tk__start_stopwatch(tk, &stopwatch);
     node->backward(tk, node);
+    tk__stop_stopwatch(tk, &stopwatch, tk__text_or(node->title, node->op), true);
     tk->backward_op = outer_op;
     tk->layer = outer_layer;
 }
@@ -12385,7 +13070,9 @@ TK__PRIVATE tk__tensor *tk__view(tk_context *tk, tk__tensor *x, tk_shape shape, 
 // make but the result is dropped at the end.
 TK__PRIVATE tk_scope tk__op_begin(tk_context *tk, const char *name) {
     tk__enter(tk, name);
-    return tk_scope_begin(tk);
+    tk_scope op = tk_scope_begin(tk);
+    tk__watch_forward_op(tk, name, op.first);
+    return op;
 }
 
 TK__PRIVATE tk_tensor tk__op_end(tk_context *tk, tk_scope op, tk__tensor *result) {
@@ -12394,6 +13081,7 @@ TK__PRIVATE tk_tensor tk__op_end(tk_context *tk, tk_scope op, tk__tensor *result
     if (result && tk->detect_nan && !tk_failed(tk) && result->dtype == TK_DTYPE_F32 &&
         tk__holds_nan(tk__values(result), tk__numel(result)))
         tk__raise(tk, TK_ERR_NUMERIC, "the result %s holds a NaN", tk__shape_of(result).text);
+    tk__finish_forward_op(tk, op.first);
     if (tk_failed(tk)) {
         tk_scope_end(tk, op);
         return TK_NO_TENSOR;
@@ -12413,6 +13101,7 @@ TK__PRIVATE void tk__rearrange_backward(tk_context *tk, tk__node *node) {
     tk_shape shape = tk__stored_shape(node->output);
     tk_axes back = tk__inverse_order(TK__SETTINGS(tk_axes, node));
     tk__walk walk = tk__plan_permutation(&shape, &back);
+    tk__take_slow_path(tk, TK__SLOW_LAYOUT_CHANGE);
     tk__permute_kernel(tk, dx, node->grad, &walk);
     tk__give_gradient(tk, node, 0, dx);
 }
@@ -12435,6 +13124,7 @@ TK__PRIVATE tk__tensor *tk__rearrange(tk_context *tk, tk__tensor *x, tk_axes ord
     tk__tensor *y = tk__new_tensor(tk, x->dtype, shape, layout);
     if (!y)
         return NULL;
+    tk__take_slow_path(tk, TK__SLOW_LAYOUT_CHANGE);
     tk__permute_kernel(tk, y->data, x->data, &walk);
     tk__record(tk, tk__rearrange_backward, y, &x, 1, &stored, sizeof stored);
     return y;
@@ -13590,6 +14280,7 @@ TK__PRIVATE void tk__compare_kernel(tk_context *tk, tk_comparison comparison, tk
                            a,
                            b,
                            tk__plan_walk(&shapes[0], &a_strides, &b_strides)};
+    tk__take_slow_path(tk, TK__SLOW_PLAIN_C);
     tk__parallel(tk, tk__count(&shapes[0]), TK__GRAIN / 2, tk__compare_task, &job);
 }
 
@@ -13965,6 +14656,61 @@ TK_API tk_tensor tk_where(tk_context *tk, tk_tensor condition, tk_tensor a, tk_t
     return tk__op_end(tk, op, tk__combine(tk, TK__ADD, first, second));
 }
 
+// ===== kernels/thin_product.h ====================================================================
+// x [rows, depth] times the transpose of w [columns, depth], for a few rows: a linear layer on a
+// small batch. The GEMM would spend more on transposing w than on the product, so each element is a
+// dot product instead. Threads share out the rows of w, as they do in its gradient and its update.
+
+#define TK__THIN_ROWS 32
+
+typedef struct tk__thin_product {
+    const tk_context *tk;
+    const float *x;
+    const float *w;
+    tk__product_output out;
+    int64_t rows;
+    int64_t columns;
+    int64_t depth;
+} tk__thin_product;
+
+// Adding up the lanes needs depth to pay for it. More rows pay for the transposition, unless w is a
+// single tile, which each thread would transpose for itself.
+TK__PRIVATE bool tk__is_thin(const tk__thin_product *job) {
+    int64_t most_rows =
+        job->columns <= tk__simd(job->tk, tile_columns) ? TK__THIN_ROWS : tk__simd(job->tk, lanes);
+    return job->rows > 0 && job->rows <= most_rows && job->depth >= 16 * job->rows;
+}
+
+TK__TASK(tk__thin_product_task, tk__thin_product) {
+    const tk__product_output *out = &job->out;
+    int64_t first = begin * TK__TILE_ROWS;
+    int64_t last = tk__min(end * TK__TILE_ROWS, job->columns);
+    for (int64_t column = first; column < last; column += TK__TILE_ROWS) {
+        const float *w[TK__TILE_ROWS];
+        float dots[TK__THIN_ROWS][TK__TILE_ROWS];
+        for (int64_t j = 0; j < TK__TILE_ROWS; j++)
+            w[j] = job->w + tk__min(column + j, last - 1) * job->depth;
+        tk__simd(job->tk, dot_strip)(dots[0], job->x, w, job->rows, job->depth);
+        for (int64_t j = column; j < tk__min(column + TK__TILE_ROWS, last); j++) {
+            float bias = out->bias ? out->bias[j] : 0;
+            for (int64_t r = 0; r < job->rows; r++)
+                out->c[r * job->columns + j] = dots[r][j - column] + bias;
+        }
+    }
+    for (int64_t at = first; out->activated && at < job->rows * job->columns; at += job->columns)
+        tk__simd(job->tk, activate)(out->activation, out->activated + at, out->c + at,
+                                    last - first);
+}
+
+// Neighbouring tasks write to the same cache lines of the result, so there is one for each thread.
+TK__PRIVATE void tk__thin_product_kernel(tk_context *tk, const tk__thin_product *job) {
+    tk->flops += 2 * (double)job->rows * (double)job->columns * (double)job->depth;
+    int64_t strips = tk__ceil_div(job->columns, TK__TILE_ROWS);
+    int64_t worth =
+        tk__ceil_div(TK__TASK_PRODUCTS, TK__TILE_ROWS * tk__max(job->rows, 4) * job->depth);
+    tk__parallel(tk, strips, tk__max(worth, strips / tk->threads), tk__thin_product_task, job);
+}
+
 // ===== tensor/linear.h ===========================================================================
 // The product behind tk_matmul and tk_linear, and the bias and activation that a product can take
 // on.
@@ -14056,7 +14802,7 @@ TK__PRIVATE void tk__give_product(tk_context *tk, const tk__node *node, int inpu
     gemm.extra_batches = TK__SETTINGS(tk__product, node)->batches - 1;
     gemm.out.c = tk__gradient_to_add_to(tk, node, input, &gemm.accumulates);
     if (gemm.out.c)
-        tk__gemm_kernel(tk, &gemm);
+        tk__counted_gemm(tk, &gemm);
     tk__finish_gradient(tk, node, input, gemm.out.c, gemm.accumulates);
 }
 
@@ -14092,8 +14838,13 @@ TK__PRIVATE tk__tensor *tk__multiply(tk_context *tk, const tk__product *p,
     gemm.extra_batches = p->batches - 1;
     tk__node *node = tk__record(tk, tk__product_backward, y, inputs, 3, p, sizeof *p);
     gemm.out = tk__prepare_product(tk, node, p->epilogue, y, inputs);
-    if (!tk_failed(tk))
-        tk__gemm_kernel(tk, &gemm);
+    if (tk_failed(tk))
+        return y;
+    tk__thin_product thin = {tk, gemm.a, gemm.b, gemm.out, p->rows, p->columns, p->depth};
+    if (p->b_transposed && !p->a_transposed && p->batches == 1 && tk__is_thin(&thin))
+        tk__thin_product_kernel(tk, &thin);
+    else
+        tk__counted_gemm(tk, &gemm);
     return y;
 }
 
@@ -14256,6 +15007,16 @@ TK__PRIVATE bool tk__plan_conv(tk_context *tk, const tk__conv_options *options, 
     return tk__check_shape(tk, &largest);
 }
 
+// The output and each gradient take as many products, by the direct method.
+TK__PRIVATE void tk__count_convolution(tk_context *tk, const tk__conv *conv) {
+    const tk__window *window = &conv->window;
+    int64_t pixels = window->images * window->y.output * window->x.output;
+    int64_t patch = window->y.kernel * window->x.kernel * (window->channels / window->groups);
+    tk->flops += 2 * (double)pixels * (double)patch * (double)conv->outputs;
+    if (tk->op_watcher)
+        tk__note_slow_convolution(tk, window, conv->outputs);
+}
+
 TK__PRIVATE void tk__conv_backward(tk_context *tk, tk__node *node) {
     const tk__conv *conv = TK__SETTINGS(tk__conv, node);
     const tk__window *window = &conv->window;
@@ -14268,6 +15029,8 @@ TK__PRIVATE void tk__conv_backward(tk_context *tk, tk__node *node) {
     const float *dy = node->grad;
 
     float *d_filters = tk__new_gradient(tk, node, TK__RIGHT);
+    if (d_filters)
+        tk__count_convolution(tk, conv);
     if (d_filters && conv->is_transposed)
         tk__conv_filter_gradient(tk, window, d_filters, dy, x, conv->outputs);
     else if (d_filters)
@@ -14276,6 +15039,8 @@ TK__PRIVATE void tk__conv_backward(tk_context *tk, tk__node *node) {
 
     float *dx = tk__new_gradient(tk, node, TK__LEFT);
     tk__product_output out = tk__bare_output(dx);
+    if (dx)
+        tk__count_convolution(tk, conv);
     if (dx && conv->is_transposed)
         tk__conv_kernel(tk, window, &out, dy, filters, conv->outputs);
     else if (dx)
@@ -14304,6 +15069,7 @@ TK__PRIVATE tk__tensor *tk__convolve(tk_context *tk, const tk__conv *conv, tk__t
         return NULL;
     const float *images = tk__values(inputs[TK__LEFT]);
     const float *filters = tk__values(inputs[TK__RIGHT]);
+    tk__count_convolution(tk, conv);
     if (conv->is_transposed) {
         tk__conv_input_gradient(tk, window, out.c, filters, images, conv->outputs);
         tk__finish_product(tk, &out, tk__input_pixels(window), window->channels);
@@ -15059,6 +15825,7 @@ TK_API tk_tensor tk_custom_op(tk_context *tk, const tk_op_desc *desc) {
     if (tk_failed(tk) || !tk__check_given(tk, options.forward != NULL, "the forward function") ||
         !tk__copy_name(tk, custom.name, tk__text_or(options.name, "your op")))
         return TK_NO_TENSOR;
+    tk__watch_forward_op(tk, custom.name, op.first);
     tk__tensor *inputs[TK_MAX_OP_INPUTS] = {NULL};
     tk__gather_custom_inputs(tk, &options, inputs, &custom.call);
     tk__tensor *y = tk__new_tensor(tk, TK_DTYPE_F32, options.shape, TK__ROW_MAJOR);
@@ -15466,8 +16233,10 @@ TK__PRIVATE tk_shape tk__with_matrix_axes(tk_shape batch, int64_t rows, int64_t 
 // Repeats the matrices of `x` to fill the batch. Multiplying by ones does that, gradient and all.
 TK__PRIVATE tk__tensor *tk__fill_batch_axes(tk_context *tk, tk__tensor *x, tk_shape batch) {
     tk_shape own = tk__batch_axes(x);
-    if (tk__count(&own) != tk__count(&batch))
+    if (tk__count(&own) != tk__count(&batch)) {
+        tk__take_slow_path(tk, TK__SLOW_REPEATED_OPERAND);
         x = tk__combine(tk, TK__MUL, x, tk__full(tk, tk__with_matrix_axes(batch, 1, 1), 1));
+    }
     return tk__row_major(tk, x);
 }
 
@@ -15594,6 +16363,12 @@ enum {
     TK__ATTENTION_INPUTS
 };
 
+// Counts products with an entry for every score, seen or masked, whose depths add up to `depth`.
+TK__PRIVATE void tk__count_attention(tk_context *tk, const tk__attention *job, int64_t depth) {
+    tk->flops +=
+        2 * (double)(job->batches * job->heads * job->queries) * (double)job->keys * (double)depth;
+}
+
 TK__PRIVATE void tk__attention_backward(tk_context *tk, tk__node *node) {
     tk__attention job = *TK__SETTINGS(tk__attention, node);
     job.d_output = node->grad;
@@ -15602,6 +16377,8 @@ TK__PRIVATE void tk__attention_backward(tk_context *tk, tk__node *node) {
     job.d_value = tk__new_gradient(tk, node, TK__VALUE);
     if (node->wants_grad[TK__SCORE_BIAS])
         job.d_bias = TK__NEW(tk, float, tk__numel(node->inputs[TK__SCORE_BIAS]));
+    // The scores again, dQ and dK; then dP and dV.
+    tk__count_attention(tk, &job, 3 * job.width + 2 * job.value_width);
     if (!tk_failed(tk))
         tk__attention_backward_kernel(tk, &job);
     float *grads[] = {job.d_query, job.d_key, job.d_value, job.d_bias};
@@ -15684,6 +16461,7 @@ TK__PRIVATE tk__tensor *tk__run_attention(tk_context *tk, tk__attention *job,
     job->output = tk__values(y);
     if (job->dropout > 0)
         job->dropout_key = tk__next_key(tk, TK__STREAM_OPS);
+    tk__count_attention(tk, job, job->width + job->value_width);
     tk__attention_kernel(tk, job);
     tk__node *node =
         tk__record(tk, tk__attention_backward, y, inputs, TK__ATTENTION_INPUTS, job, sizeof *job);
@@ -16203,6 +16981,11 @@ struct tk_module {
 
 // Whether the layer's own output may be skipped. The search for a NaN needs each op on its own.
 TK__PRIVATE bool tk__is_unwatched(const tk_module *layer) {
+    for (const tk__memory_watcher *watcher = layer->object.tk->memory_watcher; watcher;
+         watcher = watcher->next) {
+        if (watcher->inspect)
+            return false;
+    }
     return layer->observers == 0 && !layer->forward_checkpointed && !layer->object.tk->detect_nan;
 }
 
@@ -16400,6 +17183,29 @@ TK__PRIVATE tk__text tk__path_of(const tk_module *module) {
     return path;
 }
 
+// A module runs between this and tk__leave_module, so that watchers know of it. Returns the name of
+// the module around it.
+TK__PRIVATE const char *tk__enter_module(tk_context *tk, const tk_module *module,
+                                         const tk_tensor *inputs, int count) {
+    const char *outer = tk->layer;
+    for (const tk__memory_watcher *watcher = tk->memory_watcher; watcher; watcher = watcher->next) {
+        if (watcher->keep_name)
+            tk->layer = watcher->keep_name(watcher->user, tk__path_of(module).text);
+        if (watcher->inspect)
+            watcher->inspect(watcher->user, module, "input", inputs, count);
+    }
+    return outer;
+}
+
+TK__PRIVATE void tk__leave_module(tk_context *tk, const tk_module *module, const char *outer,
+                                  const tk_tensor *outputs, int count) {
+    for (const tk__memory_watcher *watcher = tk->memory_watcher; watcher; watcher = watcher->next) {
+        if (watcher->inspect)
+            watcher->inspect(watcher->user, module, "output", outputs, count);
+    }
+    tk->layer = outer;
+}
+
 // The innermost module that a failure passes adds its name to the message.
 TK__PRIVATE void tk__blame(tk_context *tk, const tk_module *module) {
     if (!tk_failed(tk) || tk->error_has_layer)
@@ -16457,11 +17263,13 @@ TK_API tk_tensor tk_forward(tk_module *module, tk_tensor input) {
     if (!tk || !tk__check_has_forward(tk, module))
         return TK_NO_TENSOR;
     tk_scope scope = tk_scope_begin(tk);
+    const char *outer = tk__enter_module(tk, module, &input, 1);
     tk_tensor output = module->forward_checkpointed ? tk__checkpoint_one(tk, module, input)
                                                     : module->forward(tk, module, input);
     if (tk__enter(tk, __func__))
         tk__argument(tk, output, "the result of the forward function");
     output = tk__show_observers(tk, module, output);
+    tk__leave_module(tk, module, outer, &output, 1);
     tk__blame(tk, module);
     if (tk_failed(tk))
         output = TK_NO_TENSOR;
@@ -16481,12 +17289,14 @@ TK_API void tk_forward_batch(tk_module *module, const tk_batch *batch, tk_batch 
         return;
     }
     tk_scope scope = tk_scope_begin(tk);
+    const char *outer = tk__enter_module(tk, module, batch->tensors, batch->count);
     if (module->forward_checkpointed)
         module->forward_checkpointed(tk, module, true, batch, outputs);
     else
         module->forward_batch(tk, module, batch, outputs);
     if (outputs->count > 0)
         outputs->tensors[0] = tk__show_observers(tk, module, outputs->tensors[0]);
+    tk__leave_module(tk, module, outer, outputs->tensors, outputs->count);
     tk__blame(tk, module);
     tk__drop_temporaries(tk, scope, outputs->tensors, outputs->count);
 }
@@ -16878,10 +17688,7 @@ TK__PRIVATE tk__update tk__next_update(const tk__optimizer_settings *settings,
     return update;
 }
 
-TK_API void tk_step(tk_optimizer *optimizer) {
-    tk_context *tk = tk__enter_object(optimizer, __func__);
-    if (!tk || !tk__check_has_parameters(tk, optimizer))
-        return;
+TK__PRIVATE void tk__update_parameters(tk_context *tk, tk_optimizer *optimizer) {
     for (int i = 0; i < optimizer->count; i++) {
         if (tk__will_step(&optimizer->parameters[i]) &&
             !tk__prepare_update(tk, &optimizer->settings, &optimizer->parameters[i]))
@@ -16895,6 +17702,16 @@ TK_API void tk_step(tk_optimizer *optimizer) {
     }
     tk__update_kernel(tk, updates, count);
     tk__free(tk, updates);
+}
+
+TK_API void tk_step(tk_optimizer *optimizer) {
+    tk_context *tk = tk__enter_object(optimizer, __func__);
+    if (!tk || !tk__check_has_parameters(tk, optimizer))
+        return;
+    tk__stopwatch stopwatch = TK__ZERO;
+    tk__start_stopwatch(tk, &stopwatch);
+    tk__update_parameters(tk, optimizer);
+    tk__stop_stopwatch(tk, &stopwatch, "optimizer_step", false);
 }
 
 TK_API double tk_lr(const tk_optimizer *optimizer) {
@@ -16915,7 +17732,7 @@ TK__PRIVATE const char *tk__optimizer_name(const tk_optimizer *optimizer) {
 }
 
 // ===== nn/clipping.h =============================================================================
-// Clipping gradients, by their joint norm or element by element.
+// Clipping gradients, by their joint norm, unit by unit or element by element.
 // An entry for each parameter, for tk__free. Those that will not step have no elements.
 
 TK__PRIVATE tk__update *tk__list_gradients(tk_context *tk, const tk_optimizer *optimizer) {
@@ -16949,6 +17766,60 @@ TK__PRIVATE void tk__clip_gradients(tk_context *tk, tk_optimizer *optimizer, flo
     tk__free(tk, updates);
 }
 
+TK__PRIVATE double tk__norm_of_gradients(tk_context *tk, const tk_optimizer *optimizer) {
+    tk__update *updates = tk__list_gradients(tk, optimizer);
+    double norm = updates ? tk__gradient_norm_kernel(tk, updates, optimizer->count) : 0;
+    tk__free(tk, updates);
+    return norm;
+}
+
+// `norm` is that of these gradients, maybe together with others.
+TK__PRIVATE void tk__limit_gradient_norm(tk_context *tk, tk_optimizer *optimizer, double norm,
+                                         double max_norm) {
+    double factor = max_norm / (norm + 1e-6);
+    if (!tk_failed(tk) && factor < 1)
+        tk__clip_gradients(tk, optimizer, (float)factor, INFINITY);
+}
+
+// One unit's `count` weights and their gradient lie `stride` apart.
+TK__PRIVATE void tk__clip_unit(const float *weights, float *gradient, int64_t count, int64_t stride,
+                               double threshold) {
+    double weight_squares = 0;
+    double gradient_squares = 0;
+    for (int64_t at = 0; at < count * stride; at += stride) {
+        weight_squares += (double)weights[at] * (double)weights[at];
+        gradient_squares += (double)gradient[at] * (double)gradient[at];
+    }
+    // Without the floor, weights that start at zero would stay there.
+    double limit = threshold * fmax(sqrt(weight_squares), 1e-3);
+    if (gradient_squares <= limit * limit)
+        return;
+    float factor = (float)(limit / sqrt(gradient_squares));
+    for (int64_t at = 0; at < count * stride; at += stride)
+        gradient[at] *= factor;
+}
+
+// Adaptive clipping (Brock et al., 2021). A unit is a row or a filter, or a vector as a whole.
+TK__PRIVATE void tk__clip_adaptively(tk_context *tk, tk_optimizer *optimizer, double threshold) {
+    for (int i = 0; i < optimizer->count; i++) {
+        tk__tensor *weight = optimizer->parameters[i].weight;
+        if (!tk__will_step(&optimizer->parameters[i]))
+            continue;
+        float *gradient = (float *)tk__unshared(tk, weight->grad, tk__numel(weight));
+        if (!gradient)
+            return;
+        weight->grad = gradient;
+        int64_t units = weight->shape.rank < 2 ? 1 : weight->shape.dims[0];
+        bool interleaves = weight->layout == TK__FILTER;
+        for (int64_t unit = 0; unit < units; unit++) {
+            int64_t count = tk__numel(weight) / units;
+            int64_t first = interleaves ? unit : unit * count;
+            tk__clip_unit(tk__values(weight) + first, gradient + first, count,
+                          interleaves ? units : 1, threshold);
+        }
+    }
+}
+
 TK_API double tk_clip_grad_norm(tk_optimizer *optimizer, double max_norm) {
     tk_context *tk = tk__enter_object(optimizer, __func__);
     if (!tk ||
@@ -16956,12 +17827,8 @@ TK_API double tk_clip_grad_norm(tk_optimizer *optimizer, double max_norm) {
                    max_norm) ||
         !tk__check_has_parameters(tk, optimizer))
         return (double)NAN;
-    tk__update *updates = tk__list_gradients(tk, optimizer);
-    double norm = updates ? tk__gradient_norm_kernel(tk, updates, optimizer->count) : 0;
-    tk__free(tk, updates);
-    double factor = max_norm / (norm + 1e-6);
-    if (!tk_failed(tk) && factor < 1)
-        tk__clip_gradients(tk, optimizer, (float)factor, INFINITY);
+    double norm = tk__norm_of_gradients(tk, optimizer);
+    tk__limit_gradient_norm(tk, optimizer, norm, max_norm);
     return tk_failed(tk) ? (double)NAN : norm;
 }
 
@@ -17749,6 +18616,10 @@ TK_API tk_module *tk_global_avg_pool_layer(tk_context *tk) {
 
 // ===== nn/loss.h =================================================================================
 // Losses as sums of named terms, and the default loss.
+// A batch asks for label smoothing with this field, and a loss that obeys gives this term.
+
+#define TK__SMOOTHING_FIELD "label_smoothing"
+#define TK__SMOOTHED_TERM "smoothed_cross_entropy"
 
 TK_API void tk_add_loss_term(tk_context *tk, tk_loss_terms *terms, const char *name, tk_tensor sum,
                              double denominator, double coefficient) {
@@ -17786,6 +18657,21 @@ TK__PRIVATE tk_tensor tk__regression_target(tk_context *tk, const tk_batch *batc
     return is_column ? tk_reshape(tk, target, TK_SHAPE(-1, 1)) : target;
 }
 
+// `smoothing` is a scalar, or NULL.
+TK__PRIVATE void tk__add_entropy_term(tk_context *tk, tk_loss_terms *terms, tk_tensor logits,
+                                      tk_tensor labels, const tk__tensor *smoothing) {
+    tk_cross_entropy_desc options = TK__ZERO;
+    options.reduction = TK_REDUCE_SUM;
+    options.label_smoothing = smoothing ? (float)tk_item(tk, smoothing->handle) : 0;
+    tk_tensor sum = tk_cross_entropy(tk, logits, labels, &options);
+    if (tk_failed(tk))
+        return;
+    int64_t counted =
+        tk__count_labels(tk, tk__find(tk, logits), tk__find(tk, labels), TK__IGNORED_LABEL);
+    tk_add_loss_term(tk, terms, smoothing ? TK__SMOOTHED_TERM : "cross_entropy", sum,
+                     (double)counted, 1);
+}
+
 TK__PRIVATE void tk__default_loss(tk_context *tk, const tk_batch *batch, const tk_batch *outputs,
                                   tk_loss_terms *terms, void *user) {
     (void)user;
@@ -17802,12 +18688,7 @@ TK__PRIVATE void tk__default_loss(tk_context *tk, const tk_batch *batch, const t
         tk_add_loss_term(tk, terms, "mse", sum, (double)tk_numel(tk, target), 1);
         return;
     }
-    int64_t counted;
-    tk_scope op = tk__op_begin(tk, "tk_cross_entropy");
-    tk_tensor sum = tk__op_end(
-        tk, op,
-        tk__total(tk, tk__cross_entropies(tk, output, target, TK__IGNORED_LABEL, &counted), 1));
-    tk_add_loss_term(tk, terms, "cross_entropy", sum, (double)counted, 1);
+    tk__add_entropy_term(tk, terms, output, target, tk__peek(tk, batch, TK__SMOOTHING_FIELD));
 }
 
 TK__PRIVATE double tk__term_factor(double coefficient, double denominator) {
@@ -18460,6 +19341,12 @@ TK__PRIVATE void tk__recurrent_kernel(tk_context *tk, tk__recurrent_job *job, co
     job->tk = tk;
     job->weight = tk__pack_recurrent_weight(tk, &job->plan, weight, is_backward);
     job->groups = tk__min(job->plan.batch, tk->threads);
+    if (job->groups < tk->threads)
+        tk__take_slow_path(tk, TK__SLOW_IDLE_THREADS);
+    // Backward, the first step's product is only for the gradient of the first state.
+    int64_t products = tk__max(job->plan.steps - (is_backward && !job->wants_d_hidden), 0);
+    tk->flops += 2 * (double)(products * job->plan.batch) * (double)job->plan.width *
+                 (double)tk__gates_width(&job->plan);
     if (!tk_failed(tk))
         tk__parallel(tk, job->groups, 1,
                      is_backward ? tk__recurrent_backward_task : tk__recurrent_task, job);
@@ -18507,7 +19394,7 @@ TK__PRIVATE void tk__projection_backward(tk_context *tk, const tk__node *node, i
     tk__gemm gemm =
         tk__matrix_product(d_weight, d_projection, true, x, false, dims[0], dims[1], rows);
     if (d_weight)
-        tk__gemm_kernel(tk, &gemm);
+        tk__counted_gemm(tk, &gemm);
     tk__give_gradient(tk, node, weight, d_weight);
     float *d_bias = tk__new_gradient(tk, node, bias);
     if (d_bias)
@@ -18533,7 +19420,7 @@ TK__PRIVATE void tk__give_recurrent_gradients(tk_context *tk, const tk__node *no
         tk__matrix_product(dx, job->d_from_input, false, tk__saved(node, TK__RNN_WEIGHT_IH), false,
                            job->plan.batch * job->plan.steps, dims[1], dims[0]);
     if (dx)
-        tk__gemm_kernel(tk, &gemm);
+        tk__counted_gemm(tk, &gemm);
     tk__give_gradient(tk, node, TK__RNN_INPUT, dx);
     tk__projection_backward(tk, node, TK__RNN_WEIGHT_IH, TK__RNN_BIAS_IH,
                             tk__saved(node, TK__RNN_INPUT), job->d_from_input);
@@ -18620,6 +19507,9 @@ TK__PRIVATE tk__tensor *tk__recur(tk_context *tk, const tk__recurrent_op *op,
         tk__new_tensor(tk, TK_DTYPE_F32, TK_SHAPE(plan->steps + 2, state_size), TK__ROW_MAJOR);
     if (!result)
         return NULL;
+    const char *title = plan->is_lstm ? "lstm" : "gru";
+    tk__stopwatch stopwatch = TK__ZERO;
+    tk__start_stopwatch(tk, &stopwatch);
     tk__recurrent_job job = TK__ZERO;
     job.plan = *plan;
     tk__lay_out_recurrent_result(&job, tk__values(result));
@@ -18631,8 +19521,10 @@ TK__PRIVATE tk__tensor *tk__recur(tk_context *tk, const tk__recurrent_op *op,
     job.from_hidden = tk__new_floats(tk, plan->batch * tk__gates_width(plan));
     tk__node *node =
         tk__record(tk, tk__recurrent_backward, result, inputs, TK__RNN_INPUTS, op, sizeof *op);
-    if (node)
+    if (node) {
+        node->title = title;
         tk__save_recurrence(tk, node, &job);
+    }
 
     const tk__tensor *weight = inputs[TK__RNN_WEIGHT_IH];
     tk__gemm gemm =
@@ -18641,10 +19533,11 @@ TK__PRIVATE tk__tensor *tk__recur(tk_context *tk, const tk__recurrent_op *op,
     gemm.c_rows = tk__line(rows, TK__KEPT_GATES * plan->width);
     gemm.out.bias = tk__values(inputs[TK__RNN_BIAS_IH]);
     if (!tk_failed(tk))
-        tk__gemm_kernel(tk, &gemm);
+        tk__counted_gemm(tk, &gemm);
     tk__recurrent_kernel(tk, &job, tk__values(inputs[TK__RNN_WEIGHT_HH]), false);
     tk__free(tk, job.from_hidden);
     tk__free(tk, job.gates);
+    tk__stop_stopwatch(tk, &stopwatch, title, false);
     return tk_failed(tk) ? NULL : result;
 }
 
@@ -18679,10 +19572,17 @@ TK__PRIVATE void tk__splice_backward(tk_context *tk, tk__node *node) {
 // A source of width 0 may be NULL.
 TK__PRIVATE tk__tensor *tk__spliced(tk_context *tk, const tk__splice *splice,
                                     tk__tensor *const sources[2], tk_shape shape) {
+    const char *title = "recurrent_splice";
+    tk__stopwatch stopwatch = TK__ZERO;
+    tk__start_stopwatch(tk, &stopwatch);
     tk__tensor *joined = tk__new_tensor(tk, TK_DTYPE_F32, shape, TK__ROW_MAJOR);
     for (int side = 0; joined && side < 2; side++)
         tk__copy_spliced(splice, side, tk__values(joined), tk__values(sources[side]), false);
-    tk__record(tk, tk__splice_backward, joined, sources, 2, splice, sizeof *splice);
+    tk__node *node =
+        tk__record(tk, tk__splice_backward, joined, sources, 2, splice, sizeof *splice);
+    if (node)
+        node->title = title;
+    tk__stop_stopwatch(tk, &stopwatch, title, false);
     return joined;
 }
 
@@ -18893,6 +19793,17 @@ TK__PRIVATE bool tk__can_fuse(const tk_module *layer, const tk_module *next) {
            (!layer->fuses_only_relu || next->as_epilogue.activation == TK_ACT_RELU);
 }
 
+// Runs a layer, the activation after it and, unless it is NULL, the max pooling after that.
+TK__PRIVATE tk_tensor tk__forward_together(tk_context *tk, tk_module *layer, tk_tensor x,
+                                           const tk_module *activation, tk_module *pool) {
+    const char *outer = tk__enter_module(tk, layer, &x, 1);
+    x = pool ? layer->forward_pooled(tk, layer, x, pool)
+             : layer->forward_fused(tk, layer, x, activation->as_epilogue);
+    tk__leave_module(tk, layer, outer, &x, 1);
+    tk__blame(tk, layer);
+    return x;
+}
+
 TK__PRIVATE tk_module *tk__layer_at(const tk_module *sequence, int index) {
     return index < sequence->member_count ? sequence->members[index].child : NULL;
 }
@@ -18906,9 +19817,7 @@ TK__PRIVATE tk_tensor tk__sequential_forward(tk_context *tk, tk_module *self, tk
         if (layer && tk__can_fuse(layer, next)) {
             bool pools =
                 layer->forward_pooled && third && third->is_max_pool && tk__is_unwatched(third);
-            x = pools ? layer->forward_pooled(tk, layer, x, third)
-                      : layer->forward_fused(tk, layer, x, next->as_epilogue);
-            tk__blame(tk, layer);
+            x = tk__forward_together(tk, layer, x, next, pools ? third : NULL);
             i += pools ? 2 : 1;
         } else if (layer) {
             x = tk_forward(layer, x);
@@ -19079,7 +19988,7 @@ TK__PRIVATE tk_tensor tk__feed_forward(tk_context *tk, tk_module *self, tk_tenso
     if (!first || !activation)
         return TK_NO_TENSOR;
     tk_tensor hidden = tk__can_fuse(first, activation)
-                           ? first->forward_fused(tk, first, x, activation->as_epilogue)
+                           ? tk__forward_together(tk, first, x, activation, NULL)
                            : tk_forward(activation, tk_forward(first, x));
     if (options->gated)
         hidden = tk_mul(tk, hidden, tk__forward_child(self, "up", x));
@@ -20242,6 +21151,7 @@ TK__PRIVATE tk_tensor tk__gpt_forward(tk_context *tk, tk_module *self, tk_tensor
 // The default loss, with every token as a sample.
 TK__PRIVATE void tk__token_loss(tk_context *tk, const tk_batch *batch, const tk_batch *outputs,
                                 tk_loss_terms *terms, void *user) {
+    (void)user;
     tk_tensor logits = tk_get(tk, outputs, "output");
     tk_shape shape = tk_shape_of(tk, logits);
     tk_shape ids = TK_SHAPE(shape.dims[0], shape.dims[1]);
@@ -20252,11 +21162,9 @@ TK__PRIVATE void tk__token_loss(tk_context *tk, const tk_batch *batch, const tk_
         !tk__check_form(tk, target, tk__same_shape(&target->shape, &ids), "the target",
                         tk__shape_text(&ids).text))
         return;
-    tk_batch tokens;
-    tokens.count = 0;
-    tk_put(tk, &tokens, "output", tk_reshape(tk, logits, TK_SHAPE(-1, shape.dims[2])));
-    tk_put(tk, &tokens, "target", tk_reshape(tk, target->handle, TK_SHAPE(-1)));
-    tk__default_loss(tk, &tokens, &tokens, terms, user);
+    tk_tensor rows = tk_reshape(tk, logits, TK_SHAPE(-1, shape.dims[2]));
+    tk_tensor labels = tk_reshape(tk, target->handle, TK_SHAPE(-1));
+    tk__add_entropy_term(tk, terms, rows, labels, tk__peek(tk, batch, TK__SMOOTHING_FIELD));
 }
 
 TK__PRIVATE tk_module *tk__new_gpt_embedding(tk_context *tk, int count, int width) {
@@ -20310,7 +21218,9 @@ TK__PRIVATE tk_tensor tk__residual_block_forward(tk_context *tk, tk_module *self
         tk_module *norm = tk_child(self, tk__resnet_norms[i]);
         if (norm && tk__is_unwatched(norm)) {
             tk__norm_tail tail = {true, i == convs - 1 ? shortcut : TK_NO_TENSOR, NULL};
+            const char *outer = tk__enter_module(tk, norm, &x, 1);
             x = tk__run_batch_norm(tk, norm, x, tail);
+            tk__leave_module(tk, norm, outer, &x, 1);
         } else {
             x = tk_forward(norm, x);
             x = tk_relu(tk, i == convs - 1 ? tk_add(tk, x, shortcut) : x);
@@ -21689,6 +22599,8 @@ TK__PRIVATE void tk__emit(tk_trainer *trainer, tk_event event) {
 TK__PRIVATE void tk__emit_failure(tk_trainer *trainer) {
     tk_context *tk = trainer->object.tk;
     TK__FOR_CALLBACKS (callback, trainer) {
+        if (!callback->is_initialized)
+            continue;
         tk__saved_error failure = tk__set_error_aside(tk);
         trainer->state.error = failure.message;
         tk__send(trainer, callback, TK_EVENT_FAILURE);
@@ -23003,6 +23915,12 @@ TK__PRIVATE bool tk__check_can_evaluate(tk_context *tk, const tk_trainer *traine
                      "the trainer is evaluating or predicting already");
 }
 
+// Within tk_advance the fit does that, unless the hook that asked for the pass clears the error.
+TK__PRIVATE void tk__report_failed_pass(tk_trainer *trainer) {
+    if (tk_failed(trainer->object.tk) && !trainer->is_advancing)
+        tk__emit_failure(trainer);
+}
+
 TK_API void tk_evaluate(tk_trainer *trainer) {
     tk_context *tk = tk__enter_object(trainer, __func__);
     if (!tk ||
@@ -23014,6 +23932,7 @@ TK_API void tk_evaluate(tk_trainer *trainer) {
     tk__emit(trainer, TK_EVENT_EVAL_STANDALONE_START);
     tk__evaluate(trainer, UINT_MAX);
     tk__emit(trainer, TK_EVENT_EVAL_STANDALONE_END);
+    tk__report_failed_pass(trainer);
 }
 
 TK_API void tk_predict(tk_trainer *trainer, const tk_loader_desc *data, tk_prediction_visitor visit,
@@ -23036,6 +23955,7 @@ TK_API void tk_predict(tk_trainer *trainer, const tk_loader_desc *data, tk_predi
     trainer->is_evaluating = false;
     tk__book_evaluation(trainer, start);
     tk_release(pass.loader);
+    tk__report_failed_pass(trainer);
 }
 
 typedef struct tk__step {
@@ -23672,6 +24592,951 @@ TK_API void tk_add_hook(tk_trainer *trainer, const tk_hook_desc *desc) {
     tk_release(self);
 }
 
+// ===== callbacks/image_boxes.h ===================================================================
+// Random boxes in a batch of images, for CutMix and CutOut.
+// The rows and the columns from `begin` up to `end`.
+
+typedef struct tk__image_box {
+    int64_t begin[2];
+    int64_t end[2];
+} tk__image_box;
+
+// The batch's "input" [N, ..., H, W], in row-major order. NULL after a failure.
+TK__PRIVATE tk__tensor *tk__input_images(tk_context *tk, const tk_batch *batch) {
+    const char *call = tk->call;
+    tk_tensor input = tk_get(tk, batch, "input");
+    tk__enter(tk, call);
+    const tk__tensor *x = tk__float_argument(tk, input, "the input");
+    if (!x || !tk__check_form(tk, x, x->shape.rank >= 3 && tk__numel(x) > 0, "the input",
+                              "images [N, ..., H, W]"))
+        return NULL;
+    return tk__snapshot(tk, x);
+}
+
+// Its sides are `length` times the image's. It is centred on any pixel, and cut at the border.
+TK__PRIVATE tk__image_box tk__random_box(uint64_t key, const tk_shape *images, double length) {
+    tk__image_box box;
+    for (int axis = 0; axis < 2; axis++) {
+        int64_t size = images->dims[images->rank - 2 + axis];
+        int64_t side = (int64_t)(length * (double)size + 0.5);
+        int64_t centre = (int64_t)(tk__subkey(key, (uint64_t)axis) % (uint64_t)size);
+        box.begin[axis] = tk__max(centre - side / 2, 0);
+        box.end[axis] = tk__min(centre - side / 2 + side, size);
+    }
+    return box;
+}
+
+// Fills the box in each channel of one image with the values of `source`, or with zeros if that is
+// NULL. Both tensors are row-major, and of one shape and type.
+TK__PRIVATE void tk__fill_box(tk__tensor *x, const tk__tensor *source, int64_t image,
+                              const tk__image_box *box) {
+    int64_t height = x->shape.dims[x->shape.rank - 2];
+    int64_t width = x->shape.dims[x->shape.rank - 1];
+    int64_t planes = tk__span(&x->shape, 1, x->shape.rank - 2);
+    size_t size = (size_t)(box->end[1] - box->begin[1]) * sizeof(float);
+    for (int64_t plane = image * planes; plane < (image + 1) * planes; plane++) {
+        for (int64_t row = box->begin[0]; row < box->end[0]; row++) {
+            int64_t at = (plane * height + row) * width + box->begin[1];
+            tk__copy_or_zero(tk__values(x) + at, source ? tk__values(source) + at : NULL, size);
+        }
+    }
+}
+
+// ===== callbacks/mixer.h =========================================================================
+// What MixUp and CutMix share: a partner for each sample, a weight, and a loss against both.
+
+//
+// The partners' row numbers travel as a field of the batch, so they are cut into microbatches with
+// the rest. A batch without that field, as in evaluation, gets the plain loss.
+
+typedef struct tk__mixer {
+    tk_callback base;
+    double alpha;
+    bool wraps_loss;
+    tk_loss inner; // the trainer's loss before that, which may be another mixer's
+
+    // Of the current step.
+    tk_batch unmixed;
+    char field[TK_MAX_NAME];
+    double weight; // of a sample's own target
+} tk__mixer;
+
+// The logarithm of a Gamma(shape) variate: Marsaglia and Tsang's method for shape + 1, times
+// u^(1 / shape). For a small shape the variate itself would round to zero.
+TK__PRIVATE double tk__random_log_gamma(uint64_t key, double shape) {
+    double boost = log(1 - (double)tk__random_uniform(key, 0)) / shape;
+    double d = shape + 2.0 / 3;
+    for (int64_t draw = 1;; draw += 2) {
+        double x = (double)tk__random_normal(key, draw);
+        double v = pow(1 + x / sqrt(9 * d), 3);
+        double u = 1 - (double)tk__random_uniform(key, draw + 1);
+        if (v > 0 && log(u) < x * x / 2 + d * (1 - v + log(v)))
+            return log(d * v) + boost;
+    }
+}
+
+// Beta(alpha, alpha) is a / (a + b) for two Gamma(alpha) variates.
+TK__PRIVATE double tk__random_beta(uint64_t key, double alpha) {
+    double log_a = tk__random_log_gamma(tk__subkey(key, 0), alpha);
+    double log_b = tk__random_log_gamma(tk__subkey(key, 1), alpha);
+    return (1 + tanh((log_a - log_b) / 2)) / 2;
+}
+
+// Row numbers [count]: the batch, rotated so that nobody is their own partner unless alone.
+TK__PRIVATE tk__tensor *tk__draw_partners(tk_context *tk, int64_t count) {
+    uint64_t key = tk__next_key(tk, TK__STREAM_OPS);
+    int64_t shift = 1 + (int64_t)(key % (uint64_t)tk__max(count - 1, 1));
+    tk__tensor *partners = tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE(count), TK__ROW_MAJOR);
+    for (int64_t row = 0; partners && row < count; row++)
+        ((int32_t *)partners->data)[row] = (int32_t)((row + shift) % count);
+    return partners;
+}
+
+// x[partners], in row-major order, for either type.
+TK__PRIVATE tk__tensor *tk__partner_rows(tk_context *tk, const tk__tensor *x,
+                                         const tk__tensor *partners) {
+    x = tk__snapshot(tk, x);
+    if (!x || !partners)
+        return NULL;
+    tk_shape shape = x->shape;
+    shape.dims[0] = tk__numel(partners);
+    int64_t width = tk__span(&shape, 1, shape.rank);
+    tk__tensor *rows = tk__new_tensor(tk, x->dtype, shape, TK__ROW_MAJOR);
+    for (int64_t row = 0; rows && row < shape.dims[0]; row++) {
+        int64_t partner = (int64_t)tk__element(partners, row);
+        if (!tk__check_range(tk, "a partner", (double)partner, 0, (double)x->shape.dims[0] - 1))
+            return NULL;
+        memcpy(tk__values(rows) + row * width, tk__values(x) + partner * width,
+               (size_t)width * sizeof(float));
+    }
+    return rows;
+}
+
+// All but the input goes with a partner: its target, and also any weights or masks.
+TK__PRIVATE void tk__put_partner_fields(tk_context *tk, const tk_batch *unmixed,
+                                        const tk__tensor *partners, tk_batch *batch) {
+    int64_t rows = tk__rows_of(tk, unmixed);
+    for (int field = 0; field < unmixed->count; field++) {
+        const char *name = unmixed->names[field];
+        const tk__tensor *x = tk__argument(tk, unmixed->tensors[field], name);
+        if (x && x->shape.rank > 0 && x->shape.dims[0] == rows && strcmp(name, "input") != 0)
+            tk_put(tk, batch, name, tk__handle(tk__partner_rows(tk, x, partners)));
+    }
+}
+
+// Sums and denominators are blended apart. Over a whole batch both denominators are the same, so
+// this blends the two means, however the microbatches are cut.
+TK__PRIVATE void tk__blend_terms(tk_context *tk, tk_loss_terms *terms, const tk_loss_terms *others,
+                                 double weight) {
+    bool are_alike = terms->count == others->count;
+    for (int i = 0; are_alike && i < terms->count; i++) {
+        tk_loss_term *term = &terms->terms[i];
+        const tk_loss_term *other = &others->terms[i];
+        are_alike = strcmp(term->name, other->name) == 0;
+        term->sum = tk_add(tk, tk_scale(tk, term->sum, (float)weight),
+                           tk_scale(tk, other->sum, (float)(1 - weight)));
+        term->denominator += (1 - weight) * (other->denominator - term->denominator);
+    }
+    if (!are_alike && tk__enter(tk, "tk_fit"))
+        tk__raise(tk, TK_ERR_ARGUMENT, "the loss must have the same terms for both mixed targets");
+}
+
+TK__PRIVATE void tk__mixed_loss(tk_context *tk, const tk_batch *batch, const tk_batch *outputs,
+                                tk_loss_terms *terms, void *user) {
+    const tk__mixer *self = (const tk__mixer *)user;
+    const tk__tensor *partners = tk__peek(tk, batch, self->field);
+    tk__collect_terms(tk, self->inner, batch, outputs, terms);
+    if (!partners || !tk__enter(tk, self->base.name) ||
+        !tk__check(tk, tk__find_field(outputs, "loss") < 0, TK_ERR_ARGUMENT,
+                   "the model's output \"loss\" knows only one of the two targets: work the loss "
+                   "out in a tk_loss instead"))
+        return;
+    tk_batch swapped = *batch;
+    tk_loss_terms others;
+    tk__put_partner_fields(tk, &self->unmixed, partners, &swapped);
+    tk__collect_terms(tk, self->inner, &swapped, outputs, &others);
+    if (!tk_failed(tk))
+        tk__blend_terms(tk, terms, &others, self->weight);
+}
+
+// Makes this step's loss count the partners' targets too. A later mixer wraps an earlier one, and
+// so hands it the partners of its own partners.
+TK__PRIVATE void tk__mix_targets(tk__mixer *self, tk_state *state, const tk__tensor *partners) {
+    tk_loss *loss = &state->trainer->desc.loss;
+    if (!self->wraps_loss) {
+        self->wraps_loss = true;
+        self->inner = *loss;
+        loss->function = tk__mixed_loss;
+        loss->user = self;
+        // Named by how deep it is, since there may be two of a kind.
+        int depth = 0;
+        for (tk_loss inner = self->inner; inner.function == tk__mixed_loss; depth++)
+            inner = ((const tk__mixer *)inner.user)->inner;
+        snprintf(self->field, sizeof self->field, "mixing_partners_%d", depth);
+    }
+    self->unmixed = state->batch;
+    tk_put(state->tk, &state->batch, self->field, tk__handle(partners));
+}
+
+TK__PRIVATE tk_callback *tk__new_mixer(tk_context *tk, const char *name, double alpha,
+                                       void (*on_event)(tk_state *, tk_event, void *)) {
+    tk__mixer *self = TK__NEW_CALLBACK(tk, tk__mixer, name, TK__TURN_ALGORITHM, on_event);
+    if (!self)
+        return NULL;
+    self->alpha = alpha;
+    tk__check_range(tk, "alpha", alpha, 1e-6, 1e6);
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
+// ===== callbacks/cutmix.h ========================================================================
+// CutMix.
+// Gives each sample of a field [N, ..., H, W] its partner's box.
+
+TK__PRIVATE void tk__paste_boxes(tk_context *tk, tk_batch *batch, const char *name,
+                                 const tk__tensor *partners, const tk__image_box *box) {
+    tk__tensor *x = tk__snapshot(tk, tk__peek(tk, batch, name));
+    const tk__tensor *others = tk__partner_rows(tk, x, partners);
+    if (!others || !tk__make_writable(tk, x))
+        return;
+    for (int64_t image = 0; image < x->shape.dims[0]; image++)
+        tk__fill_box(x, others, image, box);
+    tk_drop(tk, others->handle);
+    tk_put(tk, batch, name, x->handle);
+}
+
+// Mixers that came earlier in this step have kept targets of their own. Partners are rotations of
+// the batch, whose order does not matter, so those targets can take the box in the same way.
+TK__PRIVATE void tk__paste_target_boxes(tk_state *state, const tk__tensor *partners,
+                                        const tk__image_box *box) {
+    tk__paste_boxes(state->tk, &state->batch, "target", partners, box);
+    for (tk_loss loss = state->trainer->desc.loss; loss.function == tk__mixed_loss;) {
+        tk__mixer *mixer = (tk__mixer *)loss.user;
+        if (tk__find_field(&state->batch, mixer->field) >= 0)
+            tk__paste_boxes(state->tk, &mixer->unmixed, "target", partners, box);
+        loss = mixer->inner;
+    }
+}
+
+TK__PRIVATE bool tk__has_pixels_of(const tk__tensor *x, const tk_shape *images) {
+    return x && x->shape.rank >= 3 && x->shape.dims[0] == images->dims[0] &&
+           x->shape.dims[x->shape.rank - 2] == images->dims[images->rank - 2] &&
+           x->shape.dims[x->shape.rank - 1] == images->dims[images->rank - 1];
+}
+
+TK__PRIVATE void tk__cutmix_event(tk_state *state, tk_event event, void *user) {
+    tk__mixer *self = (tk__mixer *)user;
+    tk_context *tk = state->tk;
+    if (event != TK_EVENT_BEFORE_TRAIN_BATCH)
+        return;
+    const tk__tensor *images = tk__input_images(tk, &state->batch);
+    if (!images)
+        return;
+    tk_shape shape = images->shape;
+    double area = tk__random_beta(tk__next_key(tk, TK__STREAM_OPS), self->alpha);
+    tk__image_box box = tk__random_box(tk__next_key(tk, TK__STREAM_OPS), &shape, sqrt(area));
+    // The border and whole pixels have changed the area.
+    int64_t pasted = (box.end[0] - box.begin[0]) * (box.end[1] - box.begin[1]);
+    self->weight = 1 - (double)pasted / (double)tk__span(&shape, shape.rank - 2, shape.rank);
+    const tk__tensor *partners = tk__draw_partners(tk, shape.dims[0]);
+    tk_put(tk, &state->batch, "input", images->handle);
+    tk__paste_boxes(tk, &state->batch, "input", partners, &box);
+    if (tk__has_pixels_of(tk__peek(tk, &state->batch, "target"), &shape))
+        tk__paste_target_boxes(state, partners, &box);
+    else
+        tk__mix_targets(self, state, partners);
+    tk_log_metric(state->trainer, "cutmix/weight", self->weight);
+}
+
+TK_API tk_callback *tk_cutmix(tk_context *tk, const tk_cutmix_desc *desc) {
+    TK__OPTIONS(tk_cutmix_desc, options, desc);
+    tk__enter(tk, __func__);
+    return tk__new_mixer(tk, "CutMix", tk__double_or(options.alpha, 1), tk__cutmix_event);
+}
+
+// ===== callbacks/cutout.h ========================================================================
+// CutOut.
+
+typedef struct tk__cutout {
+    tk_callback base;
+    int holes;
+    double length;
+} tk__cutout;
+
+TK__PRIVATE void tk__cutout_event(tk_state *state, tk_event event, void *user) {
+    const tk__cutout *self = (const tk__cutout *)user;
+    tk_context *tk = state->tk;
+    if (event != TK_EVENT_BEFORE_TRAIN_BATCH)
+        return;
+    tk__tensor *images = tk__input_images(tk, &state->batch);
+    if (!images || !tk__make_writable(tk, images))
+        return;
+    uint64_t key = tk__next_key(tk, TK__STREAM_OPS);
+    for (int64_t hole = 0; hole < images->shape.dims[0] * self->holes; hole++) {
+        tk__image_box box =
+            tk__random_box(tk__subkey(key, (uint64_t)hole), &images->shape, self->length);
+        tk__fill_box(images, NULL, hole / self->holes, &box);
+    }
+    tk_put(tk, &state->batch, "input", images->handle);
+}
+
+TK_API tk_callback *tk_cutout(tk_context *tk, const tk_cutout_desc *desc) {
+    TK__OPTIONS(tk_cutout_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__cutout *self =
+        TK__NEW_CALLBACK(tk, tk__cutout, "CutOut", TK__TURN_ALGORITHM, tk__cutout_event);
+    if (!self)
+        return NULL;
+    self->holes = tk__int_or(options.holes, 1);
+    self->length = tk__double_or(options.length, 0.5);
+    tk__check_range(tk, "holes", self->holes, 1, 10000);
+    tk__check_range(tk, "length", self->length, 0, 1);
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
+// ===== callbacks/stretch.h =======================================================================
+// Stretches of a run, for callbacks that act by degrees or at intervals.
+// How far the run has come between two times, from 0 to 1. If their units differ, `*mark` notes
+// where `from` lay in the unit of `to`. It starts as NaN, and belongs in checkpoints.
+
+TK__PRIVATE double tk__share_between(const tk_trainer *trainer, tk__time from, tk__time to,
+                                     double *mark) {
+    from = tk__finely(trainer, from);
+    to = tk__finely(trainer, to);
+    if (tk__share_passed(trainer, from) < 1) {
+        *mark = (double)NAN;
+        return 0;
+    }
+    double now = tk__elapsed(&trainer->state.time, to.unit);
+    if (from.unit == to.unit || from.count == 0)
+        *mark = from.count;
+    else if (!tk__is_finite(*mark))
+        *mark = now;
+    return now < to.count ? (now - *mark) / (to.count - *mark) : 1;
+}
+
+// At BATCH_END: whether this batch passed a multiple of the interval, even of one in epochs.
+TK__PRIVATE bool tk__batch_ends_interval(const tk_trainer *trainer, tk__time interval) {
+    return tk__is_due(trainer, tk__finely(trainer, interval));
+}
+
+TK__PRIVATE bool tk__parse_stretch(tk_context *tk, const char *what, const char *text,
+                                   tk__time *time) {
+    return tk__parse_time(tk, what, text, time) &&
+           tk__check(tk, time->count > 0, TK_ERR_ARGUMENT, "%s is \"%s\", but must be above zero",
+                     what, text);
+}
+
+// Without an iteration length, any number of iterations would pass in no time.
+TK__PRIVATE void tk__check_countable(const tk_trainer *trainer, const tk__time *times, int count) {
+    for (int i = 0; i < count && trainer->iteration_length.count == 0; i++) {
+        if (times[i].unit == TK__ITERATIONS && times[i].count > 0)
+            tk__raise(trainer->object.tk, TK_ERR_ARGUMENT,
+                      "it has the time \"%s\", but the trainer has no iteration_length",
+                      tk__time_text(times[i]).text);
+    }
+}
+
+// ===== callbacks/weight_average.h ================================================================
+// An average of a model's weights, for EMA and SWA. Putting it in the model and taking it out only
+// moves pointers, so neither can fail, not even after running out of memory.
+// Blocks in the layout of the weight, or NULL.
+
+typedef struct tk__averaged {
+    void *average;
+    void *live; // what the model had, while it shows the average
+} tk__averaged;
+
+// The first member of either callback.
+typedef struct tk__weight_average {
+    tk_callback base;
+    tk__weight_list weights; // without repeats
+    tk__averaged *blocks;    // one for each
+    int64_t updates;
+    double updated_at; // in a unit of the owner's choice
+    int64_t is_final;  // a flag: the model has been given the average as the result
+} tk__weight_average;
+
+TK__PRIVATE void tk__start_average(tk_context *tk, tk__weight_average *self,
+                                   const tk_module *model) {
+    tk__weight_list all = tk__list_weights(tk, model);
+    self->blocks = tk_failed(tk) ? NULL : TK__NEW(tk, tk__averaged, all.count);
+    if (!self->blocks) {
+        tk__free(tk, all.items);
+        return;
+    }
+    self->weights.items = all.items;
+    for (int i = 0; i < all.count; i++) {
+        if (all.items[i].is_repeat)
+            continue;
+        all.items[i].tensor->owners++;
+        self->weights.items[self->weights.count++] = all.items[i];
+    }
+}
+
+// Leaves the model with what it has now.
+TK__PRIVATE void tk__forget_average(tk_context *tk, tk__weight_average *self) {
+    for (int i = 0; i < self->weights.count; i++) {
+        tk__free(tk, self->blocks[i].average);
+        tk__free(tk, self->blocks[i].live);
+        memset(&self->blocks[i], 0, sizeof self->blocks[i]);
+    }
+    self->updates = 0;
+}
+
+TK__PRIVATE bool tk__differs_from(const tk__tensor *weight, const void *average) {
+    return average && average != weight->data &&
+           memcmp(average, weight->data, (size_t)tk__numel(weight) * sizeof(float)) != 0;
+}
+
+// Integers are not averaged. Nor are values that have not changed: they may be a mask's infinities.
+TK__PRIVATE bool tk__needs_blending(const tk__tensor *weight, const void *average) {
+    return weight->dtype == TK_DTYPE_F32 && tk__differs_from(weight, average);
+}
+
+// Moves the average the part `share` of the way to the model's weights, or all the way if there is
+// none yet. After a failure it is as it was.
+TK__PRIVATE void tk__update_average(tk_context *tk, tk__weight_average *self, double share,
+                                    double now) {
+    tk__update *blends = TK__NEW(tk, tk__update, self->weights.count);
+    for (int i = 0; blends && i < self->weights.count; i++) {
+        const tk__tensor *weight = self->weights.items[i].tensor;
+        if (share == 1 || !tk__needs_blending(weight, self->blocks[i].average))
+            continue;
+        blends[i].weights = (float *)tk__unshared(tk, self->blocks[i].average, tk__numel(weight));
+        if (!blends[i].weights)
+            break;
+        self->blocks[i].average = blends[i].weights;
+        blends[i].rule = TK__RULE_BLEND;
+        blends[i].gradient = tk__values(weight);
+        blends[i].count = tk__numel(weight);
+        blends[i].rate = (float)share;
+    }
+    if (blends && !tk_failed(tk))
+        tk__update_kernel(tk, blends, self->weights.count);
+    for (int i = 0; blends && !tk_failed(tk) && i < self->weights.count; i++) {
+        if (blends[i].weights)
+            continue;
+        tk__free(tk, self->blocks[i].average);
+        self->blocks[i].average = tk__share(self->weights.items[i].tensor->data);
+    }
+    tk__free(tk, blends);
+    if (tk_failed(tk))
+        return;
+    self->updates++;
+    self->updated_at = now;
+}
+
+TK__PRIVATE void tk__show_average(tk__weight_average *self) {
+    for (int i = 0; i < self->weights.count; i++) {
+        tk__averaged *blocks = &self->blocks[i];
+        if (!blocks->average || blocks->live)
+            continue;
+        blocks->live = self->weights.items[i].tensor->data;
+        self->weights.items[i].tensor->data = tk__share(blocks->average);
+    }
+}
+
+// A weight that was given other values meanwhile keeps those.
+TK__PRIVATE void tk__restore_live_weights(tk_context *tk, tk__weight_average *self) {
+    for (int i = 0; i < self->weights.count; i++) {
+        tk__averaged *blocks = &self->blocks[i];
+        tk__tensor *weight = self->weights.items[i].tensor;
+        if (!blocks->live)
+            continue;
+        bool has_changed = tk__differs_from(weight, blocks->average);
+        tk__free(tk, has_changed ? blocks->live : weight->data);
+        weight->data = has_changed ? weight->data : blocks->live;
+        blocks->live = NULL;
+    }
+}
+
+TK__PRIVATE void tk__free_average(tk_context *tk, void *user) {
+    tk__weight_average *self = (tk__weight_average *)user;
+    if (!self->is_final)
+        tk__restore_live_weights(tk, self);
+    tk__forget_average(tk, self);
+    for (int i = 0; i < self->weights.count; i++)
+        tk__disown(tk, self->weights.items[i].tensor);
+    tk__free(tk, self->weights.items);
+    tk__free(tk, self->blocks);
+}
+
+// A load changes it together with the model's weights, so that one that fails cannot part the two.
+TK__PRIVATE void tk__persist_average(tk_archive *archive, void *user) {
+    tk__weight_average *self = (tk__weight_average *)user;
+    bool deferred = archive->defers;
+    archive->defers = true;
+    tk_archive_integers(archive, "updates", &self->updates, 1);
+    tk_archive_numbers(archive, "updated_at", &self->updated_at, 1);
+    tk_archive_integers(archive, "is_final", &self->is_final, 1);
+    for (int i = 0; i < self->weights.count; i++) {
+        const tk__named_weight *weight = &self->weights.items[i];
+        tk__archive_block(archive, tk__format("average.%s", weight->name).text, weight->tensor,
+                          &self->blocks[i].average);
+        tk__archive_block(archive, tk__format("live.%s", weight->name).text, weight->tensor,
+                          &self->blocks[i].live);
+    }
+    archive->defers = deferred;
+}
+
+// `size` is that of a struct that starts with a tk__weight_average.
+TK__PRIVATE void *tk__new_averager(tk_context *tk, size_t size, const char *name,
+                                   void (*on_event)(tk_state *, tk_event, void *)) {
+    tk_callback *callback = tk__new_callback(tk, size, name, TK__TURN_ALGORITHM, on_event);
+    if (!callback)
+        return NULL;
+    callback->desc.persist = tk__persist_average;
+    callback->destroy = tk__free_average;
+    return callback;
+}
+
+// ===== callbacks/ema.h ===========================================================================
+// The exponential moving average of the weights.
+
+typedef struct tk__ema {
+    tk__weight_average average; // its time is in the half-life's unit
+    tk__time half_life;
+    double decay; // if not zero, it stands in for the half-life
+    tk__time interval;
+    tk__time start;
+} tk__ema;
+
+// The decay follows from the time that has really passed, so the two units need not be the same.
+TK__PRIVATE void tk__update_ema(tk__ema *self, const tk_state *state) {
+    if (tk__share_passed(state->trainer, self->start) < 1 ||
+        !tk__batch_ends_interval(state->trainer, self->interval))
+        return;
+    tk__time half_life = tk__finely(state->trainer, self->half_life);
+    double now = tk__elapsed(&state->time, half_life.unit);
+    if (!tk__check(state->tk, now > 0 || half_life.unit != TK__TOKENS, TK_ERR_ARGUMENT,
+                   "half_life is in tokens, but the batch has none: give count_tokens"))
+        return;
+    double half_lives = fmax(now - self->average.updated_at, 0) / half_life.count;
+    tk__update_average(state->tk, &self->average, 1 - tk__double_or(self->decay, exp2(-half_lives)),
+                       now);
+}
+
+TK__PRIVATE void tk__ema_event(tk_state *state, tk_event event, void *user) {
+    tk__ema *self = (tk__ema *)user;
+    tk__weight_average *average = &self->average;
+    if (event == TK_EVENT_INIT)
+        tk__start_average(state->tk, average, state->model);
+    if (event == TK_EVENT_FIT_START) {
+        tk__time times[] = {self->half_life, self->interval, self->start};
+        tk__check_countable(state->trainer, times, TK__COUNT_OF(times));
+    }
+    if (event == TK_EVENT_AFTER_FIT || event == TK_EVENT_FIT_START ||
+        (event == TK_EVENT_FAILURE && state->trainer->is_ending))
+        average->is_final = event == TK_EVENT_AFTER_FIT;
+    // A pass that fails has no last event of its own, so any event outside a pass will do.
+    bool pass_is_over = event == TK_EVENT_EVAL_AFTER_ALL || event == TK_EVENT_PREDICT_END ||
+                        !state->trainer->is_evaluating;
+    if (event == TK_EVENT_AFTER_FIT || event == TK_EVENT_EVAL_BEFORE_ALL ||
+        event == TK_EVENT_PREDICT_START)
+        tk__show_average(average);
+    else if (pass_is_over && !average->is_final)
+        tk__restore_live_weights(state->tk, average);
+    if (event == TK_EVENT_BATCH_END)
+        tk__update_ema(self, state);
+}
+
+TK_API tk_callback *tk_ema(tk_context *tk, const tk_ema_desc *desc) {
+    TK__OPTIONS(tk_ema_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__ema *self = (tk__ema *)tk__new_averager(tk, sizeof *self, "EMA", tk__ema_event);
+    if (!self)
+        return NULL;
+    self->decay = options.decay;
+    tk__check_beta(tk, "decay", options.decay);
+    if (options.half_life && options.decay != 0)
+        tk__raise(tk, TK_ERR_ARGUMENT, "give half_life or decay, but not both");
+    tk__parse_stretch(tk, "half_life", tk__text_or(options.half_life, "1000ba"), &self->half_life);
+    tk__parse_stretch(tk, "interval", tk__text_or(options.interval, "1ba"), &self->interval);
+    tk__parse_time(tk, "start", tk__text_or(options.start, "0ba"), &self->start);
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
+// ===== callbacks/gradient_clipping.h =============================================================
+// Gradient clipping, over all of a trainer's optimizers.
+
+typedef struct tk__gradient_clipping {
+    tk_callback base;
+    tk_clipping_kind kind;
+    double threshold;
+} tk__gradient_clipping;
+
+TK__PRIVATE void tk__gradient_clipping_event(tk_state *state, tk_event event, void *user) {
+    const tk__gradient_clipping *self = (const tk__gradient_clipping *)user;
+    tk_context *tk = state->tk;
+    if (event != TK_EVENT_AFTER_TRAIN_BATCH)
+        return;
+    double norm = 0;
+    for (int i = 0; i < state->optimizer_count; i++)
+        norm = hypot(norm, tk__norm_of_gradients(tk, state->optimizers[i]));
+    for (int i = 0; i < state->optimizer_count && !tk_failed(tk); i++) {
+        tk_optimizer *optimizer = state->optimizers[i];
+        if (self->kind == TK_CLIP_NORM)
+            tk__limit_gradient_norm(tk, optimizer, norm, self->threshold);
+        else if (self->kind == TK_CLIP_VALUE)
+            tk__clip_gradients(tk, optimizer, 1, (float)self->threshold);
+        else
+            tk__clip_adaptively(tk, optimizer, self->threshold);
+    }
+    tk_log_metric(state->trainer, "train/grad_norm", norm);
+}
+
+TK_API tk_callback *tk_gradient_clipping(tk_context *tk, const tk_gradient_clipping_desc *desc) {
+    TK__OPTIONS(tk_gradient_clipping_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__gradient_clipping *self = TK__NEW_CALLBACK(tk, tk__gradient_clipping, "GradientClipping",
+                                                   TK__TURN_ALGORITHM, tk__gradient_clipping_event);
+    if (!self)
+        return NULL;
+    self->kind = options.kind;
+    self->threshold = tk__double_or(options.threshold, options.kind == TK_CLIP_ADAPTIVE ? 0.01 : 1);
+    tk__check_range(tk, "the kind", options.kind, TK_CLIP_NORM, TK_CLIP_ADAPTIVE);
+    tk__check_range(tk, "threshold", self->threshold, 0, (double)FLT_MAX);
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
+// ===== callbacks/label_smoothing.h ===============================================================
+// Label smoothing. The loss does the work: a field of the batch asks for it, and the name of a term
+// tells that it was done. So no targets as large as the logits are made.
+
+typedef struct tk__label_smoothing {
+    tk_callback base;
+    float smoothing;
+} tk__label_smoothing;
+
+TK__PRIVATE bool tk__has_smoothed_term(const tk__tally *tally) {
+    for (int i = 0; i < tally->term_count; i++) {
+        if (strcmp(tally->terms[i].name, TK__SMOOTHED_TERM) == 0)
+            return true;
+    }
+    return false;
+}
+
+TK__PRIVATE void tk__label_smoothing_event(tk_state *state, tk_event event, void *user) {
+    const tk__label_smoothing *self = (const tk__label_smoothing *)user;
+    tk_context *tk = state->tk;
+    if (event == TK_EVENT_BEFORE_LOSS)
+        tk_put(tk, &state->batch, TK__SMOOTHING_FIELD,
+               tk_full(tk, tk__scalar_shape(), self->smoothing));
+    if (event == TK_EVENT_AFTER_LOSS && !tk__has_smoothed_term(&state->trainer->step_tally))
+        tk__raise(tk, TK_ERR_ARGUMENT,
+                  "it cannot smooth the loss \"%s\": it needs integer labels, and the default loss "
+                  "or tk_gpt's; in your own, give tk_cross_entropy a label_smoothing instead",
+                  state->trainer->step_tally.terms[0].name);
+}
+
+TK_API tk_callback *tk_label_smoothing(tk_context *tk, const tk_label_smoothing_desc *desc) {
+    TK__OPTIONS(tk_label_smoothing_desc, options, desc);
+    double smoothing = tk__optional_or(options.smoothing, 0.1);
+    if (!tk__enter(tk, __func__) || !tk__check_range(tk, "smoothing", smoothing, 0, 1))
+        return NULL;
+    tk__label_smoothing *self = TK__NEW_CALLBACK(tk, tk__label_smoothing, "LabelSmoothing",
+                                                 TK__TURN_ALGORITHM, tk__label_smoothing_event);
+    if (!self)
+        return NULL;
+    self->smoothing = (float)smoothing;
+    return &self->base;
+}
+
+// ===== callbacks/layer_freezing.h ================================================================
+// Layer freezing. Layers are frozen only while a step's gradients are worked out, and an optimizer
+// skips what has none. So whatever is frozen between steps is the user's doing, and stays so.
+
+typedef struct tk__frozen_weight {
+    tk__tensor *tensor;
+    int layer;
+} tk__frozen_weight;
+
+typedef struct tk__layer_freezing {
+    tk_callback base;
+    tk__time start;
+    double level;
+    double started_at; // see tk__share_between
+
+    // Of the current step.
+    tk__frozen_weight *weights; // in the order of their layers
+    int count;
+    int layers; // that could be trained
+    int frozen_layers;
+} tk__layer_freezing;
+
+// A layer is a module with parameters of its own to train. A tied one is in the first that has it.
+TK__PRIVATE void tk__freeze_all_layers(tk_context *tk, tk__layer_freezing *self,
+                                       const tk_module *module) {
+    int before = self->count;
+    TK__FOR_MEMBERS (member, module) {
+        if (!member->is_parameter || !member->weight->needs_grad)
+            continue;
+        tk__frozen_weight weight = {member->weight, self->layers};
+        tk__frozen_weight *weights =
+            (tk__frozen_weight *)tk__grow(tk, self->weights, self->count, sizeof weight);
+        if (!weights)
+            return;
+        weights[self->count++] = weight;
+        self->weights = weights;
+        member->weight->needs_grad = false;
+    }
+    self->layers += self->count > before;
+    TK__FOR_MEMBERS (member, module) {
+        if (member->child)
+            tk__freeze_all_layers(tk, self, member->child);
+    }
+}
+
+TK__PRIVATE void tk__thaw_layers_from(tk_context *tk, tk__layer_freezing *self, int layer) {
+    while (self->count > 0 && self->weights[self->count - 1].layer >= layer)
+        self->weights[--self->count].tensor->needs_grad = true;
+    if (self->count > 0)
+        return;
+    tk__free(tk, self->weights);
+    self->weights = NULL;
+}
+
+TK__PRIVATE void tk__freeze_early_layers(tk__layer_freezing *self, const tk_state *state) {
+    const tk_trainer *trainer = state->trainer;
+    double share =
+        self->level * tk__share_between(trainer, self->start, trainer->duration, &self->started_at);
+    self->layers = 0;
+    tk__freeze_all_layers(state->tk, self, state->model);
+    // Rounding must not make a whole number of layers one less.
+    double wanted = fmin(share * self->layers + 1e-9, self->layers - 1);
+    self->frozen_layers = tk_failed(state->tk) ? 0 : (int)fmax(wanted, 0);
+    tk__thaw_layers_from(state->tk, self, self->frozen_layers);
+}
+
+TK__PRIVATE void tk__layer_freezing_event(tk_state *state, tk_event event, void *user) {
+    tk__layer_freezing *self = (tk__layer_freezing *)user;
+    if (event == TK_EVENT_FIT_START)
+        tk__check_countable(state->trainer, &self->start, 1);
+    if (event == TK_EVENT_BEFORE_FORWARD && self->count == 0)
+        tk__freeze_early_layers(self, state);
+    if (event == TK_EVENT_AFTER_TRAIN_BATCH || event == TK_EVENT_FAILURE)
+        tk__thaw_layers_from(state->tk, self, 0);
+    if (event != TK_EVENT_AFTER_TRAIN_BATCH)
+        return;
+    tk_log_metric(state->trainer, "layer_freezing/layers_frozen", self->frozen_layers);
+    tk_log_metric(state->trainer, "layer_freezing/percentage_frozen",
+                  self->frozen_layers / fmax(self->layers, 1));
+}
+
+TK__PRIVATE void tk__layer_freezing_persist(tk_archive *archive, void *user) {
+    tk_archive_numbers(archive, "started_at", &((tk__layer_freezing *)user)->started_at, 1);
+}
+
+TK_API tk_callback *tk_layer_freezing(tk_context *tk, const tk_layer_freezing_desc *desc) {
+    TK__OPTIONS(tk_layer_freezing_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__layer_freezing *self = TK__NEW_CALLBACK(tk, tk__layer_freezing, "LayerFreezing",
+                                                TK__TURN_ALGORITHM, tk__layer_freezing_event);
+    if (!self)
+        return NULL;
+    self->base.desc.persist = tk__layer_freezing_persist;
+    self->level = tk__optional_or(options.level, 1);
+    self->started_at = (double)NAN;
+    tk__check_range(tk, "level", self->level, 0, 1);
+    tk__parse_time(tk, "start", tk__text_or(options.start, "0.5dur"), &self->start);
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
+// ===== callbacks/mixup.h =========================================================================
+// MixUp.
+
+TK__PRIVATE void tk__mixup_event(tk_state *state, tk_event event, void *user) {
+    tk__mixer *self = (tk__mixer *)user;
+    tk_context *tk = state->tk;
+    if (event != TK_EVENT_BEFORE_TRAIN_BATCH)
+        return;
+    tk_tensor input = tk_get(tk, &state->batch, "input");
+    tk__enter(tk, self->base.name);
+    const tk__tensor *x = tk__float_argument(tk, input, "the input");
+    if (!x || !tk__check_form(tk, x, x->shape.rank > 0, "the input", "[N, ...]"))
+        return;
+    // The larger part is the sample's own, so that training metrics judge by the likelier target.
+    double weight = tk__random_beta(tk__next_key(tk, TK__STREAM_OPS), self->alpha);
+    self->weight = fmax(weight, 1 - weight);
+    const tk__tensor *partners = tk__draw_partners(tk, x->shape.dims[0]);
+    tk_scope scope = tk_scope_begin(tk);
+    tk_tensor others = tk__handle(tk__partner_rows(tk, x, partners));
+    tk_tensor mixed = tk_add(tk, tk_scale(tk, input, (float)self->weight),
+                             tk_scale(tk, others, (float)(1 - self->weight)));
+    tk__drop_temporaries(tk, scope, &mixed, 1);
+    tk_put(tk, &state->batch, "input", mixed);
+    tk__mix_targets(self, state, partners);
+    tk_log_metric(state->trainer, "mixup/weight", self->weight);
+}
+
+TK_API tk_callback *tk_mixup(tk_context *tk, const tk_mixup_desc *desc) {
+    TK__OPTIONS(tk_mixup_desc, options, desc);
+    tk__enter(tk, __func__);
+    return tk__new_mixer(tk, "MixUp", tk__double_or(options.alpha, 0.2), tk__mixup_event);
+}
+
+// ===== callbacks/norm_statistics.h ===============================================================
+// Measuring batch norm's statistics anew, for weights that were never trained with.
+
+typedef struct tk__borrowed_momentum {
+    tk_optional *place; // in a layer's settings
+    tk_optional value;
+} tk__borrowed_momentum;
+
+typedef struct tk__statistics_pass {
+    tk__borrowed_momentum *momenta;
+    int count;
+    int64_t rows; // so far
+} tk__statistics_pass;
+
+TK__PRIVATE void tk__borrow_momenta(tk_context *tk, tk__statistics_pass *pass, tk_module *module) {
+    TK__FOR_MEMBERS (member, module) {
+        if (member->child)
+            tk__borrow_momenta(tk, pass, member->child);
+    }
+    if (module->forward_fused != tk__batch_norm_forward)
+        return;
+    tk_optional *place = &((tk_batch_norm_layer_desc *)module->settings)->momentum;
+    tk__borrowed_momentum momentum = {place, *place};
+    tk__borrowed_momentum *momenta =
+        (tk__borrowed_momentum *)tk__grow(tk, pass->momenta, pass->count, sizeof momentum);
+    if (!momenta)
+        return;
+    momenta[pass->count++] = momentum;
+    pass->momenta = momenta;
+}
+
+// With each microbatch's share of all rows so far as the momentum, a running value is their mean.
+TK__PRIVATE void tk__measure_batch(const tk_state *state, tk__statistics_pass *pass,
+                                   const tk_batch *batch, int64_t samples) {
+    tk_context *tk = state->tk;
+    int64_t rows = tk__rows_of(tk, batch);
+    int64_t size = samples <= state->microbatch_size ? rows : state->microbatch_size;
+    for (int64_t first = 0; first < rows && !tk_failed(tk); first += size) {
+        int64_t count = tk__min(size, rows - first);
+        pass->rows += count;
+        for (int i = 0; i < pass->count; i++)
+            *pass->momenta[i].place = TK_SET((double)count / (double)pass->rows);
+        tk_scope scope = tk_scope_begin(tk);
+        tk_batch part;
+        tk_batch outputs;
+        tk__slice_batch(tk, batch, first, first + count, &part);
+        tk_forward_batch(state->model, &part, &outputs);
+        tk_scope_end(tk, scope);
+    }
+}
+
+// One epoch forward, in training mode and without events. A model without batch norm is spared it.
+TK__PRIVATE void tk__measure_norm_statistics(const tk_state *state) {
+    tk_context *tk = state->tk;
+    const tk_trainer *trainer = state->trainer;
+    tk__statistics_pass pass = TK__ZERO;
+    tk__borrow_momenta(tk, &pass, state->model);
+    // The training loader stays where it is, but its workers must not read the set meanwhile.
+    tk_loader *loader = NULL;
+    if (pass.count > 0) {
+        tk__stop_workers(trainer->train_loader);
+        loader = tk__new_loader(tk, &trainer->train_loader->recipe.desc, "the training set");
+    }
+    tk__random_state random = tk->random;
+    bool was_enabled = tk_set_grad_enabled(tk, false);
+    while (loader && !tk_failed(tk) && !tk__is_at_epoch_end(loader)) {
+        tk_scope scope = tk_scope_begin(tk);
+        int64_t before = loader->position.sample;
+        tk_batch batch;
+        tk_next_batch(loader, &batch);
+        tk__apply_mapping(tk, &trainer->desc.input_mapping, &batch);
+        tk__measure_batch(state, &pass, &batch, loader->position.sample - before);
+        tk_scope_end(tk, scope);
+    }
+    tk_set_grad_enabled(tk, was_enabled);
+    tk->random = random;
+    tk_release(loader);
+    for (int i = 0; i < pass.count; i++)
+        *pass.momenta[i].place = pass.momenta[i].value;
+    tk__free(tk, pass.momenta);
+}
+
+// ===== callbacks/swa.h ===========================================================================
+// Stochastic weight averaging.
+
+typedef struct tk__swa {
+    tk__weight_average average; // its time is in batches
+    tk__time start;
+    tk__time end;
+    tk__time interval;
+    bool averages_statistics;
+} tk__swa;
+
+// Once at most for a batch count.
+TK__PRIVATE void tk__add_to_swa(tk__weight_average *average, const tk_state *state) {
+    double now = (double)state->time.batch;
+    if (average->updates <= 0 || average->updated_at != now)
+        tk__update_average(state->tk, average, 1 / (fmax((double)average->updates, 0) + 1), now);
+}
+
+// After a failure the model keeps its own weights, and the next batch tries again.
+TK__PRIVATE void tk__finish_swa(tk__swa *self, const tk_state *state) {
+    tk__add_to_swa(&self->average, state);
+    tk__show_average(&self->average);
+    if (!self->averages_statistics && !tk_failed(state->tk))
+        tk__measure_norm_statistics(state);
+    if (tk_failed(state->tk)) {
+        tk__restore_live_weights(state->tk, &self->average);
+        return;
+    }
+    tk__forget_average(state->tk, &self->average);
+    self->average.is_final = true;
+    // Whatever they saw at this batch count, it was not these weights.
+    for (int i = 0; i < state->trainer->evaluator_count; i++)
+        state->trainer->evaluators[i]->evaluated_at = -1;
+}
+
+TK__PRIVATE void tk__swa_after_batch(tk__swa *self, const tk_state *state) {
+    const tk_trainer *trainer = state->trainer;
+    bool has_started = tk__share_passed(trainer, self->start) >= 1;
+    if (has_started && tk__share_passed(trainer, self->end) >= 1) {
+        if (!self->average.is_final)
+            tk__finish_swa(self, state);
+        return;
+    }
+    self->average.is_final = false; // a longer duration may have moved the range
+    if (!has_started)
+        tk__forget_average(state->tk, &self->average);
+    else if (tk__batch_ends_interval(trainer, self->interval))
+        tk__add_to_swa(&self->average, state);
+}
+
+TK__PRIVATE void tk__swa_event(tk_state *state, tk_event event, void *user) {
+    tk__swa *self = (tk__swa *)user;
+    if (event == TK_EVENT_INIT)
+        tk__start_average(state->tk, &self->average, state->model);
+    if (event == TK_EVENT_FIT_START) {
+        tk__time times[] = {self->start, self->end, self->interval};
+        tk__check_countable(state->trainer, times, TK__COUNT_OF(times));
+    }
+    if (event == TK_EVENT_BATCH_END)
+        tk__swa_after_batch(self, state);
+    if (event == TK_EVENT_FIT_END && self->average.updates > 0) // the run ends within the range
+        tk__finish_swa(self, state);
+}
+
+TK_API tk_callback *tk_swa(tk_context *tk, const tk_swa_desc *desc) {
+    TK__OPTIONS(tk_swa_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__swa *self = (tk__swa *)tk__new_averager(tk, sizeof *self, "SWA", tk__swa_event);
+    if (!self)
+        return NULL;
+    self->averages_statistics = options.average_statistics;
+    tk__parse_time(tk, "start", tk__text_or(options.start, "0.7dur"), &self->start);
+    tk__parse_time(tk, "end", tk__text_or(options.end, "0.97dur"), &self->end);
+    tk__parse_stretch(tk, "interval", tk__text_or(options.interval, "1ep"), &self->interval);
+    if (self->start.unit == self->end.unit && self->start.count >= self->end.count)
+        tk__raise(tk, TK_ERR_ARGUMENT, "start is %s, but must be before the end, %s",
+                  tk__time_text(self->start).text, tk__time_text(self->end).text);
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
 // ===== config/tables/entry.h =====================================================================
 // What the tables of built-in parts are written with. Only the registry refers to them, so a
 // program that builds nothing from a config links only the parts that it calls.
@@ -23707,7 +25572,76 @@ TK_API void tk_add_hook(tk_trainer *trainer, const tk_hook_desc *desc) {
 // ===== config/tables/algorithms.h ================================================================
 // The registry's entries for the algorithms.
 
+static const tk_field tk__label_smoothing_fields[] = {
+    TK_FIELD(tk_label_smoothing_desc, smoothing, OPTIONAL, "the share to spread; default 0.1"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__mixup_fields[] = {
+    TK_FIELD(tk_mixup_desc, alpha, DOUBLE, "of the Beta distribution; default 0.2, for CutMix 1"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__cutout_fields[] = {
+    TK_FIELD(tk_cutout_desc, holes, INT, "in each image; default 1"),
+    TK_FIELD(tk_cutout_desc, length, DOUBLE, "a hole's share of each side; default 0.5"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__gradient_clipping_fields[] = {
+    TK_CHOICE_FIELD(tk_gradient_clipping_desc, kind, "norm|value|adaptive", "what is limited"),
+    TK_FIELD(tk_gradient_clipping_desc, threshold, DOUBLE, "default 1; if adaptive, 0.01"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__ema_fields[] = {
+    TK_FIELD(tk_ema_desc, half_life, TEXT, "after which weights count half; default 1000ba"),
+    TK_FIELD(tk_ema_desc, decay, DOUBLE, "at each update, in place of a half-life"),
+    TK_FIELD(tk_ema_desc, interval, TEXT, "the time between updates; default 1ba"),
+    TK_FIELD(tk_ema_desc, start, TEXT, "when averaging starts; default: at once"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__swa_fields[] = {
+    TK_FIELD(tk_swa_desc, start, TEXT, "when averaging starts; default 0.7dur"),
+    TK_FIELD(tk_swa_desc, end, TEXT, "when the model takes the average; default 0.97dur"),
+    TK_FIELD(tk_swa_desc, interval, TEXT, "the time between the weights averaged; default 1ep"),
+    TK_FIELD(tk_swa_desc, average_statistics, BOOL, "of batch norm, in place of measuring them"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__layer_freezing_fields[] = {
+    TK_FIELD(tk_layer_freezing_desc, start, TEXT, "when freezing starts; default 0.5dur"),
+    TK_FIELD(tk_layer_freezing_desc, level, OPTIONAL, "the share frozen by the end; default 1"),
+    TK_END_FIELDS,
+};
+
+TK__MAKER(label_smoothing, tk_label_smoothing_desc)
+TK__MAKER(mixup, tk_mixup_desc)
+TK__MAKER(cutmix, tk_cutmix_desc)
+TK__MAKER(cutout, tk_cutout_desc)
+TK__MAKER(gradient_clipping, tk_gradient_clipping_desc)
+TK__MAKER(ema, tk_ema_desc)
+TK__MAKER(swa, tk_swa_desc)
+TK__MAKER(layer_freezing, tk_layer_freezing_desc)
+
 static TK__UNUSED const tk_registration tk__algorithms_entries[] = {
+    TK__ENTRY("algorithm", "LabelSmoothing", label_smoothing, tk_label_smoothing_desc,
+              tk__label_smoothing_fields, "spreads a share of each label over all classes", NULL),
+    TK__ENTRY("algorithm", "MixUp", mixup, tk_mixup_desc, tk__mixup_fields,
+              "blends pairs of samples", NULL),
+    TK__ENTRY("algorithm", "CutMix", cutmix, tk_cutmix_desc, tk__mixup_fields,
+              "pastes a box from another image", NULL),
+    TK__ENTRY("algorithm", "CutOut", cutout, tk_cutout_desc, tk__cutout_fields,
+              "blanks boxes in the images", NULL),
+    TK__ENTRY("algorithm", "GradientClipping", gradient_clipping, tk_gradient_clipping_desc,
+              tk__gradient_clipping_fields, "limits the gradients before each step", NULL),
+    TK__ENTRY("algorithm", "EMA", ema, tk_ema_desc, tk__ema_fields,
+              "evaluates and ends with a moving average of the weights", NULL),
+    TK__ENTRY("algorithm", "SWA", swa, tk_swa_desc, tk__swa_fields,
+              "averages the weights of the run's last part", NULL),
+    TK__ENTRY("algorithm", "LayerFreezing", layer_freezing, tk_layer_freezing_desc,
+              tk__layer_freezing_fields, "stops training more and more of the early layers", NULL),
     TK__END_ENTRIES,
 };
 
@@ -24365,7 +26299,7 @@ TK__PRIVATE void tk__saver_event(tk_state *state, tk_event event, void *user) {
     // The last evaluation is still to come, and after it other callbacks may change the weights.
     if (event == TK_EVENT_FIT_END)
         tk__save_if_wanted(self, state, self->interval.count > 0, self->rotation.top_k > 0);
-    if (event == TK_EVENT_AFTER_FIT || event == TK_EVENT_FAILURE)
+    if (event == TK_EVENT_AFTER_FIT || (event == TK_EVENT_FAILURE && state->trainer->is_ending))
         tk__end_saving(self, state, event == TK_EVENT_AFTER_FIT);
 }
 
@@ -24589,17 +26523,2819 @@ static TK__UNUSED const tk_registration tk__loggers_entries[] = {
     TK__END_ENTRIES,
 };
 
+// ===== callbacks/activation_monitor.h ============================================================
+// Logging statistics of what goes into and comes out of each module. They are worked out as the
+// tensors pass, so no tensor lives longer and nothing is added to the tape.
+
+typedef struct tk__activation_monitor {
+    tk_callback base;
+    tk__time interval;
+    char *ignored[TK_MAX_MONITOR_NAMES];
+    double logged_period; // the number of the last interval that was logged, or -1
+    tk__memory_watcher watcher;
+    tk__result_table found; // it waits for the step's end, since a microbatch may come again
+} tk__activation_monitor;
+
+// Sums over the rows of a tensor.
+typedef struct tk__activation_sums {
+    double l2_norm;
+    double average;
+    double max;
+    double kurtosis;
+    double varying_rows; // the others have no kurtosis
+} tk__activation_sums;
+
+TK__PRIVATE void tk__add_activation_row(tk__activation_sums *sums, const float *row, int64_t length,
+                                        int64_t stride) {
+    double total = 0;
+    double squares = 0;
+    float max = row[0];
+    for (int64_t i = 0; i < length; i++) {
+        float value = row[i * stride];
+        total += (double)value;
+        squares += (double)value * (double)value;
+        max = value > max || tk__is_nan(value) ? value : max;
+    }
+    double mean = total / (double)length;
+    double second = 0;
+    double fourth = 0;
+    for (int64_t i = 0; i < length; i++) {
+        double gap = (double)row[i * stride] - mean;
+        second += gap * gap;
+        fourth += gap * gap * gap * gap;
+    }
+    sums->l2_norm += sqrt(squares);
+    sums->average += mean;
+    sums->max += (double)max;
+    if (second == 0)
+        return;
+    sums->kurtosis += (double)length * fourth / (second * second);
+    sums->varying_rows++;
+}
+
+// The rows run along the last logical axis, so the values are stored as [outer, length, stride].
+TK__PRIVATE void tk__measure_activation(tk_context *tk, tk__result_table *found, const char *name,
+                                        const tk__tensor *x) {
+    const int64_t *dims = x->shape.dims;
+    int64_t length = x->shape.rank > 0 ? dims[x->shape.rank - 1] : 1;
+    int64_t stride = x->layout == TK__ROW_MAJOR       ? 1
+                     : x->layout == TK__CHANNELS_LAST ? dims[1]
+                                                      : dims[0] * dims[1];
+    int64_t rows = tk__numel(x) / length;
+    tk__activation_sums sums = TK__ZERO;
+    for (int64_t row = 0; row < rows; row++)
+        tk__add_activation_row(&sums, tk__values(x) + row / stride * length * stride + row % stride,
+                               length, stride);
+    static const char *const statistics[] = {"l2_norm", "average", "max", "kurtosis"};
+    double totals[] = {sums.l2_norm, sums.average, sums.max, sums.kurtosis};
+    double counts[] = {(double)rows, (double)rows, (double)rows, sums.varying_rows};
+    for (int i = 0; i < TK__COUNT_OF(statistics); i++) {
+        if (counts[i] > 0)
+            tk__set_result(tk, found, tk__format("activations/%s/%s", statistics[i], name).text,
+                           totals[i] / counts[i]);
+    }
+}
+
+// Finds the first dotted name of `module` within `root`, which may not be its outermost holder.
+TK__PRIVATE bool tk__name_within(const tk_module *root, const tk_module *module, tk__text *name) {
+    name->text[0] = 0;
+    TK__FOR_MEMBERS (member, root) {
+        if (!member->child || !tk__name_within(member->child, module, name))
+            continue;
+        *name = tk__format("%s%s%s", member->name, name->text[0] ? "." : "", name->text);
+        return true;
+    }
+    return root == module;
+}
+
+TK__PRIVATE void tk__inspect_activations(void *user, const tk_module *module, const char *side,
+                                         const tk_tensor *tensors, int count) {
+    tk__activation_monitor *self = (tk__activation_monitor *)user;
+    const tk_trainer *trainer = self->base.trainer;
+    tk_context *tk = trainer->object.tk;
+    tk__text name;
+    if (trainer->is_evaluating || !tk__name_within(trainer->state.model, module, &name))
+        return;
+    for (int i = 0; i < TK_MAX_MONITOR_NAMES; i++) {
+        const char *ignored = self->ignored[i];
+        if (ignored && (strstr(name.text, ignored) || strstr(module->type, ignored)))
+            return;
+    }
+    for (int i = 0; i < count && !tk_failed(tk); i++) {
+        const tk__tensor *x = tk__find(tk, tensors[i]);
+        if (x && x->dtype == TK_DTYPE_F32 && tk__numel(x) > 0)
+            tk__measure_activation(tk, &self->found,
+                                   tk__format("%s_%s.%d", name.text, side, i).text, x);
+    }
+}
+
+// The number of the interval that the run is in, or -1 if there are none.
+TK__PRIVATE double tk__activation_period(const tk__activation_monitor *self) {
+    const tk_trainer *trainer = self->base.trainer;
+    tk__time interval = tk__resolved(trainer, self->interval);
+    return interval.count > 0
+               ? floor(tk__elapsed(&trainer->state.time, interval.unit) / interval.count)
+               : -1;
+}
+
+TK__PRIVATE void tk__forget_activations(tk_context *tk, tk__activation_monitor *self) {
+    tk__set_memory_watcher(tk, &self->watcher, false);
+    tk__free_results(tk, &self->found);
+    memset(&self->found, 0, sizeof self->found);
+}
+
+TK__PRIVATE void tk__activation_monitor_event(tk_state *state, tk_event event, void *user) {
+    tk__activation_monitor *self = (tk__activation_monitor *)user;
+    tk_context *tk = state->tk;
+    if (event == TK_EVENT_BEFORE_FORWARD && state->microbatch == 0) {
+        double period = tk__activation_period(self);
+        tk__forget_activations(tk, self);
+        tk__set_memory_watcher(tk, &self->watcher, period >= 0 && period != self->logged_period);
+    } else if (event == TK_EVENT_AFTER_FORWARD) {
+        tk__set_memory_watcher(tk, &self->watcher, false);
+    } else if (event == TK_EVENT_AFTER_TRAIN_BATCH) {
+        for (int i = 0; i < self->found.count; i++)
+            tk_log_metric(state->trainer, self->found.items[i].name, self->found.items[i].value);
+        self->logged_period = tk__activation_period(self);
+    }
+    if (event == TK_EVENT_AFTER_TRAIN_BATCH || event == TK_EVENT_FAILURE)
+        tk__forget_activations(tk, self);
+}
+
+TK__PRIVATE void tk__activation_monitor_persist(tk_archive *archive, void *user) {
+    tk__activation_monitor *self = (tk__activation_monitor *)user;
+    tk_archive_numbers(archive, "logged_period", &self->logged_period, 1);
+}
+
+TK__PRIVATE void tk__activation_monitor_destroy(tk_context *tk, void *user) {
+    tk__activation_monitor *self = (tk__activation_monitor *)user;
+    tk__forget_activations(tk, self);
+    for (int i = 0; i < TK_MAX_MONITOR_NAMES; i++)
+        tk__free(tk, self->ignored[i]);
+}
+
+TK_API tk_callback *tk_activation_monitor(tk_context *tk, const tk_activation_monitor_desc *desc) {
+    TK__OPTIONS(tk_activation_monitor_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__activation_monitor *self =
+        TK__NEW_CALLBACK(tk, tk__activation_monitor, "ActivationMonitor", TK__TURN_CALLBACK,
+                         tk__activation_monitor_event);
+    if (!self)
+        return NULL;
+    self->base.desc.persist = tk__activation_monitor_persist;
+    self->base.destroy = tk__activation_monitor_destroy;
+    self->watcher.inspect = tk__inspect_activations;
+    self->watcher.user = self;
+    self->logged_period = -1;
+    tk__parse_time_in(tk, "interval", tk__text_or(options.interval, "25ba"), TK__BATCHES,
+                      &self->interval);
+    for (int i = 0; i < TK_MAX_MONITOR_NAMES; i++) {
+        const char *ignored = options.ignore_module_types[i];
+        if (tk__check(tk, !ignored || ignored[0], TK_ERR_ARGUMENT,
+                      "ignore_module_types has an empty text, which every name holds"))
+            self->ignored[i] = tk__copy_text(tk, ignored);
+    }
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
+// ===== callbacks/free_outputs.h ==================================================================
+// Dropping the outputs before the backward pass. Cross-entropy can then write its gradient over the
+// logits, which for a language model are the largest block of a step.
+
+typedef struct tk__free_outputs {
+    tk_callback base;
+    tk_scope forward; // an output from before it, such as an input or a weight, is another's
+} tk__free_outputs;
+
+TK__PRIVATE void tk__free_outputs_event(tk_state *state, tk_event event, void *user) {
+    tk__free_outputs *self = (tk__free_outputs *)user;
+    tk_context *tk = state->tk;
+    if (event == TK_EVENT_BEFORE_FORWARD)
+        self->forward = tk_scope_begin(tk);
+    if (event != TK_EVENT_AFTER_LOSS)
+        return;
+    for (int i = 0; i < state->outputs.count; i++) {
+        tk__tensor *output = tk__find(tk, state->outputs.tensors[i]);
+        if (output && output->serial >= self->forward.first && !output->keeps_grad &&
+            output != tk__find(tk, state->loss))
+            tk__drop(tk, output);
+    }
+    state->outputs.count = 0;
+}
+
+TK_API tk_callback *tk_free_outputs(tk_context *tk) {
+    tk__enter(tk, __func__);
+    return (tk_callback *)TK__NEW_CALLBACK(tk, tk__free_outputs, "FreeOutputs", TK__TURN_CALLBACK,
+                                           tk__free_outputs_event);
+}
+
+// ===== callbacks/lr_monitor.h ====================================================================
+// Logging the learning rates.
+// Whether no parameter before this one has its rate and decay.
+
+TK__PRIVATE bool tk__starts_lr_group(const tk_optimizer *optimizer, int index) {
+    const tk__optimized *parameter = &optimizer->parameters[index];
+    for (const tk__optimized *other = optimizer->parameters; other < parameter; other++) {
+        if (other->lr_scale == parameter->lr_scale &&
+            other->weight_decay == parameter->weight_decay)
+            return false;
+    }
+    return true;
+}
+
+// "lr-SGD" for the first of its type, then "lr-SGD-1".
+TK__PRIVATE tk__text tk__lr_label(const tk_state *state, int index) {
+    const char *type = tk__optimizer_name(state->optimizers[index]);
+    int earlier = 0;
+    for (int i = 0; i < index; i++)
+        earlier += strcmp(tk__optimizer_name(state->optimizers[i]), type) == 0;
+    return earlier > 0 ? tk__format("lr-%s-%d", type, earlier) : tk__format("lr-%s", type);
+}
+
+TK__PRIVATE void tk__lr_monitor_event(tk_state *state, tk_event event, void *user) {
+    (void)user;
+    for (int i = 0; event == TK_EVENT_BATCH_END && i < state->optimizer_count; i++) {
+        const tk_optimizer *optimizer = state->optimizers[i];
+        int groups = 0;
+        for (int k = 0; k < optimizer->count; k++) {
+            if (tk__starts_lr_group(optimizer, k))
+                tk__log_under(state->trainer, tk__lr_label(state, i).text,
+                              tk__format("group%d", groups++).text,
+                              tk_lr(optimizer) * optimizer->parameters[k].lr_scale);
+        }
+    }
+}
+
+TK_API tk_callback *tk_lr_monitor(tk_context *tk) {
+    tk__enter(tk, __func__);
+    return TK__NEW_CALLBACK(tk, tk_callback, "LRMonitor", TK__TURN_CALLBACK, tk__lr_monitor_event);
+}
+
+// ===== callbacks/memory_monitor.h ================================================================
+// Logging the allocator's counters.
+
+static const char *const tk__memory_keys[] = {
+    "current_allocated_mem", "current_active_mem", "current_inactive_mem",
+    "current_reserved_mem",  "peak_allocated_mem", "peak_active_mem",
+    "peak_inactive_mem",     "peak_reserved_mem",  "alloc_retries"};
+
+typedef struct tk__memory_monitor {
+    tk_callback base;
+    char names[TK__COUNT_OF(tk__memory_keys)][TK_MAX_NAME]; // empty for a key that is left out
+    tk__memory_watcher watcher;
+    size_t inactive; // waiting in the pool; all else that is reserved is active
+    size_t peak_inactive;
+    size_t peak_active;
+    size_t retries;
+} tk__memory_monitor;
+
+TK__PRIVATE void tk__update_memory_peaks(tk__memory_monitor *self) {
+    size_t active = tk_memory(self->base.object.tk).reserved - self->inactive;
+    if (active > self->peak_active)
+        self->peak_active = active;
+    if (self->inactive > self->peak_inactive)
+        self->peak_inactive = self->inactive;
+}
+
+TK__PRIVATE void tk__memory_monitor_notice(void *user, tk__memory_change change,
+                                           const tk__block *block, size_t size) {
+    tk__memory_monitor *self = (tk__memory_monitor *)user;
+    (void)block;
+    if (change == TK__BLOCK_FREED)
+        self->inactive += size + TK__BLOCK_OVERHEAD;
+    else if (change == TK__BLOCK_REUSED)
+        self->inactive -= size + TK__BLOCK_OVERHEAD;
+    else if (change == TK__POOL_TRIMMED)
+        self->inactive = 0;
+    else if (change == TK__REQUEST_RETRIED)
+        self->retries++;
+    tk__update_memory_peaks(self);
+}
+
+TK__PRIVATE void tk__start_memory_monitor(tk_context *tk, tk__memory_monitor *self) {
+    self->inactive = 0;
+    for (int size_class = 0; size_class < TK__SIZE_CLASSES; size_class++) {
+        for (const tk__block *block = tk->free_blocks[size_class]; block; block = block->next_free)
+            self->inactive += block->capacity + TK__BLOCK_OVERHEAD;
+    }
+    self->peak_active = tk->peak_in_use; // it has been at least that
+    tk__set_memory_watcher(tk, &self->watcher, true);
+}
+
+// To five significant digits.
+TK__PRIVATE double tk__gigabytes(size_t bytes) {
+    return strtod(tk__format("%.4e", (double)bytes / 1e9).text, NULL);
+}
+
+TK__PRIVATE void tk__memory_monitor_event(tk_state *state, tk_event event, void *user) {
+    tk__memory_monitor *self = (tk__memory_monitor *)user;
+    if (event == TK_EVENT_INIT)
+        tk__start_memory_monitor(state->tk, self);
+    if (event != TK_EVENT_AFTER_TRAIN_BATCH)
+        return;
+    tk_memory_stats stats = tk_memory(state->tk);
+    tk__update_memory_peaks(self);
+    double values[] = {tk__gigabytes(stats.in_use),
+                       tk__gigabytes(stats.reserved - self->inactive),
+                       tk__gigabytes(self->inactive),
+                       tk__gigabytes(stats.reserved),
+                       tk__gigabytes(stats.peak_in_use),
+                       tk__gigabytes(self->peak_active),
+                       tk__gigabytes(self->peak_inactive),
+                       tk__gigabytes(stats.peak_reserved),
+                       (double)self->retries};
+    for (int key = 0; key < TK__COUNT_OF(values); key++) {
+        if (self->names[key][0])
+            tk__log_under(state->trainer, "memory", self->names[key], values[key]);
+    }
+}
+
+TK__PRIVATE void tk__memory_monitor_close(tk_context *tk, void *user) {
+    tk__set_memory_watcher(tk, &((tk__memory_monitor *)user)->watcher, false);
+}
+
+// `choice` is "key" or "key=name".
+TK__PRIVATE bool tk__choose_memory_key(tk_context *tk, tk__memory_monitor *self,
+                                       const char *choice) {
+    size_t length = strcspn(choice, "=");
+    tk__text known = TK__ZERO;
+    for (int key = 0; key < TK__COUNT_OF(tk__memory_keys); key++) {
+        if (strlen(tk__memory_keys[key]) == length && tk__starts_with(choice, tk__memory_keys[key]))
+            return tk__copy_name(tk, self->names[key],
+                                 choice[length] ? choice + length + 1 : choice);
+        tk__append_item(&known, tk__memory_keys[key]);
+    }
+    return tk__fail(tk, TK_ERR_ARGUMENT, "memory_keys has \"%.100s\", but the keys are: %s", choice,
+                    known.text);
+}
+
+TK_API tk_callback *tk_memory_monitor(tk_context *tk, const tk_memory_monitor_desc *desc) {
+    TK__OPTIONS(tk_memory_monitor_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__memory_monitor *self = TK__NEW_CALLBACK(tk, tk__memory_monitor, "MemoryMonitor",
+                                                TK__TURN_CALLBACK, tk__memory_monitor_event);
+    if (!self)
+        return NULL;
+    self->base.desc.close = tk__memory_monitor_close;
+    self->watcher.notice = tk__memory_monitor_notice;
+    self->watcher.user = self;
+    int chosen = 0;
+    for (int i = 0; i < TK_MAX_MONITOR_NAMES; i++)
+        chosen += options.memory_keys[i] && tk__choose_memory_key(tk, self, options.memory_keys[i]);
+    for (int key = 0; chosen == 0 && key < TK__COUNT_OF(tk__memory_keys); key++)
+        tk__copy_name(tk, self->names[key], tk__memory_keys[key]);
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
+// ===== callbacks/memory/ledger.h =================================================================
+// A ledger of a context's live blocks, each with what it is for, and of the latest allocations and
+// frees. It keeps all this in a context of its own, on malloc. So it counts against no limit,
+// leaves the run's pool alone, and still works once the run's context has failed.
+
+#define TK__LEDGER_BUCKETS 8191
+
+typedef enum tk__purpose {
+    TK__FOR_OTHER,
+    TK__FOR_WEIGHTS,
+    TK__FOR_OPTIMIZER,
+    TK__FOR_FORWARD,
+    TK__FOR_BACKWARD,
+    TK__PURPOSES
+} tk__purpose;
+
+static const char *const tk__purpose_names[] = {"other", "weights", "optimizer", "forward",
+                                                "backward"};
+
+// What blocks are made for. The two texts follow it in memory.
+typedef struct tk__origin {
+    tk__purpose purpose;
+    const char *module;
+    const char *op; // or a weight's own name
+    int number;     // its place in the ledger's list
+    int64_t bytes;  // in live blocks
+    struct tk__origin *next_in_bucket;
+} tk__origin;
+
+typedef struct tk__live_block {
+    const tk__block *block;
+    tk__origin *origin;
+    int64_t entry; // the number of its allocation in the trace, or -1
+    struct tk__live_block *next_in_bucket;
+} tk__live_block;
+
+typedef struct tk__ledger_entry {
+    tk__origin *origin;
+    int64_t change; // in bytes; negative for a free
+} tk__ledger_entry;
+
+typedef struct tk__ledger {
+    const tk_state *state;
+    tk_context *own; // NULL while the ledger is closed
+    tk__memory_watcher watcher;
+    bool is_in_loss; // which is a part of the forward pass, though of no module
+
+    tk__origin **origins;
+    int origin_count;
+    tk__origin **origin_buckets;
+    tk__origin *earlier; // of all that was there before the ledger, and has not been found
+    tk__live_block **block_buckets;
+
+    tk__ledger_entry *trace; // a ring
+    int64_t max_entries;
+    int64_t entry_count; // of all time
+    int64_t trace_start; // entries before this one are of no interest
+} tk__ledger;
+
+TK__PRIVATE size_t tk__bucket_of_block(const tk__block *block) {
+    return (uintptr_t)block % TK__LEDGER_BUCKETS;
+}
+
+// Visits the live blocks in no set order, from NULL to NULL.
+TK__PRIVATE const tk__live_block *tk__next_live(const tk__ledger *ledger,
+                                                const tk__live_block *live) {
+    const tk__live_block *next = live ? live->next_in_bucket : NULL;
+    size_t bucket = live ? tk__bucket_of_block(live->block) + 1 : 0;
+    while (!next && bucket < TK__LEDGER_BUCKETS)
+        next = ledger->block_buckets[bucket++];
+    return next;
+}
+
+// The number of the oldest entry that is still there.
+TK__PRIVATE int64_t tk__oldest_entry(const tk__ledger *ledger) {
+    return tk__max(ledger->trace_start, ledger->entry_count - ledger->max_entries);
+}
+
+TK__PRIVATE tk__ledger_entry *tk__entry_at(const tk__ledger *ledger, int64_t number) {
+    return &ledger->trace[number % ledger->max_entries];
+}
+
+// Finds or adds an origin. If the ledger's own memory is out, it gives `earlier`.
+TK__PRIVATE tk__origin *tk__origin_of(tk__ledger *ledger, tk__purpose purpose, const char *module,
+                                      const char *op) {
+    uint32_t hash = tk__name_hash(module) * 61 + tk__name_hash(op);
+    tk__origin **bucket = &ledger->origin_buckets[hash % TK__LEDGER_BUCKETS];
+    for (tk__origin *known = *bucket; known; known = known->next_in_bucket) {
+        if (known->purpose == purpose && strcmp(known->module, module) == 0 &&
+            strcmp(known->op, op) == 0)
+            return known;
+    }
+    tk__origin **origins = (tk__origin **)tk__grow(ledger->own, ledger->origins,
+                                                   ledger->origin_count, sizeof *origins);
+    if (!origins)
+        return ledger->earlier;
+    ledger->origins = origins;
+    size_t module_size = strlen(module) + 1;
+    size_t op_size = strlen(op) + 1;
+    tk__origin *origin =
+        (tk__origin *)tk__allocate_zeroed(ledger->own, 1, sizeof *origin + module_size + op_size);
+    if (!origin)
+        return ledger->earlier;
+    char *texts = (char *)(origin + 1);
+    origin->purpose = purpose;
+    origin->module = (const char *)memcpy(texts, module, module_size);
+    origin->op = (const char *)memcpy(texts + module_size, op, op_size);
+    origin->number = ledger->origin_count;
+    origin->next_in_bucket = *bucket;
+    origins[ledger->origin_count++] = origin;
+    *bucket = origin;
+    return origin;
+}
+
+// What the context is doing now.
+TK__PRIVATE tk__origin *tk__present_origin(tk__ledger *ledger) {
+    const tk_context *tk = ledger->state->tk;
+    const char *module = tk__text_or(tk->layer, "");
+    // The node of a checkpointed module runs its forward pass again.
+    if (tk->backward_op && strcmp(tk->backward_op, "tk_forward") != 0)
+        return tk__origin_of(ledger, TK__FOR_BACKWARD, module, tk->backward_op);
+    tk__purpose purpose = tk->layer || ledger->is_in_loss    ? TK__FOR_FORWARD
+                          : strcmp(tk->call, "tk_step") == 0 ? TK__FOR_OPTIMIZER
+                                                             : TK__FOR_OTHER;
+    return tk__origin_of(ledger, purpose, module, tk->call);
+}
+
+// The link that leads to the block's record, or else the empty one where that belongs.
+TK__PRIVATE tk__live_block **tk__link_to_block(const tk__ledger *ledger, const tk__block *block) {
+    tk__live_block **link = &ledger->block_buckets[tk__bucket_of_block(block)];
+    while (*link && (*link)->block != block)
+        link = &(*link)->next_in_bucket;
+    return link;
+}
+
+// The block's record. A new one counts as made earlier.
+TK__PRIVATE tk__live_block *tk__record_of_block(tk__ledger *ledger, const tk__block *block) {
+    tk__live_block **link = tk__link_to_block(ledger, block);
+    tk__live_block live = {block, ledger->earlier, -1, NULL};
+    if (!*link)
+        *link = (tk__live_block *)tk__duplicate(ledger->own, &live, sizeof live);
+    return *link;
+}
+
+TK__PRIVATE void tk__book_change(tk__ledger *ledger, tk__origin *origin, int64_t change) {
+    tk__ledger_entry entry = {origin, change};
+    *tk__entry_at(ledger, ledger->entry_count++) = entry;
+    origin->bytes += change;
+}
+
+TK__PRIVATE void tk__ledger_notice(void *user, tk__memory_change change, const tk__block *block,
+                                   size_t size) {
+    tk__ledger *ledger = (tk__ledger *)user;
+    tk__live_block *live = block ? tk__record_of_block(ledger, block) : NULL;
+    if (!live)
+        return;
+    if (change == TK__BLOCK_MADE || change == TK__BLOCK_REUSED) {
+        live->origin = tk__present_origin(ledger);
+        live->entry = ledger->entry_count;
+        tk__book_change(ledger, live->origin, (int64_t)size);
+    } else {
+        tk__book_change(ledger, live->origin, -(int64_t)size);
+        *tk__link_to_block(ledger, block) = live->next_in_bucket;
+        tk__free(ledger->own, live);
+    }
+}
+
+TK__PRIVATE const char *tk__ledger_keep_name(void *user, const char *name) {
+    return tk__origin_of((tk__ledger *)user, TK__FOR_FORWARD, name, "tk_forward")->module;
+}
+
+// Says what a live block, which may be NULL, has been for all along. `name` is a dotted one.
+TK__PRIVATE void tk__name_block(tk__ledger *ledger, const void *memory, tk__purpose purpose,
+                                const char *name, const char *ending) {
+    tk__live_block *live = memory ? tk__record_of_block(ledger, tk__block_of(memory)) : NULL;
+    if (!live)
+        return;
+    const char *dot = strrchr(name, '.');
+    tk__text module = tk__format("%.*s", dot ? (int)(dot - name) : 0, name);
+    tk__text op = tk__format("%s%s", dot ? dot + 1 : name, ending);
+    live->origin->bytes -= (int64_t)live->block->capacity;
+    live->origin = tk__origin_of(ledger, purpose, module.text, op.text);
+    live->origin->bytes += (int64_t)live->block->capacity;
+    if (live->entry >= tk__oldest_entry(ledger))
+        tk__entry_at(ledger, live->entry)->origin = live->origin;
+}
+
+TK__PRIVATE void tk__name_moments(tk__ledger *ledger, const tk_optimizer *optimizer,
+                                  const tk__named_weight *weight) {
+    static const char *const endings[] = {" first moment", " second moment", " mean gradient"};
+    for (int i = 0; i < optimizer->count; i++) {
+        const tk__optimized *entry = &optimizer->parameters[i];
+        for (int k = 0; entry->weight == weight->tensor && k < TK__COUNT_OF(endings); k++)
+            tk__name_block(ledger, entry->moments[k], TK__FOR_OPTIMIZER, weight->name, endings[k]);
+    }
+}
+
+// The op that made a weight or a moment says little, so these are named by where they are now.
+TK__PRIVATE void tk__name_weight_blocks(tk__ledger *ledger) {
+    const tk_state *state = ledger->state;
+    tk__weight_list list = tk__list_weights(ledger->own, state->model);
+    for (int i = 0; i < list.count; i++) {
+        const tk__named_weight *weight = &list.items[i];
+        const float *grad = weight->tensor->grad;
+        if (weight->is_repeat)
+            continue;
+        tk__name_block(ledger, weight->tensor->data, TK__FOR_WEIGHTS, weight->name, "");
+        if (grad && !*tk__link_to_block(ledger, tk__block_of(grad)))
+            tk__name_block(ledger, grad, TK__FOR_BACKWARD, weight->name, " gradient");
+        for (int k = 0; k < state->optimizer_count; k++)
+            tk__name_moments(ledger, state->optimizers[k], weight);
+    }
+    tk__free(ledger->own, list.items);
+}
+
+TK__PRIVATE void tk__close_ledger(tk__ledger *ledger) {
+    tk_context *own = ledger->own;
+    if (!own)
+        return;
+    tk_context *tk = ledger->state->tk;
+    tk__set_memory_watcher(tk, &ledger->watcher, false);
+    // The names go with the ledger, but a pass of the host's own may still be on the tape.
+    for (tk__node *node = tk->tape ? tk->tape->newest_node : NULL; node; node = node->older)
+        node->layer = NULL;
+    for (int i = 0; ledger->block_buckets && i < TK__LEDGER_BUCKETS; i++) {
+        while (ledger->block_buckets[i]) {
+            tk__live_block *live = ledger->block_buckets[i];
+            ledger->block_buckets[i] = live->next_in_bucket;
+            tk__free(own, live);
+        }
+    }
+    for (int i = 0; i < ledger->origin_count; i++)
+        tk__free(own, ledger->origins[i]);
+    tk__free(own, ledger->origins);
+    tk__free(own, ledger->origin_buckets);
+    tk__free(own, ledger->block_buckets);
+    tk__free(own, ledger->trace);
+    tk_destroy(own);
+    memset(ledger, 0, sizeof *ledger);
+}
+
+// Starts a zeroed ledger. After a failure it is still closed.
+TK__PRIVATE bool tk__open_ledger(tk__ledger *ledger, const tk_state *state, int max_entries) {
+    tk_context *tk = state->tk;
+    TK__OPTIONS(tk_context_desc, options, NULL);
+    options.threads = 1;
+    tk_context *own = tk_create(&options);
+    ledger->state = state;
+    ledger->own = own;
+    ledger->max_entries = max_entries;
+    if (tk__enter(own, tk->call)) {
+        ledger->origin_buckets = TK__NEW(own, tk__origin *, TK__LEDGER_BUCKETS);
+        ledger->block_buckets = TK__NEW(own, tk__live_block *, TK__LEDGER_BUCKETS);
+        ledger->trace = (tk__ledger_entry *)tk__allocate(own, max_entries, sizeof *ledger->trace);
+    }
+    if (!tk_failed(own))
+        ledger->earlier = tk__origin_of(ledger, TK__FOR_OTHER, "", "made earlier");
+    if (!ledger->earlier) {
+        tk__close_ledger(ledger);
+        return tk__fail(tk, TK_ERR_MEMORY, "out of memory for a trace of %d entries", max_entries);
+    }
+    ledger->earlier->bytes = (int64_t)tk->in_use;
+    for (uint32_t slot = 0; tk->tape && slot < tk->tape->slot_count; slot++) {
+        const tk__tensor *x = tk->tape->slots[slot].tensor;
+        tk__name_block(ledger, x ? x->data : NULL, TK__FOR_OTHER, "tensor made earlier", "");
+    }
+    tk__name_weight_blocks(ledger);
+    tk__memory_watcher watcher = {tk__ledger_notice, tk__ledger_keep_name, NULL, ledger, NULL};
+    ledger->watcher = watcher;
+    tk__set_memory_watcher(tk, &ledger->watcher, true);
+    return true;
+}
+
+// ===== callbacks/memory/report.h =================================================================
+// A file being written about a ledger, and the simplest such file: its data as JSON.
+
+typedef struct tk__memory_report {
+    tk__ledger *ledger;
+    const char *error;           // NULL unless memory ran out
+    const tk__origin *requester; // NULL unless the request that failed is known
+    int64_t request;
+    tk__bytes file; // in the ledger's context
+} tk__memory_report;
+
+TK__PRIVATE void tk__report_text(tk__memory_report *report, const char *text) {
+    tk__bytes_add_text(report->ledger->own, &report->file, text);
+}
+
+// For the report's own words and numbers, not for names.
+#define tk__report_format(report, ...) tk__report_text(report, tk__format(__VA_ARGS__).text)
+
+// A name may hold any bytes, but that must not cost the report.
+TK__PRIVATE tk__text tk__reportable(const char *name) {
+    tk__text clean = tk__format("%s", name);
+    tk__blank_control_bytes(clean.text);
+    for (char *at = clean.text; *at; at += tk__utf8_length(at)) {
+        if (tk__utf8_length(at) == 0)
+            *at = '?';
+    }
+    return clean;
+}
+
+TK__PRIVATE void tk__report_json_name(tk__memory_report *report, const char *before,
+                                      const char *name) {
+    tk__report_text(report, before);
+    tk__json_add_string(report->ledger->own, &report->file, tk__reportable(name).text);
+}
+
+// The items of the lists are [origin, bytes].
+TK__PRIVATE void tk__report_json_pair(tk__memory_report *report, const tk__origin *origin,
+                                      int64_t bytes) {
+    const tk__bytes *file = &report->file;
+    bool is_first = file->size == 0 || file->data[file->size - 1] == '[';
+    tk__report_format(report, "%s[%d,%lld]", is_first ? "" : ",", origin->number, (long long)bytes);
+}
+
+TK__PRIVATE void tk__report_json_totals(tk__memory_report *report) {
+    const tk__ledger *ledger = report->ledger;
+    tk_context *tk = ledger->state->tk;
+    tk__report_format(report,
+                      "{\"batch\": %lld, \"in_use\": %zu, \"reserved\": %zu, \"limit\": %zu, "
+                      "\"dropped_entries\": %lld",
+                      (long long)ledger->state->time.batch, tk->in_use, tk_memory(tk).reserved,
+                      tk->heap->limit, (long long)(tk__oldest_entry(ledger) - ledger->trace_start));
+    if (report->error)
+        tk__report_json_name(report, ",\n\"error\": ", report->error);
+    if (report->requester)
+        tk__report_format(report, ",\n\"request\": [%d,%lld]", report->requester->number,
+                          (long long)report->request);
+}
+
+TK__PRIVATE void tk__report_memory_data(tk__memory_report *report) {
+    const tk__ledger *ledger = report->ledger;
+    tk__report_json_totals(report);
+    tk__report_text(report, ",\n\"origins\": [");
+    for (int i = 0; i < ledger->origin_count; i++) {
+        const tk__origin *origin = ledger->origins[i];
+        tk__report_format(report, "%s\n{\"purpose\": \"%s\"", i > 0 ? "," : "",
+                          tk__purpose_names[origin->purpose]);
+        tk__report_json_name(report, ", \"module\": ", origin->module);
+        tk__report_json_name(report, ", \"op\": ", origin->op);
+        tk__report_text(report, "}");
+    }
+    tk__report_text(report, "],\n\"blocks\": [");
+    tk__report_json_pair(report, ledger->earlier, ledger->earlier->bytes);
+    for (const tk__live_block *live = NULL; (live = tk__next_live(ledger, live));) {
+        tk__report_json_pair(report, live->origin, (int64_t)live->block->capacity);
+    }
+    tk__report_text(report, "],\n\"trace\": [");
+    for (int64_t i = tk__oldest_entry(ledger); i < ledger->entry_count; i++) {
+        const tk__ledger_entry *entry = tk__entry_at(ledger, i);
+        tk__report_json_pair(report, entry->origin, entry->change);
+    }
+    tk__report_text(report, "]}\n");
+}
+
+// ===== callbacks/memory/flames.h =================================================================
+// Flame graphs of a ledger, as SVG: each bar is as wide as its bytes, and stands above its parts.
+
+#define TK__PLOT_WIDTH 1000
+#define TK__FLAME_ROW 20
+#define TK__IDLE_COLOUR "#e3e3e3"
+
+static const char *const tk__purpose_colours[] = {"#c5b8d9", "#8fb8e0", "#97d0a7", "#f6c77d",
+                                                  "#ee9f8f"};
+
+// Writes a name as text for HTML or SVG.
+TK__PRIVATE void tk__report_escaped(tk__memory_report *report, const char *name) {
+    tk__text clean = tk__reportable(name);
+    for (const char *at = clean.text; *at; at++) {
+        if (strchr("<>&\"'", *at))
+            tk__report_format(report, "&#%d;", *at);
+        else
+            tk__bytes_add(report->ledger->own, &report->file, at, 1);
+    }
+}
+
+TK__PRIVATE tk__text tk__bytes_in_words(int64_t bytes) {
+    static const char *const units[] = {"B", "kB", "MB", "GB", "TB"};
+    double value = (double)bytes;
+    int unit = 0;
+    for (; value >= 1000 && unit + 1 < TK__COUNT_OF(units); unit++)
+        value /= 1000;
+    return tk__format("%s %s", tk__number(round(value * 10) / 10).text, units[unit]);
+}
+
+// `part` of `whole`, in whole pixels of `length`.
+TK__PRIVATE int tk__pixels_of(int64_t part, int64_t whole, int length) {
+    return (int)round((double)part / (double)tk__max(whole, 1) * length);
+}
+
+TK__PRIVATE void tk__report_svg_start(tk__memory_report *report, int height) {
+    tk__report_format(report,
+                      "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 %d %d' "
+                      "font-family='sans-serif' font-size='12'>\n",
+                      TK__PLOT_WIDTH, height);
+}
+
+// Each frame of the path ends in a tab, which sorts before all that a reportable name holds.
+typedef struct tk__flame {
+    tk__text path;
+    const char *colour;
+    int64_t bytes;
+} tk__flame;
+
+typedef struct tk__flames {
+    tk__flame *items;
+    int count;
+    int rows;
+    int64_t total;
+} tk__flames;
+
+TK__PRIVATE void tk__add_flame(tk_context *own, tk__flames *flames, tk__text path,
+                               const char *colour, int64_t bytes) {
+    tk__flame flame = {path, colour, bytes};
+    tk__flame *items =
+        bytes > 0 ? (tk__flame *)tk__grow(own, flames->items, flames->count, sizeof flame) : NULL;
+    if (!items)
+        return;
+    items[flames->count++] = flame;
+    flames->items = items;
+    flames->total += bytes;
+    int rows = 1;
+    for (const char *at = path.text; *at; at++)
+        rows += *at == '\t';
+    flames->rows = (int)tk__max(flames->rows, rows);
+}
+
+TK__PRIVATE int tk__compare_flames(const void *a, const void *b) {
+    return strcmp(((const tk__flame *)a)->path.text, ((const tk__flame *)b)->path.text);
+}
+
+// The size is left out if it does not fit, and then the name is cut. The tooltip has both.
+TK__PRIVATE void tk__draw_flame_bar(tk__memory_report *report, int x, int width, int row,
+                                    const char *colour, tk__text name, int64_t bytes) {
+    tk__text label = tk__format("%s (%s)", name.text, tk__bytes_in_words(bytes).text);
+    tk__report_text(report, "<g><title>");
+    tk__report_escaped(report, label.text);
+    tk__report_format(report,
+                      "</title><rect x='%d' y='%d' width='%d' height='%d' fill='%s' "
+                      "stroke='#fff'/><text x='%d' y='%d'>",
+                      x, row * TK__FLAME_ROW, width, TK__FLAME_ROW, colour, x + 4,
+                      row * TK__FLAME_ROW + 14);
+    int fits = (width - 6) / 7;
+    if ((int)strlen(label.text) > fits)
+        label = name;
+    if ((int)strlen(label.text) > fits) {
+        int kept = fits - 2;
+        while (kept > 0 && (name.text[kept] & 0xc0) == 0x80) // within a character
+            kept--;
+        label.text[0] = 0;
+        if (kept > 2)
+            tk__append(&label, "%.*s...", kept, name.text);
+    }
+    tk__report_escaped(report, label.text);
+    tk__report_text(report, "</text></g>\n");
+}
+
+// Draws the items from `first` up to `end`, which share `depth` bytes of their paths and have
+// `before` bytes to their left.
+TK__PRIVATE void tk__draw_flames_under(tk__memory_report *report, const tk__flames *flames,
+                                       int first, int end, size_t depth, int row, int64_t before) {
+    while (first < end) {
+        const tk__flame *flame = &flames->items[first];
+        const char *frame = flame->path.text + depth;
+        size_t length = strcspn(frame, "\t");
+        int64_t bytes = 0;
+        int next = first;
+        while (next < end && strncmp(flames->items[next].path.text + depth, frame, length + 1) == 0)
+            bytes += flames->items[next++].bytes;
+        int x = tk__pixels_of(before, flames->total, TK__PLOT_WIDTH);
+        int width = tk__pixels_of(before + bytes, flames->total, TK__PLOT_WIDTH) - x;
+        if (frame[length] && width > 0) {
+            tk__draw_flame_bar(report, x, width, row, flame->colour,
+                               tk__format("%.*s", (int)length, frame), bytes);
+            tk__draw_flames_under(report, flames, first, next, depth + length + 1, row + 1, before);
+        }
+        before += bytes;
+        first = next;
+    }
+}
+
+// It frees the items.
+TK__PRIVATE void tk__draw_flames(tk__memory_report *report, tk__flames *flames, const char *all) {
+    if (flames->items)
+        qsort(flames->items, (size_t)flames->count, sizeof *flames->items, tk__compare_flames);
+    tk__report_svg_start(report, flames->rows * TK__FLAME_ROW);
+    tk__draw_flame_bar(report, 0, TK__PLOT_WIDTH, 0, TK__IDLE_COLOUR, tk__format("%s", all),
+                       flames->total);
+    tk__draw_flames_under(report, flames, 0, flames->count, 0, 1, 0);
+    tk__report_text(report, "</svg>\n");
+    tk__free(report->ledger->own, flames->items);
+}
+
+// The bytes in use, by purpose, module and op.
+TK__PRIVATE void tk__report_memory_flames(tk__memory_report *report) {
+    const tk__ledger *ledger = report->ledger;
+    tk__flames flames = TK__ZERO;
+    for (int i = 0; i < ledger->origin_count; i++) {
+        const tk__origin *origin = ledger->origins[i];
+        tk__text module = tk__reportable(origin->module);
+        for (char *dot = strchr(module.text, '.'); dot; dot = strchr(dot, '.'))
+            *dot = '\t';
+        tk__text path = tk__format("%s\t%s%s%s\t", tk__purpose_names[origin->purpose], module.text,
+                                   module.text[0] ? "\t" : "", tk__reportable(origin->op).text);
+        tk__add_flame(ledger->own, &flames, path, tk__purpose_colours[origin->purpose],
+                      origin->bytes);
+    }
+    tk__draw_flames(report, &flames, "in use");
+}
+
+// All that is held from the allocator, by purpose and size of block.
+TK__PRIVATE void tk__report_segment_flames(tk__memory_report *report) {
+    const tk__ledger *ledger = report->ledger;
+    tk_context *tk = ledger->state->tk;
+    int64_t counts[TK__SIZE_CLASSES][TK__PURPOSES + 1] = {{0}}; // the last is the pool
+    int64_t sizes[TK__SIZE_CLASSES] = {0};
+    for (const tk__live_block *live = NULL; (live = tk__next_live(ledger, live));) {
+        counts[live->block->size_class][live->origin->purpose]++;
+        sizes[live->block->size_class] = (int64_t)live->block->capacity;
+    }
+    tk__flames flames = TK__ZERO;
+    for (int i = 0; i < TK__SIZE_CLASSES; i++) {
+        for (const tk__block *block = tk->free_blocks[i]; block; block = block->next_free) {
+            counts[i][TK__PURPOSES]++;
+            sizes[i] = (int64_t)block->capacity;
+        }
+        for (int k = 0; k <= TK__PURPOSES; k++) {
+            bool waits = k == TK__PURPOSES;
+            tk__text path =
+                tk__format("%s\t%lld x %s\t", waits ? "free in the pool" : tk__purpose_names[k],
+                           (long long)counts[i][k], tk__bytes_in_words(sizes[i]).text);
+            tk__add_flame(ledger->own, &flames, path,
+                          waits ? TK__IDLE_COLOUR : tk__purpose_colours[k],
+                          counts[i][k] * sizes[i]);
+        }
+    }
+    tk__add_flame(ledger->own, &flames, tk__format("other\theaders, workers, made earlier\t"),
+                  tk__purpose_colours[TK__FOR_OTHER],
+                  (int64_t)tk_memory(tk).reserved - flames.total);
+    tk__draw_flames(report, &flames, "reserved");
+}
+
+// ===== callbacks/memory/pages.h ==================================================================
+// HTML pages about a ledger. They need no script and no other file.
+
+#define TK__TRACE_COLUMNS 450
+#define TK__LARGEST_BLOCKS 20
+
+// Moves the origins' totals from the moment before entry `from` to that before entry `to`.
+TK__PRIVATE void tk__move_ledger(const tk__ledger *ledger, int64_t from, int64_t to) {
+    for (int64_t i = tk__min(from, to); i < tk__max(from, to); i++) {
+        const tk__ledger_entry *entry = tk__entry_at(ledger, i);
+        entry->origin->bytes += from < to ? entry->change : -entry->change;
+    }
+}
+
+// The moment from `first` to `last` at which the most was in use.
+TK__PRIVATE int64_t tk__peak_moment(const tk__ledger *ledger, int64_t first, int64_t last) {
+    int64_t peak = first;
+    int64_t since_peak = 0;
+    for (int64_t i = first; i < last; i++) {
+        since_peak += tk__entry_at(ledger, i)->change;
+        if (since_peak <= 0)
+            continue;
+        peak = i + 1;
+        since_peak = 0;
+    }
+    return peak;
+}
+
+// For each column, at its fullest moment, the bytes of each purpose and of those below it.
+typedef struct tk__memory_stacks {
+    int64_t tops[TK__TRACE_COLUMNS][TK__PURPOSES];
+    int64_t peak;
+} tk__memory_stacks;
+
+TK__PRIVATE void tk__stack_memory_trace(const tk__ledger *ledger, tk__memory_stacks *stacks) {
+    int64_t first = tk__oldest_entry(ledger);
+    int64_t span = ledger->entry_count - first;
+    int64_t now = ledger->entry_count;
+    for (int column = 0; column < TK__TRACE_COLUMNS; column++) {
+        int64_t moment = tk__peak_moment(ledger, first + span * column / TK__TRACE_COLUMNS,
+                                         first + span * (column + 1) / TK__TRACE_COLUMNS);
+        tk__move_ledger(ledger, now, moment);
+        now = moment;
+        int64_t *tops = stacks->tops[column];
+        for (int i = 0; i < ledger->origin_count; i++)
+            tops[ledger->origins[i]->purpose] += ledger->origins[i]->bytes;
+        for (int purpose = 1; purpose < TK__PURPOSES; purpose++)
+            tops[purpose] += tops[purpose - 1];
+        stacks->peak = tk__max(stacks->peak, tops[TK__PURPOSES - 1]);
+    }
+    tk__move_ledger(ledger, now, ledger->entry_count);
+}
+
+TK__PRIVATE void tk__report_trace_plot(tk__memory_report *report) {
+    const tk__ledger *ledger = report->ledger;
+    const int left = 80;
+    const int bottom = 280;
+    const int height = 240;
+    tk__memory_stacks stacks = TK__ZERO;
+    tk__stack_memory_trace(ledger, &stacks);
+    tk__report_text(report, "<h2>In use over time</h2>\n");
+    tk__report_svg_start(report, bottom + 24);
+    for (int tick = 0; tick <= 4; tick++) {
+        int y = bottom - height * tick / 4;
+        tk__report_format(report,
+                          "<path d='M%d %dh%d' stroke='#ddd'/>"
+                          "<text x='%d' y='%d' text-anchor='end'>%s</text>\n",
+                          left, y, 2 * TK__TRACE_COLUMNS, left - 6, y + 4,
+                          tk__bytes_in_words(stacks.peak * tick / 4).text);
+    }
+    // The tallest area comes first, and each lower one covers a part of it.
+    for (int purpose = TK__PURPOSES; purpose-- > 0;) {
+        int legend = left + 110 * purpose;
+        tk__report_format(report, "<text x='%d' y='19'>%s</text>", legend + 18,
+                          tk__purpose_names[purpose]);
+        tk__report_format(report, "<path fill='%s' d='M%d 8h13v13h-13zM%d %d",
+                          tk__purpose_colours[purpose], legend, left, bottom);
+        for (int column = 0; column < TK__TRACE_COLUMNS; column++)
+            tk__report_format(report, "V%dh2",
+                              bottom -
+                                  tk__pixels_of(stacks.tops[column][purpose], stacks.peak, height));
+        tk__report_format(report, "V%dz'/>\n", bottom);
+    }
+    tk__report_format(report,
+                      "<text x='%d' y='%d'>The last %lld of %lld allocations and frees, "
+                      "from left to right</text></svg>\n",
+                      left, bottom + 18,
+                      (long long)(ledger->entry_count - tk__oldest_entry(ledger)),
+                      (long long)(ledger->entry_count - ledger->trace_start));
+}
+
+TK__PRIVATE void tk__report_block_row(tk__memory_report *report, const tk__origin *origin,
+                                      int64_t bytes, int64_t largest, bool is_refused) {
+    tk__report_format(report,
+                      "<tr><td>%s</td><td><div style='width:%dpx;background:%s'></div></td>"
+                      "<td>%s%s</td><td>",
+                      tk__bytes_in_words(bytes).text, tk__pixels_of(bytes, largest, 300),
+                      is_refused ? "#c22" : tk__purpose_colours[origin->purpose],
+                      tk__purpose_names[origin->purpose], is_refused ? ", <b>refused</b>" : "");
+    tk__report_escaped(report, origin->module);
+    tk__report_text(report, "</td><td>");
+    tk__report_escaped(report, origin->op);
+    tk__report_text(report, "</td></tr>\n");
+}
+
+// Equal sizes go by origin, so that the order does not depend on addresses.
+TK__PRIVATE bool tk__is_larger_block(const tk__live_block *a, const tk__live_block *b) {
+    if (a->block->capacity != b->block->capacity)
+        return a->block->capacity > b->block->capacity;
+    return a->origin->number < b->origin->number;
+}
+
+TK__PRIVATE void tk__report_segment_plot(tk__memory_report *report) {
+    const tk__live_block *largest[TK__LARGEST_BLOCKS + 1] = {NULL}; // the last is spare
+    for (const tk__live_block *live = NULL; (live = tk__next_live(report->ledger, live));) {
+        int place = TK__LARGEST_BLOCKS;
+        for (; place > 0 && (!largest[place - 1] || tk__is_larger_block(live, largest[place - 1]));
+             place--)
+            largest[place] = largest[place - 1];
+        largest[place] = live;
+    }
+    int64_t most = tk__max(largest[0] ? (int64_t)largest[0]->block->capacity : 0, report->request);
+    tk__report_text(report, "<h2>Held from the allocator at the end</h2>\n");
+    tk__report_segment_flames(report);
+    tk__report_text(report,
+                    "<h2>The largest blocks at the end</h2>\n<table><tr><th>Size</th><th></th>"
+                    "<th>Purpose</th><th>Module</th><th>Op or weight</th></tr>\n");
+    if (report->requester)
+        tk__report_block_row(report, report->requester, report->request, most, true);
+    for (int i = 0; i < TK__LARGEST_BLOCKS && largest[i]; i++)
+        tk__report_block_row(report, largest[i]->origin, (int64_t)largest[i]->block->capacity, most,
+                             false);
+    tk__report_text(report, "</table>\n");
+}
+
+TK__PRIVATE void tk__report_page_start(tk__memory_report *report) {
+    const tk_state *state = report->ledger->state;
+    const char *title = report->error ? "Out of memory" : "Memory snapshot";
+    tk_memory_stats stats = tk_memory(state->tk);
+    tk__report_format(
+        report,
+        "<!DOCTYPE html>\n<html lang='en'><meta charset='utf-8'><title>%s</title>\n"
+        "<style>body{font:14px sans-serif;max-width:1000px;margin:2em auto}"
+        "h2{font-size:17px;margin-top:1.6em}th,td{text-align:left;padding:1px 16px 1px 0}"
+        "td div{height:12px}</style>\n<h1>%s</h1>\n<p>Run <b>",
+        title, title);
+    tk__report_escaped(report, state->run_name);
+    tk__report_format(report, "</b> at batch %lld: %s in use, %s reserved.</p>\n",
+                      (long long)state->time.batch, tk__bytes_in_words((int64_t)stats.in_use).text,
+                      tk__bytes_in_words((int64_t)stats.reserved).text);
+    if (!report->error)
+        return;
+    tk__report_text(report, "<p style='color:#c22'>");
+    tk__report_escaped(report, report->error);
+    tk__report_text(report, "</p>\n");
+}
+
+TK__PRIVATE void tk__report_trace_page(tk__memory_report *report) {
+    const tk__ledger *ledger = report->ledger;
+    int64_t end = ledger->entry_count;
+    int64_t moment = report->error ? end : tk__peak_moment(ledger, tk__oldest_entry(ledger), end);
+    tk__report_page_start(report);
+    tk__report_trace_plot(report);
+    tk__report_format(report, "<h2>In use at the %s</h2>\n", report->error ? "failure" : "peak");
+    tk__move_ledger(ledger, end, moment);
+    tk__report_memory_flames(report);
+    tk__move_ledger(ledger, moment, end);
+}
+
+TK__PRIVATE void tk__report_segment_page(tk__memory_report *report) {
+    tk__report_page_start(report);
+    tk__report_segment_plot(report);
+}
+
+TK__PRIVATE void tk__report_whole_page(tk__memory_report *report) {
+    tk__report_trace_page(report);
+    tk__report_segment_plot(report);
+}
+
+// ===== callbacks/memory/recorder.h ===============================================================
+// What MemorySnapshot and OOMObserver share: a ledger, and a folder for its reports.
+
+typedef struct tk__memory_file {
+    const char *ending; // NULL ends a list of them
+    void (*write)(tk__memory_report *report);
+} tk__memory_file;
+
+typedef struct tk__memory_recorder {
+    tk_callback base;
+    char *folder;
+    char *filename;
+    int max_entries;
+    bool may_write; // the folder has been found empty, or need not be
+    tk__ledger ledger;
+} tk__memory_recorder;
+
+TK__PRIVATE void tk__memory_recorder_destroy(tk_context *tk, void *user) {
+    tk__memory_recorder *self = (tk__memory_recorder *)user;
+    tk__free(tk, self->folder);
+    tk__free(tk, self->filename);
+}
+
+// A run that goes on from a checkpoint expects its own earlier files.
+TK__PRIVATE void tk__memory_recorder_persist(tk_archive *archive, void *user) {
+    if (tk_is_loading(archive))
+        ((tk__memory_recorder *)user)->may_write = true;
+}
+
+TK__PRIVATE void tk__set_up_memory_recorder(tk_context *tk, tk__memory_recorder *self,
+                                            const char *folder, const char *filename,
+                                            int max_entries, bool overwrite) {
+    self->base.desc.persist = tk__memory_recorder_persist;
+    self->base.destroy = tk__memory_recorder_destroy;
+    self->max_entries = tk__int_or(max_entries, 100000);
+    self->may_write = overwrite;
+    self->folder = tk__copy_text(tk, tk__text_or(folder, "{run_name}/torch_traces"));
+    self->filename = tk__copy_text(tk, filename);
+    tk__check_given(tk, !folder || folder[0], "the folder");
+    tk__check_given(tk, filename[0] != 0, "the filename");
+    tk__check_range(tk, "max_entries", self->max_entries, 1, 1e8);
+}
+
+TK__PRIVATE bool tk__claim_memory_folder(tk__memory_recorder *self, const tk_state *state) {
+    self->may_write = self->may_write || state->trainer->may_resume ||
+                      tk__check_empty_folder(state, self->folder);
+    return self->may_write;
+}
+
+// Call it at every event. Returns whether the ledger is open.
+TK__PRIVATE bool tk__keep_recording_memory(tk__memory_recorder *self, const tk_state *state,
+                                           tk_event event) {
+    if (event != TK_EVENT_FAILURE) {
+        // Until the run starts, a checkpoint may yet be loaded that explains the folder's files.
+        if (event > TK_EVENT_AFTER_LOAD && !tk__claim_memory_folder(self, state))
+            return false;
+        if (!self->ledger.own)
+            tk__open_ledger(&self->ledger, state, self->max_entries);
+    }
+    self->ledger.is_in_loss = event == TK_EVENT_BEFORE_LOSS;
+    return self->ledger.own != NULL;
+}
+
+// Writes the files with nothing but the ledger's context, which keeps any error. Returns the part
+// of their paths before the endings, for tk__free there, or NULL after an error.
+TK__PRIVATE char *tk__write_memory_files(tk__memory_recorder *self, tk__memory_report *report,
+                                         const tk__memory_file *files) {
+    tk_context *own = self->ledger.own;
+    tk_state state = *self->ledger.state;
+    state.tk = own;
+    if (tk_failed(own) || !tk__claim_memory_folder(self, &state))
+        return NULL;
+    tk__name_weight_blocks(&self->ledger);
+    char *stem = tk__file_path(&state, self->folder, self->filename, "");
+    for (; stem && files->ending && !tk_failed(own); files++) {
+        char *path = tk__concatenate(own, stem, files->ending, "");
+        files->write(report);
+        tk__write_file(own, path, &report->file);
+        tk__bytes_free(own, &report->file);
+        tk__free(own, path);
+    }
+    if (!tk_failed(own))
+        return stem;
+    tk__free(own, stem);
+    return NULL;
+}
+
+// Tells the loggers of the files.
+TK__PRIVATE void tk__log_memory_files(const tk__memory_recorder *self, const char *stem,
+                                      const tk__memory_file *files) {
+    for (; files->ending; files++) {
+        char *path = tk__concatenate(self->ledger.own, stem, files->ending, "");
+        if (path)
+            tk__send_value(self->base.trainer, TK_RECORD_FILE, path, 0, path);
+        tk__free(self->ledger.own, path);
+    }
+}
+
+// ===== callbacks/memory_snapshot.h ===============================================================
+// A record of the allocations of a few batches.
+
+static const tk__memory_file tk__memory_snapshot_files[] = {
+    {".json", tk__report_memory_data}, {".html", tk__report_whole_page}, {NULL, NULL}};
+
+typedef struct tk__memory_snapshot {
+    tk__memory_recorder recorder;
+    double skip_batches;
+    tk__time interval;
+    double started_at; // in the interval's unit, or -1
+    int64_t is_written;
+    bool is_tracing; // in this process: a resumed run has only the rest of the interval
+} tk__memory_snapshot;
+
+TK__PRIVATE void tk__memory_snapshot_close(tk_context *tk, void *user) {
+    tk__memory_snapshot *self = (tk__memory_snapshot *)user;
+    (void)tk;
+    tk__close_ledger(&self->recorder.ledger);
+    self->is_tracing = false;
+}
+
+// The ledger is closed even after a failure, so that a fit that goes on starts a sound one.
+TK__PRIVATE void tk__write_memory_snapshot(tk_context *tk, tk__memory_snapshot *self) {
+    tk_context *own = self->recorder.ledger.own;
+    tk__memory_report report = TK__ZERO;
+    report.ledger = &self->recorder.ledger;
+    char *stem = tk__write_memory_files(&self->recorder, &report, tk__memory_snapshot_files);
+    self->is_written = stem != NULL;
+    if (stem)
+        tk__log_memory_files(&self->recorder, stem, tk__memory_snapshot_files);
+    tk__free(own, stem);
+    if (!tk_failed(tk)) {
+        tk__saved_error error = tk__set_error_aside(own);
+        tk__restore_error(tk, &error);
+    }
+    tk__memory_snapshot_close(tk, self);
+}
+
+TK__PRIVATE void tk__memory_snapshot_event(tk_state *state, tk_event event, void *user) {
+    tk__memory_snapshot *self = (tk__memory_snapshot *)user;
+    tk__ledger *ledger = &self->recorder.ledger;
+    if (self->is_written) {
+        tk__memory_snapshot_close(state->tk, self); // a checkpoint may have said so just now
+        return;
+    }
+    if (!tk__keep_recording_memory(&self->recorder, state, event))
+        return;
+    tk__time interval = tk__finely(state->trainer, self->interval);
+    double now = tk__elapsed(&state->time, interval.unit);
+    if (event == TK_EVENT_BEFORE_DATALOADER && !self->is_tracing &&
+        (double)state->time.batch >= self->skip_batches) {
+        self->is_tracing = true;
+        self->started_at = self->started_at < 0 ? now : self->started_at;
+        ledger->trace_start = ledger->entry_count;
+        tk__name_weight_blocks(ledger);
+    }
+    bool is_over = event == TK_EVENT_BATCH_END && now - self->started_at >= interval.count;
+    if (self->is_tracing && (is_over || event == TK_EVENT_FIT_END))
+        tk__write_memory_snapshot(state->tk, self);
+}
+
+TK__PRIVATE void tk__memory_snapshot_persist(tk_archive *archive, void *user) {
+    tk__memory_snapshot *self = (tk__memory_snapshot *)user;
+    tk__memory_recorder_persist(archive, user);
+    tk_archive_numbers(archive, "started_at", &self->started_at, 1);
+    tk_archive_integers(archive, "is_written", &self->is_written, 1);
+    if (tk_is_loading(archive))
+        self->is_tracing = false;
+}
+
+TK_API tk_callback *tk_memory_snapshot(tk_context *tk, const tk_memory_snapshot_desc *desc) {
+    TK__OPTIONS(tk_memory_snapshot_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__memory_snapshot *self = TK__NEW_CALLBACK(tk, tk__memory_snapshot, "MemorySnapshot",
+                                                 TK__TURN_CALLBACK, tk__memory_snapshot_event);
+    if (!self)
+        return NULL;
+    self->recorder.base.desc.close = tk__memory_snapshot_close;
+    self->skip_batches = tk__optional_or(options.skip_batches, 1);
+    self->started_at = -1;
+    tk__set_up_memory_recorder(tk, &self->recorder, options.folder,
+                               tk__text_or(options.filename, "rank{rank}.{batch}.memory_snapshot"),
+                               options.max_entries, options.overwrite);
+    self->recorder.base.desc.persist = tk__memory_snapshot_persist;
+    tk__check_range(tk, "skip_batches", self->skip_batches, 0, DBL_MAX);
+    if (tk__parse_time_in(tk, "interval", tk__text_or(options.interval, "3ba"), TK__BATCHES,
+                          &self->interval) &&
+        self->interval.count == 0)
+        tk__raise(tk, TK_ERR_ARGUMENT, "interval is zero, so nothing would be recorded");
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
+// ===== callbacks/nan_monitor.h ===================================================================
+// Failing on a loss that is NaN.
+
+TK__PRIVATE void tk__nan_monitor_event(tk_state *state, tk_event event, void *user) {
+    (void)user;
+    if (event != TK_EVENT_AFTER_LOSS)
+        return;
+    const tk__tensor *loss = tk__float_argument(state->tk, state->loss, "the loss");
+    if (loss && tk__holds_nan(tk__values(loss), tk__numel(loss)))
+        tk__raise(state->tk, TK_ERR_NUMERIC,
+                  "the loss is NaN in batch %lld (batch %lld of epoch %lld, microbatch %d, all "
+                  "counted from 0); tk_detect_nan finds the op that makes it",
+                  (long long)state->time.batch, (long long)state->time.batch_in_epoch,
+                  (long long)state->time.epoch, state->microbatch);
+}
+
+TK_API tk_callback *tk_nan_monitor(tk_context *tk) {
+    tk__enter(tk, __func__);
+    return TK__NEW_CALLBACK(tk, tk_callback, "NaNMonitor", TK__TURN_CALLBACK,
+                            tk__nan_monitor_event);
+}
+
+// ===== callbacks/oom_observer.h ==================================================================
+// Reports on running out of memory. They are written from within the allocator, since by the next
+// event the failed step has freed its blocks.
+
+static const tk__memory_file tk__oom_files[] = {
+    {"_snapshot.json", tk__report_memory_data},
+    {"_trace_plot.html", tk__report_trace_page},
+    {"_segment_plot.html", tk__report_segment_page},
+    {"_segment_flamegraph.svg", tk__report_segment_flames},
+    {"_memory_flamegraph.svg", tk__report_memory_flames},
+    {NULL, NULL}};
+
+typedef struct tk__oom_observer {
+    tk__memory_recorder recorder;
+    tk__memory_watcher watcher;
+    bool has_reported; // since the last event
+
+    // In the ledger's context.
+    void *reserve; // given back for writing the files, in case malloc itself has run out
+    char *stem;    // of the latest files, until the loggers have been told
+} tk__oom_observer;
+
+// `request` is zero if it is not known.
+TK__PRIVATE void tk__report_oom(tk__oom_observer *self, const char *error, size_t request) {
+    tk__ledger *ledger = &self->recorder.ledger;
+    const tk_trainer *trainer = ledger->state->trainer;
+    tk_context *own = ledger->own;
+    tk__discard(own, self->reserve);
+    self->reserve = NULL;
+    self->has_reported = true;
+    bool has_gaps = tk_failed(own); // the ledger has missed blocks, and its error must stay
+    tk__memory_report report = TK__ZERO;
+    report.ledger = ledger;
+    report.error = error;
+    report.requester = request > 0 ? tk__present_origin(ledger) : NULL;
+    report.request = (int64_t)request;
+    tk__free(own, self->stem);
+    self->stem = tk__write_memory_files(&self->recorder, &report, tk__oom_files);
+    if (!self->stem)
+        tk__print_line(trainer->object.tk, tk__format("%s", tk_error(own)));
+    else if (trainer->desc.progress != TK_PROGRESS_NONE)
+        tk__print_line(trainer->object.tk,
+                       tk__format("out of memory: see %s_trace_plot.html", self->stem));
+    if (!has_gaps)
+        tk_clear_error(own);
+}
+
+// A refusal while the run reports a failure or closes must not replace the report on its cause.
+TK__PRIVATE void tk__oom_observer_notice(void *user, tk__memory_change change,
+                                         const tk__block *block, size_t size) {
+    tk__oom_observer *self = (tk__oom_observer *)user;
+    const tk_state *state = self->recorder.ledger.state;
+    (void)block;
+    if (change == TK__REQUEST_REFUSED && !state->error && !state->trainer->is_closed)
+        tk__report_oom(self, tk_error(state->tk), size);
+}
+
+TK__PRIVATE void tk__oom_observer_event(tk_state *state, tk_event event, void *user) {
+    tk__oom_observer *self = (tk__oom_observer *)user;
+    if (!tk__keep_recording_memory(&self->recorder, state, event))
+        return;
+    tk_context *own = self->recorder.ledger.own;
+    if (event == TK_EVENT_INIT && !self->reserve && !tk_failed(own)) {
+        // A megabyte for the pages, and room for the trace as text. It can do without.
+        self->reserve = tk__allocate(own, (1 << 20) + 64 * (int64_t)self->recorder.max_entries, 1);
+        tk_clear_error(own);
+    }
+    tk__set_memory_watcher(state->tk, &self->watcher, true);
+    // Our allocator did not see it: a loader's worker failed, or a size was beyond all bounds.
+    if (event == TK_EVENT_FAILURE && !self->has_reported && strstr(state->error, "out of memory"))
+        tk__report_oom(self, state->error, 0);
+    self->has_reported = false;
+    // With TK_AUTO a later failure replaces the files, so they are finished only when the fit is.
+    if (self->stem && (event == TK_EVENT_FAILURE || event == TK_EVENT_AFTER_FIT)) {
+        char *stem = self->stem;
+        self->stem = NULL;
+        tk__log_memory_files(&self->recorder, stem, tk__oom_files);
+        tk__free(own, stem);
+    }
+}
+
+TK__PRIVATE void tk__oom_observer_close(tk_context *tk, void *user) {
+    tk__oom_observer *self = (tk__oom_observer *)user;
+    tk__set_memory_watcher(tk, &self->watcher, false);
+    tk__free(self->recorder.ledger.own, self->reserve);
+    tk__free(self->recorder.ledger.own, self->stem);
+    tk__close_ledger(&self->recorder.ledger);
+}
+
+TK_API tk_callback *tk_oom_observer(tk_context *tk, const tk_oom_observer_desc *desc) {
+    TK__OPTIONS(tk_oom_observer_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__oom_observer *self = TK__NEW_CALLBACK(tk, tk__oom_observer, "OOMObserver",
+                                              TK__TURN_CALLBACK, tk__oom_observer_event);
+    if (!self)
+        return NULL;
+    self->recorder.base.desc.close = tk__oom_observer_close;
+    self->watcher.notice = tk__oom_observer_notice;
+    self->watcher.user = self;
+    tk__set_up_memory_recorder(tk, &self->recorder, options.folder,
+                               tk__text_or(options.filename, "rank{rank}_oom"), options.max_entries,
+                               options.overwrite);
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
+// ===== callbacks/optimizer_monitor.h =============================================================
+// Logging the norms of gradients, weights, steps and moments.
+// A parameter's values before the step. They are shared, so the step copies them on writing.
+
+typedef struct tk__weight_before {
+    tk_tensor weight;
+    const float *values;
+} tk__weight_before;
+
+typedef struct tk__optimizer_monitor {
+    tk_callback base;
+    int interval;
+    bool only_gradients;
+    tk__weight_before *before;
+    int before_count;
+} tk__optimizer_monitor;
+
+TK__PRIVATE void tk__forget_weights_before(tk_context *tk, void *user) {
+    tk__optimizer_monitor *self = (tk__optimizer_monitor *)user;
+    for (int i = 0; i < self->before_count; i++)
+        tk__free(tk, self->before[i].values);
+    tk__free(tk, self->before);
+    self->before = NULL;
+    self->before_count = 0;
+}
+
+TK__PRIVATE void tk__keep_weights_before(tk__optimizer_monitor *self, const tk_state *state) {
+    tk__forget_weights_before(state->tk, self);
+    tk__weight_list list = tk__choose_parameters(state->tk, state->model, NULL);
+    self->before = TK__NEW(state->tk, tk__weight_before, list.count);
+    for (int i = 0; self->before && i < list.count; i++) {
+        const tk__tensor *weight = list.items[i].tensor;
+        tk__weight_before before = {weight->handle, (const float *)tk__share(weight->data)};
+        self->before[self->before_count++] = before;
+    }
+    tk__free(state->tk, list.items);
+}
+
+// Logs and returns the 2-norm of `x` - `origin`, both in the parameter's shape. NULL is all zeros.
+TK__PRIVATE double tk__log_l2_norm(const tk_state *state, const char *label,
+                                   const tk__named_weight *parameter, const float *x,
+                                   const float *origin) {
+    double squares = 0;
+    for (int64_t i = 0, count = tk__numel(parameter->tensor); i < count; i++) {
+        double value = origin ? (double)x[i] - (double)origin[i] : (double)x[i];
+        squares += value * value;
+    }
+    tk__log_under(state->trainer, label, parameter->name, sqrt(squares));
+    return sqrt(squares);
+}
+
+TK__PRIVATE void tk__log_step_norms(const tk__optimizer_monitor *self, const tk_state *state,
+                                    const tk__named_weight *parameter) {
+    const tk__tensor *weight = parameter->tensor;
+    tk__log_l2_norm(state, "l2_norm/param", parameter, tk__values(weight), NULL);
+    for (int i = 0; i < self->before_count; i++) {
+        if (tk__find(state->tk, self->before[i].weight) != weight)
+            continue;
+        tk__log_l2_norm(state, "l2_norm/update", parameter, tk__values(weight),
+                        self->before[i].values);
+        break;
+    }
+    for (int i = 0; i < state->optimizer_count; i++) {
+        for (int k = 0; k < state->optimizers[i]->count; k++) {
+            const tk__optimized *entry = &state->optimizers[i]->parameters[k];
+            if (entry->weight == weight && entry->moments[0])
+                tk__log_l2_norm(state, "l2_norm/moment", parameter, entry->moments[0], NULL);
+        }
+    }
+}
+
+TK__PRIVATE void tk__log_optimizer_norms(const tk__optimizer_monitor *self, const tk_state *state) {
+    tk__weight_list list = tk__choose_parameters(state->tk, state->model, NULL);
+    double global = 0;
+    for (int i = 0; i < list.count; i++) {
+        const tk__named_weight *parameter = &list.items[i];
+        if (parameter->is_repeat || !parameter->tensor->grad)
+            continue;
+        global = hypot(global, tk__log_l2_norm(state, "l2_norm/grad", parameter,
+                                               parameter->tensor->grad, NULL));
+        if (!self->only_gradients)
+            tk__log_step_norms(self, state, parameter);
+    }
+    tk_log_metric(state->trainer, "l2_norm/grad/global", global);
+    tk__free(state->tk, list.items);
+}
+
+TK__PRIVATE void tk__optimizer_monitor_event(tk_state *state, tk_event event, void *user) {
+    tk__optimizer_monitor *self = (tk__optimizer_monitor *)user;
+    if (event == TK_EVENT_AFTER_TRAIN_BATCH && !self->only_gradients &&
+        (state->time.batch + 1) % self->interval == 0)
+        tk__keep_weights_before(self, state);
+    if (event == TK_EVENT_BATCH_END && state->time.batch % self->interval == 0)
+        tk__log_optimizer_norms(self, state);
+    if (event == TK_EVENT_BATCH_END || event == TK_EVENT_FAILURE)
+        tk__forget_weights_before(state->tk, self);
+}
+
+TK_API tk_callback *tk_optimizer_monitor(tk_context *tk, const tk_optimizer_monitor_desc *desc) {
+    TK__OPTIONS(tk_optimizer_monitor_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__optimizer_monitor *self = TK__NEW_CALLBACK(tk, tk__optimizer_monitor, "OptimizerMonitor",
+                                                   TK__TURN_CALLBACK, tk__optimizer_monitor_event);
+    if (!self)
+        return NULL;
+    self->base.destroy = tk__forget_weights_before;
+    self->interval = tk__int_or(options.batch_log_interval, 10);
+    self->only_gradients = options.only_gradients;
+    tk__check_positive(tk, "batch_log_interval", self->interval);
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
 // ===== config/tables/monitors.h ==================================================================
 // The registry's entries for the monitors.
 
+static const tk_field tk__optimizer_monitor_fields[] = {
+    TK_FIELD(tk_optimizer_monitor_desc, batch_log_interval, INT,
+             "batches between logs; default 10"),
+    TK_FIELD(tk_optimizer_monitor_desc, only_gradients, BOOL,
+             "leave out weights, steps and moments"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__activation_monitor_fields[] = {
+    TK_FIELD(tk_activation_monitor_desc, interval, TEXT, "the time between logs; default 25ba"),
+    TK_FIELD(tk_activation_monitor_desc, ignore_module_types, TEXT,
+             "parts of the names or types of modules to leave out"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__memory_monitor_fields[] = {
+    TK_FIELD(tk_memory_monitor_desc, memory_keys, TEXT, "each as key or key=name; default all"),
+    TK_END_FIELDS,
+};
+
+#define TK__MEMORY_RECORDER_FIELDS(desc)                                                           \
+    TK_FIELD(desc, max_entries, INT, "the latest allocations and frees to keep; default 100000"),  \
+        TK_FIELD(desc, folder, TEXT, "default {run_name}/torch_traces"),                           \
+        TK_FIELD(desc, filename, TEXT, "the files' name, without an ending"),                      \
+        TK_FIELD(desc, overwrite, BOOL, "accept a folder that is not empty")
+
+static const tk_field tk__memory_snapshot_fields[] = {
+    TK_FIELD(tk_memory_snapshot_desc, skip_batches, OPTIONAL, "batches to wait first; default 1"),
+    TK_FIELD(tk_memory_snapshot_desc, interval, TEXT, "how long to record; default 3ba"),
+    TK__MEMORY_RECORDER_FIELDS(tk_memory_snapshot_desc),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__oom_observer_fields[] = {
+    TK__MEMORY_RECORDER_FIELDS(tk_oom_observer_desc),
+    TK_END_FIELDS,
+};
+
+TK__PLAIN_MAKER(lr_monitor)
+TK__PLAIN_MAKER(nan_monitor)
+TK__PLAIN_MAKER(free_outputs)
+TK__MAKER(optimizer_monitor, tk_optimizer_monitor_desc)
+TK__MAKER(activation_monitor, tk_activation_monitor_desc)
+TK__MAKER(memory_monitor, tk_memory_monitor_desc)
+TK__MAKER(memory_snapshot, tk_memory_snapshot_desc)
+TK__MAKER(oom_observer, tk_oom_observer_desc)
+
 static TK__UNUSED const tk_registration tk__monitors_entries[] = {
+    TK__PLAIN_ENTRY("callback", "LRMonitor", lr_monitor, "logs the learning rates"),
+    TK__PLAIN_ENTRY("callback", "NaNMonitor", nan_monitor, "fails when a loss is NaN"),
+    TK__PLAIN_ENTRY("callback", "FreeOutputs", free_outputs, "frees the outputs before backward"),
+    TK__ENTRY("callback", "OptimizerMonitor", optimizer_monitor, tk_optimizer_monitor_desc,
+              tk__optimizer_monitor_fields, "logs the norms of gradients and steps", NULL),
+    TK__ENTRY("callback", "ActivationMonitor", activation_monitor, tk_activation_monitor_desc,
+              tk__activation_monitor_fields, "logs what passes through each module", NULL),
+    TK__ENTRY("callback", "MemoryMonitor", memory_monitor, tk_memory_monitor_desc,
+              tk__memory_monitor_fields, "logs how much memory is in use", NULL),
+    TK__ENTRY("callback", "MemorySnapshot", memory_snapshot, tk_memory_snapshot_desc,
+              tk__memory_snapshot_fields, "shows what a few batches use memory for", NULL),
+    TK__ENTRY("callback", "OOMObserver", oom_observer, tk_oom_observer_desc,
+              tk__oom_observer_fields, "shows what held the memory when it ran out", NULL),
     TK__END_ENTRIES,
 };
 
+// ===== train/profile.h ===========================================================================
+// Recording a profile. It takes all its memory when it is made, so recording cannot fail.
+
+#define TK__MAX_SERIES 200
+#define TK__SERIES_SAMPLES 1024
+#define TK__CPU_SAMPLE_TIME 500000000 // nanoseconds
+
+typedef enum tk__series_kind {
+    TK__SERIES_OF_OP,
+    TK__SERIES_OF_PHASE,
+    TK__SERIES_OF_BYTES
+} tk__series_kind;
+
+// All the measurements of one thing. Times are in nanoseconds.
+typedef struct tk__series {
+    tk__series_kind kind;
+    bool is_backward;
+    char name[TK_MAX_NAME + sizeof "_backward"];
+    size_t stem; // the name's length without that ending
+    int64_t count;
+    double total;
+    double flops;
+    int64_t slow_calls;
+    int64_t slow_paths[TK__SLOW_PATHS];
+    double samples[TK__SERIES_SAMPLES]; // the latest, in a ring
+} tk__series;
+
+// One entry of the trace: a span, or a reading of the CPU's use if it has no category.
+typedef struct tk__trace_span {
+    const char *category;
+    const char *owner; // a callback's name, or NULL
+    const char *name;
+    int64_t start;
+    int64_t end;
+    double value; // an op's flops, or the percentage
+    int64_t epoch;
+    int64_t batch; // -1 without a trainer
+} tk__trace_span;
+
+struct tk_profile {
+    tk__object object;
+    tk__op_watcher watcher;
+    int64_t recorded_time; // before `watcher.since`
+    tk__series *series;
+    int series_count;
+
+    tk__trace_span *spans;
+    int span_count;
+    int max_spans;
+    int64_t dropped_spans;
+    int64_t epoch; // for the spans to come
+    int64_t batch;
+
+    clock_t cpu_mark; // the process's time at `cpu_marked_at`
+    int64_t cpu_marked_at;
+    int64_t cpu_sampled_at;
+
+    // What the program was last given.
+    tk_op_stats table[TK__MAX_SERIES];
+    tk__bytes text;
+    tk__bytes tags;
+};
+
+TK_API double tk_flops(const tk_context *tk) {
+    return tk ? tk->flops : 0;
+}
+
+TK__PRIVATE bool tk__is_recording(const tk_profile *profile) {
+    return profile->object.tk->op_watcher == &profile->watcher;
+}
+
+TK__PRIVATE double tk__recorded_seconds(tk_profile *profile) {
+    int64_t time = profile->recorded_time;
+    if (tk__is_recording(profile))
+        time += tk__read_watcher_clock(&profile->watcher) - profile->watcher.since;
+    return 1e-9 * (double)time;
+}
+
+// The last series takes all that find no room, as the op "other".
+TK__PRIVATE tk__series *tk__series_named(tk_profile *profile, tk__series_kind kind,
+                                         const char *name, bool is_backward) {
+    size_t stem = strlen(name);
+    tk__series *series = profile->series;
+    for (; series < profile->series + profile->series_count; series++) {
+        if (series->stem == stem && series->kind == kind && series->is_backward == is_backward &&
+            memcmp(series->name, name, stem) == 0)
+            return series;
+    }
+    if (profile->series_count == TK__MAX_SERIES)
+        return series - 1;
+    bool is_last = ++profile->series_count == TK__MAX_SERIES;
+    memset(series, 0, offsetof(tk__series, samples));
+    series->kind = is_last ? TK__SERIES_OF_OP : kind;
+    series->is_backward = is_backward && !is_last;
+    series->stem = stem;
+    snprintf(series->name, sizeof series->name, "%s%s", is_last ? "other" : name,
+             series->is_backward ? "_backward" : "");
+    return series;
+}
+
+TK__PRIVATE void tk__add_to_series(tk__series *series, double value) {
+    series->samples[series->count++ % TK__SERIES_SAMPLES] = value;
+    series->total += value;
+}
+
+// The texts must last as long as the profile's spans.
+TK__PRIVATE void tk__add_trace_span(tk_profile *profile, const char *category, const char *owner,
+                                    const char *name, int64_t start, int64_t end, double value) {
+    tk__trace_span span = {category, owner, name,           start,
+                           end,      value, profile->epoch, profile->batch};
+    if (profile->span_count < profile->max_spans)
+        profile->spans[profile->span_count++] = span;
+    else
+        profile->dropped_spans++;
+}
+
+// The process's use since the last mark, where 100 is one core.
+TK__PRIVATE void tk__sample_cpu_use(tk_profile *profile) {
+    int64_t now = profile->watcher.now;
+    clock_t used = clock();
+    double seconds = (double)(used - profile->cpu_mark) / (double)CLOCKS_PER_SEC;
+    double percent = 1e11 * fmax(seconds, 0) / (double)(now - profile->cpu_marked_at);
+    tk__add_trace_span(profile, NULL, NULL, "cpu", now, now, round(percent));
+    profile->cpu_mark = used;
+    profile->cpu_marked_at = now;
+    profile->cpu_sampled_at = now;
+}
+
+TK__PRIVATE void tk__sample_cpu_use_if_due(tk_profile *profile) {
+    if (profile->watcher.now - profile->cpu_marked_at >= TK__CPU_SAMPLE_TIME)
+        tk__sample_cpu_use(profile);
+}
+
+TK__PRIVATE void tk__profile_op(void *user, const tk__finished_op *op) {
+    tk_profile *profile = (tk_profile *)user;
+    const char *name = tk__starts_with(op->name, "tk_") ? op->name + 3 : op->name;
+    tk__add_to_series(profile->series, (double)profile->object.tk->in_use);
+    tk__series *series = tk__series_named(profile, TK__SERIES_OF_OP, name, op->is_backward);
+    tk__add_to_series(series, (double)op->self_time);
+    series->flops += op->flops;
+    series->slow_calls += op->slow_paths != 0;
+    for (int path = 0; path < TK__SLOW_PATHS; path++)
+        series->slow_paths[path] += op->slow_paths >> path & 1;
+    tk__add_trace_span(profile, "op", NULL, series->name, op->start, op->end, op->flops);
+    tk__sample_cpu_use_if_due(profile);
+}
+
+// The clock goes on. The first series is always that of the memory.
+TK__PRIVATE void tk__empty_profile(tk_profile *profile) {
+    profile->recorded_time = 0;
+    profile->series_count = 0;
+    profile->span_count = 0;
+    profile->dropped_spans = 0;
+    tk__series_named(profile, TK__SERIES_OF_BYTES, "MemoryInUse", false);
+}
+
+TK__PRIVATE void tk__start_recording(tk_profile *profile) {
+    tk_context *tk = profile->object.tk;
+    if (tk__is_recording(profile) ||
+        !tk__check(tk, !tk->op_watcher, TK_ERR_STATE,
+                   "another profile is recording: pause it with tk_set_profiling, or release it"))
+        return;
+    tk->op_watcher = &profile->watcher;
+    profile->watcher.forward_name = NULL;
+    profile->watcher.since = tk__read_watcher_clock(&profile->watcher);
+    profile->cpu_mark = clock();
+    profile->cpu_marked_at = profile->watcher.since;
+}
+
+TK__PRIVATE void tk__stop_recording(tk_profile *profile) {
+    if (!tk__is_recording(profile))
+        return;
+    int64_t now = tk__read_watcher_clock(&profile->watcher);
+    profile->recorded_time += now - profile->watcher.since;
+    profile->object.tk->op_watcher = NULL;
+}
+
+// The same with a last reading of the CPU's use, so that a short recording has one too.
+TK__PRIVATE void tk__pause_profile(tk_profile *profile) {
+    bool was_recording = tk__is_recording(profile);
+    tk__stop_recording(profile);
+    if (was_recording && profile->watcher.now - profile->cpu_sampled_at >= TK__CPU_SAMPLE_TIME)
+        tk__sample_cpu_use(profile);
+}
+
+TK__PRIVATE void tk__destroy_profile(void *object) {
+    tk_profile *profile = (tk_profile *)object;
+    tk_context *tk = profile->object.tk;
+    if (tk__is_recording(profile))
+        tk->op_watcher = NULL;
+    tk__discard(tk, profile->series);
+    tk__discard(tk, profile->spans);
+    tk__bytes_free(tk, &profile->text);
+    tk__bytes_free(tk, &profile->tags);
+}
+
+// It is not yet recording.
+TK__PRIVATE tk_profile *tk__new_profile(tk_context *tk, int max_spans) {
+    tk_profile *profile = !tk_failed(tk) && tk__check_range(tk, "max_spans", max_spans, 0, 1e8)
+                              ? TK__NEW_OBJECT(tk, tk_profile, tk__destroy_profile)
+                              : NULL;
+    if (!profile)
+        return NULL;
+    profile->watcher.notice = tk__profile_op;
+    profile->watcher.user = profile;
+    profile->watcher.origin = tk_seconds();
+    profile->batch = -1;
+    profile->cpu_sampled_at = -TK__CPU_SAMPLE_TIME;
+    profile->max_spans = tk__int_or(max_spans, 100000);
+    profile->spans = (tk__trace_span *)tk__allocate(tk, profile->max_spans, sizeof(tk__trace_span));
+    profile->series = (tk__series *)tk__allocate(tk, TK__MAX_SERIES, sizeof(tk__series));
+    if (profile->series)
+        tk__empty_profile(profile);
+    return (tk_profile *)tk__finish_object(tk, profile);
+}
+
+TK_API tk_profile *tk_profile_create(tk_context *tk, const tk_profile_desc *desc) {
+    tk__enter(tk, __func__);
+    tk_profile *profile = tk__new_profile(tk, desc ? desc->max_spans : 0);
+    if (profile)
+        tk__start_recording(profile);
+    return (tk_profile *)tk__finish_object(tk, profile);
+}
+
+TK_API void tk_set_profiling(tk_profile *profile, bool enabled) {
+    if (profile && !enabled)
+        tk__pause_profile(profile);
+    else if (tk__enter_object(profile, __func__))
+        tk__start_recording(profile);
+}
+
+// Ends the text that has been built for the program.
+TK__PRIVATE const char *tk__finish_profile_text(tk_context *tk, tk_profile *profile) {
+    tk__bytes_add(tk, &profile->text, "", 1);
+    return tk_failed(tk) ? "" : (const char *)profile->text.data;
+}
+
+// ===== train/profile_report.h ====================================================================
+// A profile's metrics report, in the format of torch_xla: as text, and as tags for loggers.
+// In the order of tk__slow_path.
+
+static const char *const tk__slow_path_names[TK__SLOW_PATHS] = {
+    "layout_change", "short_runs",   "group_by_group", "repeated_operand",
+    "no_winograd",   "idle_threads", "plain_c"};
+
+// Both forms are written by one walk over the series.
+typedef struct tk__metrics_report {
+    tk_context *tk;
+    tk__bytes *text; // the report, or else the tags' names back to back
+    tk__bytes *tags; // of tk_result; NULL for the text
+    double seconds;
+} tk__metrics_report;
+
+// As "01s002ms003.400us", from the first unit that is not zero.
+TK__PRIVATE tk__text tk__nanoseconds_text(double nanoseconds) {
+    static const char *const units[] = {"d", "h", "m", "s", "ms"};
+    static const long long lengths[] = {86400000000000, 3600000000000, 60000000000, 1000000000,
+                                        1000000};
+    long long left = llround(nanoseconds);
+    tk__text text = TK__ZERO;
+    for (int i = 0; i < TK__COUNT_OF(units); i++) {
+        if (left >= lengths[i] || text.text[0])
+            tk__append(&text, "%0*lld%s", 1 + (int)strlen(units[i]), left / lengths[i], units[i]);
+        left %= lengths[i];
+    }
+    tk__append(&text, "%03lld.%03lldus", left / 1000, left % 1000);
+    return text;
+}
+
+// As "1.50MB", in steps of 1024.
+TK__PRIVATE tk__text tk__report_size_text(double bytes) {
+    static const char *const units[] = {"B", "KB", "MB", "GB", "TB", "PB"};
+    int unit = 0;
+    for (; bytes >= 1024 && unit < TK__COUNT_OF(units) - 1; unit++)
+        bytes /= 1024;
+    long long hundredths = llround(100 * bytes);
+    return tk__format("%lld.%02lld%s", hundredths / 100, hundredths % 100, units[unit]);
+}
+
+// The name is pointed to later, once the text no longer moves.
+TK__PRIVATE void tk__add_report_tag(const tk__metrics_report *report, tk__text name, double value) {
+    tk_result tag = {NULL, value};
+    tk__bytes_add(report->tk, report->text, name.text, strlen(name.text) + 1);
+    tk__bytes_add(report->tk, report->tags, &tag, sizeof tag);
+}
+
+TK__PRIVATE void tk__add_report_text(const tk__metrics_report *report, tk__text text) {
+    tk__bytes_add_text(report->tk, report->text, text.text);
+}
+
+// A time in seconds or a size in megabytes.
+TK__PRIVATE void tk__add_measured_tag(const tk__metrics_report *report, const tk__series *series,
+                                      tk__text name, double value) {
+    bool is_size = series->kind == TK__SERIES_OF_BYTES;
+    tk__append(&name, "%s", is_size ? "_mb" : "_sec");
+    tk__add_report_tag(report, name, value / (is_size ? 1048576 : 1e9));
+}
+
+TK__PRIVATE tk__text tk__measure_text(const tk__series *series, double value) {
+    return series->kind == TK__SERIES_OF_BYTES ? tk__report_size_text(value)
+                                               : tk__nanoseconds_text(value);
+}
+
+TK__PRIVATE int tk__by_rising_sample(const void *a, const void *b) {
+    double first = *(const double *)a;
+    double second = *(const double *)b;
+    return (first > second) - (first < second);
+}
+
+TK__PRIVATE void tk__report_percentiles(const tk__metrics_report *report, const tk__series *series,
+                                        const char *name) {
+    static const int percents[] = {1, 5, 10, 20, 50, 80, 90, 95, 99};
+    double sorted[TK__SERIES_SAMPLES];
+    size_t count = (size_t)tk__min(series->count, TK__SERIES_SAMPLES);
+    memcpy(sorted, series->samples, count * sizeof *sorted);
+    qsort(sorted, count, sizeof *sorted, tk__by_rising_sample);
+    for (int i = 0; i < TK__COUNT_OF(percents); i++) {
+        double value = sorted[(size_t)percents[i] * count / 100];
+        if (report->tags)
+            tk__add_measured_tag(report, series, tk__format("%s__Percentile_%d", name, percents[i]),
+                                 value);
+        else
+            tk__add_report_text(report, tk__format("%d%%=%s%s", percents[i],
+                                                   tk__measure_text(series, value).text,
+                                                   i + 1 < TK__COUNT_OF(percents) ? "; " : "\n"));
+    }
+}
+
+TK__PRIVATE void tk__report_series(const tk__metrics_report *report, const tk__series *series) {
+    static const char *const prefixes[] = {"op/", "phase/", ""};
+    tk__text name = tk__format("%s%s", prefixes[series->kind], series->name);
+    double count = (double)series->count;
+    tk__blank_control_bytes(name.text);
+    if (report->tags) {
+        tk__add_report_tag(report, tk__format("%s__TotalSamples", name.text), count);
+        tk__add_measured_tag(report, series, tk__format("%s__Accumulator", name.text),
+                             series->total);
+    } else {
+        tk__add_report_text(
+            report, tk__format("Metric: %s\n  TotalSamples: %.0f\n  Accumulator: %s\n"
+                               "  ValueRate: %s / second\n  Rate: %s / second\n  Percentiles: ",
+                               name.text, count, tk__measure_text(series, series->total).text,
+                               tk__measure_text(series, series->total / report->seconds).text,
+                               tk__number(round(1e3 * count / report->seconds) / 1e3).text));
+    }
+    tk__report_percentiles(report, series, name.text);
+}
+
+// A counter at zero is left out.
+TK__PRIVATE void tk__report_counter(const tk__metrics_report *report, tk__text name,
+                                    int64_t value) {
+    tk__blank_control_bytes(name.text);
+    if (value > 0 && report->tags)
+        tk__add_report_tag(report, tk__format("%s__Value", name.text), (double)value);
+    else if (value > 0)
+        tk__add_report_text(
+            report, tk__format("Counter: %s\n  Value: %lld\n", name.text, (long long)value));
+}
+
+TK__PRIVATE void tk__write_metrics_report(tk_profile *profile, tk__bytes *tags) {
+    tk__metrics_report report = {profile->object.tk, &profile->text, tags,
+                                 tk__recorded_seconds(profile)};
+    const tk__series *end = profile->series + profile->series_count;
+    int64_t slow_calls = 0;
+    profile->text.size = 0;
+    for (const tk__series *series = profile->series; series < end; series++) {
+        if (series->count > 0)
+            tk__report_series(&report, series);
+    }
+    for (const tk__series *series = profile->series; series < end; series++) {
+        slow_calls += series->slow_calls;
+        tk__report_counter(&report, tk__format("aten::%s", series->name), series->slow_calls);
+        for (int path = 0; path < TK__SLOW_PATHS; path++)
+            tk__report_counter(&report,
+                               tk__format("%s::%s", tk__slow_path_names[path], series->name),
+                               series->slow_paths[path]);
+    }
+    tk__report_counter(&report, tk__format("DroppedSpans"), profile->dropped_spans);
+    if (tags)
+        tk__add_report_tag(&report, tk__format("aten_ops_sum"), (double)slow_calls);
+}
+
+TK_API const char *tk_profile_report(tk_profile *profile) {
+    tk_context *tk = tk__enter_object(profile, __func__);
+    if (!tk)
+        return "";
+    tk__write_metrics_report(profile, NULL);
+    return tk__finish_profile_text(tk, profile);
+}
+
+TK_API tk_results tk_profile_tags(tk_profile *profile) {
+    tk_context *tk = tk__enter_object(profile, __func__);
+    tk_results results = {NULL, 0};
+    if (!tk)
+        return results;
+    profile->tags.size = 0;
+    tk__write_metrics_report(profile, &profile->tags);
+    tk_result *tags = (tk_result *)(void *)profile->tags.data;
+    const char *name = (const char *)profile->text.data;
+    results.items = tags;
+    results.count = tk_failed(tk) ? 0 : (int)(profile->tags.size / sizeof *tags);
+    for (int i = 0; i < results.count; i++) {
+        tags[i].name = name;
+        name += strlen(name) + 1;
+    }
+    return results;
+}
+
+// ===== train/profile_table.h =====================================================================
+// A profile's table of ops.
+
+TK__PRIVATE int tk__by_falling_time(const void *a, const void *b) {
+    double first = ((const tk_op_stats *)a)->seconds;
+    double second = ((const tk_op_stats *)b)->seconds;
+    return (first < second) - (first > second);
+}
+
+TK_API tk_op_table tk_profile_ops(tk_profile *profile) {
+    tk_op_table table = TK__ZERO;
+    if (!profile)
+        return table;
+    for (int i = 0; i < profile->series_count; i++) {
+        const tk__series *series = &profile->series[i];
+        tk_op_stats op = {series->name, series->count, series->slow_calls, 1e-9 * series->total,
+                          series->flops};
+        if (series->kind == TK__SERIES_OF_OP)
+            profile->table[table.count++] = op;
+    }
+    qsort(profile->table, (size_t)table.count, sizeof *profile->table, tk__by_falling_time);
+    table.ops = profile->table;
+    table.seconds = tk__recorded_seconds(profile);
+    return table;
+}
+
+// A row without calls is a total.
+TK__PRIVATE void tk__print_op_row(tk_context *tk, const tk_op_stats *op, double whole) {
+    tk__text line = tk__format("%-28s %11.3f %5.1f%%", op->name, 1e3 * op->seconds,
+                               whole > 0 ? 100 * op->seconds / whole : 0);
+    if (op->calls > 0)
+        tk__append(&line, " %8lld %6lld", (long long)op->calls, (long long)op->slow_calls);
+    if (op->flops > 0)
+        tk__append(&line, " %*.2f", op->calls > 0 ? 8 : 24, 1e-9 * op->flops / op->seconds);
+    tk__print_line(tk, line);
+}
+
+TK_API void tk_print_profile(tk_profile *profile) {
+    tk_context *tk = tk__enter_object(profile, __func__);
+    if (!tk)
+        return;
+    tk_op_table table = tk_profile_ops(profile);
+    tk_op_stats outside = {"(outside ops)", 0, 0, table.seconds, 0};
+    tk_op_stats total = {"Total", 0, 0, table.seconds, 0};
+    tk__print_line(tk, tk__format("%-28s %11s %6s %8s %6s %8s", "Op", "Self ms", "Share", "Calls",
+                                  "Slow", "GFLOP/s"));
+    for (int i = 0; i < table.count; i++) {
+        tk__print_op_row(tk, &table.ops[i], table.seconds);
+        outside.seconds -= table.ops[i].seconds;
+        total.flops += table.ops[i].flops;
+    }
+    tk__print_op_row(tk, &outside, table.seconds);
+    tk__print_op_row(tk, &total, table.seconds);
+}
+
+// ===== train/profile_trace.h =====================================================================
+// A profile's spans as a Chrome trace: a JSON array with one event on each line.
+
+#define TK__TRACE_HEAD "[\n"
+#define TK__TRACE_TAIL "\n]\n"
+
+// A trace's last event starts so, and has its latest time.
+#define TK__TRACE_END "{\"name\": \"end\", \"ph\": \"i\", \"pid\": 0, \"tid\": 0, \"ts\": "
+
+TK__PRIVATE tk__text tk__microseconds_text(int64_t nanoseconds) {
+    return tk__format("%lld.%03d", (long long)(nanoseconds / 1000), (int)(nanoseconds % 1000));
+}
+
+TK__PRIVATE tk__text tk__trace_span_name(const tk__trace_span *span) {
+    if (span->owner)
+        return tk__format("%s/%s/event/%s", span->category, span->owner, span->name);
+    return span->category ? tk__format("%s/%s", span->category, span->name)
+                          : tk__format("%s", span->name);
+}
+
+TK__PRIVATE void tk__write_trace_span(tk_context *tk, tk__bytes *json, const tk__trace_span *span) {
+    tk__text fields = tk__format(", \"pid\": 0, \"tid\": 0, \"ts\": %s, ",
+                                 tk__microseconds_text(span->start).text);
+    tk__text arguments = TK__ZERO;
+    if (span->category) {
+        tk__append(&fields, "\"ph\": \"X\", \"dur\": %s, \"cat\": \"%s\"",
+                   tk__microseconds_text(span->end - span->start).text, span->category);
+        if (span->batch >= 0)
+            tk__append(&arguments, "\"epoch\": %lld, \"batch\": %lld", (long long)span->epoch,
+                       (long long)span->batch);
+        if (span->value > 0)
+            tk__append_item(&arguments, tk__format("\"flops\": %.0f", span->value).text);
+    } else {
+        tk__append(&fields, "\"ph\": \"C\", \"cat\": \"cpu\"");
+        tk__append(&arguments, "\"percent\": %.0f", span->value);
+    }
+    tk__append(&fields, ", \"args\": {%s}},\n", arguments.text);
+    tk__bytes_add_text(tk, json, "{\"name\": ");
+    tk__json_add_string(tk, json, tk__trace_span_name(span).text);
+    tk__bytes_add_text(tk, json, fields.text);
+}
+
+// Leaves the trace in the profile's text.
+TK__PRIVATE void tk__write_trace(tk_context *tk, tk_profile *profile) {
+    tk__bytes *json = &profile->text;
+    json->size = 0;
+    tk__bytes_add_text(tk, json,
+                       TK__TRACE_HEAD "{\"name\": \"process_name\", \"ph\": \"M\", \"pid\": 0, "
+                                      "\"tid\": 0, \"args\": {\"name\": \"trainkit\"}},\n");
+    for (int i = 0; i < profile->span_count && !tk_failed(tk); i++)
+        tk__write_trace_span(tk, json, &profile->spans[i]);
+    tk__text end = tk__format(
+        TK__TRACE_END "%s, \"args\": {\"dropped_spans\": %lld}}" TK__TRACE_TAIL,
+        tk__microseconds_text(profile->watcher.now).text, (long long)profile->dropped_spans);
+    tk__bytes_add_text(tk, json, end.text);
+}
+
+TK_API const char *tk_profile_trace(tk_profile *profile) {
+    tk_context *tk = tk__enter_object(profile, __func__);
+    if (!tk)
+        return "";
+    tk__write_trace(tk, profile);
+    return tk__finish_profile_text(tk, profile);
+}
+
+TK_API void tk_save_trace(tk_profile *profile, const char *path) {
+    tk_context *tk = tk__enter_object(profile, __func__);
+    if (!tk)
+        return;
+    tk__write_trace(tk, profile);
+    tk__write_file(tk, path, &profile->text);
+}
+
+// ===== train/trace_files.h =======================================================================
+// The profiler's files: a trace for each cycle, and one that joins them all.
+
+typedef struct tk__trace_files {
+    char *folder_pattern;
+    char *name_pattern;
+    bool overwrite;
+    double kept; // -1 is all
+
+    bool is_restored; // from a checkpoint, whose run may have left traces
+    char *folder;     // once it has been checked
+    char *merged_path;
+    bool extends_merged; // the file there is this run's
+    tk__bytes names;     // of the traces that may yet be deleted, oldest first
+} tk__trace_files;
+
+TK__PRIVATE void tk__free_trace_files(tk_context *tk, tk__trace_files *files) {
+    tk__free(tk, files->folder_pattern);
+    tk__free(tk, files->name_pattern);
+    tk__free(tk, files->folder);
+    tk__free(tk, files->merged_path);
+    tk__bytes_free(tk, &files->names);
+}
+
+// The time at which one of our traces ends, in nanoseconds. It is -1 for any other file, or none.
+TK__PRIVATE int64_t tk__end_of_trace(const char *path) {
+    char tail[140] = "";
+    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
+    if (!file)
+        return -1;
+    size_t size = fseek(file, 1 - (long)sizeof tail, SEEK_END) == 0
+                      ? fread(tail, 1, sizeof tail - 1, file)
+                      : 0;
+    fclose(file);
+    const char *time = strstr(tail, TK__TRACE_END);
+    if (!time || strcmp(tail + size - strlen(TK__TRACE_TAIL), TK__TRACE_TAIL) != 0)
+        return -1;
+    time += strlen(TK__TRACE_END);
+    double microseconds = -1;
+    bool is_valid = tk__parse_number(time, strcspn(time, ","), &microseconds) &&
+                    microseconds >= 0 && microseconds < 1e15;
+    return is_valid ? (int64_t)ceil(1e3 * microseconds) : -1;
+}
+
+// A resumed run adds to its merged trace, so the profile's clock goes on from the end of that.
+TK__PRIVATE void tk__open_trace_files(const tk_state *state, tk__trace_files *files,
+                                      tk_profile *profile) {
+    tk_context *tk = state->tk;
+    bool may_resume = state->trainer->may_resume || files->is_restored;
+    if (files->folder ||
+        !(files->overwrite || may_resume || tk__check_empty_folder(state, files->folder_pattern)))
+        return;
+    char *folder = tk__file_name(state, files->folder_pattern);
+    files->merged_path = folder ? tk__concatenate(tk, folder, "/", "merged_trace.json") : NULL;
+    if (!files->merged_path) {
+        tk__free(tk, folder);
+        return;
+    }
+    files->folder = folder;
+    int64_t end = may_resume ? tk__end_of_trace(files->merged_path) : -1;
+    files->extends_merged = end >= 0;
+    profile->watcher.now = tk__max(profile->watcher.now, end);
+    if (end >= 0)
+        profile->watcher.origin = fmin(profile->watcher.origin, tk_seconds() - 1e-9 * (double)end);
+}
+
+// Copies a trace but for its tail, in pieces, since a merged one has no bound.
+TK__PRIVATE void tk__copy_trace_events(tk_context *tk, const char *path, tk__output *output) {
+    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
+    if (!file) {
+        tk__file_error(tk, "open", path);
+        return;
+    }
+    char piece[8192];
+    size_t tail = strlen(TK__TRACE_TAIL);
+    size_t size = fread(piece, 1, sizeof piece, file);
+    while (size > tail && !tk_failed(tk)) {
+        tk__output_write(tk, output, piece, size - tail);
+        memmove(piece, piece + size - tail, tail);
+        size = tail + fread(piece + tail, 1, sizeof piece - tail, file);
+    }
+    if (ferror(file))
+        tk__file_error(tk, "read", path);
+    fclose(file);
+}
+
+TK__PRIVATE void tk__merge_trace(tk_context *tk, tk__trace_files *files, const tk__bytes *json) {
+    tk__output output = TK__ZERO;
+    size_t skipped = 0;
+    if (tk_failed(tk))
+        return;
+    if (tk__output_open(tk, files->merged_path, &output) && files->extends_merged &&
+        tk__end_of_trace(files->merged_path) >= 0) {
+        tk__copy_trace_events(tk, files->merged_path, &output);
+        tk__output_write(tk, &output, ",\n", 2);
+        skipped = strlen(TK__TRACE_HEAD);
+    }
+    tk__output_write(tk, &output, json->data + skipped, json->size - skipped);
+    tk__output_close(tk, &output);
+    files->extends_merged = files->extends_merged || !tk_failed(tk);
+}
+
+// The names may come from a checkpoint, and so are not trusted to stay within the folder.
+TK__PRIVATE void tk__delete_old_traces(tk_context *tk, tk__trace_files *files) {
+    while (files->names.size > 0 && !tk_failed(tk)) {
+        const char *oldest = (const char *)files->names.data;
+        int count = 0;
+        int namesakes = 0;
+        TK__FOR_TEXTS (name, &files->names) {
+            count++;
+            namesakes += strcmp(name, oldest) == 0;
+        }
+        char *path = count > files->kept ? tk__concatenate(tk, files->folder, "/", oldest) : NULL;
+        if (!path)
+            return;
+        if (namesakes == 1 && !strstr(oldest, "../") && remove(path) != 0 && errno != ENOENT)
+            tk__file_error(tk, "delete", path);
+        tk__free(tk, path);
+        size_t size = strlen(oldest) + 1;
+        files->names.size -= size;
+        memmove(files->names.data, oldest + size, files->names.size);
+    }
+}
+
+// `prefix` goes before the file's name.
+TK__PRIVATE void tk__save_trace_files(const tk_state *state, tk__trace_files *files,
+                                      tk_profile *profile, const char *prefix) {
+    tk_context *tk = state->tk;
+    char *pattern = tk__concatenate(tk, prefix, files->name_pattern, "");
+    char *name = pattern ? tk__file_name(state, pattern) : NULL;
+    char *path = name ? tk__concatenate(tk, files->folder, "/", name) : NULL;
+    if (path) {
+        tk__write_trace(tk, profile);
+        tk__write_file(tk, path, &profile->text);
+        tk__merge_trace(tk, files, &profile->text);
+        tk__bytes_free(tk, &profile->text);
+    }
+    if (path && files->kept >= 0) {
+        tk__bytes_add(tk, &files->names, name, strlen(name) + 1);
+        tk__delete_old_traces(tk, files);
+    }
+    tk__free(tk, pattern);
+    tk__free(tk, name);
+    tk__free(tk, path);
+}
+
+// ===== callbacks/profiler.h ======================================================================
+// The profiler: its schedule, the spans of a trainer's events, and the handing out of profiles.
+
+#define TK__MAX_EVENT_DEPTH 16
+
+typedef struct tk__profiler {
+    tk_callback base;
+    tk_profiler_desc desc; // with the schedule's defaults filled in, and without the texts
+    tk_profile *profile;
+    tk__trace_files files;
+    tk_profiler_action action;
+    bool has_unsaved_batches;
+    int64_t batches_seen; // the trainer's count; if a fit starts from another, it was resumed
+    tk_timestamp resumed_at;
+
+    // Times on the profile's clock. One from before the recording began, such as 0, makes no span.
+    int64_t starts[TK__MAX_EVENT_DEPTH]; // of the events and callbacks that are running
+    int depth;
+    int64_t last_event_end;
+    int64_t batch_start;
+} tk__profiler;
+
+TK__PRIVATE tk_profiler_action tk__scheduled_action(const tk_profiler_schedule *schedule,
+                                                    int64_t batch, bool ends_epoch) {
+    int64_t idle = schedule->wait + (int64_t)schedule->warmup.value;
+    int64_t cycle = idle + schedule->active;
+    int64_t repeat = (int64_t)schedule->repeat.value;
+    batch -= schedule->skip_first;
+    if (batch < 0 || (repeat > 0 && batch / cycle >= repeat) || batch % cycle < schedule->wait)
+        return TK_PROFILER_SKIP;
+    if (batch % cycle < idle)
+        return TK_PROFILER_WARMUP;
+    return ends_epoch || batch % cycle == cycle - 1 ? TK_PROFILER_ACTIVE_AND_SAVE
+                                                    : TK_PROFILER_ACTIVE;
+}
+
+TK__PRIVATE void tk__plan_profiled_batch(tk__profiler *self) {
+    const tk_trainer *trainer = self->base.trainer;
+    const tk_timestamp *time = &trainer->state.time;
+    int64_t offset = time->epoch == self->resumed_at.epoch ? self->resumed_at.batch_in_epoch : 0;
+    self->action =
+        tk__scheduled_action(&self->desc.schedule, time->batch_in_epoch - offset,
+                             time->batch_in_epoch + 1 == tk_batch_count(trainer->train_loader));
+    self->profile->epoch = time->epoch;
+    self->profile->batch = time->batch;
+    // One that was added during a fit has not yet looked at its folder.
+    if (!self->desc.no_files)
+        tk__open_trace_files(&trainer->state, &self->files, self->profile);
+    if (self->action == TK_PROFILER_SKIP || self->has_unsaved_batches ||
+        tk_failed(trainer->object.tk))
+        return;
+    tk__empty_profile(self->profile);
+    tk__start_recording(self->profile);
+    self->has_unsaved_batches =
+        self->action != TK_PROFILER_WARMUP && tk__is_recording(self->profile);
+}
+
+// What the trainer has done between the event before and this one, or NULL.
+TK__PRIVATE const char *tk__phase_before(tk_event event) {
+    switch (event) {
+    case TK_EVENT_AFTER_DATALOADER:
+        return "dataloader";
+    case TK_EVENT_AFTER_FORWARD:
+        return "forward";
+    case TK_EVENT_AFTER_LOSS:
+        return "loss";
+    case TK_EVENT_AFTER_BACKWARD:
+        return "backward";
+    case TK_EVENT_EVAL_BATCH_START:
+        return "eval_dataloader";
+    case TK_EVENT_EVAL_AFTER_FORWARD:
+        return "eval_forward";
+    default:
+        return NULL;
+    }
+}
+
+TK__PRIVATE void tk__profile_phase(tk_profile *profile, const char *name, int64_t start) {
+    if (!name || start < profile->watcher.since)
+        return;
+    int64_t end = tk__read_watcher_clock(&profile->watcher);
+    tk__add_to_series(tk__series_named(profile, TK__SERIES_OF_PHASE, name, false),
+                      (double)(end - start));
+    tk__add_trace_span(profile, "phase", NULL, name, start, end, 0);
+}
+
+// Returns when it began, or 0 for no span. After a failure the trainer still goes through its
+// events, but sends none.
+TK__PRIVATE int64_t tk__profile_event_start(tk__profiler *self, const tk_callback *callback,
+                                            tk_event event) {
+    tk_context *tk = self->base.object.tk;
+    tk_profile *profile = self->profile;
+    bool starts_batch = !callback && event == TK_EVENT_BEFORE_DATALOADER;
+    if (starts_batch && tk__enter(tk, self->base.name))
+        tk__plan_profiled_batch(self);
+    if (!tk__is_recording(profile) || tk_failed(tk))
+        return 0;
+    if (starts_batch)
+        self->batch_start = tk__read_watcher_clock(&profile->watcher);
+    if (!callback)
+        tk__profile_phase(profile, tk__phase_before(event), self->last_event_end);
+    return tk__read_watcher_clock(&profile->watcher);
+}
+
+TK__PRIVATE void tk__profile_event_end(tk__profiler *self, const tk_callback *callback,
+                                       tk_event event, int64_t start) {
+    tk_profile *profile = self->profile;
+    if (!tk__is_recording(profile) || start < profile->watcher.since)
+        return;
+    const char *category = !callback                              ? "event"
+                           : callback->turn <= TK__TURN_ALGORITHM ? "algorithm"
+                                                                  : "callback";
+    tk__add_trace_span(profile, category, callback ? callback->name : NULL, tk_event_name(event),
+                       start, tk__read_watcher_clock(&profile->watcher), 0);
+    if (!callback && event == TK_EVENT_BATCH_END)
+        tk__profile_phase(profile, "batch", self->batch_start);
+    tk__sample_cpu_use_if_due(profile);
+    self->last_event_end = tk__read_watcher_clock(&profile->watcher);
+}
+
+TK__PRIVATE void tk__profiler_notice(void *user, const tk_callback *callback, tk_event event,
+                                     bool begins) {
+    tk__profiler *self = (tk__profiler *)user;
+    if (callback == &self->base)
+        return;
+    if (begins) {
+        int64_t start = tk__profile_event_start(self, callback, event);
+        if (self->depth < TK__MAX_EVENT_DEPTH)
+            self->starts[self->depth] = start;
+        self->depth++;
+    } else if (self->depth > 0 && --self->depth < TK__MAX_EVENT_DEPTH) {
+        tk__profile_event_end(self, callback, event, self->starts[self->depth]);
+    }
+}
+
+// Ends the recording, and gives the cycle to the handlers unless it was a warm-up.
+TK__PRIVATE void tk__finish_profiled_cycle(tk__profiler *self, const char *file_prefix) {
+    tk_profile *profile = self->profile;
+    if (!self->has_unsaved_batches) {
+        tk__stop_recording(profile);
+        return;
+    }
+    tk__pause_profile(profile);
+    self->has_unsaved_batches = false;
+    tk_state *state = &self->base.trainer->state;
+    if (!self->desc.no_files)
+        tk__save_trace_files(state, &self->files, profile, file_prefix);
+    if (self->desc.print_ops)
+        tk_print_profile(profile);
+    if (self->desc.print_report) {
+        tk__erase_open_line(state->tk);
+        tk__print_raw(state->tk, tk_profile_report(profile));
+    }
+    tk_results tags = tk_profile_tags(self->desc.log_tags ? profile : NULL);
+    for (int i = 0; i < tags.count; i++)
+        tk__send_value(state->trainer, TK_RECORD_METRIC, tags.items[i].name, tags.items[i].value,
+                       NULL);
+    if (self->desc.on_trace && tk__enter(state->tk, self->base.name))
+        self->desc.on_trace(state, profile, self->desc.user);
+}
+
+TK__PRIVATE void tk__profiler_event(tk_state *state, tk_event event, void *user) {
+    tk__profiler *self = (tk__profiler *)user;
+    tk__event_watcher *watcher = &state->trainer->event_watcher;
+    if (event == TK_EVENT_INIT && tk__check(state->tk, !watcher->notice || watcher->user == self,
+                                            TK_ERR_STATE, "the trainer has a profiler already")) {
+        watcher->notice = tk__profiler_notice;
+        watcher->user = self;
+    }
+    if (event == TK_EVENT_FIT_START && state->time.batch != self->batches_seen)
+        self->resumed_at = state->time;
+    if (event == TK_EVENT_FIT_START && !self->desc.no_files)
+        tk__open_trace_files(state, &self->files, self->profile);
+    if (event == TK_EVENT_FIT_START || event == TK_EVENT_BATCH_END || event == TK_EVENT_FAILURE)
+        self->batches_seen = state->time.batch;
+    // That is after all of BATCH_END, and before a checkpoint, which must list the new trace.
+    if ((event == TK_EVENT_BATCH_CHECKPOINT && self->action != TK_PROFILER_ACTIVE) ||
+        event == TK_EVENT_FIT_END)
+        tk__finish_profiled_cycle(self, "");
+    // The batch count may still be that of the last trace, whose file must not be replaced.
+    if (event == TK_EVENT_FAILURE)
+        tk__finish_profiled_cycle(self, "failed-");
+}
+
+TK__PRIVATE void tk__profiler_persist(tk_archive *archive, void *user) {
+    tk__trace_files *files = &((tk__profiler *)user)->files;
+    if (!tk__archive_bytes(archive, "traces", &files->names) || !tk_is_loading(archive))
+        return;
+    files->is_restored = true;
+    if (files->names.size > 0)
+        files->names.data[files->names.size - 1] = 0; // whatever the file held
+}
+
+TK__PRIVATE void tk__close_profiler(tk_context *tk, void *user) {
+    tk__profiler *self = (tk__profiler *)user;
+    tk_trainer *trainer = self->base.trainer;
+    (void)tk;
+    if (!trainer || trainer->event_watcher.user != self)
+        return;
+    memset(&trainer->event_watcher, 0, sizeof trainer->event_watcher);
+    tk__finish_profiled_cycle(self, "");
+}
+
+TK__PRIVATE void tk__destroy_profiler(tk_context *tk, void *user) {
+    tk__profiler *self = (tk__profiler *)user;
+    tk__stop_using(self->profile);
+    tk__free_trace_files(tk, &self->files);
+}
+
+// Fills in the default, and checks that it is a whole number.
+TK__PRIVATE bool tk__settle_profiler_count(tk_context *tk, const char *what, tk_optional *count,
+                                           double fallback, double least) {
+    count->value = tk__optional_or(*count, fallback);
+    return tk__check_range(tk, what, count->value, least, INT_MAX) &&
+           tk__check(tk, count->value == floor(count->value), TK_ERR_ARGUMENT,
+                     "%s is %g, but must be a whole number", what, count->value);
+}
+
+TK__PRIVATE bool tk__settle_profiler_desc(tk_context *tk, tk_profiler_desc *desc) {
+    tk_profiler_schedule *schedule = &desc->schedule;
+    schedule->active = tk__int_or(schedule->active, 4);
+    desc->folder = tk__text_or(desc->folder, "{run_name}/traces");
+    desc->filename = tk__text_or(desc->filename, "ep{epoch}-ba{batch}-rank{rank}.json");
+    return tk__check_range(tk, "skip_first", schedule->skip_first, 0, DBL_MAX) &&
+           tk__check_range(tk, "wait", schedule->wait, 0, DBL_MAX) &&
+           tk__settle_profiler_count(tk, "warmup", &schedule->warmup, 1, 0) &&
+           tk__check_positive(tk, "active", schedule->active) &&
+           tk__settle_profiler_count(tk, "repeat", &schedule->repeat, 1, 0) &&
+           tk__settle_profiler_count(tk, "num_traces_to_keep", &desc->num_traces_to_keep, -1, -1) &&
+           tk__check_given(tk, desc->folder[0] != 0, "the folder") &&
+           tk__check_given(tk, desc->filename[0] != 0, "the filename") &&
+           tk__check(
+               tk,
+               !strstr(desc->filename, "../") && strcmp(desc->filename, "merged_trace.json") != 0,
+               TK_ERR_ARGUMENT,
+               "the filename is \"%s\", but must be within the folder, and not the merged trace's",
+               desc->filename);
+}
+
+TK_API tk_callback *tk_profiler(tk_context *tk, const tk_profiler_desc *desc) {
+    TK__OPTIONS(tk_profiler_desc, options, desc);
+    if (!tk__enter(tk, __func__) || !tk__settle_profiler_desc(tk, &options))
+        return NULL;
+    tk__profiler *self =
+        TK__NEW_CALLBACK(tk, tk__profiler, "Profiler", TK__TURN_CALLBACK, tk__profiler_event);
+    if (!self)
+        return NULL;
+    self->base.desc.persist = tk__profiler_persist;
+    self->base.desc.close = tk__close_profiler;
+    self->base.destroy = tk__destroy_profiler;
+    self->desc = options;
+    self->desc.folder = NULL;
+    self->desc.filename = NULL;
+    self->files.folder_pattern = tk__copy_text(tk, options.folder);
+    self->files.name_pattern = tk__copy_text(tk, options.filename);
+    self->files.overwrite = options.overwrite;
+    self->files.kept = options.num_traces_to_keep.value;
+    self->profile = tk__new_profile(tk, options.max_spans);
+    tk__adopt(self->profile);
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
+TK__PRIVATE const tk__profiler *tk__as_profiler(const tk_callback *callback, const char *call) {
+    if (callback && callback->desc.on_event == tk__profiler_event)
+        return (const tk__profiler *)callback->desc.user;
+    tk_context *tk = tk__enter_object(callback, call);
+    if (tk)
+        tk__raise(tk, TK_ERR_ARGUMENT, "the callback is a %s, but must be a Profiler",
+                  callback->name);
+    return NULL;
+}
+
+TK_API tk_profiler_action tk_profiler_action_of(tk_callback *profiler) {
+    const tk__profiler *self = tk__as_profiler(profiler, __func__);
+    return self ? self->action : TK_PROFILER_SKIP;
+}
+
+TK_API tk_profile *tk_profile_of(tk_callback *profiler) {
+    const tk__profiler *self = tk__as_profiler(profiler, __func__);
+    return self ? self->profile : NULL;
+}
+
+// ===== train/time_unit.h =========================================================================
+// The units in which the speed callbacks log times.
+// Both are in the order of tk_time_unit.
+
+static TK__UNUSED const char *const tk__time_unit_names[] = {"hours", "seconds", "minutes", "days"};
+static TK__UNUSED const double tk__time_unit_seconds[] = {3600, 1, 60, 86400};
+
+TK__PRIVATE bool tk__check_time_unit(tk_context *tk, tk_time_unit unit) {
+    return tk__check_range(tk, "time_unit", unit, TK_IN_HOURS, TK_IN_DAYS);
+}
+
+// ===== callbacks/runtime_estimator.h =============================================================
+// An estimate of the time that a run has left.
+
+typedef struct tk__runtime_estimator {
+    tk_callback base;
+    double skip_batches;
+    tk_time_unit unit;
+    double batches_seen;
+    double start[TK__SECONDS + 1]; // the time in each unit after the skipped batches
+
+    // For each evaluator. The first evaluation is slower, and counts only while it is the only one.
+    double evaluations[TK_MAX_EVALUATORS];
+    double mean_seconds[TK_MAX_EVALUATORS];
+} tk__runtime_estimator;
+
+// At BATCH_END: the one that may follow this batch, those to come, and the one at the run's end.
+TK__PRIVATE double tk__evaluations_left(const tk_trainer *trainer, tk__time interval) {
+    const tk_state *state = &trainer->state;
+    tk__time fine = tk__finely(trainer, interval);
+    if (fine.count == 0)
+        return 0;
+    double whole = tk__elapsed(&state->time, fine.unit) / state->fraction_done;
+    double all = ceil(whole / fine.count * (1 - 1e-14)); // a rounding error must not add one
+    double done = floor(tk__elapsed(&trainer->previous, fine.unit) / fine.count);
+    double batches_left = round((double)state->time.batch * (1 / state->fraction_done - 1));
+    return fmin(fmax(all - done, 1), batches_left + 1);
+}
+
+TK__PRIVATE void tk__log_remaining_time(tk_state *state, const tk__runtime_estimator *self) {
+    const tk_trainer *trainer = state->trainer;
+    tk__time duration = tk__finely(trainer, trainer->duration);
+    double now = tk__elapsed(&state->time, duration.unit);
+    double progress = now - self->start[duration.unit];
+    if (progress <= 0 || state->fraction_done == 0)
+        return;
+    double pace = (state->time.seconds - self->start[TK__SECONDS]) / progress;
+    double seconds = pace * fmax(duration.count - now, 0);
+    for (int i = 0; i < trainer->evaluator_count; i++)
+        seconds +=
+            self->mean_seconds[i] * tk__evaluations_left(trainer, trainer->evaluators[i]->interval);
+    tk_log_metric(state->trainer, "time/remaining_estimate",
+                  seconds / tk__time_unit_seconds[self->unit]);
+}
+
+TK__PRIVATE void tk__time_evaluation(const tk_state *state, tk__runtime_estimator *self) {
+    for (int i = 0; i < state->trainer->evaluator_count; i++) {
+        if (state->label != state->trainer->evaluators[i]->name)
+            continue;
+        double counted = fmax(self->evaluations[i]++, 1);
+        self->mean_seconds[i] += (state->eval_time.seconds - self->mean_seconds[i]) / counted;
+    }
+}
+
+TK__PRIVATE void tk__runtime_estimator_event(tk_state *state, tk_event event, void *user) {
+    tk__runtime_estimator *self = (tk__runtime_estimator *)user;
+    if (event == TK_EVENT_FIT_START)
+        tk__send_value(state->trainer, TK_RECORD_HYPERPARAMETER, "time/remaining_estimate_unit", 0,
+                       tk__time_unit_names[self->unit]);
+    if (event == TK_EVENT_BATCH_START && self->batches_seen <= self->skip_batches) {
+        for (int unit = 0; unit <= TK__SECONDS; unit++)
+            self->start[unit] = tk__elapsed(&state->time, (tk__unit)unit);
+    }
+    if (event == TK_EVENT_BATCH_END && ++self->batches_seen > self->skip_batches)
+        tk__log_remaining_time(state, self);
+    if (event == TK_EVENT_EVAL_END && state->trainer->is_scheduled)
+        tk__time_evaluation(state, self);
+}
+
+TK__PRIVATE void tk__runtime_estimator_persist(tk_archive *archive, void *user) {
+    tk__runtime_estimator *self = (tk__runtime_estimator *)user;
+    tk_archive_numbers(archive, "batches_seen", &self->batches_seen, 1);
+    tk_archive_numbers(archive, "start", self->start, TK__COUNT_OF(self->start));
+    tk_archive_numbers(archive, "evaluations", self->evaluations, TK_MAX_EVALUATORS);
+    tk_archive_numbers(archive, "mean_seconds", self->mean_seconds, TK_MAX_EVALUATORS);
+}
+
+TK_API tk_callback *tk_runtime_estimator(tk_context *tk, const tk_runtime_estimator_desc *desc) {
+    TK__OPTIONS(tk_runtime_estimator_desc, options, desc);
+    double skip_batches = tk__optional_or(options.skip_batches, 1);
+    if (!tk__enter(tk, __func__) ||
+        !tk__check_range(tk, "skip_batches", skip_batches, 0, DBL_MAX) ||
+        !tk__check(tk, skip_batches == floor(skip_batches), TK_ERR_ARGUMENT,
+                   "skip_batches is %g, but must be a whole number", skip_batches) ||
+        !tk__check_time_unit(tk, options.time_unit))
+        return NULL;
+    tk__runtime_estimator *self = TK__NEW_CALLBACK(tk, tk__runtime_estimator, "RuntimeEstimator",
+                                                   TK__TURN_CALLBACK, tk__runtime_estimator_event);
+    if (!self)
+        return NULL;
+    self->base.desc.persist = tk__runtime_estimator_persist;
+    self->skip_batches = skip_batches;
+    self->unit = options.time_unit;
+    return &self->base;
+}
+
+// ===== callbacks/speed_monitor.h =================================================================
+// Throughput over a sliding window of batches.
+
+static const char *const tk__throughput_names[] = {"batches_per_sec", "samples_per_sec",
+                                                   "tokens_per_sec", "flops_per_sec"};
+
+// The counters after a batch, in the order of those names.
+enum {
+    TK__SPEED_BATCHES,
+    TK__SPEED_SAMPLES,
+    TK__SPEED_TOKENS,
+    TK__SPEED_FLOPS,
+    TK__SPEED_SECONDS,
+    TK__SPEED_COUNTERS
+};
+
+typedef struct tk__speed_monitor {
+    tk_callback base;
+    tk_speed_monitor_desc desc;
+    tk__bytes readings;  // doubles [batches in a row, TK__SPEED_COUNTERS], oldest first
+    double batch_flops;  // of training alone, without what evaluations and callbacks do after it
+    double step_started; // the context's flops at that time
+} tk__speed_monitor;
+
+// Adds a reading. Returns the oldest if the window is full, and otherwise NULL.
+TK__PRIVATE const double *tk__slide_speed_window(tk_context *tk, tk__speed_monitor *self,
+                                                 double now[TK__SPEED_COUNTERS]) {
+    tk__bytes *readings = &self->readings;
+    size_t size = TK__SPEED_COUNTERS * sizeof *now;
+    size_t window = (size_t)self->desc.window_size;
+    size_t count = readings->size / size;
+    const double *last =
+        count > 0 ? (const double *)(void *)(readings->data + (count - 1) * size) : NULL;
+    // A checkpoint without this monitor's state, for one, makes the time jump.
+    bool follows = last && last[TK__SPEED_BATCHES] + 1 == now[TK__SPEED_BATCHES];
+    size_t kept = !follows ? 0 : count < window ? count : window;
+    if (follows) {
+        now[TK__SPEED_FLOPS] += last[TK__SPEED_FLOPS];
+        memmove(readings->data, readings->data + (count - kept) * size, kept * size);
+    }
+    readings->size = kept * size;
+    tk__bytes_add(tk, readings, now, size);
+    return kept == window && !tk_failed(tk) ? (const double *)(void *)readings->data : NULL;
+}
+
+TK__PRIVATE void tk__log_throughput(tk_state *state, tk__speed_monitor *self) {
+    const tk_timestamp *time = &state->time;
+    double now[] = {(double)time->batch, (double)time->sample, (double)time->token,
+                    self->batch_flops, time->seconds};
+    const double *then = tk__slide_speed_window(state->tk, self, now);
+    double seconds = then ? time->seconds - then[TK__SPEED_SECONDS] : 0;
+    for (int i = 0; seconds > 0 && i < TK__SPEED_SECONDS; i++) {
+        double rate = (now[i] - then[i]) / seconds;
+        if (now[i] == 0)
+            continue;
+        tk__log_under(state->trainer, "throughput", tk__throughput_names[i], rate);
+        tk__log_under(state->trainer, "throughput/device", tk__throughput_names[i], rate);
+        if (i == TK__SPEED_FLOPS && self->desc.peak_flops > 0)
+            tk_log_metric(state->trainer, "throughput/device/mfu", rate / self->desc.peak_flops);
+    }
+}
+
+TK__PRIVATE void tk__speed_monitor_event(tk_state *state, tk_event event, void *user) {
+    tk__speed_monitor *self = (tk__speed_monitor *)user;
+    if (event == TK_EVENT_BATCH_START)
+        self->batch_flops = 0;
+    if (event == TK_EVENT_BEFORE_TRAIN_BATCH)
+        self->step_started = state->tk->flops;
+    if (event == TK_EVENT_AFTER_TRAIN_BATCH)
+        self->batch_flops += state->tk->flops - self->step_started;
+    if (event != TK_EVENT_BATCH_END)
+        return;
+    tk__log_throughput(state, self);
+    double unit = tk__time_unit_seconds[self->desc.time_unit];
+    double training = state->time.seconds / unit;
+    double evaluating = state->trainer->eval_seconds / unit;
+    tk_log_metric(state->trainer, "time/train", training);
+    tk_log_metric(state->trainer, "time/val", evaluating);
+    tk_log_metric(state->trainer, "time/total", training + evaluating);
+}
+
+TK__PRIVATE void tk__speed_monitor_persist(tk_archive *archive, void *user) {
+    tk__archive_bytes(archive, "readings", &((tk__speed_monitor *)user)->readings);
+}
+
+TK__PRIVATE void tk__destroy_speed_monitor(tk_context *tk, void *user) {
+    tk__bytes_free(tk, &((tk__speed_monitor *)user)->readings);
+}
+
+TK_API tk_callback *tk_speed_monitor(tk_context *tk, const tk_speed_monitor_desc *desc) {
+    TK__OPTIONS(tk_speed_monitor_desc, options, desc);
+    options.window_size = tk__int_or(options.window_size, 100);
+    if (!tk__enter(tk, __func__) ||
+        !tk__check_range(tk, "window_size", options.window_size, 1, 1e5) ||
+        !tk__check_range(tk, "peak_flops", options.peak_flops, 0, DBL_MAX) ||
+        !tk__check_time_unit(tk, options.time_unit))
+        return NULL;
+    tk__speed_monitor *self = TK__NEW_CALLBACK(tk, tk__speed_monitor, "SpeedMonitor",
+                                               TK__TURN_CALLBACK, tk__speed_monitor_event);
+    if (!self)
+        return NULL;
+    self->base.desc.persist = tk__speed_monitor_persist;
+    self->base.destroy = tk__destroy_speed_monitor;
+    self->desc = options;
+    return &self->base;
+}
+
 // ===== config/tables/profiler.h ==================================================================
-// The registry's entries for the profiler.
+// The registry's entries for the profiler and the speed monitors.
+
+#define TK__TIME_UNIT_FIELD(desc)                                                                  \
+    TK_CHOICE_FIELD(desc, time_unit, "hours|seconds|minutes|days", "of the times that it logs")
+
+static const tk_field tk__profiler_schedule_fields[] = {
+    TK_FIELD(tk_profiler_schedule, skip_first, INT, "the batches before an epoch's first cycle"),
+    TK_FIELD(tk_profiler_schedule, wait, INT, "the batches that each cycle skips"),
+    TK_FIELD(tk_profiler_schedule, warmup, OPTIONAL, "those that it throws away; default 1"),
+    TK_FIELD(tk_profiler_schedule, active, INT, "those that it keeps; default 4"),
+    TK_FIELD(tk_profiler_schedule, repeat, OPTIONAL, "cycles an epoch; default 1, 0 is endless"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__profiler_fields[] = {
+    TK_GROUP_FIELD(tk_profiler_desc, schedule, tk__profiler_schedule_fields, "when to record"),
+    TK_FIELD(tk_profiler_desc, folder, TEXT, "default {run_name}/traces"),
+    TK_FIELD(tk_profiler_desc, filename, TEXT, "default ep{epoch}-ba{batch}-rank{rank}.json"),
+    TK_FIELD(tk_profiler_desc, overwrite, BOOL, "the folder need not be empty"),
+    TK_FIELD(tk_profiler_desc, num_traces_to_keep, OPTIONAL, "default -1, which is all"),
+    TK_FIELD(tk_profiler_desc, no_files, BOOL, "write no traces"),
+    TK_FIELD(tk_profiler_desc, print_ops, BOOL, "print each cycle's table of ops"),
+    TK_FIELD(tk_profiler_desc, print_report, BOOL, "print each cycle's metrics report"),
+    TK_FIELD(tk_profiler_desc, log_tags, BOOL, "send the report's values to the loggers"),
+    TK_FIELD(tk_profiler_desc, max_spans, INT, "in a cycle's trace; default 100000"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__speed_monitor_fields[] = {
+    TK_FIELD(tk_speed_monitor_desc, window_size, INT, "the batches in a rate; default 100"),
+    TK_FIELD(tk_speed_monitor_desc, peak_flops, DOUBLE, "the machine's, a second, for the mfu"),
+    TK__TIME_UNIT_FIELD(tk_speed_monitor_desc),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__runtime_estimator_fields[] = {
+    TK_FIELD(tk_runtime_estimator_desc, skip_batches, OPTIONAL, "not counted; default 1"),
+    TK__TIME_UNIT_FIELD(tk_runtime_estimator_desc),
+    TK_END_FIELDS,
+};
+
+TK__MAKER(profiler, tk_profiler_desc)
+TK__MAKER(speed_monitor, tk_speed_monitor_desc)
+TK__MAKER(runtime_estimator, tk_runtime_estimator_desc)
 
 static TK__UNUSED const tk_registration tk__profiler_entries[] = {
+    TK__ENTRY("callback", "Profiler", profiler, tk_profiler_desc, tk__profiler_fields,
+              "writes traces of events, callbacks and ops", NULL),
+    TK__ENTRY("callback", "SpeedMonitor", speed_monitor, tk_speed_monitor_desc,
+              tk__speed_monitor_fields, "logs throughput and the time spent", NULL),
+    TK__ENTRY("callback", "RuntimeEstimator", runtime_estimator, tk_runtime_estimator_desc,
+              tk__runtime_estimator_fields, "logs the time that is left", NULL),
     TK__END_ENTRIES,
 };
 
@@ -24610,10 +29346,309 @@ static TK__UNUSED const tk_registration tk__samples_entries[] = {
     TK__END_ENTRIES,
 };
 
+// ===== callbacks/schedule.h ======================================================================
+// Learning-rate schedules. But for the plateau's drops, the rate follows from the time alone.
+
+typedef struct tk__plateau {
+    tk__watch watch;
+    double threshold;
+    tk__time patience;
+    tk__time cooldown;
+    double best;
+    double waits_since; // in the patience's unit; a cooldown puts it in the future
+    double drops;
+} tk__plateau;
+
+typedef struct tk__schedule {
+    tk_callback base;
+    tk_schedule_kind kind;
+    int optimizer; // or -1 for all
+    bool has_warmup;
+    tk__time warmup;
+    tk__time length;
+    double start_factor;
+    double end_factor;
+    double power;
+    double drop_factor;
+    tk__time period;
+    tk__time milestones[TK_MAX_MILESTONES];
+    int milestone_count;
+    tk__plateau plateau;
+    double warmed_at;                     // see tk__share_between
+    double base_rates[TK_MAX_OPTIMIZERS]; // NaN until they are first needed
+} tk__schedule;
+
+// Half a cosine wave that rises from 0 to 1 as `share` does.
+TK__PRIVATE double tk__cosine_rise(double share) {
+    return (1 - cos(3.14159265358979323846 * share)) / 2;
+}
+
+TK__PRIVATE double tk__schedule_drops(const tk__schedule *self, const tk_trainer *trainer) {
+    if (self->period.count > 0)
+        return floor(tk__share_passed(trainer, self->period));
+    double drops = self->plateau.drops;
+    for (int i = 0; i < self->milestone_count; i++)
+        drops += tk__share_passed(trainer, self->milestones[i]) >= 1;
+    return drops;
+}
+
+// The share of the base rate that the next batch gets.
+TK__PRIVATE double tk__schedule_factor(tk__schedule *self, const tk_trainer *trainer) {
+    tk__time warmup = tk__finely(trainer, self->warmup);
+    tk__time length = tk__finely(trainer, self->length);
+    bool cycles = self->kind == TK_SCHEDULE_ONE_CYCLE;
+    if (cycles) {
+        if (!self->has_warmup) {
+            warmup = length;
+            warmup.count *= 0.3;
+        }
+        // As in PyTorch, each half reaches its end value in its last batch, not after it.
+        warmup.count = fmax(warmup.count - (warmup.unit == TK__BATCHES), 0);
+        length.count -= length.unit == TK__BATCHES;
+    }
+    double warmth = tk__share_passed(trainer, warmup);
+    double done = tk__share_between(trainer, warmup, length, &self->warmed_at);
+    if (warmth < 1)
+        return self->start_factor +
+               (1 - self->start_factor) * (cycles ? tk__cosine_rise(warmth) : warmth);
+    if (self->kind == TK_SCHEDULE_CONSTANT)
+        return 1;
+    if (self->kind == TK_SCHEDULE_STEP || self->kind == TK_SCHEDULE_PLATEAU)
+        return fmax(pow(self->drop_factor, tk__schedule_drops(self, trainer)), self->end_factor);
+    double left = cycles || self->kind == TK_SCHEDULE_COSINE ? tk__cosine_rise(1 - done)
+                                                             : pow(1 - done, self->power);
+    return self->end_factor + (1 - self->end_factor) * left;
+}
+
+TK__PRIVATE void tk__schedule_persist(tk_archive *archive, void *user) {
+    tk__schedule *self = (tk__schedule *)user;
+    tk_archive_numbers(archive, "base_rates", self->base_rates, TK_MAX_OPTIMIZERS);
+    tk_archive_numbers(archive, "warmed_at", &self->warmed_at, 1);
+    if (self->kind != TK_SCHEDULE_PLATEAU)
+        return;
+    tk_archive_numbers(archive, "best", &self->plateau.best, 1);
+    tk_archive_numbers(archive, "waits_since", &self->plateau.waits_since, 1);
+    tk_archive_numbers(archive, "drops", &self->plateau.drops, 1);
+}
+
+// Applies all the schedules of one optimizer. The first of them keeps its base rate.
+TK__PRIVATE void tk__set_scheduled_rate(const tk_state *state, int index) {
+    double *base = NULL;
+    double factor = 1;
+    TK__FOR_CALLBACKS (callback, state->trainer) {
+        if (callback->desc.persist != tk__schedule_persist)
+            continue;
+        tk__schedule *schedule = (tk__schedule *)callback->desc.user;
+        if (schedule->optimizer >= 0 && schedule->optimizer != index)
+            continue;
+        base = base ? base : &schedule->base_rates[index];
+        factor *= tk__schedule_factor(schedule, state->trainer);
+    }
+    if (!base)
+        return;
+    double rate = tk__is_finite(*base) ? *base : tk_lr(state->optimizers[index]);
+    if (!tk__check(state->tk, rate > 0, TK_ERR_STATE,
+                   "optimizer %d has a rate of 0, maybe from an earlier run: tk_set_lr gives it a "
+                   "base rate",
+                   index))
+        return;
+    *base = rate;
+    tk_set_lr(state->optimizers[index], rate * factor);
+}
+
+// Call it at every event. Returns whether the rate drops now.
+TK__PRIVATE bool tk__plateau_drops(tk__plateau *self, const tk_state *state, tk_event event,
+                                   tk__time warmup) {
+    double value;
+    if (!tk__watch_reads(&self->watch, state, event, self->patience.unit > TK__EPOCHS, &value))
+        return false;
+    tk__time patience = tk__resolved(state->trainer, self->patience);
+    double now = tk__elapsed(&state->time, patience.unit);
+    bool improves =
+        tk__is_better(&self->watch, value, self->best, self->threshold * fabs(self->best));
+    if (improves)
+        self->best = value;
+    if (improves || tk__share_passed(state->trainer, warmup) < 1)
+        self->waits_since = fmax(self->waits_since, now);
+    if (now - self->waits_since <= patience.count)
+        return false;
+    self->waits_since = now + tk__resolved(state->trainer, self->cooldown).count;
+    self->drops++;
+    return true;
+}
+
+TK__PRIVATE void tk__check_schedule_fits(const tk__schedule *self, const tk_state *state) {
+    tk__time times[] = {self->warmup, self->length, self->period, self->plateau.patience};
+    tk__check_countable(state->trainer, times, TK__COUNT_OF(times));
+    tk__check_countable(state->trainer, self->milestones, self->milestone_count);
+    if (self->optimizer >= state->optimizer_count)
+        tk__raise(state->tk, TK_ERR_ARGUMENT,
+                  "it is for optimizer %d, but the trainer's last is %d", self->optimizer,
+                  state->optimizer_count - 1);
+}
+
+TK__PRIVATE void tk__schedule_event(tk_state *state, tk_event event, void *user) {
+    tk__schedule *self = (tk__schedule *)user;
+    if (event == TK_EVENT_FIT_START)
+        tk__check_schedule_fits(self, state);
+    bool drops = self->kind == TK_SCHEDULE_PLATEAU &&
+                 tk__plateau_drops(&self->plateau, state, event, self->warmup);
+    if (!drops && event != TK_EVENT_FIT_START && event != TK_EVENT_BATCH_END)
+        return;
+    for (int i = 0; i < state->optimizer_count && tk__enter(state->tk, self->base.name); i++)
+        tk__set_scheduled_rate(state, i);
+}
+
+TK__PRIVATE void tk__read_schedule_curve(tk_context *tk, tk__schedule *self,
+                                         const tk_schedule_desc *options) {
+    bool cycles = options->kind == TK_SCHEDULE_ONE_CYCLE;
+    self->has_warmup = options->warmup != NULL;
+    self->start_factor = tk__optional_or(options->start_factor, cycles ? 1.0 / 25 : 0);
+    self->end_factor = tk__optional_or(options->end_factor, cycles ? 1.0 / 250000 : 0);
+    self->power = tk__double_or(options->power, 1);
+    self->warmed_at = (double)NAN;
+    tk__parse_time(tk, "warmup", tk__text_or(options->warmup, "0ba"), &self->warmup);
+    tk__parse_stretch(tk, "length", tk__text_or(options->length, "1dur"), &self->length);
+    tk__check_range(tk, "start_factor", self->start_factor, 0, DBL_MAX);
+    tk__check_range(tk, "end_factor", self->end_factor, 0, DBL_MAX);
+    tk__check_range(tk, "power", self->power, 0, DBL_MAX);
+    if (options->power != 0 && options->kind != TK_SCHEDULE_POLYNOMIAL)
+        tk__raise(tk, TK_ERR_ARGUMENT, "only a polynomial schedule takes a power");
+}
+
+TK__PRIVATE void tk__read_schedule_steps(tk_context *tk, tk__schedule *self,
+                                         const tk_schedule_desc *options) {
+    self->drop_factor = tk__double_or(options->factor, 0.1);
+    tk__check_range(tk, "factor", self->drop_factor, 0, 1);
+    if (options->period)
+        tk__parse_stretch(tk, "period", options->period, &self->period);
+    for (int i = 0; i < TK_MAX_MILESTONES; i++) {
+        if (options->milestones[i])
+            tk__parse_time(tk, "a milestone", options->milestones[i],
+                           &self->milestones[self->milestone_count++]);
+    }
+    int given = (options->period != NULL) + (self->milestone_count > 0);
+    if (given != (options->kind == TK_SCHEDULE_STEP))
+        tk__raise(tk, TK_ERR_ARGUMENT,
+                  "a step schedule takes either a period or milestones, and other kinds neither");
+}
+
+TK__PRIVATE void tk__read_plateau(tk_context *tk, tk__plateau *self,
+                                  const tk_schedule_desc *options) {
+    self->best = (double)NAN;
+    self->threshold = tk__optional_or(options->threshold, 1e-4);
+    tk__start_watch(tk, &self->watch, options->monitor, options->goal);
+    tk__check_range(tk, "threshold", self->threshold, 0, DBL_MAX);
+    tk__parse_time(tk, "patience", tk__text_or(options->patience, "10ep"), &self->patience);
+    tk__parse_time(tk, "cooldown", tk__text_or(options->cooldown, "0"), &self->cooldown);
+    if (self->cooldown.count > 0 && self->cooldown.unit != self->patience.unit)
+        tk__raise(tk, TK_ERR_ARGUMENT, "cooldown is \"%s\", but must be in the patience's unit, %s",
+                  options->cooldown, tk__unit_names[self->patience.unit]);
+    if (options->kind != TK_SCHEDULE_PLATEAU &&
+        (options->monitor || options->patience || options->cooldown))
+        tk__raise(tk, TK_ERR_ARGUMENT,
+                  "only a plateau schedule takes a monitor, patience or cooldown");
+}
+
+TK_API tk_callback *tk_schedule(tk_context *tk, const tk_schedule_desc *desc) {
+    TK__OPTIONS(tk_schedule_desc, options, desc);
+    double index = tk__optional_or(options.optimizer, 0);
+    if (!tk__enter(tk, __func__) ||
+        !tk__check_range(tk, "the kind", options.kind, TK_SCHEDULE_CONSTANT, TK_SCHEDULE_PLATEAU) ||
+        !tk__check_range(tk, "optimizer", index, 0, TK_MAX_OPTIMIZERS - 1) ||
+        !tk__check(tk, index == floor(index), TK_ERR_ARGUMENT,
+                   "optimizer is %g, but must be a whole number", index))
+        return NULL;
+    tk__schedule *self =
+        TK__NEW_CALLBACK(tk, tk__schedule, "Schedule", TK__TURN_SCHEDULE, tk__schedule_event);
+    if (!self)
+        return NULL;
+    self->base.desc.persist = tk__schedule_persist;
+    self->kind = options.kind;
+    self->optimizer = options.optimizer.set ? (int)index : -1;
+    for (int i = 0; i < TK_MAX_OPTIMIZERS; i++)
+        self->base_rates[i] = (double)NAN;
+    tk__read_schedule_curve(tk, self, &options);
+    tk__read_schedule_steps(tk, self, &options);
+    tk__read_plateau(tk, &self->plateau, &options);
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
 // ===== config/tables/schedules.h =================================================================
-// The registry's entries for the schedules.
+// The registry's entries for the schedules: one for each kind, with the options that it reads.
+
+#define TK__SCHEDULE_FIELDS                                                                        \
+    TK_FIELD(tk_schedule_desc, warmup, TEXT, "how long the rate rises at the start"),              \
+        TK_FIELD(tk_schedule_desc, start_factor, OPTIONAL, "the share of the rate to rise from"),  \
+        TK_FIELD(tk_schedule_desc, optimizer, OPTIONAL, "which one, from 0; default: all")
+
+#define TK__CURVE_FIELDS                                                                           \
+    TK_FIELD(tk_schedule_desc, length, TEXT, "with the warm-up; default: the run's duration"),     \
+        TK_FIELD(tk_schedule_desc, end_factor, OPTIONAL, "the share of the rate to end at")
+
+#define TK__DROP_FIELDS                                                                            \
+    TK_FIELD(tk_schedule_desc, factor, DOUBLE, "what a drop multiplies by; default 0.1"),          \
+        TK_FIELD(tk_schedule_desc, end_factor, OPTIONAL, "the least share of the rate")
+
+static const tk_field tk__constant_schedule_fields[] = {TK__SCHEDULE_FIELDS, TK_END_FIELDS};
+
+static const tk_field tk__curve_schedule_fields[] = {TK__SCHEDULE_FIELDS, TK__CURVE_FIELDS,
+                                                     TK_END_FIELDS};
+
+static const tk_field tk__polynomial_schedule_fields[] = {
+    TK__SCHEDULE_FIELDS,
+    TK__CURVE_FIELDS,
+    TK_FIELD(tk_schedule_desc, power, DOUBLE, "the exponent; default 1"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__step_schedule_fields[] = {
+    TK__SCHEDULE_FIELDS,
+    TK__DROP_FIELDS,
+    TK_FIELD(tk_schedule_desc, period, TEXT, "the time between drops"),
+    TK_FIELD(tk_schedule_desc, milestones, TEXT, "the times of the drops, in place of a period"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__plateau_schedule_fields[] = {
+    TK__SCHEDULE_FIELDS,
+    TK__DROP_FIELDS,
+    TK__WATCH_FIELDS(tk_schedule_desc),
+    TK_FIELD(tk_schedule_desc, threshold, OPTIONAL, "the relative gain to beat; default 1e-4"),
+    TK_FIELD(tk_schedule_desc, patience, TEXT, "how long to wait for a gain; default 10ep"),
+    TK_FIELD(tk_schedule_desc, cooldown, TEXT, "more patience after a drop"),
+    TK_END_FIELDS,
+};
+
+// An entry's `user` is the kind.
+TK__PRIVATE void *tk__make_schedule(tk_context *tk, const void *desc, void *user) {
+    TK__OPTIONS(tk_schedule_desc, options, (const tk_schedule_desc *)desc);
+    options.kind = (tk_schedule_kind)(uintptr_t)user;
+    return tk_schedule(tk, &options);
+}
+
+// clang-format off
+#define TK__SCHEDULE_ENTRY(title, kind, fields, help, example) \
+    {"schedule", title, help, example, sizeof(tk_schedule_desc), fields, tk__make_schedule, \
+     (void *)(uintptr_t)TK_SCHEDULE_##kind}
+// clang-format on
 
 static TK__UNUSED const tk_registration tk__schedules_entries[] = {
+    TK__SCHEDULE_ENTRY("Constant", CONSTANT, tk__constant_schedule_fields,
+                       "keeps the rate after the warm-up", NULL),
+    TK__SCHEDULE_ENTRY("Linear", LINEAR, tk__curve_schedule_fields, "lowers the rate along a line",
+                       NULL),
+    TK__SCHEDULE_ENTRY("Cosine|CosineAnnealingLR", COSINE, tk__curve_schedule_fields,
+                       "lowers the rate along half a cosine wave", NULL),
+    TK__SCHEDULE_ENTRY("Polynomial|PolynomialLR", POLYNOMIAL, tk__polynomial_schedule_fields,
+                       "lowers the rate as a power of the time left", NULL),
+    TK__SCHEDULE_ENTRY("Step|StepLR|MultiStepLR", STEP, tk__step_schedule_fields,
+                       "drops the rate after each period, or at milestones",
+                       "{\"period\": \"1ep\"}"),
+    TK__SCHEDULE_ENTRY("OneCycle|OneCycleLR", ONE_CYCLE, tk__curve_schedule_fields,
+                       "rises to the optimizer's rate, and falls far below the start", NULL),
+    TK__SCHEDULE_ENTRY("Plateau|ReduceLROnPlateau", PLATEAU, tk__plateau_schedule_fields,
+                       "drops the rate when a metric no longer improves", NULL),
     TK__END_ENTRIES,
 };
 

@@ -50,7 +50,7 @@ typedef enum tk_event {
     TK_EVENT_SANITY_CHECK_START,
     TK_EVENT_SANITY_CHECK_END,
     TK_EVENT_AFTER_FIT, ///< after FIT_END and the last evaluation
-    TK_EVENT_FAILURE    ///< a fit has failed; calls work while it is sent
+    TK_EVENT_FAILURE    ///< a fit, evaluation or prediction has failed; calls work while it is sent
 } tk_event;
 
 /// The event's name in lower case, such as "batch_end".

@@ -216,7 +216,7 @@ TK__PRIVATE void tk__saver_event(tk_state *state, tk_event event, void *user) {
     // The last evaluation is still to come, and after it other callbacks may change the weights.
     if (event == TK_EVENT_FIT_END)
         tk__save_if_wanted(self, state, self->interval.count > 0, self->rotation.top_k > 0);
-    if (event == TK_EVENT_AFTER_FIT || event == TK_EVENT_FAILURE)
+    if (event == TK_EVENT_AFTER_FIT || (event == TK_EVENT_FAILURE && state->trainer->is_ending))
         tk__end_saving(self, state, event == TK_EVENT_AFTER_FIT);
 }
 

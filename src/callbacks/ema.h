@@ -37,9 +37,10 @@ TK__PRIVATE void tk__ema_event(tk_state *state, tk_event event, void *user) {
         tk__time times[] = {self->half_life, self->interval, self->start};
         tk__check_countable(state->trainer, times, TK__COUNT_OF(times));
     }
-    if (event == TK_EVENT_AFTER_FIT || event == TK_EVENT_FIT_START || event == TK_EVENT_FAILURE)
+    if (event == TK_EVENT_AFTER_FIT || event == TK_EVENT_FIT_START ||
+        (event == TK_EVENT_FAILURE && state->trainer->is_ending))
         average->is_final = event == TK_EVENT_AFTER_FIT;
-    // A pass that fails sends no last event, so any event outside a pass will do.
+    // A pass that fails has no last event of its own, so any event outside a pass will do.
     bool pass_is_over = event == TK_EVENT_EVAL_AFTER_ALL || event == TK_EVENT_PREDICT_END ||
                         !state->trainer->is_evaluating;
     if (event == TK_EVENT_AFTER_FIT || event == TK_EVENT_EVAL_BEFORE_ALL ||

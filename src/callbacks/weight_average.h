@@ -49,10 +49,14 @@ TK__PRIVATE void tk__forget_average(tk_context *tk, tk__weight_average *self) {
     self->updates = 0;
 }
 
+TK__PRIVATE bool tk__differs_from(const tk__tensor *weight, const void *average) {
+    return average && average != weight->data &&
+           memcmp(average, weight->data, (size_t)tk__numel(weight) * sizeof(float)) != 0;
+}
+
 // Integers are not averaged. Nor are values that have not changed: they may be a mask's infinities.
 TK__PRIVATE bool tk__needs_blending(const tk__tensor *weight, const void *average) {
-    return average && average != weight->data && weight->dtype == TK_DTYPE_F32 &&
-           memcmp(average, weight->data, (size_t)tk__numel(weight) * sizeof(float)) != 0;
+    return weight->dtype == TK_DTYPE_F32 && tk__differs_from(weight, average);
 }
 
 // Moves the average the part `share` of the way to the model's weights, or all the way if there is
@@ -98,13 +102,17 @@ TK__PRIVATE void tk__show_average(tk__weight_average *self) {
     }
 }
 
+// A weight that was given other values meanwhile keeps those.
 TK__PRIVATE void tk__restore_live_weights(tk_context *tk, tk__weight_average *self) {
     for (int i = 0; i < self->weights.count; i++) {
-        if (!self->blocks[i].live)
+        tk__averaged *blocks = &self->blocks[i];
+        tk__tensor *weight = self->weights.items[i].tensor;
+        if (!blocks->live)
             continue;
-        tk__free(tk, self->weights.items[i].tensor->data);
-        self->weights.items[i].tensor->data = self->blocks[i].live;
-        self->blocks[i].live = NULL;
+        bool has_changed = tk__differs_from(weight, blocks->average);
+        tk__free(tk, has_changed ? blocks->live : weight->data);
+        weight->data = has_changed ? weight->data : blocks->live;
+        blocks->live = NULL;
     }
 }
 

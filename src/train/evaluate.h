@@ -212,6 +212,12 @@ TK__PRIVATE bool tk__check_can_evaluate(tk_context *tk, const tk_trainer *traine
                      "the trainer is evaluating or predicting already");
 }
 
+// Within tk_advance the fit does that, unless the hook that asked for the pass clears the error.
+TK__PRIVATE void tk__report_failed_pass(tk_trainer *trainer) {
+    if (tk_failed(trainer->object.tk) && !trainer->is_advancing)
+        tk__emit_failure(trainer);
+}
+
 TK_API void tk_evaluate(tk_trainer *trainer) {
     tk_context *tk = tk__enter_object(trainer, __func__);
     if (!tk ||
@@ -223,6 +229,7 @@ TK_API void tk_evaluate(tk_trainer *trainer) {
     tk__emit(trainer, TK_EVENT_EVAL_STANDALONE_START);
     tk__evaluate(trainer, UINT_MAX);
     tk__emit(trainer, TK_EVENT_EVAL_STANDALONE_END);
+    tk__report_failed_pass(trainer);
 }
 
 TK_API void tk_predict(tk_trainer *trainer, const tk_loader_desc *data, tk_prediction_visitor visit,
@@ -245,4 +252,5 @@ TK_API void tk_predict(tk_trainer *trainer, const tk_loader_desc *data, tk_predi
     trainer->is_evaluating = false;
     tk__book_evaluation(trainer, start);
     tk_release(pass.loader);
+    tk__report_failed_pass(trainer);
 }

@@ -173,6 +173,8 @@ TK__PRIVATE void tk__emit(tk_trainer *trainer, tk_event event) {
 TK__PRIVATE void tk__emit_failure(tk_trainer *trainer) {
     tk_context *tk = trainer->object.tk;
     TK__FOR_CALLBACKS (callback, trainer) {
+        if (!callback->is_initialized)
+            continue;
         tk__saved_error failure = tk__set_error_aside(tk);
         trainer->state.error = failure.message;
         tk__send(trainer, callback, TK_EVENT_FAILURE);

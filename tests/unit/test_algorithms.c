@@ -71,7 +71,7 @@ TEST(ema_is_evaluated_and_kept_but_not_trained) {
     tk_evaluate(trainer);
     CHECK_NEAR(weight_of(trainer), halving_average(4), 1e-6);
 
-    // As when the best model is restored. It must spoil neither the average nor the live weights.
+    // As when the best model is restored. Training goes on from there, to 7.9 and 7.32.
     tk_assign(tk, tk_weight(tk_trainer_state(trainer)->model, "weight"),
               tk_full(tk, TK_SHAPE(1, 1), 9));
     tk_evaluate(trainer);
@@ -82,7 +82,7 @@ TEST(ema_is_evaluated_and_kept_but_not_trained) {
     tk_set_duration(trainer, "2ep");
     tk_fit(trainer);
     tk_fit(resumed);
-    CHECK_NEAR(weight_of(trainer), halving_average(6), 1e-6);
+    CHECK_NEAR(weight_of(trainer), ((halving_average(4) + 7.9) / 2 + 7.32) / 2, 1e-6);
     CHECK(weight_of(resumed) == weight_of(trainer));
 }
 
@@ -117,6 +117,7 @@ TEST(ema_gives_the_live_weights_back_after_a_failure) {
     tk_advance(trainer);
     tk_evaluate(trainer);
     CHECK_ERROR(tk, TK_ERR_USER, "on purpose");
+    CHECK_NEAR(weight_of(trainer), live[4], 1e-6);
     tk_fit(trainer);
     CHECK_NEAR(weight_of(trainer), halving_average(6), 1e-6);
 }
