@@ -1,5 +1,6 @@
 #!/bin/sh
-# Installs PyTorch and safetensors, the outside references, into the folder given.
+# Installs the outside references into the folder given: PyTorch, safetensors, Composer, MLPerf's
+# log checker and psutil.
 # conda-forge has a CPU-only PyTorch; PyPI's brings gigabytes of CUDA, so it is the fallback.
 set -eu
 prefix=$1
@@ -7,10 +8,21 @@ prefix=$1
 rm -rf "$prefix"
 if command -v micromamba >/dev/null 2>&1; then
     micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge \
-        'pytorch-cpu=2.14.*=cpu_mkl*' numpy safetensors cffi pytest
+        'pytorch-cpu=2.14.*=cpu_mkl*' numpy safetensors cffi pytest pip
 else
     python3 -m venv "$prefix"
     "$prefix/bin/python" -m pip install --quiet 'torch==2.14.*' numpy safetensors cffi pytest
 fi
+
+pip_install() {
+    "$prefix/bin/python" -m pip install --quiet --root-user-action=ignore "$@"
+}
+# With their dependencies, these would bring another PyTorch, torchvision, pandas and SciPy.
+pip_install --no-deps 'mosaicml==0.32.*' 'torchmetrics==1.7.*' 'mlperf-logging==4.*'
+# What they need in order to be imported. tests/interop/test_composer.py stands in for the rest.
+pip_install --no-warn-conflicts 'psutil==7.*' 'pyyaml==6.*' 'tqdm==4.*' 'requests==2.*' \
+    'coolname==2.*' 'py-cpuinfo==9.*' 'importlib-metadata==8.*' 'pillow==11.*' \
+    'lightning-utilities==0.15.*'
+
 "$prefix/bin/python" -c 'import safetensors, torch; print("PyTorch", torch.__version__)'
 touch "$prefix/installed"

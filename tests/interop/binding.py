@@ -35,7 +35,7 @@ def optional(value):
 
 def to_c(argument):
     if isinstance(argument, (str, Path)):
-        return str(argument).encode()
+        return ffi.new("char[]", str(argument).encode())
     return NONE if argument is None else argument
 
 
@@ -44,6 +44,7 @@ class Context:
 
     def __init__(self, **options):
         self.handle = lib.tk_create([options])
+        self.lent = []  # what the library points to, and Python must not collect
 
     def __getattr__(self, name):
         function = getattr(lib, f"tk_{name}")
@@ -78,6 +79,24 @@ class Context:
         data = ffi.buffer(self.floats(x) if is_float else self.ints(x), 4 * self.numel(x))
         values = np.frombuffer(data, np.float32 if is_float else np.int32).copy()
         return torch.from_numpy(values).reshape(list(found.dims)[: found.rank])
+
+    def dataset(self, inputs, targets):
+        """Floats and their labels, one row for each sample."""
+        arrays = []
+        for x, dtype in ((inputs.float(), lib.TK_DTYPE_F32), (targets.int(), lib.TK_DTYPE_I32)):
+            self.lent.append(ffi.from_buffer(x.contiguous().numpy()))
+            arrays.append({"data": self.lent[-1], "dtype": dtype, "shape": shape(x.shape[1:])})
+        return self.array_dataset(size=len(inputs), arrays=arrays)
+
+    def listen(self, trainer, **functions):
+        """Adds a callback whose `on_event` or `on_record` is a Python function, without `user`."""
+        types = dict(ffi.typeof("tk_callback_desc").fields)
+        desc = {
+            name: ffi.callback(types[name].type, lambda state, what, _, f=function: f(state, what))
+            for name, function in functions.items()
+        }
+        self.lent.append(desc)
+        self.add_callback(trainer, self.callback_create(**desc))
 
     def weights(self, module):
         """The module's tensors by name, and whether each is a parameter."""

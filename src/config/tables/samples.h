@@ -1,8 +1,81 @@
-// The registry's entries for the samples.
+// The registry's entries for tokenizers, for samples of a run, and for reports on the machine.
 #pragma once
 
+#include "callbacks/generate.h"
+#include "callbacks/image_visualizer.h"
+#include "callbacks/mlperf.h"
+#include "callbacks/system_metrics_monitor.h"
 #include "config/tables/entry.h"
 
+// A config gives the options of generation beside the prompts, not in a group of their own.
+// clang-format off
+#define TK__GENERATE_FIELD(member, type, help) \
+    {#member, TK_FIELD_##type, TK__MEMBER(tk_generate_callback_desc, options.member), help, NULL, NULL}
+// clang-format on
+
+static const tk_field tk__generate_callback_fields[] = {
+    TK_FIELD(tk_generate_callback_desc, prompts, TEXT, "the texts to go on from"),
+    TK_FIELD(tk_generate_callback_desc, interval, TEXT, "how often; default 1ep"),
+    TK_OBJECT_FIELD(tk_generate_callback_desc, tokenizer, "tokenizer", "default: bytes"),
+    TK__GENERATE_FIELD(max_new_tokens, INT, "the most tokens to add; default 20"),
+    TK__GENERATE_FIELD(temperature, DOUBLE, "above 0, tokens are drawn at random"),
+    TK__GENERATE_FIELD(top_k, INT, "draw among this many of the likeliest tokens"),
+    TK__GENERATE_FIELD(seed, UINT64, "of the draws"),
+    TK__GENERATE_FIELD(end_token, OPTIONAL, "the id that ends a text"),
+    TK__GENERATE_FIELD(window, INT, "the most tokens that the model sees"),
+    TK__GENERATE_FIELD(batch_size, INT, "the most prompts in one pass; default all"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__image_visualizer_fields[] = {
+    TK_FIELD(tk_image_visualizer_desc, interval, TEXT, "for training images; default 100ba"),
+    TK_CHOICE_FIELD(tk_image_visualizer_desc, mode, "input|segmentation", "whether to add masks"),
+    TK_FIELD(tk_image_visualizer_desc, num_images, INT, "the most from one batch; default 8"),
+    TK_FIELD(tk_image_visualizer_desc, channels_last, BOOL, "images are [N, H, W, C]"),
+    TK_FIELD(tk_image_visualizer_desc, input_key, TEXT, "the field with the images"),
+    TK_FIELD(tk_image_visualizer_desc, target_key, TEXT, "the field with the true classes"),
+    TK_FIELD(tk_image_visualizer_desc, output_key, TEXT, "the output with the classes' scores"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__system_monitor_fields[] = {
+    TK_FIELD(tk_system_metrics_monitor_desc, disk_path, TEXT, "a path on the disk; default /"),
+    TK_FIELD(tk_system_metrics_monitor_desc, proc_folder, TEXT, "default /proc"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__mlperf_fields[] = {
+    TK_FIELD(tk_mlperf_callback_desc, root_folder, TEXT, "default {run_name}/mlperf"),
+    TK_FIELD(tk_mlperf_callback_desc, index, INT, "the run's number within the submission"),
+    TK_FIELD(tk_mlperf_callback_desc, benchmark, TEXT, "resnet or bert"),
+    TK_FIELD(tk_mlperf_callback_desc, target, OPTIONAL, "the accuracy to exceed; default 0.759"),
+    TK_FIELD(tk_mlperf_callback_desc, monitor, TEXT, "the accuracy; default eval/accuracy"),
+    TK_FIELD(tk_mlperf_callback_desc, division, TEXT, "only open"),
+    TK_FIELD(tk_mlperf_callback_desc, submitter, TEXT, "the organization"),
+    TK_FIELD(tk_mlperf_callback_desc, system_name, TEXT, "default: from the CPU's name"),
+    TK_FIELD(tk_mlperf_callback_desc, status, TEXT, "onprem, cloud or preview"),
+    TK_FIELD(tk_mlperf_callback_desc, cache_cleared, BOOL, "you have emptied the system's caches"),
+    TK_FIELD(tk_mlperf_callback_desc, exit_at_target, BOOL, "stop once the target is passed"),
+    TK_END_FIELDS,
+};
+
+TK__PLAIN_MAKER(byte_tokenizer)
+TK__MAKER(generate_callback, tk_generate_callback_desc)
+TK__MAKER(image_visualizer, tk_image_visualizer_desc)
+TK__MAKER(system_metrics_monitor, tk_system_metrics_monitor_desc)
+TK__MAKER(mlperf_callback, tk_mlperf_callback_desc)
+
 static TK__UNUSED const tk_registration tk__samples_entries[] = {
+    TK__PLAIN_ENTRY("tokenizer", "ByteTokenizer", byte_tokenizer, "makes each byte a token"),
+    TK__ENTRY("callback", "Generate", generate_callback, tk_generate_callback_desc,
+              tk__generate_callback_fields, "logs how the model continues some prompts",
+              "{\"prompts\": [\"Once\", \"The\", \"A\"]}"),
+    TK__ENTRY("callback", "ImageVisualizer", image_visualizer, tk_image_visualizer_desc,
+              tk__image_visualizer_fields, "logs input images, and segmentation masks", NULL),
+    TK__ENTRY("callback", "SystemMetricsMonitor", system_metrics_monitor,
+              tk_system_metrics_monitor_desc, tk__system_monitor_fields,
+              "logs the use of the CPUs, memory, disk and network", NULL),
+    TK__ENTRY("callback", "MLPerfCallback", mlperf_callback, tk_mlperf_callback_desc,
+              tk__mlperf_fields, "writes the files of an MLPerf submission", NULL),
     TK__END_ENTRIES,
 };
