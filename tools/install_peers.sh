@@ -15,7 +15,7 @@ else
 fi
 
 pip_install() {
-    "$prefix/bin/python" -m pip install --quiet --root-user-action=ignore "$@"
+    PIP_ROOT_USER_ACTION=ignore "$prefix/bin/python" -m pip install --quiet "$@"
 }
 # With their dependencies, these would bring another PyTorch, torchvision, pandas and SciPy.
 pip_install --no-deps 'mosaicml==0.32.*' 'torchmetrics==1.7.*' 'mlperf-logging==4.*'
