@@ -255,3 +255,45 @@ def test_composer_has_no_event_that_we_lack():
     ours = {ffi.string(lib.tk_event_name(i)).decode() for i in range(lib.TK_EVENT_FAILURE + 1)}
     theirs = {event.value for event in composer.Event}
     assert ours ^ theirs == {"sanity_check_start", "sanity_check_end", "after_fit", "failure"}
+
+
+def test_composer_monitors_the_optimizer_alike(tk, twins):
+    our_model, their_model, data = twins
+    plan = Plan("2ep")
+    monitors = [tk.lr_monitor(), tk.optimizer_monitor(batch_log_interval=2)]
+    ours = run_ours(tk, plan, our_model, *data, tk.adamw(lr=0.01), monitors)
+    adamw = composer.optim.DecoupledAdamW(
+        their_model.parameters(), lr=0.01, betas=(0.9, 0.999), weight_decay=0
+    )
+    monitors = [
+        composer.callbacks.LRMonitor(),
+        composer.callbacks.OptimizerMonitor(batch_log_interval=2),
+    ]
+    theirs = run_composer(plan, their_model, *data, adamw, monitors)
+
+    # Composer's optimizer has another name, and its classifier calls the network "module".
+    expected = {
+        key.replace("DecoupledAdamW", "AdamW").replace("/module.", "/"): series
+        for key, series in in_our_terms(theirs).items()
+    }
+    assert {"lr-AdamW/group0", "l2_norm/update/0.weight"} < expected.keys()
+    assert ours.values.keys() == expected.keys() | OUR_OWN_KEYS
+    for key, series in expected.items():
+        check_series(key, ours.values[key], series)
+
+
+def test_composer_monitors_the_speed_under_the_same_keys_and_steps(tk, twins):
+    our_model, their_model, data = twins
+    plan = Plan("2ep")
+    monitors = [tk.speed_monitor(window_size=2), tk.runtime_estimator()]
+    ours = run_ours(tk, plan, our_model, *data, callbacks=monitors)
+    monitors = [composer.callbacks.SpeedMonitor(2), composer.callbacks.RuntimeEstimator()]
+    theirs = run_composer(plan, their_model, *data, callbacks=monitors)
+
+    expected = in_our_terms(theirs)
+    assert {"throughput/samples_per_sec", "time/remaining_estimate"} < expected.keys()
+    # Composer counts flops only for a model that has a formula for them.
+    flops = {"throughput/flops_per_sec", "throughput/device/flops_per_sec"}
+    assert ours.values.keys() == expected.keys() | OUR_OWN_KEYS | flops
+    for key, series in expected.items():
+        assert [step for step, _ in ours.values[key]] == [step for step, _ in series], key
