@@ -1451,6 +1451,55 @@ TK_API void tk_progress_update(tk_progress *progress, int64_t done, const char *
 /// Prints the closing line, with a note or NULL, and releases the display.
 TK_API void tk_progress_finish(tk_progress *progress, const char *format, ...) TK__PRINTF(2, 3);
 
+// ===== api/generation.h ==========================================================================
+// Tokenizers and text generation.
+
+/// Turns text into token ids and back. It never changes, so other contexts may borrow it.
+typedef struct tk_tokenizer tk_tokenizer;
+
+/// Each byte is a token, so a model needs a vocabulary of 256. Other ids decode to U+FFFD.
+TK_API tk_tokenizer *tk_byte_tokenizer(tk_context *tk);
+
+/// Both functions work like snprintf: they write at most `capacity` items, which may be none, and
+/// return the number that the whole result has. They report errors with tk_fail.
+typedef struct tk_tokenizer_desc {
+    int64_t (*encode)(tk_context *tk, const char *text, int32_t *ids, int64_t capacity, void *user);
+    /// The bytes need no closing zero, and need not be UTF-8.
+    int64_t (*decode)(tk_context *tk, const int32_t *ids, int64_t count, char *text,
+                      int64_t capacity, void *user);
+    void *user;
+} tk_tokenizer_desc;
+
+/// Makes your own tokenizer.
+TK_API tk_tokenizer *tk_tokenizer_create(tk_context *tk, const tk_tokenizer_desc *desc);
+
+/// The ids of `text`, as integers [length].
+TK_API tk_tensor tk_encode(tk_context *tk, const tk_tokenizer *tokenizer, const char *text);
+
+/// The text of `ids` [length], valid until the innermost scope ends; "" after a failure. It is
+/// always UTF-8: a zero, or a byte that is no part of a character, becomes U+FFFD.
+TK_API const char *tk_decode(tk_context *tk, const tk_tokenizer *tokenizer, tk_tensor ids);
+
+typedef struct tk_generate_desc {
+    int max_new_tokens;    ///< default 20
+    double temperature;    ///< divides the logits for a draw; default: the likeliest token, no draw
+    int top_k;             ///< draws among the k likeliest, at a default temperature of 1
+    uint64_t seed;         ///< of the draws; the context's streams are left alone
+    tk_optional end_token; ///< ends a continuation, and is no part of it
+    int window;            ///< the most tokens that the model sees; default: a tk_gpt's, or all
+    int batch_size;        ///< the most prompts in one forward pass; default: all
+    tk_tensor logit_bias;  ///< [vocabulary], added to the logits; -INFINITY rules a token out
+    /// Gets each new token at once, with the index of its prompt. Optional.
+    void (*on_token)(tk_context *tk, int prompt, int32_t token, void *user);
+    void *user;
+} tk_generate_desc;
+
+/// Continues `count` prompts, each integers [length], and puts only their new tokens in
+/// `continuations`. The model must be causal, from "input" [B, T] to "output" [B, T, vocabulary].
+/// It runs in evaluation mode and off the tape, and each layer keeps the mode that it had.
+TK_API void tk_generate(tk_module *model, const tk_tensor *prompts, int count,
+                        tk_tensor *continuations, const tk_generate_desc *desc);
+
 // ===== api/trainer.h =============================================================================
 // The trainer: the loop, evaluation and prediction.
 
@@ -2036,6 +2085,71 @@ typedef struct tk_oom_observer_desc {
 /// When memory runs out, writes the request that failed and the blocks that were live, as data,
 /// plots and flame graphs. Its records come from malloc, and a failure to write is only printed.
 TK_API tk_callback *tk_oom_observer(tk_context *tk, const tk_oom_observer_desc *desc);
+
+// ===== api/system_reports.h ======================================================================
+// Callbacks that report on the machine: its load, and its time to reach a goal.
+
+typedef struct tk_system_metrics_monitor_desc {
+    const char *disk_path;   ///< any path on the disk to report on; default "/"
+    const char *proc_folder; ///< where Linux's process file system is; default "/proc"
+} tk_system_metrics_monitor_desc;
+
+/// Logs the use of the CPUs, memory, disk and network as each batch of training, evaluation or
+/// prediction starts. What the system does not tell is left out.
+TK_API tk_callback *tk_system_metrics_monitor(tk_context *tk,
+                                              const tk_system_metrics_monitor_desc *desc);
+
+typedef struct tk_mlperf_callback_desc {
+    const char *root_folder; ///< default "{run_name}/mlperf"
+    int index;               ///< the number of this run within the submission
+    const char *benchmark;   ///< "resnet" (the default), or "bert", which counts in samples
+    tk_optional target;      ///< the accuracy to exceed; default 0.759
+    const char *monitor;     ///< the evaluator's accuracy; default "eval/accuracy"
+    const char *division;    ///< "open", the only one
+    const char *submitter;   ///< default "trainkit"
+    const char *system_name; ///< default: made from the CPU's name
+    const char *status;      ///< "onprem" (the default), "cloud" or "preview"
+    bool cache_cleared;      ///< logs that you emptied the system's caches, as the rules demand
+    bool exit_at_target;
+} tk_mlperf_callback_desc;
+
+/// Writes "systems/SYSTEM.json" and the log "results/SYSTEM/BENCHMARK/result_INDEX.txt" of an
+/// MLPerf training submission. The fit fails if another run's log is there.
+TK_API tk_callback *tk_mlperf_callback(tk_context *tk, const tk_mlperf_callback_desc *desc);
+
+// ===== api/samples.h =============================================================================
+// Callbacks that log samples of a run: what the model writes, and the images that it sees.
+
+#define TK_MAX_PROMPTS 32
+
+typedef struct tk_generate_callback_desc {
+    const char *prompts[TK_MAX_PROMPTS]; ///< up to the first NULL
+    const char *interval;                ///< default "1ep". The run's end counts too.
+    tk_tokenizer *tokenizer;             ///< shared; default: the byte tokenizer
+    tk_generate_desc options;
+} tk_generate_callback_desc;
+
+/// Logs the table "generations", with the columns "prompt" and "generation".
+TK_API tk_callback *tk_generate_callback(tk_context *tk, const tk_generate_callback_desc *desc);
+
+typedef enum tk_visualizer_mode {
+    TK_VISUALIZE_INPUT,
+    TK_VISUALIZE_SEGMENTATION ///< adds the masks "prediction" and "ground_truth"
+} tk_visualizer_mode;
+
+typedef struct tk_image_visualizer_desc {
+    const char *interval; ///< for training images; default "100ba"; a bare number is batches
+    tk_visualizer_mode mode;
+    int num_images;         ///< the most from one batch; default 8
+    bool channels_last;     ///< inputs, outputs and one-hot targets are [N, H, W, C]
+    const char *input_key;  ///< default "input"
+    const char *target_key; ///< default "target"
+    const char *output_key; ///< default "output"
+} tk_image_visualizer_desc;
+
+/// Logs "Images/Train" as each interval begins, and "Images/Eval" from the first batch of each
+/// evaluation. Inputs that are no images are skipped; those outside 0 to 1 are rescaled.
+TK_API tk_callback *tk_image_visualizer(tk_context *tk, const tk_image_visualizer_desc *desc);
 
 // ===== api/profile.h =============================================================================
 // Where the time goes: a profile records the ops of its context, with or without a trainer.
@@ -29339,10 +29453,1203 @@ static TK__UNUSED const tk_registration tk__profiler_entries[] = {
     TK__END_ENTRIES,
 };
 
+// ===== models/generate.h =========================================================================
+// Text generation: a causal model's choice of the next token, again and again.
+
+//
+// Prompts of unequal length share a batch by padding on the right. A causal model's logits at a
+// prompt's last token depend on nothing after it, so it needs no mask and no shifted positions.
+
+// ===== data/tokenizer.h ==========================================================================
+// Tokenizers: the handle that all kinds share, and the one for bytes.
+
+struct tk_tokenizer {
+    tk__object object;
+    tk_tokenizer_desc desc;
+};
+
+TK__PRIVATE tk_tokenizer *tk__new_tokenizer(tk_context *tk, const tk_tokenizer_desc *desc) {
+    tk_tokenizer *tokenizer = TK__NEW_OBJECT(tk, tk_tokenizer, NULL);
+    if (tokenizer)
+        tokenizer->desc = *desc;
+    return tokenizer;
+}
+
+TK_API tk_tokenizer *tk_tokenizer_create(tk_context *tk, const tk_tokenizer_desc *desc) {
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, desc && desc->encode, "encode") ||
+        !tk__check_given(tk, desc->decode != NULL, "decode"))
+        return NULL;
+    return tk__new_tokenizer(tk, desc);
+}
+
+TK__PRIVATE int64_t tk__encode_bytes(tk_context *tk, const char *text, int32_t *ids,
+                                     int64_t capacity, void *user) {
+    (void)tk;
+    (void)user;
+    int64_t count = (int64_t)strlen(text);
+    for (int64_t i = 0; i < count && i < capacity; i++)
+        ids[i] = (unsigned char)text[i];
+    return count;
+}
+
+TK__PRIVATE int64_t tk__decode_bytes(tk_context *tk, const int32_t *ids, int64_t count, char *text,
+                                     int64_t capacity, void *user) {
+    (void)tk;
+    (void)user;
+    for (int64_t i = 0; i < count && i < capacity; i++)
+        text[i] = (char)(ids[i] >= 0 && ids[i] < 256 ? ids[i] : 0);
+    return count;
+}
+
+TK_API tk_tokenizer *tk_byte_tokenizer(tk_context *tk) {
+    tk_tokenizer_desc desc = {tk__encode_bytes, tk__decode_bytes, NULL};
+    return tk__enter(tk, __func__) ? tk__new_tokenizer(tk, &desc) : NULL;
+}
+
+// A tokenizer's function is asked twice: for the length, and then for that many items.
+TK__PRIVATE bool tk__check_tokenizer_length(tk_context *tk, const char *call, int64_t length) {
+    return tk__enter(tk, call) &&
+           tk__check_range(tk, "the length from the tokenizer", (double)length, 0, INT32_MAX);
+}
+
+TK__PRIVATE bool tk__check_tokenizer_repeats(tk_context *tk, const char *call, int64_t first,
+                                             int64_t second) {
+    return tk__enter(tk, call) &&
+           tk__check(tk, first == second, TK_ERR_ARGUMENT,
+                     "the tokenizer gave the length %lld, and then %lld for the same input",
+                     (long long)first, (long long)second);
+}
+
+TK_API tk_tensor tk_encode(tk_context *tk, const tk_tokenizer *tokenizer, const char *text) {
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, tokenizer != NULL, "the tokenizer") ||
+        !tk__check_given(tk, text != NULL, "the text"))
+        return TK_NO_TENSOR;
+    const tk_tokenizer_desc *desc = &tokenizer->desc;
+    int64_t count = desc->encode(tk, text, NULL, 0, desc->user);
+    if (!tk__check_tokenizer_length(tk, __func__, count))
+        return TK_NO_TENSOR;
+    const tk__tensor *ids = tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE(count), TK__ROW_MAJOR);
+    if (!ids)
+        return TK_NO_TENSOR;
+    int64_t written = desc->encode(tk, text, (int32_t *)ids->data, count, desc->user);
+    return tk__check_tokenizer_repeats(tk, __func__, count, written) ? ids->handle : TK_NO_TENSOR;
+}
+
+// `size` bytes with a zero after them, as UTF-8 that lives in the innermost scope.
+TK__PRIVATE const char *tk__repaired_utf8(tk_context *tk, const char *bytes, int64_t size) {
+    // A tensor lends its memory: four bytes for each one, of which U+FFFD takes three.
+    const tk__tensor *room = tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE(size + 1), TK__ROW_MAJOR);
+    if (!room)
+        return "";
+    char *out = (char *)room->data;
+    for (const char *at = bytes; at < bytes + size;) {
+        size_t length = *at ? tk__utf8_length(at) : 0;
+        memcpy(out, at, length);
+        out = length > 0 ? out + length : tk__put_utf8(out, 0xfffd);
+        at += length > 0 ? length : 1;
+    }
+    *out = 0;
+    return (const char *)room->data;
+}
+
+// The tensor of a text's token ids, which messages call `what`.
+TK__PRIVATE const tk__tensor *tk__token_argument(tk_context *tk, tk_tensor ids, const char *what) {
+    const tk__tensor *x = tk__typed_argument(tk, ids, TK_DTYPE_I32, what);
+    return x && tk__check_form(tk, x, x->shape.rank == 1, what, "[length]") ? x : NULL;
+}
+
+TK_API const char *tk_decode(tk_context *tk, const tk_tokenizer *tokenizer, tk_tensor ids) {
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, tokenizer != NULL, "the tokenizer"))
+        return "";
+    const tk__tensor *x = tk__token_argument(tk, ids, "the tensor of ids");
+    if (!x)
+        return "";
+    const tk_tokenizer_desc *desc = &tokenizer->desc;
+    const int32_t *tokens = (const int32_t *)x->data;
+    int64_t size = desc->decode(tk, tokens, tk__numel(x), NULL, 0, desc->user);
+    char *bytes =
+        tk__check_tokenizer_length(tk, __func__, size) ? TK__NEW(tk, char, size + 1) : NULL;
+    if (!bytes)
+        return "";
+    // The byte to spare lets a function that is built on snprintf write its zero.
+    int64_t written = desc->decode(tk, tokens, tk__numel(x), bytes, size + 1, desc->user);
+    bytes[size] = 0;
+    const char *text = tk__check_tokenizer_repeats(tk, __func__, size, written)
+                           ? tk__repaired_utf8(tk, bytes, size)
+                           : "";
+    tk__free(tk, bytes);
+    return text;
+}
+
+// One prompt, and what has been added to it.
+typedef struct tk__draft {
+    int32_t *tokens;
+    int64_t prompt_length;
+    int64_t length;
+    uint64_t key; // of its draws
+    bool has_ended;
+} tk__draft;
+
+typedef struct tk__generation {
+    tk_module *model;
+    tk_generate_desc options;
+    tk__draft *drafts;
+} tk__generation;
+
+// Fills in the defaults that need neither the model nor the prompts.
+TK__PRIVATE bool tk__complete_generate_options(tk_context *tk, tk_generate_desc *options) {
+    options->max_new_tokens = tk__int_or(options->max_new_tokens, 20);
+    options->temperature = tk__double_or(options->temperature, options->top_k > 0);
+    double end_token = tk__optional_or(options->end_token, 0);
+    return tk__check_positive(tk, "max_new_tokens", options->max_new_tokens) &&
+           tk__check_range(tk, "temperature", options->temperature, 0, DBL_MAX) &&
+           tk__check_range(tk, "top_k", options->top_k, 0, DBL_MAX) &&
+           tk__check_range(tk, "window", options->window, 0, DBL_MAX) &&
+           tk__check_range(tk, "batch_size", options->batch_size, 0, DBL_MAX) &&
+           tk__check_range(tk, "end_token", end_token, 0, INT32_MAX) &&
+           tk__check(tk, end_token == floor(end_token), TK_ERR_ARGUMENT,
+                     "end_token is %g, but must be a whole number", end_token);
+}
+
+TK__PRIVATE const tk__tensor *tk__prompt_argument(tk_context *tk, tk_tensor ids, int index) {
+    tk__text what = tk__format("prompt %d", index);
+    const tk__tensor *prompt = tk__token_argument(tk, ids, what.text);
+    if (!prompt || !tk__check(tk, tk__numel(prompt) > 0, TK_ERR_ARGUMENT,
+                              "%s is empty, but the model needs a token to go on from", what.text))
+        return NULL;
+    return prompt;
+}
+
+// The draws follow from the seed and the prompt, not from its place among the others. Only a
+// prompt that comes again gets new ones.
+TK__PRIVATE void tk__start_draft(tk_context *tk, tk__generation *run, int index, tk_tensor ids) {
+    tk__draft *draft = &run->drafts[index];
+    const tk__tensor *prompt = tk__prompt_argument(tk, ids, index);
+    if (!prompt)
+        return;
+    draft->prompt_length = tk__numel(prompt);
+    draft->tokens = TK__NEW(tk, int32_t, draft->prompt_length + run->options.max_new_tokens);
+    draft->key = tk__subkey(0, run->options.seed);
+    for (; draft->tokens && draft->length < draft->prompt_length; draft->length++) {
+        int32_t token = ((const int32_t *)prompt->data)[draft->length];
+        draft->tokens[draft->length] = token;
+        draft->key = tk__subkey(draft->key, (uint64_t)token);
+    }
+    for (const tk__draft *earlier = run->drafts; earlier < draft; earlier++) {
+        if (earlier->key == draft->key)
+            draft->key = tk__subkey(draft->key, UINT32_MAX);
+    }
+}
+
+TK__PRIVATE int64_t tk__tokens_in_window(const tk__generation *run, const tk__draft *draft) {
+    return tk__min(draft->length, run->options.window);
+}
+
+// The last tokens of the drafts from `first` up to `end` that still go on: [B, T], padded with 0.
+TK__PRIVATE const tk__tensor *tk__draft_windows(tk_context *tk, const tk__generation *run,
+                                                int first, int end) {
+    int64_t rows = 0;
+    int64_t longest = 0;
+    for (const tk__draft *draft = run->drafts + first; draft < run->drafts + end; draft++) {
+        if (draft->has_ended)
+            continue;
+        rows++;
+        longest = tk__max(longest, tk__tokens_in_window(run, draft));
+    }
+    const tk__tensor *ids =
+        tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE(rows, longest), TK__ROW_MAJOR);
+    int32_t *row = ids ? (int32_t *)ids->data : NULL;
+    for (const tk__draft *draft = run->drafts + first; row && draft < run->drafts + end; draft++) {
+        if (draft->has_ended)
+            continue;
+        int64_t seen = tk__tokens_in_window(run, draft);
+        for (int64_t t = 0; t < longest; t++)
+            *row++ = t < seen ? draft->tokens[draft->length - seen + t] : 0;
+    }
+    return ids;
+}
+
+// Row-major logits [B, T, vocabulary].
+TK__PRIVATE const tk__tensor *tk__window_logits(tk_context *tk, tk_module *model,
+                                                const tk__tensor *ids) {
+    tk_batch batch = {1, {ids->handle}, {"input"}};
+    tk_batch outputs;
+    tk_shape rows = ids->shape;
+    tk_forward_batch(model, &batch, &outputs);
+    tk_tensor output = tk_get(tk, &outputs, "output");
+    tk__enter(tk, "tk_generate");
+    const tk__tensor *logits = tk__float_argument(tk, output, "the model's output");
+    if (!logits)
+        return NULL;
+    const int64_t *dims = logits->shape.dims;
+    bool fits = logits->shape.rank == 3 && dims[0] == rows.dims[0] && dims[1] == rows.dims[1] &&
+                dims[2] > 0 && dims[2] <= INT32_MAX;
+    return tk__check_form(tk, logits, fits, "the model's output", "[batch, length, vocabulary]")
+               ? tk__snapshot(tk, logits)
+               : NULL;
+}
+
+TK__PRIVATE int tk__compare_scores_downward(const void *a, const void *b) {
+    return (*(const float *)a < *(const float *)b) - (*(const float *)a > *(const float *)b);
+}
+
+// The token at `position`, from 0 up to 1, in the softmax of the best `top_k` scores and any that
+// tie with them. `weights` has room for `count`.
+TK__PRIVATE int32_t tk__draw_token(const tk_generate_desc *options, const float *scores,
+                                   int64_t count, float best, double position, float *weights) {
+    float cutoff = -FLT_MAX;
+    if (options->top_k > 0 && options->top_k < count) {
+        memcpy(weights, scores, (size_t)count * sizeof(float));
+        qsort(weights, (size_t)count, sizeof(float), tk__compare_scores_downward);
+        cutoff = weights[options->top_k - 1];
+    }
+    for (int64_t i = 0; i < count; i++) {
+        double gap = (double)scores[i] - (double)best;
+        weights[i] = scores[i] < cutoff ? 0 : (float)exp(gap / options->temperature);
+    }
+    return tk__weighted_choice(weights, count, position);
+}
+
+// The token that follows the draft, from its logits [count]; -1 after a failure.
+TK__PRIVATE int32_t tk__choose_token(tk_context *tk, const tk__generation *run, int index,
+                                     const float *logits, int64_t count) {
+    const tk__draft *draft = &run->drafts[index];
+    const float *bias =
+        tk__values(tk__optional_vector(tk, run->options.logit_bias, count, "logit_bias"));
+    float *scores = tk_failed(tk) ? NULL : tk__new_floats(tk, 2 * count);
+    if (!scores)
+        return -1;
+    int32_t token = 0;
+    bool has_nan = false;
+    for (int32_t i = 0; i < count; i++) {
+        scores[i] = logits[i] + (bias ? bias[i] : 0);
+        has_nan = has_nan || tk__is_nan(scores[i]);
+        token = scores[i] > scores[token] ? i : token;
+    }
+    if (has_nan || !tk__is_finite((double)scores[token])) {
+        tk__raise(tk, TK_ERR_NUMERIC,
+                  "the logits for prompt %d hold a NaN or infinity, or rule out every token",
+                  index);
+    } else if (run->options.temperature > 0) {
+        // Prompts extend the key with their tokens, so the draws branch off where no token does.
+        uint64_t draws = tk__subkey(draft->key, UINT32_MAX + 1ull);
+        double position = (double)(tk__subkey(draws, (uint64_t)draft->length) >> 16) * 0x1p-48;
+        token =
+            tk__draw_token(&run->options, scores, count, scores[token], position, scores + count);
+    }
+    tk__free(tk, scores);
+    return tk_failed(tk) ? -1 : token;
+}
+
+// Adds one token to each draft from `first` up to `end`. Returns whether any of them goes on.
+TK__PRIVATE bool tk__extend_drafts(tk_context *tk, tk__generation *run, int first, int end) {
+    const tk_generate_desc *options = &run->options;
+    const tk__tensor *ids = tk__draft_windows(tk, run, first, end);
+    const tk__tensor *logits = ids ? tk__window_logits(tk, run->model, ids) : NULL;
+    bool goes_on = false;
+    int64_t row = 0;
+    for (int index = first; logits && index < end && tk__enter(tk, "tk_generate"); index++) {
+        tk__draft *draft = &run->drafts[index];
+        if (draft->has_ended)
+            continue;
+        int64_t vocabulary = logits->shape.dims[2];
+        int64_t last = row++ * logits->shape.dims[1] + tk__tokens_in_window(run, draft) - 1;
+        int32_t token =
+            tk__choose_token(tk, run, index, tk__values(logits) + last * vocabulary, vocabulary);
+        draft->has_ended = token < 0 || token == tk__optional_or(options->end_token, -1);
+        if (draft->has_ended)
+            continue;
+        draft->tokens[draft->length++] = token;
+        goes_on = true;
+        if (options->on_token)
+            options->on_token(tk, index, token, options->user);
+    }
+    return goes_on && tk__enter(tk, "tk_generate");
+}
+
+TK__PRIVATE void tk__finish_drafts(tk_context *tk, tk__generation *run, int count) {
+    tk__random_state random = tk->random;
+    bool was_enabled = tk_set_grad_enabled(tk, false);
+    tk__count_evaluation(run->model, +1);
+    for (int first = 0, end = 0; first < count && !tk_failed(tk); first = end) {
+        end = first + (int)tk__min(run->options.batch_size, count - first);
+        bool goes_on = true;
+        for (int added = 0; goes_on && added < run->options.max_new_tokens; added++) {
+            tk_scope scope = tk_scope_begin(tk);
+            goes_on = tk__extend_drafts(tk, run, first, end);
+            tk_scope_end(tk, scope);
+        }
+    }
+    tk__count_evaluation(run->model, -1);
+    tk_set_grad_enabled(tk, was_enabled);
+    tk->random = random;
+}
+
+TK__PRIVATE void tk__generate(tk_context *tk, tk__generation *run, const tk_tensor *prompts,
+                              int count, tk_tensor *continuations) {
+    const tk_module *model = run->model;
+    int positions = model->forward == tk__gpt_forward
+                        ? ((const tk_gpt_desc *)model->settings)->positions
+                        : INT_MAX;
+    run->options.window = tk__int_or(run->options.window, positions);
+    run->options.batch_size = tk__int_or(run->options.batch_size, count);
+    run->drafts = TK__NEW(tk, tk__draft, count);
+    if (!run->drafts)
+        return;
+    for (int i = 0; i < count; i++)
+        tk__start_draft(tk, run, i, prompts[i]);
+    tk__finish_drafts(tk, run, count);
+    for (int i = 0; i < count; i++) {
+        const tk__draft *draft = &run->drafts[i];
+        if (!tk_failed(tk))
+            continuations[i] = tk_from_ints(tk, draft->tokens + draft->prompt_length,
+                                            TK_SHAPE(draft->length - draft->prompt_length));
+        tk__free(tk, draft->tokens);
+    }
+    tk__free(tk, run->drafts);
+}
+
+TK_API void tk_generate(tk_module *model, const tk_tensor *prompts, int count,
+                        tk_tensor *continuations, const tk_generate_desc *desc) {
+    TK__OPTIONS(tk_generate_desc, options, desc);
+    tk_context *tk = tk__enter_object(model, __func__);
+    if (tk && tk__check_positive(tk, "the number of prompts", count) &&
+        tk__check_given(tk, prompts != NULL, "the array of prompts") &&
+        tk__check_given(tk, continuations != NULL, "the place for the continuations") &&
+        tk__complete_generate_options(tk, &options)) {
+        tk__generation run = {model, options, NULL};
+        tk__generate(tk, &run, prompts, count, continuations);
+    }
+    for (int i = 0; tk_failed(tk) && continuations && i < count; i++)
+        continuations[i] = TK_NO_TENSOR;
+}
+
+// ===== callbacks/generate.h ======================================================================
+// Logs what a language model writes, as it learns.
+
+typedef struct tk__generate_callback {
+    tk_callback base;
+    char *prompts[TK_MAX_PROMPTS];
+    int prompt_count;
+    tk_tokenizer *tokenizer;
+    tk_generate_desc options;
+    tk__time interval;
+    int64_t done_at;
+} tk__generate_callback;
+
+TK__PRIVATE void tk__log_generations(const tk__generate_callback *self, tk_state *state) {
+    static const char *const headings[] = {"prompt", "generation"};
+    tk_context *tk = state->tk;
+    tk_tensor prompts[TK_MAX_PROMPTS];
+    tk_tensor continuations[TK_MAX_PROMPTS];
+    const char *cells[2 * TK_MAX_PROMPTS];
+    for (int i = 0; i < self->prompt_count; i++)
+        prompts[i] = tk_encode(tk, self->tokenizer, self->prompts[i]);
+    tk_generate(state->model, prompts, self->prompt_count, continuations, &self->options);
+    for (int i = 0; i < self->prompt_count && !tk_failed(tk); i++) {
+        cells[2 * i] = tk__repaired_utf8(tk, self->prompts[i], (int64_t)strlen(self->prompts[i]));
+        cells[2 * i + 1] = tk_decode(tk, self->tokenizer, continuations[i]);
+    }
+    tk_text_table table = {2, self->prompt_count, headings, cells};
+    TK__OPTIONS(tk_record, record, NULL);
+    record.kind = TK_RECORD_TABLE;
+    record.name = "generations";
+    record.table = table;
+    tk_log_record(state->trainer, &record);
+    if (tk_failed(tk))
+        tk__extend_error(tk, " (in the callback Generate)");
+}
+
+TK__PRIVATE void tk__generate_callback_event(tk_state *state, tk_event event, void *user) {
+    tk__generate_callback *self = (tk__generate_callback *)user;
+    if (!tk__takes_turn(state->trainer, event, self->interval, &self->done_at))
+        return;
+    tk_scope scope = tk_scope_begin(state->tk);
+    tk__log_generations(self, state);
+    tk_scope_end(state->tk, scope);
+}
+
+TK__PRIVATE void tk__generate_callback_persist(tk_archive *archive, void *user) {
+    tk_archive_integers(archive, "done_at", &((tk__generate_callback *)user)->done_at, 1);
+}
+
+TK__PRIVATE void tk__generate_callback_destroy(tk_context *tk, void *user) {
+    tk__generate_callback *self = (tk__generate_callback *)user;
+    for (int i = 0; i < self->prompt_count; i++)
+        tk__free(tk, self->prompts[i]);
+    tk_drop(tk, self->options.logit_bias);
+    tk__stop_using(self->tokenizer);
+}
+
+// Each is encoded once here, so that a bad one fails before the training does any work.
+TK__PRIVATE void tk__copy_prompts(tk_context *tk, tk__generate_callback *self,
+                                  const char *const prompts[TK_MAX_PROMPTS]) {
+    tk_scope scope = tk_scope_begin(tk);
+    for (int i = 0; i < TK_MAX_PROMPTS && prompts[i]; i++) {
+        self->prompts[self->prompt_count++] = tk__copy_text(tk, prompts[i]);
+        tk_tensor ids = tk_encode(tk, self->tokenizer, prompts[i]);
+        tk__enter(tk, "tk_generate_callback");
+        tk__prompt_argument(tk, ids, i);
+    }
+    tk_scope_end(tk, scope);
+}
+
+TK_API tk_callback *tk_generate_callback(tk_context *tk, const tk_generate_callback_desc *desc) {
+    TK__OPTIONS(tk_generate_callback_desc, given, desc);
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, given.prompts[0] != NULL, "a prompt") ||
+        (given.tokenizer && !tk__check_object(tk, given.tokenizer, "the tokenizer")) ||
+        !tk__complete_generate_options(tk, &given.options))
+        return NULL;
+    tk__generate_callback *self = TK__NEW_CALLBACK(tk, tk__generate_callback, "Generate",
+                                                   TK__TURN_CALLBACK, tk__generate_callback_event);
+    if (!self)
+        return NULL;
+    self->base.desc.persist = tk__generate_callback_persist;
+    self->base.destroy = tk__generate_callback_destroy;
+    self->done_at = -1;
+    tk__parse_time(tk, "interval", tk__text_or(given.interval, "1ep"), &self->interval);
+    self->options = given.options;
+    if (given.options.logit_bias.generation != 0)
+        self->options.logit_bias = tk_keep(tk, given.options.logit_bias);
+    self->tokenizer = given.tokenizer ? given.tokenizer : tk_byte_tokenizer(tk);
+    if (given.tokenizer)
+        tk__use(self->tokenizer);
+    else
+        tk__adopt(self->tokenizer);
+    tk__copy_prompts(tk, self, given.prompts);
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
+// ===== callbacks/image_visualizer.h ==============================================================
+// Logs the images that the model sees, and the classes that it gives their pixels.
+
+typedef struct tk__image_visualizer {
+    tk_callback base;
+    tk__time interval;
+    bool adds_masks;
+    int num_images;
+    bool channels_last;
+    char input_key[TK_MAX_NAME];
+    char target_key[TK_MAX_NAME];
+    char output_key[TK_MAX_NAME];
+    double shown_period; // the last interval whose images were logged, or -1
+} tk__image_visualizer;
+
+// The first images of `x` [N, H, W], or of `x` with channels, as row-major [N, C, H, W].
+TK__PRIVATE const tk__tensor *tk__visualizer_planes(tk_context *tk,
+                                                    const tk__image_visualizer *self, tk_tensor x,
+                                                    const char *what) {
+    const tk__tensor *all = tk__enter(tk, self->base.name) ? tk__argument(tk, x, what) : NULL;
+    if (!all || !tk__check_form(tk, all, all->shape.rank == 3 || all->shape.rank == 4, what,
+                                "[N, H, W], with or without channels"))
+        return NULL;
+    tk_tensor first = tk_slice(tk, tk_detach(tk, x), 0, 0, self->num_images, 1);
+    if (all->shape.rank == 3)
+        first = tk_reshape(tk, first, tk__insert_axis(tk_shape_of(tk, first), 1, 1));
+    else if (self->channels_last)
+        first = tk_permute(tk, first, TK_AXES(0, 3, 1, 2));
+    return tk__snapshot(tk, tk__argument(tk, first, what));
+}
+
+// Floats from 0 to 1, in the first three channels or else the first. If any value lies outside,
+// all are mapped from their joint range, so that the images stay comparable.
+TK__PRIVATE tk_tensor tk__displayable_images(tk_context *tk, const tk__tensor *planes) {
+    if (!planes)
+        return TK_NO_TENSOR;
+    tk_tensor shown = tk_slice(tk, planes->handle, 1, 0, planes->shape.dims[1] < 3 ? 1 : 3, 1);
+    const tk__tensor *x = tk__snapshot(tk, tk__argument(tk, shown, "the images"));
+    const tk__tensor *y = x ? tk__new_tensor(tk, TK_DTYPE_F32, x->shape, TK__ROW_MAJOR) : NULL;
+    if (!y)
+        return TK_NO_TENSOR;
+    int64_t count = tk__numel(x);
+    double low = DBL_MAX;
+    double high = -DBL_MAX;
+    for (int64_t i = 0; i < count; i++) {
+        double value = tk__element(x, i);
+        low = tk__is_finite(value) ? fmin(low, value) : low;
+        high = tk__is_finite(value) ? fmax(high, value) : high;
+    }
+    bool rescales = high > low && (low < 0 || high > 1);
+    for (int64_t i = 0; i < count; i++) {
+        double value = rescales ? (tk__element(x, i) - low) / (high - low) : tk__element(x, i);
+        tk__values(y)[i] = tk__is_nan((float)value) ? 0 : (float)fmin(fmax(value, 0), 1);
+    }
+    return y->handle;
+}
+
+// Class numbers [N, H, W]: the largest of several channels, or whether a lone channel of floats is
+// above `threshold`. Integers are labels already, and the ignored ones become `ignored`.
+TK__PRIVATE tk_tensor tk__pixel_classes(tk_context *tk, const tk__tensor *planes, double threshold,
+                                        int32_t ignored) {
+    if (planes->shape.dims[1] != 1)
+        return tk_argmax(tk, planes->handle, 1);
+    const tk__tensor *mask =
+        tk__new_tensor(tk, TK_DTYPE_I32, tk__remove_axis(planes->shape, 1), TK__ROW_MAJOR);
+    for (int64_t i = mask ? tk__numel(mask) : 0; i-- > 0;) {
+        double value = tk__element(planes, i);
+        if (planes->dtype == TK_DTYPE_F32)
+            value = value > threshold;
+        ((int32_t *)mask->data)[i] = value < 0 ? ignored : (int32_t)value;
+    }
+    return tk__handle(mask);
+}
+
+TK__PRIVATE void tk__segmentation_masks(const tk__image_visualizer *self, const tk_state *state,
+                                        tk_batch *masks) {
+    tk_context *tk = state->tk;
+    const tk__tensor *scores = tk__visualizer_planes(
+        tk, self, tk_get(tk, &state->outputs, self->output_key), "the output");
+    const tk__tensor *labels =
+        tk__visualizer_planes(tk, self, tk_get(tk, &state->batch, self->target_key), "the target");
+    if (!scores || !labels)
+        return;
+    int32_t classes = (int32_t)tk__max(scores->shape.dims[1], 2);
+    tk_put(tk, masks, "prediction", tk__pixel_classes(tk, scores, 0, classes));
+    tk_put(tk, masks, "ground_truth", tk__pixel_classes(tk, labels, 0.5, classes));
+}
+
+TK__PRIVATE void tk__visualize_batch(const tk__image_visualizer *self, const tk_state *state,
+                                     const char *name) {
+    tk_context *tk = state->tk;
+    tk_tensor input = tk_get(tk, &state->batch, self->input_key);
+    tk_shape shape = tk_shape_of(tk, input);
+    if ((shape.rank == 3 || shape.rank == 4) && tk__count(&shape) > shape.dims[0]) {
+        tk_scope scope = tk_scope_begin(tk);
+        TK__OPTIONS(tk_batch, masks, NULL);
+        TK__OPTIONS(tk_record, record, NULL);
+        record.kind = TK_RECORD_IMAGES;
+        record.name = name;
+        record.images =
+            tk__displayable_images(tk, tk__visualizer_planes(tk, self, input, "the input"));
+        if (self->adds_masks) {
+            tk__segmentation_masks(self, state, &masks);
+            record.masks = &masks;
+        }
+        tk_log_record(state->trainer, &record);
+        tk_scope_end(tk, scope);
+    }
+    if (tk_failed(tk))
+        tk__extend_error(tk, " (in the callback ImageVisualizer)");
+}
+
+TK__PRIVATE void tk__image_visualizer_event(tk_state *state, tk_event event, void *user) {
+    tk__image_visualizer *self = (tk__image_visualizer *)user;
+    if (event == (self->adds_masks ? TK_EVENT_EVAL_AFTER_FORWARD : TK_EVENT_EVAL_BEFORE_FORWARD) &&
+        state->eval_time.batch == 0 && !state->is_sanity_check)
+        tk__visualize_batch(self, state, "Images/Eval");
+    if (event != (self->adds_masks ? TK_EVENT_AFTER_FORWARD : TK_EVENT_BEFORE_FORWARD) ||
+        self->interval.count == 0)
+        return;
+    tk__time interval = tk__resolved(state->trainer, self->interval);
+    double period = floor(tk__elapsed(&state->time, interval.unit) / interval.count);
+    if (period == self->shown_period)
+        return;
+    tk__visualize_batch(self, state, "Images/Train");
+    if (!tk_failed(state->tk))
+        self->shown_period = period;
+}
+
+TK__PRIVATE void tk__image_visualizer_persist(tk_archive *archive, void *user) {
+    tk_archive_numbers(archive, "shown_period", &((tk__image_visualizer *)user)->shown_period, 1);
+}
+
+TK_API tk_callback *tk_image_visualizer(tk_context *tk, const tk_image_visualizer_desc *desc) {
+    TK__OPTIONS(tk_image_visualizer_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__image_visualizer *self = TK__NEW_CALLBACK(tk, tk__image_visualizer, "ImageVisualizer",
+                                                  TK__TURN_CALLBACK, tk__image_visualizer_event);
+    if (!self)
+        return NULL;
+    self->base.desc.persist = tk__image_visualizer_persist;
+    self->adds_masks = options.mode == TK_VISUALIZE_SEGMENTATION;
+    self->num_images = tk__int_or(options.num_images, 8);
+    self->channels_last = options.channels_last;
+    self->shown_period = -1;
+    tk__parse_time_in(tk, "interval", tk__text_or(options.interval, "100ba"), TK__BATCHES,
+                      &self->interval);
+    tk__check_range(tk, "mode", options.mode, TK_VISUALIZE_INPUT, TK_VISUALIZE_SEGMENTATION);
+    tk__check_positive(tk, "num_images", self->num_images);
+    tk__copy_name(tk, self->input_key, tk__text_or(options.input_key, "input"));
+    tk__copy_name(tk, self->target_key, tk__text_or(options.target_key, "target"));
+    tk__copy_name(tk, self->output_key, tk__text_or(options.output_key, "output"));
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
+// ===== callbacks/mlperf.h ========================================================================
+// Times a run to a target accuracy, for an MLPerf training submission.
+
+//
+// The log grows in memory and goes into checkpoints, so a resumed run leaves one log without gaps
+// or repeats. The file is replaced after each epoch and each evaluation.
+
+// ===== formats/mlperf.h ==========================================================================
+// The two files of an MLPerf training submission: the log's lines, and the system's description.
+// Adds a line to the log. `value` is JSON, and `metadata` the members of a JSON object.
+
+TK__PRIVATE void tk__add_mllog(tk_context *tk, tk__bytes *log, const char *key, const char *value,
+                               const char *metadata) {
+    const char *type = strstr(key, "_start")  ? "INTERVAL_START"
+                       : strstr(key, "_stop") ? "INTERVAL_END"
+                                              : "POINT_IN_TIME";
+    struct timespec now = TK__ZERO;
+    timespec_get(&now, TIME_UTC);
+    tk__text head = tk__format(":::MLLOG {\"namespace\": \"\", \"time_ms\": %lld, "
+                               "\"event_type\": \"%s\", \"key\": \"%s\", \"value\": ",
+                               (long long)now.tv_sec * 1000 + now.tv_nsec / 1000000, type, key);
+    tk__bytes_add_text(tk, log, head.text);
+    tk__bytes_add_text(tk, log, value);
+    tk__bytes_add_text(tk, log, tk__format(", \"metadata\": {%s}}\n", metadata).text);
+}
+
+TK__PRIVATE void tk__add_mllog_text(tk_context *tk, tk__bytes *log, const char *key,
+                                    const char *text) {
+    tk__bytes json = TK__ZERO;
+    tk__json_add_string(tk, &json, text);
+    tk__bytes_add(tk, &json, "", 1);
+    if (!tk_failed(tk))
+        tk__add_mllog(tk, log, key, (const char *)json.data, "");
+    tk__bytes_free(tk, &json);
+}
+
+TK__PRIVATE void tk__add_mllog_count(tk_context *tk, tk__bytes *log, const char *key,
+                                     uint64_t count) {
+    tk__add_mllog(tk, log, key, tk__format("%llu", (unsigned long long)count).text, "");
+}
+
+// "CPU" where the system does not tell.
+TK__PRIVATE tk__text tk__cpu_model_name(void) {
+    tk__text line = tk__system_line("/proc/cpuinfo", "model name");
+    const char *name = line.text + strspn(line.text, "\t :");
+    return tk__format("%s", name[0] ? name : "CPU");
+}
+
+typedef struct tk__mlperf_system {
+    const char *submitter;
+    const char *division;
+    const char *status;
+    const char *name;
+} tk__mlperf_system;
+
+TK__PRIVATE void tk__add_mlperf_field(tk_context *tk, tk__bytes *json, const char *key,
+                                      const char *value) {
+    tk__bytes_add_text(tk, json, tk__format("%s\n    \"%s\": ", json->size ? "," : "{", key).text);
+    tk__json_add_string(tk, json, value);
+}
+
+// The rules want every field, and let the submitter fill in those that a program cannot know.
+TK__PRIVATE void tk__describe_mlperf_system(tk_context *tk, const tk__mlperf_system *system,
+                                            tk__bytes *json) {
+    static const char *const blanks[] = {
+        "host_processors_per_node",
+        "host_processor_vcpu_count",
+        "host_processor_frequency",
+        "host_processor_caches",
+        "host_processor_interconnect",
+        "host_memory_configuration",
+        "host_storage_type",
+        "host_storage_capacity",
+        "host_networking",
+        "host_networking_topology",
+        "accelerator_model_name",
+        "accelerator_host_interconnect",
+        "accelerator_frequency",
+        "accelerator_on-chip_memories",
+        "accelerator_memory_configuration",
+        "accelerator_memory_capacity",
+        "accelerator_interconnect",
+        "accelerator_interconnect_topology",
+        "cooling",
+        "hw_notes",
+        "other_software_stack",
+        "sw_notes",
+    };
+    tk__text memory = tk__system_line("/proc/meminfo", "MemTotal:");
+    tk__text kernel = tk__system_line("/proc/sys/kernel/osrelease", "");
+    tk__add_mlperf_field(tk, json, "submitter", system->submitter);
+    tk__add_mlperf_field(tk, json, "division", system->division);
+    tk__add_mlperf_field(tk, json, "status", system->status);
+    tk__add_mlperf_field(tk, json, "system_name", system->name);
+    tk__add_mlperf_field(tk, json, "number_of_nodes", "1");
+    tk__add_mlperf_field(tk, json, "accelerators_per_node", "0");
+    tk__add_mlperf_field(tk, json, "framework", "trainkit.h " TRAINKIT_VERSION);
+    tk__add_mlperf_field(tk, json, "host_processor_model_name", tk__cpu_model_name().text);
+    tk__add_mlperf_field(tk, json, "host_processor_core_count",
+                         tk__format("%d", tk__available_cores()).text);
+    tk__add_mlperf_field(tk, json, "host_memory_capacity", memory.text + strspn(memory.text, " "));
+    tk__add_mlperf_field(tk, json, "operating_system",
+                         tk__format("%s%s", kernel.text[0] ? "Linux " : "", kernel.text).text);
+    for (int i = 0; i < TK__COUNT_OF(blanks); i++)
+        tk__add_mlperf_field(tk, json, blanks[i], "");
+    tk__bytes_add_text(tk, json, "\n}\n");
+}
+
+typedef struct tk__mlperf {
+    tk_callback base;
+    char *root_folder;
+    tk__mlperf_system system; // it owns the submitter and the name
+    const char *benchmark;
+    int index;
+    double target;
+    tk__watch accuracy;
+    bool cache_cleared;
+    bool exit_at_target;
+
+    tk__bytes log;
+    bool has_started;
+    bool has_succeeded; // the log is closed
+    bool owns_file;
+} tk__mlperf;
+
+// Adds a line that says when it happened: in epochs, or for BERT in samples.
+TK__PRIVATE void tk__mlperf_mark(tk__mlperf *self, const tk_state *state, const char *key,
+                                 const char *value) {
+    int64_t now = strcmp(self->benchmark, "bert") == 0 ? state->time.sample : state->time.epoch;
+    tk__text metadata = tk__format(
+        "\"%s\": %lld%s", tk__starts_with(key, "block") ? "first_epoch_num" : "epoch_num",
+        (long long)now, strcmp(key, "block_start") == 0 ? ", \"epoch_count\": 1" : "");
+    tk__add_mllog(state->tk, &self->log, key, value, metadata.text);
+}
+
+TK__PRIVATE void tk__mlperf_init(tk_context *tk, tk__mlperf *self) {
+    if (self->cache_cleared)
+        tk__add_mllog(tk, &self->log, "cache_clear", "true", "");
+    tk__add_mllog(tk, &self->log, "init_start", "null", "");
+    tk__add_mllog_text(tk, &self->log, "submission_benchmark", self->benchmark);
+    tk__add_mllog_text(tk, &self->log, "submission_division", self->system.division);
+    tk__add_mllog_text(tk, &self->log, "submission_org", self->system.submitter);
+    tk__add_mllog_text(tk, &self->log, "submission_platform", self->system.name);
+    tk__add_mllog_text(tk, &self->log, "submission_status", self->system.status);
+}
+
+TK__PRIVATE void tk__write_mlperf_system(const tk__mlperf *self, const tk_state *state) {
+    tk_context *tk = state->tk;
+    tk__bytes json = TK__ZERO;
+    tk__describe_mlperf_system(tk, &self->system, &json);
+    char *path = tk__file_path(state, self->root_folder,
+                               tk__format("systems/%s", self->system.name).text, ".json");
+    // The runs of a submission share it, and the submitter may have filled in the blanks.
+    if (path && !tk__file_exists(path))
+        tk__write_file(tk, path, &json);
+    tk__free(tk, path);
+    tk__bytes_free(tk, &json);
+}
+
+// A run that was loaded from a checkpoint knows its file by the first line, which has a time.
+TK__PRIVATE bool tk__is_own_mlperf_log(const tk__mlperf *self, const char *path) {
+    tk__text line = tk__system_line(path, "");
+    size_t length = strlen(line.text);
+    return self->has_started && length > 0 && length <= self->log.size &&
+           memcmp(line.text, self->log.data, length) == 0;
+}
+
+TK__PRIVATE void tk__write_mlperf_log(tk__mlperf *self, const tk_state *state) {
+    tk_context *tk = state->tk;
+    tk__text name =
+        tk__format("results/%s/%s/result_%d", self->system.name, self->benchmark, self->index);
+    char *path = tk__file_path(state, self->root_folder, name.text, ".txt");
+    if (path && !self->owns_file && !state->trainer->may_resume && tk__file_exists(path) &&
+        !tk__is_own_mlperf_log(self, path))
+        tk__raise(tk, TK_ERR_FILE, "\"%s\" exists already: choose another index", path);
+    tk__write_file(tk, path, &self->log);
+    self->owns_file = self->owns_file || !tk_failed(tk);
+    tk__free(tk, path);
+}
+
+TK__PRIVATE void tk__mlperf_fit_start(tk__mlperf *self, const tk_state *state) {
+    tk_context *tk = state->tk;
+    const tk_trainer *trainer = state->trainer;
+    const char *monitor = self->accuracy.name.text;
+    if (!tk__check(tk, trainer->evaluator_count == 1, TK_ERR_ARGUMENT,
+                   "it needs one evaluator, but the trainer has %d", trainer->evaluator_count) ||
+        !tk__check(tk, tk__find_evaluator(trainer, monitor, strcspn(monitor, "/")), TK_ERR_ARGUMENT,
+                   "it monitors \"%s\", which is no metric of the evaluator \"%s\"", monitor,
+                   trainer->evaluators[0]->name))
+        return;
+    if (!self->has_started) {
+        const tk_loader_desc *train = &trainer->train_loader->recipe.desc;
+        const tk_loader_desc *eval = &trainer->evaluators[0]->loader->recipe.desc;
+        tk__bytes *log = &self->log;
+        tk__add_mllog_count(tk, log, "seed", tk->random.seed);
+        tk__add_mllog_count(tk, log, "global_batch_size",
+                            (uint64_t)(train->batch_size / trainer->desc.device_iterations));
+        tk__add_mllog_count(tk, log, "device_train_microbatch_size",
+                            (uint64_t)state->microbatch_size);
+        tk__add_mllog_count(tk, log, "train_samples", (uint64_t)train->dataset->size);
+        tk__add_mllog_count(tk, log, "eval_samples", (uint64_t)eval->dataset->size);
+        tk__add_mllog(tk, log, "init_stop", "null", "");
+        tk__add_mllog(tk, log, "run_start", "null", "");
+    }
+    tk__write_mlperf_system(self, state);
+    tk__write_mlperf_log(self, state);
+    self->has_started = self->has_started || !tk_failed(tk);
+}
+
+TK__PRIVATE void tk__mlperf_eval_end(tk__mlperf *self, const tk_state *state, double accuracy) {
+    bool succeeds = tk__is_finite(accuracy) && accuracy > self->target;
+    tk__mlperf_mark(self, state, "eval_stop", "null");
+    tk__mlperf_mark(self, state, "eval_accuracy",
+                    tk__is_finite(accuracy) ? tk__number(accuracy).text : "null");
+    tk__mlperf_mark(self, state, "block_stop", "null");
+    if (succeeds)
+        tk__add_mllog(state->tk, &self->log, "run_stop", "null", "\"status\": \"success\"");
+    tk__write_mlperf_log(self, state);
+    self->has_succeeded = succeeds && !tk_failed(state->tk);
+    if (self->has_succeeded && self->exit_at_target)
+        tk__stop_because(state->trainer,
+                         tk__format("%s is above the target", self->accuracy.name.text));
+}
+
+TK__PRIVATE void tk__mlperf_progress(tk__mlperf *self, const tk_state *state, tk_event event) {
+    double accuracy;
+    if (event == TK_EVENT_EPOCH_START) {
+        tk__mlperf_mark(self, state, "epoch_start", "null");
+        tk__mlperf_mark(self, state, "block_start", "null");
+    } else if (event == TK_EVENT_EPOCH_END) {
+        tk__mlperf_mark(self, state, "epoch_stop", "null");
+        tk__write_mlperf_log(self, state);
+    } else if (event == TK_EVENT_EVAL_START && state->trainer->is_scheduled) {
+        tk__mlperf_mark(self, state, "eval_start", "null");
+    } else if (tk__watch_reads(&self->accuracy, state, event, false, &accuracy)) {
+        tk__mlperf_eval_end(self, state, accuracy);
+    }
+}
+
+TK__PRIVATE void tk__mlperf_event(tk_state *state, tk_event event, void *user) {
+    tk__mlperf *self = (tk__mlperf *)user;
+    size_t size_before = self->log.size;
+    if (!self->has_succeeded)
+        tk__mlperf_progress(self, state, event);
+    if (event == TK_EVENT_INIT)
+        tk__mlperf_init(state->tk, self);
+    if (event == TK_EVENT_FIT_START)
+        tk__mlperf_fit_start(self, state);
+    if (tk_failed(state->tk))
+        self->log.size = size_before; // no half line stays, should the run go on
+}
+
+TK__PRIVATE void tk__mlperf_persist(tk_archive *archive, void *user) {
+    tk__mlperf *self = (tk__mlperf *)user;
+    tk__archive_bytes(archive, "log", &self->log);
+    tk__archive_flag(archive, "has_started", &self->has_started);
+    tk__archive_flag(archive, "has_succeeded", &self->has_succeeded);
+}
+
+TK__PRIVATE void tk__mlperf_destroy(tk_context *tk, void *user) {
+    tk__mlperf *self = (tk__mlperf *)user;
+    tk__free(tk, self->root_folder);
+    tk__free(tk, self->system.submitter);
+    tk__free(tk, self->system.name);
+    tk__bytes_free(tk, &self->log);
+}
+
+// The one of `choices`, which end with NULL, that equals `given`. The first is the default.
+TK__PRIVATE const char *tk__mlperf_choice(tk_context *tk, const char *what, const char *given,
+                                          const char *const *choices) {
+    tk__text known = TK__ZERO;
+    for (; *choices; choices++) {
+        if (!given || strcmp(given, *choices) == 0)
+            return *choices;
+        tk__append_item(&known, *choices);
+    }
+    tk__raise(tk, TK_ERR_ARGUMENT, "%s is \"%s\", but must be one of: %s", what, given, known.text);
+    return NULL;
+}
+
+// It names a file and a folder.
+TK__PRIVATE char *tk__mlperf_system_name(tk_context *tk, const char *given) {
+    if (given) {
+        bool is_plain =
+            given[0] && given[0] != '.' && !strpbrk(given, "/{") && strlen(given) <= 200;
+        return tk__check(tk, is_plain, TK_ERR_ARGUMENT,
+                         "system_name is \"%s\", but must be a plain name for a file", given)
+                   ? tk__copy_text(tk, given)
+                   : NULL;
+    }
+    tk__text name = tk__format("1x%.100s_trainkit", tk__cpu_model_name().text);
+    for (char *at = strpbrk(name.text, " /{"); at; at = strpbrk(at, " /{"))
+        *at = '_';
+    return tk__copy_text(tk, name.text);
+}
+
+TK_API tk_callback *tk_mlperf_callback(tk_context *tk, const tk_mlperf_callback_desc *desc) {
+    static const char *const benchmarks[] = {"resnet", "bert", NULL};
+    static const char *const divisions[] = {"open", NULL};
+    static const char *const statuses[] = {"onprem", "cloud", "preview", NULL};
+    TK__OPTIONS(tk_mlperf_callback_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__mlperf *self =
+        TK__NEW_CALLBACK(tk, tk__mlperf, "MLPerfCallback", TK__TURN_CALLBACK, tk__mlperf_event);
+    if (!self)
+        return NULL;
+    const char *root_folder = tk__text_or(options.root_folder, "{run_name}/mlperf");
+    const char *submitter = tk__text_or(options.submitter, "trainkit");
+    self->base.desc.persist = tk__mlperf_persist;
+    self->base.destroy = tk__mlperf_destroy;
+    self->root_folder = tk__copy_text(tk, root_folder);
+    self->system.submitter = tk__copy_text(tk, submitter);
+    self->system.name = tk__mlperf_system_name(tk, options.system_name);
+    self->system.division = tk__mlperf_choice(tk, "division", options.division, divisions);
+    self->system.status = tk__mlperf_choice(tk, "status", options.status, statuses);
+    self->benchmark = tk__mlperf_choice(tk, "benchmark", options.benchmark, benchmarks);
+    self->index = options.index;
+    self->target = tk__optional_or(options.target, 0.759);
+    self->cache_cleared = options.cache_cleared;
+    self->exit_at_target = options.exit_at_target;
+    tk__start_watch(tk, &self->accuracy, tk__text_or(options.monitor, "eval/accuracy"),
+                    TK_GOAL_MAXIMIZE);
+    tk__check_given(tk, root_folder[0], "root_folder");
+    tk__check_given(tk, submitter[0], "submitter");
+    tk__check_range(tk, "index", options.index, 0, DBL_MAX);
+    tk__check_range(tk, "target", self->target, -DBL_MAX, DBL_MAX);
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
+// ===== callbacks/system_metrics_monitor.h ========================================================
+// Logs the load of the whole machine. The names and the definitions are those of psutil.
+
+#ifdef TK__POSIX
+#include <sys/statvfs.h>
+#endif
+
+typedef struct tk__system_monitor {
+    tk_callback base;
+    char *disk_path;
+    char *stat_path;
+    char *memory_path;
+    char *network_path;
+    double busy_ticks; // at the last reading
+    double all_ticks;
+    double cpu_percentage;
+} tk__system_monitor;
+
+// Reads up to `most` whole numbers that have spaces between them, and returns how many it found.
+TK__PRIVATE int tk__read_proc_numbers(const char *text, double *numbers, int most) {
+    for (int count = 0; count < most; count++) {
+        char *end;
+        numbers[count] = (double)strtoull(text, &end, 10);
+        if (end == text)
+            return count;
+        text = end;
+    }
+    return most;
+}
+
+// The share of all CPUs' time since the last reading in which they were busy. The kernel counts in
+// hundredths of a second, so between quick batches the last share stands.
+TK__PRIVATE bool tk__read_cpu_load(tk__system_monitor *self) {
+    double ticks[8]; // user, nice, system, idle, iowait, irq, softirq, steal
+    if (tk__read_proc_numbers(tk__system_line(self->stat_path, "cpu ").text, ticks, 8) < 8)
+        return false;
+    double busy = ticks[0] + ticks[1] + ticks[2] + ticks[5] + ticks[6] + ticks[7];
+    double all = busy + ticks[3] + ticks[4];
+    if (all > self->all_ticks) {
+        double share = (busy - self->busy_ticks) / (all - self->all_ticks);
+        self->cpu_percentage = 100 * fmin(fmax(share, 0), 1);
+        self->busy_ticks = busy;
+        self->all_ticks = all;
+    }
+    return true;
+}
+
+TK__PRIVATE void tk__log_system_value(tk_trainer *trainer, const char *group, const char *name,
+                                      double value) {
+    tk_log_metric(trainer, tk__format("%s_%s", group, name).text, value);
+}
+
+TK__PRIVATE void tk__log_system_memory(tk_trainer *trainer, const char *path) {
+    // A line's start, and our name for it.
+    static const char *const keys[][2] = {
+        {"MemTotal:", "total"},    {"MemAvailable:", "available"}, {"Cached:", "cached"},
+        {"SReclaimable:", NULL},   {"MemFree:", "free"},           {"Active:", "active"},
+        {"Inactive:", "inactive"}, {"Buffers:", "buffers"},        {"Shmem:", "shared"},
+        {"Slab:", "slab"},
+    };
+    enum {
+        total,
+        available,
+        cached,
+        reclaimable
+    };
+    double kibibytes[TK__COUNT_OF(keys)] = {0};
+    bool is_known[TK__COUNT_OF(keys)] = {false};
+    FILE *file = fopen(path, "r" TK__NO_INHERIT);
+    if (!file)
+        return;
+    for (tk__text line; fgets(line.text, sizeof line.text, file);) {
+        for (int i = 0; i < TK__COUNT_OF(keys); i++) {
+            if (tk__starts_with(line.text, keys[i][0]))
+                is_known[i] = tk__read_proc_numbers(strchr(line.text, ':') + 1, &kibibytes[i], 1);
+        }
+    }
+    fclose(file);
+    kibibytes[cached] += kibibytes[reclaimable];
+    for (int i = 0; i < TK__COUNT_OF(keys); i++) {
+        if (is_known[i] && keys[i][1])
+            tk__log_system_value(trainer, "cpu_memory", keys[i][1], 1024 * kibibytes[i]);
+    }
+    if (kibibytes[total] == 0 || !is_known[available])
+        return;
+    double used = fmax(kibibytes[total] - kibibytes[available], 0);
+    tk_log_metric(trainer, "cpu_memory_used", 1024 * used);
+    tk_log_metric(trainer, "cpu_memory_percent", 100 * used / kibibytes[total]);
+}
+
+// Blocks that are reserved for the superuser count as neither used nor free.
+TK__PRIVATE void tk__log_system_disk(tk_trainer *trainer, const char *path) {
+#ifdef TK__POSIX
+    struct statvfs disk;
+    if (statvfs(path, &disk) != 0)
+        return;
+    double block = (double)disk.f_frsize;
+    double used = block * (double)(disk.f_blocks - disk.f_bfree);
+    double available = block * (double)disk.f_bavail;
+    tk_log_metric(trainer, "disk_memory_total", block * (double)disk.f_blocks);
+    tk_log_metric(trainer, "disk_memory_used", used);
+    tk_log_metric(trainer, "disk_memory_free", available);
+    tk_log_metric(trainer, "disk_memory_percent", 100 * used / fmax(used + available, 1));
+#endif
+    (void)trainer;
+    (void)path;
+}
+
+// Each interface has a line: its name, a colon, eight counts for receiving and eight for sending.
+TK__PRIVATE void tk__log_system_network(tk_trainer *trainer, const char *path) {
+    static const char *const names[2][4] = {{"bytes_recv", "packets_recv", "errin", "dropin"},
+                                            {"bytes_sent", "packets_sent", "errout", "dropout"}};
+    double totals[16] = {0};
+    bool is_known = false;
+    FILE *file = fopen(path, "r" TK__NO_INHERIT);
+    if (!file)
+        return;
+    for (tk__text line; fgets(line.text, sizeof line.text, file);) {
+        const char *colon = strrchr(line.text, ':');
+        double counts[16];
+        if (!colon || tk__read_proc_numbers(colon + 1, counts, 16) < 16)
+            continue;
+        is_known = true;
+        for (int i = 0; i < 16; i++)
+            totals[i] += counts[i];
+    }
+    fclose(file);
+    for (int way = 0; is_known && way < 2; way++) {
+        for (int i = 0; i < 4; i++)
+            tk__log_system_value(trainer, "network", names[way][i], totals[8 * way + i]);
+    }
+}
+
+TK__PRIVATE void tk__system_monitor_event(tk_state *state, tk_event event, void *user) {
+    tk__system_monitor *self = (tk__system_monitor *)user;
+    if (event == TK_EVENT_INIT)
+        tk__read_cpu_load(self);
+    if (state->is_sanity_check ||
+        (event != TK_EVENT_BATCH_START && event != TK_EVENT_EVAL_BATCH_START &&
+         event != TK_EVENT_PREDICT_BATCH_START))
+        return;
+    if (tk__read_cpu_load(self))
+        tk_log_metric(state->trainer, "cpu_percentage", self->cpu_percentage);
+    tk__log_system_memory(state->trainer, self->memory_path);
+    tk__log_system_disk(state->trainer, self->disk_path);
+    tk__log_system_network(state->trainer, self->network_path);
+}
+
+TK__PRIVATE void tk__system_monitor_destroy(tk_context *tk, void *user) {
+    const tk__system_monitor *self = (const tk__system_monitor *)user;
+    tk__free(tk, self->disk_path);
+    tk__free(tk, self->stat_path);
+    tk__free(tk, self->memory_path);
+    tk__free(tk, self->network_path);
+}
+
+TK_API tk_callback *tk_system_metrics_monitor(tk_context *tk,
+                                              const tk_system_metrics_monitor_desc *desc) {
+    TK__OPTIONS(tk_system_metrics_monitor_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__system_monitor *self = TK__NEW_CALLBACK(tk, tk__system_monitor, "SystemMetricsMonitor",
+                                                TK__TURN_CALLBACK, tk__system_monitor_event);
+    if (!self)
+        return NULL;
+    const char *proc = tk__text_or(options.proc_folder, "/proc");
+    self->base.destroy = tk__system_monitor_destroy;
+    self->disk_path = tk__copy_text(tk, tk__text_or(options.disk_path, "/"));
+    self->stat_path = tk__concatenate(tk, proc, "/", "stat");
+    self->memory_path = tk__concatenate(tk, proc, "/", "meminfo");
+    self->network_path = tk__concatenate(tk, proc, "/", "net/dev");
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
 // ===== config/tables/samples.h ===================================================================
-// The registry's entries for the samples.
+// The registry's entries for tokenizers, for samples of a run, and for reports on the machine.
+// A config gives the options of generation beside the prompts, not in a group of their own.
+// clang-format off
+
+#define TK__GENERATE_FIELD(member, type, help) \
+    {#member, TK_FIELD_##type, TK__MEMBER(tk_generate_callback_desc, options.member), help, NULL, NULL}
+// clang-format on
+
+static const tk_field tk__generate_callback_fields[] = {
+    TK_FIELD(tk_generate_callback_desc, prompts, TEXT, "the texts to go on from"),
+    TK_FIELD(tk_generate_callback_desc, interval, TEXT, "how often; default 1ep"),
+    TK_OBJECT_FIELD(tk_generate_callback_desc, tokenizer, "tokenizer", "default: bytes"),
+    TK__GENERATE_FIELD(max_new_tokens, INT, "the most tokens to add; default 20"),
+    TK__GENERATE_FIELD(temperature, DOUBLE, "above 0, tokens are drawn at random"),
+    TK__GENERATE_FIELD(top_k, INT, "draw among this many of the likeliest tokens"),
+    TK__GENERATE_FIELD(seed, UINT64, "of the draws"),
+    TK__GENERATE_FIELD(end_token, OPTIONAL, "the id that ends a text"),
+    TK__GENERATE_FIELD(window, INT, "the most tokens that the model sees"),
+    TK__GENERATE_FIELD(batch_size, INT, "the most prompts in one pass; default all"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__image_visualizer_fields[] = {
+    TK_FIELD(tk_image_visualizer_desc, interval, TEXT, "for training images; default 100ba"),
+    TK_CHOICE_FIELD(tk_image_visualizer_desc, mode, "input|segmentation", "whether to add masks"),
+    TK_FIELD(tk_image_visualizer_desc, num_images, INT, "the most from one batch; default 8"),
+    TK_FIELD(tk_image_visualizer_desc, channels_last, BOOL, "images are [N, H, W, C]"),
+    TK_FIELD(tk_image_visualizer_desc, input_key, TEXT, "the field with the images"),
+    TK_FIELD(tk_image_visualizer_desc, target_key, TEXT, "the field with the true classes"),
+    TK_FIELD(tk_image_visualizer_desc, output_key, TEXT, "the output with the classes' scores"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__system_monitor_fields[] = {
+    TK_FIELD(tk_system_metrics_monitor_desc, disk_path, TEXT, "a path on the disk; default /"),
+    TK_FIELD(tk_system_metrics_monitor_desc, proc_folder, TEXT, "default /proc"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__mlperf_fields[] = {
+    TK_FIELD(tk_mlperf_callback_desc, root_folder, TEXT, "default {run_name}/mlperf"),
+    TK_FIELD(tk_mlperf_callback_desc, index, INT, "the run's number within the submission"),
+    TK_FIELD(tk_mlperf_callback_desc, benchmark, TEXT, "resnet or bert"),
+    TK_FIELD(tk_mlperf_callback_desc, target, OPTIONAL, "the accuracy to exceed; default 0.759"),
+    TK_FIELD(tk_mlperf_callback_desc, monitor, TEXT, "the accuracy; default eval/accuracy"),
+    TK_FIELD(tk_mlperf_callback_desc, division, TEXT, "only open"),
+    TK_FIELD(tk_mlperf_callback_desc, submitter, TEXT, "the organization"),
+    TK_FIELD(tk_mlperf_callback_desc, system_name, TEXT, "default: from the CPU's name"),
+    TK_FIELD(tk_mlperf_callback_desc, status, TEXT, "onprem, cloud or preview"),
+    TK_FIELD(tk_mlperf_callback_desc, cache_cleared, BOOL, "you have emptied the system's caches"),
+    TK_FIELD(tk_mlperf_callback_desc, exit_at_target, BOOL, "stop once the target is passed"),
+    TK_END_FIELDS,
+};
+
+TK__PLAIN_MAKER(byte_tokenizer)
+TK__MAKER(generate_callback, tk_generate_callback_desc)
+TK__MAKER(image_visualizer, tk_image_visualizer_desc)
+TK__MAKER(system_metrics_monitor, tk_system_metrics_monitor_desc)
+TK__MAKER(mlperf_callback, tk_mlperf_callback_desc)
 
 static TK__UNUSED const tk_registration tk__samples_entries[] = {
+    TK__PLAIN_ENTRY("tokenizer", "ByteTokenizer", byte_tokenizer, "makes each byte a token"),
+    TK__ENTRY("callback", "Generate", generate_callback, tk_generate_callback_desc,
+              tk__generate_callback_fields, "logs how the model continues some prompts",
+              "{\"prompts\": [\"Once\", \"The\", \"A\"]}"),
+    TK__ENTRY("callback", "ImageVisualizer", image_visualizer, tk_image_visualizer_desc,
+              tk__image_visualizer_fields, "logs input images, and segmentation masks", NULL),
+    TK__ENTRY("callback", "SystemMetricsMonitor", system_metrics_monitor,
+              tk_system_metrics_monitor_desc, tk__system_monitor_fields,
+              "logs the use of the CPUs, memory, disk and network", NULL),
+    TK__ENTRY("callback", "MLPerfCallback", mlperf_callback, tk_mlperf_callback_desc,
+              tk__mlperf_fields, "writes the files of an MLPerf submission", NULL),
     TK__END_ENTRIES,
 };
 
