@@ -62,8 +62,8 @@ TK_API tk_context *tk_create(const tk_context_desc *desc);
 /// Frees the context and all that it made.
 TK_API void tk_destroy(tk_context *tk);
 
-/// Frees a module, optimizer, dataset, loader, metric, callback, trainer or progress bar before
-/// its context goes. One that another object still uses lives on until that object goes.
+/// Frees any handle, such as a module, an optimizer, a dataset or a trainer, before its
+/// context goes. One that another object still uses lives on until that object goes.
 /// Do not release an object from within its own callback or forward function.
 TK_API void tk_release(void *object);
 
