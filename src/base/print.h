@@ -1,16 +1,21 @@
-// All output goes through here, to stderr or to the host's print function.
+// All output goes through here, to a standard stream or to the host's print function.
 #pragma once
 
 #include "base/state.h"
 #include "base/text.h"
 
-TK__PRIVATE void tk__print_raw(tk_context *tk, const char *text) {
+// The host's function, if there is one, stands for both streams.
+TK__PRIVATE void tk__print_raw_to(tk_context *tk, FILE *stream, const char *text) {
     if (tk->print) {
         tk->print(text, tk->print_user);
     } else {
-        fputs(text, stderr);
-        fflush(stderr);
+        fputs(text, stream);
+        fflush(stream);
     }
+}
+
+TK__PRIVATE void tk__print_raw(tk_context *tk, const char *text) {
+    tk__print_raw_to(tk, stderr, text);
 }
 
 TK__PRIVATE void tk__erase_open_line(tk_context *tk) {
@@ -19,12 +24,16 @@ TK__PRIVATE void tk__erase_open_line(tk_context *tk) {
     tk->line_is_open = false;
 }
 
-TK__PRIVATE void tk__print_line(tk_context *tk, tk__text line) {
+TK__PRIVATE void tk__print_line_to(tk_context *tk, FILE *stream, tk__text line) {
     char ended[sizeof line.text + 1];
     tk__blank_control_bytes(line.text);
     snprintf(ended, sizeof ended, "%s\n", line.text);
     tk__erase_open_line(tk);
-    tk__print_raw(tk, ended);
+    tk__print_raw_to(tk, stream, ended);
+}
+
+TK__PRIVATE void tk__print_line(tk_context *tk, tk__text line) {
+    tk__print_line_to(tk, stderr, line);
 }
 
 // The width of the terminal that shows the output, or zero if there is none that can redraw.

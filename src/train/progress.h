@@ -18,6 +18,10 @@ struct tk_progress {
     int64_t total;
     int64_t first; // done before the display started
     int64_t done;
+    // For work that is not measured in what is counted, such as a run of an hour.
+    bool has_fraction;
+    double first_fraction;
+    double fraction;
     bool on_terminal;
     double interval;
     double start;
@@ -25,18 +29,35 @@ struct tk_progress {
 };
 
 TK__PRIVATE void tk__start_progress(tk_progress *progress, const tk_progress_desc *desc,
-                                    int64_t done) {
+                                    int64_t done, bool is_plain) {
     snprintf(progress->label, sizeof progress->label, "%.99s", tk__text_or(desc->label, ""));
     snprintf(progress->unit, sizeof progress->unit, "%.47s", tk__text_or(desc->unit, "it"));
     progress->total = desc->total;
     progress->first = done;
     progress->done = done;
-    progress->on_terminal = tk__terminal_width(progress->object.tk) > 0;
+    progress->has_fraction = false;
+    progress->on_terminal = !is_plain && tk__terminal_width(progress->object.tk) > 0;
     progress->interval =
         tk__double_or(desc->interval, progress->on_terminal ? 0.1 : TK__PLAIN_INTERVAL);
     progress->start = tk_seconds();
     progress->next_update =
         progress->on_terminal ? progress->start : progress->start + progress->interval;
+}
+
+TK__PRIVATE bool tk__progress_has_end(const tk_progress *progress) {
+    return progress->has_fraction || progress->total > 0;
+}
+
+TK__PRIVATE double tk__progress_share(const tk_progress *progress) {
+    return progress->has_fraction ? progress->fraction
+                                  : fmin((double)progress->done / (double)progress->total, 1);
+}
+
+// The part of the whole that was done since the display started: a resumed run's past is not.
+TK__PRIVATE double tk__progress_gain(const tk_progress *progress) {
+    return progress->has_fraction
+               ? progress->fraction - progress->first_fraction
+               : (double)(progress->done - progress->first) / (double)progress->total;
 }
 
 TK__PRIVATE tk__text tk__duration_text(double seconds) {
@@ -78,7 +99,7 @@ TK__PRIVATE bool tk__terminal_takes_utf8(void) {
 TK__PRIVATE tk__text tk__bar_text(const tk_progress *progress, int cells) {
     bool has_color = !tk__has_variable("NO_COLOR");
     bool has_lines = tk__terminal_takes_utf8();
-    int filled = (int)(cells * fmin((double)progress->done / (double)progress->total, 1));
+    int filled = (int)(cells * tk__progress_share(progress));
     tk__text bar = tk__format("  %s", has_color ? "\033[32m" : "");
     for (int cell = 0; cell < filled; cell++)
         tk__append(&bar, "%s", has_lines ? "\xe2\x94\x81" : "#");
@@ -102,14 +123,17 @@ TK__PRIVATE tk__text tk__progress_figures(const tk_progress *progress, const cha
     else if (brevity < 1)
         tk__append(&text, "  %*lld/%s", (int)strlen(total.text), (long long)progress->done,
                    total.text);
+    if (progress->total <= 0 && progress->has_fraction)
+        tk__append(&text, "  %3d%%", (int)(100 * progress->fraction + 1e-9));
     if (brevity < 2)
         tk__append(&text, "  %.*f %s/s", rate < 10 ? 2 : rate < 100 ? 1 : 0, rate, progress->unit);
-    if (is_final || progress->total <= 0)
+    if (is_final || !tk__progress_has_end(progress))
         tk__append(&text, "  %s", tk__duration_text(seconds).text);
-    else if (rate > 0)
-        tk__append(
-            &text, "  %s left",
-            tk__duration_text((double)tk__max(progress->total - progress->done, 0) / rate).text);
+    else if (tk__progress_gain(progress) > 0)
+        tk__append(&text, "  %s left",
+                   tk__duration_text(seconds * (1 - tk__progress_share(progress)) /
+                                     tk__progress_gain(progress))
+                       .text);
     if (note[0])
         tk__append(&text, "  %s", note);
     tk__blank_control_bytes(text.text);
@@ -131,7 +155,7 @@ TK__PRIVATE void tk__draw_progress(const tk_progress *progress, const char *note
     tk__blank_control_bytes(label.text);
     room -= tk__cut_to_width(label.text, room);
     tk__text figures;
-    int wanted = progress->total > 0 ? TK__NARROWEST_BAR + 2 : 0;
+    int wanted = tk__progress_has_end(progress) ? TK__NARROWEST_BAR + 2 : 0;
     int spare = -1;
     for (int brevity = 0; brevity <= 2 && spare < wanted; brevity++) {
         figures = tk__progress_figures(progress, note, is_final, brevity);
@@ -139,7 +163,7 @@ TK__PRIVATE void tk__draw_progress(const tk_progress *progress, const char *note
     }
     if (!is_final)
         tk__cut_to_width(figures.text, room); // the closing line may wrap, and so keeps its note
-    int cells = progress->total > 0 ? (int)tk__min(spare - 2, TK__WIDEST_BAR) : 0;
+    int cells = tk__progress_has_end(progress) ? (int)tk__min(spare - 2, TK__WIDEST_BAR) : 0;
     char line[3 * sizeof(tk__text) + 8];
     snprintf(line, sizeof line, "\r%s%s%s\033[K%s", label.text,
              cells >= TK__NARROWEST_BAR ? tk__bar_text(progress, cells).text : "", figures.text,
@@ -165,7 +189,7 @@ TK_API tk_progress *tk_progress_create(tk_context *tk, const tk_progress_desc *d
     tk_progress *progress =
         tk__enter(tk, __func__) ? TK__NEW_OBJECT(tk, tk_progress, tk__destroy_progress) : NULL;
     if (progress)
-        tk__start_progress(progress, &options, 0);
+        tk__start_progress(progress, &options, 0, false);
     return progress;
 }
 

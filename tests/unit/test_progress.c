@@ -256,3 +256,195 @@ TEST(no_progress_prints_nothing) {
     fit(tk, desc);
     CHECK_TEXT(printed(), "");
 }
+
+static void show_a_plain_run(void) {
+    tk_context *tk = tk_create(&(tk_context_desc){.threads = 1});
+    tk_trainer_desc desc = tiny_run(tk, "2ep");
+    desc.progress = TK_PROGRESS_PLAIN;
+    fit(tk, desc);
+    tk_destroy(tk);
+}
+
+TEST(plain_progress_is_plain_on_a_terminal) {
+    if (lacks_terminals())
+        return;
+    contents output = on_terminal((terminal){100, "xterm", "C", NULL}, show_a_plain_run);
+    CHECK(starts_with(output.bytes, "epoch 1/2  3/3  ") && !strchr(output.bytes, '\033'));
+    CHECK(count_of(output.bytes, "\n") == 4);
+}
+
+static void show_a_run_with_a_console(void) {
+    tk_context *tk = tk_create(&(tk_context_desc){.threads = 1});
+    tk_trainer_desc desc = tiny_run(tk, "1ep");
+    tk_trainer *trainer = tk_trainer_create(tk, &desc);
+    tk_add_callback(trainer, tk_console_logger(tk, NULL));
+    tk_fit(trainer);
+    tk_destroy(tk);
+}
+
+TEST(the_console_logger_erases_the_progress_bar_first) {
+    if (lacks_terminals())
+        return;
+    contents output = on_terminal((terminal){100, "xterm", "C", "1"}, show_a_run_with_a_console);
+    CHECK(strstr(output.bytes, "loss 2.5000\033[K\r\033[K[epoch=1][batch=1/3]:"));
+}
+
+static int64_t ten_tokens(tk_context *tk, const tk_batch *batch, void *user) {
+    (void)tk;
+    (void)batch;
+    (void)user;
+    return 10;
+}
+
+static tk_trainer *token_trainer(tk_context *tk, tk_progress_style style) {
+    tk_trainer_desc desc = tiny_run(tk, "50tok");
+    desc.count_tokens = ten_tokens;
+    desc.progress = style;
+    return tk_trainer_create(tk, &desc);
+}
+
+static void show_a_resumed_run_in_tokens(void) {
+    tk_context *tk = tk_create(&(tk_context_desc){.threads = 1});
+    tk_trainer *first = token_trainer(tk, TK_PROGRESS_NONE);
+    tk_trainer *second = token_trainer(tk, TK_PROGRESS_BAR);
+    tk_advance(first);
+    carry_over(first, second);
+    tk_fit(second);
+    tk_destroy(tk);
+}
+
+TEST(progress_in_tokens_has_a_bar_and_the_time_left) {
+    if (lacks_terminals())
+        return;
+    contents output = on_terminal((terminal){100, "xterm", "C", "1"}, show_a_resumed_run_in_tokens);
+    CHECK(starts_with(output.bytes, "\rtrain  ##########---------------  2   40%  "));
+    CHECK(strstr(output.bytes, "\rtrain  #########################  5  100%  "));
+    output.bytes[strcspn(output.bytes, "\033")] = 0;
+    CHECK(strstr(output.bytes, " left  loss "));
+}
+
+TEST(progress_follows_iterations_seconds_and_a_new_duration) {
+    tk_trainer_desc desc = tiny_run(tk, "2iter");
+    desc.iteration_length = "2ep";
+    fit(tk, desc);
+    CHECK(strstr(printed(), "\ntrain  12/12  "));
+
+    desc = tiny_run(tk, "1000h");
+    tk_trainer *trainer = tk_trainer_create(tk, &desc);
+    tk_advance(trainer);
+    tk_stop(trainer);
+    tk_fit(trainer);
+    CHECK(starts_with(line_from_end(printed(), 2), "train  1    0%  "));
+
+    desc = tiny_run(tk, "1ep");
+    trainer = tk_trainer_create(tk, &desc);
+    tk_advance(trainer);
+    tk_set_duration(trainer, "7ba");
+    tk_fit(trainer);
+    CHECK(starts_with(line_from_end(printed(), 2), "train  7/7  "));
+}
+
+TEST(progress_ends_with_the_last_line_of_every_evaluator) {
+    tk_trainer_desc desc = tiny_run(tk, "1e6ep");
+    tk_trainer *trainer = tk_trainer_create(tk, &desc);
+    tk_add_evaluator(trainer, &(tk_evaluator_desc){"held_out", desc.eval, {0}, NULL});
+    while (tk_trainer_state(trainer)->time.epoch < 30 && tk_advance(trainer))
+        continue;
+    tk_stop(trainer);
+    tk_fit(trainer);
+    CHECK(starts_with(line_from_end(printed(), 3), "epoch      30/1000000  3/3"));
+    CHECK(starts_with(line_from_end(printed(), 2), "eval                   3/3"));
+    CHECK(starts_with(line_from_end(printed(), 1), "held_out               3/3"));
+}
+
+static double read_clock(void *seconds) {
+    return *(double *)seconds;
+}
+
+TEST(progress_rates_are_smoothed) {
+    double now = 100;
+    tk_rate_tracker_desc desc = {.clock = read_clock, .user = &now};
+    tk_rate_tracker *tracker = tk_rate_tracker_create(tk, &desc);
+    tk_rate_tracker_add(tracker, 15);
+    CHECK(tk_global_rate(tracker) == 0);
+    tk_rate_tracker_add(tracker, 5);
+    now = 102;
+    CHECK(tk_smoothed_rate(tracker) == 10);
+    tk_rate_tracker_add(tracker, 60);
+    now = 105;
+    CHECK_NEAR(tk_smoothed_rate(tracker), 0.6 * 20 + 0.4 * 10, 1e-12);
+    CHECK_NEAR(tk_smoothed_rate(tracker), 0.4 * 16, 1e-12);
+    CHECK(tk_global_rate(tracker) == 16);
+    tk_rate_tracker_add(tracker, -1);
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "the number of samples");
+
+    setenv("RATE_TRACKER_SMOOTHING", "0.75", 1);
+    tracker = tk_rate_tracker_create(tk, &desc);
+    CHECK(tk_smoothed_rate(tracker) == 0);
+    tk_rate_tracker_add(tracker, 8);
+    now++;
+    CHECK(tk_smoothed_rate(tracker) == 2);
+    setenv("RATE_TRACKER_SMOOTHING", "much", 1);
+    CHECK(!tk_rate_tracker_create(tk, NULL));
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "RATE_TRACKER_SMOOTHING is \"much\"");
+    CHECK(!tk_rate_tracker_create(tk, &(tk_rate_tracker_desc){.smoothing = TK_SET(2)}));
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "smoothing is 2");
+    unsetenv("RATE_TRACKER_SMOOTHING");
+}
+
+TEST(xla_progress_lines_have_their_fields_in_order) {
+    tk_print_training_update(tk, &(tk_training_update){20, 0.3125, 10, 12.5, TK_SET(0), TK_SET(3)});
+    tk_print_training_update(tk, NULL);
+    tk_print_test_update(tk, &(tk_test_update){TK_SET(20), TK_SET(0), TK_SET(97.5), {0}});
+    tk_print_test_update(tk, NULL);
+    CHECK(starts_with(printed(), "| Training Device=CPU/3 Epoch=0 Step=20 Loss=0.31250 Rate=10.00 "
+                                 "GlobalRate=12.50 Time="));
+    CHECK(strstr(printed(), "\n| Training Device=CPU Step=0 Loss=0.00000 "));
+    CHECK(strstr(printed(), "\n| Test Device=CPU Step=20 Epoch=0 Accuracy=97.50 Time="));
+    const char *last = line_from_end(printed(), 1);
+    CHECK(starts_with(last, "| Test Device=CPU Time=") && strlen(last) == 32);
+    CHECK(last[25] == ':' && last[28] == ':');
+}
+
+TEST(xla_progress_goes_to_stdout) {
+    int ends[2];
+    CHECK(pipe(ends) == 0);
+    int saved = redirect_output(STDOUT_FILENO, ends[1]);
+    close(ends[1]);
+    tk_context *own = tk_create(&(tk_context_desc){.threads = 1});
+    tk_trainer_desc desc = tiny_run(own, "2ep");
+    desc.progress = TK_PROGRESS_XLA;
+    fit(own, desc);
+    tk_destroy(own);
+    restore_output(STDOUT_FILENO, saved);
+    contents output = read_until_closed(ends[0]);
+    CHECK(starts_with(output.bytes, "| Training Device=CPU Epoch=1 Step=3 Loss=8.4927"));
+    CHECK(starts_with(line_from_end(output.bytes, 1), "| Test Device=CPU Step=6 Epoch=2 Time="));
+    CHECK(count_of(output.bytes, "\n") == 4);
+}
+
+TEST(xla_progress_has_the_accuracy_and_the_whole_runs_rate) {
+    // With no input and no bias the outputs are equal, so class 0 wins: it is right three times in
+    // four.
+    static const float inputs[4] = {0};
+    static const int32_t classes[] = {0, 0, 1, 0};
+    tk_dataset *data =
+        tk_array_dataset(tk, &(tk_array_dataset_desc){4,
+                                                      {{.data = inputs, .shape = TK_SHAPE(1)},
+                                                       {.data = classes, .dtype = TK_DTYPE_I32}}});
+    tk_trainer_desc desc = {.model = tk_linear_layer(tk, &(tk_linear_layer_desc){1, 2, true}),
+                            .train = {.dataset = data, .batch_size = 2},
+                            .eval = {.dataset = data},
+                            .progress = TK_PROGRESS_XLA};
+    tk_trainer *first = tk_trainer_create(tk, &desc);
+    tk_trainer *second = tk_trainer_create(tk, &desc);
+    tk_add_evaluator(second, &(tk_evaluator_desc){"other", desc.eval, {0}, NULL});
+    tk_advance(first);
+    carry_over(first, second);
+    tk_fit(second);
+    char rate[64];
+    snprintf(rate, sizeof rate, " GlobalRate=%.2f ", 4 / tk_trainer_state(second)->time.seconds);
+    CHECK(strstr(printed(), "Step=2 Loss=0.69315 ") && strstr(printed(), rate));
+    CHECK(count_of(printed(), "| Test Device=CPU Step=2 Epoch=1 Accuracy=75.00 ") == 2);
+    CHECK(strstr(printed(), " Evaluator=eval\n") && strstr(printed(), " Evaluator=other\n"));
+}
