@@ -14,9 +14,16 @@ enum {
 static tk_callback *(*const log_makers[LOG_KINDS])(tk_context *, const tk_log_file_desc *) = {
     tk_csv_logger, tk_jsonl_logger, tk_file_logger};
 
+// All tests share one scratch folder.
+static inline const char *log_folder(const char *run) {
+    char name[256];
+    snprintf(name, sizeof name, "logs_%s", run);
+    return scratch_path(name);
+}
+
 static inline tk_trainer *quiet_trainer(tk_context *tk, const char *run, const char *duration) {
     tk_trainer_desc desc = tiny_run(tk, duration);
-    desc.run_name = scratch_path(run);
+    desc.run_name = log_folder(run);
     desc.progress = TK_PROGRESS_NONE;
     return tk_trainer_create(tk, &desc);
 }
@@ -32,7 +39,7 @@ static inline tk_trainer *logged_trainer(tk_context *tk, const char *run, const 
 static inline const char *log_path(const char *run, int kind) {
     static const char *const files[] = {"metrics.csv", "metrics.jsonl", "logs-rank0.txt"};
     char name[256];
-    snprintf(name, sizeof name, "%s/%s", run, files[kind]);
+    snprintf(name, sizeof name, "logs_%s/%s", run, files[kind]);
     return scratch_path(name);
 }
 

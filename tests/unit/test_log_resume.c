@@ -60,12 +60,12 @@ TEST(logs_resume_from_any_batch_as_if_unbroken) {
         char run[32];
         snprintf(run, sizeof run, "broken%d", saved);
         tk_trainer *trainer = start_try(tk, run, NULL);
-        save_at(trainer, saved, "resume.ckpt");
+        save_at(trainer, saved, "logs_resume.ckpt");
         advance_to(trainer, saved + 2);
         cut_logs(run, 3);
-        advance_to(start_try(tk, run, "resume.ckpt"), 9);
+        advance_to(start_try(tk, run, "logs_resume.ckpt"), 9);
         tk_trainer *last = start_try(tk, run, NULL);
-        carry_over(start_try(tk, run, "resume.ckpt"), last);
+        carry_over(start_try(tk, run, "logs_resume.ckpt"), last);
         tk_fit(last);
         check_same_logs(run, "whole");
     }
@@ -74,7 +74,7 @@ TEST(logs_resume_from_any_batch_as_if_unbroken) {
 static void save_every_time(tk_state *state, tk_event event, void *user) {
     if (event != *(tk_event *)user)
         return;
-    tk_save_checkpoint(state->trainer, scratch_path("every.ckpt"));
+    tk_save_checkpoint(state->trainer, scratch_path("logs_every.ckpt"));
     tk_fail(state->tk, "killed");
 }
 
@@ -85,7 +85,7 @@ TEST(logs_resume_again_and_again_at_each_kind_of_checkpoint) {
         int tries = 0;
         for (bool is_killed = true; is_killed && tries < 20; tries++) {
             tk_trainer *trainer =
-                start_try(tk, tk_event_name(events[i]), tries ? "every.ckpt" : NULL);
+                start_try(tk, tk_event_name(events[i]), tries ? "logs_every.ckpt" : NULL);
             add_hook(tk, trainer, save_every_time, &events[i]);
             tk_fit(trainer);
             is_killed = tk_failed(tk) && CHECK_ERROR(tk, TK_ERR_USER, "killed");
@@ -97,11 +97,12 @@ TEST(logs_resume_again_and_again_at_each_kind_of_checkpoint) {
 
 TEST(logs_lose_the_columns_that_came_after_the_checkpoint) {
     tk_trainer *trainer = start_try(tk, "narrow", NULL);
-    save_at(trainer, 2, "narrow.ckpt");
+    save_at(trainer, 2, "logs_narrow.ckpt");
     contents before = read_log("narrow", CSV);
     tk_fit(trainer);
     CHECK(strstr(read_log("narrow", CSV).bytes, "late"));
-    tk_load_checkpoint(trainer, &(tk_load_desc){.source = {.path = scratch_path("narrow.ckpt")}});
+    tk_load_checkpoint(trainer,
+                       &(tk_load_desc){.source = {.path = scratch_path("logs_narrow.ckpt")}});
     tk_log_metric(trainer, "train/loss", tk_latest(trainer, "train/loss"));
     tk_close(trainer);
     contents after = read_log("narrow", CSV);
@@ -109,11 +110,11 @@ TEST(logs_lose_the_columns_that_came_after_the_checkpoint) {
 }
 
 TEST(logs_that_are_short_or_missing_go_on_with_what_is_left) {
-    save_at(start_try(tk, "short", NULL), 2, "short.ckpt");
+    save_at(start_try(tk, "short", NULL), 2, "logs_short.ckpt");
     for (int kind = 0; kind < LOG_KINDS; kind++)
         CHECK(truncate(log_path("short", kind), kind == CSV ? 135 : 30) == 0);
     for (int tries = 0; tries < 3; tries++) {
-        tk_fit(start_try(tk, "short", "short.ckpt"));
+        tk_fit(start_try(tk, "short", "logs_short.ckpt"));
         contents csv = read_log("short", CSV);
         CHECK(counts_up(strstr(csv.bytes, "\n1,") + 1, "", 1, 9));
         CHECK(counts_up(read_log("short", JSONL).bytes, "{\"step\": ", 1, 9));
@@ -139,13 +140,14 @@ TEST(logs_are_not_cut_by_a_load_that_fails) {
     tk_add_callback(trainer, tk_callback_create(tk, &(tk_callback_desc){.on_record = ignore_record,
                                                                         .persist = refuse_to_load,
                                                                         .user = tk}));
-    save_at(trainer, 2, "refused.ckpt");
+    save_at(trainer, 2, "logs_refused.ckpt");
     tk_fit(trainer);
-    tk_load_checkpoint(trainer, &(tk_load_desc){.source = {.path = scratch_path("refused.ckpt")}});
+    tk_load_checkpoint(trainer,
+                       &(tk_load_desc){.source = {.path = scratch_path("logs_refused.ckpt")}});
     CHECK_ERROR(tk, TK_ERR_USER, "refused");
     tk_save_checkpoint_to_memory(trainer, NULL, 0);
     tk_close(trainer);
-    tk_close(start_try(tk, "refused", "refused.ckpt"));
+    tk_close(start_try(tk, "refused", "logs_refused.ckpt"));
     check_same_logs("refused", "sound");
 }
 
@@ -173,11 +175,12 @@ TEST(logs_keep_their_past_if_the_checkpoint_or_the_load_lacks_the_logger) {
 TEST(logs_of_another_kind_or_run_are_not_cut) {
     static const char *const foreign[] = {"step,other\n0,1\n", "{\"other\": 1}\n"};
     for (int kind = CSV; kind <= JSONL; kind++) {
-        save_at(start_try(tk, kind ? "mine1" : "mine0", NULL), 2, "mine.ckpt");
-        const char *path = write_file("foreign", foreign[kind], strlen(foreign[kind]));
+        save_at(start_try(tk, kind ? "mine1" : "mine0", NULL), 2, "logs_mine.ckpt");
+        const char *path = write_file("logs_foreign", foreign[kind], strlen(foreign[kind]));
         tk_trainer *trainer = quiet_trainer(tk, "unused", "1ep");
         tk_add_callback(trainer, log_makers[kind](tk, &(tk_log_file_desc){.filename = path}));
-        tk_load_checkpoint(trainer, &(tk_load_desc){.source = {.path = scratch_path("mine.ckpt")}});
+        tk_load_checkpoint(trainer,
+                           &(tk_load_desc){.source = {.path = scratch_path("logs_mine.ckpt")}});
         tk_fit(trainer);
         CHECK_ERROR(tk, TK_ERR_FILE, "is not this run's log");
         tk_release(trainer);

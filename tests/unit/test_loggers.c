@@ -56,7 +56,7 @@ TEST(loggers_write_their_formats) {
         "[hyperparameter]: act: \"relu\" \n[hyperparameter]: lr: 2.0000e-05 \n" OTHER_KINDS
         "[metric][batch=2]: =b,\\\"c\\\"\\n: NaN \n[metric][batch=3]: step: -Infinity \n"
         "[metric][batch=3]: \xc3\xa9\\\\xff: 1.0000e+300 \n[metric][batch=3]: a: Infinity \n");
-    CHECK(count_files(scratch_path("formats")) == 3);
+    CHECK(count_files(log_folder("formats")) == 3);
 }
 
 TEST(loggers_of_rows_do_not_go_back) {
@@ -102,7 +102,7 @@ TEST(loggers_flush_at_the_interval_at_ends_and_at_failures) {
 
 TEST(loggers_replace_a_log_only_with_overwrite) {
     for (int kind = 0; kind < LOG_KINDS; kind++) {
-        tk_log_file_desc desc = {.filename = write_file("taken", "old\n", 4)};
+        tk_log_file_desc desc = {.filename = write_file("logs_taken", "old\n", 4)};
         for (int tries = 0; tries < 2; tries++) {
             tk_trainer *trainer = quiet_trainer(tk, "taken_run", "1ba");
             tk_add_callback(trainer, log_makers[kind](tk, &desc));
@@ -125,7 +125,7 @@ TEST(loggers_check_their_options) {
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "log_interval is \"often\"");
     tk_release(tk_jsonl_logger(tk, NULL));
     tk_release(tk_console_logger(tk, NULL));
-    write_file("no_folder", "", 0);
+    write_file("logs_no_folder", "", 0);
     tk_fit(logged_trainer(tk, "no_folder", "1ba", NULL));
     CHECK_ERROR(tk, TK_ERR_FILE, "no_folder/metrics.csv");
 }
@@ -148,15 +148,15 @@ TEST(loggers_report_a_full_disk_and_go_on_once_there_is_room) {
         tk_fit(trainer);
         tk_close(trainer);
     }
-    CHECK(has_steps("full", 0, 9) && count_files(scratch_path("full")) == 3);
+    CHECK(has_steps("full", 0, 9) && count_files(log_folder("full")) == 3);
 }
 
 TEST(loggers_write_to_a_pipe_but_for_csv) {
-    CHECK(mkfifo(scratch_path("pipe"), 0600) == 0);
-    int reader = open(scratch_path("pipe"), O_RDONLY | O_NONBLOCK);
+    CHECK(mkfifo(log_folder("pipe"), 0600) == 0);
+    int reader = open(log_folder("pipe"), O_RDONLY | O_NONBLOCK);
     tk_trainer *trainer = quiet_trainer(tk, "piped", "1ep");
     tk_add_callback(trainer,
-                    tk_jsonl_logger(tk, &(tk_log_file_desc){.filename = scratch_path("pipe")}));
+                    tk_jsonl_logger(tk, &(tk_log_file_desc){.filename = log_folder("pipe")}));
     tk_fit(trainer);
     tk_evaluate(trainer);
     tk_close(trainer);
@@ -165,7 +165,7 @@ TEST(loggers_write_to_a_pipe_but_for_csv) {
     CHECK(counts_up(output.bytes, "{\"step\": ", 0, 3));
     trainer = quiet_trainer(tk, "piped", "1ep");
     tk_add_callback(trainer,
-                    tk_csv_logger(tk, &(tk_log_file_desc){.filename = scratch_path("pipe")}));
+                    tk_csv_logger(tk, &(tk_log_file_desc){.filename = log_folder("pipe")}));
     tk_fit(trainer);
     CHECK_ERROR(tk, TK_ERR_FILE, "must be a regular file");
     close(reader);
