@@ -130,8 +130,8 @@ TK_API tk_context *tk_create(const tk_context_desc *desc);
 /// Frees the context and all that it made.
 TK_API void tk_destroy(tk_context *tk);
 
-/// Frees a module, optimizer, dataset, loader, metric, callback, trainer or progress bar before
-/// its context goes. One that another object still uses lives on until that object goes.
+/// Frees any handle, such as a module, an optimizer, a dataset or a trainer, before its
+/// context goes. One that another object still uses lives on until that object goes.
 /// Do not release an object from within its own callback or forward function.
 TK_API void tk_release(void *object);
 
@@ -1428,7 +1428,9 @@ typedef struct tk_progress tk_progress;
 
 /// How a trainer shows its progress.
 typedef enum tk_progress_style {
-    TK_PROGRESS_BAR, ///< plain lines where there is no terminal
+    TK_PROGRESS_BAR,   ///< plain lines where there is no terminal
+    TK_PROGRESS_PLAIN, ///< plain lines, on a terminal too
+    TK_PROGRESS_XLA,   ///< the lines of tk_print_training_update and tk_print_test_update
     TK_PROGRESS_NONE
 } tk_progress_style;
 
@@ -1450,6 +1452,49 @@ TK_API void tk_progress_update(tk_progress *progress, int64_t done, const char *
 
 /// Prints the closing line, with a note or NULL, and releases the display.
 TK_API void tk_progress_finish(tk_progress *progress, const char *format, ...) TK__PRINTF(2, 3);
+
+typedef struct tk_rate_tracker tk_rate_tracker;
+
+typedef struct tk_rate_tracker_desc {
+    tk_optional smoothing; ///< from 0 to 1; default: the variable RATE_TRACKER_SMOOTHING, or 0.4
+    double (*clock)(void *user); ///< in seconds; default: tk_seconds
+    void *user;
+} tk_rate_tracker_desc;
+
+/// Starts measuring samples per second. tk_release frees it.
+TK_API tk_rate_tracker *tk_rate_tracker_create(tk_context *tk, const tk_rate_tracker_desc *desc);
+
+/// Counts more samples.
+TK_API void tk_rate_tracker_add(tk_rate_tracker *tracker, int64_t samples);
+
+/// The rate since the last call, mixed with that call's result, whose share is the smoothing.
+TK_API double tk_smoothed_rate(tk_rate_tracker *tracker);
+
+/// All samples over all the time, or zero if none has passed.
+TK_API double tk_global_rate(const tk_rate_tracker *tracker);
+
+typedef struct tk_training_update {
+    int64_t step;
+    double loss;
+    double rate;
+    double global_rate;
+    tk_optional epoch;
+    tk_optional ordinal; ///< of the device, as in "CPU/0"
+} tk_training_update;
+
+/// Prints "| Training Device=CPU Epoch=1 Step=20 Loss=0.31250 Rate=..." with the local time, to the
+/// context's print function or else to stdout.
+TK_API void tk_print_training_update(tk_context *tk, const tk_training_update *update);
+
+typedef struct tk_test_update {
+    tk_optional step;
+    tk_optional epoch;
+    tk_optional accuracy; ///< by custom in percent
+    tk_optional ordinal;
+} tk_test_update;
+
+/// Prints "| Test Device=CPU Step=20 Epoch=1 Accuracy=97.50 Time=..." in the same way.
+TK_API void tk_print_test_update(tk_context *tk, const tk_test_update *update);
 
 // ===== api/generation.h ==========================================================================
 // Tokenizers and text generation.
@@ -2016,6 +2061,52 @@ typedef struct tk_layer_freezing_desc {
 /// Stops training more and more layers, from the first on, but never the last. Between steps the
 /// model has only what tk_set_frozen froze.
 TK_API tk_callback *tk_layer_freezing(tk_context *tk, const tk_layer_freezing_desc *desc);
+
+// ===== api/loggers.h =============================================================================
+// The loggers: to the console, to memory, and to files of text, CSV or JSON lines.
+// docs/logging.md has the formats.
+
+typedef struct tk_console_logger_desc {
+    const char *log_interval; ///< default "1ba"; the first batch or epoch and the end count too
+    bool to_stdout;           ///< not stderr; the context's print function comes before both
+} tk_console_logger_desc;
+
+/// Prints the hyperparameters, the newest metrics at each interval, and evaluations as they go.
+TK_API tk_callback *tk_console_logger(tk_context *tk, const tk_console_logger_desc *desc);
+
+/// For the three loggers that write a file. A resumed run cuts the file back to its checkpoint.
+typedef struct tk_log_file_desc {
+    const char *filename; ///< may hold {run_name} and {rank}; each logger has its own default
+    int flush_interval; ///< in batches; default 100. Epochs, evaluations and fits end with a flush.
+    bool overwrite;     ///< without it an existing log is an error, unless the run is resumed
+} tk_log_file_desc;
+
+/// Writes a line of text for each record, by default to "{run_name}/logs-rank{rank}.txt".
+TK_API tk_callback *tk_file_logger(tk_context *tk, const tk_log_file_desc *desc);
+
+/// Writes a row for each step and a column for each metric, by default to "{run_name}/metrics.csv".
+TK_API tk_callback *tk_csv_logger(tk_context *tk, const tk_log_file_desc *desc);
+
+/// Writes each step's metrics as one line of JSON, by default to "{run_name}/metrics.jsonl".
+TK_API tk_callback *tk_jsonl_logger(tk_context *tk, const tk_log_file_desc *desc);
+
+/// Keeps every value of every metric, in memory and in checkpoints. See tk_metric_history.
+TK_API tk_callback *tk_in_memory_logger(tk_context *tk);
+
+typedef struct tk_history_point {
+    tk_timestamp time;
+    int64_t step; ///< the batch count, unless the record gave another
+    double value;
+} tk_history_point;
+
+typedef struct tk_history {
+    const tk_history_point *points; ///< the latest is last
+    int64_t count;
+} tk_history;
+
+/// What an in-memory logger holds under `name`, valid until the trainer logs or loads again. It
+/// works after tk_close, too. An unknown name is an error that lists the known ones.
+TK_API tk_history tk_metric_history(tk_callback *logger, const char *name);
 
 // ===== api/monitors.h ============================================================================
 // Callbacks that watch the rates, the gradients, the activations and the memory of a run.
@@ -4123,15 +4214,20 @@ TK__PRIVATE void tk__write_file(tk_context *tk, const char *path, const tk__byte
 }
 
 // ===== base/print.h ==============================================================================
-// All output goes through here, to stderr or to the host's print function.
+// All output goes through here, to a standard stream or to the host's print function.
+// The host's function, if there is one, stands for both streams.
 
-TK__PRIVATE void tk__print_raw(tk_context *tk, const char *text) {
+TK__PRIVATE void tk__print_raw_to(tk_context *tk, FILE *stream, const char *text) {
     if (tk->print) {
         tk->print(text, tk->print_user);
     } else {
-        fputs(text, stderr);
-        fflush(stderr);
+        fputs(text, stream);
+        fflush(stream);
     }
+}
+
+TK__PRIVATE void tk__print_raw(tk_context *tk, const char *text) {
+    tk__print_raw_to(tk, stderr, text);
 }
 
 TK__PRIVATE void tk__erase_open_line(tk_context *tk) {
@@ -4140,12 +4236,16 @@ TK__PRIVATE void tk__erase_open_line(tk_context *tk) {
     tk->line_is_open = false;
 }
 
-TK__PRIVATE void tk__print_line(tk_context *tk, tk__text line) {
+TK__PRIVATE void tk__print_line_to(tk_context *tk, FILE *stream, tk__text line) {
     char ended[sizeof line.text + 1];
     tk__blank_control_bytes(line.text);
     snprintf(ended, sizeof ended, "%s\n", line.text);
     tk__erase_open_line(tk);
-    tk__print_raw(tk, ended);
+    tk__print_raw_to(tk, stream, ended);
+}
+
+TK__PRIVATE void tk__print_line(tk_context *tk, tk__text line) {
+    tk__print_line_to(tk, stderr, line);
 }
 
 // The width of the terminal that shows the output, or zero if there is none that can redraw.
@@ -5003,6 +5103,34 @@ TK__PRIVATE void tk__json_add_string(tk_context *tk, tk__bytes *json, const char
 // JSON has no NaN or infinity, so those become null.
 TK__PRIVATE void tk__json_add_number(tk_context *tk, tk__bytes *json, double value) {
     tk__bytes_add_text(tk, json, tk__is_finite(value) ? tk__number(value).text : "null");
+}
+
+// The inside of a string, for a log, which takes any text: a byte that is not UTF-8 reads back as
+// the four characters \xNN.
+TK__PRIVATE void tk__json_add_escaped(tk_context *tk, tk__bytes *json, const char *text) {
+    static const char specials[] = "\"\\\n\r\t";
+    const char *plain = text; // the start of what has not been added yet
+    while (*text) {
+        unsigned byte = (unsigned char)*text;
+        size_t length = byte < 0x80 ? 1 : tk__utf8_length(text);
+        if (length > 0 && byte >= ' ' && byte != '"' && byte != '\\' && byte != 0x7f) {
+            text += length;
+            continue;
+        }
+        const char *special = strchr(specials, *text);
+        tk__text escape = special ? tk__format("\\%c", "\"\\nrt"[special - specials])
+                                  : tk__format(length > 0 ? "\\u%04x" : "\\\\x%02x", byte);
+        tk__bytes_add(tk, json, plain, (size_t)(text - plain));
+        tk__bytes_add_text(tk, json, escape.text);
+        plain = ++text;
+    }
+    tk__bytes_add(tk, json, plain, (size_t)(text - plain));
+}
+
+TK__PRIVATE void tk__json_add_quoted(tk_context *tk, tk__bytes *json, const char *text) {
+    tk__bytes_add_text(tk, json, "\"");
+    tk__json_add_escaped(tk, json, text);
+    tk__bytes_add_text(tk, json, "\"");
 }
 
 // ===== formats/safetensors.h =====================================================================
@@ -21924,6 +22052,10 @@ struct tk_progress {
     int64_t total;
     int64_t first; // done before the display started
     int64_t done;
+    // For work that is not measured in what is counted, such as a run of an hour.
+    bool has_fraction;
+    double first_fraction;
+    double fraction;
     bool on_terminal;
     double interval;
     double start;
@@ -21931,18 +22063,35 @@ struct tk_progress {
 };
 
 TK__PRIVATE void tk__start_progress(tk_progress *progress, const tk_progress_desc *desc,
-                                    int64_t done) {
+                                    int64_t done, bool is_plain) {
     snprintf(progress->label, sizeof progress->label, "%.99s", tk__text_or(desc->label, ""));
     snprintf(progress->unit, sizeof progress->unit, "%.47s", tk__text_or(desc->unit, "it"));
     progress->total = desc->total;
     progress->first = done;
     progress->done = done;
-    progress->on_terminal = tk__terminal_width(progress->object.tk) > 0;
+    progress->has_fraction = false;
+    progress->on_terminal = !is_plain && tk__terminal_width(progress->object.tk) > 0;
     progress->interval =
         tk__double_or(desc->interval, progress->on_terminal ? 0.1 : TK__PLAIN_INTERVAL);
     progress->start = tk_seconds();
     progress->next_update =
         progress->on_terminal ? progress->start : progress->start + progress->interval;
+}
+
+TK__PRIVATE bool tk__progress_has_end(const tk_progress *progress) {
+    return progress->has_fraction || progress->total > 0;
+}
+
+TK__PRIVATE double tk__progress_share(const tk_progress *progress) {
+    return progress->has_fraction ? progress->fraction
+                                  : fmin((double)progress->done / (double)progress->total, 1);
+}
+
+// The part of the whole that was done since the display started: a resumed run's past is not.
+TK__PRIVATE double tk__progress_gain(const tk_progress *progress) {
+    return progress->has_fraction
+               ? progress->fraction - progress->first_fraction
+               : (double)(progress->done - progress->first) / (double)progress->total;
 }
 
 TK__PRIVATE tk__text tk__duration_text(double seconds) {
@@ -21984,7 +22133,7 @@ TK__PRIVATE bool tk__terminal_takes_utf8(void) {
 TK__PRIVATE tk__text tk__bar_text(const tk_progress *progress, int cells) {
     bool has_color = !tk__has_variable("NO_COLOR");
     bool has_lines = tk__terminal_takes_utf8();
-    int filled = (int)(cells * fmin((double)progress->done / (double)progress->total, 1));
+    int filled = (int)(cells * tk__progress_share(progress));
     tk__text bar = tk__format("  %s", has_color ? "\033[32m" : "");
     for (int cell = 0; cell < filled; cell++)
         tk__append(&bar, "%s", has_lines ? "\xe2\x94\x81" : "#");
@@ -22008,14 +22157,17 @@ TK__PRIVATE tk__text tk__progress_figures(const tk_progress *progress, const cha
     else if (brevity < 1)
         tk__append(&text, "  %*lld/%s", (int)strlen(total.text), (long long)progress->done,
                    total.text);
+    if (progress->total <= 0 && progress->has_fraction)
+        tk__append(&text, "  %3d%%", (int)(100 * progress->fraction + 1e-9));
     if (brevity < 2)
         tk__append(&text, "  %.*f %s/s", rate < 10 ? 2 : rate < 100 ? 1 : 0, rate, progress->unit);
-    if (is_final || progress->total <= 0)
+    if (is_final || !tk__progress_has_end(progress))
         tk__append(&text, "  %s", tk__duration_text(seconds).text);
-    else if (rate > 0)
-        tk__append(
-            &text, "  %s left",
-            tk__duration_text((double)tk__max(progress->total - progress->done, 0) / rate).text);
+    else if (tk__progress_gain(progress) > 0)
+        tk__append(&text, "  %s left",
+                   tk__duration_text(seconds * (1 - tk__progress_share(progress)) /
+                                     tk__progress_gain(progress))
+                       .text);
     if (note[0])
         tk__append(&text, "  %s", note);
     tk__blank_control_bytes(text.text);
@@ -22037,7 +22189,7 @@ TK__PRIVATE void tk__draw_progress(const tk_progress *progress, const char *note
     tk__blank_control_bytes(label.text);
     room -= tk__cut_to_width(label.text, room);
     tk__text figures;
-    int wanted = progress->total > 0 ? TK__NARROWEST_BAR + 2 : 0;
+    int wanted = tk__progress_has_end(progress) ? TK__NARROWEST_BAR + 2 : 0;
     int spare = -1;
     for (int brevity = 0; brevity <= 2 && spare < wanted; brevity++) {
         figures = tk__progress_figures(progress, note, is_final, brevity);
@@ -22045,7 +22197,7 @@ TK__PRIVATE void tk__draw_progress(const tk_progress *progress, const char *note
     }
     if (!is_final)
         tk__cut_to_width(figures.text, room); // the closing line may wrap, and so keeps its note
-    int cells = progress->total > 0 ? (int)tk__min(spare - 2, TK__WIDEST_BAR) : 0;
+    int cells = tk__progress_has_end(progress) ? (int)tk__min(spare - 2, TK__WIDEST_BAR) : 0;
     char line[3 * sizeof(tk__text) + 8];
     snprintf(line, sizeof line, "\r%s%s%s\033[K%s", label.text,
              cells >= TK__NARROWEST_BAR ? tk__bar_text(progress, cells).text : "", figures.text,
@@ -22071,7 +22223,7 @@ TK_API tk_progress *tk_progress_create(tk_context *tk, const tk_progress_desc *d
     tk_progress *progress =
         tk__enter(tk, __func__) ? TK__NEW_OBJECT(tk, tk_progress, tk__destroy_progress) : NULL;
     if (progress)
-        tk__start_progress(progress, &options, 0);
+        tk__start_progress(progress, &options, 0, false);
     return progress;
 }
 
@@ -22100,6 +22252,249 @@ TK_API void tk_progress_finish(tk_progress *progress, const char *format, ...) {
     tk_release(progress);
 }
 
+// ===== train/time.h ==============================================================================
+// Lengths of training time, such as "10ep", and the intervals that they mark.
+
+typedef enum tk__unit {
+    TK__ITERATIONS,
+    TK__EPOCHS,
+    TK__BATCHES,
+    TK__SAMPLES,
+    TK__TOKENS,
+    TK__SECONDS,
+    TK__FRACTION // of the run's duration
+} tk__unit;
+
+static const char *const tk__unit_names[] = {"iter", "ep", "ba", "sp", "tok", "sec", "dur"};
+
+typedef struct tk__time {
+    double count;
+    tk__unit unit;
+} tk__time;
+
+// Reads "1h20m30s", in which each part is optional.
+TK__PRIVATE bool tk__parse_clock_time(const char *text, double *seconds) {
+    static const double lengths[] = {3600, 60, 1};
+    const char *at = text;
+    *seconds = 0;
+    for (int part = 0; part < 3; part++) {
+        size_t digits = strspn(at, "0123456789");
+        double count = 0;
+        if (at[digits] != "hms"[part] || !tk__parse_number(at, digits, &count))
+            continue;
+        *seconds += count * lengths[part];
+        at += digits + 1;
+    }
+    return at > text && *at == 0;
+}
+
+TK__PRIVATE bool tk__read_time(const char *text, tk__unit bare_unit, tk__time *time) {
+    time->unit = TK__SECONDS;
+    if (tk__parse_clock_time(text, &time->count))
+        return true;
+    size_t digits = strspn(text, "0123456789+-.e");
+    if (digits > 0 && text[digits - 1] == 'e')
+        digits--; // it starts "ep"
+    time->unit = bare_unit;
+    bool has_unit = text[digits] == 0;
+    for (int unit = 0; unit < TK__COUNT_OF(tk__unit_names); unit++) {
+        if (strcmp(text + digits, tk__unit_names[unit]) != 0)
+            continue;
+        time->unit = (tk__unit)unit;
+        has_unit = true;
+    }
+    return has_unit && tk__parse_number(text, digits, &time->count);
+}
+
+// `what` is the option that holds the text. A bare number counts in `bare_unit`.
+TK__PRIVATE bool tk__parse_time_in(tk_context *tk, const char *what, const char *text,
+                                   tk__unit bare_unit, tk__time *time) {
+    tk__time read = {0, bare_unit};
+    if (!tk__read_time(tk__lowercase(text).text, bare_unit, &read) || read.count < 0 ||
+        read.count > 1e15 || (read.unit != TK__FRACTION && read.count != floor(read.count)))
+        return tk__fail(tk, TK_ERR_ARGUMENT,
+                        "%s is \"%s\", but must be a whole number with a unit, as in 2iter, 10ep, "
+                        "500ba, 1e6sp, 1e9tok, 90sec or 1h20m, or a fraction such as 0.1dur",
+                        what, text);
+    *time = read;
+    return true;
+}
+
+TK__PRIVATE bool tk__parse_time(tk_context *tk, const char *what, const char *text,
+                                tk__time *time) {
+    return tk__parse_time_in(tk, what, text, TK__EPOCHS, time);
+}
+
+TK__PRIVATE tk__text tk__time_text(tk__time time) {
+    return tk__format("%s%s", tk__number(time.count).text, tk__unit_names[time.unit]);
+}
+
+// The counter for any unit but TK__FRACTION.
+TK__PRIVATE double tk__elapsed(const tk_timestamp *now, tk__unit unit) {
+    int64_t counters[] = {now->iteration, now->epoch, now->batch, now->sample, now->token};
+    return unit < TK__SECONDS ? (double)counters[unit] : now->seconds;
+}
+
+// Whether a multiple of the interval lies between the two moments. A batch may jump over one.
+TK__PRIVATE bool tk__crosses(tk__time interval, const tk_timestamp *before,
+                             const tk_timestamp *now) {
+    return interval.count > 0 && floor(tk__elapsed(before, interval.unit) / interval.count) !=
+                                     floor(tk__elapsed(now, interval.unit) / interval.count);
+}
+
+TK__PRIVATE void tk__count_batch(tk_timestamp *time, int64_t samples, int64_t tokens) {
+    time->batch++;
+    time->batch_in_epoch++;
+    time->sample += samples;
+    time->sample_in_epoch += samples;
+    time->token += tokens;
+    time->token_in_epoch += tokens;
+}
+
+// ===== train/xla_lines.h =========================================================================
+// Progress in the lines that torch_xla prints, and the rate tracker behind them.
+
+#if defined(TK__POSIX) && !defined(__cplusplus)
+extern struct tm *localtime_r(const time_t *, struct tm *); // strict C11 hides the declaration
+#endif
+
+struct tk_rate_tracker {
+    tk__object object; // unused in the trainer's own
+    double (*clock)(void *user);
+    void *user;
+    double smoothing;
+    double start;
+    double samples;
+    // Since the smoothed rate was last asked for.
+    double lap_start;
+    double lap_samples;
+    bool has_rate;
+    double rate;
+};
+
+TK__PRIVATE double tk__rate_clock(const tk_rate_tracker *tracker) {
+    return tracker->clock ? tracker->clock(tracker->user) : tk_seconds();
+}
+
+TK__PRIVATE void tk__start_rates(tk_context *tk, tk_rate_tracker *tracker,
+                                 const tk_rate_tracker_desc *desc) {
+    const char *variable = tk__text_or(getenv("RATE_TRACKER_SMOOTHING"), "");
+    bool is_from_variable = !desc->smoothing.set && variable[0];
+    double smoothing = tk__optional_or(desc->smoothing, 0.4);
+    if (is_from_variable && !tk__parse_number(variable, strlen(variable), &smoothing))
+        tk__raise(tk, TK_ERR_ARGUMENT, "RATE_TRACKER_SMOOTHING is \"%s\", not a number", variable);
+    if (!tk__check_range(tk, is_from_variable ? "RATE_TRACKER_SMOOTHING" : "smoothing", smoothing,
+                         0, 1) ||
+        tk_failed(tk))
+        return;
+    tracker->clock = desc->clock;
+    tracker->user = desc->user;
+    tracker->smoothing = smoothing;
+    tracker->start = tk__rate_clock(tracker);
+    tracker->lap_start = tracker->start;
+    tracker->has_rate = false;
+}
+
+TK__PRIVATE void tk__count_for_rates(tk_rate_tracker *tracker, int64_t samples) {
+    tracker->samples += (double)samples;
+    tracker->lap_samples += (double)samples;
+}
+
+TK__PRIVATE double tk__smoothed_rate(tk_rate_tracker *tracker) {
+    double now = tk__rate_clock(tracker);
+    double lap = now > tracker->lap_start ? tracker->lap_samples / (now - tracker->lap_start) : 0;
+    double kept = tracker->has_rate ? tracker->smoothing : 0;
+    tracker->rate = (1 - kept) * lap + kept * tracker->rate;
+    tracker->has_rate = true;
+    tracker->lap_start = now;
+    tracker->lap_samples = 0;
+    return tracker->rate;
+}
+
+TK__PRIVATE double tk__global_rate(const tk_rate_tracker *tracker) {
+    double seconds = tk__rate_clock(tracker) - tracker->start;
+    return seconds > 0 ? tracker->samples / seconds : 0;
+}
+
+TK_API tk_rate_tracker *tk_rate_tracker_create(tk_context *tk, const tk_rate_tracker_desc *desc) {
+    TK__OPTIONS(tk_rate_tracker_desc, options, desc);
+    tk_rate_tracker *tracker =
+        tk__enter(tk, __func__) ? TK__NEW_OBJECT(tk, tk_rate_tracker, NULL) : NULL;
+    if (tracker)
+        tk__start_rates(tk, tracker, &options);
+    return (tk_rate_tracker *)tk__finish_object(tk, tracker);
+}
+
+TK_API void tk_rate_tracker_add(tk_rate_tracker *tracker, int64_t samples) {
+    tk_context *tk = tk__enter_object(tracker, __func__);
+    if (tk && tk__check_range(tk, "the number of samples", (double)samples, 0, DBL_MAX))
+        tk__count_for_rates(tracker, samples);
+}
+
+TK_API double tk_smoothed_rate(tk_rate_tracker *tracker) {
+    return tk__enter_object(tracker, __func__) ? tk__smoothed_rate(tracker) : 0;
+}
+
+TK_API double tk_global_rate(const tk_rate_tracker *tracker) {
+    return tk__enter_object(tracker, __func__) ? tk__global_rate(tracker) : 0;
+}
+
+// Scripts read these lines, so the point is a point in every locale.
+TK__PRIVATE void tk__add_xla_field(tk__text *line, const char *start, int decimals,
+                                   tk_optional number) {
+    if (!number.set)
+        return;
+    tk__text local = tk__format("%.*f", decimals, number.value);
+    tk__append(line, "%s%s", start,
+               tk__replace_first(local.text, tk__decimal_point().text, ".").text);
+}
+
+TK__PRIVATE void tk__add_time_of_day(tk__text *line) {
+    time_t now = time(NULL);
+#ifdef TK__POSIX
+    struct tm parts;
+    const struct tm *local = localtime_r(&now, &parts);
+#else
+    const struct tm *local = localtime(&now);
+#endif
+    if (local)
+        tk__append(line, " Time=%02d:%02d:%02d", local->tm_hour, local->tm_min, local->tm_sec);
+}
+
+TK__PRIVATE tk__text tk__xla_training_line(const tk_training_update *update) {
+    tk__text line = tk__format("| Training Device=CPU");
+    tk__add_xla_field(&line, "/", 0, update->ordinal);
+    tk__add_xla_field(&line, " Epoch=", 0, update->epoch);
+    tk__append(&line, " Step=%lld", (long long)update->step);
+    tk__add_xla_field(&line, " Loss=", 5, TK_SET(update->loss));
+    tk__add_xla_field(&line, " Rate=", 2, TK_SET(update->rate));
+    tk__add_xla_field(&line, " GlobalRate=", 2, TK_SET(update->global_rate));
+    tk__add_time_of_day(&line);
+    return line;
+}
+
+TK__PRIVATE tk__text tk__xla_test_line(const tk_test_update *update) {
+    tk__text line = tk__format("| Test Device=CPU");
+    tk__add_xla_field(&line, "/", 0, update->ordinal);
+    tk__add_xla_field(&line, " Step=", 0, update->step);
+    tk__add_xla_field(&line, " Epoch=", 0, update->epoch);
+    tk__add_xla_field(&line, " Accuracy=", 2, update->accuracy);
+    tk__add_time_of_day(&line);
+    return line;
+}
+
+TK_API void tk_print_training_update(tk_context *tk, const tk_training_update *update) {
+    TK__OPTIONS(tk_training_update, values, update);
+    if (tk__enter(tk, __func__))
+        tk__print_line_to(tk, stdout, tk__xla_training_line(&values));
+}
+
+TK_API void tk_print_test_update(tk_context *tk, const tk_test_update *update) {
+    TK__OPTIONS(tk_test_update, values, update);
+    if (tk__enter(tk, __func__))
+        tk__print_line_to(tk, stdout, tk__xla_test_line(&values));
+}
+
 // ===== train/report_state.h ======================================================================
 // What a trainer keeps for showing its progress.
 // The trainer's progress displays, one for training and one for evaluating or predicting.
@@ -22107,13 +22502,16 @@ TK_API void tk_progress_finish(tk_progress *progress, const char *format, ...) {
 typedef struct tk__report {
     tk_progress displays[2];
     bool is_open[2];
+    tk__time duration;     // that the training display was opened for
+    tk_rate_tracker rates; // on the training clock
+    int64_t rated_samples; // that `rates` has counted
     // In a log, the closing lines of one batch count are a round: all printed, or all held back.
     int64_t rounds;
     int64_t round_batch;
     double round_percent;
     bool shows_round;
-    double last_shown; // seconds
-    tk__text held[2];
+    double last_shown;                    // seconds
+    tk__text held[TK_MAX_EVALUATORS + 2]; // of training, each evaluator, and predicting
 } tk__report;
 
 // ===== train/tally.h =============================================================================
@@ -22230,105 +22628,6 @@ TK__PRIVATE double tk__mean_loss(const tk__tally *tally) {
 
 TK__PRIVATE double tk__metric_value_in(const tk__tally *tally, int index) {
     return tk__value_of_counts(tally->metrics[index], tally->counts[index]);
-}
-
-// ===== train/time.h ==============================================================================
-// Lengths of training time, such as "10ep", and the intervals that they mark.
-
-typedef enum tk__unit {
-    TK__ITERATIONS,
-    TK__EPOCHS,
-    TK__BATCHES,
-    TK__SAMPLES,
-    TK__TOKENS,
-    TK__SECONDS,
-    TK__FRACTION // of the run's duration
-} tk__unit;
-
-static const char *const tk__unit_names[] = {"iter", "ep", "ba", "sp", "tok", "sec", "dur"};
-
-typedef struct tk__time {
-    double count;
-    tk__unit unit;
-} tk__time;
-
-// Reads "1h20m30s", in which each part is optional.
-TK__PRIVATE bool tk__parse_clock_time(const char *text, double *seconds) {
-    static const double lengths[] = {3600, 60, 1};
-    const char *at = text;
-    *seconds = 0;
-    for (int part = 0; part < 3; part++) {
-        size_t digits = strspn(at, "0123456789");
-        double count = 0;
-        if (at[digits] != "hms"[part] || !tk__parse_number(at, digits, &count))
-            continue;
-        *seconds += count * lengths[part];
-        at += digits + 1;
-    }
-    return at > text && *at == 0;
-}
-
-TK__PRIVATE bool tk__read_time(const char *text, tk__unit bare_unit, tk__time *time) {
-    time->unit = TK__SECONDS;
-    if (tk__parse_clock_time(text, &time->count))
-        return true;
-    size_t digits = strspn(text, "0123456789+-.e");
-    if (digits > 0 && text[digits - 1] == 'e')
-        digits--; // it starts "ep"
-    time->unit = bare_unit;
-    bool has_unit = text[digits] == 0;
-    for (int unit = 0; unit < TK__COUNT_OF(tk__unit_names); unit++) {
-        if (strcmp(text + digits, tk__unit_names[unit]) != 0)
-            continue;
-        time->unit = (tk__unit)unit;
-        has_unit = true;
-    }
-    return has_unit && tk__parse_number(text, digits, &time->count);
-}
-
-// `what` is the option that holds the text. A bare number counts in `bare_unit`.
-TK__PRIVATE bool tk__parse_time_in(tk_context *tk, const char *what, const char *text,
-                                   tk__unit bare_unit, tk__time *time) {
-    tk__time read = {0, bare_unit};
-    if (!tk__read_time(tk__lowercase(text).text, bare_unit, &read) || read.count < 0 ||
-        read.count > 1e15 || (read.unit != TK__FRACTION && read.count != floor(read.count)))
-        return tk__fail(tk, TK_ERR_ARGUMENT,
-                        "%s is \"%s\", but must be a whole number with a unit, as in 2iter, 10ep, "
-                        "500ba, 1e6sp, 1e9tok, 90sec or 1h20m, or a fraction such as 0.1dur",
-                        what, text);
-    *time = read;
-    return true;
-}
-
-TK__PRIVATE bool tk__parse_time(tk_context *tk, const char *what, const char *text,
-                                tk__time *time) {
-    return tk__parse_time_in(tk, what, text, TK__EPOCHS, time);
-}
-
-TK__PRIVATE tk__text tk__time_text(tk__time time) {
-    return tk__format("%s%s", tk__number(time.count).text, tk__unit_names[time.unit]);
-}
-
-// The counter for any unit but TK__FRACTION.
-TK__PRIVATE double tk__elapsed(const tk_timestamp *now, tk__unit unit) {
-    int64_t counters[] = {now->iteration, now->epoch, now->batch, now->sample, now->token};
-    return unit < TK__SECONDS ? (double)counters[unit] : now->seconds;
-}
-
-// Whether a multiple of the interval lies between the two moments. A batch may jump over one.
-TK__PRIVATE bool tk__crosses(tk__time interval, const tk_timestamp *before,
-                             const tk_timestamp *now) {
-    return interval.count > 0 && floor(tk__elapsed(before, interval.unit) / interval.count) !=
-                                     floor(tk__elapsed(now, interval.unit) / interval.count);
-}
-
-TK__PRIVATE void tk__count_batch(tk_timestamp *time, int64_t samples, int64_t tokens) {
-    time->batch++;
-    time->batch_in_epoch++;
-    time->sample += samples;
-    time->sample_in_epoch += samples;
-    time->token += tokens;
-    time->token_in_epoch += tokens;
 }
 
 // ===== train/trainer.h ===========================================================================
@@ -23406,18 +23705,86 @@ enum {
     TK__EVAL_DISPLAY
 };
 
+// Labels of one width keep the bars in line.
+TK__PRIVATE int tk__longest_evaluator_name(const tk_trainer *trainer) {
+    int64_t width = 0;
+    for (int i = 0; i < trainer->evaluator_count; i++)
+        width = tk__max(width, (int64_t)strlen(trainer->evaluators[i]->name));
+    return (int)width;
+}
+
 TK__PRIVATE void tk__open_display(tk_trainer *trainer, int which, const char *label, int64_t done,
                                   int64_t total) {
     tk__report *report = &trainer->report;
-    if (trainer->desc.progress == TK_PROGRESS_NONE)
-        return;
-    // Labels of one width keep the bars in line.
-    int width = (int)strlen(report->displays[TK__TRAIN_DISPLAY].label);
-    tk__text padded = tk__format("%-*s", which == TK__EVAL_DISPLAY ? width : 0, label);
+    int width = which == TK__EVAL_DISPLAY ? (int)strlen(report->displays[TK__TRAIN_DISPLAY].label)
+                                          : tk__longest_evaluator_name(trainer);
+    tk__text padded = tk__format("%-*s", width, label);
     tk_progress_desc desc = {padded.text, total, "batches", 0};
     report->displays[which].object.tk = trainer->object.tk;
-    tk__start_progress(&report->displays[which], &desc, done);
+    tk__start_progress(&report->displays[which], &desc, done,
+                       trainer->desc.progress != TK_PROGRESS_BAR);
     report->is_open[which] = true;
+}
+
+// The epoch of the last batch, counted from 1; or 0 before the first.
+TK__PRIVATE int64_t tk__shown_epoch(const tk_timestamp *time) {
+    return time->epoch + (time->batch_in_epoch > 0);
+}
+
+TK__PRIVATE double tk__training_clock(void *trainer) {
+    return ((const tk_trainer *)trainer)->state.time.seconds;
+}
+
+// The global rate is the whole run's, and so reaches back past a resume.
+TK__PRIVATE void tk__start_training_rates(tk_trainer *trainer) {
+    tk__report *report = &trainer->report;
+    tk_rate_tracker_desc desc = {{false, 0}, tk__training_clock, trainer};
+    if (!tk__enter(trainer->object.tk, "tk_fit"))
+        return;
+    tk__start_rates(trainer->object.tk, &report->rates, &desc);
+    report->rates.start = 0;
+    report->rates.samples = (double)trainer->state.time.sample;
+    report->rated_samples = trainer->state.time.sample;
+}
+
+TK__PRIVATE tk__text tk__trainer_training_line(tk_trainer *trainer, const tk__tally *tally) {
+    tk__report *report = &trainer->report;
+    const tk_timestamp *time = &trainer->state.time;
+    tk__count_for_rates(&report->rates, time->sample - report->rated_samples);
+    report->rated_samples = time->sample;
+    tk_training_update update = TK__ZERO;
+    update.step = time->batch;
+    update.loss = tk__mean_loss(tally);
+    update.rate = tk__smoothed_rate(&report->rates);
+    update.global_rate = tk__global_rate(&report->rates);
+    update.epoch = TK_SET((double)tk__shown_epoch(time));
+    return tk__xla_training_line(&update);
+}
+
+// The evaluator's name comes last, where it is in the way of no script that reads such lines.
+TK__PRIVATE tk__text tk__trainer_test_line(const tk_trainer *trainer, const tk__tally *tally,
+                                           bool is_final) {
+    tk_test_update update = TK__ZERO;
+    update.step = TK_SET((double)trainer->state.time.batch);
+    update.epoch = TK_SET((double)tk__shown_epoch(&trainer->state.time));
+    for (int i = 0; is_final && tally->has_metrics && i < tally->metric_count; i++) {
+        if (strcmp(tally->metrics[i]->name, "accuracy") == 0)
+            update.accuracy = TK_SET(100 * tk__metric_value_in(tally, i));
+    }
+    tk__text line = tk__xla_test_line(&update);
+    if (trainer->evaluator_count > 1)
+        tk__append(&line, " Evaluator=%s", trainer->state.label);
+    return line;
+}
+
+TK__PRIVATE void tk__print_report_line(tk_trainer *trainer, tk__text line) {
+    tk__print_line_to(trainer->object.tk,
+                      trainer->desc.progress == TK_PROGRESS_XLA ? stdout : stderr, line);
+}
+
+TK__PRIVATE void tk__drop_held_lines(tk__report *report) {
+    for (int i = 0; i < TK__COUNT_OF(report->held); i++)
+        report->held[i].text[0] = 0;
 }
 
 // Whether a log shows the closing lines of this moment: those of the first rounds, then one round
@@ -23432,7 +23799,7 @@ TK__PRIVATE bool tk__shows_round(tk_trainer *trainer) {
                           tk_seconds() - report->last_shown >= TK__PLAIN_INTERVAL;
     report->round_batch = batch;
     report->round_percent = percent;
-    memset(report->held, 0, sizeof report->held);
+    tk__drop_held_lines(report);
     if (report->shows_round)
         report->last_shown = tk_seconds();
     return report->shows_round;
@@ -23448,6 +23815,22 @@ TK__PRIVATE tk__text tk__tally_note(const tk__tally *tally) {
     return note;
 }
 
+// What a display says now, in any style but the bar.
+TK__PRIVATE tk__text tk__display_line(tk_trainer *trainer, int which, const tk__tally *tally,
+                                      const char *note, bool is_final) {
+    if (trainer->desc.progress != TK_PROGRESS_XLA)
+        return tk__plain_progress(&trainer->report.displays[which], note, is_final);
+    return which == TK__TRAIN_DISPLAY ? tk__trainer_training_line(trainer, tally)
+                                      : tk__trainer_test_line(trainer, tally, is_final);
+}
+
+TK__PRIVATE tk__text *tk__held_line(tk_trainer *trainer, int which, const tk__tally *tally) {
+    int evaluator = 0;
+    while (evaluator < trainer->evaluator_count && &trainer->evaluators[evaluator]->tally != tally)
+        evaluator++;
+    return &trainer->report.held[which == TK__TRAIN_DISPLAY ? 0 : 1 + evaluator];
+}
+
 TK__PRIVATE void tk__close_display(tk_trainer *trainer, int which, const tk__tally *tally) {
     tk__report *report = &trainer->report;
     tk_progress *display = &report->displays[which];
@@ -23456,57 +23839,89 @@ TK__PRIVATE void tk__close_display(tk_trainer *trainer, int which, const tk__tal
     if (!was_open || tk_failed(trainer->object.tk))
         return;
     tk__text note = tk__tally_note(tally);
-    if (display->on_terminal || !trainer->is_fitting || trainer->is_ending ||
-        tk__shows_round(trainer))
+    if (display->on_terminal) {
         tk__show_progress(display, note.text, true);
+        return;
+    }
+    tk__text line = tk__display_line(trainer, which, tally, note.text, true);
+    if (!trainer->is_fitting || trainer->is_ending || tk__shows_round(trainer))
+        tk__print_report_line(trainer, line);
     else
-        report->held[which] = tk__plain_progress(display, note.text, true);
+        *tk__held_line(trainer, which, tally) = line;
 }
 
 // Within an epoch no closing line stands above an evaluation to say when it was.
 TK__PRIVATE void tk__open_pass_display(tk_trainer *trainer, const char *label, int64_t total) {
-    tk__text text = tk__format("%s", label);
+    tk_progress_style style = trainer->desc.progress;
+    if (style == TK_PROGRESS_NONE || (style == TK_PROGRESS_XLA && strcmp(label, "predict") == 0))
+        return;
+    tk__text text = tk__format("%-*s", tk__longest_evaluator_name(trainer), label);
     if (trainer->report.is_open[TK__TRAIN_DISPLAY])
         tk__append(&text, " at %lldba", (long long)trainer->state.time.batch);
     tk__open_display(trainer, TK__EVAL_DISPLAY, text.text, 0, total);
 }
 
+// It comes before each batch, and starts anew if tk_set_duration has moved the end.
 TK__PRIVATE void tk__open_train_display(tk_trainer *trainer) {
-    const tk_timestamp *time = &trainer->state.time;
-    if (trainer->report.is_open[TK__TRAIN_DISPLAY] || trainer->desc.progress == TK_PROGRESS_NONE)
+    tk__report *report = &trainer->report;
+    const tk_state *state = &trainer->state;
+    if (trainer->desc.progress == TK_PROGRESS_NONE ||
+        (report->is_open[TK__TRAIN_DISPLAY] && report->duration.unit == trainer->duration.unit &&
+         report->duration.count == trainer->duration.count))
         return;
+    report->duration = trainer->duration;
+    if (trainer->desc.progress == TK_PROGRESS_XLA &&
+        (!report->rates.clock || report->rated_samples != state->time.sample))
+        tk__start_training_rates(trainer);
     if (trainer->duration.unit != TK__EPOCHS) {
-        tk__open_display(trainer, TK__TRAIN_DISPLAY, "train", time->batch,
-                         trainer->state.total_batches);
+        tk_progress *display = &report->displays[TK__TRAIN_DISPLAY];
+        tk__open_display(trainer, TK__TRAIN_DISPLAY, "train", state->time.batch,
+                         state->total_batches);
+        display->has_fraction = true;
+        display->first_fraction = state->fraction_done;
+        display->fraction = state->fraction_done;
         return;
     }
     tk__text epochs = tk__format("%lld", (long long)trainer->duration.count);
     tk__text label = tk__format("epoch %*lld/%s", (int)strlen(epochs.text),
-                                (long long)time->epoch + 1, epochs.text);
-    tk__open_display(trainer, TK__TRAIN_DISPLAY, label.text, time->batch_in_epoch,
+                                (long long)state->time.epoch + 1, epochs.text);
+    tk__open_display(trainer, TK__TRAIN_DISPLAY, label.text, state->time.batch_in_epoch,
                      tk_batch_count(trainer->train_loader));
 }
 
 // The live loss is the mean so far, which is steadier to read than the last batch's.
+TK__PRIVATE void tk__redraw_display(tk_trainer *trainer, int which, const tk__tally *tally) {
+    tk_progress *display = &trainer->report.displays[which];
+    tk__text note = TK__ZERO;
+    if (tally)
+        tk__append(&note, "loss %.4f", tk__mean_loss(tally));
+    if (display->on_terminal)
+        tk__draw_progress(display, note.text, false);
+    else
+        tk__print_report_line(trainer, tk__display_line(trainer, which, tally, note.text, false));
+    display->next_update = tk_seconds() + display->interval;
+}
+
+// Training has just read the clock, to book its batch, so it need not be read again.
 TK__PRIVATE void tk__advance_display(tk_trainer *trainer, int which, const tk__tally *tally) {
     tk_progress *display = &trainer->report.displays[which];
-    if (!trainer->report.is_open[which])
+    if (!trainer->report.is_open[which] || tk_failed(trainer->object.tk))
         return;
-    if (tally)
-        tk_progress_update(display, display->done + 1, "loss %.4f", tk__mean_loss(tally));
-    else
-        tk_progress_update(display, display->done + 1, NULL);
+    display->done++;
+    display->fraction = trainer->state.fraction_done;
+    if ((which == TK__TRAIN_DISPLAY ? trainer->clock_mark : tk_seconds()) >= display->next_update)
+        tk__redraw_display(trainer, which, tally);
 }
 
 // A log always ends with the last lines, and a terminal with no half-drawn bar.
 TK__PRIVATE void tk__flush_report(tk_trainer *trainer) {
     tk__erase_open_line(trainer->object.tk);
     tk__report *report = &trainer->report;
-    for (int which = 0; which < 2; which++) {
-        if (report->held[which].text[0])
-            tk__print_line(trainer->object.tk, report->held[which]);
+    for (int i = 0; i < TK__COUNT_OF(report->held); i++) {
+        if (report->held[i].text[0])
+            tk__print_report_line(trainer, report->held[i]);
     }
-    memset(report->held, 0, sizeof report->held);
+    tk__drop_held_lines(report);
     report->shows_round = true;
 }
 
@@ -26630,10 +27045,1240 @@ static TK__UNUSED const tk_registration tk__checkpoints_entries[] = {
     TK__END_ENTRIES,
 };
 
+// ===== callbacks/logger_state.h ==================================================================
+// A logger's part of a checkpoint, as one run of bytes.
+
+//
+// A load can still fail after a logger's turn, and a log that has been cut cannot be made whole
+// again. So loading only leaves the bytes with the logger, as one of the changes that are made once
+// all has gone well, and the logger takes them up when it is next used.
+
+// ===== callbacks/metric_columns.h ================================================================
+// The metrics that a logger has seen, in the order of their first coming, each with a value that is
+// waiting to be written. A hash table finds a name, since a monitor may log hundreds at each step.
+
+typedef struct tk__metric_column {
+    char *name;
+    double value;
+    bool is_set;
+} tk__metric_column;
+
+typedef struct tk__metric_columns {
+    tk__metric_column *items;
+    int count;
+    int set_count;
+    int *slots;     // one more than an index into `items`, or zero; never more than half full
+    int slot_count; // a power of two
+} tk__metric_columns;
+
+TK__PRIVATE void tk__free_metric_columns(tk_context *tk, tk__metric_columns *columns) {
+    for (int i = 0; i < columns->count; i++)
+        tk__free(tk, columns->items[i].name);
+    tk__free(tk, columns->items);
+    tk__free(tk, columns->slots);
+    memset(columns, 0, sizeof *columns);
+}
+
+// The slot that holds the name, or the free one where it belongs. The product spreads the hashes of
+// names such as "layer1" and "layer2", which are neighbours.
+TK__PRIVATE int *tk__metric_slot(const tk__metric_columns *columns, const char *name) {
+    uint64_t mask = (uint64_t)columns->slot_count - 1;
+    uint64_t at = tk__name_hash(name) * UINT64_C(0x9e3779b97f4a7c15) >> 32 & mask;
+    while (columns->slots[at] && strcmp(columns->items[columns->slots[at] - 1].name, name) != 0)
+        at = (at + 1) & mask;
+    return &columns->slots[at];
+}
+
+// The index of the name, or -1.
+TK__PRIVATE int tk__find_metric_column(const tk__metric_columns *columns, const char *name) {
+    return columns->slots ? *tk__metric_slot(columns, name) - 1 : -1;
+}
+
+TK__PRIVATE bool tk__grow_metric_slots(tk_context *tk, tk__metric_columns *columns) {
+    int slot_count = tk__int_or(2 * columns->slot_count, 32);
+    int *slots = TK__NEW(tk, int, slot_count);
+    if (!slots)
+        return false;
+    tk__free(tk, columns->slots);
+    columns->slots = slots;
+    columns->slot_count = slot_count;
+    for (int i = 0; i < columns->count; i++)
+        *tk__metric_slot(columns, columns->items[i].name) = i + 1;
+    return true;
+}
+
+// The index of the name, which is added if it is new; or -1 if memory is out.
+TK__PRIVATE int tk__metric_column_for(tk_context *tk, tk__metric_columns *columns,
+                                      const char *name) {
+    int index = tk__find_metric_column(columns, name);
+    if (index >= 0 ||
+        (2 * columns->count >= columns->slot_count && !tk__grow_metric_slots(tk, columns)))
+        return index;
+    tk__metric_column *items =
+        (tk__metric_column *)tk__grow(tk, columns->items, columns->count, sizeof *items);
+    columns->items = items ? items : columns->items;
+    tk__metric_column column = {items ? tk__copy_text(tk, name) : NULL, 0, false};
+    if (!column.name)
+        return -1;
+    items[columns->count] = column;
+    *tk__metric_slot(columns, name) = columns->count + 1;
+    return columns->count++;
+}
+
+TK__PRIVATE void tk__set_metric_column(tk_context *tk, tk__metric_columns *columns,
+                                       const char *name, double value) {
+    int index = tk__metric_column_for(tk, columns, name);
+    if (index < 0)
+        return;
+    columns->set_count += !columns->items[index].is_set;
+    columns->items[index].is_set = true;
+    columns->items[index].value = value;
+}
+
+TK__PRIVATE void tk__clear_metric_columns(tk__metric_columns *columns) {
+    for (int i = 0; i < columns->count; i++)
+        columns->items[i].is_set = false;
+    columns->set_count = 0;
+}
+
+// The head of a block: `size` bytes and a zero follow. There are none if the checkpoint was saved
+// without this logger.
+typedef struct tk__logger_state {
+    size_t size;
+} tk__logger_state;
+
+typedef struct tk__state_reader {
+    const char *at;
+    size_t left;
+} tk__state_reader;
+
+TK__PRIVATE tk__state_reader tk__read_logger_state(const tk__logger_state *state) {
+    tk__state_reader reader = {(const char *)(state + 1), state->size};
+    return reader;
+}
+
+// Leaves `value` alone if too little is left.
+TK__PRIVATE bool tk__take_state_value(tk__state_reader *reader, void *value, size_t size) {
+    if (size > reader->left)
+        return false;
+    memcpy(value, reader->at, size);
+    reader->at += size;
+    reader->left -= size;
+    return true;
+}
+
+// NULL at the end.
+TK__PRIVATE const char *tk__take_state_text(tk__state_reader *reader) {
+    const char *text = reader->at;
+    size_t size = strlen(text) + 1;
+    if (size > reader->left)
+        return NULL;
+    reader->at += size;
+    reader->left -= size;
+    return text;
+}
+
+// For desc.persist. `pack` adds the logger's state to the bytes, unless one that was loaded still
+// waits at `*loaded`: then that is saved as it came.
+TK__PRIVATE void tk__persist_logger(tk_archive *archive, tk__logger_state **loaded,
+                                    void (*pack)(tk_context *, void *, tk__bytes *), void *logger) {
+    tk_context *tk = archive->tk;
+    tk__bytes bytes = TK__ZERO;
+    if (!tk_is_loading(archive) && *loaded)
+        tk__bytes_add(tk, &bytes, *loaded + 1, (*loaded)->size);
+    else if (!tk_is_loading(archive))
+        pack(tk, logger, &bytes);
+    tk__archive_bytes(archive, "state", &bytes);
+    tk__logger_state *state =
+        tk_is_loading(archive)
+            ? (tk__logger_state *)tk__allocate_zeroed(tk, 1, sizeof *state + bytes.size + 1)
+            : NULL;
+    if (state) {
+        state->size = bytes.size;
+        tk__copy_or_zero(state + 1, bytes.data, bytes.size);
+        archive->defers = true;
+        tk__plan_change(archive, loaded, state, 0);
+        archive->defers = false;
+    }
+    tk__bytes_free(tk, &bytes);
+}
+
+// Once it has been taken up. After a failure it stays, for another try.
+TK__PRIVATE bool tk__drop_logger_state(tk_context *tk, tk__logger_state **loaded) {
+    if (tk_failed(tk))
+        return false;
+    tk__free(tk, *loaded);
+    *loaded = NULL;
+    return true;
+}
+
+TK__PRIVATE void tk__pack_metric_columns(tk_context *tk, const tk__metric_columns *columns,
+                                         tk__bytes *bytes) {
+    for (int i = 0; i < columns->count; i++) {
+        const tk__metric_column *column = &columns->items[i];
+        double cell[2] = {(double)column->is_set, column->is_set ? column->value : 0};
+        tk__bytes_add(tk, bytes, column->name, strlen(column->name) + 1);
+        tk__bytes_add(tk, bytes, cell, sizeof cell);
+    }
+}
+
+TK__PRIVATE void tk__unpack_metric_columns(tk_context *tk, tk__metric_columns *columns,
+                                           tk__state_reader reader) {
+    double cell[2];
+    tk__free_metric_columns(tk, columns);
+    for (const char *name = tk__take_state_text(&reader);
+         name && tk__take_state_value(&reader, cell, sizeof cell);
+         name = tk__take_state_text(&reader)) {
+        if (cell[0] != 0)
+            tk__set_metric_column(tk, columns, name, cell[1]);
+        else
+            tk__metric_column_for(tk, columns, name);
+    }
+}
+
+// ===== callbacks/record_text.h ===================================================================
+// Records as text for people, for the console and the text file. Each takes one line, whatever its
+// names and cells hold.
+// By its bits, like tk__is_finite.
+
+TK__PRIVATE const char *tk__name_of_non_finite(double value) {
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits << 12 != 0 ? "NaN" : bits >> 63 ? "-Infinity" : "Infinity";
+}
+
+TK__PRIVATE bool tk__is_whole_number(double finite) {
+    return fabs(finite) < 1e16 && finite == floor(finite);
+}
+
+// Four decimals, but counts have none, and a small rate must not read as zero.
+TK__PRIVATE tk__text tk__readable_number(double value) {
+    if (!tk__is_finite(value))
+        return tk__format("%s", tk__name_of_non_finite(value));
+    if (tk__is_whole_number(value))
+        return tk__format("%lld", (long long)value);
+    tk__text local = tk__format(fabs(value) < 1e-3 || fabs(value) >= 1e16 ? "%.4e" : "%.4f", value);
+    return tk__replace_first(local.text, tk__decimal_point().text, ".");
+}
+
+// As JSON: a list with an object for each row.
+TK__PRIVATE void tk__add_table_text(tk_context *tk, tk__bytes *text, const tk_text_table *table) {
+    const char *const *cell = table->cells;
+    tk__bytes_add_text(tk, text, "[");
+    for (int row = 0; row < table->rows; row++) {
+        tk__bytes_add_text(tk, text, row > 0 ? ", {" : "{");
+        for (int column = 0; column < table->columns; column++) {
+            tk__bytes_add_text(tk, text, column > 0 ? ", " : "");
+            tk__json_add_quoted(tk, text, table->headings[column]);
+            tk__bytes_add_text(tk, text, ": ");
+            tk__json_add_quoted(tk, text, *cell++);
+        }
+        tk__bytes_add_text(tk, text, "}");
+    }
+    tk__bytes_add_text(tk, text, "]");
+}
+
+// "name: value"
+TK__PRIVATE void tk__add_record_text(tk_context *tk, tk__bytes *text, const tk_record *record) {
+    tk__json_add_escaped(tk, text, record->name);
+    tk__bytes_add_text(tk, text, ": ");
+    if (record->kind == TK_RECORD_TABLE) {
+        tk__add_table_text(tk, text, &record->table);
+    } else if (record->kind == TK_RECORD_IMAGES) {
+        const tk__tensor *images = tk__argument(tk, record->images, "the images");
+        tk__bytes_add_text(tk, text, images ? tk__shape_of(images).text : "");
+    } else if (record->kind != TK_RECORD_METRIC && record->text) {
+        tk__json_add_quoted(tk, text, record->text);
+    } else {
+        tk__bytes_add_text(tk, text, tk__readable_number(record->value).text);
+    }
+}
+
+// "[kind]: name: value", with the step too for a metric.
+TK__PRIVATE void tk__add_tagged_record(tk_context *tk, tk__bytes *text, const tk_record *record) {
+    static const char *const tags[] = {"[metric]", "[hyperparameter]", "[table]", "[images]",
+                                       "[file]"};
+    tk__bytes_add_text(tk, text, tags[record->kind]);
+    if (record->kind == TK_RECORD_METRIC)
+        tk__bytes_add_text(tk, text,
+                           tk__format("[batch=%lld]", (long long)record->step.value).text);
+    tk__bytes_add_text(tk, text, ": ");
+    tk__add_record_text(tk, text, record);
+}
+
+// ===== callbacks/console_logger.h ================================================================
+// A logger that prints blocks of text. Each goes out in one piece, after any bar has been erased.
+
+#define TK__CONSOLE_RULE "******************************\n"
+
+typedef struct tk__console_logger {
+    tk_callback base;
+    tk__time interval;
+    bool to_stdout;
+    // What is waiting to be printed.
+    tk__metric_columns train;
+    tk__metric_columns eval;
+    tk__bytes config;
+    tk__bytes block;
+    tk__logger_state *loaded;
+} tk__console_logger;
+
+TK__PRIVATE void tk__print_console_block(tk_context *tk, tk__console_logger *self) {
+    tk__bytes_add(tk, &self->block, "", 1);
+    self->block.size = 0;
+    if (tk_failed(tk))
+        return;
+    tk__erase_open_line(tk);
+    tk__print_raw_to(tk, self->to_stdout ? stdout : stderr, (const char *)self->block.data);
+}
+
+TK__PRIVATE void tk__print_console_config(tk_context *tk, tk__console_logger *self) {
+    if (self->config.size == 0)
+        return;
+    tk__bytes_add_text(tk, &self->block, TK__CONSOLE_RULE "Config:\n");
+    tk__bytes_add(tk, &self->block, self->config.data, self->config.size);
+    tk__bytes_add_text(tk, &self->block, TK__CONSOLE_RULE);
+    tk__print_console_block(tk, self);
+    self->config.size = 0;
+}
+
+// Ends the block's heading, adds a line for each value that is waiting, and prints it all.
+TK__PRIVATE void tk__print_console_values(tk_context *tk, tk__console_logger *self,
+                                          tk__metric_columns *columns, const char *start) {
+    tk_record record = TK__ZERO;
+    tk__bytes_add_text(tk, &self->block, ":\n");
+    for (int i = 0; i < columns->count; i++) {
+        if (!columns->items[i].is_set)
+            continue;
+        record.name = columns->items[i].name;
+        record.value = columns->items[i].value;
+        tk__bytes_add_text(tk, &self->block, start);
+        tk__add_record_text(tk, &self->block, &record);
+        tk__bytes_add_text(tk, &self->block, "\n");
+    }
+    tk__clear_metric_columns(columns);
+    tk__print_console_block(tk, self);
+}
+
+// How far the run is, in its duration's unit.
+TK__PRIVATE tk__text tk__console_heading(const tk_trainer *trainer) {
+    static const char *const units[] = {"iteration", "epoch", "batch", "sample", "token", "second"};
+    const tk_timestamp *time = &trainer->state.time;
+    tk__time duration = trainer->duration;
+    if (duration.unit != TK__EPOCHS || !trainer->train_loader)
+        return tk__format("[%s=%.0f/%.0f]", units[duration.unit],
+                          floor(tk__elapsed(time, duration.unit)), duration.count);
+    int64_t batches = tk_batch_count(trainer->train_loader);
+    bool is_after_epoch = time->batch_in_epoch == 0 && time->epoch > 0;
+    return tk__format("[epoch=%lld][batch=%lld/%lld]", (long long)tk__shown_epoch(time),
+                      (long long)(is_after_epoch ? batches : time->batch_in_epoch),
+                      (long long)batches);
+}
+
+TK__PRIVATE void tk__print_console_training(tk_context *tk, tk__console_logger *self) {
+    tk__print_console_config(tk, self);
+    if (self->train.set_count == 0)
+        return;
+    tk__bytes_add_text(tk, &self->block, tk__console_heading(self->base.trainer).text);
+    tk__print_console_values(tk, self, &self->train, "\t Train ");
+}
+
+TK__PRIVATE const tk__evaluator *tk__running_evaluator_of(const tk_state *state) {
+    return state->trainer->is_evaluating
+               ? tk__find_evaluator(state->trainer, state->label, strlen(state->label))
+               : NULL;
+}
+
+// A line for the first batch and for each tenth of them; the last comes with the metrics.
+TK__PRIVATE void tk__print_console_evaluation(const tk_state *state, tk__console_logger *self,
+                                              bool is_over) {
+    tk_context *tk = state->tk;
+    int64_t done = state->eval_time.batch;
+    int64_t total = tk__max(tk_batch_count(tk__running_evaluator_of(state)->loader), 1);
+    if (!is_over && (done >= total || (done > 1 && 10 * done / total == 10 * (done - 1) / total)))
+        return;
+    tk__bytes_add_text(
+        tk, &self->block,
+        tk__format("[Eval batch=%lld/%lld] Eval on ", (long long)done, (long long)total).text);
+    tk__json_add_escaped(tk, &self->block, state->label);
+    tk__bytes_add_text(tk, &self->block, is_over ? " data" : " data\n");
+    if (is_over)
+        tk__print_console_values(tk, self, &self->eval, "\t Eval ");
+    else
+        tk__print_console_block(tk, self);
+}
+
+TK__PRIVATE bool tk__is_console_due(const tk_state *state, tk_event event, tk__time interval) {
+    tk_event end = interval.unit == TK__ITERATIONS ? TK_EVENT_ITERATION_END
+                   : interval.unit == TK__EPOCHS   ? TK_EVENT_EPOCH_END
+                                                   : TK_EVENT_BATCH_END;
+    if (event != end || interval.count == 0)
+        return false;
+    tk__unit counted = end == TK_EVENT_BATCH_END ? TK__BATCHES : interval.unit;
+    return tk__elapsed(&state->time, counted) == 1 || tk__is_due(state->trainer, interval);
+}
+
+TK__PRIVATE bool tk__catch_up_console(tk_context *tk, tk__console_logger *self) {
+    if (!self->loaded)
+        return true;
+    tk__unpack_metric_columns(tk, &self->train, tk__read_logger_state(self->loaded));
+    return tk__drop_logger_state(tk, &self->loaded);
+}
+
+TK__PRIVATE void tk__console_event(tk_state *state, tk_event event, void *user) {
+    tk__console_logger *self = (tk__console_logger *)user;
+    if (state->is_sanity_check || !tk__catch_up_console(state->tk, self))
+        return;
+    if (event == TK_EVENT_FIT_START || event == TK_EVENT_EVAL_STANDALONE_START)
+        tk__print_console_config(state->tk, self);
+    else if (event == TK_EVENT_EVAL_BATCH_END || event == TK_EVENT_EVAL_END)
+        tk__print_console_evaluation(state, self, event == TK_EVENT_EVAL_END);
+    else if (event == TK_EVENT_FIT_END || event == TK_EVENT_AFTER_FIT ||
+             event == TK_EVENT_FAILURE || tk__is_console_due(state, event, self->interval))
+        tk__print_console_training(state->tk, self);
+}
+
+TK__PRIVATE void tk__console_record(tk_state *state, const tk_record *record, void *user) {
+    tk_context *tk = state->tk;
+    tk__console_logger *self = (tk__console_logger *)user;
+    if (!tk__catch_up_console(tk, self))
+        return;
+    if (record->kind == TK_RECORD_METRIC) {
+        tk__set_metric_column(tk, tk__running_evaluator_of(state) ? &self->eval : &self->train,
+                              record->name, record->value);
+    } else if (record->kind == TK_RECORD_HYPERPARAMETER) {
+        tk__add_record_text(tk, &self->config, record);
+        tk__bytes_add_text(tk, &self->config, "\n");
+    } else {
+        tk__add_tagged_record(tk, &self->block, record);
+        tk__bytes_add_text(tk, &self->block, "\n");
+        tk__print_console_block(tk, self);
+    }
+}
+
+TK__PRIVATE void tk__pack_console(tk_context *tk, void *user, tk__bytes *state) {
+    tk__pack_metric_columns(tk, &((const tk__console_logger *)user)->train, state);
+}
+
+TK__PRIVATE void tk__console_persist(tk_archive *archive, void *user) {
+    tk__persist_logger(archive, &((tk__console_logger *)user)->loaded, tk__pack_console, user);
+}
+
+TK__PRIVATE void tk__console_close(tk_context *tk, void *user) {
+    tk__print_console_training(tk, (tk__console_logger *)user);
+}
+
+TK__PRIVATE void tk__console_destroy(tk_context *tk, void *user) {
+    tk__console_logger *self = (tk__console_logger *)user;
+    tk__free_metric_columns(tk, &self->train);
+    tk__free_metric_columns(tk, &self->eval);
+    tk__bytes_free(tk, &self->config);
+    tk__bytes_free(tk, &self->block);
+    tk__free(tk, self->loaded);
+}
+
+TK_API tk_callback *tk_console_logger(tk_context *tk, const tk_console_logger_desc *desc) {
+    TK__OPTIONS(tk_console_logger_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__console_logger *self = TK__NEW_CALLBACK(tk, tk__console_logger, "ConsoleLogger",
+                                                TK__TURN_LOGGER, tk__console_event);
+    if (!self)
+        return NULL;
+    self->base.desc.on_record = tk__console_record;
+    self->base.desc.persist = tk__console_persist;
+    self->base.desc.close = tk__console_close;
+    self->base.destroy = tk__console_destroy;
+    self->to_stdout = options.to_stdout;
+    tk__parse_time(tk, "log_interval", tk__text_or(options.log_interval, "1ba"), &self->interval);
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
+// ===== callbacks/step_log.h ======================================================================
+// What the CSV and JSON-lines loggers share: one row of metrics for each step.
+
+//
+// A step's values come on both sides of a checkpoint: the counters advance before BATCH_END, so
+// step n has what follows batch n, and then the loss of batch n + 1. So a row stays open until a
+// later step comes, and a checkpoint holds it. On a resume the file keeps the rows of earlier
+// steps, which needs no trust in its length.
+
+// ===== callbacks/log_file.h ======================================================================
+// The append-only file behind the text, CSV and JSON-lines loggers.
+
+//
+// Finished lines gather in memory, and go to the file at each flush. A line that may still grow is
+// written after them, so that readers see it, and is cut off again at the next flush. Any other
+// change goes through a copy that replaces the file atomically.
+//
+// The file is not touched before a fit or an evaluation starts, since a checkpoint may yet be
+// loaded.
+
+#if defined(TK__POSIX) && !defined(__cplusplus)
+#include <sys/types.h>
+extern int ftruncate(int, off_t); // strict C11 hides the declaration
+#endif
+
+#define TK__MOST_UNWRITTEN_LOG (1 << 20)
+
+typedef struct tk__log_file tk__log_file;
+
+typedef struct tk__log_format {
+    const char *name;
+    const char *default_filename;
+    size_t logger_size; // of a struct that starts with a tk__log_file
+    void (*on_record)(tk_state *state, const tk_record *record, void *user);
+    void (*pack)(tk_context *tk, const tk__log_file *log, tk__bytes *state);
+    void (*unpack)(tk_context *tk, tk__log_file *log, tk__state_reader state);
+    // Writes what a new file starts with: all that is to stay of `old`, which may be NULL.
+    // Returns the `width`.
+    int (*copy)(tk_context *tk, tk__log_file *log, FILE *old, tk__output *output);
+    void (*add_open_line)(tk_context *tk, tk__log_file *log); // to `lines`; optional
+    void (*destroy)(tk_context *tk, tk__log_file *log);       // optional
+} tk__log_format;
+
+struct tk__log_file {
+    tk_callback base;
+    const tk__log_format *format;
+    tk_log_file_desc options;
+    char *path; // from INIT on
+    FILE *file; // once started
+    tk__logger_state *loaded;
+    tk__bytes lines; // that are finished, but not written
+    int64_t size;    // of the finished lines in the file
+    int width;       // the metrics in its header, if it has one
+    bool is_ours;    // the file at the path is this run's
+    bool can_cut;    // it is no pipe or device
+    bool has_tail;   // it may hold more than `size`
+    bool has_news;   // since the last flush
+    bool has_metrics;
+    bool needs_sync;
+};
+
+// Reads a line with its newline. One that lacks it is torn, and does not count. In CSV a newline
+// within quotes ends no line.
+TK__PRIVATE bool tk__read_log_line(tk_context *tk, FILE *file, bool is_csv, tk__bytes *line) {
+    bool is_quoted = false;
+    line->size = 0;
+    while (file && !tk_failed(tk) && tk__bytes_reserve(tk, line, 2)) {
+        int byte = getc(file);
+        if (byte == EOF)
+            return false;
+        line->data[line->size++] = (uint8_t)byte;
+        line->data[line->size] = 0;
+        is_quoted ^= is_csv && byte == '"';
+        if (byte == '\n' && !is_quoted)
+            return true;
+    }
+    return false;
+}
+
+TK__PRIVATE bool tk__is_log_in_the_way(const tk__log_file *log) {
+    FILE *file = tk__is_replaceable(log->path) ? fopen(log->path, "rb" TK__NO_INHERIT) : NULL;
+    if (!file)
+        return errno == EACCES && tk__is_replaceable(log->path);
+    bool has_contents = getc(file) != EOF;
+    fclose(file);
+    return has_contents;
+}
+
+// The stream has no buffer, so that a write that failed leaves nothing behind to come out later.
+TK__PRIVATE void tk__append_to_log_from(tk_context *tk, tk__log_file *log, FILE *file, size_t size,
+                                        int width) {
+    if (log->file)
+        fclose(log->file);
+    log->file = file;
+    log->size = (int64_t)size;
+    log->width = width;
+    log->is_ours = true;
+    log->has_tail = false;
+    log->has_news = true;
+    if (file)
+        setvbuf(file, NULL, _IONBF, 0);
+    else
+        tk__file_error(tk, "write", log->path);
+}
+
+// Replaces the file with the format's copy of it. A failure leaves the old one whole.
+TK__PRIVATE bool tk__rewrite_log(tk_context *tk, tk__log_file *log) {
+    bool is_regular = tk__is_replaceable(log->path);
+    bool keeps = log->is_ours && is_regular;
+    FILE *old = keeps ? fopen(log->path, "rb" TK__NO_INHERIT) : NULL;
+    if (keeps && !old && errno != ENOENT)
+        return tk__file_error(tk, "read", log->path);
+    // A pipe's reader would take the closing of the copy for the end, so a pipe is opened first.
+    FILE *stream = is_regular ? NULL : fopen(log->path, "ab" TK__NO_INHERIT);
+    tk__output output = TK__ZERO;
+    int width =
+        tk__output_open(tk, log->path, &output) ? log->format->copy(tk, log, old, &output) : 0;
+    if (old && ferror(old))
+        tk__file_error(tk, "read", log->path);
+    if (old)
+        fclose(old);
+    tk__output_close(tk, &output);
+    if (!tk_failed(tk))
+        tk__append_to_log_from(tk, log, stream ? stream : fopen(log->path, "ab" TK__NO_INHERIT),
+                               output.size, width);
+    else if (stream)
+        fclose(stream);
+#ifdef TK__POSIX
+    log->can_cut = is_regular;
+#endif
+    return !tk_failed(tk);
+}
+
+// Goes back to a checkpoint, if one has been loaded. Call it before the logger's state is used.
+TK__PRIVATE bool tk__catch_up_log(tk_context *tk, tk__log_file *log) {
+    if (!log->loaded)
+        return true;
+    log->lines.size = 0;
+    log->is_ours = true;
+    log->format->unpack(tk, log, tk__read_logger_state(log->loaded));
+    return !tk_failed(tk) && tk__rewrite_log(tk, log) && tk__drop_logger_state(tk, &log->loaded);
+}
+
+TK__PRIVATE bool tk__start_log(tk_context *tk, tk__log_file *log) {
+    if (!tk__catch_up_log(tk, log) || log->file)
+        return !tk_failed(tk);
+    bool may_replace = log->is_ours || log->options.overwrite || log->base.trainer->may_resume;
+    return tk__check(tk, may_replace || !tk__is_log_in_the_way(log), TK_ERR_FILE,
+                     "the log \"%s\" exists: choose another name, or set overwrite", log->path) &&
+           tk__rewrite_log(tk, log);
+}
+
+// Writes `lines`, of which the first `finished` bytes are there to stay. After a failure those are
+// still waiting, and what was written of them counts as a tail.
+TK__PRIVATE bool tk__write_log_lines(tk_context *tk, tk__log_file *log, size_t finished) {
+    size_t size = log->lines.size;
+    log->lines.size = finished;
+    if (tk_failed(tk))
+        return false;
+#ifdef TK__POSIX
+    if (log->has_tail && log->can_cut && ftruncate(fileno(log->file), (off_t)log->size) != 0)
+        return tk__file_error(tk, "write", log->path);
+#endif
+    log->has_tail = true;
+    log->needs_sync = true;
+    if (size > 0 && fwrite(log->lines.data, 1, size, log->file) != size)
+        return tk__file_error(tk, "write", log->path);
+    log->has_tail = size > finished;
+    log->size += (int64_t)finished;
+    log->lines.size = 0;
+    return true;
+}
+
+TK__PRIVATE bool tk__flush_log(tk_context *tk, tk__log_file *log) {
+    if (!tk__start_log(tk, log) || !log->has_news)
+        return !tk_failed(tk);
+    if (!tk__write_log_lines(tk, log, log->lines.size))
+        return false;
+    if (log->format->add_open_line && (log->can_cut || log->base.is_closed)) {
+        log->format->add_open_line(tk, log);
+        tk__write_log_lines(tk, log, 0);
+    }
+    log->has_news = tk_failed(tk);
+    return !tk_failed(tk);
+}
+
+// Ends a format's handling of a record.
+TK__PRIVATE void tk__note_log_record(tk_context *tk, tk__log_file *log, const tk_record *record) {
+    log->has_news = true;
+    log->has_metrics |= record->kind == TK_RECORD_METRIC;
+    if (log->lines.size > TK__MOST_UNWRITTEN_LOG && !tk_failed(tk))
+        tk__flush_log(tk, log);
+}
+
+TK__PRIVATE void tk__sync_log(tk_context *tk, tk__log_file *log) {
+    if (!tk__flush_log(tk, log) || !log->needs_sync)
+        return;
+    if (tk__flush_to_disk(log->file))
+        log->needs_sync = false;
+    else
+        tk__file_error(tk, "write", log->path);
+}
+
+// A logger that is added after a load has missed it. Only a load leaves the counters as they were
+// before their last advance.
+TK__PRIVATE void tk__initialize_log(const tk_state *state, tk__log_file *log) {
+    const tk_timestamp *before = &state->trainer->previous;
+    const tk_timestamp *now = &state->time;
+    tk__free(state->tk, log->path);
+    log->path = tk__file_name(state, log->options.filename);
+    if (!log->loaded && now->batch > 0 && now->batch == before->batch &&
+        now->epoch == before->epoch && now->iteration == before->iteration)
+        log->loaded = TK__NEW(state->tk, tk__logger_state, 2); // the second is the closing zero
+}
+
+TK__PRIVATE void tk__log_file_event(tk_state *state, tk_event event, void *user) {
+    tk__log_file *log = (tk__log_file *)user;
+    switch (event) {
+    case TK_EVENT_INIT:
+        tk__initialize_log(state, log);
+        break;
+    case TK_EVENT_BATCH_END:
+        if (state->time.batch % log->options.flush_interval == 0)
+            tk__flush_log(state->tk, log);
+        break;
+    case TK_EVENT_FIT_START:
+    case TK_EVENT_EPOCH_END:
+    case TK_EVENT_AFTER_FIT:
+    case TK_EVENT_EVAL_STANDALONE_START:
+    case TK_EVENT_EVAL_END:
+    case TK_EVENT_EVAL_STANDALONE_END:
+        tk__flush_log(state->tk, log);
+        break;
+    case TK_EVENT_PREDICT_END:
+    case TK_EVENT_FAILURE: // it may be that of a resume, whose log must stay as it is
+        if (log->file && !log->loaded)
+            tk__flush_log(state->tk, log);
+        break;
+    default:
+        break;
+    }
+}
+
+// A checkpoint must never be ahead of the log on the disk.
+TK__PRIVATE void tk__pack_log(tk_context *tk, void *user, tk__bytes *state) {
+    tk__log_file *log = (tk__log_file *)user;
+    if (log->file || log->lines.size > 0)
+        tk__sync_log(tk, log);
+    log->format->pack(tk, log, state);
+}
+
+TK__PRIVATE void tk__log_file_persist(tk_archive *archive, void *user) {
+    tk__persist_logger(archive, &((tk__log_file *)user)->loaded, tk__pack_log, user);
+}
+
+// The few hyperparameters of a run that never started are no reason to replace a log.
+TK__PRIVATE void tk__log_file_close(tk_context *tk, void *user) {
+    tk__log_file *log = (tk__log_file *)user;
+    if (!log->loaded &&
+        (log->file || log->has_metrics || (log->has_news && !tk__is_log_in_the_way(log)))) {
+        log->has_news |= !log->can_cut; // its open line has been waiting
+        tk__sync_log(tk, log);
+    }
+    if (log->file && fclose(log->file) != 0)
+        tk__file_error(tk, "write", log->path);
+    log->file = NULL;
+}
+
+TK__PRIVATE void tk__log_file_destroy(tk_context *tk, void *user) {
+    tk__log_file *log = (tk__log_file *)user;
+    if (log->format->destroy)
+        log->format->destroy(tk, log);
+    tk__free(tk, log->options.filename);
+    tk__free(tk, log->path);
+    tk__free(tk, log->loaded);
+    tk__bytes_free(tk, &log->lines);
+}
+
+TK__PRIVATE tk_callback *tk__new_log_file(tk_context *tk, const tk__log_format *format,
+                                          const tk_log_file_desc *desc) {
+    TK__OPTIONS(tk_log_file_desc, options, desc);
+    tk__log_file *log = (tk__log_file *)(void *)tk__new_callback(
+        tk, format->logger_size, format->name, TK__TURN_LOGGER, tk__log_file_event);
+    if (!log)
+        return NULL;
+    const char *filename = tk__text_or(options.filename, format->default_filename);
+    log->base.desc.on_record = format->on_record;
+    log->base.desc.persist = tk__log_file_persist;
+    log->base.desc.close = tk__log_file_close;
+    log->base.destroy = tk__log_file_destroy;
+    log->format = format;
+    log->options.filename = tk__copy_text(tk, filename);
+    log->options.flush_interval = tk__int_or(options.flush_interval, 100);
+    log->options.overwrite = options.overwrite;
+    tk__check_given(tk, filename[0] != 0, "filename");
+    tk__check_positive(tk, "flush_interval", log->options.flush_interval);
+    return (tk_callback *)tk__finish_object(tk, log);
+}
+
+typedef struct tk__step_log {
+    tk__log_file log;
+    int64_t step; // of the open row
+    tk__metric_columns columns;
+    tk__bytes name; // room for one that must be changed
+} tk__step_log;
+
+// Exact, and so that Python's float and JavaScript's Number read it.
+TK__PRIVATE void tk__add_row_number(tk_context *tk, tk__bytes *line, double value) {
+    tk__bytes_add_text(tk, line,
+                       !tk__is_finite(value)        ? tk__name_of_non_finite(value)
+                       : tk__is_whole_number(value) ? tk__format("%lld", (long long)value).text
+                                                    : tk__number(value).text);
+}
+
+// Whether `text` starts with the number of a step before the open one.
+TK__PRIVATE bool tk__is_earlier_step(const tk__step_log *self, const char *text) {
+    return tk__is_digit(text[0]) && strtoll(text, NULL, 10) < self->step;
+}
+
+// A line that was read, without its end, or the marks that an editor on Windows adds.
+TK__PRIVATE const char *tk__log_line_text(tk__bytes *line) {
+    char *text = (char *)line->data;
+    bool has_return = line->size > 1 && text[line->size - 2] == '\r';
+    text[line->size - 1 - has_return] = 0;
+    return tk__starts_with(text, "\xef\xbb\xbf") ? text + 3 : text;
+}
+
+TK__PRIVATE void tk__refuse_foreign_log(tk_context *tk, const tk__log_file *log) {
+    if (!log->options.overwrite)
+        tk__raise(tk, TK_ERR_FILE,
+                  "\"%s\" is not this run's log: choose another name, or set overwrite", log->path);
+}
+
+// The name as the file has it: in UTF-8, and other than "step". It is valid until the next call.
+TK__PRIVATE const char *tk__row_key(tk_context *tk, tk__step_log *self, const char *name) {
+    if (strcmp(name, "step") == 0)
+        return "metric/step";
+    const char *at = name;
+    while (*at && (unsigned char)*at < 0x80)
+        at++;
+    if (!*at)
+        return name;
+    self->name.size = 0;
+    for (at = name; *at;) {
+        size_t length = tk__utf8_length(at);
+        if (length > 0)
+            tk__bytes_add(tk, &self->name, at, length);
+        else
+            tk__bytes_add_text(tk, &self->name, tk__format("\\x%02x", (unsigned char)*at).text);
+        at += length > 0 ? length : 1;
+    }
+    tk__bytes_add(tk, &self->name, "", 1);
+    return tk_failed(tk) ? NULL : (const char *)self->name.data;
+}
+
+TK__PRIVATE void tk__step_log_record(tk_state *state, const tk_record *record, void *user) {
+    tk_context *tk = state->tk;
+    tk__step_log *self = (tk__step_log *)user;
+    int64_t step = (int64_t)record->step.value;
+    if (record->kind != TK_RECORD_METRIC || !tk__catch_up_log(tk, &self->log) ||
+        !tk__check(tk, step >= self->step, TK_ERR_ARGUMENT,
+                   "\"%s\" is logged at step %lld, but \"%s\" has gone on to step %lld",
+                   record->name, (long long)step, self->log.path, (long long)self->step))
+        return;
+    if (step > self->step) {
+        self->log.format->add_open_line(tk, &self->log);
+        if (tk_failed(tk))
+            return;
+        tk__clear_metric_columns(&self->columns);
+        self->step = step;
+    }
+    const char *key = tk__row_key(tk, self, record->name);
+    if (key)
+        tk__set_metric_column(tk, &self->columns, key, record->value);
+    tk__note_log_record(tk, &self->log, record);
+}
+
+TK__PRIVATE void tk__pack_step_log(tk_context *tk, const tk__log_file *log, tk__bytes *state) {
+    const tk__step_log *self = (const tk__step_log *)log;
+    // A logger that has seen nothing yet makes no claim that the steps so far are not in the file.
+    if (self->columns.count == 0)
+        return;
+    tk__bytes_add(tk, state, &self->step, sizeof self->step);
+    tk__pack_metric_columns(tk, &self->columns, state);
+}
+
+TK__PRIVATE void tk__unpack_step_log(tk_context *tk, tk__log_file *log, tk__state_reader state) {
+    tk__step_log *self = (tk__step_log *)log;
+    self->step = log->base.trainer->state.time.batch;
+    tk__take_state_value(&state, &self->step, sizeof self->step);
+    tk__unpack_metric_columns(tk, &self->columns, state);
+}
+
+TK__PRIVATE void tk__destroy_step_log(tk_context *tk, tk__log_file *log) {
+    tk__step_log *self = (tk__step_log *)log;
+    tk__free_metric_columns(tk, &self->columns);
+    tk__bytes_free(tk, &self->name);
+}
+
+// ===== callbacks/csv_logger.h ====================================================================
+// A log in CSV: a row for each step, and a column for each metric. Columns are only ever added at
+// the right, so an older or newer file of the same run differs just in how many it has.
+// A spreadsheet would run a cell that starts like a formula, but not after an apostrophe. A name
+// that starts with an apostrophe gets one too, so that each can be read back.
+
+TK__PRIVATE void tk__add_csv_heading(tk_context *tk, tk__bytes *line, const char *name) {
+    const char *quote = strpbrk(name, "\",\r\n;\t") ? "\"" : "";
+    tk__bytes_add_text(tk, line, ",");
+    tk__bytes_add_text(tk, line, quote);
+    tk__bytes_add_text(tk, line, strspn(name, "=+-@\t\r'") > 0 ? "'" : "");
+    for (const char *at = name; *at; at++) {
+        tk__bytes_add(tk, line, at, 1);
+        if (*at == '"')
+            tk__bytes_add(tk, line, at, 1);
+    }
+    tk__bytes_add_text(tk, line, quote);
+}
+
+// Decodes the heading after the comma at `at` into `name`, and returns its end.
+TK__PRIVATE const char *tk__read_csv_heading(tk_context *tk, const char *at, tk__bytes *name) {
+    bool is_quoted = *++at == '"';
+    at += is_quoted;
+    at += *at == '\'';
+    name->size = 0;
+    for (; *at && (is_quoted || *at != ','); at++) {
+        if (*at == '"' && at[1] != '"') {
+            is_quoted = false;
+            continue;
+        }
+        at += *at == '"';
+        tk__bytes_add(tk, name, at, 1);
+    }
+    tk__bytes_add(tk, name, "", 1);
+    return at;
+}
+
+// Whether the file's columns are the logger's, as far as both go. After a checkpoint that knows
+// nothing of the log, the logger takes the file's.
+TK__PRIVATE bool tk__accept_csv_header(tk_context *tk, tk__step_log *rows, const char *header) {
+    tk__metric_columns *columns = &rows->columns;
+    bool adopts = columns->count == 0 && rows->step > 0;
+    bool matches = strcmp(header, "step") == 0 || tk__starts_with(header, "step,");
+    tk__bytes name = TK__ZERO;
+    const char *at = matches ? header + strlen("step") : "";
+    for (int i = 0; *at && matches && (adopts || i < columns->count); i++) {
+        at = tk__read_csv_heading(tk, at, &name);
+        const char *text = (const char *)name.data;
+        matches = !tk_failed(tk) && i == (adopts ? tk__metric_column_for(tk, columns, text)
+                                                 : tk__find_metric_column(columns, text));
+    }
+    tk__bytes_free(tk, &name);
+    return matches;
+}
+
+// Writes a row of numbers with `width` cells after the step, dropping or adding some.
+TK__PRIVATE void tk__copy_csv_row(tk_context *tk, const char *row, int width, tk__output *output) {
+    size_t length = strcspn(row, ",");
+    int cells = 0;
+    for (; cells < width && row[length] == ','; cells++)
+        length += 1 + strcspn(row + length + 1, ",");
+    tk__output_write(tk, output, row, length);
+    for (; cells < width; cells++)
+        tk__output_write(tk, output, ",", 1);
+    tk__output_write(tk, output, "\n", 1);
+}
+
+TK__PRIVATE int tk__copy_csv(tk_context *tk, tk__log_file *log, FILE *old, tk__output *output) {
+    tk__step_log *self = (tk__step_log *)log;
+    const tk__metric_columns *columns = &self->columns;
+    tk__bytes line = TK__ZERO;
+    if (!output->temporary)
+        tk__raise(tk, TK_ERR_FILE, "\"%s\" must be a regular file, to gain columns", log->path);
+    bool has_header = tk__read_log_line(tk, old, true, &line);
+    bool keeps = has_header && tk__accept_csv_header(tk, self, tk__log_line_text(&line));
+    if (has_header && !keeps)
+        tk__refuse_foreign_log(tk, log);
+    line.size = 0;
+    tk__bytes_add_text(tk, &line, "step");
+    for (int i = 0; i < columns->count; i++)
+        tk__add_csv_heading(tk, &line, columns->items[i].name);
+    tk__bytes_add_text(tk, &line, "\n");
+    tk__output_write(tk, output, line.data, line.size);
+    while (keeps && tk__read_log_line(tk, old, false, &line)) {
+        const char *row = tk__log_line_text(&line);
+        keeps = tk__is_earlier_step(self, row);
+        if (keeps)
+            tk__copy_csv_row(tk, row, columns->count, output);
+    }
+    tk__bytes_free(tk, &line);
+    return columns->count;
+}
+
+// Gives the file the columns that have come since it was last rewritten.
+TK__PRIVATE bool tk__widen_csv(tk_context *tk, tk__log_file *log) {
+    const tk__step_log *self = (const tk__step_log *)log;
+    if (!tk__start_log(tk, log) || log->width == self->columns.count)
+        return !tk_failed(tk);
+    return tk__write_log_lines(tk, log, log->lines.size) && tk__rewrite_log(tk, log);
+}
+
+TK__PRIVATE void tk__add_csv_row(tk_context *tk, tk__log_file *log) {
+    const tk__step_log *self = (const tk__step_log *)log;
+    if (self->columns.set_count == 0 || !tk__widen_csv(tk, log))
+        return;
+    size_t before = log->lines.size;
+    tk__add_row_number(tk, &log->lines, (double)self->step);
+    for (int i = 0; i < self->columns.count; i++) {
+        tk__bytes_add(tk, &log->lines, ",", 1);
+        if (self->columns.items[i].is_set)
+            tk__add_row_number(tk, &log->lines, self->columns.items[i].value);
+    }
+    tk__bytes_add(tk, &log->lines, "\n", 1);
+    if (tk_failed(tk))
+        log->lines.size = before;
+}
+
+TK_API tk_callback *tk_csv_logger(tk_context *tk, const tk_log_file_desc *desc) {
+    static const tk__log_format format = {
+        "CSVLogger",         "{run_name}/metrics.csv", sizeof(tk__step_log),
+        tk__step_log_record, tk__pack_step_log,        tk__unpack_step_log,
+        tk__copy_csv,        tk__add_csv_row,          tk__destroy_step_log,
+    };
+    tk__enter(tk, __func__);
+    return tk__new_log_file(tk, &format, desc);
+}
+
+// ===== callbacks/file_logger.h ===================================================================
+// A log of text, with a line for each record.
+
+TK__PRIVATE void tk__file_logger_record(tk_state *state, const tk_record *record, void *user) {
+    tk_context *tk = state->tk;
+    tk__log_file *log = (tk__log_file *)user;
+    if (!tk__catch_up_log(tk, log))
+        return;
+    size_t before = log->lines.size;
+    tk__add_tagged_record(tk, &log->lines, record);
+    tk__bytes_add_text(tk, &log->lines, record->kind <= TK_RECORD_HYPERPARAMETER ? " \n" : "\n");
+    if (tk_failed(tk))
+        log->lines.size = before;
+    tk__note_log_record(tk, log, record);
+}
+
+TK__PRIVATE void tk__pack_text_log(tk_context *tk, const tk__log_file *log, tk__bytes *state) {
+    tk__bytes_add(tk, state, &log->size, sizeof log->size);
+}
+
+// A checkpoint that knows nothing of the log leaves all of it.
+TK__PRIVATE void tk__unpack_text_log(tk_context *tk, tk__log_file *log, tk__state_reader state) {
+    (void)tk;
+    log->size = INT64_MAX;
+    tk__take_state_value(&state, &log->size, sizeof log->size);
+}
+
+TK__PRIVATE int tk__copy_text_log(tk_context *tk, tk__log_file *log, FILE *old,
+                                  tk__output *output) {
+    tk__bytes line = TK__ZERO;
+    while (tk__read_log_line(tk, old, false, &line) &&
+           (int64_t)(output->size + line.size) <= log->size)
+        tk__output_write(tk, output, line.data, line.size);
+    tk__bytes_free(tk, &line);
+    return 0;
+}
+
+TK_API tk_callback *tk_file_logger(tk_context *tk, const tk_log_file_desc *desc) {
+    static const tk__log_format format = {
+        "FileLogger",
+        "{run_name}/logs-rank{rank}.txt",
+        sizeof(tk__log_file),
+        tk__file_logger_record,
+        tk__pack_text_log,
+        tk__unpack_text_log,
+        tk__copy_text_log,
+        NULL,
+        NULL,
+    };
+    tk__enter(tk, __func__);
+    return tk__new_log_file(tk, &format, desc);
+}
+
+// ===== callbacks/in_memory_logger.h ==============================================================
+// A logger that keeps the history of each metric.
+
+typedef struct tk__in_memory_logger {
+    tk_callback base;
+    tk__metric_columns columns; // for their names
+    tk__bytes *histories;       // the tk_history_points of each column
+    tk__logger_state *loaded;
+} tk__in_memory_logger;
+
+TK__PRIVATE void tk__forget_histories(tk_context *tk, tk__in_memory_logger *self) {
+    for (int i = 0; i < self->columns.count; i++)
+        tk__bytes_free(tk, &self->histories[i]);
+    tk__free_metric_columns(tk, &self->columns);
+}
+
+TK__PRIVATE void tk__add_history_point(tk_context *tk, tk__in_memory_logger *self, const char *name,
+                                       const tk_history_point *point) {
+    int index = tk__find_metric_column(&self->columns, name);
+    if (index < 0) {
+        tk__bytes *histories =
+            (tk__bytes *)tk__grow(tk, self->histories, self->columns.count, sizeof *histories);
+        if (!histories)
+            return;
+        self->histories = histories;
+        memset(&histories[self->columns.count], 0, sizeof *histories);
+        index = tk__metric_column_for(tk, &self->columns, name);
+    }
+    if (index >= 0)
+        tk__bytes_add(tk, &self->histories[index], point, sizeof *point);
+}
+
+TK__PRIVATE void tk__pack_histories(tk_context *tk, void *user, tk__bytes *state) {
+    const tk__in_memory_logger *self = (const tk__in_memory_logger *)user;
+    for (int i = 0; i < self->columns.count; i++) {
+        const char *name = self->columns.items[i].name;
+        const tk__bytes *history = &self->histories[i];
+        uint64_t count = history->size / sizeof(tk_history_point);
+        if (count == 0)
+            continue;
+        tk__bytes_add(tk, state, name, strlen(name) + 1);
+        tk__bytes_add(tk, state, &count, sizeof count);
+        tk__bytes_add(tk, state, history->data, history->size);
+    }
+}
+
+// Takes the histories of a checkpoint, if one has been loaded.
+TK__PRIVATE bool tk__catch_up_histories(tk_context *tk, tk__in_memory_logger *self) {
+    if (!self->loaded)
+        return true;
+    tk__forget_histories(tk, self);
+    tk__state_reader state = tk__read_logger_state(self->loaded);
+    tk_history_point point;
+    uint64_t count;
+    for (const char *name = tk__take_state_text(&state);
+         name && tk__take_state_value(&state, &count, sizeof count);
+         name = tk__take_state_text(&state)) {
+        for (; count > 0 && tk__take_state_value(&state, &point, sizeof point); count--)
+            tk__add_history_point(tk, self, name, &point);
+    }
+    return tk__drop_logger_state(tk, &self->loaded);
+}
+
+TK__PRIVATE void tk__in_memory_record(tk_state *state, const tk_record *record, void *user) {
+    tk__in_memory_logger *self = (tk__in_memory_logger *)user;
+    tk_history_point point = {state->time, (int64_t)record->step.value, record->value};
+    if (record->kind == TK_RECORD_METRIC && tk__catch_up_histories(state->tk, self))
+        tk__add_history_point(state->tk, self, record->name, &point);
+}
+
+TK__PRIVATE void tk__in_memory_persist(tk_archive *archive, void *user) {
+    tk__persist_logger(archive, &((tk__in_memory_logger *)user)->loaded, tk__pack_histories, user);
+}
+
+TK__PRIVATE void tk__in_memory_destroy(tk_context *tk, void *user) {
+    tk__in_memory_logger *self = (tk__in_memory_logger *)user;
+    tk__forget_histories(tk, self);
+    tk__free(tk, self->histories);
+    tk__free(tk, self->loaded);
+}
+
+TK_API tk_callback *tk_in_memory_logger(tk_context *tk) {
+    tk__enter(tk, __func__);
+    tk__in_memory_logger *self =
+        TK__NEW_CALLBACK(tk, tk__in_memory_logger, "InMemoryLogger", TK__TURN_LOGGER, NULL);
+    if (!self)
+        return NULL;
+    self->base.desc.on_record = tk__in_memory_record;
+    self->base.desc.persist = tk__in_memory_persist;
+    self->base.destroy = tk__in_memory_destroy;
+    return &self->base;
+}
+
+TK_API tk_history tk_metric_history(tk_callback *logger, const char *name) {
+    tk_history history = {NULL, 0};
+    tk_context *tk = tk__enter_object(logger, __func__);
+    tk__in_memory_logger *self = (tk__in_memory_logger *)logger;
+    if (!tk || !tk__check_given(tk, name != NULL, "the name") ||
+        !tk__check(tk, logger->desc.on_record == tk__in_memory_record, TK_ERR_ARGUMENT,
+                   "the callback is a %s, not an InMemoryLogger", logger->name) ||
+        !tk__catch_up_histories(tk, self))
+        return history;
+    int index = tk__find_metric_column(&self->columns, name);
+    if (index >= 0 && self->histories[index].size > 0) {
+        history.points = (const tk_history_point *)(const void *)self->histories[index].data;
+        history.count = (int64_t)(self->histories[index].size / sizeof *history.points);
+        return history;
+    }
+    tk__text known = TK__ZERO;
+    for (int i = 0; i < self->columns.count; i++)
+        tk__append_item(&known, self->columns.items[i].name);
+    tk__raise(tk, TK_ERR_ARGUMENT, "\"%s\" has not been logged; the metrics are: %s", name,
+              known.text[0] ? known.text : "none");
+    return history;
+}
+
+// ===== callbacks/jsonl_logger.h ==================================================================
+// A log in JSON lines: one object for each step.
+
+#define TK__JSONL_START "{\"step\": "
+
+// JSON has no NaN or infinity, so their names go in quotes.
+TK__PRIVATE void tk__add_jsonl_row(tk_context *tk, tk__log_file *log) {
+    const tk__step_log *self = (const tk__step_log *)log;
+    tk__bytes *line = &log->lines;
+    size_t before = line->size;
+    if (self->columns.set_count == 0)
+        return;
+    tk__bytes_add_text(tk, line, TK__JSONL_START);
+    tk__add_row_number(tk, line, (double)self->step);
+    for (int i = 0; i < self->columns.count; i++) {
+        const tk__metric_column *column = &self->columns.items[i];
+        if (!column->is_set)
+            continue;
+        tk__bytes_add_text(tk, line, ", ");
+        tk__json_add_quoted(tk, line, column->name);
+        tk__bytes_add_text(tk, line, ": ");
+        if (tk__is_finite(column->value))
+            tk__add_row_number(tk, line, column->value);
+        else
+            tk__json_add_quoted(tk, line, tk__name_of_non_finite(column->value));
+    }
+    tk__bytes_add_text(tk, line, "}\n");
+    if (tk_failed(tk))
+        line->size = before;
+}
+
+TK__PRIVATE int tk__copy_jsonl(tk_context *tk, tk__log_file *log, FILE *old, tk__output *output) {
+    tk__bytes line = TK__ZERO;
+    while (tk__read_log_line(tk, old, false, &line)) {
+        const char *text = tk__log_line_text(&line);
+        bool is_row = tk__starts_with(text, TK__JSONL_START);
+        if (!is_row && output->size == 0 && text[0])
+            tk__refuse_foreign_log(tk, log);
+        if (!is_row ||
+            !tk__is_earlier_step((const tk__step_log *)log, text + strlen(TK__JSONL_START)))
+            break;
+        tk__output_write(tk, output, text, strlen(text));
+        tk__output_write(tk, output, "\n", 1);
+    }
+    tk__bytes_free(tk, &line);
+    return 0;
+}
+
+TK_API tk_callback *tk_jsonl_logger(tk_context *tk, const tk_log_file_desc *desc) {
+    static const tk__log_format format = {
+        "JSONLLogger",       "{run_name}/metrics.jsonl", sizeof(tk__step_log),
+        tk__step_log_record, tk__pack_step_log,          tk__unpack_step_log,
+        tk__copy_jsonl,      tk__add_jsonl_row,          tk__destroy_step_log,
+    };
+    tk__enter(tk, __func__);
+    return tk__new_log_file(tk, &format, desc);
+}
+
 // ===== config/tables/loggers.h ===================================================================
 // The registry's entries for the loggers.
 
+static const tk_field tk__console_logger_fields[] = {
+    TK_FIELD(tk_console_logger_desc, log_interval, TEXT, "how often to print; default 1ba"),
+    TK_FIELD(tk_console_logger_desc, to_stdout, BOOL, "print to stdout, not stderr"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__log_file_fields[] = {
+    TK_FIELD(tk_log_file_desc, filename, TEXT, "the log's path; default: under {run_name}/"),
+    TK_FIELD(tk_log_file_desc, flush_interval, INT, "batches between writes; default 100"),
+    TK_FIELD(tk_log_file_desc, overwrite, BOOL, "replace an existing log"),
+    TK_END_FIELDS,
+};
+
+TK__MAKER(console_logger, tk_console_logger_desc)
+TK__MAKER(file_logger, tk_log_file_desc)
+TK__MAKER(csv_logger, tk_log_file_desc)
+TK__MAKER(jsonl_logger, tk_log_file_desc)
+TK__PLAIN_MAKER(in_memory_logger)
+
 static TK__UNUSED const tk_registration tk__loggers_entries[] = {
+    TK__ENTRY("logger", "ConsoleLogger|Console", console_logger, tk_console_logger_desc,
+              tk__console_logger_fields, "prints the newest metrics at an interval", NULL),
+    TK__ENTRY("logger", "FileLogger|File", file_logger, tk_log_file_desc, tk__log_file_fields,
+              "writes a line of text for each record", NULL),
+    TK__PLAIN_ENTRY("logger", "InMemoryLogger|InMemory", in_memory_logger,
+                    "keeps the history of each metric"),
+    TK__ENTRY("logger", "CSVLogger|CSV", csv_logger, tk_log_file_desc, tk__log_file_fields,
+              "writes a row of metrics for each step", NULL),
+    TK__ENTRY("logger", "JSONLLogger|JSONL", jsonl_logger, tk_log_file_desc, tk__log_file_fields,
+              "writes a line of JSON for each step", NULL),
     TK__END_ENTRIES,
 };
 
