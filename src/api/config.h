@@ -25,19 +25,20 @@ typedef struct tk_field {
     tk_field_type type;
     size_t offset;
     size_t size;
+    double low; ///< the range of a number, unless both ends are zero
+    double high;
     const char *help;
     const char *choices;
     const struct tk_field *fields;
-    double low; ///< the range of a number, unless both ends are zero
-    double high;
 } tk_field;
 
 #define TK__ABOVE_ZERO 1e-300
 
 // clang-format off
-#define TK__MEMBER(desc, member) offsetof(desc, member), sizeof(((desc *)0)->member)
+#define TK__PLACE(desc, member) offsetof(desc, member), sizeof(((desc *)0)->member)
+#define TK__MEMBER(desc, member) TK__PLACE(desc, member), 0, 0
 #define TK__FIELD(names, desc, member, type, help, choices, fields, low, high) \
-    {names, type, TK__MEMBER(desc, member), help, choices, fields, low, high}
+    {names, type, TK__PLACE(desc, member), low, high, help, choices, fields}
 #define TK_FIELD(desc, member, type, help) \
     TK__FIELD(#member, desc, member, TK_FIELD_##type, help, NULL, NULL, 0, 0)
 #define TK_NAMED_FIELD(names, desc, member, type, help) \
@@ -52,7 +53,7 @@ typedef struct tk_field {
     TK__FIELD(#member, desc, member, TK_FIELD_OBJECT, help, kind, NULL, 0, 0)
 #define TK_GROUP_FIELD(desc, member, fields, help) \
     TK__FIELD(#member, desc, member, TK_FIELD_GROUP, help, NULL, fields, 0, 0)
-#define TK_END_FIELDS {NULL, TK_FIELD_BOOL, 0, 0, NULL, NULL, NULL, 0, 0}
+#define TK_END_FIELDS {NULL, TK_FIELD_BOOL, 0, 0, 0, 0, NULL, NULL, NULL}
 // clang-format on
 
 /// Something that a config can name as its "type".

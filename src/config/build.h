@@ -20,7 +20,7 @@ typedef struct tk__builder {
 } tk__builder;
 
 static const tk_field tk__type_field[] = {
-    {"type", TK_FIELD_TEXT, 0, sizeof(char *), NULL, NULL, NULL, 0, 0},
+    {"type", TK_FIELD_TEXT, 0, sizeof(char *), 0, 0, NULL, NULL, NULL},
     TK_END_FIELDS,
 };
 

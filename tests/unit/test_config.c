@@ -45,13 +45,14 @@ TEST(config_gives_the_weights_of_the_same_run_in_c) {
     tk_context *other = tk_create(&(tk_context_desc){.seed = 6, .threads = 1});
     tk_module *model = tk_mlp(other, &(tk_mlp_desc){.inputs = 3, .hidden = {5, 2}, .outputs = 3});
     tk_dataset *data = tk_argmax_dataset(other, &(tk_argmax_desc){.size = 24, .classes = 3});
-    tk_fit(tk_trainer_create(other, &(tk_trainer_desc){
-                                        .model = model,
-                                        .train = {.dataset = data, .batch_size = 2, .shuffle = true},
-                                        .optimizer = tk_adam(other, &(tk_adam_desc){.lr = 0.5}),
-                                        .duration = "2ep",
-                                        .progress = TK_PROGRESS_NONE,
-                                    }));
+    tk_fit(
+        tk_trainer_create(other, &(tk_trainer_desc){
+                                     .model = model,
+                                     .train = {.dataset = data, .batch_size = 2, .shuffle = true},
+                                     .optimizer = tk_adam(other, &(tk_adam_desc){.lr = 0.5}),
+                                     .duration = "2ep",
+                                     .progress = TK_PROGRESS_NONE,
+                                 }));
     tk_trainer *trainer = small_trainer(tk, "seed=6, model.hidden=[5 9],model.hidden.1=2,threads=3,"
                                             "optimizer=Adam,optimizer.lr = 0.5,duration=2,"
                                             "train.shuffle=Y,microbatch_size=auto,eval=null");
@@ -140,8 +141,9 @@ TEST(config_is_logged_with_its_overrides_and_without_secrets) {
 
 TEST(config_names_what_is_wrong_with_an_override_and_leaks_nothing) {
     static const char *const cases[][2] = {
-        {"train.dataset.sise=1", "ArgmaxDataset: train.dataset.sise is not a valid key; the nearest "
-                                 "is \"size\" (in an override)"},
+        {"train.dataset.sise=1",
+         "ArgmaxDataset: train.dataset.sise is not a valid key; the nearest "
+         "is \"size\" (in an override)"},
         {"trian.shuffle=1", "the nearest is \"train\""},
         {"model.type=MPL", "model.type is \"MPL\", which is not a registered"},
         {"model.activation=gleu", "not \"gleu\"; the nearest is \""},
@@ -200,7 +202,7 @@ TEST(config_names_the_file_and_the_line) {
 }
 
 TEST(config_may_have_a_byte_order_mark_or_be_utf16) {
-    quoted_json ascii = quoted("?{'model': 'SimpleModel',\r\n'run_name': '???'}");
+    quoted_json ascii = quoted("@{'model': 'SimpleModel',\r\n'run_name': '@@@'}");
     const unsigned others[] = {0xfeff, 0xe9, 0xd83d, 0xde00};
     tk_registry *registry = tk_registry_create(tk);
     for (int form = 0; form < 4; form++) {
@@ -208,13 +210,14 @@ TEST(config_may_have_a_byte_order_mark_or_be_utf16) {
         size_t size = 0;
         const unsigned *other = others;
         for (const char *at = ascii.text; *at; at++, size += 2) {
-            unsigned unit = *at == '?' ? *other++ : (unsigned)*at;
+            unsigned unit = *at == '@' ? *other++ : (unsigned)*at;
             bytes[size + form % 2] = (unsigned char)unit;
             bytes[size + 1 - form % 2] = (unsigned char)(unit >> 8);
         }
         size_t skipped = form < 2 ? 0 : 2;
         tk_trainer *trainer = tk_build_trainer(
-            registry, tk_read_config(tk, (tk_source){.data = bytes + skipped, .size = size - skipped}));
+            registry,
+            tk_read_config(tk, (tk_source){.data = bytes + skipped, .size = size - skipped}));
         CHECK(trainer && !strcmp(tk_trainer_state(trainer)->run_name, "\xc3\xa9\xf0\x9f\x98\x80"));
     }
     CHECK(tk_build_trainer(registry, config_of(tk, "\xef\xbb\xbf{'model': 'SimpleModel'}")));

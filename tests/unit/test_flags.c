@@ -85,7 +85,8 @@ TEST(flags_print_help_with_the_real_defaults) {
 
 TEST(flags_refuse_what_is_wrong_with_status_2) {
     static const char *const cases[][2] = {
-        {"--nonsense", "program: there is no flag --nonsense; the nearest is \"noise\" (see --help)\n"},
+        {"--nonsense",
+         "program: there is no flag --nonsense; the nearest is \"noise\" (see --help)\n"},
         {"--", "there is no flag --"},
         {"stray", "\"stray\" is not a flag"},
         {"--mod cnn", "--mod could be any of --model, --model_depth"},
@@ -147,8 +148,9 @@ static const parsed *parse_file(const char *json) {
 }
 
 TEST(flags_come_from_a_lone_json_file) {
-    const parsed *flags = parse_file("{\"output_dir\": \"out\", \"tags\": [\"a b\"], \"seed\": null,"
-                                     "\"verbose\": true, \"do_train\": true, \"eval_steps\": 3}");
+    const parsed *flags =
+        parse_file("{\"output_dir\": \"out\", \"tags\": [\"a b\"], \"seed\": null,"
+                   "\"verbose\": true, \"do_train\": true, \"eval_steps\": 3}");
     CHECK(flags->goes_on && flags->verbose && flags->run.seed == 42);
     CHECK(flags->run.evaluation_strategy == TK_STRATEGY_STEPS);
     CHECK(strcmp(flags->run.output_dir, "out") == 0 && strcmp(flags->tags[0], "a b") == 0);

@@ -61,7 +61,8 @@ static void add_probe(tk_registry *registry, const char *name, probe *target,
     tk_register(registry, &entry, desc);
 }
 
-static void *build(tk_registry *registry, const char *kind, const char *json, const char *defaults) {
+static void *build(tk_registry *registry, const char *kind, const char *json,
+                   const char *defaults) {
     return tk_build(registry, kind, quoted(json).text, defaults ? quoted(defaults).text : NULL);
 }
 
@@ -69,12 +70,13 @@ TEST(registry_fills_every_type_of_field) {
     tk_registry *registry = tk_registry_create(tk);
     probe got = {0};
     add_probe(registry, "Probe", &got, NULL);
-    CHECK(&got == build(registry, "probe",
-                        "{'type': 'Probe', 'on': true, 'pair': [3, -4], 'large': 5e12, 'seed': 6,"
-                        "'small': 0.25, 'exact': 0.1, 'maybe': 0, 'text': 'h\\u00e9', 'goal': 'max',"
-                        "'shape': [1, 2, 3], 'range': {'high': 9},"
-                        "'data': {'type': 'ArgmaxDataset', 'size': 7}}",
-                        NULL));
+    CHECK(&got ==
+          build(registry, "probe",
+                "{'type': 'Probe', 'on': true, 'pair': [3, -4], 'large': 5e12, 'seed': 6,"
+                "'small': 0.25, 'exact': 0.1, 'maybe': 0, 'text': 'h\\u00e9', 'goal': 'max',"
+                "'shape': [1, 2, 3], 'range': {'high': 9},"
+                "'data': {'type': 'ArgmaxDataset', 'size': 7}}",
+                NULL));
     CHECK(got.flag && got.pair[0] == 3 && got.pair[1] == -4 && got.large == 5000000000000);
     CHECK(got.seed == 6 && got.small == 0.25f && got.exact == 0.1);
     CHECK(got.maybe.set && got.maybe.value == 0 && got.goal == TK_GOAL_MAXIMIZE);
@@ -164,7 +166,8 @@ TEST(registry_has_aliases_scopes_and_force) {
     CHECK(count_entries(tk_registry_create(tk)) == built_in);
     add_probe(registry, "a.b", &probes[0], NULL);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "hold dots");
-    tk_register(registry, &(tk_registration){"k", "N", "", "", 4, probe_fields, copy_probe, 0}, NULL);
+    tk_register(registry, &(tk_registration){"k", "N", "", "", 4, probe_fields, copy_probe, 0},
+                NULL);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "\"pair\" does not fit");
 }
 
@@ -176,7 +179,8 @@ TEST(registry_prints_its_entries_and_their_keys) {
     CHECK(strstr(printed(), "a switch; also called on\n  pair [N ...] "));
     CHECK(strstr(printed(), "  data {dataset} ") && strstr(printed(), "  range.low N "));
     tk_print_registry(registry, NULL);
-    CHECK(strstr(printed(), "\noptimizers:\n  SGD ") && strstr(printed(), "probes:\n  mine.Probe "));
+    CHECK(strstr(printed(), "\noptimizers:\n  SGD ") &&
+          strstr(printed(), "probes:\n  mine.Probe "));
     tk_print_registry(registry, "AdamV2");
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "the nearest is \"Adam");
 }

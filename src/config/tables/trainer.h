@@ -80,8 +80,8 @@ static const tk_field tk__parameter_group_fields[] = {
 
 // It describes the one int of accumulation_steps.
 static const tk_field tk__training_block_fields[] = {
-    {"gradientAccumulation", TK_FIELD_INT, 0, sizeof(int), "the same as accumulation_steps", NULL,
-     NULL, 1, INT_MAX},
+    {"gradientAccumulation", TK_FIELD_INT, 0, sizeof(int), 1, INT_MAX,
+     "the same as accumulation_steps", NULL, NULL},
     TK_END_FIELDS,
 };
 
