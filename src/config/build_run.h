@@ -80,7 +80,7 @@ TK__PRIVATE void tk__configure_context(tk_context *tk, const tk__run_plan *plan)
 TK__PRIVATE bool tk__assign_parameters(tk__config_reader *reader, const tk__setting *setting,
                                        const tk__parameter_choice *choice, tk_optimizer *optimizer,
                                        tk_module *model) {
-    for (int i = 0; i == 0 || (i < TK__MOST_LISTED && choice->names[i]); i++) {
+    for (int i = 0; optimizer && i < TK__MOST_LISTED && (i == 0 || choice->names[i]); i++) {
         tk_optimize_desc all = TK__ZERO;
         all.names = choice->names[i];
         tk_optimize(optimizer, model, &all);
@@ -92,7 +92,8 @@ TK__PRIVATE bool tk__assign_parameters(tk__config_reader *reader, const tk__sett
         tk_optimize_desc group = TK__ZERO;
         if (!tk__read_form(reader, item, tk__parameter_group_fields, &group))
             return false;
-        tk_optimize(optimizer, model, &group);
+        if (optimizer)
+            tk_optimize(optimizer, model, &group);
         if (!tk__check_built(reader, item))
             return false;
     }

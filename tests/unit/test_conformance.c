@@ -40,11 +40,14 @@ static void print_nothing(const char *text, void *user) {
     (void)user;
 }
 
-// Not through tk_save_checkpoint, since waiting for the disk a thousand times is slow.
-static void save_start(const trial *run) {
+// Not through tk_save_checkpoint, since waiting for the disk a thousand times is slow. Saving
+// sends INIT, so it takes a trainer of its own.
+static void save_start(const trial *run, tk_trainer_desc desc) {
     static char bytes[1 << 16];
     char path[80];
-    size_t size = tk_save_checkpoint_to_memory(run->trainer, bytes, sizeof bytes);
+    tk_trainer *saver = tk_trainer_create(run->tk, &desc);
+    size_t size = tk_save_checkpoint_to_memory(saver, bytes, sizeof bytes);
+    tk_release(saver);
     snprintf(path, sizeof path, "%s/start.safetensors", run->run_name);
     mkdir(run->run_name, 0700);
     FILE *file = fopen(path, "wb");
@@ -70,16 +73,17 @@ static void start_trial(trial *run, trial_desc desc) {
     run->registry = tk_registry_create(tk);
     run->model = is_text ? tk_gpt(tk, &(tk_gpt_desc){256, 32, 1, 4, 1, 0.1f})
                          : tk_cnn(tk, &(tk_cnn_desc){TK_SHAPE(3, 4, 4), {2}, 8, 2, 0.1f});
-    run->trainer = tk_trainer_create(tk, &(tk_trainer_desc){
-                                             .model = run->model,
-                                             .train = {data, .batch_size = 2, .shuffle = true},
-                                             .eval = {.dataset = data},
-                                             .optimizer = tk_adamw(tk, NULL),
-                                             .duration = "2ep",
-                                             .run_name = run->run_name,
-                                             .microbatch_size = desc.microbatch_size,
-                                         });
-    save_start(run);
+    tk_trainer_desc trainer = {
+        .model = run->model,
+        .train = {data, .batch_size = 2, .shuffle = true},
+        .eval = {.dataset = data},
+        .optimizer = tk_adamw(tk, NULL),
+        .duration = "2ep",
+        .run_name = run->run_name,
+        .microbatch_size = desc.microbatch_size,
+    };
+    save_start(run, trainer);
+    run->trainer = tk_trainer_create(tk, &trainer);
 }
 
 static void add_example(trial *run, entry subject) {

@@ -13,11 +13,11 @@ typedef struct probe {
     int pair[2];
     int64_t large;
     uint64_t seed;
-    float small;
     double exact;
     tk_optional maybe;
     const char *text;
     tk_shape shape;
+    float small;
     tk_goal goal;
     tk_dataset *data;
     range range;
