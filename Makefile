@@ -32,7 +32,7 @@ $(BUILD)/%: examples/%.cpp trainkit.h
 	$(CXX) -std=c++17 $(WARNINGS) $(CXXFLAGS) -I. $< -o $@ $(LIBS)
 
 run: $(BUILD)/quickstart
-	$(BUILD)/quickstart --output_dir $(BUILD)/runs/quickstart
+	$(BUILD)/quickstart --output_dir $(BUILD)/runs/quickstart --overwrite_output_dir
 
 $(BUILD)/unit/%.o: tests/unit/%.c trainkit.h $(wildcard tests/unit/*.h)
 	@mkdir -p $(@D)

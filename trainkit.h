@@ -2383,48 +2383,123 @@ typedef enum tk_field_type {
     TK_FIELD_SHAPE,
     TK_FIELD_CHOICE, ///< an enum; `choices` names its values from zero on, as "auto|min|max"
     TK_FIELD_OBJECT, ///< a handle; `choices` is its kind, such as "dataset"
-    TK_FIELD_GROUP   ///< a struct with `fields` of its own
+    TK_FIELD_GROUP,  ///< a struct with `fields` of its own
+    TK__FIELD_SETTING
 } tk_field_type;
 
 /// One member of a desc. If it is larger than its type, it is an array that takes a list.
 typedef struct tk_field {
-    const char *name;
+    const char *name; ///< with any aliases, as "seed|randomSeed"
     tk_field_type type;
     size_t offset;
     size_t size;
+    double low; ///< the range of a number, unless both ends are zero
+    double high;
     const char *help;
     const char *choices;
     const struct tk_field *fields;
 } tk_field;
 
+#define TK__ABOVE_ZERO 1e-300
+
 // clang-format off
-#define TK__MEMBER(desc, member) offsetof(desc, member), sizeof(((desc *)0)->member)
+#define TK__PLACE(desc, member) offsetof(desc, member), sizeof(((desc *)0)->member)
+#define TK__MEMBER(desc, member) TK__PLACE(desc, member), 0, 0
+#define TK__FIELD(names, desc, member, type, help, choices, fields, low, high) \
+    {names, type, TK__PLACE(desc, member), low, high, help, choices, fields}
 #define TK_FIELD(desc, member, type, help) \
-    {#member, TK_FIELD_##type, TK__MEMBER(desc, member), help, NULL, NULL}
+    TK__FIELD(#member, desc, member, TK_FIELD_##type, help, NULL, NULL, 0, 0)
+#define TK_NAMED_FIELD(names, desc, member, type, help) \
+    TK__FIELD(names, desc, member, TK_FIELD_##type, help, NULL, NULL, 0, 0)
+#define TK_RANGE_FIELD(desc, member, type, low, high, help) \
+    TK__FIELD(#member, desc, member, TK_FIELD_##type, help, NULL, NULL, low, high)
+#define TK_POSITIVE_FIELD(desc, member, type, help) \
+    TK__FIELD(#member, desc, member, TK_FIELD_##type, help, NULL, NULL, TK__ABOVE_ZERO, 1e38)
 #define TK_CHOICE_FIELD(desc, member, choices, help) \
-    {#member, TK_FIELD_CHOICE, TK__MEMBER(desc, member), help, choices, NULL}
+    TK__FIELD(#member, desc, member, TK_FIELD_CHOICE, help, choices, NULL, 0, 0)
 #define TK_OBJECT_FIELD(desc, member, kind, help) \
-    {#member, TK_FIELD_OBJECT, TK__MEMBER(desc, member), help, kind, NULL}
+    TK__FIELD(#member, desc, member, TK_FIELD_OBJECT, help, kind, NULL, 0, 0)
 #define TK_GROUP_FIELD(desc, member, fields, help) \
-    {#member, TK_FIELD_GROUP, TK__MEMBER(desc, member), help, NULL, fields}
-#define TK_END_FIELDS {NULL, TK_FIELD_BOOL, 0, 0, NULL, NULL, NULL}
+    TK__FIELD(#member, desc, member, TK_FIELD_GROUP, help, NULL, fields, 0, 0)
+#define TK_END_FIELDS {NULL, TK_FIELD_BOOL, 0, 0, 0, 0, NULL, NULL, NULL}
 // clang-format on
 
 /// Something that a config can name as its "type".
 typedef struct tk_registration {
-    /// "model", "dataset", "optimizer", "metric", "schedule", "algorithm", "callback" or "logger"
+    /// "model", "layer", "dataset", "optimizer", "metric", "schedule", "algorithm", "callback",
+    /// "logger", or a kind of your own
     const char *kind;
     const char *name; ///< with any aliases, as "EarlyStopper|EarlyStop"
     const char *help;
     const char *example; ///< a JSON object of just the options that it cannot do without, or NULL
     size_t desc_size;
     const tk_field *fields; ///< ending with TK_END_FIELDS; may be NULL
+    /// Returns a new object. The texts in `desc` last only for the call; the objects in it are
+    /// yours to keep or to release, unless the build fails.
     void *(*create)(tk_context *tk, const void *desc, void *user);
     void *user;
 } tk_registration;
 
+typedef struct tk_registry tk_registry;
+typedef struct tk_config tk_config;
+
+/// Makes a registry that holds every built-in part.
+TK_API tk_registry *tk_registry_create(tk_context *tk);
+
+typedef struct tk_register_desc {
+    const char *scope; ///< configs then call it "scope.Name"
+    bool force;        ///< takes names that are in use, which is otherwise an error
+} tk_register_desc;
+
+/// Adds an entry. The struct is copied, but its texts and fields must outlive the registry.
+TK_API void tk_register(tk_registry *registry, const tk_registration *entry,
+                        const tk_register_desc *desc);
+
+/// Entry number `index`, or NULL past the last. It is valid until the next tk_register.
+TK_API const tk_registration *tk_registry_entry(const tk_registry *registry, int index);
+
+/// Prints the keys of the entry with this name. With NULL it lists all entries.
+TK_API void tk_print_registry(const tk_registry *registry, const char *name);
+
+/// Builds one object of a kind from a JSON object with its "type" and options. `defaults` is NULL,
+/// or another JSON object for the keys that the first leaves out, "type" included.
+TK_API void *tk_build(const tk_registry *registry, const char *kind, const char *json,
+                      const char *defaults);
+
+/// Reads the JSON of a whole run, in UTF-8 or UTF-16. docs/config.md has its keys.
+TK_API tk_config *tk_read_config(tk_context *tk, tk_source source);
+
+/// Changes a config: "optimizer.lr=0.01,model.hidden=[64 32],callbacks.0.patience=3ep". Keys and
+/// values are checked when the run is built.
+TK_API void tk_override(tk_config *config, const char *overrides);
+
+/// Overrides one key with a value that is taken whole, whatever commas or brackets it holds.
+TK_API void tk_override_key(tk_config *config, const char *key, const char *value);
+
+/// Builds the run that a config describes; tk_trainer_state has its model. The config's "seed",
+/// "threads" and "memory_limit", if given, are applied to the context.
+TK_API tk_trainer *tk_build_trainer(const tk_registry *registry, tk_config *config);
+
+/// Whether the last use of the config failed because of an override, and not of its file.
+TK_API bool tk_override_failed(const tk_config *config);
+
 // ===== api/flags.h ===============================================================================
 // Command-line flags for training programs, named as in Hugging Face's scripts.
+
+typedef enum tk_lr_scheduler_type {
+    TK_LR_CONSTANT,
+    TK_LR_LINEAR,
+    TK_LR_COSINE,
+    TK_LR_POLYNOMIAL,
+    TK_LR_CONSTANT_WITH_WARMUP
+} tk_lr_scheduler_type;
+
+/// When to evaluate, to log or to save. A number of steps without a strategy selects STEPS.
+typedef enum tk_strategy {
+    TK_STRATEGY_EPOCH,
+    TK_STRATEGY_STEPS,
+    TK_STRATEGY_NO
+} tk_strategy;
 
 /// The flags that every training program takes. Fill in your defaults, then parse.
 typedef struct tk_run_flags {
@@ -2440,39 +2515,58 @@ typedef struct tk_run_flags {
     tk_optional adam_beta1;
     tk_optional adam_beta2;
     double adam_epsilon;
-    int eval_steps; ///< batches between evaluations; default: an epoch
+    int eval_steps; ///< batches between evaluations; default: logging_steps
     bool dataloader_drop_last;
     int dataloader_num_workers;
+    int gradient_accumulation_steps;
+    double max_grad_norm; ///< zero is off
+    tk_lr_scheduler_type lr_scheduler_type;
+    double warmup_ratio;
+    int warmup_steps; ///< if positive, overrides the ratio
+    tk_strategy evaluation_strategy;
+    tk_strategy logging_strategy;
+    tk_strategy save_strategy;
+    int logging_steps;    ///< default 500
+    int save_steps;       ///< default 500
+    int save_total_limit; ///< zero or less keeps all checkpoints
+    bool load_best_model_at_end;
+    const char *metric_for_best_model; ///< default "loss"
+    tk_optional greater_is_better;     ///< 0 or 1; default: true for all but the loss
+    const char *resume_from_checkpoint;
+    bool overwrite_output_dir;
+    const char *report_to; ///< any of "csv,jsonl,file", or "none"
+    double loss_scaling;
+    int device_iterations;
 } tk_run_flags;
 
-/// One of your own flags. Point exactly one of the four targets at a variable with its default.
-typedef struct tk_flag {
-    const char *name; ///< without the dashes
-    const char *help;
-    const char **text;
-    int *integer;
-    double *number;
-    bool *boolean;       ///< given bare, or with true or false
-    const char *choices; ///< for text: the values allowed, as "mlp|cnn"
-    bool positive;       ///< for numbers: refuses zero and less
-} tk_flag;
+#define TK_MAX_WORDS 32
 
-#define TK_MAX_FLAGS 32
-
+/// The parser writes to it, and texts may point into it: keep it as long as the flags.
 typedef struct tk_flags_desc {
-    const char *about; ///< the first line of the help
-    tk_run_flags *run; ///< optional
-    tk_flag flags[TK_MAX_FLAGS];
+    const char *about;      ///< the first line of the help
+    tk_run_flags *run;      ///< optional
+    const tk_field *fields; ///< your own flags, ending with TK_END_FIELDS; optional
+    void *values;           ///< the struct that `fields` describes, holding your defaults
+    const char *usage;      ///< for a program that takes words besides flags, as "FILE [NAME...]"
+    const char *words[TK_MAX_WORDS + 1]; ///< gets those words, and then NULL
+    char texts[8192];                    ///< gets the texts of a JSON file
 } tk_flags_desc;
 
-/// Reads "--name value" and "--name=value"; a unique prefix of a name will do, and the last
-/// value wins. Returns true if the program should go on. Otherwise it has printed the help
-/// (`exit_status` is 0) or what is wrong (2).
-TK_API bool tk_parse_flags(int argc, char **argv, const tk_flags_desc *desc, int *exit_status);
+/// Reads "--name value" and "--name=value"; a unique prefix of a name will do, and the last value
+/// wins. A lone argument that ends in ".json" is a file of flags, unless the program takes words.
+/// Returns true if the program should go on. Otherwise it has printed the help (`exit_status` is
+/// 0) or what is wrong (2).
+TK_API bool tk_parse_flags(int argc, char **argv, tk_flags_desc *desc, int *exit_status);
 
-/// Fills in the loaders' options, the duration and an AdamW optimizer from the flags. Give `desc`
-/// its training set first. The duration's text lives as long as the context.
-TK_API void tk_apply_flags(tk_context *tk, const tk_run_flags *run, tk_trainer_desc *desc);
+/// Makes the trainer of `desc` with what the flags say in place of its batch sizes and times. It
+/// has AdamW, unless `desc` has an optimizer; the flags' schedule, clipping and loggers; and
+/// checkpoints in `output_dir`, from which it resumes and which SIGINT and SIGTERM save.
+TK_API tk_trainer *tk_trainer_from_flags(tk_context *tk, const tk_run_flags *flags,
+                                         const tk_trainer_desc *desc);
+
+/// What main should return: 0; or, after printing the error to stderr, 1; or 128 plus the number
+/// of the signal that interrupted the run.
+TK_API int tk_exit_status(const tk_context *tk);
 
 #endif // TRAINKIT_H
 
@@ -4892,6 +4986,7 @@ typedef struct tk__json {
     double number; // 0 or 1 for a boolean
     int64_t count; // of items
     int64_t span;  // this value and all inside it
+    size_t at;     // where it starts in the input
 } tk__json;
 
 typedef struct tk__json_document {
@@ -4917,15 +5012,50 @@ TK__PRIVATE const tk__json *tk__json_member(const tk__json *object, const char *
 typedef struct tk__json_parser {
     tk_context *tk;
     const tk__input *input;
+    size_t begin;
     size_t at;
     size_t end;
     tk__json_document *document;
     char *next_string;
 } tk__json_parser;
 
+// A place in a text, as an editor counts it.
+typedef struct tk__json_place {
+    size_t at;
+    int line;
+    int column;
+} tk__json_place;
+
+TK__PRIVATE void tk__json_move_to(const tk__input *input, tk__json_place *place, size_t at) {
+    for (; place->at < at; place->at++) {
+        int byte = input->data[place->at];
+        int next = place->at + 1 < input->size ? input->data[place->at + 1] : 0;
+        bool ends_line = byte == '\n' || (byte == '\r' && next != '\n');
+        place->line += ends_line;
+        place->column = ends_line ? 1 : place->column + (byte >> 6 != 2);
+    }
+}
+
+// What people write in other languages, and JSON does not allow.
+TK__PRIVATE const char *tk__json_hint(const tk__json_parser *parser) {
+    int byte = parser->at < parser->end ? parser->input->data[parser->at] : 0;
+    if (byte == '/' || byte == '#')
+        return "; JSON has no comments";
+    if (byte == '\'' || byte == 0xe2)
+        return "; JSON needs straight double quotes";
+    return byte == '}' || byte == ']' ? "; look for a stray comma or bracket" : "";
+}
+
+// JSON within a binary file has no lines to count.
 TK__PRIVATE bool tk__json_expected(const tk__json_parser *parser, const char *what) {
-    return tk__bad_input(parser->tk, parser->input, "has bad JSON at byte %zu: expected %s",
-                         parser->at, what);
+    if (parser->begin > 0)
+        return tk__bad_input(parser->tk, parser->input, "has bad JSON at byte %zu: expected %s",
+                             parser->at, what);
+    tk__json_place place = {0, 1, 1};
+    tk__json_move_to(parser->input, &place, parser->at);
+    return tk__bad_input(parser->tk, parser->input,
+                         "has bad JSON at line %d, column %d: expected %s%s", place.line,
+                         place.column, what, tk__json_hint(parser));
 }
 
 // The next byte, or -1 at the end.
@@ -4978,7 +5108,7 @@ TK__PRIVATE bool tk__json_escape(tk__json_parser *parser) {
         code = low >> 10 == 0xdc00 >> 10 ? 0x10000 + (code & 1023) * 1024 + (low & 1023) : -1;
     }
     if (code <= 0 || code >> 11 == 0xd800 >> 11)
-        return tk__json_expected(parser, "a valid escape");
+        return tk__json_expected(parser, "a valid escape (a backslash is written twice)");
     parser->next_string = tk__put_utf8(parser->next_string, code);
     return true;
 }
@@ -5043,9 +5173,10 @@ TK__PRIVATE bool tk__json_value(tk__json_parser *parser, const char *key, int de
         return false;
     document->values = values;
     int64_t index = document->count++;
-    tk__json value = {TK__JSON_NULL, key, NULL, 0, 0, 0};
+    tk__json_skip(parser, " \t\r\n");
+    tk__json value = {TK__JSON_NULL, key, NULL, 0, 0, 0, parser->at};
     bool is_sound = true;
-    if (tk__json_take_token(parser, "{") || tk__json_take(parser, "[")) {
+    if (tk__json_take(parser, "{") || tk__json_take(parser, "[")) {
         value.kind = parser->input->data[parser->at - 1] == '{' ? TK__JSON_OBJECT : TK__JSON_ARRAY;
         is_sound = tk__json_items(parser, &value, depth);
     } else if (tk__json_take(parser, "\"")) {
@@ -5074,7 +5205,7 @@ TK__PRIVATE void tk__json_free(tk_context *tk, tk__json_document *document) {
 TK__PRIVATE bool tk__json_parse(tk_context *tk, const tk__input *input, size_t begin, size_t end,
                                 tk__json_document *document) {
     document->strings = (char *)tk__allocate(tk, 1, end - begin);
-    tk__json_parser parser = {tk, input, begin, end, document, document->strings};
+    tk__json_parser parser = {tk, input, begin, begin, end, document, document->strings};
     if (!document->strings || !tk__json_value(&parser, NULL, 0))
         return false;
     tk__json_skip(&parser, " \t\r\n");
@@ -25121,949 +25252,1099 @@ TK_API void tk_add_hook(tk_trainer *trainer, const tk_hook_desc *desc) {
     tk_release(self);
 }
 
-// ===== callbacks/image_boxes.h ===================================================================
-// Random boxes in a batch of images, for CutMix and CutOut.
-// The rows and the columns from `begin` up to `end`.
-
-typedef struct tk__image_box {
-    int64_t begin[2];
-    int64_t end[2];
-} tk__image_box;
-
-// The batch's "input" [N, ..., H, W], in row-major order. NULL after a failure.
-TK__PRIVATE tk__tensor *tk__input_images(tk_context *tk, const tk_batch *batch) {
-    const char *call = tk->call;
-    tk_tensor input = tk_get(tk, batch, "input");
-    tk__enter(tk, call);
-    const tk__tensor *x = tk__float_argument(tk, input, "the input");
-    if (!x || !tk__check_form(tk, x, x->shape.rank >= 3 && tk__numel(x) > 0, "the input",
-                              "images [N, ..., H, W]"))
-        return NULL;
-    return tk__snapshot(tk, x);
-}
-
-// Its sides are `length` times the image's. It is centred on any pixel, and cut at the border.
-TK__PRIVATE tk__image_box tk__random_box(uint64_t key, const tk_shape *images, double length) {
-    tk__image_box box;
-    for (int axis = 0; axis < 2; axis++) {
-        int64_t size = images->dims[images->rank - 2 + axis];
-        int64_t side = (int64_t)(length * (double)size + 0.5);
-        int64_t centre = (int64_t)(tk__subkey(key, (uint64_t)axis) % (uint64_t)size);
-        box.begin[axis] = tk__max(centre - side / 2, 0);
-        box.end[axis] = tk__min(centre - side / 2 + side, size);
-    }
-    return box;
-}
-
-// Fills the box in each channel of one image with the values of `source`, or with zeros if that is
-// NULL. Both tensors are row-major, and of one shape and type.
-TK__PRIVATE void tk__fill_box(tk__tensor *x, const tk__tensor *source, int64_t image,
-                              const tk__image_box *box) {
-    int64_t height = x->shape.dims[x->shape.rank - 2];
-    int64_t width = x->shape.dims[x->shape.rank - 1];
-    int64_t planes = tk__span(&x->shape, 1, x->shape.rank - 2);
-    size_t size = (size_t)(box->end[1] - box->begin[1]) * sizeof(float);
-    for (int64_t plane = image * planes; plane < (image + 1) * planes; plane++) {
-        for (int64_t row = box->begin[0]; row < box->end[0]; row++) {
-            int64_t at = (plane * height + row) * width + box->begin[1];
-            tk__copy_or_zero(tk__values(x) + at, source ? tk__values(source) + at : NULL, size);
-        }
-    }
-}
-
-// ===== callbacks/mixer.h =========================================================================
-// What MixUp and CutMix share: a partner for each sample, a weight, and a loss against both.
+// ===== config/fields.h ===========================================================================
+// From settings to the members of a struct, as its table of fields says. Configs and flags share
+// this.
 
 //
-// The partners' row numbers travel as a field of the batch, so they are cut into microbatches with
-// the rest. A batch without that field, as in evaluation, gets the plain loss.
+// Two private uses of `choices`: an integer that has it also takes that word, for TK_AUTO, and an
+// optional that has it is a boolean.
 
-typedef struct tk__mixer {
-    tk_callback base;
-    double alpha;
-    bool wraps_loss;
-    tk_loss inner; // the trainer's loss before that, which may be another mixer's
+// ===== config/names.h ============================================================================
+// Lists of names of the form "auto|min|max", and the nearest name to a misspelt one.
+// The rest of the list after its first name, or NULL.
 
-    // Of the current step.
-    tk_batch unmixed;
-    char field[TK_MAX_NAME];
-    double weight; // of a sample's own target
-} tk__mixer;
+TK__PRIVATE const char *tk__other_names(const char *names) {
+    const char *bar = strchr(names, '|');
+    return bar ? bar + 1 : NULL;
+}
 
-// The logarithm of a Gamma(shape) variate: Marsaglia and Tsang's method for shape + 1, times
-// u^(1 / shape). For a small shape the variate itself would round to zero.
-TK__PRIVATE double tk__random_log_gamma(uint64_t key, double shape) {
-    double boost = log(1 - (double)tk__random_uniform(key, 0)) / shape;
-    double d = shape + 2.0 / 3;
-    for (int64_t draw = 1;; draw += 2) {
-        double x = (double)tk__random_normal(key, draw);
-        double v = pow(1 + x / sqrt(9 * d), 3);
-        double u = 1 - (double)tk__random_uniform(key, draw + 1);
-        if (v > 0 && log(u) < x * x / 2 + d * (1 - v + log(v)))
-            return log(d * v) + boost;
+TK__PRIVATE tk__text tk__first_name(const char *names) {
+    return tk__format("%.*s", (int)strcspn(names, "|"), names);
+}
+
+// The place of `name` in the list, or -1.
+TK__PRIVATE int tk__name_index(const char *names, const char *name) {
+    size_t length = strlen(name);
+    for (int index = 0; names; names = tk__other_names(names), index++) {
+        if (strcspn(names, "|") == length && strncmp(names, name, length) == 0)
+            return index;
+    }
+    return -1;
+}
+
+TK__PRIVATE bool tk__is_among(const char *name, const char *names) {
+    return tk__name_index(names, name) >= 0;
+}
+
+// The fewest letters to add, drop or change to turn one text into the other, whatever their case.
+TK__PRIVATE int tk__spelling_distance(const char *from, const char *to) {
+    tk__text a = tk__lowercase(from);
+    tk__text b = tk__lowercase(to);
+    int length = (int)strlen(b.text);
+    int costs[sizeof b.text] = TK__ZERO; // from the letters of `a` so far to each start of `b`
+    for (int k = 0; k <= length; k++)
+        costs[k] = k;
+    for (const char *letter = a.text; *letter; letter++) {
+        int diagonal = costs[0]++;
+        for (int k = 1; k <= length; k++) {
+            int changed = diagonal + (*letter != b.text[k - 1]);
+            diagonal = costs[k];
+            costs[k] = (int)tk__min(changed, tk__min(costs[k], costs[k - 1]) + 1);
+        }
+    }
+    return costs[length];
+}
+
+// Start with zeros, and show it every list of valid names.
+typedef struct tk__nearest_name {
+    tk__text hint; // the end of a message, or empty
+    double distance;
+} tk__nearest_name;
+
+TK__PRIVATE void tk__consider_names(tk__nearest_name *nearest, const char *wrong,
+                                    const char *names) {
+    for (; names; names = tk__other_names(names)) {
+        tk__text name = tk__first_name(names);
+        // As a share of the lengths, or short names would be near to everything.
+        double distance = tk__spelling_distance(wrong, name.text) /
+                          (double)(strlen(wrong) + strlen(name.text) + 1);
+        if (nearest->hint.text[0] && distance >= nearest->distance)
+            continue;
+        nearest->hint = tk__format("; the nearest is \"%s\"", name.text);
+        nearest->distance = distance;
     }
 }
 
-// Beta(alpha, alpha) is a / (a + b) for two Gamma(alpha) variates.
-TK__PRIVATE double tk__random_beta(uint64_t key, double alpha) {
-    double log_a = tk__random_log_gamma(tk__subkey(key, 0), alpha);
-    double log_b = tk__random_log_gamma(tk__subkey(key, 1), alpha);
-    return (1 + tanh((log_a - log_b) / 2)) / 2;
+// ===== config/settings.h =========================================================================
+// A config is a tree of settings. Its values stay texts until a field gives them a type.
+
+typedef struct tk__setting {
+    tk__json_kind kind;
+    const char *key;  // in a list, its index
+    const char *text; // of all but JSON's lists and objects
+    bool is_untyped;  // from a command line, where 1 may be a number, a boolean or a text
+    bool is_lasting;  // the text outlives the config
+    int rank;         // the highest wins: -1 for a default, 0 in the file, then each override
+    int line;
+    int count;
+    struct tk__setting *parent;
+    struct tk__setting *first;
+    struct tk__setting *last;
+    struct tk__setting *next;
+} tk__setting;
+
+struct tk_config {
+    tk__object object;
+    tk__setting *root;
+    const char *path;    // of the file, or NULL
+    void **newest_block; // each block starts with the address of the one before
+    int rank;            // that new settings get
+    bool override_failed;
+};
+
+TK__PRIVATE void tk__destroy_config(void *object) {
+    tk_config *config = (tk_config *)object;
+    while (config->newest_block) {
+        void **block = config->newest_block;
+        config->newest_block = (void **)*block;
+        tk__free(config->object.tk, block);
+    }
 }
 
-// Row numbers [count]: the batch, rotated so that nobody is their own partner unless alone.
-TK__PRIVATE tk__tensor *tk__draw_partners(tk_context *tk, int64_t count) {
-    uint64_t key = tk__next_key(tk, TK__STREAM_OPS);
-    int64_t shift = 1 + (int64_t)(key % (uint64_t)tk__max(count - 1, 1));
-    tk__tensor *partners = tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE(count), TK__ROW_MAJOR);
-    for (int64_t row = 0; partners && row < count; row++)
-        ((int32_t *)partners->data)[row] = (int32_t)((row + shift) % count);
-    return partners;
-}
-
-// x[partners], in row-major order, for either type.
-TK__PRIVATE tk__tensor *tk__partner_rows(tk_context *tk, const tk__tensor *x,
-                                         const tk__tensor *partners) {
-    x = tk__snapshot(tk, x);
-    if (!x || !partners)
+// Zeroed memory that goes with the config.
+TK__PRIVATE void *tk__config_memory(tk_config *config, size_t size) {
+    tk_context *tk = config->object.tk;
+    void **block = tk_failed(tk) ? NULL : TK__NEW(tk, void *, (int64_t)(size / sizeof *block) + 2);
+    if (!block)
         return NULL;
-    tk_shape shape = x->shape;
-    shape.dims[0] = tk__numel(partners);
-    int64_t width = tk__span(&shape, 1, shape.rank);
-    tk__tensor *rows = tk__new_tensor(tk, x->dtype, shape, TK__ROW_MAJOR);
-    for (int64_t row = 0; rows && row < shape.dims[0]; row++) {
-        int64_t partner = (int64_t)tk__element(partners, row);
-        if (!tk__check_range(tk, "a partner", (double)partner, 0, (double)x->shape.dims[0] - 1))
-            return NULL;
-        memcpy(tk__values(rows) + row * width, tk__values(x) + partner * width,
-               (size_t)width * sizeof(float));
-    }
-    return rows;
+    *block = config->newest_block;
+    config->newest_block = block;
+    return block + 1;
 }
 
-// All but the input goes with a partner: its target, and also any weights or masks.
-TK__PRIVATE void tk__put_partner_fields(tk_context *tk, const tk_batch *unmixed,
-                                        const tk__tensor *partners, tk_batch *batch) {
-    int64_t rows = tk__rows_of(tk, unmixed);
-    for (int field = 0; field < unmixed->count; field++) {
-        const char *name = unmixed->names[field];
-        const tk__tensor *x = tk__argument(tk, unmixed->tensors[field], name);
-        if (x && x->shape.rank > 0 && x->shape.dims[0] == rows && strcmp(name, "input") != 0)
-            tk_put(tk, batch, name, tk__handle(tk__partner_rows(tk, x, partners)));
-    }
+TK__PRIVATE char *tk__config_text(tk_config *config, const char *text, size_t length) {
+    char *copy = (char *)tk__config_memory(config, length + 1);
+    return copy ? (char *)memcpy(copy, text, length) : NULL;
 }
 
-// Sums and denominators are blended apart. Over a whole batch both denominators are the same, so
-// this blends the two means, however the microbatches are cut.
-TK__PRIVATE void tk__blend_terms(tk_context *tk, tk_loss_terms *terms, const tk_loss_terms *others,
-                                 double weight) {
-    bool are_alike = terms->count == others->count;
-    for (int i = 0; are_alike && i < terms->count; i++) {
-        tk_loss_term *term = &terms->terms[i];
-        const tk_loss_term *other = &others->terms[i];
-        are_alike = strcmp(term->name, other->name) == 0;
-        term->sum = tk_add(tk, tk_scale(tk, term->sum, (float)weight),
-                           tk_scale(tk, other->sum, (float)(1 - weight)));
-        term->denominator += (1 - weight) * (other->denominator - term->denominator);
-    }
-    if (!are_alike && tk__enter(tk, "tk_fit"))
-        tk__raise(tk, TK_ERR_ARGUMENT, "the loss must have the same terms for both mixed targets");
-}
-
-TK__PRIVATE void tk__mixed_loss(tk_context *tk, const tk_batch *batch, const tk_batch *outputs,
-                                tk_loss_terms *terms, void *user) {
-    const tk__mixer *self = (const tk__mixer *)user;
-    const tk__tensor *partners = tk__peek(tk, batch, self->field);
-    tk__collect_terms(tk, self->inner, batch, outputs, terms);
-    if (!partners || !tk__enter(tk, self->base.name) ||
-        !tk__check(tk, tk__find_field(outputs, "loss") < 0, TK_ERR_ARGUMENT,
-                   "the model's output \"loss\" knows only one of the two targets: work the loss "
-                   "out in a tk_loss instead"))
-        return;
-    tk_batch swapped = *batch;
-    tk_loss_terms others;
-    tk__put_partner_fields(tk, &self->unmixed, partners, &swapped);
-    tk__collect_terms(tk, self->inner, &swapped, outputs, &others);
-    if (!tk_failed(tk))
-        tk__blend_terms(tk, terms, &others, self->weight);
-}
-
-// Makes this step's loss count the partners' targets too. A later mixer wraps an earlier one, and
-// so hands it the partners of its own partners.
-TK__PRIVATE void tk__mix_targets(tk__mixer *self, tk_state *state, const tk__tensor *partners) {
-    tk_loss *loss = &state->trainer->desc.loss;
-    if (!self->wraps_loss) {
-        self->wraps_loss = true;
-        self->inner = *loss;
-        loss->function = tk__mixed_loss;
-        loss->user = self;
-        // Named by how deep it is, since there may be two of a kind.
-        int depth = 0;
-        for (tk_loss inner = self->inner; inner.function == tk__mixed_loss; depth++)
-            inner = ((const tk__mixer *)inner.user)->inner;
-        snprintf(self->field, sizeof self->field, "mixing_partners_%d", depth);
-    }
-    self->unmixed = state->batch;
-    tk_put(state->tk, &state->batch, self->field, tk__handle(partners));
-}
-
-TK__PRIVATE tk_callback *tk__new_mixer(tk_context *tk, const char *name, double alpha,
-                                       void (*on_event)(tk_state *, tk_event, void *)) {
-    tk__mixer *self = TK__NEW_CALLBACK(tk, tk__mixer, name, TK__TURN_ALGORITHM, on_event);
-    if (!self)
+// Appends a null. `key` is NULL in a list.
+TK__PRIVATE tk__setting *tk__add_setting(tk_config *config, tk__setting *parent, const char *key) {
+    tk__text index = tk__format("%d", parent ? parent->count : 0);
+    key = tk__text_or(key, index.text);
+    key = tk__config_text(config, key, strlen(key));
+    tk__setting *setting = (tk__setting *)tk__config_memory(config, sizeof *setting);
+    if (!key || !setting)
         return NULL;
-    self->alpha = alpha;
-    tk__check_range(tk, "alpha", alpha, 1e-6, 1e6);
-    return (tk_callback *)tk__finish_object(tk, self);
-}
-
-// ===== callbacks/cutmix.h ========================================================================
-// CutMix.
-// Gives each sample of a field [N, ..., H, W] its partner's box.
-
-TK__PRIVATE void tk__paste_boxes(tk_context *tk, tk_batch *batch, const char *name,
-                                 const tk__tensor *partners, const tk__image_box *box) {
-    tk__tensor *x = tk__snapshot(tk, tk__peek(tk, batch, name));
-    const tk__tensor *others = tk__partner_rows(tk, x, partners);
-    if (!others || !tk__make_writable(tk, x))
-        return;
-    for (int64_t image = 0; image < x->shape.dims[0]; image++)
-        tk__fill_box(x, others, image, box);
-    tk_drop(tk, others->handle);
-    tk_put(tk, batch, name, x->handle);
-}
-
-// Mixers that came earlier in this step have kept targets of their own. Partners are rotations of
-// the batch, whose order does not matter, so those targets can take the box in the same way.
-TK__PRIVATE void tk__paste_target_boxes(tk_state *state, const tk__tensor *partners,
-                                        const tk__image_box *box) {
-    tk__paste_boxes(state->tk, &state->batch, "target", partners, box);
-    for (tk_loss loss = state->trainer->desc.loss; loss.function == tk__mixed_loss;) {
-        tk__mixer *mixer = (tk__mixer *)loss.user;
-        if (tk__find_field(&state->batch, mixer->field) >= 0)
-            tk__paste_boxes(state->tk, &mixer->unmixed, "target", partners, box);
-        loss = mixer->inner;
+    setting->key = key;
+    setting->rank = config->rank;
+    setting->parent = parent;
+    if (parent) {
+        *(parent->last ? &parent->last->next : &parent->first) = setting;
+        parent->last = setting;
+        parent->count++;
     }
+    return setting;
 }
 
-TK__PRIVATE bool tk__has_pixels_of(const tk__tensor *x, const tk_shape *images) {
-    return x && x->shape.rank >= 3 && x->shape.dims[0] == images->dims[0] &&
-           x->shape.dims[x->shape.rank - 2] == images->dims[images->rank - 2] &&
-           x->shape.dims[x->shape.rank - 1] == images->dims[images->rank - 1];
+// A config whose root is a null.
+TK__PRIVATE tk_config *tk__new_config(tk_context *tk) {
+    tk_config *config = TK__NEW_OBJECT(tk, tk_config, tk__destroy_config);
+    if (config)
+        config->root = tk__add_setting(config, NULL, "");
+    return (tk_config *)tk__finish_object(tk, config);
 }
 
-TK__PRIVATE void tk__cutmix_event(tk_state *state, tk_event event, void *user) {
-    tk__mixer *self = (tk__mixer *)user;
-    tk_context *tk = state->tk;
-    if (event != TK_EVENT_BEFORE_TRAIN_BATCH)
-        return;
-    const tk__tensor *images = tk__input_images(tk, &state->batch);
-    if (!images)
-        return;
-    tk_shape shape = images->shape;
-    double area = tk__random_beta(tk__next_key(tk, TK__STREAM_OPS), self->alpha);
-    tk__image_box box = tk__random_box(tk__next_key(tk, TK__STREAM_OPS), &shape, sqrt(area));
-    // The border and whole pixels have changed the area.
-    int64_t pasted = (box.end[0] - box.begin[0]) * (box.end[1] - box.begin[1]);
-    self->weight = 1 - (double)pasted / (double)tk__span(&shape, shape.rank - 2, shape.rank);
-    const tk__tensor *partners = tk__draw_partners(tk, shape.dims[0]);
-    tk_put(tk, &state->batch, "input", images->handle);
-    tk__paste_boxes(tk, &state->batch, "input", partners, &box);
-    if (tk__has_pixels_of(tk__peek(tk, &state->batch, "target"), &shape))
-        tk__paste_target_boxes(state, partners, &box);
+// The member that wins among those that have one of these names, or NULL.
+TK__PRIVATE tk__setting *tk__find_setting(const tk__setting *parent, const char *names) {
+    tk__setting *found = NULL;
+    for (tk__setting *member = parent ? parent->first : NULL; member; member = member->next) {
+        if (tk__is_among(member->key, names) && (!found || member->rank > found->rank))
+            found = member;
+    }
+    return found;
+}
+
+// Where a list is expected, one value counts as a list of one.
+TK__PRIVATE const tk__setting *tk__first_item(const tk__setting *list) {
+    return list && list->kind == TK__JSON_ARRAY ? list->first : list;
+}
+
+TK__PRIVATE const tk__setting *tk__next_item(const tk__setting *list, const tk__setting *item) {
+    return item == list ? NULL : item->next;
+}
+
+// As "callbacks.0.patience".
+TK__PRIVATE tk__text tk__setting_path(const tk__setting *setting) {
+    if (!setting->parent)
+        return tk__format("the config");
+    if (!setting->parent->parent)
+        return tk__format("%.100s", setting->key);
+    return tk__format("%.100s.%.100s", tk__setting_path(setting->parent).text, setting->key);
+}
+
+// Ends the context's message with where a setting comes from.
+TK__PRIVATE bool tk__blame_setting(tk_config *config, const tk__setting *setting) {
+    tk_context *tk = config->object.tk;
+    config->override_failed = setting->rank > 0;
+    if (config->override_failed)
+        tk__extend_error(tk, " (in an override)");
+    else if (config->path)
+        tk__extend_error(tk, " (\"%s\", line %d)", config->path, setting->line);
+    return false;
+}
+
+TK__PRIVATE bool tk__is_utf8(const char *text) {
+    while (*text && tk__utf8_length(text) > 0)
+        text += tk__utf8_length(text);
+    return !*text;
+}
+
+TK__PRIVATE bool tk__copy_json(tk_config *config, const tk__input *input, const tk__json *value,
+                               tk__json_place *place, tk__setting *setting) {
+    tk_context *tk = config->object.tk;
+    tk__json_move_to(input, place, value->at);
+    setting->kind = value->kind;
+    setting->line = place->line;
+    if (!tk__is_utf8(setting->key) || !tk__is_utf8(tk__text_or(value->text, "")))
+        return tk__bad_input(tk, input, "is not UTF-8 at line %d: save it as that", place->line);
+    tk__text number = tk__number(value->number);
+    if (value->kind == TK__JSON_BOOLEAN)
+        setting->text = value->number != 0 ? "true" : "false";
+    if (value->kind == TK__JSON_NUMBER)
+        setting->text = tk__config_text(config, number.text, strlen(number.text));
+    if (value->text)
+        setting->text = tk__config_text(config, value->text, strlen(value->text));
+    TK__FOR_ITEMS (item, value) {
+        const tk__setting *twin = item->key ? tk__find_setting(setting, item->key) : NULL;
+        tk__setting *member = tk__add_setting(config, setting, item->key);
+        if (!member || !tk__copy_json(config, input, item, place, member))
+            return false;
+        if (twin)
+            return tk__bad_input(tk, input, "has the key %s twice, at lines %d and %d",
+                                 tk__setting_path(twin).text, twin->line, member->line);
+    }
+    return !tk_failed(tk);
+}
+
+// Fills a setting that is null.
+TK__PRIVATE bool tk__parse_setting(tk_config *config, const tk__input *input,
+                                   tk__setting *setting) {
+    tk_context *tk = config->object.tk;
+    tk__json_document document = TK__ZERO;
+    tk__json_place place = {0, 1, 1};
+    bool is_sound = setting && tk__json_parse(tk, input, 0, input->size, &document) &&
+                    tk__copy_json(config, input, document.values, &place, setting);
+    tk__json_free(tk, &document);
+    return is_sound;
+}
+
+TK__PRIVATE bool tk__parse_setting_text(tk_config *config, const char *name, const char *json,
+                                        tk__setting *setting) {
+    tk__input input = {name, (const uint8_t *)json, strlen(json), TK__ZERO};
+    return tk__parse_setting(config, &input, setting);
+}
+
+// `high` is the place of the high byte in each pair.
+TK__PRIVATE bool tk__decode_utf16(tk_context *tk, tk__input *input, size_t high) {
+    tk__bytes utf8 = TK__ZERO;
+    if (input->size % 2 != 0)
+        return tk__bad_input(tk, input, "is %s", "cut off within a UTF-16 character");
+    if (!tk__bytes_reserve(tk, &utf8, input->size / 2 * 3))
+        return false;
+    char *end = (char *)utf8.data;
+    for (size_t at = 0; at < input->size; at += 2) {
+        const uint8_t *pair = input->data + at;
+        long code = pair[high] << 8 | pair[1 - high];
+        if (code >> 10 == 0xd800 >> 10 && at + 2 < input->size &&
+            pair[2 + high] >> 2 == 0xdc >> 2) {
+            code = 0x10000 + (code & 1023) * 1024 + ((pair[2 + high] & 3) << 8 | pair[3 - high]);
+            at += 2;
+        }
+        end = tk__put_utf8(end, code);
+    }
+    utf8.size = (size_t)(end - (char *)utf8.data);
+    tk__input_own(tk, input, utf8);
+    return true;
+}
+
+// Leaves UTF-8 without a byte order mark. JSON starts with ASCII, so UTF-16 shows by a zero byte.
+TK__PRIVATE bool tk__decode_config(tk_context *tk, tk__input *input) {
+    int start = input->size >= 2 ? input->data[0] << 8 | input->data[1] : -1;
+    bool is_big_endian = start == 0xfeff || (start > 0 && start < 0x80);
+    bool is_little_endian = start == 0xfffe || (start > 0 && start % 256 == 0);
+    if ((is_big_endian || is_little_endian) && !tk__decode_utf16(tk, input, is_little_endian))
+        return false;
+    if (input->size >= 3 && memcmp(input->data, "\xef\xbb\xbf", 3) == 0) {
+        input->data += 3;
+        input->size -= 3;
+    }
+    return input->size > 0 || tk__bad_input(tk, input, "is %s", "empty");
+}
+
+TK__PRIVATE tk_config *tk__read_config(tk_context *tk, tk_source source) {
+    tk_config *config = tk__new_config(tk);
+    tk__input input = TK__ZERO;
+    if (config && source.path)
+        config->path = tk__config_text(config, source.path, strlen(source.path));
+    if (config && tk__input_open(tk, source, &input) && tk__decode_config(tk, &input) &&
+        tk__parse_setting(config, &input, config->root) && config->root->kind != TK__JSON_OBJECT)
+        tk__raise(tk, TK_ERR_FORMAT, "\"%s\" must hold a JSON object", input.name);
+    tk__bytes_free(tk, &input.owned);
+    return (tk_config *)tk__finish_object(tk, config);
+}
+
+TK_API tk_config *tk_read_config(tk_context *tk, tk_source source) {
+    return tk__enter(tk, __func__) ? tk__read_config(tk, source) : NULL;
+}
+
+#define TK__LARGEST_WHOLE_NUMBER 9007199254740991.0 // beyond it, doubles have gaps
+
+// A struct to fill.
+typedef struct tk__form {
+    const tk_field *fields; // may be NULL
+    void *values;
+} tk__form;
+
+typedef struct tk__config_reader {
+    tk_context *tk;
+    tk_config *config;
+    const char *call;
+    const char *owner;    // the type whose options are being read, or NULL
+    bool reads_arguments; // of a command line, so that settings are called --name
+    char *room;           // for texts that must outlive the config; optional
+    size_t room_left;
+    void *(*build)(struct tk__config_reader *reader, const tk__setting *setting, const char *kind);
+} tk__config_reader;
+
+TK__PRIVATE bool tk__refuse_as(tk__config_reader *reader, const tk__setting *setting,
+                               tk_error_code code, tk__text reason) {
+    if (!tk__enter(reader->tk, reader->call))
+        return false;
+    tk__raise(reader->tk, code, "%s%s%s%s %s", tk__text_or(reader->owner, ""),
+              reader->owner ? ": " : "", reader->reads_arguments ? "--" : "",
+              tk__setting_path(setting).text, reason.text);
+    return !reader->reads_arguments && tk__blame_setting(reader->config, setting);
+}
+
+// The message starts with the setting's name. It is false, like tk__fail.
+#define tk__refuse_setting(reader, setting, ...)                                                   \
+    (tk__refuse_as(reader, setting, TK_ERR_FORMAT, tk__format(__VA_ARGS__)), false)
+
+TK__PRIVATE bool tk__expected_setting(tk__config_reader *reader, const tk__setting *setting,
+                                      const char *what) {
+    if (setting->text && (setting->is_untyped || setting->kind == TK__JSON_STRING))
+        return tk__refuse_setting(reader, setting, "takes %s, not \"%.80s\"", what, setting->text);
+    const char *found = setting->kind == TK__JSON_NULL    ? "null"
+                        : setting->kind == TK__JSON_ARRAY ? "a list"
+                                                          : tk__text_or(setting->text, "an object");
+    return tk__refuse_setting(reader, setting, "takes %s, not %s", what, found);
+}
+
+// The size of one value. A field that is larger is an array.
+TK__PRIVATE size_t tk__item_size(const tk_field *field) {
+    static const size_t sizes[] = {sizeof(bool),        sizeof(int),    sizeof(int64_t),
+                                   sizeof(uint64_t),    sizeof(float),  sizeof(double),
+                                   sizeof(tk_optional), sizeof(char *), sizeof(tk_shape),
+                                   sizeof(int),         sizeof(void *)};
+    return (unsigned)field->type < TK__COUNT_OF(sizes) ? sizes[field->type] : field->size;
+}
+
+TK__PRIVATE bool tk__is_list_field(const tk_field *field) {
+    return field->size > tk__item_size(field);
+}
+
+TK__PRIVATE bool tk__is_switch(const tk_field *field) {
+    return field->type == TK_FIELD_BOOL || (field->type == TK_FIELD_OPTIONAL && field->choices);
+}
+
+TK__PRIVATE bool tk__is_whole_field(const tk_field *field) {
+    return field->type >= TK_FIELD_INT && field->type <= TK_FIELD_UINT64;
+}
+
+// 1, 0, or -1 if it is not a boolean.
+TK__PRIVATE int tk__truth_of(const char *word) {
+    tk__text lower = tk__lowercase(word);
+    if (tk__is_among(lower.text, "true|1|y|yes"))
+        return 1;
+    return tk__is_among(lower.text, "false|0|n|no") ? 0 : -1;
+}
+
+TK__PRIVATE bool tk__check_setting_range(tk__config_reader *reader, const tk__setting *setting,
+                                         double number, double low, double high) {
+    if (number >= low && number <= high)
+        return true;
+    if (number < low && low == TK__ABOVE_ZERO)
+        return tk__refuse_setting(reader, setting, "must be above 0, not %s", setting->text);
+    return tk__refuse_setting(reader, setting, "must be at %s %s, not %s",
+                              number < low ? "least" : "most",
+                              tk__number(number < low ? low : high).text, setting->text);
+}
+
+TK__PRIVATE bool tk__setting_number(tk__config_reader *reader, const tk__setting *setting,
+                                    const tk_field *field, double *number) {
+    const char *text = tk__text_or(setting->text, "");
+    if (tk__is_switch(field)) {
+        *number =
+            setting->is_untyped || setting->kind == TK__JSON_BOOLEAN ? tk__truth_of(text) : -1;
+        return *number >= 0 || tk__expected_setting(reader, setting, "true or false");
+    }
+    *number = TK_AUTO;
+    if (field->choices && strcmp(text, field->choices) == 0)
+        return true;
+    bool is_whole = tk__is_whole_field(field);
+    if (!(setting->is_untyped || setting->kind == TK__JSON_NUMBER) ||
+        !tk__parse_number(text, strlen(text), number) || (is_whole && *number != floor(*number)))
+        return tk__expected_setting(reader, setting,
+                                    tk__format("a %snumber%s%s", is_whole ? "whole " : "",
+                                               field->choices ? " or " : "",
+                                               tk__text_or(field->choices, ""))
+                                        .text);
+    double most = field->type == TK_FIELD_INT     ? INT_MAX
+                  : field->type == TK_FIELD_FLOAT ? (double)FLT_MAX
+                  : is_whole                      ? TK__LARGEST_WHOLE_NUMBER
+                                                  : DBL_MAX;
+    bool has_range = field->low != 0 || field->high != 0;
+    return (!has_range ||
+            tk__check_setting_range(reader, setting, *number, field->low, field->high)) &&
+           tk__check_setting_range(reader, setting, *number,
+                                   field->type == TK_FIELD_UINT64 ? 0 : -most, most);
+}
+
+TK__PRIVATE bool tk__read_number_field(tk__config_reader *reader, const tk__setting *setting,
+                                       const tk_field *field, void *target) {
+    double number = 0;
+    if (!tk__setting_number(reader, setting, field, &number))
+        return false;
+    if (field->type == TK_FIELD_BOOL)
+        *(bool *)target = number != 0;
+    else if (field->type == TK_FIELD_INT)
+        *(int *)target = (int)number;
+    else if (tk__is_whole_field(field))
+        *(int64_t *)target = (int64_t)number;
+    else if (field->type == TK_FIELD_FLOAT)
+        *(float *)target = (float)number;
+    else if (field->type == TK_FIELD_DOUBLE)
+        *(double *)target = number;
     else
-        tk__mix_targets(self, state, partners);
-    tk_log_metric(state->trainer, "cutmix/weight", self->weight);
+        *(tk_optional *)target = TK_SET(number);
+    return true;
 }
 
-TK_API tk_callback *tk_cutmix(tk_context *tk, const tk_cutmix_desc *desc) {
-    TK__OPTIONS(tk_cutmix_desc, options, desc);
-    tk__enter(tk, __func__);
-    return tk__new_mixer(tk, "CutMix", tk__double_or(options.alpha, 1), tk__cutmix_event);
-}
-
-// ===== callbacks/cutout.h ========================================================================
-// CutOut.
-
-typedef struct tk__cutout {
-    tk_callback base;
-    int holes;
-    double length;
-} tk__cutout;
-
-TK__PRIVATE void tk__cutout_event(tk_state *state, tk_event event, void *user) {
-    const tk__cutout *self = (const tk__cutout *)user;
-    tk_context *tk = state->tk;
-    if (event != TK_EVENT_BEFORE_TRAIN_BATCH)
-        return;
-    tk__tensor *images = tk__input_images(tk, &state->batch);
-    if (!images || !tk__make_writable(tk, images))
-        return;
-    uint64_t key = tk__next_key(tk, TK__STREAM_OPS);
-    for (int64_t hole = 0; hole < images->shape.dims[0] * self->holes; hole++) {
-        tk__image_box box =
-            tk__random_box(tk__subkey(key, (uint64_t)hole), &images->shape, self->length);
-        tk__fill_box(images, NULL, hole / self->holes, &box);
+// A number will do for a text, since "duration": 10 means ten epochs.
+TK__PRIVATE bool tk__read_text_field(tk__config_reader *reader, const tk__setting *setting,
+                                     const char **target) {
+    if (!setting->text || setting->kind == TK__JSON_BOOLEAN)
+        return tk__expected_setting(reader, setting, "a text");
+    if (!reader->room || setting->is_lasting) {
+        *target = setting->text;
+        return true;
     }
-    tk_put(tk, &state->batch, "input", images->handle);
+    size_t size = strlen(setting->text) + 1;
+    if (size > reader->room_left)
+        return tk__refuse_setting(reader, setting, "is too long: give it on the command line");
+    *target = (const char *)memcpy(reader->room, setting->text, size);
+    reader->room += size;
+    reader->room_left -= size;
+    return true;
 }
 
-TK_API tk_callback *tk_cutout(tk_context *tk, const tk_cutout_desc *desc) {
-    TK__OPTIONS(tk_cutout_desc, options, desc);
-    tk__enter(tk, __func__);
-    tk__cutout *self =
-        TK__NEW_CALLBACK(tk, tk__cutout, "CutOut", TK__TURN_ALGORITHM, tk__cutout_event);
-    if (!self)
-        return NULL;
-    self->holes = tk__int_or(options.holes, 1);
-    self->length = tk__double_or(options.length, 0.5);
-    tk__check_range(tk, "holes", self->holes, 1, 10000);
-    tk__check_range(tk, "length", self->length, 0, 1);
-    return (tk_callback *)tk__finish_object(tk, self);
-}
-
-// ===== callbacks/stretch.h =======================================================================
-// Stretches of a run, for callbacks that act by degrees or at intervals.
-// How far the run has come between two times, from 0 to 1. If their units differ, `*mark` notes
-// where `from` lay in the unit of `to`. It starts as NaN, and belongs in checkpoints.
-
-TK__PRIVATE double tk__share_between(const tk_trainer *trainer, tk__time from, tk__time to,
-                                     double *mark) {
-    from = tk__finely(trainer, from);
-    to = tk__finely(trainer, to);
-    if (tk__share_passed(trainer, from) < 1) {
-        *mark = (double)NAN;
-        return 0;
+TK__PRIVATE bool tk__read_choice_field(tk__config_reader *reader, const tk__setting *setting,
+                                       const char *choices, void *target) {
+    int index = setting->text ? tk__name_index(choices, setting->text) : -1;
+    if (index >= 0) {
+        memcpy(target, &index, sizeof index);
+        return true;
     }
-    double now = tk__elapsed(&trainer->state.time, to.unit);
-    if (from.unit == to.unit || from.count == 0)
-        *mark = from.count;
-    else if (!tk__is_finite(*mark))
-        *mark = now;
-    return now < to.count ? (now - *mark) / (to.count - *mark) : 1;
+    tk__text expected = tk__format("one of %.150s%s", choices, strlen(choices) > 150 ? "..." : "");
+    if (!setting->text)
+        return tk__expected_setting(reader, setting, expected.text);
+    tk__nearest_name nearest = TK__ZERO;
+    tk__consider_names(&nearest, setting->text, choices);
+    return tk__refuse_setting(reader, setting, "must be %s, not \"%.80s\"%s", expected.text,
+                              setting->text, nearest.hint.text);
 }
 
-// At BATCH_END: whether this batch passed a multiple of the interval, even of one in epochs.
-TK__PRIVATE bool tk__batch_ends_interval(const tk_trainer *trainer, tk__time interval) {
-    return tk__is_due(trainer, tk__finely(trainer, interval));
+TK__PRIVATE bool tk__read_field(tk__config_reader *reader, const tk__setting *setting,
+                                const tk_field *field, void *values);
+
+TK__PRIVATE bool tk__read_shape_field(tk__config_reader *reader, const tk__setting *setting,
+                                      tk_shape *shape) {
+    static const tk_field dims = TK_RANGE_FIELD(tk_shape, dims, INT64, 0, INT_MAX, NULL);
+    shape->rank = setting->kind == TK__JSON_ARRAY ? setting->count : 1;
+    return tk__read_field(reader, setting, &dims, shape);
 }
 
-TK__PRIVATE bool tk__parse_stretch(tk_context *tk, const char *what, const char *text,
-                                   tk__time *time) {
-    return tk__parse_time(tk, what, text, time) &&
-           tk__check(tk, time->count > 0, TK_ERR_ARGUMENT, "%s is \"%s\", but must be above zero",
-                     what, text);
-}
+TK__PRIVATE bool tk__read_form(tk__config_reader *reader, const tk__setting *setting,
+                               const tk_field *fields, void *values);
 
-// Without an iteration length, any number of iterations would pass in no time.
-TK__PRIVATE void tk__check_countable(const tk_trainer *trainer, const tk__time *times, int count) {
-    for (int i = 0; i < count && trainer->iteration_length.count == 0; i++) {
-        if (times[i].unit == TK__ITERATIONS && times[i].count > 0)
-            tk__raise(trainer->object.tk, TK_ERR_ARGUMENT,
-                      "it has the time \"%s\", but the trainer has no iteration_length",
-                      tk__time_text(times[i]).text);
+TK__PRIVATE bool tk__read_field_item(tk__config_reader *reader, const tk__setting *setting,
+                                     const tk_field *field, void *target) {
+    switch (field->type) {
+    case TK_FIELD_TEXT:
+        return tk__read_text_field(reader, setting, (const char **)target);
+    case TK_FIELD_SHAPE:
+        return tk__read_shape_field(reader, setting, (tk_shape *)target);
+    case TK_FIELD_CHOICE:
+        return tk__read_choice_field(reader, setting, tk__text_or(field->choices, ""), target);
+    case TK_FIELD_OBJECT: {
+        if (!reader->build)
+            return tk__refuse_setting(reader, setting, "is an object, which needs a config");
+        void *object = reader->build(reader, setting, tk__text_or(field->choices, ""));
+        memcpy(target, &object, sizeof object);
+        return !tk_failed(reader->tk);
+    }
+    case TK_FIELD_GROUP:
+        memset(target, 0, field->size);
+        return tk__read_form(reader, setting, field->fields, target);
+    case TK__FIELD_SETTING: // read later
+        *(const tk__setting **)target = setting;
+        return true;
+    default:
+        return tk__read_number_field(reader, setting, field, target);
     }
 }
 
-// ===== callbacks/weight_average.h ================================================================
-// An average of a model's weights, for EMA and SWA. Putting it in the model and taking it out only
-// moves pointers, so neither can fail, not even after running out of memory.
-// Blocks in the layout of the weight, or NULL.
-
-typedef struct tk__averaged {
-    void *average;
-    void *live; // what the model had, while it shows the average
-} tk__averaged;
-
-// The first member of either callback.
-typedef struct tk__weight_average {
-    tk_callback base;
-    tk__weight_list weights; // without repeats
-    tk__averaged *blocks;    // one for each
-    int64_t updates;
-    double updated_at; // in a unit of the owner's choice
-    int64_t is_final;  // a flag: the model has been given the average as the result
-} tk__weight_average;
-
-TK__PRIVATE void tk__start_average(tk_context *tk, tk__weight_average *self,
-                                   const tk_module *model) {
-    tk__weight_list all = tk__list_weights(tk, model);
-    self->blocks = tk_failed(tk) ? NULL : TK__NEW(tk, tk__averaged, all.count);
-    if (!self->blocks) {
-        tk__free(tk, all.items);
-        return;
-    }
-    self->weights.items = all.items;
-    for (int i = 0; i < all.count; i++) {
-        if (all.items[i].is_repeat)
+// A list replaces all of an array. In a list of objects, nulls are left out.
+TK__PRIVATE bool tk__read_field(tk__config_reader *reader, const tk__setting *setting,
+                                const tk_field *field, void *values) {
+    char *target = (char *)values + field->offset;
+    if (!tk__is_list_field(field))
+        return tk__read_field_item(reader, setting, field, target);
+    size_t size = tk__item_size(field);
+    if (setting->kind == TK__JSON_ARRAY && (size_t)setting->count > field->size / size)
+        return tk__refuse_setting(reader, setting, "takes at most %zu items, not %d",
+                                  field->size / size, setting->count);
+    memset(target, 0, field->size);
+    for (const tk__setting *item = tk__first_item(setting); item;
+         item = tk__next_item(setting, item)) {
+        if (item->kind == TK__JSON_NULL && field->type == TK_FIELD_OBJECT)
             continue;
-        all.items[i].tensor->owners++;
-        self->weights.items[self->weights.count++] = all.items[i];
+        if (!tk__read_field_item(reader, item, field, target))
+            return false;
+        target += size;
+    }
+    return true;
+}
+
+TK__PRIVATE bool tk__check_key(tk__config_reader *reader, const tk__setting *member,
+                               const tk__form *forms, int count) {
+    for (int i = 0; i < count; i++) {
+        for (const tk_field *field = forms[i].fields; field && field->name; field++) {
+            if (!tk__is_among(member->key, field->name))
+                continue;
+            const tk__setting *winner = tk__find_setting(member->parent, field->name);
+            return winner == member || winner->rank > member->rank ||
+                   tk__refuse_setting(reader, member, "means the same as %s: give only one",
+                                      winner->key);
+        }
+    }
+    tk__nearest_name nearest = TK__ZERO;
+    for (int i = 0; i < count; i++) {
+        for (const tk_field *field = forms[i].fields; field && field->name; field++)
+            tk__consider_names(&nearest, member->key, field->name);
+    }
+    return tk__refuse_setting(reader, member, "is not a valid key%s", nearest.hint.text);
+}
+
+// Fills several structs from one object. It goes by the tables' order, so that the order of the
+// keys has no effect on the run. A null leaves its member alone.
+TK__PRIVATE bool tk__read_forms(tk__config_reader *reader, const tk__setting *setting,
+                                const tk__form *forms, int count) {
+    if (setting->kind != TK__JSON_OBJECT)
+        return tk__expected_setting(reader, setting, "an object");
+    for (const tk__setting *member = setting->first; member; member = member->next) {
+        if (!tk__check_key(reader, member, forms, count))
+            return false;
+    }
+    for (int i = 0; i < count; i++) {
+        for (const tk_field *field = forms[i].fields; field && field->name; field++) {
+            const tk__setting *member = tk__find_setting(setting, field->name);
+            if (member && member->kind != TK__JSON_NULL &&
+                !tk__read_field(reader, member, field, forms[i].values))
+                return false;
+        }
+    }
+    return true;
+}
+
+TK__PRIVATE bool tk__read_form(tk__config_reader *reader, const tk__setting *setting,
+                               const tk_field *fields, void *values) {
+    tk__form form = {fields, values};
+    return tk__read_forms(reader, setting, &form, 1);
+}
+
+// ===== config/help.h =============================================================================
+// Help from a table of fields, for flags and for the registry's entries.
+
+#define TK__HELP_COLUMN 36
+
+// What to write after a field's name.
+TK__PRIVATE tk__text tk__field_syntax(const tk_field *field) {
+    static const char *const words[] = {"",     "N",       "N", "N", "X", "X",    "X",
+                                        "TEXT", "[N ...]", "",  "",  "",  "{...}"};
+    tk__text item = tk__format("%s", words[field->type]);
+    if (tk__is_switch(field))
+        item = tk__format("true|false");
+    else if (field->type == TK_FIELD_OBJECT)
+        item = tk__format("{%s}", tk__text_or(field->choices, ""));
+    else if (field->choices)
+        tk__append(&item, "%s%s", item.text[0] ? "|" : "", field->choices);
+    return tk__is_list_field(field) ? tk__format("[%s ...]", item.text) : item;
+}
+
+// As " (0.001)". It is empty for a value that stands for "not given".
+TK__PRIVATE tk__text tk__field_default(const tk_field *field, const void *values) {
+    const void *value = (const char *)values + field->offset;
+    double number = (double)NAN;
+    const char *text = NULL;
+    if (field->type == TK_FIELD_BOOL && *(const bool *)value)
+        text = "true";
+    else if (field->type == TK_FIELD_TEXT)
+        text = *(const char *const *)value;
+    else if (field->type == TK_FIELD_INT || field->type == TK_FIELD_CHOICE)
+        number = *(const int *)value;
+    else if (tk__is_whole_field(field))
+        number = (double)*(const int64_t *)value;
+    else if (field->type == TK_FIELD_FLOAT)
+        number = strtod(tk__format("%g", (double)*(const float *)value).text, NULL);
+    else if (field->type == TK_FIELD_DOUBLE)
+        number = *(const double *)value;
+    else if (field->type == TK_FIELD_OPTIONAL)
+        number = tk__optional_or(*(const tk_optional *)value, number);
+    if (field->type == TK_FIELD_CHOICE) {
+        const char *names = field->choices;
+        for (int i = 0; names && i < number; i++)
+            names = tk__other_names(names);
+        return tk__format(" (%s)", tk__first_name(tk__text_or(names, "")).text);
+    }
+    if (tk__is_finite(number) && (field->low == field->high || number >= field->low))
+        return tk__format(" (%s)", tk__number(number).text);
+    return text ? tk__format(" (%s)", text) : tk__format("%s", "");
+}
+
+// A long name gets a line to itself.
+TK__PRIVATE void tk__print_help_row(tk_context *tk, tk__text name, const char *help) {
+    if (strlen(name.text) >= TK__HELP_COLUMN) {
+        tk__print_line(tk, name);
+        name.text[0] = 0;
+    }
+    tk__print_line(tk, tk__format("%-*s%s", TK__HELP_COLUMN, name.text, help));
+}
+
+// `values` holds the defaults to show, or is NULL.
+TK__PRIVATE void tk__print_fields(tk_context *tk, const tk_field *fields, const void *values,
+                                  const char *prefix) {
+    for (const tk_field *field = fields; field && field->name; field++) {
+        tk__text name = tk__format("%s%s", prefix, tk__first_name(field->name).text);
+        tk__text help = tk__format("%s", tk__text_or(field->help, ""));
+        if (tk__other_names(field->name))
+            tk__append(&help, "; also called %s", tk__other_names(field->name));
+        if (values && !tk__is_list_field(field))
+            tk__append(&help, "%s", tk__field_default(field, values).text);
+        tk__print_help_row(tk, tk__format("%s %s", name.text, tk__field_syntax(field).text),
+                           help.text);
+        if (field->type == TK_FIELD_GROUP)
+            tk__print_fields(tk, field->fields, NULL, tk__format("%s.", name.text).text);
     }
 }
 
-// Leaves the model with what it has now.
-TK__PRIVATE void tk__forget_average(tk_context *tk, tk__weight_average *self) {
-    for (int i = 0; i < self->weights.count; i++) {
-        tk__free(tk, self->blocks[i].average);
-        tk__free(tk, self->blocks[i].live);
-        memset(&self->blocks[i], 0, sizeof self->blocks[i]);
-    }
-    self->updates = 0;
+// ===== config/registry.h =========================================================================
+// The registry: adding entries, finding them by name, and printing them.
+
+typedef struct tk__registered {
+    tk_registration entry;
+    char scope[TK_MAX_NAME]; // empty in the root
+    bool is_built_in;
+} tk__registered;
+
+struct tk_registry {
+    tk__object object;
+    tk__registered *items;
+    int count;
+};
+
+TK__PRIVATE void tk__destroy_registry(void *object) {
+    tk_registry *registry = (tk_registry *)object;
+    tk__free(registry->object.tk, registry->items);
 }
 
-TK__PRIVATE bool tk__differs_from(const tk__tensor *weight, const void *average) {
-    return average && average != weight->data &&
-           memcmp(average, weight->data, (size_t)tk__numel(weight) * sizeof(float)) != 0;
+// `kinds` is a list of names, or NULL for all.
+TK__PRIVATE bool tk__has_kind(const tk__registered *item, const char *kinds) {
+    return !kinds || tk__is_among(item->entry.kind, kinds);
 }
 
-// Integers are not averaged. Nor are values that have not changed: they may be a mask's infinities.
-TK__PRIVATE bool tk__needs_blending(const tk__tensor *weight, const void *average) {
-    return weight->dtype == TK_DTYPE_F32 && tk__differs_from(weight, average);
+// The newest wins, since it may have taken one alias of an older one by force.
+TK__PRIVATE const tk__registered *tk__find_in_scope(const tk_registry *registry, const char *kinds,
+                                                    const char *scope, const char *name) {
+    for (int i = registry->count - 1; i >= 0; i--) {
+        const tk__registered *item = &registry->items[i];
+        if (tk__has_kind(item, kinds) && strcmp(item->scope, scope) == 0 &&
+            tk__is_among(name, item->entry.name))
+            return item;
+    }
+    return NULL;
 }
 
-// Moves the average the part `share` of the way to the model's weights, or all the way if there is
-// none yet. After a failure it is as it was.
-TK__PRIVATE void tk__update_average(tk_context *tk, tk__weight_average *self, double share,
-                                    double now) {
-    tk__update *blends = TK__NEW(tk, tk__update, self->weights.count);
-    for (int i = 0; blends && i < self->weights.count; i++) {
-        const tk__tensor *weight = self->weights.items[i].tensor;
-        if (share == 1 || !tk__needs_blending(weight, self->blocks[i].average))
-            continue;
-        blends[i].weights = (float *)tk__unshared(tk, self->blocks[i].average, tk__numel(weight));
-        if (!blends[i].weights)
-            break;
-        self->blocks[i].average = blends[i].weights;
-        blends[i].rule = TK__RULE_BLEND;
-        blends[i].gradient = tk__values(weight);
-        blends[i].count = tk__numel(weight);
-        blends[i].rate = (float)share;
+// "scope.Name" is looked for in that scope, and then in the root.
+TK__PRIVATE const tk__registered *tk__find_registered(const tk_registry *registry,
+                                                      const char *kinds, const char *name) {
+    const char *dot = strchr(name, '.');
+    if (!dot)
+        return tk__find_in_scope(registry, kinds, "", name);
+    tk__text scope = tk__format("%.*s", (int)(dot - name), name);
+    const tk__registered *item = tk__find_in_scope(registry, kinds, scope.text, dot + 1);
+    return item ? item : tk__find_in_scope(registry, kinds, "", dot + 1);
+}
+
+TK__PRIVATE tk__text tk__scoped_name(const tk__registered *item, const char *name) {
+    return tk__format("%s%s%s", item->scope, item->scope[0] ? "." : "", name);
+}
+
+// The end of a message about a name that was not found.
+TK__PRIVATE tk__text tk__registry_hint(const tk_registry *registry, const char *kinds,
+                                       const char *name) {
+    const tk__registered *other = tk__find_registered(registry, NULL, name);
+    if (other)
+        return tk__format("; it is of the kind \"%s\"", other->entry.kind);
+    tk__nearest_name nearest = TK__ZERO;
+    for (int i = 0; i < registry->count; i++) {
+        const tk__registered *item = &registry->items[i];
+        const char *names = tk__has_kind(item, kinds) ? item->entry.name : NULL;
+        for (; names; names = tk__other_names(names))
+            tk__consider_names(&nearest, name,
+                               tk__scoped_name(item, tk__first_name(names).text).text);
     }
-    if (blends && !tk_failed(tk))
-        tk__update_kernel(tk, blends, self->weights.count);
-    for (int i = 0; blends && !tk_failed(tk) && i < self->weights.count; i++) {
-        if (blends[i].weights)
-            continue;
-        tk__free(tk, self->blocks[i].average);
-        self->blocks[i].average = tk__share(self->weights.items[i].tensor->data);
-    }
-    tk__free(tk, blends);
-    if (tk_failed(tk))
+    return nearest.hint;
+}
+
+TK__PRIVATE void tk__add_registered(tk_registry *registry, const tk__registered *item) {
+    tk__registered *items = (tk__registered *)tk__grow(registry->object.tk, registry->items,
+                                                       registry->count, sizeof *items);
+    if (!items)
         return;
-    self->updates++;
-    self->updated_at = now;
+    registry->items = items;
+    items[registry->count++] = *item;
 }
 
-TK__PRIVATE void tk__show_average(tk__weight_average *self) {
-    for (int i = 0; i < self->weights.count; i++) {
-        tk__averaged *blocks = &self->blocks[i];
-        if (!blocks->average || blocks->live)
-            continue;
-        blocks->live = self->weights.items[i].tensor->data;
-        self->weights.items[i].tensor->data = tk__share(blocks->average);
+TK__PRIVATE bool tk__check_field_table(tk_context *tk, const tk_field *fields, size_t size) {
+    for (const tk_field *field = fields; field && field->name; field++) {
+        bool fits = (unsigned)field->type <= TK_FIELD_GROUP && field->size > 0 &&
+                    field->size % tk__item_size(field) == 0 && field->size <= size &&
+                    field->offset <= size - field->size;
+        if (!tk__check(tk, fits, TK_ERR_ARGUMENT,
+                       "the field \"%s\" does not fit its type or its desc", field->name) ||
+            !tk__check_field_table(tk, field->fields, field->size))
+            return false;
     }
+    return true;
 }
 
-// A weight that was given other values meanwhile keeps those.
-TK__PRIVATE void tk__restore_live_weights(tk_context *tk, tk__weight_average *self) {
-    for (int i = 0; i < self->weights.count; i++) {
-        tk__averaged *blocks = &self->blocks[i];
-        tk__tensor *weight = self->weights.items[i].tensor;
-        if (!blocks->live)
-            continue;
-        bool has_changed = tk__differs_from(weight, blocks->average);
-        tk__free(tk, has_changed ? blocks->live : weight->data);
-        weight->data = has_changed ? weight->data : blocks->live;
-        blocks->live = NULL;
+TK__PRIVATE bool tk__check_new_names(const tk_registry *registry, const tk__registered *item,
+                                     bool force) {
+    tk_context *tk = registry->object.tk;
+    const char *kind = item->entry.kind;
+    for (const char *names = item->entry.name; names; names = tk__other_names(names)) {
+        tk__text name = tk__first_name(names);
+        if (!tk__check(tk, name.text[0] && !strchr(name.text, '.') && !strchr(item->scope, '.'),
+                       TK_ERR_ARGUMENT, "names and scopes cannot be empty or hold dots") ||
+            !tk__check(tk, force || !tk__find_in_scope(registry, kind, item->scope, name.text),
+                       TK_ERR_ARGUMENT, "the %s \"%s\" is registered already: set force", kind,
+                       tk__scoped_name(item, name.text).text))
+            return false;
     }
+    return true;
 }
 
-TK__PRIVATE void tk__free_average(tk_context *tk, void *user) {
-    tk__weight_average *self = (tk__weight_average *)user;
-    if (!self->is_final)
-        tk__restore_live_weights(tk, self);
-    tk__forget_average(tk, self);
-    for (int i = 0; i < self->weights.count; i++)
-        tk__disown(tk, self->weights.items[i].tensor);
-    tk__free(tk, self->weights.items);
-    tk__free(tk, self->blocks);
-}
-
-// A load changes it together with the model's weights, so that one that fails cannot part the two.
-TK__PRIVATE void tk__persist_average(tk_archive *archive, void *user) {
-    tk__weight_average *self = (tk__weight_average *)user;
-    bool deferred = archive->defers;
-    archive->defers = true;
-    tk_archive_integers(archive, "updates", &self->updates, 1);
-    tk_archive_numbers(archive, "updated_at", &self->updated_at, 1);
-    tk_archive_integers(archive, "is_final", &self->is_final, 1);
-    for (int i = 0; i < self->weights.count; i++) {
-        const tk__named_weight *weight = &self->weights.items[i];
-        tk__archive_block(archive, tk__format("average.%s", weight->name).text, weight->tensor,
-                          &self->blocks[i].average);
-        tk__archive_block(archive, tk__format("live.%s", weight->name).text, weight->tensor,
-                          &self->blocks[i].live);
-    }
-    archive->defers = deferred;
-}
-
-// `size` is that of a struct that starts with a tk__weight_average.
-TK__PRIVATE void *tk__new_averager(tk_context *tk, size_t size, const char *name,
-                                   void (*on_event)(tk_state *, tk_event, void *)) {
-    tk_callback *callback = tk__new_callback(tk, size, name, TK__TURN_ALGORITHM, on_event);
-    if (!callback)
-        return NULL;
-    callback->desc.persist = tk__persist_average;
-    callback->destroy = tk__free_average;
-    return callback;
-}
-
-// ===== callbacks/ema.h ===========================================================================
-// The exponential moving average of the weights.
-
-typedef struct tk__ema {
-    tk__weight_average average; // its time is in the half-life's unit
-    tk__time half_life;
-    double decay; // if not zero, it stands in for the half-life
-    tk__time interval;
-    tk__time start;
-} tk__ema;
-
-// The decay follows from the time that has really passed, so the two units need not be the same.
-TK__PRIVATE void tk__update_ema(tk__ema *self, const tk_state *state) {
-    if (tk__share_passed(state->trainer, self->start) < 1 ||
-        !tk__batch_ends_interval(state->trainer, self->interval))
-        return;
-    tk__time half_life = tk__finely(state->trainer, self->half_life);
-    double now = tk__elapsed(&state->time, half_life.unit);
-    if (!tk__check(state->tk, now > 0 || half_life.unit != TK__TOKENS, TK_ERR_ARGUMENT,
-                   "half_life is in tokens, but the batch has none: give count_tokens"))
-        return;
-    double half_lives = fmax(now - self->average.updated_at, 0) / half_life.count;
-    tk__update_average(state->tk, &self->average, 1 - tk__double_or(self->decay, exp2(-half_lives)),
-                       now);
-}
-
-TK__PRIVATE void tk__ema_event(tk_state *state, tk_event event, void *user) {
-    tk__ema *self = (tk__ema *)user;
-    tk__weight_average *average = &self->average;
-    if (event == TK_EVENT_INIT)
-        tk__start_average(state->tk, average, state->model);
-    if (event == TK_EVENT_FIT_START) {
-        tk__time times[] = {self->half_life, self->interval, self->start};
-        tk__check_countable(state->trainer, times, TK__COUNT_OF(times));
-    }
-    if (event == TK_EVENT_AFTER_FIT || event == TK_EVENT_FIT_START ||
-        (event == TK_EVENT_FAILURE && state->trainer->is_ending))
-        average->is_final = event == TK_EVENT_AFTER_FIT;
-    // A pass that fails has no last event of its own, so any event outside a pass will do.
-    bool pass_is_over = event == TK_EVENT_EVAL_AFTER_ALL || event == TK_EVENT_PREDICT_END ||
-                        !state->trainer->is_evaluating;
-    if (event == TK_EVENT_AFTER_FIT || event == TK_EVENT_EVAL_BEFORE_ALL ||
-        event == TK_EVENT_PREDICT_START)
-        tk__show_average(average);
-    else if (pass_is_over && !average->is_final)
-        tk__restore_live_weights(state->tk, average);
-    if (event == TK_EVENT_BATCH_END)
-        tk__update_ema(self, state);
-}
-
-TK_API tk_callback *tk_ema(tk_context *tk, const tk_ema_desc *desc) {
-    TK__OPTIONS(tk_ema_desc, options, desc);
-    tk__enter(tk, __func__);
-    tk__ema *self = (tk__ema *)tk__new_averager(tk, sizeof *self, "EMA", tk__ema_event);
-    if (!self)
-        return NULL;
-    self->decay = options.decay;
-    tk__check_beta(tk, "decay", options.decay);
-    if (options.half_life && options.decay != 0)
-        tk__raise(tk, TK_ERR_ARGUMENT, "give half_life or decay, but not both");
-    tk__parse_stretch(tk, "half_life", tk__text_or(options.half_life, "1000ba"), &self->half_life);
-    tk__parse_stretch(tk, "interval", tk__text_or(options.interval, "1ba"), &self->interval);
-    tk__parse_time(tk, "start", tk__text_or(options.start, "0ba"), &self->start);
-    return (tk_callback *)tk__finish_object(tk, self);
-}
-
-// ===== callbacks/gradient_clipping.h =============================================================
-// Gradient clipping, over all of a trainer's optimizers.
-
-typedef struct tk__gradient_clipping {
-    tk_callback base;
-    tk_clipping_kind kind;
-    double threshold;
-} tk__gradient_clipping;
-
-TK__PRIVATE void tk__gradient_clipping_event(tk_state *state, tk_event event, void *user) {
-    const tk__gradient_clipping *self = (const tk__gradient_clipping *)user;
-    tk_context *tk = state->tk;
-    if (event != TK_EVENT_AFTER_TRAIN_BATCH)
-        return;
-    double norm = 0;
-    for (int i = 0; i < state->optimizer_count; i++)
-        norm = hypot(norm, tk__norm_of_gradients(tk, state->optimizers[i]));
-    for (int i = 0; i < state->optimizer_count && !tk_failed(tk); i++) {
-        tk_optimizer *optimizer = state->optimizers[i];
-        if (self->kind == TK_CLIP_NORM)
-            tk__limit_gradient_norm(tk, optimizer, norm, self->threshold);
-        else if (self->kind == TK_CLIP_VALUE)
-            tk__clip_gradients(tk, optimizer, 1, (float)self->threshold);
-        else
-            tk__clip_adaptively(tk, optimizer, self->threshold);
-    }
-    tk_log_metric(state->trainer, "train/grad_norm", norm);
-}
-
-TK_API tk_callback *tk_gradient_clipping(tk_context *tk, const tk_gradient_clipping_desc *desc) {
-    TK__OPTIONS(tk_gradient_clipping_desc, options, desc);
-    tk__enter(tk, __func__);
-    tk__gradient_clipping *self = TK__NEW_CALLBACK(tk, tk__gradient_clipping, "GradientClipping",
-                                                   TK__TURN_ALGORITHM, tk__gradient_clipping_event);
-    if (!self)
-        return NULL;
-    self->kind = options.kind;
-    self->threshold = tk__double_or(options.threshold, options.kind == TK_CLIP_ADAPTIVE ? 0.01 : 1);
-    tk__check_range(tk, "the kind", options.kind, TK_CLIP_NORM, TK_CLIP_ADAPTIVE);
-    tk__check_range(tk, "threshold", self->threshold, 0, (double)FLT_MAX);
-    return (tk_callback *)tk__finish_object(tk, self);
-}
-
-// ===== callbacks/label_smoothing.h ===============================================================
-// Label smoothing. The loss does the work: a field of the batch asks for it, and the name of a term
-// tells that it was done. So no targets as large as the logits are made.
-
-typedef struct tk__label_smoothing {
-    tk_callback base;
-    float smoothing;
-} tk__label_smoothing;
-
-TK__PRIVATE bool tk__has_smoothed_term(const tk__tally *tally) {
-    for (int i = 0; i < tally->term_count; i++) {
-        if (strcmp(tally->terms[i].name, TK__SMOOTHED_TERM) == 0)
+TK__PRIVATE bool tk__keeps_a_name(const tk_registry *registry, const tk__registered *item) {
+    for (const char *names = item->entry.name; names; names = tk__other_names(names)) {
+        if (item ==
+            tk__find_in_scope(registry, item->entry.kind, item->scope, tk__first_name(names).text))
             return true;
     }
     return false;
 }
 
-TK__PRIVATE void tk__label_smoothing_event(tk_state *state, tk_event event, void *user) {
-    const tk__label_smoothing *self = (const tk__label_smoothing *)user;
-    tk_context *tk = state->tk;
-    if (event == TK_EVENT_BEFORE_LOSS)
-        tk_put(tk, &state->batch, TK__SMOOTHING_FIELD,
-               tk_full(tk, tk__scalar_shape(), self->smoothing));
-    if (event == TK_EVENT_AFTER_LOSS && !tk__has_smoothed_term(&state->trainer->step_tally))
-        tk__raise(tk, TK_ERR_ARGUMENT,
-                  "it cannot smooth the loss \"%s\": it needs integer labels, and the default loss "
-                  "or tk_gpt's; in your own, give tk_cross_entropy a label_smoothing instead",
-                  state->trainer->step_tally.terms[0].name);
+TK_API void tk_register(tk_registry *registry, const tk_registration *entry,
+                        const tk_register_desc *desc) {
+    TK__OPTIONS(tk_register_desc, options, desc);
+    TK__OPTIONS(tk__registered, item, NULL);
+    tk_context *tk = tk__enter_object(registry, __func__);
+    if (!tk || !tk__check_given(tk, entry && entry->kind && entry->name && entry->create,
+                                "the entry's kind, name or create"))
+        return;
+    item.entry = *entry;
+    if ((options.scope && !tk__copy_name(tk, item.scope, options.scope)) ||
+        !tk__check_field_table(tk, entry->fields, entry->desc_size) ||
+        !tk__check_new_names(registry, &item, options.force))
+        return;
+    tk__add_registered(registry, &item);
+    for (int i = registry->count - 1; options.force && i >= 0; i--) {
+        tk__registered *old = &registry->items[i];
+        if (!tk__keeps_a_name(registry, old))
+            memmove(old, old + 1, (size_t)(--registry->count - i) * sizeof *old);
+    }
 }
 
-TK_API tk_callback *tk_label_smoothing(tk_context *tk, const tk_label_smoothing_desc *desc) {
-    TK__OPTIONS(tk_label_smoothing_desc, options, desc);
-    double smoothing = tk__optional_or(options.smoothing, 0.1);
-    if (!tk__enter(tk, __func__) || !tk__check_range(tk, "smoothing", smoothing, 0, 1))
-        return NULL;
-    tk__label_smoothing *self = TK__NEW_CALLBACK(tk, tk__label_smoothing, "LabelSmoothing",
-                                                 TK__TURN_ALGORITHM, tk__label_smoothing_event);
-    if (!self)
-        return NULL;
-    self->smoothing = (float)smoothing;
-    return &self->base;
+TK_API const tk_registration *tk_registry_entry(const tk_registry *registry, int index) {
+    return registry && index >= 0 && index < registry->count ? &registry->items[index].entry : NULL;
 }
 
-// ===== callbacks/layer_freezing.h ================================================================
-// Layer freezing. Layers are frozen only while a step's gradients are worked out, and an optimizer
-// skips what has none. So whatever is frozen between steps is the user's doing, and stays so.
-
-typedef struct tk__frozen_weight {
-    tk__tensor *tensor;
-    int layer;
-} tk__frozen_weight;
-
-typedef struct tk__layer_freezing {
-    tk_callback base;
-    tk__time start;
-    double level;
-    double started_at; // see tk__share_between
-
-    // Of the current step.
-    tk__frozen_weight *weights; // in the order of their layers
-    int count;
-    int layers; // that could be trained
-    int frozen_layers;
-} tk__layer_freezing;
-
-// A layer is a module with parameters of its own to train. A tied one is in the first that has it.
-TK__PRIVATE void tk__freeze_all_layers(tk_context *tk, tk__layer_freezing *self,
-                                       const tk_module *module) {
-    int before = self->count;
-    TK__FOR_MEMBERS (member, module) {
-        if (!member->is_parameter || !member->weight->needs_grad)
+// Prints the entries of the kind that starts at `first`. Does nothing if an earlier one has it.
+TK__PRIVATE void tk__print_kind(const tk_registry *registry, int first) {
+    tk_context *tk = registry->object.tk;
+    const char *kind = registry->items[first].entry.kind;
+    for (int i = 0; i < registry->count; i++) {
+        const tk__registered *item = &registry->items[i];
+        if (!tk__has_kind(item, kind))
             continue;
-        tk__frozen_weight weight = {member->weight, self->layers};
-        tk__frozen_weight *weights =
-            (tk__frozen_weight *)tk__grow(tk, self->weights, self->count, sizeof weight);
-        if (!weights)
+        if (i < first)
             return;
-        weights[self->count++] = weight;
-        self->weights = weights;
-        member->weight->needs_grad = false;
-    }
-    self->layers += self->count > before;
-    TK__FOR_MEMBERS (member, module) {
-        if (member->child)
-            tk__freeze_all_layers(tk, self, member->child);
+        if (i == first)
+            tk__print_line(tk, tk__format("%ss:", kind));
+        tk__print_help_row(tk, tk__format("  %s", tk__scoped_name(item, item->entry.name).text),
+                           tk__text_or(item->entry.help, ""));
     }
 }
 
-TK__PRIVATE void tk__thaw_layers_from(tk_context *tk, tk__layer_freezing *self, int layer) {
-    while (self->count > 0 && self->weights[self->count - 1].layer >= layer)
-        self->weights[--self->count].tensor->needs_grad = true;
-    if (self->count > 0)
+TK_API void tk_print_registry(const tk_registry *registry, const char *name) {
+    tk_context *tk = tk__enter_object(registry, __func__);
+    for (int i = 0; tk && !name && i < registry->count; i++)
+        tk__print_kind(registry, i);
+    if (!tk || !name)
         return;
-    tk__free(tk, self->weights);
-    self->weights = NULL;
-}
-
-TK__PRIVATE void tk__freeze_early_layers(tk__layer_freezing *self, const tk_state *state) {
-    const tk_trainer *trainer = state->trainer;
-    double share =
-        self->level * tk__share_between(trainer, self->start, trainer->duration, &self->started_at);
-    self->layers = 0;
-    tk__freeze_all_layers(state->tk, self, state->model);
-    // Rounding must not make a whole number of layers one less.
-    double wanted = fmin(share * self->layers + 1e-9, self->layers - 1);
-    self->frozen_layers = tk_failed(state->tk) ? 0 : (int)fmax(wanted, 0);
-    tk__thaw_layers_from(state->tk, self, self->frozen_layers);
-}
-
-TK__PRIVATE void tk__layer_freezing_event(tk_state *state, tk_event event, void *user) {
-    tk__layer_freezing *self = (tk__layer_freezing *)user;
-    if (event == TK_EVENT_FIT_START)
-        tk__check_countable(state->trainer, &self->start, 1);
-    if (event == TK_EVENT_BEFORE_FORWARD && self->count == 0)
-        tk__freeze_early_layers(self, state);
-    if (event == TK_EVENT_AFTER_TRAIN_BATCH || event == TK_EVENT_FAILURE)
-        tk__thaw_layers_from(state->tk, self, 0);
-    if (event != TK_EVENT_AFTER_TRAIN_BATCH)
+    const tk__registered *item = tk__find_registered(registry, NULL, name);
+    if (!tk__check(tk, item, TK_ERR_ARGUMENT, "\"%s\" is not registered%s", name,
+                   tk__registry_hint(registry, NULL, name).text))
         return;
-    tk_log_metric(state->trainer, "layer_freezing/layers_frozen", self->frozen_layers);
-    tk_log_metric(state->trainer, "layer_freezing/percentage_frozen",
-                  self->frozen_layers / fmax(self->layers, 1));
+    const tk_registration *entry = &item->entry;
+    tk__print_line(tk, tk__format("%s (%s): %s", tk__scoped_name(item, entry->name).text,
+                                  entry->kind, tk__text_or(entry->help, "")));
+    tk__print_fields(tk, entry->fields, NULL, "  ");
+    if (entry->example)
+        tk__print_line(tk, tk__format("example: %s", entry->example));
 }
 
-TK__PRIVATE void tk__layer_freezing_persist(tk_archive *archive, void *user) {
-    tk_archive_numbers(archive, "started_at", &((tk__layer_freezing *)user)->started_at, 1);
+// ===== config/build.h ============================================================================
+// Building an object, and the objects within it, from settings.
+// An object that was built for another. The builder uses it until the end, since a constructor that
+// fails may have freed what it took over.
+
+typedef struct tk__built_part {
+    void *object;
+    bool stays_held; // a user's constructor has it, and cannot count itself as its user
+} tk__built_part;
+
+typedef struct tk__builder {
+    tk__config_reader reader;
+    const tk_registry *registry;
+    bool only_checks; // so that a wrong key shows before a large dataset is read
+    bool is_in_users_type;
+    tk__built_part *parts;
+    int part_count;
+} tk__builder;
+
+static const tk_field tk__type_field[] = {
+    {"type", TK_FIELD_TEXT, 0, sizeof(char *), 0, 0, NULL, NULL, NULL},
+    TK_END_FIELDS,
+};
+
+// An override within `setting` whose key the message names, or NULL.
+TK__PRIVATE const tk__setting *tk__override_named_in(const tk__setting *setting,
+                                                     const char *message) {
+    for (const tk__setting *member = setting->first; member; member = member->next) {
+        const tk__setting *found = tk__override_named_in(member, message);
+        if (found)
+            return found;
+        if (member->rank > 0 && !tk__is_digit(member->key[0]) && strstr(message, member->key))
+            return member;
+    }
+    return NULL;
 }
 
-TK_API tk_callback *tk_layer_freezing(tk_context *tk, const tk_layer_freezing_desc *desc) {
-    TK__OPTIONS(tk_layer_freezing_desc, options, desc);
-    tk__enter(tk, __func__);
-    tk__layer_freezing *self = TK__NEW_CALLBACK(tk, tk__layer_freezing, "LayerFreezing",
-                                                TK__TURN_ALGORITHM, tk__layer_freezing_event);
-    if (!self)
+// Says which part of the config a library call has failed on. Returns whether all is well.
+TK__PRIVATE bool tk__check_built(tk__config_reader *reader, const tk__setting *setting) {
+    tk_context *tk = reader->tk;
+    if (!tk_failed(tk))
+        return true;
+    tk__saved_error cause = tk__set_error_aside(tk);
+    bool is_bad_value = cause.code == TK_ERR_ARGUMENT;
+    const tk__setting *culprit =
+        is_bad_value ? tk__override_named_in(setting, cause.message) : NULL;
+    tk__enter(tk, reader->call);
+    tk__raise(tk, cause.code, "%s%scannot build %s: %s", tk__text_or(reader->owner, ""),
+              reader->owner ? ": " : "", tk__setting_path(setting).text, cause.message);
+    tk__blame_setting(reader->config, culprit ? culprit : setting);
+    reader->config->override_failed = reader->config->override_failed && is_bad_value;
+    return false;
+}
+
+// The setting that names the type. A name alone is short for {"type": name}.
+TK__PRIVATE const tk__setting *tk__type_setting(tk__config_reader *reader,
+                                                const tk__setting *setting) {
+    if (setting->kind == TK__JSON_STRING && setting->parent)
+        return setting;
+    const tk__setting *type = tk__find_setting(setting, "type");
+    if (setting->kind != TK__JSON_OBJECT)
+        tk__expected_setting(reader, setting, "an object");
+    else if (!type)
+        tk__refuse_as(reader, setting, TK_ERR_ARGUMENT,
+                      tk__format("must contain the key \"type\""));
+    return tk_failed(reader->tk) ? NULL : type;
+}
+
+TK__PRIVATE const tk__registered *tk__find_type(tk__builder *builder, const tk__setting *type,
+                                                const char *kind) {
+    if (type->kind != TK__JSON_STRING) {
+        tk__expected_setting(&builder->reader, type, "a name");
         return NULL;
-    self->base.desc.persist = tk__layer_freezing_persist;
-    self->level = tk__optional_or(options.level, 1);
-    self->started_at = (double)NAN;
-    tk__check_range(tk, "level", self->level, 0, 1);
-    tk__parse_time(tk, "start", tk__text_or(options.start, "0.5dur"), &self->start);
-    return (tk_callback *)tk__finish_object(tk, self);
-}
-
-// ===== callbacks/mixup.h =========================================================================
-// MixUp.
-
-TK__PRIVATE void tk__mixup_event(tk_state *state, tk_event event, void *user) {
-    tk__mixer *self = (tk__mixer *)user;
-    tk_context *tk = state->tk;
-    if (event != TK_EVENT_BEFORE_TRAIN_BATCH)
-        return;
-    tk_tensor input = tk_get(tk, &state->batch, "input");
-    tk__enter(tk, self->base.name);
-    const tk__tensor *x = tk__float_argument(tk, input, "the input");
-    if (!x || !tk__check_form(tk, x, x->shape.rank > 0, "the input", "[N, ...]"))
-        return;
-    // The larger part is the sample's own, so that training metrics judge by the likelier target.
-    double weight = tk__random_beta(tk__next_key(tk, TK__STREAM_OPS), self->alpha);
-    self->weight = fmax(weight, 1 - weight);
-    const tk__tensor *partners = tk__draw_partners(tk, x->shape.dims[0]);
-    tk_scope scope = tk_scope_begin(tk);
-    tk_tensor others = tk__handle(tk__partner_rows(tk, x, partners));
-    tk_tensor mixed = tk_add(tk, tk_scale(tk, input, (float)self->weight),
-                             tk_scale(tk, others, (float)(1 - self->weight)));
-    tk__drop_temporaries(tk, scope, &mixed, 1);
-    tk_put(tk, &state->batch, "input", mixed);
-    tk__mix_targets(self, state, partners);
-    tk_log_metric(state->trainer, "mixup/weight", self->weight);
-}
-
-TK_API tk_callback *tk_mixup(tk_context *tk, const tk_mixup_desc *desc) {
-    TK__OPTIONS(tk_mixup_desc, options, desc);
-    tk__enter(tk, __func__);
-    return tk__new_mixer(tk, "MixUp", tk__double_or(options.alpha, 0.2), tk__mixup_event);
-}
-
-// ===== callbacks/norm_statistics.h ===============================================================
-// Measuring batch norm's statistics anew, for weights that were never trained with.
-
-typedef struct tk__borrowed_momentum {
-    tk_optional *place; // in a layer's settings
-    tk_optional value;
-} tk__borrowed_momentum;
-
-typedef struct tk__statistics_pass {
-    tk__borrowed_momentum *momenta;
-    int count;
-    int64_t rows; // so far
-} tk__statistics_pass;
-
-TK__PRIVATE void tk__borrow_momenta(tk_context *tk, tk__statistics_pass *pass, tk_module *module) {
-    TK__FOR_MEMBERS (member, module) {
-        if (member->child)
-            tk__borrow_momenta(tk, pass, member->child);
     }
-    if (module->forward_fused != tk__batch_norm_forward)
-        return;
-    tk_optional *place = &((tk_batch_norm_layer_desc *)module->settings)->momentum;
-    tk__borrowed_momentum momentum = {place, *place};
-    tk__borrowed_momentum *momenta =
-        (tk__borrowed_momentum *)tk__grow(tk, pass->momenta, pass->count, sizeof momentum);
-    if (!momenta)
-        return;
-    momenta[pass->count++] = momentum;
-    pass->momenta = momenta;
+    const tk__registered *item = tk__find_registered(builder->registry, kind, type->text);
+    if (!item)
+        tk__refuse_as(&builder->reader, type, TK_ERR_ARGUMENT,
+                      tk__format("is \"%.80s\", which is not a registered %s%s", type->text, kind,
+                                 tk__registry_hint(builder->registry, kind, type->text).text));
+    return item;
 }
 
-// With each microbatch's share of all rows so far as the momentum, a running value is their mean.
-TK__PRIVATE void tk__measure_batch(const tk_state *state, tk__statistics_pass *pass,
-                                   const tk_batch *batch, int64_t samples) {
-    tk_context *tk = state->tk;
-    int64_t rows = tk__rows_of(tk, batch);
-    int64_t size = samples <= state->microbatch_size ? rows : state->microbatch_size;
-    for (int64_t first = 0; first < rows && !tk_failed(tk); first += size) {
-        int64_t count = tk__min(size, rows - first);
-        pass->rows += count;
-        for (int i = 0; i < pass->count; i++)
-            *pass->momenta[i].place = TK_SET((double)count / (double)pass->rows);
-        tk_scope scope = tk_scope_begin(tk);
-        tk_batch part;
-        tk_batch outputs;
-        tk__slice_batch(tk, batch, first, first + count, &part);
-        tk_forward_batch(state->model, &part, &outputs);
-        tk_scope_end(tk, scope);
-    }
-}
-
-// One epoch forward, in training mode and without events. A model without batch norm is spared it.
-TK__PRIVATE void tk__measure_norm_statistics(const tk_state *state) {
-    tk_context *tk = state->tk;
-    const tk_trainer *trainer = state->trainer;
-    tk__statistics_pass pass = TK__ZERO;
-    tk__borrow_momenta(tk, &pass, state->model);
-    // The training loader stays where it is, but its workers must not read the set meanwhile.
-    tk_loader *loader = NULL;
-    if (pass.count > 0) {
-        tk__stop_workers(trainer->train_loader);
-        loader = tk__new_loader(tk, &trainer->train_loader->recipe.desc, "the training set");
-    }
-    tk__random_state random = tk->random;
-    bool was_enabled = tk_set_grad_enabled(tk, false);
-    while (loader && !tk_failed(tk) && !tk__is_at_epoch_end(loader)) {
-        tk_scope scope = tk_scope_begin(tk);
-        int64_t before = loader->position.sample;
-        tk_batch batch;
-        tk_next_batch(loader, &batch);
-        tk__apply_mapping(tk, &trainer->desc.input_mapping, &batch);
-        tk__measure_batch(state, &pass, &batch, loader->position.sample - before);
-        tk_scope_end(tk, scope);
-    }
-    tk_set_grad_enabled(tk, was_enabled);
-    tk->random = random;
-    tk_release(loader);
-    for (int i = 0; i < pass.count; i++)
-        *pass.momenta[i].place = pass.momenta[i].value;
-    tk__free(tk, pass.momenta);
-}
-
-// ===== callbacks/swa.h ===========================================================================
-// Stochastic weight averaging.
-
-typedef struct tk__swa {
-    tk__weight_average average; // its time is in batches
-    tk__time start;
-    tk__time end;
-    tk__time interval;
-    bool averages_statistics;
-} tk__swa;
-
-// Once at most for a batch count.
-TK__PRIVATE void tk__add_to_swa(tk__weight_average *average, const tk_state *state) {
-    double now = (double)state->time.batch;
-    if (average->updates <= 0 || average->updated_at != now)
-        tk__update_average(state->tk, average, 1 / (fmax((double)average->updates, 0) + 1), now);
-}
-
-// After a failure the model keeps its own weights, and the next batch tries again.
-TK__PRIVATE void tk__finish_swa(tk__swa *self, const tk_state *state) {
-    tk__add_to_swa(&self->average, state);
-    tk__show_average(&self->average);
-    if (!self->averages_statistics && !tk_failed(state->tk))
-        tk__measure_norm_statistics(state);
-    if (tk_failed(state->tk)) {
-        tk__restore_live_weights(state->tk, &self->average);
-        return;
-    }
-    tk__forget_average(state->tk, &self->average);
-    self->average.is_final = true;
-    // Whatever they saw at this batch count, it was not these weights.
-    for (int i = 0; i < state->trainer->evaluator_count; i++)
-        state->trainer->evaluators[i]->evaluated_at = -1;
-}
-
-TK__PRIVATE void tk__swa_after_batch(tk__swa *self, const tk_state *state) {
-    const tk_trainer *trainer = state->trainer;
-    bool has_started = tk__share_passed(trainer, self->start) >= 1;
-    if (has_started && tk__share_passed(trainer, self->end) >= 1) {
-        if (!self->average.is_final)
-            tk__finish_swa(self, state);
-        return;
-    }
-    self->average.is_final = false; // a longer duration may have moved the range
-    if (!has_started)
-        tk__forget_average(state->tk, &self->average);
-    else if (tk__batch_ends_interval(trainer, self->interval))
-        tk__add_to_swa(&self->average, state);
-}
-
-TK__PRIVATE void tk__swa_event(tk_state *state, tk_event event, void *user) {
-    tk__swa *self = (tk__swa *)user;
-    if (event == TK_EVENT_INIT)
-        tk__start_average(state->tk, &self->average, state->model);
-    if (event == TK_EVENT_FIT_START) {
-        tk__time times[] = {self->start, self->end, self->interval};
-        tk__check_countable(state->trainer, times, TK__COUNT_OF(times));
-    }
-    if (event == TK_EVENT_BATCH_END)
-        tk__swa_after_batch(self, state);
-    if (event == TK_EVENT_FIT_END && self->average.updates > 0) // the run ends within the range
-        tk__finish_swa(self, state);
-}
-
-TK_API tk_callback *tk_swa(tk_context *tk, const tk_swa_desc *desc) {
-    TK__OPTIONS(tk_swa_desc, options, desc);
-    tk__enter(tk, __func__);
-    tk__swa *self = (tk__swa *)tk__new_averager(tk, sizeof *self, "SWA", tk__swa_event);
-    if (!self)
+// `extra` takes further keys, which are not the type's own.
+TK__PRIVATE void *tk__build_object(tk__builder *builder, const tk__setting *setting,
+                                   const char *kind, tk__form extra) {
+    tk__config_reader *reader = &builder->reader;
+    tk_context *tk = reader->tk;
+    const tk__setting *type = tk__type_setting(reader, setting);
+    const tk__registered *item = type ? tk__find_type(builder, type, kind) : NULL;
+    void *desc = item ? tk__allocate_zeroed(tk, 1, item->entry.desc_size) : NULL;
+    if (!desc)
         return NULL;
-    self->averages_statistics = options.average_statistics;
-    tk__parse_time(tk, "start", tk__text_or(options.start, "0.7dur"), &self->start);
-    tk__parse_time(tk, "end", tk__text_or(options.end, "0.97dur"), &self->end);
-    tk__parse_stretch(tk, "interval", tk__text_or(options.interval, "1ep"), &self->interval);
-    if (self->start.unit == self->end.unit && self->start.count >= self->end.count)
-        tk__raise(tk, TK_ERR_ARGUMENT, "start is %s, but must be before the end, %s",
-                  tk__time_text(self->start).text, tk__time_text(self->end).text);
-    return (tk_callback *)tk__finish_object(tk, self);
+    tk_registration entry = item->entry; // a constructor may register more
+    const char *outer_owner = reader->owner;
+    bool was_in_users_type = builder->is_in_users_type;
+    reader->owner = type->text;
+    builder->is_in_users_type = !item->is_built_in;
+    const char *name = NULL;
+    tk__form forms[] = {{entry.fields, desc}, extra, {tk__type_field, (void *)&name}};
+    void *object = NULL;
+    if ((type == setting || tk__read_forms(reader, setting, forms, TK__COUNT_OF(forms))) &&
+        !builder->only_checks) {
+        object = entry.create(tk, desc, entry.user);
+        if (!object)
+            tk_fail(tk, "its constructor returned NULL");
+        tk__check_built(reader, setting);
+    }
+    reader->owner = outer_owner;
+    builder->is_in_users_type = was_in_users_type;
+    tk__free(tk, desc);
+    return object;
+}
+
+TK__PRIVATE void *tk__hold_part(tk__builder *builder, void *object) {
+    tk_context *tk = builder->reader.tk;
+    if (!object)
+        return NULL;
+    tk__built_part *parts =
+        (tk__built_part *)tk__grow(tk, builder->parts, builder->part_count, sizeof *parts);
+    if (!parts) {
+        tk_release(object);
+        return NULL;
+    }
+    tk__built_part part = {object, builder->is_in_users_type};
+    builder->parts = parts;
+    parts[builder->part_count++] = part;
+    tk__use(object);
+    return object;
+}
+
+TK__PRIVATE void *tk__build_part(tk__config_reader *reader, const tk__setting *setting,
+                                 const char *kind) {
+    tk__builder *builder = (tk__builder *)(void *)reader;
+    tk__form no_extra = TK__ZERO;
+    return tk__hold_part(builder, tk__build_object(builder, setting, kind, no_extra));
+}
+
+TK__PRIVATE tk__builder tk__start_build(const tk_registry *registry, tk_config *config) {
+    TK__OPTIONS(tk__builder, builder, NULL);
+    builder.reader.tk = registry->object.tk;
+    builder.reader.config = config;
+    builder.reader.call = registry->object.tk->call;
+    builder.reader.build = tk__build_part;
+    builder.registry = registry;
+    config->override_failed = false;
+    return builder;
+}
+
+// From here on the parts live only as long as the objects that use them.
+TK__PRIVATE void tk__end_build(tk__builder *builder) {
+    tk_context *tk = builder->reader.tk;
+    for (int i = builder->part_count - 1; i >= 0; i--) {
+        if (tk_failed(tk) || !builder->parts[i].stays_held)
+            tk_release(builder->parts[i].object);
+        tk__stop_using(builder->parts[i].object);
+    }
+    tk__free(tk, builder->parts);
+}
+
+// Puts the members of `defaults`, which have a lower rank, after those of `root`.
+TK__PRIVATE void tk__add_defaults(tk__setting *root, tk__setting *defaults) {
+    if (root->kind != TK__JSON_OBJECT || defaults->kind != TK__JSON_OBJECT || !defaults->first)
+        return;
+    *(root->last ? &root->last->next : &root->first) = defaults->first;
+    root->last = defaults->last;
+    for (tk__setting *member = defaults->first; member; member = member->next)
+        member->parent = root;
+}
+
+TK__PRIVATE bool tk__check_kind(const tk_registry *registry, const char *kind) {
+    tk__nearest_name nearest = TK__ZERO;
+    for (int i = 0; i < registry->count; i++) {
+        if (tk__has_kind(&registry->items[i], kind) && registry->items[i].entry.create)
+            return true;
+    }
+    for (int i = 0; i < registry->count; i++) {
+        if (registry->items[i].entry.create)
+            tk__consider_names(&nearest, kind, registry->items[i].entry.kind);
+    }
+    return tk__fail(registry->object.tk, TK_ERR_FORMAT,
+                    "the registry builds nothing of the kind \"%s\"%s", kind, nearest.hint.text);
+}
+
+TK_API void *tk_build(const tk_registry *registry, const char *kind, const char *json,
+                      const char *defaults) {
+    tk_context *tk = tk__enter_object(registry, __func__);
+    tk_config *config =
+        tk && tk__check_given(tk, kind && json, "the kind or the JSON") ? tk__new_config(tk) : NULL;
+    if (!config)
+        return NULL;
+    tk__builder builder = tk__start_build(registry, config);
+    tk__setting fallback = TK__ZERO;
+    tk__form no_extra = TK__ZERO;
+    void *object = NULL;
+    fallback.key = "";
+    tk__parse_setting_text(config, "(the config)", json, config->root);
+    config->rank = -1;
+    if (tk__parse_setting_text(config, "(the defaults)", tk__text_or(defaults, "{}"), &fallback))
+        tk__add_defaults(config->root, &fallback);
+    if (!tk_failed(tk) && tk__type_setting(&builder.reader, config->root) &&
+        tk__check_kind(registry, kind) &&
+        tk__check(tk, fallback.kind == TK__JSON_OBJECT, TK_ERR_FORMAT,
+                  "the defaults must be a JSON object"))
+        object = tk__build_object(&builder, config->root, kind, no_extra);
+    tk__end_build(&builder);
+    tk_release(config);
+    return tk_failed(tk) ? NULL : object;
+}
+
+// ===== config/hyperparameters.h ==================================================================
+// A callback that logs the config of its run, as "config/optimizer.lr" and so on.
+// Each record is a name, then 'n' for a number or 't' for a text with the value after it.
+
+typedef struct tk__config_log {
+    tk_callback callback;
+    tk__bytes records;
+} tk__config_log;
+
+// Loggers write to files and servers that others read.
+TK__PRIVATE bool tk__is_secret_setting(const tk__setting *setting) {
+    const char *last_word = strrchr(setting->key, '_');
+    const char *host = strstr(setting->text, "://");
+    return tk__is_among(last_word ? last_word + 1 : setting->key, "token|password|secret") ||
+           strstr(setting->key, "api_key") || (host && host[3 + strcspn(host + 3, "@/")] == '@');
+}
+
+TK__PRIVATE void tk__flatten_settings(tk_context *tk, const tk__setting *setting,
+                                      tk__bytes *records) {
+    for (const tk__setting *member = setting->first; member; member = member->next)
+        tk__flatten_settings(tk, member, records);
+    if (!setting->text || setting->first)
+        return;
+    double number = 0;
+    const char *text = tk__is_secret_setting(setting) ? "(hidden)" : setting->text;
+    bool is_number = (setting->kind == TK__JSON_NUMBER || setting->is_untyped) &&
+                     tk__parse_number(text, strlen(text), &number);
+    tk__text name = tk__format("config/%s", tk__setting_path(setting).text);
+    tk__bytes_add(tk, records, name.text, strlen(name.text) + 1);
+    tk__bytes_add_text(tk, records, is_number ? "n" : "t");
+    tk__bytes_add(tk, records, text, strlen(text) + 1);
+}
+
+TK__PRIVATE void tk__config_log_event(tk_state *state, tk_event event, void *user) {
+    const tk__config_log *log = (const tk__config_log *)user;
+    if (event != TK_EVENT_FIT_START)
+        return;
+    const char *name = NULL;
+    TK__FOR_TEXTS (text, &log->records) {
+        double number = 0;
+        bool is_number =
+            name && *text == 'n' && tk__parse_number(text + 1, strlen(text + 1), &number);
+        if (name)
+            tk__send_value(state->trainer, TK_RECORD_HYPERPARAMETER, name, number,
+                           is_number ? NULL : text + 1);
+        name = name ? NULL : text;
+    }
+}
+
+TK__PRIVATE void tk__destroy_config_log(tk_context *tk, void *user) {
+    tk__bytes_free(tk, &((tk__config_log *)user)->records);
+}
+
+TK__PRIVATE tk_callback *tk__new_config_log(tk_context *tk, const tk_config *config) {
+    tk__config_log *log =
+        TK__NEW_CALLBACK(tk, tk__config_log, "Config", TK__TURN_CALLBACK, tk__config_log_event);
+    if (!log)
+        return NULL;
+    log->callback.destroy = tk__destroy_config_log;
+    tk__flatten_settings(tk, config->root, &log->records);
+    return (tk_callback *)tk__finish_object(tk, log);
 }
 
 // ===== config/tables/entry.h =====================================================================
@@ -26098,81 +26379,866 @@ TK_API tk_callback *tk_swa(tk_context *tk, const tk_swa_desc *desc) {
     TK_FIELD(desc, monitor, TEXT, "the metric to follow, such as eval/loss"),                      \
         TK_CHOICE_FIELD(desc, goal, "auto|min|max", "which way is better")
 
-// ===== config/tables/algorithms.h ================================================================
-// The registry's entries for the algorithms.
+// ===== config/tables/trainer.h ===================================================================
+// The sections of a run's config. They are in the registry for their help.
 
-static const tk_field tk__label_smoothing_fields[] = {
-    TK_FIELD(tk_label_smoothing_desc, smoothing, OPTIONAL, "the share to spread; default 0.1"),
+#define TK__MOST_LISTED 64
+
+// What "train_cfg" and "eval_cfg" can lay over the top level. The seed is -1 until it is given.
+typedef struct tk__shared_options {
+    int64_t seed;
+    int batch_size;
+    int workers;
+    int accumulation_steps;
+    int device_iterations;
+    int replication_factor;
+    // For other hardware.
+    int execution_strategy;
+    int partials_type;
+    const char *cache_dir;
+    float memory_proportions[TK__MOST_LISTED];
+} tk__shared_options;
+
+// The threads and the memory limit are -1 until they are given.
+typedef struct tk__run_config {
+    tk_trainer_desc trainer;
+    int threads;
+    int64_t memory_limit;
+    const tk__setting *train_cfg;
+    const tk__setting *eval_cfg;
+    const tk__setting *optimizers;
+    const tk__setting *evaluators;
+    tk_callback *callbacks[4][TK__MOST_LISTED]; // schedules, algorithms, callbacks and loggers
+} tk__run_config;
+
+typedef struct tk__parameter_choice {
+    const char *names[TK__MOST_LISTED];
+    const tk__setting *groups;
+} tk__parameter_choice;
+
+#define TK__SECTION_FIELD(names, desc, member, help)                                               \
+    TK__FIELD(names, desc, member, TK__FIELD_SETTING, help, NULL, NULL, 0, 0)
+#define TK__COUNT_FIELD(names, desc, member, low, help)                                            \
+    TK__FIELD(names, desc, member, TK_FIELD_INT, help, NULL, NULL, low, INT_MAX)
+#define TK__RUN_FIELD(member, type, help)                                                          \
+    TK_NAMED_FIELD(#member, tk__run_config, trainer.member, type, help)
+#define TK__RUN_PART(names, member, type, choices, fields, help)                                   \
+    TK__FIELD(names, tk__run_config, member, TK_FIELD_##type, help, choices, fields, 0, 0)
+
+static const tk_field tk__loader_fields[] = {
+    TK_OBJECT_FIELD(tk_loader_desc, dataset, "dataset", "the samples"),
+    TK_RANGE_FIELD(tk_loader_desc, batch_size, INT, 1, INT_MAX, "samples in a batch"),
+    TK_FIELD(tk_loader_desc, shuffle, BOOL, "use a new order each epoch"),
+    TK_FIELD(tk_loader_desc, drop_last, BOOL, "leave out a short last batch"),
+    TK_FIELD(tk_loader_desc, seed, UINT64, "joins the run's seed"),
+    TK_RANGE_FIELD(tk_loader_desc, workers, INT, 0, 64, "threads that prepare batches ahead"),
     TK_END_FIELDS,
 };
 
-static const tk_field tk__mixup_fields[] = {
-    TK_FIELD(tk_mixup_desc, alpha, DOUBLE, "of the Beta distribution; default 0.2, for CutMix 1"),
+static const tk_field tk__evaluator_fields[] = {
+    TK_FIELD(tk_evaluator_desc, name, TEXT, "its values are logged as NAME/METRIC"),
+    TK_GROUP_FIELD(tk_evaluator_desc, data, tk__loader_fields, "its loader"),
+    TK_OBJECT_FIELD(tk_evaluator_desc, metrics, "metric", "default: the trainer's"),
+    TK_FIELD(tk_evaluator_desc, interval, TEXT, "default: the trainer's eval_interval"),
     TK_END_FIELDS,
 };
 
-static const tk_field tk__cutout_fields[] = {
-    TK_FIELD(tk_cutout_desc, holes, INT, "in each image; default 1"),
-    TK_FIELD(tk_cutout_desc, length, DOUBLE, "a hole's share of each side; default 0.5"),
+static const tk_field tk__parameter_choice_fields[] = {
+    TK_FIELD(tk__parameter_choice, names, TEXT, "its parameters, with * for any text; default all"),
+    TK__SECTION_FIELD("groups", tk__parameter_choice, groups, "a list; see ParameterGroup"),
     TK_END_FIELDS,
 };
 
-static const tk_field tk__gradient_clipping_fields[] = {
-    TK_CHOICE_FIELD(tk_gradient_clipping_desc, kind, "norm|value|adaptive", "what is limited"),
-    TK_FIELD(tk_gradient_clipping_desc, threshold, DOUBLE, "default 1; if adaptive, 0.01"),
+static const tk_field tk__parameter_group_fields[] = {
+    TK_FIELD(tk_optimize_desc, names, TEXT, "its parameters, with * for any text"),
+    TK_FIELD(tk_optimize_desc, lr_scale, OPTIONAL, "multiplies the rate; default 1"),
+    TK_FIELD(tk_optimize_desc, weight_decay, OPTIONAL, "default: the optimizer's"),
     TK_END_FIELDS,
 };
 
-static const tk_field tk__ema_fields[] = {
-    TK_FIELD(tk_ema_desc, half_life, TEXT, "after which weights count half; default 1000ba"),
-    TK_FIELD(tk_ema_desc, decay, DOUBLE, "at each update, in place of a half-life"),
-    TK_FIELD(tk_ema_desc, interval, TEXT, "the time between updates; default 1ba"),
-    TK_FIELD(tk_ema_desc, start, TEXT, "when averaging starts; default: at once"),
+// It describes the one int of accumulation_steps.
+static const tk_field tk__training_block_fields[] = {
+    {"gradientAccumulation", TK_FIELD_INT, 0, sizeof(int), 1, INT_MAX,
+     "the same as accumulation_steps", NULL, NULL},
     TK_END_FIELDS,
 };
 
-static const tk_field tk__swa_fields[] = {
-    TK_FIELD(tk_swa_desc, start, TEXT, "when averaging starts; default 0.7dur"),
-    TK_FIELD(tk_swa_desc, end, TEXT, "when the model takes the average; default 0.97dur"),
-    TK_FIELD(tk_swa_desc, interval, TEXT, "the time between the weights averaged; default 1ep"),
-    TK_FIELD(tk_swa_desc, average_statistics, BOOL, "of batch norm, in place of measuring them"),
+#define TK__FIRST_IDLE_OPTION "executionStrategy"
+
+static const tk_field tk__shared_option_fields[] = {
+    TK__FIELD("seed|randomSeed", tk__shared_options, seed, TK_FIELD_INT64,
+              "decides the weights, shuffling and dropout", NULL, NULL, 0, DBL_MAX),
+    TK__COUNT_FIELD("batch_size", tk__shared_options, batch_size, 1,
+                    "for loaders that give none; default 32"),
+    TK_RANGE_FIELD(tk__shared_options, workers, INT, 0, 64, "for loaders that give none"),
+    TK__FIELD("Training", tk__shared_options, accumulation_steps, TK_FIELD_GROUP,
+              "as in PopTorch's options", NULL, tk__training_block_fields, 0, 0),
+    TK__COUNT_FIELD("accumulation_steps|Training.gradientAccumulation", tk__shared_options,
+                    accumulation_steps, 1, "batches for one optimizer step"),
+    TK__COUNT_FIELD("device_iterations|deviceIterations", tk__shared_options, device_iterations, 1,
+                    "steps in each batch, which grows by this factor"),
+    TK__COUNT_FIELD("replication_factor|replicationFactor", tk__shared_options, replication_factor,
+                    1, "only 1 is supported"),
+    // From here on, they have no effect.
+    TK__FIELD(TK__FIRST_IDLE_OPTION, tk__shared_options, execution_strategy, TK_FIELD_CHOICE,
+              "no effect", "SameAsIpu|ShardedExecution", NULL, 0, 0),
+    TK__FIELD("partialsType", tk__shared_options, partials_type, TK_FIELD_CHOICE, "no effect",
+              "float|half|float32|float16", NULL, 0, 0),
+    TK_NAMED_FIELD("enableExecutableCaching|executable_cache_dir", tk__shared_options, cache_dir,
+                   TEXT, "no effect"),
+    TK__FIELD("availableMemoryProportion", tk__shared_options, memory_proportions, TK_FIELD_FLOAT,
+              "no effect", NULL, NULL, 0, 1),
     TK_END_FIELDS,
 };
 
-static const tk_field tk__layer_freezing_fields[] = {
-    TK_FIELD(tk_layer_freezing_desc, start, TEXT, "when freezing starts; default 0.5dur"),
-    TK_FIELD(tk_layer_freezing_desc, level, OPTIONAL, "the share frozen by the end; default 1"),
+static const tk_field tk__run_config_fields[] = {
+    TK__RUN_PART("model", trainer.model, OBJECT, "model|layer", NULL, "what is trained"),
+    TK__RUN_PART("train", trainer.train, GROUP, NULL, tk__loader_fields, "the training set"),
+    TK__RUN_PART("eval", trainer.eval, GROUP, NULL, tk__loader_fields, "the evaluator \"eval\""),
+    TK__SECTION_FIELD("evaluators", tk__run_config, evaluators, "a list of more; see Evaluator"),
+    TK__SECTION_FIELD("optimizer|optimizers", tk__run_config, optimizers,
+                      "one or a list; default SGD; see Parameters"),
+    TK__RUN_PART("metrics", trainer.metrics, OBJECT, "metric", NULL,
+                 "default: accuracy, for a classifier"),
+    TK__RUN_PART("schedule|schedules", callbacks[0], OBJECT, "schedule", NULL,
+                 "changes the learning rate"),
+    TK__RUN_PART("algorithms", callbacks[1], OBJECT, "algorithm", NULL, "change the training"),
+    TK__RUN_PART("callbacks", callbacks[2], OBJECT, "callback", NULL, "watch, save or stop it"),
+    TK__RUN_PART("loggers", callbacks[3], OBJECT, "logger", NULL, "write down what is logged"),
+    TK__RUN_FIELD(duration, TEXT, "such as 10ep or 500ba; default 1ep"),
+    TK__RUN_FIELD(eval_interval, TEXT, "default 1ep; 0ep is never"),
+    TK__RUN_FIELD(iteration_length, TEXT, "in epochs; turns on the iteration events"),
+    TK__RUN_FIELD(run_name, TEXT, "stands for {run_name} in the names of files; default run"),
+    TK__RUN_FIELD(train_metrics, BOOL, "also log the metrics of training"),
+    TK__RUN_PART("progress", trainer.progress, CHOICE, "bar|plain|xla|none", NULL,
+                 "how to show progress"),
+    TK__FIELD("microbatch_size", tk__run_config, trainer.microbatch_size, TK_FIELD_INT,
+              "the most samples in one forward pass; default: a batch", "auto", NULL, 1, INT_MAX),
+    TK__RUN_FIELD(loss_scale, DOUBLE, "multiplies the loss for the backward pass"),
+    TK__RUN_FIELD(sanity_batches, OPTIONAL, "evaluated before training; default 2"),
+    TK__RUN_PART("input_mapping", trainer.input_mapping.renames, TEXT, NULL, NULL,
+                 "renames a batch's fields, as pixels=input,label=target"),
+    TK__RUN_PART("output_mapping", trainer.output_mapping.renames, TEXT, NULL, NULL,
+                 "renames the model's outputs"),
+    TK_RANGE_FIELD(tk__run_config, threads, INT, 0, 1024, "0 is one for each core"),
+    TK_RANGE_FIELD(tk__run_config, memory_limit, INT64, 0, DBL_MAX, "in bytes; 0 is none"),
+    TK__SECTION_FIELD("train_cfg", tk__run_config, train_cfg, "for training only; see Options"),
+    TK__SECTION_FIELD("eval_cfg", tk__run_config, eval_cfg, "for evaluation only; see Options"),
     TK_END_FIELDS,
 };
 
-TK__MAKER(label_smoothing, tk_label_smoothing_desc)
-TK__MAKER(mixup, tk_mixup_desc)
-TK__MAKER(cutmix, tk_cutmix_desc)
-TK__MAKER(cutout, tk_cutout_desc)
-TK__MAKER(gradient_clipping, tk_gradient_clipping_desc)
-TK__MAKER(ema, tk_ema_desc)
-TK__MAKER(swa, tk_swa_desc)
-TK__MAKER(layer_freezing, tk_layer_freezing_desc)
+TK__MAKER(loader_create, tk_loader_desc)
 
-static TK__UNUSED const tk_registration tk__algorithms_entries[] = {
-    TK__ENTRY("algorithm", "LabelSmoothing", label_smoothing, tk_label_smoothing_desc,
-              tk__label_smoothing_fields, "spreads a share of each label over all classes", NULL),
-    TK__ENTRY("algorithm", "MixUp", mixup, tk_mixup_desc, tk__mixup_fields,
-              "blends pairs of samples", NULL),
-    TK__ENTRY("algorithm", "CutMix", cutmix, tk_cutmix_desc, tk__mixup_fields,
-              "pastes a box from another image", NULL),
-    TK__ENTRY("algorithm", "CutOut", cutout, tk_cutout_desc, tk__cutout_fields,
-              "blanks boxes in the images", NULL),
-    TK__ENTRY("algorithm", "GradientClipping", gradient_clipping, tk_gradient_clipping_desc,
-              tk__gradient_clipping_fields, "limits the gradients before each step", NULL),
-    TK__ENTRY("algorithm", "EMA", ema, tk_ema_desc, tk__ema_fields,
-              "evaluates and ends with a moving average of the weights", NULL),
-    TK__ENTRY("algorithm", "SWA", swa, tk_swa_desc, tk__swa_fields,
-              "averages the weights of the run's last part", NULL),
-    TK__ENTRY("algorithm", "LayerFreezing", layer_freezing, tk_layer_freezing_desc,
-              tk__layer_freezing_fields, "stops training more and more of the early layers", NULL),
+// clang-format off
+#define TK__SECTION(name, desc_type, fields, help) \
+    {"section", name, help, NULL, sizeof(desc_type), fields, NULL, NULL}
+// clang-format on
+
+static TK__UNUSED const tk_registration tk__trainer_entries[] = {
+    TK__SECTION("Trainer", tk__run_config, tk__run_config_fields, "the top level of a config"),
+    TK__SECTION("Options", tk__shared_options, tk__shared_option_fields,
+                "at the top level, in train_cfg or in eval_cfg"),
+    TK__SECTION("Evaluator", tk_evaluator_desc, tk__evaluator_fields, "an item of evaluators"),
+    TK__SECTION("Parameters", tk__parameter_choice, tk__parameter_choice_fields,
+                "further keys of a run's optimizers"),
+    TK__SECTION("ParameterGroup", tk_optimize_desc, tk__parameter_group_fields,
+                "an item of an optimizer's groups"),
+    TK__ENTRY("loader", "Loader", loader_create, tk_loader_desc, tk__loader_fields,
+              "batches of a dataset", "{\"dataset\": \"ArgmaxDataset\"}"),
     TK__END_ENTRIES,
 };
+
+// ===== config/build_run.h ========================================================================
+// Building a whole run from a config. It goes through the config twice: to check it, and to build.
+
+typedef struct tk__run_plan {
+    tk__run_config run;
+    tk__shared_options training;
+    tk__shared_options inference;
+    tk_optimizer *optimizers[TK_MAX_OPTIMIZERS];
+} tk__run_plan;
+
+TK__PRIVATE bool tk__read_run_plan(tk__config_reader *reader, tk__run_plan *plan) {
+    const tk__setting *root = reader->config->root;
+    const tk_field *shared = tk__shared_option_fields;
+    tk__run_config *run = &plan->run;
+    memset(plan, 0, sizeof *plan);
+    run->threads = -1;
+    run->memory_limit = -1;
+    plan->training.seed = -1;
+    tk__form forms[] = {{tk__run_config_fields, run}, {shared, &plan->training}};
+    if (!tk__read_forms(reader, root, forms, TK__COUNT_OF(forms)))
+        return false;
+    plan->inference = plan->training;
+    if ((run->train_cfg && !tk__read_form(reader, run->train_cfg, shared, &plan->training)) ||
+        (run->eval_cfg && !tk__read_form(reader, run->eval_cfg, shared, &plan->inference)))
+        return false;
+    const tk__setting *model = tk__find_setting(root, "model");
+    if (!model || model->kind == TK__JSON_NULL)
+        return tk__refuse_setting(reader, root, "must contain the key \"model\"");
+    const char *names = "replication_factor|replicationFactor";
+    const tk__setting *copies = tk__find_setting(run->train_cfg, names);
+    return plan->training.replication_factor <= 1 ||
+           tk__refuse_setting(reader, copies ? copies : tk__find_setting(root, names),
+                              "is %d, but training on several replicas is not supported",
+                              plan->training.replication_factor);
+}
+
+TK__PRIVATE void tk__report_idle_options(tk_context *tk, const tk_config *config,
+                                         const tk__run_config *run) {
+    const tk__setting *places[] = {config->root, run->train_cfg, run->eval_cfg};
+    const tk_field *field = tk__shared_option_fields;
+    tk__text names = TK__ZERO;
+    while (strcmp(field->name, TK__FIRST_IDLE_OPTION) != 0)
+        field++;
+    for (; field->name; field++) {
+        const tk__setting *given = NULL;
+        for (int i = 0; !given && i < TK__COUNT_OF(places); i++)
+            given = tk__find_setting(places[i], field->name);
+        if (given)
+            tk__append_item(&names, given->key);
+    }
+    if (names.text[0])
+        tk__print_line(tk, tk__format("options that have no effect on a CPU: %s", names.text));
+}
+
+// The streams start anew with the seed, so that a config always gives the same run.
+TK__PRIVATE void tk__configure_context(tk_context *tk, const tk__run_plan *plan) {
+    if (plan->training.seed >= 0) {
+        memset(&tk->random, 0, sizeof tk->random);
+        tk->random.seed = (uint64_t)plan->training.seed;
+    }
+    if (plan->run.memory_limit >= 0) {
+        tk__lock(&tk->heap->lock);
+        tk->heap->limit = (size_t)tk__min(plan->run.memory_limit, (int64_t)(SIZE_MAX / 2));
+        tk__unlock(&tk->heap->lock);
+    }
+    if (plan->run.threads >= 0 && plan->run.threads != tk->threads) {
+        tk__pool_destroy(tk);
+        tk->threads = 1;
+        tk->scratch_per_thread = 0; // the next kernel reserves it for the new number
+        tk__start_threads(tk, plan->run.threads);
+    }
+}
+
+// Gives an optimizer its parameters. While the config is only checked, the optimizer is NULL.
+TK__PRIVATE bool tk__assign_parameters(tk__config_reader *reader, const tk__setting *setting,
+                                       const tk__parameter_choice *choice, tk_optimizer *optimizer,
+                                       tk_module *model) {
+    for (int i = 0; optimizer && i < TK__MOST_LISTED && (i == 0 || choice->names[i]); i++) {
+        tk_optimize_desc all = TK__ZERO;
+        all.names = choice->names[i];
+        tk_optimize(optimizer, model, &all);
+    }
+    if (!tk__check_built(reader, setting))
+        return false;
+    for (const tk__setting *item = tk__first_item(choice->groups); item;
+         item = tk__next_item(choice->groups, item)) {
+        tk_optimize_desc group = TK__ZERO;
+        if (!tk__read_form(reader, item, tk__parameter_group_fields, &group))
+            return false;
+        if (optimizer)
+            tk_optimize(optimizer, model, &group);
+        if (!tk__check_built(reader, item))
+            return false;
+    }
+    return true;
+}
+
+TK__PRIVATE bool tk__build_optimizers(tk__builder *builder, tk__run_plan *plan) {
+    tk__config_reader *reader = &builder->reader;
+    const tk__setting *list = plan->run.optimizers;
+    int count = list && list->kind == TK__JSON_ARRAY ? list->count : 1;
+    if (count > TK_MAX_OPTIMIZERS)
+        return tk__refuse_setting(reader, list, "takes at most %d items, not %d", TK_MAX_OPTIMIZERS,
+                                  count);
+    tk_optimizer **optimizer = plan->optimizers;
+    for (const tk__setting *item = tk__first_item(list); item; item = tk__next_item(list, item)) {
+        tk__parameter_choice choice = TK__ZERO;
+        tk__form extra = {tk__parameter_choice_fields, &choice};
+        *optimizer = (tk_optimizer *)tk__hold_part(
+            builder, tk__build_object(builder, item, "optimizer", extra));
+        if (count > 1 && !choice.names[0])
+            return tk__refuse_setting(reader, item, "needs \"names\", as one of several");
+        if (tk_failed(reader->tk) ||
+            !tk__assign_parameters(reader, item, &choice, *optimizer++, plan->run.trainer.model))
+            return false;
+    }
+    return true;
+}
+
+TK__PRIVATE void tk__share_with_training(tk_trainer_desc *desc, const tk__shared_options *options) {
+    desc->train.batch_size = tk__int_or(desc->train.batch_size, options->batch_size);
+    desc->train.workers = tk__int_or(desc->train.workers, options->workers);
+    desc->accumulation_steps = options->accumulation_steps;
+    desc->device_iterations = options->device_iterations;
+}
+
+TK__PRIVATE void tk__share_with_evaluation(tk_loader_desc *loader, const tk__run_plan *plan) {
+    const tk__shared_options *options = &plan->inference;
+    int fallback = tk__int_or(plan->run.trainer.train.batch_size, TK__DEFAULT_BATCH_SIZE);
+    int64_t size = tk__int_or(loader->batch_size, tk__int_or(options->batch_size, fallback));
+    loader->batch_size = (int)tk__min(size * tk__int_or(options->device_iterations, 1), INT_MAX);
+    loader->workers = tk__int_or(loader->workers, options->workers);
+    if (loader->seed == 0 && options->seed >= 0 && options->seed != plan->training.seed)
+        loader->seed = (uint64_t)options->seed;
+}
+
+TK__PRIVATE bool tk__build_evaluators(tk__config_reader *reader, const tk__run_plan *plan,
+                                      tk_trainer *trainer) {
+    const tk__setting *list = plan->run.evaluators;
+    for (const tk__setting *item = tk__first_item(list); item; item = tk__next_item(list, item)) {
+        tk_evaluator_desc desc = TK__ZERO;
+        if (item->kind == TK__JSON_NULL)
+            continue;
+        if (!tk__read_form(reader, item, tk__evaluator_fields, &desc))
+            return false;
+        tk__share_with_evaluation(&desc.data, plan);
+        tk_add_evaluator(trainer, &desc);
+        if (!tk__check_built(reader, item))
+            return false;
+    }
+    return true;
+}
+
+// While the config is only checked, every object is NULL, and calls on them do nothing.
+TK__PRIVATE tk_trainer *tk__assemble_run(tk__builder *builder, tk__run_plan *plan) {
+    tk__config_reader *reader = &builder->reader;
+    tk_context *tk = reader->tk;
+    tk_trainer_desc *desc = &plan->run.trainer;
+    if (!tk__read_run_plan(reader, plan) || !tk__build_optimizers(builder, plan))
+        return NULL;
+    tk__share_with_training(desc, &plan->training);
+    tk__share_with_evaluation(&desc->eval, plan);
+    desc->optimizer = plan->optimizers[0];
+    tk_trainer *trainer = builder->only_checks ? NULL : tk_trainer_create(tk, desc);
+    for (int i = 1; i < TK_MAX_OPTIMIZERS && plan->optimizers[i]; i++)
+        tk_add_optimizer(trainer, plan->optimizers[i]);
+    if (!tk__check_built(reader, reader->config->root) ||
+        !tk__build_evaluators(reader, plan, trainer) || !trainer)
+        return trainer;
+    tk_callback *log =
+        (tk_callback *)tk__hold_part(builder, tk__new_config_log(tk, reader->config));
+    tk_add_callback(trainer, log);
+    for (int list = 0; list < TK__COUNT_OF(plan->run.callbacks); list++) {
+        for (int i = 0; i < TK__MOST_LISTED && plan->run.callbacks[list][i]; i++)
+            tk_add_callback(trainer, plan->run.callbacks[list][i]);
+    }
+    return trainer;
+}
+
+TK_API tk_trainer *tk_build_trainer(const tk_registry *registry, tk_config *config) {
+    tk_context *tk = tk__enter_object(registry, __func__);
+    if (!tk || !tk__check_object(tk, config, "the config"))
+        return NULL;
+    tk__builder builder = tk__start_build(registry, config);
+    tk__run_plan plan;
+    builder.only_checks = true;
+    tk__assemble_run(&builder, &plan);
+    if (tk_failed(tk))
+        return NULL;
+    tk__report_idle_options(tk, config, &plan.run);
+    tk__configure_context(tk, &plan);
+    builder.only_checks = false;
+    tk_trainer *trainer = tk_failed(tk) ? NULL : tk__assemble_run(&builder, &plan);
+    tk__end_build(&builder);
+    return (tk_trainer *)tk__finish_object(tk, trainer);
+}
+
+// ===== config/overrides.h ========================================================================
+// Overrides: "optimizer.lr=0.01,model.hidden=[64 32]".
+// The member or item with this key, which is added if it is new.
+
+TK__PRIVATE tk__setting *tk__reach_member(tk_config *config, tk__setting *parent, const char *key) {
+    tk_context *tk = config->object.tk;
+    if (parent->kind == TK__JSON_STRING) { // short for {"type": name}
+        tk__setting *type = tk__add_setting(config, parent, "type");
+        if (!type)
+            return NULL;
+        type->kind = TK__JSON_STRING;
+        type->text = parent->text;
+        type->rank = parent->rank;
+        type->line = parent->line;
+        parent->kind = TK__JSON_OBJECT;
+    }
+    if (parent->kind == TK__JSON_NULL)
+        parent->kind = tk__is_digit(key[0]) ? TK__JSON_ARRAY : TK__JSON_OBJECT;
+    if (!tk__check(tk, parent->kind >= TK__JSON_ARRAY, TK_ERR_ARGUMENT,
+                   "%s is a single value, and has no \"%s\"", tk__setting_path(parent).text, key))
+        return NULL;
+    parent->text = NULL;
+    parent->is_untyped = false;
+    tk__setting *member = tk__find_setting(parent, key);
+    bool is_next = strcmp(key, tk__format("%d", parent->count).text) == 0;
+    if (!tk__check(tk, member || is_next || parent->kind == TK__JSON_OBJECT, TK_ERR_ARGUMENT,
+                   "%s is a list, and takes an index from 0 to %d, not \"%s\"",
+                   tk__setting_path(parent).text, parent->count, key))
+        return NULL;
+    return member ? member : tk__add_setting(config, parent, key);
+}
+
+// Makes the setting at a dotted path null, for an override to fill.
+TK__PRIVATE tk__setting *tk__clear_setting(tk_config *config, const char *path, size_t length) {
+    tk__setting *setting = config->root;
+    config->rank++;
+    for (size_t at = 0, depth = 0; setting && at <= length; at++, depth++) {
+        size_t end = at;
+        while (end < length && path[end] != '.')
+            end++;
+        if (!tk__check(config->object.tk, end > at && depth < TK__JSON_DEPTH, TK_ERR_ARGUMENT,
+                       "\"%.*s\" is not a key", (int)length, path))
+            return NULL;
+        setting =
+            tk__reach_member(config, setting, tk__format("%.*s", (int)(end - at), path + at).text);
+        at = end;
+    }
+    if (!setting)
+        return NULL;
+    setting->kind = TK__JSON_NULL;
+    setting->text = NULL;
+    setting->is_untyped = false;
+    setting->rank = config->rank;
+    setting->count = 0;
+    setting->first = NULL;
+    setting->last = NULL;
+    return setting;
+}
+
+TK__PRIVATE void tk__set_untyped(tk__setting *setting, const char *text) {
+    if (!setting || !text)
+        return;
+    setting->kind = TK__JSON_STRING;
+    setting->text = text;
+    setting->is_untyped = true;
+}
+
+// The same, but "[1 2 3]" is also a list.
+TK__PRIVATE void tk__set_untyped_list(tk_config *config, tk__setting *setting, const char *text) {
+    tk__set_untyped(setting, text);
+    size_t length = strlen(text);
+    if (text[0] != '[' || text[length - 1] != ']')
+        return;
+    setting->kind = TK__JSON_ARRAY;
+    for (size_t at = 1 + strspn(text + 1, " ,"); at < length - 1; at += strspn(text + at, " ,")) {
+        size_t size =
+            (size_t)tk__min((int64_t)strcspn(text + at, " ,"), (int64_t)(length - 1 - at));
+        const char *item = tk__config_text(config, text + at, size);
+        tk__set_untyped(tk__add_setting(config, setting, NULL), item);
+        at += size;
+    }
+}
+
+// Up to the first comma outside of brackets and quotes, and without the spaces before that.
+TK__PRIVATE size_t tk__override_length(const char *text) {
+    size_t length = 0;
+    bool is_quoted = false;
+    for (int depth = 0; text[length] && (text[length] != ',' || is_quoted || depth > 0); length++) {
+        char character = text[length];
+        if (character == '"')
+            is_quoted = !is_quoted;
+        else if (is_quoted)
+            length += character == '\\' && text[length + 1];
+        else
+            depth +=
+                (character == '[' || character == '{') - (character == ']' || character == '}');
+    }
+    while (length > 0 && text[length - 1] == ' ')
+        length--;
+    return length;
+}
+
+// A brace alone does not make JSON, for the sake of "{run_name}/logs".
+TK__PRIVATE bool tk__looks_like_json(const char *value) {
+    return strcmp(value, "null") == 0 || strcmp(value, "{}") == 0 ||
+           (strchr(value, '"') && strchr("\"[{", value[0]));
+}
+
+TK__PRIVATE void tk__apply_override(tk_config *config, const char *text, size_t length) {
+    size_t key_length = strcspn(text, "= ");
+    size_t equals = key_length + strspn(text + key_length, " ");
+    if (!tk__check(config->object.tk, equals < length && text[equals] == '=', TK_ERR_ARGUMENT,
+                   "\"%.*s\" is not of the form key=value", (int)length, text))
+        return;
+    char *value = tk__config_text(config, text + equals + 1, length - equals - 1);
+    tk__setting *setting = value ? tk__clear_setting(config, text, key_length) : NULL;
+    if (!setting)
+        return;
+    value += strspn(value, " ");
+    if (tk__looks_like_json(value))
+        tk__parse_setting_text(config, tk__setting_path(setting).text, value, setting);
+    else
+        tk__set_untyped_list(config, setting, value);
+}
+
+TK_API void tk_override(tk_config *config, const char *overrides) {
+    tk_context *tk = tk__enter_object(config, __func__);
+    if (!tk || !tk__check_given(tk, overrides != NULL, "the text"))
+        return;
+    for (const char *at = overrides + strspn(overrides, " ,"); *at && !tk_failed(tk);
+         at += strspn(at, " ,")) {
+        size_t length = tk__override_length(at);
+        tk__apply_override(config, at, length);
+        at += length;
+    }
+    config->override_failed = tk_failed(tk) && tk_error_kind(tk) != TK_ERR_MEMORY;
+}
+
+TK_API void tk_override_key(tk_config *config, const char *key, const char *value) {
+    tk_context *tk = tk__enter_object(config, __func__);
+    if (!tk || !tk__check_given(tk, key && value, "the key or the value"))
+        return;
+    const char *copy = tk__config_text(config, value, strlen(value));
+    if (copy)
+        tk__set_untyped(tk__clear_setting(config, key, strlen(key)), copy);
+    config->override_failed = tk_failed(tk) && tk_error_kind(tk) != TK_ERR_MEMORY;
+}
+
+TK_API bool tk_override_failed(const tk_config *config) {
+    return config && config->override_failed;
+}
+
+// ===== config/run_flags.h ========================================================================
+// The flags that every training program takes: their table, defaults and rules.
+
+#define TK__STRATEGIES "epoch|steps|no"
+#define TK__EVALUATION_STRATEGY "evaluation_strategy|eval_strategy"
+#define TK__COUNT_FLAG(member, low, help)                                                          \
+    TK_RANGE_FIELD(tk_run_flags, member, INT, low, INT_MAX, help)
+
+static const tk_field tk__run_flag_fields[] = {
+    TK_FIELD(tk_run_flags, output_dir, TEXT,
+             "the folder for all files; its checkpoints are resumed"),
+    TK_FIELD(tk_run_flags, overwrite_output_dir, BOOL, "start afresh, whatever the folder holds"),
+    TK_FIELD(tk_run_flags, resume_from_checkpoint, TEXT, "a checkpoint file to go on from"),
+    TK_RANGE_FIELD(tk_run_flags, threads, INT, 0, 1024,
+                   "threads to train with; 0 is one for each core"),
+    TK__COUNT_FLAG(seed, 0, "decides the initial weights, shuffling and dropout"),
+    TK__COUNT_FLAG(per_device_train_batch_size, 1, "samples in a training batch"),
+    TK__COUNT_FLAG(per_device_eval_batch_size, 1, "samples in an evaluation batch"),
+    TK__COUNT_FLAG(gradient_accumulation_steps, 1, "batches for one optimizer step"),
+    TK__COUNT_FLAG(device_iterations, 1, "optimizer steps that count as one batch"),
+    TK_RANGE_FIELD(tk_run_flags, num_train_epochs, DOUBLE, TK__ABOVE_ZERO, 1e9,
+                   "passes over the training set; may have a fraction"),
+    TK__COUNT_FLAG(max_steps, -1, "if positive, batches to train for instead"),
+    TK_POSITIVE_FIELD(tk_run_flags, learning_rate, DOUBLE, "AdamW's step size"),
+    TK_CHOICE_FIELD(tk_run_flags, lr_scheduler_type,
+                    "constant|linear|cosine|polynomial|constant_with_warmup",
+                    "how the rate falls over the run"),
+    TK_RANGE_FIELD(tk_run_flags, warmup_ratio, DOUBLE, 0, 1,
+                   "the part of the run in which the rate rises from zero"),
+    TK__COUNT_FLAG(warmup_steps, 0, "if positive, batches to warm up for instead"),
+    TK_RANGE_FIELD(tk_run_flags, weight_decay, DOUBLE, 0, 1e38,
+                   "AdamW's decay, not on biases or norms"),
+    TK_RANGE_FIELD(tk_run_flags, adam_beta1, OPTIONAL, 0, 0.999999,
+                   "the decay of AdamW's mean gradient"),
+    TK_RANGE_FIELD(tk_run_flags, adam_beta2, OPTIONAL, 0, 0.999999,
+                   "the decay of AdamW's mean square"),
+    TK_POSITIVE_FIELD(tk_run_flags, adam_epsilon, DOUBLE, "keeps AdamW from dividing by zero"),
+    TK_RANGE_FIELD(tk_run_flags, max_grad_norm, DOUBLE, 0, 1e38,
+                   "clips the gradients to this norm; 0 is off"),
+    TK_RANGE_FIELD(tk_run_flags, loss_scaling, DOUBLE, 1e-30, 1e30,
+                   "multiplies the loss for the backward pass"),
+    TK__FIELD(TK__EVALUATION_STRATEGY, tk_run_flags, evaluation_strategy, TK_FIELD_CHOICE,
+              "when to evaluate", TK__STRATEGIES, NULL, 0, 0),
+    TK__COUNT_FLAG(eval_steps, 0, "batches between evaluations"),
+    TK_CHOICE_FIELD(tk_run_flags, logging_strategy, TK__STRATEGIES,
+                    "when to print the loss; no also turns the logs off"),
+    TK__COUNT_FLAG(logging_steps, 1, "batches between lines with the loss; default 500"),
+    TK_FIELD(tk_run_flags, report_to, TEXT, "the logs to write: any of csv,jsonl,file, or none"),
+    TK_CHOICE_FIELD(tk_run_flags, save_strategy, TK__STRATEGIES, "when to save checkpoints"),
+    TK__COUNT_FLAG(save_steps, -1, "batches between checkpoints; 0 is 500"),
+    TK_FIELD(tk_run_flags, save_total_limit, INT, "checkpoints to keep; 0 keeps all"),
+    TK_FIELD(tk_run_flags, load_best_model_at_end, BOOL, "end with the best checkpoint's weights"),
+    TK_FIELD(tk_run_flags, metric_for_best_model, TEXT, "what decides the best; default loss"),
+    TK__FIELD("greater_is_better", tk_run_flags, greater_is_better, TK_FIELD_OPTIONAL,
+              "default: true for all but the loss", "false|true", NULL, 0, 0),
+    TK_FIELD(tk_run_flags, dataloader_drop_last, BOOL, "leave out a short last training batch"),
+    TK_RANGE_FIELD(tk_run_flags, dataloader_num_workers, INT, 0, 64,
+                   "threads that prepare batches ahead"),
+    TK_END_FIELDS,
+};
+
+// Taken so that command lines written for other programs work.
+typedef struct tk__fixed_flags {
+    bool do_train;
+    bool do_eval;
+} tk__fixed_flags;
+
+static const tk_field tk__fixed_flag_fields[] = {
+    TK_FIELD(tk__fixed_flags, do_train, BOOL, "always on"),
+    TK_FIELD(tk__fixed_flags, do_eval, BOOL, "always on"),
+    TK_END_FIELDS,
+};
+
+TK__PRIVATE tk_strategy tk__default_strategy(tk_strategy strategy, int steps) {
+    return strategy == TK_STRATEGY_EPOCH && steps > 0 ? TK_STRATEGY_STEPS : strategy;
+}
+
+// So that the help shows what a zero stands for.
+TK__PRIVATE void tk__fill_in_run_flags(tk_run_flags *run) {
+    run->per_device_train_batch_size = tk__int_or(run->per_device_train_batch_size, 32);
+    run->gradient_accumulation_steps = tk__int_or(run->gradient_accumulation_steps, 1);
+    run->device_iterations = tk__int_or(run->device_iterations, 1);
+    run->num_train_epochs = tk__double_or(run->num_train_epochs, 1);
+    run->learning_rate = tk__double_or(run->learning_rate, 1e-3);
+    run->adam_beta1.value = tk__optional_or(run->adam_beta1, 0.9);
+    run->adam_beta2.value = tk__optional_or(run->adam_beta2, 0.999);
+    run->adam_beta1.set = true;
+    run->adam_beta2.set = true;
+    run->adam_epsilon = tk__double_or(run->adam_epsilon, 1e-8);
+    run->loss_scaling = tk__double_or(run->loss_scaling, 1);
+    run->evaluation_strategy = tk__default_strategy(run->evaluation_strategy, run->eval_steps);
+    run->logging_strategy = tk__default_strategy(run->logging_strategy, run->logging_steps);
+    run->save_strategy = tk__default_strategy(run->save_strategy, run->save_steps);
+}
+
+TK__PRIVATE bool tk__is_flag_given(const tk__setting *given, const char *names) {
+    const tk__setting *flag = tk__find_setting(given, names);
+    return flag && flag->kind != TK__JSON_NULL;
+}
+
+// Steps that the user gives choose the strategy, unless that is given too. Returns the steps,
+// which are zero unless the strategy counts them.
+TK__PRIVATE int tk__settle_strategy(const tk__setting *given, const char *strategy_name,
+                                    tk_strategy *strategy, const char *steps_name, int steps,
+                                    int fallback) {
+    if (tk__is_flag_given(given, steps_name) && !tk__is_flag_given(given, strategy_name))
+        *strategy = steps > 0 ? TK_STRATEGY_STEPS : TK_STRATEGY_EPOCH;
+    return *strategy == TK_STRATEGY_STEPS ? tk__int_or(steps, fallback) : 0;
+}
+
+TK__PRIVATE bool tk__check_report_to(tk_context *tk, const char *names) {
+    for (const char *at = tk__text_or(names, ""); *at; at += strspn(at, ", ")) {
+        tk__text name = tk__format(" %.*s,", (int)strcspn(at, ", "), at);
+        if (!tk__check(tk, strstr(" csv, jsonl, file, none,", name.text), TK_ERR_ARGUMENT,
+                       "--report_to has \"%s\", but takes csv, jsonl, file or none", names))
+            return false;
+        at += strcspn(at, ", ");
+    }
+    return true;
+}
+
+// Applies the rules that span several flags.
+TK__PRIVATE bool tk__settle_run_flags(tk_context *tk, const tk__setting *given, tk_run_flags *run) {
+    // Epochs that the user asks for win over steps that are only the program's default.
+    if (tk__is_flag_given(given, "num_train_epochs") && !tk__is_flag_given(given, "max_steps"))
+        run->max_steps = 0;
+    run->eval_steps =
+        tk__settle_strategy(given, TK__EVALUATION_STRATEGY, &run->evaluation_strategy, "eval_steps",
+                            run->eval_steps, tk__int_or(run->logging_steps, 500));
+    run->logging_steps = tk__settle_strategy(given, "logging_strategy", &run->logging_strategy,
+                                             "logging_steps", run->logging_steps, 500);
+    run->save_steps = tk__settle_strategy(given, "save_strategy", &run->save_strategy, "save_steps",
+                                          run->save_steps, 500);
+    if (!tk__check_report_to(tk, run->report_to) ||
+        !tk__check(tk, run->save_steps >= 0, TK_ERR_ARGUMENT,
+                   "--save_steps must be above 0 with --save_strategy steps"))
+        return false;
+    return !run->load_best_model_at_end ||
+           (tk__check(tk,
+                      run->save_strategy == run->evaluation_strategy &&
+                          run->save_strategy != TK_STRATEGY_NO,
+                      TK_ERR_ARGUMENT,
+                      "--load_best_model_at_end needs --save_strategy and --evaluation_strategy "
+                      "to be both epoch or both steps") &&
+            tk__check(tk, run->eval_steps <= 0 || run->save_steps % run->eval_steps == 0,
+                      TK_ERR_ARGUMENT,
+                      "--load_best_model_at_end needs --save_steps (%d) to be a multiple of "
+                      "--eval_steps (%d)",
+                      run->save_steps, run->eval_steps));
+}
+
+// ===== config/flags.h ============================================================================
+// Parsing flags: a command line becomes settings, which are read like a config's. Flags decide
+// the threads and the seed of the program's context, so the parser has a small one of its own.
+
+#define TK__FLAG_FORMS 3 // the program's own, the common ones and the fixed ones
+
+typedef struct tk__flag_parser {
+    tk__config_reader reader;
+    tk_flags_desc *desc;
+    tk__form forms[TK__FLAG_FORMS];
+    tk__fixed_flags fixed;
+    char **next; // argument
+    char **end;
+} tk__flag_parser;
+
+TK__PRIVATE void tk__print_to_stdout(const char *text, void *user) {
+    (void)user;
+    fputs(text, stdout);
+}
+
+TK__PRIVATE void tk__print_flag_help(const tk__flag_parser *parser) {
+    tk_context *tk = parser->reader.tk;
+    const char *program = parser->reader.call;
+    printf("%s\n\n", tk__text_or(parser->desc->about, program));
+    if (parser->desc->usage)
+        printf("usage: %s %s [flags]\n\n", program, parser->desc->usage);
+    else
+        printf("usage: %s [flags]\n       %s FLAGS.json\n\n", program, program);
+    for (int i = 0; i < TK__FLAG_FORMS; i++)
+        tk__print_fields(tk, parser->forms[i].fields, parser->forms[i].values, "  --");
+    tk__print_help_row(tk, tk__format("  --help"), "show this, with the defaults in brackets");
+}
+
+TK__PRIVATE bool tk__starts_a_name(const char *start, const char *names) {
+    while (names && !tk__starts_with(tk__first_name(names).text, start))
+        names = tk__other_names(names);
+    return start[0] && names;
+}
+
+// The flag that has this name, or is the only one to start with it.
+TK__PRIVATE const tk_field *tk__match_flag(const tk__flag_parser *parser, const char *name) {
+    const tk_field *found = NULL;
+    tk__text candidates = TK__ZERO;
+    tk__nearest_name nearest = TK__ZERO;
+    int matches = 0;
+    for (int i = 0; i < TK__FLAG_FORMS; i++) {
+        for (const tk_field *field = parser->forms[i].fields; field && field->name; field++) {
+            if (tk__is_among(name, field->name))
+                return field;
+            tk__consider_names(&nearest, name, field->name);
+            if (!tk__starts_a_name(name, field->name))
+                continue;
+            tk__append_item(&candidates, tk__format("--%s", tk__first_name(field->name).text).text);
+            found = field;
+            matches++;
+        }
+    }
+    if (matches == 0)
+        tk__raise(parser->reader.tk, TK_ERR_ARGUMENT, "there is no flag --%s%s", name,
+                  nearest.hint.text);
+    if (matches > 1)
+        tk__raise(parser->reader.tk, TK_ERR_ARGUMENT, "--%s could be any of %s", name,
+                  candidates.text);
+    return matches == 1 ? found : NULL;
+}
+
+// The next argument if it can be this flag's value, or NULL.
+TK__PRIVATE const char *tk__take_flag_value(tk__flag_parser *parser, const tk_field *field) {
+    if (parser->next == parser->end || tk__starts_with(*parser->next, "--") ||
+        (parser->desc->usage && tk__is_switch(field) && tk__truth_of(*parser->next) < 0))
+        return NULL;
+    return *parser->next++;
+}
+
+// `argument` is "name" or "name=value". A list is "[1 2 3]", or all words up to the next flag.
+TK__PRIVATE bool tk__take_flag(tk__flag_parser *parser, const char *argument) {
+    tk_config *config = parser->reader.config;
+    int length = (int)strcspn(argument, "=");
+    const tk_field *field = tk__match_flag(parser, tk__format("%.*s", length, argument).text);
+    config->rank++;
+    tk__setting *flag =
+        field ? tk__add_setting(config, config->root, tk__first_name(field->name).text) : NULL;
+    if (!flag)
+        return false;
+    const char *value =
+        argument[length] ? argument + length + 1 : tk__take_flag_value(parser, field);
+    if (!value && tk__is_switch(field))
+        value = "true";
+    if (!value || !value[0])
+        return tk__refuse_setting(&parser->reader, flag, "needs a value");
+    tk__set_untyped_list(config, flag, value);
+    flag->is_lasting = true;
+    if (flag->kind == TK__JSON_ARRAY ||
+        !(tk__is_list_field(field) || field->type == TK_FIELD_SHAPE))
+        return !tk_failed(parser->reader.tk);
+    flag->kind = TK__JSON_ARRAY;
+    for (; value; value = argument[length] ? NULL : tk__take_flag_value(parser, field)) {
+        tk__setting *item = tk__add_setting(config, flag, NULL);
+        if (!item)
+            return false;
+        tk__set_untyped(item, value);
+        item->is_lasting = true;
+    }
+    return true;
+}
+
+TK__PRIVATE bool tk__take_arguments(tk__flag_parser *parser) {
+    tk_context *tk = parser->reader.tk;
+    parser->reader.reads_arguments = true;
+    parser->reader.config = tk__new_config(tk);
+    if (!parser->reader.config)
+        return false;
+    parser->reader.config->root->kind = TK__JSON_OBJECT;
+    for (int words = 0; parser->next < parser->end && !tk_failed(tk);) {
+        const char *argument = *parser->next++;
+        if (tk__starts_with(argument, "--"))
+            tk__take_flag(parser, argument + 2);
+        else if (!parser->desc->usage || (argument[0] == '-' && argument[1]))
+            tk__raise(tk, TK_ERR_ARGUMENT, "\"%s\" is not a flag", argument);
+        else if (tk__check(tk, words < TK_MAX_WORDS, TK_ERR_ARGUMENT,
+                           "there are more than %d arguments besides the flags", TK_MAX_WORDS))
+            parser->desc->words[words++] = argument;
+    }
+    return !tk_failed(tk);
+}
+
+TK__PRIVATE bool tk__read_flags(tk__flag_parser *parser) {
+    tk__config_reader *reader = &parser->reader;
+    tk_context *tk = reader->tk;
+    const char *ending = parser->end - parser->next == 1 ? strrchr(*parser->next, '.') : NULL;
+    if (ending && strcmp(tk__lowercase(ending).text, ".json") == 0 && !parser->desc->usage &&
+        !tk__starts_with(*parser->next, "--")) {
+        tk_source file = {*parser->next, NULL, 0};
+        reader->config = tk__read_config(tk, file);
+    } else {
+        tk__take_arguments(parser);
+    }
+    if (tk_failed(tk) || !reader->config ||
+        !tk__read_forms(reader, reader->config->root, parser->forms, TK__FLAG_FORMS))
+        return false;
+    return tk__check(tk, parser->fixed.do_train && parser->fixed.do_eval, TK_ERR_ARGUMENT,
+                     "--do_train and --do_eval cannot be turned off in this program") &&
+           (!parser->desc->run ||
+            tk__settle_run_flags(tk, reader->config->root, parser->desc->run));
+}
+
+TK__PRIVATE void tk__start_flag_parser(tk__flag_parser *parser, tk_flags_desc *desc) {
+    tk_context_desc options = TK__ZERO;
+    options.threads = 1;
+    options.print = tk__print_to_stdout;
+    parser->reader.tk = tk_create(&options);
+    tk_clear_error(parser->reader.tk); // a bad TRAINKIT_ISA is for the program's context to report
+    tk__enter(parser->reader.tk, parser->reader.call);
+    parser->reader.room = desc->texts;
+    parser->reader.room_left = sizeof desc->texts;
+    parser->desc = desc;
+    parser->fixed.do_train = true;
+    parser->fixed.do_eval = true;
+    memset((void *)desc->words, 0, sizeof desc->words);
+    tk__form forms[] = {{desc->fields, desc->values},
+                        {desc->run ? tk__run_flag_fields : NULL, desc->run},
+                        {desc->run ? tk__fixed_flag_fields : NULL, &parser->fixed}};
+    memcpy(parser->forms, forms, sizeof forms);
+    if (desc->run)
+        tk__fill_in_run_flags(desc->run);
+    if (desc->fields && !desc->values)
+        tk__raise(parser->reader.tk, TK_ERR_ARGUMENT, "the flags have fields, but no values");
+}
+
+TK_API bool tk_parse_flags(int argc, char **argv, tk_flags_desc *desc, int *exit_status) {
+    TK__OPTIONS(tk_flags_desc, no_flags, NULL);
+    TK__OPTIONS(tk__flag_parser, parser, NULL);
+    bool has_arguments = argv && argc > 0;
+    parser.reader.call = has_arguments ? argv[0] : "program";
+    parser.next = has_arguments ? argv + 1 : NULL;
+    parser.end = has_arguments ? argv + argc : NULL;
+    tk__start_flag_parser(&parser, desc ? desc : &no_flags);
+    tk_context *tk = parser.reader.tk;
+    bool wants_help = false;
+    for (int i = 1; has_arguments && i < argc; i++)
+        wants_help = wants_help || tk__is_among(argv[i], "--help|-h");
+    if (wants_help && !tk_failed(tk))
+        tk__print_flag_help(&parser);
+    bool goes_on = !wants_help && !tk_failed(tk) && tk__read_flags(&parser);
+    if (tk_failed(tk))
+        fprintf(stderr, "%s (see --help)\n", tk_error(tk));
+    if (exit_status)
+        *exit_status = tk_failed(tk) ? 2 : 0;
+    tk_destroy(tk);
+    return goes_on;
+}
 
 // ===== callbacks/checkpoint_loader.h =============================================================
 // Loading a checkpoint at an event.
@@ -26902,148 +27968,25 @@ TK_API tk_callback *tk_checkpoint_saver(tk_context *tk, const tk_checkpoint_save
     return (tk_callback *)tk__finish_object(tk, self);
 }
 
-// ===== callbacks/load_best_model.h ===============================================================
-// Ending a fit with the weights that did best.
+// ===== callbacks/step_log.h ======================================================================
+// What the CSV and JSON-lines loggers share: one row of metrics for each step.
 
-typedef struct tk__best_model {
-    tk_callback base;
-    tk__watch watch;
-    char *path;
-    tk_module *copy; // it shares the model's blocks until those change
-    double best;
-    int64_t best_batch;
-} tk__best_model;
+//
+// A step's values come on both sides of a checkpoint: the counters advance before BATCH_END, so
+// step n has what follows batch n, and then the loss of batch n + 1. So a row stays open until a
+// later step comes, and a checkpoint holds it. On a resume the file keeps the rows of earlier
+// steps, which needs no trust in its length.
 
-TK__PRIVATE bool tk__make_best_copy(tk__best_model *self) {
-    if (!self->copy) {
-        self->copy = tk_clone(self->base.trainer->state.model);
-        tk__adopt(self->copy);
-    }
-    return self->copy != NULL;
-}
+// ===== callbacks/log_file.h ======================================================================
+// The append-only file behind the text, CSV and JSON-lines loggers.
 
-TK__PRIVATE void tk__keep_best_model(tk__best_model *self, const tk_state *state, double value) {
-    if (tk__make_best_copy(self))
-        tk_blend_weights(self->copy, state->model, 1);
-    if (tk_failed(state->tk))
-        return;
-    self->best = value;
-    self->best_batch = state->time.batch;
-    char *path = self->path ? tk__file_name(state, self->path) : NULL;
-    if (path)
-        tk_save_weights(self->copy, path);
-    tk__free(state->tk, path);
-}
-
-TK__PRIVATE void tk__restore_best_model(const tk__best_model *self, const tk_state *state) {
-    tk_blend_weights(state->model, self->copy, 1);
-    tk__log_under(state->trainer, "best", self->watch.name.text, self->best);
-    tk_log_metric(state->trainer, "best/batch", (double)self->best_batch);
-    if (!tk_failed(state->tk))
-        tk__announce(state->trainer,
-                     tk__format("restored the best weights: %s was %g at batch %lld",
-                                self->watch.name.text, self->best, (long long)self->best_batch));
-}
-
-TK__PRIVATE void tk__best_model_event(tk_state *state, tk_event event, void *user) {
-    tk__best_model *self = (tk__best_model *)user;
-    double value;
-    if (tk__watch_reads(&self->watch, state, event, false, &value) &&
-        tk__is_better(&self->watch, value, self->best, 0))
-        tk__keep_best_model(self, state, value);
-    if (event == TK_EVENT_AFTER_FIT && tk__is_finite(self->best))
-        tk__restore_best_model(self, state);
-}
-
-TK__PRIVATE void tk__best_model_persist(tk_archive *archive, void *user) {
-    tk__best_model *self = (tk__best_model *)user;
-    double best = self->best;
-    if (!tk_archive_numbers(archive, "best", &best, 1))
-        return;
-    tk_archive_integers(archive, "best_batch", &self->best_batch, 1);
-    bool has_weights = tk__is_finite(best) && tk__make_best_copy(self) &&
-                       tk_archive_weights(archive, "model", self->copy);
-    if (tk_is_loading(archive))
-        self->best = has_weights ? best : (double)NAN;
-}
-
-TK__PRIVATE void tk__best_model_destroy(tk_context *tk, void *user) {
-    const tk__best_model *self = (const tk__best_model *)user;
-    tk__free(tk, self->path);
-    tk__stop_using(self->copy);
-}
-
-TK_API tk_callback *tk_load_best_model(tk_context *tk, const tk_load_best_model_desc *desc) {
-    TK__OPTIONS(tk_load_best_model_desc, options, desc);
-    tk__enter(tk, __func__);
-    tk__best_model *self = TK__NEW_CALLBACK(tk, tk__best_model, "LoadBestModel", TK__TURN_CALLBACK,
-                                            tk__best_model_event);
-    if (!self)
-        return NULL;
-    self->base.desc.persist = tk__best_model_persist;
-    self->base.destroy = tk__best_model_destroy;
-    self->path = tk__copy_text(tk, options.path);
-    self->best = (double)NAN;
-    tk__start_watch(tk, &self->watch, options.monitor, options.goal);
-    return (tk_callback *)tk__finish_object(tk, self);
-}
-
-// ===== config/tables/checkpoints.h ===============================================================
-// The registry's entries for saving and loading.
-
-#define TK__DESC tk_checkpoint_saver_desc
-static const tk_field tk__checkpoint_saver_fields[] = {
-    TK_FIELD(TK__DESC, folder, TEXT, "default {run_name}/checkpoints"),
-    TK_FIELD(TK__DESC, filename, TEXT, "default ep{epoch}-ba{batch}-rank{rank}.safetensors"),
-    TK_FIELD(TK__DESC, latest_filename, TEXT, "a link to the newest; empty for none"),
-    TK_FIELD(TK__DESC, interval, TEXT, "the time between checkpoints; default 1ep"),
-    TK_FIELD(TK__DESC, keep, OPTIONAL, "how many stay, the best among them; default all"),
-    TK_FIELD(TK__DESC, top_k, INT, "also save and keep this many best ones"),
-    TK__WATCH_FIELDS(TK__DESC),
-    TK_FIELD(TK__DESC, weights_only, BOOL, "save nothing but the model"),
-    TK_FIELD(TK__DESC, ignore_keys, TEXT, "entries to leave out, separated by commas"),
-    TK_FIELD(TK__DESC, overwrite, BOOL, "replace an earlier run's checkpoints"),
-    TK_FIELD(TK__DESC, auto_resume, BOOL, "go on from the newest whole checkpoint"),
-    TK_FIELD(TK__DESC, in_background, BOOL, "write on another thread"),
-    TK_FIELD(TK__DESC, stop_on_signal, BOOL, "save and stop at SIGINT and SIGTERM"),
-    TK_END_FIELDS,
-};
-#undef TK__DESC
-
-// A config gives these members of the nested descs side by side.
-#define TK__LOAD_FIELD(name, member, type, help)                                                   \
-    { name, TK_FIELD_##type, TK__MEMBER(tk_checkpoint_loader_desc, load.member), help, NULL, NULL }
-
-static const tk_field tk__checkpoint_loader_fields[] = {
-    TK__LOAD_FIELD("path", source.path, TEXT, "the checkpoint"),
-    TK__LOAD_FIELD("weights_only", weights_only, BOOL, "load nothing but the model"),
-    TK__LOAD_FIELD("partial", partial, BOOL, "let weights be missing on either side"),
-    TK__LOAD_FIELD("ignore_keys", ignore_keys, TEXT, "entries to leave out, separated by commas"),
-    TK_CHOICE_FIELD(tk_checkpoint_loader_desc, event, "default|before_load|after_load|fit_start",
-                    "when to load"),
-    TK_END_FIELDS,
-};
-
-static const tk_field tk__load_best_model_fields[] = {
-    TK__WATCH_FIELDS(tk_load_best_model_desc),
-    TK_FIELD(tk_load_best_model_desc, path, TEXT, "a file for the best weights so far"),
-    TK_END_FIELDS,
-};
-
-TK__MAKER(checkpoint_saver, tk_checkpoint_saver_desc)
-TK__MAKER(checkpoint_loader, tk_checkpoint_loader_desc)
-TK__MAKER(load_best_model, tk_load_best_model_desc)
-
-static TK__UNUSED const tk_registration tk__checkpoints_entries[] = {
-    TK__ENTRY("callback", "CheckpointSaver|Checkpoint", checkpoint_saver, tk_checkpoint_saver_desc,
-              tk__checkpoint_saver_fields, "saves checkpoints, and resumes from them", NULL),
-    TK__ENTRY("callback", "LoadCheckpoint", checkpoint_loader, tk_checkpoint_loader_desc,
-              tk__checkpoint_loader_fields, "starts from a checkpoint, or from its weights",
-              "{\"path\": \"{run_name}/start.safetensors\"}"),
-    TK__ENTRY("callback", "LoadBestModel", load_best_model, tk_load_best_model_desc,
-              tk__load_best_model_fields, "ends the fit with the weights that did best", NULL),
-    TK__END_ENTRIES,
-};
+//
+// Finished lines gather in memory, and go to the file at each flush. A line that may still grow is
+// written after them, so that readers see it, and is cut off again at the next flush. Any other
+// change goes through a copy that replaces the file atomically.
+//
+// The file is not touched before a fit or an evaluation starts, since a checkpoint may yet be
+// loaded.
 
 // ===== callbacks/logger_state.h ==================================================================
 // A logger's part of a checkpoint, as one run of bytes.
@@ -27235,283 +28178,6 @@ TK__PRIVATE void tk__unpack_metric_columns(tk_context *tk, tk__metric_columns *c
             tk__metric_column_for(tk, columns, name);
     }
 }
-
-// ===== callbacks/record_text.h ===================================================================
-// Records as text for people, for the console and the text file. Each takes one line, whatever its
-// names and cells hold.
-// By its bits, like tk__is_finite.
-
-TK__PRIVATE const char *tk__name_of_non_finite(double value) {
-    uint64_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits << 12 != 0 ? "NaN" : bits >> 63 ? "-Infinity" : "Infinity";
-}
-
-TK__PRIVATE bool tk__is_whole_number(double finite) {
-    return fabs(finite) < 1e16 && finite == floor(finite);
-}
-
-// Four decimals, but counts have none, and a small rate must not read as zero.
-TK__PRIVATE tk__text tk__readable_number(double value) {
-    if (!tk__is_finite(value))
-        return tk__format("%s", tk__name_of_non_finite(value));
-    if (tk__is_whole_number(value))
-        return tk__format("%lld", (long long)value);
-    tk__text local = tk__format(fabs(value) < 1e-3 || fabs(value) >= 1e16 ? "%.4e" : "%.4f", value);
-    return tk__replace_first(local.text, tk__decimal_point().text, ".");
-}
-
-// As JSON: a list with an object for each row.
-TK__PRIVATE void tk__add_table_text(tk_context *tk, tk__bytes *text, const tk_text_table *table) {
-    const char *const *cell = table->cells;
-    tk__bytes_add_text(tk, text, "[");
-    for (int row = 0; row < table->rows; row++) {
-        tk__bytes_add_text(tk, text, row > 0 ? ", {" : "{");
-        for (int column = 0; column < table->columns; column++) {
-            tk__bytes_add_text(tk, text, column > 0 ? ", " : "");
-            tk__json_add_quoted(tk, text, table->headings[column]);
-            tk__bytes_add_text(tk, text, ": ");
-            tk__json_add_quoted(tk, text, *cell++);
-        }
-        tk__bytes_add_text(tk, text, "}");
-    }
-    tk__bytes_add_text(tk, text, "]");
-}
-
-// "name: value"
-TK__PRIVATE void tk__add_record_text(tk_context *tk, tk__bytes *text, const tk_record *record) {
-    tk__json_add_escaped(tk, text, record->name);
-    tk__bytes_add_text(tk, text, ": ");
-    if (record->kind == TK_RECORD_TABLE) {
-        tk__add_table_text(tk, text, &record->table);
-    } else if (record->kind == TK_RECORD_IMAGES) {
-        const tk__tensor *images = tk__argument(tk, record->images, "the images");
-        tk__bytes_add_text(tk, text, images ? tk__shape_of(images).text : "");
-    } else if (record->kind != TK_RECORD_METRIC && record->text) {
-        tk__json_add_quoted(tk, text, record->text);
-    } else {
-        tk__bytes_add_text(tk, text, tk__readable_number(record->value).text);
-    }
-}
-
-// "[kind]: name: value", with the step too for a metric.
-TK__PRIVATE void tk__add_tagged_record(tk_context *tk, tk__bytes *text, const tk_record *record) {
-    static const char *const tags[] = {"[metric]", "[hyperparameter]", "[table]", "[images]",
-                                       "[file]"};
-    tk__bytes_add_text(tk, text, tags[record->kind]);
-    if (record->kind == TK_RECORD_METRIC)
-        tk__bytes_add_text(tk, text,
-                           tk__format("[batch=%lld]", (long long)record->step.value).text);
-    tk__bytes_add_text(tk, text, ": ");
-    tk__add_record_text(tk, text, record);
-}
-
-// ===== callbacks/console_logger.h ================================================================
-// A logger that prints blocks of text. Each goes out in one piece, after any bar has been erased.
-
-#define TK__CONSOLE_RULE "******************************\n"
-
-typedef struct tk__console_logger {
-    tk_callback base;
-    tk__time interval;
-    bool to_stdout;
-    // What is waiting to be printed.
-    tk__metric_columns train;
-    tk__metric_columns eval;
-    tk__bytes config;
-    tk__bytes block;
-    tk__logger_state *loaded;
-} tk__console_logger;
-
-TK__PRIVATE void tk__print_console_block(tk_context *tk, tk__console_logger *self) {
-    tk__bytes_add(tk, &self->block, "", 1);
-    self->block.size = 0;
-    if (tk_failed(tk))
-        return;
-    tk__erase_open_line(tk);
-    tk__print_raw_to(tk, self->to_stdout ? stdout : stderr, (const char *)self->block.data);
-}
-
-TK__PRIVATE void tk__print_console_config(tk_context *tk, tk__console_logger *self) {
-    if (self->config.size == 0)
-        return;
-    tk__bytes_add_text(tk, &self->block, TK__CONSOLE_RULE "Config:\n");
-    tk__bytes_add(tk, &self->block, self->config.data, self->config.size);
-    tk__bytes_add_text(tk, &self->block, TK__CONSOLE_RULE);
-    tk__print_console_block(tk, self);
-    self->config.size = 0;
-}
-
-// Ends the block's heading, adds a line for each value that is waiting, and prints it all.
-TK__PRIVATE void tk__print_console_values(tk_context *tk, tk__console_logger *self,
-                                          tk__metric_columns *columns, const char *start) {
-    tk_record record = TK__ZERO;
-    tk__bytes_add_text(tk, &self->block, ":\n");
-    for (int i = 0; i < columns->count; i++) {
-        if (!columns->items[i].is_set)
-            continue;
-        record.name = columns->items[i].name;
-        record.value = columns->items[i].value;
-        tk__bytes_add_text(tk, &self->block, start);
-        tk__add_record_text(tk, &self->block, &record);
-        tk__bytes_add_text(tk, &self->block, "\n");
-    }
-    tk__clear_metric_columns(columns);
-    tk__print_console_block(tk, self);
-}
-
-// How far the run is, in its duration's unit.
-TK__PRIVATE tk__text tk__console_heading(const tk_trainer *trainer) {
-    static const char *const units[] = {"iteration", "epoch", "batch", "sample", "token", "second"};
-    const tk_timestamp *time = &trainer->state.time;
-    tk__time duration = trainer->duration;
-    if (duration.unit != TK__EPOCHS || !trainer->train_loader)
-        return tk__format("[%s=%.0f/%.0f]", units[duration.unit],
-                          floor(tk__elapsed(time, duration.unit)), duration.count);
-    int64_t batches = tk_batch_count(trainer->train_loader);
-    bool is_after_epoch = time->batch_in_epoch == 0 && time->epoch > 0;
-    return tk__format("[epoch=%lld][batch=%lld/%lld]", (long long)tk__shown_epoch(time),
-                      (long long)(is_after_epoch ? batches : time->batch_in_epoch),
-                      (long long)batches);
-}
-
-TK__PRIVATE void tk__print_console_training(tk_context *tk, tk__console_logger *self) {
-    tk__print_console_config(tk, self);
-    if (self->train.set_count == 0)
-        return;
-    tk__bytes_add_text(tk, &self->block, tk__console_heading(self->base.trainer).text);
-    tk__print_console_values(tk, self, &self->train, "\t Train ");
-}
-
-TK__PRIVATE const tk__evaluator *tk__running_evaluator_of(const tk_state *state) {
-    return state->trainer->is_evaluating
-               ? tk__find_evaluator(state->trainer, state->label, strlen(state->label))
-               : NULL;
-}
-
-// A line for the first batch and for each tenth of them; the last comes with the metrics.
-TK__PRIVATE void tk__print_console_evaluation(const tk_state *state, tk__console_logger *self,
-                                              bool is_over) {
-    tk_context *tk = state->tk;
-    int64_t done = state->eval_time.batch;
-    int64_t total = tk__max(tk_batch_count(tk__running_evaluator_of(state)->loader), 1);
-    if (!is_over && (done >= total || (done > 1 && 10 * done / total == 10 * (done - 1) / total)))
-        return;
-    tk__bytes_add_text(
-        tk, &self->block,
-        tk__format("[Eval batch=%lld/%lld] Eval on ", (long long)done, (long long)total).text);
-    tk__json_add_escaped(tk, &self->block, state->label);
-    tk__bytes_add_text(tk, &self->block, is_over ? " data" : " data\n");
-    if (is_over)
-        tk__print_console_values(tk, self, &self->eval, "\t Eval ");
-    else
-        tk__print_console_block(tk, self);
-}
-
-TK__PRIVATE bool tk__is_console_due(const tk_state *state, tk_event event, tk__time interval) {
-    tk_event end = interval.unit == TK__ITERATIONS ? TK_EVENT_ITERATION_END
-                   : interval.unit == TK__EPOCHS   ? TK_EVENT_EPOCH_END
-                                                   : TK_EVENT_BATCH_END;
-    if (event != end || interval.count == 0)
-        return false;
-    tk__unit counted = end == TK_EVENT_BATCH_END ? TK__BATCHES : interval.unit;
-    return tk__elapsed(&state->time, counted) == 1 || tk__is_due(state->trainer, interval);
-}
-
-TK__PRIVATE bool tk__catch_up_console(tk_context *tk, tk__console_logger *self) {
-    if (!self->loaded)
-        return true;
-    tk__unpack_metric_columns(tk, &self->train, tk__read_logger_state(self->loaded));
-    return tk__drop_logger_state(tk, &self->loaded);
-}
-
-TK__PRIVATE void tk__console_event(tk_state *state, tk_event event, void *user) {
-    tk__console_logger *self = (tk__console_logger *)user;
-    if (state->is_sanity_check || !tk__catch_up_console(state->tk, self))
-        return;
-    if (event == TK_EVENT_FIT_START || event == TK_EVENT_EVAL_STANDALONE_START)
-        tk__print_console_config(state->tk, self);
-    else if (event == TK_EVENT_EVAL_BATCH_END || event == TK_EVENT_EVAL_END)
-        tk__print_console_evaluation(state, self, event == TK_EVENT_EVAL_END);
-    else if (event == TK_EVENT_FIT_END || event == TK_EVENT_AFTER_FIT ||
-             event == TK_EVENT_FAILURE || tk__is_console_due(state, event, self->interval))
-        tk__print_console_training(state->tk, self);
-}
-
-TK__PRIVATE void tk__console_record(tk_state *state, const tk_record *record, void *user) {
-    tk_context *tk = state->tk;
-    tk__console_logger *self = (tk__console_logger *)user;
-    if (!tk__catch_up_console(tk, self))
-        return;
-    if (record->kind == TK_RECORD_METRIC) {
-        tk__set_metric_column(tk, tk__running_evaluator_of(state) ? &self->eval : &self->train,
-                              record->name, record->value);
-    } else if (record->kind == TK_RECORD_HYPERPARAMETER) {
-        tk__add_record_text(tk, &self->config, record);
-        tk__bytes_add_text(tk, &self->config, "\n");
-    } else {
-        tk__add_tagged_record(tk, &self->block, record);
-        tk__bytes_add_text(tk, &self->block, "\n");
-        tk__print_console_block(tk, self);
-    }
-}
-
-TK__PRIVATE void tk__pack_console(tk_context *tk, void *user, tk__bytes *state) {
-    tk__pack_metric_columns(tk, &((const tk__console_logger *)user)->train, state);
-}
-
-TK__PRIVATE void tk__console_persist(tk_archive *archive, void *user) {
-    tk__persist_logger(archive, &((tk__console_logger *)user)->loaded, tk__pack_console, user);
-}
-
-TK__PRIVATE void tk__console_close(tk_context *tk, void *user) {
-    tk__print_console_training(tk, (tk__console_logger *)user);
-}
-
-TK__PRIVATE void tk__console_destroy(tk_context *tk, void *user) {
-    tk__console_logger *self = (tk__console_logger *)user;
-    tk__free_metric_columns(tk, &self->train);
-    tk__free_metric_columns(tk, &self->eval);
-    tk__bytes_free(tk, &self->config);
-    tk__bytes_free(tk, &self->block);
-    tk__free(tk, self->loaded);
-}
-
-TK_API tk_callback *tk_console_logger(tk_context *tk, const tk_console_logger_desc *desc) {
-    TK__OPTIONS(tk_console_logger_desc, options, desc);
-    tk__enter(tk, __func__);
-    tk__console_logger *self = TK__NEW_CALLBACK(tk, tk__console_logger, "ConsoleLogger",
-                                                TK__TURN_LOGGER, tk__console_event);
-    if (!self)
-        return NULL;
-    self->base.desc.on_record = tk__console_record;
-    self->base.desc.persist = tk__console_persist;
-    self->base.desc.close = tk__console_close;
-    self->base.destroy = tk__console_destroy;
-    self->to_stdout = options.to_stdout;
-    tk__parse_time(tk, "log_interval", tk__text_or(options.log_interval, "1ba"), &self->interval);
-    return (tk_callback *)tk__finish_object(tk, self);
-}
-
-// ===== callbacks/step_log.h ======================================================================
-// What the CSV and JSON-lines loggers share: one row of metrics for each step.
-
-//
-// A step's values come on both sides of a checkpoint: the counters advance before BATCH_END, so
-// step n has what follows batch n, and then the loss of batch n + 1. So a row stays open until a
-// later step comes, and a checkpoint holds it. On a resume the file keeps the rows of earlier
-// steps, which needs no trust in its length.
-
-// ===== callbacks/log_file.h ======================================================================
-// The append-only file behind the text, CSV and JSON-lines loggers.
-
-//
-// Finished lines gather in memory, and go to the file at each flush. A line that may still grow is
-// written after them, so that readers see it, and is cut off again at the next flush. Any other
-// change goes through a copy that replaces the file atomically.
-//
-// The file is not touched before a fit or an evaluation starts, since a checkpoint may yet be
-// loaded.
 
 #if defined(TK__POSIX) && !defined(__cplusplus)
 #include <sys/types.h>
@@ -27790,6 +28456,76 @@ TK__PRIVATE tk_callback *tk__new_log_file(tk_context *tk, const tk__log_format *
     tk__check_given(tk, filename[0] != 0, "filename");
     tk__check_positive(tk, "flush_interval", log->options.flush_interval);
     return (tk_callback *)tk__finish_object(tk, log);
+}
+
+// ===== callbacks/record_text.h ===================================================================
+// Records as text for people, for the console and the text file. Each takes one line, whatever its
+// names and cells hold.
+// By its bits, like tk__is_finite.
+
+TK__PRIVATE const char *tk__name_of_non_finite(double value) {
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits << 12 != 0 ? "NaN" : bits >> 63 ? "-Infinity" : "Infinity";
+}
+
+TK__PRIVATE bool tk__is_whole_number(double finite) {
+    return fabs(finite) < 1e16 && finite == floor(finite);
+}
+
+// Four decimals, but counts have none, and a small rate must not read as zero.
+TK__PRIVATE tk__text tk__readable_number(double value) {
+    if (!tk__is_finite(value))
+        return tk__format("%s", tk__name_of_non_finite(value));
+    if (tk__is_whole_number(value))
+        return tk__format("%lld", (long long)value);
+    tk__text local = tk__format(fabs(value) < 1e-3 || fabs(value) >= 1e16 ? "%.4e" : "%.4f", value);
+    return tk__replace_first(local.text, tk__decimal_point().text, ".");
+}
+
+// As JSON: a list with an object for each row.
+TK__PRIVATE void tk__add_table_text(tk_context *tk, tk__bytes *text, const tk_text_table *table) {
+    const char *const *cell = table->cells;
+    tk__bytes_add_text(tk, text, "[");
+    for (int row = 0; row < table->rows; row++) {
+        tk__bytes_add_text(tk, text, row > 0 ? ", {" : "{");
+        for (int column = 0; column < table->columns; column++) {
+            tk__bytes_add_text(tk, text, column > 0 ? ", " : "");
+            tk__json_add_quoted(tk, text, table->headings[column]);
+            tk__bytes_add_text(tk, text, ": ");
+            tk__json_add_quoted(tk, text, *cell++);
+        }
+        tk__bytes_add_text(tk, text, "}");
+    }
+    tk__bytes_add_text(tk, text, "]");
+}
+
+// "name: value"
+TK__PRIVATE void tk__add_record_text(tk_context *tk, tk__bytes *text, const tk_record *record) {
+    tk__json_add_escaped(tk, text, record->name);
+    tk__bytes_add_text(tk, text, ": ");
+    if (record->kind == TK_RECORD_TABLE) {
+        tk__add_table_text(tk, text, &record->table);
+    } else if (record->kind == TK_RECORD_IMAGES) {
+        const tk__tensor *images = tk__argument(tk, record->images, "the images");
+        tk__bytes_add_text(tk, text, images ? tk__shape_of(images).text : "");
+    } else if (record->kind != TK_RECORD_METRIC && record->text) {
+        tk__json_add_quoted(tk, text, record->text);
+    } else {
+        tk__bytes_add_text(tk, text, tk__readable_number(record->value).text);
+    }
+}
+
+// "[kind]: name: value", with the step too for a metric.
+TK__PRIVATE void tk__add_tagged_record(tk_context *tk, tk__bytes *text, const tk_record *record) {
+    static const char *const tags[] = {"[metric]", "[hyperparameter]", "[table]", "[images]",
+                                       "[file]"};
+    tk__bytes_add_text(tk, text, tags[record->kind]);
+    if (record->kind == TK_RECORD_METRIC)
+        tk__bytes_add_text(tk, text,
+                           tk__format("[batch=%lld]", (long long)record->step.value).text);
+    tk__bytes_add_text(tk, text, ": ");
+    tk__add_record_text(tk, text, record);
 }
 
 typedef struct tk__step_log {
@@ -28072,6 +28808,2142 @@ TK_API tk_callback *tk_file_logger(tk_context *tk, const tk_log_file_desc *desc)
     return tk__new_log_file(tk, &format, desc);
 }
 
+// ===== callbacks/gradient_clipping.h =============================================================
+// Gradient clipping, over all of a trainer's optimizers.
+
+typedef struct tk__gradient_clipping {
+    tk_callback base;
+    tk_clipping_kind kind;
+    double threshold;
+} tk__gradient_clipping;
+
+TK__PRIVATE void tk__gradient_clipping_event(tk_state *state, tk_event event, void *user) {
+    const tk__gradient_clipping *self = (const tk__gradient_clipping *)user;
+    tk_context *tk = state->tk;
+    if (event != TK_EVENT_AFTER_TRAIN_BATCH)
+        return;
+    double norm = 0;
+    for (int i = 0; i < state->optimizer_count; i++)
+        norm = hypot(norm, tk__norm_of_gradients(tk, state->optimizers[i]));
+    for (int i = 0; i < state->optimizer_count && !tk_failed(tk); i++) {
+        tk_optimizer *optimizer = state->optimizers[i];
+        if (self->kind == TK_CLIP_NORM)
+            tk__limit_gradient_norm(tk, optimizer, norm, self->threshold);
+        else if (self->kind == TK_CLIP_VALUE)
+            tk__clip_gradients(tk, optimizer, 1, (float)self->threshold);
+        else
+            tk__clip_adaptively(tk, optimizer, self->threshold);
+    }
+    tk_log_metric(state->trainer, "train/grad_norm", norm);
+}
+
+TK_API tk_callback *tk_gradient_clipping(tk_context *tk, const tk_gradient_clipping_desc *desc) {
+    TK__OPTIONS(tk_gradient_clipping_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__gradient_clipping *self = TK__NEW_CALLBACK(tk, tk__gradient_clipping, "GradientClipping",
+                                                   TK__TURN_ALGORITHM, tk__gradient_clipping_event);
+    if (!self)
+        return NULL;
+    self->kind = options.kind;
+    self->threshold = tk__double_or(options.threshold, options.kind == TK_CLIP_ADAPTIVE ? 0.01 : 1);
+    tk__check_range(tk, "the kind", options.kind, TK_CLIP_NORM, TK_CLIP_ADAPTIVE);
+    tk__check_range(tk, "threshold", self->threshold, 0, (double)FLT_MAX);
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
+// ===== callbacks/jsonl_logger.h ==================================================================
+// A log in JSON lines: one object for each step.
+
+#define TK__JSONL_START "{\"step\": "
+
+// JSON has no NaN or infinity, so their names go in quotes.
+TK__PRIVATE void tk__add_jsonl_row(tk_context *tk, tk__log_file *log) {
+    const tk__step_log *self = (const tk__step_log *)log;
+    tk__bytes *line = &log->lines;
+    size_t before = line->size;
+    if (self->columns.set_count == 0)
+        return;
+    tk__bytes_add_text(tk, line, TK__JSONL_START);
+    tk__add_row_number(tk, line, (double)self->step);
+    for (int i = 0; i < self->columns.count; i++) {
+        const tk__metric_column *column = &self->columns.items[i];
+        if (!column->is_set)
+            continue;
+        tk__bytes_add_text(tk, line, ", ");
+        tk__json_add_quoted(tk, line, column->name);
+        tk__bytes_add_text(tk, line, ": ");
+        if (tk__is_finite(column->value))
+            tk__add_row_number(tk, line, column->value);
+        else
+            tk__json_add_quoted(tk, line, tk__name_of_non_finite(column->value));
+    }
+    tk__bytes_add_text(tk, line, "}\n");
+    if (tk_failed(tk))
+        line->size = before;
+}
+
+TK__PRIVATE int tk__copy_jsonl(tk_context *tk, tk__log_file *log, FILE *old, tk__output *output) {
+    tk__bytes line = TK__ZERO;
+    while (tk__read_log_line(tk, old, false, &line)) {
+        const char *text = tk__log_line_text(&line);
+        bool is_row = tk__starts_with(text, TK__JSONL_START);
+        if (!is_row && output->size == 0 && text[0])
+            tk__refuse_foreign_log(tk, log);
+        if (!is_row ||
+            !tk__is_earlier_step((const tk__step_log *)log, text + strlen(TK__JSONL_START)))
+            break;
+        tk__output_write(tk, output, text, strlen(text));
+        tk__output_write(tk, output, "\n", 1);
+    }
+    tk__bytes_free(tk, &line);
+    return 0;
+}
+
+TK_API tk_callback *tk_jsonl_logger(tk_context *tk, const tk_log_file_desc *desc) {
+    static const tk__log_format format = {
+        "JSONLLogger",       "{run_name}/metrics.jsonl", sizeof(tk__step_log),
+        tk__step_log_record, tk__pack_step_log,          tk__unpack_step_log,
+        tk__copy_jsonl,      tk__add_jsonl_row,          tk__destroy_step_log,
+    };
+    tk__enter(tk, __func__);
+    return tk__new_log_file(tk, &format, desc);
+}
+
+// ===== callbacks/load_best_model.h ===============================================================
+// Ending a fit with the weights that did best.
+
+typedef struct tk__best_model {
+    tk_callback base;
+    tk__watch watch;
+    char *path;
+    tk_module *copy; // it shares the model's blocks until those change
+    double best;
+    int64_t best_batch;
+} tk__best_model;
+
+TK__PRIVATE bool tk__make_best_copy(tk__best_model *self) {
+    if (!self->copy) {
+        self->copy = tk_clone(self->base.trainer->state.model);
+        tk__adopt(self->copy);
+    }
+    return self->copy != NULL;
+}
+
+TK__PRIVATE void tk__keep_best_model(tk__best_model *self, const tk_state *state, double value) {
+    if (tk__make_best_copy(self))
+        tk_blend_weights(self->copy, state->model, 1);
+    if (tk_failed(state->tk))
+        return;
+    self->best = value;
+    self->best_batch = state->time.batch;
+    char *path = self->path ? tk__file_name(state, self->path) : NULL;
+    if (path)
+        tk_save_weights(self->copy, path);
+    tk__free(state->tk, path);
+}
+
+TK__PRIVATE void tk__restore_best_model(const tk__best_model *self, const tk_state *state) {
+    tk_blend_weights(state->model, self->copy, 1);
+    tk__log_under(state->trainer, "best", self->watch.name.text, self->best);
+    tk_log_metric(state->trainer, "best/batch", (double)self->best_batch);
+    if (!tk_failed(state->tk))
+        tk__announce(state->trainer,
+                     tk__format("restored the best weights: %s was %g at batch %lld",
+                                self->watch.name.text, self->best, (long long)self->best_batch));
+}
+
+TK__PRIVATE void tk__best_model_event(tk_state *state, tk_event event, void *user) {
+    tk__best_model *self = (tk__best_model *)user;
+    double value;
+    if (tk__watch_reads(&self->watch, state, event, false, &value) &&
+        tk__is_better(&self->watch, value, self->best, 0))
+        tk__keep_best_model(self, state, value);
+    if (event == TK_EVENT_AFTER_FIT && tk__is_finite(self->best))
+        tk__restore_best_model(self, state);
+}
+
+TK__PRIVATE void tk__best_model_persist(tk_archive *archive, void *user) {
+    tk__best_model *self = (tk__best_model *)user;
+    double best = self->best;
+    if (!tk_archive_numbers(archive, "best", &best, 1))
+        return;
+    tk_archive_integers(archive, "best_batch", &self->best_batch, 1);
+    bool has_weights = tk__is_finite(best) && tk__make_best_copy(self) &&
+                       tk_archive_weights(archive, "model", self->copy);
+    if (tk_is_loading(archive))
+        self->best = has_weights ? best : (double)NAN;
+}
+
+TK__PRIVATE void tk__best_model_destroy(tk_context *tk, void *user) {
+    const tk__best_model *self = (const tk__best_model *)user;
+    tk__free(tk, self->path);
+    tk__stop_using(self->copy);
+}
+
+TK_API tk_callback *tk_load_best_model(tk_context *tk, const tk_load_best_model_desc *desc) {
+    TK__OPTIONS(tk_load_best_model_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__best_model *self = TK__NEW_CALLBACK(tk, tk__best_model, "LoadBestModel", TK__TURN_CALLBACK,
+                                            tk__best_model_event);
+    if (!self)
+        return NULL;
+    self->base.desc.persist = tk__best_model_persist;
+    self->base.destroy = tk__best_model_destroy;
+    self->path = tk__copy_text(tk, options.path);
+    self->best = (double)NAN;
+    tk__start_watch(tk, &self->watch, options.monitor, options.goal);
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
+// ===== callbacks/lr_monitor.h ====================================================================
+// Logging the learning rates.
+// Whether no parameter before this one has its rate and decay.
+
+TK__PRIVATE bool tk__starts_lr_group(const tk_optimizer *optimizer, int index) {
+    const tk__optimized *parameter = &optimizer->parameters[index];
+    for (const tk__optimized *other = optimizer->parameters; other < parameter; other++) {
+        if (other->lr_scale == parameter->lr_scale &&
+            other->weight_decay == parameter->weight_decay)
+            return false;
+    }
+    return true;
+}
+
+// "lr-SGD" for the first of its type, then "lr-SGD-1".
+TK__PRIVATE tk__text tk__lr_label(const tk_state *state, int index) {
+    const char *type = tk__optimizer_name(state->optimizers[index]);
+    int earlier = 0;
+    for (int i = 0; i < index; i++)
+        earlier += strcmp(tk__optimizer_name(state->optimizers[i]), type) == 0;
+    return earlier > 0 ? tk__format("lr-%s-%d", type, earlier) : tk__format("lr-%s", type);
+}
+
+TK__PRIVATE void tk__lr_monitor_event(tk_state *state, tk_event event, void *user) {
+    (void)user;
+    for (int i = 0; event == TK_EVENT_BATCH_END && i < state->optimizer_count; i++) {
+        const tk_optimizer *optimizer = state->optimizers[i];
+        int groups = 0;
+        for (int k = 0; k < optimizer->count; k++) {
+            if (tk__starts_lr_group(optimizer, k))
+                tk__log_under(state->trainer, tk__lr_label(state, i).text,
+                              tk__format("group%d", groups++).text,
+                              tk_lr(optimizer) * optimizer->parameters[k].lr_scale);
+        }
+    }
+}
+
+TK_API tk_callback *tk_lr_monitor(tk_context *tk) {
+    tk__enter(tk, __func__);
+    return TK__NEW_CALLBACK(tk, tk_callback, "LRMonitor", TK__TURN_CALLBACK, tk__lr_monitor_event);
+}
+
+// ===== callbacks/stretch.h =======================================================================
+// Stretches of a run, for callbacks that act by degrees or at intervals.
+// How far the run has come between two times, from 0 to 1. If their units differ, `*mark` notes
+// where `from` lay in the unit of `to`. It starts as NaN, and belongs in checkpoints.
+
+TK__PRIVATE double tk__share_between(const tk_trainer *trainer, tk__time from, tk__time to,
+                                     double *mark) {
+    from = tk__finely(trainer, from);
+    to = tk__finely(trainer, to);
+    if (tk__share_passed(trainer, from) < 1) {
+        *mark = (double)NAN;
+        return 0;
+    }
+    double now = tk__elapsed(&trainer->state.time, to.unit);
+    if (from.unit == to.unit || from.count == 0)
+        *mark = from.count;
+    else if (!tk__is_finite(*mark))
+        *mark = now;
+    return now < to.count ? (now - *mark) / (to.count - *mark) : 1;
+}
+
+// At BATCH_END: whether this batch passed a multiple of the interval, even of one in epochs.
+TK__PRIVATE bool tk__batch_ends_interval(const tk_trainer *trainer, tk__time interval) {
+    return tk__is_due(trainer, tk__finely(trainer, interval));
+}
+
+TK__PRIVATE bool tk__parse_stretch(tk_context *tk, const char *what, const char *text,
+                                   tk__time *time) {
+    return tk__parse_time(tk, what, text, time) &&
+           tk__check(tk, time->count > 0, TK_ERR_ARGUMENT, "%s is \"%s\", but must be above zero",
+                     what, text);
+}
+
+// Without an iteration length, any number of iterations would pass in no time.
+TK__PRIVATE void tk__check_countable(const tk_trainer *trainer, const tk__time *times, int count) {
+    for (int i = 0; i < count && trainer->iteration_length.count == 0; i++) {
+        if (times[i].unit == TK__ITERATIONS && times[i].count > 0)
+            tk__raise(trainer->object.tk, TK_ERR_ARGUMENT,
+                      "it has the time \"%s\", but the trainer has no iteration_length",
+                      tk__time_text(times[i]).text);
+    }
+}
+
+// ===== callbacks/schedule.h ======================================================================
+// Learning-rate schedules. But for the plateau's drops, the rate follows from the time alone.
+
+typedef struct tk__plateau {
+    tk__watch watch;
+    double threshold;
+    tk__time patience;
+    tk__time cooldown;
+    double best;
+    double waits_since; // in the patience's unit; a cooldown puts it in the future
+    double drops;
+} tk__plateau;
+
+typedef struct tk__schedule {
+    tk_callback base;
+    tk_schedule_kind kind;
+    int optimizer; // or -1 for all
+    bool has_warmup;
+    tk__time warmup;
+    tk__time length;
+    double start_factor;
+    double end_factor;
+    double power;
+    double drop_factor;
+    tk__time period;
+    tk__time milestones[TK_MAX_MILESTONES];
+    int milestone_count;
+    tk__plateau plateau;
+    double warmed_at;                     // see tk__share_between
+    double base_rates[TK_MAX_OPTIMIZERS]; // NaN until they are first needed
+} tk__schedule;
+
+// Half a cosine wave that rises from 0 to 1 as `share` does.
+TK__PRIVATE double tk__cosine_rise(double share) {
+    return (1 - cos(3.14159265358979323846 * share)) / 2;
+}
+
+TK__PRIVATE double tk__schedule_drops(const tk__schedule *self, const tk_trainer *trainer) {
+    if (self->period.count > 0)
+        return floor(tk__share_passed(trainer, self->period));
+    double drops = self->plateau.drops;
+    for (int i = 0; i < self->milestone_count; i++)
+        drops += tk__share_passed(trainer, self->milestones[i]) >= 1;
+    return drops;
+}
+
+// The share of the base rate that the next batch gets.
+TK__PRIVATE double tk__schedule_factor(tk__schedule *self, const tk_trainer *trainer) {
+    tk__time warmup = tk__finely(trainer, self->warmup);
+    tk__time length = tk__finely(trainer, self->length);
+    bool cycles = self->kind == TK_SCHEDULE_ONE_CYCLE;
+    if (cycles) {
+        if (!self->has_warmup) {
+            warmup = length;
+            warmup.count *= 0.3;
+        }
+        // As in PyTorch, each half reaches its end value in its last batch, not after it.
+        warmup.count = fmax(warmup.count - (warmup.unit == TK__BATCHES), 0);
+        length.count -= length.unit == TK__BATCHES;
+    }
+    double warmth = tk__share_passed(trainer, warmup);
+    double done = tk__share_between(trainer, warmup, length, &self->warmed_at);
+    if (warmth < 1)
+        return self->start_factor +
+               (1 - self->start_factor) * (cycles ? tk__cosine_rise(warmth) : warmth);
+    if (self->kind == TK_SCHEDULE_CONSTANT)
+        return 1;
+    if (self->kind == TK_SCHEDULE_STEP || self->kind == TK_SCHEDULE_PLATEAU)
+        return fmax(pow(self->drop_factor, tk__schedule_drops(self, trainer)), self->end_factor);
+    double left = cycles || self->kind == TK_SCHEDULE_COSINE ? tk__cosine_rise(1 - done)
+                                                             : pow(1 - done, self->power);
+    return self->end_factor + (1 - self->end_factor) * left;
+}
+
+TK__PRIVATE void tk__schedule_persist(tk_archive *archive, void *user) {
+    tk__schedule *self = (tk__schedule *)user;
+    tk_archive_numbers(archive, "base_rates", self->base_rates, TK_MAX_OPTIMIZERS);
+    tk_archive_numbers(archive, "warmed_at", &self->warmed_at, 1);
+    if (self->kind != TK_SCHEDULE_PLATEAU)
+        return;
+    tk_archive_numbers(archive, "best", &self->plateau.best, 1);
+    tk_archive_numbers(archive, "waits_since", &self->plateau.waits_since, 1);
+    tk_archive_numbers(archive, "drops", &self->plateau.drops, 1);
+}
+
+// Applies all the schedules of one optimizer. The first of them keeps its base rate.
+TK__PRIVATE void tk__set_scheduled_rate(const tk_state *state, int index) {
+    double *base = NULL;
+    double factor = 1;
+    TK__FOR_CALLBACKS (callback, state->trainer) {
+        if (callback->desc.persist != tk__schedule_persist)
+            continue;
+        tk__schedule *schedule = (tk__schedule *)callback->desc.user;
+        if (schedule->optimizer >= 0 && schedule->optimizer != index)
+            continue;
+        base = base ? base : &schedule->base_rates[index];
+        factor *= tk__schedule_factor(schedule, state->trainer);
+    }
+    if (!base)
+        return;
+    double rate = tk__is_finite(*base) ? *base : tk_lr(state->optimizers[index]);
+    if (!tk__check(state->tk, rate > 0, TK_ERR_STATE,
+                   "optimizer %d has a rate of 0, maybe from an earlier run: tk_set_lr gives it a "
+                   "base rate",
+                   index))
+        return;
+    *base = rate;
+    tk_set_lr(state->optimizers[index], rate * factor);
+}
+
+// Call it at every event. Returns whether the rate drops now.
+TK__PRIVATE bool tk__plateau_drops(tk__plateau *self, const tk_state *state, tk_event event,
+                                   tk__time warmup) {
+    double value;
+    if (!tk__watch_reads(&self->watch, state, event, self->patience.unit > TK__EPOCHS, &value))
+        return false;
+    tk__time patience = tk__resolved(state->trainer, self->patience);
+    double now = tk__elapsed(&state->time, patience.unit);
+    bool improves =
+        tk__is_better(&self->watch, value, self->best, self->threshold * fabs(self->best));
+    if (improves)
+        self->best = value;
+    if (improves || tk__share_passed(state->trainer, warmup) < 1)
+        self->waits_since = fmax(self->waits_since, now);
+    if (now - self->waits_since <= patience.count)
+        return false;
+    self->waits_since = now + tk__resolved(state->trainer, self->cooldown).count;
+    self->drops++;
+    return true;
+}
+
+TK__PRIVATE void tk__check_schedule_fits(const tk__schedule *self, const tk_state *state) {
+    tk__time times[] = {self->warmup, self->length, self->period, self->plateau.patience};
+    tk__check_countable(state->trainer, times, TK__COUNT_OF(times));
+    tk__check_countable(state->trainer, self->milestones, self->milestone_count);
+    if (self->optimizer >= state->optimizer_count)
+        tk__raise(state->tk, TK_ERR_ARGUMENT,
+                  "it is for optimizer %d, but the trainer's last is %d", self->optimizer,
+                  state->optimizer_count - 1);
+}
+
+TK__PRIVATE void tk__schedule_event(tk_state *state, tk_event event, void *user) {
+    tk__schedule *self = (tk__schedule *)user;
+    if (event == TK_EVENT_FIT_START)
+        tk__check_schedule_fits(self, state);
+    bool drops = self->kind == TK_SCHEDULE_PLATEAU &&
+                 tk__plateau_drops(&self->plateau, state, event, self->warmup);
+    if (!drops && event != TK_EVENT_FIT_START && event != TK_EVENT_BATCH_END)
+        return;
+    for (int i = 0; i < state->optimizer_count && tk__enter(state->tk, self->base.name); i++)
+        tk__set_scheduled_rate(state, i);
+}
+
+TK__PRIVATE void tk__read_schedule_curve(tk_context *tk, tk__schedule *self,
+                                         const tk_schedule_desc *options) {
+    bool cycles = options->kind == TK_SCHEDULE_ONE_CYCLE;
+    self->has_warmup = options->warmup != NULL;
+    self->start_factor = tk__optional_or(options->start_factor, cycles ? 1.0 / 25 : 0);
+    self->end_factor = tk__optional_or(options->end_factor, cycles ? 1.0 / 250000 : 0);
+    self->power = tk__double_or(options->power, 1);
+    self->warmed_at = (double)NAN;
+    tk__parse_time(tk, "warmup", tk__text_or(options->warmup, "0ba"), &self->warmup);
+    tk__parse_stretch(tk, "length", tk__text_or(options->length, "1dur"), &self->length);
+    tk__check_range(tk, "start_factor", self->start_factor, 0, DBL_MAX);
+    tk__check_range(tk, "end_factor", self->end_factor, 0, DBL_MAX);
+    tk__check_range(tk, "power", self->power, 0, DBL_MAX);
+    if (options->power != 0 && options->kind != TK_SCHEDULE_POLYNOMIAL)
+        tk__raise(tk, TK_ERR_ARGUMENT, "only a polynomial schedule takes a power");
+}
+
+TK__PRIVATE void tk__read_schedule_steps(tk_context *tk, tk__schedule *self,
+                                         const tk_schedule_desc *options) {
+    self->drop_factor = tk__double_or(options->factor, 0.1);
+    tk__check_range(tk, "factor", self->drop_factor, 0, 1);
+    if (options->period)
+        tk__parse_stretch(tk, "period", options->period, &self->period);
+    for (int i = 0; i < TK_MAX_MILESTONES; i++) {
+        if (options->milestones[i])
+            tk__parse_time(tk, "a milestone", options->milestones[i],
+                           &self->milestones[self->milestone_count++]);
+    }
+    int given = (options->period != NULL) + (self->milestone_count > 0);
+    if (given != (options->kind == TK_SCHEDULE_STEP))
+        tk__raise(tk, TK_ERR_ARGUMENT,
+                  "a step schedule takes either a period or milestones, and other kinds neither");
+}
+
+TK__PRIVATE void tk__read_plateau(tk_context *tk, tk__plateau *self,
+                                  const tk_schedule_desc *options) {
+    self->best = (double)NAN;
+    self->threshold = tk__optional_or(options->threshold, 1e-4);
+    tk__start_watch(tk, &self->watch, options->monitor, options->goal);
+    tk__check_range(tk, "threshold", self->threshold, 0, DBL_MAX);
+    tk__parse_time(tk, "patience", tk__text_or(options->patience, "10ep"), &self->patience);
+    tk__parse_time(tk, "cooldown", tk__text_or(options->cooldown, "0"), &self->cooldown);
+    if (self->cooldown.count > 0 && self->cooldown.unit != self->patience.unit)
+        tk__raise(tk, TK_ERR_ARGUMENT, "cooldown is \"%s\", but must be in the patience's unit, %s",
+                  options->cooldown, tk__unit_names[self->patience.unit]);
+    if (options->kind != TK_SCHEDULE_PLATEAU &&
+        (options->monitor || options->patience || options->cooldown))
+        tk__raise(tk, TK_ERR_ARGUMENT,
+                  "only a plateau schedule takes a monitor, patience or cooldown");
+}
+
+TK_API tk_callback *tk_schedule(tk_context *tk, const tk_schedule_desc *desc) {
+    TK__OPTIONS(tk_schedule_desc, options, desc);
+    double index = tk__optional_or(options.optimizer, 0);
+    if (!tk__enter(tk, __func__) ||
+        !tk__check_range(tk, "the kind", options.kind, TK_SCHEDULE_CONSTANT, TK_SCHEDULE_PLATEAU) ||
+        !tk__check_range(tk, "optimizer", index, 0, TK_MAX_OPTIMIZERS - 1) ||
+        !tk__check(tk, index == floor(index), TK_ERR_ARGUMENT,
+                   "optimizer is %g, but must be a whole number", index))
+        return NULL;
+    tk__schedule *self =
+        TK__NEW_CALLBACK(tk, tk__schedule, "Schedule", TK__TURN_SCHEDULE, tk__schedule_event);
+    if (!self)
+        return NULL;
+    self->base.desc.persist = tk__schedule_persist;
+    self->kind = options.kind;
+    self->optimizer = options.optimizer.set ? (int)index : -1;
+    for (int i = 0; i < TK_MAX_OPTIMIZERS; i++)
+        self->base_rates[i] = (double)NAN;
+    tk__read_schedule_curve(tk, self, &options);
+    tk__read_schedule_steps(tk, self, &options);
+    tk__read_plateau(tk, &self->plateau, &options);
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
+// ===== config/run.h ==============================================================================
+// From the common flags to a trainer with its callbacks.
+
+TK__PRIVATE tk__text tk__strategy_interval(tk_strategy strategy, int steps) {
+    if (strategy == TK_STRATEGY_STEPS)
+        return tk__format("%dba", steps > 0 ? steps : 500);
+    return tk__format("%dep", strategy == TK_STRATEGY_EPOCH);
+}
+
+TK__PRIVATE tk__text tk__flag_duration(const tk_run_flags *run, const tk_loader *loader) {
+    double epochs = run->num_train_epochs;
+    if (run->max_steps > 0)
+        return tk__format("%dba", run->max_steps);
+    if (epochs == floor(epochs))
+        return tk__format("%.0fep", epochs);
+    return tk__format("%.0fba", ceil(epochs * (double)tk_batch_count(loader)));
+}
+
+TK__PRIVATE void tk__add_flag_schedule(tk_context *tk, tk_trainer *trainer,
+                                       const tk_run_flags *run) {
+    static const tk_schedule_kind kinds[] = {TK_SCHEDULE_CONSTANT, TK_SCHEDULE_LINEAR,
+                                             TK_SCHEDULE_COSINE, TK_SCHEDULE_POLYNOMIAL,
+                                             TK_SCHEDULE_CONSTANT};
+    if (!tk__check_range(tk, "lr_scheduler_type", run->lr_scheduler_type, 0,
+                         TK__COUNT_OF(kinds) - 1))
+        return;
+    tk__text warmup = run->warmup_steps > 0
+                          ? tk__format("%dba", run->warmup_steps)
+                          : tk__format("%sdur", tk__number(run->warmup_ratio).text);
+    tk_schedule_desc schedule = TK__ZERO;
+    schedule.kind = kinds[run->lr_scheduler_type];
+    schedule.warmup = warmup.text;
+    if (schedule.kind != TK_SCHEDULE_CONSTANT || run->warmup_steps > 0 || run->warmup_ratio > 0)
+        tk_add_callback(trainer, tk_schedule(tk, &schedule));
+}
+
+// "accuracy" and "eval_accuracy" are "eval/accuracy".
+TK__PRIVATE tk__text tk__flag_monitor(const tk_run_flags *run, tk_goal *goal) {
+    const char *name = tk__text_or(run->metric_for_best_model, "loss");
+    bool is_loss = strlen(name) >= 4 && strcmp(name + strlen(name) - 4, "loss") == 0;
+    *goal = tk__optional_or(run->greater_is_better, !is_loss) != 0 ? TK_GOAL_MAXIMIZE
+                                                                   : TK_GOAL_MINIMIZE;
+    if (strchr(name, '/'))
+        return tk__format("%s", name);
+    return tk__format("eval/%s", tk__starts_with(name, "eval_") ? name + 5 : name);
+}
+
+TK__PRIVATE void tk__add_flag_checkpoints(tk_context *tk, tk_trainer *trainer,
+                                          const tk_run_flags *run) {
+    tk_load_best_model_desc best = TK__ZERO;
+    tk__text monitor = tk__flag_monitor(run, &best.goal);
+    best.monitor = monitor.text;
+    if (run->load_best_model_at_end)
+        tk_add_callback(trainer, tk_load_best_model(tk, &best));
+    tk_checkpoint_loader_desc loader = TK__ZERO;
+    loader.load.source.path = run->resume_from_checkpoint;
+    if (run->resume_from_checkpoint)
+        tk_add_callback(trainer, tk_checkpoint_loader(tk, &loader));
+
+    tk__text interval = tk__strategy_interval(run->save_strategy, run->save_steps);
+    tk_checkpoint_saver_desc saver = TK__ZERO;
+    saver.interval = interval.text;
+    saver.keep = TK_SET(run->save_total_limit > 0 ? run->save_total_limit : -1);
+    saver.monitor = run->metric_for_best_model ? monitor.text : NULL;
+    saver.goal = best.goal;
+    saver.overwrite = true;
+    saver.auto_resume = !run->overwrite_output_dir && !run->resume_from_checkpoint;
+    saver.stop_on_signal = true;
+    if (run->output_dir)
+        tk_add_callback(trainer, tk_checkpoint_saver(tk, &saver));
+}
+
+TK__PRIVATE void tk__add_flag_loggers(tk_context *tk, tk_trainer *trainer,
+                                      const tk_run_flags *run) {
+    tk_log_file_desc log = TK__ZERO;
+    log.overwrite = true;
+    log.flush_interval = run->logging_steps;
+    if (run->logging_strategy == TK_STRATEGY_NO || !run->output_dir)
+        return;
+    if (tk__any_name_matches(run->report_to, "csv"))
+        tk_add_callback(trainer, tk_csv_logger(tk, &log));
+    if (tk__any_name_matches(run->report_to, "jsonl"))
+        tk_add_callback(trainer, tk_jsonl_logger(tk, &log));
+    if (tk__any_name_matches(run->report_to, "file"))
+        tk_add_callback(trainer, tk_file_logger(tk, &log));
+    if (trainer->first_logger)
+        tk_add_callback(trainer, tk_lr_monitor(tk));
+}
+
+typedef struct tk__step_lines {
+    tk_callback base;
+    tk__time interval;
+} tk__step_lines;
+
+TK__PRIVATE void tk__print_step_line(tk_state *state, tk_event event, void *user) {
+    if (event == TK_EVENT_BATCH_END &&
+        tk__is_due(state->trainer, ((tk__step_lines *)user)->interval))
+        tk__announce(state->trainer, tk__format("step %lld  loss %.4f  learning rate %.3g",
+                                                (long long)state->time.batch,
+                                                tk_latest(state->trainer, "train/loss"),
+                                                tk_lr(state->optimizers[0])));
+}
+
+TK__PRIVATE void tk__add_flag_callbacks(tk_context *tk, tk_trainer *trainer,
+                                        const tk_run_flags *run) {
+    tk_gradient_clipping_desc clipping = {TK_CLIP_NORM, run->max_grad_norm};
+    tk__add_flag_schedule(tk, trainer, run);
+    if (run->max_grad_norm != 0)
+        tk_add_callback(trainer, tk_gradient_clipping(tk, &clipping));
+    tk__add_flag_checkpoints(tk, trainer, run);
+    tk__add_flag_loggers(tk, trainer, run);
+    if (run->logging_strategy != TK_STRATEGY_STEPS)
+        return;
+    tk__step_lines *lines =
+        TK__NEW_CALLBACK(tk, tk__step_lines, "StepLines", TK__TURN_CALLBACK, tk__print_step_line);
+    if (!lines)
+        return;
+    tk__parse_time(tk, "logging_steps",
+                   tk__strategy_interval(TK_STRATEGY_STEPS, run->logging_steps).text,
+                   &lines->interval);
+    tk_add_callback(trainer, &lines->base);
+}
+
+TK_API tk_trainer *tk_trainer_from_flags(tk_context *tk, const tk_run_flags *flags,
+                                         const tk_trainer_desc *desc) {
+    TK__OPTIONS(tk_run_flags, run, flags);
+    TK__OPTIONS(tk_trainer_desc, options, desc);
+    if (!tk__enter(tk, __func__) || !tk__check_report_to(tk, run.report_to))
+        return NULL;
+    tk__fill_in_run_flags(&run);
+    tk__text eval_interval = tk__strategy_interval(run.evaluation_strategy, run.eval_steps);
+    tk_adamw_desc adamw = {run.learning_rate, run.adam_beta1,   run.adam_beta2,
+                           run.adam_epsilon,  run.weight_decay, true};
+    tk_optimizer *own_optimizer = options.optimizer ? NULL : tk_adamw(tk, &adamw);
+    options.optimizer = options.optimizer ? options.optimizer : own_optimizer;
+    options.train.batch_size = run.per_device_train_batch_size;
+    options.train.drop_last = run.dataloader_drop_last;
+    options.train.workers = run.dataloader_num_workers;
+    options.eval.batch_size = run.per_device_eval_batch_size;
+    options.eval.workers = run.dataloader_num_workers;
+    options.eval_interval = eval_interval.text;
+    options.run_name = tk__text_or(run.output_dir, options.run_name);
+    options.accumulation_steps = run.gradient_accumulation_steps;
+    options.device_iterations = run.device_iterations;
+    options.loss_scale = run.loss_scaling;
+    tk_trainer *trainer = tk_trainer_create(tk, &options);
+    tk_release(own_optimizer);
+    if (!trainer)
+        return NULL;
+    tk_set_duration(trainer, tk__flag_duration(&run, trainer->train_loader).text);
+    tk__add_flag_callbacks(tk, trainer, &run);
+    return (tk_trainer *)tk__finish_object(tk, trainer);
+}
+
+TK_API int tk_exit_status(const tk_context *tk) {
+    if (!tk_failed(tk))
+        return 0;
+    fprintf(stderr, "%s\n", tk_error(tk));
+    return tk_error_kind(tk) == TK_ERR_INTERRUPTED ? 128 + tk__caught_signal : 1;
+}
+
+// ===== callbacks/image_boxes.h ===================================================================
+// Random boxes in a batch of images, for CutMix and CutOut.
+// The rows and the columns from `begin` up to `end`.
+
+typedef struct tk__image_box {
+    int64_t begin[2];
+    int64_t end[2];
+} tk__image_box;
+
+// The batch's "input" [N, ..., H, W], in row-major order. NULL after a failure.
+TK__PRIVATE tk__tensor *tk__input_images(tk_context *tk, const tk_batch *batch) {
+    const char *call = tk->call;
+    tk_tensor input = tk_get(tk, batch, "input");
+    tk__enter(tk, call);
+    const tk__tensor *x = tk__float_argument(tk, input, "the input");
+    if (!x || !tk__check_form(tk, x, x->shape.rank >= 3 && tk__numel(x) > 0, "the input",
+                              "images [N, ..., H, W]"))
+        return NULL;
+    return tk__snapshot(tk, x);
+}
+
+// Its sides are `length` times the image's. It is centred on any pixel, and cut at the border.
+TK__PRIVATE tk__image_box tk__random_box(uint64_t key, const tk_shape *images, double length) {
+    tk__image_box box;
+    for (int axis = 0; axis < 2; axis++) {
+        int64_t size = images->dims[images->rank - 2 + axis];
+        int64_t side = (int64_t)(length * (double)size + 0.5);
+        int64_t centre = (int64_t)(tk__subkey(key, (uint64_t)axis) % (uint64_t)size);
+        box.begin[axis] = tk__max(centre - side / 2, 0);
+        box.end[axis] = tk__min(centre - side / 2 + side, size);
+    }
+    return box;
+}
+
+// Fills the box in each channel of one image with the values of `source`, or with zeros if that is
+// NULL. Both tensors are row-major, and of one shape and type.
+TK__PRIVATE void tk__fill_box(tk__tensor *x, const tk__tensor *source, int64_t image,
+                              const tk__image_box *box) {
+    int64_t height = x->shape.dims[x->shape.rank - 2];
+    int64_t width = x->shape.dims[x->shape.rank - 1];
+    int64_t planes = tk__span(&x->shape, 1, x->shape.rank - 2);
+    size_t size = (size_t)(box->end[1] - box->begin[1]) * sizeof(float);
+    for (int64_t plane = image * planes; plane < (image + 1) * planes; plane++) {
+        for (int64_t row = box->begin[0]; row < box->end[0]; row++) {
+            int64_t at = (plane * height + row) * width + box->begin[1];
+            tk__copy_or_zero(tk__values(x) + at, source ? tk__values(source) + at : NULL, size);
+        }
+    }
+}
+
+// ===== callbacks/mixer.h =========================================================================
+// What MixUp and CutMix share: a partner for each sample, a weight, and a loss against both.
+
+//
+// The partners' row numbers travel as a field of the batch, so they are cut into microbatches with
+// the rest. A batch without that field, as in evaluation, gets the plain loss.
+
+typedef struct tk__mixer {
+    tk_callback base;
+    double alpha;
+    bool wraps_loss;
+    tk_loss inner; // the trainer's loss before that, which may be another mixer's
+
+    // Of the current step.
+    tk_batch unmixed;
+    char field[TK_MAX_NAME];
+    double weight; // of a sample's own target
+} tk__mixer;
+
+// The logarithm of a Gamma(shape) variate: Marsaglia and Tsang's method for shape + 1, times
+// u^(1 / shape). For a small shape the variate itself would round to zero.
+TK__PRIVATE double tk__random_log_gamma(uint64_t key, double shape) {
+    double boost = log(1 - (double)tk__random_uniform(key, 0)) / shape;
+    double d = shape + 2.0 / 3;
+    for (int64_t draw = 1;; draw += 2) {
+        double x = (double)tk__random_normal(key, draw);
+        double v = pow(1 + x / sqrt(9 * d), 3);
+        double u = 1 - (double)tk__random_uniform(key, draw + 1);
+        if (v > 0 && log(u) < x * x / 2 + d * (1 - v + log(v)))
+            return log(d * v) + boost;
+    }
+}
+
+// Beta(alpha, alpha) is a / (a + b) for two Gamma(alpha) variates.
+TK__PRIVATE double tk__random_beta(uint64_t key, double alpha) {
+    double log_a = tk__random_log_gamma(tk__subkey(key, 0), alpha);
+    double log_b = tk__random_log_gamma(tk__subkey(key, 1), alpha);
+    return (1 + tanh((log_a - log_b) / 2)) / 2;
+}
+
+// Row numbers [count]: the batch, rotated so that nobody is their own partner unless alone.
+TK__PRIVATE tk__tensor *tk__draw_partners(tk_context *tk, int64_t count) {
+    uint64_t key = tk__next_key(tk, TK__STREAM_OPS);
+    int64_t shift = 1 + (int64_t)(key % (uint64_t)tk__max(count - 1, 1));
+    tk__tensor *partners = tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE(count), TK__ROW_MAJOR);
+    for (int64_t row = 0; partners && row < count; row++)
+        ((int32_t *)partners->data)[row] = (int32_t)((row + shift) % count);
+    return partners;
+}
+
+// x[partners], in row-major order, for either type.
+TK__PRIVATE tk__tensor *tk__partner_rows(tk_context *tk, const tk__tensor *x,
+                                         const tk__tensor *partners) {
+    x = tk__snapshot(tk, x);
+    if (!x || !partners)
+        return NULL;
+    tk_shape shape = x->shape;
+    shape.dims[0] = tk__numel(partners);
+    int64_t width = tk__span(&shape, 1, shape.rank);
+    tk__tensor *rows = tk__new_tensor(tk, x->dtype, shape, TK__ROW_MAJOR);
+    for (int64_t row = 0; rows && row < shape.dims[0]; row++) {
+        int64_t partner = (int64_t)tk__element(partners, row);
+        if (!tk__check_range(tk, "a partner", (double)partner, 0, (double)x->shape.dims[0] - 1))
+            return NULL;
+        memcpy(tk__values(rows) + row * width, tk__values(x) + partner * width,
+               (size_t)width * sizeof(float));
+    }
+    return rows;
+}
+
+// All but the input goes with a partner: its target, and also any weights or masks.
+TK__PRIVATE void tk__put_partner_fields(tk_context *tk, const tk_batch *unmixed,
+                                        const tk__tensor *partners, tk_batch *batch) {
+    int64_t rows = tk__rows_of(tk, unmixed);
+    for (int field = 0; field < unmixed->count; field++) {
+        const char *name = unmixed->names[field];
+        const tk__tensor *x = tk__argument(tk, unmixed->tensors[field], name);
+        if (x && x->shape.rank > 0 && x->shape.dims[0] == rows && strcmp(name, "input") != 0)
+            tk_put(tk, batch, name, tk__handle(tk__partner_rows(tk, x, partners)));
+    }
+}
+
+// Sums and denominators are blended apart. Over a whole batch both denominators are the same, so
+// this blends the two means, however the microbatches are cut.
+TK__PRIVATE void tk__blend_terms(tk_context *tk, tk_loss_terms *terms, const tk_loss_terms *others,
+                                 double weight) {
+    bool are_alike = terms->count == others->count;
+    for (int i = 0; are_alike && i < terms->count; i++) {
+        tk_loss_term *term = &terms->terms[i];
+        const tk_loss_term *other = &others->terms[i];
+        are_alike = strcmp(term->name, other->name) == 0;
+        term->sum = tk_add(tk, tk_scale(tk, term->sum, (float)weight),
+                           tk_scale(tk, other->sum, (float)(1 - weight)));
+        term->denominator += (1 - weight) * (other->denominator - term->denominator);
+    }
+    if (!are_alike && tk__enter(tk, "tk_fit"))
+        tk__raise(tk, TK_ERR_ARGUMENT, "the loss must have the same terms for both mixed targets");
+}
+
+TK__PRIVATE void tk__mixed_loss(tk_context *tk, const tk_batch *batch, const tk_batch *outputs,
+                                tk_loss_terms *terms, void *user) {
+    const tk__mixer *self = (const tk__mixer *)user;
+    const tk__tensor *partners = tk__peek(tk, batch, self->field);
+    tk__collect_terms(tk, self->inner, batch, outputs, terms);
+    if (!partners || !tk__enter(tk, self->base.name) ||
+        !tk__check(tk, tk__find_field(outputs, "loss") < 0, TK_ERR_ARGUMENT,
+                   "the model's output \"loss\" knows only one of the two targets: work the loss "
+                   "out in a tk_loss instead"))
+        return;
+    tk_batch swapped = *batch;
+    tk_loss_terms others;
+    tk__put_partner_fields(tk, &self->unmixed, partners, &swapped);
+    tk__collect_terms(tk, self->inner, &swapped, outputs, &others);
+    if (!tk_failed(tk))
+        tk__blend_terms(tk, terms, &others, self->weight);
+}
+
+// Makes this step's loss count the partners' targets too. A later mixer wraps an earlier one, and
+// so hands it the partners of its own partners.
+TK__PRIVATE void tk__mix_targets(tk__mixer *self, tk_state *state, const tk__tensor *partners) {
+    tk_loss *loss = &state->trainer->desc.loss;
+    if (!self->wraps_loss) {
+        self->wraps_loss = true;
+        self->inner = *loss;
+        loss->function = tk__mixed_loss;
+        loss->user = self;
+        // Named by how deep it is, since there may be two of a kind.
+        int depth = 0;
+        for (tk_loss inner = self->inner; inner.function == tk__mixed_loss; depth++)
+            inner = ((const tk__mixer *)inner.user)->inner;
+        snprintf(self->field, sizeof self->field, "mixing_partners_%d", depth);
+    }
+    self->unmixed = state->batch;
+    tk_put(state->tk, &state->batch, self->field, tk__handle(partners));
+}
+
+TK__PRIVATE tk_callback *tk__new_mixer(tk_context *tk, const char *name, double alpha,
+                                       void (*on_event)(tk_state *, tk_event, void *)) {
+    tk__mixer *self = TK__NEW_CALLBACK(tk, tk__mixer, name, TK__TURN_ALGORITHM, on_event);
+    if (!self)
+        return NULL;
+    self->alpha = alpha;
+    tk__check_range(tk, "alpha", alpha, 1e-6, 1e6);
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
+// ===== callbacks/cutmix.h ========================================================================
+// CutMix.
+// Gives each sample of a field [N, ..., H, W] its partner's box.
+
+TK__PRIVATE void tk__paste_boxes(tk_context *tk, tk_batch *batch, const char *name,
+                                 const tk__tensor *partners, const tk__image_box *box) {
+    tk__tensor *x = tk__snapshot(tk, tk__peek(tk, batch, name));
+    const tk__tensor *others = tk__partner_rows(tk, x, partners);
+    if (!others || !tk__make_writable(tk, x))
+        return;
+    for (int64_t image = 0; image < x->shape.dims[0]; image++)
+        tk__fill_box(x, others, image, box);
+    tk_drop(tk, others->handle);
+    tk_put(tk, batch, name, x->handle);
+}
+
+// Mixers that came earlier in this step have kept targets of their own. Partners are rotations of
+// the batch, whose order does not matter, so those targets can take the box in the same way.
+TK__PRIVATE void tk__paste_target_boxes(tk_state *state, const tk__tensor *partners,
+                                        const tk__image_box *box) {
+    tk__paste_boxes(state->tk, &state->batch, "target", partners, box);
+    for (tk_loss loss = state->trainer->desc.loss; loss.function == tk__mixed_loss;) {
+        tk__mixer *mixer = (tk__mixer *)loss.user;
+        if (tk__find_field(&state->batch, mixer->field) >= 0)
+            tk__paste_boxes(state->tk, &mixer->unmixed, "target", partners, box);
+        loss = mixer->inner;
+    }
+}
+
+TK__PRIVATE bool tk__has_pixels_of(const tk__tensor *x, const tk_shape *images) {
+    return x && x->shape.rank >= 3 && x->shape.dims[0] == images->dims[0] &&
+           x->shape.dims[x->shape.rank - 2] == images->dims[images->rank - 2] &&
+           x->shape.dims[x->shape.rank - 1] == images->dims[images->rank - 1];
+}
+
+TK__PRIVATE void tk__cutmix_event(tk_state *state, tk_event event, void *user) {
+    tk__mixer *self = (tk__mixer *)user;
+    tk_context *tk = state->tk;
+    if (event != TK_EVENT_BEFORE_TRAIN_BATCH)
+        return;
+    const tk__tensor *images = tk__input_images(tk, &state->batch);
+    if (!images)
+        return;
+    tk_shape shape = images->shape;
+    double area = tk__random_beta(tk__next_key(tk, TK__STREAM_OPS), self->alpha);
+    tk__image_box box = tk__random_box(tk__next_key(tk, TK__STREAM_OPS), &shape, sqrt(area));
+    // The border and whole pixels have changed the area.
+    int64_t pasted = (box.end[0] - box.begin[0]) * (box.end[1] - box.begin[1]);
+    self->weight = 1 - (double)pasted / (double)tk__span(&shape, shape.rank - 2, shape.rank);
+    const tk__tensor *partners = tk__draw_partners(tk, shape.dims[0]);
+    tk_put(tk, &state->batch, "input", images->handle);
+    tk__paste_boxes(tk, &state->batch, "input", partners, &box);
+    if (tk__has_pixels_of(tk__peek(tk, &state->batch, "target"), &shape))
+        tk__paste_target_boxes(state, partners, &box);
+    else
+        tk__mix_targets(self, state, partners);
+    tk_log_metric(state->trainer, "cutmix/weight", self->weight);
+}
+
+TK_API tk_callback *tk_cutmix(tk_context *tk, const tk_cutmix_desc *desc) {
+    TK__OPTIONS(tk_cutmix_desc, options, desc);
+    tk__enter(tk, __func__);
+    return tk__new_mixer(tk, "CutMix", tk__double_or(options.alpha, 1), tk__cutmix_event);
+}
+
+// ===== callbacks/cutout.h ========================================================================
+// CutOut.
+
+typedef struct tk__cutout {
+    tk_callback base;
+    int holes;
+    double length;
+} tk__cutout;
+
+TK__PRIVATE void tk__cutout_event(tk_state *state, tk_event event, void *user) {
+    const tk__cutout *self = (const tk__cutout *)user;
+    tk_context *tk = state->tk;
+    if (event != TK_EVENT_BEFORE_TRAIN_BATCH)
+        return;
+    tk__tensor *images = tk__input_images(tk, &state->batch);
+    if (!images || !tk__make_writable(tk, images))
+        return;
+    uint64_t key = tk__next_key(tk, TK__STREAM_OPS);
+    for (int64_t hole = 0; hole < images->shape.dims[0] * self->holes; hole++) {
+        tk__image_box box =
+            tk__random_box(tk__subkey(key, (uint64_t)hole), &images->shape, self->length);
+        tk__fill_box(images, NULL, hole / self->holes, &box);
+    }
+    tk_put(tk, &state->batch, "input", images->handle);
+}
+
+TK_API tk_callback *tk_cutout(tk_context *tk, const tk_cutout_desc *desc) {
+    TK__OPTIONS(tk_cutout_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__cutout *self =
+        TK__NEW_CALLBACK(tk, tk__cutout, "CutOut", TK__TURN_ALGORITHM, tk__cutout_event);
+    if (!self)
+        return NULL;
+    self->holes = tk__int_or(options.holes, 1);
+    self->length = tk__double_or(options.length, 0.5);
+    tk__check_range(tk, "holes", self->holes, 1, 10000);
+    tk__check_range(tk, "length", self->length, 0, 1);
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
+// ===== callbacks/weight_average.h ================================================================
+// An average of a model's weights, for EMA and SWA. Putting it in the model and taking it out only
+// moves pointers, so neither can fail, not even after running out of memory.
+// Blocks in the layout of the weight, or NULL.
+
+typedef struct tk__averaged {
+    void *average;
+    void *live; // what the model had, while it shows the average
+} tk__averaged;
+
+// The first member of either callback.
+typedef struct tk__weight_average {
+    tk_callback base;
+    tk__weight_list weights; // without repeats
+    tk__averaged *blocks;    // one for each
+    int64_t updates;
+    double updated_at; // in a unit of the owner's choice
+    int64_t is_final;  // a flag: the model has been given the average as the result
+} tk__weight_average;
+
+TK__PRIVATE void tk__start_average(tk_context *tk, tk__weight_average *self,
+                                   const tk_module *model) {
+    tk__weight_list all = tk__list_weights(tk, model);
+    self->blocks = tk_failed(tk) ? NULL : TK__NEW(tk, tk__averaged, all.count);
+    if (!self->blocks) {
+        tk__free(tk, all.items);
+        return;
+    }
+    self->weights.items = all.items;
+    for (int i = 0; i < all.count; i++) {
+        if (all.items[i].is_repeat)
+            continue;
+        all.items[i].tensor->owners++;
+        self->weights.items[self->weights.count++] = all.items[i];
+    }
+}
+
+// Leaves the model with what it has now.
+TK__PRIVATE void tk__forget_average(tk_context *tk, tk__weight_average *self) {
+    for (int i = 0; i < self->weights.count; i++) {
+        tk__free(tk, self->blocks[i].average);
+        tk__free(tk, self->blocks[i].live);
+        memset(&self->blocks[i], 0, sizeof self->blocks[i]);
+    }
+    self->updates = 0;
+}
+
+TK__PRIVATE bool tk__differs_from(const tk__tensor *weight, const void *average) {
+    return average && average != weight->data &&
+           memcmp(average, weight->data, (size_t)tk__numel(weight) * sizeof(float)) != 0;
+}
+
+// Integers are not averaged. Nor are values that have not changed: they may be a mask's infinities.
+TK__PRIVATE bool tk__needs_blending(const tk__tensor *weight, const void *average) {
+    return weight->dtype == TK_DTYPE_F32 && tk__differs_from(weight, average);
+}
+
+// Moves the average the part `share` of the way to the model's weights, or all the way if there is
+// none yet. After a failure it is as it was.
+TK__PRIVATE void tk__update_average(tk_context *tk, tk__weight_average *self, double share,
+                                    double now) {
+    tk__update *blends = TK__NEW(tk, tk__update, self->weights.count);
+    for (int i = 0; blends && i < self->weights.count; i++) {
+        const tk__tensor *weight = self->weights.items[i].tensor;
+        if (share == 1 || !tk__needs_blending(weight, self->blocks[i].average))
+            continue;
+        blends[i].weights = (float *)tk__unshared(tk, self->blocks[i].average, tk__numel(weight));
+        if (!blends[i].weights)
+            break;
+        self->blocks[i].average = blends[i].weights;
+        blends[i].rule = TK__RULE_BLEND;
+        blends[i].gradient = tk__values(weight);
+        blends[i].count = tk__numel(weight);
+        blends[i].rate = (float)share;
+    }
+    if (blends && !tk_failed(tk))
+        tk__update_kernel(tk, blends, self->weights.count);
+    for (int i = 0; blends && !tk_failed(tk) && i < self->weights.count; i++) {
+        if (blends[i].weights)
+            continue;
+        tk__free(tk, self->blocks[i].average);
+        self->blocks[i].average = tk__share(self->weights.items[i].tensor->data);
+    }
+    tk__free(tk, blends);
+    if (tk_failed(tk))
+        return;
+    self->updates++;
+    self->updated_at = now;
+}
+
+TK__PRIVATE void tk__show_average(tk__weight_average *self) {
+    for (int i = 0; i < self->weights.count; i++) {
+        tk__averaged *blocks = &self->blocks[i];
+        if (!blocks->average || blocks->live)
+            continue;
+        blocks->live = self->weights.items[i].tensor->data;
+        self->weights.items[i].tensor->data = tk__share(blocks->average);
+    }
+}
+
+// A weight that was given other values meanwhile keeps those.
+TK__PRIVATE void tk__restore_live_weights(tk_context *tk, tk__weight_average *self) {
+    for (int i = 0; i < self->weights.count; i++) {
+        tk__averaged *blocks = &self->blocks[i];
+        tk__tensor *weight = self->weights.items[i].tensor;
+        if (!blocks->live)
+            continue;
+        bool has_changed = tk__differs_from(weight, blocks->average);
+        tk__free(tk, has_changed ? blocks->live : weight->data);
+        weight->data = has_changed ? weight->data : blocks->live;
+        blocks->live = NULL;
+    }
+}
+
+TK__PRIVATE void tk__free_average(tk_context *tk, void *user) {
+    tk__weight_average *self = (tk__weight_average *)user;
+    if (!self->is_final)
+        tk__restore_live_weights(tk, self);
+    tk__forget_average(tk, self);
+    for (int i = 0; i < self->weights.count; i++)
+        tk__disown(tk, self->weights.items[i].tensor);
+    tk__free(tk, self->weights.items);
+    tk__free(tk, self->blocks);
+}
+
+// A load changes it together with the model's weights, so that one that fails cannot part the two.
+TK__PRIVATE void tk__persist_average(tk_archive *archive, void *user) {
+    tk__weight_average *self = (tk__weight_average *)user;
+    bool deferred = archive->defers;
+    archive->defers = true;
+    tk_archive_integers(archive, "updates", &self->updates, 1);
+    tk_archive_numbers(archive, "updated_at", &self->updated_at, 1);
+    tk_archive_integers(archive, "is_final", &self->is_final, 1);
+    for (int i = 0; i < self->weights.count; i++) {
+        const tk__named_weight *weight = &self->weights.items[i];
+        tk__archive_block(archive, tk__format("average.%s", weight->name).text, weight->tensor,
+                          &self->blocks[i].average);
+        tk__archive_block(archive, tk__format("live.%s", weight->name).text, weight->tensor,
+                          &self->blocks[i].live);
+    }
+    archive->defers = deferred;
+}
+
+// `size` is that of a struct that starts with a tk__weight_average.
+TK__PRIVATE void *tk__new_averager(tk_context *tk, size_t size, const char *name,
+                                   void (*on_event)(tk_state *, tk_event, void *)) {
+    tk_callback *callback = tk__new_callback(tk, size, name, TK__TURN_ALGORITHM, on_event);
+    if (!callback)
+        return NULL;
+    callback->desc.persist = tk__persist_average;
+    callback->destroy = tk__free_average;
+    return callback;
+}
+
+// ===== callbacks/ema.h ===========================================================================
+// The exponential moving average of the weights.
+
+typedef struct tk__ema {
+    tk__weight_average average; // its time is in the half-life's unit
+    tk__time half_life;
+    double decay; // if not zero, it stands in for the half-life
+    tk__time interval;
+    tk__time start;
+} tk__ema;
+
+// The decay follows from the time that has really passed, so the two units need not be the same.
+TK__PRIVATE void tk__update_ema(tk__ema *self, const tk_state *state) {
+    if (tk__share_passed(state->trainer, self->start) < 1 ||
+        !tk__batch_ends_interval(state->trainer, self->interval))
+        return;
+    tk__time half_life = tk__finely(state->trainer, self->half_life);
+    double now = tk__elapsed(&state->time, half_life.unit);
+    if (!tk__check(state->tk, now > 0 || half_life.unit != TK__TOKENS, TK_ERR_ARGUMENT,
+                   "half_life is in tokens, but the batch has none: give count_tokens"))
+        return;
+    double half_lives = fmax(now - self->average.updated_at, 0) / half_life.count;
+    tk__update_average(state->tk, &self->average, 1 - tk__double_or(self->decay, exp2(-half_lives)),
+                       now);
+}
+
+TK__PRIVATE void tk__ema_event(tk_state *state, tk_event event, void *user) {
+    tk__ema *self = (tk__ema *)user;
+    tk__weight_average *average = &self->average;
+    if (event == TK_EVENT_INIT)
+        tk__start_average(state->tk, average, state->model);
+    if (event == TK_EVENT_FIT_START) {
+        tk__time times[] = {self->half_life, self->interval, self->start};
+        tk__check_countable(state->trainer, times, TK__COUNT_OF(times));
+    }
+    if (event == TK_EVENT_AFTER_FIT || event == TK_EVENT_FIT_START ||
+        (event == TK_EVENT_FAILURE && state->trainer->is_ending))
+        average->is_final = event == TK_EVENT_AFTER_FIT;
+    // A pass that fails has no last event of its own, so any event outside a pass will do.
+    bool pass_is_over = event == TK_EVENT_EVAL_AFTER_ALL || event == TK_EVENT_PREDICT_END ||
+                        !state->trainer->is_evaluating;
+    if (event == TK_EVENT_AFTER_FIT || event == TK_EVENT_EVAL_BEFORE_ALL ||
+        event == TK_EVENT_PREDICT_START)
+        tk__show_average(average);
+    else if (pass_is_over && !average->is_final)
+        tk__restore_live_weights(state->tk, average);
+    if (event == TK_EVENT_BATCH_END)
+        tk__update_ema(self, state);
+}
+
+TK_API tk_callback *tk_ema(tk_context *tk, const tk_ema_desc *desc) {
+    TK__OPTIONS(tk_ema_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__ema *self = (tk__ema *)tk__new_averager(tk, sizeof *self, "EMA", tk__ema_event);
+    if (!self)
+        return NULL;
+    self->decay = options.decay;
+    tk__check_beta(tk, "decay", options.decay);
+    if (options.half_life && options.decay != 0)
+        tk__raise(tk, TK_ERR_ARGUMENT, "give half_life or decay, but not both");
+    tk__parse_stretch(tk, "half_life", tk__text_or(options.half_life, "1000ba"), &self->half_life);
+    tk__parse_stretch(tk, "interval", tk__text_or(options.interval, "1ba"), &self->interval);
+    tk__parse_time(tk, "start", tk__text_or(options.start, "0ba"), &self->start);
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
+// ===== callbacks/label_smoothing.h ===============================================================
+// Label smoothing. The loss does the work: a field of the batch asks for it, and the name of a term
+// tells that it was done. So no targets as large as the logits are made.
+
+typedef struct tk__label_smoothing {
+    tk_callback base;
+    float smoothing;
+} tk__label_smoothing;
+
+TK__PRIVATE bool tk__has_smoothed_term(const tk__tally *tally) {
+    for (int i = 0; i < tally->term_count; i++) {
+        if (strcmp(tally->terms[i].name, TK__SMOOTHED_TERM) == 0)
+            return true;
+    }
+    return false;
+}
+
+TK__PRIVATE void tk__label_smoothing_event(tk_state *state, tk_event event, void *user) {
+    const tk__label_smoothing *self = (const tk__label_smoothing *)user;
+    tk_context *tk = state->tk;
+    if (event == TK_EVENT_BEFORE_LOSS)
+        tk_put(tk, &state->batch, TK__SMOOTHING_FIELD,
+               tk_full(tk, tk__scalar_shape(), self->smoothing));
+    if (event == TK_EVENT_AFTER_LOSS && !tk__has_smoothed_term(&state->trainer->step_tally))
+        tk__raise(tk, TK_ERR_ARGUMENT,
+                  "it cannot smooth the loss \"%s\": it needs integer labels, and the default loss "
+                  "or tk_gpt's; in your own, give tk_cross_entropy a label_smoothing instead",
+                  state->trainer->step_tally.terms[0].name);
+}
+
+TK_API tk_callback *tk_label_smoothing(tk_context *tk, const tk_label_smoothing_desc *desc) {
+    TK__OPTIONS(tk_label_smoothing_desc, options, desc);
+    double smoothing = tk__optional_or(options.smoothing, 0.1);
+    if (!tk__enter(tk, __func__) || !tk__check_range(tk, "smoothing", smoothing, 0, 1))
+        return NULL;
+    tk__label_smoothing *self = TK__NEW_CALLBACK(tk, tk__label_smoothing, "LabelSmoothing",
+                                                 TK__TURN_ALGORITHM, tk__label_smoothing_event);
+    if (!self)
+        return NULL;
+    self->smoothing = (float)smoothing;
+    return &self->base;
+}
+
+// ===== callbacks/layer_freezing.h ================================================================
+// Layer freezing. Layers are frozen only while a step's gradients are worked out, and an optimizer
+// skips what has none. So whatever is frozen between steps is the user's doing, and stays so.
+
+typedef struct tk__frozen_weight {
+    tk__tensor *tensor;
+    int layer;
+} tk__frozen_weight;
+
+typedef struct tk__layer_freezing {
+    tk_callback base;
+    tk__time start;
+    double level;
+    double started_at; // see tk__share_between
+
+    // Of the current step.
+    tk__frozen_weight *weights; // in the order of their layers
+    int count;
+    int layers; // that could be trained
+    int frozen_layers;
+} tk__layer_freezing;
+
+// A layer is a module with parameters of its own to train. A tied one is in the first that has it.
+TK__PRIVATE void tk__freeze_all_layers(tk_context *tk, tk__layer_freezing *self,
+                                       const tk_module *module) {
+    int before = self->count;
+    TK__FOR_MEMBERS (member, module) {
+        if (!member->is_parameter || !member->weight->needs_grad)
+            continue;
+        tk__frozen_weight weight = {member->weight, self->layers};
+        tk__frozen_weight *weights =
+            (tk__frozen_weight *)tk__grow(tk, self->weights, self->count, sizeof weight);
+        if (!weights)
+            return;
+        weights[self->count++] = weight;
+        self->weights = weights;
+        member->weight->needs_grad = false;
+    }
+    self->layers += self->count > before;
+    TK__FOR_MEMBERS (member, module) {
+        if (member->child)
+            tk__freeze_all_layers(tk, self, member->child);
+    }
+}
+
+TK__PRIVATE void tk__thaw_layers_from(tk_context *tk, tk__layer_freezing *self, int layer) {
+    while (self->count > 0 && self->weights[self->count - 1].layer >= layer)
+        self->weights[--self->count].tensor->needs_grad = true;
+    if (self->count > 0)
+        return;
+    tk__free(tk, self->weights);
+    self->weights = NULL;
+}
+
+TK__PRIVATE void tk__freeze_early_layers(tk__layer_freezing *self, const tk_state *state) {
+    const tk_trainer *trainer = state->trainer;
+    double share =
+        self->level * tk__share_between(trainer, self->start, trainer->duration, &self->started_at);
+    self->layers = 0;
+    tk__freeze_all_layers(state->tk, self, state->model);
+    // Rounding must not make a whole number of layers one less.
+    double wanted = fmin(share * self->layers + 1e-9, self->layers - 1);
+    self->frozen_layers = tk_failed(state->tk) ? 0 : (int)fmax(wanted, 0);
+    tk__thaw_layers_from(state->tk, self, self->frozen_layers);
+}
+
+TK__PRIVATE void tk__layer_freezing_event(tk_state *state, tk_event event, void *user) {
+    tk__layer_freezing *self = (tk__layer_freezing *)user;
+    if (event == TK_EVENT_FIT_START)
+        tk__check_countable(state->trainer, &self->start, 1);
+    if (event == TK_EVENT_BEFORE_FORWARD && self->count == 0)
+        tk__freeze_early_layers(self, state);
+    if (event == TK_EVENT_AFTER_TRAIN_BATCH || event == TK_EVENT_FAILURE)
+        tk__thaw_layers_from(state->tk, self, 0);
+    if (event != TK_EVENT_AFTER_TRAIN_BATCH)
+        return;
+    tk_log_metric(state->trainer, "layer_freezing/layers_frozen", self->frozen_layers);
+    tk_log_metric(state->trainer, "layer_freezing/percentage_frozen",
+                  self->frozen_layers / fmax(self->layers, 1));
+}
+
+TK__PRIVATE void tk__layer_freezing_persist(tk_archive *archive, void *user) {
+    tk_archive_numbers(archive, "started_at", &((tk__layer_freezing *)user)->started_at, 1);
+}
+
+TK_API tk_callback *tk_layer_freezing(tk_context *tk, const tk_layer_freezing_desc *desc) {
+    TK__OPTIONS(tk_layer_freezing_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__layer_freezing *self = TK__NEW_CALLBACK(tk, tk__layer_freezing, "LayerFreezing",
+                                                TK__TURN_ALGORITHM, tk__layer_freezing_event);
+    if (!self)
+        return NULL;
+    self->base.desc.persist = tk__layer_freezing_persist;
+    self->level = tk__optional_or(options.level, 1);
+    self->started_at = (double)NAN;
+    tk__check_range(tk, "level", self->level, 0, 1);
+    tk__parse_time(tk, "start", tk__text_or(options.start, "0.5dur"), &self->start);
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
+// ===== callbacks/mixup.h =========================================================================
+// MixUp.
+
+TK__PRIVATE void tk__mixup_event(tk_state *state, tk_event event, void *user) {
+    tk__mixer *self = (tk__mixer *)user;
+    tk_context *tk = state->tk;
+    if (event != TK_EVENT_BEFORE_TRAIN_BATCH)
+        return;
+    tk_tensor input = tk_get(tk, &state->batch, "input");
+    tk__enter(tk, self->base.name);
+    const tk__tensor *x = tk__float_argument(tk, input, "the input");
+    if (!x || !tk__check_form(tk, x, x->shape.rank > 0, "the input", "[N, ...]"))
+        return;
+    // The larger part is the sample's own, so that training metrics judge by the likelier target.
+    double weight = tk__random_beta(tk__next_key(tk, TK__STREAM_OPS), self->alpha);
+    self->weight = fmax(weight, 1 - weight);
+    const tk__tensor *partners = tk__draw_partners(tk, x->shape.dims[0]);
+    tk_scope scope = tk_scope_begin(tk);
+    tk_tensor others = tk__handle(tk__partner_rows(tk, x, partners));
+    tk_tensor mixed = tk_add(tk, tk_scale(tk, input, (float)self->weight),
+                             tk_scale(tk, others, (float)(1 - self->weight)));
+    tk__drop_temporaries(tk, scope, &mixed, 1);
+    tk_put(tk, &state->batch, "input", mixed);
+    tk__mix_targets(self, state, partners);
+    tk_log_metric(state->trainer, "mixup/weight", self->weight);
+}
+
+TK_API tk_callback *tk_mixup(tk_context *tk, const tk_mixup_desc *desc) {
+    TK__OPTIONS(tk_mixup_desc, options, desc);
+    tk__enter(tk, __func__);
+    return tk__new_mixer(tk, "MixUp", tk__double_or(options.alpha, 0.2), tk__mixup_event);
+}
+
+// ===== callbacks/norm_statistics.h ===============================================================
+// Measuring batch norm's statistics anew, for weights that were never trained with.
+
+typedef struct tk__borrowed_momentum {
+    tk_optional *place; // in a layer's settings
+    tk_optional value;
+} tk__borrowed_momentum;
+
+typedef struct tk__statistics_pass {
+    tk__borrowed_momentum *momenta;
+    int count;
+    int64_t rows; // so far
+} tk__statistics_pass;
+
+TK__PRIVATE void tk__borrow_momenta(tk_context *tk, tk__statistics_pass *pass, tk_module *module) {
+    TK__FOR_MEMBERS (member, module) {
+        if (member->child)
+            tk__borrow_momenta(tk, pass, member->child);
+    }
+    if (module->forward_fused != tk__batch_norm_forward)
+        return;
+    tk_optional *place = &((tk_batch_norm_layer_desc *)module->settings)->momentum;
+    tk__borrowed_momentum momentum = {place, *place};
+    tk__borrowed_momentum *momenta =
+        (tk__borrowed_momentum *)tk__grow(tk, pass->momenta, pass->count, sizeof momentum);
+    if (!momenta)
+        return;
+    momenta[pass->count++] = momentum;
+    pass->momenta = momenta;
+}
+
+// With each microbatch's share of all rows so far as the momentum, a running value is their mean.
+TK__PRIVATE void tk__measure_batch(const tk_state *state, tk__statistics_pass *pass,
+                                   const tk_batch *batch, int64_t samples) {
+    tk_context *tk = state->tk;
+    int64_t rows = tk__rows_of(tk, batch);
+    int64_t size = samples <= state->microbatch_size ? rows : state->microbatch_size;
+    for (int64_t first = 0; first < rows && !tk_failed(tk); first += size) {
+        int64_t count = tk__min(size, rows - first);
+        pass->rows += count;
+        for (int i = 0; i < pass->count; i++)
+            *pass->momenta[i].place = TK_SET((double)count / (double)pass->rows);
+        tk_scope scope = tk_scope_begin(tk);
+        tk_batch part;
+        tk_batch outputs;
+        tk__slice_batch(tk, batch, first, first + count, &part);
+        tk_forward_batch(state->model, &part, &outputs);
+        tk_scope_end(tk, scope);
+    }
+}
+
+// One epoch forward, in training mode and without events. A model without batch norm is spared it.
+TK__PRIVATE void tk__measure_norm_statistics(const tk_state *state) {
+    tk_context *tk = state->tk;
+    const tk_trainer *trainer = state->trainer;
+    tk__statistics_pass pass = TK__ZERO;
+    tk__borrow_momenta(tk, &pass, state->model);
+    // The training loader stays where it is, but its workers must not read the set meanwhile.
+    tk_loader *loader = NULL;
+    if (pass.count > 0) {
+        tk__stop_workers(trainer->train_loader);
+        loader = tk__new_loader(tk, &trainer->train_loader->recipe.desc, "the training set");
+    }
+    tk__random_state random = tk->random;
+    bool was_enabled = tk_set_grad_enabled(tk, false);
+    while (loader && !tk_failed(tk) && !tk__is_at_epoch_end(loader)) {
+        tk_scope scope = tk_scope_begin(tk);
+        int64_t before = loader->position.sample;
+        tk_batch batch;
+        tk_next_batch(loader, &batch);
+        tk__apply_mapping(tk, &trainer->desc.input_mapping, &batch);
+        tk__measure_batch(state, &pass, &batch, loader->position.sample - before);
+        tk_scope_end(tk, scope);
+    }
+    tk_set_grad_enabled(tk, was_enabled);
+    tk->random = random;
+    tk_release(loader);
+    for (int i = 0; i < pass.count; i++)
+        *pass.momenta[i].place = pass.momenta[i].value;
+    tk__free(tk, pass.momenta);
+}
+
+// ===== callbacks/swa.h ===========================================================================
+// Stochastic weight averaging.
+
+typedef struct tk__swa {
+    tk__weight_average average; // its time is in batches
+    tk__time start;
+    tk__time end;
+    tk__time interval;
+    bool averages_statistics;
+} tk__swa;
+
+// Once at most for a batch count.
+TK__PRIVATE void tk__add_to_swa(tk__weight_average *average, const tk_state *state) {
+    double now = (double)state->time.batch;
+    if (average->updates <= 0 || average->updated_at != now)
+        tk__update_average(state->tk, average, 1 / (fmax((double)average->updates, 0) + 1), now);
+}
+
+// After a failure the model keeps its own weights, and the next batch tries again.
+TK__PRIVATE void tk__finish_swa(tk__swa *self, const tk_state *state) {
+    tk__add_to_swa(&self->average, state);
+    tk__show_average(&self->average);
+    if (!self->averages_statistics && !tk_failed(state->tk))
+        tk__measure_norm_statistics(state);
+    if (tk_failed(state->tk)) {
+        tk__restore_live_weights(state->tk, &self->average);
+        return;
+    }
+    tk__forget_average(state->tk, &self->average);
+    self->average.is_final = true;
+    // Whatever they saw at this batch count, it was not these weights.
+    for (int i = 0; i < state->trainer->evaluator_count; i++)
+        state->trainer->evaluators[i]->evaluated_at = -1;
+}
+
+TK__PRIVATE void tk__swa_after_batch(tk__swa *self, const tk_state *state) {
+    const tk_trainer *trainer = state->trainer;
+    bool has_started = tk__share_passed(trainer, self->start) >= 1;
+    if (has_started && tk__share_passed(trainer, self->end) >= 1) {
+        if (!self->average.is_final)
+            tk__finish_swa(self, state);
+        return;
+    }
+    self->average.is_final = false; // a longer duration may have moved the range
+    if (!has_started)
+        tk__forget_average(state->tk, &self->average);
+    else if (tk__batch_ends_interval(trainer, self->interval))
+        tk__add_to_swa(&self->average, state);
+}
+
+TK__PRIVATE void tk__swa_event(tk_state *state, tk_event event, void *user) {
+    tk__swa *self = (tk__swa *)user;
+    if (event == TK_EVENT_INIT)
+        tk__start_average(state->tk, &self->average, state->model);
+    if (event == TK_EVENT_FIT_START) {
+        tk__time times[] = {self->start, self->end, self->interval};
+        tk__check_countable(state->trainer, times, TK__COUNT_OF(times));
+    }
+    if (event == TK_EVENT_BATCH_END)
+        tk__swa_after_batch(self, state);
+    if (event == TK_EVENT_FIT_END && self->average.updates > 0) // the run ends within the range
+        tk__finish_swa(self, state);
+}
+
+TK_API tk_callback *tk_swa(tk_context *tk, const tk_swa_desc *desc) {
+    TK__OPTIONS(tk_swa_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__swa *self = (tk__swa *)tk__new_averager(tk, sizeof *self, "SWA", tk__swa_event);
+    if (!self)
+        return NULL;
+    self->averages_statistics = options.average_statistics;
+    tk__parse_time(tk, "start", tk__text_or(options.start, "0.7dur"), &self->start);
+    tk__parse_time(tk, "end", tk__text_or(options.end, "0.97dur"), &self->end);
+    tk__parse_stretch(tk, "interval", tk__text_or(options.interval, "1ep"), &self->interval);
+    if (self->start.unit == self->end.unit && self->start.count >= self->end.count)
+        tk__raise(tk, TK_ERR_ARGUMENT, "start is %s, but must be before the end, %s",
+                  tk__time_text(self->start).text, tk__time_text(self->end).text);
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
+// ===== config/tables/algorithms.h ================================================================
+// The registry's entries for the algorithms.
+
+static const tk_field tk__label_smoothing_fields[] = {
+    TK_FIELD(tk_label_smoothing_desc, smoothing, OPTIONAL, "the share to spread; default 0.1"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__mixup_fields[] = {
+    TK_FIELD(tk_mixup_desc, alpha, DOUBLE, "of the Beta distribution; default 0.2, for CutMix 1"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__cutout_fields[] = {
+    TK_FIELD(tk_cutout_desc, holes, INT, "in each image; default 1"),
+    TK_FIELD(tk_cutout_desc, length, DOUBLE, "a hole's share of each side; default 0.5"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__gradient_clipping_fields[] = {
+    TK_CHOICE_FIELD(tk_gradient_clipping_desc, kind, "norm|value|adaptive", "what is limited"),
+    TK_FIELD(tk_gradient_clipping_desc, threshold, DOUBLE, "default 1; if adaptive, 0.01"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__ema_fields[] = {
+    TK_FIELD(tk_ema_desc, half_life, TEXT, "after which weights count half; default 1000ba"),
+    TK_FIELD(tk_ema_desc, decay, DOUBLE, "at each update, in place of a half-life"),
+    TK_FIELD(tk_ema_desc, interval, TEXT, "the time between updates; default 1ba"),
+    TK_FIELD(tk_ema_desc, start, TEXT, "when averaging starts; default: at once"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__swa_fields[] = {
+    TK_FIELD(tk_swa_desc, start, TEXT, "when averaging starts; default 0.7dur"),
+    TK_FIELD(tk_swa_desc, end, TEXT, "when the model takes the average; default 0.97dur"),
+    TK_FIELD(tk_swa_desc, interval, TEXT, "the time between the weights averaged; default 1ep"),
+    TK_FIELD(tk_swa_desc, average_statistics, BOOL, "of batch norm, in place of measuring them"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__layer_freezing_fields[] = {
+    TK_FIELD(tk_layer_freezing_desc, start, TEXT, "when freezing starts; default 0.5dur"),
+    TK_FIELD(tk_layer_freezing_desc, level, OPTIONAL, "the share frozen by the end; default 1"),
+    TK_END_FIELDS,
+};
+
+TK__MAKER(label_smoothing, tk_label_smoothing_desc)
+TK__MAKER(mixup, tk_mixup_desc)
+TK__MAKER(cutmix, tk_cutmix_desc)
+TK__MAKER(cutout, tk_cutout_desc)
+TK__MAKER(gradient_clipping, tk_gradient_clipping_desc)
+TK__MAKER(ema, tk_ema_desc)
+TK__MAKER(swa, tk_swa_desc)
+TK__MAKER(layer_freezing, tk_layer_freezing_desc)
+
+static TK__UNUSED const tk_registration tk__algorithms_entries[] = {
+    TK__ENTRY("algorithm", "LabelSmoothing", label_smoothing, tk_label_smoothing_desc,
+              tk__label_smoothing_fields, "spreads a share of each label over all classes", NULL),
+    TK__ENTRY("algorithm", "MixUp", mixup, tk_mixup_desc, tk__mixup_fields,
+              "blends pairs of samples", NULL),
+    TK__ENTRY("algorithm", "CutMix", cutmix, tk_cutmix_desc, tk__mixup_fields,
+              "pastes a box from another image", NULL),
+    TK__ENTRY("algorithm", "CutOut", cutout, tk_cutout_desc, tk__cutout_fields,
+              "blanks boxes in the images", NULL),
+    TK__ENTRY("algorithm", "GradientClipping", gradient_clipping, tk_gradient_clipping_desc,
+              tk__gradient_clipping_fields, "limits the gradients before each step", NULL),
+    TK__ENTRY("algorithm", "EMA", ema, tk_ema_desc, tk__ema_fields,
+              "evaluates and ends with a moving average of the weights", NULL),
+    TK__ENTRY("algorithm", "SWA", swa, tk_swa_desc, tk__swa_fields,
+              "averages the weights of the run's last part", NULL),
+    TK__ENTRY("algorithm", "LayerFreezing", layer_freezing, tk_layer_freezing_desc,
+              tk__layer_freezing_fields, "stops training more and more of the early layers", NULL),
+    TK__END_ENTRIES,
+};
+
+// ===== config/tables/checkpoints.h ===============================================================
+// The registry's entries for saving and loading.
+
+#define TK__DESC tk_checkpoint_saver_desc
+static const tk_field tk__checkpoint_saver_fields[] = {
+    TK_FIELD(TK__DESC, folder, TEXT, "default {run_name}/checkpoints"),
+    TK_FIELD(TK__DESC, filename, TEXT, "default ep{epoch}-ba{batch}-rank{rank}.safetensors"),
+    TK_FIELD(TK__DESC, latest_filename, TEXT, "a link to the newest; empty for none"),
+    TK_FIELD(TK__DESC, interval, TEXT, "the time between checkpoints; default 1ep"),
+    TK_FIELD(TK__DESC, keep, OPTIONAL, "how many stay, the best among them; default all"),
+    TK_FIELD(TK__DESC, top_k, INT, "also save and keep this many best ones"),
+    TK__WATCH_FIELDS(TK__DESC),
+    TK_FIELD(TK__DESC, weights_only, BOOL, "save nothing but the model"),
+    TK_FIELD(TK__DESC, ignore_keys, TEXT, "entries to leave out, separated by commas"),
+    TK_FIELD(TK__DESC, overwrite, BOOL, "replace an earlier run's checkpoints"),
+    TK_FIELD(TK__DESC, auto_resume, BOOL, "go on from the newest whole checkpoint"),
+    TK_FIELD(TK__DESC, in_background, BOOL, "write on another thread"),
+    TK_FIELD(TK__DESC, stop_on_signal, BOOL, "save and stop at SIGINT and SIGTERM"),
+    TK_END_FIELDS,
+};
+#undef TK__DESC
+
+// A config gives these members of the nested descs side by side.
+#define TK__LOAD_FIELD(name, member, type, help)                                                   \
+    { name, TK_FIELD_##type, TK__MEMBER(tk_checkpoint_loader_desc, load.member), help, NULL, NULL }
+
+static const tk_field tk__checkpoint_loader_fields[] = {
+    TK__LOAD_FIELD("path", source.path, TEXT, "the checkpoint"),
+    TK__LOAD_FIELD("weights_only", weights_only, BOOL, "load nothing but the model"),
+    TK__LOAD_FIELD("partial", partial, BOOL, "let weights be missing on either side"),
+    TK__LOAD_FIELD("ignore_keys", ignore_keys, TEXT, "entries to leave out, separated by commas"),
+    TK_CHOICE_FIELD(tk_checkpoint_loader_desc, event, "default|before_load|after_load|fit_start",
+                    "when to load"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__load_best_model_fields[] = {
+    TK__WATCH_FIELDS(tk_load_best_model_desc),
+    TK_FIELD(tk_load_best_model_desc, path, TEXT, "a file for the best weights so far"),
+    TK_END_FIELDS,
+};
+
+TK__MAKER(checkpoint_saver, tk_checkpoint_saver_desc)
+TK__MAKER(checkpoint_loader, tk_checkpoint_loader_desc)
+TK__MAKER(load_best_model, tk_load_best_model_desc)
+
+static TK__UNUSED const tk_registration tk__checkpoints_entries[] = {
+    TK__ENTRY("callback", "CheckpointSaver|Checkpoint", checkpoint_saver, tk_checkpoint_saver_desc,
+              tk__checkpoint_saver_fields, "saves checkpoints, and resumes from them", NULL),
+    TK__ENTRY("callback", "LoadCheckpoint", checkpoint_loader, tk_checkpoint_loader_desc,
+              tk__checkpoint_loader_fields, "starts from a checkpoint, or from its weights",
+              "{\"path\": \"{run_name}/start.safetensors\"}"),
+    TK__ENTRY("callback", "LoadBestModel", load_best_model, tk_load_best_model_desc,
+              tk__load_best_model_fields, "ends the fit with the weights that did best", NULL),
+    TK__END_ENTRIES,
+};
+
+// ===== config/tables/datasets.h ==================================================================
+// The registry's entries for the datasets that JSON can describe.
+// For a subset or a split.
+
+typedef struct tk__dataset_part {
+    tk_dataset *dataset;
+    int64_t size;
+    int part; // train or eval
+    double eval_fraction;
+    uint64_t seed;
+} tk__dataset_part;
+
+static const tk_field tk__random_dataset_fields[] = {
+    TK_FIELD(tk_random_dataset_desc, size, INT64, "samples; default 100"),
+    TK_FIELD(tk_random_dataset_desc, shape, SHAPE, "of one input"),
+    TK_FIELD(tk_random_dataset_desc, classes, INT,
+             "default 2; for text the vocabulary, default 10"),
+    TK_FIELD(tk_random_dataset_desc, seed, UINT64, "decides the samples"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__argmax_dataset_fields[] = {
+    TK_FIELD(tk_argmax_desc, size, INT64, "samples; default 100"),
+    TK_FIELD(tk_argmax_desc, classes, INT, "and so inputs; default 10"),
+    TK_FIELD(tk_argmax_desc, seed, UINT64, "decides the samples"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__idx_dataset_fields[] = {
+    TK_NAMED_FIELD("inputs", tk_idx_dataset_desc, inputs.path, TEXT, "a file, plain or gzip"),
+    TK_NAMED_FIELD("targets", tk_idx_dataset_desc, targets.path, TEXT, "another; optional"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__subset_fields[] = {
+    TK_OBJECT_FIELD(tk__dataset_part, dataset, "dataset", "the whole"),
+    TK_POSITIVE_FIELD(tk__dataset_part, size, INT64, "the most samples to take; default all"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__split_fields[] = {
+    TK_OBJECT_FIELD(tk__dataset_part, dataset, "dataset", "the whole"),
+    TK_CHOICE_FIELD(tk__dataset_part, part, "train|eval", "the side to take; default train"),
+    TK_POSITIVE_FIELD(tk__dataset_part, eval_fraction, DOUBLE, "default 0.1"),
+    TK_FIELD(tk__dataset_part, seed, UINT64, "give both sides the same"),
+    TK_END_FIELDS,
+};
+
+TK__PRIVATE void *tk__make_subset(tk_context *tk, const void *desc, void *user) {
+    const tk__dataset_part *part = (const tk__dataset_part *)desc;
+    (void)user;
+    if (!tk__enter(tk, "tk_subset") || !tk__check_given(tk, part->dataset != NULL, "the dataset"))
+        return NULL;
+    int64_t all = tk_dataset_size(part->dataset);
+    return tk_subset(part->dataset, NULL, part->size > 0 ? tk__min(part->size, all) : all);
+}
+
+TK__PRIVATE void *tk__make_split(tk_context *tk, const void *desc, void *user) {
+    const tk__dataset_part *part = (const tk__dataset_part *)desc;
+    (void)user;
+    if (!tk__enter(tk, "tk_random_split") ||
+        !tk__check_given(tk, part->dataset != NULL, "the dataset"))
+        return NULL;
+    tk_split split =
+        tk_random_split(part->dataset, tk__double_or(part->eval_fraction, 0.1), part->seed);
+    tk_release(part->part == 0 ? split.eval : split.train);
+    return part->part == 0 ? split.train : split.eval;
+}
+
+TK__MAKER(argmax_dataset, tk_argmax_desc)
+TK__MAKER(idx_dataset, tk_idx_dataset_desc)
+TK__MAKER(random_classification_dataset, tk_random_dataset_desc)
+TK__MAKER(random_regression_dataset, tk_random_dataset_desc)
+TK__MAKER(random_image_dataset, tk_random_dataset_desc)
+TK__MAKER(random_segmentation_dataset, tk_random_dataset_desc)
+TK__MAKER(random_text_dataset, tk_random_dataset_desc)
+
+#define TK__RANDOM_ENTRY(title, name, help)                                                        \
+    TK__ENTRY("dataset", title, name, tk_random_dataset_desc, tk__random_dataset_fields, help, NULL)
+
+static TK__UNUSED const tk_registration tk__datasets_entries[] = {
+    TK__ENTRY("dataset", "ArgmaxDataset", argmax_dataset, tk_argmax_desc, tk__argmax_dataset_fields,
+              "random inputs, labelled by the largest", NULL),
+    TK__ENTRY("dataset", "IdxDataset", idx_dataset, tk_idx_dataset_desc, tk__idx_dataset_fields,
+              "files in the format of MNIST", "{\"inputs\": \"images.idx\"}"),
+    TK__RANDOM_ENTRY("RandomClassificationDataset", random_classification_dataset,
+                     "random inputs and labels"),
+    TK__RANDOM_ENTRY("RandomRegressionDataset", random_regression_dataset,
+                     "random inputs and values"),
+    TK__RANDOM_ENTRY("RandomImageDataset", random_image_dataset, "random images and labels"),
+    TK__RANDOM_ENTRY("RandomSegmentationDataset", random_segmentation_dataset,
+                     "random images, with a label for each pixel"),
+    TK__RANDOM_ENTRY("RandomTextDataset", random_text_dataset, "random token ids"),
+    TK__ENTRY("dataset", "Subset", subset, tk__dataset_part, tk__subset_fields,
+              "the first samples of another", "{\"dataset\": \"ArgmaxDataset\"}"),
+    TK__ENTRY("dataset", "Split", split, tk__dataset_part, tk__split_fields,
+              "one side of a random split", "{\"dataset\": \"ArgmaxDataset\"}"),
+    TK__END_ENTRIES,
+};
+
+// ===== config/tables/models.h ====================================================================
+// The registry's entries for the ready-made models.
+
+#define TK__ACTIVATION_CHOICES "relu|sigmoid|tanh|gelu|gelu_tanh|silu|relu6|leaky_relu"
+
+static const tk_field tk__mlp_fields[] = {
+    TK_FIELD(tk_mlp_desc, inputs, INT, "values in a sample"),
+    TK_POSITIVE_FIELD(tk_mlp_desc, hidden, INT, "the widths of the hidden layers"),
+    TK_FIELD(tk_mlp_desc, outputs, INT, "classes, or values to predict"),
+    TK_CHOICE_FIELD(tk_mlp_desc, activation, TK__ACTIVATION_CHOICES, "default relu"),
+    TK_FIELD(tk_mlp_desc, dropout, FLOAT, "after each activation"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__cnn_fields[] = {
+    TK_FIELD(tk_cnn_desc, image, SHAPE, "channels, height and width"),
+    TK_POSITIVE_FIELD(tk_cnn_desc, channels, INT, "of each stage; default [32 64]"),
+    TK_FIELD(tk_cnn_desc, hidden, INT, "the classifier's width; default 128"),
+    TK_FIELD(tk_cnn_desc, outputs, INT, "classes"),
+    TK_FIELD(tk_cnn_desc, dropout, FLOAT, "before the last layer"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__simple_model_fields[] = {
+    TK_FIELD(tk_simple_model_desc, features, INT, "default 1"),
+    TK_FIELD(tk_simple_model_desc, hidden, INT, "default 8"),
+    TK_FIELD(tk_simple_model_desc, classes, INT, "default 2"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__simple_conv_model_fields[] = {
+    TK_FIELD(tk_simple_conv_model_desc, channels, INT, "of the images; default 3"),
+    TK_FIELD(tk_simple_conv_model_desc, classes, INT, "default 2"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__resnet_fields[] = {
+    TK_FIELD(tk_resnet_desc, depth, INT, "18 (the default), 34, 50, 101 or 152"),
+    TK_FIELD(tk_resnet_desc, channels, INT, "of the images; default 3"),
+    TK_FIELD(tk_resnet_desc, width, INT, "the channels of the first stage; default 64"),
+    TK_FIELD(tk_resnet_desc, outputs, INT, "classes"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__gpt_fields[] = {
+    TK_FIELD(tk_gpt_desc, vocabulary, INT, "the number of token ids"),
+    TK_FIELD(tk_gpt_desc, positions, INT, "the longest sequence"),
+    TK_FIELD(tk_gpt_desc, layers, INT, "transformer blocks"),
+    TK_FIELD(tk_gpt_desc, width, INT, "of the embeddings"),
+    TK_FIELD(tk_gpt_desc, heads, INT, "of attention; default 1"),
+    TK_FIELD(tk_gpt_desc, dropout, FLOAT, "its probability"),
+    TK_END_FIELDS,
+};
+
+TK__MAKER(mlp, tk_mlp_desc)
+TK__MAKER(cnn, tk_cnn_desc)
+TK__MAKER(simple_model, tk_simple_model_desc)
+TK__MAKER(simple_conv_model, tk_simple_conv_model_desc)
+TK__MAKER(resnet, tk_resnet_desc)
+TK__MAKER(gpt, tk_gpt_desc)
+
+static TK__UNUSED const tk_registration tk__models_entries[] = {
+    TK__ENTRY("model", "MLP", mlp, tk_mlp_desc, tk__mlp_fields, "linear layers and activations",
+              "{\"inputs\": 10, \"outputs\": 10}"),
+    TK__ENTRY("model", "CNN", cnn, tk_cnn_desc, tk__cnn_fields, "a small image classifier",
+              "{\"image\": [1, 28, 28], \"outputs\": 10}"),
+    TK__ENTRY("model", "SimpleModel", simple_model, tk_simple_model_desc, tk__simple_model_fields,
+              "a tiny model for testing a pipeline", NULL),
+    TK__ENTRY("model", "SimpleConvModel", simple_conv_model, tk_simple_conv_model_desc,
+              tk__simple_conv_model_fields, "the same with convolutions", NULL),
+    TK__ENTRY("model", "ResNet", resnet, tk_resnet_desc, tk__resnet_fields,
+              "a residual network for images", "{\"outputs\": 10}"),
+    TK__ENTRY("model", "GPT", gpt, tk_gpt_desc, tk__gpt_fields, "a language model like GPT-2",
+              "{\"vocabulary\": 256, \"positions\": 64, \"layers\": 2, \"width\": 32}"),
+    TK__END_ENTRIES,
+};
+
+// ===== config/tables/layers.h ====================================================================
+// The registry's entries for "Sequential", and for the common layers of its list.
+// For the constructors that take no desc.
+
+typedef struct tk__layer_config {
+    tk_module *layers[128];
+    tk_activation function;
+    tk_optional probability;
+} tk__layer_config;
+
+static const tk_field tk__sequential_fields[] = {
+    TK_OBJECT_FIELD(tk__layer_config, layers, "layer|model", "run in this order"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__activation_layer_fields[] = {
+    TK_CHOICE_FIELD(tk__layer_config, function, TK__ACTIVATION_CHOICES, "default relu"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__dropout_layer_fields[] = {
+    TK_RANGE_FIELD(tk__layer_config, probability, OPTIONAL, 0, 1, "of each value; default 0.5"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__linear_layer_fields[] = {
+    TK_FIELD(tk_linear_layer_desc, inputs, INT, "the width before"),
+    TK_FIELD(tk_linear_layer_desc, outputs, INT, "the width after"),
+    TK_FIELD(tk_linear_layer_desc, no_bias, BOOL, "leave out the bias"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__conv2d_layer_fields[] = {
+    TK_FIELD(tk_conv2d_layer_desc, inputs, INT, "the channels before"),
+    TK_FIELD(tk_conv2d_layer_desc, outputs, INT, "the channels after"),
+    TK_FIELD(tk_conv2d_layer_desc, kernel, INT, "one number or two; default 3"),
+    TK_FIELD(tk_conv2d_layer_desc, stride, INT, "default 1"),
+    TK_FIELD(tk_conv2d_layer_desc, padding, INT, "zeros on each side"),
+    TK_FIELD(tk_conv2d_layer_desc, no_bias, BOOL, "leave out the bias"),
+    TK_FIELD(tk_conv2d_layer_desc, dilation, INT, "default 1"),
+    TK_FIELD(tk_conv2d_layer_desc, groups, INT, "default 1"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__pool2d_fields[] = {
+    TK_FIELD(tk_pool2d_desc, kernel, INT, "one number or two; default 2"),
+    TK_FIELD(tk_pool2d_desc, stride, INT, "default: the kernel"),
+    TK_FIELD(tk_pool2d_desc, padding, INT, "at most half the kernel"),
+    TK_FIELD(tk_pool2d_desc, exclude_padding, BOOL, "from averages"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__batch_norm_layer_fields[] = {
+    TK_FIELD(tk_batch_norm_layer_desc, channels, INT, "the size of the second axis"),
+    TK_FIELD(tk_batch_norm_layer_desc, momentum, OPTIONAL, "default 0.1"),
+    TK_FIELD(tk_batch_norm_layer_desc, epsilon, DOUBLE, "default 1e-5"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__norm_layer_fields[] = {
+    TK_FIELD(tk_norm_layer_desc, width, INT, "the size of the last axis"),
+    TK_FIELD(tk_norm_layer_desc, epsilon, DOUBLE, "default 1e-5"),
+    TK_FIELD(tk_norm_layer_desc, no_bias, BOOL, "leave out the bias"),
+    TK_END_FIELDS,
+};
+
+TK__PRIVATE void *tk__make_sequential(tk_context *tk, const void *desc, void *user) {
+    const tk__layer_config *config = (const tk__layer_config *)desc;
+    int count = 0;
+    (void)user;
+    while (count < TK__COUNT_OF(config->layers) && config->layers[count])
+        count++;
+    return tk_sequential(tk, config->layers, count);
+}
+
+TK__PRIVATE void *tk__make_activation_layer(tk_context *tk, const void *desc, void *user) {
+    (void)user;
+    return tk_activation_layer(tk, ((const tk__layer_config *)desc)->function);
+}
+
+TK__PRIVATE void *tk__make_dropout_layer(tk_context *tk, const void *desc, void *user) {
+    tk_optional probability = ((const tk__layer_config *)desc)->probability;
+    (void)user;
+    return tk_dropout_layer(tk, (float)tk__optional_or(probability, 0.5));
+}
+
+TK__MAKER(linear_layer, tk_linear_layer_desc)
+TK__MAKER(conv2d_layer, tk_conv2d_layer_desc)
+TK__MAKER(max_pool2d_layer, tk_pool2d_desc)
+TK__MAKER(avg_pool2d_layer, tk_pool2d_desc)
+TK__MAKER(batch_norm_layer, tk_batch_norm_layer_desc)
+TK__MAKER(layer_norm_layer, tk_norm_layer_desc)
+TK__PLAIN_MAKER(global_avg_pool_layer)
+TK__PLAIN_MAKER(flatten_layer)
+
+static TK__UNUSED const tk_registration tk__layers_entries[] = {
+    TK__ENTRY("model", "Sequential", sequential, tk__layer_config, tk__sequential_fields,
+              "a list of layers", "{\"layers\": [\"Flatten\", \"ReLU\"]}"),
+    TK__ENTRY("layer", "Linear", linear_layer, tk_linear_layer_desc, tk__linear_layer_fields,
+              "a matrix and a bias", "{\"inputs\": 10, \"outputs\": 10}"),
+    TK__ENTRY("layer", "Activation|ReLU", activation_layer, tk__layer_config,
+              tk__activation_layer_fields, "a function of each value", NULL),
+    TK__ENTRY("layer", "Dropout", dropout_layer, tk__layer_config, tk__dropout_layer_fields,
+              "zeroes values at random in training", NULL),
+    TK__ENTRY("layer", "Conv2d", conv2d_layer, tk_conv2d_layer_desc, tk__conv2d_layer_fields,
+              "a convolution of images", "{\"inputs\": 3, \"outputs\": 8}"),
+    TK__ENTRY("layer", "MaxPool2d", max_pool2d_layer, tk_pool2d_desc, tk__pool2d_fields,
+              "the largest value of each window", NULL),
+    TK__ENTRY("layer", "AvgPool2d", avg_pool2d_layer, tk_pool2d_desc, tk__pool2d_fields,
+              "the mean of each window", NULL),
+    TK__ENTRY("layer", "BatchNorm", batch_norm_layer, tk_batch_norm_layer_desc,
+              tk__batch_norm_layer_fields, "normalises each channel", "{\"channels\": 8}"),
+    TK__ENTRY("layer", "LayerNorm", layer_norm_layer, tk_norm_layer_desc, tk__norm_layer_fields,
+              "normalises the last axis", "{\"width\": 8}"),
+    TK__PLAIN_ENTRY("layer", "GlobalAvgPool", global_avg_pool_layer, "the mean of each channel"),
+    TK__PLAIN_ENTRY("layer", "Flatten", flatten_layer, "makes each sample one row"),
+    TK__END_ENTRIES,
+};
+
+// ===== callbacks/console_logger.h ================================================================
+// A logger that prints blocks of text. Each goes out in one piece, after any bar has been erased.
+
+#define TK__CONSOLE_RULE "******************************\n"
+
+typedef struct tk__console_logger {
+    tk_callback base;
+    tk__time interval;
+    bool to_stdout;
+    // What is waiting to be printed.
+    tk__metric_columns train;
+    tk__metric_columns eval;
+    tk__bytes config;
+    tk__bytes block;
+    tk__logger_state *loaded;
+} tk__console_logger;
+
+TK__PRIVATE void tk__print_console_block(tk_context *tk, tk__console_logger *self) {
+    tk__bytes_add(tk, &self->block, "", 1);
+    self->block.size = 0;
+    if (tk_failed(tk))
+        return;
+    tk__erase_open_line(tk);
+    tk__print_raw_to(tk, self->to_stdout ? stdout : stderr, (const char *)self->block.data);
+}
+
+TK__PRIVATE void tk__print_console_config(tk_context *tk, tk__console_logger *self) {
+    if (self->config.size == 0)
+        return;
+    tk__bytes_add_text(tk, &self->block, TK__CONSOLE_RULE "Config:\n");
+    tk__bytes_add(tk, &self->block, self->config.data, self->config.size);
+    tk__bytes_add_text(tk, &self->block, TK__CONSOLE_RULE);
+    tk__print_console_block(tk, self);
+    self->config.size = 0;
+}
+
+// Ends the block's heading, adds a line for each value that is waiting, and prints it all.
+TK__PRIVATE void tk__print_console_values(tk_context *tk, tk__console_logger *self,
+                                          tk__metric_columns *columns, const char *start) {
+    tk_record record = TK__ZERO;
+    tk__bytes_add_text(tk, &self->block, ":\n");
+    for (int i = 0; i < columns->count; i++) {
+        if (!columns->items[i].is_set)
+            continue;
+        record.name = columns->items[i].name;
+        record.value = columns->items[i].value;
+        tk__bytes_add_text(tk, &self->block, start);
+        tk__add_record_text(tk, &self->block, &record);
+        tk__bytes_add_text(tk, &self->block, "\n");
+    }
+    tk__clear_metric_columns(columns);
+    tk__print_console_block(tk, self);
+}
+
+// How far the run is, in its duration's unit.
+TK__PRIVATE tk__text tk__console_heading(const tk_trainer *trainer) {
+    static const char *const units[] = {"iteration", "epoch", "batch", "sample", "token", "second"};
+    const tk_timestamp *time = &trainer->state.time;
+    tk__time duration = trainer->duration;
+    if (duration.unit != TK__EPOCHS || !trainer->train_loader)
+        return tk__format("[%s=%.0f/%.0f]", units[duration.unit],
+                          floor(tk__elapsed(time, duration.unit)), duration.count);
+    int64_t batches = tk_batch_count(trainer->train_loader);
+    bool is_after_epoch = time->batch_in_epoch == 0 && time->epoch > 0;
+    return tk__format("[epoch=%lld][batch=%lld/%lld]", (long long)tk__shown_epoch(time),
+                      (long long)(is_after_epoch ? batches : time->batch_in_epoch),
+                      (long long)batches);
+}
+
+TK__PRIVATE void tk__print_console_training(tk_context *tk, tk__console_logger *self) {
+    tk__print_console_config(tk, self);
+    if (self->train.set_count == 0)
+        return;
+    tk__bytes_add_text(tk, &self->block, tk__console_heading(self->base.trainer).text);
+    tk__print_console_values(tk, self, &self->train, "\t Train ");
+}
+
+TK__PRIVATE const tk__evaluator *tk__running_evaluator_of(const tk_state *state) {
+    return state->trainer->is_evaluating
+               ? tk__find_evaluator(state->trainer, state->label, strlen(state->label))
+               : NULL;
+}
+
+// A line for the first batch and for each tenth of them; the last comes with the metrics.
+TK__PRIVATE void tk__print_console_evaluation(const tk_state *state, tk__console_logger *self,
+                                              bool is_over) {
+    tk_context *tk = state->tk;
+    int64_t done = state->eval_time.batch;
+    int64_t total = tk__max(tk_batch_count(tk__running_evaluator_of(state)->loader), 1);
+    if (!is_over && (done >= total || (done > 1 && 10 * done / total == 10 * (done - 1) / total)))
+        return;
+    tk__bytes_add_text(
+        tk, &self->block,
+        tk__format("[Eval batch=%lld/%lld] Eval on ", (long long)done, (long long)total).text);
+    tk__json_add_escaped(tk, &self->block, state->label);
+    tk__bytes_add_text(tk, &self->block, is_over ? " data" : " data\n");
+    if (is_over)
+        tk__print_console_values(tk, self, &self->eval, "\t Eval ");
+    else
+        tk__print_console_block(tk, self);
+}
+
+TK__PRIVATE bool tk__is_console_due(const tk_state *state, tk_event event, tk__time interval) {
+    tk_event end = interval.unit == TK__ITERATIONS ? TK_EVENT_ITERATION_END
+                   : interval.unit == TK__EPOCHS   ? TK_EVENT_EPOCH_END
+                                                   : TK_EVENT_BATCH_END;
+    if (event != end || interval.count == 0)
+        return false;
+    tk__unit counted = end == TK_EVENT_BATCH_END ? TK__BATCHES : interval.unit;
+    return tk__elapsed(&state->time, counted) == 1 || tk__is_due(state->trainer, interval);
+}
+
+TK__PRIVATE bool tk__catch_up_console(tk_context *tk, tk__console_logger *self) {
+    if (!self->loaded)
+        return true;
+    tk__unpack_metric_columns(tk, &self->train, tk__read_logger_state(self->loaded));
+    return tk__drop_logger_state(tk, &self->loaded);
+}
+
+TK__PRIVATE void tk__console_event(tk_state *state, tk_event event, void *user) {
+    tk__console_logger *self = (tk__console_logger *)user;
+    if (state->is_sanity_check || !tk__catch_up_console(state->tk, self))
+        return;
+    if (event == TK_EVENT_FIT_START || event == TK_EVENT_EVAL_STANDALONE_START)
+        tk__print_console_config(state->tk, self);
+    else if (event == TK_EVENT_EVAL_BATCH_END || event == TK_EVENT_EVAL_END)
+        tk__print_console_evaluation(state, self, event == TK_EVENT_EVAL_END);
+    else if (event == TK_EVENT_FIT_END || event == TK_EVENT_AFTER_FIT ||
+             event == TK_EVENT_FAILURE || tk__is_console_due(state, event, self->interval))
+        tk__print_console_training(state->tk, self);
+}
+
+TK__PRIVATE void tk__console_record(tk_state *state, const tk_record *record, void *user) {
+    tk_context *tk = state->tk;
+    tk__console_logger *self = (tk__console_logger *)user;
+    if (!tk__catch_up_console(tk, self))
+        return;
+    if (record->kind == TK_RECORD_METRIC) {
+        tk__set_metric_column(tk, tk__running_evaluator_of(state) ? &self->eval : &self->train,
+                              record->name, record->value);
+    } else if (record->kind == TK_RECORD_HYPERPARAMETER) {
+        tk__add_record_text(tk, &self->config, record);
+        tk__bytes_add_text(tk, &self->config, "\n");
+    } else {
+        tk__add_tagged_record(tk, &self->block, record);
+        tk__bytes_add_text(tk, &self->block, "\n");
+        tk__print_console_block(tk, self);
+    }
+}
+
+TK__PRIVATE void tk__pack_console(tk_context *tk, void *user, tk__bytes *state) {
+    tk__pack_metric_columns(tk, &((const tk__console_logger *)user)->train, state);
+}
+
+TK__PRIVATE void tk__console_persist(tk_archive *archive, void *user) {
+    tk__persist_logger(archive, &((tk__console_logger *)user)->loaded, tk__pack_console, user);
+}
+
+TK__PRIVATE void tk__console_close(tk_context *tk, void *user) {
+    tk__print_console_training(tk, (tk__console_logger *)user);
+}
+
+TK__PRIVATE void tk__console_destroy(tk_context *tk, void *user) {
+    tk__console_logger *self = (tk__console_logger *)user;
+    tk__free_metric_columns(tk, &self->train);
+    tk__free_metric_columns(tk, &self->eval);
+    tk__bytes_free(tk, &self->config);
+    tk__bytes_free(tk, &self->block);
+    tk__free(tk, self->loaded);
+}
+
+TK_API tk_callback *tk_console_logger(tk_context *tk, const tk_console_logger_desc *desc) {
+    TK__OPTIONS(tk_console_logger_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__console_logger *self = TK__NEW_CALLBACK(tk, tk__console_logger, "ConsoleLogger",
+                                                TK__TURN_LOGGER, tk__console_event);
+    if (!self)
+        return NULL;
+    self->base.desc.on_record = tk__console_record;
+    self->base.desc.persist = tk__console_persist;
+    self->base.desc.close = tk__console_close;
+    self->base.destroy = tk__console_destroy;
+    self->to_stdout = options.to_stdout;
+    tk__parse_time(tk, "log_interval", tk__text_or(options.log_interval, "1ba"), &self->interval);
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
 // ===== callbacks/in_memory_logger.h ==============================================================
 // A logger that keeps the history of each metric.
 
@@ -28188,64 +31060,6 @@ TK_API tk_history tk_metric_history(tk_callback *logger, const char *name) {
     return history;
 }
 
-// ===== callbacks/jsonl_logger.h ==================================================================
-// A log in JSON lines: one object for each step.
-
-#define TK__JSONL_START "{\"step\": "
-
-// JSON has no NaN or infinity, so their names go in quotes.
-TK__PRIVATE void tk__add_jsonl_row(tk_context *tk, tk__log_file *log) {
-    const tk__step_log *self = (const tk__step_log *)log;
-    tk__bytes *line = &log->lines;
-    size_t before = line->size;
-    if (self->columns.set_count == 0)
-        return;
-    tk__bytes_add_text(tk, line, TK__JSONL_START);
-    tk__add_row_number(tk, line, (double)self->step);
-    for (int i = 0; i < self->columns.count; i++) {
-        const tk__metric_column *column = &self->columns.items[i];
-        if (!column->is_set)
-            continue;
-        tk__bytes_add_text(tk, line, ", ");
-        tk__json_add_quoted(tk, line, column->name);
-        tk__bytes_add_text(tk, line, ": ");
-        if (tk__is_finite(column->value))
-            tk__add_row_number(tk, line, column->value);
-        else
-            tk__json_add_quoted(tk, line, tk__name_of_non_finite(column->value));
-    }
-    tk__bytes_add_text(tk, line, "}\n");
-    if (tk_failed(tk))
-        line->size = before;
-}
-
-TK__PRIVATE int tk__copy_jsonl(tk_context *tk, tk__log_file *log, FILE *old, tk__output *output) {
-    tk__bytes line = TK__ZERO;
-    while (tk__read_log_line(tk, old, false, &line)) {
-        const char *text = tk__log_line_text(&line);
-        bool is_row = tk__starts_with(text, TK__JSONL_START);
-        if (!is_row && output->size == 0 && text[0])
-            tk__refuse_foreign_log(tk, log);
-        if (!is_row ||
-            !tk__is_earlier_step((const tk__step_log *)log, text + strlen(TK__JSONL_START)))
-            break;
-        tk__output_write(tk, output, text, strlen(text));
-        tk__output_write(tk, output, "\n", 1);
-    }
-    tk__bytes_free(tk, &line);
-    return 0;
-}
-
-TK_API tk_callback *tk_jsonl_logger(tk_context *tk, const tk_log_file_desc *desc) {
-    static const tk__log_format format = {
-        "JSONLLogger",       "{run_name}/metrics.jsonl", sizeof(tk__step_log),
-        tk__step_log_record, tk__pack_step_log,          tk__unpack_step_log,
-        tk__copy_jsonl,      tk__add_jsonl_row,          tk__destroy_step_log,
-    };
-    tk__enter(tk, __func__);
-    return tk__new_log_file(tk, &format, desc);
-}
-
 // ===== config/tables/loggers.h ===================================================================
 // The registry's entries for the loggers.
 
@@ -28279,6 +31093,18 @@ static TK__UNUSED const tk_registration tk__loggers_entries[] = {
               "writes a row of metrics for each step", NULL),
     TK__ENTRY("logger", "JSONLLogger|JSONL", jsonl_logger, tk_log_file_desc, tk__log_file_fields,
               "writes a line of JSON for each step", NULL),
+    TK__END_ENTRIES,
+};
+
+// ===== config/tables/metrics.h ===================================================================
+// The registry's entries for the metrics.
+
+TK__PLAIN_MAKER(accuracy)
+TK__PLAIN_MAKER(mean_absolute_error)
+
+static TK__UNUSED const tk_registration tk__metrics_entries[] = {
+    TK__PLAIN_ENTRY("metric", "Accuracy|MulticlassAccuracy", accuracy, "logged as accuracy"),
+    TK__PLAIN_ENTRY("metric", "MeanAbsoluteError|MAE", mean_absolute_error, "logged as mae"),
     TK__END_ENTRIES,
 };
 
@@ -28486,48 +31312,6 @@ TK_API tk_callback *tk_free_outputs(tk_context *tk) {
     tk__enter(tk, __func__);
     return (tk_callback *)TK__NEW_CALLBACK(tk, tk__free_outputs, "FreeOutputs", TK__TURN_CALLBACK,
                                            tk__free_outputs_event);
-}
-
-// ===== callbacks/lr_monitor.h ====================================================================
-// Logging the learning rates.
-// Whether no parameter before this one has its rate and decay.
-
-TK__PRIVATE bool tk__starts_lr_group(const tk_optimizer *optimizer, int index) {
-    const tk__optimized *parameter = &optimizer->parameters[index];
-    for (const tk__optimized *other = optimizer->parameters; other < parameter; other++) {
-        if (other->lr_scale == parameter->lr_scale &&
-            other->weight_decay == parameter->weight_decay)
-            return false;
-    }
-    return true;
-}
-
-// "lr-SGD" for the first of its type, then "lr-SGD-1".
-TK__PRIVATE tk__text tk__lr_label(const tk_state *state, int index) {
-    const char *type = tk__optimizer_name(state->optimizers[index]);
-    int earlier = 0;
-    for (int i = 0; i < index; i++)
-        earlier += strcmp(tk__optimizer_name(state->optimizers[i]), type) == 0;
-    return earlier > 0 ? tk__format("lr-%s-%d", type, earlier) : tk__format("lr-%s", type);
-}
-
-TK__PRIVATE void tk__lr_monitor_event(tk_state *state, tk_event event, void *user) {
-    (void)user;
-    for (int i = 0; event == TK_EVENT_BATCH_END && i < state->optimizer_count; i++) {
-        const tk_optimizer *optimizer = state->optimizers[i];
-        int groups = 0;
-        for (int k = 0; k < optimizer->count; k++) {
-            if (tk__starts_lr_group(optimizer, k))
-                tk__log_under(state->trainer, tk__lr_label(state, i).text,
-                              tk__format("group%d", groups++).text,
-                              tk_lr(optimizer) * optimizer->parameters[k].lr_scale);
-        }
-    }
-}
-
-TK_API tk_callback *tk_lr_monitor(tk_context *tk) {
-    tk__enter(tk, __func__);
-    return TK__NEW_CALLBACK(tk, tk_callback, "LRMonitor", TK__TURN_CALLBACK, tk__lr_monitor_event);
 }
 
 // ===== callbacks/memory_monitor.h ================================================================
@@ -29862,6 +32646,55 @@ static TK__UNUSED const tk_registration tk__monitors_entries[] = {
               tk__memory_snapshot_fields, "shows what a few batches use memory for", NULL),
     TK__ENTRY("callback", "OOMObserver", oom_observer, tk_oom_observer_desc,
               tk__oom_observer_fields, "shows what held the memory when it ran out", NULL),
+    TK__END_ENTRIES,
+};
+
+// ===== config/tables/optimizers.h ================================================================
+// The registry's entries for the optimizers.
+// A rate of zero would mean the default, which is not what a config that says so wants.
+
+static const tk_field tk__sgd_fields[] = {
+    TK_POSITIVE_FIELD(tk_sgd_desc, lr, DOUBLE, "the learning rate; default 0.1"),
+    TK_FIELD(tk_sgd_desc, momentum, DOUBLE, "the decay of the summed gradient"),
+    TK_FIELD(tk_sgd_desc, weight_decay, DOUBLE, "added to the gradient"),
+    TK_FIELD(tk_sgd_desc, nesterov, BOOL, "needs momentum"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__adam_fields[] = {
+    TK_POSITIVE_FIELD(tk_adam_desc, lr, DOUBLE, "the learning rate; default 1e-3"),
+    TK_FIELD(tk_adam_desc, beta1, OPTIONAL, "the decay of the mean gradient; default 0.9"),
+    TK_FIELD(tk_adam_desc, beta2, OPTIONAL, "the decay of the mean square; default 0.999"),
+    TK_POSITIVE_FIELD(tk_adam_desc, epsilon, DOUBLE, "default 1e-8"),
+    TK_FIELD(tk_adam_desc, weight_decay, DOUBLE, "default 0"),
+    TK_FIELD(tk_adam_desc, no_decay_on_vectors, BOOL, "spare biases and the weights of norms"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__rmsprop_fields[] = {
+    TK_POSITIVE_FIELD(tk_rmsprop_desc, lr, DOUBLE, "the learning rate; default 0.01"),
+    TK_FIELD(tk_rmsprop_desc, alpha, OPTIONAL, "the decay of the mean square; default 0.99"),
+    TK_POSITIVE_FIELD(tk_rmsprop_desc, epsilon, DOUBLE, "default 1e-8"),
+    TK_FIELD(tk_rmsprop_desc, momentum, DOUBLE, "the decay of the summed steps"),
+    TK_FIELD(tk_rmsprop_desc, weight_decay, DOUBLE, "added to the gradient"),
+    TK_FIELD(tk_rmsprop_desc, centered, BOOL, "divide by the gradient's deviation"),
+    TK_END_FIELDS,
+};
+
+TK__MAKER(sgd, tk_sgd_desc)
+TK__MAKER(adam, tk_adam_desc)
+TK__MAKER(adamw, tk_adam_desc)
+TK__MAKER(rmsprop, tk_rmsprop_desc)
+
+static TK__UNUSED const tk_registration tk__optimizers_entries[] = {
+    TK__ENTRY("optimizer", "SGD", sgd, tk_sgd_desc, tk__sgd_fields, "stochastic gradient descent",
+              NULL),
+    TK__ENTRY("optimizer", "Adam", adam, tk_adam_desc, tk__adam_fields,
+              "with the decay added to the gradient", NULL),
+    TK__ENTRY("optimizer", "AdamW", adamw, tk_adam_desc, tk__adam_fields,
+              "with the decay applied to the weights", NULL),
+    TK__ENTRY("optimizer", "RMSprop", rmsprop, tk_rmsprop_desc, tk__rmsprop_fields,
+              "divides by the gradient's root mean square", NULL),
     TK__END_ENTRIES,
 };
 
@@ -32298,234 +35131,6 @@ static TK__UNUSED const tk_registration tk__samples_entries[] = {
     TK__END_ENTRIES,
 };
 
-// ===== callbacks/schedule.h ======================================================================
-// Learning-rate schedules. But for the plateau's drops, the rate follows from the time alone.
-
-typedef struct tk__plateau {
-    tk__watch watch;
-    double threshold;
-    tk__time patience;
-    tk__time cooldown;
-    double best;
-    double waits_since; // in the patience's unit; a cooldown puts it in the future
-    double drops;
-} tk__plateau;
-
-typedef struct tk__schedule {
-    tk_callback base;
-    tk_schedule_kind kind;
-    int optimizer; // or -1 for all
-    bool has_warmup;
-    tk__time warmup;
-    tk__time length;
-    double start_factor;
-    double end_factor;
-    double power;
-    double drop_factor;
-    tk__time period;
-    tk__time milestones[TK_MAX_MILESTONES];
-    int milestone_count;
-    tk__plateau plateau;
-    double warmed_at;                     // see tk__share_between
-    double base_rates[TK_MAX_OPTIMIZERS]; // NaN until they are first needed
-} tk__schedule;
-
-// Half a cosine wave that rises from 0 to 1 as `share` does.
-TK__PRIVATE double tk__cosine_rise(double share) {
-    return (1 - cos(3.14159265358979323846 * share)) / 2;
-}
-
-TK__PRIVATE double tk__schedule_drops(const tk__schedule *self, const tk_trainer *trainer) {
-    if (self->period.count > 0)
-        return floor(tk__share_passed(trainer, self->period));
-    double drops = self->plateau.drops;
-    for (int i = 0; i < self->milestone_count; i++)
-        drops += tk__share_passed(trainer, self->milestones[i]) >= 1;
-    return drops;
-}
-
-// The share of the base rate that the next batch gets.
-TK__PRIVATE double tk__schedule_factor(tk__schedule *self, const tk_trainer *trainer) {
-    tk__time warmup = tk__finely(trainer, self->warmup);
-    tk__time length = tk__finely(trainer, self->length);
-    bool cycles = self->kind == TK_SCHEDULE_ONE_CYCLE;
-    if (cycles) {
-        if (!self->has_warmup) {
-            warmup = length;
-            warmup.count *= 0.3;
-        }
-        // As in PyTorch, each half reaches its end value in its last batch, not after it.
-        warmup.count = fmax(warmup.count - (warmup.unit == TK__BATCHES), 0);
-        length.count -= length.unit == TK__BATCHES;
-    }
-    double warmth = tk__share_passed(trainer, warmup);
-    double done = tk__share_between(trainer, warmup, length, &self->warmed_at);
-    if (warmth < 1)
-        return self->start_factor +
-               (1 - self->start_factor) * (cycles ? tk__cosine_rise(warmth) : warmth);
-    if (self->kind == TK_SCHEDULE_CONSTANT)
-        return 1;
-    if (self->kind == TK_SCHEDULE_STEP || self->kind == TK_SCHEDULE_PLATEAU)
-        return fmax(pow(self->drop_factor, tk__schedule_drops(self, trainer)), self->end_factor);
-    double left = cycles || self->kind == TK_SCHEDULE_COSINE ? tk__cosine_rise(1 - done)
-                                                             : pow(1 - done, self->power);
-    return self->end_factor + (1 - self->end_factor) * left;
-}
-
-TK__PRIVATE void tk__schedule_persist(tk_archive *archive, void *user) {
-    tk__schedule *self = (tk__schedule *)user;
-    tk_archive_numbers(archive, "base_rates", self->base_rates, TK_MAX_OPTIMIZERS);
-    tk_archive_numbers(archive, "warmed_at", &self->warmed_at, 1);
-    if (self->kind != TK_SCHEDULE_PLATEAU)
-        return;
-    tk_archive_numbers(archive, "best", &self->plateau.best, 1);
-    tk_archive_numbers(archive, "waits_since", &self->plateau.waits_since, 1);
-    tk_archive_numbers(archive, "drops", &self->plateau.drops, 1);
-}
-
-// Applies all the schedules of one optimizer. The first of them keeps its base rate.
-TK__PRIVATE void tk__set_scheduled_rate(const tk_state *state, int index) {
-    double *base = NULL;
-    double factor = 1;
-    TK__FOR_CALLBACKS (callback, state->trainer) {
-        if (callback->desc.persist != tk__schedule_persist)
-            continue;
-        tk__schedule *schedule = (tk__schedule *)callback->desc.user;
-        if (schedule->optimizer >= 0 && schedule->optimizer != index)
-            continue;
-        base = base ? base : &schedule->base_rates[index];
-        factor *= tk__schedule_factor(schedule, state->trainer);
-    }
-    if (!base)
-        return;
-    double rate = tk__is_finite(*base) ? *base : tk_lr(state->optimizers[index]);
-    if (!tk__check(state->tk, rate > 0, TK_ERR_STATE,
-                   "optimizer %d has a rate of 0, maybe from an earlier run: tk_set_lr gives it a "
-                   "base rate",
-                   index))
-        return;
-    *base = rate;
-    tk_set_lr(state->optimizers[index], rate * factor);
-}
-
-// Call it at every event. Returns whether the rate drops now.
-TK__PRIVATE bool tk__plateau_drops(tk__plateau *self, const tk_state *state, tk_event event,
-                                   tk__time warmup) {
-    double value;
-    if (!tk__watch_reads(&self->watch, state, event, self->patience.unit > TK__EPOCHS, &value))
-        return false;
-    tk__time patience = tk__resolved(state->trainer, self->patience);
-    double now = tk__elapsed(&state->time, patience.unit);
-    bool improves =
-        tk__is_better(&self->watch, value, self->best, self->threshold * fabs(self->best));
-    if (improves)
-        self->best = value;
-    if (improves || tk__share_passed(state->trainer, warmup) < 1)
-        self->waits_since = fmax(self->waits_since, now);
-    if (now - self->waits_since <= patience.count)
-        return false;
-    self->waits_since = now + tk__resolved(state->trainer, self->cooldown).count;
-    self->drops++;
-    return true;
-}
-
-TK__PRIVATE void tk__check_schedule_fits(const tk__schedule *self, const tk_state *state) {
-    tk__time times[] = {self->warmup, self->length, self->period, self->plateau.patience};
-    tk__check_countable(state->trainer, times, TK__COUNT_OF(times));
-    tk__check_countable(state->trainer, self->milestones, self->milestone_count);
-    if (self->optimizer >= state->optimizer_count)
-        tk__raise(state->tk, TK_ERR_ARGUMENT,
-                  "it is for optimizer %d, but the trainer's last is %d", self->optimizer,
-                  state->optimizer_count - 1);
-}
-
-TK__PRIVATE void tk__schedule_event(tk_state *state, tk_event event, void *user) {
-    tk__schedule *self = (tk__schedule *)user;
-    if (event == TK_EVENT_FIT_START)
-        tk__check_schedule_fits(self, state);
-    bool drops = self->kind == TK_SCHEDULE_PLATEAU &&
-                 tk__plateau_drops(&self->plateau, state, event, self->warmup);
-    if (!drops && event != TK_EVENT_FIT_START && event != TK_EVENT_BATCH_END)
-        return;
-    for (int i = 0; i < state->optimizer_count && tk__enter(state->tk, self->base.name); i++)
-        tk__set_scheduled_rate(state, i);
-}
-
-TK__PRIVATE void tk__read_schedule_curve(tk_context *tk, tk__schedule *self,
-                                         const tk_schedule_desc *options) {
-    bool cycles = options->kind == TK_SCHEDULE_ONE_CYCLE;
-    self->has_warmup = options->warmup != NULL;
-    self->start_factor = tk__optional_or(options->start_factor, cycles ? 1.0 / 25 : 0);
-    self->end_factor = tk__optional_or(options->end_factor, cycles ? 1.0 / 250000 : 0);
-    self->power = tk__double_or(options->power, 1);
-    self->warmed_at = (double)NAN;
-    tk__parse_time(tk, "warmup", tk__text_or(options->warmup, "0ba"), &self->warmup);
-    tk__parse_stretch(tk, "length", tk__text_or(options->length, "1dur"), &self->length);
-    tk__check_range(tk, "start_factor", self->start_factor, 0, DBL_MAX);
-    tk__check_range(tk, "end_factor", self->end_factor, 0, DBL_MAX);
-    tk__check_range(tk, "power", self->power, 0, DBL_MAX);
-    if (options->power != 0 && options->kind != TK_SCHEDULE_POLYNOMIAL)
-        tk__raise(tk, TK_ERR_ARGUMENT, "only a polynomial schedule takes a power");
-}
-
-TK__PRIVATE void tk__read_schedule_steps(tk_context *tk, tk__schedule *self,
-                                         const tk_schedule_desc *options) {
-    self->drop_factor = tk__double_or(options->factor, 0.1);
-    tk__check_range(tk, "factor", self->drop_factor, 0, 1);
-    if (options->period)
-        tk__parse_stretch(tk, "period", options->period, &self->period);
-    for (int i = 0; i < TK_MAX_MILESTONES; i++) {
-        if (options->milestones[i])
-            tk__parse_time(tk, "a milestone", options->milestones[i],
-                           &self->milestones[self->milestone_count++]);
-    }
-    int given = (options->period != NULL) + (self->milestone_count > 0);
-    if (given != (options->kind == TK_SCHEDULE_STEP))
-        tk__raise(tk, TK_ERR_ARGUMENT,
-                  "a step schedule takes either a period or milestones, and other kinds neither");
-}
-
-TK__PRIVATE void tk__read_plateau(tk_context *tk, tk__plateau *self,
-                                  const tk_schedule_desc *options) {
-    self->best = (double)NAN;
-    self->threshold = tk__optional_or(options->threshold, 1e-4);
-    tk__start_watch(tk, &self->watch, options->monitor, options->goal);
-    tk__check_range(tk, "threshold", self->threshold, 0, DBL_MAX);
-    tk__parse_time(tk, "patience", tk__text_or(options->patience, "10ep"), &self->patience);
-    tk__parse_time(tk, "cooldown", tk__text_or(options->cooldown, "0"), &self->cooldown);
-    if (self->cooldown.count > 0 && self->cooldown.unit != self->patience.unit)
-        tk__raise(tk, TK_ERR_ARGUMENT, "cooldown is \"%s\", but must be in the patience's unit, %s",
-                  options->cooldown, tk__unit_names[self->patience.unit]);
-    if (options->kind != TK_SCHEDULE_PLATEAU &&
-        (options->monitor || options->patience || options->cooldown))
-        tk__raise(tk, TK_ERR_ARGUMENT,
-                  "only a plateau schedule takes a monitor, patience or cooldown");
-}
-
-TK_API tk_callback *tk_schedule(tk_context *tk, const tk_schedule_desc *desc) {
-    TK__OPTIONS(tk_schedule_desc, options, desc);
-    double index = tk__optional_or(options.optimizer, 0);
-    if (!tk__enter(tk, __func__) ||
-        !tk__check_range(tk, "the kind", options.kind, TK_SCHEDULE_CONSTANT, TK_SCHEDULE_PLATEAU) ||
-        !tk__check_range(tk, "optimizer", index, 0, TK_MAX_OPTIMIZERS - 1) ||
-        !tk__check(tk, index == floor(index), TK_ERR_ARGUMENT,
-                   "optimizer is %g, but must be a whole number", index))
-        return NULL;
-    tk__schedule *self =
-        TK__NEW_CALLBACK(tk, tk__schedule, "Schedule", TK__TURN_SCHEDULE, tk__schedule_event);
-    if (!self)
-        return NULL;
-    self->base.desc.persist = tk__schedule_persist;
-    self->kind = options.kind;
-    self->optimizer = options.optimizer.set ? (int)index : -1;
-    for (int i = 0; i < TK_MAX_OPTIMIZERS; i++)
-        self->base_rates[i] = (double)NAN;
-    tk__read_schedule_curve(tk, self, &options);
-    tk__read_schedule_steps(tk, self, &options);
-    tk__read_plateau(tk, &self->plateau, &options);
-    return (tk_callback *)tk__finish_object(tk, self);
-}
-
 // ===== config/tables/schedules.h =================================================================
 // The registry's entries for the schedules: one for each kind, with the options that it reads.
 
@@ -32717,289 +35322,27 @@ static TK__UNUSED const tk_registration tk__stoppers_entries[] = {
     TK__END_ENTRIES,
 };
 
-// ===== config/flags.h ============================================================================
-// Parsing flags. It comes before any context, since flags decide the threads and the seed.
+// ===== config/all.h ==============================================================================
+// The registry's built-in entries. Nothing else refers to their tables.
 
-#define TK__MAX_COMMON_FLAGS 24
-
-typedef struct tk__flag_rule {
-    tk_flag flag; // without a target, it is a switch that is always on
-    double low;
-    double high;
-    bool *was_given; // optional
-} tk__flag_rule;
-
-typedef struct tk__flag_table {
-    const char *program;
-    tk__flag_rule rules[TK_MAX_FLAGS + TK__MAX_COMMON_FLAGS];
-    int count;
-    bool has_epochs; // on the command line
-    bool has_steps;
-} tk__flag_table;
-
-TK__PRIVATE tk__flag_rule *tk__add_flag(tk__flag_table *table, const char *name, const char *help,
-                                        double low, double high) {
-    tk__flag_rule *rule = &table->rules[table->count++];
-    rule->flag.name = name;
-    rule->flag.help = help;
-    rule->low = low;
-    rule->high = high;
-    return rule;
-}
-
-TK__PRIVATE void tk__add_beta_flag(tk__flag_table *table, const char *name, const char *help,
-                                   tk_optional *beta, double fallback) {
-    tk__flag_rule *rule = tk__add_flag(table, name, help, 0, 0.999999);
-    beta->value = tk__optional_or(*beta, fallback);
-    rule->flag.number = &beta->value;
-    rule->was_given = &beta->set;
-}
-
-// So that the help shows what a zero stands for.
-TK__PRIVATE void tk__fill_in_defaults(tk_run_flags *run) {
-    run->per_device_train_batch_size = tk__int_or(run->per_device_train_batch_size, 32);
-    run->num_train_epochs = tk__double_or(run->num_train_epochs, 1);
-    run->learning_rate = tk__double_or(run->learning_rate, 1e-3);
-    run->adam_epsilon = tk__double_or(run->adam_epsilon, 1e-8);
-}
-
-TK__PRIVATE void tk__add_common_flags(tk__flag_table *table, tk_run_flags *run) {
-    tk__fill_in_defaults(run);
-    tk__add_flag(table, "output_dir", "the folder for the model and the results", 0, 0)->flag.text =
-        &run->output_dir;
-    tk__add_flag(table, "threads", "threads to train with; 0 is one for each core", 0, 1024)
-        ->flag.integer = &run->threads;
-    tk__add_flag(table, "seed", "decides the initial weights, shuffling and dropout", 0, INT_MAX)
-        ->flag.integer = &run->seed;
-    tk__add_flag(table, "per_device_train_batch_size", "samples in a training batch", 1, INT_MAX)
-        ->flag.integer = &run->per_device_train_batch_size;
-    tk__add_flag(table, "per_device_eval_batch_size", "samples in an evaluation batch", 1, INT_MAX)
-        ->flag.integer = &run->per_device_eval_batch_size;
-    tk__flag_rule *epochs =
-        tk__add_flag(table, "num_train_epochs", "passes over the training set; may have a fraction",
-                     DBL_MIN, 1e9);
-    epochs->flag.number = &run->num_train_epochs;
-    epochs->was_given = &table->has_epochs;
-    tk__flag_rule *steps =
-        tk__add_flag(table, "max_steps", "if positive, batches to train for instead", -1, INT_MAX);
-    steps->flag.integer = &run->max_steps;
-    steps->was_given = &table->has_steps;
-    tk__add_flag(table, "learning_rate", "AdamW's step size", DBL_MIN, FLT_MAX)->flag.number =
-        &run->learning_rate;
-    tk__add_flag(table, "weight_decay", "AdamW's decay, not on biases or norms", 0, FLT_MAX)
-        ->flag.number = &run->weight_decay;
-    tk__add_beta_flag(table, "adam_beta1", "the decay of AdamW's mean gradient", &run->adam_beta1,
-                      0.9);
-    tk__add_beta_flag(table, "adam_beta2", "the decay of AdamW's mean square", &run->adam_beta2,
-                      0.999);
-    tk__add_flag(table, "adam_epsilon", "keeps AdamW from dividing by zero", DBL_MIN, FLT_MAX)
-        ->flag.number = &run->adam_epsilon;
-    tk__add_flag(table, "eval_steps", "batches between evaluations; 0 is an epoch", 0, INT_MAX)
-        ->flag.integer = &run->eval_steps;
-    tk__add_flag(table, "dataloader_drop_last", "leave out a short last training batch", 0, 0)
-        ->flag.boolean = &run->dataloader_drop_last;
-    tk__add_flag(table, "dataloader_num_workers", "threads that prepare batches ahead", 0, 64)
-        ->flag.integer = &run->dataloader_num_workers;
-    tk__add_flag(table, "do_train", "always on", 0, 0);
-    tk__add_flag(table, "do_eval", "always on", 0, 0);
-    tk__add_flag(table, "overwrite_output_dir", "always on", 0, 0);
-}
-
-TK__PRIVATE void tk__print_flag_help(const tk__flag_table *table, const char *about) {
-    printf("%s\n\nusage: %s [flags]\n\n", tk__text_or(about, table->program), table->program);
-    for (const tk__flag_rule *rule = table->rules; rule < table->rules + table->count; rule++) {
-        const tk_flag *flag = &rule->flag;
-        const char *value = flag->text      ? tk__text_or(flag->choices, "TEXT")
-                            : flag->integer ? "N"
-                            : flag->number  ? "X"
-                                            : "";
-        printf("  %-33s %s", tk__format("--%s %s", flag->name, value).text,
-               tk__text_or(flag->help, ""));
-        if (flag->text && *flag->text)
-            printf(" (%s)", *flag->text);
-        // A value that the flag would refuse stands for "not given".
-        if (flag->integer && *flag->integer >= rule->low)
-            printf(" (%d)", *flag->integer);
-        if (flag->number && *flag->number >= rule->low)
-            printf(" (%s)", tk__number(*flag->number).text);
-        printf("\n");
+TK_API tk_registry *tk_registry_create(tk_context *tk) {
+    const tk_registration *tables[] = {
+        tk__trainer_entries,   tk__models_entries,     tk__layers_entries,
+        tk__datasets_entries,  tk__optimizers_entries, tk__metrics_entries,
+        tk__schedules_entries, tk__algorithms_entries, tk__checkpoints_entries,
+        tk__stoppers_entries,  tk__monitors_entries,   tk__samples_entries,
+        tk__profiler_entries,  tk__loggers_entries,
+    };
+    if (!tk__enter(tk, __func__))
+        return NULL;
+    tk_registry *registry = TK__NEW_OBJECT(tk, tk_registry, tk__destroy_registry);
+    for (int i = 0; registry && i < TK__COUNT_OF(tables); i++) {
+        for (const tk_registration *entry = tables[i]; entry->name; entry++) {
+            tk__registered item = {*entry, "", true};
+            tk__add_registered(registry, &item);
+        }
     }
-    printf("  %-33s %s\n", "--help", "show this, with the defaults in brackets");
-}
-
-// Prints what is wrong, and returns false.
-TK__PRIVATE bool tk__refuse_flag(const tk__flag_table *table, tk__text reason) {
-    tk__blank_control_bytes(reason.text);
-    fprintf(stderr, "%s: %s (see --help)\n", table->program, reason.text);
-    return false;
-}
-
-// The flag that has this name, or is the only one to start with it.
-TK__PRIVATE const tk__flag_rule *tk__match_flag(const tk__flag_table *table, const char *name,
-                                                size_t length) {
-    const tk__flag_rule *found = NULL;
-    tk__text names = TK__ZERO;
-    int matches = 0;
-    for (const tk__flag_rule *rule = table->rules; length > 0 && rule < table->rules + table->count;
-         rule++) {
-        if (strncmp(rule->flag.name, name, length) != 0)
-            continue;
-        if (rule->flag.name[length] == 0)
-            return rule;
-        tk__append_item(&names, tk__format("--%s", rule->flag.name).text);
-        found = rule;
-        matches++;
-    }
-    if (matches == 0)
-        tk__refuse_flag(table, tk__format("there is no flag --%.*s", (int)length, name));
-    if (matches > 1)
-        tk__refuse_flag(table,
-                        tk__format("--%.*s could be any of %s", (int)length, name, names.text));
-    return matches == 1 ? found : NULL;
-}
-
-TK__PRIVATE bool tk__is_among(const char *word, const char *choices) {
-    return !strchr(word, '|') &&
-           strstr(tk__format("|%s|", choices).text, tk__format("|%s|", word).text);
-}
-
-TK__PRIVATE bool tk__set_number_flag(const tk__flag_table *table, const tk__flag_rule *rule,
-                                     const char *value) {
-    const tk_flag *flag = &rule->flag;
-    double number = 0;
-    if (!tk__parse_number(value, strlen(value), &number) ||
-        (flag->integer && number != floor(number)))
-        return tk__refuse_flag(table, tk__format("--%s takes a %snumber, not \"%s\"", flag->name,
-                                                 flag->integer ? "whole " : "", value));
-    if (number < rule->low && rule->low == DBL_MIN)
-        return tk__refuse_flag(table,
-                               tk__format("--%s must be above 0, not %s", flag->name, value));
-    if (number < rule->low || number > rule->high)
-        return tk__refuse_flag(
-            table, tk__format("--%s must be at %s %s, not %s", flag->name,
-                              number < rule->low ? "least" : "most",
-                              tk__number(number < rule->low ? rule->low : rule->high).text, value));
-    if (flag->integer)
-        *flag->integer = (int)number;
-    else
-        *flag->number = number;
-    if (rule->was_given)
-        *rule->was_given = true;
-    return true;
-}
-
-// `value` is NULL for a bare flag.
-TK__PRIVATE bool tk__set_flag(const tk__flag_table *table, const tk__flag_rule *rule,
-                              const char *value) {
-    const tk_flag *flag = &rule->flag;
-    if ((flag->text || flag->integer || flag->number) && (!value || !value[0]))
-        return tk__refuse_flag(table, tk__format("--%s needs a value", flag->name));
-    if (flag->integer || flag->number)
-        return tk__set_number_flag(table, rule, value);
-    if (flag->text) {
-        if (flag->choices && !tk__is_among(value, flag->choices))
-            return tk__refuse_flag(table, tk__format("--%s must be one of %s, not \"%s\"",
-                                                     flag->name, flag->choices, value));
-        *flag->text = value;
-        return true;
-    }
-    bool is_on = !value || tk__is_among(tk__lowercase(value).text, "true|1|y|yes");
-    if (!is_on && !tk__is_among(tk__lowercase(value).text, "false|0|n|no"))
-        return tk__refuse_flag(
-            table, tk__format("--%s takes true or false, not \"%s\"", flag->name, value));
-    if (flag->boolean)
-        *flag->boolean = is_on;
-    return flag->boolean || is_on ||
-           tk__refuse_flag(table,
-                           tk__format("--%s cannot be turned off in this program", flag->name));
-}
-
-TK__PRIVATE bool tk__read_arguments(const tk__flag_table *table, int argc, char **argv) {
-    for (int i = 1; i < argc; i++) {
-        if (strncmp(argv[i], "--", 2) != 0)
-            return tk__refuse_flag(table, tk__format("\"%s\" is not a flag", argv[i]));
-        const char *name = argv[i] + 2;
-        size_t length = strcspn(name, "=");
-        const tk__flag_rule *rule = tk__match_flag(table, name, length);
-        const char *value = name[length] ? name + length + 1 : NULL;
-        if (!value && i + 1 < argc && strncmp(argv[i + 1], "--", 2) != 0)
-            value = argv[++i];
-        if (!rule || !tk__set_flag(table, rule, value))
-            return false;
-    }
-    return true;
-}
-
-TK_API bool tk_parse_flags(int argc, char **argv, const tk_flags_desc *desc, int *exit_status) {
-    TK__OPTIONS(tk_flags_desc, options, desc);
-    TK__OPTIONS(tk__flag_table, table, NULL);
-    argc = argv ? argc : 0;
-    table.program = argc > 0 ? argv[0] : "program";
-    for (const tk_flag *flag = options.flags; flag < options.flags + TK_MAX_FLAGS && flag->name;
-         flag++) {
-        double high = flag->integer ? INT_MAX : DBL_MAX;
-        tk__add_flag(&table, NULL, NULL, flag->positive ? DBL_MIN : -high, high)->flag = *flag;
-    }
-    if (options.run)
-        tk__add_common_flags(&table, options.run);
-    bool wants_help = false;
-    for (int i = 1; i < argc; i++)
-        wants_help = wants_help || tk__is_among(argv[i], "--help|-h");
-    if (wants_help)
-        tk__print_flag_help(&table, options.about);
-    bool goes_on = !wants_help && tk__read_arguments(&table, argc, argv);
-    // Epochs that the user asks for win over steps that are only the program's default.
-    if (options.run && table.has_epochs && !table.has_steps)
-        options.run->max_steps = 0;
-    if (exit_status)
-        *exit_status = goes_on || wants_help ? 0 : 2;
-    return goes_on;
-}
-
-// ===== config/run.h ==============================================================================
-// From the common flags to a trainer's desc.
-
-typedef struct tk__run_times {
-    tk__object object;
-    char duration[32];
-    char eval_interval[32];
-} tk__run_times;
-
-TK__PRIVATE void tk__write_duration(tk_context *tk, const tk_run_flags *run,
-                                    const tk_loader_desc *train, tk__run_times *times) {
-    double epochs = tk__double_or(run->num_train_epochs, 1);
-    if (run->max_steps > 0) {
-        snprintf(times->duration, sizeof times->duration, "%dba", run->max_steps);
-    } else if (epochs == floor(epochs)) {
-        snprintf(times->duration, sizeof times->duration, "%.0fep", epochs);
-    } else {
-        tk_loader *loader = tk__new_loader(tk, train, "the training set");
-        snprintf(times->duration, sizeof times->duration, "%.0fba",
-                 ceil(epochs * (double)tk_batch_count(loader)));
-        tk_release(loader);
-    }
-}
-
-TK_API void tk_apply_flags(tk_context *tk, const tk_run_flags *run, tk_trainer_desc *desc) {
-    if (!tk__enter(tk, __func__) ||
-        !tk__check_given(tk, run && desc, "the flags or the trainer's desc"))
-        return;
-    tk__run_times *times = TK__NEW_OBJECT(tk, tk__run_times, NULL);
-    if (!times)
-        return;
-    desc->train.batch_size = run->per_device_train_batch_size;
-    desc->train.drop_last = run->dataloader_drop_last;
-    desc->train.workers = run->dataloader_num_workers;
-    desc->eval.batch_size = run->per_device_eval_batch_size;
-    desc->eval.workers = run->dataloader_num_workers;
-    tk__write_duration(tk, run, &desc->train, times);
-    desc->duration = times->duration;
-    snprintf(times->eval_interval, sizeof times->eval_interval, "%dba", run->eval_steps);
-    if (run->eval_steps > 0)
-        desc->eval_interval = times->eval_interval;
-    tk_adamw_desc adamw = {run->learning_rate, run->adam_beta1,   run->adam_beta2,
-                           run->adam_epsilon,  run->weight_decay, true};
-    desc->optimizer = tk_adamw(tk, &adamw);
+    return (tk_registry *)tk__finish_object(tk, registry);
 }
 
 #endif // TRAINKIT_IMPLEMENTATION

@@ -47,16 +47,7 @@ static tk_module *make_model(tk_context *tk, bool is_cnn) {
     return tk_mlp(tk, &(tk_mlp_desc){.inputs = 28 * 28, .hidden = {256, 128}, .outputs = CLASSES});
 }
 
-// A callback. Smaller and smaller steps let the weights settle, which gains about a point.
-static void lower_the_rate(tk_state *state, tk_event event, void *user) {
-    const tk_run_flags *run = user;
-    if (event != TK_EVENT_BATCH_START)
-        return;
-    double done = (double)state->time.batch / (double)state->total_batches;
-    tk_set_lr(state->optimizers[0], run->learning_rate * (1 - done));
-}
-
-static double train(tk_context *tk, tk_run_flags *run, const char *folder, bool is_cnn) {
+static double train(tk_context *tk, const tk_run_flags *run, const char *folder, bool is_cnn) {
     tk_dataset *train_set = load(tk, folder, "train");
     tk_dataset *test_set = load(tk, folder, "t10k");
     tk_module *model = make_model(tk, is_cnn);
@@ -67,10 +58,7 @@ static double train(tk_context *tk, tk_run_flags *run, const char *folder, bool 
         .train = {.dataset = train_set, .shuffle = true},
         .eval = {.dataset = test_set},
     };
-    tk_apply_flags(tk, run, &desc);
-    tk_trainer *trainer = tk_trainer_create(tk, &desc);
-    tk_add_callback(trainer, tk_callback_create(
-                                 tk, &(tk_callback_desc){.on_event = lower_the_rate, .user = run}));
+    tk_trainer *trainer = tk_trainer_from_flags(tk, run, &desc);
     tk_fit(trainer);
     tk_save_run(model, tk_all_results(trainer), run->output_dir);
     return tk_latest(trainer, "eval/accuracy");
@@ -93,11 +81,14 @@ static const tk_field option_fields[] = {
 int main(int argc, char **argv) {
     options options = {.data_dir = "/usr/share/datasets/fashion-mnist", .model = CNN};
     tk_run_flags run = {
-        .output_dir = "runs/fashion_mnist",
+
         .per_device_train_batch_size = 64,
         .per_device_eval_batch_size = 64,
         .num_train_epochs = 5,
         .learning_rate = 2e-3,
+        .lr_scheduler_type = TK_LR_LINEAR, // smaller and smaller steps gain about a point
+        .save_total_limit = 2,
+        .report_to = "csv",
     };
     tk_flags_desc flags = {
         .about = "Trains an image classifier on Fashion-MNIST, or on any set in MNIST's files.",
@@ -108,14 +99,14 @@ int main(int argc, char **argv) {
     int status;
     if (!tk_parse_flags(argc, argv, &flags, &status))
         return status;
+    if (!run.output_dir) // one for each network, since a folder's checkpoints are resumed
+        run.output_dir = options.model == CNN ? "runs/fashion_mnist_cnn" : "runs/fashion_mnist_mlp";
 
     tk_context *tk = tk_create(&(tk_context_desc){.threads = run.threads, .seed = run.seed});
     double accuracy = train(tk, &run, options.data_dir, options.model == CNN);
-    bool failed = tk_failed(tk);
-    if (failed)
-        fprintf(stderr, "%s\n", tk_error(tk));
-    else
+    status = tk_exit_status(tk); // prints the error, if there is one
+    if (status == 0)
         printf("test accuracy %.4f\n", accuracy);
     tk_destroy(tk);
-    return failed;
+    return status;
 }

@@ -33,7 +33,7 @@ static tk_dataset *spirals(tk_context *tk) {
 
 // Returns the batch's loss. Every tensor made in the scope goes back to the pool at its end.
 static double train_step(tk_context *tk, tk_module *model, tk_optimizer *optimizer,
-                         tk_loader *loader) {
+                         tk_loader *loader, double max_norm) {
     tk_scope scope = tk_scope_begin(tk);
     tk_batch batch;
     if (!tk_next_batch(loader, &batch))
@@ -42,6 +42,8 @@ static double train_step(tk_context *tk, tk_module *model, tk_optimizer *optimiz
     tk_tensor loss = tk_cross_entropy(tk, logits, tk_get(tk, &batch, "target"), NULL);
     tk_zero_grad(optimizer);
     tk_backward(tk, loss);
+    if (max_norm > 0)
+        tk_clip_grad_norm(optimizer, max_norm);
     tk_step(optimizer);
     double value = tk_item(tk, loss);
     tk_scope_end(tk, scope);
@@ -74,13 +76,24 @@ static double train(tk_context *tk, const tk_run_flags *run) {
     tk_module *model =
         tk_mlp(tk, &(tk_mlp_desc){.inputs = 2, .hidden = {64, 64}, .outputs = SPIRALS});
 
-    // There is no trainer here. Its desc only collects what the flags say.
-    tk_trainer_desc parts = {.train = {.dataset = data.train, .shuffle = true},
-                             .eval = {.dataset = data.eval}};
-    tk_apply_flags(tk, run, &parts);
-    tk_loader *loader = tk_loader_create(tk, &parts.train);
-    tk_loader *eval_loader = tk_loader_create(tk, &parts.eval);
-    tk_optimize(parts.optimizer, model, NULL);
+    // Accumulation stands for a larger batch, and here that fits in memory at once.
+    int batch_size = (int)fmin(
+        (double)run->per_device_train_batch_size * run->gradient_accumulation_steps, POINTS);
+    tk_loader *loader =
+        tk_loader_create(tk, &(tk_loader_desc){.dataset = data.train,
+                                               .batch_size = batch_size,
+                                               .shuffle = true,
+                                               .drop_last = run->dataloader_drop_last,
+                                               .workers = run->dataloader_num_workers});
+    tk_loader *eval_loader = tk_loader_create(
+        tk, &(tk_loader_desc){.dataset = data.eval, .batch_size = run->per_device_eval_batch_size});
+    tk_optimizer *optimizer = tk_adamw(tk, &(tk_adamw_desc){.lr = run->learning_rate,
+                                                            .beta1 = run->adam_beta1,
+                                                            .beta2 = run->adam_beta2,
+                                                            .epsilon = run->adam_epsilon,
+                                                            .weight_decay = run->weight_decay,
+                                                            .no_decay_on_vectors = true});
+    tk_optimize(optimizer, model, NULL);
 
     int64_t steps = run->max_steps > 0
                         ? run->max_steps
@@ -89,7 +102,7 @@ static double train(tk_context *tk, const tk_run_flags *run) {
         tk, &(tk_progress_desc){.label = "train", .total = steps, .unit = "steps"});
     double loss = 0;
     for (int64_t step = 1; step <= steps && !tk_failed(tk); step++) {
-        loss = train_step(tk, model, parts.optimizer, loader);
+        loss = train_step(tk, model, optimizer, loader, run->max_grad_norm);
         tk_progress_update(progress, step, "loss %.4f", loss);
         if (run->eval_steps > 0 && step % run->eval_steps == 0)
             printf("step %lld: accuracy %.3f\n", (long long)step, evaluate(tk, model, eval_loader));
@@ -100,6 +113,13 @@ static double train(tk_context *tk, const tk_run_flags *run) {
     tk_result results[] = {{"train/loss", loss}, {"eval/accuracy", accuracy}};
     tk_save_run(model, (tk_results){results, 2}, run->output_dir);
     return accuracy;
+}
+
+static bool asks_for_a_trainer(const tk_run_flags *run) {
+    return run->lr_scheduler_type != TK_LR_CONSTANT || run->warmup_steps > 0 ||
+           run->warmup_ratio > 0 || run->save_steps > 0 || run->resume_from_checkpoint ||
+           run->load_best_model_at_end || run->report_to || run->logging_steps > 0 ||
+           run->device_iterations > 1 || run->loss_scaling != 1;
 }
 
 int main(int argc, char **argv) {
@@ -114,14 +134,15 @@ int main(int argc, char **argv) {
     int status;
     if (!tk_parse_flags(argc, argv, &flags, &status))
         return status;
+    if (asks_for_a_trainer(&run))
+        fprintf(stderr, "ignoring the flags for schedules, checkpoints, logs and loss scaling: "
+                        "they need the trainer\n");
 
     tk_context *tk = tk_create(&(tk_context_desc){.threads = run.threads, .seed = run.seed});
     double accuracy = train(tk, &run);
-    bool failed = tk_failed(tk);
-    if (failed)
-        fprintf(stderr, "%s\n", tk_error(tk));
-    else
+    status = tk_exit_status(tk); // prints the error, if there is one
+    if (status == 0)
         printf("accuracy %.3f\n", accuracy);
     tk_destroy(tk);
-    return failed;
+    return status;
 }

@@ -13,6 +13,8 @@ int main(int argc, char **argv) {
         .per_device_eval_batch_size = 250,
         .num_train_epochs = 10,
         .learning_rate = 1e-3,
+        .save_total_limit = 2,
+        .report_to = "csv",
     };
     tk_flags_desc flags = {.about = "Trains a small network on generated data.", .run = &run};
     int status;
@@ -30,19 +32,17 @@ int main(int argc, char **argv) {
         .train = {.dataset = train, .shuffle = true},
         .eval = {.dataset = test},
     };
-    tk_apply_flags(tk, &run, &desc); // the batch sizes, the duration and an AdamW optimizer
-    tk_trainer *trainer = tk_trainer_create(tk, &desc);
+    // The flags give the batch sizes, the duration, an AdamW optimizer, checkpoints and logs.
+    tk_trainer *trainer = tk_trainer_from_flags(tk, &run, &desc);
     tk_add_callback(trainer,
                     tk_early_stopper(tk, &(tk_early_stopper_desc){.monitor = "eval/accuracy"}));
     tk_fit(trainer);
     tk_save_run(model, tk_all_results(trainer), run.output_dir);
 
     double accuracy = tk_latest(trainer, "eval/accuracy");
-    bool failed = tk_failed(tk);
-    if (failed)
-        fprintf(stderr, "%s\n", tk_error(tk));
-    else
+    status = tk_exit_status(tk); // prints the error, if there is one
+    if (status == 0)
         printf("accuracy %.3f\n", accuracy);
     tk_destroy(tk);
-    return failed;
+    return status;
 }

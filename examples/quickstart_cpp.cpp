@@ -26,8 +26,7 @@ static double train(tk_context *tk, const tk_run_flags &run) {
     desc.train.dataset = argmax_data(tk, 6400, 1);
     desc.train.shuffle = true;
     desc.eval.dataset = argmax_data(tk, 1000, 2);
-    tk_apply_flags(tk, &run, &desc);
-    tk_trainer *trainer = tk_trainer_create(tk, &desc);
+    tk_trainer *trainer = tk_trainer_from_flags(tk, &run, &desc);
 
     tk_early_stopper_desc stopper{};
     stopper.monitor = "eval/accuracy";
@@ -44,6 +43,8 @@ int main(int argc, char **argv) {
     run.per_device_eval_batch_size = 250;
     run.num_train_epochs = 10;
     run.learning_rate = 1e-3;
+    run.save_total_limit = 2;
+    run.report_to = "csv";
     tk_flags_desc flags{};
     flags.about = "Trains a small network on generated data, from C++.";
     flags.run = &run;
@@ -56,10 +57,8 @@ int main(int argc, char **argv) {
     options.seed = run.seed;
     std::unique_ptr<tk_context, decltype(&tk_destroy)> tk(tk_create(&options), tk_destroy);
     double accuracy = train(tk.get(), run);
-    if (tk_failed(tk.get())) {
-        std::fprintf(stderr, "%s\n", tk_error(tk.get()));
-        return 1;
-    }
-    std::printf("accuracy %.3f\n", accuracy);
-    return 0;
+    status = tk_exit_status(tk.get());
+    if (status == 0)
+        std::printf("accuracy %.3f\n", accuracy);
+    return status;
 }

@@ -86,18 +86,6 @@ static tk_dataset *windows(tk_context *tk, text *part) {
         tk, &(tk_function_dataset_desc){(part->size - 1) / part->context, get_window, part});
 }
 
-// The rate rises at first and then falls to zero. Clipping keeps one odd batch from doing harm.
-static void steady_the_steps(tk_state *state, tk_event event, void *user) {
-    const tk_run_flags *run = user;
-    if (event != TK_EVENT_AFTER_TRAIN_BATCH)
-        return;
-    double batch = (double)state->time.batch;
-    double share =
-        fmin((batch + 1) / WARM_UP_BATCHES, 1) * (1 - batch / (double)state->total_batches);
-    tk_set_lr(state->optimizers[0], run->learning_rate * share);
-    tk_clip_grad_norm(state->optimizers[0], 1);
-}
-
 static void train(tk_context *tk, options *options, tk_module *model, text all) {
     text train_part = {all.bytes, all.size - all.size / 10, all.context, true};
     text eval_part = {all.bytes + train_part.size, all.size / 10, all.context, false};
@@ -106,11 +94,7 @@ static void train(tk_context *tk, options *options, tk_module *model, text all) 
         .train = {.dataset = windows(tk, &train_part), .shuffle = true},
         .eval = {.dataset = windows(tk, &eval_part)},
     };
-    tk_apply_flags(tk, &options->run, &desc);
-    tk_trainer *trainer = tk_trainer_create(tk, &desc);
-    tk_add_callback(trainer,
-                    tk_callback_create(tk, &(tk_callback_desc){.on_event = steady_the_steps,
-                                                               .user = &options->run}));
+    tk_trainer *trainer = tk_trainer_from_flags(tk, &options->run, &desc);
     tk_fit(trainer);
     tk_log_metric(trainer, "perplexity", exp(tk_latest(trainer, "eval/loss")));
     tk_save_run(model, tk_all_results(trainer), options->run.output_dir);
@@ -125,34 +109,26 @@ static tk_tensor unused_bytes(tk_context *tk, text all) {
     return tk_from_floats(tk, penalties, TK_SHAPE(BYTE_VALUES));
 }
 
+static void print_byte(tk_context *tk, int prompt, int32_t token, void *user) {
+    (void)tk;
+    (void)prompt;
+    (void)user;
+    putchar(token);
+    fflush(stdout);
+}
+
 static void write_sample(tk_context *tk, const options *options, tk_module *model, text all) {
     // The model needs at least one byte to go on from.
     const char *prompt = options->prompt && options->prompt[0] ? options->prompt : "\n";
-    int skipped = (int)fmax((double)strlen(prompt) - all.context, 0);
-    int length = (int)strlen(prompt) - skipped;
-    unsigned char recent[LONGEST_CONTEXT + 1];
-    memcpy(recent, prompt + skipped, (size_t)length);
+    tk_tensor ids = tk_encode(tk, tk_byte_tokenizer(tk), prompt);
+    tk_generate_desc desc = {.max_new_tokens = options->max_new_tokens,
+                             .temperature = options->temperature,
+                             .seed = options->run.seed,
+                             .logit_bias = unused_bytes(tk, all),
+                             .on_token = print_byte};
     fputs(prompt, stdout);
-    tk_tensor penalties = unused_bytes(tk, all);
-    tk_set_training(model, false);
-    tk_set_grad_enabled(tk, false);
-    for (int i = 0; i < options->max_new_tokens; i++) {
-        tk_scope scope = tk_scope_begin(tk);
-        tk_tensor ids = tk_reshape(tk, byte_ids(tk, recent, length), TK_SHAPE(1, length));
-        tk_tensor last =
-            tk_slice(tk, tk_forward(model, ids), 1, length - 1, length, 1); // [1, 1, 256]
-        tk_tensor logits =
-            tk_add(tk, tk_scale(tk, last, (float)(1 / options->temperature)), penalties);
-        double next = tk_item(tk, tk_sample_categorical(tk, logits));
-        tk_scope_end(tk, scope);
-        if (tk_failed(tk))
-            break;
-        recent[length++] = (unsigned char)next;
-        putchar(recent[length - 1]);
-        fflush(stdout);
-        if (length > all.context)
-            memmove(recent, recent + 1, (size_t)--length);
-    }
+    if (options->max_new_tokens > 0)
+        tk_generate(model, &ids, 1, &ids, &desc);
     putchar('\n');
 }
 
@@ -182,7 +158,13 @@ int main(int argc, char **argv) {
                 .max_steps = 1500,
                 .eval_steps = 500,
                 .learning_rate = 3e-3,
-                .weight_decay = 0.1},
+                .lr_scheduler_type = TK_LR_LINEAR,
+                .warmup_ratio = 0.03,
+                .max_grad_norm = 1, // keeps one odd batch from doing harm
+                .weight_decay = 0.1,
+                .save_steps = 500,
+                .save_total_limit = 2,
+                .report_to = "csv"},
         .block_size = 64,
         .max_new_tokens = 400,
         .temperature = 0.8,
@@ -204,9 +186,7 @@ int main(int argc, char **argv) {
     tk_context *tk =
         tk_create(&(tk_context_desc){.threads = options.run.threads, .seed = options.run.seed});
     learn_and_write(tk, &options);
-    bool failed = tk_failed(tk);
-    if (failed)
-        fprintf(stderr, "%s\n", tk_error(tk));
+    status = tk_exit_status(tk);
     tk_destroy(tk);
-    return failed;
+    return status;
 }

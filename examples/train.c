@@ -81,10 +81,9 @@ int main(int argc, char **argv) {
     tk_trainer *trainer = tk_build_trainer(registry, config);
     if (trainer)
         train(trainer);
-    if (tk_failed(tk)) {
-        fprintf(stderr, "%s\n", tk_error(tk));
-        status = tk_override_failed(config) ? 2 : 1;
-    }
+    status = tk_exit_status(tk);
+    if (status != 0 && tk_override_failed(config))
+        status = 2;
     tk_destroy(tk);
     return status;
 }

@@ -51,7 +51,7 @@ typedef struct tk_run_flags {
     tk_optional greater_is_better;     ///< 0 or 1; default: true for all but the loss
     const char *resume_from_checkpoint;
     bool overwrite_output_dir;
-    const char *report_to;
+    const char *report_to; ///< any of "csv,jsonl,file", or "none"
     double loss_scaling;
     int device_iterations;
 } tk_run_flags;
@@ -75,6 +75,12 @@ typedef struct tk_flags_desc {
 /// 0) or what is wrong (2).
 TK_API bool tk_parse_flags(int argc, char **argv, tk_flags_desc *desc, int *exit_status);
 
-/// Fills in the loaders' options, the duration and an AdamW optimizer from the flags. Give `desc`
-/// its training set first. The duration's text lives as long as the context.
-TK_API void tk_apply_flags(tk_context *tk, const tk_run_flags *run, tk_trainer_desc *desc);
+/// Makes the trainer of `desc` with what the flags say in place of its batch sizes and times. It
+/// has AdamW, unless `desc` has an optimizer; the flags' schedule, clipping and loggers; and
+/// checkpoints in `output_dir`, from which it resumes and which SIGINT and SIGTERM save.
+TK_API tk_trainer *tk_trainer_from_flags(tk_context *tk, const tk_run_flags *flags,
+                                         const tk_trainer_desc *desc);
+
+/// What main should return: 0; or, after printing the error to stderr, 1; or 128 plus the number
+/// of the signal that interrupted the run.
+TK_API int tk_exit_status(const tk_context *tk);

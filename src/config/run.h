@@ -1,48 +1,172 @@
-// From the common flags to a trainer's desc.
+// From the common flags to a trainer with its callbacks.
 #pragma once
 
-#include "api/flags.h"
-#include "train/trainer.h"
+#include "callbacks/checkpoint_loader.h"
+#include "callbacks/checkpoint_saver.h"
+#include "callbacks/csv_logger.h"
+#include "callbacks/file_logger.h"
+#include "callbacks/gradient_clipping.h"
+#include "callbacks/jsonl_logger.h"
+#include "callbacks/load_best_model.h"
+#include "callbacks/lr_monitor.h"
+#include "callbacks/schedule.h"
+#include "config/run_flags.h"
+#include "train/setup.h"
 
-typedef struct tk__run_times {
-    tk__object object;
-    char duration[32];
-    char eval_interval[32];
-} tk__run_times;
-
-TK__PRIVATE void tk__write_duration(tk_context *tk, const tk_run_flags *run,
-                                    const tk_loader_desc *train, tk__run_times *times) {
-    double epochs = tk__double_or(run->num_train_epochs, 1);
-    if (run->max_steps > 0) {
-        snprintf(times->duration, sizeof times->duration, "%dba", run->max_steps);
-    } else if (epochs == floor(epochs)) {
-        snprintf(times->duration, sizeof times->duration, "%.0fep", epochs);
-    } else {
-        tk_loader *loader = tk__new_loader(tk, train, "the training set");
-        snprintf(times->duration, sizeof times->duration, "%.0fba",
-                 ceil(epochs * (double)tk_batch_count(loader)));
-        tk_release(loader);
-    }
+TK__PRIVATE tk__text tk__strategy_interval(tk_strategy strategy, int steps) {
+    if (strategy == TK_STRATEGY_STEPS)
+        return tk__format("%dba", steps > 0 ? steps : 500);
+    return tk__format("%dep", strategy == TK_STRATEGY_EPOCH);
 }
 
-TK_API void tk_apply_flags(tk_context *tk, const tk_run_flags *run, tk_trainer_desc *desc) {
-    if (!tk__enter(tk, __func__) ||
-        !tk__check_given(tk, run && desc, "the flags or the trainer's desc"))
+TK__PRIVATE tk__text tk__flag_duration(const tk_run_flags *run, const tk_loader *loader) {
+    double epochs = run->num_train_epochs;
+    if (run->max_steps > 0)
+        return tk__format("%dba", run->max_steps);
+    if (epochs == floor(epochs))
+        return tk__format("%.0fep", epochs);
+    return tk__format("%.0fba", ceil(epochs * (double)tk_batch_count(loader)));
+}
+
+TK__PRIVATE void tk__add_flag_schedule(tk_context *tk, tk_trainer *trainer,
+                                       const tk_run_flags *run) {
+    static const tk_schedule_kind kinds[] = {TK_SCHEDULE_CONSTANT, TK_SCHEDULE_LINEAR,
+                                             TK_SCHEDULE_COSINE, TK_SCHEDULE_POLYNOMIAL,
+                                             TK_SCHEDULE_CONSTANT};
+    if (!tk__check_range(tk, "lr_scheduler_type", run->lr_scheduler_type, 0,
+                         TK__COUNT_OF(kinds) - 1))
         return;
-    tk__run_times *times = TK__NEW_OBJECT(tk, tk__run_times, NULL);
-    if (!times)
+    tk__text warmup = run->warmup_steps > 0
+                          ? tk__format("%dba", run->warmup_steps)
+                          : tk__format("%sdur", tk__number(run->warmup_ratio).text);
+    tk_schedule_desc schedule = TK__ZERO;
+    schedule.kind = kinds[run->lr_scheduler_type];
+    schedule.warmup = warmup.text;
+    if (schedule.kind != TK_SCHEDULE_CONSTANT || run->warmup_steps > 0 || run->warmup_ratio > 0)
+        tk_add_callback(trainer, tk_schedule(tk, &schedule));
+}
+
+// "accuracy" and "eval_accuracy" are "eval/accuracy".
+TK__PRIVATE tk__text tk__flag_monitor(const tk_run_flags *run, tk_goal *goal) {
+    const char *name = tk__text_or(run->metric_for_best_model, "loss");
+    bool is_loss = strlen(name) >= 4 && strcmp(name + strlen(name) - 4, "loss") == 0;
+    *goal = tk__optional_or(run->greater_is_better, !is_loss) != 0 ? TK_GOAL_MAXIMIZE
+                                                                   : TK_GOAL_MINIMIZE;
+    if (strchr(name, '/'))
+        return tk__format("%s", name);
+    return tk__format("eval/%s", tk__starts_with(name, "eval_") ? name + 5 : name);
+}
+
+TK__PRIVATE void tk__add_flag_checkpoints(tk_context *tk, tk_trainer *trainer,
+                                          const tk_run_flags *run) {
+    tk_load_best_model_desc best = TK__ZERO;
+    tk__text monitor = tk__flag_monitor(run, &best.goal);
+    best.monitor = monitor.text;
+    if (run->load_best_model_at_end)
+        tk_add_callback(trainer, tk_load_best_model(tk, &best));
+    tk_checkpoint_loader_desc loader = TK__ZERO;
+    loader.load.source.path = run->resume_from_checkpoint;
+    if (run->resume_from_checkpoint)
+        tk_add_callback(trainer, tk_checkpoint_loader(tk, &loader));
+
+    tk__text interval = tk__strategy_interval(run->save_strategy, run->save_steps);
+    tk_checkpoint_saver_desc saver = TK__ZERO;
+    saver.interval = interval.text;
+    saver.keep = TK_SET(run->save_total_limit > 0 ? run->save_total_limit : -1);
+    saver.monitor = run->metric_for_best_model ? monitor.text : NULL;
+    saver.goal = best.goal;
+    saver.overwrite = true;
+    saver.auto_resume = !run->overwrite_output_dir && !run->resume_from_checkpoint;
+    saver.stop_on_signal = true;
+    if (run->output_dir)
+        tk_add_callback(trainer, tk_checkpoint_saver(tk, &saver));
+}
+
+TK__PRIVATE void tk__add_flag_loggers(tk_context *tk, tk_trainer *trainer,
+                                      const tk_run_flags *run) {
+    tk_log_file_desc log = TK__ZERO;
+    log.overwrite = true;
+    log.flush_interval = run->logging_steps;
+    if (run->logging_strategy == TK_STRATEGY_NO || !run->output_dir)
         return;
-    desc->train.batch_size = run->per_device_train_batch_size;
-    desc->train.drop_last = run->dataloader_drop_last;
-    desc->train.workers = run->dataloader_num_workers;
-    desc->eval.batch_size = run->per_device_eval_batch_size;
-    desc->eval.workers = run->dataloader_num_workers;
-    tk__write_duration(tk, run, &desc->train, times);
-    desc->duration = times->duration;
-    snprintf(times->eval_interval, sizeof times->eval_interval, "%dba", run->eval_steps);
-    if (run->eval_steps > 0)
-        desc->eval_interval = times->eval_interval;
-    tk_adamw_desc adamw = {run->learning_rate, run->adam_beta1,   run->adam_beta2,
-                           run->adam_epsilon,  run->weight_decay, true};
-    desc->optimizer = tk_adamw(tk, &adamw);
+    if (tk__any_name_matches(run->report_to, "csv"))
+        tk_add_callback(trainer, tk_csv_logger(tk, &log));
+    if (tk__any_name_matches(run->report_to, "jsonl"))
+        tk_add_callback(trainer, tk_jsonl_logger(tk, &log));
+    if (tk__any_name_matches(run->report_to, "file"))
+        tk_add_callback(trainer, tk_file_logger(tk, &log));
+    if (trainer->first_logger)
+        tk_add_callback(trainer, tk_lr_monitor(tk));
+}
+
+typedef struct tk__step_lines {
+    tk_callback base;
+    tk__time interval;
+} tk__step_lines;
+
+TK__PRIVATE void tk__print_step_line(tk_state *state, tk_event event, void *user) {
+    if (event == TK_EVENT_BATCH_END &&
+        tk__is_due(state->trainer, ((tk__step_lines *)user)->interval))
+        tk__announce(state->trainer, tk__format("step %lld  loss %.4f  learning rate %.3g",
+                                                (long long)state->time.batch,
+                                                tk_latest(state->trainer, "train/loss"),
+                                                tk_lr(state->optimizers[0])));
+}
+
+TK__PRIVATE void tk__add_flag_callbacks(tk_context *tk, tk_trainer *trainer,
+                                        const tk_run_flags *run) {
+    tk_gradient_clipping_desc clipping = {TK_CLIP_NORM, run->max_grad_norm};
+    tk__add_flag_schedule(tk, trainer, run);
+    if (run->max_grad_norm != 0)
+        tk_add_callback(trainer, tk_gradient_clipping(tk, &clipping));
+    tk__add_flag_checkpoints(tk, trainer, run);
+    tk__add_flag_loggers(tk, trainer, run);
+    if (run->logging_strategy != TK_STRATEGY_STEPS)
+        return;
+    tk__step_lines *lines =
+        TK__NEW_CALLBACK(tk, tk__step_lines, "StepLines", TK__TURN_CALLBACK, tk__print_step_line);
+    if (!lines)
+        return;
+    tk__parse_time(tk, "logging_steps",
+                   tk__strategy_interval(TK_STRATEGY_STEPS, run->logging_steps).text,
+                   &lines->interval);
+    tk_add_callback(trainer, &lines->base);
+}
+
+TK_API tk_trainer *tk_trainer_from_flags(tk_context *tk, const tk_run_flags *flags,
+                                         const tk_trainer_desc *desc) {
+    TK__OPTIONS(tk_run_flags, run, flags);
+    TK__OPTIONS(tk_trainer_desc, options, desc);
+    if (!tk__enter(tk, __func__) || !tk__check_report_to(tk, run.report_to))
+        return NULL;
+    tk__fill_in_run_flags(&run);
+    tk__text eval_interval = tk__strategy_interval(run.evaluation_strategy, run.eval_steps);
+    tk_adamw_desc adamw = {run.learning_rate, run.adam_beta1,   run.adam_beta2,
+                           run.adam_epsilon,  run.weight_decay, true};
+    tk_optimizer *own_optimizer = options.optimizer ? NULL : tk_adamw(tk, &adamw);
+    options.optimizer = options.optimizer ? options.optimizer : own_optimizer;
+    options.train.batch_size = run.per_device_train_batch_size;
+    options.train.drop_last = run.dataloader_drop_last;
+    options.train.workers = run.dataloader_num_workers;
+    options.eval.batch_size = run.per_device_eval_batch_size;
+    options.eval.workers = run.dataloader_num_workers;
+    options.eval_interval = eval_interval.text;
+    options.run_name = tk__text_or(run.output_dir, options.run_name);
+    options.accumulation_steps = run.gradient_accumulation_steps;
+    options.device_iterations = run.device_iterations;
+    options.loss_scale = run.loss_scaling;
+    tk_trainer *trainer = tk_trainer_create(tk, &options);
+    tk_release(own_optimizer);
+    if (!trainer)
+        return NULL;
+    tk_set_duration(trainer, tk__flag_duration(&run, trainer->train_loader).text);
+    tk__add_flag_callbacks(tk, trainer, &run);
+    return (tk_trainer *)tk__finish_object(tk, trainer);
+}
+
+TK_API int tk_exit_status(const tk_context *tk) {
+    if (!tk_failed(tk))
+        return 0;
+    fprintf(stderr, "%s\n", tk_error(tk));
+    return tk_error_kind(tk) == TK_ERR_INTERRUPTED ? 128 + tk__caught_signal : 1;
 }

@@ -10,9 +10,10 @@
     TK_RANGE_FIELD(tk_run_flags, member, INT, low, INT_MAX, help)
 
 static const tk_field tk__run_flag_fields[] = {
-    TK_FIELD(tk_run_flags, output_dir, TEXT, "the folder for the model and the results"),
+    TK_FIELD(tk_run_flags, output_dir, TEXT,
+             "the folder for all files; its checkpoints are resumed"),
     TK_FIELD(tk_run_flags, overwrite_output_dir, BOOL, "start afresh, whatever the folder holds"),
-    TK_FIELD(tk_run_flags, resume_from_checkpoint, TEXT, "a checkpoint to go on from"),
+    TK_FIELD(tk_run_flags, resume_from_checkpoint, TEXT, "a checkpoint file to go on from"),
     TK_RANGE_FIELD(tk_run_flags, threads, INT, 0, 1024,
                    "threads to train with; 0 is one for each core"),
     TK__COUNT_FLAG(seed, 0, "decides the initial weights, shuffling and dropout"),
@@ -44,9 +45,10 @@ static const tk_field tk__run_flag_fields[] = {
     TK__FIELD(TK__EVALUATION_STRATEGY, tk_run_flags, evaluation_strategy, TK_FIELD_CHOICE,
               "when to evaluate", TK__STRATEGIES, NULL, 0, 0),
     TK__COUNT_FLAG(eval_steps, 0, "batches between evaluations"),
-    TK_CHOICE_FIELD(tk_run_flags, logging_strategy, TK__STRATEGIES, "when to log"),
-    TK__COUNT_FLAG(logging_steps, 1, "batches between logs; default 500"),
-    TK_FIELD(tk_run_flags, report_to, TEXT, "the loggers to use"),
+    TK_CHOICE_FIELD(tk_run_flags, logging_strategy, TK__STRATEGIES,
+                    "when to print the loss; no also turns the logs off"),
+    TK__COUNT_FLAG(logging_steps, 1, "batches between lines with the loss; default 500"),
+    TK_FIELD(tk_run_flags, report_to, TEXT, "the logs to write: any of csv,jsonl,file, or none"),
     TK_CHOICE_FIELD(tk_run_flags, save_strategy, TK__STRATEGIES, "when to save checkpoints"),
     TK__COUNT_FLAG(save_steps, -1, "batches between checkpoints; 0 is 500"),
     TK_FIELD(tk_run_flags, save_total_limit, INT, "checkpoints to keep; 0 keeps all"),
@@ -109,6 +111,17 @@ TK__PRIVATE int tk__settle_strategy(const tk__setting *given, const char *strate
     return *strategy == TK_STRATEGY_STEPS ? tk__int_or(steps, fallback) : 0;
 }
 
+TK__PRIVATE bool tk__check_report_to(tk_context *tk, const char *names) {
+    for (const char *at = tk__text_or(names, ""); *at; at += strspn(at, ", ")) {
+        tk__text name = tk__format(" %.*s,", (int)strcspn(at, ", "), at);
+        if (!tk__check(tk, strstr(" csv, jsonl, file, none,", name.text), TK_ERR_ARGUMENT,
+                       "--report_to has \"%s\", but takes csv, jsonl, file or none", names))
+            return false;
+        at += strcspn(at, ", ");
+    }
+    return true;
+}
+
 // Applies the rules that span several flags.
 TK__PRIVATE bool tk__settle_run_flags(tk_context *tk, const tk__setting *given, tk_run_flags *run) {
     // Epochs that the user asks for win over steps that are only the program's default.
@@ -121,7 +134,8 @@ TK__PRIVATE bool tk__settle_run_flags(tk_context *tk, const tk__setting *given, 
                                              "logging_steps", run->logging_steps, 500);
     run->save_steps = tk__settle_strategy(given, "save_strategy", &run->save_strategy, "save_steps",
                                           run->save_steps, 500);
-    if (!tk__check(tk, run->save_steps >= 0, TK_ERR_ARGUMENT,
+    if (!tk__check_report_to(tk, run->report_to) ||
+        !tk__check(tk, run->save_steps >= 0, TK_ERR_ARGUMENT,
                    "--save_steps must be above 0 with --save_strategy steps"))
         return false;
     return !run->load_best_model_at_end ||

@@ -79,11 +79,17 @@ def test_the_cnn_learns_fashion(tmp_path):
 
 
 @needs_fashion
+def test_the_fashion_config_learns(tmp_path):
+    config = ROOT / "examples/configs/fashion_mnist.json"
+    assert train("train", tmp_path, config, "duration=500ba")["eval_accuracy"] > 0.8
+
+
+@needs_fashion
 def test_threads_and_workers_do_not_change_the_saved_bytes(tmp_path):
     files = set()
     for threads in [1, 2, 5]:
         flags = ["--threads", threads, "--dataloader_num_workers", threads - 1, "--max_steps", 20]
-        train("fashion_mnist", tmp_path, *flags)
+        train("fashion_mnist", tmp_path, *flags, "--overwrite_output_dir")
         files.add((tmp_path / "model.safetensors").read_bytes())
     assert len(files) == 1
 
