@@ -233,6 +233,10 @@ static void add_resumer(trial *run) {
     tk_add_callback(run->trainer, tk_checkpoint_saver(run->tk, &desc));
 }
 
+static void note_start(tk_state *state, void *user) {
+    *(int64_t *)user = state->time.batch;
+}
+
 static void resume(entry subject, const tk_registry *registry) {
     static snapshot unbroken;
     static snapshot checkpoint;
@@ -257,9 +261,12 @@ static void resume(entry subject, const tk_registry *registry) {
     end_trial(&first);
     start_with(&second, (trial_desc){.subject = subject, .run_name = first.run_name});
     add_resumer(&second);
-    tk_advance(second.trainer);
-    CHECK_THAT(batches_done(&second) > 1, "%s does not resume", subject->name);
+    int64_t start = 0;
+    tk_add_hook(
+        second.trainer,
+        &(tk_hook_desc){.event = TK_EVENT_FIT_START, .function = note_start, .user = &start});
     check_same_end(&second, &unbroken, "auto_resume among its own files");
+    CHECK_THAT(start == 3, "%s resumes at batch %d", subject->name, (int)start);
 }
 
 TEST(conformance_in_resuming_exactly) {
