@@ -23,13 +23,17 @@ trainkit.h: $(PARTS) tools/join.sh
 	sh tools/join.sh > $@.tmp
 	mv $@.tmp $@
 
-$(BUILD)/%: examples/%.c trainkit.h
+# Each example builds alone, as its first lines say. Here they share one copy of the implementation,
+# and TK__IMPLEMENTED tells the header that it has been compiled already.
+$(BUILD)/trainkit.o: trainkit.h
 	@mkdir -p $(@D)
-	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) -I. $< -o $@ $(LIBS)
+	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) -pthread -fPIC -DTRAINKIT_IMPLEMENTATION -xc -c $< -o $@
 
-$(BUILD)/%: examples/%.cpp trainkit.h
-	@mkdir -p $(@D)
-	$(CXX) -std=c++17 $(WARNINGS) $(CXXFLAGS) -I. $< -o $@ $(LIBS)
+$(BUILD)/%: examples/%.c $(BUILD)/trainkit.o
+	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) -DTK__IMPLEMENTED -I. $^ -o $@ $(LIBS)
+
+$(BUILD)/%: examples/%.cpp $(BUILD)/trainkit.o
+	$(CXX) -std=c++17 $(WARNINGS) $(CXXFLAGS) -DTK__IMPLEMENTED -I. $^ -o $@ $(LIBS)
 
 run: $(BUILD)/quickstart
 	$(BUILD)/quickstart --output_dir $(BUILD)/runs/quickstart --overwrite_output_dir
@@ -54,9 +58,8 @@ test-sanitize:
 $(PEERS)/installed: tools/install_peers.sh
 	sh tools/install_peers.sh $(CURDIR)/$(PEERS)
 
-$(BUILD)/libtrainkit.so: trainkit.h
-	@mkdir -p $(@D)
-	$(CC) -std=c11 $(CFLAGS) -shared -fPIC -DTRAINKIT_IMPLEMENTATION -xc $< -o $@ $(LIBS)
+$(BUILD)/libtrainkit.so: $(BUILD)/trainkit.o
+	$(CC) $(CFLAGS) -shared $< -o $@ $(LIBS)
 
 test-interop: $(PEERS)/installed $(BUILD)/libtrainkit.so $(EXAMPLES)
 	$(PEERS)/bin/python -m pytest -q -rs -p no:cacheprovider tests/interop -k '$(ONLY)'

@@ -21851,12 +21851,36 @@ TK__PRIVATE void tk__replace_link(tk_context *tk, const char *path, const char *
     (void)target;
 }
 
+// Removes what a process left behind that was killed while it replaced the file at `path`.
+TK__PRIVATE void tk__remove_leftovers(tk_context *tk, const char *path) {
+    const char *slash = strrchr(path, '/');
+    const char *file = slash ? slash + 1 : path;
+    char *folder = tk__concatenate(tk, slash ? "" : "./", path, "");
+    tk__bytes names = TK__ZERO;
+    if (folder && !tk_failed(tk)) {
+        strrchr(folder, '/')[1] = 0;
+        if (!tk__list_folder(tk, folder, &names) && tk->error == TK_ERR_FILE)
+            tk_clear_error(tk); // writing the file will say what is wrong
+    }
+    TK__FOR_TEXTS (name, &names) {
+        bool is_left = tk__starts_with(name, file) && tk__is_temporary_ending(name + strlen(file));
+        char *leftover = is_left ? tk__concatenate(tk, folder, name, "") : NULL;
+        if (leftover)
+            remove(leftover);
+        tk__free(tk, leftover);
+    }
+    tk__bytes_free(tk, &names);
+    tk__free(tk, folder);
+}
+
 // Makes the folder, and tries it out: better to fail now than after an hour of training.
 TK__PRIVATE bool tk__check_can_write_in(tk_context *tk, const char *folder) {
     tk__output probe = TK__ZERO;
-    char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, folder, "/", ".probe");
+    char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, folder, "/", "probe");
     probe.path = path;
-    if (path && tk__open_temporary(tk, &probe)) {
+    if (path)
+        tk__remove_leftovers(tk, path);
+    if (path && !tk_failed(tk) && tk__open_temporary(tk, &probe)) {
         fclose(probe.file);
         remove(probe.temporary);
     }
@@ -28266,6 +28290,10 @@ TK__PRIVATE void tk__append_to_log_from(tk_context *tk, tk__log_file *log, FILE 
 
 // Replaces the file with the format's copy of it. A failure leaves the old one whole.
 TK__PRIVATE bool tk__rewrite_log(tk_context *tk, tk__log_file *log) {
+    if (!log->file)
+        tk__remove_leftovers(tk, log->path);
+    if (tk_failed(tk))
+        return false;
     bool is_regular = tk__is_replaceable(log->path);
     bool keeps = log->is_ours && is_regular;
     FILE *old = keeps ? fopen(log->path, "rb" TK__NO_INHERIT) : NULL;

@@ -12,8 +12,7 @@
 
 enum {
     BYTE_VALUES = 256,
-    LONGEST_CONTEXT = 1024,
-    WARM_UP_BATCHES = 50
+    LONGEST_CONTEXT = 1024
 };
 
 typedef struct options {

@@ -99,6 +99,10 @@ TK__PRIVATE void tk__append_to_log_from(tk_context *tk, tk__log_file *log, FILE 
 
 // Replaces the file with the format's copy of it. A failure leaves the old one whole.
 TK__PRIVATE bool tk__rewrite_log(tk_context *tk, tk__log_file *log) {
+    if (!log->file)
+        tk__remove_leftovers(tk, log->path);
+    if (tk_failed(tk))
+        return false;
     bool is_regular = tk__is_replaceable(log->path);
     bool keeps = log->is_ours && is_regular;
     FILE *old = keeps ? fopen(log->path, "rb" TK__NO_INHERIT) : NULL;

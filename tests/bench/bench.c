@@ -2,6 +2,7 @@
 #define TRAINKIT_IMPLEMENTATION
 #include "trainkit.h"
 
+#include "overhead.h"
 #include "peak.h"
 
 #include <stdio.h>
@@ -165,10 +166,17 @@ static void time_training(workload *work, const char *name, double seconds) {
                (long long)tk_parameter_count(work->model), 1e3 * time, usage.ru_maxrss / 1024);
 }
 
+static void time_trainer(workload *work, double seconds) {
+    make_workload(work, "mlp-small");
+    time_overhead(work->tk, work->model, or_else(work->batch, 32), seconds);
+}
+
 static bool run(workload work, const char *name, int threads, double seconds) {
     work.tk = tk_create(&(tk_context_desc){.threads = threads});
     if (strcmp(name, "peak") == 0)
         printf("peak gflops=%.1f\n", peak_gflops(tk_isa_name(work.tk), threads, seconds));
+    else if (strcmp(name, "trainer") == 0)
+        time_trainer(&work, seconds);
     else if (strncmp(name, "gemm:", 5) == 0)
         time_gemm(&work, name, seconds);
     else
@@ -179,19 +187,6 @@ static bool run(workload work, const char *name, int threads, double seconds) {
         fprintf(stderr, "%s\n", tk_error(work.tk));
     tk_destroy(work.tk);
     return !failed;
-}
-
-// Moves the workloads' names behind the flags, and returns where they start.
-static int separate_names(int argc, char **argv) {
-    int flags_end = 1;
-    for (int i = 1; i < argc; i++) {
-        char *word = argv[i];
-        if (word[0] >= 'a' && word[0] <= 'z')
-            continue; // every flag's value is a number
-        memmove(&argv[flags_end + 1], &argv[flags_end], (size_t)(i - flags_end) * sizeof *argv);
-        argv[flags_end++] = word;
-    }
-    return flags_end;
 }
 
 typedef struct options {
@@ -213,22 +208,22 @@ static const tk_field option_fields[] = {
 int main(int argc, char **argv) {
     options options = {.threads = 2, .seconds = 3};
     tk_flags_desc flags = {
-        .about = "Times the workloads named after the flags: mlp-small, mlp-wide, cnn, resnet18, "
+        .about = "Times workloads: mlp-small, mlp-wide, cnn, resnet18, "
                  "gpt-tiny,\n"
-                 "gpt2; mlp:WIDTH, cnn:CHANNELS, gpt:LENGTH; gemm:MxNxK; peak.",
+                 "gpt2; mlp:WIDTH, cnn:CHANNELS, gpt:LENGTH; gemm:MxNxK; peak; trainer.",
+        .usage = "WORKLOAD...",
         .fields = option_fields,
         .values = &options,
     };
-    int first_name = separate_names(argc, argv);
     int status;
-    if (!tk_parse_flags(first_name, argv, &flags, &status))
+    if (!tk_parse_flags(argc, argv, &flags, &status))
         return status;
-    if (first_name == argc) {
+    if (!flags.words[0]) {
         fprintf(stderr, "name a workload (see --help)\n");
         return 2;
     }
-    for (int i = first_name; i < argc; i++) {
-        if (!run(options.work, argv[i], options.threads, options.seconds))
+    for (const char *const *name = flags.words; *name; name++) {
+        if (!run(options.work, *name, options.threads, options.seconds))
             return 1;
     }
     return 0;

@@ -99,13 +99,21 @@ def scaling(options):
         row(case, *(ratios("step_ms", other, two) for other in others))
 
 
+def trainer(options):
+    heading("mlp-small", "by hand, ms", "the trainer's time against that")
+    (results,) = in_turns([(OURS, "trainer")], options)
+    shares = [result["ratio"] for result in results]
+    spread = f"{median(shares):.3f} ({min(shares):.3f} to {max(shares):.3f})"
+    row("with a loader", middle(results, "by_hand_ms"), spread)
+
+
 def main():
-    tables = {table.__name__: table for table in [steps, gemm, sweep, scaling]}
+    tables = {table.__name__: table for table in [steps, gemm, sweep, scaling, trainer]}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=2)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--tables", nargs="+", choices=tables, default=["steps", "gemm"])
+    parser.add_argument("--tables", nargs="+", choices=tables, default=["steps", "gemm", "trainer"])
     parser.add_argument("--only", nargs="+", help="these cases instead of a table's own")
     options = parser.parse_args()
     for name in options.tables:

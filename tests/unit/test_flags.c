@@ -168,35 +168,77 @@ TEST(flags_leave_words_to_a_program_that_takes_them) {
     CHECK(desc.words[0] == arguments[2] && desc.words[1] == arguments[5] && !desc.words[2]);
 }
 
-static tk_trainer_desc applied(tk_context *tk, const char *line) {
-    tk_trainer_desc desc = tiny_run(tk, NULL);
-    tk_apply_flags(tk, &parse(line)->run, &desc);
-    return desc;
+static void note_batch_count(tk_state *state, void *user) {
+    char text[24];
+    snprintf(text, sizeof text, "%d/%d ", (int)state->time.batch, (int)state->eval_time.batch);
+    append(user, 100, text);
 }
 
-TEST(flags_fill_in_the_loaders_and_the_times) {
-    tk_trainer_desc desc =
-        applied(tk, "--per_device_t 2 --per_device_e 3 --dataloader_drop_last --dataloader_num 1 "
-                    "--eval_steps 4 --num_train_epochs 1.25");
-    CHECK(desc.train.batch_size == 2 && desc.train.drop_last && desc.train.workers == 1);
-    CHECK(desc.eval.batch_size == 3 && !desc.eval.drop_last && desc.eval.workers == 1);
-    CHECK_TEXT(desc.duration, "3ba");
-    CHECK_TEXT(desc.eval_interval, "4ba");
-    desc = applied(tk, "--num_train_epochs 3.0 --max_steps -1");
-    CHECK_TEXT(desc.duration, "3ep");
-    CHECK(!desc.eval_interval && tk_lr(desc.optimizer) == 1e-3);
-    desc = applied(tk, "--num_train_epochs 3 --max_steps 7");
-    CHECK_TEXT(desc.duration, "7ba");
-    tk_apply_flags(tk, &(tk_run_flags){.num_train_epochs = 0.5}, &(tk_trainer_desc){0});
-    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "the training set is missing");
+static char evaluations[100]; // of the latest run: the batch count, and that of the evaluation
+
+static const tk_state *fitted(tk_context *tk, const char *folder, const char *line) {
+    tk_trainer_desc desc = tiny_run(tk, NULL);
+    tk_run_flags run = parse(line)->run;
+    run.output_dir = folder ? scratch_path(folder) : NULL;
+    tk_trainer *trainer = tk_trainer_from_flags(tk, &run, &desc);
+    evaluations[0] = 0;
+    tk_add_hook(trainer, &(tk_hook_desc){.event = TK_EVENT_EVAL_END,
+                                         .function = note_batch_count,
+                                         .user = evaluations});
+    tk_fit(trainer);
+    tk_close(trainer);
+    return tk_trainer_state(trainer);
+}
+
+TEST(flags_set_the_loaders_and_the_times) {
+    fitted(tk, NULL,
+           "--per_device_t 2 --per_device_e 3 --dataloader_drop_last --dataloader_num 1 "
+           "--eval_steps 2 --num_train_epochs 1.25");
+    CHECK_TEXT(evaluations, "2/2 3/2 ");
+    fitted(tk, NULL, "--num_train_epochs 3.0 --max_steps -1 --per_device_t 2 --gradient_acc 2");
+    CHECK_TEXT(evaluations, "2/3 4/3 6/3 ");
+    const tk_state *state =
+        fitted(tk, NULL, "--num_train_epochs 3 --max_steps 7 --eval_strategy no");
+    CHECK(state->time.batch == 7 && !evaluations[0] && tk_lr(state->optimizers[0]) == 1e-3);
+    CHECK(!tk_trainer_from_flags(tk, &(tk_run_flags){.report_to = "csv,paper"}, NULL));
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "--report_to has \"csv,paper\"");
+    CHECK(tk_exit_status(tk) == 0);
 }
 
 // Without momentum, a step decays w and adds lr * -g / (|g| + epsilon). Here g is 2 w - 6.
-TEST(flags_set_up_adamw) {
-    tk_trainer_desc desc = applied(tk, "--learning_rate 2 --weight_decay 0.25 --adam_beta1 0 "
-                                       "--adam_beta2 0 --adam_epsilon 6 --max_steps 2");
-    tk_fit(tk_trainer_create(tk, &desc));
-    CHECK_NEAR(tiny_weight(tk, desc.model), 1 * 0.5 + 2 * 4 / 10.0, 1e-6);
+#define PLAIN_STEPS "--adam_beta1 0 --adam_beta2 0 --adam_epsilon 6 --learning_rate 2 "
+
+TEST(flags_set_up_adamw_its_schedule_and_clipping) {
+    const tk_state *state = fitted(tk, NULL, PLAIN_STEPS "--weight_decay 0.25 --max_steps 2");
+    CHECK_NEAR(tiny_weight(tk, state->model), 1 * 0.5 + 2 * 4 / 10.0, 1e-6);
+    state =
+        fitted(tk, NULL, PLAIN_STEPS "--max_steps 2 --lr_scheduler_type linear --loss_scaling 8");
+    CHECK_NEAR(tiny_weight(tk, state->model), 1 + 1 * 4 / 10.0, 1e-6);
+    state = fitted(
+        tk, NULL, PLAIN_STEPS "--max_steps 2 --warmup_ratio 1 --max_grad_norm 2 --logging_steps 2");
+    CHECK_NEAR(tiny_weight(tk, state->model), 0 + 1 * 2 / 8.0, 1e-6);
+    CHECK(strstr(printed(), "step 2  loss 11.0000  learning rate 2\n") &&
+          !strstr(printed(), "step 1 "));
+}
+
+TEST(flags_resume_a_folder_unless_told_otherwise) {
+    fitted(tk, "flagged", "--num_train_epochs 2 --report_to csv,jsonl");
+    fitted(tk, "flagged", "--num_train_epochs 3 --save_total_limit 2 --report_to csv");
+    CHECK_TEXT(evaluations, "3/1 ");
+    CHECK(count_files(scratch_path("flagged/checkpoints")) == 3 &&
+          count_files(scratch_path("flagged")) == 3);
+    CHECK(strstr(read_file(scratch_path("flagged/metrics.csv")).bytes, "lr-AdamW/group0"));
+    char line[300];
+    snprintf(line, sizeof line, "--num_train_epochs 4 --resume_from_checkpoint %s",
+             scratch_path("flagged/checkpoints/ep2-ba2-rank0.safetensors"));
+    fitted(tk, "flagged", line);
+    CHECK_TEXT(evaluations, "3/1 4/1 ");
+    const tk_state *state =
+        fitted(tk, "flagged",
+               "--num_train_epochs 2 --overwrite_output_dir --load_best_model_at_end "
+               "--metric_for_best_model eval_loss --greater_is_better true");
+    CHECK_TEXT(evaluations, "1/1 2/1 ");
+    CHECK(tk_latest(state->trainer, "best/batch") == 1);
 }
 
 static void check_saved_run(tk_context *tk, const char *folder) {

@@ -14,7 +14,7 @@ static tk_module *tiny_cnn(tk_context *tk) {
     return tk_cnn(tk, &(tk_cnn_desc){TK_SHAPE(1, 10, 20), {2}, 4, 3, 0.1f});
 }
 
-static tk_trainer_desc tiny_job(tk_context *tk, const char *images, int workers) {
+static tk_trainer_desc tiny_job(tk_context *tk, const char *images) {
     tk_dataset *data = tk_idx_dataset(
         tk, &(tk_idx_dataset_desc){{.path = images}, {.data = labels, .size = sizeof labels}});
     tk_split split = tk_random_split(data, 0.25, 0);
@@ -22,9 +22,6 @@ static tk_trainer_desc tiny_job(tk_context *tk, const char *images, int workers)
                             .train = {.dataset = split.train, .shuffle = true},
                             .eval = {.dataset = split.eval},
                             .metrics = {tk_accuracy(tk)}};
-    tk_apply_flags(
-        tk, &(tk_run_flags){.per_device_train_batch_size = 2, .dataloader_num_workers = workers},
-        &desc);
     return desc;
 }
 
@@ -34,8 +31,14 @@ static bool run_everything(counted_heap *heap, size_t limit, const char *images)
                                                   .memory_limit = limit,
                                                   .allocator = counting_allocator(heap),
                                                   .print = print_nothing});
-    tk_trainer_desc desc = tiny_job(tk, images, 2);
-    tk_trainer *trainer = tk_trainer_create(tk, &desc);
+    tk_trainer_desc desc = tiny_job(tk, images);
+    tk_run_flags flags = {.output_dir = scratch_path("starved"),
+                          .per_device_train_batch_size = 2,
+                          .dataloader_num_workers = 2,
+                          .max_grad_norm = 1,
+                          .overwrite_output_dir = true,
+                          .report_to = "csv"};
+    tk_trainer *trainer = tk_trainer_from_flags(tk, &flags, &desc);
     tk_add_callback(trainer, tk_early_stopper(tk, NULL));
     tk_fit(trainer);
     tk_save_run(desc.model, tk_all_results(trainer), scratch_path("starved"));
@@ -62,7 +65,7 @@ TEST(a_run_survives_the_refusal_of_any_allocation) {
     while (refused < 2000 && !run_everything(&(counted_heap){.fail_from = refused}, 0, images))
         refused++;
     CHECK(refused > 100 && refused < 2000);
-    CHECK(count_files(scratch_path("starved")) == 2);
+    CHECK(count_files(scratch_path("starved")) == 4);
 }
 
 TEST(a_run_stays_within_any_memory_limit) {
