@@ -4421,8 +4421,8 @@ TK__PRIVATE bool tk__resolve_axis(tk_context *tk, const tk_shape *shape, int64_t
 
 // The shape must have room for one more axis.
 TK__PRIVATE tk_shape tk__insert_axis(tk_shape shape, int axis, int64_t size) {
-    for (int later = shape.rank; later > axis; later--)
-        shape.dims[later] = shape.dims[later - 1];
+    for (int later = TK_MAX_RANK - 1; later > 0; later--)
+        shape.dims[later] = shape.dims[later > axis ? later - 1 : later];
     shape.dims[axis] = size;
     shape.rank++;
     return shape;

@@ -21,13 +21,16 @@ check() {
     echo "$name: $result" | tee "$out/$name.result"
 }
 
-# Some warnings come only from the optimiser, so one order is built and run at -O2.
+# without_warnings LEVEL COMPILER...
+# Some of gcc's warnings come only from its optimiser, so one order is built and run at LEVEL.
 without_warnings() {
+    level=$1
+    shift
     flags="-Wall -Wextra -Wconversion -Wshadow -pedantic -Werror -I. tests/portable/include_order.c"
     "$@" $flags -fsyntax-only -pthread &&
         "$@" $flags -fsyntax-only -DSYSTEM_HEADERS_FIRST -DTRAINKIT_STATIC -DTRAINKIT_NO_THREADS &&
         "$@" $flags -fsyntax-only -DSYSTEM_HEADERS_FIRST &&
-        "$@" $flags -O2 -DSYSTEM_HEADERS_FIRST -o "$out/$name" -lm -pthread &&
+        "$@" $flags "$level" -DSYSTEM_HEADERS_FIRST -o "$out/$name" -lm -pthread &&
         "$out/$name"
 }
 
@@ -45,13 +48,13 @@ without_avx() {
 }
 
 {
-    check gcc-c11 gcc without_warnings gcc -std=c11
-    check gcc-c++17 g++ without_warnings g++ -xc++ -std=c++17
+    check gcc-c11 gcc without_warnings -O2 gcc -std=c11
+    check gcc-c++17 g++ without_warnings -O2 g++ -xc++ -std=c++17
     check neon "aarch64-linux-gnu-gcc qemu-aarch64" unit_tests neon \
         CC=aarch64-linux-gnu-gcc RUN="qemu-aarch64 -L /usr/aarch64-linux-gnu"
 } &
-check clang-c11 clang without_warnings clang -std=c11
-check clang-c++17 clang++ without_warnings clang++ -xc++ -std=c++17
+check clang-c11 clang without_warnings -O0 clang -std=c11
+check clang-c++17 clang++ without_warnings -O0 clang++ -xc++ -std=c++17
 check avx512 "clang /usr/include/simde" unit_tests avx512 CC=clang \
     IMPLEMENTATION_FLAGS="-mavx2 -mfma -Wno-psabi -include tests/portable/emulate_avx512.h"
 check no-avx qemu-x86_64 without_avx
