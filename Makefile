@@ -2,6 +2,7 @@
 CFLAGS ?= -O2
 CXXFLAGS ?= -O2
 BUILD ?= build
+export DATA ?= ../shared/data
 WARNINGS = -Wall -Wextra
 SHAREABLE = -fPIC -fno-semantic-interposition
 LIBS = -lm -pthread
@@ -13,6 +14,7 @@ EXAMPLES = $(patsubst examples/%.c,$(BUILD)/%,$(wildcard examples/*.c))
 ifneq ($(shell command -v $(CXX)),)
 EXAMPLES += $(patsubst examples/%.cpp,$(BUILD)/%,$(wildcard examples/*.cpp))
 endif
+DATA_BENCHES = $(patsubst tests/bench/data/%.c,$(BUILD)/bench_%,$(wildcard tests/bench/data/*.c))
 TEST_OBJECTS = $(patsubst tests/unit/%.c,$(BUILD)/unit/%.o,$(wildcard tests/unit/*.c))
 
 .PHONY: all run test test-sanitize test-interop test-portable bench lint format clean
@@ -77,12 +79,15 @@ $(BUILD)/bench: $(wildcard tests/bench/*.c tests/bench/*.h) trainkit.h
 	@mkdir -p $(@D)
 	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) -I. $(filter %.c,$^) -o $@ $(LIBS)
 
+$(BUILD)/bench_%: tests/bench/data/%.c $(BUILD)/trainkit.o
+	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) -I. $^ -o $@ $(LIBS)
+
 build/openblas/installed:
 	python3 -m venv $(@D)
 	$(@D)/bin/pip install --quiet numpy
 	touch $@
 
-bench: $(BUILD)/bench $(PEERS)/installed build/openblas/installed
+bench: $(BUILD)/bench $(DATA_BENCHES) $(PEERS)/installed build/openblas/installed
 	$(PEERS)/bin/python tests/bench/compare.py $(ARGS)
 
 $(LINTERS)/installed:

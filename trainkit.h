@@ -1347,6 +1347,12 @@ TK_API tk_split tk_random_split(tk_dataset *dataset, double eval_fraction, uint6
 /// The number of samples.
 TK_API int64_t tk_dataset_size(const tk_dataset *dataset);
 
+/// The number of classes, for a dataset that knows their names; otherwise 0.
+TK_API int tk_class_count(const tk_dataset *dataset);
+
+/// The name of a class, or NULL if there is none with this label.
+TK_API const char *tk_class_name(const tk_dataset *dataset, int label);
+
 /// Fills `sample` with the fields of one sample, in the innermost scope.
 TK_API void tk_dataset_get(tk_dataset *dataset, int64_t index, tk_batch *sample);
 
@@ -1544,6 +1550,69 @@ typedef struct tk_generate_desc {
 /// It runs in evaluation mode and off the tape, and each layer keeps the mode that it had.
 TK_API void tk_generate(tk_module *model, const tk_tensor *prompts, int count,
                         tk_tensor *continuations, const tk_generate_desc *desc);
+
+// ===== api/table.h ===============================================================================
+// Tables from CSV, TSV, JSON lines and JSON arrays, plain or gzip.
+
+typedef struct tk_table tk_table;
+
+typedef enum tk_column_type {
+    TK_COLUMN_AUTO,
+    TK_COLUMN_NUMERIC,
+    TK_COLUMN_CATEGORICAL,
+    TK_COLUMN_TEXT,
+    TK_COLUMN_IGNORED ///< neither checked nor kept: all its cells read as missing
+} tk_column_type;
+
+typedef struct tk_column_rule {
+    const char *name; ///< in any case; a file may lack it
+    tk_column_type type;
+} tk_column_rule;
+
+/// How a file is written. Whatever is left at zero is found from its contents.
+typedef struct tk_table_format {
+    const char *separator;
+} tk_table_format;
+
+typedef struct tk_table_desc {
+    tk_source source;
+    tk_table_format format;
+    const tk_column_rule *rules; ///< types for some of the columns
+    int rule_count;
+    tk_column_type other_columns; ///< the type of those without a rule
+} tk_table_desc;
+
+/// Reads a whole table.
+TK_API tk_table *tk_read_table(tk_context *tk, const tk_table_desc *desc);
+
+/// The number of rows, without the header.
+TK_API int64_t tk_row_count(const tk_table *table);
+
+/// The number of columns.
+TK_API int tk_column_count(const tk_table *table);
+
+typedef struct tk_column {
+    const char *name;
+    tk_column_type type;
+    int64_t missing; ///< cells
+    int categories;  ///< of a categorical column, numbered as they first appear
+} tk_column;
+
+/// What column number `column` is.
+TK_API tk_column tk_column_at(const tk_table *table, int column);
+
+/// The number of the column with this name, in any case. An unknown one is an error that lists
+/// the names, and gives -1.
+TK_API int tk_column_index(const tk_table *table, const char *name);
+
+/// A cell's value, or the number of its category. NaN if it is missing.
+TK_API double tk_cell_number(const tk_table *table, int64_t row, int column);
+
+/// A categorical or text cell, in UTF-8, as long as the table lives. NULL if it is missing.
+TK_API const char *tk_cell_text(const tk_table *table, int64_t row, int column);
+
+/// Prints how the file was read, and each column's type and statistics.
+TK_API void tk_print_table(const tk_table *table);
 
 // ===== api/trainer.h =============================================================================
 // The trainer: the loop, evaluation and prediction.
@@ -20702,6 +20771,15 @@ struct tk_dataset {
     // A subset. Without indices it is the parent's first samples.
     tk_dataset *parent;
     int64_t *indices;
+
+    // What is known of a sample without loading it. Each is optional.
+    int32_t (*label_of)(const tk_dataset *self, int64_t index);
+    int64_t (*length_of)(const tk_dataset *self, int64_t index);
+    const char *(*name_of)(const tk_dataset *self, int64_t index); // for messages, such as a path
+    char **class_names;
+    int class_count;
+    // A dataset that makes its sample i from sample i of another leaves those to that one.
+    tk_dataset *wrapped;
 };
 
 TK__PRIVATE bool tk__check_dataset_size(tk_context *tk, int64_t size) {
@@ -20749,6 +20827,23 @@ TK__PRIVATE const tk_dataset *tk__resolve_sample(const tk_dataset *dataset, int6
     for (; dataset->parent; dataset = dataset->parent)
         *index = dataset->indices ? dataset->indices[*index] : *index;
     return dataset;
+}
+
+// Follows subsets and wrappers down to the dataset that knows about the sample.
+TK__PRIVATE const tk_dataset *tk__origin_of_sample(const tk_dataset *dataset, int64_t *index) {
+    dataset = tk__resolve_sample(dataset, index);
+    return dataset->wrapped ? tk__origin_of_sample(dataset->wrapped, index) : dataset;
+}
+
+TK_API int tk_class_count(const tk_dataset *dataset) {
+    int64_t index = 0;
+    return dataset ? tk__origin_of_sample(dataset, &index)->class_count : 0;
+}
+
+TK_API const char *tk_class_name(const tk_dataset *dataset, int label) {
+    int64_t index = 0;
+    bool exists = label >= 0 && label < tk_class_count(dataset);
+    return exists ? tk__origin_of_sample(dataset, &index)->class_names[label] : NULL;
 }
 
 // Makes a tensor for each fixed field: of `count` samples, or of one with no batch axis if
@@ -21821,6 +21916,16 @@ TK__PRIVATE bool tk__list_folder(tk_context *tk, const char *folder, tk__bytes *
 #define TK__FOR_TEXTS(text, bytes)                                                                 \
     for (const char *text = (const char *)(bytes)->data;                                           \
          text && text < (const char *)(bytes)->data + (bytes)->size; text += strlen(text) + 1)
+
+TK__PRIVATE bool tk__is_folder(const char *path) {
+#ifdef TK__POSIX
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+#else
+    (void)path;
+    return false;
+#endif
+}
 
 TK__PRIVATE bool tk__file_exists(const char *path) {
     FILE *file = fopen(path, "rb" TK__NO_INHERIT);
@@ -35350,6 +35455,48 @@ static TK__UNUSED const tk_registration tk__stoppers_entries[] = {
     TK__END_ENTRIES,
 };
 
+// ===== config/tables/table.h =====================================================================
+// The registry's entries for table.
+
+static TK__UNUSED const tk_registration tk__table_entries[] = {
+    TK__END_ENTRIES,
+};
+
+// ===== config/tables/features.h ==================================================================
+// The registry's entries for features.
+
+static TK__UNUSED const tk_registration tk__features_entries[] = {
+    TK__END_ENTRIES,
+};
+
+// ===== config/tables/image_data.h ================================================================
+// The registry's entries for image_data.
+
+static TK__UNUSED const tk_registration tk__image_data_entries[] = {
+    TK__END_ENTRIES,
+};
+
+// ===== config/tables/audio.h =====================================================================
+// The registry's entries for audio.
+
+static TK__UNUSED const tk_registration tk__audio_entries[] = {
+    TK__END_ENTRIES,
+};
+
+// ===== config/tables/npy.h =======================================================================
+// The registry's entries for npy.
+
+static TK__UNUSED const tk_registration tk__npy_entries[] = {
+    TK__END_ENTRIES,
+};
+
+// ===== config/tables/sequences.h =================================================================
+// The registry's entries for sequences.
+
+static TK__UNUSED const tk_registration tk__sequences_entries[] = {
+    TK__END_ENTRIES,
+};
+
 // ===== config/all.h ==============================================================================
 // The registry's built-in entries. Nothing else refers to their tables.
 
@@ -35359,7 +35506,9 @@ TK_API tk_registry *tk_registry_create(tk_context *tk) {
         tk__datasets_entries,  tk__optimizers_entries, tk__metrics_entries,
         tk__schedules_entries, tk__algorithms_entries, tk__checkpoints_entries,
         tk__stoppers_entries,  tk__monitors_entries,   tk__samples_entries,
-        tk__profiler_entries,  tk__loggers_entries,
+        tk__profiler_entries,  tk__loggers_entries,    tk__table_entries,
+        tk__features_entries,  tk__image_data_entries, tk__audio_entries,
+        tk__npy_entries,       tk__sequences_entries,
     };
     if (!tk__enter(tk, __func__))
         return NULL;

@@ -91,6 +91,12 @@ TK_API tk_split tk_random_split(tk_dataset *dataset, double eval_fraction, uint6
 /// The number of samples.
 TK_API int64_t tk_dataset_size(const tk_dataset *dataset);
 
+/// The number of classes, for a dataset that knows their names; otherwise 0.
+TK_API int tk_class_count(const tk_dataset *dataset);
+
+/// The name of a class, or NULL if there is none with this label.
+TK_API const char *tk_class_name(const tk_dataset *dataset, int label);
+
 /// Fills `sample` with the fields of one sample, in the innermost scope.
 TK_API void tk_dataset_get(tk_dataset *dataset, int64_t index, tk_batch *sample);
 

@@ -30,6 +30,16 @@ TK__PRIVATE bool tk__list_folder(tk_context *tk, const char *folder, tk__bytes *
     for (const char *text = (const char *)(bytes)->data;                                           \
          text && text < (const char *)(bytes)->data + (bytes)->size; text += strlen(text) + 1)
 
+TK__PRIVATE bool tk__is_folder(const char *path) {
+#ifdef TK__POSIX
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+#else
+    (void)path;
+    return false;
+#endif
+}
+
 TK__PRIVATE bool tk__file_exists(const char *path) {
     FILE *file = fopen(path, "rb" TK__NO_INHERIT);
     if (file)

@@ -18,6 +18,12 @@
 #include "config/tables/samples.h"
 #include "config/tables/schedules.h"
 #include "config/tables/stoppers.h"
+#include "config/tables/table.h"
+#include "config/tables/features.h"
+#include "config/tables/image_data.h"
+#include "config/tables/audio.h"
+#include "config/tables/npy.h"
+#include "config/tables/sequences.h"
 
 TK_API tk_registry *tk_registry_create(tk_context *tk) {
     const tk_registration *tables[] = {
@@ -25,7 +31,9 @@ TK_API tk_registry *tk_registry_create(tk_context *tk) {
         tk__datasets_entries,  tk__optimizers_entries, tk__metrics_entries,
         tk__schedules_entries, tk__algorithms_entries, tk__checkpoints_entries,
         tk__stoppers_entries,  tk__monitors_entries,   tk__samples_entries,
-        tk__profiler_entries,  tk__loggers_entries,
+        tk__profiler_entries,  tk__loggers_entries,    tk__table_entries,
+        tk__features_entries,  tk__image_data_entries, tk__audio_entries,
+        tk__npy_entries,       tk__sequences_entries,
     };
     if (!tk__enter(tk, __func__))
         return NULL;

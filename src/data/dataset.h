@@ -30,6 +30,15 @@ struct tk_dataset {
     // A subset. Without indices it is the parent's first samples.
     tk_dataset *parent;
     int64_t *indices;
+
+    // What is known of a sample without loading it. Each is optional.
+    int32_t (*label_of)(const tk_dataset *self, int64_t index);
+    int64_t (*length_of)(const tk_dataset *self, int64_t index);
+    const char *(*name_of)(const tk_dataset *self, int64_t index); // for messages, such as a path
+    char **class_names;
+    int class_count;
+    // A dataset that makes its sample i from sample i of another leaves those to that one.
+    tk_dataset *wrapped;
 };
 
 TK__PRIVATE bool tk__check_dataset_size(tk_context *tk, int64_t size) {
@@ -77,6 +86,23 @@ TK__PRIVATE const tk_dataset *tk__resolve_sample(const tk_dataset *dataset, int6
     for (; dataset->parent; dataset = dataset->parent)
         *index = dataset->indices ? dataset->indices[*index] : *index;
     return dataset;
+}
+
+// Follows subsets and wrappers down to the dataset that knows about the sample.
+TK__PRIVATE const tk_dataset *tk__origin_of_sample(const tk_dataset *dataset, int64_t *index) {
+    dataset = tk__resolve_sample(dataset, index);
+    return dataset->wrapped ? tk__origin_of_sample(dataset->wrapped, index) : dataset;
+}
+
+TK_API int tk_class_count(const tk_dataset *dataset) {
+    int64_t index = 0;
+    return dataset ? tk__origin_of_sample(dataset, &index)->class_count : 0;
+}
+
+TK_API const char *tk_class_name(const tk_dataset *dataset, int label) {
+    int64_t index = 0;
+    bool exists = label >= 0 && label < tk_class_count(dataset);
+    return exists ? tk__origin_of_sample(dataset, &index)->class_names[label] : NULL;
 }
 
 // Makes a tensor for each fixed field: of `count` samples, or of one with no batch axis if

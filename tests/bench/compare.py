@@ -107,13 +107,23 @@ def trainer(options):
     row("with a loader", middle(results, "by_hand_ms"), spread)
 
 
+def data(options):
+    """Each script in data/ times a reader beside its peer, and prints its own table."""
+    for script in sorted(HERE.glob("data/*.py")):
+        if not options.only or script.stem in options.only:
+            print(flush=True)
+            subprocess.run([sys.executable, script], check=True)
+
+
 def main():
-    tables = {table.__name__: table for table in [steps, gemm, sweep, scaling, trainer]}
+    tables = {table.__name__: table for table in [steps, gemm, sweep, scaling, trainer, data]}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=2)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--tables", nargs="+", choices=tables, default=["steps", "gemm", "trainer"])
+    parser.add_argument(
+        "--tables", nargs="+", choices=tables, default=["steps", "gemm", "trainer", "data"]
+    )
     parser.add_argument("--only", nargs="+", help="these cases instead of a table's own")
     options = parser.parse_args()
     for name in options.tables:

@@ -1,0 +1,4 @@
+// The audio.
+#pragma once
+
+#include "api/data.h"

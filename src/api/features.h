@@ -1,0 +1,4 @@
+// The features.
+#pragma once
+
+#include "api/data.h"

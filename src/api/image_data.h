@@ -1,0 +1,4 @@
+// The image_data.
+#pragma once
+
+#include "api/data.h"

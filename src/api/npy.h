@@ -1,0 +1,4 @@
+// The npy.
+#pragma once
+
+#include "api/data.h"

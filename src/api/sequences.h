@@ -1,0 +1,4 @@
+// The sequences.
+#pragma once
+
+#include "api/data.h"

@@ -1,0 +1,159 @@
+// Files that lie in one folder for each class.
+#pragma once
+
+#include "base/folder.h"
+#include "data/dataset.h"
+
+typedef struct tk__labelled_file {
+    char *path;
+    int32_t label;
+} tk__labelled_file;
+
+// The first member of a dataset whose samples are such files.
+typedef struct tk__folder_dataset {
+    tk_dataset base;
+    tk__labelled_file *files; // by class, and then by name
+} tk__folder_dataset;
+
+#define TK__DEEPEST_FOLDER 16
+
+TK__PRIVATE void tk__free_folder_dataset(void *object) {
+    tk__folder_dataset *self = (tk__folder_dataset *)object;
+    tk_context *tk = self->base.object.tk;
+    for (int64_t i = 0; i < self->base.size; i++)
+        tk__free(tk, self->files[i].path);
+    for (int i = 0; i < self->base.class_count; i++)
+        tk__free(tk, self->base.class_names[i]);
+    tk__free(tk, self->files);
+    tk__free(tk, self->base.class_names);
+}
+
+TK__PRIVATE int tk__by_text(const void *first, const void *second) {
+    return strcmp(*(const char *const *)first, *(const char *const *)second);
+}
+
+// The entries of a folder in the order of their bytes, and then NULL. They point into `names`.
+TK__PRIVATE const char **tk__sorted_entries(tk_context *tk, const char *folder, tk__bytes *names) {
+    size_t count = 0;
+    tk__list_folder(tk, folder, names);
+    TK__FOR_TEXTS (name, names) {
+        count++;
+    }
+    const char **sorted = tk_failed(tk) ? NULL : TK__NEW(tk, const char *, (int64_t)count + 1);
+    if (!sorted)
+        return NULL;
+    count = 0;
+    TK__FOR_TEXTS (name, names) {
+        sorted[count++] = name;
+    }
+    qsort(sorted, count, sizeof *sorted, tk__by_text);
+    return sorted;
+}
+
+// Archives from macOS bring "__MACOSX", and some network drives "@eaDir".
+TK__PRIVATE bool tk__is_data_folder(const char *path, const char *name) {
+    return strcmp(name, "__MACOSX") != 0 && strcmp(name, "@eaDir") != 0 && tk__is_folder(path);
+}
+
+// `endings` is as " png jpg ", with a space on either side of each.
+TK__PRIVATE bool tk__has_ending(const char *name, const char *endings) {
+    const char *dot = strrchr(name, '.');
+    return dot && !strchr(dot, ' ') &&
+           strstr(endings, tk__lowercase(tk__format(" %s ", dot + 1).text).text);
+}
+
+TK__PRIVATE void tk__add_labelled_file(tk__folder_dataset *self, const char *path, int32_t label) {
+    tk__labelled_file *files = (tk__labelled_file *)tk__grow(self->base.object.tk, self->files,
+                                                             self->base.size, sizeof *files);
+    if (!files)
+        return;
+    self->files = files;
+    files[self->base.size].path = (char *)tk__share(path);
+    files[self->base.size++].label = label;
+}
+
+TK__PRIVATE void tk__add_files_under(tk__folder_dataset *self, const char *folder,
+                                     const char *endings, int32_t label, int depth) {
+    tk_context *tk = self->base.object.tk;
+    if (!tk__check(tk, depth < TK__DEEPEST_FOLDER, TK_ERR_FILE,
+                   "\"%s\" lies %d folders deep: does a link lead in a circle?", folder, depth))
+        return;
+    tk__bytes names = TK__ZERO;
+    const char **sorted = tk__sorted_entries(tk, folder, &names);
+    for (const char **name = sorted; name && *name && !tk_failed(tk); name++) {
+        char *path = tk__concatenate(tk, folder, "/", *name);
+        if (path && tk__is_data_folder(path, *name))
+            tk__add_files_under(self, path, endings, label, depth + 1);
+        else if (path && tk__has_ending(*name, endings))
+            tk__add_labelled_file(self, path, label);
+        tk__free(tk, path);
+    }
+    tk__free(tk, sorted);
+    tk__bytes_free(tk, &names);
+}
+
+TK__PRIVATE void tk__add_class_name(tk_dataset *dataset, const char *name) {
+    tk_context *tk = dataset->object.tk;
+    char **names = (char **)tk__grow(tk, dataset->class_names, dataset->class_count, sizeof *names);
+    if (!names)
+        return;
+    dataset->class_names = names;
+    names[dataset->class_count] = tk__copy_text(tk, name);
+    dataset->class_count += names[dataset->class_count] != NULL;
+}
+
+TK__PRIVATE void tk__add_class_folder(tk__folder_dataset *self, const char *path, const char *name,
+                                      const char *endings, bool has_all_classes) {
+    tk_context *tk = self->base.object.tk;
+    int label = has_all_classes ? 0 : self->base.class_count;
+    while (label < self->base.class_count && strcmp(self->base.class_names[label], name) != 0)
+        label++;
+    if (!has_all_classes)
+        tk__add_class_name(&self->base, name);
+    int64_t before = self->base.size;
+    if (tk__check(tk, label < self->base.class_count, TK_ERR_ARGUMENT,
+                  "\"%s\" is a class that the other dataset does not have", path))
+        tk__add_files_under(self, path, endings, label, 1);
+    if (self->base.size == before && !has_all_classes)
+        tk__raise(tk, TK_ERR_FILE, "the class \"%s\" has no file with any of the endings%s", path,
+                  endings);
+}
+
+TK__PRIVATE int32_t tk__label_of_file(const tk_dataset *self, int64_t index) {
+    return ((const tk__folder_dataset *)self)->files[index].label;
+}
+
+TK__PRIVATE const char *tk__path_of_file(const tk_dataset *self, int64_t index) {
+    return ((const tk__folder_dataset *)self)->files[index].path;
+}
+
+// Fills a dataset that was made with any size, and whose destroy function calls
+// tk__free_folder_dataset. Classes are numbered as `classes_of` has them, or else in the order of
+// their names. Hidden files, other endings and files outside the classes' folders are left out.
+TK__PRIVATE bool tk__scan_class_folders(tk__folder_dataset *self, const char *folder,
+                                        const char *endings, const tk_dataset *classes_of) {
+    tk_context *tk = self->base.object.tk;
+    self->base.size = 0;
+    self->base.label_of = tk__label_of_file;
+    self->base.name_of = tk__path_of_file;
+    if (!tk__check_given(tk, folder && folder[0], "the folder") ||
+        !tk__check(tk, tk__is_folder(folder), TK_ERR_FILE, "there is no folder \"%s\"", folder))
+        return false;
+    for (int i = 0; i < tk_class_count(classes_of); i++)
+        tk__add_class_name(&self->base, tk_class_name(classes_of, i));
+    tk__bytes names = TK__ZERO;
+    const char **sorted = tk__sorted_entries(tk, folder, &names);
+    for (const char **name = sorted; name && *name && !tk_failed(tk); name++) {
+        char *path = tk__concatenate(tk, folder, "/", *name);
+        if (path && tk__is_data_folder(path, *name))
+            tk__add_class_folder(self, path, *name, endings, tk_class_count(classes_of) > 0);
+        tk__free(tk, path);
+    }
+    tk__free(tk, sorted);
+    tk__bytes_free(tk, &names);
+    return !tk_failed(tk) &&
+           tk__check(
+               tk, self->base.size > 0, TK_ERR_FILE,
+               "\"%s\" must hold a folder for each class, with files whose endings are among%s",
+               folder, endings);
+}
