@@ -10,10 +10,12 @@ static volatile sig_atomic_t tk__caught_signal;
 
 static const int tk__stop_signals[] = {SIGINT, SIGTERM};
 
-// The next one kills, in case the batch takes too long to wait for.
+// The next one, of either kind, kills, in case the batch takes too long to wait for.
 TK__PRIVATE void tk__note_signal(int number) {
-    tk__caught_signal = number;
     signal(number, SIG_DFL);
+    if (tk__caught_signal)
+        raise(number);
+    tk__caught_signal = number;
 }
 
 // Strict C11 hides sigaction, which alone can put a host's handler back with its flags.

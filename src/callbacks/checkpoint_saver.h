@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/signals.h"
+#include "callbacks/ema.h"
 #include "train/checkpoint_folder.h"
 #include "train/checkpoint_writer.h"
 #include "train/rotation.h"
@@ -16,6 +17,8 @@ typedef struct tk__saver {
     double value; // the monitor's, if it was read at this batch count
     int64_t value_at;
     int64_t next_sequence;
+    bool has_tried_resuming;
+    int resumed_parts; // see tk__count_stateful_parts; zero once a fit has started
     tk__checkpoint_writer writer;
     tk__signal_catcher signals;
 } tk__saver;
@@ -91,19 +94,52 @@ TK__PRIVATE tk__kept_checkpoint *tk__list_checkpoint(tk__saver *self, const tk_s
     return kept ? tk__newest_kept(self) : NULL;
 }
 
+// A filename without the batch count comes again, and must not put a worse file in place of a best.
+TK__PRIVATE bool tk__would_replace_best(const tk__saver *self, const tk_state *state,
+                                        double value) {
+    const tk__rotation *rotation = &self->rotation;
+    char *name = tk__file_name(state, self->desc.filename);
+    bool would = false;
+    for (int64_t i = 0; name && i < rotation->count && !would; i++) {
+        const tk__kept_checkpoint *kept = &rotation->items[i];
+        would = strcmp(kept->name, name) == 0 && value != kept->value &&
+                tk__rank_of(rotation, kept->value, i) < rotation->top_k &&
+                !tk__is_better(&rotation->watch, value, kept->value, 0);
+    }
+    tk__free(state->tk, name);
+    return would;
+}
+
+// A file of weights alone has no other place for the average, which is what evaluations rate.
+TK__PRIVATE void tk__collect_for_saver(tk__saver *self, const tk_state *state) {
+    tk_archive *archive = &self->writer.archive;
+    archive->tk = state->tk;
+    archive->ignored = self->desc.ignore_keys;
+    if (self->desc.weights_only)
+        tk__show_emas(state->trainer, true);
+    tk__collect_checkpoint(archive, state->trainer, self->desc.weights_only);
+    if (self->desc.weights_only)
+        tk__show_emas(state->trainer, false);
+}
+
 TK__PRIVATE void tk__start_saving(tk__saver *self, tk_state *state, bool is_periodic,
                                   double value) {
     tk_context *tk = state->tk;
     tk__checkpoint_writer *writer = &self->writer;
     tk__finish_saving(self, state);
+    if (tk__would_replace_best(self, state, value)) {
+        if (is_periodic)
+            tk__print_line(tk, tk__format("no checkpoint at batch %lld: it would replace one of "
+                                          "the best; put {batch} in the filename",
+                                          (long long)state->time.batch));
+        return;
+    }
     tk__kept_checkpoint *kept = tk_failed(tk) ? NULL : tk__list_checkpoint(self, state);
     if (!kept)
         return;
     kept->is_periodic = is_periodic;
     kept->value = value;
-    writer->archive.tk = tk;
-    writer->archive.ignored = self->desc.ignore_keys;
-    tk__collect_checkpoint(&writer->archive, state->trainer, self->desc.weights_only);
+    tk__collect_for_saver(self, state);
     writer->sequence = self->next_sequence++;
     if (tk__enter(tk, self->base.name))
         writer->path = tk__concatenate(tk, self->folder, "/", kept->name);
@@ -115,14 +151,15 @@ TK__PRIVATE void tk__start_saving(tk__saver *self, tk_state *state, bool is_peri
     }
 }
 
-// An evaluation may follow the checkpoint of its batch count, which then gets its value.
+// An evaluation may follow the checkpoint of its batch count, which then gets its value. A second
+// one is of other weights, such as those of SWA.
 TK__PRIVATE void tk__save_if_wanted(tk__saver *self, tk_state *state, bool is_periodic,
                                     bool may_rank) {
     tk__kept_checkpoint *newest = tk__newest_kept(self);
     double value = self->value_at == state->time.batch ? self->value : (double)NAN;
     if (newest && newest->batch == state->time.batch) {
         newest->is_periodic |= is_periodic;
-        newest->value = tk__is_finite(value) ? value : newest->value;
+        newest->value = tk__is_finite(newest->value) ? newest->value : value;
     } else if (is_periodic || may_rank ||
                tk__rank_of(&self->rotation, value, INT64_MAX) < self->rotation.top_k) {
         tk__start_saving(self, state, is_periodic, value);
@@ -131,13 +168,20 @@ TK__PRIVATE void tk__save_if_wanted(tk__saver *self, tk_state *state, bool is_pe
         tk__finish_saving(self, state);
 }
 
+TK__PRIVATE void tk__interrupt(const tk__saver *self, const tk_state *state) {
+    const char *cause = tk__caught_signal == SIGINT ? "SIGINT" : "SIGTERM";
+    const tk__kept_checkpoint *newest = tk__newest_kept(self);
+    if (newest && newest->batch == state->time.batch)
+        tk__raise(state->tk, TK_ERR_INTERRUPTED, "%s came; saved \"%s/%s\" and stopped", cause,
+                  self->folder, newest->name);
+    else
+        tk__raise(state->tk, TK_ERR_INTERRUPTED, "%s came; stopped", cause);
+}
+
 TK__PRIVATE void tk__save_and_interrupt(tk__saver *self, tk_state *state) {
     tk__save_if_wanted(self, state, true, false);
     tk__finish_saving(self, state);
-    if (!tk_failed(state->tk))
-        tk__raise(state->tk, TK_ERR_INTERRUPTED, "%s came; saved \"%s/%s\" and stopped",
-                  tk__caught_signal == SIGINT ? "SIGINT" : "SIGTERM", self->folder,
-                  tk__newest_kept(self)->name);
+    tk__interrupt(self, state);
 }
 
 // The list may have come with a checkpoint from elsewhere, and must name nothing but our own files.
@@ -153,6 +197,29 @@ TK__PRIVATE void tk__forget_strangers(tk__saver *self, const tk_state *state,
     }
 }
 
+TK__PRIVATE int tk__count_stateful_parts(const tk_trainer *trainer) {
+    int count = trainer->state.optimizer_count + trainer->evaluator_count;
+    TK__FOR_CALLBACKS (callback, trainer) {
+        count += callback->desc.persist != NULL;
+    }
+    return count;
+}
+
+// A run resumes at the trainer's first use. What was added since would start over unnoticed.
+TK__PRIVATE bool tk__refuse_late_resume(const tk__saver *self, tk_context *tk) {
+    return tk__fail(tk, TK_ERR_STATE,
+                    "cannot resume from \"%s\": add all callbacks, optimizers and evaluators "
+                    "before the trainer first logs, loads, evaluates or trains",
+                    self->folder);
+}
+
+TK__PRIVATE bool tk__check_all_resumed(tk__saver *self, const tk_state *state) {
+    if (self->resumed_parts > 0 && self->resumed_parts != tk__count_stateful_parts(state->trainer))
+        return tk__refuse_late_resume(self, state->tk);
+    self->resumed_parts = 0;
+    return true;
+}
+
 TK__PRIVATE void tk__prepare_saving(tk__saver *self, tk_state *state) {
     tk_context *tk = state->tk;
     const tk__evaluator *evaluator = tk__find_evaluator(state->trainer, "eval", 4);
@@ -163,6 +230,8 @@ TK__PRIVATE void tk__prepare_saving(tk__saver *self, tk_state *state) {
         const tk__found_checkpoint *file = &found.items[i];
         if (file->sequence != TK__UNKNOWN_SEQUENCE)
             self->next_sequence = tk__max(self->next_sequence, file->sequence + 1);
+        if (file->is_ahead && self->desc.auto_resume && !self->has_tried_resuming)
+            tk__refuse_late_resume(self, tk);
         if (file->is_ahead && !self->desc.overwrite && !self->desc.auto_resume)
             tk__raise(
                 tk, TK_ERR_FILE,
@@ -179,14 +248,15 @@ TK__PRIVATE void tk__prepare_saving(tk__saver *self, tk_state *state) {
 }
 
 TK__PRIVATE void tk__end_saving(tk__saver *self, tk_state *state, bool went_well) {
-    tk__release_signals(&self->signals);
-    if (went_well)
-        tk__save_if_wanted(self, state, false, false);
     tk__finish_saving(self, state);
-    if (!went_well || self->rotation.count == 0 || tk_failed(state->tk))
-        return;
-    tk__rotate_checkpoints(self, state, self->desc.auto_resume);
-    tk__link_latest(self, state);
+    if (went_well && self->rotation.count > 0 && !tk_failed(state->tk)) {
+        tk__rotate_checkpoints(self, state, self->desc.auto_resume);
+        tk__link_latest(self, state);
+    }
+    tk__release_signals(&self->signals);
+    // It came after the last checkpoint event, and the program must still hear of it.
+    if (went_well && self->desc.stop_on_signal && tk__caught_signal)
+        tk__interrupt(self, state);
 }
 
 TK__PRIVATE void tk__initialize_saver(tk__saver *self, tk_state *state) {
@@ -204,7 +274,7 @@ TK__PRIVATE void tk__saver_event(tk_state *state, tk_event event, void *user) {
     tk__saver *self = (tk__saver *)user;
     if (event == TK_EVENT_INIT)
         tk__initialize_saver(self, state);
-    if (event == TK_EVENT_FIT_START)
+    if (event == TK_EVENT_FIT_START && tk__check_all_resumed(self, state))
         tk__prepare_saving(self, state);
     if (self->has_monitor &&
         tk__watch_reads(&self->rotation.watch, state, event, false, &self->value))
@@ -216,6 +286,9 @@ TK__PRIVATE void tk__saver_event(tk_state *state, tk_event event, void *user) {
     // The last evaluation is still to come, and after it other callbacks may change the weights.
     if (event == TK_EVENT_FIT_END)
         tk__save_if_wanted(self, state, self->interval.count > 0, self->rotation.top_k > 0);
+    if (event == TK_EVENT_EVAL_AFTER_ALL && state->trainer->is_scheduled &&
+        state->trainer->is_ending)
+        tk__save_if_wanted(self, state, false, false);
     if (event == TK_EVENT_AFTER_FIT || (event == TK_EVENT_FAILURE && state->trainer->is_ending))
         tk__end_saving(self, state, event == TK_EVENT_AFTER_FIT);
 }
@@ -225,6 +298,8 @@ TK__PRIVATE void tk__saver_resume(tk_state *state, void *user) {
     tk__checkpoint_list found =
         tk__find_checkpoints(state, self->folder, self->desc.filename, false);
     tk__resume_from_newest(state->trainer, &found);
+    self->has_tried_resuming = true;
+    self->resumed_parts = found.count > 0 ? tk__count_stateful_parts(state->trainer) : 0;
     tk__free_checkpoint_list(state->tk, &found);
 }
 

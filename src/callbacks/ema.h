@@ -52,6 +52,19 @@ TK__PRIVATE void tk__ema_event(tk_state *state, tk_event event, void *user) {
         tk__update_ema(self, state);
 }
 
+// Gives the model its average, or the live weights again. For use within a fit, outside a pass.
+TK__PRIVATE void tk__show_emas(const tk_trainer *trainer, bool shows) {
+    TK__FOR_CALLBACKS (callback, trainer) {
+        if (callback->desc.on_event != tk__ema_event)
+            continue;
+        tk__weight_average *average = &((tk__ema *)callback->desc.user)->average;
+        if (shows)
+            tk__show_average(average);
+        else
+            tk__restore_live_weights(trainer->object.tk, average);
+    }
+}
+
 TK_API tk_callback *tk_ema(tk_context *tk, const tk_ema_desc *desc) {
     TK__OPTIONS(tk_ema_desc, options, desc);
     tk__enter(tk, __func__);

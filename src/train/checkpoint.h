@@ -1,6 +1,7 @@
 // Checkpoint files: safetensors, with a version in the metadata and a CRC-32 as the last entry.
 #pragma once
 
+#include "base/print.h"
 #include "train/persist.h"
 
 #define TK__CHECKPOINT_VERSION 1
@@ -102,6 +103,30 @@ TK__PRIVATE bool tk__is_checkpoint(tk_context *tk, const tk__input *input,
     return true;
 }
 
+// Whether the saved rates are the work of a schedule that does not come back. They may be zero.
+TK__PRIVATE bool tk__loses_schedule(const tk_archive *archive, const tk_trainer *trainer) {
+    const char *entry = "callback.Schedule.0.base_rates";
+    bool has_schedule = false;
+    TK__FOR_CALLBACKS (callback, trainer) {
+        has_schedule = has_schedule || callback->turn == TK__TURN_SCHEDULE;
+    }
+    return tk__find_stored(archive->file, entry) &&
+           (!has_schedule || tk__any_name_matches(archive->ignored, entry));
+}
+
+TK__PRIVATE void tk__commit_checkpoint(tk_archive *archive, const tk_trainer *trainer) {
+    const tk_state *state = &trainer->state;
+    int kept = !tk_failed(archive->tk) && tk__loses_schedule(archive, trainer)
+                   ? state->optimizer_count
+                   : 0;
+    double rates[TK_MAX_OPTIMIZERS];
+    for (int i = 0; i < kept; i++)
+        rates[i] = state->optimizers[i]->settings.lr;
+    tk__commit_changes(archive);
+    for (int i = 0; i < kept; i++)
+        state->optimizers[i]->settings.lr = rates[i];
+}
+
 TK__PRIVATE void tk__restore_checkpoint(tk_archive *archive, tk_trainer *trainer,
                                         const tk_load_desc *desc) {
     tk_context *tk = archive->tk;
@@ -115,7 +140,7 @@ TK__PRIVATE void tk__restore_checkpoint(tk_archive *archive, tk_trainer *trainer
                         true);
     if (!desc->weights_only && !tk_failed(tk))
         tk__restore_trainer(archive, trainer);
-    tk__commit_changes(archive);
+    tk__commit_checkpoint(archive, trainer);
 }
 
 TK__PRIVATE void tk__load_checkpoint(tk_context *tk, tk_trainer *trainer,
@@ -142,7 +167,12 @@ TK_API void tk_load_checkpoint(tk_trainer *trainer, const tk_load_desc *desc) {
         !tk__check(tk, !trainer->is_fitting || options.weights_only, TK_ERR_STATE,
                    "a fit is under way, so only weights can be loaded"))
         return;
+    bool is_first_use = !trainer->is_initialized;
     tk__initialize(trainer);
     if (tk__enter(tk, __func__))
         tk__load_checkpoint(tk, trainer, &options);
+    if (is_first_use && trainer->will_resume && !tk_failed(tk))
+        tk__print_line(
+            tk, tk__format("tk_load_checkpoint replaced the weights that the run had resumed with; "
+                           "for weights to start from, use tk_checkpoint_loader"));
 }

@@ -3,6 +3,8 @@
 #include "files.h"
 #include "tiny_run.h"
 
+#include <sys/wait.h>
+
 static const double scores[] = {0, 3, 9, 4, 8, 1, 4, 2}; // by the batch count
 
 static void log_score(tk_state *state, void *user) {
@@ -226,5 +228,142 @@ TEST(a_signal_finishes_the_step_saves_and_stops) {
         trainer = saving_run(tk, run, "2ep", NULL, saver);
         tk_fit(trainer);
         CHECK(weight_of(tk, trainer) == weight_of(tk, whole));
+    }
+}
+
+TEST(a_signal_in_the_last_evaluation_is_not_lost) {
+    int number = SIGTERM;
+    tk_trainer *trainer = saving_run(tk, "late-signal", "2ba", NULL,
+                                     (tk_checkpoint_saver_desc){.stop_on_signal = true});
+    tk_add_hook(trainer, &(tk_hook_desc){TK_EVENT_EVAL_START, send_signal, &number, .once = 1});
+    tk_fit(trainer);
+    CHECK_ERROR(tk, TK_ERR_INTERRUPTED, "SIGTERM came; saved");
+}
+
+TEST(a_second_signal_of_the_other_kind_ends_the_process) {
+    fflush(NULL);
+    pid_t child = fork();
+    if (child == 0) {
+        tk_context *own = tk_create(&(tk_context_desc){.threads = 1});
+        tk_trainer_desc desc = tiny_run(own, "1ep");
+        desc.progress = TK_PROGRESS_NONE;
+        tk_trainer *trainer = tk_trainer_create(own, &desc);
+        tk_checkpoint_saver_desc saver = {.folder = scratch_path("twice"), .stop_on_signal = true};
+        tk_add_callback(trainer, tk_checkpoint_saver(own, &saver));
+        tk_advance(trainer);
+        raise(SIGINT);
+        raise(SIGTERM);
+        _exit(0);
+    }
+    int status;
+    CHECK(waitpid(child, &status, 0) == child);
+    CHECK(WIFSIGNALED(status) && WTERMSIG(status) == SIGTERM);
+}
+
+static double saved_weight(tk_context *tk, const char *run, const char *name) {
+    tk_trainer_desc desc = tiny_run(tk, "1ep");
+    tk_load_desc load = {.source.path = checkpoint_path(run, name), .weights_only = true};
+    tk_load_checkpoint(tk_trainer_create(tk, &desc), &load);
+    return tiny_weight(tk, desc.model);
+}
+
+TEST(the_saver_never_puts_a_worse_file_in_place_of_the_best) {
+    tk_fit(saving_run(tk, "each", "7ba", "0ep", (tk_checkpoint_saver_desc){.interval = "1ba"}));
+    const struct {
+        const char *interval;
+        tk_goal goal;
+        const char *best;
+    } cases[] = {{"0ep", TK_GOAL_MAXIMIZE, "2"},
+                 {"1ep", TK_GOAL_MAXIMIZE, "2"},
+                 {"0ep", TK_GOAL_MINIMIZE, "7"}};
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        tk_checkpoint_saver_desc saver = {.filename = "best",
+                                          .interval = cases[i].interval,
+                                          .top_k = 1,
+                                          .monitor = "eval/score",
+                                          .goal = cases[i].goal,
+                                          .overwrite = true};
+        tk_fit(saving_run(tk, "one-name", "7ba", "2ba", saver));
+        CHECK(saved_weight(tk, "one-name", "best") == saved_weight(tk, "each", cases[i].best));
+    }
+    CHECK(strstr(printed(), "no checkpoint at batch 3: it would replace"));
+}
+
+TEST(a_saver_of_weights_alone_writes_the_moving_average) {
+    tk_trainer *runs[2];
+    for (int i = 0; i < 2; i++) {
+        tk_checkpoint_saver_desc saver = {.interval = "1ba", .weights_only = i == 1};
+        runs[i] = saving_run(tk, i ? "average" : "live", "4ba", NULL, saver);
+        tk_add_callback(runs[i], tk_ema(tk, &(tk_ema_desc){.half_life = "2ba"}));
+        tk_fit(runs[i]);
+    }
+    CHECK(weight_of(tk, runs[0]) == weight_of(tk, runs[1]));
+    CHECK(saved_weight(tk, "average", "4") == weight_of(tk, runs[1]));
+    CHECK(saved_weight(tk, "live", "4") != weight_of(tk, runs[0]));
+}
+
+static void rate_swa_highly(tk_state *state, void *user) {
+    (void)user;
+    tk_log_metric(state->trainer, "eval/score", 100);
+}
+
+TEST(the_saver_does_not_credit_a_file_with_the_value_of_later_weights) {
+    tk_checkpoint_saver_desc saver = {.interval = "0ep", .top_k = 2, .monitor = "eval/score"};
+    tk_trainer *trainer = saving_run(tk, "credit", "3ba", "1ba", saver);
+    tk_add_callback(trainer, tk_swa(tk, &(tk_swa_desc){"1ba", "6ba", "1ba", true}));
+    tk_add_hook(trainer, &(tk_hook_desc){TK_EVENT_EVAL_END, rate_swa_highly, .once = 4});
+    tk_fit(trainer);
+    CHECK(tk_latest(trainer, "eval/score") == 100);
+    tk_set_duration(trainer, "4ba");
+    tk_fit(trainer);
+    CHECK_TEXT(saved_batches("credit"), "2 4 >4");
+}
+
+TEST(auto_resume_refuses_parts_that_were_added_too_late_for_it) {
+    tk_checkpoint_saver_desc saver = {.filename = "{batch}", .auto_resume = true};
+    tk_fit(saving_run(tk, "late", "1ep", NULL, saver));
+    tk_trainer *trainer = saving_run(tk, "late", "2ep", NULL, saver);
+    tk_evaluate(trainer);
+    tk_add_callback(trainer, tk_ema(tk, NULL));
+    tk_fit(trainer);
+    CHECK_ERROR(tk, TK_ERR_STATE, "add all callbacks");
+
+    tk_trainer_desc desc = tiny_run(tk, "2ep");
+    desc.run_name = scratch_path("late");
+    trainer = tk_trainer_create(tk, &desc);
+    tk_evaluate(trainer);
+    tk_add_callback(trainer, tk_checkpoint_saver(tk, &saver));
+    tk_fit(trainer);
+    CHECK_ERROR(tk, TK_ERR_STATE, "add all callbacks");
+    CHECK_TEXT(saved_batches("late"), "3 >3");
+
+    tk_load_desc load = {.source.path = checkpoint_path("late", "3"), .weights_only = true};
+    tk_load_checkpoint(saving_run(tk, "late", "2ep", NULL, saver), &load);
+    CHECK(strstr(printed(), "replaced the weights that the run had resumed with"));
+}
+
+TEST(auto_resume_without_the_schedule_does_not_keep_its_last_rate) {
+    tk_checkpoint_saver_desc saver = {.auto_resume = true};
+    tk_trainer *first = saving_run(tk, "unscheduled", "1ep", NULL, saver);
+    double rate = tk_lr(tk_trainer_state(first)->optimizers[0]);
+    tk_add_callback(first, tk_schedule(tk, &(tk_schedule_desc){.kind = TK_SCHEDULE_LINEAR}));
+    tk_fit(first);
+    tk_trainer *second = saving_run(tk, "unscheduled", "2ep", NULL, saver);
+    tk_fit(second);
+    CHECK(tk_lr(tk_trainer_state(second)->optimizers[0]) == rate);
+    CHECK(weight_of(tk, second) != weight_of(tk, first));
+}
+
+TEST(the_results_describe_the_best_model_also_after_auto_resume) {
+    for (int run = 0; run < 2; run++) {
+        tk_trainer *trainer = saving_run(tk, "described", "7ba", "1ba",
+                                         (tk_checkpoint_saver_desc){.auto_resume = true});
+        tk_add_callback(
+            trainer, tk_load_best_model(tk, &(tk_load_best_model_desc){.monitor = "eval/score"}));
+        tk_fit(trainer);
+        double loss = tk_latest(trainer, "eval/loss");
+        CHECK(tk_latest(trainer, "eval/score") == 9);
+        tk_evaluate(trainer);
+        CHECK(tk_latest(trainer, "eval/loss") == loss);
     }
 }
