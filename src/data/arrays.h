@@ -1,4 +1,4 @@
-// Datasets over arrays: the user's, or those of IDX files.
+// Datasets over arrays: the user's, or those of files.
 #pragma once
 
 #include "data/dataset.h"
@@ -7,13 +7,14 @@
 typedef struct tk__array_dataset {
     tk_dataset base;
     tk_array arrays[TK_MAX_FIELDS];
-    tk__idx files[2]; // which own the arrays, if they came from IDX
+    tk__bytes owned[TK_MAX_FIELDS]; // what the arrays lie in, if they came from files
+    const tk_array *labels;         // the target, if it is one integer
 } tk__array_dataset;
 
 TK__PRIVATE void tk__destroy_array_dataset(void *object) {
     tk__array_dataset *dataset = (tk__array_dataset *)object;
-    for (int i = 0; i < 2; i++)
-        tk__bytes_free(dataset->base.object.tk, &dataset->files[i].input.owned);
+    for (int i = 0; i < TK_MAX_FIELDS; i++)
+        tk__bytes_free(dataset->base.object.tk, &dataset->owned[i]);
 }
 
 TK__PRIVATE void tk__fill_from_arrays(tk_context *tk, const tk_dataset *self, int64_t index,
@@ -30,6 +31,14 @@ TK__PRIVATE void tk__fill_from_arrays(tk_context *tk, const tk_dataset *self, in
             tk__decode_ints(tk, (int32_t *)rows[i], bytes, array->dtype, count,
                             self->fields[i].name);
     }
+}
+
+// A label that does not fit is -1 here, and an error once its sample is loaded.
+TK__PRIVATE int32_t tk__label_in_array(const tk_dataset *self, int64_t index) {
+    const tk_array *labels = ((const tk__array_dataset *)self)->labels;
+    size_t offset = (size_t)index * tk__dtypes[labels->dtype].size;
+    double label = tk__decode((const uint8_t *)labels->data + offset, labels->dtype);
+    return label >= INT32_MIN && label <= INT32_MAX ? (int32_t)label : -1;
 }
 
 TK__PRIVATE tk__array_dataset *tk__new_array_dataset(tk_context *tk, int64_t size) {
@@ -51,7 +60,12 @@ TK__PRIVATE void tk__add_array(tk_context *tk, tk__array_dataset *dataset, const
         return;
     bool gives_floats = tk__dtypes[array->dtype].is_float || array->scale != 0;
     dataset->arrays[index] = *array;
-    tk__add_field(&dataset->base, name, gives_floats ? TK_DTYPE_F32 : TK_DTYPE_I32, array->shape);
+    if (tk__add_field(&dataset->base, name, gives_floats ? TK_DTYPE_F32 : TK_DTYPE_I32,
+                      array->shape) &&
+        !gives_floats && strcmp(name, "target") == 0 && tk__count(&array->shape) == 1) {
+        dataset->labels = &dataset->arrays[index];
+        dataset->base.label_of = tk__label_in_array;
+    }
 }
 
 TK_API tk_dataset *tk_array_dataset(tk_context *tk, const tk_array_dataset_desc *desc) {
@@ -81,8 +95,10 @@ TK_API tk_dataset *tk_idx_dataset(tk_context *tk, const tk_idx_dataset_desc *des
     tk__array_dataset *dataset = tk__enter(tk, __func__) ? tk__new_array_dataset(tk, 1) : NULL;
     if (!dataset)
         return NULL;
-    tk__idx *inputs = &dataset->files[0];
-    tk__idx *targets = &dataset->files[1];
+    tk__idx files[2];
+    memset(files, 0, sizeof files);
+    tk__idx *inputs = &files[0];
+    tk__idx *targets = &files[1];
     if (tk__read_idx(tk, options.inputs, inputs)) {
         tk_array array = tk__array_of_idx(inputs);
         array.scale = array.dtype == TK_DTYPE_U8 ? 1 / 255.0f : 1;
@@ -100,5 +116,7 @@ TK_API tk_dataset *tk_idx_dataset(tk_context *tk, const tk_idx_dataset_desc *des
         tk_array array = tk__array_of_idx(targets);
         tk__add_array(tk, dataset, &array);
     }
+    dataset->owned[0] = inputs->input.owned;
+    dataset->owned[1] = targets->input.owned;
     return tk__finish_dataset(tk, &dataset->base);
 }

@@ -1,7 +1,7 @@
 // The element types of arrays and files, and their conversion to those of tensors.
 #pragma once
 
-#include "api/tensor.h"
+#include "api/npy.h"
 #include "base/error.h"
 
 typedef struct tk__dtype_info {
@@ -12,8 +12,9 @@ typedef struct tk__dtype_info {
 
 // In the order of tk_dtype.
 static const tk__dtype_info tk__dtypes[] = {
-    {"F32", 4, true},  {"I32", 4, false}, {"F64", 8, true}, {"F16", 2, true}, {"BF16", 2, true},
-    {"I64", 8, false}, {"I16", 2, false}, {"I8", 1, false}, {"U8", 1, false},
+    {"F32", 4, true},  {"I32", 4, false}, {"F64", 8, true},   {"F16", 2, true}, {"BF16", 2, true},
+    {"I64", 8, false}, {"I16", 2, false}, {"I8", 1, false},   {"U8", 1, false}, {"U16", 2, false},
+    {"U32", 4, false}, {"U64", 8, false}, {"BOOL", 1, false},
 };
 
 // Reads a little-endian number from any address.
@@ -56,7 +57,7 @@ TK__PRIVATE double tk__decode(const uint8_t *bytes, tk_dtype dtype) {
     case TK_DTYPE_I8:
         return (int8_t)bits;
     default:
-        return (double)bits;
+        return (double)(dtype == TK_DTYPE_BOOL ? bits != 0 : bits);
     }
 }
 
