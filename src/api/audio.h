@@ -10,16 +10,14 @@ typedef struct tk_audio {
 } tk_audio;
 
 /// Decodes what the library cannot: other formats than WAV, and other codecs within it.
-typedef struct tk_audio_decoder {
-    /// Returns floats [samples] or [samples, channels], made in the context given, and their rate.
-    /// For bytes that it cannot read it calls tk_fail. With workers it runs on several threads.
-    tk_audio (*decode)(tk_context *tk, const void *data, size_t size, void *user);
-    void *user;
-} tk_audio_decoder;
+/// Returns floats [samples] or [samples, channels], made in the context given, and their rate.
+/// For bytes that it cannot read it calls tk_fail. With workers it runs on several threads at once.
+typedef tk_audio (*tk_audio_decoder)(tk_context *tk, const void *data, size_t size, void *user);
 
 typedef struct tk_read_audio_desc {
     int sample_rate;          ///< to resample to; default: the recording's own
     tk_audio_decoder decoder; ///< optional
+    void *decoder_user;
 } tk_read_audio_desc;
 
 /// Reads a recording, and mixes its channels to their mean.
@@ -59,13 +57,14 @@ typedef struct tk_audio_folder_desc {
     const char *folder; ///< it holds one folder for each class
     int sample_rate;    ///< default 16000
     /// A longer recording is cut to its middle, and a shorter one is followed by silence. By
-    /// default each keeps its length, and the loader needs a collator that pads.
+    /// default each keeps its length, for a collator that pads; features then want time_first.
     double seconds;
     bool random_offset; ///< for training: cuts and pads at a random place, anew in each epoch
     tk_audio_features features;
     tk_log_mel_desc mel;
-    const tk_dataset *classes_of; ///< numbers the classes as this one does; default: by their names
-    tk_audio_decoder decoder;     ///< optional
+    tk_dataset *classes_of;   ///< numbers the classes as this one does; default: by their names
+    tk_audio_decoder decoder; ///< optional
+    void *decoder_user;
 } tk_audio_folder_desc;
 
 /// Recordings as "input", with their folder's label as "target". They are read as they are needed.

@@ -45,9 +45,9 @@ TK__PRIVATE const char *tk__guess_audio_format(const tk__input *input) {
 }
 
 TK__PRIVATE tk__tensor *tk__call_audio_decoder(tk_context *tk, const tk__input *input,
-                                               tk_audio_decoder decoder, int *rate) {
+                                               const tk_read_audio_desc *options, int *rate) {
     const char *call = tk->call;
-    tk_audio audio = decoder.decode(tk, input->data, input->size, decoder.user);
+    tk_audio audio = options->decoder(tk, input->data, input->size, options->decoder_user);
     const tk__tensor *x =
         tk__enter(tk, call) ? tk__float_argument(tk, audio.samples, "the decoder's result") : NULL;
     if (!x ||
@@ -68,7 +68,7 @@ TK__PRIVATE tk__tensor *tk__call_audio_decoder(tk_context *tk, const tk__input *
 }
 
 TK__PRIVATE tk__tensor *tk__decode_audio(tk_context *tk, const tk__input *input,
-                                         tk_audio_decoder decoder, int *rate) {
+                                         const tk_read_audio_desc *options, int *rate) {
     tk__wav wav = TK__ZERO;
     bool is_wav = tk__is_wav(input);
     if (input->size < 12)
@@ -85,8 +85,8 @@ TK__PRIVATE tk__tensor *tk__decode_audio(tk_context *tk, const tk__input *input,
             tk__mix_wav(tk__values(mono), input, &wav);
         return mono;
     }
-    if (decoder.decode)
-        return tk__call_audio_decoder(tk, input, decoder, rate);
+    if (options->decoder)
+        return tk__call_audio_decoder(tk, input, options, rate);
     tk__raise(tk, TK_ERR_FORMAT,
               "\"%s\" is %s: convert it to PCM WAV, or set the desc's `decoder` to a function that "
               "calls a library such as miniaudio or libsndfile",
@@ -96,11 +96,11 @@ TK__PRIVATE tk__tensor *tk__decode_audio(tk_context *tk, const tk__input *input,
 }
 
 // A recording as one channel, at its own rate.
-TK__PRIVATE tk__tensor *tk__read_sound(tk_context *tk, tk_source source, tk_audio_decoder decoder,
-                                       int *rate) {
+TK__PRIVATE tk__tensor *tk__read_sound(tk_context *tk, tk_source source,
+                                       const tk_read_audio_desc *options, int *rate) {
     tk__input input = TK__ZERO;
     tk__tensor *sound =
-        tk__input_open(tk, source, &input) ? tk__decode_audio(tk, &input, decoder, rate) : NULL;
+        tk__input_open(tk, source, &input) ? tk__decode_audio(tk, &input, options, rate) : NULL;
     // The pool keeps the file's block, since the next recording may well fit it.
     tk__free(tk, input.owned.data);
     if (sound && !tk__is_finite((double)tk__simd(tk, sum)(tk__values(sound), tk__numel(sound))))
@@ -142,7 +142,7 @@ TK_API tk_audio tk_read_audio(tk_context *tk, tk_source source, const tk_read_au
     tk__tensor *sound = NULL;
     if (!tk_failed(tk) &&
         (options.sample_rate == 0 || tk__check_sample_rate(tk, options.sample_rate)))
-        sound = tk__read_sound(tk, source, options.decoder, &rate);
+        sound = tk__read_sound(tk, source, &options, &rate);
     return tk__end_with_audio(tk, op, sound, rate, tk__int_or(options.sample_rate, rate));
 }
 

@@ -34,8 +34,9 @@ TK__PRIVATE tk__tensor *tk__audio_folder_input(tk_context *tk, const tk__audio_f
                                                const char *path) {
     const tk_audio_folder_desc *options = &self->options;
     tk_source source = {path, NULL, 0};
+    tk_read_audio_desc reading = {0, options->decoder, options->decoder_user};
     int rate = 0;
-    tk__tensor *x = tk__read_sound(tk, source, options->decoder, &rate);
+    tk__tensor *x = tk__read_sound(tk, source, &reading, &rate);
     if (!x)
         return NULL;
     int64_t whole = tk__length_at_rate(tk__numel(x), rate, options->sample_rate);

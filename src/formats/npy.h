@@ -175,7 +175,7 @@ TK__PRIVATE void tk__npy_from_fortran(uint8_t *out, const uint8_t *values,
                                       const tk__npy_header *header) {
     const tk_shape *shape = &header->shape;
     size_t width = tk__dtypes[header->dtype].size;
-    int64_t steps[TK_MAX_RANK];
+    int64_t steps[TK_MAX_RANK] = {0};
     int64_t place[TK_MAX_RANK] = {0};
     for (int axis = 0; axis < shape->rank; axis++)
         steps[axis] = tk__span(shape, 0, axis);

@@ -74,7 +74,7 @@ static tk_audio decode_flac_only(tk_context *tk, const void *data, size_t size, 
 }
 
 TEST(audio_in_other_formats_goes_to_the_decoder) {
-    tk_read_audio_desc desc = {.decoder = {decode_flac_only, &(int){22050}}};
+    tk_read_audio_desc desc = {.decoder = decode_flac_only, .decoder_user = &(int){22050}};
     tk_audio audio = read_bytes(tk, (contents){12, "fLaC........"}, &desc);
     CHECK(audio.sample_rate == 22050);
     CHECK_VALUES(tk, audio.samples, 0, 0.5, -0.25);
@@ -88,7 +88,7 @@ TEST(audio_damage_never_reads_past_the_end) {
     for (uint64_t seed = 0; seed < 1000; seed++) {
         size_t size = seed < file.size ? seed : file.size;
         unsigned char *bytes = exact_copy(file.bytes, size);
-        if (size == file.size)
+        if (size > 0 && size == file.size)
             flip_bytes(bytes, size, seed);
         tk_audio audio = tk_read_audio(tk, (tk_source){.data = bytes, .size = size}, NULL);
         if (tk_failed(tk) || size < file.size)
