@@ -9,7 +9,7 @@
 // down by more than 85 dB.
 #define TK__SINC_REACH 48 // samples of the lower rate, to each side
 #define TK__SINC_CUTOFF 0.935
-#define TK__SINC_STEEPNESS 9.0f
+#define TK__SINC_STEEPNESS 9.5f
 #define TK__SINC_PHASES 512 // for each sample of the lower rate, at most
 
 // Output i lies at input i * down / up. The weights depend on the fraction of that, which has `up`
