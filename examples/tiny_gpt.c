@@ -4,11 +4,8 @@
 #define TRAINKIT_IMPLEMENTATION
 #include "trainkit.h"
 
-#include <errno.h>
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 enum {
     BYTE_VALUES = 256,
@@ -25,7 +22,8 @@ typedef struct options {
 } options;
 
 static const tk_field option_fields[] = {
-    TK_FIELD(options, train_file, TEXT, "the text; its last tenth is for evaluation"),
+    TK_FIELD(options, train_file, TEXT,
+             "a text, or a folder of them; the last tenth is for evaluation"),
     TK_FIELD(options, prompt, TEXT, "how the sample starts"),
     TK_RANGE_FIELD(options, block_size, INT, 1, LONGEST_CONTEXT,
                    "the bytes that the model sees at once, up to 1024"),
@@ -34,77 +32,37 @@ static const tk_field option_fields[] = {
     TK_END_FIELDS,
 };
 
-typedef struct text {
-    unsigned char *bytes;
-    int64_t size;
-    int context; // the bytes in one sample
-    bool jitters;
-} text;
-
-static text read_text(tk_context *tk, const char *path) {
-    text all = {0};
-    FILE *file = fopen(path, "rb");
-    for (size_t room = 1 << 16; file && !feof(file) && !ferror(file); room *= 2) {
-        unsigned char *larger = realloc(all.bytes, room);
-        if (!larger)
-            break;
-        all.bytes = larger;
-        all.size += (int64_t)fread(larger + all.size, 1, room - (size_t)all.size, file);
-    }
-    if (!file || !feof(file))
-        tk_fail(tk, "cannot read \"%s\": %s", path, strerror(errno));
-    if (file)
-        fclose(file);
-    if (all.size < 100)
-        tk_fail(tk, "\"%s\" has %lld bytes, but needs at least 100", path, (long long)all.size);
-    return all;
-}
-
-static tk_tensor byte_ids(tk_context *tk, const unsigned char *bytes, int count) {
-    int32_t ids[LONGEST_CONTEXT];
-    for (int i = 0; i < count; i++)
-        ids[i] = bytes[i];
-    return tk_from_ints(tk, ids, TK_SHAPE(count));
-}
-
-// At each position the target is the next byte. Training windows shift at random, so that no
-// two epochs cut the text in the same places.
-static void get_window(tk_context *tk, int64_t index, tk_batch *sample, void *user) {
-    const text *part = user;
-    double shift =
-        part->jitters ? tk_item(tk, tk_uniform(tk, TK_SHAPE(1), 0, (float)part->context)) : 0;
-    if (tk_failed(tk))
-        return;
-    int64_t start = (index * part->context + (int64_t)shift) % (part->size - part->context);
-    tk_put(tk, sample, "input", byte_ids(tk, part->bytes + start, part->context));
-    tk_put(tk, sample, "target", byte_ids(tk, part->bytes + start + 1, part->context));
-}
-
-static tk_dataset *windows(tk_context *tk, text *part) {
-    return tk_function_dataset(
-        tk, &(tk_function_dataset_desc){(part->size - 1) / part->context, get_window, part});
-}
-
-static void train(tk_context *tk, options *options, tk_module *model, text all) {
-    text train_part = {all.bytes, all.size - all.size / 10, all.context, true};
-    text eval_part = {all.bytes + train_part.size, all.size / 10, all.context, false};
+static void train(tk_context *tk, options *options, tk_module *model, tk_split parts) {
     tk_trainer_desc desc = {
         .model = model,
-        .train = {.dataset = windows(tk, &train_part), .shuffle = true},
-        .eval = {.dataset = windows(tk, &eval_part)},
+        .train = {.dataset = parts.train, .shuffle = true},
+        .eval = {.dataset = parts.eval},
     };
     tk_trainer *trainer = tk_trainer_from_flags(tk, &options->run, &desc);
     tk_fit(trainer);
     tk_log_metric(trainer, "perplexity", exp(tk_latest(trainer, "eval/loss")));
     tk_save_run(model, tk_all_results(trainer), options->run.output_dir);
-    tk_release(trainer); // its datasets point at this function's variables
+    tk_release(trainer);
 }
 
-// Adding this to the logits rules out the bytes that the text never uses.
-static tk_tensor unused_bytes(tk_context *tk, text all) {
+// Adding this to the logits rules out the bytes that the text does not use. A text may be huge,
+// so this looks at blocks from all over it, or many times at all those of a small one.
+static tk_tensor unused_bytes(tk_context *tk, tk_dataset *text) {
     float penalties[BYTE_VALUES];
     for (int byte = 0; byte < BYTE_VALUES; byte++)
-        penalties[byte] = memchr(all.bytes, byte, (size_t)all.size) ? 0 : -INFINITY;
+        penalties[byte] = -INFINITY;
+    tk_loader *loader = tk_loader_create(tk, &(tk_loader_desc){.dataset = text, .shuffle = true});
+    for (int round = 0; round < 1000; round++) {
+        tk_scope scope = tk_scope_begin(tk);
+        tk_batch batch;
+        if (tk_next_batch(loader, &batch)) {
+            tk_tensor targets = tk_get(tk, &batch, "target");
+            const int32_t *bytes = tk_ints(tk, targets);
+            for (int64_t i = tk_numel(tk, targets) - 1; i >= 0; i--)
+                penalties[bytes[i]] = 0;
+        }
+        tk_scope_end(tk, scope);
+    }
     return tk_from_floats(tk, penalties, TK_SHAPE(BYTE_VALUES));
 }
 
@@ -116,14 +74,15 @@ static void print_byte(tk_context *tk, int prompt, int32_t token, void *user) {
     fflush(stdout);
 }
 
-static void write_sample(tk_context *tk, const options *options, tk_module *model, text all) {
+static void write_sample(tk_context *tk, const options *options, tk_module *model,
+                         tk_dataset *text) {
     // The model needs at least one byte to go on from.
     const char *prompt = options->prompt && options->prompt[0] ? options->prompt : "\n";
     tk_tensor ids = tk_encode(tk, tk_byte_tokenizer(tk), prompt);
     tk_generate_desc desc = {.max_new_tokens = options->max_new_tokens,
                              .temperature = options->temperature,
                              .seed = options->run.seed,
-                             .logit_bias = unused_bytes(tk, all),
+                             .logit_bias = unused_bytes(tk, text),
                              .on_token = print_byte};
     fputs(prompt, stdout);
     if (options->max_new_tokens > 0)
@@ -132,21 +91,25 @@ static void write_sample(tk_context *tk, const options *options, tk_module *mode
 }
 
 static void learn_and_write(tk_context *tk, options *options) {
-    text all = read_text(tk, options->train_file);
-    int64_t eval_size = all.size / 10;
-    all.context = (int)fmin(options->block_size, (double)eval_size - 1);
-    if (!tk_failed(tk)) {
-        tk_gpt_desc gpt = {.vocabulary = BYTE_VALUES,
-                           .positions = all.context,
-                           .layers = 4,
-                           .width = 128,
-                           .heads = 4};
-        tk_module *model = tk_gpt(tk, &gpt);
-        train(tk, options, model, all);
-        if (!tk_failed(tk))
-            write_sample(tk, options, model, all);
-    }
-    free(all.bytes);
+    // At each position the target is the next byte. Training blocks shift at random, so that no
+    // two epochs cut the text in the same places.
+    tk_text_dataset_desc blocks = {.source.path = options->train_file,
+                                   .vocabulary = BYTE_VALUES,
+                                   .block_size = options->block_size,
+                                   .random_shift = true};
+    tk_dataset *text = tk_text_dataset(tk, &blocks);
+    if (tk_dataset_size(text) == 1)
+        tk_fail(tk, "\"%s\" fills only one block, but needs two: lower --block_size",
+                options->train_file);
+    tk_gpt_desc gpt = {.vocabulary = BYTE_VALUES,
+                       .positions = options->block_size,
+                       .layers = 4,
+                       .width = 128,
+                       .heads = 4};
+    tk_module *model = tk_gpt(tk, &gpt);
+    train(tk, options, model, tk_ordered_split(text, 0.1));
+    if (!tk_failed(tk))
+        write_sample(tk, options, model, text);
 }
 
 int main(int argc, char **argv) {
