@@ -1,7 +1,7 @@
 // Tables from CSV, TSV, JSON lines and JSON arrays, plain or gzip.
 #pragma once
 
-#include "api/context.h"
+#include "api/config.h"
 
 typedef struct tk_table tk_table;
 
@@ -18,10 +18,55 @@ typedef struct tk_column_rule {
     tk_column_type type;
 } tk_column_rule;
 
+typedef enum tk_table_syntax {
+    TK_SYNTAX_AUTO,
+    TK_SYNTAX_CSV, ///< with any separator
+    TK_SYNTAX_JSON ///< objects, one after another or in an array
+} tk_table_syntax;
+
+typedef enum tk_table_header {
+    TK_HEADER_AUTO,
+    TK_HEADER_YES,
+    TK_HEADER_NO ///< the columns are then column_1, column_2 and so on
+} tk_table_header;
+
+typedef enum tk_encoding {
+    TK_ENCODING_AUTO,
+    TK_ENCODING_UTF8,
+    TK_ENCODING_UTF16_LE,
+    TK_ENCODING_UTF16_BE,
+    TK_ENCODING_WINDOWS_1252
+} tk_encoding;
+
+typedef enum tk_line_end {
+    TK_LINE_END_ANY,
+    TK_LINE_END_LF,
+    TK_LINE_END_CRLF,
+    TK_LINE_END_CR
+} tk_line_end;
+
+typedef enum tk_decimal_mark {
+    TK_DECIMAL_AUTO,
+    TK_DECIMAL_POINT, ///< 1,234.5
+    TK_DECIMAL_COMMA  ///< 1.234,5
+} tk_decimal_mark;
+
 /// How a file is written. Whatever is left at zero is found from its contents.
 typedef struct tk_table_format {
-    const char *separator;
+    const char *separator; ///< one character, "tab", "space" for runs of blanks, or "none"
+    const char *quote;     ///< one character or "none"; default: the double quote
+    const char *missing;   ///< replaces the spellings of a missing value, as "NA|-999"
+    tk_table_syntax syntax;
+    tk_table_header header;
+    tk_encoding encoding;
+    tk_line_end line_end;
+    tk_decimal_mark decimal;
+    int64_t first_line; ///< of the table with its header, counted from 1
+    int64_t last_line;  ///< rows that start below it are left out
 } tk_table_format;
+
+/// The fields of a tk_table_format, for flags and for a TK_GROUP_FIELD.
+TK_API const tk_field *tk_table_format_fields(void);
 
 typedef struct tk_table_desc {
     tk_source source;
@@ -31,7 +76,7 @@ typedef struct tk_table_desc {
     tk_column_type other_columns; ///< the type of those without a rule
 } tk_table_desc;
 
-/// Reads a whole table.
+/// Reads a whole table. docs/tables.md says what is guessed, and how.
 TK_API tk_table *tk_read_table(tk_context *tk, const tk_table_desc *desc);
 
 /// The number of rows, without the header.
@@ -59,6 +104,13 @@ TK_API double tk_cell_number(const tk_table *table, int64_t row, int column);
 
 /// A categorical or text cell, in UTF-8, as long as the table lives. NULL if it is missing.
 TK_API const char *tk_cell_text(const tk_table *table, int64_t row, int column);
+
+/// The line of the file on which a row starts, counted from 1.
+TK_API int64_t tk_row_line(const tk_table *table, int64_t row);
+
+/// Writes `text` as one cell of a CSV file, in quotes if it needs them. Like snprintf, it writes
+/// at most `size` bytes and returns the whole length.
+TK_API size_t tk_csv_cell(char *out, size_t size, const char *text);
 
 /// Prints how the file was read, and each column's type and statistics.
 TK_API void tk_print_table(const tk_table *table);

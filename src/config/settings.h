@@ -121,12 +121,6 @@ TK__PRIVATE bool tk__blame_setting(tk_config *config, const tk__setting *setting
     return false;
 }
 
-TK__PRIVATE bool tk__is_utf8(const char *text) {
-    while (*text && tk__utf8_length(text) > 0)
-        text += tk__utf8_length(text);
-    return !*text;
-}
-
 TK__PRIVATE bool tk__copy_json(tk_config *config, const tk__input *input, const tk__json *value,
                                tk__json_place *place, tk__setting *setting) {
     tk_context *tk = config->object.tk;
@@ -180,27 +174,17 @@ TK__PRIVATE bool tk__decode_utf16(tk_context *tk, tk__input *input, size_t high)
     if (!tk__bytes_reserve(tk, &utf8, input->size / 2 * 3))
         return false;
     char *end = (char *)utf8.data;
-    for (size_t at = 0; at < input->size; at += 2) {
-        const uint8_t *pair = input->data + at;
-        long code = pair[high] << 8 | pair[1 - high];
-        if (code >> 10 == 0xd800 >> 10 && at + 2 < input->size &&
-            pair[2 + high] >> 2 == 0xdc >> 2) {
-            code = 0x10000 + (code & 1023) * 1024 + ((pair[2 + high] & 3) << 8 | pair[3 - high]);
-            at += 2;
-        }
-        end = tk__put_utf8(end, code);
-    }
+    for (size_t at = 0; at < input->size;)
+        end = tk__put_utf8(end, tk__take_utf16(input->data, input->size, &at, high));
     utf8.size = (size_t)(end - (char *)utf8.data);
     tk__input_own(tk, input, utf8);
     return true;
 }
 
-// Leaves UTF-8 without a byte order mark. JSON starts with ASCII, so UTF-16 shows by a zero byte.
+// Leaves UTF-8 without a byte order mark.
 TK__PRIVATE bool tk__decode_config(tk_context *tk, tk__input *input) {
-    int start = input->size >= 2 ? input->data[0] << 8 | input->data[1] : -1;
-    bool is_big_endian = start == 0xfeff || (start > 0 && start < 0x80);
-    bool is_little_endian = start == 0xfffe || (start > 0 && start % 256 == 0);
-    if ((is_big_endian || is_little_endian) && !tk__decode_utf16(tk, input, is_little_endian))
+    int high = tk__utf16_high_byte(input->data, input->size);
+    if (high >= 0 && !tk__decode_utf16(tk, input, (size_t)high))
         return false;
     if (input->size >= 3 && memcmp(input->data, "\xef\xbb\xbf", 3) == 0) {
         input->data += 3;

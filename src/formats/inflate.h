@@ -7,6 +7,14 @@
 #define TK__QUICK_BITS 10
 #define TK__MOST_SYMBOLS 288
 #define TK__LONGEST_MATCH 258
+#define TK__FARTHEST_MATCH 32768
+
+// A step writes about this much at most, and so reads less than three times as much.
+#define TK__INFLATE_STEP ((size_t)1 << 16)
+
+// Data may unpack to the larger of this size and this multiple of its own.
+#define TK__UNPACKED_MIB 256
+#define TK__UNPACKED_RATIO 100
 
 // A canonical Huffman code. Short codes, the frequent ones, are found in one look-up.
 typedef struct tk__huffman {
@@ -22,6 +30,8 @@ typedef struct tk__inflater {
     size_t position; // in bits; it may pass the end, where the input reads as zeros
     tk__bytes *out;
     size_t start; // of this stream in `out`
+    bool is_within_block;
+    bool is_last_block;
     tk__huffman literals;
     tk__huffman distances;
 } tk__inflater;
@@ -100,15 +110,21 @@ static inline int tk__take_in_range(tk__inflater *in, int symbol, int group) {
     return ((group + symbol % group) << extra) + tk__take_bits(in, extra);
 }
 
+// Goes on to the end of the block, or for one step.
 TK__PRIVATE bool tk__inflate_symbols(tk__inflater *in) {
     tk__bytes *out = in->out;
+    size_t pause = out->size + TK__INFLATE_STEP;
     while (!tk__ran_out(in)) {
+        if (out->size >= pause)
+            return true;
         if (out->capacity - out->size < TK__LONGEST_MATCH &&
             !tk__bytes_reserve(in->tk, out, TK__LONGEST_MATCH))
             return false;
         int symbol = tk__take_symbol(in, &in->literals);
-        if (symbol < 0 || symbol == 256 || symbol > 285)
+        if (symbol < 0 || symbol == 256 || symbol > 285) {
+            in->is_within_block = false;
             return symbol == 256;
+        }
         if (symbol < 256) {
             out->data[out->size++] = (uint8_t)symbol;
             continue;
@@ -178,11 +194,39 @@ TK__PRIVATE bool tk__copy_stored_block(tk__inflater *in) {
     return !tk_failed(in->tk);
 }
 
+// Unpacks a block, or a part of one. Between steps a caller may move the input and the output.
+TK__PRIVATE bool tk__inflate_step(tk__inflater *in) {
+    if (!in->is_within_block) {
+        in->is_last_block = tk__take_bits(in, 1) != 0;
+        int kind = tk__take_bits(in, 2);
+        if (kind == 0)
+            return tk__copy_stored_block(in);
+        if (kind == 3 || !(kind == 1 ? tk__use_fixed_codes(in) : tk__read_codes(in)))
+            return false;
+        in->is_within_block = true;
+    }
+    return tk__inflate_symbols(in) && !tk__ran_out(in);
+}
+
+TK__PRIVATE bool tk__is_inflated(const tk__inflater *in) {
+    return in->is_last_block && !in->is_within_block;
+}
+
+TK__PRIVATE bool tk__check_unpacked_size(tk_context *tk, const char *name, uint64_t packed,
+                                         uint64_t unpacked) {
+    return tk__check(
+        tk, unpacked <= (uint64_t)TK__UNPACKED_MIB << 20 || unpacked / TK__UNPACKED_RATIO <= packed,
+        TK_ERR_FORMAT,
+        "\"%s\" unpacks to more than the limit of %d MiB and %d times its size: unpack it first",
+        name, TK__UNPACKED_MIB, TK__UNPACKED_RATIO);
+}
+
 // Appends the stream that starts at byte `*offset` to `out`, and moves `*offset` past it. On bad
 // data it returns false and sets no error; `*offset` then passes `size` if the data ended early.
+// Passing the limit on the unpacked size is an error.
 TK__PRIVATE bool tk__inflate(tk_context *tk, const uint8_t *data, size_t size, size_t *offset,
                              tk__bytes *out) {
-    tk__inflater in;
+    tk__inflater in = TK__ZERO;
     in.tk = tk;
     in.data = data;
     in.size = size;
@@ -190,15 +234,11 @@ TK__PRIVATE bool tk__inflate(tk_context *tk, const uint8_t *data, size_t size, s
     in.out = out;
     in.start = out->size;
     bool is_sound = true;
-    for (bool is_last = false; is_sound && !is_last;) {
-        is_last = tk__take_bits(&in, 1) != 0;
-        int kind = tk__take_bits(&in, 2);
-        if (kind == 0)
-            is_sound = tk__copy_stored_block(&in);
-        else
-            is_sound = kind != 3 && (kind == 1 ? tk__use_fixed_codes(&in) : tk__read_codes(&in)) &&
-                       tk__inflate_symbols(&in);
+    while (is_sound && !tk__is_inflated(&in)) {
+        is_sound = tk__inflate_step(&in) &&
+                   tk__check_unpacked_size(tk, "(compressed data)", in.position / 8 - *offset,
+                                           out->size - in.start);
     }
     *offset = (in.position + 7) / 8;
-    return is_sound && !tk__ran_out(&in);
+    return is_sound;
 }

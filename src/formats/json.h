@@ -1,6 +1,7 @@
 // Reading JSON (RFC 8259) into a flat tree.
 #pragma once
 
+#include "base/decimal.h"
 #include "base/file.h"
 #include "base/utf8.h"
 
@@ -24,6 +25,7 @@ typedef struct tk__json {
     int64_t count; // of items
     int64_t span;  // this value and all inside it
     size_t at;     // where it starts in the input
+    size_t end;
 } tk__json;
 
 typedef struct tk__json_document {
@@ -54,6 +56,7 @@ typedef struct tk__json_parser {
     size_t end;
     tk__json_document *document;
     char *next_string;
+    int64_t record_line; // where the input starts, if it is one record of a table
 } tk__json_parser;
 
 // A place in a text, as an editor counts it.
@@ -90,6 +93,10 @@ TK__PRIVATE bool tk__json_expected(const tk__json_parser *parser, const char *wh
                              parser->at, what);
     tk__json_place place = {0, 1, 1};
     tk__json_move_to(parser->input, &place, parser->at);
+    if (parser->record_line > 0)
+        return tk__bad_input(parser->tk, parser->input, "has bad JSON at line %lld: expected %s%s",
+                             (long long)parser->record_line + place.line - 1, what,
+                             tk__json_hint(parser));
     return tk__bad_input(parser->tk, parser->input,
                          "has bad JSON at line %d, column %d: expected %s%s", place.line,
                          place.column, what, tk__json_hint(parser));
@@ -174,8 +181,8 @@ TK__PRIVATE bool tk__json_number(tk__json_parser *parser, double *number) {
         is_sound = tk__json_skip(parser, digits) > 0;
     if (is_sound && tk__json_skip(parser, "eE") > 0)
         tk__json_skip(parser, "+-0123456789");
-    is_sound = is_sound && tk__parse_number((const char *)parser->input->data + start,
-                                            parser->at - start, number);
+    const char *text = (const char *)parser->input->data;
+    is_sound = is_sound && tk__parse_decimal(text + start, text + parser->at, '.', number);
     return is_sound || tk__json_expected(parser, "a value");
 }
 
@@ -211,7 +218,7 @@ TK__PRIVATE bool tk__json_value(tk__json_parser *parser, const char *key, int de
     document->values = values;
     int64_t index = document->count++;
     tk__json_skip(parser, " \t\r\n");
-    tk__json value = {TK__JSON_NULL, key, NULL, 0, 0, 0, parser->at};
+    tk__json value = {TK__JSON_NULL, key, NULL, 0, 0, 0, parser->at, 0};
     bool is_sound = true;
     if (tk__json_take(parser, "{") || tk__json_take(parser, "[")) {
         value.kind = parser->input->data[parser->at - 1] == '{' ? TK__JSON_OBJECT : TK__JSON_ARRAY;
@@ -224,10 +231,12 @@ TK__PRIVATE bool tk__json_value(tk__json_parser *parser, const char *key, int de
         value.number = 1;
     } else if (tk__json_take(parser, "false")) {
         value.kind = TK__JSON_BOOLEAN;
-    } else if (!tk__json_take(parser, "null")) {
+    } else if (!tk__json_take(parser, "null") &&
+               !(parser->record_line > 0 && tk__json_take(parser, "NaN"))) { // as Python writes
         value.kind = TK__JSON_NUMBER;
         is_sound = tk__json_number(parser, &value.number);
     }
+    value.end = parser->at;
     value.span = document->count - index;
     document->values[index] = value;
     return is_sound;
@@ -242,7 +251,7 @@ TK__PRIVATE void tk__json_free(tk_context *tk, tk__json_document *document) {
 TK__PRIVATE bool tk__json_parse(tk_context *tk, const tk__input *input, size_t begin, size_t end,
                                 tk__json_document *document) {
     document->strings = (char *)tk__allocate(tk, 1, end - begin);
-    tk__json_parser parser = {tk, input, begin, begin, end, document, document->strings};
+    tk__json_parser parser = {tk, input, begin, begin, end, document, document->strings, 0};
     if (!document->strings || !tk__json_value(&parser, NULL, 0))
         return false;
     tk__json_skip(&parser, " \t\r\n");
