@@ -35,6 +35,14 @@ typedef struct tk_function_dataset_desc {
 /// A dataset whose samples your function makes.
 TK_API tk_dataset *tk_function_dataset(tk_context *tk, const tk_function_dataset_desc *desc);
 
+typedef struct tk_stream_desc {
+    /// Puts the fields of the next sample and returns true, or returns false at the end.
+    bool (*next)(tk_context *tk, tk_batch *sample, void *user);
+    /// Goes back to the first sample. The same epoch must give the same samples again.
+    void (*restart)(tk_context *tk, int64_t epoch, void *user);
+    void *user;
+} tk_stream_desc;
+
 typedef struct tk_idx_dataset_desc {
     tk_source inputs;  ///< floats; unsigned bytes are scaled to 0..1; [H, W] becomes [1, H, W]
     tk_source targets; ///< optional
@@ -87,6 +95,18 @@ typedef struct tk_split {
 
 /// Deals the samples at random into two sets, neither empty, with `eval_fraction` in the second.
 TK_API tk_split tk_random_split(tk_dataset *dataset, double eval_fraction, uint64_t seed);
+
+/// The same, with each class in the same proportion on both sides. The class is the "target". Each
+/// keeps a sample for training, so a class of one goes there.
+TK_API tk_split tk_stratified_split(tk_dataset *dataset, double eval_fraction, uint64_t seed);
+
+typedef struct tk_cache_desc {
+    int64_t max_bytes; ///< default: 1 GiB, or half of the memory limit if that is less
+} tk_cache_desc;
+
+/// Keeps each sample as it was first loaded, until it is full. Random ops below it give the same
+/// in every epoch, so put augmentation above it.
+TK_API tk_dataset *tk_cached_dataset(tk_dataset *dataset, const tk_cache_desc *desc);
 
 /// The number of samples.
 TK_API int64_t tk_dataset_size(const tk_dataset *dataset);

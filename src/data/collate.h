@@ -106,11 +106,6 @@ TK__PRIVATE void tk__fill_batch(tk_context *tk, const tk__recipe *recipe, const 
     }
 }
 
-TK__PRIVATE void tk__reseed(tk_context *tk, uint64_t key, int64_t number) {
-    memset(&tk->random, 0, sizeof tk->random);
-    tk->random.seed = tk__subkey(key, (uint64_t)number);
-}
-
 TK__PRIVATE void tk__collate_batch(tk_context *tk, const tk__recipe *recipe,
                                    tk_loader_position position, tk_batch *batch) {
     int count = tk__samples_at(recipe, position);

@@ -12,7 +12,7 @@ typedef struct tk__field {
     tk_shape shape; // of one sample
 } tk__field;
 
-// A dataset is of one of three kinds.
+// A dataset is of one of four kinds: the last is a stream.
 struct tk_dataset {
     tk__object object;
     int64_t size;
@@ -39,6 +39,8 @@ struct tk_dataset {
     int class_count;
     // A dataset that makes its sample i from sample i of another leaves those to that one.
     tk_dataset *wrapped;
+
+    tk_stream_desc stream; // with `next`, it has no numbered samples, and its size is 0
 };
 
 TK__PRIVATE bool tk__check_dataset_size(tk_context *tk, int64_t size) {
@@ -60,6 +62,11 @@ TK__PRIVATE tk_dataset *tk__new_dataset(tk_context *tk, size_t object_size, void
 
 TK__PRIVATE tk_dataset *tk__finish_dataset(tk_context *tk, tk_dataset *dataset) {
     return (tk_dataset *)tk__finish_object(tk, dataset);
+}
+
+TK__PRIVATE bool tk__check_numbered(tk_context *tk, const tk_dataset *dataset, const char *what) {
+    return tk__check(tk, !dataset->stream.next, TK_ERR_ARGUMENT,
+                     "%s needs numbered samples, but the dataset is a stream", what);
 }
 
 TK__PRIVATE bool tk__add_field(tk_dataset *dataset, const char *name, tk_dtype dtype,
@@ -128,6 +135,29 @@ TK__PRIVATE void tk__blame_sample(tk_context *tk, int64_t index) {
         tk__extend_error(tk, " (in sample %lld)", (long long)index);
 }
 
+// Says once which sample failed, however many wrappers the error passes, and by name if it can.
+TK__PRIVATE void tk__blame_sample_of(tk_context *tk, const tk_dataset *dataset, int64_t index) {
+    if (!tk_failed(tk) || strstr(tk->message, " (in sample "))
+        return;
+    const tk_dataset *origin = tk__origin_of_sample(dataset, &index);
+    const char *name = origin->name_of ? origin->name_of(origin, index) : NULL;
+    if (name && !strstr(tk->message, name))
+        tk__extend_error(tk, " (in sample %lld, \"%s\")", (long long)index, name);
+    else
+        tk__blame_sample(tk, index);
+}
+
+// Whether the context's error is one that would come again for this sample, on any machine.
+TK__PRIVATE bool tk__is_fault_of_sample(const tk_context *tk) {
+    return tk_failed(tk) && tk->error != TK_ERR_MEMORY && tk->error != TK_ERR_SYSTEM &&
+           tk->error != TK_ERR_INTERRUPTED;
+}
+
+TK__PRIVATE void tk__reseed(tk_context *tk, uint64_t key, int64_t number) {
+    memset(&tk->random, 0, sizeof tk->random);
+    tk->random.seed = tk__subkey(key, (uint64_t)number);
+}
+
 // One sample of a dataset that is no subset, made in `tk`, which may be a worker's.
 TK__PRIVATE void tk__load_sample(tk_context *tk, const tk_dataset *dataset, int64_t index,
                                  tk_batch *sample) {
@@ -143,11 +173,12 @@ TK__PRIVATE void tk__load_sample(tk_context *tk, const tk_dataset *dataset, int6
             tk__raise(tk, TK_ERR_ARGUMENT,
                       "the dataset's function put no field: it must call tk_put");
     }
-    tk__blame_sample(tk, index);
+    tk__blame_sample_of(tk, dataset, index);
 }
 
 TK__PRIVATE bool tk__check_index(tk_context *tk, const tk_dataset *dataset, int64_t index) {
-    return tk__check(tk, index >= 0 && index < dataset->size, TK_ERR_ARGUMENT,
+    return tk__check_numbered(tk, dataset, "an index") &&
+           tk__check(tk, index >= 0 && index < dataset->size, TK_ERR_ARGUMENT,
                      "index %lld is out of range: the dataset has %lld samples", (long long)index,
                      (long long)dataset->size);
 }
@@ -208,25 +239,39 @@ TK_API tk_dataset *tk_subset(tk_dataset *dataset, const int64_t *indices, int64_
     return tk__finish_dataset(tk, subset);
 }
 
-TK_API tk_split tk_random_split(tk_dataset *dataset, double eval_fraction, uint64_t seed) {
-    tk_split none = {NULL, NULL};
-    tk_context *tk = tk__enter_object(dataset, __func__);
-    if (!tk ||
+// At least one, and never all; or 0 after a failure.
+TK__PRIVATE int64_t tk__samples_to_hold_out(tk_context *tk, const tk_dataset *dataset,
+                                            double eval_fraction) {
+    if (!tk__check_numbered(tk, dataset, "a split") ||
         !tk__check(tk, eval_fraction > 0 && eval_fraction < 1, TK_ERR_ARGUMENT,
                    "eval_fraction is %g, but must be between 0 and 1", eval_fraction) ||
         !tk__check(tk, dataset->size > 1, TK_ERR_ARGUMENT,
                    "a dataset of one sample cannot be split"))
+        return 0;
+    int64_t size = dataset->size;
+    return tk__min(tk__max((int64_t)llround(eval_fraction * (double)size), 1), size - 1);
+}
+
+// Two subsets whose indices are still to be filled in, or neither.
+TK__PRIVATE tk_split tk__new_split(tk_context *tk, tk_dataset *dataset, int64_t held_out) {
+    tk_split none = {NULL, NULL};
+    tk_split split = {tk__new_subset(tk, dataset, dataset->size - held_out, true), NULL};
+    split.eval = tk__new_subset(tk, dataset, held_out, true);
+    if (split.train && split.eval)
+        return split;
+    tk_release(split.train);
+    return none;
+}
+
+TK_API tk_split tk_random_split(tk_dataset *dataset, double eval_fraction, uint64_t seed) {
+    tk_split none = {NULL, NULL};
+    tk_context *tk = tk__enter_object(dataset, __func__);
+    int64_t held_out = tk ? tk__samples_to_hold_out(tk, dataset, eval_fraction) : 0;
+    if (held_out == 0)
         return none;
     int64_t size = dataset->size;
-    int64_t held_out =
-        tk__min(tk__max((int64_t)llround(eval_fraction * (double)size), 1), size - 1);
-    tk_split split = {tk__new_subset(tk, dataset, size - held_out, true), NULL};
-    split.eval = tk__new_subset(tk, dataset, held_out, true);
-    if (!split.train || !split.eval) {
-        tk_release(split.train);
-        return none;
-    }
-    for (int64_t i = 0; i < size; i++) {
+    tk_split split = tk__new_split(tk, dataset, held_out);
+    for (int64_t i = 0; split.train && i < size; i++) {
         int64_t *place =
             i < held_out ? &split.eval->indices[i] : &split.train->indices[i - held_out];
         *place = tk__permuted(tk__seed_key(seed, TK__USE_SPLIT), i, size);

@@ -2,16 +2,19 @@
 #pragma once
 
 #include "api/data.h"
-#include "base/error.h"
 #include "config/tables/entry.h"
+#include "data/cache.h"
+#include "data/stratify.h"
 
-// For a subset or a split.
+// For a subset, a split or a cache.
 typedef struct tk__dataset_part {
     tk_dataset *dataset;
     int64_t size;
     int part; // train or eval
     double eval_fraction;
     uint64_t seed;
+    bool stratify;
+    tk_cache_desc cache;
 } tk__dataset_part;
 
 static const tk_field tk__random_dataset_fields[] = {
@@ -47,6 +50,14 @@ static const tk_field tk__split_fields[] = {
     TK_CHOICE_FIELD(tk__dataset_part, part, "train|eval", "the side to take; default train"),
     TK_POSITIVE_FIELD(tk__dataset_part, eval_fraction, DOUBLE, "default 0.1"),
     TK_FIELD(tk__dataset_part, seed, UINT64, "give both sides the same"),
+    TK_FIELD(tk__dataset_part, stratify, BOOL, "keep the proportions of the classes"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__cache_fields[] = {
+    TK_OBJECT_FIELD(tk__dataset_part, dataset, "dataset", "the samples to keep"),
+    TK_NAMED_FIELD("max_bytes", tk__dataset_part, cache.max_bytes, INT64,
+                   "default: 1 GiB, or half of the memory limit"),
     TK_END_FIELDS,
 };
 
@@ -65,10 +76,20 @@ TK__PRIVATE void *tk__make_split(tk_context *tk, const void *desc, void *user) {
     if (!tk__enter(tk, "tk_random_split") ||
         !tk__check_given(tk, part->dataset != NULL, "the dataset"))
         return NULL;
-    tk_split split =
-        tk_random_split(part->dataset, tk__double_or(part->eval_fraction, 0.1), part->seed);
+    double fraction = tk__double_or(part->eval_fraction, 0.1);
+    tk_split split = part->stratify ? tk_stratified_split(part->dataset, fraction, part->seed)
+                                    : tk_random_split(part->dataset, fraction, part->seed);
     tk_release(part->part == 0 ? split.eval : split.train);
     return part->part == 0 ? split.train : split.eval;
+}
+
+TK__PRIVATE void *tk__make_cache(tk_context *tk, const void *desc, void *user) {
+    const tk__dataset_part *part = (const tk__dataset_part *)desc;
+    (void)user;
+    if (!tk__enter(tk, "tk_cached_dataset") ||
+        !tk__check_given(tk, part->dataset != NULL, "the dataset"))
+        return NULL;
+    return tk_cached_dataset(part->dataset, &part->cache);
 }
 
 TK__MAKER(argmax_dataset, tk_argmax_desc)
@@ -99,5 +120,7 @@ static TK__UNUSED const tk_registration tk__datasets_entries[] = {
               "the first samples of another", "{\"dataset\": \"ArgmaxDataset\"}"),
     TK__ENTRY("dataset", "Split", split, tk__dataset_part, tk__split_fields,
               "one side of a random split", "{\"dataset\": \"ArgmaxDataset\"}"),
+    TK__ENTRY("dataset", "Cache", cache, tk__dataset_part, tk__cache_fields,
+              "keeps the samples of another in memory", "{\"dataset\": \"ArgmaxDataset\"}"),
     TK__END_ENTRIES,
 };

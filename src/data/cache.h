@@ -1,0 +1,122 @@
+// A dataset that keeps the samples of another, so that each is decoded once.
+#pragma once
+
+#include "base/context.h"
+#include "data/dataset.h"
+
+// A kept sample is one block: for each field one of these, and then its values.
+typedef struct tk__kept_field {
+    tk__field field;
+    tk__layout layout;
+    bool is_last;
+} tk__kept_field;
+
+typedef struct tk__cache {
+    tk_dataset base;
+    size_t limit;
+    tk__monitor monitor; // guards the rest; a kept sample never changes
+    bool has_monitor;
+    tk_context store; // any thread may allocate from it, on the budget of the dataset's context
+    char **samples;
+} tk__cache;
+
+TK__PRIVATE void tk__destroy_cache(void *object) {
+    tk__cache *cache = (tk__cache *)object;
+    for (int64_t i = 0; cache->samples && i < cache->base.size; i++)
+        tk__discard(&cache->store, cache->samples[i]);
+    if (cache->has_monitor)
+        tk__monitor_destroy(&cache->monitor);
+    tk__free(cache->base.object.tk, cache->samples);
+    tk__stop_using(cache->base.wrapped);
+}
+
+TK__PRIVATE void tk__pack_sample(const tk_context *tk, const tk_batch *sample, char *place) {
+    for (int i = 0; i < sample->count; i++) {
+        const tk__tensor *x = tk__find(tk, sample->tensors[i]);
+        tk__kept_field kept = {{"", x->dtype, x->shape}, x->layout, i == sample->count - 1};
+        size_t size = (size_t)tk__numel(x) * sizeof(float);
+        memcpy(kept.field.name, sample->names[i], TK_MAX_NAME);
+        memcpy(place, &kept, sizeof kept);
+        memcpy(place + sizeof kept, x->data, size);
+        place += sizeof kept + size;
+    }
+}
+
+TK__PRIVATE void tk__unpack_sample(tk_context *tk, const char *place, tk_batch *sample) {
+    tk__kept_field kept;
+    do {
+        memcpy(&kept, place, sizeof kept);
+        size_t size = (size_t)tk__count(&kept.field.shape) * sizeof(float);
+        void *values = tk__duplicate(tk, place + sizeof kept, size);
+        tk_put(tk, sample, kept.field.name,
+               tk__handle(tk__wrap(tk, values, kept.field.dtype, kept.field.shape, kept.layout)));
+        place += sizeof kept + size;
+    } while (!kept.is_last);
+}
+
+// A sample for which there is no room is simply loaded again the next time.
+TK__PRIVATE void tk__keep_sample(tk_context *tk, tk__cache *cache, int64_t index,
+                                 const tk_batch *sample) {
+    size_t size = 0;
+    for (int i = 0; i < sample->count; i++) {
+        const tk__tensor *x = tk__argument(tk, sample->tensors[i], sample->names[i]);
+        size += x ? sizeof(tk__kept_field) + (size_t)tk__numel(x) * sizeof(float) : 0;
+    }
+    if (tk_failed(tk))
+        return;
+    size_t capacity;
+    tk__size_class(size, &capacity);
+    tk__lock(&cache->monitor);
+    if (!cache->samples[index] && cache->store.in_use + capacity <= cache->limit) {
+        cache->samples[index] = (char *)tk__allocate(&cache->store, 1, size);
+        tk_clear_error(&cache->store);
+        if (cache->samples[index])
+            tk__pack_sample(tk, sample, cache->samples[index]);
+    }
+    tk__unlock(&cache->monitor);
+}
+
+TK__PRIVATE void tk__get_cached(tk_context *tk, int64_t index, tk_batch *sample, void *user) {
+    tk__cache *cache = (tk__cache *)user;
+    tk__lock(&cache->monitor);
+    const char *kept = cache->samples[index];
+    tk__unlock(&cache->monitor);
+    if (kept) {
+        tk__unpack_sample(tk, kept, sample);
+        return;
+    }
+    // Whether a sample was kept, and in which epoch, must not show: not even in later draws.
+    tk__random_state random = tk->random;
+    int64_t inner = index;
+    const tk_dataset *source = tk__resolve_sample(cache->base.wrapped, &inner);
+    tk__reseed(tk, tk__seed_key(0, TK__USE_DATASET), inner);
+    tk__load_sample(tk, source, inner, sample);
+    tk->random = random;
+    tk__keep_sample(tk, cache, index, sample);
+}
+
+TK_API tk_dataset *tk_cached_dataset(tk_dataset *dataset, const tk_cache_desc *desc) {
+    TK__OPTIONS(tk_cache_desc, options, desc);
+    tk_context *tk = tk__enter_object(dataset, __func__);
+    if (!tk || !tk__check_numbered(tk, dataset, "a cache") ||
+        !tk__check_range(tk, "max_bytes", (double)options.max_bytes, 0, DBL_MAX))
+        return NULL;
+    tk__cache *cache =
+        (tk__cache *)tk__new_dataset(tk, sizeof *cache, tk__destroy_cache, dataset->size);
+    if (!cache)
+        return NULL;
+    int64_t usual =
+        tk->heap->limit > 0 ? tk__min((int64_t)(tk->heap->limit / 2), 1 << 30) : 1 << 30;
+    cache->limit =
+        (size_t)tk__min(options.max_bytes > 0 ? options.max_bytes : usual, (int64_t)(SIZE_MAX / 2));
+    cache->base.get = tk__get_cached;
+    cache->base.user = cache;
+    cache->base.wrapped = dataset;
+    tk__use(dataset);
+    tk__init_worker_context(tk, &cache->store);
+    cache->store.call = __func__;
+    cache->has_monitor =
+        tk__check(tk, tk__monitor_init(&cache->monitor), TK_ERR_SYSTEM, "cannot make a lock");
+    cache->samples = TK__NEW(tk, char *, dataset->size);
+    return tk__finish_dataset(tk, &cache->base);
+}
