@@ -1,4 +1,4 @@
-// Datasets, which are numbered samples, and loaders, which turn them into batches.
+// Datasets, which are numbered samples or streams, and loaders, which turn them into batches.
 #pragma once
 
 #include "api/tensor.h"
@@ -36,12 +36,24 @@ typedef struct tk_function_dataset_desc {
 TK_API tk_dataset *tk_function_dataset(tk_context *tk, const tk_function_dataset_desc *desc);
 
 typedef struct tk_stream_desc {
-    /// Puts the fields of the next sample and returns true, or returns false at the end.
+    /// Puts the fields of the next sample and returns true, or returns false at the end. For
+    /// a bad sample it fails and returns true; a failure with false is never skipped.
     bool (*next)(tk_context *tk, tk_batch *sample, void *user);
     /// Goes back to the first sample. The same epoch must give the same samples again.
     void (*restart)(tk_context *tk, int64_t epoch, void *user);
     void *user;
 } tk_stream_desc;
+
+/// A source of unknown length, or without an end. A loader reads it on its caller's thread, and
+/// reaches a position by reading it again from the start.
+TK_API tk_dataset *tk_stream_dataset(tk_context *tk, const tk_stream_desc *desc);
+
+/// Changes, adds or replaces fields of `sample`, with tensors made in the context given.
+typedef void (*tk_sample_function)(tk_context *tk, tk_batch *sample, void *user);
+
+/// The samples of a dataset or stream after `function`, which runs like a function dataset's `get`.
+/// Class names, and labels and lengths that are known without loading, stay those of `dataset`.
+TK_API tk_dataset *tk_map_dataset(tk_dataset *dataset, tk_sample_function function, void *user);
 
 typedef struct tk_idx_dataset_desc {
     tk_source inputs;  ///< floats; unsigned bytes are scaled to 0..1; [H, W] becomes [1, H, W]
@@ -108,7 +120,7 @@ typedef struct tk_cache_desc {
 /// in every epoch, so put augmentation above it.
 TK_API tk_dataset *tk_cached_dataset(tk_dataset *dataset, const tk_cache_desc *desc);
 
-/// The number of samples.
+/// The number of samples; 0 for a stream.
 TK_API int64_t tk_dataset_size(const tk_dataset *dataset);
 
 /// The number of classes, for a dataset that knows their names; otherwise 0.
@@ -119,6 +131,16 @@ TK_API const char *tk_class_name(const tk_dataset *dataset, int label);
 
 /// Fills `sample` with the fields of one sample, in the innermost scope.
 TK_API void tk_dataset_get(tk_dataset *dataset, int64_t index, tk_batch *sample);
+
+typedef struct tk_padding_desc {
+    /// The fields that are padded with `values`. Others get 0, but an integer "target" or "labels"
+    /// gets -100, which losses and metrics ignore.
+    const char *fields[TK_MAX_FIELDS];
+    double values[TK_MAX_FIELDS];
+    bool left;    ///< puts the padding before the values
+    int multiple; ///< rounds the length up to a multiple of this
+    int axis;     ///< of a sample; -1 is the last
+} tk_padding_desc;
 
 typedef struct tk_loader_desc {
     tk_dataset *dataset;
@@ -131,12 +153,24 @@ typedef struct tk_loader_desc {
     void (*collate)(tk_context *tk, const tk_batch *samples, int count, tk_batch *batch,
                     void *user);
     void *collate_user;
+    bool pad; ///< collates with tk_pad_samples; any option in `padding` implies it
+    tk_padding_desc padding;
+    bool group_by_length; ///< puts samples of like length in a batch, each still once an epoch
+    /// Fills a short batch by repeating its rows; see tk_real_rows. In a trainer only the model
+    /// sees them.
+    bool pad_on_batch_axis;
+    /// One for each sample; copied. An epoch then draws as many samples as there are, with
+    /// replacement, in proportion to these.
+    const double *weights;
+    bool balance_classes;  ///< the same, with weights that make every class equally likely
+    int shuffle_buffer;    ///< samples of a stream to draw from; default 1000 with `shuffle`
+    bool skip_bad_samples; ///< leaves out and counts samples that fail to load
 } tk_loader_desc;
 
 /// All that a loader needs to go on where another stopped.
 typedef struct tk_loader_position {
     int64_t epoch;
-    int64_t sample; ///< how many of this epoch have been handed out
+    int64_t sample; ///< how many of this epoch have been handed out or, if numbered, skipped
 } tk_loader_position;
 
 /// Makes a loader, at the start of epoch 0.
@@ -146,14 +180,33 @@ TK_API tk_loader *tk_loader_create(tk_context *tk, const tk_loader_desc *desc);
 /// next call starts the next epoch. It returns false after a failure too.
 TK_API bool tk_next_batch(tk_loader *loader, tk_batch *batch);
 
-/// The number of batches in an epoch.
+/// How many rows of the last batch are no padding. They come first.
+TK_API int64_t tk_real_rows(const tk_loader *loader);
+
+#define TK_SKIPPED_ERRORS 3
+
+typedef struct tk_skipped {
+    int64_t count; ///< over all epochs: a sample counts each time that it comes up
+    const char *errors[TK_SKIPPED_ERRORS]; ///< of the first few, or NULL; the loader owns them
+} tk_skipped;
+
+/// The bad samples that the loader has left out so far.
+TK_API tk_skipped tk_skipped_samples(const tk_loader *loader);
+
+/// The number of batches in an epoch, of which any with only bad samples are skipped; 0 for a
+/// stream.
 TK_API int64_t tk_batch_count(const tk_loader *loader);
 
 /// Where the loader is.
 TK_API tk_loader_position tk_loader_tell(const tk_loader *loader);
 
-/// Moves the loader, at no cost for the samples that it passes.
+/// Moves the loader, at no cost for the samples that it passes, unless they are a stream's.
 TK_API void tk_loader_seek(tk_loader *loader, tk_loader_position position);
 
 /// Stacks each field of the samples along a new first axis.
 TK_API void tk_stack_samples(tk_context *tk, const tk_batch *samples, int count, tk_batch *batch);
+
+/// Pads the sequences to the longest and stacks the samples. It adds an "attention_mask" [N, L] of
+/// integers, which is 1 where the first field with an axis has real values.
+TK_API void tk_pad_samples(tk_context *tk, const tk_batch *samples, int count,
+                           const tk_padding_desc *desc, tk_batch *batch);

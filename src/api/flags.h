@@ -54,6 +54,8 @@ typedef struct tk_run_flags {
     const char *report_to; ///< any of "csv,jsonl,file", or "none"
     double loss_scaling;
     int device_iterations;
+    bool pad_on_batch_axis; ///< for training and evaluation
+    bool group_by_length;   ///< for training
 } tk_run_flags;
 
 #define TK_MAX_WORDS 32

@@ -90,7 +90,12 @@ TK__PRIVATE void tk__mlperf_fit_start(tk__mlperf *self, const tk_state *state) {
                    "it needs one evaluator, but the trainer has %d", trainer->evaluator_count) ||
         !tk__check(tk, tk__find_evaluator(trainer, monitor, strcspn(monitor, "/")), TK_ERR_ARGUMENT,
                    "it monitors \"%s\", which is no metric of the evaluator \"%s\"", monitor,
-                   trainer->evaluators[0]->name))
+                   trainer->evaluators[0]->name) ||
+        !tk__check(tk,
+                   !tk__reads_stream(trainer->train_loader) &&
+                       !tk__reads_stream(trainer->evaluators[0]->loader),
+                   TK_ERR_ARGUMENT,
+                   "it logs the sizes of the datasets, but the length of a stream is unknown"))
         return;
     if (!self->has_started) {
         const tk_loader_desc *train = &trainer->train_loader->recipe.desc;

@@ -62,17 +62,19 @@ TK__PRIVATE void tk__measure_norm_statistics(const tk_state *state) {
     tk_loader *loader = NULL;
     if (pass.count > 0) {
         tk__stop_workers(trainer->train_loader);
-        loader = tk__new_loader(tk, &trainer->train_loader->recipe.desc, "the training set");
+        loader = tk__loader_of_recipe(tk, &trainer->train_loader->recipe);
     }
     tk__random_state random = tk->random;
     bool was_enabled = tk_set_grad_enabled(tk, false);
-    while (loader && !tk_failed(tk) && !tk__is_at_epoch_end(loader)) {
+    // A stream may have no end, so it gives no more samples than the run has trained on.
+    int64_t most = tk__reads_stream(loader) ? state->time.sample : INT64_MAX;
+    while (loader && !tk_failed(tk) && loader->position.sample < most &&
+           !tk__is_at_epoch_end(loader)) {
         tk_scope scope = tk_scope_begin(tk);
-        int64_t before = loader->position.sample;
         tk_batch batch;
-        tk_next_batch(loader, &batch);
+        tk__next_batch(loader, &batch, false);
         tk__apply_mapping(tk, &trainer->desc.input_mapping, &batch);
-        tk__measure_batch(state, &pass, &batch, loader->position.sample - before);
+        tk__measure_batch(state, &pass, &batch, loader->samples);
         tk_scope_end(tk, scope);
     }
     tk_set_grad_enabled(tk, was_enabled);

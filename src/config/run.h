@@ -25,6 +25,11 @@ TK__PRIVATE tk__text tk__flag_duration(const tk_run_flags *run, const tk_loader 
         return tk__format("%dba", run->max_steps);
     if (epochs == floor(epochs))
         return tk__format("%.0fep", epochs);
+    if (tk__reads_stream(loader))
+        tk__raise(loader->object.tk, TK_ERR_ARGUMENT,
+                  "--num_train_epochs is %g, but the length of a stream is unknown: give whole "
+                  "epochs or --max_steps",
+                  epochs);
     return tk__format("%.0fba", ceil(epochs * (double)tk_batch_count(loader)));
 }
 
@@ -150,6 +155,9 @@ TK_API tk_trainer *tk_trainer_from_flags(tk_context *tk, const tk_run_flags *fla
     options.train.workers = run.dataloader_num_workers;
     options.eval.batch_size = run.per_device_eval_batch_size;
     options.eval.workers = run.dataloader_num_workers;
+    options.train.group_by_length = options.train.group_by_length || run.group_by_length;
+    options.train.pad_on_batch_axis = options.train.pad_on_batch_axis || run.pad_on_batch_axis;
+    options.eval.pad_on_batch_axis = options.eval.pad_on_batch_axis || run.pad_on_batch_axis;
     options.eval_interval = eval_interval.text;
     options.run_name = tk__text_or(run.output_dir, options.run_name);
     options.accumulation_steps = run.gradient_accumulation_steps;

@@ -2,14 +2,7 @@
 #pragma once
 
 #include "base/context.h"
-#include "data/dataset.h"
-
-// A kept sample is one block: for each field one of these, and then its values.
-typedef struct tk__kept_field {
-    tk__field field;
-    tk__layout layout;
-    bool is_last;
-} tk__kept_field;
+#include "data/packed.h"
 
 typedef struct tk__cache {
     tk_dataset base;
@@ -30,39 +23,11 @@ TK__PRIVATE void tk__destroy_cache(void *object) {
     tk__stop_using(cache->base.wrapped);
 }
 
-TK__PRIVATE void tk__pack_sample(const tk_context *tk, const tk_batch *sample, char *place) {
-    for (int i = 0; i < sample->count; i++) {
-        const tk__tensor *x = tk__find(tk, sample->tensors[i]);
-        tk__kept_field kept = {{"", x->dtype, x->shape}, x->layout, i == sample->count - 1};
-        size_t size = (size_t)tk__numel(x) * sizeof(float);
-        memcpy(kept.field.name, sample->names[i], TK_MAX_NAME);
-        memcpy(place, &kept, sizeof kept);
-        memcpy(place + sizeof kept, x->data, size);
-        place += sizeof kept + size;
-    }
-}
-
-TK__PRIVATE void tk__unpack_sample(tk_context *tk, const char *place, tk_batch *sample) {
-    tk__kept_field kept;
-    do {
-        memcpy(&kept, place, sizeof kept);
-        size_t size = (size_t)tk__count(&kept.field.shape) * sizeof(float);
-        void *values = tk__duplicate(tk, place + sizeof kept, size);
-        tk_put(tk, sample, kept.field.name,
-               tk__handle(tk__wrap(tk, values, kept.field.dtype, kept.field.shape, kept.layout)));
-        place += sizeof kept + size;
-    } while (!kept.is_last);
-}
-
 // A sample for which there is no room is simply loaded again the next time.
 TK__PRIVATE void tk__keep_sample(tk_context *tk, tk__cache *cache, int64_t index,
                                  const tk_batch *sample) {
-    size_t size = 0;
-    for (int i = 0; i < sample->count; i++) {
-        const tk__tensor *x = tk__argument(tk, sample->tensors[i], sample->names[i]);
-        size += x ? sizeof(tk__kept_field) + (size_t)tk__numel(x) * sizeof(float) : 0;
-    }
-    if (tk_failed(tk))
+    size_t size = tk__packed_size(tk, sample);
+    if (size == 0)
         return;
     size_t capacity;
     tk__size_class(size, &capacity);

@@ -41,6 +41,7 @@ struct tk_dataset {
     tk_dataset *wrapped;
 
     tk_stream_desc stream; // with `next`, it has no numbered samples, and its size is 0
+    int64_t restarts;      // of the stream, by all loaders
 };
 
 TK__PRIVATE bool tk__check_dataset_size(tk_context *tk, int64_t size) {

@@ -11,6 +11,7 @@
 typedef struct tk__prefetch_slot {
     tk_context context;
     tk_batch batch;
+    tk__skips skips;
     bool is_ready;
 } tk__prefetch_slot;
 
@@ -44,7 +45,8 @@ TK__PRIVATE void *tk__prefetch_main(void *argument) {
 
         tk_scope everything = {1};
         tk_scope_end(&slot->context, everything);
-        tk__make_batch(&slot->context, self->recipe, position, &slot->batch);
+        tk__clear_skips(&slot->skips);
+        tk__make_batch(&slot->context, self->recipe, position, &slot->batch, &slot->skips);
 
         tk__lock(&self->monitor);
         slot->is_ready = true;
@@ -112,7 +114,8 @@ TK__PRIVATE void tk__copy_from_slot(tk_context *tk, const tk__prefetch_slot *slo
 
 // Waits for the batch at `position`, which follows the last one taken or starts the next epoch.
 TK__PRIVATE void tk__prefetcher_take(tk_context *tk, tk__prefetcher *self,
-                                     tk_loader_position position, tk_batch *batch) {
+                                     tk_loader_position position, tk_batch *batch,
+                                     tk__skips *skips) {
     tk__lock(&self->monitor);
     tk__prefetch_slot *slot = &self->slots[self->taken % self->slot_count];
     if (self->next.epoch != position.epoch) {
@@ -126,6 +129,8 @@ TK__PRIVATE void tk__prefetcher_take(tk_context *tk, tk__prefetcher *self,
     tk__copy_from_slot(tk, slot, batch);
     if (tk_failed(tk))
         return;
+    if (skips)
+        tk__add_skips(skips, &slot->skips);
 
     tk__lock(&self->monitor);
     slot->is_ready = false;

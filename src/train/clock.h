@@ -3,7 +3,7 @@
 
 #include "train/trainer.h"
 
-// Zero for tokens and seconds, where it cannot be known ahead.
+// Zero where it cannot be known ahead: for tokens and seconds, and with a stream.
 TK__PRIVATE double tk__batches_in(const tk_trainer *trainer, tk__time time) {
     const tk_loader *loader = trainer->train_loader;
     if (!loader || time.unit > TK__SAMPLES)
@@ -11,6 +11,8 @@ TK__PRIVATE double tk__batches_in(const tk_trainer *trainer, tk__time time) {
     double per_epoch = (double)tk_batch_count(loader);
     if (time.unit == TK__BATCHES)
         return time.count;
+    if (per_epoch == 0)
+        return 0;
     if (time.unit != TK__SAMPLES)
         return time.count * per_epoch *
                (time.unit == TK__ITERATIONS ? trainer->iteration_length.count : 1);
@@ -21,6 +23,10 @@ TK__PRIVATE double tk__batches_in(const tk_trainer *trainer, tk__time time) {
 
 // The same time in a unit that advances with every batch.
 TK__PRIVATE tk__time tk__finely(const tk_trainer *trainer, tk__time time) {
+    if (time.count == 0 && tk__reads_stream(trainer->train_loader)) {
+        time.unit = TK__BATCHES;
+        return time;
+    }
     if (time.unit == TK__FRACTION) {
         tk__time whole = tk__finely(trainer, trainer->duration);
         double count = time.count * whole.count;
@@ -28,8 +34,15 @@ TK__PRIVATE tk__time tk__finely(const tk_trainer *trainer, tk__time time) {
         whole.count = whole.unit == TK__SECONDS ? count : ceil(count * (1 - 1e-14));
         return whole;
     }
+    if (time.unit >= TK__BATCHES)
+        return time;
+    if (tk__reads_stream(trainer->train_loader))
+        tk__raise(trainer->object.tk, TK_ERR_ARGUMENT,
+                  "it needs the number of batches in \"%s\", but the length of a stream is "
+                  "unknown: give times, and the duration, in batches, samples, tokens or seconds",
+                  tk__time_text(time).text);
     tk__time batches = {tk__batches_in(trainer, time), TK__BATCHES};
-    return time.unit < TK__BATCHES ? batches : time;
+    return batches;
 }
 
 // The same time in a unit that has a counter: only a fraction changes.
@@ -72,9 +85,14 @@ TK__PRIVATE bool tk__has_time_left(const tk_trainer *trainer) {
            tk__elapsed(&trainer->state.time, trainer->duration.unit) < trainer->duration.count;
 }
 
-// After the time or the duration has changed.
+// After the time or the duration has changed. Of a stream's epochs only the whole ones count.
 TK__PRIVATE void tk__update_fraction_done(tk_trainer *trainer) {
-    trainer->state.fraction_done = fmin(tk__share_passed(trainer, trainer->duration), 1);
+    tk__time duration = trainer->duration;
+    bool is_coarse = duration.unit < TK__BATCHES && duration.count > 0 &&
+                     tk__reads_stream(trainer->train_loader);
+    double share = is_coarse ? tk__elapsed(&trainer->state.time, duration.unit) / duration.count
+                             : tk__share_passed(trainer, duration);
+    trainer->state.fraction_done = fmin(share, 1);
 }
 
 TK__PRIVATE bool tk__set_duration(tk_context *tk, tk_trainer *trainer, const char *text) {

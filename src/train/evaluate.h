@@ -1,6 +1,7 @@
 // Evaluation and prediction: one pass over a loader, in evaluation mode and off the tape.
 #pragma once
 
+#include "train/padded_forward.h"
 #include "train/report.h"
 #include "train/setup.h"
 
@@ -27,10 +28,25 @@ TK__PRIVATE void tk__emit_in_pass(tk_trainer *trainer, const tk__pass *pass, int
 
 // Fills the state's batch, and returns the number of its samples.
 TK__PRIVATE int64_t tk__fetch_batch(tk_trainer *trainer, tk_loader *loader) {
-    int64_t before = loader->position.sample;
-    tk_next_batch(loader, &trainer->state.batch);
+    tk__next_batch(loader, &trainer->state.batch, false);
     tk__apply_mapping(trainer->object.tk, &trainer->desc.input_mapping, &trainer->state.batch);
-    return loader->position.sample - before;
+    return loader->samples;
+}
+
+// Logs the count, and names the first few once: at an end, or as soon as they are known.
+TK__PRIVATE void tk__report_skips(tk_trainer *trainer, tk_loader *loader, const char *label,
+                                  bool is_end) {
+    if (!loader->recipe.desc.skip_bad_samples || tk_failed(trainer->object.tk))
+        return;
+    tk_skipped skipped = tk_skipped_samples(loader);
+    tk__log_under(trainer, label, "skipped_samples", (double)skipped.count);
+    if (loader->has_named_skips || !skipped.errors[is_end ? 0 : TK_SKIPPED_ERRORS - 1])
+        return;
+    loader->has_named_skips = true;
+    tk__announce(trainer, tk__format("%s: skipped %lld bad sample%s so far, starting with:", label,
+                                     (long long)skipped.count, skipped.count == 1 ? "" : "s"));
+    for (int i = 0; i < TK_SKIPPED_ERRORS && skipped.errors[i]; i++)
+        tk__announce(trainer, tk__format("  %s", skipped.errors[i]));
 }
 
 TK__PRIVATE int64_t tk__count_tokens(const tk_trainer *trainer) {
@@ -50,9 +66,14 @@ TK__PRIVATE int64_t tk__count_tokens(const tk_trainer *trainer) {
     return tokens;
 }
 
-TK__PRIVATE void tk__run_model(tk_trainer *trainer) {
+// `size` is the number of rows in a full batch or microbatch of this loader's.
+TK__PRIVATE void tk__run_model(tk_trainer *trainer, const tk_loader *loader, int64_t size) {
     tk_state *state = &trainer->state;
-    tk_forward_batch(state->model, &state->batch, &state->outputs);
+    if (loader->recipe.desc.pad_on_batch_axis)
+        tk__forward_padded(state->tk, state->model, &state->batch, size,
+                           loader == trainer->train_loader, &state->outputs);
+    else
+        tk_forward_batch(state->model, &state->batch, &state->outputs);
     tk__apply_mapping(state->tk, &trainer->desc.output_mapping, &state->outputs);
 }
 
@@ -64,7 +85,7 @@ TK__PRIVATE void tk__run_pass_batch(tk_trainer *trainer, const tk__pass *pass) {
     int64_t tokens = tk__count_tokens(trainer);
     tk__emit_in_pass(trainer, pass, TK__PASS_BATCH_START);
     tk__emit_in_pass(trainer, pass, TK__PASS_BEFORE_FORWARD);
-    tk__run_model(trainer);
+    tk__run_model(trainer, pass->loader, pass->loader->recipe.desc.batch_size);
     tk__emit_in_pass(trainer, pass, TK__PASS_AFTER_FORWARD);
     if (pass->tally && tk__enter(tk, "tk_evaluate")) {
         tk_loss_terms terms;
@@ -87,10 +108,15 @@ TK__PRIVATE void tk__run_pass_batches(tk_trainer *trainer, const tk__pass *pass,
     tk_loader_seek(pass->loader, beginning);
     if (pass->tally)
         tk__reset_tally(pass->tally);
-    while (!tk_failed(state->tk) && !tk__is_at_epoch_end(pass->loader) &&
-           (double)state->eval_time.batch < most)
+    pass->loader->skips.count = 0;
+    while (!tk_failed(state->tk) && (double)state->eval_time.batch < most) {
+        if (tk__is_at_epoch_end(pass->loader)) {
+            tk__start_next_epoch(pass->loader);
+            break;
+        }
         tk__run_pass_batch(trainer, pass);
-    tk__stop_workers(pass->loader);
+    }
+    tk__rest_loader(pass->loader);
 }
 
 TK__PRIVATE void tk__run_whole_pass(tk_trainer *trainer, const tk__pass *pass) {
@@ -107,6 +133,7 @@ TK__PRIVATE void tk__run_whole_pass(tk_trainer *trainer, const tk__pass *pass) {
         tk__log_speed(trainer, pass->label, &state->eval_time);
     }
     tk__close_display(trainer, TK__EVAL_DISPLAY, pass->tally);
+    tk__report_skips(trainer, pass->loader, pass->label, true);
     tk__erase_open_line(state->tk);
     tk__emit_in_pass(trainer, pass, TK__PASS_END);
 }

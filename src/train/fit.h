@@ -4,9 +4,18 @@
 
 #include "train/step.h"
 
+TK__PRIVATE tk_loader_position tk__training_position(const tk_trainer *trainer) {
+    const tk_timestamp *time = &trainer->state.time;
+    tk_loader_position position = {time->epoch, time->sample_in_epoch + trainer->passed_over};
+    return position;
+}
+
 TK__PRIVATE bool tk__is_epoch_over(const tk_trainer *trainer) {
-    tk_loader_position position = {trainer->state.time.epoch, trainer->state.time.sample_in_epoch};
-    return position.sample > 0 && tk__samples_at(&trainer->train_loader->recipe, position) <= 0;
+    tk_loader *loader = trainer->train_loader;
+    tk_loader_position position = tk__training_position(trainer);
+    return position.sample > 0 &&
+           (loader->looks_ahead ? tk__is_at_epoch_end(loader)
+                                : tk__samples_at(&loader->recipe, position) <= 0);
 }
 
 TK__PRIVATE bool tk__is_iteration_over(const tk_trainer *trainer) {
@@ -50,9 +59,19 @@ TK__PRIVATE void tk__start_epoch(tk_trainer *trainer) {
 TK__PRIVATE void tk__log_epoch(tk_trainer *trainer) {
     const tk_timestamp *time = &trainer->state.time;
     tk__log_losses(trainer, &trainer->epoch_tally, "train/epoch_loss");
+    double batches = (double)tk_batch_count(trainer->train_loader);
     tk_log_metric(trainer, "epoch",
-                  (double)time->epoch +
-                      (double)time->batch_in_epoch / (double)tk_batch_count(trainer->train_loader));
+                  (double)time->epoch + (batches > 0 ? (double)time->batch_in_epoch / batches : 0));
+}
+
+// After the counters have caught up with the loader.
+TK__PRIVATE void tk__book_skips(tk_trainer *trainer) {
+    tk_loader *loader = trainer->train_loader;
+    trainer->passed_over = loader->position.sample - trainer->state.time.sample_in_epoch;
+    if (trainer->skipped == loader->skips.count)
+        return;
+    trainer->skipped = loader->skips.count;
+    tk__report_skips(trainer, loader, "train", false);
 }
 
 TK__PRIVATE void tk__end_epoch(tk_trainer *trainer) {
@@ -63,9 +82,12 @@ TK__PRIVATE void tk__end_epoch(tk_trainer *trainer) {
     time->sample_in_epoch = 0;
     time->token_in_epoch = 0;
     tk__start_next_epoch(trainer->train_loader);
+    tk__book_skips(trainer);
+    tk__update_fraction_done(trainer);
     tk__log_epoch(trainer);
     if (trainer->duration.unit == TK__EPOCHS)
         tk__close_display(trainer, TK__TRAIN_DISPLAY, &trainer->epoch_tally);
+    tk__report_skips(trainer, trainer->train_loader, "train", true);
     tk__emit(trainer, TK_EVENT_EPOCH_END);
     tk__evaluate_if_due(trainer);
     tk__emit(trainer, TK_EVENT_EPOCH_CHECKPOINT);
@@ -74,6 +96,7 @@ TK__PRIVATE void tk__end_epoch(tk_trainer *trainer) {
 TK__PRIVATE void tk__end_iteration(tk_trainer *trainer) {
     trainer->previous = trainer->state.time;
     trainer->state.time.iteration++;
+    tk__update_fraction_done(trainer);
     tk__emit(trainer, TK_EVENT_ITERATION_END);
     tk__evaluate_if_due(trainer);
     tk__emit(trainer, TK_EVENT_ITERATION_CHECKPOINT);
@@ -88,6 +111,7 @@ TK__PRIVATE void tk__book_batch(tk_trainer *trainer, int64_t samples, int64_t to
     time->seconds += fmax(trainer->unbooked_seconds + (now - trainer->clock_mark), 0);
     trainer->unbooked_seconds = 0;
     trainer->clock_mark = now;
+    tk__book_skips(trainer);
     tk__update_fraction_done(trainer);
     if (trainer->duration.unit == TK__TOKENS && time->token == 0)
         tk__raise(trainer->object.tk, TK_ERR_ARGUMENT,
@@ -158,8 +182,8 @@ TK__PRIVATE void tk__start_fit(tk_trainer *trainer) {
     }
     tk__emit(trainer, TK_EVENT_FIT_START);
     // A batch that failed in an earlier call was not counted, and so comes again.
-    tk_loader_position position = {time->epoch, time->sample_in_epoch};
-    tk_loader_seek(trainer->train_loader, position);
+    tk_loader_seek(trainer->train_loader, tk__training_position(trainer));
+    trainer->train_loader->skips.count = trainer->skipped;
 }
 
 TK__PRIVATE void tk__end_fit(tk_trainer *trainer) {
@@ -168,13 +192,15 @@ TK__PRIVATE void tk__end_fit(tk_trainer *trainer) {
     tk__stop_workers(trainer->train_loader);
     tk__close_display(trainer, TK__TRAIN_DISPLAY, &trainer->epoch_tally);
     tk__flush_report(trainer);
-    if (time->batch_in_epoch > 0)
+    if (time->batch_in_epoch > 0) {
         tk__log_epoch(trainer);
-    if (time->batch > 0) {
-        tk_log_metric(trainer, "train/samples",
-                      (double)trainer->train_loader->recipe.desc.dataset->size);
-        tk__log_speed(trainer, "train", time);
+        tk__report_skips(trainer, trainer->train_loader, "train", true);
     }
+    int64_t size = trainer->train_loader->recipe.desc.dataset->size;
+    if (time->batch > 0 && size > 0)
+        tk_log_metric(trainer, "train/samples", (double)size);
+    if (time->batch > 0)
+        tk__log_speed(trainer, "train", time);
     trainer->is_ending = true;
     tk__emit(trainer, TK_EVENT_FIT_END);
     tk__evaluate_if_due(trainer);

@@ -66,6 +66,8 @@ typedef struct tk__progress {
     int64_t dataset_size;
     tk__tally epoch; // its terms
     tk__result_table results;
+    int64_t passed_over;
+    tk__skips skips;
 } tk__progress;
 
 TK__PRIVATE void tk__persist_time(tk_archive *archive, tk_timestamp *time) {
@@ -125,8 +127,32 @@ TK__PRIVATE tk__progress tk__progress_of(const tk_trainer *trainer) {
                              trainer->counts_first,
                              loader ? loader->recipe.desc.dataset->size : 0,
                              trainer->epoch_tally,
-                             trainer->results};
+                             trainer->results,
+                             trainer->passed_over,
+                             {trainer->skipped, {""}}};
+    for (int i = 0; loader && i < TK_SKIPPED_ERRORS; i++)
+        tk__note_skipped_error(&progress.skips, loader->skips.errors[i]);
     return progress;
+}
+
+// Only a run that has skipped samples has these entries.
+TK__PRIVATE void tk__persist_skips(tk_archive *archive, tk__progress *progress) {
+    tk__skips *skips = &progress->skips;
+    if (!archive->file && skips->count == 0)
+        return;
+    if (archive->file) {
+        progress->passed_over = 0;
+        tk__clear_skips(skips);
+    }
+    archive->prefix = tk__format("time.");
+    tk__persist_count(archive, "passed_over", &progress->passed_over);
+    archive->prefix = tk__format("trainer.");
+    tk__persist_count(archive, "skipped", &skips->count);
+    tk__archive_array(archive, "skipped_errors", TK_DTYPE_U8, skips->errors, sizeof skips->errors);
+    for (int i = 0; i < TK_SKIPPED_ERRORS; i++) {
+        skips->errors[i][sizeof skips->errors[i] - 1] = 0;
+        tk__blank_control_bytes(skips->errors[i]);
+    }
 }
 
 TK__PRIVATE void tk__persist_progress(tk_archive *archive, tk__progress *progress) {
@@ -137,6 +163,7 @@ TK__PRIVATE void tk__persist_progress(tk_archive *archive, tk__progress *progres
     tk__persist_count(archive, "microbatch_size", &progress->microbatch_size);
     tk__persist_count(archive, "counts_first", &progress->counts_first);
     tk__persist_count(archive, "dataset_size", &progress->dataset_size);
+    tk__persist_skips(archive, progress);
     tk__persist_terms(archive, &progress->epoch);
     tk__persist_results(archive, &progress->results);
 }
@@ -147,7 +174,8 @@ TK__PRIVATE bool tk__check_progress(const tk_archive *archive, const tk_trainer 
     const tk_timestamp *time = &loaded->time;
     int64_t counts[] = {time->iteration,       time->epoch,          time->batch,
                         time->sample,          time->token,          time->batch_in_epoch,
-                        time->sample_in_epoch, time->token_in_epoch, loaded->microbatch_size - 1};
+                        time->sample_in_epoch, time->token_in_epoch, loaded->microbatch_size - 1,
+                        loaded->passed_over,   loaded->skips.count};
     bool is_sound = time->seconds >= 0 && time->seconds < 1e15;
     for (int i = 0; i < TK__COUNT_OF(counts); i++)
         is_sound = is_sound && counts[i] >= 0 && counts[i] < INT64_MAX / 2;
@@ -155,7 +183,8 @@ TK__PRIVATE bool tk__check_progress(const tk_archive *archive, const tk_trainer 
     return (is_sound || tk__bad_input(archive->tk, archive->input, "is damaged: %s",
                                       "its time is out of range")) &&
            tk__check(archive->tk,
-                     size == 0 || time->sample_in_epoch == 0 || size == loaded->dataset_size,
+                     !trainer->train_loader || time->sample_in_epoch == 0 ||
+                         size == loaded->dataset_size,
                      TK_ERR_SHAPE,
                      "\"%s\" is of another run: it is within an epoch of %lld samples, but the "
                      "training set has %lld",
@@ -175,6 +204,12 @@ TK__PRIVATE void tk__take_progress(tk_trainer *trainer, const tk__progress *load
     if (trainer->desc.microbatch_size == TK_AUTO)
         state->microbatch_size =
             (int)tk__min(loaded->microbatch_size, trainer->desc.train.batch_size);
+    trainer->skipped = loaded->skips.count;
+    trainer->passed_over = loaded->passed_over;
+    if (trainer->train_loader) {
+        tk__rest_loader(trainer->train_loader); // what it has made ahead may be of another seed
+        trainer->train_loader->skips = loaded->skips;
+    }
     trainer->epoch_tally = loaded->epoch;
     tk__free_results(state->tk, &trainer->results);
     trainer->results = loaded->results;

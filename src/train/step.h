@@ -115,7 +115,8 @@ TK__PRIVATE void tk__run_microbatch(tk_trainer *trainer, tk__step *step, double 
     tk_context *tk = state->tk;
     tk_loss_terms terms;
     tk__emit(trainer, TK_EVENT_BEFORE_FORWARD);
-    tk__run_model(trainer);
+    int64_t step_size = (int64_t)trainer->desc.train.batch_size * trainer->desc.accumulation_steps;
+    tk__run_model(trainer, trainer->train_loader, tk__min(state->microbatch_size, step_size));
     tk__emit(trainer, TK_EVENT_AFTER_FORWARD);
     tk__tally_metrics(tk, &trainer->step_tally, &state->batch, &state->outputs);
     tk__emit(trainer, TK_EVENT_BEFORE_LOSS);

@@ -83,6 +83,9 @@ struct tk_trainer {
     double unbooked_seconds;
     double eval_seconds; // of all evaluations within fits
     bool counts_first;   // see train/step.h
+    // As of the last batch that was counted.
+    int64_t skipped;     // bad training samples
+    int64_t passed_over; // how far the loader's position is ahead of sample_in_epoch
     tk__tally step_tally;
     tk__tally epoch_tally;
     tk__tally default_metrics; // for evaluators; it never counts

@@ -4,6 +4,7 @@
 #include "api/data.h"
 #include "config/tables/entry.h"
 #include "data/cache.h"
+#include "data/map.h"
 #include "data/stratify.h"
 
 // For a subset, a split or a cache.

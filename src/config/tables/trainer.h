@@ -47,6 +47,15 @@ typedef struct tk__parameter_choice {
 #define TK__RUN_PART(names, member, type, choices, fields, help)                                   \
     TK__FIELD(names, tk__run_config, member, TK_FIELD_##type, help, choices, fields, 0, 0)
 
+static const tk_field tk__loader_padding_fields[] = {
+    TK_FIELD(tk_padding_desc, fields, TEXT, "those that are padded with values"),
+    TK_FIELD(tk_padding_desc, values, DOUBLE, "default 0, and -100 for an integer target"),
+    TK_FIELD(tk_padding_desc, left, BOOL, "put the padding before the values"),
+    TK_RANGE_FIELD(tk_padding_desc, multiple, INT, 1, 1 << 20, "round the length up to this"),
+    TK_FIELD(tk_padding_desc, axis, INT, "of a sample; -1 is the last"),
+    TK_END_FIELDS,
+};
+
 static const tk_field tk__loader_fields[] = {
     TK_OBJECT_FIELD(tk_loader_desc, dataset, "dataset", "the samples"),
     TK_RANGE_FIELD(tk_loader_desc, batch_size, INT, 1, INT_MAX, "samples in a batch"),
@@ -54,6 +63,13 @@ static const tk_field tk__loader_fields[] = {
     TK_FIELD(tk_loader_desc, drop_last, BOOL, "leave out a short last batch"),
     TK_FIELD(tk_loader_desc, seed, UINT64, "joins the run's seed"),
     TK_RANGE_FIELD(tk_loader_desc, workers, INT, 0, 64, "threads that prepare batches ahead"),
+    TK_FIELD(tk_loader_desc, pad, BOOL, "pad samples to the longest, and add an attention_mask"),
+    TK_GROUP_FIELD(tk_loader_desc, padding, tk__loader_padding_fields, "how; it implies pad"),
+    TK_FIELD(tk_loader_desc, group_by_length, BOOL, "put samples of like length in a batch"),
+    TK_FIELD(tk_loader_desc, pad_on_batch_axis, BOOL, "fill short batches, for the model alone"),
+    TK_FIELD(tk_loader_desc, balance_classes, BOOL, "draw every class equally often"),
+    TK_RANGE_FIELD(tk_loader_desc, shuffle_buffer, INT, 1, INT_MAX, "for a stream; default 1000"),
+    TK_FIELD(tk_loader_desc, skip_bad_samples, BOOL, "leave out and count those that fail"),
     TK_END_FIELDS,
 };
 
