@@ -137,16 +137,10 @@ TK__PRIVATE int64_t tk__samples_clear_of(tk_context *tk, const tk_dataset *datas
 TK_API tk_split tk_ordered_split(tk_dataset *dataset, double eval_fraction) {
     tk_split split = {NULL, NULL};
     tk_context *tk = tk__enter_object(dataset, __func__);
-    if (!tk ||
-        !tk__check(tk, eval_fraction > 0 && eval_fraction < 1, TK_ERR_ARGUMENT,
-                   "eval_fraction is %g, but must be between 0 and 1", eval_fraction) ||
-        !tk__check(tk, dataset->size > 1, TK_ERR_ARGUMENT,
-                   "a dataset of one sample cannot be split"))
+    int64_t held_out = tk ? tk__samples_to_hold_out(tk, dataset, eval_fraction) : 0;
+    if (held_out == 0)
         return split;
-    int64_t size = dataset->size;
-    int64_t held_out =
-        tk__min(tk__max((int64_t)llround(eval_fraction * (double)size), 1), size - 1);
-    int64_t first_eval = size - held_out;
+    int64_t first_eval = dataset->size - held_out;
     int64_t index = 0;
     const tk__sequence *origin = tk__as_sequence(tk__origin_of_sample(dataset, &index));
     int64_t kept = origin ? tk__samples_clear_of(tk, dataset, origin, first_eval) : first_eval;

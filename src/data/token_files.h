@@ -46,7 +46,7 @@ TK__PRIVATE bool tk__read_ids(tk_context *tk, const tk__token_file *file, int64_
             return tk__bad_input(tk, &file->contents.input,
                                  "has the id %.0f at token %lld, but the vocabulary is 0 to %lld",
                                  file->is_signed ? (double)(int64_t)id : (double)id,
-                                 (long long)(at + i), (long long)limit - 1);
+                                 (long long)at + i, (long long)limit - 1);
         ids[i] = (int32_t)id;
     }
     return true;
@@ -185,7 +185,7 @@ tk__stream_ids(tk_context *tk, const tk__token_file *file, const tk_text_dataset
                 tk__raise(tk, TK_ERR_FORMAT,
                           "the tokenizer gave the id %d for token %lld of \"%s\", which is outside "
                           "the vocabulary",
-                          (int)ids[i], (long long)(done + i), file->contents.input.name);
+                          (int)ids[i], (long long)done + i, file->contents.input.name);
         }
         if (!tk_failed(tk) && count > 0)
             sink(tk, ids, count, user);

@@ -245,7 +245,7 @@ TEST(text_shards_survive_flipped_and_cut_bytes) {
     for (size_t seed = 0; seed < 600; seed++) {
         size_t size = seed < whole.size ? seed : whole.size;
         unsigned char *bytes = exact_copy(whole.bytes, size);
-        if (size == whole.size)
+        if (size > 0 && size == whole.size)
             flip_bytes(bytes, size, seed);
         tk_dataset *shard = tk_text_dataset(
             tk, &(tk_text_dataset_desc){.source = {NULL, bytes, size}, .block_size = 10});
