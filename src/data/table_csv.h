@@ -127,6 +127,15 @@ TK__PRIVATE bool tk__put_csv_row(tk__table_reader *reader, int64_t line, bool la
     return is_sound;
 }
 
+// Dashes alone, as under a header that is underlined or has no units.
+TK__PRIVATE bool tk__is_dashed_row(const tk__csv *csv) {
+    for (int i = 0; i < csv->count; i++) {
+        if (tk__strip_cell(csv->cells[i], "-").length > 0)
+            return false;
+    }
+    return csv->count > 1;
+}
+
 // A spreadsheet's sums would pass for one more sample.
 TK__PRIVATE bool tk__check_no_totals(tk__table_reader *reader) {
     const tk_table *table = reader->table;
@@ -163,7 +172,7 @@ TK__PRIVATE bool tk__read_csv_table(tk__table_reader *reader) {
         if (tk__is_time_to_restart(reader) || !tk__next_csv_row(csv, &reader->stream))
             break;
         bool is_first = table->column_count == 0;
-        if (tk__is_blank_csv_row(csv)) {
+        if (tk__is_blank_csv_row(csv) || (table->rows == 0 && tk__is_dashed_row(csv))) {
             blank_rows++;
             continue;
         }

@@ -15,10 +15,8 @@ TK__PRIVATE bool tk__is_json_table(const char *text) {
         text += strcspn(text, "\r\n");
     text += strspn(text, " \t\r\n");
     int next = *text ? text[1 + strspn(text + 1, " \t\r\n")] : 0;
-    return next &&
-           ((*text == '{' && strchr("\"'}", next)) ||
-            (*text == '[' && (strchr("{[]\"", next) || text[strcspn(text, "\r\n") - 1] == ']') &&
-             !(next >= 'A' && next <= 'Z') && !(next >= 'a' && next <= 'z')));
+    return next && (*text == '{' || *text == '[') &&
+           strchr(*text == '{' ? "\"'}" : "{[]\"-0123456789", next);
 }
 
 // Passes white space, and returns the next byte: zero at the end, and on failure.

@@ -75,6 +75,54 @@ TK__PRIVATE tk__text tk__describe_texts(const tk_table *table, int column) {
                       tk__show_cell(tk__cell_of(tk__text_or(first, ""))).text);
 }
 
+// A hash that is the same whatever the case, the accents, the width and a full stop at the end.
+TK__PRIVATE uint64_t tk__loose_hash(const char *word) {
+    static const char plain[] = "aaaaaa ceeeeiiii nooooo  uuuuy y"; // from U+00E0 on
+    uint64_t hash = 0;
+    while (*word && strcmp(word, ".") != 0) {
+        long code = tk__take_folded(&word);
+        if (code >= 0xff01 && code <= 0xff5e)
+            code += (code >= 0xff21 && code <= 0xff3a ? 'a' - 'A' : 0) - 0xfee0;
+        if (code >= 0xe0 && code <= 0xff && plain[code - 0xe0] != ' ')
+            code = (unsigned char)plain[code - 0xe0];
+        if (code < 0x300 || code > 0x36f)
+            hash = tk__subkey(hash, (uint64_t)code);
+    }
+    return hash;
+}
+
+// Such categories are kept apart, as "mW" and "MW" must be, but are more often a slip.
+TK__PRIVATE void tk__warn_of_twin_categories(const tk_table *table, int column) {
+    tk_context *tk = table->object.tk;
+    tk__word_store store = TK__ZERO;
+    tk__word_set hashes = TK__ZERO;
+    const char **words = TK__NEW(tk, const char *, table->columns[column].about.categories);
+    for (int64_t row = 0; words && !tk_failed(tk) && row < table->rows; row++) {
+        const char *word = tk_cell_text(table, row, column);
+        if (!word || (int)tk__word_tag(word).number < hashes.count)
+            continue;
+        uint64_t hash = tk__loose_hash(word);
+        tk__cell key = {(const char *)&hash, sizeof hash};
+        tk__word_slot *slot = tk__find_word(tk, &hashes, key);
+        if (slot && slot->word) {
+            const char *twin = words[tk__word_tag(slot->word).number];
+            tk__print_line(
+                tk, tk__format(
+                        "Warning: \"%s\" at line %lld is much like \"%s\", but is "
+                        "another category of %.100s",
+                        tk__show_cell(tk__cell_of(word)).text, (long long)tk_row_line(table, row),
+                        tk__show_cell(tk__cell_of(twin)).text, table->columns[column].about.name));
+            break;
+        }
+        if (slot)
+            slot->word = tk__store_word(tk, &store, key, hashes.count, TK__CELL_WORD);
+        words[hashes.count++] = word;
+    }
+    tk__discard(tk, words);
+    tk__discard(tk, hashes.slots);
+    tk__free_word_store(tk, &store);
+}
+
 TK_API void tk_print_table(const tk_table *table) {
     static const char *const types[] = {"", "numeric", "categorical", "text", "ignored"};
     tk_context *tk = tk__enter_object(table, __func__);
@@ -96,5 +144,9 @@ TK_API void tk_print_table(const tk_table *table) {
         tk__print_line(tk, tk__format("%-*s  %-11s  %7lld  %s", width,
                                       tk__show_cell(tk__cell_of(column.name)).text,
                                       types[column.type], (long long)column.missing, values.text));
+    }
+    for (int i = 0; i < table->column_count; i++) {
+        if (table->columns[i].about.categories > 1)
+            tk__warn_of_twin_categories(table, i);
     }
 }

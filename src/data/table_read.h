@@ -66,6 +66,7 @@ TK__PRIVATE void tk__make_table_pass(tk__table_reader *reader, const char *name,
         tk__read_table_rows(reader);
     tk__close_text(&reader->stream);
     tk__discard(tk, reader->csv.cells);
+    tk__bytes_free(tk, &reader->csv.doubled);
     tk__discard(tk, reader->names.slots);
     for (int i = 0; i < reader->names.count; i++)
         tk__discard(tk, reader->tallies[i].categories.slots);

@@ -160,7 +160,7 @@ TK__PRIVATE bool tk__weigh_number(tk__table_reader *reader, tk__column_tally *ta
             tk__plan_restart(reader);
     } else if (!tally->doubtful[0] ||
                (memchr(cell.text, ',', cell.length) && !strchr(tally->doubtful, ','))) {
-        snprintf(tally->doubtful, sizeof tally->doubtful, "%s", tk__show_cell(cell).text);
+        snprintf(tally->doubtful, sizeof tally->doubtful, "%.*s", (int)cell.length, cell.text);
         tally->doubtful_row = reader->table->rows - 1;
     }
     return true;
@@ -228,11 +228,20 @@ TK__PRIVATE int tk__stray_kinds(const tk__column_tally *tally) {
     return 1 << TK__CELL_WORD | 1 << TK__CELL_AMOUNT | 1 << TK__CELL_CODE;
 }
 
+// Whether most categories are different numbers with a unit, such as 39.1 mm.
+TK__PRIVATE bool tk__are_measurements(const tk__column_tally *tally) {
+    const tk__word_set *set = &tally->categories;
+    int64_t count = 0;
+    for (uint32_t i = 0; i < set->capacity; i++)
+        count += set->slots[i].word && tk__is_measurement(set->slots[i].word);
+    return 10 * count > 9 * (int64_t)set->count && (count > 20 || 2 * count > tally->present);
+}
+
 // After the last row, for a column of words without a rule.
 TK__PRIVATE bool tk__settle_words(tk__table_reader *reader, int index) {
     tk__table_column *column = &reader->table->columns[index];
     const tk__column_tally *tally = &reader->tallies[index];
-    int strays = tk__stray_kinds(tally);
+    int strays = tk__are_measurements(tally) ? 1 << TK__CELL_WORD : tk__stray_kinds(tally);
     for (int64_t row = 0; strays != 0 && row < reader->table->rows; row++) {
         const tk__table_value *value = tk__table_slot(column, row);
         if (value->bits != TK__MISSING_BITS && strays >> tk__word_tag(value->word).kind & 1)

@@ -126,6 +126,15 @@ static inline bool tk__cell_is_code(tk__cell cell) {
            (cell.text[0] == '0' || cell.length > 16 || digits > (uint64_t)1 << 53);
 }
 
+// A number and a short unit. A whole number needs a space after it, or it might be 3rd or 12A.
+TK__PRIVATE bool tk__is_measurement(const char *text) {
+    tk__cell number = {text, strspn(text, "+-0123456789.,")};
+    const char *unit = text + number.length + (text[number.length] == ' ');
+    double value;
+    return *unit && strlen(unit) <= 6 && !strpbrk(unit, " 0145679") &&
+           tk__cell_is_number(number, &value) && (unit[-1] == ' ' || strpbrk(text, ".,"));
+}
+
 typedef enum tk__cell_kind {
     TK__CELL_WORD,
     TK__CELL_WHOLE,

@@ -26,8 +26,8 @@ typedef struct tk__csv {
     int capacity;
     int64_t lines; // that it takes
     bool has_quotes;
-    bool has_doubled_quotes;
-    const char *end; // after its line end, or where the cutting stopped
+    tk__bytes doubled; // the numbers, as ints, of the cells that hold doubled quotes
+    const char *end;   // after its line end, or where the cutting stopped
 } tk__csv;
 
 TK__PRIVATE void tk__set_csv_separator(tk__csv *csv, char separator) {
@@ -51,8 +51,9 @@ static inline bool tk__ends_csv_cell(const tk__csv *csv, const char *at) {
 // From an opening quote. Leaves `end` at what follows the cell.
 TK__PRIVATE tk__csv_result tk__cut_quoted_cell(tk__csv *csv, const char *open, tk__cell *cell) {
     const char *close = strchr(open + 1, csv->quote);
-    for (; close && close[1] == csv->quote; close = strchr(close + 2, csv->quote))
-        csv->has_doubled_quotes = true;
+    const char *first = close;
+    while (close && close[1] == csv->quote)
+        close = strchr(close + 2, csv->quote);
     if (!close) {
         csv->end = open + strlen(open);
         return TK__CSV_OPEN_QUOTE;
@@ -63,6 +64,8 @@ TK__PRIVATE tk__csv_result tk__cut_quoted_cell(tk__csv *csv, const char *open, t
     cell->text = open + 1;
     cell->length = (size_t)(close - cell->text);
     csv->has_quotes = true;
+    if (close != first)
+        tk__bytes_add(csv->tk, &csv->doubled, &csv->count, sizeof csv->count);
     csv->lines += tk__count_line_ends(open, close);
     return TK__CSV_ROW;
 }
@@ -85,17 +88,21 @@ TK__PRIVATE tk__csv_result tk__cut_csv_row(tk__csv *csv, const char *at) {
     csv->count = 0;
     csv->lines = 1;
     csv->has_quotes = false;
-    csv->has_doubled_quotes = false;
+    csv->doubled.size = 0;
     for (;; at++) {
         csv->end = at;
         if (csv->count == csv->capacity && !tk__add_room_for_cells(csv))
             return TK__CSV_TOO_WIDE;
         at = tk__skip_csv_blanks(csv, at);
         tk__cell cell = {at, 0};
-        if (*at == csv->quote && *at) {
-            tk__csv_result result = tk__cut_quoted_cell(csv, at, &cell);
-            if (result != TK__CSV_ROW)
-                return result;
+        bool is_quoted = *at == csv->quote && *at;
+        tk__csv_result result = is_quoted ? tk__cut_quoted_cell(csv, at, &cell) : TK__CSV_ROW;
+        // TSV is often written without quoting, and a sentence may start with a quote.
+        if (result == TK__CSV_STRAY_QUOTE && csv->separator == '\t')
+            is_quoted = false;
+        else if (result != TK__CSV_ROW)
+            return result;
+        if (is_quoted) {
             at = csv->end;
         } else {
             while (!tk__ends_csv_cell(csv, at))
@@ -123,15 +130,10 @@ TK__PRIVATE bool tk__is_blank_csv_row(const tk__csv *csv) {
     return csv->count > 1 || !csv->has_quotes;
 }
 
-// Turns "" into " within the quoted cells, in place. An unquoted cell keeps its quotes.
-TK__PRIVATE void tk__undouble_csv_quotes(tk__csv *csv, const char *row) {
-    for (int i = 0; i < csv->count; i++) {
-        tk__cell *cell = &csv->cells[i];
-        const char *before = cell->text;
-        while (before > row && strchr(" \t\xc2\xa0", before[-1]) && before[-1] != csv->separator)
-            before--;
-        if (before == row || before[-1] != csv->quote)
-            continue;
+// Turns "" into " within the quoted cells, in place.
+TK__PRIVATE void tk__undouble_csv_quotes(tk__csv *csv) {
+    for (size_t i = 0; i < csv->doubled.size / sizeof(int); i++) {
+        tk__cell *cell = &csv->cells[((const int *)(void *)csv->doubled.data)[i]];
         char *text = (char *)(uintptr_t)cell->text;
         size_t length = 0;
         for (size_t at = 0; at < cell->length; at += text[at] == csv->quote ? 2 : 1)
@@ -159,11 +161,10 @@ TK__PRIVATE bool tk__next_csv_row(tk__csv *csv, tk__text_stream *stream) {
                              result == TK__CSV_OPEN_QUOTE ? "a quote that is never closed"
                                                           : "a quote that ends within a cell");
     const char *row = tk__stream_text(stream);
-    if (csv->has_doubled_quotes)
-        tk__undouble_csv_quotes(csv, row);
+    tk__undouble_csv_quotes(csv);
     stream->at += (size_t)(csv->end - row);
     stream->line += csv->lines;
-    return csv->end > row;
+    return csv->end > row && !tk_failed(csv->tk);
 }
 
 TK_API size_t tk_csv_cell(char *out, size_t size, const char *text) {

@@ -113,7 +113,8 @@ TK__PRIVATE int tk__count_title_rows(const tk__csv_sample *sample) {
         bool is_full = fits && row->filled + row->starts_empty >= tk__min(fullest, sample->width);
         bool names_all = is_full && row->words == row->filled && row->filled > widest;
         bool is_above_numbers = i + 1 < sample->count && row[1].numbers > 0;
-        if (is_full && is_prose && (names_all || widest == 0))
+        bool is_set_apart = row->words > 0 || row->follows_blank || *sample->rows[0].start == '#';
+        if (is_full && is_prose && (names_all || (widest == 0 && is_set_apart)))
             return i;
         if (names_all && (is_above_numbers || row->follows_blank))
             return i;
