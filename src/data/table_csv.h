@@ -113,13 +113,16 @@ TK__PRIVATE bool tk__put_csv_row(tk__table_reader *reader, int64_t line, bool la
         *width = has_spare || (last_is_unnamed && csv->count == columns - 1) ? csv->count : columns;
     if (csv->count != *width || (csv->count > columns && !has_spare)) {
         int expected = csv->count == *width ? columns : *width;
+        const char *hint = columns == 1 ? "; set first_line to pass a title, or separator to none "
+                                          "for one column"
+                                        : "";
         return tk__bad_input(reader->tk, reader->table,
                              "has %d cells at line %lld, not %d: column %d is %s, in the row that "
-                             "starts \"%s\" (read as %s)",
+                             "starts \"%s\" (read as %s)%s",
                              csv->count, (long long)line, expected,
                              (int)tk__min(csv->count, expected) + 1,
                              csv->count < expected ? "absent" : "one too many",
-                             tk__show_cell(csv->cells[0]).text, reader->table->how.text);
+                             tk__show_cell(csv->cells[0]).text, reader->table->how.text, hint);
     }
     bool is_sound = tk__add_table_row(reader->table, line);
     for (int i = 0; is_sound && i < csv->count && i < columns; i++)

@@ -82,7 +82,8 @@ TK__PRIVATE char tk__guess_separator(tk__csv *csv, const tk__text_stream *stream
     int most = 0;
     for (const char *separator = "\t;|,"; *separator; separator++) {
         tk__sample_csv(csv, stream, *separator, sample);
-        int score = 2 * sample->agreeing + (sample->rows[0].count == sample->width);
+        int score = 4 * sample->agreeing + (sample->rows[0].count == sample->width) +
+                    2 * (sample->rows[tk__max(sample->count - 1, 0)].count == sample->width);
         if (sample->width > 1 && score > most) {
             most = score;
             best = *separator;
@@ -105,7 +106,7 @@ TK__PRIVATE int tk__count_title_rows(const tk__csv_sample *sample) {
     int fullest = 0;
     for (int i = 0; i < sample->count; i++)
         fullest = (int)tk__max(fullest, sample->rows[i].filled);
-    bool is_prose = true; // the rows so far are each a comment, or one cell of several words
+    bool is_prose = true; // the rows so far are each a comment, or one cell that reads as a title
     int widest = 0;       // of the rows so far that have the table's width, in filled cells
     for (int i = 0; i < sample->count && sample->width > 1; i++) {
         const tk__row_sketch *row = &sample->rows[i];
@@ -120,7 +121,7 @@ TK__PRIVATE int tk__count_title_rows(const tk__csv_sample *sample) {
             return i;
         if (is_full || (fits && row->numbers > 1))
             return 0;
-        is_prose &= row->start[0] == '#' ||
+        is_prose &= row->start[0] == '#' || (row->count == 1 && sample->width > 2) ||
                     (row->filled == 1 && !row->starts_empty && i + 1 < sample->count &&
                      (row[1].follows_blank || row->start[strcspn(row->start, " \r\n")] == ' '));
         widest = (int)tk__max(widest, fits ? row->filled : 0);
@@ -128,13 +129,40 @@ TK__PRIVATE int tk__count_title_rows(const tk__csv_sample *sample) {
     return 0;
 }
 
-// A row without numbers is a header. One with numbers is if they count up as names do: years,
-// or 0, 1, 2 as pandas writes them. Gives AUTO if it cannot tell.
+// Whether most cells of a row of words come again in their columns, as categories do and names do
+// not. A copy of the whole row does not count: files that were joined repeat their header.
+TK__PRIVATE bool tk__row_recurs_below(tk__csv *csv, const tk__csv_sample *sample, int first) {
+    tk__cell cells[63];
+    tk__cut_csv_row(csv, sample->rows[first].start);
+    int count = (int)tk__min(csv->count, TK__COUNT_OF(cells));
+    memcpy(cells, csv->cells, (size_t)count * sizeof *cells);
+    uint64_t recurring = 0; // a bit for each column
+    for (int row = first + 1; row < sample->count; row++) {
+        tk__cut_csv_row(csv, sample->rows[row].start);
+        uint64_t same = 0;
+        for (int i = 0; i < count && i < csv->count; i++) {
+            if (csv->cells[i].length == cells[i].length &&
+                memcmp(csv->cells[i].text, cells[i].text, cells[i].length) == 0)
+                same |= (uint64_t)1 << i;
+        }
+        recurring |= same + 1 == (uint64_t)1 << count ? 0 : same;
+    }
+    int found = 0;
+    for (int i = 0; i < count; i++)
+        found += cells[i].length > 0 && (recurring >> i & 1);
+    return 2 * found > count;
+}
+
+// A row of words is a header. One with numbers is if they count up as names do: years, or 0, 1, 2
+// as pandas writes them. Gives AUTO if it cannot tell.
 TK__PRIVATE tk_table_header tk__guess_header(tk__csv *csv, const tk__csv_sample *sample,
                                              int first) {
     const tk__row_sketch *row = &sample->rows[first];
+    if (first >= sample->count)
+        return TK_HEADER_YES;
     if (row->numbers == 0)
-        return row->words > 0 || first + 1 >= sample->count ? TK_HEADER_YES : TK_HEADER_NO;
+        return row->words > 0 && !tk__row_recurs_below(csv, sample, first) ? TK_HEADER_YES
+                                                                           : TK_HEADER_NO;
     int fewest_words = INT_MAX;
     int fractions = 0;
     for (int i = first + 1; i < sample->count; i++) {
@@ -150,7 +178,7 @@ TK__PRIVATE tk_table_header tk__guess_header(tk__csv *csv, const tk__csv_sample 
         double value;
         if (!tk__cell_is_number(csv->cells[i], &value))
             continue;
-        if (value <= previous || value != floor(value))
+        if (value <= previous || csv->cells[i].length != strlen(tk__format("%.0f", value).text))
             return TK_HEADER_NO;
         are_years &= value >= 1800 && value <= 2200;
         are_indices &= value == previous + 1;
@@ -160,7 +188,8 @@ TK__PRIVATE tk_table_header tk__guess_header(tk__csv *csv, const tk__csv_sample 
         return TK_HEADER_YES;
     if (row->numbers < 2 || !(are_years || are_indices))
         return TK_HEADER_NO;
-    if (fractions > 0 || row->starts_empty)
+    bool is_short = are_indices && row->numbers == 2; // "0,1" starts many a table of values
+    if (row->starts_empty || (fractions > 0 && !is_short))
         return TK_HEADER_YES;
-    return are_indices && row->numbers == 2 ? TK_HEADER_NO : TK_HEADER_AUTO;
+    return is_short && fractions == 0 ? TK_HEADER_NO : TK_HEADER_AUTO;
 }

@@ -5,6 +5,19 @@
 #include "formats/dtype.h"
 #include "formats/inflate.h"
 
+// Data may unpack to the larger of this size and this multiple of its own.
+#define TK__UNPACKED_MIB 64
+#define TK__UNPACKED_RATIO 100
+
+TK__PRIVATE bool tk__check_unpacked_size(tk_context *tk, const char *name, uint64_t packed,
+                                         uint64_t unpacked) {
+    return tk__check(
+        tk, unpacked <= (uint64_t)TK__UNPACKED_MIB << 20 || unpacked / TK__UNPACKED_RATIO <= packed,
+        TK_ERR_FORMAT,
+        "\"%s\" unpacks to more than the limit of %d MiB and %d times its size: unpack it first",
+        name, TK__UNPACKED_MIB, TK__UNPACKED_RATIO);
+}
+
 // Also if the input ends within the two bytes that mark a member.
 TK__PRIVATE bool tk__is_gzip_at(const tk__input *input, size_t at) {
     return at < input->size && input->data[at] == 0x1f &&

@@ -12,10 +12,6 @@
 // A step writes about this much at most, and so reads less than three times as much.
 #define TK__INFLATE_STEP ((size_t)1 << 16)
 
-// Data may unpack to the larger of this size and this multiple of its own.
-#define TK__UNPACKED_MIB 256
-#define TK__UNPACKED_RATIO 100
-
 // A canonical Huffman code. Short codes, the frequent ones, are found in one look-up.
 typedef struct tk__huffman {
     uint16_t quick[1 << TK__QUICK_BITS]; // symbol * 16 + length, or 0 for a longer code
@@ -212,18 +208,8 @@ TK__PRIVATE bool tk__is_inflated(const tk__inflater *in) {
     return in->is_last_block && !in->is_within_block;
 }
 
-TK__PRIVATE bool tk__check_unpacked_size(tk_context *tk, const char *name, uint64_t packed,
-                                         uint64_t unpacked) {
-    return tk__check(
-        tk, unpacked <= (uint64_t)TK__UNPACKED_MIB << 20 || unpacked / TK__UNPACKED_RATIO <= packed,
-        TK_ERR_FORMAT,
-        "\"%s\" unpacks to more than the limit of %d MiB and %d times its size: unpack it first",
-        name, TK__UNPACKED_MIB, TK__UNPACKED_RATIO);
-}
-
 // Appends the stream that starts at byte `*offset` to `out`, and moves `*offset` past it. On bad
 // data it returns false and sets no error; `*offset` then passes `size` if the data ended early.
-// Passing the limit on the unpacked size is an error.
 TK__PRIVATE bool tk__inflate(tk_context *tk, const uint8_t *data, size_t size, size_t *offset,
                              tk__bytes *out) {
     tk__inflater in = TK__ZERO;
@@ -234,11 +220,8 @@ TK__PRIVATE bool tk__inflate(tk_context *tk, const uint8_t *data, size_t size, s
     in.out = out;
     in.start = out->size;
     bool is_sound = true;
-    while (is_sound && !tk__is_inflated(&in)) {
-        is_sound = tk__inflate_step(&in) &&
-                   tk__check_unpacked_size(tk, "(compressed data)", in.position / 8 - *offset,
-                                           out->size - in.start);
-    }
+    while (is_sound && !tk__is_inflated(&in))
+        is_sound = tk__inflate_step(&in);
     *offset = (in.position + 7) / 8;
     return is_sound;
 }

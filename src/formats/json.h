@@ -81,6 +81,10 @@ TK__PRIVATE const char *tk__json_hint(const tk__json_parser *parser) {
     int byte = parser->at < parser->end ? parser->input->data[parser->at] : 0;
     if (byte == '/' || byte == '#')
         return "; JSON has no comments";
+    if (byte == 'I' || byte == 'N')
+        return "; JSON has no Infinity, NaN or None";
+    if (byte == '`')
+        return "; remove the code fence";
     if (byte == '\'' || byte == 0xe2)
         return "; JSON needs straight double quotes";
     return byte == '}' || byte == ']' ? "; look for a stray comma or bracket" : "";

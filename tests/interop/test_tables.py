@@ -115,9 +115,11 @@ def test_a_pipe_that_needs_two_passes(read, tmp_path):
 
 
 def test_the_limit_on_unpacked_size(tmp_path):
-    (tmp_path / "t").write_bytes(gzip.compress(bytes(1 << 20)) * 300)
+    (tmp_path / "t").write_bytes(gzip.compress(b" " * 1023 * 1024 + b"\n") * 80)
     context = Context(threads=1)
     name = to_c(tmp_path / "t")
-    with pytest.raises(RuntimeError, match="limit of 256 MiB"):
+    with pytest.raises(RuntimeError, match="limit of 64 MiB"):
         context.idx_dataset(inputs={"path": name})
+    with pytest.raises(RuntimeError, match="limit of 64 MiB"):
+        context.read_table(source={"path": name})
     context.destroy()

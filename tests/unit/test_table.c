@@ -48,6 +48,7 @@ TEST(table_dialects_read_alike) {
         "a,b,\n1234.5,é\n-2,y\n",
         "sep=:\na:b\n1234.5:é\n-2:y\n",
         "Sales by shop\n\n a , b \n 1234.5 , \"é\" \n   \n-2,y\n",
+        "Export: a, b\nDate: 2024\n\na;b\n1234,5;é\n-2;y\n",
         "Report,\n,\na,b\n-,-\n1234.5,é\n-2,y\n",
         "# made by, for, and with us\na,b\n1234.5,é\n-2,y\n",
         "{\"a\":1234.5,\"b\":\"\\u00e9\"}\n\n{\"b\":\"y\",\"a\":\"-2\"}",
@@ -70,14 +71,17 @@ TEST(table_cells_names_and_headers) {
         {"x,,x,X\n1,2,3,4\n", "x=1;column_2=2;x_2=3;X=4;"},
         {",a\n0,1.5\n", "column_1=0;a=1.5;"},
         {"5.1,u\n4.9,v\n", "column_1=5.1,4.9;column_2=<u>,<v>;"},
-        {"1.5  2\n3\t4 \n", "column_1=1.5,3;column_2=2,4;"},
+        {"1.5  2\n  3 4 \n", "column_1=1.5,3;column_2=2,4;"},
         {"land,2019,2020\nPeru,1.5,2\n", "land=<Peru>;2019=1.5;2020=2;"},
-        {"0,1\n0.5,2\n", "0=0.5;1=2;"},
+        {"0,1,2\n0.5,2,3\n", "0=0.5;1=2;2=3;"},
+        {"0.0,1.0\n0.5,2\n", "column_1=0,0.5;column_2=1,2;"},
+        {"p,x\ne,x\np,b\n", "column_1=<p>,<e>,<p>;column_2=<x>,<x>,<b>;"},
         {"zip,id\n10,1\n02134,9007199254740993\n", "zip=<10>,<02134>;id=<1>,<9007199254740993>;"},
         {"day\n2024-01-31\n", "day=<2024-01-31>;"},
         {"a;b\n1.234;2.000\n0,5;3.000\n", "a=1234,0.5;b=2000,3000;"},
         {"a,b\n\"1,234\",0.5\n", "a=1234;b=0.5;"},
         {"a\n1.234\n", "a=1.234;"},
+        {"Title\na,b,c\nx,y,z\n", "a=<x>;b=<y>;c=<z>;"},
         {"{\"a\":true,\"n\":[1, {\"k\":2}]}\n{\"a\":null,\"c\":1}\n{\"c\":NaN,\"a\":false}",
          "a=<true>,~,<false>;n=<[1, {\"k\":2}]>,~,~;c=~,1,~;"},
     };
@@ -129,6 +133,7 @@ TEST(table_refusals_name_the_place) {
         {"a;b\n1.234;5\n", "set decimal"},
         {"a;b\n1.5;1\n2,5;1\n", "decimal mark"},
         {"0,1,2\n5,3,4\n", "set header"},
+        {"0,1\n0.1,0.995\n", "set header"},
         {"a,b\nx,1\nTotal,1\n", "totals"},
         {"a,b\n1,\"x\n2,y\n", "line 2, column 2 a quote that is never closed"},
         {"a,b\n1,\"x\"y\n", "ends within a cell"},
@@ -213,6 +218,11 @@ TEST(table_limits) {
     check_refused(tk, repeated("a\n\"", "0123456789abcdef0123456789abcdef", 600000, ""), "16 MiB");
     check_refused(tk, repeated("a", ",", 100000, "\n1\n"), "more than 100000 columns");
     check_refused(tk, repeated("{\"a\":", "[", 1000, ""), "64 levels");
+    char *sparse = malloc(200000);
+    char *end = sparse;
+    for (int key = 0; key < 6000; key++)
+        end += sprintf(end, "{\"k%d\":1}\n", key);
+    check_refused(tk, sparse, "too many different keys");
 }
 
 TEST(table_numbers_are_rounded_as_by_strtod) {
