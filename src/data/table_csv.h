@@ -113,18 +113,30 @@ TK__PRIVATE bool tk__put_csv_row(tk__table_reader *reader, int64_t line, bool la
         *width = has_spare || (last_is_unnamed && csv->count == columns - 1) ? csv->count : columns;
     if (csv->count != *width || (csv->count > columns && !has_spare)) {
         int expected = csv->count == *width ? columns : *width;
+        const char *hint = columns == 1 ? "; set first_line to pass a title, or separator to none "
+                                          "for one column"
+                                        : "";
         return tk__bad_input(reader->tk, reader->table,
                              "has %d cells at line %lld, not %d: column %d is %s, in the row that "
-                             "starts \"%s\" (read as %s)",
+                             "starts \"%s\" (read as %s)%s",
                              csv->count, (long long)line, expected,
                              (int)tk__min(csv->count, expected) + 1,
                              csv->count < expected ? "absent" : "one too many",
-                             tk__show_cell(csv->cells[0]).text, reader->table->how.text);
+                             tk__show_cell(csv->cells[0]).text, reader->table->how.text, hint);
     }
     bool is_sound = tk__add_table_row(reader->table, line);
     for (int i = 0; is_sound && i < csv->count && i < columns; i++)
         is_sound = tk__put_cell(reader, i, csv->cells[i]);
     return is_sound;
+}
+
+// Dashes alone, as under a header that is underlined or has no units.
+TK__PRIVATE bool tk__is_dashed_row(const tk__csv *csv) {
+    for (int i = 0; i < csv->count; i++) {
+        if (tk__strip_cell(csv->cells[i], "-").length > 0)
+            return false;
+    }
+    return csv->count > 1;
 }
 
 // A spreadsheet's sums would pass for one more sample.
@@ -163,7 +175,7 @@ TK__PRIVATE bool tk__read_csv_table(tk__table_reader *reader) {
         if (tk__is_time_to_restart(reader) || !tk__next_csv_row(csv, &reader->stream))
             break;
         bool is_first = table->column_count == 0;
-        if (tk__is_blank_csv_row(csv)) {
+        if (tk__is_blank_csv_row(csv) || (table->rows == 0 && tk__is_dashed_row(csv))) {
             blank_rows++;
             continue;
         }
