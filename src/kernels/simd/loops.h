@@ -8,6 +8,7 @@
 #include "kernels/simd/elementwise.h"
 #include "kernels/simd/gemm.h"
 #include "kernels/simd/layer_norm.h"
+#include "kernels/simd/pixel_rows.h"
 #include "kernels/simd/pooling.h"
 #include "kernels/simd/recurrent.h"
 #include "kernels/simd/reduce.h"

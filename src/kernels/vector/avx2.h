@@ -26,6 +26,9 @@ typedef __m256i tk__bits;
 #define tk__vset_avx2 _mm256_set1_ps
 #define tk__vload_avx2 _mm256_loadu_ps
 #define tk__vstore_avx2 _mm256_storeu_ps
+#define tk__vload_bytes_avx2(source)                                                               \
+    _mm256_cvtepi32_ps(                                                                            \
+        _mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)(const void *)(source))))
 #define tk__vadd_avx2 _mm256_add_ps
 #define tk__vsub_avx2 _mm256_sub_ps
 #define tk__vmul_avx2 _mm256_mul_ps

@@ -52,6 +52,17 @@ typedef __m512i tk__bits;
 #define tk__vbits_avx512 _mm512_castps_si512
 #define tk__bfloat_avx512 _mm512_cvtepi32_ps
 
+TK__INLINE __m512 tk__vload_bytes(const uint8_t *source) {
+#ifdef TK__EMULATED_AVX512
+    float values[16];
+    tk__vstore_avx2(values, tk__vload_bytes_avx2(source));
+    tk__vstore_avx2(values + 8, tk__vload_bytes_avx2(source + 8));
+    return tk__vload(values);
+#else
+    return tk__bfloat(_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)(const void *)source)));
+#endif
+}
+
 TK__INLINE __m512 tk__vpow2(__m512 power) {
     __m512i exponent = _mm512_add_epi32(_mm512_cvtps_epi32(power), _mm512_set1_epi32(127));
     return _mm512_castsi512_ps(_mm512_slli_epi32(exponent, 23));

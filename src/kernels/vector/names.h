@@ -14,6 +14,7 @@
 #define tk__vstore tk__isa(vstore)
 #define tk__vload_part tk__isa(vload_part)   // the first `count` lanes, and zeros
 #define tk__vstore_part tk__isa(vstore_part) // the first `count` lanes
+#define tk__vload_bytes tk__isa(vload_bytes) // a whole vector, from unsigned bytes
 #define tk__vadd tk__isa(vadd)
 #define tk__vsub tk__isa(vsub)
 #define tk__vmul tk__isa(vmul)

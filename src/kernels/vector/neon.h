@@ -57,6 +57,12 @@ TK__INLINE void tk__vstore_part(float *target, float32x4_t value, int64_t count)
         vst1q_lane_f32(target + 2, value, 2);
 }
 
+TK__INLINE float32x4_t tk__vload_bytes(const uint8_t *source) {
+    uint32_t four;
+    memcpy(&four, source, sizeof four);
+    return vcvtq_f32_u32(vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(four)))));
+}
+
 TK__INLINE float32x4_t tk__vpow2(float32x4_t power) {
     int32x4_t exponent = vaddq_s32(vcvtq_s32_f32(power), vdupq_n_s32(127));
     return vreinterpretq_f32_s32(vshlq_n_s32(exponent, 23));

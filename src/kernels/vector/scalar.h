@@ -17,6 +17,7 @@ typedef uint32_t tk__bits;
 #define tk__vstore_scalar(target, value) ((void)(*(target) = (value)))
 #define tk__vload_part_scalar(source, count) 0.0f
 #define tk__vstore_part_scalar(target, value, count) ((void)0)
+#define tk__vload_bytes_scalar(source) ((float)*(source))
 #define tk__vadd_scalar(a, b) ((a) + (b))
 #define tk__vsub_scalar(a, b) ((a) - (b))
 #define tk__vmul_scalar(a, b) ((a) * (b))
