@@ -2,7 +2,6 @@
 #pragma once
 
 #include "base/file.h"
-#include "formats/dtype.h"
 #include "formats/exif.h"
 #include "formats/pnm.h"
 
@@ -33,28 +32,21 @@ TK__PRIVATE tk__text tk__past_image_limits(int64_t height, int64_t width) {
         (long long)width, (long long)height, TK_MAX_IMAGE_SIDE, TK_MAX_IMAGE_PIXELS);
 }
 
-// What can be said against a file before a decoder sees it, or NULL.
-TK__PRIVATE const char *tk__image_file_problem(const tk__input *input, bool has_decoder) {
-    if (input->size == 0)
-        return "it is empty";
-    if (!has_decoder)
-        return "it is not PNM. For PNG, JPEG, BMP, GIF and TGA, get stb_image.h (Debian: "
-               "libstb-dev) and put `#define STB_IMAGE_IMPLEMENTATION` and `#include "
-               "<stb/stb_image.h>` before trainkit.h is included; or give a decoder";
-    // stb would make the missing rows black.
-    bool is_bmp = input->size >= 6 && memcmp(input->data, "BM", 2) == 0;
-    return is_bmp && tk__little_endian(input->data + 2, 4) > input->size ? "it is cut short" : NULL;
-}
+#define TK__NO_IMAGE_DECODER                                                                       \
+    "it is not PNM. For PNG, JPEG, BMP, GIF and TGA, get stb_image.h (Debian: libstb-dev) and "    \
+    "put `#define STB_IMAGE_IMPLEMENTATION` and `#include <stb/stb_image.h>` before trainkit.h "   \
+    "is included; or give a decoder"
 
 // Discard `image->values` afterwards, also after a failure.
 TK__PRIVATE bool tk__decode_pixels(tk_context *tk, const tk__input *input,
                                    const tk_image_desc *desc, tk_pixels *image) {
     tk_image_decoder decode = tk__is_pnm(input->data, input->size) ? tk__decode_pnm : desc->decoder;
     image->channels = desc->channels;
-    const char *problem = tk__image_file_problem(input, decode != NULL);
-    if (decode && !problem)
-        problem = decode(input->data, input->size, image, desc->decoder_user);
-    if (!decode || problem)
+    if (!decode || input->size == 0)
+        return tk__bad_input(tk, input, "cannot be decoded: %s",
+                             input->size == 0 ? "it is empty" : TK__NO_IMAGE_DECODER);
+    const char *problem = decode(input->data, input->size, image, desc->decoder_user);
+    if (problem)
         return tk__bad_input(tk, input, "cannot be decoded: %s", problem);
     if (!tk__is_within_image_limits(image->height, image->width))
         return tk__bad_input(tk, input, "is %s",

@@ -28,7 +28,7 @@ def make_folder(width, height, count):
             size = (width // shrink, height // shrink)
             noise = Image.frombytes("RGB", size, rng.bytes(3 * size[0] * size[1]))
             image = Image.blend(image.resize(size, Image.BILINEAR), noise, share)
-        image.save(path, quality=90)
+        image.save(path, quality=95)
     return folder
 
 
@@ -82,7 +82,7 @@ def ours(folder, size, epochs):
 def main():
     torch.set_num_threads(1)
     cases = {
-        "500 x 375, random resized crop to 224, flip": (make_folder(500, 375, 384), 224, 2),
+        "500 x 375, random resized crop to 224, flip": (make_folder(500, 375, 256), 224, 2),
         "32 x 32, pad-and-crop, flip": (make_folder(32, 32, 2048), 32, 2),
     }
     print("| JPEG folder, two workers | trainkit, images/s | PyTorch and Pillow | Ratio |")
