@@ -1,0 +1,172 @@
+// A model's pass over a dataset without a trainer, and the confusion matrix that it gives.
+#pragma once
+
+#include "api/confusion.h"
+#include "base/print.h"
+#include "data/loader.h"
+#include "nn/module.h"
+
+#define TK__SHOWN_CLASSES 30
+
+// Sees one sample's outputs, and its target of the dataset's type, or NULL if none was asked for.
+typedef void (*tk__output_visitor)(const float *outputs, const void *target, void *user);
+
+typedef struct tk__output_pass {
+    int width; // of a sample's outputs
+    bool has_targets;
+    tk_dtype target_dtype;
+    tk__output_visitor visit;
+    void *user;
+} tk__output_pass;
+
+TK__PRIVATE void tk__visit_batch_outputs(tk_context *tk, const tk__output_pass *pass,
+                                         tk_module *model, const tk_batch *batch) {
+    const char *call = tk->call;
+    tk_batch outputs = TK__ZERO;
+    tk_forward_batch(model, batch, &outputs);
+    tk_tensor output = tk_get(tk, &outputs, "output");
+    tk_shape shape = tk_shape_of(tk, output);
+    const float *values = tk_floats(tk, output);
+    const char *targets = NULL;
+    int64_t count = shape.dims[0];
+    if (pass->has_targets) {
+        tk_tensor target = tk_get(tk, batch, "target");
+        count = tk_numel(tk, target);
+        targets = pass->target_dtype == TK_DTYPE_I32 ? (const char *)tk_ints(tk, target)
+                                                     : (const char *)tk_floats(tk, target);
+    }
+    if (!tk__enter(tk, call) ||
+        !tk__check(tk, shape.rank == 2 && shape.dims[0] == count && shape.dims[1] == pass->width,
+                   TK_ERR_SHAPE, "the model's output is %s, but must be [%lld, %d]",
+                   tk__shape_text(&shape).text, (long long)count, pass->width))
+        return;
+    for (int64_t i = 0; i < count * pass->width; i++) {
+        if (!tk__check(tk, tk__is_finite((double)values[i]), TK_ERR_NUMERIC,
+                       "the model's output is not finite"))
+            return;
+    }
+    for (int64_t i = 0; i < count && !tk_failed(tk); i++)
+        pass->visit(values + i * pass->width, targets ? targets + 4 * i : NULL, pass->user);
+}
+
+TK__PRIVATE void tk__visit_outputs(tk_context *tk, const tk__output_pass *pass, tk_module *model,
+                                   tk_dataset *dataset) {
+    if (!tk__check_object(tk, model, "the model") || !tk__check_object(tk, dataset, "the dataset"))
+        return;
+    const char *call = tk->call;
+    tk_loader_desc desc = TK__ZERO;
+    desc.dataset = dataset;
+    desc.batch_size = 256;
+    tk_loader *loader = tk_loader_create(tk, &desc);
+    bool was_recording = tk_set_grad_enabled(tk, false);
+    tk__count_evaluation(model, 1);
+    for (bool more = true; more;) {
+        tk_scope scope = tk_scope_begin(tk);
+        tk_batch batch;
+        more = tk_next_batch(loader, &batch);
+        if (more && tk__enter(tk, call))
+            tk__visit_batch_outputs(tk, pass, model, &batch);
+        tk_scope_end(tk, scope);
+    }
+    tk__count_evaluation(model, -1);
+    tk_set_grad_enabled(tk, was_recording);
+    tk_release(loader);
+    tk__enter(tk, call);
+}
+
+TK__PRIVATE int tk__likeliest_class(const float *outputs, int classes) {
+    int best = 0;
+    for (int i = 1; i < classes; i++)
+        best = outputs[i] > outputs[best] ? i : best;
+    return best;
+}
+
+typedef struct tk__confusion {
+    tk_context *tk;
+    int64_t classes;
+    int32_t *counts;
+} tk__confusion;
+
+TK__PRIVATE void tk__count_confusion(const float *outputs, const void *target, void *user) {
+    tk__confusion *self = (tk__confusion *)user;
+    int32_t label = *(const int32_t *)target;
+    if (tk__check_range(self->tk, "a label", label, 0, (double)self->classes - 1))
+        self->counts[label * self->classes + tk__likeliest_class(outputs, (int)self->classes)]++;
+}
+
+TK_API tk_tensor tk_confusion_matrix(tk_module *model, tk_dataset *dataset) {
+    tk_context *tk = tk__enter_object(model, __func__);
+    int classes = tk_class_count(dataset);
+    if (!tk || !tk__check(tk, classes > 0, TK_ERR_ARGUMENT, "the dataset has no named classes"))
+        return TK_NO_TENSOR;
+    tk__confusion confusion = {tk, classes, TK__NEW(tk, int32_t, (int64_t)classes * classes)};
+    tk__output_pass pass = {classes, true, TK_DTYPE_I32, tk__count_confusion, &confusion};
+    if (confusion.counts)
+        tk__visit_outputs(tk, &pass, model, dataset);
+    tk_tensor matrix = tk_from_ints(tk, confusion.counts, TK_SHAPE(classes, classes));
+    tk__free(tk, confusion.counts);
+    return matrix;
+}
+
+// A number from printf, with a point whatever the locale.
+TK__PRIVATE tk__text tk__with_point(tk__text digits) {
+    return tk__replace_first(digits.text, tk__decimal_point().text, ".");
+}
+
+TK__PRIVATE void tk__print_class_scores(tk_context *tk, const tk_dataset *dataset,
+                                        const int32_t *counts, int64_t classes) {
+    tk__print_line_to(tk, stdout, tk__format("      precision  recall      F1  samples  class"));
+    for (int label = 0; label < classes; label++) {
+        double right = counts[label * classes + label];
+        double present = 0;
+        double chosen = 0;
+        for (int other = 0; other < classes; other++) {
+            present += counts[label * classes + other];
+            chosen += counts[other * classes + label];
+        }
+        tk__text line = tk__format("%4d     ", label);
+        double scores[] = {right / fmax(chosen, 1), right / fmax(present, 1),
+                           2 * right / fmax(chosen + present, 1)};
+        for (int i = 0; i < TK__COUNT_OF(scores); i++)
+            tk__append(&line, "%s  ", tk__with_point(tk__format("%.4f", scores[i])).text);
+        tk__append(&line, "%7.0f  %s", present, tk_class_name(dataset, label));
+        tk__print_line_to(tk, stdout, line);
+    }
+}
+
+TK__PRIVATE void tk__print_confusion_counts(tk_context *tk, const tk_dataset *dataset,
+                                            const int32_t *counts, int classes) {
+    int width = (int)strlen(tk__format("%lld", (long long)dataset->size).text) + 2;
+    tk__print_line_to(tk, stdout,
+                      tk__format("confusion matrix: true classes down, predicted ones across"));
+    tk__text line = tk__format("    ");
+    for (int column = 0; column < classes; column++)
+        tk__append(&line, "%*d", width, column);
+    tk__print_line_to(tk, stdout, line);
+    for (int row = 0; row < classes; row++) {
+        line = tk__format("%4d", row);
+        for (int column = 0; column < classes; column++)
+            tk__append(&line, "%*d", width, (int)counts[row * classes + column]);
+        tk__append(&line, "  %s", tk_class_name(dataset, row));
+        tk__print_line_to(tk, stdout, line);
+    }
+}
+
+TK_API void tk_print_confusion(const tk_dataset *dataset, tk_tensor matrix) {
+    tk_context *tk = tk__enter_object(dataset, __func__);
+    if (!tk)
+        return;
+    int classes = tk_class_count(dataset);
+    tk_scope scope = tk_scope_begin(tk);
+    tk_shape shape = tk_shape_of(tk, matrix);
+    const int32_t *counts = tk_ints(tk, matrix);
+    if (tk__enter(tk, __func__) &&
+        tk__check(tk, shape.rank == 2 && shape.dims[0] == classes && shape.dims[1] == classes,
+                  TK_ERR_SHAPE, "the matrix is %s, but the dataset has %d classes",
+                  tk__shape_text(&shape).text, classes)) {
+        tk__print_class_scores(tk, dataset, counts, classes);
+        if (classes <= TK__SHOWN_CLASSES)
+            tk__print_confusion_counts(tk, dataset, counts, classes);
+    }
+    tk_scope_end(tk, scope);
+}
