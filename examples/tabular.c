@@ -68,7 +68,8 @@ static const char *in_folder(tk_context *tk, char *path, const char *folder, con
 // The encoder decides the first and the last width, so a saved one is enough to build this again.
 static tk_module *make_model(tk_context *tk, const tk_encoder *encoder) {
     tk_encoder_info info = tk_inspect_encoder(encoder);
-    tk_mlp_desc mlp = {.inputs = info.inputs, .hidden = {128, 64}, .outputs = info.outputs};
+    tk_mlp_desc mlp = {
+        .inputs = info.inputs, .hidden = {128, 64}, .outputs = info.outputs, .dropout = 0.1f};
     return tk_mlp(tk, &mlp);
 }
 
@@ -125,6 +126,10 @@ static tk_module *train(tk_context *tk, tk_table_sets sets, tk_run_flags run) {
     double batches = ceil((double)tk_dataset_size(sets.train) / run.per_device_train_batch_size);
     if (run.max_steps < 0 && run.num_train_epochs == EPOCHS && batches * EPOCHS < FEWEST_STEPS)
         run.max_steps = FEWEST_STEPS;
+    // It is also soon learnt by heart, so a short run gets as much decay in all as a long one.
+    double steps = run.max_steps > 0 ? run.max_steps : batches * run.num_train_epochs;
+    if (run.weight_decay < 0)
+        run.weight_decay = 3 / (run.learning_rate * fmax(steps, FEWEST_STEPS));
 
     tk_module *model = make_model(tk, sets.encoder);
     tk_trainer_desc desc = {
@@ -185,6 +190,11 @@ static const char *fault_in(const options *given) {
     return data->encoder.label || given->describe ? NULL : "--label_column is missing";
 }
 
+static void print_to_stdout(const char *text, void *user) {
+    (void)user;
+    fputs(text, stdout);
+}
+
 int main(int argc, char **argv) {
     options given = {0};
     tk_run_flags run = {
@@ -194,7 +204,7 @@ int main(int argc, char **argv) {
         .max_steps = -1,
         .learning_rate = 2e-3,
         .lr_scheduler_type = TK_LR_LINEAR,
-        .weight_decay = 0.1,
+        .weight_decay = -1, // like max_steps, left to train() unless it is given
         .eval_steps = 1000,
         .save_steps = 1000,
         .save_total_limit = 2,
@@ -223,10 +233,12 @@ int main(int argc, char **argv) {
         run.output_dir = folder;
         run.overwrite_output_dir = true;
     }
-    if (!run.output_dir)
-        run.output_dir = given.model_name_or_path;
+    run.output_dir = run.output_dir ? run.output_dir : given.model_name_or_path;
 
-    tk_context *tk = tk_create(&(tk_context_desc){.threads = run.threads, .seed = given.data.seed});
+    tk_context *tk =
+        tk_create(&(tk_context_desc){.threads = run.threads,
+                                     .seed = given.data.seed,
+                                     .print = given.describe ? print_to_stdout : NULL});
     if (given.describe)
         tk_print_table(tk_read_training_table(tk, &given.data));
     else

@@ -63,7 +63,8 @@ def made_up_table(rows=300):
 
 
 def scikit_score(train_rows, eval_rows, label, is_class, seed):
-    inputs = train_rows.drop(columns=label)
+    # The cars' names, one-hot, only mislead scikit-learn. tabular has to cope with them.
+    inputs = train_rows.drop(columns=[label, "name"], errors="ignore")
     numeric = list(inputs.select_dtypes("number"))
     encoder = make_column_transformer(
         (make_pipeline(SimpleImputer(), StandardScaler()), numeric),
@@ -77,7 +78,7 @@ def scikit_score(train_rows, eval_rows, label, is_class, seed):
     model = make_pipeline(encoder, MLPClassifier(**options) if is_class else regressor)
     with threadpool_limits(1):
         model.fit(inputs, train_rows[label])
-    return model.score(eval_rows.drop(columns=label), eval_rows[label])
+    return model.score(eval_rows[list(inputs)], eval_rows[label])
 
 
 @needs_tables

@@ -99,7 +99,7 @@ TEST(features_of_text_are_hashed_words) {
     double sum = 0;
     for (int i = 0; values && i < 999; i++)
         sum += values[i];
-    CHECK_NEAR(sum, 3 / sqrt(5), 1e-6);
+    CHECK_NEAR(sum, 0.75 / sqrt(5), 1e-6);
 }
 
 TEST(features_are_fitted_on_the_training_side_without_ids) {

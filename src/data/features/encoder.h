@@ -147,7 +147,8 @@ TK__PRIVATE bool tk__hash_next_word(const char **text, uint64_t *hash) {
     return has_word;
 }
 
-// Counts of words, scaled to length 1 so that a long text weighs no more than a short one.
+// Counts of words, scaled to one length so that a long text weighs no more than a short one. The
+// length is small because words tell rows apart so well that a network would learn them by heart.
 TK__PRIVATE void tk__encode_words(const char *text, float *buckets, int count) {
     float squares = 0;
     for (uint64_t hash; tk__hash_next_word(&text, &hash);) {
@@ -155,7 +156,7 @@ TK__PRIVATE void tk__encode_words(const char *text, float *buckets, int count) {
         squares += 2 * *bucket + 1;
         *bucket += 1;
     }
-    float scale = squares > 0 ? 1 / sqrtf(squares) : 0;
+    float scale = squares > 0 ? 0.25f / sqrtf(squares) : 0;
     for (int i = 0; i < count; i++)
         buckets[i] *= scale;
 }
