@@ -13,7 +13,7 @@
 // - Tensors belong to the innermost scope. Shapes mean what they mean in PyTorch.
 //
 // TRAINKIT_STATIC keeps every function inside the including file. TRAINKIT_NO_THREADS builds
-// without threads.
+// without threads, and TRAINKIT_NO_MMAP reads the files that would be mapped.
 //
 // This file is joined from the parts in src/ by `make`: change those, not this.
 // SPDX-License-Identifier: MIT OR Unlicense
@@ -177,7 +177,11 @@ typedef enum tk_dtype {
     TK_DTYPE_I64,
     TK_DTYPE_I16,
     TK_DTYPE_I8,
-    TK_DTYPE_U8
+    TK_DTYPE_U8,
+    TK_DTYPE_U16,
+    TK_DTYPE_U32,
+    TK_DTYPE_U64,
+    TK_DTYPE_BOOL
 } tk_dtype;
 
 /// Write one as TK_SHAPE(32, 784). A zeroed shape is that of a scalar.
@@ -1257,7 +1261,7 @@ TK_API double tk_lr(const tk_optimizer *optimizer);
 TK_API void tk_set_lr(tk_optimizer *optimizer, double lr);
 
 // ===== api/data.h ================================================================================
-// Datasets, which are numbered samples, and loaders, which turn them into batches.
+// Datasets, which are numbered samples or streams, and loaders, which turn them into batches.
 
 typedef struct tk_dataset tk_dataset;
 typedef struct tk_loader tk_loader;
@@ -1290,6 +1294,26 @@ typedef struct tk_function_dataset_desc {
 
 /// A dataset whose samples your function makes.
 TK_API tk_dataset *tk_function_dataset(tk_context *tk, const tk_function_dataset_desc *desc);
+
+typedef struct tk_stream_desc {
+    /// Puts the fields of the next sample and returns true, or returns false at the end. For
+    /// a bad sample it fails and returns true; a failure with false is never skipped.
+    bool (*next)(tk_context *tk, tk_batch *sample, void *user);
+    /// Goes back to the first sample. The same epoch must give the same samples again.
+    void (*restart)(tk_context *tk, int64_t epoch, void *user);
+    void *user;
+} tk_stream_desc;
+
+/// A source of unknown length, or without an end. A loader reads it on its caller's thread, and
+/// reaches a position by reading it again from the start.
+TK_API tk_dataset *tk_stream_dataset(tk_context *tk, const tk_stream_desc *desc);
+
+/// Changes, adds or replaces fields of `sample`, with tensors made in the context given.
+typedef void (*tk_sample_function)(tk_context *tk, tk_batch *sample, void *user);
+
+/// The samples of a dataset or stream after `function`, which runs like a function dataset's `get`.
+/// Class names, and labels and lengths that are known without loading, stay those of `dataset`.
+TK_API tk_dataset *tk_map_dataset(tk_dataset *dataset, tk_sample_function function, void *user);
 
 typedef struct tk_idx_dataset_desc {
     tk_source inputs;  ///< floats; unsigned bytes are scaled to 0..1; [H, W] becomes [1, H, W]
@@ -1344,7 +1368,19 @@ typedef struct tk_split {
 /// Deals the samples at random into two sets, neither empty, with `eval_fraction` in the second.
 TK_API tk_split tk_random_split(tk_dataset *dataset, double eval_fraction, uint64_t seed);
 
-/// The number of samples.
+/// The same, with each class in the same proportion on both sides. The class is the "target". Each
+/// keeps a sample for training, so a class of one goes there.
+TK_API tk_split tk_stratified_split(tk_dataset *dataset, double eval_fraction, uint64_t seed);
+
+typedef struct tk_cache_desc {
+    int64_t max_bytes; ///< default: 1 GiB, or half of the memory limit if that is less
+} tk_cache_desc;
+
+/// Keeps each sample as it was first loaded, until it is full. Random ops below it give the same
+/// in every epoch, so put augmentation above it.
+TK_API tk_dataset *tk_cached_dataset(tk_dataset *dataset, const tk_cache_desc *desc);
+
+/// The number of samples; 0 for a stream.
 TK_API int64_t tk_dataset_size(const tk_dataset *dataset);
 
 /// The number of classes, for a dataset that knows their names; otherwise 0.
@@ -1355,6 +1391,16 @@ TK_API const char *tk_class_name(const tk_dataset *dataset, int label);
 
 /// Fills `sample` with the fields of one sample, in the innermost scope.
 TK_API void tk_dataset_get(tk_dataset *dataset, int64_t index, tk_batch *sample);
+
+typedef struct tk_padding_desc {
+    /// The fields that are padded with `values`. Others get 0, but an integer "target" or "labels"
+    /// gets -100, which losses and metrics ignore.
+    const char *fields[TK_MAX_FIELDS];
+    double values[TK_MAX_FIELDS];
+    bool left;    ///< puts the padding before the values
+    int multiple; ///< rounds the length up to a multiple of this
+    int axis;     ///< of a sample; -1 is the last
+} tk_padding_desc;
 
 typedef struct tk_loader_desc {
     tk_dataset *dataset;
@@ -1367,12 +1413,24 @@ typedef struct tk_loader_desc {
     void (*collate)(tk_context *tk, const tk_batch *samples, int count, tk_batch *batch,
                     void *user);
     void *collate_user;
+    bool pad; ///< collates with tk_pad_samples; any option in `padding` implies it
+    tk_padding_desc padding;
+    bool group_by_length; ///< puts samples of like length in a batch, each still once an epoch
+    /// Fills a short batch by repeating its rows; see tk_real_rows. In a trainer only the model
+    /// sees them.
+    bool pad_on_batch_axis;
+    /// One for each sample; copied. An epoch then draws as many samples as there are, with
+    /// replacement, in proportion to these.
+    const double *weights;
+    bool balance_classes;  ///< the same, with weights that make every class equally likely
+    int shuffle_buffer;    ///< samples of a stream to draw from; default 1000 with `shuffle`
+    bool skip_bad_samples; ///< leaves out and counts samples that fail to load
 } tk_loader_desc;
 
 /// All that a loader needs to go on where another stopped.
 typedef struct tk_loader_position {
     int64_t epoch;
-    int64_t sample; ///< how many of this epoch have been handed out
+    int64_t sample; ///< how many of this epoch have been handed out or, if numbered, skipped
 } tk_loader_position;
 
 /// Makes a loader, at the start of epoch 0.
@@ -1382,17 +1440,36 @@ TK_API tk_loader *tk_loader_create(tk_context *tk, const tk_loader_desc *desc);
 /// next call starts the next epoch. It returns false after a failure too.
 TK_API bool tk_next_batch(tk_loader *loader, tk_batch *batch);
 
-/// The number of batches in an epoch.
+/// How many rows of the last batch are no padding. They come first.
+TK_API int64_t tk_real_rows(const tk_loader *loader);
+
+#define TK_SKIPPED_ERRORS 3
+
+typedef struct tk_skipped {
+    int64_t count; ///< over all epochs: a sample counts each time that it comes up
+    const char *errors[TK_SKIPPED_ERRORS]; ///< of the first few, or NULL; the loader owns them
+} tk_skipped;
+
+/// The bad samples that the loader has left out so far.
+TK_API tk_skipped tk_skipped_samples(const tk_loader *loader);
+
+/// The number of batches in an epoch, of which any with only bad samples are skipped; 0 for a
+/// stream.
 TK_API int64_t tk_batch_count(const tk_loader *loader);
 
 /// Where the loader is.
 TK_API tk_loader_position tk_loader_tell(const tk_loader *loader);
 
-/// Moves the loader, at no cost for the samples that it passes.
+/// Moves the loader, at no cost for the samples that it passes, unless they are a stream's.
 TK_API void tk_loader_seek(tk_loader *loader, tk_loader_position position);
 
 /// Stacks each field of the samples along a new first axis.
 TK_API void tk_stack_samples(tk_context *tk, const tk_batch *samples, int count, tk_batch *batch);
+
+/// Pads the sequences to the longest and stacks the samples. It adds an "attention_mask" [N, L] of
+/// integers, which is 1 where the first field with an axis has real values.
+TK_API void tk_pad_samples(tk_context *tk, const tk_batch *samples, int count,
+                           const tk_padding_desc *desc, tk_batch *batch);
 
 // ===== api/metric.h ==============================================================================
 // Metrics. A metric adds each batch to a few counts, and works its value out from them.
@@ -1550,69 +1627,6 @@ typedef struct tk_generate_desc {
 /// It runs in evaluation mode and off the tape, and each layer keeps the mode that it had.
 TK_API void tk_generate(tk_module *model, const tk_tensor *prompts, int count,
                         tk_tensor *continuations, const tk_generate_desc *desc);
-
-// ===== api/table.h ===============================================================================
-// Tables from CSV, TSV, JSON lines and JSON arrays, plain or gzip.
-
-typedef struct tk_table tk_table;
-
-typedef enum tk_column_type {
-    TK_COLUMN_AUTO,
-    TK_COLUMN_NUMERIC,
-    TK_COLUMN_CATEGORICAL,
-    TK_COLUMN_TEXT,
-    TK_COLUMN_IGNORED ///< neither checked nor kept: all its cells read as missing
-} tk_column_type;
-
-typedef struct tk_column_rule {
-    const char *name; ///< in any case; a file may lack it
-    tk_column_type type;
-} tk_column_rule;
-
-/// How a file is written. Whatever is left at zero is found from its contents.
-typedef struct tk_table_format {
-    const char *separator;
-} tk_table_format;
-
-typedef struct tk_table_desc {
-    tk_source source;
-    tk_table_format format;
-    const tk_column_rule *rules; ///< types for some of the columns
-    int rule_count;
-    tk_column_type other_columns; ///< the type of those without a rule
-} tk_table_desc;
-
-/// Reads a whole table.
-TK_API tk_table *tk_read_table(tk_context *tk, const tk_table_desc *desc);
-
-/// The number of rows, without the header.
-TK_API int64_t tk_row_count(const tk_table *table);
-
-/// The number of columns.
-TK_API int tk_column_count(const tk_table *table);
-
-typedef struct tk_column {
-    const char *name;
-    tk_column_type type;
-    int64_t missing; ///< cells
-    int categories;  ///< of a categorical column, numbered as they first appear
-} tk_column;
-
-/// What column number `column` is.
-TK_API tk_column tk_column_at(const tk_table *table, int column);
-
-/// The number of the column with this name, in any case. An unknown one is an error that lists
-/// the names, and gives -1.
-TK_API int tk_column_index(const tk_table *table, const char *name);
-
-/// A cell's value, or the number of its category. NaN if it is missing.
-TK_API double tk_cell_number(const tk_table *table, int64_t row, int column);
-
-/// A categorical or text cell, in UTF-8, as long as the table lives. NULL if it is missing.
-TK_API const char *tk_cell_text(const tk_table *table, int64_t row, int column);
-
-/// Prints how the file was read, and each column's type and statistics.
-TK_API void tk_print_table(const tk_table *table);
 
 // ===== api/trainer.h =============================================================================
 // The trainer: the loop, evaluation and prediction.
@@ -1915,6 +1929,780 @@ TK_API bool tk_archive_weights(tk_archive *archive, const char *name, tk_module 
 
 /// Whether the archive is being loaded, not saved.
 TK_API bool tk_is_loading(const tk_archive *archive);
+
+// ===== api/config.h ==============================================================================
+// The registry, and runs built from JSON. One table of fields describes each desc.
+
+typedef enum tk_field_type {
+    TK_FIELD_BOOL,
+    TK_FIELD_INT,
+    TK_FIELD_INT64,
+    TK_FIELD_UINT64,
+    TK_FIELD_FLOAT,
+    TK_FIELD_DOUBLE,
+    TK_FIELD_OPTIONAL, ///< a tk_optional
+    TK_FIELD_TEXT,     ///< a const char *
+    TK_FIELD_SHAPE,
+    TK_FIELD_CHOICE, ///< an enum; `choices` names its values from zero on, as "auto|min|max"
+    TK_FIELD_OBJECT, ///< a handle; `choices` is its kind, such as "dataset"
+    TK_FIELD_GROUP,  ///< a struct with `fields` of its own
+    TK__FIELD_SETTING
+} tk_field_type;
+
+/// One member of a desc. If it is larger than its type, it is an array that takes a list.
+typedef struct tk_field {
+    const char *name; ///< with any aliases, as "seed|randomSeed"
+    tk_field_type type;
+    size_t offset;
+    size_t size;
+    double low; ///< the range of a number, unless both ends are zero
+    double high;
+    const char *help;
+    const char *choices;
+    const struct tk_field *fields;
+} tk_field;
+
+#define TK__ABOVE_ZERO 1e-300
+
+// clang-format off
+#define TK__PLACE(desc, member) offsetof(desc, member), sizeof(((desc *)0)->member)
+#define TK__MEMBER(desc, member) TK__PLACE(desc, member), 0, 0
+#define TK__FIELD(names, desc, member, type, help, choices, fields, low, high) \
+    {names, type, TK__PLACE(desc, member), low, high, help, choices, fields}
+#define TK_FIELD(desc, member, type, help) \
+    TK__FIELD(#member, desc, member, TK_FIELD_##type, help, NULL, NULL, 0, 0)
+#define TK_NAMED_FIELD(names, desc, member, type, help) \
+    TK__FIELD(names, desc, member, TK_FIELD_##type, help, NULL, NULL, 0, 0)
+#define TK_RANGE_FIELD(desc, member, type, low, high, help) \
+    TK__FIELD(#member, desc, member, TK_FIELD_##type, help, NULL, NULL, low, high)
+#define TK_POSITIVE_FIELD(desc, member, type, help) \
+    TK__FIELD(#member, desc, member, TK_FIELD_##type, help, NULL, NULL, TK__ABOVE_ZERO, 1e38)
+#define TK_CHOICE_FIELD(desc, member, choices, help) \
+    TK__FIELD(#member, desc, member, TK_FIELD_CHOICE, help, choices, NULL, 0, 0)
+#define TK_OBJECT_FIELD(desc, member, kind, help) \
+    TK__FIELD(#member, desc, member, TK_FIELD_OBJECT, help, kind, NULL, 0, 0)
+#define TK_GROUP_FIELD(desc, member, fields, help) \
+    TK__FIELD(#member, desc, member, TK_FIELD_GROUP, help, NULL, fields, 0, 0)
+#define TK_END_FIELDS {NULL, TK_FIELD_BOOL, 0, 0, 0, 0, NULL, NULL, NULL}
+// clang-format on
+
+/// Something that a config can name as its "type".
+typedef struct tk_registration {
+    /// "model", "layer", "dataset", "optimizer", "metric", "schedule", "algorithm", "callback",
+    /// "logger", or a kind of your own
+    const char *kind;
+    const char *name; ///< with any aliases, as "EarlyStopper|EarlyStop"
+    const char *help;
+    const char *example; ///< a JSON object of just the options that it cannot do without, or NULL
+    size_t desc_size;
+    const tk_field *fields; ///< ending with TK_END_FIELDS; may be NULL
+    /// Returns a new object. The texts in `desc` last only for the call; the objects in it are
+    /// yours to keep or to release, unless the build fails.
+    void *(*create)(tk_context *tk, const void *desc, void *user);
+    void *user;
+} tk_registration;
+
+typedef struct tk_registry tk_registry;
+typedef struct tk_config tk_config;
+
+/// Makes a registry that holds every built-in part.
+TK_API tk_registry *tk_registry_create(tk_context *tk);
+
+typedef struct tk_register_desc {
+    const char *scope; ///< configs then call it "scope.Name"
+    bool force;        ///< takes names that are in use, which is otherwise an error
+} tk_register_desc;
+
+/// Adds an entry. The struct is copied, but its texts and fields must outlive the registry.
+TK_API void tk_register(tk_registry *registry, const tk_registration *entry,
+                        const tk_register_desc *desc);
+
+/// Entry number `index`, or NULL past the last. It is valid until the next tk_register.
+TK_API const tk_registration *tk_registry_entry(const tk_registry *registry, int index);
+
+/// Prints the keys of the entry with this name. With NULL it lists all entries.
+TK_API void tk_print_registry(const tk_registry *registry, const char *name);
+
+/// Builds one object of a kind from a JSON object with its "type" and options. `defaults` is NULL,
+/// or another JSON object for the keys that the first leaves out, "type" included.
+TK_API void *tk_build(const tk_registry *registry, const char *kind, const char *json,
+                      const char *defaults);
+
+/// Reads the JSON of a whole run, in UTF-8 or UTF-16. docs/config.md has its keys.
+TK_API tk_config *tk_read_config(tk_context *tk, tk_source source);
+
+/// Changes a config: "optimizer.lr=0.01,model.hidden=[64 32],callbacks.0.patience=3ep". Keys and
+/// values are checked when the run is built.
+TK_API void tk_override(tk_config *config, const char *overrides);
+
+/// Overrides one key with a value that is taken whole, whatever commas or brackets it holds.
+TK_API void tk_override_key(tk_config *config, const char *key, const char *value);
+
+/// Builds the run that a config describes; tk_trainer_state has its model. The config's "seed",
+/// "threads" and "memory_limit", if given, are applied to the context.
+TK_API tk_trainer *tk_build_trainer(const tk_registry *registry, tk_config *config);
+
+/// Whether the last use of the config failed because of an override, and not of its file.
+TK_API bool tk_override_failed(const tk_config *config);
+
+// ===== api/table.h ===============================================================================
+// Tables from CSV, TSV, JSON lines and JSON arrays, plain or gzip.
+
+typedef struct tk_table tk_table;
+
+typedef enum tk_column_type {
+    TK_COLUMN_AUTO,
+    TK_COLUMN_NUMERIC,
+    TK_COLUMN_CATEGORICAL,
+    TK_COLUMN_TEXT,
+    TK_COLUMN_IGNORED ///< neither checked nor kept: all its cells read as missing
+} tk_column_type;
+
+typedef struct tk_column_rule {
+    const char *name; ///< in any case; a file may lack it
+    tk_column_type type;
+} tk_column_rule;
+
+typedef enum tk_table_syntax {
+    TK_SYNTAX_AUTO,
+    TK_SYNTAX_CSV, ///< with any separator
+    TK_SYNTAX_JSON ///< objects, one after another or in an array
+} tk_table_syntax;
+
+typedef enum tk_table_header {
+    TK_HEADER_AUTO,
+    TK_HEADER_YES,
+    TK_HEADER_NO ///< the columns are then column_1, column_2 and so on
+} tk_table_header;
+
+typedef enum tk_encoding {
+    TK_ENCODING_AUTO,
+    TK_ENCODING_UTF8,
+    TK_ENCODING_UTF16_LE,
+    TK_ENCODING_UTF16_BE,
+    TK_ENCODING_WINDOWS_1252
+} tk_encoding;
+
+typedef enum tk_line_end {
+    TK_LINE_END_ANY,
+    TK_LINE_END_LF,
+    TK_LINE_END_CRLF,
+    TK_LINE_END_CR
+} tk_line_end;
+
+typedef enum tk_decimal_mark {
+    TK_DECIMAL_AUTO,
+    TK_DECIMAL_POINT, ///< 1,234.5
+    TK_DECIMAL_COMMA  ///< 1.234,5
+} tk_decimal_mark;
+
+/// How a file is written. Whatever is left at zero is found from its contents.
+typedef struct tk_table_format {
+    const char *separator; ///< one character, "tab", "space" for runs of blanks, or "none"
+    const char *quote;     ///< one character or "none"; default: the double quote
+    const char *missing;   ///< replaces the spellings of a missing value, as "NA|-999"
+    tk_table_syntax syntax;
+    tk_table_header header;
+    tk_encoding encoding;
+    tk_line_end line_end;
+    tk_decimal_mark decimal;
+    int64_t first_line; ///< of the table with its header, counted from 1
+    int64_t last_line;  ///< rows that start below it are left out
+} tk_table_format;
+
+/// The fields of a tk_table_format, for flags and for a TK_GROUP_FIELD.
+TK_API const tk_field *tk_table_format_fields(void);
+
+typedef struct tk_table_desc {
+    tk_source source;
+    tk_table_format format;
+    const tk_column_rule *rules; ///< types for some of the columns
+    int rule_count;
+    tk_column_type other_columns; ///< the type of those without a rule
+} tk_table_desc;
+
+/// Reads a whole table. docs/tables.md says what is guessed, and how.
+TK_API tk_table *tk_read_table(tk_context *tk, const tk_table_desc *desc);
+
+/// The number of rows, without the header.
+TK_API int64_t tk_row_count(const tk_table *table);
+
+/// The number of columns.
+TK_API int tk_column_count(const tk_table *table);
+
+typedef struct tk_column {
+    const char *name;
+    tk_column_type type;
+    int64_t missing; ///< cells
+    int categories;  ///< of a categorical column, numbered as they first appear
+} tk_column;
+
+/// What column number `column` is.
+TK_API tk_column tk_column_at(const tk_table *table, int column);
+
+/// The number of the column with this name, in any case. An unknown one is an error that lists
+/// the names, and gives -1.
+TK_API int tk_column_index(const tk_table *table, const char *name);
+
+/// A cell's value, or the number of its category. NaN if it is missing.
+TK_API double tk_cell_number(const tk_table *table, int64_t row, int column);
+
+/// A categorical or text cell, in UTF-8, as long as the table lives. NULL if it is missing.
+TK_API const char *tk_cell_text(const tk_table *table, int64_t row, int column);
+
+/// The line of the file on which a row starts, counted from 1.
+TK_API int64_t tk_row_line(const tk_table *table, int64_t row);
+
+/// Writes `text` as one cell of a CSV file, in quotes if it needs them. Like snprintf, it writes
+/// at most `size` bytes and returns the whole length.
+TK_API size_t tk_csv_cell(char *out, size_t size, const char *text);
+
+/// Prints how the file was read, and each column's type and statistics.
+TK_API void tk_print_table(const tk_table *table);
+
+// ===== api/confusion.h ===========================================================================
+// Which classes a classifier takes for which.
+
+/// Runs a model, in evaluation mode, over a dataset that knows its classes. Returns integers
+/// [classes, classes]: how many samples of the row's class were taken for the column's.
+TK_API tk_tensor tk_confusion_matrix(tk_module *model, tk_dataset *dataset);
+
+/// Prints to stdout each class's precision, recall and F1, and for up to 30 classes the matrix.
+/// The dataset gives the names. A score that would divide by zero is 0.
+TK_API void tk_print_confusion(const tk_dataset *dataset, tk_tensor matrix);
+
+// ===== api/features.h ============================================================================
+// From a table to a model: an encoder turns rows into numbers, the same way for every file.
+
+typedef struct tk_encoder tk_encoder;
+
+typedef enum tk_task {
+    TK_TASK_AUTO, ///< classes if the label is not numeric, has two values, or a few whole ones
+    TK_TASK_CLASSIFICATION,
+    TK_TASK_REGRESSION
+} tk_task;
+
+/// Some rows of a table. Zeroed, it is all of them.
+typedef struct tk_rows {
+    const int64_t *numbers;
+    int64_t count;
+} tk_rows;
+
+typedef struct tk_encoder_desc {
+    const char *label; ///< the column to predict, in any case
+    tk_task task;
+    int max_categories; ///< of a column, the most frequent; default 100
+    int word_buckets;   ///< inputs for a text column; default: 64 to 4096, by the amount of text
+    bool keep_ids;      ///< also uses the columns that seem only to name or to number the rows
+} tk_encoder_desc;
+
+/// Learns means, deviations, categories and classes from those of `rows` that have a label.
+TK_API tk_encoder *tk_fit_encoder(const tk_table *table, tk_rows rows, const tk_encoder_desc *desc);
+
+typedef struct tk_encoder_info {
+    int inputs;
+    int outputs; ///< the number of classes, or 1
+    tk_task task;
+    double label_mean; ///< in regression, the label is label_mean + label_deviation * output
+    double label_deviation;
+} tk_encoder_info;
+
+/// What a model for this encoder takes and gives.
+TK_API tk_encoder_info tk_inspect_encoder(const tk_encoder *encoder);
+
+/// Prints what becomes of each column.
+TK_API void tk_print_encoder(const tk_encoder *encoder);
+
+/// Whether two encoders treat every row alike.
+TK_API bool tk_same_encoder(const tk_encoder *a, const tk_encoder *b);
+
+/// Writes the encoder as JSON. Missing folders are made, and an older file is replaced atomically.
+TK_API void tk_save_encoder(const tk_encoder *encoder, const char *path);
+
+/// Writes the same bytes to `buffer`, and returns their number. With a NULL buffer it only counts.
+TK_API size_t tk_save_encoder_to_memory(const tk_encoder *encoder, void *buffer, size_t capacity);
+
+/// Reads what tk_save_encoder wrote.
+TK_API tk_encoder *tk_load_encoder(tk_context *tk, tk_source source);
+
+/// Samples of "input" [inputs] and "target", a class or a standardised number [1]. It shares the
+/// encoder and the table. It prints how many rows it leaves out for lack of a label, and how many
+/// cells hold an unknown category, which is encoded as zeros. An unknown class is an error.
+/// With `inputs_only` it has every row and no target, and the table needs no label.
+TK_API tk_dataset *tk_encode_table(tk_encoder *encoder, tk_table *table, tk_rows rows,
+                                   bool inputs_only);
+
+/// The same for all rows of a file, whose columns are read with the types that they had in the fit.
+TK_API tk_dataset *tk_encode_file(tk_encoder *encoder, tk_source source,
+                                  const tk_table_format *format, bool inputs_only);
+
+#define TK_MAX_LISTED_COLUMNS 64
+
+typedef struct tk_table_sets_desc {
+    tk_source source;
+    tk_source eval_source; ///< default: rows held out of `source`, in proportion for each class
+    double eval_fraction;  ///< how many are held out; default 0.2
+    uint64_t seed;         ///< decides which
+    tk_table_format format;
+    tk_encoder_desc encoder;
+    /// Names of columns, up to the first NULL. One that is given a type is never taken for an id.
+    const char *ignore[TK_MAX_LISTED_COLUMNS];
+    const char *numeric[TK_MAX_LISTED_COLUMNS];
+    const char *categorical[TK_MAX_LISTED_COLUMNS];
+    const char *text[TK_MAX_LISTED_COLUMNS];
+} tk_table_sets_desc;
+
+typedef struct tk_table_sets {
+    tk_dataset *train;
+    tk_dataset *eval;
+    tk_encoder *encoder; ///< fitted on `train` alone
+} tk_table_sets;
+
+/// Reads a file, splits it, fits an encoder and encodes both sets. Each of the three is yours.
+TK_API tk_table_sets tk_load_table_sets(tk_context *tk, const tk_table_sets_desc *desc);
+
+/// Only reads `source`, as tk_load_table_sets would. It needs no label.
+TK_API tk_table *tk_read_training_table(tk_context *tk, const tk_table_sets_desc *desc);
+
+typedef struct tk_regression_scores {
+    double mse;
+    double mae;
+    double r2; ///< 1 is perfect, 0 is as good as the set's mean; NaN if all its labels are equal
+} tk_regression_scores;
+
+/// Runs a model over a set that this encoder made, and gives its errors in the label's own units.
+TK_API tk_regression_scores tk_score_regression(const tk_encoder *encoder, tk_module *model,
+                                                tk_dataset *dataset);
+
+/// Writes a CSV file with a line for each sample: "row" from 1, "prediction" as a class's name or
+/// in the label's units, and for a class its "probability".
+TK_API void tk_save_predictions(const tk_encoder *encoder, tk_module *model, tk_dataset *dataset,
+                                const char *path);
+
+// ===== api/image_data.h ==========================================================================
+// Image files, folders of them, and the transforms that resize and augment images.
+
+/// The largest image that is decoded or made.
+#define TK_MAX_IMAGE_SIDE 65535
+#define TK_MAX_IMAGE_PIXELS (1 << 27)
+
+typedef enum tk_crop {
+    TK_CROP_NONE,          ///< the whole image, stretched to the size if there is one
+    TK_CROP_CENTER,        ///< the middle; zeros fill what a small image leaves
+    TK_CROP_RANDOM,        ///< at a random place in the image and its `padding`
+    TK_CROP_RANDOM_RESIZED ///< a box of random area, shape and place, resized to the size
+} tk_crop;
+
+/// Both are antialiased, as in Pillow.
+typedef enum tk_image_filter {
+    TK_FILTER_BILINEAR,
+    TK_FILTER_BICUBIC
+} tk_image_filter;
+
+/// Steps that are taken in this order: resize, crop, flip, jitter, normalise. Zero leaves one out.
+typedef struct tk_image_transform {
+    int shorter_side; ///< first resizes so that the shorter side has this length
+    int size;         ///< the height of the result, and its width too; default: as they are
+    int width;        ///< of a result that is not square
+    tk_image_filter filter;
+    tk_crop crop;
+    int padding;      ///< zeros on each side, for a RANDOM crop
+    float min_area;   ///< the share of the image in a RANDOM_RESIZED crop; default 0.08
+    float max_area;   ///< default 1
+    float max_aspect; ///< the most that one of its sides exceeds the other; default 4 / 3
+    bool flip;        ///< mirrors half of the images, left to right
+    float brightness; ///< 0.4 draws a factor from 0.6 to 1.4
+    float contrast;   ///< likewise
+    float saturation; ///< likewise
+    float hue;        ///< the largest shift either way, in turns: at most 0.5
+    /// Each channel becomes (x - mean) / deviation. Values for the first alone serve them all.
+    float mean[4];
+    float deviation[4]; ///< default 1
+} tk_image_transform;
+
+/// A decoded image: rows from the top, with the channels of each pixel side by side.
+typedef struct tk_pixels {
+    int height;
+    int width;
+    int channels;   ///< 1 grey, 2 grey and alpha, 3 RGB, 4 RGBA
+    bool is_16_bit; ///< the values are uint16_t, and not uint8_t
+    void *values;
+} tk_pixels;
+
+/// Decodes a file's bytes, in two calls. In the first, `values` is NULL and `channels` is the
+/// number that will be used: describe the image, with whichever channels suit you. If it is within
+/// the limits, the second asks you to fill `values`. Returns NULL, or why it cannot. Loader workers
+/// call it on several threads at once.
+typedef const char *(*tk_image_decoder)(const void *data, size_t size, tk_pixels *image,
+                                        void *user);
+
+typedef struct tk_image_desc {
+    int channels; ///< 1 grey, 3 RGB (the default), or 2 and 4 for those with alpha
+    tk_image_transform transform;
+    /// For all formats but PNM. Default: stb_image.h, if the file that makes the call includes it
+    /// before trainkit.h.
+    tk_image_decoder decoder;
+    void *decoder_user;
+} tk_image_desc;
+
+/// An image file as floats [C, H, W] from 0 to 1, turned upright as its EXIF data says, and then
+/// transformed. The contents decide the format, and not the name.
+TK_API tk_tensor tk_read_image(tk_context *tk, tk_source source, const tk_image_desc *desc);
+
+typedef struct tk_image_folder_desc {
+    const char *folder; ///< holds a folder for each class
+    int channels;       ///< this and the next three are as in tk_image_desc
+    tk_image_transform transform;
+    tk_image_decoder decoder;
+    void *decoder_user;
+    bool cache;             ///< keeps each image once it is decoded, as it is before the transform
+    tk_dataset *classes_of; ///< numbers the classes as this does; default: in the order of names
+} tk_image_folder_desc;
+
+/// "input" [C, H, W] and "target" from a folder for each class. Files are read when they are
+/// needed.
+TK_API tk_dataset *tk_image_folder(tk_context *tk, const tk_image_folder_desc *desc);
+
+/// Transforms one image [C, H, W], with new random choices in each call. Not recorded on the tape.
+TK_API tk_tensor tk_transform_image(tk_context *tk, tk_tensor image,
+                                    const tk_image_transform *transform);
+
+/// The samples of `dataset`, which it shares, with their "input" transformed.
+TK_API tk_dataset *tk_transformed_images(tk_dataset *dataset, const tk_image_transform *transform);
+
+// ===== api/stb_decoder.h =========================================================================
+// The bridge to stb_image.h. It is compiled in each file that includes stb_image.h first, so the
+// implementation may be in another, which knows nothing of stb.
+
+#ifdef STBI_INCLUDE_STB_IMAGE_H
+
+#include <string.h>
+
+static TK__UNUSED const char *tk__stb_measure(const stbi_uc *bytes, int size, tk_pixels *image) {
+    bool wants_alpha = image->channels % 2 == 0;
+    if (!stbi_info_from_memory(bytes, size, &image->width, &image->height, &image->channels))
+        return "stb_image.h does not know its format, or its header is damaged or claims too much";
+    if (image->height < 0 && image->height >= -TK_MAX_IMAGE_SIDE) // a BMP stored from the top down
+        image->height = -image->height;
+    if (wants_alpha) // the header does not tell of a colour that stands for transparency
+        image->channels += image->channels % 2;
+    image->is_16_bit = stbi_is_16_bit_from_memory(bytes, size) != 0;
+    return NULL;
+}
+
+// stb reads zeros past the end of a file, and says nothing. Feeding it ourselves lets us notice.
+typedef struct tk__stb_feed {
+    const stbi_uc *at;
+    int left;
+    const char *buffer; // stb's own, which is the first that it asks us to fill
+    bool is_cut_short;
+} tk__stb_feed;
+
+static TK__UNUSED void tk__stb_skip(void *user, int size) {
+    tk__stb_feed *feed = (tk__stb_feed *)user;
+    int skipped = size >= 0 && size < feed->left ? size : feed->left;
+    feed->at += skipped;
+    feed->left -= skipped;
+}
+
+static TK__UNUSED int tk__stb_read(void *user, char *target, int size) {
+    tk__stb_feed *feed = (tk__stb_feed *)user;
+    int given = size >= 0 && size < feed->left ? size : feed->left;
+    feed->buffer = feed->buffer ? feed->buffer : target;
+    // For its buffer, any number of bytes will do. Elsewhere it needs all that it asks for.
+    feed->is_cut_short |= given < (target == feed->buffer ? 1 : size);
+    memcpy(target, feed->at, (size_t)given);
+    tk__stb_skip(feed, given);
+    return given;
+}
+
+static TK__UNUSED int tk__stb_is_at_end(void *user) {
+    return ((const tk__stb_feed *)user)->left == 0;
+}
+
+// `values` has the image's channels, or else it has RGBA bytes for an image of RGB.
+static TK__UNUSED void tk__stb_copy(tk_pixels *image, const stbi_uc *values, int channels) {
+    stbi_uc *target = (stbi_uc *)image->values;
+    size_t count = (size_t)image->width * (size_t)image->height;
+    if (channels == image->channels) {
+        memcpy(target, values, count * (size_t)channels * (image->is_16_bit ? 2 : 1));
+        return;
+    }
+    for (; count > 1; count--, target += 3, values += 4)
+        memcpy(target, values, 4); // one move, whose last byte the next pixel covers
+    memcpy(target, values, 3);
+}
+
+/// A tk_image_decoder for PNG, JPEG, BMP, GIF, TGA and PSD.
+static TK__UNUSED const char *tk_stb_decoder(const void *data, size_t size, tk_pixels *image,
+                                             void *user) {
+    tk__stb_feed feed = {(const stbi_uc *)data, (int)size, NULL, false};
+    (void)user;
+    if (size == 0 || size > INT32_MAX)
+        return "stb_image.h takes from 1 byte to 2 GB";
+    if (!image->values)
+        return tk__stb_measure(feed.at, feed.left, image);
+    // stb converts a JPEG's colours with SIMD only if it may write four channels.
+    int channels = feed.at[0] == 0xff && image->channels == 3 ? 4 : image->channels;
+    stbi_io_callbacks io = {tk__stb_read, tk__stb_skip, tk__stb_is_at_end};
+    int width = 0;
+    int height = 0;
+    int stored = 0;
+    void *values =
+        image->is_16_bit
+            ? (void *)stbi_load_16_from_callbacks(&io, &feed, &width, &height, &stored, channels)
+            : (void *)stbi_load_from_callbacks(&io, &feed, &width, &height, &stored, channels);
+    bool is_whole =
+        values && !feed.is_cut_short && width == image->width && height == image->height;
+    if (is_whole)
+        tk__stb_copy(image, (const stbi_uc *)values, channels);
+    const char *reason = values ? NULL : stbi_failure_reason();
+    stbi_image_free(values);
+    if (feed.is_cut_short)
+        return "it is cut short";
+    return is_whole || reason ? reason : "it is damaged";
+}
+
+static TK__UNUSED tk_tensor tk__read_image_with_stb(tk_context *tk, tk_source source,
+                                                    const tk_image_desc *desc) {
+    tk_image_desc options;
+    memset(&options, 0, sizeof options);
+    if (desc)
+        options = *desc;
+    options.decoder = options.decoder ? options.decoder : tk_stb_decoder;
+    return tk_read_image(tk, source, &options);
+}
+
+static TK__UNUSED tk_dataset *tk__image_folder_with_stb(tk_context *tk,
+                                                        const tk_image_folder_desc *desc) {
+    if (!desc || desc->decoder)
+        return tk_image_folder(tk, desc);
+    tk_image_folder_desc options = *desc;
+    options.decoder = tk_stb_decoder;
+    return tk_image_folder(tk, &options);
+}
+
+#define tk_read_image(...) tk__read_image_with_stb(__VA_ARGS__)
+#define tk_image_folder(...) tk__image_folder_with_stb(__VA_ARGS__)
+
+#endif
+
+// ===== api/audio.h ===============================================================================
+// Sound: reading recordings, resampling, log-mel features, and folders of labelled recordings.
+
+/// One channel of sound.
+typedef struct tk_audio {
+    tk_tensor samples; ///< floats [samples], at full scale from -1 to 1
+    int sample_rate;   ///< in Hz
+} tk_audio;
+
+/// Decodes what the library cannot: other formats than WAV, and other codecs within it.
+/// Returns floats [samples] or [samples, channels], made in the context given, and their rate.
+/// For bytes that it cannot read it calls tk_fail. With workers it runs on several threads at once.
+typedef tk_audio (*tk_audio_decoder)(tk_context *tk, const void *data, size_t size, void *user);
+
+typedef struct tk_read_audio_desc {
+    int sample_rate;          ///< to resample to; default: the recording's own
+    tk_audio_decoder decoder; ///< optional
+    void *decoder_user;
+} tk_read_audio_desc;
+
+/// Reads a recording, and mixes its channels to their mean.
+TK_API tk_audio tk_read_audio(tk_context *tk, tk_source source, const tk_read_audio_desc *desc);
+
+/// The same sound at another rate, through a windowed-sinc filter. The length is rounded up. It is
+/// not recorded on the tape.
+TK_API tk_audio tk_resample_audio(tk_context *tk, tk_audio audio, int sample_rate);
+
+typedef enum tk_mel_scale {
+    TK_MEL_HTK,   ///< triangles of height 1, as by default in torchaudio
+    TK_MEL_SLANEY ///< linear below 1 kHz, and triangles of equal area, as by default in librosa
+} tk_mel_scale;
+
+typedef struct tk_log_mel_desc {
+    int bands;      ///< default 64
+    int window;     ///< samples under the Hann window, any number; default: 25 ms
+    int hop;        ///< samples from one frame to the next; default: 10 ms
+    int fft_size;   ///< at least the window, which is the default
+    double low_hz;  ///< where the first band starts
+    double high_hz; ///< where the last one ends; default: half the sample rate
+    tk_mel_scale scale;
+    double floor;    ///< the least power before the logarithm; default 1e-10
+    bool time_first; ///< gives [frames, bands], for sequence models
+} tk_log_mel_desc;
+
+/// The natural logarithm of the power in each mel band: [bands, frames]. Frame i is centred on
+/// sample i * hop, and the ends are mirrored, as in torch.stft. It is not recorded on the tape.
+TK_API tk_tensor tk_log_mel(tk_context *tk, tk_audio audio, const tk_log_mel_desc *desc);
+
+typedef enum tk_audio_features {
+    TK_AUDIO_WAVEFORM, ///< [samples]
+    TK_AUDIO_LOG_MEL   ///< [1, bands, frames], like an image; [frames, bands] with time_first
+} tk_audio_features;
+
+typedef struct tk_audio_folder_desc {
+    const char *folder; ///< it holds one folder for each class
+    int sample_rate;    ///< default 16000
+    /// A longer recording is cut to its middle, and a shorter one is followed by silence. By
+    /// default each keeps its length, for a collator that pads; features then want time_first.
+    double seconds;
+    bool random_offset; ///< for training: cuts and pads at a random place, anew in each epoch
+    tk_audio_features features;
+    tk_log_mel_desc mel;
+    tk_dataset *classes_of;   ///< numbers the classes as this one does; default: by their names
+    tk_audio_decoder decoder; ///< optional
+    void *decoder_user;
+} tk_audio_folder_desc;
+
+/// Recordings as "input", with their folder's label as "target". They are read as they are needed.
+TK_API tk_dataset *tk_audio_folder(tk_context *tk, const tk_audio_folder_desc *desc);
+
+// ===== api/npy.h =================================================================================
+// NumPy's files: .npy, which holds one array, and .npz, which holds several by name.
+// Here a tk_array is a whole array: its shape includes the first axis, and it has no scale.
+
+typedef struct tk_npy tk_npy;
+
+/// Reads an .npy or an .npz file, whatever it is called. It keeps a copy, until tk_release.
+TK_API tk_npy *tk_read_npy(tk_context *tk, tk_source source);
+
+/// The name of array number `index`, or NULL past the last. That of an .npy file is "".
+TK_API const char *tk_npy_name(const tk_npy *file, int index);
+
+/// The array called `name`, or with NULL the only one. It has the file's dtype, but is row-major
+/// and in this CPU's byte order. It lasts as long as `file`, and is all zeros after a failure.
+TK_API tk_array tk_npy_array(tk_npy *file, const char *name);
+
+/// The same as a tensor, in one call. An integer that does not fit 32 bits is an error.
+TK_API tk_tensor tk_load_npy(tk_context *tk, tk_source source, const char *name);
+
+/// A tensor's values as an array to save, valid until the innermost scope ends.
+TK_API tk_array tk_array_of_tensor(tk_context *tk, const char *name, tk_tensor x);
+
+/// Writes an .npy file. Missing folders are made, and an older file is replaced atomically.
+TK_API void tk_save_npy(tk_context *tk, tk_array array, const char *path);
+
+/// Writes the same bytes to `buffer`, and returns their number. With a NULL buffer it only counts.
+TK_API size_t tk_save_npy_to_memory(tk_context *tk, tk_array array, void *buffer, size_t capacity);
+
+typedef struct tk_npz_desc {
+    const tk_array *arrays; ///< those without a name are "arr_0", "arr_1" and so on, by their place
+    int count;
+    bool compress; ///< deflates each array that becomes smaller by it
+} tk_npz_desc;
+
+/// Writes an .npz file, as tk_save_npy does.
+TK_API void tk_save_npz(tk_context *tk, const tk_npz_desc *desc, const char *path);
+
+/// Writes the same bytes to `buffer`, and returns their number. With a NULL buffer it only counts.
+TK_API size_t tk_save_npz_to_memory(tk_context *tk, const tk_npz_desc *desc, void *buffer,
+                                    size_t capacity);
+
+typedef struct tk_npy_dataset_desc {
+    tk_source inputs;        ///< an .npy or an .npz file
+    tk_source targets;       ///< optional; default: `inputs`, if there is a target_name
+    const char *input_name;  ///< the array that becomes "input"; default: the only one
+    const char *target_name; ///< the array that becomes "target"
+    float scale;    ///< if not zero, "input" is floats times this, such as 1 / 255.0f for pixels
+    tk_shape shape; ///< gives each "input" this shape, such as [1, 28, 28]; default: as stored
+} tk_npy_dataset_desc;
+
+/// A dataset whose samples lie along the first axis of arrays, which it keeps in their own dtypes.
+/// Given only an .npz of several arrays and no names, each array is a field with its own name.
+TK_API tk_dataset *tk_npy_dataset(tk_context *tk, const tk_npy_dataset_desc *desc);
+
+// ===== api/sequences.h ===========================================================================
+// Samples cut from one long sequence: blocks of text, windows of a time series, and a ring buffer.
+
+/// What a file holds. A .npy file says so itself, whatever is chosen here.
+typedef enum tk_token_format {
+    TK_TOKENS_TEXT,
+    TK_TOKENS_UINT8, ///< this and the next two are little-endian ids without a header
+    TK_TOKENS_UINT16,
+    TK_TOKENS_UINT32
+} tk_token_format;
+
+typedef struct tk_text_dataset_desc {
+    tk_source source;         ///< a file, a folder of them, or memory that outlives the dataset
+    const char *const *paths; ///< more files or folders, ending with NULL; optional
+    tk_token_format format;
+    const tk_tokenizer *tokenizer; ///< for text; default: each byte is a token
+    int vocabulary;                ///< if given, an id that is not below it is an error
+    int block_size;                ///< default 128
+    bool random_shift; ///< starts each block up to block_size - 1 tokens later, anew in each epoch
+} tk_text_dataset_desc;
+
+/// The files' tokens, end to end, cut into blocks: "input" [block_size], and "target", the token
+/// after each. Files are mapped, so they may exceed memory, and must not shrink meanwhile. What
+/// comes out of gzip or a tokenizer is kept in memory.
+TK_API tk_dataset *tk_text_dataset(tk_context *tk, const tk_text_dataset_desc *desc);
+
+/// Writes all the tokens of `desc` to one .npy file, atomically and a piece at a time, and returns
+/// their number. Ids take 16 bits if a vocabulary of at most 65,536 is given, and otherwise 32.
+TK_API int64_t tk_write_tokens(tk_context *tk, const tk_text_dataset_desc *desc, const char *path);
+
+typedef struct tk_window_dataset_desc {
+    const void *data; ///< [steps, features]; borrowed: it must outlive the dataset
+    tk_dtype dtype;
+    int64_t steps;
+    int features;       ///< default 1
+    int window;         ///< the steps that the model sees
+    int horizon;        ///< the steps after them that it predicts; default 1
+    int stride;         ///< from one window to the next; default 1
+    const int *targets; ///< the features to predict; default: all
+    int target_count;
+    bool skip_missing; ///< leaves out windows with a NaN or an infinity, which are otherwise errors
+} tk_window_dataset_desc;
+
+/// Sliding windows over your array, without a copy: floats "input" [window, features] and "target"
+/// [horizon, targets].
+TK_API tk_dataset *tk_window_dataset(tk_context *tk, const tk_window_dataset_desc *desc);
+
+/// Puts the last `eval_fraction` of the samples in the second set. Of windows and blocks, the first
+/// set keeps only those that end before the second's first target; the second is never shifted.
+TK_API tk_split tk_ordered_split(tk_dataset *dataset, double eval_fraction);
+
+typedef struct tk_extent {
+    int64_t first;   ///< the dataset reads no step or token before this one,
+    int64_t end;     ///< and none from this one on
+    int64_t skipped; ///< windows with a missing value, in the whole series
+} tk_extent;
+
+/// Where a text or window dataset, or a side of its ordered split, lies in the whole sequence.
+TK_API tk_extent tk_extent_of(const tk_dataset *dataset);
+
+typedef struct tk_ring tk_ring;
+
+typedef struct tk_ring_field {
+    const char *name;
+    tk_dtype dtype; ///< as it is added and stored
+    tk_shape shape; ///< of one step; default: a scalar
+    float scale;    ///< as in tk_array
+} tk_ring_field;
+
+typedef struct tk_ring_desc {
+    int64_t capacity; ///< in steps
+    tk_ring_field fields[TK_MAX_FIELDS];
+} tk_ring_desc;
+
+/// Makes a ring buffer, which keeps the latest steps. It takes all its memory now.
+TK_API tk_ring *tk_ring_create(tk_context *tk, const tk_ring_desc *desc);
+
+/// Copies in `count` steps, over the oldest. `values` has an array [count, ...] for each field, in
+/// the desc's order. Any thread may call it, so it sets no error: it returns false, and adds
+/// nothing, if an array is missing or holds a NaN.
+TK_API bool tk_ring_add(tk_ring *ring, const void *const *values, int64_t count);
+
+/// The number of steps that it holds. Any thread may call it.
+TK_API int64_t tk_ring_size(tk_ring *ring);
+
+/// Draws `count` steps uniformly, with replacement: each field is [count, ...]. If `window` is not
+/// zero it draws runs of that many consecutive steps, [count, window, ...].
+TK_API void tk_ring_sample(tk_ring *ring, int count, int window, tk_batch *batch);
+
+/// A dataset for a trainer, each of whose samples is one such draw from what the ring holds then.
+/// `size` only says how many make an epoch. It shares the ring.
+TK_API tk_dataset *tk_ring_dataset(tk_ring *ring, int64_t size, int window);
 
 // ===== api/stoppers.h ============================================================================
 // Callbacks that end a run early.
@@ -2437,121 +3225,6 @@ TK_API tk_profiler_action tk_profiler_action_of(tk_callback *profiler);
 /// A profiler's profile, which holds its latest cycle and lives as long as it does.
 TK_API tk_profile *tk_profile_of(tk_callback *profiler);
 
-// ===== api/config.h ==============================================================================
-// The registry, and runs built from JSON. One table of fields describes each desc.
-
-typedef enum tk_field_type {
-    TK_FIELD_BOOL,
-    TK_FIELD_INT,
-    TK_FIELD_INT64,
-    TK_FIELD_UINT64,
-    TK_FIELD_FLOAT,
-    TK_FIELD_DOUBLE,
-    TK_FIELD_OPTIONAL, ///< a tk_optional
-    TK_FIELD_TEXT,     ///< a const char *
-    TK_FIELD_SHAPE,
-    TK_FIELD_CHOICE, ///< an enum; `choices` names its values from zero on, as "auto|min|max"
-    TK_FIELD_OBJECT, ///< a handle; `choices` is its kind, such as "dataset"
-    TK_FIELD_GROUP,  ///< a struct with `fields` of its own
-    TK__FIELD_SETTING
-} tk_field_type;
-
-/// One member of a desc. If it is larger than its type, it is an array that takes a list.
-typedef struct tk_field {
-    const char *name; ///< with any aliases, as "seed|randomSeed"
-    tk_field_type type;
-    size_t offset;
-    size_t size;
-    double low; ///< the range of a number, unless both ends are zero
-    double high;
-    const char *help;
-    const char *choices;
-    const struct tk_field *fields;
-} tk_field;
-
-#define TK__ABOVE_ZERO 1e-300
-
-// clang-format off
-#define TK__PLACE(desc, member) offsetof(desc, member), sizeof(((desc *)0)->member)
-#define TK__MEMBER(desc, member) TK__PLACE(desc, member), 0, 0
-#define TK__FIELD(names, desc, member, type, help, choices, fields, low, high) \
-    {names, type, TK__PLACE(desc, member), low, high, help, choices, fields}
-#define TK_FIELD(desc, member, type, help) \
-    TK__FIELD(#member, desc, member, TK_FIELD_##type, help, NULL, NULL, 0, 0)
-#define TK_NAMED_FIELD(names, desc, member, type, help) \
-    TK__FIELD(names, desc, member, TK_FIELD_##type, help, NULL, NULL, 0, 0)
-#define TK_RANGE_FIELD(desc, member, type, low, high, help) \
-    TK__FIELD(#member, desc, member, TK_FIELD_##type, help, NULL, NULL, low, high)
-#define TK_POSITIVE_FIELD(desc, member, type, help) \
-    TK__FIELD(#member, desc, member, TK_FIELD_##type, help, NULL, NULL, TK__ABOVE_ZERO, 1e38)
-#define TK_CHOICE_FIELD(desc, member, choices, help) \
-    TK__FIELD(#member, desc, member, TK_FIELD_CHOICE, help, choices, NULL, 0, 0)
-#define TK_OBJECT_FIELD(desc, member, kind, help) \
-    TK__FIELD(#member, desc, member, TK_FIELD_OBJECT, help, kind, NULL, 0, 0)
-#define TK_GROUP_FIELD(desc, member, fields, help) \
-    TK__FIELD(#member, desc, member, TK_FIELD_GROUP, help, NULL, fields, 0, 0)
-#define TK_END_FIELDS {NULL, TK_FIELD_BOOL, 0, 0, 0, 0, NULL, NULL, NULL}
-// clang-format on
-
-/// Something that a config can name as its "type".
-typedef struct tk_registration {
-    /// "model", "layer", "dataset", "optimizer", "metric", "schedule", "algorithm", "callback",
-    /// "logger", or a kind of your own
-    const char *kind;
-    const char *name; ///< with any aliases, as "EarlyStopper|EarlyStop"
-    const char *help;
-    const char *example; ///< a JSON object of just the options that it cannot do without, or NULL
-    size_t desc_size;
-    const tk_field *fields; ///< ending with TK_END_FIELDS; may be NULL
-    /// Returns a new object. The texts in `desc` last only for the call; the objects in it are
-    /// yours to keep or to release, unless the build fails.
-    void *(*create)(tk_context *tk, const void *desc, void *user);
-    void *user;
-} tk_registration;
-
-typedef struct tk_registry tk_registry;
-typedef struct tk_config tk_config;
-
-/// Makes a registry that holds every built-in part.
-TK_API tk_registry *tk_registry_create(tk_context *tk);
-
-typedef struct tk_register_desc {
-    const char *scope; ///< configs then call it "scope.Name"
-    bool force;        ///< takes names that are in use, which is otherwise an error
-} tk_register_desc;
-
-/// Adds an entry. The struct is copied, but its texts and fields must outlive the registry.
-TK_API void tk_register(tk_registry *registry, const tk_registration *entry,
-                        const tk_register_desc *desc);
-
-/// Entry number `index`, or NULL past the last. It is valid until the next tk_register.
-TK_API const tk_registration *tk_registry_entry(const tk_registry *registry, int index);
-
-/// Prints the keys of the entry with this name. With NULL it lists all entries.
-TK_API void tk_print_registry(const tk_registry *registry, const char *name);
-
-/// Builds one object of a kind from a JSON object with its "type" and options. `defaults` is NULL,
-/// or another JSON object for the keys that the first leaves out, "type" included.
-TK_API void *tk_build(const tk_registry *registry, const char *kind, const char *json,
-                      const char *defaults);
-
-/// Reads the JSON of a whole run, in UTF-8 or UTF-16. docs/config.md has its keys.
-TK_API tk_config *tk_read_config(tk_context *tk, tk_source source);
-
-/// Changes a config: "optimizer.lr=0.01,model.hidden=[64 32],callbacks.0.patience=3ep". Keys and
-/// values are checked when the run is built.
-TK_API void tk_override(tk_config *config, const char *overrides);
-
-/// Overrides one key with a value that is taken whole, whatever commas or brackets it holds.
-TK_API void tk_override_key(tk_config *config, const char *key, const char *value);
-
-/// Builds the run that a config describes; tk_trainer_state has its model. The config's "seed",
-/// "threads" and "memory_limit", if given, are applied to the context.
-TK_API tk_trainer *tk_build_trainer(const tk_registry *registry, tk_config *config);
-
-/// Whether the last use of the config failed because of an override, and not of its file.
-TK_API bool tk_override_failed(const tk_config *config);
-
 // ===== api/flags.h ===============================================================================
 // Command-line flags for training programs, named as in Hugging Face's scripts.
 
@@ -2606,6 +3279,8 @@ typedef struct tk_run_flags {
     const char *report_to; ///< any of "csv,jsonl,file", or "none"
     double loss_scaling;
     int device_iterations;
+    bool pad_on_batch_axis; ///< for training and evaluation
+    bool group_by_length;   ///< for training
 } tk_run_flags;
 
 #define TK_MAX_WORDS 32
@@ -4553,8 +5228,9 @@ typedef struct tk__dtype_info {
 
 // In the order of tk_dtype.
 static const tk__dtype_info tk__dtypes[] = {
-    {"F32", 4, true},  {"I32", 4, false}, {"F64", 8, true}, {"F16", 2, true}, {"BF16", 2, true},
-    {"I64", 8, false}, {"I16", 2, false}, {"I8", 1, false}, {"U8", 1, false},
+    {"F32", 4, true},  {"I32", 4, false}, {"F64", 8, true},   {"F16", 2, true}, {"BF16", 2, true},
+    {"I64", 8, false}, {"I16", 2, false}, {"I8", 1, false},   {"U8", 1, false}, {"U16", 2, false},
+    {"U32", 4, false}, {"U64", 8, false}, {"BOOL", 1, false},
 };
 
 // Reads a little-endian number from any address.
@@ -4562,6 +5238,16 @@ TK__PRIVATE uint64_t tk__little_endian(const uint8_t *bytes, size_t size) {
     uint64_t value = 0;
     memcpy(&value, bytes, size);
     return value;
+}
+
+TK__PRIVATE void tk__swap_bytes(uint8_t *values, size_t size, size_t width) {
+    for (size_t first = 0; width > 1 && first < size; first += width) {
+        for (size_t low = first, high = first + width - 1; low < high; low++, high--) {
+            uint8_t byte = values[low];
+            values[low] = values[high];
+            values[high] = byte;
+        }
+    }
 }
 
 TK__PRIVATE float tk__from_half(uint32_t bits) {
@@ -4597,7 +5283,7 @@ TK__PRIVATE double tk__decode(const uint8_t *bytes, tk_dtype dtype) {
     case TK_DTYPE_I8:
         return (int8_t)bits;
     default:
-        return (double)bits;
+        return (double)(dtype == TK_DTYPE_BOOL ? bits != 0 : bits);
     }
 }
 
@@ -4639,6 +5325,10 @@ TK__PRIVATE bool tk__decode_ints(tk_context *tk, int32_t *out, const uint8_t *by
 #define TK__QUICK_BITS 10
 #define TK__MOST_SYMBOLS 288
 #define TK__LONGEST_MATCH 258
+#define TK__FARTHEST_MATCH 32768
+
+// A step writes about this much at most, and so reads less than three times as much.
+#define TK__INFLATE_STEP ((size_t)1 << 16)
 
 // A canonical Huffman code. Short codes, the frequent ones, are found in one look-up.
 typedef struct tk__huffman {
@@ -4654,6 +5344,8 @@ typedef struct tk__inflater {
     size_t position; // in bits; it may pass the end, where the input reads as zeros
     tk__bytes *out;
     size_t start; // of this stream in `out`
+    bool is_within_block;
+    bool is_last_block;
     tk__huffman literals;
     tk__huffman distances;
 } tk__inflater;
@@ -4732,15 +5424,21 @@ static inline int tk__take_in_range(tk__inflater *in, int symbol, int group) {
     return ((group + symbol % group) << extra) + tk__take_bits(in, extra);
 }
 
+// Goes on to the end of the block, or for one step.
 TK__PRIVATE bool tk__inflate_symbols(tk__inflater *in) {
     tk__bytes *out = in->out;
+    size_t pause = out->size + TK__INFLATE_STEP;
     while (!tk__ran_out(in)) {
+        if (out->size >= pause)
+            return true;
         if (out->capacity - out->size < TK__LONGEST_MATCH &&
             !tk__bytes_reserve(in->tk, out, TK__LONGEST_MATCH))
             return false;
         int symbol = tk__take_symbol(in, &in->literals);
-        if (symbol < 0 || symbol == 256 || symbol > 285)
+        if (symbol < 0 || symbol == 256 || symbol > 285) {
+            in->is_within_block = false;
             return symbol == 256;
+        }
         if (symbol < 256) {
             out->data[out->size++] = (uint8_t)symbol;
             continue;
@@ -4810,11 +5508,29 @@ TK__PRIVATE bool tk__copy_stored_block(tk__inflater *in) {
     return !tk_failed(in->tk);
 }
 
+// Unpacks a block, or a part of one. Between steps a caller may move the input and the output.
+TK__PRIVATE bool tk__inflate_step(tk__inflater *in) {
+    if (!in->is_within_block) {
+        in->is_last_block = tk__take_bits(in, 1) != 0;
+        int kind = tk__take_bits(in, 2);
+        if (kind == 0)
+            return tk__copy_stored_block(in);
+        if (kind == 3 || !(kind == 1 ? tk__use_fixed_codes(in) : tk__read_codes(in)))
+            return false;
+        in->is_within_block = true;
+    }
+    return tk__inflate_symbols(in) && !tk__ran_out(in);
+}
+
+TK__PRIVATE bool tk__is_inflated(const tk__inflater *in) {
+    return in->is_last_block && !in->is_within_block;
+}
+
 // Appends the stream that starts at byte `*offset` to `out`, and moves `*offset` past it. On bad
 // data it returns false and sets no error; `*offset` then passes `size` if the data ended early.
 TK__PRIVATE bool tk__inflate(tk_context *tk, const uint8_t *data, size_t size, size_t *offset,
                              tk__bytes *out) {
-    tk__inflater in;
+    tk__inflater in = TK__ZERO;
     in.tk = tk;
     in.data = data;
     in.size = size;
@@ -4822,23 +5538,29 @@ TK__PRIVATE bool tk__inflate(tk_context *tk, const uint8_t *data, size_t size, s
     in.out = out;
     in.start = out->size;
     bool is_sound = true;
-    for (bool is_last = false; is_sound && !is_last;) {
-        is_last = tk__take_bits(&in, 1) != 0;
-        int kind = tk__take_bits(&in, 2);
-        if (kind == 0)
-            is_sound = tk__copy_stored_block(&in);
-        else
-            is_sound = kind != 3 && (kind == 1 ? tk__use_fixed_codes(&in) : tk__read_codes(&in)) &&
-                       tk__inflate_symbols(&in);
-    }
+    while (is_sound && !tk__is_inflated(&in))
+        is_sound = tk__inflate_step(&in);
     *offset = (in.position + 7) / 8;
-    return is_sound && !tk__ran_out(&in);
+    return is_sound;
 }
 
 // ===== formats/gzip.h ============================================================================
 // Reading gzip (RFC 1952): one or more DEFLATE streams, each with a header and a checksum.
-// Also if the input ends within the two bytes that mark a member.
+// Data may unpack to the larger of this size and this multiple of its own.
 
+#define TK__UNPACKED_MIB 64
+#define TK__UNPACKED_RATIO 100
+
+TK__PRIVATE bool tk__check_unpacked_size(tk_context *tk, const char *name, uint64_t packed,
+                                         uint64_t unpacked) {
+    return tk__check(
+        tk, unpacked <= (uint64_t)TK__UNPACKED_MIB << 20 || unpacked / TK__UNPACKED_RATIO <= packed,
+        TK_ERR_FORMAT,
+        "\"%s\" unpacks to more than the limit of %d MiB and %d times its size: unpack it first",
+        name, TK__UNPACKED_MIB, TK__UNPACKED_RATIO);
+}
+
+// Also if the input ends within the two bytes that mark a member.
 TK__PRIVATE bool tk__is_gzip_at(const tk__input *input, size_t at) {
     return at < input->size && input->data[at] == 0x1f &&
            (at + 1 == input->size || input->data[at + 1] == 0x8b);
@@ -4864,25 +5586,82 @@ TK__PRIVATE size_t tk__skip_gzip_header(const tk__input *input, size_t at) {
     return flags & has_checksum ? at + 2 : at;
 }
 
-TK__PRIVATE bool tk__gunzip_member(tk_context *tk, const tk__input *input, size_t *at,
-                                   tk__bytes *out) {
-    size_t start = out->size;
+// Unpacks step by step, from an input that may be a window on a file. Start with zeros.
+typedef struct tk__gunzipper {
+    tk__inflater inflater; // its position counts from the start of the window
+    tk__crc checksum;
+    size_t passed; // packed bytes before the window
+    uint64_t unpacked;
+    uint32_t member_size; // wraps round, as in the trailer
+    bool is_within_member;
+    bool is_padding;
+} tk__gunzipper;
+
+// Between members: starts the next, or passes the zeros with which tapes and some archivers pad.
+TK__PRIVATE bool tk__start_gzip_member(tk_context *tk, const tk__input *input,
+                                       tk__gunzipper *gzip) {
+    tk__inflater *in = &gzip->inflater;
+    size_t at = in->position / 8;
+    if (gzip->is_padding || !tk__is_gzip_at(input, at)) {
+        gzip->is_padding = true;
+        while (at < input->size && input->data[at] == 0)
+            at++;
+        in->position = 8 * at;
+        return at == input->size ||
+               tk__bad_input(tk, input, "is damaged: other data follows the gzip data at byte %zu",
+                             gzip->passed + at);
+    }
     // DEFLATE is method 8. The top three flags are reserved, and could change the header's length.
-    if (*at + 4 <= input->size && (input->data[*at + 2] != 8 || input->data[*at + 3] >= 32))
-        return tk__bad_input(tk, input, "is damaged: bad gzip header at byte %zu", *at);
-    *at = tk__skip_gzip_header(input, *at);
-    bool is_sound = tk__inflate(tk, input->data, input->size, at, out);
-    if (*at + (is_sound ? 8 : 0) > input->size)
+    if (at + 4 <= input->size && (input->data[at + 2] != 8 || input->data[at + 3] >= 32))
+        return tk__bad_input(tk, input, "is damaged: bad gzip header at byte %zu",
+                             gzip->passed + at);
+    in->position = 8 * tk__skip_gzip_header(input, at);
+    in->start = in->out->size;
+    in->is_last_block = false;
+    if (gzip->checksum.tables[0][1] == 0)
+        tk__crc_start(&gzip->checksum);
+    gzip->checksum.value = 0;
+    gzip->member_size = 0;
+    gzip->is_within_member = true;
+    return true;
+}
+
+TK__PRIVATE bool tk__gunzip_is_done(const tk__input *input, const tk__gunzipper *gzip) {
+    return !gzip->is_within_member && gzip->inflater.position / 8 >= input->size;
+}
+
+// Appends to `out`, which must still end with the last TK__FARTHEST_MATCH bytes. The input must
+// reach three steps ahead, or to the end of the file.
+TK__PRIVATE bool tk__gunzip_step(tk_context *tk, const tk__input *input, tk__gunzipper *gzip,
+                                 tk__bytes *out) {
+    tk__inflater *in = &gzip->inflater;
+    in->tk = tk;
+    in->data = input->data;
+    in->size = input->size;
+    in->out = out;
+    if (!gzip->is_within_member)
+        return tk__start_gzip_member(tk, input, gzip);
+    size_t before = out->size;
+    bool is_sound = tk__inflate_step(in);
+    size_t at = (in->position + 7) / 8;
+    if (at + (is_sound ? 8 : 0) > input->size)
         return tk__bad_input(tk, input, "is cut off: its gzip data ends early, after %zu bytes",
-                             input->size);
+                             gzip->passed + input->size);
     if (!is_sound)
-        return tk__bad_input(tk, input, "is damaged: bad gzip data near byte %zu", *at);
-    uint64_t trailer =
-        (uint64_t)(out->size - start) << 32 | tk__crc32(out->data + start, out->size - start);
-    *at += 8;
-    return trailer == tk__little_endian(input->data + *at - 8, 8) ||
-           tk__bad_input(tk, input, "is damaged: the gzip checksum at byte %zu does not match",
-                         *at - 8);
+        return tk__bad_input(tk, input, "is damaged: bad gzip data near byte %zu",
+                             gzip->passed + at);
+    tk__crc_add(&gzip->checksum, out->data + before, out->size - before);
+    gzip->member_size += (uint32_t)(out->size - before);
+    gzip->unpacked += out->size - before;
+    if (!tk__is_inflated(in))
+        return tk__check_unpacked_size(tk, input->name, gzip->passed + at, gzip->unpacked);
+    gzip->is_within_member = false;
+    in->position = 8 * (at + 8);
+    uint64_t trailer = (uint64_t)gzip->member_size << 32 | gzip->checksum.value;
+    if (trailer != tk__little_endian(input->data + at, 8))
+        return tk__bad_input(tk, input, "is damaged: the gzip checksum at byte %zu does not match",
+                             gzip->passed + at);
+    return tk__check_unpacked_size(tk, input->name, gzip->passed + at, gzip->unpacked);
 }
 
 // If the input is gzip, replaces its contents with what they unpack to.
@@ -4895,14 +5674,9 @@ TK__PRIVATE bool tk__gunzip_if_needed(tk_context *tk, tk__input *input) {
     tk__bytes out = TK__ZERO;
     bool is_sound = tk__bytes_reserve(
         tk, &out, (size_t)tk__min(claimed, 8 * (int64_t)input->size) + TK__LONGEST_MATCH);
-    size_t at = 0;
-    while (is_sound && tk__is_gzip_at(input, at))
-        is_sound = tk__gunzip_member(tk, input, &at, &out);
-    while (is_sound && at < input->size && input->data[at] == 0)
-        at++; // tapes and some archivers pad with zeros
-    if (is_sound && at < input->size)
-        is_sound = tk__bad_input(tk, input,
-                                 "is damaged: other data follows the gzip data at byte %zu", at);
+    tk__gunzipper gzip = TK__ZERO;
+    while (is_sound && !tk__gunzip_is_done(input, &gzip))
+        is_sound = tk__gunzip_step(tk, input, &gzip, &out);
     tk__input_own(tk, input, out);
     return is_sound;
 }
@@ -4939,16 +5713,6 @@ TK__PRIVATE bool tk__idx_dtype(int code, tk_dtype *dtype) {
         return true;
     default:
         return false;
-    }
-}
-
-TK__PRIVATE void tk__swap_bytes(uint8_t *values, size_t size, size_t width) {
-    for (size_t first = 0; width > 1 && first < size; first += width) {
-        for (size_t low = first, high = first + width - 1; low < high; low++, high--) {
-            uint8_t byte = values[low];
-            values[low] = values[high];
-            values[high] = byte;
-        }
     }
 }
 
@@ -5002,8 +5766,108 @@ TK__PRIVATE bool tk__read_idx(tk_context *tk, tk_source source, tk__idx *idx) {
     return !tk_failed(tk) && tk__parse_idx(tk, idx);
 }
 
+// ===== base/decimal.h ============================================================================
+// Decimal numbers to the nearest double, quickly and in any locale.
+// No more digits than these can decide how a double rounds, but for whether the rest are zero.
+
+#define TK__DECIDING_DIGITS 770
+
+// `digits` times ten to the `exponent`, if integers or one exact operation can round it rightly.
+static inline bool tk__scale_decimal(uint64_t digits, int64_t exponent, double *value) {
+    static const double tens[23] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
+                                    1e8,  1e9,  1e10, 1e11, 1e12, 1e13, 1e14, 1e15,
+                                    1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
+    if (exponent < -22 || exponent > 22)
+        return false;
+    if (digits >> 53 == 0 && FLT_EVAL_METHOD != 2) {
+        double exact = (double)(int64_t)digits;
+        *value = exponent < 0 ? exact / tens[-exponent] : exact * tens[exponent];
+        return true;
+    }
+#ifdef __SIZEOF_INT128__
+    if (exponent <= 0 && digits != 0) {
+        // Divide by the power of five, to 62 or 63 bits. A remainder sets the last bit, so that
+        // the conversion cannot take the quotient for a tie. The power of two is exact.
+        uint64_t fives = (uint64_t)(tens[-exponent] / (double)(1 << -exponent));
+        int shift = 62 + __builtin_clzll(digits) - __builtin_clzll(fives);
+        if (shift < 0)
+            return false;
+        __uint128_t wide = (__uint128_t)digits << shift;
+        uint64_t quotient = (uint64_t)(wide / fives);
+        quotient |= quotient * fives != (uint64_t)wide;
+        uint64_t scale_bits = (uint64_t)(1023 + exponent - shift) << 52;
+        memcpy(value, &scale_bits, sizeof *value);
+        *value *= (double)(int64_t)quotient;
+        return true;
+    }
+#endif
+    return false;
+}
+
+// The slow way. strtod gets the digits without their mark, so the locale has no say.
+TK__PRIVATE double tk__round_decimal(const char *at, const char *end, int64_t exponent) {
+    char digits[TK__DECIDING_DIGITS + 32] = "0";
+    size_t count = 1;
+    for (; at < end; at++) {
+        if (!tk__is_digit(*at) || (count == 1 && *at == '0'))
+            continue;
+        if (count <= TK__DECIDING_DIGITS) {
+            digits[count++] = *at;
+            continue;
+        }
+        exponent++;
+        if (*at != '0')
+            digits[count - 1] = '1';
+    }
+    snprintf(digits + count, sizeof digits - count, "e%lld", (long long)exponent);
+    return strtod(digits, NULL);
+}
+
+// Appends digits to `*digits`, which may wrap round, and returns the place after them.
+static inline const char *tk__take_digits(const char *at, const char *end, uint64_t *digits) {
+    uint64_t sum = *digits;
+    for (; at < end && tk__is_digit(*at); at++)
+        sum = 10 * sum + (uint64_t)(*at - '0');
+    *digits = sum;
+    return at;
+}
+
+// Reads a finite number that fills `at` up to `end`, with `mark` before its fraction.
+static inline bool tk__parse_decimal(const char *at, const char *end, char mark, double *value) {
+    bool is_negative = at < end && *at == '-';
+    at += is_negative || (at < end && *at == '+');
+    const char *first = at;
+    uint64_t digits = 0;
+    at = tk__take_digits(at, end, &digits);
+    int64_t count = at - first;
+    int64_t exponent = 0;
+    if (at < end && *at == mark) {
+        const char *fraction = at + 1;
+        at = tk__take_digits(fraction, end, &digits);
+        exponent = fraction - at;
+        count -= exponent;
+    }
+    const char *last = at;
+    if (end - at >= 2 && (*at == 'e' || *at == 'E')) {
+        const char *start = at + 1 + (at[1] == '-' || at[1] == '+');
+        uint64_t power = 0;
+        at = tk__take_digits(start, end, &power);
+        if (at == start || at - start > 9)
+            return false;
+        exponent += last[1] == '-' ? -(int64_t)power : (int64_t)power;
+    }
+    if (count == 0 || at != end)
+        return false;
+    for (; count > 19 && (*first == '0' || *first == mark); first++)
+        count -= *first == '0';
+    if (count > 19 || !tk__scale_decimal(digits, exponent, value))
+        *value = tk__round_decimal(first, last, exponent);
+    *value = is_negative ? -*value : *value;
+    return tk__is_finite(*value);
+}
+
 // ===== base/utf8.h ===============================================================================
-// UTF-8.
+// UTF-8, and the encodings that are turned into it.
 // The length of the well-formed UTF-8 character at `text`, or 0.
 
 TK__PRIVATE size_t tk__utf8_length(const char *text) {
@@ -5033,6 +5897,67 @@ TK__PRIVATE char *tk__put_utf8(char *out, long code) {
     return out;
 }
 
+TK__PRIVATE bool tk__is_utf8(const char *text) {
+    while (*text && tk__utf8_length(text) > 0)
+        text += tk__utf8_length(text);
+    return !*text;
+}
+
+// Reads a character, as a small letter if it is a capital of Latin-1, Latin Extended-A, Greek or
+// Cyrillic.
+TK__PRIVATE long tk__take_folded(const char **text) {
+    size_t length = tk__utf8_length(*text);
+    long code = (unsigned char)*(*text)++ & (length > 1 ? 0x7f >> length : 0xff);
+    for (; length > 1; length--)
+        code = code << 6 | (*(*text)++ & 63);
+    if ((code >= 'A' && code <= 'Z') || (code >= 0xc0 && code <= 0xde && code != 0xd7) ||
+        (code >= 0x391 && code <= 0x3ab) || (code >= 0x410 && code <= 0x42f))
+        return code + 32;
+    if ((code >= 0x139 && code <= 0x148) || (code >= 0x179 && code <= 0x17e))
+        return code + code % 2;
+    if (code >= 0x100 && code <= 0x177)
+        return code | 1;
+    return code >= 0x400 && code <= 0x40f ? code + 80 : code;
+}
+
+TK__PRIVATE bool tk__equal_in_any_case(const char *a, const char *b) {
+    while (*a && *b) {
+        if (tk__take_folded(&a) != tk__take_folded(&b))
+            return false;
+    }
+    return *a == *b;
+}
+
+// The place of the high byte in each pair of a UTF-16 text, or -1 for another encoding. It shows
+// by a byte order mark, or by the zero byte of a first character in ASCII.
+TK__PRIVATE int tk__utf16_high_byte(const uint8_t *data, size_t size) {
+    int start = size >= 2 ? data[0] << 8 | data[1] : -1;
+    if (start == 0xfeff || (start > 0 && start < 0x80))
+        return 0;
+    return start == 0xfffe || (start > 0 && start % 256 == 0) ? 1 : -1;
+}
+
+// Reads the character at `*at`, where two bytes or more are left. Half a surrogate pair comes
+// back as it is, and so makes bad UTF-8.
+TK__PRIVATE long tk__take_utf16(const uint8_t *data, size_t size, size_t *at, size_t high) {
+    const uint8_t *pair = data + *at;
+    long code = pair[high] << 8 | pair[1 - high];
+    *at += 2;
+    if (code >> 10 != 0xd800 >> 10 || *at + 2 > size || pair[2 + high] >> 2 != 0xdc >> 2)
+        return code;
+    *at += 2;
+    return 0x10000 + (code & 1023) * 1024 + ((pair[2 + high] & 3) << 8 | pair[3 - high]);
+}
+
+// Windows-1252 is Latin-1 but for 32 bytes. Five of those mean nothing, and give zero.
+TK__PRIVATE long tk__windows_1252_code(int byte) {
+    static const uint16_t codes[32] = {
+        0x20ac, 0,      0x201a, 0x192,  0x201e, 0x2026, 0x2020, 0x2021, 0x2c6,  0x2030, 0x160,
+        0x2039, 0x152,  0,      0x17d,  0,      0,      0x2018, 0x2019, 0x201c, 0x201d, 0x2022,
+        0x2013, 0x2014, 0x2dc,  0x2122, 0x161,  0x203a, 0x153,  0,      0x17e,  0x178};
+    return byte >= 0x80 && byte < 0xa0 ? codes[byte - 0x80] : byte;
+}
+
 // ===== formats/json.h ============================================================================
 // Reading JSON (RFC 8259) into a flat tree.
 
@@ -5056,6 +5981,7 @@ typedef struct tk__json {
     int64_t count; // of items
     int64_t span;  // this value and all inside it
     size_t at;     // where it starts in the input
+    size_t end;
 } tk__json;
 
 typedef struct tk__json_document {
@@ -5086,6 +6012,7 @@ typedef struct tk__json_parser {
     size_t end;
     tk__json_document *document;
     char *next_string;
+    int64_t record_line; // where the input starts, if it is one record of a table
 } tk__json_parser;
 
 // A place in a text, as an editor counts it.
@@ -5110,6 +6037,10 @@ TK__PRIVATE const char *tk__json_hint(const tk__json_parser *parser) {
     int byte = parser->at < parser->end ? parser->input->data[parser->at] : 0;
     if (byte == '/' || byte == '#')
         return "; JSON has no comments";
+    if (byte == 'I' || byte == 'N')
+        return "; JSON has no Infinity, NaN or None";
+    if (byte == '`')
+        return "; remove the code fence";
     if (byte == '\'' || byte == 0xe2)
         return "; JSON needs straight double quotes";
     return byte == '}' || byte == ']' ? "; look for a stray comma or bracket" : "";
@@ -5122,6 +6053,10 @@ TK__PRIVATE bool tk__json_expected(const tk__json_parser *parser, const char *wh
                              parser->at, what);
     tk__json_place place = {0, 1, 1};
     tk__json_move_to(parser->input, &place, parser->at);
+    if (parser->record_line > 0)
+        return tk__bad_input(parser->tk, parser->input, "has bad JSON at line %lld: expected %s%s",
+                             (long long)parser->record_line + place.line - 1, what,
+                             tk__json_hint(parser));
     return tk__bad_input(parser->tk, parser->input,
                          "has bad JSON at line %d, column %d: expected %s%s", place.line,
                          place.column, what, tk__json_hint(parser));
@@ -5206,8 +6141,8 @@ TK__PRIVATE bool tk__json_number(tk__json_parser *parser, double *number) {
         is_sound = tk__json_skip(parser, digits) > 0;
     if (is_sound && tk__json_skip(parser, "eE") > 0)
         tk__json_skip(parser, "+-0123456789");
-    is_sound = is_sound && tk__parse_number((const char *)parser->input->data + start,
-                                            parser->at - start, number);
+    const char *text = (const char *)parser->input->data;
+    is_sound = is_sound && tk__parse_decimal(text + start, text + parser->at, '.', number);
     return is_sound || tk__json_expected(parser, "a value");
 }
 
@@ -5243,7 +6178,7 @@ TK__PRIVATE bool tk__json_value(tk__json_parser *parser, const char *key, int de
     document->values = values;
     int64_t index = document->count++;
     tk__json_skip(parser, " \t\r\n");
-    tk__json value = {TK__JSON_NULL, key, NULL, 0, 0, 0, parser->at};
+    tk__json value = {TK__JSON_NULL, key, NULL, 0, 0, 0, parser->at, 0};
     bool is_sound = true;
     if (tk__json_take(parser, "{") || tk__json_take(parser, "[")) {
         value.kind = parser->input->data[parser->at - 1] == '{' ? TK__JSON_OBJECT : TK__JSON_ARRAY;
@@ -5256,10 +6191,12 @@ TK__PRIVATE bool tk__json_value(tk__json_parser *parser, const char *key, int de
         value.number = 1;
     } else if (tk__json_take(parser, "false")) {
         value.kind = TK__JSON_BOOLEAN;
-    } else if (!tk__json_take(parser, "null")) {
+    } else if (!tk__json_take(parser, "null") &&
+               !(parser->record_line > 0 && tk__json_take(parser, "NaN"))) { // as Python writes
         value.kind = TK__JSON_NUMBER;
         is_sound = tk__json_number(parser, &value.number);
     }
+    value.end = parser->at;
     value.span = document->count - index;
     document->values[index] = value;
     return is_sound;
@@ -5274,7 +6211,7 @@ TK__PRIVATE void tk__json_free(tk_context *tk, tk__json_document *document) {
 TK__PRIVATE bool tk__json_parse(tk_context *tk, const tk__input *input, size_t begin, size_t end,
                                 tk__json_document *document) {
     document->strings = (char *)tk__allocate(tk, 1, end - begin);
-    tk__json_parser parser = {tk, input, begin, begin, end, document, document->strings};
+    tk__json_parser parser = {tk, input, begin, begin, end, document, document->strings, 0};
     if (!document->strings || !tk__json_value(&parser, NULL, 0))
         return false;
     tk__json_skip(&parser, " \t\r\n");
@@ -5933,6 +6870,7 @@ static const float tk__winograd_matrices[6][6][6] = {
 #define tk__vstore tk__isa(vstore)
 #define tk__vload_part tk__isa(vload_part)   // the first `count` lanes, and zeros
 #define tk__vstore_part tk__isa(vstore_part) // the first `count` lanes
+#define tk__vload_bytes tk__isa(vload_bytes) // a whole vector, from unsigned bytes
 #define tk__vadd tk__isa(vadd)
 #define tk__vsub tk__isa(vsub)
 #define tk__vmul tk__isa(vmul)
@@ -6009,6 +6947,7 @@ typedef uint32_t tk__bits;
 #define tk__vstore_scalar(target, value) ((void)(*(target) = (value)))
 #define tk__vload_part_scalar(source, count) 0.0f
 #define tk__vstore_part_scalar(target, value, count) ((void)0)
+#define tk__vload_bytes_scalar(source) ((float)*(source))
 #define tk__vadd_scalar(a, b) ((a) + (b))
 #define tk__vsub_scalar(a, b) ((a) - (b))
 #define tk__vmul_scalar(a, b) ((a) * (b))
@@ -6880,6 +7819,68 @@ TK__KERNEL void tk__isa(norm_row_backward)(tk__row_norm norm, float *dx, float *
     }
 }
 
+// ===== kernels/simd/pixel_rows.h =================================================================
+// Loops over the pixels of one image, with a vector along its rows.
+// target[i] = the sum over `taps` rows of weights[row] * source[row * stride + i]
+
+TK__KERNEL void tk__isa(blend_rows)(float *target, const float *source, int64_t stride,
+                                    const float *weights, int64_t taps, int64_t length) {
+    for (int64_t i = 0; i < length; i += TK__LANES) {
+        tk__vec sum = tk__vset(0.0f);
+        for (int64_t row = 0; row < taps; row++)
+            sum = tk__vfma(tk__vget(source + row * stride + i, length - i), tk__vset(weights[row]),
+                           sum);
+        tk__vput(target + i, sum, length - i);
+    }
+}
+
+// The same from bytes, of which 255 counts as 1. It works in whole vectors, so both the source and
+// the target need room for up to 15 values past `length`.
+TK__KERNEL void tk__isa(blend_byte_rows)(float *target, const uint8_t *source, int64_t stride,
+                                         const float *weights, int64_t taps, int64_t length) {
+    for (int64_t i = 0; i < length; i += TK__LANES) {
+        tk__vec sum = tk__vset(0.0f);
+        for (int64_t row = 0; row < taps; row++)
+            sum = tk__vfma(tk__vload_bytes(source + row * stride + i), tk__vset(weights[row]), sum);
+        tk__vstore(target + i, tk__vmul(sum, tk__vset(1 / 255.0f)));
+    }
+}
+
+// x = x * scale + shift, kept between `low` and `high`.
+TK__KERNEL void tk__isa(rescale_pixels)(float *x, int64_t count, float scale, float shift,
+                                        float low, float high) {
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__vec value = tk__vfma(tk__vget(x + i, count - i), tk__vset(scale), tk__vset(shift));
+        tk__vput(x + i, tk__vmin(tk__vset(high), tk__vmax(tk__vset(low), value)), count - i);
+    }
+}
+
+// Turns the hue of an image [3, area] by up to half a turn, and keeps each pixel's largest and
+// smallest value. Hues count in sixths of a turn: red is 0, green 2 and blue 4.
+TK__KERNEL void tk__isa(shift_hue)(float *image, int64_t area, float turns) {
+    for (int64_t i = 0; i < area; i += TK__LANES) {
+        tk__vec red = tk__vget(image + i, area - i);
+        tk__vec green = tk__vget(image + area + i, area - i);
+        tk__vec blue = tk__vget(image + 2 * area + i, area - i);
+        tk__vec high = tk__vmax(red, tk__vmax(green, blue));
+        tk__vec range = tk__vsub(high, tk__vmin(red, tk__vmin(green, blue)));
+        tk__vec nearest = tk__vif_equal(high, red, tk__vset(0.0f),
+                                        tk__vif_equal(high, green, tk__vset(2.0f), tk__vset(4.0f)));
+        tk__vec lean =
+            tk__vif_equal(high, red, tk__vsub(green, blue),
+                          tk__vif_equal(high, green, tk__vsub(blue, red), tk__vsub(red, green)));
+        tk__vec hue = tk__vadd(nearest, tk__vdiv(lean, tk__vmax(range, tk__vset(1e-20f))));
+        for (int c = 0; c < 3; c++) {
+            // A channel is full within one sixth of its own hue, and fades over the next.
+            tk__vec away = tk__vadd(hue, tk__vset(6 * turns - 2 * (float)c));
+            away = tk__vfma(tk__vround(tk__vmul(away, tk__vset(1 / 6.0f))), tk__vset(-6.0f), away);
+            tk__vec fade = tk__vsub(tk__vabs(away), tk__vset(1.0f));
+            fade = tk__vmin(tk__vset(1.0f), tk__vmax(tk__vset(0.0f), fade));
+            tk__vput(image + c * area + i, tk__vsub(high, tk__vmul(range, fade)), area - i);
+        }
+    }
+}
+
 // ===== kernels/simd/pooling.h ====================================================================
 // Max pooling for one row of outputs, with a vector across the channels. `image` and `d_image`
 // are [H, W, C]; the other arrays are that row, [OW, C]. A winner is the place of a maximum among
@@ -7472,6 +8473,9 @@ typedef __m256i tk__bits;
 #define tk__vset_avx2 _mm256_set1_ps
 #define tk__vload_avx2 _mm256_loadu_ps
 #define tk__vstore_avx2 _mm256_storeu_ps
+#define tk__vload_bytes_avx2(source)                                                               \
+    _mm256_cvtepi32_ps(                                                                            \
+        _mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)(const void *)(source))))
 #define tk__vadd_avx2 _mm256_add_ps
 #define tk__vsub_avx2 _mm256_sub_ps
 #define tk__vmul_avx2 _mm256_mul_ps
@@ -7607,6 +8611,12 @@ TK__INLINE void tk__vstore_part(float *target, float32x4_t value, int64_t count)
         vst1q_lane_f32(target + 1, value, 1);
     if (count > 2)
         vst1q_lane_f32(target + 2, value, 2);
+}
+
+TK__INLINE float32x4_t tk__vload_bytes(const uint8_t *source) {
+    uint32_t four;
+    memcpy(&four, source, sizeof four);
+    return vcvtq_f32_u32(vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(four)))));
 }
 
 TK__INLINE float32x4_t tk__vpow2(float32x4_t power) {
@@ -8456,6 +9466,68 @@ TK__KERNEL void tk__isa(norm_row_backward)(tk__row_norm norm, float *dx, float *
     }
 }
 
+// ===== kernels/simd/pixel_rows.h =================================================================
+// Loops over the pixels of one image, with a vector along its rows.
+// target[i] = the sum over `taps` rows of weights[row] * source[row * stride + i]
+
+TK__KERNEL void tk__isa(blend_rows)(float *target, const float *source, int64_t stride,
+                                    const float *weights, int64_t taps, int64_t length) {
+    for (int64_t i = 0; i < length; i += TK__LANES) {
+        tk__vec sum = tk__vset(0.0f);
+        for (int64_t row = 0; row < taps; row++)
+            sum = tk__vfma(tk__vget(source + row * stride + i, length - i), tk__vset(weights[row]),
+                           sum);
+        tk__vput(target + i, sum, length - i);
+    }
+}
+
+// The same from bytes, of which 255 counts as 1. It works in whole vectors, so both the source and
+// the target need room for up to 15 values past `length`.
+TK__KERNEL void tk__isa(blend_byte_rows)(float *target, const uint8_t *source, int64_t stride,
+                                         const float *weights, int64_t taps, int64_t length) {
+    for (int64_t i = 0; i < length; i += TK__LANES) {
+        tk__vec sum = tk__vset(0.0f);
+        for (int64_t row = 0; row < taps; row++)
+            sum = tk__vfma(tk__vload_bytes(source + row * stride + i), tk__vset(weights[row]), sum);
+        tk__vstore(target + i, tk__vmul(sum, tk__vset(1 / 255.0f)));
+    }
+}
+
+// x = x * scale + shift, kept between `low` and `high`.
+TK__KERNEL void tk__isa(rescale_pixels)(float *x, int64_t count, float scale, float shift,
+                                        float low, float high) {
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__vec value = tk__vfma(tk__vget(x + i, count - i), tk__vset(scale), tk__vset(shift));
+        tk__vput(x + i, tk__vmin(tk__vset(high), tk__vmax(tk__vset(low), value)), count - i);
+    }
+}
+
+// Turns the hue of an image [3, area] by up to half a turn, and keeps each pixel's largest and
+// smallest value. Hues count in sixths of a turn: red is 0, green 2 and blue 4.
+TK__KERNEL void tk__isa(shift_hue)(float *image, int64_t area, float turns) {
+    for (int64_t i = 0; i < area; i += TK__LANES) {
+        tk__vec red = tk__vget(image + i, area - i);
+        tk__vec green = tk__vget(image + area + i, area - i);
+        tk__vec blue = tk__vget(image + 2 * area + i, area - i);
+        tk__vec high = tk__vmax(red, tk__vmax(green, blue));
+        tk__vec range = tk__vsub(high, tk__vmin(red, tk__vmin(green, blue)));
+        tk__vec nearest = tk__vif_equal(high, red, tk__vset(0.0f),
+                                        tk__vif_equal(high, green, tk__vset(2.0f), tk__vset(4.0f)));
+        tk__vec lean =
+            tk__vif_equal(high, red, tk__vsub(green, blue),
+                          tk__vif_equal(high, green, tk__vsub(blue, red), tk__vsub(red, green)));
+        tk__vec hue = tk__vadd(nearest, tk__vdiv(lean, tk__vmax(range, tk__vset(1e-20f))));
+        for (int c = 0; c < 3; c++) {
+            // A channel is full within one sixth of its own hue, and fades over the next.
+            tk__vec away = tk__vadd(hue, tk__vset(6 * turns - 2 * (float)c));
+            away = tk__vfma(tk__vround(tk__vmul(away, tk__vset(1 / 6.0f))), tk__vset(-6.0f), away);
+            tk__vec fade = tk__vsub(tk__vabs(away), tk__vset(1.0f));
+            fade = tk__vmin(tk__vset(1.0f), tk__vmax(tk__vset(0.0f), fade));
+            tk__vput(image + c * area + i, tk__vsub(high, tk__vmul(range, fade)), area - i);
+        }
+    }
+}
+
 // ===== kernels/simd/pooling.h ====================================================================
 // Max pooling for one row of outputs, with a vector across the channels. `image` and `d_image`
 // are [H, W, C]; the other arrays are that row, [OW, C]. A winner is the place of a maximum among
@@ -9074,6 +10146,17 @@ typedef __m512i tk__bits;
 #define tk__bshift_avx512 _mm512_srli_epi32
 #define tk__vbits_avx512 _mm512_castps_si512
 #define tk__bfloat_avx512 _mm512_cvtepi32_ps
+
+TK__INLINE __m512 tk__vload_bytes(const uint8_t *source) {
+#ifdef TK__EMULATED_AVX512
+    float values[16];
+    tk__vstore_avx2(values, tk__vload_bytes_avx2(source));
+    tk__vstore_avx2(values + 8, tk__vload_bytes_avx2(source + 8));
+    return tk__vload(values);
+#else
+    return tk__bfloat(_mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)(const void *)source)));
+#endif
+}
 
 TK__INLINE __m512 tk__vpow2(__m512 power) {
     __m512i exponent = _mm512_add_epi32(_mm512_cvtps_epi32(power), _mm512_set1_epi32(127));
@@ -9901,6 +10984,68 @@ TK__KERNEL void tk__isa(norm_row_backward)(tk__row_norm norm, float *dx, float *
             g = tk__vmul(g, tk__vget(norm.weight + i, left));
         g = tk__vfma(tk__isa(centred)(x + i, left, origin, mean), along, tk__vsub(g, total));
         tk__vput(dx + i, tk__vmul(g, inverse), left);
+    }
+}
+
+// ===== kernels/simd/pixel_rows.h =================================================================
+// Loops over the pixels of one image, with a vector along its rows.
+// target[i] = the sum over `taps` rows of weights[row] * source[row * stride + i]
+
+TK__KERNEL void tk__isa(blend_rows)(float *target, const float *source, int64_t stride,
+                                    const float *weights, int64_t taps, int64_t length) {
+    for (int64_t i = 0; i < length; i += TK__LANES) {
+        tk__vec sum = tk__vset(0.0f);
+        for (int64_t row = 0; row < taps; row++)
+            sum = tk__vfma(tk__vget(source + row * stride + i, length - i), tk__vset(weights[row]),
+                           sum);
+        tk__vput(target + i, sum, length - i);
+    }
+}
+
+// The same from bytes, of which 255 counts as 1. It works in whole vectors, so both the source and
+// the target need room for up to 15 values past `length`.
+TK__KERNEL void tk__isa(blend_byte_rows)(float *target, const uint8_t *source, int64_t stride,
+                                         const float *weights, int64_t taps, int64_t length) {
+    for (int64_t i = 0; i < length; i += TK__LANES) {
+        tk__vec sum = tk__vset(0.0f);
+        for (int64_t row = 0; row < taps; row++)
+            sum = tk__vfma(tk__vload_bytes(source + row * stride + i), tk__vset(weights[row]), sum);
+        tk__vstore(target + i, tk__vmul(sum, tk__vset(1 / 255.0f)));
+    }
+}
+
+// x = x * scale + shift, kept between `low` and `high`.
+TK__KERNEL void tk__isa(rescale_pixels)(float *x, int64_t count, float scale, float shift,
+                                        float low, float high) {
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__vec value = tk__vfma(tk__vget(x + i, count - i), tk__vset(scale), tk__vset(shift));
+        tk__vput(x + i, tk__vmin(tk__vset(high), tk__vmax(tk__vset(low), value)), count - i);
+    }
+}
+
+// Turns the hue of an image [3, area] by up to half a turn, and keeps each pixel's largest and
+// smallest value. Hues count in sixths of a turn: red is 0, green 2 and blue 4.
+TK__KERNEL void tk__isa(shift_hue)(float *image, int64_t area, float turns) {
+    for (int64_t i = 0; i < area; i += TK__LANES) {
+        tk__vec red = tk__vget(image + i, area - i);
+        tk__vec green = tk__vget(image + area + i, area - i);
+        tk__vec blue = tk__vget(image + 2 * area + i, area - i);
+        tk__vec high = tk__vmax(red, tk__vmax(green, blue));
+        tk__vec range = tk__vsub(high, tk__vmin(red, tk__vmin(green, blue)));
+        tk__vec nearest = tk__vif_equal(high, red, tk__vset(0.0f),
+                                        tk__vif_equal(high, green, tk__vset(2.0f), tk__vset(4.0f)));
+        tk__vec lean =
+            tk__vif_equal(high, red, tk__vsub(green, blue),
+                          tk__vif_equal(high, green, tk__vsub(blue, red), tk__vsub(red, green)));
+        tk__vec hue = tk__vadd(nearest, tk__vdiv(lean, tk__vmax(range, tk__vset(1e-20f))));
+        for (int c = 0; c < 3; c++) {
+            // A channel is full within one sixth of its own hue, and fades over the next.
+            tk__vec away = tk__vadd(hue, tk__vset(6 * turns - 2 * (float)c));
+            away = tk__vfma(tk__vround(tk__vmul(away, tk__vset(1 / 6.0f))), tk__vset(-6.0f), away);
+            tk__vec fade = tk__vsub(tk__vabs(away), tk__vset(1.0f));
+            fade = tk__vmin(tk__vset(1.0f), tk__vmax(tk__vset(0.0f), fade));
+            tk__vput(image + c * area + i, tk__vsub(high, tk__vmul(range, fade)), area - i);
+        }
     }
 }
 
@@ -20753,7 +21898,7 @@ typedef struct tk__field {
     tk_shape shape; // of one sample
 } tk__field;
 
-// A dataset is of one of three kinds.
+// A dataset is of one of four kinds: the last is a stream.
 struct tk_dataset {
     tk__object object;
     int64_t size;
@@ -20780,6 +21925,9 @@ struct tk_dataset {
     int class_count;
     // A dataset that makes its sample i from sample i of another leaves those to that one.
     tk_dataset *wrapped;
+
+    tk_stream_desc stream; // with `next`, it has no numbered samples, and its size is 0
+    int64_t restarts;      // of the stream, by all loaders
 };
 
 TK__PRIVATE bool tk__check_dataset_size(tk_context *tk, int64_t size) {
@@ -20801,6 +21949,11 @@ TK__PRIVATE tk_dataset *tk__new_dataset(tk_context *tk, size_t object_size, void
 
 TK__PRIVATE tk_dataset *tk__finish_dataset(tk_context *tk, tk_dataset *dataset) {
     return (tk_dataset *)tk__finish_object(tk, dataset);
+}
+
+TK__PRIVATE bool tk__check_numbered(tk_context *tk, const tk_dataset *dataset, const char *what) {
+    return tk__check(tk, !dataset->stream.next, TK_ERR_ARGUMENT,
+                     "%s needs numbered samples, but the dataset is a stream", what);
 }
 
 TK__PRIVATE bool tk__add_field(tk_dataset *dataset, const char *name, tk_dtype dtype,
@@ -20869,6 +22022,29 @@ TK__PRIVATE void tk__blame_sample(tk_context *tk, int64_t index) {
         tk__extend_error(tk, " (in sample %lld)", (long long)index);
 }
 
+// Says once which sample failed, however many wrappers the error passes, and by name if it can.
+TK__PRIVATE void tk__blame_sample_of(tk_context *tk, const tk_dataset *dataset, int64_t index) {
+    if (!tk_failed(tk) || strstr(tk->message, " (in sample "))
+        return;
+    const tk_dataset *origin = tk__origin_of_sample(dataset, &index);
+    const char *name = origin->name_of ? origin->name_of(origin, index) : NULL;
+    if (name && !strstr(tk->message, name))
+        tk__extend_error(tk, " (in sample %lld, \"%s\")", (long long)index, name);
+    else
+        tk__blame_sample(tk, index);
+}
+
+// Whether the context's error is one that would come again for this sample, on any machine.
+TK__PRIVATE bool tk__is_fault_of_sample(const tk_context *tk) {
+    return tk_failed(tk) && tk->error != TK_ERR_MEMORY && tk->error != TK_ERR_SYSTEM &&
+           tk->error != TK_ERR_INTERRUPTED;
+}
+
+TK__PRIVATE void tk__reseed(tk_context *tk, uint64_t key, int64_t number) {
+    memset(&tk->random, 0, sizeof tk->random);
+    tk->random.seed = tk__subkey(key, (uint64_t)number);
+}
+
 // One sample of a dataset that is no subset, made in `tk`, which may be a worker's.
 TK__PRIVATE void tk__load_sample(tk_context *tk, const tk_dataset *dataset, int64_t index,
                                  tk_batch *sample) {
@@ -20884,11 +22060,12 @@ TK__PRIVATE void tk__load_sample(tk_context *tk, const tk_dataset *dataset, int6
             tk__raise(tk, TK_ERR_ARGUMENT,
                       "the dataset's function put no field: it must call tk_put");
     }
-    tk__blame_sample(tk, index);
+    tk__blame_sample_of(tk, dataset, index);
 }
 
 TK__PRIVATE bool tk__check_index(tk_context *tk, const tk_dataset *dataset, int64_t index) {
-    return tk__check(tk, index >= 0 && index < dataset->size, TK_ERR_ARGUMENT,
+    return tk__check_numbered(tk, dataset, "an index") &&
+           tk__check(tk, index >= 0 && index < dataset->size, TK_ERR_ARGUMENT,
                      "index %lld is out of range: the dataset has %lld samples", (long long)index,
                      (long long)dataset->size);
 }
@@ -20949,25 +22126,39 @@ TK_API tk_dataset *tk_subset(tk_dataset *dataset, const int64_t *indices, int64_
     return tk__finish_dataset(tk, subset);
 }
 
-TK_API tk_split tk_random_split(tk_dataset *dataset, double eval_fraction, uint64_t seed) {
-    tk_split none = {NULL, NULL};
-    tk_context *tk = tk__enter_object(dataset, __func__);
-    if (!tk ||
+// At least one, and never all; or 0 after a failure.
+TK__PRIVATE int64_t tk__samples_to_hold_out(tk_context *tk, const tk_dataset *dataset,
+                                            double eval_fraction) {
+    if (!tk__check_numbered(tk, dataset, "a split") ||
         !tk__check(tk, eval_fraction > 0 && eval_fraction < 1, TK_ERR_ARGUMENT,
                    "eval_fraction is %g, but must be between 0 and 1", eval_fraction) ||
         !tk__check(tk, dataset->size > 1, TK_ERR_ARGUMENT,
                    "a dataset of one sample cannot be split"))
+        return 0;
+    int64_t size = dataset->size;
+    return tk__min(tk__max((int64_t)llround(eval_fraction * (double)size), 1), size - 1);
+}
+
+// Two subsets whose indices are still to be filled in, or neither.
+TK__PRIVATE tk_split tk__new_split(tk_context *tk, tk_dataset *dataset, int64_t held_out) {
+    tk_split none = {NULL, NULL};
+    tk_split split = {tk__new_subset(tk, dataset, dataset->size - held_out, true), NULL};
+    split.eval = tk__new_subset(tk, dataset, held_out, true);
+    if (split.train && split.eval)
+        return split;
+    tk_release(split.train);
+    return none;
+}
+
+TK_API tk_split tk_random_split(tk_dataset *dataset, double eval_fraction, uint64_t seed) {
+    tk_split none = {NULL, NULL};
+    tk_context *tk = tk__enter_object(dataset, __func__);
+    int64_t held_out = tk ? tk__samples_to_hold_out(tk, dataset, eval_fraction) : 0;
+    if (held_out == 0)
         return none;
     int64_t size = dataset->size;
-    int64_t held_out =
-        tk__min(tk__max((int64_t)llround(eval_fraction * (double)size), 1), size - 1);
-    tk_split split = {tk__new_subset(tk, dataset, size - held_out, true), NULL};
-    split.eval = tk__new_subset(tk, dataset, held_out, true);
-    if (!split.train || !split.eval) {
-        tk_release(split.train);
-        return none;
-    }
-    for (int64_t i = 0; i < size; i++) {
+    tk_split split = tk__new_split(tk, dataset, held_out);
+    for (int64_t i = 0; split.train && i < size; i++) {
         int64_t *place =
             i < held_out ? &split.eval->indices[i] : &split.train->indices[i - held_out];
         *place = tk__permuted(tk__seed_key(seed, TK__USE_SPLIT), i, size);
@@ -20976,18 +22167,19 @@ TK_API tk_split tk_random_split(tk_dataset *dataset, double eval_fraction, uint6
 }
 
 // ===== data/arrays.h =============================================================================
-// Datasets over arrays: the user's, or those of IDX files.
+// Datasets over arrays: the user's, or those of files.
 
 typedef struct tk__array_dataset {
     tk_dataset base;
     tk_array arrays[TK_MAX_FIELDS];
-    tk__idx files[2]; // which own the arrays, if they came from IDX
+    tk__bytes owned[TK_MAX_FIELDS]; // what the arrays lie in, if they came from files
+    const tk_array *labels;         // the target, if it is one integer
 } tk__array_dataset;
 
 TK__PRIVATE void tk__destroy_array_dataset(void *object) {
     tk__array_dataset *dataset = (tk__array_dataset *)object;
-    for (int i = 0; i < 2; i++)
-        tk__bytes_free(dataset->base.object.tk, &dataset->files[i].input.owned);
+    for (int i = 0; i < TK_MAX_FIELDS; i++)
+        tk__bytes_free(dataset->base.object.tk, &dataset->owned[i]);
 }
 
 TK__PRIVATE void tk__fill_from_arrays(tk_context *tk, const tk_dataset *self, int64_t index,
@@ -21004,6 +22196,14 @@ TK__PRIVATE void tk__fill_from_arrays(tk_context *tk, const tk_dataset *self, in
             tk__decode_ints(tk, (int32_t *)rows[i], bytes, array->dtype, count,
                             self->fields[i].name);
     }
+}
+
+// A label that does not fit is -1 here, and an error once its sample is loaded.
+TK__PRIVATE int32_t tk__label_in_array(const tk_dataset *self, int64_t index) {
+    const tk_array *labels = ((const tk__array_dataset *)self)->labels;
+    size_t offset = (size_t)index * tk__dtypes[labels->dtype].size;
+    double label = tk__decode((const uint8_t *)labels->data + offset, labels->dtype);
+    return label >= INT32_MIN && label <= INT32_MAX ? (int32_t)label : -1;
 }
 
 TK__PRIVATE tk__array_dataset *tk__new_array_dataset(tk_context *tk, int64_t size) {
@@ -21025,7 +22225,12 @@ TK__PRIVATE void tk__add_array(tk_context *tk, tk__array_dataset *dataset, const
         return;
     bool gives_floats = tk__dtypes[array->dtype].is_float || array->scale != 0;
     dataset->arrays[index] = *array;
-    tk__add_field(&dataset->base, name, gives_floats ? TK_DTYPE_F32 : TK_DTYPE_I32, array->shape);
+    if (tk__add_field(&dataset->base, name, gives_floats ? TK_DTYPE_F32 : TK_DTYPE_I32,
+                      array->shape) &&
+        !gives_floats && strcmp(name, "target") == 0 && tk__count(&array->shape) == 1) {
+        dataset->labels = &dataset->arrays[index];
+        dataset->base.label_of = tk__label_in_array;
+    }
 }
 
 TK_API tk_dataset *tk_array_dataset(tk_context *tk, const tk_array_dataset_desc *desc) {
@@ -21055,8 +22260,10 @@ TK_API tk_dataset *tk_idx_dataset(tk_context *tk, const tk_idx_dataset_desc *des
     tk__array_dataset *dataset = tk__enter(tk, __func__) ? tk__new_array_dataset(tk, 1) : NULL;
     if (!dataset)
         return NULL;
-    tk__idx *inputs = &dataset->files[0];
-    tk__idx *targets = &dataset->files[1];
+    tk__idx files[2];
+    memset(files, 0, sizeof files);
+    tk__idx *inputs = &files[0];
+    tk__idx *targets = &files[1];
     if (tk__read_idx(tk, options.inputs, inputs)) {
         tk_array array = tk__array_of_idx(inputs);
         array.scale = array.dtype == TK_DTYPE_U8 ? 1 / 255.0f : 1;
@@ -21074,18 +22281,171 @@ TK_API tk_dataset *tk_idx_dataset(tk_context *tk, const tk_idx_dataset_desc *des
         tk_array array = tk__array_of_idx(targets);
         tk__add_array(tk, dataset, &array);
     }
+    dataset->owned[0] = inputs->input.owned;
+    dataset->owned[1] = targets->input.owned;
     return tk__finish_dataset(tk, &dataset->base);
 }
 
-// ===== data/collate.h ============================================================================
-// Making the batch at a position. It depends on nothing but the recipe and the position, so any
-// thread can make any batch, and a saved position is two numbers.
+// ===== data/gather.h =============================================================================
+// Asking for the rows of an array dataset ahead of their turn. Shuffled rows lie far apart, and
+// waiting for each would take longer than copying it.
+// Of each row. In a longer one the processor's own prefetcher takes over.
 
+#define TK__FORESEEN_BYTES 4096
+
+// Fetches a line in every `stride` bytes, and the last. It does nothing for other kinds of dataset.
+TK__PRIVATE void tk__foresee_sample(const tk_dataset *dataset, int64_t index, size_t stride) {
+    for (int i = 0; dataset->fill == tk__fill_from_arrays && i < dataset->field_count; i++) {
+        const tk_array *array = &((const tk__array_dataset *)dataset)->arrays[i];
+        size_t size = (size_t)tk__count(&array->shape) * tk__dtypes[array->dtype].size;
+        const char *row = (const char *)array->data + (size_t)index * size;
+        size = size < TK__FORESEEN_BYTES ? size : TK__FORESEEN_BYTES;
+        for (size_t at = 0; at < size; at += stride)
+            tk__prefetch(row + at);
+        tk__prefetch(row + size - (size > 0));
+    }
+}
+
+// ===== data/survey.h =============================================================================
+// One number for each sample of a dataset, its label or its length, and the samples in its order.
+
+typedef struct tk__keyed_sample {
+    int64_t key;
+    int64_t index;
+} tk__keyed_sample;
+
+// The key of a sample that cannot be loaded, where that is allowed.
+#define TK__NO_KEY INT64_MIN
+
+typedef enum tk__survey_kind {
+    TK__SURVEY_LABELS,
+    TK__SURVEY_LENGTHS
+} tk__survey_kind;
+
+TK__PRIVATE int tk__compare_keyed_samples(const void *first, const void *second) {
+    const tk__keyed_sample *a = (const tk__keyed_sample *)first;
+    const tk__keyed_sample *b = (const tk__keyed_sample *)second;
+    if (a->key != b->key)
+        return a->key < b->key ? -1 : 1;
+    return (a->index > b->index) - (a->index < b->index);
+}
+
+TK__PRIVATE void tk__sort_keyed_samples(tk__keyed_sample *samples, int64_t count) {
+    qsort(samples, (size_t)count, sizeof *samples, tk__compare_keyed_samples);
+}
+
+// Of sorted samples: the end of those that have the key of number `first`.
+TK__PRIVATE int64_t tk__end_of_key(const tk__keyed_sample *samples, int64_t first, int64_t count) {
+    int64_t end = first;
+    while (end < count && samples[end].key == samples[first].key)
+        end++;
+    return end;
+}
+
+// A float will do if it is whole, as the targets of a binary loss are.
+TK__PRIVATE int64_t tk__label_in_sample(tk_context *tk, const tk_batch *sample) {
+    const tk__tensor *x = tk__peek(tk, sample, "target");
+    if (!tk__check(tk, x && tk__numel(x) == 1, TK_ERR_SHAPE,
+                   "it needs classes: a \"target\" of one whole number in each sample"))
+        return 0;
+    if (x->dtype == TK_DTYPE_I32)
+        return *(const int32_t *)x->data;
+    double label = *tk__values(x);
+    return tk__check(tk, label == floor(label) && fabs(label) < 1e9, TK_ERR_ARGUMENT,
+                     "it needs classes, but a \"target\" is %g", label)
+               ? (int64_t)label
+               : 0;
+}
+
+// The number of values in the first field that has an axis. It grows with the length, whichever
+// axis that is.
+TK__PRIVATE int64_t tk__length_of_sample(const tk_context *tk, const tk_batch *sample) {
+    for (int field = 0; field < sample->count; field++) {
+        const tk__tensor *x = tk__find(tk, sample->tensors[field]);
+        if (x && x->shape.rank > 0)
+            return tk__numel(x);
+    }
+    return 1;
+}
+
+// Loads the sample with random numbers of its own, so that the answer is always the same.
+TK__PRIVATE int64_t tk__measure_sample(tk_context *tk, const tk_dataset *dataset, int64_t index,
+                                       tk__survey_kind kind, bool forgives) {
+    const char *call = tk->call;
+    tk__random_state random = tk->random;
+    tk_scope scope = tk_scope_begin(tk);
+    const tk_dataset *source = tk__resolve_sample(dataset, &index);
+    tk_batch sample;
+    int64_t key = TK__NO_KEY;
+    tk__reseed(tk, tk__seed_key(0, TK__USE_DATASET), index);
+    tk__load_sample(tk, source, index, &sample);
+    if (tk__enter(tk, call)) {
+        key = kind == TK__SURVEY_LABELS ? tk__label_in_sample(tk, &sample)
+                                        : tk__length_of_sample(tk, &sample);
+        tk__blame_sample_of(tk, source, index);
+    } else if (forgives && tk__is_fault_of_sample(tk)) {
+        tk_clear_error(tk);
+    }
+    tk__enter(tk, call);
+    tk_scope_end(tk, scope);
+    tk->random = random;
+    return key;
+}
+
+// The key of each sample, in the dataset's order; or NULL after a failure. If it `forgives`, a bad
+// sample gets TK__NO_KEY.
+TK__PRIVATE tk__keyed_sample *tk__survey(tk_context *tk, const tk_dataset *dataset,
+                                         tk__survey_kind kind, bool forgives) {
+    tk__keyed_sample *samples = TK__NEW(tk, tk__keyed_sample, dataset->size);
+    for (int64_t i = 0; !tk_failed(tk) && i < dataset->size; i++) {
+        int64_t index = i;
+        const tk_dataset *origin = tk__origin_of_sample(dataset, &index);
+        samples[i].index = i;
+        if (kind == TK__SURVEY_LABELS && origin->label_of)
+            samples[i].key = origin->label_of(origin, index);
+        else if (kind == TK__SURVEY_LENGTHS && origin->length_of)
+            samples[i].key = origin->length_of(origin, index);
+        else
+            samples[i].key = tk__measure_sample(tk, dataset, i, kind, forgives);
+    }
+    if (!tk_failed(tk))
+        return samples;
+    tk__discard(tk, samples);
+    return NULL;
+}
+
+// ===== data/order.h ==============================================================================
+// Which sample comes at each position of an epoch: in order, shuffled, drawn by weight, or grouped
+// by length.
+// The most batches whose samples are sorted together. More would save little padding, and make
+// the batches less random.
+
+#define TK__POOLED_BATCHES 50
+
+// All that decides a loader's batches, but for the position.
 typedef struct tk__recipe {
-    tk_loader_desc desc;
+    tk_loader_desc desc; // without the weights, and with copies of the texts
     uint64_t key;
-    int64_t epoch_samples; // without a last batch that is dropped
+    int64_t epoch_samples; // without a last batch that is dropped; 0 for a stream
+
+    // Tables with an entry for each sample, or NULL.
+    double *weight_sums; // of this sample and those before it
+    tk__keyed_sample *lengths;
+    int64_t *grouped;     // the samples of one epoch, in their order
+    uint64_t grouped_key; // that epoch's
 } tk__recipe;
+
+// The parts of an epoch's key.
+enum {
+    TK__KEY_ORDER,
+    TK__KEY_SAMPLES,
+    TK__KEY_BATCHES,
+    TK__KEY_GROUPS
+};
+
+TK__PRIVATE uint64_t tk__epoch_key(const tk__recipe *recipe, int64_t epoch, int part) {
+    return tk__subkey(tk__subkey(recipe->key, (uint64_t)epoch), (uint64_t)part);
+}
 
 // The size of the batch at `position`: zero at the end of an epoch. A seek may have left the
 // position off the multiples of the batch size.
@@ -21095,6 +22455,113 @@ TK__PRIVATE int tk__samples_at(const tk__recipe *recipe, tk_loader_position posi
         return recipe->desc.batch_size;
     return recipe->desc.drop_last ? 0 : (int)left;
 }
+
+// One over the size of each sample's class. Bad samples, whose class is unknown, get little.
+TK__PRIVATE void tk__weigh_by_class(tk_context *tk, const tk_loader_desc *desc, double *weights) {
+    int64_t size = desc->dataset->size;
+    tk__keyed_sample *samples =
+        tk__survey(tk, desc->dataset, TK__SURVEY_LABELS, desc->skip_bad_samples);
+    if (!samples)
+        return;
+    tk__sort_keyed_samples(samples, size);
+    for (int64_t first = 0, end; first < size; first = end) {
+        end = tk__end_of_key(samples, first, size);
+        double peers = (double)(samples[first].key == TK__NO_KEY ? size : end - first);
+        for (int64_t i = first; i < end; i++)
+            weights[samples[i].index] = 1 / peers;
+    }
+    tk__discard(tk, samples);
+}
+
+TK__PRIVATE double *tk__sum_sample_weights(tk_context *tk, const tk_loader_desc *desc) {
+    double *sums = TK__NEW(tk, double, desc->dataset->size);
+    if (sums && desc->balance_classes)
+        tk__weigh_by_class(tk, desc, sums);
+    const double *weights = desc->weights ? desc->weights : sums;
+    double total = 0;
+    for (int64_t i = 0; !tk_failed(tk) && i < desc->dataset->size; i++) {
+        if (!tk__is_finite(weights[i]) || weights[i] < 0)
+            tk__raise(tk, TK_ERR_ARGUMENT, "weight %lld is %g, but must be finite and at least 0",
+                      (long long)i, weights[i]);
+        total += weights[i];
+        sums[i] = total;
+    }
+    if (!tk__is_finite(total) || total < DBL_MIN)
+        tk__raise(tk, TK_ERR_ARGUMENT, "the weights add up to %g, but need a finite sum above 0",
+                  total);
+    return sums;
+}
+
+// The first sample whose sum lies above a random point, which is never one of weight zero.
+TK__PRIVATE int64_t tk__draw_by_weight(const double *sums, int64_t count, uint64_t bits) {
+    double point = (double)(bits >> 12) / 4503599627370496.0 * sums[count - 1];
+    int64_t low = 0;
+    for (int64_t high = count - 1; low < high;) {
+        int64_t middle = low + (high - low) / 2;
+        if (sums[middle] > point)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low;
+}
+
+// The sample at `place`, before any grouping. `key` is the epoch's TK__KEY_ORDER.
+TK__PRIVATE int64_t tk__ungrouped_sample(const tk__recipe *recipe, uint64_t key, int64_t place) {
+    int64_t size = recipe->desc.dataset->size;
+    if (recipe->weight_sums)
+        return tk__draw_by_weight(recipe->weight_sums, size, tk__subkey(key, (uint64_t)place));
+    return recipe->desc.shuffle ? tk__permuted(key, place, size) : place;
+}
+
+// Cuts the epoch into pools, sorts each by length, and shuffles the full batches that result. A
+// short last batch is left as it was drawn, so that drop_last has no bias.
+TK__PRIVATE void tk__group_epoch(tk_context *tk, tk__recipe *recipe, int64_t epoch) {
+    uint64_t key = tk__epoch_key(recipe, epoch, TK__KEY_ORDER);
+    if (recipe->grouped && recipe->grouped_key == key)
+        return;
+    int64_t size = recipe->desc.dataset->size;
+    int64_t batch_size = recipe->desc.batch_size;
+    int64_t batches = size / batch_size;
+    int64_t in_full_batches = batches * batch_size;
+    int64_t pool_size = batch_size * tk__min(tk__max(batches / 4, 4), TK__POOLED_BATCHES);
+    if (!recipe->grouped)
+        recipe->grouped = TK__NEW(tk, int64_t, size);
+    tk__keyed_sample *pool = TK__NEW(tk, tk__keyed_sample, tk__min(pool_size, size));
+    uint64_t batch_key = tk__epoch_key(recipe, epoch, TK__KEY_GROUPS);
+    for (int64_t first = 0; !tk_failed(tk) && first < in_full_batches; first += pool_size) {
+        int64_t count = tk__min(pool_size, in_full_batches - first);
+        for (int64_t i = 0; i < count; i++) {
+            pool[i].key = recipe->lengths[tk__ungrouped_sample(recipe, key, first + i)].key;
+            pool[i].index = first + i; // so that equal lengths stay shuffled
+        }
+        tk__sort_keyed_samples(pool, count);
+        for (int64_t i = 0; i < count; i++) {
+            int64_t batch = (first + i) / batch_size;
+            if (recipe->desc.shuffle || recipe->weight_sums)
+                batch = tk__permuted(batch_key, batch, batches);
+            recipe->grouped[batch * batch_size + i % batch_size] =
+                tk__ungrouped_sample(recipe, key, pool[i].index);
+        }
+    }
+    for (int64_t place = in_full_batches; !tk_failed(tk) && place < size; place++)
+        recipe->grouped[place] = tk__ungrouped_sample(recipe, key, place);
+    if (!tk_failed(tk))
+        recipe->grouped_key = key;
+    tk__free(tk, pool);
+}
+
+// Finds the sample that comes `offset` after `position`. Returns the dataset that has it.
+TK__PRIVATE const tk_dataset *tk__pick_sample(const tk__recipe *recipe, tk_loader_position position,
+                                              int offset, int64_t *index) {
+    int64_t place = position.sample + offset;
+    uint64_t key = tk__epoch_key(recipe, position.epoch, TK__KEY_ORDER);
+    *index = recipe->grouped ? recipe->grouped[place] : tk__ungrouped_sample(recipe, key, place);
+    return tk__resolve_sample(recipe->desc.dataset, index);
+}
+
+// ===== data/stack.h ==============================================================================
+// Stacking samples of one shape into a batch.
 
 TK__PRIVATE tk__tensor *tk__sample_field(tk_context *tk, const tk_batch *samples, int index,
                                          const char *name) {
@@ -21123,7 +22590,7 @@ TK__PRIVATE tk__tensor *tk__stack_field(tk_context *tk, const tk_batch *samples,
             !tk__check(tk, x->dtype == first->dtype && tk__same_shape(&x->shape, &first->shape),
                        TK_ERR_SHAPE,
                        "\"%s\" is %s %s in sample %d of the batch, but %s %s in the first; a "
-                       "collate function can pad them",
+                       "loader's pad option or a collate function can pad them",
                        name, tk__kind_of_values(x->dtype), tk__shape_of(x).text, i,
                        tk__kind_of_values(first->dtype), tk__shape_of(first).text))
             return NULL;
@@ -21145,26 +22612,227 @@ TK_API void tk_stack_samples(tk_context *tk, const tk_batch *samples, int count,
     }
 }
 
-// The parts of an epoch's key.
-enum {
-    TK__KEY_ORDER,
-    TK__KEY_SAMPLES,
-    TK__KEY_BATCHES
-};
+// ===== data/padding.h ============================================================================
+// Padding: of samples to the longest in their batch, and of a short batch to its full size.
 
-TK__PRIVATE uint64_t tk__epoch_key(const tk__recipe *recipe, int64_t epoch, int part) {
-    return tk__subkey(tk__subkey(recipe->key, (uint64_t)epoch), (uint64_t)part);
+TK__PRIVATE bool tk__check_padding(tk_context *tk, const tk_padding_desc *desc) {
+    for (int i = 0; i < TK_MAX_FIELDS; i++) {
+        if (!desc->fields[i] && desc->values[i] != 0)
+            tk__raise(tk, TK_ERR_ARGUMENT, "padding value %d has no name in fields", i);
+    }
+    return !tk_failed(tk) && tk__check_range(tk, "the multiple", desc->multiple, 0, 1 << 20) &&
+           tk__check_range(tk, "the padded axis", desc->axis, 1 - TK_MAX_RANK, TK_MAX_RANK - 2);
 }
 
-// Finds the sample that comes `offset` after `position`. Returns the dataset that has it.
-TK__PRIVATE const tk_dataset *tk__pick_sample(const tk__recipe *recipe, tk_loader_position position,
-                                              int offset, int64_t *index) {
-    *index = position.sample + offset;
-    if (recipe->desc.shuffle)
-        *index = tk__permuted(tk__epoch_key(recipe, position.epoch, TK__KEY_ORDER), *index,
-                              recipe->desc.dataset->size);
-    return tk__resolve_sample(recipe->desc.dataset, index);
+// The axis to pad. A field with too few, such as a target [T] beside an input [C, T], has its
+// nearest one padded.
+TK__PRIVATE int tk__padded_axis(const tk__tensor *x, int axis) {
+    int rank = x->shape.rank;
+    return (int)tk__max(tk__min(axis < 0 ? rank + axis : axis, rank - 1), 0);
 }
+
+// 0 if the field is missing or a scalar.
+TK__PRIVATE int64_t tk__padded_length(const tk_context *tk, const tk_batch *sample,
+                                      const char *name, int axis) {
+    const tk__tensor *x = tk__peek(tk, sample, name);
+    return x && x->shape.rank > 0 ? x->shape.dims[tk__padded_axis(x, axis)] : 0;
+}
+
+// The field's place in the desc, or -1.
+TK__PRIVATE int tk__find_padding_value(const tk_padding_desc *desc, const char *name) {
+    for (int i = 0; i < TK_MAX_FIELDS; i++) {
+        if (desc->fields[i] && strcmp(desc->fields[i], name) == 0)
+            return i;
+    }
+    return -1;
+}
+
+// The length that the field gets, or 0 if it is no sequence, such as a target of five scores. A
+// sequence is named in the desc, or uneven, or as long as the `leader` in each sample.
+TK__PRIVATE int64_t tk__length_after_padding(const tk_context *tk, const tk_batch *samples,
+                                             int count, const tk_padding_desc *desc,
+                                             const char *name, const char *leader) {
+    int64_t longest = 0;
+    bool is_uneven = false;
+    bool follows = true;
+    for (int i = 0; i < count; i++) {
+        int64_t length = tk__padded_length(tk, &samples[i], name, desc->axis);
+        is_uneven = is_uneven || (i > 0 && length != longest);
+        follows = follows && length == tk__padded_length(tk, &samples[i], leader, desc->axis);
+        longest = tk__max(longest, length);
+    }
+    bool is_sequence = is_uneven || follows || tk__find_padding_value(desc, name) >= 0;
+    return is_sequence ? tk__round_up(longest, tk__int_or(desc->multiple, 1)) : 0;
+}
+
+// The four bytes that fill a field of this type.
+TK__PRIVATE int32_t tk__padding_bits(tk_context *tk, const tk_padding_desc *desc, const char *name,
+                                     tk_dtype dtype) {
+    int given = tk__find_padding_value(desc, name);
+    bool is_label = strcmp(name, "target") == 0 || strcmp(name, "labels") == 0;
+    double value = given >= 0 ? desc->values[given] : is_label && dtype == TK_DTYPE_I32 ? -100 : 0;
+    int32_t bits = 0;
+    if (dtype == TK_DTYPE_F32) {
+        float single = (float)value;
+        memcpy(&bits, &single, sizeof bits);
+    } else if (tk__check(tk, value == floor(value) && value >= INT32_MIN && value <= INT32_MAX,
+                         TK_ERR_ARGUMENT, "\"%s\" holds integers, but is padded with %g", name,
+                         value)) {
+        bits = (int32_t)value;
+    }
+    return bits;
+}
+
+// A copy of row-major `x` whose padded axis has this length.
+TK__PRIVATE tk__tensor *tk__lengthened(tk_context *tk, const tk__tensor *x,
+                                       const tk_padding_desc *desc, int64_t length, int32_t bits) {
+    int axis = tk__padded_axis(x, desc->axis);
+    tk_shape shape = x->shape;
+    shape.dims[axis] = length;
+    tk__tensor *padded = tk__new_tensor(tk, x->dtype, shape, TK__ROW_MAJOR);
+    if (!padded)
+        return NULL;
+    int64_t inner = 1;
+    for (int i = axis + 1; i < shape.rank; i++)
+        inner *= shape.dims[i];
+    int32_t *out = (int32_t *)padded->data;
+    int64_t total = tk__numel(padded);
+    for (int64_t i = 0; i < total; i++)
+        memcpy(out + i, &bits, sizeof bits);
+    int64_t real = x->shape.dims[axis] * inner; // in each run of length * inner values
+    for (int64_t run = 0; run * length * inner < total; run++)
+        memcpy(out + run * length * inner + (desc->left ? length * inner - real : 0),
+               (const int32_t *)x->data + run * real, (size_t)real * sizeof bits);
+    return padded;
+}
+
+TK__PRIVATE tk__tensor *tk__padding_mask(tk_context *tk, const tk_batch *samples, int count,
+                                         const tk_padding_desc *desc, const char *leader) {
+    int64_t length = tk__length_after_padding(tk, samples, count, desc, leader, leader);
+    tk__tensor *mask = tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE(count, length), TK__ROW_MAJOR);
+    for (int i = 0; mask && i < count; i++) {
+        int64_t real = tk__padded_length(tk, &samples[i], leader, desc->axis);
+        for (int64_t k = 0; k < length; k++)
+            ((int32_t *)mask->data)[i * length + k] = desc->left ? k >= length - real : k < real;
+    }
+    return mask;
+}
+
+// The name of the first field with an axis, or NULL after a failure.
+TK__PRIVATE const char *tk__leading_sequence(tk_context *tk, const tk_batch *samples, int count,
+                                             const tk_padding_desc *desc) {
+    for (int i = 0; i < count && !tk_failed(tk); i++)
+        (void)tk__check_batch(tk, &samples[i]);
+    for (int i = 0; i < TK_MAX_FIELDS && !tk_failed(tk); i++) {
+        if (desc->fields[i] && tk__find_field(samples, desc->fields[i]) < 0)
+            tk__raise(tk, TK_ERR_ARGUMENT, "there is no field \"%s\" to pad; the samples have: %s",
+                      desc->fields[i], tk__field_names(samples).text);
+    }
+    for (int field = 0; !tk_failed(tk) && field < samples->count; field++) {
+        const tk__tensor *x = tk__argument(tk, samples->tensors[field], samples->names[field]);
+        if (x && x->shape.rank > 0)
+            return samples->names[field];
+    }
+    tk__raise(tk, TK_ERR_SHAPE, "the samples have no field with an axis to pad");
+    return NULL;
+}
+
+TK_API void tk_pad_samples(tk_context *tk, const tk_batch *samples, int count,
+                           const tk_padding_desc *desc, tk_batch *batch) {
+    TK__OPTIONS(tk_padding_desc, options, desc);
+    if (batch)
+        batch->count = 0;
+    if (!tk__enter(tk, __func__) || !tk__check_positive(tk, "the count", count) ||
+        !tk__check_batch(tk, samples) || !tk__check_batch(tk, batch) ||
+        !tk__check_padding(tk, &options))
+        return;
+    const char *leader = tk__leading_sequence(tk, samples, count, &options);
+    tk_scope scope = tk_scope_begin(tk);
+    tk_batch *padded = (tk_batch *)tk__duplicate(tk, samples, (size_t)count * sizeof *samples);
+    for (int field = 0; !tk_failed(tk) && field < samples->count; field++) {
+        const char *name = samples->names[field];
+        int64_t length = tk__length_after_padding(tk, samples, count, &options, name, leader);
+        for (int i = 0; length > 0 && i < count && !tk_failed(tk); i++) {
+            const tk__tensor *x = tk__sample_field(tk, samples, i, name);
+            if (x && x->shape.rank > 0)
+                padded[i].tensors[tk__find_field(&padded[i], name)] = tk__handle(tk__lengthened(
+                    tk, x, &options, length, tk__padding_bits(tk, &options, name, x->dtype)));
+        }
+    }
+    tk_stack_samples(tk, padded, count, batch);
+    if (tk__enter(tk, __func__) && tk__find_field(batch, "attention_mask") < 0)
+        tk_put(tk, batch, "attention_mask",
+               tk__handle(tk__padding_mask(tk, samples, count, &options, leader)));
+    tk__free(tk, padded);
+    tk__drop_temporaries(tk, scope, batch->tensors, batch->count);
+}
+
+// Fills a batch up to `size` rows by going through its own again and again.
+TK__PRIVATE void tk__cycle_rows(tk_context *tk, tk_batch *batch, int64_t size) {
+    int64_t rows = tk__rows_of(tk, batch);
+    for (int field = 0; rows > 0 && rows < size && field < batch->count; field++) {
+        const char *name = batch->names[field];
+        const tk__tensor *x = tk__row_major(tk, tk__argument(tk, batch->tensors[field], name));
+        if (!x || x->shape.rank == 0 ||
+            !tk__check(
+                tk, x->shape.dims[0] == rows, TK_ERR_SHAPE,
+                "the batch cannot be padded: \"%s\" is %s, but the first field has %lld rows", name,
+                tk__shape_of(x).text, (long long)rows))
+            continue;
+        tk_shape shape = x->shape;
+        shape.dims[0] = size;
+        tk__tensor *full = tk__new_tensor(tk, x->dtype, shape, TK__ROW_MAJOR);
+        size_t row_size = (size_t)(tk__numel(x) / rows) * sizeof(float);
+        for (int64_t row = 0; full && row < size; row += rows)
+            memcpy((char *)full->data + (size_t)row * row_size, x->data,
+                   (size_t)tk__min(rows, size - row) * row_size);
+        batch->tensors[field] = tk__handle(full);
+    }
+}
+
+// ===== data/skips.h ==============================================================================
+// The bad samples that a loader has passed over.
+
+typedef struct tk__skips {
+    int64_t count;
+    char errors[TK_SKIPPED_ERRORS][sizeof(((tk_context *)0)->message)]; // the first; or empty
+} tk__skips;
+
+TK__PRIVATE void tk__clear_skips(tk__skips *skips) {
+    skips->count = 0;
+    for (int i = 0; i < TK_SKIPPED_ERRORS; i++)
+        skips->errors[i][0] = 0;
+}
+
+// A sample comes up in every epoch, but is named once.
+TK__PRIVATE void tk__note_skipped_error(tk__skips *skips, const char *message) {
+    for (int i = 0; i < TK_SKIPPED_ERRORS; i++) {
+        if (skips->errors[i][0] == 0)
+            memcpy(skips->errors[i], message, strlen(message) + 1);
+        if (strcmp(skips->errors[i], message) == 0)
+            return;
+    }
+}
+
+TK__PRIVATE void tk__add_skips(tk__skips *total, const tk__skips *more) {
+    total->count += more->count;
+    for (int i = 0; i < TK_SKIPPED_ERRORS && more->errors[i][0]; i++)
+        tk__note_skipped_error(total, more->errors[i]);
+}
+
+// If the context's error is a sample's fault, counts and clears it.
+TK__PRIVATE bool tk__skip_sample(tk_context *tk, tk__skips *skips) {
+    if (!tk__is_fault_of_sample(tk))
+        return false;
+    skips->count++;
+    tk__note_skipped_error(skips, tk->message);
+    tk_clear_error(tk);
+    return tk__enter(tk, "tk_next_batch");
+}
+
+// ===== data/collate.h ============================================================================
+// Making the batch at a position. It depends on nothing but the recipe and the position, so any
+// thread can make any batch, and a saved position is two numbers.
 
 TK__PRIVATE void tk__fill_batch(tk_context *tk, const tk__recipe *recipe, const tk_dataset *source,
                                 tk_loader_position position, tk_batch *batch) {
@@ -21172,57 +22840,77 @@ TK__PRIVATE void tk__fill_batch(tk_context *tk, const tk__recipe *recipe, const 
     void *rows[TK_MAX_FIELDS];
     if (!tk__new_fields(tk, source, count, batch, rows))
         return;
+    int64_t indices[64]; // of the next samples, whose pages are all looked up at once
     for (int i = 0; i < count && !tk_failed(tk); i++) {
-        int64_t index;
-        tk__pick_sample(recipe, position, i, &index);
-        source->fill(tk, source, index, rows);
-        tk__blame_sample(tk, index);
+        int place = i % TK__COUNT_OF(indices);
+        int known = (int)tk__min(TK__COUNT_OF(indices), count - (i - place));
+        for (int k = 0; place == 0 && k < known; k++)
+            tk__pick_sample(recipe, position, i + k, &indices[k]);
+        for (int k = 0; place == 0 && k < known; k++)
+            tk__foresee_sample(source, indices[k], TK__FORESEEN_BYTES);
+        if (place + 1 < known)
+            tk__foresee_sample(source, indices[place + 1], TK__CACHE_LINE);
+        source->fill(tk, source, indices[place], rows);
+        tk__blame_sample_of(tk, source, indices[place]);
         for (int field = 0; field < source->field_count; field++)
             rows[field] = (float *)rows[field] + tk__count(&source->fields[field].shape);
     }
 }
 
-TK__PRIVATE void tk__reseed(tk_context *tk, uint64_t key, int64_t number) {
-    memset(&tk->random, 0, sizeof tk->random);
-    tk->random.seed = tk__subkey(key, (uint64_t)number);
-}
-
-TK__PRIVATE void tk__collate_batch(tk_context *tk, const tk__recipe *recipe,
-                                   tk_loader_position position, tk_batch *batch) {
-    int count = tk__samples_at(recipe, position);
-    tk_batch *samples = (tk_batch *)tk__allocate(tk, count, sizeof *samples);
-    tk__random_state callers_random = tk->random;
-    for (int i = 0; samples && i < count && !tk_failed(tk); i++) {
-        int64_t index;
-        const tk_dataset *source = tk__pick_sample(recipe, position, i, &index);
-        tk__reseed(tk, tk__epoch_key(recipe, position.epoch, TK__KEY_SAMPLES), index);
-        tk__load_sample(tk, source, index, &samples[i]);
-    }
+// Without samples it leaves the batch empty. It changes the context's random state.
+TK__PRIVATE void tk__collate_samples(tk_context *tk, const tk__recipe *recipe,
+                                     tk_loader_position position, const tk_batch *samples,
+                                     int count, tk_batch *batch) {
+    if (count == 0 || tk_failed(tk))
+        return;
     tk__reseed(tk, tk__epoch_key(recipe, position.epoch, TK__KEY_BATCHES), position.sample);
-    if (!tk_failed(tk) && recipe->desc.collate)
+    if (recipe->desc.collate)
         recipe->desc.collate(tk, samples, count, batch, recipe->desc.collate_user);
+    else if (recipe->desc.pad)
+        tk_pad_samples(tk, samples, count, &recipe->desc.padding, batch);
     else
         tk_stack_samples(tk, samples, count, batch);
-    tk->random = callers_random;
-    tk__free(tk, samples);
-}
-
-// Fills `batch` in `tk`, which may be a worker's.
-TK__PRIVATE void tk__make_batch(tk_context *tk, const tk__recipe *recipe,
-                                tk_loader_position position, tk_batch *batch) {
-    tk_scope scope = tk__op_begin(tk, "tk_next_batch");
-    bool was_enabled = tk_set_grad_enabled(tk, false);
-    int64_t index = 0;
-    const tk_dataset *source = tk__resolve_sample(recipe->desc.dataset, &index);
-    batch->count = 0;
-    if (source->fill && !recipe->desc.collate)
-        tk__fill_batch(tk, recipe, source, position, batch);
-    else
-        tk__collate_batch(tk, recipe, position, batch);
     if (tk__enter(tk, "tk_next_batch") && batch->count == 0)
         tk__raise(tk, TK_ERR_ARGUMENT, "the collate function put no field: it must call tk_put");
     for (int field = 0; field < batch->count; field++)
         tk__argument(tk, batch->tensors[field], batch->names[field]);
+}
+
+TK__PRIVATE void tk__collate_batch(tk_context *tk, const tk__recipe *recipe,
+                                   tk_loader_position position, tk_batch *batch, tk__skips *skips) {
+    int count = tk__samples_at(recipe, position);
+    tk_batch *samples = (tk_batch *)tk__allocate(tk, count, sizeof *samples);
+    tk__random_state callers_random = tk->random;
+    int good = 0;
+    for (int i = 0; samples && i < count && !tk_failed(tk); i++) {
+        int64_t index;
+        const tk_dataset *source = tk__pick_sample(recipe, position, i, &index);
+        // A sample that is drawn several times gets other random numbers each time.
+        tk__reseed(tk, tk__epoch_key(recipe, position.epoch, TK__KEY_SAMPLES),
+                   recipe->weight_sums ? position.sample + i : index);
+        tk__load_sample(tk, source, index, &samples[good]);
+        if (!recipe->desc.skip_bad_samples || !tk__skip_sample(tk, skips))
+            good++;
+    }
+    tk__collate_samples(tk, recipe, position, samples, good, batch);
+    tk->random = callers_random;
+    tk__free(tk, samples);
+}
+
+// Fills `batch` in `tk`, which may be a worker's. Only a recipe that skips needs `skips`; if all
+// the samples go there, the batch has no fields.
+TK__PRIVATE void tk__make_batch(tk_context *tk, const tk__recipe *recipe,
+                                tk_loader_position position, tk_batch *batch, tk__skips *skips) {
+    const tk_loader_desc *desc = &recipe->desc;
+    tk_scope scope = tk__op_begin(tk, "tk_next_batch");
+    bool was_enabled = tk_set_grad_enabled(tk, false);
+    int64_t index = 0;
+    const tk_dataset *source = tk__resolve_sample(desc->dataset, &index);
+    batch->count = 0;
+    if (source->fill && !desc->collate && !desc->pad && !desc->skip_bad_samples)
+        tk__fill_batch(tk, recipe, source, position, batch);
+    else
+        tk__collate_batch(tk, recipe, position, batch, skips);
     tk_set_grad_enabled(tk, was_enabled);
     tk__drop_temporaries(tk, scope, batch->tensors, batch->count);
 }
@@ -21237,6 +22925,7 @@ TK__PRIVATE void tk__make_batch(tk_context *tk, const tk__recipe *recipe,
 typedef struct tk__prefetch_slot {
     tk_context context;
     tk_batch batch;
+    tk__skips skips;
     bool is_ready;
 } tk__prefetch_slot;
 
@@ -21270,7 +22959,8 @@ TK__PRIVATE void *tk__prefetch_main(void *argument) {
 
         tk_scope everything = {1};
         tk_scope_end(&slot->context, everything);
-        tk__make_batch(&slot->context, self->recipe, position, &slot->batch);
+        tk__clear_skips(&slot->skips);
+        tk__make_batch(&slot->context, self->recipe, position, &slot->batch, &slot->skips);
 
         tk__lock(&self->monitor);
         slot->is_ready = true;
@@ -21338,7 +23028,8 @@ TK__PRIVATE void tk__copy_from_slot(tk_context *tk, const tk__prefetch_slot *slo
 
 // Waits for the batch at `position`, which follows the last one taken or starts the next epoch.
 TK__PRIVATE void tk__prefetcher_take(tk_context *tk, tk__prefetcher *self,
-                                     tk_loader_position position, tk_batch *batch) {
+                                     tk_loader_position position, tk_batch *batch,
+                                     tk__skips *skips) {
     tk__lock(&self->monitor);
     tk__prefetch_slot *slot = &self->slots[self->taken % self->slot_count];
     if (self->next.epoch != position.epoch) {
@@ -21352,6 +23043,8 @@ TK__PRIVATE void tk__prefetcher_take(tk_context *tk, tk__prefetcher *self,
     tk__copy_from_slot(tk, slot, batch);
     if (tk_failed(tk))
         return;
+    if (skips)
+        tk__add_skips(skips, &slot->skips);
 
     tk__lock(&self->monitor);
     slot->is_ready = false;
@@ -21360,17 +23053,228 @@ TK__PRIVATE void tk__prefetcher_take(tk_context *tk, tk__prefetcher *self,
     tk__unlock(&self->monitor);
 }
 
+// ===== data/packed.h =============================================================================
+// Samples kept outside any scope, each in one block.
+// For each field the block has one of these, and then its values.
+
+typedef struct tk__kept_field {
+    tk__field field;
+    tk__layout layout;
+    bool is_last;
+} tk__kept_field;
+
+// 0 after a failure.
+TK__PRIVATE size_t tk__packed_size(tk_context *tk, const tk_batch *sample) {
+    size_t size = 0;
+    for (int i = 0; i < sample->count; i++) {
+        const tk__tensor *x = tk__argument(tk, sample->tensors[i], sample->names[i]);
+        size += x ? sizeof(tk__kept_field) + (size_t)tk__numel(x) * sizeof(float) : 0;
+    }
+    return tk_failed(tk) ? 0 : size;
+}
+
+TK__PRIVATE void tk__pack_sample(const tk_context *tk, const tk_batch *sample, char *place) {
+    for (int i = 0; i < sample->count; i++) {
+        const tk__tensor *x = tk__find(tk, sample->tensors[i]);
+        tk__kept_field kept = {{"", x->dtype, x->shape}, x->layout, i == sample->count - 1};
+        size_t size = (size_t)tk__numel(x) * sizeof(float);
+        memcpy(kept.field.name, sample->names[i], TK_MAX_NAME);
+        memcpy(place, &kept, sizeof kept);
+        memcpy(place + sizeof kept, x->data, size);
+        place += sizeof kept + size;
+    }
+}
+
+TK__PRIVATE void tk__unpack_sample(tk_context *tk, const char *place, tk_batch *sample) {
+    tk__kept_field kept;
+    sample->count = 0;
+    do {
+        memcpy(&kept, place, sizeof kept);
+        size_t size = (size_t)tk__count(&kept.field.shape) * sizeof(float);
+        void *values = tk__duplicate(tk, place + sizeof kept, size);
+        tk_put(tk, sample, kept.field.name,
+               tk__handle(tk__wrap(tk, values, kept.field.dtype, kept.field.shape, kept.layout)));
+        place += sizeof kept + size;
+    } while (!kept.is_last);
+}
+
+// ===== data/stream.h =============================================================================
+// Streams, whose samples come one after the other. A position in one is reached by reading it
+// again from the start, through the same shuffle buffer.
+
+#define TK__DEFAULT_SHUFFLE_BUFFER 1000
+// A stream may have no end, so this many bad samples in a row count as all.
+#define TK__MOST_BAD_IN_A_ROW 10000
+
+// A loader's place in its stream.
+typedef struct tk__stream_reader {
+    int64_t restart; // which of the stream's restarts was its own; 0 while it has no place
+    int64_t read;    // samples, good or bad
+    int64_t taken;   // out of the buffer
+    bool has_ended;
+    char **buffer; // packed samples
+    int count;
+} tk__stream_reader;
+
+TK_API tk_dataset *tk_stream_dataset(tk_context *tk, const tk_stream_desc *desc) {
+    TK__OPTIONS(tk_stream_desc, options, desc);
+    if (!tk__enter(tk, __func__) ||
+        !tk__check_given(tk, options.next != NULL, "the next function") ||
+        !tk__check_given(tk, options.restart != NULL, "the restart function"))
+        return NULL;
+    tk_dataset *dataset = TK__NEW_OBJECT(tk, tk_dataset, NULL);
+    if (dataset)
+        dataset->stream = options;
+    return dataset;
+}
+
+TK__PRIVATE void tk__close_stream_reader(tk_context *tk, tk__stream_reader *reader) {
+    for (int i = 0; i < reader->count; i++)
+        tk__free(tk, reader->buffer[i]);
+    tk__free(tk, reader->buffer);
+    memset(reader, 0, sizeof *reader);
+}
+
+TK__PRIVATE void tk__buffer_sample(tk_context *tk, tk__stream_reader *reader,
+                                   const tk_batch *sample) {
+    size_t size = tk__packed_size(tk, sample);
+    char **buffer =
+        size > 0 ? (char **)tk__grow(tk, reader->buffer, reader->count, sizeof *buffer) : NULL;
+    if (!buffer)
+        return;
+    reader->buffer = buffer;
+    buffer[reader->count] = (char *)tk__allocate(tk, 1, size);
+    if (buffer[reader->count])
+        tk__pack_sample(tk, sample, buffer[reader->count++]);
+}
+
+// Reads until the buffer is full or the stream has ended.
+TK__PRIVATE void tk__fill_shuffle_buffer(tk_context *tk, const tk__recipe *recipe,
+                                         tk__stream_reader *reader, int64_t epoch,
+                                         tk__skips *skips) {
+    const tk_loader_desc *desc = &recipe->desc;
+    int bad_in_a_row = 0;
+    while (reader->count < desc->shuffle_buffer && !reader->has_ended && !tk_failed(tk)) {
+        tk_scope scope = tk_scope_begin(tk);
+        tk_batch sample;
+        sample.count = 0;
+        tk__reseed(tk, tk__epoch_key(recipe, epoch, TK__KEY_SAMPLES), reader->read);
+        reader->has_ended = !desc->dataset->stream.next(tk, &sample, desc->dataset->stream.user);
+        if (tk__enter(tk, "tk_next_batch") && !reader->has_ended &&
+            tk__check(tk, sample.count > 0, TK_ERR_ARGUMENT,
+                      "the stream's function put no field: it must call tk_put"))
+            tk__buffer_sample(tk, reader, &sample);
+        tk__blame_sample(tk, reader->read++);
+        bad_in_a_row = tk_failed(tk) ? bad_in_a_row + 1 : 0;
+        if (bad_in_a_row == TK__MOST_BAD_IN_A_ROW)
+            tk__extend_error(tk, " (the last of %d bad samples in a row)", bad_in_a_row);
+        else if (desc->skip_bad_samples && !reader->has_ended)
+            tk__skip_sample(tk, skips);
+        tk_scope_end(tk, scope);
+    }
+}
+
+// A packed sample from a random place in the buffer, for the caller to free; or NULL at the end.
+TK__PRIVATE char *tk__take_from_stream(tk_context *tk, const tk__recipe *recipe,
+                                       tk__stream_reader *reader, int64_t epoch, tk__skips *skips) {
+    tk__fill_shuffle_buffer(tk, recipe, reader, epoch, skips);
+    if (reader->count == 0 || tk_failed(tk))
+        return NULL;
+    uint64_t key = tk__epoch_key(recipe, epoch, TK__KEY_ORDER);
+    char **place = &reader->buffer[tk__random_below(key, reader->taken++, reader->count)];
+    char *packed = *place;
+    *place = reader->buffer[--reader->count];
+    return packed;
+}
+
+// It replays also if another loader has read the stream meanwhile.
+TK__PRIVATE void tk__seek_in_stream(tk_context *tk, const tk__recipe *recipe,
+                                    tk__stream_reader *reader, tk_loader_position position) {
+    tk_dataset *source = recipe->desc.dataset;
+    while (source->wrapped)
+        source = source->wrapped;
+    if (reader->restart != 0 && reader->restart == source->restarts)
+        return;
+    tk__close_stream_reader(tk, reader);
+    reader->restart = ++source->restarts;
+    tk__reseed(tk, tk__epoch_key(recipe, position.epoch, TK__KEY_SAMPLES), -1);
+    source->stream.restart(tk, position.epoch, source->stream.user);
+    tk__skips counted_before;
+    tk__clear_skips(&counted_before);
+    while (reader->taken < position.sample && tk__enter(tk, "tk_next_batch")) {
+        char *packed = tk__take_from_stream(tk, recipe, reader, position.epoch, &counted_before);
+        if (!packed)
+            tk__raise(tk, TK_ERR_STATE,
+                      "the stream ended after %lld samples, before the position %lld: a restart "
+                      "must give the same samples again",
+                      (long long)reader->taken, (long long)position.sample);
+        tk__free(tk, packed);
+    }
+}
+
+// Returns the number of samples in the batch, which is 0 at the end of the epoch.
+TK__PRIVATE int tk__make_stream_batch(tk_context *tk, const tk__recipe *recipe,
+                                      tk__stream_reader *reader, tk_loader_position position,
+                                      tk_batch *batch, tk__skips *skips) {
+    tk__random_state callers_random = tk->random;
+    bool was_enabled = tk_set_grad_enabled(tk, false);
+    tk_batch *samples = NULL;
+    int count = 0;
+    batch->count = 0;
+    tk__seek_in_stream(tk, recipe, reader, position);
+    for (; count < recipe->desc.batch_size; count++) {
+        char *packed = tk__take_from_stream(tk, recipe, reader, position.epoch, skips);
+        tk_batch *more = packed ? (tk_batch *)tk__grow(tk, samples, count, sizeof *more) : NULL;
+        if (more) {
+            samples = more;
+            tk__unpack_sample(tk, packed, &samples[count]);
+        }
+        tk__free(tk, packed);
+        if (!more)
+            break;
+    }
+    if (recipe->desc.drop_last && count < recipe->desc.batch_size)
+        count = 0;
+    tk__collate_samples(tk, recipe, position, samples, count, batch);
+    tk__free(tk, samples);
+    tk_set_grad_enabled(tk, was_enabled);
+    tk->random = callers_random;
+    return count;
+}
+
 // ===== data/loader.h =============================================================================
 // The loader: a recipe for batches, and a position.
 
 #define TK__DEFAULT_BATCH_SIZE 32
+
+// With a stream, or where samples may be skipped, only making the next batch tells whether there
+// is one. It waits here until it is asked for.
+typedef struct tk__lookahead {
+    bool is_made;
+    tk_batch batch; // of kept tensors
+    int samples;    // 0 at the end of the epoch
+    int64_t end;    // the position's sample after it
+    tk__skips skips;
+    tk__saved_error error;
+} tk__lookahead;
 
 struct tk_loader {
     tk__object object;
     tk__recipe recipe;
     tk_loader_position position;
     tk__prefetcher *prefetcher; // from the first batch on, if there are workers
+    bool looks_ahead;
+    int samples;       // in the last batch
+    int64_t real_rows; // of the last batch
+    tk__stream_reader reader;
+    tk__lookahead ahead;
+    tk__skips skips;
+    bool has_named_skips; // in a trainer's output
 };
+
+TK__PRIVATE bool tk__reads_stream(const tk_loader *loader) {
+    return loader && loader->recipe.desc.dataset->stream.next;
+}
 
 // They start again at the next batch.
 TK__PRIVATE void tk__stop_workers(tk_loader *loader) {
@@ -21378,37 +23282,97 @@ TK__PRIVATE void tk__stop_workers(tk_loader *loader) {
     loader->prefetcher = NULL;
 }
 
+TK__PRIVATE void tk__drop_lookahead(tk_loader *loader) {
+    for (int field = 0; field < loader->ahead.batch.count; field++)
+        tk_drop(loader->object.tk, loader->ahead.batch.tensors[field]);
+    loader->ahead.batch.count = 0;
+    loader->ahead.is_made = false;
+}
+
+// Forgets all that was prepared for the batches to come.
+TK__PRIVATE void tk__rest_loader(tk_loader *loader) {
+    tk__stop_workers(loader);
+    tk__drop_lookahead(loader);
+    tk__close_stream_reader(loader->object.tk, &loader->reader);
+}
+
 TK__PRIVATE void tk__destroy_loader(void *object) {
     tk_loader *loader = (tk_loader *)object;
-    tk__stop_workers(loader);
+    tk_context *tk = loader->object.tk;
+    tk__rest_loader(loader);
+    tk__free(tk, loader->recipe.weight_sums);
+    tk__free(tk, loader->recipe.lengths);
+    tk__free(tk, loader->recipe.grouped);
+    for (int i = 0; i < TK_MAX_FIELDS; i++)
+        tk__free(tk, loader->recipe.desc.padding.fields[i]);
     tk__stop_using(loader->recipe.desc.dataset);
+}
+
+TK__PRIVATE bool tk__complete_loader_options(tk_context *tk, tk_loader_desc *desc) {
+    const tk_padding_desc *padding = &desc->padding;
+    const tk_dataset *dataset = desc->dataset;
+    desc->batch_size = tk__int_or(desc->batch_size, TK__DEFAULT_BATCH_SIZE);
+    desc->pad =
+        desc->pad || padding->left || padding->multiple || padding->axis || padding->fields[0];
+    return tk__check_positive(tk, "batch_size", desc->batch_size) &&
+           tk__check_range(tk, "workers", desc->workers, 0, TK__MAX_WORKERS) &&
+           tk__check_range(tk, "shuffle_buffer", desc->shuffle_buffer, 0, INT_MAX) &&
+           tk__check(tk, desc->shuffle_buffer == 0 || dataset->stream.next, TK_ERR_ARGUMENT,
+                     "shuffle_buffer is for streams: shuffle mixes all of this dataset") &&
+           tk__check_padding(tk, padding) &&
+           tk__check(tk, !desc->pad || !desc->collate, TK_ERR_ARGUMENT,
+                     "give either padding or a collate function, which can call tk_pad_samples") &&
+           tk__check(tk, !desc->weights || !desc->balance_classes, TK_ERR_ARGUMENT,
+                     "give either weights or balance_classes") &&
+           (!(desc->weights || desc->balance_classes) ||
+            tk__check_numbered(tk, dataset, "weighted sampling")) &&
+           (!desc->group_by_length || tk__check_numbered(tk, dataset, "group_by_length"));
+}
+
+// A loader at the start, which shares the recipe's tables and copies its texts.
+TK__PRIVATE tk_loader *tk__loader_of_recipe(tk_context *tk, const tk__recipe *recipe) {
+    tk_loader *loader = TK__NEW_OBJECT(tk, tk_loader, tk__destroy_loader);
+    if (!loader)
+        return NULL;
+    loader->recipe = *recipe;
+    loader->recipe.desc.weights = NULL;
+    loader->recipe.grouped = NULL;
+    tk__share(recipe->weight_sums);
+    tk__share(recipe->lengths);
+    for (int i = 0; i < TK_MAX_FIELDS; i++)
+        loader->recipe.desc.padding.fields[i] = tk__copy_text(tk, recipe->desc.padding.fields[i]);
+    tk__use(recipe->desc.dataset);
+    loader->looks_ahead = tk__reads_stream(loader) || recipe->desc.skip_bad_samples;
+    return (tk_loader *)tk__finish_object(tk, loader);
 }
 
 TK__PRIVATE tk_loader *tk__new_loader(tk_context *tk, const tk_loader_desc *desc,
                                       const char *what) {
     TK__OPTIONS(tk_loader_desc, options, desc);
-    options.batch_size = tk__int_or(options.batch_size, TK__DEFAULT_BATCH_SIZE);
     if (tk_failed(tk) || !tk__check_object(tk, options.dataset, what) ||
-        !tk__check_positive(tk, "batch_size", options.batch_size) ||
-        !tk__check_range(tk, "workers", options.workers, 0, TK__MAX_WORKERS))
+        !tk__complete_loader_options(tk, &options))
         return NULL;
 #ifndef TK__THREADS
     options.workers = 0;
 #endif
+    options.shuffle_buffer =
+        tk__int_or(options.shuffle_buffer, options.shuffle ? TK__DEFAULT_SHUFFLE_BUFFER : 1);
     int64_t size = options.dataset->size;
-    tk__recipe recipe = {options,
-                         tk__subkey(tk__seed_key(tk->random.seed, TK__USE_LOADER), options.seed),
-                         options.drop_last ? size - size % options.batch_size : size};
-    if (!tk__check(tk, recipe.epoch_samples > 0, TK_ERR_ARGUMENT,
+    tk__recipe recipe = TK__ZERO;
+    recipe.desc = options;
+    recipe.key = tk__subkey(tk__seed_key(tk->random.seed, TK__USE_LOADER), options.seed);
+    recipe.epoch_samples = options.drop_last ? size - size % options.batch_size : size;
+    if (!tk__check(tk, recipe.epoch_samples > 0 || options.dataset->stream.next, TK_ERR_ARGUMENT,
                    "drop_last leaves no batch: %s has %lld samples, and batch_size is %d", what,
                    (long long)size, options.batch_size))
         return NULL;
-    tk_loader *loader = TK__NEW_OBJECT(tk, tk_loader, tk__destroy_loader);
-    if (!loader)
-        return NULL;
-    loader->recipe = recipe;
-    tk__use(options.dataset);
-    return loader;
+    tk_loader *loader = tk__loader_of_recipe(tk, &recipe);
+    if (loader && (options.weights || options.balance_classes))
+        loader->recipe.weight_sums = tk__sum_sample_weights(tk, &options);
+    if (loader && options.group_by_length)
+        loader->recipe.lengths =
+            tk__survey(tk, options.dataset, TK__SURVEY_LENGTHS, options.skip_bad_samples);
+    return (tk_loader *)tk__finish_object(tk, loader);
 }
 
 TK_API tk_loader *tk_loader_create(tk_context *tk, const tk_loader_desc *desc) {
@@ -21416,38 +23380,158 @@ TK_API tk_loader *tk_loader_create(tk_context *tk, const tk_loader_desc *desc) {
     return tk__new_loader(tk, desc, "the dataset");
 }
 
-TK__PRIVATE bool tk__is_at_epoch_end(const tk_loader *loader) {
-    return tk__samples_at(&loader->recipe, loader->position) == 0;
+// The batch of numbered samples at `position`, from a worker if there are any.
+TK__PRIVATE void tk__produce_batch(tk_loader *loader, tk_loader_position position, tk_batch *batch,
+                                   tk__skips *skips) {
+    tk_context *tk = loader->object.tk;
+    if (loader->recipe.lengths)
+        tk__group_epoch(tk, &loader->recipe, position.epoch); // between epochs no worker reads it
+    if (loader->recipe.desc.workers > 0 && !loader->prefetcher && !tk_failed(tk))
+        loader->prefetcher = tk__prefetcher_create(tk, &loader->recipe, position);
+    if (tk_failed(tk))
+        return;
+    if (loader->prefetcher)
+        tk__prefetcher_take(tk, loader->prefetcher, position, batch, skips);
+    else
+        tk__make_batch(tk, &loader->recipe, position, batch, skips);
+}
+
+// Goes on past batches in which every sample is bad.
+TK__PRIVATE void tk__find_next_batch(tk_loader *loader, tk_batch *batch) {
+    tk_context *tk = loader->object.tk;
+    tk__lookahead *ahead = &loader->ahead;
+    tk_loader_position position = loader->position;
+    ahead->samples = 0;
+    if (tk__reads_stream(loader)) {
+        ahead->samples = tk__make_stream_batch(tk, &loader->recipe, &loader->reader, position,
+                                               batch, &ahead->skips);
+        ahead->end = position.sample + ahead->samples;
+        return;
+    }
+    while (ahead->samples == 0 && !tk_failed(tk) && tk__samples_at(&loader->recipe, position) > 0) {
+        int count = tk__samples_at(&loader->recipe, position);
+        int64_t before = ahead->skips.count;
+        tk__produce_batch(loader, position, batch, &ahead->skips);
+        ahead->samples = count - (int)(ahead->skips.count - before);
+        position.sample += count;
+    }
+    ahead->end = position.sample;
+}
+
+TK__PRIVATE void tk__refuse_empty_epoch(tk_context *tk, const tk_loader *loader) {
+    const tk__skips *skips = &loader->ahead.skips;
+    if (loader->reader.taken > 0)
+        tk__raise(tk, TK_ERR_ARGUMENT,
+                  "drop_last leaves no batch: the stream has %lld samples, and batch_size is %d",
+                  (long long)loader->reader.taken, loader->recipe.desc.batch_size);
+    else if (skips->count > 0)
+        tk__raise(tk, TK_ERR_FORMAT, "all %lld samples are bad; the first: %s",
+                  (long long)skips->count, skips->errors[0]);
+    else
+        tk__raise(tk, TK_ERR_ARGUMENT, "the stream has no samples in epoch %lld",
+                  (long long)loader->position.epoch);
+}
+
+// An error, too, waits until its batch is asked for.
+TK__PRIVATE void tk__look_ahead(tk_loader *loader) {
+    tk_context *tk = loader->object.tk;
+    tk__lookahead *ahead = &loader->ahead;
+    const char *call = tk->call;
+    if (ahead->is_made || !tk__enter(tk, "tk_next_batch"))
+        return;
+    tk_scope scope = tk_scope_begin(tk);
+    tk_batch batch = TK__ZERO;
+    tk__clear_skips(&ahead->skips);
+    tk__find_next_batch(loader, &batch);
+    if (ahead->samples == 0 && loader->position.sample == 0 && tk__enter(tk, "tk_next_batch"))
+        tk__refuse_empty_epoch(tk, loader);
+    ahead->batch = batch;
+    for (int field = 0; field < batch.count; field++)
+        ahead->batch.tensors[field] = tk_keep(tk, batch.tensors[field]);
+    tk_scope_end(tk, scope);
+    ahead->error = tk__set_error_aside(tk);
+    ahead->is_made = true;
+    tk->call = call;
+}
+
+TK__PRIVATE bool tk__is_at_epoch_end(tk_loader *loader) {
+    if (!loader->looks_ahead)
+        return tk__samples_at(&loader->recipe, loader->position) == 0;
+    tk__look_ahead(loader);
+    const tk__lookahead *ahead = &loader->ahead;
+    return ahead->is_made && ahead->samples == 0 && ahead->error.code == TK_ERR_NONE;
 }
 
 TK__PRIVATE void tk__start_next_epoch(tk_loader *loader) {
+    if (loader->ahead.is_made)
+        tk__add_skips(&loader->skips, &loader->ahead.skips); // those after the last good sample
+    tk__drop_lookahead(loader);
+    tk__close_stream_reader(loader->object.tk, &loader->reader);
     loader->position.epoch++;
     loader->position.sample = 0;
 }
 
-TK_API bool tk_next_batch(tk_loader *loader, tk_batch *batch) {
+TK__PRIVATE void tk__hand_out_lookahead(tk_loader *loader, tk_batch *batch) {
+    tk_context *tk = loader->object.tk;
+    const tk__lookahead *ahead = &loader->ahead;
+    tk__restore_error(tk, &ahead->error);
+    *batch = ahead->batch;
+    for (int field = 0; field < batch->count && !tk_failed(tk); field++)
+        batch->tensors[field] = tk__handle(tk__detached(tk, tk__find(tk, batch->tensors[field])));
+    tk__drop_lookahead(loader);
+}
+
+// Only `pads` on the batch axis if told to: a trainer does that itself, just for the model.
+TK__PRIVATE bool tk__next_batch(tk_loader *loader, tk_batch *batch, bool pads) {
     if (batch)
         batch->count = 0;
-    tk_context *tk = tk__enter_object(loader, __func__);
+    tk_context *tk = tk__enter_object(loader, "tk_next_batch");
     if (!tk || !tk__check_batch(tk, batch))
         return false;
+    loader->samples = 0;
+    loader->real_rows = 0;
     if (tk__is_at_epoch_end(loader)) {
         tk__start_next_epoch(loader);
         return false;
     }
-    if (loader->recipe.desc.workers > 0 && !loader->prefetcher)
-        loader->prefetcher = tk__prefetcher_create(tk, &loader->recipe, loader->position);
-    if (loader->prefetcher)
-        tk__prefetcher_take(tk, loader->prefetcher, loader->position, batch);
-    else if (!tk_failed(tk))
-        tk__make_batch(tk, &loader->recipe, loader->position, batch);
+    if (loader->looks_ahead)
+        tk__hand_out_lookahead(loader, batch);
+    else
+        tk__produce_batch(loader, loader->position, batch, NULL);
+    int64_t rows = tk__rows_of(tk, batch);
+    if (pads)
+        tk__cycle_rows(tk, batch, loader->recipe.desc.batch_size);
     if (tk_failed(tk)) {
-        tk__stop_workers(loader); // the position stays, so the same batch can be tried again
+        tk__rest_loader(loader); // the position stays, so the same batch can be tried again
         batch->count = 0;
         return false;
     }
-    loader->position.sample += tk__samples_at(&loader->recipe, loader->position);
+    loader->real_rows = rows;
+    if (loader->looks_ahead) {
+        tk__add_skips(&loader->skips, &loader->ahead.skips);
+        loader->samples = loader->ahead.samples;
+        loader->position.sample = loader->ahead.end;
+    } else {
+        loader->samples = tk__samples_at(&loader->recipe, loader->position);
+        loader->position.sample += loader->samples;
+    }
     return true;
+}
+
+TK_API bool tk_next_batch(tk_loader *loader, tk_batch *batch) {
+    return tk__next_batch(loader, batch, loader && loader->recipe.desc.pad_on_batch_axis);
+}
+
+TK_API int64_t tk_real_rows(const tk_loader *loader) {
+    return loader ? loader->real_rows : 0;
+}
+
+TK_API tk_skipped tk_skipped_samples(const tk_loader *loader) {
+    tk_skipped skipped = TK__ZERO;
+    skipped.count = loader ? loader->skips.count : 0;
+    for (int i = 0; loader && i < TK_SKIPPED_ERRORS && loader->skips.errors[i][0]; i++)
+        skipped.errors[i] = loader->skips.errors[i];
+    return skipped;
 }
 
 TK_API int64_t tk_batch_count(const tk_loader *loader) {
@@ -21463,10 +23547,11 @@ TK_API void tk_loader_seek(tk_loader *loader, tk_loader_position position) {
     tk_context *tk = tk__enter_object(loader, __func__);
     if (!tk || !tk__check_range(tk, "the epoch", (double)position.epoch, 0, 1e18) ||
         !tk__check_range(tk, "the sample", (double)position.sample, 0,
-                         (double)loader->recipe.desc.dataset->size))
+                         tk__reads_stream(loader) ? 1e18
+                                                  : (double)loader->recipe.desc.dataset->size))
         return;
     if (position.epoch != loader->position.epoch || position.sample != loader->position.sample)
-        tk__stop_workers(loader);
+        tk__rest_loader(loader);
     loader->position = position;
 }
 
@@ -22964,11 +25049,15 @@ struct tk_trainer {
     bool will_resume; // from INIT on: a checkpoint was found, which overrides any other to load
     int stops;        // atomic
 
+    tk_event owed_event;   // the CHECKPOINT event that a failure cut short, or INIT for none
     tk_timestamp previous; // before the counters last advanced
     double clock_mark;     // the seconds since are training time that `state.time` lacks
     double unbooked_seconds;
     double eval_seconds; // of all evaluations within fits
     bool counts_first;   // see train/step.h
+    // As of the last batch that was counted.
+    int64_t skipped;     // bad training samples
+    int64_t passed_over; // how far the loader's position is ahead of sample_in_epoch
     tk__tally step_tally;
     tk__tally epoch_tally;
     tk__tally default_metrics; // for evaluators; it never counts
@@ -22996,7 +25085,7 @@ TK__PRIVATE tk__evaluator *tk__find_evaluator(const tk_trainer *trainer, const c
 
 // ===== train/clock.h =============================================================================
 // A trainer's own time: how far the run has come, and what is due.
-// Zero for tokens and seconds, where it cannot be known ahead.
+// Zero where it cannot be known ahead: for tokens and seconds, and with a stream.
 
 TK__PRIVATE double tk__batches_in(const tk_trainer *trainer, tk__time time) {
     const tk_loader *loader = trainer->train_loader;
@@ -23005,6 +25094,8 @@ TK__PRIVATE double tk__batches_in(const tk_trainer *trainer, tk__time time) {
     double per_epoch = (double)tk_batch_count(loader);
     if (time.unit == TK__BATCHES)
         return time.count;
+    if (per_epoch == 0)
+        return 0;
     if (time.unit != TK__SAMPLES)
         return time.count * per_epoch *
                (time.unit == TK__ITERATIONS ? trainer->iteration_length.count : 1);
@@ -23015,6 +25106,10 @@ TK__PRIVATE double tk__batches_in(const tk_trainer *trainer, tk__time time) {
 
 // The same time in a unit that advances with every batch.
 TK__PRIVATE tk__time tk__finely(const tk_trainer *trainer, tk__time time) {
+    if (time.count == 0 && tk__reads_stream(trainer->train_loader)) {
+        time.unit = TK__BATCHES;
+        return time;
+    }
     if (time.unit == TK__FRACTION) {
         tk__time whole = tk__finely(trainer, trainer->duration);
         double count = time.count * whole.count;
@@ -23022,8 +25117,15 @@ TK__PRIVATE tk__time tk__finely(const tk_trainer *trainer, tk__time time) {
         whole.count = whole.unit == TK__SECONDS ? count : ceil(count * (1 - 1e-14));
         return whole;
     }
+    if (time.unit >= TK__BATCHES)
+        return time;
+    if (tk__reads_stream(trainer->train_loader))
+        tk__raise(trainer->object.tk, TK_ERR_ARGUMENT,
+                  "it needs the number of batches in \"%s\", but the length of a stream is "
+                  "unknown: give times, and the duration, in batches, samples, tokens or seconds",
+                  tk__time_text(time).text);
     tk__time batches = {tk__batches_in(trainer, time), TK__BATCHES};
-    return time.unit < TK__BATCHES ? batches : time;
+    return batches;
 }
 
 // The same time in a unit that has a counter: only a fraction changes.
@@ -23066,9 +25168,14 @@ TK__PRIVATE bool tk__has_time_left(const tk_trainer *trainer) {
            tk__elapsed(&trainer->state.time, trainer->duration.unit) < trainer->duration.count;
 }
 
-// After the time or the duration has changed.
+// After the time or the duration has changed. Of a stream's epochs only the whole ones count.
 TK__PRIVATE void tk__update_fraction_done(tk_trainer *trainer) {
-    trainer->state.fraction_done = fmin(tk__share_passed(trainer, trainer->duration), 1);
+    tk__time duration = trainer->duration;
+    bool is_coarse = duration.unit < TK__BATCHES && duration.count > 0 &&
+                     tk__reads_stream(trainer->train_loader);
+    double share = is_coarse ? tk__elapsed(&trainer->state.time, duration.unit) / duration.count
+                             : tk__share_passed(trainer, duration);
+    trainer->state.fraction_done = fmin(share, 1);
 }
 
 TK__PRIVATE bool tk__set_duration(tk_context *tk, tk_trainer *trainer, const char *text) {
@@ -23614,6 +25721,8 @@ typedef struct tk__progress {
     int64_t dataset_size;
     tk__tally epoch; // its terms
     tk__result_table results;
+    int64_t passed_over;
+    tk__skips skips;
 } tk__progress;
 
 TK__PRIVATE void tk__persist_time(tk_archive *archive, tk_timestamp *time) {
@@ -23673,8 +25782,32 @@ TK__PRIVATE tk__progress tk__progress_of(const tk_trainer *trainer) {
                              trainer->counts_first,
                              loader ? loader->recipe.desc.dataset->size : 0,
                              trainer->epoch_tally,
-                             trainer->results};
+                             trainer->results,
+                             trainer->passed_over,
+                             {trainer->skipped, {""}}};
+    for (int i = 0; loader && i < TK_SKIPPED_ERRORS; i++)
+        tk__note_skipped_error(&progress.skips, loader->skips.errors[i]);
     return progress;
+}
+
+// Only a run that has skipped samples has these entries.
+TK__PRIVATE void tk__persist_skips(tk_archive *archive, tk__progress *progress) {
+    tk__skips *skips = &progress->skips;
+    if (!archive->file && skips->count == 0)
+        return;
+    if (archive->file) {
+        progress->passed_over = 0;
+        tk__clear_skips(skips);
+    }
+    archive->prefix = tk__format("time.");
+    tk__persist_count(archive, "passed_over", &progress->passed_over);
+    archive->prefix = tk__format("trainer.");
+    tk__persist_count(archive, "skipped", &skips->count);
+    tk__archive_array(archive, "skipped_errors", TK_DTYPE_U8, skips->errors, sizeof skips->errors);
+    for (int i = 0; i < TK_SKIPPED_ERRORS; i++) {
+        skips->errors[i][sizeof skips->errors[i] - 1] = 0;
+        tk__blank_control_bytes(skips->errors[i]);
+    }
 }
 
 TK__PRIVATE void tk__persist_progress(tk_archive *archive, tk__progress *progress) {
@@ -23685,6 +25818,7 @@ TK__PRIVATE void tk__persist_progress(tk_archive *archive, tk__progress *progres
     tk__persist_count(archive, "microbatch_size", &progress->microbatch_size);
     tk__persist_count(archive, "counts_first", &progress->counts_first);
     tk__persist_count(archive, "dataset_size", &progress->dataset_size);
+    tk__persist_skips(archive, progress);
     tk__persist_terms(archive, &progress->epoch);
     tk__persist_results(archive, &progress->results);
 }
@@ -23695,7 +25829,8 @@ TK__PRIVATE bool tk__check_progress(const tk_archive *archive, const tk_trainer 
     const tk_timestamp *time = &loaded->time;
     int64_t counts[] = {time->iteration,       time->epoch,          time->batch,
                         time->sample,          time->token,          time->batch_in_epoch,
-                        time->sample_in_epoch, time->token_in_epoch, loaded->microbatch_size - 1};
+                        time->sample_in_epoch, time->token_in_epoch, loaded->microbatch_size - 1,
+                        loaded->passed_over,   loaded->skips.count};
     bool is_sound = time->seconds >= 0 && time->seconds < 1e15;
     for (int i = 0; i < TK__COUNT_OF(counts); i++)
         is_sound = is_sound && counts[i] >= 0 && counts[i] < INT64_MAX / 2;
@@ -23703,7 +25838,8 @@ TK__PRIVATE bool tk__check_progress(const tk_archive *archive, const tk_trainer 
     return (is_sound || tk__bad_input(archive->tk, archive->input, "is damaged: %s",
                                       "its time is out of range")) &&
            tk__check(archive->tk,
-                     size == 0 || time->sample_in_epoch == 0 || size == loaded->dataset_size,
+                     !trainer->train_loader || time->sample_in_epoch == 0 ||
+                         size == loaded->dataset_size,
                      TK_ERR_SHAPE,
                      "\"%s\" is of another run: it is within an epoch of %lld samples, but the "
                      "training set has %lld",
@@ -23716,6 +25852,7 @@ TK__PRIVATE void tk__take_progress(tk_trainer *trainer, const tk__progress *load
     state->time = loaded->time;
     trainer->previous = loaded->time;
     trainer->has_ended = false;
+    trainer->owed_event = TK_EVENT_INIT;
     trainer->counts_first = loaded->counts_first != 0;
     tk__atomic_store(&trainer->stops, loaded->stops &&
                                           loaded->duration[0] == trainer->duration.count &&
@@ -23723,6 +25860,12 @@ TK__PRIVATE void tk__take_progress(tk_trainer *trainer, const tk__progress *load
     if (trainer->desc.microbatch_size == TK_AUTO)
         state->microbatch_size =
             (int)tk__min(loaded->microbatch_size, trainer->desc.train.batch_size);
+    trainer->skipped = loaded->skips.count;
+    trainer->passed_over = loaded->passed_over;
+    if (trainer->train_loader) {
+        tk__rest_loader(trainer->train_loader); // what it has made ahead may be of another seed
+        trainer->train_loader->skips = loaded->skips;
+    }
     trainer->epoch_tally = loaded->epoch;
     tk__free_results(state->tk, &trainer->results);
     trainer->results = loaded->results;
@@ -23898,6 +26041,30 @@ TK__PRIVATE bool tk__is_checkpoint(tk_context *tk, const tk__input *input,
     return true;
 }
 
+// Whether the saved rates are the work of a schedule that does not come back. They may be zero.
+TK__PRIVATE bool tk__loses_schedule(const tk_archive *archive, const tk_trainer *trainer) {
+    const char *entry = "callback.Schedule.0.base_rates";
+    bool has_schedule = false;
+    TK__FOR_CALLBACKS (callback, trainer) {
+        has_schedule = has_schedule || callback->turn == TK__TURN_SCHEDULE;
+    }
+    return tk__find_stored(archive->file, entry) &&
+           (!has_schedule || tk__any_name_matches(archive->ignored, entry));
+}
+
+TK__PRIVATE void tk__commit_checkpoint(tk_archive *archive, const tk_trainer *trainer) {
+    const tk_state *state = &trainer->state;
+    int kept = !tk_failed(archive->tk) && tk__loses_schedule(archive, trainer)
+                   ? state->optimizer_count
+                   : 0;
+    double rates[TK_MAX_OPTIMIZERS];
+    for (int i = 0; i < kept; i++)
+        rates[i] = state->optimizers[i]->settings.lr;
+    tk__commit_changes(archive);
+    for (int i = 0; i < kept; i++)
+        state->optimizers[i]->settings.lr = rates[i];
+}
+
 TK__PRIVATE void tk__restore_checkpoint(tk_archive *archive, tk_trainer *trainer,
                                         const tk_load_desc *desc) {
     tk_context *tk = archive->tk;
@@ -23911,7 +26078,7 @@ TK__PRIVATE void tk__restore_checkpoint(tk_archive *archive, tk_trainer *trainer
                         true);
     if (!desc->weights_only && !tk_failed(tk))
         tk__restore_trainer(archive, trainer);
-    tk__commit_changes(archive);
+    tk__commit_checkpoint(archive, trainer);
 }
 
 TK__PRIVATE void tk__load_checkpoint(tk_context *tk, tk_trainer *trainer,
@@ -23938,9 +26105,14 @@ TK_API void tk_load_checkpoint(tk_trainer *trainer, const tk_load_desc *desc) {
         !tk__check(tk, !trainer->is_fitting || options.weights_only, TK_ERR_STATE,
                    "a fit is under way, so only weights can be loaded"))
         return;
+    bool is_first_use = !trainer->is_initialized;
     tk__initialize(trainer);
     if (tk__enter(tk, __func__))
         tk__load_checkpoint(tk, trainer, &options);
+    if (is_first_use && trainer->will_resume && !tk_failed(tk))
+        tk__print_line(
+            tk, tk__format("tk_load_checkpoint replaced the weights that the run had resumed with; "
+                           "for weights to start from, use tk_checkpoint_loader"));
 }
 
 // ===== train/step.h ==============================================================================
@@ -23952,6 +26124,50 @@ TK_API void tk_load_checkpoint(tk_trainer *trainer, const tk_load_desc *desc) {
 // weight in proportion to its denominator, and the gradients are divided by the weights' total.
 // One factor cannot serve several terms whose denominators vary apart. For such a loss a first pass
 // without gradients counts them.
+
+// ===== train/padded_forward.h ====================================================================
+// pad_on_batch_axis in a trainer. The padding exists only within the model's forward pass, so no
+// callback, loss or metric can see it.
+// In training, batch norm would carry the padding into the real rows.
+
+TK__PRIVATE bool tk__uses_batch_statistics(const tk_module *module) {
+    TK__FOR_MEMBERS (member, module) {
+        if (member->child ? tk__uses_batch_statistics(member->child)
+                          : strcmp(member->name, "running_mean") == 0)
+            return true;
+    }
+    return false;
+}
+
+// Returns false if an output has not one row for each of the batch's, as a mean over them has not.
+TK__PRIVATE bool tk__cut_padding_off(tk_context *tk, tk_batch *outputs, int64_t size,
+                                     int64_t rows) {
+    for (int field = 0; field < outputs->count && !tk_failed(tk); field++) {
+        const tk__tensor *x = tk__argument(tk, outputs->tensors[field], outputs->names[field]);
+        if (x && (x->shape.rank == 0 || x->shape.dims[0] != size))
+            return false;
+        outputs->tensors[field] = tk_slice(tk, outputs->tensors[field], 0, 0, rows, 1);
+    }
+    return true;
+}
+
+// Shows the model `size` rows, unless its outputs for the real ones cannot be told apart.
+TK__PRIVATE void tk__forward_padded(tk_context *tk, tk_module *model, const tk_batch *batch,
+                                    int64_t size, bool trains, tk_batch *outputs) {
+    int64_t rows = tk__rows_of(tk, batch);
+    if (rows < size && !(trains && tk__uses_batch_statistics(model))) {
+        tk__random_state random = tk->random;
+        tk_scope scope = tk_scope_begin(tk);
+        tk_batch padded = *batch;
+        tk__cycle_rows(tk, &padded, size);
+        tk_forward_batch(model, &padded, outputs);
+        if (tk__cut_padding_off(tk, outputs, size, rows))
+            return;
+        tk_scope_end(tk, scope);
+        tk->random = random;
+    }
+    tk_forward_batch(model, batch, outputs);
+}
 
 // ===== train/report.h ============================================================================
 // The trainer's progress: a display for each epoch, or one for the run if its duration is not in
@@ -24519,10 +26735,25 @@ TK__PRIVATE void tk__emit_in_pass(tk_trainer *trainer, const tk__pass *pass, int
 
 // Fills the state's batch, and returns the number of its samples.
 TK__PRIVATE int64_t tk__fetch_batch(tk_trainer *trainer, tk_loader *loader) {
-    int64_t before = loader->position.sample;
-    tk_next_batch(loader, &trainer->state.batch);
+    tk__next_batch(loader, &trainer->state.batch, false);
     tk__apply_mapping(trainer->object.tk, &trainer->desc.input_mapping, &trainer->state.batch);
-    return loader->position.sample - before;
+    return loader->samples;
+}
+
+// Logs the count, and names the first few once: at an end, or as soon as they are known.
+TK__PRIVATE void tk__report_skips(tk_trainer *trainer, tk_loader *loader, const char *label,
+                                  bool is_end) {
+    if (!loader->recipe.desc.skip_bad_samples || tk_failed(trainer->object.tk))
+        return;
+    tk_skipped skipped = tk_skipped_samples(loader);
+    tk__log_under(trainer, label, "skipped_samples", (double)skipped.count);
+    if (loader->has_named_skips || !skipped.errors[is_end ? 0 : TK_SKIPPED_ERRORS - 1])
+        return;
+    loader->has_named_skips = true;
+    tk__announce(trainer, tk__format("%s: skipped %lld bad sample%s so far, starting with:", label,
+                                     (long long)skipped.count, skipped.count == 1 ? "" : "s"));
+    for (int i = 0; i < TK_SKIPPED_ERRORS && skipped.errors[i]; i++)
+        tk__announce(trainer, tk__format("  %s", skipped.errors[i]));
 }
 
 TK__PRIVATE int64_t tk__count_tokens(const tk_trainer *trainer) {
@@ -24542,9 +26773,14 @@ TK__PRIVATE int64_t tk__count_tokens(const tk_trainer *trainer) {
     return tokens;
 }
 
-TK__PRIVATE void tk__run_model(tk_trainer *trainer) {
+// `size` is the number of rows in a full batch or microbatch of this loader's.
+TK__PRIVATE void tk__run_model(tk_trainer *trainer, const tk_loader *loader, int64_t size) {
     tk_state *state = &trainer->state;
-    tk_forward_batch(state->model, &state->batch, &state->outputs);
+    if (loader->recipe.desc.pad_on_batch_axis)
+        tk__forward_padded(state->tk, state->model, &state->batch, size,
+                           loader == trainer->train_loader, &state->outputs);
+    else
+        tk_forward_batch(state->model, &state->batch, &state->outputs);
     tk__apply_mapping(state->tk, &trainer->desc.output_mapping, &state->outputs);
 }
 
@@ -24556,7 +26792,7 @@ TK__PRIVATE void tk__run_pass_batch(tk_trainer *trainer, const tk__pass *pass) {
     int64_t tokens = tk__count_tokens(trainer);
     tk__emit_in_pass(trainer, pass, TK__PASS_BATCH_START);
     tk__emit_in_pass(trainer, pass, TK__PASS_BEFORE_FORWARD);
-    tk__run_model(trainer);
+    tk__run_model(trainer, pass->loader, pass->loader->recipe.desc.batch_size);
     tk__emit_in_pass(trainer, pass, TK__PASS_AFTER_FORWARD);
     if (pass->tally && tk__enter(tk, "tk_evaluate")) {
         tk_loss_terms terms;
@@ -24579,10 +26815,15 @@ TK__PRIVATE void tk__run_pass_batches(tk_trainer *trainer, const tk__pass *pass,
     tk_loader_seek(pass->loader, beginning);
     if (pass->tally)
         tk__reset_tally(pass->tally);
-    while (!tk_failed(state->tk) && !tk__is_at_epoch_end(pass->loader) &&
-           (double)state->eval_time.batch < most)
+    pass->loader->skips.count = 0;
+    while (!tk_failed(state->tk) && (double)state->eval_time.batch < most) {
+        if (tk__is_at_epoch_end(pass->loader)) {
+            tk__start_next_epoch(pass->loader);
+            break;
+        }
         tk__run_pass_batch(trainer, pass);
-    tk__stop_workers(pass->loader);
+    }
+    tk__rest_loader(pass->loader);
 }
 
 TK__PRIVATE void tk__run_whole_pass(tk_trainer *trainer, const tk__pass *pass) {
@@ -24599,6 +26840,7 @@ TK__PRIVATE void tk__run_whole_pass(tk_trainer *trainer, const tk__pass *pass) {
         tk__log_speed(trainer, pass->label, &state->eval_time);
     }
     tk__close_display(trainer, TK__EVAL_DISPLAY, pass->tally);
+    tk__report_skips(trainer, pass->loader, pass->label, true);
     tk__erase_open_line(state->tk);
     tk__emit_in_pass(trainer, pass, TK__PASS_END);
 }
@@ -24852,7 +27094,8 @@ TK__PRIVATE void tk__run_microbatch(tk_trainer *trainer, tk__step *step, double 
     tk_context *tk = state->tk;
     tk_loss_terms terms;
     tk__emit(trainer, TK_EVENT_BEFORE_FORWARD);
-    tk__run_model(trainer);
+    int64_t step_size = (int64_t)trainer->desc.train.batch_size * trainer->desc.accumulation_steps;
+    tk__run_model(trainer, trainer->train_loader, tk__min(state->microbatch_size, step_size));
     tk__emit(trainer, TK_EVENT_AFTER_FORWARD);
     tk__tally_metrics(tk, &trainer->step_tally, &state->batch, &state->outputs);
     tk__emit(trainer, TK_EVENT_BEFORE_LOSS);
@@ -25003,9 +27246,18 @@ TK__PRIVATE void tk__take_steps(tk_trainer *trainer, int64_t samples) {
 // The training loop, a batch at a time. All that is left to do follows from the counters, so a run
 // goes on in the same way after a call, a failure or a checkpoint.
 
+TK__PRIVATE tk_loader_position tk__training_position(const tk_trainer *trainer) {
+    const tk_timestamp *time = &trainer->state.time;
+    tk_loader_position position = {time->epoch, time->sample_in_epoch + trainer->passed_over};
+    return position;
+}
+
 TK__PRIVATE bool tk__is_epoch_over(const tk_trainer *trainer) {
-    tk_loader_position position = {trainer->state.time.epoch, trainer->state.time.sample_in_epoch};
-    return position.sample > 0 && tk__samples_at(&trainer->train_loader->recipe, position) <= 0;
+    tk_loader *loader = trainer->train_loader;
+    tk_loader_position position = tk__training_position(trainer);
+    return position.sample > 0 &&
+           (loader->looks_ahead ? tk__is_at_epoch_end(loader)
+                                : tk__samples_at(&loader->recipe, position) <= 0);
 }
 
 TK__PRIVATE bool tk__is_iteration_over(const tk_trainer *trainer) {
@@ -25049,9 +27301,26 @@ TK__PRIVATE void tk__start_epoch(tk_trainer *trainer) {
 TK__PRIVATE void tk__log_epoch(tk_trainer *trainer) {
     const tk_timestamp *time = &trainer->state.time;
     tk__log_losses(trainer, &trainer->epoch_tally, "train/epoch_loss");
+    double batches = (double)tk_batch_count(trainer->train_loader);
     tk_log_metric(trainer, "epoch",
-                  (double)time->epoch +
-                      (double)time->batch_in_epoch / (double)tk_batch_count(trainer->train_loader));
+                  (double)time->epoch + (batches > 0 ? (double)time->batch_in_epoch / batches : 0));
+}
+
+// After the counters have caught up with the loader.
+TK__PRIVATE void tk__book_skips(tk_trainer *trainer) {
+    tk_loader *loader = trainer->train_loader;
+    trainer->passed_over = loader->position.sample - trainer->state.time.sample_in_epoch;
+    if (trainer->skipped == loader->skips.count)
+        return;
+    trainer->skipped = loader->skips.count;
+    tk__report_skips(trainer, loader, "train", false);
+}
+
+// What follows each advance of the counters. After a failure, the next fit starts with it.
+TK__PRIVATE void tk__evaluate_and_save(tk_trainer *trainer, tk_event checkpoint) {
+    tk__evaluate_if_due(trainer);
+    tk__emit(trainer, checkpoint);
+    trainer->owed_event = tk_failed(trainer->object.tk) ? checkpoint : TK_EVENT_INIT;
 }
 
 TK__PRIVATE void tk__end_epoch(tk_trainer *trainer) {
@@ -25062,20 +27331,22 @@ TK__PRIVATE void tk__end_epoch(tk_trainer *trainer) {
     time->sample_in_epoch = 0;
     time->token_in_epoch = 0;
     tk__start_next_epoch(trainer->train_loader);
+    tk__book_skips(trainer);
+    tk__update_fraction_done(trainer);
     tk__log_epoch(trainer);
     if (trainer->duration.unit == TK__EPOCHS)
         tk__close_display(trainer, TK__TRAIN_DISPLAY, &trainer->epoch_tally);
+    tk__report_skips(trainer, trainer->train_loader, "train", true);
     tk__emit(trainer, TK_EVENT_EPOCH_END);
-    tk__evaluate_if_due(trainer);
-    tk__emit(trainer, TK_EVENT_EPOCH_CHECKPOINT);
+    tk__evaluate_and_save(trainer, TK_EVENT_EPOCH_CHECKPOINT);
 }
 
 TK__PRIVATE void tk__end_iteration(tk_trainer *trainer) {
     trainer->previous = trainer->state.time;
     trainer->state.time.iteration++;
+    tk__update_fraction_done(trainer);
     tk__emit(trainer, TK_EVENT_ITERATION_END);
-    tk__evaluate_if_due(trainer);
-    tk__emit(trainer, TK_EVENT_ITERATION_CHECKPOINT);
+    tk__evaluate_and_save(trainer, TK_EVENT_ITERATION_CHECKPOINT);
 }
 
 // The clock, too, advances only with a batch, so that no interval's moment is missed.
@@ -25087,6 +27358,7 @@ TK__PRIVATE void tk__book_batch(tk_trainer *trainer, int64_t samples, int64_t to
     time->seconds += fmax(trainer->unbooked_seconds + (now - trainer->clock_mark), 0);
     trainer->unbooked_seconds = 0;
     trainer->clock_mark = now;
+    tk__book_skips(trainer);
     tk__update_fraction_done(trainer);
     if (trainer->duration.unit == TK__TOKENS && time->token == 0)
         tk__raise(trainer->object.tk, TK_ERR_ARGUMENT,
@@ -25097,6 +27369,7 @@ TK__PRIVATE void tk__train_batch(tk_trainer *trainer) {
     tk_state *state = &trainer->state;
     tk_context *tk = state->tk;
     tk_scope scope = tk_scope_begin(tk);
+    tk__random_state random = tk->random;
     trainer->is_in_batch = true;
     tk__age_results(&trainer->results);
     tk__emit(trainer, TK_EVENT_BEFORE_DATALOADER);
@@ -25106,7 +27379,8 @@ TK__PRIVATE void tk__train_batch(tk_trainer *trainer) {
     tk__emit(trainer, TK_EVENT_BATCH_START);
     tk__send_time(trainer);
     tk__take_steps(trainer, samples);
-    if (tk__enter(tk, "tk_fit")) {
+    bool is_trained = tk__enter(tk, "tk_fit");
+    if (is_trained) {
         tk__book_batch(trainer, samples, tokens);
         tk__log_metrics(trainer, &trainer->epoch_tally, "train");
         tk__advance_display(trainer, TK__TRAIN_DISPLAY, &trainer->epoch_tally);
@@ -25114,8 +27388,10 @@ TK__PRIVATE void tk__train_batch(tk_trainer *trainer) {
     }
     trainer->is_in_batch = false;
     tk__end_batch_scope(state, scope);
-    tk__evaluate_if_due(trainer);
-    tk__emit(trainer, TK_EVENT_BATCH_CHECKPOINT);
+    if (is_trained)
+        tk__evaluate_and_save(trainer, TK_EVENT_BATCH_CHECKPOINT);
+    else
+        tk->random = random; // the batch comes again
 }
 
 // One batch, with whatever starts before it and ends after it. After a failure or a checkpoint at
@@ -25157,8 +27433,10 @@ TK__PRIVATE void tk__start_fit(tk_trainer *trainer) {
     }
     tk__emit(trainer, TK_EVENT_FIT_START);
     // A batch that failed in an earlier call was not counted, and so comes again.
-    tk_loader_position position = {time->epoch, time->sample_in_epoch};
-    tk_loader_seek(trainer->train_loader, position);
+    tk_loader_seek(trainer->train_loader, tk__training_position(trainer));
+    trainer->train_loader->skips.count = trainer->skipped;
+    if (trainer->owed_event != TK_EVENT_INIT)
+        tk__evaluate_and_save(trainer, trainer->owed_event);
 }
 
 TK__PRIVATE void tk__end_fit(tk_trainer *trainer) {
@@ -25167,13 +27445,15 @@ TK__PRIVATE void tk__end_fit(tk_trainer *trainer) {
     tk__stop_workers(trainer->train_loader);
     tk__close_display(trainer, TK__TRAIN_DISPLAY, &trainer->epoch_tally);
     tk__flush_report(trainer);
-    if (time->batch_in_epoch > 0)
+    if (time->batch_in_epoch > 0) {
         tk__log_epoch(trainer);
-    if (time->batch > 0) {
-        tk_log_metric(trainer, "train/samples",
-                      (double)trainer->train_loader->recipe.desc.dataset->size);
-        tk__log_speed(trainer, "train", time);
+        tk__report_skips(trainer, trainer->train_loader, "train", true);
     }
+    int64_t size = trainer->train_loader->recipe.desc.dataset->size;
+    if (time->batch > 0 && size > 0)
+        tk_log_metric(trainer, "train/samples", (double)size);
+    if (time->batch > 0)
+        tk__log_speed(trainer, "train", time);
     trainer->is_ending = true;
     tk__emit(trainer, TK_EVENT_FIT_END);
     tk__evaluate_if_due(trainer);
@@ -25573,12 +27853,6 @@ TK__PRIVATE bool tk__blame_setting(tk_config *config, const tk__setting *setting
     return false;
 }
 
-TK__PRIVATE bool tk__is_utf8(const char *text) {
-    while (*text && tk__utf8_length(text) > 0)
-        text += tk__utf8_length(text);
-    return !*text;
-}
-
 TK__PRIVATE bool tk__copy_json(tk_config *config, const tk__input *input, const tk__json *value,
                                tk__json_place *place, tk__setting *setting) {
     tk_context *tk = config->object.tk;
@@ -25632,27 +27906,17 @@ TK__PRIVATE bool tk__decode_utf16(tk_context *tk, tk__input *input, size_t high)
     if (!tk__bytes_reserve(tk, &utf8, input->size / 2 * 3))
         return false;
     char *end = (char *)utf8.data;
-    for (size_t at = 0; at < input->size; at += 2) {
-        const uint8_t *pair = input->data + at;
-        long code = pair[high] << 8 | pair[1 - high];
-        if (code >> 10 == 0xd800 >> 10 && at + 2 < input->size &&
-            pair[2 + high] >> 2 == 0xdc >> 2) {
-            code = 0x10000 + (code & 1023) * 1024 + ((pair[2 + high] & 3) << 8 | pair[3 - high]);
-            at += 2;
-        }
-        end = tk__put_utf8(end, code);
-    }
+    for (size_t at = 0; at < input->size;)
+        end = tk__put_utf8(end, tk__take_utf16(input->data, input->size, &at, high));
     utf8.size = (size_t)(end - (char *)utf8.data);
     tk__input_own(tk, input, utf8);
     return true;
 }
 
-// Leaves UTF-8 without a byte order mark. JSON starts with ASCII, so UTF-16 shows by a zero byte.
+// Leaves UTF-8 without a byte order mark.
 TK__PRIVATE bool tk__decode_config(tk_context *tk, tk__input *input) {
-    int start = input->size >= 2 ? input->data[0] << 8 | input->data[1] : -1;
-    bool is_big_endian = start == 0xfeff || (start > 0 && start < 0x80);
-    bool is_little_endian = start == 0xfffe || (start > 0 && start % 256 == 0);
-    if ((is_big_endian || is_little_endian) && !tk__decode_utf16(tk, input, is_little_endian))
+    int high = tk__utf16_high_byte(input->data, input->size);
+    if (high >= 0 && !tk__decode_utf16(tk, input, (size_t)high))
         return false;
     if (input->size >= 3 && memcmp(input->data, "\xef\xbb\xbf", 3) == 0) {
         input->data += 3;
@@ -26554,6 +28818,15 @@ typedef struct tk__parameter_choice {
 #define TK__RUN_PART(names, member, type, choices, fields, help)                                   \
     TK__FIELD(names, tk__run_config, member, TK_FIELD_##type, help, choices, fields, 0, 0)
 
+static const tk_field tk__loader_padding_fields[] = {
+    TK_FIELD(tk_padding_desc, fields, TEXT, "those that are padded with values"),
+    TK_FIELD(tk_padding_desc, values, DOUBLE, "default 0, and -100 for an integer target"),
+    TK_FIELD(tk_padding_desc, left, BOOL, "put the padding before the values"),
+    TK_RANGE_FIELD(tk_padding_desc, multiple, INT, 1, 1 << 20, "round the length up to this"),
+    TK_FIELD(tk_padding_desc, axis, INT, "of a sample; -1 is the last"),
+    TK_END_FIELDS,
+};
+
 static const tk_field tk__loader_fields[] = {
     TK_OBJECT_FIELD(tk_loader_desc, dataset, "dataset", "the samples"),
     TK_RANGE_FIELD(tk_loader_desc, batch_size, INT, 1, INT_MAX, "samples in a batch"),
@@ -26561,6 +28834,13 @@ static const tk_field tk__loader_fields[] = {
     TK_FIELD(tk_loader_desc, drop_last, BOOL, "leave out a short last batch"),
     TK_FIELD(tk_loader_desc, seed, UINT64, "joins the run's seed"),
     TK_RANGE_FIELD(tk_loader_desc, workers, INT, 0, 64, "threads that prepare batches ahead"),
+    TK_FIELD(tk_loader_desc, pad, BOOL, "pad samples to the longest, and add an attention_mask"),
+    TK_GROUP_FIELD(tk_loader_desc, padding, tk__loader_padding_fields, "how; it implies pad"),
+    TK_FIELD(tk_loader_desc, group_by_length, BOOL, "put samples of like length in a batch"),
+    TK_FIELD(tk_loader_desc, pad_on_batch_axis, BOOL, "fill short batches, for the model alone"),
+    TK_FIELD(tk_loader_desc, balance_classes, BOOL, "draw every class equally often"),
+    TK_RANGE_FIELD(tk_loader_desc, shuffle_buffer, INT, 1, INT_MAX, "for a stream; default 1000"),
+    TK_FIELD(tk_loader_desc, skip_bad_samples, BOOL, "leave out and count those that fail"),
     TK_END_FIELDS,
 };
 
@@ -27038,7 +29318,8 @@ static const tk_field tk__run_flag_fields[] = {
     TK_FIELD(tk_run_flags, output_dir, TEXT,
              "the folder for all files; its checkpoints are resumed"),
     TK_FIELD(tk_run_flags, overwrite_output_dir, BOOL, "start afresh, whatever the folder holds"),
-    TK_FIELD(tk_run_flags, resume_from_checkpoint, TEXT, "a checkpoint file to go on from"),
+    TK_FIELD(tk_run_flags, resume_from_checkpoint, TEXT,
+             "a checkpoint, or a run's folder, to go on from"),
     TK_RANGE_FIELD(tk_run_flags, threads, INT, 0, 1024,
                    "threads to train with; 0 is one for each core"),
     TK__COUNT_FLAG(seed, 0, "decides the initial weights, shuffling and dropout"),
@@ -27082,6 +29363,8 @@ static const tk_field tk__run_flag_fields[] = {
     TK__FIELD("greater_is_better", tk_run_flags, greater_is_better, TK_FIELD_OPTIONAL,
               "default: true for all but the loss", "false|true", NULL, 0, 0),
     TK_FIELD(tk_run_flags, dataloader_drop_last, BOOL, "leave out a short last training batch"),
+    TK_FIELD(tk_run_flags, pad_on_batch_axis, BOOL, "fill short batches, for the model alone"),
+    TK_FIELD(tk_run_flags, group_by_length, BOOL, "train on batches of samples of like length"),
     TK_RANGE_FIELD(tk_run_flags, dataloader_num_workers, INT, 0, 64,
                    "threads that prepare batches ahead"),
     TK_END_FIELDS,
@@ -27435,10 +29718,12 @@ static volatile sig_atomic_t tk__caught_signal;
 
 static const int tk__stop_signals[] = {SIGINT, SIGTERM};
 
-// The next one kills, in case the batch takes too long to wait for.
+// The next one, of either kind, kills, in case the batch takes too long to wait for.
 TK__PRIVATE void tk__note_signal(int number) {
-    tk__caught_signal = number;
     signal(number, SIG_DFL);
+    if (tk__caught_signal)
+        raise(number);
+    tk__caught_signal = number;
 }
 
 // Strict C11 hides sigaction, which alone can put a host's handler back with its flags.
@@ -27482,6 +29767,282 @@ TK__PRIVATE void tk__catch_signals(tk__signal_catcher *catcher) {
     tk__caught_signal = 0;
     for (int i = 0; i < 2; i++)
         catcher->has_replaced[i] = tk__catch_signal(tk__stop_signals[i], &catcher->before[i]);
+}
+
+// ===== callbacks/stretch.h =======================================================================
+// Stretches of a run, for callbacks that act by degrees or at intervals.
+// How far the run has come between two times, from 0 to 1. If their units differ, `*mark` notes
+// where `from` lay in the unit of `to`. It starts as NaN, and belongs in checkpoints.
+
+TK__PRIVATE double tk__share_between(const tk_trainer *trainer, tk__time from, tk__time to,
+                                     double *mark) {
+    from = tk__finely(trainer, from);
+    to = tk__finely(trainer, to);
+    if (tk__share_passed(trainer, from) < 1) {
+        *mark = (double)NAN;
+        return 0;
+    }
+    double now = tk__elapsed(&trainer->state.time, to.unit);
+    if (from.unit == to.unit || from.count == 0)
+        *mark = from.count;
+    else if (!tk__is_finite(*mark))
+        *mark = now;
+    return now < to.count ? (now - *mark) / (to.count - *mark) : 1;
+}
+
+// At BATCH_END: whether this batch passed a multiple of the interval, even of one in epochs.
+TK__PRIVATE bool tk__batch_ends_interval(const tk_trainer *trainer, tk__time interval) {
+    return tk__is_due(trainer, tk__finely(trainer, interval));
+}
+
+TK__PRIVATE bool tk__parse_stretch(tk_context *tk, const char *what, const char *text,
+                                   tk__time *time) {
+    return tk__parse_time(tk, what, text, time) &&
+           tk__check(tk, time->count > 0, TK_ERR_ARGUMENT, "%s is \"%s\", but must be above zero",
+                     what, text);
+}
+
+// Without an iteration length, any number of iterations would pass in no time.
+TK__PRIVATE void tk__check_countable(const tk_trainer *trainer, const tk__time *times, int count) {
+    for (int i = 0; i < count && trainer->iteration_length.count == 0; i++) {
+        if (times[i].unit == TK__ITERATIONS && times[i].count > 0)
+            tk__raise(trainer->object.tk, TK_ERR_ARGUMENT,
+                      "it has the time \"%s\", but the trainer has no iteration_length",
+                      tk__time_text(times[i]).text);
+    }
+}
+
+// ===== callbacks/weight_average.h ================================================================
+// An average of a model's weights, for EMA and SWA. Putting it in the model and taking it out only
+// moves pointers, so neither can fail, not even after running out of memory.
+// Blocks in the layout of the weight, or NULL.
+
+typedef struct tk__averaged {
+    void *average;
+    void *live; // what the model had, while it shows the average
+} tk__averaged;
+
+// The first member of either callback.
+typedef struct tk__weight_average {
+    tk_callback base;
+    tk__weight_list weights; // without repeats
+    tk__averaged *blocks;    // one for each
+    int64_t updates;
+    double updated_at; // in a unit of the owner's choice
+    int64_t is_final;  // a flag: the model has been given the average as the result
+} tk__weight_average;
+
+TK__PRIVATE void tk__start_average(tk_context *tk, tk__weight_average *self,
+                                   const tk_module *model) {
+    tk__weight_list all = tk__list_weights(tk, model);
+    self->blocks = tk_failed(tk) ? NULL : TK__NEW(tk, tk__averaged, all.count);
+    if (!self->blocks) {
+        tk__free(tk, all.items);
+        return;
+    }
+    self->weights.items = all.items;
+    for (int i = 0; i < all.count; i++) {
+        if (all.items[i].is_repeat)
+            continue;
+        all.items[i].tensor->owners++;
+        self->weights.items[self->weights.count++] = all.items[i];
+    }
+}
+
+// Leaves the model with what it has now.
+TK__PRIVATE void tk__forget_average(tk_context *tk, tk__weight_average *self) {
+    for (int i = 0; i < self->weights.count; i++) {
+        tk__free(tk, self->blocks[i].average);
+        tk__free(tk, self->blocks[i].live);
+        memset(&self->blocks[i], 0, sizeof self->blocks[i]);
+    }
+    self->updates = 0;
+}
+
+TK__PRIVATE bool tk__differs_from(const tk__tensor *weight, const void *average) {
+    return average && average != weight->data &&
+           memcmp(average, weight->data, (size_t)tk__numel(weight) * sizeof(float)) != 0;
+}
+
+// Integers are not averaged. Nor are values that have not changed: they may be a mask's infinities.
+TK__PRIVATE bool tk__needs_blending(const tk__tensor *weight, const void *average) {
+    return weight->dtype == TK_DTYPE_F32 && tk__differs_from(weight, average);
+}
+
+// Moves the average the part `share` of the way to the model's weights, or all the way if there is
+// none yet. After a failure it is as it was.
+TK__PRIVATE void tk__update_average(tk_context *tk, tk__weight_average *self, double share,
+                                    double now) {
+    tk__update *blends = TK__NEW(tk, tk__update, self->weights.count);
+    for (int i = 0; blends && i < self->weights.count; i++) {
+        const tk__tensor *weight = self->weights.items[i].tensor;
+        if (share == 1 || !tk__needs_blending(weight, self->blocks[i].average))
+            continue;
+        blends[i].weights = (float *)tk__unshared(tk, self->blocks[i].average, tk__numel(weight));
+        if (!blends[i].weights)
+            break;
+        self->blocks[i].average = blends[i].weights;
+        blends[i].rule = TK__RULE_BLEND;
+        blends[i].gradient = tk__values(weight);
+        blends[i].count = tk__numel(weight);
+        blends[i].rate = (float)share;
+    }
+    if (blends && !tk_failed(tk))
+        tk__update_kernel(tk, blends, self->weights.count);
+    for (int i = 0; blends && !tk_failed(tk) && i < self->weights.count; i++) {
+        if (blends[i].weights)
+            continue;
+        tk__free(tk, self->blocks[i].average);
+        self->blocks[i].average = tk__share(self->weights.items[i].tensor->data);
+    }
+    tk__free(tk, blends);
+    if (tk_failed(tk))
+        return;
+    self->updates++;
+    self->updated_at = now;
+}
+
+TK__PRIVATE void tk__show_average(tk__weight_average *self) {
+    for (int i = 0; i < self->weights.count; i++) {
+        tk__averaged *blocks = &self->blocks[i];
+        if (!blocks->average || blocks->live)
+            continue;
+        blocks->live = self->weights.items[i].tensor->data;
+        self->weights.items[i].tensor->data = tk__share(blocks->average);
+    }
+}
+
+// A weight that was given other values meanwhile keeps those.
+TK__PRIVATE void tk__restore_live_weights(tk_context *tk, tk__weight_average *self) {
+    for (int i = 0; i < self->weights.count; i++) {
+        tk__averaged *blocks = &self->blocks[i];
+        tk__tensor *weight = self->weights.items[i].tensor;
+        if (!blocks->live)
+            continue;
+        bool has_changed = tk__differs_from(weight, blocks->average);
+        tk__free(tk, has_changed ? blocks->live : weight->data);
+        weight->data = has_changed ? weight->data : blocks->live;
+        blocks->live = NULL;
+    }
+}
+
+TK__PRIVATE void tk__free_average(tk_context *tk, void *user) {
+    tk__weight_average *self = (tk__weight_average *)user;
+    if (!self->is_final)
+        tk__restore_live_weights(tk, self);
+    tk__forget_average(tk, self);
+    for (int i = 0; i < self->weights.count; i++)
+        tk__disown(tk, self->weights.items[i].tensor);
+    tk__free(tk, self->weights.items);
+    tk__free(tk, self->blocks);
+}
+
+// A load changes it together with the model's weights, so that one that fails cannot part the two.
+TK__PRIVATE void tk__persist_average(tk_archive *archive, void *user) {
+    tk__weight_average *self = (tk__weight_average *)user;
+    bool deferred = archive->defers;
+    archive->defers = true;
+    tk_archive_integers(archive, "updates", &self->updates, 1);
+    tk_archive_numbers(archive, "updated_at", &self->updated_at, 1);
+    tk_archive_integers(archive, "is_final", &self->is_final, 1);
+    for (int i = 0; i < self->weights.count; i++) {
+        const tk__named_weight *weight = &self->weights.items[i];
+        tk__archive_block(archive, tk__format("average.%s", weight->name).text, weight->tensor,
+                          &self->blocks[i].average);
+        tk__archive_block(archive, tk__format("live.%s", weight->name).text, weight->tensor,
+                          &self->blocks[i].live);
+    }
+    archive->defers = deferred;
+}
+
+// `size` is that of a struct that starts with a tk__weight_average.
+TK__PRIVATE void *tk__new_averager(tk_context *tk, size_t size, const char *name,
+                                   void (*on_event)(tk_state *, tk_event, void *)) {
+    tk_callback *callback = tk__new_callback(tk, size, name, TK__TURN_ALGORITHM, on_event);
+    if (!callback)
+        return NULL;
+    callback->desc.persist = tk__persist_average;
+    callback->destroy = tk__free_average;
+    return callback;
+}
+
+// ===== callbacks/ema.h ===========================================================================
+// The exponential moving average of the weights.
+
+typedef struct tk__ema {
+    tk__weight_average average; // its time is in the half-life's unit
+    tk__time half_life;
+    double decay; // if not zero, it stands in for the half-life
+    tk__time interval;
+    tk__time start;
+} tk__ema;
+
+// The decay follows from the time that has really passed, so the two units need not be the same.
+TK__PRIVATE void tk__update_ema(tk__ema *self, const tk_state *state) {
+    if (tk__share_passed(state->trainer, self->start) < 1 ||
+        !tk__batch_ends_interval(state->trainer, self->interval))
+        return;
+    tk__time half_life = tk__finely(state->trainer, self->half_life);
+    double now = tk__elapsed(&state->time, half_life.unit);
+    if (!tk__check(state->tk, now > 0 || half_life.unit != TK__TOKENS, TK_ERR_ARGUMENT,
+                   "half_life is in tokens, but the batch has none: give count_tokens"))
+        return;
+    double half_lives = fmax(now - self->average.updated_at, 0) / half_life.count;
+    tk__update_average(state->tk, &self->average, 1 - tk__double_or(self->decay, exp2(-half_lives)),
+                       now);
+}
+
+TK__PRIVATE void tk__ema_event(tk_state *state, tk_event event, void *user) {
+    tk__ema *self = (tk__ema *)user;
+    tk__weight_average *average = &self->average;
+    if (event == TK_EVENT_INIT)
+        tk__start_average(state->tk, average, state->model);
+    if (event == TK_EVENT_FIT_START) {
+        tk__time times[] = {self->half_life, self->interval, self->start};
+        tk__check_countable(state->trainer, times, TK__COUNT_OF(times));
+    }
+    if (event == TK_EVENT_AFTER_FIT || event == TK_EVENT_FIT_START ||
+        (event == TK_EVENT_FAILURE && state->trainer->is_ending))
+        average->is_final = event == TK_EVENT_AFTER_FIT;
+    // A pass that fails has no last event of its own, so any event outside a pass will do.
+    bool pass_is_over = event == TK_EVENT_EVAL_AFTER_ALL || event == TK_EVENT_PREDICT_END ||
+                        !state->trainer->is_evaluating;
+    if (event == TK_EVENT_AFTER_FIT || event == TK_EVENT_EVAL_BEFORE_ALL ||
+        event == TK_EVENT_PREDICT_START)
+        tk__show_average(average);
+    else if (pass_is_over && !average->is_final)
+        tk__restore_live_weights(state->tk, average);
+    if (event == TK_EVENT_BATCH_END)
+        tk__update_ema(self, state);
+}
+
+// Gives the model its average, or the live weights again. For use within a fit, outside a pass.
+TK__PRIVATE void tk__show_emas(const tk_trainer *trainer, bool shows) {
+    TK__FOR_CALLBACKS (callback, trainer) {
+        if (callback->desc.on_event != tk__ema_event)
+            continue;
+        tk__weight_average *average = &((tk__ema *)callback->desc.user)->average;
+        if (shows)
+            tk__show_average(average);
+        else
+            tk__restore_live_weights(trainer->object.tk, average);
+    }
+}
+
+TK_API tk_callback *tk_ema(tk_context *tk, const tk_ema_desc *desc) {
+    TK__OPTIONS(tk_ema_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__ema *self = (tk__ema *)tk__new_averager(tk, sizeof *self, "EMA", tk__ema_event);
+    if (!self)
+        return NULL;
+    self->decay = options.decay;
+    tk__check_beta(tk, "decay", options.decay);
+    if (options.half_life && options.decay != 0)
+        tk__raise(tk, TK_ERR_ARGUMENT, "give half_life or decay, but not both");
+    tk__parse_stretch(tk, "half_life", tk__text_or(options.half_life, "1000ba"), &self->half_life);
+    tk__parse_stretch(tk, "interval", tk__text_or(options.interval, "1ba"), &self->interval);
+    tk__parse_time(tk, "start", tk__text_or(options.start, "0ba"), &self->start);
+    return (tk_callback *)tk__finish_object(tk, self);
 }
 
 // ===== train/checkpoint_folder.h =================================================================
@@ -27813,6 +30374,8 @@ TK__PRIVATE void tk__persist_kept(tk_archive *archive, tk__rotation *rotation) {
 // ===== callbacks/checkpoint_saver.h ==============================================================
 // Saving checkpoints as a run goes, and resuming from them.
 
+#define TK__LATEST_CHECKPOINT "latest-rank{rank}.safetensors"
+
 typedef struct tk__saver {
     tk_callback base;
     tk_checkpoint_saver_desc desc; // with copies of the texts that are still read
@@ -27823,6 +30386,8 @@ typedef struct tk__saver {
     double value; // the monitor's, if it was read at this batch count
     int64_t value_at;
     int64_t next_sequence;
+    bool has_tried_resuming;
+    int resumed_parts; // see tk__count_stateful_parts; zero once a fit has started
     tk__checkpoint_writer writer;
     tk__signal_catcher signals;
 } tk__saver;
@@ -27898,19 +30463,52 @@ TK__PRIVATE tk__kept_checkpoint *tk__list_checkpoint(tk__saver *self, const tk_s
     return kept ? tk__newest_kept(self) : NULL;
 }
 
+// A filename without the batch count comes again, and must not put a worse file in place of a best.
+TK__PRIVATE bool tk__would_replace_best(const tk__saver *self, const tk_state *state,
+                                        double value) {
+    const tk__rotation *rotation = &self->rotation;
+    char *name = tk__file_name(state, self->desc.filename);
+    bool would = false;
+    for (int64_t i = 0; name && i < rotation->count && !would; i++) {
+        const tk__kept_checkpoint *kept = &rotation->items[i];
+        would = strcmp(kept->name, name) == 0 && value != kept->value &&
+                tk__rank_of(rotation, kept->value, i) < rotation->top_k &&
+                !tk__is_better(&rotation->watch, value, kept->value, 0);
+    }
+    tk__free(state->tk, name);
+    return would;
+}
+
+// A file of weights alone has no other place for the average, which is what evaluations rate.
+TK__PRIVATE void tk__collect_for_saver(tk__saver *self, const tk_state *state) {
+    tk_archive *archive = &self->writer.archive;
+    archive->tk = state->tk;
+    archive->ignored = self->desc.ignore_keys;
+    if (self->desc.weights_only)
+        tk__show_emas(state->trainer, true);
+    tk__collect_checkpoint(archive, state->trainer, self->desc.weights_only);
+    if (self->desc.weights_only)
+        tk__show_emas(state->trainer, false);
+}
+
 TK__PRIVATE void tk__start_saving(tk__saver *self, tk_state *state, bool is_periodic,
                                   double value) {
     tk_context *tk = state->tk;
     tk__checkpoint_writer *writer = &self->writer;
     tk__finish_saving(self, state);
+    if (tk__would_replace_best(self, state, value)) {
+        if (is_periodic)
+            tk__print_line(tk, tk__format("no checkpoint at batch %lld: it would replace one of "
+                                          "the best; put {batch} in the filename",
+                                          (long long)state->time.batch));
+        return;
+    }
     tk__kept_checkpoint *kept = tk_failed(tk) ? NULL : tk__list_checkpoint(self, state);
     if (!kept)
         return;
     kept->is_periodic = is_periodic;
     kept->value = value;
-    writer->archive.tk = tk;
-    writer->archive.ignored = self->desc.ignore_keys;
-    tk__collect_checkpoint(&writer->archive, state->trainer, self->desc.weights_only);
+    tk__collect_for_saver(self, state);
     writer->sequence = self->next_sequence++;
     if (tk__enter(tk, self->base.name))
         writer->path = tk__concatenate(tk, self->folder, "/", kept->name);
@@ -27922,14 +30520,15 @@ TK__PRIVATE void tk__start_saving(tk__saver *self, tk_state *state, bool is_peri
     }
 }
 
-// An evaluation may follow the checkpoint of its batch count, which then gets its value.
+// An evaluation may follow the checkpoint of its batch count, which then gets its value. A second
+// one is of other weights, such as those of SWA.
 TK__PRIVATE void tk__save_if_wanted(tk__saver *self, tk_state *state, bool is_periodic,
                                     bool may_rank) {
     tk__kept_checkpoint *newest = tk__newest_kept(self);
     double value = self->value_at == state->time.batch ? self->value : (double)NAN;
     if (newest && newest->batch == state->time.batch) {
         newest->is_periodic |= is_periodic;
-        newest->value = tk__is_finite(value) ? value : newest->value;
+        newest->value = tk__is_finite(newest->value) ? newest->value : value;
     } else if (is_periodic || may_rank ||
                tk__rank_of(&self->rotation, value, INT64_MAX) < self->rotation.top_k) {
         tk__start_saving(self, state, is_periodic, value);
@@ -27938,13 +30537,20 @@ TK__PRIVATE void tk__save_if_wanted(tk__saver *self, tk_state *state, bool is_pe
         tk__finish_saving(self, state);
 }
 
+TK__PRIVATE void tk__interrupt(const tk__saver *self, const tk_state *state) {
+    const char *cause = tk__caught_signal == SIGINT ? "SIGINT" : "SIGTERM";
+    const tk__kept_checkpoint *newest = tk__newest_kept(self);
+    if (newest && newest->batch == state->time.batch)
+        tk__raise(state->tk, TK_ERR_INTERRUPTED, "%s came; saved \"%s/%s\" and stopped", cause,
+                  self->folder, newest->name);
+    else
+        tk__raise(state->tk, TK_ERR_INTERRUPTED, "%s came; stopped", cause);
+}
+
 TK__PRIVATE void tk__save_and_interrupt(tk__saver *self, tk_state *state) {
     tk__save_if_wanted(self, state, true, false);
     tk__finish_saving(self, state);
-    if (!tk_failed(state->tk))
-        tk__raise(state->tk, TK_ERR_INTERRUPTED, "%s came; saved \"%s/%s\" and stopped",
-                  tk__caught_signal == SIGINT ? "SIGINT" : "SIGTERM", self->folder,
-                  tk__newest_kept(self)->name);
+    tk__interrupt(self, state);
 }
 
 // The list may have come with a checkpoint from elsewhere, and must name nothing but our own files.
@@ -27960,6 +30566,29 @@ TK__PRIVATE void tk__forget_strangers(tk__saver *self, const tk_state *state,
     }
 }
 
+TK__PRIVATE int tk__count_stateful_parts(const tk_trainer *trainer) {
+    int count = trainer->state.optimizer_count + trainer->evaluator_count;
+    TK__FOR_CALLBACKS (callback, trainer) {
+        count += callback->desc.persist != NULL;
+    }
+    return count;
+}
+
+// A run resumes at the trainer's first use. What was added since would start over unnoticed.
+TK__PRIVATE bool tk__refuse_late_resume(const tk__saver *self, tk_context *tk) {
+    return tk__fail(tk, TK_ERR_STATE,
+                    "cannot resume from \"%s\": add all callbacks, optimizers and evaluators "
+                    "before the trainer first logs, loads, evaluates or trains",
+                    self->folder);
+}
+
+TK__PRIVATE bool tk__check_all_resumed(tk__saver *self, const tk_state *state) {
+    if (self->resumed_parts > 0 && self->resumed_parts != tk__count_stateful_parts(state->trainer))
+        return tk__refuse_late_resume(self, state->tk);
+    self->resumed_parts = 0;
+    return true;
+}
+
 TK__PRIVATE void tk__prepare_saving(tk__saver *self, tk_state *state) {
     tk_context *tk = state->tk;
     const tk__evaluator *evaluator = tk__find_evaluator(state->trainer, "eval", 4);
@@ -27970,6 +30599,8 @@ TK__PRIVATE void tk__prepare_saving(tk__saver *self, tk_state *state) {
         const tk__found_checkpoint *file = &found.items[i];
         if (file->sequence != TK__UNKNOWN_SEQUENCE)
             self->next_sequence = tk__max(self->next_sequence, file->sequence + 1);
+        if (file->is_ahead && self->desc.auto_resume && !self->has_tried_resuming)
+            tk__refuse_late_resume(self, tk);
         if (file->is_ahead && !self->desc.overwrite && !self->desc.auto_resume)
             tk__raise(
                 tk, TK_ERR_FILE,
@@ -27986,14 +30617,15 @@ TK__PRIVATE void tk__prepare_saving(tk__saver *self, tk_state *state) {
 }
 
 TK__PRIVATE void tk__end_saving(tk__saver *self, tk_state *state, bool went_well) {
-    tk__release_signals(&self->signals);
-    if (went_well)
-        tk__save_if_wanted(self, state, false, false);
     tk__finish_saving(self, state);
-    if (!went_well || self->rotation.count == 0 || tk_failed(state->tk))
-        return;
-    tk__rotate_checkpoints(self, state, self->desc.auto_resume);
-    tk__link_latest(self, state);
+    if (went_well && self->rotation.count > 0 && !tk_failed(state->tk)) {
+        tk__rotate_checkpoints(self, state, self->desc.auto_resume);
+        tk__link_latest(self, state);
+    }
+    tk__release_signals(&self->signals);
+    // It came after the last checkpoint event, and the program must still hear of it.
+    if (went_well && self->desc.stop_on_signal && tk__caught_signal)
+        tk__interrupt(self, state);
 }
 
 TK__PRIVATE void tk__initialize_saver(tk__saver *self, tk_state *state) {
@@ -28011,7 +30643,7 @@ TK__PRIVATE void tk__saver_event(tk_state *state, tk_event event, void *user) {
     tk__saver *self = (tk__saver *)user;
     if (event == TK_EVENT_INIT)
         tk__initialize_saver(self, state);
-    if (event == TK_EVENT_FIT_START)
+    if (event == TK_EVENT_FIT_START && tk__check_all_resumed(self, state))
         tk__prepare_saving(self, state);
     if (self->has_monitor &&
         tk__watch_reads(&self->rotation.watch, state, event, false, &self->value))
@@ -28023,6 +30655,9 @@ TK__PRIVATE void tk__saver_event(tk_state *state, tk_event event, void *user) {
     // The last evaluation is still to come, and after it other callbacks may change the weights.
     if (event == TK_EVENT_FIT_END)
         tk__save_if_wanted(self, state, self->interval.count > 0, self->rotation.top_k > 0);
+    if (event == TK_EVENT_EVAL_AFTER_ALL && state->trainer->is_scheduled &&
+        state->trainer->is_ending)
+        tk__save_if_wanted(self, state, false, false);
     if (event == TK_EVENT_AFTER_FIT || (event == TK_EVENT_FAILURE && state->trainer->is_ending))
         tk__end_saving(self, state, event == TK_EVENT_AFTER_FIT);
 }
@@ -28032,6 +30667,8 @@ TK__PRIVATE void tk__saver_resume(tk_state *state, void *user) {
     tk__checkpoint_list found =
         tk__find_checkpoints(state, self->folder, self->desc.filename, false);
     tk__resume_from_newest(state->trainer, &found);
+    self->has_tried_resuming = true;
+    self->resumed_parts = found.count > 0 ? tk__count_stateful_parts(state->trainer) : 0;
     tk__free_checkpoint_list(state->tk, &found);
 }
 
@@ -28063,7 +30700,7 @@ TK__PRIVATE void tk__set_up_saver(tk_context *tk, tk__saver *self,
     self->desc.filename = tk__copy_text(
         tk, tk__text_or(desc->filename, "ep{epoch}-ba{batch}-rank{rank}.safetensors"));
     self->desc.latest_filename =
-        tk__copy_text(tk, tk__text_or(desc->latest_filename, "latest-rank{rank}.safetensors"));
+        tk__copy_text(tk, tk__text_or(desc->latest_filename, TK__LATEST_CHECKPOINT));
     self->desc.ignore_keys = tk__copy_text(tk, desc->ignore_keys);
     self->has_monitor = desc->monitor || desc->top_k != 0;
     self->value_at = -1;
@@ -29052,6 +31689,8 @@ typedef struct tk__best_model {
     tk_module *copy; // it shares the model's blocks until those change
     double best;
     int64_t best_batch;
+    bool is_new;      // the evaluation under way found the best
+    tk__bytes values; // all that it logged under its name: each a name, a zero and a double
 } tk__best_model;
 
 TK__PRIVATE bool tk__make_best_copy(tk__best_model *self) {
@@ -29069,14 +31708,42 @@ TK__PRIVATE void tk__keep_best_model(tk__best_model *self, const tk_state *state
         return;
     self->best = value;
     self->best_batch = state->time.batch;
+    self->is_new = state->trainer->is_evaluating;
     char *path = self->path ? tk__file_name(state, self->path) : NULL;
     if (path)
         tk_save_weights(self->copy, path);
     tk__free(state->tk, path);
 }
 
+TK__PRIVATE void tk__keep_best_results(tk__best_model *self, const tk_state *state) {
+    const tk__result_table *table = &state->trainer->results;
+    size_t length = strcspn(self->watch.name.text, "/") + 1;
+    self->is_new = false;
+    self->values.size = 0;
+    for (const tk_result *item = table->items; item < table->items + table->count; item++) {
+        if (strncmp(item->name, self->watch.name.text, length) != 0)
+            continue;
+        tk__bytes_add(state->tk, &self->values, item->name, strlen(item->name) + 1);
+        tk__bytes_add(state->tk, &self->values, &item->value, sizeof item->value);
+    }
+}
+
+// The results must describe the weights that the model ends with. The loggers have had these.
+TK__PRIVATE void tk__restore_best_results(const tk__best_model *self, const tk_state *state) {
+    for (size_t at = 0; at < self->values.size && !tk_failed(state->tk); at += sizeof(double)) {
+        const char *name = (const char *)self->values.data + at;
+        double value;
+        at += strlen(name) + 1;
+        if (at + sizeof value > self->values.size)
+            return;
+        memcpy(&value, self->values.data + at, sizeof value);
+        tk__set_result(state->tk, &state->trainer->results, name, value);
+    }
+}
+
 TK__PRIVATE void tk__restore_best_model(const tk__best_model *self, const tk_state *state) {
     tk_blend_weights(state->model, self->copy, 1);
+    tk__restore_best_results(self, state);
     tk__log_under(state->trainer, "best", self->watch.name.text, self->best);
     tk_log_metric(state->trainer, "best/batch", (double)self->best_batch);
     if (!tk_failed(state->tk))
@@ -29091,6 +31758,8 @@ TK__PRIVATE void tk__best_model_event(tk_state *state, tk_event event, void *use
     if (tk__watch_reads(&self->watch, state, event, false, &value) &&
         tk__is_better(&self->watch, value, self->best, 0))
         tk__keep_best_model(self, state, value);
+    if (self->is_new && (event == TK_EVENT_EVAL_AFTER_ALL || event == TK_EVENT_FAILURE))
+        tk__keep_best_results(self, state);
     if (event == TK_EVENT_AFTER_FIT && tk__is_finite(self->best))
         tk__restore_best_model(self, state);
 }
@@ -29101,6 +31770,7 @@ TK__PRIVATE void tk__best_model_persist(tk_archive *archive, void *user) {
     if (!tk_archive_numbers(archive, "best", &best, 1))
         return;
     tk_archive_integers(archive, "best_batch", &self->best_batch, 1);
+    tk__archive_bytes(archive, "results", &self->values);
     bool has_weights = tk__is_finite(best) && tk__make_best_copy(self) &&
                        tk_archive_weights(archive, "model", self->copy);
     if (tk_is_loading(archive))
@@ -29108,7 +31778,8 @@ TK__PRIVATE void tk__best_model_persist(tk_archive *archive, void *user) {
 }
 
 TK__PRIVATE void tk__best_model_destroy(tk_context *tk, void *user) {
-    const tk__best_model *self = (const tk__best_model *)user;
+    tk__best_model *self = (tk__best_model *)user;
+    tk__bytes_free(tk, &self->values);
     tk__free(tk, self->path);
     tk__stop_using(self->copy);
 }
@@ -29168,49 +31839,6 @@ TK__PRIVATE void tk__lr_monitor_event(tk_state *state, tk_event event, void *use
 TK_API tk_callback *tk_lr_monitor(tk_context *tk) {
     tk__enter(tk, __func__);
     return TK__NEW_CALLBACK(tk, tk_callback, "LRMonitor", TK__TURN_CALLBACK, tk__lr_monitor_event);
-}
-
-// ===== callbacks/stretch.h =======================================================================
-// Stretches of a run, for callbacks that act by degrees or at intervals.
-// How far the run has come between two times, from 0 to 1. If their units differ, `*mark` notes
-// where `from` lay in the unit of `to`. It starts as NaN, and belongs in checkpoints.
-
-TK__PRIVATE double tk__share_between(const tk_trainer *trainer, tk__time from, tk__time to,
-                                     double *mark) {
-    from = tk__finely(trainer, from);
-    to = tk__finely(trainer, to);
-    if (tk__share_passed(trainer, from) < 1) {
-        *mark = (double)NAN;
-        return 0;
-    }
-    double now = tk__elapsed(&trainer->state.time, to.unit);
-    if (from.unit == to.unit || from.count == 0)
-        *mark = from.count;
-    else if (!tk__is_finite(*mark))
-        *mark = now;
-    return now < to.count ? (now - *mark) / (to.count - *mark) : 1;
-}
-
-// At BATCH_END: whether this batch passed a multiple of the interval, even of one in epochs.
-TK__PRIVATE bool tk__batch_ends_interval(const tk_trainer *trainer, tk__time interval) {
-    return tk__is_due(trainer, tk__finely(trainer, interval));
-}
-
-TK__PRIVATE bool tk__parse_stretch(tk_context *tk, const char *what, const char *text,
-                                   tk__time *time) {
-    return tk__parse_time(tk, what, text, time) &&
-           tk__check(tk, time->count > 0, TK_ERR_ARGUMENT, "%s is \"%s\", but must be above zero",
-                     what, text);
-}
-
-// Without an iteration length, any number of iterations would pass in no time.
-TK__PRIVATE void tk__check_countable(const tk_trainer *trainer, const tk__time *times, int count) {
-    for (int i = 0; i < count && trainer->iteration_length.count == 0; i++) {
-        if (times[i].unit == TK__ITERATIONS && times[i].count > 0)
-            tk__raise(trainer->object.tk, TK_ERR_ARGUMENT,
-                      "it has the time \"%s\", but the trainer has no iteration_length",
-                      tk__time_text(times[i]).text);
-    }
 }
 
 // ===== callbacks/schedule.h ======================================================================
@@ -29456,6 +32084,11 @@ TK__PRIVATE tk__text tk__flag_duration(const tk_run_flags *run, const tk_loader 
         return tk__format("%dba", run->max_steps);
     if (epochs == floor(epochs))
         return tk__format("%.0fep", epochs);
+    if (tk__reads_stream(loader))
+        tk__raise(loader->object.tk, TK_ERR_ARGUMENT,
+                  "--num_train_epochs is %g, but the length of a stream is unknown: give whole "
+                  "epochs or --max_steps",
+                  epochs);
     return tk__format("%.0fba", ceil(epochs * (double)tk_batch_count(loader)));
 }
 
@@ -29488,6 +32121,25 @@ TK__PRIVATE tk__text tk__flag_monitor(const tk_run_flags *run, tk_goal *goal) {
     return tk__format("eval/%s", tk__starts_with(name, "eval_") ? name + 5 : name);
 }
 
+// A run's folder, or that of its checkpoints, stands for the latest.
+TK__PRIVATE void tk__add_flag_loader(tk_context *tk, tk_trainer *trainer, const char *given) {
+    char *inner = tk__concatenate(tk, given, "/", "checkpoints");
+    const char *folder = inner && tk__is_folder(inner) ? inner : given;
+    char *latest = tk__concatenate(tk, folder, "/", TK__LATEST_CHECKPOINT);
+    tk_checkpoint_loader_desc loader = TK__ZERO;
+    loader.load.source.path = tk__is_folder(folder) ? latest : given;
+    tk_add_callback(trainer, tk_checkpoint_loader(tk, &loader));
+    tk__free(tk, inner);
+    tk__free(tk, latest);
+}
+
+TK__PRIVATE void tk__note_resumed_flags(tk_state *state, tk_event event, void *user) {
+    (void)user;
+    if (event == TK_EVENT_AFTER_LOAD && state->time.batch > 0)
+        tk__announce(state->trainer, tk__format("the checkpoint's seed and learning rate hold; "
+                                                "--overwrite_output_dir starts afresh"));
+}
+
 TK__PRIVATE void tk__add_flag_checkpoints(tk_context *tk, tk_trainer *trainer,
                                           const tk_run_flags *run) {
     tk_load_best_model_desc best = TK__ZERO;
@@ -29495,10 +32147,10 @@ TK__PRIVATE void tk__add_flag_checkpoints(tk_context *tk, tk_trainer *trainer,
     best.monitor = monitor.text;
     if (run->load_best_model_at_end)
         tk_add_callback(trainer, tk_load_best_model(tk, &best));
-    tk_checkpoint_loader_desc loader = TK__ZERO;
-    loader.load.source.path = run->resume_from_checkpoint;
     if (run->resume_from_checkpoint)
-        tk_add_callback(trainer, tk_checkpoint_loader(tk, &loader));
+        tk__add_flag_loader(tk, trainer, run->resume_from_checkpoint);
+    tk_add_callback(trainer, TK__NEW_CALLBACK(tk, tk_callback, "ResumeNotice", TK__TURN_CALLBACK,
+                                              tk__note_resumed_flags));
 
     tk__text interval = tk__strategy_interval(run->save_strategy, run->save_steps);
     tk_checkpoint_saver_desc saver = TK__ZERO;
@@ -29581,6 +32233,9 @@ TK_API tk_trainer *tk_trainer_from_flags(tk_context *tk, const tk_run_flags *fla
     options.train.workers = run.dataloader_num_workers;
     options.eval.batch_size = run.per_device_eval_batch_size;
     options.eval.workers = run.dataloader_num_workers;
+    options.train.group_by_length = options.train.group_by_length || run.group_by_length;
+    options.train.pad_on_batch_axis = options.train.pad_on_batch_axis || run.pad_on_batch_axis;
+    options.eval.pad_on_batch_axis = options.eval.pad_on_batch_axis || run.pad_on_batch_axis;
     options.eval_interval = eval_interval.text;
     options.run_name = tk__text_or(run.output_dir, options.run_name);
     options.accumulation_steps = run.gradient_accumulation_steps;
@@ -29903,226 +32558,6 @@ TK_API tk_callback *tk_cutout(tk_context *tk, const tk_cutout_desc *desc) {
     return (tk_callback *)tk__finish_object(tk, self);
 }
 
-// ===== callbacks/weight_average.h ================================================================
-// An average of a model's weights, for EMA and SWA. Putting it in the model and taking it out only
-// moves pointers, so neither can fail, not even after running out of memory.
-// Blocks in the layout of the weight, or NULL.
-
-typedef struct tk__averaged {
-    void *average;
-    void *live; // what the model had, while it shows the average
-} tk__averaged;
-
-// The first member of either callback.
-typedef struct tk__weight_average {
-    tk_callback base;
-    tk__weight_list weights; // without repeats
-    tk__averaged *blocks;    // one for each
-    int64_t updates;
-    double updated_at; // in a unit of the owner's choice
-    int64_t is_final;  // a flag: the model has been given the average as the result
-} tk__weight_average;
-
-TK__PRIVATE void tk__start_average(tk_context *tk, tk__weight_average *self,
-                                   const tk_module *model) {
-    tk__weight_list all = tk__list_weights(tk, model);
-    self->blocks = tk_failed(tk) ? NULL : TK__NEW(tk, tk__averaged, all.count);
-    if (!self->blocks) {
-        tk__free(tk, all.items);
-        return;
-    }
-    self->weights.items = all.items;
-    for (int i = 0; i < all.count; i++) {
-        if (all.items[i].is_repeat)
-            continue;
-        all.items[i].tensor->owners++;
-        self->weights.items[self->weights.count++] = all.items[i];
-    }
-}
-
-// Leaves the model with what it has now.
-TK__PRIVATE void tk__forget_average(tk_context *tk, tk__weight_average *self) {
-    for (int i = 0; i < self->weights.count; i++) {
-        tk__free(tk, self->blocks[i].average);
-        tk__free(tk, self->blocks[i].live);
-        memset(&self->blocks[i], 0, sizeof self->blocks[i]);
-    }
-    self->updates = 0;
-}
-
-TK__PRIVATE bool tk__differs_from(const tk__tensor *weight, const void *average) {
-    return average && average != weight->data &&
-           memcmp(average, weight->data, (size_t)tk__numel(weight) * sizeof(float)) != 0;
-}
-
-// Integers are not averaged. Nor are values that have not changed: they may be a mask's infinities.
-TK__PRIVATE bool tk__needs_blending(const tk__tensor *weight, const void *average) {
-    return weight->dtype == TK_DTYPE_F32 && tk__differs_from(weight, average);
-}
-
-// Moves the average the part `share` of the way to the model's weights, or all the way if there is
-// none yet. After a failure it is as it was.
-TK__PRIVATE void tk__update_average(tk_context *tk, tk__weight_average *self, double share,
-                                    double now) {
-    tk__update *blends = TK__NEW(tk, tk__update, self->weights.count);
-    for (int i = 0; blends && i < self->weights.count; i++) {
-        const tk__tensor *weight = self->weights.items[i].tensor;
-        if (share == 1 || !tk__needs_blending(weight, self->blocks[i].average))
-            continue;
-        blends[i].weights = (float *)tk__unshared(tk, self->blocks[i].average, tk__numel(weight));
-        if (!blends[i].weights)
-            break;
-        self->blocks[i].average = blends[i].weights;
-        blends[i].rule = TK__RULE_BLEND;
-        blends[i].gradient = tk__values(weight);
-        blends[i].count = tk__numel(weight);
-        blends[i].rate = (float)share;
-    }
-    if (blends && !tk_failed(tk))
-        tk__update_kernel(tk, blends, self->weights.count);
-    for (int i = 0; blends && !tk_failed(tk) && i < self->weights.count; i++) {
-        if (blends[i].weights)
-            continue;
-        tk__free(tk, self->blocks[i].average);
-        self->blocks[i].average = tk__share(self->weights.items[i].tensor->data);
-    }
-    tk__free(tk, blends);
-    if (tk_failed(tk))
-        return;
-    self->updates++;
-    self->updated_at = now;
-}
-
-TK__PRIVATE void tk__show_average(tk__weight_average *self) {
-    for (int i = 0; i < self->weights.count; i++) {
-        tk__averaged *blocks = &self->blocks[i];
-        if (!blocks->average || blocks->live)
-            continue;
-        blocks->live = self->weights.items[i].tensor->data;
-        self->weights.items[i].tensor->data = tk__share(blocks->average);
-    }
-}
-
-// A weight that was given other values meanwhile keeps those.
-TK__PRIVATE void tk__restore_live_weights(tk_context *tk, tk__weight_average *self) {
-    for (int i = 0; i < self->weights.count; i++) {
-        tk__averaged *blocks = &self->blocks[i];
-        tk__tensor *weight = self->weights.items[i].tensor;
-        if (!blocks->live)
-            continue;
-        bool has_changed = tk__differs_from(weight, blocks->average);
-        tk__free(tk, has_changed ? blocks->live : weight->data);
-        weight->data = has_changed ? weight->data : blocks->live;
-        blocks->live = NULL;
-    }
-}
-
-TK__PRIVATE void tk__free_average(tk_context *tk, void *user) {
-    tk__weight_average *self = (tk__weight_average *)user;
-    if (!self->is_final)
-        tk__restore_live_weights(tk, self);
-    tk__forget_average(tk, self);
-    for (int i = 0; i < self->weights.count; i++)
-        tk__disown(tk, self->weights.items[i].tensor);
-    tk__free(tk, self->weights.items);
-    tk__free(tk, self->blocks);
-}
-
-// A load changes it together with the model's weights, so that one that fails cannot part the two.
-TK__PRIVATE void tk__persist_average(tk_archive *archive, void *user) {
-    tk__weight_average *self = (tk__weight_average *)user;
-    bool deferred = archive->defers;
-    archive->defers = true;
-    tk_archive_integers(archive, "updates", &self->updates, 1);
-    tk_archive_numbers(archive, "updated_at", &self->updated_at, 1);
-    tk_archive_integers(archive, "is_final", &self->is_final, 1);
-    for (int i = 0; i < self->weights.count; i++) {
-        const tk__named_weight *weight = &self->weights.items[i];
-        tk__archive_block(archive, tk__format("average.%s", weight->name).text, weight->tensor,
-                          &self->blocks[i].average);
-        tk__archive_block(archive, tk__format("live.%s", weight->name).text, weight->tensor,
-                          &self->blocks[i].live);
-    }
-    archive->defers = deferred;
-}
-
-// `size` is that of a struct that starts with a tk__weight_average.
-TK__PRIVATE void *tk__new_averager(tk_context *tk, size_t size, const char *name,
-                                   void (*on_event)(tk_state *, tk_event, void *)) {
-    tk_callback *callback = tk__new_callback(tk, size, name, TK__TURN_ALGORITHM, on_event);
-    if (!callback)
-        return NULL;
-    callback->desc.persist = tk__persist_average;
-    callback->destroy = tk__free_average;
-    return callback;
-}
-
-// ===== callbacks/ema.h ===========================================================================
-// The exponential moving average of the weights.
-
-typedef struct tk__ema {
-    tk__weight_average average; // its time is in the half-life's unit
-    tk__time half_life;
-    double decay; // if not zero, it stands in for the half-life
-    tk__time interval;
-    tk__time start;
-} tk__ema;
-
-// The decay follows from the time that has really passed, so the two units need not be the same.
-TK__PRIVATE void tk__update_ema(tk__ema *self, const tk_state *state) {
-    if (tk__share_passed(state->trainer, self->start) < 1 ||
-        !tk__batch_ends_interval(state->trainer, self->interval))
-        return;
-    tk__time half_life = tk__finely(state->trainer, self->half_life);
-    double now = tk__elapsed(&state->time, half_life.unit);
-    if (!tk__check(state->tk, now > 0 || half_life.unit != TK__TOKENS, TK_ERR_ARGUMENT,
-                   "half_life is in tokens, but the batch has none: give count_tokens"))
-        return;
-    double half_lives = fmax(now - self->average.updated_at, 0) / half_life.count;
-    tk__update_average(state->tk, &self->average, 1 - tk__double_or(self->decay, exp2(-half_lives)),
-                       now);
-}
-
-TK__PRIVATE void tk__ema_event(tk_state *state, tk_event event, void *user) {
-    tk__ema *self = (tk__ema *)user;
-    tk__weight_average *average = &self->average;
-    if (event == TK_EVENT_INIT)
-        tk__start_average(state->tk, average, state->model);
-    if (event == TK_EVENT_FIT_START) {
-        tk__time times[] = {self->half_life, self->interval, self->start};
-        tk__check_countable(state->trainer, times, TK__COUNT_OF(times));
-    }
-    if (event == TK_EVENT_AFTER_FIT || event == TK_EVENT_FIT_START ||
-        (event == TK_EVENT_FAILURE && state->trainer->is_ending))
-        average->is_final = event == TK_EVENT_AFTER_FIT;
-    // A pass that fails has no last event of its own, so any event outside a pass will do.
-    bool pass_is_over = event == TK_EVENT_EVAL_AFTER_ALL || event == TK_EVENT_PREDICT_END ||
-                        !state->trainer->is_evaluating;
-    if (event == TK_EVENT_AFTER_FIT || event == TK_EVENT_EVAL_BEFORE_ALL ||
-        event == TK_EVENT_PREDICT_START)
-        tk__show_average(average);
-    else if (pass_is_over && !average->is_final)
-        tk__restore_live_weights(state->tk, average);
-    if (event == TK_EVENT_BATCH_END)
-        tk__update_ema(self, state);
-}
-
-TK_API tk_callback *tk_ema(tk_context *tk, const tk_ema_desc *desc) {
-    TK__OPTIONS(tk_ema_desc, options, desc);
-    tk__enter(tk, __func__);
-    tk__ema *self = (tk__ema *)tk__new_averager(tk, sizeof *self, "EMA", tk__ema_event);
-    if (!self)
-        return NULL;
-    self->decay = options.decay;
-    tk__check_beta(tk, "decay", options.decay);
-    if (options.half_life && options.decay != 0)
-        tk__raise(tk, TK_ERR_ARGUMENT, "give half_life or decay, but not both");
-    tk__parse_stretch(tk, "half_life", tk__text_or(options.half_life, "1000ba"), &self->half_life);
-    tk__parse_stretch(tk, "interval", tk__text_or(options.interval, "1ba"), &self->interval);
-    tk__parse_time(tk, "start", tk__text_or(options.start, "0ba"), &self->start);
-    return (tk_callback *)tk__finish_object(tk, self);
-}
-
 // ===== callbacks/label_smoothing.h ===============================================================
 // Label smoothing. The loss does the work: a field of the batch asks for it, and the name of a term
 // tells that it was done. So no targets as large as the logits are made.
@@ -30360,17 +32795,19 @@ TK__PRIVATE void tk__measure_norm_statistics(const tk_state *state) {
     tk_loader *loader = NULL;
     if (pass.count > 0) {
         tk__stop_workers(trainer->train_loader);
-        loader = tk__new_loader(tk, &trainer->train_loader->recipe.desc, "the training set");
+        loader = tk__loader_of_recipe(tk, &trainer->train_loader->recipe);
     }
     tk__random_state random = tk->random;
     bool was_enabled = tk_set_grad_enabled(tk, false);
-    while (loader && !tk_failed(tk) && !tk__is_at_epoch_end(loader)) {
+    // A stream may have no end, so it gives no more samples than the run has trained on.
+    int64_t most = tk__reads_stream(loader) ? state->time.sample : INT64_MAX;
+    while (loader && !tk_failed(tk) && loader->position.sample < most &&
+           !tk__is_at_epoch_end(loader)) {
         tk_scope scope = tk_scope_begin(tk);
-        int64_t before = loader->position.sample;
         tk_batch batch;
-        tk_next_batch(loader, &batch);
+        tk__next_batch(loader, &batch, false);
         tk__apply_mapping(tk, &trainer->desc.input_mapping, &batch);
-        tk__measure_batch(state, &pass, &batch, loader->position.sample - before);
+        tk__measure_batch(state, &pass, &batch, loader->samples);
         tk_scope_end(tk, scope);
     }
     tk_set_grad_enabled(tk, was_enabled);
@@ -30594,9 +33031,229 @@ static TK__UNUSED const tk_registration tk__checkpoints_entries[] = {
     TK__END_ENTRIES,
 };
 
+// ===== data/cache.h ==============================================================================
+// A dataset that keeps the samples of another, so that each is decoded once.
+
+typedef struct tk__cache {
+    tk_dataset base;
+    size_t limit;
+    tk__monitor monitor; // guards the rest; a kept sample never changes
+    bool has_monitor;
+    tk_context store; // any thread may allocate from it, on the budget of the dataset's context
+    char **samples;
+} tk__cache;
+
+TK__PRIVATE void tk__destroy_cache(void *object) {
+    tk__cache *cache = (tk__cache *)object;
+    for (int64_t i = 0; cache->samples && i < cache->base.size; i++)
+        tk__discard(&cache->store, cache->samples[i]);
+    if (cache->has_monitor)
+        tk__monitor_destroy(&cache->monitor);
+    tk__free(cache->base.object.tk, cache->samples);
+    tk__stop_using(cache->base.wrapped);
+}
+
+// A sample for which there is no room is simply loaded again the next time.
+TK__PRIVATE void tk__keep_sample(tk_context *tk, tk__cache *cache, int64_t index,
+                                 const tk_batch *sample) {
+    size_t size = tk__packed_size(tk, sample);
+    if (size == 0)
+        return;
+    size_t capacity;
+    tk__size_class(size, &capacity);
+    tk__lock(&cache->monitor);
+    if (!cache->samples[index] && cache->store.in_use + capacity <= cache->limit) {
+        cache->samples[index] = (char *)tk__allocate(&cache->store, 1, size);
+        tk_clear_error(&cache->store);
+        if (cache->samples[index])
+            tk__pack_sample(tk, sample, cache->samples[index]);
+    }
+    tk__unlock(&cache->monitor);
+}
+
+TK__PRIVATE void tk__get_cached(tk_context *tk, int64_t index, tk_batch *sample, void *user) {
+    tk__cache *cache = (tk__cache *)user;
+    tk__lock(&cache->monitor);
+    const char *kept = cache->samples[index];
+    tk__unlock(&cache->monitor);
+    if (kept) {
+        tk__unpack_sample(tk, kept, sample);
+        return;
+    }
+    // Whether a sample was kept, and in which epoch, must not show: not even in later draws.
+    tk__random_state random = tk->random;
+    int64_t inner = index;
+    const tk_dataset *source = tk__resolve_sample(cache->base.wrapped, &inner);
+    tk__reseed(tk, tk__seed_key(0, TK__USE_DATASET), inner);
+    tk__load_sample(tk, source, inner, sample);
+    tk->random = random;
+    tk__keep_sample(tk, cache, index, sample);
+}
+
+TK_API tk_dataset *tk_cached_dataset(tk_dataset *dataset, const tk_cache_desc *desc) {
+    TK__OPTIONS(tk_cache_desc, options, desc);
+    tk_context *tk = tk__enter_object(dataset, __func__);
+    if (!tk || !tk__check_numbered(tk, dataset, "a cache") ||
+        !tk__check_range(tk, "max_bytes", (double)options.max_bytes, 0, DBL_MAX))
+        return NULL;
+    tk__cache *cache =
+        (tk__cache *)tk__new_dataset(tk, sizeof *cache, tk__destroy_cache, dataset->size);
+    if (!cache)
+        return NULL;
+    int64_t usual =
+        tk->heap->limit > 0 ? tk__min((int64_t)(tk->heap->limit / 2), 1 << 30) : 1 << 30;
+    cache->limit =
+        (size_t)tk__min(options.max_bytes > 0 ? options.max_bytes : usual, (int64_t)(SIZE_MAX / 2));
+    cache->base.get = tk__get_cached;
+    cache->base.user = cache;
+    cache->base.wrapped = dataset;
+    tk__use(dataset);
+    tk__init_worker_context(tk, &cache->store);
+    cache->store.call = __func__;
+    cache->has_monitor =
+        tk__check(tk, tk__monitor_init(&cache->monitor), TK_ERR_SYSTEM, "cannot make a lock");
+    cache->samples = TK__NEW(tk, char *, dataset->size);
+    return tk__finish_dataset(tk, &cache->base);
+}
+
+// ===== data/map.h ================================================================================
+// The user's function over the samples of another dataset.
+
+typedef struct tk__mapped_dataset {
+    tk_dataset base;
+    tk_sample_function function;
+    void *user;
+} tk__mapped_dataset;
+
+TK__PRIVATE void tk__destroy_mapped_dataset(void *object) {
+    tk__stop_using(((tk_dataset *)object)->wrapped);
+}
+
+TK__PRIVATE void tk__get_mapped(tk_context *tk, int64_t index, tk_batch *sample, void *user) {
+    const tk__mapped_dataset *self = (const tk__mapped_dataset *)user;
+    const tk_dataset *source = tk__resolve_sample(self->base.wrapped, &index);
+    tk__load_sample(tk, source, index, sample);
+    if (!tk_failed(tk))
+        self->function(tk, sample, self->user);
+}
+
+TK__PRIVATE bool tk__next_mapped(tk_context *tk, tk_batch *sample, void *user) {
+    const tk__mapped_dataset *self = (const tk__mapped_dataset *)user;
+    const tk_stream_desc *source = &self->base.wrapped->stream;
+    bool has_sample = source->next(tk, sample, source->user);
+    if (has_sample && !tk_failed(tk))
+        self->function(tk, sample, self->user);
+    return has_sample;
+}
+
+TK_API tk_dataset *tk_map_dataset(tk_dataset *dataset, tk_sample_function function, void *user) {
+    tk_context *tk = tk__enter_object(dataset, __func__);
+    if (!tk || !tk__check_given(tk, function != NULL, "the function"))
+        return NULL;
+    tk__mapped_dataset *self = TK__NEW_OBJECT(tk, tk__mapped_dataset, tk__destroy_mapped_dataset);
+    if (!self)
+        return NULL;
+    self->function = function;
+    self->user = user;
+    self->base.size = dataset->size;
+    self->base.wrapped = dataset;
+    tk__use(dataset);
+    if (dataset->stream.next) {
+        self->base.stream.next = tk__next_mapped; // the reader restarts the innermost stream itself
+        self->base.stream.user = self;
+    } else {
+        self->base.get = tk__get_mapped;
+        self->base.user = self;
+    }
+    return &self->base;
+}
+
+// ===== data/stratify.h ===========================================================================
+// Splits that keep the proportions of the classes.
+
+typedef struct tk__stratum {
+    int64_t first; // among the samples, sorted by label
+    int64_t size;
+    int64_t held_out;
+} tk__stratum;
+
+// Each class gets the whole part of its share of `wanted`, and the rest goes to those with the
+// largest remainders. Every class keeps a sample for training. Returns the number held out.
+TK__PRIVATE int64_t tk__apportion_strata(tk_context *tk, tk__stratum *strata, int64_t count,
+                                         int64_t wanted, uint64_t key) {
+    tk__keyed_sample *claims = TK__NEW(tk, tk__keyed_sample, count);
+    if (!claims)
+        return 0;
+    double size = (double)(strata[count - 1].first + strata[count - 1].size);
+    int64_t total = 0;
+    for (int64_t i = 0; i < count; i++) {
+        double share = (double)strata[i].size * (double)wanted / size;
+        strata[i].held_out = tk__min((int64_t)share, strata[i].size - 1);
+        total += strata[i].held_out;
+        // The low bits settle ties by lot.
+        claims[i].key =
+            -llround((share - floor(share)) * 1e9) * 65536 + tk__random_below(key, i, 65536);
+        claims[i].index = i;
+    }
+    tk__sort_keyed_samples(claims, count);
+    for (int64_t i = 0; i < count && total < wanted; i++) {
+        tk__stratum *stratum = &strata[claims[i].index];
+        bool has_spare = stratum->held_out < stratum->size - 1;
+        stratum->held_out += has_spare;
+        total += has_spare;
+    }
+    tk__free(tk, claims);
+    return total;
+}
+
+// Both sides come in a random order, so that the first samples of one are of all classes.
+TK__PRIVATE void tk__deal_strata(const tk__keyed_sample *samples, const tk__stratum *strata,
+                                 int64_t count, tk_split split, uint64_t key) {
+    tk_dataset *sides[] = {split.train, split.eval};
+    int64_t dealt[] = {0, 0};
+    for (int64_t s = 0; s < count; s++) {
+        for (int64_t i = 0; i < strata[s].size; i++) {
+            int side = i < strata[s].held_out;
+            int64_t member = tk__permuted(tk__subkey(key, (uint64_t)s), i, strata[s].size);
+            sides[side]->indices[tk__permuted(key, dealt[side]++, sides[side]->size)] =
+                samples[strata[s].first + member].index;
+        }
+    }
+}
+
+TK_API tk_split tk_stratified_split(tk_dataset *dataset, double eval_fraction, uint64_t seed) {
+    tk_split split = {NULL, NULL};
+    tk_context *tk = tk__enter_object(dataset, __func__);
+    int64_t wanted = tk ? tk__samples_to_hold_out(tk, dataset, eval_fraction) : 0;
+    tk__keyed_sample *samples = wanted ? tk__survey(tk, dataset, TK__SURVEY_LABELS, false) : NULL;
+    if (!samples)
+        return split;
+    int64_t size = dataset->size;
+    tk__sort_keyed_samples(samples, size);
+    int64_t count = 0;
+    for (int64_t first = 0; first < size; first = tk__end_of_key(samples, first, size))
+        count++;
+    tk__stratum *strata = TK__NEW(tk, tk__stratum, count);
+    for (int64_t i = 0, first = 0; strata && i < count; first += strata[i++].size) {
+        strata[i].first = first;
+        strata[i].size = tk__end_of_key(samples, first, size) - first;
+    }
+    uint64_t key = tk__seed_key(seed, TK__USE_SPLIT);
+    int64_t held_out = strata ? tk__apportion_strata(tk, strata, count, wanted, ~key) : 0;
+    if (tk__check(tk, held_out > 0, TK_ERR_ARGUMENT,
+                  "each of the %lld samples has a class of its own: use tk_random_split",
+                  (long long)size))
+        split = tk__new_split(tk, dataset, held_out);
+    if (split.train)
+        tk__deal_strata(samples, strata, count, split, key);
+    tk__free(tk, strata);
+    tk__discard(tk, samples);
+    return split;
+}
+
 // ===== config/tables/datasets.h ==================================================================
 // The registry's entries for the datasets that JSON can describe.
-// For a subset or a split.
+// For a subset, a split or a cache.
 
 typedef struct tk__dataset_part {
     tk_dataset *dataset;
@@ -30604,6 +33261,8 @@ typedef struct tk__dataset_part {
     int part; // train or eval
     double eval_fraction;
     uint64_t seed;
+    bool stratify;
+    tk_cache_desc cache;
 } tk__dataset_part;
 
 static const tk_field tk__random_dataset_fields[] = {
@@ -30639,6 +33298,14 @@ static const tk_field tk__split_fields[] = {
     TK_CHOICE_FIELD(tk__dataset_part, part, "train|eval", "the side to take; default train"),
     TK_POSITIVE_FIELD(tk__dataset_part, eval_fraction, DOUBLE, "default 0.1"),
     TK_FIELD(tk__dataset_part, seed, UINT64, "give both sides the same"),
+    TK_FIELD(tk__dataset_part, stratify, BOOL, "keep the proportions of the classes"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__cache_fields[] = {
+    TK_OBJECT_FIELD(tk__dataset_part, dataset, "dataset", "the samples to keep"),
+    TK_NAMED_FIELD("max_bytes", tk__dataset_part, cache.max_bytes, INT64,
+                   "default: 1 GiB, or half of the memory limit"),
     TK_END_FIELDS,
 };
 
@@ -30657,10 +33324,20 @@ TK__PRIVATE void *tk__make_split(tk_context *tk, const void *desc, void *user) {
     if (!tk__enter(tk, "tk_random_split") ||
         !tk__check_given(tk, part->dataset != NULL, "the dataset"))
         return NULL;
-    tk_split split =
-        tk_random_split(part->dataset, tk__double_or(part->eval_fraction, 0.1), part->seed);
+    double fraction = tk__double_or(part->eval_fraction, 0.1);
+    tk_split split = part->stratify ? tk_stratified_split(part->dataset, fraction, part->seed)
+                                    : tk_random_split(part->dataset, fraction, part->seed);
     tk_release(part->part == 0 ? split.eval : split.train);
     return part->part == 0 ? split.train : split.eval;
+}
+
+TK__PRIVATE void *tk__make_cache(tk_context *tk, const void *desc, void *user) {
+    const tk__dataset_part *part = (const tk__dataset_part *)desc;
+    (void)user;
+    if (!tk__enter(tk, "tk_cached_dataset") ||
+        !tk__check_given(tk, part->dataset != NULL, "the dataset"))
+        return NULL;
+    return tk_cached_dataset(part->dataset, &part->cache);
 }
 
 TK__MAKER(argmax_dataset, tk_argmax_desc)
@@ -30691,6 +33368,8 @@ static TK__UNUSED const tk_registration tk__datasets_entries[] = {
               "the first samples of another", "{\"dataset\": \"ArgmaxDataset\"}"),
     TK__ENTRY("dataset", "Split", split, tk__dataset_part, tk__split_fields,
               "one side of a random split", "{\"dataset\": \"ArgmaxDataset\"}"),
+    TK__ENTRY("dataset", "Cache", cache, tk__dataset_part, tk__cache_fields,
+              "keeps the samples of another in memory", "{\"dataset\": \"ArgmaxDataset\"}"),
     TK__END_ENTRIES,
 };
 
@@ -34874,7 +37553,12 @@ TK__PRIVATE void tk__mlperf_fit_start(tk__mlperf *self, const tk_state *state) {
                    "it needs one evaluator, but the trainer has %d", trainer->evaluator_count) ||
         !tk__check(tk, tk__find_evaluator(trainer, monitor, strcspn(monitor, "/")), TK_ERR_ARGUMENT,
                    "it monitors \"%s\", which is no metric of the evaluator \"%s\"", monitor,
-                   trainer->evaluators[0]->name))
+                   trainer->evaluators[0]->name) ||
+        !tk__check(tk,
+                   !tk__reads_stream(trainer->train_loader) &&
+                       !tk__reads_stream(trainer->evaluators[0]->loader),
+                   TK_ERR_ARGUMENT,
+                   "it logs the sizes of the datasets, but the length of a stream is unknown"))
         return;
     if (!self->has_started) {
         const tk_loader_desc *train = &trainer->train_loader->recipe.desc;
@@ -35455,45 +38139,7420 @@ static TK__UNUSED const tk_registration tk__stoppers_entries[] = {
     TK__END_ENTRIES,
 };
 
+// ===== formats/cell.h ============================================================================
+// What the text of a table's cell may mean: a number as people write it, or a missing value.
+
+typedef struct tk__cell {
+    const char *text; // not ended by a zero
+    size_t length;
+} tk__cell;
+
+TK__PRIVATE tk__cell tk__cell_of(const char *text) {
+    tk__cell cell = {text, strlen(text)};
+    return cell;
+}
+
+// The start of a cell, for a message, cut between characters.
+TK__PRIVATE tk__text tk__show_cell(tk__cell cell) {
+    size_t length = cell.length > 40 ? 40 : cell.length;
+    while (length > 0 && length < cell.length && (cell.text[length] & 0xc0) == 0x80)
+        length--;
+    return tk__format("%.*s%s", (int)length, cell.text, length < cell.length ? "..." : "");
+}
+
+// Whether the cell is one of a list such as "NA|null".
+TK__PRIVATE bool tk__cell_is_among(tk__cell cell, const char *list) {
+    for (;; list++) {
+        size_t same = 0;
+        while (same < cell.length && list[same] == cell.text[same] && list[same] != '|')
+            same++;
+        list += same;
+        if (same == cell.length && (*list == '|' || !*list))
+            return true;
+        list = strchr(list, '|');
+        if (!list)
+            return false;
+    }
+}
+
+// The length of the member of such a list that the cell starts or ends with, or 0.
+TK__PRIVATE size_t tk__cell_affix(tk__cell cell, const char *list, bool at_end) {
+    for (size_t length = 1; length <= 3 && length <= cell.length; length++) {
+        tk__cell part = {at_end ? cell.text + cell.length - length : cell.text, length};
+        if (tk__cell_is_among(part, list))
+            return length;
+    }
+    return 0;
+}
+
+TK__PRIVATE tk__cell tk__strip_cell(tk__cell cell, const char *list) {
+    for (size_t length; (length = tk__cell_affix(cell, list, false)) > 0; cell.length -= length)
+        cell.text += length;
+    for (size_t length; (length = tk__cell_affix(cell, list, true)) > 0;)
+        cell.length -= length;
+    return cell;
+}
+
+// Without spaces, tabs and no-break spaces at its ends.
+static inline tk__cell tk__trim_cell(tk__cell cell) {
+    if (cell.length == 0 ||
+        ((signed char)cell.text[0] > ' ' && (signed char)cell.text[cell.length - 1] > ' '))
+        return cell;
+    return tk__strip_cell(cell, " |\t|\xc2\xa0");
+}
+
+// `spellings` replaces the usual ones. An empty cell is always missing.
+TK__PRIVATE bool tk__is_missing_cell(tk__cell cell, const char *spellings) {
+    if (cell.length == 0 || spellings)
+        return cell.length == 0 || tk__cell_is_among(cell, spellings);
+    return cell.length <= 4 && strchr("Nn#<?-\\", cell.text[0]) &&
+           tk__cell_is_among(cell,
+                             "NA|N/A|n/a|NaN|nan|-NaN|-nan|null|NULL|None|#N/A|#NA|<NA>|?|\\N");
+}
+
+// These are missing among numbers, but may be categories among words.
+TK__PRIVATE bool tk__is_missing_number(tk__cell cell) {
+    return tk__cell_is_among(cell, "-|--|.|..|\xe2\x80\x93|\xe2\x80\x94|na|Na|n.a.|N.A.|NAN|Nan|"
+                                   "Null|none|NONE|nil|missing|Missing");
+}
+
+// Reads a number with a typographic minus, or with its thousands set apart by the other mark,
+// apostrophes or spaces. The groups must be of three digits.
+TK__PRIVATE bool tk__parse_grouped(tk__cell cell, char mark, double *value) {
+    const char *gaps = mark == '.' ? ",|'| |\xc2\xa0|\xe2\x80\xaf|\xe2\x80\x89|\xe2\x80\x99"
+                                   : ".|'| |\xc2\xa0|\xe2\x80\xaf|\xe2\x80\x89|\xe2\x80\x99";
+    char plain[64];
+    if (cell.length >= sizeof plain)
+        return false;
+    const char *end = cell.text + cell.length;
+    const char *at = cell.text + tk__cell_affix(cell, "-|+|\xe2\x88\x92", false);
+    char *out = plain;
+    *out++ = at > cell.text && cell.text[0] != '+' ? '-' : '+';
+    for (bool is_first = true;; is_first = false) {
+        const char *group = at;
+        while (at < end && tk__is_digit(*at))
+            *out++ = *at++;
+        tk__cell rest = {at, (size_t)(end - at)};
+        size_t gap = at > group ? tk__cell_affix(rest, gaps, false) : 0;
+        if (is_first ? at == group || (gap > 0 && (at - group > 3 || *group == '0'))
+                     : at - group != 3)
+            return false;
+        if (gap == 0)
+            break;
+        at += gap;
+    }
+    memcpy(out, at, (size_t)(end - at));
+    return tk__parse_decimal(plain, out + (end - at), mark, value);
+}
+
+static inline bool tk__cell_to_number(tk__cell cell, char mark, double *value) {
+    return tk__parse_decimal(cell.text, cell.text + cell.length, mark, value) ||
+           tk__parse_grouped(cell, mark, value);
+}
+
+// With either decimal mark.
+TK__PRIVATE bool tk__cell_is_number(tk__cell cell, double *value) {
+    return tk__cell_to_number(cell, '.', value) || tk__cell_to_number(cell, ',', value);
+}
+
+// Digits that a number would not keep: with a zero in front, or more than a double holds.
+static inline bool tk__cell_is_code(tk__cell cell) {
+    if (cell.length < 2 || (cell.text[0] != '0' && cell.length < 16))
+        return false;
+    uint64_t digits = 0;
+    const char *end = cell.text + cell.length;
+    return tk__is_digit(cell.text[1]) && tk__take_digits(cell.text, end, &digits) == end &&
+           (cell.text[0] == '0' || cell.length > 16 || digits > (uint64_t)1 << 53);
+}
+
+// A number and a short unit. A whole number needs a space after it, or it might be 3rd or 12A.
+TK__PRIVATE bool tk__is_measurement(const char *text) {
+    tk__cell number = {text, strspn(text, "+-0123456789.,")};
+    const char *unit = text + number.length + (text[number.length] == ' ');
+    double value;
+    return *unit && strlen(unit) <= 6 && !strpbrk(unit, " 0145679") &&
+           tk__cell_is_number(number, &value) && (unit[-1] == ' ' || strpbrk(text, ".,"));
+}
+
+typedef enum tk__cell_kind {
+    TK__CELL_WORD,
+    TK__CELL_WHOLE,
+    TK__CELL_FRACTION,
+    TK__CELL_CODE,
+    TK__CELL_AMOUNT, // a number with a currency, a per cent sign, brackets or a minus after it
+    TK__CELL_GAP,    // see tk__is_missing_number
+    TK__CELL_KINDS
+} tk__cell_kind;
+
+// Of a cell that is not missing.
+TK__PRIVATE tk__cell_kind tk__kind_of_cell(tk__cell cell) {
+    double value;
+    if (cell.length > 64 || (cell.length > 7 && cell.text[0] >= 'A' && cell.text[0] <= 'z'))
+        return TK__CELL_WORD;
+    if (tk__cell_is_code(cell))
+        return TK__CELL_CODE;
+    if (tk__cell_is_number(cell, &value))
+        return value == floor(value) ? TK__CELL_WHOLE : TK__CELL_FRACTION;
+    if (tk__is_missing_number(cell))
+        return TK__CELL_GAP;
+    tk__cell bare = tk__strip_cell(cell, "$|%|(|)|-| |\xc2\xa0|\xc2\xa3|\xc2\xa5|\xe2\x82\xac");
+    return bare.length < cell.length && tk__cell_is_number(bare, &value) ? TK__CELL_AMOUNT
+                                                                         : TK__CELL_WORD;
+}
+
+// ===== data/word_set.h ===========================================================================
+// The texts of a table: stored in large blocks, and numbered by a hash set as they first appear.
+// Stands just before each stored text, unaligned.
+
+typedef struct tk__word_head {
+    unsigned number : 28;
+    unsigned kind : 4; // a tk__cell_kind
+} tk__word_head;
+
+#define TK__MAX_WORDS ((1 << 28) - 1)
+
+typedef struct tk__word_store {
+    void **newest_block; // each block starts with the address of the one before
+    size_t used;
+    size_t size;
+} tk__word_store;
+
+static inline tk__word_head tk__word_tag(const char *word) {
+    tk__word_head head;
+    memcpy(&head, word - sizeof head, sizeof head);
+    return head;
+}
+
+// A copy with a zero after it, or NULL.
+TK__PRIVATE const char *tk__store_word(tk_context *tk, tk__word_store *store, tk__cell cell,
+                                       int number, tk__cell_kind kind) {
+    tk__word_head head = {(unsigned)number & TK__MAX_WORDS, (unsigned)kind & 15};
+    size_t needed = sizeof head + cell.length + 1;
+    if (needed > store->size - store->used) {
+        int64_t usual = tk__min(2 * (int64_t)store->size + 1024, 1 << 20);
+        size_t size = (size_t)tk__max(usual, (int64_t)(needed + sizeof(void *)));
+        void **block = (void **)tk__allocate(tk, 1, size);
+        if (!block)
+            return NULL;
+        *block = store->newest_block;
+        store->newest_block = block;
+        store->used = sizeof *block;
+        store->size = size;
+    }
+    char *word = (char *)store->newest_block + store->used + sizeof head;
+    store->used += needed;
+    memcpy(word - sizeof head, &head, sizeof head);
+    memcpy(word, cell.text, cell.length);
+    word[cell.length] = 0;
+    return word;
+}
+
+TK__PRIVATE void tk__free_word_store(tk_context *tk, tk__word_store *store) {
+    while (store->newest_block) {
+        void **block = store->newest_block;
+        store->newest_block = (void **)*block;
+        tk__discard(tk, block);
+    }
+}
+
+typedef struct tk__word_slot {
+    const char *word;
+    uint32_t length;
+    uint32_t hash;
+} tk__word_slot;
+
+typedef struct tk__word_set {
+    tk__word_slot *slots; // a power of two of them, at most half in use
+    uint32_t capacity;
+    int count;
+} tk__word_set;
+
+static inline uint32_t tk__hash_cell(tk__cell cell) {
+    uint64_t hash = cell.length;
+    uint64_t part = 0;
+    size_t at = 0;
+    for (; at + 8 <= cell.length; at += 8) {
+        memcpy(&part, cell.text + at, 8);
+        hash = tk__subkey(hash, part);
+    }
+    for (; at < cell.length; at++)
+        part = part << 8 | (unsigned char)cell.text[at];
+    return (uint32_t)tk__subkey(hash, part);
+}
+
+TK__PRIVATE bool tk__widen_word_set(tk_context *tk, tk__word_set *set) {
+    uint32_t capacity = set->capacity ? 2 * set->capacity : 8;
+    tk__word_slot *slots = tk__check(tk, set->count < TK__MAX_WORDS / 2, TK_ERR_FORMAT,
+                                     "a column has more than %d categories", set->count)
+                               ? TK__NEW(tk, tk__word_slot, capacity)
+                               : NULL;
+    if (!slots)
+        return false;
+    for (uint32_t old = 0; old < set->capacity; old++) {
+        uint32_t at = set->slots[old].hash & (capacity - 1);
+        while (set->slots[old].word && slots[at].word)
+            at = (at + 1) & (capacity - 1);
+        if (set->slots[old].word)
+            slots[at] = set->slots[old];
+    }
+    tk__discard(tk, set->slots);
+    set->slots = slots;
+    set->capacity = capacity;
+    return true;
+}
+
+// The slot that holds this text, or the free one for it. NULL on failure.
+static inline tk__word_slot *tk__find_word(tk_context *tk, tk__word_set *set, tk__cell cell) {
+    if (2 * (uint32_t)set->count >= set->capacity && !tk__widen_word_set(tk, set))
+        return NULL;
+    uint32_t hash = tk__hash_cell(cell);
+    for (uint32_t at = hash;; at++) {
+        tk__word_slot *slot = &set->slots[at & (set->capacity - 1)];
+        if (!slot->word) {
+            slot->hash = hash;
+            slot->length = (uint32_t)cell.length;
+            return slot;
+        }
+        if (slot->hash == hash && slot->length == cell.length &&
+            memcmp(slot->word, cell.text, cell.length) == 0)
+            return slot;
+    }
+}
+
+// ===== data/table.h ==============================================================================
+// A table in memory. Each column is a list of pages, so that growing never copies or doubles it.
+
+#define TK__PAGE_ROWS 1024
+#define TK__MISSING_BITS UINT64_MAX // as a number, a NaN
+
+typedef union tk__table_value {
+    uint64_t bits;
+    double number;
+    const char *word;
+} tk__table_value;
+
+typedef struct tk__table_column {
+    tk_column about;
+    tk__table_value **pages; // none if it is ignored
+    int64_t page_count;
+} tk__table_column;
+
+// Rows that lie `step` lines apart. Most files are one such run.
+typedef struct tk__line_run {
+    int64_t row;
+    int64_t line;
+    int64_t step;
+} tk__line_run;
+
+struct tk_table {
+    tk__object object;
+    const char *name; // of the file, for messages
+    tk__text how;     // it was read
+    tk__table_column *columns;
+    int column_count;
+    int64_t rows;
+    int64_t room; // in rows
+    tk__line_run *runs;
+    int64_t run_count;
+    tk__word_store words;
+};
+
+TK__PRIVATE void tk__free_column_pages(tk_context *tk, tk__table_column *column) {
+    for (int64_t page = 0; page < column->page_count; page++)
+        tk__discard(tk, column->pages[page]);
+    tk__discard(tk, column->pages);
+}
+
+TK__PRIVATE void tk__destroy_table(void *object) {
+    tk_table *table = (tk_table *)object;
+    tk_context *tk = table->object.tk;
+    for (int i = 0; i < table->column_count; i++)
+        tk__free_column_pages(tk, &table->columns[i]);
+    tk__discard(tk, table->columns);
+    tk__discard(tk, table->runs);
+    tk__free_word_store(tk, &table->words);
+}
+
+static inline tk__table_value *tk__table_slot(const tk__table_column *column, int64_t row) {
+    return &column->pages[(uint64_t)row / TK__PAGE_ROWS][(uint64_t)row % TK__PAGE_ROWS];
+}
+
+// Gives a column that has room for `had` rows room for `room`, all missing. The first page starts
+// small, for the sake of wide tables of few rows.
+TK__PRIVATE bool tk__extend_column(tk_context *tk, tk__table_column *column, int64_t had,
+                                   int64_t room) {
+    int64_t rows = tk__min(room, TK__PAGE_ROWS);
+    for (int64_t page = had / TK__PAGE_ROWS; page * TK__PAGE_ROWS < room; page++) {
+        tk__table_value **pages =
+            (tk__table_value **)tk__grow(tk, column->pages, page, sizeof *pages);
+        if (!pages)
+            return false;
+        column->pages = pages;
+        tk__table_value *values = (tk__table_value *)tk__allocate(tk, rows, sizeof *values);
+        if (!values)
+            return false;
+        memset(values, 0xff, (size_t)rows * sizeof *values);
+        if (page < column->page_count) {
+            memcpy(values, pages[page], (size_t)had * sizeof *values);
+            tk__discard(tk, pages[page]);
+        }
+        pages[page] = values;
+        column->page_count = page + 1;
+    }
+    return true;
+}
+
+TK__PRIVATE bool tk__note_row_line(tk_table *table, int64_t line) {
+    tk__line_run *run = table->runs ? &table->runs[table->run_count - 1] : NULL;
+    if (run && table->rows == run->row + 1)
+        run->step = line - run->line;
+    if (run && line == run->line + (table->rows - run->row) * run->step)
+        return true;
+    run = (tk__line_run *)tk__grow(table->object.tk, table->runs, table->run_count, sizeof *run);
+    if (!run)
+        return false;
+    tk__line_run next = {table->rows, line, 0};
+    table->runs = run;
+    table->runs[table->run_count++] = next;
+    return true;
+}
+
+// Appends a row of missing values.
+TK__PRIVATE bool tk__add_table_row(tk_table *table, int64_t line) {
+    if (table->rows == table->room) {
+        table->room += tk__min(tk__max(table->room, 8), TK__PAGE_ROWS);
+        for (int i = 0; i < table->column_count; i++) {
+            if (table->columns[i].about.type != TK_COLUMN_IGNORED &&
+                !tk__extend_column(table->object.tk, &table->columns[i], table->rows, table->room))
+                return false;
+        }
+    }
+    bool is_noted = tk__note_row_line(table, line);
+    table->rows++;
+    return is_noted;
+}
+
+TK_API int64_t tk_row_count(const tk_table *table) {
+    return table ? table->rows : 0;
+}
+
+TK_API int tk_column_count(const tk_table *table) {
+    return table ? table->column_count : 0;
+}
+
+// Touches the context only on failure, so that several threads may read one table.
+TK__PRIVATE bool tk__check_table_index(const tk_table *table, const char *call, const char *what,
+                                       int64_t index, int64_t count) {
+    if (index >= 0 && index < count)
+        return true;
+    tk_context *tk = tk__enter_object(table, call);
+    return tk && tk__fail(tk, TK_ERR_ARGUMENT, "there is no %s %lld among %lld", what,
+                          (long long)index, (long long)count);
+}
+
+TK_API tk_column tk_column_at(const tk_table *table, int column) {
+    tk_column none = {"", TK_COLUMN_IGNORED, 0, 0};
+    return tk__check_table_index(table, __func__, "column", column, tk_column_count(table))
+               ? table->columns[column].about
+               : none;
+}
+
+// The column of exactly this name, or else the first that has it in another case, or -1.
+TK__PRIVATE int tk__find_table_column(const tk_table *table, const char *name) {
+    int found = -1;
+    for (int i = 0; i < table->column_count; i++) {
+        if (strcmp(table->columns[i].about.name, name) == 0)
+            return i;
+        if (found < 0 && tk__equal_in_any_case(table->columns[i].about.name, name))
+            found = i;
+    }
+    return found;
+}
+
+TK_API int tk_column_index(const tk_table *table, const char *name) {
+    tk_context *tk = tk__enter_object(table, __func__);
+    if (!tk || !tk__check_given(tk, name != NULL, "the name"))
+        return -1;
+    int found = tk__find_table_column(table, name);
+    tk__text names = TK__ZERO;
+    for (int i = 0; found < 0 && i < table->column_count; i++)
+        tk__append_item(&names, table->columns[i].about.name);
+    if (found < 0)
+        tk__raise(tk, TK_ERR_ARGUMENT, "\"%s\" has no column \"%.100s\"; it has %s", table->name,
+                  name, names.text);
+    return found;
+}
+
+// NULL if it is missing.
+TK__PRIVATE const tk__table_value *tk__table_value_at(const tk_table *table, const char *call,
+                                                      int64_t row, int column) {
+    if (!tk__check_table_index(table, call, "row", row, tk_row_count(table)) ||
+        !tk__check_table_index(table, call, "column", column, table->column_count) ||
+        table->columns[column].about.type == TK_COLUMN_IGNORED)
+        return NULL;
+    const tk__table_value *value = tk__table_slot(&table->columns[column], row);
+    return value->bits == TK__MISSING_BITS ? NULL : value;
+}
+
+TK_API double tk_cell_number(const tk_table *table, int64_t row, int column) {
+    const tk__table_value *value = tk__table_value_at(table, __func__, row, column);
+    if (!value || table->columns[column].about.type == TK_COLUMN_TEXT)
+        return (double)NAN;
+    if (table->columns[column].about.type == TK_COLUMN_NUMERIC)
+        return value->number;
+    return tk__word_tag(value->word).number;
+}
+
+TK_API const char *tk_cell_text(const tk_table *table, int64_t row, int column) {
+    const tk__table_value *value = tk__table_value_at(table, __func__, row, column);
+    return value && table->columns[column].about.type != TK_COLUMN_NUMERIC ? value->word : NULL;
+}
+
+TK_API int64_t tk_row_line(const tk_table *table, int64_t row) {
+    if (!tk__check_table_index(table, __func__, "row", row, tk_row_count(table)))
+        return 0;
+    const tk__line_run *run = table->runs;
+    for (int64_t count = table->run_count; count > 1; count -= count / 2) {
+        if (run[count / 2].row <= row)
+            run += count / 2;
+    }
+    return run->line + (row - run->row) * run->step;
+}
+
+// ===== data/table_print.h ========================================================================
+// Describing a table.
+
+#define TK__SHOWN_CATEGORIES 5
+
+TK__PRIVATE tk__text tk__show_statistic(double value) {
+    return tk__replace_first(tk__format("%.6g", value).text, tk__decimal_point().text, ".");
+}
+
+// Welford's running mean and sum of squares. The deviation is that of a sample, as in pandas.
+TK__PRIVATE tk__text tk__describe_numbers(const tk_table *table, int column) {
+    double low = DBL_MAX;
+    double high = -DBL_MAX;
+    double mean = 0;
+    double squares = 0;
+    double count = 0;
+    for (int64_t row = 0; row < table->rows; row++) {
+        double value = tk_cell_number(table, row, column);
+        if (!tk__is_finite(value))
+            continue;
+        double step = value - mean;
+        count++;
+        mean += step / count;
+        squares += step * (value - mean);
+        low = fmin(low, value);
+        high = fmax(high, value);
+    }
+    return tk__format("min %s, mean %s, max %s, std %s", tk__show_statistic(low).text,
+                      tk__show_statistic(mean).text, tk__show_statistic(high).text,
+                      tk__show_statistic(sqrt(squares / fmax(count - 1, 1))).text);
+}
+
+typedef struct tk__category_count {
+    const char *word;
+    int64_t count;
+} tk__category_count;
+
+// The most frequent first.
+TK__PRIVATE tk__text tk__describe_categories(const tk_table *table, int column) {
+    int categories = table->columns[column].about.categories;
+    tk__category_count *counts = TK__NEW(table->object.tk, tk__category_count, categories);
+    tk__text line = tk__format("%d categor%s:", categories, categories == 1 ? "y" : "ies");
+    for (int64_t row = 0; counts && row < table->rows; row++) {
+        const char *word = tk_cell_text(table, row, column);
+        if (word) {
+            counts[tk__word_tag(word).number].word = word;
+            counts[tk__word_tag(word).number].count++;
+        }
+    }
+    for (int shown = 0; counts && shown < tk__min(categories, TK__SHOWN_CATEGORIES); shown++) {
+        tk__category_count *most = counts;
+        for (int i = 1; i < categories; i++)
+            most = counts[i].count > most->count ? &counts[i] : most;
+        tk__append(&line, "%s %s (%lld)", shown > 0 ? "," : "",
+                   tk__show_cell(tk__cell_of(most->word)).text, (long long)most->count);
+        most->count = 0;
+    }
+    tk__append(&line, "%s", categories > TK__SHOWN_CATEGORIES ? ", ..." : "");
+    tk__discard(table->object.tk, counts);
+    return line;
+}
+
+TK__PRIVATE tk__text tk__describe_texts(const tk_table *table, int column) {
+    const char *first = NULL;
+    int64_t longest = 0;
+    for (int64_t row = 0; row < table->rows; row++) {
+        const char *text = tk_cell_text(table, row, column);
+        first = tk__text_or(first, text);
+        longest = tk__max(longest, (int64_t)strlen(tk__text_or(text, "")));
+    }
+    return tk__format("up to %lld bytes, such as \"%s\"", (long long)longest,
+                      tk__show_cell(tk__cell_of(tk__text_or(first, ""))).text);
+}
+
+// A hash that is the same whatever the case, the accents, the width and a full stop at the end.
+TK__PRIVATE uint64_t tk__loose_hash(const char *word) {
+    static const char plain[] = "aaaaaa ceeeeiiii nooooo  uuuuy y"; // from U+00E0 on
+    uint64_t hash = 0;
+    while (*word && strcmp(word, ".") != 0) {
+        long code = tk__take_folded(&word);
+        if (code >= 0xff01 && code <= 0xff5e)
+            code += (code >= 0xff21 && code <= 0xff3a ? 'a' - 'A' : 0) - 0xfee0;
+        if (code >= 0xe0 && code <= 0xff && plain[code - 0xe0] != ' ')
+            code = (unsigned char)plain[code - 0xe0];
+        if (code < 0x300 || code > 0x36f)
+            hash = tk__subkey(hash, (uint64_t)code);
+    }
+    return hash;
+}
+
+// Such categories are kept apart, as "mW" and "MW" must be, but are more often a slip.
+TK__PRIVATE void tk__warn_of_twin_categories(const tk_table *table, int column) {
+    tk_context *tk = table->object.tk;
+    tk__word_store store = TK__ZERO;
+    tk__word_set hashes = TK__ZERO;
+    const char **words = TK__NEW(tk, const char *, table->columns[column].about.categories);
+    for (int64_t row = 0; words && !tk_failed(tk) && row < table->rows; row++) {
+        const char *word = tk_cell_text(table, row, column);
+        if (!word || (int)tk__word_tag(word).number < hashes.count)
+            continue;
+        uint64_t hash = tk__loose_hash(word);
+        tk__cell key = {(const char *)&hash, sizeof hash};
+        tk__word_slot *slot = tk__find_word(tk, &hashes, key);
+        if (slot && slot->word) {
+            const char *twin = words[tk__word_tag(slot->word).number];
+            tk__print_line(
+                tk, tk__format(
+                        "Warning: \"%s\" at line %lld is much like \"%s\", but is "
+                        "another category of %.100s",
+                        tk__show_cell(tk__cell_of(word)).text, (long long)tk_row_line(table, row),
+                        tk__show_cell(tk__cell_of(twin)).text, table->columns[column].about.name));
+            break;
+        }
+        if (slot)
+            slot->word = tk__store_word(tk, &store, key, hashes.count, TK__CELL_WORD);
+        words[hashes.count++] = word;
+    }
+    tk__discard(tk, words);
+    tk__discard(tk, hashes.slots);
+    tk__free_word_store(tk, &store);
+}
+
+TK_API void tk_print_table(const tk_table *table) {
+    static const char *const types[] = {"", "numeric", "categorical", "text", "ignored"};
+    tk_context *tk = tk__enter_object(table, __func__);
+    if (!tk)
+        return;
+    int width = 6;
+    for (int i = 0; i < table->column_count; i++)
+        width = (int)tk__max(width, tk__min((int64_t)strlen(table->columns[i].about.name), 43));
+    tk__print_line(tk, tk__format("Read as %s", table->how.text));
+    tk__print_line(
+        tk, tk__format("%lld rows, %d columns", (long long)table->rows, table->column_count));
+    tk__print_line(tk, tk__format("%-*s  %-11s  %7s  values", width, "column", "type", "missing"));
+    for (int i = 0; i < table->column_count; i++) {
+        tk_column column = table->columns[i].about;
+        tk__text values = column.missing == table->rows      ? tk__format("none")
+                          : column.type == TK_COLUMN_NUMERIC ? tk__describe_numbers(table, i)
+                          : column.type == TK_COLUMN_TEXT    ? tk__describe_texts(table, i)
+                                                             : tk__describe_categories(table, i);
+        tk__print_line(tk, tk__format("%-*s  %-11s  %7lld  %s", width,
+                                      tk__show_cell(tk__cell_of(column.name)).text,
+                                      types[column.type], (long long)column.missing, values.text));
+    }
+    for (int i = 0; i < table->column_count; i++) {
+        if (table->columns[i].about.categories > 1)
+            tk__warn_of_twin_categories(table, i);
+    }
+}
+
+// ===== data/table_types.h ========================================================================
+// Putting cells into columns, and finding the columns' types on the way.
+
+//
+// A column is taken for numbers until a cell says otherwise. The numbers' spelling is lost by
+// then, so the reader keeps that lesson and starts the file again. Most lessons come in the first
+// rows, which makes this cheaper than holding the text or always reading twice.
+
+// ===== formats/text_stream.h =====================================================================
+// A window that moves over a text of any size: plain or gzip, in any encoding, read as UTF-8.
+
+#define TK__TEXT_CHUNK (4 * TK__INFLATE_STEP)
+#define TK__RECORD_MIB 16
+
+typedef struct tk__text_stream {
+    tk_context *tk;
+    FILE *file;      // until it has all been read
+    tk__input input; // a window on the file, or all of the memory
+    size_t input_at;
+    tk__gunzipper *gzip;
+    tk__bytes unpacked;
+    size_t unpacked_at;
+    tk_encoding encoding; // AUTO for as long as all is ASCII
+    bool is_guessed;
+    int high_bytes;      // in a row, in Windows-1252
+    const char *problem; // with what comes after the window
+    bool is_at_end;      // nothing comes after the window
+    tk__bytes text;      // the window; a zero follows it, and none is within it
+    size_t at;           // what comes before is done with
+    int64_t line;        // at `at`
+    int64_t decoded;     // bytes so far
+} tk__text_stream;
+
+TK__PRIVATE void tk__drop_first_bytes(tk__bytes *bytes, size_t count) {
+    if (count > 0)
+        memmove(bytes->data, bytes->data + count, bytes->size - count);
+    bytes->size -= count;
+}
+
+// Makes the input reach a chunk ahead, or to the end of the file.
+TK__PRIVATE bool tk__read_ahead(tk__text_stream *stream) {
+    tk__input *input = &stream->input;
+    size_t used = stream->gzip ? stream->gzip->inflater.position / 8 : stream->input_at;
+    if (!stream->file || used + TK__TEXT_CHUNK <= input->size)
+        return true;
+    used = (size_t)tk__min((int64_t)used, (int64_t)input->size);
+    tk__drop_first_bytes(&input->owned, used);
+    stream->input_at = 0;
+    if (stream->gzip) {
+        stream->gzip->inflater.position -= 8 * used;
+        stream->gzip->passed += used;
+    }
+    if (!tk__bytes_reserve(stream->tk, &input->owned, TK__TEXT_CHUNK))
+        return false;
+    size_t got = fread(input->owned.data + input->owned.size, 1, TK__TEXT_CHUNK, stream->file);
+    input->owned.size += got;
+    input->data = input->owned.data;
+    input->size = input->owned.size;
+    if (ferror(stream->file))
+        return tk__file_error(stream->tk, "read", input->name);
+    if (got < TK__TEXT_CHUNK) {
+        fclose(stream->file);
+        stream->file = NULL;
+    }
+    return true;
+}
+
+// The same for the unpacked bytes, of which those that a match may reach are kept.
+TK__PRIVATE bool tk__unpack_ahead(tk__text_stream *stream) {
+    size_t *start = &stream->gzip->inflater.start;
+    size_t spent = (size_t)tk__max((int64_t)stream->unpacked_at - TK__FARTHEST_MATCH, 0);
+    tk__drop_first_bytes(&stream->unpacked, spent);
+    stream->unpacked_at -= spent;
+    *start = *start > spent ? *start - spent : 0;
+    bool is_sound = tk__bytes_reserve(stream->tk, &stream->unpacked, TK__TEXT_CHUNK);
+    while (is_sound && stream->unpacked.size - stream->unpacked_at <= TK__TEXT_CHUNK) {
+        is_sound = tk__read_ahead(stream);
+        if (!is_sound || tk__gunzip_is_done(&stream->input, stream->gzip))
+            break;
+        is_sound = tk__gunzip_step(stream->tk, &stream->input, stream->gzip, &stream->unpacked);
+    }
+    return is_sound;
+}
+
+// How many of the first `size` bytes are ASCII other than zero.
+TK__PRIVATE size_t tk__ascii_span(const uint8_t *data, size_t size) {
+    size_t at = 0;
+    for (uint64_t word; at + 8 <= size; at += 8) {
+        memcpy(&word, data + at, 8);
+        if ((word | (word - 0x0101010101010101u)) & 0x8080808080808080u)
+            break;
+    }
+    while (at < size && data[at] > 0 && data[at] < 0x80)
+        at++;
+    return at;
+}
+
+// Decodes the character at `*at` to `out`, and returns its length there, or 0 if it is bad.
+TK__PRIVATE size_t tk__decode_character(tk__text_stream *stream, const uint8_t *data, size_t size,
+                                        size_t *at, char *out) {
+    memset(out, 0, 4);
+    if (stream->encoding == TK_ENCODING_UTF16_LE || stream->encoding == TK_ENCODING_UTF16_BE) {
+        if (*at + 2 <= size)
+            tk__put_utf8(out,
+                         tk__take_utf16(data, size, at, stream->encoding == TK_ENCODING_UTF16_LE));
+        return *out ? tk__utf8_length(out) : 0;
+    }
+    memcpy(out, data + *at, size - *at < 4 ? size - *at : 4);
+    size_t length = *out ? tk__utf8_length(out) : 0;
+    if (stream->encoding == TK_ENCODING_AUTO)
+        stream->encoding = length > 0 ? TK_ENCODING_UTF8 : TK_ENCODING_WINDOWS_1252;
+    if (stream->encoding == TK_ENCODING_UTF8) {
+        *at += length;
+        return length;
+    }
+    // Western words have few accents in a row. Other scripts' code pages have little else.
+    long code = tk__windows_1252_code(data[(*at)++]);
+    if (code == 0 || (stream->is_guessed && ++stream->high_bytes > 3))
+        return 0;
+    return (size_t)(tk__put_utf8(out, code) - out);
+}
+
+// Appends the characters that start before `stop`, and returns the bytes that they took.
+TK__PRIVATE size_t tk__decode_text(tk__text_stream *stream, const uint8_t *data, size_t size,
+                                   size_t stop) {
+    tk__bytes *text = &stream->text;
+    bool is_wide =
+        stream->encoding == TK_ENCODING_UTF16_LE || stream->encoding == TK_ENCODING_UTF16_BE;
+    size_t at = 0;
+    while (at < stop && !stream->problem) {
+        size_t length = is_wide ? 0 : tk__ascii_span(data + at, stop - at);
+        if (length > 0) {
+            memcpy(text->data + text->size, data + at, length);
+            at += length;
+            stream->high_bytes = 0;
+        } else if (!is_wide && data[at] == 0) {
+            stream->problem = "a zero byte, which no text has; save it as CSV";
+        } else {
+            length = tk__decode_character(stream, data, size, &at, (char *)text->data + text->size);
+            if (length == 0)
+                stream->problem = "bytes of another encoding; save it as UTF-8, or set encoding";
+        }
+        text->size += length;
+    }
+    text->data[text->size] = 0;
+    return at;
+}
+
+TK__PRIVATE bool tk__decode_chunk(tk__text_stream *stream) {
+    if (!(stream->gzip ? tk__unpack_ahead(stream) : tk__read_ahead(stream)) ||
+        !tk__bytes_reserve(stream->tk, &stream->text, 3 * TK__TEXT_CHUNK + 8))
+        return false;
+    size_t *at = stream->gzip ? &stream->unpacked_at : &stream->input_at;
+    const uint8_t *data = (stream->gzip ? stream->unpacked.data : stream->input.data) + *at;
+    size_t size = (stream->gzip ? stream->unpacked.size : stream->input.size) - *at;
+    if (stream->decoded == 0 && size >= 4 && memcmp(data, "PK\3\4", 4) == 0)
+        return tk__bad_input(stream->tk, &stream->input, "is %s: save the table as CSV",
+                             "a zip archive or a workbook");
+    int high = stream->decoded == 0 && stream->is_guessed ? tk__utf16_high_byte(data, size) : -1;
+    if (high >= 0)
+        stream->encoding = high == 1 ? TK_ENCODING_UTF16_LE : TK_ENCODING_UTF16_BE;
+    // Unless this is the last chunk, stop early enough for a character to be whole.
+    bool is_last = size < TK__TEXT_CHUNK;
+    size_t used = tk__decode_text(stream, data, size, is_last ? size : TK__TEXT_CHUNK - 4);
+    *at += used;
+    stream->decoded += (int64_t)used;
+    stream->is_at_end = is_last && !stream->problem;
+    return true;
+}
+
+TK__PRIVATE const char *tk__stream_text(const tk__text_stream *stream) {
+    return (const char *)stream->text.data + stream->at;
+}
+
+// The length of the line end at `text`, or 0.
+static inline int tk__line_end_length(const char *text, tk_line_end kind) {
+    if (text[0] == '\n')
+        return kind == TK_LINE_END_ANY || kind == TK_LINE_END_LF;
+    if (text[0] != '\r' || kind == TK_LINE_END_LF)
+        return 0;
+    return text[1] == '\n' && kind != TK_LINE_END_CR ? 2 : kind != TK_LINE_END_CRLF;
+}
+
+// The line ends in `text` up to `end`.
+TK__PRIVATE int64_t tk__count_line_ends(const char *text, const char *end) {
+    int64_t count = 0;
+    for (; text < end; text++)
+        count += *text == '\n' || (*text == '\r' && text[1] != '\n');
+    return count;
+}
+
+// Moves the window on, for a record that starts at `at` and does not end within it. What is left
+// at least doubles, so that scanning a long record again and again stays linear.
+TK__PRIVATE bool tk__extend_text(tk__text_stream *stream) {
+    size_t left = stream->text.size - stream->at;
+    size_t limit = (size_t)TK__RECORD_MIB << 20;
+    if (stream->problem) {
+        const char *text = tk__stream_text(stream);
+        return tk__bad_input(stream->tk, &stream->input, "has at line %lld %s",
+                             (long long)(stream->line + tk__count_line_ends(text, text + left)),
+                             stream->problem);
+    }
+    if (left > limit)
+        return tk__bad_input(stream->tk, &stream->input,
+                             "has a row of more than %d MiB at line %lld: is a quote left open?",
+                             TK__RECORD_MIB, (long long)stream->line);
+    tk__drop_first_bytes(&stream->text, stream->at);
+    stream->at = 0;
+    do {
+        if (!tk__decode_chunk(stream))
+            return false;
+    } while (stream->text.size < 2 * left && stream->text.size <= limit && !stream->is_at_end &&
+             !stream->problem);
+    return true;
+}
+
+// Starts a zeroed stream, with its first chunk. Close it also after a failure.
+TK__PRIVATE bool tk__open_text(tk_context *tk, const char *name, tk_source source,
+                               tk_encoding encoding, tk__text_stream *stream) {
+    stream->tk = tk;
+    stream->line = 1;
+    stream->encoding = encoding;
+    stream->is_guessed = encoding == TK_ENCODING_AUTO;
+    if (source.path)
+        stream->file = fopen(source.path, "rb" TK__NO_INHERIT);
+    if (source.path ? !stream->file && !tk__file_error(tk, "open", source.path)
+                    : !tk__input_open(tk, source, &stream->input))
+        return false;
+    stream->input.name = name;
+    if (!tk__read_ahead(stream))
+        return false;
+    if (tk__is_gzip_at(&stream->input, 0))
+        stream->gzip = TK__NEW(tk, tk__gunzipper, 1);
+    if (tk_failed(tk) || !tk__decode_chunk(stream))
+        return false;
+    while (tk__starts_with(tk__stream_text(stream), "\xef\xbb\xbf"))
+        stream->at += 3;
+    return true;
+}
+
+TK__PRIVATE void tk__close_text(tk__text_stream *stream) {
+    if (stream->file)
+        fclose(stream->file);
+    tk__bytes_free(stream->tk, &stream->input.owned);
+    tk__bytes_free(stream->tk, &stream->unpacked);
+    tk__bytes_free(stream->tk, &stream->text);
+    tk__discard(stream->tk, stream->gzip);
+}
+
+// ===== formats/csv.h =============================================================================
+// Cutting CSV (RFC 4180, with any separator) into rows of cells.
+
+#define TK__MAX_COLUMNS 100000
+
+typedef enum tk__csv_result {
+    TK__CSV_ROW,
+    TK__CSV_OPEN_QUOTE,
+    TK__CSV_STRAY_QUOTE,
+    TK__CSV_TOO_WIDE // or memory ran out
+} tk__csv_result;
+
+typedef struct tk__csv {
+    tk_context *tk;
+    char separator; // a space stands for runs of spaces and tabs; zero for none
+    char quote;     // zero for none
+    tk_line_end line_end;
+    bool may_end_cell[256];
+
+    // The last row that was cut. Its cells point into the text, and are trimmed.
+    tk__cell *cells;
+    int count;
+    int capacity;
+    int64_t lines; // that it takes
+    bool has_quotes;
+    tk__bytes doubled; // the numbers, as ints, of the cells that hold doubled quotes
+    const char *end;   // after its line end, or where the cutting stopped
+} tk__csv;
+
+TK__PRIVATE void tk__set_csv_separator(tk__csv *csv, char separator) {
+    csv->separator = separator;
+    for (int byte = 0; byte < 256; byte++)
+        csv->may_end_cell[byte] = byte == 0 || byte == '\n' || byte == '\r' || byte == separator ||
+                                  (byte == '\t' && separator == ' ');
+}
+
+static inline const char *tk__skip_csv_blanks(const tk__csv *csv, const char *at) {
+    while (*at == ' ' || (*at == '\t' && csv->separator != '\t'))
+        at++;
+    return at;
+}
+
+static inline bool tk__ends_csv_cell(const tk__csv *csv, const char *at) {
+    return csv->may_end_cell[(unsigned char)*at] &&
+           ((*at != '\n' && *at != '\r') || tk__line_end_length(at, csv->line_end) > 0);
+}
+
+// From an opening quote. Leaves `end` at what follows the cell.
+TK__PRIVATE tk__csv_result tk__cut_quoted_cell(tk__csv *csv, const char *open, tk__cell *cell) {
+    const char *close = strchr(open + 1, csv->quote);
+    const char *first = close;
+    while (close && close[1] == csv->quote)
+        close = strchr(close + 2, csv->quote);
+    if (!close) {
+        csv->end = open + strlen(open);
+        return TK__CSV_OPEN_QUOTE;
+    }
+    csv->end = csv->separator == ' ' ? close + 1 : tk__skip_csv_blanks(csv, close + 1);
+    if (!tk__ends_csv_cell(csv, csv->end))
+        return TK__CSV_STRAY_QUOTE;
+    cell->text = open + 1;
+    cell->length = (size_t)(close - cell->text);
+    csv->has_quotes = true;
+    if (close != first)
+        tk__bytes_add(csv->tk, &csv->doubled, &csv->count, sizeof csv->count);
+    csv->lines += tk__count_line_ends(open, close);
+    return TK__CSV_ROW;
+}
+
+TK__PRIVATE bool tk__add_room_for_cells(tk__csv *csv) {
+    int capacity = (int)tk__min(2 * csv->capacity + 16, TK__MAX_COLUMNS);
+    tk__cell *cells = capacity > csv->capacity ? TK__NEW(csv->tk, tk__cell, capacity) : NULL;
+    if (!cells)
+        return false;
+    tk__copy_or_zero(cells, csv->cells, (size_t)csv->capacity * sizeof *cells);
+    tk__discard(csv->tk, csv->cells);
+    csv->cells = cells;
+    csv->capacity = capacity;
+    return true;
+}
+
+// Cuts the row at `at`, in a text that ends with a zero. The text stays as it is, so a row can be
+// cut again with another separator, or once more of it has been read.
+TK__PRIVATE tk__csv_result tk__cut_csv_row(tk__csv *csv, const char *at) {
+    csv->count = 0;
+    csv->lines = 1;
+    csv->has_quotes = false;
+    csv->doubled.size = 0;
+    for (;; at++) {
+        csv->end = at;
+        if (csv->count == csv->capacity && !tk__add_room_for_cells(csv))
+            return TK__CSV_TOO_WIDE;
+        at = tk__skip_csv_blanks(csv, at);
+        tk__cell cell = {at, 0};
+        bool is_quoted = *at == csv->quote && *at;
+        tk__csv_result result = is_quoted ? tk__cut_quoted_cell(csv, at, &cell) : TK__CSV_ROW;
+        // TSV is often written without quoting, and a sentence may start with a quote.
+        if (result == TK__CSV_STRAY_QUOTE && csv->separator == '\t')
+            is_quoted = false;
+        else if (result != TK__CSV_ROW)
+            return result;
+        if (is_quoted) {
+            at = csv->end;
+        } else {
+            while (!tk__ends_csv_cell(csv, at))
+                at++;
+            cell.length = (size_t)(at - cell.text);
+        }
+        csv->cells[csv->count++] = tk__trim_cell(cell);
+        if (csv->separator == ' ' && (*at == ' ' || *at == '\t')) {
+            at = tk__skip_csv_blanks(csv, at);
+            at -= !tk__ends_csv_cell(csv, at);
+        }
+        if (*at == '\n' || *at == '\r' || !*at)
+            break;
+    }
+    csv->end = at + tk__line_end_length(at, csv->line_end);
+    return TK__CSV_ROW;
+}
+
+// Nothing but blanks and separators. A lone "" is how a row of one missing value is written.
+TK__PRIVATE bool tk__is_blank_csv_row(const tk__csv *csv) {
+    for (int i = 0; i < csv->count; i++) {
+        if (csv->cells[i].length > 0)
+            return false;
+    }
+    return csv->count > 1 || !csv->has_quotes;
+}
+
+// Turns "" into " within the quoted cells, in place.
+TK__PRIVATE void tk__undouble_csv_quotes(tk__csv *csv) {
+    for (size_t i = 0; i < csv->doubled.size / sizeof(int); i++) {
+        tk__cell *cell = &csv->cells[((const int *)(void *)csv->doubled.data)[i]];
+        char *text = (char *)(uintptr_t)cell->text;
+        size_t length = 0;
+        for (size_t at = 0; at < cell->length; at += text[at] == csv->quote ? 2 : 1)
+            text[length++] = text[at];
+        cell->length = length;
+    }
+}
+
+// Reads the next row, which may be blank. Returns false at the end, and on failure.
+TK__PRIVATE bool tk__next_csv_row(tk__csv *csv, tk__text_stream *stream) {
+    tk__csv_result result = tk__cut_csv_row(csv, tk__stream_text(stream));
+    while (!*csv->end && !stream->is_at_end) {
+        if (!tk__extend_text(stream))
+            return false;
+        result = tk__cut_csv_row(csv, tk__stream_text(stream));
+    }
+    if (result == TK__CSV_TOO_WIDE)
+        return tk__bad_input(csv->tk, &stream->input, "has more than %d columns at line %lld",
+                             TK__MAX_COLUMNS, (long long)stream->line);
+    if (result != TK__CSV_ROW)
+        return tk__bad_input(csv->tk, &stream->input,
+                             "has at line %lld, column %d %s; double any quote within a cell, or "
+                             "set quote to none",
+                             (long long)(stream->line + csv->lines - 1), csv->count + 1,
+                             result == TK__CSV_OPEN_QUOTE ? "a quote that is never closed"
+                                                          : "a quote that ends within a cell");
+    const char *row = tk__stream_text(stream);
+    tk__undouble_csv_quotes(csv);
+    stream->at += (size_t)(csv->end - row);
+    stream->line += csv->lines;
+    return csv->end > row && !tk_failed(csv->tk);
+}
+
+TK_API size_t tk_csv_cell(char *out, size_t size, const char *text) {
+    tk__cell cell = tk__cell_of(tk__text_or(text, ""));
+    bool is_quoted = strpbrk(cell.text, ",;\t\"\r\n") || tk__trim_cell(cell).length < cell.length;
+    size_t length = 0;
+    for (int64_t i = -(int64_t)is_quoted; i < (int64_t)cell.length + is_quoted; i++) {
+        bool is_inside = i >= 0 && i < (int64_t)cell.length;
+        for (int copies = is_inside && cell.text[i] == '"' ? 2 : 1; copies > 0; copies--) {
+            if (++length < size)
+                out[length - 1] = (char)(is_inside ? cell.text[i] : '"');
+        }
+    }
+    if (size > 0)
+        out[length < size ? length : size - 1] = 0;
+    return length;
+}
+
+#define TK__SURELY_NUMERIC 1000   // after so many numbers, a word is a stray one
+#define TK__MOST_CATEGORIES 65536 // with more, a column without a rule is text
+
+typedef struct tk__column_lesson {
+    bool has_words;
+    char mark; // the decimal one, once it is certain
+} tk__column_lesson;
+
+// What one pass over the file has seen of a column.
+typedef struct tk__column_tally {
+    tk__column_lesson lesson;
+    bool has_rule;
+    bool has_gaps;     // cells that are missing only among numbers
+    bool has_nesting;  // JSON's lists and objects
+    char doubtful[12]; // a number such as 1,234, whose value depends on the mark
+    int64_t doubtful_row;
+    int64_t present;
+    int64_t kinds[TK__CELL_KINDS];
+    int distinct[TK__CELL_KINDS];
+    tk__word_set categories;
+} tk__column_tally;
+
+typedef struct tk__table_reader {
+    tk_context *tk;
+    const tk_table_desc *desc;
+    tk_table *table;
+    tk__text_stream stream;
+    tk__csv csv;
+    tk__word_set names;
+    tk__column_tally *tallies;
+    tk__column_tally *earlier; // those of the pass before
+    int earlier_count;
+    int64_t restart_row; // at which this pass gives up, having learnt something; or zero
+} tk__table_reader;
+
+// The pass goes on for a while, since other columns may have lessons too.
+TK__PRIVATE void tk__plan_restart(tk__table_reader *reader) {
+    if (reader->restart_row == 0)
+        reader->restart_row = 2 * reader->table->rows + TK__SURELY_NUMERIC;
+}
+
+TK__PRIVATE bool tk__is_time_to_restart(const tk__table_reader *reader) {
+    return reader->restart_row > 0 && reader->table->rows >= reader->restart_row;
+}
+
+TK__PRIVATE tk_column_type tk__ruled_type(const tk_table_desc *desc, const char *name) {
+    tk_column_type type = desc->other_columns;
+    for (int i = 0; i < desc->rule_count; i++) {
+        if (strcmp(desc->rules[i].name, name) == 0)
+            return desc->rules[i].type;
+        if (tk__equal_in_any_case(desc->rules[i].name, name))
+            type = desc->rules[i].type;
+    }
+    return type;
+}
+
+// Appends a column, whose name has the free `slot` among the names.
+TK__PRIVATE bool tk__add_table_column(tk__table_reader *reader, tk__word_slot *slot,
+                                      tk__cell name) {
+    tk_context *tk = reader->tk;
+    tk_table *table = reader->table;
+    int index = table->column_count;
+    if (index == TK__MAX_COLUMNS)
+        return tk__bad_input(tk, table, "has more than %d columns", TK__MAX_COLUMNS);
+    void *columns = tk__grow(tk, table->columns, index, sizeof *table->columns);
+    table->columns = columns ? (tk__table_column *)columns : table->columns;
+    void *tallies = tk__grow(tk, reader->tallies, index, sizeof *reader->tallies);
+    reader->tallies = tallies ? (tk__column_tally *)tallies : reader->tallies;
+    slot->word = tk__store_word(tk, &table->words, name, index, TK__CELL_WORD);
+    if (!columns || !tallies || !slot->word)
+        return false;
+    reader->names.count++;
+    table->column_count++;
+    tk__table_column *column =
+        (tk__table_column *)memset(&table->columns[index], 0, sizeof *column);
+    tk__column_tally *tally = (tk__column_tally *)memset(&reader->tallies[index], 0, sizeof *tally);
+    column->about.name = slot->word;
+    column->about.type = tk__ruled_type(reader->desc, slot->word);
+    tally->has_rule = column->about.type != TK_COLUMN_AUTO;
+    if (index < reader->earlier_count)
+        tally->lesson = reader->earlier[index].lesson;
+    if (reader->desc->format.decimal != TK_DECIMAL_AUTO)
+        tally->lesson.mark = reader->desc->format.decimal == TK_DECIMAL_COMMA ? ',' : '.';
+    if (!tally->has_rule)
+        column->about.type = tally->lesson.has_words ? TK_COLUMN_CATEGORICAL : TK_COLUMN_NUMERIC;
+    return column->about.type == TK_COLUMN_IGNORED || tk__extend_column(tk, column, 0, table->room);
+}
+
+TK__PRIVATE bool tk__bad_cell(const tk__table_reader *reader, int64_t row, int column,
+                              tk__cell cell, const char *cause) {
+    const tk_table *table = reader->table;
+    return tk__bad_input(reader->tk, table, "has \"%s\" at line %lld, column %d (%s): %s",
+                         tk__show_cell(cell).text, (long long)tk_row_line(table, row), column + 1,
+                         tk__show_cell(tk__cell_of(table->columns[column].about.name)).text, cause);
+}
+
+TK__PRIVATE bool tk__stray_word(const tk__table_reader *reader, int64_t row, int column,
+                                tk__cell cell) {
+    double value;
+    if (tk__cell_is_number(cell, &value) && !tk__cell_is_code(cell))
+        return tk__bad_cell(reader, row, column, cell,
+                            "its decimal mark is not that of the rest of the column");
+    return tk__bad_cell(reader, row, column, cell,
+                        "not a plain, finite number, in a column of numbers; correct it, list it "
+                        "as missing, or make the column categorical");
+}
+
+TK__PRIVATE bool tk__put_word(tk__table_reader *reader, int index, tk__cell cell) {
+    tk_table *table = reader->table;
+    tk__table_column *column = &table->columns[index];
+    tk__column_tally *tally = &reader->tallies[index];
+    tk__word_slot unlisted = TK__ZERO;
+    bool is_listed = column->about.type == TK_COLUMN_CATEGORICAL;
+    tk__word_slot *slot =
+        is_listed ? tk__find_word(reader->tk, &tally->categories, cell) : &unlisted;
+    if (slot && !slot->word) {
+        tk__cell_kind kind = is_listed && !tally->has_rule ? tk__kind_of_cell(cell) : TK__CELL_WORD;
+        slot->word = tk__store_word(reader->tk, &table->words, cell, tally->categories.count, kind);
+        tally->categories.count += is_listed;
+        tally->distinct[kind] += is_listed;
+        if (!tally->has_rule && tally->categories.count > TK__MOST_CATEGORIES)
+            column->about.type = TK_COLUMN_TEXT;
+    }
+    if (!slot || !slot->word)
+        return false;
+    tally->kinds[tk__word_tag(slot->word).kind] += is_listed;
+    tally->present++;
+    tk__table_slot(column, table->rows - 1)->word = slot->word;
+    return true;
+}
+
+// Reads a number in a column whose decimal mark is open: as with a point, unless only a comma fits.
+TK__PRIVATE bool tk__weigh_number(tk__table_reader *reader, tk__column_tally *tally, tk__cell cell,
+                                  double *value) {
+    bool has_mark = false;
+    for (size_t i = 0; i < cell.length; i++)
+        has_mark |= cell.text[i] == '.' || cell.text[i] == ',';
+    bool fits_point = tk__cell_to_number(cell, '.', value);
+    double other;
+    if (!has_mark)
+        return fits_point;
+    if (!tk__cell_to_number(cell, ',', &other)) {
+        tally->lesson.mark = fits_point ? '.' : 0;
+        return fits_point;
+    }
+    if (!fits_point) {
+        *value = other;
+        tally->lesson.mark = ',';
+        if (tally->doubtful[0])
+            tk__plan_restart(reader);
+    } else if (!tally->doubtful[0] ||
+               (memchr(cell.text, ',', cell.length) && !strchr(tally->doubtful, ','))) {
+        snprintf(tally->doubtful, sizeof tally->doubtful, "%.*s", (int)cell.length, cell.text);
+        tally->doubtful_row = reader->table->rows - 1;
+    }
+    return true;
+}
+
+// A column that has been taken for numbers meets something else.
+TK__PRIVATE bool tk__put_non_number(tk__table_reader *reader, int index, tk__cell cell) {
+    tk__column_tally *tally = &reader->tallies[index];
+    const char *spellings = reader->desc->format.missing;
+    if (tk__is_missing_cell(cell, spellings))
+        return true;
+    if (!spellings && tk__is_missing_number(cell)) {
+        tally->has_gaps = true;
+        return true;
+    }
+    double value;
+    bool is_sure = tally->present >= TK__SURELY_NUMERIC ||
+                   (tally->present > 0 && tk__cell_is_number(cell, &value));
+    if (tally->has_rule || (is_sure && !tk__cell_is_code(cell)))
+        return tk__stray_word(reader, reader->table->rows - 1, index, cell);
+    tally->lesson.has_words = true;
+    if (tally->present > 0 || tally->has_gaps)
+        tk__plan_restart(reader);
+    reader->table->columns[index].about.type = TK_COLUMN_CATEGORICAL;
+    return tk__put_word(reader, index, cell);
+}
+
+static inline void tk__put_number(tk__table_reader *reader, int index, double value) {
+    tk__table_slot(&reader->table->columns[index], reader->table->rows - 1)->number = value;
+    reader->tallies[index].present++;
+}
+
+// Fills one cell of the last row.
+static inline bool tk__put_cell(tk__table_reader *reader, int index, tk__cell cell) {
+    tk_column_type type = reader->table->columns[index].about.type;
+    tk__column_tally *tally = &reader->tallies[index];
+    const char *spellings = reader->desc->format.missing;
+    if (type == TK_COLUMN_IGNORED ||
+        ((spellings || type != TK_COLUMN_NUMERIC) && tk__is_missing_cell(cell, spellings)))
+        return true;
+    if (type != TK_COLUMN_NUMERIC)
+        return tk__put_word(reader, index, cell);
+    double value;
+    bool is_number = tally->lesson.mark ? tk__cell_to_number(cell, tally->lesson.mark, &value)
+                                        : tk__weigh_number(reader, tally, cell, &value);
+    if (!is_number || (!tally->has_rule && tk__cell_is_code(cell)))
+        return tk__put_non_number(reader, index, cell);
+    tk__put_number(reader, index, value);
+    return true;
+}
+
+// Whether a column of words is really one of numbers, with a few cells that spoil it. Returns the
+// kinds of those cells as bits, or zero.
+TK__PRIVATE int tk__stray_kinds(const tk__column_tally *tally) {
+    const int64_t *kinds = tally->kinds;
+    bool codes_are_stray = kinds[TK__CELL_FRACTION] > kinds[TK__CELL_CODE];
+    if (kinds[TK__CELL_CODE] > 0 && !codes_are_stray)
+        return 0;
+    int64_t numbers = kinds[TK__CELL_WHOLE] + kinds[TK__CELL_FRACTION] + kinds[TK__CELL_AMOUNT];
+    int64_t words = kinds[TK__CELL_WORD];
+    bool are_varied = tally->distinct[TK__CELL_WHOLE] + tally->distinct[TK__CELL_FRACTION] > 20;
+    bool are_few = tally->distinct[TK__CELL_WORD] <= 3 && (numbers >= words || are_varied);
+    if (numbers == 0 || !(are_few || 10 * words <= numbers))
+        return 0;
+    return 1 << TK__CELL_WORD | 1 << TK__CELL_AMOUNT | 1 << TK__CELL_CODE;
+}
+
+// Whether most categories are different numbers with a unit, such as 39.1 mm.
+TK__PRIVATE bool tk__are_measurements(const tk__column_tally *tally) {
+    const tk__word_set *set = &tally->categories;
+    int64_t count = 0;
+    for (uint32_t i = 0; i < set->capacity; i++)
+        count += set->slots[i].word && tk__is_measurement(set->slots[i].word);
+    return 10 * count > 9 * (int64_t)set->count && (count > 20 || 2 * count > tally->present);
+}
+
+// After the last row, for a column of words without a rule.
+TK__PRIVATE bool tk__settle_words(tk__table_reader *reader, int index) {
+    tk__table_column *column = &reader->table->columns[index];
+    const tk__column_tally *tally = &reader->tallies[index];
+    int strays = tk__are_measurements(tally) ? 1 << TK__CELL_WORD : tk__stray_kinds(tally);
+    for (int64_t row = 0; strays != 0 && row < reader->table->rows; row++) {
+        const tk__table_value *value = tk__table_slot(column, row);
+        if (value->bits != TK__MISSING_BITS && strays >> tk__word_tag(value->word).kind & 1)
+            return tk__stray_word(reader, row, index, tk__cell_of(value->word));
+    }
+    int distinct = tally->categories.count;
+    if (tally->has_nesting || (distinct > 20 && distinct > tally->present / 2))
+        column->about.type = TK_COLUMN_TEXT;
+    return true;
+}
+
+// After the last row, for a column all of whose marks could set off thousands. The other columns
+// decide. Without them 1.234 is a fraction, except where semicolons hint at a decimal comma.
+TK__PRIVATE bool tk__settle_mark(tk__table_reader *reader, int index, bool has_points,
+                                 bool has_commas) {
+    tk__column_tally *tally = &reader->tallies[index];
+    bool shows_comma = strchr(tally->doubtful, ',') != NULL;
+    bool has_semicolons = reader->csv.separator == ';';
+    if (has_commas && !has_points && (shows_comma || has_semicolons)) {
+        tally->lesson.mark = ',';
+        tk__plan_restart(reader);
+        return true;
+    }
+    if (!has_commas && (has_points || !(shows_comma || has_semicolons)))
+        return true;
+    return tk__bad_cell(reader, tally->doubtful_row, index, tk__cell_of(tally->doubtful),
+                        "it may be thousands or a fraction; set decimal to point or comma");
+}
+
+TK__PRIVATE bool tk__settle_columns(tk__table_reader *reader) {
+    tk_table *table = reader->table;
+    bool has_points = false;
+    bool has_commas = false;
+    for (int i = 0; i < table->column_count; i++) {
+        bool is_numeric = table->columns[i].about.type == TK_COLUMN_NUMERIC;
+        has_points |= is_numeric && reader->tallies[i].lesson.mark == '.';
+        has_commas |= is_numeric && reader->tallies[i].lesson.mark == ',';
+    }
+    for (int i = 0; i < table->column_count; i++) {
+        tk_column *about = &table->columns[i].about;
+        const tk__column_tally *tally = &reader->tallies[i];
+        bool is_doubtful = tally->doubtful[0] && !tally->lesson.mark;
+        if (about->type == TK_COLUMN_NUMERIC
+                ? is_doubtful && !tk__settle_mark(reader, i, has_points, has_commas)
+                : !tally->has_rule && !tk__settle_words(reader, i))
+            return false;
+        about->missing = table->rows - tally->present;
+        about->categories = about->type == TK_COLUMN_CATEGORICAL ? tally->categories.count : 0;
+    }
+    if (has_commas)
+        tk__append_item(&table->how, "decimal commas");
+    return true;
+}
+
+// ===== formats/csv_layout.h ======================================================================
+// Guessing, from the first rows of a CSV file, its separator, its title and its header.
+
+#define TK__SAMPLE_ROWS 100
+
+// What a guess needs to know of a row that is not blank.
+typedef struct tk__row_sketch {
+    const char *start;
+    int count;
+    int filled;
+    int numbers;
+    int fractions;
+    int words;
+    bool starts_empty;
+    bool ends_empty;
+    bool follows_blank;
+} tk__row_sketch;
+
+typedef struct tk__csv_sample {
+    tk__row_sketch rows[TK__SAMPLE_ROWS];
+    int count;
+    int width;    // the most common number of cells
+    int agreeing; // rows of that width
+} tk__csv_sample;
+
+TK__PRIVATE tk__row_sketch tk__sketch_csv_row(const tk__csv *csv) {
+    tk__row_sketch row = TK__ZERO;
+    row.count = csv->count;
+    row.starts_empty = csv->cells[0].length == 0;
+    row.ends_empty = csv->cells[csv->count - 1].length == 0;
+    for (int i = 0; i < csv->count; i++) {
+        row.filled += csv->cells[i].length > 0;
+        if (tk__is_missing_cell(csv->cells[i], NULL))
+            continue;
+        tk__cell_kind kind = tk__kind_of_cell(csv->cells[i]);
+        row.words += kind == TK__CELL_WORD;
+        row.numbers += kind != TK__CELL_WORD && kind != TK__CELL_GAP;
+        row.fractions += kind == TK__CELL_FRACTION;
+    }
+    return row;
+}
+
+// The sample ends at a row that cannot be cut, or that the window cuts off.
+TK__PRIVATE void tk__sample_csv(tk__csv *csv, const tk__text_stream *stream, char separator,
+                                tk__csv_sample *sample) {
+    tk__set_csv_separator(csv, separator);
+    memset(sample, 0, sizeof *sample);
+    bool follows_blank = false;
+    for (const char *at = tk__stream_text(stream); *at && sample->count < TK__SAMPLE_ROWS;
+         at = csv->end) {
+        if (tk__cut_csv_row(csv, at) != TK__CSV_ROW ||
+            (!*csv->end && !stream->is_at_end && sample->count > 0))
+            break;
+        tk__row_sketch row = tk__sketch_csv_row(csv);
+        row.start = at;
+        row.follows_blank = follows_blank;
+        follows_blank = row.filled == 0;
+        if (row.filled > 0)
+            sample->rows[sample->count++] = row;
+    }
+    for (int i = 0; i < sample->count; i++) {
+        int agreeing = 0;
+        for (int k = 0; k < sample->count; k++)
+            agreeing += sample->rows[k].count == sample->rows[i].count;
+        // Lines of one cell above a short table are its title.
+        if (sample->rows[i].count == 1 && sample->rows[sample->count - 1].count > 1)
+            agreeing = (agreeing + 3) / 4;
+        if (agreeing > sample->agreeing || (agreeing == sample->agreeing && sample->width == 1)) {
+            sample->agreeing = agreeing;
+            sample->width = sample->rows[i].count;
+        }
+    }
+}
+
+// The one that cuts the most rows alike. The comma comes late, as it is also part of numbers and
+// sentences. Spaces count only between numbers.
+TK__PRIVATE char tk__guess_separator(tk__csv *csv, const tk__text_stream *stream,
+                                     tk__csv_sample *sample) {
+    char best = ',';
+    int most = 0;
+    for (const char *separator = "\t;|,"; *separator; separator++) {
+        tk__sample_csv(csv, stream, *separator, sample);
+        int score = 4 * sample->agreeing + (sample->rows[0].count == sample->width) +
+                    2 * (sample->rows[tk__max(sample->count - 1, 0)].count == sample->width);
+        if (sample->width > 1 && score > most) {
+            most = score;
+            best = *separator;
+        }
+    }
+    if (most > 0)
+        return best;
+    tk__sample_csv(csv, stream, ',', sample);
+    if (sample->count > 0 && sample->rows[sample->count - 1].numbers > 0)
+        return best; // one column, perhaps with spaces between its thousands
+    tk__sample_csv(csv, stream, ' ', sample);
+    const tk__row_sketch *last = &sample->rows[tk__max(sample->count - 1, 0)];
+    bool is_even = sample->agreeing == sample->count && sample->width > 1;
+    return is_even && last->numbers > last->words ? ' ' : best;
+}
+
+// The number of rows above the table. Rows are left out only on good evidence; if there is none,
+// they are read, and fail if they do not fit.
+TK__PRIVATE int tk__count_title_rows(const tk__csv_sample *sample) {
+    int fullest = 0;
+    for (int i = 0; i < sample->count; i++)
+        fullest = (int)tk__max(fullest, sample->rows[i].filled);
+    bool is_prose = true; // the rows so far are each a comment, or one cell that reads as a title
+    int widest = 0;       // of the rows so far that have the table's width, in filled cells
+    for (int i = 0; i < sample->count && sample->width > 1; i++) {
+        const tk__row_sketch *row = &sample->rows[i];
+        bool fits = row->count == sample->width;
+        bool is_full = fits && row->filled + row->starts_empty >= tk__min(fullest, sample->width);
+        bool names_all = is_full && row->words == row->filled && row->filled > widest;
+        bool is_above_numbers = i + 1 < sample->count && row[1].numbers > 0;
+        bool is_set_apart = row->words > 0 || row->follows_blank || *sample->rows[0].start == '#';
+        if (is_full && is_prose && (names_all || (widest == 0 && is_set_apart)))
+            return i;
+        if (names_all && (is_above_numbers || row->follows_blank))
+            return i;
+        if (is_full || (fits && row->numbers > 1))
+            return 0;
+        is_prose &= row->start[0] == '#' || (row->count == 1 && sample->width > 2) ||
+                    (row->filled == 1 && !row->starts_empty && i + 1 < sample->count &&
+                     (row[1].follows_blank || row->start[strcspn(row->start, " \r\n")] == ' '));
+        widest = (int)tk__max(widest, fits ? row->filled : 0);
+    }
+    return 0;
+}
+
+// Whether most cells of a row of words come again in their columns, as categories do and names do
+// not. A copy of the whole row does not count: files that were joined repeat their header.
+TK__PRIVATE bool tk__row_recurs_below(tk__csv *csv, const tk__csv_sample *sample, int first) {
+    tk__cell cells[63];
+    tk__cut_csv_row(csv, sample->rows[first].start);
+    int count = (int)tk__min(csv->count, TK__COUNT_OF(cells));
+    memcpy(cells, csv->cells, (size_t)count * sizeof *cells);
+    uint64_t recurring = 0; // a bit for each column
+    for (int row = first + 1; row < sample->count; row++) {
+        tk__cut_csv_row(csv, sample->rows[row].start);
+        uint64_t same = 0;
+        for (int i = 0; i < count && i < csv->count; i++) {
+            if (csv->cells[i].length == cells[i].length &&
+                memcmp(csv->cells[i].text, cells[i].text, cells[i].length) == 0)
+                same |= (uint64_t)1 << i;
+        }
+        recurring |= same + 1 == (uint64_t)1 << count ? 0 : same;
+    }
+    int found = 0;
+    for (int i = 0; i < count; i++)
+        found += cells[i].length > 0 && (recurring >> i & 1);
+    return 2 * found > count;
+}
+
+// A row of words is a header. One with numbers is if they count up as names do: years, or 0, 1, 2
+// as pandas writes them. Gives AUTO if it cannot tell.
+TK__PRIVATE tk_table_header tk__guess_header(tk__csv *csv, const tk__csv_sample *sample,
+                                             int first) {
+    const tk__row_sketch *row = &sample->rows[first];
+    if (first >= sample->count)
+        return TK_HEADER_YES;
+    if (row->numbers == 0)
+        return row->words > 0 && !tk__row_recurs_below(csv, sample, first) ? TK_HEADER_YES
+                                                                           : TK_HEADER_NO;
+    int fewest_words = INT_MAX;
+    int fractions = 0;
+    for (int i = first + 1; i < sample->count; i++) {
+        if (sample->rows[i].numbers + sample->rows[i].words >= row->numbers + row->words)
+            fewest_words = (int)tk__min(fewest_words, sample->rows[i].words);
+        fractions += sample->rows[i].fractions;
+    }
+    tk__cut_csv_row(csv, row->start);
+    bool are_years = true;
+    bool are_indices = true;
+    double previous = -1;
+    for (int i = 0; i < csv->count; i++) {
+        double value;
+        if (!tk__cell_is_number(csv->cells[i], &value))
+            continue;
+        if (value <= previous || csv->cells[i].length != strlen(tk__format("%.0f", value).text))
+            return TK_HEADER_NO;
+        are_years &= value >= 1800 && value <= 2200;
+        are_indices &= value == previous + 1;
+        previous = value;
+    }
+    if (row->words > fewest_words && (are_years || are_indices || row->words > row->numbers))
+        return TK_HEADER_YES;
+    if (row->numbers < 2 || !(are_years || are_indices))
+        return TK_HEADER_NO;
+    bool is_short = are_indices && row->numbers == 2; // "0,1" starts many a table of values
+    if (row->starts_empty || (fractions > 0 && !is_short))
+        return TK_HEADER_YES;
+    return is_short && fractions == 0 ? TK_HEADER_NO : TK_HEADER_AUTO;
+}
+
+// ===== data/table_csv.h ==========================================================================
+// One pass over a CSV file.
+
+TK__PRIVATE bool tk__skip_table_line(tk__text_stream *stream) {
+    size_t length = strcspn(tk__stream_text(stream), "\r\n");
+    while (stream->at + length + 1 >= stream->text.size && !stream->is_at_end) {
+        if (!tk__extend_text(stream))
+            return false;
+        length = strcspn(tk__stream_text(stream), "\r\n");
+    }
+    length += (size_t)tk__line_end_length(tk__stream_text(stream) + length, TK_LINE_END_ANY);
+    stream->at += length;
+    stream->line++;
+    return length > 0;
+}
+
+// The character that an option names: zero for none, or -1 if it names nothing.
+TK__PRIVATE int tk__csv_character(const char *option) {
+    if (tk__cell_is_among(tk__cell_of(option), "tab|\\t"))
+        return '\t';
+    if (strcmp(option, "space") == 0)
+        return ' ';
+    if (strcmp(option, "none") == 0)
+        return 0;
+    return (signed char)option[0] > 0 && !option[1] && !strchr("\r\n", option[0]) ? option[0] : -1;
+}
+
+// Passes Excel's "sep=;" line, and returns the separator that it or the options give, or -1.
+TK__PRIVATE int tk__stated_separator(tk__table_reader *reader) {
+    const char *text = tk__stream_text(&reader->stream);
+    const char *option = reader->desc->format.separator;
+    int stated = -1;
+    text += *text == '"';
+    if ((tk__starts_with(text, "sep=") || tk__starts_with(text, "SEP=")) &&
+        (signed char)text[4] > 0 && (text[5] == text[4] || strchr("\"\r\n", text[5]))) {
+        stated = (unsigned char)text[4];
+        tk__skip_table_line(&reader->stream);
+    }
+    return option ? tk__csv_character(option) : stated;
+}
+
+// Sets the separator, passes the title, and finds whether a header comes next.
+TK__PRIVATE bool tk__find_csv_layout(tk__table_reader *reader, bool *has_header) {
+    const tk_table_format *format = &reader->desc->format;
+    tk__text_stream *stream = &reader->stream;
+    tk__csv *csv = &reader->csv;
+    tk__csv_sample sample;
+    csv->quote = (char)tk__csv_character(tk__text_or(format->quote, "\""));
+    csv->line_end = format->line_end;
+    int separator = tk__stated_separator(reader);
+    // Wide rows need a larger window, to show a few of them.
+    while (!stream->is_at_end && !stream->problem && stream->text.size < 1 << 22 &&
+           tk__count_line_ends(tk__stream_text(stream),
+                               (const char *)stream->text.data + stream->text.size) < 10) {
+        if (!tk__extend_text(stream))
+            return false;
+    }
+    if (separator < 0)
+        separator = (unsigned char)tk__guess_separator(csv, stream, &sample);
+    tk__sample_csv(csv, stream, (char)separator, &sample);
+    int first = format->first_line > 0 ? 0 : tk__count_title_rows(&sample);
+    if (sample.count > 0) {
+        stream->line += tk__count_line_ends(tk__stream_text(stream), sample.rows[first].start);
+        stream->at += (size_t)(sample.rows[first].start - tk__stream_text(stream));
+    }
+    tk_table_header header = format->header;
+    if (header == TK_HEADER_AUTO)
+        header = tk__guess_header(csv, &sample, first);
+    *has_header = header == TK_HEADER_YES;
+    tk__text shown = tk__format("\"%c\"", separator);
+    tk__append(&reader->table->how, "CSV, separator %s, %s line %lld",
+               separator == '\t' ? "tab"
+               : separator       ? shown.text
+                                 : "none",
+               *has_header ? "header at" : "no header, from", (long long)stream->line);
+    return header != TK_HEADER_AUTO ||
+           tk__bad_input(reader->tk, reader->table,
+                         "has numbers at line %lld that may be names or values: set header to "
+                         "yes or no",
+                         (long long)stream->line);
+}
+
+// An empty name becomes column_3, and a second "x" becomes x_2 or the like.
+TK__PRIVATE bool tk__name_csv_columns(tk__table_reader *reader, bool has_header) {
+    for (int i = 0; i < reader->csv.count; i++) {
+        tk__text made = tk__format("column_%d", i + 1);
+        tk__cell name = reader->csv.cells[i];
+        if (!has_header || name.length == 0)
+            name = tk__cell_of(made.text);
+        tk__word_slot *slot = tk__find_word(reader->tk, &reader->names, name);
+        tk__text stem = tk__show_cell(name);
+        for (int copy = 2; slot && slot->word; copy = copy < 9 ? copy + 1 : copy + i) {
+            made = tk__format("%s_%d", stem.text, copy);
+            name = tk__cell_of(made.text);
+            slot = tk__find_word(reader->tk, &reader->names, name);
+        }
+        if (!slot || !tk__add_table_column(reader, slot, name))
+            return false;
+    }
+    return true;
+}
+
+// `width` is that of the first row. It may differ from the header's by a separator at the end.
+TK__PRIVATE bool tk__put_csv_row(tk__table_reader *reader, int64_t line, bool last_is_unnamed,
+                                 int *width) {
+    const tk__csv *csv = &reader->csv;
+    int columns = reader->table->column_count;
+    bool has_spare = csv->count == columns + 1 && csv->cells[columns].length == 0;
+    if (reader->table->rows == 0)
+        *width = has_spare || (last_is_unnamed && csv->count == columns - 1) ? csv->count : columns;
+    if (csv->count != *width || (csv->count > columns && !has_spare)) {
+        int expected = csv->count == *width ? columns : *width;
+        const char *hint = columns == 1 ? "; set first_line to pass a title, or separator to none "
+                                          "for one column"
+                                        : "";
+        return tk__bad_input(reader->tk, reader->table,
+                             "has %d cells at line %lld, not %d: column %d is %s, in the row that "
+                             "starts \"%s\" (read as %s)%s",
+                             csv->count, (long long)line, expected,
+                             (int)tk__min(csv->count, expected) + 1,
+                             csv->count < expected ? "absent" : "one too many",
+                             tk__show_cell(csv->cells[0]).text, reader->table->how.text, hint);
+    }
+    bool is_sound = tk__add_table_row(reader->table, line);
+    for (int i = 0; is_sound && i < csv->count && i < columns; i++)
+        is_sound = tk__put_cell(reader, i, csv->cells[i]);
+    return is_sound;
+}
+
+// Dashes alone, as under a header that is underlined or has no units.
+TK__PRIVATE bool tk__is_dashed_row(const tk__csv *csv) {
+    for (int i = 0; i < csv->count; i++) {
+        if (tk__strip_cell(csv->cells[i], "-").length > 0)
+            return false;
+    }
+    return csv->count > 1;
+}
+
+// A spreadsheet's sums would pass for one more sample.
+TK__PRIVATE bool tk__check_no_totals(tk__table_reader *reader) {
+    const tk_table *table = reader->table;
+    int64_t last = table->rows - 1;
+    if (last < 1 || reader->desc->format.last_line > 0 || reader->restart_row > 0)
+        return true;
+    for (int i = 0; i < table->column_count; i++) {
+        const char *word = tk_cell_text(table, last, i);
+        if (!word)
+            continue;
+        bool is_total = tk__cell_is_among(tk__cell_of(tk__lowercase(word).text),
+                                          "total|totals|total:|grand total|sum|summe|gesamt");
+        for (int64_t row = 0; is_total && row < last; row++)
+            is_total = tk_cell_text(table, row, i) != word;
+        return !is_total || tk__bad_cell(reader, last, i, tk__cell_of(word),
+                                         "it looks like a row of totals; remove it, or set "
+                                         "last_line to the last line that holds a sample");
+    }
+    return true;
+}
+
+TK__PRIVATE bool tk__read_csv_table(tk__table_reader *reader) {
+    tk_table *table = reader->table;
+    tk__csv *csv = &reader->csv;
+    int64_t last_line = reader->desc->format.last_line;
+    bool has_header = false;
+    if (!tk__find_csv_layout(reader, &has_header))
+        return false;
+    int unnamed = 0; // columns at the end
+    int width = 0;
+    int64_t blank_rows = 0;
+    for (int64_t line = reader->stream.line; last_line == 0 || line <= last_line;
+         line = reader->stream.line) {
+        if (tk__is_time_to_restart(reader) || !tk__next_csv_row(csv, &reader->stream))
+            break;
+        bool is_first = table->column_count == 0;
+        if (tk__is_blank_csv_row(csv) || (table->rows == 0 && tk__is_dashed_row(csv))) {
+            blank_rows++;
+            continue;
+        }
+        while (is_first && unnamed < csv->count - 1 && !csv->cells[csv->count - 1 - unnamed].length)
+            unnamed++;
+        if (is_first && !tk__name_csv_columns(reader, has_header))
+            return false;
+        if (!(is_first && has_header) && !tk__put_csv_row(reader, line, unnamed > 0, &width))
+            return false;
+    }
+    // Separators at the end of every line make no column.
+    for (; unnamed > 0 && reader->tallies[table->column_count - 1].present == 0; unnamed--)
+        tk__free_column_pages(reader->tk, &table->columns[--table->column_count]);
+    if (blank_rows > 0)
+        tk__append(&table->how, ", blank rows left out: %lld", (long long)blank_rows);
+    return !tk_failed(reader->tk) && tk__check_no_totals(reader);
+}
+
+// ===== data/table_json.h =========================================================================
+// One pass over JSON objects: one after another, or in an array. Only one is parsed at a time.
+// Objects with ever new keys would make a huge table from a small file.
+
+#define TK__FREE_JSON_CELLS (1 << 24)
+#define TK__JSON_CELLS_PER_BYTE 16
+
+// Also after a comment or a code fence, so that the error is JSON's.
+TK__PRIVATE bool tk__is_json_table(const char *text) {
+    text += strspn(text, " \t\r\n");
+    if (*text && strchr("/#`", *text))
+        text += strcspn(text, "\r\n");
+    text += strspn(text, " \t\r\n");
+    int next = *text ? text[1 + strspn(text + 1, " \t\r\n")] : 0;
+    return next && (*text == '{' || *text == '[') &&
+           strchr(*text == '{' ? "\"'}" : "{[]\"-0123456789", next);
+}
+
+// Passes white space, and returns the next byte: zero at the end, and on failure.
+TK__PRIVATE char tk__next_json_byte(tk__text_stream *stream) {
+    for (;;) {
+        const char *text = tk__stream_text(stream);
+        size_t length = strspn(text, " \t\r\n");
+        bool is_found = text[length] || stream->is_at_end;
+        length -= !is_found && length > 0; // it may be half of a line end
+        stream->line += tk__count_line_ends(text, text + length);
+        stream->at += length;
+        if (is_found)
+            return text[length];
+        if (!tk__extend_text(stream))
+            return 0;
+    }
+}
+
+// The length of the object at `text`, by its brackets alone, or of all the text if it is open.
+TK__PRIVATE size_t tk__json_record_length(const char *text) {
+    const char *at = text;
+    bool is_in_string = false;
+    for (int depth = 0; *at && (depth > 0 || at == text) && depth <= TK__JSON_DEPTH; at++) {
+        if (is_in_string && *at == '\\' && at[1])
+            at++;
+        else if (*at == '"')
+            is_in_string = !is_in_string;
+        else if (!is_in_string)
+            depth += (*at == '{' || *at == '[') - (*at == '}' || *at == ']');
+        else if (*at == '\n')
+            return (size_t)(at + 1 - text); // bad JSON, as the parser will say
+    }
+    return (size_t)(at - text);
+}
+
+TK__PRIVATE bool tk__put_json_value(tk__table_reader *reader, const char *record,
+                                    const tk__json *item) {
+    tk_table *table = reader->table;
+    tk__cell name = tk__trim_cell(tk__cell_of(item->key));
+    name = name.length > 0 ? name : tk__cell_of("column_0");
+    tk__word_slot *slot = tk__find_word(reader->tk, &reader->names, name);
+    if (!slot || (!slot->word && !tk__add_table_column(reader, slot, name)))
+        return false;
+    int index = (int)tk__word_tag(slot->word).number;
+    tk__column_tally *tally = &reader->tallies[index];
+    tk_column_type type = table->columns[index].about.type;
+    tk__cell cell = {record + item->at, item->end - item->at};
+    if (type == TK_COLUMN_IGNORED)
+        return true;
+    if (tk__table_slot(&table->columns[index], table->rows - 1)->bits != TK__MISSING_BITS)
+        return tk__bad_cell(reader, table->rows - 1, index, cell, "the key comes twice");
+    if (item->kind == TK__JSON_NULL)
+        return true;
+    const char *spellings = reader->desc->format.missing;
+    bool is_number = item->kind == TK__JSON_NUMBER && (tally->has_rule || !tk__cell_is_code(cell));
+    if (type == TK_COLUMN_NUMERIC && !(spellings && tk__is_missing_cell(cell, spellings)) &&
+        (is_number || (item->kind == TK__JSON_BOOLEAN && tally->has_rule))) {
+        tk__put_number(reader, index, item->number);
+        return true;
+    }
+    tally->has_nesting |= item->kind == TK__JSON_ARRAY || item->kind == TK__JSON_OBJECT;
+    return tk__put_cell(reader, index, item->text ? tk__trim_cell(tk__cell_of(item->text)) : cell);
+}
+
+// At an opening brace. `strings` is room for the parser's decoded texts.
+TK__PRIVATE bool tk__read_json_row(tk__table_reader *reader, tk__json_document *document,
+                                   tk__bytes *strings) {
+    tk__text_stream *stream = &reader->stream;
+    tk_table *table = reader->table;
+    size_t length = tk__json_record_length(tk__stream_text(stream));
+    while (stream->at + length == stream->text.size && !stream->is_at_end) {
+        if (!tk__extend_text(stream))
+            return false;
+        length = tk__json_record_length(tk__stream_text(stream));
+    }
+    if (!tk__bytes_reserve(reader->tk, strings, length))
+        return false;
+    const char *record = tk__stream_text(stream);
+    tk__input input = {table->name, (const uint8_t *)record, length, TK__ZERO};
+    tk__json_parser parser = {reader->tk,  &input, 0, 0, length, document, (char *)strings->data,
+                              stream->line};
+    document->count = 0;
+    if (!tk__json_value(&parser, NULL, 0) || !tk__add_table_row(table, stream->line))
+        return false;
+    int64_t most_cells = TK__FREE_JSON_CELLS + TK__JSON_CELLS_PER_BYTE * stream->decoded;
+    TK__FOR_ITEMS (item, document->values) {
+        if (table->rows * table->column_count > most_cells)
+            return tk__bad_input(reader->tk, table,
+                                 "has too many different keys for a table: %d by line %lld",
+                                 table->column_count, (long long)stream->line);
+        if (!tk__put_json_value(reader, record, item))
+            return false;
+    }
+    stream->line += tk__count_line_ends(record, record + parser.at);
+    stream->at += parser.at;
+    return true;
+}
+
+TK__PRIVATE bool tk__expected_in_json_table(tk__table_reader *reader, const char *what) {
+    const char *text = tk__stream_text(&reader->stream);
+    tk__cell found = {text, strcspn(text, "\r\n")};
+    return tk__bad_input(reader->tk, reader->table, "has at line %lld \"%s\": expected %s",
+                         (long long)reader->stream.line, tk__show_cell(found).text,
+                         *text ? what : "more JSON, so it is cut off");
+}
+
+TK__PRIVATE bool tk__read_json_rows(tk__table_reader *reader, tk__json_document *document,
+                                    tk__bytes *strings) {
+    tk__text_stream *stream = &reader->stream;
+    int64_t last_line = reader->desc->format.last_line;
+    bool is_array = tk__next_json_byte(stream) == '[';
+    char closing = is_array ? ']' : 0;
+    stream->at += is_array;
+    tk__append(&reader->table->how, "JSON %s", is_array ? "array" : "lines");
+    for (char next = tk__next_json_byte(stream); next != closing;
+         next = tk__next_json_byte(stream)) {
+        if (is_array && reader->table->rows > 0) {
+            if (next != ',')
+                return tk__expected_in_json_table(reader, "a comma or a closing bracket");
+            stream->at++;
+            next = tk__next_json_byte(stream);
+        }
+        if (tk__is_time_to_restart(reader) || (last_line > 0 && stream->line > last_line))
+            return true;
+        if (next != '{')
+            return tk__expected_in_json_table(reader, "a JSON object for each row; look for a "
+                                                      "comment or a stray comma");
+        if (!tk__read_json_row(reader, document, strings))
+            return false;
+    }
+    stream->at += is_array;
+    return !tk__next_json_byte(stream) || tk__expected_in_json_table(reader, "the end");
+}
+
+TK__PRIVATE bool tk__read_json_table(tk__table_reader *reader) {
+    tk__json_document document = TK__ZERO;
+    tk__bytes strings = TK__ZERO;
+    const tk_table *table = reader->table;
+    bool is_sound = tk__read_json_rows(reader, &document, &strings) && !tk_failed(reader->tk);
+    tk__json_free(reader->tk, &document);
+    tk__bytes_free(reader->tk, &strings);
+    // pandas writes an object of columns by default, and services wrap their rows in an object.
+    bool is_wrapper = table->rows == 1 && reader->desc->format.syntax == TK_SYNTAX_AUTO;
+    for (int i = 0; is_sound && is_wrapper && i < table->column_count; i++)
+        is_wrapper = reader->tallies[i].has_nesting && !reader->tallies[i].has_rule;
+    if (is_sound && is_wrapper && table->column_count > 0)
+        return tk__bad_input(reader->tk, table, "is one object of lists or objects: %s",
+                             "write an object for each row, or set syntax to json if it is a row");
+    return is_sound;
+}
+
+// ===== data/table_read.h =========================================================================
+// Reading a table: the checks of its options, and the passes over its file.
+
+TK__PRIVATE bool tk__check_table_desc(tk_context *tk, const tk_table_desc *desc) {
+    const tk_table_format *format = &desc->format;
+    int separator = tk__csv_character(tk__text_or(format->separator, ","));
+    int quote = tk__csv_character(tk__text_or(format->quote, "\""));
+    if (!tk__check_given(tk, desc->rules || desc->rule_count == 0, "the list of rules"))
+        return false;
+    for (int i = 0; i < desc->rule_count; i++) {
+        if (!tk__check_given(tk, desc->rules[i].name != NULL, "a rule's name") ||
+            !tk__check_range(tk, "a rule's type", desc->rules[i].type, 0, TK_COLUMN_IGNORED))
+            return false;
+    }
+    return tk__check(tk, separator >= 0, TK_ERR_ARGUMENT,
+                     "the separator must be one ASCII character, tab, space or none") &&
+           tk__check(tk, quote == 0 || (quote > ' ' && quote != separator), TK_ERR_ARGUMENT,
+                     "the quote must be one ASCII character other than the separator, or none") &&
+           tk__check_range(tk, "rule_count", desc->rule_count, 0, DBL_MAX) &&
+           tk__check_range(tk, "other_columns", desc->other_columns, 0, TK_COLUMN_IGNORED) &&
+           tk__check_range(tk, "syntax", format->syntax, 0, TK_SYNTAX_JSON) &&
+           tk__check_range(tk, "header", format->header, 0, TK_HEADER_NO) &&
+           tk__check_range(tk, "encoding", format->encoding, 0, TK_ENCODING_WINDOWS_1252) &&
+           tk__check_range(tk, "line_end", format->line_end, 0, TK_LINE_END_CR) &&
+           tk__check_range(tk, "decimal", format->decimal, 0, TK_DECIMAL_COMMA) &&
+           tk__check_range(tk, "first_line", (double)format->first_line, 0, DBL_MAX) &&
+           tk__check_range(tk, "last_line", (double)format->last_line, 0, DBL_MAX);
+}
+
+TK__PRIVATE void tk__read_table_rows(tk__table_reader *reader) {
+    static const char *const encodings[] = {"UTF-8", "UTF-8", "UTF-16LE", "UTF-16BE",
+                                            "Windows-1252"};
+    const tk_table_format *format = &reader->desc->format;
+    tk__text_stream *stream = &reader->stream;
+    tk_table *table = reader->table;
+    while (stream->line < format->first_line && tk__skip_table_line(stream))
+        continue;
+    if (tk_failed(reader->tk))
+        return;
+    bool is_json = format->syntax == TK_SYNTAX_AUTO
+                       ? !format->separator && tk__is_json_table(tk__stream_text(stream))
+                       : format->syntax == TK_SYNTAX_JSON;
+    if (!(is_json ? tk__read_json_table(reader) : tk__read_csv_table(reader)))
+        return;
+    if (table->rows == 0 || table->column_count == 0)
+        tk__raise(reader->tk, TK_ERR_FORMAT, "\"%s\" %s", table->name,
+                  table->column_count > 0 ? "has a header but no rows" : "is empty");
+    else if (reader->restart_row == 0)
+        tk__settle_columns(reader);
+    tk__append(&table->how, ", %s%s", encodings[stream->encoding], stream->gzip ? ", gzip" : "");
+}
+
+// Leaves in the reader its table, and what it has learnt for the next pass.
+TK__PRIVATE void tk__make_table_pass(tk__table_reader *reader, const char *name, tk_source source) {
+    tk_context *tk = reader->tk;
+    tk_table *table = TK__NEW_OBJECT(tk, tk_table, tk__destroy_table);
+    reader->table = table;
+    if (!table)
+        return;
+    table->name = tk__store_word(tk, &table->words, tk__cell_of(name), 0, TK__CELL_WORD);
+    if (table->name &&
+        tk__open_text(tk, name, source, reader->desc->format.encoding, &reader->stream))
+        tk__read_table_rows(reader);
+    tk__close_text(&reader->stream);
+    tk__discard(tk, reader->csv.cells);
+    tk__bytes_free(tk, &reader->csv.doubled);
+    tk__discard(tk, reader->names.slots);
+    for (int i = 0; i < reader->names.count; i++)
+        tk__discard(tk, reader->tallies[i].categories.slots);
+}
+
+TK__PRIVATE tk_table *tk__read_table(tk_context *tk, const tk_table_desc *desc) {
+    if (!tk__check_table_desc(tk, desc))
+        return NULL;
+    // A pipe cannot be read twice, so it is held in memory.
+    tk_source source = desc->source;
+    tk__input piped = TK__ZERO;
+    if (source.path && !tk__is_replaceable(source.path) && tk__input_open(tk, source, &piped)) {
+        tk_source held = {NULL, piped.data, piped.size};
+        source = held;
+    }
+    tk__table_reader last = TK__ZERO;
+    while (!tk_failed(tk) && (!last.table || last.restart_row > 0)) {
+        tk__table_reader reader = TK__ZERO;
+        reader.tk = tk;
+        reader.csv.tk = tk;
+        reader.desc = desc;
+        reader.earlier = last.tallies;
+        reader.earlier_count = last.names.count;
+        tk_release(last.table);
+        tk__make_table_pass(&reader, tk__text_or(desc->source.path, "(memory)"), source);
+        tk__discard(tk, last.tallies);
+        last = reader;
+    }
+    tk__discard(tk, last.tallies);
+    tk__bytes_free(tk, &piped.owned);
+    return (tk_table *)tk__finish_object(tk, last.table);
+}
+
+TK_API tk_table *tk_read_table(tk_context *tk, const tk_table_desc *desc) {
+    TK__OPTIONS(tk_table_desc, options, desc);
+    return tk__enter(tk, __func__) ? tk__read_table(tk, &options) : NULL;
+}
+
 // ===== config/tables/table.h =====================================================================
-// The registry's entries for table.
+// The options of a table's file, for the datasets that read one and for flags.
+
+static const tk_field tk__table_format_fields[] = {
+    TK_FIELD(tk_table_format, separator, TEXT, "one character, tab, space or none"),
+    TK_FIELD(tk_table_format, quote, TEXT, "one character, or none"),
+    TK_FIELD(tk_table_format, missing, TEXT, "the spellings of a missing value, as NA|-999"),
+    TK_CHOICE_FIELD(tk_table_format, syntax, "auto|csv|json", "the kind of file"),
+    TK_CHOICE_FIELD(tk_table_format, header, "auto|yes|no", "whether the first row holds names"),
+    TK_CHOICE_FIELD(tk_table_format, encoding, "auto|utf-8|utf-16le|utf-16be|windows-1252",
+                    "of the text"),
+    TK_CHOICE_FIELD(tk_table_format, line_end, "any|lf|crlf|cr", "what ends a row"),
+    TK_CHOICE_FIELD(tk_table_format, decimal, "auto|point|comma", "the mark before a fraction"),
+    TK_FIELD(tk_table_format, first_line, INT64, "where the table starts, with its header"),
+    TK_FIELD(tk_table_format, last_line, INT64, "where it ends"),
+    TK_END_FIELDS,
+};
+
+TK_API const tk_field *tk_table_format_fields(void) {
+    return tk__table_format_fields;
+}
 
 static TK__UNUSED const tk_registration tk__table_entries[] = {
     TK__END_ENTRIES,
 };
 
+// ===== data/features/encoder.h ===================================================================
+// What an encoder knows of each column, and how it turns a cell into numbers.
+
+#define TK__MAX_LABEL_CLASSES 4096
+#define TK__MAX_ENCODED_INPUTS (1 << 24)
+
+typedef enum tk__feature_kind {
+    TK__FEATURE_NUMBER,
+    TK__FEATURE_CATEGORIES,
+    TK__FEATURE_WORDS,
+    TK__FEATURE_NUMBERED_CLASSES, // for a label alone: 1 and 1.0 are one class
+    TK__FEATURE_IGNORED,          // this and the rest give no inputs
+    TK__FEATURE_EMPTY,
+    TK__FEATURE_CONSTANT,
+    TK__FEATURE_ID
+} tk__feature_kind;
+
+static const char *const tk__feature_kinds[] = {
+    "number", "categories", "words", "numbered classes", "ignored", "empty", "constant", "id"};
+
+typedef struct tk__feature {
+    char *name;
+    tk__feature_kind kind;
+    int width;          // its inputs without the indicator, or its classes
+    bool has_indicator; // one more input, which is 1 for a missing cell
+    double mean;
+    double deviation;
+    char **levels;  // [width] categories or classes, rising
+    double *values; // [width] of numbered classes, rising
+} tk__feature;
+
+struct tk_encoder {
+    tk__object object;
+    tk__feature *features; // the first is the label
+    int count;
+    int inputs;
+};
+
+TK__PRIVATE void tk__destroy_encoder(void *object) {
+    tk_encoder *encoder = (tk_encoder *)object;
+    tk_context *tk = encoder->object.tk;
+    for (int i = 0; i < encoder->count; i++) {
+        const tk__feature *feature = &encoder->features[i];
+        for (int level = 0; feature->levels && level < feature->width; level++)
+            tk__free(tk, feature->levels[level]);
+        tk__free(tk, feature->levels);
+        tk__free(tk, feature->values);
+        tk__free(tk, feature->name);
+    }
+    tk__free(tk, encoder->features);
+}
+
+TK__PRIVATE tk_encoder *tk__new_encoder(tk_context *tk, int64_t room) {
+    tk_encoder *encoder = TK__NEW_OBJECT(tk, tk_encoder, tk__destroy_encoder);
+    if (encoder)
+        encoder->features = TK__NEW(tk, tk__feature, room);
+    return (tk_encoder *)tk__finish_object(tk, encoder);
+}
+
+TK__PRIVATE bool tk__is_feature_used(const tk__feature *feature) {
+    return feature->kind < TK__FEATURE_IGNORED;
+}
+
+// The type that a file's column must be read as.
+TK__PRIVATE tk_column_type tk__feature_type(const tk__feature *feature) {
+    static const tk_column_type types[] = {TK_COLUMN_NUMERIC, TK_COLUMN_CATEGORICAL, TK_COLUMN_TEXT,
+                                           TK_COLUMN_NUMERIC};
+    return tk__is_feature_used(feature) ? types[feature->kind] : TK_COLUMN_IGNORED;
+}
+
+// Ends a fit or a load by adding the inputs up.
+TK__PRIVATE tk_encoder *tk__finish_encoder(tk_context *tk, tk_encoder *encoder) {
+    int64_t inputs = 0;
+    tk__text unused = TK__ZERO;
+    for (int i = 1; !tk_failed(tk) && i < encoder->count; i++) {
+        const tk__feature *feature = &encoder->features[i];
+        inputs += feature->width + feature->has_indicator;
+        if (!tk__is_feature_used(feature))
+            tk__append(&unused, "; \"%s\": %s", feature->name, tk__feature_kinds[feature->kind]);
+    }
+    if (!tk_failed(tk) &&
+        tk__check(tk, inputs > 0, TK_ERR_ARGUMENT, "no column is left to learn \"%s\" from%s",
+                  encoder->features->name, unused.text) &&
+        tk__check_range(tk, "the number of inputs", (double)inputs, 1, TK__MAX_ENCODED_INPUTS))
+        encoder->inputs = (int)inputs;
+    return (tk_encoder *)tk__finish_object(tk, encoder);
+}
+
+// One cell. A numeric column gives no text.
+typedef struct tk__feature_cell {
+    const char *text;
+    double number;
+    bool is_missing;
+} tk__feature_cell;
+
+TK__PRIVATE tk__feature_cell tk__read_feature_cell(const tk_table *table, int64_t row, int column,
+                                                   bool is_numeric) {
+    tk__feature_cell cell = TK__ZERO;
+    if (is_numeric)
+        cell.number = tk_cell_number(table, row, column);
+    else
+        cell.text = tk_cell_text(table, row, column);
+    cell.is_missing = is_numeric ? !tk__is_finite(cell.number) : !cell.text;
+    return cell;
+}
+
+// The place of a cell among the feature's levels. If it is none of them, -1 minus the place that
+// it would have.
+TK__PRIVATE int tk__find_level(const tk__feature *feature, tk__feature_cell cell) {
+    int low = 0;
+    for (int high = feature->width; low < high;) {
+        int middle = (low + high) / 2;
+        int order = cell.text ? strcmp(cell.text, feature->levels[middle])
+                              : (cell.number > feature->values[middle]) -
+                                    (cell.number < feature->values[middle]);
+        if (order == 0)
+            return middle;
+        if (order < 0)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return -1 - low;
+}
+
+// A word is a run of ASCII letters and digits and of other scripts' characters.
+TK__PRIVATE bool tk__is_feature_word_byte(unsigned char byte) {
+    return byte >= 0x80 || tk__is_digit(byte) || ((byte | 32) >= 'a' && (byte | 32) <= 'z');
+}
+
+// Hashes the next word, blind to ASCII case, and moves past it. Saved models rely on this hash.
+TK__PRIVATE bool tk__hash_next_word(const char **text, uint64_t *hash) {
+    const unsigned char *at = (const unsigned char *)*text;
+    while (*at && !tk__is_feature_word_byte(*at))
+        at++;
+    bool has_word = *at != 0;
+    for (*hash = 0; tk__is_feature_word_byte(*at); at++)
+        *hash = tk__subkey(*hash, *at < 0x80 ? *at | 32u : *at);
+    *text = (const char *)at;
+    return has_word;
+}
+
+// Counts of words, scaled to one length so that a long text weighs no more than a short one. The
+// length is small because words tell rows apart so well that a network would learn them by heart.
+TK__PRIVATE void tk__encode_words(const char *text, float *buckets, int count) {
+    float squares = 0;
+    for (uint64_t hash; tk__hash_next_word(&text, &hash);) {
+        float *bucket = &buckets[hash % (uint64_t)count];
+        squares += 2 * *bucket + 1;
+        *bucket += 1;
+    }
+    float scale = squares > 0 ? 0.25f / sqrtf(squares) : 0;
+    for (int i = 0; i < count; i++)
+        buckets[i] *= scale;
+}
+
+TK__PRIVATE double tk__standardised(const tk__feature *feature, double number) {
+    return (number - feature->mean) / feature->deviation;
+}
+
+// `inputs` are zero to begin with, which for a number is the mean.
+TK__PRIVATE void tk__encode_cell(const tk__feature *feature, tk__feature_cell cell, float *inputs) {
+    if (cell.is_missing) {
+        if (feature->has_indicator)
+            inputs[feature->width] = 1;
+    } else if (feature->kind == TK__FEATURE_NUMBER) {
+        inputs[0] = (float)tk__standardised(feature, cell.number);
+    } else if (feature->kind == TK__FEATURE_WORDS) {
+        tk__encode_words(cell.text, inputs, feature->width);
+    } else {
+        int level = tk__find_level(feature, cell);
+        if (level >= 0)
+            inputs[level] = 1;
+    }
+}
+
+// tk_column_index, within another call.
+TK__PRIVATE int tk__needed_column(tk_context *tk, const tk_table *table, const char *name) {
+    const char *call = tk->call;
+    int column = tk_column_index(table, name);
+    return tk__enter(tk, call) ? column : -1;
+}
+
+// A copy of the numbers of those `rows` that have a label, for tk__free. If `label` is negative,
+// all count.
+TK__PRIVATE tk_rows tk__labelled_rows(tk_context *tk, const tk_table *table, tk_rows rows,
+                                      int label) {
+    int64_t all = tk_row_count(table);
+    int64_t count = rows.numbers ? rows.count : all;
+    bool is_numeric = label >= 0 && tk_column_at(table, label).type == TK_COLUMN_NUMERIC;
+    int64_t *kept = tk__check_positive(tk, "the number of rows", count)
+                        ? (int64_t *)tk__allocate(tk, count, sizeof *kept)
+                        : NULL;
+    tk_rows result = {kept, 0};
+    for (int64_t i = 0; kept && i < count; i++) {
+        int64_t row = rows.numbers ? rows.numbers[i] : i;
+        if (!tk__check_range(tk, "a row's number", (double)row, 0, (double)all - 1))
+            break;
+        if (label < 0 || !tk__read_feature_cell(table, row, label, is_numeric).is_missing)
+            kept[result.count++] = row;
+    }
+    if (result.count == 0 && !tk_failed(tk))
+        tk__raise(tk, TK_ERR_FORMAT, "\"%s\" has no row with a value for \"%s\"", table->name,
+                  tk_column_at(table, label).name);
+    return result;
+}
+
+TK_API tk_encoder_info tk_inspect_encoder(const tk_encoder *encoder) {
+    tk_encoder_info info = TK__ZERO;
+    if (!encoder)
+        return info;
+    const tk__feature *label = encoder->features;
+    info.inputs = encoder->inputs;
+    info.outputs = label->width;
+    info.task = label->levels ? TK_TASK_CLASSIFICATION : TK_TASK_REGRESSION;
+    info.label_mean = label->mean;
+    info.label_deviation = label->deviation;
+    return info;
+}
+
+TK__PRIVATE tk__text tk__describe_feature(const tk__feature *feature) {
+    tk__text line = tk__format("  %-24.100s ", feature->name);
+    if (feature->kind == TK__FEATURE_NUMBER)
+        tk__append(&line, "a standardised number");
+    else if (feature->kind == TK__FEATURE_CATEGORIES)
+        tk__append(&line, "%d categories, one input each", feature->width);
+    else if (feature->kind == TK__FEATURE_WORDS)
+        tk__append(&line, "words, hashed into %d inputs", feature->width);
+    else
+        tk__append(&line, "left out: %s%s", tk__feature_kinds[feature->kind],
+                   feature->kind == TK__FEATURE_ID ? " (give it a type to keep it)" : "");
+    tk__append(&line, "%s", feature->has_indicator ? ", and a mark where it is missing" : "");
+    return line;
+}
+
+TK_API void tk_print_encoder(const tk_encoder *encoder) {
+    tk_context *tk = tk__enter_object(encoder, __func__);
+    if (!tk)
+        return;
+    const tk__feature *label = encoder->features;
+    tk__text task = label->levels ? tk__format("classification into %d classes", label->width)
+                                  : tk__format("regression");
+    tk__print_line(
+        tk, tk__format("\"%.100s\": %s, from %d inputs", label->name, task.text, encoder->inputs));
+    for (int i = 1; i < encoder->count; i++)
+        tk__print_line(tk, tk__describe_feature(&encoder->features[i]));
+}
+
+// ===== data/features/encoder_file.h ==============================================================
+// An encoder as a JSON file: {"table_encoder": 1, "label": FEATURE, "columns": [FEATURE, ...]}.
+
+TK__PRIVATE void tk__add_feature_json(tk_context *tk, tk__bytes *json, const tk__feature *feature) {
+    tk__bytes_add_text(tk, json, "{\"name\": ");
+    tk__json_add_string(tk, json, feature->name);
+    tk__text rest = tk__format(", \"kind\": \"%s\"", tk__feature_kinds[feature->kind]);
+    if (feature->has_indicator)
+        tk__append(&rest, ", \"missing_indicator\": true");
+    if (feature->kind == TK__FEATURE_NUMBER)
+        tk__append(&rest, ", \"mean\": %s, \"deviation\": %s", tk__number(feature->mean).text,
+                   tk__number(feature->deviation).text);
+    if (feature->kind == TK__FEATURE_WORDS)
+        tk__append(&rest, ", \"buckets\": %d", feature->width);
+    tk__bytes_add_text(tk, json, rest.text);
+    for (int i = 0; feature->levels && i < feature->width; i++) {
+        tk__bytes_add_text(tk, json, i == 0 ? ", \"values\": [" : ", ");
+        tk__json_add_string(tk, json, feature->levels[i]);
+    }
+    tk__bytes_add_text(tk, json, feature->levels ? "]}" : "}");
+}
+
+TK__PRIVATE tk__bytes tk__encoder_json(tk_context *tk, const tk_encoder *encoder) {
+    tk__bytes json = TK__ZERO;
+    tk__bytes_add_text(tk, &json, "{\n  \"table_encoder\": 1,\n  \"label\": ");
+    for (int i = 0; i < encoder->count; i++) {
+        if (i > 0)
+            tk__bytes_add_text(tk, &json, i == 1 ? ",\n  \"columns\": [\n    " : ",\n    ");
+        tk__add_feature_json(tk, &json, &encoder->features[i]);
+    }
+    tk__bytes_add_text(tk, &json, "\n  ]\n}\n");
+    return json;
+}
+
+TK_API void tk_save_encoder(const tk_encoder *encoder, const char *path) {
+    tk_context *tk = tk__enter_object(encoder, __func__);
+    if (!tk)
+        return;
+    tk__bytes json = tk__encoder_json(tk, encoder);
+    tk__write_file(tk, path, &json);
+    tk__bytes_free(tk, &json);
+}
+
+TK_API size_t tk_save_encoder_to_memory(const tk_encoder *encoder, void *buffer, size_t capacity) {
+    tk_context *tk = tk__enter_object(encoder, __func__);
+    if (!tk)
+        return 0;
+    tk__bytes json = tk__encoder_json(tk, encoder);
+    size_t size = json.size;
+    if (buffer && !tk_failed(tk) &&
+        tk__check(tk, size <= capacity, TK_ERR_ARGUMENT,
+                  "the encoder needs %zu bytes, but the buffer has %zu", size, capacity))
+        memcpy(buffer, json.data, size);
+    tk__bytes_free(tk, &json);
+    return tk_failed(tk) ? 0 : size;
+}
+
+TK_API bool tk_same_encoder(const tk_encoder *a, const tk_encoder *b) {
+    tk_context *tk = tk__enter_object(a, __func__);
+    if (!tk || !tk__check_given(tk, b != NULL, "the second encoder"))
+        return false;
+    tk__bytes first = tk__encoder_json(tk, a);
+    tk__bytes second = tk__encoder_json(tk, b);
+    bool is_same = !tk_failed(tk) && first.size == second.size &&
+                   memcmp(first.data, second.data, first.size) == 0;
+    tk__bytes_free(tk, &first);
+    tk__bytes_free(tk, &second);
+    return is_same;
+}
+
+// They must rise, or they could not be searched. Returns whether they are sound.
+TK__PRIVATE bool tk__load_levels(tk_context *tk, const tk__json *list, tk__feature *feature) {
+    if (!list || list->count < 1 || list->count > TK__MAX_ENCODED_INPUTS)
+        return false;
+    feature->levels = TK__NEW(tk, char *, list->count);
+    feature->values = TK__NEW(tk, double, list->count);
+    TK__FOR_ITEMS (item, list) {
+        if (tk_failed(tk) || item->kind != TK__JSON_STRING)
+            return false;
+        tk__feature_cell cell = {item->text, 0, false};
+        if (feature->kind == TK__FEATURE_NUMBERED_CLASSES) {
+            cell.text = NULL;
+            if (!tk__parse_number(item->text, strlen(item->text), &cell.number))
+                return false;
+        }
+        if (tk__find_level(feature, cell) != -1 - feature->width)
+            return false;
+        feature->values[feature->width] = cell.number;
+        feature->levels[feature->width++] = tk__copy_text(tk, item->text);
+    }
+    return true;
+}
+
+TK__PRIVATE double tk__feature_member(const tk__json *object, const char *key, double fallback) {
+    const tk__json *member = tk__json_member(object, key, TK__JSON_NUMBER);
+    return member ? member->number : fallback;
+}
+
+// Returns whether the object is sound.
+TK__PRIVATE bool tk__load_feature(tk_context *tk, const tk__json *object, tk__feature *feature) {
+    const tk__json *name = tk__json_member(object, "name", TK__JSON_STRING);
+    const tk__json *kind = tk__json_member(object, "kind", TK__JSON_STRING);
+    const tk__json *indicator = tk__json_member(object, "missing_indicator", TK__JSON_BOOLEAN);
+    int index = 0;
+    while (kind && index <= TK__FEATURE_ID && strcmp(kind->text, tk__feature_kinds[index]) != 0)
+        index++;
+    if (!name || !kind || index > TK__FEATURE_ID)
+        return false;
+    feature->name = tk__copy_text(tk, name->text);
+    feature->kind = (tk__feature_kind)index;
+    if (!tk__is_feature_used(feature))
+        return true;
+    feature->has_indicator = indicator && indicator->number != 0;
+    if (feature->kind == TK__FEATURE_NUMBER) {
+        feature->width = 1;
+        feature->mean = tk__feature_member(object, "mean", (double)NAN);
+        feature->deviation = tk__feature_member(object, "deviation", 0);
+        return tk__is_finite(feature->mean) && feature->deviation > 0;
+    }
+    if (feature->kind != TK__FEATURE_WORDS)
+        return tk__load_levels(tk, tk__json_member(object, "values", TK__JSON_ARRAY), feature);
+    double buckets = tk__feature_member(object, "buckets", 0);
+    feature->width = buckets >= 1 && buckets <= 1 << 20 ? (int)buckets : 0;
+    return feature->width > 0 && feature->width == buckets;
+}
+
+TK__PRIVATE tk_encoder *tk__encoder_from_json(tk_context *tk, const tk__input *input,
+                                              const tk__json *root) {
+    const tk__json *label = tk__json_member(root, "label", TK__JSON_OBJECT);
+    const tk__json *columns = tk__json_member(root, "columns", TK__JSON_ARRAY);
+    if (tk__feature_member(root, "table_encoder", 0) != 1 || !label || !columns) {
+        tk__raise(tk, TK_ERR_FORMAT, "\"%s\" is not a table encoder of version 1", input->name);
+        return NULL;
+    }
+    tk_encoder *encoder = tk__new_encoder(tk, columns->count + 1);
+    if (!encoder)
+        return NULL;
+    tk__feature *feature = &encoder->features[encoder->count++];
+    if (!tk__load_feature(tk, label, feature) || feature->width > TK__MAX_LABEL_CLASSES ||
+        !(feature->levels || feature->kind == TK__FEATURE_NUMBER))
+        tk__raise(tk, TK_ERR_FORMAT, "\"%s\" is damaged in its label", input->name);
+    TK__FOR_ITEMS (item, columns) {
+        feature = &encoder->features[encoder->count++];
+        if (!tk_failed(tk) &&
+            (!tk__load_feature(tk, item, feature) || feature->kind == TK__FEATURE_NUMBERED_CLASSES))
+            tk__raise(tk, TK_ERR_FORMAT, "\"%s\" is damaged in its column %d", input->name,
+                      encoder->count - 1);
+    }
+    return tk__finish_encoder(tk, encoder);
+}
+
+TK_API tk_encoder *tk_load_encoder(tk_context *tk, tk_source source) {
+    if (!tk__enter(tk, __func__))
+        return NULL;
+    tk__input input = TK__ZERO;
+    tk__json_document document = TK__ZERO;
+    tk_encoder *encoder = NULL;
+    if (tk__input_open(tk, source, &input) && tk__json_parse(tk, &input, 0, input.size, &document))
+        encoder = tk__encoder_from_json(tk, &input, document.values);
+    tk__json_free(tk, &document);
+    tk__bytes_free(tk, &input.owned);
+    return encoder;
+}
+
+// ===== data/confusion.h ==========================================================================
+// A model's pass over a dataset without a trainer, and the confusion matrix that it gives.
+
+#define TK__SHOWN_CLASSES 30
+
+// Sees one sample's outputs, and its target of the dataset's type, or NULL if none was asked for.
+typedef void (*tk__output_visitor)(const float *outputs, const void *target, void *user);
+
+typedef struct tk__output_pass {
+    int width; // of a sample's outputs
+    bool has_targets;
+    tk_dtype target_dtype;
+    tk__output_visitor visit;
+    void *user;
+} tk__output_pass;
+
+TK__PRIVATE void tk__visit_batch_outputs(tk_context *tk, const tk__output_pass *pass,
+                                         tk_module *model, const tk_batch *batch) {
+    const char *call = tk->call;
+    tk_batch outputs = TK__ZERO;
+    tk_forward_batch(model, batch, &outputs);
+    tk_tensor output = tk_get(tk, &outputs, "output");
+    tk_shape shape = tk_shape_of(tk, output);
+    const float *values = tk_floats(tk, output);
+    const char *targets = NULL;
+    int64_t count = shape.dims[0];
+    if (pass->has_targets) {
+        tk_tensor target = tk_get(tk, batch, "target");
+        count = tk_numel(tk, target);
+        targets = pass->target_dtype == TK_DTYPE_I32 ? (const char *)tk_ints(tk, target)
+                                                     : (const char *)tk_floats(tk, target);
+    }
+    if (!tk__enter(tk, call) ||
+        !tk__check(tk, shape.rank == 2 && shape.dims[0] == count && shape.dims[1] == pass->width,
+                   TK_ERR_SHAPE, "the model's output is %s, but must be [%lld, %d]",
+                   tk__shape_text(&shape).text, (long long)count, pass->width))
+        return;
+    for (int64_t i = 0; i < count * pass->width; i++) {
+        if (!tk__check(tk, tk__is_finite((double)values[i]), TK_ERR_NUMERIC,
+                       "the model's output is not finite"))
+            return;
+    }
+    for (int64_t i = 0; i < count && !tk_failed(tk); i++)
+        pass->visit(values + i * pass->width, targets ? targets + 4 * i : NULL, pass->user);
+}
+
+TK__PRIVATE void tk__visit_outputs(tk_context *tk, const tk__output_pass *pass, tk_module *model,
+                                   tk_dataset *dataset) {
+    if (!tk__check_object(tk, model, "the model") || !tk__check_object(tk, dataset, "the dataset"))
+        return;
+    const char *call = tk->call;
+    tk_loader_desc desc = TK__ZERO;
+    desc.dataset = dataset;
+    desc.batch_size = 256;
+    tk_loader *loader = tk_loader_create(tk, &desc);
+    bool was_recording = tk_set_grad_enabled(tk, false);
+    tk__count_evaluation(model, 1);
+    for (bool more = true; more;) {
+        tk_scope scope = tk_scope_begin(tk);
+        tk_batch batch;
+        more = tk_next_batch(loader, &batch);
+        if (more && tk__enter(tk, call))
+            tk__visit_batch_outputs(tk, pass, model, &batch);
+        tk_scope_end(tk, scope);
+    }
+    tk__count_evaluation(model, -1);
+    tk_set_grad_enabled(tk, was_recording);
+    tk_release(loader);
+    tk__enter(tk, call);
+}
+
+TK__PRIVATE int tk__likeliest_class(const float *outputs, int classes) {
+    int best = 0;
+    for (int i = 1; i < classes; i++)
+        best = outputs[i] > outputs[best] ? i : best;
+    return best;
+}
+
+typedef struct tk__confusion {
+    tk_context *tk;
+    int64_t classes;
+    int32_t *counts;
+} tk__confusion;
+
+TK__PRIVATE void tk__count_confusion(const float *outputs, const void *target, void *user) {
+    tk__confusion *self = (tk__confusion *)user;
+    int32_t label = *(const int32_t *)target;
+    if (tk__check_range(self->tk, "a label", label, 0, (double)self->classes - 1))
+        self->counts[label * self->classes + tk__likeliest_class(outputs, (int)self->classes)]++;
+}
+
+TK_API tk_tensor tk_confusion_matrix(tk_module *model, tk_dataset *dataset) {
+    tk_context *tk = tk__enter_object(model, __func__);
+    int classes = tk_class_count(dataset);
+    if (!tk || !tk__check(tk, classes > 0, TK_ERR_ARGUMENT, "the dataset has no named classes"))
+        return TK_NO_TENSOR;
+    tk__confusion confusion = {tk, classes, TK__NEW(tk, int32_t, (int64_t)classes * classes)};
+    tk__output_pass pass = {classes, true, TK_DTYPE_I32, tk__count_confusion, &confusion};
+    if (confusion.counts)
+        tk__visit_outputs(tk, &pass, model, dataset);
+    tk_tensor matrix = tk_from_ints(tk, confusion.counts, TK_SHAPE(classes, classes));
+    tk__free(tk, confusion.counts);
+    return matrix;
+}
+
+// A number from printf, with a point whatever the locale.
+TK__PRIVATE tk__text tk__with_point(tk__text digits) {
+    return tk__replace_first(digits.text, tk__decimal_point().text, ".");
+}
+
+TK__PRIVATE void tk__print_class_scores(tk_context *tk, const tk_dataset *dataset,
+                                        const int32_t *counts, int64_t classes) {
+    tk__print_line_to(tk, stdout, tk__format("      precision  recall      F1  samples  class"));
+    for (int label = 0; label < classes; label++) {
+        double right = counts[label * classes + label];
+        double present = 0;
+        double chosen = 0;
+        for (int other = 0; other < classes; other++) {
+            present += counts[label * classes + other];
+            chosen += counts[other * classes + label];
+        }
+        tk__text line = tk__format("%4d     ", label);
+        double scores[] = {right / fmax(chosen, 1), right / fmax(present, 1),
+                           2 * right / fmax(chosen + present, 1)};
+        for (int i = 0; i < TK__COUNT_OF(scores); i++)
+            tk__append(&line, "%s  ", tk__with_point(tk__format("%.4f", scores[i])).text);
+        tk__append(&line, "%7.0f  %s", present, tk_class_name(dataset, label));
+        tk__print_line_to(tk, stdout, line);
+    }
+}
+
+TK__PRIVATE void tk__print_confusion_counts(tk_context *tk, const tk_dataset *dataset,
+                                            const int32_t *counts, int classes) {
+    int width = (int)strlen(tk__format("%lld", (long long)dataset->size).text) + 2;
+    tk__print_line_to(tk, stdout,
+                      tk__format("confusion matrix: true classes down, predicted ones across"));
+    tk__text line = tk__format("    ");
+    for (int column = 0; column < classes; column++)
+        tk__append(&line, "%*d", width, column);
+    tk__print_line_to(tk, stdout, line);
+    for (int row = 0; row < classes; row++) {
+        line = tk__format("%4d", row);
+        for (int column = 0; column < classes; column++)
+            tk__append(&line, "%*d", width, (int)counts[row * classes + column]);
+        tk__append(&line, "  %s", tk_class_name(dataset, row));
+        tk__print_line_to(tk, stdout, line);
+    }
+}
+
+TK_API void tk_print_confusion(const tk_dataset *dataset, tk_tensor matrix) {
+    tk_context *tk = tk__enter_object(dataset, __func__);
+    if (!tk)
+        return;
+    int classes = tk_class_count(dataset);
+    tk_scope scope = tk_scope_begin(tk);
+    tk_shape shape = tk_shape_of(tk, matrix);
+    const int32_t *counts = tk_ints(tk, matrix);
+    if (tk__enter(tk, __func__) &&
+        tk__check(tk, shape.rank == 2 && shape.dims[0] == classes && shape.dims[1] == classes,
+                  TK_ERR_SHAPE, "the matrix is %s, but the dataset has %d classes",
+                  tk__shape_text(&shape).text, classes)) {
+        tk__print_class_scores(tk, dataset, counts, classes);
+        if (classes <= TK__SHOWN_CLASSES)
+            tk__print_confusion_counts(tk, dataset, counts, classes);
+    }
+    tk_scope_end(tk, scope);
+}
+
+// ===== data/features/predictions.h ===============================================================
+// A model's outputs in the label's own terms: as errors, and as a CSV file.
+
+typedef struct tk__regression_sums {
+    double count;
+    double squared_errors;
+    double absolute_errors;
+    double mean; // of the targets
+    double spread;
+} tk__regression_sums;
+
+TK__PRIVATE void tk__add_regression_error(const float *outputs, const void *target, void *user) {
+    tk__regression_sums *sums = (tk__regression_sums *)user;
+    double wanted = (double)*(const float *)target;
+    double error = (double)outputs[0] - wanted;
+    double step = wanted - sums->mean;
+    sums->squared_errors += error * error;
+    sums->absolute_errors += fabs(error);
+    sums->mean += step / ++sums->count;
+    sums->spread += step * (wanted - sums->mean);
+}
+
+TK_API tk_regression_scores tk_score_regression(const tk_encoder *encoder, tk_module *model,
+                                                tk_dataset *dataset) {
+    tk_context *tk = tk__enter_object(encoder, __func__);
+    tk_regression_scores scores = {(double)NAN, (double)NAN, (double)NAN};
+    if (!tk || !tk__check(tk, !encoder->features->levels, TK_ERR_ARGUMENT,
+                          "\"%s\" has classes: see tk_confusion_matrix", encoder->features->name))
+        return scores;
+    tk__regression_sums sums = TK__ZERO;
+    tk__output_pass pass = {1, true, TK_DTYPE_F32, tk__add_regression_error, &sums};
+    tk__visit_outputs(tk, &pass, model, dataset);
+    if (tk_failed(tk))
+        return scores;
+    double unit = encoder->features->deviation;
+    scores.mse = sums.squared_errors / sums.count * unit * unit;
+    scores.mae = sums.absolute_errors / sums.count * unit;
+    if (sums.spread > 0)
+        scores.r2 = 1 - sums.squared_errors / sums.spread;
+    return scores;
+}
+
+typedef struct tk__prediction_file {
+    tk_context *tk;
+    const tk__feature *label;
+    tk__output output;
+    long long rows;
+} tk__prediction_file;
+
+TK__PRIVATE void tk__write_prediction_text(tk__prediction_file *file, const char *text) {
+    tk__output_write(file->tk, &file->output, text, strlen(text));
+}
+
+TK__PRIVATE void tk__write_predicted_class(tk__prediction_file *file, const char *name) {
+    size_t size = tk_csv_cell(NULL, 0, name) + 1;
+    char *cell = (char *)tk__allocate(file->tk, 1, size);
+    if (cell)
+        tk__output_write(file->tk, &file->output, cell, tk_csv_cell(cell, size, name));
+    tk__free(file->tk, cell);
+}
+
+TK__PRIVATE void tk__write_prediction(const float *outputs, const void *target, void *user) {
+    tk__prediction_file *file = (tk__prediction_file *)user;
+    const tk__feature *label = file->label;
+    (void)target;
+    tk__write_prediction_text(file, tk__format("%lld,", ++file->rows).text);
+    if (!label->levels) {
+        // A float's digits, and more for a label that is far from zero and varies little.
+        int digits = 7 + (int)fmin(log10(1 + fabs(label->mean) / label->deviation), 10);
+        double value = label->mean + label->deviation * (double)outputs[0];
+        tk__write_prediction_text(file, tk__with_point(tk__format("%.*g\n", digits, value)).text);
+        return;
+    }
+    int best = tk__likeliest_class(outputs, label->width);
+    double odds = 0;
+    for (int i = 0; i < label->width; i++)
+        odds += exp((double)outputs[i] - (double)outputs[best]);
+    tk__write_predicted_class(file, label->levels[best]);
+    tk__write_prediction_text(file, ",");
+    tk__write_prediction_text(file, tk__with_point(tk__format("%.4f\n", 1 / odds)).text);
+}
+
+TK_API void tk_save_predictions(const tk_encoder *encoder, tk_module *model, tk_dataset *dataset,
+                                const char *path) {
+    tk_context *tk = tk__enter_object(encoder, __func__);
+    if (!tk)
+        return;
+    tk__prediction_file file = {tk, encoder->features, TK__ZERO, 0};
+    tk__output_pass pass = {file.label->width, false, TK_DTYPE_F32, tk__write_prediction, &file};
+    if (tk__output_open(tk, path, &file.output)) {
+        tk__write_prediction_text(&file, file.label->levels ? "row,prediction,probability\n"
+                                                            : "row,prediction\n");
+        tk__visit_outputs(tk, &pass, model, dataset);
+    }
+    tk__output_close(tk, &file.output);
+}
+
+// ===== data/features/encoded.h ===================================================================
+// A dataset over a table and an encoder. A row is encoded when it is asked for, so wide inputs
+// take no memory.
+
+typedef struct tk__encoded_table {
+    tk_dataset base;
+    tk_encoder *encoder;
+    tk_table *table;
+    tk_rows rows;
+    int *columns; // the table's column for each feature, or -1
+} tk__encoded_table;
+
+TK__PRIVATE void tk__destroy_encoded_table(void *object) {
+    tk__encoded_table *self = (tk__encoded_table *)object;
+    tk__free(self->base.object.tk, self->rows.numbers);
+    tk__free(self->base.object.tk, self->columns);
+    tk__stop_using(self->encoder);
+    tk__stop_using(self->table);
+}
+
+TK__PRIVATE tk__feature_cell tk__encoded_cell(const tk__encoded_table *self, int64_t index,
+                                              int feature) {
+    bool is_numeric = tk__feature_type(&self->encoder->features[feature]) == TK_COLUMN_NUMERIC;
+    return tk__read_feature_cell(self->table, self->rows.numbers[index], self->columns[feature],
+                                 is_numeric);
+}
+
+TK__PRIVATE int32_t tk__encoded_label(const tk_dataset *dataset, int64_t index) {
+    const tk__encoded_table *self = (const tk__encoded_table *)dataset;
+    return tk__find_level(self->encoder->features, tk__encoded_cell(self, index, 0));
+}
+
+TK__PRIVATE void tk__fill_from_table(tk_context *tk, const tk_dataset *dataset, int64_t index,
+                                     void *const *rows) {
+    const tk__encoded_table *self = (const tk__encoded_table *)dataset;
+    const tk__feature *features = self->encoder->features;
+    float *inputs = (float *)rows[0];
+    (void)tk;
+    memset(inputs, 0, (size_t)self->encoder->inputs * sizeof *inputs);
+    for (int i = 1; i < self->encoder->count; i++) {
+        if (self->columns[i] >= 0)
+            tk__encode_cell(&features[i], tk__encoded_cell(self, index, i), inputs);
+        inputs += features[i].width + features[i].has_indicator;
+    }
+    if (dataset->label_of)
+        *(int32_t *)rows[1] = tk__encoded_label(dataset, index);
+    else if (self->columns[0] >= 0)
+        *(float *)rows[1] =
+            (float)tk__standardised(features, tk__encoded_cell(self, index, 0).number);
+}
+
+TK__PRIVATE int tk__column_for_feature(tk_context *tk, const tk_table *table,
+                                       const tk__feature *feature) {
+    int column = tk__needed_column(tk, table, feature->name);
+    if (column < 0)
+        return -1;
+    tk_column_type type = tk_column_at(table, column).type;
+    bool wants_numbers = tk__feature_type(feature) == TK_COLUMN_NUMERIC;
+    if (type == TK_COLUMN_IGNORED || (type == TK_COLUMN_NUMERIC) != wants_numbers)
+        tk__raise(tk, TK_ERR_ARGUMENT, "\"%s\" of \"%s\" must be read as %s, as it was in the fit",
+                  feature->name, table->name, wants_numbers ? "numbers" : "texts");
+    return column;
+}
+
+// Goes over a column once, to refuse what cannot be encoded and to count what loses its meaning.
+TK__PRIVATE void tk__review_feature(tk_context *tk, const tk__encoded_table *self, int index) {
+    const tk__feature *feature = &self->encoder->features[index];
+    const char *file = self->table->name;
+    const char *example = NULL;
+    long long unknown = 0;
+    long long unmarked = 0;
+    for (int64_t i = 0; i < self->rows.count && !tk_failed(tk); i++) {
+        tk__feature_cell cell = tk__encoded_cell(self, i, index);
+        int64_t row = self->rows.numbers[i];
+        if (cell.is_missing) {
+            unmarked += !feature->has_indicator;
+        } else if (feature->kind == TK__FEATURE_NUMBER) {
+            if (fabs(tk__standardised(feature, cell.number)) > 1e30)
+                tk__raise(tk, TK_ERR_FORMAT, "\"%s\", line %lld: %s is far too large for \"%s\"",
+                          file, (long long)tk_row_line(self->table, row),
+                          tk__number(cell.number).text, feature->name);
+        } else if (feature->levels && tk__find_level(feature, cell) < 0) {
+            if (index == 0)
+                tk__raise(tk, TK_ERR_FORMAT,
+                          "\"%s\", line %lld: no training row has the class \"%s\" in \"%s\"", file,
+                          (long long)tk_row_line(self->table, row),
+                          tk__text_or(cell.text, tk__number(cell.number).text), feature->name);
+            example = unknown++ == 0 ? cell.text : example;
+        }
+    }
+    if (unknown > 0 && !tk_failed(tk))
+        tk__print_line(tk, tk__format("\"%.150s\": %lld of %lld rows have an unseen or rare "
+                                      "\"%.60s\", such as \"%.60s\": encoded as no category",
+                                      file, unknown, (long long)self->rows.count, feature->name,
+                                      example));
+    if (unmarked > 0 && !tk_failed(tk))
+        tk__print_line(tk, tk__format("\"%.150s\": %lld of %lld rows lack \"%.60s\", which no "
+                                      "training row did: encoded as %s",
+                                      file, unmarked, (long long)self->rows.count, feature->name,
+                                      feature->kind == TK__FEATURE_NUMBER ? "its mean" : "zeros"));
+}
+
+TK__PRIVATE void tk__add_table_target(tk__encoded_table *self) {
+    const tk__feature *label = self->encoder->features;
+    tk_shape scalar = TK__ZERO;
+    if (!label->levels) {
+        tk__add_field(&self->base, "target", TK_DTYPE_F32, TK_SHAPE(1));
+        return;
+    }
+    tk__add_field(&self->base, "target", TK_DTYPE_I32, scalar);
+    self->base.label_of = tk__encoded_label;
+    self->base.class_names = label->levels;
+    self->base.class_count = label->width;
+}
+
+TK__PRIVATE tk_dataset *tk__encode_table(tk_context *tk, tk_encoder *encoder, tk_table *table,
+                                         tk_rows rows, bool inputs_only) {
+    if (tk_failed(tk) || !tk__check_object(tk, table, "the table"))
+        return NULL;
+    tk__encoded_table *self =
+        (tk__encoded_table *)tk__new_dataset(tk, sizeof *self, tk__destroy_encoded_table, 1);
+    if (!self)
+        return NULL;
+    self->base.fill = tk__fill_from_table;
+    self->encoder = encoder;
+    self->table = table;
+    tk__use(encoder);
+    tk__use(table);
+    self->columns = TK__NEW(tk, int, encoder->count);
+    for (int i = 0; i < encoder->count && !tk_failed(tk); i++) {
+        bool is_needed = i == 0 ? !inputs_only : tk__is_feature_used(&encoder->features[i]);
+        self->columns[i] =
+            is_needed ? tk__column_for_feature(tk, table, &encoder->features[i]) : -1;
+    }
+    if (!tk_failed(tk))
+        self->rows = tk__labelled_rows(tk, table, rows, self->columns[0]);
+    self->base.size = self->rows.count;
+    long long offered = rows.numbers ? rows.count : tk_row_count(table);
+    if (!tk_failed(tk) && self->rows.count < offered)
+        tk__print_line(tk, tk__format("\"%.200s\": %lld of %lld rows have no \"%.60s\", and are "
+                                      "left out",
+                                      table->name, offered - self->rows.count, offered,
+                                      encoder->features->name));
+    for (int i = 0; i < encoder->count && !tk_failed(tk); i++) {
+        if (self->columns[i] >= 0)
+            tk__review_feature(tk, self, i);
+    }
+    tk__add_field(&self->base, "input", TK_DTYPE_F32, TK_SHAPE(tk__max(encoder->inputs, 1)));
+    if (!inputs_only)
+        tk__add_table_target(self);
+    return tk__finish_dataset(tk, &self->base);
+}
+
+TK_API tk_dataset *tk_encode_table(tk_encoder *encoder, tk_table *table, tk_rows rows,
+                                   bool inputs_only) {
+    tk_context *tk = tk__enter_object(encoder, __func__);
+    return tk ? tk__encode_table(tk, encoder, table, rows, inputs_only) : NULL;
+}
+
+TK_API tk_dataset *tk_encode_file(tk_encoder *encoder, tk_source source,
+                                  const tk_table_format *format, bool inputs_only) {
+    tk_context *tk = tk__enter_object(encoder, __func__);
+    tk_column_rule *rules = tk ? TK__NEW(tk, tk_column_rule, encoder->count) : NULL;
+    if (!rules)
+        return NULL;
+    TK__OPTIONS(tk_table_desc, desc, NULL);
+    desc.source = source;
+    tk__copy_or_zero(&desc.format, format, sizeof desc.format);
+    desc.rules = rules;
+    desc.other_columns = TK_COLUMN_IGNORED;
+    for (int i = 0; i < encoder->count; i++) {
+        tk_column_rule *rule = &rules[desc.rule_count++];
+        rule->name = encoder->features[i].name;
+        rule->type =
+            i == 0 && inputs_only ? TK_COLUMN_IGNORED : tk__feature_type(&encoder->features[i]);
+    }
+    tk_table *table = tk_read_table(tk, &desc);
+    tk_rows all = TK__ZERO;
+    tk_dataset *dataset =
+        tk__enter(tk, __func__) ? tk__encode_table(tk, encoder, table, all, inputs_only) : NULL;
+    tk_release(table);
+    tk__free(tk, rules);
+    return dataset;
+}
+
+// ===== data/features/fit.h =======================================================================
+// Fitting an encoder. It looks at the training rows alone.
+
+#define TK__FEW_CLASSES 10  // a label with more whole values is a quantity
+#define TK__ROWS_FOR_IDS 20 // fewer rows may all differ by chance
+
+typedef struct tk__column_fit {
+    tk_context *tk;
+    const tk_table *table;
+    tk_rows rows;
+    tk_encoder_desc options;
+    int column;
+    bool is_numeric;
+    bool may_be_id;
+} tk__column_fit;
+
+TK__PRIVATE tk__feature_cell tk__fitted_cell(const tk__column_fit *fit, int64_t i) {
+    return tk__read_feature_cell(fit->table, fit->rows.numbers[i], fit->column, fit->is_numeric);
+}
+
+// The deviation is that of the column with its gaps filled by the mean. Returns whether it varies.
+TK__PRIVATE bool tk__fit_number(const tk__column_fit *fit, tk__feature *feature) {
+    double count = 0;
+    double squares = 0;
+    for (int64_t i = 0; i < fit->rows.count; i++) {
+        tk__feature_cell cell = tk__fitted_cell(fit, i);
+        if (cell.is_missing)
+            continue;
+        double step = cell.number - feature->mean; // Welford's update, exact for a constant
+        feature->mean += step / ++count;
+        squares += step * (cell.number - feature->mean);
+    }
+    double deviation = sqrt(squares / (double)fit->rows.count);
+    if (!tk__is_finite(deviation))
+        tk__raise(fit->tk, TK_ERR_FORMAT, "\"%s\" has numbers in \"%s\" too large to standardise",
+                  fit->table->name, feature->name);
+    feature->kind = TK__FEATURE_NUMBER;
+    feature->width = 1;
+    feature->deviation = tk__double_or(deviation, 1);
+    return deviation > 0;
+}
+
+typedef struct tk__level_count {
+    const char *text;
+    int64_t count;
+} tk__level_count;
+
+TK__PRIVATE int tk__compare_level_texts(const void *a, const void *b) {
+    return strcmp(((const tk__level_count *)a)->text, ((const tk__level_count *)b)->text);
+}
+
+// The most frequent first.
+TK__PRIVATE int tk__compare_level_counts(const void *a, const void *b) {
+    int64_t lead = ((const tk__level_count *)a)->count - ((const tk__level_count *)b)->count;
+    return lead != 0 ? (lead < 0) - (lead > 0) : tk__compare_level_texts(a, b);
+}
+
+TK__PRIVATE void tk__fit_categories(const tk__column_fit *fit, tk__feature *feature) {
+    tk_context *tk = fit->tk;
+    int all = tk_column_at(fit->table, fit->column).categories;
+    tk__level_count *levels = TK__NEW(tk, tk__level_count, all);
+    if (!levels)
+        return;
+    for (int64_t i = 0; i < fit->rows.count; i++) {
+        const char *text = tk__fitted_cell(fit, i).text;
+        if (!text)
+            continue;
+        int category = (int)tk_cell_number(fit->table, fit->rows.numbers[i], fit->column);
+        levels[category].text = text;
+        levels[category].count++;
+    }
+    int seen = 0;
+    for (int i = 0; i < all; i++) {
+        if (levels[i].text)
+            levels[seen++] = levels[i];
+    }
+    feature->kind = TK__FEATURE_CATEGORIES;
+    feature->width = (int)tk__min(seen, tk__int_or(fit->options.max_categories, 100));
+    qsort(levels, (size_t)seen, sizeof *levels, tk__compare_level_counts);
+    qsort(levels, (size_t)feature->width, sizeof *levels, tk__compare_level_texts);
+    feature->levels = TK__NEW(tk, char *, feature->width);
+    for (int i = 0; feature->levels && i < feature->width; i++)
+        feature->levels[i] = tk__copy_text(tk, levels[i].text);
+    tk__free(tk, levels);
+}
+
+TK__PRIVATE void tk__fit_words(const tk__column_fit *fit, tk__feature *feature) {
+    int64_t words = 0;
+    for (int64_t i = 0; i < fit->rows.count && words < 1 << 20; i++) {
+        const char *text = tk__text_or(tk__fitted_cell(fit, i).text, "");
+        for (uint64_t hash; tk__hash_next_word(&text, &hash);)
+            words++;
+    }
+    int buckets = 64;
+    while (buckets < 4096 && buckets < words / 16)
+        buckets *= 2;
+    feature->kind = TK__FEATURE_WORDS;
+    feature->width = tk__int_or(fit->options.word_buckets, buckets);
+}
+
+TK__PRIVATE int tk__compare_feature_cells(const void *first, const void *second) {
+    const tk__feature_cell *a = (const tk__feature_cell *)first;
+    const tk__feature_cell *b = (const tk__feature_cell *)second;
+    return a->text ? strcmp(a->text, b->text) : (a->number > b->number) - (a->number < b->number);
+}
+
+// "id", "user_id", "User ID" or "userId", but not "paid".
+TK__PRIVATE bool tk__is_named_as_id(const char *name) {
+    size_t length = strlen(name);
+    if (length < 2 || strcmp(tk__lowercase(name + length - 2).text, "id") != 0)
+        return false;
+    return length == 2 || strchr("_- .", name[length - 3]) ||
+           (name[length - 2] == 'I' && name[length - 3] >= 'a');
+}
+
+// An id differs in every row. It is a text without spaces, the row's own number, or a whole number
+// in a column named as an id.
+TK__PRIVATE bool tk__is_id_column(const tk__column_fit *fit, const char *name) {
+    tk_column column = tk_column_at(fit->table, fit->column);
+    int64_t count = fit->rows.count;
+    if (!fit->may_be_id || count < TK__ROWS_FOR_IDS ||
+        (column.type == TK_COLUMN_CATEGORICAL && column.categories < count))
+        return false;
+    bool is_named = tk__is_named_as_id(name);
+    double first = tk__fitted_cell(fit, 0).number - (double)fit->rows.numbers[0];
+    for (int64_t i = 0; i < count; i++) {
+        tk__feature_cell cell = tk__fitted_cell(fit, i);
+        bool counts_rows =
+            (first == 0 || first == 1) && cell.number == first + (double)fit->rows.numbers[i];
+        if (cell.is_missing ||
+            !(cell.text ? !strchr(cell.text, ' ')
+                        : counts_rows || (is_named && cell.number == floor(cell.number))))
+            return false;
+    }
+    tk__feature_cell *cells = TK__NEW(fit->tk, tk__feature_cell, count);
+    if (!cells)
+        return false;
+    for (int64_t i = 0; i < count; i++)
+        cells[i] = tk__fitted_cell(fit, i);
+    qsort(cells, (size_t)count, sizeof *cells, tk__compare_feature_cells);
+    int64_t different = 1;
+    while (different < count &&
+           tk__compare_feature_cells(&cells[different - 1], &cells[different]) != 0)
+        different++;
+    tk__free(fit->tk, cells);
+    return different == count;
+}
+
+// Whether the column gives nothing to learn from, and then the reason.
+TK__PRIVATE bool tk__is_useless_column(const tk__column_fit *fit, tk__feature *feature) {
+    feature->kind = TK__FEATURE_IGNORED;
+    if (tk_column_at(fit->table, fit->column).type == TK_COLUMN_IGNORED)
+        return true;
+    int64_t missing = 0;
+    bool varies = false;
+    tk__feature_cell first = tk__fitted_cell(fit, 0);
+    for (int64_t i = 0; i < fit->rows.count; i++) {
+        tk__feature_cell cell = tk__fitted_cell(fit, i);
+        missing += cell.is_missing;
+        varies = varies || missing > 0 || tk__compare_feature_cells(&first, &cell) != 0;
+    }
+    feature->kind = missing == fit->rows.count ? TK__FEATURE_EMPTY
+                    : varies                   ? TK__FEATURE_ID
+                                               : TK__FEATURE_CONSTANT;
+    if (feature->kind != TK__FEATURE_ID || tk__is_id_column(fit, feature->name))
+        return true;
+    feature->has_indicator = missing > 0;
+    return false;
+}
+
+TK__PRIVATE void tk__fit_feature(const tk__column_fit *fit, tk__feature *feature) {
+    if (tk__is_useless_column(fit, feature))
+        return;
+    if (fit->is_numeric)
+        tk__fit_number(fit, feature);
+    else if (tk_column_at(fit->table, fit->column).type == TK_COLUMN_CATEGORICAL)
+        tk__fit_categories(fit, feature);
+    else
+        tk__fit_words(fit, feature);
+}
+
+// Two values, or a few whole ones that come again and again.
+TK__PRIVATE bool tk__looks_like_classes(const tk__column_fit *fit) {
+    double seen[TK__FEW_CLASSES];
+    int count = 0;
+    bool is_whole = true;
+    for (int64_t i = 0; i < fit->rows.count; i++) {
+        double number = tk__fitted_cell(fit, i).number;
+        int place = 0;
+        while (place < count && seen[place] != number)
+            place++;
+        if (place == TK__FEW_CLASSES)
+            return false;
+        seen[place] = number;
+        count += place == count;
+        is_whole = is_whole && number == floor(number);
+    }
+    return count <= 2 || (is_whole && 2 * (int64_t)count <= fit->rows.count);
+}
+
+TK__PRIVATE void tk__fit_classes(const tk__column_fit *fit, tk__feature *label) {
+    tk_context *tk = fit->tk;
+    label->kind = fit->is_numeric ? TK__FEATURE_NUMBERED_CLASSES : TK__FEATURE_CATEGORIES;
+    label->levels = TK__NEW(tk, char *, TK__MAX_LABEL_CLASSES);
+    label->values = TK__NEW(tk, double, TK__MAX_LABEL_CLASSES);
+    for (int64_t i = 0; i < fit->rows.count && !tk_failed(tk); i++) {
+        tk__feature_cell cell = tk__fitted_cell(fit, i);
+        int place = -1 - tk__find_level(label, cell);
+        if (place < 0 || !tk__check(tk, label->width < TK__MAX_LABEL_CLASSES, TK_ERR_FORMAT,
+                                    "\"%s\" has more than %d classes in \"%s\"", fit->table->name,
+                                    TK__MAX_LABEL_CLASSES, label->name))
+            continue;
+        size_t after = (size_t)(label->width++ - place);
+        memmove(label->levels + place + 1, label->levels + place, after * sizeof *label->levels);
+        memmove(label->values + place + 1, label->values + place, after * sizeof *label->values);
+        label->levels[place] =
+            tk__copy_text(tk, tk__text_or(cell.text, tk__number(cell.number).text));
+        label->values[place] = cell.number;
+    }
+}
+
+TK__PRIVATE void tk__fit_label(const tk__column_fit *fit, tk__feature *label) {
+    tk_task task = fit->options.task;
+    if (!tk__check(fit->tk, fit->is_numeric || task != TK_TASK_REGRESSION, TK_ERR_ARGUMENT,
+                   "regression needs numbers, but \"%s\" is not numeric", label->name))
+        return;
+    bool varies;
+    if (!fit->is_numeric || task == TK_TASK_CLASSIFICATION ||
+        (task == TK_TASK_AUTO && tk__looks_like_classes(fit))) {
+        tk__fit_classes(fit, label);
+        varies = label->width > 1;
+    } else {
+        varies = tk__fit_number(fit, label);
+    }
+    if (!varies)
+        tk__raise(fit->tk, TK_ERR_FORMAT,
+                  "\"%s\" has the same \"%s\" in every training row: there is nothing to learn",
+                  fit->table->name, label->name);
+}
+
+// Turns the fit to a column, and gives the encoder a feature for it. Returns NULL on failure.
+TK__PRIVATE tk__feature *tk__begin_feature(tk__column_fit *fit, tk_encoder *encoder, int column) {
+    tk_column about = tk_column_at(fit->table, column);
+    tk__feature *feature = &encoder->features[encoder->count++];
+    fit->column = column;
+    fit->is_numeric = about.type == TK_COLUMN_NUMERIC;
+    feature->name = tk__copy_text(fit->tk, about.name);
+    return feature->name ? feature : NULL;
+}
+
+// Makes an encoder of the label alone. Free the fit's rows afterwards, also after a failure.
+TK__PRIVATE tk_encoder *tk__start_encoder(tk__column_fit *fit, const tk_table *table, tk_rows rows,
+                                          const tk_encoder_desc *desc) {
+    tk_context *tk = fit->tk;
+    tk_encoder_desc *options = &fit->options;
+    tk__copy_or_zero(options, desc, sizeof *options);
+    fit->table = table;
+    if (!tk__check_given(tk, options->label != NULL, "the label's column") ||
+        !tk__check_range(tk, "the task", options->task, TK_TASK_AUTO, TK_TASK_REGRESSION) ||
+        !tk__check_range(tk, "max_categories", options->max_categories, 0, 1 << 20) ||
+        !tk__check_range(tk, "word_buckets", options->word_buckets, 0, 1 << 20))
+        return NULL;
+    int column = tk__needed_column(tk, table, options->label);
+    if (column < 0 || !tk__check(tk, tk_column_at(table, column).type != TK_COLUMN_IGNORED,
+                                 TK_ERR_ARGUMENT, "the label \"%s\" is ignored", options->label))
+        return NULL;
+    fit->rows = tk__labelled_rows(tk, table, rows, column);
+    tk_encoder *encoder = tk_failed(tk) ? NULL : tk__new_encoder(tk, tk_column_count(table));
+    tk__feature *label = encoder ? tk__begin_feature(fit, encoder, column) : NULL;
+    if (label)
+        tk__fit_label(fit, label);
+    return (tk_encoder *)tk__finish_object(tk, encoder);
+}
+
+// `is_typed` is NULL, or marks the columns that the user has given a type.
+TK__PRIVATE tk_encoder *tk__fit_encoder(tk_context *tk, const tk_table *table, tk_rows rows,
+                                        const tk_encoder_desc *desc, const bool *is_typed) {
+    TK__OPTIONS(tk__column_fit, fit, NULL);
+    fit.tk = tk;
+    tk_encoder *encoder = tk__start_encoder(&fit, table, rows, desc);
+    int label = fit.column;
+    for (int column = 0; !tk_failed(tk) && column < tk_column_count(table); column++) {
+        tk__feature *feature = column != label ? tk__begin_feature(&fit, encoder, column) : NULL;
+        fit.may_be_id = !fit.options.keep_ids && !(is_typed && is_typed[column]);
+        if (feature)
+            tk__fit_feature(&fit, feature);
+    }
+    tk__free(tk, fit.rows.numbers);
+    return encoder ? tk__finish_encoder(tk, encoder) : NULL;
+}
+
+TK_API tk_encoder *tk_fit_encoder(const tk_table *table, tk_rows rows,
+                                  const tk_encoder_desc *desc) {
+    tk_context *tk = tk__enter_object(table, __func__);
+    return tk ? tk__fit_encoder(tk, table, rows, desc, NULL) : NULL;
+}
+
+// ===== data/features/sets.h ======================================================================
+// From a file to a training set, an evaluation set and their encoder.
+
+typedef struct tk__listed_columns {
+    tk_column_rule rules[4 * TK_MAX_LISTED_COLUMNS + 1]; // the one more is for the label
+    int count;
+} tk__listed_columns;
+
+TK__PRIVATE void tk__list_columns(const tk_table_sets_desc *desc, tk__listed_columns *listed) {
+    static const tk_column_type types[] = {TK_COLUMN_IGNORED, TK_COLUMN_NUMERIC,
+                                           TK_COLUMN_CATEGORICAL, TK_COLUMN_TEXT};
+    const char *const *lists[] = {desc->ignore, desc->numeric, desc->categorical, desc->text};
+    listed->count = 0;
+    for (int list = 0; list < TK__COUNT_OF(lists); list++) {
+        for (int i = 0; i < TK_MAX_LISTED_COLUMNS && lists[list][i]; i++) {
+            tk_column_rule rule = {lists[list][i], types[list]};
+            listed->rules[listed->count++] = rule;
+        }
+    }
+    // So that a word among the labels is refused with its line.
+    tk_column_rule label = {desc->encoder.label, TK_COLUMN_NUMERIC};
+    if (label.name && desc->encoder.task == TK_TASK_REGRESSION)
+        listed->rules[listed->count++] = label;
+}
+
+TK_API tk_table *tk_read_training_table(tk_context *tk, const tk_table_sets_desc *desc) {
+    TK__OPTIONS(tk_table_sets_desc, options, desc);
+    TK__OPTIONS(tk_table_desc, reading, NULL);
+    tk__listed_columns listed;
+    tk__list_columns(&options, &listed);
+    reading.source = options.source;
+    reading.format = options.format;
+    reading.rules = listed.rules;
+    reading.rule_count = listed.count;
+    tk_table *table = tk_read_table(tk, &reading);
+    // The reader passes over a rule for no column, but a misspelt name must not go unnoticed.
+    for (int i = 0; i < listed.count && tk__enter(tk, __func__); i++) {
+        int column = tk__needed_column(tk, table, listed.rules[i].name);
+        if (column >= 0 && tk_column_at(table, column).type != listed.rules[i].type)
+            tk__raise(tk, TK_ERR_ARGUMENT, "\"%s\" is given two types", listed.rules[i].name);
+    }
+    return (tk_table *)tk__finish_object(tk, table);
+}
+
+// The table's rows in one side of a split, for tk__free.
+TK__PRIVATE tk_rows tk__rows_of_side(tk_context *tk, const tk_dataset *side) {
+    int64_t *numbers = side ? TK__NEW(tk, int64_t, side->size) : NULL;
+    tk_rows rows = {numbers, numbers ? side->size : 0};
+    for (int64_t i = 0; i < rows.count; i++) {
+        int64_t index = i;
+        const tk_dataset *whole = tk__resolve_sample(side, &index);
+        numbers[i] = ((const tk__encoded_table *)whole)->rows.numbers[index];
+    }
+    return rows;
+}
+
+// Deals the labelled rows into two sides. A stratified split must know the classes first, so this
+// also settles the task.
+TK__PRIVATE void tk__split_table_rows(tk_context *tk, tk_table *table, tk_table_sets_desc *options,
+                                      tk_rows *train, tk_rows *eval) {
+    const char *call = tk->call;
+    TK__OPTIONS(tk__column_fit, fit, NULL);
+    fit.tk = tk;
+    tk_rows all = TK__ZERO;
+    tk_encoder *labels = tk__start_encoder(&fit, table, all, &options->encoder);
+    tk_dataset *whole = tk__encode_table(tk, labels, table, all, false);
+    options->encoder.task = tk_inspect_encoder(labels).task;
+    double fraction = tk__double_or(options->eval_fraction, 0.2);
+    tk_split split = options->encoder.task == TK_TASK_CLASSIFICATION
+                         ? tk_stratified_split(whole, fraction, options->seed)
+                         : tk_random_split(whole, fraction, options->seed);
+    tk__enter(tk, call);
+    *train = tk__rows_of_side(tk, split.train);
+    *eval = tk__rows_of_side(tk, split.eval);
+    tk_release(split.train);
+    tk_release(split.eval);
+    tk_release(whole);
+    tk_release(labels);
+    tk__free(tk, fit.rows.numbers);
+}
+
+TK__PRIVATE tk_encoder *tk__fit_with_lists(tk_context *tk, const tk_table *table, tk_rows rows,
+                                           const tk_table_sets_desc *options) {
+    tk__listed_columns listed;
+    tk__list_columns(options, &listed);
+    bool *is_typed = tk_failed(tk) ? NULL : TK__NEW(tk, bool, tk_column_count(table));
+    if (!is_typed)
+        return NULL;
+    for (int i = 0; i < listed.count; i++) {
+        int column = tk__needed_column(tk, table, listed.rules[i].name);
+        if (column >= 0)
+            is_typed[column] = true;
+    }
+    tk_encoder *encoder = tk__fit_encoder(tk, table, rows, &options->encoder, is_typed);
+    tk__free(tk, is_typed);
+    return encoder;
+}
+
+TK_API tk_table_sets tk_load_table_sets(tk_context *tk, const tk_table_sets_desc *desc) {
+    TK__OPTIONS(tk_table_sets_desc, options, desc);
+    tk_table_sets sets = TK__ZERO;
+    tk_table *table = tk_read_training_table(tk, &options);
+    if (!tk__enter(tk, __func__))
+        return sets;
+    bool is_split = !options.eval_source.path && !options.eval_source.data;
+    tk_rows train = TK__ZERO;
+    tk_rows eval = TK__ZERO;
+    if (is_split)
+        tk__split_table_rows(tk, table, &options, &train, &eval);
+    sets.encoder = tk__fit_with_lists(tk, table, train, &options);
+    sets.train = tk__encode_table(tk, sets.encoder, table, train, false);
+    sets.eval = is_split
+                    ? tk__encode_table(tk, sets.encoder, table, eval, false)
+                    : tk_encode_file(sets.encoder, options.eval_source, &options.format, false);
+    tk__free(tk, train.numbers);
+    tk__free(tk, eval.numbers);
+    tk_release(table);
+    sets.train = tk__finish_dataset(tk, sets.train);
+    sets.encoder = (tk_encoder *)tk__finish_object(tk, sets.encoder);
+    return sets;
+}
+
 // ===== config/tables/features.h ==================================================================
-// The registry's entries for features.
+// The registry's entry for a table as a dataset.
+
+typedef struct tk__table_part {
+    tk_table_sets_desc sets;
+    const char *contents;
+    int part; // train or eval
+    const char *encoder_file;
+} tk__table_part;
+
+#define TK__TABLE_KEY(name, member, type, help)                                                    \
+    TK_NAMED_FIELD(name, tk__table_part, sets.member, type, help)
+
+static const tk_field tk__table_dataset_fields[] = {
+    TK__TABLE_KEY("file", source.path, TEXT, "the training table: CSV, TSV or JSON"),
+    TK_FIELD(tk__table_part, contents, TEXT, "a small table itself, instead of a file"),
+    TK__TABLE_KEY("label", encoder.label, TEXT, "the column to predict"),
+    TK_CHOICE_FIELD(tk__table_part, part, "train|eval",
+                    "the side to take; give both sides the same other keys"),
+    TK__TABLE_KEY("eval_file", eval_source.path, TEXT, "default: rows held out of the file"),
+    TK__TABLE_KEY("eval_fraction", eval_fraction, DOUBLE, "how many are held out; default 0.2"),
+    TK__TABLE_KEY("seed", seed, UINT64, "decides which"),
+    TK__FIELD("task", tk__table_part, sets.encoder.task, TK_FIELD_CHOICE, "default: by the label",
+              "auto|classification|regression", NULL, 0, 0),
+    TK__TABLE_KEY("max_categories", encoder.max_categories, INT, "of a column; default 100"),
+    TK__TABLE_KEY("word_buckets", encoder.word_buckets, INT, "inputs for a text column"),
+    TK__TABLE_KEY("keep_ids", encoder.keep_ids, BOOL, "also use columns that look like ids"),
+    TK__TABLE_KEY("ignore", ignore, TEXT, "columns to leave out"),
+    TK__TABLE_KEY("numeric", numeric, TEXT, "columns to read as numbers"),
+    TK__TABLE_KEY("categorical", categorical, TEXT, "columns to read as categories"),
+    TK__TABLE_KEY("text", text, TEXT, "columns to read as words"),
+    TK__FIELD("format", tk__table_part, sets.format, TK_FIELD_GROUP,
+              "overrides the reader's guesses", NULL, tk__table_format_fields, 0, 0),
+    TK_FIELD(tk__table_part, encoder_file, TEXT, "where to save the encoder; optional"),
+    TK_END_FIELDS,
+};
+
+// Each side fits the encoder for itself, on the same training rows.
+TK__PRIVATE void *tk__make_table_dataset(tk_context *tk, const void *desc, void *user) {
+    TK__OPTIONS(tk__table_part, options, desc);
+    (void)user;
+    if (!tk__enter(tk, "TableDataset") ||
+        !tk__check(tk, !options.contents != !options.sets.source.path, TK_ERR_ARGUMENT,
+                   "give either file or contents"))
+        return NULL;
+    options.sets.source.data = options.contents;
+    options.sets.source.size = options.contents ? strlen(options.contents) : 0;
+    tk_table_sets sets = tk_load_table_sets(tk, &options.sets);
+    if (options.part == 0)
+        tk_print_encoder(sets.encoder);
+    if (options.encoder_file)
+        tk_save_encoder(sets.encoder, options.encoder_file);
+    tk_release(sets.encoder);
+    tk_release(options.part == 0 ? sets.eval : sets.train);
+    return tk__finish_dataset(tk, options.part == 0 ? sets.train : sets.eval);
+}
 
 static TK__UNUSED const tk_registration tk__features_entries[] = {
+    TK__ENTRY("dataset", "TableDataset", table_dataset, tk__table_part, tk__table_dataset_fields,
+              "one side of a table, encoded as its training rows decide",
+              "{\"contents\": \"x,y\\n1,a\\n2,b\\n3,a\\n4,b\\n\", \"label\": \"y\"}"),
     TK__END_ENTRIES,
 };
+
+// ===== data/class_folders.h ======================================================================
+// Files that lie in one folder for each class.
+
+typedef struct tk__labelled_file {
+    char *path;
+    int32_t label;
+} tk__labelled_file;
+
+// The first member of a dataset whose samples are such files.
+typedef struct tk__folder_dataset {
+    tk_dataset base;
+    tk__labelled_file *files; // by class, and then by name
+} tk__folder_dataset;
+
+#define TK__DEEPEST_FOLDER 16
+
+TK__PRIVATE void tk__free_folder_dataset(void *object) {
+    tk__folder_dataset *self = (tk__folder_dataset *)object;
+    tk_context *tk = self->base.object.tk;
+    for (int64_t i = 0; i < self->base.size; i++)
+        tk__free(tk, self->files[i].path);
+    for (int i = 0; i < self->base.class_count; i++)
+        tk__free(tk, self->base.class_names[i]);
+    tk__free(tk, self->files);
+    tk__free(tk, self->base.class_names);
+}
+
+TK__PRIVATE int tk__by_text(const void *first, const void *second) {
+    return strcmp(*(const char *const *)first, *(const char *const *)second);
+}
+
+// The entries of a folder in the order of their bytes, and then NULL. They point into `names`.
+TK__PRIVATE const char **tk__sorted_entries(tk_context *tk, const char *folder, tk__bytes *names) {
+    size_t count = 0;
+    tk__list_folder(tk, folder, names);
+    TK__FOR_TEXTS (name, names) {
+        count++;
+    }
+    const char **sorted = tk_failed(tk) ? NULL : TK__NEW(tk, const char *, (int64_t)count + 1);
+    if (!sorted)
+        return NULL;
+    count = 0;
+    TK__FOR_TEXTS (name, names) {
+        sorted[count++] = name;
+    }
+    qsort(sorted, count, sizeof *sorted, tk__by_text);
+    return sorted;
+}
+
+// Archives from macOS bring "__MACOSX", and some network drives "@eaDir".
+TK__PRIVATE bool tk__is_data_folder(const char *path, const char *name) {
+    return strcmp(name, "__MACOSX") != 0 && strcmp(name, "@eaDir") != 0 && tk__is_folder(path);
+}
+
+// `endings` is as " png jpg ", with a space on either side of each.
+TK__PRIVATE bool tk__has_ending(const char *name, const char *endings) {
+    const char *dot = strrchr(name, '.');
+    return dot && !strchr(dot, ' ') &&
+           strstr(endings, tk__lowercase(tk__format(" %s ", dot + 1).text).text);
+}
+
+TK__PRIVATE void tk__add_labelled_file(tk__folder_dataset *self, const char *path, int32_t label) {
+    tk__labelled_file *files = (tk__labelled_file *)tk__grow(self->base.object.tk, self->files,
+                                                             self->base.size, sizeof *files);
+    if (!files)
+        return;
+    self->files = files;
+    files[self->base.size].path = (char *)tk__share(path);
+    files[self->base.size++].label = label;
+}
+
+TK__PRIVATE void tk__add_files_under(tk__folder_dataset *self, const char *folder,
+                                     const char *endings, int32_t label, int depth) {
+    tk_context *tk = self->base.object.tk;
+    if (!tk__check(tk, depth < TK__DEEPEST_FOLDER, TK_ERR_FILE,
+                   "\"%s\" lies %d folders deep: does a link lead in a circle?", folder, depth))
+        return;
+    tk__bytes names = TK__ZERO;
+    const char **sorted = tk__sorted_entries(tk, folder, &names);
+    for (const char **name = sorted; name && *name && !tk_failed(tk); name++) {
+        char *path = tk__concatenate(tk, folder, "/", *name);
+        if (path && tk__is_data_folder(path, *name))
+            tk__add_files_under(self, path, endings, label, depth + 1);
+        else if (path && tk__has_ending(*name, endings))
+            tk__add_labelled_file(self, path, label);
+        tk__free(tk, path);
+    }
+    tk__free(tk, sorted);
+    tk__bytes_free(tk, &names);
+}
+
+TK__PRIVATE void tk__add_class_name(tk_dataset *dataset, const char *name) {
+    tk_context *tk = dataset->object.tk;
+    char **names = (char **)tk__grow(tk, dataset->class_names, dataset->class_count, sizeof *names);
+    if (!names)
+        return;
+    dataset->class_names = names;
+    names[dataset->class_count] = tk__copy_text(tk, name);
+    dataset->class_count += names[dataset->class_count] != NULL;
+}
+
+TK__PRIVATE void tk__add_class_folder(tk__folder_dataset *self, const char *path, const char *name,
+                                      const char *endings, bool has_all_classes) {
+    tk_context *tk = self->base.object.tk;
+    int label = has_all_classes ? 0 : self->base.class_count;
+    while (label < self->base.class_count && strcmp(self->base.class_names[label], name) != 0)
+        label++;
+    if (!has_all_classes)
+        tk__add_class_name(&self->base, name);
+    int64_t before = self->base.size;
+    if (tk__check(tk, label < self->base.class_count, TK_ERR_ARGUMENT,
+                  "\"%s\" is a class that the other dataset does not have", path))
+        tk__add_files_under(self, path, endings, label, 1);
+    if (self->base.size == before && !has_all_classes)
+        tk__raise(tk, TK_ERR_FILE, "the class \"%s\" has no file with any of the endings%s", path,
+                  endings);
+}
+
+TK__PRIVATE int32_t tk__label_of_file(const tk_dataset *self, int64_t index) {
+    return ((const tk__folder_dataset *)self)->files[index].label;
+}
+
+TK__PRIVATE const char *tk__path_of_file(const tk_dataset *self, int64_t index) {
+    return ((const tk__folder_dataset *)self)->files[index].path;
+}
+
+// Fills a dataset that was made with any size, and whose destroy function calls
+// tk__free_folder_dataset. Classes are numbered as `classes_of` has them, or else in the order of
+// their names. Hidden files, other endings and files outside the classes' folders are left out.
+TK__PRIVATE bool tk__scan_class_folders(tk__folder_dataset *self, const char *folder,
+                                        const char *endings, const tk_dataset *classes_of) {
+    tk_context *tk = self->base.object.tk;
+    self->base.size = 0;
+    self->base.label_of = tk__label_of_file;
+    self->base.name_of = tk__path_of_file;
+    if (!tk__check_given(tk, folder && folder[0], "the folder") ||
+        !tk__check(tk, tk__is_folder(folder), TK_ERR_FILE, "there is no folder \"%s\"", folder))
+        return false;
+    for (int i = 0; i < tk_class_count(classes_of); i++)
+        tk__add_class_name(&self->base, tk_class_name(classes_of, i));
+    tk__bytes names = TK__ZERO;
+    const char **sorted = tk__sorted_entries(tk, folder, &names);
+    for (const char **name = sorted; name && *name && !tk_failed(tk); name++) {
+        char *path = tk__concatenate(tk, folder, "/", *name);
+        if (path && tk__is_data_folder(path, *name))
+            tk__add_class_folder(self, path, *name, endings, tk_class_count(classes_of) > 0);
+        tk__free(tk, path);
+    }
+    tk__free(tk, sorted);
+    tk__bytes_free(tk, &names);
+    return !tk_failed(tk) &&
+           tk__check(
+               tk, self->base.size > 0, TK_ERR_FILE,
+               "\"%s\" must hold a folder for each class, with files whose endings are among%s",
+               folder, endings);
+}
+
+// ===== kernels/color_jitter.h ====================================================================
+// Changing the contrast and the saturation of an image [C, area] from 0 to 1.
+
+TK__PRIVATE float tk__luma(float red, float green, float blue) {
+    return 0.299f * red + 0.587f * green + 0.114f * blue;
+}
+
+// `colors` is 1 or 3: the channels without alpha.
+TK__PRIVATE void tk__scale_contrast(tk_context *tk, float *image, int64_t colors, int64_t area,
+                                    float factor) {
+    float means[3] = {0};
+    for (int64_t c = 0; c < colors; c++)
+        means[c] = tk__simd(tk, sum)(image + c * area, area) / (float)area;
+    float grey = colors == 3 ? tk__luma(means[0], means[1], means[2]) : means[0];
+    tk__simd(tk, rescale_pixels)(image, colors * area, factor, (1 - factor) * grey, 0, 1);
+}
+
+TK__PRIVATE void tk__scale_saturation(tk_context *tk, float *image, int64_t area, float factor) {
+    for (int64_t i = 0; i < area; i++) {
+        float grey = tk__luma(image[i], image[area + i], image[2 * area + i]);
+        for (int64_t at = i; at < 3 * area; at += area)
+            image[at] = grey + factor * (image[at] - grey);
+    }
+    tk__simd(tk, rescale_pixels)(image, 3 * area, 1, 0, 0, 1);
+}
+
+// ===== formats/exif.h ============================================================================
+// Finding the EXIF orientation in a JPEG or a PNG. Viewers show a file with damaged EXIF data as
+// it is stored, and so do we.
+
+TK__PRIVATE size_t tk__exif_number(const uint8_t *bytes, size_t size, bool is_big_endian) {
+    size_t value = 0;
+    for (size_t i = 0; i < size; i++)
+        value = value << 8 | bytes[is_big_endian ? i : size - 1 - i];
+    return value;
+}
+
+// EXIF data is a TIFF file: a byte order, and the offset of a list of entries of 12 bytes, each
+// with a tag, a type, a count and a value.
+TK__PRIVATE int tk__tiff_orientation(const uint8_t *tiff, size_t size) {
+    if (size < 8 || (memcmp(tiff, "II*\0", 4) != 0 && memcmp(tiff, "MM\0*", 4) != 0))
+        return 1;
+    bool is_big = tiff[0] == 'M';
+    size_t at = tk__exif_number(tiff + 4, 4, is_big);
+    size_t entries = at <= size - 2 ? tk__exif_number(tiff + at, 2, is_big) : 0;
+    for (at += 2; entries > 0 && size - at >= 12; entries--, at += 12) {
+        if (tk__exif_number(tiff + at, 2, is_big) != 0x112)
+            continue;
+        bool is_long = tk__exif_number(tiff + at + 2, 2, is_big) == 4;
+        size_t value = tk__exif_number(tiff + at + 8, is_long ? 4 : 2, is_big);
+        return value >= 1 && value <= 8 ? (int)value : 1;
+    }
+    return 1;
+}
+
+// A segment is 0xff, a kind, and a length that counts itself. Kind 0xda starts the pixels.
+TK__PRIVATE int tk__jpeg_orientation(const uint8_t *data, size_t size) {
+    for (size_t at = 2; size - at >= 4 && data[at] == 0xff && data[at + 1] != 0xda;) {
+        if (data[at + 1] == 0xff) { // filling
+            at++;
+            continue;
+        }
+        size_t length = tk__exif_number(data + at + 2, 2, true);
+        if (length > size - at - 2)
+            break;
+        if (data[at + 1] == 0xe1 && length >= 8 && memcmp(data + at + 4, "Exif\0", 6) == 0)
+            return tk__tiff_orientation(data + at + 10, length - 8);
+        at += 2 + length;
+    }
+    return 1;
+}
+
+// A chunk is a length, a name, its contents and a checksum.
+TK__PRIVATE int tk__png_orientation(const uint8_t *data, size_t size) {
+    for (size_t at = 8; size - at >= 12;) {
+        size_t length = tk__exif_number(data + at, 4, true);
+        if (length > size - at - 12)
+            break;
+        if (memcmp(data + at + 4, "eXIf", 4) == 0)
+            return tk__tiff_orientation(data + at + 8, length);
+        at += 12 + length;
+    }
+    return 1;
+}
+
+// From 1, which is upright, to 8.
+TK__PRIVATE int tk__exif_orientation(const uint8_t *data, size_t size) {
+    if (size >= 2 && memcmp(data, "\xff\xd8", 2) == 0)
+        return tk__jpeg_orientation(data, size);
+    return size >= 8 && memcmp(data, "\x89PNG", 4) == 0 ? tk__png_orientation(data, size) : 1;
+}
+
+// ===== formats/pnm.h =============================================================================
+// Reading PNM: "P" and a kind, then the width, the height and the largest value as text, and then
+// the values. Kinds 1 to 3 are bits, grey and RGB as text; 4 to 6 are the same as bytes.
+
+typedef struct tk__pnm {
+    const uint8_t *at;
+    const uint8_t *end;
+    int kind;
+    int largest;
+} tk__pnm;
+
+TK__PRIVATE bool tk__is_pnm(const uint8_t *data, size_t size) {
+    return size >= 2 && data[0] == 'P' && data[1] >= '1' && data[1] <= '6';
+}
+
+TK__PRIVATE bool tk__is_pnm_space(int byte) {
+    return byte == ' ' || (byte >= '\t' && byte <= '\r');
+}
+
+TK__PRIVATE void tk__skip_pnm_comment(tk__pnm *pnm) {
+    if (pnm->at == pnm->end || *pnm->at != '#')
+        return;
+    while (pnm->at < pnm->end && *pnm->at != '\n' && *pnm->at != '\r')
+        pnm->at++;
+}
+
+// The next number, or -1. A huge one becomes INT32_MAX. Bits need no space between them.
+TK__PRIVATE int tk__pnm_number(tk__pnm *pnm, bool is_bit) {
+    for (tk__skip_pnm_comment(pnm); pnm->at < pnm->end && tk__is_pnm_space(*pnm->at);) {
+        pnm->at++;
+        tk__skip_pnm_comment(pnm);
+    }
+    int64_t value = -1;
+    while (pnm->at < pnm->end && tk__is_digit(*pnm->at) && !(is_bit && value >= 0))
+        value = tk__min(tk__max(value, 0) * 10 + (*pnm->at++ - '0'), INT32_MAX);
+    return (int)value;
+}
+
+TK__PRIVATE const char *tk__read_pnm_header(tk__pnm *pnm, tk_pixels *image) {
+    image->channels = pnm->kind % 3 == 0 ? 3 : 1;
+    image->width = tk__pnm_number(pnm, false);
+    image->height = tk__pnm_number(pnm, false);
+    pnm->largest = pnm->kind % 3 == 1 ? 1 : tk__pnm_number(pnm, false);
+    tk__skip_pnm_comment(pnm);
+    if (image->width < 0 || image->height < 0 || pnm->largest < 1 || pnm->largest > 65535 ||
+        pnm->at == pnm->end || !tk__is_pnm_space(*pnm->at++))
+        return "its PNM header is damaged";
+    image->is_16_bit = 255 % pnm->largest != 0;
+    double row_size =
+        pnm->kind == 4 ? ceil(image->width / 8.0) : (double)image->width * image->channels;
+    double least = row_size * image->height * (pnm->kind > 4 && pnm->largest > 255 ? 2 : 1);
+    // Some programs on Windows end the header with two bytes.
+    if (pnm->at[-1] == '\r' && (double)(pnm->end - pnm->at) == least + 1 && *pnm->at == '\n')
+        pnm->at++;
+    return least > (double)(pnm->end - pnm->at) ? "it is too short for the size in its header"
+                                                : NULL;
+}
+
+// Value number `index`, asked for in order, or -1.
+TK__PRIVATE int tk__pnm_value(tk__pnm *pnm, int64_t index, int64_t width) {
+    if (pnm->kind <= 3)
+        return tk__pnm_number(pnm, pnm->kind == 1);
+    if (pnm->kind == 4) { // each row starts a new byte
+        int64_t x = index % width;
+        return pnm->at[index / width * tk__ceil_div(width, 8) + x / 8] >> (7 - x % 8) & 1;
+    }
+    return pnm->largest > 255 ? pnm->at[2 * index] << 8 | pnm->at[2 * index + 1] : pnm->at[index];
+}
+
+// A tk_image_decoder, for bytes that pass tk__is_pnm.
+TK__PRIVATE const char *tk__decode_pnm(const void *data, size_t size, tk_pixels *image,
+                                       void *user) {
+    const uint8_t *bytes = (const uint8_t *)data;
+    tk__pnm pnm = {bytes + 2, bytes + size, bytes[1] - '0', 0};
+    const char *problem = tk__read_pnm_header(&pnm, image);
+    (void)user;
+    if (problem || !image->values)
+        return problem;
+    int64_t count = (int64_t)image->height * image->width * image->channels;
+    if (pnm.kind > 4 && pnm.largest == 255) {
+        memcpy(image->values, pnm.at, (size_t)count);
+        return NULL;
+    }
+    for (int64_t i = 0; i < count; i++) {
+        int64_t value = tk__pnm_value(&pnm, i, image->width);
+        if (value < 0 || value > pnm.largest)
+            return "a value is missing, or is above the largest that its header allows";
+        if (pnm.kind % 3 == 1) // a set bit is black
+            value = 1 - value;
+        if (image->is_16_bit)
+            ((uint16_t *)image->values)[i] =
+                (uint16_t)((value * 65535 + pnm.largest / 2) / pnm.largest);
+        else
+            ((uint8_t *)image->values)[i] = (uint8_t)(value * 255 / pnm.largest);
+    }
+    return NULL;
+}
+
+// ===== formats/picture.h =========================================================================
+// From an image file to upright pixels with the channels that were asked for.
+
+#define TK__PICTURE_SLACK 16 // what a vector may read past the last byte
+
+// An image as bytes [H, W, C], with slack after them, or as floats [C, H, W].
+typedef struct tk__picture {
+    int64_t channels;
+    int64_t height;
+    int64_t width;
+    bool has_floats;
+    void *values;
+} tk__picture;
+
+TK__PRIVATE size_t tk__picture_size(const tk__picture *picture) {
+    size_t count = (size_t)(picture->channels * picture->height * picture->width);
+    return picture->has_floats ? count * sizeof(float) : count + TK__PICTURE_SLACK;
+}
+
+TK__PRIVATE bool tk__is_within_image_limits(int64_t height, int64_t width) {
+    return tk__min(height, width) >= 1 && tk__max(height, width) <= TK_MAX_IMAGE_SIDE &&
+           height * width <= TK_MAX_IMAGE_PIXELS;
+}
+
+TK__PRIVATE tk__text tk__past_image_limits(int64_t height, int64_t width) {
+    return tk__format(
+        "%lld pixels wide and %lld high, but the limits are 1 to %d a side and %d in all",
+        (long long)width, (long long)height, TK_MAX_IMAGE_SIDE, TK_MAX_IMAGE_PIXELS);
+}
+
+#define TK__NO_IMAGE_DECODER                                                                       \
+    "it is not PNM. For PNG, JPEG, BMP, GIF and TGA, get stb_image.h (Debian: libstb-dev) and "    \
+    "put `#define STB_IMAGE_IMPLEMENTATION` and `#include <stb/stb_image.h>` before trainkit.h "   \
+    "is included; or give a decoder"
+
+// Discard `image->values` afterwards, also after a failure.
+TK__PRIVATE bool tk__decode_pixels(tk_context *tk, const tk__input *input,
+                                   const tk_image_desc *desc, tk_pixels *image) {
+    tk_image_decoder decode = tk__is_pnm(input->data, input->size) ? tk__decode_pnm : desc->decoder;
+    image->channels = desc->channels;
+    if (!decode || input->size == 0)
+        return tk__bad_input(tk, input, "cannot be decoded: %s",
+                             input->size == 0 ? "it is empty" : TK__NO_IMAGE_DECODER);
+    const char *problem = decode(input->data, input->size, image, desc->decoder_user);
+    if (problem)
+        return tk__bad_input(tk, input, "cannot be decoded: %s", problem);
+    if (!tk__is_within_image_limits(image->height, image->width))
+        return tk__bad_input(tk, input, "is %s",
+                             tk__past_image_limits(image->height, image->width).text);
+    if (image->channels < 1 || image->channels > 4)
+        return tk__bad_input(tk, input, "has %d channels, but must have 1 to 4", image->channels);
+    int64_t size =
+        (int64_t)image->height * image->width * image->channels * (image->is_16_bit ? 2 : 1);
+    image->values = tk__allocate(tk, size + TK__PICTURE_SLACK, 1);
+    if (!image->values)
+        return false;
+    memset((char *)image->values + size, 0, TK__PICTURE_SLACK);
+    tk_pixels lent = *image;
+    problem = decode(input->data, input->size, &lent, desc->decoder_user);
+    return !problem || tk__bad_input(tk, input, "cannot be decoded: %s", problem);
+}
+
+// Pixel number `index`, in as many channels as are wanted.
+TK__PRIVATE void tk__convert_pixel(uint32_t pixel[4], int64_t channels, const tk_pixels *image,
+                                   int64_t index) {
+    uint32_t stored[4] = {0};
+    for (int64_t c = 0, at = index * image->channels; c < image->channels; c++, at++)
+        stored[c] = image->is_16_bit ? ((const uint16_t *)image->values)[at]
+                                     : ((const uint8_t *)image->values)[at];
+    bool has_color = image->channels >= 3;
+    for (int c = 0; c < 3; c++)
+        pixel[c] = stored[has_color ? c : 0];
+    if (has_color && channels < 3) // the luma of ITU-R 601, in 65536ths
+        pixel[0] = (19595 * stored[0] + 38470 * stored[1] + 7471 * stored[2] + 32768) >> 16;
+    uint32_t opaque = image->is_16_bit ? 65535 : 255;
+    if (channels % 2 == 0)
+        pixel[channels - 1] = image->channels % 2 == 0 ? stored[image->channels - 1] : opaque;
+}
+
+// Orientations 2 to 4 mirror or turn the image by half; 5 to 8 do the same and swap its axes.
+TK__PRIVATE void tk__arrange_pixels(const tk__picture *picture, const tk_pixels *image,
+                                    int orientation) {
+    bool from_right = orientation == 2 || orientation == 3 || orientation >= 7;
+    bool from_bottom = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
+    int64_t area = picture->height * picture->width;
+    int64_t corner = (from_right ? image->width - 1 : 0) + (from_bottom ? area - image->width : 0);
+    int64_t along = from_right ? -1 : 1;
+    int64_t down = from_bottom ? -image->width : image->width;
+    for (int64_t y = 0, place = 0; y < picture->height; y++) {
+        for (int64_t x = 0; x < picture->width; x++, place++) {
+            uint32_t pixel[4] = {0};
+            int64_t step = orientation >= 5 ? x * down + y * along : x * along + y * down;
+            tk__convert_pixel(pixel, picture->channels, image, corner + step);
+            for (int64_t c = 0; c < picture->channels; c++) {
+                if (picture->has_floats)
+                    ((float *)picture->values)[c * area + place] = (float)pixel[c] / 65535;
+                else
+                    ((uint8_t *)picture->values)[place * picture->channels + c] = (uint8_t)pixel[c];
+            }
+        }
+    }
+}
+
+// The picture's values are NULL after a failure. Give them to tk__discard: photos come in hundreds
+// of sizes, and the pool would keep a block of each.
+TK__PRIVATE tk__picture tk__read_picture(tk_context *tk, tk_source source,
+                                         const tk_image_desc *desc) {
+    tk__input input = TK__ZERO;
+    tk_pixels image = TK__ZERO;
+    tk__picture picture = TK__ZERO;
+    if (tk__input_open(tk, source, &input) && tk__decode_pixels(tk, &input, desc, &image)) {
+        int orientation = tk__exif_orientation(input.data, input.size);
+        picture.channels = desc->channels;
+        picture.height = orientation >= 5 ? image.width : image.height;
+        picture.width = orientation >= 5 ? image.height : image.width;
+        picture.has_floats = image.is_16_bit;
+        bool is_ready = orientation == 1 && image.channels == desc->channels && !image.is_16_bit;
+        picture.values =
+            is_ready ? image.values : tk__allocate_zeroed(tk, 1, tk__picture_size(&picture));
+        if (picture.values && !is_ready)
+            tk__arrange_pixels(&picture, &image, orientation);
+    }
+    tk__bytes_free(tk, &input.owned);
+    if (picture.values != image.values)
+        tk__discard(tk, image.values);
+    return picture;
+}
+
+// ===== kernels/resize.h ==========================================================================
+// Antialiased resizing with Pillow's filters. Cropping, padding and mirroring come with it for
+// free, since they only change which source pixels each pixel of the result takes.
+
+#define TK__STRIP_ROWS 32
+
+// What becomes of one axis: `length` pixels from `start` are resized to `scaled`, and the result
+// is `size` of those from `offset`, with zeros where that reaches past their ends.
+typedef struct tk__axis_plan {
+    int64_t start;
+    int64_t length;
+    int64_t scaled;
+    int64_t offset;
+    int64_t size;
+    bool is_mirrored;
+} tk__axis_plan;
+
+// The source pixels that make one pixel of the result.
+typedef struct tk__filter_window {
+    int64_t first;
+    int64_t count;
+    const float *weights;
+} tk__filter_window;
+
+TK__PRIVATE double tk__filter_weight(tk_image_filter filter, double distance) {
+    double x = fabs(distance);
+    if (filter == TK_FILTER_BILINEAR)
+        return x < 1 ? 1 - x : 0;
+    if (x < 1) // Keys' cubic, with a = -1/2
+        return (1.5 * x - 2.5) * x * x + 1;
+    return x < 2 ? ((2.5 - 0.5 * x) * x - 4) * x + 2 : 0;
+}
+
+// A window for each pixel of the result, and then their weights, in one block for tk__free.
+TK__PRIVATE tk__filter_window *tk__filter_windows(tk_context *tk, const tk__axis_plan *plan,
+                                                  tk_image_filter filter) {
+    double scale = (double)plan->length / (double)plan->scaled;
+    double stretch = scale > 1 ? scale : 1; // a wider filter is what prevents aliasing
+    double reach = scale == 1 ? 0.5 : stretch * (filter == TK_FILTER_BICUBIC ? 2 : 1);
+    size_t most = (size_t)(2 * reach) + 2;
+    tk__filter_window *windows =
+        (tk__filter_window *)tk__allocate(tk, plan->size, sizeof *windows + most * sizeof(float));
+    for (int64_t i = 0; windows && i < plan->size; i++) {
+        float *weights = (float *)(windows + plan->size) + (size_t)i * most;
+        int64_t place = plan->offset + (plan->is_mirrored ? plan->size - 1 - i : i);
+        int64_t nearest = tk__min(tk__max(place, 0), plan->scaled - 1);
+        double center = ((double)nearest + 0.5) * scale;
+        int64_t first = tk__max((int64_t)(center - reach + 0.5), 0);
+        int64_t end = tk__min((int64_t)(center + reach + 0.5), plan->length);
+        tk__filter_window window = {plan->start + first, place == nearest ? end - first : 0,
+                                    weights};
+        float total = 0;
+        for (int64_t tap = 0; tap < window.count; tap++) {
+            weights[tap] =
+                (float)tk__filter_weight(filter, ((double)(first + tap) + 0.5 - center) / stretch);
+            total += weights[tap];
+        }
+        for (int64_t tap = 0; tap < window.count; tap++)
+            weights[tap] /= total;
+        windows[i] = window;
+    }
+    return windows;
+}
+
+typedef struct tk__resize_job {
+    const tk__picture *source;
+    const tk__filter_window *rows;
+    const tk__filter_window *columns;
+    int64_t height; // of the result
+    int64_t width;
+    int64_t left; // the first source column that is used
+    int64_t span; // how many are
+    float *strip; // two buffers, each of TK__STRIP_ROWS lines
+    float *turned;
+    int64_t line; // the floats in one
+} tk__resize_job;
+
+// Resizes `count` rows from `top` down the columns, into lines of [span, C] or [C, span].
+TK__PRIVATE void tk__resize_down(tk_context *tk, const tk__resize_job *job, int64_t top,
+                                 int64_t count) {
+    const tk__picture *source = job->source;
+    for (int64_t y = 0; y < count; y++) {
+        const tk__filter_window *window = &job->rows[top + y];
+        int64_t corner = window->first * source->width + job->left;
+        float *line = job->strip + y * job->line;
+        if (!source->has_floats)
+            tk__simd(tk, blend_byte_rows)(
+                line, (const uint8_t *)source->values + corner * source->channels,
+                source->width * source->channels, window->weights, window->count,
+                job->span * source->channels);
+        for (int64_t c = 0; source->has_floats && c < source->channels; c++)
+            tk__simd(tk, blend_rows)(line + c * job->span,
+                                     (const float *)source->values +
+                                         c * source->height * source->width + corner,
+                                     source->width, window->weights, window->count, job->span);
+    }
+}
+
+// Resizes those lines along their length. Transposed, that is again a sum of rows.
+TK__PRIVATE void tk__resize_across(tk_context *tk, const tk__resize_job *job, float *target,
+                                   int64_t count) {
+    int64_t channels = job->source->channels;
+    int64_t pixel_step = (job->source->has_floats ? 1 : channels) * count;
+    int64_t channel_step = (job->source->has_floats ? job->span : 1) * count;
+    tk__simd(tk, transpose)(job->turned, count, job->strip, job->line, count, job->span * channels);
+    for (int64_t c = 0; c < channels; c++) {
+        for (int64_t x = 0; x < job->width; x++) {
+            const tk__filter_window *window = &job->columns[x];
+            const float *first =
+                job->turned + c * channel_step + (window->first - job->left) * pixel_step;
+            tk__simd(tk, blend_rows)(job->strip + x * count, first, pixel_step, window->weights,
+                                     window->count, count);
+        }
+        tk__simd(tk, transpose)(target + c * job->height * job->width, job->width, job->strip,
+                                count, job->width, count);
+    }
+}
+
+// Fills `target` [C, down.size, across.size], in strips of rows that stay in the cache.
+TK__PRIVATE void tk__resize_picture(tk_context *tk, float *target, const tk__picture *source,
+                                    const tk__axis_plan *down, const tk__axis_plan *across,
+                                    tk_image_filter filter) {
+    tk__resize_job job = TK__ZERO;
+    job.source = source;
+    job.height = down->size;
+    job.width = across->size;
+    job.rows = tk__filter_windows(tk, down, filter);
+    job.columns = tk__filter_windows(tk, across, filter);
+    job.left = source->width;
+    int64_t right = 0;
+    for (int64_t x = 0; job.columns && x < job.width; x++) {
+        job.left = tk__min(job.left, job.columns[x].first);
+        right = tk__max(right, job.columns[x].first + job.columns[x].count);
+    }
+    job.span = right - job.left;
+    job.line = tk__round_up(tk__max(job.span * source->channels, job.width), TK__PICTURE_SLACK);
+    job.strip = job.rows && job.columns ? tk__new_floats(tk, 2 * TK__STRIP_ROWS * job.line) : NULL;
+    for (int64_t top = 0; job.strip && top < job.height; top += TK__STRIP_ROWS) {
+        int64_t count = tk__min(TK__STRIP_ROWS, job.height - top);
+        job.turned = job.strip + TK__STRIP_ROWS * job.line;
+        tk__resize_down(tk, &job, top, count);
+        tk__resize_across(tk, &job, target + top * job.width, count);
+    }
+    tk__free(tk, job.strip);
+    tk__free(tk, job.columns);
+    tk__free(tk, job.rows);
+}
+
+// ===== data/image_transform.h ====================================================================
+// Checking an image transform, making its random choices, and applying it.
+
+TK__PRIVATE bool tk__has_jitter(const tk_image_transform *t) {
+    return t->brightness != 0 || t->contrast != 0 || t->saturation != 0 || t->hue != 0;
+}
+
+// The channels up to the last that has a mean or a deviation.
+TK__PRIVATE int tk__normalized_channels(const tk_image_transform *t) {
+    int count = TK__COUNT_OF(t->mean);
+    while (count > 0 && t->mean[count - 1] == 0 && t->deviation[count - 1] == 0)
+        count--;
+    return count;
+}
+
+TK__PRIVATE bool tk__changes_images(const tk_image_transform *t) {
+    return t->shorter_side || t->size || t->crop != TK_CROP_NONE || t->flip || tk__has_jitter(t) ||
+           tk__normalized_channels(t) > 0;
+}
+
+// An option that would do nothing is a mistake, and so an error.
+TK__PRIVATE bool tk__check_crop_options(tk_context *tk, const tk_image_transform *t) {
+    bool is_resized = t->crop == TK_CROP_RANDOM_RESIZED;
+    bool is_stretched = is_resized || (t->crop == TK_CROP_NONE && t->size);
+    bool needs_size = t->width || (t->crop != TK_CROP_NONE && !t->padding);
+    return tk__check(tk, t->size || !needs_size, TK_ERR_ARGUMENT,
+                     "size is missing: a crop or a width needs it") &&
+           tk__check(tk, !t->shorter_side || !is_stretched, TK_ERR_ARGUMENT,
+                     "shorter_side goes with a size only if the crop is center or random") &&
+           tk__check(tk, !t->padding || t->crop == TK_CROP_RANDOM, TK_ERR_ARGUMENT,
+                     "padding is only for the random crop") &&
+           tk__check(tk, is_resized || (t->min_area == 0 && t->max_area == 0 && t->max_aspect == 0),
+                     TK_ERR_ARGUMENT,
+                     "min_area, max_area and max_aspect are only for the random resized crop");
+}
+
+TK__PRIVATE bool tk__check_image_transform(tk_context *tk, const tk_image_transform *t) {
+    for (int c = 0; c < TK__COUNT_OF(t->mean); c++) {
+        tk__check_range(tk, "a mean", t->mean[c], -1e30, 1e30);
+        tk__check_range(tk, "a deviation", tk__double_or(t->deviation[c], 1), 1e-30, 1e30);
+    }
+    double max_area = tk__double_or(t->max_area, 1);
+    return !tk_failed(tk) &&
+           tk__check_range(tk, "shorter_side", t->shorter_side, 0, TK_MAX_IMAGE_SIDE) &&
+           tk__check_range(tk, "size", t->size, 0, TK_MAX_IMAGE_SIDE) &&
+           tk__check_range(tk, "width", t->width, 0, TK_MAX_IMAGE_SIDE) &&
+           tk__check_range(tk, "padding", t->padding, 0, TK_MAX_IMAGE_SIDE) &&
+           tk__check_range(tk, "filter", t->filter, TK_FILTER_BILINEAR, TK_FILTER_BICUBIC) &&
+           tk__check_range(tk, "crop", t->crop, TK_CROP_NONE, TK_CROP_RANDOM_RESIZED) &&
+           tk__check_range(tk, "max_area", max_area, 0, 1) &&
+           tk__check_range(tk, "min_area", tk__double_or(t->min_area, 0.08), 0, max_area) &&
+           tk__check_range(tk, "max_aspect", tk__double_or(t->max_aspect, 1), 1, 1000) &&
+           tk__check_range(tk, "brightness", t->brightness, 0, 1000) &&
+           tk__check_range(tk, "contrast", t->contrast, 0, 1000) &&
+           tk__check_range(tk, "saturation", t->saturation, 0, 1000) &&
+           tk__check_range(tk, "hue", t->hue, 0, 0.5) && tk__check_crop_options(tk, t);
+}
+
+TK__PRIVATE bool tk__check_transform_channels(tk_context *tk, const tk_image_transform *t,
+                                              int64_t channels) {
+    int given = tk__normalized_channels(t);
+    return tk__check(tk, given <= 1 || (given <= channels && channels <= 4), TK_ERR_SHAPE,
+                     "mean and deviation are for %d channels, but the image has %lld", given,
+                     (long long)channels) &&
+           tk__check(tk, channels <= 4 || !tk__has_jitter(t), TK_ERR_SHAPE,
+                     "colour jitter takes 1 to 4 channels, but the image has %lld",
+                     (long long)channels);
+}
+
+// The random choices for one image, one after another.
+typedef struct tk__image_dice {
+    uint64_t key;
+    int64_t rolls;
+} tk__image_dice;
+
+TK__PRIVATE double tk__roll_between(tk__image_dice *dice, double low, double high) {
+    return low + (high - low) * tk__random_uniform(dice->key, dice->rolls++);
+}
+
+TK__PRIVATE int64_t tk__roll_up_to(tk__image_dice *dice, int64_t most) {
+    return (int64_t)(tk__subkey(dice->key, (uint64_t)dice->rolls++) % (uint64_t)(most + 1));
+}
+
+// As torchvision does: ten tries at a box that fits, and then the largest in the middle.
+TK__PRIVATE void tk__choose_crop_box(const tk_image_transform *t, tk__image_dice *dice,
+                                     tk__axis_plan *down, tk__axis_plan *across) {
+    int64_t height = down->length;
+    int64_t width = across->length;
+    double max_aspect = tk__double_or(t->max_aspect, 4.0 / 3);
+    for (int attempt = 0; attempt < 10; attempt++) {
+        double area =
+            (double)(height * width) *
+            tk__roll_between(dice, tk__double_or(t->min_area, 0.08), tk__double_or(t->max_area, 1));
+        double aspect = pow(max_aspect, tk__roll_between(dice, -1, 1));
+        down->length = llround(sqrt(area / aspect));
+        across->length = llround(sqrt(area * aspect));
+        if (down->length > 0 && down->length <= height && across->length > 0 &&
+            across->length <= width) {
+            down->start = tk__roll_up_to(dice, height - down->length);
+            across->start = tk__roll_up_to(dice, width - across->length);
+            return;
+        }
+    }
+    down->length = tk__min(height, llround((double)width * max_aspect));
+    across->length = tk__min(width, llround((double)height * max_aspect));
+    down->start = (height - down->length) / 2;
+    across->start = (width - across->length) / 2;
+}
+
+// `size` is zero for an axis that keeps its length.
+TK__PRIVATE tk__axis_plan tk__plan_image_axis(const tk_image_transform *t, tk__image_dice *dice,
+                                              int64_t length, int64_t shorter, int64_t size) {
+    int64_t scaled = t->shorter_side ? length * t->shorter_side / shorter : length;
+    tk__axis_plan plan = {0, length, scaled, 0, size ? size : scaled, false};
+    int64_t spare = scaled - plan.size;
+    if (t->crop == TK_CROP_NONE || t->crop == TK_CROP_RANDOM_RESIZED)
+        plan.scaled = plan.size;
+    else if (t->crop == TK_CROP_RANDOM && spare + 2 * t->padding >= 0)
+        plan.offset = tk__roll_up_to(dice, spare + 2 * t->padding) - t->padding;
+    else // torchvision rounds half a pixel to even
+        plan.offset = spare / 2 + (spare % 4 == 3);
+    return plan;
+}
+
+// The four changes come in a random order. Alpha stays as it is.
+TK__PRIVATE void tk__jitter_colors(tk_context *tk, const tk_image_transform *t,
+                                   tk__image_dice *dice, float *image, int64_t colors,
+                                   int64_t area) {
+    enum {
+        BRIGHTNESS,
+        CONTRAST,
+        SATURATION,
+        HUE,
+        CHANGES
+    };
+    float amounts[CHANGES] = {t->brightness, t->contrast, t->saturation, t->hue};
+    int left[CHANGES] = {BRIGHTNESS, CONTRAST, SATURATION, HUE};
+    for (int last = CHANGES - 1; last >= 0; last--) {
+        int *drawn = &left[tk__roll_up_to(dice, last)];
+        int change = *drawn;
+        *drawn = left[last];
+        if (amounts[change] == 0 || (change >= SATURATION && colors == 1))
+            continue;
+        float factor =
+            (float)tk__roll_between(dice, fmaxf(0, 1 - amounts[change]), 1 + amounts[change]);
+        if (change == BRIGHTNESS)
+            tk__simd(tk, rescale_pixels)(image, colors * area, factor, 0, 0, 1);
+        else if (change == CONTRAST)
+            tk__scale_contrast(tk, image, colors, area, factor);
+        else if (change == SATURATION)
+            tk__scale_saturation(tk, image, area, factor);
+        else
+            tk__simd(tk, shift_hue)(image, area, factor - 1);
+    }
+}
+
+TK__PRIVATE void tk__normalize_image(tk_context *tk, const tk_image_transform *t, float *image,
+                                     int64_t channels, int64_t area) {
+    int given = tk__normalized_channels(t);
+    for (int64_t c = 0; given > 0 && c < channels; c++) {
+        int64_t which = given == 1 ? 0 : c;
+        float scale = 1 / (float)tk__double_or(t->deviation[which], 1);
+        tk__simd(tk, rescale_pixels)(image + c * area, area, scale, -t->mean[which] * scale,
+                                     -FLT_MAX, FLT_MAX);
+    }
+}
+
+// Whether the values are from 0 to 1, give or take rounding.
+TK__PRIVATE bool tk__is_unit_picture(const tk__picture *picture) {
+    const float *values = (const float *)picture->values;
+    int64_t count = picture->has_floats ? picture->channels * picture->height * picture->width : 0;
+    for (int64_t i = 0; i < count; i++) {
+        if (values[i] < -0.001f || values[i] > 1.001f)
+            return false;
+    }
+    return true;
+}
+
+// The transform has been checked. Returns floats [C, H, W].
+TK__PRIVATE tk__tensor *tk__transform_picture(tk_context *tk, const tk__picture *picture,
+                                              const tk_image_transform *t) {
+    int64_t channels = picture->channels;
+    if (!picture->values || !tk__check_transform_channels(tk, t, channels) ||
+        !tk__check(tk, !tk__has_jitter(t) || tk__is_unit_picture(picture), TK_ERR_ARGUMENT,
+                   "colour jitter needs values from 0 to 1: normalise after it, and not before"))
+        return NULL;
+    bool is_random = t->crop >= TK_CROP_RANDOM || t->flip || tk__has_jitter(t);
+    tk__image_dice dice = {is_random ? tk__next_key(tk, TK__STREAM_OPS) : 0, 0};
+    int64_t shorter = tk__min(picture->height, picture->width);
+    tk__axis_plan down = tk__plan_image_axis(t, &dice, picture->height, shorter, t->size);
+    tk__axis_plan across =
+        tk__plan_image_axis(t, &dice, picture->width, shorter, tk__int_or(t->width, t->size));
+    if (t->crop == TK_CROP_RANDOM_RESIZED)
+        tk__choose_crop_box(t, &dice, &down, &across);
+    across.is_mirrored = t->flip && tk__roll_up_to(&dice, 1);
+    if (!tk__check(tk, tk__is_within_image_limits(down.size, across.size), TK_ERR_SHAPE,
+                   "the result would be %s", tk__past_image_limits(down.size, across.size).text))
+        return NULL;
+    tk__tensor *result =
+        tk__new_tensor(tk, TK_DTYPE_F32, TK_SHAPE(channels, down.size, across.size), TK__ROW_MAJOR);
+    if (result)
+        tk__resize_picture(tk, tk__values(result), picture, &down, &across, t->filter);
+    if (!result || tk_failed(tk))
+        return NULL;
+    float *image = tk__values(result);
+    int64_t area = down.size * across.size;
+    if (t->filter == TK_FILTER_BICUBIC && tk__is_unit_picture(picture)) // it overshoots at edges
+        tk__simd(tk, rescale_pixels)(image, channels * area, 1, 0, 0, 1);
+    tk__jitter_colors(tk, t, &dice, image, channels >= 3 ? 3 : 1, area);
+    tk__normalize_image(tk, t, image, channels, area);
+    return result;
+}
+
+// Messages call the image `what`. It leaves temporaries in the innermost scope.
+TK__PRIVATE tk__tensor *tk__transform_tensor(tk_context *tk, tk_tensor image, const char *what,
+                                             const tk_image_transform *t) {
+    const tk__tensor *x = tk__row_major(tk, tk__detached(tk, tk__float_argument(tk, image, what)));
+    if (!x || !tk__check_form(tk, x, x->shape.rank == 3 && tk__numel(x) > 0, what, "[C, H, W]"))
+        return NULL;
+    tk__picture picture = {x->shape.dims[0], x->shape.dims[1], x->shape.dims[2], true, x->data};
+    return tk__transform_picture(tk, &picture, t);
+}
+
+TK_API tk_tensor tk_transform_image(tk_context *tk, tk_tensor image,
+                                    const tk_image_transform *transform) {
+    TK__OPTIONS(tk_image_transform, options, transform);
+    tk_scope op = tk__op_begin(tk, __func__);
+    bool is_valid = tk__check_image_transform(tk, &options);
+    return tk__op_end(tk, op,
+                      is_valid ? tk__transform_tensor(tk, image, "the image", &options) : NULL);
+}
+
+// ===== data/images.h =============================================================================
+// Reading an image, datasets of image files, and transforms over any dataset.
+
+#define TK__PNM_ENDINGS " pbm pgm pnm ppm "
+
+// Some need a decoder of the user's own. They are listed so that they fail, and do not go missing.
+#define TK__IMAGE_ENDINGS                                                                          \
+    " avif bmp gif heic heif jfif jpe jpeg jpg png psd tga tif tiff webp" TK__PNM_ENDINGS
+
+// Fills in the default too.
+TK__PRIVATE bool tk__check_image_desc(tk_context *tk, tk_image_desc *desc) {
+    desc->channels = tk__int_or(desc->channels, 3);
+    return tk__check_range(tk, "channels", desc->channels, 1, 4) &&
+           tk__check_image_transform(tk, &desc->transform) &&
+           tk__check_transform_channels(tk, &desc->transform, desc->channels);
+}
+
+// The brackets round the name keep the macro for stb away.
+TK_API tk_tensor(tk_read_image)(tk_context *tk, tk_source source, const tk_image_desc *desc) {
+    TK__OPTIONS(tk_image_desc, options, desc);
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__picture picture = TK__ZERO;
+    if (tk__check_image_desc(tk, &options))
+        picture = tk__read_picture(tk, source, &options);
+    tk__tensor *image = tk__transform_picture(tk, &picture, &options.transform);
+    tk__discard(tk, picture.values);
+    return tk__op_end(tk, op, image);
+}
+
+typedef struct tk__image_folder {
+    tk__folder_dataset folder;
+    tk_image_desc desc;
+    // Optional: a picture for each file. Any worker may add one, so their values come straight from
+    // the heap that all share, and its lock guards the table.
+    tk__picture *cache;
+} tk__image_folder;
+
+TK__PRIVATE void tk__destroy_image_folder(void *object) {
+    tk__image_folder *self = (tk__image_folder *)object;
+    tk_context *tk = self->folder.base.object.tk;
+    for (int64_t i = 0; self->cache && i < self->folder.base.size; i++) {
+        if (self->cache[i].values)
+            tk__heap_release(tk->heap, tk__block_of(self->cache[i].values));
+    }
+    tk__free(tk, self->cache);
+    tk__free_folder_dataset(self);
+}
+
+// Copies the picture into its slot, unless another worker was faster.
+TK__PRIVATE void tk__cache_picture(tk_context *tk, tk__picture *slot, tk__picture picture) {
+    size_t size = tk__picture_size(&picture);
+    tk__block *block = tk__new_block(tk, size, 0);
+    if (!block)
+        return;
+    tk__allow(block + 1, size);
+    picture.values = memcpy(block + 1, picture.values, size);
+    tk__lock(&tk->heap->lock);
+    bool is_first = !slot->values;
+    if (is_first)
+        *slot = picture;
+    tk__unlock(&tk->heap->lock);
+    if (!is_first)
+        tk__heap_release(tk->heap, block);
+}
+
+TK__PRIVATE void tk__load_image_sample(tk_context *tk, const tk__image_folder *self, int64_t index,
+                                       const tk_image_transform *transform, tk_batch *sample) {
+    const tk__labelled_file *file = &self->folder.files[index];
+    tk__picture picture = TK__ZERO;
+    if (self->cache) {
+        tk__lock(&tk->heap->lock);
+        picture = self->cache[index];
+        tk__unlock(&tk->heap->lock);
+    }
+    void *decoded = NULL;
+    if (!picture.values) {
+        tk_source source = {file->path, NULL, 0};
+        picture = tk__read_picture(tk, source, &self->desc);
+        decoded = picture.values;
+    }
+    if (decoded && self->cache)
+        tk__cache_picture(tk, &self->cache[index], picture);
+    const tk__tensor *image = tk__transform_picture(tk, &picture, transform);
+    tk__discard(tk, decoded);
+    tk_put(tk, sample, "input", tk__handle(image));
+    tk_shape scalar = TK__ZERO;
+    tk_put(tk, sample, "target", tk_from_ints(tk, &file->label, scalar));
+}
+
+TK__PRIVATE void tk__get_from_image_folder(tk_context *tk, int64_t index, tk_batch *sample,
+                                           void *user) {
+    const tk__image_folder *self = (const tk__image_folder *)user;
+    tk__load_image_sample(tk, self, index, &self->desc.transform, sample);
+}
+
+// Without a decoder, it tries the first file that seems to need one: better to fail now than in
+// the middle of an epoch.
+TK__PRIVATE void tk__check_for_decoder(tk_context *tk, const tk__image_folder *self) {
+    for (int64_t i = 0; !self->desc.decoder && i < self->folder.base.size; i++) {
+        tk_source source = {self->folder.files[i].path, NULL, 0};
+        if (!tk__has_ending(source.path, TK__PNM_ENDINGS)) {
+            tk__discard(tk, tk__read_picture(tk, source, &self->desc).values);
+            return;
+        }
+    }
+}
+
+TK_API tk_dataset *(tk_image_folder)(tk_context *tk, const tk_image_folder_desc *desc) {
+    TK__OPTIONS(tk_image_folder_desc, options, desc);
+    tk_image_desc image = {options.channels, options.transform, options.decoder,
+                           options.decoder_user};
+    if (!tk__enter(tk, __func__) || !tk__check_image_desc(tk, &image) ||
+        !tk__check(tk, !options.classes_of || tk_class_count(options.classes_of) > 0,
+                   TK_ERR_ARGUMENT, "classes_of is a dataset whose classes have no names"))
+        return NULL;
+    tk_dataset *dataset =
+        tk__new_dataset(tk, sizeof(tk__image_folder), tk__destroy_image_folder, 1);
+    if (!dataset)
+        return NULL;
+    tk__image_folder *self = (tk__image_folder *)dataset;
+    self->desc = image;
+    dataset->get = tk__get_from_image_folder;
+    dataset->user = self;
+    if (tk__scan_class_folders(&self->folder, options.folder, TK__IMAGE_ENDINGS,
+                               options.classes_of))
+        tk__check_for_decoder(tk, self);
+    if (options.cache && !tk_failed(tk))
+        self->cache = TK__NEW(tk, tk__picture, dataset->size);
+    return tk__finish_dataset(tk, dataset);
+}
+
+typedef struct tk__transformed_images {
+    tk_dataset base;
+    tk_image_transform transform;
+} tk__transformed_images;
+
+TK__PRIVATE void tk__destroy_transformed_images(void *object) {
+    tk__stop_using(((tk_dataset *)object)->wrapped);
+}
+
+TK__PRIVATE void tk__get_transformed_image(tk_context *tk, int64_t index, tk_batch *sample,
+                                           void *user) {
+    const tk__transformed_images *self = (const tk__transformed_images *)user;
+    const tk_dataset *source = tk__resolve_sample(self->base.wrapped, &index);
+    const tk__image_folder *folder =
+        source->get == tk__get_from_image_folder ? (const tk__image_folder *)source : NULL;
+    if (folder && !tk__changes_images(&folder->desc.transform)) {
+        // From the bytes, so that only what the crop takes is ever turned into floats.
+        tk__load_image_sample(tk, folder, index, &self->transform, sample);
+        return;
+    }
+    tk_scope scope = tk_scope_begin(tk);
+    tk__load_sample(tk, source, index, sample);
+    tk_tensor input = tk_get(tk, sample, "input");
+    tk__enter(tk, "tk_transformed_images");
+    tk_put(tk, sample, "input",
+           tk__handle(tk__transform_tensor(tk, input, "\"input\"", &self->transform)));
+    tk__drop_temporaries(tk, scope, sample->tensors, sample->count);
+}
+
+TK_API tk_dataset *tk_transformed_images(tk_dataset *dataset, const tk_image_transform *transform) {
+    TK__OPTIONS(tk_image_transform, options, transform);
+    tk_context *tk = tk__enter_object(dataset, __func__);
+    if (!tk || !tk__check_image_transform(tk, &options))
+        return NULL;
+    tk_dataset *self = tk__new_dataset(tk, sizeof(tk__transformed_images),
+                                       tk__destroy_transformed_images, dataset->size);
+    if (!self)
+        return NULL;
+    ((tk__transformed_images *)self)->transform = options;
+    self->get = tk__get_transformed_image;
+    self->user = self;
+    self->wrapped = dataset;
+    tk__use(dataset);
+    return self;
+}
 
 // ===== config/tables/image_data.h ================================================================
-// The registry's entries for image_data.
+// The registry's entries for datasets of images.
+
+static const tk_field tk__image_transform_fields[] = {
+    TK_POSITIVE_FIELD(tk_image_transform, shorter_side, INT, "first resizes to this"),
+    TK_POSITIVE_FIELD(tk_image_transform, size, INT, "of the result; default: as it is"),
+    TK_POSITIVE_FIELD(tk_image_transform, width, INT, "of a result that is not square"),
+    TK_CHOICE_FIELD(tk_image_transform, filter, "bilinear|bicubic", "for resizing"),
+    TK_CHOICE_FIELD(tk_image_transform, crop, "none|center|random|random_resized",
+                    "how to come to the size; none stretches"),
+    TK_FIELD(tk_image_transform, padding, INT, "zeros on each side, for a random crop"),
+    TK_POSITIVE_FIELD(tk_image_transform, min_area, FLOAT,
+                      "of a random resized crop; default 0.08"),
+    TK_POSITIVE_FIELD(tk_image_transform, max_area, FLOAT, "default 1"),
+    TK_POSITIVE_FIELD(tk_image_transform, max_aspect, FLOAT, "default 4 / 3"),
+    TK_FIELD(tk_image_transform, flip, BOOL, "mirrors half of the images"),
+    TK_FIELD(tk_image_transform, brightness, FLOAT, "0.4 draws a factor from 0.6 to 1.4"),
+    TK_FIELD(tk_image_transform, contrast, FLOAT, "as for brightness"),
+    TK_FIELD(tk_image_transform, saturation, FLOAT, "as for brightness"),
+    TK_FIELD(tk_image_transform, hue, FLOAT, "the largest shift, up to 0.5 turns"),
+    TK_FIELD(tk_image_transform, mean, FLOAT, "to subtract: one, or one for each channel"),
+    TK_POSITIVE_FIELD(tk_image_transform, deviation, FLOAT, "to divide by"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__image_folder_fields[] = {
+    TK_FIELD(tk_image_folder_desc, folder, TEXT, "holds a folder for each class"),
+    TK_RANGE_FIELD(tk_image_folder_desc, channels, INT, 1, 4, "default 3; 2 and 4 keep alpha"),
+    TK_GROUP_FIELD(tk_image_folder_desc, transform, tk__image_transform_fields, "for each image"),
+    TK_FIELD(tk_image_folder_desc, cache, BOOL, "keeps the decoded images in memory"),
+    TK_OBJECT_FIELD(tk_image_folder_desc, classes_of, "dataset",
+                    "numbers the classes as this does"),
+    TK_END_FIELDS,
+};
+
+typedef struct tk__transformed_images_desc {
+    tk_dataset *dataset;
+    tk_image_transform transform;
+} tk__transformed_images_desc;
+
+static const tk_field tk__transformed_images_fields[] = {
+    TK_OBJECT_FIELD(tk__transformed_images_desc, dataset, "dataset", "whose input is [C, H, W]"),
+    TK_GROUP_FIELD(tk__transformed_images_desc, transform, tk__image_transform_fields,
+                   "for each image"),
+    TK_END_FIELDS,
+};
+
+TK__PRIVATE void *tk__make_transformed_images(tk_context *tk, const void *desc, void *user) {
+    const tk__transformed_images_desc *options = (const tk__transformed_images_desc *)desc;
+    (void)user;
+    if (!tk__enter(tk, "tk_transformed_images") ||
+        !tk__check_given(tk, options->dataset != NULL, "the dataset"))
+        return NULL;
+    return tk_transformed_images(options->dataset, &options->transform);
+}
+
+TK__MAKER(image_folder, tk_image_folder_desc)
 
 static TK__UNUSED const tk_registration tk__image_data_entries[] = {
+    TK__ENTRY("dataset", "ImageFolder", image_folder, tk_image_folder_desc, tk__image_folder_fields,
+              "image files, in a folder for each class", "{\"folder\": \"images\"}"),
+    TK__ENTRY("dataset", "TransformedImages", transformed_images, tk__transformed_images_desc,
+              tk__transformed_images_fields, "another's images, resized or augmented",
+              "{\"dataset\": \"RandomImageDataset\"}"),
     TK__END_ENTRIES,
 };
+
+// ===== kernels/fft.h =============================================================================
+// The discrete Fourier transform of any length, for several signals at once.
+
+#define TK__FFT_PI 3.14159265358979323846
+#define TK__FFT_SIGNALS 8
+#define TK__FFT_LARGEST_RADIX 61
+
+// One complex value of each signal. Compilers turn loops over these into vector code.
+typedef struct tk__fft_value {
+    float real[TK__FFT_SIGNALS];
+    float imaginary[TK__FFT_SIGNALS];
+} tk__fft_value;
+
+typedef struct tk__phasor {
+    float real;
+    float imaginary;
+} tk__phasor;
+
+// A length with a large prime factor goes by Bluestein's way: between two multiplications by a
+// chirp, the transform is a convolution, which transforms of any longer size can do.
+typedef struct tk__fft_plan {
+    int length;
+    int size;           // of the transforms that are really done
+    tk__phasor *turns;  // [size]: exp(-2 pi i k / size)
+    tk__phasor *chirp;  // [length]: exp(-pi i k^2 / length); NULL if the size is the length
+    tk__phasor *kernel; // [size]: the transform of the conjugate chirp, divided by the size
+} tk__fft_plan;
+
+TK__PRIVATE void tk__free_fft_plan(tk_context *tk, tk__fft_plan *plan) {
+    tk__free(tk, plan->turns);
+    tk__free(tk, plan->chirp);
+    tk__free(tk, plan->kernel);
+}
+
+// The factor to split off next.
+TK__PRIVATE int tk__fft_radix(int size) {
+    int radix = size % 4 == 0 ? 4 : 2;
+    while (size % radix != 0)
+        radix++;
+    return radix;
+}
+
+// sum += x * factor. They must not overlap.
+static inline void tk__fft_add_product(tk__fft_value *sum, const tk__fft_value *x,
+                                       tk__phasor factor) {
+    for (int i = 0; i < TK__FFT_SIGNALS; i++) {
+        sum->real[i] += x->real[i] * factor.real - x->imaginary[i] * factor.imaginary;
+        sum->imaginary[i] += x->real[i] * factor.imaginary + x->imaginary[i] * factor.real;
+    }
+}
+
+// Stockham's form, which needs no reordering. `x` is [done, rest]: column s is the transform of the
+// samples s, s + rest, s + 2 rest and so on. Each pass joins `radix` columns into one that is as
+// many times as long. The passes go between `x` and `spare`; it returns the one with the result.
+TK__PRIVATE tk__fft_value *tk__fft_passes(const tk__fft_plan *plan, tk__fft_value *x,
+                                          tk__fft_value *spare) {
+    for (int done = 1, rest = plan->size; rest > 1;) {
+        int radix = tk__fft_radix(rest);
+        rest /= radix;
+        for (int k = 0; k < done * radix; k++) {
+            int row = k % done * radix * rest;
+            for (int s = 0; s < rest; s++) {
+                tk__fft_value sum = x[row + s];
+                for (int part = 1, turn = 0; part < radix; part++) {
+                    turn += k * rest;
+                    turn -= turn >= plan->size ? plan->size : 0;
+                    tk__fft_add_product(&sum, &x[row + part * rest + s], plan->turns[turn]);
+                }
+                spare[k * rest + s] = sum;
+            }
+        }
+        done *= radix;
+        tk__fft_value *result = spare;
+        spare = x;
+        x = result;
+    }
+    return x;
+}
+
+TK__PRIVATE void tk__fft_multiply(tk__fft_value *x, const tk__phasor *factors, int count) {
+    for (int k = 0; k < count; k++) {
+        tk__fft_value product = TK__ZERO;
+        tk__fft_add_product(&product, &x[k], factors[k]);
+        x[k] = product;
+    }
+}
+
+// `work` is [2, size], and starts with the signals. Returns where in it their transforms are.
+TK__PRIVATE const tk__fft_value *tk__fft(const tk__fft_plan *plan, tk__fft_value *work) {
+    tk__fft_value *spare = work + plan->size;
+    if (!plan->chirp)
+        return tk__fft_passes(plan, work, spare);
+    tk__fft_multiply(work, plan->chirp, plan->length);
+    memset(work + plan->length, 0, (size_t)(plan->size - plan->length) * sizeof *work);
+    tk__fft_value *x = tk__fft_passes(plan, work, spare);
+    tk__fft_multiply(x, plan->kernel, plan->size);
+    x = tk__fft_passes(plan, x, x == work ? spare : work);
+    // Transforming twice reverses the order, so this makes the second transform the inverse.
+    for (int k = 1; k < plan->length; k++)
+        x[k] = x[plan->size - k];
+    tk__fft_multiply(x, plan->chirp, plan->length);
+    return x;
+}
+
+// exp(-2 pi i part / whole)
+TK__PRIVATE tk__phasor tk__fft_turn(int64_t part, int64_t whole) {
+    double angle = -2 * TK__FFT_PI * (double)(part % whole) / (double)whole;
+    tk__phasor turn = {(float)cos(angle), (float)sin(angle)};
+    return turn;
+}
+
+TK__PRIVATE void tk__plan_fft_chirp(tk_context *tk, tk__fft_plan *plan) {
+    plan->chirp = TK__NEW(tk, tk__phasor, plan->length);
+    plan->kernel = TK__NEW(tk, tk__phasor, plan->size);
+    tk__fft_value *work = TK__NEW(tk, tk__fft_value, 2 * (int64_t)plan->size);
+    if (plan->chirp && plan->kernel && work) {
+        for (int k = 0; k < plan->length; k++) {
+            plan->chirp[k] = tk__fft_turn((int64_t)k * k, 2 * (int64_t)plan->length);
+            work[k].real[0] = plan->chirp[k].real / (float)plan->size;
+            work[k].imaginary[0] = -plan->chirp[k].imaginary / (float)plan->size;
+            work[k > 0 ? plan->size - k : 0] = work[k];
+        }
+        const tk__fft_value *x = tk__fft_passes(plan, work, work + plan->size);
+        for (int k = 0; k < plan->size; k++) {
+            plan->kernel[k].real = x[k].real[0];
+            plan->kernel[k].imaginary = x[k].imaginary[0];
+        }
+    }
+    tk__free(tk, work);
+}
+
+// Fills a zeroed plan. Free it also after a failure.
+TK__PRIVATE bool tk__plan_fft(tk_context *tk, int length, tk__fft_plan *plan) {
+    int rest = length;
+    while (rest > 1 && tk__fft_radix(rest) <= TK__FFT_LARGEST_RADIX)
+        rest /= tk__fft_radix(rest);
+    plan->length = length;
+    plan->size = rest == 1 ? length : 1;
+    while (rest > 1 && plan->size < 2 * length)
+        plan->size *= 2;
+    plan->turns = TK__NEW(tk, tk__phasor, plan->size);
+    for (int k = 0; plan->turns && k < plan->size; k++)
+        plan->turns[k] = tk__fft_turn(k, plan->size);
+    if (plan->turns && rest > 1)
+        tk__plan_fft_chirp(tk, plan);
+    return !tk_failed(tk);
+}
+
+// ===== data/log_mel.h ============================================================================
+// Log-mel features: the power spectrum of each short frame, gathered into bands that widen with
+// their frequency as those of hearing do.
+
+#define TK__LONGEST_MEL_WINDOW 65536
+
+// The triangles of neighbouring bands overlap, so each bin of the spectrum feeds two.
+typedef struct tk__mel_bin {
+    int band; // that rises here; the one before it falls. Either may not exist.
+    float rising;
+    float falling;
+} tk__mel_bin;
+
+// It never changes once it is made, so workers share it.
+typedef struct tk__mel_plan {
+    tk_log_mel_desc options; // with the defaults filled in
+    tk__fft_plan fft;
+    float *window;     // [fft_size]
+    tk__mel_bin *bins; // [fft_size / 2 + 1]
+} tk__mel_plan;
+
+TK__PRIVATE void tk__free_mel_plan(tk_context *tk, tk__mel_plan *plan) {
+    tk__free_fft_plan(tk, &plan->fft);
+    tk__free(tk, plan->window);
+    tk__free(tk, plan->bins);
+}
+
+TK__PRIVATE double tk__mel_of_hz(double hz, tk_mel_scale scale) {
+    if (scale == TK_MEL_HTK)
+        return 2595 * log10(1 + hz / 700);
+    return hz < 1000 ? hz * 15 / 1000 : 15 + 27 * log(hz / 1000) / log(6.4);
+}
+
+// The frequency of one of the bands + 2 corners of the triangles, which are evenly spaced in mels.
+TK__PRIVATE double tk__mel_corner(const tk_log_mel_desc *options, int corner) {
+    double low = tk__mel_of_hz(options->low_hz, options->scale);
+    double high = tk__mel_of_hz(options->high_hz, options->scale);
+    double mel = low + (high - low) * corner / (options->bands + 1);
+    if (options->scale == TK_MEL_HTK)
+        return 700 * (pow(10, mel / 2595) - 1);
+    return mel < 15 ? mel * 1000 / 15 : 1000 * pow(6.4, (mel - 15) / 27);
+}
+
+TK__PRIVATE double tk__mel_height(const tk_log_mel_desc *options, int band) {
+    if (options->scale == TK_MEL_HTK)
+        return 1;
+    return 2 / (tk__mel_corner(options, band + 2) - tk__mel_corner(options, band));
+}
+
+TK__PRIVATE void tk__fill_mel_bins(tk__mel_bin *bins, const tk_log_mel_desc *options,
+                                   int sample_rate) {
+    int band = 0;
+    for (int k = 0; k <= options->fft_size / 2; k++) {
+        double hz = (double)k * sample_rate / options->fft_size;
+        if (hz <= options->low_hz || hz >= options->high_hz)
+            continue;
+        while (band < options->bands && hz >= tk__mel_corner(options, band + 1))
+            band++;
+        double start = tk__mel_corner(options, band);
+        double share = (hz - start) / (tk__mel_corner(options, band + 1) - start);
+        bins[k].band = band;
+        bins[k].rising = (float)(share * tk__mel_height(options, band));
+        bins[k].falling = (float)((1 - share) * tk__mel_height(options, band - 1));
+    }
+}
+
+// Fills a zeroed plan. Free it also after a failure.
+TK__PRIVATE bool tk__plan_mel(tk_context *tk, const tk_log_mel_desc *desc, int sample_rate,
+                              tk__mel_plan *plan) {
+    tk_log_mel_desc *options = &plan->options;
+    tk__copy_or_zero(options, desc, sizeof *options);
+    options->bands = tk__int_or(options->bands, 64);
+    int usual_window = (int)tk__min(sample_rate / 40, tk__int_or(options->fft_size, INT_MAX));
+    options->window = tk__int_or(options->window, usual_window);
+    options->hop = tk__int_or(options->hop, sample_rate / 100);
+    options->fft_size = tk__int_or(options->fft_size, options->window);
+    options->high_hz = tk__double_or(options->high_hz, sample_rate / 2.0);
+    options->floor = tk__double_or(options->floor, 1e-10);
+    if (!tk__check_range(tk, "bands", options->bands, 1, 4096) ||
+        !tk__check_range(tk, "window", options->window, 2, TK__LONGEST_MEL_WINDOW) ||
+        !tk__check_positive(tk, "hop", options->hop) ||
+        !tk__check_range(tk, "fft_size", options->fft_size, options->window,
+                         TK__LONGEST_MEL_WINDOW) ||
+        !tk__check_range(tk, "high_hz", options->high_hz, 1, sample_rate / 2.0) ||
+        !tk__check_range(tk, "low_hz", options->low_hz, 0, options->high_hz - 1) ||
+        !tk__check_range(tk, "scale", options->scale, TK_MEL_HTK, TK_MEL_SLANEY) ||
+        !tk__check_range(tk, "floor", options->floor, 1e-37, 1e37))
+        return false;
+    plan->window = TK__NEW(tk, float, options->fft_size);
+    plan->bins = TK__NEW(tk, tk__mel_bin, options->fft_size / 2 + 1);
+    if (!plan->window || !plan->bins)
+        return false;
+    float *hann = plan->window + (options->fft_size - options->window) / 2;
+    for (int i = 0; i < options->window; i++)
+        hann[i] = (float)(0.5 - 0.5 * cos(2 * TK__FFT_PI * i / options->window));
+    tk__fill_mel_bins(plan->bins, options, sample_rate);
+    return tk__plan_fft(tk, options->fft_size, &plan->fft);
+}
+
+TK__PRIVATE int64_t tk__mel_frames(const tk_log_mel_desc *options, int64_t length) {
+    return 1 + (length - options->fft_size % 2) / options->hop;
+}
+
+// Beyond its ends a signal is mirrored, again and again if it is short.
+static inline float tk__mirrored_sample(const float *x, int64_t length, int64_t at) {
+    if (at >= 0 && at < length)
+        return x[at];
+    int64_t period = tk__max(2 * (length - 1), 1);
+    at = (at < 0 ? -at : at) % period;
+    return x[at < length ? at : period - at];
+}
+
+// sums [1 + bands + 1, TK__FFT_SIGNALS] = the power in each band, for the frames from `first` on.
+// The outer two rows take what falls before the first band and rises after the last.
+TK__PRIVATE void tk__mel_powers(const tk__mel_plan *plan, float *sums, tk__fft_value *work,
+                                const float *x, int64_t length, int64_t first) {
+    const tk_log_mel_desc *options = &plan->options;
+    memset(work, 0, (size_t)options->fft_size * sizeof *work);
+    for (int frame = 0; frame < TK__FFT_SIGNALS; frame++) {
+        int64_t start = (first + frame) * options->hop - options->fft_size / 2;
+        for (int i = 0; i < options->fft_size; i++)
+            work[i].real[frame] = plan->window[i] * tk__mirrored_sample(x, length, start + i);
+    }
+    const tk__fft_value *spectrum = tk__fft(&plan->fft, work);
+    memset(sums, 0, (size_t)(options->bands + 2) * TK__FFT_SIGNALS * sizeof(float));
+    for (int k = 0; k <= options->fft_size / 2; k++) {
+        tk__mel_bin bin = plan->bins[k];
+        tk__fft_value value = spectrum[k];
+        float *pair = sums + (int64_t)bin.band * TK__FFT_SIGNALS;
+        for (int frame = 0; frame < TK__FFT_SIGNALS; frame++) {
+            float power = value.real[frame] * value.real[frame] +
+                          value.imaginary[frame] * value.imaginary[frame];
+            pair[frame] += bin.falling * power;
+            pair[TK__FFT_SIGNALS + frame] += bin.rising * power;
+        }
+    }
+}
+
+// The features of `sound`, which is not empty: [bands, frames], or [frames, bands].
+TK__PRIVATE tk__tensor *tk__log_mel(tk_context *tk, const tk__mel_plan *plan,
+                                    const tk__tensor *sound) {
+    const tk_log_mel_desc *options = &plan->options;
+    int64_t bands = options->bands;
+    int64_t frames = tk__mel_frames(options, tk__numel(sound));
+    tk_shape shape = options->time_first ? TK_SHAPE(frames, bands) : TK_SHAPE(bands, frames);
+    tk__tensor *y = tk__new_tensor(tk, TK_DTYPE_F32, shape, TK__ROW_MAJOR);
+    tk__fft_value *work = (tk__fft_value *)tk__allocate(tk, plan->fft.size, 2 * sizeof *work);
+    float *sums = tk__new_floats(tk, (bands + 2) * TK__FFT_SIGNALS);
+    float least = (float)options->floor;
+    for (int64_t first = 0; y && work && sums && first < frames; first += TK__FFT_SIGNALS) {
+        tk__mel_powers(plan, sums, work, tk__values(sound), tk__numel(sound), first);
+        for (int64_t frame = first; frame < tk__min(first + TK__FFT_SIGNALS, frames); frame++) {
+            for (int64_t band = 0; band < bands; band++) {
+                float power = sums[(band + 1) * TK__FFT_SIGNALS + frame - first];
+                int64_t place = options->time_first ? frame * bands + band : band * frames + frame;
+                tk__values(y)[place] = logf(power < least ? least : power);
+            }
+        }
+    }
+    tk__free(tk, work);
+    tk__free(tk, sums);
+    return tk_failed(tk) ? NULL : y;
+}
+
+// ===== formats/wav.h =============================================================================
+// Reading WAV: after a short header come chunks, each a tag, a size and bytes. The chunk "fmt "
+// describes the samples in the chunk "data", which has a frame of all channels for each moment.
+
+enum {
+    TK__WAV_PCM = 1,
+    TK__WAV_FLOAT = 3,
+    TK__WAV_A_LAW = 6,
+    TK__WAV_MU_LAW = 7,
+    TK__WAV_EXTENSIBLE = 0xfffe // the real codec comes later in the chunk
+};
+
+typedef struct tk__wav {
+    int codec;
+    int channels;
+    int64_t sample_rate;
+    size_t frame_size;
+    size_t width;  // of one channel's sample, in bytes
+    size_t offset; // of the first frame
+    int64_t frames;
+} tk__wav;
+
+// RF64 is WAV whose sizes may pass 32 bits.
+TK__PRIVATE bool tk__is_wav(const tk__input *input) {
+    return input->size >= 12 && memcmp(input->data + 8, "WAVE", 4) == 0 &&
+           (memcmp(input->data, "RIFF", 4) == 0 || memcmp(input->data, "RF64", 4) == 0);
+}
+
+TK__PRIVATE bool tk__knows_wav_codec(int codec) {
+    return codec == TK__WAV_PCM || codec == TK__WAV_FLOAT || codec == TK__WAV_A_LAW ||
+           codec == TK__WAV_MU_LAW;
+}
+
+TK__PRIVATE tk__text tk__wav_codec_name(int codec) {
+    const char *name = codec == 0x02   ? "Microsoft ADPCM"
+                       : codec == 0x11 ? "IMA ADPCM"
+                       : codec == 0x31 ? "GSM"
+                       : codec == 0x55 ? "MP3"
+                                       : "another codec";
+    return tk__format("WAV with %s (0x%04x)", name, (unsigned)codec);
+}
+
+TK__PRIVATE bool tk__parse_wav_format(tk_context *tk, const tk__input *input, const uint8_t *chunk,
+                                      uint64_t size, tk__wav *wav) {
+    bool is_extensible = size >= 2 && tk__little_endian(chunk, 2) == TK__WAV_EXTENSIBLE;
+    if (size < (is_extensible ? 40u : 16u))
+        return tk__bad_input(tk, input, "is damaged: its format chunk has only %d bytes",
+                             (int)size);
+    wav->codec = (int)tk__little_endian(chunk + (is_extensible ? 24 : 0), 2);
+    wav->channels = (int)tk__little_endian(chunk + 2, 2);
+    wav->sample_rate = (int64_t)tk__little_endian(chunk + 4, 4);
+    wav->frame_size = (size_t)tk__little_endian(chunk + 12, 2);
+    // Bits that do not fill their bytes are the top ones, so only the width matters.
+    int bits = (int)tk__little_endian(chunk + 14, 2);
+    wav->width = (size_t)(bits + 7) / 8;
+    bool is_sound = wav->codec == TK__WAV_PCM     ? bits <= 32
+                    : wav->codec == TK__WAV_FLOAT ? bits == 32 || bits == 64
+                                                  : bits == 8;
+    return !tk__knows_wav_codec(wav->codec) ||
+           (is_sound && wav->frame_size > 0 &&
+            wav->frame_size == wav->width * (size_t)wav->channels) ||
+           tk__bad_input(tk, input,
+                         "cannot be read: it claims %d channels of %d bits in frames of %zu bytes",
+                         wav->channels, bits, wav->frame_size);
+}
+
+// A recorder that writes to a pipe, or is killed, cannot go back to fill in the size. It leaves
+// zero, or a number near 2^31 or 2^32. Zero is true if a chunk follows in a finished file.
+TK__PRIVATE bool tk__is_wav_size_open(const tk__input *input, uint64_t file_size, size_t start,
+                                      uint64_t size) {
+    if (size > 0)
+        return size > file_size - start &&
+               (size == UINT32_MAX || (size >= 0x7ffff000 - 64 && size <= 0x80000000));
+    return tk__little_endian(input->data + 4, 4) + 8 != file_size || start + 8 > input->size ||
+           tk__little_endian(input->data + start + 4, 4) > file_size - start - 8 ||
+           input->data[start] < 'A' || input->data[start] > 'z';
+}
+
+// `stated` is the size of the samples, which start at the offset.
+TK__PRIVATE bool tk__count_wav_frames(tk_context *tk, const tk__input *input, uint64_t file_size,
+                                      uint64_t stated, tk__wav *wav) {
+    uint64_t left = file_size - wav->offset;
+    bool is_open = tk__is_wav_size_open(input, file_size, wav->offset, stated);
+    if (!is_open && stated > left)
+        return tk__bad_input(tk, input, "is cut off: it has %llu of its %llu bytes of samples",
+                             (unsigned long long)left, (unsigned long long)stated);
+    wav->frames = (int64_t)((is_open ? left : stated) / wav->frame_size);
+    // Some writers count the byte that pads a chunk of odd size.
+    return is_open || stated % wav->frame_size <= (wav->frame_size % 2) * (1 - stated % 2) ||
+           tk__bad_input(tk, input, "is damaged: %llu bytes of samples are not whole frames of %zu",
+                         (unsigned long long)stated, wav->frame_size);
+}
+
+// Reads the header of a WAV input, which may be just the start of a file of `file_size` bytes.
+// At a codec that we do not know, it stops with success.
+TK__PRIVATE bool tk__parse_wav(tk_context *tk, const tk__input *input, uint64_t file_size,
+                               tk__wav *wav) {
+    memset(wav, 0, sizeof *wav);
+    bool has_format = false;
+    uint64_t stated = 0;
+    uint64_t wide_size = UINT32_MAX;
+    for (uint64_t at = 12; at + 8 <= input->size && !(has_format && wav->offset > 0);) {
+        const uint8_t *chunk = input->data + at;
+        uint64_t size = tk__little_endian(chunk + 4, 4);
+        bool is_whole = at + 8 + size <= input->size;
+        if (memcmp(chunk, "data", 4) == 0) {
+            wav->offset = (size_t)at + 8;
+            stated = size == UINT32_MAX ? wide_size : size;
+        } else if (memcmp(chunk, "ds64", 4) == 0 && is_whole && size >= 16) {
+            wide_size = tk__little_endian(chunk + 16, 8);
+        } else if (memcmp(chunk, "fmt ", 4) == 0 && is_whole) {
+            has_format = tk__parse_wav_format(tk, input, chunk + 8, size, wav);
+            if (!has_format || !tk__knows_wav_codec(wav->codec))
+                return has_format;
+        }
+        at += 8 + size + size % 2;
+    }
+    if (!has_format || wav->offset == 0)
+        return tk__bad_input(tk, input, "is cut off or damaged: it has no %s chunk",
+                             has_format ? "data" : "format");
+    return tk__count_wav_frames(tk, input, file_size, stated, wav);
+}
+
+// G.711 packs a sample into a sign, three bits of exponent and four of fraction.
+TK__PRIVATE float tk__from_g711(int byte, bool is_a_law) {
+    int bits = byte ^ (is_a_law ? 0xd5 : 0xff);
+    int exponent = bits >> 4 & 7;
+    int middle = 2 * (bits & 15) + 1; // of the step
+    int size = !is_a_law      ? 4 * (((32 + middle) << exponent) - 33)
+               : exponent > 0 ? 4 * ((32 + middle) << exponent)
+                              : 8 * middle;
+    return (float)(bits & 128 ? -size : size) / 32768;
+}
+
+static inline float tk__wav_sample(const tk__wav *wav, const uint8_t *bytes) {
+    if (wav->codec == TK__WAV_FLOAT)
+        return (float)tk__decode(bytes, wav->width == 4 ? TK_DTYPE_F32 : TK_DTYPE_F64);
+    if (wav->codec != TK__WAV_PCM)
+        return tk__from_g711(bytes[0], wav->codec == TK__WAV_A_LAW);
+    if (wav->width == 1)
+        return (float)(bytes[0] - 128) / 128; // only these have no sign
+    uint32_t bits = 0;
+    for (size_t i = 0; i < wav->width; i++)
+        bits = bits >> 8 | (uint32_t)bytes[i] << 24;
+    return (float)(int32_t)bits / 2147483648.0f;
+}
+
+// out [frames] = the mean of the channels.
+TK__PRIVATE void tk__mix_wav(float *out, const tk__input *input, const tk__wav *wav) {
+    const uint8_t *bytes = input->data + wav->offset;
+    for (int64_t frame = 0; frame < wav->frames; frame++) {
+        float sum = 0;
+        for (int channel = 0; channel < wav->channels; channel++, bytes += wav->width)
+            sum += tk__wav_sample(wav, bytes);
+        out[frame] = sum / (float)wav->channels;
+    }
+}
+
+// ===== kernels/sinc.h ============================================================================
+// Changing a signal's sample rate: each output is a dot product of the inputs round its moment with
+// a windowed sinc, which keeps only the frequencies that both rates can hold.
+// With these, frequencies up to 0.87 of the lower Nyquist frequency pass, and those above it are
+// down by more than 85 dB.
+
+#define TK__SINC_REACH 48 // samples of the lower rate, to each side
+#define TK__SINC_CUTOFF 0.935
+#define TK__SINC_STEEPNESS 9.5f
+#define TK__SINC_PHASES 512 // for each sample of the lower rate, at most
+
+// Output i lies at input i * down / up. The weights depend on the fraction of that, which has `up`
+// values. If those are too many, two rows of a coarser table are blended.
+typedef struct tk__sinc_filter {
+    int64_t up;
+    int64_t down;
+    int64_t phases;
+    int64_t reach;  // in inputs
+    float *weights; // [phases + 1, 2 reach]; row p is for the fraction p / phases
+} tk__sinc_filter;
+
+// The window is the exponential of a semicircle: much like Kaiser's, without the Bessel function.
+// The table is made for each recording, so the sines come from a recurrence.
+TK__PRIVATE void tk__fill_sinc_row(float *row, int64_t reach, double fraction, double cutoff) {
+    double distance = 1 - (double)reach - fraction;
+    double step = TK__FFT_PI * cutoff;
+    double twice_cosine = 2 * cos(step);
+    double before = sin(step * (distance - 1));
+    double sine = sin(step * distance);
+    for (int64_t tap = 0; tap < 2 * reach; tap++) {
+        float place = (float)distance / (float)reach;
+        float window = expf(TK__SINC_STEEPNESS * (sqrtf(fabsf(1 - place * place)) - 1));
+        row[tap] =
+            window * (float)(fabs(distance) < 1e-6 ? cutoff : sine / (TK__FFT_PI * distance));
+        double next = twice_cosine * sine - before;
+        before = sine;
+        sine = next;
+        distance += 1;
+    }
+}
+
+// The weights are NULL after a failure, and otherwise for tk__free.
+TK__PRIVATE tk__sinc_filter tk__new_sinc_filter(tk_context *tk, int from_rate, int to_rate) {
+    int common = from_rate;
+    for (int other = to_rate; other != 0;) {
+        int remainder = common % other;
+        common = other;
+        other = remainder;
+    }
+    tk__sinc_filter filter = {to_rate / common, from_rate / common, 0, 0, NULL};
+    double narrowing = fmin(1, (double)to_rate / from_rate);
+    filter.phases = tk__min(filter.up, (int64_t)ceil(TK__SINC_PHASES * narrowing));
+    filter.reach = (int64_t)ceil(TK__SINC_REACH / narrowing);
+    filter.weights = tk__new_floats(tk, (filter.phases + 1) * 2 * filter.reach);
+    for (int64_t phase = 0; filter.weights && phase <= filter.phases; phase++)
+        tk__fill_sinc_row(filter.weights + phase * 2 * filter.reach, filter.reach,
+                          (double)phase / (double)filter.phases, TK__SINC_CUTOFF * narrowing);
+    return filter;
+}
+
+TK__PRIVATE int64_t tk__length_at_rate(int64_t length, int64_t from_rate, int64_t to_rate) {
+    return tk__ceil_div(length * to_rate, from_rate);
+}
+
+// out [count] = the outputs from number `first` on, for x [length] with silence round it.
+TK__PRIVATE void tk__sinc_resample(tk_context *tk, float *out, int64_t first, int64_t count,
+                                   const float *x, int64_t length, int from_rate, int to_rate) {
+    if (from_rate == to_rate) {
+        memcpy(out, x + first, (size_t)count * sizeof(float));
+        return;
+    }
+    tk__sinc_filter filter = tk__new_sinc_filter(tk, from_rate, to_rate);
+    int64_t taps = 2 * filter.reach;
+    for (int64_t i = 0; filter.weights && i < count; i++) {
+        int64_t moment = (first + i) * filter.down;
+        int64_t start = moment / filter.up + 1 - filter.reach;
+        int64_t phase = moment % filter.up * filter.phases; // in rows, times `up`
+        int64_t skipped = tk__max(-start, 0);
+        int64_t used = tk__min(taps, length - start) - skipped;
+        const float *row = filter.weights + phase / filter.up * taps + skipped;
+        out[i] = tk__simd(tk, dot)(x + (start + skipped), row, used);
+        if (phase % filter.up != 0) {
+            float next = tk__simd(tk, dot)(x + (start + skipped), row + taps, used);
+            out[i] += (next - out[i]) * (float)(phase % filter.up) / (float)filter.up;
+        }
+    }
+    tk__free(tk, filter.weights);
+}
+
+// ===== data/audio.h ==============================================================================
+// Recordings as tensors: decoding, mixing to one channel, and resampling.
+
+#define TK__LOWEST_SAMPLE_RATE 100
+#define TK__HIGHEST_SAMPLE_RATE 1000000
+#define TK__LONGEST_RECORDING ((int64_t)1 << 30)
+
+TK__PRIVATE bool tk__check_sample_rate(tk_context *tk, int rate) {
+    return tk__check_range(tk, "the sample rate", rate, TK__LOWEST_SAMPLE_RATE,
+                           TK__HIGHEST_SAMPLE_RATE);
+}
+
+TK__PRIVATE bool tk__check_recording(tk_context *tk, const tk__input *input, int64_t length,
+                                     int64_t rate) {
+    if (rate < TK__LOWEST_SAMPLE_RATE || rate > TK__HIGHEST_SAMPLE_RATE)
+        return tk__bad_input(tk, input, "has a sample rate of %lld Hz, but must have from %d to %d",
+                             (long long)rate, TK__LOWEST_SAMPLE_RATE, TK__HIGHEST_SAMPLE_RATE);
+    return (length > 0 && length <= TK__LONGEST_RECORDING) ||
+           tk__bad_input(tk, input, "has %lld samples, but must have from 1 to 2^30",
+                         (long long)length);
+}
+
+TK__PRIVATE tk__tensor *tk__new_sound(tk_context *tk, int64_t length) {
+    return tk__check(tk, length <= TK__LONGEST_RECORDING, TK_ERR_ARGUMENT,
+                     "%lld samples would pass the limit of 2^30", (long long)length)
+               ? tk__new_tensor(tk, TK_DTYPE_F32, TK_SHAPE(length), TK__ROW_MAJOR)
+               : NULL;
+}
+
+// What an input that is no WAV seems to be.
+TK__PRIVATE const char *tk__guess_audio_format(const tk__input *input) {
+    static const char *const marks[][2] = {{"fLaC", "FLAC"}, {"OggS", "Ogg"},
+                                           {"ID3", "MP3"},   {"\xff\xfb", "MP3"},
+                                           {"FORM", "AIFF"}, {"RIFX", "big-endian WAV"}};
+    for (int i = 0; i < TK__COUNT_OF(marks) && input->size >= 4; i++) {
+        if (memcmp(input->data, marks[i][0], strlen(marks[i][0])) == 0)
+            return marks[i][1];
+    }
+    return "not WAV";
+}
+
+TK__PRIVATE tk__tensor *tk__call_audio_decoder(tk_context *tk, const tk__input *input,
+                                               const tk_read_audio_desc *options, int *rate) {
+    const char *call = tk->call;
+    tk_audio audio = options->decoder(tk, input->data, input->size, options->decoder_user);
+    const tk__tensor *x =
+        tk__enter(tk, call) ? tk__float_argument(tk, audio.samples, "the decoder's result") : NULL;
+    if (!x ||
+        !tk__check_form(tk, x, x->shape.rank == 1 || (x->shape.rank == 2 && x->shape.dims[1] > 0),
+                        "the decoder's result", "[samples] or [samples, channels]")) {
+        tk__extend_error(tk, " (while decoding \"%s\")", input->name);
+        return NULL;
+    }
+    *rate = audio.sample_rate;
+    int64_t length = x->shape.dims[0];
+    int64_t channels = tk__span(&x->shape, 1, x->shape.rank);
+    tk__tensor *mono =
+        tk__check_recording(tk, input, length, *rate) ? tk__new_sound(tk, length) : NULL;
+    for (int64_t i = 0; mono && i < length; i++)
+        tk__values(mono)[i] =
+            tk__simd(tk, sum)(tk__values(x) + i * channels, channels) / (float)channels;
+    return mono;
+}
+
+TK__PRIVATE tk__tensor *tk__decode_audio(tk_context *tk, const tk__input *input,
+                                         const tk_read_audio_desc *options, int *rate) {
+    tk__wav wav = TK__ZERO;
+    bool is_wav = tk__is_wav(input);
+    if (input->size < 12)
+        tk__raise(tk, TK_ERR_FORMAT, "\"%s\" is cut off: it has only %zu bytes", input->name,
+                  input->size);
+    if (tk_failed(tk) || (is_wav && !tk__parse_wav(tk, input, input->size, &wav)))
+        return NULL;
+    if (tk__knows_wav_codec(wav.codec)) {
+        *rate = (int)tk__min(wav.sample_rate, INT_MAX);
+        tk__tensor *mono = tk__check_recording(tk, input, wav.frames, wav.sample_rate)
+                               ? tk__new_sound(tk, wav.frames)
+                               : NULL;
+        if (mono)
+            tk__mix_wav(tk__values(mono), input, &wav);
+        return mono;
+    }
+    if (options->decoder)
+        return tk__call_audio_decoder(tk, input, options, rate);
+    tk__raise(tk, TK_ERR_FORMAT,
+              "\"%s\" is %s: convert it to PCM WAV, or set the desc's `decoder` to a function that "
+              "calls a library such as miniaudio or libsndfile",
+              input->name,
+              is_wav ? tk__wav_codec_name(wav.codec).text : tk__guess_audio_format(input));
+    return NULL;
+}
+
+// A recording as one channel, at its own rate.
+TK__PRIVATE tk__tensor *tk__read_sound(tk_context *tk, tk_source source,
+                                       const tk_read_audio_desc *options, int *rate) {
+    tk__input input = TK__ZERO;
+    tk__tensor *sound =
+        tk__input_open(tk, source, &input) ? tk__decode_audio(tk, &input, options, rate) : NULL;
+    // The pool keeps the file's block, since the next recording may well fit it.
+    tk__free(tk, input.owned.data);
+    if (sound && !tk__is_finite((double)tk__simd(tk, sum)(tk__values(sound), tk__numel(sound))))
+        tk__raise(tk, TK_ERR_FORMAT, "\"%s\" is damaged: it has samples that are not finite",
+                  input.name);
+    return tk_failed(tk) ? NULL : sound;
+}
+
+// `length` samples of `sound` at another rate, from number `first` on. That may be negative: there
+// is silence before and after the sound, but the two must overlap.
+TK__PRIVATE tk__tensor *tk__excerpt_at_rate(tk_context *tk, const tk__tensor *sound, int from_rate,
+                                            int to_rate, int64_t first, int64_t length) {
+    tk__tensor *excerpt = tk__new_sound(tk, length);
+    if (!excerpt)
+        return NULL;
+    int64_t start = tk__max(first, 0);
+    int64_t end = tk__min(first + length, tk__length_at_rate(tk__numel(sound), from_rate, to_rate));
+    memset(excerpt->data, 0, (size_t)length * sizeof(float));
+    tk__sinc_resample(tk, tk__values(excerpt) + (start - first), start, end - start,
+                      tk__values(sound), tk__numel(sound), from_rate, to_rate);
+    return excerpt;
+}
+
+// Ends a public function with all of `sound`, which may be NULL, at `to_rate`.
+TK__PRIVATE tk_audio tk__end_with_audio(tk_context *tk, tk_scope op, tk__tensor *sound,
+                                        int from_rate, int to_rate) {
+    if (sound && from_rate != to_rate)
+        sound = tk__excerpt_at_rate(tk, sound, from_rate, to_rate, 0,
+                                    tk__length_at_rate(tk__numel(sound), from_rate, to_rate));
+    tk_audio audio = {tk__op_end(tk, op, sound), 0};
+    audio.sample_rate = tk_failed(tk) ? 0 : to_rate;
+    return audio;
+}
+
+TK_API tk_audio tk_read_audio(tk_context *tk, tk_source source, const tk_read_audio_desc *desc) {
+    TK__OPTIONS(tk_read_audio_desc, options, desc);
+    tk_scope op = tk__op_begin(tk, __func__);
+    int rate = 0;
+    tk__tensor *sound = NULL;
+    if (!tk_failed(tk) &&
+        (options.sample_rate == 0 || tk__check_sample_rate(tk, options.sample_rate)))
+        sound = tk__read_sound(tk, source, &options, &rate);
+    return tk__end_with_audio(tk, op, sound, rate, tk__int_or(options.sample_rate, rate));
+}
+
+// The samples, off the tape.
+TK__PRIVATE tk__tensor *tk__audio_argument(tk_context *tk, tk_audio audio) {
+    const tk__tensor *x = tk__float_argument(tk, audio.samples, "the sound");
+    return x && tk__check_sample_rate(tk, audio.sample_rate) &&
+                   tk__check_form(tk, x, x->shape.rank == 1 && tk__numel(x) > 0, "the sound",
+                                  "[samples], and not empty")
+               ? tk__detached(tk, x)
+               : NULL;
+}
+
+TK_API tk_audio tk_resample_audio(tk_context *tk, tk_audio audio, int sample_rate) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *sound =
+        tk__check_sample_rate(tk, sample_rate) ? tk__audio_argument(tk, audio) : NULL;
+    return tk__end_with_audio(tk, op, sound, audio.sample_rate, sample_rate);
+}
+
+TK_API tk_tensor tk_log_mel(tk_context *tk, tk_audio audio, const tk_log_mel_desc *desc) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    TK__OPTIONS(tk__mel_plan, plan, NULL);
+    const tk__tensor *sound = tk__audio_argument(tk, audio);
+    tk__tensor *features = sound && tk__plan_mel(tk, desc, audio.sample_rate, &plan)
+                               ? tk__log_mel(tk, &plan, sound)
+                               : NULL;
+    tk__free_mel_plan(tk, &plan);
+    return tk__op_end(tk, op, features);
+}
+
+// ===== data/audio_folder.h =======================================================================
+// A dataset of recordings that lie in one folder for each class.
+// Other formats than WAV are listed even without a decoder, so that none is left out in silence.
+
+#define TK__AUDIO_ENDINGS " wav wave flac mp3 ogg oga opus m4a aac aif aiff au caf wma sph webm "
+
+typedef struct tk__audio_folder {
+    tk__folder_dataset folder;
+    tk_audio_folder_desc options;
+    int64_t length;   // of every waveform, or 0 if each has its own
+    int64_t *lengths; // those, where they are known
+    tk__mel_plan mel;
+} tk__audio_folder;
+
+TK__PRIVATE void tk__destroy_audio_folder(void *object) {
+    tk__audio_folder *self = (tk__audio_folder *)object;
+    tk__free(self->folder.base.object.tk, self->lengths);
+    tk__free_mel_plan(self->folder.base.object.tk, &self->mel);
+    tk__free_folder_dataset(object);
+}
+
+// Where the excerpt starts in a sound that has `spare` samples too many, or too few if negative.
+TK__PRIVATE int64_t tk__excerpt_start(tk_context *tk, int64_t spare, bool is_random) {
+    if (!is_random)
+        return tk__max(spare, 0) / 2;
+    uint64_t places = (uint64_t)tk__max(spare, -spare) + 1;
+    return tk__min(spare, 0) + (int64_t)(tk__next_key(tk, TK__STREAM_OPS) % places);
+}
+
+TK__PRIVATE tk__tensor *tk__audio_folder_input(tk_context *tk, const tk__audio_folder *self,
+                                               const char *path) {
+    const tk_audio_folder_desc *options = &self->options;
+    tk_source source = {path, NULL, 0};
+    tk_read_audio_desc reading = {0, options->decoder, options->decoder_user};
+    int rate = 0;
+    tk__tensor *x = tk__read_sound(tk, source, &reading, &rate);
+    if (!x)
+        return NULL;
+    int64_t whole = tk__length_at_rate(tk__numel(x), rate, options->sample_rate);
+    int64_t length = self->length > 0 ? self->length : whole;
+    int64_t first = tk__excerpt_start(tk, whole - length, options->random_offset);
+    x = tk__excerpt_at_rate(tk, x, rate, options->sample_rate, first, length);
+    if (x && options->features == TK_AUDIO_LOG_MEL) {
+        x = tk__log_mel(tk, &self->mel, x);
+        if (x && !options->mel.time_first)
+            x->shape = tk__insert_axis(x->shape, 0, 1);
+    }
+    if (!x)
+        tk__extend_error(tk, " (for \"%s\")", path);
+    return x;
+}
+
+TK__PRIVATE void tk__get_recording(tk_context *tk, int64_t index, tk_batch *sample, void *user) {
+    const tk__audio_folder *self = (const tk__audio_folder *)user;
+    const tk__labelled_file *file = &self->folder.files[index];
+    tk_scope op = tk__op_begin(tk, tk->call);
+    tk_put(tk, sample, "input", tk__op_end(tk, op, tk__audio_folder_input(tk, self, file->path)));
+    tk_put(tk, sample, "target", tk_from_ints(tk, &file->label, tk__scalar_shape()));
+}
+
+// The length at `rate` that the first `size` bytes of a file tell, without an error: 0 if they are
+// bad, which loading the sample will say, and -1 if only a decoder could tell.
+TK__PRIVATE int64_t tk__peek_recording_length(tk_context *tk, const char *path, uint8_t *head,
+                                              size_t size, int rate) {
+    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
+    if (!file)
+        return 0;
+    tk__input input = {path, head, fread(head, 1, size, file), TK__ZERO};
+    size_t file_size = input.size < size
+                           ? input.size
+                           : (size_t)tk__max((int64_t)tk__expected_size(file), (int64_t)size);
+    fclose(file);
+    if (!tk__is_wav(&input))
+        return input.size < 12 ? 0 : -1;
+    tk__wav wav;
+    bool is_sound = tk__parse_wav(tk, &input, file_size, &wav);
+    if (is_sound && !tk__knows_wav_codec(wav.codec))
+        return -1;
+    is_sound = is_sound && tk__check_recording(tk, &input, wav.frames, wav.sample_rate);
+    tk_clear_error(tk);
+    return is_sound ? tk__length_at_rate(wav.frames, wav.sample_rate, rate) : 0;
+}
+
+// In samples, or in frames of features.
+TK__PRIVATE int64_t tk__length_of_recording(const tk_dataset *dataset, int64_t index) {
+    const tk__audio_folder *self = (const tk__audio_folder *)dataset;
+    int64_t length = self->lengths ? self->lengths[index] : self->length;
+    return self->options.features == TK_AUDIO_LOG_MEL ? tk__mel_frames(&self->mel.options, length)
+                                                      : length;
+}
+
+// Returns whether the headers tell all lengths.
+TK__PRIVATE bool tk__measure_recordings(tk_context *tk, tk__audio_folder *self) {
+    enum {
+        usual_header = 4096,
+        longest_header = 1 << 20
+    };
+    int rate = self->options.sample_rate;
+    self->lengths = TK__NEW(tk, int64_t, self->folder.base.size);
+    uint8_t *head = (uint8_t *)tk__allocate(tk, longest_header, 1);
+    bool are_known = self->lengths && head;
+    for (int64_t i = 0; are_known && i < self->folder.base.size; i++) {
+        const char *path = self->folder.files[i].path;
+        self->lengths[i] = tk__peek_recording_length(tk, path, head, usual_header, rate);
+        if (self->lengths[i] == 0)
+            self->lengths[i] = tk__peek_recording_length(tk, path, head, longest_header, rate);
+        are_known = self->lengths[i] >= 0;
+    }
+    tk__discard(tk, head);
+    return are_known;
+}
+
+TK__PRIVATE bool tk__check_audio_folder(tk_context *tk, const tk_audio_folder_desc *options) {
+    double rate = options->sample_rate;
+    const tk_log_mel_desc *mel = &options->mel;
+    bool has_mel_options = mel->bands || mel->window || mel->hop || mel->fft_size ||
+                           mel->low_hz != 0 || mel->high_hz != 0 || mel->scale || mel->floor != 0 ||
+                           mel->time_first;
+    return tk__check_sample_rate(tk, options->sample_rate) &&
+           (options->seconds == 0 || tk__check_range(tk, "seconds", options->seconds, 1 / rate,
+                                                     (double)TK__LONGEST_RECORDING / rate)) &&
+           tk__check(tk, !options->random_offset || options->seconds > 0, TK_ERR_ARGUMENT,
+                     "random_offset needs a length in seconds") &&
+           tk__check_range(tk, "features", options->features, TK_AUDIO_WAVEFORM,
+                           TK_AUDIO_LOG_MEL) &&
+           tk__check(tk, !has_mel_options || options->features == TK_AUDIO_LOG_MEL, TK_ERR_ARGUMENT,
+                     "mel has options, but the features are waveforms") &&
+           tk__check(tk, !options->classes_of || tk_class_count(options->classes_of) > 0,
+                     TK_ERR_ARGUMENT, "classes_of is a dataset without named classes");
+}
+
+TK_API tk_dataset *tk_audio_folder(tk_context *tk, const tk_audio_folder_desc *desc) {
+    TK__OPTIONS(tk_audio_folder_desc, options, desc);
+    options.sample_rate = tk__int_or(options.sample_rate, 16000);
+    if (!tk__enter(tk, __func__) || !tk__check_audio_folder(tk, &options))
+        return NULL;
+    tk_dataset *dataset =
+        tk__new_dataset(tk, sizeof(tk__audio_folder), tk__destroy_audio_folder, 1);
+    if (!dataset)
+        return NULL;
+    tk__audio_folder *self = (tk__audio_folder *)dataset;
+    self->options = options; // its folder and classes_of are used only here
+    self->length = (int64_t)llround(options.seconds * options.sample_rate);
+    dataset->get = tk__get_recording;
+    dataset->user = self;
+    if (tk__scan_class_folders(&self->folder, options.folder, TK__AUDIO_ENDINGS,
+                               options.classes_of) &&
+        (options.features == TK_AUDIO_WAVEFORM ||
+         tk__plan_mel(tk, &options.mel, options.sample_rate, &self->mel)) &&
+        (self->length > 0 || tk__measure_recordings(tk, self)))
+        dataset->length_of = tk__length_of_recording;
+    return tk__finish_dataset(tk, dataset);
+}
 
 // ===== config/tables/audio.h =====================================================================
-// The registry's entries for audio.
+// The registry's entry for folders of recordings.
+
+static const tk_field tk__log_mel_fields[] = {
+    TK_POSITIVE_FIELD(tk_log_mel_desc, bands, INT, "default 64"),
+    TK_POSITIVE_FIELD(tk_log_mel_desc, window, INT, "in samples; default: 25 ms"),
+    TK_POSITIVE_FIELD(tk_log_mel_desc, hop, INT, "in samples; default: 10 ms"),
+    TK_POSITIVE_FIELD(tk_log_mel_desc, fft_size, INT, "default: the window"),
+    TK_FIELD(tk_log_mel_desc, low_hz, DOUBLE, "where the first band starts"),
+    TK_FIELD(tk_log_mel_desc, high_hz, DOUBLE, "default: half the sample rate"),
+    TK_CHOICE_FIELD(tk_log_mel_desc, scale, "htk|slaney", "default htk"),
+    TK_POSITIVE_FIELD(tk_log_mel_desc, floor, DOUBLE, "the least power; default 1e-10"),
+    TK_FIELD(tk_log_mel_desc, time_first, BOOL, "give [frames, bands]"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__audio_folder_fields[] = {
+    TK_FIELD(tk_audio_folder_desc, folder, TEXT, "it holds one folder for each class"),
+    TK_POSITIVE_FIELD(tk_audio_folder_desc, sample_rate, INT, "default 16000"),
+    TK_FIELD(tk_audio_folder_desc, seconds, DOUBLE, "to cut or pad to; default: as recorded"),
+    TK_FIELD(tk_audio_folder_desc, random_offset, BOOL, "cut and pad at random, for training"),
+    TK_CHOICE_FIELD(tk_audio_folder_desc, features, "waveform|log_mel", "default waveform"),
+    TK_GROUP_FIELD(tk_audio_folder_desc, mel, tk__log_mel_fields, "the options of log_mel"),
+    TK_OBJECT_FIELD(tk_audio_folder_desc, classes_of, "dataset",
+                    "number the classes as this one does"),
+    TK_END_FIELDS,
+};
+
+TK__MAKER(audio_folder, tk_audio_folder_desc)
 
 static TK__UNUSED const tk_registration tk__audio_entries[] = {
+    TK__ENTRY("dataset", "AudioFolder", audio_folder, tk_audio_folder_desc, tk__audio_folder_fields,
+              "recordings in one folder for each class", "{\"folder\": \"recordings\"}"),
     TK__END_ENTRIES,
 };
+
+// ===== formats/npy.h =============================================================================
+// NumPy's .npy: a mark, a version, a header that is a Python dict, and the values.
+
+#define TK__NPY_MARK "\x93NUMPY"
+
+typedef struct tk__npy_header {
+    tk_dtype dtype;
+    bool is_big_endian;
+    bool is_fortran; // the first axis changes fastest
+    tk_shape shape;
+    size_t offset; // of the values
+} tk__npy_header;
+
+// The part of the header that is still to be read.
+typedef struct tk__npy_cursor {
+    const char *at;
+    const char *end;
+} tk__npy_cursor;
+
+// NumPy's name for a dtype, without the byte order. It has none for BF16.
+TK__PRIVATE tk__text tk__npy_type_code(tk_dtype dtype) {
+    const tk__dtype_info *info = &tk__dtypes[dtype];
+    return tk__lowercase(tk__format("%c%zu", info->name[0], info->size).text);
+}
+
+// Passes spaces, and then `word` if it comes next.
+TK__PRIVATE bool tk__npy_take(tk__npy_cursor *cursor, const char *word) {
+    while (cursor->at < cursor->end && *cursor->at && strchr(" \t\r\n", *cursor->at))
+        cursor->at++;
+    size_t length = strlen(word);
+    if ((size_t)(cursor->end - cursor->at) < length || memcmp(cursor->at, word, length) != 0)
+        return false;
+    cursor->at += length;
+    return true;
+}
+
+TK__PRIVATE bool tk__npy_take_string(tk__npy_cursor *cursor, tk__text *string) {
+    if (!tk__npy_take(cursor, "'") && !tk__npy_take(cursor, "\""))
+        return false;
+    const char *close =
+        (const char *)memchr(cursor->at, cursor->at[-1], (size_t)(cursor->end - cursor->at));
+    if (!close)
+        return false;
+    *string = tk__format("%.*s", (int)tk__min(close - cursor->at, 40), cursor->at);
+    cursor->at = close + 1;
+    return true;
+}
+
+TK__PRIVATE const char *tk__npy_refused_kind(char letter) {
+    switch (letter) {
+    case 'O':
+        return "Python objects";
+    case 'S':
+    case 'U':
+        return "strings";
+    case 'c':
+        return "complex numbers";
+    case 'V':
+        return "raw records";
+    case 'M':
+    case 'm':
+        return "dates or times";
+    default:
+        return "values";
+    }
+}
+
+// This and the next two return false without an error for what is no header at all.
+TK__PRIVATE bool tk__npy_take_dtype(tk_context *tk, const tk__input *input, tk__npy_cursor *cursor,
+                                    tk__npy_header *header) {
+    tk__text descr;
+    if (tk__npy_take(cursor, "["))
+        return tk__bad_input(tk, input,
+                             "has a %s dtype, which cannot be read: save each field as an array",
+                             "structured");
+    if (!tk__npy_take_string(cursor, &descr) || !descr.text[0])
+        return false;
+    const char *code = descr.text + (strchr("<>|=", descr.text[0]) != NULL);
+    header->is_big_endian = descr.text[0] == '>';
+    for (int type = 0; type < TK__COUNT_OF(tk__dtypes); type++) {
+        header->dtype = (tk_dtype)type;
+        if (type != TK_DTYPE_BF16 && strcmp(tk__npy_type_code(header->dtype).text, code) == 0)
+            return true;
+    }
+    return tk__bad_input(tk, input, "holds %s of the dtype '%s', which cannot be read",
+                         tk__npy_refused_kind(code[0]), descr.text);
+}
+
+TK__PRIVATE bool tk__npy_take_shape(tk_context *tk, const tk__input *input, tk__npy_cursor *cursor,
+                                    tk_shape *shape) {
+    if (!tk__npy_take(cursor, "("))
+        return false;
+    double count = 1;
+    for (bool may_go_on = true; !tk__npy_take(cursor, ")"); may_go_on = tk__npy_take(cursor, ",")) {
+        if (!may_go_on || cursor->at == cursor->end || !tk__is_digit(*cursor->at))
+            return false;
+        double size = 0;
+        while (cursor->at < cursor->end && tk__is_digit(*cursor->at) && size < 1e15)
+            size = 10 * size + (*cursor->at++ - '0');
+        tk__npy_take(cursor, "L"); // Python 2 wrote long integers so
+        count *= fmax(size, 1);
+        if (shape->rank == TK_MAX_RANK || count > (double)TK__MAX_ELEMENTS)
+            return tk__bad_input(tk, input, "passes the limit of %d axes or of 2^40 elements",
+                                 TK_MAX_RANK);
+        shape->dims[shape->rank++] = (int64_t)size;
+    }
+    return true;
+}
+
+// Each of the three keys must come once, in any order.
+TK__PRIVATE bool tk__npy_take_dict(tk_context *tk, const tk__input *input, tk__npy_cursor *cursor,
+                                   tk__npy_header *header) {
+    bool has_dtype = false;
+    bool has_order = false;
+    bool has_shape = false;
+    for (int entry = 0; entry < 3; entry++) {
+        tk__text key;
+        if (!tk__npy_take(cursor, entry == 0 ? "{" : ",") || !tk__npy_take_string(cursor, &key) ||
+            !tk__npy_take(cursor, ":"))
+            return false;
+        if (strcmp(key.text, "descr") == 0) {
+            has_dtype = tk__npy_take_dtype(tk, input, cursor, header);
+        } else if (strcmp(key.text, "shape") == 0) {
+            has_shape = tk__npy_take_shape(tk, input, cursor, &header->shape);
+        } else if (strcmp(key.text, "fortran_order") == 0) {
+            header->is_fortran = tk__npy_take(cursor, "True");
+            has_order = header->is_fortran || tk__npy_take(cursor, "False");
+        }
+    }
+    tk__npy_take(cursor, ",");
+    return has_dtype && has_order && has_shape && tk__npy_take(cursor, "}") &&
+           tk__npy_take(cursor, "") && cursor->at == cursor->end;
+}
+
+TK__PRIVATE bool tk__is_npy(const tk__input *input) {
+    return input->size >= 6 && memcmp(input->data, TK__NPY_MARK, 6) == 0;
+}
+
+// Reads the header, and checks that the values fill the rest of the input exactly. It allocates
+// nothing and does not touch the values, so the input may be a mapped file.
+TK__PRIVATE bool tk__parse_npy_header(tk_context *tk, const tk__input *input,
+                                      tk__npy_header *header) {
+    memset(header, 0, sizeof *header);
+    if (!tk__is_npy(input))
+        return tk__bad_input(tk, input, "is not a NumPy file: it lacks the mark %s", "NUMPY");
+    int version = input->size >= 12 ? input->data[6] : 1;
+    if (version < 1 || version > 3)
+        return tk__bad_input(tk, input, "is .npy of version %d, but only 1 to 3 can be read",
+                             version);
+    size_t start = version == 1 ? 10 : 12;
+    uint64_t length = input->size >= 12 ? tk__little_endian(input->data + 8, start - 8) : 12;
+    if (start + length > input->size)
+        return tk__bad_input(tk, input, "is cut off: it ends within its header, after %zu bytes",
+                             input->size);
+    header->offset = start + (size_t)length;
+    const char *text = (const char *)input->data;
+    tk__npy_cursor cursor = {text + start, text + header->offset};
+    if (!tk__npy_take_dict(tk, input, &cursor, header))
+        return tk__bad_input(tk, input, "is damaged: bad .npy header near byte %zu",
+                             (size_t)(cursor.at - text));
+    uint64_t needed = (uint64_t)tk__count(&header->shape) * tk__dtypes[header->dtype].size;
+    size_t found = input->size - header->offset;
+    return needed == found ||
+           tk__bad_input(tk, input, "is %s: the shape %s needs %llu bytes, but it holds %zu",
+                         needed > found ? "cut off" : "too long",
+                         tk__shape_text(&header->shape).text, (unsigned long long)needed, found);
+}
+
+// Copies the values that follow a header into row-major order.
+TK__PRIVATE void tk__npy_from_fortran(uint8_t *out, const uint8_t *values,
+                                      const tk__npy_header *header) {
+    const tk_shape *shape = &header->shape;
+    size_t width = tk__dtypes[header->dtype].size;
+    int64_t steps[TK_MAX_RANK] = {0};
+    int64_t place[TK_MAX_RANK] = {0};
+    for (int axis = 0; axis < shape->rank; axis++)
+        steps[axis] = tk__span(shape, 0, axis);
+    int64_t source = 0;
+    for (int64_t left = tk__count(shape); left > 0; left--, out += width) {
+        memcpy(out, values + (size_t)source * width, width);
+        // Count up like an odometer, whose last wheel turns fastest.
+        for (int axis = shape->rank - 1; axis >= 0; axis--) {
+            source += steps[axis];
+            if (++place[axis] < shape->dims[axis])
+                break;
+            source -= steps[axis] * place[axis];
+            place[axis] = 0;
+        }
+    }
+}
+
+// Writes version 1, whose header has room for every shape of ours. The array has been checked.
+TK__PRIVATE void tk__write_npy(tk_context *tk, tk__output *output, const tk_array *array) {
+    size_t width = tk__dtypes[array->dtype].size;
+    tk__text dict = tk__format("{'descr': '%c%s', 'fortran_order': False, 'shape': (",
+                               width == 1 ? '|' : '<', tk__npy_type_code(array->dtype).text);
+    for (int axis = 0; axis < array->shape.rank; axis++)
+        tk__append(&dict, "%s%lld", axis > 0 ? ", " : "", (long long)array->shape.dims[axis]);
+    tk__append(&dict, "%s), }", array->shape.rank == 1 ? "," : "");
+    // Spaces and a newline make the values start at a multiple of 64 bytes.
+    int unpadded = 10 + (int)strlen(dict.text) + 1;
+    tk__append(&dict, "%*s\n", (int)tk__round_up(unpadded, 64) - unpadded, "");
+    uint16_t length = (uint16_t)strlen(dict.text);
+    tk__output_write(tk, output, TK__NPY_MARK "\1\0", 8);
+    tk__output_write(tk, output, &length, sizeof length);
+    tk__output_write(tk, output, dict.text, length);
+    if (tk__count(&array->shape) > 0)
+        tk__output_write(tk, output, array->data, (size_t)tk__count(&array->shape) * width);
+}
+
+// ===== formats/zip.h =============================================================================
+// Reading ZIP: members, a directory of them, and a last record that says where that is. Sizes come
+// from the directory. One that is all ones there is in a ZIP64 field instead.
+
+#define TK__ZIP_LARGEST_MEMBER ((uint64_t)1 << 34)
+#define TK__ZIP_MOST_MEMBERS 65535
+#define TK__ZIP_DEFLATED 8
+
+typedef struct tk__zip_member {
+    char *name;
+    int flags;
+    int method; // 0 if it is stored as it is
+    uint32_t checksum;
+    uint64_t size;
+    uint64_t packed_size;
+    uint64_t offset; // of its own header
+} tk__zip_member;
+
+typedef struct tk__zip {
+    tk__zip_member *members;
+    int count;
+} tk__zip;
+
+TK__PRIVATE void tk__free_zip(tk_context *tk, tk__zip *zip) {
+    for (int i = 0; i < zip->count; i++)
+        tk__free(tk, zip->members[i].name);
+    tk__free(tk, zip->members);
+}
+
+// The record at `at`, if it starts with `mark` and has room for `size` bytes.
+TK__PRIVATE const uint8_t *tk__zip_record(const tk__input *input, uint64_t at, const char *mark,
+                                          size_t size) {
+    bool fits = at <= input->size && size <= input->size - at;
+    return fits && memcmp(input->data + at, mark, strlen(mark)) == 0 ? input->data + at : NULL;
+}
+
+TK__PRIVATE bool tk__find_zip_directory(tk_context *tk, const tk__input *input, uint64_t *start,
+                                        uint64_t *size, uint64_t *count) {
+    const uint8_t *end = NULL;
+    // A comment of up to 65535 bytes may follow the last record.
+    for (size_t back = 22; !end && back <= input->size && back <= 22 + 65535; back++)
+        end = tk__zip_record(input, input->size - back, "PK\5\6", 22);
+    if (!end)
+        return tk__bad_input(tk, input, "is cut off: its %zu bytes end without a ZIP directory",
+                             input->size);
+    const uint8_t *locator =
+        tk__zip_record(input, (uint64_t)(end - input->data) - 20, "PK\6\7", 20);
+    const uint8_t *wide =
+        locator ? tk__zip_record(input, tk__little_endian(locator + 8, 8), "PK\6\6", 56) : NULL;
+    *count = wide ? tk__little_endian(wide + 32, 8) : tk__little_endian(end + 10, 2);
+    *size = wide ? tk__little_endian(wide + 40, 8) : tk__little_endian(end + 12, 4);
+    *start = wide ? tk__little_endian(wide + 48, 8) : tk__little_endian(end + 16, 4);
+    if (*size > input->size || *count > *size / 46)
+        return tk__bad_input(tk, input, "is damaged: its ZIP directory cannot hold %llu members",
+                             (unsigned long long)*count);
+    return *count <= TK__ZIP_MOST_MEMBERS ||
+           tk__bad_input(tk, input, "passes the limit of %d members", TK__ZIP_MOST_MEMBERS);
+}
+
+// Each extra field is a tag, a length and data. Tag 1 has those numbers that were too wide.
+TK__PRIVATE void tk__read_zip64_field(tk__zip_member *member, const uint8_t *extra, size_t size) {
+    size_t at = 0;
+    while (at + 4 <= size && tk__little_endian(extra + at, 2) != 1)
+        at += 4 + (size_t)tk__little_endian(extra + at + 2, 2);
+    at += 4;
+    uint64_t *numbers[] = {&member->size, &member->packed_size, &member->offset};
+    for (int i = 0; i < 3 && at + 8 <= size; i++) {
+        if (*numbers[i] == UINT32_MAX) {
+            *numbers[i] = tk__little_endian(extra + at, 8);
+            at += 8;
+        }
+    }
+}
+
+// Reads the directory's entry at `*at`, and moves on.
+TK__PRIVATE bool tk__read_zip_entry(tk_context *tk, const tk__input *input, uint64_t *at,
+                                    tk__zip_member *member) {
+    const uint8_t *entry = tk__zip_record(input, *at, "PK\1\2", 46);
+    size_t name_size = entry ? (size_t)tk__little_endian(entry + 28, 2) : 0;
+    size_t extra_size = entry ? (size_t)tk__little_endian(entry + 30, 2) : 0;
+    if (!entry || !tk__zip_record(input, *at, "", 46 + name_size + extra_size))
+        return tk__bad_input(tk, input, "is damaged: bad ZIP directory at byte %llu",
+                             (unsigned long long)*at);
+    member->flags = (int)tk__little_endian(entry + 8, 2);
+    member->method = (int)tk__little_endian(entry + 10, 2);
+    member->checksum = (uint32_t)tk__little_endian(entry + 16, 4);
+    member->packed_size = tk__little_endian(entry + 20, 4);
+    member->size = tk__little_endian(entry + 24, 4);
+    member->offset = tk__little_endian(entry + 42, 4);
+    tk__read_zip64_field(member, entry + 46 + name_size, extra_size);
+    *at += 46 + name_size + extra_size + tk__little_endian(entry + 32, 2);
+    // No checksum covers the name, but the member's own header repeats it.
+    const uint8_t *header = tk__zip_record(input, member->offset, "PK\3\4", 30 + name_size);
+    if (!header || tk__little_endian(header + 26, 2) != name_size ||
+        memcmp(header + 30, entry + 46, name_size) != 0)
+        return tk__bad_input(tk, input, "is damaged: the member at byte %llu is not the one listed",
+                             (unsigned long long)member->offset);
+    member->name = TK__NEW(tk, char, (int64_t)name_size + 1);
+    if (member->name)
+        memcpy(member->name, entry + 46, name_size);
+    return member->name != NULL;
+}
+
+// Fills a zeroed `zip`. Free it also after a failure.
+TK__PRIVATE bool tk__read_zip(tk_context *tk, const tk__input *input, tk__zip *zip) {
+    uint64_t start = 0;
+    uint64_t size = 0;
+    uint64_t count = 0;
+    if (!tk__find_zip_directory(tk, input, &start, &size, &count))
+        return false;
+    zip->members = TK__NEW(tk, tk__zip_member, (int64_t)count);
+    uint64_t at = start;
+    while (zip->members && (uint64_t)zip->count < count &&
+           tk__read_zip_entry(tk, input, &at, &zip->members[zip->count]))
+        zip->count++;
+    return !tk_failed(tk) &&
+           (at - start == size ||
+            tk__bad_input(tk, input, "is damaged: %d members do not fill its ZIP directory",
+                          zip->count));
+}
+
+// Stops at the first step that passes the size that the member claims.
+TK__PRIVATE bool tk__inflate_member(tk_context *tk, const uint8_t *data,
+                                    const tk__zip_member *member, tk__bytes *out) {
+    TK__OPTIONS(tk__inflater, in, NULL);
+    in.tk = tk;
+    in.data = data;
+    in.size = (size_t)member->packed_size;
+    in.out = out;
+    bool is_sound = true;
+    while (is_sound && !tk__is_inflated(&in))
+        is_sound = tk__inflate_step(&in) && out->size <= member->size;
+    return is_sound && out->size == member->size;
+}
+
+// Fills the empty `out` with a member's bytes. Errors blame `input`, which is the whole archive.
+TK__PRIVATE bool tk__unzip(tk_context *tk, const tk__input *input, const tk__zip_member *member,
+                           tk__bytes *out) {
+    if (member->flags & 1)
+        return tk__bad_input(tk, input, "is %s, which cannot be read", "encrypted");
+    if (member->method != 0 && member->method != TK__ZIP_DEFLATED)
+        return tk__bad_input(tk, input,
+                             "is packed with ZIP method %d, but must be stored or deflated",
+                             member->method);
+    if (member->size > TK__ZIP_LARGEST_MEMBER || member->size > TK__MAX_BYTES)
+        return tk__bad_input(tk, input, "claims %llu bytes, which passes the limit of 16 GiB",
+                             (unsigned long long)member->size);
+    const uint8_t *header = input->data + member->offset;
+    uint64_t start =
+        member->offset + 30 + tk__little_endian(header + 26, 2) + tk__little_endian(header + 28, 2);
+    // DEFLATE needs at least two bits for 258 bytes.
+    if (start > input->size || member->packed_size > input->size - start ||
+        member->size > member->packed_size * (member->method == 0 ? 1 : 1032))
+        return tk__bad_input(tk, input, "is damaged: it cannot hold the %llu bytes that it claims",
+                             (unsigned long long)member->size);
+    size_t slack = TK__INFLATE_STEP + 1024; // for a step too many
+    if (!tk__bytes_reserve(tk, out, (size_t)member->size + slack))
+        return false;
+    if (member->method == 0)
+        tk__bytes_add(tk, out, input->data + start, (size_t)member->size);
+    else if (!tk__inflate_member(tk, input->data + start, member, out))
+        return tk__bad_input(tk, input,
+                             "is damaged: it does not unpack to the %llu bytes that it claims",
+                             (unsigned long long)member->size);
+    return tk__crc32(out->data, out->size) == member->checksum ||
+           tk__bad_input(tk, input, "is damaged: its %s does not match", "checksum");
+}
+
+// ===== data/npy_read.h ===========================================================================
+// Arrays, tensors and datasets from .npy and .npz files.
+// An array is unpacked when it is first asked for.
+
+typedef struct tk__npy_slot {
+    tk_array array;
+    tk__bytes values;
+} tk__npy_slot;
+
+struct tk_npy {
+    tk__object object;
+    tk__input input; // with a copy of the name
+    tk__zip zip;     // empty for an .npy file
+    tk__npy_slot *slots;
+    int count;
+};
+
+TK__PRIVATE void tk__destroy_npy(void *object) {
+    tk_npy *file = (tk_npy *)object;
+    tk_context *tk = file->object.tk;
+    for (int i = 0; i < file->count; i++)
+        tk__bytes_free(tk, &file->slots[i].values);
+    tk__free(tk, file->slots);
+    tk__free_zip(tk, &file->zip);
+    tk__bytes_free(tk, &file->input.owned);
+    tk__free(tk, file->input.name);
+}
+
+// Gives `slot` the values of an .npy input, aligned and in order. It may take the input's bytes.
+TK__PRIVATE void tk__fill_npy_slot(tk_context *tk, tk__input *input, tk__npy_slot *slot) {
+    tk__npy_header header;
+    if (!tk__parse_npy_header(tk, input, &header))
+        return;
+    size_t size = input->size - header.offset;
+    if (input->owned.data && !header.is_fortran) {
+        slot->values = input->owned;
+        memset(&input->owned, 0, sizeof input->owned);
+    } else if (!tk__bytes_reserve(tk, &slot->values, size)) {
+        return;
+    }
+    if (header.is_fortran)
+        tk__npy_from_fortran(slot->values.data, input->data + header.offset, &header);
+    else
+        memmove(slot->values.data, input->data + header.offset, size);
+    if (header.is_big_endian)
+        tk__swap_bytes(slot->values.data, size, tk__dtypes[header.dtype].size);
+    slot->array.data = slot->values.data;
+    slot->array.dtype = header.dtype;
+    slot->array.shape = header.shape;
+}
+
+TK__PRIVATE void tk__list_npy(tk_context *tk, tk_npy *file) {
+    bool is_zip = tk__zip_record(&file->input, 0, "PK", 2) != NULL;
+    if (is_zip && !tk__read_zip(tk, &file->input, &file->zip))
+        return;
+    file->slots = TK__NEW(tk, tk__npy_slot, is_zip ? file->zip.count : 1);
+    if (!file->slots)
+        return;
+    for (; file->count < file->zip.count; file->count++) {
+        char *name = file->zip.members[file->count].name;
+        char *ending = strrchr(name, '.');
+        if (ending && strcmp(ending, ".npy") == 0)
+            *ending = 0;
+        file->slots[file->count].array.name = name;
+    }
+    if (!is_zip) {
+        file->slots[file->count++].array.name = "";
+        tk__fill_npy_slot(tk, &file->input, file->slots);
+        tk__bytes_free(tk, &file->input.owned);
+    }
+}
+
+// The members of an archive in memory stay the caller's.
+TK__PRIVATE tk_npy *tk__open_npy(tk_context *tk, tk_source source) {
+    tk_npy *file = tk_failed(tk) ? NULL : TK__NEW_OBJECT(tk, tk_npy, tk__destroy_npy);
+    if (!file)
+        return NULL;
+    if (tk__input_open(tk, source, &file->input))
+        tk__list_npy(tk, file);
+    file->input.name = tk__copy_text(tk, file->input.name);
+    return (tk_npy *)tk__finish_object(tk, file);
+}
+
+TK_API tk_npy *tk_read_npy(tk_context *tk, tk_source source) {
+    tk_npy *file = tk__enter(tk, __func__) ? tk__open_npy(tk, source) : NULL;
+    if (file && file->zip.count > 0 && !file->input.owned.data) {
+        tk__bytes copy = TK__ZERO;
+        tk__bytes_add(tk, &copy, source.data, source.size);
+        tk__input_own(tk, &file->input, copy);
+    }
+    return (tk_npy *)tk__finish_object(tk, file);
+}
+
+TK_API const char *tk_npy_name(const tk_npy *file, int index) {
+    return file && index >= 0 && index < file->count ? file->slots[index].array.name : NULL;
+}
+
+// For messages: "file.npz:name", or just the file.
+TK__PRIVATE tk__text tk__npy_title(const tk_npy *file, const tk__npy_slot *slot) {
+    return tk__format("%s%s%s", file->input.name, file->zip.count > 0 ? ":" : "", slot->array.name);
+}
+
+TK__PRIVATE tk__npy_slot *tk__find_npy_slot(tk_context *tk, const tk_npy *file, const char *name) {
+    tk__npy_slot *found = NULL;
+    int matches = 0;
+    tk__text names = tk__format("%s", "");
+    for (int i = 0; i < file->count; i++) {
+        tk__append_item(&names, tk__format("\"%s\"", file->slots[i].array.name).text);
+        if (!name || strcmp(file->slots[i].array.name, name) == 0) {
+            found = &file->slots[i];
+            matches++;
+        }
+    }
+    if (matches == 1)
+        return found;
+    if (name)
+        tk__raise(tk, TK_ERR_ARGUMENT, "\"%s\" has %d arrays called \"%s\": its names are [%s]",
+                  file->input.name, matches, name, names.text);
+    else
+        tk__raise(tk, TK_ERR_ARGUMENT,
+                  "\"%s\" has %d arrays, so one must be named: its names are [%s]",
+                  file->input.name, matches, names.text);
+    return NULL;
+}
+
+// The array called `name`, unpacked. `file` may be NULL after a failure.
+TK__PRIVATE tk__npy_slot *tk__unpack_npy(tk_context *tk, tk_npy *file, const char *name) {
+    tk__npy_slot *slot = file && !tk_failed(tk) ? tk__find_npy_slot(tk, file, name) : NULL;
+    if (!slot || slot->values.data)
+        return slot;
+    tk__text title = tk__npy_title(file, slot);
+    tk__input archive = file->input;
+    tk__input member = TK__ZERO;
+    tk__bytes bytes = TK__ZERO;
+    archive.name = title.text;
+    member.name = title.text;
+    bool is_sound = tk__unzip(tk, &archive, &file->zip.members[slot - file->slots], &bytes);
+    tk__input_own(tk, &member, bytes);
+    if (is_sound)
+        tk__fill_npy_slot(tk, &member, slot);
+    tk__bytes_free(tk, &member.owned);
+    return tk_failed(tk) ? NULL : slot;
+}
+
+TK_API tk_array tk_npy_array(tk_npy *file, const char *name) {
+    tk_array none = TK__ZERO;
+    const tk__npy_slot *slot = tk__unpack_npy(tk__enter_object(file, __func__), file, name);
+    return slot ? slot->array : none;
+}
+
+TK_API tk_tensor tk_load_npy(tk_context *tk, tk_source source, const char *name) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk_npy *file = tk__open_npy(tk, source);
+    const tk__npy_slot *slot = tk__unpack_npy(tk, file, name);
+    tk__tensor *x = NULL;
+    if (slot) {
+        tk_dtype dtype = slot->array.dtype;
+        bool is_float = tk__dtypes[dtype].is_float;
+        x = tk__new_tensor(tk, is_float ? TK_DTYPE_F32 : TK_DTYPE_I32, slot->array.shape,
+                           TK__ROW_MAJOR);
+        if (x && is_float)
+            tk__decode_floats(tk__values(x), slot->values.data, dtype, tk__numel(x), 1);
+        else if (x)
+            tk__decode_ints(tk, (int32_t *)x->data, slot->values.data, dtype, tk__numel(x),
+                            tk__npy_title(file, slot).text);
+    }
+    tk_release(file);
+    return tk__op_end(tk, op, x);
+}
+
+// Better now, and with the file's name, than at some batch.
+TK__PRIVATE void tk__check_npy_integers(tk_context *tk, const tk_array *array, const char *title) {
+    size_t width = tk__dtypes[array->dtype].size;
+    if (tk__dtypes[array->dtype].is_float || width < 4 || array->dtype == TK_DTYPE_I32)
+        return;
+    int32_t piece[256];
+    int64_t count = tk__count(&array->shape);
+    for (int64_t done = 0; done < count && !tk_failed(tk); done += TK__COUNT_OF(piece))
+        tk__decode_ints(tk, piece, (const uint8_t *)array->data + (size_t)done * width,
+                        array->dtype, tk__min(count - done, TK__COUNT_OF(piece)), title);
+}
+
+// Moves the array called `name` into the dataset, as `field`.
+TK__PRIVATE void tk__add_npy_field(tk__array_dataset *dataset, tk_npy *file, const char *name,
+                                   const char *field, const tk_npy_dataset_desc *options) {
+    tk_context *tk = dataset->base.object.tk;
+    tk__npy_slot *slot = tk__unpack_npy(tk, file, name);
+    if (!slot)
+        return;
+    tk__text title = tk__npy_title(file, slot);
+    tk_array array = slot->array;
+    int index = dataset->base.field_count;
+    if (index == 0)
+        dataset->base.size = array.shape.dims[0];
+    if (!tk__check(tk, array.shape.dims[0] > 0, TK_ERR_SHAPE,
+                   "\"%s\" has no samples: its shape is %s", title.text,
+                   tk__shape_text(&array.shape).text) ||
+        !tk__check(tk, array.shape.dims[0] == dataset->base.size, TK_ERR_SHAPE,
+                   "\"%s\" has %lld samples, but \"%s\" has %lld", title.text,
+                   (long long)array.shape.dims[0], dataset->base.fields[0].name,
+                   (long long)dataset->base.size))
+        return;
+    bool is_input = strcmp(field, "input") == 0;
+    array.name = field;
+    array.scale = is_input ? options->scale : 0;
+    if (array.scale == 0)
+        tk__check_npy_integers(tk, &array, title.text);
+    array.shape = tk__remove_axis(array.shape, 0);
+    if (is_input && options->shape.rank > 0 &&
+        tk__check(tk, tk__count(&options->shape) == tk__count(&array.shape), TK_ERR_SHAPE,
+                  "the samples of \"%s\" are %s, which cannot become %s", title.text,
+                  tk__shape_text(&array.shape).text, tk__shape_text(&options->shape).text))
+        array.shape = options->shape;
+    dataset->owned[index] = slot->values;
+    tk__add_array(tk, dataset, &array);
+    memset(&slot->values, 0, sizeof slot->values);
+}
+
+TK__PRIVATE void tk__add_every_npy_field(tk__array_dataset *dataset, tk_npy *file,
+                                         const tk_npy_dataset_desc *options) {
+    tk_context *tk = dataset->base.object.tk;
+    if (!tk__check(tk, file->count <= TK_MAX_FIELDS, TK_ERR_ARGUMENT,
+                   "\"%s\" has %d arrays, but a sample has at most %d fields: name those to use",
+                   file->input.name, file->count, TK_MAX_FIELDS))
+        return;
+    bool has_input = false;
+    for (int i = 0; i < file->count; i++) {
+        const char *name = tk_npy_name(file, i);
+        has_input = has_input || strcmp(name, "input") == 0;
+        tk__add_npy_field(dataset, file, name, name, options);
+    }
+    if (!has_input && (options->scale != 0 || options->shape.rank > 0))
+        tk__raise(tk, TK_ERR_ARGUMENT,
+                  "scale and shape are for \"input\", which \"%s\" lacks: give an input_name",
+                  file->input.name);
+}
+
+TK_API tk_dataset *tk_npy_dataset(tk_context *tk, const tk_npy_dataset_desc *desc) {
+    TK__OPTIONS(tk_npy_dataset_desc, options, desc);
+    if (!tk__enter(tk, __func__) || !tk__check_shape(tk, &options.shape) ||
+        !tk__check_range(tk, "scale", (double)options.scale, (double)-FLT_MAX, (double)FLT_MAX))
+        return NULL;
+    tk__array_dataset *dataset = tk__new_array_dataset(tk, 1);
+    if (!dataset)
+        return NULL;
+    bool has_second_file = options.targets.path || options.targets.data;
+    bool has_target = has_second_file || options.target_name;
+    tk_npy *file = tk__open_npy(tk, options.inputs);
+    if (file && file->count > 1 && !options.input_name && !has_target)
+        tk__add_every_npy_field(dataset, file, &options);
+    else
+        tk__add_npy_field(dataset, file, options.input_name, "input", &options);
+    // An archive can unpack any of its arrays again, but an .npy file has given its own away.
+    if (has_second_file || (file && has_target && file->zip.count == 0)) {
+        tk_release(file);
+        file = tk__open_npy(tk, has_second_file ? options.targets : options.inputs);
+    }
+    if (has_target)
+        tk__add_npy_field(dataset, file, options.target_name, "target", &options);
+    tk_release(file);
+    return tk__finish_dataset(tk, &dataset->base);
+}
+
+// ===== formats/deflate.h =========================================================================
+// A small DEFLATE compressor (RFC 1951): one block of the fixed codes, and the latest match only.
+// It does well on masks, labels and padding, and leaves the last tenths to zlib.
+
+typedef struct tk__deflater {
+    uint8_t *next;
+    uint32_t bits; // that do not fill a byte yet
+    int bit_count;
+} tk__deflater;
+
+TK__PRIVATE void tk__deflate_bits(tk__deflater *out, int value, int count) {
+    out->bits |= (uint32_t)value << out->bit_count;
+    for (out->bit_count += count; out->bit_count >= 8; out->bit_count -= 8) {
+        *out->next++ = (uint8_t)out->bits;
+        out->bits >>= 8;
+    }
+}
+
+// Huffman codes go out with their highest bit first.
+TK__PRIVATE void tk__deflate_code(tk__deflater *out, int code, int length) {
+    int reversed = 0;
+    for (int bit = 0; bit < length; bit++)
+        reversed = 2 * reversed + (code >> bit & 1);
+    tk__deflate_bits(out, reversed, length);
+}
+
+// The fixed code of literals and lengths, from section 3.2.6.
+TK__PRIVATE void tk__deflate_symbol(tk__deflater *out, int symbol) {
+    if (symbol < 144)
+        tk__deflate_code(out, 48 + symbol, 8);
+    else if (symbol < 256)
+        tk__deflate_code(out, 400 + symbol - 144, 9);
+    else if (symbol < 280)
+        tk__deflate_code(out, symbol - 256, 7);
+    else
+        tk__deflate_code(out, 192 + symbol - 280, 8);
+}
+
+// A length or a distance is a symbol for its top bits, and then the other bits as they are.
+TK__PRIVATE void tk__deflate_match(tk__deflater *out, int length, int distance) {
+    int extra = 0;
+    while ((length - 3) >> extra >= 8)
+        extra++;
+    tk__deflate_symbol(out, 257 + 4 * extra + ((length - 3) >> extra));
+    tk__deflate_bits(out, (length - 3) % (1 << extra), extra);
+    extra = 0;
+    while ((distance - 1) >> extra >= 4)
+        extra++;
+    tk__deflate_code(out, 2 * extra + ((distance - 1) >> extra), 5);
+    tk__deflate_bits(out, (distance - 1) % (1 << extra), extra);
+}
+
+// Appends the stream for `data` to `packed`.
+TK__PRIVATE bool tk__deflate(tk_context *tk, const uint8_t *data, size_t size, tk__bytes *packed) {
+    size_t *latest = TK__NEW(tk, size_t, 1 << 14); // where four bytes with each hash were last seen
+    if (!latest || !tk__bytes_reserve(tk, packed, size + size / 8 + 8)) {
+        tk__free(tk, latest);
+        return false;
+    }
+    tk__deflater out = {packed->data + packed->size, 0, 0};
+    tk__deflate_bits(&out, 3, 3); // the last block, with fixed codes
+    for (size_t at = 0; at < size;) {
+        uint32_t word = 0;
+        if (at + sizeof word <= size)
+            memcpy(&word, data + at, sizeof word);
+        size_t *seen = &latest[word * 0x9e3779b1u >> 18];
+        size_t distance = at - *seen;
+        size_t longest =
+            distance > 0 && distance <= 32768 ? (size_t)tk__min((int64_t)(size - at), 257) : 0;
+        size_t length = 0;
+        while (length < longest && data[at + length] == data[*seen + length])
+            length++;
+        *seen = at;
+        if (length >= 4)
+            tk__deflate_match(&out, (int)length, (int)distance);
+        else
+            tk__deflate_symbol(&out, data[at]);
+        at += length >= 4 ? length : 1;
+    }
+    tk__deflate_symbol(&out, 256);
+    tk__deflate_bits(&out, 0, 7);
+    packed->size = (size_t)(out.next - packed->data);
+    tk__free(tk, latest);
+    return true;
+}
+
+// ===== formats/zip_write.h =======================================================================
+// Writing ZIP. It is always ZIP64, so that small archives take the same path as huge ones.
+// Writes little-endian numbers. Each digit of `widths` is the size of one, in bytes.
+
+TK__PRIVATE void tk__write_zip_numbers(tk_context *tk, tk__output *output, const char *widths,
+                                       const uint64_t *numbers) {
+    for (int i = 0; widths[i]; i++)
+        tk__output_write(tk, output, &numbers[i], (size_t)(widths[i] - '0'));
+}
+
+// The header before a member's bytes, or its entry in the directory, which says a little more.
+TK__PRIVATE void tk__write_zip_header(tk_context *tk, tk__output *output,
+                                      const tk__zip_member *member, bool is_entry) {
+    enum {
+        version = 45,
+        names_are_utf8 = 0x800,
+        first_of_1980 = 0x210000
+    };
+    uint64_t wide_size = is_entry ? 24 : 16;
+    uint64_t common[] = {version,       names_are_utf8,       (uint64_t)member->method,
+                         first_of_1980, member->checksum,     UINT32_MAX,
+                         UINT32_MAX,    strlen(member->name), 4 + wide_size};
+    uint64_t place[] = {0, 0, 0, 0, UINT32_MAX}; // no comment, disk or attributes; the offset
+    uint64_t wide[] = {1, wide_size, member->size, member->packed_size, member->offset};
+    tk__output_write(tk, output, is_entry ? "PK\1\2\55\0" : "PK\3\4", is_entry ? 6 : 4);
+    tk__write_zip_numbers(tk, output, "222444422", common);
+    tk__write_zip_numbers(tk, output, is_entry ? "22244" : "", place);
+    tk__output_write(tk, output, member->name, strlen(member->name));
+    tk__write_zip_numbers(tk, output, is_entry ? "22888" : "2288", wide);
+}
+
+// Ends an archive whose members have been written.
+TK__PRIVATE void tk__write_zip_directory(tk_context *tk, tk__output *output, const tk__zip *zip) {
+    uint64_t start = output->size;
+    for (int i = 0; i < zip->count; i++)
+        tk__write_zip_header(tk, output, &zip->members[i], true);
+    uint64_t count = (uint64_t)zip->count;
+    uint64_t size = output->size - start;
+    uint64_t wide[] = {44, 45, 45, 0, 0, count, count, size, start}; // length, versions, disks
+    uint64_t locator[] = {0, output->size, 1};
+    uint64_t end[] = {0, 0, count, count, size, start < UINT32_MAX ? start : UINT32_MAX, 0};
+    if (count > 0) { // NumPy knows an empty archive by the last record's mark
+        tk__output_write(tk, output, "PK\6\6", 4);
+        tk__write_zip_numbers(tk, output, "822448888", wide);
+        tk__output_write(tk, output, "PK\6\7", 4);
+        tk__write_zip_numbers(tk, output, "484", locator);
+    }
+    tk__output_write(tk, output, "PK\5\6", 4);
+    tk__write_zip_numbers(tk, output, "2222442", end);
+}
+
+// ===== data/npy_write.h ==========================================================================
+// Saving arrays as .npy and .npz files.
+
+TK_API tk_array tk_array_of_tensor(tk_context *tk, const char *name, tk_tensor x) {
+    tk_array array = TK__ZERO;
+    const tk__tensor *values = tk__snapshot(tk, tk__enter_tensor(tk, x, __func__));
+    if (values) {
+        array.name = name;
+        array.data = values->data;
+        array.dtype = values->dtype;
+        array.shape = values->shape;
+    }
+    return array;
+}
+
+TK__PRIVATE bool tk__check_npy_array(tk_context *tk, const tk_array *array) {
+    return tk__check_range(tk, "the dtype", array->dtype, 0, TK__COUNT_OF(tk__dtypes) - 1) &&
+           tk__check(tk, array->dtype != TK_DTYPE_BF16, TK_ERR_ARGUMENT, "NumPy has no BF16") &&
+           tk__check(tk, array->scale == 0, TK_ERR_ARGUMENT, "NumPy's files cannot hold a scale") &&
+           tk__check_shape(tk, &array->shape) &&
+           tk__check_given(tk, array->data || tk__count(&array->shape) == 0, "the array's data");
+}
+
+TK__PRIVATE tk__output tk__npy_memory_output(void *buffer, size_t capacity) {
+    tk__output output = TK__ZERO;
+    output.buffer = (uint8_t *)buffer;
+    output.capacity = capacity;
+    return output;
+}
+
+TK__PRIVATE size_t tk__npy_bytes_written(tk_context *tk, const tk__output *output) {
+    if (output->buffer && output->size > output->capacity)
+        tk__raise(tk, TK_ERR_ARGUMENT, "the file takes %zu bytes, but the buffer has %zu",
+                  output->size, output->capacity);
+    return tk_failed(tk) ? 0 : output->size;
+}
+
+TK_API void tk_save_npy(tk_context *tk, tk_array array, const char *path) {
+    if (!tk__enter(tk, __func__) || !tk__check_npy_array(tk, &array))
+        return;
+    tk__output output = TK__ZERO;
+    if (tk__output_open(tk, path, &output))
+        tk__write_npy(tk, &output, &array);
+    tk__output_close(tk, &output);
+}
+
+TK_API size_t tk_save_npy_to_memory(tk_context *tk, tk_array array, void *buffer, size_t capacity) {
+    tk__output output = tk__npy_memory_output(buffer, capacity);
+    if (tk__enter(tk, __func__) && tk__check_npy_array(tk, &array))
+        tk__write_npy(tk, &output, &array);
+    return tk__npy_bytes_written(tk, &output);
+}
+
+// The header holds the size and the checksum, so a first pass finds those. To be compressed, the
+// bytes are gathered in memory.
+TK__PRIVATE void tk__write_npz_member(tk_context *tk, tk__output *output, const tk_array *array,
+                                      bool compress, tk__zip_member *member) {
+    tk__crc crc;
+    tk__crc_start(&crc);
+    tk__output trial = TK__ZERO;
+    trial.checksum = &crc;
+    tk__write_npy(tk, &trial, array);
+    tk__bytes plain = TK__ZERO;
+    tk__bytes packed = TK__ZERO;
+    if (tk__check(tk, trial.size / 1024 < TK__ZIP_LARGEST_MEMBER / 1024, TK_ERR_ARGUMENT,
+                  "\"%s\" passes the limit of 16 GiB: save it as an .npy file", member->name) &&
+        compress && tk__bytes_reserve(tk, &plain, trial.size)) {
+        tk__output gathered = tk__npy_memory_output(plain.data, trial.size);
+        tk__write_npy(tk, &gathered, array);
+        tk__deflate(tk, plain.data, trial.size, &packed);
+    }
+    bool is_packed = packed.size > 0 && packed.size < trial.size;
+    member->method = is_packed ? TK__ZIP_DEFLATED : 0;
+    member->checksum = crc.value;
+    member->size = trial.size;
+    member->packed_size = is_packed ? packed.size : trial.size;
+    member->offset = output->size;
+    tk__write_zip_header(tk, output, member, false);
+    if (is_packed)
+        tk__output_write(tk, output, packed.data, packed.size);
+    else
+        tk__write_npy(tk, output, array);
+    tk__bytes_free(tk, &plain);
+    tk__bytes_free(tk, &packed);
+}
+
+// Adds a member that has only its name yet.
+TK__PRIVATE bool tk__name_npz_member(tk_context *tk, tk__zip *zip, const char *name) {
+    tk__text numbered = tk__format("arr_%d", zip->count);
+    char *file = tk__concatenate(tk, tk__text_or(name, numbered.text), ".npy", "");
+    zip->members[zip->count++].name = file;
+    for (int i = 0; file && i < zip->count - 1; i++) {
+        if (strcmp(zip->members[i].name, file) == 0)
+            return tk__fail(tk, TK_ERR_ARGUMENT, "two arrays would be called \"%s\"", file);
+    }
+    return file && tk__check(tk, strlen(file) <= 255, TK_ERR_ARGUMENT,
+                             "the name \"%.100s\" is longer than 251 bytes", file);
+}
+
+TK__PRIVATE void tk__write_npz(tk_context *tk, tk__output *output, const tk_npz_desc *desc) {
+    TK__OPTIONS(tk_npz_desc, options, desc);
+    if (!tk__check_range(tk, "count", options.count, 0, TK__ZIP_MOST_MEMBERS) ||
+        !tk__check_given(tk, options.arrays || options.count == 0, "the list of arrays"))
+        return;
+    tk__zip zip = {TK__NEW(tk, tk__zip_member, options.count), 0};
+    for (int i = 0; zip.members && i < options.count && !tk_failed(tk); i++) {
+        const tk_array *array = &options.arrays[i];
+        if (tk__check_npy_array(tk, array) && tk__name_npz_member(tk, &zip, array->name))
+            tk__write_npz_member(tk, output, array, options.compress, &zip.members[i]);
+    }
+    if (!tk_failed(tk))
+        tk__write_zip_directory(tk, output, &zip);
+    tk__free_zip(tk, &zip);
+}
+
+TK_API void tk_save_npz(tk_context *tk, const tk_npz_desc *desc, const char *path) {
+    if (!tk__enter(tk, __func__))
+        return;
+    tk__output output = TK__ZERO;
+    if (tk__output_open(tk, path, &output))
+        tk__write_npz(tk, &output, desc);
+    tk__output_close(tk, &output);
+}
+
+TK_API size_t tk_save_npz_to_memory(tk_context *tk, const tk_npz_desc *desc, void *buffer,
+                                    size_t capacity) {
+    tk__output output = tk__npy_memory_output(buffer, capacity);
+    if (tk__enter(tk, __func__))
+        tk__write_npz(tk, &output, desc);
+    return tk__npy_bytes_written(tk, &output);
+}
 
 // ===== config/tables/npy.h =======================================================================
-// The registry's entries for npy.
+// The registry's entry for NumPy's files.
+
+static const tk_field tk__npy_dataset_fields[] = {
+    TK_NAMED_FIELD("inputs", tk_npy_dataset_desc, inputs.path, TEXT, "an .npy or an .npz file"),
+    TK_NAMED_FIELD("targets", tk_npy_dataset_desc, targets.path, TEXT, "another; optional"),
+    TK_FIELD(tk_npy_dataset_desc, input_name, TEXT, "the array of inputs in an .npz"),
+    TK_FIELD(tk_npy_dataset_desc, target_name, TEXT, "the array of targets in an .npz"),
+    TK_FIELD(tk_npy_dataset_desc, scale, FLOAT, "makes the inputs floats, times this"),
+    TK_FIELD(tk_npy_dataset_desc, shape, SHAPE, "of one input; default: as stored"),
+    TK_END_FIELDS,
+};
+
+TK__MAKER(npy_dataset, tk_npy_dataset_desc)
 
 static TK__UNUSED const tk_registration tk__npy_entries[] = {
+    TK__ENTRY("dataset", "NpyDataset", npy_dataset, tk_npy_dataset_desc, tk__npy_dataset_fields,
+              "arrays from NumPy's .npy and .npz files", "{\"inputs\": \"inputs.npy\"}"),
     TK__END_ENTRIES,
 };
 
+// ===== data/ring.h ===============================================================================
+// The ring buffer. Step number n lies in slot n % capacity, and one lock guards the slots.
+
+struct tk_ring {
+    tk__object object;
+    tk__array_dataset *slots; // a sample for each; the ring owns its arrays
+    int64_t added;            // steps, ever
+    tk__monitor lock;
+    bool has_lock;
+};
+
+TK__PRIVATE void tk__destroy_ring(void *object) {
+    tk_ring *ring = (tk_ring *)object;
+    for (int i = 0; ring->slots && i < TK_MAX_FIELDS; i++)
+        tk__discard(ring->object.tk, ring->slots->arrays[i].data);
+    tk__stop_using(ring->slots);
+    if (ring->has_lock)
+        tk__monitor_destroy(&ring->lock);
+}
+
+TK__PRIVATE size_t tk__ring_step_size(const tk_array *array) {
+    return (size_t)tk__count(&array->shape) * tk__dtypes[array->dtype].size;
+}
+
+TK__PRIVATE void tk__add_ring_field(tk_context *tk, tk_ring *ring, const tk_ring_field *field) {
+    tk_array *array = &ring->slots->arrays[ring->slots->base.field_count];
+    tk_array wanted = {field->name, NULL, field->dtype, field->shape, field->scale};
+    if (tk__check_given(tk, field->name != NULL, "a field's name"))
+        tk__add_array(tk, ring->slots, &wanted);
+    if (!tk_failed(tk))
+        array->data = tk__allocate(tk, ring->slots->base.size, tk__ring_step_size(array));
+}
+
+TK_API tk_ring *tk_ring_create(tk_context *tk, const tk_ring_desc *desc) {
+    TK__OPTIONS(tk_ring_desc, options, desc);
+    if (!tk__enter(tk, __func__) || !tk__check_positive(tk, "capacity", options.capacity))
+        return NULL;
+    tk_ring *ring = TK__NEW_OBJECT(tk, tk_ring, tk__destroy_ring);
+    if (!ring)
+        return NULL;
+    ring->slots = tk__new_array_dataset(tk, options.capacity);
+    tk__adopt(ring->slots);
+    ring->has_lock = tk__monitor_init(&ring->lock);
+    if (!ring->has_lock)
+        tk__raise(tk, TK_ERR_MEMORY, "the system refused a lock");
+    int count = TK_MAX_FIELDS;
+    while (count > 1 && !options.fields[count - 1].name)
+        count--;
+    for (int i = 0; i < count && !tk_failed(tk); i++)
+        tk__add_ring_field(tk, ring, &options.fields[i]);
+    return (tk_ring *)tk__finish_object(tk, ring);
+}
+
+TK__PRIVATE bool tk__steps_hold_nan(const tk_array *array, const uint8_t *values, int64_t count) {
+    size_t size = (size_t)count * tk__ring_step_size(array);
+    const tk__dtype_info *type = &tk__dtypes[array->dtype];
+    for (size_t at = 0; type->is_float && at < size; at += type->size) {
+        if (tk__is_nan((float)tk__decode(values + at, array->dtype)))
+            return true;
+    }
+    return false;
+}
+
+TK_API bool tk_ring_add(tk_ring *ring, const void *const *values, int64_t count) {
+    if (!ring || !values || count < 0)
+        return false;
+    const tk_array *arrays = ring->slots->arrays;
+    int fields = ring->slots->base.field_count;
+    int64_t capacity = ring->slots->base.size;
+    for (int i = 0; i < fields; i++) {
+        if (!values[i] || tk__steps_hold_nan(&arrays[i], (const uint8_t *)values[i], count))
+            return false;
+    }
+    tk__lock(&ring->lock);
+    for (int i = 0; i < fields; i++) {
+        size_t size = tk__ring_step_size(&arrays[i]);
+        uint8_t *slots = (uint8_t *)(uintptr_t)arrays[i].data;
+        for (int64_t step = tk__max(count - capacity, 0); step < count; step++)
+            memcpy(slots + (size_t)((ring->added + step) % capacity) * size,
+                   (const uint8_t *)values[i] + (size_t)step * size, size);
+    }
+    ring->added += count;
+    tk__unlock(&ring->lock);
+    return true;
+}
+
+TK_API int64_t tk_ring_size(tk_ring *ring) {
+    if (!ring)
+        return 0;
+    tk__lock(&ring->lock);
+    int64_t held = tk__min(ring->added, ring->slots->base.size);
+    tk__unlock(&ring->lock);
+    return held;
+}
+
+// Writes `count` runs of `length` steps to `rows`. Runs are drawn by step number and not by slot,
+// so none goes from the newest step on to the oldest.
+TK__PRIVATE void tk__copy_ring_runs(tk_context *tk, tk_ring *ring, int count, int length,
+                                    void **rows) {
+    const tk_dataset *slots = &ring->slots->base;
+    tk__lock(&ring->lock);
+    int64_t held = tk__min(ring->added, slots->size);
+    if (held < length)
+        tk__raise(tk, TK_ERR_ARGUMENT, "the ring holds %lld steps, but a sample needs %d",
+                  (long long)held, length);
+    uint64_t key = tk_failed(tk) ? 0 : tk__next_key(tk, TK__STREAM_OPS);
+    for (int run = 0; run < count && !tk_failed(tk); run++) {
+        uint64_t offset = tk__subkey(key, (uint64_t)run) % (uint64_t)(held - length + 1);
+        int64_t start = ring->added - held + (int64_t)offset;
+        for (int64_t step = start; step < start + length; step++) {
+            tk__fill_from_arrays(tk, slots, step % slots->size, rows);
+            for (int i = 0; i < slots->field_count; i++)
+                rows[i] = (float *)rows[i] + tk__count(&slots->fields[i].shape);
+        }
+    }
+    tk__unlock(&ring->lock);
+}
+
+// A `count` or a `window` of zero stands for one, without an axis. `tk` may be a worker's.
+TK__PRIVATE void tk__draw_from_ring(tk_context *tk, tk_ring *ring, int count, int window,
+                                    tk_batch *batch) {
+    const tk_dataset *slots = &ring->slots->base;
+    void *rows[TK_MAX_FIELDS];
+    for (int i = 0; i < slots->field_count; i++) {
+        tk_shape shape = slots->fields[i].shape;
+        shape = window > 0 ? tk__insert_axis(shape, 0, window) : shape;
+        shape = count > 0 ? tk__insert_axis(shape, 0, count) : shape;
+        const tk__tensor *x = tk__new_tensor(tk, slots->fields[i].dtype, shape, TK__ROW_MAJOR);
+        if (!x)
+            return;
+        memcpy(batch->names[i], slots->fields[i].name, TK_MAX_NAME);
+        batch->tensors[i] = x->handle;
+        rows[i] = x->data;
+    }
+    tk__copy_ring_runs(tk, ring, tk__int_or(count, 1), tk__int_or(window, 1), rows);
+    batch->count = tk_failed(tk) ? 0 : slots->field_count;
+}
+
+TK__PRIVATE bool tk__check_ring_window(tk_context *tk, const tk_ring *ring, int window) {
+    const tk_dataset *slots = &ring->slots->base;
+    for (int i = 0; window > 0 && i < slots->field_count; i++) {
+        if (!tk__check_rank(tk, slots->fields[i].shape.rank + 2))
+            return false;
+    }
+    return tk__check_range(tk, "the window", window, 0, (double)slots->size);
+}
+
+TK_API void tk_ring_sample(tk_ring *ring, int count, int window, tk_batch *batch) {
+    if (batch)
+        batch->count = 0;
+    tk_context *tk = tk__enter_object(ring, __func__);
+    if (tk && tk__check_batch(tk, batch) && tk__check_positive(tk, "the count", count) &&
+        tk__check_ring_window(tk, ring, window))
+        tk__draw_from_ring(tk, ring, count, window, batch);
+}
+
+typedef struct tk__ring_dataset {
+    tk_dataset base;
+    tk_ring *ring;
+    int window;
+} tk__ring_dataset;
+
+TK__PRIVATE void tk__destroy_ring_dataset(void *object) {
+    tk__stop_using(((tk__ring_dataset *)object)->ring);
+}
+
+TK__PRIVATE void tk__get_from_ring(tk_context *tk, int64_t index, tk_batch *sample, void *user) {
+    const tk__ring_dataset *self = (const tk__ring_dataset *)user;
+    (void)index; // the loader has keyed the random numbers by it
+    tk__draw_from_ring(tk, self->ring, 0, self->window, sample);
+}
+
+TK_API tk_dataset *tk_ring_dataset(tk_ring *ring, int64_t size, int window) {
+    tk_context *tk = tk__enter_object(ring, __func__);
+    if (!tk || !tk__check_ring_window(tk, ring, window))
+        return NULL;
+    tk__ring_dataset *self =
+        (tk__ring_dataset *)tk__new_dataset(tk, sizeof *self, tk__destroy_ring_dataset, size);
+    if (!self)
+        return NULL;
+    tk__use(ring);
+    self->ring = ring;
+    self->window = window;
+    self->base.get = tk__get_from_ring;
+    self->base.user = self;
+    return &self->base;
+}
+
+// ===== data/sequence.h ===========================================================================
+// What blocks of text and windows of a series have in common, and splitting them in time order.
+// A dataset whose samples are runs of steps. The sides of a split are copies of it with a
+// narrower extent, so they need no table of indices.
+
+typedef struct tk__sequence {
+    tk_dataset base;
+    void *steps; // the object that has the values; shared
+    tk_extent extent;
+    int64_t stride;
+    int64_t *starts;      // of all samples of the whole, if they are not evenly spaced; shared
+    int64_t first_sample; // among those of the whole
+    int64_t span;         // the steps of a sample, input and target together
+    int64_t target_lag;   // from its first step to its first target
+    int32_t most_shift;
+    // Writes the fields of the sample that starts at step `start`.
+    void (*cut)(tk_context *tk, const struct tk__sequence *self, int64_t start, void *const *rows);
+} tk__sequence;
+
+TK__PRIVATE void tk__destroy_sequence(void *object) {
+    tk__sequence *self = (tk__sequence *)object;
+    tk__free(self->base.object.tk, self->starts);
+    tk__stop_using(self->steps);
+}
+
+// NULL for any other kind of dataset.
+TK__PRIVATE const tk__sequence *tk__as_sequence(const tk_dataset *dataset) {
+    return dataset->object.destroy == tk__destroy_sequence ? (const tk__sequence *)dataset : NULL;
+}
+
+TK__PRIVATE int64_t tk__first_step(const tk__sequence *self, int64_t index) {
+    index += self->first_sample;
+    return self->starts ? self->starts[index] : index * self->stride;
+}
+
+TK__PRIVATE void tk__fill_from_sequence(tk_context *tk, const tk_dataset *dataset, int64_t index,
+                                        void *const *rows) {
+    const tk__sequence *self = (const tk__sequence *)dataset;
+    self->cut(tk, self, tk__first_step(self, index), rows);
+}
+
+TK__PRIVATE void tk__get_shifted(tk_context *tk, int64_t index, tk_batch *sample, void *user) {
+    const tk__sequence *self = (const tk__sequence *)user;
+    int64_t start = tk__first_step(self, index);
+    int64_t room = tk__min(self->most_shift, self->extent.end - self->span - start);
+    start += tk__random_below(tk__next_key(tk, TK__STREAM_OPS), 0, (int32_t)room + 1);
+    void *rows[TK_MAX_FIELDS];
+    if (tk__new_fields(tk, &self->base, 0, sample, rows))
+        self->cut(tk, self, start, rows);
+}
+
+// Only `get` has random numbers that are keyed by the sample, and `fill` is quicker.
+TK__PRIVATE void tk__set_most_shift(tk__sequence *self, int32_t most_shift) {
+    self->most_shift = most_shift;
+    self->base.fill = most_shift > 0 ? NULL : tk__fill_from_sequence;
+    self->base.get = most_shift > 0 ? tk__get_shifted : NULL;
+    self->base.user = self;
+}
+
+// All the samples that fit into `length` steps, which are at least `span`.
+TK__PRIVATE tk__sequence *tk__new_sequence(tk_context *tk, void *steps, int64_t length,
+                                           int64_t span, int64_t stride) {
+    tk__sequence *self = (tk__sequence *)tk__new_dataset(tk, sizeof *self, tk__destroy_sequence,
+                                                         (length - span) / stride + 1);
+    if (!self)
+        return NULL;
+    tk__use(steps);
+    self->steps = steps;
+    self->extent.end = length;
+    self->span = span;
+    self->stride = stride;
+    tk__set_most_shift(self, 0);
+    return self;
+}
+
+TK_API tk_extent tk_extent_of(const tk_dataset *dataset) {
+    tk_extent none = TK__ZERO;
+    tk_context *tk = tk__enter_object(dataset, __func__);
+    if (!tk || !tk__check(tk, tk__as_sequence(dataset) != NULL, TK_ERR_ARGUMENT,
+                          "the dataset is not one of text or of windows"))
+        return none;
+    return tk__as_sequence(dataset)->extent;
+}
+
+// `size` samples from `first` on, which read no step from `end` on.
+TK__PRIVATE tk_dataset *tk__part_of_sequence(tk_context *tk, const tk__sequence *whole,
+                                             int64_t first, int64_t size, int64_t end) {
+    tk__sequence *part = TK__NEW_OBJECT(tk, tk__sequence, tk__destroy_sequence);
+    if (!part)
+        return NULL;
+    tk__object object = part->base.object;
+    *part = *whole;
+    part->base.object = object;
+    part->base.size = size;
+    part->first_sample += first;
+    part->extent.first = tk__first_step(whole, first);
+    part->extent.end = end;
+    tk__use(part->steps);
+    tk__share(part->starts);
+    tk__set_most_shift(part, first == 0 ? whole->most_shift : 0);
+    return &part->base;
+}
+
+// Where a sample starts, in the sequence that lies under any subsets and wrappers.
+TK__PRIVATE int64_t tk__origin_step(const tk_dataset *dataset, int64_t index) {
+    const tk__sequence *origin = tk__as_sequence(tk__origin_of_sample(dataset, &index));
+    return tk__first_step(origin, index);
+}
+
+// How many of the samples before `first_eval` read none of its targets. 0 after a failure.
+TK__PRIVATE int64_t tk__samples_clear_of(tk_context *tk, const tk_dataset *dataset,
+                                         const tk__sequence *origin, int64_t first_eval) {
+    bool is_direct = dataset == &origin->base;
+    for (int64_t i = 1; !is_direct && i < dataset->size; i++) {
+        if (!tk__check(tk, tk__origin_step(dataset, i - 1) <= tk__origin_step(dataset, i),
+                       TK_ERR_ARGUMENT, "sample %lld is not in time order: split before shuffling",
+                       (long long)i))
+            return 0;
+    }
+    int64_t first_target = tk__origin_step(dataset, first_eval) + origin->target_lag;
+    // A part of the sequence itself keeps its shifts within its extent, but a subset cannot.
+    int64_t reach = origin->span + (is_direct ? 0 : origin->most_shift);
+    int64_t count = first_eval;
+    while (count > 0 && tk__origin_step(dataset, count - 1) + reach > first_target)
+        count--;
+    if (count == 0)
+        tk__raise(tk, TK_ERR_ARGUMENT,
+                  "nothing is left to train on: all %lld samples before the evaluation set "
+                  "overlap its targets",
+                  (long long)first_eval);
+    return count;
+}
+
+TK_API tk_split tk_ordered_split(tk_dataset *dataset, double eval_fraction) {
+    tk_split split = {NULL, NULL};
+    tk_context *tk = tk__enter_object(dataset, __func__);
+    int64_t held_out = tk ? tk__samples_to_hold_out(tk, dataset, eval_fraction) : 0;
+    if (held_out == 0)
+        return split;
+    int64_t first_eval = dataset->size - held_out;
+    int64_t index = 0;
+    const tk__sequence *origin = tk__as_sequence(tk__origin_of_sample(dataset, &index));
+    int64_t kept = origin ? tk__samples_clear_of(tk, dataset, origin, first_eval) : first_eval;
+    if (kept == 0)
+        return split;
+    if (tk__as_sequence(dataset)) {
+        int64_t first_target = tk__origin_step(dataset, first_eval) + origin->target_lag;
+        split.train = tk__part_of_sequence(tk, origin, 0, kept, first_target);
+        split.eval = tk__part_of_sequence(tk, origin, first_eval, held_out, origin->extent.end);
+    } else {
+        split.train = tk__new_subset(tk, dataset, kept, false);
+        split.eval = tk__new_subset(tk, dataset, held_out, true);
+        for (int64_t i = 0; split.eval && i < held_out; i++)
+            split.eval->indices[i] = first_eval + i;
+    }
+    split.train = tk__finish_dataset(tk, split.train);
+    split.eval = tk__finish_dataset(tk, split.eval);
+    return split;
+}
+
+// ===== data/series.h =============================================================================
+// Sliding windows over the user's time series.
+
+typedef struct tk__time_series {
+    tk__object object;
+    tk_window_dataset_desc desc; // with its defaults, and its own list of targets
+} tk__time_series;
+
+TK__PRIVATE void tk__destroy_time_series(void *object) {
+    tk__time_series *series = (tk__time_series *)object;
+    tk__free(series->object.tk, series->desc.targets);
+}
+
+TK__PRIVATE const uint8_t *tk__series_cell(const tk_window_dataset_desc *series, int64_t step,
+                                           int feature) {
+    size_t cell = (size_t)(step * series->features + feature);
+    return (const uint8_t *)series->data + cell * tk__dtypes[series->dtype].size;
+}
+
+TK__PRIVATE float tk__series_value(const tk_window_dataset_desc *series, int64_t step,
+                                   int feature) {
+    return (float)tk__decode(tk__series_cell(series, step, feature), series->dtype);
+}
+
+// Moves `step` on to the first one before `end` that lacks a value: among the targets, or among
+// all features. Returns that feature, or -1 if there is none.
+TK__PRIVATE int tk__find_missing_step(const tk_window_dataset_desc *series, bool in_targets,
+                                      int64_t *step, int64_t end) {
+    int count = in_targets ? series->target_count : series->features;
+    for (; *step < end; ++*step) {
+        for (int i = 0; i < count; i++) {
+            int feature = in_targets ? series->targets[i] : i;
+            if (!tk__is_finite((double)tk__series_value(series, *step, feature)))
+                return feature;
+        }
+    }
+    return -1;
+}
+
+// Lists the starts of the whole windows in `starts`, if that is given, and returns their number.
+TK__PRIVATE int64_t tk__find_whole_windows(tk_context *tk, const tk_window_dataset_desc *series,
+                                           int64_t windows, int64_t *starts) {
+    int64_t count = 0;
+    int64_t steps[2] = {0, 0}; // how far the inputs and the targets have been searched
+    for (int64_t i = 0; i < windows && !tk_failed(tk); i++) {
+        int64_t start = i * series->stride;
+        int64_t edges[3] = {start, start + series->window,
+                            start + series->window + series->horizon};
+        int feature = -1;
+        for (int side = 0; side < 2 && feature < 0; side++) {
+            steps[side] = tk__max(steps[side], edges[side]);
+            feature = tk__find_missing_step(series, side == 1, &steps[side], edges[side + 1]);
+            if (feature >= 0 && !series->skip_missing)
+                tk__raise(tk, TK_ERR_ARGUMENT,
+                          "feature %d is %g at step %lld; skip_missing leaves such windows out",
+                          feature, (double)tk__series_value(series, steps[side], feature),
+                          (long long)steps[side]);
+        }
+        if (feature < 0 && starts)
+            starts[count] = start;
+        count += feature < 0;
+    }
+    return count;
+}
+
+TK__PRIVATE void tk__drop_broken_windows(tk_context *tk, tk__sequence *self,
+                                         const tk_window_dataset_desc *series) {
+    int64_t all = self->base.size;
+    int64_t whole = tk__find_whole_windows(tk, series, all, NULL);
+    if (tk_failed(tk) || whole == all ||
+        !tk__check(tk, whole > 0, TK_ERR_ARGUMENT,
+                   "each of the %lld windows of %lld steps holds a missing value", (long long)all,
+                   (long long)self->span))
+        return;
+    self->starts = TK__NEW(tk, int64_t, whole);
+    self->base.size = tk__find_whole_windows(tk, series, all, self->starts);
+    self->extent.skipped = all - whole;
+}
+
+TK__PRIVATE void tk__cut_window(tk_context *tk, const tk__sequence *self, int64_t start,
+                                void *const *rows) {
+    const tk_window_dataset_desc *series = &((const tk__time_series *)self->steps)->desc;
+    tk__decode_floats((float *)rows[0], tk__series_cell(series, start, 0), series->dtype,
+                      (int64_t)series->window * series->features, 1);
+    float *target = (float *)rows[1];
+    for (int64_t step = start + series->window; step < start + self->span; step++) {
+        for (int i = 0; i < series->target_count; i++)
+            *target++ = tk__series_value(series, step, series->targets[i]);
+    }
+    // The array is the user's, who may have changed it since it was searched.
+    bool has_nan = false;
+    for (int field = 0; field < 2; field++) {
+        int64_t count = tk__count(&self->base.fields[field].shape);
+        for (int64_t i = 0; i < count; i++)
+            has_nan |= tk__is_nan(((const float *)rows[field])[i]);
+    }
+    if (has_nan)
+        tk__raise(tk, TK_ERR_ARGUMENT,
+                  "the window at step %lld has gained a NaN since the dataset was made",
+                  (long long)start);
+}
+
+TK__PRIVATE bool tk__check_series(tk_context *tk, const tk_window_dataset_desc *series) {
+    int64_t span = (int64_t)series->window + series->horizon;
+    return tk__check_given(tk, series->data != NULL, "the data") &&
+           tk__check_range(tk, "the dtype", series->dtype, 0, TK__COUNT_OF(tk__dtypes) - 1) &&
+           tk__check_positive(tk, "features", series->features) &&
+           tk__check_positive(tk, "window", series->window) &&
+           tk__check_positive(tk, "horizon", series->horizon) &&
+           tk__check_positive(tk, "stride", series->stride) &&
+           tk__check(tk, series->steps >= span, TK_ERR_ARGUMENT,
+                     "the series has %lld steps, but a window of %d and a horizon of %d need %lld",
+                     (long long)series->steps, series->window, series->horizon, (long long)span) &&
+           tk__check_range(tk, "steps times features", (double)series->steps * series->features, 1,
+                           (double)TK__MAX_ELEMENTS) &&
+           (series->targets ? tk__check_positive(tk, "target_count", series->target_count)
+                            : tk__check_given(tk, series->target_count == 0, "targets"));
+}
+
+TK__PRIVATE tk__time_series *tk__new_time_series(tk_context *tk,
+                                                 const tk_window_dataset_desc *desc) {
+    tk__time_series *series = TK__NEW_OBJECT(tk, tk__time_series, tk__destroy_time_series);
+    if (!series)
+        return NULL;
+    series->desc = *desc;
+    series->desc.target_count = tk__int_or(desc->target_count, desc->features);
+    int *targets = TK__NEW(tk, int, series->desc.target_count);
+    series->desc.targets = targets;
+    for (int i = 0; targets && i < series->desc.target_count; i++) {
+        targets[i] = desc->targets ? desc->targets[i] : i;
+        tk__check_range(tk, "a target feature", targets[i], 0, desc->features - 1);
+    }
+    return (tk__time_series *)tk__finish_object(tk, series);
+}
+
+TK_API tk_dataset *tk_window_dataset(tk_context *tk, const tk_window_dataset_desc *desc) {
+    TK__OPTIONS(tk_window_dataset_desc, options, desc);
+    options.features = tk__int_or(options.features, 1);
+    options.horizon = tk__int_or(options.horizon, 1);
+    options.stride = tk__int_or(options.stride, 1);
+    if (!tk__enter(tk, __func__) || !tk__check_series(tk, &options))
+        return NULL;
+    tk__time_series *series = tk__new_time_series(tk, &options);
+    int64_t span = (int64_t)options.window + options.horizon;
+    tk__sequence *self =
+        series ? tk__new_sequence(tk, series, options.steps, span, options.stride) : NULL;
+    if (self) {
+        self->target_lag = options.window;
+        self->cut = tk__cut_window;
+        tk__add_field(&self->base, "input", TK_DTYPE_F32,
+                      TK_SHAPE(options.window, options.features));
+        tk__add_field(&self->base, "target", TK_DTYPE_F32,
+                      TK_SHAPE(options.horizon, series->desc.target_count));
+        tk__drop_broken_windows(tk, self, &series->desc);
+    }
+    tk_release(series);
+    return tk__finish_dataset(tk, (tk_dataset *)self);
+}
+
+// ===== base/mapped_file.h ========================================================================
+// Files that are mapped into memory, so that the system loads only the pages in use.
+
+#if defined(TK__POSIX) && !defined(TRAINKIT_NO_MMAP)
+#define TK__MMAP 1
+#include <sys/mman.h>
+#endif
+
+// A process may have only so many mappings, and smaller files gain nothing from one.
+#define TK__SMALLEST_MAPPED_FILE 65536
+
+typedef struct tk__mapped_file {
+    tk__input input;
+    void *pages; // NULL if the contents were read or lent
+    size_t size;
+} tk__mapped_file;
+
+// Leaves `file` alone if the path cannot be mapped. Reading it will then work, or say why not.
+TK__PRIVATE void tk__try_to_map(const char *path, tk__mapped_file *file) {
+#ifdef TK__MMAP
+    struct stat status;
+    // A pipe must be opened only once, so look before opening.
+    bool is_regular = stat(path, &status) == 0 && S_ISREG(status.st_mode);
+    FILE *stream = is_regular ? fopen(path, "rb" TK__NO_INHERIT) : NULL;
+    if (!stream)
+        return;
+    if (fstat(fileno(stream), &status) == 0 && status.st_size >= TK__SMALLEST_MAPPED_FILE &&
+        (uint64_t)status.st_size <= SIZE_MAX / 2) {
+        file->size = (size_t)status.st_size;
+        void *pages = mmap(NULL, file->size, PROT_READ, MAP_SHARED, fileno(stream), 0);
+        file->pages = pages == MAP_FAILED ? NULL : pages;
+    }
+    fclose(stream);
+#endif
+    (void)path;
+    (void)file;
+}
+
+// Like tk__input_open. Fills a zeroed file; unmap it afterwards, also after a failure.
+TK__PRIVATE bool tk__map_source(tk_context *tk, tk_source source, tk__mapped_file *file) {
+    if (source.path)
+        tk__try_to_map(source.path, file);
+    if (!file->pages)
+        return tk__input_open(tk, source, &file->input);
+    file->input.name = source.path;
+    file->input.data = (const uint8_t *)file->pages;
+    file->input.size = file->size;
+    return true;
+}
+
+TK__PRIVATE void tk__unmap_source(tk_context *tk, tk__mapped_file *file) {
+#ifdef TK__MMAP
+    if (file->pages)
+        munmap(file->pages, file->size);
+#endif
+    file->pages = NULL;
+    tk__bytes_free(tk, &file->input.owned);
+}
+
+// ===== data/token_files.h ========================================================================
+// Finding and opening files of text or of token ids, and reading ids out of them.
+// So many bytes or ids at the start of each file are checked when it is opened.
+
+#define TK__TOKENS_CHECKED_FIRST 4096
+
+// The most bytes that a tokenizer is given at once.
+#define TK__TEXT_PIECE (1 << 18)
+
+typedef struct tk__token_file {
+    tk__mapped_file contents;
+    char *name;
+    const uint8_t *ids;
+    int64_t count;
+    int64_t first; // the tokens in the files before it
+    size_t width;  // of an id, in bytes
+    bool is_signed;
+    bool is_big_endian;
+    bool is_text;
+} tk__token_file;
+
+TK__PRIVATE void tk__close_token_file(tk_context *tk, tk__token_file *file) {
+    tk__unmap_source(tk, &file->contents);
+    tk__free(tk, file->name);
+}
+
+// Reads `count` ids from number `at` on. A vocabulary of zero allows all that a tensor can hold.
+TK__PRIVATE bool tk__read_ids(tk_context *tk, const tk__token_file *file, int64_t at, int64_t count,
+                              int vocabulary, int32_t *ids) {
+    uint64_t limit = vocabulary > 0 ? (uint64_t)vocabulary : (uint64_t)INT32_MAX + 1;
+    uint64_t sign = file->is_signed ? 1ull << (8 * file->width - 1) : 0;
+    const uint8_t *bytes = file->ids + (size_t)at * file->width;
+    for (int64_t i = 0; i < count; i++, bytes += file->width) {
+        uint64_t id = 0;
+        for (size_t byte = 0; byte < file->width; byte++)
+            id = id << 8 | bytes[file->is_big_endian ? byte : file->width - 1 - byte];
+        id = (id ^ sign) - sign; // spreads the sign over the high bits
+        if (id >= limit)
+            return tk__bad_input(tk, &file->contents.input,
+                                 "has the id %.0f at token %lld, but the vocabulary is 0 to %lld",
+                                 file->is_signed ? (double)(int64_t)id : (double)id,
+                                 (long long)at + i, (long long)limit - 1);
+        ids[i] = (int32_t)id;
+    }
+    return true;
+}
+
+TK__PRIVATE bool tk__input_begins_with(const tk__input *input, const char *mark) {
+    return input->size >= strlen(mark) && memcmp(input->data, mark, strlen(mark)) == 0;
+}
+
+TK__PRIVATE bool tk__find_ids_in_text(tk_context *tk, tk__token_file *file) {
+    const tk__input *input = &file->contents.input;
+    if (tk__input_begins_with(input, "\xff\xfe") || tk__input_begins_with(input, "\xfe\xff"))
+        return tk__bad_input(tk, input, "is UTF-16 or UTF-32: %s", "save it as UTF-8");
+    if (memchr(input->data, 0, (size_t)tk__min((int64_t)input->size, TK__TOKENS_CHECKED_FIRST)))
+        return tk__bad_input(tk, input, "has a zero byte, so it is not text: %s",
+                             "save UTF-16 as UTF-8, unpack an archive, or give the format of ids");
+    // Nothing tells raw ids from text for sure, so the usual ending must.
+    if (tk__has_ending(input->name, " bin npy "))
+        return tk__bad_input(tk, input, "is not named like text, and has no .npy header: %s",
+                             "give the format of its ids");
+    size_t mark = tk__input_begins_with(input, "\xef\xbb\xbf") ? 3 : 0;
+    file->ids = input->data + mark;
+    file->count = (int64_t)(input->size - mark);
+    file->width = 1;
+    file->is_text = true;
+    return true;
+}
+
+TK__PRIVATE bool tk__find_raw_ids(tk_context *tk, tk__token_file *file, tk_token_format format) {
+    const tk__input *input = &file->contents.input;
+    file->width = (size_t)1 << (format - TK_TOKENS_UINT8);
+    file->ids = input->data;
+    file->count = (int64_t)(input->size / file->width);
+    return input->size % file->width == 0 ||
+           tk__bad_input(tk, input, "has %zu bytes, which is no whole number of %zu-bit ids",
+                         input->size, 8 * file->width);
+}
+
+// The rows of an array with several axes follow each other.
+TK__PRIVATE bool tk__find_ids_in_npy(tk_context *tk, tk__token_file *file) {
+    const tk__input *input = &file->contents.input;
+    tk__npy_header header;
+    if (!tk__parse_npy_header(tk, input, &header))
+        return false;
+    const tk__dtype_info *type = &tk__dtypes[header.dtype];
+    if (!strchr("IU", type->name[0]))
+        return tk__bad_input(tk, input, "holds %s values, but ids are integers", type->name);
+    if (header.is_fortran && header.shape.rank > 1)
+        return tk__bad_input(tk, input, "is in Fortran order: %s", "save it in C order");
+    file->ids = input->data + header.offset;
+    file->count = tk__count(&header.shape);
+    file->width = type->size;
+    file->is_signed = type->name[0] == 'I';
+    file->is_big_endian = header.is_big_endian;
+    return true;
+}
+
+// Fills a zeroed file. Close it afterwards, also after a failure.
+TK__PRIVATE bool tk__open_token_file(tk_context *tk, tk_source source, tk_token_format format,
+                                     tk__token_file *file) {
+    tk__input *input = &file->contents.input;
+    file->name = tk__copy_text(tk, source.path);
+    source.path = file->name;
+    if (tk_failed(tk) || !tk__map_source(tk, source, &file->contents))
+        return false;
+    // Three bytes, since gzip's first two are also an ordinary 16-bit id.
+    if (tk__input_begins_with(input, "\x1f\x8b\x08") && !tk__gunzip_if_needed(tk, input))
+        return false;
+    if (tk__is_npy(input))
+        tk__find_ids_in_npy(tk, file);
+    else if (format != TK_TOKENS_TEXT)
+        tk__find_raw_ids(tk, file, format);
+    else if (input->size > 0)
+        tk__find_ids_in_text(tk, file);
+    return !tk_failed(tk) && (file->count > 0 || tk__bad_input(tk, input, "is %s", "empty"));
+}
+
+// Where the piece of text that starts at `at` ends: after a line if it can, or else before a
+// space, or else between two characters.
+TK__PRIVATE int64_t tk__end_of_text_piece(const tk__token_file *file, int64_t at) {
+    int64_t most = at + TK__TEXT_PIECE;
+    if (most >= file->count)
+        return file->count;
+    for (int choice = 0; choice < 3; choice++) {
+        for (int64_t end = most; end > at; end--) {
+            if (choice == 0   ? file->ids[end - 1] == '\n'
+                : choice == 1 ? file->ids[end] == ' '
+                              : (file->ids[end] & 0xc0) != 0x80)
+                return end;
+        }
+    }
+    return most;
+}
+
+// The ids of the text from byte `at` up to `end`, in the innermost scope.
+TK__PRIVATE const tk__tensor *tk__tokenize_piece(tk_context *tk, const tk__token_file *file,
+                                                 int64_t at, int64_t end,
+                                                 const tk_tokenizer *tokenizer) {
+    const tk__input *input = &file->contents.input;
+    size_t size = (size_t)(end - at);
+    const uint8_t *zero = (const uint8_t *)memchr(file->ids + at, 0, size);
+    if (zero && !tk__bad_input(tk, input, "is not text: byte %td is zero", zero - input->data))
+        return NULL;
+    char *text = TK__NEW(tk, char, (int64_t)size + 1);
+    if (!text)
+        return NULL;
+    memcpy(text, file->ids + at, size);
+    const char *call = tk->call;
+    tk_tensor ids = tk_encode(tk, tokenizer, text);
+    tk__free(tk, text);
+    if (tk__enter(tk, call))
+        return tk__find(tk, ids);
+    tk__extend_error(tk, " (in \"%s\", from byte %lld on)", input->name, (long long)at);
+    return NULL;
+}
+
+// Writes all the file's ids to `sink`, a piece at a time: as int32_t, and checked.
+TK__PRIVATE void
+tk__stream_ids(tk_context *tk, const tk__token_file *file, const tk_text_dataset_desc *desc,
+               void (*sink)(tk_context *tk, int32_t *ids, int64_t count, void *user), void *user) {
+    bool tokenizes = file->is_text && desc->tokenizer;
+    int64_t done = 0;
+    for (int64_t at = 0, end = 0; at < file->count && !tk_failed(tk); at = end) {
+        end =
+            tokenizes ? tk__end_of_text_piece(file, at) : tk__min(at + TK__TEXT_PIECE, file->count);
+        tk_scope scope = tk_scope_begin(tk);
+        const tk__tensor *piece =
+            tokenizes ? tk__tokenize_piece(tk, file, at, end, desc->tokenizer)
+                      : tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE(end - at), TK__ROW_MAJOR);
+        int32_t *ids = piece ? (int32_t *)piece->data : NULL;
+        int64_t count = piece ? tk__numel(piece) : 0;
+        if (!tokenizes)
+            tk__read_ids(tk, file, at, count, desc->vocabulary, ids);
+        for (int64_t i = 0; tokenizes && i < count; i++) {
+            if (ids[i] < 0 || (desc->vocabulary > 0 && ids[i] >= desc->vocabulary))
+                tk__raise(tk, TK_ERR_FORMAT,
+                          "the tokenizer gave the id %d for token %lld of \"%s\", which is outside "
+                          "the vocabulary",
+                          (int)ids[i], (long long)done + i, file->contents.input.name);
+        }
+        if (!tk_failed(tk) && count > 0)
+            sink(tk, ids, count, user);
+        done += count;
+        tk_scope_end(tk, scope);
+    }
+}
+
+// A walk over all the files of a desc.
+typedef struct tk__token_walk {
+    const tk_text_dataset_desc *desc;
+    // Gets each open file. To keep it, it copies it and zeroes the original.
+    void (*visit)(tk_context *tk, tk__token_file *file, void *user);
+    void *user;
+    int64_t files;
+    tk__text first_name; // in the folder that is being walked; empty outside one
+    tk__text first_kind;
+} tk__token_walk;
+
+// A note among shards would be taken for tokens, so a folder's files must all be of one kind.
+TK__PRIVATE bool tk__check_like_neighbours(tk_context *tk, tk__token_walk *walk,
+                                           const tk__token_file *file) {
+    const char *ending = strrchr(strrchr(file->name, '/'), '.');
+    bool is_numbered = !ending || strspn(ending + 1, "0123456789") == strlen(ending + 1);
+    tk__text kind = tk__lowercase(file->is_text ? "text" : is_numbered ? "" : ending);
+    if (!walk->first_name.text[0]) {
+        walk->first_name = tk__format("%s", file->name);
+        walk->first_kind = kind;
+    }
+    return strcmp(kind.text, walk->first_kind.text) == 0 ||
+           tk__bad_input(tk, &file->contents.input,
+                         "is another kind of file than \"%s\": move one, or list the files",
+                         walk->first_name.text);
+}
+
+TK__PRIVATE void tk__walk_token_source(tk_context *tk, tk__token_walk *walk, tk_source source,
+                                       int depth) {
+    if (!source.path || !tk__is_folder(source.path)) {
+        tk__token_file file = TK__ZERO;
+        if (tk__open_token_file(tk, source, walk->desc->format, &file) &&
+            (depth == 0 || tk__check_like_neighbours(tk, walk, &file)))
+            walk->visit(tk, &file, walk->user);
+        tk__close_token_file(tk, &file);
+        walk->files++;
+        return;
+    }
+    if (!tk__check(tk, depth < TK__DEEPEST_FOLDER, TK_ERR_FILE,
+                   "\"%s\" lies %d folders deep: does a link lead in a circle?", source.path,
+                   depth))
+        return;
+    tk__bytes names = TK__ZERO;
+    const char **entries = tk__sorted_entries(tk, source.path, &names);
+    for (const char **entry = entries; !tk_failed(tk) && *entry; entry++) {
+        tk_source inner = {tk__concatenate(tk, source.path, "/", *entry), NULL, 0};
+        if (inner.path)
+            tk__walk_token_source(tk, walk, inner, depth + 1);
+        tk__free(tk, inner.path);
+    }
+    tk__free(tk, entries);
+    tk__bytes_free(tk, &names);
+}
+
+TK__PRIVATE void tk__walk_given_source(tk_context *tk, tk__token_walk *walk, tk_source source) {
+    int64_t before = walk->files;
+    walk->first_name.text[0] = 0;
+    tk__walk_token_source(tk, walk, source, 0);
+    if (walk->files == before)
+        tk__raise(tk, TK_ERR_FILE, "the folder \"%s\" has no files", source.path);
+}
+
+TK__PRIVATE bool tk__visit_token_files(tk_context *tk, const tk_text_dataset_desc *desc,
+                                       void (*visit)(tk_context *, tk__token_file *, void *),
+                                       void *user) {
+    if (tk_failed(tk) || !tk__check_range(tk, "the format", desc->format, 0, TK_TOKENS_UINT32) ||
+        !tk__check_range(tk, "the vocabulary", desc->vocabulary, 0, INT_MAX))
+        return false;
+    tk__token_walk walk = {desc, visit, user, 0, {""}, {""}};
+    if (desc->source.path || desc->source.data || !desc->paths || !desc->paths[0])
+        tk__walk_given_source(tk, &walk, desc->source);
+    for (const char *const *path = desc->paths; path && *path && !tk_failed(tk); path++) {
+        tk_source source = {*path, NULL, 0};
+        tk__walk_given_source(tk, &walk, source);
+    }
+    return !tk_failed(tk);
+}
+
+// ===== data/text_blocks.h ========================================================================
+// The dataset that cuts the tokens of files into blocks.
+// The open files of a text dataset.
+
+typedef struct tk__corpus {
+    tk__object object;
+    tk__token_file *files;
+    int64_t file_count;
+    int64_t tokens;
+    tk_text_dataset_desc desc; // its pointers are good only while the files are being added
+} tk__corpus;
+
+TK__PRIVATE void tk__destroy_corpus(void *object) {
+    tk__corpus *corpus = (tk__corpus *)object;
+    for (int64_t i = 0; i < corpus->file_count; i++)
+        tk__close_token_file(corpus->object.tk, &corpus->files[i]);
+    tk__free(corpus->object.tk, corpus->files);
+}
+
+TK__PRIVATE void tk__collect_ids(tk_context *tk, int32_t *ids, int64_t count, void *bytes) {
+    tk__bytes_add(tk, (tk__bytes *)bytes, ids, (size_t)count * sizeof *ids);
+}
+
+// Replaces a text with its ids.
+TK__PRIVATE void tk__tokenize_file(tk_context *tk, tk__token_file *file,
+                                   const tk_text_dataset_desc *desc) {
+    tk__bytes ids = TK__ZERO;
+    tk__stream_ids(tk, file, desc, tk__collect_ids, &ids);
+    tk__unmap_source(tk, &file->contents);
+    tk__input_own(tk, &file->contents.input, ids);
+    file->ids = ids.data;
+    file->width = sizeof(int32_t);
+    file->count = (int64_t)(ids.size / file->width);
+    if (file->count == 0)
+        tk__raise(tk, TK_ERR_FORMAT, "the tokenizer found no token in \"%s\"",
+                  file->contents.input.name);
+}
+
+TK__PRIVATE void tk__add_to_corpus(tk_context *tk, tk__token_file *file, void *user) {
+    tk__corpus *corpus = (tk__corpus *)user;
+    if (file->is_text && corpus->desc.tokenizer)
+        tk__tokenize_file(tk, file, &corpus->desc);
+    // Reading it all could take minutes, and a wrong format or vocabulary shows at once.
+    int32_t ids[TK__TOKENS_CHECKED_FIRST];
+    if (tk_failed(tk) || !tk__read_ids(tk, file, 0, tk__min(file->count, TK__COUNT_OF(ids)),
+                                       corpus->desc.vocabulary, ids))
+        return;
+    tk__token_file *files =
+        (tk__token_file *)tk__grow(tk, corpus->files, corpus->file_count, sizeof *files);
+    if (!files)
+        return;
+    file->first = corpus->tokens;
+    corpus->tokens += file->count;
+    corpus->files = files;
+    files[corpus->file_count++] = *file;
+    memset(file, 0, sizeof *file);
+}
+
+TK__PRIVATE const tk__token_file *tk__file_of_token(const tk__corpus *corpus, int64_t token) {
+    int64_t low = 0;
+    int64_t high = corpus->file_count - 1;
+    while (low < high) {
+        int64_t middle = (low + high + 1) / 2;
+        if (corpus->files[middle].first <= token)
+            low = middle;
+        else
+            high = middle - 1;
+    }
+    return &corpus->files[low];
+}
+
+TK__PRIVATE void tk__read_corpus(tk_context *tk, const tk__corpus *corpus, int64_t start,
+                                 int64_t count, int32_t *ids) {
+    const tk__token_file *file = tk__file_of_token(corpus, start);
+    for (int64_t done = 0; done < count && !tk_failed(tk); file++) {
+        int64_t at = start + done - file->first;
+        int64_t taken = tk__min(count - done, file->count - at);
+        tk__read_ids(tk, file, at, taken, corpus->desc.vocabulary, ids + done);
+        done += taken;
+    }
+}
+
+TK__PRIVATE void tk__cut_block(tk_context *tk, const tk__sequence *self, int64_t start,
+                               void *const *rows) {
+    const tk__corpus *corpus = (const tk__corpus *)self->steps;
+    int64_t size = corpus->desc.block_size;
+    int32_t *input = (int32_t *)rows[0];
+    int32_t *target = (int32_t *)rows[1];
+    tk__read_corpus(tk, corpus, start, size, input);
+    memcpy(target, input + 1, (size_t)(size - 1) * sizeof *target);
+    tk__read_corpus(tk, corpus, start + size, 1, target + size - 1);
+}
+
+TK__PRIVATE const char *tk__name_of_block(const tk_dataset *dataset, int64_t index) {
+    const tk__sequence *self = (const tk__sequence *)dataset;
+    return tk__file_of_token((const tk__corpus *)self->steps, tk__first_step(self, index))
+        ->contents.input.name;
+}
+
+TK__PRIVATE bool tk__check_corpus_fills_a_block(tk_context *tk, const tk__corpus *corpus) {
+    const tk__token_file *file = corpus->files;
+    int size = corpus->desc.block_size;
+    return corpus->tokens > size ||
+           tk__bad_input(tk, &file->contents.input, "%s %lld %s, but a block of %d needs %lld",
+                         corpus->file_count > 1 ? "and the other files have" : "has",
+                         (long long)corpus->tokens,
+                         file->is_text && !corpus->desc.tokenizer ? "bytes" : "tokens", size,
+                         size + 1LL);
+}
+
+TK_API tk_dataset *tk_text_dataset(tk_context *tk, const tk_text_dataset_desc *desc) {
+    TK__OPTIONS(tk_text_dataset_desc, options, desc);
+    int size = options.block_size = tk__int_or(options.block_size, 128);
+    if (!tk__enter(tk, __func__) || !tk__check_positive(tk, "block_size", size))
+        return NULL;
+    tk__corpus *corpus = TK__NEW_OBJECT(tk, tk__corpus, tk__destroy_corpus);
+    if (!corpus)
+        return NULL;
+    corpus->desc = options;
+    tk__sequence *self = NULL;
+    if (tk__visit_token_files(tk, &options, tk__add_to_corpus, corpus) &&
+        tk__check_corpus_fills_a_block(tk, corpus))
+        self = tk__new_sequence(tk, corpus, corpus->tokens, size + 1LL, size);
+    if (self) {
+        self->target_lag = 1;
+        self->cut = tk__cut_block;
+        self->base.name_of = tk__name_of_block;
+        tk__set_most_shift(self, options.random_shift ? size - 1 : 0);
+        tk__add_field(&self->base, "input", TK_DTYPE_I32, TK_SHAPE(size));
+        tk__add_field(&self->base, "target", TK_DTYPE_I32, TK_SHAPE(size));
+    }
+    tk_release(corpus);
+    return tk__finish_dataset(tk, (tk_dataset *)self);
+}
+
+// ===== data/token_writer.h =======================================================================
+// Writing a shard of token ids.
+
+typedef struct tk__shard_writer {
+    const tk_text_dataset_desc *desc;
+    tk__output output;
+    size_t width; // of an id, in bytes
+    int64_t count;
+} tk__shard_writer;
+
+// A .npy header whose length does not depend on the count, so that it can be written over.
+TK__PRIVATE void tk__write_shard_header(tk_context *tk, tk__shard_writer *writer) {
+    if (!tk_failed(tk) && fseek(writer->output.file, 0, SEEK_SET) != 0)
+        tk__file_error(tk, "seek in", writer->output.path);
+    tk__text fields = tk__format("{'descr': '%s', 'fortran_order': False, 'shape': (%lld,), }",
+                                 writer->width == 2 ? "<u2" : "<i4", (long long)writer->count);
+    tk__output_write(tk, &writer->output, TK__NPY_MARK "\1\0\x76\0", 10); // 0x76 = 118 bytes follow
+    tk__output_write(tk, &writer->output, tk__format("%-117s\n", fields.text).text, 118);
+}
+
+TK__PRIVATE void tk__write_ids(tk_context *tk, int32_t *ids, int64_t count, void *user) {
+    tk__shard_writer *writer = (tk__shard_writer *)user;
+    for (int64_t i = 0; writer->width == 2 && i < count; i++)
+        memmove((char *)ids + 2 * i, ids + i, 2); // packs the low halves, in place
+    tk__output_write(tk, &writer->output, ids, (size_t)count * writer->width);
+    writer->count += count;
+}
+
+TK__PRIVATE void tk__add_to_shard(tk_context *tk, tk__token_file *file, void *user) {
+    tk__shard_writer *writer = (tk__shard_writer *)user;
+    // Not sooner, or a shard in the folder that is being read would be listed with its files.
+    if (!writer->output.file && tk__output_open(tk, writer->output.path, &writer->output))
+        tk__write_shard_header(tk, writer);
+    tk__stream_ids(tk, file, writer->desc, tk__write_ids, writer);
+}
+
+TK_API int64_t tk_write_tokens(tk_context *tk, const tk_text_dataset_desc *desc, const char *path) {
+    TK__OPTIONS(tk_text_dataset_desc, options, desc);
+    tk__shard_writer writer = TK__ZERO;
+    writer.desc = &options;
+    writer.width = options.vocabulary > 0 && options.vocabulary <= 65536 ? 2 : 4;
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, path && path[0], "the path"))
+        return 0;
+    writer.output.path = path;
+    tk__visit_token_files(tk, &options, tk__add_to_shard, &writer);
+    tk__write_shard_header(tk, &writer);
+    tk__output_close(tk, &writer.output);
+    return tk_failed(tk) ? 0 : writer.count;
+}
+
 // ===== config/tables/sequences.h =================================================================
-// The registry's entries for sequences.
+// The registry's entries for text, and for splits in time order.
+
+#define TK__MOST_LISTED_TEXTS 256
+
+typedef struct tk__text_dataset_form {
+    const char *path[TK__MOST_LISTED_TEXTS];
+    tk_token_format format;
+    int vocabulary;
+    int block_size;
+    bool random_shift;
+} tk__text_dataset_form;
+
+static const tk_field tk__text_dataset_fields[] = {
+    TK_FIELD(tk__text_dataset_form, path, TEXT, "a file or a folder, or a list of them"),
+    TK_CHOICE_FIELD(tk__text_dataset_form, format, "text|uint8|uint16|uint32",
+                    "of files that are not .npy; default text, whose bytes are its tokens"),
+    TK_POSITIVE_FIELD(tk__text_dataset_form, vocabulary, INT, "ids must be below it; optional"),
+    TK_POSITIVE_FIELD(tk__text_dataset_form, block_size, INT, "tokens in a sample; default 128"),
+    TK_FIELD(tk__text_dataset_form, random_shift, BOOL, "cuts in other places in each epoch"),
+    TK_END_FIELDS,
+};
+
+TK__PRIVATE void *tk__make_text_dataset(tk_context *tk, const void *values, void *user) {
+    const tk__text_dataset_form *form = (const tk__text_dataset_form *)values;
+    (void)user;
+    const char *paths[TK__MOST_LISTED_TEXTS + 1] = TK__ZERO;
+    memcpy(paths, form->path, sizeof form->path);
+    tk_text_dataset_desc desc = TK__ZERO;
+    desc.paths = paths;
+    desc.format = form->format;
+    desc.vocabulary = form->vocabulary;
+    desc.block_size = form->block_size;
+    desc.random_shift = form->random_shift;
+    return tk_text_dataset(tk, &desc);
+}
+
+typedef struct tk__ordered_split_form {
+    tk_dataset *dataset;
+    int part; // train or eval
+    double eval_fraction;
+} tk__ordered_split_form;
+
+static const tk_field tk__ordered_split_fields[] = {
+    TK_OBJECT_FIELD(tk__ordered_split_form, dataset, "dataset", "the whole"),
+    TK_CHOICE_FIELD(tk__ordered_split_form, part, "train|eval", "the side to take; default train"),
+    TK_POSITIVE_FIELD(tk__ordered_split_form, eval_fraction, DOUBLE, "default 0.1"),
+    TK_END_FIELDS,
+};
+
+TK__PRIVATE void *tk__make_ordered_split(tk_context *tk, const void *values, void *user) {
+    const tk__ordered_split_form *form = (const tk__ordered_split_form *)values;
+    (void)user;
+    if (!tk__enter(tk, "tk_ordered_split") ||
+        !tk__check_given(tk, form->dataset != NULL, "the dataset"))
+        return NULL;
+    tk_split split = tk_ordered_split(form->dataset, tk__double_or(form->eval_fraction, 0.1));
+    tk_release(form->part == 0 ? split.eval : split.train);
+    return form->part == 0 ? split.train : split.eval;
+}
 
 static TK__UNUSED const tk_registration tk__sequences_entries[] = {
+    TK__ENTRY("dataset", "TextDataset", text_dataset, tk__text_dataset_form,
+              tk__text_dataset_fields, "blocks of text files or token shards",
+              "{\"path\": \"book.txt\"}"),
+    TK__ENTRY("dataset", "OrderedSplit", ordered_split, tk__ordered_split_form,
+              tk__ordered_split_fields, "the earlier or the later part of another",
+              "{\"dataset\": \"ArgmaxDataset\"}"),
     TK__END_ENTRIES,
 };
 

@@ -4,12 +4,6 @@
 
 #include "api/data.h"
 
-/// Further types of arrays and files. All give integer tensors.
-#define TK_DTYPE_U16 ((tk_dtype)9)
-#define TK_DTYPE_U32 ((tk_dtype)10)
-#define TK_DTYPE_U64 ((tk_dtype)11)
-#define TK_DTYPE_BOOL ((tk_dtype)12)
-
 typedef struct tk_npy tk_npy;
 
 /// Reads an .npy or an .npz file, whatever it is called. It keeps a copy, until tk_release.

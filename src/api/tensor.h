@@ -15,7 +15,11 @@ typedef enum tk_dtype {
     TK_DTYPE_I64,
     TK_DTYPE_I16,
     TK_DTYPE_I8,
-    TK_DTYPE_U8
+    TK_DTYPE_U8,
+    TK_DTYPE_U16,
+    TK_DTYPE_U32,
+    TK_DTYPE_U64,
+    TK_DTYPE_BOOL
 } tk_dtype;
 
 /// Write one as TK_SHAPE(32, 784). A zeroed shape is that of a scalar.

@@ -7,6 +7,8 @@
 #include "train/checkpoint_writer.h"
 #include "train/rotation.h"
 
+#define TK__LATEST_CHECKPOINT "latest-rank{rank}.safetensors"
+
 typedef struct tk__saver {
     tk_callback base;
     tk_checkpoint_saver_desc desc; // with copies of the texts that are still read
@@ -331,7 +333,7 @@ TK__PRIVATE void tk__set_up_saver(tk_context *tk, tk__saver *self,
     self->desc.filename = tk__copy_text(
         tk, tk__text_or(desc->filename, "ep{epoch}-ba{batch}-rank{rank}.safetensors"));
     self->desc.latest_filename =
-        tk__copy_text(tk, tk__text_or(desc->latest_filename, "latest-rank{rank}.safetensors"));
+        tk__copy_text(tk, tk__text_or(desc->latest_filename, TK__LATEST_CHECKPOINT));
     self->desc.ignore_keys = tk__copy_text(tk, desc->ignore_keys);
     self->has_monitor = desc->monitor || desc->top_k != 0;
     self->value_at = -1;

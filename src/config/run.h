@@ -62,6 +62,25 @@ TK__PRIVATE tk__text tk__flag_monitor(const tk_run_flags *run, tk_goal *goal) {
     return tk__format("eval/%s", tk__starts_with(name, "eval_") ? name + 5 : name);
 }
 
+// A run's folder, or that of its checkpoints, stands for the latest.
+TK__PRIVATE void tk__add_flag_loader(tk_context *tk, tk_trainer *trainer, const char *given) {
+    char *inner = tk__concatenate(tk, given, "/", "checkpoints");
+    const char *folder = inner && tk__is_folder(inner) ? inner : given;
+    char *latest = tk__concatenate(tk, folder, "/", TK__LATEST_CHECKPOINT);
+    tk_checkpoint_loader_desc loader = TK__ZERO;
+    loader.load.source.path = tk__is_folder(folder) ? latest : given;
+    tk_add_callback(trainer, tk_checkpoint_loader(tk, &loader));
+    tk__free(tk, inner);
+    tk__free(tk, latest);
+}
+
+TK__PRIVATE void tk__note_resumed_flags(tk_state *state, tk_event event, void *user) {
+    (void)user;
+    if (event == TK_EVENT_AFTER_LOAD && state->time.batch > 0)
+        tk__announce(state->trainer, tk__format("the checkpoint's seed and learning rate hold; "
+                                                "--overwrite_output_dir starts afresh"));
+}
+
 TK__PRIVATE void tk__add_flag_checkpoints(tk_context *tk, tk_trainer *trainer,
                                           const tk_run_flags *run) {
     tk_load_best_model_desc best = TK__ZERO;
@@ -69,10 +88,10 @@ TK__PRIVATE void tk__add_flag_checkpoints(tk_context *tk, tk_trainer *trainer,
     best.monitor = monitor.text;
     if (run->load_best_model_at_end)
         tk_add_callback(trainer, tk_load_best_model(tk, &best));
-    tk_checkpoint_loader_desc loader = TK__ZERO;
-    loader.load.source.path = run->resume_from_checkpoint;
     if (run->resume_from_checkpoint)
-        tk_add_callback(trainer, tk_checkpoint_loader(tk, &loader));
+        tk__add_flag_loader(tk, trainer, run->resume_from_checkpoint);
+    tk_add_callback(trainer, TK__NEW_CALLBACK(tk, tk_callback, "ResumeNotice", TK__TURN_CALLBACK,
+                                              tk__note_resumed_flags));
 
     tk__text interval = tk__strategy_interval(run->save_strategy, run->save_steps);
     tk_checkpoint_saver_desc saver = TK__ZERO;

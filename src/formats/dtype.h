@@ -1,7 +1,7 @@
 // The element types of arrays and files, and their conversion to those of tensors.
 #pragma once
 
-#include "api/npy.h"
+#include "api/tensor.h"
 #include "base/error.h"
 
 typedef struct tk__dtype_info {
@@ -22,6 +22,16 @@ TK__PRIVATE uint64_t tk__little_endian(const uint8_t *bytes, size_t size) {
     uint64_t value = 0;
     memcpy(&value, bytes, size);
     return value;
+}
+
+TK__PRIVATE void tk__swap_bytes(uint8_t *values, size_t size, size_t width) {
+    for (size_t first = 0; width > 1 && first < size; first += width) {
+        for (size_t low = first, high = first + width - 1; low < high; low++, high--) {
+            uint8_t byte = values[low];
+            values[low] = values[high];
+            values[high] = byte;
+        }
+    }
 }
 
 TK__PRIVATE float tk__from_half(uint32_t bits) {

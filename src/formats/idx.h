@@ -36,16 +36,6 @@ TK__PRIVATE bool tk__idx_dtype(int code, tk_dtype *dtype) {
     }
 }
 
-TK__PRIVATE void tk__swap_bytes(uint8_t *values, size_t size, size_t width) {
-    for (size_t first = 0; width > 1 && first < size; first += width) {
-        for (size_t low = first, high = first + width - 1; low < high; low++, high--) {
-            uint8_t byte = values[low];
-            values[low] = values[high];
-            values[high] = byte;
-        }
-    }
-}
-
 TK__PRIVATE bool tk__parse_idx(tk_context *tk, tk__idx *idx) {
     const tk__input *input = &idx->input;
     uint8_t *bytes = input->owned.data;

@@ -1,6 +1,7 @@
 // NumPy's .npy: a mark, a version, a header that is a Python dict, and the values.
 #pragma once
 
+#include "api/npy.h"
 #include "base/file.h"
 #include "base/shape.h"
 #include "formats/dtype.h"

@@ -123,20 +123,18 @@ TK__PRIVATE bool tk__read_zip(tk_context *tk, const tk__input *input, tk__zip *z
                           zip->count));
 }
 
-// Inflates into the room that `out` has, and no further: tk__inflate gets a context in which every
-// allocation fails, so it cannot make more.
-TK__PRIVATE bool tk__inflate_in_place(const uint8_t *data, size_t size, tk__bytes *out) {
-    TK__OPTIONS(tk__heap, heap, NULL);
-    TK__OPTIONS(tk_context, sealed, NULL);
-    heap.limit = 1;
-    sealed.heap = &heap;
-    sealed.call = "";
-    size_t offset = 0;
-    if (!tk__monitor_init(&heap.lock))
-        return false;
-    bool is_sound = tk__inflate(&sealed, data, size, &offset, out);
-    tk__monitor_destroy(&heap.lock);
-    return is_sound;
+// Stops at the first step that passes the size that the member claims.
+TK__PRIVATE bool tk__inflate_member(tk_context *tk, const uint8_t *data,
+                                    const tk__zip_member *member, tk__bytes *out) {
+    TK__OPTIONS(tk__inflater, in, NULL);
+    in.tk = tk;
+    in.data = data;
+    in.size = (size_t)member->packed_size;
+    in.out = out;
+    bool is_sound = true;
+    while (is_sound && !tk__is_inflated(&in))
+        is_sound = tk__inflate_step(&in) && out->size <= member->size;
+    return is_sound && out->size == member->size;
 }
 
 // Fills the empty `out` with a member's bytes. Errors blame `input`, which is the whole archive.
@@ -159,13 +157,12 @@ TK__PRIVATE bool tk__unzip(tk_context *tk, const tk__input *input, const tk__zip
         member->size > member->packed_size * (member->method == 0 ? 1 : 1032))
         return tk__bad_input(tk, input, "is damaged: it cannot hold the %llu bytes that it claims",
                              (unsigned long long)member->size);
-    size_t slack = 1024; // the inflater wants room for a whole match before each symbol
+    size_t slack = TK__INFLATE_STEP + 1024; // for a step too many
     if (!tk__bytes_reserve(tk, out, (size_t)member->size + slack))
         return false;
     if (member->method == 0)
         tk__bytes_add(tk, out, input->data + start, (size_t)member->size);
-    else if (!tk__inflate_in_place(input->data + start, (size_t)member->packed_size, out) ||
-             out->size != member->size)
+    else if (!tk__inflate_member(tk, input->data + start, member, out))
         return tk__bad_input(tk, input,
                              "is damaged: it does not unpack to the %llu bytes that it claims",
                              (unsigned long long)member->size);

@@ -74,6 +74,13 @@ TK__PRIVATE void tk__book_skips(tk_trainer *trainer) {
     tk__report_skips(trainer, loader, "train", false);
 }
 
+// What follows each advance of the counters. After a failure, the next fit starts with it.
+TK__PRIVATE void tk__evaluate_and_save(tk_trainer *trainer, tk_event checkpoint) {
+    tk__evaluate_if_due(trainer);
+    tk__emit(trainer, checkpoint);
+    trainer->owed_event = tk_failed(trainer->object.tk) ? checkpoint : TK_EVENT_INIT;
+}
+
 TK__PRIVATE void tk__end_epoch(tk_trainer *trainer) {
     tk_timestamp *time = &trainer->state.time;
     trainer->previous = *time;
@@ -89,8 +96,7 @@ TK__PRIVATE void tk__end_epoch(tk_trainer *trainer) {
         tk__close_display(trainer, TK__TRAIN_DISPLAY, &trainer->epoch_tally);
     tk__report_skips(trainer, trainer->train_loader, "train", true);
     tk__emit(trainer, TK_EVENT_EPOCH_END);
-    tk__evaluate_if_due(trainer);
-    tk__emit(trainer, TK_EVENT_EPOCH_CHECKPOINT);
+    tk__evaluate_and_save(trainer, TK_EVENT_EPOCH_CHECKPOINT);
 }
 
 TK__PRIVATE void tk__end_iteration(tk_trainer *trainer) {
@@ -98,8 +104,7 @@ TK__PRIVATE void tk__end_iteration(tk_trainer *trainer) {
     trainer->state.time.iteration++;
     tk__update_fraction_done(trainer);
     tk__emit(trainer, TK_EVENT_ITERATION_END);
-    tk__evaluate_if_due(trainer);
-    tk__emit(trainer, TK_EVENT_ITERATION_CHECKPOINT);
+    tk__evaluate_and_save(trainer, TK_EVENT_ITERATION_CHECKPOINT);
 }
 
 // The clock, too, advances only with a batch, so that no interval's moment is missed.
@@ -122,6 +127,7 @@ TK__PRIVATE void tk__train_batch(tk_trainer *trainer) {
     tk_state *state = &trainer->state;
     tk_context *tk = state->tk;
     tk_scope scope = tk_scope_begin(tk);
+    tk__random_state random = tk->random;
     trainer->is_in_batch = true;
     tk__age_results(&trainer->results);
     tk__emit(trainer, TK_EVENT_BEFORE_DATALOADER);
@@ -131,7 +137,8 @@ TK__PRIVATE void tk__train_batch(tk_trainer *trainer) {
     tk__emit(trainer, TK_EVENT_BATCH_START);
     tk__send_time(trainer);
     tk__take_steps(trainer, samples);
-    if (tk__enter(tk, "tk_fit")) {
+    bool is_trained = tk__enter(tk, "tk_fit");
+    if (is_trained) {
         tk__book_batch(trainer, samples, tokens);
         tk__log_metrics(trainer, &trainer->epoch_tally, "train");
         tk__advance_display(trainer, TK__TRAIN_DISPLAY, &trainer->epoch_tally);
@@ -139,8 +146,10 @@ TK__PRIVATE void tk__train_batch(tk_trainer *trainer) {
     }
     trainer->is_in_batch = false;
     tk__end_batch_scope(state, scope);
-    tk__evaluate_if_due(trainer);
-    tk__emit(trainer, TK_EVENT_BATCH_CHECKPOINT);
+    if (is_trained)
+        tk__evaluate_and_save(trainer, TK_EVENT_BATCH_CHECKPOINT);
+    else
+        tk->random = random; // the batch comes again
 }
 
 // One batch, with whatever starts before it and ends after it. After a failure or a checkpoint at
@@ -184,6 +193,8 @@ TK__PRIVATE void tk__start_fit(tk_trainer *trainer) {
     // A batch that failed in an earlier call was not counted, and so comes again.
     tk_loader_seek(trainer->train_loader, tk__training_position(trainer));
     trainer->train_loader->skips.count = trainer->skipped;
+    if (trainer->owed_event != TK_EVENT_INIT)
+        tk__evaluate_and_save(trainer, trainer->owed_event);
 }
 
 TK__PRIVATE void tk__end_fit(tk_trainer *trainer) {

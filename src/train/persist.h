@@ -197,6 +197,7 @@ TK__PRIVATE void tk__take_progress(tk_trainer *trainer, const tk__progress *load
     state->time = loaded->time;
     trainer->previous = loaded->time;
     trainer->has_ended = false;
+    trainer->owed_event = TK_EVENT_INIT;
     trainer->counts_first = loaded->counts_first != 0;
     tk__atomic_store(&trainer->stops, loaded->stops &&
                                           loaded->duration[0] == trainer->duration.count &&

@@ -110,7 +110,7 @@ static void fail_once(tk_trainer *trainer, tk_event event, int64_t time) {
 TEST(ema_gives_the_live_weights_back_after_a_failure) {
     tk_trainer *trainer = averaging_run(tk, "2ep");
     fail_once(trainer, TK_EVENT_EVAL_START, 1);
-    fail_once(trainer, TK_EVENT_EVAL_END, 1);
+    fail_once(trainer, TK_EVENT_EVAL_END, 2);
     tk_fit(trainer);
     CHECK_ERROR(tk, TK_ERR_USER, "on purpose");
     CHECK_NEAR(weight_of(trainer), live[3], 1e-6);

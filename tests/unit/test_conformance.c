@@ -1,6 +1,6 @@
 // What every entry of the registry must do. A new one is tested here without being listed.
 #define _XOPEN_SOURCE 700
-#include "files.h"
+#include "recordings.h"
 
 #include <sys/stat.h>
 
@@ -163,10 +163,29 @@ TEST(conformance_of_fields_and_names) {
     }
 }
 
-static void build_alone(entry subject, const tk_registry *registry) {
+static void write_here(const char *name, const void *data, size_t size) {
+    FILE *file = fopen(name, "wb");
+    CHECK(file && fwrite(data, size, 1, file) == 1 && fclose(file) == 0);
+}
+
+// The files that the datasets' examples name.
+static void write_example_files(void) {
     static const unsigned char one_image[] = {0, 0, 8, 2, 0, 0, 0, 1, 0, 0, 0, 1, 7};
-    FILE *file = fopen("images.idx", "wb");
-    CHECK(file && fwrite(one_image, sizeof one_image, 1, file) == 1 && fclose(file) == 0);
+    char book[200];
+    memset(book, 'a', sizeof book);
+    write_here("book.txt", book, sizeof book);
+    write_here("images.idx", one_image, sizeof one_image);
+    mkdir("images", 0777);
+    mkdir("images/cat", 0777);
+    write_here("images/cat/one.pgm", "P2 1 1 9 7\n", 11);
+    write_ramp("recordings/yes/one.wav", 10);
+    tk_context *writer = tk_create(&(tk_context_desc){.threads = 1});
+    tk_save_npy(writer, (tk_array){.data = &(float){1}, .shape = TK_SHAPE(1)}, "inputs.npy");
+    tk_destroy(writer);
+}
+
+static void build_alone(entry subject, const tk_registry *registry) {
+    write_example_files();
     void *object = subject->create ? build_example(registry, subject) : NULL;
     CHECK_THAT(object || !subject->create, "%s cannot be built", subject->name);
     tk_release(object);

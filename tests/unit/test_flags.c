@@ -233,6 +233,11 @@ TEST(flags_resume_a_folder_unless_told_otherwise) {
              scratch_path("flagged/checkpoints/ep2-ba2-rank0.safetensors"));
     fitted(tk, "flagged", line);
     CHECK_TEXT(evaluations, "3/1 4/1 ");
+    snprintf(line, sizeof line, "--num_train_epochs 5 --resume_from_checkpoint %s",
+             scratch_path("flagged"));
+    fitted(tk, "branched", line);
+    CHECK_TEXT(evaluations, "5/1 ");
+    CHECK(strstr(printed(), "the checkpoint's seed and learning rate hold"));
     const tk_state *state =
         fitted(tk, "flagged",
                "--num_train_epochs 2 --overwrite_output_dir --load_best_model_at_end "

@@ -353,3 +353,29 @@ TEST(threshold_stoppers_stop_strictly_past_their_goal) {
     }
     CHECK(strstr(printed(), "stopping early: train/loss is 2.5, past 2.51\n"));
 }
+
+static void draw_a_number(tk_state *state, void *user) {
+    *(float *)user = tk_item(state->tk, tk_uniform(state->tk, TK_SHAPE(1), 0, 1));
+}
+
+static void fail_here(tk_state *state, void *user) {
+    (void)user;
+    tk_fail(state->tk, "a passing fault");
+}
+
+TEST(a_fit_after_a_cleared_error_makes_up_for_what_it_cut_short) {
+    tk_trainer_desc desc = tiny_run(tk, "2ep");
+    tk_trainer *trainer = tk_trainer_create(tk, &desc);
+    float drawn = 0;
+    tk_add_hook(trainer, &(tk_hook_desc){TK_EVENT_BEFORE_FORWARD, draw_a_number, .user = &drawn});
+    tk_add_hook(trainer, &(tk_hook_desc){TK_EVENT_AFTER_FORWARD, fail_here, .once = 1});
+    tk_add_hook(trainer, &(tk_hook_desc){TK_EVENT_EVAL_START, fail_here, .once = 1});
+    tk_fit(trainer);
+    tk_clear_error(tk);
+    float first = drawn;
+    CHECK(tk_advance(trainer) && drawn == first);
+    tk_fit(trainer);
+    tk_clear_error(tk);
+    tk_advance(trainer);
+    CHECK(tk_latest(trainer, "eval/samples") == 5);
+}

@@ -116,7 +116,7 @@ TEST(npy_members_never_unpack_past_their_claim) {
         tk_load_npy(reader, in_memory(&file), "x");
         CHECK_ERROR(reader, TK_ERR_FORMAT, words[i]);
     }
-    CHECK(tk_memory(reader).peak_in_use < 20000);
+    CHECK(tk_memory(reader).peak_in_use < 100000);
     tk_destroy(reader);
 }
 

@@ -68,7 +68,7 @@ TK__PRIVATE void *tk__make_ordered_split(tk_context *tk, const void *values, voi
 static TK__UNUSED const tk_registration tk__sequences_entries[] = {
     TK__ENTRY("dataset", "TextDataset", text_dataset, tk__text_dataset_form,
               tk__text_dataset_fields, "blocks of text files or token shards",
-              "{\"path\": \"images.idx\", \"format\": \"uint8\", \"block_size\": 8}"),
+              "{\"path\": \"book.txt\"}"),
     TK__ENTRY("dataset", "OrderedSplit", ordered_split, tk__ordered_split_form,
               tk__ordered_split_fields, "the earlier or the later part of another",
               "{\"dataset\": \"ArgmaxDataset\"}"),
