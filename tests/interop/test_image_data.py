@@ -8,6 +8,7 @@ import os
 import struct
 import subprocess
 import tarfile
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -101,6 +102,26 @@ def test_decoding(read, kind, modes, options):
 def test_sixteen_bits(read, kind):
     values = np.random.default_rng(0).integers(0, 65536, (9, 11), np.uint16)
     assert gap(read(saved(Image.fromarray(values), kind), 1), values / 257) < 1e-4
+
+
+def test_sixteen_bits_in_colour(read):
+    """Pillow cannot write these."""
+    values = np.random.default_rng(0).integers(0, 65536, (3, 5, 4)).astype(">u2")
+    rows = zlib.compress(b"".join(b"\0" + row.tobytes() for row in values))
+    data = b"\x89PNG\r\n\x1a\n"
+    for chunk in (b"IHDR" + struct.pack(">II5B", 5, 3, 16, 6, 0, 0, 0), b"IDAT" + rows, b"IEND"):
+        data += struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+    assert gap(read(data, 4), values / 257) < 1e-4
+    assert gap(read(data), values[..., :3] / 257) < 1e-4
+
+
+def test_tiny_files_and_bmp_from_the_top(read):
+    for kind in ("JPEG", "PNG", "BMP", "GIF", "TGA"):
+        data = saved(picture(1, 1).convert("RGB"), kind)
+        assert gap(read(data), opened(data).convert("RGB")) < 1.01
+    data = saved(picture().convert("RGB"), "BMP")
+    data = data[:22] + struct.pack("<i", -47) + data[26:]
+    assert gap(read(data), opened(data)) < 1e-3
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG"])
@@ -255,7 +276,12 @@ def test_photos(read):
 def test_the_example_learns_cifar(stb, tmp_path):
     with archive("cifar10.tar.gz") as cifar:
         cifar.extractall(tmp_path, filter="data")
-    command = [BUILD / "image_folder", "--num_train_epochs=3", f"--output_dir={tmp_path}/run"]
+    command = [
+        BUILD / "image_folder",
+        "--num_train_epochs=2",
+        "--threads=1",
+        f"--output_dir={tmp_path}/run",
+    ]
     command += [
         f"--train_dir={tmp_path}/cifar10/train",
         f"--validation_dir={tmp_path}/cifar10/test",
