@@ -38,8 +38,9 @@ $(BUILD)/%: examples/%.c $(BUILD)/trainkit.o
 $(BUILD)/%: examples/%.cpp $(BUILD)/trainkit.o
 	$(CXX) -std=c++17 $(WARNINGS) $(CXXFLAGS) -DTK__IMPLEMENTED -I. $^ -o $@ $(LIBS)
 
-# TRAINKIT_STATIC lets the compiler skip what a program does not call, which halves its time.
-$(BUILD)/quickstart: examples/quickstart.c trainkit.h
+# These two have their own copy. TRAINKIT_STATIC lets the compiler skip what quickstart does not
+# call, which halves its time; and train's must see stb_image.h, for the datasets of its configs.
+$(BUILD)/quickstart $(BUILD)/train: $(BUILD)/%: examples/%.c trainkit.h
 	@mkdir -p $(@D)
 	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) -DTRAINKIT_STATIC -I. $< -o $@ $(LIBS)
 

@@ -1,6 +1,17 @@
 // Trains whatever a JSON file describes, with no C to write. configs/ has some to start from.
 //
 //     cc -O2 train.c -lm -pthread && ./a.out configs/argmax.json optimizer.lr=0.01,duration=3ep
+//
+// With stb_image.h at hand, an ImageFolder reads JPEG and PNG too.
+#ifndef __clang_analyzer__ // stb is not ours to lint
+#define STB_IMAGE_IMPLEMENTATION
+#if __has_include("stb_image.h")
+#include "stb_image.h"
+#elif __has_include(<stb/stb_image.h>)
+#include <stb/stb_image.h>
+#endif
+#endif
+
 #define TRAINKIT_IMPLEMENTATION
 #include "trainkit.h"
 

@@ -164,7 +164,8 @@ TK__PRIVATE void tk__get_transformed_image(tk_context *tk, int64_t index, tk_bat
 TK_API tk_dataset *tk_transformed_images(tk_dataset *dataset, const tk_image_transform *transform) {
     TK__OPTIONS(tk_image_transform, options, transform);
     tk_context *tk = tk__enter_object(dataset, __func__);
-    if (!tk || !tk__check_image_transform(tk, &options))
+    if (!tk || !tk__check_image_transform(tk, &options) ||
+        !tk__check_numbered(tk, dataset, "a transform"))
         return NULL;
     tk_dataset *self = tk__new_dataset(tk, sizeof(tk__transformed_images),
                                        tk__destroy_transformed_images, dataset->size);

@@ -64,7 +64,7 @@ tk_allocator counting_allocator(counted_heap *heap);
 // All that the test's own context has printed.
 const char *printed(void);
 
-// A path in a folder of this run's own. The last eight results stay valid.
+// A path in a folder of this test's own. The last eight results stay valid.
 const char *scratch_path(const char *name);
 
 // The instruction sets that this build can run here, from the narrowest. Returns their number.

@@ -77,7 +77,7 @@ static inline void restore_output(int descriptor, int saved) {
 
 // Root may write anywhere, so for a while it acts as nobody. Returns false if that is refused.
 static inline bool drop_privileges(void) {
-    return geteuid() != 0 || (chmod(scratch_path(""), 0755) == 0 && seteuid(65534) == 0);
+    return geteuid() != 0 || (chmod(scratch_path(".."), 0755) == 0 && seteuid(65534) == 0);
 }
 
 static inline void regain_privileges(void) {

@@ -4,6 +4,7 @@
 
 #include <ftw.h>
 #include <stdarg.h>
+#include <sys/stat.h>
 
 enum {
     MOST_TESTS = 1024
@@ -135,7 +136,9 @@ const char *scratch_path(const char *name) {
     static char paths[8][2048];
     static int next;
     char *path = paths[next++ % 8];
-    snprintf(path, sizeof paths[0], "%s/%s", scratch_folder, name);
+    snprintf(path, sizeof paths[0], "%s/%s/", scratch_folder, current.name);
+    mkdir(path, 0755);
+    snprintf(path, sizeof paths[0], "%s/%s/%s", scratch_folder, current.name, name);
     return path;
 }
 
