@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/confusion.h"
+#include "base/bytes.h"
 #include "base/print.h"
 #include "data/loader.h"
 #include "nn/module.h"

@@ -104,7 +104,7 @@ TK_API tk_table_sets tk_load_table_sets(tk_context *tk, const tk_table_sets_desc
     TK__OPTIONS(tk_table_sets_desc, options, desc);
     tk_table_sets sets = TK__ZERO;
     tk_table *table = tk_read_training_table(tk, &options);
-    if (!tk__enter(tk, __func__))
+    if (!table || !tk__enter(tk, __func__))
         return sets;
     bool is_split = !options.eval_source.path && !options.eval_source.data;
     tk_rows train = TK__ZERO;
@@ -112,10 +112,12 @@ TK_API tk_table_sets tk_load_table_sets(tk_context *tk, const tk_table_sets_desc
     if (is_split)
         tk__split_table_rows(tk, table, &options, &train, &eval);
     sets.encoder = tk__fit_with_lists(tk, table, train, &options);
-    sets.train = tk__encode_table(tk, sets.encoder, table, train, false);
-    sets.eval = is_split
-                    ? tk__encode_table(tk, sets.encoder, table, eval, false)
-                    : tk_encode_file(sets.encoder, options.eval_source, &options.format, false);
+    if (sets.encoder) {
+        sets.train = tk__encode_table(tk, sets.encoder, table, train, false);
+        sets.eval = is_split
+                        ? tk__encode_table(tk, sets.encoder, table, eval, false)
+                        : tk_encode_file(sets.encoder, options.eval_source, &options.format, false);
+    }
     tk__free(tk, train.numbers);
     tk__free(tk, eval.numbers);
     tk_release(table);
