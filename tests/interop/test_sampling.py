@@ -33,12 +33,12 @@ def test_a_stratified_split_has_scikit_learns_counts(tk, sizes, fraction):
     labels, dataset = labelled(tk, sizes)
     split = tk.stratified_split(dataset, fraction, 1)
     ours = label_counts(tk, split.eval, len(sizes)).tolist()
-    # Both settle ties between classes by lot.
-    theirs = [
-        train_test_split(labels, test_size=fraction, stratify=labels, random_state=seed)[1]
-        for seed in range(12)
-    ]
-    assert ours in [np.bincount(side, minlength=len(sizes)).tolist() for side in theirs]
+    held_out = train_test_split(labels, test_size=fraction, stratify=labels, random_state=0)[1]
+    theirs = np.bincount(held_out, minlength=len(sizes))
+    # Classes with equal remainders may swap a sample, which leaves the distance as it is.
+    exact = np.array(sizes) * fraction
+    assert sum(ours) == theirs.sum() and np.abs(ours - theirs).max() <= 1
+    assert np.abs(ours - exact).sum() == pytest.approx(np.abs(theirs - exact).sum())
     assert (ours + label_counts(tk, split.train, len(sizes))).tolist() == sizes
 
 

@@ -151,7 +151,8 @@ static void run_probe(probe *seen, bool pads, int microbatch_size, double result
                                                               .settings_size = sizeof(probe *)});
     tk_module *mlp = tk_mlp(tk, &(tk_mlp_desc){2, {8}, 3, .dropout = 0.2f});
     tk_module *norm = tk_batch_norm_layer(tk, &(tk_batch_norm_layer_desc){.channels = 3});
-    seen->inner = seen->kind == WITH_BATCH_NORM ? tk_sequential(tk, (tk_module *[]){mlp, norm}, 2) : mlp;
+    seen->inner =
+        seen->kind == WITH_BATCH_NORM ? tk_sequential(tk, (tk_module *[]){mlp, norm}, 2) : mlp;
     tk_add_child(model, "inner", seen->inner);
     tk_trainer *trainer =
         tk_trainer_from_flags(tk,

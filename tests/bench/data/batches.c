@@ -1,10 +1,11 @@
-// Prints how many shuffled batches a second come from arrays in memory.
+// Prints how many shuffled batches come from arrays in memory in a second of CPU time.
 // Usage: bench_batches floats|bytes SECONDS
 #include "trainkit.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #define SAMPLES 50000
 
@@ -29,6 +30,7 @@ int main(int argc, char **argv) {
     tk_loader *loader = tk_loader_create(
         tk, &(tk_loader_desc){.dataset = data, .batch_size = has_bytes ? 64 : 32, .shuffle = true});
     int64_t batches = 0;
+    clock_t first_tick = clock();
     double start = tk_seconds();
     while (!tk_failed(tk) && tk_seconds() - start < seconds) {
         tk_scope scope = tk_scope_begin(tk);
@@ -36,7 +38,7 @@ int main(int argc, char **argv) {
         batches += tk_next_batch(loader, &batch);
         tk_scope_end(tk, scope);
     }
-    printf("%.0f\n", (double)batches / (tk_seconds() - start));
+    printf("%.0f\n", (double)batches * CLOCKS_PER_SEC / (double)(clock() - first_tick));
     int status = tk_failed(tk);
     if (status)
         fprintf(stderr, "%s\n", tk_error(tk));

@@ -25,19 +25,20 @@ def peer(case):
     data = TensorDataset(torch.ones(SAMPLES, *shape, dtype=dtype), torch.zeros(SAMPLES).long())
     loader = DataLoader(data, batch_size=64 if has_bytes else 32, shuffle=True)
     batches = 0
+    first_tick = time.process_time()
     start = time.perf_counter()
     while True:
         for inputs, _ in loader:
             if has_bytes:
                 inputs.float().mul_(1 / 255)
             batches += 1
-            if (elapsed := time.perf_counter() - start) > SECONDS:
-                return batches / elapsed
+            if time.perf_counter() - start > SECONDS:
+                return batches / (time.process_time() - first_tick)
 
 
 def main():
     torch.set_num_threads(1)
-    print("| Shuffled batches a second | trainkit | DataLoader | Ratio |")
+    print("| Shuffled batches a CPU second | trainkit | DataLoader | Ratio |")
     print("|---|---|---|---|")
     for case, title in CASES.items():
         rounds = [(ours(case), peer(case)) for _ in range(3)]
