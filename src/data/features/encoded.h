@@ -180,8 +180,9 @@ TK_API tk_dataset *tk_encode_file(tk_encoder *encoder, tk_source source,
     }
     tk_table *table = tk_read_table(tk, &desc);
     tk_rows all = TK__ZERO;
-    tk_dataset *dataset =
-        tk__enter(tk, __func__) ? tk__encode_table(tk, encoder, table, all, inputs_only) : NULL;
+    tk_dataset *dataset = table && tk__enter(tk, __func__)
+                              ? tk__encode_table(tk, encoder, table, all, inputs_only)
+                              : NULL;
     tk_release(table);
     tk__free(tk, rules);
     return dataset;
