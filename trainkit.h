@@ -41027,8 +41027,9 @@ TK_API tk_dataset *tk_encode_file(tk_encoder *encoder, tk_source source,
     }
     tk_table *table = tk_read_table(tk, &desc);
     tk_rows all = TK__ZERO;
-    tk_dataset *dataset =
-        tk__enter(tk, __func__) ? tk__encode_table(tk, encoder, table, all, inputs_only) : NULL;
+    tk_dataset *dataset = table && tk__enter(tk, __func__)
+                              ? tk__encode_table(tk, encoder, table, all, inputs_only)
+                              : NULL;
     tk_release(table);
     tk__free(tk, rules);
     return dataset;
@@ -41433,7 +41434,7 @@ TK_API tk_table_sets tk_load_table_sets(tk_context *tk, const tk_table_sets_desc
     TK__OPTIONS(tk_table_sets_desc, options, desc);
     tk_table_sets sets = TK__ZERO;
     tk_table *table = tk_read_training_table(tk, &options);
-    if (!tk__enter(tk, __func__))
+    if (!table || !tk__enter(tk, __func__))
         return sets;
     bool is_split = !options.eval_source.path && !options.eval_source.data;
     tk_rows train = TK__ZERO;
@@ -41441,10 +41442,12 @@ TK_API tk_table_sets tk_load_table_sets(tk_context *tk, const tk_table_sets_desc
     if (is_split)
         tk__split_table_rows(tk, table, &options, &train, &eval);
     sets.encoder = tk__fit_with_lists(tk, table, train, &options);
-    sets.train = tk__encode_table(tk, sets.encoder, table, train, false);
-    sets.eval = is_split
-                    ? tk__encode_table(tk, sets.encoder, table, eval, false)
-                    : tk_encode_file(sets.encoder, options.eval_source, &options.format, false);
+    if (sets.encoder) {
+        sets.train = tk__encode_table(tk, sets.encoder, table, train, false);
+        sets.eval = is_split
+                        ? tk__encode_table(tk, sets.encoder, table, eval, false)
+                        : tk_encode_file(sets.encoder, options.eval_source, &options.format, false);
+    }
     tk__free(tk, train.numbers);
     tk__free(tk, eval.numbers);
     tk_release(table);

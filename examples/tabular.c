@@ -190,9 +190,11 @@ static const char *fault_in(const options *given) {
     return data->encoder.label || given->describe ? NULL : "--label_column is missing";
 }
 
-static void print_to_stdout(const char *text, void *user) {
+// What a table holds goes to stdout, and remarks on its file to stderr.
+static void print_description(const char *line, void *user) {
     (void)user;
-    fputs(text, stdout);
+    bool is_remark = strncmp(line, "Read as ", 8) == 0 || strncmp(line, "Warning: ", 9) == 0;
+    fputs(line, is_remark ? stderr : stdout);
 }
 
 int main(int argc, char **argv) {
@@ -238,7 +240,7 @@ int main(int argc, char **argv) {
     tk_context *tk =
         tk_create(&(tk_context_desc){.threads = run.threads,
                                      .seed = given.data.seed,
-                                     .print = given.describe ? print_to_stdout : NULL});
+                                     .print = given.describe ? print_description : NULL});
     if (given.describe)
         tk_print_table(tk_read_training_table(tk, &given.data));
     else

@@ -163,7 +163,9 @@ def test_a_second_table_never_resumes_the_firsts_run(tmp_path):
 def test_tabular_describes_and_exits_as_it_says(tmp_path):
     split(tmp_path, made_up_table())
     file = ["--train_file", "train.csv"]
-    assert "town" in succeed(tmp_path, *file, "--describe").stdout
+    described = succeed(tmp_path, *file, "--describe")
+    assert "town" in described.stdout
+    assert described.stderr.startswith("Read as CSV")
     assert not (tmp_path / "runs").exists()
     for flags in ([], file, [*file, "--task", "guess"], ["--model_name_or_path", "out"]):
         assert run(tmp_path, *flags).returncode == 2

@@ -67,6 +67,11 @@ TEST(features_are_imputed_standardised_and_one_hot) {
     CHECK(tk_class_count(set) == 2 && strcmp(tk_class_name(set, 1), "dog") == 0);
 }
 
+TEST(features_warn_of_classes_that_look_alike) {
+    fit(tk, "x,y\n1,Yes\n2,no\n3,yes\n", (tk_encoder_desc){.label = "y"});
+    CHECK(strstr(printed(), "\"yes\" at line 4 is much like \"Yes\""));
+}
+
 TEST(features_of_a_new_file_follow_the_fit) {
     tk_encoder *encoder = fit(tk, pets, (tk_encoder_desc){.label = "kind", .max_categories = 1});
     tk_dataset *set =

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "data/features/encoder.h"
+#include "data/table_print.h"
 
 #define TK__FEW_CLASSES 10  // a label with more whole values is a quantity
 #define TK__ROWS_FOR_IDS 20 // fewer rows may all differ by chance
@@ -286,6 +287,8 @@ TK__PRIVATE tk_encoder *tk__fit_encoder(tk_context *tk, const tk_table *table, t
         fit.may_be_id = !fit.options.keep_ids && !(is_typed && is_typed[column]);
         if (feature)
             tk__fit_feature(&fit, feature);
+        if (!tk_failed(tk) && tk_column_at(table, column).categories > 1)
+            tk__warn_of_twin_categories(table, column);
     }
     tk__free(tk, fit.rows.numbers);
     return encoder ? tk__finish_encoder(tk, encoder) : NULL;
