@@ -67,6 +67,8 @@ TK__PRIVATE void tk__log_epoch(tk_trainer *trainer) {
 // After the counters have caught up with the loader.
 TK__PRIVATE void tk__book_skips(tk_trainer *trainer) {
     tk_loader *loader = trainer->train_loader;
+    if (!loader->looks_ahead && trainer->passed_over == 0)
+        return;
     trainer->passed_over = loader->position.sample - trainer->state.time.sample_in_epoch;
     if (trainer->skipped == loader->skips.count)
         return;

@@ -45,7 +45,10 @@ static inline epoch_seen read_epoch(tk_context *tk, tk_loader *loader) {
 }
 
 static inline bool same_epoch(epoch_seen a, epoch_seen b) {
-    return a.count > 0 && memcmp(&a, &b, sizeof a) == 0;
+    bool same = a.count > 0 && a.count == b.count && a.batches == b.batches;
+    for (int i = 0; same && i < a.count; i++)
+        same = a.ids[i] == b.ids[i] && a.noise[i] == b.noise[i];
+    return same;
 }
 
 static inline bool has_each_once(epoch_seen seen, int count) {

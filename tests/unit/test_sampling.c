@@ -180,3 +180,25 @@ TEST(sampling_the_trainer_logs_and_names_bad_samples) {
     const char *line = strstr(printed(), "train: skipped 2 bad samples so far");
     CHECK(line && strstr(line, "sample 9 is broken") && !strstr(line + 1, "train: skipped"));
 }
+
+TEST(sampling_pixels_gives_the_values_of_single_samples) {
+    static uint8_t pixels[70][77];
+    static int64_t ids[70];
+    for (int i = 0; i < 70 * 77; i++) {
+        pixels[i / 77][i % 77] = (uint8_t)(i * 31);
+        ids[i / 77] = i / 77;
+    }
+    tk_dataset *data = tk_array_dataset(
+        tk, &(tk_array_dataset_desc){70,
+                                     {{"input", pixels, TK_DTYPE_U8, TK_SHAPE(77), 1 / 255.0f},
+                                      {.name = "id", .data = ids, .dtype = TK_DTYPE_I64}}});
+    tk_loader_desc desc = {.dataset = data, .batch_size = 70, .shuffle = true};
+    tk_batch batch;
+    CHECK(tk_next_batch(tk_loader_create(tk, &desc), &batch));
+    for (int row = 0; row < 70; row++) {
+        tk_batch sample;
+        tk_dataset_get(data, tk_ints(tk, tk_get(tk, &batch, "id"))[row], &sample);
+        tk_tensor ours = tk_slice(tk, tk_get(tk, &batch, "input"), 0, row, row + 1, 1);
+        CHECK(same_bits(tk, tk_reshape(tk, ours, TK_SHAPE(77)), tk_get(tk, &sample, "input")));
+    }
+}
