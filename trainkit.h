@@ -22286,9 +22286,45 @@ TK_API tk_dataset *tk_idx_dataset(tk_context *tk, const tk_idx_dataset_desc *des
     return tk__finish_dataset(tk, &dataset->base);
 }
 
+// ===== kernels/widen.h ===========================================================================
+// Bytes to scaled floats, which is most of the time that a batch of pixels takes.
+
+#ifdef TK__X86
+#include <immintrin.h>
+
+TK__PRIVATE __attribute__((target("avx2"))) int64_t
+tk__widen_bytes_avx2(float *out, const uint8_t *bytes, int64_t count, float scale) {
+    int64_t done = 0;
+    for (; done + 32 <= count; done += 32) {
+#pragma GCC unroll 4
+        for (int i = 0; i < 32; i += 8) {
+            __m128i eight = _mm_loadl_epi64((const __m128i *)(const void *)(bytes + done + i));
+            __m256 values = _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(eight));
+            _mm256_storeu_ps(out + done + i, _mm256_mul_ps(values, _mm256_set1_ps(scale)));
+        }
+    }
+    return done;
+}
+#endif
+
+// Converts as many from the start as it can do faster than plain C, and returns their number.
+TK__PRIVATE int64_t tk__widen_bytes(tk_isa isa, float *out, const uint8_t *bytes, int64_t count,
+                                    float scale) {
+#ifdef TK__X86
+    if (isa >= TK_ISA_AVX2)
+        return tk__widen_bytes_avx2(out, bytes, count, scale);
+#endif
+    (void)isa;
+    (void)out;
+    (void)bytes;
+    (void)count;
+    (void)scale;
+    return 0;
+}
+
 // ===== data/gather.h =============================================================================
-// Asking for the rows of an array dataset ahead of their turn. Shuffled rows lie far apart, and
-// waiting for each would take longer than copying it.
+// Copying the rows of an array dataset into a batch, as fast as memory allows. Shuffled rows lie
+// far apart, and waiting for each would take longer than copying it, so they are asked for ahead.
 // Of each row. In a longer one the processor's own prefetcher takes over.
 
 #define TK__FORESEEN_BYTES 4096
@@ -22303,6 +22339,31 @@ TK__PRIVATE void tk__foresee_sample(const tk_dataset *dataset, int64_t index, si
         for (size_t at = 0; at < size; at += stride)
             tk__prefetch(row + at);
         tk__prefetch(row + size - (size > 0));
+    }
+}
+
+// The dataset's `fill`, with a faster way for an array dataset whose first field is pixels.
+TK__PRIVATE void tk__gather_sample(tk_context *tk, const tk_dataset *dataset, int64_t index,
+                                   void *const *rows) {
+    const tk_array *arrays =
+        dataset->fill == tk__fill_from_arrays ? ((const tk__array_dataset *)dataset)->arrays : NULL;
+    if (!arrays || arrays->dtype != TK_DTYPE_U8 || arrays->scale == 0) {
+        dataset->fill(tk, dataset, index, rows);
+        return;
+    }
+    for (int i = 0; i < dataset->field_count; i++) {
+        const tk_array *array = &arrays[i];
+        int64_t count = tk__count(&array->shape);
+        const uint8_t *bytes =
+            (const uint8_t *)array->data + (size_t)(index * count) * tk__dtypes[array->dtype].size;
+        float *out = (float *)rows[i];
+        int64_t done = i == 0 ? tk__widen_bytes(tk->isa, out, bytes, count, array->scale) : 0;
+        if (dataset->fields[i].dtype == TK_DTYPE_F32)
+            tk__decode_floats(out + done, bytes + done, array->dtype, count - done,
+                              array->scale != 0 ? array->scale : 1);
+        else
+            tk__decode_ints(tk, (int32_t *)rows[i], bytes, array->dtype, count,
+                            dataset->fields[i].name);
     }
 }
 
@@ -22840,7 +22901,7 @@ TK__PRIVATE void tk__fill_batch(tk_context *tk, const tk__recipe *recipe, const 
     void *rows[TK_MAX_FIELDS];
     if (!tk__new_fields(tk, source, count, batch, rows))
         return;
-    int64_t indices[64]; // of the next samples, whose pages are all looked up at once
+    int64_t indices[64] = {0}; // of the next samples, whose pages are all looked up at once
     for (int i = 0; i < count && !tk_failed(tk); i++) {
         int place = i % TK__COUNT_OF(indices);
         int known = (int)tk__min(TK__COUNT_OF(indices), count - (i - place));
@@ -22850,7 +22911,7 @@ TK__PRIVATE void tk__fill_batch(tk_context *tk, const tk__recipe *recipe, const 
             tk__foresee_sample(source, indices[k], TK__FORESEEN_BYTES);
         if (place + 1 < known)
             tk__foresee_sample(source, indices[place + 1], TK__CACHE_LINE);
-        source->fill(tk, source, indices[place], rows);
+        tk__gather_sample(tk, source, indices[place], rows);
         tk__blame_sample_of(tk, source, indices[place]);
         for (int field = 0; field < source->field_count; field++)
             rows[field] = (float *)rows[field] + tk__count(&source->fields[field].shape);
@@ -27309,6 +27370,8 @@ TK__PRIVATE void tk__log_epoch(tk_trainer *trainer) {
 // After the counters have caught up with the loader.
 TK__PRIVATE void tk__book_skips(tk_trainer *trainer) {
     tk_loader *loader = trainer->train_loader;
+    if (!loader->looks_ahead && trainer->passed_over == 0)
+        return;
     trainer->passed_over = loader->position.sample - trainer->state.time.sample_in_epoch;
     if (trainer->skipped == loader->skips.count)
         return;
@@ -41321,6 +41384,8 @@ TK__PRIVATE tk_encoder *tk__fit_encoder(tk_context *tk, const tk_table *table, t
         fit.may_be_id = !fit.options.keep_ids && !(is_typed && is_typed[column]);
         if (feature)
             tk__fit_feature(&fit, feature);
+        if (!tk_failed(tk) && tk_column_at(table, column).categories > 1)
+            tk__warn_of_twin_categories(table, column);
     }
     tk__free(tk, fit.rows.numbers);
     return encoder ? tk__finish_encoder(tk, encoder) : NULL;
