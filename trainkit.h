@@ -4810,22 +4810,41 @@ TK__PRIVATE int32_t tk__random_below(uint64_t key, int64_t element, int32_t limi
     return (int32_t)(tk__subkey(key, (uint64_t)element) % (uint64_t)limit);
 }
 
-// Entry `index` of a random permutation of 0 .. count-1, with no table: a Feistel network
-// permutes the next power of four, and is applied again until the result is in range.
-TK__PRIVATE int64_t tk__permuted(uint64_t key, int64_t index, int64_t count) {
+// The most entries that tk__permute works out at once.
+#define TK__PERMUTED_AT_ONCE 64
+
+// Replaces each of `indices` with that entry of a random permutation of 0 .. count-1. There is no
+// table: a Feistel network permutes the next power of four, and is applied again until the result
+// is in range. Its rounds wait for each other, so all the indices go through each round together.
+TK__PRIVATE void tk__permute(uint64_t key, int64_t *indices, int length, int64_t count) {
     int half_bits = 3; // narrower halves mix too slowly
     while ((uint64_t)count > 1ull << 2 * half_bits)
         half_bits++;
     uint64_t mask = (1ull << half_bits) - 1;
-    uint64_t value = (uint64_t)index;
-    do {
+    int64_t *open[TK__PERMUTED_AT_ONCE];
+    for (int i = 0; i < length; i++)
+        open[i] = &indices[i];
+    while (length > 0) {
         for (uint64_t round = 0; round < 8; round++) {
-            uint64_t right = value & mask;
-            uint64_t left = value >> half_bits;
-            value = right << half_bits | ((left + tk__subkey(key, right * 8 + round)) & mask);
+            for (int i = 0; i < length; i++) {
+                uint64_t right = (uint64_t)*open[i] & mask;
+                uint64_t left = (uint64_t)*open[i] >> half_bits;
+                *open[i] = (int64_t)(right << half_bits |
+                                     ((left + tk__subkey(key, right * 8 + round)) & mask));
+            }
         }
-    } while (value >= (uint64_t)count);
-    return (int64_t)value;
+        int still_open = 0;
+        for (int i = 0; i < length; i++) {
+            open[still_open] = open[i];
+            still_open += *open[i] >= count;
+        }
+        length = still_open;
+    }
+}
+
+TK__PRIVATE int64_t tk__permuted(uint64_t key, int64_t index, int64_t count) {
+    tk__permute(key, &index, 1, count);
+    return index;
 }
 
 // ===== base/file.h ===============================================================================
@@ -22166,6 +22185,42 @@ TK_API tk_split tk_random_split(tk_dataset *dataset, double eval_fraction, uint6
     return split;
 }
 
+// ===== kernels/widen.h ===========================================================================
+// Bytes to scaled floats, which is most of the time that a batch of pixels takes.
+
+#ifdef TK__X86
+#include <immintrin.h>
+
+TK__PRIVATE __attribute__((target("avx2"))) int64_t
+tk__widen_bytes_avx2(float *out, const uint8_t *bytes, int64_t count, float scale) {
+    int64_t done = 0;
+    for (; done + 32 <= count; done += 32) {
+#pragma GCC unroll 4
+        for (int i = 0; i < 32; i += 8) {
+            __m128i eight = _mm_loadl_epi64((const __m128i *)(const void *)(bytes + done + i));
+            __m256 values = _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(eight));
+            _mm256_storeu_ps(out + done + i, _mm256_mul_ps(values, _mm256_set1_ps(scale)));
+        }
+    }
+    return done;
+}
+#endif
+
+// Converts as many from the start as it can do faster than plain C, and returns their number.
+TK__PRIVATE int64_t tk__widen_bytes(tk_isa isa, float *out, const uint8_t *bytes, int64_t count,
+                                    float scale) {
+#ifdef TK__X86
+    if (isa >= TK_ISA_AVX2)
+        return tk__widen_bytes_avx2(out, bytes, count, scale);
+#endif
+    (void)isa;
+    (void)out;
+    (void)bytes;
+    (void)count;
+    (void)scale;
+    return 0;
+}
+
 // ===== data/arrays.h =============================================================================
 // Datasets over arrays: the user's, or those of files.
 
@@ -22189,8 +22244,11 @@ TK__PRIVATE void tk__fill_from_arrays(tk_context *tk, const tk_dataset *self, in
         int64_t count = tk__count(&array->shape);
         const uint8_t *bytes =
             (const uint8_t *)array->data + (size_t)(index * count) * tk__dtypes[array->dtype].size;
+        bool has_pixels = array->dtype == TK_DTYPE_U8 && array->scale != 0;
+        int64_t done =
+            has_pixels ? tk__widen_bytes(tk->isa, (float *)rows[i], bytes, count, array->scale) : 0;
         if (self->fields[i].dtype == TK_DTYPE_F32)
-            tk__decode_floats((float *)rows[i], bytes, array->dtype, count,
+            tk__decode_floats((float *)rows[i] + done, bytes + done, array->dtype, count - done,
                               array->scale != 0 ? array->scale : 1);
         else
             tk__decode_ints(tk, (int32_t *)rows[i], bytes, array->dtype, count,
@@ -22286,42 +22344,6 @@ TK_API tk_dataset *tk_idx_dataset(tk_context *tk, const tk_idx_dataset_desc *des
     return tk__finish_dataset(tk, &dataset->base);
 }
 
-// ===== kernels/widen.h ===========================================================================
-// Bytes to scaled floats, which is most of the time that a batch of pixels takes.
-
-#ifdef TK__X86
-#include <immintrin.h>
-
-TK__PRIVATE __attribute__((target("avx2"))) int64_t
-tk__widen_bytes_avx2(float *out, const uint8_t *bytes, int64_t count, float scale) {
-    int64_t done = 0;
-    for (; done + 32 <= count; done += 32) {
-#pragma GCC unroll 4
-        for (int i = 0; i < 32; i += 8) {
-            __m128i eight = _mm_loadl_epi64((const __m128i *)(const void *)(bytes + done + i));
-            __m256 values = _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(eight));
-            _mm256_storeu_ps(out + done + i, _mm256_mul_ps(values, _mm256_set1_ps(scale)));
-        }
-    }
-    return done;
-}
-#endif
-
-// Converts as many from the start as it can do faster than plain C, and returns their number.
-TK__PRIVATE int64_t tk__widen_bytes(tk_isa isa, float *out, const uint8_t *bytes, int64_t count,
-                                    float scale) {
-#ifdef TK__X86
-    if (isa >= TK_ISA_AVX2)
-        return tk__widen_bytes_avx2(out, bytes, count, scale);
-#endif
-    (void)isa;
-    (void)out;
-    (void)bytes;
-    (void)count;
-    (void)scale;
-    return 0;
-}
-
 // ===== data/gather.h =============================================================================
 // Copying the rows of an array dataset into a batch, as fast as memory allows. Shuffled rows lie
 // far apart, and waiting for each would take longer than copying it, so they are asked for ahead.
@@ -22339,31 +22361,6 @@ TK__PRIVATE void tk__foresee_sample(const tk_dataset *dataset, int64_t index, si
         for (size_t at = 0; at < size; at += stride)
             tk__prefetch(row + at);
         tk__prefetch(row + size - (size > 0));
-    }
-}
-
-// The dataset's `fill`, with a faster way for an array dataset whose first field is pixels.
-TK__PRIVATE void tk__gather_sample(tk_context *tk, const tk_dataset *dataset, int64_t index,
-                                   void *const *rows) {
-    const tk_array *arrays =
-        dataset->fill == tk__fill_from_arrays ? ((const tk__array_dataset *)dataset)->arrays : NULL;
-    if (!arrays || arrays->dtype != TK_DTYPE_U8 || arrays->scale == 0) {
-        dataset->fill(tk, dataset, index, rows);
-        return;
-    }
-    for (int i = 0; i < dataset->field_count; i++) {
-        const tk_array *array = &arrays[i];
-        int64_t count = tk__count(&array->shape);
-        const uint8_t *bytes =
-            (const uint8_t *)array->data + (size_t)(index * count) * tk__dtypes[array->dtype].size;
-        float *out = (float *)rows[i];
-        int64_t done = i == 0 ? tk__widen_bytes(tk->isa, out, bytes, count, array->scale) : 0;
-        if (dataset->fields[i].dtype == TK_DTYPE_F32)
-            tk__decode_floats(out + done, bytes + done, array->dtype, count - done,
-                              array->scale != 0 ? array->scale : 1);
-        else
-            tk__decode_ints(tk, (int32_t *)rows[i], bytes, array->dtype, count,
-                            dataset->fields[i].name);
     }
 }
 
@@ -22619,6 +22616,22 @@ TK__PRIVATE const tk_dataset *tk__pick_sample(const tk__recipe *recipe, tk_loade
     uint64_t key = tk__epoch_key(recipe, position.epoch, TK__KEY_ORDER);
     *index = recipe->grouped ? recipe->grouped[place] : tk__ungrouped_sample(recipe, key, place);
     return tk__resolve_sample(recipe->desc.dataset, index);
+}
+
+// The indices that tk__pick_sample gives for up to TK__PERMUTED_AT_ONCE offsets, but sooner.
+TK__PRIVATE void tk__pick_samples(const tk__recipe *recipe, tk_loader_position position, int offset,
+                                  int64_t *indices, int count) {
+    if (recipe->grouped || recipe->weight_sums || !recipe->desc.shuffle) {
+        for (int i = 0; i < count; i++)
+            tk__pick_sample(recipe, position, offset + i, &indices[i]);
+        return;
+    }
+    for (int i = 0; i < count; i++)
+        indices[i] = position.sample + offset + i;
+    tk__permute(tk__epoch_key(recipe, position.epoch, TK__KEY_ORDER), indices, count,
+                recipe->desc.dataset->size);
+    for (int i = 0; i < count; i++)
+        tk__resolve_sample(recipe->desc.dataset, &indices[i]);
 }
 
 // ===== data/stack.h ==============================================================================
@@ -22901,17 +22914,18 @@ TK__PRIVATE void tk__fill_batch(tk_context *tk, const tk__recipe *recipe, const 
     void *rows[TK_MAX_FIELDS];
     if (!tk__new_fields(tk, source, count, batch, rows))
         return;
-    int64_t indices[64] = {0}; // of the next samples, whose pages are all looked up at once
+    // The next samples, whose pages are all looked up at once.
+    int64_t indices[TK__PERMUTED_AT_ONCE] = {0};
     for (int i = 0; i < count && !tk_failed(tk); i++) {
         int place = i % TK__COUNT_OF(indices);
         int known = (int)tk__min(TK__COUNT_OF(indices), count - (i - place));
-        for (int k = 0; place == 0 && k < known; k++)
-            tk__pick_sample(recipe, position, i + k, &indices[k]);
+        if (place == 0)
+            tk__pick_samples(recipe, position, i, indices, known);
         for (int k = 0; place == 0 && k < known; k++)
             tk__foresee_sample(source, indices[k], TK__FORESEEN_BYTES);
         if (place + 1 < known)
             tk__foresee_sample(source, indices[place + 1], TK__CACHE_LINE);
-        tk__gather_sample(tk, source, indices[place], rows);
+        source->fill(tk, source, indices[place], rows);
         tk__blame_sample_of(tk, source, indices[place]);
         for (int field = 0; field < source->field_count; field++)
             rows[field] = (float *)rows[field] + tk__count(&source->fields[field].shape);
@@ -33696,6 +33710,9 @@ TK__PRIVATE tk__text tk__console_heading(const tk_trainer *trainer) {
                           floor(tk__elapsed(time, duration.unit)), duration.count);
     int64_t batches = tk_batch_count(trainer->train_loader);
     bool is_after_epoch = time->batch_in_epoch == 0 && time->epoch > 0;
+    if (batches == 0) // a stream
+        return tk__format("[epoch=%lld][batch=%lld]", (long long)tk__shown_epoch(time),
+                          (long long)time->batch);
     return tk__format("[epoch=%lld][batch=%lld/%lld]", (long long)tk__shown_epoch(time),
                       (long long)(is_after_epoch ? batches : time->batch_in_epoch),
                       (long long)batches);
@@ -33720,7 +33737,9 @@ TK__PRIVATE void tk__print_console_evaluation(const tk_state *state, tk__console
                                               bool is_over) {
     tk_context *tk = state->tk;
     int64_t done = state->eval_time.batch;
-    int64_t total = tk__max(tk_batch_count(tk__running_evaluator_of(state)->loader), 1);
+    // A stream's length is known only at its end, so that is its one line.
+    int64_t total = tk_batch_count(tk__running_evaluator_of(state)->loader);
+    total = total > 0 ? total : done;
     if (!is_over && (done >= total || (done > 1 && 10 * done / total == 10 * (done - 1) / total)))
         return;
     tk__bytes_add_text(

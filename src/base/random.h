@@ -50,20 +50,39 @@ TK__PRIVATE int32_t tk__random_below(uint64_t key, int64_t element, int32_t limi
     return (int32_t)(tk__subkey(key, (uint64_t)element) % (uint64_t)limit);
 }
 
-// Entry `index` of a random permutation of 0 .. count-1, with no table: a Feistel network
-// permutes the next power of four, and is applied again until the result is in range.
-TK__PRIVATE int64_t tk__permuted(uint64_t key, int64_t index, int64_t count) {
+// The most entries that tk__permute works out at once.
+#define TK__PERMUTED_AT_ONCE 64
+
+// Replaces each of `indices` with that entry of a random permutation of 0 .. count-1. There is no
+// table: a Feistel network permutes the next power of four, and is applied again until the result
+// is in range. Its rounds wait for each other, so all the indices go through each round together.
+TK__PRIVATE void tk__permute(uint64_t key, int64_t *indices, int length, int64_t count) {
     int half_bits = 3; // narrower halves mix too slowly
     while ((uint64_t)count > 1ull << 2 * half_bits)
         half_bits++;
     uint64_t mask = (1ull << half_bits) - 1;
-    uint64_t value = (uint64_t)index;
-    do {
+    int64_t *open[TK__PERMUTED_AT_ONCE];
+    for (int i = 0; i < length; i++)
+        open[i] = &indices[i];
+    while (length > 0) {
         for (uint64_t round = 0; round < 8; round++) {
-            uint64_t right = value & mask;
-            uint64_t left = value >> half_bits;
-            value = right << half_bits | ((left + tk__subkey(key, right * 8 + round)) & mask);
+            for (int i = 0; i < length; i++) {
+                uint64_t right = (uint64_t)*open[i] & mask;
+                uint64_t left = (uint64_t)*open[i] >> half_bits;
+                *open[i] = (int64_t)(right << half_bits |
+                                     ((left + tk__subkey(key, right * 8 + round)) & mask));
+            }
         }
-    } while (value >= (uint64_t)count);
-    return (int64_t)value;
+        int still_open = 0;
+        for (int i = 0; i < length; i++) {
+            open[still_open] = open[i];
+            still_open += *open[i] >= count;
+        }
+        length = still_open;
+    }
+}
+
+TK__PRIVATE int64_t tk__permuted(uint64_t key, int64_t index, int64_t count) {
+    tk__permute(key, &index, 1, count);
+    return index;
 }

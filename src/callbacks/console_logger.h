@@ -68,6 +68,9 @@ TK__PRIVATE tk__text tk__console_heading(const tk_trainer *trainer) {
                           floor(tk__elapsed(time, duration.unit)), duration.count);
     int64_t batches = tk_batch_count(trainer->train_loader);
     bool is_after_epoch = time->batch_in_epoch == 0 && time->epoch > 0;
+    if (batches == 0) // a stream
+        return tk__format("[epoch=%lld][batch=%lld]", (long long)tk__shown_epoch(time),
+                          (long long)time->batch);
     return tk__format("[epoch=%lld][batch=%lld/%lld]", (long long)tk__shown_epoch(time),
                       (long long)(is_after_epoch ? batches : time->batch_in_epoch),
                       (long long)batches);
@@ -92,7 +95,9 @@ TK__PRIVATE void tk__print_console_evaluation(const tk_state *state, tk__console
                                               bool is_over) {
     tk_context *tk = state->tk;
     int64_t done = state->eval_time.batch;
-    int64_t total = tk__max(tk_batch_count(tk__running_evaluator_of(state)->loader), 1);
+    // A stream's length is known only at its end, so that is its one line.
+    int64_t total = tk_batch_count(tk__running_evaluator_of(state)->loader);
+    total = total > 0 ? total : done;
     if (!is_over && (done >= total || (done > 1 && 10 * done / total == 10 * (done - 1) / total)))
         return;
     tk__bytes_add_text(

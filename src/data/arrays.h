@@ -3,6 +3,7 @@
 
 #include "data/dataset.h"
 #include "formats/idx.h"
+#include "kernels/widen.h"
 
 typedef struct tk__array_dataset {
     tk_dataset base;
@@ -24,8 +25,11 @@ TK__PRIVATE void tk__fill_from_arrays(tk_context *tk, const tk_dataset *self, in
         int64_t count = tk__count(&array->shape);
         const uint8_t *bytes =
             (const uint8_t *)array->data + (size_t)(index * count) * tk__dtypes[array->dtype].size;
+        bool has_pixels = array->dtype == TK_DTYPE_U8 && array->scale != 0;
+        int64_t done =
+            has_pixels ? tk__widen_bytes(tk->isa, (float *)rows[i], bytes, count, array->scale) : 0;
         if (self->fields[i].dtype == TK_DTYPE_F32)
-            tk__decode_floats((float *)rows[i], bytes, array->dtype, count,
+            tk__decode_floats((float *)rows[i] + done, bytes + done, array->dtype, count - done,
                               array->scale != 0 ? array->scale : 1);
         else
             tk__decode_ints(tk, (int32_t *)rows[i], bytes, array->dtype, count,

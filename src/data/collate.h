@@ -13,17 +13,18 @@ TK__PRIVATE void tk__fill_batch(tk_context *tk, const tk__recipe *recipe, const 
     void *rows[TK_MAX_FIELDS];
     if (!tk__new_fields(tk, source, count, batch, rows))
         return;
-    int64_t indices[64] = {0}; // of the next samples, whose pages are all looked up at once
+    // The next samples, whose pages are all looked up at once.
+    int64_t indices[TK__PERMUTED_AT_ONCE] = {0};
     for (int i = 0; i < count && !tk_failed(tk); i++) {
         int place = i % TK__COUNT_OF(indices);
         int known = (int)tk__min(TK__COUNT_OF(indices), count - (i - place));
-        for (int k = 0; place == 0 && k < known; k++)
-            tk__pick_sample(recipe, position, i + k, &indices[k]);
+        if (place == 0)
+            tk__pick_samples(recipe, position, i, indices, known);
         for (int k = 0; place == 0 && k < known; k++)
             tk__foresee_sample(source, indices[k], TK__FORESEEN_BYTES);
         if (place + 1 < known)
             tk__foresee_sample(source, indices[place + 1], TK__CACHE_LINE);
-        tk__gather_sample(tk, source, indices[place], rows);
+        source->fill(tk, source, indices[place], rows);
         tk__blame_sample_of(tk, source, indices[place]);
         for (int field = 0; field < source->field_count; field++)
             rows[field] = (float *)rows[field] + tk__count(&source->fields[field].shape);

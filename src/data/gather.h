@@ -4,7 +4,6 @@
 
 #include "data/arrays.h"
 #include "kernels/vector/names.h"
-#include "kernels/widen.h"
 
 // Of each row. In a longer one the processor's own prefetcher takes over.
 #define TK__FORESEEN_BYTES 4096
@@ -19,30 +18,5 @@ TK__PRIVATE void tk__foresee_sample(const tk_dataset *dataset, int64_t index, si
         for (size_t at = 0; at < size; at += stride)
             tk__prefetch(row + at);
         tk__prefetch(row + size - (size > 0));
-    }
-}
-
-// The dataset's `fill`, with a faster way for an array dataset whose first field is pixels.
-TK__PRIVATE void tk__gather_sample(tk_context *tk, const tk_dataset *dataset, int64_t index,
-                                   void *const *rows) {
-    const tk_array *arrays =
-        dataset->fill == tk__fill_from_arrays ? ((const tk__array_dataset *)dataset)->arrays : NULL;
-    if (!arrays || arrays->dtype != TK_DTYPE_U8 || arrays->scale == 0) {
-        dataset->fill(tk, dataset, index, rows);
-        return;
-    }
-    for (int i = 0; i < dataset->field_count; i++) {
-        const tk_array *array = &arrays[i];
-        int64_t count = tk__count(&array->shape);
-        const uint8_t *bytes =
-            (const uint8_t *)array->data + (size_t)(index * count) * tk__dtypes[array->dtype].size;
-        float *out = (float *)rows[i];
-        int64_t done = i == 0 ? tk__widen_bytes(tk->isa, out, bytes, count, array->scale) : 0;
-        if (dataset->fields[i].dtype == TK_DTYPE_F32)
-            tk__decode_floats(out + done, bytes + done, array->dtype, count - done,
-                              array->scale != 0 ? array->scale : 1);
-        else
-            tk__decode_ints(tk, (int32_t *)rows[i], bytes, array->dtype, count,
-                            dataset->fields[i].name);
     }
 }

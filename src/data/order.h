@@ -145,3 +145,19 @@ TK__PRIVATE const tk_dataset *tk__pick_sample(const tk__recipe *recipe, tk_loade
     *index = recipe->grouped ? recipe->grouped[place] : tk__ungrouped_sample(recipe, key, place);
     return tk__resolve_sample(recipe->desc.dataset, index);
 }
+
+// The indices that tk__pick_sample gives for up to TK__PERMUTED_AT_ONCE offsets, but sooner.
+TK__PRIVATE void tk__pick_samples(const tk__recipe *recipe, tk_loader_position position, int offset,
+                                  int64_t *indices, int count) {
+    if (recipe->grouped || recipe->weight_sums || !recipe->desc.shuffle) {
+        for (int i = 0; i < count; i++)
+            tk__pick_sample(recipe, position, offset + i, &indices[i]);
+        return;
+    }
+    for (int i = 0; i < count; i++)
+        indices[i] = position.sample + offset + i;
+    tk__permute(tk__epoch_key(recipe, position.epoch, TK__KEY_ORDER), indices, count,
+                recipe->desc.dataset->size);
+    for (int i = 0; i < count; i++)
+        tk__resolve_sample(recipe->desc.dataset, &indices[i]);
+}
