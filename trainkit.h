@@ -20319,15 +20319,33 @@ TK__PRIVATE void tk__collect_terms(tk_context *tk, tk_loss loss, const tk_batch 
     tk__drop_temporaries(tk, scope, sums, terms->count);
 }
 
+TK__PRIVATE void tk__value_of_terms_backward(tk_context *tk, tk__node *node) {
+    for (int i = 0; i < TK_MAX_LOSS_TERMS; i++) {
+        float *grad = tk__new_gradient(tk, node, i);
+        if (grad)
+            grad[0] = node->grad[0] * TK__SETTINGS(float, node)[i];
+        tk__give_gradient(tk, node, i, grad);
+    }
+}
+
+// One op of its own, since a small model's step would feel the cost of the general ones.
 TK__PRIVATE tk_tensor tk__value_of_terms(tk_context *tk, const tk_loss_terms *terms) {
-    tk_tensor total = TK_NO_TENSOR;
+    tk_scope op = tk__op_begin(tk, "tk_add_loss_term");
+    tk__tensor *sums[TK_MAX_LOSS_TERMS];
+    float factors[TK_MAX_LOSS_TERMS] = {0};
+    float total = 0;
     for (int i = 0; i < terms->count; i++) {
         const tk_loss_term *term = &terms->terms[i];
-        tk_tensor value =
-            tk_scale(tk, term->sum, (float)tk__term_factor(term->coefficient, term->denominator));
-        total = i == 0 ? value : tk_add(tk, total, value);
+        sums[i] = tk__float_argument(tk, term->sum, "a term's sum");
+        factors[i] = (float)tk__term_factor(term->coefficient, term->denominator);
+        total += sums[i] ? factors[i] * tk__values(sums[i])[0] : 0;
     }
-    return total;
+    tk_shape scalar = TK__ZERO;
+    tk__tensor *value = tk__new_tensor(tk, TK_DTYPE_F32, scalar, TK__ROW_MAJOR);
+    if (value)
+        tk__values(value)[0] = total;
+    tk__record(tk, tk__value_of_terms_backward, value, sums, terms->count, factors, sizeof factors);
+    return tk__op_end(tk, op, value);
 }
 
 // ===== nn/metric.h ===============================================================================

@@ -251,3 +251,29 @@ TEST(the_console_logger_follows_other_units_and_resumes) {
     CHECK(strstr(printed(), "\n[batch=9/10]:\n") && strstr(printed(), "\n[batch=10/10]:\n"));
     CHECK(strstr(printed(), "\t Train waiting: 7\n"));
 }
+
+static bool next_of_three(tk_context *tk, tk_batch *sample, void *user) {
+    tk_put(tk, sample, "input", tk_full(tk, TK_SHAPE(1), 1));
+    tk_put(tk, sample, "target", tk_full(tk, TK_SHAPE(1), 1));
+    return ++*(int *)user <= 3;
+}
+
+static void restart_three(tk_context *tk, int64_t epoch, void *user) {
+    (void)tk;
+    (void)epoch;
+    *(int *)user = 0;
+}
+
+TEST(console_logger_claims_no_length_for_a_stream) {
+    int counts[2];
+    tk_trainer_desc desc = tiny_run(tk, "1ep");
+    desc.train.dataset =
+        tk_stream_dataset(tk, &(tk_stream_desc){next_of_three, restart_three, &counts[0]});
+    desc.eval.dataset =
+        tk_stream_dataset(tk, &(tk_stream_desc){next_of_three, restart_three, &counts[1]});
+    tk_trainer *trainer = tk_trainer_create(tk, &desc);
+    tk_add_callback(trainer, tk_console_logger(tk, NULL));
+    tk_fit(trainer);
+    CHECK(strstr(printed(), "[epoch=1][batch=2]:") && strstr(printed(), "[Eval batch=2/2]"));
+    CHECK(!strstr(printed(), "/0]") && !strstr(printed(), "/1]"));
+}
