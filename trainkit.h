@@ -4684,6 +4684,17 @@ TK__PRIVATE bool tk__bytes_reserve(tk_context *tk, tk__bytes *bytes, size_t extr
     return true;
 }
 
+// Gives up the spare room, at the cost of a copy.
+TK__PRIVATE bool tk__bytes_fit(tk_context *tk, tk__bytes *bytes) {
+    uint8_t *data = (uint8_t *)tk__duplicate(tk, bytes->data, bytes->size);
+    if (!data)
+        return false;
+    tk__discard(tk, bytes->data);
+    bytes->data = data;
+    bytes->capacity = bytes->size;
+    return true;
+}
+
 // Does nothing once the context has failed, so a writer checks once, at its end.
 TK__PRIVATE void tk__bytes_add(tk_context *tk, tk__bytes *bytes, const void *data, size_t size) {
     if (tk_failed(tk) || !tk__bytes_reserve(tk, bytes, size))
@@ -44007,7 +44018,7 @@ TK__PRIVATE bool tk__unzip(tk_context *tk, const tk__input *input, const tk__zip
         member->size > member->packed_size * (member->method == 0 ? 1 : 1032))
         return tk__bad_input(tk, input, "is damaged: it cannot hold the %llu bytes that it claims",
                              (unsigned long long)member->size);
-    size_t slack = TK__INFLATE_STEP + 1024; // for a step too many
+    size_t slack = member->method == 0 ? 0 : TK__INFLATE_STEP + 1024; // for a step too many
     if (!tk__bytes_reserve(tk, out, (size_t)member->size + slack))
         return false;
     if (member->method == 0)
@@ -44016,6 +44027,8 @@ TK__PRIVATE bool tk__unzip(tk_context *tk, const tk__input *input, const tk__zip
         return tk__bad_input(tk, input,
                              "is damaged: it does not unpack to the %llu bytes that it claims",
                              (unsigned long long)member->size);
+    if (out->size < 64 * slack && !tk__bytes_fit(tk, out))
+        return false;
     return tk__crc32(out->data, out->size) == member->checksum ||
            tk__bad_input(tk, input, "is damaged: its %s does not match", "checksum");
 }

@@ -26,14 +26,21 @@ find src examples tests -name '*.[ch]' -o -name '*.cpp' | xargs clang-format --d
 echo "type check: the header as a whole, and each part alone"
 strict="-std=c11 -Wall -Wextra -Wconversion -Werror -fsyntax-only"
 cc $strict -DTRAINKIT_IMPLEMENTATION -xc trainkit.h
-find src -name '*.h' | xargs -P 2 -I PART sh -c "echo '#include \"PART\"' | cc $strict -I. -Isrc -xc -"
+# The intrinsics' header takes longer to read than any part, so it is compiled once.
+mkdir -p build
+printf '#ifdef __x86_64__\n#include <immintrin.h>\n#endif\n' > build/intrinsics.h
+cc -std=c11 -xc-header build/intrinsics.h -o build/intrinsics.h.gch
+alone="cc $strict -include build/intrinsics.h -I. -Isrc -xc -"
+find src -name '*.h' | xargs -P 2 -I PART sh -c "echo '#include \"PART\"' | $alone"
 
 echo "clang-tidy"
 tidy="clang-tidy --quiet --extra-arg=-fno-caret-diagnostics"
 $tidy --header-filter=src/ src/all.h -- -xc -std=c11 -pthread -Isrc -DTRAINKIT_IMPLEMENTATION
-find examples tests -name '*.c' |
-    xargs -P 2 -I FILE $tidy --header-filter=tests/ FILE -- -std=c11 -pthread -isystem .
-$tidy examples/*.cpp -- -std=c++17 -isystem .
+shared=-DTK__IMPLEMENTED # the implementation has been checked just above
+find examples tests -name '*.c' ! -name internals.c |
+    xargs -P 2 -I FILE $tidy --header-filter=tests/ FILE -- -std=c11 -pthread -isystem . $shared
+$tidy tests/unit/internals.c -- -std=c11 -pthread -isystem .
+$tidy examples/*.cpp -- -std=c++17 -isystem . $shared
 
 echo "ruff and mypy"
 "$python_tools/ruff" check --quiet .

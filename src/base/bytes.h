@@ -30,6 +30,17 @@ TK__PRIVATE bool tk__bytes_reserve(tk_context *tk, tk__bytes *bytes, size_t extr
     return true;
 }
 
+// Gives up the spare room, at the cost of a copy.
+TK__PRIVATE bool tk__bytes_fit(tk_context *tk, tk__bytes *bytes) {
+    uint8_t *data = (uint8_t *)tk__duplicate(tk, bytes->data, bytes->size);
+    if (!data)
+        return false;
+    tk__discard(tk, bytes->data);
+    bytes->data = data;
+    bytes->capacity = bytes->size;
+    return true;
+}
+
 // Does nothing once the context has failed, so a writer checks once, at its end.
 TK__PRIVATE void tk__bytes_add(tk_context *tk, tk__bytes *bytes, const void *data, size_t size) {
     if (tk_failed(tk) || !tk__bytes_reserve(tk, bytes, size))

@@ -157,7 +157,7 @@ TK__PRIVATE bool tk__unzip(tk_context *tk, const tk__input *input, const tk__zip
         member->size > member->packed_size * (member->method == 0 ? 1 : 1032))
         return tk__bad_input(tk, input, "is damaged: it cannot hold the %llu bytes that it claims",
                              (unsigned long long)member->size);
-    size_t slack = TK__INFLATE_STEP + 1024; // for a step too many
+    size_t slack = member->method == 0 ? 0 : TK__INFLATE_STEP + 1024; // for a step too many
     if (!tk__bytes_reserve(tk, out, (size_t)member->size + slack))
         return false;
     if (member->method == 0)
@@ -166,6 +166,8 @@ TK__PRIVATE bool tk__unzip(tk_context *tk, const tk__input *input, const tk__zip
         return tk__bad_input(tk, input,
                              "is damaged: it does not unpack to the %llu bytes that it claims",
                              (unsigned long long)member->size);
+    if (out->size < 64 * slack && !tk__bytes_fit(tk, out))
+        return false;
     return tk__crc32(out->data, out->size) == member->checksum ||
            tk__bad_input(tk, input, "is damaged: its %s does not match", "checksum");
 }
