@@ -57,7 +57,7 @@ $(BUILD)/unit/internals.o: override CFLAGS += $(IMPLEMENTATION_FLAGS)
 $(BUILD)/unit_tests: $(TEST_OBJECTS)
 	$(CC) $(CFLAGS) $^ -o $@ $(LIBS)
 
-# ONLY=word runs the tests whose names hold that word. RUN is an emulator, for other targets.
+# ONLY=word runs the tests whose names hold that word, and ONLY=-word the others. RUN is an emulator.
 test: $(BUILD)/unit_tests
 	$(RUN) $(BUILD)/unit_tests $(ONLY)
 

@@ -35,7 +35,8 @@ def test_the_readmes_program_works_in_an_empty_folder(tmp_path):
     program = re.search(r"```c\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     (tmp_path / "first.c").write_text(program.group(1))
     (tmp_path / "trainkit.h").write_bytes((ROOT / "trainkit.h").read_bytes())
-    subprocess.run(["cc", "-O2", "first.c", "-lm", "-pthread"], cwd=tmp_path, check=True)
+    strict = ["-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-pedantic", "-Werror"]
+    subprocess.run(["cc", "-O2", *strict, "first.c", "-lm", "-pthread"], cwd=tmp_path, check=True)
     output = subprocess.run(["./a.out"], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert float(output.stdout.split()[-1]) > 0.9
 

@@ -23,6 +23,7 @@ check() {
 
 # without_warnings LEVEL COMPILER...
 # Some of gcc's warnings come only from its optimiser, so one order is built and run at LEVEL.
+# For C at -O2, the interop test of the README's program sees to them.
 without_warnings() {
     level=$1
     shift
@@ -48,11 +49,12 @@ without_avx() {
 }
 
 {
-    check gcc-c11 gcc without_warnings -O2 gcc -std=c11
-    check gcc-c++17 g++ without_warnings -O2 g++ -xc++ -std=c++17
-    check neon "aarch64-linux-gnu-gcc qemu-aarch64" unit_tests neon \
+    # The tests that repeat a run hundreds of times take minutes under qemu, and add no kernel.
+    check neon "aarch64-linux-gnu-gcc qemu-aarch64" unit_tests neon ONLY="-any_allocation -conformance" \
         CC=aarch64-linux-gnu-gcc RUN="qemu-aarch64 -L /usr/aarch64-linux-gnu"
 } &
+check gcc-c11 gcc without_warnings -O0 gcc -std=c11
+check gcc-c++17 g++ without_warnings -O2 g++ -xc++ -std=c++17
 check clang-c11 clang without_warnings -O0 clang -std=c11
 check clang-c++17 clang++ without_warnings -O0 clang++ -xc++ -std=c++17
 check avx512 "clang /usr/include/simde" unit_tests avx512 CC=clang \

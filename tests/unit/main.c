@@ -175,6 +175,16 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
     return remove(path);
 }
 
+// A word chooses the tests whose names hold it, and "-word" leaves them out.
+static bool is_chosen(const char *name, int argc, char **argv) {
+    for (int i = 1; i < argc; i++) {
+        bool leaves_out = argv[i][0] == '-';
+        if ((strstr(name, argv[i] + leaves_out) != NULL) == leaves_out)
+            return false;
+    }
+    return true;
+}
+
 int main(int argc, char **argv) {
     const char *temporary = getenv("TMPDIR");
     snprintf(scratch_folder, sizeof scratch_folder, "%s/trainkit-XXXXXX",
@@ -191,7 +201,7 @@ int main(int argc, char **argv) {
     int failed = 0;
     int skipped = 0;
     for (const test *test = tests; test < tests + test_count; test++) {
-        if (argc > 1 && !strstr(test->name, argv[1]))
+        if (!is_chosen(test->name, argc, argv))
             continue;
         run_test(test);
         if (current.failures > 0)
