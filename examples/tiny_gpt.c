@@ -121,7 +121,7 @@ int main(int argc, char **argv) {
                 .eval_steps = 500,
                 .learning_rate = 3e-3,
                 .lr_scheduler_type = TK_LR_LINEAR,
-                .warmup_ratio = 0.03,
+                .warmup_ratio = 0.1,
                 .max_grad_norm = 1, // keeps one odd batch from doing harm
                 .weight_decay = 0.1,
                 .save_steps = 500,
