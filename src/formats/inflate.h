@@ -207,21 +207,3 @@ TK__PRIVATE bool tk__inflate_step(tk__inflater *in) {
 TK__PRIVATE bool tk__is_inflated(const tk__inflater *in) {
     return in->is_last_block && !in->is_within_block;
 }
-
-// Appends the stream that starts at byte `*offset` to `out`, and moves `*offset` past it. On bad
-// data it returns false and sets no error; `*offset` then passes `size` if the data ended early.
-TK__PRIVATE bool tk__inflate(tk_context *tk, const uint8_t *data, size_t size, size_t *offset,
-                             tk__bytes *out) {
-    tk__inflater in = TK__ZERO;
-    in.tk = tk;
-    in.data = data;
-    in.size = size;
-    in.position = 8 * *offset;
-    in.out = out;
-    in.start = out->size;
-    bool is_sound = true;
-    while (is_sound && !tk__is_inflated(&in))
-        is_sound = tk__inflate_step(&in);
-    *offset = (in.position + 7) / 8;
-    return is_sound;
-}
