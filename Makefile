@@ -67,10 +67,13 @@ test-sanitize:
 $(PEERS)/installed: tools/install_peers.sh
 	sh tools/install_peers.sh $(CURDIR)/$(PEERS)
 
+$(PEERS)/services-installed: tools/install_services.sh $(PEERS)/installed
+	sh tools/install_services.sh $(CURDIR)/$(PEERS)
+
 $(BUILD)/libtrainkit.so: $(BUILD)/trainkit.o
 	$(CC) $(CFLAGS) -shared $< -o $@ $(LIBS)
 
-test-interop: $(PEERS)/installed $(BUILD)/libtrainkit.so $(EXAMPLES)
+test-interop: $(PEERS)/services-installed $(BUILD)/libtrainkit.so $(EXAMPLES)
 	$(PEERS)/bin/python -m pytest -q -rs -p no:cacheprovider tests/interop -k '$(ONLY)'
 
 test-portable: trainkit.h

@@ -162,6 +162,35 @@ TK_API tk_memory_stats tk_memory(tk_context *tk);
 /// Seconds on a steady clock with an arbitrary start.
 TK_API double tk_seconds(void);
 
+// ===== api/http.h ================================================================================
+// How requests reach a server: through a `curl` child process, or through your own transport.
+
+typedef struct tk_http_request {
+    const char *method;
+    const char *url;            ///< http or https; a redirect is an answer, and is not followed
+    const char *const *headers; ///< lines like "Name: value", up to a NULL; they may hold secrets
+    const char *body_path;      ///< the file to send, if any
+    double timeout;             ///< seconds that may pass without any progress
+    bool insecure;              ///< accepts any certificate
+    const char *server_certificate_path;
+    const char *client_certificate_path;
+    /// Takes the answer as it comes: the status line, the headers, an empty line, and the body
+    /// without any chunk marks. While there is nothing new, call it with no bytes, ten times a
+    /// second or more. Once it returns false, give up.
+    bool (*receive)(const void *bytes, size_t size, void *receiver);
+    void *receiver;
+} tk_http_request;
+
+typedef struct tk_http_transport {
+    /// Makes one request. Returns NULL if the whole answer came, whatever its status; or else what
+    /// went wrong, as a text that lasts. Several threads may call it at once.
+    const char *(*send)(const tk_http_request *request, void *user);
+    void *user;
+} tk_http_transport;
+
+/// Replaces curl for the loggers and downloads that start from now on. A zeroed one brings it back.
+TK_API void tk_set_http_transport(tk_context *tk, tk_http_transport transport);
+
 // ===== api/tensor.h ==============================================================================
 // Tensors, their scopes and their gradients.
 
@@ -3550,6 +3579,7 @@ struct tk_context {
 
     void (*print)(const char *text, void *user);
     void *print_user;
+    tk_http_transport transport; // zero for curl
     bool line_is_open; // a progress bar is on the last line, and the next text must erase it
 };
 
@@ -4161,7 +4191,7 @@ TK__PRIVATE void *tk__finish_object(tk_context *tk, void *handle) {
 }
 
 // ===== base/clock.h ==============================================================================
-// The clock behind rates and spinning.
+// The clock behind rates and spinning, and the time of day.
 
 TK_API double tk_seconds(void) {
     struct timespec now;
@@ -4171,6 +4201,13 @@ TK_API double tk_seconds(void) {
 #else
     timespec_get(&now, TIME_UTC);
 #endif
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+// Seconds since 1970, for logs that others will read.
+TK__PRIVATE double tk__unix_seconds(void) {
+    struct timespec now;
+    timespec_get(&now, TIME_UTC);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
@@ -4624,6 +4661,7 @@ TK__PRIVATE void tk__init_worker_context(const tk_context *tk, tk_context *worke
     worker->detect_nan = tk->detect_nan;
     worker->print = tk->print;
     worker->print_user = tk->print_user;
+    worker->transport = tk->transport;
 }
 
 // Frees all that a context holds, but not the context.
@@ -4652,6 +4690,98 @@ TK_API int tk_threads(const tk_context *tk) {
 
 TK_API const char *tk_isa_name(const tk_context *tk) {
     return tk__isa_names[tk ? tk->isa : TK_ISA_SCALAR];
+}
+
+// ===== base/utf8.h ===============================================================================
+// UTF-8, and the encodings that are turned into it.
+// The length of the well-formed UTF-8 character at `text`, or 0.
+
+TK__PRIVATE size_t tk__utf8_length(const char *text) {
+    int lead = (unsigned char)text[0];
+    size_t length = lead < 0x80   ? 1
+                    : lead < 0xc2 ? 0
+                    : lead < 0xe0 ? 2
+                    : lead < 0xf0 ? 3
+                    : lead < 0xf5 ? 4
+                                  : 0;
+    for (size_t i = 1; i < length; i++) {
+        int byte = (unsigned char)text[i];
+        int low = i == 1 && lead == 0xe0 ? 0xa0 : i == 1 && lead == 0xf0 ? 0x90 : 0x80;
+        int high = i == 1 && lead == 0xed ? 0x9f : i == 1 && lead == 0xf4 ? 0x8f : 0xbf;
+        if (byte < low || byte > high)
+            return 0;
+    }
+    return length;
+}
+
+// Writes one character, and returns the place after it.
+TK__PRIVATE char *tk__put_utf8(char *out, long code) {
+    int more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
+    *out++ = (char)(more == 0 ? code : 0xff80 >> more | code >> 6 * more);
+    while (more-- > 0)
+        *out++ = (char)(0x80 | (code >> 6 * more & 63));
+    return out;
+}
+
+TK__PRIVATE bool tk__is_utf8(const char *text) {
+    while (*text && tk__utf8_length(text) > 0)
+        text += tk__utf8_length(text);
+    return !*text;
+}
+
+// Reads a character, as a small letter if it is a capital of Latin-1, Latin Extended-A, Greek or
+// Cyrillic.
+TK__PRIVATE long tk__take_folded(const char **text) {
+    size_t length = tk__utf8_length(*text);
+    long code = (unsigned char)*(*text)++ & (length > 1 ? 0x7f >> length : 0xff);
+    for (; length > 1; length--)
+        code = code << 6 | (*(*text)++ & 63);
+    if ((code >= 'A' && code <= 'Z') || (code >= 0xc0 && code <= 0xde && code != 0xd7) ||
+        (code >= 0x391 && code <= 0x3ab) || (code >= 0x410 && code <= 0x42f))
+        return code + 32;
+    if ((code >= 0x139 && code <= 0x148) || (code >= 0x179 && code <= 0x17e))
+        return code + code % 2;
+    if (code >= 0x100 && code <= 0x177)
+        return code | 1;
+    return code >= 0x400 && code <= 0x40f ? code + 80 : code;
+}
+
+TK__PRIVATE bool tk__equal_in_any_case(const char *a, const char *b) {
+    while (*a && *b) {
+        if (tk__take_folded(&a) != tk__take_folded(&b))
+            return false;
+    }
+    return *a == *b;
+}
+
+// The place of the high byte in each pair of a UTF-16 text, or -1 for another encoding. It shows
+// by a byte order mark, or by the zero byte of a first character in ASCII.
+TK__PRIVATE int tk__utf16_high_byte(const uint8_t *data, size_t size) {
+    int start = size >= 2 ? data[0] << 8 | data[1] : -1;
+    if (start == 0xfeff || (start > 0 && start < 0x80))
+        return 0;
+    return start == 0xfffe || (start > 0 && start % 256 == 0) ? 1 : -1;
+}
+
+// Reads the character at `*at`, where two bytes or more are left. Half a surrogate pair comes
+// back as it is, and so makes bad UTF-8.
+TK__PRIVATE long tk__take_utf16(const uint8_t *data, size_t size, size_t *at, size_t high) {
+    const uint8_t *pair = data + *at;
+    long code = pair[high] << 8 | pair[1 - high];
+    *at += 2;
+    if (code >> 10 != 0xd800 >> 10 || *at + 2 > size || pair[2 + high] >> 2 != 0xdc >> 2)
+        return code;
+    *at += 2;
+    return 0x10000 + (code & 1023) * 1024 + ((pair[2 + high] & 3) << 8 | pair[3 - high]);
+}
+
+// Windows-1252 is Latin-1 but for 32 bytes. Five of those mean nothing, and give zero.
+TK__PRIVATE long tk__windows_1252_code(int byte) {
+    static const uint16_t codes[32] = {
+        0x20ac, 0,      0x201a, 0x192,  0x201e, 0x2026, 0x2020, 0x2021, 0x2c6,  0x2030, 0x160,
+        0x2039, 0x152,  0,      0x17d,  0,      0,      0x2018, 0x2019, 0x201c, 0x201d, 0x2022,
+        0x2013, 0x2014, 0x2dc,  0x2122, 0x161,  0x203a, 0x153,  0,      0x17e,  0x178};
+    return byte >= 0x80 && byte < 0xa0 ? codes[byte - 0x80] : byte;
 }
 
 // ===== base/bytes.h ==============================================================================
@@ -4707,6 +4837,19 @@ TK__PRIVATE void tk__bytes_add_text(tk_context *tk, tk__bytes *bytes, const char
     tk__bytes_add(tk, bytes, text, strlen(text));
 }
 
+// For a log, which takes any text: a byte that is not UTF-8 becomes the four characters \xNN.
+TK__PRIVATE void tk__bytes_add_utf8(tk_context *tk, tk__bytes *bytes, const char *text) {
+    while (*text) {
+        const char *end = text;
+        while (*end && tk__utf8_length(end) > 0)
+            end += tk__utf8_length(end);
+        tk__bytes_add(tk, bytes, text, (size_t)(end - text));
+        if (*end)
+            tk__bytes_add_text(tk, bytes, tk__format("\\x%02x", (unsigned char)*end++).text);
+        text = end;
+    }
+}
+
 // `head`, `middle` and `tail` as one string, for tk__free.
 TK__PRIVATE char *tk__concatenate(tk_context *tk, const char *head, const char *middle,
                                   const char *tail) {
@@ -4723,7 +4866,7 @@ TK__PRIVATE char *tk__copy_text(tk_context *tk, const char *text) {
 }
 
 // ===== base/crc.h ================================================================================
-// CRC-32, the checksum of gzip, PNG and checkpoints.
+// CRC-32, the checksum of gzip, PNG and checkpoints, and CRC-32C, which is TensorBoard's.
 // Eight bytes at a time: tables[n] is the effect of a byte that n more follow.
 
 typedef struct tk__crc {
@@ -4731,12 +4874,16 @@ typedef struct tk__crc {
     uint32_t tables[8][256];
 } tk__crc;
 
-TK__PRIVATE void tk__crc_start(tk__crc *crc) {
+#define TK__CRC32 0xedb88320u
+#define TK__CRC32C 0x82f63b78u
+
+// To start over with the same tables, zero the value.
+TK__PRIVATE void tk__crc_start(tk__crc *crc, uint32_t polynomial) {
     crc->value = 0;
     for (uint32_t byte = 0; byte < 256; byte++) {
         uint32_t bits = byte;
         for (int bit = 0; bit < 8; bit++)
-            bits = bits >> 1 ^ (bits & 1 ? 0xedb88320u : 0);
+            bits = bits >> 1 ^ (bits & 1 ? polynomial : 0);
         crc->tables[0][byte] = bits;
     }
     for (int table = 1; table < 8; table++) {
@@ -4766,7 +4913,7 @@ TK__PRIVATE void tk__crc_add(tk__crc *crc, const void *data, size_t size) {
 
 TK__PRIVATE uint32_t tk__crc32(const void *data, size_t size) {
     tk__crc crc;
-    tk__crc_start(&crc);
+    tk__crc_start(&crc, TK__CRC32);
     tk__crc_add(&crc, data, size);
     return crc.value;
 }
@@ -5631,7 +5778,7 @@ TK__PRIVATE bool tk__start_gzip_member(tk_context *tk, const tk__input *input,
     in->start = in->out->size;
     in->is_last_block = false;
     if (gzip->checksum.tables[0][1] == 0)
-        tk__crc_start(&gzip->checksum);
+        tk__crc_start(&gzip->checksum, TK__CRC32);
     gzip->checksum.value = 0;
     gzip->member_size = 0;
     gzip->is_within_member = true;
@@ -5778,6 +5925,511 @@ TK__PRIVATE bool tk__read_idx(tk_context *tk, tk_source source, tk__idx *idx) {
     return !tk_failed(tk) && tk__parse_idx(tk, idx);
 }
 
+// ===== base/folder.h =============================================================================
+// Looking at folders, and the links in them. Without POSIX, every folder seems empty.
+
+#ifdef TK__POSIX
+#include <dirent.h>
+#endif
+
+// Adds the name of each entry but the hidden ones to `names`, with its closing zero. A folder that
+// does not exist is empty.
+TK__PRIVATE bool tk__list_folder(tk_context *tk, const char *folder, tk__bytes *names) {
+#ifdef TK__POSIX
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return errno == ENOENT || tk__file_error(tk, "list", folder);
+    for (const struct dirent *entry = readdir(listing); entry; entry = readdir(listing)) {
+        if (entry->d_name[0] != '.')
+            tk__bytes_add(tk, names, entry->d_name, strlen(entry->d_name) + 1);
+    }
+    closedir(listing);
+#endif
+    (void)folder;
+    (void)names;
+    return !tk_failed(tk);
+}
+
+// Visits texts that lie back to back in a tk__bytes, each with its closing zero.
+#define TK__FOR_TEXTS(text, bytes)                                                                 \
+    for (const char *text = (const char *)(bytes)->data;                                           \
+         text && text < (const char *)(bytes)->data + (bytes)->size; text += strlen(text) + 1)
+
+TK__PRIVATE bool tk__is_folder(const char *path) {
+#ifdef TK__POSIX
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+#else
+    (void)path;
+    return false;
+#endif
+}
+
+TK__PRIVATE bool tk__file_exists(const char *path) {
+    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
+    if (file)
+        fclose(file);
+    return file != NULL;
+}
+
+#if defined(TK__POSIX) && !defined(__cplusplus)
+extern int symlink(const char *target, const char *path); // strict C11 hides the declaration
+#endif
+
+// Points the link at `path` to `target`, atomically. File systems without links go without.
+TK__PRIVATE void tk__replace_link(tk_context *tk, const char *path, const char *target) {
+#ifdef TK__POSIX
+    char *temporary = tk__concatenate(tk, path, ".tmp", "");
+    if (!temporary)
+        return;
+    remove(temporary);
+    if ((symlink(target, temporary) != 0 || rename(temporary, path) != 0) && errno != EPERM &&
+        errno != ENOTSUP && errno != ENOSYS)
+        tk__file_error(tk, "link", path);
+    remove(temporary);
+    tk__free(tk, temporary);
+#endif
+    (void)tk;
+    (void)path;
+    (void)target;
+}
+
+// Removes what a process left behind that was killed while it replaced the file at `path`.
+TK__PRIVATE void tk__remove_leftovers(tk_context *tk, const char *path) {
+    const char *slash = strrchr(path, '/');
+    const char *file = slash ? slash + 1 : path;
+    char *folder = tk__concatenate(tk, slash ? "" : "./", path, "");
+    tk__bytes names = TK__ZERO;
+    if (folder && !tk_failed(tk)) {
+        strrchr(folder, '/')[1] = 0;
+        if (!tk__list_folder(tk, folder, &names) && tk->error == TK_ERR_FILE)
+            tk_clear_error(tk); // writing the file will say what is wrong
+    }
+    TK__FOR_TEXTS (name, &names) {
+        bool is_left = tk__starts_with(name, file) && tk__is_temporary_ending(name + strlen(file));
+        char *leftover = is_left ? tk__concatenate(tk, folder, name, "") : NULL;
+        if (leftover)
+            remove(leftover);
+        tk__free(tk, leftover);
+    }
+    tk__bytes_free(tk, &names);
+    tk__free(tk, folder);
+}
+
+// Makes the folder, and tries it out: better to fail now than after an hour of training.
+TK__PRIVATE bool tk__check_can_write_in(tk_context *tk, const char *folder) {
+    tk__output probe = TK__ZERO;
+    char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, folder, "/", "probe");
+    probe.path = path;
+    if (path)
+        tk__remove_leftovers(tk, path);
+    if (path && !tk_failed(tk) && tk__open_temporary(tk, &probe)) {
+        fclose(probe.file);
+        remove(probe.temporary);
+    }
+    tk__free(tk, probe.temporary);
+    tk__free(tk, path);
+    return !tk_failed(tk);
+}
+
+// ===== base/process.h ============================================================================
+// Running another program, without a shell: text goes to its input, and its output comes back.
+
+#define TK__CHILD_NOT_STARTED (-1)
+#define TK__CHILD_STOPPED (-2) // by `receive`, or by a signal
+
+typedef struct tk__child_job {
+    const char *const *arguments; // up to a NULL; the first is looked up in PATH
+    const char *input;
+    size_t input_size;
+    // Gets the output, and no bytes while there is none. False stops the child.
+    bool (*receive)(const void *bytes, size_t size, void *receiver);
+    void *receiver;
+} tk__child_job;
+
+#if defined(TK__POSIX) && !defined(__EMSCRIPTEN__)
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <sys/wait.h>
+
+// Strict C11 hides these declarations.
+#ifdef __cplusplus
+extern "C" char **environ;
+#else
+extern char **environ;
+extern int kill(pid_t, int);
+extern int pipe2(int[2], int);
+extern int posix_spawn_file_actions_addclosefrom_np(posix_spawn_file_actions_t *, int);
+#endif
+
+// A child that another thread starts meanwhile must not get its ends, and so keep it open.
+TK__PRIVATE bool tk__open_pipe(int ends[2]) {
+#if defined(__linux__) && defined(O_CLOEXEC)
+    return pipe2(ends, O_CLOEXEC) == 0;
+#elif defined(__linux__)
+    return pipe2(ends, __O_CLOEXEC) == 0;
+#else
+    return pipe(ends) == 0 && fcntl(ends[0], F_SETFD, FD_CLOEXEC) == 0 &&
+           fcntl(ends[1], F_SETFD, FD_CLOEXEC) == 0;
+#endif
+}
+
+TK__PRIVATE void tk__close_pipe_end(int *end) {
+    if (*end >= 0)
+        close(*end);
+    *end = -1;
+}
+
+TK__PRIVATE bool tk__plan_child_files(posix_spawn_file_actions_t *files, int input, int output) {
+    bool is_planned = posix_spawn_file_actions_adddup2(files, input, 0) == 0 &&
+                      posix_spawn_file_actions_adddup2(files, output, 1) == 0 &&
+                      posix_spawn_file_actions_addopen(files, 2, "/dev/null", O_WRONLY, 0) == 0;
+#if defined(__GLIBC__) && __GLIBC_MINOR__ >= 34
+    is_planned = is_planned && posix_spawn_file_actions_addclosefrom_np(files, 3) == 0;
+#endif
+    return is_planned;
+}
+
+// In a process group of its own, so that a Ctrl-C which ends a run spares its last upload.
+TK__PRIVATE bool tk__start_child(const tk__child_job *job, int input, int output, pid_t *child) {
+    posix_spawn_file_actions_t files;
+    posix_spawnattr_t settings;
+    if (posix_spawn_file_actions_init(&files) != 0)
+        return false;
+    bool has_settings = posix_spawnattr_init(&settings) == 0;
+    bool is_started = has_settings && tk__plan_child_files(&files, input, output) &&
+                      posix_spawnattr_setflags(&settings, POSIX_SPAWN_SETPGROUP) == 0 &&
+                      posix_spawnp(child, job->arguments[0], &files, &settings,
+                                   (char *const *)job->arguments, environ) == 0;
+    if (has_settings)
+        posix_spawnattr_destroy(&settings);
+    posix_spawn_file_actions_destroy(&files);
+    return is_started;
+}
+
+// Returns whether the output came to its end. Closes `*input` once all is written.
+TK__PRIVATE bool tk__talk_to_child(const tk__child_job *job, int *input, int output) {
+    char buffer[32768];
+    for (size_t written = 0;;) {
+        if (written == job->input_size)
+            tk__close_pipe_end(input);
+        struct pollfd ends[] = {{output, POLLIN, 0}, {*input, POLLOUT, 0}};
+        if (poll(ends, 2, 50) < 0 && errno != EINTR)
+            return false;
+        if (ends[1].revents & POLLOUT) { // then 512 bytes go in without waiting
+            size_t size = (size_t)tk__min((int64_t)(job->input_size - written), 512);
+            written += (size_t)tk__max(write(*input, job->input + written, size), 0);
+        }
+        int64_t size = ends[0].revents ? read(output, buffer, sizeof buffer) : 0;
+        if (ends[0].revents && (size == 0 || (size < 0 && errno != EINTR)))
+            return size == 0;
+        if (!job->receive(buffer, (size_t)tk__max(size, 0), job->receiver))
+            return false;
+    }
+}
+
+// A host that ignores SIGCHLD leaves no status to read, and that counts as success.
+TK__PRIVATE int tk__wait_for_child(pid_t child, bool has_finished) {
+    int status = 0;
+    if (!has_finished)
+        kill(child, SIGKILL);
+    while (waitpid(child, &status, 0) < 0 && errno == EINTR)
+        continue;
+    return has_finished && WIFEXITED(status) ? WEXITSTATUS(status) : TK__CHILD_STOPPED;
+}
+
+// Returns the exit status. We hold both ends of its input, so a write never raises SIGPIPE.
+TK__PRIVATE int tk__run_child(const tk__child_job *job) {
+    int input[2] = {-1, -1};
+    int output[2] = {-1, -1};
+    int status = TK__CHILD_NOT_STARTED;
+    pid_t child;
+    if (tk__open_pipe(input) && tk__open_pipe(output) &&
+        tk__start_child(job, input[0], output[1], &child)) {
+        tk__close_pipe_end(&output[1]);
+        status = tk__wait_for_child(child, tk__talk_to_child(job, &input[1], output[0]));
+    }
+    for (int i = 0; i < 2; i++) {
+        tk__close_pipe_end(&input[i]);
+        tk__close_pipe_end(&output[i]);
+    }
+    return status;
+}
+
+#else
+
+TK__PRIVATE int tk__run_child(const tk__child_job *job) {
+    (void)job;
+    return TK__CHILD_NOT_STARTED;
+}
+
+#endif
+
+// ===== formats/net/curl.h ========================================================================
+// The default transport: a curl child process. All of a request goes in through its input, since
+// anyone on the machine can read a command line.
+// A line of curl's config file, whose value is `prefix` and `value`. NULL adds nothing.
+
+TK__PRIVATE void tk__add_curl_option(tk_context *tk, tk__bytes *config, const char *name,
+                                     const char *prefix, const char *value) {
+    if (!value)
+        return;
+    tk__bytes_add_text(tk, config, tk__format("%s = \"%s", name, prefix).text);
+    for (const char *at = value; *at; at++) {
+        if (strchr("\"\\\n\r", *at))
+            tk__bytes_add_text(tk, config, "\\");
+        tk__bytes_add(tk, config, *at == '\n' ? "n" : *at == '\r' ? "r" : at, 1);
+    }
+    tk__bytes_add_text(tk, config, "\"\n");
+}
+
+TK__PRIVATE void tk__write_curl_config(tk_context *tk, const tk_http_request *request,
+                                       tk__bytes *config) {
+    tk__text seconds = tk__format("%.0f", ceil(request->timeout));
+    const char *body = request->body_path;
+    bool is_head = strcmp(request->method, "HEAD") == 0;
+    tk__bytes_add_text(tk, config,
+                       "silent\ninclude\nsuppress-connect-headers\nno-buffer\ngloboff\npath-as-is\n"
+                       "proto = \"=http,https\"\nspeed-limit = 1\n");
+    tk__bytes_add_text(tk, config, request->insecure ? "insecure\n" : "");
+    tk__bytes_add_text(tk, config, is_head ? "head\n" : "");
+    tk__add_curl_option(tk, config, "request", "", is_head ? NULL : request->method);
+    tk__add_curl_option(tk, config, "url", "", request->url);
+    tk__add_curl_option(tk, config, "user-agent", "trainkit/", TRAINKIT_VERSION);
+    tk__add_curl_option(tk, config, "connect-timeout", "", seconds.text);
+    tk__add_curl_option(tk, config, "speed-time", "", seconds.text);
+    tk__add_curl_option(tk, config, "cacert", "", request->server_certificate_path);
+    tk__add_curl_option(tk, config, "cert", "", request->client_certificate_path);
+    // A file named "-" would be curl's own input.
+    tk__add_curl_option(tk, config, "upload-file", body && body[0] != '/' ? "./" : "", body);
+    if (!body && request->method[0] == 'P')
+        tk__add_curl_option(tk, config, "header", "", "Content-Length: 0");
+    for (const char *const *header = request->headers; header && *header; header++)
+        tk__add_curl_option(tk, config, "header", "", *header);
+}
+
+// What curl's exit status means, from its manual.
+TK__PRIVATE const char *tk__curl_problem(int status) {
+    switch (status) {
+    case 0:
+        return NULL;
+    case TK__CHILD_NOT_STARTED:
+    case 127:
+        return "curl could not be started: install it, or set a transport";
+    case TK__CHILD_STOPPED:
+        return "the request was stopped";
+    case 1:
+    case 3:
+        return "the address is no http or https URL";
+    case 5:
+    case 6:
+        return "the name of the server or its proxy is unknown";
+    case 7:
+        return "the server takes no connection";
+    case 26:
+        return "the file to send cannot be read";
+    case 28:
+        return "the server took too long";
+    case 35:
+    case 58:
+    case 60:
+    case 77:
+        return "TLS failed: check the certificates";
+    default:
+        return "the connection broke";
+    }
+}
+
+TK__PRIVATE const char *tk__send_with_curl(tk_context *tk, const tk_http_request *request) {
+    static const char *const arguments[] = {"curl", "-q", "-K", "-", NULL};
+    tk__bytes config = TK__ZERO;
+    tk__write_curl_config(tk, request, &config);
+    tk__child_job job = {arguments, (const char *)config.data, config.size, request->receive,
+                         request->receiver};
+    int status = tk_failed(tk) ? TK__CHILD_STOPPED : tk__run_child(&job);
+    tk__bytes_free(tk, &config);
+    return tk__curl_problem(status);
+}
+
+// ===== formats/net/url.h =========================================================================
+// Writing URLs, and showing them without their secrets.
+// Percent-encodes all but letters, digits, "-._~" and the characters in `kept`.
+
+TK__PRIVATE void tk__add_url_encoded(tk_context *tk, tk__bytes *url, const char *text,
+                                     const char *kept) {
+    for (; *text; text++) {
+        int letter = *text | 0x20;
+        bool is_plain = (letter >= 'a' && letter <= 'z') || tk__is_digit(*text) ||
+                        strchr("-._~", *text) || strchr(kept, *text);
+        if (is_plain)
+            tk__bytes_add(tk, url, text, 1);
+        else
+            tk__bytes_add_text(tk, url, tk__format("%%%02X", (unsigned char)*text).text);
+    }
+}
+
+// The number of bytes in "scheme://host:port".
+TK__PRIVATE size_t tk__origin_length(const char *url) {
+    const char *mark = strstr(url, "://");
+    size_t start = mark ? (size_t)(mark - url) + 3 : 0;
+    return start + strcspn(url + start, "/?#");
+}
+
+// For messages: without "user:password@" and without the query, which may hold a signature.
+TK__PRIVATE tk__text tk__public_url(const char *url) {
+    const char *mark = strstr(url, "://");
+    const char *start = mark ? mark + 3 : url;
+    const char *last_at = strrchr(start, '@');
+    const char *host = last_at ? last_at + 1 : start;
+    return tk__format("%.*s%.*s", (int)(start - url), url, (int)strcspn(host, "?#"), host);
+}
+
+// ===== formats/net/http.h ========================================================================
+// One HTTP request through the context's transport, and the reading of its answer.
+
+#define TK__LONGEST_HTTP_HEAD (1 << 17)
+#define TK__LONGEST_HTTP_BODY (1 << 26) // of one that is kept in memory
+
+// Fill in the request and the optional functions; tk__http_send fills in the rest.
+typedef struct tk__http_call {
+    tk_http_request request;
+    bool (*goes_on)(void *user); // asked ten times a second or more
+    // Takes the body of a 2xx answer, in place of `body`. A failure of the context stops the call.
+    void (*take_body)(tk_context *tk, struct tk__http_call *call, const void *bytes, size_t size);
+    void *user;
+
+    tk_context *tk;
+    int status;          // zero until the headers have come, and again if there is a problem
+    const char *problem; // why no whole answer came, or NULL
+    tk__bytes head;      // its lines, each with a closing zero
+    tk__bytes body;      // with a closing zero that `size` does not count, unless it is empty
+    int64_t body_size;
+} tk__http_call;
+
+TK_API void tk_set_http_transport(tk_context *tk, tk_http_transport transport) {
+    if (tk)
+        tk->transport = transport;
+}
+
+// The value of the answer's header with this lowercase name, or NULL.
+TK__PRIVATE const char *tk__http_header(const tk__http_call *call, const char *name) {
+    size_t length = strlen(name);
+    TK__FOR_TEXTS (line, &call->head) {
+        if (strncmp(tk__lowercase(line).text, name, length) == 0 && line[length] == ':')
+            return line + length + 1 + strspn(line + length + 1, " \t");
+    }
+    return NULL;
+}
+
+// A head such as "100 Continue" has another behind it.
+TK__PRIVATE void tk__finish_http_head(tk__http_call *call) {
+    const char *line = (const char *)call->head.data;
+    long status = tk__starts_with(line, "HTTP/") ? strtol(line + strcspn(line, " "), NULL, 10) : 0;
+    if (status < 100 || status > 599)
+        call->problem = "the answer is not HTTP";
+    else if (status < 200)
+        call->head.size = 0;
+    else
+        call->status = (int)status;
+}
+
+TK__PRIVATE void tk__take_http_head_byte(tk__http_call *call, char byte) {
+    tk__bytes *head = &call->head;
+    bool line_is_empty = head->size == 0 || head->data[head->size - 1] == 0;
+    if (byte != '\r' && byte != 0)
+        tk__bytes_add(call->tk, head, byte == '\n' ? "" : &byte, 1);
+    if (head->size > TK__LONGEST_HTTP_HEAD)
+        call->problem = "the answer's headers are over 128 KiB";
+    else if (byte == '\n' && line_is_empty && !tk_failed(call->tk))
+        tk__finish_http_head(call);
+}
+
+TK__PRIVATE void tk__take_http_body(tk__http_call *call, const char *bytes, size_t size) {
+    call->body_size += (int64_t)size;
+    if (call->take_body && call->status / 100 == 2) {
+        call->take_body(call->tk, call, bytes, size);
+    } else if (call->body_size > TK__LONGEST_HTTP_BODY) {
+        call->problem = "the answer is over 64 MiB";
+    } else if (tk__bytes_reserve(call->tk, &call->body, size + 1)) {
+        tk__bytes_add(call->tk, &call->body, bytes, size);
+        call->body.data[call->body.size] = 0;
+    }
+}
+
+TK__PRIVATE bool tk__receive_http(const void *bytes, size_t size, void *receiver) {
+    tk__http_call *call = (tk__http_call *)receiver;
+    const char *at = (const char *)bytes;
+    for (; size > 0 && call->status == 0 && !call->problem && !tk_failed(call->tk); size--)
+        tk__take_http_head_byte(call, *at++);
+    if (size > 0 && !call->problem && !tk_failed(call->tk))
+        tk__take_http_body(call, at, size);
+    if (tk_failed(call->tk) || (!call->problem && call->goes_on && !call->goes_on(call->user)))
+        call->problem = "the request was stopped";
+    return !call->problem;
+}
+
+// A line break would let a value pass for a header of its own.
+TK__PRIVATE bool tk__is_clean_request(const tk_http_request *request) {
+    bool is_clean = !strpbrk(request->url, "\r\n");
+    for (const char *const *header = request->headers; header && *header; header++)
+        is_clean = is_clean && !strpbrk(*header, "\r\n");
+    return is_clean;
+}
+
+TK__PRIVATE bool tk__is_whole_answer(const tk__http_call *call) {
+    if (call->status == 0)
+        return false;
+    const char *length = tk__http_header(call, "content-length");
+    return !length || strcmp(call->request.method, "HEAD") == 0 ||
+           call->body_size >= strtoll(length, NULL, 10);
+}
+
+TK__PRIVATE void tk__http_free(tk_context *tk, tk__http_call *call) {
+    tk__bytes_free(tk, &call->head);
+    tk__bytes_free(tk, &call->body);
+}
+
+// Returns whether the answer is a 2xx. Neither a refusal nor a problem fails the context. A call
+// can be sent again, and needs tk__http_free at its end.
+TK__PRIVATE bool tk__http_send(tk_context *tk, tk__http_call *call) {
+    tk__http_free(tk, call);
+    call->tk = tk;
+    call->status = 0;
+    call->body_size = 0;
+    call->problem = NULL;
+    call->request.timeout = tk__double_or(call->request.timeout, 60);
+    call->request.receive = tk__receive_http;
+    call->request.receiver = call;
+    const char *problem = "the request was stopped";
+    if (!tk_failed(tk) && !tk__is_clean_request(&call->request))
+        problem = "the address, a token or a header holds a line break";
+    else if (!tk_failed(tk) && tk->transport.send)
+        problem = tk->transport.send(&call->request, tk->transport.user);
+    else if (!tk_failed(tk))
+        problem = tk__send_with_curl(tk, &call->request);
+    call->problem = tk__text_or(call->problem, problem);
+    if (!call->problem && !tk__is_whole_answer(call))
+        call->problem = "the answer was cut off";
+    if (call->problem)
+        call->status = 0;
+    return call->status / 100 == 2;
+}
+
+// Whether the same request may do better later.
+TK__PRIVATE bool tk__is_passing_trouble(const tk__http_call *call) {
+    int status = call->status;
+    return status == 0 || status == 408 || status == 429 || (status >= 500 && status != 501);
+}
+
+// What became of a call that did not succeed, for a message.
+TK__PRIVATE tk__text tk__http_outcome(const tk__http_call *call) {
+    return call->problem ? tk__format("%s", call->problem)
+                         : tk__format("the server answered %d", call->status);
+}
+
 // ===== base/decimal.h ============================================================================
 // Decimal numbers to the nearest double, quickly and in any locale.
 // No more digits than these can decide how a double rounds, but for whether the rest are zero.
@@ -5876,98 +6528,6 @@ static inline bool tk__parse_decimal(const char *at, const char *end, char mark,
         *value = tk__round_decimal(first, last, exponent);
     *value = is_negative ? -*value : *value;
     return tk__is_finite(*value);
-}
-
-// ===== base/utf8.h ===============================================================================
-// UTF-8, and the encodings that are turned into it.
-// The length of the well-formed UTF-8 character at `text`, or 0.
-
-TK__PRIVATE size_t tk__utf8_length(const char *text) {
-    int lead = (unsigned char)text[0];
-    size_t length = lead < 0x80   ? 1
-                    : lead < 0xc2 ? 0
-                    : lead < 0xe0 ? 2
-                    : lead < 0xf0 ? 3
-                    : lead < 0xf5 ? 4
-                                  : 0;
-    for (size_t i = 1; i < length; i++) {
-        int byte = (unsigned char)text[i];
-        int low = i == 1 && lead == 0xe0 ? 0xa0 : i == 1 && lead == 0xf0 ? 0x90 : 0x80;
-        int high = i == 1 && lead == 0xed ? 0x9f : i == 1 && lead == 0xf4 ? 0x8f : 0xbf;
-        if (byte < low || byte > high)
-            return 0;
-    }
-    return length;
-}
-
-// Writes one character, and returns the place after it.
-TK__PRIVATE char *tk__put_utf8(char *out, long code) {
-    int more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-    *out++ = (char)(more == 0 ? code : 0xff80 >> more | code >> 6 * more);
-    while (more-- > 0)
-        *out++ = (char)(0x80 | (code >> 6 * more & 63));
-    return out;
-}
-
-TK__PRIVATE bool tk__is_utf8(const char *text) {
-    while (*text && tk__utf8_length(text) > 0)
-        text += tk__utf8_length(text);
-    return !*text;
-}
-
-// Reads a character, as a small letter if it is a capital of Latin-1, Latin Extended-A, Greek or
-// Cyrillic.
-TK__PRIVATE long tk__take_folded(const char **text) {
-    size_t length = tk__utf8_length(*text);
-    long code = (unsigned char)*(*text)++ & (length > 1 ? 0x7f >> length : 0xff);
-    for (; length > 1; length--)
-        code = code << 6 | (*(*text)++ & 63);
-    if ((code >= 'A' && code <= 'Z') || (code >= 0xc0 && code <= 0xde && code != 0xd7) ||
-        (code >= 0x391 && code <= 0x3ab) || (code >= 0x410 && code <= 0x42f))
-        return code + 32;
-    if ((code >= 0x139 && code <= 0x148) || (code >= 0x179 && code <= 0x17e))
-        return code + code % 2;
-    if (code >= 0x100 && code <= 0x177)
-        return code | 1;
-    return code >= 0x400 && code <= 0x40f ? code + 80 : code;
-}
-
-TK__PRIVATE bool tk__equal_in_any_case(const char *a, const char *b) {
-    while (*a && *b) {
-        if (tk__take_folded(&a) != tk__take_folded(&b))
-            return false;
-    }
-    return *a == *b;
-}
-
-// The place of the high byte in each pair of a UTF-16 text, or -1 for another encoding. It shows
-// by a byte order mark, or by the zero byte of a first character in ASCII.
-TK__PRIVATE int tk__utf16_high_byte(const uint8_t *data, size_t size) {
-    int start = size >= 2 ? data[0] << 8 | data[1] : -1;
-    if (start == 0xfeff || (start > 0 && start < 0x80))
-        return 0;
-    return start == 0xfffe || (start > 0 && start % 256 == 0) ? 1 : -1;
-}
-
-// Reads the character at `*at`, where two bytes or more are left. Half a surrogate pair comes
-// back as it is, and so makes bad UTF-8.
-TK__PRIVATE long tk__take_utf16(const uint8_t *data, size_t size, size_t *at, size_t high) {
-    const uint8_t *pair = data + *at;
-    long code = pair[high] << 8 | pair[1 - high];
-    *at += 2;
-    if (code >> 10 != 0xd800 >> 10 || *at + 2 > size || pair[2 + high] >> 2 != 0xdc >> 2)
-        return code;
-    *at += 2;
-    return 0x10000 + (code & 1023) * 1024 + ((pair[2 + high] & 3) << 8 | pair[3 - high]);
-}
-
-// Windows-1252 is Latin-1 but for 32 bytes. Five of those mean nothing, and give zero.
-TK__PRIVATE long tk__windows_1252_code(int byte) {
-    static const uint16_t codes[32] = {
-        0x20ac, 0,      0x201a, 0x192,  0x201e, 0x2026, 0x2020, 0x2021, 0x2c6,  0x2030, 0x160,
-        0x2039, 0x152,  0,      0x17d,  0,      0,      0x2018, 0x2019, 0x201c, 0x201d, 0x2022,
-        0x2013, 0x2014, 0x2dc,  0x2122, 0x161,  0x203a, 0x153,  0,      0x17e,  0x178};
-    return byte >= 0x80 && byte < 0xa0 ? codes[byte - 0x80] : byte;
 }
 
 // ===== formats/json.h ============================================================================
@@ -24058,113 +24618,6 @@ TK_API tk_module *tk_simple_conv_model(tk_context *tk, const tk_simple_conv_mode
     return tk__finish_module(tk, model);
 }
 
-// ===== base/folder.h =============================================================================
-// Looking at folders, and the links in them. Without POSIX, every folder seems empty.
-
-#ifdef TK__POSIX
-#include <dirent.h>
-#endif
-
-// Adds the name of each entry but the hidden ones to `names`, with its closing zero. A folder that
-// does not exist is empty.
-TK__PRIVATE bool tk__list_folder(tk_context *tk, const char *folder, tk__bytes *names) {
-#ifdef TK__POSIX
-    DIR *listing = opendir(folder);
-    if (!listing)
-        return errno == ENOENT || tk__file_error(tk, "list", folder);
-    for (const struct dirent *entry = readdir(listing); entry; entry = readdir(listing)) {
-        if (entry->d_name[0] != '.')
-            tk__bytes_add(tk, names, entry->d_name, strlen(entry->d_name) + 1);
-    }
-    closedir(listing);
-#endif
-    (void)folder;
-    (void)names;
-    return !tk_failed(tk);
-}
-
-// Visits texts that lie back to back in a tk__bytes, each with its closing zero.
-#define TK__FOR_TEXTS(text, bytes)                                                                 \
-    for (const char *text = (const char *)(bytes)->data;                                           \
-         text && text < (const char *)(bytes)->data + (bytes)->size; text += strlen(text) + 1)
-
-TK__PRIVATE bool tk__is_folder(const char *path) {
-#ifdef TK__POSIX
-    struct stat status;
-    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
-#else
-    (void)path;
-    return false;
-#endif
-}
-
-TK__PRIVATE bool tk__file_exists(const char *path) {
-    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
-    if (file)
-        fclose(file);
-    return file != NULL;
-}
-
-#if defined(TK__POSIX) && !defined(__cplusplus)
-extern int symlink(const char *target, const char *path); // strict C11 hides the declaration
-#endif
-
-// Points the link at `path` to `target`, atomically. File systems without links go without.
-TK__PRIVATE void tk__replace_link(tk_context *tk, const char *path, const char *target) {
-#ifdef TK__POSIX
-    char *temporary = tk__concatenate(tk, path, ".tmp", "");
-    if (!temporary)
-        return;
-    remove(temporary);
-    if ((symlink(target, temporary) != 0 || rename(temporary, path) != 0) && errno != EPERM &&
-        errno != ENOTSUP && errno != ENOSYS)
-        tk__file_error(tk, "link", path);
-    remove(temporary);
-    tk__free(tk, temporary);
-#endif
-    (void)tk;
-    (void)path;
-    (void)target;
-}
-
-// Removes what a process left behind that was killed while it replaced the file at `path`.
-TK__PRIVATE void tk__remove_leftovers(tk_context *tk, const char *path) {
-    const char *slash = strrchr(path, '/');
-    const char *file = slash ? slash + 1 : path;
-    char *folder = tk__concatenate(tk, slash ? "" : "./", path, "");
-    tk__bytes names = TK__ZERO;
-    if (folder && !tk_failed(tk)) {
-        strrchr(folder, '/')[1] = 0;
-        if (!tk__list_folder(tk, folder, &names) && tk->error == TK_ERR_FILE)
-            tk_clear_error(tk); // writing the file will say what is wrong
-    }
-    TK__FOR_TEXTS (name, &names) {
-        bool is_left = tk__starts_with(name, file) && tk__is_temporary_ending(name + strlen(file));
-        char *leftover = is_left ? tk__concatenate(tk, folder, name, "") : NULL;
-        if (leftover)
-            remove(leftover);
-        tk__free(tk, leftover);
-    }
-    tk__bytes_free(tk, &names);
-    tk__free(tk, folder);
-}
-
-// Makes the folder, and tries it out: better to fail now than after an hour of training.
-TK__PRIVATE bool tk__check_can_write_in(tk_context *tk, const char *folder) {
-    tk__output probe = TK__ZERO;
-    char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, folder, "/", "probe");
-    probe.path = path;
-    if (path)
-        tk__remove_leftovers(tk, path);
-    if (path && !tk_failed(tk) && tk__open_temporary(tk, &probe)) {
-        fclose(probe.file);
-        remove(probe.temporary);
-    }
-    tk__free(tk, probe.temporary);
-    tk__free(tk, path);
-    return !tk_failed(tk);
-}
-
 // ===== train/archive.h ===========================================================================
 // Named values on their way into or out of a checkpoint. The same calls do both, so what is saved
 // and what is loaded cannot drift apart.
@@ -26040,7 +26493,7 @@ TK__PRIVATE void tk__write_checkpoint(tk_context *tk, const tk_archive *archive,
         tk__stored_tensor checksum = {"checksum", TK_DTYPE_U8, TK_SHAPE(4), 0, 0};
         tk__copy_or_zero(entries, archive->entries, (size_t)archive->count * sizeof *entries);
         entries[archive->count] = checksum;
-        tk__crc_start(crc);
+        tk__crc_start(crc, TK__CRC32);
         output->checksum = crc;
         tk__write_safetensors_header(
             tk, output, entries, archive->count + 1,
@@ -31430,14 +31883,7 @@ TK__PRIVATE const char *tk__row_key(tk_context *tk, tk__step_log *self, const ch
     if (!*at)
         return name;
     self->name.size = 0;
-    for (at = name; *at;) {
-        size_t length = tk__utf8_length(at);
-        if (length > 0)
-            tk__bytes_add(tk, &self->name, at, length);
-        else
-            tk__bytes_add_text(tk, &self->name, tk__format("\\x%02x", (unsigned char)*at).text);
-        at += length > 0 ? length : 1;
-    }
+    tk__bytes_add_utf8(tk, &self->name, name);
     tk__bytes_add(tk, &self->name, "", 1);
     return tk_failed(tk) ? NULL : (const char *)self->name.data;
 }
@@ -37474,11 +37920,9 @@ TK__PRIVATE void tk__add_mllog(tk_context *tk, tk__bytes *log, const char *key, 
     const char *type = strstr(key, "_start")  ? "INTERVAL_START"
                        : strstr(key, "_stop") ? "INTERVAL_END"
                                               : "POINT_IN_TIME";
-    struct timespec now = TK__ZERO;
-    timespec_get(&now, TIME_UTC);
     tk__text head = tk__format(":::MLLOG {\"namespace\": \"\", \"time_ms\": %lld, "
                                "\"event_type\": \"%s\", \"key\": \"%s\", \"value\": ",
-                               (long long)now.tv_sec * 1000 + now.tv_nsec / 1000000, type, key);
+                               (long long)(tk__unix_seconds() * 1000), type, key);
     tk__bytes_add_text(tk, log, head.text);
     tk__bytes_add_text(tk, log, value);
     tk__bytes_add_text(tk, log, tk__format(", \"metadata\": {%s}}\n", metadata).text);
@@ -44473,7 +44917,7 @@ TK_API size_t tk_save_npy_to_memory(tk_context *tk, tk_array array, void *buffer
 TK__PRIVATE void tk__write_npz_member(tk_context *tk, tk__output *output, const tk_array *array,
                                       bool compress, tk__zip_member *member) {
     tk__crc crc;
-    tk__crc_start(&crc);
+    tk__crc_start(&crc, TK__CRC32);
     tk__output trial = TK__ZERO;
     trial.checksum = &crc;
     tk__write_npy(tk, &trial, array);
@@ -45657,18 +46101,62 @@ static TK__UNUSED const tk_registration tk__sequences_entries[] = {
     TK__END_ENTRIES,
 };
 
+// ===== config/tables/tensorboard.h ===============================================================
+// The registry's entries for TensorBoard's event files.
+
+static TK__UNUSED const tk_registration tk__tensorboard_entries[] = {
+    TK__END_ENTRIES,
+};
+
+// ===== config/tables/mlflow.h ====================================================================
+// The registry's entries for MLflow.
+
+static TK__UNUSED const tk_registration tk__mlflow_entries[] = {
+    TK__END_ENTRIES,
+};
+
+// ===== config/tables/offline_logs.h ==============================================================
+// The registry's entries for the offline logs of Weights & Biases, Comet and Neptune.
+
+static TK__UNUSED const tk_registration tk__offline_logs_entries[] = {
+    TK__END_ENTRIES,
+};
+
+// ===== config/tables/remote.h ====================================================================
+// The registry's entries for buckets.
+
+static TK__UNUSED const tk_registration tk__remote_entries[] = {
+    TK__END_ENTRIES,
+};
+
+// ===== config/tables/html_report.h ===============================================================
+// The registry's entries for the report in HTML.
+
+static TK__UNUSED const tk_registration tk__html_report_entries[] = {
+    TK__END_ENTRIES,
+};
+
+// ===== config/tables/export.h ====================================================================
+// The registry's entries for exports.
+
+static TK__UNUSED const tk_registration tk__export_entries[] = {
+    TK__END_ENTRIES,
+};
+
 // ===== config/all.h ==============================================================================
 // The registry's built-in entries. Nothing else refers to their tables.
 
 TK_API tk_registry *tk_registry_create(tk_context *tk) {
     const tk_registration *tables[] = {
-        tk__trainer_entries,   tk__models_entries,     tk__layers_entries,
-        tk__datasets_entries,  tk__optimizers_entries, tk__metrics_entries,
-        tk__schedules_entries, tk__algorithms_entries, tk__checkpoints_entries,
-        tk__stoppers_entries,  tk__monitors_entries,   tk__samples_entries,
-        tk__profiler_entries,  tk__loggers_entries,    tk__table_entries,
-        tk__features_entries,  tk__image_data_entries, tk__audio_entries,
-        tk__npy_entries,       tk__sequences_entries,
+        tk__trainer_entries,     tk__models_entries,       tk__layers_entries,
+        tk__datasets_entries,    tk__optimizers_entries,   tk__metrics_entries,
+        tk__schedules_entries,   tk__algorithms_entries,   tk__checkpoints_entries,
+        tk__stoppers_entries,    tk__monitors_entries,     tk__samples_entries,
+        tk__profiler_entries,    tk__loggers_entries,      tk__table_entries,
+        tk__features_entries,    tk__image_data_entries,   tk__audio_entries,
+        tk__npy_entries,         tk__sequences_entries,    tk__tensorboard_entries,
+        tk__mlflow_entries,      tk__offline_logs_entries, tk__remote_entries,
+        tk__html_report_entries, tk__export_entries,
     };
     if (!tk__enter(tk, __func__))
         return NULL;

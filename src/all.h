@@ -23,6 +23,7 @@
 
 #include "api/common.h"
 #include "api/context.h"
+#include "api/http.h"
 #include "api/tensor.h"
 #include "api/ops.h"
 #include "api/matrix.h"
@@ -61,6 +62,12 @@
 #include "api/monitors.h"
 #include "api/samples.h"
 #include "api/profiler.h"
+#include "api/tensorboard.h"
+#include "api/mlflow.h"
+#include "api/offline_logs.h"
+#include "api/remote.h"
+#include "api/html_report.h"
+#include "api/export.h"
 #include "api/config.h"
 #include "api/flags.h"
 
@@ -75,6 +82,7 @@
 #include "base/shape.h"
 
 #include "formats/idx.h"
+#include "formats/net/http.h"
 #include "formats/safetensors.h"
 
 #include "kernels/attention_backward.h"

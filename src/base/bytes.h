@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/memory.h"
+#include "base/utf8.h"
 
 typedef struct tk__bytes {
     uint8_t *data;
@@ -51,6 +52,19 @@ TK__PRIVATE void tk__bytes_add(tk_context *tk, tk__bytes *bytes, const void *dat
 
 TK__PRIVATE void tk__bytes_add_text(tk_context *tk, tk__bytes *bytes, const char *text) {
     tk__bytes_add(tk, bytes, text, strlen(text));
+}
+
+// For a log, which takes any text: a byte that is not UTF-8 becomes the four characters \xNN.
+TK__PRIVATE void tk__bytes_add_utf8(tk_context *tk, tk__bytes *bytes, const char *text) {
+    while (*text) {
+        const char *end = text;
+        while (*end && tk__utf8_length(end) > 0)
+            end += tk__utf8_length(end);
+        tk__bytes_add(tk, bytes, text, (size_t)(end - text));
+        if (*end)
+            tk__bytes_add_text(tk, bytes, tk__format("\\x%02x", (unsigned char)*end++).text);
+        text = end;
+    }
 }
 
 // `head`, `middle` and `tail` as one string, for tk__free.

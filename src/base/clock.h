@@ -1,4 +1,4 @@
-// The clock behind rates and spinning.
+// The clock behind rates and spinning, and the time of day.
 #pragma once
 
 #include "api/context.h"
@@ -12,5 +12,12 @@ TK_API double tk_seconds(void) {
 #else
     timespec_get(&now, TIME_UTC);
 #endif
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+// Seconds since 1970, for logs that others will read.
+TK__PRIVATE double tk__unix_seconds(void) {
+    struct timespec now;
+    timespec_get(&now, TIME_UTC);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }

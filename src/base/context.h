@@ -88,6 +88,7 @@ TK__PRIVATE void tk__init_worker_context(const tk_context *tk, tk_context *worke
     worker->detect_nan = tk->detect_nan;
     worker->print = tk->print;
     worker->print_user = tk->print_user;
+    worker->transport = tk->transport;
 }
 
 // Frees all that a context holds, but not the context.

@@ -1,4 +1,4 @@
-// CRC-32, the checksum of gzip, PNG and checkpoints.
+// CRC-32, the checksum of gzip, PNG and checkpoints, and CRC-32C, which is TensorBoard's.
 #pragma once
 
 #include "base/platform.h"
@@ -9,12 +9,16 @@ typedef struct tk__crc {
     uint32_t tables[8][256];
 } tk__crc;
 
-TK__PRIVATE void tk__crc_start(tk__crc *crc) {
+#define TK__CRC32 0xedb88320u
+#define TK__CRC32C 0x82f63b78u
+
+// To start over with the same tables, zero the value.
+TK__PRIVATE void tk__crc_start(tk__crc *crc, uint32_t polynomial) {
     crc->value = 0;
     for (uint32_t byte = 0; byte < 256; byte++) {
         uint32_t bits = byte;
         for (int bit = 0; bit < 8; bit++)
-            bits = bits >> 1 ^ (bits & 1 ? 0xedb88320u : 0);
+            bits = bits >> 1 ^ (bits & 1 ? polynomial : 0);
         crc->tables[0][byte] = bits;
     }
     for (int table = 1; table < 8; table++) {
@@ -44,7 +48,7 @@ TK__PRIVATE void tk__crc_add(tk__crc *crc, const void *data, size_t size) {
 
 TK__PRIVATE uint32_t tk__crc32(const void *data, size_t size) {
     tk__crc crc;
-    tk__crc_start(&crc);
+    tk__crc_start(&crc, TK__CRC32);
     tk__crc_add(&crc, data, size);
     return crc.value;
 }

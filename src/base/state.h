@@ -1,7 +1,7 @@
 // What a context holds. The other parts of this layer each manage a piece of it.
 #pragma once
 
-#include "api/context.h"
+#include "api/http.h"
 #include "base/thread.h"
 
 #define TK__SIZE_CLASSES 288
@@ -64,5 +64,6 @@ struct tk_context {
 
     void (*print)(const char *text, void *user);
     void *print_user;
+    tk_http_transport transport; // zero for curl
     bool line_is_open; // a progress bar is on the last line, and the next text must erase it
 };

@@ -53,14 +53,7 @@ TK__PRIVATE const char *tk__row_key(tk_context *tk, tk__step_log *self, const ch
     if (!*at)
         return name;
     self->name.size = 0;
-    for (at = name; *at;) {
-        size_t length = tk__utf8_length(at);
-        if (length > 0)
-            tk__bytes_add(tk, &self->name, at, length);
-        else
-            tk__bytes_add_text(tk, &self->name, tk__format("\\x%02x", (unsigned char)*at).text);
-        at += length > 0 ? length : 1;
-    }
+    tk__bytes_add_utf8(tk, &self->name, name);
     tk__bytes_add(tk, &self->name, "", 1);
     return tk_failed(tk) ? NULL : (const char *)self->name.data;
 }

@@ -24,16 +24,24 @@
 #include "config/tables/audio.h"
 #include "config/tables/npy.h"
 #include "config/tables/sequences.h"
+#include "config/tables/tensorboard.h"
+#include "config/tables/mlflow.h"
+#include "config/tables/offline_logs.h"
+#include "config/tables/remote.h"
+#include "config/tables/html_report.h"
+#include "config/tables/export.h"
 
 TK_API tk_registry *tk_registry_create(tk_context *tk) {
     const tk_registration *tables[] = {
-        tk__trainer_entries,   tk__models_entries,     tk__layers_entries,
-        tk__datasets_entries,  tk__optimizers_entries, tk__metrics_entries,
-        tk__schedules_entries, tk__algorithms_entries, tk__checkpoints_entries,
-        tk__stoppers_entries,  tk__monitors_entries,   tk__samples_entries,
-        tk__profiler_entries,  tk__loggers_entries,    tk__table_entries,
-        tk__features_entries,  tk__image_data_entries, tk__audio_entries,
-        tk__npy_entries,       tk__sequences_entries,
+        tk__trainer_entries,     tk__models_entries,       tk__layers_entries,
+        tk__datasets_entries,    tk__optimizers_entries,   tk__metrics_entries,
+        tk__schedules_entries,   tk__algorithms_entries,   tk__checkpoints_entries,
+        tk__stoppers_entries,    tk__monitors_entries,     tk__samples_entries,
+        tk__profiler_entries,    tk__loggers_entries,      tk__table_entries,
+        tk__features_entries,    tk__image_data_entries,   tk__audio_entries,
+        tk__npy_entries,         tk__sequences_entries,    tk__tensorboard_entries,
+        tk__mlflow_entries,      tk__offline_logs_entries, tk__remote_entries,
+        tk__html_report_entries, tk__export_entries,
     };
     if (!tk__enter(tk, __func__))
         return NULL;

@@ -62,7 +62,7 @@ TK_API size_t tk_save_npy_to_memory(tk_context *tk, tk_array array, void *buffer
 TK__PRIVATE void tk__write_npz_member(tk_context *tk, tk__output *output, const tk_array *array,
                                       bool compress, tk__zip_member *member) {
     tk__crc crc;
-    tk__crc_start(&crc);
+    tk__crc_start(&crc, TK__CRC32);
     tk__output trial = TK__ZERO;
     trial.checksum = &crc;
     tk__write_npy(tk, &trial, array);

@@ -77,7 +77,7 @@ TK__PRIVATE bool tk__start_gzip_member(tk_context *tk, const tk__input *input,
     in->start = in->out->size;
     in->is_last_block = false;
     if (gzip->checksum.tables[0][1] == 0)
-        tk__crc_start(&gzip->checksum);
+        tk__crc_start(&gzip->checksum, TK__CRC32);
     gzip->checksum.value = 0;
     gzip->member_size = 0;
     gzip->is_within_member = true;

@@ -1,6 +1,7 @@
 // The two files of an MLPerf training submission: the log's lines, and the system's description.
 #pragma once
 
+#include "base/clock.h"
 #include "base/cpu.h"
 #include "formats/json_write.h"
 
@@ -10,11 +11,9 @@ TK__PRIVATE void tk__add_mllog(tk_context *tk, tk__bytes *log, const char *key, 
     const char *type = strstr(key, "_start")  ? "INTERVAL_START"
                        : strstr(key, "_stop") ? "INTERVAL_END"
                                               : "POINT_IN_TIME";
-    struct timespec now = TK__ZERO;
-    timespec_get(&now, TIME_UTC);
     tk__text head = tk__format(":::MLLOG {\"namespace\": \"\", \"time_ms\": %lld, "
                                "\"event_type\": \"%s\", \"key\": \"%s\", \"value\": ",
-                               (long long)now.tv_sec * 1000 + now.tv_nsec / 1000000, type, key);
+                               (long long)(tk__unix_seconds() * 1000), type, key);
     tk__bytes_add_text(tk, log, head.text);
     tk__bytes_add_text(tk, log, value);
     tk__bytes_add_text(tk, log, tk__format(", \"metadata\": {%s}}\n", metadata).text);

@@ -16,7 +16,7 @@ TK__PRIVATE void tk__write_checkpoint(tk_context *tk, const tk_archive *archive,
         tk__stored_tensor checksum = {"checksum", TK_DTYPE_U8, TK_SHAPE(4), 0, 0};
         tk__copy_or_zero(entries, archive->entries, (size_t)archive->count * sizeof *entries);
         entries[archive->count] = checksum;
-        tk__crc_start(crc);
+        tk__crc_start(crc, TK__CRC32);
         output->checksum = crc;
         tk__write_safetensors_header(
             tk, output, entries, archive->count + 1,

@@ -1,0 +1,4 @@
+// Exports.
+#pragma once
+
+#include "api/callback.h"

@@ -1,0 +1,4 @@
+// The report in HTML.
+#pragma once
+
+#include "api/callback.h"

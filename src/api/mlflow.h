@@ -1,0 +1,4 @@
+// MLflow.
+#pragma once
+
+#include "api/callback.h"

@@ -1,0 +1,4 @@
+// Buckets.
+#pragma once
+
+#include "api/callback.h"

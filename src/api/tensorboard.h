@@ -1,0 +1,4 @@
+// TensorBoard's event files.
+#pragma once
+
+#include "api/callback.h"
