@@ -38,7 +38,7 @@ TK__PRIVATE void tk__fill_png_rows(uint8_t *rows, const float *image, int64_t ch
         for (int64_t i = 0; i < width * channels; i++) {
             float value = image[(i % channels * height + y) * width + i / channels];
             bool is_black = tk__is_nan(value) || value <= 0;
-            *rows++ = is_black ? 0 : value >= 1 ? 255 : (uint8_t)(value * 255 + 0.5f);
+            *rows++ = is_black ? 0 : value >= 1 ? 255 : (uint8_t)lrintf(value * 255);
         }
     }
 }
