@@ -144,3 +144,9 @@ TK__PRIVATE tk__text tk__http_outcome(const tk__http_call *call) {
     return call->problem ? tk__format("%s", call->problem)
                          : tk__format("the server answered %d", call->status);
 }
+
+// The seconds that the answer asks us to wait, up to ten minutes. A date counts as none.
+TK__PRIVATE double tk__http_retry_after(const tk__http_call *call) {
+    const char *text = call->status != 0 ? tk__http_header(call, "retry-after") : NULL;
+    return text ? (double)tk__min(tk__max(strtoll(text, NULL, 10), 0), 600) : 0;
+}

@@ -1,0 +1,127 @@
+// A folder of numbered items that wait to be sent, as it lies on the disk.
+//
+// An item is a note, "000000012.item", which says what to do, and maybe a file, "000000012.data".
+// The note gets its name last, so an item is whole or absent. One that the server will never take
+// is kept as "000000012.refused".
+#pragma once
+
+#include "base/folder.h"
+
+#ifdef TK__POSIX
+#include <sys/file.h>
+#ifndef __cplusplus
+extern ssize_t readlink(const char *path, char *target, size_t size); // strict C11 hides it
+#endif
+#endif
+
+// For tk__free.
+TK__PRIVATE char *tk__item_path(tk_context *tk, const char *folder, int64_t number,
+                                const char *ending) {
+    return tk__concatenate(tk, folder, tk__format("/%09lld.", (long long)number).text, ending);
+}
+
+// The ending of an item's file name, or NULL for any other name.
+TK__PRIVATE const char *tk__item_ending(const char *name) {
+    return strspn(name, "0123456789") == 9 && name[9] == '.' ? name + 10 : NULL;
+}
+
+// Finds the lowest number that waits, and the lowest above all that are in use.
+TK__PRIVATE bool tk__survey_items(tk_context *tk, const char *folder, int64_t *first,
+                                  int64_t *end) {
+    tk__bytes names = TK__ZERO;
+    *first = INT64_MAX;
+    *end = 0;
+    tk__list_folder(tk, folder, &names);
+    TK__FOR_TEXTS (name, &names) {
+        const char *ending = tk__item_ending(name);
+        if (ending)
+            *end = tk__max(*end, strtoll(name, NULL, 10) + 1);
+        if (ending && strcmp(ending, "item") == 0)
+            *first = tk__min(*first, strtoll(name, NULL, 10));
+    }
+    *first = tk__min(*first, *end);
+    tk__bytes_free(tk, &names);
+    return !tk_failed(tk);
+}
+
+// Makes the folder, and holds it until the result is closed: two senders would send all twice.
+TK__PRIVATE FILE *tk__claim_folder(tk_context *tk, const char *folder) {
+    char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, folder, "/.lock", "");
+    if (!path)
+        return NULL;
+    tk__make_parent_folders(path);
+    FILE *claim = fopen(path, "ab" TK__NO_INHERIT);
+    if (!claim)
+        tk__file_error(tk, "write in", folder);
+#ifdef TK__POSIX
+    if (claim && flock(fileno(claim), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+        tk__raise(tk, TK_ERR_FILE, "another run is sending from \"%s\"", folder);
+        fclose(claim);
+        claim = NULL;
+    }
+#endif
+    tk__free(tk, path);
+    return claim;
+}
+
+// Unlike tk__write_file it does not wait for the disk, which would hold up a training step.
+TK__PRIVATE void tk__write_unsynced(tk_context *tk, const char *path, const tk__bytes *bytes) {
+    FILE *file = fopen(path, "wb" TK__NO_INHERIT);
+    bool is_written =
+        file && (bytes->size == 0 || fwrite(bytes->data, 1, bytes->size, file) == bytes->size);
+    if ((file && fclose(file) != 0) || !is_written)
+        tk__file_error(tk, "write", path);
+}
+
+// A second name costs nothing, and keeps the contents when the first is removed or replaced.
+TK__PRIVATE void tk__link_or_copy(tk_context *tk, const char *from, const char *to) {
+#ifdef TK__POSIX
+    struct stat status;
+    char byte;
+    if (stat(from, &status) == 0 && !S_ISREG(status.st_mode)) {
+        tk__raise(tk, TK_ERR_FILE, "\"%s\" is not a plain file", from);
+        return;
+    }
+    if (readlink(from, &byte, 1) < 0 && link(from, to) == 0) // a symbolic link would dangle
+        return;
+#endif
+    char buffer[32768];
+    tk__output output = TK__ZERO;
+    FILE *file = fopen(from, "rb" TK__NO_INHERIT);
+    if (!file) {
+        tk__file_error(tk, "open", from);
+        return;
+    }
+    tk__output_open(tk, to, &output);
+    while (!tk_failed(tk) && !feof(file) && !ferror(file))
+        tk__output_write(tk, &output, buffer, fread(buffer, 1, sizeof buffer, file));
+    if (ferror(file))
+        tk__file_error(tk, "read", from);
+    fclose(file);
+    tk__output_close(tk, &output);
+}
+
+// The item's file is the one at `source`, or else `contents`, or else it has none.
+TK__PRIVATE bool tk__write_item(tk_context *tk, const char *folder, int64_t number,
+                                const tk__bytes *note, const char *source,
+                                const tk__bytes *contents) {
+    char *data = tk__item_path(tk, folder, number, "data");
+    char *draft = tk__item_path(tk, folder, number, "draft");
+    char *item = tk__item_path(tk, folder, number, "item");
+    if (!tk_failed(tk) && source)
+        tk__link_or_copy(tk, source, data);
+    else if (!tk_failed(tk) && contents)
+        tk__write_unsynced(tk, data, contents);
+    if (!tk_failed(tk))
+        tk__write_unsynced(tk, draft, note);
+    if (!tk_failed(tk) && rename(draft, item) != 0)
+        tk__file_error(tk, "write", item);
+    if (tk_failed(tk) && data && draft) {
+        remove(data);
+        remove(draft);
+    }
+    tk__free(tk, data);
+    tk__free(tk, draft);
+    tk__free(tk, item);
+    return !tk_failed(tk);
+}
