@@ -113,12 +113,10 @@ TK__PRIVATE void tk__add_flag_loggers(tk_context *tk, tk_trainer *trainer,
     log.flush_interval = run->logging_steps;
     if (run->logging_strategy == TK_STRATEGY_NO || !run->output_dir)
         return;
-    if (tk__any_name_matches(run->report_to, "csv"))
-        tk_add_callback(trainer, tk_csv_logger(tk, &log));
-    if (tk__any_name_matches(run->report_to, "jsonl"))
-        tk_add_callback(trainer, tk_jsonl_logger(tk, &log));
-    if (tk__any_name_matches(run->report_to, "file"))
-        tk_add_callback(trainer, tk_file_logger(tk, &log));
+#define TK__ADD_REPORT_TARGET(name, logger)                                                        \
+    if (tk__any_name_matches(run->report_to, name))                                                \
+        tk_add_callback(trainer, logger);
+    TK__REPORT_TARGETS(TK__ADD_REPORT_TARGET)
     if (trainer->first_logger)
         tk_add_callback(trainer, tk_lr_monitor(tk));
 }

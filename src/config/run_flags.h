@@ -4,6 +4,17 @@
 #include "api/flags.h"
 #include "config/fields.h"
 
+// The names that --report_to takes, and their loggers. config/run.h makes those, where `tk`, `run`
+// (the flags) and `log` (a tk_log_file_desc) are at hand.
+// clang-format off
+#define TK__REPORT_TARGETS(ROW) \
+    ROW("csv", tk_csv_logger(tk, &log)) \
+    ROW("jsonl", tk_jsonl_logger(tk, &log)) \
+    ROW("file", tk_file_logger(tk, &log))
+// clang-format on
+#define TK__REPORT_TARGET_NAME(name, logger) " " name ","
+#define TK__REPORT_TARGET_NAMES TK__REPORT_TARGETS(TK__REPORT_TARGET_NAME)
+
 #define TK__STRATEGIES "epoch|steps|no"
 #define TK__EVALUATION_STRATEGY "evaluation_strategy|eval_strategy"
 #define TK__COUNT_FLAG(member, low, help)                                                          \
@@ -49,7 +60,8 @@ static const tk_field tk__run_flag_fields[] = {
     TK_CHOICE_FIELD(tk_run_flags, logging_strategy, TK__STRATEGIES,
                     "when to print the loss; no also turns the logs off"),
     TK__COUNT_FLAG(logging_steps, 1, "batches between lines with the loss; default 500"),
-    TK_FIELD(tk_run_flags, report_to, TEXT, "the logs to write: any of csv,jsonl,file, or none"),
+    TK_FIELD(tk_run_flags, report_to, TEXT,
+             "the logs to write, with commas:" TK__REPORT_TARGET_NAMES " or none"),
     TK_CHOICE_FIELD(tk_run_flags, save_strategy, TK__STRATEGIES, "when to save checkpoints"),
     TK__COUNT_FLAG(save_steps, -1, "batches between checkpoints; 0 is 500"),
     TK_FIELD(tk_run_flags, save_total_limit, INT, "checkpoints to keep; 0 keeps all"),
@@ -117,8 +129,9 @@ TK__PRIVATE int tk__settle_strategy(const tk__setting *given, const char *strate
 TK__PRIVATE bool tk__check_report_to(tk_context *tk, const char *names) {
     for (const char *at = tk__text_or(names, ""); *at; at += strspn(at, ", ")) {
         tk__text name = tk__format(" %.*s,", (int)strcspn(at, ", "), at);
-        if (!tk__check(tk, strstr(" csv, jsonl, file, none,", name.text), TK_ERR_ARGUMENT,
-                       "--report_to has \"%s\", but takes csv, jsonl, file or none", names))
+        if (!tk__check(tk, strstr(TK__REPORT_TARGET_NAMES " none,", name.text), TK_ERR_ARGUMENT,
+                       "--report_to has \"%s\", but takes" TK__REPORT_TARGET_NAMES " or none",
+                       names))
             return false;
         at += strcspn(at, ", ");
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "callbacks/memory/report.h"
+#include "formats/html.h"
 
 #define TK__PLOT_WIDTH 1000
 #define TK__FLAME_ROW 20
@@ -12,13 +13,7 @@ static const char *const tk__purpose_colours[] = {"#c5b8d9", "#8fb8e0", "#97d0a7
 
 // Writes a name as text for HTML or SVG.
 TK__PRIVATE void tk__report_escaped(tk__memory_report *report, const char *name) {
-    tk__text clean = tk__reportable(name);
-    for (const char *at = clean.text; *at; at++) {
-        if (strchr("<>&\"'", *at))
-            tk__report_format(report, "&#%d;", *at);
-        else
-            tk__bytes_add(report->ledger->own, &report->file, at, 1);
-    }
+    tk__add_html(report->ledger->own, &report->file, tk__reportable(name).text);
 }
 
 TK__PRIVATE tk__text tk__bytes_in_words(int64_t bytes) {
