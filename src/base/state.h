@@ -58,6 +58,7 @@ struct tk_context {
     // For those who watch the context work. All are NULL while nobody does.
     struct tk__op_watcher *op_watcher;
     struct tk__memory_watcher *memory_watcher;
+    struct tk__tracer *tracer;
     const char *layer;       // the running module's name, which the memory watcher owns
     const char *backward_op; // the op whose gradient is being worked out; always kept
     double flops;            // of all products so far; always kept
