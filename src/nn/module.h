@@ -314,7 +314,7 @@ TK_API tk_tensor tk_observed_output(tk_module *module) {
 // gradient, and so also outlives the temporaries of the modules around it.
 TK__PRIVATE tk_tensor tk__show_observers(tk_context *tk, tk_module *module, tk_tensor output) {
     tk__tensor *y = module->observers > 0 ? tk__find(tk, output) : NULL;
-    tk__tensor *view = y ? tk__view(tk, y, y->shape, y->layout) : NULL;
+    tk__tensor *view = y ? tk__plain_view(tk, y) : NULL;
     if (!view)
         return output;
     view->keeps_grad = true;

@@ -105,6 +105,31 @@ TK__PRIVATE tk__tensor *tk__run_recurrent_level(tk_context *tk, tk__recurrent_pa
     return tk__spliced(tk, &outputs, results, TK_SHAPE(dims[0], dims[1], directions * width));
 }
 
+// To a tracer the whole layer is one op.
+TK__PRIVATE void tk__trace_recurrent_layer(tk_context *tk, const tk__recurrent_pass *pass,
+                                           tk_tensor input, tk__tensor *output) {
+    const tk__recurrent_settings *settings = pass->settings;
+    tk__stack_settings traced = {settings->desc.layers, settings->directions,
+                                 settings->desc.hidden};
+    int count = 4 + 4 * traced.layers * traced.directions;
+    tk_tensor *inputs = TK__NEW(tk, tk_tensor, count);
+    if (!inputs)
+        return;
+    inputs[0] = input;
+    inputs[1] = tk__handle(pass->lengths);
+    inputs[2] = tk__handle(pass->first_states[0]);
+    inputs[3] = tk__handle(pass->first_states[1]);
+    for (int i = 4, member = 0; i < count; i++) {
+        if (i % 4 < 2 || !settings->desc.no_bias)
+            inputs[i] = tk__own_weight(pass->layer, member++);
+    }
+    tk__tensor *results[] = {output, pass->last_states[0], pass->last_states[1]};
+    tk->tracer->begin_op(tk, settings->is_lstm ? TK__OP_LSTM : TK__OP_GRU, &traced, sizeof traced,
+                         inputs, count);
+    tk->tracer->end_op(tk, results, TK__COUNT_OF(results));
+    tk__free(tk, inputs);
+}
+
 // The caller drops the temporaries.
 TK__PRIVATE tk_tensor tk__run_recurrent_layer(tk_context *tk, const tk_module *layer,
                                               tk_tensor input, tk_tensor lengths,
@@ -120,6 +145,8 @@ TK__PRIVATE tk_tensor tk__run_recurrent_layer(tk_context *tk, const tk_module *l
             x = tk__find(tk, tk_dropout(tk, x->handle, desc->dropout));
         x = x && tk__enter(tk, call) ? tk__run_recurrent_level(tk, &pass, x, level) : NULL;
     }
+    if (x && tk->tracer)
+        tk__trace_recurrent_layer(tk, &pass, input, x);
     if (state && !tk_failed(tk)) {
         state->hidden = tk__handle(pass.last_states[0]);
         state->cell = tk__handle(pass.last_states[1]);

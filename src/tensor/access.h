@@ -14,11 +14,13 @@ TK__PRIVATE tk__tensor *tk__from_array(tk_context *tk, tk_dtype dtype, const voi
 
 TK_API tk_tensor tk_from_floats(tk_context *tk, const float *values, tk_shape shape) {
     tk_scope op = tk__op_begin(tk, __func__);
+    TK__TRACE(tk, TK__OP_CONSTANT, tk__no_settings, TK_NO_TENSOR);
     return tk__op_end(tk, op, tk__from_array(tk, TK_DTYPE_F32, values, shape));
 }
 
 TK_API tk_tensor tk_from_ints(tk_context *tk, const int32_t *values, tk_shape shape) {
     tk_scope op = tk__op_begin(tk, __func__);
+    TK__TRACE(tk, TK__OP_CONSTANT, tk__no_settings, TK_NO_TENSOR);
     return tk__op_end(tk, op, tk__from_array(tk, TK_DTYPE_I32, values, shape));
 }
 
@@ -32,6 +34,7 @@ TK__PRIVATE tk__tensor *tk__full(tk_context *tk, tk_shape shape, float value) {
 
 TK_API tk_tensor tk_full(tk_context *tk, tk_shape shape, float value) {
     tk_scope op = tk__op_begin(tk, __func__);
+    TK__TRACE(tk, TK__OP_CONSTANT, tk__no_settings, TK_NO_TENSOR);
     return tk__op_end(tk, op, tk__full(tk, shape, value));
 }
 
@@ -82,8 +85,15 @@ TK__PRIVATE double tk__element(const tk__tensor *x, int64_t index) {
                                     : (double)((const int32_t *)x->data)[index];
 }
 
+// A tensor whose values the program is about to see. An export could not follow what it does then.
+TK__PRIVATE const tk__tensor *tk__exposed(tk_context *tk, const tk__tensor *x) {
+    if (x && tk->tracer)
+        tk->tracer->read(tk, x);
+    return tk_failed(tk) ? NULL : x;
+}
+
 TK_API double tk_item(tk_context *tk, tk_tensor x) {
-    const tk__tensor *tensor = tk__enter_tensor(tk, x, __func__);
+    const tk__tensor *tensor = tk__exposed(tk, tk__enter_tensor(tk, x, __func__));
     if (!tensor ||
         !tk__check_form(tk, tensor, tk__numel(tensor) == 1, "the tensor", "a single value"))
         return (double)NAN;
@@ -98,14 +108,14 @@ TK__PRIVATE tk__tensor *tk__snapshot(tk_context *tk, const tk__tensor *x) {
 TK_API const float *tk_floats(tk_context *tk, tk_tensor x) {
     if (!tk__enter(tk, __func__))
         return NULL;
-    return tk__values(tk__snapshot(tk, tk__float_argument(tk, x, "the tensor")));
+    return tk__values(tk__snapshot(tk, tk__exposed(tk, tk__float_argument(tk, x, "the tensor"))));
 }
 
 TK_API const int32_t *tk_ints(tk_context *tk, tk_tensor x) {
     if (!tk__enter(tk, __func__))
         return NULL;
     const tk__tensor *snapshot =
-        tk__snapshot(tk, tk__typed_argument(tk, x, TK_DTYPE_I32, "the tensor"));
+        tk__snapshot(tk, tk__exposed(tk, tk__typed_argument(tk, x, TK_DTYPE_I32, "the tensor")));
     return snapshot ? (const int32_t *)snapshot->data : NULL;
 }
 
@@ -123,6 +133,8 @@ TK_API void tk_assign(tk_context *tk, tk_tensor x, tk_tensor values) {
         target ? tk__typed_argument(tk, values, target->dtype, "the source") : NULL;
     if (!source || !tk__check_form(tk, source, tk__same_shape(&source->shape, &target->shape),
                                    "the source", tk__shape_of(target).text))
+        return;
+    if (!tk__check(tk, !tk->tracer, TK_ERR_ARGUMENT, "a change in place cannot be exported"))
         return;
     source = tk__in_layout(tk, tk__detached(tk, source), target->layout);
     if (source)

@@ -29,6 +29,7 @@ TK__PRIVATE tk_tensor tk__activation_op(tk_context *tk, const char *name, tk_act
     tk__tensor *y = tk__new_like(tk, x);
     if (!y)
         return TK_NO_TENSOR;
+    TK__TRACE(tk, TK__OP_ACTIVATION, kind, input);
     tk__activation_kernel(tk, kind, tk__values(y), tk__values(x), NULL, tk__numel(x));
     tk__node *node = tk__record(tk, tk__activation_backward, y, &x, 1, &kind, sizeof kind);
     if (node)
@@ -100,12 +101,14 @@ TK__PRIVATE tk__tensor *tk__softmax_along(tk_context *tk, tk__softmax_variant ke
 TK_API tk_tensor tk_softmax(tk_context *tk, tk_tensor x, int axis) {
     tk_scope op = tk__op_begin(tk, __func__);
     tk__tensor *input = tk__float_argument(tk, x, "the input");
+    tk__trace_along(tk, TK__OP_SOFTMAX, input, axis);
     return tk__op_end(tk, op, tk__softmax_along(tk, tk__softmax_kernel, input, axis));
 }
 
 TK_API tk_tensor tk_log_softmax(tk_context *tk, tk_tensor x, int axis) {
     tk_scope op = tk__op_begin(tk, __func__);
     tk__tensor *input = tk__float_argument(tk, x, "the input");
+    tk__trace_along(tk, TK__OP_LOG_SOFTMAX, input, axis);
     return tk__op_end(tk, op, tk__softmax_along(tk, tk__log_softmax_kernel, input, axis));
 }
 

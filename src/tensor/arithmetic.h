@@ -108,6 +108,7 @@ TK__PRIVATE tk__tensor *tk__times(tk_context *tk, tk__tensor *x, float factor) {
 TK__PRIVATE tk_tensor tk__arithmetic_op(tk_context *tk, const char *name, tk__arithmetic kind,
                                         tk_tensor a, tk_tensor b) {
     tk_scope op = tk__op_begin(tk, name);
+    TK__TRACE(tk, (tk__op_kind)(TK__OP_ADD + (int)kind), tk__no_settings, a, b);
     tk__tensor *first = tk__float_argument(tk, a, "the first operand");
     return tk__op_end(
         tk, op, tk__combine(tk, kind, first, tk__float_argument(tk, b, "the second operand")));
@@ -131,5 +132,6 @@ TK_API tk_tensor tk_div(tk_context *tk, tk_tensor a, tk_tensor b) {
 
 TK_API tk_tensor tk_scale(tk_context *tk, tk_tensor x, float factor) {
     tk_scope op = tk__op_begin(tk, __func__);
+    TK__TRACE(tk, TK__OP_SCALE, factor, x);
     return tk__op_end(tk, op, tk__times(tk, tk__float_argument(tk, x, "the input"), factor));
 }

@@ -145,5 +145,8 @@ TK_API tk_tensor tk_attention(tk_context *tk, tk_tensor query, tk_tensor key, tk
     job.dropout = options.dropout;
     inputs[TK__SCORE_BIAS] = tk__attach_score_bias(tk, &job, options.bias);
     tk__attach_key_mask(tk, &job, options.mask);
+    tk__attention_settings traced = {heads, options.causal, options.query_offset, job.scale};
+    if (options.dropout == 0)
+        TK__TRACE(tk, TK__OP_ATTENTION, traced, query, key, value, options.bias, options.mask);
     return tk__op_end(tk, op, tk__run_attention(tk, &job, inputs));
 }

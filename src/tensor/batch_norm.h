@@ -249,6 +249,10 @@ TK__PRIVATE tk_tensor tk__fused_batch_norm(tk_context *tk, tk_tensor input,
     if (added && tk__check_form(tk, added, tk__same_shape(&added->shape, &shape), "the shortcut",
                                 tk__shape_of(x).text))
         inputs[TK__NORM_SHORTCUT] = tk__channels_innermost(tk, added);
+    tk__norm_settings traced = {tk__double_or(options.epsilon, 1e-5), 0};
+    if (norm.eval && !tail.relu)
+        TK__TRACE(tk, TK__OP_BATCH_NORM, traced, input, options.weight, options.bias,
+                  options.running_mean, options.running_var);
     tk__tensor *y = tk__normalize_batch(tk, &norm, &options, inputs);
     return tk__op_end(tk, op, tail.pool ? y : tk__reshape(tk, y, shape));
 }

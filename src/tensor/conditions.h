@@ -11,6 +11,7 @@ TK_API tk_tensor tk_compare(tk_context *tk, tk_tensor a, tk_comparison compariso
         return tk__op_end(tk, op, NULL);
     tk__tensor *second =
         tk__detached(tk, tk__typed_argument(tk, b, first->dtype, "the second operand"));
+    TK__TRACE(tk, TK__OP_COMPARE, comparison, a, b);
     tk__tensor *y = tk__new_broadcast(tk, TK_DTYPE_I32, &first, &second);
     if (y) {
         tk_shape stored[] = {tk__stored_shape(y), tk__stored_shape(first),
@@ -31,6 +32,7 @@ TK_API tk_tensor tk_where(tk_context *tk, tk_tensor condition, tk_tensor a, tk_t
     tk__tensor *mask = tk__new_like(tk, chooser);
     if (!mask)
         return TK_NO_TENSOR;
+    TK__TRACE(tk, TK__OP_WHERE, tk__no_settings, condition, a, b);
     tk__condition_kernel(tk, tk__values(mask), (const int32_t *)chooser->data, tk__numel(mask));
     first = tk__combine(tk, TK__KEEP_IF, first, mask);
     second = tk__combine(tk, TK__KEEP_UNLESS, second, mask);

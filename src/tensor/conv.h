@@ -218,6 +218,12 @@ TK__PRIVATE tk_tensor tk__fused_conv(tk_context *tk, tk_tensor input, tk_tensor 
     conv.epilogue = epilogue;
     if (!x || !w || !tk__plan_conv(tk, options, x, w, &conv))
         return TK_NO_TENSOR;
+    tk__window_settings traced = tk__traced_window(&conv.window);
+    for (int axis = 0; axis < 2; axis++)
+        traced.output_padding[axis] = options->output_padding[axis];
+    if (!epilogue.activates)
+        TK__TRACE(tk, conv.is_transposed ? TK__OP_CONV_TRANSPOSE : TK__OP_CONV, traced, input,
+                  weight, bias);
     tk__tensor *y = tk__convolve(tk, &conv, x, w, bias);
     if (y && options->rank == 3)
         y = tk__reshape(tk, y, tk__remove_axis(y->shape, 2));

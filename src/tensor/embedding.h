@@ -41,6 +41,7 @@ TK_API tk_tensor tk_embedding(tk_context *tk, tk_tensor ids, tk_tensor weight,
         !tk__check_padding_id(tk, options.padding_id, table->shape.dims[0]) ||
         !tk__check_ids(tk, rows, table->shape.dims[0]))
         return tk__op_end(tk, op, NULL);
+    TK__TRACE(tk, TK__OP_EMBEDDING, tk__no_settings, ids, weight);
     int64_t width = table->shape.dims[1];
     tk__tensor *y = tk__new_tensor(
         tk, TK_DTYPE_F32, tk__insert_axis(rows->shape, rows->shape.rank, width), TK__ROW_MAJOR);

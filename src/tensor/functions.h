@@ -34,46 +34,51 @@ TK__PRIVATE tk__tensor *tk__apply(tk_context *tk, tk__function_kind kind, float 
     return tk__apply_function(tk, function, x);
 }
 
+// Ends an op that is nothing but a function.
+TK__PRIVATE tk_tensor tk__end_with_function(tk_context *tk, tk_scope op, tk__function_kind kind,
+                                            float parameter, float upper_bound, tk_tensor x) {
+    tk__function function = {kind, parameter, upper_bound};
+    tk__tensor *input = tk__float_argument(tk, x, "the input");
+    TK__TRACE(tk, TK__OP_FUNCTION, function, x);
+    return tk__op_end(tk, op, tk__apply_function(tk, function, input));
+}
+
 TK_API tk_tensor tk_exp(tk_context *tk, tk_tensor x) {
     tk_scope op = tk__op_begin(tk, __func__);
-    return tk__op_end(tk, op, tk__apply(tk, TK__EXP, 0, tk__float_argument(tk, x, "the input")));
+    return tk__end_with_function(tk, op, TK__EXP, 0, 0, x);
 }
 
 TK_API tk_tensor tk_log(tk_context *tk, tk_tensor x) {
     tk_scope op = tk__op_begin(tk, __func__);
-    return tk__op_end(tk, op, tk__apply(tk, TK__LOG, 0, tk__float_argument(tk, x, "the input")));
+    return tk__end_with_function(tk, op, TK__LOG, 0, 0, x);
 }
 
 TK_API tk_tensor tk_sqrt(tk_context *tk, tk_tensor x) {
     tk_scope op = tk__op_begin(tk, __func__);
-    return tk__op_end(tk, op, tk__apply(tk, TK__SQRT, 0, tk__float_argument(tk, x, "the input")));
+    return tk__end_with_function(tk, op, TK__SQRT, 0, 0, x);
 }
 
 TK_API tk_tensor tk_pow(tk_context *tk, tk_tensor x, float exponent) {
     tk_scope op = tk__op_begin(tk, __func__);
-    tk__tensor *input = tk__float_argument(tk, x, "the input");
     if (!tk__check_range(tk, "the exponent", exponent, -TK__MAX_EXPONENT, TK__MAX_EXPONENT))
         return TK_NO_TENSOR;
-    return tk__op_end(tk, op, tk__apply(tk, TK__POW, exponent, input));
+    return tk__end_with_function(tk, op, TK__POW, exponent, 0, x);
 }
 
 TK_API tk_tensor tk_leaky_relu(tk_context *tk, tk_tensor x, float slope) {
     tk_scope op = tk__op_begin(tk, __func__);
-    tk__tensor *input = tk__float_argument(tk, x, "the input");
     if (!tk__check_range(tk, "the slope", slope, -FLT_MAX, FLT_MAX))
         return TK_NO_TENSOR;
-    return tk__op_end(tk, op, tk__apply(tk, TK__LEAKY_RELU, slope, input));
+    return tk__end_with_function(tk, op, TK__LEAKY_RELU, slope, 0, x);
 }
 
 TK_API tk_tensor tk_clamp(tk_context *tk, tk_tensor x, const tk_clamp_desc *desc) {
     TK__OPTIONS(tk_clamp_desc, options, desc);
     tk_scope op = tk__op_begin(tk, __func__);
-    tk__tensor *input = tk__float_argument(tk, x, "the input");
     double low = tk__optional_or(options.min, -INFINITY);
     double high = tk__optional_or(options.max, INFINITY);
     if (!tk__check(tk, low <= high, TK_ERR_ARGUMENT, "min is %g, but must be at most max, %g", low,
                    high))
         return TK_NO_TENSOR;
-    tk__function clamp = {TK__CLAMP, (float)low, (float)high};
-    return tk__op_end(tk, op, tk__apply_function(tk, clamp, input));
+    return tk__end_with_function(tk, op, TK__CLAMP, (float)low, (float)high, x);
 }

@@ -212,3 +212,11 @@ static const char tk__no_settings = 0;
                                    TK__COUNT_OF(traced_inputs));                                   \
         }                                                                                          \
     } while (0)
+
+// For an op whose setting is an axis of its one input. One that is out of range fails in the op.
+static inline void tk__trace_along(tk_context *tk, tk__op_kind kind, const tk__tensor *x,
+                                   int axis) {
+    if (x && axis < 0)
+        axis += x->shape.rank;
+    TK__TRACE(tk, kind, axis, tk__handle(x));
+}

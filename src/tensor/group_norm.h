@@ -50,6 +50,8 @@ TK_API tk_tensor tk_group_norm(tk_context *tk, tk_tensor x, const tk_group_norm_
                            tk__double_or(options.epsilon, 1e-5)};
     tk__tensor *weight = tk__optional_vector(tk, options.weight, norm.channels, "the weight");
     tk__tensor *bias = tk__optional_vector(tk, options.bias, norm.channels, "the bias");
+    tk__norm_settings traced = {tk__double_or(options.epsilon, 1e-5), groups};
+    TK__TRACE(tk, TK__OP_GROUP_NORM, traced, x, options.weight, options.bias);
     tk__tensor *inputs[] = {tk__channels_innermost(tk, input), weight, bias};
     tk__tensor *y = tk__new_like(tk, inputs[0]);
     float *tables = y ? tk__new_floats(tk, norm.samples * TK__GROUP_ROWS * norm.channels) : NULL;

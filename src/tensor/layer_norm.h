@@ -46,6 +46,9 @@ TK__PRIVATE tk_tensor tk__row_norm_op(tk_context *tk, const char *name, bool cen
                          (float)tk__double_or(options.epsilon, 1e-5), centres};
     tk__row_norm_job job = {tk,    norm,          rows, tk__values(inputs[0]),
                             stats, tk__values(y), NULL, NULL};
+    tk__norm_settings traced = {(double)norm.epsilon, 0};
+    TK__TRACE(tk, centres ? TK__OP_LAYER_NORM : TK__OP_RMS_NORM, traced, input, options.weight,
+              options.bias);
     tk__row_norm_kernel(tk, &job);
     tk__node *node = tk__record(tk, tk__row_norm_backward, y, inputs, 3, &job, sizeof job);
     if (node) {

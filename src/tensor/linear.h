@@ -156,6 +156,8 @@ TK__PRIVATE tk_tensor tk__fused_linear(tk_context *tk, tk_tensor input, tk_tenso
                    tk__shape_of(x).text, (long long)shape.dims[last], tk__shape_of(w).text,
                    (long long)p.depth))
         return TK_NO_TENSOR;
+    if (!epilogue.activates)
+        TK__TRACE(tk, TK__OP_LINEAR, tk__no_settings, input, weight, bias);
     shape.dims[last] = p.columns;
     tk__tensor *inputs[] = {tk__row_major(tk, x), w,
                             tk__optional_vector(tk, bias, p.columns, "the bias")};

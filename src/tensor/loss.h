@@ -207,6 +207,8 @@ TK_API tk_tensor tk_cross_entropy(tk_context *tk, tk_tensor logits, tk_tensor la
         tk__optional_vector(tk, options.class_weights, x->shape.dims[1], "class_weights");
     tk__entropy_terms terms = {x, tk__detached(tk, weights), options.label_smoothing,
                                (int32_t)ignored};
+    tk__loss_settings traced = {options.reduction, terms.smoothing, terms.ignored};
+    TK__TRACE(tk, TK__OP_CROSS_ENTROPY, traced, logits, labels, options.class_weights);
     if (targets->dtype == TK_DTYPE_I32)
         return tk__op_end(tk, op, tk__label_loss(tk, &terms, labels, options.reduction));
     if (!tk__check(tk, ignored < 0, TK_ERR_ARGUMENT,
@@ -237,6 +239,8 @@ TK_API tk_tensor tk_binary_cross_entropy(tk_context *tk, tk_tensor logits, tk_te
     tk__tensor *yes = tk__target_argument(tk, target, x);
     if (!yes)
         return TK_NO_TENSOR;
+    tk__loss_settings traced = {options.reduction, 0, 0};
+    TK__TRACE(tk, TK__OP_BINARY_CROSS_ENTROPY, traced, logits, target, options.pos_weight);
     yes = tk__in_layout(tk, yes, x->layout);
     tk__tensor *no = tk__combine(tk, TK__SUB, tk__full(tk, tk__scalar_shape(), 1), yes);
     if (options.pos_weight.generation != 0)
@@ -257,12 +261,16 @@ TK_API tk_tensor tk_mse(tk_context *tk, tk_tensor x, tk_tensor target, tk_reduct
     tk_scope op = tk__op_begin(tk, __func__);
     tk__tensor *residuals = tk__residuals(tk, x, target);
     tk__tensor *squares = tk__combine(tk, TK__MUL, residuals, residuals);
+    tk__loss_settings traced = {reduction, 0, 0};
+    TK__TRACE(tk, TK__OP_MSE, traced, x, target);
     return tk__op_end(tk, op, tk__reduce_each(tk, squares, reduction));
 }
 
 TK_API tk_tensor tk_l1(tk_context *tk, tk_tensor x, tk_tensor target, tk_reduction reduction) {
     tk_scope op = tk__op_begin(tk, __func__);
     tk__tensor *losses = tk__apply(tk, TK__ABS, 0, tk__residuals(tk, x, target));
+    tk__loss_settings traced = {reduction, 0, 0};
+    TK__TRACE(tk, TK__OP_L1, traced, x, target);
     return tk__op_end(tk, op, tk__reduce_each(tk, losses, reduction));
 }
 
@@ -273,6 +281,8 @@ TK_API tk_tensor tk_huber(tk_context *tk, tk_tensor x, tk_tensor target,
     if (!tk__check_range(tk, "delta", options.delta, 0, DBL_MAX))
         return TK_NO_TENSOR;
     float delta = (float)tk__double_or(options.delta, 1);
+    tk__loss_settings traced = {options.reduction, delta, 0};
+    TK__TRACE(tk, TK__OP_HUBER, traced, x, target);
     tk__tensor *losses = tk__apply(tk, TK__HUBER, delta, tk__residuals(tk, x, target));
     return tk__op_end(tk, op, tk__reduce_each(tk, losses, options.reduction));
 }

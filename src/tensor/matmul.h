@@ -78,6 +78,8 @@ TK_API tk_tensor tk_matmul(tk_context *tk, tk_tensor a, tk_tensor b, const tk_ma
     bool is_column = right->shape.rank == 1;
     options.transpose_a = options.transpose_a && !is_row;
     options.transpose_b = options.transpose_b && !is_column;
+    bool transposes[] = {options.transpose_a, options.transpose_b};
+    TK__TRACE(tk, TK__OP_MATMUL, transposes, a, b);
     if (is_row)
         left = tk__reshape(tk, left, TK_SHAPE(1, tk__numel(left)));
     if (is_column)

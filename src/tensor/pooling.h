@@ -59,6 +59,8 @@ TK_API tk_tensor tk_max_pool2d(tk_context *tk, tk_tensor x, const tk_pool2d_desc
     tk__window window = TK__ZERO;
     if (!input || !tk__pooling_window(tk, input, desc, &window))
         return TK_NO_TENSOR;
+    tk__window_settings traced = tk__traced_window(&window);
+    TK__TRACE(tk, TK__OP_MAX_POOL, traced, x);
     return tk__op_end(tk, op, tk__max_pool(tk, input, &window));
 }
 
@@ -69,6 +71,9 @@ TK_API tk_tensor tk_avg_pool2d(tk_context *tk, tk_tensor x, const tk_pool2d_desc
     if (!input || !tk__pooling_window(tk, input, desc, &window))
         return TK_NO_TENSOR;
     tk__blend blend = desc && desc->exclude_padding ? TK__MEAN_OF_INPUTS : TK__MEAN_WITH_PADDING;
+    tk__window_settings traced = tk__traced_window(&window);
+    traced.excludes_padding = blend == TK__MEAN_OF_INPUTS;
+    TK__TRACE(tk, TK__OP_AVG_POOL, traced, x);
     return tk__op_end(tk, op, tk__resample(tk, input, &window, blend));
 }
 
@@ -79,6 +84,7 @@ TK_API tk_tensor tk_adaptive_max_pool2d(tk_context *tk, tk_tensor x,
     tk__window window = TK__ZERO;
     if (!input || !tk__adaptive_window(tk, input, desc, &window))
         return TK_NO_TENSOR;
+    TK__TRACE(tk, TK__OP_ADAPTIVE_MAX_POOL, tk__no_settings, x);
     return tk__op_end(tk, op, tk__max_pool(tk, input, &window));
 }
 
@@ -89,5 +95,6 @@ TK_API tk_tensor tk_adaptive_avg_pool2d(tk_context *tk, tk_tensor x,
     tk__window window = TK__ZERO;
     if (!input || !tk__adaptive_window(tk, input, desc, &window))
         return TK_NO_TENSOR;
+    TK__TRACE(tk, TK__OP_ADAPTIVE_AVG_POOL, tk__no_settings, x);
     return tk__op_end(tk, op, tk__resample(tk, input, &window, TK__MEAN_OF_INPUTS));
 }

@@ -92,6 +92,7 @@ TK_API tk_tensor tk_reshape(tk_context *tk, tk_tensor x, tk_shape shape) {
     tk__tensor *input = tk__argument(tk, x, "the input");
     if (!input || !tk__complete_shape(tk, input, &shape))
         return TK_NO_TENSOR;
+    TK__TRACE(tk, TK__OP_RESHAPE, tk__no_settings, x);
     return tk__op_end(tk, op, tk__reshape(tk, input, shape));
 }
 
@@ -121,5 +122,8 @@ TK_API tk_tensor tk_permute(tk_context *tk, tk_tensor x, tk_axes order) {
                    "the order %s must name every axis of %s", tk__shape_text(&order).text,
                    tk__shape_of(input).text))
         return TK_NO_TENSOR;
+    if (tk->tracer)
+        tk->tracer->begin_op(tk, TK__OP_PERMUTE, order.dims, (size_t)order.rank * sizeof(int64_t),
+                             &x, 1);
     return tk__op_end(tk, op, tk__rearrange(tk, input, order, TK__ROW_MAJOR));
 }

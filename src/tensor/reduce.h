@@ -75,23 +75,27 @@ TK__PRIVATE float tk__reciprocal(double count) {
 }
 
 // Finds the shape after a reduction: `kept` with sizes of 1, and `result` as the desc wants it.
-TK__PRIVATE bool tk__reduced_shapes(tk_context *tk, const tk__tensor *x, const tk_reduce_desc *desc,
-                                    tk_shape *kept, tk_shape *result) {
+// It also tells the tracer of the op.
+TK__PRIVATE bool tk__reduced_shapes(tk_context *tk, tk__op_kind kind, const tk__tensor *x,
+                                    const tk_reduce_desc *desc, tk_shape *kept, tk_shape *result) {
     TK__OPTIONS(tk_reduce_desc, options, desc);
     if (options.axes.rank == 0)
         options.axes = tk__identity_order(x->shape.rank);
     if (!tk__resolve_axes(tk, &x->shape, &options.axes))
         return false;
+    tk__reduce_settings traced = {{false}, options.keepdim};
     *kept = x->shape;
     *result = x->shape;
     for (int axis = x->shape.rank - 1; axis >= 0; axis--) {
         for (int i = 0; i < options.axes.rank; i++) {
             if (options.axes.dims[i] != axis)
                 continue;
+            traced.is_reduced[axis] = true;
             kept->dims[axis] = 1;
             *result = tk__remove_axis(*result, axis);
         }
     }
+    TK__TRACE(tk, kind, traced, x->handle);
     if (options.keepdim)
         *result = *kept;
     return true;
@@ -101,7 +105,7 @@ TK__PRIVATE tk__tensor *tk__sum(tk_context *tk, tk__tensor *x, const tk_reduce_d
                                 bool averages) {
     tk_shape kept;
     tk_shape result;
-    if (!x || !tk__reduced_shapes(tk, x, desc, &kept, &result))
+    if (!x || !tk__reduced_shapes(tk, averages ? TK__OP_MEAN : TK__OP_SUM, x, desc, &kept, &result))
         return NULL;
     int64_t terms = tk__numel(x) / tk__max(tk__count(&kept), 1);
     return tk__reshape(
@@ -143,7 +147,7 @@ TK_API tk_tensor tk_max(tk_context *tk, tk_tensor x, const tk_reduce_desc *desc)
     tk__tensor *input = tk__float_argument(tk, x, "the input");
     tk_shape kept;
     tk_shape result;
-    if (!input || !tk__reduced_shapes(tk, input, desc, &kept, &result))
+    if (!input || !tk__reduced_shapes(tk, TK__OP_MAX, input, desc, &kept, &result))
         return TK_NO_TENSOR;
     for (int axis = 0; axis < kept.rank; axis++) {
         if (!tk__check(tk, input->shape.dims[axis] >= kept.dims[axis], TK_ERR_SHAPE,
@@ -183,5 +187,7 @@ TK__PRIVATE tk__tensor *tk__argmax(tk_context *tk, tk__tensor *x, int axis) {
 
 TK_API tk_tensor tk_argmax(tk_context *tk, tk_tensor x, int axis) {
     tk_scope op = tk__op_begin(tk, __func__);
-    return tk__op_end(tk, op, tk__argmax(tk, tk__float_argument(tk, x, "the input"), axis));
+    tk__tensor *input = tk__float_argument(tk, x, "the input");
+    tk__trace_along(tk, TK__OP_ARGMAX, input, axis);
+    return tk__op_end(tk, op, tk__argmax(tk, input, axis));
 }

@@ -59,6 +59,8 @@ TK_API tk_tensor tk_upsample2d(tk_context *tk, tk_tensor x, const tk_upsample2d_
     if (!tk__check(tk, !is_nearest || !options.align_corners, TK_ERR_ARGUMENT,
                    "align_corners needs the mode TK_UPSAMPLE_BILINEAR"))
         return TK_NO_TENSOR;
+    tk__upsample_settings traced = {options.mode, options.align_corners};
+    TK__TRACE(tk, TK__OP_UPSAMPLE, traced, x);
     tk__blend linear = options.align_corners ? TK__LINEAR_BETWEEN_CORNERS : TK__LINEAR;
     return tk__op_end(tk, op, tk__resample(tk, input, &window, is_nearest ? TK__NEAREST : linear));
 }

@@ -25,6 +25,8 @@ TK_API tk_tensor tk_rotary(tk_context *tk, tk_tensor x, const tk_rotary_desc *de
                    "the input %s does not split into %lld heads of an even width",
                    tk__shape_of(input).text, (long long)heads))
         return TK_NO_TENSOR;
+    tk__rotary_settings traced = {tk__double_or(options.base, 10000), (int)heads, options.offset};
+    TK__TRACE(tk, TK__OP_ROTARY, traced, x);
     const int64_t *size = input->shape.dims;
     tk__tensor *y = tk__new_like(tk, input);
     float *turns = y ? tk__new_floats(tk, size[1] * size[2] / heads) : NULL;
@@ -32,8 +34,7 @@ TK_API tk_tensor tk_rotary(tk_context *tk, tk_tensor x, const tk_rotary_desc *de
                           heads, size[2] / heads / 2, turns,
                           1,     tk__values(y),       tk__values(input)};
     if (turns) {
-        tk__fill_turns(turns, job.length, job.half, tk__double_or(options.base, 10000),
-                       options.offset);
+        tk__fill_turns(turns, job.length, job.half, traced.base, options.offset);
         tk__rotary_kernel(tk, &job);
     }
     tk__node *node = tk__record(tk, tk__rotary_backward, y, &input, 1, &job, sizeof job);

@@ -36,16 +36,24 @@ TK_API bool tk_exists(const tk_context *tk, tk_tensor x) {
     return tk__find(tk, x) != NULL;
 }
 
+// The same as tk__detached, for a tensor that the program gets.
+TK__PRIVATE tk__tensor *tk__alias(tk_context *tk, const tk__tensor *x) {
+    tk__tensor *alias = tk__detached(tk, x);
+    if (alias)
+        alias->traced = x->traced;
+    return alias;
+}
+
 TK_API tk_tensor tk_detach(tk_context *tk, tk_tensor x) {
     if (!tk__enter(tk, __func__))
         return TK_NO_TENSOR;
-    return tk__handle(tk__detached(tk, tk__argument(tk, x, "the tensor")));
+    return tk__handle(tk__alias(tk, tk__argument(tk, x, "the tensor")));
 }
 
 TK_API tk_tensor tk_keep(tk_context *tk, tk_tensor x) {
     if (!tk__enter(tk, __func__))
         return TK_NO_TENSOR;
-    tk__tensor *kept = tk__detached(tk, tk__argument(tk, x, "the tensor"));
+    tk__tensor *kept = tk__alias(tk, tk__argument(tk, x, "the tensor"));
     if (kept)
         tk__leave_scope(tk, kept);
     return tk__handle(kept);

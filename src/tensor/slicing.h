@@ -63,6 +63,8 @@ TK_API tk_tensor tk_slice(tk_context *tk, tk_tensor x, int axis, int64_t begin, 
     if (!input || !tk__resolve_axis(tk, &input->shape, axis, &axis) ||
         !tk__check_positive(tk, "the step", step))
         return TK_NO_TENSOR;
+    tk__slice_settings traced = {axis, begin, end, step};
+    TK__TRACE(tk, TK__OP_SLICE, traced, x);
     begin = tk__clip_index(begin, input->shape.dims[axis]);
     end = tk__clip_index(end, input->shape.dims[axis]);
     int64_t count = end > begin ? (end - begin - 1) / step + 1 : 0;
@@ -141,7 +143,10 @@ TK_API tk_tensor tk_concat(tk_context *tk, const tk_tensor *parts, int count, in
     if (!tk__check_positive(tk, "the count", count) ||
         !tk__check_given(tk, parts != NULL, "the array of parts"))
         return TK_NO_TENSOR;
-    return tk__op_end(tk, op, tk__join_parts(tk, parts, count, axis));
+    tk__tensor *whole = tk__join_parts(tk, parts, count, axis);
+    if (whole && tk->tracer && tk__resolve_axis(tk, &whole->shape, axis, &axis))
+        tk->tracer->begin_op(tk, TK__OP_CONCAT, &axis, sizeof axis, parts, count);
+    return tk__op_end(tk, op, whole);
 }
 
 // A tensor like `x`, but with `count` entries along `axis` that all hold `value`.
@@ -171,6 +176,8 @@ TK_API tk_tensor tk_pad(tk_context *tk, tk_tensor x, int axis, int64_t before, i
     if (!tk__check(tk, is_integer || input->dtype == TK_DTYPE_F32, TK_ERR_ARGUMENT,
                    "the value is %g, but the input holds 32-bit integers", value))
         return TK_NO_TENSOR;
+    tk__pad_settings traced = {axis, before, after, value};
+    TK__TRACE(tk, TK__OP_PAD, traced, x);
     tk_tensor front = tk__constant_border(tk, input, axis, before, value);
     tk_tensor parts[] = {front, x, tk__constant_border(tk, input, axis, after, value)};
     return tk__op_end(tk, op, tk__join_parts(tk, parts, TK__COUNT_OF(parts), axis));
@@ -204,6 +211,7 @@ TK_API tk_tensor tk_gather(tk_context *tk, tk_tensor x, int axis, tk_tensor indi
     if (!input || !picks || !tk__resolve_axis(tk, &input->shape, axis, &axis) ||
         !tk__check_gather(tk, input, axis, picks))
         return tk__op_end(tk, op, NULL);
+    TK__TRACE(tk, TK__OP_GATHER, axis, x, indices);
     // Cut the input down to the indices on the other axes, so that both have one outer and inner.
     for (int other = 0; other < picks->shape.rank; other++) {
         if (other != axis)

@@ -4,6 +4,7 @@
 
 #include "api/debug.h"
 #include "kernels/strided.h"
+#include "tensor/graph.h"
 #include "tensor/scope.h"
 
 TK_API bool tk_set_grad_enabled(tk_context *tk, bool enabled) {
@@ -213,6 +214,13 @@ TK__PRIVATE tk__tensor *tk__view(tk_context *tk, tk__tensor *x, tk_shape shape, 
     return y;
 }
 
+// A view that differs from `x` in nothing but its handle.
+TK__PRIVATE tk__tensor *tk__plain_view(tk_context *tk, tk__tensor *x) {
+    tk__tensor *view = tk__alias(tk, x);
+    tk__record(tk, tk__pass_through, view, &x, 1, NULL, 0);
+    return view;
+}
+
 // A public op runs between these two. Its helpers pass NULL on after a failure, and whatever they
 // make but the result is dropped at the end.
 TK__PRIVATE tk_scope tk__op_begin(tk_context *tk, const char *name) {
@@ -224,7 +232,9 @@ TK__PRIVATE tk_scope tk__op_begin(tk_context *tk, const char *name) {
 
 TK__PRIVATE tk_tensor tk__op_end(tk_context *tk, tk_scope op, tk__tensor *result) {
     if (result && result->serial < op.first)
-        result = tk__view(tk, result, result->shape, result->layout);
+        result = tk__plain_view(tk, result);
+    if (result && tk->tracer)
+        tk->tracer->end_op(tk, &result, 1);
     if (result && tk->detect_nan && !tk_failed(tk) && result->dtype == TK_DTYPE_F32 &&
         tk__holds_nan(tk__values(result), tk__numel(result)))
         tk__raise(tk, TK_ERR_NUMERIC, "the result %s holds a NaN", tk__shape_of(result).text);

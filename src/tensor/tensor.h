@@ -27,6 +27,7 @@ typedef struct tk__tensor {
     bool is_spent;   // the node that made it has had its backward pass
     int references;  // the handle, and nodes
     int owners;      // modules and optimizers, if it is a weight
+    int traced;      // for the tracer; zero unless it knows where the values come from
     uint64_t serial; // when it was made, in a scope; zero outside scopes
     struct tk__tensor *older;
     struct tk__tensor *newer;

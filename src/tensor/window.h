@@ -3,7 +3,7 @@
 
 #include "api/images.h"
 #include "kernels/arguments/window.h"
-#include "tensor/tensor.h"
+#include "tensor/graph.h"
 
 // Entry `axis` of a {height, width} pair, where a zero width repeats the height.
 TK__PRIVATE int tk__from_pair(const int pair[2], int axis, int fallback) {
@@ -80,6 +80,17 @@ TK__PRIVATE bool tk__resizing_window(tk_context *tk, const tk__tensor *x, int64_
     window->images = x->shape.dims[0];
     window->channels = x->shape.dims[1];
     return true;
+}
+
+static inline tk__window_settings tk__traced_window(const tk__window *window) {
+    tk__window_settings settings = {{window->y.kernel, window->x.kernel},
+                                    {window->y.stride, window->x.stride},
+                                    {window->y.padding, window->x.padding},
+                                    {window->y.dilation, window->x.dilation},
+                                    {0, 0},
+                                    window->groups,
+                                    false};
+    return settings;
 }
 
 TK__PRIVATE tk__tensor *tk__image_argument(tk_context *tk, tk_tensor handle) {
