@@ -59,6 +59,7 @@ static double train(tk_context *tk, const tk_run_flags *run, const char *folder,
         .eval = {.dataset = test_set},
     };
     tk_trainer *trainer = tk_trainer_from_flags(tk, run, &desc);
+    tk_add_callback(trainer, tk_image_visualizer(tk, NULL)); // samples for report.html
     tk_fit(trainer);
     tk_save_run(model, tk_all_results(trainer), run->output_dir);
     return tk_latest(trainer, "eval/accuracy");
@@ -81,14 +82,13 @@ static const tk_field option_fields[] = {
 int main(int argc, char **argv) {
     options options = {.data_dir = "/usr/share/datasets/fashion-mnist", .model = CNN};
     tk_run_flags run = {
-
         .per_device_train_batch_size = 64,
         .per_device_eval_batch_size = 64,
         .num_train_epochs = 5,
         .learning_rate = 2e-3,
         .lr_scheduler_type = TK_LR_LINEAR, // smaller and smaller steps gain about a point
         .save_total_limit = 2,
-        .report_to = "csv",
+        .report_to = "csv,html",
     };
     tk_flags_desc flags = {
         .about = "Trains an image classifier on Fashion-MNIST, or on any set in MNIST's files.",

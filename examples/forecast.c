@@ -197,7 +197,8 @@ int main(int argc, char **argv) {
                                  .num_train_epochs = 10,
                                  .learning_rate = 3e-3,
                                  .lr_scheduler_type = TK_LR_LINEAR,
-                                 .save_total_limit = 2};
+                                 .save_total_limit = 2,
+                                 .report_to = "html"};
     tk_flags_desc flags = {"Forecasts a series.", &options.run, option_fields, .values = &options};
     int status;
     if (!tk_parse_flags(argc, argv, &flags, &status))

@@ -107,7 +107,7 @@ int main(int argc, char **argv) {
         .lr_scheduler_type = TK_LR_LINEAR,
         .dataloader_num_workers = 2,
         .save_total_limit = 2,
-        .report_to = "csv",
+        .report_to = "csv,html",
     };
     tk_flags_desc flags = {
         .about = "Trains an image classifier on a folder for each class.",

@@ -14,7 +14,7 @@ int main(int argc, char **argv) {
         .num_train_epochs = 10,
         .learning_rate = 1e-3,
         .save_total_limit = 2,
-        .report_to = "csv",
+        .report_to = "csv,html",
     };
     tk_flags_desc flags = {.about = "Trains a small network on generated data.", .run = &run};
     int status;

@@ -44,7 +44,7 @@ int main(int argc, char **argv) {
     run.num_train_epochs = 10;
     run.learning_rate = 1e-3;
     run.save_total_limit = 2;
-    run.report_to = "csv";
+    run.report_to = "csv,html";
     tk_flags_desc flags{};
     flags.about = "Trains a small network on generated data, from C++.";
     flags.run = &run;

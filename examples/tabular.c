@@ -210,7 +210,7 @@ int main(int argc, char **argv) {
         .eval_steps = 1000,
         .save_steps = 1000,
         .save_total_limit = 2,
-        .report_to = "csv",
+        .report_to = "csv,html",
     };
     tk_flags_desc flags = {
         .about = "Learns one column of a table from the others, and predicts it for new rows.",

@@ -32,19 +32,6 @@ static const tk_field option_fields[] = {
     TK_END_FIELDS,
 };
 
-static void train(tk_context *tk, options *options, tk_module *model, tk_split parts) {
-    tk_trainer_desc desc = {
-        .model = model,
-        .train = {.dataset = parts.train, .shuffle = true},
-        .eval = {.dataset = parts.eval},
-    };
-    tk_trainer *trainer = tk_trainer_from_flags(tk, &options->run, &desc);
-    tk_fit(trainer);
-    tk_log_metric(trainer, "perplexity", exp(tk_latest(trainer, "eval/loss")));
-    tk_save_run(model, tk_all_results(trainer), options->run.output_dir);
-    tk_release(trainer);
-}
-
 // Adding this to the logits rules out the bytes that the text does not use. A text may be huge,
 // so this looks at blocks from all over it, or many times at all those of a small one.
 static tk_tensor unused_bytes(tk_context *tk, tk_dataset *text) {
@@ -66,6 +53,25 @@ static tk_tensor unused_bytes(tk_context *tk, tk_dataset *text) {
     return tk_from_floats(tk, penalties, TK_SHAPE(BYTE_VALUES));
 }
 
+static void train(tk_context *tk, options *options, tk_module *model, tk_dataset *text,
+                  tk_generate_desc sampling) {
+    tk_split parts = tk_ordered_split(text, 0.1);
+    tk_trainer_desc desc = {
+        .model = model,
+        .train = {.dataset = parts.train, .shuffle = true},
+        .eval = {.dataset = parts.eval},
+    };
+    tk_trainer *trainer = tk_trainer_from_flags(tk, &options->run, &desc);
+    // For report.html: what the model writes as it learns.
+    tk_generate_callback_desc samples = {{options->prompt}, "500ba", .options = sampling};
+    if (options->max_new_tokens > 0)
+        tk_add_callback(trainer, tk_generate_callback(tk, &samples));
+    tk_fit(trainer);
+    tk_log_metric(trainer, "perplexity", exp(tk_latest(trainer, "eval/loss")));
+    tk_save_run(model, tk_all_results(trainer), options->run.output_dir);
+    tk_release(trainer);
+}
+
 static void print_byte(tk_context *tk, int prompt, int32_t token, void *user) {
     (void)tk;
     (void)prompt;
@@ -75,18 +81,12 @@ static void print_byte(tk_context *tk, int prompt, int32_t token, void *user) {
 }
 
 static void write_sample(tk_context *tk, const options *options, tk_module *model,
-                         tk_dataset *text) {
-    // The model needs at least one byte to go on from.
-    const char *prompt = options->prompt && options->prompt[0] ? options->prompt : "\n";
-    tk_tensor ids = tk_encode(tk, tk_byte_tokenizer(tk), prompt);
-    tk_generate_desc desc = {.max_new_tokens = options->max_new_tokens,
-                             .temperature = options->temperature,
-                             .seed = options->run.seed,
-                             .logit_bias = unused_bytes(tk, text),
-                             .on_token = print_byte};
-    fputs(prompt, stdout);
+                         tk_generate_desc sampling) {
+    tk_tensor ids = tk_encode(tk, tk_byte_tokenizer(tk), options->prompt);
+    sampling.on_token = print_byte;
+    fputs(options->prompt, stdout);
     if (options->max_new_tokens > 0)
-        tk_generate(model, &ids, 1, &ids, &desc);
+        tk_generate(model, &ids, 1, &ids, &sampling);
     putchar('\n');
 }
 
@@ -107,9 +107,13 @@ static void learn_and_write(tk_context *tk, options *options) {
                        .width = 128,
                        .heads = 4};
     tk_module *model = tk_gpt(tk, &gpt);
-    train(tk, options, model, tk_ordered_split(text, 0.1));
+    tk_generate_desc sampling = {.max_new_tokens = options->max_new_tokens,
+                                 .temperature = options->temperature,
+                                 .seed = options->run.seed,
+                                 .logit_bias = unused_bytes(tk, text)};
+    train(tk, options, model, text, sampling);
     if (!tk_failed(tk))
-        write_sample(tk, options, model, text);
+        write_sample(tk, options, model, sampling);
 }
 
 int main(int argc, char **argv) {
@@ -126,7 +130,7 @@ int main(int argc, char **argv) {
                 .weight_decay = 0.1,
                 .save_steps = 500,
                 .save_total_limit = 2,
-                .report_to = "csv"},
+                .report_to = "csv,html"},
         .block_size = 64,
         .max_new_tokens = 400,
         .temperature = 0.8,
@@ -144,6 +148,8 @@ int main(int argc, char **argv) {
         fprintf(stderr, "%s: --train_file is needed (see --help)\n", argv[0]);
         return 2;
     }
+    if (!options.prompt || !options.prompt[0]) // the model needs at least one byte to go on from
+        options.prompt = "\n";
 
     tk_context *tk =
         tk_create(&(tk_context_desc){.threads = options.run.threads, .seed = options.run.seed});

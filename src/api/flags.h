@@ -51,7 +51,7 @@ typedef struct tk_run_flags {
     tk_optional greater_is_better;     ///< 0 or 1; default: true for all but the loss
     const char *resume_from_checkpoint;
     bool overwrite_output_dir;
-    const char *report_to; ///< loggers, such as "csv,jsonl", or "none"; --help lists them
+    const char *report_to; ///< loggers, such as "csv,html", or "none"; --help lists them
     double loss_scaling;
     int device_iterations;
     bool pad_on_batch_axis; ///< for training and evaluation

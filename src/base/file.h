@@ -88,6 +88,7 @@ typedef struct tk__output {
     size_t capacity;
     size_t size;
     tk__crc *checksum; // of all that is written; optional
+    bool skips_sync;   // for a file that is written often, and that a power cut may take
 } tk__output;
 
 // Returns the errno of the last folder that was refused, or 0. That matters only if the file
@@ -202,7 +203,7 @@ TK__PRIVATE void tk__sync_folder_of(char *path) {
 // Gives the file its real name if all went well, and removes it otherwise.
 TK__PRIVATE void tk__output_close(tk_context *tk, tk__output *output) {
     if (output->file) {
-        if (!tk_failed(tk) && !tk__flush_to_disk(output->file))
+        if (!tk_failed(tk) && !output->skips_sync && !tk__flush_to_disk(output->file))
             tk__file_error(tk, "write", output->path);
         if (fclose(output->file) != 0)
             tk__file_error(tk, "write", output->path);
@@ -212,7 +213,7 @@ TK__PRIVATE void tk__output_close(tk_context *tk, tk__output *output) {
             tk__file_error(tk, "replace", output->path);
         if (tk_failed(tk))
             remove(output->temporary);
-        else
+        else if (!output->skips_sync)
             tk__sync_folder_of(output->temporary);
     }
     tk__free(tk, output->temporary);

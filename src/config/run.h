@@ -9,7 +9,9 @@
 #include "callbacks/jsonl_logger.h"
 #include "callbacks/load_best_model.h"
 #include "callbacks/lr_monitor.h"
+#include "callbacks/report/html_logger.h"
 #include "callbacks/schedule.h"
+#include "config/hyperparameters.h"
 #include "config/run_flags.h"
 #include "train/setup.h"
 
@@ -117,8 +119,10 @@ TK__PRIVATE void tk__add_flag_loggers(tk_context *tk, tk_trainer *trainer,
     if (tk__any_name_matches(run->report_to, name))                                                \
         tk_add_callback(trainer, logger);
     TK__REPORT_TARGETS(TK__ADD_REPORT_TARGET)
-    if (trainer->first_logger)
-        tk_add_callback(trainer, tk_lr_monitor(tk));
+    if (!trainer->first_logger)
+        return;
+    tk_add_callback(trainer, tk_lr_monitor(tk));
+    tk_add_callback(trainer, tk__new_flag_log(tk, tk__run_flag_fields, run));
 }
 
 typedef struct tk__step_lines {

@@ -9,6 +9,7 @@
 // clang-format off
 #define TK__REPORT_TARGETS(ROW) \
     ROW("csv", tk_csv_logger(tk, &log)) \
+    ROW("html", tk_html_logger(tk, NULL)) \
     ROW("jsonl", tk_jsonl_logger(tk, &log)) \
     ROW("file", tk_file_logger(tk, &log))
 // clang-format on

@@ -8,7 +8,7 @@
 TK__PRIVATE void tk__add_html(tk_context *tk, tk__bytes *html, const char *text) {
     while (*text) {
         unsigned char byte = (unsigned char)*text;
-        size_t length = (size_t)tk__utf8_length(text);
+        size_t length = tk__utf8_length(text);
         if (strchr("<>&\"'", byte))
             tk__bytes_add_text(tk, html, tk__format("&#%d;", byte).text);
         else if (length == 0 || byte == 0x7f || (byte < ' ' && !strchr("\t\r\n", byte)))
