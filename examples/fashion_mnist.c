@@ -14,6 +14,10 @@ enum {
     CLASSES = 10
 };
 
+static const char *const clothes[CLASSES] = {"T-shirt/top", "Trouser",   "Pullover", "Dress",
+                                             "Coat",        "Sandal",    "Shirt",    "Sneaker",
+                                             "Bag",         "Ankle boot"};
+
 // The files are published gzipped. If one has been unpacked, that is taken instead.
 static const char *find_file(tk_context *tk, char *path, const char *folder, const char *part,
                              const char *name) {
@@ -51,6 +55,8 @@ static double train(tk_context *tk, const tk_run_flags *run, const char *folder,
     tk_dataset *train_set = load(tk, folder, "train");
     tk_dataset *test_set = load(tk, folder, "t10k");
     tk_module *model = make_model(tk, is_cnn);
+    if (strstr(folder, "fashion")) // other sets in these files have other classes
+        tk_set_label_names(model, clothes, CLASSES);
     tk_print_summary(model);
 
     tk_trainer_desc desc = {

@@ -13,6 +13,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -65,12 +66,24 @@ static const char *in_folder(tk_context *tk, char *path, const char *folder, con
     return path;
 }
 
-// The encoder decides the first and the last width, so a saved one is enough to build this again.
+// The encoder decides the first and the last width.
 static tk_module *make_model(tk_context *tk, const tk_encoder *encoder) {
     tk_encoder_info info = tk_inspect_encoder(encoder);
     tk_mlp_desc mlp = {
         .inputs = info.inputs, .hidden = {128, 64}, .outputs = info.outputs, .dropout = 0.1f};
     return tk_mlp(tk, &mlp);
+}
+
+// The names are saved with the model, for the program that predicts with it.
+static void name_classes(tk_context *tk, tk_module *model, const tk_dataset *set) {
+    int count = tk_class_count(set);
+    const char **names = (const char **)calloc((size_t)count + 1, sizeof *names);
+    if (!names)
+        tk_fail(tk, "out of memory");
+    for (int label = 0; names && label < count; label++)
+        names[label] = tk_class_name(set, label);
+    tk_set_label_names(model, names, count);
+    free((void *)names);
 }
 
 // Prints the scores, and logs them if there is a trainer.
@@ -132,6 +145,7 @@ static tk_module *train(tk_context *tk, tk_table_sets sets, tk_run_flags run) {
         run.weight_decay = 3 / (run.learning_rate * fmax(steps, FEWEST_STEPS));
 
     tk_module *model = make_model(tk, sets.encoder);
+    name_classes(tk, model, sets.train);
     tk_trainer_desc desc = {
         .model = model, // its loss is cross-entropy for classes, and the squared error for numbers
         .train = {.dataset = sets.train, .shuffle = true},
@@ -165,9 +179,7 @@ static void work(tk_context *tk, const options *given, const tk_run_flags *run) 
         test_set = tk_encode_file(sets.encoder, (tk_source){.path = given->test_file},
                                   &data->format, true);
 
-    tk_module *model = saved ? make_model(tk, sets.encoder) : train(tk, sets, *run);
-    if (saved)
-        tk_load_weights(model, in_folder(tk, path, saved, "model.safetensors"));
+    tk_module *model = saved ? tk_load_model(tk, saved, NULL) : train(tk, sets, *run);
     if (saved && sets.eval)
         score(tk, sets.encoder, model, sets.eval, NULL);
     if (test_set)

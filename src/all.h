@@ -70,6 +70,7 @@
 #include "api/export.h"
 #include "api/config.h"
 #include "api/flags.h"
+#include "api/saved_models.h"
 
 #endif // TRAINKIT_H
 
@@ -141,5 +142,7 @@
 #include "callbacks/hook.h"
 
 #include "config/all.h"
+#include "config/load_model.h"
+#include "config/save_model.h"
 
 #endif // TRAINKIT_IMPLEMENTATION

@@ -43,6 +43,8 @@ typedef struct tk_module_desc {
     tk_loss loss;
     const void *settings; ///< copied; see tk_module_settings
     size_t settings_size;
+    /// Describes the settings, so that tk_save_model can write them. It must outlive the module.
+    const struct tk_field *fields;
 } tk_module_desc;
 
 /// Makes your own module, in training mode. Add its weights and children next.

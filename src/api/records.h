@@ -52,6 +52,6 @@ typedef struct tk_results {
 /// The last value of every metric, valid until the trainer logs again.
 TK_API tk_results tk_all_results(const tk_trainer *trainer);
 
-/// Writes "model.safetensors" and "all_results.json" into `folder`. In the JSON keys a slash
-/// becomes an underscore.
+/// tk_save_model, and "all_results.json", in whose keys a slash becomes an underscore. It is no
+/// error if only the model's weights can be saved.
 TK_API void tk_save_run(tk_module *model, tk_results results, const char *folder);

@@ -28,6 +28,12 @@ typedef struct tk__random_state {
     uint64_t draws[TK__STREAM_COUNT];
 } tk__random_state;
 
+// What may still be made, while a model is built from a file that cannot be trusted.
+typedef struct tk__allowance {
+    int64_t tensors;
+    double values;
+} tk__allowance;
+
 struct tk_context {
     tk_error_code error;
     char message[640];
@@ -54,6 +60,7 @@ struct tk_context {
     void (*destroy_tape)(tk_context *tk);
     bool no_grad;
     bool detect_nan;
+    tk__allowance *allowance; // NULL for no limit
 
     // For those who watch the context work. All are NULL while nobody does.
     struct tk__op_watcher *op_watcher;

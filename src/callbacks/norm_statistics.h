@@ -23,12 +23,12 @@ TK__PRIVATE void tk__borrow_momenta(tk_context *tk, tk__statistics_pass *pass, t
     if (module->forward_fused != tk__batch_norm_forward)
         return;
     tk_optional *place = &((tk_batch_norm_layer_desc *)module->settings)->momentum;
-    tk__borrowed_momentum momentum = {place, *place};
     tk__borrowed_momentum *momenta =
-        (tk__borrowed_momentum *)tk__grow(tk, pass->momenta, pass->count, sizeof momentum);
+        (tk__borrowed_momentum *)tk__grow(tk, pass->momenta, pass->count, sizeof *momenta);
     if (!momenta)
         return;
-    momenta[pass->count++] = momentum;
+    momenta[pass->count].place = place;
+    memcpy(&momenta[pass->count++].value, place, sizeof *place);
     pass->momenta = momenta;
 }
 
@@ -80,7 +80,7 @@ TK__PRIVATE void tk__measure_norm_statistics(const tk_state *state) {
     tk_set_grad_enabled(tk, was_enabled);
     tk->random = random;
     tk_release(loader);
-    for (int i = 0; i < pass.count; i++)
-        *pass.momenta[i].place = pass.momenta[i].value;
+    for (int i = 0; i < pass.count; i++) // padding too, since tk__structure_hash reads it
+        memcpy(pass.momenta[i].place, &pass.momenta[i].value, sizeof(tk_optional));
     tk__free(tk, pass.momenta);
 }

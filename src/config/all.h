@@ -43,14 +43,5 @@ TK_API tk_registry *tk_registry_create(tk_context *tk) {
         tk__mlflow_entries,      tk__offline_logs_entries, tk__remote_entries,
         tk__html_report_entries, tk__export_entries,
     };
-    if (!tk__enter(tk, __func__))
-        return NULL;
-    tk_registry *registry = TK__NEW_OBJECT(tk, tk_registry, tk__destroy_registry);
-    for (int i = 0; registry && i < TK__COUNT_OF(tables); i++) {
-        for (const tk_registration *entry = tables[i]; entry->name; entry++) {
-            tk__registered item = {*entry, "", true};
-            tk__add_registered(registry, &item);
-        }
-    }
-    return (tk_registry *)tk__finish_object(tk, registry);
+    return tk__enter(tk, __func__) ? tk__new_registry(tk, tables, TK__COUNT_OF(tables)) : NULL;
 }

@@ -78,6 +78,19 @@ TK__PRIVATE void tk__add_registered(tk_registry *registry, const tk__registered 
     items[registry->count++] = *item;
 }
 
+// A registry of the built-in entries in these tables.
+TK__PRIVATE tk_registry *tk__new_registry(tk_context *tk, const tk_registration *const *tables,
+                                          int count) {
+    tk_registry *registry = TK__NEW_OBJECT(tk, tk_registry, tk__destroy_registry);
+    for (int i = 0; registry && i < count; i++) {
+        for (const tk_registration *entry = tables[i]; entry->name; entry++) {
+            tk__registered item = {*entry, "", true};
+            tk__add_registered(registry, &item);
+        }
+    }
+    return (tk_registry *)tk__finish_object(tk, registry);
+}
+
 TK__PRIVATE bool tk__check_field_table(tk_context *tk, const tk_field *fields, size_t size) {
     for (const tk_field *field = fields; field && field->name; field++) {
         bool fits = (unsigned)field->type <= TK_FIELD_GROUP && field->size > 0 &&

@@ -84,5 +84,5 @@ TK_API tk_module *tk_gpt(tk_context *tk, const tk_gpt_desc *desc) {
         tk__append_layer(blocks, tk_transformer_block(tk, &block));
     tk__add_part(model, "blocks", blocks);
     tk__add_part(model, "norm", tk__new_block_norm(tk, &block));
-    return tk__finish_module(tk, model);
+    return tk__seal(tk, model, &options, sizeof options);
 }

@@ -111,5 +111,5 @@ TK_API tk_module *tk_resnet(tk_context *tk, const tk_resnet_desc *desc) {
     int features = tk__add_resnet_stages(tk, model, plan, width);
     tk__add_part(model, "avgpool", tk_global_avg_pool_layer(tk));
     tk__add_projection(tk, model, "fc", features, options.outputs, false);
-    return tk__finish_module(tk, model);
+    return tk__seal(tk, model, &options, sizeof options);
 }

@@ -48,7 +48,7 @@ TK_API tk_module *tk_mlp(tk_context *tk, const tk_mlp_desc *desc) {
     for (int i = 0; i < TK_MAX_STAGES && options.hidden[i] != 0; width = options.hidden[i++])
         tk__append_hidden(tk, model, width, options.hidden[i], options.activation, options.dropout);
     tk__append_linear(tk, model, width, options.outputs);
-    return tk__finish_module(tk, model);
+    return tk__seal(tk, model, &options, sizeof options);
 }
 
 TK_API tk_module *tk_cnn(tk_context *tk, const tk_cnn_desc *desc) {
@@ -82,7 +82,7 @@ TK_API tk_module *tk_cnn(tk_context *tk, const tk_cnn_desc *desc) {
         tk__append_hidden(tk, model, (int)features, hidden, TK_ACT_RELU, options.dropout);
         tk__append_linear(tk, model, hidden, options.outputs);
     }
-    return tk__finish_module(tk, model);
+    return tk__seal(tk, model, &options, sizeof options);
 }
 
 TK_API tk_module *tk_simple_model(tk_context *tk, const tk_simple_model_desc *desc) {
@@ -95,7 +95,7 @@ TK_API tk_module *tk_simple_model(tk_context *tk, const tk_simple_model_desc *de
     tk__append_hidden(tk, model, tk__int_or(options.features, 1), hidden, TK_ACT_RELU, 0);
     tk__append_linear(tk, model, hidden, tk__int_or(options.classes, 2));
     tk__append_layer(model, tk_softmax_layer(tk, -1));
-    return tk__finish_module(tk, model);
+    return tk__seal(tk, model, &options, sizeof options);
 }
 
 TK_API tk_module *tk_simple_conv_model(tk_context *tk, const tk_simple_conv_model_desc *desc) {
@@ -108,5 +108,5 @@ TK_API tk_module *tk_simple_conv_model(tk_context *tk, const tk_simple_conv_mode
     tk__append_layer(model, tk_global_avg_pool_layer(tk));
     tk__append_linear(tk, model, 4, 16);
     tk__append_linear(tk, model, 16, tk__int_or(options.classes, 2));
-    return tk__finish_module(tk, model);
+    return tk__seal(tk, model, &options, sizeof options);
 }

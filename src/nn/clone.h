@@ -61,6 +61,8 @@ TK__PRIVATE tk_module *tk__clone_without_members(tk_context *tk, const tk_module
     fields.observers = 0;
     fields.observed = TK_NO_TENSOR;
     *clone = fields;
+    tk__share(clone->recipe);
+    tk__share((const void *)clone->labels);
     return clone;
 }
 

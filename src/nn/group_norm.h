@@ -23,5 +23,5 @@ TK_API tk_module *tk_group_norm_layer(tk_context *tk, const tk_group_norm_layer_
         return NULL;
     tk__attach_weight(layer, "weight", tk__full(tk, TK_SHAPE(options.channels), 1), true);
     tk__attach_weight(layer, "bias", tk__full(tk, TK_SHAPE(options.channels), 0), true);
-    return tk__finish_module(tk, layer);
+    return tk__seal(tk, layer, &options, sizeof options);
 }

@@ -57,8 +57,9 @@ TK_API tk_module *tk_conv2d_layer(tk_context *tk, const tk_conv2d_layer_desc *de
         tk__conv2d_options(options.stride, options.padding, options.dilation, options.groups, NULL);
     int height = tk__from_pair(options.kernel, 0, 3);
     int width = tk__from_pair(options.kernel, 1, 3);
-    return tk__conv_layer(tk, "Conv2d", op, options.inputs, options.outputs, height, width,
-                          options.no_bias);
+    tk_module *layer = tk__conv_layer(tk, "Conv2d", op, options.inputs, options.outputs, height,
+                                      width, options.no_bias);
+    return tk__seal(tk, layer, &options, sizeof options);
 }
 
 TK_API tk_module *tk_conv1d_layer(tk_context *tk, const tk_conv1d_layer_desc *desc) {
@@ -67,8 +68,9 @@ TK_API tk_module *tk_conv1d_layer(tk_context *tk, const tk_conv1d_layer_desc *de
     tk__conv_options op =
         tk__conv1d_options(options.stride, options.padding, options.dilation, options.groups, NULL);
     int kernel = tk__int_or(options.kernel, 3);
-    return tk__conv_layer(tk, "Conv1d", op, options.inputs, options.outputs, kernel, kernel,
-                          options.no_bias);
+    tk_module *layer = tk__conv_layer(tk, "Conv1d", op, options.inputs, options.outputs, kernel,
+                                      kernel, options.no_bias);
+    return tk__seal(tk, layer, &options, sizeof options);
 }
 
 TK_API tk_module *tk_conv_transpose2d_layer(tk_context *tk,
@@ -79,8 +81,9 @@ TK_API tk_module *tk_conv_transpose2d_layer(tk_context *tk,
                                              options.groups, options.output_padding);
     int height = tk__from_pair(options.kernel, 0, 3);
     int width = tk__from_pair(options.kernel, 1, 3);
-    return tk__conv_layer(tk, "ConvTranspose2d", op, options.inputs, options.outputs, height, width,
-                          options.no_bias);
+    tk_module *layer = tk__conv_layer(tk, "ConvTranspose2d", op, options.inputs, options.outputs,
+                                      height, width, options.no_bias);
+    return tk__seal(tk, layer, &options, sizeof options);
 }
 
 TK_API tk_module *tk_conv_transpose1d_layer(tk_context *tk,
@@ -90,8 +93,9 @@ TK_API tk_module *tk_conv_transpose1d_layer(tk_context *tk,
     tk__conv_options op = tk__conv1d_options(options.stride, options.padding, options.dilation,
                                              options.groups, &options.output_padding);
     int kernel = tk__int_or(options.kernel, 3);
-    return tk__conv_layer(tk, "ConvTranspose1d", op, options.inputs, options.outputs, kernel,
-                          kernel, options.no_bias);
+    tk_module *layer = tk__conv_layer(tk, "ConvTranspose1d", op, options.inputs, options.outputs,
+                                      kernel, kernel, options.no_bias);
+    return tk__seal(tk, layer, &options, sizeof options);
 }
 
 TK__PRIVATE tk_tensor tk__max_pool_forward(tk_context *tk, tk_module *self, tk_tensor input) {
@@ -103,7 +107,7 @@ TK_API tk_module *tk_max_pool2d_layer(tk_context *tk, const tk_pool2d_desc *desc
     tk_module *layer = tk__new_layer(tk, "MaxPool2d", tk__max_pool_forward, desc, sizeof *desc);
     if (layer)
         layer->is_max_pool = true;
-    return layer;
+    return tk__seal(tk, layer, desc, sizeof *desc);
 }
 
 TK__PRIVATE tk_tensor tk__avg_pool_forward(tk_context *tk, tk_module *self, tk_tensor input) {
@@ -112,7 +116,8 @@ TK__PRIVATE tk_tensor tk__avg_pool_forward(tk_context *tk, tk_module *self, tk_t
 
 TK_API tk_module *tk_avg_pool2d_layer(tk_context *tk, const tk_pool2d_desc *desc) {
     tk__enter(tk, __func__);
-    return tk__new_layer(tk, "AvgPool2d", tk__avg_pool_forward, desc, sizeof *desc);
+    tk_module *layer = tk__new_layer(tk, "AvgPool2d", tk__avg_pool_forward, desc, sizeof *desc);
+    return tk__seal(tk, layer, desc, sizeof *desc);
 }
 
 TK__PRIVATE tk_tensor tk__adaptive_max_pool_forward(tk_context *tk, tk_module *self,
@@ -123,8 +128,9 @@ TK__PRIVATE tk_tensor tk__adaptive_max_pool_forward(tk_context *tk, tk_module *s
 TK_API tk_module *tk_adaptive_max_pool2d_layer(tk_context *tk,
                                                const tk_adaptive_pool2d_desc *desc) {
     tk__enter(tk, __func__);
-    return tk__new_layer(tk, "AdaptiveMaxPool2d", tk__adaptive_max_pool_forward, desc,
-                         sizeof *desc);
+    tk_module *layer =
+        tk__new_layer(tk, "AdaptiveMaxPool2d", tk__adaptive_max_pool_forward, desc, sizeof *desc);
+    return tk__seal(tk, layer, desc, sizeof *desc);
 }
 
 TK__PRIVATE tk_tensor tk__adaptive_avg_pool_forward(tk_context *tk, tk_module *self,
@@ -135,8 +141,9 @@ TK__PRIVATE tk_tensor tk__adaptive_avg_pool_forward(tk_context *tk, tk_module *s
 TK_API tk_module *tk_adaptive_avg_pool2d_layer(tk_context *tk,
                                                const tk_adaptive_pool2d_desc *desc) {
     tk__enter(tk, __func__);
-    return tk__new_layer(tk, "AdaptiveAvgPool2d", tk__adaptive_avg_pool_forward, desc,
-                         sizeof *desc);
+    tk_module *layer =
+        tk__new_layer(tk, "AdaptiveAvgPool2d", tk__adaptive_avg_pool_forward, desc, sizeof *desc);
+    return tk__seal(tk, layer, desc, sizeof *desc);
 }
 
 TK__PRIVATE tk_tensor tk__upsample_forward(tk_context *tk, tk_module *self, tk_tensor input) {
@@ -145,7 +152,8 @@ TK__PRIVATE tk_tensor tk__upsample_forward(tk_context *tk, tk_module *self, tk_t
 
 TK_API tk_module *tk_upsample2d_layer(tk_context *tk, const tk_upsample2d_desc *desc) {
     tk__enter(tk, __func__);
-    return tk__new_layer(tk, "Upsample", tk__upsample_forward, desc, sizeof *desc);
+    tk_module *layer = tk__new_layer(tk, "Upsample", tk__upsample_forward, desc, sizeof *desc);
+    return tk__seal(tk, layer, desc, sizeof *desc);
 }
 
 TK__PRIVATE tk_tensor tk__global_pool_forward(tk_context *tk, tk_module *self, tk_tensor input) {
@@ -158,5 +166,6 @@ TK__PRIVATE tk_tensor tk__global_pool_forward(tk_context *tk, tk_module *self, t
 
 TK_API tk_module *tk_global_avg_pool_layer(tk_context *tk) {
     tk__enter(tk, __func__);
-    return tk__new_layer(tk, "GlobalAvgPool", tk__global_pool_forward, NULL, 0);
+    tk_module *layer = tk__new_layer(tk, "GlobalAvgPool", tk__global_pool_forward, NULL, 0);
+    return tk__seal(tk, layer, NULL, 0);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/layers.h"
-#include "nn/module.h"
+#include "nn/recipe.h"
 #include "tensor/access.h"
 
 typedef tk_tensor (*tk__forward_function)(tk_context *tk, tk_module *self, tk_tensor input);
@@ -62,7 +62,7 @@ TK_API tk_module *tk_linear_layer(tk_context *tk, const tk_linear_layer_desc *de
     layer->forward_fused = tk__linear_forward;
     tk__add_weight_and_bias(tk, layer, TK_SHAPE(options.outputs, options.inputs), TK__ROW_MAJOR,
                             !options.no_bias);
-    return tk__finish_module(tk, layer);
+    return tk__seal(tk, layer, &options, sizeof options);
 }
 
 typedef struct tk__activation_info {
@@ -95,7 +95,7 @@ TK_API tk_module *tk_activation_layer(tk_context *tk, tk_activation activation) 
     tk__epilogue epilogue = {true, activation};
     if (layer)
         layer->as_epilogue = epilogue;
-    return layer;
+    return tk__seal(tk, layer, &activation, sizeof activation);
 }
 
 TK__PRIVATE tk_tensor tk__dropout_forward(tk_context *tk, tk_module *self, tk_tensor input) {
@@ -105,7 +105,10 @@ TK__PRIVATE tk_tensor tk__dropout_forward(tk_context *tk, tk_module *self, tk_te
 TK_API tk_module *tk_dropout_layer(tk_context *tk, float probability) {
     if (!tk__enter(tk, __func__) || !tk__check_range(tk, "the probability", probability, 0, 1))
         return NULL;
-    return tk__new_layer(tk, "Dropout", tk__dropout_forward, &probability, sizeof probability);
+    tk_optional option = {true, (double)probability};
+    tk_module *layer =
+        tk__new_layer(tk, "Dropout", tk__dropout_forward, &probability, sizeof probability);
+    return tk__seal(tk, layer, &option, sizeof option);
 }
 
 // The shape of an input [N, C, ...], or a rank of 0 after a failure.
@@ -124,7 +127,8 @@ TK__PRIVATE tk_tensor tk__flatten_forward(tk_context *tk, tk_module *self, tk_te
 
 TK_API tk_module *tk_flatten_layer(tk_context *tk) {
     tk__enter(tk, __func__);
-    return tk__new_layer(tk, "Flatten", tk__flatten_forward, NULL, 0);
+    tk_module *layer = tk__new_layer(tk, "Flatten", tk__flatten_forward, NULL, 0);
+    return tk__seal(tk, layer, NULL, 0);
 }
 
 TK__PRIVATE tk_tensor tk__softmax_forward(tk_context *tk, tk_module *self, tk_tensor input) {
@@ -133,5 +137,7 @@ TK__PRIVATE tk_tensor tk__softmax_forward(tk_context *tk, tk_module *self, tk_te
 
 TK_API tk_module *tk_softmax_layer(tk_context *tk, int axis) {
     tk__enter(tk, __func__);
-    return tk__new_layer(tk, "Softmax", tk__softmax_forward, &axis, sizeof axis);
+    tk_optional option = {true, (double)axis};
+    tk_module *layer = tk__new_layer(tk, "Softmax", tk__softmax_forward, &axis, sizeof axis);
+    return tk__seal(tk, layer, &option, sizeof option);
 }

@@ -43,6 +43,15 @@ struct tk_module {
     // With activation checkpointing, tk_forward calls this in place of `forward`.
     void (*forward_checkpointed)(tk_context *tk, tk_module *self, bool takes_batch,
                                  const tk_batch *batch, tk_batch *outputs);
+
+    // For tk_save_model. Clones share the blocks `recipe` and `labels`, which never change.
+    void *recipe;                  // the desc that a built-in constructor was given
+    uint64_t fingerprint;          // of the module as that constructor left it
+    const struct tk_field *fields; // of the settings of a user's type
+    const char **labels;
+    int label_count;
+    // Optional: writes the module's files, weights included, in place of the usual ones.
+    void (*save)(tk_context *tk, tk_module *self, const char *folder);
 };
 
 #define TK__FOR_MEMBERS(member, module)                                                            \
@@ -72,6 +81,8 @@ TK__PRIVATE void tk__destroy_module(void *object) {
     }
     tk__free(tk, module->members);
     tk__free(tk, module->settings);
+    tk__free(tk, module->recipe);
+    tk__free(tk, (const void *)module->labels);
 }
 
 TK__PRIVATE tk_module *tk__new_module(tk_context *tk, const char *type, const void *settings,
@@ -97,6 +108,7 @@ TK_API tk_module *tk_module_create(tk_context *tk, const tk_module_desc *desc) {
     module->forward = options.forward;
     module->forward_batch = options.forward_batch;
     module->loss = options.loss;
+    module->fields = options.fields;
     return module;
 }
 

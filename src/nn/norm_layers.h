@@ -62,7 +62,7 @@ TK_API tk_module *tk_batch_norm_layer(tk_context *tk, const tk_batch_norm_layer_
     tk__attach_weight(layer, "running_var", tk__full(tk, shape, 1), false);
     tk__attach_weight(layer, "num_batches_tracked",
                       tk__from_array(tk, TK_DTYPE_I32, &zero, tk__scalar_shape()), false);
-    return tk__finish_module(tk, layer);
+    return tk__seal(tk, layer, &options, sizeof options);
 }
 
 TK__PRIVATE tk_layer_norm_desc tk__row_norm_options(const tk_module *self) {
@@ -93,7 +93,7 @@ TK__PRIVATE tk_module *tk__new_row_norm(tk_context *tk, bool centres,
     tk__attach_weight(layer, "weight", tk__full(tk, TK_SHAPE(options.width), 1), true);
     if (centres && !options.no_bias)
         tk__attach_weight(layer, "bias", tk__full(tk, TK_SHAPE(options.width), 0), true);
-    return tk__finish_module(tk, layer);
+    return tk__seal(tk, layer, &options, sizeof options);
 }
 
 TK_API tk_module *tk_layer_norm_layer(tk_context *tk, const tk_norm_layer_desc *desc) {

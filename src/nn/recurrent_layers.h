@@ -215,7 +215,7 @@ TK__PRIVATE tk_module *tk__new_recurrent_layer(tk_context *tk, const tk_recurren
                                      sizeof settings);
     for (int i = 0; layer && i < options.layers * settings.directions; i++)
         tk__add_recurrent_weights(tk, layer, i / settings.directions, i % settings.directions == 1);
-    return tk__finish_module(tk, layer);
+    return tk__seal(tk, layer, &options, sizeof options);
 }
 
 TK_API tk_module *tk_lstm_layer(tk_context *tk, const tk_recurrent_layer_desc *desc) {

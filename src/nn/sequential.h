@@ -59,6 +59,7 @@ TK_API tk_module *tk_sequential(tk_context *tk, tk_module *const *layers, int co
             return NULL;
     }
     tk_module *sequence = tk__new_layer(tk, "Sequential", tk__sequential_forward, NULL, 0);
+    sequence = tk__seal(tk, sequence, NULL, 0); // its layers are saved as they are at the time
     for (int i = 0; sequence && i < count; i++)
         tk_add_child(sequence, tk__format("%d", i).text, layers[i]);
     return tk__finish_module(tk, sequence);

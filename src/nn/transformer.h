@@ -29,7 +29,7 @@ TK_API tk_module *tk_embedding_layer(tk_context *tk, const tk_embedding_layer_de
         memset(tk__values(weight) + (int64_t)op.padding_id.value * options.width, 0,
                (size_t)options.width * sizeof(float));
     tk__attach_weight(layer, "weight", weight, true);
-    return tk__finish_module(tk, layer);
+    return tk__seal(tk, layer, &options, sizeof options);
 }
 
 TK__PRIVATE tk_tensor tk__optional_field(const tk_batch *batch, const char *name) {
@@ -205,5 +205,5 @@ TK_API tk_module *tk_transformer_block(tk_context *tk, const tk_transformer_bloc
     }
     tk__add_part(block, "mlp_norm", tk__new_block_norm(tk, &options));
     tk__add_part(block, "mlp", tk__new_feed_forward(tk, &options));
-    return tk__finish_module(tk, block);
+    return tk__seal(tk, block, &options, sizeof options);
 }

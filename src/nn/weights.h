@@ -145,6 +145,12 @@ TK_API void tk_set_frozen(tk_module *module, const char *names, bool frozen) {
     tk__free(tk, list.items);
 }
 
+TK__PRIVATE void tk__tie(tk_context *tk, tk__member *target, const tk__member *source) {
+    source->weight->owners++;
+    tk__disown(tk, target->weight);
+    target->weight = source->weight;
+}
+
 TK_API void tk_tie_weights(tk_module *module, const char *name, const char *source_name) {
     tk_context *tk = tk__enter_object(module, __func__);
     tk__member *target = tk__look_up(tk, module, name, false);
@@ -157,7 +163,5 @@ TK_API void tk_tie_weights(tk_module *module, const char *name, const char *sour
                    "\"%s\" is %s, but \"%s\" is %s", name, tk__shape_of(target->weight).text,
                    source_name, tk__shape_of(source->weight).text))
         return;
-    source->weight->owners++;
-    tk__disown(tk, target->weight);
-    target->weight = source->weight;
+    tk__tie(tk, target, source);
 }

@@ -204,9 +204,17 @@ TK__PRIVATE tk__tensor *tk__wrap(tk_context *tk, void *data, tk_dtype dtype, tk_
 }
 
 // Its values are uninitialised. Both types take four bytes.
+TK__PRIVATE bool tk__spend_allowance(tk_context *tk, const tk_shape *shape) {
+    tk->allowance->values -= (double)tk__count(shape);
+    return tk__check(tk, --tk->allowance->tensors >= 0 && tk->allowance->values >= 0, TK_ERR_SHAPE,
+                     "with a tensor %s the model is far larger than its saved weights",
+                     tk__shape_text(shape).text);
+}
+
 TK__PRIVATE tk__tensor *tk__new_tensor(tk_context *tk, tk_dtype dtype, tk_shape shape,
                                        tk__layout layout) {
-    if (tk_failed(tk) || !tk__check_shape(tk, &shape))
+    if (tk_failed(tk) || !tk__check_shape(tk, &shape) ||
+        (tk->allowance && !tk__spend_allowance(tk, &shape)))
         return NULL;
     return tk__wrap(tk, tk__new_floats(tk, tk__count(&shape)), dtype, shape, layout);
 }

@@ -1,4 +1,4 @@
-// The files of a run: their names, and the model and results that it leaves.
+// The files of a run: their names, and the results that it leaves.
 #pragma once
 
 #include "api/callback.h"
@@ -94,18 +94,4 @@ TK__PRIVATE void tk__save_results(tk_context *tk, tk_results results, const char
     tk__bytes_add_text(tk, &json, "\n}\n");
     tk__write_file(tk, path, &json);
     tk__bytes_free(tk, &json);
-}
-
-TK_API void tk_save_run(tk_module *model, tk_results results, const char *folder) {
-    tk_context *tk = tk__enter_object(model, __func__);
-    if (!tk || !tk__check_given(tk, folder && folder[0], "the folder") ||
-        !tk__check_given(tk, results.items || results.count <= 0, "the array of results"))
-        return;
-    char *model_path = tk__concatenate(tk, folder, "/", "model.safetensors");
-    char *results_path = tk__concatenate(tk, folder, "/", "all_results.json");
-    tk_save_weights(model, model_path);
-    if (tk__enter(tk, __func__))
-        tk__save_results(tk, results, results_path);
-    tk__free(tk, model_path);
-    tk__free(tk, results_path);
 }

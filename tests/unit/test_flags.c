@@ -257,7 +257,7 @@ static void check_saved_run(tk_context *tk, const char *folder) {
                            "    \"a\\u0022b\": null,\n    \"c\": -1.5e-07\n}\n");
     snprintf(path, sizeof path, "%s/model.safetensors", folder);
     tk_load_weights(model, path);
-    CHECK(count_files(folder) == 2);
+    CHECK(count_files(folder) == 3);
 }
 
 TEST(save_run_writes_the_model_and_json) {

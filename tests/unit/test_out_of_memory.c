@@ -65,7 +65,7 @@ TEST(a_run_survives_the_refusal_of_any_allocation) {
     while (refused < 2000 && !run_everything(&(counted_heap){.fail_from = refused}, 0, images))
         refused++;
     CHECK(refused > 100 && refused < 2000);
-    CHECK(count_files(scratch_path("starved")) == 4);
+    CHECK(count_files(scratch_path("starved")) == 5);
 }
 
 TEST(a_run_stays_within_any_memory_limit) {
