@@ -1,6 +1,7 @@
 // Writing a model's folder: its weights, and a config.json that says how to build it.
 #pragma once
 
+#include "base/print.h"
 #include "config/describe.h"
 #include "config/model_folder.h"
 #include "nn/labels.h"

@@ -105,48 +105,122 @@ IMAGES, STEPS, IDS = (3, 4, 8, 6), (3, 4, 6), None
 CONV = {"inputs": 4, "outputs": 6, "groups": 2}
 RNN = {"inputs": 6, "hidden": 5, "layers": 2}
 ACTIVATIONS = {
-    "RELU": nn.ReLU(), "SIGMOID": nn.Sigmoid(), "TANH": nn.Tanh(), "GELU": nn.GELU(),
-    "GELU_TANH": nn.GELU("tanh"), "SILU": nn.SiLU(), "RELU6": nn.ReLU6(), "LEAKY_RELU": nn.LeakyReLU(),
+    "RELU": nn.ReLU(),
+    "SIGMOID": nn.Sigmoid(),
+    "TANH": nn.Tanh(),
+    "GELU": nn.GELU(),
+    "GELU_TANH": nn.GELU("tanh"),
+    "SILU": nn.SiLU(),
+    "RELU6": nn.ReLU6(),
+    "LEAKY_RELU": nn.LeakyReLU(),
 }
 # The constructor, its desc, the twin and the input's shape.
 TWINS = [
     ("linear_layer", {"inputs": 6, "outputs": 2}, nn.Linear(6, 2), STEPS),
     ("conv1d_layer", CONV | {"dilation": 2}, nn.Conv1d(4, 6, 3, dilation=2, groups=2), STEPS),
     ("conv2d_layer", CONV | {"kernel": [3, 2]}, nn.Conv2d(4, 6, (3, 2), groups=2), IMAGES),
-    ("conv2d_layer", {"inputs": 4, "outputs": 4, "groups": 4}, nn.Conv2d(4, 4, 3, groups=4), IMAGES),
-    ("conv_transpose1d_layer", CONV | {"stride": 2, "output_padding": 1}, nn.ConvTranspose1d(4, 6, 3, 2, 0, 1, 2), STEPS),
-    ("conv_transpose2d_layer", CONV | {"kernel": [2, 3], "stride": [2]}, nn.ConvTranspose2d(4, 6, (2, 3), 2, groups=2), IMAGES),
+    (
+        "conv2d_layer",
+        {"inputs": 4, "outputs": 4, "groups": 4},
+        nn.Conv2d(4, 4, 3, groups=4),
+        IMAGES,
+    ),
+    (
+        "conv_transpose1d_layer",
+        CONV | {"stride": 2, "output_padding": 1},
+        nn.ConvTranspose1d(4, 6, 3, 2, 0, 1, 2),
+        STEPS,
+    ),
+    (
+        "conv_transpose2d_layer",
+        CONV | {"kernel": [2, 3], "stride": [2]},
+        nn.ConvTranspose2d(4, 6, (2, 3), 2, groups=2),
+        IMAGES,
+    ),
     ("batch_norm_layer", {"channels": 4}, nn.BatchNorm1d(4), STEPS),
     ("batch_norm_layer", {"channels": 4}, nn.BatchNorm2d(4), IMAGES),
     ("group_norm_layer", {"groups": 2, "channels": 4}, nn.GroupNorm(2, 4), IMAGES),
     ("layer_norm_layer", {"width": 6}, nn.LayerNorm(6), STEPS),
     ("layer_norm_layer", {"width": 6, "no_bias": True}, nn.LayerNorm(6, bias=False), STEPS),
     ("rms_norm_layer", {"width": 6}, nn.RMSNorm(6, 1e-5), STEPS),
-    ("embedding_layer", {"count": 7, "width": 3, "padding_id": optional(1)}, nn.Embedding(7, 3, 1), IDS),
+    (
+        "embedding_layer",
+        {"count": 7, "width": 3, "padding_id": optional(1)},
+        nn.Embedding(7, 3, 1),
+        IDS,
+    ),
     *[
-        (name, RNN | {"bidirectional": both, "no_bias": not bias}, twin(6, 5, 2, bias, True, bidirectional=both), STEPS)
+        (
+            name,
+            RNN | {"bidirectional": both, "no_bias": not bias},
+            twin(6, 5, 2, bias, True, bidirectional=both),
+            STEPS,
+        )
         for name, twin in [("lstm_layer", nn.LSTM), ("gru_layer", nn.GRU)]
         for both, bias in [(False, True), (True, True), (True, False)]
     ],
-    ("transformer_block", {"width": 6, "heads": 2, "hidden": 5}, block(6, 2, 5, F.relu, False), STEPS),
+    (
+        "transformer_block",
+        {"width": 6, "heads": 2, "hidden": 5},
+        block(6, 2, 5, F.relu, False),
+        STEPS,
+    ),
     ("max_pool2d_layer", {}, nn.MaxPool2d(2), IMAGES),
     ("avg_pool2d_layer", {}, nn.AvgPool2d(2), IMAGES),
     ("adaptive_max_pool2d_layer", {"size": [3]}, nn.AdaptiveMaxPool2d(3), IMAGES),
     ("adaptive_avg_pool2d_layer", {"size": [3]}, nn.AdaptiveAvgPool2d(3), IMAGES),
     ("upsample2d_layer", {}, nn.Upsample(scale_factor=2), IMAGES),
     *[
-        ("mlp", {"inputs": 6, "hidden": [5], "outputs": 2, "dropout": 0.1, "activation": getattr(lib, f"TK_ACT_{name}")},
-         nn.Sequential(nn.Linear(6, 5), twin, nn.Dropout(0.1), nn.Linear(5, 2)), (3, 6))
+        (
+            "mlp",
+            {
+                "inputs": 6,
+                "hidden": [5],
+                "outputs": 2,
+                "dropout": 0.1,
+                "activation": getattr(lib, f"TK_ACT_{name}"),
+            },
+            nn.Sequential(nn.Linear(6, 5), twin, nn.Dropout(0.1), nn.Linear(5, 2)),
+            (3, 6),
+        )
         for name, twin in ACTIVATIONS.items()
     ],
-    ("cnn", {"image": shape(IMAGES[1:]), "channels": [2], "hidden": 5, "outputs": 3, "dropout": 0.1},
-     nn.Sequential(
-         *[nn.Conv2d(4, 2, 3, padding=1, bias=False), nn.BatchNorm2d(2), nn.ReLU(), nn.MaxPool2d(2)],
-         *[nn.Flatten(), nn.Linear(24, 5), nn.ReLU(), nn.Dropout(0.1), nn.Linear(5, 3)]), IMAGES),
-    ("simple_model", {"features": 4}, nn.Sequential(global_pool(), nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2), nn.Softmax(-1)), IMAGES),
-    ("simple_conv_model", {"channels": 4}, nn.Sequential(*[nn.Conv2d(4, 8, 3, 2, 1), nn.Conv2d(8, 4, 3, 2, 1), global_pool()], *[nn.Linear(4, 16), nn.Linear(16, 2)]), IMAGES),
+    (
+        "cnn",
+        {"image": shape(IMAGES[1:]), "channels": [2], "hidden": 5, "outputs": 3, "dropout": 0.1},
+        nn.Sequential(
+            *[
+                nn.Conv2d(4, 2, 3, padding=1, bias=False),
+                nn.BatchNorm2d(2),
+                nn.ReLU(),
+                nn.MaxPool2d(2),
+            ],
+            *[nn.Flatten(), nn.Linear(24, 5), nn.ReLU(), nn.Dropout(0.1), nn.Linear(5, 3)],
+        ),
+        IMAGES,
+    ),
+    (
+        "simple_model",
+        {"features": 4},
+        nn.Sequential(global_pool(), nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2), nn.Softmax(-1)),
+        IMAGES,
+    ),
+    (
+        "simple_conv_model",
+        {"channels": 4},
+        nn.Sequential(
+            *[nn.Conv2d(4, 8, 3, 2, 1), nn.Conv2d(8, 4, 3, 2, 1), global_pool()],
+            *[nn.Linear(4, 16), nn.Linear(16, 2)],
+        ),
+        IMAGES,
+    ),
     ("resnet", {"channels": 4, "width": 2, "outputs": 3}, resnet([2, 2, 2, 2], 1), IMAGES),
-    ("resnet", {"depth": 50, "channels": 4, "width": 2, "outputs": 3}, resnet([3, 4, 6, 3], 4), IMAGES),
+    (
+        "resnet",
+        {"depth": 50, "channels": 4, "width": 2, "outputs": 3},
+        resnet([3, 4, 6, 3], 4),
+        IMAGES,
+    ),
     ("gpt", {"vocabulary": 7, "positions": 6, "layers": 2, "width": 8, "heads": 2}, gpt(), IDS),
 ]
 
@@ -212,7 +286,9 @@ def test_nested_sequences_with_a_tied_head(tk, tmp_path):
 
 
 def test_predict_runs_what_quickstart_saved(tmp_path):
-    subprocess.run([BUILD / "quickstart", "--output_dir", tmp_path], check=True, capture_output=True)
+    subprocess.run(
+        [BUILD / "quickstart", "--output_dir", tmp_path], check=True, capture_output=True
+    )
 
     def predict(text):
         command = [BUILD / "predict", "--model_name_or_path", tmp_path, "--shape", "10"]

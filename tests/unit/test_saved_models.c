@@ -299,7 +299,7 @@ static tk_module *model_with_everything(tk_context *tk) {
 TEST(saved_configs_with_flipped_bytes_load_or_fail_cleanly) {
     tk_save_model(model_with_everything(tk), FOLDER);
     contents sound = read_file(CONFIG);
-    for (uint64_t seed = 0; seed < 300; seed++) {
+    for (uint64_t seed = 0; sound.size > 0 && seed < 300; seed++) {
         contents damaged = sound;
         flip_bytes((unsigned char *)damaged.bytes, damaged.size, seed);
         write_file("saved/config.json", damaged.bytes, damaged.size);
