@@ -205,7 +205,7 @@ TK__PRIVATE tk__outbox *tk__open_outbox(tk_context *tk, const tk__outbox_desc *d
     outbox->desc.first_wait = tk__double_or(desc->first_wait, 0.25);
     outbox->claim = tk__claim_folder(tk, desc->folder);
     if (!outbox->claim || !tk__survey_items(tk, desc->folder, &outbox->next, &outbox->end) ||
-        !tk__check(tk, tk__monitor_init(&outbox->lock), TK_ERR_MEMORY, "out of locks")) {
+        !tk__check(tk, tk__monitor_init(&outbox->lock), TK_ERR_SYSTEM, "no lock is to be had")) {
         if (outbox->claim)
             fclose(outbox->claim);
         tk__free(tk, outbox->desc.folder);

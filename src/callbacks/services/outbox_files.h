@@ -55,13 +55,24 @@ TK__PRIVATE FILE *tk__claim_folder(tk_context *tk, const char *folder) {
         tk__file_error(tk, "write in", folder);
 #ifdef TK__POSIX
     if (claim && flock(fileno(claim), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-        tk__raise(tk, TK_ERR_FILE, "another run is sending from \"%s\"", folder);
+        tk__raise(tk, TK_ERR_STATE, "another run is sending from \"%s\"", folder);
         fclose(claim);
         claim = NULL;
     }
 #endif
     tk__free(tk, path);
     return claim;
+}
+
+TK__PRIVATE bool tk__is_outbox(tk_context *tk, const char *folder) {
+    char *lock = tk__concatenate(tk, folder, "/.lock", "");
+    int64_t first = 0;
+    int64_t end = 0;
+    bool is_outbox = lock && tk__is_folder(folder) &&
+                     (tk__file_exists(lock) || // a copy may lack the hidden files
+                      (tk__survey_items(tk, folder, &first, &end) && first < end));
+    tk__free(tk, lock);
+    return is_outbox;
 }
 
 // Unlike tk__write_file it does not wait for the disk, which would hold up a training step.

@@ -3,8 +3,9 @@
 #pragma once
 
 #include "api/http.h"
-#include "base/bytes.h"
+#include "base/folder.h"
 #include "base/process.h"
+#include "formats/net/url.h"
 
 // A line of curl's config file, whose value is `prefix` and `value`. NULL adds nothing.
 TK__PRIVATE void tk__add_curl_option(tk_context *tk, tk__bytes *config, const char *name,
@@ -18,6 +19,19 @@ TK__PRIVATE void tk__add_curl_option(tk_context *tk, tk__bytes *config, const ch
         tk__bytes_add(tk, config, *at == '\n' ? "n" : *at == '\r' ? "r" : at, 1);
     }
     tk__bytes_add_text(tk, config, "\"\n");
+}
+
+// upload-file streams, but adds the file's name to a path that ends in a slash. A file named "-"
+// would be curl's own input.
+TK__PRIVATE void tk__add_curl_body(tk_context *tk, tk__bytes *config,
+                                   const tk_http_request *request) {
+    const char *path = request->url + tk__origin_length(request->url);
+    size_t length = strcspn(path, "?#");
+    const char *body = request->body_path;
+    if (body && length > 0 && path[length - 1] != '/')
+        tk__add_curl_option(tk, config, "upload-file", body[0] == '/' ? "" : "./", body);
+    else if (body)
+        tk__add_curl_option(tk, config, "data-binary", body[0] == '/' ? "@" : "@./", body);
 }
 
 TK__PRIVATE void tk__write_curl_config(tk_context *tk, const tk_http_request *request,
@@ -37,8 +51,7 @@ TK__PRIVATE void tk__write_curl_config(tk_context *tk, const tk_http_request *re
     tk__add_curl_option(tk, config, "speed-time", "", seconds.text);
     tk__add_curl_option(tk, config, "cacert", "", request->server_certificate_path);
     tk__add_curl_option(tk, config, "cert", "", request->client_certificate_path);
-    // A file named "-" would be curl's own input.
-    tk__add_curl_option(tk, config, "upload-file", body && body[0] != '/' ? "./" : "", body);
+    tk__add_curl_body(tk, config, request);
     if (!body && request->method[0] == 'P')
         tk__add_curl_option(tk, config, "header", "", "Content-Length: 0");
     for (const char *const *header = request->headers; header && *header; header++)
@@ -79,6 +92,8 @@ TK__PRIVATE const char *tk__curl_problem(int status) {
 
 TK__PRIVATE const char *tk__send_with_curl(tk_context *tk, const tk_http_request *request) {
     static const char *const arguments[] = {"curl", "-q", "-K", "-", NULL};
+    if (request->body_path && !tk__file_exists(request->body_path))
+        return tk__curl_problem(26); // data-binary would send nothing in its place
     tk__bytes config = TK__ZERO;
     tk__write_curl_config(tk, request, &config);
     tk__child_job job = {arguments, (const char *)config.data, config.size, request->receive,
