@@ -89,6 +89,7 @@ typedef struct tk__output {
     size_t size;
     tk__crc *checksum; // of all that is written; optional
     bool skips_sync;   // for a file that is written often, and that a power cut may take
+    tk__bytes *copy;   // gets all that is written; optional
 } tk__output;
 
 // Returns the errno of the last folder that was refused, or 0. That matters only if the file
@@ -171,6 +172,8 @@ TK__PRIVATE void tk__output_write(tk_context *tk, tk__output *output, const void
         memcpy(output->buffer + output->size, data, size);
     if (output->checksum)
         tk__crc_add(output->checksum, data, size);
+    if (output->copy)
+        tk__bytes_add(tk, output->copy, data, size);
     output->size += size;
 }
 

@@ -19,9 +19,10 @@ TK__PRIVATE void tk__write_zip_header(tk_context *tk, tk__output *output,
         first_of_1980 = 0x210000
     };
     uint64_t wide_size = is_entry ? 24 : 16;
-    uint64_t common[] = {version,       names_are_utf8,       (uint64_t)member->method,
-                         first_of_1980, member->checksum,     UINT32_MAX,
-                         UINT32_MAX,    strlen(member->name), 4 + wide_size};
+    uint64_t flags = names_are_utf8 | (uint64_t)member->flags;
+    uint64_t common[] = {
+        version,    flags,      (uint64_t)member->method, first_of_1980, member->checksum,
+        UINT32_MAX, UINT32_MAX, strlen(member->name),     4 + wide_size};
     uint64_t place[] = {0, 0, 0, 0, UINT32_MAX}; // no comment, disk or attributes; the offset
     uint64_t wide[] = {1, wide_size, member->size, member->packed_size, member->offset};
     tk__output_write(tk, output, is_entry ? "PK\1\2\55\0" : "PK\3\4", is_entry ? 6 : 4);
