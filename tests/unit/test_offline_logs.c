@@ -186,3 +186,11 @@ TEST(offline_logs_survive_every_failed_allocation) {
         }
     }
 }
+
+TEST(offline_logs_take_their_options_from_a_config) {
+    tk_trainer *trainer = quiet_trainer(tk, "config", "1ba");
+    const char *json = "{\"type\": \"Neptune\", \"mode\": \"offline\", \"tags\": [\"a\", \"b\"]}";
+    tk_add_callback(trainer, tk_build(tk_registry_create(tk), "logger", json, NULL));
+    tk_fit(trainer);
+    CHECK(strstr(read_file(find_logs("config", NEPTUNE).first).bytes, "\"values\":[\"a\",\"b\"]"));
+}
