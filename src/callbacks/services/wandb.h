@@ -166,7 +166,11 @@ TK__PRIVATE void tk__add_wandb_file(tk_context *tk, tk__offline_log *log, const 
                                (long long)log->place.count, ending);
     const char *within_files = name.text + strlen("files/");
     char *path = tk__beside_offline_log(tk, log, name.text);
-    tk__write_file(tk, path, contents);
+    tk__output output = TK__ZERO;
+    output.skips_sync = true;
+    if (!tk_failed(tk) && tk__output_open(tk, path, &output))
+        tk__output_write(tk, &output, contents->data, contents->size);
+    tk__output_close(tk, &output);
     tk__free(tk, path);
     tk__json_add_quoted(tk, json, within_files);
     size_t record = tk__begin_wandb_record(tk, log, TK__WANDB_FILES);
