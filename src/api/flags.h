@@ -56,6 +56,7 @@ typedef struct tk_run_flags {
     int device_iterations;
     bool pad_on_batch_axis; ///< for training and evaluation
     bool group_by_length;   ///< for training
+    const char *bucket_uri; ///< a bucket for copies of the checkpoints; see tk_remote_uploader
 } tk_run_flags;
 
 #define TK_MAX_WORDS 32

@@ -11,9 +11,9 @@ typedef struct tk_bucket_desc {
     const char *access_key_id;     ///< AWS_ACCESS_KEY_ID
     const char *secret_access_key; ///< AWS_SECRET_ACCESS_KEY
     const char *session_token;     ///< AWS_SESSION_TOKEN; optional
-    int64_t part_size; ///< a larger file goes in parts; 5 MiB to 5 GiB, default 64 MiB
-    int num_attempts;  ///< for each request that meets a passing trouble; default 3
-    double timeout;    ///< seconds that a request may go without progress; default 60
+    int64_t part_size;             ///< a larger file goes in parts; 5 MiB to 5 GiB, default 64 MiB
+    int num_attempts;              ///< for each request that meets a passing trouble; default 3
+    double timeout;                ///< seconds that a request may go without progress; default 60
 } tk_bucket_desc;
 
 /// Copies a file to `uri`, and waits for that. What was there is replaced once the copy is whole.
@@ -33,7 +33,7 @@ typedef struct tk_remote_uploader_desc {
     int num_concurrent_uploads;        ///< default 1; at most 64
     bool overwrite;                    ///< replaces another run's objects; so does auto_resume
     const char *upload_staging_folder; ///< where files wait; default "{run_name}/uploads"
-    int64_t max_staged_bytes; ///< of files that only wait there; the oldest go; default 10 GiB
+    int64_t max_staged_bytes;     ///< of files that only wait there; the oldest go; default 10 GiB
     tk_optional shutdown_timeout; ///< seconds that closing waits for uploads; default 60
 } tk_remote_uploader_desc;
 

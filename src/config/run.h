@@ -12,6 +12,7 @@
 #include "callbacks/report/html_logger.h"
 #include "callbacks/schedule.h"
 #include "config/hyperparameters.h"
+#include "callbacks/services/remote_uploader.h"
 #include "config/run_flags.h"
 #include "train/setup.h"
 
@@ -106,6 +107,12 @@ TK__PRIVATE void tk__add_flag_checkpoints(tk_context *tk, tk_trainer *trainer,
     saver.stop_on_signal = true;
     if (run->output_dir)
         tk_add_callback(trainer, tk_checkpoint_saver(tk, &saver));
+
+    tk_remote_uploader_desc uploader = TK__ZERO;
+    uploader.bucket_uri = run->bucket_uri;
+    uploader.overwrite = true;
+    if (run->bucket_uri)
+        tk_add_callback(trainer, tk_remote_uploader(tk, &uploader));
 }
 
 TK__PRIVATE void tk__add_flag_loggers(tk_context *tk, tk_trainer *trainer,

@@ -27,6 +27,8 @@ static const tk_field tk__run_flag_fields[] = {
     TK_FIELD(tk_run_flags, overwrite_output_dir, BOOL, "start afresh, whatever the folder holds"),
     TK_FIELD(tk_run_flags, resume_from_checkpoint, TEXT,
              "a checkpoint, or a run's folder, to go on from"),
+    TK_FIELD(tk_run_flags, bucket_uri, TEXT,
+             "s3://bucket/prefix or file://folder, to upload checkpoints and resume"),
     TK_RANGE_FIELD(tk_run_flags, threads, INT, 0, 1024,
                    "threads to train with; 0 is one for each core"),
     TK__COUNT_FLAG(seed, 0, "decides the initial weights, shuffling and dropout"),
@@ -152,6 +154,8 @@ TK__PRIVATE bool tk__settle_run_flags(tk_context *tk, const tk__setting *given, 
     run->save_steps = tk__settle_strategy(given, "save_strategy", &run->save_strategy, "save_steps",
                                           run->save_steps, 500);
     if (!tk__check_report_to(tk, run->report_to) ||
+        !tk__check(tk, !run->bucket_uri || run->output_dir, TK_ERR_ARGUMENT,
+                   "--bucket_uri needs --output_dir") ||
         !tk__check(tk, run->save_steps >= 0, TK_ERR_ARGUMENT,
                    "--save_steps must be above 0 with --save_strategy steps"))
         return false;

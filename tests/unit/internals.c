@@ -86,3 +86,28 @@ TEST(permutations_are_complete_and_even) {
             CHECK_NEAR(orders[first][second], first == second ? 0 : 1000, 120);
     }
 }
+
+// The expected values are those of Python's hashlib, hmac and time.
+TEST(sha256_is_the_same_for_any_length_and_any_cut) {
+    char text[301] = "";
+    tk__sha256 of_all = tk__sha256_start();
+    for (size_t size = 0; size < 300; size++) {
+        tk__sha256 hash = tk__sha256_start();
+        tk__sha256_add(&hash, text, size / 3);
+        tk__sha256_add(&hash, text + size / 3, size - size / 3);
+        tk__sha256_add(&of_all, tk__sha256_finish(hash).bytes, 32);
+        tk__sha256_add(&of_all, tk__hmac_sha256(text, size, text).hex, 64);
+        text[size] = (char)(1 + size * 7 % 255);
+    }
+    CHECK(!strcmp(tk__sha256_finish(of_all).hex,
+                  "155703e56b659b13ca16fc8dda0c180380b43cbcb9e7b6a66df3786ec554b8df"));
+}
+
+TEST(dates_for_signatures_know_leap_years) {
+    tk__sha256 of_all = tk__sha256_start();
+    for (int64_t seconds = 0; seconds < 4200000000; seconds += 1000003)
+        tk__sha256_add(&of_all, tk__compact_utc(seconds).text, 16);
+    CHECK(!strcmp(tk__sha256_finish(of_all).hex,
+                  "518f3144c4aad3b4bc4ce8791e87f9cb9278ed77813366ab7394ccb30870f0fa"));
+    CHECK(!strcmp(tk__compact_utc(951868799).text, "20000229T235959Z"));
+}

@@ -49,7 +49,8 @@ TK__PRIVATE int64_t tk__newest_claim(tk_context *tk, const char *folder, const c
 }
 
 // Returns false if a newer item has the name, or the object is another run's.
-TK__PRIVATE bool tk__claim_name(const tk__delivery *delivery, tk__transfer *transfer, const char *uri, const char *name, bool may_replace) {
+TK__PRIVATE bool tk__claim_name(const tk__delivery *delivery, tk__transfer *transfer,
+                                const char *uri, const char *name, bool may_replace) {
     tk_context *tk = delivery->tk;
     const char *folder = delivery->outbox->desc.folder;
     tk__digest hash = tk__sha256_of(name, strlen(name));
@@ -71,11 +72,14 @@ TK__PRIVATE bool tk__claim_name(const tk__delivery *delivery, tk__transfer *tran
 }
 
 // Returns whether the object now holds this file.
-TK__PRIVATE bool tk__upload_in_turn(tk__remote_queue *queue, tk__transfer *transfer, const char *path, const char *name, bool may_replace) {
+TK__PRIVATE bool tk__upload_in_turn(tk__remote_queue *queue, tk__transfer *transfer,
+                                    const char *path, const char *name, bool may_replace) {
     tk__delivery *delivery = (tk__delivery *)transfer->user;
     tk_context *tk = delivery->tk;
     char *uri = tk__concatenate(tk, queue->root, name, "");
-    int slot = !tk_failed(tk) && tk__check_bucket_uri(tk, uri, true) ? tk__hold_name(queue, delivery, name) : -1;
+    int slot = !tk_failed(tk) && tk__check_bucket_uri(tk, uri, true)
+                   ? tk__hold_name(queue, delivery, name)
+                   : -1;
     bool is_ours = slot >= 0 && tk__claim_name(delivery, transfer, uri, name, may_replace);
     if (is_ours)
         tk__upload(transfer, path, uri);
@@ -89,7 +93,8 @@ TK__PRIVATE bool tk__upload_in_turn(tk__remote_queue *queue, tk__transfer *trans
 }
 
 // Like a symbolic link, a pointer holds the name of a file beside it.
-TK__PRIVATE void tk__move_pointer(tk__remote_queue *queue, tk__transfer *transfer, const char *pointer, const char *name) {
+TK__PRIVATE void tk__move_pointer(tk__remote_queue *queue, tk__transfer *transfer,
+                                  const char *pointer, const char *name) {
     tk_context *tk = transfer->tk;
     const char *slash = strrchr(name, '/');
     tk__bytes text = TK__ZERO;
@@ -117,13 +122,16 @@ TK__PRIVATE tk__verdict tk__deliver_to_bucket(tk__delivery *delivery, void *user
     transfer.scratch = tk__item_path(tk, delivery->outbox->desc.folder, delivery->number, "part");
     if (transfer.scratch)
         tk__remove_leftovers(tk, transfer.scratch);
-    if (tk__upload_in_turn(queue, &transfer, delivery->path, name, delivery->note[0] == 'r') && pointer[0])
+    if (tk__upload_in_turn(queue, &transfer, delivery->path, name, delivery->note[0] == 'r') &&
+        pointer[0])
         tk__move_pointer(queue, &transfer, pointer, name);
     tk__free(tk, transfer.scratch);
     if (!tk_failed(tk))
         return TK__DELIVERED;
     tk__verdict verdict = tk->error == TK_ERR_ARGUMENT ? TK__REFUSED : TK__TRY_LATER;
-    delivery->problem = tk__format("%s", tk__delivery_goes_on(delivery) ? tk->message + strlen(tk->call) + 2 : "the time to finish ran out");
+    delivery->problem =
+        tk__format("%s", tk__delivery_goes_on(delivery) ? tk->message + strlen(tk->call) + 2
+                                                        : "the time to finish ran out");
     delivery->retry_after = transfer.retry_after;
     tk_clear_error(tk);
     return verdict;
@@ -140,7 +148,8 @@ TK__PRIVATE int64_t tk__bytes_held_alone(const char *path) {
 #endif
 }
 
-TK__PRIVATE void tk__remove_item_file(tk_context *tk, const char *folder, int64_t number, const char *ending) {
+TK__PRIVATE void tk__remove_item_file(tk_context *tk, const char *folder, int64_t number,
+                                      const char *ending) {
     char *path = tk__item_path(tk, folder, number, ending);
     if (path)
         remove(path);
@@ -153,15 +162,19 @@ TK__PRIVATE int tk__highest_first(const void *first, const void *second) {
     return (a < b) - (a > b);
 }
 
-// Keeps the newest items that fit in `room`, and the one that is `spared`. Returns whether any went.
-TK__PRIVATE bool tk__drop_oldest_items(tk_context *tk, const char *folder, int64_t room, int64_t spared) {
+// Keeps the newest items that fit in `room`, and in any case the last and the one that is `spared`.
+// Returns whether any went.
+TK__PRIVATE bool tk__drop_oldest_items(tk_context *tk, const tk__outbox *outbox, int64_t room,
+                                       int64_t spared) {
+    const char *folder = outbox->desc.folder;
     tk__bytes names = TK__ZERO;
     tk__bytes found = TK__ZERO;
     bool has_dropped = false;
     tk__list_folder(tk, folder, &names);
     TK__FOR_TEXTS (name, &names) {
         int64_t number = strtoll(name, NULL, 10);
-        if (strcmp(tk__text_or(tk__item_ending(name), ""), "data") == 0 && number != spared)
+        if (strcmp(tk__text_or(tk__item_ending(name), ""), "data") == 0 && number != spared &&
+            number != outbox->end - 1)
             tk__bytes_add(tk, &found, &number, sizeof number);
     }
     int64_t *numbers = (int64_t *)(void *)found.data;

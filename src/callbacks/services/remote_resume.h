@@ -5,7 +5,8 @@
 #include "formats/net/bucket.h"
 
 // Adds the parts of a path with slashes between them, but none that could lead out of the bucket.
-TK__PRIVATE void tk__add_key_parts(tk_context *tk, tk__bytes *key, const char *path, bool only_last) {
+TK__PRIVATE void tk__add_key_parts(tk_context *tk, tk__bytes *key, const char *path,
+                                   bool only_last) {
     for (const char *at = path; *at; at += strspn(at, "/")) {
         size_t length = strcspn(at, "/");
         if (length > 2 || strspn(at, ".") < length) {
@@ -19,10 +20,12 @@ TK__PRIVATE void tk__add_key_parts(tk_context *tk, tk__bytes *key, const char *p
 
 // What {remote_file_name} stands for, with `ending`, for tk__free: the last part of the run's name,
 // which is the same on any machine, and then the path within the run's folder or else `name`.
-TK__PRIVATE char *tk__remote_file_name(const tk_state *state, const char *path, const char *name, const char *ending) {
+TK__PRIVATE char *tk__remote_file_name(const tk_state *state, const char *path, const char *name,
+                                       const char *ending) {
     tk_context *tk = state->tk;
     size_t length = strlen(state->run_name);
-    bool is_within = length > 0 && tk__starts_with(path, state->run_name) && (path[length] == '/' || path[length - 1] == '/');
+    bool is_within = length > 0 && tk__starts_with(path, state->run_name) &&
+                     (path[length] == '/' || path[length - 1] == '/');
     tk__bytes key = TK__ZERO;
     tk__add_key_parts(tk, &key, state->run_name, true);
     tk__add_key_parts(tk, &key, is_within ? path + length : name, false);
@@ -34,7 +37,8 @@ TK__PRIVATE char *tk__remote_file_name(const tk_state *state, const char *path, 
 }
 
 // The same for a file in a saver's folder; both may hold placeholders.
-TK__PRIVATE char *tk__remote_saver_name(const tk_state *state, const char *folder, const char *file, const char *ending) {
+TK__PRIVATE char *tk__remote_saver_name(const tk_state *state, const char *folder, const char *file,
+                                        const char *ending) {
     char *path = tk__file_path(state, folder, file, "");
     char *name = path ? tk__remote_file_name(state, path, strrchr(path, '/'), ending) : NULL;
     tk__free(state->tk, path);
@@ -49,6 +53,7 @@ typedef struct tk__fetch {
     tk__transfer transfer;
     const tk_state *state;
     const tk__saver *saver;
+    bool is_late;    // the saver's moment to resume has passed
     char *folder;    // the saver's, on this machine
     char *uri;       // and in the bucket, with a slash at its end
     tk__bytes names; // of what is there
@@ -56,7 +61,8 @@ typedef struct tk__fetch {
 
 TK__PRIVATE bool tk__is_checkpoint_name(const tk__fetch *fetch, const char *name) {
     bool is_ahead;
-    const char *rest = tk__match_file_name(fetch->state, fetch->saver->desc.filename, name, &is_ahead);
+    const char *rest =
+        tk__match_file_name(fetch->state, fetch->saver->desc.filename, name, &is_ahead);
     return rest && !rest[0] && !strchr(name, '/');
 }
 
@@ -84,7 +90,8 @@ TK__PRIVATE const char *tk__follow_pointer(tk__fetch *fetch, const char *pointer
     while (text.size > 0 && strchr("\r\n", text.data[text.size - 1])) // after an edit by hand
         text.size--;
     TK__FOR_TEXTS (name, &fetch->names) {
-        if (text.data && strlen(name) == text.size && memcmp(name, text.data, text.size) == 0 && tk__is_checkpoint_name(fetch, name))
+        if (text.data && strlen(name) == text.size && memcmp(name, text.data, text.size) == 0 &&
+            tk__is_checkpoint_name(fetch, name))
             found = name;
     }
     if (!found)
@@ -102,7 +109,8 @@ TK__PRIVATE const char *tk__latest_in_bucket(tk__fetch *fetch) {
     const char *latest = "";
     bool has_pointer = false;
     TK__FOR_TEXTS (name, &fetch->names) {
-        bool is_higher = strlen(name) == strlen(latest) ? strcmp(name, latest) > 0 : strlen(name) > strlen(latest);
+        bool is_higher = strlen(name) == strlen(latest) ? strcmp(name, latest) > 0
+                                                        : strlen(name) > strlen(latest);
         latest = is_higher && tk__is_checkpoint_name(fetch, name) ? name : latest;
         has_pointer = has_pointer || (pointer && strcmp(name, pointer) == 0);
     }
@@ -114,27 +122,33 @@ TK__PRIVATE const char *tk__latest_in_bucket(tk__fetch *fetch) {
 
 TK__PRIVATE void tk__fetch_latest(tk__fetch *fetch, const char *bucket_uri, const char *root) {
     tk_context *tk = fetch->transfer.tk;
-    const char *local = tk__local_path(bucket_uri);
+    char *local =
+        tk__local_path(bucket_uri) ? tk__file_name(fetch->state, tk__local_path(bucket_uri)) : NULL;
     // A disk that is not mounted must not pass for an empty bucket.
     if (local && !tk__is_folder(local))
-        tk__raise(tk, TK_ERR_FILE, "the bucket's folder \"%s\" does not exist: make it or mount it", local);
+        tk__raise(tk, TK_ERR_FILE, "the bucket's folder \"%s\" does not exist: make it or mount it",
+                  local);
     char *folder = tk__remote_saver_name(fetch->state, fetch->saver->desc.folder, "", "/");
     fetch->uri = folder ? tk__concatenate(tk, root, folder, "") : NULL;
     bool is_listed = fetch->uri && tk__list_bucket(&fetch->transfer, fetch->uri, &fetch->names);
     const char *latest = is_listed ? tk__latest_in_bucket(fetch) : NULL;
-    if (latest && fetch->saver->has_tried_resuming)
+    if (latest && fetch->is_late)
         tk__refuse_late_resume(fetch->saver, tk);
     if (latest)
         tk__free(tk, tk__fetch_file(fetch, latest));
     if (tk->error == TK_ERR_FILE)
-        tk__extend_error(tk, " (the bucket may hold a checkpoint to resume from; to start afresh, turn auto_resume off or give --overwrite_output_dir)");
+        tk__extend_error(tk, " (the bucket may hold a checkpoint to resume from; to start afresh, "
+                             "turn auto_resume off or give --overwrite_output_dir)");
+    tk__free(tk, local);
     tk__free(tk, folder);
     tk__free(tk, fetch->uri);
     tk__bytes_free(tk, &fetch->names);
 }
 
 // Loggers get INIT before savers do, so each saver then finds the checkpoint in its folder.
-TK__PRIVATE void tk__fetch_for_savers(const tk_state *state, const tk_bucket_desc *bucket, const char *bucket_uri, const char *root) {
+// FIT_START is for the savers that were added too late for that.
+TK__PRIVATE void tk__fetch_for_savers(const tk_state *state, const tk_bucket_desc *bucket,
+                                      const char *bucket_uri, const char *root, tk_event event) {
     tk_context *tk = state->tk;
     TK__FOR_CALLBACKS (callback, state->trainer) {
         tk__fetch fetch = TK__ZERO;
@@ -142,12 +156,15 @@ TK__PRIVATE void tk__fetch_for_savers(const tk_state *state, const tk_bucket_des
         fetch.transfer.desc = bucket;
         fetch.state = state;
         fetch.saver = tk__as_saver(callback);
-        if (!fetch.saver || !fetch.saver->desc.auto_resume || state->time.batch > 0)
+        if (!fetch.saver || !fetch.saver->desc.auto_resume || state->time.batch > 0 ||
+            (event == TK_EVENT_FIT_START && fetch.saver->has_tried_resuming))
             continue;
+        fetch.is_late = event == TK_EVENT_FIT_START || fetch.saver->has_tried_resuming;
         fetch.folder = tk__file_name(state, fetch.saver->desc.folder);
         if (!fetch.folder)
             return;
-        tk__checkpoint_list found = tk__find_checkpoints(state, fetch.folder, fetch.saver->desc.filename, false);
+        tk__checkpoint_list found =
+            tk__find_checkpoints(state, fetch.folder, fetch.saver->desc.filename, false);
         if (found.count == 0 && !tk_failed(tk))
             tk__fetch_latest(&fetch, bucket_uri, root);
         tk__free_checkpoint_list(tk, &found);

@@ -18,8 +18,8 @@ typedef struct tk__uploader {
 TK__PRIVATE void tk__start_uploader(tk__uploader *self, const tk_state *state) {
     tk_context *tk = state->tk;
     tk__free(tk, self->queue.root); // from an INIT that failed
-    self->queue.root = tk__file_path(state, self->desc.bucket_uri, self->desc.file_path_format_string, "");
-    char *bucket_uri = tk__file_name(state, self->desc.bucket_uri);
+    self->queue.root =
+        tk__file_path(state, self->desc.bucket_uri, self->desc.file_path_format_string, "");
     tk__outbox_desc outbox = TK__ZERO;
     outbox.service = "RemoteUploaderDownloader";
     outbox.folder = tk__file_name(state, self->desc.upload_staging_folder);
@@ -29,17 +29,20 @@ TK__PRIVATE void tk__start_uploader(tk__uploader *self, const tk_state *state) {
     outbox.attempts = 1; // each request has its own
     if (!tk_failed(tk)) {
         self->queue.root[strlen(self->queue.root) - strlen(TK__REMOTE_FILE_NAME)] = 0;
-        tk__fetch_for_savers(state, &self->queue.bucket, bucket_uri, self->queue.root);
+        tk__fetch_for_savers(state, &self->queue.bucket, self->desc.bucket_uri, self->queue.root,
+                             TK_EVENT_INIT);
         self->queue.outbox = tk__open_outbox(tk, &outbox);
     }
     tk__free(tk, outbox.folder);
-    tk__free(tk, bucket_uri);
 }
 
 TK__PRIVATE void tk__uploader_event(tk_state *state, tk_event event, void *user) {
     tk__uploader *self = (tk__uploader *)user;
     if (event == TK_EVENT_INIT)
         tk__start_uploader(self, state);
+    if (event == TK_EVENT_FIT_START)
+        tk__fetch_for_savers(state, &self->queue.bucket, self->desc.bucket_uri, self->queue.root,
+                             event);
     if (self->queue.outbox && (event == TK_EVENT_BATCH_END || event == TK_EVENT_AFTER_FIT))
         tk__warn_of_outbox(state->tk, self->queue.outbox);
 }
@@ -55,7 +58,8 @@ TK__PRIVATE const tk__saver *tk__saver_of(const tk_state *state, const tk_record
 }
 
 // A checkpoint only gets a second name, since it is never written to again. Any other file may be.
-TK__PRIVATE void tk__post_copy(tk_context *tk, tk__outbox *outbox, const tk__bytes *note, const char *path) {
+TK__PRIVATE void tk__post_copy(tk_context *tk, tk__outbox *outbox, const tk__bytes *note,
+                               const char *path) {
     tk__transfer transfer = TK__ZERO;
     transfer.tk = tk;
     char *copy = tk__concatenate(tk, outbox->desc.folder, "/", "copy");
@@ -67,12 +71,16 @@ TK__PRIVATE void tk__post_copy(tk_context *tk, tk__outbox *outbox, const tk__byt
     tk__free(tk, copy);
 }
 
-TK__PRIVATE void tk__stage_file(tk__uploader *self, const tk_state *state, const tk_record *record) {
+TK__PRIVATE void tk__stage_file(tk__uploader *self, const tk_state *state,
+                                const tk_record *record) {
     tk_context *tk = state->tk;
     tk__outbox *outbox = self->queue.outbox;
     const tk__saver *saver = tk__saver_of(state, record);
     char *name = tk__remote_file_name(state, record->text, record->name, "");
-    char *pointer = saver && saver->desc.latest_filename[0] ? tk__remote_saver_name(state, saver->folder, saver->desc.latest_filename, ".symlink") : NULL;
+    char *pointer =
+        saver && saver->desc.latest_filename[0]
+            ? tk__remote_saver_name(state, saver->folder, saver->desc.latest_filename, ".symlink")
+            : NULL;
     tk__bytes note = TK__ZERO;
     tk__bytes_add_text(tk, &note, self->desc.overwrite || state->trainer->may_resume ? "r" : "k");
     if (name)
@@ -99,10 +107,11 @@ TK__PRIVATE void tk__uploader_record(tk_state *state, const tk_record *record, v
     if (record->kind != TK_RECORD_FILE || !self->queue.outbox)
         return;
     tk__stage_file(self, state, record);
-    const char *folder = self->queue.outbox->desc.folder;
-    if (!tk_failed(tk) && tk__drop_oldest_items(tk, folder, self->desc.max_staged_bytes, self->newest_checkpoint))
+    if (!tk_failed(tk) && tk__drop_oldest_items(tk, self->queue.outbox, self->desc.max_staged_bytes,
+                                                self->newest_checkpoint))
         tk__warn_once_of_uploads(tk, &self->has_warned_of_dropping,
-                                 "RemoteUploaderDownloader: over max_staged_bytes wait, so the oldest files will not be uploaded");
+                                 "RemoteUploaderDownloader: over max_staged_bytes wait, so the "
+                                 "oldest files will not be uploaded");
     if (tk->error == TK_ERR_FILE) {
         tk__warn_once_of_uploads(tk, &self->has_warned_of_staging, tk->message);
         tk_clear_error(tk);
@@ -135,29 +144,35 @@ TK__PRIVATE bool tk__check_uploader(tk_context *tk, const tk_remote_uploader_des
            tk__check(tk, starts_part && strcmp(name, TK__REMOTE_FILE_NAME) == 0, TK_ERR_ARGUMENT,
                      "the last part of file_path_format_string must be " TK__REMOTE_FILE_NAME) &&
            tk__check_given(tk, desc->upload_staging_folder[0], "upload_staging_folder") &&
-           tk__check_range(tk, "num_concurrent_uploads", desc->num_concurrent_uploads, 0, TK__MOST_COURIERS) &&
+           tk__check_range(tk, "num_concurrent_uploads", desc->num_concurrent_uploads, 0,
+                           TK__MOST_COURIERS) &&
            tk__check_positive(tk, "max_staged_bytes", desc->max_staged_bytes) &&
-           tk__check_range(tk, "shutdown_timeout", tk__optional_or(desc->shutdown_timeout, 0), 0, 1e9);
+           tk__check_range(tk, "shutdown_timeout", tk__optional_or(desc->shutdown_timeout, 0), 0,
+                           1e9);
 }
 
 // Without slashes at its end, since S3 would keep two in a row.
 TK__PRIVATE char *tk__copy_bucket_uri(tk_context *tk, const char *uri) {
     char *copy = tk__copy_text(tk, uri);
     size_t shortest = strcspn(uri, ":") + strlen(":///");
-    for (size_t length = strlen(uri); copy && length > shortest && copy[length - 1] == '/'; length--)
+    for (size_t length = strlen(uri); copy && length > shortest && copy[length - 1] == '/';
+         length--)
         copy[length - 1] = 0;
     return copy;
 }
 
 TK_API tk_callback *tk_remote_uploader(tk_context *tk, const tk_remote_uploader_desc *desc) {
     TK__OPTIONS(tk_remote_uploader_desc, options, desc);
-    options.file_path_format_string = tk__text_or(options.file_path_format_string, TK__REMOTE_FILE_NAME);
-    options.upload_staging_folder = tk__text_or(options.upload_staging_folder, "{run_name}/uploads");
+    options.file_path_format_string =
+        tk__text_or(options.file_path_format_string, TK__REMOTE_FILE_NAME);
+    options.upload_staging_folder =
+        tk__text_or(options.upload_staging_folder, "{run_name}/uploads");
     if (options.max_staged_bytes == 0)
         options.max_staged_bytes = (int64_t)10 << 30;
     if (!tk__enter(tk, __func__) || !tk__check_uploader(tk, &options))
         return NULL;
-    tk__uploader *self = TK__NEW_CALLBACK(tk, tk__uploader, "RemoteUploaderDownloader", TK__TURN_LOGGER, tk__uploader_event);
+    tk__uploader *self = TK__NEW_CALLBACK(tk, tk__uploader, "RemoteUploaderDownloader",
+                                          TK__TURN_LOGGER, tk__uploader_event);
     if (!self)
         return NULL;
     self->base.desc.on_record = tk__uploader_record;

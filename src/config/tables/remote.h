@@ -31,6 +31,7 @@ TK__MAKER(remote_uploader, tk_remote_uploader_desc)
 static TK__UNUSED const tk_registration tk__remote_entries[] = {
     TK__ENTRY("logger", "RemoteUploaderDownloader", remote_uploader, tk_remote_uploader_desc,
               tk__remote_uploader_fields, "uploads checkpoints and files, and resumes from them",
-              "{\"bucket_uri\": \"file://.\", \"file_path_format_string\": \"bucket/{remote_file_name}\"}"),
+              "{\"bucket_uri\": \"file://.\", \"file_path_format_string\": "
+              "\"bucket/{remote_file_name}\"}"),
     TK__END_ENTRIES,
 };

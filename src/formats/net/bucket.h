@@ -14,14 +14,17 @@ TK__PRIVATE bool tk__check_bucket_uri(tk_context *tk, const char *uri, bool name
     bool is_s3 = tk__starts_with(uri, "s3://");
     const char *rest = is_s3 ? uri + strlen("s3://") : tk__local_path(uri);
     if (!rest || !rest[0])
-        return tk__fail(tk, TK_ERR_ARGUMENT, "\"%s\" is neither s3://BUCKET/... nor file://PATH", tk__public_url(uri).text);
+        return tk__fail(tk, TK_ERR_ARGUMENT, "\"%s\" is neither s3://BUCKET/... nor file://PATH",
+                        tk__public_url(uri).text);
     size_t length = is_s3 ? strspn(rest, TK__LETTERS_AND_DIGITS "._-") : 0;
     if (is_s3 && (length == 0 || length > 255 || (rest[length] && rest[length] != '/')))
-        return tk__fail(tk, TK_ERR_ARGUMENT, "a bucket's name has 1 to 255 letters, digits, dots, hyphens and underscores");
+        return tk__fail(
+            tk, TK_ERR_ARGUMENT,
+            "a bucket's name has 1 to 255 letters, digits, dots, hyphens and underscores");
     return tk__check(tk, !is_s3 || strlen(rest + length) <= 1025, TK_ERR_ARGUMENT,
                      "the key in \"%.100s...\" is over 1024 bytes", uri) &&
-           tk__check(tk, !names_object || (rest[length] && uri[strlen(uri) - 1] != '/'), TK_ERR_ARGUMENT,
-                     "\"%.300s\" must end in a file's name", uri);
+           tk__check(tk, !names_object || (rest[length] && uri[strlen(uri) - 1] != '/'),
+                     TK_ERR_ARGUMENT, "\"%.300s\" must end in a file's name", uri);
 }
 
 // `given`, or else the variable. An empty text counts as none.
@@ -34,9 +37,13 @@ TK__PRIVATE const char *tk__given_or_variable(const char *given, const char *var
 TK__PRIVATE char *tk__settle_endpoint(tk_context *tk, const char *url) {
     bool is_secure = tk__starts_with(url, "https://");
     size_t length = tk__origin_length(url);
-    if (!tk__check(tk, (is_secure || tk__starts_with(url, "http://")) && length > (is_secure ? 8u : 7u) && length < 300 &&
-                           strspn(url, TK__LETTERS_AND_DIGITS "._-:/[]") >= length && (!url[length] || strcmp(url + length, "/") == 0),
-                   TK_ERR_ARGUMENT, "the endpoint must be http://HOST[:PORT] or https://HOST[:PORT], and no more"))
+    if (!tk__check(tk,
+                   (is_secure || tk__starts_with(url, "http://")) &&
+                       length > (is_secure ? 8u : 7u) && length < 300 &&
+                       strspn(url, TK__LETTERS_AND_DIGITS "._-:/[]") >= length &&
+                       (!url[length] || strcmp(url + length, "/") == 0),
+                   TK_ERR_ARGUMENT,
+                   "the endpoint must be http://HOST[:PORT] or https://HOST[:PORT], and no more"))
         return NULL;
     tk__text origin = tk__lowercase(tk__format("%.*s", (int)length, url).text);
     char *port = strrchr(origin.text, ':');
@@ -45,7 +52,8 @@ TK__PRIVATE char *tk__settle_endpoint(tk_context *tk, const char *url) {
     return tk__copy_text(tk, origin.text);
 }
 
-TK__PRIVATE void tk__settle_credentials(tk_context *tk, const tk_bucket_desc *given, tk_bucket_desc *desc) {
+TK__PRIVATE void tk__settle_credentials(tk_context *tk, const tk_bucket_desc *given,
+                                        tk_bucket_desc *desc) {
     const char *texts[] = {given->access_key_id, given->secret_access_key, given->session_token};
     const char *variables[] = {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"};
     const char **copies[] = {&desc->access_key_id, &desc->secret_access_key, &desc->session_token};
@@ -53,27 +61,33 @@ TK__PRIVATE void tk__settle_credentials(tk_context *tk, const tk_bucket_desc *gi
     for (int i = 0; i < TK__COUNT_OF(texts); i++) {
         const char *text = tk__text_or(is_given ? texts[i] : getenv(variables[i]), "");
         if (strpbrk(text, " \t\r\n"))
-            tk__raise(tk, TK_ERR_ARGUMENT, "the value for %s holds a space or a line break", variables[i]);
+            tk__raise(tk, TK_ERR_ARGUMENT, "the value for %s holds a space or a line break",
+                      variables[i]);
         *copies[i] = text[0] ? tk__copy_text(tk, text) : NULL;
     }
     if (!desc->access_key_id || !desc->secret_access_key)
-        tk__raise(tk, TK_ERR_ARGUMENT, "S3 needs credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give both in the desc");
+        tk__raise(tk, TK_ERR_ARGUMENT,
+                  "S3 needs credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give "
+                  "both in the desc");
 }
 
 // Fills a zeroed `desc` with the defaults, and copies of the texts that `uri` needs. Always finish
 // with tk__free_bucket.
-TK__PRIVATE bool tk__settle_bucket(tk_context *tk, const char *uri, const tk_bucket_desc *given, tk_bucket_desc *desc) {
+TK__PRIVATE bool tk__settle_bucket(tk_context *tk, const char *uri, const tk_bucket_desc *given,
+                                   tk_bucket_desc *desc) {
     desc->part_size = given->part_size != 0 ? given->part_size : 64 << 20;
     desc->num_attempts = tk__int_or(given->num_attempts, 3);
     desc->timeout = tk__double_or(given->timeout, 60);
     if (desc->part_size < 5 << 20 || desc->part_size > (int64_t)5 << 30)
-        tk__raise(tk, TK_ERR_ARGUMENT, "part_size is %lld, but must be from 5 MiB to 5 GiB", (long long)desc->part_size);
+        tk__raise(tk, TK_ERR_ARGUMENT, "part_size is %lld, but must be from 5 MiB to 5 GiB",
+                  (long long)desc->part_size);
     tk__check_range(tk, "num_attempts", desc->num_attempts, 1, 100);
     tk__check_range(tk, "timeout", desc->timeout, 0, 1e6);
     if (tk_failed(tk) || tk__local_path(uri))
         return !tk_failed(tk);
     const char *endpoint = tk__given_or_variable(given->endpoint, "AWS_ENDPOINT_URL_S3");
-    endpoint = tk__given_or_variable(tk__given_or_variable(endpoint, "AWS_ENDPOINT_URL"), "S3_ENDPOINT_URL");
+    endpoint = tk__given_or_variable(tk__given_or_variable(endpoint, "AWS_ENDPOINT_URL"),
+                                     "S3_ENDPOINT_URL");
     desc->endpoint = endpoint ? tk__settle_endpoint(tk, endpoint) : NULL;
     const char *region = tk__given_or_variable(given->region, "AWS_REGION");
     region = tk__text_or(tk__given_or_variable(region, "AWS_DEFAULT_REGION"), "us-east-1");
@@ -94,7 +108,8 @@ TK__PRIVATE void tk__free_bucket(tk_context *tk, const tk_bucket_desc *desc) {
 
 // Opening a pipe would wait, and a folder opens but cannot be read.
 TK__PRIVATE FILE *tk__open_plain_file(tk_context *tk, const char *path) {
-    if (tk_failed(tk) || !tk__check(tk, tk__is_replaceable(path), TK_ERR_FILE, "\"%s\" is not a plain file", path))
+    if (tk_failed(tk) ||
+        !tk__check(tk, tk__is_replaceable(path), TK_ERR_FILE, "\"%s\" is not a plain file", path))
         return NULL;
     FILE *file = fopen(path, "rb" TK__NO_INHERIT);
     if (!file)
@@ -108,7 +123,8 @@ TK__PRIVATE void tk__copy_plain_file(tk__transfer *transfer, const char *from, c
     FILE *file = tk__open_plain_file(tk, from);
     if (!file)
         return;
-    if (tk__check(tk, !tk__is_folder(to), TK_ERR_ARGUMENT, "\"%s\" is a folder", to) && tk__output_open(tk, to, &output))
+    if (tk__check(tk, !tk__is_folder(to), TK_ERR_ARGUMENT, "\"%s\" is a folder", to) &&
+        tk__output_open(tk, to, &output))
         tk__pass_bytes(transfer, file, INT64_MAX, &output, false);
     tk__output_close(tk, &output);
     fclose(file);
@@ -134,7 +150,8 @@ TK__PRIVATE void tk__download(tk__transfer *transfer, const char *uri, const cha
 }
 
 TK__PRIVATE bool tk__is_in_bucket(tk__transfer *transfer, const char *uri) {
-    return tk__local_path(uri) ? tk__plain_file_size(tk__local_path(uri)) >= 0 : tk__is_in_s3(transfer, uri);
+    return tk__local_path(uri) ? tk__plain_file_size(tk__local_path(uri)) >= 0
+                               : tk__is_in_s3(transfer, uri);
 }
 
 // Adds the names right below `uri`, which ends in a slash, as tk__list_folder does.
@@ -146,14 +163,18 @@ TK__PRIVATE bool tk__list_bucket(tk__transfer *transfer, const char *uri, tk__by
     return !tk_failed(transfer->tk);
 }
 
-TK__PRIVATE void tk__transfer_file(tk_context *tk, const char *path, const char *uri, const tk_bucket_desc *desc, bool uploads) {
+TK__PRIVATE void tk__transfer_file(tk_context *tk, const char *path, const char *uri,
+                                   const tk_bucket_desc *desc, bool uploads) {
     TK__OPTIONS(tk_bucket_desc, options, desc);
     tk_bucket_desc settled = TK__ZERO;
     tk__transfer transfer = TK__ZERO;
     transfer.tk = tk;
     transfer.desc = &settled;
-    transfer.scratch = tk__concatenate(tk, tk__text_or(tk__given_or_variable(NULL, "TMPDIR"), "/tmp"), "/", "trainkit-part");
-    bool is_ready = tk__check_given(tk, path && path[0], "the path") && tk__check_bucket_uri(tk, uri, true) && tk__settle_bucket(tk, uri, &options, &settled);
+    transfer.scratch = tk__concatenate(
+        tk, tk__text_or(tk__given_or_variable(NULL, "TMPDIR"), "/tmp"), "/", "trainkit-part");
+    bool is_ready = tk__check_given(tk, path && path[0], "the path") &&
+                    tk__check_bucket_uri(tk, uri, true) &&
+                    tk__settle_bucket(tk, uri, &options, &settled);
     if (is_ready && uploads)
         tk__upload(&transfer, path, uri);
     else if (is_ready)
@@ -162,12 +183,14 @@ TK__PRIVATE void tk__transfer_file(tk_context *tk, const char *path, const char 
     tk__free_bucket(tk, &settled);
 }
 
-TK_API void tk_upload_file(tk_context *tk, const char *path, const char *uri, const tk_bucket_desc *desc) {
+TK_API void tk_upload_file(tk_context *tk, const char *path, const char *uri,
+                           const tk_bucket_desc *desc) {
     if (tk__enter(tk, __func__))
         tk__transfer_file(tk, path, uri, desc, true);
 }
 
-TK_API void tk_download_file(tk_context *tk, const char *uri, const char *path, const tk_bucket_desc *desc) {
+TK_API void tk_download_file(tk_context *tk, const char *uri, const char *path,
+                             const tk_bucket_desc *desc) {
     if (tk__enter(tk, __func__))
         tk__transfer_file(tk, path, uri, desc, false);
 }

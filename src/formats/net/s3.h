@@ -77,13 +77,15 @@ typedef struct tk__multipart {
 
 TK__PRIVATE bool tk__check_s3_gave(tk_context *tk, const void *given, const char *uri,
                                    const char *what) {
-    return tk__check(tk, given, TK_ERR_FILE, "the server's answer about \"%.300s\" has no %s", uri, what);
+    return tk__check(tk, given, TK_ERR_FILE, "the server's answer about \"%.300s\" has no %s", uri,
+                     what);
 }
 
 TK__PRIVATE void tk__begin_multipart(tk__transfer *transfer, tk__multipart *upload) {
     tk_context *tk = transfer->tk;
     tk__s3_request request = tk__new_s3_request(transfer, "POST", upload->uri, "uploads=");
-    char *id = tk__ask_s3(transfer, &request) ? tk__answer_text(tk, &request.call, "UploadId") : NULL;
+    char *id =
+        tk__ask_s3(transfer, &request) ? tk__answer_text(tk, &request.call, "UploadId") : NULL;
     if (tk__check_s3_gave(tk, id, upload->uri, "UploadId"))
         upload->query = tk__query_with(tk, "uploadId=", id);
     tk__bytes_add_text(tk, &upload->parts, "<CompleteMultipartUpload>");
@@ -101,9 +103,12 @@ TK__PRIVATE void tk__upload_part(tk__transfer *transfer, tk__multipart *upload, 
     request.body_hash = tk__pass_bytes(transfer, file, size, &body, true);
     if ((int64_t)body.size != size)
         tk__raise(tk, TK_ERR_FILE, "the file for \"%.300s\" shrank while it was sent", upload->uri);
-    const char *tag = tk__ask_s3_with_body(transfer, &request, &body) ? tk__http_header(&request.call, "etag") : NULL;
+    const char *tag = tk__ask_s3_with_body(transfer, &request, &body)
+                          ? tk__http_header(&request.call, "etag")
+                          : NULL;
     if (tk__check_s3_gave(tk, tag, upload->uri, "ETag")) {
-        tk__bytes_add_text(tk, &upload->parts, tk__format("<Part><PartNumber>%d</PartNumber><ETag>", number).text);
+        tk__bytes_add_text(tk, &upload->parts,
+                           tk__format("<Part><PartNumber>%d</PartNumber><ETag>", number).text);
         tk__bytes_add_text(tk, &upload->parts, tag);
         tk__bytes_add_text(tk, &upload->parts, "</ETag></Part>");
     }
@@ -121,7 +126,8 @@ TK__PRIVATE void tk__complete_multipart(tk__transfer *transfer, tk__multipart *u
     tk__output_write(tk, &body, upload->parts.data, upload->parts.size);
     request.body_hash = tk__sha256_of(upload->parts.data, upload->parts.size);
     if (tk__ask_s3_with_body(transfer, &request, &body))
-        tk__check_s3_gave(tk, tk__find_in_answer(&request.call, "<CompleteMultipartUploadResult"), upload->uri, "result");
+        tk__check_s3_gave(tk, tk__find_in_answer(&request.call, "<CompleteMultipartUploadResult"),
+                          upload->uri, "result");
     tk__http_free(tk, &request.call);
 }
 
@@ -141,7 +147,8 @@ TK__PRIVATE void tk__abort_multipart(tk__transfer *transfer, const tk__multipart
     tk__restore_error(transfer->tk, &failure);
 }
 
-TK__PRIVATE void tk__upload_in_parts(tk__transfer *transfer, FILE *file, int64_t size, const char *uri) {
+TK__PRIVATE void tk__upload_in_parts(tk__transfer *transfer, FILE *file, int64_t size,
+                                     const char *uri) {
     tk_context *tk = transfer->tk;
     int64_t part_size = tk__max(transfer->desc->part_size, tk__ceil_div(size, TK__MOST_S3_PARTS));
     tk__multipart upload = TK__ZERO;
@@ -157,7 +164,8 @@ TK__PRIVATE void tk__upload_in_parts(tk__transfer *transfer, FILE *file, int64_t
 }
 
 // `file` is the one at `path`, opened.
-TK__PRIVATE void tk__upload_to_s3(tk__transfer *transfer, FILE *file, const char *path, const char *uri) {
+TK__PRIVATE void tk__upload_to_s3(tk__transfer *transfer, FILE *file, const char *path,
+                                  const char *uri) {
     int64_t size = tk__plain_file_size(path);
     if (size > transfer->desc->part_size) {
         tk__upload_in_parts(transfer, file, size, uri);
@@ -171,7 +179,8 @@ TK__PRIVATE void tk__upload_to_s3(tk__transfer *transfer, FILE *file, const char
     tk__http_free(transfer->tk, &request.call);
 }
 
-TK__PRIVATE void tk__take_s3_object(tk_context *tk, tk__http_call *call, const void *bytes, size_t size) {
+TK__PRIVATE void tk__take_s3_object(tk_context *tk, tk__http_call *call, const void *bytes,
+                                    size_t size) {
     tk__output_write(tk, ((tk__transfer *)call->user)->download, bytes, size);
 }
 
@@ -179,9 +188,12 @@ TK__PRIVATE void tk__take_s3_object(tk_context *tk, tk__http_call *call, const v
 TK__PRIVATE void tk__check_downloaded_size(tk_context *tk, const tk__s3_request *request) {
     const tk__http_call *call = &request->call;
     const char *length = tk__http_header(call, "content-length");
-    bool is_whole = length ? strtoll(length, NULL, 10) == call->body_size : tk__http_header(call, "transfer-encoding") != NULL;
+    bool is_whole = length ? strtoll(length, NULL, 10) == call->body_size
+                           : tk__http_header(call, "transfer-encoding") != NULL;
     if (!is_whole || call->status != 200)
-        tk__raise(tk, TK_ERR_FILE, "cannot read \"%.300s\": %lld bytes came, which may not be the whole", request->uri, (long long)call->body_size);
+        tk__raise(tk, TK_ERR_FILE,
+                  "cannot read \"%.300s\": %lld bytes came, which may not be the whole",
+                  request->uri, (long long)call->body_size);
 }
 
 TK__PRIVATE void tk__download_from_s3(tk__transfer *transfer, const char *uri, const char *path) {
@@ -211,11 +223,14 @@ TK__PRIVATE bool tk__is_in_s3(tk__transfer *transfer, const char *uri) {
 }
 
 // Adds a page's names. Returns the token for the next page, for tk__free, or NULL after the last.
-TK__PRIVATE char *tk__read_s3_page(tk_context *tk, const tk__s3_request *request, const char *prefix, tk__bytes *names) {
+TK__PRIVATE char *tk__read_s3_page(tk_context *tk, const tk__s3_request *request,
+                                   const char *prefix, tk__bytes *names) {
     const char *at = (const char *)request->call.body.data;
-    if (!tk__check_s3_gave(tk, tk__find_in_answer(&request->call, "</ListBucketResult>"), request->uri, "list"))
+    if (!tk__check_s3_gave(tk, tk__find_in_answer(&request->call, "</ListBucketResult>"),
+                           request->uri, "list"))
         return NULL;
-    for (char *key = tk__next_xml_text(tk, &at, "Key"); key; key = tk__next_xml_text(tk, &at, "Key")) {
+    for (char *key = tk__next_xml_text(tk, &at, "Key"); key;
+         key = tk__next_xml_text(tk, &at, "Key")) {
         if (tk__starts_with(key, prefix))
             tk__bytes_add(tk, names, key + strlen(prefix), strlen(key + strlen(prefix)) + 1);
         tk__free(tk, key);
@@ -239,7 +254,8 @@ TK__PRIVATE void tk__list_s3(tk__transfer *transfer, const char *uri, tk__bytes 
         char *query = tk__concatenate(tk, tk__text_or(start, ""), start ? "&" : "", rest);
         tk__s3_request request = tk__new_s3_request(transfer, "GET", bucket.text, query);
         tk__free(tk, token);
-        token = tk__ask_s3(transfer, &request) ? tk__read_s3_page(tk, &request, prefix, names) : NULL;
+        token =
+            tk__ask_s3(transfer, &request) ? tk__read_s3_page(tk, &request, prefix, names) : NULL;
         if (token && page == 999)
             tk__raise(tk, TK_ERR_FILE, "the list of \"%.300s\" has over 1000 pages", uri);
         tk__http_free(tk, &request.call);

@@ -17,8 +17,8 @@ typedef struct tk__transfer {
     bool (*goes_on)(void *user); // optional
     void *user;
     tk__output *download; // while one is under way
-    bool may_pass; // the failure is one that another try may not meet
-    double retry_after; // seconds that the server asked for
+    bool may_pass;        // the failure is one that another try may not meet
+    double retry_after;   // seconds that the server asked for
 } tk__transfer;
 
 typedef struct tk__s3_request {
@@ -47,7 +47,8 @@ TK__PRIVATE char *tk__next_xml_text(tk_context *tk, const char **at, const char 
                 *end = entities[i][0];
         }
         if (tk__starts_with(start, "&#")) // servers write only ASCII in this way
-            *end = (char)(start[2] == 'x' ? strtol(start + 3, NULL, 16) : strtol(start + 2, NULL, 10));
+            *end =
+                (char)(start[2] == 'x' ? strtol(start + 3, NULL, 16) : strtol(start + 2, NULL, 10));
         start += length;
     }
     return text;
@@ -136,7 +137,8 @@ TK__PRIVATE char *tk__sign_s3_request(tk_context *tk, const tk_bucket_desc *desc
     const char *chain[] = {desc->region, "s3", "aws4_request", summary.text};
     for (int i = 0; i < TK__COUNT_OF(chain); i++)
         key = tk__hmac_sha256(key.bytes, sizeof key.bytes, chain[i]);
-    tk__text rest = tk__format("/%s, SignedHeaders=%s, Signature=%s", scope.text, names.text, key.hex);
+    tk__text rest =
+        tk__format("/%s, SignedHeaders=%s, Signature=%s", scope.text, names.text, key.hex);
     return tk__concatenate(tk, "Authorization: AWS4-HMAC-SHA256 Credential=", desc->access_key_id,
                            rest.text);
 }
@@ -160,7 +162,8 @@ TK__PRIVATE void tk__send_to_s3(const tk__transfer *transfer, tk__s3_request *re
         tk__sign_s3_request(tk, desc, request, (const char *)address.data, time.text),
         tk__concatenate(tk, "x-amz-content-sha256: ", request->body_hash.hex, ""),
         tk__concatenate(tk, "x-amz-date: ", time.text, ""),
-        desc->session_token ? tk__concatenate(tk, "x-amz-security-token: ", desc->session_token, "") : NULL,
+        desc->session_token ? tk__concatenate(tk, "x-amz-security-token: ", desc->session_token, "")
+                            : NULL,
         NULL};
     request->call.request.method = request->method;
     request->call.request.url = url;
@@ -188,13 +191,15 @@ TK__PRIVATE bool tk__check_s3_answer(tk__transfer *transfer, const tk__s3_reques
     char *code = tk__answer_text(tk, call, "Code");
     tk__text outcome = tk__http_outcome(call);
     if (code)
-        tk__append(&outcome, " (%.*s)", (int)tk__min((int64_t)strspn(code, TK__LETTERS_AND_DIGITS), 60), code);
+        tk__append(&outcome, " (%.*s)",
+                   (int)tk__min((int64_t)strspn(code, TK__LETTERS_AND_DIGITS), 60), code);
     if (call->status == 301)
         tk__append(&outcome, ": is the region right?");
     transfer->may_pass = !tk_failed(tk) && (is_accepted || tk__is_passing_trouble(call) ||
                                             strstr(outcome.text, "(RequestTimeout)"));
     transfer->retry_after = tk__http_retry_after(call);
-    bool is_unfit = code && strstr(" KeyTooLongError EntityTooLarge InvalidObjectName InvalidURI ", tk__format(" %s ", code).text);
+    bool is_unfit = code && strstr(" KeyTooLongError EntityTooLarge InvalidObjectName InvalidURI ",
+                                   tk__format(" %s ", code).text);
     tk__free(tk, code);
     return tk__fail(tk, is_unfit ? TK_ERR_ARGUMENT : TK_ERR_FILE, "cannot %s \"%.300s\": %s",
                     request->method[0] == 'P' ? "write" : "read", request->uri, outcome.text);
