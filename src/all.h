@@ -130,7 +130,7 @@
 #include "data/loader.h"
 #include "data/random.h"
 
-#include "models/export/trace.h"
+#include "models/export/onnx.h"
 #include "models/gpt.h"
 #include "models/resnet.h"
 #include "models/simple.h"

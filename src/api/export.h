@@ -8,8 +8,10 @@
 /// An axis of an input that may have any size, such as a sequence's length.
 typedef struct tk_onnx_axis {
     const char *input; ///< a field of the sample
-    int axis;          ///< 1 or more
-    const char *name;  ///< axes of one name have one size; default "length"
+    int axis;          ///< with at least 8 entries in the sample, unless it is the batch's
+    /// Axes of one name have one size. Default "length"; "batch" marks a batch axis that is not
+    /// first.
+    const char *name;
 } tk_onnx_axis;
 
 typedef struct tk_onnx_desc {
