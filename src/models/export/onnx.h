@@ -104,7 +104,8 @@ TK__PRIVATE int tk__translate_node(tk__translation *t) {
 // A dynamic axis has the label whose sizes it has, or else a name of its own.
 TK__PRIVATE void tk__declare_value(tk__translation *t, bool is_output, int value, int id) {
     const tk__graph_value *x = &t->graph->values[value];
-    tk__text labels[TK_MAX_RANK] = {TK__ZERO};
+    tk__text labels[TK_MAX_RANK];
+    memset(labels, 0, sizeof labels);
     for (int axis = 0; axis < x->shape.rank && !tk_failed(t->tk); axis++) {
         if (!tk__is_dynamic(t, value, axis))
             continue;
