@@ -15,9 +15,9 @@ from binding import BUILD, Context, ffi, lib, optional
 from PIL import Image
 
 VOID = {"meta", "img"}
-TAGS = VOID | set(
-    "html head title style body header footer script h1 h2 h3 p b i small span div figure "
-    "figcaption dl dt dd table tr th td svg g line text path circle".split()
+TAGS = re.compile(
+    "meta|img|html|head|title|style|body|header|footer|script|h1|h2|h3|p|b|i|small|span|div|figure|"
+    "figcaption|dl|dt|dd|table|tr|th|td|svg|g|line|text|path|circle"
 )
 HOSTILE = "</script><img src=//x onerror='a'>\"&amp; <!-- ]]> \u00e9\u4e16\U0001f600"
 
@@ -41,7 +41,7 @@ class Page(HTMLParser):
         assert not re.search(r"url\(|@import|//|fetch", script.text + style.text)
 
     def handle_starttag(self, tag, attributes):
-        assert tag in TAGS
+        assert TAGS.fullmatch(tag)
         for name, value in attributes:
             assert not re.match("on|href|xlink|srcset", name)
             assert name != "src" or value.startswith("data:image/png;base64,")
@@ -120,8 +120,7 @@ def test_a_line_is_drawn_where_its_axes_say(resumed, name):
     line = page.all("path", page.all("svg", group)[0])[-1].attributes["d"]
     drawn = np.array(re.findall(r"[ML](\d+) (\d+)", line), float).T
     is_log = "log scale" in [
-        note.text
-        for note in page.all("small", page.all("figcaption", group.parent.parent)[0])
+        note.text for note in page.all("small", page.all("figcaption", group.parent.parent)[0])
     ]
     for axis, values, places in [("x", steps, drawn[0]), ("y", means, drawn[1])]:
         scale = np.log if is_log and axis == "y" else np.asarray
@@ -228,5 +227,6 @@ def test_images_and_masks_decode_to_what_was_logged(tk, tmp_path):
     sources = [image.attributes["src"] for image in Page(tmp_path / "report.html").all("img")]
     shown = np.stack([Image.open(io.BytesIO(base64.b64decode(s[22:]))) for s in sources])
     assert (shown[:2] == pixels[..., ::2, ::2].permute(0, 2, 3, 1).numpy()).all()
-    pairs = set(zip(classes[:, ::2, ::2].flatten().tolist(), map(bytes, shown[2:].reshape(-1, 3))))
+    colours = map(bytes, shown[2:].reshape(-1, 3))
+    pairs = set(zip(classes[:, ::2, ::2].flatten().tolist(), colours, strict=True))
     assert len(pairs) == len({colour for _, colour in pairs}) == 3

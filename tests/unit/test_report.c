@@ -107,14 +107,18 @@ TEST(a_reports_buckets_keep_spikes_in_any_order_of_steps) {
         tk_trainer *trainer = reported(tk, runs[i], "1ba", 0);
         for (int k = 0; k < 1024; k++) {
             int step = k * (i == 0 ? 1 : 389) % 1024;
-            log_at(trainer, "reward", step, step == 501 ? 401 : step == 9 ? (double)NAN : 1);
+            log_at(trainer, "reward", step,
+                   step == 501 ? 401
+                   : step == 9 ? (double)NAN
+                               : step != 20);
         }
         tk_fit(trainer);
     }
     contents points = points_of("forward", "reward");
     CHECK(occurrences(points.bytes, ",") == 255 && strstr(points.bytes, ",499 1,503 101 1 401,"));
     CHECK_TEXT(points_of("scattered", "reward").bytes, points.bytes);
-    CHECK_PAGE("forward", ">1 not finite<");
+    CHECK_PAGE("forward",
+               "<h3>reward</h3><small>log scale</small><small class='bad'>1 not finite<");
 }
 
 TEST(a_resumed_report_has_the_whole_history) {
@@ -143,15 +147,14 @@ TEST(a_resumed_report_has_the_whole_history) {
 }
 
 TEST(a_report_hides_secrets_also_from_checkpoints) {
-    static const char *const secrets[][2] = {
-        {"hub_token", "XYZZY"},
-        {"db/PASSWORD", "XYZZY"},
-        {"clientSecret", "XYZZY"},
-        {"wandb_api_key", "XYZZY"},
-        {"a", "see http://plain/ and s3://me:XYZZY@host/x"},
-        {"b", "https://host/x?v=1&access_token=XYZZY"},
-        {"c", "hf_XYZZYXYZZYXYZZYXYZZY"},
-        {"d", "Authorization: Bearer XYZZYXYZZYXYZZYXYZZY"}};
+    static const char *const secrets[][2] = {{"hub_token", "XYZZY"},
+                                             {"db/PASSWORD", "XYZZY"},
+                                             {"clientSecret", "XYZZY"},
+                                             {"wandb_api_key", "XYZZY"},
+                                             {"a", "see http://plain/ and s3://me:XYZZY@host/x"},
+                                             {"b", "https://host/x?v=1&access_token=XYZZY"},
+                                             {"c", "hf_XYZZYXYZZYXYZZYXYZZY"},
+                                             {"d", "Authorization: Bearer XYZZYXYZZYXYZZYXYZZY"}};
     static char checkpoint[1 << 15];
     tk_trainer *trainer = reported(tk, "secrets", "1ba", 0);
     for (int i = 0; i < COUNT_OF(secrets); i++)
@@ -170,7 +173,7 @@ TEST(a_report_stays_within_its_limits) {
     static const char *cells[100 * 20];
     static char long_text[3001];
     for (int i = 0; i < 3000; i += 3)
-        memcpy(long_text + i, "\xe2\x82\xac", 3);
+        memcpy(long_text + i, "\xe2\x82\xac", 4);
     for (int i = 0; i < COUNT_OF(cells); i++)
         cells[i] = i == 0 ? long_text : "x";
     tk_trainer *trainer = reported(tk, "limits", "1ba", 0);

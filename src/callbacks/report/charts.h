@@ -40,12 +40,13 @@ TK__PRIVATE double tk__round_tick(double span) {
     return power * (least <= 1 ? 1 : least <= 2 ? 2 : least <= 5 ? 5 : 10);
 }
 
-// Values that span two powers of ten get a logarithmic axis, or a spike would flatten the rest.
-TK__PRIVATE tk__chart_axis tk__value_axis(double low, double high, bool starts_at_zero) {
+// The axis is logarithmic if the highest value is a hundred times the lowest mean, or a spike would
+// flatten the rest. It then ends a little below that mean, since one batch's loss may be zero.
+TK__PRIVATE tk__chart_axis tk__value_axis(double low, double high, double lowest_mean) {
     if (!tk__is_finite(high - low) || low > high)
         low = high = 0;
-    low = starts_at_zero ? fmin(low, 0) : low;
-    bool is_log = low > 0 && high >= 100 * low;
+    bool is_log = low >= 0 && lowest_mean > 0 && high > 0 && high / 100 >= lowest_mean;
+    low = is_log ? fmax(low, lowest_mean / 2) : low;
     if (high - low <= 1e-4 * fabs(high)) {
         double margin = high == 0 ? 1 : 0.01 * fabs(high);
         low -= high == 0 ? 0 : margin;
@@ -151,16 +152,22 @@ TK__PRIVATE void tk__draw_chart_legend(tk__page *page, const tk__chart *chart, i
 TK__PRIVATE void tk__draw_chart(tk__page *page, const tk__chart *chart, int64_t last_step) {
     const tk__journal *journal = page->journal;
     tk__curve_bucket all = {last_step, 0, FLT_MAX, -FLT_MAX, 0, 0};
+    bool starts_at_zero = chart->curves[0] < TK__OWN_CURVES; // rates and sizes do
+    double lowest_mean = starts_at_zero ? 0 : DBL_MAX;
+    all.low = starts_at_zero ? 0 : FLT_MAX;
     for (int i = 0; i < chart->count; i++) {
-        tk__curve_bucket total = tk__curve_total(&journal->curves[chart->curves[i]]);
-        tk__merge_bucket(&all, &total);
+        const tk__curve *curve = &journal->curves[chart->curves[i]];
+        for (int k = 0; k < curve->head.count; k++) {
+            tk__merge_bucket(&all, &curve->buckets[k]);
+            if (curve->buckets[k].count > 0)
+                lowest_mean = fmin(lowest_mean, tk__bucket_mean(&curve->buckets[k]));
+        }
     }
     if (all.count == 0 && all.non_finite == 0)
         return;
     double steps = (double)tk__max(all.step, 1);
     tk__chart_axis x = {0, steps, fmax(tk__round_tick(steps), 1), false};
-    tk__chart_axis y =
-        tk__value_axis((double)all.low, (double)all.high, chart->curves[0] < TK__OWN_CURVES);
+    tk__chart_axis y = tk__value_axis((double)all.low, (double)all.high, lowest_mean);
     tk__page_text(page, "<figure class='card'><figcaption><h3>", chart->title, "</h3>");
     tk__page_markup(page, y.is_log ? "<small>log scale</small>" : "");
     if (all.non_finite > 0)

@@ -103,10 +103,14 @@ TK__PRIVATE void tk__note_report_exhibit(tk_context *tk, tk__journal *journal,
     tk__put_exhibit(tk, journal, record->name, record->kind, (int64_t)record->step.value, kept);
 }
 
-// The trainer's counters come at every step, and would only draw straight lines.
+// The trainer's counts come at every step, and would only draw straight lines.
 TK__PRIVATE bool tk__is_step_counter(const char *name) {
-    return tk__starts_with(name, "time/") &&
-           tk__leading_word(name + strlen("time/"), "batch|sample|token|epoch|");
+    if (name[0] != 't')
+        return false;
+    if (name[1] != 'i')
+        return strcmp(name, "trainer/device_train_microbatch_size") == 0;
+    return tk__starts_with(name, "time/batch") || tk__starts_with(name, "time/sample") ||
+           tk__starts_with(name, "time/token") || tk__starts_with(name, "time/epoch");
 }
 
 TK__PRIVATE void tk__html_logger_record(tk_state *state, const tk_record *record, void *user) {

@@ -73,8 +73,11 @@ TK__PRIVATE void tk__show_headlines(tk__page *page, const tk_timestamp *time) {
     tk__page_markup(page, "<div class='tiles'>");
     for (int i = TK__OWN_CURVES, shown = 0; i < journal->names.count; i++) {
         const tk__curve_head *head = &journal->curves[i].head;
-        if (head->is_charted && shown++ < TK__MOST_HEADLINES)
-            tk__show_headline(page, tk__curve_label(journal, i), head->latest, "");
+        const char *name = tk__curve_label(journal, i);
+        // Training logs first, and must leave room for the evaluations.
+        bool is_minor = tk__starts_with(name, "train/") && strcmp(name, "train/loss") != 0;
+        if (head->is_charted && !is_minor && shown++ < TK__MOST_HEADLINES)
+            tk__show_headline(page, name, head->latest, "");
     }
     if (time->seconds > 0)
         tk__show_headline(page, "samples per second", (double)time->sample / time->seconds, "");
