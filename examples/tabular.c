@@ -4,6 +4,7 @@
 //     ./tabular --train_file penguins.csv --describe
 //     ./tabular --train_file penguins.csv --label_column species --output_dir runs/penguins
 //     ./tabular --model_name_or_path runs/penguins --test_file new_penguins.csv
+//     ./tabular --model_name_or_path runs/penguins --export_c firmware/penguins.c
 //
 // A network takes only numbers, so an encoder stands between it and the table. The encoder learns
 // its means and categories from the training rows, and is saved beside the weights: without it
@@ -29,6 +30,7 @@ typedef struct options {
     bool describe;
     const char *test_file;
     const char *model_name_or_path;
+    const char *export_c;
 } options;
 
 #define DATA_FLAG(name, member, type, help) TK_NAMED_FIELD(name, options, data.member, type, help)
@@ -39,6 +41,7 @@ static tk_field option_fields[MOST_FLAGS] = {
     DATA_FLAG("validation_file", eval_source.path, TEXT, "default: a fifth of the training file"),
     TK_FIELD(options, test_file, TEXT, "a table to write predictions.csv for; needs no label"),
     TK_FIELD(options, model_name_or_path, TEXT, "an earlier run's folder, to use without training"),
+    TK_FIELD(options, export_c, TEXT, "write the model and its encoder to this .c file, and a .h"),
     TK_FIELD(options, describe, BOOL, "print what was read from the training file, and exit"),
     TK_CHOICE_FIELD(options, task, "auto|classification|regression",
                     "auto: classes, unless the label has many numbers"),
@@ -187,6 +190,10 @@ static void work(tk_context *tk, const options *given, const tk_run_flags *run) 
                             in_folder(tk, path, run->output_dir, "predictions.csv"));
     if (!tk_failed(tk) && (test_set || !saved))
         printf("saved %s\n", test_set ? path : run->output_dir);
+    if (given->export_c)
+        tk_export_c(model, NULL, given->export_c, &(tk_c_export_desc){.encoder = sets.encoder});
+    if (given->export_c && !tk_failed(tk))
+        printf("exported %s and its header\n", given->export_c);
 }
 
 static const char *fault_in(const options *given) {
@@ -194,9 +201,9 @@ static const char *fault_in(const options *given) {
     if (given->model_name_or_path && (data->source.path || given->describe))
         return "--model_name_or_path takes neither --train_file nor --describe";
     if (given->model_name_or_path)
-        return given->test_file || data->eval_source.path
+        return given->test_file || data->eval_source.path || given->export_c
                    ? NULL
-                   : "--model_name_or_path needs --test_file or --validation_file";
+                   : "--model_name_or_path needs --test_file, --validation_file or --export_c";
     if (!data->source.path)
         return "--train_file is missing";
     return data->encoder.label || given->describe ? NULL : "--label_column is missing";

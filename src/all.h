@@ -68,6 +68,7 @@
 #include "api/remote.h"
 #include "api/html_report.h"
 #include "api/export.h"
+#include "api/c_export.h"
 #include "api/config.h"
 #include "api/flags.h"
 #include "api/saved_models.h"
@@ -130,6 +131,7 @@
 #include "data/loader.h"
 #include "data/random.h"
 
+#include "models/export/c_files.h"
 #include "models/export/onnx.h"
 #include "models/gpt.h"
 #include "models/resnet.h"
