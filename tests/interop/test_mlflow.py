@@ -1,5 +1,6 @@
 """The MLflow logger against a real `mlflow server`, read back with MLflow's own client."""
 
+import importlib
 import json
 import math
 import os
@@ -17,12 +18,15 @@ from binding import BUILD, Context, ffi, lib, optional, to_c
 from PIL import Image
 from servers import HOST, dead_address, free_port, program, serving, wait_until
 
-QUIET = {
+VARIABLES = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "DO_NOT_TRACK": "true",
     "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "no_proxy": HOST,
+    # Three processes import MLflow, and only the first need compile it.
+    "PYTHONPYCACHEPREFIX": str(BUILD / "pycache"),
+    "PYTHONDONTWRITEBYTECODE": "",
 }
 
 
@@ -31,7 +35,7 @@ def environment():
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("MLFLOW_")]:
             patch.delenv(name)
-        for name, value in QUIET.items():
+        for name, value in VARIABLES.items():
             patch.setenv(name, value)
         yield
 
@@ -49,9 +53,9 @@ def server(environment, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def client(server):
-    import mlflow  # noqa: PLC0415  (after the telemetry is off)
-
-    return mlflow.MlflowClient(server)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "pycache_prefix", VARIABLES["PYTHONPYCACHEPREFIX"])
+        return importlib.import_module("mlflow").MlflowClient(server)  # with the telemetry off
 
 
 class Run:

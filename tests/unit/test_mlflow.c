@@ -90,7 +90,8 @@ TEST(mlflow_survives_damaged_notes) {
     contents notes[] = {read_file(scratch_path("outbox/000000002.item")),
                         read_file(scratch_path("outbox/000000003.item"))};
     send_outbox(tk);
-    for (uint64_t seed = 0; seed < 100 && CHECK(notes[seed % 2].size > 100); seed++) {
+    CHECK(notes[0].size > 100 && notes[1].size > 100);
+    for (uint64_t seed = 0; seed < 100 && notes[seed % 2].size > 0; seed++) {
         contents note = notes[seed % 2];
         serve_fake(tk);
         flip_bytes((unsigned char *)note.bytes, note.size, seed);

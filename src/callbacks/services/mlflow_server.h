@@ -149,7 +149,7 @@ TK__PRIVATE void tk__judge_mlflow_answer(tk__mlflow_session *session, const tk__
     const char *code = tk__json_text_at(answer, "error_code");
     bool is_refusal = (call->status == 400 && code[0]) || call->status == 413 ||
                       (call->status == 404 && strcmp(code, "RESOURCE_DOES_NOT_EXIST") == 0);
-    if (!answer)
+    if (!answer && (input.data || strcmp(call->request.method, "PUT") != 0)) // that may be empty
         tk__end_session(session, TK__TRY_LATER, "the answer is not MLflow's: check the address");
     if (session->verdict != TK__DELIVERED)
         session->verdict = is_refusal ? TK__REFUSED : TK__TRY_LATER;
