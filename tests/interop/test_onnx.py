@@ -45,7 +45,7 @@ def batch_of(tk, inputs):
 
 
 def module_of(tk, function, **children):
-    """A user's module. `function` takes the fields, and gives a tensor, or a list or dict of them."""
+    """A user's module. `function` takes the fields, and gives a tensor, a list or a dict."""
 
     @ffi.callback("void(tk_context *, tk_module *, const tk_batch *, tk_batch *)")
     def forward(_tk, _self, batch, outputs):
@@ -508,6 +508,13 @@ def test_names_ties_and_choices(tk, tmp_path):
     assert "Exp" not in {node.op_type for node in graph.node}
     tk.export_onnx(model, batch_of(tk, sample), tmp_path / "new" / "model.onnx")
     assert onnx.load(tmp_path / "new" / "model.onnx") == export(tk, model, sample)
+
+
+def test_numbers_from_elsewhere_are_not_frozen(tk):
+    model = module_of(tk, lambda x: tk.add(x, tk.tensor(torch.randn(3))))
+    for fixed in (False, True):
+        with pytest.raises(RuntimeError, match="a constant of tk_add"):
+            export(tk, model, torch.randn(4, 3), fixed_batch=fixed)
 
 
 REFUSED = {

@@ -4,7 +4,56 @@
 #include "models/export/onnx_images.h"
 #include "models/export/onnx_sequences.h"
 
-// Without a default, the compiler points out a new kind that is missing here.
+// Products, norms, images, sequences and losses.
+TK__PRIVATE int tk__translate_layer_op(tk__translation *t) {
+    tk__op_kind kind = t->node->kind;
+    switch (kind) {
+    case TK__OP_MATMUL:
+        return tk__translate_matmul(t);
+    case TK__OP_LINEAR:
+        return tk__translate_linear(t);
+    case TK__OP_EMBEDDING:
+        return tk__onnx_gather(&t->onnx, tk__operand(t, 1), tk__operand(t, 0), 0);
+    case TK__OP_ATTENTION:
+        return tk__translate_attention(t);
+    case TK__OP_ROTARY:
+        return tk__translate_rotary(t);
+    case TK__OP_BATCH_NORM:
+        return tk__translate_batch_norm(t);
+    case TK__OP_LAYER_NORM:
+        return tk__translate_layer_norm(t);
+    case TK__OP_RMS_NORM:
+        return tk__translate_rms_norm(t);
+    case TK__OP_GROUP_NORM:
+        return tk__translate_group_norm(t);
+    case TK__OP_CONV:
+    case TK__OP_CONV_TRANSPOSE:
+        return tk__translate_conv(t, kind == TK__OP_CONV_TRANSPOSE);
+    case TK__OP_MAX_POOL:
+    case TK__OP_AVG_POOL:
+        return tk__translate_pool(t, kind == TK__OP_AVG_POOL);
+    case TK__OP_ADAPTIVE_MAX_POOL:
+    case TK__OP_ADAPTIVE_AVG_POOL:
+        return tk__translate_adaptive_pool(t, kind == TK__OP_ADAPTIVE_AVG_POOL);
+    case TK__OP_UPSAMPLE:
+        return tk__translate_upsample(t);
+    case TK__OP_LSTM:
+    case TK__OP_GRU:
+        return tk__translate_recurrent(t);
+    case TK__OP_MSE:
+    case TK__OP_L1:
+    case TK__OP_HUBER:
+        return tk__translate_distance(t);
+    case TK__OP_BINARY_CROSS_ENTROPY:
+        return tk__translate_binary_entropy(t);
+    case TK__OP_CROSS_ENTROPY:
+        return tk__translate_cross_entropy(t);
+    default:
+        tk__raise(t->tk, TK_ERR_ARGUMENT, "ONNX has no form of %s", tk__node_text(t->node).text);
+        return TK__ONNX_NONE;
+    }
+}
+
 TK__PRIVATE int tk__translate_node(tk__translation *t) {
     static const char *const arithmetic[] = {"Add", "Sub", "Mul", "Div"};
     tk__onnx *onnx = &t->onnx;
@@ -12,8 +61,6 @@ TK__PRIVATE int tk__translate_node(tk__translation *t) {
     const tk__op_settings *settings = &t->node->settings;
     int x = tk__operand(t, 0);
     switch (kind) {
-    case TK__OP_CONSTANT:
-        break;
     case TK__OP_ADD:
     case TK__OP_SUB:
     case TK__OP_MUL:
@@ -56,49 +103,9 @@ TK__PRIVATE int tk__translate_node(tk__translation *t) {
         return tk__translate_pad(t);
     case TK__OP_GATHER:
         return tk__onnx_along(onnx, "GatherElements", x, tk__operand(t, 1), settings->axis);
-    case TK__OP_MATMUL:
-        return tk__translate_matmul(t);
-    case TK__OP_LINEAR:
-        return tk__translate_linear(t);
-    case TK__OP_EMBEDDING:
-        return tk__onnx_gather(onnx, tk__operand(t, 1), x, 0);
-    case TK__OP_ATTENTION:
-        return tk__translate_attention(t);
-    case TK__OP_ROTARY:
-        return tk__translate_rotary(t);
-    case TK__OP_BATCH_NORM:
-        return tk__translate_batch_norm(t);
-    case TK__OP_LAYER_NORM:
-        return tk__translate_layer_norm(t);
-    case TK__OP_RMS_NORM:
-        return tk__translate_rms_norm(t);
-    case TK__OP_GROUP_NORM:
-        return tk__translate_group_norm(t);
-    case TK__OP_CONV:
-    case TK__OP_CONV_TRANSPOSE:
-        return tk__translate_conv(t, kind == TK__OP_CONV_TRANSPOSE);
-    case TK__OP_MAX_POOL:
-    case TK__OP_AVG_POOL:
-        return tk__translate_pool(t, kind == TK__OP_AVG_POOL);
-    case TK__OP_ADAPTIVE_MAX_POOL:
-    case TK__OP_ADAPTIVE_AVG_POOL:
-        return tk__translate_adaptive_pool(t, kind == TK__OP_ADAPTIVE_AVG_POOL);
-    case TK__OP_UPSAMPLE:
-        return tk__translate_upsample(t);
-    case TK__OP_LSTM:
-    case TK__OP_GRU:
-        return tk__translate_recurrent(t);
-    case TK__OP_MSE:
-    case TK__OP_L1:
-    case TK__OP_HUBER:
-        return tk__translate_distance(t);
-    case TK__OP_BINARY_CROSS_ENTROPY:
-        return tk__translate_binary_entropy(t);
-    case TK__OP_CROSS_ENTROPY:
-        return tk__translate_cross_entropy(t);
+    default:
+        return tk__translate_layer_op(t);
     }
-    tk__raise(t->tk, TK_ERR_ARGUMENT, "ONNX has no form of %s", tk__node_text(t->node).text);
-    return TK__ONNX_NONE;
 }
 
 // A dynamic axis has the label whose sizes it has, or else a name of its own.

@@ -103,6 +103,8 @@ TK__PRIVATE void tk__plan_probes(tk__probes *probes, bool fixed_batch) {
             tk__plan_probe(probes, batch_sizes[i], TK__BATCH_LABEL, batch_sizes[i]);
     }
     probes->batch_probes = probes->count;
+    if (fixed_batch) // a second run shows what changes by itself
+        tk__plan_probe(probes, rows, TK__BATCH_LABEL, rows);
     for (int label = 1; label < probes->label_count; label++) {
         int64_t size = probes->label_sizes[label].at[0];
         const int64_t sizes[TK__PROBES_PER_LABEL] = {size - 1, size - 2, 2 * size / 3, size / 2};
@@ -198,7 +200,8 @@ TK__PRIVATE void tk__compare_graphs(tk_context *tk, const tk__graph *a, const tk
                       TK_ERR_ARGUMENT, "the ops depend on the input's shape, from %s on",
                       tk__node_text(x).text))
             tk__check(tk, memcmp(bytes[0], bytes[1], sizeof *settings) == 0, TK_ERR_ARGUMENT,
-                      "a setting of %s depends on the input's shape", tk__node_text(x).text);
+                      "a setting of %s changes with the input's shape, or from run to run",
+                      tk__node_text(x).text);
     }
     bool has_same_outputs = a->output_count == b->output_count &&
                             tk__same_wiring(a, a->outputs, b, b->outputs, a->output_count);

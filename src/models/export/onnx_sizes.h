@@ -48,8 +48,9 @@ TK__PRIVATE bool tk__is_dynamic(const tk__translation *t, int value, int axis) {
 
 TK__PRIVATE int tk__cannot_follow(const tk__translation *t, const char *what) {
     tk__raise(t->tk, TK_ERR_ARGUMENT,
-              "%s of %s depends on the input's shape in a way that cannot be exported", what,
-              t->node ? tk__node_text(t->node).text : "an output");
+              "%s of %s changes with the input's shape, or from run to run, in a way that "
+              "cannot be exported",
+              what, t->node ? tk__node_text(t->node).text : "an output");
     return TK__ONNX_NONE;
 }
 

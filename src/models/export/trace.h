@@ -4,6 +4,7 @@
 // comes from an op that said so, or from ops on constants alone. Any other is an error.
 #pragma once
 
+#include "base/bytes.h"
 #include "nn/weights.h"
 #include "tensor/access.h"
 
