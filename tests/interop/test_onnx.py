@@ -433,6 +433,9 @@ def test_images_of_any_size(tk):
     model = module_of(tk, forward, resnet=resnet)
     axes = [("input", 2, "height"), ("input", 3, "width")]
     check(tk, model, make, sample=(1, 12, 12), sizes=[(2, 5, 41), (1, 37, 6)], axes=axes)
+    for layer in (tk.adaptive_max_pool2d_layer(size=[2]), tk.upsample2d_layer(size=[7])):
+        with pytest.raises(RuntimeError, match=r"axis 2 of tk_\w+2d changes"):
+            export(tk, layer, make(1, 12, 12), axes)
 
 
 @pytest.mark.parametrize("rows", [1, 2, 6, 13])
