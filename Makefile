@@ -73,6 +73,9 @@ $(PEERS)/services-installed: tools/install_services.sh $(PEERS)/installed
 $(BUILD)/libtrainkit.so: $(BUILD)/trainkit.o
 	$(CC) $(CFLAGS) -shared $< -o $@ $(LIBS)
 
+# Several processes import each large package, and only the first need compile it.
+test-interop bench: export PYTHONDONTWRITEBYTECODE =
+
 test-interop: $(PEERS)/services-installed $(BUILD)/libtrainkit.so $(EXAMPLES)
 	$(PEERS)/bin/python -m pytest -q -rs -p no:cacheprovider tests/interop -k '$(ONLY)'
 
@@ -91,7 +94,7 @@ build/openblas/installed:
 	$(@D)/bin/pip install --quiet numpy
 	touch $@
 
-bench: $(BUILD)/bench $(DATA_BENCHES) $(PEERS)/installed build/openblas/installed
+bench: $(BUILD)/bench $(DATA_BENCHES) $(PEERS)/services-installed build/openblas/installed
 	$(PEERS)/bin/python tests/bench/compare.py $(ARGS)
 
 $(LINTERS)/installed:

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "base/folder.h"
-#include "base/secrets.h"
 #include "config/help.h"
 #include "train/results.h"
 
@@ -14,9 +13,8 @@ typedef struct tk__config_log {
 } tk__config_log;
 
 TK__PRIVATE void tk__add_logged_setting(tk_context *tk, tk__bytes *records, tk__text name,
-                                        const char *value, bool may_be_number) {
+                                        const char *text, bool may_be_number) {
     double number = 0;
-    const char *text = tk__unless_secret(name.text, value);
     bool is_number = may_be_number && tk__parse_number(text, strlen(text), &number);
     tk__bytes_add(tk, records, name.text, strlen(name.text) + 1);
     tk__bytes_add_text(tk, records, is_number ? "n" : "t");

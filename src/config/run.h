@@ -11,8 +11,13 @@
 #include "callbacks/lr_monitor.h"
 #include "callbacks/report/html_logger.h"
 #include "callbacks/schedule.h"
-#include "config/hyperparameters.h"
+#include "callbacks/services/comet.h"
+#include "callbacks/services/mlflow.h"
+#include "callbacks/services/neptune.h"
 #include "callbacks/services/remote_uploader.h"
+#include "callbacks/services/tensorboard.h"
+#include "callbacks/services/wandb.h"
+#include "config/hyperparameters.h"
 #include "config/run_flags.h"
 #include "train/setup.h"
 
@@ -120,6 +125,7 @@ TK__PRIVATE void tk__add_flag_loggers(tk_context *tk, tk_trainer *trainer,
     tk_log_file_desc log = TK__ZERO;
     log.overwrite = true;
     log.flush_interval = run->logging_steps;
+    tk_tensorboard_logger_desc board = {NULL, run->logging_steps, 0, true};
     if (run->logging_strategy == TK_STRATEGY_NO || !run->output_dir)
         return;
 #define TK__ADD_REPORT_TARGET(name, logger)                                                        \

@@ -4,14 +4,19 @@
 #include "api/flags.h"
 #include "config/fields.h"
 
-// The names that --report_to takes, and their loggers. config/run.h makes those, where `tk`, `run`
-// (the flags) and `log` (a tk_log_file_desc) are at hand.
+// The names that --report_to takes, and their loggers. config/run.h makes those, where `tk` and
+// the descs `log` and `board` are at hand.
 // clang-format off
 #define TK__REPORT_TARGETS(ROW) \
     ROW("csv", tk_csv_logger(tk, &log)) \
     ROW("html", tk_html_logger(tk, NULL)) \
     ROW("jsonl", tk_jsonl_logger(tk, &log)) \
-    ROW("file", tk_file_logger(tk, &log))
+    ROW("file", tk_file_logger(tk, &log)) \
+    ROW("tensorboard", tk_tensorboard_logger(tk, &board)) \
+    ROW("mlflow", tk_mlflow_logger(tk, NULL)) \
+    ROW("wandb", tk_wandb_logger(tk, NULL)) \
+    ROW("comet_ml", tk_comet_logger(tk, NULL)) \
+    ROW("neptune", tk_neptune_logger(tk, NULL))
 // clang-format on
 #define TK__REPORT_TARGET_NAME(name, logger) " " name ","
 #define TK__REPORT_TARGET_NAMES TK__REPORT_TARGETS(TK__REPORT_TARGET_NAME)

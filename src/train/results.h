@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/bytes.h"
+#include "base/secrets.h"
 #include "train/events.h"
 
 typedef struct tk__result_mark {
@@ -67,6 +68,8 @@ TK__PRIVATE void tk__send_record(tk_trainer *trainer, tk_record record) {
     tk_context *tk = trainer->object.tk;
     const char *call = tk->call;
     record.step = TK_SET(tk__optional_or(record.step, (double)trainer->state.time.batch));
+    if (record.kind == TK_RECORD_HYPERPARAMETER && (record.text || tk__is_secret_name(record.name)))
+        record.text = tk__unless_secret(record.name, tk__text_or(record.text, ""));
     for (tk_callback *logger = trainer->first_logger; logger; logger = logger->next) {
         if (logger->is_initialized && !logger->is_closed && tk__enter(tk, logger->name))
             logger->desc.on_record(&trainer->state, &record, logger->desc.user);

@@ -2,6 +2,7 @@
 #define TRAINKIT_IMPLEMENTATION
 #include "trainkit.h"
 
+#include "logging.h"
 #include "overhead.h"
 #include "peak.h"
 
@@ -171,12 +172,19 @@ static void time_trainer(workload *work, double seconds) {
     time_overhead(work->tk, work->model, or_else(work->batch, 32), seconds);
 }
 
+static void time_loggers(workload *work, double seconds) {
+    make_workload(work, "cnn");
+    time_logging(work->tk, work->model, or_else(work->batch, 64), seconds);
+}
+
 static bool run(workload work, const char *name, int threads, double seconds) {
     work.tk = tk_create(&(tk_context_desc){.threads = threads});
     if (strcmp(name, "peak") == 0)
         printf("peak gflops=%.1f\n", peak_gflops(tk_isa_name(work.tk), threads, seconds));
     else if (strcmp(name, "trainer") == 0)
         time_trainer(&work, seconds);
+    else if (strcmp(name, "logging") == 0)
+        time_loggers(&work, seconds);
     else if (strncmp(name, "gemm:", 5) == 0)
         time_gemm(&work, name, seconds);
     else
@@ -210,7 +218,7 @@ int main(int argc, char **argv) {
     tk_flags_desc flags = {
         .about = "Times workloads: mlp-small, mlp-wide, cnn, resnet18, "
                  "gpt-tiny,\n"
-                 "gpt2; mlp:WIDTH, cnn:CHANNELS, gpt:LENGTH; gemm:MxNxK; peak; trainer.",
+                 "gpt2; mlp:WIDTH, cnn:CHANNELS, gpt:LENGTH; gemm:MxNxK; peak; trainer; logging.",
         .usage = "WORKLOAD...",
         .fields = option_fields,
         .values = &options,

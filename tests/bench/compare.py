@@ -7,6 +7,7 @@ taken within each round, and a table gives the median and the range of those.
 import argparse
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from statistics import median
 
@@ -99,12 +100,28 @@ def scaling(options):
         row(case, *(ratios("step_ms", other, two) for other in others))
 
 
+def spread_of_ratio(results):
+    shares = [result["ratio"] for result in results]
+    return f"{median(shares):.3f} ({min(shares):.3f} to {max(shares):.3f})"
+
+
 def trainer(options):
     heading("mlp-small", "by hand, ms", "the trainer's time against that")
     (results,) = in_turns([(OURS, "trainer")], options)
-    shares = [result["ratio"] for result in results]
-    spread = f"{median(shares):.3f} ({min(shares):.3f} to {max(shares):.3f})"
-    row("with a loader", middle(results, "by_hand_ms"), spread)
+    row("with a loader", middle(results, "by_hand_ms"), spread_of_ratio(results))
+
+
+def logging(options):
+    """The server's share of the two cores is a part of the cost."""
+    sys.path.insert(0, str(HERE.parent / "interop"))
+    from servers import mlflow_server  # noqa: PLC0415
+
+    heading("cnn", "without loggers, ms", "with TensorBoard and MLflow, against that")
+    with tempfile.TemporaryDirectory() as folder, mlflow_server(Path(folder)) as address:
+        program = ["env", "-C", folder, f"MLFLOW_TRACKING_URI={address}", *OURS]
+        longer = argparse.Namespace(**vars(options) | {"seconds": 3 * options.seconds})
+        (results,) = in_turns([(program, "logging")], longer)
+    row("every step", middle(results, "plain_ms"), spread_of_ratio(results))
 
 
 def data(options):
@@ -116,13 +133,18 @@ def data(options):
 
 
 def main():
-    tables = {table.__name__: table for table in [steps, gemm, sweep, scaling, trainer, data]}
+    tables = {
+        table.__name__: table for table in [steps, gemm, sweep, scaling, trainer, logging, data]
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=2)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
-        "--tables", nargs="+", choices=tables, default=["steps", "gemm", "trainer", "data"]
+        "--tables",
+        nargs="+",
+        choices=tables,
+        default=["steps", "gemm", "trainer", "logging", "data"],
     )
     parser.add_argument("--only", nargs="+", help="these cases instead of a table's own")
     options = parser.parse_args()

@@ -7,8 +7,10 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import threading
 import time
+from pathlib import Path
 
 HOST = "127.0.0.1"
 
@@ -59,6 +61,24 @@ def program(command, port, log, path="/", **options):
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)  # its own group, with its workers
         process.wait()
+
+
+QUIET_MLFLOW = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "DO_NOT_TRACK": "true",
+    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "no_proxy": HOST,
+}
+
+
+def mlflow_server(folder):
+    port = free_port()
+    command = [Path(sys.executable).with_name("mlflow"), "server", "--workers", "1"]
+    command += ["--host", HOST, "--port", str(port), "--artifacts-destination", folder / "files"]
+    command += ["--backend-store-uri", f"sqlite:///{folder}/store.db"]
+    variables = os.environ | QUIET_MLFLOW
+    return program(command, port, folder / "log", "/health", cwd=folder, env=variables)
 
 
 class Handler(http.server.BaseHTTPRequestHandler):

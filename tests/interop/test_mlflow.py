@@ -16,18 +16,7 @@ import pytest
 import torch
 from binding import BUILD, Context, ffi, lib, optional, to_c
 from PIL import Image
-from servers import HOST, dead_address, free_port, program, serving, wait_until
-
-VARIABLES = {
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "DO_NOT_TRACK": "true",
-    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
-    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-    "no_proxy": HOST,
-    # Three processes import MLflow, and only the first need compile it.
-    "PYTHONPYCACHEPREFIX": str(BUILD / "pycache"),
-    "PYTHONDONTWRITEBYTECODE": "",
-}
+from servers import HOST, QUIET_MLFLOW, dead_address, mlflow_server, serving, wait_until
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -35,19 +24,14 @@ def environment():
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("MLFLOW_")]:
             patch.delenv(name)
-        for name, value in VARIABLES.items():
+        for name, value in QUIET_MLFLOW.items():
             patch.setenv(name, value)
         yield
 
 
 @pytest.fixture(scope="module")
 def server(environment, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("mlflow")
-    port = free_port()
-    command = [Path(sys.executable).with_name("mlflow"), "server", "--workers", "1"]
-    command += ["--host", HOST, "--port", str(port), "--artifacts-destination", folder / "files"]
-    command += ["--backend-store-uri", f"sqlite:///{folder}/store.db"]
-    with program(command, port, folder / "log", "/health", cwd=folder) as address:
+    with mlflow_server(tmp_path_factory.mktemp("mlflow")) as address:
         yield address
 
 

@@ -221,6 +221,15 @@ TEST(flags_set_up_adamw_its_schedule_and_clipping) {
           !strstr(printed(), "step 1 "));
 }
 
+TEST(report_to_names_the_services_as_transformers_does) {
+    unsetenv("MLFLOW_TRACKING_URI");
+    fitted(tk, "run", "--report_to tensorboard,mlflow,wandb,comet_ml,neptune");
+    const char *folders[] = {"run/tensorboard", "run/mlflow", "run/wandb", "run/comet",
+                             "run/.neptune"};
+    for (int i = 0; i < COUNT_OF(folders); i++)
+        CHECK_THAT(count_files(scratch_path(folders[i])) > 0, "%s is empty", folders[i]);
+}
+
 TEST(flags_resume_a_folder_unless_told_otherwise) {
     fitted(tk, "flagged", "--num_train_epochs 2 --report_to csv,jsonl");
     fitted(tk, "flagged", "--num_train_epochs 3 --save_total_limit 2 --report_to csv");

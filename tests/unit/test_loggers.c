@@ -59,6 +59,23 @@ TEST(loggers_write_their_formats) {
     CHECK(count_files(log_folder("formats")) == 3);
 }
 
+TEST(no_logger_is_given_a_secret_hyperparameter) {
+    tk_trainer *trainer = logged_trainer(tk, "secrets", "1ba", NULL);
+    const tk_record records[] = {
+        {TK_RECORD_HYPERPARAMETER, "hub_token", .text = "sesame"},
+        {TK_RECORD_HYPERPARAMETER, "server", .text = "https://me:sesame@example.org"},
+        {TK_RECORD_HYPERPARAMETER, "password", .value = 918273},
+        {TK_RECORD_HYPERPARAMETER, "tokenizer", .text = "bytes"},
+    };
+    for (int i = 0; i < COUNT_OF(records); i++)
+        tk_log_record(trainer, &records[i]);
+    tk_fit(trainer);
+    contents log = read_log("secrets", TEXT);
+    CHECK(!strstr(log.bytes, "sesame") && !strstr(log.bytes, "918273"));
+    CHECK(strstr(log.bytes, "hub_token: \"(hidden)\"") &&
+          strstr(log.bytes, "tokenizer: \"bytes\""));
+}
+
 TEST(loggers_of_rows_do_not_go_back) {
     tk_trainer *trainer = logged_trainer(tk, "back", "1ep", NULL);
     log_at(trainer, 5, "a", 1);

@@ -80,11 +80,10 @@ TK__PRIVATE void tk__note_report_metric(const tk_state *state, tk__journal *jour
         tk__add_to_curve(state->tk, curve, (int64_t)record->step.value, record->value);
 }
 
-// A secret is dropped here, so that it is in no checkpoint either.
 TK__PRIVATE void tk__note_report_setting(tk_context *tk, tk__journal *journal, const char *name,
                                          const char *text) {
     tk__bytes kept = TK__ZERO;
-    tk__keep_text(tk, &kept, tk__unless_secret(name, text));
+    tk__keep_text(tk, &kept, text);
     tk__put_exhibit(tk, journal, name, TK_RECORD_HYPERPARAMETER, 0, kept);
 }
 
