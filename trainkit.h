@@ -819,6 +819,8 @@ typedef struct tk_module_desc {
     tk_loss loss;
     const void *settings; ///< copied; see tk_module_settings
     size_t settings_size;
+    /// Describes the settings, so that tk_save_model can write them. It must outlive the module.
+    const struct tk_field *fields;
 } tk_module_desc;
 
 /// Makes your own module, in training mode. Add its weights and children next.
@@ -1806,8 +1808,8 @@ typedef struct tk_results {
 /// The last value of every metric, valid until the trainer logs again.
 TK_API tk_results tk_all_results(const tk_trainer *trainer);
 
-/// Writes "model.safetensors" and "all_results.json" into `folder`. In the JSON keys a slash
-/// becomes an underscore.
+/// tk_save_model, and "all_results.json", in whose keys a slash becomes an underscore. It is no
+/// error if only the model's weights can be saved.
 TK_API void tk_save_run(tk_module *model, tk_results results, const char *folder);
 
 // ===== api/callback.h ============================================================================
@@ -3254,6 +3256,268 @@ TK_API tk_profiler_action tk_profiler_action_of(tk_callback *profiler);
 /// A profiler's profile, which holds its latest cycle and lives as long as it does.
 TK_API tk_profile *tk_profile_of(tk_callback *profiler);
 
+// ===== api/tensorboard.h =========================================================================
+// TensorBoard's event files: a logger for the trainer, and a writer for your own loops.
+// docs/tensorboard.md says what shows up where.
+
+typedef struct tk_tensorboard_logger_desc {
+    const char *log_dir; ///< default "{run_name}/tensorboard"; if empty, nothing is logged
+    int flush_interval; ///< in batches; default 100. Epochs, evaluations and fits end with a flush.
+    int histogram_interval; ///< in batches, for each parameter and its gradient; default: never
+    bool overwrite;         ///< a run that starts afresh removes an earlier logger's files
+} tk_tensorboard_logger_desc;
+
+/// Logs all records but files, the samples a second, and a profiler's reports. A resumed run
+/// replaces what followed its checkpoint. A write that fails is a warning, not an error.
+TK_API tk_callback *tk_tensorboard_logger(tk_context *tk, const tk_tensorboard_logger_desc *desc);
+
+typedef struct tk_summary_writer tk_summary_writer;
+
+typedef struct tk_summary_writer_desc {
+    const char *log_dir;
+    tk_optional purge_step; ///< for a resumed run: hides what the folder has from this step on
+} tk_summary_writer_desc;
+
+/// Starts an event file, with the scalar "TensorboardStartTimestamp". tk_release flushes and closes
+/// it. Without a `log_dir` the result is NULL, which is no error and ignores all calls.
+TK_API tk_summary_writer *tk_summary_writer_create(tk_context *tk,
+                                                   const tk_summary_writer_desc *desc);
+
+/// Writes a metric, a hyperparameter, a table or images; the step's default is 0. The HParams tab
+/// gets the hyperparameters that come before a flush, and later ones go to the Text tab.
+TK_API void tk_write_summary(tk_summary_writer *writer, const tk_record *record);
+
+/// Writes plain text: nothing in it is taken for Markdown or HTML.
+TK_API void tk_write_text_summary(tk_summary_writer *writer, const char *name, const char *text,
+                                  int64_t step);
+
+/// Writes a histogram of the finite values in `x`. The scalar "NAME/non_finite" counts any others.
+TK_API void tk_write_histogram_summary(tk_summary_writer *writer, const char *name, tk_tensor x,
+                                       int64_t step);
+
+/// Writes the update's two rates, as "examples/sec" and "average_examples/sec".
+TK_API void tk_write_rate_summary(tk_summary_writer *writer, const tk_training_update *update);
+
+/// Writes tk_profile_tags as scalars, and tk_profile_report as the text "op_report".
+TK_API void tk_write_profile_summary(tk_summary_writer *writer, tk_profile *profile, int64_t step);
+
+/// Puts all so far into the file. A write that fails warns once, and is tried again later.
+TK_API void tk_flush_summaries(tk_summary_writer *writer);
+
+// ===== api/mlflow.h ==============================================================================
+// MLflow. docs/mlflow.md has the MLFLOW_* variables, which stand in for options that are not set.
+
+#define TK_MAX_MLFLOW_LIST 16
+
+typedef struct tk_mlflow_logger_desc {
+    const char *tracking_uri;    ///< http or https; without one, the records stay in `folder`
+    const char *experiment_name; ///< made if it is new; default "Default"
+    const char *run_name;        ///< default: the trainer's
+    const char *run_id;          ///< goes on with this run
+    bool resume; ///< goes on with the newest run of this name. A checkpoint knows its run anyway.
+    const char *tags[TK_MAX_MLFLOW_LIST];                   ///< each "key=value"
+    const char *rename_metrics[TK_MAX_MLFLOW_LIST];         ///< each "old=new"
+    const char *ignore_metrics[TK_MAX_MLFLOW_LIST];         ///< patterns with * and ?
+    const char *ignore_hyperparameters[TK_MAX_MLFLOW_LIST]; ///< the same
+    int log_interval; ///< sends the metrics of each n-th training batch; default 1
+    int log_duplicated_metric_every_n_steps; ///< for a value that does not change; default 100
+    bool upload_files;                       ///< such as checkpoints; tables and images always go
+    const char *folder;    ///< where records wait to be sent; default "{run_name}/mlflow"
+    double flush_interval; ///< in seconds; default 10. A thousand metrics go at once.
+    double close_timeout;  ///< seconds that closing may take to send the rest; default 20
+} tk_mlflow_logger_desc;
+
+/// Logs to an MLflow server from a background thread. Trouble with the server or with `folder` is a
+/// warning, never an error.
+TK_API tk_callback *tk_mlflow_logger(tk_context *tk, const tk_mlflow_logger_desc *desc);
+
+/// Sends what a logger left in `folder`, and fails if any of it is not taken. Calling it again
+/// sends nothing twice. NULL stands for MLFLOW_TRACKING_URI.
+TK_API void tk_send_mlflow_logs(tk_context *tk, const char *folder, const char *tracking_uri);
+
+// ===== api/offline_logs.h ========================================================================
+// The offline logs of Weights & Biases, Comet and Neptune. They use no network: each writes what
+// the service's own client writes offline. A failed write is a warning, and a resumed run keeps its
+// id. docs/trackers.md has the rest.
+
+#define TK_MAX_RUN_TAGS 16
+
+typedef struct tk_wandb_logger_desc {
+    const char *folder;  ///< default "{run_name}/wandb"
+    const char *project; ///< default "uncategorized"
+    const char *entity;  ///< the user or team; default: that of whoever uploads
+    const char *group;
+    const char *name; ///< default: the trainer's run_name
+    const char *tags[TK_MAX_RUN_TAGS];
+    int flush_interval; ///< in batches; default 100. Epochs, evaluations and fits end with a flush.
+} tk_wandb_logger_desc;
+
+/// Writes metrics, hyperparameters, tables and images to a run folder for `wandb sync`.
+TK_API tk_callback *tk_wandb_logger(tk_context *tk, const tk_wandb_logger_desc *desc);
+
+typedef struct tk_comet_logger_desc {
+    const char *folder;       ///< default "{run_name}/comet"
+    const char *workspace;    ///< default: that of whoever uploads
+    const char *project_name; ///< likewise
+    const char *name;         ///< default: the trainer's run_name
+    const char *tags[TK_MAX_RUN_TAGS];
+    int flush_interval; ///< in batches; default 100
+} tk_comet_logger_desc;
+
+/// Writes metrics, hyperparameters and tables to an archive for `comet upload`.
+TK_API tk_callback *tk_comet_logger(tk_context *tk, const tk_comet_logger_desc *desc);
+
+typedef enum tk_neptune_mode {
+    TK_NEPTUNE_OFFLINE,
+    TK_NEPTUNE_DEBUG ///< takes every record, and keeps none
+} tk_neptune_mode;
+
+typedef struct tk_neptune_logger_desc {
+    const char *folder;         ///< default "{run_name}/.neptune"
+    const char *base_namespace; ///< the start of every field's path; default "training"
+    const char *name;           ///< default: the trainer's run_name
+    const char *tags[TK_MAX_RUN_TAGS];
+    tk_neptune_mode mode;
+    bool upload_checkpoints; ///< also queues the paths of checkpoints and other logged files
+    int flush_interval;      ///< in batches; default 100
+} tk_neptune_logger_desc;
+
+/// Writes every kind of record to the offline queue of Neptune's 1.x client. Neptune's hosted
+/// service has closed.
+TK_API tk_callback *tk_neptune_logger(tk_context *tk, const tk_neptune_logger_desc *desc);
+
+// ===== api/remote.h ==============================================================================
+// Files in buckets: "s3://bucket/key" on any S3 server, or "file://path". See docs/remote.md.
+
+/// How to reach an S3 server. A text that is left out comes from the variable beside it; the three
+/// credentials come all from here or all from there.
+typedef struct tk_bucket_desc {
+    const char *endpoint; ///< AWS_ENDPOINT_URL_S3, AWS_ENDPOINT_URL or S3_ENDPOINT_URL; default AWS
+    const char *region;   ///< AWS_REGION or AWS_DEFAULT_REGION; default "us-east-1"
+    const char *access_key_id;     ///< AWS_ACCESS_KEY_ID
+    const char *secret_access_key; ///< AWS_SECRET_ACCESS_KEY
+    const char *session_token;     ///< AWS_SESSION_TOKEN; optional
+    int64_t part_size;             ///< a larger file goes in parts; 5 MiB to 5 GiB, default 64 MiB
+    int num_attempts;              ///< for each request that meets a passing trouble; default 3
+    double timeout;                ///< seconds that a request may go without progress; default 60
+} tk_bucket_desc;
+
+/// Copies a file to `uri`, and waits for that. What was there is replaced once the copy is whole.
+TK_API void tk_upload_file(tk_context *tk, const char *path, const char *uri,
+                           const tk_bucket_desc *desc);
+
+/// The other way round. `path` is replaced only once all bytes have come.
+TK_API void tk_download_file(tk_context *tk, const char *uri, const char *path,
+                             const tk_bucket_desc *desc);
+
+typedef struct tk_remote_uploader_desc {
+    const char *bucket_uri; ///< "s3://bucket/prefix" or "file://folder"
+    tk_bucket_desc bucket;
+    /// A file's name below `bucket_uri`. The default is "{remote_file_name}", and any other ends
+    /// in that. It stands for a name such as "RUN/checkpoints/ep1-ba9-rank0.safetensors".
+    const char *file_path_format_string;
+    int num_concurrent_uploads;        ///< default 1; at most 64
+    bool overwrite;                    ///< replaces another run's objects; so does auto_resume
+    const char *upload_staging_folder; ///< where files wait; default "{run_name}/uploads"
+    int64_t max_staged_bytes;     ///< of files that only wait there; the oldest go; default 10 GiB
+    tk_optional shutdown_timeout; ///< seconds that closing waits for uploads; default 60
+} tk_remote_uploader_desc;
+
+/// Uploads checkpoints and all other logged files in the background. A failure only warns, and
+/// what was not sent is sent by the next run. If a tk_checkpoint_saver with `auto_resume` has no
+/// checkpoint in its folder, it gets the bucket's latest; a bucket out of reach is then an error.
+TK_API tk_callback *tk_remote_uploader(tk_context *tk, const tk_remote_uploader_desc *desc);
+
+// ===== api/html_report.h =========================================================================
+// A report on a run, as one HTML page that needs no server and no network. See docs/report.md.
+
+typedef struct tk_html_logger_desc {
+    const char *filename;   ///< may hold {run_name} and {rank}; default "{run_name}/report.html"
+    double refresh_seconds; ///< default: 2, or more if writing would take over 0.5% of the time
+} tk_html_logger_desc;
+
+/// Keeps a page current with the run's curves, speed, memory, images, tables and settings. It
+/// replaces any file of that name. A failure of its own gives one warning, and the run goes on.
+TK_API tk_callback *tk_html_logger(tk_context *tk, const tk_html_logger_desc *desc);
+
+// ===== api/export.h ==============================================================================
+// Exporting a model to ONNX.
+
+#define TK_MAX_ONNX_AXES 8
+
+/// An axis of an input that may have any size, such as a sequence's length.
+typedef struct tk_onnx_axis {
+    const char *input; ///< a field of the sample
+    int axis;          ///< with at least 8 entries in the sample, unless it is the batch's
+    /// Axes of one name have one size. Default "length"; "batch" marks a batch axis that is not
+    /// first.
+    const char *name;
+} tk_onnx_axis;
+
+typedef struct tk_onnx_desc {
+    const char *outputs; ///< the names of those to export, with commas between; default: all
+    bool fixed_batch;    ///< keeps the sample's batch size
+    tk_onnx_axis axes[TK_MAX_ONNX_AXES];
+} tk_onnx_desc;
+
+/// Writes what `model` does in evaluation mode as an ONNX file (opset 17), by running it on
+/// `sample`. The fields that it uses become inputs, with a first axis of any size; integers are
+/// int64. What cannot be exported is an error that names it, and then no file is written.
+TK_API void tk_export_onnx(tk_module *model, const tk_batch *sample, const char *path,
+                           const tk_onnx_desc *desc);
+
+/// Writes the same bytes to `buffer`, and returns their number. With a NULL buffer it only counts.
+TK_API size_t tk_export_onnx_to_memory(tk_module *model, const tk_batch *sample, void *buffer,
+                                       size_t capacity, const tk_onnx_desc *desc);
+
+// ===== api/c_export.h ============================================================================
+// A model as C source for a small device, and the callback that exports when a fit ends.
+
+typedef struct tk_c_export_desc {
+    const char *name;       ///< starts every name in the header; default: the file's name
+    const char *output;     ///< the one to export; default "output"
+    tk_encoder *encoder;    ///< adds the way from a row's cells, and back to the label
+    tk_dataset *classes_of; ///< adds the names of this dataset's classes
+    /// The code first turns each channel into (x - mean) / deviation. Each has `channels` values,
+    /// or is NULL. A deviation of zero stands for 1, as in tk_image_transform.
+    const float *mean;
+    const float *deviation;
+    int channels;       ///< default 1: one value serves all channels
+    bool channels_last; ///< they are the last axis, as in a series; default: the first of a sample
+} tk_c_export_desc;
+
+/// Writes what `model` does in evaluation mode as C99 that needs neither a heap nor trainkit:
+/// "out/net.c" or "out/net" gives net.c and net.h. The code takes one sample, shaped like those of
+/// the batch `sample`, which may be NULL if there is an encoder. What cannot be exported is an
+/// error that names it. Older files are replaced only once both new ones are whole.
+TK_API void tk_export_c(tk_module *model, const tk_batch *sample, const char *path,
+                        const tk_c_export_desc *desc);
+
+/// Writes the header and then the source to `buffer`, as one text with no zero after it, and
+/// returns its size. With a NULL buffer it only counts. The default name is "model".
+TK_API size_t tk_export_c_to_memory(tk_module *model, const tk_batch *sample, void *buffer,
+                                    size_t capacity, const tk_c_export_desc *desc);
+
+typedef enum tk_export_format {
+    TK_EXPORT_AUTO, ///< by the path's ending; ONNX if there is no path
+    TK_EXPORT_ONNX,
+    TK_EXPORT_C,
+    TK_EXPORT_SAFETENSORS
+} tk_export_format;
+
+typedef struct tk_export_for_inference_desc {
+    tk_export_format format;
+    const char *path;       ///< with placeholders; default "{run_name}/model.onnx", or .c and so on
+    const tk_batch *sample; ///< default: the first training batch
+    tk_onnx_desc onnx;
+    tk_c_export_desc c; ///< its encoder and dataset are shared
+} tk_export_for_inference_desc;
+
+/// Exports the model after each fit, with the weights that it ends with: the best ones, or an
+/// average. It rehearses at the first batch, so what cannot be exported costs no training.
+TK_API tk_callback *tk_export_for_inference(tk_context *tk,
+                                            const tk_export_for_inference_desc *desc);
+
 // ===== api/flags.h ===============================================================================
 // Command-line flags for training programs, named as in Hugging Face's scripts.
 
@@ -3305,11 +3569,12 @@ typedef struct tk_run_flags {
     tk_optional greater_is_better;     ///< 0 or 1; default: true for all but the loss
     const char *resume_from_checkpoint;
     bool overwrite_output_dir;
-    const char *report_to; ///< any of "csv,jsonl,file", or "none"
+    const char *report_to; ///< loggers, such as "csv,html", or "none"; --help lists them
     double loss_scaling;
     int device_iterations;
     bool pad_on_batch_axis; ///< for training and evaluation
     bool group_by_length;   ///< for training
+    const char *bucket_uri; ///< a bucket for copies of the checkpoints; see tk_remote_uploader
 } tk_run_flags;
 
 #define TK_MAX_WORDS 32
@@ -3340,6 +3605,30 @@ TK_API tk_trainer *tk_trainer_from_flags(tk_context *tk, const tk_run_flags *fla
 /// What main should return: 0; or, after printing the error to stderr, 1; or 128 plus the number
 /// of the signal that interrupted the run.
 TK_API int tk_exit_status(const tk_context *tk);
+
+// ===== api/saved_models.h ========================================================================
+// Saved models: a folder that holds the weights and the architecture.
+
+/// Writes "model.safetensors" and "config.json" into `folder`. It takes built-in models and layers,
+/// sequences of them, and your own types whose desc has `fields`. For any other, or one that was
+/// changed after its constructor returned, it writes only the weights and fails with the reason.
+/// It does the same rather than replace a config.json that describes no model.
+TK_API void tk_save_model(tk_module *model, const char *folder);
+
+typedef struct tk_load_model_desc {
+    const tk_registry *registry; ///< for your own types; default: the built-in models and layers
+} tk_load_model_desc;
+
+/// Builds the model that tk_save_model or tk_save_run left in `folder`, in evaluation mode, with
+/// its weights, ties, frozen parameters and label names.
+TK_API tk_module *tk_load_model(tk_context *tk, const char *folder, const tk_load_model_desc *desc);
+
+/// Names the model's classes, in the order of its outputs. They are copied; a count of 0 removes
+/// them.
+TK_API void tk_set_label_names(tk_module *model, const char *const *names, int count);
+
+/// The name of a class, or NULL if it has none. It lasts until the names are set again.
+TK_API const char *tk_label_name(const tk_module *model, int index);
 
 #endif // TRAINKIT_H
 
@@ -3543,6 +3832,12 @@ typedef struct tk__random_state {
     uint64_t draws[TK__STREAM_COUNT];
 } tk__random_state;
 
+// What may still be made, while a model is built from a file that cannot be trusted.
+typedef struct tk__allowance {
+    int64_t tensors;
+    double values;
+} tk__allowance;
+
 struct tk_context {
     tk_error_code error;
     char message[640];
@@ -3569,10 +3864,12 @@ struct tk_context {
     void (*destroy_tape)(tk_context *tk);
     bool no_grad;
     bool detect_nan;
+    tk__allowance *allowance; // NULL for no limit
 
     // For those who watch the context work. All are NULL while nobody does.
     struct tk__op_watcher *op_watcher;
     struct tk__memory_watcher *memory_watcher;
+    struct tk__tracer *tracer;
     const char *layer;       // the running module's name, which the memory watcher owns
     const char *backward_op; // the op whose gradient is being worked out; always kept
     double flops;            // of all products so far; always kept
@@ -5090,6 +5387,8 @@ typedef struct tk__output {
     size_t capacity;
     size_t size;
     tk__crc *checksum; // of all that is written; optional
+    bool skips_sync;   // for a file that is written often, and that a power cut may take
+    tk__bytes *copy;   // gets all that is written; optional
 } tk__output;
 
 // Returns the errno of the last folder that was refused, or 0. That matters only if the file
@@ -5172,6 +5471,8 @@ TK__PRIVATE void tk__output_write(tk_context *tk, tk__output *output, const void
         memcpy(output->buffer + output->size, data, size);
     if (output->checksum)
         tk__crc_add(output->checksum, data, size);
+    if (output->copy)
+        tk__bytes_add(tk, output->copy, data, size);
     output->size += size;
 }
 
@@ -5204,7 +5505,7 @@ TK__PRIVATE void tk__sync_folder_of(char *path) {
 // Gives the file its real name if all went well, and removes it otherwise.
 TK__PRIVATE void tk__output_close(tk_context *tk, tk__output *output) {
     if (output->file) {
-        if (!tk_failed(tk) && !tk__flush_to_disk(output->file))
+        if (!tk_failed(tk) && !output->skips_sync && !tk__flush_to_disk(output->file))
             tk__file_error(tk, "write", output->path);
         if (fclose(output->file) != 0)
             tk__file_error(tk, "write", output->path);
@@ -5214,7 +5515,7 @@ TK__PRIVATE void tk__output_close(tk_context *tk, tk__output *output) {
             tk__file_error(tk, "replace", output->path);
         if (tk_failed(tk))
             remove(output->temporary);
-        else
+        else if (!output->skips_sync)
             tk__sync_folder_of(output->temporary);
     }
     tk__free(tk, output->temporary);
@@ -6065,6 +6366,10 @@ extern int pipe2(int[2], int);
 extern int posix_spawn_file_actions_addclosefrom_np(posix_spawn_file_actions_t *, int);
 #endif
 
+TK__PRIVATE void tk__sleep_milliseconds(int count) {
+    poll(NULL, 0, count);
+}
+
 // A child that another thread starts meanwhile must not get its ends, and so keep it open.
 TK__PRIVATE bool tk__open_pipe(int ends[2]) {
 #if defined(__linux__) && defined(O_CLOEXEC)
@@ -6161,12 +6466,47 @@ TK__PRIVATE int tk__run_child(const tk__child_job *job) {
 
 #else
 
+#define tk__sleep_milliseconds(count) ((void)0) // whoever waits also watches the clock
+
 TK__PRIVATE int tk__run_child(const tk__child_job *job) {
     (void)job;
     return TK__CHILD_NOT_STARTED;
 }
 
 #endif
+
+// ===== formats/net/url.h =========================================================================
+// Writing URLs, and showing them without their secrets.
+// Percent-encodes all but letters, digits, "-._~" and the characters in `kept`.
+
+TK__PRIVATE void tk__add_url_encoded(tk_context *tk, tk__bytes *url, const char *text,
+                                     const char *kept) {
+    for (; *text; text++) {
+        int letter = *text | 0x20;
+        bool is_plain = (letter >= 'a' && letter <= 'z') || tk__is_digit(*text) ||
+                        strchr("-._~", *text) || strchr(kept, *text);
+        if (is_plain)
+            tk__bytes_add(tk, url, text, 1);
+        else
+            tk__bytes_add_text(tk, url, tk__format("%%%02X", (unsigned char)*text).text);
+    }
+}
+
+// The number of bytes in "scheme://host:port".
+TK__PRIVATE size_t tk__origin_length(const char *url) {
+    const char *mark = strstr(url, "://");
+    size_t start = mark ? (size_t)(mark - url) + 3 : 0;
+    return start + strcspn(url + start, "/?#");
+}
+
+// For messages: without "user:password@" and without the query, which may hold a signature.
+TK__PRIVATE tk__text tk__public_url(const char *url) {
+    const char *mark = strstr(url, "://");
+    const char *start = mark ? mark + 3 : url;
+    const char *last_at = strrchr(start, '@');
+    const char *host = last_at ? last_at + 1 : start;
+    return tk__format("%.*s%.*s", (int)(start - url), url, (int)strcspn(host, "?#"), host);
+}
 
 // ===== formats/net/curl.h ========================================================================
 // The default transport: a curl child process. All of a request goes in through its input, since
@@ -6186,6 +6526,19 @@ TK__PRIVATE void tk__add_curl_option(tk_context *tk, tk__bytes *config, const ch
     tk__bytes_add_text(tk, config, "\"\n");
 }
 
+// upload-file streams, but adds the file's name to a path that ends in a slash. A file named "-"
+// would be curl's own input.
+TK__PRIVATE void tk__add_curl_body(tk_context *tk, tk__bytes *config,
+                                   const tk_http_request *request) {
+    const char *path = request->url + tk__origin_length(request->url);
+    size_t length = strcspn(path, "?#");
+    const char *body = request->body_path;
+    if (body && length > 0 && path[length - 1] != '/')
+        tk__add_curl_option(tk, config, "upload-file", body[0] == '/' ? "" : "./", body);
+    else if (body)
+        tk__add_curl_option(tk, config, "data-binary", body[0] == '/' ? "@" : "@./", body);
+}
+
 TK__PRIVATE void tk__write_curl_config(tk_context *tk, const tk_http_request *request,
                                        tk__bytes *config) {
     tk__text seconds = tk__format("%.0f", ceil(request->timeout));
@@ -6203,8 +6556,7 @@ TK__PRIVATE void tk__write_curl_config(tk_context *tk, const tk_http_request *re
     tk__add_curl_option(tk, config, "speed-time", "", seconds.text);
     tk__add_curl_option(tk, config, "cacert", "", request->server_certificate_path);
     tk__add_curl_option(tk, config, "cert", "", request->client_certificate_path);
-    // A file named "-" would be curl's own input.
-    tk__add_curl_option(tk, config, "upload-file", body && body[0] != '/' ? "./" : "", body);
+    tk__add_curl_body(tk, config, request);
     if (!body && request->method[0] == 'P')
         tk__add_curl_option(tk, config, "header", "", "Content-Length: 0");
     for (const char *const *header = request->headers; header && *header; header++)
@@ -6245,6 +6597,8 @@ TK__PRIVATE const char *tk__curl_problem(int status) {
 
 TK__PRIVATE const char *tk__send_with_curl(tk_context *tk, const tk_http_request *request) {
     static const char *const arguments[] = {"curl", "-q", "-K", "-", NULL};
+    if (request->body_path && !tk__file_exists(request->body_path))
+        return tk__curl_problem(26); // data-binary would send nothing in its place
     tk__bytes config = TK__ZERO;
     tk__write_curl_config(tk, request, &config);
     tk__child_job job = {arguments, (const char *)config.data, config.size, request->receive,
@@ -6252,39 +6606,6 @@ TK__PRIVATE const char *tk__send_with_curl(tk_context *tk, const tk_http_request
     int status = tk_failed(tk) ? TK__CHILD_STOPPED : tk__run_child(&job);
     tk__bytes_free(tk, &config);
     return tk__curl_problem(status);
-}
-
-// ===== formats/net/url.h =========================================================================
-// Writing URLs, and showing them without their secrets.
-// Percent-encodes all but letters, digits, "-._~" and the characters in `kept`.
-
-TK__PRIVATE void tk__add_url_encoded(tk_context *tk, tk__bytes *url, const char *text,
-                                     const char *kept) {
-    for (; *text; text++) {
-        int letter = *text | 0x20;
-        bool is_plain = (letter >= 'a' && letter <= 'z') || tk__is_digit(*text) ||
-                        strchr("-._~", *text) || strchr(kept, *text);
-        if (is_plain)
-            tk__bytes_add(tk, url, text, 1);
-        else
-            tk__bytes_add_text(tk, url, tk__format("%%%02X", (unsigned char)*text).text);
-    }
-}
-
-// The number of bytes in "scheme://host:port".
-TK__PRIVATE size_t tk__origin_length(const char *url) {
-    const char *mark = strstr(url, "://");
-    size_t start = mark ? (size_t)(mark - url) + 3 : 0;
-    return start + strcspn(url + start, "/?#");
-}
-
-// For messages: without "user:password@" and without the query, which may hold a signature.
-TK__PRIVATE tk__text tk__public_url(const char *url) {
-    const char *mark = strstr(url, "://");
-    const char *start = mark ? mark + 3 : url;
-    const char *last_at = strrchr(start, '@');
-    const char *host = last_at ? last_at + 1 : start;
-    return tk__format("%.*s%.*s", (int)(start - url), url, (int)strcspn(host, "?#"), host);
 }
 
 // ===== formats/net/http.h ========================================================================
@@ -6428,6 +6749,12 @@ TK__PRIVATE bool tk__is_passing_trouble(const tk__http_call *call) {
 TK__PRIVATE tk__text tk__http_outcome(const tk__http_call *call) {
     return call->problem ? tk__format("%s", call->problem)
                          : tk__format("the server answered %d", call->status);
+}
+
+// The seconds that the answer asks us to wait, up to ten minutes. A date counts as none.
+TK__PRIVATE double tk__http_retry_after(const tk__http_call *call) {
+    const char *text = call->status != 0 ? tk__http_header(call, "retry-after") : NULL;
+    return text ? (double)tk__min(tk__max(strtoll(text, NULL, 10), 0), 600) : 0;
 }
 
 // ===== base/decimal.h ============================================================================
@@ -14685,6 +15012,7 @@ typedef struct tk__tensor {
     bool is_spent;   // the node that made it has had its backward pass
     int references;  // the handle, and nodes
     int owners;      // modules and optimizers, if it is a weight
+    int traced;      // for the tracer; zero unless it knows where the values come from
     uint64_t serial; // when it was made, in a scope; zero outside scopes
     struct tk__tensor *older;
     struct tk__tensor *newer;
@@ -14861,9 +15189,17 @@ TK__PRIVATE tk__tensor *tk__wrap(tk_context *tk, void *data, tk_dtype dtype, tk_
 }
 
 // Its values are uninitialised. Both types take four bytes.
+TK__PRIVATE bool tk__spend_allowance(tk_context *tk, const tk_shape *shape) {
+    tk->allowance->values -= (double)tk__count(shape);
+    return tk__check(tk, --tk->allowance->tensors >= 0 && tk->allowance->values >= 0, TK_ERR_SHAPE,
+                     "with a tensor %s the model is far larger than its saved weights",
+                     tk__shape_text(shape).text);
+}
+
 TK__PRIVATE tk__tensor *tk__new_tensor(tk_context *tk, tk_dtype dtype, tk_shape shape,
                                        tk__layout layout) {
-    if (tk_failed(tk) || !tk__check_shape(tk, &shape))
+    if (tk_failed(tk) || !tk__check_shape(tk, &shape) ||
+        (tk->allowance && !tk__spend_allowance(tk, &shape)))
         return NULL;
     return tk__wrap(tk, tk__new_floats(tk, tk__count(&shape)), dtype, shape, layout);
 }
@@ -14955,6 +15291,224 @@ TK__PRIVATE bool tk__check_form(tk_context *tk, const tk__tensor *x, bool fits, 
                      form);
 }
 
+// ===== tensor/graph.h ============================================================================
+// A forward pass as plain data, for exports, and how an op tells a tracer about itself.
+// Each comment gives the inputs, with ? after optional ones, and the member of the settings.
+
+typedef enum tk__op_kind {
+    TK__OP_CONSTANT, // never stays in a graph
+    TK__OP_ADD,      // a, b; these four are in the order of tk__arithmetic
+    TK__OP_SUB,
+    TK__OP_MUL,
+    TK__OP_DIV,
+    TK__OP_SCALE,      // x; factor
+    TK__OP_FUNCTION,   // x; function, of a kind up to TK__LEAKY_RELU
+    TK__OP_ACTIVATION, // x; activation
+    TK__OP_COMPARE,    // a, b; comparison
+    TK__OP_WHERE,      // condition, a, b
+    TK__OP_SOFTMAX,    // x; axis
+    TK__OP_LOG_SOFTMAX,
+    TK__OP_ARGMAX,
+    TK__OP_SUM, // x; reduce
+    TK__OP_MEAN,
+    TK__OP_MAX,
+    TK__OP_RESHAPE,    // x
+    TK__OP_PERMUTE,    // x; order
+    TK__OP_SLICE,      // x; slice
+    TK__OP_CONCAT,     // the parts; axis
+    TK__OP_PAD,        // x; pad
+    TK__OP_GATHER,     // x, indices; axis
+    TK__OP_MATMUL,     // a, b; transposes, which are false for a vector
+    TK__OP_LINEAR,     // x, weight, bias?
+    TK__OP_EMBEDDING,  // ids, weight
+    TK__OP_ATTENTION,  // query, key, value, bias?, mask?; attention
+    TK__OP_ROTARY,     // x; rotary
+    TK__OP_BATCH_NORM, // x, weight?, bias?, running mean, running variance; norm
+    TK__OP_LAYER_NORM, // x, weight?, bias?; norm
+    TK__OP_RMS_NORM,
+    TK__OP_GROUP_NORM,
+    TK__OP_CONV, // x, weight, bias?; window. With x [N, C, L], only entry 1 of each pair counts.
+    TK__OP_CONV_TRANSPOSE,
+    TK__OP_MAX_POOL, // x; window
+    TK__OP_AVG_POOL,
+    TK__OP_ADAPTIVE_MAX_POOL, // x
+    TK__OP_ADAPTIVE_AVG_POOL,
+    TK__OP_UPSAMPLE, // x; upsample
+    // A whole layer: x, lengths?, hidden?, cell?, and for each level and direction weight_ih,
+    // weight_hh, bias_ih? and bias_hh?; recurrent. It gives the output, hidden? and cell?.
+    TK__OP_LSTM,
+    TK__OP_GRU,
+    TK__OP_MSE, // x, target; loss
+    TK__OP_L1,
+    TK__OP_HUBER,
+    TK__OP_BINARY_CROSS_ENTROPY, // logits, target, pos_weight?; loss
+    TK__OP_CROSS_ENTROPY         // logits, labels, class weights?; loss
+} tk__op_kind;
+
+// Settings have their defaults filled in, and axes are not negative. None of these structs has
+// padding, so they can be compared as bytes.
+typedef struct tk__reduce_settings {
+    bool is_reduced[TK_MAX_RANK];
+    bool keepdim;
+} tk__reduce_settings;
+
+typedef struct tk__slice_settings {
+    int64_t axis;
+    int64_t begin; // as the caller gave them; see tk__clip_index
+    int64_t end;
+    int64_t step;
+} tk__slice_settings;
+
+typedef struct tk__pad_settings {
+    int64_t axis;
+    int64_t before;
+    int64_t after;
+    double value;
+} tk__pad_settings;
+
+typedef struct tk__attention_settings {
+    int heads;
+    int causal;
+    int query_offset;
+    float scale;
+} tk__attention_settings;
+
+typedef struct tk__rotary_settings {
+    double base;
+    int heads;
+    int offset;
+} tk__rotary_settings;
+
+typedef struct tk__norm_settings {
+    double epsilon;
+    int64_t groups; // of group norm
+} tk__norm_settings;
+
+// Pairs are {height, width}.
+typedef struct tk__window_settings {
+    int64_t kernel[2];
+    int64_t stride[2];
+    int64_t padding[2];
+    int64_t dilation[2];
+    int64_t output_padding[2];
+    int64_t groups;
+    int64_t excludes_padding;
+} tk__window_settings;
+
+typedef struct tk__upsample_settings {
+    tk_upsample_mode mode;
+    int align_corners;
+} tk__upsample_settings;
+
+typedef struct tk__stack_settings {
+    int layers;
+    int directions;
+    int hidden;
+} tk__stack_settings;
+
+typedef struct tk__loss_settings {
+    tk_reduction reduction;
+    float parameter; // Huber's delta, or the label smoothing
+    int32_t ignored;
+} tk__loss_settings;
+
+typedef union tk__op_settings {
+    float factor;
+    tk__function function;
+    tk_activation activation;
+    tk_comparison comparison;
+    int axis;
+    tk__reduce_settings reduce;
+    int64_t order[TK_MAX_RANK];
+    tk__slice_settings slice;
+    tk__pad_settings pad;
+    bool transposes[2];
+    tk__attention_settings attention;
+    tk__rotary_settings rotary;
+    tk__norm_settings norm;
+    tk__window_settings window;
+    tk__upsample_settings upsample;
+    tk__stack_settings recurrent;
+    tk__loss_settings loss;
+} tk__op_settings;
+
+typedef enum tk__value_role {
+    TK__VALUE_INPUT,
+    TK__VALUE_WEIGHT,
+    TK__VALUE_CONSTANT,
+    TK__VALUE_RESULT
+} tk__value_role;
+
+typedef struct tk__graph_value {
+    tk__value_role role;
+    char *name; // an input's field, or a weight's first dotted name; otherwise NULL
+    tk_dtype dtype;
+    tk_shape shape;
+    const void *data; // row-major; NULL if, and only if, the value depends on an input
+} tk__graph_value;
+
+#define TK__ABSENT (-1)
+#define TK__MAX_RESULTS 3
+
+// Values are named by their place in the graph's list, or are TK__ABSENT.
+typedef struct tk__graph_node {
+    tk__op_kind kind;
+    const char *op; // for messages, as "tk_conv2d"
+    char *layer;    // the dotted name of the module that ran it; "" for the model itself
+    int *inputs;
+    int input_count;
+    int outputs[TK__MAX_RESULTS];
+    tk__op_settings settings;
+} tk__graph_node;
+
+// Nodes are in the order in which they ran. Values are in the order of their first use, after the
+// inputs, which are in the sample's order. Whatever no output needs is left out, inputs too.
+typedef struct tk__graph {
+    tk__graph_value *values;
+    int value_count;
+    tk__graph_node *nodes;
+    int node_count;
+    int outputs[TK_MAX_FIELDS]; // of any role
+    char output_names[TK_MAX_FIELDS][TK_MAX_NAME];
+    int output_count;
+} tk__graph;
+
+// For messages: `tk_relu in layer "blocks.0"`.
+TK__PRIVATE tk__text tk__node_text(const tk__graph_node *node) {
+    return node->layer[0] ? tk__format("%s in layer \"%s\"", node->op, node->layer)
+                          : tk__format("%s", node->op);
+}
+
+// The context has one only during an export, so other programs link none of the code behind it.
+typedef struct tk__tracer {
+    void (*begin_op)(tk_context *tk, tk__op_kind kind, const void *settings, size_t settings_size,
+                     const tk_tensor *inputs, int count);
+    // Fails if the op has not told of itself. Results may be NULL.
+    void (*end_op)(tk_context *tk, tk__tensor *const *results, int count);
+    // The program looks at the values of `x`.
+    void (*read)(tk_context *tk, const tk__tensor *x);
+} tk__tracer;
+
+static const char tk__no_settings = 0;
+
+// An op calls this between tk__op_begin and tk__op_end, with the handles of its inputs.
+#define TK__TRACE(tk, kind, settings, ...)                                                         \
+    do {                                                                                           \
+        if ((tk) && (tk)->tracer) {                                                                \
+            const tk_tensor traced_inputs[] = {__VA_ARGS__};                                       \
+            (tk)->tracer->begin_op(tk, kind, &(settings), sizeof(settings), traced_inputs,         \
+                                   TK__COUNT_OF(traced_inputs));                                   \
+        }                                                                                          \
+    } while (0)
+
+// For an op whose setting is an axis of its one input. One that is out of range fails in the op.
+static inline void tk__trace_along(tk_context *tk, tk__op_kind kind, const tk__tensor *x,
+                                   int axis) {
+    if (x && axis < 0)
+        axis += x->shape.rank;
+    TK__TRACE(tk, kind, axis, tk__handle(x));
+}
+
 // ===== tensor/scope.h ============================================================================
 // How long tensors live.
 
@@ -14991,16 +15545,24 @@ TK_API bool tk_exists(const tk_context *tk, tk_tensor x) {
     return tk__find(tk, x) != NULL;
 }
 
+// The same as tk__detached, for a tensor that the program gets.
+TK__PRIVATE tk__tensor *tk__alias(tk_context *tk, const tk__tensor *x) {
+    tk__tensor *alias = tk__detached(tk, x);
+    if (alias)
+        alias->traced = x->traced;
+    return alias;
+}
+
 TK_API tk_tensor tk_detach(tk_context *tk, tk_tensor x) {
     if (!tk__enter(tk, __func__))
         return TK_NO_TENSOR;
-    return tk__handle(tk__detached(tk, tk__argument(tk, x, "the tensor")));
+    return tk__handle(tk__alias(tk, tk__argument(tk, x, "the tensor")));
 }
 
 TK_API tk_tensor tk_keep(tk_context *tk, tk_tensor x) {
     if (!tk__enter(tk, __func__))
         return TK_NO_TENSOR;
-    tk__tensor *kept = tk__detached(tk, tk__argument(tk, x, "the tensor"));
+    tk__tensor *kept = tk__alias(tk, tk__argument(tk, x, "the tensor"));
     if (kept)
         tk__leave_scope(tk, kept);
     return tk__handle(kept);
@@ -15225,6 +15787,13 @@ TK__PRIVATE tk__tensor *tk__view(tk_context *tk, tk__tensor *x, tk_shape shape, 
     return y;
 }
 
+// A view that differs from `x` in nothing but its handle.
+TK__PRIVATE tk__tensor *tk__plain_view(tk_context *tk, tk__tensor *x) {
+    tk__tensor *view = tk__alias(tk, x);
+    tk__record(tk, tk__pass_through, view, &x, 1, NULL, 0);
+    return view;
+}
+
 // A public op runs between these two. Its helpers pass NULL on after a failure, and whatever they
 // make but the result is dropped at the end.
 TK__PRIVATE tk_scope tk__op_begin(tk_context *tk, const char *name) {
@@ -15236,7 +15805,9 @@ TK__PRIVATE tk_scope tk__op_begin(tk_context *tk, const char *name) {
 
 TK__PRIVATE tk_tensor tk__op_end(tk_context *tk, tk_scope op, tk__tensor *result) {
     if (result && result->serial < op.first)
-        result = tk__view(tk, result, result->shape, result->layout);
+        result = tk__plain_view(tk, result);
+    if (result && tk->tracer)
+        tk->tracer->end_op(tk, &result, 1);
     if (result && tk->detect_nan && !tk_failed(tk) && result->dtype == TK_DTYPE_F32 &&
         tk__holds_nan(tk__values(result), tk__numel(result)))
         tk__raise(tk, TK_ERR_NUMERIC, "the result %s holds a NaN", tk__shape_of(result).text);
@@ -15342,6 +15913,7 @@ TK_API tk_tensor tk_reshape(tk_context *tk, tk_tensor x, tk_shape shape) {
     tk__tensor *input = tk__argument(tk, x, "the input");
     if (!input || !tk__complete_shape(tk, input, &shape))
         return TK_NO_TENSOR;
+    TK__TRACE(tk, TK__OP_RESHAPE, tk__no_settings, x);
     return tk__op_end(tk, op, tk__reshape(tk, input, shape));
 }
 
@@ -15371,6 +15943,9 @@ TK_API tk_tensor tk_permute(tk_context *tk, tk_tensor x, tk_axes order) {
                    "the order %s must name every axis of %s", tk__shape_text(&order).text,
                    tk__shape_of(input).text))
         return TK_NO_TENSOR;
+    if (tk->tracer)
+        tk->tracer->begin_op(tk, TK__OP_PERMUTE, order.dims, (size_t)order.rank * sizeof(int64_t),
+                             &x, 1);
     return tk__op_end(tk, op, tk__rearrange(tk, input, order, TK__ROW_MAJOR));
 }
 
@@ -15387,11 +15962,13 @@ TK__PRIVATE tk__tensor *tk__from_array(tk_context *tk, tk_dtype dtype, const voi
 
 TK_API tk_tensor tk_from_floats(tk_context *tk, const float *values, tk_shape shape) {
     tk_scope op = tk__op_begin(tk, __func__);
+    TK__TRACE(tk, TK__OP_CONSTANT, tk__no_settings, TK_NO_TENSOR);
     return tk__op_end(tk, op, tk__from_array(tk, TK_DTYPE_F32, values, shape));
 }
 
 TK_API tk_tensor tk_from_ints(tk_context *tk, const int32_t *values, tk_shape shape) {
     tk_scope op = tk__op_begin(tk, __func__);
+    TK__TRACE(tk, TK__OP_CONSTANT, tk__no_settings, TK_NO_TENSOR);
     return tk__op_end(tk, op, tk__from_array(tk, TK_DTYPE_I32, values, shape));
 }
 
@@ -15405,6 +15982,7 @@ TK__PRIVATE tk__tensor *tk__full(tk_context *tk, tk_shape shape, float value) {
 
 TK_API tk_tensor tk_full(tk_context *tk, tk_shape shape, float value) {
     tk_scope op = tk__op_begin(tk, __func__);
+    TK__TRACE(tk, TK__OP_CONSTANT, tk__no_settings, TK_NO_TENSOR);
     return tk__op_end(tk, op, tk__full(tk, shape, value));
 }
 
@@ -15455,8 +16033,15 @@ TK__PRIVATE double tk__element(const tk__tensor *x, int64_t index) {
                                     : (double)((const int32_t *)x->data)[index];
 }
 
+// A tensor whose values the program is about to see. An export could not follow what it does then.
+TK__PRIVATE const tk__tensor *tk__exposed(tk_context *tk, const tk__tensor *x) {
+    if (x && tk->tracer)
+        tk->tracer->read(tk, x);
+    return tk_failed(tk) ? NULL : x;
+}
+
 TK_API double tk_item(tk_context *tk, tk_tensor x) {
-    const tk__tensor *tensor = tk__enter_tensor(tk, x, __func__);
+    const tk__tensor *tensor = tk__exposed(tk, tk__enter_tensor(tk, x, __func__));
     if (!tensor ||
         !tk__check_form(tk, tensor, tk__numel(tensor) == 1, "the tensor", "a single value"))
         return (double)NAN;
@@ -15471,14 +16056,14 @@ TK__PRIVATE tk__tensor *tk__snapshot(tk_context *tk, const tk__tensor *x) {
 TK_API const float *tk_floats(tk_context *tk, tk_tensor x) {
     if (!tk__enter(tk, __func__))
         return NULL;
-    return tk__values(tk__snapshot(tk, tk__float_argument(tk, x, "the tensor")));
+    return tk__values(tk__snapshot(tk, tk__exposed(tk, tk__float_argument(tk, x, "the tensor"))));
 }
 
 TK_API const int32_t *tk_ints(tk_context *tk, tk_tensor x) {
     if (!tk__enter(tk, __func__))
         return NULL;
     const tk__tensor *snapshot =
-        tk__snapshot(tk, tk__typed_argument(tk, x, TK_DTYPE_I32, "the tensor"));
+        tk__snapshot(tk, tk__exposed(tk, tk__typed_argument(tk, x, TK_DTYPE_I32, "the tensor")));
     return snapshot ? (const int32_t *)snapshot->data : NULL;
 }
 
@@ -15496,6 +16081,8 @@ TK_API void tk_assign(tk_context *tk, tk_tensor x, tk_tensor values) {
         target ? tk__typed_argument(tk, values, target->dtype, "the source") : NULL;
     if (!source || !tk__check_form(tk, source, tk__same_shape(&source->shape, &target->shape),
                                    "the source", tk__shape_of(target).text))
+        return;
+    if (!tk__check(tk, !tk->tracer, TK_ERR_ARGUMENT, "a change in place cannot be exported"))
         return;
     source = tk__in_layout(tk, tk__detached(tk, source), target->layout);
     if (source)
@@ -15647,6 +16234,7 @@ TK__PRIVATE tk_tensor tk__activation_op(tk_context *tk, const char *name, tk_act
     tk__tensor *y = tk__new_like(tk, x);
     if (!y)
         return TK_NO_TENSOR;
+    TK__TRACE(tk, TK__OP_ACTIVATION, kind, input);
     tk__activation_kernel(tk, kind, tk__values(y), tk__values(x), NULL, tk__numel(x));
     tk__node *node = tk__record(tk, tk__activation_backward, y, &x, 1, &kind, sizeof kind);
     if (node)
@@ -15718,12 +16306,14 @@ TK__PRIVATE tk__tensor *tk__softmax_along(tk_context *tk, tk__softmax_variant ke
 TK_API tk_tensor tk_softmax(tk_context *tk, tk_tensor x, int axis) {
     tk_scope op = tk__op_begin(tk, __func__);
     tk__tensor *input = tk__float_argument(tk, x, "the input");
+    tk__trace_along(tk, TK__OP_SOFTMAX, input, axis);
     return tk__op_end(tk, op, tk__softmax_along(tk, tk__softmax_kernel, input, axis));
 }
 
 TK_API tk_tensor tk_log_softmax(tk_context *tk, tk_tensor x, int axis) {
     tk_scope op = tk__op_begin(tk, __func__);
     tk__tensor *input = tk__float_argument(tk, x, "the input");
+    tk__trace_along(tk, TK__OP_LOG_SOFTMAX, input, axis);
     return tk__op_end(tk, op, tk__softmax_along(tk, tk__log_softmax_kernel, input, axis));
 }
 
@@ -15957,6 +16547,17 @@ TK__PRIVATE bool tk__resizing_window(tk_context *tk, const tk__tensor *x, int64_
     return true;
 }
 
+static inline tk__window_settings tk__traced_window(const tk__window *window) {
+    tk__window_settings settings = {{window->y.kernel, window->x.kernel},
+                                    {window->y.stride, window->x.stride},
+                                    {window->y.padding, window->x.padding},
+                                    {window->y.dilation, window->x.dilation},
+                                    {0, 0},
+                                    window->groups,
+                                    false};
+    return settings;
+}
+
 TK__PRIVATE tk__tensor *tk__image_argument(tk_context *tk, tk_tensor handle) {
     tk__tensor *x = tk__float_argument(tk, handle, "the input");
     return x && tk__check_form(tk, x, x->shape.rank == 4, "the input", "[N, C, H, W]") ? x : NULL;
@@ -16026,6 +16627,8 @@ TK_API tk_tensor tk_upsample2d(tk_context *tk, tk_tensor x, const tk_upsample2d_
     if (!tk__check(tk, !is_nearest || !options.align_corners, TK_ERR_ARGUMENT,
                    "align_corners needs the mode TK_UPSAMPLE_BILINEAR"))
         return TK_NO_TENSOR;
+    tk__upsample_settings traced = {options.mode, options.align_corners};
+    TK__TRACE(tk, TK__OP_UPSAMPLE, traced, x);
     tk__blend linear = options.align_corners ? TK__LINEAR_BETWEEN_CORNERS : TK__LINEAR;
     return tk__op_end(tk, op, tk__resample(tk, input, &window, is_nearest ? TK__NEAREST : linear));
 }
@@ -16088,6 +16691,8 @@ TK_API tk_tensor tk_max_pool2d(tk_context *tk, tk_tensor x, const tk_pool2d_desc
     tk__window window = TK__ZERO;
     if (!input || !tk__pooling_window(tk, input, desc, &window))
         return TK_NO_TENSOR;
+    tk__window_settings traced = tk__traced_window(&window);
+    TK__TRACE(tk, TK__OP_MAX_POOL, traced, x);
     return tk__op_end(tk, op, tk__max_pool(tk, input, &window));
 }
 
@@ -16098,6 +16703,9 @@ TK_API tk_tensor tk_avg_pool2d(tk_context *tk, tk_tensor x, const tk_pool2d_desc
     if (!input || !tk__pooling_window(tk, input, desc, &window))
         return TK_NO_TENSOR;
     tk__blend blend = desc && desc->exclude_padding ? TK__MEAN_OF_INPUTS : TK__MEAN_WITH_PADDING;
+    tk__window_settings traced = tk__traced_window(&window);
+    traced.excludes_padding = blend == TK__MEAN_OF_INPUTS;
+    TK__TRACE(tk, TK__OP_AVG_POOL, traced, x);
     return tk__op_end(tk, op, tk__resample(tk, input, &window, blend));
 }
 
@@ -16108,6 +16716,7 @@ TK_API tk_tensor tk_adaptive_max_pool2d(tk_context *tk, tk_tensor x,
     tk__window window = TK__ZERO;
     if (!input || !tk__adaptive_window(tk, input, desc, &window))
         return TK_NO_TENSOR;
+    TK__TRACE(tk, TK__OP_ADAPTIVE_MAX_POOL, tk__no_settings, x);
     return tk__op_end(tk, op, tk__max_pool(tk, input, &window));
 }
 
@@ -16118,6 +16727,7 @@ TK_API tk_tensor tk_adaptive_avg_pool2d(tk_context *tk, tk_tensor x,
     tk__window window = TK__ZERO;
     if (!input || !tk__adaptive_window(tk, input, desc, &window))
         return TK_NO_TENSOR;
+    TK__TRACE(tk, TK__OP_ADAPTIVE_AVG_POOL, tk__no_settings, x);
     return tk__op_end(tk, op, tk__resample(tk, input, &window, TK__MEAN_OF_INPUTS));
 }
 
@@ -16367,6 +16977,10 @@ TK__PRIVATE tk_tensor tk__fused_batch_norm(tk_context *tk, tk_tensor input,
     if (added && tk__check_form(tk, added, tk__same_shape(&added->shape, &shape), "the shortcut",
                                 tk__shape_of(x).text))
         inputs[TK__NORM_SHORTCUT] = tk__channels_innermost(tk, added);
+    tk__norm_settings traced = {tk__double_or(options.epsilon, 1e-5), 0};
+    if (norm.eval && !tail.relu)
+        TK__TRACE(tk, TK__OP_BATCH_NORM, traced, input, options.weight, options.bias,
+                  options.running_mean, options.running_var);
     tk__tensor *y = tk__normalize_batch(tk, &norm, &options, inputs);
     return tk__op_end(tk, op, tail.pool ? y : tk__reshape(tk, y, shape));
 }
@@ -16534,23 +17148,27 @@ TK__PRIVATE float tk__reciprocal(double count) {
 }
 
 // Finds the shape after a reduction: `kept` with sizes of 1, and `result` as the desc wants it.
-TK__PRIVATE bool tk__reduced_shapes(tk_context *tk, const tk__tensor *x, const tk_reduce_desc *desc,
-                                    tk_shape *kept, tk_shape *result) {
+// It also tells the tracer of the op.
+TK__PRIVATE bool tk__reduced_shapes(tk_context *tk, tk__op_kind kind, const tk__tensor *x,
+                                    const tk_reduce_desc *desc, tk_shape *kept, tk_shape *result) {
     TK__OPTIONS(tk_reduce_desc, options, desc);
     if (options.axes.rank == 0)
         options.axes = tk__identity_order(x->shape.rank);
     if (!tk__resolve_axes(tk, &x->shape, &options.axes))
         return false;
+    tk__reduce_settings traced = {{false}, options.keepdim};
     *kept = x->shape;
     *result = x->shape;
     for (int axis = x->shape.rank - 1; axis >= 0; axis--) {
         for (int i = 0; i < options.axes.rank; i++) {
             if (options.axes.dims[i] != axis)
                 continue;
+            traced.is_reduced[axis] = true;
             kept->dims[axis] = 1;
             *result = tk__remove_axis(*result, axis);
         }
     }
+    TK__TRACE(tk, kind, traced, x->handle);
     if (options.keepdim)
         *result = *kept;
     return true;
@@ -16560,7 +17178,7 @@ TK__PRIVATE tk__tensor *tk__sum(tk_context *tk, tk__tensor *x, const tk_reduce_d
                                 bool averages) {
     tk_shape kept;
     tk_shape result;
-    if (!x || !tk__reduced_shapes(tk, x, desc, &kept, &result))
+    if (!x || !tk__reduced_shapes(tk, averages ? TK__OP_MEAN : TK__OP_SUM, x, desc, &kept, &result))
         return NULL;
     int64_t terms = tk__numel(x) / tk__max(tk__count(&kept), 1);
     return tk__reshape(
@@ -16602,7 +17220,7 @@ TK_API tk_tensor tk_max(tk_context *tk, tk_tensor x, const tk_reduce_desc *desc)
     tk__tensor *input = tk__float_argument(tk, x, "the input");
     tk_shape kept;
     tk_shape result;
-    if (!input || !tk__reduced_shapes(tk, input, desc, &kept, &result))
+    if (!input || !tk__reduced_shapes(tk, TK__OP_MAX, input, desc, &kept, &result))
         return TK_NO_TENSOR;
     for (int axis = 0; axis < kept.rank; axis++) {
         if (!tk__check(tk, input->shape.dims[axis] >= kept.dims[axis], TK_ERR_SHAPE,
@@ -16642,7 +17260,9 @@ TK__PRIVATE tk__tensor *tk__argmax(tk_context *tk, tk__tensor *x, int axis) {
 
 TK_API tk_tensor tk_argmax(tk_context *tk, tk_tensor x, int axis) {
     tk_scope op = tk__op_begin(tk, __func__);
-    return tk__op_end(tk, op, tk__argmax(tk, tk__float_argument(tk, x, "the input"), axis));
+    tk__tensor *input = tk__float_argument(tk, x, "the input");
+    tk__trace_along(tk, TK__OP_ARGMAX, input, axis);
+    return tk__op_end(tk, op, tk__argmax(tk, input, axis));
 }
 
 // ===== tensor/arithmetic.h =======================================================================
@@ -16753,6 +17373,7 @@ TK__PRIVATE tk__tensor *tk__times(tk_context *tk, tk__tensor *x, float factor) {
 TK__PRIVATE tk_tensor tk__arithmetic_op(tk_context *tk, const char *name, tk__arithmetic kind,
                                         tk_tensor a, tk_tensor b) {
     tk_scope op = tk__op_begin(tk, name);
+    TK__TRACE(tk, (tk__op_kind)(TK__OP_ADD + (int)kind), tk__no_settings, a, b);
     tk__tensor *first = tk__float_argument(tk, a, "the first operand");
     return tk__op_end(
         tk, op, tk__combine(tk, kind, first, tk__float_argument(tk, b, "the second operand")));
@@ -16776,6 +17397,7 @@ TK_API tk_tensor tk_div(tk_context *tk, tk_tensor a, tk_tensor b) {
 
 TK_API tk_tensor tk_scale(tk_context *tk, tk_tensor x, float factor) {
     tk_scope op = tk__op_begin(tk, __func__);
+    TK__TRACE(tk, TK__OP_SCALE, factor, x);
     return tk__op_end(tk, op, tk__times(tk, tk__float_argument(tk, x, "the input"), factor));
 }
 
@@ -16789,6 +17411,7 @@ TK_API tk_tensor tk_compare(tk_context *tk, tk_tensor a, tk_comparison compariso
         return tk__op_end(tk, op, NULL);
     tk__tensor *second =
         tk__detached(tk, tk__typed_argument(tk, b, first->dtype, "the second operand"));
+    TK__TRACE(tk, TK__OP_COMPARE, comparison, a, b);
     tk__tensor *y = tk__new_broadcast(tk, TK_DTYPE_I32, &first, &second);
     if (y) {
         tk_shape stored[] = {tk__stored_shape(y), tk__stored_shape(first),
@@ -16809,6 +17432,7 @@ TK_API tk_tensor tk_where(tk_context *tk, tk_tensor condition, tk_tensor a, tk_t
     tk__tensor *mask = tk__new_like(tk, chooser);
     if (!mask)
         return TK_NO_TENSOR;
+    TK__TRACE(tk, TK__OP_WHERE, tk__no_settings, condition, a, b);
     tk__condition_kernel(tk, tk__values(mask), (const int32_t *)chooser->data, tk__numel(mask));
     first = tk__combine(tk, TK__KEEP_IF, first, mask);
     second = tk__combine(tk, TK__KEEP_UNLESS, second, mask);
@@ -17024,6 +17648,8 @@ TK__PRIVATE tk_tensor tk__fused_linear(tk_context *tk, tk_tensor input, tk_tenso
                    tk__shape_of(x).text, (long long)shape.dims[last], tk__shape_of(w).text,
                    (long long)p.depth))
         return TK_NO_TENSOR;
+    if (!epilogue.activates)
+        TK__TRACE(tk, TK__OP_LINEAR, tk__no_settings, input, weight, bias);
     shape.dims[last] = p.columns;
     tk__tensor *inputs[] = {tk__row_major(tk, x), w,
                             tk__optional_vector(tk, bias, p.columns, "the bias")};
@@ -17250,6 +17876,12 @@ TK__PRIVATE tk_tensor tk__fused_conv(tk_context *tk, tk_tensor input, tk_tensor 
     conv.epilogue = epilogue;
     if (!x || !w || !tk__plan_conv(tk, options, x, w, &conv))
         return TK_NO_TENSOR;
+    tk__window_settings traced = tk__traced_window(&conv.window);
+    for (int axis = 0; axis < 2; axis++)
+        traced.output_padding[axis] = options->output_padding[axis];
+    if (!epilogue.activates)
+        TK__TRACE(tk, conv.is_transposed ? TK__OP_CONV_TRANSPOSE : TK__OP_CONV, traced, input,
+                  weight, bias);
     tk__tensor *y = tk__convolve(tk, &conv, x, w, bias);
     if (y && options->rank == 3)
         y = tk__reshape(tk, y, tk__remove_axis(y->shape, 2));
@@ -17484,48 +18116,53 @@ TK__PRIVATE tk__tensor *tk__apply(tk_context *tk, tk__function_kind kind, float 
     return tk__apply_function(tk, function, x);
 }
 
+// Ends an op that is nothing but a function.
+TK__PRIVATE tk_tensor tk__end_with_function(tk_context *tk, tk_scope op, tk__function_kind kind,
+                                            float parameter, float upper_bound, tk_tensor x) {
+    tk__function function = {kind, parameter, upper_bound};
+    tk__tensor *input = tk__float_argument(tk, x, "the input");
+    TK__TRACE(tk, TK__OP_FUNCTION, function, x);
+    return tk__op_end(tk, op, tk__apply_function(tk, function, input));
+}
+
 TK_API tk_tensor tk_exp(tk_context *tk, tk_tensor x) {
     tk_scope op = tk__op_begin(tk, __func__);
-    return tk__op_end(tk, op, tk__apply(tk, TK__EXP, 0, tk__float_argument(tk, x, "the input")));
+    return tk__end_with_function(tk, op, TK__EXP, 0, 0, x);
 }
 
 TK_API tk_tensor tk_log(tk_context *tk, tk_tensor x) {
     tk_scope op = tk__op_begin(tk, __func__);
-    return tk__op_end(tk, op, tk__apply(tk, TK__LOG, 0, tk__float_argument(tk, x, "the input")));
+    return tk__end_with_function(tk, op, TK__LOG, 0, 0, x);
 }
 
 TK_API tk_tensor tk_sqrt(tk_context *tk, tk_tensor x) {
     tk_scope op = tk__op_begin(tk, __func__);
-    return tk__op_end(tk, op, tk__apply(tk, TK__SQRT, 0, tk__float_argument(tk, x, "the input")));
+    return tk__end_with_function(tk, op, TK__SQRT, 0, 0, x);
 }
 
 TK_API tk_tensor tk_pow(tk_context *tk, tk_tensor x, float exponent) {
     tk_scope op = tk__op_begin(tk, __func__);
-    tk__tensor *input = tk__float_argument(tk, x, "the input");
     if (!tk__check_range(tk, "the exponent", exponent, -TK__MAX_EXPONENT, TK__MAX_EXPONENT))
         return TK_NO_TENSOR;
-    return tk__op_end(tk, op, tk__apply(tk, TK__POW, exponent, input));
+    return tk__end_with_function(tk, op, TK__POW, exponent, 0, x);
 }
 
 TK_API tk_tensor tk_leaky_relu(tk_context *tk, tk_tensor x, float slope) {
     tk_scope op = tk__op_begin(tk, __func__);
-    tk__tensor *input = tk__float_argument(tk, x, "the input");
     if (!tk__check_range(tk, "the slope", slope, -FLT_MAX, FLT_MAX))
         return TK_NO_TENSOR;
-    return tk__op_end(tk, op, tk__apply(tk, TK__LEAKY_RELU, slope, input));
+    return tk__end_with_function(tk, op, TK__LEAKY_RELU, slope, 0, x);
 }
 
 TK_API tk_tensor tk_clamp(tk_context *tk, tk_tensor x, const tk_clamp_desc *desc) {
     TK__OPTIONS(tk_clamp_desc, options, desc);
     tk_scope op = tk__op_begin(tk, __func__);
-    tk__tensor *input = tk__float_argument(tk, x, "the input");
     double low = tk__optional_or(options.min, -INFINITY);
     double high = tk__optional_or(options.max, INFINITY);
     if (!tk__check(tk, low <= high, TK_ERR_ARGUMENT, "min is %g, but must be at most max, %g", low,
                    high))
         return TK_NO_TENSOR;
-    tk__function clamp = {TK__CLAMP, (float)low, (float)high};
-    return tk__op_end(tk, op, tk__apply_function(tk, clamp, input));
+    return tk__end_with_function(tk, op, TK__CLAMP, (float)low, (float)high, x);
 }
 
 // ===== tensor/loss.h =============================================================================
@@ -17731,6 +18368,8 @@ TK_API tk_tensor tk_cross_entropy(tk_context *tk, tk_tensor logits, tk_tensor la
         tk__optional_vector(tk, options.class_weights, x->shape.dims[1], "class_weights");
     tk__entropy_terms terms = {x, tk__detached(tk, weights), options.label_smoothing,
                                (int32_t)ignored};
+    tk__loss_settings traced = {options.reduction, terms.smoothing, terms.ignored};
+    TK__TRACE(tk, TK__OP_CROSS_ENTROPY, traced, logits, labels, options.class_weights);
     if (targets->dtype == TK_DTYPE_I32)
         return tk__op_end(tk, op, tk__label_loss(tk, &terms, labels, options.reduction));
     if (!tk__check(tk, ignored < 0, TK_ERR_ARGUMENT,
@@ -17761,6 +18400,8 @@ TK_API tk_tensor tk_binary_cross_entropy(tk_context *tk, tk_tensor logits, tk_te
     tk__tensor *yes = tk__target_argument(tk, target, x);
     if (!yes)
         return TK_NO_TENSOR;
+    tk__loss_settings traced = {options.reduction, 0, 0};
+    TK__TRACE(tk, TK__OP_BINARY_CROSS_ENTROPY, traced, logits, target, options.pos_weight);
     yes = tk__in_layout(tk, yes, x->layout);
     tk__tensor *no = tk__combine(tk, TK__SUB, tk__full(tk, tk__scalar_shape(), 1), yes);
     if (options.pos_weight.generation != 0)
@@ -17781,12 +18422,16 @@ TK_API tk_tensor tk_mse(tk_context *tk, tk_tensor x, tk_tensor target, tk_reduct
     tk_scope op = tk__op_begin(tk, __func__);
     tk__tensor *residuals = tk__residuals(tk, x, target);
     tk__tensor *squares = tk__combine(tk, TK__MUL, residuals, residuals);
+    tk__loss_settings traced = {reduction, 0, 0};
+    TK__TRACE(tk, TK__OP_MSE, traced, x, target);
     return tk__op_end(tk, op, tk__reduce_each(tk, squares, reduction));
 }
 
 TK_API tk_tensor tk_l1(tk_context *tk, tk_tensor x, tk_tensor target, tk_reduction reduction) {
     tk_scope op = tk__op_begin(tk, __func__);
     tk__tensor *losses = tk__apply(tk, TK__ABS, 0, tk__residuals(tk, x, target));
+    tk__loss_settings traced = {reduction, 0, 0};
+    TK__TRACE(tk, TK__OP_L1, traced, x, target);
     return tk__op_end(tk, op, tk__reduce_each(tk, losses, reduction));
 }
 
@@ -17797,6 +18442,8 @@ TK_API tk_tensor tk_huber(tk_context *tk, tk_tensor x, tk_tensor target,
     if (!tk__check_range(tk, "delta", options.delta, 0, DBL_MAX))
         return TK_NO_TENSOR;
     float delta = (float)tk__double_or(options.delta, 1);
+    tk__loss_settings traced = {options.reduction, delta, 0};
+    TK__TRACE(tk, TK__OP_HUBER, traced, x, target);
     tk__tensor *losses = tk__apply(tk, TK__HUBER, delta, tk__residuals(tk, x, target));
     return tk__op_end(tk, op, tk__reduce_each(tk, losses, options.reduction));
 }
@@ -18239,6 +18886,7 @@ TK_API tk_tensor tk_embedding(tk_context *tk, tk_tensor ids, tk_tensor weight,
         !tk__check_padding_id(tk, options.padding_id, table->shape.dims[0]) ||
         !tk__check_ids(tk, rows, table->shape.dims[0]))
         return tk__op_end(tk, op, NULL);
+    TK__TRACE(tk, TK__OP_EMBEDDING, tk__no_settings, ids, weight);
     int64_t width = table->shape.dims[1];
     tk__tensor *y = tk__new_tensor(
         tk, TK_DTYPE_F32, tk__insert_axis(rows->shape, rows->shape.rank, width), TK__ROW_MAJOR);
@@ -18356,6 +19004,9 @@ TK__PRIVATE tk_tensor tk__row_norm_op(tk_context *tk, const char *name, bool cen
                          (float)tk__double_or(options.epsilon, 1e-5), centres};
     tk__row_norm_job job = {tk,    norm,          rows, tk__values(inputs[0]),
                             stats, tk__values(y), NULL, NULL};
+    tk__norm_settings traced = {(double)norm.epsilon, 0};
+    TK__TRACE(tk, centres ? TK__OP_LAYER_NORM : TK__OP_RMS_NORM, traced, input, options.weight,
+              options.bias);
     tk__row_norm_kernel(tk, &job);
     tk__node *node = tk__record(tk, tk__row_norm_backward, y, inputs, 3, &job, sizeof job);
     if (node) {
@@ -18451,6 +19102,8 @@ TK_API tk_tensor tk_matmul(tk_context *tk, tk_tensor a, tk_tensor b, const tk_ma
     bool is_column = right->shape.rank == 1;
     options.transpose_a = options.transpose_a && !is_row;
     options.transpose_b = options.transpose_b && !is_column;
+    bool transposes[] = {options.transpose_a, options.transpose_b};
+    TK__TRACE(tk, TK__OP_MATMUL, transposes, a, b);
     if (is_row)
         left = tk__reshape(tk, left, TK_SHAPE(1, tk__numel(left)));
     if (is_column)
@@ -18654,6 +19307,9 @@ TK_API tk_tensor tk_attention(tk_context *tk, tk_tensor query, tk_tensor key, tk
     job.dropout = options.dropout;
     inputs[TK__SCORE_BIAS] = tk__attach_score_bias(tk, &job, options.bias);
     tk__attach_key_mask(tk, &job, options.mask);
+    tk__attention_settings traced = {heads, options.causal, options.query_offset, job.scale};
+    if (options.dropout == 0)
+        TK__TRACE(tk, TK__OP_ATTENTION, traced, query, key, value, options.bias, options.mask);
     return tk__op_end(tk, op, tk__run_attention(tk, &job, inputs));
 }
 
@@ -18681,6 +19337,8 @@ TK_API tk_tensor tk_rotary(tk_context *tk, tk_tensor x, const tk_rotary_desc *de
                    "the input %s does not split into %lld heads of an even width",
                    tk__shape_of(input).text, (long long)heads))
         return TK_NO_TENSOR;
+    tk__rotary_settings traced = {tk__double_or(options.base, 10000), (int)heads, options.offset};
+    TK__TRACE(tk, TK__OP_ROTARY, traced, x);
     const int64_t *size = input->shape.dims;
     tk__tensor *y = tk__new_like(tk, input);
     float *turns = y ? tk__new_floats(tk, size[1] * size[2] / heads) : NULL;
@@ -18688,8 +19346,7 @@ TK_API tk_tensor tk_rotary(tk_context *tk, tk_tensor x, const tk_rotary_desc *de
                           heads, size[2] / heads / 2, turns,
                           1,     tk__values(y),       tk__values(input)};
     if (turns) {
-        tk__fill_turns(turns, job.length, job.half, tk__double_or(options.base, 10000),
-                       options.offset);
+        tk__fill_turns(turns, job.length, job.half, traced.base, options.offset);
         tk__rotary_kernel(tk, &job);
     }
     tk__node *node = tk__record(tk, tk__rotary_backward, y, &input, 1, &job, sizeof job);
@@ -18933,6 +19590,8 @@ TK_API tk_tensor tk_slice(tk_context *tk, tk_tensor x, int axis, int64_t begin, 
     if (!input || !tk__resolve_axis(tk, &input->shape, axis, &axis) ||
         !tk__check_positive(tk, "the step", step))
         return TK_NO_TENSOR;
+    tk__slice_settings traced = {axis, begin, end, step};
+    TK__TRACE(tk, TK__OP_SLICE, traced, x);
     begin = tk__clip_index(begin, input->shape.dims[axis]);
     end = tk__clip_index(end, input->shape.dims[axis]);
     int64_t count = end > begin ? (end - begin - 1) / step + 1 : 0;
@@ -19011,7 +19670,10 @@ TK_API tk_tensor tk_concat(tk_context *tk, const tk_tensor *parts, int count, in
     if (!tk__check_positive(tk, "the count", count) ||
         !tk__check_given(tk, parts != NULL, "the array of parts"))
         return TK_NO_TENSOR;
-    return tk__op_end(tk, op, tk__join_parts(tk, parts, count, axis));
+    tk__tensor *whole = tk__join_parts(tk, parts, count, axis);
+    if (whole && tk->tracer && tk__resolve_axis(tk, &whole->shape, axis, &axis))
+        tk->tracer->begin_op(tk, TK__OP_CONCAT, &axis, sizeof axis, parts, count);
+    return tk__op_end(tk, op, whole);
 }
 
 // A tensor like `x`, but with `count` entries along `axis` that all hold `value`.
@@ -19041,6 +19703,8 @@ TK_API tk_tensor tk_pad(tk_context *tk, tk_tensor x, int axis, int64_t before, i
     if (!tk__check(tk, is_integer || input->dtype == TK_DTYPE_F32, TK_ERR_ARGUMENT,
                    "the value is %g, but the input holds 32-bit integers", value))
         return TK_NO_TENSOR;
+    tk__pad_settings traced = {axis, before, after, value};
+    TK__TRACE(tk, TK__OP_PAD, traced, x);
     tk_tensor front = tk__constant_border(tk, input, axis, before, value);
     tk_tensor parts[] = {front, x, tk__constant_border(tk, input, axis, after, value)};
     return tk__op_end(tk, op, tk__join_parts(tk, parts, TK__COUNT_OF(parts), axis));
@@ -19074,6 +19738,7 @@ TK_API tk_tensor tk_gather(tk_context *tk, tk_tensor x, int axis, tk_tensor indi
     if (!input || !picks || !tk__resolve_axis(tk, &input->shape, axis, &axis) ||
         !tk__check_gather(tk, input, axis, picks))
         return tk__op_end(tk, op, NULL);
+    TK__TRACE(tk, TK__OP_GATHER, axis, x, indices);
     // Cut the input down to the indices on the other axes, so that both have one outer and inner.
     for (int other = 0; other < picks->shape.rank; other++) {
         if (other != axis)
@@ -19131,6 +19796,15 @@ struct tk_module {
     // With activation checkpointing, tk_forward calls this in place of `forward`.
     void (*forward_checkpointed)(tk_context *tk, tk_module *self, bool takes_batch,
                                  const tk_batch *batch, tk_batch *outputs);
+
+    // For tk_save_model. Clones share the blocks `recipe` and `labels`, which never change.
+    void *recipe;                  // the desc that a built-in constructor was given
+    uint64_t fingerprint;          // of the module as that constructor left it
+    const struct tk_field *fields; // of the settings of a user's type
+    const char **labels;
+    int label_count;
+    // Optional: writes the module's files, weights included, in place of the usual ones.
+    void (*save)(tk_context *tk, tk_module *self, const char *folder);
 };
 
 #define TK__FOR_MEMBERS(member, module)                                                            \
@@ -19160,6 +19834,8 @@ TK__PRIVATE void tk__destroy_module(void *object) {
     }
     tk__free(tk, module->members);
     tk__free(tk, module->settings);
+    tk__free(tk, module->recipe);
+    tk__free(tk, (const void *)module->labels);
 }
 
 TK__PRIVATE tk_module *tk__new_module(tk_context *tk, const char *type, const void *settings,
@@ -19185,6 +19861,7 @@ TK_API tk_module *tk_module_create(tk_context *tk, const tk_module_desc *desc) {
     module->forward = options.forward;
     module->forward_batch = options.forward_batch;
     module->loss = options.loss;
+    module->fields = options.fields;
     return module;
 }
 
@@ -19402,7 +20079,7 @@ TK_API tk_tensor tk_observed_output(tk_module *module) {
 // gradient, and so also outlives the temporaries of the modules around it.
 TK__PRIVATE tk_tensor tk__show_observers(tk_context *tk, tk_module *module, tk_tensor output) {
     tk__tensor *y = module->observers > 0 ? tk__find(tk, output) : NULL;
-    tk__tensor *view = y ? tk__view(tk, y, y->shape, y->layout) : NULL;
+    tk__tensor *view = y ? tk__plain_view(tk, y) : NULL;
     if (!view)
         return output;
     view->keeps_grad = true;
@@ -19605,6 +20282,12 @@ TK_API void tk_set_frozen(tk_module *module, const char *names, bool frozen) {
     tk__free(tk, list.items);
 }
 
+TK__PRIVATE void tk__tie(tk_context *tk, tk__member *target, const tk__member *source) {
+    source->weight->owners++;
+    tk__disown(tk, target->weight);
+    target->weight = source->weight;
+}
+
 TK_API void tk_tie_weights(tk_module *module, const char *name, const char *source_name) {
     tk_context *tk = tk__enter_object(module, __func__);
     tk__member *target = tk__look_up(tk, module, name, false);
@@ -19617,9 +20300,7 @@ TK_API void tk_tie_weights(tk_module *module, const char *name, const char *sour
                    "\"%s\" is %s, but \"%s\" is %s", name, tk__shape_of(target->weight).text,
                    source_name, tk__shape_of(source->weight).text))
         return;
-    source->weight->owners++;
-    tk__disown(tk, target->weight);
-    target->weight = source->weight;
+    tk__tie(tk, target, source);
 }
 
 // ===== nn/optimizer.h ============================================================================
@@ -20057,6 +20738,8 @@ TK__PRIVATE tk_module *tk__clone_without_members(tk_context *tk, const tk_module
     fields.observers = 0;
     fields.observed = TK_NO_TENSOR;
     *clone = fields;
+    tk__share(clone->recipe);
+    tk__share((const void *)clone->labels);
     return clone;
 }
 
@@ -20157,6 +20840,36 @@ TK_API void tk_blend_weights(tk_module *target, tk_module *source, double share)
     tk_scope_end(tk, scope);
 }
 
+// ===== nn/recipe.h ===============================================================================
+// What a built-in module remembers of its making, so that it can be saved and made again.
+
+TK__PRIVATE uint64_t tk__mix_in(uint64_t hash, const void *data, size_t size) {
+    for (size_t i = 0; i < size; i++)
+        hash = tk__subkey(hash, ((const uint8_t *)data)[i]);
+    return tk__subkey(hash, size);
+}
+
+// A hash of the settings and the members' names, through all descendants. It changes when a member
+// is added or a setting is written to, but not with the weights' values, ties or frozen flags.
+TK__PRIVATE uint64_t tk__structure_hash(const tk_module *module) {
+    uint64_t hash = tk__mix_in(0, module->settings, module->settings_size);
+    TK__FOR_MEMBERS (member, module) {
+        hash = tk__mix_in(hash, member->name, strlen(member->name));
+        if (member->child)
+            hash = tk__subkey(hash, tk__structure_hash(member->child));
+    }
+    return hash;
+}
+
+// Ends a built-in constructor. `desc` is what its registry entry takes, or NULL for zeros.
+TK__PRIVATE tk_module *tk__seal(tk_context *tk, tk_module *module, const void *desc, size_t size) {
+    if (module && !tk_failed(tk)) {
+        module->recipe = tk__duplicate(tk, desc, size);
+        module->fingerprint = tk__structure_hash(module);
+    }
+    return (tk_module *)tk__finish_object(tk, module);
+}
+
 // ===== nn/layers.h ===============================================================================
 // Ready-made layers. Each keeps its desc as its settings, and its weights in a known order.
 
@@ -20217,7 +20930,7 @@ TK_API tk_module *tk_linear_layer(tk_context *tk, const tk_linear_layer_desc *de
     layer->forward_fused = tk__linear_forward;
     tk__add_weight_and_bias(tk, layer, TK_SHAPE(options.outputs, options.inputs), TK__ROW_MAJOR,
                             !options.no_bias);
-    return tk__finish_module(tk, layer);
+    return tk__seal(tk, layer, &options, sizeof options);
 }
 
 typedef struct tk__activation_info {
@@ -20250,7 +20963,7 @@ TK_API tk_module *tk_activation_layer(tk_context *tk, tk_activation activation) 
     tk__epilogue epilogue = {true, activation};
     if (layer)
         layer->as_epilogue = epilogue;
-    return layer;
+    return tk__seal(tk, layer, &activation, sizeof activation);
 }
 
 TK__PRIVATE tk_tensor tk__dropout_forward(tk_context *tk, tk_module *self, tk_tensor input) {
@@ -20260,7 +20973,10 @@ TK__PRIVATE tk_tensor tk__dropout_forward(tk_context *tk, tk_module *self, tk_te
 TK_API tk_module *tk_dropout_layer(tk_context *tk, float probability) {
     if (!tk__enter(tk, __func__) || !tk__check_range(tk, "the probability", probability, 0, 1))
         return NULL;
-    return tk__new_layer(tk, "Dropout", tk__dropout_forward, &probability, sizeof probability);
+    tk_optional option = {true, (double)probability};
+    tk_module *layer =
+        tk__new_layer(tk, "Dropout", tk__dropout_forward, &probability, sizeof probability);
+    return tk__seal(tk, layer, &option, sizeof option);
 }
 
 // The shape of an input [N, C, ...], or a rank of 0 after a failure.
@@ -20279,7 +20995,8 @@ TK__PRIVATE tk_tensor tk__flatten_forward(tk_context *tk, tk_module *self, tk_te
 
 TK_API tk_module *tk_flatten_layer(tk_context *tk) {
     tk__enter(tk, __func__);
-    return tk__new_layer(tk, "Flatten", tk__flatten_forward, NULL, 0);
+    tk_module *layer = tk__new_layer(tk, "Flatten", tk__flatten_forward, NULL, 0);
+    return tk__seal(tk, layer, NULL, 0);
 }
 
 TK__PRIVATE tk_tensor tk__softmax_forward(tk_context *tk, tk_module *self, tk_tensor input) {
@@ -20288,7 +21005,9 @@ TK__PRIVATE tk_tensor tk__softmax_forward(tk_context *tk, tk_module *self, tk_te
 
 TK_API tk_module *tk_softmax_layer(tk_context *tk, int axis) {
     tk__enter(tk, __func__);
-    return tk__new_layer(tk, "Softmax", tk__softmax_forward, &axis, sizeof axis);
+    tk_optional option = {true, (double)axis};
+    tk_module *layer = tk__new_layer(tk, "Softmax", tk__softmax_forward, &axis, sizeof axis);
+    return tk__seal(tk, layer, &option, sizeof option);
 }
 
 // ===== kernels/group_norm.h ======================================================================
@@ -20577,6 +21296,8 @@ TK_API tk_tensor tk_group_norm(tk_context *tk, tk_tensor x, const tk_group_norm_
                            tk__double_or(options.epsilon, 1e-5)};
     tk__tensor *weight = tk__optional_vector(tk, options.weight, norm.channels, "the weight");
     tk__tensor *bias = tk__optional_vector(tk, options.bias, norm.channels, "the bias");
+    tk__norm_settings traced = {tk__double_or(options.epsilon, 1e-5), groups};
+    TK__TRACE(tk, TK__OP_GROUP_NORM, traced, x, options.weight, options.bias);
     tk__tensor *inputs[] = {tk__channels_innermost(tk, input), weight, bias};
     tk__tensor *y = tk__new_like(tk, inputs[0]);
     float *tables = y ? tk__new_floats(tk, norm.samples * TK__GROUP_ROWS * norm.channels) : NULL;
@@ -20614,7 +21335,7 @@ TK_API tk_module *tk_group_norm_layer(tk_context *tk, const tk_group_norm_layer_
         return NULL;
     tk__attach_weight(layer, "weight", tk__full(tk, TK_SHAPE(options.channels), 1), true);
     tk__attach_weight(layer, "bias", tk__full(tk, TK_SHAPE(options.channels), 0), true);
-    return tk__finish_module(tk, layer);
+    return tk__seal(tk, layer, &options, sizeof options);
 }
 
 // ===== nn/image_layers.h =========================================================================
@@ -20669,8 +21390,9 @@ TK_API tk_module *tk_conv2d_layer(tk_context *tk, const tk_conv2d_layer_desc *de
         tk__conv2d_options(options.stride, options.padding, options.dilation, options.groups, NULL);
     int height = tk__from_pair(options.kernel, 0, 3);
     int width = tk__from_pair(options.kernel, 1, 3);
-    return tk__conv_layer(tk, "Conv2d", op, options.inputs, options.outputs, height, width,
-                          options.no_bias);
+    tk_module *layer = tk__conv_layer(tk, "Conv2d", op, options.inputs, options.outputs, height,
+                                      width, options.no_bias);
+    return tk__seal(tk, layer, &options, sizeof options);
 }
 
 TK_API tk_module *tk_conv1d_layer(tk_context *tk, const tk_conv1d_layer_desc *desc) {
@@ -20679,8 +21401,9 @@ TK_API tk_module *tk_conv1d_layer(tk_context *tk, const tk_conv1d_layer_desc *de
     tk__conv_options op =
         tk__conv1d_options(options.stride, options.padding, options.dilation, options.groups, NULL);
     int kernel = tk__int_or(options.kernel, 3);
-    return tk__conv_layer(tk, "Conv1d", op, options.inputs, options.outputs, kernel, kernel,
-                          options.no_bias);
+    tk_module *layer = tk__conv_layer(tk, "Conv1d", op, options.inputs, options.outputs, kernel,
+                                      kernel, options.no_bias);
+    return tk__seal(tk, layer, &options, sizeof options);
 }
 
 TK_API tk_module *tk_conv_transpose2d_layer(tk_context *tk,
@@ -20691,8 +21414,9 @@ TK_API tk_module *tk_conv_transpose2d_layer(tk_context *tk,
                                              options.groups, options.output_padding);
     int height = tk__from_pair(options.kernel, 0, 3);
     int width = tk__from_pair(options.kernel, 1, 3);
-    return tk__conv_layer(tk, "ConvTranspose2d", op, options.inputs, options.outputs, height, width,
-                          options.no_bias);
+    tk_module *layer = tk__conv_layer(tk, "ConvTranspose2d", op, options.inputs, options.outputs,
+                                      height, width, options.no_bias);
+    return tk__seal(tk, layer, &options, sizeof options);
 }
 
 TK_API tk_module *tk_conv_transpose1d_layer(tk_context *tk,
@@ -20702,8 +21426,9 @@ TK_API tk_module *tk_conv_transpose1d_layer(tk_context *tk,
     tk__conv_options op = tk__conv1d_options(options.stride, options.padding, options.dilation,
                                              options.groups, &options.output_padding);
     int kernel = tk__int_or(options.kernel, 3);
-    return tk__conv_layer(tk, "ConvTranspose1d", op, options.inputs, options.outputs, kernel,
-                          kernel, options.no_bias);
+    tk_module *layer = tk__conv_layer(tk, "ConvTranspose1d", op, options.inputs, options.outputs,
+                                      kernel, kernel, options.no_bias);
+    return tk__seal(tk, layer, &options, sizeof options);
 }
 
 TK__PRIVATE tk_tensor tk__max_pool_forward(tk_context *tk, tk_module *self, tk_tensor input) {
@@ -20715,7 +21440,7 @@ TK_API tk_module *tk_max_pool2d_layer(tk_context *tk, const tk_pool2d_desc *desc
     tk_module *layer = tk__new_layer(tk, "MaxPool2d", tk__max_pool_forward, desc, sizeof *desc);
     if (layer)
         layer->is_max_pool = true;
-    return layer;
+    return tk__seal(tk, layer, desc, sizeof *desc);
 }
 
 TK__PRIVATE tk_tensor tk__avg_pool_forward(tk_context *tk, tk_module *self, tk_tensor input) {
@@ -20724,7 +21449,8 @@ TK__PRIVATE tk_tensor tk__avg_pool_forward(tk_context *tk, tk_module *self, tk_t
 
 TK_API tk_module *tk_avg_pool2d_layer(tk_context *tk, const tk_pool2d_desc *desc) {
     tk__enter(tk, __func__);
-    return tk__new_layer(tk, "AvgPool2d", tk__avg_pool_forward, desc, sizeof *desc);
+    tk_module *layer = tk__new_layer(tk, "AvgPool2d", tk__avg_pool_forward, desc, sizeof *desc);
+    return tk__seal(tk, layer, desc, sizeof *desc);
 }
 
 TK__PRIVATE tk_tensor tk__adaptive_max_pool_forward(tk_context *tk, tk_module *self,
@@ -20735,8 +21461,9 @@ TK__PRIVATE tk_tensor tk__adaptive_max_pool_forward(tk_context *tk, tk_module *s
 TK_API tk_module *tk_adaptive_max_pool2d_layer(tk_context *tk,
                                                const tk_adaptive_pool2d_desc *desc) {
     tk__enter(tk, __func__);
-    return tk__new_layer(tk, "AdaptiveMaxPool2d", tk__adaptive_max_pool_forward, desc,
-                         sizeof *desc);
+    tk_module *layer =
+        tk__new_layer(tk, "AdaptiveMaxPool2d", tk__adaptive_max_pool_forward, desc, sizeof *desc);
+    return tk__seal(tk, layer, desc, sizeof *desc);
 }
 
 TK__PRIVATE tk_tensor tk__adaptive_avg_pool_forward(tk_context *tk, tk_module *self,
@@ -20747,8 +21474,9 @@ TK__PRIVATE tk_tensor tk__adaptive_avg_pool_forward(tk_context *tk, tk_module *s
 TK_API tk_module *tk_adaptive_avg_pool2d_layer(tk_context *tk,
                                                const tk_adaptive_pool2d_desc *desc) {
     tk__enter(tk, __func__);
-    return tk__new_layer(tk, "AdaptiveAvgPool2d", tk__adaptive_avg_pool_forward, desc,
-                         sizeof *desc);
+    tk_module *layer =
+        tk__new_layer(tk, "AdaptiveAvgPool2d", tk__adaptive_avg_pool_forward, desc, sizeof *desc);
+    return tk__seal(tk, layer, desc, sizeof *desc);
 }
 
 TK__PRIVATE tk_tensor tk__upsample_forward(tk_context *tk, tk_module *self, tk_tensor input) {
@@ -20757,7 +21485,8 @@ TK__PRIVATE tk_tensor tk__upsample_forward(tk_context *tk, tk_module *self, tk_t
 
 TK_API tk_module *tk_upsample2d_layer(tk_context *tk, const tk_upsample2d_desc *desc) {
     tk__enter(tk, __func__);
-    return tk__new_layer(tk, "Upsample", tk__upsample_forward, desc, sizeof *desc);
+    tk_module *layer = tk__new_layer(tk, "Upsample", tk__upsample_forward, desc, sizeof *desc);
+    return tk__seal(tk, layer, desc, sizeof *desc);
 }
 
 TK__PRIVATE tk_tensor tk__global_pool_forward(tk_context *tk, tk_module *self, tk_tensor input) {
@@ -20770,7 +21499,8 @@ TK__PRIVATE tk_tensor tk__global_pool_forward(tk_context *tk, tk_module *self, t
 
 TK_API tk_module *tk_global_avg_pool_layer(tk_context *tk) {
     tk__enter(tk, __func__);
-    return tk__new_layer(tk, "GlobalAvgPool", tk__global_pool_forward, NULL, 0);
+    tk_module *layer = tk__new_layer(tk, "GlobalAvgPool", tk__global_pool_forward, NULL, 0);
+    return tk__seal(tk, layer, NULL, 0);
 }
 
 // ===== nn/loss.h =================================================================================
@@ -21083,7 +21813,7 @@ TK_API tk_module *tk_batch_norm_layer(tk_context *tk, const tk_batch_norm_layer_
     tk__attach_weight(layer, "running_var", tk__full(tk, shape, 1), false);
     tk__attach_weight(layer, "num_batches_tracked",
                       tk__from_array(tk, TK_DTYPE_I32, &zero, tk__scalar_shape()), false);
-    return tk__finish_module(tk, layer);
+    return tk__seal(tk, layer, &options, sizeof options);
 }
 
 TK__PRIVATE tk_layer_norm_desc tk__row_norm_options(const tk_module *self) {
@@ -21114,7 +21844,7 @@ TK__PRIVATE tk_module *tk__new_row_norm(tk_context *tk, bool centres,
     tk__attach_weight(layer, "weight", tk__full(tk, TK_SHAPE(options.width), 1), true);
     if (centres && !options.no_bias)
         tk__attach_weight(layer, "bias", tk__full(tk, TK_SHAPE(options.width), 0), true);
-    return tk__finish_module(tk, layer);
+    return tk__seal(tk, layer, &options, sizeof options);
 }
 
 TK_API tk_module *tk_layer_norm_layer(tk_context *tk, const tk_norm_layer_desc *desc) {
@@ -21866,6 +22596,31 @@ TK__PRIVATE tk__tensor *tk__run_recurrent_level(tk_context *tk, tk__recurrent_pa
     return tk__spliced(tk, &outputs, results, TK_SHAPE(dims[0], dims[1], directions * width));
 }
 
+// To a tracer the whole layer is one op.
+TK__PRIVATE void tk__trace_recurrent_layer(tk_context *tk, const tk__recurrent_pass *pass,
+                                           tk_tensor input, tk__tensor *output) {
+    const tk__recurrent_settings *settings = pass->settings;
+    tk__stack_settings traced = {settings->desc.layers, settings->directions,
+                                 settings->desc.hidden};
+    int count = 4 + 4 * traced.layers * traced.directions;
+    tk_tensor *inputs = TK__NEW(tk, tk_tensor, count);
+    if (!inputs)
+        return;
+    inputs[0] = input;
+    inputs[1] = tk__handle(pass->lengths);
+    inputs[2] = tk__handle(pass->first_states[0]);
+    inputs[3] = tk__handle(pass->first_states[1]);
+    for (int i = 4, member = 0; i < count; i++) {
+        if (i % 4 < 2 || !settings->desc.no_bias)
+            inputs[i] = tk__own_weight(pass->layer, member++);
+    }
+    tk__tensor *results[] = {output, pass->last_states[0], pass->last_states[1]};
+    tk->tracer->begin_op(tk, settings->is_lstm ? TK__OP_LSTM : TK__OP_GRU, &traced, sizeof traced,
+                         inputs, count);
+    tk->tracer->end_op(tk, results, TK__COUNT_OF(results));
+    tk__free(tk, inputs);
+}
+
 // The caller drops the temporaries.
 TK__PRIVATE tk_tensor tk__run_recurrent_layer(tk_context *tk, const tk_module *layer,
                                               tk_tensor input, tk_tensor lengths,
@@ -21881,6 +22636,8 @@ TK__PRIVATE tk_tensor tk__run_recurrent_layer(tk_context *tk, const tk_module *l
             x = tk__find(tk, tk_dropout(tk, x->handle, desc->dropout));
         x = x && tk__enter(tk, call) ? tk__run_recurrent_level(tk, &pass, x, level) : NULL;
     }
+    if (x && tk->tracer)
+        tk__trace_recurrent_layer(tk, &pass, input, x);
     if (state && !tk_failed(tk)) {
         state->hidden = tk__handle(pass.last_states[0]);
         state->cell = tk__handle(pass.last_states[1]);
@@ -21949,7 +22706,7 @@ TK__PRIVATE tk_module *tk__new_recurrent_layer(tk_context *tk, const tk_recurren
                                      sizeof settings);
     for (int i = 0; layer && i < options.layers * settings.directions; i++)
         tk__add_recurrent_weights(tk, layer, i / settings.directions, i % settings.directions == 1);
-    return tk__finish_module(tk, layer);
+    return tk__seal(tk, layer, &options, sizeof options);
 }
 
 TK_API tk_module *tk_lstm_layer(tk_context *tk, const tk_recurrent_layer_desc *desc) {
@@ -22019,6 +22776,7 @@ TK_API tk_module *tk_sequential(tk_context *tk, tk_module *const *layers, int co
             return NULL;
     }
     tk_module *sequence = tk__new_layer(tk, "Sequential", tk__sequential_forward, NULL, 0);
+    sequence = tk__seal(tk, sequence, NULL, 0); // its layers are saved as they are at the time
     for (int i = 0; sequence && i < count; i++)
         tk_add_child(sequence, tk__format("%d", i).text, layers[i]);
     return tk__finish_module(tk, sequence);
@@ -22118,7 +22876,7 @@ TK_API tk_module *tk_embedding_layer(tk_context *tk, const tk_embedding_layer_de
         memset(tk__values(weight) + (int64_t)op.padding_id.value * options.width, 0,
                (size_t)options.width * sizeof(float));
     tk__attach_weight(layer, "weight", weight, true);
-    return tk__finish_module(tk, layer);
+    return tk__seal(tk, layer, &options, sizeof options);
 }
 
 TK__PRIVATE tk_tensor tk__optional_field(const tk_batch *batch, const char *name) {
@@ -22294,7 +23052,7 @@ TK_API tk_module *tk_transformer_block(tk_context *tk, const tk_transformer_bloc
     }
     tk__add_part(block, "mlp_norm", tk__new_block_norm(tk, &options));
     tk__add_part(block, "mlp", tk__new_feed_forward(tk, &options));
-    return tk__finish_module(tk, block);
+    return tk__seal(tk, block, &options, sizeof options);
 }
 
 // ===== nn/weight_files.h =========================================================================
@@ -24317,15 +25075,4410 @@ TK_API tk_dataset *tk_argmax_dataset(tk_context *tk, const tk_argmax_desc *desc)
     return tk__new_random_dataset(tk, __func__, TK__RANDOM_ARGMAX, &random, random.shape);
 }
 
+// ===== formats/cell.h ============================================================================
+// What the text of a table's cell may mean: a number as people write it, or a missing value.
+
+typedef struct tk__cell {
+    const char *text; // not ended by a zero
+    size_t length;
+} tk__cell;
+
+TK__PRIVATE tk__cell tk__cell_of(const char *text) {
+    tk__cell cell = {text, strlen(text)};
+    return cell;
+}
+
+// The start of a cell, for a message, cut between characters.
+TK__PRIVATE tk__text tk__show_cell(tk__cell cell) {
+    size_t length = cell.length > 40 ? 40 : cell.length;
+    while (length > 0 && length < cell.length && (cell.text[length] & 0xc0) == 0x80)
+        length--;
+    return tk__format("%.*s%s", (int)length, cell.text, length < cell.length ? "..." : "");
+}
+
+// Whether the cell is one of a list such as "NA|null".
+TK__PRIVATE bool tk__cell_is_among(tk__cell cell, const char *list) {
+    for (;; list++) {
+        size_t same = 0;
+        while (same < cell.length && list[same] == cell.text[same] && list[same] != '|')
+            same++;
+        list += same;
+        if (same == cell.length && (*list == '|' || !*list))
+            return true;
+        list = strchr(list, '|');
+        if (!list)
+            return false;
+    }
+}
+
+// The length of the member of such a list that the cell starts or ends with, or 0.
+TK__PRIVATE size_t tk__cell_affix(tk__cell cell, const char *list, bool at_end) {
+    for (size_t length = 1; length <= 3 && length <= cell.length; length++) {
+        tk__cell part = {at_end ? cell.text + cell.length - length : cell.text, length};
+        if (tk__cell_is_among(part, list))
+            return length;
+    }
+    return 0;
+}
+
+TK__PRIVATE tk__cell tk__strip_cell(tk__cell cell, const char *list) {
+    for (size_t length; (length = tk__cell_affix(cell, list, false)) > 0; cell.length -= length)
+        cell.text += length;
+    for (size_t length; (length = tk__cell_affix(cell, list, true)) > 0;)
+        cell.length -= length;
+    return cell;
+}
+
+// Without spaces, tabs and no-break spaces at its ends.
+static inline tk__cell tk__trim_cell(tk__cell cell) {
+    if (cell.length == 0 ||
+        ((signed char)cell.text[0] > ' ' && (signed char)cell.text[cell.length - 1] > ' '))
+        return cell;
+    return tk__strip_cell(cell, " |\t|\xc2\xa0");
+}
+
+// `spellings` replaces the usual ones. An empty cell is always missing.
+TK__PRIVATE bool tk__is_missing_cell(tk__cell cell, const char *spellings) {
+    if (cell.length == 0 || spellings)
+        return cell.length == 0 || tk__cell_is_among(cell, spellings);
+    return cell.length <= 4 && strchr("Nn#<?-\\", cell.text[0]) &&
+           tk__cell_is_among(cell,
+                             "NA|N/A|n/a|NaN|nan|-NaN|-nan|null|NULL|None|#N/A|#NA|<NA>|?|\\N");
+}
+
+// These are missing among numbers, but may be categories among words.
+TK__PRIVATE bool tk__is_missing_number(tk__cell cell) {
+    return tk__cell_is_among(cell, "-|--|.|..|\xe2\x80\x93|\xe2\x80\x94|na|Na|n.a.|N.A.|NAN|Nan|"
+                                   "Null|none|NONE|nil|missing|Missing");
+}
+
+// Reads a number with a typographic minus, or with its thousands set apart by the other mark,
+// apostrophes or spaces. The groups must be of three digits.
+TK__PRIVATE bool tk__parse_grouped(tk__cell cell, char mark, double *value) {
+    const char *gaps = mark == '.' ? ",|'| |\xc2\xa0|\xe2\x80\xaf|\xe2\x80\x89|\xe2\x80\x99"
+                                   : ".|'| |\xc2\xa0|\xe2\x80\xaf|\xe2\x80\x89|\xe2\x80\x99";
+    char plain[64];
+    if (cell.length >= sizeof plain)
+        return false;
+    const char *end = cell.text + cell.length;
+    const char *at = cell.text + tk__cell_affix(cell, "-|+|\xe2\x88\x92", false);
+    char *out = plain;
+    *out++ = at > cell.text && cell.text[0] != '+' ? '-' : '+';
+    for (bool is_first = true;; is_first = false) {
+        const char *group = at;
+        while (at < end && tk__is_digit(*at))
+            *out++ = *at++;
+        tk__cell rest = {at, (size_t)(end - at)};
+        size_t gap = at > group ? tk__cell_affix(rest, gaps, false) : 0;
+        if (is_first ? at == group || (gap > 0 && (at - group > 3 || *group == '0'))
+                     : at - group != 3)
+            return false;
+        if (gap == 0)
+            break;
+        at += gap;
+    }
+    memcpy(out, at, (size_t)(end - at));
+    return tk__parse_decimal(plain, out + (end - at), mark, value);
+}
+
+static inline bool tk__cell_to_number(tk__cell cell, char mark, double *value) {
+    return tk__parse_decimal(cell.text, cell.text + cell.length, mark, value) ||
+           tk__parse_grouped(cell, mark, value);
+}
+
+// With either decimal mark.
+TK__PRIVATE bool tk__cell_is_number(tk__cell cell, double *value) {
+    return tk__cell_to_number(cell, '.', value) || tk__cell_to_number(cell, ',', value);
+}
+
+// Digits that a number would not keep: with a zero in front, or more than a double holds.
+static inline bool tk__cell_is_code(tk__cell cell) {
+    if (cell.length < 2 || (cell.text[0] != '0' && cell.length < 16))
+        return false;
+    uint64_t digits = 0;
+    const char *end = cell.text + cell.length;
+    return tk__is_digit(cell.text[1]) && tk__take_digits(cell.text, end, &digits) == end &&
+           (cell.text[0] == '0' || cell.length > 16 || digits > (uint64_t)1 << 53);
+}
+
+// A number and a short unit. A whole number needs a space after it, or it might be 3rd or 12A.
+TK__PRIVATE bool tk__is_measurement(const char *text) {
+    tk__cell number = {text, strspn(text, "+-0123456789.,")};
+    const char *unit = text + number.length + (text[number.length] == ' ');
+    double value;
+    return *unit && strlen(unit) <= 6 && !strpbrk(unit, " 0145679") &&
+           tk__cell_is_number(number, &value) && (unit[-1] == ' ' || strpbrk(text, ".,"));
+}
+
+typedef enum tk__cell_kind {
+    TK__CELL_WORD,
+    TK__CELL_WHOLE,
+    TK__CELL_FRACTION,
+    TK__CELL_CODE,
+    TK__CELL_AMOUNT, // a number with a currency, a per cent sign, brackets or a minus after it
+    TK__CELL_GAP,    // see tk__is_missing_number
+    TK__CELL_KINDS
+} tk__cell_kind;
+
+// Of a cell that is not missing.
+TK__PRIVATE tk__cell_kind tk__kind_of_cell(tk__cell cell) {
+    double value;
+    if (cell.length > 64 || (cell.length > 7 && cell.text[0] >= 'A' && cell.text[0] <= 'z'))
+        return TK__CELL_WORD;
+    if (tk__cell_is_code(cell))
+        return TK__CELL_CODE;
+    if (tk__cell_is_number(cell, &value))
+        return value == floor(value) ? TK__CELL_WHOLE : TK__CELL_FRACTION;
+    if (tk__is_missing_number(cell))
+        return TK__CELL_GAP;
+    tk__cell bare = tk__strip_cell(cell, "$|%|(|)|-| |\xc2\xa0|\xc2\xa3|\xc2\xa5|\xe2\x82\xac");
+    return bare.length < cell.length && tk__cell_is_number(bare, &value) ? TK__CELL_AMOUNT
+                                                                         : TK__CELL_WORD;
+}
+
+// ===== data/word_set.h ===========================================================================
+// The texts of a table: stored in large blocks, and numbered by a hash set as they first appear.
+// Stands just before each stored text, unaligned.
+
+typedef struct tk__word_head {
+    unsigned number : 28;
+    unsigned kind : 4; // a tk__cell_kind
+} tk__word_head;
+
+#define TK__MAX_WORDS ((1 << 28) - 1)
+
+typedef struct tk__word_store {
+    void **newest_block; // each block starts with the address of the one before
+    size_t used;
+    size_t size;
+} tk__word_store;
+
+static inline tk__word_head tk__word_tag(const char *word) {
+    tk__word_head head;
+    memcpy(&head, word - sizeof head, sizeof head);
+    return head;
+}
+
+// A copy with a zero after it, or NULL.
+TK__PRIVATE const char *tk__store_word(tk_context *tk, tk__word_store *store, tk__cell cell,
+                                       int number, tk__cell_kind kind) {
+    tk__word_head head = {(unsigned)number & TK__MAX_WORDS, (unsigned)kind & 15};
+    size_t needed = sizeof head + cell.length + 1;
+    if (needed > store->size - store->used) {
+        int64_t usual = tk__min(2 * (int64_t)store->size + 1024, 1 << 20);
+        size_t size = (size_t)tk__max(usual, (int64_t)(needed + sizeof(void *)));
+        void **block = (void **)tk__allocate(tk, 1, size);
+        if (!block)
+            return NULL;
+        *block = store->newest_block;
+        store->newest_block = block;
+        store->used = sizeof *block;
+        store->size = size;
+    }
+    char *word = (char *)store->newest_block + store->used + sizeof head;
+    store->used += needed;
+    memcpy(word - sizeof head, &head, sizeof head);
+    memcpy(word, cell.text, cell.length);
+    word[cell.length] = 0;
+    return word;
+}
+
+TK__PRIVATE void tk__free_word_store(tk_context *tk, tk__word_store *store) {
+    while (store->newest_block) {
+        void **block = store->newest_block;
+        store->newest_block = (void **)*block;
+        tk__discard(tk, block);
+    }
+}
+
+typedef struct tk__word_slot {
+    const char *word;
+    uint32_t length;
+    uint32_t hash;
+} tk__word_slot;
+
+typedef struct tk__word_set {
+    tk__word_slot *slots; // a power of two of them, at most half in use
+    uint32_t capacity;
+    int count;
+} tk__word_set;
+
+static inline uint32_t tk__hash_cell(tk__cell cell) {
+    uint64_t hash = cell.length;
+    uint64_t part = 0;
+    size_t at = 0;
+    for (; at + 8 <= cell.length; at += 8) {
+        memcpy(&part, cell.text + at, 8);
+        hash = tk__subkey(hash, part);
+    }
+    for (; at < cell.length; at++)
+        part = part << 8 | (unsigned char)cell.text[at];
+    return (uint32_t)tk__subkey(hash, part);
+}
+
+TK__PRIVATE bool tk__widen_word_set(tk_context *tk, tk__word_set *set) {
+    uint32_t capacity = set->capacity ? 2 * set->capacity : 8;
+    tk__word_slot *slots = tk__check(tk, set->count < TK__MAX_WORDS / 2, TK_ERR_FORMAT,
+                                     "a column has more than %d categories", set->count)
+                               ? TK__NEW(tk, tk__word_slot, capacity)
+                               : NULL;
+    if (!slots)
+        return false;
+    for (uint32_t old = 0; old < set->capacity; old++) {
+        uint32_t at = set->slots[old].hash & (capacity - 1);
+        while (set->slots[old].word && slots[at].word)
+            at = (at + 1) & (capacity - 1);
+        if (set->slots[old].word)
+            slots[at] = set->slots[old];
+    }
+    tk__discard(tk, set->slots);
+    set->slots = slots;
+    set->capacity = capacity;
+    return true;
+}
+
+// The slot that holds this text, or the free one for it. NULL on failure.
+static inline tk__word_slot *tk__find_word(tk_context *tk, tk__word_set *set, tk__cell cell) {
+    if (2 * (uint32_t)set->count >= set->capacity && !tk__widen_word_set(tk, set))
+        return NULL;
+    uint32_t hash = tk__hash_cell(cell);
+    for (uint32_t at = hash;; at++) {
+        tk__word_slot *slot = &set->slots[at & (set->capacity - 1)];
+        if (!slot->word) {
+            slot->hash = hash;
+            slot->length = (uint32_t)cell.length;
+            return slot;
+        }
+        if (slot->hash == hash && slot->length == cell.length &&
+            memcmp(slot->word, cell.text, cell.length) == 0)
+            return slot;
+    }
+}
+
+// ===== data/table.h ==============================================================================
+// A table in memory. Each column is a list of pages, so that growing never copies or doubles it.
+
+#define TK__PAGE_ROWS 1024
+#define TK__MISSING_BITS UINT64_MAX // as a number, a NaN
+
+typedef union tk__table_value {
+    uint64_t bits;
+    double number;
+    const char *word;
+} tk__table_value;
+
+typedef struct tk__table_column {
+    tk_column about;
+    tk__table_value **pages; // none if it is ignored
+    int64_t page_count;
+} tk__table_column;
+
+// Rows that lie `step` lines apart. Most files are one such run.
+typedef struct tk__line_run {
+    int64_t row;
+    int64_t line;
+    int64_t step;
+} tk__line_run;
+
+struct tk_table {
+    tk__object object;
+    const char *name; // of the file, for messages
+    tk__text how;     // it was read
+    tk__table_column *columns;
+    int column_count;
+    int64_t rows;
+    int64_t room; // in rows
+    tk__line_run *runs;
+    int64_t run_count;
+    tk__word_store words;
+};
+
+TK__PRIVATE void tk__free_column_pages(tk_context *tk, tk__table_column *column) {
+    for (int64_t page = 0; page < column->page_count; page++)
+        tk__discard(tk, column->pages[page]);
+    tk__discard(tk, column->pages);
+}
+
+TK__PRIVATE void tk__destroy_table(void *object) {
+    tk_table *table = (tk_table *)object;
+    tk_context *tk = table->object.tk;
+    for (int i = 0; i < table->column_count; i++)
+        tk__free_column_pages(tk, &table->columns[i]);
+    tk__discard(tk, table->columns);
+    tk__discard(tk, table->runs);
+    tk__free_word_store(tk, &table->words);
+}
+
+static inline tk__table_value *tk__table_slot(const tk__table_column *column, int64_t row) {
+    return &column->pages[(uint64_t)row / TK__PAGE_ROWS][(uint64_t)row % TK__PAGE_ROWS];
+}
+
+// Gives a column that has room for `had` rows room for `room`, all missing. The first page starts
+// small, for the sake of wide tables of few rows.
+TK__PRIVATE bool tk__extend_column(tk_context *tk, tk__table_column *column, int64_t had,
+                                   int64_t room) {
+    int64_t rows = tk__min(room, TK__PAGE_ROWS);
+    for (int64_t page = had / TK__PAGE_ROWS; page * TK__PAGE_ROWS < room; page++) {
+        tk__table_value **pages =
+            (tk__table_value **)tk__grow(tk, column->pages, page, sizeof *pages);
+        if (!pages)
+            return false;
+        column->pages = pages;
+        tk__table_value *values = (tk__table_value *)tk__allocate(tk, rows, sizeof *values);
+        if (!values)
+            return false;
+        memset(values, 0xff, (size_t)rows * sizeof *values);
+        if (page < column->page_count) {
+            memcpy(values, pages[page], (size_t)had * sizeof *values);
+            tk__discard(tk, pages[page]);
+        }
+        pages[page] = values;
+        column->page_count = page + 1;
+    }
+    return true;
+}
+
+TK__PRIVATE bool tk__note_row_line(tk_table *table, int64_t line) {
+    tk__line_run *run = table->runs ? &table->runs[table->run_count - 1] : NULL;
+    if (run && table->rows == run->row + 1)
+        run->step = line - run->line;
+    if (run && line == run->line + (table->rows - run->row) * run->step)
+        return true;
+    run = (tk__line_run *)tk__grow(table->object.tk, table->runs, table->run_count, sizeof *run);
+    if (!run)
+        return false;
+    tk__line_run next = {table->rows, line, 0};
+    table->runs = run;
+    table->runs[table->run_count++] = next;
+    return true;
+}
+
+// Appends a row of missing values.
+TK__PRIVATE bool tk__add_table_row(tk_table *table, int64_t line) {
+    if (table->rows == table->room) {
+        table->room += tk__min(tk__max(table->room, 8), TK__PAGE_ROWS);
+        for (int i = 0; i < table->column_count; i++) {
+            if (table->columns[i].about.type != TK_COLUMN_IGNORED &&
+                !tk__extend_column(table->object.tk, &table->columns[i], table->rows, table->room))
+                return false;
+        }
+    }
+    bool is_noted = tk__note_row_line(table, line);
+    table->rows++;
+    return is_noted;
+}
+
+TK_API int64_t tk_row_count(const tk_table *table) {
+    return table ? table->rows : 0;
+}
+
+TK_API int tk_column_count(const tk_table *table) {
+    return table ? table->column_count : 0;
+}
+
+// Touches the context only on failure, so that several threads may read one table.
+TK__PRIVATE bool tk__check_table_index(const tk_table *table, const char *call, const char *what,
+                                       int64_t index, int64_t count) {
+    if (index >= 0 && index < count)
+        return true;
+    tk_context *tk = tk__enter_object(table, call);
+    return tk && tk__fail(tk, TK_ERR_ARGUMENT, "there is no %s %lld among %lld", what,
+                          (long long)index, (long long)count);
+}
+
+TK_API tk_column tk_column_at(const tk_table *table, int column) {
+    tk_column none = {"", TK_COLUMN_IGNORED, 0, 0};
+    return tk__check_table_index(table, __func__, "column", column, tk_column_count(table))
+               ? table->columns[column].about
+               : none;
+}
+
+// The column of exactly this name, or else the first that has it in another case, or -1.
+TK__PRIVATE int tk__find_table_column(const tk_table *table, const char *name) {
+    int found = -1;
+    for (int i = 0; i < table->column_count; i++) {
+        if (strcmp(table->columns[i].about.name, name) == 0)
+            return i;
+        if (found < 0 && tk__equal_in_any_case(table->columns[i].about.name, name))
+            found = i;
+    }
+    return found;
+}
+
+TK_API int tk_column_index(const tk_table *table, const char *name) {
+    tk_context *tk = tk__enter_object(table, __func__);
+    if (!tk || !tk__check_given(tk, name != NULL, "the name"))
+        return -1;
+    int found = tk__find_table_column(table, name);
+    tk__text names = TK__ZERO;
+    for (int i = 0; found < 0 && i < table->column_count; i++)
+        tk__append_item(&names, table->columns[i].about.name);
+    if (found < 0)
+        tk__raise(tk, TK_ERR_ARGUMENT, "\"%s\" has no column \"%.100s\"; it has %s", table->name,
+                  name, names.text);
+    return found;
+}
+
+// NULL if it is missing.
+TK__PRIVATE const tk__table_value *tk__table_value_at(const tk_table *table, const char *call,
+                                                      int64_t row, int column) {
+    if (!tk__check_table_index(table, call, "row", row, tk_row_count(table)) ||
+        !tk__check_table_index(table, call, "column", column, table->column_count) ||
+        table->columns[column].about.type == TK_COLUMN_IGNORED)
+        return NULL;
+    const tk__table_value *value = tk__table_slot(&table->columns[column], row);
+    return value->bits == TK__MISSING_BITS ? NULL : value;
+}
+
+TK_API double tk_cell_number(const tk_table *table, int64_t row, int column) {
+    const tk__table_value *value = tk__table_value_at(table, __func__, row, column);
+    if (!value || table->columns[column].about.type == TK_COLUMN_TEXT)
+        return (double)NAN;
+    if (table->columns[column].about.type == TK_COLUMN_NUMERIC)
+        return value->number;
+    return tk__word_tag(value->word).number;
+}
+
+TK_API const char *tk_cell_text(const tk_table *table, int64_t row, int column) {
+    const tk__table_value *value = tk__table_value_at(table, __func__, row, column);
+    return value && table->columns[column].about.type != TK_COLUMN_NUMERIC ? value->word : NULL;
+}
+
+TK_API int64_t tk_row_line(const tk_table *table, int64_t row) {
+    if (!tk__check_table_index(table, __func__, "row", row, tk_row_count(table)))
+        return 0;
+    const tk__line_run *run = table->runs;
+    for (int64_t count = table->run_count; count > 1; count -= count / 2) {
+        if (run[count / 2].row <= row)
+            run += count / 2;
+    }
+    return run->line + (row - run->row) * run->step;
+}
+
+// ===== data/features/encoder.h ===================================================================
+// What an encoder knows of each column, and how it turns a cell into numbers.
+
+#define TK__MAX_LABEL_CLASSES 4096
+#define TK__MAX_ENCODED_INPUTS (1 << 24)
+
+typedef enum tk__feature_kind {
+    TK__FEATURE_NUMBER,
+    TK__FEATURE_CATEGORIES,
+    TK__FEATURE_WORDS,
+    TK__FEATURE_NUMBERED_CLASSES, // for a label alone: 1 and 1.0 are one class
+    TK__FEATURE_IGNORED,          // this and the rest give no inputs
+    TK__FEATURE_EMPTY,
+    TK__FEATURE_CONSTANT,
+    TK__FEATURE_ID
+} tk__feature_kind;
+
+static const char *const tk__feature_kinds[] = {
+    "number", "categories", "words", "numbered classes", "ignored", "empty", "constant", "id"};
+
+typedef struct tk__feature {
+    char *name;
+    tk__feature_kind kind;
+    int width;          // its inputs without the indicator, or its classes
+    bool has_indicator; // one more input, which is 1 for a missing cell
+    double mean;
+    double deviation;
+    char **levels;  // [width] categories or classes, rising
+    double *values; // [width] of numbered classes, rising
+} tk__feature;
+
+struct tk_encoder {
+    tk__object object;
+    tk__feature *features; // the first is the label
+    int count;
+    int inputs;
+};
+
+TK__PRIVATE void tk__destroy_encoder(void *object) {
+    tk_encoder *encoder = (tk_encoder *)object;
+    tk_context *tk = encoder->object.tk;
+    for (int i = 0; i < encoder->count; i++) {
+        const tk__feature *feature = &encoder->features[i];
+        for (int level = 0; feature->levels && level < feature->width; level++)
+            tk__free(tk, feature->levels[level]);
+        tk__free(tk, feature->levels);
+        tk__free(tk, feature->values);
+        tk__free(tk, feature->name);
+    }
+    tk__free(tk, encoder->features);
+}
+
+TK__PRIVATE tk_encoder *tk__new_encoder(tk_context *tk, int64_t room) {
+    tk_encoder *encoder = TK__NEW_OBJECT(tk, tk_encoder, tk__destroy_encoder);
+    if (encoder)
+        encoder->features = TK__NEW(tk, tk__feature, room);
+    return (tk_encoder *)tk__finish_object(tk, encoder);
+}
+
+TK__PRIVATE bool tk__is_feature_used(const tk__feature *feature) {
+    return feature->kind < TK__FEATURE_IGNORED;
+}
+
+// The type that a file's column must be read as.
+TK__PRIVATE tk_column_type tk__feature_type(const tk__feature *feature) {
+    static const tk_column_type types[] = {TK_COLUMN_NUMERIC, TK_COLUMN_CATEGORICAL, TK_COLUMN_TEXT,
+                                           TK_COLUMN_NUMERIC};
+    return tk__is_feature_used(feature) ? types[feature->kind] : TK_COLUMN_IGNORED;
+}
+
+// Ends a fit or a load by adding the inputs up.
+TK__PRIVATE tk_encoder *tk__finish_encoder(tk_context *tk, tk_encoder *encoder) {
+    int64_t inputs = 0;
+    tk__text unused = TK__ZERO;
+    for (int i = 1; !tk_failed(tk) && i < encoder->count; i++) {
+        const tk__feature *feature = &encoder->features[i];
+        inputs += feature->width + feature->has_indicator;
+        if (!tk__is_feature_used(feature))
+            tk__append(&unused, "; \"%s\": %s", feature->name, tk__feature_kinds[feature->kind]);
+    }
+    if (!tk_failed(tk) &&
+        tk__check(tk, inputs > 0, TK_ERR_ARGUMENT, "no column is left to learn \"%s\" from%s",
+                  encoder->features->name, unused.text) &&
+        tk__check_range(tk, "the number of inputs", (double)inputs, 1, TK__MAX_ENCODED_INPUTS))
+        encoder->inputs = (int)inputs;
+    return (tk_encoder *)tk__finish_object(tk, encoder);
+}
+
+// One cell. A numeric column gives no text.
+typedef struct tk__feature_cell {
+    const char *text;
+    double number;
+    bool is_missing;
+} tk__feature_cell;
+
+TK__PRIVATE tk__feature_cell tk__read_feature_cell(const tk_table *table, int64_t row, int column,
+                                                   bool is_numeric) {
+    tk__feature_cell cell = TK__ZERO;
+    if (is_numeric)
+        cell.number = tk_cell_number(table, row, column);
+    else
+        cell.text = tk_cell_text(table, row, column);
+    cell.is_missing = is_numeric ? !tk__is_finite(cell.number) : !cell.text;
+    return cell;
+}
+
+// The place of a cell among the feature's levels. If it is none of them, -1 minus the place that
+// it would have.
+TK__PRIVATE int tk__find_level(const tk__feature *feature, tk__feature_cell cell) {
+    int low = 0;
+    for (int high = feature->width; low < high;) {
+        int middle = (low + high) / 2;
+        int order = cell.text ? strcmp(cell.text, feature->levels[middle])
+                              : (cell.number > feature->values[middle]) -
+                                    (cell.number < feature->values[middle]);
+        if (order == 0)
+            return middle;
+        if (order < 0)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return -1 - low;
+}
+
+// A word is a run of ASCII letters and digits and of other scripts' characters.
+TK__PRIVATE bool tk__is_feature_word_byte(unsigned char byte) {
+    return byte >= 0x80 || tk__is_digit(byte) || ((byte | 32) >= 'a' && (byte | 32) <= 'z');
+}
+
+// Hashes the next word, blind to ASCII case, and moves past it. Saved models rely on this hash.
+TK__PRIVATE bool tk__hash_next_word(const char **text, uint64_t *hash) {
+    const unsigned char *at = (const unsigned char *)*text;
+    while (*at && !tk__is_feature_word_byte(*at))
+        at++;
+    bool has_word = *at != 0;
+    for (*hash = 0; tk__is_feature_word_byte(*at); at++)
+        *hash = tk__subkey(*hash, *at < 0x80 ? *at | 32u : *at);
+    *text = (const char *)at;
+    return has_word;
+}
+
+// Counts of words, scaled to one length so that a long text weighs no more than a short one. The
+// length is small because words tell rows apart so well that a network would learn them by heart.
+TK__PRIVATE void tk__encode_words(const char *text, float *buckets, int count) {
+    float squares = 0;
+    for (uint64_t hash; tk__hash_next_word(&text, &hash);) {
+        float *bucket = &buckets[hash % (uint64_t)count];
+        squares += 2 * *bucket + 1;
+        *bucket += 1;
+    }
+    float scale = squares > 0 ? 0.25f / sqrtf(squares) : 0;
+    for (int i = 0; i < count; i++)
+        buckets[i] *= scale;
+}
+
+TK__PRIVATE double tk__standardised(const tk__feature *feature, double number) {
+    return (number - feature->mean) / feature->deviation;
+}
+
+// `inputs` are zero to begin with, which for a number is the mean.
+TK__PRIVATE void tk__encode_cell(const tk__feature *feature, tk__feature_cell cell, float *inputs) {
+    if (cell.is_missing) {
+        if (feature->has_indicator)
+            inputs[feature->width] = 1;
+    } else if (feature->kind == TK__FEATURE_NUMBER) {
+        inputs[0] = (float)tk__standardised(feature, cell.number);
+    } else if (feature->kind == TK__FEATURE_WORDS) {
+        tk__encode_words(cell.text, inputs, feature->width);
+    } else {
+        int level = tk__find_level(feature, cell);
+        if (level >= 0)
+            inputs[level] = 1;
+    }
+}
+
+// tk_column_index, within another call.
+TK__PRIVATE int tk__needed_column(tk_context *tk, const tk_table *table, const char *name) {
+    const char *call = tk->call;
+    int column = tk_column_index(table, name);
+    return tk__enter(tk, call) ? column : -1;
+}
+
+// A copy of the numbers of those `rows` that have a label, for tk__free. If `label` is negative,
+// all count.
+TK__PRIVATE tk_rows tk__labelled_rows(tk_context *tk, const tk_table *table, tk_rows rows,
+                                      int label) {
+    int64_t all = tk_row_count(table);
+    int64_t count = rows.numbers ? rows.count : all;
+    bool is_numeric = label >= 0 && tk_column_at(table, label).type == TK_COLUMN_NUMERIC;
+    int64_t *kept = tk__check_positive(tk, "the number of rows", count)
+                        ? (int64_t *)tk__allocate(tk, count, sizeof *kept)
+                        : NULL;
+    tk_rows result = {kept, 0};
+    for (int64_t i = 0; kept && i < count; i++) {
+        int64_t row = rows.numbers ? rows.numbers[i] : i;
+        if (!tk__check_range(tk, "a row's number", (double)row, 0, (double)all - 1))
+            break;
+        if (label < 0 || !tk__read_feature_cell(table, row, label, is_numeric).is_missing)
+            kept[result.count++] = row;
+    }
+    if (result.count == 0 && !tk_failed(tk))
+        tk__raise(tk, TK_ERR_FORMAT, "\"%s\" has no row with a value for \"%s\"", table->name,
+                  tk_column_at(table, label).name);
+    return result;
+}
+
+TK_API tk_encoder_info tk_inspect_encoder(const tk_encoder *encoder) {
+    tk_encoder_info info = TK__ZERO;
+    if (!encoder)
+        return info;
+    const tk__feature *label = encoder->features;
+    info.inputs = encoder->inputs;
+    info.outputs = label->width;
+    info.task = label->levels ? TK_TASK_CLASSIFICATION : TK_TASK_REGRESSION;
+    info.label_mean = label->mean;
+    info.label_deviation = label->deviation;
+    return info;
+}
+
+TK__PRIVATE tk__text tk__describe_feature(const tk__feature *feature) {
+    tk__text line = tk__format("  %-24.100s ", feature->name);
+    if (feature->kind == TK__FEATURE_NUMBER)
+        tk__append(&line, "a standardised number");
+    else if (feature->kind == TK__FEATURE_CATEGORIES)
+        tk__append(&line, "%d categories, one input each", feature->width);
+    else if (feature->kind == TK__FEATURE_WORDS)
+        tk__append(&line, "words, hashed into %d inputs", feature->width);
+    else
+        tk__append(&line, "left out: %s%s", tk__feature_kinds[feature->kind],
+                   feature->kind == TK__FEATURE_ID ? " (give it a type to keep it)" : "");
+    tk__append(&line, "%s", feature->has_indicator ? ", and a mark where it is missing" : "");
+    return line;
+}
+
+TK_API void tk_print_encoder(const tk_encoder *encoder) {
+    tk_context *tk = tk__enter_object(encoder, __func__);
+    if (!tk)
+        return;
+    const tk__feature *label = encoder->features;
+    tk__text task = label->levels ? tk__format("classification into %d classes", label->width)
+                                  : tk__format("regression");
+    tk__print_line(
+        tk, tk__format("\"%.100s\": %s, from %d inputs", label->name, task.text, encoder->inputs));
+    for (int i = 1; i < encoder->count; i++)
+        tk__print_line(tk, tk__describe_feature(&encoder->features[i]));
+}
+
+// ===== models/export/c_text.h ====================================================================
+// Writing C source: lines with the model's name in them, exact numbers, and users' texts.
+
+#define TK__C_NAME_SIZE 64
+#define TK__C_LONGEST_TEXT 4095 // that every C99 compiler must take as one literal
+
+// One generated file, or a part of one.
+typedef struct tk__c_text {
+    tk_context *tk;
+    const char *name; // an identifier
+    tk__bytes bytes;
+} tk__c_text;
+
+TK__PRIVATE bool tk__is_c_letter(char byte) {
+    return (byte | 32) >= 'a' && (byte | 32) <= 'z';
+}
+
+// The ASCII letters and digits among the first `length` bytes, with one _ for each gap between
+// them.
+TK__PRIVATE tk__text tk__c_identifier(const char *text, size_t length) {
+    tk__text name = TK__ZERO;
+    size_t used = 0;
+    bool follows_gap = false;
+    for (size_t i = 0; i < length && used + 2 < TK__C_NAME_SIZE; i++) {
+        bool is_kept = tk__is_c_letter(text[i]) || tk__is_digit(text[i]);
+        if (is_kept && follows_gap && used > 0)
+            name.text[used++] = '_';
+        if (is_kept)
+            name.text[used++] = text[i];
+        follows_gap = !is_kept;
+    }
+    return name;
+}
+
+TK__PRIVATE tk__text tk__c_capitals(const char *name) {
+    tk__text capitals = tk__format("%s", name);
+    for (char *at = capitals.text; *at; at++)
+        *at = (char)(tk__is_c_letter(*at) ? *at & ~32 : *at);
+    return capitals;
+}
+
+// Adds our own code, in which @ stands for the model's name and $ for that in capitals.
+TK__PRIVATE void tk__c_add(tk__c_text *out, const char *code) {
+    while (*code) {
+        size_t plain = strcspn(code, "@$");
+        tk__bytes_add(out->tk, &out->bytes, code, plain);
+        code += plain;
+        if (*code)
+            tk__bytes_add_text(out->tk, &out->bytes,
+                               *code++ == '@' ? out->name : tk__c_capitals(out->name).text);
+    }
+}
+
+// The same with a format, for less than 400 bytes.
+#define tk__c_print(out, ...) tk__c_add(out, tk__format(__VA_ARGS__).text)
+
+TK__PRIVATE void tk__c_add_part(tk__c_text *out, const tk__c_text *part) {
+    if (part->bytes.size > 0)
+        tk__bytes_add(out->tk, &out->bytes, part->bytes.data, part->bytes.size);
+}
+
+// Adds a user's text as a literal in plain ASCII, which is also safe in a // comment. Two question
+// marks could start a trigraph.
+TK__PRIVATE void tk__c_add_string(tk__c_text *out, const char *text) {
+    if (!tk__check(out->tk, strlen(text) <= TK__C_LONGEST_TEXT, TK_ERR_ARGUMENT,
+                   "\"%.40s...\" is longer than the %d bytes of a text in C", text,
+                   TK__C_LONGEST_TEXT))
+        return;
+    tk__c_add(out, "\"");
+    for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
+        const char *format = *at < ' ' || *at > '~' ? "\\%03o"
+                             : strchr("\"\\?", *at) ? "\\%c"
+                                                    : "%c";
+        tk__bytes_add_text(out->tk, &out->bytes, tk__format(format, *at).text);
+    }
+    tk__c_add(out, "\"");
+}
+
+// Nine digits tell any two floats apart.
+TK__PRIVATE tk__text tk__c_float(float value) {
+    if (!tk__is_finite((double)value))
+        return tk__format("%s", tk__is_nan(value) ? "NAN" : value > 0 ? "INFINITY" : "-INFINITY");
+    tk__text number = tk__format("%.9g", (double)value);
+    if (number.text[strspn(number.text, "+-0123456789e")])
+        number = tk__replace_first(number.text, tk__decimal_point().text, ".");
+    tk__append(&number, "%sf", strpbrk(number.text, ".e") ? "" : ".0");
+    return number;
+}
+
+TK__PRIVATE tk__text tk__c_double(double value) {
+    tk__text number = tk__number(value);
+    tk__append(&number, "%s", strpbrk(number.text, ".e") ? "" : ".0");
+    return number;
+}
+
+TK__PRIVATE void tk__c_add_floats(tk__c_text *out, const char *name, const float *values,
+                                  int64_t count) {
+    tk__c_print(out, "static const float %s[%lld] = {", name, (long long)count);
+    for (int64_t i = 0; i < count && !tk_failed(out->tk); i++) {
+        tk__c_add(out, i % 5 == 0 ? "\n    " : " ");
+        tk__c_add(out, tk__c_float(values[i]).text);
+        tk__c_add(out, ",");
+    }
+    tk__c_add(out, "\n};\n\n");
+}
+
+// Finishes a declaration such as "const char *const names[3]".
+TK__PRIVATE void tk__c_add_strings(tk__c_text *out, char *const *texts, int64_t count) {
+    tk__c_add(out, " = {\n");
+    for (int64_t i = 0; i < count; i++) {
+        tk__c_add(out, "    ");
+        tk__c_add_string(out, texts[i]);
+        tk__c_add(out, ",\n");
+    }
+    tk__c_add(out, "};\n\n");
+}
+
+// ===== models/export/c_encoder.h =================================================================
+// A fitted encoder as C source: from a row's cells to the inputs, and from the outputs to the
+// label. The generated functions mirror those of data/features/encoder.h.
+// In the order of tk__feature_kind. Each returns whether the cell is missing.
+
+static const char *const tk__c_cell_encoders[] = {
+    "// A missing number counts as the mean.\n"
+    "static int encode_number(float *input, double number, double mean, double deviation) {\n"
+    "    if (!isfinite(number))\n"
+    "        return 1;\n"
+    "    *input = (float)((number - mean) / deviation);\n"
+    "    return 0;\n"
+    "}\n\n",
+
+    "// One input for each category. An unknown one leaves them all zero.\n"
+    "static int encode_category(float *input, const char *text, const char *const *categories,\n"
+    "                           int count) {\n"
+    "    if (!text || !*text)\n"
+    "        return 1;\n"
+    "    for (int i = 0; i < count; i++)\n"
+    "        input[i] = strcmp(text, categories[i]) == 0 ? 1.0f : 0.0f;\n"
+    "    return 0;\n"
+    "}\n\n",
+
+    "static int is_word_byte(unsigned byte) {\n"
+    "    return byte >= 0x80 || byte - '0' < 10 || (byte | 32) - 'a' < 26;\n"
+    "}\n\n"
+    "// Counts the words by their hashes, blind to ASCII case, and scales the counts.\n"
+    "static int encode_words(float *input, const char *text, unsigned buckets) {\n"
+    "    if (!text || !*text)\n"
+    "        return 1;\n"
+    "    float squares = 0;\n"
+    "    for (const unsigned char *at = (const unsigned char *)text; *at;) {\n"
+    "        if (!is_word_byte(*at)) {\n"
+    "            at++;\n"
+    "            continue;\n"
+    "        }\n"
+    "        uint64_t hash = 0;\n"
+    "        for (; is_word_byte(*at); at++) {\n"
+    "            hash += ((*at < 0x80 ? *at | 32u : *at) + 1) * UINT64_C(0x9e3779b97f4a7c15);\n"
+    "            hash = (hash ^ hash >> 30) * UINT64_C(0xbf58476d1ce4e5b9);\n"
+    "            hash = (hash ^ hash >> 27) * UINT64_C(0x94d049bb133111eb);\n"
+    "            hash ^= hash >> 31;\n"
+    "        }\n"
+    "        squares += 2 * input[hash % buckets] + 1;\n"
+    "        input[hash % buckets] += 1;\n"
+    "    }\n"
+    "    float scale = squares > 0 ? 0.25f / sqrtf(squares) : 0;\n"
+    "    for (unsigned i = 0; i < buckets; i++)\n"
+    "        input[i] *= scale;\n"
+    "    return 0;\n"
+    "}\n\n",
+};
+
+typedef struct tk__c_column {
+    const tk__feature *feature;
+    char name[TK__C_NAME_SIZE + 16]; // of its constant, after NAME_COLUMN_
+} tk__c_column;
+
+// Lists the columns that give inputs, and returns their number. Where a name is taken, or has no
+// letter or digit, "n" and the column's place set it apart: all other names are in capitals.
+TK__PRIVATE int tk__name_c_columns(const tk_encoder *encoder, tk__c_column *columns) {
+    int count = 0;
+    for (int i = 1; i < encoder->count; i++) {
+        const tk__feature *feature = &encoder->features[i];
+        if (!tk__is_feature_used(feature))
+            continue;
+        tk__text name = tk__c_capitals(tk__c_identifier(feature->name, strlen(feature->name)).text);
+        bool is_taken = !name.text[0];
+        for (int earlier = 0; earlier < count && !is_taken; earlier++)
+            is_taken = strcmp(columns[earlier].name, name.text) == 0;
+        if (is_taken)
+            tk__append(&name, "%sn%d", name.text[0] ? "_" : "", count);
+        columns[count].feature = feature;
+        memcpy(columns[count++].name, name.text, strlen(name.text) + 1);
+    }
+    return count;
+}
+
+TK__PRIVATE void tk__declare_c_encoder(tk__c_text *header, const tk__c_column *columns, int count) {
+    tk__c_add(header, "// The places of the cells in a row.\nenum {\n");
+    for (int i = 0; i < count; i++) {
+        tk__c_print(header, "    $_COLUMN_%s, // the %s of ", columns[i].name,
+                    columns[i].feature->kind == TK__FEATURE_NUMBER ? "number" : "text");
+        tk__c_add_string(header, columns[i].feature->name);
+        tk__c_add(header, "\n");
+    }
+    tk__c_add(header, "    $_COLUMNS\n"
+                      "};\n\n"
+                      "typedef struct @_cell {\n"
+                      "    double number;    // NAN if it is missing\n"
+                      "    const char *text; // UTF-8; NULL or empty if it is missing\n"
+                      "} @_cell;\n\n"
+                      "// Turns a row of $_COLUMNS cells into $_INPUT_SIZE inputs.\n"
+                      "void @_encode(const @_cell *row, float *input);\n\n");
+}
+
+TK__PRIVATE void tk__call_c_cell_encoder(tk__c_text *source, const tk__c_column *column, int index,
+                                         int first_input) {
+    static const char *const kinds[] = {"number", "category", "words"};
+    const tk__feature *feature = column->feature;
+    tk__c_print(source, "    %sencode_%s(input + %d, row[$_COLUMN_%s].",
+                feature->has_indicator ? "if (" : "", kinds[feature->kind], first_input,
+                column->name);
+    if (feature->kind == TK__FEATURE_NUMBER)
+        tk__c_print(source, "number, %s, %s)", tk__c_double(feature->mean).text,
+                    tk__c_double(feature->deviation).text);
+    else if (feature->kind == TK__FEATURE_CATEGORIES)
+        tk__c_print(source, "text, categories%d, %d)", index, feature->width);
+    else
+        tk__c_print(source, "text, %d)", feature->width);
+    if (feature->has_indicator)
+        tk__c_print(source, ")\n        input[%d] = 1", first_input + feature->width);
+    tk__c_add(source, ";\n");
+}
+
+TK__PRIVATE void tk__define_c_encoder(tk__c_text *source, const tk__c_column *columns, int count) {
+    bool is_defined[TK__COUNT_OF(tk__c_cell_encoders)] = TK__ZERO;
+    for (int i = 0; i < count; i++) {
+        const tk__feature *feature = columns[i].feature;
+        if (!is_defined[feature->kind])
+            tk__c_add(source, tk__c_cell_encoders[feature->kind]);
+        is_defined[feature->kind] = true;
+        if (feature->kind != TK__FEATURE_CATEGORIES)
+            continue;
+        tk__c_print(source, "static const char *const categories%d[]", i);
+        tk__c_add_strings(source, feature->levels, feature->width);
+    }
+    tk__c_add(source, "// Each of the calls tells whether its cell is missing.\n"
+                      "void @_encode(const @_cell *row, float *input) {\n"
+                      "    memset(input, 0, $_INPUT_SIZE * sizeof *input);\n");
+    for (int i = 0, first_input = 0; i < count; i++) {
+        tk__call_c_cell_encoder(source, &columns[i], i, first_input);
+        first_input += columns[i].feature->width + columns[i].feature->has_indicator;
+    }
+    tk__c_add(source, "}\n\n");
+}
+
+TK__PRIVATE void tk__write_c_classes(tk__c_text *header, tk__c_text *source, char *const *names,
+                                     int64_t count) {
+    tk__c_add(header, "extern const char *const @_class_names[$_OUTPUT_SIZE];\n\n"
+                      "// The class with the largest output, as an index into @_class_names.\n"
+                      "int @_class(const float *output);\n\n");
+    tk__c_add(source, "const char *const @_class_names[$_OUTPUT_SIZE]");
+    tk__c_add_strings(source, names, count);
+    tk__c_add(source, "int @_class(const float *output) {\n"
+                      "    int best = 0;\n"
+                      "    for (int i = 1; i < $_OUTPUT_SIZE; i++)\n"
+                      "        best = output[i] > output[best] ? i : best;\n"
+                      "    return best;\n"
+                      "}\n\n");
+}
+
+TK__PRIVATE void tk__write_c_encoder(tk__c_text *header, tk__c_text *source,
+                                     const tk_encoder *encoder) {
+    tk__c_column *columns = TK__NEW(header->tk, tk__c_column, encoder->count);
+    if (!columns)
+        return;
+    int count = tk__name_c_columns(encoder, columns);
+    tk__declare_c_encoder(header, columns, count);
+    tk__define_c_encoder(source, columns, count);
+    tk__free(header->tk, columns);
+
+    const tk__feature *label = encoder->features;
+    if (label->levels) {
+        tk__write_c_classes(header, source, label->levels, label->width);
+        return;
+    }
+    tk__c_add(header, "// The prediction of ");
+    tk__c_add_string(header, label->name);
+    tk__c_add(header, ", in its own units.\ndouble @_value(const float *output);\n\n");
+    tk__c_print(source,
+                "double @_value(const float *output) {\n"
+                "    return %s + %s * (double)output[0];\n"
+                "}\n\n",
+                tk__c_double(label->mean).text, tk__c_double(label->deviation).text);
+}
+
+// ===== models/export/c_program.h =================================================================
+// The run function of a C export while it is written: its arrays, and loops over them.
+
+//
+// The body only names its arrays. Their places in the working buffer are chosen afterwards, when
+// the first and the last node that uses each are known.
+
+// ===== models/export/c_kernels.h =================================================================
+// The functions that exported C calls, as text. All arrays are row-major in PyTorch's shapes.
+// In the order of tk__c_kernels. One may use those before it.
+
+typedef enum tk__c_kernel {
+    TK__C_WINDOW,
+    TK__C_SIGMOID,
+    TK__C_DOT,
+    TK__C_LINEAR,
+    TK__C_CONV,
+    TK__C_POOL,
+    TK__C_SOFTMAX,
+    TK__C_NORM,
+    TK__C_GRU,
+    TK__C_LSTM,
+    TK__C_KERNELS
+} tk__c_kernel;
+
+static const char *const tk__c_kernels[TK__C_KERNELS] = {
+    "// How a window moves along one axis of an image.\n"
+    "typedef struct axis {\n"
+    "    int in, out, size, stride, padding, dilation;\n"
+    "} axis;\n\n",
+
+    "static float sigmoid(float x) {\n"
+    "    return 1 / (1 + expf(-x));\n"
+    "}\n\n",
+
+    "// One output of a linear layer. The bias may be NULL.\n"
+    "static float dot(const float *x, const float *weight, const float *bias, int inputs, int o) "
+    "{\n"
+    "    float sum = 0;\n"
+    "    for (int i = 0; i < inputs; i++)\n"
+    "        sum += x[i] * weight[o * inputs + i];\n"
+    "    return bias ? sum + bias[o] : sum;\n"
+    "}\n\n",
+
+    "// x [rows, inputs] and weight [outputs, inputs] -> y [rows, outputs].\n"
+    "static void linear(float *y, const float *x, const float *weight, const float *bias, int "
+    "rows,\n"
+    "                   int inputs, int outputs) {\n"
+    "    for (int row = 0; row < rows; row++)\n"
+    "        for (int o = 0; o < outputs; o++)\n"
+    "            *y++ = dot(x + row * inputs, weight, bias, inputs, o);\n"
+    "}\n\n",
+
+    "// One filter [channels, h.size, w.size] at one place of the output.\n"
+    "static float filter_at(const float *x, const float *filter, int channels, const axis *h,\n"
+    "                       const axis *w, int row, int column) {\n"
+    "    float sum = 0;\n"
+    "    for (int i = 0; i < h->size; i++) {\n"
+    "        int r = row * h->stride - h->padding + i * h->dilation;\n"
+    "        for (int j = 0; j < w->size; j++) {\n"
+    "            int c = column * w->stride - w->padding + j * w->dilation;\n"
+    "            if (r < 0 || r >= h->in || c < 0 || c >= w->in)\n"
+    "                continue;\n"
+    "            for (int k = 0; k < channels; k++)\n"
+    "                sum += x[(k * h->in + r) * w->in + c] * filter[(k * h->size + i) * w->size + "
+    "j];\n"
+    "        }\n"
+    "    }\n"
+    "    return sum;\n"
+    "}\n\n"
+    "// x [inputs, h.in, w.in] -> y [outputs, h.out, w.out]. The bias may be NULL.\n"
+    "static void conv(float *y, const float *x, const float *weight, const float *bias, int "
+    "inputs,\n"
+    "                 int outputs, int groups, const axis *window) {\n"
+    "    const axis *h = window, *w = window + 1;\n"
+    "    int channels = inputs / groups;\n"
+    "    for (int o = 0; o < outputs; o++) {\n"
+    "        const float *group = x + o / (outputs / groups) * channels * h->in * w->in;\n"
+    "        const float *filter = weight + o * channels * h->size * w->size;\n"
+    "        for (int row = 0; row < h->out; row++)\n"
+    "            for (int column = 0; column < w->out; column++)\n"
+    "                *y++ = filter_at(group, filter, channels, h, w, row, column) +\n"
+    "                       (bias ? bias[o] : 0);\n"
+    "    }\n"
+    "}\n\n",
+
+    "typedef enum pooling { POOL_MAX, POOL_MEAN, POOL_MEAN_WITH_PADDING } pooling;\n\n"
+    "// Where window number i begins and ends. Windows of size 0 adapt to the output's size.\n"
+    "static void window_span(const axis *a, int i, int *begin, int *end) {\n"
+    "    int first = a->size ? i * a->stride - a->padding : i * a->in / a->out;\n"
+    "    int last = a->size ? first + a->size : ((i + 1) * a->in + a->out - 1) / a->out;\n"
+    "    *begin = first < 0 ? 0 : first;\n"
+    "    *end = last > a->in ? a->in : last;\n"
+    "}\n\n"
+    "static float pool_at(const float *x, pooling kind, const axis *h, const axis *w, int row,\n"
+    "                     int column) {\n"
+    "    int top, bottom, left, right;\n"
+    "    window_span(h, row, &top, &bottom);\n"
+    "    window_span(w, column, &left, &right);\n"
+    "    float sum = 0, largest = -INFINITY;\n"
+    "    for (int r = top; r < bottom; r++) {\n"
+    "        for (int c = left; c < right; c++) {\n"
+    "            float value = x[r * w->in + c];\n"
+    "            sum += value;\n"
+    "            largest = value > largest || isnan(value) ? value : largest;\n"
+    "        }\n"
+    "    }\n"
+    "    int count = kind == POOL_MEAN ? (bottom - top) * (right - left) : h->size * w->size;\n"
+    "    return kind == POOL_MAX ? largest : sum / (float)count;\n"
+    "}\n\n"
+    "// x [channels, h.in, w.in] -> y [channels, h.out, w.out].\n"
+    "static void pool(float *y, const float *x, pooling kind, int channels, const axis *window) {\n"
+    "    const axis *h = window, *w = window + 1;\n"
+    "    for (int k = 0; k < channels; k++)\n"
+    "        for (int row = 0; row < h->out; row++)\n"
+    "            for (int column = 0; column < w->out; column++)\n"
+    "                *y++ = pool_at(x + k * h->in * w->in, kind, h, w, row, column);\n"
+    "}\n\n",
+
+    "// Along the middle axis of [outer, count, inner].\n"
+    "static void softmax(float *y, const float *x, int outer, int count, int inner, int as_log) {\n"
+    "    for (int line = 0; line < outer * inner; line++) {\n"
+    "        int first = line / inner * count * inner + line % inner, end = first + count * "
+    "inner;\n"
+    "        float largest = -INFINITY, sum = 0;\n"
+    "        for (int i = first; i < end; i += inner)\n"
+    "            largest = x[i] > largest ? x[i] : largest;\n"
+    "        for (int i = first; i < end; i += inner)\n"
+    "            sum += expf(x[i] - largest);\n"
+    "        for (int i = first; i < end; i += inner)\n"
+    "            y[i] = as_log ? x[i] - largest - logf(sum) : expf(x[i] - largest) / sum;\n"
+    "    }\n"
+    "}\n\n",
+
+    "// Scales each row to a mean square of 1, if `centres` after taking its mean away.\n"
+    "static void normalise(float *y, const float *x, int rows, int width, float epsilon,\n"
+    "                      int centres) {\n"
+    "    for (int row = 0; row < rows; row++, x += width, y += width) {\n"
+    "        float sum = 0, squares = 0;\n"
+    "        for (int i = 0; centres && i < width; i++)\n"
+    "            sum += x[i];\n"
+    "        float mean = sum / (float)width;\n"
+    "        for (int i = 0; i < width; i++)\n"
+    "            squares += (x[i] - mean) * (x[i] - mean);\n"
+    "        float scale = 1 / sqrtf(squares / (float)width + epsilon);\n"
+    "        for (int i = 0; i < width; i++)\n"
+    "            y[i] = (x[i] - mean) * scale;\n"
+    "    }\n"
+    "}\n\n",
+
+    "// One step: x [inputs] and the state h [width] -> the next state y [width]. The weights are\n"
+    "// weight_ih, weight_hh, bias_ih and bias_hh.\n"
+    "static void gru_step(float *y, const float *x, const float *h, const float *const *weights,\n"
+    "                     int inputs, int width) {\n"
+    "    for (int i = 0; i < width; i++) {\n"
+    "        float from_x[3], from_h[3];\n"
+    "        for (int gate = 0; gate < 3; gate++) {\n"
+    "            from_x[gate] = dot(x, weights[0], weights[2], inputs, gate * width + i);\n"
+    "            from_h[gate] = dot(h, weights[1], weights[3], width, gate * width + i);\n"
+    "        }\n"
+    "        float reset = sigmoid(from_x[0] + from_h[0]);\n"
+    "        float kept = sigmoid(from_x[1] + from_h[1]);\n"
+    "        y[i] = (1 - kept) * tanhf(from_x[2] + reset * from_h[2]) + kept * h[i];\n"
+    "    }\n"
+    "}\n\n",
+
+    "// One step: x [inputs] and the state h [width] -> the next state y [width]. It updates the\n"
+    "// cell. The weights are weight_ih, weight_hh, bias_ih and bias_hh.\n"
+    "static void lstm_step(float *y, const float *x, const float *h, const float *const *weights,\n"
+    "                      int inputs, int width, float *cell) {\n"
+    "    for (int i = 0; i < width; i++) {\n"
+    "        float gates[4];\n"
+    "        for (int gate = 0; gate < 4; gate++)\n"
+    "            gates[gate] = dot(x, weights[0], weights[2], inputs, gate * width + i) +\n"
+    "                          dot(h, weights[1], weights[3], width, gate * width + i);\n"
+    "        cell[i] = sigmoid(gates[1]) * cell[i] + sigmoid(gates[0]) * tanhf(gates[2]);\n"
+    "        y[i] = sigmoid(gates[3]) * tanhf(cell[i]);\n"
+    "    }\n"
+    "}\n\n",
+};
+
+#define TK__C_MAX_WEIGHTS (1 << 24)
+#define TK__C_MAX_WORK (1 << 28) // so that its bytes, too, fit a 32-bit int
+
+typedef struct tk__c_slot {
+    int number; // in its name
+    int first;  // node
+    int last;
+    int64_t size;
+    int64_t offset;
+} tk__c_slot;
+
+// What is known of a value of the graph.
+typedef struct tk__c_value {
+    int slot; // a number, or 0 for the input and for constants
+    int uses;
+    int last_user;   // a node, or their count for the output
+    bool is_written; // as a constant array
+} tk__c_value;
+
+typedef struct tk__c_program {
+    tk_context *tk;
+    const tk__graph *graph;
+    tk__c_value *values;
+    tk__c_slot *slots;
+    int slot_count;
+    int node; // the one being written
+    bool needs[TK__C_KERNELS];
+    tk__c_text constants;
+    tk__c_text body;
+} tk__c_program;
+
+TK__PRIVATE void tk__c_refuse(const tk__c_program *program, const char *reason) {
+    tk__raise(program->tk, TK_ERR_ARGUMENT, "%s cannot be exported to C%s",
+              tk__node_text(&program->graph->nodes[program->node]).text, reason);
+}
+
+TK__PRIVATE const tk_shape *tk__c_shape(const tk__c_program *program, int value) {
+    return &program->graph->values[value].shape;
+}
+
+// For printing. No value has more than TK__C_MAX_WORK elements.
+TK__PRIVATE int tk__c_count(const tk__c_program *program, int value) {
+    return (int)tk__count(tk__c_shape(program, value));
+}
+
+// An array for the current node alone. Returns its number, or 0 on failure.
+TK__PRIVATE int tk__c_new_slot(tk__c_program *program, int64_t size) {
+    tk__c_slot *slots =
+        (tk__c_slot *)tk__grow(program->tk, program->slots, program->slot_count, sizeof *slots);
+    if (!slots)
+        return 0;
+    tk__c_slot slot = {program->slot_count + 1, program->node, program->node, size, 0};
+    program->slots = slots;
+    slots[program->slot_count++] = slot;
+    return slot.number;
+}
+
+// Keeps `value` in that slot, which then lasts as long as the value is needed.
+TK__PRIVATE void tk__c_keep(tk__c_program *program, int value, int slot) {
+    if (value == TK__ABSENT || slot == 0)
+        return;
+    int *last = &program->slots[slot - 1].last;
+    *last = (int)tk__max(*last, program->values[value].last_user);
+    program->values[value].slot = slot;
+}
+
+// The name of a value's array. A constant is written when it is first asked for.
+TK__PRIVATE tk__text tk__c_array(tk__c_program *program, int index) {
+    if (index == TK__ABSENT)
+        return tk__format("NULL");
+    const tk__graph_value *value = &program->graph->values[index];
+    tk__c_value *known = &program->values[index];
+    if (!value->data)
+        return known->slot ? tk__format("t%d", known->slot) : tk__format("input");
+    const char *title = tk__text_or(value->name, "constant");
+    tk__text name = tk__format("w%d_%s", index, tk__c_identifier(title, strlen(title)).text);
+    if (!known->is_written) {
+        tk__c_print(&program->constants, "// %s\n", tk__shape_text(&value->shape).text);
+        tk__c_add_floats(&program->constants, name.text, (const float *)value->data,
+                         tk__count(&value->shape));
+    }
+    known->is_written = true;
+    return name;
+}
+
+// Gives the current node's result an array, and returns its name. It takes over that of one of the
+// first `reusable` inputs, if one is of its size and is not needed again.
+TK__PRIVATE tk__text tk__c_result(tk__c_program *program, int reusable) {
+    const tk__graph_node *node = &program->graph->nodes[program->node];
+    int size = tk__c_count(program, node->outputs[0]);
+    int chosen = 0;
+    for (int i = 0; i < reusable && chosen == 0; i++) {
+        int slot = program->values[node->inputs[i]].slot;
+        if (slot && program->slots[slot - 1].last == program->node &&
+            program->slots[slot - 1].size == size)
+            chosen = slot;
+    }
+    tk__c_keep(program, node->outputs[0], chosen ? chosen : tk__c_new_slot(program, size));
+    return tk__c_array(program, node->outputs[0]);
+}
+
+// An array as a loop walks it.
+typedef struct tk__c_walk {
+    tk__text array;
+    tk_shape strides;
+    int64_t offset;
+} tk__c_walk;
+
+// Through an array of `shape` in order, repeating it to fill `rank` axes.
+TK__PRIVATE tk__c_walk tk__c_walk_of(tk__text array, const tk_shape *shape, int rank) {
+    tk_shape padded = tk__with_rank(*shape, rank);
+    tk__c_walk walk = {array, tk__strides(&padded), 0};
+    return walk;
+}
+
+// Through an array with one value for each place along `axis`.
+TK__PRIVATE tk__c_walk tk__c_walk_along(tk__text array, int axis) {
+    tk__c_walk walk = {array, TK__ZERO, 0};
+    walk.strides.dims[axis] = 1;
+    return walk;
+}
+
+// Drops the axes of size 1, and joins neighbours that every walk passes as one.
+TK__PRIVATE tk_shape tk__c_fewest_axes(const tk_shape *shape, tk__c_walk *walks, int count) {
+    tk_shape loops = TK__ZERO;
+    for (int axis = 0; axis < shape->rank; axis++) {
+        int64_t size = shape->dims[axis];
+        if (size == 1)
+            continue;
+        bool joins = loops.rank > 0;
+        for (int i = 0; i < count && joins; i++)
+            joins = walks[i].strides.dims[loops.rank - 1] == size * walks[i].strides.dims[axis];
+        if (joins)
+            loops.dims[loops.rank - 1] *= size;
+        else
+            loops.dims[loops.rank++] = size;
+        for (int i = 0; i < count; i++)
+            walks[i].strides.dims[loops.rank - 1] = walks[i].strides.dims[axis];
+    }
+    return loops;
+}
+
+TK__PRIVATE tk__text tk__c_element(const tk__c_walk *walk, int rank) {
+    tk__text index = TK__ZERO;
+    for (int axis = 0; axis < rank; axis++) {
+        int stride = (int)walk->strides.dims[axis];
+        if (stride != 0)
+            tk__append(&index, stride > 1 ? "%s%c * %d" : "%s%c", index.text[0] ? " + " : "",
+                       'i' + axis, stride);
+    }
+    if (walk->offset != 0 || !index.text[0])
+        tk__append(&index, "%s%d", index.text[0] ? " + " : "", (int)walk->offset);
+    return tk__format("%s[%s]", walk->array.text, index.text);
+}
+
+// Writes loops over `shape` around a statement, in which #0, #1 and so on stand for the elements of
+// the walks.
+TK__PRIVATE void tk__c_loop(tk__c_program *program, const tk_shape *shape, const char *statement,
+                            const tk__c_walk *given, int count) {
+    tk__c_walk walks[4];
+    memcpy(walks, given, (size_t)count * sizeof *walks);
+    tk_shape loops = tk__c_fewest_axes(shape, walks, count);
+    for (int axis = 0; axis < loops.rank; axis++)
+        tk__c_print(&program->body, "%*sfor (int %c = 0; %c < %d; %c++)\n", 4 + 4 * axis, "",
+                    'i' + axis, 'i' + axis, (int)loops.dims[axis], 'i' + axis);
+    tk__c_print(&program->body, "%*s", 4 + 4 * loops.rank, "");
+    for (const char *mark; (mark = strchr(statement, '#')) != NULL; statement = mark + 2) {
+        tk__c_print(&program->body, "%.*s", (int)(mark - statement), statement);
+        tk__c_add(&program->body, tk__c_element(&walks[mark[1] - '0'], loops.rank).text);
+    }
+    tk__c_print(&program->body, "%s;\n", statement);
+}
+
+// The same for each of the first `size` elements of one array.
+TK__PRIVATE void tk__c_each(tk__c_program *program, tk__text array, int64_t size,
+                            const char *statement) {
+    tk_shape shape = TK_SHAPE(size);
+    tk__c_walk walk = tk__c_walk_along(array, 0);
+    tk__c_loop(program, &shape, statement, &walk, 1);
+}
+
+// The largest first.
+TK__PRIVATE int tk__compare_c_slots(const void *first, const void *second) {
+    const tk__c_slot *a = (const tk__c_slot *)first;
+    const tk__c_slot *b = (const tk__c_slot *)second;
+    return a->size != b->size ? (a->size < b->size) - (a->size > b->size) : a->number - b->number;
+}
+
+// Puts each slot at the lowest place that is free during its life, and returns the buffer's size.
+// Those that have been placed are kept in the order of their offsets.
+TK__PRIVATE int64_t tk__place_c_slots(tk__c_slot *slots, int count) {
+    int64_t size = 1;
+    qsort(slots, (size_t)count, sizeof *slots, tk__compare_c_slots);
+    for (int placed = 0; placed < count; placed++) {
+        tk__c_slot slot = slots[placed];
+        for (int i = 0; i < placed && slots[i].offset < slot.offset + slot.size; i++) {
+            if (slots[i].first <= slot.last && slot.first <= slots[i].last)
+                slot.offset = tk__max(slot.offset, slots[i].offset + slots[i].size);
+        }
+        int at = placed;
+        for (; at > 0 && slots[at - 1].offset > slot.offset; at--)
+            slots[at] = slots[at - 1];
+        slots[at] = slot;
+        size = tk__max(size, slot.offset + slot.size);
+    }
+    return size;
+}
+
+// ===== models/export/c_layers.h ==================================================================
+// The layers of a C export: those that call kernels, and batch norm, which mostly vanishes.
+// Element `i` of a constant that may be absent.
+
+TK__PRIVATE double tk__c_constant_or(const tk__graph *graph, int value, int64_t i, double absent) {
+    return value == TK__ABSENT ? absent : (double)((const float *)graph->values[value].data)[i];
+}
+
+// Whether all but the first of its inputs are known before the model runs.
+TK__PRIVATE bool tk__c_has_fixed_weights(const tk__graph *graph, const tk__graph_node *node) {
+    for (int i = 1; i < node->input_count; i++) {
+        if (node->inputs[i] != TK__ABSENT && !graph->values[node->inputs[i]].data)
+            return false;
+    }
+    return true;
+}
+
+// Batch norm after y = weight x + bias is a layer of that same form. This writes its weight
+// [channels, ...] and its bias. Without a `layer` they are each channel's scale and shift.
+TK__PRIVATE void tk__c_fold(tk__c_program *program, const tk__graph_node *layer,
+                            const tk__graph_node *norm, tk__text names[2]) {
+    const tk__graph *graph = program->graph;
+    int weight = layer ? layer->inputs[1] : TK__ABSENT;
+    int bias = layer ? layer->inputs[2] : TK__ABSENT;
+    int64_t channels = tk__c_count(program, norm->inputs[3]);
+    int64_t size = layer ? tk__c_count(program, weight) : channels;
+    float *folded = tk__new_floats(program->tk, size + channels);
+    names[0] = tk__format("folded%d_weight", program->node);
+    names[1] = tk__format("folded%d_bias", program->node);
+    if (!folded)
+        return;
+    for (int64_t c = 0; c < channels; c++) {
+        double variance = tk__c_constant_or(graph, norm->inputs[4], c, 1);
+        double scale = tk__c_constant_or(graph, norm->inputs[1], c, 1) /
+                       sqrt(variance + norm->settings.norm.epsilon);
+        double shift =
+            tk__c_constant_or(graph, bias, c, 0) - tk__c_constant_or(graph, norm->inputs[3], c, 0);
+        for (int64_t i = c * (size / channels); i < (c + 1) * (size / channels); i++)
+            folded[i] = (float)(scale * tk__c_constant_or(graph, weight, i, 1));
+        folded[size + c] = (float)(scale * shift + tk__c_constant_or(graph, norm->inputs[2], c, 0));
+    }
+    tk__c_add_floats(&program->constants, names[0].text, folded, size);
+    tk__c_add_floats(&program->constants, names[1].text, folded + size, channels);
+    tk__free(program->tk, folded);
+}
+
+// Names the weight and the bias of a linear layer or a convolution. A batch norm that alone reads
+// its result is folded in, and then finds its own result made.
+TK__PRIVATE void tk__c_layer_weights(tk__c_program *program, const tk__graph_node *node,
+                                     tk__text names[2]) {
+    const tk__graph *graph = program->graph;
+    const tk__c_value *result = &program->values[node->outputs[0]];
+    const tk__graph_node *user = result->uses == 1 && result->last_user < graph->node_count
+                                     ? &graph->nodes[result->last_user]
+                                     : NULL;
+    if (user && user->kind == TK__OP_BATCH_NORM && tk__c_has_fixed_weights(graph, user) &&
+        tk__c_has_fixed_weights(graph, node) &&
+        (node->kind == TK__OP_CONV || tk__c_shape(program, node->outputs[0])->rank == 2)) {
+        tk__c_fold(program, node, user, names);
+        tk__c_keep(program, user->outputs[0], result->slot);
+        return;
+    }
+    names[0] = tk__c_array(program, node->inputs[1]);
+    names[1] = tk__c_array(program, node->inputs[2]);
+}
+
+TK__PRIVATE void tk__c_batch_norm(tk__c_program *program, const tk__graph_node *node) {
+    if (!tk__c_has_fixed_weights(program->graph, node)) {
+        tk__c_refuse(program, " with weights that depend on the input");
+        return;
+    }
+    const tk_shape *shape = tk__c_shape(program, node->inputs[0]);
+    tk__text names[2];
+    tk__c_fold(program, NULL, node, names);
+    tk__c_walk walks[] = {tk__c_walk_of(tk__c_result(program, 1), shape, shape->rank),
+                          tk__c_walk_of(tk__c_array(program, node->inputs[0]), shape, shape->rank),
+                          tk__c_walk_along(names[0], 1), tk__c_walk_along(names[1], 1)};
+    tk__c_loop(program, shape, "#0 = #1 * #2 + #3", walks, 4);
+}
+
+// Starts a call of a kernel whose first arguments are the result `y` and the node's first input.
+TK__PRIVATE void tk__c_call(tk__c_program *program, tk__c_kernel kernel, const char *name,
+                            tk__text y) {
+    int x = program->graph->nodes[program->node].inputs[0];
+    program->needs[kernel] = true;
+    tk__c_print(&program->body, "    %s(%s, %s, ", name, y.text, tk__c_array(program, x).text);
+}
+
+TK__PRIVATE void tk__c_linear(tk__c_program *program, const tk__graph_node *node) {
+    const int64_t *dims = tk__c_shape(program, node->inputs[1])->dims;
+    tk__text weights[2];
+    program->needs[TK__C_DOT] = true;
+    tk__c_call(program, TK__C_LINEAR, "linear", tk__c_result(program, 0));
+    tk__c_layer_weights(program, node, weights);
+    tk__c_print(&program->body, "%s, %s, %d, %d, %d);\n", weights[0].text, weights[1].text,
+                tk__c_count(program, node->inputs[0]) / (int)dims[1], (int)dims[1], (int)dims[0]);
+}
+
+// Writes the two axes of a node's window, and returns their name. A signal is an image of one row.
+// An adaptive window has no settings, and so the size 0.
+TK__PRIVATE tk__text tk__c_window(tk__c_program *program, const tk__graph_node *node) {
+    const tk__window_settings *window = &node->settings.window;
+    const tk_shape *x = tk__c_shape(program, node->inputs[0]);
+    const tk_shape *y = tk__c_shape(program, node->outputs[0]);
+    tk__text axes[2] = {tk__format("1, 1, 1, 1, 0, 1")};
+    for (int i = 4 - x->rank; i < 2; i++) {
+        int64_t in = x->dims[x->rank - 2 + i];
+        int64_t out = y->dims[x->rank - 2 + i];
+        if ((window->kernel[i] ? in + 2 * window->padding[i] : (in + 1) * out) > INT32_MAX)
+            tk__c_refuse(program, ": its window is too large for 32 bits");
+        axes[i] =
+            tk__format("%d, %d, %d, %d, %d, %d", (int)in, (int)out, (int)window->kernel[i],
+                       (int)window->stride[i], (int)window->padding[i], (int)window->dilation[i]);
+    }
+    tk__text name = tk__format("window%d", program->node);
+    program->needs[TK__C_WINDOW] = true;
+    tk__c_print(&program->constants, "static const axis %s[2] = {{%s}, {%s}};\n\n", name.text,
+                axes[0].text, axes[1].text);
+    return name;
+}
+
+TK__PRIVATE bool tk__c_check_one_sample(tk__c_program *program, const tk__graph_node *node) {
+    if (tk__c_shape(program, node->inputs[0])->dims[0] != 1)
+        tk__c_refuse(program, " where one sample has become several");
+    return !tk_failed(program->tk);
+}
+
+TK__PRIVATE void tk__c_conv(tk__c_program *program, const tk__graph_node *node) {
+    if (!tk__c_check_one_sample(program, node))
+        return;
+    tk__text weights[2];
+    tk__c_call(program, TK__C_CONV, "conv", tk__c_result(program, 0));
+    tk__c_layer_weights(program, node, weights);
+    tk__c_print(&program->body, "%s, %s, %d, %d, %d, %s);\n", weights[0].text, weights[1].text,
+                (int)tk__c_shape(program, node->inputs[0])->dims[1],
+                (int)tk__c_shape(program, node->outputs[0])->dims[1],
+                (int)node->settings.window.groups, tk__c_window(program, node).text);
+}
+
+TK__PRIVATE void tk__c_pool(tk__c_program *program, const tk__graph_node *node) {
+    bool is_max = node->kind == TK__OP_MAX_POOL || node->kind == TK__OP_ADAPTIVE_MAX_POOL;
+    bool counts_padding = node->kind == TK__OP_AVG_POOL && !node->settings.window.excludes_padding;
+    tk__c_call(program, TK__C_POOL, "pool", tk__c_result(program, 0));
+    tk__c_print(&program->body, "POOL_%s%s, %d, %s);\n", is_max ? "MAX" : "MEAN",
+                counts_padding ? "_WITH_PADDING" : "",
+                (int)tk__span(tk__c_shape(program, node->inputs[0]), 0, 2),
+                tk__c_window(program, node).text);
+}
+
+TK__PRIVATE void tk__c_softmax(tk__c_program *program, const tk__graph_node *node) {
+    const tk_shape *shape = tk__c_shape(program, node->inputs[0]);
+    int axis = node->settings.axis;
+    tk__c_call(program, TK__C_SOFTMAX, "softmax", tk__c_result(program, 1));
+    tk__c_print(&program->body, "%d, %d, %d, %d);\n", (int)tk__span(shape, 0, axis),
+                (int)shape->dims[axis], (int)tk__span(shape, axis + 1, shape->rank),
+                node->kind == TK__OP_LOG_SOFTMAX);
+}
+
+// Layer, RMS and group norm.
+TK__PRIVATE void tk__c_norm(tk__c_program *program, const tk__graph_node *node) {
+    const tk_shape *shape = tk__c_shape(program, node->inputs[0]);
+    bool has_groups = node->kind == TK__OP_GROUP_NORM;
+    int axis = has_groups ? 1 : shape->rank - 1;
+    int64_t rows = tk__span(shape, 0, axis) * (has_groups ? node->settings.norm.groups : 1);
+    tk__text y = tk__c_result(program, tk__c_has_fixed_weights(program->graph, node));
+    tk__c_call(program, TK__C_NORM, "normalise", y);
+    tk__c_print(&program->body, "%d, %d, %s, %d);\n", (int)rows, (int)(tk__count(shape) / rows),
+                tk__c_float((float)node->settings.norm.epsilon).text,
+                node->kind != TK__OP_RMS_NORM);
+    for (int i = 1; i < node->input_count; i++) {
+        tk__c_walk walks[] = {tk__c_walk_of(y, shape, shape->rank),
+                              tk__c_walk_along(tk__c_array(program, node->inputs[i]), axis)};
+        if (node->inputs[i] != TK__ABSENT)
+            tk__c_loop(program, shape, i == 1 ? "#0 *= #1" : "#0 += #1", walks, 2);
+    }
+}
+
+// The hidden state (0) or the cell state (1) of all levels and directions, set to where it starts.
+TK__PRIVATE int tk__c_first_state(tk__c_program *program, const tk__graph_node *node, int which) {
+    const tk__stack_settings *stack = &node->settings.recurrent;
+    int size = stack->layers * stack->directions * stack->hidden;
+    int slot = tk__c_new_slot(program, size);
+    int given = node->inputs[2 + which];
+    tk__c_keep(program, node->outputs[1 + which], slot);
+    if (given == TK__ABSENT)
+        tk__c_print(&program->body, "    memset(t%d, 0, ", slot);
+    else
+        tk__c_print(&program->body, "    memcpy(t%d, %s, ", slot, tk__c_array(program, given).text);
+    tk__c_print(&program->body, "%d * sizeof(float));\n", size);
+    return slot;
+}
+
+// Level-and-direction number `index`, from the array `x` to the slot `y`.
+TK__PRIVATE void tk__c_direction(tk__c_program *program, const tk__graph_node *node, int index,
+                                 const char *x, int y, const int states[2]) {
+    const tk__stack_settings *stack = &node->settings.recurrent;
+    const int *weights = node->inputs + 4 + 4 * (int64_t)index;
+    int steps = (int)tk__c_shape(program, node->inputs[0])->dims[1];
+    int inputs = (int)tk__c_shape(program, weights[0])->dims[1];
+    int width = stack->hidden;
+    int direction = index % stack->directions;
+    tk__c_text *body = &program->body;
+    if (direction == 0)
+        tk__c_print(body, "    for (int step = 0; step < %d; step++) {\n", steps);
+    else
+        tk__c_print(body, "    for (int step = %d; step >= 0; step--) {\n", steps - 1);
+    tk__c_add(body, "        static const float *const weights[] = {\n");
+    for (int i = 0; i < 4; i++)
+        tk__c_print(body, "            %s,\n", tk__c_array(program, weights[i]).text);
+    tk__c_print(body, "        };\n        float *y = t%d + step * %d + %d, *h = t%d + %d;\n", y,
+                stack->directions * width, direction * width, states[0], index * width);
+    tk__c_print(body, "        %s_step(y, %s + step * %d, h, weights, %d, %d",
+                node->kind == TK__OP_LSTM ? "lstm" : "gru", x, inputs, inputs, width);
+    if (node->kind == TK__OP_LSTM)
+        tk__c_print(body, ", t%d + %d", states[1], index * width);
+    tk__c_print(body, ");\n        memcpy(h, y, %d * sizeof(float));\n    }\n", width);
+}
+
+TK__PRIVATE void tk__c_recurrent(tk__c_program *program, const tk__graph_node *node) {
+    const tk__stack_settings *stack = &node->settings.recurrent;
+    bool is_lstm = node->kind == TK__OP_LSTM;
+    if (!tk__c_check_one_sample(program, node))
+        return;
+    program->needs[TK__C_SIGMOID] = true;
+    program->needs[TK__C_DOT] = true;
+    program->needs[is_lstm ? TK__C_LSTM : TK__C_GRU] = true;
+    int states[2] = {tk__c_first_state(program, node, 0), 0};
+    if (is_lstm)
+        states[1] = tk__c_first_state(program, node, 1);
+    // The levels write to two arrays in turn, the last of them to the result.
+    int size = tk__c_count(program, node->outputs[0]);
+    int turns[2] = {tk__c_new_slot(program, size), 0};
+    if (stack->layers > 1)
+        turns[1] = tk__c_new_slot(program, size);
+    tk__c_keep(program, node->outputs[0], turns[0]);
+    tk__text x = tk__c_array(program, node->inputs[0]);
+    for (int level = 0; level < stack->layers; level++) {
+        int y = turns[(stack->layers - 1 - level) % 2];
+        for (int i = 0; i < stack->directions; i++)
+            tk__c_direction(program, node, level * stack->directions + i, x.text, y, states);
+        x = tk__format("t%d", y);
+    }
+}
+
+// ===== models/export/c_loops.h ===================================================================
+// The ops that a C export writes as plain loops: elementwise ones, reductions and copies.
+// Sets each element #0 of the result from those of the inputs, #1 and #2, which broadcast.
+
+TK__PRIVATE void tk__c_elementwise(tk__c_program *program, const tk__graph_node *node,
+                                   const char *expression) {
+    const tk_shape *shape = tk__c_shape(program, node->outputs[0]);
+    tk__c_walk walks[3];
+    walks[0] = tk__c_walk_of(tk__c_result(program, node->input_count), shape, shape->rank);
+    for (int i = 0; i < node->input_count; i++)
+        walks[1 + i] = tk__c_walk_of(tk__c_array(program, node->inputs[i]),
+                                     tk__c_shape(program, node->inputs[i]), shape->rank);
+    tk__c_loop(program, shape, tk__format("#0 = %s", expression).text, walks,
+               1 + node->input_count);
+}
+
+TK__PRIVATE void tk__c_activation(tk__c_program *program, const tk__graph_node *node) {
+    static const char *const expressions[] = {
+        // in the order of tk_activation
+        "#1 < 0 ? 0 : #1",
+        "sigmoid(#1)",
+        "tanhf(#1)",
+        "0.5f * #1 * (1 + erff(0.707106781f * #1))",
+        "#1 * sigmoid(1.59576912f * #1 * (1 + 0.044715f * #1 * #1))",
+        "#1 * sigmoid(#1)",
+        "#1 < 0 ? 0 : #1 > 6 ? 6 : #1",
+        "#1 < 0 ? 0.01f * #1 : #1",
+    };
+    const char *expression = expressions[node->settings.activation];
+    if (strstr(expression, "sigmoid"))
+        program->needs[TK__C_SIGMOID] = true;
+    tk__c_elementwise(program, node, expression);
+}
+
+TK__PRIVATE tk__text tk__c_function(const tk__function *function) {
+    static const char *const names[] = {"expf", "logf", "sqrtf"};
+    tk__text parameter = tk__c_float(function->parameter);
+    tk__text bound = tk__c_float(function->upper_bound);
+    if (function->kind == TK__POW)
+        return tk__format("powf(#1, %s)", parameter.text);
+    if (function->kind == TK__CLAMP)
+        return tk__format("#1 < %s ? %s : #1 > %s ? %s : #1", parameter.text, parameter.text,
+                          bound.text, bound.text);
+    if (function->kind == TK__LEAKY_RELU)
+        return tk__format("#1 < 0 ? %s * #1 : #1", parameter.text);
+    return tk__format("%s(#1)", names[function->kind]);
+}
+
+TK__PRIVATE void tk__c_reduce(tk__c_program *program, const tk__graph_node *node) {
+    const tk_shape *shape = tk__c_shape(program, node->inputs[0]);
+    tk_shape kept = *shape;
+    for (int axis = 0; axis < shape->rank; axis++)
+        kept.dims[axis] = node->settings.reduce.is_reduced[axis] ? 1 : shape->dims[axis];
+    int64_t size = tk__count(&kept);
+    bool is_max = node->kind == TK__OP_MAX;
+    tk__text y = tk__c_result(program, 0);
+    tk__c_walk walks[] = {tk__c_walk_of(y, &kept, kept.rank),
+                          tk__c_walk_of(tk__c_array(program, node->inputs[0]), shape, kept.rank)};
+    tk__c_each(program, y, size, is_max ? "#0 = -INFINITY" : "#0 = 0");
+    tk__c_loop(program, shape, is_max ? "#0 = #1 > #0 || isnan(#1) ? #1 : #0" : "#0 += #1", walks,
+               2);
+    if (node->kind == TK__OP_MEAN)
+        tk__c_each(program, y, size,
+                   tk__format("#0 /= %d.0f", (int)(tk__count(shape) / size)).text);
+}
+
+// A permutation or a slice: the result in order, from the input in other strides.
+TK__PRIVATE void tk__c_pick(tk__c_program *program, const tk__graph_node *node) {
+    const tk_shape *from = tk__c_shape(program, node->inputs[0]);
+    const tk_shape *shape = tk__c_shape(program, node->outputs[0]);
+    tk_shape strides = tk__strides(from);
+    tk__c_walk walks[] = {tk__c_walk_of(tk__c_result(program, 0), shape, shape->rank),
+                          tk__c_walk_of(tk__c_array(program, node->inputs[0]), from, shape->rank)};
+    if (node->kind == TK__OP_PERMUTE) {
+        for (int axis = 0; axis < shape->rank; axis++)
+            walks[1].strides.dims[axis] = strides.dims[node->settings.order[axis]];
+    } else {
+        const tk__slice_settings *slice = &node->settings.slice;
+        int64_t length = from->dims[slice->axis];
+        walks[1].offset = tk__clip_index(slice->begin, length) * strides.dims[slice->axis];
+        walks[1].strides.dims[slice->axis] *= tk__min(slice->step, length);
+    }
+    tk__c_loop(program, shape, "#0 = #1", walks, 2);
+}
+
+// Concatenation or padding: each input in order, to its place in the result.
+TK__PRIVATE void tk__c_place(tk__c_program *program, const tk__graph_node *node) {
+    const tk_shape *shape = tk__c_shape(program, node->outputs[0]);
+    bool pads = node->kind == TK__OP_PAD;
+    int axis = pads ? (int)node->settings.pad.axis : node->settings.axis;
+    int64_t start = pads ? node->settings.pad.before : 0;
+    tk__c_walk walks[2];
+    walks[0] = tk__c_walk_of(tk__c_result(program, 0), shape, shape->rank);
+    if (pads)
+        tk__c_each(program, walks[0].array, tk__count(shape),
+                   tk__format("#0 = %s", tk__c_float((float)node->settings.pad.value).text).text);
+    for (int i = 0; i < node->input_count; i++) {
+        const tk_shape *part = tk__c_shape(program, node->inputs[i]);
+        walks[0].offset = start * walks[0].strides.dims[axis];
+        walks[1] = tk__c_walk_of(tk__c_array(program, node->inputs[i]), part, shape->rank);
+        tk__c_loop(program, part, "#0 = #1", walks, 2);
+        start += part->dims[axis];
+    }
+}
+
+// [..., inner] x [inner, columns], as loops over [rows, columns, inner].
+TK__PRIVATE void tk__c_matmul(tk__c_program *program, const tk__graph_node *node) {
+    const tk_shape *b = tk__c_shape(program, node->inputs[1]);
+    if (b->rank != 2 || node->settings.transposes[0]) {
+        tk__c_refuse(program, " with transpose_a, or unless b is a matrix");
+        return;
+    }
+    bool is_transposed = node->settings.transposes[1];
+    int64_t inner = b->dims[is_transposed];
+    int64_t columns = b->dims[!is_transposed];
+    tk_shape shape = TK_SHAPE(tk__c_count(program, node->inputs[0]) / inner, columns, inner);
+    tk__c_walk walks[] = {
+        {tk__c_result(program, 0), TK_SHAPE(columns, 1, 0), 0},
+        {tk__c_array(program, node->inputs[0]), TK_SHAPE(inner, 0, 1), 0},
+        {tk__c_array(program, node->inputs[1]),
+         TK_SHAPE(0, is_transposed ? inner : 1, is_transposed ? 1 : columns), 0},
+    };
+    tk__c_each(program, walks[0].array, shape.dims[0] * columns, "#0 = 0");
+    tk__c_loop(program, &shape, "#0 += #1 * #2", walks, 3);
+}
+
+// ===== models/export/c_run.h =====================================================================
+// From a graph to the run function of a C export.
+
+TK__PRIVATE void tk__c_layer(tk__c_program *program, const tk__graph_node *node) {
+    switch (node->kind) {
+    case TK__OP_LINEAR:
+        tk__c_linear(program, node);
+        break;
+    case TK__OP_BATCH_NORM:
+        if (program->values[node->outputs[0]].slot)
+            tk__c_add(&program->body, "    // It is folded into the weights before it.\n");
+        else
+            tk__c_batch_norm(program, node);
+        break;
+    case TK__OP_LAYER_NORM:
+    case TK__OP_RMS_NORM:
+    case TK__OP_GROUP_NORM:
+        tk__c_norm(program, node);
+        break;
+    case TK__OP_CONV:
+        tk__c_conv(program, node);
+        break;
+    case TK__OP_MAX_POOL:
+    case TK__OP_AVG_POOL:
+    case TK__OP_ADAPTIVE_MAX_POOL:
+    case TK__OP_ADAPTIVE_AVG_POOL:
+        tk__c_pool(program, node);
+        break;
+    case TK__OP_LSTM:
+    case TK__OP_GRU:
+        tk__c_recurrent(program, node);
+        break;
+    default:
+        tk__c_refuse(program, "");
+    }
+}
+
+TK__PRIVATE void tk__c_op(tk__c_program *program, const tk__graph_node *node) {
+    const tk__op_settings *settings = &node->settings;
+    switch (node->kind) {
+    case TK__OP_ADD:
+    case TK__OP_SUB:
+    case TK__OP_MUL:
+    case TK__OP_DIV:
+        tk__c_elementwise(program, node,
+                          tk__format("#1 %c #2", "+-*/"[node->kind - TK__OP_ADD]).text);
+        break;
+    case TK__OP_SCALE:
+        tk__c_elementwise(program, node,
+                          tk__format("#1 * %s", tk__c_float(settings->factor).text).text);
+        break;
+    case TK__OP_FUNCTION:
+        tk__c_elementwise(program, node, tk__c_function(&settings->function).text);
+        break;
+    case TK__OP_ACTIVATION:
+        tk__c_activation(program, node);
+        break;
+    case TK__OP_SOFTMAX:
+    case TK__OP_LOG_SOFTMAX:
+        tk__c_softmax(program, node);
+        break;
+    case TK__OP_SUM:
+    case TK__OP_MEAN:
+    case TK__OP_MAX:
+        tk__c_reduce(program, node);
+        break;
+    case TK__OP_RESHAPE:
+        tk__c_keep(program, node->outputs[0], program->values[node->inputs[0]].slot);
+        break;
+    case TK__OP_PERMUTE:
+    case TK__OP_SLICE:
+        tk__c_pick(program, node);
+        break;
+    case TK__OP_CONCAT:
+    case TK__OP_PAD:
+        tk__c_place(program, node);
+        break;
+    case TK__OP_MATMUL:
+        tk__c_matmul(program, node);
+        break;
+    default:
+        tk__c_layer(program, node);
+    }
+}
+
+// Returns the number of weights that the value adds to the export.
+TK__PRIVATE int64_t tk__c_note_use(tk__c_program *program, int index) {
+    if (index == TK__ABSENT)
+        return 0;
+    const tk__graph_value *value = &program->graph->values[index];
+    int64_t size = tk__count(&value->shape);
+    if (value->dtype != TK_DTYPE_F32)
+        tk__c_refuse(program, ", which has no tensors of integers");
+    if (size == 0 || size > TK__C_MAX_WORK)
+        tk__c_refuse(program, ": a tensor must have from 1 to 2^28 elements");
+    program->values[index].last_user = program->node;
+    return program->values[index].uses++ == 0 && value->data ? size : 0;
+}
+
+// The result of an op on weights alone is known already, and is written as a constant.
+TK__PRIVATE bool tk__c_has_work(const tk__graph *graph, const tk__graph_node *node) {
+    return !graph->values[node->outputs[0]].data;
+}
+
+TK__PRIVATE void tk__c_survey(tk__c_program *program) {
+    const tk__graph *graph = program->graph;
+    int64_t weights = 0;
+    for (program->node = 0; program->node < graph->node_count; program->node++) {
+        const tk__graph_node *node = &graph->nodes[program->node];
+        if (!tk__c_has_work(graph, node))
+            continue;
+        for (int i = 0; i < node->input_count; i++)
+            weights += tk__c_note_use(program, node->inputs[i]);
+        tk__c_note_use(program, node->outputs[0]);
+        program->values[node->outputs[0]].uses = 0;
+    }
+    program->values[graph->outputs[0]].last_user = graph->node_count;
+    if (weights > TK__C_MAX_WEIGHTS)
+        tk__raise(program->tk, TK_ERR_ARGUMENT,
+                  "the model has %lld weights, but the limit for C is %d", (long long)weights,
+                  TK__C_MAX_WEIGHTS);
+}
+
+// Writes one of the two lists, with `neutral` where it is NULL or zero.
+TK__PRIVATE tk__c_walk tk__c_channel_values(tk__c_program *program, const char *name,
+                                            const float *given, int count, float neutral,
+                                            int axis) {
+    float *values = tk__new_floats(program->tk, count);
+    for (int i = 0; values && i < count; i++) {
+        values[i] = given && given[i] != 0 ? given[i] : neutral;
+        tk__check_range(program->tk, name, (double)values[i], neutral != 0 ? 1e-30 : -1e30, 1e30);
+    }
+    if (values)
+        tk__c_add_floats(&program->constants, name, values, count);
+    tk__free(program->tk, values);
+    tk__c_walk walk = tk__c_walk_along(tk__format("%s", name), axis);
+    walk.strides.dims[axis] = count > 1;
+    return walk;
+}
+
+// The graph's input is its first value.
+TK__PRIVATE void tk__c_standardise(tk__c_program *program, const tk_c_export_desc *desc) {
+    tk_shape shape = tk__with_rank(*tk__c_shape(program, 0), 2);
+    int axis = desc->channels_last ? shape.rank - 1 : 1;
+    int channels = tk__int_or(desc->channels, 1);
+    if (!tk__check(program->tk, channels == 1 || channels == shape.dims[axis], TK_ERR_SHAPE,
+                   "mean and deviation are for %d channels, but the input %s has %lld", channels,
+                   tk__shape_text(&shape).text, (long long)shape.dims[axis]))
+        return;
+    program->node = 0;
+    tk__c_keep(program, 0, tk__c_new_slot(program, tk__count(&shape)));
+    tk__c_walk walks[4];
+    walks[0] = tk__c_walk_of(tk__c_array(program, 0), &shape, shape.rank);
+    walks[1] = tk__c_walk_of(tk__format("input"), &shape, shape.rank);
+    walks[2] = tk__c_channel_values(program, "input_mean", desc->mean, channels, 0, axis);
+    walks[3] = tk__c_channel_values(program, "input_deviation", desc->deviation, channels, 1, axis);
+    tk__c_add(&program->body, "\n");
+    tk__c_loop(program, &shape, "#0 = (#1 - #2) / #3", walks, 4);
+}
+
+TK__PRIVATE void tk__c_write_body(tk__c_program *program, const tk_c_export_desc *desc) {
+    const tk__graph *graph = program->graph;
+    tk__c_text *body = &program->body;
+    if (desc->mean || desc->deviation)
+        tk__c_standardise(program, desc);
+    for (int n = 0; n < graph->node_count && !tk_failed(program->tk); n++) {
+        const tk__graph_node *node = &graph->nodes[n];
+        if (!tk__c_has_work(graph, node))
+            continue;
+        program->node = n;
+        tk__c_print(body, "\n    // %s%s", node->op, node->layer[0] ? " in layer " : "");
+        if (node->layer[0])
+            tk__c_add_string(body, node->layer);
+        tk__c_print(body, " -> %s\n", tk__shape_text(tk__c_shape(program, node->outputs[0])).text);
+        tk__c_op(program, node);
+    }
+}
+
+// The output's slot is the caller's array, and takes no room. Returns the working buffer's size.
+TK__PRIVATE int64_t tk__c_declare_slots(tk__c_program *program, tk__c_text *source) {
+    int output = program->values[program->graph->outputs[0]].slot;
+    if (output == 0) {
+        tk__c_add(source, "    memcpy(output, input, $_OUTPUT_SIZE * sizeof(float));\n");
+    } else {
+        tk__c_print(source, "    float *const t%d = output;\n", output);
+        program->slots[output - 1] = program->slots[--program->slot_count];
+    }
+    if (program->slot_count == 0) {
+        tk__c_add(source, "    (void)work;\n");
+        return 1;
+    }
+    int64_t size = tk__place_c_slots(program->slots, program->slot_count);
+    for (const tk__c_slot *slot = program->slots; slot < program->slots + program->slot_count;
+         slot++)
+        tk__c_print(source, "    float *const t%d = work + %lld; // [%lld]\n", slot->number,
+                    (long long)slot->offset, (long long)slot->size);
+    if (size > TK__C_MAX_WORK)
+        tk__raise(program->tk, TK_ERR_ARGUMENT,
+                  "the model needs %lld floats to work in, but the limit for C is %d",
+                  (long long)size, TK__C_MAX_WORK);
+    return size;
+}
+
+// Adds the kernels, the weights and the function to `source`. Returns the working buffer's size.
+TK__PRIVATE int64_t tk__write_c_run(tk__c_text *source, const tk__graph *graph,
+                                    const tk_c_export_desc *desc) {
+    tk_context *tk = source->tk;
+    tk__c_text empty = {tk, source->name, TK__ZERO};
+    tk__c_program program = TK__ZERO;
+    program.tk = tk;
+    program.graph = graph;
+    program.constants = empty;
+    program.body = empty;
+    program.values = TK__NEW(tk, tk__c_value, graph->value_count);
+    if (program.values)
+        tk__c_survey(&program);
+    if (!tk_failed(tk))
+        tk__c_write_body(&program, desc);
+    for (int kernel = 0; kernel < TK__C_KERNELS; kernel++)
+        tk__c_add(source, program.needs[kernel] ? tk__c_kernels[kernel] : "");
+    tk__c_add_part(source, &program.constants);
+    tk__c_add(source, "void @_run(const float *input, float *output, float *work) {\n");
+    int64_t size = tk_failed(tk) ? 0 : tk__c_declare_slots(&program, source);
+    tk__c_add_part(source, &program.body);
+    tk__c_add(source, "}\n");
+    tk__bytes_free(tk, &program.constants.bytes);
+    tk__bytes_free(tk, &program.body.bytes);
+    tk__free(tk, program.slots);
+    tk__free(tk, program.values);
+    return size;
+}
+
+// ===== models/export/trace.h =====================================================================
+// Running a module once to get its graph.
+
+//
+// Nothing becomes a constant by oversight. A tensor is one only if it was there before the run, or
+// comes from an op that said so, or from ops on constants alone. Any other is an error.
+
+// A tensor's `traced` is its value's place in the graph plus 1, or 0 if it is unknown, or this.
+#define TK__OLDER_THAN_TRACE (-1)
+
+typedef struct tk__trace {
+    tk__tracer tracer; // first, so that the context's pointer leads to the rest
+    tk__graph *graph;
+    tk__weight_list weights;
+    bool op_is_open;    // the last node waits for its results
+    char **layer_names; // that tk->layer has pointed to
+    int layer_count;
+    tk_context *tk;
+} tk__trace;
+
+TK__PRIVATE tk__trace *tk__running_trace(tk_context *tk) {
+    return (tk__trace *)(void *)tk->tracer;
+}
+
+TK__PRIVATE void tk__free_graph_node(tk_context *tk, const tk__graph_node *node) {
+    tk__free(tk, node->layer);
+    tk__free(tk, node->inputs);
+}
+
+// Leaves the graph empty.
+TK__PRIVATE void tk__free_graph(tk_context *tk, tk__graph *graph) {
+    for (int i = 0; i < graph->value_count; i++) {
+        tk__free(tk, graph->values[i].name);
+        tk__free(tk, graph->values[i].data);
+    }
+    for (int i = 0; i < graph->node_count; i++)
+        tk__free_graph_node(tk, &graph->nodes[i]);
+    tk__free(tk, graph->values);
+    tk__free(tk, graph->nodes);
+    memset(graph, 0, sizeof *graph);
+}
+
+// Makes `x` a value of the graph, and returns its place.
+TK__PRIVATE int tk__add_graph_value(tk_context *tk, tk__graph *graph, tk__tensor *x,
+                                    tk__value_role role, const char *name, bool varies) {
+    tk__graph_value *values =
+        (tk__graph_value *)tk__grow(tk, graph->values, graph->value_count, sizeof *values);
+    if (!values)
+        return TK__ABSENT;
+    graph->values = values;
+    tk_scope scope = tk_scope_begin(tk);
+    const tk__tensor *snapshot = varies ? NULL : tk__snapshot(tk, x);
+    tk__graph_value value = {role, tk__copy_text(tk, name), x->dtype, x->shape,
+                             snapshot ? tk__share(snapshot->data) : NULL};
+    tk_scope_end(tk, scope);
+    values[graph->value_count++] = value;
+    x->traced = graph->value_count;
+    return graph->value_count - 1;
+}
+
+// The place of the value that `x` holds, or TK__ABSENT.
+TK__PRIVATE int tk__traced_value(tk_context *tk, tk__tensor *x) {
+    if (!x ||
+        !tk__check(tk, x->traced != 0, TK_ERR_ARGUMENT,
+                   "the tensor %s was made in a way that cannot be exported", tk__shape_of(x).text))
+        return TK__ABSENT;
+    if (x->traced != TK__OLDER_THAN_TRACE)
+        return x->traced - 1;
+    const tk__trace *trace = tk__running_trace(tk);
+    for (int i = 0; i < trace->weights.count; i++) {
+        if (trace->weights.items[i].tensor == x)
+            return tk__add_graph_value(tk, trace->graph, x, TK__VALUE_WEIGHT,
+                                       trace->weights.items[i].name, false);
+    }
+    return tk__add_graph_value(tk, trace->graph, x, TK__VALUE_CONSTANT, NULL, false);
+}
+
+TK__PRIVATE void tk__begin_traced_op(tk_context *tk, tk__op_kind kind, const void *settings,
+                                     size_t settings_size, const tk_tensor *inputs, int count) {
+    tk__trace *trace = tk__running_trace(tk);
+    tk__graph *graph = trace->graph;
+    if (tk_failed(tk) || !tk__check(tk, !trace->op_is_open, TK_ERR_STATE, "an earlier op failed"))
+        return;
+    tk__graph_node *nodes =
+        (tk__graph_node *)tk__grow(tk, graph->nodes, graph->node_count, sizeof *nodes);
+    if (!nodes)
+        return;
+    graph->nodes = nodes;
+    tk__graph_node *node = &nodes[graph->node_count++];
+    memset(node, 0, sizeof *node);
+    memcpy(&node->settings, settings, settings_size);
+    node->kind = kind;
+    node->op = kind == TK__OP_LSTM ? "LSTM" : kind == TK__OP_GRU ? "GRU" : tk->call;
+    node->layer = tk__copy_text(tk, tk__text_or(tk->layer, ""));
+    node->inputs = TK__NEW(tk, int, count);
+    for (; node->inputs && node->input_count < count; node->input_count++)
+        node->inputs[node->input_count] =
+            tk__traced_value(tk, tk__find(tk, inputs[node->input_count]));
+    trace->op_is_open = true;
+}
+
+TK__PRIVATE void tk__end_traced_op(tk_context *tk, tk__tensor *const *results, int count) {
+    tk__trace *trace = tk__running_trace(tk);
+    tk__graph *graph = trace->graph;
+    // An op that only passes a known tensor on has nothing to tell.
+    if (tk_failed(tk) || (!trace->op_is_open && results[0]->traced != 0) ||
+        !tk__check(
+            tk, trace->op_is_open, TK_ERR_ARGUMENT,
+            "this op cannot be exported: no custom op or CTC loss can, nor one that is random "
+            "or uses a batch's statistics"))
+        return;
+    trace->op_is_open = false;
+    tk__graph_node *node = &graph->nodes[graph->node_count - 1];
+    tk__value_role role = TK__VALUE_CONSTANT;
+    bool varies = false;
+    for (int i = 0; i < node->input_count; i++) {
+        if (node->inputs[i] == TK__ABSENT)
+            continue;
+        varies = varies || !graph->values[node->inputs[i]].data;
+        if (graph->values[node->inputs[i]].role != TK__VALUE_CONSTANT)
+            role = TK__VALUE_RESULT;
+    }
+    for (int i = 0; i < TK__MAX_RESULTS; i++)
+        node->outputs[i] = i < count && results[i]
+                               ? tk__add_graph_value(tk, graph, results[i], role, NULL, varies)
+                               : TK__ABSENT;
+    if (role == TK__VALUE_CONSTANT)
+        tk__free_graph_node(tk, &graph->nodes[--graph->node_count]);
+}
+
+TK__PRIVATE void tk__check_traced_read(tk_context *tk, const tk__tensor *x) {
+    const tk__graph *graph = tk__running_trace(tk)->graph;
+    if (x->traced == 0 || (x->traced > 0 && !graph->values[x->traced - 1].data))
+        tk__raise(tk, TK_ERR_ARGUMENT,
+                  "a forward function that reads values which depend on the input cannot be "
+                  "exported: choose with tk_where instead");
+}
+
+TK__PRIVATE const char *tk__keep_traced_name(void *user, const char *name) {
+    tk__trace *trace = (tk__trace *)user;
+    char **names =
+        (char **)tk__grow(trace->tk, (void *)trace->layer_names, trace->layer_count, sizeof *names);
+    if (!names)
+        return NULL;
+    trace->layer_names = names;
+    return names[trace->layer_count++] = tk__copy_text(trace->tk, name);
+}
+
+// Being there is its whole job: layers that are inspected are not fused.
+TK__PRIVATE void tk__inspect_nothing(void *user, const tk_module *module, const char *side,
+                                     const tk_tensor *tensors, int count) {
+    (void)user;
+    (void)module;
+    (void)side;
+    (void)tensors;
+    (void)count;
+}
+
+TK__PRIVATE void tk__choose_graph_outputs(tk_context *tk, tk__graph *graph, const tk_batch *outputs,
+                                          const char *names) {
+    tk_batch chosen = TK__ZERO;
+    for (const char *at = tk__text_or(names, ""); *at; at += strspn(at, ", ")) {
+        tk__text name = tk__format("%.*s", (int)strcspn(at, ", "), at);
+        at += strcspn(at, ", ");
+        if (name.text[0] && tk__check(tk, tk__find_field(outputs, name.text) >= 0, TK_ERR_ARGUMENT,
+                                      "the model has no output \"%s\"; it has: %s", name.text,
+                                      tk__field_names(outputs).text))
+            tk_put(tk, &chosen, name.text, tk_get(tk, outputs, name.text));
+    }
+    if (chosen.count > 0)
+        outputs = &chosen;
+    if (!tk__check(tk, outputs->count > 0, TK_ERR_ARGUMENT, "the model gives no output"))
+        return;
+    for (int i = 0; i < outputs->count; i++) {
+        graph->outputs[i] =
+            tk__traced_value(tk, tk__argument(tk, outputs->tensors[i], "an output"));
+        tk__copy_name(tk, graph->output_names[i], outputs->names[i]);
+    }
+    graph->output_count = outputs->count;
+}
+
+// Frees the nodes that no output needs, and marks the values that the others use.
+TK__PRIVATE void tk__drop_dead_nodes(tk_context *tk, tk__graph *graph, bool *is_needed) {
+    for (int i = 0; i < graph->output_count; i++)
+        is_needed[graph->outputs[i]] = true;
+    int first_kept = graph->node_count;
+    for (int n = graph->node_count - 1; n >= 0; n--) {
+        tk__graph_node node = graph->nodes[n];
+        bool is_live = false;
+        for (int i = 0; i < TK__MAX_RESULTS; i++)
+            is_live = is_live || (node.outputs[i] != TK__ABSENT && is_needed[node.outputs[i]]);
+        for (int i = 0; is_live && i < node.input_count; i++) {
+            if (node.inputs[i] != TK__ABSENT)
+                is_needed[node.inputs[i]] = true;
+        }
+        if (is_live)
+            graph->nodes[--first_kept] = node;
+        else
+            tk__free_graph_node(tk, &node);
+    }
+    graph->node_count -= first_kept;
+    for (int n = 0; n < graph->node_count; n++)
+        graph->nodes[n] = graph->nodes[first_kept + n];
+}
+
+// Moves values from `old` into the graph, unless they are there, and updates the `numbers`.
+// places[i] is the new place of old value i, plus 1.
+TK__PRIVATE void tk__renumber_values(tk__graph *graph, tk__graph *old, int *places, int *numbers,
+                                     int count) {
+    for (int i = 0; i < count; i++) {
+        int number = numbers[i];
+        if (number == TK__ABSENT)
+            continue;
+        if (places[number] == 0) {
+            graph->values[graph->value_count++] = old->values[number];
+            memset(&old->values[number], 0, sizeof *old->values);
+            places[number] = graph->value_count;
+        }
+        numbers[i] = places[number] - 1;
+    }
+}
+
+TK__PRIVATE void tk__prune_graph(tk_context *tk, tk__graph *graph) {
+    tk__graph old = TK__ZERO;
+    bool *is_needed = TK__NEW(tk, bool, graph->value_count);
+    int *places = TK__NEW(tk, int, graph->value_count);
+    tk__graph_value *values = TK__NEW(tk, tk__graph_value, graph->value_count);
+    old.values = values;
+    if (is_needed && places && values) {
+        tk__drop_dead_nodes(tk, graph, is_needed);
+        old.values = graph->values;
+        old.value_count = graph->value_count;
+        graph->values = values;
+        graph->value_count = 0;
+        for (int i = 0; i < old.value_count; i++) {
+            int input = is_needed[i] && old.values[i].role == TK__VALUE_INPUT ? i : TK__ABSENT;
+            tk__renumber_values(graph, &old, places, &input, 1);
+        }
+        for (int n = 0; n < graph->node_count; n++) {
+            tk__graph_node *node = &graph->nodes[n];
+            tk__renumber_values(graph, &old, places, node->inputs, node->input_count);
+            tk__renumber_values(graph, &old, places, node->outputs, TK__MAX_RESULTS);
+        }
+        tk__renumber_values(graph, &old, places, graph->outputs, graph->output_count);
+    }
+    tk__free_graph(tk, &old);
+    tk__free(tk, places);
+    tk__free(tk, is_needed);
+}
+
+TK__PRIVATE void tk__mark_older_tensors(tk_context *tk) {
+    for (uint32_t slot = 0; tk->tape && slot < tk->tape->slot_count; slot++) {
+        if (tk->tape->slots[slot].tensor)
+            tk->tape->slots[slot].tensor->traced = TK__OLDER_THAN_TRACE;
+    }
+}
+
+TK__PRIVATE void tk__run_traced(tk_context *tk, tk_module *module, const tk_batch *sample,
+                                const char *output_names, tk__graph *graph) {
+    const char *call = tk->call;
+    tk_scope scope = tk_scope_begin(tk);
+    // Each field gets its own handle, since two may be one tensor.
+    tk_batch inputs = *sample;
+    for (int i = 0; i < sample->count; i++) {
+        tk__tensor *x = tk__detached(tk, tk__argument(tk, sample->tensors[i], sample->names[i]));
+        if (x)
+            tk__add_graph_value(tk, graph, x, TK__VALUE_INPUT, sample->names[i], true);
+        inputs.tensors[i] = tk__handle(x);
+    }
+    tk_batch outputs;
+    tk_forward_batch(module, &inputs, &outputs);
+    if (tk__enter(tk, call))
+        tk__choose_graph_outputs(tk, graph, &outputs, output_names);
+    tk__enter(tk, call);
+    tk_scope_end(tk, scope);
+}
+
+// Fills a zeroed graph with what `module` does to `sample` in evaluation mode. `output_names` has
+// commas between them, or is NULL for all. Call tk__free_graph afterwards, also after a failure.
+TK__PRIVATE bool tk__trace_module(tk_context *tk, tk_module *module, const tk_batch *sample,
+                                  const char *output_names, tk__graph *graph) {
+    if (tk_failed(tk) || !tk__check_batch(tk, sample) ||
+        !tk__check(tk, !tk->tracer, TK_ERR_STATE, "another export is running"))
+        return false;
+    tk__trace trace = {{tk__begin_traced_op, tk__end_traced_op, tk__check_traced_read},
+                       graph,
+                       tk__list_weights(tk, module),
+                       false,
+                       NULL,
+                       0,
+                       tk};
+    tk__memory_watcher watcher = {NULL, tk__keep_traced_name, tk__inspect_nothing, &trace, NULL};
+    tk__random_state random = tk->random;
+    bool had_grad = tk_set_grad_enabled(tk, false);
+    tk__count_evaluation(module, 1);
+    tk__mark_older_tensors(tk);
+    tk__set_memory_watcher(tk, &watcher, true);
+    tk->tracer = &trace.tracer;
+
+    tk__run_traced(tk, module, sample, output_names, graph);
+
+    tk->tracer = NULL;
+    tk__set_memory_watcher(tk, &watcher, false);
+    tk__count_evaluation(module, -1);
+    tk_set_grad_enabled(tk, had_grad);
+    tk->random = random;
+    for (int i = 0; i < trace.layer_count; i++)
+        tk__free(tk, trace.layer_names[i]);
+    tk__free(tk, (void *)trace.layer_names);
+    tk__free(tk, trace.weights.items);
+    if (!tk_failed(tk))
+        tk__prune_graph(tk, graph);
+    return !tk_failed(tk);
+}
+
+// ===== models/export/c_files.h ===================================================================
+// The C export: what it checks, what stands around the run function, and the two files.
+
+typedef struct tk__c_export {
+    tk_c_export_desc desc;
+    tk__text name;
+    char *stem; // the path without its ending; NULL for memory
+    tk__c_text header;
+    tk__c_text source;
+} tk__c_export;
+
+TK__PRIVATE const char *tk__c_file_name(const tk__c_export *self) {
+    const char *slash = strrchr(self->stem, '/');
+    return slash ? slash + 1 : self->stem;
+}
+
+// An #include has no escapes, so some names of files cannot stand in one.
+TK__PRIVATE bool tk__take_c_path(tk_context *tk, tk__c_export *self, const char *path) {
+    self->stem = tk__copy_text(tk, path);
+    if (!self->stem)
+        return false;
+    char *ending = strrchr(self->stem, '.');
+    if (ending && (strcmp(ending, ".c") == 0 || strcmp(ending, ".h") == 0))
+        *ending = 0;
+    const char *file = tk__c_file_name(self);
+    bool is_plain = file[0] && !strpbrk(file, "\"'\\?") && tk__is_utf8(file);
+    for (const char *at = file; *at; at++)
+        is_plain = is_plain && (unsigned char)*at >= ' ';
+    return tk__check(tk, is_plain, TK_ERR_ARGUMENT,
+                     "\"%s\" must end in a file's name that an #include can hold: UTF-8 without "
+                     "quotes, backslashes, question marks or control characters",
+                     path);
+}
+
+TK__PRIVATE bool tk__choose_c_name(tk_context *tk, tk__c_export *self) {
+    const char *given = self->desc.name;
+    const char *from = given ? given : self->stem ? tk__c_file_name(self) : "";
+    tk__text name = tk__c_identifier(from, strlen(from));
+    bool is_name = tk__is_c_letter(name.text[0]);
+    self->name = is_name ? name : tk__format("model%s%s", name.text[0] ? "_" : "", name.text);
+    return tk__check(tk, !given || (is_name && strcmp(given, name.text) == 0), TK_ERR_ARGUMENT,
+                     "the name \"%.100s\" must be at most %d ASCII letters and digits, a letter "
+                     "first, with single underscores between them",
+                     given, TK__C_NAME_SIZE - 2);
+}
+
+// Traces the model on the first sample alone.
+TK__PRIVATE bool tk__trace_for_c(tk_context *tk, tk_module *model, const tk_batch *sample,
+                                 const tk_c_export_desc *desc, tk__graph *graph) {
+    const char *call = tk->call;
+    if (!(sample ? tk__check_batch(tk, sample)
+                 : tk__check_given(tk, desc->encoder != NULL, "the sample")))
+        return false;
+    tk_scope scope = tk_scope_begin(tk);
+    TK__OPTIONS(tk_batch, one, sample);
+    if (!sample)
+        tk_put(tk, &one, "input", tk_full(tk, TK_SHAPE(1, desc->encoder->inputs), 0));
+    for (int i = 0; i < one.count && tk__enter(tk, call); i++) {
+        const tk__tensor *field = tk__argument(tk, one.tensors[i], one.names[i]);
+        if (field && field->shape.rank > 0)
+            one.tensors[i] = tk_slice(tk, one.tensors[i], 0, 0, 1, 1);
+    }
+    if (tk__enter(tk, call))
+        tk__trace_module(tk, model, &one, tk__text_or(desc->output, "output"), graph);
+    tk_scope_end(tk, scope);
+    return !tk_failed(tk);
+}
+
+TK__PRIVATE bool tk__check_c_graph(tk_context *tk, const tk__graph *graph,
+                                   const tk_c_export_desc *desc) {
+    int inputs = 0;
+    while (inputs < graph->value_count && graph->values[inputs].role == TK__VALUE_INPUT)
+        inputs++;
+    if (!tk__check(tk, inputs == 1 && graph->output_count == 1, TK_ERR_ARGUMENT,
+                   "exported C has one input and one output, but the model has %d and %d", inputs,
+                   graph->output_count))
+        return false;
+    long long taken = tk__count(&graph->values[0].shape);
+    long long given = tk__count(&graph->values[graph->outputs[0]].shape);
+    tk_encoder_info info = tk_inspect_encoder(desc->encoder);
+    int classes = tk_class_count(desc->classes_of);
+    return tk__check(tk, taken > 0 && taken <= TK__C_MAX_WORK, TK_ERR_SHAPE,
+                     "a sample has %lld values, but must have from 1 to 2^28", taken) &&
+           tk__check(tk, graph->node_count > 0 || graph->values[0].dtype == TK_DTYPE_F32,
+                     TK_ERR_ARGUMENT, "exported C takes floats, but the input has integers") &&
+           tk__check(tk, !desc->encoder || (taken == info.inputs && given == info.outputs),
+                     TK_ERR_SHAPE,
+                     "the encoder is for %d inputs and %d outputs, but the model has %lld and %lld",
+                     info.inputs, info.outputs, taken, given) &&
+           tk__check(tk, !desc->classes_of || classes == given, TK_ERR_SHAPE,
+                     "classes_of names %d classes, but the model has %lld outputs", classes, given);
+}
+
+TK__PRIVATE void tk__write_c_size(tk__c_text *header, const char *what, tk_shape shape) {
+    tk__c_print(header, "#define $_%s_SIZE %lld", what, (long long)tk__count(&shape));
+    if (shape.rank > 2 && shape.dims[0] == 1) {
+        shape = tk__remove_axis(shape, 0);
+        tk__c_print(header, " // %s, row-major", tk__shape_text(&shape).text);
+    }
+    tk__c_add(header, "\n");
+}
+
+TK__PRIVATE void tk__write_c_texts(tk__c_export *self, const tk__graph *graph) {
+    tk__c_text *header = &self->header;
+    tk__c_text *source = &self->source;
+    tk__c_text declarations = *header;
+    tk__c_add(source, "// The weights and the code of @, written by trainkit.\n");
+    if (self->stem) {
+        const char *file = tk__c_file_name(self);
+        tk__c_add(source, "#include \"");
+        tk__bytes_add_text(source->tk, &source->bytes, file);
+        tk__c_add(source, ".h\"\n");
+    }
+    tk__c_add(source, "\n#include <math.h>\n#include <stdint.h>\n#include <string.h>\n\n");
+    int64_t index = 0;
+    if (self->desc.encoder)
+        tk__write_c_encoder(&declarations, source, self->desc.encoder);
+    else if (self->desc.classes_of)
+        tk__write_c_classes(&declarations, source,
+                            tk__origin_of_sample(self->desc.classes_of, &index)->class_names,
+                            tk_class_count(self->desc.classes_of));
+    int64_t work = tk__write_c_run(source, graph, &self->desc);
+    tk__c_print(source,
+                "\n#if $_INPUT_SIZE != %lld || $_OUTPUT_SIZE != %lld || $_WORK_SIZE != %lld\n"
+                "#error \"the header is from another export\"\n#endif\n",
+                (long long)tk__count(&graph->values[0].shape),
+                (long long)tk__count(&graph->values[graph->outputs[0]].shape), (long long)work);
+
+    tk__c_add(header, "// The model @, written by trainkit. It needs no heap and keeps no state.\n"
+                      "#ifndef $_EXPORT_H\n#define $_EXPORT_H\n\n"
+                      "// Sizes are counted in floats.\n");
+    tk__write_c_size(header, "INPUT", graph->values[0].shape);
+    tk__write_c_size(header, "OUTPUT", graph->values[graph->outputs[0]].shape);
+    tk__write_c_size(header, "WORK", TK_SHAPE(work));
+    tk__c_add(
+        header,
+        "\n#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n"
+        "// Runs the model on one sample. The three arrays must not overlap. `work` may hold\n"
+        "// anything before, and is free for other uses after.\n"
+        "void @_run(const float *input, float *output, float *work);\n\n");
+    tk__c_add_part(header, &declarations);
+    tk__c_add(header, "#ifdef __cplusplus\n}\n#endif\n\n#endif\n");
+    tk__bytes_free(header->tk, &declarations.bytes);
+}
+
+// Fills a zeroed export. `path` is NULL for memory. Call tk__free_c_export afterwards.
+TK__PRIVATE bool tk__make_c_export(tk_context *tk, tk__c_export *self, tk_module *model,
+                                   const tk_batch *sample, const char *path,
+                                   const tk_c_export_desc *given) {
+    const tk_c_export_desc *desc = &self->desc;
+    tk__c_text empty = {tk, self->name.text, TK__ZERO};
+    tk__graph graph = TK__ZERO;
+    tk__copy_or_zero(&self->desc, given, sizeof self->desc);
+    self->header = empty;
+    self->source = empty;
+    if (tk__check(tk, !desc->encoder || !desc->classes_of, TK_ERR_ARGUMENT,
+                  "give an encoder or classes_of, but not both") &&
+        (!path || tk__take_c_path(tk, self, path)) && tk__choose_c_name(tk, self) &&
+        tk__trace_for_c(tk, model, sample, desc, &graph) && tk__check_c_graph(tk, &graph, desc))
+        tk__write_c_texts(self, &graph);
+    tk__free_graph(tk, &graph);
+    return !tk_failed(tk);
+}
+
+TK__PRIVATE void tk__free_c_export(tk_context *tk, tk__c_export *self) {
+    tk__bytes_free(tk, &self->header.bytes);
+    tk__bytes_free(tk, &self->source.bytes);
+    tk__free(tk, self->stem);
+}
+
+// Neither gets its name until both are on the disk.
+TK__PRIVATE void tk__save_c_export(tk_context *tk, const tk__c_export *self) {
+    const tk__bytes *texts[] = {&self->source.bytes, &self->header.bytes};
+    char *paths[] = {tk__concatenate(tk, self->stem, ".c", ""),
+                     tk__concatenate(tk, self->stem, ".h", "")};
+    tk__output outputs[2];
+    memset(outputs, 0, sizeof outputs);
+    for (int i = 0; i < 2 && !tk_failed(tk) && tk__output_open(tk, paths[i], &outputs[i]); i++) {
+        tk__output_write(tk, &outputs[i], texts[i]->data, texts[i]->size);
+        if (!tk__flush_to_disk(outputs[i].file))
+            tk__file_error(tk, "write", paths[i]);
+    }
+    for (int i = 0; i < 2; i++) {
+        tk__output_close(tk, &outputs[i]);
+        tk__free(tk, paths[i]);
+    }
+}
+
+TK_API void tk_export_c(tk_module *model, const tk_batch *sample, const char *path,
+                        const tk_c_export_desc *desc) {
+    tk_context *tk = tk__enter_object(model, __func__);
+    if (!tk || !tk__check_given(tk, path && path[0], "the path"))
+        return;
+    TK__OPTIONS(tk__c_export, made, NULL);
+    if (tk__make_c_export(tk, &made, model, sample, path, desc))
+        tk__save_c_export(tk, &made);
+    tk__free_c_export(tk, &made);
+}
+
+TK_API size_t tk_export_c_to_memory(tk_module *model, const tk_batch *sample, void *buffer,
+                                    size_t capacity, const tk_c_export_desc *desc) {
+    tk_context *tk = tk__enter_object(model, __func__);
+    if (!tk)
+        return 0;
+    TK__OPTIONS(tk__c_export, made, NULL);
+    if (tk__make_c_export(tk, &made, model, sample, NULL, desc))
+        tk__c_add_part(&made.header, &made.source);
+    size_t size = made.header.bytes.size;
+    if (buffer && !tk_failed(tk) &&
+        tk__check(tk, size <= capacity, TK_ERR_ARGUMENT,
+                  "the export needs %zu bytes, but the buffer has %zu", size, capacity))
+        memcpy(buffer, made.header.bytes.data, size);
+    tk__free_c_export(tk, &made);
+    return tk_failed(tk) ? 0 : size;
+}
+
+// ===== models/export/onnx_constants.h ============================================================
+// Constants that a forward function makes to fit its input, such as zeros, positions or a mask.
+
+//
+// Such a constant is cut down to its core, which has size 1 on every axis along which it only
+// repeats. A core that counts in even steps can be made in any length. Any other is a table, of
+// which the graph takes the start.
+
+// ===== formats/protobuf.h ========================================================================
+// Writing protocol buffers. Each function adds one field to the end of `out`.
+
+typedef enum tk__wire_type {
+    TK__WIRE_VARINT = 0,
+    TK__WIRE_EIGHT_BYTES = 1,
+    TK__WIRE_SIZED = 2,
+    TK__WIRE_FOUR_BYTES = 5
+} tk__wire_type;
+
+// Seven bits a byte, the lowest first. Returns the number of bytes.
+TK__PRIVATE size_t tk__put_varint(uint8_t bytes[10], uint64_t value) {
+    size_t size = 0;
+    for (; value >= 0x80; value >>= 7)
+        bytes[size++] = (uint8_t)(value | 0x80);
+    bytes[size++] = (uint8_t)value;
+    return size;
+}
+
+TK__PRIVATE void tk__proto_varint(tk_context *tk, tk__bytes *out, uint64_t value) {
+    uint8_t bytes[10];
+    tk__bytes_add(tk, out, bytes, tk__put_varint(bytes, value));
+}
+
+TK__PRIVATE void tk__proto_key(tk_context *tk, tk__bytes *out, int field, tk__wire_type type) {
+    tk__proto_varint(tk, out, (uint64_t)field << 3 | (uint64_t)type);
+}
+
+// Also for booleans and enums.
+TK__PRIVATE void tk__proto_integer(tk_context *tk, tk__bytes *out, int field, int64_t value) {
+    tk__proto_key(tk, out, field, TK__WIRE_VARINT);
+    tk__proto_varint(tk, out, (uint64_t)value);
+}
+
+TK__PRIVATE void tk__proto_float(tk_context *tk, tk__bytes *out, int field, float value) {
+    tk__proto_key(tk, out, field, TK__WIRE_FOUR_BYTES);
+    tk__bytes_add(tk, out, &value, sizeof value);
+}
+
+TK__PRIVATE void tk__proto_double(tk_context *tk, tk__bytes *out, int field, double value) {
+    tk__proto_key(tk, out, field, TK__WIRE_EIGHT_BYTES);
+    tk__bytes_add(tk, out, &value, sizeof value);
+}
+
+// Also for packed floats and doubles.
+TK__PRIVATE void tk__proto_bytes(tk_context *tk, tk__bytes *out, int field, const void *data,
+                                 size_t size) {
+    tk__proto_key(tk, out, field, TK__WIRE_SIZED);
+    tk__proto_varint(tk, out, size);
+    if (size > 0)
+        tk__bytes_add(tk, out, data, size);
+}
+
+// Starts a message within a message. Add its fields, then give the result to tk__proto_end.
+TK__PRIVATE size_t tk__proto_begin(tk_context *tk, tk__bytes *out, int field) {
+    tk__proto_key(tk, out, field, TK__WIRE_SIZED);
+    return out->size;
+}
+
+// The size comes first but is known last, so the fields move aside for it.
+TK__PRIVATE void tk__proto_end(tk_context *tk, tk__bytes *out, size_t start) {
+    uint8_t head[10];
+    size_t size = out->size - start;
+    size_t head_size = tk__put_varint(head, size);
+    tk__bytes_add(tk, out, head, head_size);
+    if (tk_failed(tk))
+        return;
+    memmove(out->data + start + head_size, out->data + start, size);
+    memcpy(out->data + start, head, head_size);
+}
+
+// A reader refuses a whole message for one string that is not UTF-8.
+TK__PRIVATE void tk__proto_text(tk_context *tk, tk__bytes *out, int field, const char *text) {
+    size_t start = tk__proto_begin(tk, out, field);
+    tk__bytes_add_utf8(tk, out, text);
+    tk__proto_end(tk, out, start);
+}
+
+// ===== formats/onnx.h ============================================================================
+// Writing ONNX files. The numbers of fields are those of onnx.proto.
+
+#define TK__ONNX_OPSET 17
+#define TK__ONNX_IR_VERSION 8
+#define TK__ONNX_MAX_BYTES INT32_MAX // protobuf's limit
+#define TK__ONNX_NONE (-1)
+
+typedef enum tk__onnx_type {
+    TK__ONNX_FLOAT = 1,
+    TK__ONNX_INT32 = 6,
+    TK__ONNX_INT64 = 7,
+    TK__ONNX_BOOL = 9,
+    TK__ONNX_DOUBLE = 11
+} tk__onnx_type;
+
+// A tensor whose values are not copied until the file is written.
+typedef struct tk__onnx_array {
+    int id;
+    tk_dtype dtype; // 32-bit integers are widened
+    tk_shape shape;
+    const void *data; // a shared block
+} tk__onnx_array;
+
+// Tensors go by number. The first have names, and the others are called ".12" and so on.
+typedef struct tk__onnx {
+    tk_context *tk;
+    int tensor_count;
+    char **names;
+    int name_count;
+    const char *layer; // for the names of nodes
+    tk__bytes nodes;   // the last is open for attributes, and starts at `last_node`
+    size_t last_node;
+    tk__bytes fields; // the graph's others, but for the arrays
+    tk__onnx_array *arrays;
+    int array_count;
+} tk__onnx;
+
+TK__PRIVATE void tk__onnx_free(tk__onnx *onnx) {
+    for (int i = 0; i < onnx->name_count; i++)
+        tk__free(onnx->tk, onnx->names[i]);
+    for (int i = 0; i < onnx->array_count; i++)
+        tk__free(onnx->tk, onnx->arrays[i].data);
+    tk__free(onnx->tk, (void *)onnx->names);
+    tk__free(onnx->tk, onnx->arrays);
+    tk__bytes_free(onnx->tk, &onnx->nodes);
+    tk__bytes_free(onnx->tk, &onnx->fields);
+}
+
+TK__PRIVATE tk__onnx_type tk__onnx_type_of(tk_dtype dtype) {
+    return dtype == TK_DTYPE_F32 ? TK__ONNX_FLOAT : TK__ONNX_INT64;
+}
+
+TK__PRIVATE bool tk__onnx_name_is_taken(const tk__onnx *onnx, const char *name) {
+    for (int i = 0; i < onnx->name_count; i++) {
+        if (strcmp(onnx->names[i], name) == 0)
+            return true;
+    }
+    return name[0] == '.' && name[1 + strspn(name + 1, "0123456789")] == 0;
+}
+
+// A new tensor, before any without a name. A name that is taken gets "_1", "_2" and so on.
+TK__PRIVATE int tk__onnx_named(tk__onnx *onnx, const char *name) {
+    tk__text unique = tk__format("%s", name);
+    for (int number = 1; tk__onnx_name_is_taken(onnx, unique.text); number++)
+        unique = tk__format("%s_%d", name, number);
+    char **names =
+        (char **)tk__grow(onnx->tk, (void *)onnx->names, onnx->name_count, sizeof *names);
+    if (names) {
+        onnx->names = names;
+        names[onnx->name_count] = tk__copy_text(onnx->tk, unique.text);
+        onnx->name_count += names[onnx->name_count] != NULL;
+    }
+    return onnx->tensor_count++;
+}
+
+TK__PRIVATE void tk__onnx_put_name(const tk__onnx *onnx, tk__bytes *out, int field, int id) {
+    tk__proto_text(onnx->tk, out, field,
+                   id == TK__ONNX_NONE     ? ""
+                   : id < onnx->name_count ? onnx->names[id]
+                                           : tk__format(".%d", id).text);
+}
+
+TK__PRIVATE void tk__onnx_close_node(tk__onnx *onnx) {
+    if (onnx->last_node > 0)
+        tk__proto_end(onnx->tk, &onnx->nodes, onnx->last_node);
+    onnx->last_node = 0;
+}
+
+// Starts a node. Give it outputs next, and then attributes.
+TK__PRIVATE void tk__onnx_begin_node(tk__onnx *onnx, const char *type, const int *inputs,
+                                     int count) {
+    tk__onnx_close_node(onnx);
+    onnx->last_node = tk__proto_begin(onnx->tk, &onnx->nodes, 1);
+    for (int i = 0; i < count; i++)
+        tk__onnx_put_name(onnx, &onnx->nodes, 1, inputs[i]);
+    tk__text name = tk__format("%.300s/%s_%d", onnx->layer, type, onnx->tensor_count++);
+    tk__proto_text(onnx->tk, &onnx->nodes, 3, name.text);
+    tk__proto_text(onnx->tk, &onnx->nodes, 4, type);
+}
+
+TK__PRIVATE int tk__onnx_add_output(tk__onnx *onnx) {
+    tk__onnx_put_name(onnx, &onnx->nodes, 2, onnx->tensor_count);
+    return onnx->tensor_count++;
+}
+
+// A node with one output, which it returns.
+TK__PRIVATE int tk__onnx_node(tk__onnx *onnx, const char *type, const int *inputs, int count) {
+    tk__onnx_begin_node(onnx, type, inputs, count);
+    return tk__onnx_add_output(onnx);
+}
+
+// Absent inputs at the end are left out.
+TK__PRIVATE int tk__onnx_op3(tk__onnx *onnx, const char *type, int a, int b, int c) {
+    const int inputs[] = {a, b, c};
+    return tk__onnx_node(onnx, type, inputs, c != TK__ONNX_NONE ? 3 : b != TK__ONNX_NONE ? 2 : 1);
+}
+
+TK__PRIVATE int tk__onnx_op2(tk__onnx *onnx, const char *type, int a, int b) {
+    return tk__onnx_op3(onnx, type, a, b, TK__ONNX_NONE);
+}
+
+TK__PRIVATE int tk__onnx_op1(tk__onnx *onnx, const char *type, int x) {
+    return tk__onnx_op2(onnx, type, x, TK__ONNX_NONE);
+}
+
+// Starts an attribute of the last node.
+TK__PRIVATE size_t tk__onnx_begin_attribute(tk__onnx *onnx, const char *name, int type) {
+    size_t start = tk__proto_begin(onnx->tk, &onnx->nodes, 5);
+    tk__proto_text(onnx->tk, &onnx->nodes, 1, name);
+    tk__proto_integer(onnx->tk, &onnx->nodes, 20, type);
+    return start;
+}
+
+TK__PRIVATE void tk__onnx_set_float(tk__onnx *onnx, const char *name, double value) {
+    size_t start = tk__onnx_begin_attribute(onnx, name, 1);
+    tk__proto_float(onnx->tk, &onnx->nodes, 2, (float)value);
+    tk__proto_end(onnx->tk, &onnx->nodes, start);
+}
+
+TK__PRIVATE void tk__onnx_set_int(tk__onnx *onnx, const char *name, int64_t value) {
+    size_t start = tk__onnx_begin_attribute(onnx, name, 2);
+    tk__proto_integer(onnx->tk, &onnx->nodes, 3, value);
+    tk__proto_end(onnx->tk, &onnx->nodes, start);
+}
+
+TK__PRIVATE void tk__onnx_set_text(tk__onnx *onnx, const char *name, const char *value) {
+    size_t start = tk__onnx_begin_attribute(onnx, name, 3);
+    tk__proto_text(onnx->tk, &onnx->nodes, 4, value);
+    tk__proto_end(onnx->tk, &onnx->nodes, start);
+}
+
+TK__PRIVATE void tk__onnx_set_ints(tk__onnx *onnx, const char *name, const int64_t *values,
+                                   int count) {
+    size_t start = tk__onnx_begin_attribute(onnx, name, 7);
+    for (int i = 0; i < count; i++)
+        tk__proto_integer(onnx->tk, &onnx->nodes, 8, values[i]);
+    tk__proto_end(onnx->tk, &onnx->nodes, start);
+}
+
+// An initializer, up to where its `size` bytes of values start.
+TK__PRIVATE void tk__onnx_put_tensor_head(const tk__onnx *onnx, tk__bytes *out, int id,
+                                          tk__onnx_type type, const tk_shape *shape, size_t size) {
+    tk_context *tk = onnx->tk;
+    tk__bytes head = TK__ZERO;
+    for (int axis = 0; axis < shape->rank; axis++)
+        tk__proto_integer(tk, &head, 1, shape->dims[axis]);
+    tk__proto_integer(tk, &head, 2, type);
+    tk__onnx_put_name(onnx, &head, 8, id);
+    tk__proto_key(tk, &head, 9, TK__WIRE_SIZED);
+    tk__proto_varint(tk, &head, size);
+    tk__proto_key(tk, out, 5, TK__WIRE_SIZED);
+    tk__proto_varint(tk, out, head.size + size);
+    tk__bytes_add(tk, out, head.data, head.size);
+    tk__bytes_free(tk, &head);
+}
+
+// A small constant of floats, doubles or int64.
+TK__PRIVATE int tk__onnx_constant(tk__onnx *onnx, tk__onnx_type type, tk_shape shape,
+                                  const void *values) {
+    size_t size = (size_t)tk__count(&shape) * (type == TK__ONNX_FLOAT ? 4 : 8);
+    tk__onnx_put_tensor_head(onnx, &onnx->fields, onnx->tensor_count, type, &shape, size);
+    tk__bytes_add(onnx->tk, &onnx->fields, values, size);
+    return onnx->tensor_count++;
+}
+
+TK__PRIVATE int tk__onnx_float(tk__onnx *onnx, double value) {
+    float single = (float)value;
+    return tk__onnx_constant(onnx, TK__ONNX_FLOAT, tk__scalar_shape(), &single);
+}
+
+TK__PRIVATE int tk__onnx_int(tk__onnx *onnx, int64_t value) {
+    return tk__onnx_constant(onnx, TK__ONNX_INT64, tk__scalar_shape(), &value);
+}
+
+// A vector of sizes or axes.
+TK__PRIVATE int tk__onnx_list(tk__onnx *onnx, tk_shape list) {
+    return tk__onnx_constant(onnx, TK__ONNX_INT64, TK_SHAPE(list.rank), list.dims);
+}
+
+// Gives the tensor `id` the values in the block `data`.
+TK__PRIVATE int tk__onnx_add_array(tk__onnx *onnx, int id, tk_dtype dtype, tk_shape shape,
+                                   const void *data) {
+    tk__onnx_array *arrays =
+        (tk__onnx_array *)tk__grow(onnx->tk, onnx->arrays, onnx->array_count, sizeof *arrays);
+    if (arrays) {
+        tk__onnx_array array = {id, dtype, shape, tk__share(data)};
+        arrays[onnx->array_count++] = array;
+        onnx->arrays = arrays;
+    }
+    return id;
+}
+
+// Makes the tensor `id` an input or an output. An axis with a label has no fixed size.
+TK__PRIVATE void tk__onnx_declare(tk__onnx *onnx, bool is_output, int id, tk_dtype dtype,
+                                  const tk_shape *shape, const tk__text *labels) {
+    tk_context *tk = onnx->tk;
+    tk__bytes *out = &onnx->fields;
+    size_t info = tk__proto_begin(tk, out, is_output ? 12 : 11);
+    tk__onnx_put_name(onnx, out, 1, id);
+    size_t type = tk__proto_begin(tk, out, 2);
+    size_t tensor = tk__proto_begin(tk, out, 1);
+    tk__proto_integer(tk, out, 1, tk__onnx_type_of(dtype));
+    size_t axes = tk__proto_begin(tk, out, 2);
+    for (int axis = 0; axis < shape->rank; axis++) {
+        size_t size = tk__proto_begin(tk, out, 1);
+        if (labels[axis].text[0])
+            tk__proto_text(tk, out, 2, labels[axis].text);
+        else
+            tk__proto_integer(tk, out, 1, shape->dims[axis]);
+        tk__proto_end(tk, out, size);
+    }
+    tk__proto_end(tk, out, axes);
+    tk__proto_end(tk, out, tensor);
+    tk__proto_end(tk, out, type);
+    tk__proto_end(tk, out, info);
+}
+
+TK__PRIVATE size_t tk__onnx_array_bytes(tk_dtype dtype, const tk_shape *shape) {
+    return (size_t)tk__count(shape) * (dtype == TK_DTYPE_F32 ? 4 : 8);
+}
+
+TK__PRIVATE void tk__onnx_write_array(const tk__onnx *onnx, const tk__onnx_array *array,
+                                      tk__output *output) {
+    tk_context *tk = onnx->tk;
+    size_t size = tk__onnx_array_bytes(array->dtype, &array->shape);
+    tk__bytes head = TK__ZERO;
+    tk__onnx_put_tensor_head(onnx, &head, array->id, tk__onnx_type_of(array->dtype), &array->shape,
+                             size);
+    tk__output_write(tk, output, head.data, head.size);
+    tk__bytes_free(tk, &head);
+    if (array->dtype == TK_DTYPE_F32)
+        tk__output_write(tk, output, array->data, size);
+    for (size_t i = 0; array->dtype != TK_DTYPE_F32 && i < size / 8; i++) {
+        int64_t wide = ((const int32_t *)array->data)[i];
+        tk__output_write(tk, output, &wide, sizeof wide);
+    }
+}
+
+TK__PRIVATE void tk__onnx_write_graph(const tk__onnx *onnx, tk__output *output) {
+    tk__output_write(onnx->tk, output, onnx->nodes.data, onnx->nodes.size);
+    tk__output_write(onnx->tk, output, onnx->fields.data, onnx->fields.size);
+    for (int i = 0; i < onnx->array_count; i++)
+        tk__onnx_write_array(onnx, &onnx->arrays[i], output);
+}
+
+TK__PRIVATE bool tk__onnx_check_size(tk_context *tk, double bytes) {
+    return tk__check(tk, bytes <= TK__ONNX_MAX_BYTES, TK_ERR_ARGUMENT,
+                     "the model takes at least %.0f bytes, but an ONNX file must be under 2 GiB",
+                     bytes);
+}
+
+// Writes the whole file, once. The graph's size comes first, so a dry run counts it.
+TK__PRIVATE void tk__onnx_write(tk__onnx *onnx, const char *graph_name, tk__output *output) {
+    tk_context *tk = onnx->tk;
+    tk__onnx_close_node(onnx);
+    tk__proto_text(tk, &onnx->fields, 2, graph_name);
+    tk__output counter = TK__ZERO;
+    tk__onnx_write_graph(onnx, &counter);
+    tk__bytes head = TK__ZERO;
+    tk__proto_integer(tk, &head, 1, TK__ONNX_IR_VERSION);
+    tk__proto_text(tk, &head, 2, "trainkit");
+    tk__proto_text(tk, &head, 3, TRAINKIT_VERSION);
+    size_t opset = tk__proto_begin(tk, &head, 8);
+    tk__proto_text(tk, &head, 1, "");
+    tk__proto_integer(tk, &head, 2, TK__ONNX_OPSET);
+    tk__proto_end(tk, &head, opset);
+    tk__proto_key(tk, &head, 7, TK__WIRE_SIZED);
+    tk__proto_varint(tk, &head, counter.size);
+    tk__onnx_check_size(tk, (double)head.size + (double)counter.size);
+    tk__output_write(tk, output, head.data, head.size);
+    tk__onnx_write_graph(onnx, output);
+    tk__bytes_free(tk, &head);
+}
+
+// ===== models/export/onnx_probes.h ===============================================================
+// A trace has only numbers where the forward function had formulas. So the model is traced with
+// its dynamic axes at several sizes: the ops must be the same each time, and the numbers that
+// differ show how they follow those axes.
+
+#define TK__BATCH_LABEL 0
+#define TK__FIXED_AXIS (-1)
+#define TK__MAX_LABELS (1 + TK_MAX_ONNX_AXES)
+#define TK__PROBES_PER_LABEL 4
+#define TK__MAX_PROBES (1 + TK__PROBES_PER_LABEL * TK__MAX_LABELS)
+#define TK__SHORTEST_DYNAMIC_AXIS 8
+
+// One number, as it was in each trace. Entries past the last trace are 0.
+typedef struct tk__sizes {
+    int64_t at[TK__MAX_PROBES];
+} tk__sizes;
+
+// A label names the dynamic axes that share one size.
+typedef struct tk__probes {
+    const tk_batch *sample;
+    const char *labels[TK__MAX_LABELS];
+    int label_count;
+    int axis_labels[TK_MAX_FIELDS][TK_MAX_RANK]; // or TK__FIXED_AXIS
+    tk__sizes label_sizes[TK__MAX_LABELS];
+    tk__graph graphs[TK__MAX_PROBES]; // the sample's own, then those that differ in the batch alone
+    int count;
+    int batch_probes; // how many those two kinds are
+} tk__probes;
+
+TK__PRIVATE void tk__label_axis(tk_context *tk, tk__probes *probes, const tk_onnx_axis *given) {
+    int field = tk__find_field(probes->sample, given->input);
+    int axis = 0;
+    if (!tk__check(tk, field >= 0, TK_ERR_ARGUMENT,
+                   "the sample has no field \"%.100s\"; it has: %s", given->input,
+                   tk__field_names(probes->sample).text))
+        return;
+    const tk__tensor *x = tk__argument(tk, probes->sample->tensors[field], given->input);
+    if (!x || !tk__resolve_axis(tk, &x->shape, given->axis, &axis))
+        return;
+    const char *name = given->name && given->name[0] ? given->name : "length";
+    int label = 0;
+    while (label < probes->label_count && strcmp(probes->labels[label], name) != 0)
+        label++;
+    if (label == probes->label_count)
+        probes->labels[probes->label_count++] = name;
+    int64_t size = x->shape.dims[axis];
+    int64_t *known = &probes->label_sizes[label].at[0];
+    int least = label == TK__BATCH_LABEL ? 1 : TK__SHORTEST_DYNAMIC_AXIS;
+    if (tk__check(tk, size >= least, TK_ERR_SHAPE,
+                  "axis %d of \"%s\" has %lld entries, but needs at least %d to be dynamic", axis,
+                  given->input, (long long)size, least) &&
+        tk__check(tk, *known == 0 || *known == size, TK_ERR_SHAPE,
+                  "the axes called \"%.100s\" have both %lld and %lld entries", name,
+                  (long long)*known, (long long)size))
+        *known = size;
+    probes->axis_labels[field][axis] = label;
+}
+
+// A first axis is the batch's if it has that size, unless the desc says otherwise.
+TK__PRIVATE void tk__label_axes(tk_context *tk, tk__probes *probes, const tk_onnx_desc *options) {
+    const tk_batch *sample = probes->sample;
+    probes->labels[probes->label_count++] = "batch";
+    for (int i = 0; i < TK_MAX_FIELDS * TK_MAX_RANK; i++)
+        probes->axis_labels[i / TK_MAX_RANK][i % TK_MAX_RANK] = TK__FIXED_AXIS;
+    for (int i = 0; i < TK_MAX_ONNX_AXES; i++) {
+        if (options->axes[i].input)
+            tk__label_axis(tk, probes, &options->axes[i]);
+    }
+    int64_t *rows = &probes->label_sizes[TK__BATCH_LABEL].at[0];
+    if (*rows == 0)
+        *rows = tk__rows_of(tk, sample);
+    tk__check(tk, *rows > 0, TK_ERR_SHAPE, "the sample is empty");
+    for (int field = 0; field < sample->count; field++) {
+        const tk__tensor *x = tk__argument(tk, sample->tensors[field], sample->names[field]);
+        int *labels = probes->axis_labels[field];
+        bool has_rows_first = x && x->shape.rank > 0 && x->shape.dims[0] == *rows;
+        for (int axis = 1; axis < TK_MAX_RANK; axis++)
+            has_rows_first = has_rows_first && labels[axis] != TK__BATCH_LABEL;
+        if (has_rows_first && labels[0] == TK__FIXED_AXIS)
+            labels[0] = TK__BATCH_LABEL;
+    }
+}
+
+// Adds a probe with the sample's sizes, but for the batch and for one label.
+TK__PRIVATE void tk__plan_probe(tk__probes *probes, int64_t rows, int label, int64_t size) {
+    for (int other = 0; other < probes->label_count; other++)
+        probes->label_sizes[other].at[probes->count] = probes->label_sizes[other].at[0];
+    probes->label_sizes[TK__BATCH_LABEL].at[probes->count] = rows;
+    probes->label_sizes[label].at[probes->count++] = size;
+}
+
+// Other axes than the batch's only shrink, since the model may have a limit.
+TK__PRIVATE void tk__plan_probes(tk__probes *probes, bool fixed_batch) {
+    static const int64_t batch_sizes[TK__PROBES_PER_LABEL] = {1, 2, 3, 8};
+    int64_t rows = probes->label_sizes[TK__BATCH_LABEL].at[0];
+    probes->count = 1;
+    for (int i = 0; !fixed_batch && i < TK__PROBES_PER_LABEL; i++) {
+        if (batch_sizes[i] != rows)
+            tk__plan_probe(probes, batch_sizes[i], TK__BATCH_LABEL, batch_sizes[i]);
+    }
+    probes->batch_probes = probes->count;
+    if (fixed_batch) // a second run shows what changes by itself
+        tk__plan_probe(probes, rows, TK__BATCH_LABEL, rows);
+    for (int label = 1; label < probes->label_count; label++) {
+        int64_t size = probes->label_sizes[label].at[0];
+        const int64_t sizes[TK__PROBES_PER_LABEL] = {size - 1, size - 2, 2 * size / 3, size / 2};
+        for (int i = 0; i < TK__PROBES_PER_LABEL; i++)
+            tk__plan_probe(probes, fixed_batch ? rows : 2 + i % 2, label, sizes[i]);
+    }
+}
+
+// Where element `index` of `shape` lies in a row-major array of the shape `source`, which repeats
+// along the axes on which it is shorter.
+TK__PRIVATE int64_t tk__wrapped_index(const tk_shape *shape, int64_t index,
+                                      const tk_shape *source) {
+    int64_t offset = 0;
+    int64_t stride = 1;
+    for (int axis = shape->rank - 1; axis >= 0; axis--) {
+        offset += index % shape->dims[axis] % source->dims[axis] * stride;
+        index /= shape->dims[axis];
+        stride *= source->dims[axis];
+    }
+    return offset;
+}
+
+// A block of four-byte values in `shape`: those of `data`, cut or repeated along each axis.
+TK__PRIVATE void *tk__resized_block(tk_context *tk, const void *data, const tk_shape *source,
+                                    const tk_shape *shape) {
+    int64_t count = tk__count(shape);
+    char *block = (char *)tk__allocate(tk, count, 4);
+    for (int64_t i = 0; block && i < count; i++)
+        memcpy(block + 4 * i, (const char *)data + 4 * tk__wrapped_index(shape, i, source), 4);
+    return block;
+}
+
+TK__PRIVATE tk_batch tk__probe_batch(tk_context *tk, const tk__probes *probes, int probe) {
+    tk_batch batch = *probes->sample;
+    for (int field = 0; field < batch.count; field++) {
+        const tk__tensor *x = tk__snapshot(tk, tk__find(tk, batch.tensors[field]));
+        if (!x)
+            break;
+        tk_shape shape = x->shape;
+        for (int axis = 0; axis < shape.rank; axis++) {
+            int label = probes->axis_labels[field][axis];
+            if (label != TK__FIXED_AXIS)
+                shape.dims[axis] = probes->label_sizes[label].at[probe];
+        }
+        void *block = tk__resized_block(tk, x->data, &x->shape, &shape);
+        batch.tensors[field] = tk__handle(tk__wrap(tk, block, x->dtype, shape, TK__ROW_MAJOR));
+    }
+    return batch;
+}
+
+// The settings without those that may follow a dynamic axis.
+TK__PRIVATE tk__op_settings tk__fixed_settings(const tk__graph_node *node) {
+    tk__op_settings settings;
+    memcpy(&settings, &node->settings, sizeof settings);
+    if (node->kind == TK__OP_SLICE)
+        settings.slice.begin = settings.slice.end = 0;
+    if (node->kind == TK__OP_PAD)
+        settings.pad.before = settings.pad.after = 0;
+    if (node->kind == TK__OP_ATTENTION)
+        settings.attention.query_offset = 0;
+    if (node->kind == TK__OP_ROTARY)
+        settings.rotary.offset = 0;
+    return settings;
+}
+
+// Whether the values that two lists name play the same parts in their graphs.
+TK__PRIVATE bool tk__same_wiring(const tk__graph *a, const int *in_a, const tk__graph *b,
+                                 const int *in_b, int count) {
+    for (int i = 0; i < count; i++) {
+        if (in_a[i] != in_b[i])
+            return false;
+        if (in_a[i] == TK__ABSENT)
+            continue;
+        const tk__graph_value *x = &a->values[in_a[i]];
+        const tk__graph_value *y = &b->values[in_a[i]];
+        if (x->role != y->role || x->dtype != y->dtype || x->shape.rank != y->shape.rank ||
+            (x->name && strcmp(x->name, y->name) != 0))
+            return false;
+    }
+    return true;
+}
+
+TK__PRIVATE void tk__compare_graphs(tk_context *tk, const tk__graph *a, const tk__graph *b) {
+    for (int n = 0; n < tk__max(a->node_count, b->node_count) && !tk_failed(tk); n++) {
+        const tk__graph_node *x = n < a->node_count ? &a->nodes[n] : &b->nodes[n];
+        const tk__graph_node *y = n < b->node_count ? &b->nodes[n] : x;
+        tk__op_settings settings[] = {tk__fixed_settings(x), tk__fixed_settings(y)};
+        const void *bytes[] = {&settings[0], &settings[1]};
+        if (tk__check(tk,
+                      x != y && x->kind == y->kind && x->input_count == y->input_count &&
+                          tk__same_wiring(a, x->inputs, b, y->inputs, x->input_count) &&
+                          tk__same_wiring(a, x->outputs, b, y->outputs, TK__MAX_RESULTS),
+                      TK_ERR_ARGUMENT, "the ops depend on the input's shape, from %s on",
+                      tk__node_text(x).text))
+            tk__check(tk, memcmp(bytes[0], bytes[1], sizeof *settings) == 0, TK_ERR_ARGUMENT,
+                      "a setting of %s changes with the input's shape, or from run to run",
+                      tk__node_text(x).text);
+    }
+    bool has_same_outputs = a->output_count == b->output_count &&
+                            tk__same_wiring(a, a->outputs, b, b->outputs, a->output_count);
+    for (int i = 0; has_same_outputs && i < a->output_count; i++)
+        has_same_outputs = strcmp(a->output_names[i], b->output_names[i]) == 0;
+    tk__check(tk, has_same_outputs, TK_ERR_ARGUMENT, "the outputs depend on the input's shape");
+}
+
+TK__PRIVATE void tk__run_probe(tk_context *tk, tk__probes *probes, int probe, tk_module *model,
+                               const char *outputs) {
+    tk_scope scope = tk_scope_begin(tk);
+    tk_batch batch = tk__probe_batch(tk, probes, probe);
+    if (tk__trace_module(tk, model, &batch, outputs, &probes->graphs[probe]))
+        tk__compare_graphs(tk, &probes->graphs[0], &probes->graphs[probe]);
+    tk_scope_end(tk, scope);
+    if (!tk_failed(tk))
+        return;
+    tk__text sizes = TK__ZERO;
+    for (int label = 0; label < probes->label_count; label++)
+        tk__append_item(&sizes, tk__format("%.40s = %lld", probes->labels[label],
+                                           (long long)probes->label_sizes[label].at[probe])
+                                    .text);
+    tk__extend_error(tk, " (tried with %s%s)", sizes.text,
+                     probe < probes->batch_probes ? "; fixed_batch keeps the sample's size" : "");
+}
+
+// Fills zeroed probes. Free all their graphs afterwards, also after a failure.
+TK__PRIVATE bool tk__run_probes(tk_context *tk, tk__probes *probes, tk_module *model,
+                                const tk_batch *sample, const tk_onnx_desc *options) {
+    probes->sample = sample;
+    tk__label_axes(tk, probes, options);
+    tk__plan_probes(probes, options->fixed_batch);
+    const tk__graph *graph = &probes->graphs[0];
+    if (!tk__trace_module(tk, model, sample, options->outputs, &probes->graphs[0]))
+        return false;
+    double weight_bytes = 0;
+    for (int i = 0; i < graph->value_count; i++) {
+        if (graph->values[i].role == TK__VALUE_WEIGHT)
+            weight_bytes += 4 * (double)tk__count(&graph->values[i].shape);
+    }
+    tk__onnx_check_size(tk, weight_bytes);
+    for (int probe = 1; probe < probes->count && !tk_failed(tk); probe++)
+        tk__run_probe(tk, probes, probe, model, options->outputs);
+    return !tk_failed(tk);
+}
+
+// ===== models/export/onnx_sizes.h ================================================================
+// Sizes and constants that follow the dynamic axes, as ONNX nodes that work them out.
+// An axis whose size the ONNX graph can look up.
+
+typedef struct tk__known_axis {
+    int id;
+    int axis;
+    tk__sizes sizes;
+} tk__known_axis;
+
+typedef struct tk__translation {
+    tk_context *tk;
+    tk__onnx onnx;
+    tk__probes probes;
+    const tk__graph *graph;     // the sample's
+    const tk__graph_node *node; // of it, the one in hand; NULL for the outputs
+    int *ids;                   // each value's ONNX tensor, or TK__ONNX_NONE so far
+    tk__known_axis *axes;       // the first with each run of sizes
+    int axis_count;
+} tk__translation;
+
+TK__PRIVATE tk__sizes tk__sizes_of(const tk__translation *t, int value, int axis) {
+    tk__sizes sizes = TK__ZERO;
+    for (int probe = 0; probe < t->probes.count; probe++)
+        sizes.at[probe] = t->probes.graphs[probe].values[value].shape.dims[axis];
+    return sizes;
+}
+
+TK__PRIVATE bool tk__same_sizes(const tk__sizes *a, const tk__sizes *b) {
+    return memcmp(a->at, b->at, sizeof a->at) == 0;
+}
+
+// Whether it changes within the first `count` probes.
+TK__PRIVATE bool tk__size_changes(const tk__sizes *sizes, int count) {
+    for (int probe = 1; probe < count; probe++) {
+        if (sizes->at[probe] != sizes->at[0])
+            return true;
+    }
+    return false;
+}
+
+TK__PRIVATE bool tk__is_dynamic(const tk__translation *t, int value, int axis) {
+    tk__sizes sizes = tk__sizes_of(t, value, axis);
+    return tk__size_changes(&sizes, t->probes.count);
+}
+
+TK__PRIVATE int tk__cannot_follow(const tk__translation *t, const char *what) {
+    tk__raise(t->tk, TK_ERR_ARGUMENT,
+              "%s of %s changes with the input's shape, or from run to run, in a way that "
+              "cannot be exported",
+              what, t->node ? tk__node_text(t->node).text : "an output");
+    return TK__ONNX_NONE;
+}
+
+TK__PRIVATE int64_t tk__fixed_size(const tk__translation *t, int value, int axis) {
+    if (tk__is_dynamic(t, value, axis))
+        tk__cannot_follow(t, tk__format("axis %d", axis).text);
+    return t->graph->values[value].shape.dims[axis];
+}
+
+// Gives a value its ONNX tensor.
+TK__PRIVATE void tk__bind_value(tk__translation *t, int value, int id) {
+    t->ids[value] = id;
+    for (int axis = 0; axis < t->graph->values[value].shape.rank; axis++) {
+        tk__known_axis known = {id, axis, tk__sizes_of(t, value, axis)};
+        bool is_new = tk__is_dynamic(t, value, axis);
+        for (int i = 0; is_new && i < t->axis_count; i++)
+            is_new = !tk__same_sizes(&t->axes[i].sizes, &known.sizes);
+        tk__known_axis *axes =
+            is_new ? (tk__known_axis *)tk__grow(t->tk, t->axes, t->axis_count, sizeof known) : NULL;
+        if (axes) {
+            axes[t->axis_count++] = known;
+            t->axes = axes;
+        }
+    }
+}
+
+// A size, here and below, is an ONNX vector of one integer.
+TK__PRIVATE int tk__onnx_size_of(tk__onnx *onnx, int x, int axis) {
+    int size = tk__onnx_op1(onnx, "Shape", x);
+    tk__onnx_set_int(onnx, "start", axis);
+    tk__onnx_set_int(onnx, "end", axis + 1);
+    return size;
+}
+
+// x * factor + offset, for integers.
+TK__PRIVATE int tk__onnx_line(tk__onnx *onnx, int x, int64_t factor, int64_t offset) {
+    if (factor != 1)
+        x = tk__onnx_op2(onnx, "Mul", x, tk__onnx_int(onnx, factor));
+    return offset != 0 ? tk__onnx_op2(onnx, "Add", x, tk__onnx_int(onnx, offset)) : x;
+}
+
+// Whether y = line[0] * x + line[1] in every probe. Any two points lie on a line, so it takes
+// three.
+TK__PRIVATE bool tk__fit_line(const tk__sizes *x, const tk__sizes *y, int count, int64_t line[2]) {
+    int second = 0;
+    bool has_third = false;
+    for (int probe = 0; probe < count; probe++) {
+        if (fabs((double)y->at[probe]) > (double)TK__MAX_ELEMENTS)
+            return false;
+        if (x->at[probe] != x->at[0] && second == 0)
+            second = probe;
+        has_third = has_third || (x->at[probe] != x->at[0] && x->at[probe] != x->at[second]);
+    }
+    if (!has_third)
+        return false;
+    line[0] = (y->at[second] - y->at[0]) / (x->at[second] - x->at[0]);
+    for (int probe = 0; probe < count; probe++) {
+        if ((double)line[0] * (double)(x->at[probe] - x->at[0]) !=
+            (double)(y->at[probe] - y->at[0]))
+            return false;
+    }
+    double offset = (double)y->at[0] - (double)line[0] * (double)x->at[0];
+    line[1] = fabs(offset) < 0x1p53 ? (int64_t)offset : 0;
+    return fabs(offset) < 0x1p53;
+}
+
+// Tries a line in the size of `a`, times that of `b` unless it is NULL, over `divisor`.
+TK__PRIVATE int tk__try_formula(tk__translation *t, const tk__sizes *sizes, const tk__known_axis *a,
+                                const tk__known_axis *b, int divisor) {
+    tk__onnx *onnx = &t->onnx;
+    tk__sizes base = TK__ZERO;
+    int64_t line[2];
+    for (int probe = 0; probe < t->probes.count; probe++) {
+        double product = (double)a->sizes.at[probe] * (b ? (double)b->sizes.at[probe] : 1);
+        base.at[probe] = (int64_t)fmin(product, 0x1p53) / divisor;
+    }
+    if (!tk__fit_line(&base, sizes, t->probes.count, line))
+        return TK__ONNX_NONE;
+    int size = tk__onnx_size_of(onnx, a->id, a->axis);
+    if (b)
+        size = tk__onnx_op2(onnx, "Mul", size, tk__onnx_size_of(onnx, b->id, b->axis));
+    if (divisor > 1)
+        size = tk__onnx_op2(onnx, "Div", size, tk__onnx_int(onnx, divisor));
+    return tk__onnx_line(onnx, size, line[0], line[1]);
+}
+
+// The plainest formula that gives `sizes`, or TK__ONNX_NONE.
+TK__PRIVATE int tk__find_size(tk__translation *t, const tk__sizes *sizes) {
+    if (!tk__size_changes(sizes, t->probes.count))
+        return tk__onnx_list(&t->onnx, TK_SHAPE(sizes->at[0]));
+    // Two axes can agree by chance, and then the op's own input is the likelier source.
+    int own = t->node ? t->node->inputs[0] : TK__ABSENT;
+    bool has_own = own != TK__ABSENT && t->ids[own] != TK__ONNX_NONE;
+    for (int axis = 0; has_own && axis < t->graph->values[own].shape.rank; axis++) {
+        tk__sizes found = tk__sizes_of(t, own, axis);
+        if (tk__same_sizes(&found, sizes))
+            return tk__onnx_size_of(&t->onnx, t->ids[own], axis);
+    }
+    int count = t->axis_count;
+    for (int i = 0; i < count; i++) {
+        if (tk__same_sizes(&t->axes[i].sizes, sizes))
+            return tk__onnx_size_of(&t->onnx, t->axes[i].id, t->axes[i].axis);
+    }
+    int size = TK__ONNX_NONE;
+    for (int i = 0; size == TK__ONNX_NONE && i < 4 * count; i++)
+        size = tk__try_formula(t, sizes, &t->axes[i % count], NULL, 1 + i / count);
+    for (int i = 0; size == TK__ONNX_NONE && i < count * count; i++)
+        size = tk__try_formula(t, sizes, &t->axes[i % count], &t->axes[i / count], 1);
+    return size;
+}
+
+TK__PRIVATE int tk__follow_size(tk__translation *t, tk__sizes sizes) {
+    int size = tk__find_size(t, &sizes);
+    return size != TK__ONNX_NONE ? size : tk__cannot_follow(t, "a size");
+}
+
+// An integer among the settings of the node in hand. tk__fixed_settings lists those that may vary.
+TK__PRIVATE int tk__follow_setting(tk__translation *t, size_t offset, size_t width) {
+    tk__sizes sizes = TK__ZERO;
+    for (int probe = 0; probe < t->probes.count; probe++) {
+        const tk__graph_node *node = &t->probes.graphs[probe].nodes[t->node - t->graph->nodes];
+        const void *setting = (const char *)&node->settings + offset;
+        sizes.at[probe] = width == sizeof(int) ? *(const int *)setting : *(const int64_t *)setting;
+    }
+    return tk__follow_size(t, sizes);
+}
+
+#define TK__FOLLOW_SETTING(t, member)                                                              \
+    tk__follow_setting(t, offsetof(tk__op_settings, member), sizeof(t)->node->settings.member)
+
+TK__PRIVATE int tk__onnx_concat(tk__onnx *onnx, const int *parts, int count, int axis) {
+    if (count == 1)
+        return parts[0];
+    int whole = tk__onnx_node(onnx, "Concat", parts, count);
+    tk__onnx_set_int(onnx, "axis", axis);
+    return whole;
+}
+
+// The shape of a value that is yet to be made. For a reshape, one size may be left open as -1.
+TK__PRIVATE int tk__follow_shape(tk__translation *t, int value, bool may_leave_open) {
+    tk_shape shape = t->graph->values[value].shape;
+    int dynamic_axes = 0;
+    for (int axis = 0; axis < shape.rank; axis++) {
+        if (tk__is_dynamic(t, value, axis)) {
+            shape.dims[axis] = -1;
+            dynamic_axes++;
+        }
+    }
+    if (dynamic_axes <= (may_leave_open ? 1 : 0))
+        return tk__onnx_list(&t->onnx, shape);
+    int parts[TK_MAX_RANK] = {0};
+    for (int axis = 0; axis < shape.rank; axis++) {
+        tk__sizes sizes = tk__sizes_of(t, value, axis);
+        parts[axis] = tk__find_size(t, &sizes);
+        if (parts[axis] != TK__ONNX_NONE)
+            continue;
+        parts[axis] =
+            may_leave_open ? tk__onnx_list(&t->onnx, TK_SHAPE(-1)) : tk__cannot_follow(t, "a size");
+        may_leave_open = false;
+    }
+    return tk__onnx_concat(&t->onnx, parts, shape.rank, 0);
+}
+
+// In `shape`, a 0 keeps the size that the axis has.
+TK__PRIVATE int tk__onnx_reshape(tk__onnx *onnx, int x, tk_shape shape) {
+    return tk__onnx_op2(onnx, "Reshape", x, tk__onnx_list(onnx, shape));
+}
+
+TK__PRIVATE int tk__onnx_cast(tk__onnx *onnx, int x, tk__onnx_type type) {
+    int y = tk__onnx_op1(onnx, "Cast", x);
+    tk__onnx_set_int(onnx, "to", type);
+    return y;
+}
+
+TK__PRIVATE int tk__onnx_gather(tk__onnx *onnx, int x, int indices, int axis) {
+    int y = tk__onnx_op2(onnx, "Gather", x, indices);
+    tk__onnx_set_int(onnx, "axis", axis);
+    return y;
+}
+
+// 0, 1, ..., size - 1.
+TK__PRIVATE int tk__onnx_range(tk__onnx *onnx, int size) {
+    int end = tk__onnx_op1(onnx, "Squeeze", size);
+    int zero = tk__onnx_int(onnx, 0);
+    return tk__onnx_op3(onnx, "Range", zero, end, tk__onnx_int(onnx, 1));
+}
+
+// Whether `x` is the start of `core`, repeated along the axes on which that has size 1.
+TK__PRIVATE bool tk__grows_from(const tk__graph_value *x, const tk__graph_value *core) {
+    int64_t count = tk__count(&x->shape);
+    for (int axis = 0; count > 0 && axis < x->shape.rank; axis++) {
+        if (core->shape.dims[axis] != 1 && x->shape.dims[axis] > core->shape.dims[axis])
+            return false;
+    }
+    for (int64_t i = 0; i < count; i++) {
+        int64_t source = tk__wrapped_index(&x->shape, i, &core->shape);
+        if (memcmp((const char *)x->data + 4 * i, (const char *)core->data + 4 * source, 4) != 0)
+            return false;
+    }
+    return true;
+}
+
+// Its data is a new block.
+TK__PRIVATE tk__graph_value tk__core_of(tk_context *tk, const tk__graph_value *x) {
+    tk__graph_value core = *x;
+    core.data = tk__share(x->data);
+    for (int axis = 0; axis < x->shape.rank && tk__count(&x->shape) > 0; axis++) {
+        tk__graph_value smaller = core;
+        smaller.shape.dims[axis] = 1;
+        smaller.data = tk__resized_block(tk, core.data, &core.shape, &smaller.shape);
+        bool repeats = smaller.data && tk__grows_from(&core, &smaller);
+        tk__free(tk, repeats ? core.data : smaller.data);
+        if (repeats)
+            core = smaller;
+    }
+    return core;
+}
+
+TK__PRIVATE double tk__graph_element(const tk__graph_value *x, int64_t index) {
+    return x->dtype == TK_DTYPE_F32 ? (double)((const float *)x->data)[index]
+                                    : (double)((const int32_t *)x->data)[index];
+}
+
+// Whether the core is whole numbers in even steps along `axis`, and has no other.
+TK__PRIVATE bool tk__counts_along(const tk__graph_value *core, int axis) {
+    int64_t count = tk__count(&core->shape);
+    bool counts = count >= 3 && count == core->shape.dims[axis];
+    for (int64_t i = 0; counts && i < count; i++) {
+        double first = tk__graph_element(core, 0);
+        double value = tk__graph_element(core, i);
+        counts = fabs(value) <= INT32_MAX && value == floor(value) &&
+                 value == first + (double)i * (tk__graph_element(core, 1) - first);
+    }
+    return counts;
+}
+
+TK__PRIVATE int tk__translate_count(tk__translation *t, int value, const tk__graph_value *core,
+                                    int axis) {
+    tk__onnx *onnx = &t->onnx;
+    int64_t first = (int64_t)tk__graph_element(core, 0);
+    int y = tk__onnx_range(onnx, tk__follow_size(t, tk__sizes_of(t, value, axis)));
+    y = tk__onnx_line(onnx, y, (int64_t)tk__graph_element(core, 1) - first, first);
+    tk_shape shape = core->shape;
+    shape.dims[axis] = -1;
+    y = tk__onnx_reshape(onnx, y, shape);
+    return core->dtype == TK_DTYPE_F32 ? tk__onnx_cast(onnx, y, TK__ONNX_FLOAT) : y;
+}
+
+// Gather fails past the table's end, where Slice would stop short in silence. The batch must have
+// no such limit.
+TK__PRIVATE int tk__translate_core(tk__translation *t, int value, const tk__graph_value *core) {
+    tk__onnx *onnx = &t->onnx;
+    for (int axis = 0; axis < core->shape.rank; axis++) {
+        if (tk__counts_along(core, axis))
+            return tk__translate_count(t, value, core, axis);
+    }
+    int y = tk__onnx_add_array(onnx, onnx->tensor_count++, core->dtype, core->shape, core->data);
+    for (int axis = 0; axis < core->shape.rank; axis++) {
+        tk__sizes sizes = tk__sizes_of(t, value, axis);
+        if (core->shape.dims[axis] == 1 || !tk__is_dynamic(t, value, axis))
+            continue;
+        if (tk__size_changes(&sizes, t->probes.batch_probes))
+            return tk__cannot_follow(t, "a constant");
+        y = tk__onnx_gather(onnx, y, tk__onnx_range(onnx, tk__follow_size(t, sizes)), axis);
+    }
+    return y;
+}
+
+TK__PRIVATE int tk__translate_constant(tk__translation *t, int value) {
+    tk__onnx *onnx = &t->onnx;
+    const tk__graph_value *own = &t->graph->values[value];
+    const tk__graph_value *largest = own;
+    bool is_fixed = true;
+    for (int probe = 1; probe < t->probes.count; probe++) {
+        const tk__graph_value *x = &t->probes.graphs[probe].values[value];
+        is_fixed = is_fixed && tk__same_shape(&x->shape, &own->shape) &&
+                   memcmp(x->data, own->data, (size_t)tk__count(&x->shape) * 4) == 0;
+        if (tk__count(&x->shape) > tk__count(&largest->shape))
+            largest = x;
+    }
+    if (is_fixed)
+        return tk__onnx_add_array(onnx, onnx->tensor_count++, own->dtype, own->shape, own->data);
+    tk__graph_value core = tk__core_of(t->tk, largest);
+    for (int probe = 0; probe < t->probes.count; probe++) {
+        if (!tk__grows_from(&t->probes.graphs[probe].values[value], &core))
+            tk__cannot_follow(t, "a constant");
+    }
+    int y = tk__translate_core(t, value, &core);
+    tk__free(t->tk, core.data);
+    return tk__onnx_op2(onnx, "Expand", y, tk__follow_shape(t, value, false));
+}
+
+// The ONNX tensor of a value. A constant gets its own when it is first needed.
+TK__PRIVATE int tk__translated(tk__translation *t, int value) {
+    if (value == TK__ABSENT || tk_failed(t->tk))
+        return TK__ONNX_NONE;
+    if (t->ids[value] == TK__ONNX_NONE)
+        t->ids[value] = tk__translate_constant(t, value);
+    return t->ids[value];
+}
+
+// ===== models/export/onnx_ops.h ==================================================================
+// The plain ops and the losses in ONNX. Each function translates the node in hand, and returns its
+// result.
+
+TK__PRIVATE int tk__operand(const tk__translation *t, int input) {
+    int value = t->node->inputs[input];
+    return value == TK__ABSENT ? TK__ONNX_NONE : t->ids[value];
+}
+
+TK__PRIVATE const tk__graph_value *tk__operand_value(const tk__translation *t, int input) {
+    return &t->graph->values[t->node->inputs[input]];
+}
+
+TK__PRIVATE int tk__operand_rank(const tk__translation *t, int input) {
+    return tk__operand_value(t, input)->shape.rank;
+}
+
+// An op on x and a float.
+TK__PRIVATE int tk__onnx_with(tk__onnx *onnx, const char *type, int x, double value) {
+    return tk__onnx_op2(onnx, type, x, tk__onnx_float(onnx, value));
+}
+
+// An op on x and an optional operand, without which it does nothing.
+TK__PRIVATE int tk__onnx_maybe(tk__onnx *onnx, const char *type, int x, int operand) {
+    return operand != TK__ONNX_NONE ? tk__onnx_op2(onnx, type, x, operand) : x;
+}
+
+// An op whose second input lists axes.
+TK__PRIVATE int tk__onnx_on_axes(tk__onnx *onnx, const char *type, int x, tk_axes axes) {
+    return tk__onnx_op2(onnx, type, x, tk__onnx_list(onnx, axes));
+}
+
+// An op with the attribute "axis".
+TK__PRIVATE int tk__onnx_along(tk__onnx *onnx, const char *type, int x, int second, int axis) {
+    int y = tk__onnx_op2(onnx, type, x, second);
+    tk__onnx_set_int(onnx, "axis", axis);
+    return y;
+}
+
+TK__PRIVATE int tk__onnx_transpose(tk__onnx *onnx, int x, tk_axes order) {
+    if (order.rank < 2)
+        return x;
+    int y = tk__onnx_op1(onnx, "Transpose", x);
+    tk__onnx_set_ints(onnx, "perm", order.dims, order.rank);
+    return y;
+}
+
+// No axes means all. At this opset, only ReduceSum takes them as an input.
+TK__PRIVATE int tk__onnx_reduce(tk__onnx *onnx, const char *type, int x, tk_axes axes, bool keeps) {
+    bool takes_input = axes.rank > 0 && strcmp(type, "ReduceSum") == 0;
+    int y = takes_input ? tk__onnx_on_axes(onnx, type, x, axes) : tk__onnx_op1(onnx, type, x);
+    if (axes.rank > 0 && !takes_input)
+        tk__onnx_set_ints(onnx, "axes", axes.dims, axes.rank);
+    tk__onnx_set_int(onnx, "keepdims", keeps);
+    return y;
+}
+
+TK__PRIVATE int tk__onnx_slice(tk__onnx *onnx, int x, int axis, int64_t begin, int64_t end) {
+    int inputs[] = {x, tk__onnx_list(onnx, TK_SHAPE(begin)), 0, 0};
+    inputs[2] = tk__onnx_list(onnx, TK_SHAPE(end));
+    inputs[3] = tk__onnx_list(onnx, TK_AXES(axis));
+    return tk__onnx_node(onnx, "Slice", inputs, TK__COUNT_OF(inputs));
+}
+
+// An optional vector [C], shaped to broadcast against [N, C, ...] of that rank.
+TK__PRIVATE int tk__onnx_per_channel(tk__onnx *onnx, int vector, int rank) {
+    tk_shape shape = tk__with_rank(tk__scalar_shape(), rank - 1);
+    shape.dims[0] = -1;
+    return vector != TK__ONNX_NONE ? tk__onnx_reshape(onnx, vector, shape) : vector;
+}
+
+TK__PRIVATE int tk__onnx_function(tk__onnx *onnx, tk__function function, int x) {
+    if (function.kind == TK__POW)
+        return tk__onnx_with(onnx, "Pow", x, (double)function.parameter);
+    if (function.kind == TK__CLAMP) {
+        int low = tk__onnx_float(onnx, (double)function.parameter);
+        return tk__onnx_op3(onnx, "Clip", x, low,
+                            tk__onnx_float(onnx, (double)function.upper_bound));
+    }
+    if (function.kind == TK__LEAKY_RELU) {
+        int y = tk__onnx_op1(onnx, "LeakyRelu", x);
+        tk__onnx_set_float(onnx, "alpha", (double)function.parameter);
+        return y;
+    }
+    static const char *const types[] = {"Exp", "Log", "Sqrt"};
+    return tk__onnx_op1(onnx, types[function.kind], x);
+}
+
+// x * (1 + curve) / 2, where the curve is erf(x / sqrt(2)) or its approximation.
+TK__PRIVATE int tk__onnx_gelu(tk__onnx *onnx, int x, bool approximates) {
+    int curve;
+    if (approximates) {
+        int cubic = tk__onnx_with(onnx, "Mul", tk__onnx_with(onnx, "Pow", x, 3), 0.044715);
+        curve = tk__onnx_with(onnx, "Mul", tk__onnx_op2(onnx, "Add", x, cubic), 0.7978845608028654);
+    } else {
+        curve = tk__onnx_with(onnx, "Div", x, sqrt(2));
+    }
+    curve = tk__onnx_with(onnx, "Add", tk__onnx_op1(onnx, approximates ? "Tanh" : "Erf", curve), 1);
+    return tk__onnx_with(onnx, "Mul", tk__onnx_op2(onnx, "Mul", x, curve), 0.5);
+}
+
+TK__PRIVATE int tk__onnx_activation(tk__onnx *onnx, tk_activation activation, int x) {
+    const tk__function relu6 = {TK__CLAMP, 0, 6};
+    const tk__function leaky = {TK__LEAKY_RELU, TK__LEAKY_SLOPE, 0};
+    switch (activation) {
+    case TK_ACT_RELU:
+        return tk__onnx_op1(onnx, "Relu", x);
+    case TK_ACT_SIGMOID:
+        return tk__onnx_op1(onnx, "Sigmoid", x);
+    case TK_ACT_TANH:
+        return tk__onnx_op1(onnx, "Tanh", x);
+    case TK_ACT_GELU:
+    case TK_ACT_GELU_TANH:
+        return tk__onnx_gelu(onnx, x, activation == TK_ACT_GELU_TANH);
+    case TK_ACT_SILU:
+        return tk__onnx_op2(onnx, "Mul", x, tk__onnx_op1(onnx, "Sigmoid", x));
+    case TK_ACT_RELU6:
+    case TK_ACT_LEAKY_RELU:
+        return tk__onnx_function(onnx, activation == TK_ACT_RELU6 ? relu6 : leaky, x);
+    }
+    return TK__ONNX_NONE;
+}
+
+TK__PRIVATE int tk__translate_compare(tk__translation *t) {
+    static const char *const types[] = {"Equal",       "Equal",   "Less",
+                                        "LessOrEqual", "Greater", "GreaterOrEqual"};
+    tk_comparison comparison = t->node->settings.comparison;
+    int y = tk__onnx_op2(&t->onnx, types[comparison], tk__operand(t, 0), tk__operand(t, 1));
+    if (comparison == TK_NOT_EQUAL)
+        y = tk__onnx_op1(&t->onnx, "Not", y);
+    return tk__onnx_cast(&t->onnx, y, TK__ONNX_INT64);
+}
+
+TK__PRIVATE int tk__translate_reduce(tk__translation *t, const char *type) {
+    const tk__reduce_settings *reduce = &t->node->settings.reduce;
+    tk_axes axes = TK__ZERO;
+    for (int axis = 0; axis < TK_MAX_RANK; axis++) {
+        if (reduce->is_reduced[axis])
+            axes.dims[axes.rank++] = axis;
+    }
+    return tk__onnx_reduce(&t->onnx, type, tk__operand(t, 0), axes, reduce->keepdim);
+}
+
+TK__PRIVATE int tk__translate_reshape(tk__translation *t) {
+    int result = t->node->outputs[0];
+    bool may_be_empty = false;
+    for (int probe = 0; probe < t->probes.count; probe++)
+        may_be_empty =
+            may_be_empty || tk__count(&t->probes.graphs[probe].values[result].shape) == 0;
+    int shape = tk__follow_shape(t, result, !may_be_empty);
+    int y = tk__onnx_op2(&t->onnx, "Reshape", tk__operand(t, 0), shape);
+    if (may_be_empty)
+        tk__onnx_set_int(&t->onnx, "allowzero", 1);
+    return y;
+}
+
+TK__PRIVATE int tk__translate_permute(tk__translation *t) {
+    tk_axes order = {tk__operand_rank(t, 0), {0}};
+    memcpy(order.dims, t->node->settings.order, sizeof order.dims);
+    return tk__onnx_transpose(&t->onnx, tk__operand(t, 0), order);
+}
+
+TK__PRIVATE int tk__translate_slice(tk__translation *t) {
+    const tk__slice_settings *slice = &t->node->settings.slice;
+    int inputs[5] = {tk__operand(t, 0), TK__FOLLOW_SETTING(t, slice.begin)};
+    inputs[2] = TK__FOLLOW_SETTING(t, slice.end);
+    inputs[3] = tk__onnx_list(&t->onnx, TK_AXES(slice->axis));
+    inputs[4] = tk__onnx_list(&t->onnx, TK_SHAPE(tk__min(slice->step, TK__MAX_ELEMENTS)));
+    return tk__onnx_node(&t->onnx, "Slice", inputs, TK__COUNT_OF(inputs));
+}
+
+TK__PRIVATE int tk__translate_concat(tk__translation *t) {
+    int count = t->node->input_count;
+    int *parts = TK__NEW(t->tk, int, count);
+    for (int i = 0; parts && i < count; i++)
+        parts[i] = tk__operand(t, i);
+    int y = parts ? tk__onnx_concat(&t->onnx, parts, count, t->node->settings.axis) : TK__ONNX_NONE;
+    tk__free(t->tk, parts);
+    return y;
+}
+
+// The pads are what comes before each axis, and then what comes after each.
+TK__PRIVATE int tk__translate_pad(tk__translation *t) {
+    tk__onnx *onnx = &t->onnx;
+    const tk__pad_settings *pad = &t->node->settings.pad;
+    int rank = tk__operand_rank(t, 0);
+    int zero = rank > 1 ? tk__onnx_list(onnx, TK_SHAPE(0)) : TK__ONNX_NONE;
+    int pads[2 * TK_MAX_RANK];
+    for (int i = 0; i < TK__COUNT_OF(pads); i++)
+        pads[i] = zero;
+    pads[pad->axis] = TK__FOLLOW_SETTING(t, pad.before);
+    pads[rank + pad->axis] = TK__FOLLOW_SETTING(t, pad.after);
+    int value = tk__operand_value(t, 0)->dtype == TK_DTYPE_F32
+                    ? tk__onnx_float(onnx, pad->value)
+                    : tk__onnx_int(onnx, (int64_t)pad->value);
+    return tk__onnx_op3(onnx, "Pad", tk__operand(t, 0), tk__onnx_concat(onnx, pads, 2 * rank, 0),
+                        value);
+}
+
+TK__PRIVATE int tk__translate_matmul(tk__translation *t) {
+    int operands[] = {tk__operand(t, 0), tk__operand(t, 1)};
+    for (int i = 0; i < 2; i++) {
+        if (!t->node->settings.transposes[i])
+            continue;
+        tk_axes order = tk__identity_order(tk__operand_rank(t, i));
+        order.dims[order.rank - 2]++;
+        order.dims[order.rank - 1]--;
+        operands[i] = tk__onnx_transpose(&t->onnx, operands[i], order);
+    }
+    return tk__onnx_node(&t->onnx, "MatMul", operands, 2);
+}
+
+TK__PRIVATE int tk__translate_linear(tk__translation *t) {
+    tk__onnx *onnx = &t->onnx;
+    if (tk__operand_rank(t, 0) == 2) {
+        int y = tk__onnx_op3(onnx, "Gemm", tk__operand(t, 0), tk__operand(t, 1), tk__operand(t, 2));
+        tk__onnx_set_int(onnx, "transB", 1);
+        return y;
+    }
+    int weight = tk__onnx_transpose(onnx, tk__operand(t, 1), TK_AXES(1, 0));
+    int product = tk__onnx_op2(onnx, "MatMul", tk__operand(t, 0), weight);
+    return tk__onnx_maybe(onnx, "Add", product, tk__operand(t, 2));
+}
+
+TK__PRIVATE int tk__translate_reduction(tk__translation *t, int losses) {
+    tk_reduction reduction = t->node->settings.loss.reduction;
+    const char *type = reduction == TK_REDUCE_MEAN ? "ReduceMean" : "ReduceSum";
+    return reduction == TK_REDUCE_NONE
+               ? losses
+               : tk__onnx_reduce(&t->onnx, type, losses, tk__scalar_shape(), false);
+}
+
+// Huber's loss is m * (d - m / 2), where d is the distance and m = min(d, delta).
+TK__PRIVATE int tk__translate_distance(tk__translation *t) {
+    tk__onnx *onnx = &t->onnx;
+    int y = tk__onnx_op2(onnx, "Sub", tk__operand(t, 0), tk__operand(t, 1));
+    y = t->node->kind == TK__OP_MSE ? tk__onnx_op2(onnx, "Mul", y, y)
+                                    : tk__onnx_op1(onnx, "Abs", y);
+    if (t->node->kind == TK__OP_HUBER) {
+        int least = tk__onnx_with(onnx, "Min", y, (double)t->node->settings.loss.parameter);
+        y = tk__onnx_op2(onnx, "Sub", y, tk__onnx_with(onnx, "Mul", least, 0.5));
+        y = tk__onnx_op2(onnx, "Mul", y, least);
+    }
+    return tk__translate_reduction(t, y);
+}
+
+TK__PRIVATE int tk__translate_binary_entropy(tk__translation *t) {
+    tk__onnx *onnx = &t->onnx;
+    int x = tk__operand(t, 0);
+    int yes = tk__onnx_maybe(onnx, "Mul", tk__operand(t, 1), tk__operand(t, 2));
+    int no = tk__onnx_op2(onnx, "Sub", tk__onnx_float(onnx, 1), tk__operand(t, 1));
+    yes = tk__onnx_op2(onnx, "Mul", yes,
+                       tk__onnx_op1(onnx, "Softplus", tk__onnx_op1(onnx, "Neg", x)));
+    no = tk__onnx_op2(onnx, "Mul", no, tk__onnx_op1(onnx, "Softplus", x));
+    return tk__translate_reduction(t, tk__onnx_op2(onnx, "Add", yes, no));
+}
+
+// Mixes the losses [N, ...] with the mean over the classes of `costs` [N, classes, ...].
+TK__PRIVATE int tk__translate_smoothing(tk__translation *t, int losses, int costs) {
+    tk__onnx *onnx = &t->onnx;
+    double share = (double)t->node->settings.loss.parameter;
+    if (share == 0)
+        return losses;
+    int even = tk__onnx_reduce(onnx, "ReduceMean", costs, TK_AXES(1), false);
+    even = tk__onnx_with(onnx, "Mul", even, share);
+    return tk__onnx_op2(onnx, "Add", even, tk__onnx_with(onnx, "Mul", losses, 1 - share));
+}
+
+TK__PRIVATE int tk__translate_label_loss(tk__translation *t, int costs) {
+    tk__onnx *onnx = &t->onnx;
+    const tk__loss_settings *loss = &t->node->settings.loss;
+    int zero = tk__onnx_float(onnx, 0);
+    int ignored = tk__onnx_op2(onnx, "Equal", tk__operand(t, 1), tk__onnx_int(onnx, loss->ignored));
+    int labels = tk__onnx_op3(onnx, "Where", ignored, tk__onnx_int(onnx, 0), tk__operand(t, 1));
+    int y = tk__onnx_on_axes(onnx, "Unsqueeze", labels, TK_AXES(1));
+    y = tk__onnx_along(onnx, "GatherElements", costs, y, 1);
+    y = tk__translate_smoothing(t, tk__onnx_on_axes(onnx, "Squeeze", y, TK_AXES(1)), costs);
+    y = tk__translate_reduction(t, tk__onnx_op3(onnx, "Where", ignored, zero, y));
+    if (loss->reduction != TK_REDUCE_MEAN)
+        return y;
+    int weights = tk__operand(t, 2) != TK__ONNX_NONE
+                      ? tk__onnx_gather(onnx, tk__operand(t, 2), labels, 0)
+                      : tk__onnx_float(onnx, 1);
+    weights = tk__onnx_op3(onnx, "Where", ignored, zero, weights);
+    return tk__onnx_op2(onnx, "Div", y, tk__translate_reduction(t, weights));
+}
+
+TK__PRIVATE int tk__translate_cross_entropy(tk__translation *t) {
+    tk__onnx *onnx = &t->onnx;
+    int logs = tk__onnx_along(onnx, "LogSoftmax", tk__operand(t, 0), TK__ONNX_NONE, 1);
+    int weights = tk__onnx_per_channel(onnx, tk__operand(t, 2), tk__operand_rank(t, 0));
+    int costs = tk__onnx_maybe(onnx, "Mul", tk__onnx_op1(onnx, "Neg", logs), weights);
+    if (tk__operand_value(t, 1)->dtype == TK_DTYPE_I32)
+        return tk__translate_label_loss(t, costs);
+    int y = tk__onnx_op2(onnx, "Mul", costs, tk__operand(t, 1));
+    y = tk__onnx_reduce(onnx, "ReduceSum", y, TK_AXES(1), false);
+    return tk__translate_reduction(t, tk__translate_smoothing(t, y, costs));
+}
+
+// ===== models/export/onnx_images.h ===============================================================
+// Norms, convolution, pooling and upsampling in ONNX.
+
+TK__PRIVATE int tk__onnx_filled(tk__onnx *onnx, int64_t length, double value) {
+    return tk__onnx_on_axes(onnx, "Expand", tk__onnx_float(onnx, value), TK_SHAPE(length));
+}
+
+// An optional operand, or else a vector of `value` as long as an axis of the first.
+TK__PRIVATE int tk__operand_or(tk__translation *t, int input, int axis, double value) {
+    if (tk__operand(t, input) != TK__ONNX_NONE)
+        return tk__operand(t, input);
+    int length = tk__follow_size(t, tk__sizes_of(t, t->node->inputs[0], axis));
+    return tk__onnx_op2(&t->onnx, "Expand", tk__onnx_float(&t->onnx, value), length);
+}
+
+TK__PRIVATE int tk__translate_batch_norm(tk__translation *t) {
+    int inputs[] = {tk__operand(t, 0), tk__operand_or(t, 1, 1, 1), 0, tk__operand(t, 3),
+                    tk__operand(t, 4)};
+    inputs[2] = tk__operand_or(t, 2, 1, 0);
+    int y = tk__onnx_node(&t->onnx, "BatchNormalization", inputs, TK__COUNT_OF(inputs));
+    tk__onnx_set_float(&t->onnx, "epsilon", t->node->settings.norm.epsilon);
+    return y;
+}
+
+TK__PRIVATE int tk__translate_layer_norm(tk__translation *t) {
+    int weight = tk__operand_or(t, 1, tk__operand_rank(t, 0) - 1, 1);
+    int y =
+        tk__onnx_op3(&t->onnx, "LayerNormalization", tk__operand(t, 0), weight, tk__operand(t, 2));
+    tk__onnx_set_float(&t->onnx, "epsilon", t->node->settings.norm.epsilon);
+    return y;
+}
+
+TK__PRIVATE int tk__translate_rms_norm(tk__translation *t) {
+    tk__onnx *onnx = &t->onnx;
+    int x = tk__operand(t, 0);
+    int y = tk__onnx_reduce(onnx, "ReduceMean", tk__onnx_op2(onnx, "Mul", x, x), TK_AXES(-1), true);
+    y = tk__onnx_op1(onnx, "Sqrt", tk__onnx_with(onnx, "Add", y, t->node->settings.norm.epsilon));
+    y = tk__onnx_maybe(onnx, "Mul", tk__onnx_op2(onnx, "Div", x, y), tk__operand(t, 1));
+    return tk__onnx_maybe(onnx, "Add", y, tk__operand(t, 2));
+}
+
+// Instance norm, with each group as one channel.
+TK__PRIVATE int tk__translate_group_norm(tk__translation *t) {
+    tk__onnx *onnx = &t->onnx;
+    const tk__norm_settings *norm = &t->node->settings.norm;
+    int rank = tk__operand_rank(t, 0);
+    int ones = tk__onnx_filled(onnx, norm->groups, 1);
+    int y = tk__onnx_reshape(onnx, tk__operand(t, 0), TK_SHAPE(0, norm->groups, -1));
+    y = tk__onnx_op3(onnx, "InstanceNormalization", y, ones,
+                     tk__onnx_filled(onnx, norm->groups, 0));
+    tk__onnx_set_float(onnx, "epsilon", norm->epsilon);
+    y = tk__onnx_op2(onnx, "Reshape", y, tk__onnx_op1(onnx, "Shape", tk__operand(t, 0)));
+    y = tk__onnx_maybe(onnx, "Mul", y, tk__onnx_per_channel(onnx, tk__operand(t, 1), rank));
+    return tk__onnx_maybe(onnx, "Add", y, tk__onnx_per_channel(onnx, tk__operand(t, 2), rank));
+}
+
+// The attributes that convolution and pooling share, for the last `axes` of {height, width}.
+TK__PRIVATE void tk__onnx_set_window(tk__onnx *onnx, const tk__window_settings *window, int axes) {
+    int first = 2 - axes;
+    const int64_t pads[] = {window->padding[first], window->padding[1], window->padding[0],
+                            window->padding[1]};
+    tk__onnx_set_ints(onnx, "kernel_shape", window->kernel + first, axes);
+    tk__onnx_set_ints(onnx, "strides", window->stride + first, axes);
+    tk__onnx_set_ints(onnx, "pads", pads, 2 * axes);
+}
+
+TK__PRIVATE int tk__translate_conv(tk__translation *t, bool is_transposed) {
+    tk__onnx *onnx = &t->onnx;
+    const tk__window_settings *window = &t->node->settings.window;
+    int axes = tk__operand_rank(t, 0) - 2;
+    int y = tk__onnx_op3(onnx, is_transposed ? "ConvTranspose" : "Conv", tk__operand(t, 0),
+                         tk__operand(t, 1), tk__operand(t, 2));
+    tk__onnx_set_window(onnx, window, axes);
+    tk__onnx_set_ints(onnx, "dilations", window->dilation + 2 - axes, axes);
+    tk__onnx_set_int(onnx, "group", window->groups);
+    if (is_transposed)
+        tk__onnx_set_ints(onnx, "output_padding", window->output_padding + 2 - axes, axes);
+    return y;
+}
+
+TK__PRIVATE int tk__translate_pool(tk__translation *t, bool averages) {
+    int y = tk__onnx_op1(&t->onnx, averages ? "AveragePool" : "MaxPool", tk__operand(t, 0));
+    tk__onnx_set_window(&t->onnx, &t->node->settings.window, 2);
+    if (averages)
+        tk__onnx_set_int(&t->onnx, "count_include_pad", !t->node->settings.window.excludes_padding);
+    return y;
+}
+
+// ONNX has neither PyTorch's adaptive windows nor its rounding to the nearest pixel. So each
+// output gathers its inputs along a new axis after `axis`, and `type` reduces that. A short window
+// repeats its last input, which a sum gives no weight.
+TK__PRIVATE int tk__translate_windows(tk__translation *t, int x, int axis, tk__blend blend,
+                                      const char *type) {
+    tk__onnx *onnx = &t->onnx;
+    int64_t inputs = tk__fixed_size(t, t->node->inputs[0], axis);
+    int64_t outputs = tk__fixed_size(t, t->node->outputs[0], axis);
+    int64_t taps =
+        blend == TK__NEAREST ? 1 : tk__ceil_div(inputs, outputs) + (inputs % outputs != 0);
+    tk__slide slide = {inputs, outputs, taps, 1, 0, 1, true};
+    int64_t *sources = TK__NEW(t->tk, int64_t, outputs * taps);
+    float *weights = TK__NEW(t->tk, float, outputs *taps);
+    for (int64_t i = 0; sources && weights && i < outputs * taps; i++) {
+        tk__mixture mixture = tk__mixture_of(blend, &slide, i / taps);
+        int64_t source = mixture.inputs.begin + i % taps;
+        sources[i] = tk__min(source, mixture.inputs.end - 1);
+        weights[i] = source < mixture.inputs.end ? mixture.weight : 0;
+    }
+    int indices = tk__onnx_constant(onnx, TK__ONNX_INT64, TK_SHAPE(outputs, taps), sources);
+    int y = tk__onnx_gather(onnx, x, indices, axis);
+    tk_shape spread = axis == 2 ? TK_SHAPE(outputs, taps, 1) : TK_SHAPE(outputs, taps);
+    if (strcmp(type, "ReduceSum") == 0)
+        y = tk__onnx_op2(onnx, "Mul", y, tk__onnx_constant(onnx, TK__ONNX_FLOAT, spread, weights));
+    tk__free(t->tk, weights);
+    tk__free(t->tk, sources);
+    return tk__onnx_reduce(onnx, type, y, TK_AXES(axis + 1), false);
+}
+
+TK__PRIVATE int tk__translate_adaptive_pool(tk__translation *t, bool averages) {
+    int y = tk__operand(t, 0);
+    for (int axis = 2; axis < 4; axis++) {
+        if (tk__fixed_size(t, t->node->outputs[0], axis) == 1)
+            y = tk__onnx_reduce(&t->onnx, averages ? "ReduceMean" : "ReduceMax", y, TK_AXES(axis),
+                                true);
+        else
+            y = tk__translate_windows(t, y, axis, TK__MEAN_OF_INPUTS,
+                                      averages ? "ReduceSum" : "ReduceMax");
+    }
+    return y;
+}
+
+// Whether each pixel becomes a block of pixels, of the same size in every probe.
+TK__PRIVATE bool tk__has_whole_scales(const tk__translation *t, float scales[4]) {
+    bool is_whole = true;
+    for (int axis = 2; axis < 4; axis++) {
+        tk__sizes inputs = tk__sizes_of(t, t->node->inputs[0], axis);
+        tk__sizes outputs = tk__sizes_of(t, t->node->outputs[0], axis);
+        int64_t scale = outputs.at[0] / inputs.at[0];
+        for (int probe = 0; probe < t->probes.count; probe++)
+            is_whole = is_whole && outputs.at[probe] == scale * inputs.at[probe];
+        scales[axis] = (float)scale;
+    }
+    return is_whole;
+}
+
+TK__PRIVATE int tk__translate_upsample(tk__translation *t) {
+    tk__onnx *onnx = &t->onnx;
+    const tk__upsample_settings *upsample = &t->node->settings.upsample;
+    bool is_nearest = upsample->mode == TK_UPSAMPLE_NEAREST;
+    float scales[] = {1, 1, 1, 1};
+    bool is_whole = tk__has_whole_scales(t, scales);
+    int inputs[] = {tk__operand(t, 0), TK__ONNX_NONE, TK__ONNX_NONE, TK__ONNX_NONE};
+    if (is_nearest && !is_whole) {
+        int rows = tk__translate_windows(t, inputs[0], 2, TK__NEAREST, "ReduceMax");
+        return tk__translate_windows(t, rows, 3, TK__NEAREST, "ReduceMax");
+    }
+    if (is_whole)
+        inputs[2] = tk__onnx_constant(onnx, TK__ONNX_FLOAT, TK_SHAPE(4), scales);
+    else
+        inputs[3] = tk__follow_shape(t, t->node->outputs[0], false);
+    int y = tk__onnx_node(onnx, "Resize", inputs, is_whole ? 3 : 4);
+    const char *linear = upsample->align_corners ? "align_corners" : "half_pixel";
+    tk__onnx_set_text(onnx, "mode", is_nearest ? "nearest" : "linear");
+    tk__onnx_set_text(onnx, "nearest_mode", "floor");
+    tk__onnx_set_text(onnx, "coordinate_transformation_mode", is_nearest ? "asymmetric" : linear);
+    return y;
+}
+
+// ===== models/export/onnx_sequences.h ============================================================
+// Attention, rotary positions and recurrent layers in ONNX.
+// offset, offset + 1, ... for each step of an operand [B, T, features], as a column [T, 1].
+
+TK__PRIVATE int tk__translate_steps(tk__translation *t, int input, int offset) {
+    tk__onnx *onnx = &t->onnx;
+    int length = tk__follow_size(t, tk__sizes_of(t, t->node->inputs[input], 1));
+    int steps = tk__onnx_maybe(onnx, "Add", tk__onnx_range(onnx, length), offset);
+    return tk__onnx_on_axes(onnx, "Unsqueeze", steps, TK_AXES(1));
+}
+
+// An operand [B, T, own_heads * width] as [B, heads, T, width], each head repeated for its group.
+TK__PRIVATE int tk__translate_heads(tk__translation *t, int input, int64_t own_heads) {
+    tk__onnx *onnx = &t->onnx;
+    int heads = t->node->settings.attention.heads;
+    int64_t width = tk__fixed_size(t, t->node->inputs[input], 2) / own_heads;
+    int x = tk__onnx_reshape(onnx, tk__operand(t, input), TK_SHAPE(0, 0, own_heads, width));
+    x = tk__onnx_transpose(onnx, x, TK_AXES(0, 2, 1, 3));
+    if (own_heads == heads)
+        return x;
+    int sources = tk__onnx_range(onnx, tk__onnx_list(onnx, TK_SHAPE(heads)));
+    sources = tk__onnx_op2(onnx, "Div", sources, tk__onnx_int(onnx, heads / own_heads));
+    return tk__onnx_gather(onnx, x, sources, 1);
+}
+
+// Softmax over the keys that each query may see, for scores [B, heads, T, S].
+TK__PRIVATE int tk__translate_attention_weights(tk__translation *t, int scores) {
+    tk__onnx *onnx = &t->onnx;
+    int bias = tk__operand(t, 3);
+    int mask = tk__operand(t, 4);
+    bool is_causal = t->node->settings.attention.causal;
+    if (!is_causal && bias == TK__ONNX_NONE && mask == TK__ONNX_NONE)
+        return tk__onnx_op1(onnx, "Softmax", scores);
+    int hidden = tk__onnx_float(onnx, -INFINITY);
+    scores = tk__onnx_maybe(onnx, "Add", scores, bias);
+    if (is_causal) {
+        int queries = tk__translate_steps(t, 0, TK__FOLLOW_SETTING(t, attention.query_offset));
+        int keys =
+            tk__onnx_transpose(onnx, tk__translate_steps(t, 1, TK__ONNX_NONE), TK_AXES(1, 0));
+        int is_seen = tk__onnx_op2(onnx, "LessOrEqual", keys, queries);
+        scores = tk__onnx_op3(onnx, "Where", is_seen, scores, hidden);
+    }
+    if (mask != TK__ONNX_NONE) {
+        int is_seen = tk__onnx_on_axes(onnx, "Unsqueeze", mask, TK_AXES(1, 2));
+        is_seen = tk__onnx_cast(onnx, is_seen, TK__ONNX_BOOL);
+        scores = tk__onnx_op3(onnx, "Where", is_seen, scores, hidden);
+    }
+    int weights = tk__onnx_op1(onnx, "Softmax", scores);
+    if (bias == TK__ONNX_NONE && mask == TK__ONNX_NONE)
+        return weights;
+    // A query that sees no key gets zeros, where Softmax has given NaN.
+    int largest = tk__onnx_reduce(onnx, "ReduceMax", scores, TK_AXES(-1), true);
+    int is_blind = tk__onnx_op2(onnx, "Equal", largest, hidden);
+    return tk__onnx_op3(onnx, "Where", is_blind, tk__onnx_float(onnx, 0), weights);
+}
+
+TK__PRIVATE int tk__translate_attention(tk__translation *t) {
+    tk__onnx *onnx = &t->onnx;
+    const tk__attention_settings *attention = &t->node->settings.attention;
+    int64_t width = tk__operand_value(t, 0)->shape.dims[2] / attention->heads;
+    int64_t key_heads = tk__operand_value(t, 1)->shape.dims[2] / width;
+    int query = tk__translate_heads(t, 0, attention->heads);
+    query = tk__onnx_with(onnx, "Mul", query, (double)attention->scale);
+    int key = tk__onnx_transpose(onnx, tk__translate_heads(t, 1, key_heads), TK_AXES(0, 1, 3, 2));
+    int weights = tk__translate_attention_weights(t, tk__onnx_op2(onnx, "MatMul", query, key));
+    int y = tk__onnx_op2(onnx, "MatMul", weights, tk__translate_heads(t, 2, key_heads));
+    y = tk__onnx_transpose(onnx, y, TK_AXES(0, 2, 1, 3));
+    return tk__onnx_reshape(onnx, y, TK_SHAPE(0, 0, tk__fixed_size(t, t->node->outputs[0], 2)));
+}
+
+// The angles [T, 1, half]. Late positions need doubles until the whole turns are taken off.
+TK__PRIVATE int tk__translate_angles(tk__translation *t, int64_t half) {
+    tk__onnx *onnx = &t->onnx;
+    const double whole_turn = 6.283185307179586;
+    double *speeds = TK__NEW(t->tk, double, half);
+    for (int64_t i = 0; speeds && i < half; i++)
+        speeds[i] = pow(t->node->settings.rotary.base, -(double)i / (double)half);
+    int y = tk__translate_steps(t, 0, TK__FOLLOW_SETTING(t, rotary.offset));
+    y = tk__onnx_cast(onnx, y, TK__ONNX_DOUBLE);
+    y = tk__onnx_op2(onnx, "Mul", y,
+                     tk__onnx_constant(onnx, TK__ONNX_DOUBLE, TK_SHAPE(half), speeds));
+    tk__free(t->tk, speeds);
+    y = tk__onnx_op2(onnx, "Mod", y,
+                     tk__onnx_constant(onnx, TK__ONNX_DOUBLE, tk__scalar_shape(), &whole_turn));
+    tk__onnx_set_int(onnx, "fmod", 1);
+    return tk__onnx_on_axes(onnx, "Unsqueeze", tk__onnx_cast(onnx, y, TK__ONNX_FLOAT), TK_AXES(1));
+}
+
+TK__PRIVATE int tk__translate_rotary(tk__translation *t) {
+    tk__onnx *onnx = &t->onnx;
+    int heads = t->node->settings.rotary.heads;
+    int64_t features = tk__fixed_size(t, t->node->inputs[0], 2);
+    int64_t half = features / heads / 2;
+    int angles = tk__translate_angles(t, half);
+    int cosine = tk__onnx_op1(onnx, "Cos", angles);
+    int sine = tk__onnx_op1(onnx, "Sin", angles);
+    int x = tk__onnx_reshape(onnx, tk__operand(t, 0), TK_SHAPE(0, 0, heads, 2 * half));
+    int halves[2];
+    int turned[2];
+    for (int i = 0; i < 2; i++)
+        halves[i] = tk__onnx_slice(onnx, x, 3, i * half, (i + 1) * half);
+    for (int i = 0; i < 2; i++) {
+        int own = tk__onnx_op2(onnx, "Mul", halves[i], cosine);
+        int other = tk__onnx_op2(onnx, "Mul", halves[1 - i], sine);
+        turned[i] = tk__onnx_op2(onnx, i == 0 ? "Sub" : "Add", own, other);
+    }
+    return tk__onnx_reshape(onnx, tk__onnx_concat(onnx, turned, 2, 3), TK_SHAPE(0, 0, features));
+}
+
+// Weight number `part` of a level, for all directions: [directions, gates * hidden, ...]. The file
+// keeps PyTorch's order of the gates, and the graph turns that into ONNX's.
+TK__PRIVATE int tk__translate_gates(tk__translation *t, int level, int part) {
+    tk__onnx *onnx = &t->onnx;
+    const tk__stack_settings *stack = &t->node->settings.recurrent;
+    tk_axes order = t->node->kind == TK__OP_LSTM ? TK_AXES(0, 3, 1, 2) : TK_AXES(1, 0, 2);
+    int64_t rows = (int64_t)order.rank * stack->hidden;
+    int directions[2] = {0, 0};
+    for (int i = 0; i < stack->directions; i++) {
+        int x = tk__operand(t, 4 + 4 * (level * stack->directions + i) + part);
+        x = tk__onnx_reshape(onnx, x, TK_SHAPE(order.rank, -1));
+        x = tk__onnx_gather(onnx, x, tk__onnx_list(onnx, order), 0);
+        directions[i] =
+            tk__onnx_reshape(onnx, x, part < 2 ? TK_SHAPE(1, rows, -1) : TK_SHAPE(1, rows));
+    }
+    return tk__onnx_concat(onnx, directions, stack->directions, 0);
+}
+
+// One level, from and to [T, N, features]. Its last states are appended to `states`.
+TK__PRIVATE int tk__translate_level(tk__translation *t, int x, int lengths, int level,
+                                    int states[2]) {
+    tk__onnx *onnx = &t->onnx;
+    const tk__stack_settings *stack = &t->node->settings.recurrent;
+    bool is_lstm = t->node->kind == TK__OP_LSTM;
+    int64_t directions = stack->directions;
+    int inputs[] = {x, 0, 0, TK__ONNX_NONE, lengths, TK__ONNX_NONE, TK__ONNX_NONE};
+    int weights[4] = {0};
+    bool has_bias = tk__operand(t, 6) != TK__ONNX_NONE;
+    for (int part = 0; part < (has_bias ? 4 : 2); part++)
+        weights[part] = tk__translate_gates(t, level, part);
+    inputs[1] = weights[0];
+    inputs[2] = weights[1];
+    if (has_bias)
+        inputs[3] = tk__onnx_concat(onnx, weights + 2, 2, 1);
+    for (int i = 0; i < 2; i++) {
+        if (tk__operand(t, 2 + i) != TK__ONNX_NONE)
+            inputs[5 + i] = tk__onnx_slice(onnx, tk__operand(t, 2 + i), 0, level * directions,
+                                           (level + 1) * directions);
+    }
+    int y = tk__onnx_node(onnx, is_lstm ? "LSTM" : "GRU", inputs, is_lstm ? 7 : 6);
+    int last[2] = {tk__onnx_add_output(onnx), 0};
+    if (is_lstm)
+        last[1] = tk__onnx_add_output(onnx);
+    else
+        tk__onnx_set_int(onnx, "linear_before_reset", 1);
+    tk__onnx_set_int(onnx, "hidden_size", stack->hidden);
+    tk__onnx_set_text(onnx, "direction", directions == 2 ? "bidirectional" : "forward");
+    for (int i = 0; i < 2 && t->node->outputs[1 + i] != TK__ABSENT; i++)
+        states[i] = level > 0 ? tk__onnx_along(onnx, "Concat", states[i], last[i], 0) : last[i];
+    y = tk__onnx_transpose(onnx, y, TK_AXES(0, 2, 1, 3));
+    return tk__onnx_reshape(onnx, y, TK_SHAPE(0, 0, directions * stack->hidden));
+}
+
+// A sequence of length 0 keeps the state that it started from. ONNX leaves that open.
+TK__PRIVATE int tk__translate_last_state(tk__translation *t, int first, int last) {
+    tk__onnx *onnx = &t->onnx;
+    if (tk__operand(t, 1) == TK__ONNX_NONE)
+        return last;
+    int has_steps = tk__onnx_cast(onnx, tk__operand(t, 1), TK__ONNX_BOOL);
+    has_steps = tk__onnx_on_axes(onnx, "Unsqueeze", has_steps, TK_AXES(1));
+    return tk__onnx_op3(onnx, "Where", has_steps, last,
+                        first != TK__ONNX_NONE ? first : tk__onnx_float(onnx, 0));
+}
+
+TK__PRIVATE int tk__translate_recurrent(tk__translation *t) {
+    tk__onnx *onnx = &t->onnx;
+    int lengths = tk__operand(t, 1);
+    if (lengths != TK__ONNX_NONE)
+        lengths = tk__onnx_cast(onnx, lengths, TK__ONNX_INT32);
+    int states[2] = {0, 0};
+    int x = tk__onnx_transpose(onnx, tk__operand(t, 0), TK_AXES(1, 0, 2));
+    for (int level = 0; level < t->node->settings.recurrent.layers; level++)
+        x = tk__translate_level(t, x, lengths, level, states);
+    for (int i = 0; i < 2 && t->node->outputs[1 + i] != TK__ABSENT; i++)
+        tk__bind_value(t, t->node->outputs[1 + i],
+                       tk__translate_last_state(t, tk__operand(t, 2 + i), states[i]));
+    return tk__onnx_transpose(onnx, x, TK_AXES(1, 0, 2));
+}
+
+// ===== models/export/onnx.h ======================================================================
+// Exporting to ONNX: the traced graph is translated node by node.
+// Products, norms, images, sequences and losses.
+
+TK__PRIVATE int tk__translate_layer_op(tk__translation *t) {
+    tk__op_kind kind = t->node->kind;
+    switch (kind) {
+    case TK__OP_MATMUL:
+        return tk__translate_matmul(t);
+    case TK__OP_LINEAR:
+        return tk__translate_linear(t);
+    case TK__OP_EMBEDDING:
+        return tk__onnx_gather(&t->onnx, tk__operand(t, 1), tk__operand(t, 0), 0);
+    case TK__OP_ATTENTION:
+        return tk__translate_attention(t);
+    case TK__OP_ROTARY:
+        return tk__translate_rotary(t);
+    case TK__OP_BATCH_NORM:
+        return tk__translate_batch_norm(t);
+    case TK__OP_LAYER_NORM:
+        return tk__translate_layer_norm(t);
+    case TK__OP_RMS_NORM:
+        return tk__translate_rms_norm(t);
+    case TK__OP_GROUP_NORM:
+        return tk__translate_group_norm(t);
+    case TK__OP_CONV:
+    case TK__OP_CONV_TRANSPOSE:
+        return tk__translate_conv(t, kind == TK__OP_CONV_TRANSPOSE);
+    case TK__OP_MAX_POOL:
+    case TK__OP_AVG_POOL:
+        return tk__translate_pool(t, kind == TK__OP_AVG_POOL);
+    case TK__OP_ADAPTIVE_MAX_POOL:
+    case TK__OP_ADAPTIVE_AVG_POOL:
+        return tk__translate_adaptive_pool(t, kind == TK__OP_ADAPTIVE_AVG_POOL);
+    case TK__OP_UPSAMPLE:
+        return tk__translate_upsample(t);
+    case TK__OP_LSTM:
+    case TK__OP_GRU:
+        return tk__translate_recurrent(t);
+    case TK__OP_MSE:
+    case TK__OP_L1:
+    case TK__OP_HUBER:
+        return tk__translate_distance(t);
+    case TK__OP_BINARY_CROSS_ENTROPY:
+        return tk__translate_binary_entropy(t);
+    case TK__OP_CROSS_ENTROPY:
+        return tk__translate_cross_entropy(t);
+    default:
+        tk__raise(t->tk, TK_ERR_ARGUMENT, "ONNX has no form of %s", tk__node_text(t->node).text);
+        return TK__ONNX_NONE;
+    }
+}
+
+TK__PRIVATE int tk__translate_node(tk__translation *t) {
+    static const char *const arithmetic[] = {"Add", "Sub", "Mul", "Div"};
+    tk__onnx *onnx = &t->onnx;
+    tk__op_kind kind = t->node->kind;
+    const tk__op_settings *settings = &t->node->settings;
+    int x = tk__operand(t, 0);
+    switch (kind) {
+    case TK__OP_ADD:
+    case TK__OP_SUB:
+    case TK__OP_MUL:
+    case TK__OP_DIV:
+        return tk__onnx_op2(onnx, arithmetic[kind - TK__OP_ADD], x, tk__operand(t, 1));
+    case TK__OP_SCALE:
+        return tk__onnx_with(onnx, "Mul", x, (double)settings->factor);
+    case TK__OP_FUNCTION:
+        return tk__onnx_function(onnx, settings->function, x);
+    case TK__OP_ACTIVATION:
+        return tk__onnx_activation(onnx, settings->activation, x);
+    case TK__OP_COMPARE:
+        return tk__translate_compare(t);
+    case TK__OP_WHERE:
+        return tk__onnx_op3(onnx, "Where", tk__onnx_cast(onnx, x, TK__ONNX_BOOL), tk__operand(t, 1),
+                            tk__operand(t, 2));
+    case TK__OP_SOFTMAX:
+        return tk__onnx_along(onnx, "Softmax", x, TK__ONNX_NONE, settings->axis);
+    case TK__OP_LOG_SOFTMAX:
+        return tk__onnx_along(onnx, "LogSoftmax", x, TK__ONNX_NONE, settings->axis);
+    case TK__OP_ARGMAX:
+        x = tk__onnx_along(onnx, "ArgMax", x, TK__ONNX_NONE, settings->axis);
+        tk__onnx_set_int(onnx, "keepdims", 0);
+        return x;
+    case TK__OP_SUM:
+        return tk__translate_reduce(t, "ReduceSum");
+    case TK__OP_MEAN:
+        return tk__translate_reduce(t, "ReduceMean");
+    case TK__OP_MAX:
+        return tk__translate_reduce(t, "ReduceMax");
+    case TK__OP_RESHAPE:
+        return tk__translate_reshape(t);
+    case TK__OP_PERMUTE:
+        return tk__translate_permute(t);
+    case TK__OP_SLICE:
+        return tk__translate_slice(t);
+    case TK__OP_CONCAT:
+        return tk__translate_concat(t);
+    case TK__OP_PAD:
+        return tk__translate_pad(t);
+    case TK__OP_GATHER:
+        return tk__onnx_along(onnx, "GatherElements", x, tk__operand(t, 1), settings->axis);
+    default:
+        return tk__translate_layer_op(t);
+    }
+}
+
+// A dynamic axis has the label whose sizes it has, or else a name of its own.
+TK__PRIVATE void tk__declare_value(tk__translation *t, bool is_output, int value, int id) {
+    const tk__graph_value *x = &t->graph->values[value];
+    tk__text labels[TK_MAX_RANK];
+    memset(labels, 0, sizeof labels);
+    for (int axis = 0; axis < x->shape.rank && !tk_failed(t->tk); axis++) {
+        if (!tk__is_dynamic(t, value, axis))
+            continue;
+        tk__sizes sizes = tk__sizes_of(t, value, axis);
+        labels[axis] = tk__format("%s_axis_%d", t->onnx.names[id], axis);
+        for (int label = 0; label < t->probes.label_count; label++) {
+            if (tk__same_sizes(&sizes, &t->probes.label_sizes[label]))
+                labels[axis] = tk__format("%s", t->probes.labels[label]);
+        }
+    }
+    tk__onnx_declare(&t->onnx, is_output, id, x->dtype, &x->shape, labels);
+}
+
+// Inputs have the first claim to their names, then outputs, then weights.
+TK__PRIVATE void tk__name_values(tk__translation *t, int *outputs) {
+    const tk__graph *graph = t->graph;
+    for (int i = 0; i < graph->value_count; i++) {
+        t->ids[i] = TK__ONNX_NONE;
+        if (graph->values[i].role != TK__VALUE_INPUT)
+            continue;
+        tk__bind_value(t, i, tk__onnx_named(&t->onnx, graph->values[i].name));
+        tk__declare_value(t, false, i, t->ids[i]);
+    }
+    for (int i = 0; i < graph->output_count; i++) {
+        outputs[i] = tk__onnx_named(&t->onnx, graph->output_names[i]);
+        tk__declare_value(t, true, graph->outputs[i], outputs[i]);
+    }
+    for (int i = 0; i < graph->value_count; i++) {
+        const tk__graph_value *x = &graph->values[i];
+        if (x->role == TK__VALUE_WEIGHT)
+            t->ids[i] = tk__onnx_add_array(&t->onnx, tk__onnx_named(&t->onnx, x->name), x->dtype,
+                                           x->shape, x->data);
+    }
+}
+
+TK__PRIVATE void tk__translate_graph(tk__translation *t) {
+    const tk__graph *graph = t->graph;
+    int outputs[TK_MAX_FIELDS] = {0};
+    tk__name_values(t, outputs);
+    for (int n = 0; n < graph->node_count && !tk_failed(t->tk); n++) {
+        t->node = &graph->nodes[n];
+        t->onnx.layer = t->node->layer;
+        for (int i = 0; i < t->node->input_count; i++)
+            tk__translated(t, t->node->inputs[i]);
+        tk__bind_value(t, t->node->outputs[0], tk__translate_node(t));
+    }
+    t->node = NULL;
+    t->onnx.layer = "";
+    for (int i = 0; i < graph->output_count; i++) {
+        int result = tk__translated(t, graph->outputs[i]);
+        tk__onnx_begin_node(&t->onnx, "Identity", &result, 1);
+        tk__onnx_put_name(&t->onnx, &t->onnx.nodes, 2, outputs[i]);
+    }
+}
+
+// A file is opened only once the model is known to be fit for it.
+TK__PRIVATE void tk__export_onnx(tk_context *tk, tk_module *model, const tk_batch *sample,
+                                 const tk_onnx_desc *desc, const char *path, tk__output *output) {
+    TK__OPTIONS(tk_onnx_desc, options, desc);
+    tk__translation *t = tk__check_batch(tk, sample) ? TK__NEW(tk, tk__translation, 1) : NULL;
+    if (!t)
+        return;
+    t->tk = tk;
+    t->onnx.tk = tk;
+    t->graph = &t->probes.graphs[0];
+    if (tk__run_probes(tk, &t->probes, model, sample, &options))
+        t->ids = TK__NEW(tk, int, t->graph->value_count);
+    if (t->ids)
+        tk__translate_graph(t);
+    if (!tk_failed(tk) && (!path || tk__output_open(tk, path, output)))
+        tk__onnx_write(&t->onnx, model->type, output);
+    tk__output_close(tk, output);
+    tk__onnx_free(&t->onnx);
+    for (int probe = 0; probe < t->probes.count; probe++)
+        tk__free_graph(tk, &t->probes.graphs[probe]);
+    tk__free(tk, t->axes);
+    tk__free(tk, t->ids);
+    tk__free(tk, t);
+}
+
+TK_API void tk_export_onnx(tk_module *model, const tk_batch *sample, const char *path,
+                           const tk_onnx_desc *desc) {
+    tk_context *tk = tk__enter_object(model, __func__);
+    tk__output output = TK__ZERO;
+    if (tk && tk__check_given(tk, path && path[0], "the path"))
+        tk__export_onnx(tk, model, sample, desc, path, &output);
+}
+
+TK_API size_t tk_export_onnx_to_memory(tk_module *model, const tk_batch *sample, void *buffer,
+                                       size_t capacity, const tk_onnx_desc *desc) {
+    tk_context *tk = tk__enter_object(model, __func__);
+    if (!tk)
+        return 0;
+    tk__output output = TK__ZERO;
+    output.buffer = (uint8_t *)buffer;
+    output.capacity = capacity;
+    tk__export_onnx(tk, model, sample, desc, NULL, &output);
+    if (buffer && output.size > capacity)
+        tk__raise(tk, TK_ERR_ARGUMENT, "the model takes %zu bytes, but the buffer has %zu",
+                  output.size, capacity);
+    return tk_failed(tk) ? 0 : output.size;
+}
+
 // ===== models/gpt.h ==============================================================================
 // A language model built like GPT-2.
 // 0, 1, ..., length - 1.
 
 TK__PRIVATE tk_tensor tk__positions(tk_context *tk, int64_t length) {
+    tk_scope op = tk_scope_begin(tk);
+    TK__TRACE(tk, TK__OP_CONSTANT, tk__no_settings, TK_NO_TENSOR);
     tk__tensor *positions = tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE(length), TK__ROW_MAJOR);
     for (int32_t t = 0; positions && t < length; t++)
         ((int32_t *)positions->data)[t] = t;
-    return tk__handle(positions);
+    return tk__op_end(tk, op, positions);
 }
 
 TK__PRIVATE tk_tensor tk__gpt_forward(tk_context *tk, tk_module *self, tk_tensor ids) {
@@ -24397,7 +29550,7 @@ TK_API tk_module *tk_gpt(tk_context *tk, const tk_gpt_desc *desc) {
         tk__append_layer(blocks, tk_transformer_block(tk, &block));
     tk__add_part(model, "blocks", blocks);
     tk__add_part(model, "norm", tk__new_block_norm(tk, &block));
-    return tk__finish_module(tk, model);
+    return tk__seal(tk, model, &options, sizeof options);
 }
 
 // ===== models/resnet.h ===========================================================================
@@ -24507,7 +29660,7 @@ TK_API tk_module *tk_resnet(tk_context *tk, const tk_resnet_desc *desc) {
     int features = tk__add_resnet_stages(tk, model, plan, width);
     tk__add_part(model, "avgpool", tk_global_avg_pool_layer(tk));
     tk__add_projection(tk, model, "fc", features, options.outputs, false);
-    return tk__finish_module(tk, model);
+    return tk__seal(tk, model, &options, sizeof options);
 }
 
 // ===== models/simple.h ===========================================================================
@@ -24555,7 +29708,7 @@ TK_API tk_module *tk_mlp(tk_context *tk, const tk_mlp_desc *desc) {
     for (int i = 0; i < TK_MAX_STAGES && options.hidden[i] != 0; width = options.hidden[i++])
         tk__append_hidden(tk, model, width, options.hidden[i], options.activation, options.dropout);
     tk__append_linear(tk, model, width, options.outputs);
-    return tk__finish_module(tk, model);
+    return tk__seal(tk, model, &options, sizeof options);
 }
 
 TK_API tk_module *tk_cnn(tk_context *tk, const tk_cnn_desc *desc) {
@@ -24589,7 +29742,7 @@ TK_API tk_module *tk_cnn(tk_context *tk, const tk_cnn_desc *desc) {
         tk__append_hidden(tk, model, (int)features, hidden, TK_ACT_RELU, options.dropout);
         tk__append_linear(tk, model, hidden, options.outputs);
     }
-    return tk__finish_module(tk, model);
+    return tk__seal(tk, model, &options, sizeof options);
 }
 
 TK_API tk_module *tk_simple_model(tk_context *tk, const tk_simple_model_desc *desc) {
@@ -24602,7 +29755,7 @@ TK_API tk_module *tk_simple_model(tk_context *tk, const tk_simple_model_desc *de
     tk__append_hidden(tk, model, tk__int_or(options.features, 1), hidden, TK_ACT_RELU, 0);
     tk__append_linear(tk, model, hidden, tk__int_or(options.classes, 2));
     tk__append_layer(model, tk_softmax_layer(tk, -1));
-    return tk__finish_module(tk, model);
+    return tk__seal(tk, model, &options, sizeof options);
 }
 
 TK_API tk_module *tk_simple_conv_model(tk_context *tk, const tk_simple_conv_model_desc *desc) {
@@ -24615,7 +29768,7 @@ TK_API tk_module *tk_simple_conv_model(tk_context *tk, const tk_simple_conv_mode
     tk__append_layer(model, tk_global_avg_pool_layer(tk));
     tk__append_linear(tk, model, 4, 16);
     tk__append_linear(tk, model, 16, tk__int_or(options.classes, 2));
-    return tk__finish_module(tk, model);
+    return tk__seal(tk, model, &options, sizeof options);
 }
 
 // ===== train/archive.h ===========================================================================
@@ -25745,6 +30898,54 @@ TK_API void tk_stop(tk_trainer *trainer) {
         tk__atomic_store(&trainer->stops, 1);
 }
 
+// ===== base/secrets.h ============================================================================
+// Telling which settings must not be shown. Loggers write to files and servers that others read.
+// Whether `text` starts with one of `words`, which are in lower case and each end in a bar.
+// Returns the length of that word, or 0.
+
+TK__PRIVATE size_t tk__leading_word(const char *text, const char *words) {
+    for (; *words; words = strchr(words, '|') + 1) {
+        size_t i = 0;
+        while (words[i] != '|' && words[i] == text[i] + (text[i] >= 'A' && text[i] <= 'Z' ? 32 : 0))
+            i++;
+        if (words[i] == '|')
+            return i;
+    }
+    return 0;
+}
+
+// "hub_token" is one, but "tokenizer" and "max_new_tokens" are not.
+TK__PRIVATE bool tk__is_secret_name(const char *name) {
+    for (; *name; name++) {
+        if (tk__leading_word(name, "password|passwd|secret|credential|authorization|apikey|"
+                                   "api_key|api-key|access_key|private_key|") ||
+            (tk__leading_word(name, "token|") && (!name[5] || name[5] == '.')))
+            return true;
+    }
+    return false;
+}
+
+// A URL with a user or with a key in its query, or a long word that starts as known tokens do.
+TK__PRIVATE bool tk__holds_secret(const char *text) {
+    for (const char *at = text; *at; at++) {
+        bool starts_word = at == text || strchr(" \"'=:,", at[-1]);
+        if ((tk__starts_with(at, "://") && at[3 + strcspn(at + 3, "@/ ")] == '@') ||
+            (strchr("?&_-", *at) &&
+             tk__leading_word(at + 1, "token=|key=|secret=|password=|sig=|signature=|")))
+            return true;
+        size_t prefix =
+            starts_word ? tk__leading_word(at, "hf_|ghp_|github_pat_|sk-|akia|eyj|bearer |") : 0;
+        if (prefix > 0 && strcspn(at + prefix, " /.") >= 16)
+            return true;
+    }
+    return false;
+}
+
+// What to show for the setting `name`.
+TK__PRIVATE const char *tk__unless_secret(const char *name, const char *text) {
+    return tk__is_secret_name(name) || tk__holds_secret(text) ? "(hidden)" : text;
+}
+
 // ===== train/events.h ============================================================================
 // Callbacks, and the sending of events to them.
 // In the order of tk_event.
@@ -26055,6 +31256,8 @@ TK__PRIVATE void tk__send_record(tk_trainer *trainer, tk_record record) {
     tk_context *tk = trainer->object.tk;
     const char *call = tk->call;
     record.step = TK_SET(tk__optional_or(record.step, (double)trainer->state.time.batch));
+    if (record.kind == TK_RECORD_HYPERPARAMETER && (record.text || tk__is_secret_name(record.name)))
+        record.text = tk__unless_secret(record.name, tk__text_or(record.text, ""));
     for (tk_callback *logger = trainer->first_logger; logger; logger = logger->next) {
         if (logger->is_initialized && !logger->is_closed && tk__enter(tk, logger->name))
             logger->desc.on_record(&trainer->state, &record, logger->desc.user);
@@ -28051,7 +33254,7 @@ TK_API void tk_fit(tk_trainer *trainer) {
 }
 
 // ===== train/run_files.h =========================================================================
-// The files of a run: their names, and the model and results that it leaves.
+// The files of a run: their names, and the results that it leaves.
 // The text for the placeholder at `at`, such as "{batch}". Returns its length, or 0 if it is none.
 
 TK__PRIVATE size_t tk__placeholder(const tk_state *state, const char *at, tk__text *value) {
@@ -28142,20 +33345,6 @@ TK__PRIVATE void tk__save_results(tk_context *tk, tk_results results, const char
     tk__bytes_add_text(tk, &json, "\n}\n");
     tk__write_file(tk, path, &json);
     tk__bytes_free(tk, &json);
-}
-
-TK_API void tk_save_run(tk_module *model, tk_results results, const char *folder) {
-    tk_context *tk = tk__enter_object(model, __func__);
-    if (!tk || !tk__check_given(tk, folder && folder[0], "the folder") ||
-        !tk__check_given(tk, results.items || results.count <= 0, "the array of results"))
-        return;
-    char *model_path = tk__concatenate(tk, folder, "/", "model.safetensors");
-    char *results_path = tk__concatenate(tk, folder, "/", "all_results.json");
-    tk_save_weights(model, model_path);
-    if (tk__enter(tk, __func__))
-        tk__save_results(tk, results, results_path);
-    tk__free(tk, model_path);
-    tk__free(tk, results_path);
 }
 
 // ===== callbacks/hook.h ==========================================================================
@@ -28911,6 +34100,19 @@ TK__PRIVATE void tk__add_registered(tk_registry *registry, const tk__registered 
     items[registry->count++] = *item;
 }
 
+// A registry of the built-in entries in these tables.
+TK__PRIVATE tk_registry *tk__new_registry(tk_context *tk, const tk_registration *const *tables,
+                                          int count) {
+    tk_registry *registry = TK__NEW_OBJECT(tk, tk_registry, tk__destroy_registry);
+    for (int i = 0; registry && i < count; i++) {
+        for (const tk_registration *entry = tables[i]; entry->name; entry++) {
+            tk__registered item = {*entry, "", true};
+            tk__add_registered(registry, &item);
+        }
+    }
+    return (tk_registry *)tk__finish_object(tk, registry);
+}
+
 TK__PRIVATE bool tk__check_field_table(tk_context *tk, const tk_field *fields, size_t size) {
     for (const tk_field *field = fields; field && field->name; field++) {
         bool fits = (unsigned)field->type <= TK_FIELD_GROUP && field->size > 0 &&
@@ -29219,7 +34421,8 @@ TK_API void *tk_build(const tk_registry *registry, const char *kind, const char 
 }
 
 // ===== config/hyperparameters.h ==================================================================
-// A callback that logs the config of its run, as "config/optimizer.lr" and so on.
+// A callback that logs the config or the flags of its run, as "config/optimizer.lr" or
+// "flags/seed".
 // Each record is a name, then 'n' for a number or 't' for a text with the value after it.
 
 typedef struct tk__config_log {
@@ -29227,28 +34430,39 @@ typedef struct tk__config_log {
     tk__bytes records;
 } tk__config_log;
 
-// Loggers write to files and servers that others read.
-TK__PRIVATE bool tk__is_secret_setting(const tk__setting *setting) {
-    const char *last_word = strrchr(setting->key, '_');
-    const char *host = strstr(setting->text, "://");
-    return tk__is_among(last_word ? last_word + 1 : setting->key, "token|password|secret") ||
-           strstr(setting->key, "api_key") || (host && host[3 + strcspn(host + 3, "@/")] == '@');
+TK__PRIVATE void tk__add_logged_setting(tk_context *tk, tk__bytes *records, tk__text name,
+                                        const char *text, bool may_be_number) {
+    double number = 0;
+    bool is_number = may_be_number && tk__parse_number(text, strlen(text), &number);
+    tk__bytes_add(tk, records, name.text, strlen(name.text) + 1);
+    tk__bytes_add_text(tk, records, is_number ? "n" : "t");
+    tk__bytes_add(tk, records, text, strlen(text) + 1);
 }
 
 TK__PRIVATE void tk__flatten_settings(tk_context *tk, const tk__setting *setting,
                                       tk__bytes *records) {
     for (const tk__setting *member = setting->first; member; member = member->next)
         tk__flatten_settings(tk, member, records);
-    if (!setting->text || setting->first)
-        return;
-    double number = 0;
-    const char *text = tk__is_secret_setting(setting) ? "(hidden)" : setting->text;
-    bool is_number = (setting->kind == TK__JSON_NUMBER || setting->is_untyped) &&
-                     tk__parse_number(text, strlen(text), &number);
-    tk__text name = tk__format("config/%s", tk__setting_path(setting).text);
-    tk__bytes_add(tk, records, name.text, strlen(name.text) + 1);
-    tk__bytes_add_text(tk, records, is_number ? "n" : "t");
-    tk__bytes_add(tk, records, text, strlen(text) + 1);
+    if (setting->text && !setting->first)
+        tk__add_logged_setting(tk, records, tk__format("config/%s", tk__setting_path(setting).text),
+                               setting->text,
+                               setting->kind == TK__JSON_NUMBER || setting->is_untyped);
+}
+
+// The flags that have a value, as the help would show it.
+TK__PRIVATE void tk__flatten_flags(tk_context *tk, const tk_field *fields, const void *values,
+                                   tk__bytes *records) {
+    for (const tk_field *field = fields; field->name; field++) {
+        tk__text shown = tk__field_default(field, values); // as " (0.001)"
+        bool is_text = field->type == TK_FIELD_TEXT;
+        if (!shown.text[0])
+            continue;
+        shown.text[strlen(shown.text) - 1] = 0;
+        const void *member = (const char *)values + field->offset;
+        tk__add_logged_setting(tk, records,
+                               tk__format("flags/%s", tk__first_name(field->name).text),
+                               is_text ? *(const char *const *)member : shown.text + 2, !is_text);
+    }
 }
 
 TK__PRIVATE void tk__config_log_event(tk_state *state, tk_event event, void *user) {
@@ -29271,13 +34485,28 @@ TK__PRIVATE void tk__destroy_config_log(tk_context *tk, void *user) {
     tk__bytes_free(tk, &((tk__config_log *)user)->records);
 }
 
-TK__PRIVATE tk_callback *tk__new_config_log(tk_context *tk, const tk_config *config) {
+TK__PRIVATE tk__config_log *tk__new_empty_config_log(tk_context *tk) {
     tk__config_log *log =
         TK__NEW_CALLBACK(tk, tk__config_log, "Config", TK__TURN_CALLBACK, tk__config_log_event);
+    if (log)
+        log->callback.destroy = tk__destroy_config_log;
+    return log;
+}
+
+TK__PRIVATE tk_callback *tk__new_config_log(tk_context *tk, const tk_config *config) {
+    tk__config_log *log = tk__new_empty_config_log(tk);
     if (!log)
         return NULL;
-    log->callback.destroy = tk__destroy_config_log;
     tk__flatten_settings(tk, config->root, &log->records);
+    return (tk_callback *)tk__finish_object(tk, log);
+}
+
+TK__PRIVATE tk_callback *tk__new_flag_log(tk_context *tk, const tk_field *fields,
+                                          const void *values) {
+    tk__config_log *log = tk__new_empty_config_log(tk);
+    if (!log)
+        return NULL;
+    tk__flatten_flags(tk, fields, values, &log->records);
     return (tk_callback *)tk__finish_object(tk, log);
 }
 
@@ -29849,6 +35078,23 @@ TK_API bool tk_override_failed(const tk_config *config) {
 
 // ===== config/run_flags.h ========================================================================
 // The flags that every training program takes: their table, defaults and rules.
+// The names that --report_to takes, and their loggers. config/run.h makes those, where `tk` and
+// the descs `log` and `board` are at hand.
+// clang-format off
+
+#define TK__REPORT_TARGETS(ROW) \
+    ROW("csv", tk_csv_logger(tk, &log)) \
+    ROW("html", tk_html_logger(tk, NULL)) \
+    ROW("jsonl", tk_jsonl_logger(tk, &log)) \
+    ROW("file", tk_file_logger(tk, &log)) \
+    ROW("tensorboard", tk_tensorboard_logger(tk, &board)) \
+    ROW("mlflow", tk_mlflow_logger(tk, NULL)) \
+    ROW("wandb", tk_wandb_logger(tk, NULL)) \
+    ROW("comet_ml", tk_comet_logger(tk, NULL)) \
+    ROW("neptune", tk_neptune_logger(tk, NULL))
+// clang-format on
+#define TK__REPORT_TARGET_NAME(name, logger) " " name ","
+#define TK__REPORT_TARGET_NAMES TK__REPORT_TARGETS(TK__REPORT_TARGET_NAME)
 
 #define TK__STRATEGIES "epoch|steps|no"
 #define TK__EVALUATION_STRATEGY "evaluation_strategy|eval_strategy"
@@ -29861,6 +35107,8 @@ static const tk_field tk__run_flag_fields[] = {
     TK_FIELD(tk_run_flags, overwrite_output_dir, BOOL, "start afresh, whatever the folder holds"),
     TK_FIELD(tk_run_flags, resume_from_checkpoint, TEXT,
              "a checkpoint, or a run's folder, to go on from"),
+    TK_FIELD(tk_run_flags, bucket_uri, TEXT,
+             "s3://bucket/prefix or file://folder, to upload checkpoints and resume"),
     TK_RANGE_FIELD(tk_run_flags, threads, INT, 0, 1024,
                    "threads to train with; 0 is one for each core"),
     TK__COUNT_FLAG(seed, 0, "decides the initial weights, shuffling and dropout"),
@@ -29895,7 +35143,8 @@ static const tk_field tk__run_flag_fields[] = {
     TK_CHOICE_FIELD(tk_run_flags, logging_strategy, TK__STRATEGIES,
                     "when to print the loss; no also turns the logs off"),
     TK__COUNT_FLAG(logging_steps, 1, "batches between lines with the loss; default 500"),
-    TK_FIELD(tk_run_flags, report_to, TEXT, "the logs to write: any of csv,jsonl,file, or none"),
+    TK_FIELD(tk_run_flags, report_to, TEXT,
+             "the logs to write, with commas:" TK__REPORT_TARGET_NAMES " or none"),
     TK_CHOICE_FIELD(tk_run_flags, save_strategy, TK__STRATEGIES, "when to save checkpoints"),
     TK__COUNT_FLAG(save_steps, -1, "batches between checkpoints; 0 is 500"),
     TK_FIELD(tk_run_flags, save_total_limit, INT, "checkpoints to keep; 0 keeps all"),
@@ -29963,8 +35212,9 @@ TK__PRIVATE int tk__settle_strategy(const tk__setting *given, const char *strate
 TK__PRIVATE bool tk__check_report_to(tk_context *tk, const char *names) {
     for (const char *at = tk__text_or(names, ""); *at; at += strspn(at, ", ")) {
         tk__text name = tk__format(" %.*s,", (int)strcspn(at, ", "), at);
-        if (!tk__check(tk, strstr(" csv, jsonl, file, none,", name.text), TK_ERR_ARGUMENT,
-                       "--report_to has \"%s\", but takes csv, jsonl, file or none", names))
+        if (!tk__check(tk, strstr(TK__REPORT_TARGET_NAMES " none,", name.text), TK_ERR_ARGUMENT,
+                       "--report_to has \"%s\", but takes" TK__REPORT_TARGET_NAMES " or none",
+                       names))
             return false;
         at += strcspn(at, ", ");
     }
@@ -29984,6 +35234,8 @@ TK__PRIVATE bool tk__settle_run_flags(tk_context *tk, const tk__setting *given, 
     run->save_steps = tk__settle_strategy(given, "save_strategy", &run->save_strategy, "save_steps",
                                           run->save_steps, 500);
     if (!tk__check_report_to(tk, run->report_to) ||
+        !tk__check(tk, !run->bucket_uri || run->output_dir, TK_ERR_ARGUMENT,
+                   "--bucket_uri needs --output_dir") ||
         !tk__check(tk, run->save_steps >= 0, TK_ERR_ARGUMENT,
                    "--save_steps must be above 0 with --save_strategy steps"))
         return false;
@@ -32375,6 +37627,1454 @@ TK_API tk_callback *tk_lr_monitor(tk_context *tk) {
     return TK__NEW_CALLBACK(tk, tk_callback, "LRMonitor", TK__TURN_CALLBACK, tk__lr_monitor_event);
 }
 
+// ===== callbacks/report/charts.h =================================================================
+// Curves as SVG: charts with axes, and sparklines.
+
+//
+// A curve is drawn in a square of 1000 units that stretches to fit. Labels and dots are placed
+// outside it, in percent, so that they keep their size on any screen.
+
+// ===== callbacks/report/curve.h ==================================================================
+// A metric's history in bounded memory. Steps fall into buckets that keep the mean and the
+// extremes, so that a spike survives; when there are too many, their width doubles.
+
+#define TK__CHART_BUCKETS 256
+#define TK__SPARKLINE_BUCKETS 48
+
+typedef struct tk__curve_bucket {
+    int64_t step; // its last
+    double sum;   // this, the extremes and the count are of the finite values
+    float low;
+    float high;
+    uint32_t count;
+    uint32_t non_finite;
+} tk__curve_bucket;
+
+// Without padding or pointers, since checkpoints hold it as it is.
+typedef struct tk__curve_head {
+    double latest;
+    int32_t count;
+    int16_t shift;      // a bucket is 2^shift steps wide
+    int16_t is_charted; // or else it gets a sparkline
+} tk__curve_head;
+
+typedef struct tk__curve {
+    tk__curve_head head;
+    tk__curve_bucket *buckets; // in the order of their steps
+} tk__curve;
+
+TK__PRIVATE double tk__bucket_mean(const tk__curve_bucket *bucket) {
+    return bucket->count > 0 ? bucket->sum / bucket->count : (double)NAN;
+}
+
+TK__PRIVATE void tk__merge_bucket(tk__curve_bucket *into, const tk__curve_bucket *from) {
+    into->step = tk__max(into->step, from->step);
+    into->sum += from->sum;
+    into->low = from->low < into->low ? from->low : into->low;
+    into->high = from->high > into->high ? from->high : into->high;
+    into->count += from->count;
+    into->non_finite += from->non_finite;
+}
+
+// All of a curve as one bucket.
+TK__PRIVATE tk__curve_bucket tk__curve_total(const tk__curve *curve) {
+    tk__curve_bucket total = {0, 0, FLT_MAX, -FLT_MAX, 0, 0};
+    for (int i = 0; i < curve->head.count; i++)
+        tk__merge_bucket(&total, &curve->buckets[i]);
+    return total;
+}
+
+TK__PRIVATE void tk__widen_buckets(tk__curve *curve) {
+    tk__curve_bucket *buckets = curve->buckets;
+    int shift = ++curve->head.shift;
+    int last = 0;
+    for (int i = 1; i < curve->head.count; i++) {
+        if (buckets[i].step >> shift == buckets[last].step >> shift)
+            tk__merge_bucket(&buckets[last], &buckets[i]);
+        else
+            buckets[++last] = buckets[i];
+    }
+    curve->head.count = last + 1;
+}
+
+// Steps may come in any order. A value beyond a float's range is drawn at the end of that.
+TK__PRIVATE void tk__add_to_curve(tk_context *tk, tk__curve *curve, int64_t step, double value) {
+    tk__curve_head *head = &curve->head;
+    tk__curve_bucket added = {step, 0, FLT_MAX, -FLT_MAX, 0, 1};
+    if (tk__is_finite(value)) {
+        added.sum = fabs(value) > (double)FLT_MAX ? copysign((double)FLT_MAX, value) : value;
+        added.low = added.high = (float)added.sum;
+        added.count = 1;
+        added.non_finite = 0;
+    }
+    head->latest = value;
+    int place = head->count;
+    while (place > 0 && curve->buckets[place - 1].step >> head->shift > step >> head->shift)
+        place--;
+    if (place > 0 && curve->buckets[place - 1].step >> head->shift == step >> head->shift) {
+        tk__merge_bucket(&curve->buckets[place - 1], &added);
+        return;
+    }
+    tk__curve_bucket *buckets =
+        (tk__curve_bucket *)tk__grow(tk, curve->buckets, head->count, sizeof added);
+    if (!buckets)
+        return;
+    memmove(buckets + place + 1, buckets + place, (size_t)(head->count++ - place) * sizeof added);
+    buckets[place] = added;
+    curve->buckets = buckets;
+    while (head->count > (head->is_charted ? TK__CHART_BUCKETS : TK__SPARKLINE_BUCKETS))
+        tk__widen_buckets(curve);
+}
+
+// ===== callbacks/report/journal.h ================================================================
+// All that a report knows of its run, and how that goes into a checkpoint and back.
+
+#define TK__MOST_CURVES 1024
+#define TK__MOST_CHARTED_CURVES 32
+#define TK__MOST_SETTINGS 1024
+#define TK__MOST_SAMPLES 16 // tables and sets of images
+
+// The curves that the logger measures itself. They come first.
+enum {
+    TK__RATE_CURVE,
+    TK__SPEED_CURVE,
+    TK__IN_USE_CURVE,
+    TK__RESERVED_CURVE,
+    TK__OWN_CURVES
+};
+
+// The newest setting, table or set of images of one name. Its bytes are never markup.
+typedef struct tk__exhibit {
+    char *name;
+    int64_t kind; // a tk_record_kind
+    int64_t step;
+    tk__bytes bytes; // they end in a zero
+} tk__exhibit;
+
+typedef struct tk__journal {
+    tk__metric_columns names;
+    tk__curve *curves; // one for each name
+    tk__exhibit *exhibits;
+    int exhibit_count;
+    bool is_partial; // a name came after a limit was reached
+} tk__journal;
+
+TK__PRIVATE void tk__free_journal(tk_context *tk, tk__journal *journal) {
+    for (int i = 0; i < journal->names.count; i++)
+        tk__free(tk, journal->curves[i].buckets);
+    for (int i = 0; i < journal->exhibit_count; i++) {
+        tk__free(tk, journal->exhibits[i].name);
+        tk__bytes_free(tk, &journal->exhibits[i].bytes);
+    }
+    tk__free(tk, journal->curves);
+    tk__free(tk, journal->exhibits);
+    tk__free_metric_columns(tk, &journal->names);
+    memset(journal, 0, sizeof *journal);
+}
+
+// For a name that is new. Returns NULL past the limit, or if memory is out.
+TK__PRIVATE tk__curve *tk__new_curve(tk_context *tk, tk__journal *journal, const char *name,
+                                     bool wants_chart) {
+    int count = journal->names.count;
+    // The last places are kept for charts, so that no monitor can crowd out an evaluation.
+    bool has_room = count < TK__MOST_CURVES - (wants_chart ? 0 : TK__MOST_CHARTED_CURVES);
+    journal->is_partial |= !has_room;
+    tk__curve *curves =
+        has_room ? (tk__curve *)tk__grow(tk, journal->curves, count, sizeof *curves) : NULL;
+    if (!curves)
+        return NULL;
+    journal->curves = curves;
+    int charted = 0;
+    for (int i = 0; i < count; i++)
+        charted += curves[i].head.is_charted;
+    memset(&curves[count], 0, sizeof *curves);
+    curves[count].head.is_charted = wants_chart && charted < TK__MOST_CHARTED_CURVES;
+    return tk__metric_column_for(tk, &journal->names, name) == count ? &curves[count] : NULL;
+}
+
+TK__PRIVATE bool tk__start_journal(tk_context *tk, tk__journal *journal) {
+    static const char *const names[] = {"report/learning rate", "report/samples per second",
+                                        "report/in use", "report/reserved"};
+    while (journal->names.count < TK__OWN_CURVES && !tk_failed(tk))
+        tk__new_curve(tk, journal, names[journal->names.count], true);
+    return !tk_failed(tk);
+}
+
+// Takes the bytes over, in place of those of an exhibit with the same name and kind.
+TK__PRIVATE void tk__put_exhibit(tk_context *tk, tk__journal *journal, const char *name,
+                                 int64_t kind, int64_t step, tk__bytes bytes) {
+    bool is_setting = kind == TK_RECORD_HYPERPARAMETER;
+    int alike = 0;
+    int place = 0;
+    for (; place < journal->exhibit_count; place++) {
+        const tk__exhibit *other = &journal->exhibits[place];
+        if (other->kind == kind && strcmp(other->name, name) == 0)
+            break;
+        alike += (other->kind == TK_RECORD_HYPERPARAMETER) == is_setting;
+    }
+    tk__bytes_add(tk, &bytes, "", 1);
+    bool has_room = alike < (is_setting ? TK__MOST_SETTINGS : TK__MOST_SAMPLES);
+    journal->is_partial |= !has_room;
+    if (place == journal->exhibit_count && has_room && !tk_failed(tk)) {
+        tk__exhibit *items = (tk__exhibit *)tk__grow(tk, journal->exhibits, place, sizeof *items);
+        tk__exhibit fresh = {items ? tk__copy_text(tk, name) : NULL, kind, step, TK__ZERO};
+        journal->exhibits = items ? items : journal->exhibits;
+        if (fresh.name)
+            items[journal->exhibit_count++] = fresh;
+    }
+    if (place < journal->exhibit_count && !tk_failed(tk)) {
+        tk__bytes old = journal->exhibits[place].bytes;
+        journal->exhibits[place].bytes = bytes;
+        journal->exhibits[place].step = step;
+        bytes = old;
+    }
+    tk__bytes_free(tk, &bytes);
+}
+
+// Each part is a name, then its kind, step and size, then that many bytes.
+TK__PRIVATE void tk__pack_journal_part(tk_context *tk, tk__bytes *state, const char *name,
+                                       int64_t kind, int64_t step, size_t size) {
+    int64_t head[] = {kind, step, (int64_t)size};
+    tk__bytes_add(tk, state, name, strlen(name) + 1);
+    tk__bytes_add(tk, state, head, sizeof head);
+}
+
+TK__PRIVATE void tk__pack_journal(tk_context *tk, const tk__journal *journal, tk__bytes *state) {
+    for (int i = 0; i < journal->names.count; i++) {
+        const tk__curve *curve = &journal->curves[i];
+        size_t size = (size_t)curve->head.count * sizeof *curve->buckets;
+        tk__pack_journal_part(tk, state, journal->names.items[i].name, TK_RECORD_METRIC, 0,
+                              sizeof curve->head + size);
+        tk__bytes_add(tk, state, &curve->head, sizeof curve->head);
+        if (size > 0)
+            tk__bytes_add(tk, state, curve->buckets, size);
+    }
+    for (int i = 0; i < journal->exhibit_count; i++) {
+        const tk__exhibit *exhibit = &journal->exhibits[i];
+        tk__pack_journal_part(tk, state, exhibit->name, exhibit->kind, exhibit->step,
+                              exhibit->bytes.size - 1);
+        tk__bytes_add(tk, state, exhibit->bytes.data, exhibit->bytes.size - 1);
+    }
+}
+
+// A curve that makes no sense stays empty, or ends where it stops making sense.
+TK__PRIVATE void tk__unpack_curve(tk_context *tk, tk__journal *journal, const char *name,
+                                  tk__state_reader part) {
+    tk__curve_head head = TK__ZERO;
+    if (!tk__take_state_value(&part, &head, sizeof head) || head.shift < 0 || head.shift > 53)
+        return;
+    int index = tk__find_metric_column(&journal->names, name);
+    tk__curve *curve =
+        index >= 0 ? &journal->curves[index] : tk__new_curve(tk, journal, name, head.is_charted);
+    if (!curve || curve->buckets || head.count <= 0 || head.count > TK__CHART_BUCKETS)
+        return;
+    curve->buckets = TK__NEW(tk, tk__curve_bucket, head.count);
+    curve->head.latest = head.latest;
+    curve->head.shift = head.shift;
+    int64_t before = -1;
+    for (tk__curve_bucket *bucket = curve->buckets;
+         bucket && curve->head.count < head.count &&
+         tk__take_state_value(&part, bucket, sizeof *bucket) && bucket->step > before &&
+         bucket->step >> 53 == 0;
+         curve->head.count++)
+        before = bucket++->step;
+}
+
+// Goes back to a checkpoint. The settings that were logged in this process win over its own.
+TK__PRIVATE void tk__unpack_journal(tk_context *tk, tk__journal *journal, tk__state_reader state) {
+    tk__journal loaded = TK__ZERO;
+    int64_t head[3];
+    const char *name = NULL;
+    tk__start_journal(tk, &loaded);
+    while (!tk_failed(tk) && (name = tk__take_state_text(&state)) &&
+           tk__take_state_value(&state, head, sizeof head) && (uint64_t)head[2] <= state.left) {
+        tk__state_reader part = {state.at, (size_t)head[2]};
+        tk__bytes bytes = TK__ZERO;
+        state.at += part.left;
+        state.left -= part.left;
+        if (head[0] == TK_RECORD_METRIC) {
+            tk__unpack_curve(tk, &loaded, name, part);
+            continue;
+        }
+        tk__bytes_add(tk, &bytes, part.at, part.left);
+        tk__put_exhibit(tk, &loaded, name, head[0], head[1], bytes);
+    }
+    for (int i = 0; i < journal->exhibit_count; i++) {
+        const tk__exhibit *newer = &journal->exhibits[i];
+        tk__bytes bytes = TK__ZERO;
+        if (newer->kind != TK_RECORD_HYPERPARAMETER)
+            continue;
+        tk__bytes_add_text(tk, &bytes, (const char *)newer->bytes.data);
+        tk__put_exhibit(tk, &loaded, newer->name, newer->kind, newer->step, bytes);
+    }
+    tk__free_journal(tk, tk_failed(tk) ? &loaded : journal);
+    if (!tk_failed(tk))
+        *journal = loaded;
+}
+
+// ===== formats/html.h ============================================================================
+// Writing any text into HTML or SVG.
+// For an element's contents or a quoted attribute. A byte that is not UTF-8, and a control
+// character other than a tab or a line's end, becomes the four characters \xNN.
+
+TK__PRIVATE void tk__add_html(tk_context *tk, tk__bytes *html, const char *text) {
+    while (*text) {
+        unsigned char byte = (unsigned char)*text;
+        size_t length = tk__utf8_length(text);
+        if (strchr("<>&\"'", byte))
+            tk__bytes_add_text(tk, html, tk__format("&#%d;", byte).text);
+        else if (length == 0 || byte == 0x7f || (byte < ' ' && !strchr("\t\r\n", byte)))
+            tk__bytes_add_text(tk, html, tk__format("\\x%02x", byte).text);
+        else
+            tk__bytes_add(tk, html, text, length);
+        text += length > 0 ? length : 1;
+    }
+}
+
+// ===== callbacks/report/markup.h =================================================================
+// A page being written, and numbers as it shows them.
+
+typedef struct tk__page {
+    tk_context *tk;
+    const tk__journal *journal;
+    tk__bytes html;
+} tk__page;
+
+TK__PRIVATE void tk__page_markup(tk__page *page, const char *markup) {
+    tk__bytes_add_text(page->tk, &page->html, markup);
+}
+
+// For the page's own words and numbers, never for a user's.
+#define tk__page_format(page, ...) tk__page_markup(page, tk__format(__VA_ARGS__).text)
+
+// Any text, between two pieces of markup.
+TK__PRIVATE void tk__page_text(tk__page *page, const char *before, const char *text,
+                               const char *after) {
+    tk__page_markup(page, before);
+    tk__add_html(page->tk, &page->html, text);
+    tk__page_markup(page, after);
+}
+
+// With at most that many significant digits, and a point in every locale.
+TK__PRIVATE tk__text tk__in_digits(double value, int digits) {
+    if (!tk__is_finite(value))
+        return tk__format("%s", tk__name_of_non_finite(value));
+    tk__text text = tk__format("%.*g", digits, value == 0 ? 0 : value);
+    char *point = text.text + strspn(text.text, "-0123456789");
+    if (*point && *point != 'e') {
+        const char *fraction = point + strcspn(point, "0123456789");
+        memmove(point + 1, fraction, strlen(fraction) + 1);
+        *point = '.';
+    }
+    return text;
+}
+
+// As "0.25" or "12.5k", or with a unit as "12.5 MB".
+TK__PRIVATE tk__text tk__short_number(double value, int digits, const char *unit) {
+    static const char *const prefixes[] = {"", "k", "M", "G", "T"};
+    int power = 0;
+    bool is_long = tk__is_finite(value) && fabs(value) >= (*unit ? 1e3 : 1e4) && fabs(value) < 1e15;
+    for (; is_long && fabs(value) >= 999.5 && power + 1 < TK__COUNT_OF(prefixes); power++)
+        value /= 1000;
+    return tk__format("%s%s%s%s", tk__in_digits(value, digits).text, *unit ? " " : "",
+                      prefixes[power], unit);
+}
+
+// As "1,234,567".
+TK__PRIVATE tk__text tk__grouped_count(int64_t count) {
+    if (count < 1000)
+        return tk__format("%lld", (long long)count);
+    return tk__format("%s,%03d", tk__grouped_count(count / 1000).text, (int)(count % 1000));
+}
+
+#define TK__CURVES_IN_CHART 6 // the style has as many colours
+
+typedef struct tk__chart_axis {
+    double low; // logarithms, if `is_log`
+    double high;
+    double tick;
+    bool is_log;
+} tk__chart_axis;
+
+typedef struct tk__chart {
+    const char *title;
+    const char *unit;
+    int curves[TK__CURVES_IN_CHART]; // indexes into the journal
+    int count;
+} tk__chart;
+
+// From 0 to 1000.
+TK__PRIVATE int tk__place_on_axis(const tk__chart_axis *axis, double value) {
+    double span = axis->high - axis->low;
+    double part = span > 0 ? ((axis->is_log ? log10(value) : value) - axis->low) / span : 0.5;
+    return tk__is_finite(part) ? (int)lround(1000 * fmin(fmax(part, 0), 1)) : 0;
+}
+
+TK__PRIVATE tk__text tk__as_percent(int place) {
+    return tk__format("%d.%d%%", place / 10, place % 10);
+}
+
+// 1, 2 or 5 times a power of ten, that cuts `span` into at most five parts.
+TK__PRIVATE double tk__round_tick(double span) {
+    double power = pow(10, floor(log10(span / 5)));
+    double least = span / 5 / power - 1e-6;
+    return power * (least <= 1 ? 1 : least <= 2 ? 2 : least <= 5 ? 5 : 10);
+}
+
+// The axis is logarithmic if the highest value is a hundred times the lowest mean, or a spike would
+// flatten the rest. It then ends a little below that mean, since one batch's loss may be zero.
+TK__PRIVATE tk__chart_axis tk__value_axis(double low, double high, double lowest_mean) {
+    if (!tk__is_finite(high - low) || low > high)
+        low = high = 0;
+    bool is_log = low >= 0 && lowest_mean > 0 && high > 0 && high / 100 >= lowest_mean;
+    low = is_log ? fmax(low, lowest_mean / 2) : low;
+    if (high - low <= 1e-4 * fabs(high)) {
+        double margin = high == 0 ? 1 : 0.01 * fabs(high);
+        low -= high == 0 ? 0 : margin;
+        high += margin;
+    }
+    low = is_log ? log10(low) : low;
+    high = is_log ? log10(high) : high;
+    double tick = is_log ? ceil((high - low) / 5) : tk__round_tick(high - low);
+    tk__chart_axis axis = {floor(low / tick + 1e-6) * tick, ceil(high / tick - 1e-6) * tick, tick,
+                           is_log};
+    return axis;
+}
+
+TK__PRIVATE void tk__draw_chart_axes(tk__page *page, const tk__chart_axis *x,
+                                     const tk__chart_axis *y, const char *unit) {
+    for (int i = 0; i < 9 && y->low + (i - 0.01) * y->tick <= y->high; i++) {
+        double value = (round(y->low / y->tick) + i) * y->tick;
+        value = y->is_log ? pow(10, value) : value;
+        tk__text at = tk__as_percent(1000 - tk__place_on_axis(y, value));
+        tk__page_format(page, "<line x2='100%%' y1='%s' y2='%s'/><text x='-8' y='%s'>%s</text>",
+                        at.text, at.text, at.text, tk__short_number(value, 6, unit).text);
+    }
+    for (int i = 0; i * x->tick <= x->high; i++)
+        tk__page_format(page, "<text class='x' x='%s' y='100%%' dy='16'>%s</text>",
+                        tk__as_percent(tk__place_on_axis(x, i * x->tick)).text,
+                        tk__short_number(i * x->tick, 4, "").text);
+}
+
+// The band goes out along the buckets' highs and back along their lows. The line joins their
+// means, and breaks where no value was finite.
+TK__PRIVATE void tk__draw_curve_paths(tk__page *page, const tk__curve *curve,
+                                      const tk__chart_axis *x, const tk__chart_axis *y) {
+    int count = curve->head.count;
+    const char *move = "<path class='band' d='M";
+    tk__page_markup(page, "<svg viewBox='0 0 1000 1000' preserveAspectRatio='none'>");
+    for (int i = 0; curve->head.shift > 0 && i < 2 * count; i++) {
+        const tk__curve_bucket *bucket = &curve->buckets[i < count ? i : 2 * count - 1 - i];
+        if (bucket->count == 0)
+            continue;
+        double edge = (double)(i < count ? bucket->high : bucket->low);
+        tk__page_format(page, "%s%d %d", move, tk__place_on_axis(x, (double)bucket->step),
+                        1000 - tk__place_on_axis(y, edge));
+        move = " ";
+    }
+    tk__page_markup(page, *move == ' ' ? "z'/><path d='" : "<path d='");
+    for (int i = 0; i < count; i++) {
+        const tk__curve_bucket *bucket = &curve->buckets[i];
+        if (bucket->count == 0)
+            continue;
+        bool starts = i == 0 || bucket[-1].count == 0; // "h0" shows a point that stands alone
+        tk__page_format(page, "%c%d %d%s", starts ? 'M' : 'L',
+                        tk__place_on_axis(x, (double)bucket->step),
+                        1000 - tk__place_on_axis(y, tk__bucket_mean(bucket)), starts ? "h0" : "");
+    }
+    tk__page_markup(page, "'/></svg>");
+}
+
+// Dots on a curve of few points, and a red mark above each bucket with a NaN or an infinity.
+TK__PRIVATE void tk__draw_curve_marks(tk__page *page, const tk__curve *curve,
+                                      const tk__chart_axis *x_axis, const tk__chart_axis *y_axis) {
+    for (int i = 0; i < curve->head.count; i++) {
+        const tk__curve_bucket *bucket = &curve->buckets[i];
+        int x = tk__place_on_axis(x_axis, (double)bucket->step);
+        int y = 1000 - tk__place_on_axis(y_axis, tk__bucket_mean(bucket));
+        if (bucket->non_finite > 0)
+            tk__page_format(page, "<circle class='bad' cx='%s' r='3'/>", tk__as_percent(x).text);
+        if (bucket->count > 0 && curve->head.count <= 24)
+            tk__page_format(page, "<circle cx='%s' cy='%s' r='3'/>", tk__as_percent(x).text,
+                            tk__as_percent(y).text);
+    }
+}
+
+// For the script: "step mean" or "step mean low high" for each bucket, with commas between.
+TK__PRIVATE void tk__list_curve_points(tk__page *page, const tk__curve *curve) {
+    for (int i = 0; i < curve->head.count; i++) {
+        const tk__curve_bucket *bucket = &curve->buckets[i];
+        tk__page_format(page, "%s%lld %s", i > 0 ? "," : "", (long long)bucket->step,
+                        tk__in_digits(tk__bucket_mean(bucket), 5).text);
+        if (bucket->low < bucket->high)
+            tk__page_format(page, " %s %s", tk__in_digits((double)bucket->low, 5).text,
+                            tk__in_digits((double)bucket->high, 5).text);
+    }
+}
+
+// Charts leave out the "report/" of the logger's own curves.
+TK__PRIVATE const char *tk__curve_label(const tk__journal *journal, int index) {
+    return journal->names.items[index].name + (index < TK__OWN_CURVES ? strlen("report/") : 0);
+}
+
+TK__PRIVATE void tk__draw_chart_legend(tk__page *page, const tk__chart *chart, int colour) {
+    const tk__journal *journal = page->journal;
+    tk__page_markup(page, "<p class='legend'>");
+    for (int i = 0; i < chart->count; i++) {
+        double latest = journal->curves[chart->curves[i]].head.latest;
+        tk__page_format(page, "<span><i class='c%d'></i>", (colour + i) % TK__CURVES_IN_CHART);
+        tk__page_text(page, "", tk__curve_label(journal, chart->curves[i]), " <b>");
+        tk__page_format(page, "%s</b></span>", tk__short_number(latest, 4, chart->unit).text);
+    }
+    tk__page_markup(page, "</p>");
+}
+
+// `last_step` ends the axis of steps, unless a curve goes further.
+TK__PRIVATE void tk__draw_chart(tk__page *page, const tk__chart *chart, int64_t last_step) {
+    const tk__journal *journal = page->journal;
+    tk__curve_bucket all = {last_step, 0, FLT_MAX, -FLT_MAX, 0, 0};
+    bool starts_at_zero = chart->curves[0] < TK__OWN_CURVES; // rates and sizes do
+    double lowest_mean = starts_at_zero ? 0 : DBL_MAX;
+    all.low = starts_at_zero ? 0 : FLT_MAX;
+    for (int i = 0; i < chart->count; i++) {
+        const tk__curve *curve = &journal->curves[chart->curves[i]];
+        for (int k = 0; k < curve->head.count; k++) {
+            tk__merge_bucket(&all, &curve->buckets[k]);
+            if (curve->buckets[k].count > 0)
+                lowest_mean = fmin(lowest_mean, tk__bucket_mean(&curve->buckets[k]));
+        }
+    }
+    if (all.count == 0 && all.non_finite == 0)
+        return;
+    double steps = (double)tk__max(all.step, 1);
+    tk__chart_axis x = {0, steps, fmax(tk__round_tick(steps), 1), false};
+    tk__chart_axis y = tk__value_axis((double)all.low, (double)all.high, lowest_mean);
+    tk__page_text(page, "<figure class='card'><figcaption><h3>", chart->title, "</h3>");
+    tk__page_markup(page, y.is_log ? "<small>log scale</small>" : "");
+    if (all.non_finite > 0)
+        tk__page_format(page, "<small class='bad'>%u not finite</small>", (unsigned)all.non_finite);
+    tk__page_format(page, "</figcaption>\n<svg class='plot' role='img' data-steps='%.0f'", steps);
+    tk__page_text(page, " aria-label='", chart->title, " by step'>");
+    // An evaluation has the second colour, also where there is no training curve beside it.
+    int colour = tk__starts_with(tk__curve_label(journal, chart->curves[0]), "eval/");
+    tk__draw_chart_axes(page, &x, &y, chart->unit);
+    for (int i = 0; i < chart->count; i++) {
+        const tk__curve *curve = &journal->curves[chart->curves[i]];
+        tk__page_format(page, "\n<g class='c%d'", (colour + i) % TK__CURVES_IN_CHART);
+        tk__page_text(page, " data-name='", tk__curve_label(journal, chart->curves[i]),
+                      "' data-points='");
+        tk__list_curve_points(page, curve);
+        tk__page_markup(page, "'>");
+        tk__draw_curve_paths(page, curve, &x, &y);
+        tk__draw_curve_marks(page, curve, &x, &y);
+        tk__page_markup(page, "</g>");
+    }
+    tk__page_markup(page, "<line class='cursor' y2='100%'/></svg>\n");
+    tk__draw_chart_legend(page, chart, colour);
+    tk__page_markup(page, "</figure>\n");
+}
+
+// A table's row, with a sparkline unless the metric never changed.
+TK__PRIVATE void tk__draw_metric_row(tk__page *page, int index) {
+    const tk__curve *curve = &page->journal->curves[index];
+    tk__curve_bucket total = tk__curve_total(curve);
+    tk__chart_axis x = {(double)curve->buckets[0].step, (double)total.step, 0, false};
+    tk__chart_axis y = {(double)total.low, (double)total.high, 0, false};
+    tk__page_text(page, "<tr><td>", tk__curve_label(page->journal, index), "");
+    if (total.non_finite > 0)
+        tk__page_format(page, " <small class='bad'>%u not finite</small>",
+                        (unsigned)total.non_finite);
+    tk__page_markup(page, "</td><td class='c0'>");
+    if (y.low < y.high)
+        tk__draw_curve_paths(page, curve, &x, &y);
+    tk__page_format(page, "</td><td>%s</td><td>%s</td><td>%s</td></tr>\n",
+                    tk__short_number(curve->head.latest, 4, "").text,
+                    y.low < y.high ? tk__short_number(y.low, 4, "").text : "",
+                    y.low < y.high ? tk__short_number(y.high, 4, "").text : "");
+}
+
+// ===== formats/base64.h ==========================================================================
+// Base64 (RFC 4648).
+
+#define TK__BASE64_DIGITS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
+
+TK__PRIVATE void tk__add_base64(tk_context *tk, tk__bytes *text, const void *data, size_t size) {
+    static const char digits[] = TK__BASE64_DIGITS;
+    const uint8_t *bytes = (const uint8_t *)data;
+    for (size_t at = 0; at < size; at += 3) {
+        uint32_t bits = 0;
+        for (size_t i = 0; i < 3; i++)
+            bits = bits << 8 | (at + i < size ? bytes[at + i] : 0u);
+        char group[4];
+        for (size_t i = 0; i < 4; i++)
+            group[i] = at + i <= size ? digits[bits >> (18 - 6 * i) & 63] : (char)'=';
+        tk__bytes_add(tk, text, group, sizeof group);
+    }
+}
+
+// ===== formats/deflate.h =========================================================================
+// A small DEFLATE compressor (RFC 1951): one block of the fixed codes, and the latest match only.
+// It does well on masks, labels and padding, and leaves the last tenths to zlib.
+
+typedef struct tk__deflater {
+    uint8_t *next;
+    uint32_t bits; // that do not fill a byte yet
+    int bit_count;
+} tk__deflater;
+
+TK__PRIVATE void tk__deflate_bits(tk__deflater *out, int value, int count) {
+    out->bits |= (uint32_t)value << out->bit_count;
+    for (out->bit_count += count; out->bit_count >= 8; out->bit_count -= 8) {
+        *out->next++ = (uint8_t)out->bits;
+        out->bits >>= 8;
+    }
+}
+
+// Huffman codes go out with their highest bit first.
+TK__PRIVATE void tk__deflate_code(tk__deflater *out, int code, int length) {
+    int reversed = 0;
+    for (int bit = 0; bit < length; bit++)
+        reversed = 2 * reversed + (code >> bit & 1);
+    tk__deflate_bits(out, reversed, length);
+}
+
+// The fixed code of literals and lengths, from section 3.2.6.
+TK__PRIVATE void tk__deflate_symbol(tk__deflater *out, int symbol) {
+    if (symbol < 144)
+        tk__deflate_code(out, 48 + symbol, 8);
+    else if (symbol < 256)
+        tk__deflate_code(out, 400 + symbol - 144, 9);
+    else if (symbol < 280)
+        tk__deflate_code(out, symbol - 256, 7);
+    else
+        tk__deflate_code(out, 192 + symbol - 280, 8);
+}
+
+// A length or a distance is a symbol for its top bits, and then the other bits as they are.
+TK__PRIVATE void tk__deflate_match(tk__deflater *out, int length, int distance) {
+    int extra = 0;
+    while ((length - 3) >> extra >= 8)
+        extra++;
+    tk__deflate_symbol(out, 257 + 4 * extra + ((length - 3) >> extra));
+    tk__deflate_bits(out, (length - 3) % (1 << extra), extra);
+    extra = 0;
+    while ((distance - 1) >> extra >= 4)
+        extra++;
+    tk__deflate_code(out, 2 * extra + ((distance - 1) >> extra), 5);
+    tk__deflate_bits(out, (distance - 1) % (1 << extra), extra);
+}
+
+// Appends the stream for `data` to `packed`.
+TK__PRIVATE bool tk__deflate(tk_context *tk, const uint8_t *data, size_t size, tk__bytes *packed) {
+    size_t *latest = TK__NEW(tk, size_t, 1 << 14); // where four bytes with each hash were last seen
+    if (!latest || !tk__bytes_reserve(tk, packed, size + size / 8 + 8)) {
+        tk__free(tk, latest);
+        return false;
+    }
+    tk__deflater out = {packed->data + packed->size, 0, 0};
+    tk__deflate_bits(&out, 3, 3); // the last block, with fixed codes
+    for (size_t at = 0; at < size;) {
+        uint32_t word = 0;
+        if (at + sizeof word <= size)
+            memcpy(&word, data + at, sizeof word);
+        size_t *seen = &latest[word * 0x9e3779b1u >> 18];
+        size_t distance = at - *seen;
+        size_t longest =
+            distance > 0 && distance <= 32768 ? (size_t)tk__min((int64_t)(size - at), 257) : 0;
+        size_t length = 0;
+        while (length < longest && data[at + length] == data[*seen + length])
+            length++;
+        *seen = at;
+        if (length >= 4)
+            tk__deflate_match(&out, (int)length, (int)distance);
+        else
+            tk__deflate_symbol(&out, data[at]);
+        at += length >= 4 ? length : 1;
+    }
+    tk__deflate_symbol(&out, 256);
+    tk__deflate_bits(&out, 0, 7);
+    packed->size = (size_t)(out.next - packed->data);
+    tk__free(tk, latest);
+    return true;
+}
+
+// ===== formats/png_write.h =======================================================================
+// Writing PNG: grey or RGB, eight bits a value.
+
+TK__PRIVATE void tk__add_big_endian(tk_context *tk, tk__bytes *out, uint32_t value) {
+    uint8_t bytes[] = {(uint8_t)(value >> 24), (uint8_t)(value >> 16), (uint8_t)(value >> 8),
+                       (uint8_t)value};
+    tk__bytes_add(tk, out, bytes, sizeof bytes);
+}
+
+// `chunk` starts with its type, in four letters.
+TK__PRIVATE void tk__add_png_chunk(tk_context *tk, tk__bytes *png, tk__bytes *chunk) {
+    if (tk_failed(tk))
+        return;
+    tk__add_big_endian(tk, png, (uint32_t)chunk->size - 4);
+    tk__bytes_add(tk, png, chunk->data, chunk->size);
+    tk__add_big_endian(tk, png, tk__crc32(chunk->data, chunk->size));
+    chunk->size = 0;
+}
+
+TK__PRIVATE uint32_t tk__adler32(const uint8_t *data, size_t size) {
+    uint32_t low = 1;
+    uint32_t high = 0;
+    for (size_t i = 0; i < size; i++) {
+        low = (low + data[i]) % 65521;
+        high = (high + low) % 65521;
+    }
+    return high << 16 | low;
+}
+
+// Each row is a zero, for "no filter", and then its pixels. NaN is black.
+TK__PRIVATE void tk__fill_png_rows(uint8_t *rows, const float *image, int64_t channels,
+                                   int64_t height, int64_t width) {
+    for (int64_t y = 0; y < height; y++) {
+        *rows++ = 0;
+        for (int64_t i = 0; i < width * channels; i++) {
+            float value = image[(i % channels * height + y) * width + i / channels];
+            bool is_black = tk__is_nan(value) || value <= 0;
+            *rows++ = is_black ? 0 : value >= 1 ? 255 : (uint8_t)lrintf(value * 255);
+        }
+    }
+}
+
+// Appends the file for `image` [1 or 3, H, W], whose values go from 0 to 1.
+TK__PRIVATE void tk__add_png(tk_context *tk, tk__bytes *png, const float *image, int64_t channels,
+                             int64_t height, int64_t width) {
+    int64_t size = height * (1 + width * channels);
+    if (tk_failed(tk) || !tk__check(tk, height > 0 && width > 0 && size <= 1 << 30, TK_ERR_ARGUMENT,
+                                    "an image of %lld x %lld pixels is empty, or over 1 GiB",
+                                    (long long)height, (long long)width))
+        return;
+    uint8_t *rows = (uint8_t *)tk__allocate(tk, size, 1);
+    if (!rows)
+        return;
+    tk__fill_png_rows(rows, image, channels, height, width);
+    tk__bytes chunk = TK__ZERO;
+    tk__bytes_add_text(tk, png, "\x89PNG\r\n\x1a\n");
+    tk__bytes_add_text(tk, &chunk, "IHDR");
+    tk__add_big_endian(tk, &chunk, (uint32_t)width);
+    tk__add_big_endian(tk, &chunk, (uint32_t)height);
+    tk__bytes_add(tk, &chunk, channels == 3 ? "\10\2\0\0" : "\10\0\0\0", 5); // depth, colour type
+    tk__add_png_chunk(tk, png, &chunk);
+    tk__bytes_add_text(tk, &chunk, "IDAT\x78\x01"); // with zlib's header
+    if (!tk_failed(tk))
+        tk__deflate(tk, rows, (size_t)size, &chunk);
+    tk__add_big_endian(tk, &chunk, tk__adler32(rows, (size_t)size));
+    tk__add_png_chunk(tk, png, &chunk);
+    tk__bytes_add_text(tk, &chunk, "IEND");
+    tk__add_png_chunk(tk, png, &chunk);
+    tk__bytes_free(tk, &chunk);
+    tk__discard(tk, rows);
+}
+
+// ===== callbacks/report/samples.h ================================================================
+// Tables and images: what a report keeps of their records, and how it shows that. They may come
+// far more often than the page is written, so keeping one is only a copy.
+
+#define TK__MOST_TABLE_ROWS 64
+#define TK__MOST_TABLE_COLUMNS 16
+#define TK__MOST_CELL_BYTES 2000
+#define TK__MOST_TABLE_BYTES 65536
+#define TK__MOST_IMAGES 16
+#define TK__THUMBNAIL_SIDE 96
+
+// Adds the text and a zero. A long one is cut between two characters, and ends in an ellipsis.
+TK__PRIVATE void tk__keep_text(tk_context *tk, tk__bytes *kept, const char *text) {
+    size_t size = 0;
+    while (text[size] && size < TK__MOST_CELL_BYTES)
+        size += (size_t)tk__max((int64_t)tk__utf8_length(text + size), 1);
+    tk__bytes_add(tk, kept, text, size);
+    tk__bytes_add_text(tk, kept, text[size] ? "\xe2\x80\xa6" : "");
+    tk__bytes_add(tk, kept, "", 1);
+}
+
+// The columns kept, the columns and rows that there were, and then the headings and cells.
+TK__PRIVATE void tk__keep_table(tk_context *tk, tk__bytes *kept, const tk_text_table *table) {
+    int head[] = {(int)tk__min(table->columns, TK__MOST_TABLE_COLUMNS), table->columns,
+                  table->rows};
+    tk__bytes_add(tk, kept, head, sizeof head);
+    int64_t rows = tk__min(table->rows, TK__MOST_TABLE_ROWS);
+    for (int64_t row = -1; row < rows && kept->size < TK__MOST_TABLE_BYTES; row++) {
+        for (int column = 0; column < head[0]; column++)
+            tk__keep_text(tk, kept,
+                          row < 0 ? table->headings[column]
+                                  : table->cells[row * table->columns + column]);
+    }
+}
+
+TK__PRIVATE void tk__show_table(tk__page *page, tk__state_reader kept) {
+    int head[3];
+    if (!tk__take_state_value(&kept, head, sizeof head) || head[0] <= 0)
+        return;
+    int count = 0;
+    tk__page_markup(page, "<div class='scroll'><table class='texts'>");
+    for (const char *cell; (cell = tk__take_state_text(&kept)); count++) {
+        tk__page_markup(page, count % head[0] == 0 ? "<tr>" : "");
+        tk__page_text(page, count < head[0] ? "<th>" : "<td>", cell,
+                      count < head[0] ? "</th>" : "</td>");
+        tk__page_markup(page, (count + 1) % head[0] == 0 ? "</tr>\n" : "");
+    }
+    tk__page_markup(page, "</table></div>");
+    if (head[0] < head[1] || count / head[0] <= head[2])
+        tk__page_format(page, "<small>The first %d of %d rows, and %d of %d columns.</small>",
+                        count / head[0] - 1, head[2], head[0], head[1]);
+}
+
+// Class 0 is black, and the others take colours that lie far apart.
+TK__PRIVATE uint8_t tk__class_colour(int32_t class_number, int64_t channel) {
+    static const uint32_t colours[] = {0x4f8ff7, 0xf59e0b, 0x22c55e, 0xef4444, 0xa78bfa, 0x22d3ee,
+                                       0xf472b6, 0xfde047, 0x0f766e, 0x92400e, 0xe5e7eb, 0x4338ca};
+    uint32_t colour = class_number > 0 ? colours[(class_number - 1) % TK__COUNT_OF(colours)] : 0;
+    return (uint8_t)(colour >> (16 - 8 * channel));
+}
+
+// A row of images [N, C, H, W] or of masks [N, H, W]: its caption, its shape, and a byte for each
+// value. A large image keeps only every few pixels.
+TK__PRIVATE void tk__keep_image_row(tk_context *tk, tk__bytes *kept, const char *caption,
+                                    tk_tensor handle) {
+    const tk__tensor *x = tk__snapshot(tk, tk__argument(tk, handle, "the images"));
+    if (!x || tk__numel(x) == 0)
+        return;
+    bool is_mask = x->shape.rank == 3;
+    int64_t height = x->shape.dims[x->shape.rank - 2];
+    int64_t width = x->shape.dims[x->shape.rank - 1];
+    int64_t stride = (tk__max(height, width) - 1) / TK__THUMBNAIL_SIDE + 1;
+    uint8_t dims[] = {(uint8_t)tk__min(x->shape.dims[0], TK__MOST_IMAGES),
+                      (uint8_t)(is_mask ? 3 : x->shape.dims[1]),
+                      (uint8_t)((height - 1) / stride + 1), (uint8_t)((width - 1) / stride + 1)};
+    tk__keep_text(tk, kept, caption);
+    tk__bytes_add(tk, kept, dims, sizeof dims);
+    if (tk_failed(tk) ||
+        !tk__bytes_reserve(tk, kept, (size_t)dims[0] * dims[1] * dims[2] * dims[3]))
+        return;
+    for (int64_t line = 0; line < (int64_t)dims[0] * dims[1] * dims[2]; line++) {
+        int64_t plane = line / dims[2];
+        int64_t first = ((is_mask ? plane / 3 : plane) * height + line % dims[2] * stride) * width;
+        for (int64_t at = first; at < first + width; at += stride) {
+            float value = is_mask ? 0 : tk__values(x)[at];
+            value = tk__is_nan(value) || value < 0 ? 0 : value > 1 ? 1 : value;
+            kept->data[kept->size++] =
+                is_mask ? tk__class_colour(((const int32_t *)x->data)[at], plane % 3)
+                        : (uint8_t)lrintf(255 * value);
+        }
+    }
+}
+
+TK__PRIVATE void tk__keep_images(tk_context *tk, tk__bytes *kept, const tk_record *record) {
+    tk_scope scope = tk_scope_begin(tk);
+    tk__keep_image_row(tk, kept, "", record->images);
+    for (int i = 0; record->masks && i < record->masks->count; i++)
+        tk__keep_image_row(tk, kept, record->masks->names[i], record->masks->tensors[i]);
+    tk_scope_end(tk, scope);
+}
+
+// Takes one image [C, H, W] from `kept`, if it is all there.
+TK__PRIVATE void tk__show_image(tk__page *page, tk__state_reader *kept, const uint8_t dims[3]) {
+    tk_context *tk = page->tk;
+    size_t size = (size_t)dims[0] * dims[1] * dims[2];
+    bool is_whole = (dims[0] == 1 || dims[0] == 3) && size > 0 && size <= kept->left;
+    float *values = is_whole ? TK__NEW(tk, float, (int64_t)size) : NULL;
+    if (!values)
+        return;
+    for (size_t i = 0; i < size; i++)
+        values[i] = (float)(uint8_t)*kept->at++ / 255;
+    kept->left -= size;
+    tk__bytes png = TK__ZERO;
+    tk__add_png(tk, &png, values, dims[0], dims[1], dims[2]);
+    tk__page_markup(page, "<img alt='sample' src='data:image/png;base64,");
+    tk__add_base64(tk, &page->html, png.data, png.size);
+    tk__page_markup(page, "'>");
+    tk__bytes_free(tk, &png);
+    tk__free(tk, values);
+}
+
+TK__PRIVATE void tk__show_images(tk__page *page, tk__state_reader kept) {
+    uint8_t dims[4];
+    for (const char *caption;
+         (caption = tk__take_state_text(&kept)) && tk__take_state_value(&kept, dims, 4);) {
+        if (*caption)
+            tk__page_text(page, "<small>", caption, "</small>");
+        tk__page_markup(page, "<div class='images'>");
+        for (int i = 0; i < dims[0]; i++)
+            tk__show_image(page, &kept, dims + 1);
+        tk__page_markup(page, "</div>\n");
+    }
+}
+
+// All exhibits of one kind, tables or images, under a heading.
+TK__PRIVATE void tk__show_samples(tk__page *page, tk_record_kind kind, const char *start) {
+    for (int i = 0; i < page->journal->exhibit_count; i++) {
+        const tk__exhibit *exhibit = &page->journal->exhibits[i];
+        tk__state_reader kept = {(const char *)exhibit->bytes.data, exhibit->bytes.size - 1};
+        if (exhibit->kind != kind)
+            continue;
+        tk__page_markup(page, start);
+        start = "";
+        tk__page_text(page, "<figure class='card'><figcaption><h3>", exhibit->name, "</h3>");
+        tk__page_format(page, "<small>step %s</small></figcaption>",
+                        tk__grouped_count(exhibit->step).text);
+        (kind == TK_RECORD_TABLE ? tk__show_table : tk__show_images)(page, kept);
+        tk__page_markup(page, "</figure>\n");
+    }
+    tk__page_markup(page, *start ? "" : "</div>\n");
+}
+
+// ===== callbacks/report/style.h ==================================================================
+// A report's style sheet, and its script, which only adds the values under the pointer.
+
+static TK__UNUSED const char tk__page_style[] =
+    ":root{color-scheme:light dark;--page:#f6f7f9;--card:#fff;--ink:#181c24;--dim:#626b7a;"
+    "--rule:#e4e7ec;--blue:#2563eb;--orange:#dd6b0d;--green:#12834a;--red:#d22f2f}\n"
+    "@media(prefers-color-scheme:dark){:root{--page:#0f1217;--card:#181c23;--ink:#e7eaf0;"
+    "--dim:#949dad;--rule:#2a303b;--blue:#62a0ff;--orange:#f8a34b;--green:#45c882;"
+    "--red:#ff7373}}\n"
+    "*{box-sizing:border-box;margin:0}\n"
+    "body{max-width:1240px;margin:auto;padding:32px clamp(12px,3vw,32px);background:var(--page);"
+    "color:var(--ink);font:14px/1.45 system-ui,sans-serif;font-variant-numeric:tabular-nums;"
+    "overflow-wrap:anywhere}\n"
+    "h1{font-size:24px;font-weight:650;letter-spacing:-.02em}\n"
+    "h2{margin:28px 0 10px;font-size:12px;letter-spacing:.07em;text-transform:uppercase;"
+    "color:var(--dim)}\n"
+    "h3{font-size:14px;font-weight:600;margin-right:auto}b{font-weight:600}\n"
+    "small,footer,dt,th,.legend,header p{color:var(--dim)}small,footer,th{font-size:12px}\n"
+    "header,figcaption,.legend{display:flex;flex-wrap:wrap;align-items:center;gap:4px 14px}\n"
+    "header p{width:100%}footer{margin-top:28px}\n"
+    "#status{padding:2px 11px;border-radius:20px;font-size:12px;color:var(--green);"
+    "background:color-mix(in srgb,currentColor 13%,transparent)}\n"
+    "#status.Running{color:var(--blue)}#status.Stopped,#status.Interrupted{color:var(--orange)}\n"
+    "#status.Failed,.bad,#error{color:var(--red)}#error{margin-top:14px}\n"
+    ".bar{width:100%;height:4px;margin-top:10px;border-radius:2px;background:var(--rule)}\n"
+    ".bar div{height:4px;border-radius:2px;background:var(--blue)}\n"
+    ".card{min-width:0;padding:14px 16px;background:var(--card);border:1px solid var(--rule);"
+    "border-radius:10px}\n"
+    ".grid,.stack{display:grid;gap:12px}\n"
+    ".tiles{display:flex;flex-wrap:wrap;gap:12px;margin-top:18px}.tiles>*{flex:1 150px}\n"
+    ".tiles b{display:block;font-size:24px;letter-spacing:-.02em}\n"
+    ".grid{grid-template-columns:repeat(auto-fit,minmax(min(340px,100%),1fr))}\n"
+    "svg{overflow:visible}\n"
+    ".plot{display:block;width:calc(100% - 60px);height:170px;margin:18px 8px 32px 52px}\n"
+    "line{stroke:var(--rule)}.cursor{stroke:var(--dim);visibility:hidden}\n"
+    ".plot:hover .cursor[x1]{visibility:visible}\n"
+    "text{fill:var(--dim);font-size:11px;text-anchor:end;dominant-baseline:central}"
+    ".x{text-anchor:middle}\n"
+    "path{fill:none;stroke:currentColor;stroke-width:1.6;stroke-linejoin:round;"
+    "stroke-linecap:round;vector-effect:non-scaling-stroke}\n"
+    ".band{fill:currentColor;stroke-width:1;opacity:.2}circle{fill:currentColor}\n"
+    ".c0{color:var(--blue)}.c1{color:var(--orange)}.c2{color:var(--green)}.c3{color:#a266f0}"
+    ".c4{color:#e0559c}.c5{color:#14a5b8}\n"
+    ".legend{font-size:12px}.legend b{color:var(--ink)}\n"
+    ".legend i{display:inline-block;width:8px;height:8px;margin-right:6px;border-radius:4px;"
+    "background:currentColor}\n"
+    ".images{display:grid;grid-template-columns:repeat(auto-fill,minmax(58px,1fr));gap:6px;"
+    "margin:8px 0 4px}\n"
+    "img{width:100%;border-radius:5px;image-rendering:pixelated}\n"
+    ".scroll{overflow-x:auto}table{width:100%;border-collapse:collapse}\n"
+    "th,td{padding:6px 14px 6px 0;text-align:left}th{font-weight:500}\n"
+    "td,dl div{border-top:1px solid var(--rule);font-size:13px}\n"
+    ".texts td{min-width:7em;vertical-align:top;white-space:pre-wrap;"
+    "font-family:ui-monospace,monospace}\n"
+    ".metrics td>svg{display:block;width:clamp(56px,18vw,240px);height:20px}\n"
+    ".metrics path{stroke-width:1.2}\n"
+    ".metrics tr>:nth-child(n+3){padding:0 0 0 14px;text-align:right;white-space:nowrap}\n"
+    "dl{columns:300px;column-gap:32px;margin:6px 0}dl+h3{margin-top:14px}\n"
+    "dl div{display:flex;justify-content:space-between;gap:16px;padding:4px 0;"
+    "break-inside:avoid}dt{flex:none;max-width:75%}dd{text-align:right}\n"
+    "@media(max-width:560px){.metrics tr>:nth-child(n+4){display:none}}\n";
+
+static TK__UNUSED const char tk__page_script[] =
+    "for (const plot of document.querySelectorAll('.plot')) {\n"
+    "  const values = [...plot.parentNode.querySelectorAll('.legend b')];\n"
+    "  const latest = values.map(b => b.textContent), cursor = plot.lastChild;\n"
+    "  const curves = [...plot.querySelectorAll('g')].map(\n"
+    "    g => g.dataset.points.split(',').map(point => point.split(' ')));\n"
+    "  plot.onpointerleave = () => values.forEach((b, i) => b.textContent = latest[i]);\n"
+    "  plot.onpointermove = event => {\n"
+    "    const box = plot.getBoundingClientRect(), x = event.clientX - box.left;\n"
+    "    const off = point => Math.abs(point[0] - x / box.width * plot.dataset.steps);\n"
+    "    for (const end of ['x1', 'x2']) cursor.setAttribute(end, x);\n"
+    "    curves.forEach((points, i) => {\n"
+    "      const [step, mean, low, high] = points.reduce((a, b) => off(b) < off(a) ? b : a);\n"
+    "      values[i].textContent = `${mean}${low ? ` (${low} to ${high})` : ''} at ${step}`;\n"
+    "    });\n"
+    "  };\n"
+    "}\n";
+
+// ===== callbacks/report/page.h ===================================================================
+// A report's page, from top to bottom.
+
+#define TK__MOST_HEADLINES 6
+
+// How the run stands. It is a copy, since the last page may be written as the trainer is freed.
+typedef struct tk__run_status {
+    const char *word; // such as "Running"; NULL until something has started
+    char *run_name;
+    char *error;
+    tk_timestamp time;
+    int64_t total_batches;
+    double fraction_done;
+} tk__run_status;
+
+TK__PRIVATE bool tk__is_running(const tk__run_status *status) {
+    return status->word && strcmp(status->word, "Running") == 0;
+}
+
+// The policy makes the browser refuse any request, whatever the page may hold.
+TK__PRIVATE void tk__show_page_head(tk__page *page, const tk__run_status *status) {
+    tk__page_markup(page,
+                    "<!DOCTYPE html>\n<html lang='en'><head><meta charset='utf-8'>\n"
+                    "<meta name='viewport' content='width=device-width,initial-scale=1'>\n"
+                    "<meta http-equiv='Content-Security-Policy' content=\"default-src 'none';"
+                    "img-src data:;style-src 'unsafe-inline';script-src 'unsafe-inline'\">\n");
+    if (tk__is_running(status))
+        tk__page_markup(page, "<meta http-equiv='refresh' content='5'>\n");
+    tk__page_text(page, "<title>", tk__unless_secret("", status->run_name), "</title>\n<style>\n");
+    tk__page_markup(page, tk__page_style);
+    tk__page_markup(page, "</style></head><body>\n");
+}
+
+TK__PRIVATE void tk__show_run_status(tk__page *page, const tk__run_status *status) {
+    const tk_timestamp *time = &status->time;
+    double done = fmin(status->fraction_done, 1);
+    tk__page_text(page, "<header><h1>", tk__unless_secret("", status->run_name), "</h1>");
+    tk__page_format(page, "<b id='status' class='%s'>%s</b>\n<p>Step %s", status->word,
+                    status->word, tk__grouped_count(time->batch).text);
+    if (status->total_batches > time->batch)
+        tk__page_format(page, " of %s", tk__grouped_count(status->total_batches).text);
+    tk__page_format(page, " &middot; epoch %s &middot; %s samples &middot; %s of training",
+                    tk__grouped_count(time->epoch + (time->batch_in_epoch > 0)).text,
+                    tk__grouped_count(time->sample).text, tk__duration_text(time->seconds).text);
+    if (tk__is_running(status) && done > 0)
+        tk__page_format(page, " &middot; about %s left",
+                        tk__duration_text(time->seconds * (1 - done) / done).text);
+    tk__page_markup(page, "</p>");
+    if (tk__is_running(status))
+        tk__page_format(page, "<div class='bar'><div style='width:%d%%'></div></div>",
+                        (int)(100 * done));
+    tk__page_markup(page, "</header>\n");
+    if (status->error)
+        tk__page_text(page, "<p id='error' class='card'>", tk__unless_secret("", status->error),
+                      "</p>\n");
+}
+
+TK__PRIVATE void tk__show_headline(tk__page *page, const char *name, double value,
+                                   const char *unit) {
+    tk__page_text(page, "<div class='card'><small>", name, "</small>");
+    tk__page_format(page, "<b>%s</b></div>\n", tk__short_number(value, 4, unit).text);
+}
+
+TK__PRIVATE void tk__show_headlines(tk__page *page, const tk_timestamp *time) {
+    const tk__journal *journal = page->journal;
+    tk__curve_bucket reserved = tk__curve_total(&journal->curves[TK__RESERVED_CURVE]);
+    tk__page_markup(page, "<div class='tiles'>");
+    for (int i = TK__OWN_CURVES, shown = 0; i < journal->names.count; i++) {
+        const tk__curve_head *head = &journal->curves[i].head;
+        const char *name = tk__curve_label(journal, i);
+        // Training logs first, and must leave room for the evaluations.
+        bool is_minor = tk__starts_with(name, "train/") && strcmp(name, "train/loss") != 0;
+        if (head->is_charted && !is_minor && shown++ < TK__MOST_HEADLINES)
+            tk__show_headline(page, name, head->latest, "");
+    }
+    if (time->seconds > 0)
+        tk__show_headline(page, "samples per second", (double)time->sample / time->seconds, "");
+    if (reserved.count > 0)
+        tk__show_headline(page, "peak memory", (double)reserved.high, "B");
+    tk__page_markup(page, "</div>\n");
+}
+
+// "loss" for "train/loss" and "eval/loss", which so share a chart.
+TK__PRIVATE const char *tk__quantity_of(const char *name) {
+    const char *slash = strchr(name, '/');
+    return slash ? slash + 1 : name;
+}
+
+// A lone value with no label, such as a final score, is a headline and a row but no curve.
+TK__PRIVATE bool tk__has_chart(const tk__journal *journal, int index) {
+    const tk__curve_head *head = &journal->curves[index].head;
+    return head->is_charted &&
+           head->count > (strchr(journal->names.items[index].name, '/') ? 0 : 1);
+}
+
+TK__PRIVATE void tk__show_metric_charts(tk__page *page, int64_t last_step) {
+    const tk__journal *journal = page->journal;
+    bool is_drawn[TK__MOST_CURVES] = {false};
+    for (int first = TK__OWN_CURVES; first < journal->names.count; first++) {
+        if (is_drawn[first] || !tk__has_chart(journal, first))
+            continue;
+        tk__chart chart = TK__ZERO;
+        chart.title = tk__quantity_of(tk__curve_label(journal, first));
+        chart.unit = "";
+        for (int i = first; i < journal->names.count && chart.count < TK__CURVES_IN_CHART; i++) {
+            if (!tk__has_chart(journal, i) ||
+                strcmp(tk__quantity_of(tk__curve_label(journal, i)), chart.title) != 0)
+                continue;
+            is_drawn[i] = true;
+            chart.curves[chart.count++] = i;
+        }
+        tk__draw_chart(page, &chart, last_step);
+    }
+}
+
+TK__PRIVATE void tk__show_charts(tk__page *page, int64_t last_step) {
+    static const tk__chart own[] = {
+        {"learning rate", "", {TK__RATE_CURVE}, 1},
+        {"throughput", "", {TK__SPEED_CURVE}, 1},
+        {"memory", "B", {TK__IN_USE_CURVE, TK__RESERVED_CURVE}, 2},
+    };
+    tk__page_markup(page, "<h2>Curves by step</h2><div class='stack'><div class='grid'>\n");
+    tk__show_metric_charts(page, last_step);
+    tk__page_markup(page, "</div><div class='grid'>\n");
+    for (int i = 0; i < TK__COUNT_OF(own); i++)
+        tk__draw_chart(page, &own[i], last_step);
+    tk__page_markup(page, "</div></div>\n");
+}
+
+// Those without a slash come first. "flags/seed" is "seed" under the heading "flags".
+TK__PRIVATE void tk__show_settings(tk__page *page) {
+    const tk__journal *journal = page->journal;
+    tk__text heading = TK__ZERO;
+    tk__page_markup(page, "<h2>Settings</h2><div class='card'><h3>run</h3><dl>\n");
+    for (int i = 0; i < 2 * journal->exhibit_count; i++) {
+        const tk__exhibit *setting = &journal->exhibits[i % journal->exhibit_count];
+        const char *name = tk__quantity_of(setting->name);
+        if (setting->kind != TK_RECORD_HYPERPARAMETER ||
+            (name == setting->name) != (i < journal->exhibit_count))
+            continue;
+        tk__text group = tk__format("%.*s", (int)strcspn(setting->name, "/"), setting->name);
+        if (name != setting->name && strcmp(group.text, heading.text) != 0) {
+            tk__page_text(page, "</dl><h3>", group.text, "</h3><dl>\n");
+            heading = group;
+        }
+        tk__page_text(page, "<div><dt>", name, "</dt>");
+        tk__page_text(page, "<dd>", (const char *)setting->bytes.data, "</dd></div>\n");
+    }
+    tk__page_markup(page, "</dl></div>\n");
+}
+
+TK__PRIVATE void tk__show_other_metrics(tk__page *page) {
+    const char *start = "<h2>Other metrics</h2><div class='card scroll'><table class='metrics'>\n"
+                        "<tr><th>Name</th><th>History</th><th>Latest</th><th>Lowest</th>"
+                        "<th>Highest</th></tr>\n";
+    for (int i = TK__OWN_CURVES; i < page->journal->names.count; i++) {
+        if (tk__has_chart(page->journal, i) || page->journal->curves[i].head.count == 0)
+            continue;
+        tk__page_markup(page, start);
+        start = "";
+        tk__draw_metric_row(page, i);
+    }
+    tk__page_markup(page, *start ? "" : "</table></div>\n");
+}
+
+// The script gives the time in the reader's zone. It tells a live run from one that was killed.
+TK__PRIVATE void tk__show_page_foot(tk__page *page) {
+    tk__page_markup(page, "<footer>");
+    if (page->journal->is_partial)
+        tk__page_markup(page, "The run has more names than a report takes; some are left out. ");
+    tk__page_markup(page, "Written by trainkit " TRAINKIT_VERSION "<span id='when'></span>."
+                          "</footer>\n<script>\n");
+    tk__page_format(page,
+                    "document.getElementById('when').textContent = "
+                    "', ' + new Date(%.0f).toLocaleString();\n",
+                    1000 * tk__unix_seconds());
+    tk__page_markup(page, tk__page_script);
+    tk__page_markup(page, "</script></body></html>\n");
+}
+
+TK__PRIVATE void tk__show_run(tk__page *page, const tk__run_status *status) {
+    tk__show_page_head(page, status);
+    tk__show_run_status(page, status);
+    tk__show_headlines(page, &status->time);
+    tk__show_charts(page, status->time.batch);
+    tk__show_samples(page, TK_RECORD_IMAGES, "<h2>Images</h2><div class='grid'>\n");
+    tk__show_samples(page, TK_RECORD_TABLE, "<h2>Tables</h2><div class='stack'>\n");
+    tk__show_settings(page);
+    tk__show_other_metrics(page);
+    tk__show_page_foot(page);
+}
+
+// ===== callbacks/report/html_logger.h ============================================================
+// The logger that keeps a report current: what it notes, what it measures, and when it writes.
+
+#define TK__SPEED_WINDOW 0.05 // seconds of training for one point of throughput and memory
+
+typedef struct tk__html_logger {
+    tk_callback base;
+    tk_html_logger_desc options;
+    char *path; // from INIT on
+    tk__logger_state *loaded;
+    tk__journal journal;
+    tk__run_status status;
+    tk_timestamp measured; // where the window for the throughput starts
+    double next_write;     // on the steady clock
+    bool has_news;
+    bool has_warned;
+} tk__html_logger;
+
+// The logger is only ever called while all is well, so a failure is its own. It costs no run.
+TK__PRIVATE void tk__forgive_html_logger(tk_context *tk, tk__html_logger *self) {
+    if (!tk_failed(tk))
+        return;
+    if (!self->has_warned)
+        tk__print_line(tk, tk__format("warning: the report is not up to date: %s", tk_error(tk)));
+    self->has_warned = true;
+    tk_clear_error(tk);
+}
+
+// Goes back to a checkpoint, if one has been loaded. Call it before the journal is used.
+TK__PRIVATE bool tk__catch_up_journal(tk_context *tk, tk__html_logger *self) {
+    if (!self->loaded)
+        return true;
+    tk__unpack_journal(tk, &self->journal, tk__read_logger_state(self->loaded));
+    return tk__drop_logger_state(tk, &self->loaded);
+}
+
+// The page is not synced: a run should not wait for the disk, and the next write makes it anew.
+TK__PRIVATE void tk__write_html_report(tk_context *tk, tk__html_logger *self) {
+    double start = tk_seconds();
+    tk__page page = {tk, &self->journal, TK__ZERO};
+    tk__output output = TK__ZERO;
+    output.skips_sync = true;
+    tk__show_run(&page, &self->status);
+    if (!tk_failed(tk) && tk__output_open(tk, self->path, &output))
+        tk__output_write(tk, &output, page.html.data, page.html.size);
+    tk__output_close(tk, &output);
+    tk__bytes_free(tk, &page.html);
+    self->has_news = tk_failed(tk);
+    double end = tk_seconds();
+    self->next_write =
+        end + tk__double_or(self->options.refresh_seconds, fmax(2, 200 * (end - start)));
+}
+
+// The losses and metrics of training and of evaluators get charts, and so does a program's own
+// "reward". Counts, timings and what the monitors log get a row each.
+TK__PRIVATE bool tk__deserves_chart(const tk_state *state, const char *name) {
+    const char *quantity = tk__quantity_of(name);
+    size_t length = (size_t)(quantity - name);
+    size_t word = tk__leading_word(quantity, "epoch_loss|epoch|runtime|samples_per_second|samples|"
+                                             "steps_per_second|skipped_samples|");
+    if (word > 0 && (!quantity[word] || quantity[word] == '/'))
+        return false;
+    if (length == 0)
+        return !tk__leading_word(name, "cpu_|disk_|network_|");
+    return tk__leading_word(name, "train/|eval/|") ||
+           tk__find_evaluator(state->trainer, name, length - 1);
+}
+
+TK__PRIVATE void tk__note_report_metric(const tk_state *state, tk__journal *journal,
+                                        const tk_record *record) {
+    int index = tk__find_metric_column(&journal->names, record->name);
+    tk__curve *curve = index >= 0 ? &journal->curves[index]
+                                  : tk__new_curve(state->tk, journal, record->name,
+                                                  tk__deserves_chart(state, record->name));
+    if (curve)
+        tk__add_to_curve(state->tk, curve, (int64_t)record->step.value, record->value);
+}
+
+TK__PRIVATE void tk__note_report_setting(tk_context *tk, tk__journal *journal, const char *name,
+                                         const char *text) {
+    tk__bytes kept = TK__ZERO;
+    tk__keep_text(tk, &kept, text);
+    tk__put_exhibit(tk, journal, name, TK_RECORD_HYPERPARAMETER, 0, kept);
+}
+
+TK__PRIVATE void tk__note_report_exhibit(tk_context *tk, tk__journal *journal,
+                                         const tk_record *record) {
+    tk__bytes kept = TK__ZERO;
+    if (record->kind == TK_RECORD_HYPERPARAMETER) {
+        tk__note_report_setting(tk, journal, record->name,
+                                tk__text_or(record->text, tk__in_digits(record->value, 15).text));
+        return;
+    }
+    if (record->kind == TK_RECORD_TABLE)
+        tk__keep_table(tk, &kept, &record->table);
+    else
+        tk__keep_images(tk, &kept, record);
+    tk__put_exhibit(tk, journal, record->name, record->kind, (int64_t)record->step.value, kept);
+}
+
+// The trainer's counts come at every step, and would only draw straight lines.
+TK__PRIVATE bool tk__is_step_counter(const char *name) {
+    if (name[0] != 't')
+        return false;
+    if (name[1] != 'i')
+        return strcmp(name, "trainer/device_train_microbatch_size") == 0;
+    return tk__starts_with(name, "time/batch") || tk__starts_with(name, "time/sample") ||
+           tk__starts_with(name, "time/token") || tk__starts_with(name, "time/epoch");
+}
+
+TK__PRIVATE void tk__html_logger_record(tk_state *state, const tk_record *record, void *user) {
+    tk__html_logger *self = (tk__html_logger *)user;
+    if (record->kind == TK_RECORD_FILE || tk__is_step_counter(record->name))
+        return;
+    self->has_news = true;
+    if (tk__catch_up_journal(state->tk, self)) {
+        if (record->kind == TK_RECORD_METRIC)
+            tk__note_report_metric(state, &self->journal, record);
+        else
+            tk__note_report_exhibit(state->tk, &self->journal, record);
+    }
+    tk__forgive_html_logger(state->tk, self);
+}
+
+TK__PRIVATE void tk__measure_for_report(const tk_state *state, tk__html_logger *self) {
+    tk_context *tk = state->tk;
+    const tk_timestamp *time = &state->time;
+    tk__curve *curves = self->journal.curves;
+    double seconds = time->seconds - self->measured.seconds;
+    if (seconds > 0 && time->sample > self->measured.sample) {
+        tk_memory_stats memory = tk_memory(tk);
+        tk__add_to_curve(tk, &curves[TK__SPEED_CURVE], time->batch,
+                         (double)(time->sample - self->measured.sample) / seconds);
+        tk__add_to_curve(tk, &curves[TK__IN_USE_CURVE], time->batch, (double)memory.in_use);
+        tk__add_to_curve(tk, &curves[TK__RESERVED_CURVE], time->batch, (double)memory.reserved);
+    }
+    self->measured = *time;
+}
+
+// Writes the page with `word` as the run's status.
+TK__PRIVATE void tk__refresh_report(const tk_state *state, tk__html_logger *self,
+                                    const char *word) {
+    tk_context *tk = state->tk;
+    if (!self->status.word)
+        tk__remove_leftovers(tk, self->path);
+    self->status.word = word;
+    self->status.time = state->time;
+    self->status.total_batches = state->total_batches;
+    self->status.fraction_done = state->fraction_done;
+    self->has_news = true;
+    if (tk__catch_up_journal(tk, self))
+        tk__write_html_report(tk, self);
+}
+
+TK__PRIVATE void tk__start_report_of_fit(const tk_state *state, tk__html_logger *self) {
+    tk_context *tk = state->tk;
+    tk__journal *journal = &self->journal;
+    tk__free(tk, self->status.error);
+    self->status.error = NULL;
+    self->measured = state->time;
+    tk__note_report_setting(tk, journal, "duration", tk__time_text(state->trainer->duration).text);
+    if (state->optimizer_count > 0)
+        tk__note_report_setting(tk, journal, "optimizer", tk__optimizer_name(state->optimizers[0]));
+    tk__note_report_setting(tk, journal, "parameters",
+                            tk__grouped_count(tk_parameter_count(state->model)).text);
+    tk__note_report_setting(tk, journal, "instruction_set", tk_isa_name(tk));
+    tk__note_report_setting(tk, journal, "threads", tk__format("%d", tk->threads).text);
+    tk__refresh_report(state, self, "Running");
+}
+
+// Quick steps look at the clock only now and then.
+TK__PRIVATE void tk__report_after_batch(const tk_state *state, tk__html_logger *self) {
+    const tk_timestamp *time = &state->time;
+    bool is_measured = fabs(time->seconds - self->measured.seconds) >= TK__SPEED_WINDOW;
+    self->status.time = *time;
+    if (!tk__catch_up_journal(state->tk, self))
+        return;
+    tk__add_to_curve(state->tk, &self->journal.curves[TK__RATE_CURVE], time->batch,
+                     tk_lr(state->optimizers[0]));
+    if (is_measured)
+        tk__measure_for_report(state, self);
+    if ((is_measured || time->batch % 16 == 0) && tk_seconds() >= self->next_write)
+        tk__refresh_report(state, self, "Running");
+}
+
+// A resume that fails before the fit has started leaves the old page as it is.
+TK__PRIVATE void tk__report_failure(const tk_state *state, tk__html_logger *self) {
+    if (!self->status.word)
+        return;
+    bool is_signal = strstr(state->error, "SIGINT came") || strstr(state->error, "SIGTERM came");
+    tk__free(state->tk, self->status.error);
+    self->status.error = tk__copy_text(state->tk, state->error);
+    tk__refresh_report(state, self, is_signal ? "Interrupted" : "Failed");
+}
+
+TK__PRIVATE void tk__html_logger_event(tk_state *state, tk_event event, void *user) {
+    tk__html_logger *self = (tk__html_logger *)user;
+    tk_context *tk = state->tk;
+    switch (event) {
+    case TK_EVENT_INIT:
+        tk__free(tk, self->path);
+        tk__free(tk, self->status.run_name);
+        self->path = tk__file_name(state, self->options.filename);
+        self->status.run_name = tk__copy_text(tk, state->run_name);
+        return; // memory that is out already is the run's problem
+    case TK_EVENT_FIT_START:
+        tk__start_report_of_fit(state, self);
+        break;
+    case TK_EVENT_BATCH_END:
+        tk__report_after_batch(state, self);
+        break;
+    case TK_EVENT_EVAL_END:
+        if (tk__is_running(&self->status) && tk_seconds() >= self->next_write)
+            tk__refresh_report(state, self, "Running");
+        break;
+    case TK_EVENT_EVAL_STANDALONE_END:
+        if (!tk__is_running(&self->status))
+            tk__refresh_report(state, self, tk__text_or(self->status.word, "Finished"));
+        break;
+    case TK_EVENT_AFTER_FIT:
+        tk__measure_for_report(state, self);
+        tk__refresh_report(state, self, state->fraction_done < 1 ? "Stopped" : "Finished");
+        break;
+    case TK_EVENT_FAILURE:
+        tk__report_failure(state, self);
+        break;
+    default:
+        return;
+    }
+    tk__forgive_html_logger(tk, self);
+}
+
+TK__PRIVATE void tk__pack_html_logger(tk_context *tk, void *user, tk__bytes *state) {
+    tk__pack_journal(tk, &((tk__html_logger *)user)->journal, state);
+}
+
+TK__PRIVATE void tk__html_logger_persist(tk_archive *archive, void *user) {
+    tk__persist_logger(archive, &((tk__html_logger *)user)->loaded, tk__pack_html_logger, user);
+}
+
+// What the program has logged since the fit ended goes in now.
+TK__PRIVATE void tk__html_logger_close(tk_context *tk, void *user) {
+    tk__html_logger *self = (tk__html_logger *)user;
+    bool was_running = tk__is_running(&self->status);
+    if (was_running)
+        self->status.word = "Stopped";
+    if (self->status.word && (was_running || self->has_news))
+        tk__write_html_report(tk, self);
+    tk__forgive_html_logger(tk, self);
+}
+
+TK__PRIVATE void tk__html_logger_destroy(tk_context *tk, void *user) {
+    tk__html_logger *self = (tk__html_logger *)user;
+    tk__free_journal(tk, &self->journal);
+    tk__free(tk, self->options.filename);
+    tk__free(tk, self->path);
+    tk__free(tk, self->loaded);
+    tk__free(tk, self->status.run_name);
+    tk__free(tk, self->status.error);
+}
+
+TK_API tk_callback *tk_html_logger(tk_context *tk, const tk_html_logger_desc *desc) {
+    TK__OPTIONS(tk_html_logger_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__html_logger *self =
+        TK__NEW_CALLBACK(tk, tk__html_logger, "HTMLLogger", TK__TURN_LOGGER, tk__html_logger_event);
+    if (!self)
+        return NULL;
+    const char *filename = tk__text_or(options.filename, "{run_name}/report.html");
+    self->base.desc.on_record = tk__html_logger_record;
+    self->base.desc.persist = tk__html_logger_persist;
+    self->base.desc.close = tk__html_logger_close;
+    self->base.destroy = tk__html_logger_destroy;
+    self->options.filename = tk__copy_text(tk, filename);
+    self->options.refresh_seconds = options.refresh_seconds;
+    tk__check_given(tk, filename[0] != 0, "filename");
+    tk__check_range(tk, "refresh_seconds", options.refresh_seconds, 0, DBL_MAX);
+    tk__start_journal(tk, &self->journal);
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
 // ===== callbacks/schedule.h ======================================================================
 // Learning-rate schedules. But for the plateau's drops, the rate follows from the time alone.
 
@@ -32603,6 +39303,6100 @@ TK_API tk_callback *tk_schedule(tk_context *tk, const tk_schedule_desc *desc) {
     return (tk_callback *)tk__finish_object(tk, self);
 }
 
+// ===== callbacks/services/offline_logger.h =======================================================
+// The callback that keeps an offline log: its records, flushes and checkpoints.
+
+//
+// A checkpoint holds the run's id, the open row, and the size and checksum of the records. A
+// resumed run cuts the file back to those. If the file does not hold them, the run goes on in a new
+// one, under the same id.
+
+// ===== callbacks/services/offline_log.h ==========================================================
+// What the offline logs of Weights & Biases, Comet and Neptune share.
+
+//
+// Each is one file: a head, records, and a tail that makes it whole after every flush. A step's
+// metrics stay in an open row until another step comes, so that each name has one value a step; the
+// tail starts with that row.
+
+// ===== callbacks/services/service_file.h =========================================================
+// The buffered, append-only file of a logger that must never cost a run.
+
+//
+// Whole records gather in `waiting`, and go to the file at each flush. A write that fails is taken
+// back, so the file never ends in half a record, and is tried again at the next flush. Meanwhile
+// the logger drops what it has no room for.
+//
+// Records may be followed by a tail, such as an archive's directory. It makes the file whole after
+// every flush, and the next flush writes over it.
+
+#if defined(TK__POSIX) && !defined(__cplusplus)
+#include <sys/types.h>
+extern int ftruncate(int, off_t); // strict C11 hides the declaration
+#endif
+
+#define TK__MOST_WAITING_BYTES (1 << 20)
+
+// Zero it, and set `path`. The first flush makes the file and its folders.
+typedef struct tk__service_file {
+    char *path; // owned
+    FILE *stream;
+    int64_t size; // of the records in the file
+    tk__bytes waiting;
+    tk__bytes written; // by the last flush that went well, for its tail
+    size_t tail_size;
+} tk__service_file;
+
+// Once it is full, flush it. If it is still full, drop records.
+TK__PRIVATE bool tk__is_service_file_full(const tk__service_file *file) {
+    return file->waiting.size >= TK__MOST_WAITING_BYTES;
+}
+
+// Writes after the records, and ends the file there. The stream has no buffer, so that a write
+// that failed leaves nothing behind to come out later.
+TK__PRIVATE bool tk__replace_service_tail(tk__service_file *file, const tk__bytes *bytes,
+                                          size_t size) {
+    clearerr(file->stream);
+    if (fseek(file->stream, (long)file->size, SEEK_SET) != 0 ||
+        (size > 0 && fwrite(bytes->data + bytes->size - size, 1, size, file->stream) != size))
+        return false;
+#ifdef TK__POSIX
+    return ftruncate(fileno(file->stream), (off_t)(file->size + (int64_t)size)) == 0;
+#else
+    return true;
+#endif
+}
+
+// With a `size` it goes on from there in a file that exists.
+TK__PRIVATE bool tk__open_service_file(tk_context *tk, tk__service_file *file) {
+    int refusal = tk__make_parent_folders(file->path);
+    file->stream = fopen(file->path, file->size > 0 ? "r+b" TK__NO_INHERIT : "wb" TK__NO_INHERIT);
+    if (file->stream)
+        setvbuf(file->stream, NULL, _IONBF, 0);
+    else if (errno == ENOENT && refusal != 0)
+        errno = refusal;
+    return file->stream || tk__file_error(tk, "create", file->path);
+}
+
+// Writes `waiting`, of which the last `tail_size` bytes are the tail. After a failure the file is
+// as it was, and the records still wait, without the tail.
+TK__PRIVATE bool tk__flush_service_file(tk_context *tk, tk__service_file *file, size_t tail_size) {
+    tk__bytes bytes = file->waiting;
+    file->waiting.size -= tail_size;
+    if (tk_failed(tk) || (!file->stream && !tk__open_service_file(tk, file)))
+        return false;
+    if (!tk__replace_service_tail(file, &bytes, bytes.size)) {
+        tk__file_error(tk, "write", file->path);
+        tk__replace_service_tail(file, &file->written, file->tail_size);
+        return false;
+    }
+    file->size += (int64_t)file->waiting.size;
+    file->waiting = file->written;
+    file->waiting.size = 0;
+    file->written = bytes;
+    file->tail_size = tail_size;
+    return true;
+}
+
+// Closes it without a flush, and zeroes it.
+TK__PRIVATE void tk__free_service_file(tk_context *tk, tk__service_file *file) {
+    if (file->stream)
+        fclose(file->stream);
+    tk__free(tk, file->path);
+    tk__bytes_free(tk, &file->waiting);
+    tk__bytes_free(tk, &file->written);
+    memset(file, 0, sizeof *file);
+}
+
+// Ends a logger's turn: clears its error, and prints the first as a warning. A lack of memory
+// stays an error, as it is everywhere.
+TK__PRIVATE void tk__forgive_logger(tk_context *tk, bool *has_warned) {
+    if (!tk_failed(tk) || tk->error == TK_ERR_MEMORY)
+        return;
+    if (!*has_warned)
+        tk__print_line(tk, tk__format("Warning: %s; the run goes on, but this log may have gaps",
+                                      tk->message));
+    *has_warned = true;
+    tk_clear_error(tk);
+}
+
+typedef struct tk__offline_log tk__offline_log;
+
+// The functions that add bytes add them to the file's `waiting`.
+typedef struct tk__offline_format {
+    const char *name;
+    const char *default_folder;
+    size_t head_size;                                        // the checksum leaves these bytes out
+    bool needs_order;                                        // of the steps
+    tk__text (*path)(const tk__offline_log *log);            // within the folder
+    void (*add_start)(tk_context *tk, tk__offline_log *log); // the head and the first records
+    void (*add_row)(tk_context *tk, tk__offline_log *log);
+    void (*add_record)(tk_context *tk, tk__offline_log *log, const tk_record *record); // no metric
+    void (*add_end)(tk_context *tk, tk__offline_log *log); // the tail, after the open row
+} tk__offline_format;
+
+// How far the log has come. Checkpoints hold it as it is, so it has no padding.
+typedef struct tk__offline_place {
+    uint64_t id[2];
+    uint64_t run_name_hash;
+    int64_t stamp; // in the file's name: the second when it began, or the next that was free
+    double start_time;
+    int64_t size;      // of the head and the records, written or waiting
+    uint64_t checksum; // of the records
+    int64_t count;     // for the format to number things with
+    int64_t step;      // of the open row, like the next three
+    int64_t epoch;
+    double row_time;
+    int64_t has_row;
+} tk__offline_place;
+
+typedef enum tk__run_outcome {
+    TK__RUN_GOES_ON,
+    TK__RUN_FINISHED,
+    TK__RUN_FAILED
+} tk__run_outcome;
+
+struct tk__offline_log {
+    tk_callback base;
+    const tk__offline_format *format;
+    char *folder;
+    char *name;
+    int flush_interval;
+    tk__bytes settings; // the format's own options, ready to be written
+
+    tk__offline_place place;
+    tk__metric_columns columns; // those that are not in the open row keep their last values
+    tk__bytes notes;            // the format's own state
+    tk__logger_state *loaded;
+
+    tk__service_file file; // it has a path once the log has started
+    tk__bytes scratch;
+    tk__crc crc;
+    tk__run_outcome outcome;
+    bool has_warned[2]; // of a record, and of a write
+};
+
+TK__PRIVATE const char *tk__offline_run_name(const tk__offline_log *log) {
+    return tk__text_or(log->name, log->base.trainer->state.run_name);
+}
+
+// The path of a file in the log's own folder, for tk__free.
+TK__PRIVATE char *tk__beside_offline_log(tk_context *tk, const tk__offline_log *log,
+                                         const char *name) {
+    char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, log->file.path, name, "");
+    if (path)
+        memcpy(path + (strrchr(log->file.path, '/') + 1 - log->file.path), name, strlen(name) + 1);
+    return path;
+}
+
+// Exact. What is not finite is given by its name, between two `quote`s.
+TK__PRIVATE tk__text tk__offline_number(double value, const char *quote) {
+    if (!tk__is_finite(value))
+        return tk__format("%s%s%s", quote, tk__name_of_non_finite(value), quote);
+    return tk__number(value);
+}
+
+// A list of the first `count` texts, or of those before a NULL.
+TK__PRIVATE void tk__add_json_texts(tk_context *tk, tk__bytes *json, const char *const *texts,
+                                    int count,
+                                    void (*add)(tk_context *, tk__bytes *, const char *)) {
+    tk__bytes_add_text(tk, json, "[");
+    for (int i = 0; i < count && texts[i]; i++) {
+        tk__bytes_add_text(tk, json, i > 0 ? "," : "");
+        add(tk, json, texts[i]);
+    }
+    tk__bytes_add_text(tk, json, "]");
+}
+
+// Makes records of the bytes that were added since the log was at `before`, or after a failure
+// takes them back.
+TK__PRIVATE void tk__commit_offline(tk_context *tk, tk__offline_log *log,
+                                    const tk__offline_place *before) {
+    tk__bytes *waiting = &log->file.waiting;
+    size_t start = (size_t)(before->size - log->file.size);
+    if (tk_failed(tk)) {
+        waiting->size = start;
+        log->place = *before;
+        return;
+    }
+    start += before->size == 0 ? log->format->head_size : 0;
+    log->crc.value = (uint32_t)before->checksum;
+    if (waiting->size > start)
+        tk__crc_add(&log->crc, waiting->data + start, waiting->size - start);
+    log->place.checksum = log->crc.value;
+    log->place.size = log->file.size + (int64_t)waiting->size;
+}
+
+TK__PRIVATE bool tk__name_offline_file(tk_context *tk, tk__offline_log *log) {
+    tk__free_service_file(tk, &log->file);
+    log->file.path =
+        tk__file_path(&log->base.trainer->state, log->folder, log->format->path(log).text, "");
+    return log->file.path != NULL;
+}
+
+// From the clocks, the process and an address: two runs with one seed must not share an id.
+TK__PRIVATE void tk__choose_offline_id(tk__offline_log *log) {
+    uint64_t key = tk__subkey((uintptr_t)log, (uint64_t)(tk__unix_seconds() * 1e9));
+#ifdef TK__POSIX
+    key = tk__subkey(key, (uint64_t)getpid());
+#endif
+    log->place.id[0] = key | 1; // zero stands for none
+    log->place.id[1] = tk__subkey(key, (uint64_t)(tk_seconds() * 1e9));
+    log->place.run_name_hash = tk__name_hash(log->base.trainer->state.run_name);
+}
+
+TK__PRIVATE void tk__start_offline_file(tk_context *tk, tk__offline_log *log) {
+    tk__offline_place *place = &log->place;
+    if (place->id[0] == 0)
+        tk__choose_offline_id(log);
+    place->start_time = tk__unix_seconds();
+    place->stamp = (int64_t)place->start_time;
+    place->size = 0;
+    place->checksum = 0;
+    place->count = 0;
+    while (tk__name_offline_file(tk, log) && tk__file_exists(log->file.path))
+        place->stamp++;
+    tk__offline_place before = *place;
+    if (!tk_failed(tk))
+        log->format->add_start(tk, log);
+    tk__commit_offline(tk, log, &before);
+    if (tk_failed(tk))
+        tk__free_service_file(tk, &log->file);
+}
+
+// Whether the file starts with the records that `place` tells of.
+TK__PRIVATE bool tk__holds_offline_records(tk__offline_log *log) {
+    FILE *file = fopen(log->file.path, "rb" TK__NO_INHERIT);
+    if (!file)
+        return false;
+    uint8_t block[4096];
+    int64_t left = log->place.size - (int64_t)fread(block, 1, log->format->head_size, file);
+    log->crc.value = 0;
+    for (size_t size = 1; left > 0 && size > 0; left -= (int64_t)size) {
+        size = fread(block, 1, (size_t)tk__min(left, sizeof block), file);
+        tk__crc_add(&log->crc, block, size);
+    }
+    fclose(file);
+    return left == 0 && log->crc.value == log->place.checksum;
+}
+
+// Under another run_name the checkpoint is only where a new run starts from.
+TK__PRIVATE void tk__unpack_offline_log(tk_context *tk, tk__offline_log *log) {
+    tk__state_reader reader = tk__read_logger_state(log->loaded);
+    const tk_state *state = &log->base.trainer->state;
+    tk__offline_place place = TK__ZERO;
+    tk__take_state_value(&reader, &place, sizeof place);
+    bool is_ours = place.id[0] != 0 && place.run_name_hash == tk__name_hash(state->run_name);
+    if (!is_ours && log->place.step <= state->time.batch)
+        return;
+    tk__free_service_file(tk, &log->file);
+    tk__free_metric_columns(tk, &log->columns);
+    memset(&log->place, 0, sizeof place);
+    log->notes.size = 0;
+    if (!is_ours)
+        return;
+    log->place = place;
+    double cell[2]; // whether it is in the open row, and the value
+    for (const char *name = tk__take_state_text(&reader);
+         name && name[0] && tk__take_state_value(&reader, cell, sizeof cell);
+         name = tk__take_state_text(&reader)) {
+        int index = tk__metric_column_for(tk, &log->columns, name);
+        if (index < 0)
+            return;
+        log->columns.items[index].is_set = cell[0] != 0;
+        log->columns.items[index].value = cell[1];
+    }
+    tk__bytes_add(tk, &log->notes, reader.at, reader.left);
+    if (tk__name_offline_file(tk, log) && tk__holds_offline_records(log))
+        log->file.size = place.size;
+    else
+        tk__free_service_file(tk, &log->file);
+}
+
+// Takes up a checkpoint that has been loaded, or else starts the log if need be.
+TK__PRIVATE bool tk__ready_offline_log(tk_context *tk, tk__offline_log *log) {
+    if (log->loaded) {
+        tk__unpack_offline_log(tk, log);
+        tk__drop_logger_state(tk, &log->loaded);
+    }
+    if (!log->file.path && !tk_failed(tk))
+        tk__start_offline_file(tk, log);
+    return !tk_failed(tk);
+}
+
+TK__PRIVATE void tk__commit_offline_row(tk_context *tk, tk__offline_log *log) {
+    tk__offline_place before = log->place;
+    if (log->place.has_row)
+        log->format->add_row(tk, log);
+    tk__commit_offline(tk, log, &before);
+}
+
+TK__PRIVATE void tk__flush_offline_log(tk_context *tk, tk__offline_log *log) {
+    if (tk__ready_offline_log(tk, log)) {
+        tk__offline_place before_tail = log->place;
+        size_t records_size = log->file.waiting.size;
+        tk__commit_offline_row(tk, log);
+        log->format->add_end(tk, log);
+        log->place = before_tail;
+        tk__flush_service_file(tk, &log->file, log->file.waiting.size - records_size);
+    }
+    tk__forgive_logger(tk, &log->has_warned[tk->error == TK_ERR_FILE]);
+}
+
+// Makes the record's step that of the open row.
+TK__PRIVATE bool tk__open_offline_row(tk_context *tk, tk__offline_log *log,
+                                      const tk_record *record) {
+    tk__offline_place *place = &log->place;
+    int64_t step = (int64_t)record->step.value;
+    if (place->has_row && step == place->step)
+        return true;
+    if (tk__check(tk, step >= place->step || !log->format->needs_order, TK_ERR_ARGUMENT,
+                  "\"%s\" is logged at step %lld, but the log has gone on to step %lld",
+                  record->name, (long long)step, (long long)place->step))
+        tk__commit_offline_row(tk, log);
+    if (tk_failed(tk))
+        return false;
+    tk__clear_metric_columns(&log->columns);
+    place->step = step;
+    place->epoch = log->base.trainer->state.time.epoch;
+    place->row_time = tk__unix_seconds();
+    place->has_row = true;
+    return true;
+}
+
+TK__PRIVATE void tk__offline_log_record(tk_state *state, const tk_record *record, void *user) {
+    tk_context *tk = state->tk;
+    tk__offline_log *log = (tk__offline_log *)user;
+    if (!tk__ready_offline_log(tk, log) || tk__is_service_file_full(&log->file))
+        return;
+    bool is_media = record->kind == TK_RECORD_TABLE || record->kind == TK_RECORD_IMAGES;
+    if (record->kind == TK_RECORD_METRIC) {
+        if (tk__open_offline_row(tk, log, record))
+            tk__set_metric_column(tk, &log->columns, record->name, record->value);
+    } else if (!is_media || !log->format->needs_order || tk__open_offline_row(tk, log, record)) {
+        tk__offline_place before = log->place;
+        log->format->add_record(tk, log, record);
+        tk__commit_offline(tk, log, &before);
+    }
+    tk__forgive_logger(tk, &log->has_warned[tk->error == TK_ERR_FILE]);
+    if (tk__is_service_file_full(&log->file) && !tk_failed(tk))
+        tk__flush_offline_log(tk, log);
+}
+
+// Whether there is anything to write. A load alone leaves the file as it is.
+TK__PRIVATE bool tk__is_offline_log_in_use(const tk__offline_log *log) {
+    return log->file.path && !log->loaded;
+}
+
+TK__PRIVATE void tk__offline_log_event(tk_state *state, tk_event event, void *user) {
+    tk__offline_log *log = (tk__offline_log *)user;
+    if (event == TK_EVENT_FIT_START || event == TK_EVENT_AFTER_FIT || event == TK_EVENT_FAILURE)
+        log->outcome = event == TK_EVENT_FIT_START   ? TK__RUN_GOES_ON
+                       : event == TK_EVENT_AFTER_FIT ? TK__RUN_FINISHED
+                                                     : TK__RUN_FAILED;
+    bool is_due = (event == TK_EVENT_BATCH_END && state->time.batch % log->flush_interval == 0) ||
+                  event == TK_EVENT_EPOCH_END || event == TK_EVENT_EVAL_END ||
+                  event == TK_EVENT_AFTER_FIT || event == TK_EVENT_EVAL_STANDALONE_END ||
+                  event == TK_EVENT_PREDICT_END || event == TK_EVENT_FAILURE;
+    if (event == TK_EVENT_FIT_START || (is_due && tk__is_offline_log_in_use(log)))
+        tk__flush_offline_log(state->tk, log);
+}
+
+TK__PRIVATE void tk__pack_offline_log(tk_context *tk, void *user, tk__bytes *state) {
+    tk__offline_log *log = (tk__offline_log *)user;
+    if (!log->file.path || tk_failed(tk))
+        return;
+    tk__flush_offline_log(tk, log);
+    if (log->file.stream)
+        tk__flush_to_disk(log->file.stream); // if it fails, the checksum will tell
+    tk__bytes_add(tk, state, &log->place, sizeof log->place);
+    for (int i = 0; i < log->columns.count; i++) {
+        const tk__metric_column *column = &log->columns.items[i];
+        double cell[2] = {(double)column->is_set, column->value};
+        tk__bytes_add(tk, state, column->name, strlen(column->name) + 1);
+        tk__bytes_add(tk, state, cell, sizeof cell);
+    }
+    tk__bytes_add(tk, state, "", 1);
+    if (log->notes.size > 0)
+        tk__bytes_add(tk, state, log->notes.data, log->notes.size);
+}
+
+TK__PRIVATE void tk__offline_log_persist(tk_archive *archive, void *user) {
+    tk__persist_logger(archive, &((tk__offline_log *)user)->loaded, tk__pack_offline_log, user);
+}
+
+TK__PRIVATE void tk__offline_log_close(tk_context *tk, void *user) {
+    tk__offline_log *log = (tk__offline_log *)user;
+    if (log->outcome == TK__RUN_GOES_ON)
+        log->outcome = TK__RUN_FINISHED;
+    if (tk__is_offline_log_in_use(log))
+        tk__flush_offline_log(tk, log);
+    tk__free_service_file(tk, &log->file);
+}
+
+TK__PRIVATE void tk__offline_log_destroy(tk_context *tk, void *user) {
+    tk__offline_log *log = (tk__offline_log *)user;
+    tk__free(tk, log->folder);
+    tk__free(tk, log->name);
+    tk__free(tk, log->loaded);
+    tk__free_metric_columns(tk, &log->columns);
+    tk__bytes_free(tk, &log->settings);
+    tk__bytes_free(tk, &log->notes);
+    tk__bytes_free(tk, &log->scratch);
+}
+
+// Fill in `settings`, then call tk__finish_object.
+TK__PRIVATE tk__offline_log *tk__new_offline_log(tk_context *tk, const tk__offline_format *format,
+                                                 size_t size, const char *folder, const char *name,
+                                                 int flush_interval) {
+    tk__offline_log *log = (tk__offline_log *)(void *)tk__new_callback(
+        tk, size, format->name, TK__TURN_LOGGER, tk__offline_log_event);
+    if (!log)
+        return NULL;
+    log->base.desc.on_record = tk__offline_log_record;
+    log->base.desc.persist = tk__offline_log_persist;
+    log->base.desc.close = tk__offline_log_close;
+    log->base.destroy = tk__offline_log_destroy;
+    log->format = format;
+    log->folder = tk__copy_text(tk, tk__text_or(folder, format->default_folder));
+    log->name = tk__copy_text(tk, name);
+    log->flush_interval = tk__int_or(flush_interval, 100);
+    tk__crc_start(&log->crc, TK__CRC32);
+    tk__check_given(tk, !folder || folder[0], "folder");
+    tk__check_positive(tk, "flush_interval", log->flush_interval);
+    return log;
+}
+
+// ===== formats/zip.h =============================================================================
+// Reading ZIP: members, a directory of them, and a last record that says where that is. Sizes come
+// from the directory. One that is all ones there is in a ZIP64 field instead.
+
+#define TK__ZIP_LARGEST_MEMBER ((uint64_t)1 << 34)
+#define TK__ZIP_MOST_MEMBERS 65535
+#define TK__ZIP_DEFLATED 8
+
+typedef struct tk__zip_member {
+    char *name;
+    int flags;
+    int method; // 0 if it is stored as it is
+    uint32_t checksum;
+    uint64_t size;
+    uint64_t packed_size;
+    uint64_t offset; // of its own header
+} tk__zip_member;
+
+typedef struct tk__zip {
+    tk__zip_member *members;
+    int count;
+} tk__zip;
+
+TK__PRIVATE void tk__free_zip(tk_context *tk, tk__zip *zip) {
+    for (int i = 0; i < zip->count; i++)
+        tk__free(tk, zip->members[i].name);
+    tk__free(tk, zip->members);
+}
+
+// The record at `at`, if it starts with `mark` and has room for `size` bytes.
+TK__PRIVATE const uint8_t *tk__zip_record(const tk__input *input, uint64_t at, const char *mark,
+                                          size_t size) {
+    bool fits = at <= input->size && size <= input->size - at;
+    return fits && memcmp(input->data + at, mark, strlen(mark)) == 0 ? input->data + at : NULL;
+}
+
+TK__PRIVATE bool tk__find_zip_directory(tk_context *tk, const tk__input *input, uint64_t *start,
+                                        uint64_t *size, uint64_t *count) {
+    const uint8_t *end = NULL;
+    // A comment of up to 65535 bytes may follow the last record.
+    for (size_t back = 22; !end && back <= input->size && back <= 22 + 65535; back++)
+        end = tk__zip_record(input, input->size - back, "PK\5\6", 22);
+    if (!end)
+        return tk__bad_input(tk, input, "is cut off: its %zu bytes end without a ZIP directory",
+                             input->size);
+    const uint8_t *locator =
+        tk__zip_record(input, (uint64_t)(end - input->data) - 20, "PK\6\7", 20);
+    const uint8_t *wide =
+        locator ? tk__zip_record(input, tk__little_endian(locator + 8, 8), "PK\6\6", 56) : NULL;
+    *count = wide ? tk__little_endian(wide + 32, 8) : tk__little_endian(end + 10, 2);
+    *size = wide ? tk__little_endian(wide + 40, 8) : tk__little_endian(end + 12, 4);
+    *start = wide ? tk__little_endian(wide + 48, 8) : tk__little_endian(end + 16, 4);
+    if (*size > input->size || *count > *size / 46)
+        return tk__bad_input(tk, input, "is damaged: its ZIP directory cannot hold %llu members",
+                             (unsigned long long)*count);
+    return *count <= TK__ZIP_MOST_MEMBERS ||
+           tk__bad_input(tk, input, "passes the limit of %d members", TK__ZIP_MOST_MEMBERS);
+}
+
+// Each extra field is a tag, a length and data. Tag 1 has those numbers that were too wide.
+TK__PRIVATE void tk__read_zip64_field(tk__zip_member *member, const uint8_t *extra, size_t size) {
+    size_t at = 0;
+    while (at + 4 <= size && tk__little_endian(extra + at, 2) != 1)
+        at += 4 + (size_t)tk__little_endian(extra + at + 2, 2);
+    at += 4;
+    uint64_t *numbers[] = {&member->size, &member->packed_size, &member->offset};
+    for (int i = 0; i < 3 && at + 8 <= size; i++) {
+        if (*numbers[i] == UINT32_MAX) {
+            *numbers[i] = tk__little_endian(extra + at, 8);
+            at += 8;
+        }
+    }
+}
+
+// Reads the directory's entry at `*at`, and moves on.
+TK__PRIVATE bool tk__read_zip_entry(tk_context *tk, const tk__input *input, uint64_t *at,
+                                    tk__zip_member *member) {
+    const uint8_t *entry = tk__zip_record(input, *at, "PK\1\2", 46);
+    size_t name_size = entry ? (size_t)tk__little_endian(entry + 28, 2) : 0;
+    size_t extra_size = entry ? (size_t)tk__little_endian(entry + 30, 2) : 0;
+    if (!entry || !tk__zip_record(input, *at, "", 46 + name_size + extra_size))
+        return tk__bad_input(tk, input, "is damaged: bad ZIP directory at byte %llu",
+                             (unsigned long long)*at);
+    member->flags = (int)tk__little_endian(entry + 8, 2);
+    member->method = (int)tk__little_endian(entry + 10, 2);
+    member->checksum = (uint32_t)tk__little_endian(entry + 16, 4);
+    member->packed_size = tk__little_endian(entry + 20, 4);
+    member->size = tk__little_endian(entry + 24, 4);
+    member->offset = tk__little_endian(entry + 42, 4);
+    tk__read_zip64_field(member, entry + 46 + name_size, extra_size);
+    *at += 46 + name_size + extra_size + tk__little_endian(entry + 32, 2);
+    // No checksum covers the name, but the member's own header repeats it.
+    const uint8_t *header = tk__zip_record(input, member->offset, "PK\3\4", 30 + name_size);
+    if (!header || tk__little_endian(header + 26, 2) != name_size ||
+        memcmp(header + 30, entry + 46, name_size) != 0)
+        return tk__bad_input(tk, input, "is damaged: the member at byte %llu is not the one listed",
+                             (unsigned long long)member->offset);
+    member->name = TK__NEW(tk, char, (int64_t)name_size + 1);
+    if (member->name)
+        memcpy(member->name, entry + 46, name_size);
+    return member->name != NULL;
+}
+
+// Fills a zeroed `zip`. Free it also after a failure.
+TK__PRIVATE bool tk__read_zip(tk_context *tk, const tk__input *input, tk__zip *zip) {
+    uint64_t start = 0;
+    uint64_t size = 0;
+    uint64_t count = 0;
+    if (!tk__find_zip_directory(tk, input, &start, &size, &count))
+        return false;
+    zip->members = TK__NEW(tk, tk__zip_member, (int64_t)count);
+    uint64_t at = start;
+    while (zip->members && (uint64_t)zip->count < count &&
+           tk__read_zip_entry(tk, input, &at, &zip->members[zip->count]))
+        zip->count++;
+    return !tk_failed(tk) &&
+           (at - start == size ||
+            tk__bad_input(tk, input, "is damaged: %d members do not fill its ZIP directory",
+                          zip->count));
+}
+
+// Stops at the first step that passes the size that the member claims.
+TK__PRIVATE bool tk__inflate_member(tk_context *tk, const uint8_t *data,
+                                    const tk__zip_member *member, tk__bytes *out) {
+    TK__OPTIONS(tk__inflater, in, NULL);
+    in.tk = tk;
+    in.data = data;
+    in.size = (size_t)member->packed_size;
+    in.out = out;
+    bool is_sound = true;
+    while (is_sound && !tk__is_inflated(&in))
+        is_sound = tk__inflate_step(&in) && out->size <= member->size;
+    return is_sound && out->size == member->size;
+}
+
+// Fills the empty `out` with a member's bytes. Errors blame `input`, which is the whole archive.
+TK__PRIVATE bool tk__unzip(tk_context *tk, const tk__input *input, const tk__zip_member *member,
+                           tk__bytes *out) {
+    if (member->flags & 1)
+        return tk__bad_input(tk, input, "is %s, which cannot be read", "encrypted");
+    if (member->method != 0 && member->method != TK__ZIP_DEFLATED)
+        return tk__bad_input(tk, input,
+                             "is packed with ZIP method %d, but must be stored or deflated",
+                             member->method);
+    if (member->size > TK__ZIP_LARGEST_MEMBER || member->size > TK__MAX_BYTES)
+        return tk__bad_input(tk, input, "claims %llu bytes, which passes the limit of 16 GiB",
+                             (unsigned long long)member->size);
+    const uint8_t *header = input->data + member->offset;
+    uint64_t start =
+        member->offset + 30 + tk__little_endian(header + 26, 2) + tk__little_endian(header + 28, 2);
+    // DEFLATE needs at least two bits for 258 bytes.
+    if (start > input->size || member->packed_size > input->size - start ||
+        member->size > member->packed_size * (member->method == 0 ? 1 : 1032))
+        return tk__bad_input(tk, input, "is damaged: it cannot hold the %llu bytes that it claims",
+                             (unsigned long long)member->size);
+    size_t slack = member->method == 0 ? 0 : TK__INFLATE_STEP + 1024; // for a step too many
+    if (!tk__bytes_reserve(tk, out, (size_t)member->size + slack))
+        return false;
+    if (member->method == 0)
+        tk__bytes_add(tk, out, input->data + start, (size_t)member->size);
+    else if (!tk__inflate_member(tk, input->data + start, member, out))
+        return tk__bad_input(tk, input,
+                             "is damaged: it does not unpack to the %llu bytes that it claims",
+                             (unsigned long long)member->size);
+    if (out->size < 64 * slack && !tk__bytes_fit(tk, out))
+        return false;
+    return tk__crc32(out->data, out->size) == member->checksum ||
+           tk__bad_input(tk, input, "is damaged: its %s does not match", "checksum");
+}
+
+// ===== formats/zip_write.h =======================================================================
+// Writing ZIP. It is always ZIP64, so that small archives take the same path as huge ones.
+// Writes little-endian numbers. Each digit of `widths` is the size of one, in bytes.
+
+TK__PRIVATE void tk__write_zip_numbers(tk_context *tk, tk__output *output, const char *widths,
+                                       const uint64_t *numbers) {
+    for (int i = 0; widths[i]; i++)
+        tk__output_write(tk, output, &numbers[i], (size_t)(widths[i] - '0'));
+}
+
+// The header before a member's bytes, or its entry in the directory, which says a little more.
+TK__PRIVATE void tk__write_zip_header(tk_context *tk, tk__output *output,
+                                      const tk__zip_member *member, bool is_entry) {
+    enum {
+        version = 45,
+        names_are_utf8 = 0x800,
+        first_of_1980 = 0x210000
+    };
+    uint64_t wide_size = is_entry ? 24 : 16;
+    uint64_t flags = names_are_utf8 | (uint64_t)member->flags;
+    uint64_t common[] = {
+        version,    flags,      (uint64_t)member->method, first_of_1980, member->checksum,
+        UINT32_MAX, UINT32_MAX, strlen(member->name),     4 + wide_size};
+    uint64_t place[] = {0, 0, 0, 0, UINT32_MAX}; // no comment, disk or attributes; the offset
+    uint64_t wide[] = {1, wide_size, member->size, member->packed_size, member->offset};
+    tk__output_write(tk, output, is_entry ? "PK\1\2\55\0" : "PK\3\4", is_entry ? 6 : 4);
+    tk__write_zip_numbers(tk, output, "222444422", common);
+    tk__write_zip_numbers(tk, output, is_entry ? "22244" : "", place);
+    tk__output_write(tk, output, member->name, strlen(member->name));
+    tk__write_zip_numbers(tk, output, is_entry ? "22888" : "2288", wide);
+}
+
+// Ends an archive whose members have been written.
+TK__PRIVATE void tk__write_zip_directory(tk_context *tk, tk__output *output, const tk__zip *zip) {
+    uint64_t start = output->size;
+    for (int i = 0; i < zip->count; i++)
+        tk__write_zip_header(tk, output, &zip->members[i], true);
+    uint64_t count = (uint64_t)zip->count;
+    uint64_t size = output->size - start;
+    uint64_t wide[] = {44, 45, 45, 0, 0, count, count, size, start}; // length, versions, disks
+    uint64_t locator[] = {0, output->size, 1};
+    uint64_t end[] = {0, 0, count, count, size, start < UINT32_MAX ? start : UINT32_MAX, 0};
+    if (count > 0) { // NumPy knows an empty archive by the last record's mark
+        tk__output_write(tk, output, "PK\6\6", 4);
+        tk__write_zip_numbers(tk, output, "822448888", wide);
+        tk__output_write(tk, output, "PK\6\7", 4);
+        tk__write_zip_numbers(tk, output, "484", locator);
+    }
+    tk__output_write(tk, output, "PK\5\6", 4);
+    tk__write_zip_numbers(tk, output, "2222442", end);
+}
+
+// ===== callbacks/services/comet.h ================================================================
+// An offline experiment of Comet: a ZIP archive. Its first member, messages.json, is stored as it
+// is and has its size after it, so it can grow. The tail holds the rest of the archive.
+
+#define TK__COMET_HEAD_SIZE 63 // the ZIP header of messages.json
+#define TK__ZIP_SIZE_FOLLOWS 8
+
+TK__PRIVATE tk__text tk__comet_id(const tk__offline_log *log) {
+    return tk__format("%016llx%016llx", (unsigned long long)log->place.id[0],
+                      (unsigned long long)log->place.id[1]);
+}
+
+TK__PRIVATE tk__text tk__comet_path(const tk__offline_log *log) {
+    return tk__format("%s-%lld.zip", tk__comet_id(log).text, (long long)log->place.stamp);
+}
+
+// The uploader refuses a name with a newline, and then sends no more metrics. So a newline becomes
+// the two characters \n.
+TK__PRIVATE void tk__add_comet_name(tk_context *tk, tk__bytes *json, const char *name) {
+    tk__bytes line = TK__ZERO;
+    for (; *name; name++)
+        tk__bytes_add(tk, &line, *name == '\n' ? "\\n" : name, *name == '\n' ? 2 : 1);
+    tk__bytes_add(tk, &line, "", 1);
+    tk__json_add_quoted(tk, json, tk_failed(tk) ? "" : (const char *)line.data);
+    tk__bytes_free(tk, &line);
+}
+
+// `start` is how the payload goes on after its time.
+TK__PRIVATE void tk__begin_comet_message(tk_context *tk, tk__bytes *out, const char *type,
+                                         double time, const char *start) {
+    tk__bytes_add_text(tk, out,
+                       tk__format("{\"type\":\"%s\",\"payload\":{\"local_timestamp\":%lld,%s", type,
+                                  (long long)(time * 1000), start)
+                           .text);
+}
+
+TK__PRIVATE void tk__add_comet_start(tk_context *tk, tk__offline_log *log) {
+    char name[] = "messages.json";
+    tk__zip_member messages = {name, TK__ZIP_SIZE_FOLLOWS, 0, 0, 0, 0, 0};
+    tk__output output = TK__ZERO;
+    output.copy = &log->file.waiting;
+    tk__write_zip_header(tk, &output, &messages, false);
+    tk__bytes_add_text(tk, output.copy,
+                       "{\"type\":\"log_other\",\"payload\":{\"key\":\"Name\",\"value\":");
+    tk__json_add_quoted(tk, output.copy, tk__offline_run_name(log));
+    tk__bytes_add_text(tk, output.copy, "}}\n");
+}
+
+TK__PRIVATE void tk__add_comet_row(tk_context *tk, tk__offline_log *log) {
+    tk__bytes *out = &log->file.waiting;
+    for (int i = 0; i < log->columns.count; i++) {
+        const tk__metric_column *column = &log->columns.items[i];
+        if (!column->is_set)
+            continue;
+        tk__begin_comet_message(tk, out, "metric_msg", log->place.row_time,
+                                "\"metric\":{\"metricName\":");
+        tk__add_comet_name(tk, out, column->name);
+        tk__bytes_add_text(tk, out,
+                           tk__format(",\"metricValue\":%s,\"step\":%lld,\"epoch\":%lld}}}\n",
+                                      tk__offline_number(column->value, "\"").text,
+                                      (long long)log->place.step, (long long)log->place.epoch)
+                               .text);
+    }
+}
+
+// A file would be another member, and only one can grow. So a table goes to the run's output.
+TK__PRIVATE void tk__add_comet_record(tk_context *tk, tk__offline_log *log,
+                                      const tk_record *record) {
+    tk__bytes *out = &log->file.waiting;
+    if (record->kind == TK_RECORD_HYPERPARAMETER) {
+        tk__begin_comet_message(tk, out, "parameter_msg", tk__unix_seconds(),
+                                "\"param\":{\"step\":null,\"paramName\":");
+        tk__add_comet_name(tk, out, record->name);
+        tk__bytes_add_text(tk, out, ",\"paramValue\":");
+        if (record->text)
+            tk__json_add_quoted(tk, out, record->text);
+        else
+            tk__bytes_add_text(tk, out, tk__offline_number(record->value, "\"").text);
+        tk__bytes_add_text(tk, out, "}}}\n");
+    } else if (record->kind == TK_RECORD_TABLE) {
+        log->scratch.size = 0;
+        tk__add_tagged_record(tk, &log->scratch, record);
+        tk__bytes_add(tk, &log->scratch, "\n", 2);
+        tk__begin_comet_message(tk, out, "standard_output", tk__unix_seconds(),
+                                "\"stderr\":false,\"output\":");
+        tk__json_add_quoted(tk, out, tk_failed(tk) ? "" : (const char *)log->scratch.data);
+        tk__bytes_add_text(tk, out, "}}\n");
+    }
+}
+
+// experiment.json, which must be one line. "get_or_create" lets several archives share an id.
+TK__PRIVATE void tk__describe_comet_run(tk_context *tk, const tk__offline_log *log,
+                                        tk__bytes *json) {
+    bool has_failed = log->outcome == TK__RUN_FAILED;
+    tk__text start = tk__format(
+        "{\"offline_id\":\"%s\",\"start_time\":%lld,\"stop_time\":%lld,\"resume_strategy\":"
+        "\"get_or_create\",\"customer_error_reported\":%s,\"customer_error_message\":%s",
+        tk__comet_id(log).text, (long long)(log->place.start_time * 1000),
+        (long long)(tk__unix_seconds() * 1000), has_failed ? "true" : "false",
+        has_failed ? "\"the run failed\"" : "null");
+    json->size = 0;
+    tk__bytes_add_text(tk, json, start.text);
+    tk__bytes_add(tk, json, log->settings.data, log->settings.size);
+    tk__bytes_add_text(tk, json, "}");
+}
+
+TK__PRIVATE void tk__add_comet_end(tk_context *tk, tk__offline_log *log) {
+    tk__bytes *json = &log->scratch;
+    tk__describe_comet_run(tk, log, json);
+    if (tk_failed(tk))
+        return;
+    tk__output output = TK__ZERO;
+    output.copy = &log->file.waiting;
+    output.size = (size_t)log->place.size;
+    uint64_t size = output.size - TK__COMET_HEAD_SIZE;
+    uint64_t sizes[] = {log->place.checksum, size, size};
+    tk__output_write(tk, &output, "PK\7\10", 4);
+    tk__write_zip_numbers(tk, &output, "488", sizes);
+    char names[][16] = {"messages.json", "experiment.json"};
+    tk__zip_member members[] = {
+        {names[0], TK__ZIP_SIZE_FOLLOWS, 0, (uint32_t)log->place.checksum, size, size, 0},
+        {names[1], 0, 0, tk__crc32(json->data, json->size), json->size, json->size, output.size},
+    };
+    tk__zip zip = {members, 2};
+    tk__write_zip_header(tk, &output, &members[1], false);
+    tk__output_write(tk, &output, json->data, json->size);
+    tk__write_zip_directory(tk, &output, &zip);
+}
+
+TK__PRIVATE void tk__add_comet_option(tk_context *tk, tk__bytes *json, const char *key,
+                                      const char *text) {
+    tk__bytes_add_text(tk, json, tk__format(",\"%s\":%s", key, text ? "" : "null").text);
+    if (text)
+        tk__json_add_quoted(tk, json, text);
+}
+
+TK_API tk_callback *tk_comet_logger(tk_context *tk, const tk_comet_logger_desc *desc) {
+    static const tk__offline_format format = {
+        "CometMLLogger",   "{run_name}/comet",  TK__COMET_HEAD_SIZE, false,
+        tk__comet_path,    tk__add_comet_start, tk__add_comet_row,   tk__add_comet_record,
+        tk__add_comet_end,
+    };
+    TK__OPTIONS(tk_comet_logger_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__offline_log *log = tk__new_offline_log(tk, &format, sizeof *log, options.folder,
+                                               options.name, options.flush_interval);
+    if (!log)
+        return NULL;
+    tk__add_comet_option(tk, &log->settings, "workspace", options.workspace);
+    tk__add_comet_option(tk, &log->settings, "project_name", options.project_name);
+    tk__bytes_add_text(tk, &log->settings, ",\"tags\":");
+    tk__add_json_texts(tk, &log->settings, options.tags, TK_MAX_RUN_TAGS, tk__add_comet_name);
+    return (tk_callback *)tk__finish_object(tk, log);
+}
+
+// ===== callbacks/services/mlflow_artifacts.h =====================================================
+// Tables and images as the files that MLflow keeps.
+// As MLflow's own log_table writes it.
+
+TK__PRIVATE void tk__add_mlflow_table(tk_context *tk, tk__bytes *json, const tk_text_table *table) {
+    for (int64_t row = -1; row < table->rows; row++) {
+        const char *const *cells = row < 0 ? table->headings : table->cells + row * table->columns;
+        tk__bytes_add_text(tk, json, row < 0 ? "{\"columns\": [" : row == 0 ? "[" : ", [");
+        for (int column = 0; column < table->columns; column++) {
+            tk__bytes_add_text(tk, json, column > 0 ? ", " : "");
+            tk__json_add_quoted(tk, json, cells[column]);
+        }
+        tk__bytes_add_text(tk, json, row < 0 ? "], \"data\": [" : "]");
+    }
+    tk__bytes_add_text(tk, json, "]}\n");
+}
+
+// `classes` [H, W] as a PNG with a colour for each class. Class 0 is black.
+TK__PRIVATE void tk__add_mask_png(tk_context *tk, tk__bytes *png, const int32_t *classes,
+                                  int64_t height, int64_t width) {
+    int64_t pixels = height * width;
+    float *image = tk__new_floats(tk, 3 * pixels);
+    for (int64_t i = 0; image && i < 3 * pixels; i++) {
+        uint32_t label = (uint32_t)classes[i % pixels];
+        image[i] = label ? 0.2f + 0.8f * tk__random_uniform(tk__seed_key(label, 0), i / pixels) : 0;
+    }
+    tk__add_png(tk, png, image, 3, height, width);
+    tk__free(tk, image);
+}
+
+// Image number `index` of a record, or one of its masks if `mask` is not negative.
+TK__PRIVATE void tk__add_record_png(tk_context *tk, tk__bytes *png, const tk_record *record,
+                                    int64_t index, int mask) {
+    tk_scope scope = tk_scope_begin(tk);
+    tk_shape shape = tk_shape_of(tk, record->images); // [N, C, H, W]
+    int64_t pixels = shape.dims[2] * shape.dims[3];
+    const float *images = mask < 0 ? tk_floats(tk, record->images) : NULL;
+    const int32_t *classes = mask < 0 ? NULL : tk_ints(tk, record->masks->tensors[mask]);
+    if (images)
+        tk__add_png(tk, png, images + index * shape.dims[1] * pixels, shape.dims[1], shape.dims[2],
+                    shape.dims[3]);
+    if (classes)
+        tk__add_mask_png(tk, png, classes + index * pixels, shape.dims[2], shape.dims[3]);
+    tk_scope_end(tk, scope);
+}
+
+// ===== callbacks/services/mlflow_notes.h =========================================================
+// What the MLflow logger leaves in its outbox, and names as MLflow takes them.
+
+//
+// A note is a row of texts, each with a closing zero: the fields below, and then entries. Each note
+// names its run in full, so any of them can be sent on its own, by any later process.
+
+#define TK__MLFLOW_FORMAT "trainkit mlflow 1"
+#define TK__MLFLOW_KEY_TAG "trainkit.run_key"
+
+typedef enum tk__mlflow_field {
+    TK__MLFLOW_MARK,
+    TK__MLFLOW_KEY, // our name for the run, which has no id before the server has heard of it
+    TK__MLFLOW_EXPERIMENT,
+    TK__MLFLOW_EXPERIMENT_ID, // or empty, like the next two
+    TK__MLFLOW_RUN_ID,
+    TK__MLFLOW_RESUMES,
+    TK__MLFLOW_RUN_NAME,
+    TK__MLFLOW_TIME, // of the note, in milliseconds
+    // Says what the entries are. "metrics": a name and a tk__mlflow_point; "params" and "tags": a
+    // name and a text; "status": its word; "artifact": the path that the item's file gets.
+    TK__MLFLOW_KIND,
+    TK__MLFLOW_FIELDS
+} tk__mlflow_field;
+
+// Raw, since printing numbers would be most of the training thread's work.
+typedef struct tk__mlflow_point {
+    double value;
+    int64_t step;
+    int64_t milliseconds;
+} tk__mlflow_point;
+
+// Adds a text as UTF-8, cut between characters to `limit` bytes, and its closing zero.
+TK__PRIVATE void tk__add_note_text(tk_context *tk, tk__bytes *note, const char *text,
+                                   size_t limit) {
+    size_t end = note->size + limit;
+    tk__bytes_add_utf8(tk, note, text);
+    if (note->size > end) {
+        while ((note->data[end] & 0xc0) == 0x80)
+            end--;
+        note->size = end;
+    }
+    tk__bytes_add(tk, note, "", 1);
+}
+
+TK__PRIVATE uint64_t tk__hash_text(uint64_t hash, const char *text) {
+    for (; *text; text++)
+        hash = tk__subkey(hash, (unsigned char)*text);
+    return hash;
+}
+
+// MLflow takes every letter of Unicode. These are the common Latin, Greek, Cyrillic, Hebrew,
+// Arabic, Japanese, Chinese and Korean ones.
+TK__PRIVATE bool tk__is_mlflow_character(const char *at, size_t length) {
+    static const int ranges[][2] = {
+        {' ', ' '},       {'-', '9'},       {'A', 'Z'},       {'_', '_'},       {'a', 'z'},
+        {0xc0, 0xd6},     {0xd8, 0xf6},     {0xf8, 0x24f},    {0x38e, 0x3a1},   {0x3a3, 0x3f5},
+        {0x400, 0x481},   {0x48a, 0x523},   {0x5d0, 0x5ea},   {0x621, 0x64a},   {0x3041, 0x3096},
+        {0x30a1, 0x30fa}, {0x30fc, 0x30fc}, {0x4e00, 0x9fa5}, {0xac00, 0xd7a3},
+    };
+    int code = length == 1 ? at[0] : at[0] & 0x7f >> length;
+    for (size_t i = 1; i < length; i++)
+        code = code << 6 | (at[i] & 0x3f);
+    for (int i = 0; length > 0 && i < TK__COUNT_OF(ranges); i++) {
+        if (code >= ranges[i][0] && code <= ranges[i][1])
+            return true;
+    }
+    return false;
+}
+
+// MLflow wants a name to be a relative path in its shortest form.
+TK__PRIVATE bool tk__upsets_path(const char *name, const char *at) {
+    bool starts_part = at == name || at[-1] == '/';
+    return (*at == '/' && (starts_part || !at[1])) ||
+           (*at == '.' && starts_part && (!at[1] || at[1] == '.' || at[1] == '/'));
+}
+
+// What MLflow would refuse becomes "_". A name that had to change ends in a hash of the original,
+// which keeps "top@1" and "top#1" apart, in every run.
+TK__PRIVATE tk__text tk__mlflow_name(const char *name) {
+    tk__text safe = TK__ZERO;
+    size_t size = 0;
+    const char *at = name;
+    bool is_changed = !name[0];
+    while (*at && size <= 250) {
+        size_t length = tk__utf8_length(at);
+        bool is_kept = tk__is_mlflow_character(at, length) && !tk__upsets_path(name, at);
+        memcpy(safe.text + size, is_kept ? at : "_", is_kept ? length : 1);
+        size += is_kept ? length : 1;
+        at += length > 0 ? length : 1;
+        is_changed |= !is_kept;
+    }
+    if (!is_changed && size <= 250)
+        return safe;
+    size = (size_t)tk__min((int64_t)size, 241); // with the hash, MLflow's 250
+    while ((safe.text[size] & 0xc0) == 0x80)
+        size--;
+    return tk__format("%.*s-%08x", (int)size, safe.text, (unsigned)tk__hash_text(0, name));
+}
+
+// ===== callbacks/services/outbox.h ===============================================================
+// Sending off the training thread: items wait in a folder, and background threads deliver them.
+
+//
+// An item is tried for as long as the run lasts, with doubling waits. What is left at the end stays
+// on the disk, and the next outbox on that folder starts with it. Without threads, nothing is sent
+// before the end. Only `deliver` runs in the background; call all else from the owner's thread.
+
+// ===== callbacks/services/outbox_files.h =========================================================
+// A folder of numbered items that wait to be sent, as it lies on the disk.
+
+//
+// An item is a note, "000000012.item", which says what to do, and maybe a file, "000000012.data".
+// The note gets its name last, so an item is whole or absent. One that the server will never take
+// is kept as "000000012.refused".
+
+#ifdef TK__POSIX
+#include <sys/file.h>
+#ifndef __cplusplus
+extern ssize_t readlink(const char *path, char *target, size_t size); // strict C11 hides it
+#endif
+#endif
+
+// For tk__free.
+TK__PRIVATE char *tk__item_path(tk_context *tk, const char *folder, int64_t number,
+                                const char *ending) {
+    return tk__concatenate(tk, folder, tk__format("/%09lld.", (long long)number).text, ending);
+}
+
+// The ending of an item's file name, or NULL for any other name.
+TK__PRIVATE const char *tk__item_ending(const char *name) {
+    return strspn(name, "0123456789") == 9 && name[9] == '.' ? name + 10 : NULL;
+}
+
+// Finds the lowest number that waits, and the lowest above all that are in use.
+TK__PRIVATE bool tk__survey_items(tk_context *tk, const char *folder, int64_t *first,
+                                  int64_t *end) {
+    tk__bytes names = TK__ZERO;
+    *first = INT64_MAX;
+    *end = 0;
+    tk__list_folder(tk, folder, &names);
+    TK__FOR_TEXTS (name, &names) {
+        const char *ending = tk__item_ending(name);
+        if (ending)
+            *end = tk__max(*end, strtoll(name, NULL, 10) + 1);
+        if (ending && strcmp(ending, "item") == 0)
+            *first = tk__min(*first, strtoll(name, NULL, 10));
+    }
+    *first = tk__min(*first, *end);
+    tk__bytes_free(tk, &names);
+    return !tk_failed(tk);
+}
+
+// Makes the folder, and holds it until the result is closed: two senders would send all twice.
+TK__PRIVATE FILE *tk__claim_folder(tk_context *tk, const char *folder) {
+    char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, folder, "/.lock", "");
+    if (!path)
+        return NULL;
+    tk__make_parent_folders(path);
+    FILE *claim = fopen(path, "ab" TK__NO_INHERIT);
+    if (!claim)
+        tk__file_error(tk, "write in", folder);
+#ifdef TK__POSIX
+    if (claim && flock(fileno(claim), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+        tk__raise(tk, TK_ERR_STATE, "another run is sending from \"%s\"", folder);
+        fclose(claim);
+        claim = NULL;
+    }
+#endif
+    tk__free(tk, path);
+    return claim;
+}
+
+TK__PRIVATE bool tk__is_outbox(tk_context *tk, const char *folder) {
+    char *lock = tk__concatenate(tk, folder, "/.lock", "");
+    int64_t first = 0;
+    int64_t end = 0;
+    bool is_outbox = lock && tk__is_folder(folder) &&
+                     (tk__file_exists(lock) || // a copy may lack the hidden files
+                      (tk__survey_items(tk, folder, &first, &end) && first < end));
+    tk__free(tk, lock);
+    return is_outbox;
+}
+
+// Unlike tk__write_file it does not wait for the disk, which would hold up a training step.
+TK__PRIVATE void tk__write_unsynced(tk_context *tk, const char *path, const tk__bytes *bytes) {
+    FILE *file = fopen(path, "wb" TK__NO_INHERIT);
+    bool is_written =
+        file && (bytes->size == 0 || fwrite(bytes->data, 1, bytes->size, file) == bytes->size);
+    if ((file && fclose(file) != 0) || !is_written)
+        tk__file_error(tk, "write", path);
+}
+
+// A second name costs nothing, and keeps the contents when the first is removed or replaced.
+TK__PRIVATE void tk__link_or_copy(tk_context *tk, const char *from, const char *to) {
+#ifdef TK__POSIX
+    struct stat status;
+    char byte;
+    if (stat(from, &status) == 0 && !S_ISREG(status.st_mode)) {
+        tk__raise(tk, TK_ERR_FILE, "\"%s\" is not a plain file", from);
+        return;
+    }
+    if (readlink(from, &byte, 1) < 0 && link(from, to) == 0) // a symbolic link would dangle
+        return;
+#endif
+    char buffer[32768];
+    tk__output output = TK__ZERO;
+    FILE *file = fopen(from, "rb" TK__NO_INHERIT);
+    if (!file) {
+        tk__file_error(tk, "open", from);
+        return;
+    }
+    tk__output_open(tk, to, &output);
+    while (!tk_failed(tk) && !feof(file) && !ferror(file))
+        tk__output_write(tk, &output, buffer, fread(buffer, 1, sizeof buffer, file));
+    if (ferror(file))
+        tk__file_error(tk, "read", from);
+    fclose(file);
+    tk__output_close(tk, &output);
+}
+
+// The item's file is the one at `source`, or else `contents`, or else it has none.
+TK__PRIVATE bool tk__write_item(tk_context *tk, const char *folder, int64_t number,
+                                const tk__bytes *note, const char *source,
+                                const tk__bytes *contents) {
+    char *data = tk__item_path(tk, folder, number, "data");
+    char *draft = tk__item_path(tk, folder, number, "draft");
+    char *item = tk__item_path(tk, folder, number, "item");
+    if (!tk_failed(tk) && source)
+        tk__link_or_copy(tk, source, data);
+    else if (!tk_failed(tk) && contents)
+        tk__write_unsynced(tk, data, contents);
+    if (!tk_failed(tk))
+        tk__write_unsynced(tk, draft, note);
+    if (!tk_failed(tk) && rename(draft, item) != 0)
+        tk__file_error(tk, "write", item);
+    if (tk_failed(tk) && data && draft) {
+        remove(data);
+        remove(draft);
+    }
+    tk__free(tk, data);
+    tk__free(tk, draft);
+    tk__free(tk, item);
+    return !tk_failed(tk);
+}
+
+#define TK__MOST_COURIERS 64
+#define TK__LONGEST_RETRY_WAIT 60.0
+
+typedef enum tk__verdict {
+    TK__DELIVERED,
+    TK__TRY_LATER,
+    TK__REFUSED // for good: the item is set aside, and the next has its turn
+} tk__verdict;
+
+// One try at one item.
+typedef struct tk__delivery {
+    struct tk__outbox *outbox;
+    tk_context *tk; // this thread's own; a failure in it counts as TK__TRY_LATER
+    int64_t number;
+    const char *note; // with a closing zero that `note_size` does not count
+    size_t note_size;
+    const char *path;   // of the item's file, if it has one
+    tk__text problem;   // set it for any verdict but TK__DELIVERED; no secrets
+    double retry_after; // seconds that the server asked for
+} tk__delivery;
+
+typedef struct tk__outbox_desc {
+    const char *service; // starts each warning; it must last
+    const char *folder;
+    tk__verdict (*deliver)(tk__delivery *delivery, void *user); // NULL only keeps the items
+    void *user;
+    int threads;       // default 1, which keeps the order
+    int attempts;      // failures in a row that end the draining; default 3
+    double first_wait; // seconds after a first failure; default 0.25
+    double pause;      // seconds between a thread's items, until the draining starts
+    bool is_quiet;     // prints no warning: the owner reads `problems`
+} tk__outbox_desc;
+
+// Its context takes memory from malloc, outside the run's allocator and limit, so that sending can
+// never take what a training step needs.
+typedef struct tk__courier {
+    struct tk__outbox *outbox;
+    tk_context *tk;
+    tk__thread thread;
+    bool has_thread;
+} tk__courier;
+
+typedef struct tk__outbox {
+    tk__outbox_desc desc;
+    FILE *claim;
+    tk__courier couriers[TK__MOST_COURIERS];
+    bool has_warned[3]; // by verdict
+    tk__monitor lock;   // for all below
+    int64_t next;       // the number that a courier takes next
+    int64_t end;        // the number of the next new item
+    int64_t unsettled;  // numbers that are neither delivered nor refused
+    int64_t refused;
+    double deadline;      // by tk_seconds; zero until the draining starts
+    tk__text problems[3]; // the last, by verdict
+} tk__outbox;
+
+TK__PRIVATE double tk__outbox_deadline(tk__outbox *outbox) {
+    tk__lock(&outbox->lock);
+    double deadline = outbox->deadline;
+    tk__unlock(&outbox->lock);
+    return deadline;
+}
+
+// False once the deadline has passed. It takes a tk__delivery, and fits tk__http_call.goes_on.
+TK__PRIVATE bool tk__delivery_goes_on(void *delivery) {
+    double deadline = tk__outbox_deadline(((tk__delivery *)delivery)->outbox);
+    return deadline == 0 || tk_seconds() < deadline;
+}
+
+// Sends a request that the deadline can stop, and judges its answer. It sets the call's `user`.
+TK__PRIVATE tk__verdict tk__deliver_http(tk__delivery *delivery, tk__http_call *call) {
+    call->goes_on = tk__delivery_goes_on;
+    call->user = delivery;
+    if (tk__http_send(delivery->tk, call))
+        return TK__DELIVERED;
+    delivery->problem = tk__delivery_goes_on(delivery) || call->status != 0
+                            ? tk__http_outcome(call)
+                            : tk__format("the time to finish ran out");
+    delivery->retry_after = tk__http_retry_after(call);
+    return tk__is_passing_trouble(call) ? TK__TRY_LATER : TK__REFUSED;
+}
+
+// Waits `least` seconds, and up to `most` unless the draining starts meanwhile. Returns false, at
+// once, if that would pass the deadline.
+TK__PRIVATE bool tk__courier_rests(tk__outbox *outbox, double least, double most) {
+    double start = tk_seconds();
+    for (;;) {
+        double deadline = tk__outbox_deadline(outbox);
+        double now = tk_seconds();
+        if (deadline != 0 && fmax(now, start + least) >= deadline)
+            return false;
+        if (now >= start + least && (deadline != 0 || now >= start + most))
+            return true;
+        tk__sleep_milliseconds(20);
+    }
+}
+
+// Delivers the item, and clears it away. A number without one counts as delivered.
+TK__PRIVATE tk__verdict tk__try_item(tk__delivery *delivery) {
+    const tk__outbox_desc *desc = &delivery->outbox->desc;
+    tk_context *tk = delivery->tk;
+    char *item = tk__item_path(tk, desc->folder, delivery->number, "item");
+    char *data = tk__item_path(tk, desc->folder, delivery->number, "data");
+    char *aside = tk__item_path(tk, desc->folder, delivery->number, "refused");
+    tk__bytes note = TK__ZERO;
+    tk__verdict verdict = TK__DELIVERED;
+    if (!tk_failed(tk) && (tk__file_exists(item) || errno != ENOENT)) {
+        tk__read_file(tk, item, &note);
+        delivery->note_size = note.size;
+        tk__bytes_add(tk, &note, "", 1);
+        delivery->note = (const char *)note.data;
+        delivery->path = tk__file_exists(data) || errno != ENOENT ? data : NULL;
+        verdict = tk_failed(tk) ? TK__TRY_LATER : desc->deliver(delivery, desc->user);
+        if (!tk_failed(tk) && verdict == TK__DELIVERED && remove(item) == 0)
+            remove(data);
+        if (!tk_failed(tk) && verdict == TK__REFUSED)
+            rename(item, aside);
+    }
+    if (tk_failed(tk)) {
+        delivery->problem = tk__format("%s", tk_error(tk));
+        verdict = TK__TRY_LATER;
+    }
+    tk_clear_error(tk);
+    tk__bytes_free(tk, &note);
+    tk__free(tk, item);
+    tk__free(tk, data);
+    tk__free(tk, aside);
+    return verdict;
+}
+
+// Tries until the item is delivered or refused. Returns false if the courier gives up.
+TK__PRIVATE bool tk__settle_item(const tk__courier *courier, int64_t number) {
+    tk__outbox *outbox = courier->outbox;
+    double wait = outbox->desc.first_wait;
+    for (int last_tries = 0;;) {
+        tk__delivery delivery = TK__ZERO;
+        delivery.outbox = outbox;
+        delivery.tk = courier->tk;
+        delivery.number = number;
+        tk__verdict verdict = tk__try_item(&delivery);
+        tk__lock(&outbox->lock);
+        outbox->problems[verdict] = delivery.problem;
+        outbox->unsettled -= verdict != TK__TRY_LATER;
+        outbox->refused += verdict == TK__REFUSED;
+        bool is_draining = outbox->deadline != 0;
+        tk__unlock(&outbox->lock);
+        if (verdict != TK__TRY_LATER)
+            return tk__courier_rests(outbox, 0, delivery.note ? outbox->desc.pause : 0);
+        if (is_draining && last_tries++ == 0)
+            wait = outbox->desc.first_wait;
+        double least = fmax(delivery.retry_after, is_draining ? wait : 0);
+        if (last_tries >= outbox->desc.attempts || !tk__courier_rests(outbox, least, wait))
+            return false;
+        wait = fmin(2 * wait, TK__LONGEST_RETRY_WAIT);
+    }
+}
+
+TK__PRIVATE void *tk__courier_main(void *argument) {
+    const tk__courier *courier = (const tk__courier *)argument;
+    tk__outbox *outbox = courier->outbox;
+    for (;;) {
+        tk__lock(&outbox->lock);
+        while (outbox->next == outbox->end && outbox->deadline == 0)
+            tk__wait(&outbox->lock);
+        bool is_late = outbox->deadline != 0 && tk_seconds() >= outbox->deadline;
+        int64_t number = outbox->next < outbox->end && !is_late ? outbox->next++ : -1;
+        tk__unlock(&outbox->lock);
+        if (number < 0 || !tk__settle_item(courier, number))
+            return NULL;
+    }
+}
+
+TK__PRIVATE void tk__start_courier(tk_context *tk, tk__outbox *outbox, tk__courier *courier) {
+    tk_context_desc alone = TK__ZERO;
+    alone.threads = 1;
+    courier->outbox = outbox;
+    courier->tk = tk_create(&alone);
+    if (!courier->tk)
+        return;
+    courier->tk->call = "sending";
+    courier->tk->transport = tk->transport;
+    courier->has_thread = tk__thread_start(&courier->thread, tk__courier_main, courier);
+}
+
+// Makes the folder, and starts on what it holds. Returns NULL after a failure.
+TK__PRIVATE tk__outbox *tk__open_outbox(tk_context *tk, const tk__outbox_desc *desc) {
+    tk__outbox *outbox = tk_failed(tk) ? NULL : TK__NEW(tk, tk__outbox, 1);
+    if (!outbox)
+        return NULL;
+    outbox->desc = *desc;
+    outbox->desc.folder = tk__copy_text(tk, desc->folder);
+    outbox->desc.attempts = tk__int_or(desc->attempts, 3);
+    outbox->desc.first_wait = tk__double_or(desc->first_wait, 0.25);
+    outbox->claim = tk__claim_folder(tk, desc->folder);
+    if (!outbox->claim || !tk__survey_items(tk, desc->folder, &outbox->next, &outbox->end) ||
+        !tk__check(tk, tk__monitor_init(&outbox->lock), TK_ERR_SYSTEM, "no lock is to be had")) {
+        if (outbox->claim)
+            fclose(outbox->claim);
+        tk__free(tk, outbox->desc.folder);
+        tk__free(tk, outbox);
+        return NULL;
+    }
+    outbox->unsettled = outbox->end - outbox->next;
+    int64_t threads = tk__min(tk__max(desc->threads, 1), TK__MOST_COURIERS);
+    for (int i = 0; i < threads && desc->deliver; i++)
+        tk__start_courier(tk, outbox, &outbox->couriers[i]);
+    return outbox;
+}
+
+// Adds an item. Its file is the finished one at `source`, which may then be removed or replaced but
+// not written to; or else `contents`; or else it has none. A full disk fails the context.
+TK__PRIVATE bool tk__post_item(tk_context *tk, tk__outbox *outbox, const tk__bytes *note,
+                               const char *source, const tk__bytes *contents) {
+    if (tk_failed(tk) ||
+        !tk__write_item(tk, outbox->desc.folder, outbox->end, note, source, contents))
+        return false;
+    tk__lock(&outbox->lock);
+    outbox->end++;
+    outbox->unsettled++;
+    tk__notify_all(&outbox->lock);
+    tk__unlock(&outbox->lock);
+    return true;
+}
+
+// Prints the first delay and the first refusal. Cheap enough for every step.
+TK__PRIVATE void tk__warn_of_outbox(tk_context *tk, tk__outbox *outbox) {
+    for (int verdict = TK__TRY_LATER; verdict <= TK__REFUSED; verdict++) {
+        if (outbox->has_warned[verdict] || outbox->desc.is_quiet)
+            continue;
+        tk__lock(&outbox->lock);
+        tk__text problem = outbox->problems[verdict];
+        tk__unlock(&outbox->lock);
+        outbox->has_warned[verdict] = problem.text[0] != 0;
+        if (outbox->has_warned[verdict])
+            tk__print_line(tk,
+                           tk__format("warning: %s: %.200s; what is %s in \"%s\"",
+                                      outbox->desc.service, problem.text,
+                                      verdict == TK__REFUSED ? "refused stays" : "not sent waits",
+                                      outbox->desc.folder));
+    }
+}
+
+// Sends what it can within `seconds`, and ends the threads. Returns whether nothing waits any more.
+// It works after a failure too. Items that are posted later stay on the disk.
+TK__PRIVATE bool tk__drain_outbox(tk_context *tk, tk__outbox *outbox, double seconds) {
+    bool had_thread = false;
+    tk__lock(&outbox->lock);
+    outbox->deadline = tk_seconds() + seconds;
+    tk__notify_all(&outbox->lock);
+    tk__unlock(&outbox->lock);
+    for (int i = TK__MOST_COURIERS - 1; i >= 0; i--) {
+        tk__courier *courier = &outbox->couriers[i];
+        had_thread |= courier->has_thread;
+        if (courier->has_thread)
+            tk__thread_join(courier->thread);
+        else if (courier->tk && i == 0 && !had_thread)
+            tk__courier_main(courier);
+        tk_destroy(courier->tk);
+        memset(courier, 0, sizeof *courier);
+    }
+    tk__text *delay = &outbox->problems[TK__TRY_LATER];
+    if (outbox->unsettled > 0 && !delay->text[0] && outbox->desc.deliver && seconds > 0)
+        *delay = tk__format("the time to finish ran out");
+    if (seconds > 0)
+        tk__warn_of_outbox(tk, outbox);
+    return outbox->unsettled == 0;
+}
+
+// Stops at once, if it has not been drained. NULL is fine.
+TK__PRIVATE void tk__free_outbox(tk_context *tk, tk__outbox *outbox) {
+    if (!outbox)
+        return;
+    tk__drain_outbox(tk, outbox, 0);
+    tk__monitor_destroy(&outbox->lock);
+    fclose(outbox->claim);
+    tk__free(tk, outbox->desc.folder);
+    tk__free(tk, outbox);
+}
+
+// ===== callbacks/services/mlflow_server.h ========================================================
+// An MLflow server: its address and credentials, and one call of its REST API.
+
+typedef struct tk__mlflow_server {
+    char *uri;           // without a closing slash; NULL if there is no http or https address
+    char *authorization; // a header, or NULL
+    char *server_certificate_path;
+    char *client_certificate_path;
+    bool insecure;
+    double timeout;
+    double retries;
+    double first_wait;
+    // The run that the last note was for. Only the courier touches these.
+    uint64_t run_hash;
+    tk__text run_id;
+    tk__text artifact_uri;
+} tk__mlflow_server;
+
+// An option if it is given, or else a variable. Empty counts as none, which is NULL.
+TK__PRIVATE const char *tk__option_or_variable(const char *option, const char *variable) {
+    const char *text = option ? option : getenv(variable);
+    return text && text[0] ? text : NULL;
+}
+
+TK__PRIVATE double tk__mlflow_number(tk_context *tk, const char *variable, double fallback) {
+    const char *text = tk__option_or_variable(NULL, variable);
+    double value = fallback;
+    if (text && (!tk__parse_number(text, strlen(text), &value) || value < 0 || value > 1e6))
+        tk__raise(tk, TK_ERR_ARGUMENT, "%s is \"%.40s\", but must be a number from 0 to 1000000",
+                  variable, text);
+    return tk_failed(tk) ? fallback : value;
+}
+
+// As in MLflow's own client, a password comes before a token.
+TK__PRIVATE char *tk__mlflow_authorization(tk_context *tk) {
+    const char *user = tk__option_or_variable(NULL, "MLFLOW_TRACKING_USERNAME");
+    const char *password = tk__option_or_variable(NULL, "MLFLOW_TRACKING_PASSWORD");
+    const char *token = tk__option_or_variable(NULL, "MLFLOW_TRACKING_TOKEN");
+    if (!user || !password)
+        return token ? tk__concatenate(tk, "Authorization: Bearer ", token, "") : NULL;
+    tk__bytes code = TK__ZERO;
+    char *pair = tk__concatenate(tk, user, ":", password);
+    if (pair)
+        tk__add_base64(tk, &code, pair, strlen(pair));
+    tk__bytes_add(tk, &code, "", 1);
+    char *header =
+        tk_failed(tk) ? NULL : tk__concatenate(tk, "Authorization: Basic ", (char *)code.data, "");
+    tk__bytes_free(tk, &code);
+    tk__free(tk, pair);
+    return header;
+}
+
+TK__PRIVATE void tk__find_mlflow_server(tk_context *tk, const char *uri,
+                                        tk__mlflow_server *server) {
+    uri = tk__text_or(tk__option_or_variable(uri, "MLFLOW_TRACKING_URI"), "");
+    tk__text lower = tk__lowercase(uri);
+    if (tk__starts_with(lower.text, "http://") || tk__starts_with(lower.text, "https://"))
+        server->uri = tk__copy_text(tk, uri);
+    for (size_t end = strlen(uri); server->uri && server->uri[end - 1] == '/';)
+        server->uri[--end] = 0;
+    tk__text insecure = tk__lowercase(tk__text_or(getenv("MLFLOW_TRACKING_INSECURE_TLS"), ""));
+    server->insecure = strcmp(insecure.text, "true") == 0 || strcmp(insecure.text, "1") == 0;
+    server->authorization = tk__mlflow_authorization(tk);
+    server->server_certificate_path =
+        tk__copy_text(tk, tk__option_or_variable(NULL, "MLFLOW_TRACKING_SERVER_CERT_PATH"));
+    server->client_certificate_path =
+        tk__copy_text(tk, tk__option_or_variable(NULL, "MLFLOW_TRACKING_CLIENT_CERT_PATH"));
+    server->timeout = tk__mlflow_number(tk, "MLFLOW_HTTP_REQUEST_TIMEOUT", 0);
+    server->retries = tk__mlflow_number(tk, "MLFLOW_HTTP_REQUEST_MAX_RETRIES", 3);
+    server->first_wait =
+        fmax(tk__mlflow_number(tk, "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR", 0.25), 0.01);
+}
+
+TK__PRIVATE void tk__free_mlflow_server(tk_context *tk, const tk__mlflow_server *server) {
+    tk__free(tk, server->uri);
+    tk__free(tk, server->authorization);
+    tk__free(tk, server->server_certificate_path);
+    tk__free(tk, server->client_certificate_path);
+}
+
+// The calls for one item. Once one has gone wrong, the others do nothing.
+typedef struct tk__mlflow_session {
+    tk_context *tk;
+    tk__delivery *delivery;
+    tk__mlflow_server *server;
+    tk__verdict verdict;
+    tk__bytes text;           // of the next call: its JSON, or the end of its address
+    tk__json_document answer; // to the last call; it has no values unless that was JSON
+} tk__mlflow_session;
+
+TK__PRIVATE bool tk__is_session_well(const tk__mlflow_session *session) {
+    return session->verdict == TK__DELIVERED && !tk_failed(session->tk);
+}
+
+TK__PRIVATE void tk__end_session(tk__mlflow_session *session, tk__verdict verdict,
+                                 const char *problem) {
+    if (!tk__is_session_well(session))
+        return;
+    session->verdict = verdict;
+    session->delivery->problem = tk__format("%s", problem);
+}
+
+// Adds `json` as it is, and then `value` as a string, if there is one.
+TK__PRIVATE void tk__add_to_call(tk__mlflow_session *session, const char *json, const char *value) {
+    tk__bytes_add_text(session->tk, &session->text, json);
+    if (value)
+        tk__json_add_quoted(session->tk, &session->text, value);
+}
+
+// The member at a path of keys such as "run.info", or NULL. `value` may be NULL too.
+TK__PRIVATE const tk__json *tk__json_at(const tk__json *value, const char *path,
+                                        tk__json_kind kind) {
+    size_t length = strcspn(path, ".");
+    if (!value || !path[length])
+        return value ? tk__json_member(value, path, kind) : NULL;
+    tk__text key = tk__format("%.*s", (int)length, path);
+    return tk__json_at(tk__json_member(value, key.text, TK__JSON_OBJECT), path + length + 1, kind);
+}
+
+// Empty if there is none.
+TK__PRIVATE const char *tk__json_text_at(const tk__json *value, const char *path) {
+    const tk__json *found = tk__json_at(value, path, TK__JSON_STRING);
+    return found ? found->text : "";
+}
+
+TK__PRIVATE void tk__forget_answer(tk__mlflow_session *session) {
+    tk__json_free(session->tk, &session->answer);
+    memset(&session->answer, 0, sizeof session->answer);
+}
+
+// Only MLflow's own word on the request refuses it for good. A wrong address or token, or a login
+// page in the way, can be put right, and then the item is wanted.
+TK__PRIVATE void tk__judge_mlflow_answer(tk__mlflow_session *session, const tk__http_call *call) {
+    tk_context *tk = session->tk;
+    tk__input input = {"the answer", call->body.data, call->body.size, TK__ZERO};
+    if (tk_failed(tk) || call->status == 0)
+        return;
+    if (!input.data || !tk__json_parse(tk, &input, 0, input.size, &session->answer)) {
+        tk__forget_answer(session);
+        if (tk->error == TK_ERR_FORMAT)
+            tk_clear_error(tk);
+    }
+    const tk__json *answer = session->answer.values;
+    const char *code = tk__json_text_at(answer, "error_code");
+    bool is_refusal = (call->status == 400 && code[0]) || call->status == 413 ||
+                      (call->status == 404 && strcmp(code, "RESOURCE_DOES_NOT_EXIST") == 0);
+    if (!answer && (input.data || strcmp(call->request.method, "PUT") != 0)) // that may be empty
+        tk__end_session(session, TK__TRY_LATER, "the answer is not MLflow's: check the address");
+    if (session->verdict != TK__DELIVERED)
+        session->verdict = is_refusal ? TK__REFUSED : TK__TRY_LATER;
+    if (is_refusal && code[0])
+        tk__append(&session->delivery->problem, ": %s", tk__json_text_at(answer, "message"));
+}
+
+// Sends the session's text: as the body of a POST, or else at the end of the address. A PUT sends
+// the item's file.
+TK__PRIVATE bool tk__call_mlflow(tk__mlflow_session *session, const char *method,
+                                 const char *path) {
+    tk_context *tk = session->tk;
+    const tk__mlflow_server *server = session->server;
+    bool is_post = strcmp(method, "POST") == 0;
+    const char *headers[] = {is_post ? "Content-Type: application/json"
+                                     : "Content-Type: application/octet-stream",
+                             "Expect:", server->authorization, NULL};
+    char *body = tk__concatenate(tk, session->delivery->outbox->desc.folder, "/.request", "");
+    if (is_post && tk__is_session_well(session))
+        tk__write_unsynced(tk, body, &session->text);
+    session->text.size = is_post ? 0 : session->text.size;
+    tk__bytes_add(tk, &session->text, "", 1);
+    char *url = tk__is_session_well(session)
+                    ? tk__concatenate(tk, server->uri, tk__format("/api/2.0/%s", path).text,
+                                      (const char *)session->text.data)
+                    : NULL;
+    tk__http_call call = TK__ZERO;
+    call.request.method = method;
+    call.request.url = url;
+    call.request.headers = headers;
+    call.request.body_path = is_post ? body : method[0] == 'P' ? session->delivery->path : NULL;
+    call.request.timeout = server->timeout;
+    call.request.insecure = server->insecure;
+    call.request.server_certificate_path = server->server_certificate_path;
+    call.request.client_certificate_path = server->client_certificate_path;
+    tk__forget_answer(session);
+    if (url) {
+        session->verdict = tk__deliver_http(session->delivery, &call);
+        tk__judge_mlflow_answer(session, &call);
+    }
+    if (body)
+        remove(body);
+    session->text.size = 0;
+    tk__http_free(tk, &call);
+    tk__free(tk, url);
+    tk__free(tk, body);
+    return tk__is_session_well(session);
+}
+
+// ===== callbacks/services/mlflow_delivery.h ======================================================
+// Turning a note into calls of MLflow's REST API. Any of them may be repeated without harm: a run
+// is looked for before it is made, and the server drops a point that it has already.
+
+#define TK__MLFLOW_LANES 64 // runs that can share a folder at one time
+
+TK__PRIVATE bool tk__get_from_mlflow(tk__mlflow_session *session, const char *path,
+                                     const char *value) {
+    tk__add_url_encoded(session->tk, &session->text, value, "");
+    return tk__call_mlflow(session, "GET", path);
+}
+
+TK__PRIVATE tk__text tk__find_experiment(tk__mlflow_session *session, const char *name) {
+    const char *by_name = "mlflow/experiments/get-by-name?experiment_name=";
+    if (!tk__get_from_mlflow(session, by_name, name) && session->verdict == TK__REFUSED) {
+        session->verdict = TK__DELIVERED;
+        tk__add_to_call(session, "{\"name\":", name);
+        tk__add_to_call(session, "}", NULL);
+        tk__call_mlflow(session, "POST", "mlflow/experiments/create");
+        if (session->verdict == TK__REFUSED) // another run may have made it meanwhile
+            session->verdict = TK__DELIVERED;
+        tk__get_from_mlflow(session, by_name, name);
+    }
+    tk__text id =
+        tk__format("%s", tk__json_text_at(session->answer.values, "experiment.experiment_id"));
+    if (!id.text[0])
+        tk__end_session(session, TK__TRY_LATER, "the answer names no experiment");
+    return id;
+}
+
+// The newest run that passes the filter and has the name, if one is given.
+TK__PRIVATE const tk__json *tk__search_runs(tk__mlflow_session *session, const char *experiment,
+                                            const char *filter, const char *name) {
+    tk__add_to_call(session, "{\"max_results\":100,\"experiment_ids\":[", experiment);
+    tk__add_to_call(session, "],\"filter\":", filter);
+    tk__add_to_call(session, "}", NULL);
+    tk__call_mlflow(session, "POST", "mlflow/runs/search");
+    const tk__json *runs = tk__json_at(session->answer.values, "runs", TK__JSON_ARRAY);
+    if (!runs)
+        return NULL;
+    TK__FOR_ITEMS (run, runs) {
+        if (!name || strcmp(tk__json_text_at(run, "info.run_name"), name) == 0)
+            return run;
+    }
+    return NULL;
+}
+
+// A filter has no sure way to quote, so "_", which matches any character, stands in.
+TK__PRIVATE tk__text tk__run_name_filter(const char *name) {
+    tk__text pattern = tk__format("%s", name);
+    for (char *at = pattern.text; *at; at++)
+        *at = strchr("'\"\\%", *at) || (unsigned char)*at < ' ' ? '_' : *at;
+    return tk__format("attributes.run_name LIKE '%s'", pattern.text);
+}
+
+TK__PRIVATE const tk__json *tk__find_or_make_run(tk__mlflow_session *session,
+                                                 const char *const *fields) {
+    const char *name = fields[TK__MLFLOW_RUN_NAME];
+    if (fields[TK__MLFLOW_RUN_ID][0]) {
+        tk__get_from_mlflow(session, "mlflow/runs/get?run_id=", fields[TK__MLFLOW_RUN_ID]);
+        return tk__json_at(session->answer.values, "run", TK__JSON_OBJECT);
+    }
+    tk__text experiment = fields[TK__MLFLOW_EXPERIMENT_ID][0]
+                              ? tk__format("%s", fields[TK__MLFLOW_EXPERIMENT_ID])
+                              : tk__find_experiment(session, fields[TK__MLFLOW_EXPERIMENT]);
+    tk__text by_key = tk__format("tags.`" TK__MLFLOW_KEY_TAG "` = '%s'", fields[TK__MLFLOW_KEY]);
+    const tk__json *run = tk__search_runs(session, experiment.text, by_key.text, NULL);
+    if (!run && fields[TK__MLFLOW_RESUMES][0])
+        run = tk__search_runs(session, experiment.text, tk__run_name_filter(name).text, name);
+    if (run)
+        return run;
+    tk__add_to_call(session, "{\"experiment_id\":", experiment.text);
+    tk__add_to_call(session, ",\"run_name\":", name);
+    tk__add_to_call(session, ",\"start_time\":", fields[TK__MLFLOW_TIME]);
+    tk__add_to_call(session, ",\"tags\":[{\"key\":\"" TK__MLFLOW_KEY_TAG "\",\"value\":",
+                    fields[TK__MLFLOW_KEY]);
+    tk__add_to_call(session, "}]}", NULL);
+    tk__call_mlflow(session, "POST", "mlflow/runs/create");
+    return tk__json_at(session->answer.values, "run", TK__JSON_OBJECT);
+}
+
+// Makes the note's run the server's current one.
+TK__PRIVATE bool tk__turn_to_run(tk__mlflow_session *session, const char *const *fields) {
+    tk__mlflow_server *server = session->server;
+    uint64_t hash = 0;
+    for (int i = 0; i < TK__MLFLOW_TIME; i++)
+        hash = tk__hash_text(hash + 1, fields[i]);
+    if (hash == server->run_hash)
+        return true;
+    const tk__json *run = tk__find_or_make_run(session, fields);
+    server->run_id = tk__format("%s", tk__json_text_at(run, "info.run_id"));
+    server->artifact_uri = tk__format("%s", tk__json_text_at(run, "info.artifact_uri"));
+    if (!server->run_id.text[0])
+        tk__end_session(session, TK__TRY_LATER, "the answer names no run");
+    server->run_hash = tk__is_session_well(session) ? hash : 0;
+    return tk__is_session_well(session);
+}
+
+// Starts an object in the list that the text ends in.
+TK__PRIVATE void tk__start_mlflow_entry(tk__mlflow_session *session, const char *name) {
+    const tk__bytes *text = &session->text;
+    bool is_first = text->size == 0 || text->data[text->size - 1] == '[';
+    tk__add_to_call(session, is_first ? "{\"key\":" : ",{\"key\":", name);
+}
+
+TK__PRIVATE void tk__add_mlflow_metrics(tk__mlflow_session *session, tk__state_reader entries) {
+    tk__mlflow_point point;
+    tk__add_to_call(session, ",\"metrics\":[", NULL);
+    for (const char *name = tk__take_state_text(&entries);
+         name && tk__take_state_value(&entries, &point, sizeof point);
+         name = tk__take_state_text(&entries)) {
+        tk__text value = tk__is_finite(point.value)
+                             ? tk__number(point.value)
+                             : tk__format("\"%s\"", tk__name_of_non_finite(point.value));
+        tk__text rest = tk__format(",\"value\":%s,\"step\":%lld,\"timestamp\":%lld}", value.text,
+                                   (long long)point.step, (long long)point.milliseconds);
+        tk__start_mlflow_entry(session, name);
+        tk__add_to_call(session, rest.text, NULL);
+    }
+    tk__add_to_call(session, "]", NULL);
+}
+
+// The first text under `name` among the entries, or NULL.
+TK__PRIVATE const char *tk__entry_text(tk__state_reader entries, const char *name) {
+    for (;;) {
+        const char *key = tk__take_state_text(&entries);
+        const char *text = key ? tk__take_state_text(&entries) : NULL;
+        if (!text || strcmp(key, name) == 0)
+            return text;
+    }
+}
+
+// The value of a param or tag of the run in the last answer, or NULL.
+TK__PRIVATE const char *tk__stored_text(const tk__mlflow_session *session, const char *list,
+                                        const char *name) {
+    const tk__json *items = tk__json_at(session->answer.values, list, TK__JSON_ARRAY);
+    if (!items)
+        return NULL;
+    TK__FOR_ITEMS (item, items) {
+        if (strcmp(tk__json_text_at(item, "key"), name) == 0)
+            return tk__json_text_at(item, "value");
+    }
+    return NULL;
+}
+
+// Adds those entries that go as tags, or those that go as params. A param can never change, so a
+// later value becomes a tag of the same name.
+TK__PRIVATE void tk__add_mlflow_texts(tk__mlflow_session *session, tk__state_reader entries,
+                                      bool are_params, bool as_tags) {
+    tk__state_reader rest = entries;
+    tk__add_to_call(session, as_tags ? ",\"tags\":[" : ",\"params\":[", NULL);
+    for (;;) {
+        const char *name = tk__take_state_text(&rest);
+        const char *text = name ? tk__take_state_text(&rest) : NULL;
+        if (!text)
+            break;
+        const char *stored = tk__stored_text(session, "run.data.params", name);
+        const char *first = tk__text_or(stored, tk__entry_text(entries, name));
+        bool needs_tag = !are_params || strcmp(first, text) != 0 ||
+                         tk__stored_text(session, "run.data.tags", name);
+        if (as_tags ? needs_tag && !tk__entry_text(rest, name) : first == text) {
+            tk__start_mlflow_entry(session, name);
+            tk__add_to_call(session, ",\"value\":", text);
+            tk__add_to_call(session, "}", NULL);
+        }
+    }
+    tk__add_to_call(session, "]", NULL);
+}
+
+TK__PRIVATE void tk__send_mlflow_batch(tk__mlflow_session *session, const char *kind,
+                                       tk__state_reader entries) {
+    const char *run_id = session->server->run_id.text;
+    bool are_params = strcmp(kind, "params") == 0;
+    if (are_params)
+        tk__get_from_mlflow(session, "mlflow/runs/get?run_id=", run_id);
+    tk__add_to_call(session, "{\"run_id\":", run_id);
+    if (are_params)
+        tk__add_mlflow_texts(session, entries, true, false);
+    if (strcmp(kind, "metrics") == 0)
+        tk__add_mlflow_metrics(session, entries);
+    else
+        tk__add_mlflow_texts(session, entries, are_params, true);
+    tk__add_to_call(session, "}", NULL);
+    tk__call_mlflow(session, "POST", "mlflow/runs/log-batch");
+}
+
+TK__PRIVATE void tk__send_mlflow_status(tk__mlflow_session *session, const char *status,
+                                        const char *milliseconds) {
+    tk__add_to_call(session, "{\"run_id\":", session->server->run_id.text);
+    tk__add_to_call(session, ",\"status\":", status);
+    if (strcmp(status, "RUNNING") != 0)
+        tk__add_to_call(session, ",\"end_time\":", milliseconds);
+    tk__add_to_call(session, "}", NULL);
+    tk__call_mlflow(session, "POST", "mlflow/runs/update");
+}
+
+// Only ever to the tracking server, whichever other place its answer may name.
+TK__PRIVATE void tk__send_mlflow_artifact(tk__mlflow_session *session, const char *path) {
+    const char *uri = session->server->artifact_uri.text;
+    const char *root = tk__starts_with(uri, "mlflow-artifacts:/") ? strchr(uri, '/') + 1 : "/";
+    root += tk__starts_with(root, "//") ? 2 : 0;
+    if (root[0] == '/')
+        tk__end_session(session, TK__REFUSED,
+                        "the server does not store this run's artifacts (--serve-artifacts)");
+    if (!session->delivery->path)
+        tk__end_session(session, TK__REFUSED, "an artifact's file is gone");
+    tk__add_url_encoded(session->tk, &session->text, root, "/%");
+    tk__add_to_call(session, "/", NULL);
+    tk__add_url_encoded(session->tk, &session->text, path, "/");
+    tk__call_mlflow(session, "PUT", "mlflow-artifacts/artifacts/");
+}
+
+TK__PRIVATE tk__verdict tk__deliver_to_mlflow(tk__delivery *delivery, void *server) {
+    tk__mlflow_session session = TK__ZERO;
+    session.tk = delivery->tk;
+    session.delivery = delivery;
+    session.server = (tk__mlflow_server *)server;
+    tk__state_reader entries = {delivery->note, delivery->note_size};
+    const char *fields[TK__MLFLOW_FIELDS];
+    for (int i = 0; i < TK__MLFLOW_FIELDS; i++)
+        fields[i] = tk__take_state_text(&entries);
+    const char *kind = fields[TK__MLFLOW_KIND];
+    // A power cut can leave a note short or zeroed. Another's note is not ours to set aside.
+    if (!tk__starts_with(TK__MLFLOW_FORMAT, delivery->note))
+        tk__end_session(&session, TK__TRY_LATER, "the folder holds records of another kind");
+    else if (!kind || !kind[0])
+        tk__end_session(&session, TK__REFUSED, "a record on the disk is damaged");
+    else if (tk__turn_to_run(&session, fields) && strcmp(kind, "status") == 0)
+        tk__send_mlflow_status(&session, entries.at, fields[TK__MLFLOW_TIME]);
+    else if (strcmp(kind, "artifact") == 0)
+        tk__send_mlflow_artifact(&session, entries.at);
+    else
+        tk__send_mlflow_batch(&session, kind, entries);
+    tk__forget_answer(&session);
+    tk__bytes_free(session.tk, &session.text);
+    return session.verdict;
+}
+
+// Runs that share a folder take a lane each: the folder itself, then "2", "3" and so on within it.
+TK__PRIVATE char *tk__mlflow_lane(tk_context *tk, const char *folder, int lane) {
+    return tk__concatenate(tk, folder, lane > 1 ? tk__format("/%d", lane).text : "", "");
+}
+
+TK__PRIVATE tk__outbox *tk__open_mlflow_outbox(tk_context *tk, tk__mlflow_server *server,
+                                               const char *folder, bool is_quiet) {
+    tk__outbox_desc desc = TK__ZERO;
+    desc.service = "MLflow";
+    desc.folder = folder;
+    desc.deliver = server->uri ? tk__deliver_to_mlflow : NULL;
+    desc.user = server;
+    desc.attempts = (int)server->retries + 1;
+    desc.first_wait = server->first_wait;
+    desc.pause = 0.25; // each item costs a process, and the cores are there for training
+    desc.is_quiet = is_quiet;
+    return tk__open_outbox(tk, &desc);
+}
+
+TK__PRIVATE void tk__send_mlflow_lane(tk_context *tk, tk__mlflow_server *server, const char *lane) {
+    tk__outbox *outbox = tk__open_mlflow_outbox(tk, server, lane, true);
+    if (outbox && !tk__drain_outbox(tk, outbox, 1e9))
+        tk__raise(tk, TK_ERR_FILE, "%s: %s; the rest waits in \"%s\"",
+                  tk__public_url(server->uri).text, outbox->problems[TK__TRY_LATER].text, lane);
+    else if (outbox && outbox->refused > 0)
+        tk__raise(tk, TK_ERR_FILE, "%s; what is refused stays in \"%s\"",
+                  outbox->problems[TK__REFUSED].text, lane);
+    tk__free_outbox(tk, outbox);
+}
+
+TK_API void tk_send_mlflow_logs(tk_context *tk, const char *folder, const char *tracking_uri) {
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, folder && folder[0], "the folder"))
+        return;
+    tk__mlflow_server server = TK__ZERO;
+    tk__find_mlflow_server(tk, tracking_uri, &server);
+    tk__check_given(tk, server.uri != NULL, "an http or https address (MLFLOW_TRACKING_URI)");
+    for (int number = 1; number <= TK__MLFLOW_LANES && !tk_failed(tk); number++) {
+        char *lane = tk__mlflow_lane(tk, folder, number);
+        if (lane && tk__is_outbox(tk, lane))
+            tk__send_mlflow_lane(tk, &server, lane);
+        else if (number == 1)
+            tk__raise(tk, TK_ERR_FILE, "\"%s\" is not an MLflow logger's folder", folder);
+        tk__free(tk, lane);
+    }
+    tk__free_mlflow_server(tk, &server);
+}
+
+// ===== callbacks/services/mlflow_options.h =======================================================
+// The MLflow logger's options: filling them in from the environment, and its lists.
+
+#define TK__MOST_MLFLOW_TEXTS 100 // params or tags in one request
+
+// The text after "name=" in a list of pairs, or else the name.
+TK__PRIVATE const char *tk__renamed(const char *const *pairs, const char *name) {
+    for (int i = 0; i < TK_MAX_MLFLOW_LIST; i++) {
+        if (pairs[i] && tk__starts_with(pairs[i], name) && pairs[i][strlen(name)] == '=')
+            return pairs[i] + strlen(name) + 1;
+    }
+    return name;
+}
+
+// "*" stands for any text, and "?" for one character. Only the last "*" is ever gone back to.
+TK__PRIVATE bool tk__fits_pattern(const char *pattern, const char *name) {
+    const char *after_star = NULL;
+    const char *tried_from = NULL;
+    while (*name) {
+        if (*pattern == '*') {
+            after_star = ++pattern;
+            tried_from = name;
+        } else if (*pattern == '?' || *pattern == *name) {
+            name += *pattern++ == '?' ? tk__max((int64_t)tk__utf8_length(name), 1) : 1;
+        } else if (after_star) {
+            pattern = after_star;
+            name = ++tried_from;
+        } else {
+            return false;
+        }
+    }
+    return !pattern[strspn(pattern, "*")];
+}
+
+TK__PRIVATE bool tk__fits_any_pattern(const char *const *patterns, const char *name) {
+    for (int i = 0; i < TK_MAX_MLFLOW_LIST; i++) {
+        if (patterns[i] && tk__fits_pattern(patterns[i], name))
+            return true;
+    }
+    return false;
+}
+
+TK__PRIVATE void tk__add_mlflow_tag(tk_context *tk, tk__bytes *tags, const char *name,
+                                    const char *text) {
+    tk__add_note_text(tk, tags, tk__mlflow_name(name).text, 250);
+    tk__add_note_text(tk, tags, text, 5000);
+}
+
+// MLFLOW_TAGS is a JSON object. A value that is no string goes as it is written.
+TK__PRIVATE void tk__add_variable_tags(tk_context *tk, tk__bytes *tags) {
+    const char *json = tk__text_or(tk__option_or_variable(NULL, "MLFLOW_TAGS"), "{}");
+    tk__input input = {"MLFLOW_TAGS", (const uint8_t *)json, strlen(json), TK__ZERO};
+    tk__json_document document = TK__ZERO;
+    int most = TK__MOST_MLFLOW_TEXTS - TK_MAX_MLFLOW_LIST - 1;
+    if (!tk_failed(tk) && tk__json_parse(tk, &input, 0, input.size, &document) &&
+        tk__check(tk, document.values->kind == TK__JSON_OBJECT && document.values->count <= most,
+                  TK_ERR_ARGUMENT, "MLFLOW_TAGS must be a JSON object of at most %d tags", most)) {
+        TK__FOR_ITEMS (tag, document.values) {
+            tk__text written = tk__format("%.*s", (int)(tag->end - tag->at), json + tag->at);
+            tk__add_mlflow_tag(tk, tags, tag->key,
+                               tag->kind == TK__JSON_STRING ? tag->text : written.text);
+        }
+    }
+    tk__json_free(tk, &document);
+}
+
+TK__PRIVATE bool tk__check_pair(tk_context *tk, const char *list, const char *pair) {
+    return pair && tk__check(tk, pair[0] != '=' && strchr(pair, '='), TK_ERR_ARGUMENT,
+                             "%s holds \"%.80s\", but takes pairs such as \"a=b\"", list, pair);
+}
+
+// The run's tags, as the entries of a note. Of two with one name, the later counts.
+TK__PRIVATE void tk__gather_mlflow_tags(tk_context *tk, const char *const *pairs, tk__bytes *tags) {
+    tk__add_variable_tags(tk, tags);
+    for (int i = 0; i < TK_MAX_MLFLOW_LIST; i++) {
+        if (!tk__check_pair(tk, "tags", pairs[i]))
+            continue;
+        int length = (int)strcspn(pairs[i], "=");
+        tk__add_mlflow_tag(tk, tags, tk__format("%.*s", length, pairs[i]).text,
+                           pairs[i] + length + 1);
+    }
+}
+
+// Fills zeroed options with the defaults, and with copies of the texts that are read later.
+TK__PRIVATE void tk__keep_mlflow_options(tk_context *tk, const tk_mlflow_logger_desc *given,
+                                         tk_mlflow_logger_desc *kept) {
+    const char *experiment =
+        tk__option_or_variable(given->experiment_name, "MLFLOW_EXPERIMENT_NAME");
+    kept->experiment_name = tk__copy_text(tk, experiment);
+    kept->run_name = tk__copy_text(tk, given->run_name);
+    kept->run_id = tk__copy_text(tk, tk__option_or_variable(given->run_id, "MLFLOW_RUN_ID"));
+    kept->folder = tk__copy_text(tk, tk__text_or(given->folder, "{run_name}/mlflow"));
+    for (int i = 0; i < TK_MAX_MLFLOW_LIST; i++) {
+        if (tk__check_pair(tk, "rename_metrics", given->rename_metrics[i]))
+            kept->rename_metrics[i] = tk__copy_text(tk, given->rename_metrics[i]);
+        kept->ignore_metrics[i] = tk__copy_text(tk, given->ignore_metrics[i]);
+        kept->ignore_hyperparameters[i] = tk__copy_text(tk, given->ignore_hyperparameters[i]);
+    }
+    kept->resume = given->resume;
+    kept->upload_files = given->upload_files;
+    kept->log_interval = tk__int_or(given->log_interval, 1);
+    kept->log_duplicated_metric_every_n_steps =
+        tk__int_or(given->log_duplicated_metric_every_n_steps, 100);
+    kept->flush_interval = tk__double_or(given->flush_interval, 10);
+    kept->close_timeout = tk__double_or(given->close_timeout, 20);
+    tk__check_given(tk, !given->folder || given->folder[0], "folder");
+    tk__check_positive(tk, "log_interval", kept->log_interval);
+    tk__check_positive(tk, "log_duplicated_metric_every_n_steps",
+                       kept->log_duplicated_metric_every_n_steps);
+    tk__check_range(tk, "flush_interval", kept->flush_interval, 0, DBL_MAX);
+    tk__check_range(tk, "close_timeout", kept->close_timeout, 0, DBL_MAX);
+}
+
+TK__PRIVATE void tk__free_mlflow_options(tk_context *tk, const tk_mlflow_logger_desc *kept) {
+    tk__free(tk, kept->experiment_name);
+    tk__free(tk, kept->run_name);
+    tk__free(tk, kept->run_id);
+    tk__free(tk, kept->folder);
+    for (int i = 0; i < TK_MAX_MLFLOW_LIST; i++) {
+        tk__free(tk, kept->rename_metrics[i]);
+        tk__free(tk, kept->ignore_metrics[i]);
+        tk__free(tk, kept->ignore_hyperparameters[i]);
+    }
+}
+
+// ===== callbacks/services/mlflow_run.h ===========================================================
+// What the MLflow logger holds, and how it starts its run and posts notes for it.
+// What was worked out for a metric's name, and the last point that was sent.
+
+typedef struct tk__mlflow_series {
+    char *name; // NULL if it is ignored
+    tk__mlflow_point last;
+} tk__mlflow_series;
+
+typedef struct tk__mlflow_batch {
+    tk__bytes entries;
+    int count;
+} tk__mlflow_batch;
+
+typedef struct tk__mlflow_logger {
+    tk_callback base;
+    tk_mlflow_logger_desc options;
+    tk__mlflow_server server;
+    char *experiment_id;
+    char *folder; // with its placeholders filled in
+    char key[17];
+    tk__logger_state *loaded; // the key of a checkpoint's run
+    tk__outbox *outbox;       // NULL before the start, and if the folder cannot be used
+    tk__metric_columns names;
+    tk__mlflow_series *series; // one for each name
+    tk__mlflow_batch metrics;
+    tk__mlflow_batch params;
+    tk__bytes tags;
+    const char *status; // the last that was posted; NULL before the start
+    double flushed_at;
+    bool is_fitting;
+    bool has_warned;
+} tk__mlflow_logger;
+
+TK__PRIVATE int64_t tk__unix_milliseconds(void) {
+    return (int64_t)(tk__unix_seconds() * 1000);
+}
+
+// A folder that is full or out of reach costs records, but not the run.
+TK__PRIVATE void tk__excuse_file_error(tk_context *tk, tk__mlflow_logger *self) {
+    if (tk->error != TK_ERR_FILE && tk->error != TK_ERR_STATE)
+        return;
+    tk__text warning = tk__format("warning: MLflow: records are lost: %s", tk_error(tk));
+    tk_clear_error(tk);
+    if (!self->has_warned)
+        tk__print_line(tk, warning);
+    self->has_warned = true;
+}
+
+// The item's file is as for tk__post_item.
+TK__PRIVATE void tk__post_mlflow_note(tk_context *tk, tk__mlflow_logger *self, const char *kind,
+                                      const void *entries, size_t size, const char *source,
+                                      const tk__bytes *contents) {
+    if (tk_failed(tk) || !self->outbox)
+        return;
+    const tk_mlflow_logger_desc *options = &self->options;
+    tk__text now = tk__format("%lld", (long long)tk__unix_milliseconds());
+    const char *fields[TK__MLFLOW_FIELDS] = {TK__MLFLOW_FORMAT,
+                                             self->key,
+                                             tk__text_or(options->experiment_name, "Default"),
+                                             tk__text_or(self->experiment_id, ""),
+                                             tk__text_or(options->run_id, ""),
+                                             options->resume ? "resume" : "",
+                                             options->run_name,
+                                             now.text,
+                                             kind};
+    tk__bytes note = TK__ZERO;
+    for (int i = 0; i < TK__MLFLOW_FIELDS; i++)
+        tk__add_note_text(tk, &note, fields[i], i == TK__MLFLOW_EXPERIMENT ? 500 : 250);
+    tk__bytes_add(tk, &note, entries, size);
+    tk__post_item(tk, self->outbox, &note, source, contents);
+    tk__bytes_free(tk, &note);
+    tk__excuse_file_error(tk, self);
+}
+
+TK__PRIVATE void tk__post_mlflow_status(tk_context *tk, tk__mlflow_logger *self,
+                                        const char *status) {
+    if (!self->status || strcmp(status, self->status) != 0)
+        tk__post_mlflow_note(tk, self, "status", status, strlen(status) + 1, NULL, NULL);
+    if (!tk_failed(tk))
+        self->status = status;
+}
+
+TK__PRIVATE void tk__claim_mlflow_lane(tk_context *tk, tk__mlflow_logger *self) {
+    for (int number = 1; number <= TK__MLFLOW_LANES && !self->outbox && !tk_failed(tk); number++) {
+        char *lane = tk__mlflow_lane(tk, self->folder, number);
+        self->outbox = tk__open_mlflow_outbox(tk, &self->server, lane, false);
+        if (tk->error == TK_ERR_STATE && number < TK__MLFLOW_LANES)
+            tk_clear_error(tk);
+        tk__free(tk, lane);
+    }
+    tk__excuse_file_error(tk, self);
+}
+
+// Put off until there is something to send, since a checkpoint may yet name the run.
+TK__PRIVATE bool tk__start_mlflow_run(tk_context *tk, tk__mlflow_logger *self) {
+    if (self->status || tk_failed(tk))
+        return !tk_failed(tk);
+    const char *key = self->loaded ? tk__read_logger_state(self->loaded).at : "";
+    if (strspn(key, "0123456789abcdef") == 16)
+        memcpy(self->key, key, 16);
+    tk__drop_logger_state(tk, &self->loaded);
+    tk__claim_mlflow_lane(tk, self);
+    // A run that is found by its name or id learns the key from this tag.
+    size_t size = self->tags.size;
+    tk__add_mlflow_tag(tk, &self->tags, TK__MLFLOW_KEY_TAG, self->key);
+    tk__post_mlflow_note(tk, self, "tags", self->tags.data, self->tags.size, NULL, NULL);
+    self->tags.size = size;
+    tk__post_mlflow_status(tk, self, "RUNNING");
+    if (self->status && self->outbox && !self->server.uri)
+        tk__print_line(tk, tk__format("MLflow: no http or https tracking URI is set, so the "
+                                      "records wait in \"%s\"",
+                                      self->folder));
+    return !tk_failed(tk);
+}
+
+TK__PRIVATE void tk__post_mlflow_batch(tk_context *tk, tk__mlflow_logger *self, const char *kind,
+                                       tk__mlflow_batch *batch) {
+    if (batch->count > 0 && tk__start_mlflow_run(tk, self))
+        tk__post_mlflow_note(tk, self, kind, batch->entries.data, batch->entries.size, NULL, NULL);
+    if (tk_failed(tk))
+        return;
+    batch->entries.size = 0;
+    batch->count = 0;
+}
+
+TK__PRIVATE void tk__flush_mlflow(tk_context *tk, tk__mlflow_logger *self) {
+    tk__post_mlflow_batch(tk, self, "params", &self->params);
+    tk__post_mlflow_batch(tk, self, "metrics", &self->metrics);
+    self->flushed_at = tk_seconds();
+}
+
+// ===== callbacks/services/mlflow.h ===============================================================
+// The MLflow logger. On the training thread it only gathers records, and now and then writes them
+// to its outbox as one note.
+
+#define TK__MOST_MLFLOW_METRICS 1000 // in one request
+
+// NULL if memory is out.
+TK__PRIVATE tk__mlflow_series *tk__mlflow_series_for(tk_context *tk, tk__mlflow_logger *self,
+                                                     const char *name) {
+    int index = tk__find_metric_column(&self->names, name);
+    if (index >= 0)
+        return &self->series[index];
+    tk__mlflow_series *all =
+        (tk__mlflow_series *)tk__grow(tk, self->series, self->names.count, sizeof *all);
+    tk__mlflow_series series = {NULL, {0, INT64_MAX, 0}};
+    self->series = all ? all : self->series;
+    if (!tk__fits_any_pattern(self->options.ignore_metrics, name))
+        series.name = tk__copy_text(
+            tk, tk__mlflow_name(tk__renamed(self->options.rename_metrics, name)).text);
+    index = tk_failed(tk) ? -1 : tk__metric_column_for(tk, &self->names, name);
+    if (index < 0) {
+        tk__free(tk, series.name);
+        return NULL;
+    }
+    self->series[index] = series;
+    return &self->series[index];
+}
+
+TK__PRIVATE void tk__log_mlflow_metric(const tk_state *state, tk__mlflow_logger *self,
+                                       const tk_record *record) {
+    tk_context *tk = state->tk;
+    tk__mlflow_point point = {record->value, (int64_t)record->step.value, tk__unix_milliseconds()};
+    if (state->trainer->is_in_batch && point.step % self->options.log_interval != 0)
+        return;
+    tk__mlflow_series *series = tk__mlflow_series_for(tk, self, record->name);
+    if (!series || !series->name)
+        return;
+    int64_t age = point.step - series->last.step;
+    if (age >= 0 && age < self->options.log_duplicated_metric_every_n_steps &&
+        tk__is_finite(point.value) && point.value == series->last.value)
+        return;
+    if (self->metrics.count == TK__MOST_MLFLOW_METRICS)
+        tk__flush_mlflow(tk, self);
+    size_t size = strlen(series->name) + 1;
+    if (tk_failed(tk) || !tk__bytes_reserve(tk, &self->metrics.entries, size + sizeof point))
+        return;
+    tk__bytes_add(tk, &self->metrics.entries, series->name, size);
+    tk__bytes_add(tk, &self->metrics.entries, &point, sizeof point);
+    self->metrics.count++;
+    series->last = point;
+}
+
+TK__PRIVATE void tk__log_mlflow_param(tk_context *tk, tk__mlflow_logger *self,
+                                      const tk_record *record) {
+    tk__bytes *entries = &self->params.entries;
+    // A request may have a million bytes, and JSON can make six of one.
+    if (self->params.count == TK__MOST_MLFLOW_TEXTS || entries->size > 64000)
+        tk__post_mlflow_batch(tk, self, "params", &self->params);
+    size_t before = entries->size;
+    tk__text number = tk__is_finite(record->value)
+                          ? tk__number(record->value)
+                          : tk__format("%s", tk__name_of_non_finite(record->value));
+    tk__add_note_text(tk, entries, tk__mlflow_name(record->name).text, 250);
+    tk__add_note_text(tk, entries, tk__text_or(record->text, number.text), 6000);
+    if (tk_failed(tk))
+        entries->size = before;
+    else
+        self->params.count++;
+}
+
+// The path is "FOLDER/NAME" and the ending.
+TK__PRIVATE void tk__post_mlflow_artifact(tk_context *tk, tk__mlflow_logger *self,
+                                          const char *folder, const tk_record *record,
+                                          const char *ending, tk__bytes *contents) {
+    char *path = tk__concatenate(tk, folder, tk__mlflow_name(record->name).text, ending);
+    if (path && tk__start_mlflow_run(tk, self))
+        tk__post_mlflow_note(tk, self, "artifact", path, strlen(path) + 1,
+                             contents ? NULL : record->text, contents);
+    if (contents)
+        tk__bytes_free(tk, contents);
+    tk__free(tk, path);
+}
+
+TK__PRIVATE void tk__log_mlflow_images(tk_context *tk, tk__mlflow_logger *self,
+                                       const tk_record *record, const char *step) {
+    tk_shape shape = tk_shape_of(tk, record->images);
+    int masks = record->masks ? record->masks->count : 0;
+    for (int64_t i = 0; i < shape.dims[0] && shape.dims[2] * shape.dims[3] > 0; i++) {
+        for (int mask = -1; mask < masks && !tk_failed(tk); mask++) {
+            tk__bytes png = TK__ZERO;
+            tk__text ending = tk__format("%s_%lld", step, (long long)i);
+            if (mask >= 0)
+                tk__append(&ending, "_%s", tk__mlflow_name(record->masks->names[mask]).text);
+            tk__append(&ending, ".png");
+            tk__add_record_png(tk, &png, record, i, mask);
+            tk__post_mlflow_artifact(tk, self, "images/", record, ending.text, &png);
+        }
+    }
+}
+
+TK__PRIVATE void tk__mlflow_record(tk_state *state, const tk_record *record, void *user) {
+    tk__mlflow_logger *self = (tk__mlflow_logger *)user;
+    tk_context *tk = state->tk;
+    if (record->kind == TK_RECORD_METRIC) {
+        tk__log_mlflow_metric(state, self, record);
+        return;
+    }
+    tk__text step = tk__format("/step_%08lld", (long long)record->step.value);
+    tk__bytes json = TK__ZERO;
+    if (record->kind == TK_RECORD_TABLE) {
+        tk__append(&step, ".json");
+        tk__add_mlflow_table(tk, &json, &record->table);
+        tk__post_mlflow_artifact(tk, self, "tables/", record, step.text, &json);
+    } else if (record->kind == TK_RECORD_IMAGES) {
+        tk__log_mlflow_images(tk, self, record, step.text);
+    } else if (record->kind == TK_RECORD_FILE) {
+        if (self->options.upload_files)
+            tk__post_mlflow_artifact(tk, self, "files/", record, "", NULL);
+    } else if (!tk__fits_any_pattern(self->options.ignore_hyperparameters, record->name)) {
+        tk__log_mlflow_param(tk, self, record);
+    }
+}
+
+TK__PRIVATE void tk__change_mlflow_status(tk_context *tk, tk__mlflow_logger *self,
+                                          const char *status) {
+    tk__start_mlflow_run(tk, self);
+    tk__flush_mlflow(tk, self);
+    tk__post_mlflow_status(tk, self, status);
+}
+
+TK__PRIVATE void tk__mlflow_event(tk_state *state, tk_event event, void *user) {
+    tk__mlflow_logger *self = (tk__mlflow_logger *)user;
+    tk_context *tk = state->tk;
+    if (event == TK_EVENT_INIT) {
+        tk__free(tk, self->folder);
+        self->folder = tk__file_name(state, self->options.folder);
+        if (!self->options.run_name)
+            self->options.run_name = tk__copy_text(tk, state->run_name);
+    } else if (event == TK_EVENT_FIT_START || event == TK_EVENT_AFTER_FIT) {
+        self->is_fitting = event == TK_EVENT_FIT_START;
+        tk__change_mlflow_status(tk, self, self->is_fitting ? "RUNNING" : "FINISHED");
+    } else if (event == TK_EVENT_FAILURE && self->status) { // a failed load starts no run
+        bool is_signal =
+            strstr(state->error, "SIGINT came") || strstr(state->error, "SIGTERM came");
+        tk__change_mlflow_status(tk, self, is_signal ? "KILLED" : "FAILED");
+    } else if (event == TK_EVENT_EVAL_STANDALONE_START) {
+        tk__start_mlflow_run(tk, self);
+    } else if (event == TK_EVENT_BATCH_END || event == TK_EVENT_EVAL_BATCH_END ||
+               event == TK_EVENT_EVAL_STANDALONE_END) {
+        if (event == TK_EVENT_EVAL_STANDALONE_END ||
+            tk_seconds() - self->flushed_at >= self->options.flush_interval)
+            tk__flush_mlflow(tk, self);
+        if (self->outbox)
+            tk__warn_of_outbox(tk, self->outbox);
+    }
+}
+
+// A checkpoint must never be ahead of the records on the disk.
+TK__PRIVATE void tk__pack_mlflow(tk_context *tk, void *user, tk__bytes *state) {
+    tk__mlflow_logger *self = (tk__mlflow_logger *)user;
+    if (self->status)
+        tk__flush_mlflow(tk, self);
+    tk__bytes_add_text(tk, state, self->key);
+}
+
+// Once the run has started, it stays the same whatever is loaded.
+TK__PRIVATE void tk__mlflow_persist(tk_archive *archive, void *user) {
+    tk__mlflow_logger *self = (tk__mlflow_logger *)user;
+    if (self->status)
+        tk__drop_logger_state(archive->tk, &self->loaded);
+    tk__persist_logger(archive, &self->loaded, tk__pack_mlflow, self);
+}
+
+// A few hyperparameters alone are no reason to make a run.
+TK__PRIVATE void tk__mlflow_close(tk_context *tk, void *user) {
+    tk__mlflow_logger *self = (tk__mlflow_logger *)user;
+    if (self->status || self->metrics.count > 0)
+        tk__flush_mlflow(tk, self);
+    if (self->status && strcmp(self->status, "RUNNING") == 0)
+        tk__post_mlflow_status(tk, self, self->is_fitting ? "KILLED" : "FINISHED");
+    if (self->outbox)
+        tk__drain_outbox(tk, self->outbox, self->options.close_timeout);
+    tk__free_outbox(tk, self->outbox);
+    self->outbox = NULL;
+}
+
+TK__PRIVATE void tk__destroy_mlflow(tk_context *tk, void *user) {
+    tk__mlflow_logger *self = (tk__mlflow_logger *)user;
+    for (int i = 0; i < self->names.count; i++)
+        tk__free(tk, self->series[i].name);
+    tk__free(tk, self->series);
+    tk__free_metric_columns(tk, &self->names);
+    tk__free_mlflow_options(tk, &self->options);
+    tk__free_mlflow_server(tk, &self->server);
+    tk__free(tk, self->experiment_id);
+    tk__free(tk, self->folder);
+    tk__free(tk, self->loaded);
+    tk__bytes_free(tk, &self->metrics.entries);
+    tk__bytes_free(tk, &self->params.entries);
+    tk__bytes_free(tk, &self->tags);
+}
+
+TK_API tk_callback *tk_mlflow_logger(tk_context *tk, const tk_mlflow_logger_desc *desc) {
+    TK__OPTIONS(tk_mlflow_logger_desc, given, desc);
+    tk__enter(tk, __func__);
+    tk__mlflow_logger *self =
+        TK__NEW_CALLBACK(tk, tk__mlflow_logger, "MLFlowLogger", TK__TURN_LOGGER, tk__mlflow_event);
+    if (!self)
+        return NULL;
+    self->base.desc.on_record = tk__mlflow_record;
+    self->base.desc.persist = tk__mlflow_persist;
+    self->base.desc.close = tk__mlflow_close;
+    self->base.destroy = tk__destroy_mlflow;
+    self->flushed_at = tk_seconds();
+    // Not from the seed: two runs with one seed are still two runs.
+    uint64_t key = tk__subkey(tk__subkey((uintptr_t)self, (uint64_t)(tk_seconds() * 1e9)),
+                              (uint64_t)(tk__unix_seconds() * 1e6));
+    snprintf(self->key, sizeof self->key, "%016llx", (unsigned long long)key);
+    tk__keep_mlflow_options(tk, &given, &self->options);
+    if (!self->options.experiment_name)
+        self->experiment_id =
+            tk__copy_text(tk, tk__option_or_variable(NULL, "MLFLOW_EXPERIMENT_ID"));
+    tk__gather_mlflow_tags(tk, given.tags, &self->tags);
+    tk__find_mlflow_server(tk, given.tracking_uri, &self->server);
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
+// ===== callbacks/services/neptune.h ==============================================================
+// The offline queue of Neptune's 1.x client: numbered operations as lines of JSON, and two small
+// files that say how many there are and how many have been sent.
+// Its `settings` are two texts: the base namespace, and the tags as JSON.
+
+typedef struct tk__neptune_log {
+    tk__offline_log log;
+    bool queues_files;
+} tk__neptune_log;
+
+// The client puts together the folders that share a UUID.
+TK__PRIVATE tk__text tk__neptune_path(const tk__offline_log *log) {
+    unsigned long long high = log->place.id[0];
+    unsigned long long low = log->place.id[1];
+    return tk__format("offline/run__%08llx-%04llx-4%03llx-8%03llx-%012llx__0__%lld/data-1.log",
+                      high >> 32, high >> 16 & 0xffff, high & 0xfff, low >> 52,
+                      low & 0xffffffffffff, (long long)log->place.stamp);
+}
+
+// Adds the parts between the slashes to a list of JSON that is still open. Empty ones drop out.
+TK__PRIVATE void tk__add_neptune_path(tk_context *tk, tk__offline_log *log, const char *path) {
+    tk__bytes *out = &log->file.waiting;
+    log->scratch.size = 0;
+    tk__json_add_escaped(tk, &log->scratch, path);
+    tk__bytes_add(tk, &log->scratch, "", 1);
+    for (const char *at = (const char *)log->scratch.data; !tk_failed(tk) && at[strspn(at, "/")];) {
+        at += strspn(at, "/");
+        tk__bytes_add_text(tk, out, out->data[out->size - 1] == '[' ? "\"" : ",\"");
+        tk__bytes_add(tk, out, at, strcspn(at, "/"));
+        tk__bytes_add_text(tk, out, "\"");
+        at += strcspn(at, "/");
+    }
+}
+
+// Starts an operation on BASE/group/name, or without a group on `name` alone. `start` is how it
+// goes on after the path. End it with "}}\n".
+TK__PRIVATE void tk__begin_neptune_operation(tk_context *tk, tk__offline_log *log, const char *type,
+                                             const char *group, const char *name,
+                                             const char *start) {
+    tk__bytes *out = &log->file.waiting;
+    tk__bytes_add_text(tk, out,
+                       tk__format("{\"version\":%lld,\"obj\":{\"type\":\"%s\",\"path\":[",
+                                  (long long)++log->place.count, type)
+                           .text);
+    if (group) {
+        tk__add_neptune_path(tk, log, (const char *)log->settings.data);
+        tk__add_neptune_path(tk, log, group);
+    }
+    tk__add_neptune_path(tk, log, name);
+    tk__bytes_add_text(tk, out, "],");
+    tk__bytes_add_text(tk, out, start);
+}
+
+// How an entry of a series starts, up to its value.
+TK__PRIVATE tk__text tk__neptune_entry(int64_t step, double time) {
+    return tk__format("\"values\":[{\"step\":%lld,\"ts\":%s,\"value\":", (long long)step,
+                      tk__number(time).text);
+}
+
+TK__PRIVATE void tk__assign_neptune_text(tk_context *tk, tk__offline_log *log, const char *group,
+                                         const char *name, const char *text) {
+    tk__begin_neptune_operation(tk, log, "AssignString", group, name, "\"value\":");
+    tk__json_add_quoted(tk, &log->file.waiting, text);
+    tk__bytes_add_text(tk, &log->file.waiting, "}}\n");
+}
+
+TK__PRIVATE void tk__add_neptune_start(tk_context *tk, tk__offline_log *log) {
+    const char *base = (const char *)log->settings.data;
+    const char *tags = base + strlen(base) + 1;
+    tk__assign_neptune_text(tk, log, NULL, "sys/name", tk__offline_run_name(log));
+    if (strcmp(tags, "[]") == 0)
+        return;
+    tk__begin_neptune_operation(tk, log, "AddStrings", NULL, "sys/tags", "\"values\":");
+    tk__bytes_add_text(tk, &log->file.waiting, tags);
+    tk__bytes_add_text(tk, &log->file.waiting, "}}\n");
+}
+
+// A series of floats has no place for NaN or infinity, so those go to a series of texts.
+TK__PRIVATE void tk__add_neptune_row(tk_context *tk, tk__offline_log *log) {
+    tk__text entry = tk__neptune_entry(log->place.step, log->place.row_time);
+    for (int i = 0; i < log->columns.count; i++) {
+        const tk__metric_column *column = &log->columns.items[i];
+        if (!column->is_set)
+            continue;
+        bool is_finite = tk__is_finite(column->value);
+        tk__begin_neptune_operation(tk, log, is_finite ? "LogFloats" : "LogStrings",
+                                    is_finite ? "metrics" : "not_finite", column->name, entry.text);
+        tk__bytes_add_text(tk, &log->file.waiting, tk__offline_number(column->value, "\"").text);
+        tk__bytes_add_text(tk, &log->file.waiting, "}]}}\n");
+    }
+}
+
+// The steps of a series must rise, so each place in the batch has a series of its own.
+TK__PRIVATE void tk__add_neptune_images(tk_context *tk, tk__offline_log *log,
+                                        const tk_record *record) {
+    tk__bytes *out = &log->file.waiting;
+    tk_scope scope = tk_scope_begin(tk);
+    tk_shape shape = tk_shape_of(tk, record->images);
+    const int64_t *dims = shape.dims; // [N, C, H, W]
+    const float *values = tk_floats(tk, record->images);
+    tk__text entry = tk__neptune_entry((int64_t)record->step.value, tk__unix_seconds());
+    tk__append(&entry, "{\"name\":null,\"description\":null,\"data\":\"");
+    for (int64_t i = 0; i < dims[0] && !tk_failed(tk); i++) {
+        char *name = tk__concatenate(tk, record->name, "/", tk__format("%lld", (long long)i).text);
+        tk__begin_neptune_operation(tk, log, "LogImages", "images", name ? name : "", entry.text);
+        tk__free(tk, name);
+        log->scratch.size = 0;
+        tk__add_png(tk, &log->scratch, values + i * dims[1] * dims[2] * dims[3], dims[1], dims[2],
+                    dims[3]);
+        tk__add_base64(tk, out, log->scratch.data, log->scratch.size);
+        tk__bytes_add_text(tk, out, "\"}}]}}\n");
+    }
+    tk_scope_end(tk, scope);
+}
+
+TK__PRIVATE void tk__add_neptune_table(tk_context *tk, tk__offline_log *log,
+                                       const tk_record *record) {
+    char *name = tk__concatenate(tk, record->name, "/",
+                                 tk__format("%lld", (long long)record->step.value).text);
+    tk__begin_neptune_operation(tk, log, "UploadFileContent", "tables", name ? name : "",
+                                "\"ext\":\"json\",\"file_content\":\"");
+    tk__free(tk, name);
+    log->scratch.size = 0;
+    tk__add_table_text(tk, &log->scratch, &record->table);
+    tk__add_base64(tk, &log->file.waiting, log->scratch.data, log->scratch.size);
+    tk__bytes_add_text(tk, &log->file.waiting, "\"}}\n");
+}
+
+// Only its absolute path is queued, as by the client.
+TK__PRIVATE void tk__add_neptune_file(tk_context *tk, tk__offline_log *log,
+                                      const tk_record *record) {
+    tk__bytes *out = &log->file.waiting;
+    const char *dot = strrchr(record->text, '.');
+    tk__begin_neptune_operation(tk, log, "UploadFile", "files", record->name, "\"ext\":");
+    tk__json_add_quoted(tk, out, dot && !strchr(dot, '/') ? dot + 1 : "");
+    tk__bytes_add_text(tk, out, ",\"file_path\":\"");
+#ifdef TK__POSIX
+    char folder[4096];
+    if (record->text[0] != '/' && getcwd(folder, sizeof folder)) {
+        tk__json_add_escaped(tk, out, folder);
+        tk__bytes_add_text(tk, out, "/");
+    }
+#endif
+    tk__json_add_escaped(tk, out, record->text);
+    tk__bytes_add_text(tk, out, "\"}}\n");
+}
+
+TK__PRIVATE void tk__add_neptune_record(tk_context *tk, tk__offline_log *log,
+                                        const tk_record *record) {
+    if (record->kind == TK_RECORD_IMAGES) {
+        tk__add_neptune_images(tk, log, record);
+    } else if (record->kind == TK_RECORD_TABLE) {
+        tk__add_neptune_table(tk, log, record);
+    } else if (record->kind == TK_RECORD_FILE) {
+        if (((const tk__neptune_log *)log)->queues_files)
+            tk__add_neptune_file(tk, log, record);
+    } else if (record->text || !tk__is_finite(record->value)) {
+        tk__assign_neptune_text(tk, log, "hyperparameters", record->name,
+                                tk__text_or(record->text, tk__name_of_non_finite(record->value)));
+    } else {
+        tk__begin_neptune_operation(
+            tk, log, "AssignFloat", "hyperparameters", record->name,
+            tk__format("\"value\":%s}}\n", tk__number(record->value).text).text);
+    }
+}
+
+// In place, and never empty: the client deletes a queue whose two numbers are equal.
+TK__PRIVATE void tk__write_neptune_number(tk_context *tk, const tk__offline_log *log,
+                                          const char *name, int64_t number) {
+    tk__service_file file = TK__ZERO;
+    file.path = tk__beside_offline_log(tk, log, name);
+    tk__bytes_add_text(tk, &file.waiting, tk__format("%lld", (long long)number).text);
+    if (!tk_failed(tk) && (file.stream = fopen(file.path, "r+b" TK__NO_INHERIT)) != NULL)
+        setvbuf(file.stream, NULL, _IONBF, 0);
+    tk__flush_service_file(tk, &file, 0);
+    tk__free_service_file(tk, &file);
+}
+
+// The count goes first, since one that is too high does no harm.
+TK__PRIVATE void tk__add_neptune_end(tk_context *tk, tk__offline_log *log) {
+    tk__begin_neptune_operation(tk, log, "AssignBool", NULL, "sys/failed",
+                                log->outcome == TK__RUN_FAILED ? "\"value\":true}}\n"
+                                                               : "\"value\":false}}\n");
+    tk__write_neptune_number(tk, log, "last_put_version", log->place.count);
+    if (!log->file.stream)
+        tk__write_neptune_number(tk, log, "last_ack_version", 0);
+}
+
+TK__PRIVATE void tk__ignore_record(tk_state *state, const tk_record *record, void *user) {
+    (void)state;
+    (void)record;
+    (void)user;
+}
+
+TK_API tk_callback *tk_neptune_logger(tk_context *tk, const tk_neptune_logger_desc *desc) {
+    static const tk__offline_format format = {
+        "NeptuneLogger",
+        "{run_name}/.neptune",
+        0,
+        false,
+        tk__neptune_path,
+        tk__add_neptune_start,
+        tk__add_neptune_row,
+        tk__add_neptune_record,
+        tk__add_neptune_end,
+    };
+    TK__OPTIONS(tk_neptune_logger_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__offline_log *log = tk__new_offline_log(tk, &format, sizeof(tk__neptune_log), options.folder,
+                                               options.name, options.flush_interval);
+    if (!log)
+        return NULL;
+    const char *base = tk__text_or(options.base_namespace, "training");
+    tk__check_given(tk, base[strspn(base, "/")] != 0, "base_namespace");
+    tk__check_range(tk, "mode", options.mode, TK_NEPTUNE_OFFLINE, TK_NEPTUNE_DEBUG);
+    tk__bytes_add(tk, &log->settings, base, strlen(base) + 1);
+    tk__add_json_texts(tk, &log->settings, options.tags, TK_MAX_RUN_TAGS, tk__json_add_quoted);
+    tk__bytes_add(tk, &log->settings, "", 1);
+    ((tk__neptune_log *)log)->queues_files = options.upload_checkpoints;
+    if (options.mode == TK_NEPTUNE_DEBUG) {
+        log->base.desc.on_record = tk__ignore_record;
+        log->base.desc.on_event = NULL;
+    }
+    return (tk_callback *)tk__finish_object(tk, log);
+}
+
+// ===== callbacks/services/remote_queue.h =========================================================
+// Files that wait for a bucket: their delivery in the background, and the bound on their size.
+
+//
+// An item's note is 'r' if it may replace any object or else 'k', and its name, a zero, and the
+// name of the pointer to move to it, if any. Uploads may finish in any order, or in another run, so
+// an item first claims each name with an empty file, "000000012.HASH", and older ones then leave
+// that name alone. The claims go when nothing waits.
+
+// ===== base/sha256.h =============================================================================
+// SHA-256 (FIPS 180-4) of bytes that come piece by piece, and the HMAC over it (RFC 2104).
+
+typedef struct tk__sha256 {
+    uint32_t state[8];
+    uint8_t block[64];
+    uint64_t size;
+} tk__sha256;
+
+typedef struct tk__digest {
+    uint8_t bytes[32];
+    char hex[65];
+} tk__digest;
+
+// The first 32 bits after the point, in the cube roots of the first 64 primes.
+static const uint32_t tk__sha256_constants[64] = {
+    0x428a2f98, 0x71374491, 0xb5c0fbcf, 0xe9b5dba5, 0x3956c25b, 0x59f111f1, 0x923f82a4, 0xab1c5ed5,
+    0xd807aa98, 0x12835b01, 0x243185be, 0x550c7dc3, 0x72be5d74, 0x80deb1fe, 0x9bdc06a7, 0xc19bf174,
+    0xe49b69c1, 0xefbe4786, 0x0fc19dc6, 0x240ca1cc, 0x2de92c6f, 0x4a7484aa, 0x5cb0a9dc, 0x76f988da,
+    0x983e5152, 0xa831c66d, 0xb00327c8, 0xbf597fc7, 0xc6e00bf3, 0xd5a79147, 0x06ca6351, 0x14292967,
+    0x27b70a85, 0x2e1b2138, 0x4d2c6dfc, 0x53380d13, 0x650a7354, 0x766a0abb, 0x81c2c92e, 0x92722c85,
+    0xa2bfe8a1, 0xa81a664b, 0xc24b8b70, 0xc76c51a3, 0xd192e819, 0xd6990624, 0xf40e3585, 0x106aa070,
+    0x19a4c116, 0x1e376c08, 0x2748774c, 0x34b0bcb5, 0x391c0cb3, 0x4ed8aa4a, 0x5b9cca4f, 0x682e6ff3,
+    0x748f82ee, 0x78a5636f, 0x84c87814, 0x8cc70208, 0x90befffa, 0xa4506ceb, 0xbef9a3f7, 0xc67178f2};
+
+TK__PRIVATE tk__sha256 tk__sha256_start(void) {
+    // Likewise, from the square roots of the first eight.
+    tk__sha256 hash = {{0x6a09e667, 0xbb67ae85, 0x3c6ef372, 0xa54ff53a, 0x510e527f, 0x9b05688c,
+                        0x1f83d9ab, 0x5be0cd19},
+                       {0},
+                       0};
+    return hash;
+}
+
+TK__PRIVATE uint32_t tk__rotate_right(uint32_t word, int bits) {
+    return word >> bits | word << (32 - bits);
+}
+
+TK__PRIVATE void tk__sha256_schedule(const uint8_t *block, uint32_t words[64]) {
+    for (int i = 0; i < 16; i++, block += 4)
+        words[i] = (uint32_t)block[0] << 24 | (uint32_t)block[1] << 16 | (uint32_t)block[2] << 8 |
+                   block[3];
+    for (int i = 16; i < 64; i++) {
+        uint32_t early = words[i - 15];
+        uint32_t late = words[i - 2];
+        words[i] = words[i - 16] + words[i - 7] +
+                   (tk__rotate_right(early, 7) ^ tk__rotate_right(early, 18) ^ early >> 3) +
+                   (tk__rotate_right(late, 17) ^ tk__rotate_right(late, 19) ^ late >> 10);
+    }
+}
+
+TK__PRIVATE void tk__sha256_compress(tk__sha256 *hash) {
+    uint32_t words[64];
+    uint32_t v[8]; // the standard's a to h
+    tk__sha256_schedule(hash->block, words);
+    memcpy(v, hash->state, sizeof v);
+    for (int i = 0; i < 64; i++) {
+        uint32_t a = v[0];
+        uint32_t e = v[4];
+        uint32_t choice = (e & v[5]) ^ (~e & v[6]);
+        uint32_t majority = (a & v[1]) ^ (a & v[2]) ^ (v[1] & v[2]);
+        uint32_t sum = v[7] + choice + tk__sha256_constants[i] + words[i] +
+                       (tk__rotate_right(e, 6) ^ tk__rotate_right(e, 11) ^ tk__rotate_right(e, 25));
+        v[7] = v[6];
+        v[6] = v[5];
+        v[5] = e;
+        v[4] = v[3] + sum;
+        v[3] = v[2];
+        v[2] = v[1];
+        v[1] = a;
+        v[0] = sum + majority +
+               (tk__rotate_right(a, 2) ^ tk__rotate_right(a, 13) ^ tk__rotate_right(a, 22));
+    }
+    for (int i = 0; i < 8; i++)
+        hash->state[i] += v[i];
+}
+
+TK__PRIVATE void tk__sha256_add(tk__sha256 *hash, const void *data, size_t size) {
+    for (size_t done = 0; done < size;) {
+        size_t used = (size_t)(hash->size % 64);
+        size_t count = size - done < 64 - used ? size - done : 64 - used;
+        memcpy(hash->block + used, (const uint8_t *)data + done, count);
+        hash->size += count;
+        done += count;
+        if (hash->size % 64 == 0)
+            tk__sha256_compress(hash);
+    }
+}
+
+// The digest of all that was added so far.
+TK__PRIVATE tk__digest tk__sha256_finish(tk__sha256 hash) {
+    uint64_t bits = hash.size * 8;
+    tk__sha256_add(&hash, "\x80", 1);
+    while (hash.size % 64 != 56)
+        tk__sha256_add(&hash, "", 1);
+    for (int i = 0; i < 8; i++)
+        hash.block[56 + i] = (uint8_t)(bits >> (56 - 8 * i));
+    tk__sha256_compress(&hash);
+    tk__digest digest;
+    for (size_t i = 0; i < sizeof digest.bytes; i++) {
+        digest.bytes[i] = (uint8_t)(hash.state[i / 4] >> (24 - 8 * (i % 4)));
+        snprintf(digest.hex + 2 * i, 3, "%02x", digest.bytes[i]);
+    }
+    return digest;
+}
+
+TK__PRIVATE tk__digest tk__sha256_of(const void *data, size_t size) {
+    tk__sha256 hash = tk__sha256_start();
+    tk__sha256_add(&hash, data, size);
+    return tk__sha256_finish(hash);
+}
+
+TK__PRIVATE tk__digest tk__hash_behind_key(const uint8_t key[64], uint8_t mask, const void *data,
+                                           size_t size) {
+    tk__sha256 hash = tk__sha256_start();
+    for (int i = 0; i < 64; i++) {
+        uint8_t masked = key[i] ^ mask;
+        tk__sha256_add(&hash, &masked, 1);
+    }
+    tk__sha256_add(&hash, data, size);
+    return tk__sha256_finish(hash);
+}
+
+TK__PRIVATE tk__digest tk__hmac_sha256(const void *key, size_t key_size, const char *text) {
+    uint8_t block[64] = {0};
+    tk__digest short_key = tk__sha256_of(key, key_size);
+    if (key_size > sizeof block)
+        memcpy(block, short_key.bytes, sizeof short_key.bytes);
+    else
+        memcpy(block, key, key_size);
+    tk__digest inner = tk__hash_behind_key(block, 0x36, text, strlen(text));
+    return tk__hash_behind_key(block, 0x5c, inner.bytes, sizeof inner.bytes);
+}
+
+// ===== formats/net/s3_request.h ==================================================================
+// One request to S3: its address, its signature (AWS Signature Version 4), and its errors.
+
+#define TK__LOWERCASE_AND_DIGITS "abcdefghijklmnopqrstuvwxyz0123456789"
+#define TK__LETTERS_AND_DIGITS "ABCDEFGHIJKLMNOPQRSTUVWXYZ" TK__LOWERCASE_AND_DIGITS
+
+// One thread's work with a bucket. A failure goes to `tk`: as TK_ERR_ARGUMENT if the bucket will
+// never take this file under this name.
+typedef struct tk__transfer {
+    tk_context *tk;
+    const tk_bucket_desc *desc;  // from tk__settle_bucket
+    const char *scratch;         // a path after which temporary files are named
+    bool (*goes_on)(void *user); // optional
+    void *user;
+    tk__output *download; // while one is under way
+    bool may_pass;        // the failure is one that another try may not meet
+    double retry_after;   // seconds that the server asked for
+} tk__transfer;
+
+typedef struct tk__s3_request {
+    const char *method;
+    const char *uri;   // s3://bucket/key
+    const char *query; // encoded, and sorted by name; optional
+    const char *body_path;
+    tk__digest body_hash; // if there is a body
+    tk__http_call call;   // gets the answer
+} tk__s3_request;
+
+// What the next <tag> from `*at` on holds, for tk__free; or NULL. Moves `*at` past it.
+TK__PRIVATE char *tk__next_xml_text(tk_context *tk, const char **at, const char *tag) {
+    static const char *const entities[] = {"&&amp;", "<&lt;", ">&gt;", "\"&quot;", "'&apos;"};
+    const char *start = *at ? strstr(*at, tk__format("<%s>", tag).text) : NULL;
+    if (!start)
+        return NULL;
+    start += strlen(tag) + 2;
+    *at = start + strcspn(start, "<");
+    char *text = (char *)tk__allocate_zeroed(tk, *at - start + 1, 1);
+    for (char *end = text; end && start < *at; end++) {
+        size_t length = *start == '&' ? strcspn(start, ";<") + 1 : 1;
+        *end = *start;
+        for (int i = 0; i < TK__COUNT_OF(entities); i++) {
+            if (tk__starts_with(start, entities[i] + 1))
+                *end = entities[i][0];
+        }
+        if (tk__starts_with(start, "&#")) // servers write only ASCII in this way
+            *end =
+                (char)(start[2] == 'x' ? strtol(start + 3, NULL, 16) : strtol(start + 2, NULL, 10));
+        start += length;
+    }
+    return text;
+}
+
+TK__PRIVATE char *tk__answer_text(tk_context *tk, const tk__http_call *call, const char *tag) {
+    const char *at = (const char *)call->body.data;
+    return tk__next_xml_text(tk, &at, tag);
+}
+
+TK__PRIVATE const char *tk__find_in_answer(const tk__http_call *call, const char *text) {
+    return call->body.data ? strstr((const char *)call->body.data, text) : NULL;
+}
+
+// Such as "20130524T000000Z". gmtime is not for threads, and strict C11 hides gmtime_r.
+TK__PRIVATE tk__text tk__compact_utc(int64_t seconds) {
+    int64_t day = seconds / 86400;
+    int year = 1970;
+    int month = 1;
+    for (;;) {
+        bool is_leap = year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
+        int days = month == 2 ? 28 + is_leap : 30 + (month + month / 8) % 2;
+        if (day < days)
+            break;
+        day -= days;
+        year += month / 12;
+        month = month % 12 + 1;
+    }
+    int rest = (int)(seconds % 86400);
+    return tk__format("%d%02d%02dT%02d%02d%02dZ", year, month, (int)day + 1, rest / 3600,
+                      rest / 60 % 60, rest % 60);
+}
+
+// AWS wants the bucket in the host's name, if its certificate covers that. Others take a path.
+TK__PRIVATE void tk__add_s3_address(tk_context *tk, const tk_bucket_desc *desc, const char *uri,
+                                    tk__bytes *url) {
+    const char *bucket = uri + strlen("s3://");
+    size_t length = strcspn(bucket, "/");
+    bool is_host = !desc->endpoint && strspn(bucket, TK__LOWERCASE_AND_DIGITS "-") == length;
+    tk__text aws = tk__format("https://%.*s%ss3.%s.amazonaws.com%s", is_host ? (int)length : 0,
+                              bucket, is_host ? "." : "", desc->region,
+                              tk__starts_with(desc->region, "cn-") ? ".cn" : "");
+    tk__bytes_add_text(tk, url, tk__text_or(desc->endpoint, aws.text));
+    tk__bytes_add_text(tk, url, "/");
+    tk__add_url_encoded(tk, url, is_host ? bucket + length + (bucket[length] == '/') : bucket, "/");
+    tk__bytes_add(tk, url, "", 1);
+}
+
+// The hash of the request in the form that the server will rebuild. `url` has no query yet.
+TK__PRIVATE tk__digest tk__hash_s3_request(const tk__s3_request *request, const char *url,
+                                           const char *time, const char *token,
+                                           const char *signed_names) {
+    const char *host = strstr(url, "://") + 3;
+    const char *path = url + tk__origin_length(url);
+    tk__text host_line = tk__format("\nhost:%.*s", (int)(path - host), host);
+    // clang-format off
+    const char *pieces[] = {
+        request->method, "\n", path, "\n", tk__text_or(request->query, ""),
+        host_line.text,
+        "\nx-amz-content-sha256:", request->body_hash.hex,
+        "\nx-amz-date:", time,
+        token ? "\nx-amz-security-token:" : "", tk__text_or(token, ""),
+        "\n\n", signed_names, "\n", request->body_hash.hex};
+    // clang-format on
+    tk__sha256 hash = tk__sha256_start();
+    for (int i = 0; i < TK__COUNT_OF(pieces); i++)
+        tk__sha256_add(&hash, pieces[i], strlen(pieces[i]));
+    return tk__sha256_finish(hash);
+}
+
+// The Authorization header, for tk__free. The secret only starts a chain of keys, and is not sent.
+TK__PRIVATE char *tk__sign_s3_request(tk_context *tk, const tk_bucket_desc *desc,
+                                      const tk__s3_request *request, const char *url,
+                                      const char *time) {
+    tk__text names = tk__format("host;x-amz-content-sha256;x-amz-date%s",
+                                desc->session_token ? ";x-amz-security-token" : "");
+    tk__text day = tk__format("%.8s", time);
+    tk__text scope = tk__format("%s/%s/s3/aws4_request", day.text, desc->region);
+    tk__digest hash = tk__hash_s3_request(request, url, time, desc->session_token, names.text);
+    tk__text summary = tk__format("AWS4-HMAC-SHA256\n%s\n%s\n%s", time, scope.text, hash.hex);
+    char *first_key = tk__concatenate(tk, "AWS4", desc->secret_access_key, "");
+    if (!first_key)
+        return NULL;
+    tk__digest key = tk__hmac_sha256(first_key, strlen(first_key), day.text);
+    tk__free(tk, first_key);
+    const char *chain[] = {desc->region, "s3", "aws4_request", summary.text};
+    for (int i = 0; i < TK__COUNT_OF(chain); i++)
+        key = tk__hmac_sha256(key.bytes, sizeof key.bytes, chain[i]);
+    tk__text rest =
+        tk__format("/%s, SignedHeaders=%s, Signature=%s", scope.text, names.text, key.hex);
+    return tk__concatenate(tk, "Authorization: AWS4-HMAC-SHA256 Credential=", desc->access_key_id,
+                           rest.text);
+}
+
+// Sends the request once, and leaves the answer unjudged.
+TK__PRIVATE void tk__send_to_s3(const tk__transfer *transfer, tk__s3_request *request) {
+    tk_context *tk = transfer->tk;
+    const tk_bucket_desc *desc = transfer->desc;
+    tk__bytes address = TK__ZERO;
+    tk__add_s3_address(tk, desc, request->uri, &address);
+    if (tk_failed(tk)) {
+        tk__bytes_free(tk, &address);
+        return;
+    }
+    if (!request->body_path)
+        request->body_hash = tk__sha256_of("", 0);
+    tk__text time = tk__compact_utc((int64_t)tk__unix_seconds());
+    char *url = tk__concatenate(tk, (const char *)address.data, request->query ? "?" : "",
+                                tk__text_or(request->query, ""));
+    const char *headers[] = {
+        tk__sign_s3_request(tk, desc, request, (const char *)address.data, time.text),
+        tk__concatenate(tk, "x-amz-content-sha256: ", request->body_hash.hex, ""),
+        tk__concatenate(tk, "x-amz-date: ", time.text, ""),
+        desc->session_token ? tk__concatenate(tk, "x-amz-security-token: ", desc->session_token, "")
+                            : NULL,
+        NULL};
+    request->call.request.method = request->method;
+    request->call.request.url = url;
+    request->call.request.headers = headers;
+    request->call.request.body_path = request->body_path;
+    request->call.request.timeout = desc->timeout;
+    tk__http_send(tk, &request->call);
+    request->call.request.headers = NULL;
+    for (int i = 0; i < TK__COUNT_OF(headers); i++)
+        tk__free(tk, headers[i]);
+    tk__free(tk, url);
+    tk__bytes_free(tk, &address);
+}
+
+// S3 may send its 200 before it knows the outcome. Of an error only the code is shown, since the
+// rest may repeat the request with its token.
+TK__PRIVATE bool tk__check_s3_answer(tk__transfer *transfer, const tk__s3_request *request) {
+    tk_context *tk = transfer->tk;
+    const tk__http_call *call = &request->call;
+    bool is_accepted = call->status / 100 == 2;
+    bool has_error = tk__find_in_answer(call, "<Error") != NULL;
+    bool is_absent = call->status == 404 && strcmp(request->method, "HEAD") == 0;
+    if (tk_failed(tk) || is_absent || (is_accepted && !has_error))
+        return !tk_failed(tk);
+    char *code = tk__answer_text(tk, call, "Code");
+    tk__text outcome = tk__http_outcome(call);
+    if (code)
+        tk__append(&outcome, " (%.*s)",
+                   (int)tk__min((int64_t)strspn(code, TK__LETTERS_AND_DIGITS), 60), code);
+    if (call->status == 301)
+        tk__append(&outcome, ": is the region right?");
+    transfer->may_pass = !tk_failed(tk) && (is_accepted || tk__is_passing_trouble(call) ||
+                                            strstr(outcome.text, "(RequestTimeout)"));
+    transfer->retry_after = tk__http_retry_after(call);
+    bool is_unfit = code && strstr(" KeyTooLongError EntityTooLarge InvalidObjectName InvalidURI ",
+                                   tk__format(" %s ", code).text);
+    tk__free(tk, code);
+    return tk__fail(tk, is_unfit ? TK_ERR_ARGUMENT : TK_ERR_FILE, "cannot %s \"%.300s\": %s",
+                    request->method[0] == 'P' ? "write" : "read", request->uri, outcome.text);
+}
+
+TK__PRIVATE bool tk__transfer_goes_on(void *argument) {
+    const tk__transfer *transfer = (const tk__transfer *)argument;
+    return !transfer->goes_on || transfer->goes_on(transfer->user);
+}
+
+// After a passing trouble, waits and clears the error, if there are attempts left.
+TK__PRIVATE bool tk__tries_again(tk__transfer *transfer, int attempts_made) {
+    double wait = fmax(transfer->retry_after, fmin(0.125 * pow(2, attempts_made), 8));
+    bool may_try = transfer->may_pass && attempts_made < transfer->desc->num_attempts &&
+                   wait <= transfer->desc->timeout + 8;
+    transfer->may_pass = false;
+    for (double end = tk_seconds() + wait; may_try && tk_seconds() < end;) {
+        tk__sleep_milliseconds(20);
+        may_try = tk__transfer_goes_on(transfer);
+    }
+    if (may_try)
+        tk_clear_error(transfer->tk);
+    return may_try;
+}
+
+// Free its `call` after any use.
+TK__PRIVATE tk__s3_request tk__new_s3_request(tk__transfer *transfer, const char *method,
+                                              const char *uri, const char *query) {
+    tk__s3_request request = TK__ZERO;
+    request.method = method;
+    request.uri = uri;
+    request.query = query;
+    request.call.goes_on = tk__transfer_goes_on;
+    request.call.user = transfer;
+    return request;
+}
+
+// Sends the request until it succeeds or the attempts are used up.
+TK__PRIVATE bool tk__ask_s3(tk__transfer *transfer, tk__s3_request *request) {
+    for (int attempt = 1; !tk_failed(transfer->tk); attempt++) {
+        tk__send_to_s3(transfer, request);
+        if (tk__check_s3_answer(transfer, request) || !tk__tries_again(transfer, attempt))
+            break;
+    }
+    return !tk_failed(transfer->tk);
+}
+
+// ===== formats/net/s3.h ==========================================================================
+// Objects in S3: uploading them whole or in parts, downloading and listing.
+
+#define TK__MOST_S3_PARTS 10000
+
+// The size of the plain file at `path`, or -1 if there is none.
+TK__PRIVATE int64_t tk__plain_file_size(const char *path) {
+#ifdef TK__POSIX
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode) ? (int64_t)status.st_size : -1;
+#else
+    return tk__file_exists(path) ? 0 : -1;
+#endif
+}
+
+// Reads up to `limit` bytes, and writes them to `output`. Returns their hash, if it `hashes`.
+TK__PRIVATE tk__digest tk__pass_bytes(tk__transfer *transfer, FILE *file, int64_t limit,
+                                      tk__output *output, bool hashes) {
+    tk_context *tk = transfer->tk;
+    tk__sha256 hash = tk__sha256_start();
+    char buffer[32768];
+    while (limit > 0 && !tk_failed(tk) && !feof(file) && !ferror(file)) {
+        size_t size = fread(buffer, 1, (size_t)tk__min(limit, sizeof buffer), file);
+        tk__sha256_add(&hash, buffer, hashes ? size : 0);
+        tk__output_write(tk, output, buffer, size);
+        limit -= (int64_t)size;
+        if (!tk__transfer_goes_on(transfer))
+            tk__raise(tk, TK_ERR_FILE, "the time to finish ran out");
+    }
+    if (ferror(file))
+        tk__raise(tk, TK_ERR_FILE, "cannot read the file to copy: %s", strerror(errno));
+    return tk__sha256_finish(hash);
+}
+
+// A transport takes bodies from files, so a part needs one of its own for a while.
+TK__PRIVATE void tk__open_s3_body(const tk__transfer *transfer, tk__output *body) {
+    body->path = transfer->scratch;
+    if (tk_failed(transfer->tk) || !tk__open_temporary(transfer->tk, body))
+        return;
+#ifdef TK__POSIX
+    chmod(body->temporary, 0600);
+#endif
+}
+
+// Sends the body, and removes it.
+TK__PRIVATE bool tk__ask_s3_with_body(tk__transfer *transfer, tk__s3_request *request,
+                                      tk__output *body) {
+    if (body->file) {
+        if (fclose(body->file) != 0)
+            tk__file_error(transfer->tk, "write", body->temporary);
+        request->body_path = body->temporary;
+        tk__ask_s3(transfer, request);
+        remove(body->temporary);
+    }
+    tk__free(transfer->tk, body->temporary);
+    return !tk_failed(transfer->tk);
+}
+
+// `head`, and then `value` encoded for a query, for tk__free.
+TK__PRIVATE char *tk__query_with(tk_context *tk, const char *head, const char *value) {
+    tk__bytes query = TK__ZERO;
+    tk__bytes_add_text(tk, &query, head);
+    tk__add_url_encoded(tk, &query, value, "");
+    tk__bytes_add(tk, &query, "", 1);
+    char *text = tk_failed(tk) ? NULL : tk__copy_text(tk, (const char *)query.data);
+    tk__bytes_free(tk, &query);
+    return text;
+}
+
+typedef struct tk__multipart {
+    const char *uri;
+    char *query;     // "uploadId=..."
+    tk__bytes parts; // the XML that will name them all
+} tk__multipart;
+
+TK__PRIVATE bool tk__check_s3_gave(tk_context *tk, const void *given, const char *uri,
+                                   const char *what) {
+    return tk__check(tk, given, TK_ERR_FILE, "the server's answer about \"%.300s\" has no %s", uri,
+                     what);
+}
+
+TK__PRIVATE void tk__begin_multipart(tk__transfer *transfer, tk__multipart *upload) {
+    tk_context *tk = transfer->tk;
+    tk__s3_request request = tk__new_s3_request(transfer, "POST", upload->uri, "uploads=");
+    char *id =
+        tk__ask_s3(transfer, &request) ? tk__answer_text(tk, &request.call, "UploadId") : NULL;
+    if (tk__check_s3_gave(tk, id, upload->uri, "UploadId"))
+        upload->query = tk__query_with(tk, "uploadId=", id);
+    tk__bytes_add_text(tk, &upload->parts, "<CompleteMultipartUpload>");
+    tk__free(tk, id);
+    tk__http_free(tk, &request.call);
+}
+
+TK__PRIVATE void tk__upload_part(tk__transfer *transfer, tk__multipart *upload, int number,
+                                 FILE *file, int64_t size) {
+    tk_context *tk = transfer->tk;
+    char *query = tk__concatenate(tk, tk__format("partNumber=%d&", number).text, upload->query, "");
+    tk__s3_request request = tk__new_s3_request(transfer, "PUT", upload->uri, query);
+    tk__output body = TK__ZERO;
+    tk__open_s3_body(transfer, &body);
+    request.body_hash = tk__pass_bytes(transfer, file, size, &body, true);
+    if ((int64_t)body.size != size)
+        tk__raise(tk, TK_ERR_FILE, "the file for \"%.300s\" shrank while it was sent", upload->uri);
+    const char *tag = tk__ask_s3_with_body(transfer, &request, &body)
+                          ? tk__http_header(&request.call, "etag")
+                          : NULL;
+    if (tk__check_s3_gave(tk, tag, upload->uri, "ETag")) {
+        tk__bytes_add_text(tk, &upload->parts,
+                           tk__format("<Part><PartNumber>%d</PartNumber><ETag>", number).text);
+        tk__bytes_add_text(tk, &upload->parts, tag);
+        tk__bytes_add_text(tk, &upload->parts, "</ETag></Part>");
+    }
+    tk__http_free(tk, &request.call);
+    tk__free(tk, query);
+}
+
+// The answer must say that it is done: one that was cut short may hold only white space.
+TK__PRIVATE void tk__complete_multipart(tk__transfer *transfer, tk__multipart *upload) {
+    tk_context *tk = transfer->tk;
+    tk__s3_request request = tk__new_s3_request(transfer, "POST", upload->uri, upload->query);
+    tk__output body = TK__ZERO;
+    tk__bytes_add_text(tk, &upload->parts, "</CompleteMultipartUpload>");
+    tk__open_s3_body(transfer, &body);
+    tk__output_write(tk, &body, upload->parts.data, upload->parts.size);
+    request.body_hash = tk__sha256_of(upload->parts.data, upload->parts.size);
+    if (tk__ask_s3_with_body(transfer, &request, &body))
+        tk__check_s3_gave(tk, tk__find_in_answer(&request.call, "<CompleteMultipartUploadResult"),
+                          upload->uri, "result");
+    tk__http_free(tk, &request.call);
+}
+
+TK__PRIVATE bool tk__is_before(void *deadline) {
+    return tk_seconds() < *(const double *)deadline;
+}
+
+// Parts that are left take up room unseen. It gets two seconds, even when the time has run out.
+TK__PRIVATE void tk__abort_multipart(tk__transfer *transfer, const tk__multipart *upload) {
+    tk__saved_error failure = tk__set_error_aside(transfer->tk);
+    tk__s3_request request = tk__new_s3_request(transfer, "DELETE", upload->uri, upload->query);
+    double deadline = tk_seconds() + 2;
+    request.call.goes_on = tk__is_before;
+    request.call.user = &deadline;
+    tk__send_to_s3(transfer, &request);
+    tk__http_free(transfer->tk, &request.call);
+    tk__restore_error(transfer->tk, &failure);
+}
+
+TK__PRIVATE void tk__upload_in_parts(tk__transfer *transfer, FILE *file, int64_t size,
+                                     const char *uri) {
+    tk_context *tk = transfer->tk;
+    int64_t part_size = tk__max(transfer->desc->part_size, tk__ceil_div(size, TK__MOST_S3_PARTS));
+    tk__multipart upload = TK__ZERO;
+    upload.uri = uri;
+    tk__begin_multipart(transfer, &upload);
+    for (int number = 1; size > 0 && !tk_failed(tk); number++, size -= part_size)
+        tk__upload_part(transfer, &upload, number, file, tk__min(size, part_size));
+    tk__complete_multipart(transfer, &upload);
+    if (upload.query && tk_failed(tk))
+        tk__abort_multipart(transfer, &upload);
+    tk__free(tk, upload.query);
+    tk__bytes_free(tk, &upload.parts);
+}
+
+// `file` is the one at `path`, opened.
+TK__PRIVATE void tk__upload_to_s3(tk__transfer *transfer, FILE *file, const char *path,
+                                  const char *uri) {
+    int64_t size = tk__plain_file_size(path);
+    if (size > transfer->desc->part_size) {
+        tk__upload_in_parts(transfer, file, size, uri);
+        return;
+    }
+    tk__s3_request request = tk__new_s3_request(transfer, "PUT", uri, NULL);
+    tk__output nowhere = TK__ZERO;
+    request.body_path = path;
+    request.body_hash = tk__pass_bytes(transfer, file, INT64_MAX, &nowhere, true);
+    tk__ask_s3(transfer, &request);
+    tk__http_free(transfer->tk, &request.call);
+}
+
+TK__PRIVATE void tk__take_s3_object(tk_context *tk, tk__http_call *call, const void *bytes,
+                                    size_t size) {
+    tk__output_write(tk, ((tk__transfer *)call->user)->download, bytes, size);
+}
+
+// An answer in chunks has a mark at its end, which the transport checks.
+TK__PRIVATE void tk__check_downloaded_size(tk_context *tk, const tk__s3_request *request) {
+    const tk__http_call *call = &request->call;
+    const char *length = tk__http_header(call, "content-length");
+    bool is_whole = length ? strtoll(length, NULL, 10) == call->body_size
+                           : tk__http_header(call, "transfer-encoding") != NULL;
+    if (!is_whole || call->status != 200)
+        tk__raise(tk, TK_ERR_FILE,
+                  "cannot read \"%.300s\": %lld bytes came, which may not be the whole",
+                  request->uri, (long long)call->body_size);
+}
+
+TK__PRIVATE void tk__download_from_s3(tk__transfer *transfer, const char *uri, const char *path) {
+    tk_context *tk = transfer->tk;
+    tk__s3_request request = tk__new_s3_request(transfer, "GET", uri, NULL);
+    request.call.take_body = tk__take_s3_object;
+    for (int attempt = 1; attempt == 1 || tk__tries_again(transfer, attempt - 1); attempt++) {
+        tk__output output = TK__ZERO;
+        transfer->download = &output;
+        if (tk__output_open(tk, path, &output))
+            tk__send_to_s3(transfer, &request);
+        if (tk__check_s3_answer(transfer, &request))
+            tk__check_downloaded_size(tk, &request);
+        if (output.size > 0 && !output.temporary) // a pipe cannot start over
+            transfer->may_pass = false;
+        tk__output_close(tk, &output);
+        transfer->download = NULL;
+    }
+    tk__http_free(tk, &request.call);
+}
+
+TK__PRIVATE bool tk__is_in_s3(tk__transfer *transfer, const char *uri) {
+    tk__s3_request request = tk__new_s3_request(transfer, "HEAD", uri, NULL);
+    bool is_there = tk__ask_s3(transfer, &request) && request.call.status != 404;
+    tk__http_free(transfer->tk, &request.call);
+    return is_there;
+}
+
+// Adds a page's names. Returns the token for the next page, for tk__free, or NULL after the last.
+TK__PRIVATE char *tk__read_s3_page(tk_context *tk, const tk__s3_request *request,
+                                   const char *prefix, tk__bytes *names) {
+    const char *at = (const char *)request->call.body.data;
+    if (!tk__check_s3_gave(tk, tk__find_in_answer(&request->call, "</ListBucketResult>"),
+                           request->uri, "list"))
+        return NULL;
+    for (char *key = tk__next_xml_text(tk, &at, "Key"); key;
+         key = tk__next_xml_text(tk, &at, "Key")) {
+        if (tk__starts_with(key, prefix))
+            tk__bytes_add(tk, names, key + strlen(prefix), strlen(key + strlen(prefix)) + 1);
+        tk__free(tk, key);
+    }
+    if (!tk__find_in_answer(&request->call, "<IsTruncated>true"))
+        return NULL;
+    char *token = tk__answer_text(tk, &request->call, "NextContinuationToken");
+    tk__check_s3_gave(tk, token, request->uri, "NextContinuationToken");
+    return token;
+}
+
+// `uri` is "s3://bucket/" and a prefix that is empty or ends in a slash.
+TK__PRIVATE void tk__list_s3(tk__transfer *transfer, const char *uri, tk__bytes *names) {
+    tk_context *tk = transfer->tk;
+    const char *prefix = strchr(uri + strlen("s3://"), '/') + 1;
+    tk__text bucket = tk__format("%.*s", (int)(prefix - 1 - uri), uri);
+    char *rest = tk__query_with(tk, "delimiter=%2F&list-type=2&prefix=", prefix);
+    char *token = NULL;
+    for (int page = 0; (page == 0 || token) && !tk_failed(tk); page++) {
+        char *start = token ? tk__query_with(tk, "continuation-token=", token) : NULL;
+        char *query = tk__concatenate(tk, tk__text_or(start, ""), start ? "&" : "", rest);
+        tk__s3_request request = tk__new_s3_request(transfer, "GET", bucket.text, query);
+        tk__free(tk, token);
+        token =
+            tk__ask_s3(transfer, &request) ? tk__read_s3_page(tk, &request, prefix, names) : NULL;
+        if (token && page == 999)
+            tk__raise(tk, TK_ERR_FILE, "the list of \"%.300s\" has over 1000 pages", uri);
+        tk__http_free(tk, &request.call);
+        tk__free(tk, query);
+        tk__free(tk, start);
+    }
+    tk__free(tk, token);
+    tk__free(tk, rest);
+}
+
+// ===== formats/net/bucket.h ======================================================================
+// Buckets of either kind, by URI, and the settings that come from the environment.
+// The path in a "file://" URI, or NULL for any other.
+
+TK__PRIVATE const char *tk__local_path(const char *uri) {
+    return tk__starts_with(uri, "file://") ? uri + strlen("file://") : NULL;
+}
+
+TK__PRIVATE bool tk__check_bucket_uri(tk_context *tk, const char *uri, bool names_object) {
+    if (!tk__check_given(tk, uri && uri[0], "the URI"))
+        return false;
+    bool is_s3 = tk__starts_with(uri, "s3://");
+    const char *rest = is_s3 ? uri + strlen("s3://") : tk__local_path(uri);
+    if (!rest || !rest[0])
+        return tk__fail(tk, TK_ERR_ARGUMENT, "\"%s\" is neither s3://BUCKET/... nor file://PATH",
+                        tk__public_url(uri).text);
+    size_t length = is_s3 ? strspn(rest, TK__LETTERS_AND_DIGITS "._-") : 0;
+    if (is_s3 && (length == 0 || length > 255 || (rest[length] && rest[length] != '/')))
+        return tk__fail(
+            tk, TK_ERR_ARGUMENT,
+            "a bucket's name has 1 to 255 letters, digits, dots, hyphens and underscores");
+    return tk__check(tk, !is_s3 || strlen(rest + length) <= 1025, TK_ERR_ARGUMENT,
+                     "the key in \"%.100s...\" is over 1024 bytes", uri) &&
+           tk__check(tk, !names_object || (rest[length] && uri[strlen(uri) - 1] != '/'),
+                     TK_ERR_ARGUMENT, "\"%.300s\" must end in a file's name", uri);
+}
+
+// `given`, or else the variable. An empty text counts as none.
+TK__PRIVATE const char *tk__given_or_variable(const char *given, const char *variable) {
+    const char *text = given && given[0] ? given : getenv(variable);
+    return text && text[0] ? text : NULL;
+}
+
+// The host is signed, so it must be written as clients send it: without the scheme's usual port.
+TK__PRIVATE char *tk__settle_endpoint(tk_context *tk, const char *url) {
+    bool is_secure = tk__starts_with(url, "https://");
+    size_t length = tk__origin_length(url);
+    if (!tk__check(tk,
+                   (is_secure || tk__starts_with(url, "http://")) &&
+                       length > (is_secure ? 8u : 7u) && length < 300 &&
+                       strspn(url, TK__LETTERS_AND_DIGITS "._-:/[]") >= length &&
+                       (!url[length] || strcmp(url + length, "/") == 0),
+                   TK_ERR_ARGUMENT,
+                   "the endpoint must be http://HOST[:PORT] or https://HOST[:PORT], and no more"))
+        return NULL;
+    tk__text origin = tk__lowercase(tk__format("%.*s", (int)length, url).text);
+    char *port = strrchr(origin.text, ':');
+    if (strcmp(port, is_secure ? ":443" : ":80") == 0)
+        *port = 0;
+    return tk__copy_text(tk, origin.text);
+}
+
+TK__PRIVATE void tk__settle_credentials(tk_context *tk, const tk_bucket_desc *given,
+                                        tk_bucket_desc *desc) {
+    const char *texts[] = {given->access_key_id, given->secret_access_key, given->session_token};
+    const char *variables[] = {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"};
+    const char **copies[] = {&desc->access_key_id, &desc->secret_access_key, &desc->session_token};
+    bool is_given = texts[0] || texts[1] || texts[2];
+    for (int i = 0; i < TK__COUNT_OF(texts); i++) {
+        const char *text = tk__text_or(is_given ? texts[i] : getenv(variables[i]), "");
+        if (strpbrk(text, " \t\r\n"))
+            tk__raise(tk, TK_ERR_ARGUMENT, "the value for %s holds a space or a line break",
+                      variables[i]);
+        *copies[i] = text[0] ? tk__copy_text(tk, text) : NULL;
+    }
+    if (!desc->access_key_id || !desc->secret_access_key)
+        tk__raise(tk, TK_ERR_ARGUMENT,
+                  "S3 needs credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give "
+                  "both in the desc");
+}
+
+// Fills a zeroed `desc` with the defaults, and copies of the texts that `uri` needs. Always finish
+// with tk__free_bucket.
+TK__PRIVATE bool tk__settle_bucket(tk_context *tk, const char *uri, const tk_bucket_desc *given,
+                                   tk_bucket_desc *desc) {
+    desc->part_size = given->part_size != 0 ? given->part_size : 64 << 20;
+    desc->num_attempts = tk__int_or(given->num_attempts, 3);
+    desc->timeout = tk__double_or(given->timeout, 60);
+    if (desc->part_size < 5 << 20 || desc->part_size > (int64_t)5 << 30)
+        tk__raise(tk, TK_ERR_ARGUMENT, "part_size is %lld, but must be from 5 MiB to 5 GiB",
+                  (long long)desc->part_size);
+    tk__check_range(tk, "num_attempts", desc->num_attempts, 1, 100);
+    tk__check_range(tk, "timeout", desc->timeout, 0, 1e6);
+    if (tk_failed(tk) || tk__local_path(uri))
+        return !tk_failed(tk);
+    const char *endpoint = tk__given_or_variable(given->endpoint, "AWS_ENDPOINT_URL_S3");
+    endpoint = tk__given_or_variable(tk__given_or_variable(endpoint, "AWS_ENDPOINT_URL"),
+                                     "S3_ENDPOINT_URL");
+    desc->endpoint = endpoint ? tk__settle_endpoint(tk, endpoint) : NULL;
+    const char *region = tk__given_or_variable(given->region, "AWS_REGION");
+    region = tk__text_or(tk__given_or_variable(region, "AWS_DEFAULT_REGION"), "us-east-1");
+    if (strlen(region) > 63 || region[strspn(region, TK__LETTERS_AND_DIGITS "-_")])
+        tk__raise(tk, TK_ERR_ARGUMENT, "\"%.100s\" is not the name of a region", region);
+    desc->region = tk__copy_text(tk, region);
+    tk__settle_credentials(tk, given, desc);
+    return !tk_failed(tk);
+}
+
+TK__PRIVATE void tk__free_bucket(tk_context *tk, const tk_bucket_desc *desc) {
+    tk__free(tk, desc->endpoint);
+    tk__free(tk, desc->region);
+    tk__free(tk, desc->access_key_id);
+    tk__free(tk, desc->secret_access_key);
+    tk__free(tk, desc->session_token);
+}
+
+// Opening a pipe would wait, and a folder opens but cannot be read.
+TK__PRIVATE FILE *tk__open_plain_file(tk_context *tk, const char *path) {
+    if (tk_failed(tk) ||
+        !tk__check(tk, tk__is_replaceable(path), TK_ERR_FILE, "\"%s\" is not a plain file", path))
+        return NULL;
+    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
+    if (!file)
+        tk__file_error(tk, "open", path);
+    return file;
+}
+
+TK__PRIVATE void tk__copy_plain_file(tk__transfer *transfer, const char *from, const char *to) {
+    tk_context *tk = transfer->tk;
+    tk__output output = TK__ZERO;
+    FILE *file = tk__open_plain_file(tk, from);
+    if (!file)
+        return;
+    if (tk__check(tk, !tk__is_folder(to), TK_ERR_ARGUMENT, "\"%s\" is a folder", to) &&
+        tk__output_open(tk, to, &output))
+        tk__pass_bytes(transfer, file, INT64_MAX, &output, false);
+    tk__output_close(tk, &output);
+    fclose(file);
+}
+
+TK__PRIVATE void tk__upload(tk__transfer *transfer, const char *path, const char *uri) {
+    if (tk__local_path(uri)) {
+        tk__copy_plain_file(transfer, path, tk__local_path(uri));
+        return;
+    }
+    FILE *file = tk__open_plain_file(transfer->tk, path);
+    if (!file)
+        return;
+    tk__upload_to_s3(transfer, file, path, uri);
+    fclose(file);
+}
+
+TK__PRIVATE void tk__download(tk__transfer *transfer, const char *uri, const char *path) {
+    if (tk__local_path(uri))
+        tk__copy_plain_file(transfer, tk__local_path(uri), path);
+    else if (!tk_failed(transfer->tk))
+        tk__download_from_s3(transfer, uri, path);
+}
+
+TK__PRIVATE bool tk__is_in_bucket(tk__transfer *transfer, const char *uri) {
+    return tk__local_path(uri) ? tk__plain_file_size(tk__local_path(uri)) >= 0
+                               : tk__is_in_s3(transfer, uri);
+}
+
+// Adds the names right below `uri`, which ends in a slash, as tk__list_folder does.
+TK__PRIVATE bool tk__list_bucket(tk__transfer *transfer, const char *uri, tk__bytes *names) {
+    if (tk__local_path(uri))
+        tk__list_folder(transfer->tk, tk__local_path(uri), names);
+    else
+        tk__list_s3(transfer, uri, names);
+    return !tk_failed(transfer->tk);
+}
+
+TK__PRIVATE void tk__transfer_file(tk_context *tk, const char *path, const char *uri,
+                                   const tk_bucket_desc *desc, bool uploads) {
+    TK__OPTIONS(tk_bucket_desc, options, desc);
+    tk_bucket_desc settled = TK__ZERO;
+    tk__transfer transfer = TK__ZERO;
+    transfer.tk = tk;
+    transfer.desc = &settled;
+    transfer.scratch = tk__concatenate(
+        tk, tk__text_or(tk__given_or_variable(NULL, "TMPDIR"), "/tmp"), "/", "trainkit-part");
+    bool is_ready = tk__check_given(tk, path && path[0], "the path") &&
+                    tk__check_bucket_uri(tk, uri, true) &&
+                    tk__settle_bucket(tk, uri, &options, &settled);
+    if (is_ready && uploads)
+        tk__upload(&transfer, path, uri);
+    else if (is_ready)
+        tk__download(&transfer, uri, path);
+    tk__free(tk, transfer.scratch);
+    tk__free_bucket(tk, &settled);
+}
+
+TK_API void tk_upload_file(tk_context *tk, const char *path, const char *uri,
+                           const tk_bucket_desc *desc) {
+    if (tk__enter(tk, __func__))
+        tk__transfer_file(tk, path, uri, desc, true);
+}
+
+TK_API void tk_download_file(tk_context *tk, const char *uri, const char *path,
+                             const tk_bucket_desc *desc) {
+    if (tk__enter(tk, __func__))
+        tk__transfer_file(tk, path, uri, desc, false);
+}
+
+typedef struct tk__remote_queue {
+    tk_bucket_desc bucket;
+    char *root; // the URI that each name is appended to
+    tk__outbox *outbox;
+    const char *writing[TK__MOST_COURIERS]; // names, or NULL; under the outbox's lock
+} tk__remote_queue;
+
+// Waits until no other thread writes this name. Returns its slot, or -1 at the deadline.
+TK__PRIVATE int tk__hold_name(tk__remote_queue *queue, tk__delivery *delivery, const char *name) {
+    for (; tk__delivery_goes_on(delivery); tk__sleep_milliseconds(5)) {
+        int slot = 0;
+        bool is_held = false;
+        tk__lock(&delivery->outbox->lock);
+        for (int i = 0; i < TK__MOST_COURIERS; i++) {
+            is_held = is_held || (queue->writing[i] && strcmp(queue->writing[i], name) == 0);
+            slot = queue->writing[i] ? slot : i;
+        }
+        queue->writing[slot] = is_held ? NULL : name;
+        tk__unlock(&delivery->outbox->lock);
+        if (!is_held)
+            return slot;
+    }
+    tk__raise(delivery->tk, TK_ERR_FILE, "the time to finish ran out");
+    return -1;
+}
+
+// The highest number among the files with this ending, or -1.
+TK__PRIVATE int64_t tk__newest_claim(tk_context *tk, const char *folder, const char *hash) {
+    tk__bytes names = TK__ZERO;
+    int64_t newest = -1;
+    tk__list_folder(tk, folder, &names);
+    TK__FOR_TEXTS (name, &names) {
+        if (strcmp(tk__text_or(tk__item_ending(name), ""), hash) == 0)
+            newest = tk__max(newest, strtoll(name, NULL, 10));
+    }
+    tk__bytes_free(tk, &names);
+    return newest;
+}
+
+// Returns false if a newer item has the name, or the object is another run's.
+TK__PRIVATE bool tk__claim_name(const tk__delivery *delivery, tk__transfer *transfer,
+                                const char *uri, const char *name, bool may_replace) {
+    tk_context *tk = delivery->tk;
+    const char *folder = delivery->outbox->desc.folder;
+    tk__digest hash = tk__sha256_of(name, strlen(name));
+    int64_t holder = tk__newest_claim(tk, folder, hash.hex);
+    if (holder >= delivery->number)
+        return holder == delivery->number && !tk_failed(tk);
+    if (holder < 0 && !may_replace && tk__is_in_bucket(transfer, uri))
+        return tk__fail(tk, TK_ERR_ARGUMENT, "set overwrite to replace \"%s\"", uri);
+    char *claim = tk__item_path(tk, folder, delivery->number, hash.hex);
+    char *old_claim = tk__item_path(tk, folder, holder, hash.hex);
+    tk__bytes nothing = TK__ZERO;
+    if (!tk_failed(tk))
+        tk__write_unsynced(tk, claim, &nothing);
+    if (!tk_failed(tk) && holder >= 0)
+        remove(old_claim);
+    tk__free(tk, claim);
+    tk__free(tk, old_claim);
+    return !tk_failed(tk);
+}
+
+// Returns whether the object now holds this file.
+TK__PRIVATE bool tk__upload_in_turn(tk__remote_queue *queue, tk__transfer *transfer,
+                                    const char *path, const char *name, bool may_replace) {
+    tk__delivery *delivery = (tk__delivery *)transfer->user;
+    tk_context *tk = delivery->tk;
+    char *uri = tk__concatenate(tk, queue->root, name, "");
+    int slot = !tk_failed(tk) && tk__check_bucket_uri(tk, uri, true)
+                   ? tk__hold_name(queue, delivery, name)
+                   : -1;
+    bool is_ours = slot >= 0 && tk__claim_name(delivery, transfer, uri, name, may_replace);
+    if (is_ours)
+        tk__upload(transfer, path, uri);
+    if (slot >= 0) {
+        tk__lock(&delivery->outbox->lock);
+        queue->writing[slot] = NULL;
+        tk__unlock(&delivery->outbox->lock);
+    }
+    tk__free(tk, uri);
+    return is_ours && !tk_failed(tk);
+}
+
+// Like a symbolic link, a pointer holds the name of a file beside it.
+TK__PRIVATE void tk__move_pointer(tk__remote_queue *queue, tk__transfer *transfer,
+                                  const char *pointer, const char *name) {
+    tk_context *tk = transfer->tk;
+    const char *slash = strrchr(name, '/');
+    tk__bytes text = TK__ZERO;
+    tk__bytes_add_text(tk, &text, slash ? slash + 1 : name);
+    tk__write_unsynced(tk, transfer->scratch, &text);
+    tk__upload_in_turn(queue, transfer, transfer->scratch, pointer, true);
+    remove(transfer->scratch);
+    tk__bytes_free(tk, &text);
+}
+
+// Wrong credentials or a missing bucket can be put right, so such files wait like any others.
+TK__PRIVATE tk__verdict tk__deliver_to_bucket(tk__delivery *delivery, void *user) {
+    tk__remote_queue *queue = (tk__remote_queue *)user;
+    tk_context *tk = delivery->tk;
+    size_t length = strlen(delivery->note);
+    if (!delivery->path || length == 0) // dropped meanwhile, or emptied by a power cut
+        return TK__DELIVERED;
+    const char *name = delivery->note + 1;
+    const char *pointer = delivery->note + length + (length < delivery->note_size);
+    tk__transfer transfer = TK__ZERO;
+    transfer.tk = tk;
+    transfer.desc = &queue->bucket;
+    transfer.goes_on = tk__delivery_goes_on;
+    transfer.user = delivery;
+    transfer.scratch = tk__item_path(tk, delivery->outbox->desc.folder, delivery->number, "part");
+    if (transfer.scratch)
+        tk__remove_leftovers(tk, transfer.scratch);
+    if (tk__upload_in_turn(queue, &transfer, delivery->path, name, delivery->note[0] == 'r') &&
+        pointer[0])
+        tk__move_pointer(queue, &transfer, pointer, name);
+    tk__free(tk, transfer.scratch);
+    if (!tk_failed(tk))
+        return TK__DELIVERED;
+    tk__verdict verdict = tk->error == TK_ERR_ARGUMENT ? TK__REFUSED : TK__TRY_LATER;
+    delivery->problem =
+        tk__format("%s", tk__delivery_goes_on(delivery) ? tk->message + strlen(tk->call) + 2
+                                                        : "the time to finish ran out");
+    delivery->retry_after = transfer.retry_after;
+    tk_clear_error(tk);
+    return verdict;
+}
+
+// The bytes that removing the file would free: none while it has another name.
+TK__PRIVATE int64_t tk__bytes_held_alone(const char *path) {
+#ifdef TK__POSIX
+    struct stat status;
+    return stat(path, &status) == 0 && status.st_nlink == 1 ? (int64_t)status.st_size : 0;
+#else
+    (void)path;
+    return 0;
+#endif
+}
+
+TK__PRIVATE void tk__remove_item_file(tk_context *tk, const char *folder, int64_t number,
+                                      const char *ending) {
+    char *path = tk__item_path(tk, folder, number, ending);
+    if (path)
+        remove(path);
+    tk__free(tk, path);
+}
+
+TK__PRIVATE int tk__highest_first(const void *first, const void *second) {
+    int64_t a = *(const int64_t *)first;
+    int64_t b = *(const int64_t *)second;
+    return (a < b) - (a > b);
+}
+
+// Keeps the newest items that fit in `room`, and in any case the last and the one that is `spared`.
+// Returns whether any went.
+TK__PRIVATE bool tk__drop_oldest_items(tk_context *tk, const tk__outbox *outbox, int64_t room,
+                                       int64_t spared) {
+    const char *folder = outbox->desc.folder;
+    tk__bytes names = TK__ZERO;
+    tk__bytes found = TK__ZERO;
+    bool has_dropped = false;
+    tk__list_folder(tk, folder, &names);
+    TK__FOR_TEXTS (name, &names) {
+        int64_t number = strtoll(name, NULL, 10);
+        if (strcmp(tk__text_or(tk__item_ending(name), ""), "data") == 0 && number != spared &&
+            number != outbox->end - 1)
+            tk__bytes_add(tk, &found, &number, sizeof number);
+    }
+    int64_t *numbers = (int64_t *)(void *)found.data;
+    size_t count = found.size / sizeof *numbers;
+    if (count > 1)
+        qsort(numbers, count, sizeof *numbers, tk__highest_first);
+    for (size_t i = 0; i < count && !tk_failed(tk); i++) {
+        char *data = tk__item_path(tk, folder, numbers[i], "data");
+        int64_t size = data ? tk__bytes_held_alone(data) : 0;
+        room -= size;
+        if (size > 0 && room < 0) {
+            tk__remove_item_file(tk, folder, numbers[i], "item");
+            tk__remove_item_file(tk, folder, numbers[i], "refused");
+            has_dropped = remove(data) == 0 || has_dropped;
+        }
+        tk__free(tk, data);
+    }
+    tk__bytes_free(tk, &names);
+    tk__bytes_free(tk, &found);
+    return has_dropped;
+}
+
+TK__PRIVATE void tk__forget_claims(tk_context *tk, const char *folder) {
+    tk__bytes names = TK__ZERO;
+    tk__list_folder(tk, folder, &names);
+    TK__FOR_TEXTS (name, &names) {
+        const char *ending = tk__text_or(tk__item_ending(name), "");
+        if (strlen(ending) == 64)
+            tk__remove_item_file(tk, folder, strtoll(name, NULL, 10), ending);
+    }
+    tk__bytes_free(tk, &names);
+}
+
+// ===== callbacks/services/remote_resume.h ========================================================
+// A run's names in a bucket, and fetching its latest checkpoint for a machine that has none.
+// Adds the parts of a path with slashes between them, but none that could lead out of the bucket.
+
+TK__PRIVATE void tk__add_key_parts(tk_context *tk, tk__bytes *key, const char *path,
+                                   bool only_last) {
+    for (const char *at = path; *at; at += strspn(at, "/")) {
+        size_t length = strcspn(at, "/");
+        if (length > 2 || strspn(at, ".") < length) {
+            key->size = only_last ? 0 : key->size;
+            tk__bytes_add_text(tk, key, key->size > 0 ? "/" : "");
+            tk__bytes_add(tk, key, at, length);
+        }
+        at += length;
+    }
+}
+
+// What {remote_file_name} stands for, with `ending`, for tk__free: the last part of the run's name,
+// which is the same on any machine, and then the path within the run's folder or else `name`.
+TK__PRIVATE char *tk__remote_file_name(const tk_state *state, const char *path, const char *name,
+                                       const char *ending) {
+    tk_context *tk = state->tk;
+    size_t length = strlen(state->run_name);
+    bool is_within = length > 0 && tk__starts_with(path, state->run_name) &&
+                     (path[length] == '/' || path[length - 1] == '/');
+    tk__bytes key = TK__ZERO;
+    tk__add_key_parts(tk, &key, state->run_name, true);
+    tk__add_key_parts(tk, &key, is_within ? path + length : name, false);
+    tk__bytes_add_text(tk, &key, key.size > 0 ? ending : "");
+    tk__bytes_add(tk, &key, "", 1);
+    char *text = tk_failed(tk) ? NULL : tk__copy_text(tk, (const char *)key.data);
+    tk__bytes_free(tk, &key);
+    return text;
+}
+
+// The same for a file in a saver's folder; both may hold placeholders.
+TK__PRIVATE char *tk__remote_saver_name(const tk_state *state, const char *folder, const char *file,
+                                        const char *ending) {
+    char *path = tk__file_path(state, folder, file, "");
+    char *name = path ? tk__remote_file_name(state, path, strrchr(path, '/'), ending) : NULL;
+    tk__free(state->tk, path);
+    return name;
+}
+
+TK__PRIVATE const tk__saver *tk__as_saver(const tk_callback *callback) {
+    return callback->turn == TK__TURN_SAVER ? (const tk__saver *)callback->desc.user : NULL;
+}
+
+typedef struct tk__fetch {
+    tk__transfer transfer;
+    const tk_state *state;
+    const tk__saver *saver;
+    bool is_late;    // the saver's moment to resume has passed
+    char *folder;    // the saver's, on this machine
+    char *uri;       // and in the bucket, with a slash at its end
+    tk__bytes names; // of what is there
+} tk__fetch;
+
+TK__PRIVATE bool tk__is_checkpoint_name(const tk__fetch *fetch, const char *name) {
+    bool is_ahead;
+    const char *rest =
+        tk__match_file_name(fetch->state, fetch->saver->desc.filename, name, &is_ahead);
+    return rest && !rest[0] && !strchr(name, '/');
+}
+
+// Returns the file's path, for tk__free.
+TK__PRIVATE char *tk__fetch_file(tk__fetch *fetch, const char *name) {
+    tk_context *tk = fetch->transfer.tk;
+    char *uri = tk__concatenate(tk, fetch->uri, name, "");
+    char *path = tk__concatenate(tk, fetch->folder, "/", name);
+    if (!tk_failed(tk))
+        tk__download(&fetch->transfer, uri, path);
+    tk__free(tk, uri);
+    return path;
+}
+
+// The listed checkpoint that the pointer names. Any other text is an error.
+TK__PRIVATE const char *tk__follow_pointer(tk__fetch *fetch, const char *pointer) {
+    tk_context *tk = fetch->transfer.tk;
+    const char *found = NULL;
+    tk__bytes text = TK__ZERO;
+    char *path = tk__fetch_file(fetch, pointer);
+    if (!tk_failed(tk)) {
+        tk__read_file(tk, path, &text);
+        remove(path);
+    }
+    while (text.size > 0 && strchr("\r\n", text.data[text.size - 1])) // after an edit by hand
+        text.size--;
+    TK__FOR_TEXTS (name, &fetch->names) {
+        if (text.data && strlen(name) == text.size && memcmp(name, text.data, text.size) == 0 &&
+            tk__is_checkpoint_name(fetch, name))
+            found = name;
+    }
+    if (!found)
+        tk__raise(tk, TK_ERR_FILE, "\"%s%s\" names no checkpoint beside it", fetch->uri, pointer);
+    tk__bytes_free(tk, &text);
+    tk__free(tk, path);
+    return found;
+}
+
+// Without a pointer it is the one with the highest numbers: an object is whole or absent.
+TK__PRIVATE const char *tk__latest_in_bucket(tk__fetch *fetch) {
+    tk_context *tk = fetch->transfer.tk;
+    char *link = tk__file_name(fetch->state, fetch->saver->desc.latest_filename);
+    char *pointer = link ? tk__concatenate(tk, link, ".symlink", "") : NULL;
+    const char *latest = "";
+    bool has_pointer = false;
+    TK__FOR_TEXTS (name, &fetch->names) {
+        bool is_higher = strlen(name) == strlen(latest) ? strcmp(name, latest) > 0
+                                                        : strlen(name) > strlen(latest);
+        latest = is_higher && tk__is_checkpoint_name(fetch, name) ? name : latest;
+        has_pointer = has_pointer || (pointer && strcmp(name, pointer) == 0);
+    }
+    latest = has_pointer ? tk__follow_pointer(fetch, pointer) : latest;
+    tk__free(tk, link);
+    tk__free(tk, pointer);
+    return !tk_failed(tk) && latest && latest[0] ? latest : NULL;
+}
+
+TK__PRIVATE void tk__fetch_latest(tk__fetch *fetch, const char *bucket_uri, const char *root) {
+    tk_context *tk = fetch->transfer.tk;
+    char *local =
+        tk__local_path(bucket_uri) ? tk__file_name(fetch->state, tk__local_path(bucket_uri)) : NULL;
+    // A disk that is not mounted must not pass for an empty bucket.
+    if (local && !tk__is_folder(local))
+        tk__raise(tk, TK_ERR_FILE, "the bucket's folder \"%s\" does not exist: make it or mount it",
+                  local);
+    char *folder = tk__remote_saver_name(fetch->state, fetch->saver->desc.folder, "", "/");
+    fetch->uri = folder ? tk__concatenate(tk, root, folder, "") : NULL;
+    bool is_listed = fetch->uri && tk__list_bucket(&fetch->transfer, fetch->uri, &fetch->names);
+    const char *latest = is_listed ? tk__latest_in_bucket(fetch) : NULL;
+    if (latest && fetch->is_late)
+        tk__refuse_late_resume(fetch->saver, tk);
+    if (latest)
+        tk__free(tk, tk__fetch_file(fetch, latest));
+    if (tk->error == TK_ERR_FILE)
+        tk__extend_error(tk, " (the bucket may hold a checkpoint to resume from; to start afresh, "
+                             "turn auto_resume off or give --overwrite_output_dir)");
+    tk__free(tk, local);
+    tk__free(tk, folder);
+    tk__free(tk, fetch->uri);
+    tk__bytes_free(tk, &fetch->names);
+}
+
+// Loggers get INIT before savers do, so each saver then finds the checkpoint in its folder.
+// FIT_START is for the savers that were added too late for that.
+TK__PRIVATE void tk__fetch_for_savers(const tk_state *state, const tk_bucket_desc *bucket,
+                                      const char *bucket_uri, const char *root, tk_event event) {
+    tk_context *tk = state->tk;
+    TK__FOR_CALLBACKS (callback, state->trainer) {
+        tk__fetch fetch = TK__ZERO;
+        fetch.transfer.tk = tk;
+        fetch.transfer.desc = bucket;
+        fetch.state = state;
+        fetch.saver = tk__as_saver(callback);
+        if (!fetch.saver || !fetch.saver->desc.auto_resume || state->time.batch > 0 ||
+            (event == TK_EVENT_FIT_START && fetch.saver->has_tried_resuming))
+            continue;
+        fetch.is_late = event == TK_EVENT_FIT_START || fetch.saver->has_tried_resuming;
+        fetch.folder = tk__file_name(state, fetch.saver->desc.folder);
+        if (!fetch.folder)
+            return;
+        tk__checkpoint_list found =
+            tk__find_checkpoints(state, fetch.folder, fetch.saver->desc.filename, false);
+        if (found.count == 0 && !tk_failed(tk))
+            tk__fetch_latest(&fetch, bucket_uri, root);
+        tk__free_checkpoint_list(tk, &found);
+        tk__free(tk, fetch.folder);
+    }
+}
+
+// ===== callbacks/services/remote_uploader.h ======================================================
+// The logger that stages each logged file, for upload to a bucket.
+
+#define TK__REMOTE_FILE_NAME "{remote_file_name}"
+
+typedef struct tk__uploader {
+    tk_callback base;
+    tk_remote_uploader_desc desc; // with copies of the texts, but for the bucket's
+    tk__remote_queue queue;
+    int64_t newest_checkpoint; // its item's number
+    bool has_warned_of_staging;
+    bool has_warned_of_dropping;
+} tk__uploader;
+
+TK__PRIVATE void tk__start_uploader(tk__uploader *self, const tk_state *state) {
+    tk_context *tk = state->tk;
+    tk__free(tk, self->queue.root); // from an INIT that failed
+    self->queue.root =
+        tk__file_path(state, self->desc.bucket_uri, self->desc.file_path_format_string, "");
+    tk__outbox_desc outbox = TK__ZERO;
+    outbox.service = "RemoteUploaderDownloader";
+    outbox.folder = tk__file_name(state, self->desc.upload_staging_folder);
+    outbox.deliver = tk__deliver_to_bucket;
+    outbox.user = &self->queue;
+    outbox.threads = self->desc.num_concurrent_uploads;
+    outbox.attempts = 1; // each request has its own
+    if (!tk_failed(tk)) {
+        self->queue.root[strlen(self->queue.root) - strlen(TK__REMOTE_FILE_NAME)] = 0;
+        tk__fetch_for_savers(state, &self->queue.bucket, self->desc.bucket_uri, self->queue.root,
+                             TK_EVENT_INIT);
+        self->queue.outbox = tk__open_outbox(tk, &outbox);
+    }
+    tk__free(tk, outbox.folder);
+}
+
+TK__PRIVATE void tk__uploader_event(tk_state *state, tk_event event, void *user) {
+    tk__uploader *self = (tk__uploader *)user;
+    if (event == TK_EVENT_INIT)
+        tk__start_uploader(self, state);
+    if (event == TK_EVENT_FIT_START)
+        tk__fetch_for_savers(state, &self->queue.bucket, self->desc.bucket_uri, self->queue.root,
+                             event);
+    if (self->queue.outbox && (event == TK_EVENT_BATCH_END || event == TK_EVENT_AFTER_FIT))
+        tk__warn_of_outbox(state->tk, self->queue.outbox);
+}
+
+// The saver whose newest checkpoint this is, or NULL.
+TK__PRIVATE const tk__saver *tk__saver_of(const tk_state *state, const tk_record *record) {
+    TK__FOR_CALLBACKS (callback, state->trainer) {
+        const tk__saver *saver = tk__as_saver(callback);
+        if (saver && tk__newest_kept(saver) && tk__newest_kept(saver)->name == record->name)
+            return saver;
+    }
+    return NULL;
+}
+
+// A checkpoint only gets a second name, since it is never written to again. Any other file may be.
+TK__PRIVATE void tk__post_copy(tk_context *tk, tk__outbox *outbox, const tk__bytes *note,
+                               const char *path) {
+    tk__transfer transfer = TK__ZERO;
+    transfer.tk = tk;
+    char *copy = tk__concatenate(tk, outbox->desc.folder, "/", "copy");
+    if (!copy)
+        return;
+    tk__copy_plain_file(&transfer, path, copy);
+    tk__post_item(tk, outbox, note, copy, NULL);
+    remove(copy);
+    tk__free(tk, copy);
+}
+
+TK__PRIVATE void tk__stage_file(tk__uploader *self, const tk_state *state,
+                                const tk_record *record) {
+    tk_context *tk = state->tk;
+    tk__outbox *outbox = self->queue.outbox;
+    const tk__saver *saver = tk__saver_of(state, record);
+    char *name = tk__remote_file_name(state, record->text, record->name, "");
+    char *pointer =
+        saver && saver->desc.latest_filename[0]
+            ? tk__remote_saver_name(state, saver->folder, saver->desc.latest_filename, ".symlink")
+            : NULL;
+    tk__bytes note = TK__ZERO;
+    tk__bytes_add_text(tk, &note, self->desc.overwrite || state->trainer->may_resume ? "r" : "k");
+    if (name)
+        tk__bytes_add(tk, &note, name, strlen(name) + 1);
+    tk__bytes_add_text(tk, &note, tk__text_or(pointer, ""));
+    if (!saver)
+        tk__post_copy(tk, outbox, &note, record->text);
+    else if (tk__post_item(tk, outbox, &note, record->text, NULL))
+        self->newest_checkpoint = outbox->end - 1;
+    tk__bytes_free(tk, &note);
+    tk__free(tk, name);
+    tk__free(tk, pointer);
+}
+
+TK__PRIVATE void tk__warn_once_of_uploads(tk_context *tk, bool *has_warned, const char *problem) {
+    if (!*has_warned)
+        tk__print_line(tk, tk__format("warning: %s", problem));
+    *has_warned = true;
+}
+
+TK__PRIVATE void tk__uploader_record(tk_state *state, const tk_record *record, void *user) {
+    tk__uploader *self = (tk__uploader *)user;
+    tk_context *tk = state->tk;
+    if (record->kind != TK_RECORD_FILE || !self->queue.outbox)
+        return;
+    tk__stage_file(self, state, record);
+    if (!tk_failed(tk) && tk__drop_oldest_items(tk, self->queue.outbox, self->desc.max_staged_bytes,
+                                                self->newest_checkpoint))
+        tk__warn_once_of_uploads(tk, &self->has_warned_of_dropping,
+                                 "RemoteUploaderDownloader: over max_staged_bytes wait, so the "
+                                 "oldest files will not be uploaded");
+    if (tk->error == TK_ERR_FILE) {
+        tk__warn_once_of_uploads(tk, &self->has_warned_of_staging, tk->message);
+        tk_clear_error(tk);
+    }
+}
+
+TK__PRIVATE void tk__uploader_close(tk_context *tk, void *user) {
+    tk__uploader *self = (tk__uploader *)user;
+    tk__outbox *outbox = self->queue.outbox;
+    if (outbox && tk__drain_outbox(tk, outbox, tk__optional_or(self->desc.shutdown_timeout, 60)))
+        tk__forget_claims(tk, outbox->desc.folder);
+    tk__free_outbox(tk, outbox);
+    self->queue.outbox = NULL;
+}
+
+TK__PRIVATE void tk__uploader_destroy(tk_context *tk, void *user) {
+    const tk__uploader *self = (const tk__uploader *)user;
+    tk__free(tk, self->desc.bucket_uri);
+    tk__free(tk, self->desc.file_path_format_string);
+    tk__free(tk, self->desc.upload_staging_folder);
+    tk__free(tk, self->queue.root);
+    tk__free_bucket(tk, &self->queue.bucket);
+}
+
+TK__PRIVATE bool tk__check_uploader(tk_context *tk, const tk_remote_uploader_desc *desc) {
+    const char *name = strstr(desc->file_path_format_string, TK__REMOTE_FILE_NAME);
+    bool starts_part = name && (name == desc->file_path_format_string || name[-1] == '/');
+    return tk__check_given(tk, desc->bucket_uri != NULL, "bucket_uri") &&
+           tk__check_bucket_uri(tk, desc->bucket_uri, false) &&
+           tk__check(tk, starts_part && strcmp(name, TK__REMOTE_FILE_NAME) == 0, TK_ERR_ARGUMENT,
+                     "the last part of file_path_format_string must be " TK__REMOTE_FILE_NAME) &&
+           tk__check_given(tk, desc->upload_staging_folder[0], "upload_staging_folder") &&
+           tk__check_range(tk, "num_concurrent_uploads", desc->num_concurrent_uploads, 0,
+                           TK__MOST_COURIERS) &&
+           tk__check_positive(tk, "max_staged_bytes", desc->max_staged_bytes) &&
+           tk__check_range(tk, "shutdown_timeout", tk__optional_or(desc->shutdown_timeout, 0), 0,
+                           1e9);
+}
+
+// Without slashes at its end, since S3 would keep two in a row.
+TK__PRIVATE char *tk__copy_bucket_uri(tk_context *tk, const char *uri) {
+    char *copy = tk__copy_text(tk, uri);
+    size_t shortest = strcspn(uri, ":") + strlen(":///");
+    for (size_t length = strlen(uri); copy && length > shortest && copy[length - 1] == '/';
+         length--)
+        copy[length - 1] = 0;
+    return copy;
+}
+
+TK_API tk_callback *tk_remote_uploader(tk_context *tk, const tk_remote_uploader_desc *desc) {
+    TK__OPTIONS(tk_remote_uploader_desc, options, desc);
+    options.file_path_format_string =
+        tk__text_or(options.file_path_format_string, TK__REMOTE_FILE_NAME);
+    options.upload_staging_folder =
+        tk__text_or(options.upload_staging_folder, "{run_name}/uploads");
+    if (options.max_staged_bytes == 0)
+        options.max_staged_bytes = (int64_t)10 << 30;
+    if (!tk__enter(tk, __func__) || !tk__check_uploader(tk, &options))
+        return NULL;
+    tk__uploader *self = TK__NEW_CALLBACK(tk, tk__uploader, "RemoteUploaderDownloader",
+                                          TK__TURN_LOGGER, tk__uploader_event);
+    if (!self)
+        return NULL;
+    self->base.desc.on_record = tk__uploader_record;
+    self->base.desc.close = tk__uploader_close;
+    self->base.destroy = tk__uploader_destroy;
+    self->newest_checkpoint = -1;
+    self->desc = options;
+    self->desc.file_path_format_string = tk__copy_text(tk, options.file_path_format_string);
+    self->desc.upload_staging_folder = tk__copy_text(tk, options.upload_staging_folder);
+    self->desc.bucket_uri = tk__copy_bucket_uri(tk, options.bucket_uri);
+    tk__settle_bucket(tk, options.bucket_uri, &options.bucket, &self->queue.bucket);
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
+// ===== callbacks/services/tensorboard.h ==========================================================
+// The TensorBoard logger.
+
+//
+// Each try at a run writes a file of its own, and a resumed one has readers purge all from the
+// checkpoint's step on. That step has events on both sides of the checkpoint (see step_log.h), so
+// the checkpoint holds those before it, and they are written again after the purge.
+
+// ===== train/profile.h ===========================================================================
+// Recording a profile. It takes all its memory when it is made, so recording cannot fail.
+
+#define TK__MAX_SERIES 200
+#define TK__SERIES_SAMPLES 1024
+#define TK__CPU_SAMPLE_TIME 500000000 // nanoseconds
+
+typedef enum tk__series_kind {
+    TK__SERIES_OF_OP,
+    TK__SERIES_OF_PHASE,
+    TK__SERIES_OF_BYTES
+} tk__series_kind;
+
+// All the measurements of one thing. Times are in nanoseconds.
+typedef struct tk__series {
+    tk__series_kind kind;
+    bool is_backward;
+    char name[TK_MAX_NAME + sizeof "_backward"];
+    size_t stem; // the name's length without that ending
+    int64_t count;
+    double total;
+    double flops;
+    int64_t slow_calls;
+    int64_t slow_paths[TK__SLOW_PATHS];
+    double samples[TK__SERIES_SAMPLES]; // the latest, in a ring
+} tk__series;
+
+// One entry of the trace: a span, or a reading of the CPU's use if it has no category.
+typedef struct tk__trace_span {
+    const char *category;
+    const char *owner; // a callback's name, or NULL
+    const char *name;
+    int64_t start;
+    int64_t end;
+    double value; // an op's flops, or the percentage
+    int64_t epoch;
+    int64_t batch; // -1 without a trainer
+} tk__trace_span;
+
+struct tk_profile {
+    tk__object object;
+    tk__op_watcher watcher;
+    int64_t recorded_time; // before `watcher.since`
+    tk__series *series;
+    int series_count;
+
+    tk__trace_span *spans;
+    int span_count;
+    int max_spans;
+    int64_t dropped_spans;
+    int64_t epoch; // for the spans to come
+    int64_t batch;
+
+    clock_t cpu_mark; // the process's time at `cpu_marked_at`
+    int64_t cpu_marked_at;
+    int64_t cpu_sampled_at;
+
+    // What the program was last given.
+    tk_op_stats table[TK__MAX_SERIES];
+    tk__bytes text;
+    tk__bytes tags;
+};
+
+TK_API double tk_flops(const tk_context *tk) {
+    return tk ? tk->flops : 0;
+}
+
+TK__PRIVATE bool tk__is_recording(const tk_profile *profile) {
+    return profile->object.tk->op_watcher == &profile->watcher;
+}
+
+TK__PRIVATE double tk__recorded_seconds(tk_profile *profile) {
+    int64_t time = profile->recorded_time;
+    if (tk__is_recording(profile))
+        time += tk__read_watcher_clock(&profile->watcher) - profile->watcher.since;
+    return 1e-9 * (double)time;
+}
+
+// The last series takes all that find no room, as the op "other".
+TK__PRIVATE tk__series *tk__series_named(tk_profile *profile, tk__series_kind kind,
+                                         const char *name, bool is_backward) {
+    size_t stem = strlen(name);
+    tk__series *series = profile->series;
+    for (; series < profile->series + profile->series_count; series++) {
+        if (series->stem == stem && series->kind == kind && series->is_backward == is_backward &&
+            memcmp(series->name, name, stem) == 0)
+            return series;
+    }
+    if (profile->series_count == TK__MAX_SERIES)
+        return series - 1;
+    bool is_last = ++profile->series_count == TK__MAX_SERIES;
+    memset(series, 0, offsetof(tk__series, samples));
+    series->kind = is_last ? TK__SERIES_OF_OP : kind;
+    series->is_backward = is_backward && !is_last;
+    series->stem = stem;
+    snprintf(series->name, sizeof series->name, "%s%s", is_last ? "other" : name,
+             series->is_backward ? "_backward" : "");
+    return series;
+}
+
+TK__PRIVATE void tk__add_to_series(tk__series *series, double value) {
+    series->samples[series->count++ % TK__SERIES_SAMPLES] = value;
+    series->total += value;
+}
+
+// The texts must last as long as the profile's spans.
+TK__PRIVATE void tk__add_trace_span(tk_profile *profile, const char *category, const char *owner,
+                                    const char *name, int64_t start, int64_t end, double value) {
+    tk__trace_span span = {category, owner, name,           start,
+                           end,      value, profile->epoch, profile->batch};
+    if (profile->span_count < profile->max_spans)
+        profile->spans[profile->span_count++] = span;
+    else
+        profile->dropped_spans++;
+}
+
+// The process's use since the last mark, where 100 is one core.
+TK__PRIVATE void tk__sample_cpu_use(tk_profile *profile) {
+    int64_t now = profile->watcher.now;
+    clock_t used = clock();
+    double seconds = (double)(used - profile->cpu_mark) / (double)CLOCKS_PER_SEC;
+    double percent = 1e11 * fmax(seconds, 0) / (double)(now - profile->cpu_marked_at);
+    tk__add_trace_span(profile, NULL, NULL, "cpu", now, now, round(percent));
+    profile->cpu_mark = used;
+    profile->cpu_marked_at = now;
+    profile->cpu_sampled_at = now;
+}
+
+TK__PRIVATE void tk__sample_cpu_use_if_due(tk_profile *profile) {
+    if (profile->watcher.now - profile->cpu_marked_at >= TK__CPU_SAMPLE_TIME)
+        tk__sample_cpu_use(profile);
+}
+
+TK__PRIVATE void tk__profile_op(void *user, const tk__finished_op *op) {
+    tk_profile *profile = (tk_profile *)user;
+    const char *name = tk__starts_with(op->name, "tk_") ? op->name + 3 : op->name;
+    tk__add_to_series(profile->series, (double)profile->object.tk->in_use);
+    tk__series *series = tk__series_named(profile, TK__SERIES_OF_OP, name, op->is_backward);
+    tk__add_to_series(series, (double)op->self_time);
+    series->flops += op->flops;
+    series->slow_calls += op->slow_paths != 0;
+    for (int path = 0; path < TK__SLOW_PATHS; path++)
+        series->slow_paths[path] += op->slow_paths >> path & 1;
+    tk__add_trace_span(profile, "op", NULL, series->name, op->start, op->end, op->flops);
+    tk__sample_cpu_use_if_due(profile);
+}
+
+// The clock goes on. The first series is always that of the memory.
+TK__PRIVATE void tk__empty_profile(tk_profile *profile) {
+    profile->recorded_time = 0;
+    profile->series_count = 0;
+    profile->span_count = 0;
+    profile->dropped_spans = 0;
+    tk__series_named(profile, TK__SERIES_OF_BYTES, "MemoryInUse", false);
+}
+
+TK__PRIVATE void tk__start_recording(tk_profile *profile) {
+    tk_context *tk = profile->object.tk;
+    if (tk__is_recording(profile) ||
+        !tk__check(tk, !tk->op_watcher, TK_ERR_STATE,
+                   "another profile is recording: pause it with tk_set_profiling, or release it"))
+        return;
+    tk->op_watcher = &profile->watcher;
+    profile->watcher.forward_name = NULL;
+    profile->watcher.since = tk__read_watcher_clock(&profile->watcher);
+    profile->cpu_mark = clock();
+    profile->cpu_marked_at = profile->watcher.since;
+}
+
+TK__PRIVATE void tk__stop_recording(tk_profile *profile) {
+    if (!tk__is_recording(profile))
+        return;
+    int64_t now = tk__read_watcher_clock(&profile->watcher);
+    profile->recorded_time += now - profile->watcher.since;
+    profile->object.tk->op_watcher = NULL;
+}
+
+// The same with a last reading of the CPU's use, so that a short recording has one too.
+TK__PRIVATE void tk__pause_profile(tk_profile *profile) {
+    bool was_recording = tk__is_recording(profile);
+    tk__stop_recording(profile);
+    if (was_recording && profile->watcher.now - profile->cpu_sampled_at >= TK__CPU_SAMPLE_TIME)
+        tk__sample_cpu_use(profile);
+}
+
+TK__PRIVATE void tk__destroy_profile(void *object) {
+    tk_profile *profile = (tk_profile *)object;
+    tk_context *tk = profile->object.tk;
+    if (tk__is_recording(profile))
+        tk->op_watcher = NULL;
+    tk__discard(tk, profile->series);
+    tk__discard(tk, profile->spans);
+    tk__bytes_free(tk, &profile->text);
+    tk__bytes_free(tk, &profile->tags);
+}
+
+// It is not yet recording.
+TK__PRIVATE tk_profile *tk__new_profile(tk_context *tk, int max_spans) {
+    tk_profile *profile = !tk_failed(tk) && tk__check_range(tk, "max_spans", max_spans, 0, 1e8)
+                              ? TK__NEW_OBJECT(tk, tk_profile, tk__destroy_profile)
+                              : NULL;
+    if (!profile)
+        return NULL;
+    profile->watcher.notice = tk__profile_op;
+    profile->watcher.user = profile;
+    profile->watcher.origin = tk_seconds();
+    profile->batch = -1;
+    profile->cpu_sampled_at = -TK__CPU_SAMPLE_TIME;
+    profile->max_spans = tk__int_or(max_spans, 100000);
+    profile->spans = (tk__trace_span *)tk__allocate(tk, profile->max_spans, sizeof(tk__trace_span));
+    profile->series = (tk__series *)tk__allocate(tk, TK__MAX_SERIES, sizeof(tk__series));
+    if (profile->series)
+        tk__empty_profile(profile);
+    return (tk_profile *)tk__finish_object(tk, profile);
+}
+
+TK_API tk_profile *tk_profile_create(tk_context *tk, const tk_profile_desc *desc) {
+    tk__enter(tk, __func__);
+    tk_profile *profile = tk__new_profile(tk, desc ? desc->max_spans : 0);
+    if (profile)
+        tk__start_recording(profile);
+    return (tk_profile *)tk__finish_object(tk, profile);
+}
+
+TK_API void tk_set_profiling(tk_profile *profile, bool enabled) {
+    if (profile && !enabled)
+        tk__pause_profile(profile);
+    else if (tk__enter_object(profile, __func__))
+        tk__start_recording(profile);
+}
+
+// Ends the text that has been built for the program.
+TK__PRIVATE const char *tk__finish_profile_text(tk_context *tk, tk_profile *profile) {
+    tk__bytes_add(tk, &profile->text, "", 1);
+    return tk_failed(tk) ? "" : (const char *)profile->text.data;
+}
+
+// ===== train/profile_report.h ====================================================================
+// A profile's metrics report, in the format of torch_xla: as text, and as tags for loggers.
+// In the order of tk__slow_path.
+
+static const char *const tk__slow_path_names[TK__SLOW_PATHS] = {
+    "layout_change", "short_runs",   "group_by_group", "repeated_operand",
+    "no_winograd",   "idle_threads", "plain_c"};
+
+// Both forms are written by one walk over the series.
+typedef struct tk__metrics_report {
+    tk_context *tk;
+    tk__bytes *text; // the report, or else the tags' names back to back
+    tk__bytes *tags; // of tk_result; NULL for the text
+    double seconds;
+} tk__metrics_report;
+
+// As "01s002ms003.400us", from the first unit that is not zero.
+TK__PRIVATE tk__text tk__nanoseconds_text(double nanoseconds) {
+    static const char *const units[] = {"d", "h", "m", "s", "ms"};
+    static const long long lengths[] = {86400000000000, 3600000000000, 60000000000, 1000000000,
+                                        1000000};
+    long long left = llround(nanoseconds);
+    tk__text text = TK__ZERO;
+    for (int i = 0; i < TK__COUNT_OF(units); i++) {
+        if (left >= lengths[i] || text.text[0])
+            tk__append(&text, "%0*lld%s", 1 + (int)strlen(units[i]), left / lengths[i], units[i]);
+        left %= lengths[i];
+    }
+    tk__append(&text, "%03lld.%03lldus", left / 1000, left % 1000);
+    return text;
+}
+
+// As "1.50MB", in steps of 1024.
+TK__PRIVATE tk__text tk__report_size_text(double bytes) {
+    static const char *const units[] = {"B", "KB", "MB", "GB", "TB", "PB"};
+    int unit = 0;
+    for (; bytes >= 1024 && unit < TK__COUNT_OF(units) - 1; unit++)
+        bytes /= 1024;
+    long long hundredths = llround(100 * bytes);
+    return tk__format("%lld.%02lld%s", hundredths / 100, hundredths % 100, units[unit]);
+}
+
+// The name is pointed to later, once the text no longer moves.
+TK__PRIVATE void tk__add_report_tag(const tk__metrics_report *report, tk__text name, double value) {
+    tk_result tag = {NULL, value};
+    tk__bytes_add(report->tk, report->text, name.text, strlen(name.text) + 1);
+    tk__bytes_add(report->tk, report->tags, &tag, sizeof tag);
+}
+
+TK__PRIVATE void tk__add_report_text(const tk__metrics_report *report, tk__text text) {
+    tk__bytes_add_text(report->tk, report->text, text.text);
+}
+
+// A time in seconds or a size in megabytes.
+TK__PRIVATE void tk__add_measured_tag(const tk__metrics_report *report, const tk__series *series,
+                                      tk__text name, double value) {
+    bool is_size = series->kind == TK__SERIES_OF_BYTES;
+    tk__append(&name, "%s", is_size ? "_mb" : "_sec");
+    tk__add_report_tag(report, name, value / (is_size ? 1048576 : 1e9));
+}
+
+TK__PRIVATE tk__text tk__measure_text(const tk__series *series, double value) {
+    return series->kind == TK__SERIES_OF_BYTES ? tk__report_size_text(value)
+                                               : tk__nanoseconds_text(value);
+}
+
+TK__PRIVATE int tk__by_rising_sample(const void *a, const void *b) {
+    double first = *(const double *)a;
+    double second = *(const double *)b;
+    return (first > second) - (first < second);
+}
+
+TK__PRIVATE void tk__report_percentiles(const tk__metrics_report *report, const tk__series *series,
+                                        const char *name) {
+    static const int percents[] = {1, 5, 10, 20, 50, 80, 90, 95, 99};
+    double sorted[TK__SERIES_SAMPLES];
+    size_t count = (size_t)tk__min(series->count, TK__SERIES_SAMPLES);
+    memcpy(sorted, series->samples, count * sizeof *sorted);
+    qsort(sorted, count, sizeof *sorted, tk__by_rising_sample);
+    for (int i = 0; i < TK__COUNT_OF(percents); i++) {
+        double value = sorted[(size_t)percents[i] * count / 100];
+        if (report->tags)
+            tk__add_measured_tag(report, series, tk__format("%s__Percentile_%d", name, percents[i]),
+                                 value);
+        else
+            tk__add_report_text(report, tk__format("%d%%=%s%s", percents[i],
+                                                   tk__measure_text(series, value).text,
+                                                   i + 1 < TK__COUNT_OF(percents) ? "; " : "\n"));
+    }
+}
+
+TK__PRIVATE void tk__report_series(const tk__metrics_report *report, const tk__series *series) {
+    static const char *const prefixes[] = {"op/", "phase/", ""};
+    tk__text name = tk__format("%s%s", prefixes[series->kind], series->name);
+    double count = (double)series->count;
+    tk__blank_control_bytes(name.text);
+    if (report->tags) {
+        tk__add_report_tag(report, tk__format("%s__TotalSamples", name.text), count);
+        tk__add_measured_tag(report, series, tk__format("%s__Accumulator", name.text),
+                             series->total);
+    } else {
+        tk__add_report_text(
+            report, tk__format("Metric: %s\n  TotalSamples: %.0f\n  Accumulator: %s\n"
+                               "  ValueRate: %s / second\n  Rate: %s / second\n  Percentiles: ",
+                               name.text, count, tk__measure_text(series, series->total).text,
+                               tk__measure_text(series, series->total / report->seconds).text,
+                               tk__number(round(1e3 * count / report->seconds) / 1e3).text));
+    }
+    tk__report_percentiles(report, series, name.text);
+}
+
+// A counter at zero is left out.
+TK__PRIVATE void tk__report_counter(const tk__metrics_report *report, tk__text name,
+                                    int64_t value) {
+    tk__blank_control_bytes(name.text);
+    if (value > 0 && report->tags)
+        tk__add_report_tag(report, tk__format("%s__Value", name.text), (double)value);
+    else if (value > 0)
+        tk__add_report_text(
+            report, tk__format("Counter: %s\n  Value: %lld\n", name.text, (long long)value));
+}
+
+TK__PRIVATE void tk__write_metrics_report(tk_profile *profile, tk__bytes *tags) {
+    tk__metrics_report report = {profile->object.tk, &profile->text, tags,
+                                 tk__recorded_seconds(profile)};
+    const tk__series *end = profile->series + profile->series_count;
+    int64_t slow_calls = 0;
+    profile->text.size = 0;
+    for (const tk__series *series = profile->series; series < end; series++) {
+        if (series->count > 0)
+            tk__report_series(&report, series);
+    }
+    for (const tk__series *series = profile->series; series < end; series++) {
+        slow_calls += series->slow_calls;
+        tk__report_counter(&report, tk__format("aten::%s", series->name), series->slow_calls);
+        for (int path = 0; path < TK__SLOW_PATHS; path++)
+            tk__report_counter(&report,
+                               tk__format("%s::%s", tk__slow_path_names[path], series->name),
+                               series->slow_paths[path]);
+    }
+    tk__report_counter(&report, tk__format("DroppedSpans"), profile->dropped_spans);
+    if (tags)
+        tk__add_report_tag(&report, tk__format("aten_ops_sum"), (double)slow_calls);
+}
+
+TK_API const char *tk_profile_report(tk_profile *profile) {
+    tk_context *tk = tk__enter_object(profile, __func__);
+    if (!tk)
+        return "";
+    tk__write_metrics_report(profile, NULL);
+    return tk__finish_profile_text(tk, profile);
+}
+
+TK_API tk_results tk_profile_tags(tk_profile *profile) {
+    tk_context *tk = tk__enter_object(profile, __func__);
+    tk_results results = {NULL, 0};
+    if (!tk)
+        return results;
+    profile->tags.size = 0;
+    tk__write_metrics_report(profile, &profile->tags);
+    tk_result *tags = (tk_result *)(void *)profile->tags.data;
+    const char *name = (const char *)profile->text.data;
+    results.items = tags;
+    results.count = tk_failed(tk) ? 0 : (int)(profile->tags.size / sizeof *tags);
+    for (int i = 0; i < results.count; i++) {
+        tags[i].name = name;
+        name += strlen(name) + 1;
+    }
+    return results;
+}
+
+// ===== train/profile_table.h =====================================================================
+// A profile's table of ops.
+
+TK__PRIVATE int tk__by_falling_time(const void *a, const void *b) {
+    double first = ((const tk_op_stats *)a)->seconds;
+    double second = ((const tk_op_stats *)b)->seconds;
+    return (first < second) - (first > second);
+}
+
+TK_API tk_op_table tk_profile_ops(tk_profile *profile) {
+    tk_op_table table = TK__ZERO;
+    if (!profile)
+        return table;
+    for (int i = 0; i < profile->series_count; i++) {
+        const tk__series *series = &profile->series[i];
+        tk_op_stats op = {series->name, series->count, series->slow_calls, 1e-9 * series->total,
+                          series->flops};
+        if (series->kind == TK__SERIES_OF_OP)
+            profile->table[table.count++] = op;
+    }
+    qsort(profile->table, (size_t)table.count, sizeof *profile->table, tk__by_falling_time);
+    table.ops = profile->table;
+    table.seconds = tk__recorded_seconds(profile);
+    return table;
+}
+
+// A row without calls is a total.
+TK__PRIVATE void tk__print_op_row(tk_context *tk, const tk_op_stats *op, double whole) {
+    tk__text line = tk__format("%-28s %11.3f %5.1f%%", op->name, 1e3 * op->seconds,
+                               whole > 0 ? 100 * op->seconds / whole : 0);
+    if (op->calls > 0)
+        tk__append(&line, " %8lld %6lld", (long long)op->calls, (long long)op->slow_calls);
+    if (op->flops > 0)
+        tk__append(&line, " %*.2f", op->calls > 0 ? 8 : 24, 1e-9 * op->flops / op->seconds);
+    tk__print_line(tk, line);
+}
+
+TK_API void tk_print_profile(tk_profile *profile) {
+    tk_context *tk = tk__enter_object(profile, __func__);
+    if (!tk)
+        return;
+    tk_op_table table = tk_profile_ops(profile);
+    tk_op_stats outside = {"(outside ops)", 0, 0, table.seconds, 0};
+    tk_op_stats total = {"Total", 0, 0, table.seconds, 0};
+    tk__print_line(tk, tk__format("%-28s %11s %6s %8s %6s %8s", "Op", "Self ms", "Share", "Calls",
+                                  "Slow", "GFLOP/s"));
+    for (int i = 0; i < table.count; i++) {
+        tk__print_op_row(tk, &table.ops[i], table.seconds);
+        outside.seconds -= table.ops[i].seconds;
+        total.flops += table.ops[i].flops;
+    }
+    tk__print_op_row(tk, &outside, table.seconds);
+    tk__print_op_row(tk, &total, table.seconds);
+}
+
+// ===== train/profile_trace.h =====================================================================
+// A profile's spans as a Chrome trace: a JSON array with one event on each line.
+
+#define TK__TRACE_HEAD "[\n"
+#define TK__TRACE_TAIL "\n]\n"
+
+// A trace's last event starts so, and has its latest time.
+#define TK__TRACE_END "{\"name\": \"end\", \"ph\": \"i\", \"pid\": 0, \"tid\": 0, \"ts\": "
+
+TK__PRIVATE tk__text tk__microseconds_text(int64_t nanoseconds) {
+    return tk__format("%lld.%03d", (long long)(nanoseconds / 1000), (int)(nanoseconds % 1000));
+}
+
+TK__PRIVATE tk__text tk__trace_span_name(const tk__trace_span *span) {
+    if (span->owner)
+        return tk__format("%s/%s/event/%s", span->category, span->owner, span->name);
+    return span->category ? tk__format("%s/%s", span->category, span->name)
+                          : tk__format("%s", span->name);
+}
+
+TK__PRIVATE void tk__write_trace_span(tk_context *tk, tk__bytes *json, const tk__trace_span *span) {
+    tk__text fields = tk__format(", \"pid\": 0, \"tid\": 0, \"ts\": %s, ",
+                                 tk__microseconds_text(span->start).text);
+    tk__text arguments = TK__ZERO;
+    if (span->category) {
+        tk__append(&fields, "\"ph\": \"X\", \"dur\": %s, \"cat\": \"%s\"",
+                   tk__microseconds_text(span->end - span->start).text, span->category);
+        if (span->batch >= 0)
+            tk__append(&arguments, "\"epoch\": %lld, \"batch\": %lld", (long long)span->epoch,
+                       (long long)span->batch);
+        if (span->value > 0)
+            tk__append_item(&arguments, tk__format("\"flops\": %.0f", span->value).text);
+    } else {
+        tk__append(&fields, "\"ph\": \"C\", \"cat\": \"cpu\"");
+        tk__append(&arguments, "\"percent\": %.0f", span->value);
+    }
+    tk__append(&fields, ", \"args\": {%s}},\n", arguments.text);
+    tk__bytes_add_text(tk, json, "{\"name\": ");
+    tk__json_add_string(tk, json, tk__trace_span_name(span).text);
+    tk__bytes_add_text(tk, json, fields.text);
+}
+
+// Leaves the trace in the profile's text.
+TK__PRIVATE void tk__write_trace(tk_context *tk, tk_profile *profile) {
+    tk__bytes *json = &profile->text;
+    json->size = 0;
+    tk__bytes_add_text(tk, json,
+                       TK__TRACE_HEAD "{\"name\": \"process_name\", \"ph\": \"M\", \"pid\": 0, "
+                                      "\"tid\": 0, \"args\": {\"name\": \"trainkit\"}},\n");
+    for (int i = 0; i < profile->span_count && !tk_failed(tk); i++)
+        tk__write_trace_span(tk, json, &profile->spans[i]);
+    tk__text end = tk__format(
+        TK__TRACE_END "%s, \"args\": {\"dropped_spans\": %lld}}" TK__TRACE_TAIL,
+        tk__microseconds_text(profile->watcher.now).text, (long long)profile->dropped_spans);
+    tk__bytes_add_text(tk, json, end.text);
+}
+
+TK_API const char *tk_profile_trace(tk_profile *profile) {
+    tk_context *tk = tk__enter_object(profile, __func__);
+    if (!tk)
+        return "";
+    tk__write_trace(tk, profile);
+    return tk__finish_profile_text(tk, profile);
+}
+
+TK_API void tk_save_trace(tk_profile *profile, const char *path) {
+    tk_context *tk = tk__enter_object(profile, __func__);
+    if (!tk)
+        return;
+    tk__write_trace(tk, profile);
+    tk__write_file(tk, path, &profile->text);
+}
+
+// ===== train/trace_files.h =======================================================================
+// The profiler's files: a trace for each cycle, and one that joins them all.
+
+typedef struct tk__trace_files {
+    char *folder_pattern;
+    char *name_pattern;
+    bool overwrite;
+    double kept; // -1 is all
+
+    bool is_restored; // from a checkpoint, whose run may have left traces
+    char *folder;     // once it has been checked
+    char *merged_path;
+    bool extends_merged; // the file there is this run's
+    tk__bytes names;     // of the traces that may yet be deleted, oldest first
+} tk__trace_files;
+
+TK__PRIVATE void tk__free_trace_files(tk_context *tk, tk__trace_files *files) {
+    tk__free(tk, files->folder_pattern);
+    tk__free(tk, files->name_pattern);
+    tk__free(tk, files->folder);
+    tk__free(tk, files->merged_path);
+    tk__bytes_free(tk, &files->names);
+}
+
+// The time at which one of our traces ends, in nanoseconds. It is -1 for any other file, or none.
+TK__PRIVATE int64_t tk__end_of_trace(const char *path) {
+    char tail[140] = "";
+    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
+    if (!file)
+        return -1;
+    size_t size = fseek(file, 1 - (long)sizeof tail, SEEK_END) == 0
+                      ? fread(tail, 1, sizeof tail - 1, file)
+                      : 0;
+    fclose(file);
+    const char *time = strstr(tail, TK__TRACE_END);
+    if (!time || strcmp(tail + size - strlen(TK__TRACE_TAIL), TK__TRACE_TAIL) != 0)
+        return -1;
+    time += strlen(TK__TRACE_END);
+    double microseconds = -1;
+    bool is_valid = tk__parse_number(time, strcspn(time, ","), &microseconds) &&
+                    microseconds >= 0 && microseconds < 1e15;
+    return is_valid ? (int64_t)ceil(1e3 * microseconds) : -1;
+}
+
+// A resumed run adds to its merged trace, so the profile's clock goes on from the end of that.
+TK__PRIVATE void tk__open_trace_files(const tk_state *state, tk__trace_files *files,
+                                      tk_profile *profile) {
+    tk_context *tk = state->tk;
+    bool may_resume = state->trainer->may_resume || files->is_restored;
+    if (files->folder ||
+        !(files->overwrite || may_resume || tk__check_empty_folder(state, files->folder_pattern)))
+        return;
+    char *folder = tk__file_name(state, files->folder_pattern);
+    files->merged_path = folder ? tk__concatenate(tk, folder, "/", "merged_trace.json") : NULL;
+    if (!files->merged_path) {
+        tk__free(tk, folder);
+        return;
+    }
+    files->folder = folder;
+    int64_t end = may_resume ? tk__end_of_trace(files->merged_path) : -1;
+    files->extends_merged = end >= 0;
+    profile->watcher.now = tk__max(profile->watcher.now, end);
+    if (end >= 0)
+        profile->watcher.origin = fmin(profile->watcher.origin, tk_seconds() - 1e-9 * (double)end);
+}
+
+// Copies a trace but for its tail, in pieces, since a merged one has no bound.
+TK__PRIVATE void tk__copy_trace_events(tk_context *tk, const char *path, tk__output *output) {
+    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
+    if (!file) {
+        tk__file_error(tk, "open", path);
+        return;
+    }
+    char piece[8192];
+    size_t tail = strlen(TK__TRACE_TAIL);
+    size_t size = fread(piece, 1, sizeof piece, file);
+    while (size > tail && !tk_failed(tk)) {
+        tk__output_write(tk, output, piece, size - tail);
+        memmove(piece, piece + size - tail, tail);
+        size = tail + fread(piece + tail, 1, sizeof piece - tail, file);
+    }
+    if (ferror(file))
+        tk__file_error(tk, "read", path);
+    fclose(file);
+}
+
+TK__PRIVATE void tk__merge_trace(tk_context *tk, tk__trace_files *files, const tk__bytes *json) {
+    tk__output output = TK__ZERO;
+    size_t skipped = 0;
+    if (tk_failed(tk))
+        return;
+    if (tk__output_open(tk, files->merged_path, &output) && files->extends_merged &&
+        tk__end_of_trace(files->merged_path) >= 0) {
+        tk__copy_trace_events(tk, files->merged_path, &output);
+        tk__output_write(tk, &output, ",\n", 2);
+        skipped = strlen(TK__TRACE_HEAD);
+    }
+    tk__output_write(tk, &output, json->data + skipped, json->size - skipped);
+    tk__output_close(tk, &output);
+    files->extends_merged = files->extends_merged || !tk_failed(tk);
+}
+
+// The names may come from a checkpoint, and so are not trusted to stay within the folder.
+TK__PRIVATE void tk__delete_old_traces(tk_context *tk, tk__trace_files *files) {
+    while (files->names.size > 0 && !tk_failed(tk)) {
+        const char *oldest = (const char *)files->names.data;
+        int count = 0;
+        int namesakes = 0;
+        TK__FOR_TEXTS (name, &files->names) {
+            count++;
+            namesakes += strcmp(name, oldest) == 0;
+        }
+        char *path = count > files->kept ? tk__concatenate(tk, files->folder, "/", oldest) : NULL;
+        if (!path)
+            return;
+        if (namesakes == 1 && !strstr(oldest, "../") && remove(path) != 0 && errno != ENOENT)
+            tk__file_error(tk, "delete", path);
+        tk__free(tk, path);
+        size_t size = strlen(oldest) + 1;
+        files->names.size -= size;
+        memmove(files->names.data, oldest + size, files->names.size);
+    }
+}
+
+// `prefix` goes before the file's name.
+TK__PRIVATE void tk__save_trace_files(const tk_state *state, tk__trace_files *files,
+                                      tk_profile *profile, const char *prefix) {
+    tk_context *tk = state->tk;
+    char *pattern = tk__concatenate(tk, prefix, files->name_pattern, "");
+    char *name = pattern ? tk__file_name(state, pattern) : NULL;
+    char *path = name ? tk__concatenate(tk, files->folder, "/", name) : NULL;
+    if (path) {
+        tk__write_trace(tk, profile);
+        tk__write_file(tk, path, &profile->text);
+        tk__merge_trace(tk, files, &profile->text);
+        tk__bytes_free(tk, &profile->text);
+    }
+    if (path && files->kept >= 0) {
+        tk__bytes_add(tk, &files->names, name, strlen(name) + 1);
+        tk__delete_old_traces(tk, files);
+    }
+    tk__free(tk, pattern);
+    tk__free(tk, name);
+    tk__free(tk, path);
+}
+
+// ===== callbacks/profiler.h ======================================================================
+// The profiler: its schedule, the spans of a trainer's events, and the handing out of profiles.
+
+#define TK__MAX_EVENT_DEPTH 16
+
+typedef struct tk__profiler {
+    tk_callback base;
+    tk_profiler_desc desc; // with the schedule's defaults filled in, and without the texts
+    tk_profile *profile;
+    tk__trace_files files;
+    tk_profiler_action action;
+    bool has_unsaved_batches;
+    int64_t batches_seen; // the trainer's count; if a fit starts from another, it was resumed
+    tk_timestamp resumed_at;
+
+    // Times on the profile's clock. One from before the recording began, such as 0, makes no span.
+    int64_t starts[TK__MAX_EVENT_DEPTH]; // of the events and callbacks that are running
+    int depth;
+    int64_t last_event_end;
+    int64_t batch_start;
+} tk__profiler;
+
+TK__PRIVATE tk_profiler_action tk__scheduled_action(const tk_profiler_schedule *schedule,
+                                                    int64_t batch, bool ends_epoch) {
+    int64_t idle = schedule->wait + (int64_t)schedule->warmup.value;
+    int64_t cycle = idle + schedule->active;
+    int64_t repeat = (int64_t)schedule->repeat.value;
+    batch -= schedule->skip_first;
+    if (batch < 0 || (repeat > 0 && batch / cycle >= repeat) || batch % cycle < schedule->wait)
+        return TK_PROFILER_SKIP;
+    if (batch % cycle < idle)
+        return TK_PROFILER_WARMUP;
+    return ends_epoch || batch % cycle == cycle - 1 ? TK_PROFILER_ACTIVE_AND_SAVE
+                                                    : TK_PROFILER_ACTIVE;
+}
+
+TK__PRIVATE void tk__plan_profiled_batch(tk__profiler *self) {
+    const tk_trainer *trainer = self->base.trainer;
+    const tk_timestamp *time = &trainer->state.time;
+    int64_t offset = time->epoch == self->resumed_at.epoch ? self->resumed_at.batch_in_epoch : 0;
+    self->action =
+        tk__scheduled_action(&self->desc.schedule, time->batch_in_epoch - offset,
+                             time->batch_in_epoch + 1 == tk_batch_count(trainer->train_loader));
+    self->profile->epoch = time->epoch;
+    self->profile->batch = time->batch;
+    // One that was added during a fit has not yet looked at its folder.
+    if (!self->desc.no_files)
+        tk__open_trace_files(&trainer->state, &self->files, self->profile);
+    if (self->action == TK_PROFILER_SKIP || self->has_unsaved_batches ||
+        tk_failed(trainer->object.tk))
+        return;
+    tk__empty_profile(self->profile);
+    tk__start_recording(self->profile);
+    self->has_unsaved_batches =
+        self->action != TK_PROFILER_WARMUP && tk__is_recording(self->profile);
+}
+
+// What the trainer has done between the event before and this one, or NULL.
+TK__PRIVATE const char *tk__phase_before(tk_event event) {
+    switch (event) {
+    case TK_EVENT_AFTER_DATALOADER:
+        return "dataloader";
+    case TK_EVENT_AFTER_FORWARD:
+        return "forward";
+    case TK_EVENT_AFTER_LOSS:
+        return "loss";
+    case TK_EVENT_AFTER_BACKWARD:
+        return "backward";
+    case TK_EVENT_EVAL_BATCH_START:
+        return "eval_dataloader";
+    case TK_EVENT_EVAL_AFTER_FORWARD:
+        return "eval_forward";
+    default:
+        return NULL;
+    }
+}
+
+TK__PRIVATE void tk__profile_phase(tk_profile *profile, const char *name, int64_t start) {
+    if (!name || start < profile->watcher.since)
+        return;
+    int64_t end = tk__read_watcher_clock(&profile->watcher);
+    tk__add_to_series(tk__series_named(profile, TK__SERIES_OF_PHASE, name, false),
+                      (double)(end - start));
+    tk__add_trace_span(profile, "phase", NULL, name, start, end, 0);
+}
+
+// Returns when it began, or 0 for no span. After a failure the trainer still goes through its
+// events, but sends none.
+TK__PRIVATE int64_t tk__profile_event_start(tk__profiler *self, const tk_callback *callback,
+                                            tk_event event) {
+    tk_context *tk = self->base.object.tk;
+    tk_profile *profile = self->profile;
+    bool starts_batch = !callback && event == TK_EVENT_BEFORE_DATALOADER;
+    if (starts_batch && tk__enter(tk, self->base.name))
+        tk__plan_profiled_batch(self);
+    if (!tk__is_recording(profile) || tk_failed(tk))
+        return 0;
+    if (starts_batch)
+        self->batch_start = tk__read_watcher_clock(&profile->watcher);
+    if (!callback)
+        tk__profile_phase(profile, tk__phase_before(event), self->last_event_end);
+    return tk__read_watcher_clock(&profile->watcher);
+}
+
+TK__PRIVATE void tk__profile_event_end(tk__profiler *self, const tk_callback *callback,
+                                       tk_event event, int64_t start) {
+    tk_profile *profile = self->profile;
+    if (!tk__is_recording(profile) || start < profile->watcher.since)
+        return;
+    const char *category = !callback                              ? "event"
+                           : callback->turn <= TK__TURN_ALGORITHM ? "algorithm"
+                                                                  : "callback";
+    tk__add_trace_span(profile, category, callback ? callback->name : NULL, tk_event_name(event),
+                       start, tk__read_watcher_clock(&profile->watcher), 0);
+    if (!callback && event == TK_EVENT_BATCH_END)
+        tk__profile_phase(profile, "batch", self->batch_start);
+    tk__sample_cpu_use_if_due(profile);
+    self->last_event_end = tk__read_watcher_clock(&profile->watcher);
+}
+
+TK__PRIVATE void tk__profiler_notice(void *user, const tk_callback *callback, tk_event event,
+                                     bool begins) {
+    tk__profiler *self = (tk__profiler *)user;
+    if (callback == &self->base)
+        return;
+    if (begins) {
+        int64_t start = tk__profile_event_start(self, callback, event);
+        if (self->depth < TK__MAX_EVENT_DEPTH)
+            self->starts[self->depth] = start;
+        self->depth++;
+    } else if (self->depth > 0 && --self->depth < TK__MAX_EVENT_DEPTH) {
+        tk__profile_event_end(self, callback, event, self->starts[self->depth]);
+    }
+}
+
+// Ends the recording, and gives the cycle to the handlers unless it was a warm-up.
+TK__PRIVATE void tk__finish_profiled_cycle(tk__profiler *self, const char *file_prefix) {
+    tk_profile *profile = self->profile;
+    if (!self->has_unsaved_batches) {
+        tk__stop_recording(profile);
+        return;
+    }
+    tk__pause_profile(profile);
+    self->has_unsaved_batches = false;
+    tk_state *state = &self->base.trainer->state;
+    if (!self->desc.no_files)
+        tk__save_trace_files(state, &self->files, profile, file_prefix);
+    if (self->desc.print_ops)
+        tk_print_profile(profile);
+    if (self->desc.print_report) {
+        tk__erase_open_line(state->tk);
+        tk__print_raw(state->tk, tk_profile_report(profile));
+    }
+    tk_results tags = tk_profile_tags(self->desc.log_tags ? profile : NULL);
+    for (int i = 0; i < tags.count; i++)
+        tk__send_value(state->trainer, TK_RECORD_METRIC, tags.items[i].name, tags.items[i].value,
+                       NULL);
+    if (self->desc.on_trace && tk__enter(state->tk, self->base.name))
+        self->desc.on_trace(state, profile, self->desc.user);
+}
+
+TK__PRIVATE void tk__profiler_event(tk_state *state, tk_event event, void *user) {
+    tk__profiler *self = (tk__profiler *)user;
+    tk__event_watcher *watcher = &state->trainer->event_watcher;
+    if (event == TK_EVENT_INIT && tk__check(state->tk, !watcher->notice || watcher->user == self,
+                                            TK_ERR_STATE, "the trainer has a profiler already")) {
+        watcher->notice = tk__profiler_notice;
+        watcher->user = self;
+    }
+    if (event == TK_EVENT_FIT_START && state->time.batch != self->batches_seen)
+        self->resumed_at = state->time;
+    if (event == TK_EVENT_FIT_START && !self->desc.no_files)
+        tk__open_trace_files(state, &self->files, self->profile);
+    if (event == TK_EVENT_FIT_START || event == TK_EVENT_BATCH_END || event == TK_EVENT_FAILURE)
+        self->batches_seen = state->time.batch;
+    // That is after all of BATCH_END, and before a checkpoint, which must list the new trace.
+    if ((event == TK_EVENT_BATCH_CHECKPOINT && self->action != TK_PROFILER_ACTIVE) ||
+        event == TK_EVENT_FIT_END)
+        tk__finish_profiled_cycle(self, "");
+    // The batch count may still be that of the last trace, whose file must not be replaced.
+    if (event == TK_EVENT_FAILURE)
+        tk__finish_profiled_cycle(self, "failed-");
+}
+
+TK__PRIVATE void tk__profiler_persist(tk_archive *archive, void *user) {
+    tk__trace_files *files = &((tk__profiler *)user)->files;
+    if (!tk__archive_bytes(archive, "traces", &files->names) || !tk_is_loading(archive))
+        return;
+    files->is_restored = true;
+    if (files->names.size > 0)
+        files->names.data[files->names.size - 1] = 0; // whatever the file held
+}
+
+TK__PRIVATE void tk__close_profiler(tk_context *tk, void *user) {
+    tk__profiler *self = (tk__profiler *)user;
+    tk_trainer *trainer = self->base.trainer;
+    (void)tk;
+    if (!trainer || trainer->event_watcher.user != self)
+        return;
+    memset(&trainer->event_watcher, 0, sizeof trainer->event_watcher);
+    tk__finish_profiled_cycle(self, "");
+}
+
+TK__PRIVATE void tk__destroy_profiler(tk_context *tk, void *user) {
+    tk__profiler *self = (tk__profiler *)user;
+    tk__stop_using(self->profile);
+    tk__free_trace_files(tk, &self->files);
+}
+
+// Fills in the default, and checks that it is a whole number.
+TK__PRIVATE bool tk__settle_profiler_count(tk_context *tk, const char *what, tk_optional *count,
+                                           double fallback, double least) {
+    count->value = tk__optional_or(*count, fallback);
+    return tk__check_range(tk, what, count->value, least, INT_MAX) &&
+           tk__check(tk, count->value == floor(count->value), TK_ERR_ARGUMENT,
+                     "%s is %g, but must be a whole number", what, count->value);
+}
+
+TK__PRIVATE bool tk__settle_profiler_desc(tk_context *tk, tk_profiler_desc *desc) {
+    tk_profiler_schedule *schedule = &desc->schedule;
+    schedule->active = tk__int_or(schedule->active, 4);
+    desc->folder = tk__text_or(desc->folder, "{run_name}/traces");
+    desc->filename = tk__text_or(desc->filename, "ep{epoch}-ba{batch}-rank{rank}.json");
+    return tk__check_range(tk, "skip_first", schedule->skip_first, 0, DBL_MAX) &&
+           tk__check_range(tk, "wait", schedule->wait, 0, DBL_MAX) &&
+           tk__settle_profiler_count(tk, "warmup", &schedule->warmup, 1, 0) &&
+           tk__check_positive(tk, "active", schedule->active) &&
+           tk__settle_profiler_count(tk, "repeat", &schedule->repeat, 1, 0) &&
+           tk__settle_profiler_count(tk, "num_traces_to_keep", &desc->num_traces_to_keep, -1, -1) &&
+           tk__check_given(tk, desc->folder[0] != 0, "the folder") &&
+           tk__check_given(tk, desc->filename[0] != 0, "the filename") &&
+           tk__check(
+               tk,
+               !strstr(desc->filename, "../") && strcmp(desc->filename, "merged_trace.json") != 0,
+               TK_ERR_ARGUMENT,
+               "the filename is \"%s\", but must be within the folder, and not the merged trace's",
+               desc->filename);
+}
+
+TK_API tk_callback *tk_profiler(tk_context *tk, const tk_profiler_desc *desc) {
+    TK__OPTIONS(tk_profiler_desc, options, desc);
+    if (!tk__enter(tk, __func__) || !tk__settle_profiler_desc(tk, &options))
+        return NULL;
+    tk__profiler *self =
+        TK__NEW_CALLBACK(tk, tk__profiler, "Profiler", TK__TURN_CALLBACK, tk__profiler_event);
+    if (!self)
+        return NULL;
+    self->base.desc.persist = tk__profiler_persist;
+    self->base.desc.close = tk__close_profiler;
+    self->base.destroy = tk__destroy_profiler;
+    self->desc = options;
+    self->desc.folder = NULL;
+    self->desc.filename = NULL;
+    self->files.folder_pattern = tk__copy_text(tk, options.folder);
+    self->files.name_pattern = tk__copy_text(tk, options.filename);
+    self->files.overwrite = options.overwrite;
+    self->files.kept = options.num_traces_to_keep.value;
+    self->profile = tk__new_profile(tk, options.max_spans);
+    tk__adopt(self->profile);
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
+TK__PRIVATE const tk__profiler *tk__as_profiler(const tk_callback *callback, const char *call) {
+    if (callback && callback->desc.on_event == tk__profiler_event)
+        return (const tk__profiler *)callback->desc.user;
+    tk_context *tk = tk__enter_object(callback, call);
+    if (tk)
+        tk__raise(tk, TK_ERR_ARGUMENT, "the callback is a %s, but must be a Profiler",
+                  callback->name);
+    return NULL;
+}
+
+TK_API tk_profiler_action tk_profiler_action_of(tk_callback *profiler) {
+    const tk__profiler *self = tk__as_profiler(profiler, __func__);
+    return self ? self->action : TK_PROFILER_SKIP;
+}
+
+TK_API tk_profile *tk_profile_of(tk_callback *profiler) {
+    const tk__profiler *self = tk__as_profiler(profiler, __func__);
+    return self ? self->profile : NULL;
+}
+
+// ===== formats/event_file.h ======================================================================
+// Appending to one of TensorBoard's event files. Each event is a protocol buffer in a frame: its
+// size in eight bytes, their checksum, the event, and its checksum.
+
+//
+// Events wait in memory. What a write leaves over goes on waiting, so a disk that was full for a
+// while leaves no torn frame behind. Past a limit, new events are dropped whole.
+
+#define TK__EVENT_FILE_START "events.out.tfevents."
+#define TK__EVENT_BYTES_TO_WRITE (1 << 20)
+#define TK__EVENT_SECONDS_TO_WRITE 10
+#define TK__MOST_EVENT_BYTES (4 << 20) // of `waiting` while writes fail, and of `kept`
+#define TK__FRAME_HEAD 12
+
+typedef struct tk__event_file {
+    char *path;
+    FILE *file; // from the first write on
+    tk__bytes waiting;
+    double written_at;
+    bool is_failing;
+    bool has_warned;
+    // The event that is being added to `waiting`.
+    size_t start;
+    int64_t step;
+    double time;
+    // Copies of the events from a step on, to write again after a purge.
+    int64_t keep_from;
+    tk__bytes kept;
+    tk__crc crc;
+} tk__event_file;
+
+// Returns 0, or the errno.
+TK__PRIVATE int tk__create_event_file(tk__event_file *events) {
+    int refusal = tk__make_parent_folders(events->path);
+    events->file = fopen(events->path, "wbx" TK__NO_INHERIT);
+    if (!events->file)
+        return errno == ENOENT && refusal != 0 ? refusal : errno;
+    setvbuf(events->file, NULL, _IONBF, 0); // so that fwrite tells how much is in the file
+    return 0;
+}
+
+TK__PRIVATE void tk__write_events(tk_context *tk, tk__event_file *events) {
+    tk__bytes *waiting = &events->waiting;
+    if (waiting->size == 0)
+        return;
+    int cause = events->file ? 0 : tk__create_event_file(events);
+    if (events->file) {
+        size_t written = fwrite(waiting->data, 1, waiting->size, events->file);
+        cause = errno;
+        waiting->size -= written;
+        memmove(waiting->data, waiting->data + written, waiting->size);
+    }
+    events->written_at = events->time;
+    events->is_failing = waiting->size > 0;
+    if (events->is_failing && !events->has_warned)
+        tk__print_line(tk, tk__format("Warning: TensorBoard's log may have gaps (%s): \"%s\"",
+                                      strerror(cause), events->path));
+    events->has_warned |= events->is_failing;
+}
+
+// Add the event's own field to the result, and then call tk__end_event.
+TK__PRIVATE tk__bytes *tk__begin_event(tk_context *tk, tk__event_file *events, int64_t step) {
+    static const uint8_t head[TK__FRAME_HEAD] = {0};
+    events->start = events->waiting.size;
+    events->step = step;
+    events->time = tk__unix_seconds();
+    tk__bytes_add(tk, &events->waiting, head, sizeof head);
+    tk__proto_double(tk, &events->waiting, 1, events->time);
+    tk__proto_integer(tk, &events->waiting, 2, step);
+    return &events->waiting;
+}
+
+TK__PRIVATE uint32_t tk__masked_crc(tk__crc *crc, const void *data, size_t size) {
+    crc->value = 0;
+    tk__crc_add(crc, data, size);
+    return (crc->value >> 15 | crc->value << 17) + 0xa282ead8u;
+}
+
+TK__PRIVATE void tk__frame_event(tk_context *tk, tk__event_file *events) {
+    uint8_t *frame = events->waiting.data + events->start;
+    uint64_t size = events->waiting.size - events->start - TK__FRAME_HEAD;
+    uint32_t checksum = tk__masked_crc(&events->crc, &size, sizeof size);
+    memcpy(frame, &size, sizeof size);
+    memcpy(frame + sizeof size, &checksum, sizeof checksum);
+    checksum = tk__masked_crc(&events->crc, frame + TK__FRAME_HEAD, (size_t)size);
+    tk__bytes_add(tk, &events->waiting, &checksum, sizeof checksum);
+}
+
+TK__PRIVATE void tk__end_event(tk_context *tk, tk__event_file *events) {
+    tk__bytes *waiting = &events->waiting;
+    if (!tk_failed(tk))
+        tk__frame_event(tk, events);
+    size_t size = waiting->size - events->start;
+    if (!tk_failed(tk) && events->step >= events->keep_from &&
+        events->kept.size + size <= TK__MOST_EVENT_BYTES)
+        tk__bytes_add(tk, &events->kept, waiting->data + events->start, size);
+    if (tk_failed(tk) || (events->is_failing && waiting->size > TK__MOST_EVENT_BYTES))
+        waiting->size = events->start;
+    if (fabs(events->time - events->written_at) > TK__EVENT_SECONDS_TO_WRITE ||
+        (waiting->size > TK__EVENT_BYTES_TO_WRITE && !events->is_failing))
+        tk__write_events(tk, events);
+}
+
+// Starts a zeroed one, in memory only. Readers take a folder's files in the order of their names,
+// so the name has the microseconds too.
+TK__PRIVATE void tk__start_event_file(tk_context *tk, tk__event_file *events, const char *folder,
+                                      const char *ending) {
+    double now = tk__unix_seconds();
+    uint64_t unique = tk__subkey((uintptr_t)events, (uint64_t)(tk_seconds() * 1e9));
+    tk__text name = tk__format(TK__EVENT_FILE_START "%010lld.%06d.%08x%s", (long long)now,
+                               (int)(fmod(now, 1) * 1e6), (unsigned)unique, ending);
+    events->path = tk__concatenate(tk, folder, "/", name.text);
+    events->written_at = now;
+    events->keep_from = INT64_MAX;
+    tk__crc_start(&events->crc, TK__CRC32C);
+    tk__proto_text(tk, tk__begin_event(tk, events, 0), 3, "brain.Event:2"); // file_version
+    tk__end_event(tk, events);
+}
+
+// Tells readers to forget what they have from `step` on. One of them takes a run's first START for
+// no restart, so there are two.
+TK__PRIVATE void tk__add_purge_events(tk_context *tk, tk__event_file *events, int64_t step) {
+    for (int i = 0; i < 2; i++) {
+        // session_log {status: START}
+        tk__proto_bytes(tk, tk__begin_event(tk, events, step), 7, "\x08\x01", 2);
+        tk__end_event(tk, events);
+    }
+}
+
+TK__PRIVATE void tk__free_event_file(tk_context *tk, tk__event_file *events) {
+    if (events->file)
+        fclose(events->file);
+    tk__free(tk, events->path);
+    tk__bytes_free(tk, &events->waiting);
+    tk__bytes_free(tk, &events->kept);
+}
+
+// ===== formats/event_summaries.h =================================================================
+// The events that TensorBoard shows: scalars, images, histograms, text and hyperparameters. The
+// numbers are those of the fields in its summary.proto, tensor.proto and plugin_data.proto.
+
+#define TK__HISTOGRAM_BUCKETS 64
+
+// In the order of HistogramProto's fields.
+enum {
+    TK__HISTOGRAM_MIN,
+    TK__HISTOGRAM_MAX,
+    TK__HISTOGRAM_COUNT,
+    TK__HISTOGRAM_SUM,
+    TK__HISTOGRAM_SQUARES,
+    TK__HISTOGRAM_TOTALS
+};
+
+typedef struct tk__histogram {
+    double totals[TK__HISTOGRAM_TOTALS];
+    int buckets;
+    double right_edges[TK__HISTOGRAM_BUCKETS];
+    double counts[TK__HISTOGRAM_BUCKETS];
+} tk__histogram;
+
+// Where an event's Summary, and the one Value in it, start.
+typedef struct tk__open_summary {
+    size_t summary;
+    size_t value;
+} tk__open_summary;
+
+// The tag is `name`, or "name/part". Add the Value's fields to `events->waiting`.
+TK__PRIVATE tk__open_summary tk__begin_summary(tk_context *tk, tk__event_file *events,
+                                               const char *name, const char *part, int64_t step) {
+    tk__bytes *out = tk__begin_event(tk, events, step);
+    tk__open_summary open;
+    open.summary = tk__proto_begin(tk, out, 5);
+    open.value = tk__proto_begin(tk, out, 1);
+    size_t tag = tk__proto_begin(tk, out, 1);
+    tk__bytes_add_utf8(tk, out, name);
+    if (part) {
+        tk__bytes_add_text(tk, out, "/");
+        tk__bytes_add_utf8(tk, out, part);
+    }
+    tk__proto_end(tk, out, tag);
+    return open;
+}
+
+TK__PRIVATE void tk__end_summary(tk_context *tk, tk__event_file *events, tk__open_summary open) {
+    tk__proto_end(tk, &events->waiting, open.value);
+    tk__proto_end(tk, &events->waiting, open.summary);
+    tk__end_event(tk, events);
+}
+
+TK__PRIVATE void tk__add_scalar_event(tk_context *tk, tk__event_file *events, const char *name,
+                                      const char *part, double value, int64_t step) {
+    tk__open_summary open = tk__begin_summary(tk, events, name, part, step);
+    tk__proto_float(tk, &events->waiting, 2, (float)value);
+    tk__end_summary(tk, events, open);
+}
+
+// `image` is [1 or 3, H, W].
+TK__PRIVATE void tk__add_image_event(tk_context *tk, tk__event_file *events, const char *name,
+                                     const char *part, const float *image, const int64_t dims[3],
+                                     int64_t step) {
+    tk__bytes *out = &events->waiting;
+    tk__open_summary open = tk__begin_summary(tk, events, name, part, step);
+    size_t start = tk__proto_begin(tk, out, 4);
+    tk__proto_integer(tk, out, 1, dims[1]);
+    tk__proto_integer(tk, out, 2, dims[2]);
+    tk__proto_integer(tk, out, 3, dims[0]);
+    size_t png = tk__proto_begin(tk, out, 4);
+    tk__add_png(tk, out, image, dims[0], dims[1], dims[2]);
+    tk__proto_end(tk, out, png);
+    tk__proto_end(tk, out, start);
+    tk__end_summary(tk, events, open);
+}
+
+TK__PRIVATE void tk__add_histogram_event(tk_context *tk, tk__event_file *events, const char *name,
+                                         const tk__histogram *histogram, int64_t step) {
+    tk__bytes *out = &events->waiting;
+    size_t size = (size_t)histogram->buckets * sizeof(double);
+    tk__open_summary open = tk__begin_summary(tk, events, name, NULL, step);
+    size_t start = tk__proto_begin(tk, out, 5);
+    for (int i = 0; i < TK__HISTOGRAM_TOTALS; i++)
+        tk__proto_double(tk, out, 1 + i, histogram->totals[i]);
+    tk__proto_bytes(tk, out, 6, histogram->right_edges, size);
+    tk__proto_bytes(tk, out, 7, histogram->counts, size);
+    tk__proto_end(tk, out, start);
+    tk__end_summary(tk, events, open);
+}
+
+// Names the plugin that shows a Value. Its content is one message, or none if `field` is 0.
+TK__PRIVATE void tk__add_plugin_data(tk_context *tk, tk__bytes *out, const char *plugin, int field,
+                                     const void *message, size_t size) {
+    size_t metadata = tk__proto_begin(tk, out, 9);
+    size_t plugin_data = tk__proto_begin(tk, out, 1);
+    tk__proto_text(tk, out, 1, plugin);
+    size_t content = tk__proto_begin(tk, out, 2);
+    if (field != 0)
+        tk__proto_bytes(tk, out, field, message, size);
+    tk__proto_end(tk, out, content);
+    tk__proto_end(tk, out, plugin_data);
+    tk__proto_end(tk, out, metadata);
+}
+
+// Text is read as Markdown, which leaves a block of HTML alone as long as it is all on one line.
+TK__PRIVATE void tk__add_one_line_element(tk_context *tk, tk__bytes *html, const char *before,
+                                          const char *text, const char *after) {
+    tk__bytes_add_text(tk, html, before);
+    while (*text) {
+        unsigned char byte = (unsigned char)*text;
+        size_t length = tk__utf8_length(text);
+        if (byte == '\n')
+            tk__bytes_add_text(tk, html, "<br>");
+        else if (strchr("&<>\t\r", byte))
+            tk__bytes_add_text(tk, html, tk__format("&#%d;", byte).text);
+        else if (length == 0 || byte < ' ')
+            tk__bytes_add_text(tk, html, tk__format("\\x%02x", byte).text);
+        else
+            tk__bytes_add(tk, html, text, length);
+        text += length > 0 ? length : 1;
+    }
+    tk__bytes_add_text(tk, html, after);
+}
+
+// Frees `html`.
+TK__PRIVATE void tk__add_html_event(tk_context *tk, tk__event_file *events, const char *name,
+                                    const char *part, tk__bytes *html, int64_t step) {
+    tk__bytes *out = &events->waiting;
+    tk__open_summary open = tk__begin_summary(tk, events, name, part, step);
+    tk__add_plugin_data(tk, out, "text", 0, NULL, 0);
+    size_t tensor = tk__proto_begin(tk, out, 8);
+    tk__proto_integer(tk, out, 1, 7); // dtype: string
+    tk__proto_bytes(tk, out, 8, html->data, html->size);
+    tk__proto_end(tk, out, tensor);
+    tk__end_summary(tk, events, open);
+    tk__bytes_free(tk, html);
+}
+
+TK__PRIVATE void tk__add_text_event(tk_context *tk, tk__event_file *events, const char *name,
+                                    const char *part, const char *text, int64_t step) {
+    tk__bytes html = TK__ZERO;
+    tk__add_one_line_element(tk, &html, "<pre><code>", text, "</code></pre>");
+    tk__add_html_event(tk, events, name, part, &html, step);
+}
+
+// Adds an entry of a SessionStartInfo: `text`, or else `value`.
+TK__PRIVATE void tk__add_hparam(tk_context *tk, tk__bytes *out, const char *name, const char *text,
+                                double value) {
+    size_t entry = tk__proto_begin(tk, out, 1);
+    tk__proto_text(tk, out, 1, name);
+    size_t start = tk__proto_begin(tk, out, 2);
+    if (text)
+        tk__proto_text(tk, out, 3, text);
+    else
+        tk__proto_double(tk, out, 2, value);
+    tk__proto_end(tk, out, start);
+    tk__proto_end(tk, out, entry);
+}
+
+// `info` is a SessionStartInfo or a SessionEndInfo. Readers keep a run's first of each.
+TK__PRIVATE void tk__add_session_event(tk_context *tk, tk__event_file *events, bool is_end,
+                                       const void *info, size_t size) {
+    tk__open_summary open = tk__begin_summary(
+        tk, events, "_hparams_", is_end ? "session_end_info" : "session_start_info", 0);
+    tk__add_plugin_data(tk, &events->waiting, "hparams", is_end ? 4 : 3, info, size);
+    // The tensor that every summary needs: {dtype: float, tensor_shape {dim {size: 0}}}
+    tk__proto_bytes(tk, &events->waiting, 8, "\x08\x01\x12\x02\x12\x00", 6);
+    tk__end_summary(tk, events, open);
+}
+
+// ===== callbacks/services/summary_tensors.h ======================================================
+// Tensors as TensorBoard's histograms and pictures.
+
+#define TK__IMAGES_IN_A_ROW 8
+
+TK__PRIVATE void tk__sum_up_finite(const tk__tensor *x, double totals[TK__HISTOGRAM_TOTALS]) {
+    double low = DBL_MAX;
+    double high = -DBL_MAX;
+    for (int64_t i = 0, count = tk__numel(x); i < count; i++) {
+        double value = tk__element(x, i);
+        if (!tk__is_finite(value))
+            continue;
+        low = value < low ? value : low;
+        high = value > high ? value : high;
+        totals[TK__HISTOGRAM_COUNT]++;
+        totals[TK__HISTOGRAM_SUM] += value;
+        totals[TK__HISTOGRAM_SQUARES] += value * value;
+    }
+    totals[TK__HISTOGRAM_MIN] = low;
+    totals[TK__HISTOGRAM_MAX] = high;
+}
+
+// Buckets of one width, from the least value to the greatest.
+TK__PRIVATE void tk__fill_buckets(const tk__tensor *x, tk__histogram *histogram) {
+    double low = histogram->totals[TK__HISTOGRAM_MIN];
+    double high = histogram->totals[TK__HISTOGRAM_MAX];
+    int buckets = high > low ? TK__HISTOGRAM_BUCKETS : 1;
+    double width = high > low ? (high - low) / buckets : 1;
+    histogram->buckets = buckets;
+    for (int i = 0; i < buckets; i++)
+        histogram->right_edges[i] = i + 1 < buckets ? low + (i + 1) * width : high;
+    for (int64_t i = 0, count = tk__numel(x); i < count; i++) {
+        double value = tk__element(x, i);
+        if (tk__is_finite(value))
+            histogram->counts[tk__min((int64_t)((value - low) / width), buckets - 1)]++;
+    }
+}
+
+TK__PRIVATE void tk__summarize_values(tk_context *tk, tk__event_file *events, const char *name,
+                                      const tk__tensor *x, int64_t step) {
+    TK__OPTIONS(tk__histogram, histogram, NULL);
+    tk__sum_up_finite(x, histogram.totals);
+    double finite = histogram.totals[TK__HISTOGRAM_COUNT];
+    if (finite < (double)tk__numel(x))
+        tk__add_scalar_event(tk, events, name, "non_finite", (double)tk__numel(x) - finite, step);
+    if (finite == 0)
+        return;
+    tk__fill_buckets(x, &histogram);
+    tk__add_histogram_event(tk, events, name, &histogram, step);
+}
+
+// Half the pixel and half its class's colour. Each class's hue is a golden angle from the last.
+TK__PRIVATE float tk__tinted_by_class(float pixel, int32_t label, int64_t channel) {
+    double angle = 2.399963229728653 * label + 2.0943951023931953 * (double)channel;
+    return label < 0 ? pixel : 0.5f * pixel + 0.25f * (1 - (float)cos(angle));
+}
+
+// One picture of `images` [N, C, H, W], which `labels` [N, H, W] tint unless they are NULL.
+TK__PRIVATE void tk__add_image_grid(tk_context *tk, tk__event_file *events, const tk_record *record,
+                                    const char *part, const tk__tensor *images,
+                                    const int32_t *labels) {
+    int64_t count = images->shape.dims[0];
+    int64_t channels = images->shape.dims[1];
+    int64_t height = images->shape.dims[2];
+    int64_t width = images->shape.dims[3];
+    int64_t across = tk__min(count, TK__IMAGES_IN_A_ROW);
+    int64_t dims[] = {labels ? 3 : channels, (count + across - 1) / across * height,
+                      across * width};
+    float *grid = TK__NEW(tk, float, dims[0] * dims[1] * dims[2]);
+    if (!grid)
+        return;
+    for (int64_t plane = 0; plane < count * dims[0]; plane++) {
+        int64_t n = plane / dims[0];
+        int64_t c = plane % dims[0];
+        const float *pixels = tk__values(images) + (n * channels + c % channels) * height * width;
+        float *corner = grid + (c * dims[1] + n / across * height) * dims[2] + n % across * width;
+        for (int64_t i = 0; i < height * width; i++)
+            corner[i / width * dims[2] + i % width] =
+                tk__tinted_by_class(pixels[i], labels ? labels[n * height * width + i] : -1, c);
+    }
+    tk__add_image_event(tk, events, record->name, part, grid, dims, (int64_t)record->step.value);
+    tk__free(tk, grid);
+}
+
+TK__PRIVATE void tk__summarize_images(tk_context *tk, tk__event_file *events,
+                                      const tk_record *record) {
+    tk_scope scope = tk_scope_begin(tk);
+    const tk__tensor *images = tk__snapshot(tk, tk__argument(tk, record->images, "the images"));
+    bool has_pixels = images && tk__numel(images) > 0;
+    if (has_pixels)
+        tk__add_image_grid(tk, events, record, NULL, images, NULL);
+    for (int i = 0; has_pixels && record->masks && i < record->masks->count; i++) {
+        const int32_t *labels = tk_ints(tk, record->masks->tensors[i]);
+        if (labels)
+            tk__add_image_grid(tk, events, record, record->masks->names[i], images, labels);
+    }
+    tk_scope_end(tk, scope);
+}
+
+// ===== callbacks/services/summary_writer.h =======================================================
+// The summary writer: records and reports as TensorBoard's events, with or without a trainer.
+
+struct tk_summary_writer {
+    tk__object object;
+    tk__event_file events;
+    tk__bytes hparams; // a SessionStartInfo, of which TensorBoard reads only a run's first
+    bool has_session;  // that has been written
+};
+
+TK__PRIVATE bool tk__holds_bytes(const tk__bytes *all, const tk__bytes *part) {
+    for (size_t at = 0; at + part->size <= all->size; at++) {
+        if (memcmp(all->data + at, part->data, part->size) == 0)
+            return true;
+    }
+    return false;
+}
+
+// The HParams tab cannot take a number that is not finite. What comes too late for it becomes text,
+// unless it is there already.
+TK__PRIVATE void tk__summarize_hyperparameter(tk_context *tk, tk_summary_writer *writer,
+                                              const tk_record *record) {
+    double value = record->value;
+    const char *text =
+        record->text || tk__is_finite(value) ? record->text : tk__name_of_non_finite(value);
+    tk__bytes entry = TK__ZERO;
+    tk__add_hparam(tk, &entry, record->name, text, value);
+    if (!writer->has_session && writer->hparams.size + entry.size <= TK__EVENT_BYTES_TO_WRITE)
+        tk__bytes_add(tk, &writer->hparams, entry.data, entry.size);
+    else if (!tk_failed(tk) && !tk__holds_bytes(&writer->hparams, &entry))
+        tk__add_text_event(tk, &writer->events, "hyperparameters", record->name,
+                           tk__text_or(text, tk__number(value).text), (int64_t)record->step.value);
+    tk__bytes_free(tk, &entry);
+}
+
+TK__PRIVATE void tk__summarize_table(tk_context *tk, tk__event_file *events,
+                                     const tk_record *record) {
+    const tk_text_table *table = &record->table;
+    const char *const *cell = table->cells;
+    tk__bytes html = TK__ZERO;
+    tk__bytes_add_text(tk, &html, "<table><thead><tr>");
+    for (int column = 0; column < table->columns; column++)
+        tk__add_one_line_element(tk, &html, "<th>", table->headings[column], "</th>");
+    tk__bytes_add_text(tk, &html, "</tr></thead><tbody>");
+    for (int row = 0; row < table->rows; row++) {
+        tk__bytes_add_text(tk, &html, "<tr>");
+        for (int column = 0; column < table->columns; column++)
+            tk__add_one_line_element(tk, &html, "<td>", *cell++, "</td>");
+        tk__bytes_add_text(tk, &html, "</tr>");
+    }
+    tk__bytes_add_text(tk, &html, "</tbody></table>");
+    tk__add_html_event(tk, events, record->name, NULL, &html, (int64_t)record->step.value);
+}
+
+// The record has been checked, and has its step.
+TK__PRIVATE void tk__summarize_record(tk_context *tk, tk_summary_writer *writer,
+                                      const tk_record *record) {
+    if (record->kind == TK_RECORD_METRIC)
+        tk__add_scalar_event(tk, &writer->events, record->name, NULL, record->value,
+                             (int64_t)record->step.value);
+    if (record->kind == TK_RECORD_HYPERPARAMETER)
+        tk__summarize_hyperparameter(tk, writer, record);
+    if (record->kind == TK_RECORD_TABLE)
+        tk__summarize_table(tk, &writer->events, record);
+    if (record->kind == TK_RECORD_IMAGES)
+        tk__summarize_images(tk, &writer->events, record);
+}
+
+TK__PRIVATE void tk__add_start_timestamp(tk_context *tk, tk__event_file *events) {
+    tk__add_scalar_event(tk, events, "TensorboardStartTimestamp", NULL, tk__unix_seconds(), 0);
+}
+
+// The start's timestamp is at step 0, and so may be hidden with the rest.
+TK__PRIVATE void tk__purge_summaries(tk_context *tk, tk__event_file *events, int64_t step) {
+    tk__add_purge_events(tk, events, step);
+    if (step == 0)
+        tk__add_start_timestamp(tk, events);
+}
+
+TK__PRIVATE void tk__flush_summaries(tk_context *tk, tk_summary_writer *writer) {
+    if (!writer->has_session && writer->hparams.size > 0) {
+        tk__add_session_event(tk, &writer->events, false, writer->hparams.data,
+                              writer->hparams.size);
+        writer->has_session = !tk_failed(tk);
+    }
+    tk__write_events(tk, &writer->events);
+}
+
+// What led up to a failure is worth seeing. A writer whose making failed has nothing to show.
+TK__PRIVATE void tk__destroy_summary_writer(void *object) {
+    tk_summary_writer *writer = (tk_summary_writer *)object;
+    tk_context *tk = writer->object.tk;
+    tk__saved_error earlier = tk__set_error_aside(tk);
+    if (writer->events.file)
+        tk__flush_summaries(tk, writer);
+    tk__restore_error(tk, &earlier);
+    tk__free_event_file(tk, &writer->events);
+    tk__bytes_free(tk, &writer->hparams);
+}
+
+// It has no file yet.
+TK__PRIVATE tk_summary_writer *tk__new_summary_writer(tk_context *tk, const char *folder,
+                                                      const char *ending) {
+    tk_summary_writer *writer = TK__NEW_OBJECT(tk, tk_summary_writer, tk__destroy_summary_writer);
+    if (!writer)
+        return NULL;
+    tk__start_event_file(tk, &writer->events, folder, ending);
+    tk__add_start_timestamp(tk, &writer->events);
+    return (tk_summary_writer *)tk__finish_object(tk, writer);
+}
+
+TK__PRIVATE bool tk__check_summary(tk_context *tk, const char *name, int64_t step) {
+    return tk__check_given(tk, name && name[0], "the name") &&
+           tk__check_range(tk, "the step", (double)step, 0, 9e15);
+}
+
+TK_API tk_summary_writer *tk_summary_writer_create(tk_context *tk,
+                                                   const tk_summary_writer_desc *desc) {
+    if (!tk__enter(tk, __func__) || !desc || !desc->log_dir || !desc->log_dir[0] ||
+        !tk__check_range(tk, "purge_step", tk__optional_or(desc->purge_step, 0), 0, 9e15))
+        return NULL;
+    tk_summary_writer *writer = tk__new_summary_writer(tk, desc->log_dir, "");
+    if (!writer)
+        return NULL;
+    errno = tk__create_event_file(&writer->events);
+    if (!writer->events.file)
+        tk__file_error(tk, "create", writer->events.path);
+    if (desc->purge_step.set)
+        tk__purge_summaries(tk, &writer->events, (int64_t)desc->purge_step.value);
+    tk_flush_summaries(writer);
+    return (tk_summary_writer *)tk__finish_object(tk, writer);
+}
+
+TK_API void tk_write_summary(tk_summary_writer *writer, const tk_record *record) {
+    tk_context *tk = tk__enter_object(writer, __func__);
+    if (!tk || !tk__check_record(tk, record))
+        return;
+    tk_record stepped = *record;
+    stepped.step = TK_SET(tk__optional_or(record->step, 0));
+    tk__summarize_record(tk, writer, &stepped);
+}
+
+TK_API void tk_write_text_summary(tk_summary_writer *writer, const char *name, const char *text,
+                                  int64_t step) {
+    tk_context *tk = tk__enter_object(writer, __func__);
+    if (tk && tk__check_summary(tk, name, step) && tk__check_given(tk, text != NULL, "the text"))
+        tk__add_text_event(tk, &writer->events, name, NULL, text, step);
+}
+
+TK_API void tk_write_histogram_summary(tk_summary_writer *writer, const char *name, tk_tensor x,
+                                       int64_t step) {
+    tk_context *tk = tk__enter_object(writer, __func__);
+    const tk__tensor *values = tk__enter_tensor(tk, x, __func__);
+    if (values && tk__check_summary(tk, name, step))
+        tk__summarize_values(tk, &writer->events, name, values, step);
+}
+
+TK__PRIVATE void tk__summarize_rates(tk_context *tk, tk__event_file *events, double rate,
+                                     double average, int64_t step) {
+    tk__add_scalar_event(tk, events, "examples/sec", NULL, rate, step);
+    tk__add_scalar_event(tk, events, "average_examples/sec", NULL, average, step);
+}
+
+TK_API void tk_write_rate_summary(tk_summary_writer *writer, const tk_training_update *update) {
+    TK__OPTIONS(tk_training_update, values, update);
+    tk_context *tk = tk__enter_object(writer, __func__);
+    if (tk && tk__check_summary(tk, "examples/sec", values.step))
+        tk__summarize_rates(tk, &writer->events, values.rate, values.global_rate, values.step);
+}
+
+TK_API void tk_write_profile_summary(tk_summary_writer *writer, tk_profile *profile, int64_t step) {
+    tk_context *tk = tk__enter_object(writer, __func__);
+    if (!tk || !tk__check_object(tk, profile, "the profile"))
+        return;
+    tk_write_text_summary(writer, "op_report", tk_profile_report(profile), step);
+    tk_results tags = tk_profile_tags(profile);
+    for (int i = 0; i < tags.count; i++)
+        tk__add_scalar_event(tk, &writer->events, tags.items[i].name, NULL, tags.items[i].value,
+                             step);
+}
+
+TK_API void tk_flush_summaries(tk_summary_writer *writer) {
+    tk_context *tk = tk__enter_object(writer, __func__);
+    if (tk)
+        tk__flush_summaries(tk, writer);
+}
+
+#define TK__LOGGER_FILE_ENDING ".logger"
+
+typedef struct tk__tensorboard_logger {
+    tk_callback base;
+    tk_tensorboard_logger_desc options;
+    char *folder;              // from INIT on
+    tk_summary_writer *writer; // from INIT to the close
+    tk__logger_state *loaded;
+    bool is_training;  // it has been, since INIT or the last load
+    bool has_own_step; // a checkpoint brought the events of its step
+    bool awaits_profile;
+    uint8_t status; // of the last fit: 0 while it runs, 1 for success and 2 for failure
+} tk__tensorboard_logger;
+
+// Takes up a loaded checkpoint, and forgets the events of past steps. Returns NULL if there is
+// nothing to write to.
+TK__PRIVATE tk__event_file *tk__catch_up_tensorboard(tk_context *tk, tk__tensorboard_logger *self) {
+    if (!self->writer)
+        return NULL;
+    tk__event_file *events = &self->writer->events;
+    int64_t step = self->base.trainer->state.time.batch;
+    if (self->loaded || events->keep_from != step)
+        events->kept.size = 0;
+    events->keep_from = step;
+    if (self->loaded) {
+        tk__state_reader state = tk__read_logger_state(self->loaded);
+        int64_t saved_step = -1;
+        tk__take_state_value(&state, &saved_step, sizeof saved_step);
+        self->has_own_step = saved_step == step;
+        self->is_training = false;
+        if (self->has_own_step)
+            tk__bytes_add(tk, &events->kept, state.at, state.left);
+        tk__drop_logger_state(tk, &self->loaded);
+    }
+    return tk_failed(tk) ? NULL : events;
+}
+
+// Removes the files of earlier loggers, if it may. Returns whether any are left.
+TK__PRIVATE bool tk__clear_earlier_events(tk_context *tk, const tk__tensorboard_logger *self) {
+    bool may_remove = self->options.overwrite || self->base.trainer->may_resume;
+    bool are_left = false;
+    tk__bytes names = TK__ZERO;
+    if (!tk__list_folder(tk, self->folder, &names) && tk->error == TK_ERR_FILE)
+        tk_clear_error(tk); // writing will say what is wrong
+    TK__FOR_TEXTS (name, &names) {
+        bool is_a_loggers = tk__starts_with(name, TK__EVENT_FILE_START) &&
+                            strcmp(strrchr(name, '.'), TK__LOGGER_FILE_ENDING) == 0;
+        char *path = is_a_loggers ? tk__concatenate(tk, self->folder, "/", name) : NULL;
+        if (path && strcmp(path, self->writer->events.path) != 0)
+            are_left |= !may_remove || remove(path) != 0;
+        tk__free(tk, path);
+    }
+    tk__bytes_free(tk, &names);
+    if (are_left)
+        tk__print_line(tk, tk__format("Warning: TensorBoard will mix this run with an earlier one: "
+                                      "set overwrite, or choose another folder than \"%s\"",
+                                      self->folder));
+    return are_left;
+}
+
+// Only training goes back in time: to evaluate an old checkpoint hides nothing. If the events of
+// the checkpoint's step are not at hand, that step is spared.
+TK__PRIVATE void tk__start_tensorboard_curves(tk_context *tk, tk__tensorboard_logger *self) {
+    tk__event_file *events = &self->writer->events;
+    int64_t step = events->keep_from;
+    bool replays = self->has_own_step || (step == 0 && tk__clear_earlier_events(tk, self));
+    events->keep_from = INT64_MAX;
+    if (replays || step > 0)
+        tk__purge_summaries(tk, events, replays ? step : step + 1);
+    events->keep_from = step;
+    if (replays && events->kept.size > 0)
+        tk__bytes_add(tk, &events->waiting, events->kept.data, events->kept.size);
+    self->is_training = !tk_failed(tk);
+}
+
+TK__PRIVATE void tk__summarize_parameters(const tk_state *state, tk__event_file *events) {
+    tk_context *tk = state->tk;
+    tk__weight_list list = tk__choose_parameters(tk, state->model, NULL);
+    for (int i = 0; i < list.count; i++) {
+        const tk__named_weight *parameter = &list.items[i];
+        if (parameter->is_repeat)
+            continue;
+        tk__tensor view = *parameter->tensor;
+        tk__summarize_values(tk, events, tk__format("weights/%s", parameter->name).text, &view,
+                             state->time.batch);
+        view.data = view.grad;
+        if (view.data)
+            tk__summarize_values(tk, events, tk__format("gradients/%s", parameter->name).text,
+                                 &view, state->time.batch);
+    }
+    tk__free(tk, list.items);
+}
+
+TK__PRIVATE void tk__summarize_batch(const tk_state *state, const tk__tensorboard_logger *self) {
+    tk__event_file *events = &self->writer->events;
+    const tk_timestamp *now = &state->time;
+    const tk_timestamp *before = &state->trainer->previous;
+    double seconds = now->seconds - before->seconds;
+    double rate = seconds > 0 ? (double)(now->sample - before->sample) / seconds : 0;
+    double average = now->seconds > 0 ? (double)now->sample / now->seconds : 0;
+    tk__summarize_rates(state->tk, events, rate, average, now->batch);
+    if (self->options.histogram_interval > 0 && now->batch % self->options.histogram_interval == 0)
+        tk__summarize_parameters(state, events);
+    if (now->batch % self->options.flush_interval == 0)
+        tk__write_events(state->tk, events);
+}
+
+// Writes the report of a profiler's cycle that has just ended. Its hundreds of values would bury
+// the metrics, so they come only as records, with the profiler's `log_tags`.
+TK__PRIVATE void tk__follow_profiler(tk__tensorboard_logger *self) {
+    const tk_trainer *trainer = self->base.trainer;
+    const tk__profiler *profiler = (const tk__profiler *)trainer->event_watcher.user;
+    if (profiler && self->awaits_profile && !profiler->has_unsaved_batches)
+        tk_write_text_summary(self->writer, "op_report", tk_profile_report(profiler->profile),
+                              trainer->state.time.batch);
+    self->awaits_profile = profiler && profiler->has_unsaved_batches;
+}
+
+TK__PRIVATE void tk__initialize_tensorboard(const tk_state *state, tk__tensorboard_logger *self) {
+    tk__free(state->tk, self->folder);
+    self->folder = tk__file_name(state, self->options.log_dir);
+    if (!self->folder || !self->folder[0] || self->writer)
+        return;
+    self->writer = tk__new_summary_writer(state->tk, self->folder, TK__LOGGER_FILE_ENDING);
+    tk__adopt(self->writer);
+}
+
+TK__PRIVATE void tk__tensorboard_event(tk_state *state, tk_event event, void *user) {
+    tk_context *tk = state->tk;
+    tk__tensorboard_logger *self = (tk__tensorboard_logger *)user;
+    if (event == TK_EVENT_INIT)
+        tk__initialize_tensorboard(state, self);
+    tk__event_file *events = tk__catch_up_tensorboard(tk, self);
+    if (!events)
+        return;
+    tk__follow_profiler(self);
+    if (event == TK_EVENT_FIT_START || (event == TK_EVENT_BATCH_START && !self->is_training)) {
+        if (!self->is_training)
+            tk__start_tensorboard_curves(tk, self);
+        self->status = 0;
+        tk__flush_summaries(tk, self->writer); // by now the hyperparameters have all come
+    }
+    if (event == TK_EVENT_BATCH_END)
+        tk__summarize_batch(state, self);
+    if (event == TK_EVENT_AFTER_FIT)
+        self->status = 1;
+    if (event == TK_EVENT_FAILURE && state->trainer->is_fitting)
+        self->status = 2;
+    if (event == TK_EVENT_EPOCH_END || event == TK_EVENT_EVAL_END || event == TK_EVENT_AFTER_FIT ||
+        event == TK_EVENT_EVAL_STANDALONE_END || event == TK_EVENT_FAILURE)
+        tk__write_events(tk, events);
+}
+
+TK__PRIVATE void tk__tensorboard_record(tk_state *state, const tk_record *record, void *user) {
+    tk__tensorboard_logger *self = (tk__tensorboard_logger *)user;
+    if (tk__catch_up_tensorboard(state->tk, self))
+        tk__summarize_record(state->tk, self->writer, record);
+}
+
+// A checkpoint should not be ahead of the log on the disk.
+TK__PRIVATE void tk__pack_tensorboard(tk_context *tk, void *user, tk__bytes *state) {
+    tk__tensorboard_logger *self = (tk__tensorboard_logger *)user;
+    tk__event_file *events = tk__catch_up_tensorboard(tk, self);
+    if (!events)
+        return;
+    tk__follow_profiler(self); // a saver's turn comes before a logger's
+    tk__write_events(tk, events);
+    if (events->file)
+        tk__flush_to_disk(events->file);
+    tk__bytes_add(tk, state, &events->keep_from, sizeof events->keep_from);
+    if (events->kept.size > 0)
+        tk__bytes_add(tk, state, events->kept.data, events->kept.size);
+}
+
+TK__PRIVATE void tk__tensorboard_persist(tk_archive *archive, void *user) {
+    tk__persist_logger(archive, &((tk__tensorboard_logger *)user)->loaded, tk__pack_tensorboard,
+                       user);
+}
+
+// The status waits until now, since readers keep the first, and a fit that failed may be retried.
+TK__PRIVATE void tk__close_tensorboard(tk_context *tk, void *user) {
+    tk__tensorboard_logger *self = (tk__tensorboard_logger *)user;
+    if (!self->writer)
+        return;
+    uint8_t end_info[] = {0x08, self->status}; // {status: ...}
+    if (self->status != 0)
+        tk__add_session_event(tk, &self->writer->events, true, end_info, sizeof end_info);
+    tk__flush_summaries(tk, self->writer);
+    tk__stop_using(self->writer);
+    self->writer = NULL;
+}
+
+TK__PRIVATE void tk__destroy_tensorboard(tk_context *tk, void *user) {
+    const tk__tensorboard_logger *self = (const tk__tensorboard_logger *)user;
+    tk__stop_using(self->writer);
+    tk__free(tk, self->options.log_dir);
+    tk__free(tk, self->folder);
+    tk__free(tk, self->loaded);
+}
+
+TK_API tk_callback *tk_tensorboard_logger(tk_context *tk, const tk_tensorboard_logger_desc *desc) {
+    TK__OPTIONS(tk_tensorboard_logger_desc, options, desc);
+    options.flush_interval = tk__int_or(options.flush_interval, 100);
+    if (!tk__enter(tk, __func__) ||
+        !tk__check_positive(tk, "flush_interval", options.flush_interval) ||
+        !tk__check_range(tk, "histogram_interval", options.histogram_interval, 0, DBL_MAX))
+        return NULL;
+    tk__tensorboard_logger *self = TK__NEW_CALLBACK(tk, tk__tensorboard_logger, "TensorBoardLogger",
+                                                    TK__TURN_LOGGER, tk__tensorboard_event);
+    if (!self)
+        return NULL;
+    self->base.desc.on_record = tk__tensorboard_record;
+    self->base.desc.persist = tk__tensorboard_persist;
+    self->base.desc.close = tk__close_tensorboard;
+    self->base.destroy = tk__destroy_tensorboard;
+    self->options = options;
+    self->options.log_dir =
+        tk__copy_text(tk, tk__text_or(options.log_dir, "{run_name}/tensorboard"));
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
+// ===== callbacks/services/wandb.h ================================================================
+// An offline run of Weights & Biases: protocol buffers in the framing of LevelDB's log, with images
+// and tables as files beside it.
+
+#if defined(TK__POSIX) && !defined(__cplusplus)
+extern struct tm *gmtime_r(const time_t *, struct tm *); // strict C11 hides the declaration
+#endif
+
+// The fields of a Record, in wandb_internal.proto.
+typedef enum tk__wandb_kind {
+    TK__WANDB_HISTORY = 2,
+    TK__WANDB_SUMMARY = 3,
+    TK__WANDB_CONFIG = 5,
+    TK__WANDB_FILES = 6,
+    TK__WANDB_RUN = 17,
+    TK__WANDB_EXIT = 18,
+    TK__WANDB_FINAL = 20
+} tk__wandb_kind;
+
+TK__PRIVATE tk__text tk__wandb_id(const tk__offline_log *log) {
+    return tk__format("%016llx", (unsigned long long)log->place.id[0]);
+}
+
+TK__PRIVATE tk__text tk__wandb_path(const tk__offline_log *log) {
+    time_t stamp = (time_t)log->place.stamp;
+    char date[32] = "";
+#ifdef TK__POSIX
+    struct tm parts;
+    const struct tm *utc = gmtime_r(&stamp, &parts);
+#else
+    const struct tm *utc = gmtime(&stamp);
+#endif
+    if (utc)
+        strftime(date, sizeof date, "%Y%m%d_%H%M%S", utc);
+    tk__text id = tk__wandb_id(log);
+    return tk__format("offline-run-%s-%s/run-%s.wandb", date, id.text, id.text);
+}
+
+// Starts a record in `scratch`. Add its fields, then give the result to tk__end_wandb_record.
+TK__PRIVATE size_t tk__begin_wandb_record(tk_context *tk, tk__offline_log *log,
+                                          tk__wandb_kind kind) {
+    log->scratch.size = 0;
+    tk__proto_integer(tk, &log->scratch, 1, ++log->place.count);
+    return tk__proto_begin(tk, &log->scratch, (int)kind);
+}
+
+// Cuts it into fragments that cross no block. Each has a checksum, a size and a type: 1 for a whole
+// record, or 2, 3 and 4 for the first, a middle and the last part of one.
+TK__PRIVATE void tk__end_wandb_record(tk_context *tk, tk__offline_log *log, size_t start) {
+    const int64_t block_size = 32768;
+    tk__bytes *out = &log->file.waiting;
+    tk__proto_end(tk, &log->scratch, start);
+    bool is_first = true; // the first part may be empty
+    for (size_t at = 0; at < log->scratch.size && !tk_failed(tk);) {
+        int64_t room = block_size - (log->file.size + (int64_t)out->size) % block_size;
+        if (room < 7) {
+            tk__bytes_add(tk, out, "\0\0\0\0\0\0", (size_t)room);
+            room = block_size;
+        }
+        uint16_t size = (uint16_t)tk__min(room - 7, (int64_t)(log->scratch.size - at));
+        bool is_last = at + size == log->scratch.size;
+        uint8_t type = is_first ? (is_last ? 1 : 2) : (is_last ? 4 : 3);
+        log->crc.value = 0;
+        tk__crc_add(&log->crc, &type, 1);
+        tk__crc_add(&log->crc, log->scratch.data + at, size);
+        tk__bytes_add(tk, out, &log->crc.value, 4);
+        tk__bytes_add(tk, out, &size, 2);
+        tk__bytes_add(tk, out, &type, 1);
+        tk__bytes_add(tk, out, log->scratch.data + at, size);
+        at += size;
+        is_first = false;
+    }
+}
+
+// An item of a history, summary or config. Its value is `json`, or else `text` as a string.
+TK__PRIVATE void tk__add_wandb_item(tk_context *tk, tk__bytes *out, const char *key,
+                                    const char *json, const char *text) {
+    size_t item = tk__proto_begin(tk, out, 1);
+    tk__proto_text(tk, out, 1, key);
+    size_t value = tk__proto_begin(tk, out, 16);
+    if (json)
+        tk__bytes_add_text(tk, out, json);
+    else
+        tk__json_add_quoted(tk, out, text);
+    tk__proto_end(tk, out, value);
+    tk__proto_end(tk, out, item);
+}
+
+// The service keeps some names for itself.
+TK__PRIVATE const char *tk__wandb_key(const char *name) {
+    static const char *const keys[] = {"user/_step", "user/_timestamp", "user/_runtime",
+                                       "user/_wandb"};
+    for (int i = 0; name[0] == '_' && i < TK__COUNT_OF(keys); i++) {
+        if (strcmp(name, strchr(keys[i], '_')) == 0)
+            return keys[i];
+    }
+    return name;
+}
+
+// `notes` has two texts for each name of images or a table: the name, and its last step and JSON.
+TK__PRIVATE const char *tk__next_wandb_note(const char *name) {
+    const char *value = name + strlen(name) + 1;
+    return value + strlen(value) + 1;
+}
+
+#define TK__FOR_WANDB_NOTES(name, notes)                                                           \
+    for (const char *name = (const char *)(notes)->data;                                           \
+         name && name < (const char *)(notes)->data + (notes)->size;                               \
+         name = tk__next_wandb_note(name))
+
+// The history has the open row, and the summary the last value of every name.
+TK__PRIVATE void tk__add_wandb_values(tk_context *tk, tk__offline_log *log, tk__wandb_kind kind) {
+    const tk__offline_place *place = &log->place;
+    tk__bytes *out = &log->scratch;
+    size_t record = tk__begin_wandb_record(tk, log, kind);
+    for (int i = 0; i < log->columns.count; i++) {
+        const tk__metric_column *column = &log->columns.items[i];
+        if (column->is_set || kind == TK__WANDB_SUMMARY)
+            tk__add_wandb_item(tk, out, tk__wandb_key(column->name),
+                               tk__offline_number(column->value, "").text, NULL);
+    }
+    TK__FOR_WANDB_NOTES(name, &log->notes) {
+        char *json;
+        if (strtoll(name + strlen(name) + 1, &json, 10) == place->step || kind == TK__WANDB_SUMMARY)
+            tk__add_wandb_item(tk, out, tk__wandb_key(name), json, NULL);
+    }
+    double runtime = fmax(place->row_time - place->start_time, 0);
+    tk__add_wandb_item(tk, out, "_step", tk__format("%lld", (long long)place->step).text, NULL);
+    tk__add_wandb_item(tk, out, "_timestamp", tk__number(place->row_time).text, NULL);
+    tk__add_wandb_item(tk, out, "_runtime", tk__number(runtime).text, NULL);
+    if (kind == TK__WANDB_HISTORY) {
+        size_t step = tk__proto_begin(tk, out, 2);
+        tk__proto_integer(tk, out, 1, place->step);
+        tk__proto_end(tk, out, step);
+    }
+    tk__end_wandb_record(tk, log, record);
+}
+
+TK__PRIVATE void tk__add_wandb_row(tk_context *tk, tk__offline_log *log) {
+    tk__add_wandb_values(tk, log, TK__WANDB_HISTORY);
+}
+
+TK__PRIVATE void tk__add_wandb_start(tk_context *tk, tk__offline_log *log) {
+    tk__bytes *out = &log->scratch;
+    log->notes.size = 0; // their files are in another folder
+    tk__bytes_add(tk, &log->file.waiting, ":W&B\xe1\xbe", 7);
+    size_t record = tk__begin_wandb_record(tk, log, TK__WANDB_RUN);
+    tk__proto_text(tk, out, 1, tk__wandb_id(log).text);
+    tk__proto_text(tk, out, 8, tk__offline_run_name(log));
+    tk__bytes_add(tk, out, log->settings.data, log->settings.size);
+    size_t start_time = tk__proto_begin(tk, out, 17);
+    tk__proto_integer(tk, out, 1, (int64_t)log->place.start_time);
+    tk__proto_end(tk, out, start_time);
+    tk__end_wandb_record(tk, log, record);
+}
+
+// Writes a file under files/, names it in a record, and adds its path to `json`.
+TK__PRIVATE void tk__add_wandb_file(tk_context *tk, tk__offline_log *log, const char *folder,
+                                    const char *ending, const tk__bytes *contents,
+                                    tk__bytes *json) {
+    tk__text name = tk__format("files/media/%s/%lld_%lld%s", folder, (long long)log->place.step,
+                               (long long)log->place.count, ending);
+    const char *within_files = name.text + strlen("files/");
+    char *path = tk__beside_offline_log(tk, log, name.text);
+    tk__output output = TK__ZERO;
+    output.skips_sync = true;
+    if (!tk_failed(tk) && tk__output_open(tk, path, &output))
+        tk__output_write(tk, &output, contents->data, contents->size);
+    tk__output_close(tk, &output);
+    tk__free(tk, path);
+    tk__json_add_quoted(tk, json, within_files);
+    size_t record = tk__begin_wandb_record(tk, log, TK__WANDB_FILES);
+    size_t file = tk__proto_begin(tk, &log->scratch, 1);
+    tk__proto_text(tk, &log->scratch, 1, within_files);
+    tk__proto_end(tk, &log->scratch, file);
+    tk__end_wandb_record(tk, log, record);
+}
+
+TK__PRIVATE void tk__add_wandb_images(tk_context *tk, tk__offline_log *log, tk_tensor images,
+                                      tk__bytes *json) {
+    tk_scope scope = tk_scope_begin(tk);
+    tk_shape shape = tk_shape_of(tk, images);
+    const int64_t *dims = shape.dims; // [N, C, H, W]
+    const float *values = tk_floats(tk, images);
+    tk__bytes png = TK__ZERO;
+    tk__bytes_add_text(tk, json,
+                       tk__format("{\"_type\":\"images/separated\",\"format\":\"png\",\"count\":"
+                                  "%lld,\"height\":%lld,\"width\":%lld,\"filenames\":[",
+                                  (long long)dims[0], (long long)dims[2], (long long)dims[3])
+                           .text);
+    for (int64_t i = 0; i < dims[0] && !tk_failed(tk); i++) {
+        png.size = 0;
+        tk__add_png(tk, &png, values + i * dims[1] * dims[2] * dims[3], dims[1], dims[2], dims[3]);
+        tk__bytes_add_text(tk, json, i > 0 ? "," : "");
+        tk__add_wandb_file(tk, log, "images", ".png", &png, json);
+    }
+    tk__bytes_add_text(tk, json, "]}");
+    tk__bytes_free(tk, &png);
+    tk_scope_end(tk, scope);
+}
+
+TK__PRIVATE void tk__add_wandb_table(tk_context *tk, tk__offline_log *log,
+                                     const tk_text_table *table, tk__bytes *json) {
+    tk__bytes file = TK__ZERO;
+    tk__bytes_add_text(tk, &file, "{\"columns\":");
+    tk__add_json_texts(tk, &file, table->headings, table->columns, tk__json_add_quoted);
+    tk__bytes_add_text(tk, &file, ",\"data\":[");
+    for (int64_t row = 0; row < table->rows; row++) {
+        tk__bytes_add_text(tk, &file, row > 0 ? "," : "");
+        tk__add_json_texts(tk, &file, table->cells + row * table->columns, table->columns,
+                           tk__json_add_quoted);
+    }
+    tk__bytes_add_text(tk, &file, "]}");
+    tk__bytes_add_text(
+        tk, json,
+        tk__format("{\"_type\":\"table-file\",\"ncols\":%d,\"nrows\":%d,\"size\":%zu,\"path\":",
+                   table->columns, table->rows, file.size)
+            .text);
+    tk__add_wandb_file(tk, log, "table", ".table.json", &file, json);
+    tk__bytes_add_text(tk, json, "}");
+    tk__bytes_free(tk, &file);
+}
+
+// Replaces the note of the record's name.
+TK__PRIVATE void tk__add_wandb_media(tk_context *tk, tk__offline_log *log,
+                                     const tk_record *record) {
+    tk__bytes notes = TK__ZERO;
+    TK__FOR_WANDB_NOTES(name, &log->notes) {
+        if (strcmp(name, record->name) != 0)
+            tk__bytes_add(tk, &notes, name, (size_t)(tk__next_wandb_note(name) - name));
+    }
+    tk__bytes_add(tk, &notes, record->name, strlen(record->name) + 1);
+    tk__bytes_add_text(tk, &notes, tk__format("%lld", (long long)log->place.step).text);
+    if (record->kind == TK_RECORD_TABLE)
+        tk__add_wandb_table(tk, log, &record->table, &notes);
+    else
+        tk__add_wandb_images(tk, log, record->images, &notes);
+    tk__bytes_add(tk, &notes, "", 1);
+    tk__bytes_free(tk, tk_failed(tk) ? &notes : &log->notes);
+    if (!tk_failed(tk))
+        log->notes = notes;
+}
+
+TK__PRIVATE void tk__add_wandb_record(tk_context *tk, tk__offline_log *log,
+                                      const tk_record *record) {
+    if (record->kind == TK_RECORD_HYPERPARAMETER) {
+        tk__text number = tk__offline_number(record->value, "");
+        size_t config = tk__begin_wandb_record(tk, log, TK__WANDB_CONFIG);
+        tk__add_wandb_item(tk, &log->scratch, tk__wandb_key(record->name),
+                           record->text ? NULL : number.text, record->text);
+        tk__end_wandb_record(tk, log, config);
+    } else if (record->kind != TK_RECORD_FILE) {
+        tk__add_wandb_media(tk, log, record);
+    }
+}
+
+// A run without an exit counts as crashed. `wandb sync` marks a run that it has sent, and would
+// pass over what has been added since.
+TK__PRIVATE void tk__add_wandb_end(tk_context *tk, tk__offline_log *log) {
+    char *marker = tk__concatenate(tk, log->file.path, ".synced", "");
+    if (marker)
+        remove(marker);
+    tk__free(tk, marker);
+    if (log->place.has_row)
+        tk__add_wandb_values(tk, log, TK__WANDB_SUMMARY);
+    if (log->outcome == TK__RUN_GOES_ON)
+        return;
+    size_t record = tk__begin_wandb_record(tk, log, TK__WANDB_EXIT);
+    tk__proto_integer(tk, &log->scratch, 1, log->outcome == TK__RUN_FAILED);
+    tk__proto_integer(tk, &log->scratch, 2, (int64_t)(tk__unix_seconds() - log->place.start_time));
+    tk__end_wandb_record(tk, log, record);
+    tk__end_wandb_record(tk, log, tk__begin_wandb_record(tk, log, TK__WANDB_FINAL));
+}
+
+TK_API tk_callback *tk_wandb_logger(tk_context *tk, const tk_wandb_logger_desc *desc) {
+    static const tk__offline_format format = {
+        "WandBLogger",
+        "{run_name}/wandb",
+        7,
+        true,
+        tk__wandb_path,
+        tk__add_wandb_start,
+        tk__add_wandb_row,
+        tk__add_wandb_record,
+        tk__add_wandb_end,
+    };
+    TK__OPTIONS(tk_wandb_logger_desc, options, desc);
+    tk__enter(tk, __func__);
+    tk__offline_log *log = tk__new_offline_log(tk, &format, sizeof *log, options.folder,
+                                               options.name, options.flush_interval);
+    if (!log)
+        return NULL;
+    tk__proto_text(tk, &log->settings, 2, tk__text_or(options.entity, ""));
+    tk__proto_text(tk, &log->settings, 3, tk__text_or(options.project, "uncategorized"));
+    tk__proto_text(tk, &log->settings, 6, tk__text_or(options.group, ""));
+    for (int i = 0; i < TK_MAX_RUN_TAGS && options.tags[i]; i++)
+        tk__proto_text(tk, &log->settings, 10, options.tags[i]);
+    return (tk_callback *)tk__finish_object(tk, log);
+}
+
 // ===== config/run.h ==============================================================================
 // From the common flags to a trainer with its callbacks.
 
@@ -32697,6 +45491,12 @@ TK__PRIVATE void tk__add_flag_checkpoints(tk_context *tk, tk_trainer *trainer,
     saver.stop_on_signal = true;
     if (run->output_dir)
         tk_add_callback(trainer, tk_checkpoint_saver(tk, &saver));
+
+    tk_remote_uploader_desc uploader = TK__ZERO;
+    uploader.bucket_uri = run->bucket_uri;
+    uploader.overwrite = true;
+    if (run->bucket_uri)
+        tk_add_callback(trainer, tk_remote_uploader(tk, &uploader));
 }
 
 TK__PRIVATE void tk__add_flag_loggers(tk_context *tk, tk_trainer *trainer,
@@ -32704,16 +45504,17 @@ TK__PRIVATE void tk__add_flag_loggers(tk_context *tk, tk_trainer *trainer,
     tk_log_file_desc log = TK__ZERO;
     log.overwrite = true;
     log.flush_interval = run->logging_steps;
+    tk_tensorboard_logger_desc board = {NULL, run->logging_steps, 0, true};
     if (run->logging_strategy == TK_STRATEGY_NO || !run->output_dir)
         return;
-    if (tk__any_name_matches(run->report_to, "csv"))
-        tk_add_callback(trainer, tk_csv_logger(tk, &log));
-    if (tk__any_name_matches(run->report_to, "jsonl"))
-        tk_add_callback(trainer, tk_jsonl_logger(tk, &log));
-    if (tk__any_name_matches(run->report_to, "file"))
-        tk_add_callback(trainer, tk_file_logger(tk, &log));
-    if (trainer->first_logger)
-        tk_add_callback(trainer, tk_lr_monitor(tk));
+#define TK__ADD_REPORT_TARGET(name, logger)                                                        \
+    if (tk__any_name_matches(run->report_to, name))                                                \
+        tk_add_callback(trainer, logger);
+    TK__REPORT_TARGETS(TK__ADD_REPORT_TARGET)
+    if (!trainer->first_logger)
+        return;
+    tk_add_callback(trainer, tk_lr_monitor(tk));
+    tk_add_callback(trainer, tk__new_flag_log(tk, tk__run_flag_fields, run));
 }
 
 typedef struct tk__step_lines {
@@ -33290,12 +46091,12 @@ TK__PRIVATE void tk__borrow_momenta(tk_context *tk, tk__statistics_pass *pass, t
     if (module->forward_fused != tk__batch_norm_forward)
         return;
     tk_optional *place = &((tk_batch_norm_layer_desc *)module->settings)->momentum;
-    tk__borrowed_momentum momentum = {place, *place};
     tk__borrowed_momentum *momenta =
-        (tk__borrowed_momentum *)tk__grow(tk, pass->momenta, pass->count, sizeof momentum);
+        (tk__borrowed_momentum *)tk__grow(tk, pass->momenta, pass->count, sizeof *momenta);
     if (!momenta)
         return;
-    momenta[pass->count++] = momentum;
+    momenta[pass->count].place = place;
+    memcpy(&momenta[pass->count++].value, place, sizeof *place);
     pass->momenta = momenta;
 }
 
@@ -33347,8 +46148,8 @@ TK__PRIVATE void tk__measure_norm_statistics(const tk_state *state) {
     tk_set_grad_enabled(tk, was_enabled);
     tk->random = random;
     tk_release(loader);
-    for (int i = 0; i < pass.count; i++)
-        *pass.momenta[i].place = pass.momenta[i].value;
+    for (int i = 0; i < pass.count; i++) // padding too, since tk__structure_hash reads it
+        memcpy(pass.momenta[i].place, &pass.momenta[i].value, sizeof(tk_optional));
     tk__free(tk, pass.momenta);
 }
 
@@ -33985,17 +46786,26 @@ static TK__UNUSED const tk_registration tk__models_entries[] = {
 };
 
 // ===== config/tables/layers.h ====================================================================
-// The registry's entries for "Sequential", and for the common layers of its list.
-// For the constructors that take no desc.
+// The registry's entries for "Sequential", and for the layers of its list. Saved models
+// use these names, so they must never change.
 
-typedef struct tk__layer_config {
-    tk_module *layers[128];
-    tk_activation function;
+#define TK__LONGEST_SEQUENCE 1024
+
+typedef struct tk__sequence_config {
+    tk_module *layers[TK__LONGEST_SEQUENCE];
+    const char *names[TK__LONGEST_SEQUENCE];
+} tk__sequence_config;
+
+// For the constructors that take one value in place of a desc. That value is also their recipe.
+typedef union tk__layer_config {
     tk_optional probability;
+    tk_optional axis;
+    tk_activation function;
 } tk__layer_config;
 
 static const tk_field tk__sequential_fields[] = {
-    TK_OBJECT_FIELD(tk__layer_config, layers, "layer|model", "run in this order"),
+    TK_OBJECT_FIELD(tk__sequence_config, layers, "layer|model", "run in this order"),
+    TK_FIELD(tk__sequence_config, names, TEXT, "of the layers; default 0, 1 and so on"),
     TK_END_FIELDS,
 };
 
@@ -34009,6 +46819,11 @@ static const tk_field tk__dropout_layer_fields[] = {
     TK_END_FIELDS,
 };
 
+static const tk_field tk__softmax_layer_fields[] = {
+    TK_RANGE_FIELD(tk__layer_config, axis, OPTIONAL, -TK_MAX_RANK, TK_MAX_RANK, "default -1"),
+    TK_END_FIELDS,
+};
+
 static const tk_field tk__linear_layer_fields[] = {
     TK_FIELD(tk_linear_layer_desc, inputs, INT, "the width before"),
     TK_FIELD(tk_linear_layer_desc, outputs, INT, "the width after"),
@@ -34016,15 +46831,33 @@ static const tk_field tk__linear_layer_fields[] = {
     TK_END_FIELDS,
 };
 
+#define TK__CONV_FIELDS(desc)                                                                      \
+    TK_FIELD(desc, inputs, INT, "the channels before"),                                            \
+        TK_FIELD(desc, outputs, INT, "the channels after"),                                        \
+        TK_FIELD(desc, kernel, INT, "one number, or one for each axis; default 3"),                \
+        TK_FIELD(desc, stride, INT, "default 1"), TK_FIELD(desc, padding, INT, "on each side"),    \
+        TK_FIELD(desc, no_bias, BOOL, "leave out the bias"),                                       \
+        TK_FIELD(desc, dilation, INT, "default 1"), TK_FIELD(desc, groups, INT, "default 1")
+
+static const tk_field tk__conv1d_layer_fields[] = {
+    TK__CONV_FIELDS(tk_conv1d_layer_desc),
+    TK_END_FIELDS,
+};
+
 static const tk_field tk__conv2d_layer_fields[] = {
-    TK_FIELD(tk_conv2d_layer_desc, inputs, INT, "the channels before"),
-    TK_FIELD(tk_conv2d_layer_desc, outputs, INT, "the channels after"),
-    TK_FIELD(tk_conv2d_layer_desc, kernel, INT, "one number or two; default 3"),
-    TK_FIELD(tk_conv2d_layer_desc, stride, INT, "default 1"),
-    TK_FIELD(tk_conv2d_layer_desc, padding, INT, "zeros on each side"),
-    TK_FIELD(tk_conv2d_layer_desc, no_bias, BOOL, "leave out the bias"),
-    TK_FIELD(tk_conv2d_layer_desc, dilation, INT, "default 1"),
-    TK_FIELD(tk_conv2d_layer_desc, groups, INT, "default 1"),
+    TK__CONV_FIELDS(tk_conv2d_layer_desc),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__conv_transpose1d_layer_fields[] = {
+    TK__CONV_FIELDS(tk_conv_transpose1d_layer_desc),
+    TK_FIELD(tk_conv_transpose1d_layer_desc, output_padding, INT, "added to the far end"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__conv_transpose2d_layer_fields[] = {
+    TK__CONV_FIELDS(tk_conv_transpose2d_layer_desc),
+    TK_FIELD(tk_conv_transpose2d_layer_desc, output_padding, INT, "added to the far end"),
     TK_END_FIELDS,
 };
 
@@ -34050,13 +46883,74 @@ static const tk_field tk__norm_layer_fields[] = {
     TK_END_FIELDS,
 };
 
+static const tk_field tk__adaptive_pool2d_fields[] = {
+    TK_FIELD(tk_adaptive_pool2d_desc, size, INT, "of the output; default 1"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__upsample2d_fields[] = {
+    TK_FIELD(tk_upsample2d_desc, size, INT, "of the output"),
+    TK_FIELD(tk_upsample2d_desc, scale, INT, "in place of a size; default 2"),
+    TK_CHOICE_FIELD(tk_upsample2d_desc, mode, "nearest|bilinear", "default nearest"),
+    TK_FIELD(tk_upsample2d_desc, align_corners, BOOL, "bilinear only"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__group_norm_layer_fields[] = {
+    TK_FIELD(tk_group_norm_layer_desc, groups, INT, "default 1"),
+    TK_FIELD(tk_group_norm_layer_desc, channels, INT, "the size of the second axis"),
+    TK_FIELD(tk_group_norm_layer_desc, epsilon, DOUBLE, "default 1e-5"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__embedding_layer_fields[] = {
+    TK_FIELD(tk_embedding_layer_desc, count, INT, "of different ids"),
+    TK_FIELD(tk_embedding_layer_desc, width, INT, "of each row"),
+    TK_FIELD(tk_embedding_layer_desc, padding_id, OPTIONAL, "a row that is not trained"),
+    TK_FIELD(tk_embedding_layer_desc, deviation, FLOAT, "of the initial values; default 1"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__recurrent_layer_fields[] = {
+    TK_FIELD(tk_recurrent_layer_desc, inputs, INT, "the width of each step"),
+    TK_FIELD(tk_recurrent_layer_desc, hidden, INT, "the width of the state"),
+    TK_FIELD(tk_recurrent_layer_desc, layers, INT, "stacked; default 1"),
+    TK_FIELD(tk_recurrent_layer_desc, dropout, FLOAT, "between the layers"),
+    TK_FIELD(tk_recurrent_layer_desc, bidirectional, BOOL, "also run backwards"),
+    TK_FIELD(tk_recurrent_layer_desc, no_bias, BOOL, "leave out the bias"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__transformer_block_fields[] = {
+    TK_FIELD(tk_transformer_block_desc, width, INT, "of each token"),
+    TK_FIELD(tk_transformer_block_desc, heads, INT, "default 1"),
+    TK_FIELD(tk_transformer_block_desc, key_heads, INT, "default: heads"),
+    TK_FIELD(tk_transformer_block_desc, head_width, INT, "default: width / heads"),
+    TK_FIELD(tk_transformer_block_desc, hidden, INT, "default 4 * width"),
+    TK_CHOICE_FIELD(tk_transformer_block_desc, activation, TK__ACTIVATION_CHOICES, "default relu"),
+    TK_FIELD(tk_transformer_block_desc, gated, BOOL, "as in Llama"),
+    TK_FIELD(tk_transformer_block_desc, rms_norm, BOOL, "instead of layer norm"),
+    TK_FIELD(tk_transformer_block_desc, post_norm, BOOL, "as in BERT"),
+    TK_FIELD(tk_transformer_block_desc, epsilon, DOUBLE, "default 1e-5"),
+    TK_FIELD(tk_transformer_block_desc, no_bias, BOOL, "leave out the bias"),
+    TK_FIELD(tk_transformer_block_desc, causal, BOOL, "see no later token"),
+    TK_FIELD(tk_transformer_block_desc, rotary_base, DOUBLE, "turns on rotary positions"),
+    TK_FIELD(tk_transformer_block_desc, attention_scale, DOUBLE, "default 1 / sqrt(head_width)"),
+    TK_FIELD(tk_transformer_block_desc, cross_attention, BOOL, "also attend to a memory"),
+    TK_FIELD(tk_transformer_block_desc, dropout, FLOAT, "on what each part adds"),
+    TK_FIELD(tk_transformer_block_desc, attention_dropout, FLOAT, "on the attention weights"),
+    TK_FIELD(tk_transformer_block_desc, hidden_dropout, FLOAT, "after the activation"),
+    TK_END_FIELDS,
+};
+
 TK__PRIVATE void *tk__make_sequential(tk_context *tk, const void *desc, void *user) {
-    const tk__layer_config *config = (const tk__layer_config *)desc;
-    int count = 0;
+    const tk__sequence_config *config = (const tk__sequence_config *)desc;
+    tk_module *sequence = tk_sequential(tk, NULL, 0);
     (void)user;
-    while (count < TK__COUNT_OF(config->layers) && config->layers[count])
-        count++;
-    return tk_sequential(tk, config->layers, count);
+    for (int i = 0; i < TK__LONGEST_SEQUENCE && (config->layers[i] || config->names[i]); i++)
+        tk_add_child(sequence, tk__text_or(config->names[i], tk__format("%d", i).text),
+                     config->layers[i]);
+    return tk__finish_object(tk, sequence);
 }
 
 TK__PRIVATE void *tk__make_activation_layer(tk_context *tk, const void *desc, void *user) {
@@ -34070,17 +46964,37 @@ TK__PRIVATE void *tk__make_dropout_layer(tk_context *tk, const void *desc, void 
     return tk_dropout_layer(tk, (float)tk__optional_or(probability, 0.5));
 }
 
+TK__PRIVATE void *tk__make_softmax_layer(tk_context *tk, const void *desc, void *user) {
+    double axis = tk__optional_or(((const tk__layer_config *)desc)->axis, -1);
+    (void)user;
+    if (axis != floor(axis))
+        tk__raise(tk, TK_ERR_ARGUMENT, "the axis must be a whole number");
+    return tk_softmax_layer(tk, (int)axis);
+}
+
 TK__MAKER(linear_layer, tk_linear_layer_desc)
 TK__MAKER(conv2d_layer, tk_conv2d_layer_desc)
 TK__MAKER(max_pool2d_layer, tk_pool2d_desc)
 TK__MAKER(avg_pool2d_layer, tk_pool2d_desc)
 TK__MAKER(batch_norm_layer, tk_batch_norm_layer_desc)
 TK__MAKER(layer_norm_layer, tk_norm_layer_desc)
+TK__MAKER(conv1d_layer, tk_conv1d_layer_desc)
+TK__MAKER(conv_transpose1d_layer, tk_conv_transpose1d_layer_desc)
+TK__MAKER(conv_transpose2d_layer, tk_conv_transpose2d_layer_desc)
+TK__MAKER(adaptive_max_pool2d_layer, tk_adaptive_pool2d_desc)
+TK__MAKER(adaptive_avg_pool2d_layer, tk_adaptive_pool2d_desc)
+TK__MAKER(upsample2d_layer, tk_upsample2d_desc)
+TK__MAKER(group_norm_layer, tk_group_norm_layer_desc)
+TK__MAKER(rms_norm_layer, tk_norm_layer_desc)
+TK__MAKER(embedding_layer, tk_embedding_layer_desc)
+TK__MAKER(lstm_layer, tk_recurrent_layer_desc)
+TK__MAKER(gru_layer, tk_recurrent_layer_desc)
+TK__MAKER(transformer_block, tk_transformer_block_desc)
 TK__PLAIN_MAKER(global_avg_pool_layer)
 TK__PLAIN_MAKER(flatten_layer)
 
 static TK__UNUSED const tk_registration tk__layers_entries[] = {
-    TK__ENTRY("model", "Sequential", sequential, tk__layer_config, tk__sequential_fields,
+    TK__ENTRY("model", "Sequential", sequential, tk__sequence_config, tk__sequential_fields,
               "a list of layers", "{\"layers\": [\"Flatten\", \"ReLU\"]}"),
     TK__ENTRY("layer", "Linear", linear_layer, tk_linear_layer_desc, tk__linear_layer_fields,
               "a matrix and a bias", "{\"inputs\": 10, \"outputs\": 10}"),
@@ -34098,6 +47012,35 @@ static TK__UNUSED const tk_registration tk__layers_entries[] = {
               tk__batch_norm_layer_fields, "normalises each channel", "{\"channels\": 8}"),
     TK__ENTRY("layer", "LayerNorm", layer_norm_layer, tk_norm_layer_desc, tk__norm_layer_fields,
               "normalises the last axis", "{\"width\": 8}"),
+    TK__ENTRY("layer", "Conv1d", conv1d_layer, tk_conv1d_layer_desc, tk__conv1d_layer_fields,
+              "a convolution of sequences", "{\"inputs\": 3, \"outputs\": 8}"),
+    TK__ENTRY("layer", "ConvTranspose1d", conv_transpose1d_layer, tk_conv_transpose1d_layer_desc,
+              tk__conv_transpose1d_layer_fields, "its transpose",
+              "{\"inputs\": 3, \"outputs\": 8}"),
+    TK__ENTRY("layer", "ConvTranspose2d", conv_transpose2d_layer, tk_conv_transpose2d_layer_desc,
+              tk__conv_transpose2d_layer_fields, "the same for images",
+              "{\"inputs\": 3, \"outputs\": 8}"),
+    TK__ENTRY("layer", "AdaptiveMaxPool2d", adaptive_max_pool2d_layer, tk_adaptive_pool2d_desc,
+              tk__adaptive_pool2d_fields, "max pooling to a given size", NULL),
+    TK__ENTRY("layer", "AdaptiveAvgPool2d", adaptive_avg_pool2d_layer, tk_adaptive_pool2d_desc,
+              tk__adaptive_pool2d_fields, "average pooling to a given size", NULL),
+    TK__ENTRY("layer", "Upsample", upsample2d_layer, tk_upsample2d_desc, tk__upsample2d_fields,
+              "resizes images", NULL),
+    TK__ENTRY("layer", "GroupNorm", group_norm_layer, tk_group_norm_layer_desc,
+              tk__group_norm_layer_fields, "normalises groups of channels", "{\"channels\": 8}"),
+    TK__ENTRY("layer", "RMSNorm", rms_norm_layer, tk_norm_layer_desc, tk__norm_layer_fields,
+              "scales the last axis", "{\"width\": 8}"),
+    TK__ENTRY("layer", "Embedding", embedding_layer, tk_embedding_layer_desc,
+              tk__embedding_layer_fields, "a row for each id", "{\"count\": 10, \"width\": 8}"),
+    TK__ENTRY("layer", "LSTM", lstm_layer, tk_recurrent_layer_desc, tk__recurrent_layer_fields,
+              "a recurrent layer", "{\"inputs\": 3, \"hidden\": 8}"),
+    TK__ENTRY("layer", "GRU", gru_layer, tk_recurrent_layer_desc, tk__recurrent_layer_fields,
+              "a lighter one", "{\"inputs\": 3, \"hidden\": 8}"),
+    TK__ENTRY("layer", "TransformerBlock", transformer_block, tk_transformer_block_desc,
+              tk__transformer_block_fields, "attention and a feed-forward network",
+              "{\"width\": 8}"),
+    TK__ENTRY("layer", "Softmax", softmax_layer, tk__layer_config, tk__softmax_layer_fields,
+              "probabilities along an axis", NULL),
     TK__PLAIN_ENTRY("layer", "GlobalAvgPool", global_avg_pool_layer, "the mean of each channel"),
     TK__PLAIN_ENTRY("layer", "Flatten", flatten_layer, "makes each sample one row"),
     TK__END_ENTRIES,
@@ -35149,13 +48092,7 @@ static const char *const tk__purpose_colours[] = {"#c5b8d9", "#8fb8e0", "#97d0a7
 
 // Writes a name as text for HTML or SVG.
 TK__PRIVATE void tk__report_escaped(tk__memory_report *report, const char *name) {
-    tk__text clean = tk__reportable(name);
-    for (const char *at = clean.text; *at; at++) {
-        if (strchr("<>&\"'", *at))
-            tk__report_format(report, "&#%d;", *at);
-        else
-            tk__bytes_add(report->ledger->own, &report->file, at, 1);
-    }
+    tk__add_html(report->ledger->own, &report->file, tk__reportable(name).text);
 }
 
 TK__PRIVATE tk__text tk__bytes_in_words(int64_t bytes) {
@@ -36048,970 +48985,6 @@ static TK__UNUSED const tk_registration tk__optimizers_entries[] = {
               "divides by the gradient's root mean square", NULL),
     TK__END_ENTRIES,
 };
-
-// ===== train/profile.h ===========================================================================
-// Recording a profile. It takes all its memory when it is made, so recording cannot fail.
-
-#define TK__MAX_SERIES 200
-#define TK__SERIES_SAMPLES 1024
-#define TK__CPU_SAMPLE_TIME 500000000 // nanoseconds
-
-typedef enum tk__series_kind {
-    TK__SERIES_OF_OP,
-    TK__SERIES_OF_PHASE,
-    TK__SERIES_OF_BYTES
-} tk__series_kind;
-
-// All the measurements of one thing. Times are in nanoseconds.
-typedef struct tk__series {
-    tk__series_kind kind;
-    bool is_backward;
-    char name[TK_MAX_NAME + sizeof "_backward"];
-    size_t stem; // the name's length without that ending
-    int64_t count;
-    double total;
-    double flops;
-    int64_t slow_calls;
-    int64_t slow_paths[TK__SLOW_PATHS];
-    double samples[TK__SERIES_SAMPLES]; // the latest, in a ring
-} tk__series;
-
-// One entry of the trace: a span, or a reading of the CPU's use if it has no category.
-typedef struct tk__trace_span {
-    const char *category;
-    const char *owner; // a callback's name, or NULL
-    const char *name;
-    int64_t start;
-    int64_t end;
-    double value; // an op's flops, or the percentage
-    int64_t epoch;
-    int64_t batch; // -1 without a trainer
-} tk__trace_span;
-
-struct tk_profile {
-    tk__object object;
-    tk__op_watcher watcher;
-    int64_t recorded_time; // before `watcher.since`
-    tk__series *series;
-    int series_count;
-
-    tk__trace_span *spans;
-    int span_count;
-    int max_spans;
-    int64_t dropped_spans;
-    int64_t epoch; // for the spans to come
-    int64_t batch;
-
-    clock_t cpu_mark; // the process's time at `cpu_marked_at`
-    int64_t cpu_marked_at;
-    int64_t cpu_sampled_at;
-
-    // What the program was last given.
-    tk_op_stats table[TK__MAX_SERIES];
-    tk__bytes text;
-    tk__bytes tags;
-};
-
-TK_API double tk_flops(const tk_context *tk) {
-    return tk ? tk->flops : 0;
-}
-
-TK__PRIVATE bool tk__is_recording(const tk_profile *profile) {
-    return profile->object.tk->op_watcher == &profile->watcher;
-}
-
-TK__PRIVATE double tk__recorded_seconds(tk_profile *profile) {
-    int64_t time = profile->recorded_time;
-    if (tk__is_recording(profile))
-        time += tk__read_watcher_clock(&profile->watcher) - profile->watcher.since;
-    return 1e-9 * (double)time;
-}
-
-// The last series takes all that find no room, as the op "other".
-TK__PRIVATE tk__series *tk__series_named(tk_profile *profile, tk__series_kind kind,
-                                         const char *name, bool is_backward) {
-    size_t stem = strlen(name);
-    tk__series *series = profile->series;
-    for (; series < profile->series + profile->series_count; series++) {
-        if (series->stem == stem && series->kind == kind && series->is_backward == is_backward &&
-            memcmp(series->name, name, stem) == 0)
-            return series;
-    }
-    if (profile->series_count == TK__MAX_SERIES)
-        return series - 1;
-    bool is_last = ++profile->series_count == TK__MAX_SERIES;
-    memset(series, 0, offsetof(tk__series, samples));
-    series->kind = is_last ? TK__SERIES_OF_OP : kind;
-    series->is_backward = is_backward && !is_last;
-    series->stem = stem;
-    snprintf(series->name, sizeof series->name, "%s%s", is_last ? "other" : name,
-             series->is_backward ? "_backward" : "");
-    return series;
-}
-
-TK__PRIVATE void tk__add_to_series(tk__series *series, double value) {
-    series->samples[series->count++ % TK__SERIES_SAMPLES] = value;
-    series->total += value;
-}
-
-// The texts must last as long as the profile's spans.
-TK__PRIVATE void tk__add_trace_span(tk_profile *profile, const char *category, const char *owner,
-                                    const char *name, int64_t start, int64_t end, double value) {
-    tk__trace_span span = {category, owner, name,           start,
-                           end,      value, profile->epoch, profile->batch};
-    if (profile->span_count < profile->max_spans)
-        profile->spans[profile->span_count++] = span;
-    else
-        profile->dropped_spans++;
-}
-
-// The process's use since the last mark, where 100 is one core.
-TK__PRIVATE void tk__sample_cpu_use(tk_profile *profile) {
-    int64_t now = profile->watcher.now;
-    clock_t used = clock();
-    double seconds = (double)(used - profile->cpu_mark) / (double)CLOCKS_PER_SEC;
-    double percent = 1e11 * fmax(seconds, 0) / (double)(now - profile->cpu_marked_at);
-    tk__add_trace_span(profile, NULL, NULL, "cpu", now, now, round(percent));
-    profile->cpu_mark = used;
-    profile->cpu_marked_at = now;
-    profile->cpu_sampled_at = now;
-}
-
-TK__PRIVATE void tk__sample_cpu_use_if_due(tk_profile *profile) {
-    if (profile->watcher.now - profile->cpu_marked_at >= TK__CPU_SAMPLE_TIME)
-        tk__sample_cpu_use(profile);
-}
-
-TK__PRIVATE void tk__profile_op(void *user, const tk__finished_op *op) {
-    tk_profile *profile = (tk_profile *)user;
-    const char *name = tk__starts_with(op->name, "tk_") ? op->name + 3 : op->name;
-    tk__add_to_series(profile->series, (double)profile->object.tk->in_use);
-    tk__series *series = tk__series_named(profile, TK__SERIES_OF_OP, name, op->is_backward);
-    tk__add_to_series(series, (double)op->self_time);
-    series->flops += op->flops;
-    series->slow_calls += op->slow_paths != 0;
-    for (int path = 0; path < TK__SLOW_PATHS; path++)
-        series->slow_paths[path] += op->slow_paths >> path & 1;
-    tk__add_trace_span(profile, "op", NULL, series->name, op->start, op->end, op->flops);
-    tk__sample_cpu_use_if_due(profile);
-}
-
-// The clock goes on. The first series is always that of the memory.
-TK__PRIVATE void tk__empty_profile(tk_profile *profile) {
-    profile->recorded_time = 0;
-    profile->series_count = 0;
-    profile->span_count = 0;
-    profile->dropped_spans = 0;
-    tk__series_named(profile, TK__SERIES_OF_BYTES, "MemoryInUse", false);
-}
-
-TK__PRIVATE void tk__start_recording(tk_profile *profile) {
-    tk_context *tk = profile->object.tk;
-    if (tk__is_recording(profile) ||
-        !tk__check(tk, !tk->op_watcher, TK_ERR_STATE,
-                   "another profile is recording: pause it with tk_set_profiling, or release it"))
-        return;
-    tk->op_watcher = &profile->watcher;
-    profile->watcher.forward_name = NULL;
-    profile->watcher.since = tk__read_watcher_clock(&profile->watcher);
-    profile->cpu_mark = clock();
-    profile->cpu_marked_at = profile->watcher.since;
-}
-
-TK__PRIVATE void tk__stop_recording(tk_profile *profile) {
-    if (!tk__is_recording(profile))
-        return;
-    int64_t now = tk__read_watcher_clock(&profile->watcher);
-    profile->recorded_time += now - profile->watcher.since;
-    profile->object.tk->op_watcher = NULL;
-}
-
-// The same with a last reading of the CPU's use, so that a short recording has one too.
-TK__PRIVATE void tk__pause_profile(tk_profile *profile) {
-    bool was_recording = tk__is_recording(profile);
-    tk__stop_recording(profile);
-    if (was_recording && profile->watcher.now - profile->cpu_sampled_at >= TK__CPU_SAMPLE_TIME)
-        tk__sample_cpu_use(profile);
-}
-
-TK__PRIVATE void tk__destroy_profile(void *object) {
-    tk_profile *profile = (tk_profile *)object;
-    tk_context *tk = profile->object.tk;
-    if (tk__is_recording(profile))
-        tk->op_watcher = NULL;
-    tk__discard(tk, profile->series);
-    tk__discard(tk, profile->spans);
-    tk__bytes_free(tk, &profile->text);
-    tk__bytes_free(tk, &profile->tags);
-}
-
-// It is not yet recording.
-TK__PRIVATE tk_profile *tk__new_profile(tk_context *tk, int max_spans) {
-    tk_profile *profile = !tk_failed(tk) && tk__check_range(tk, "max_spans", max_spans, 0, 1e8)
-                              ? TK__NEW_OBJECT(tk, tk_profile, tk__destroy_profile)
-                              : NULL;
-    if (!profile)
-        return NULL;
-    profile->watcher.notice = tk__profile_op;
-    profile->watcher.user = profile;
-    profile->watcher.origin = tk_seconds();
-    profile->batch = -1;
-    profile->cpu_sampled_at = -TK__CPU_SAMPLE_TIME;
-    profile->max_spans = tk__int_or(max_spans, 100000);
-    profile->spans = (tk__trace_span *)tk__allocate(tk, profile->max_spans, sizeof(tk__trace_span));
-    profile->series = (tk__series *)tk__allocate(tk, TK__MAX_SERIES, sizeof(tk__series));
-    if (profile->series)
-        tk__empty_profile(profile);
-    return (tk_profile *)tk__finish_object(tk, profile);
-}
-
-TK_API tk_profile *tk_profile_create(tk_context *tk, const tk_profile_desc *desc) {
-    tk__enter(tk, __func__);
-    tk_profile *profile = tk__new_profile(tk, desc ? desc->max_spans : 0);
-    if (profile)
-        tk__start_recording(profile);
-    return (tk_profile *)tk__finish_object(tk, profile);
-}
-
-TK_API void tk_set_profiling(tk_profile *profile, bool enabled) {
-    if (profile && !enabled)
-        tk__pause_profile(profile);
-    else if (tk__enter_object(profile, __func__))
-        tk__start_recording(profile);
-}
-
-// Ends the text that has been built for the program.
-TK__PRIVATE const char *tk__finish_profile_text(tk_context *tk, tk_profile *profile) {
-    tk__bytes_add(tk, &profile->text, "", 1);
-    return tk_failed(tk) ? "" : (const char *)profile->text.data;
-}
-
-// ===== train/profile_report.h ====================================================================
-// A profile's metrics report, in the format of torch_xla: as text, and as tags for loggers.
-// In the order of tk__slow_path.
-
-static const char *const tk__slow_path_names[TK__SLOW_PATHS] = {
-    "layout_change", "short_runs",   "group_by_group", "repeated_operand",
-    "no_winograd",   "idle_threads", "plain_c"};
-
-// Both forms are written by one walk over the series.
-typedef struct tk__metrics_report {
-    tk_context *tk;
-    tk__bytes *text; // the report, or else the tags' names back to back
-    tk__bytes *tags; // of tk_result; NULL for the text
-    double seconds;
-} tk__metrics_report;
-
-// As "01s002ms003.400us", from the first unit that is not zero.
-TK__PRIVATE tk__text tk__nanoseconds_text(double nanoseconds) {
-    static const char *const units[] = {"d", "h", "m", "s", "ms"};
-    static const long long lengths[] = {86400000000000, 3600000000000, 60000000000, 1000000000,
-                                        1000000};
-    long long left = llround(nanoseconds);
-    tk__text text = TK__ZERO;
-    for (int i = 0; i < TK__COUNT_OF(units); i++) {
-        if (left >= lengths[i] || text.text[0])
-            tk__append(&text, "%0*lld%s", 1 + (int)strlen(units[i]), left / lengths[i], units[i]);
-        left %= lengths[i];
-    }
-    tk__append(&text, "%03lld.%03lldus", left / 1000, left % 1000);
-    return text;
-}
-
-// As "1.50MB", in steps of 1024.
-TK__PRIVATE tk__text tk__report_size_text(double bytes) {
-    static const char *const units[] = {"B", "KB", "MB", "GB", "TB", "PB"};
-    int unit = 0;
-    for (; bytes >= 1024 && unit < TK__COUNT_OF(units) - 1; unit++)
-        bytes /= 1024;
-    long long hundredths = llround(100 * bytes);
-    return tk__format("%lld.%02lld%s", hundredths / 100, hundredths % 100, units[unit]);
-}
-
-// The name is pointed to later, once the text no longer moves.
-TK__PRIVATE void tk__add_report_tag(const tk__metrics_report *report, tk__text name, double value) {
-    tk_result tag = {NULL, value};
-    tk__bytes_add(report->tk, report->text, name.text, strlen(name.text) + 1);
-    tk__bytes_add(report->tk, report->tags, &tag, sizeof tag);
-}
-
-TK__PRIVATE void tk__add_report_text(const tk__metrics_report *report, tk__text text) {
-    tk__bytes_add_text(report->tk, report->text, text.text);
-}
-
-// A time in seconds or a size in megabytes.
-TK__PRIVATE void tk__add_measured_tag(const tk__metrics_report *report, const tk__series *series,
-                                      tk__text name, double value) {
-    bool is_size = series->kind == TK__SERIES_OF_BYTES;
-    tk__append(&name, "%s", is_size ? "_mb" : "_sec");
-    tk__add_report_tag(report, name, value / (is_size ? 1048576 : 1e9));
-}
-
-TK__PRIVATE tk__text tk__measure_text(const tk__series *series, double value) {
-    return series->kind == TK__SERIES_OF_BYTES ? tk__report_size_text(value)
-                                               : tk__nanoseconds_text(value);
-}
-
-TK__PRIVATE int tk__by_rising_sample(const void *a, const void *b) {
-    double first = *(const double *)a;
-    double second = *(const double *)b;
-    return (first > second) - (first < second);
-}
-
-TK__PRIVATE void tk__report_percentiles(const tk__metrics_report *report, const tk__series *series,
-                                        const char *name) {
-    static const int percents[] = {1, 5, 10, 20, 50, 80, 90, 95, 99};
-    double sorted[TK__SERIES_SAMPLES];
-    size_t count = (size_t)tk__min(series->count, TK__SERIES_SAMPLES);
-    memcpy(sorted, series->samples, count * sizeof *sorted);
-    qsort(sorted, count, sizeof *sorted, tk__by_rising_sample);
-    for (int i = 0; i < TK__COUNT_OF(percents); i++) {
-        double value = sorted[(size_t)percents[i] * count / 100];
-        if (report->tags)
-            tk__add_measured_tag(report, series, tk__format("%s__Percentile_%d", name, percents[i]),
-                                 value);
-        else
-            tk__add_report_text(report, tk__format("%d%%=%s%s", percents[i],
-                                                   tk__measure_text(series, value).text,
-                                                   i + 1 < TK__COUNT_OF(percents) ? "; " : "\n"));
-    }
-}
-
-TK__PRIVATE void tk__report_series(const tk__metrics_report *report, const tk__series *series) {
-    static const char *const prefixes[] = {"op/", "phase/", ""};
-    tk__text name = tk__format("%s%s", prefixes[series->kind], series->name);
-    double count = (double)series->count;
-    tk__blank_control_bytes(name.text);
-    if (report->tags) {
-        tk__add_report_tag(report, tk__format("%s__TotalSamples", name.text), count);
-        tk__add_measured_tag(report, series, tk__format("%s__Accumulator", name.text),
-                             series->total);
-    } else {
-        tk__add_report_text(
-            report, tk__format("Metric: %s\n  TotalSamples: %.0f\n  Accumulator: %s\n"
-                               "  ValueRate: %s / second\n  Rate: %s / second\n  Percentiles: ",
-                               name.text, count, tk__measure_text(series, series->total).text,
-                               tk__measure_text(series, series->total / report->seconds).text,
-                               tk__number(round(1e3 * count / report->seconds) / 1e3).text));
-    }
-    tk__report_percentiles(report, series, name.text);
-}
-
-// A counter at zero is left out.
-TK__PRIVATE void tk__report_counter(const tk__metrics_report *report, tk__text name,
-                                    int64_t value) {
-    tk__blank_control_bytes(name.text);
-    if (value > 0 && report->tags)
-        tk__add_report_tag(report, tk__format("%s__Value", name.text), (double)value);
-    else if (value > 0)
-        tk__add_report_text(
-            report, tk__format("Counter: %s\n  Value: %lld\n", name.text, (long long)value));
-}
-
-TK__PRIVATE void tk__write_metrics_report(tk_profile *profile, tk__bytes *tags) {
-    tk__metrics_report report = {profile->object.tk, &profile->text, tags,
-                                 tk__recorded_seconds(profile)};
-    const tk__series *end = profile->series + profile->series_count;
-    int64_t slow_calls = 0;
-    profile->text.size = 0;
-    for (const tk__series *series = profile->series; series < end; series++) {
-        if (series->count > 0)
-            tk__report_series(&report, series);
-    }
-    for (const tk__series *series = profile->series; series < end; series++) {
-        slow_calls += series->slow_calls;
-        tk__report_counter(&report, tk__format("aten::%s", series->name), series->slow_calls);
-        for (int path = 0; path < TK__SLOW_PATHS; path++)
-            tk__report_counter(&report,
-                               tk__format("%s::%s", tk__slow_path_names[path], series->name),
-                               series->slow_paths[path]);
-    }
-    tk__report_counter(&report, tk__format("DroppedSpans"), profile->dropped_spans);
-    if (tags)
-        tk__add_report_tag(&report, tk__format("aten_ops_sum"), (double)slow_calls);
-}
-
-TK_API const char *tk_profile_report(tk_profile *profile) {
-    tk_context *tk = tk__enter_object(profile, __func__);
-    if (!tk)
-        return "";
-    tk__write_metrics_report(profile, NULL);
-    return tk__finish_profile_text(tk, profile);
-}
-
-TK_API tk_results tk_profile_tags(tk_profile *profile) {
-    tk_context *tk = tk__enter_object(profile, __func__);
-    tk_results results = {NULL, 0};
-    if (!tk)
-        return results;
-    profile->tags.size = 0;
-    tk__write_metrics_report(profile, &profile->tags);
-    tk_result *tags = (tk_result *)(void *)profile->tags.data;
-    const char *name = (const char *)profile->text.data;
-    results.items = tags;
-    results.count = tk_failed(tk) ? 0 : (int)(profile->tags.size / sizeof *tags);
-    for (int i = 0; i < results.count; i++) {
-        tags[i].name = name;
-        name += strlen(name) + 1;
-    }
-    return results;
-}
-
-// ===== train/profile_table.h =====================================================================
-// A profile's table of ops.
-
-TK__PRIVATE int tk__by_falling_time(const void *a, const void *b) {
-    double first = ((const tk_op_stats *)a)->seconds;
-    double second = ((const tk_op_stats *)b)->seconds;
-    return (first < second) - (first > second);
-}
-
-TK_API tk_op_table tk_profile_ops(tk_profile *profile) {
-    tk_op_table table = TK__ZERO;
-    if (!profile)
-        return table;
-    for (int i = 0; i < profile->series_count; i++) {
-        const tk__series *series = &profile->series[i];
-        tk_op_stats op = {series->name, series->count, series->slow_calls, 1e-9 * series->total,
-                          series->flops};
-        if (series->kind == TK__SERIES_OF_OP)
-            profile->table[table.count++] = op;
-    }
-    qsort(profile->table, (size_t)table.count, sizeof *profile->table, tk__by_falling_time);
-    table.ops = profile->table;
-    table.seconds = tk__recorded_seconds(profile);
-    return table;
-}
-
-// A row without calls is a total.
-TK__PRIVATE void tk__print_op_row(tk_context *tk, const tk_op_stats *op, double whole) {
-    tk__text line = tk__format("%-28s %11.3f %5.1f%%", op->name, 1e3 * op->seconds,
-                               whole > 0 ? 100 * op->seconds / whole : 0);
-    if (op->calls > 0)
-        tk__append(&line, " %8lld %6lld", (long long)op->calls, (long long)op->slow_calls);
-    if (op->flops > 0)
-        tk__append(&line, " %*.2f", op->calls > 0 ? 8 : 24, 1e-9 * op->flops / op->seconds);
-    tk__print_line(tk, line);
-}
-
-TK_API void tk_print_profile(tk_profile *profile) {
-    tk_context *tk = tk__enter_object(profile, __func__);
-    if (!tk)
-        return;
-    tk_op_table table = tk_profile_ops(profile);
-    tk_op_stats outside = {"(outside ops)", 0, 0, table.seconds, 0};
-    tk_op_stats total = {"Total", 0, 0, table.seconds, 0};
-    tk__print_line(tk, tk__format("%-28s %11s %6s %8s %6s %8s", "Op", "Self ms", "Share", "Calls",
-                                  "Slow", "GFLOP/s"));
-    for (int i = 0; i < table.count; i++) {
-        tk__print_op_row(tk, &table.ops[i], table.seconds);
-        outside.seconds -= table.ops[i].seconds;
-        total.flops += table.ops[i].flops;
-    }
-    tk__print_op_row(tk, &outside, table.seconds);
-    tk__print_op_row(tk, &total, table.seconds);
-}
-
-// ===== train/profile_trace.h =====================================================================
-// A profile's spans as a Chrome trace: a JSON array with one event on each line.
-
-#define TK__TRACE_HEAD "[\n"
-#define TK__TRACE_TAIL "\n]\n"
-
-// A trace's last event starts so, and has its latest time.
-#define TK__TRACE_END "{\"name\": \"end\", \"ph\": \"i\", \"pid\": 0, \"tid\": 0, \"ts\": "
-
-TK__PRIVATE tk__text tk__microseconds_text(int64_t nanoseconds) {
-    return tk__format("%lld.%03d", (long long)(nanoseconds / 1000), (int)(nanoseconds % 1000));
-}
-
-TK__PRIVATE tk__text tk__trace_span_name(const tk__trace_span *span) {
-    if (span->owner)
-        return tk__format("%s/%s/event/%s", span->category, span->owner, span->name);
-    return span->category ? tk__format("%s/%s", span->category, span->name)
-                          : tk__format("%s", span->name);
-}
-
-TK__PRIVATE void tk__write_trace_span(tk_context *tk, tk__bytes *json, const tk__trace_span *span) {
-    tk__text fields = tk__format(", \"pid\": 0, \"tid\": 0, \"ts\": %s, ",
-                                 tk__microseconds_text(span->start).text);
-    tk__text arguments = TK__ZERO;
-    if (span->category) {
-        tk__append(&fields, "\"ph\": \"X\", \"dur\": %s, \"cat\": \"%s\"",
-                   tk__microseconds_text(span->end - span->start).text, span->category);
-        if (span->batch >= 0)
-            tk__append(&arguments, "\"epoch\": %lld, \"batch\": %lld", (long long)span->epoch,
-                       (long long)span->batch);
-        if (span->value > 0)
-            tk__append_item(&arguments, tk__format("\"flops\": %.0f", span->value).text);
-    } else {
-        tk__append(&fields, "\"ph\": \"C\", \"cat\": \"cpu\"");
-        tk__append(&arguments, "\"percent\": %.0f", span->value);
-    }
-    tk__append(&fields, ", \"args\": {%s}},\n", arguments.text);
-    tk__bytes_add_text(tk, json, "{\"name\": ");
-    tk__json_add_string(tk, json, tk__trace_span_name(span).text);
-    tk__bytes_add_text(tk, json, fields.text);
-}
-
-// Leaves the trace in the profile's text.
-TK__PRIVATE void tk__write_trace(tk_context *tk, tk_profile *profile) {
-    tk__bytes *json = &profile->text;
-    json->size = 0;
-    tk__bytes_add_text(tk, json,
-                       TK__TRACE_HEAD "{\"name\": \"process_name\", \"ph\": \"M\", \"pid\": 0, "
-                                      "\"tid\": 0, \"args\": {\"name\": \"trainkit\"}},\n");
-    for (int i = 0; i < profile->span_count && !tk_failed(tk); i++)
-        tk__write_trace_span(tk, json, &profile->spans[i]);
-    tk__text end = tk__format(
-        TK__TRACE_END "%s, \"args\": {\"dropped_spans\": %lld}}" TK__TRACE_TAIL,
-        tk__microseconds_text(profile->watcher.now).text, (long long)profile->dropped_spans);
-    tk__bytes_add_text(tk, json, end.text);
-}
-
-TK_API const char *tk_profile_trace(tk_profile *profile) {
-    tk_context *tk = tk__enter_object(profile, __func__);
-    if (!tk)
-        return "";
-    tk__write_trace(tk, profile);
-    return tk__finish_profile_text(tk, profile);
-}
-
-TK_API void tk_save_trace(tk_profile *profile, const char *path) {
-    tk_context *tk = tk__enter_object(profile, __func__);
-    if (!tk)
-        return;
-    tk__write_trace(tk, profile);
-    tk__write_file(tk, path, &profile->text);
-}
-
-// ===== train/trace_files.h =======================================================================
-// The profiler's files: a trace for each cycle, and one that joins them all.
-
-typedef struct tk__trace_files {
-    char *folder_pattern;
-    char *name_pattern;
-    bool overwrite;
-    double kept; // -1 is all
-
-    bool is_restored; // from a checkpoint, whose run may have left traces
-    char *folder;     // once it has been checked
-    char *merged_path;
-    bool extends_merged; // the file there is this run's
-    tk__bytes names;     // of the traces that may yet be deleted, oldest first
-} tk__trace_files;
-
-TK__PRIVATE void tk__free_trace_files(tk_context *tk, tk__trace_files *files) {
-    tk__free(tk, files->folder_pattern);
-    tk__free(tk, files->name_pattern);
-    tk__free(tk, files->folder);
-    tk__free(tk, files->merged_path);
-    tk__bytes_free(tk, &files->names);
-}
-
-// The time at which one of our traces ends, in nanoseconds. It is -1 for any other file, or none.
-TK__PRIVATE int64_t tk__end_of_trace(const char *path) {
-    char tail[140] = "";
-    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
-    if (!file)
-        return -1;
-    size_t size = fseek(file, 1 - (long)sizeof tail, SEEK_END) == 0
-                      ? fread(tail, 1, sizeof tail - 1, file)
-                      : 0;
-    fclose(file);
-    const char *time = strstr(tail, TK__TRACE_END);
-    if (!time || strcmp(tail + size - strlen(TK__TRACE_TAIL), TK__TRACE_TAIL) != 0)
-        return -1;
-    time += strlen(TK__TRACE_END);
-    double microseconds = -1;
-    bool is_valid = tk__parse_number(time, strcspn(time, ","), &microseconds) &&
-                    microseconds >= 0 && microseconds < 1e15;
-    return is_valid ? (int64_t)ceil(1e3 * microseconds) : -1;
-}
-
-// A resumed run adds to its merged trace, so the profile's clock goes on from the end of that.
-TK__PRIVATE void tk__open_trace_files(const tk_state *state, tk__trace_files *files,
-                                      tk_profile *profile) {
-    tk_context *tk = state->tk;
-    bool may_resume = state->trainer->may_resume || files->is_restored;
-    if (files->folder ||
-        !(files->overwrite || may_resume || tk__check_empty_folder(state, files->folder_pattern)))
-        return;
-    char *folder = tk__file_name(state, files->folder_pattern);
-    files->merged_path = folder ? tk__concatenate(tk, folder, "/", "merged_trace.json") : NULL;
-    if (!files->merged_path) {
-        tk__free(tk, folder);
-        return;
-    }
-    files->folder = folder;
-    int64_t end = may_resume ? tk__end_of_trace(files->merged_path) : -1;
-    files->extends_merged = end >= 0;
-    profile->watcher.now = tk__max(profile->watcher.now, end);
-    if (end >= 0)
-        profile->watcher.origin = fmin(profile->watcher.origin, tk_seconds() - 1e-9 * (double)end);
-}
-
-// Copies a trace but for its tail, in pieces, since a merged one has no bound.
-TK__PRIVATE void tk__copy_trace_events(tk_context *tk, const char *path, tk__output *output) {
-    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
-    if (!file) {
-        tk__file_error(tk, "open", path);
-        return;
-    }
-    char piece[8192];
-    size_t tail = strlen(TK__TRACE_TAIL);
-    size_t size = fread(piece, 1, sizeof piece, file);
-    while (size > tail && !tk_failed(tk)) {
-        tk__output_write(tk, output, piece, size - tail);
-        memmove(piece, piece + size - tail, tail);
-        size = tail + fread(piece + tail, 1, sizeof piece - tail, file);
-    }
-    if (ferror(file))
-        tk__file_error(tk, "read", path);
-    fclose(file);
-}
-
-TK__PRIVATE void tk__merge_trace(tk_context *tk, tk__trace_files *files, const tk__bytes *json) {
-    tk__output output = TK__ZERO;
-    size_t skipped = 0;
-    if (tk_failed(tk))
-        return;
-    if (tk__output_open(tk, files->merged_path, &output) && files->extends_merged &&
-        tk__end_of_trace(files->merged_path) >= 0) {
-        tk__copy_trace_events(tk, files->merged_path, &output);
-        tk__output_write(tk, &output, ",\n", 2);
-        skipped = strlen(TK__TRACE_HEAD);
-    }
-    tk__output_write(tk, &output, json->data + skipped, json->size - skipped);
-    tk__output_close(tk, &output);
-    files->extends_merged = files->extends_merged || !tk_failed(tk);
-}
-
-// The names may come from a checkpoint, and so are not trusted to stay within the folder.
-TK__PRIVATE void tk__delete_old_traces(tk_context *tk, tk__trace_files *files) {
-    while (files->names.size > 0 && !tk_failed(tk)) {
-        const char *oldest = (const char *)files->names.data;
-        int count = 0;
-        int namesakes = 0;
-        TK__FOR_TEXTS (name, &files->names) {
-            count++;
-            namesakes += strcmp(name, oldest) == 0;
-        }
-        char *path = count > files->kept ? tk__concatenate(tk, files->folder, "/", oldest) : NULL;
-        if (!path)
-            return;
-        if (namesakes == 1 && !strstr(oldest, "../") && remove(path) != 0 && errno != ENOENT)
-            tk__file_error(tk, "delete", path);
-        tk__free(tk, path);
-        size_t size = strlen(oldest) + 1;
-        files->names.size -= size;
-        memmove(files->names.data, oldest + size, files->names.size);
-    }
-}
-
-// `prefix` goes before the file's name.
-TK__PRIVATE void tk__save_trace_files(const tk_state *state, tk__trace_files *files,
-                                      tk_profile *profile, const char *prefix) {
-    tk_context *tk = state->tk;
-    char *pattern = tk__concatenate(tk, prefix, files->name_pattern, "");
-    char *name = pattern ? tk__file_name(state, pattern) : NULL;
-    char *path = name ? tk__concatenate(tk, files->folder, "/", name) : NULL;
-    if (path) {
-        tk__write_trace(tk, profile);
-        tk__write_file(tk, path, &profile->text);
-        tk__merge_trace(tk, files, &profile->text);
-        tk__bytes_free(tk, &profile->text);
-    }
-    if (path && files->kept >= 0) {
-        tk__bytes_add(tk, &files->names, name, strlen(name) + 1);
-        tk__delete_old_traces(tk, files);
-    }
-    tk__free(tk, pattern);
-    tk__free(tk, name);
-    tk__free(tk, path);
-}
-
-// ===== callbacks/profiler.h ======================================================================
-// The profiler: its schedule, the spans of a trainer's events, and the handing out of profiles.
-
-#define TK__MAX_EVENT_DEPTH 16
-
-typedef struct tk__profiler {
-    tk_callback base;
-    tk_profiler_desc desc; // with the schedule's defaults filled in, and without the texts
-    tk_profile *profile;
-    tk__trace_files files;
-    tk_profiler_action action;
-    bool has_unsaved_batches;
-    int64_t batches_seen; // the trainer's count; if a fit starts from another, it was resumed
-    tk_timestamp resumed_at;
-
-    // Times on the profile's clock. One from before the recording began, such as 0, makes no span.
-    int64_t starts[TK__MAX_EVENT_DEPTH]; // of the events and callbacks that are running
-    int depth;
-    int64_t last_event_end;
-    int64_t batch_start;
-} tk__profiler;
-
-TK__PRIVATE tk_profiler_action tk__scheduled_action(const tk_profiler_schedule *schedule,
-                                                    int64_t batch, bool ends_epoch) {
-    int64_t idle = schedule->wait + (int64_t)schedule->warmup.value;
-    int64_t cycle = idle + schedule->active;
-    int64_t repeat = (int64_t)schedule->repeat.value;
-    batch -= schedule->skip_first;
-    if (batch < 0 || (repeat > 0 && batch / cycle >= repeat) || batch % cycle < schedule->wait)
-        return TK_PROFILER_SKIP;
-    if (batch % cycle < idle)
-        return TK_PROFILER_WARMUP;
-    return ends_epoch || batch % cycle == cycle - 1 ? TK_PROFILER_ACTIVE_AND_SAVE
-                                                    : TK_PROFILER_ACTIVE;
-}
-
-TK__PRIVATE void tk__plan_profiled_batch(tk__profiler *self) {
-    const tk_trainer *trainer = self->base.trainer;
-    const tk_timestamp *time = &trainer->state.time;
-    int64_t offset = time->epoch == self->resumed_at.epoch ? self->resumed_at.batch_in_epoch : 0;
-    self->action =
-        tk__scheduled_action(&self->desc.schedule, time->batch_in_epoch - offset,
-                             time->batch_in_epoch + 1 == tk_batch_count(trainer->train_loader));
-    self->profile->epoch = time->epoch;
-    self->profile->batch = time->batch;
-    // One that was added during a fit has not yet looked at its folder.
-    if (!self->desc.no_files)
-        tk__open_trace_files(&trainer->state, &self->files, self->profile);
-    if (self->action == TK_PROFILER_SKIP || self->has_unsaved_batches ||
-        tk_failed(trainer->object.tk))
-        return;
-    tk__empty_profile(self->profile);
-    tk__start_recording(self->profile);
-    self->has_unsaved_batches =
-        self->action != TK_PROFILER_WARMUP && tk__is_recording(self->profile);
-}
-
-// What the trainer has done between the event before and this one, or NULL.
-TK__PRIVATE const char *tk__phase_before(tk_event event) {
-    switch (event) {
-    case TK_EVENT_AFTER_DATALOADER:
-        return "dataloader";
-    case TK_EVENT_AFTER_FORWARD:
-        return "forward";
-    case TK_EVENT_AFTER_LOSS:
-        return "loss";
-    case TK_EVENT_AFTER_BACKWARD:
-        return "backward";
-    case TK_EVENT_EVAL_BATCH_START:
-        return "eval_dataloader";
-    case TK_EVENT_EVAL_AFTER_FORWARD:
-        return "eval_forward";
-    default:
-        return NULL;
-    }
-}
-
-TK__PRIVATE void tk__profile_phase(tk_profile *profile, const char *name, int64_t start) {
-    if (!name || start < profile->watcher.since)
-        return;
-    int64_t end = tk__read_watcher_clock(&profile->watcher);
-    tk__add_to_series(tk__series_named(profile, TK__SERIES_OF_PHASE, name, false),
-                      (double)(end - start));
-    tk__add_trace_span(profile, "phase", NULL, name, start, end, 0);
-}
-
-// Returns when it began, or 0 for no span. After a failure the trainer still goes through its
-// events, but sends none.
-TK__PRIVATE int64_t tk__profile_event_start(tk__profiler *self, const tk_callback *callback,
-                                            tk_event event) {
-    tk_context *tk = self->base.object.tk;
-    tk_profile *profile = self->profile;
-    bool starts_batch = !callback && event == TK_EVENT_BEFORE_DATALOADER;
-    if (starts_batch && tk__enter(tk, self->base.name))
-        tk__plan_profiled_batch(self);
-    if (!tk__is_recording(profile) || tk_failed(tk))
-        return 0;
-    if (starts_batch)
-        self->batch_start = tk__read_watcher_clock(&profile->watcher);
-    if (!callback)
-        tk__profile_phase(profile, tk__phase_before(event), self->last_event_end);
-    return tk__read_watcher_clock(&profile->watcher);
-}
-
-TK__PRIVATE void tk__profile_event_end(tk__profiler *self, const tk_callback *callback,
-                                       tk_event event, int64_t start) {
-    tk_profile *profile = self->profile;
-    if (!tk__is_recording(profile) || start < profile->watcher.since)
-        return;
-    const char *category = !callback                              ? "event"
-                           : callback->turn <= TK__TURN_ALGORITHM ? "algorithm"
-                                                                  : "callback";
-    tk__add_trace_span(profile, category, callback ? callback->name : NULL, tk_event_name(event),
-                       start, tk__read_watcher_clock(&profile->watcher), 0);
-    if (!callback && event == TK_EVENT_BATCH_END)
-        tk__profile_phase(profile, "batch", self->batch_start);
-    tk__sample_cpu_use_if_due(profile);
-    self->last_event_end = tk__read_watcher_clock(&profile->watcher);
-}
-
-TK__PRIVATE void tk__profiler_notice(void *user, const tk_callback *callback, tk_event event,
-                                     bool begins) {
-    tk__profiler *self = (tk__profiler *)user;
-    if (callback == &self->base)
-        return;
-    if (begins) {
-        int64_t start = tk__profile_event_start(self, callback, event);
-        if (self->depth < TK__MAX_EVENT_DEPTH)
-            self->starts[self->depth] = start;
-        self->depth++;
-    } else if (self->depth > 0 && --self->depth < TK__MAX_EVENT_DEPTH) {
-        tk__profile_event_end(self, callback, event, self->starts[self->depth]);
-    }
-}
-
-// Ends the recording, and gives the cycle to the handlers unless it was a warm-up.
-TK__PRIVATE void tk__finish_profiled_cycle(tk__profiler *self, const char *file_prefix) {
-    tk_profile *profile = self->profile;
-    if (!self->has_unsaved_batches) {
-        tk__stop_recording(profile);
-        return;
-    }
-    tk__pause_profile(profile);
-    self->has_unsaved_batches = false;
-    tk_state *state = &self->base.trainer->state;
-    if (!self->desc.no_files)
-        tk__save_trace_files(state, &self->files, profile, file_prefix);
-    if (self->desc.print_ops)
-        tk_print_profile(profile);
-    if (self->desc.print_report) {
-        tk__erase_open_line(state->tk);
-        tk__print_raw(state->tk, tk_profile_report(profile));
-    }
-    tk_results tags = tk_profile_tags(self->desc.log_tags ? profile : NULL);
-    for (int i = 0; i < tags.count; i++)
-        tk__send_value(state->trainer, TK_RECORD_METRIC, tags.items[i].name, tags.items[i].value,
-                       NULL);
-    if (self->desc.on_trace && tk__enter(state->tk, self->base.name))
-        self->desc.on_trace(state, profile, self->desc.user);
-}
-
-TK__PRIVATE void tk__profiler_event(tk_state *state, tk_event event, void *user) {
-    tk__profiler *self = (tk__profiler *)user;
-    tk__event_watcher *watcher = &state->trainer->event_watcher;
-    if (event == TK_EVENT_INIT && tk__check(state->tk, !watcher->notice || watcher->user == self,
-                                            TK_ERR_STATE, "the trainer has a profiler already")) {
-        watcher->notice = tk__profiler_notice;
-        watcher->user = self;
-    }
-    if (event == TK_EVENT_FIT_START && state->time.batch != self->batches_seen)
-        self->resumed_at = state->time;
-    if (event == TK_EVENT_FIT_START && !self->desc.no_files)
-        tk__open_trace_files(state, &self->files, self->profile);
-    if (event == TK_EVENT_FIT_START || event == TK_EVENT_BATCH_END || event == TK_EVENT_FAILURE)
-        self->batches_seen = state->time.batch;
-    // That is after all of BATCH_END, and before a checkpoint, which must list the new trace.
-    if ((event == TK_EVENT_BATCH_CHECKPOINT && self->action != TK_PROFILER_ACTIVE) ||
-        event == TK_EVENT_FIT_END)
-        tk__finish_profiled_cycle(self, "");
-    // The batch count may still be that of the last trace, whose file must not be replaced.
-    if (event == TK_EVENT_FAILURE)
-        tk__finish_profiled_cycle(self, "failed-");
-}
-
-TK__PRIVATE void tk__profiler_persist(tk_archive *archive, void *user) {
-    tk__trace_files *files = &((tk__profiler *)user)->files;
-    if (!tk__archive_bytes(archive, "traces", &files->names) || !tk_is_loading(archive))
-        return;
-    files->is_restored = true;
-    if (files->names.size > 0)
-        files->names.data[files->names.size - 1] = 0; // whatever the file held
-}
-
-TK__PRIVATE void tk__close_profiler(tk_context *tk, void *user) {
-    tk__profiler *self = (tk__profiler *)user;
-    tk_trainer *trainer = self->base.trainer;
-    (void)tk;
-    if (!trainer || trainer->event_watcher.user != self)
-        return;
-    memset(&trainer->event_watcher, 0, sizeof trainer->event_watcher);
-    tk__finish_profiled_cycle(self, "");
-}
-
-TK__PRIVATE void tk__destroy_profiler(tk_context *tk, void *user) {
-    tk__profiler *self = (tk__profiler *)user;
-    tk__stop_using(self->profile);
-    tk__free_trace_files(tk, &self->files);
-}
-
-// Fills in the default, and checks that it is a whole number.
-TK__PRIVATE bool tk__settle_profiler_count(tk_context *tk, const char *what, tk_optional *count,
-                                           double fallback, double least) {
-    count->value = tk__optional_or(*count, fallback);
-    return tk__check_range(tk, what, count->value, least, INT_MAX) &&
-           tk__check(tk, count->value == floor(count->value), TK_ERR_ARGUMENT,
-                     "%s is %g, but must be a whole number", what, count->value);
-}
-
-TK__PRIVATE bool tk__settle_profiler_desc(tk_context *tk, tk_profiler_desc *desc) {
-    tk_profiler_schedule *schedule = &desc->schedule;
-    schedule->active = tk__int_or(schedule->active, 4);
-    desc->folder = tk__text_or(desc->folder, "{run_name}/traces");
-    desc->filename = tk__text_or(desc->filename, "ep{epoch}-ba{batch}-rank{rank}.json");
-    return tk__check_range(tk, "skip_first", schedule->skip_first, 0, DBL_MAX) &&
-           tk__check_range(tk, "wait", schedule->wait, 0, DBL_MAX) &&
-           tk__settle_profiler_count(tk, "warmup", &schedule->warmup, 1, 0) &&
-           tk__check_positive(tk, "active", schedule->active) &&
-           tk__settle_profiler_count(tk, "repeat", &schedule->repeat, 1, 0) &&
-           tk__settle_profiler_count(tk, "num_traces_to_keep", &desc->num_traces_to_keep, -1, -1) &&
-           tk__check_given(tk, desc->folder[0] != 0, "the folder") &&
-           tk__check_given(tk, desc->filename[0] != 0, "the filename") &&
-           tk__check(
-               tk,
-               !strstr(desc->filename, "../") && strcmp(desc->filename, "merged_trace.json") != 0,
-               TK_ERR_ARGUMENT,
-               "the filename is \"%s\", but must be within the folder, and not the merged trace's",
-               desc->filename);
-}
-
-TK_API tk_callback *tk_profiler(tk_context *tk, const tk_profiler_desc *desc) {
-    TK__OPTIONS(tk_profiler_desc, options, desc);
-    if (!tk__enter(tk, __func__) || !tk__settle_profiler_desc(tk, &options))
-        return NULL;
-    tk__profiler *self =
-        TK__NEW_CALLBACK(tk, tk__profiler, "Profiler", TK__TURN_CALLBACK, tk__profiler_event);
-    if (!self)
-        return NULL;
-    self->base.desc.persist = tk__profiler_persist;
-    self->base.desc.close = tk__close_profiler;
-    self->base.destroy = tk__destroy_profiler;
-    self->desc = options;
-    self->desc.folder = NULL;
-    self->desc.filename = NULL;
-    self->files.folder_pattern = tk__copy_text(tk, options.folder);
-    self->files.name_pattern = tk__copy_text(tk, options.filename);
-    self->files.overwrite = options.overwrite;
-    self->files.kept = options.num_traces_to_keep.value;
-    self->profile = tk__new_profile(tk, options.max_spans);
-    tk__adopt(self->profile);
-    return (tk_callback *)tk__finish_object(tk, self);
-}
-
-TK__PRIVATE const tk__profiler *tk__as_profiler(const tk_callback *callback, const char *call) {
-    if (callback && callback->desc.on_event == tk__profiler_event)
-        return (const tk__profiler *)callback->desc.user;
-    tk_context *tk = tk__enter_object(callback, call);
-    if (tk)
-        tk__raise(tk, TK_ERR_ARGUMENT, "the callback is a %s, but must be a Profiler",
-                  callback->name);
-    return NULL;
-}
-
-TK_API tk_profiler_action tk_profiler_action_of(tk_callback *profiler) {
-    const tk__profiler *self = tk__as_profiler(profiler, __func__);
-    return self ? self->action : TK_PROFILER_SKIP;
-}
-
-TK_API tk_profile *tk_profile_of(tk_callback *profiler) {
-    const tk__profiler *self = tk__as_profiler(profiler, __func__);
-    return self ? self->profile : NULL;
-}
 
 // ===== train/time_unit.h =========================================================================
 // The units in which the speed callbacks log times.
@@ -38676,486 +50649,6 @@ static TK__UNUSED const tk_registration tk__stoppers_entries[] = {
     TK__END_ENTRIES,
 };
 
-// ===== formats/cell.h ============================================================================
-// What the text of a table's cell may mean: a number as people write it, or a missing value.
-
-typedef struct tk__cell {
-    const char *text; // not ended by a zero
-    size_t length;
-} tk__cell;
-
-TK__PRIVATE tk__cell tk__cell_of(const char *text) {
-    tk__cell cell = {text, strlen(text)};
-    return cell;
-}
-
-// The start of a cell, for a message, cut between characters.
-TK__PRIVATE tk__text tk__show_cell(tk__cell cell) {
-    size_t length = cell.length > 40 ? 40 : cell.length;
-    while (length > 0 && length < cell.length && (cell.text[length] & 0xc0) == 0x80)
-        length--;
-    return tk__format("%.*s%s", (int)length, cell.text, length < cell.length ? "..." : "");
-}
-
-// Whether the cell is one of a list such as "NA|null".
-TK__PRIVATE bool tk__cell_is_among(tk__cell cell, const char *list) {
-    for (;; list++) {
-        size_t same = 0;
-        while (same < cell.length && list[same] == cell.text[same] && list[same] != '|')
-            same++;
-        list += same;
-        if (same == cell.length && (*list == '|' || !*list))
-            return true;
-        list = strchr(list, '|');
-        if (!list)
-            return false;
-    }
-}
-
-// The length of the member of such a list that the cell starts or ends with, or 0.
-TK__PRIVATE size_t tk__cell_affix(tk__cell cell, const char *list, bool at_end) {
-    for (size_t length = 1; length <= 3 && length <= cell.length; length++) {
-        tk__cell part = {at_end ? cell.text + cell.length - length : cell.text, length};
-        if (tk__cell_is_among(part, list))
-            return length;
-    }
-    return 0;
-}
-
-TK__PRIVATE tk__cell tk__strip_cell(tk__cell cell, const char *list) {
-    for (size_t length; (length = tk__cell_affix(cell, list, false)) > 0; cell.length -= length)
-        cell.text += length;
-    for (size_t length; (length = tk__cell_affix(cell, list, true)) > 0;)
-        cell.length -= length;
-    return cell;
-}
-
-// Without spaces, tabs and no-break spaces at its ends.
-static inline tk__cell tk__trim_cell(tk__cell cell) {
-    if (cell.length == 0 ||
-        ((signed char)cell.text[0] > ' ' && (signed char)cell.text[cell.length - 1] > ' '))
-        return cell;
-    return tk__strip_cell(cell, " |\t|\xc2\xa0");
-}
-
-// `spellings` replaces the usual ones. An empty cell is always missing.
-TK__PRIVATE bool tk__is_missing_cell(tk__cell cell, const char *spellings) {
-    if (cell.length == 0 || spellings)
-        return cell.length == 0 || tk__cell_is_among(cell, spellings);
-    return cell.length <= 4 && strchr("Nn#<?-\\", cell.text[0]) &&
-           tk__cell_is_among(cell,
-                             "NA|N/A|n/a|NaN|nan|-NaN|-nan|null|NULL|None|#N/A|#NA|<NA>|?|\\N");
-}
-
-// These are missing among numbers, but may be categories among words.
-TK__PRIVATE bool tk__is_missing_number(tk__cell cell) {
-    return tk__cell_is_among(cell, "-|--|.|..|\xe2\x80\x93|\xe2\x80\x94|na|Na|n.a.|N.A.|NAN|Nan|"
-                                   "Null|none|NONE|nil|missing|Missing");
-}
-
-// Reads a number with a typographic minus, or with its thousands set apart by the other mark,
-// apostrophes or spaces. The groups must be of three digits.
-TK__PRIVATE bool tk__parse_grouped(tk__cell cell, char mark, double *value) {
-    const char *gaps = mark == '.' ? ",|'| |\xc2\xa0|\xe2\x80\xaf|\xe2\x80\x89|\xe2\x80\x99"
-                                   : ".|'| |\xc2\xa0|\xe2\x80\xaf|\xe2\x80\x89|\xe2\x80\x99";
-    char plain[64];
-    if (cell.length >= sizeof plain)
-        return false;
-    const char *end = cell.text + cell.length;
-    const char *at = cell.text + tk__cell_affix(cell, "-|+|\xe2\x88\x92", false);
-    char *out = plain;
-    *out++ = at > cell.text && cell.text[0] != '+' ? '-' : '+';
-    for (bool is_first = true;; is_first = false) {
-        const char *group = at;
-        while (at < end && tk__is_digit(*at))
-            *out++ = *at++;
-        tk__cell rest = {at, (size_t)(end - at)};
-        size_t gap = at > group ? tk__cell_affix(rest, gaps, false) : 0;
-        if (is_first ? at == group || (gap > 0 && (at - group > 3 || *group == '0'))
-                     : at - group != 3)
-            return false;
-        if (gap == 0)
-            break;
-        at += gap;
-    }
-    memcpy(out, at, (size_t)(end - at));
-    return tk__parse_decimal(plain, out + (end - at), mark, value);
-}
-
-static inline bool tk__cell_to_number(tk__cell cell, char mark, double *value) {
-    return tk__parse_decimal(cell.text, cell.text + cell.length, mark, value) ||
-           tk__parse_grouped(cell, mark, value);
-}
-
-// With either decimal mark.
-TK__PRIVATE bool tk__cell_is_number(tk__cell cell, double *value) {
-    return tk__cell_to_number(cell, '.', value) || tk__cell_to_number(cell, ',', value);
-}
-
-// Digits that a number would not keep: with a zero in front, or more than a double holds.
-static inline bool tk__cell_is_code(tk__cell cell) {
-    if (cell.length < 2 || (cell.text[0] != '0' && cell.length < 16))
-        return false;
-    uint64_t digits = 0;
-    const char *end = cell.text + cell.length;
-    return tk__is_digit(cell.text[1]) && tk__take_digits(cell.text, end, &digits) == end &&
-           (cell.text[0] == '0' || cell.length > 16 || digits > (uint64_t)1 << 53);
-}
-
-// A number and a short unit. A whole number needs a space after it, or it might be 3rd or 12A.
-TK__PRIVATE bool tk__is_measurement(const char *text) {
-    tk__cell number = {text, strspn(text, "+-0123456789.,")};
-    const char *unit = text + number.length + (text[number.length] == ' ');
-    double value;
-    return *unit && strlen(unit) <= 6 && !strpbrk(unit, " 0145679") &&
-           tk__cell_is_number(number, &value) && (unit[-1] == ' ' || strpbrk(text, ".,"));
-}
-
-typedef enum tk__cell_kind {
-    TK__CELL_WORD,
-    TK__CELL_WHOLE,
-    TK__CELL_FRACTION,
-    TK__CELL_CODE,
-    TK__CELL_AMOUNT, // a number with a currency, a per cent sign, brackets or a minus after it
-    TK__CELL_GAP,    // see tk__is_missing_number
-    TK__CELL_KINDS
-} tk__cell_kind;
-
-// Of a cell that is not missing.
-TK__PRIVATE tk__cell_kind tk__kind_of_cell(tk__cell cell) {
-    double value;
-    if (cell.length > 64 || (cell.length > 7 && cell.text[0] >= 'A' && cell.text[0] <= 'z'))
-        return TK__CELL_WORD;
-    if (tk__cell_is_code(cell))
-        return TK__CELL_CODE;
-    if (tk__cell_is_number(cell, &value))
-        return value == floor(value) ? TK__CELL_WHOLE : TK__CELL_FRACTION;
-    if (tk__is_missing_number(cell))
-        return TK__CELL_GAP;
-    tk__cell bare = tk__strip_cell(cell, "$|%|(|)|-| |\xc2\xa0|\xc2\xa3|\xc2\xa5|\xe2\x82\xac");
-    return bare.length < cell.length && tk__cell_is_number(bare, &value) ? TK__CELL_AMOUNT
-                                                                         : TK__CELL_WORD;
-}
-
-// ===== data/word_set.h ===========================================================================
-// The texts of a table: stored in large blocks, and numbered by a hash set as they first appear.
-// Stands just before each stored text, unaligned.
-
-typedef struct tk__word_head {
-    unsigned number : 28;
-    unsigned kind : 4; // a tk__cell_kind
-} tk__word_head;
-
-#define TK__MAX_WORDS ((1 << 28) - 1)
-
-typedef struct tk__word_store {
-    void **newest_block; // each block starts with the address of the one before
-    size_t used;
-    size_t size;
-} tk__word_store;
-
-static inline tk__word_head tk__word_tag(const char *word) {
-    tk__word_head head;
-    memcpy(&head, word - sizeof head, sizeof head);
-    return head;
-}
-
-// A copy with a zero after it, or NULL.
-TK__PRIVATE const char *tk__store_word(tk_context *tk, tk__word_store *store, tk__cell cell,
-                                       int number, tk__cell_kind kind) {
-    tk__word_head head = {(unsigned)number & TK__MAX_WORDS, (unsigned)kind & 15};
-    size_t needed = sizeof head + cell.length + 1;
-    if (needed > store->size - store->used) {
-        int64_t usual = tk__min(2 * (int64_t)store->size + 1024, 1 << 20);
-        size_t size = (size_t)tk__max(usual, (int64_t)(needed + sizeof(void *)));
-        void **block = (void **)tk__allocate(tk, 1, size);
-        if (!block)
-            return NULL;
-        *block = store->newest_block;
-        store->newest_block = block;
-        store->used = sizeof *block;
-        store->size = size;
-    }
-    char *word = (char *)store->newest_block + store->used + sizeof head;
-    store->used += needed;
-    memcpy(word - sizeof head, &head, sizeof head);
-    memcpy(word, cell.text, cell.length);
-    word[cell.length] = 0;
-    return word;
-}
-
-TK__PRIVATE void tk__free_word_store(tk_context *tk, tk__word_store *store) {
-    while (store->newest_block) {
-        void **block = store->newest_block;
-        store->newest_block = (void **)*block;
-        tk__discard(tk, block);
-    }
-}
-
-typedef struct tk__word_slot {
-    const char *word;
-    uint32_t length;
-    uint32_t hash;
-} tk__word_slot;
-
-typedef struct tk__word_set {
-    tk__word_slot *slots; // a power of two of them, at most half in use
-    uint32_t capacity;
-    int count;
-} tk__word_set;
-
-static inline uint32_t tk__hash_cell(tk__cell cell) {
-    uint64_t hash = cell.length;
-    uint64_t part = 0;
-    size_t at = 0;
-    for (; at + 8 <= cell.length; at += 8) {
-        memcpy(&part, cell.text + at, 8);
-        hash = tk__subkey(hash, part);
-    }
-    for (; at < cell.length; at++)
-        part = part << 8 | (unsigned char)cell.text[at];
-    return (uint32_t)tk__subkey(hash, part);
-}
-
-TK__PRIVATE bool tk__widen_word_set(tk_context *tk, tk__word_set *set) {
-    uint32_t capacity = set->capacity ? 2 * set->capacity : 8;
-    tk__word_slot *slots = tk__check(tk, set->count < TK__MAX_WORDS / 2, TK_ERR_FORMAT,
-                                     "a column has more than %d categories", set->count)
-                               ? TK__NEW(tk, tk__word_slot, capacity)
-                               : NULL;
-    if (!slots)
-        return false;
-    for (uint32_t old = 0; old < set->capacity; old++) {
-        uint32_t at = set->slots[old].hash & (capacity - 1);
-        while (set->slots[old].word && slots[at].word)
-            at = (at + 1) & (capacity - 1);
-        if (set->slots[old].word)
-            slots[at] = set->slots[old];
-    }
-    tk__discard(tk, set->slots);
-    set->slots = slots;
-    set->capacity = capacity;
-    return true;
-}
-
-// The slot that holds this text, or the free one for it. NULL on failure.
-static inline tk__word_slot *tk__find_word(tk_context *tk, tk__word_set *set, tk__cell cell) {
-    if (2 * (uint32_t)set->count >= set->capacity && !tk__widen_word_set(tk, set))
-        return NULL;
-    uint32_t hash = tk__hash_cell(cell);
-    for (uint32_t at = hash;; at++) {
-        tk__word_slot *slot = &set->slots[at & (set->capacity - 1)];
-        if (!slot->word) {
-            slot->hash = hash;
-            slot->length = (uint32_t)cell.length;
-            return slot;
-        }
-        if (slot->hash == hash && slot->length == cell.length &&
-            memcmp(slot->word, cell.text, cell.length) == 0)
-            return slot;
-    }
-}
-
-// ===== data/table.h ==============================================================================
-// A table in memory. Each column is a list of pages, so that growing never copies or doubles it.
-
-#define TK__PAGE_ROWS 1024
-#define TK__MISSING_BITS UINT64_MAX // as a number, a NaN
-
-typedef union tk__table_value {
-    uint64_t bits;
-    double number;
-    const char *word;
-} tk__table_value;
-
-typedef struct tk__table_column {
-    tk_column about;
-    tk__table_value **pages; // none if it is ignored
-    int64_t page_count;
-} tk__table_column;
-
-// Rows that lie `step` lines apart. Most files are one such run.
-typedef struct tk__line_run {
-    int64_t row;
-    int64_t line;
-    int64_t step;
-} tk__line_run;
-
-struct tk_table {
-    tk__object object;
-    const char *name; // of the file, for messages
-    tk__text how;     // it was read
-    tk__table_column *columns;
-    int column_count;
-    int64_t rows;
-    int64_t room; // in rows
-    tk__line_run *runs;
-    int64_t run_count;
-    tk__word_store words;
-};
-
-TK__PRIVATE void tk__free_column_pages(tk_context *tk, tk__table_column *column) {
-    for (int64_t page = 0; page < column->page_count; page++)
-        tk__discard(tk, column->pages[page]);
-    tk__discard(tk, column->pages);
-}
-
-TK__PRIVATE void tk__destroy_table(void *object) {
-    tk_table *table = (tk_table *)object;
-    tk_context *tk = table->object.tk;
-    for (int i = 0; i < table->column_count; i++)
-        tk__free_column_pages(tk, &table->columns[i]);
-    tk__discard(tk, table->columns);
-    tk__discard(tk, table->runs);
-    tk__free_word_store(tk, &table->words);
-}
-
-static inline tk__table_value *tk__table_slot(const tk__table_column *column, int64_t row) {
-    return &column->pages[(uint64_t)row / TK__PAGE_ROWS][(uint64_t)row % TK__PAGE_ROWS];
-}
-
-// Gives a column that has room for `had` rows room for `room`, all missing. The first page starts
-// small, for the sake of wide tables of few rows.
-TK__PRIVATE bool tk__extend_column(tk_context *tk, tk__table_column *column, int64_t had,
-                                   int64_t room) {
-    int64_t rows = tk__min(room, TK__PAGE_ROWS);
-    for (int64_t page = had / TK__PAGE_ROWS; page * TK__PAGE_ROWS < room; page++) {
-        tk__table_value **pages =
-            (tk__table_value **)tk__grow(tk, column->pages, page, sizeof *pages);
-        if (!pages)
-            return false;
-        column->pages = pages;
-        tk__table_value *values = (tk__table_value *)tk__allocate(tk, rows, sizeof *values);
-        if (!values)
-            return false;
-        memset(values, 0xff, (size_t)rows * sizeof *values);
-        if (page < column->page_count) {
-            memcpy(values, pages[page], (size_t)had * sizeof *values);
-            tk__discard(tk, pages[page]);
-        }
-        pages[page] = values;
-        column->page_count = page + 1;
-    }
-    return true;
-}
-
-TK__PRIVATE bool tk__note_row_line(tk_table *table, int64_t line) {
-    tk__line_run *run = table->runs ? &table->runs[table->run_count - 1] : NULL;
-    if (run && table->rows == run->row + 1)
-        run->step = line - run->line;
-    if (run && line == run->line + (table->rows - run->row) * run->step)
-        return true;
-    run = (tk__line_run *)tk__grow(table->object.tk, table->runs, table->run_count, sizeof *run);
-    if (!run)
-        return false;
-    tk__line_run next = {table->rows, line, 0};
-    table->runs = run;
-    table->runs[table->run_count++] = next;
-    return true;
-}
-
-// Appends a row of missing values.
-TK__PRIVATE bool tk__add_table_row(tk_table *table, int64_t line) {
-    if (table->rows == table->room) {
-        table->room += tk__min(tk__max(table->room, 8), TK__PAGE_ROWS);
-        for (int i = 0; i < table->column_count; i++) {
-            if (table->columns[i].about.type != TK_COLUMN_IGNORED &&
-                !tk__extend_column(table->object.tk, &table->columns[i], table->rows, table->room))
-                return false;
-        }
-    }
-    bool is_noted = tk__note_row_line(table, line);
-    table->rows++;
-    return is_noted;
-}
-
-TK_API int64_t tk_row_count(const tk_table *table) {
-    return table ? table->rows : 0;
-}
-
-TK_API int tk_column_count(const tk_table *table) {
-    return table ? table->column_count : 0;
-}
-
-// Touches the context only on failure, so that several threads may read one table.
-TK__PRIVATE bool tk__check_table_index(const tk_table *table, const char *call, const char *what,
-                                       int64_t index, int64_t count) {
-    if (index >= 0 && index < count)
-        return true;
-    tk_context *tk = tk__enter_object(table, call);
-    return tk && tk__fail(tk, TK_ERR_ARGUMENT, "there is no %s %lld among %lld", what,
-                          (long long)index, (long long)count);
-}
-
-TK_API tk_column tk_column_at(const tk_table *table, int column) {
-    tk_column none = {"", TK_COLUMN_IGNORED, 0, 0};
-    return tk__check_table_index(table, __func__, "column", column, tk_column_count(table))
-               ? table->columns[column].about
-               : none;
-}
-
-// The column of exactly this name, or else the first that has it in another case, or -1.
-TK__PRIVATE int tk__find_table_column(const tk_table *table, const char *name) {
-    int found = -1;
-    for (int i = 0; i < table->column_count; i++) {
-        if (strcmp(table->columns[i].about.name, name) == 0)
-            return i;
-        if (found < 0 && tk__equal_in_any_case(table->columns[i].about.name, name))
-            found = i;
-    }
-    return found;
-}
-
-TK_API int tk_column_index(const tk_table *table, const char *name) {
-    tk_context *tk = tk__enter_object(table, __func__);
-    if (!tk || !tk__check_given(tk, name != NULL, "the name"))
-        return -1;
-    int found = tk__find_table_column(table, name);
-    tk__text names = TK__ZERO;
-    for (int i = 0; found < 0 && i < table->column_count; i++)
-        tk__append_item(&names, table->columns[i].about.name);
-    if (found < 0)
-        tk__raise(tk, TK_ERR_ARGUMENT, "\"%s\" has no column \"%.100s\"; it has %s", table->name,
-                  name, names.text);
-    return found;
-}
-
-// NULL if it is missing.
-TK__PRIVATE const tk__table_value *tk__table_value_at(const tk_table *table, const char *call,
-                                                      int64_t row, int column) {
-    if (!tk__check_table_index(table, call, "row", row, tk_row_count(table)) ||
-        !tk__check_table_index(table, call, "column", column, table->column_count) ||
-        table->columns[column].about.type == TK_COLUMN_IGNORED)
-        return NULL;
-    const tk__table_value *value = tk__table_slot(&table->columns[column], row);
-    return value->bits == TK__MISSING_BITS ? NULL : value;
-}
-
-TK_API double tk_cell_number(const tk_table *table, int64_t row, int column) {
-    const tk__table_value *value = tk__table_value_at(table, __func__, row, column);
-    if (!value || table->columns[column].about.type == TK_COLUMN_TEXT)
-        return (double)NAN;
-    if (table->columns[column].about.type == TK_COLUMN_NUMERIC)
-        return value->number;
-    return tk__word_tag(value->word).number;
-}
-
-TK_API const char *tk_cell_text(const tk_table *table, int64_t row, int column) {
-    const tk__table_value *value = tk__table_value_at(table, __func__, row, column);
-    return value && table->columns[column].about.type != TK_COLUMN_NUMERIC ? value->word : NULL;
-}
-
-TK_API int64_t tk_row_line(const tk_table *table, int64_t row) {
-    if (!tk__check_table_index(table, __func__, "row", row, tk_row_count(table)))
-        return 0;
-    const tk__line_run *run = table->runs;
-    for (int64_t count = table->run_count; count > 1; count -= count / 2) {
-        if (run[count / 2].row <= row)
-            run += count / 2;
-    }
-    return run->line + (row - run->row) * run->step;
-}
-
 // ===== data/table_print.h ========================================================================
 // Describing a table.
 
@@ -40708,254 +52201,6 @@ TK_API const tk_field *tk_table_format_fields(void) {
 static TK__UNUSED const tk_registration tk__table_entries[] = {
     TK__END_ENTRIES,
 };
-
-// ===== data/features/encoder.h ===================================================================
-// What an encoder knows of each column, and how it turns a cell into numbers.
-
-#define TK__MAX_LABEL_CLASSES 4096
-#define TK__MAX_ENCODED_INPUTS (1 << 24)
-
-typedef enum tk__feature_kind {
-    TK__FEATURE_NUMBER,
-    TK__FEATURE_CATEGORIES,
-    TK__FEATURE_WORDS,
-    TK__FEATURE_NUMBERED_CLASSES, // for a label alone: 1 and 1.0 are one class
-    TK__FEATURE_IGNORED,          // this and the rest give no inputs
-    TK__FEATURE_EMPTY,
-    TK__FEATURE_CONSTANT,
-    TK__FEATURE_ID
-} tk__feature_kind;
-
-static const char *const tk__feature_kinds[] = {
-    "number", "categories", "words", "numbered classes", "ignored", "empty", "constant", "id"};
-
-typedef struct tk__feature {
-    char *name;
-    tk__feature_kind kind;
-    int width;          // its inputs without the indicator, or its classes
-    bool has_indicator; // one more input, which is 1 for a missing cell
-    double mean;
-    double deviation;
-    char **levels;  // [width] categories or classes, rising
-    double *values; // [width] of numbered classes, rising
-} tk__feature;
-
-struct tk_encoder {
-    tk__object object;
-    tk__feature *features; // the first is the label
-    int count;
-    int inputs;
-};
-
-TK__PRIVATE void tk__destroy_encoder(void *object) {
-    tk_encoder *encoder = (tk_encoder *)object;
-    tk_context *tk = encoder->object.tk;
-    for (int i = 0; i < encoder->count; i++) {
-        const tk__feature *feature = &encoder->features[i];
-        for (int level = 0; feature->levels && level < feature->width; level++)
-            tk__free(tk, feature->levels[level]);
-        tk__free(tk, feature->levels);
-        tk__free(tk, feature->values);
-        tk__free(tk, feature->name);
-    }
-    tk__free(tk, encoder->features);
-}
-
-TK__PRIVATE tk_encoder *tk__new_encoder(tk_context *tk, int64_t room) {
-    tk_encoder *encoder = TK__NEW_OBJECT(tk, tk_encoder, tk__destroy_encoder);
-    if (encoder)
-        encoder->features = TK__NEW(tk, tk__feature, room);
-    return (tk_encoder *)tk__finish_object(tk, encoder);
-}
-
-TK__PRIVATE bool tk__is_feature_used(const tk__feature *feature) {
-    return feature->kind < TK__FEATURE_IGNORED;
-}
-
-// The type that a file's column must be read as.
-TK__PRIVATE tk_column_type tk__feature_type(const tk__feature *feature) {
-    static const tk_column_type types[] = {TK_COLUMN_NUMERIC, TK_COLUMN_CATEGORICAL, TK_COLUMN_TEXT,
-                                           TK_COLUMN_NUMERIC};
-    return tk__is_feature_used(feature) ? types[feature->kind] : TK_COLUMN_IGNORED;
-}
-
-// Ends a fit or a load by adding the inputs up.
-TK__PRIVATE tk_encoder *tk__finish_encoder(tk_context *tk, tk_encoder *encoder) {
-    int64_t inputs = 0;
-    tk__text unused = TK__ZERO;
-    for (int i = 1; !tk_failed(tk) && i < encoder->count; i++) {
-        const tk__feature *feature = &encoder->features[i];
-        inputs += feature->width + feature->has_indicator;
-        if (!tk__is_feature_used(feature))
-            tk__append(&unused, "; \"%s\": %s", feature->name, tk__feature_kinds[feature->kind]);
-    }
-    if (!tk_failed(tk) &&
-        tk__check(tk, inputs > 0, TK_ERR_ARGUMENT, "no column is left to learn \"%s\" from%s",
-                  encoder->features->name, unused.text) &&
-        tk__check_range(tk, "the number of inputs", (double)inputs, 1, TK__MAX_ENCODED_INPUTS))
-        encoder->inputs = (int)inputs;
-    return (tk_encoder *)tk__finish_object(tk, encoder);
-}
-
-// One cell. A numeric column gives no text.
-typedef struct tk__feature_cell {
-    const char *text;
-    double number;
-    bool is_missing;
-} tk__feature_cell;
-
-TK__PRIVATE tk__feature_cell tk__read_feature_cell(const tk_table *table, int64_t row, int column,
-                                                   bool is_numeric) {
-    tk__feature_cell cell = TK__ZERO;
-    if (is_numeric)
-        cell.number = tk_cell_number(table, row, column);
-    else
-        cell.text = tk_cell_text(table, row, column);
-    cell.is_missing = is_numeric ? !tk__is_finite(cell.number) : !cell.text;
-    return cell;
-}
-
-// The place of a cell among the feature's levels. If it is none of them, -1 minus the place that
-// it would have.
-TK__PRIVATE int tk__find_level(const tk__feature *feature, tk__feature_cell cell) {
-    int low = 0;
-    for (int high = feature->width; low < high;) {
-        int middle = (low + high) / 2;
-        int order = cell.text ? strcmp(cell.text, feature->levels[middle])
-                              : (cell.number > feature->values[middle]) -
-                                    (cell.number < feature->values[middle]);
-        if (order == 0)
-            return middle;
-        if (order < 0)
-            high = middle;
-        else
-            low = middle + 1;
-    }
-    return -1 - low;
-}
-
-// A word is a run of ASCII letters and digits and of other scripts' characters.
-TK__PRIVATE bool tk__is_feature_word_byte(unsigned char byte) {
-    return byte >= 0x80 || tk__is_digit(byte) || ((byte | 32) >= 'a' && (byte | 32) <= 'z');
-}
-
-// Hashes the next word, blind to ASCII case, and moves past it. Saved models rely on this hash.
-TK__PRIVATE bool tk__hash_next_word(const char **text, uint64_t *hash) {
-    const unsigned char *at = (const unsigned char *)*text;
-    while (*at && !tk__is_feature_word_byte(*at))
-        at++;
-    bool has_word = *at != 0;
-    for (*hash = 0; tk__is_feature_word_byte(*at); at++)
-        *hash = tk__subkey(*hash, *at < 0x80 ? *at | 32u : *at);
-    *text = (const char *)at;
-    return has_word;
-}
-
-// Counts of words, scaled to one length so that a long text weighs no more than a short one. The
-// length is small because words tell rows apart so well that a network would learn them by heart.
-TK__PRIVATE void tk__encode_words(const char *text, float *buckets, int count) {
-    float squares = 0;
-    for (uint64_t hash; tk__hash_next_word(&text, &hash);) {
-        float *bucket = &buckets[hash % (uint64_t)count];
-        squares += 2 * *bucket + 1;
-        *bucket += 1;
-    }
-    float scale = squares > 0 ? 0.25f / sqrtf(squares) : 0;
-    for (int i = 0; i < count; i++)
-        buckets[i] *= scale;
-}
-
-TK__PRIVATE double tk__standardised(const tk__feature *feature, double number) {
-    return (number - feature->mean) / feature->deviation;
-}
-
-// `inputs` are zero to begin with, which for a number is the mean.
-TK__PRIVATE void tk__encode_cell(const tk__feature *feature, tk__feature_cell cell, float *inputs) {
-    if (cell.is_missing) {
-        if (feature->has_indicator)
-            inputs[feature->width] = 1;
-    } else if (feature->kind == TK__FEATURE_NUMBER) {
-        inputs[0] = (float)tk__standardised(feature, cell.number);
-    } else if (feature->kind == TK__FEATURE_WORDS) {
-        tk__encode_words(cell.text, inputs, feature->width);
-    } else {
-        int level = tk__find_level(feature, cell);
-        if (level >= 0)
-            inputs[level] = 1;
-    }
-}
-
-// tk_column_index, within another call.
-TK__PRIVATE int tk__needed_column(tk_context *tk, const tk_table *table, const char *name) {
-    const char *call = tk->call;
-    int column = tk_column_index(table, name);
-    return tk__enter(tk, call) ? column : -1;
-}
-
-// A copy of the numbers of those `rows` that have a label, for tk__free. If `label` is negative,
-// all count.
-TK__PRIVATE tk_rows tk__labelled_rows(tk_context *tk, const tk_table *table, tk_rows rows,
-                                      int label) {
-    int64_t all = tk_row_count(table);
-    int64_t count = rows.numbers ? rows.count : all;
-    bool is_numeric = label >= 0 && tk_column_at(table, label).type == TK_COLUMN_NUMERIC;
-    int64_t *kept = tk__check_positive(tk, "the number of rows", count)
-                        ? (int64_t *)tk__allocate(tk, count, sizeof *kept)
-                        : NULL;
-    tk_rows result = {kept, 0};
-    for (int64_t i = 0; kept && i < count; i++) {
-        int64_t row = rows.numbers ? rows.numbers[i] : i;
-        if (!tk__check_range(tk, "a row's number", (double)row, 0, (double)all - 1))
-            break;
-        if (label < 0 || !tk__read_feature_cell(table, row, label, is_numeric).is_missing)
-            kept[result.count++] = row;
-    }
-    if (result.count == 0 && !tk_failed(tk))
-        tk__raise(tk, TK_ERR_FORMAT, "\"%s\" has no row with a value for \"%s\"", table->name,
-                  tk_column_at(table, label).name);
-    return result;
-}
-
-TK_API tk_encoder_info tk_inspect_encoder(const tk_encoder *encoder) {
-    tk_encoder_info info = TK__ZERO;
-    if (!encoder)
-        return info;
-    const tk__feature *label = encoder->features;
-    info.inputs = encoder->inputs;
-    info.outputs = label->width;
-    info.task = label->levels ? TK_TASK_CLASSIFICATION : TK_TASK_REGRESSION;
-    info.label_mean = label->mean;
-    info.label_deviation = label->deviation;
-    return info;
-}
-
-TK__PRIVATE tk__text tk__describe_feature(const tk__feature *feature) {
-    tk__text line = tk__format("  %-24.100s ", feature->name);
-    if (feature->kind == TK__FEATURE_NUMBER)
-        tk__append(&line, "a standardised number");
-    else if (feature->kind == TK__FEATURE_CATEGORIES)
-        tk__append(&line, "%d categories, one input each", feature->width);
-    else if (feature->kind == TK__FEATURE_WORDS)
-        tk__append(&line, "words, hashed into %d inputs", feature->width);
-    else
-        tk__append(&line, "left out: %s%s", tk__feature_kinds[feature->kind],
-                   feature->kind == TK__FEATURE_ID ? " (give it a type to keep it)" : "");
-    tk__append(&line, "%s", feature->has_indicator ? ", and a mark where it is missing" : "");
-    return line;
-}
-
-TK_API void tk_print_encoder(const tk_encoder *encoder) {
-    tk_context *tk = tk__enter_object(encoder, __func__);
-    if (!tk)
-        return;
-    const tk__feature *label = encoder->features;
-    tk__text task = label->levels ? tk__format("classification into %d classes", label->width)
-                                  : tk__format("regression");
-    tk__print_line(
-        tk, tk__format("\"%.100s\": %s, from %d inputs", label->name, task.text, encoder->inputs));
-    for (int i = 1; i < encoder->count; i++)
-        tk__print_line(tk, tk__describe_feature(&encoder->features[i]));
-}
 
 // ===== data/features/encoder_file.h ==============================================================
 // An encoder as a JSON file: {"table_encoder": 1, "label": FEATURE, "columns": [FEATURE, ...]}.
@@ -44289,176 +55534,6 @@ TK__PRIVATE void tk__write_npy(tk_context *tk, tk__output *output, const tk_arra
         tk__output_write(tk, output, array->data, (size_t)tk__count(&array->shape) * width);
 }
 
-// ===== formats/zip.h =============================================================================
-// Reading ZIP: members, a directory of them, and a last record that says where that is. Sizes come
-// from the directory. One that is all ones there is in a ZIP64 field instead.
-
-#define TK__ZIP_LARGEST_MEMBER ((uint64_t)1 << 34)
-#define TK__ZIP_MOST_MEMBERS 65535
-#define TK__ZIP_DEFLATED 8
-
-typedef struct tk__zip_member {
-    char *name;
-    int flags;
-    int method; // 0 if it is stored as it is
-    uint32_t checksum;
-    uint64_t size;
-    uint64_t packed_size;
-    uint64_t offset; // of its own header
-} tk__zip_member;
-
-typedef struct tk__zip {
-    tk__zip_member *members;
-    int count;
-} tk__zip;
-
-TK__PRIVATE void tk__free_zip(tk_context *tk, tk__zip *zip) {
-    for (int i = 0; i < zip->count; i++)
-        tk__free(tk, zip->members[i].name);
-    tk__free(tk, zip->members);
-}
-
-// The record at `at`, if it starts with `mark` and has room for `size` bytes.
-TK__PRIVATE const uint8_t *tk__zip_record(const tk__input *input, uint64_t at, const char *mark,
-                                          size_t size) {
-    bool fits = at <= input->size && size <= input->size - at;
-    return fits && memcmp(input->data + at, mark, strlen(mark)) == 0 ? input->data + at : NULL;
-}
-
-TK__PRIVATE bool tk__find_zip_directory(tk_context *tk, const tk__input *input, uint64_t *start,
-                                        uint64_t *size, uint64_t *count) {
-    const uint8_t *end = NULL;
-    // A comment of up to 65535 bytes may follow the last record.
-    for (size_t back = 22; !end && back <= input->size && back <= 22 + 65535; back++)
-        end = tk__zip_record(input, input->size - back, "PK\5\6", 22);
-    if (!end)
-        return tk__bad_input(tk, input, "is cut off: its %zu bytes end without a ZIP directory",
-                             input->size);
-    const uint8_t *locator =
-        tk__zip_record(input, (uint64_t)(end - input->data) - 20, "PK\6\7", 20);
-    const uint8_t *wide =
-        locator ? tk__zip_record(input, tk__little_endian(locator + 8, 8), "PK\6\6", 56) : NULL;
-    *count = wide ? tk__little_endian(wide + 32, 8) : tk__little_endian(end + 10, 2);
-    *size = wide ? tk__little_endian(wide + 40, 8) : tk__little_endian(end + 12, 4);
-    *start = wide ? tk__little_endian(wide + 48, 8) : tk__little_endian(end + 16, 4);
-    if (*size > input->size || *count > *size / 46)
-        return tk__bad_input(tk, input, "is damaged: its ZIP directory cannot hold %llu members",
-                             (unsigned long long)*count);
-    return *count <= TK__ZIP_MOST_MEMBERS ||
-           tk__bad_input(tk, input, "passes the limit of %d members", TK__ZIP_MOST_MEMBERS);
-}
-
-// Each extra field is a tag, a length and data. Tag 1 has those numbers that were too wide.
-TK__PRIVATE void tk__read_zip64_field(tk__zip_member *member, const uint8_t *extra, size_t size) {
-    size_t at = 0;
-    while (at + 4 <= size && tk__little_endian(extra + at, 2) != 1)
-        at += 4 + (size_t)tk__little_endian(extra + at + 2, 2);
-    at += 4;
-    uint64_t *numbers[] = {&member->size, &member->packed_size, &member->offset};
-    for (int i = 0; i < 3 && at + 8 <= size; i++) {
-        if (*numbers[i] == UINT32_MAX) {
-            *numbers[i] = tk__little_endian(extra + at, 8);
-            at += 8;
-        }
-    }
-}
-
-// Reads the directory's entry at `*at`, and moves on.
-TK__PRIVATE bool tk__read_zip_entry(tk_context *tk, const tk__input *input, uint64_t *at,
-                                    tk__zip_member *member) {
-    const uint8_t *entry = tk__zip_record(input, *at, "PK\1\2", 46);
-    size_t name_size = entry ? (size_t)tk__little_endian(entry + 28, 2) : 0;
-    size_t extra_size = entry ? (size_t)tk__little_endian(entry + 30, 2) : 0;
-    if (!entry || !tk__zip_record(input, *at, "", 46 + name_size + extra_size))
-        return tk__bad_input(tk, input, "is damaged: bad ZIP directory at byte %llu",
-                             (unsigned long long)*at);
-    member->flags = (int)tk__little_endian(entry + 8, 2);
-    member->method = (int)tk__little_endian(entry + 10, 2);
-    member->checksum = (uint32_t)tk__little_endian(entry + 16, 4);
-    member->packed_size = tk__little_endian(entry + 20, 4);
-    member->size = tk__little_endian(entry + 24, 4);
-    member->offset = tk__little_endian(entry + 42, 4);
-    tk__read_zip64_field(member, entry + 46 + name_size, extra_size);
-    *at += 46 + name_size + extra_size + tk__little_endian(entry + 32, 2);
-    // No checksum covers the name, but the member's own header repeats it.
-    const uint8_t *header = tk__zip_record(input, member->offset, "PK\3\4", 30 + name_size);
-    if (!header || tk__little_endian(header + 26, 2) != name_size ||
-        memcmp(header + 30, entry + 46, name_size) != 0)
-        return tk__bad_input(tk, input, "is damaged: the member at byte %llu is not the one listed",
-                             (unsigned long long)member->offset);
-    member->name = TK__NEW(tk, char, (int64_t)name_size + 1);
-    if (member->name)
-        memcpy(member->name, entry + 46, name_size);
-    return member->name != NULL;
-}
-
-// Fills a zeroed `zip`. Free it also after a failure.
-TK__PRIVATE bool tk__read_zip(tk_context *tk, const tk__input *input, tk__zip *zip) {
-    uint64_t start = 0;
-    uint64_t size = 0;
-    uint64_t count = 0;
-    if (!tk__find_zip_directory(tk, input, &start, &size, &count))
-        return false;
-    zip->members = TK__NEW(tk, tk__zip_member, (int64_t)count);
-    uint64_t at = start;
-    while (zip->members && (uint64_t)zip->count < count &&
-           tk__read_zip_entry(tk, input, &at, &zip->members[zip->count]))
-        zip->count++;
-    return !tk_failed(tk) &&
-           (at - start == size ||
-            tk__bad_input(tk, input, "is damaged: %d members do not fill its ZIP directory",
-                          zip->count));
-}
-
-// Stops at the first step that passes the size that the member claims.
-TK__PRIVATE bool tk__inflate_member(tk_context *tk, const uint8_t *data,
-                                    const tk__zip_member *member, tk__bytes *out) {
-    TK__OPTIONS(tk__inflater, in, NULL);
-    in.tk = tk;
-    in.data = data;
-    in.size = (size_t)member->packed_size;
-    in.out = out;
-    bool is_sound = true;
-    while (is_sound && !tk__is_inflated(&in))
-        is_sound = tk__inflate_step(&in) && out->size <= member->size;
-    return is_sound && out->size == member->size;
-}
-
-// Fills the empty `out` with a member's bytes. Errors blame `input`, which is the whole archive.
-TK__PRIVATE bool tk__unzip(tk_context *tk, const tk__input *input, const tk__zip_member *member,
-                           tk__bytes *out) {
-    if (member->flags & 1)
-        return tk__bad_input(tk, input, "is %s, which cannot be read", "encrypted");
-    if (member->method != 0 && member->method != TK__ZIP_DEFLATED)
-        return tk__bad_input(tk, input,
-                             "is packed with ZIP method %d, but must be stored or deflated",
-                             member->method);
-    if (member->size > TK__ZIP_LARGEST_MEMBER || member->size > TK__MAX_BYTES)
-        return tk__bad_input(tk, input, "claims %llu bytes, which passes the limit of 16 GiB",
-                             (unsigned long long)member->size);
-    const uint8_t *header = input->data + member->offset;
-    uint64_t start =
-        member->offset + 30 + tk__little_endian(header + 26, 2) + tk__little_endian(header + 28, 2);
-    // DEFLATE needs at least two bits for 258 bytes.
-    if (start > input->size || member->packed_size > input->size - start ||
-        member->size > member->packed_size * (member->method == 0 ? 1 : 1032))
-        return tk__bad_input(tk, input, "is damaged: it cannot hold the %llu bytes that it claims",
-                             (unsigned long long)member->size);
-    size_t slack = member->method == 0 ? 0 : TK__INFLATE_STEP + 1024; // for a step too many
-    if (!tk__bytes_reserve(tk, out, (size_t)member->size + slack))
-        return false;
-    if (member->method == 0)
-        tk__bytes_add(tk, out, input->data + start, (size_t)member->size);
-    else if (!tk__inflate_member(tk, input->data + start, member, out))
-        return tk__bad_input(tk, input,
-                             "is damaged: it does not unpack to the %llu bytes that it claims",
-                             (unsigned long long)member->size);
-    if (out->size < 64 * slack && !tk__bytes_fit(tk, out))
-        return false;
-    return tk__crc32(out->data, out->size) == member->checksum ||
-           tk__bad_input(tk, input, "is damaged: its %s does not match", "checksum");
-}
-
 // ===== data/npy_read.h ===========================================================================
 // Arrays, tensors and datasets from .npy and .npz files.
 // An array is unpacked when it is first asked for.
@@ -44720,143 +55795,6 @@ TK_API tk_dataset *tk_npy_dataset(tk_context *tk, const tk_npy_dataset_desc *des
         tk__add_npy_field(dataset, file, options.target_name, "target", &options);
     tk_release(file);
     return tk__finish_dataset(tk, &dataset->base);
-}
-
-// ===== formats/deflate.h =========================================================================
-// A small DEFLATE compressor (RFC 1951): one block of the fixed codes, and the latest match only.
-// It does well on masks, labels and padding, and leaves the last tenths to zlib.
-
-typedef struct tk__deflater {
-    uint8_t *next;
-    uint32_t bits; // that do not fill a byte yet
-    int bit_count;
-} tk__deflater;
-
-TK__PRIVATE void tk__deflate_bits(tk__deflater *out, int value, int count) {
-    out->bits |= (uint32_t)value << out->bit_count;
-    for (out->bit_count += count; out->bit_count >= 8; out->bit_count -= 8) {
-        *out->next++ = (uint8_t)out->bits;
-        out->bits >>= 8;
-    }
-}
-
-// Huffman codes go out with their highest bit first.
-TK__PRIVATE void tk__deflate_code(tk__deflater *out, int code, int length) {
-    int reversed = 0;
-    for (int bit = 0; bit < length; bit++)
-        reversed = 2 * reversed + (code >> bit & 1);
-    tk__deflate_bits(out, reversed, length);
-}
-
-// The fixed code of literals and lengths, from section 3.2.6.
-TK__PRIVATE void tk__deflate_symbol(tk__deflater *out, int symbol) {
-    if (symbol < 144)
-        tk__deflate_code(out, 48 + symbol, 8);
-    else if (symbol < 256)
-        tk__deflate_code(out, 400 + symbol - 144, 9);
-    else if (symbol < 280)
-        tk__deflate_code(out, symbol - 256, 7);
-    else
-        tk__deflate_code(out, 192 + symbol - 280, 8);
-}
-
-// A length or a distance is a symbol for its top bits, and then the other bits as they are.
-TK__PRIVATE void tk__deflate_match(tk__deflater *out, int length, int distance) {
-    int extra = 0;
-    while ((length - 3) >> extra >= 8)
-        extra++;
-    tk__deflate_symbol(out, 257 + 4 * extra + ((length - 3) >> extra));
-    tk__deflate_bits(out, (length - 3) % (1 << extra), extra);
-    extra = 0;
-    while ((distance - 1) >> extra >= 4)
-        extra++;
-    tk__deflate_code(out, 2 * extra + ((distance - 1) >> extra), 5);
-    tk__deflate_bits(out, (distance - 1) % (1 << extra), extra);
-}
-
-// Appends the stream for `data` to `packed`.
-TK__PRIVATE bool tk__deflate(tk_context *tk, const uint8_t *data, size_t size, tk__bytes *packed) {
-    size_t *latest = TK__NEW(tk, size_t, 1 << 14); // where four bytes with each hash were last seen
-    if (!latest || !tk__bytes_reserve(tk, packed, size + size / 8 + 8)) {
-        tk__free(tk, latest);
-        return false;
-    }
-    tk__deflater out = {packed->data + packed->size, 0, 0};
-    tk__deflate_bits(&out, 3, 3); // the last block, with fixed codes
-    for (size_t at = 0; at < size;) {
-        uint32_t word = 0;
-        if (at + sizeof word <= size)
-            memcpy(&word, data + at, sizeof word);
-        size_t *seen = &latest[word * 0x9e3779b1u >> 18];
-        size_t distance = at - *seen;
-        size_t longest =
-            distance > 0 && distance <= 32768 ? (size_t)tk__min((int64_t)(size - at), 257) : 0;
-        size_t length = 0;
-        while (length < longest && data[at + length] == data[*seen + length])
-            length++;
-        *seen = at;
-        if (length >= 4)
-            tk__deflate_match(&out, (int)length, (int)distance);
-        else
-            tk__deflate_symbol(&out, data[at]);
-        at += length >= 4 ? length : 1;
-    }
-    tk__deflate_symbol(&out, 256);
-    tk__deflate_bits(&out, 0, 7);
-    packed->size = (size_t)(out.next - packed->data);
-    tk__free(tk, latest);
-    return true;
-}
-
-// ===== formats/zip_write.h =======================================================================
-// Writing ZIP. It is always ZIP64, so that small archives take the same path as huge ones.
-// Writes little-endian numbers. Each digit of `widths` is the size of one, in bytes.
-
-TK__PRIVATE void tk__write_zip_numbers(tk_context *tk, tk__output *output, const char *widths,
-                                       const uint64_t *numbers) {
-    for (int i = 0; widths[i]; i++)
-        tk__output_write(tk, output, &numbers[i], (size_t)(widths[i] - '0'));
-}
-
-// The header before a member's bytes, or its entry in the directory, which says a little more.
-TK__PRIVATE void tk__write_zip_header(tk_context *tk, tk__output *output,
-                                      const tk__zip_member *member, bool is_entry) {
-    enum {
-        version = 45,
-        names_are_utf8 = 0x800,
-        first_of_1980 = 0x210000
-    };
-    uint64_t wide_size = is_entry ? 24 : 16;
-    uint64_t common[] = {version,       names_are_utf8,       (uint64_t)member->method,
-                         first_of_1980, member->checksum,     UINT32_MAX,
-                         UINT32_MAX,    strlen(member->name), 4 + wide_size};
-    uint64_t place[] = {0, 0, 0, 0, UINT32_MAX}; // no comment, disk or attributes; the offset
-    uint64_t wide[] = {1, wide_size, member->size, member->packed_size, member->offset};
-    tk__output_write(tk, output, is_entry ? "PK\1\2\55\0" : "PK\3\4", is_entry ? 6 : 4);
-    tk__write_zip_numbers(tk, output, "222444422", common);
-    tk__write_zip_numbers(tk, output, is_entry ? "22244" : "", place);
-    tk__output_write(tk, output, member->name, strlen(member->name));
-    tk__write_zip_numbers(tk, output, is_entry ? "22888" : "2288", wide);
-}
-
-// Ends an archive whose members have been written.
-TK__PRIVATE void tk__write_zip_directory(tk_context *tk, tk__output *output, const tk__zip *zip) {
-    uint64_t start = output->size;
-    for (int i = 0; i < zip->count; i++)
-        tk__write_zip_header(tk, output, &zip->members[i], true);
-    uint64_t count = (uint64_t)zip->count;
-    uint64_t size = output->size - start;
-    uint64_t wide[] = {44, 45, 45, 0, 0, count, count, size, start}; // length, versions, disks
-    uint64_t locator[] = {0, output->size, 1};
-    uint64_t end[] = {0, 0, count, count, size, start < UINT32_MAX ? start : UINT32_MAX, 0};
-    if (count > 0) { // NumPy knows an empty archive by the last record's mark
-        tk__output_write(tk, output, "PK\6\6", 4);
-        tk__write_zip_numbers(tk, output, "822448888", wide);
-        tk__output_write(tk, output, "PK\6\7", 4);
-        tk__write_zip_numbers(tk, output, "484", locator);
-    }
-    tk__output_write(tk, output, "PK\5\6", 4);
-    tk__write_zip_numbers(tk, output, "2222442", end);
 }
 
 // ===== data/npy_write.h ==========================================================================
@@ -46104,42 +57042,373 @@ static TK__UNUSED const tk_registration tk__sequences_entries[] = {
 // ===== config/tables/tensorboard.h ===============================================================
 // The registry's entries for TensorBoard's event files.
 
+static const tk_field tk__tensorboard_logger_fields[] = {
+    TK_FIELD(tk_tensorboard_logger_desc, log_dir, TEXT, "default {run_name}/tensorboard"),
+    TK_FIELD(tk_tensorboard_logger_desc, flush_interval, INT,
+             "batches between writes; default 100"),
+    TK_FIELD(tk_tensorboard_logger_desc, histogram_interval, INT,
+             "batches between histograms of weights and gradients; default: never"),
+    TK_FIELD(tk_tensorboard_logger_desc, overwrite, BOOL, "remove an earlier run's event files"),
+    TK_END_FIELDS,
+};
+
+TK__MAKER(tensorboard_logger, tk_tensorboard_logger_desc)
+
 static TK__UNUSED const tk_registration tk__tensorboard_entries[] = {
+    TK__ENTRY("logger", "TensorBoardLogger|TensorBoard", tensorboard_logger,
+              tk_tensorboard_logger_desc, tk__tensorboard_logger_fields,
+              "writes event files for TensorBoard", NULL),
     TK__END_ENTRIES,
 };
 
 // ===== config/tables/mlflow.h ====================================================================
 // The registry's entries for MLflow.
 
+#define TK__MLFLOW_OPTION(member, type, help) TK_FIELD(tk_mlflow_logger_desc, member, type, help)
+
+static const tk_field tk__mlflow_logger_fields[] = {
+    TK__MLFLOW_OPTION(tracking_uri, TEXT, "the server; default MLFLOW_TRACKING_URI"),
+    TK__MLFLOW_OPTION(experiment_name, TEXT, "default MLFLOW_EXPERIMENT_NAME, or Default"),
+    TK__MLFLOW_OPTION(run_name, TEXT, "default: the trainer's"),
+    TK__MLFLOW_OPTION(run_id, TEXT, "a run to go on with; default MLFLOW_RUN_ID"),
+    TK__MLFLOW_OPTION(resume, BOOL, "go on with the newest run of this name"),
+    TK__MLFLOW_OPTION(tags, TEXT, "each key=value"),
+    TK__MLFLOW_OPTION(rename_metrics, TEXT, "each old=new"),
+    TK__MLFLOW_OPTION(ignore_metrics, TEXT, "patterns with * and ?"),
+    TK__MLFLOW_OPTION(ignore_hyperparameters, TEXT, "patterns with * and ?"),
+    TK__MLFLOW_OPTION(log_interval, INT, "send the metrics of each n-th batch; default 1"),
+    TK__MLFLOW_OPTION(log_duplicated_metric_every_n_steps, INT,
+                      "how often an unchanged value is sent; default 100"),
+    TK__MLFLOW_OPTION(upload_files, BOOL, "send checkpoints and other files too"),
+    TK__MLFLOW_OPTION(folder, TEXT, "where records wait; default {run_name}/mlflow"),
+    TK__MLFLOW_OPTION(flush_interval, DOUBLE, "seconds between batches of metrics; default 10"),
+    TK__MLFLOW_OPTION(close_timeout, DOUBLE, "seconds to send the rest at the end; default 20"),
+    TK_END_FIELDS,
+};
+
+TK__MAKER(mlflow_logger, tk_mlflow_logger_desc)
+
 static TK__UNUSED const tk_registration tk__mlflow_entries[] = {
+    TK__ENTRY("logger", "MLFlowLogger|MLFlow", mlflow_logger, tk_mlflow_logger_desc,
+              tk__mlflow_logger_fields, "sends the run to an MLflow server", NULL),
     TK__END_ENTRIES,
 };
 
 // ===== config/tables/offline_logs.h ==============================================================
 // The registry's entries for the offline logs of Weights & Biases, Comet and Neptune.
 
+#define TK__OFFLINE_LOG_FIELDS(desc)                                                               \
+    TK_FIELD(desc, folder, TEXT, "where the log goes; default: under {run_name}/"),                \
+        TK_FIELD(desc, name, TEXT, "the run's name in the service; default: run_name"),            \
+        TK_FIELD(desc, tags, TEXT, "the run's tags"),                                              \
+        TK_FIELD(desc, flush_interval, INT, "batches between writes; default 100")
+
+static const tk_field tk__wandb_logger_fields[] = {
+    TK__OFFLINE_LOG_FIELDS(tk_wandb_logger_desc),
+    TK_FIELD(tk_wandb_logger_desc, project, TEXT, "the project; default uncategorized"),
+    TK_FIELD(tk_wandb_logger_desc, entity, TEXT, "the user or team"),
+    TK_FIELD(tk_wandb_logger_desc, group, TEXT, "the group of runs"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__comet_logger_fields[] = {
+    TK__OFFLINE_LOG_FIELDS(tk_comet_logger_desc),
+    TK_FIELD(tk_comet_logger_desc, workspace, TEXT, "the workspace"),
+    TK_FIELD(tk_comet_logger_desc, project_name, TEXT, "the project"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__neptune_logger_fields[] = {
+    TK__OFFLINE_LOG_FIELDS(tk_neptune_logger_desc),
+    TK_FIELD(tk_neptune_logger_desc, base_namespace, TEXT, "starts each path; default training"),
+    TK_CHOICE_FIELD(tk_neptune_logger_desc, mode, "offline|debug", "debug writes nothing"),
+    TK_FIELD(tk_neptune_logger_desc, upload_checkpoints, BOOL, "queue logged files by their paths"),
+    TK_END_FIELDS,
+};
+
+TK__MAKER(wandb_logger, tk_wandb_logger_desc)
+TK__MAKER(comet_logger, tk_comet_logger_desc)
+TK__MAKER(neptune_logger, tk_neptune_logger_desc)
+
 static TK__UNUSED const tk_registration tk__offline_logs_entries[] = {
+    TK__ENTRY("logger", "WandBLogger|WandB", wandb_logger, tk_wandb_logger_desc,
+              tk__wandb_logger_fields, "writes an offline run for wandb sync", NULL),
+    TK__ENTRY("logger", "CometMLLogger|CometML|Comet", comet_logger, tk_comet_logger_desc,
+              tk__comet_logger_fields, "writes an offline archive for comet upload", NULL),
+    TK__ENTRY("logger", "NeptuneLogger|Neptune", neptune_logger, tk_neptune_logger_desc,
+              tk__neptune_logger_fields, "writes the offline queue of Neptune's client", NULL),
     TK__END_ENTRIES,
 };
 
 // ===== config/tables/remote.h ====================================================================
 // The registry's entries for buckets.
+// Credentials have no fields, since configs are printed, logged and shared.
+
+#define TK__DESC tk_remote_uploader_desc
+#define TK__BUCKET_FIELD(member, type, help)                                                       \
+    { #member, TK_FIELD_##type, TK__MEMBER(TK__DESC, bucket.member), help, NULL, NULL }
+
+static const tk_field tk__remote_uploader_fields[] = {
+    TK_FIELD(TK__DESC, bucket_uri, TEXT, "s3://bucket/prefix or file://folder"),
+    TK__BUCKET_FIELD(endpoint, TEXT, "an S3 server other than AWS"),
+    TK__BUCKET_FIELD(region, TEXT, "default us-east-1"),
+    TK__BUCKET_FIELD(part_size, INT64, "a larger file goes in parts; default 64 MiB"),
+    TK__BUCKET_FIELD(num_attempts, INT, "for each request; default 3"),
+    TK__BUCKET_FIELD(timeout, DOUBLE, "seconds that a request may stall; default 60"),
+    TK_FIELD(TK__DESC, file_path_format_string, TEXT, "default {remote_file_name}"),
+    TK_FIELD(TK__DESC, num_concurrent_uploads, INT, "default 1"),
+    TK_FIELD(TK__DESC, overwrite, BOOL, "replace another run's objects"),
+    TK_FIELD(TK__DESC, upload_staging_folder, TEXT, "default {run_name}/uploads"),
+    TK_FIELD(TK__DESC, max_staged_bytes, INT64, "past this the oldest files go; default 10 GiB"),
+    TK_FIELD(TK__DESC, shutdown_timeout, OPTIONAL, "seconds that closing waits; default 60"),
+    TK_END_FIELDS,
+};
+#undef TK__DESC
+
+TK__MAKER(remote_uploader, tk_remote_uploader_desc)
 
 static TK__UNUSED const tk_registration tk__remote_entries[] = {
+    TK__ENTRY("logger", "RemoteUploaderDownloader", remote_uploader, tk_remote_uploader_desc,
+              tk__remote_uploader_fields, "uploads checkpoints and files, and resumes from them",
+              "{\"bucket_uri\": \"file://.\", \"file_path_format_string\": "
+              "\"bucket/{remote_file_name}\"}"),
     TK__END_ENTRIES,
 };
 
 // ===== config/tables/html_report.h ===============================================================
 // The registry's entries for the report in HTML.
 
+static const tk_field tk__html_logger_fields[] = {
+    TK_FIELD(tk_html_logger_desc, filename, TEXT, "default {run_name}/report.html"),
+    TK_FIELD(tk_html_logger_desc, refresh_seconds, DOUBLE, "between writes; default 2 or more"),
+    TK_END_FIELDS,
+};
+
+TK__MAKER(html_logger, tk_html_logger_desc)
+
 static TK__UNUSED const tk_registration tk__html_report_entries[] = {
+    TK__ENTRY("logger", "HTMLLogger|HTML", html_logger, tk_html_logger_desc, tk__html_logger_fields,
+              "keeps a page with the run's curves, samples and settings", NULL),
     TK__END_ENTRIES,
 };
 
+// ===== callbacks/export_for_inference.h ==========================================================
+// Exporting the model when a fit ends.
+
+typedef struct tk__exporter {
+    tk_callback base;
+    tk_export_for_inference_desc desc;      // with copies of all that it points to
+    void *copies[6 + 2 * TK_MAX_ONNX_AXES]; // of its texts and arrays
+    int copy_count;
+    tk_batch sample; // kept
+    bool has_rehearsed;
+} tk__exporter;
+
+// In the order of tk_export_format.
+static const char *const tk__export_endings[] = {"", ".onnx", ".c", ".safetensors"};
+
+TK__PRIVATE void tk__drop_export_sample(tk_context *tk, tk__exporter *self) {
+    for (; self->sample.count > 0; self->sample.count--)
+        tk_drop(tk, self->sample.tensors[self->sample.count - 1]);
+}
+
+TK__PRIVATE void tk__keep_export_sample(tk_context *tk, tk__exporter *self, const tk_batch *batch) {
+    if (tk_failed(tk) || !tk__check_batch(tk, batch))
+        return;
+    self->sample = *batch;
+    for (int i = 0; i < batch->count; i++)
+        self->sample.tensors[i] = tk_keep(tk, batch->tensors[i]);
+    if (tk_failed(tk))
+        tk__drop_export_sample(tk, self);
+}
+
+// A run that resumes at its very end has seen no batch.
+TK__PRIVATE void tk__fetch_export_sample(tk__exporter *self, const tk_state *state) {
+    tk_context *tk = state->tk;
+    tk_loader *loader = tk__loader_of_recipe(tk, &state->trainer->train_loader->recipe);
+    tk__random_state random = tk->random;
+    tk_scope scope = tk_scope_begin(tk);
+    if (loader) {
+        tk_batch batch;
+        tk__next_batch(loader, &batch, false);
+        tk__apply_mapping(tk, &state->trainer->desc.input_mapping, &batch);
+        tk__keep_export_sample(tk, self, &batch);
+    }
+    tk_scope_end(tk, scope);
+    tk->random = random;
+    tk_release(loader);
+}
+
+// Fails now if no file can be made there.
+TK__PRIVATE void tk__try_creating(tk_context *tk, const char *path) {
+    tk__output output = TK__ZERO;
+    output.path = path;
+    if (!tk_failed(tk) && tk__is_replaceable(path) && tk__open_temporary(tk, &output)) {
+        fclose(output.file);
+        remove(output.temporary);
+    }
+    tk__free(tk, output.temporary);
+}
+
+TK__PRIVATE void tk__rehearse_export(tk__exporter *self, const tk_state *state, const char *path) {
+    tk_context *tk = state->tk;
+    if (self->desc.format == TK_EXPORT_ONNX)
+        tk_export_onnx_to_memory(state->model, &self->sample, NULL, 0, &self->desc.onnx);
+    if (self->desc.format == TK_EXPORT_C) {
+        TK__OPTIONS(tk__c_export, made, NULL);
+        tk__make_c_export(tk, &made, state->model, &self->sample, path, &self->desc.c);
+        tk__free_c_export(tk, &made);
+    }
+    tk__enter(tk, self->base.name);
+    tk__try_creating(tk, path);
+    self->has_rehearsed = !tk_failed(tk);
+}
+
+TK__PRIVATE void tk__export_model(const tk__exporter *self, const tk_state *state,
+                                  const char *path) {
+    if (self->desc.format == TK_EXPORT_ONNX)
+        tk_export_onnx(state->model, &self->sample, path, &self->desc.onnx);
+    else if (self->desc.format == TK_EXPORT_C)
+        tk_export_c(state->model, &self->sample, path, &self->desc.c);
+    else
+        tk_save_weights(state->model, path);
+    if (!tk_failed(state->tk))
+        tk__announce(state->trainer, tk__format("exported the model to %s", path));
+}
+
+TK__PRIVATE void tk__exporter_event(tk_state *state, tk_event event, void *user) {
+    tk__exporter *self = (tk__exporter *)user;
+    tk_context *tk = state->tk;
+    bool rehearses = event == TK_EVENT_BATCH_START && !self->has_rehearsed;
+    if (!rehearses && event != TK_EVENT_AFTER_FIT)
+        return;
+    bool lacks_sample = self->sample.count == 0 && self->desc.format != TK_EXPORT_SAFETENSORS;
+    if (lacks_sample && rehearses)
+        tk__keep_export_sample(tk, self, &state->batch);
+    else if (lacks_sample)
+        tk__fetch_export_sample(self, state);
+    char *path = tk__enter(tk, self->base.name) ? tk__file_name(state, self->desc.path) : NULL;
+    if (path && rehearses)
+        tk__rehearse_export(self, state, path);
+    else if (path)
+        tk__export_model(self, state, path);
+    tk__free(tk, path);
+}
+
+TK__PRIVATE void tk__exporter_destroy(tk_context *tk, void *user) {
+    tk__exporter *self = (tk__exporter *)user;
+    tk__drop_export_sample(tk, self);
+    for (int i = 0; i < self->copy_count; i++)
+        tk__free(tk, self->copies[i]);
+    tk__stop_using(self->desc.c.encoder);
+    tk__stop_using(self->desc.c.classes_of);
+}
+
+TK__PRIVATE void tk__copy_export_desc(tk_context *tk, tk__exporter *self) {
+    tk_export_for_inference_desc *desc = &self->desc;
+    const char **texts[4 + 2 * TK_MAX_ONNX_AXES] = {&desc->path, &desc->onnx.outputs, &desc->c.name,
+                                                    &desc->c.output};
+    for (int i = 0; i < TK_MAX_ONNX_AXES; i++) {
+        texts[4 + 2 * i] = &desc->onnx.axes[i].input;
+        texts[5 + 2 * i] = &desc->onnx.axes[i].name;
+    }
+    for (int i = 0; i < TK__COUNT_OF(texts); i++) {
+        self->copies[self->copy_count] = tk__copy_text(tk, *texts[i]);
+        *texts[i] = (const char *)self->copies[self->copy_count++];
+    }
+    const float **arrays[] = {&desc->c.mean, &desc->c.deviation};
+    size_t size = (size_t)tk__int_or(desc->c.channels, 1) * sizeof(float);
+    for (int i = 0; i < TK__COUNT_OF(arrays); i++) {
+        self->copies[self->copy_count] = *arrays[i] ? tk__duplicate(tk, *arrays[i], size) : NULL;
+        *arrays[i] = (const float *)self->copies[self->copy_count++];
+    }
+}
+
+// TK_EXPORT_AUTO if the ending is none of ours.
+TK__PRIVATE tk_export_format tk__export_format_of(const char *path) {
+    const char *ending = tk__text_or(strrchr(path, '.'), "");
+    for (int i = TK_EXPORT_ONNX; i <= TK_EXPORT_SAFETENSORS; i++) {
+        if (strcmp(ending, tk__export_endings[i]) == 0)
+            return (tk_export_format)i;
+    }
+    return TK_EXPORT_AUTO;
+}
+
+TK__PRIVATE bool tk__check_export_desc(tk_context *tk, const tk_export_for_inference_desc *desc) {
+    const tk_c_export_desc *c = &desc->c;
+    bool has_c_options =
+        c->name || c->output || c->encoder || c->classes_of || c->mean || c->deviation;
+    bool has_onnx_options =
+        desc->onnx.outputs || desc->onnx.fixed_batch || desc->onnx.axes[0].input;
+    return tk__check_given(tk, !desc->path || desc->path[0], "the path") &&
+           tk__check(tk, desc->format != TK_EXPORT_AUTO, TK_ERR_ARGUMENT,
+                     "\"%s\" does not end in .onnx, .c or .safetensors: give the format",
+                     desc->path) &&
+           tk__check_range(tk, "the format", desc->format, TK_EXPORT_ONNX, TK_EXPORT_SAFETENSORS) &&
+           tk__check(tk,
+                     (!has_c_options || desc->format == TK_EXPORT_C) &&
+                         (!has_onnx_options || desc->format == TK_EXPORT_ONNX),
+                     TK_ERR_ARGUMENT, "the format is %s, but options for another are given",
+                     tk__export_endings[desc->format] + 1) &&
+           tk__check_range(tk, "channels", c->channels, 0, TK__C_MAX_WEIGHTS) &&
+           (!c->encoder || tk__check_object(tk, c->encoder, "the encoder")) &&
+           (!c->classes_of || tk__check_object(tk, c->classes_of, "classes_of"));
+}
+
+// It has a saver's turn, and so comes after whatever puts the final weights in.
+TK_API tk_callback *tk_export_for_inference(tk_context *tk,
+                                            const tk_export_for_inference_desc *desc) {
+    TK__OPTIONS(tk_export_for_inference_desc, options, desc);
+    if (options.format == TK_EXPORT_AUTO)
+        options.format = options.path ? tk__export_format_of(options.path) : TK_EXPORT_ONNX;
+    if (!tk__enter(tk, __func__) || !tk__check_export_desc(tk, &options))
+        return NULL;
+    tk__exporter *self = TK__NEW_CALLBACK(tk, tk__exporter, "ExportForInference", TK__TURN_SAVER,
+                                          tk__exporter_event);
+    if (!self)
+        return NULL;
+    tk__text usual_path = tk__format("{run_name}/model%s", tk__export_endings[options.format]);
+    self->base.destroy = tk__exporter_destroy;
+    self->desc = options;
+    self->desc.path = tk__text_or(options.path, usual_path.text);
+    tk__use(options.c.encoder);
+    tk__use(options.c.classes_of);
+    tk__copy_export_desc(tk, self);
+    if (options.sample)
+        tk__keep_export_sample(tk, self, options.sample);
+    return (tk_callback *)tk__finish_object(tk, self);
+}
+
 // ===== config/tables/export.h ====================================================================
-// The registry's entries for exports.
+// The registry's entry for exports.
+
+static const tk_field tk__onnx_export_fields[] = {
+    TK_FIELD(tk_onnx_desc, outputs, TEXT, "their names, with commas between; default: all"),
+    TK_FIELD(tk_onnx_desc, fixed_batch, BOOL, "keep the first batch's size"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__c_export_fields[] = {
+    TK_FIELD(tk_c_export_desc, name, TEXT, "starts every name; default: the file's name"),
+    TK_FIELD(tk_c_export_desc, output, TEXT, "the one to export; default output"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__export_for_inference_fields[] = {
+    TK_CHOICE_FIELD(tk_export_for_inference_desc, format, "auto|onnx|c|safetensors",
+                    "auto: by the path's ending"),
+    TK_FIELD(tk_export_for_inference_desc, path, TEXT, "default {run_name}/model.onnx, and so on"),
+    TK_GROUP_FIELD(tk_export_for_inference_desc, onnx, tk__onnx_export_fields, "options for ONNX"),
+    TK_GROUP_FIELD(tk_export_for_inference_desc, c, tk__c_export_fields, "options for C"),
+    TK_END_FIELDS,
+};
+
+TK__MAKER(export_for_inference, tk_export_for_inference_desc)
 
 static TK__UNUSED const tk_registration tk__export_entries[] = {
+    TK__ENTRY("callback", "ExportForInference", export_for_inference, tk_export_for_inference_desc,
+              tk__export_for_inference_fields, "exports the final model as ONNX, C or safetensors",
+              "{\"format\": \"c\"}"),
     TK__END_ENTRIES,
 };
 
@@ -46158,16 +57427,662 @@ TK_API tk_registry *tk_registry_create(tk_context *tk) {
         tk__mlflow_entries,      tk__offline_logs_entries, tk__remote_entries,
         tk__html_report_entries, tk__export_entries,
     };
-    if (!tk__enter(tk, __func__))
-        return NULL;
-    tk_registry *registry = TK__NEW_OBJECT(tk, tk_registry, tk__destroy_registry);
-    for (int i = 0; registry && i < TK__COUNT_OF(tables); i++) {
-        for (const tk_registration *entry = tables[i]; entry->name; entry++) {
-            tk__registered item = {*entry, "", true};
-            tk__add_registered(registry, &item);
-        }
+    return tk__enter(tk, __func__) ? tk__new_registry(tk, tables, TK__COUNT_OF(tables)) : NULL;
+}
+
+// ===== config/model_folder.h =====================================================================
+// What saving and loading a model agree on: the files, the version and the limits.
+// Every later release must read every earlier version. Options at zero are not written, so changing
+// a layer's default, or the name of a type or a field, needs a new version.
+
+#define TK__MODEL_FORMAT 1
+#define TK__MODEL_FORMAT_KEY "trainkit_format"
+#define TK__MODEL_KEY "trainkit_model"
+
+#define TK__LARGEST_MODEL_CONFIG (4 << 20)
+#define TK__MOST_SAVED_WEIGHTS 10000
+#define TK__SPARE_VALUES 1e6
+
+// Tied weights are each built before they are tied, so their number of values needs a bound that
+// follows from the file.
+TK__PRIVATE bool tk__within_saved_limits(int64_t names, double stored_values, double named_values) {
+    return names <= TK__MOST_SAVED_WEIGHTS && named_values <= 64 * stored_values + TK__SPARE_VALUES;
+}
+
+// Whether the file is missing, or a plain one that is small enough to be read as a model's config.
+TK__PRIVATE bool tk__could_be_model_config(const char *path) {
+    if (!tk__is_replaceable(path))
+        return false;
+    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
+    size_t size = file ? tk__expected_size(file) : 0;
+    if (file)
+        fclose(file);
+    return size <= TK__LARGEST_MODEL_CONFIG;
+}
+
+// ===== nn/labels.h ===============================================================================
+// The names of a model's classes.
+// One block holds the pointers, and then the texts.
+
+TK__PRIVATE void tk__set_labels(tk_context *tk, tk_module *model, const char *const *names,
+                                int count) {
+    size_t size = (size_t)count * sizeof *names;
+    for (int i = 0; i < count; i++) {
+        if (!tk__check_given(tk, names[i] != NULL, tk__format("name %d", i).text))
+            return;
+        size += strlen(names[i]) + 1;
     }
-    return (tk_registry *)tk__finish_object(tk, registry);
+    const char **labels = (const char **)tk__allocate(tk, 1, size);
+    if (!labels)
+        return;
+    char *text = (char *)(labels + count);
+    for (int i = 0; i < count; i++) {
+        size_t length = strlen(names[i]) + 1;
+        labels[i] = (const char *)memcpy(text, names[i], length);
+        text += length;
+    }
+    tk__free(tk, (const void *)model->labels);
+    model->labels = labels;
+    model->label_count = count;
+}
+
+TK_API void tk_set_label_names(tk_module *model, const char *const *names, int count) {
+    tk_context *tk = tk__enter_object(model, __func__);
+    if (tk && tk__check_range(tk, "the count", count, 0, INT_MAX) &&
+        tk__check_given(tk, names || count == 0, "the array of names"))
+        tk__set_labels(tk, model, names, count);
+}
+
+TK_API const char *tk_label_name(const tk_module *model, int index) {
+    return model && index >= 0 && index < model->label_count ? model->labels[index] : NULL;
+}
+
+// ===== config/load_model.h =======================================================================
+// Building a model from its folder. Of the registry this links only the models and the layers.
+
+#define TK__MOST_OPTIONS 256 // in one object; finding a repeated key takes quadratic time
+
+typedef struct tk__model_files {
+    tk__input config;
+    tk__json_document document;
+    const tk__json *architecture;
+    const tk__json *tied; // this and the next two hold texts, and are never NULL
+    const tk__json *frozen;
+    const tk__json *labels;
+    tk__input weights;
+    tk__safetensors stored;
+} tk__model_files;
+
+// The list or object of texts under `key`. If there is none, it is an empty one.
+TK__PRIVATE const tk__json *tk__saved_texts(tk_context *tk, const tk__model_files *files,
+                                            const char *key, tk__json_kind kind) {
+    static const tk__json none[2] = {{TK__JSON_ARRAY, NULL, NULL, 0, 0, 1, 0, 0}, TK__ZERO};
+    const tk__json *found = none;
+    TK__FOR_ITEMS (member, files->document.values) {
+        if (strcmp(member->key, key) != 0 || member->kind == TK__JSON_NULL)
+            continue;
+        bool is_sound = member->kind == kind && found == none;
+        TK__FOR_ITEMS (item, member) {
+            is_sound = is_sound && item->kind == TK__JSON_STRING && tk__is_utf8(item->text);
+        }
+        if (!is_sound)
+            tk__raise(tk, TK_ERR_FORMAT, "\"%s\" is damaged: \"%s\" must be one %s of UTF-8 texts",
+                      files->config.name, key, kind == TK__JSON_ARRAY ? "list" : "object");
+        found = member;
+    }
+    return found;
+}
+
+TK__PRIVATE bool tk__check_model_format(tk_context *tk, const tk__input *input,
+                                        const tk__json *root) {
+    const tk__json *version = tk__json_member(root, TK__MODEL_FORMAT_KEY, TK__JSON_NUMBER);
+    if (!version && tk__json_member(root, "model_type", TK__JSON_STRING))
+        return tk__bad_input(tk, input, "is %s", "a Hugging Face config, not a trainkit model's");
+    if (!version || version->number < 1 || version->number != floor(version->number))
+        return tk__bad_input(tk, input, "is not a saved model's: it has no version \"%s\"",
+                             TK__MODEL_FORMAT_KEY);
+    return version->number <= TK__MODEL_FORMAT ||
+           tk__bad_input(tk, input, "has format %s, but trainkit %s reads up to %d: update it",
+                         tk__number(version->number).text, TRAINKIT_VERSION, TK__MODEL_FORMAT);
+}
+
+TK__PRIVATE bool tk__read_model_config(tk_context *tk, const char *path, tk__model_files *files) {
+    tk__input *input = &files->config;
+    tk_source source = {path, NULL, 0};
+    if (!tk__check(tk, tk__could_be_model_config(path), TK_ERR_FORMAT,
+                   "\"%s\" is not a plain file of at most 4 MiB", path) ||
+        !tk__input_open(tk, source, input) || !tk__decode_config(tk, input) ||
+        !tk__json_parse(tk, input, 0, input->size, &files->document) ||
+        !tk__check_model_format(tk, input, files->document.values))
+        return false;
+    const tk__json *model = tk__json_member(files->document.values, TK__MODEL_KEY, TK__JSON_OBJECT);
+    if (!model)
+        return tk__bad_input(tk, input, "is damaged: it has no object \"%s\"", TK__MODEL_KEY);
+    for (const tk__json *value = model; value < model + model->span; value++) {
+        if (value->count >
+            (value->kind == TK__JSON_ARRAY ? TK__LONGEST_SEQUENCE : TK__MOST_OPTIONS))
+            return tk__bad_input(tk, input, "is damaged: a part of the model has %lld items",
+                                 (long long)value->count);
+    }
+    files->architecture = model;
+    files->tied = tk__saved_texts(tk, files, "tied", TK__JSON_OBJECT);
+    files->frozen = tk__saved_texts(tk, files, "frozen", TK__JSON_ARRAY);
+    files->labels = tk__saved_texts(tk, files, "labels", TK__JSON_ARRAY);
+    return !tk_failed(tk);
+}
+
+// What the constructors may make: a few times what the weights' file accounts for, to leave room
+// for their temporaries. A small mismatch gets past this, and is then named exactly.
+TK__PRIVATE bool tk__plan_allowance(tk_context *tk, const tk__model_files *files,
+                                    tk__allowance *allowance) {
+    double stored = 0;
+    for (size_t i = 0; i < files->stored.count; i++)
+        stored += (double)tk__count(&files->stored.tensors[i].shape);
+    double named = stored;
+    TK__FOR_ITEMS (tie, files->tied) {
+        const tk__stored_tensor *source = tk__find_stored(&files->stored, tie->text);
+        if (!source)
+            return tk__bad_input(tk, &files->config, "ties a weight to \"%.100s\", which %s",
+                                 tie->text, "model.safetensors lacks");
+        named += (double)tk__count(&source->shape);
+    }
+    int64_t names = (int64_t)files->stored.count + files->tied->count;
+    allowance->tensors = 4 * names + 1000;
+    allowance->values = 4 * named + TK__SPARE_VALUES;
+    return tk__within_saved_limits(tk__max(names, files->frozen->count), stored, named) ||
+           tk__bad_input(tk, &files->config, "is of a model with %s", "too many weights or ties");
+}
+
+TK__PRIVATE tk_module *tk__build_architecture(const tk_registry *registry,
+                                              const tk__model_files *files) {
+    tk_context *tk = registry->object.tk;
+    tk__allowance allowance = TK__ZERO;
+    tk_config *config = tk__plan_allowance(tk, files, &allowance) ? tk__new_config(tk) : NULL;
+    if (!config)
+        return NULL;
+    config->path = files->config.name;
+    tk__builder builder = tk__start_build(registry, config);
+    tk__setting *setting = tk__add_setting(config, config->root, TK__MODEL_KEY);
+    tk__json_place place = {0, 1, 1};
+    tk__form no_extra = TK__ZERO;
+    tk__allowance *outer = tk->allowance;
+    void *model = NULL;
+    tk->allowance = &allowance;
+    if (setting && tk__copy_json(config, &files->config, files->architecture, &place, setting))
+        model = tk__build_object(&builder, setting, "model|layer", no_extra);
+    tk->allowance = outer;
+    tk__end_build(&builder);
+    tk_release(config);
+    return (tk_module *)model;
+}
+
+// Unlike tk_tie_weights this ties buffers too, which a layer that is used twice has.
+TK__PRIVATE void tk__restore_ties_and_frozen(tk_context *tk, tk_module *model,
+                                             const tk__model_files *files) {
+    TK__FOR_ITEMS (tie, files->tied) {
+        tk__member *target = tk__look_up(tk, model, tie->key, false);
+        const tk__member *source = tk__look_up(tk, model, tie->text, false);
+        if (!target || !source ||
+            !tk__check(tk,
+                       target->is_parameter == source->is_parameter &&
+                           target->weight->dtype == source->weight->dtype &&
+                           tk__same_shape(&target->weight->shape, &source->weight->shape),
+                       TK_ERR_SHAPE, "\"%s\" cannot be tied to \"%s\", which is of another form",
+                       tie->key, tie->text))
+            break;
+        tk__tie(tk, target, source);
+    }
+    TK__FOR_ITEMS (name, files->frozen) {
+        const tk__member *member = tk_failed(tk) ? NULL : tk__look_up(tk, model, name->text, false);
+        if (member)
+            member->weight->needs_grad = false;
+    }
+    if (tk_failed(tk))
+        tk__extend_error(tk, " (in \"%s\")", files->config.name);
+}
+
+TK__PRIVATE void tk__restore_labels(tk_context *tk, tk_module *model, const tk__json *labels) {
+    const char **names = TK__NEW(tk, const char *, labels->count);
+    for (int i = 0; names && i < labels->count; i++)
+        names[i] = labels[1 + i].text;
+    if (names)
+        tk__set_labels(tk, model, names, (int)labels->count);
+    tk__free(tk, (const void *)names);
+}
+
+TK__PRIVATE void tk__restore_model(tk_context *tk, tk_module *model, const tk__model_files *files) {
+    tk_set_frozen(model, NULL, false); // a user's constructor may have frozen some
+    if (!tk__enter(tk, "tk_load_model"))
+        return;
+    tk__restore_ties_and_frozen(tk, model, files);
+    tk__weight_list list = tk__list_weights(tk, model);
+    if (!tk_failed(tk) &&
+        tk__check_weights_match(tk, &files->weights, &files->stored, &list, "", NULL)) {
+        tk__restore_labels(tk, model, files->labels);
+        tk__replace_weights(tk, &files->stored, &list);
+    }
+    tk__free(tk, list.items);
+    tk_set_training(model, false);
+}
+
+TK__PRIVATE tk_module *tk__load_model(const tk_registry *registry, const char *folder) {
+    tk_context *tk = registry->object.tk;
+    TK__OPTIONS(tk__model_files, files, NULL);
+    char *config_path = tk__concatenate(tk, folder, "/", "config.json");
+    char *weights_path = tk__concatenate(tk, folder, "/", "model.safetensors");
+    tk_source weights = {weights_path, NULL, 0};
+    tk_module *model = NULL;
+    if (!tk_failed(tk) && tk__read_model_config(tk, config_path, &files) &&
+        tk__check(tk, tk__is_replaceable(weights_path), TK_ERR_FORMAT, "\"%s\" is not a plain file",
+                  weights_path) &&
+        tk__input_open(tk, weights, &files.weights) &&
+        tk__read_safetensors(tk, &files.weights, &files.stored))
+        model = tk__build_architecture(registry, &files);
+    if (model)
+        tk__restore_model(tk, model, &files);
+    tk__safetensors_free(tk, &files.stored);
+    tk__bytes_free(tk, &files.weights.owned);
+    tk__json_free(tk, &files.document);
+    tk__bytes_free(tk, &files.config.owned);
+    tk__free(tk, weights_path);
+    tk__free(tk, config_path);
+    return (tk_module *)tk__finish_object(tk, model);
+}
+
+TK_API tk_module *tk_load_model(tk_context *tk, const char *folder,
+                                const tk_load_model_desc *desc) {
+    TK__OPTIONS(tk_load_model_desc, options, desc);
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, folder && folder[0], "the folder") ||
+        (options.registry && !tk__check_object(tk, options.registry, "the registry")))
+        return NULL;
+    const tk_registration *tables[] = {tk__models_entries, tk__layers_entries};
+    tk_registry *own = options.registry ? NULL : tk__new_registry(tk, tables, TK__COUNT_OF(tables));
+    const tk_registry *registry = options.registry ? options.registry : own;
+    tk_module *model = registry ? tk__load_model(registry, folder) : NULL;
+    tk_release(own);
+    tk__trim(tk); // the initial weights would otherwise wait in the pool for good
+    return model;
+}
+
+// ===== config/describe.h =========================================================================
+// From a module to the JSON that the registry builds it from. This refers to the tables of fields
+// but to no constructor, so that a program that saves links only the layers that it uses.
+
+#define TK__DEEPEST_NESTING 30 // each sequence takes two of the JSON reader's levels
+
+typedef struct tk__saved_type {
+    const char *names;
+    const tk_field *fields;
+} tk__saved_type;
+
+static const tk__saved_type tk__saved_types[] = {
+    {"MLP", tk__mlp_fields},
+    {"CNN", tk__cnn_fields},
+    {"SimpleModel", tk__simple_model_fields},
+    {"SimpleConvModel", tk__simple_conv_model_fields},
+    {"ResNet", tk__resnet_fields},
+    {"GPT", tk__gpt_fields},
+    {"Linear", tk__linear_layer_fields},
+    {"Activation|ReLU", tk__activation_layer_fields},
+    {"Dropout", tk__dropout_layer_fields},
+    {"Softmax", tk__softmax_layer_fields},
+    {"Conv1d", tk__conv1d_layer_fields},
+    {"Conv2d", tk__conv2d_layer_fields},
+    {"ConvTranspose1d", tk__conv_transpose1d_layer_fields},
+    {"ConvTranspose2d", tk__conv_transpose2d_layer_fields},
+    {"MaxPool2d|AvgPool2d", tk__pool2d_fields},
+    {"AdaptiveMaxPool2d|AdaptiveAvgPool2d", tk__adaptive_pool2d_fields},
+    {"Upsample", tk__upsample2d_fields},
+    {"BatchNorm", tk__batch_norm_layer_fields},
+    {"GroupNorm", tk__group_norm_layer_fields},
+    {"LayerNorm|RMSNorm", tk__norm_layer_fields},
+    {"Embedding", tk__embedding_layer_fields},
+    {"LSTM|GRU", tk__recurrent_layer_fields},
+    {"TransformerBlock", tk__transformer_block_fields},
+    {"Sequential|GlobalAvgPool|Flatten", NULL},
+};
+
+TK__PRIVATE const tk__saved_type *tk__find_saved_type(const char *name) {
+    for (int i = 0; i < TK__COUNT_OF(tk__saved_types); i++) {
+        if (tk__is_among(name, tk__saved_types[i].names))
+            return &tk__saved_types[i];
+    }
+    return NULL;
+}
+
+typedef struct tk__describer {
+    tk_context *tk;
+    tk__bytes *json;
+    const tk_module *module; // whose options are being written
+    int depth;
+} tk__describer;
+
+TK__PRIVATE void tk__say(const tk__describer *to, const char *text) {
+    tk__bytes_add_text(to->tk, to->json, text);
+}
+
+TK__PRIVATE bool tk__check_describable(const tk__describer *to, bool holds, const char *reason) {
+    if (holds || tk_failed(to->tk))
+        return !tk_failed(to->tk);
+    tk__text path = tk__path_of(to->module);
+    return tk__fail(to->tk, TK_ERR_ARGUMENT, "%s%s%.200s%s %s", to->module->type,
+                    path.text[0] ? " (layer \"" : "", path.text, path.text[0] ? "\")" : "", reason);
+}
+
+// A field that is not a text, a shape, an object or a group. It is NaN for an optional left unset.
+TK__PRIVATE double tk__field_number(const tk_field *field, const void *value) {
+    switch (field->type) {
+    case TK_FIELD_BOOL:
+        return *(const bool *)value;
+    case TK_FIELD_INT64:
+        return (double)*(const int64_t *)value;
+    case TK_FIELD_UINT64:
+        return (double)*(const uint64_t *)value;
+    case TK_FIELD_FLOAT: { // 0.1f as 0.1, if that reads back
+        float exact = *(const float *)value;
+        double brief = strtod(tk__format("%g", (double)exact).text, NULL);
+        return (float)brief == exact ? brief : (double)exact;
+    }
+    case TK_FIELD_DOUBLE:
+        return *(const double *)value;
+    case TK_FIELD_OPTIONAL:
+        return tk__optional_or(*(const tk_optional *)value, (double)NAN);
+    default:
+        return *(const int *)value;
+    }
+}
+
+TK__PRIVATE bool tk__is_default_item(const tk_field *field, const void *value) {
+    if (field->type == TK_FIELD_TEXT)
+        return !*(const char *const *)value;
+    if (field->type == TK_FIELD_SHAPE)
+        return ((const tk_shape *)value)->rank == 0;
+    if (field->type == TK_FIELD_OPTIONAL)
+        return !((const tk_optional *)value)->set;
+    return field->type != TK_FIELD_GROUP && tk__field_number(field, value) == 0;
+}
+
+TK__PRIVATE void tk__describe_number(const tk__describer *to, const tk_field *field,
+                                     double number) {
+    const char *choice = field->type == TK_FIELD_CHOICE && number >= 0 ? field->choices : NULL;
+    for (int i = 0; choice && i < number; i++)
+        choice = tk__other_names(choice);
+    bool fits = field->type == TK_FIELD_CHOICE ? choice != NULL
+                : tk__is_whole_field(field)    ? fabs(number) <= TK__LARGEST_WHOLE_NUMBER
+                                               : tk__is_finite(number);
+    fits = fits && (field->low == field->high || (number >= field->low && number <= field->high));
+    if (!tk__check_describable(to, fits, tk__format("has its %s out of range", field->name).text))
+        return;
+    if (choice)
+        tk__json_add_string(to->tk, to->json, tk__first_name(choice).text);
+    else if (tk__is_switch(field))
+        tk__say(to, number != 0 ? "true" : "false");
+    else
+        tk__json_add_number(to->tk, to->json, number);
+}
+
+TK__PRIVATE void tk__describe_fields(const tk__describer *to, const tk_field *fields,
+                                     const char *values, size_t size, const char *separator);
+TK__PRIVATE void tk__describe_module(tk__describer to, const tk_module *module);
+
+TK__PRIVATE void tk__describe_item(const tk__describer *to, const tk_field *field,
+                                   const void *value) {
+    if (field->type == TK_FIELD_TEXT) {
+        tk__json_add_string(to->tk, to->json, tk__text_or(*(const char *const *)value, ""));
+    } else if (field->type == TK_FIELD_SHAPE) {
+        if (tk__check_shape(to->tk, (const tk_shape *)value))
+            tk__say(to, tk__shape_text((const tk_shape *)value).text);
+    } else if (field->type == TK_FIELD_GROUP) {
+        tk__say(to, "{");
+        tk__describe_fields(to, field->fields, (const char *)value, field->size, "");
+        tk__say(to, "}");
+    } else {
+        tk__describe_number(to, field, tk__field_number(field, value));
+    }
+}
+
+// The items before an array's closing zeros. A list that takes no zero ends at the first.
+TK__PRIVATE size_t tk__items_in_use(const tk_field *field, const char *value) {
+    size_t size = tk__item_size(field);
+    size_t count = 0;
+    for (size_t i = 0; i < field->size / size; i++) {
+        if (!tk__is_default_item(field, value + i * size))
+            count = i + 1;
+        else if (field->low > 0)
+            break;
+    }
+    return count;
+}
+
+// An object is the child that has the field's name, since settings hold no handles.
+TK__PRIVATE void tk__describe_fields(const tk__describer *to, const tk_field *fields,
+                                     const char *values, size_t size, const char *separator) {
+    for (const tk_field *field = fields; field && field->name; field++) {
+        tk__text name = tk__first_name(field->name);
+        const tk__member *member = tk__find_member(to->module, name.text, strlen(name.text));
+        bool is_object = field->type == TK_FIELD_OBJECT;
+        bool is_list = !is_object && tk__is_list_field(field);
+        bool fits = is_object ? member && member->child
+                              : (unsigned)field->type <= TK_FIELD_GROUP && field->size <= size &&
+                                    field->offset <= size - field->size;
+        if (!tk__check_describable(to, fits,
+                                   tk__format("has no %s for its field \"%s\"",
+                                              is_object ? "child" : "setting", name.text)
+                                       .text))
+            return;
+        size_t count = is_object ? 1 : tk__items_in_use(field, values + field->offset);
+        if (count == 0)
+            continue;
+        tk__say(to, separator);
+        separator = ", ";
+        tk__json_add_string(to->tk, to->json, name.text);
+        tk__say(to, is_list ? ": [" : ": ");
+        if (is_object)
+            tk__describe_module(*to, member->child);
+        for (size_t i = 0; !is_object && i < count; i++) {
+            tk__say(to, i > 0 ? ", " : "");
+            tk__describe_item(to, field, values + field->offset + i * tk__item_size(field));
+        }
+        tk__say(to, is_list ? "]" : "");
+    }
+}
+
+// One layer to a line. Names are written only if they are not "0", "1" and so on.
+TK__PRIVATE void tk__describe_sequence(const tk__describer *to) {
+    const tk_module *sequence = to->module;
+    bool is_numbered = true;
+    tk__check_describable(to, sequence->member_count <= TK__LONGEST_SEQUENCE,
+                          tk__format("has more than %d layers", TK__LONGEST_SEQUENCE).text);
+    tk__say(to, ", \"layers\": [");
+    for (int i = 0; i < sequence->member_count; i++) {
+        const tk__member *member = &sequence->members[i];
+        if (!tk__check_describable(to, member->child != NULL, "has a weight of its own"))
+            return;
+        tk__say(to, tk__format("%s\n%*s", i > 0 ? "," : "", 2 * to->depth + 2, "").text);
+        tk__describe_module(*to, member->child);
+        is_numbered = is_numbered && strcmp(member->name, tk__format("%d", i).text) == 0;
+    }
+    for (int i = 0; !is_numbered && i < sequence->member_count; i++) {
+        tk__say(to, i > 0 ? ", " : "], \"names\": [");
+        tk__json_add_string(to->tk, to->json, sequence->members[i].name);
+    }
+    tk__say(to, "]");
+}
+
+// Options at their defaults are left out. A failure of the kind TK_ERR_ARGUMENT says why this
+// module could not be built again.
+TK__PRIVATE void tk__describe_module(tk__describer to, const tk_module *module) {
+    to.module = module;
+    const char *name = module->as_epilogue.activation != TK_ACT_RELU ? "Activation" : module->type;
+    const tk__saved_type *type = tk__find_saved_type(name);
+    bool is_built_in = module->recipe && type;
+    if (!tk__check_describable(&to, is_built_in || module->fields,
+                               "is no built-in layer or model, and its desc has no fields") ||
+        !tk__check_describable(&to, is_built_in || !type, "has the name of a built-in type") ||
+        !tk__check_describable(&to, to.depth++ <= TK__DEEPEST_NESTING,
+                               tk__format("is nested over %d deep", TK__DEEPEST_NESTING).text))
+        return;
+    tk__say(&to, "{\"type\": ");
+    tk__json_add_string(to.tk, to.json, name);
+    if (!is_built_in)
+        tk__describe_fields(&to, module->fields, (const char *)module->settings,
+                            module->settings_size, ", ");
+    else if (strcmp(name, "Sequential") == 0)
+        tk__describe_sequence(&to);
+    else if (tk__check_describable(&to, tk__structure_hash(module) == module->fingerprint,
+                                   "was changed after it was built; to add layers, put it in a "
+                                   "tk_sequential with them"))
+        tk__describe_fields(&to, type->fields, (const char *)module->recipe, SIZE_MAX, ", ");
+    tk__say(&to, "}");
+}
+
+// ===== config/save_model.h =======================================================================
+// Writing a model's folder: its weights, and a config.json that says how to build it.
+
+TK__PRIVATE void tk__check_saved_limits(const tk__describer *to, const tk__weight_list *list) {
+    double stored = 0;
+    double named = 0;
+    for (int i = 0; i < list->count; i++) {
+        named += (double)tk__numel(list->items[i].tensor);
+        stored += list->items[i].is_repeat ? 0 : (double)tk__numel(list->items[i].tensor);
+    }
+    tk__check_describable(to, tk__within_saved_limits(list->count, stored, named),
+                          "has too many weights or ties");
+}
+
+TK__PRIVATE void tk__describe_ties_and_frozen(const tk__describer *to,
+                                              const tk__weight_list *list) {
+    tk__say(to, ",\n  \"tied\": {");
+    for (int i = 0, written = 0; i < list->count; i++) {
+        if (!list->items[i].is_repeat)
+            continue;
+        tk__say(to, written++ > 0 ? ", " : "");
+        tk__json_add_string(to->tk, to->json, list->items[i].name);
+        tk__say(to, ": ");
+        tk__json_add_string(to->tk, to->json, list->items[list->items[i].first].name);
+    }
+    tk__say(to, "},\n  \"frozen\": [");
+    for (int i = 0, written = 0; i < list->count; i++) {
+        if (!list->items[i].is_parameter || list->items[i].tensor->needs_grad)
+            continue;
+        tk__say(to, written++ > 0 ? ", " : "");
+        tk__json_add_string(to->tk, to->json, list->items[i].name);
+    }
+    tk__say(to, "]");
+}
+
+TK__PRIVATE void tk__describe_model(tk_context *tk, const tk_module *model, tk__bytes *json) {
+    tk__describer to = {tk, json, model, 0};
+    tk__say(&to, tk__format("{\n  \"%s\": %d,\n  \"%s\": ", TK__MODEL_FORMAT_KEY, TK__MODEL_FORMAT,
+                            TK__MODEL_KEY)
+                     .text);
+    tk__describe_module(to, model);
+    tk__weight_list list = tk__list_weights(tk, model);
+    tk__check_saved_limits(&to, &list);
+    tk__describe_ties_and_frozen(&to, &list);
+    tk__free(tk, list.items);
+    tk__say(&to, ",\n  \"labels\": [");
+    for (int i = 0; i < model->label_count; i++) {
+        tk__say(&to, i > 0 ? ", " : "");
+        tk__json_add_quoted(tk, json, model->labels[i]);
+    }
+    tk__say(&to, "]\n}\n");
+    tk__check_describable(&to, json->size <= TK__LARGEST_MODEL_CONFIG,
+                          "needs a config.json of more than 4 MiB");
+}
+
+typedef enum tk__older_config {
+    TK__CONFIG_STALE, // of another model, or missing
+    TK__CONFIG_SAME,
+    TK__CONFIG_FOREIGN // the user's own, such as a run's config
+} tk__older_config;
+
+// A model's config, ours or Hugging Face's, belongs to the weights that are being replaced.
+TK__PRIVATE tk__older_config tk__judge_older_config(tk_context *tk, const char *path,
+                                                    const tk__bytes *json) {
+    if (!tk__could_be_model_config(path))
+        return TK__CONFIG_FOREIGN;
+    tk__bytes older = TK__ZERO;
+    tk__older_config verdict = TK__CONFIG_STALE;
+    if (tk__file_exists(path) && tk__read_file(tk, path, &older) && older.size > 0) {
+        bool is_same = older.size == json->size && memcmp(older.data, json->data, json->size) == 0;
+        tk__bytes_add(tk, &older, "", 1);
+        const char *text = tk_failed(tk) ? "" : (const char *)older.data;
+        if (is_same)
+            verdict = TK__CONFIG_SAME;
+        else if (!strstr(text, "\"" TK__MODEL_FORMAT_KEY "\"") && !strstr(text, "\"model_type\""))
+            verdict = TK__CONFIG_FOREIGN;
+    }
+    tk__bytes_free(tk, &older);
+    return verdict;
+}
+
+// A stale config goes once the new weights are safely on disk, and before they take their name. So
+// a crash never leaves weights beside another model's architecture.
+TK__PRIVATE void tk__replace_saved_weights(tk_context *tk, const tk_module *model,
+                                           const char *folder, const char *stale_config) {
+    char *path = tk__concatenate(tk, folder, "/", "model.safetensors");
+    tk__output output = TK__ZERO;
+    if (!tk_failed(tk) && tk__output_open(tk, path, &output)) {
+        const char *call = tk->call;
+        tk__write_weights(tk, model, &output);
+        if (tk__enter(tk, call) && !tk__flush_to_disk(output.file))
+            tk__file_error(tk, "write", path);
+    }
+    if (!tk_failed(tk) && stale_config && remove(stale_config) != 0 && errno != ENOENT)
+        tk__file_error(tk, "remove", stale_config);
+    tk__output_close(tk, &output);
+    tk__free(tk, path);
+}
+
+// Returns why only the weights were saved, or an empty text.
+TK__PRIVATE tk__text tk__save_model(tk_context *tk, tk_module *model, const char *folder) {
+    tk__text refusal = TK__ZERO;
+    if (model->save) {
+        model->save(tk, model, folder);
+        return refusal;
+    }
+    tk__bytes json = TK__ZERO;
+    tk__describe_model(tk, model, &json);
+    if (tk->error == TK_ERR_ARGUMENT) {
+        refusal = tk__format("%s", tk->message + strlen(tk->call) + strlen(": "));
+        tk__bytes_free(tk, &json);
+        tk_clear_error(tk);
+    }
+    char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, folder, "/", "config.json");
+    tk__older_config older = path ? tk__judge_older_config(tk, path, &json) : TK__CONFIG_SAME;
+    if (older == TK__CONFIG_FOREIGN && !refusal.text[0])
+        refusal = tk__format("\"%.300s\" describes no model, and is left as it is", path);
+    tk__replace_saved_weights(tk, model, folder, older == TK__CONFIG_STALE ? path : NULL);
+    if (older == TK__CONFIG_STALE && !refusal.text[0])
+        tk__write_file(tk, path, &json);
+    tk__free(tk, path);
+    tk__bytes_free(tk, &json);
+    return refusal;
+}
+
+TK_API void tk_save_model(tk_module *model, const char *folder) {
+    tk_context *tk = tk__enter_object(model, __func__);
+    if (!tk || !tk__check_given(tk, folder && folder[0], "the folder"))
+        return;
+    tk__text refusal = tk__save_model(tk, model, folder);
+    if (refusal.text[0])
+        tk__raise(tk, TK_ERR_ARGUMENT, "only the weights are saved: %s", refusal.text);
+}
+
+TK_API void tk_save_run(tk_module *model, tk_results results, const char *folder) {
+    tk_context *tk = tk__enter_object(model, __func__);
+    if (!tk || !tk__check_given(tk, folder && folder[0], "the folder") ||
+        !tk__check_given(tk, results.items || results.count <= 0, "the array of results"))
+        return;
+    tk__text refusal = tk__save_model(tk, model, folder);
+    if (!tk__enter(tk, __func__))
+        return;
+    if (refusal.text[0] && (model->recipe || model->fields)) // of others, nobody expects more
+        tk__print_line(tk, tk__format("only the weights are saved: %s", refusal.text));
+    char *path = tk__concatenate(tk, folder, "/", "all_results.json");
+    tk__save_results(tk, results, path);
+    tk__free(tk, path);
 }
 
 #endif // TRAINKIT_IMPLEMENTATION

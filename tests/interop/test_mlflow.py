@@ -37,9 +37,7 @@ def server(environment, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def client(server):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sys, "pycache_prefix", VARIABLES["PYTHONPYCACHEPREFIX"])
-        return importlib.import_module("mlflow").MlflowClient(server)  # with the telemetry off
+    return importlib.import_module("mlflow").MlflowClient(server)  # with the telemetry off
 
 
 class Run:
