@@ -7,6 +7,7 @@
 #include "train/checkpoint_writer.h"
 #include "train/rotation.h"
 
+#define TK__SAVER_NAME "CheckpointSaver"
 #define TK__LATEST_CHECKPOINT "latest-rank{rank}.safetensors"
 
 typedef struct tk__saver {
@@ -27,6 +28,22 @@ typedef struct tk__saver {
 
 TK__PRIVATE tk__kept_checkpoint *tk__newest_kept(const tk__saver *self) {
     return self->rotation.count > 0 ? &self->rotation.items[self->rotation.count - 1] : NULL;
+}
+
+// NULL for any other callback. The turn alone does not tell: an exporter has a saver's too.
+TK__PRIVATE const tk__saver *tk__as_saver(const tk_callback *callback) {
+    bool is_saver = callback->turn == TK__TURN_SAVER && strcmp(callback->name, TK__SAVER_NAME) == 0;
+    return is_saver ? (const tk__saver *)callback->desc.user : NULL;
+}
+
+// The saver whose newest checkpoint this is, or NULL.
+TK__PRIVATE const tk__saver *tk__saver_of(const tk_state *state, const tk_record *record) {
+    TK__FOR_CALLBACKS (callback, state->trainer) {
+        const tk__saver *saver = tk__as_saver(callback);
+        if (saver && tk__newest_kept(saver) && tk__newest_kept(saver)->name == record->name)
+            return saver;
+    }
+    return NULL;
 }
 
 TK__PRIVATE void tk__link_latest(tk__saver *self, const tk_state *state) {
@@ -356,7 +373,7 @@ TK_API tk_callback *tk_checkpoint_saver(tk_context *tk, const tk_checkpoint_save
     TK__OPTIONS(tk_checkpoint_saver_desc, options, desc);
     tk__enter(tk, __func__);
     tk__saver *self =
-        TK__NEW_CALLBACK(tk, tk__saver, "CheckpointSaver", TK__TURN_SAVER, tk__saver_event);
+        TK__NEW_CALLBACK(tk, tk__saver, TK__SAVER_NAME, TK__TURN_SAVER, tk__saver_event);
     if (!self)
         return NULL;
     self->base.desc.persist = tk__saver_persist;

@@ -132,6 +132,20 @@ TEST(mlflow_keeps_a_file_that_is_rotated_away) {
     CHECK(count_of_text(printed(), "records are lost") == 1);
 }
 
+TEST(mlflow_sends_a_file_as_it_was_when_logged) {
+    fake_server *server = serve_fake(tk);
+    tk_trainer *trainer =
+        logged_run(tk, "1ba", (tk_mlflow_logger_desc){.tracking_uri = "", .upload_files = true});
+    const char *texts[] = {"first words", "later words"};
+    for (int i = 0; i < COUNT_OF(texts); i++)
+        tk_log_record(trainer, &(tk_record){.kind = TK_RECORD_FILE,
+                                            .name = i ? "b" : "a",
+                                            .text = write_file("reused", texts[i], 11)});
+    tk_close(trainer);
+    send_outbox(tk);
+    CHECK(count_of_text(server->log, texts[0]) == 1 && count_of_text(server->log, texts[1]) == 1);
+}
+
 TEST(mlflow_trains_on_without_its_folder) {
     serve_fake(tk);
     write_file("file", "x", 1);

@@ -76,6 +76,22 @@ TEST(uploader_lets_an_empty_machine_resume) {
     CHECK_ERROR(tk, TK_ERR_STATE, "add all callbacks");
 }
 
+// An exporter has a saver's turn, and the uploader looks through the savers.
+TEST(uploader_takes_no_exporter_for_a_saver) {
+    mkdir(scratch_path("bucket"), 0700);
+    tk_trainer *trainer = start(tk, "run", "2ba", resuming, plain);
+    tk_export_for_inference_desc desc = {0};
+    for (int i = 0; i < TK_MAX_ONNX_AXES; i++)
+        desc.onnx.axes[i] = (tk_onnx_axis){"input", 0, "batch"};
+    tk_add_callback(trainer, tk_export_for_inference(tk, &desc));
+    tk_fit(trainer);
+    tk_log_record(trainer,
+                  &(tk_record){TK_RECORD_FILE, "model", .text = scratch_path("run/model.onnx")});
+    tk_close(trainer);
+    CHECK(read_file(scratch_path("bucket/run/model.onnx")).size > 0);
+    CHECK_TEXT(read_file(scratch_path("bucket/run/checkpoints/" POINTER)).bytes, "ba2");
+}
+
 TEST(uploader_copies_logged_files_and_keeps_them_within_the_bucket) {
     tk_trainer *trainer = start(
         tk, "run", "1ba", plain_saver,

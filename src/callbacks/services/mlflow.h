@@ -2,6 +2,7 @@
 // to its outbox as one note.
 #pragma once
 
+#include "callbacks/checkpoint_saver.h"
 #include "callbacks/services/mlflow_artifacts.h"
 #include "callbacks/services/mlflow_run.h"
 #include "train/run_files.h"
@@ -77,9 +78,10 @@ TK__PRIVATE void tk__post_mlflow_artifact(tk_context *tk, tk__mlflow_logger *sel
                                           const char *folder, const tk_record *record,
                                           const char *ending, tk__bytes *contents) {
     char *path = tk__concatenate(tk, folder, tk__mlflow_name(record->name).text, ending);
+    bool is_checkpoint = tk__saver_of(&self->base.trainer->state, record) != NULL;
+    tk__item_file file = {contents ? NULL : record->text, is_checkpoint, contents};
     if (path && tk__start_mlflow_run(tk, self))
-        tk__post_mlflow_note(tk, self, "artifact", path, strlen(path) + 1,
-                             contents ? NULL : record->text, contents);
+        tk__post_mlflow_note(tk, self, "artifact", path, strlen(path) + 1, &file);
     if (contents)
         tk__bytes_free(tk, contents);
     tk__free(tk, path);

@@ -50,10 +50,8 @@ TK__PRIVATE void tk__excuse_file_error(tk_context *tk, tk__mlflow_logger *self) 
     self->has_warned = true;
 }
 
-// The item's file is as for tk__post_item.
 TK__PRIVATE void tk__post_mlflow_note(tk_context *tk, tk__mlflow_logger *self, const char *kind,
-                                      const void *entries, size_t size, const char *source,
-                                      const tk__bytes *contents) {
+                                      const void *entries, size_t size, const tk__item_file *file) {
     if (tk_failed(tk) || !self->outbox)
         return;
     const tk_mlflow_logger_desc *options = &self->options;
@@ -71,7 +69,7 @@ TK__PRIVATE void tk__post_mlflow_note(tk_context *tk, tk__mlflow_logger *self, c
     for (int i = 0; i < TK__MLFLOW_FIELDS; i++)
         tk__add_note_text(tk, &note, fields[i], i == TK__MLFLOW_EXPERIMENT ? 500 : 250);
     tk__bytes_add(tk, &note, entries, size);
-    tk__post_item(tk, self->outbox, &note, source, contents);
+    tk__post_item(tk, self->outbox, &note, file);
     tk__bytes_free(tk, &note);
     tk__excuse_file_error(tk, self);
 }
@@ -79,7 +77,7 @@ TK__PRIVATE void tk__post_mlflow_note(tk_context *tk, tk__mlflow_logger *self, c
 TK__PRIVATE void tk__post_mlflow_status(tk_context *tk, tk__mlflow_logger *self,
                                         const char *status) {
     if (!self->status || strcmp(status, self->status) != 0)
-        tk__post_mlflow_note(tk, self, "status", status, strlen(status) + 1, NULL, NULL);
+        tk__post_mlflow_note(tk, self, "status", status, strlen(status) + 1, NULL);
     if (!tk_failed(tk))
         self->status = status;
 }
@@ -107,7 +105,7 @@ TK__PRIVATE bool tk__start_mlflow_run(tk_context *tk, tk__mlflow_logger *self) {
     // A run that is found by its name or id learns the key from this tag.
     size_t size = self->tags.size;
     tk__add_mlflow_tag(tk, &self->tags, TK__MLFLOW_KEY_TAG, self->key);
-    tk__post_mlflow_note(tk, self, "tags", self->tags.data, self->tags.size, NULL, NULL);
+    tk__post_mlflow_note(tk, self, "tags", self->tags.data, self->tags.size, NULL);
     self->tags.size = size;
     tk__post_mlflow_status(tk, self, "RUNNING");
     if (self->status && self->outbox && !self->server.uri)
@@ -120,7 +118,7 @@ TK__PRIVATE bool tk__start_mlflow_run(tk_context *tk, tk__mlflow_logger *self) {
 TK__PRIVATE void tk__post_mlflow_batch(tk_context *tk, tk__mlflow_logger *self, const char *kind,
                                        tk__mlflow_batch *batch) {
     if (batch->count > 0 && tk__start_mlflow_run(tk, self))
-        tk__post_mlflow_note(tk, self, kind, batch->entries.data, batch->entries.size, NULL, NULL);
+        tk__post_mlflow_note(tk, self, kind, batch->entries.data, batch->entries.size, NULL);
     if (tk_failed(tk))
         return;
     batch->entries.size = 0;

@@ -219,12 +219,10 @@ TK__PRIVATE tk__outbox *tk__open_outbox(tk_context *tk, const tk__outbox_desc *d
     return outbox;
 }
 
-// Adds an item. Its file is the finished one at `source`, which may then be removed or replaced but
-// not written to; or else `contents`; or else it has none. A full disk fails the context.
+// Adds an item, with a file unless that is NULL. A full disk fails the context.
 TK__PRIVATE bool tk__post_item(tk_context *tk, tk__outbox *outbox, const tk__bytes *note,
-                               const char *source, const tk__bytes *contents) {
-    if (tk_failed(tk) ||
-        !tk__write_item(tk, outbox->desc.folder, outbox->end, note, source, contents))
+                               const tk__item_file *file) {
+    if (tk_failed(tk) || !tk__write_item(tk, outbox->desc.folder, outbox->end, note, file))
         return false;
     tk__lock(&outbox->lock);
     outbox->end++;

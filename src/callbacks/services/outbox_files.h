@@ -14,6 +14,13 @@ extern ssize_t readlink(const char *path, char *target, size_t size); // strict 
 #endif
 #endif
 
+// An item's file: the one at `path`, or else `contents`.
+typedef struct tk__item_file {
+    const char *path;
+    bool is_final; // it may be removed or replaced, but is never written to, as a checkpoint
+    const tk__bytes *contents;
+} tk__item_file;
+
 // For tk__free.
 TK__PRIVATE char *tk__item_path(tk_context *tk, const char *folder, int64_t number,
                                 const char *ending) {
@@ -84,8 +91,9 @@ TK__PRIVATE void tk__write_unsynced(tk_context *tk, const char *path, const tk__
         tk__file_error(tk, "write", path);
 }
 
-// A second name costs nothing, and keeps the contents when the first is removed or replaced.
-TK__PRIVATE void tk__link_or_copy(tk_context *tk, const char *from, const char *to) {
+// A second name costs nothing, and keeps the contents when the first is removed or replaced. A
+// file that may be written to again needs a copy.
+TK__PRIVATE void tk__link_or_copy(tk_context *tk, const char *from, const char *to, bool is_final) {
 #ifdef TK__POSIX
     struct stat status;
     char byte;
@@ -93,9 +101,10 @@ TK__PRIVATE void tk__link_or_copy(tk_context *tk, const char *from, const char *
         tk__raise(tk, TK_ERR_FILE, "\"%s\" is not a plain file", from);
         return;
     }
-    if (readlink(from, &byte, 1) < 0 && link(from, to) == 0) // a symbolic link would dangle
+    if (is_final && readlink(from, &byte, 1) < 0 && link(from, to) == 0) // a symlink would dangle
         return;
 #endif
+    (void)is_final;
     char buffer[32768];
     tk__output output = TK__ZERO;
     FILE *file = fopen(from, "rb" TK__NO_INHERIT);
@@ -112,17 +121,16 @@ TK__PRIVATE void tk__link_or_copy(tk_context *tk, const char *from, const char *
     tk__output_close(tk, &output);
 }
 
-// The item's file is the one at `source`, or else `contents`, or else it has none.
+// `file` is NULL for an item that has none.
 TK__PRIVATE bool tk__write_item(tk_context *tk, const char *folder, int64_t number,
-                                const tk__bytes *note, const char *source,
-                                const tk__bytes *contents) {
+                                const tk__bytes *note, const tk__item_file *file) {
     char *data = tk__item_path(tk, folder, number, "data");
     char *draft = tk__item_path(tk, folder, number, "draft");
     char *item = tk__item_path(tk, folder, number, "item");
-    if (!tk_failed(tk) && source)
-        tk__link_or_copy(tk, source, data);
-    else if (!tk_failed(tk) && contents)
-        tk__write_unsynced(tk, data, contents);
+    if (!tk_failed(tk) && file && file->path)
+        tk__link_or_copy(tk, file->path, data, file->is_final);
+    else if (!tk_failed(tk) && file)
+        tk__write_unsynced(tk, data, file->contents);
     if (!tk_failed(tk))
         tk__write_unsynced(tk, draft, note);
     if (!tk_failed(tk) && rename(draft, item) != 0)

@@ -45,10 +45,6 @@ TK__PRIVATE char *tk__remote_saver_name(const tk_state *state, const char *folde
     return name;
 }
 
-TK__PRIVATE const tk__saver *tk__as_saver(const tk_callback *callback) {
-    return callback->turn == TK__TURN_SAVER ? (const tk__saver *)callback->desc.user : NULL;
-}
-
 typedef struct tk__fetch {
     tk__transfer transfer;
     const tk_state *state;

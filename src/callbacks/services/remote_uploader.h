@@ -47,30 +47,6 @@ TK__PRIVATE void tk__uploader_event(tk_state *state, tk_event event, void *user)
         tk__warn_of_outbox(state->tk, self->queue.outbox);
 }
 
-// The saver whose newest checkpoint this is, or NULL.
-TK__PRIVATE const tk__saver *tk__saver_of(const tk_state *state, const tk_record *record) {
-    TK__FOR_CALLBACKS (callback, state->trainer) {
-        const tk__saver *saver = tk__as_saver(callback);
-        if (saver && tk__newest_kept(saver) && tk__newest_kept(saver)->name == record->name)
-            return saver;
-    }
-    return NULL;
-}
-
-// A checkpoint only gets a second name, since it is never written to again. Any other file may be.
-TK__PRIVATE void tk__post_copy(tk_context *tk, tk__outbox *outbox, const tk__bytes *note,
-                               const char *path) {
-    tk__transfer transfer = TK__ZERO;
-    transfer.tk = tk;
-    char *copy = tk__concatenate(tk, outbox->desc.folder, "/", "copy");
-    if (!copy)
-        return;
-    tk__copy_plain_file(&transfer, path, copy);
-    tk__post_item(tk, outbox, note, copy, NULL);
-    remove(copy);
-    tk__free(tk, copy);
-}
-
 TK__PRIVATE void tk__stage_file(tk__uploader *self, const tk_state *state,
                                 const tk_record *record) {
     tk_context *tk = state->tk;
@@ -86,9 +62,8 @@ TK__PRIVATE void tk__stage_file(tk__uploader *self, const tk_state *state,
     if (name)
         tk__bytes_add(tk, &note, name, strlen(name) + 1);
     tk__bytes_add_text(tk, &note, tk__text_or(pointer, ""));
-    if (!saver)
-        tk__post_copy(tk, outbox, &note, record->text);
-    else if (tk__post_item(tk, outbox, &note, record->text, NULL))
+    tk__item_file file = {record->text, saver != NULL, NULL};
+    if (tk__post_item(tk, outbox, &note, &file) && saver)
         self->newest_checkpoint = outbox->end - 1;
     tk__bytes_free(tk, &note);
     tk__free(tk, name);
