@@ -16,12 +16,16 @@ TK__PRIVATE size_t tk__leading_word(const char *text, const char *words) {
     return 0;
 }
 
-// "hub_token" is one, but "tokenizer" and "max_new_tokens" are not.
+// "hub_token" is one, but "tokenizer", "max_new_tokens" and a vocabulary's "end_token" are not.
 TK__PRIVATE bool tk__is_secret_name(const char *name) {
-    for (; *name; name++) {
-        if (tk__leading_word(name, "password|passwd|secret|credential|authorization|apikey|"
-                                   "api_key|api-key|access_key|private_key|") ||
-            (tk__leading_word(name, "token|") && (!name[5] || name[5] == '.')))
+    for (const char *start = name; *name; name++) {
+        bool starts_part = name == start || name[-1] == '/' || name[-1] == '.';
+        if (starts_part &&
+            tk__leading_word(name, "end_token|bos_token|eos_token|pad_token|unk_token|"))
+            name += strlen("end_"); // and then past the "t"
+        else if (tk__leading_word(name, "password|passwd|secret|credential|authorization|apikey|"
+                                        "api_key|api-key|access_key|private_key|") ||
+                 (tk__leading_word(name, "token|") && (!name[5] || name[5] == '.')))
             return true;
     }
     return false;

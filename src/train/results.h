@@ -64,12 +64,17 @@ TK__PRIVATE void tk__free_results(tk_context *tk, tk__result_table *table) {
     tk__free(tk, table->marks);
 }
 
+TK__PRIVATE void tk__hide_secret_setting(tk_record *record) {
+    if (record->kind == TK_RECORD_HYPERPARAMETER &&
+        (record->text || tk__is_secret_name(record->name)))
+        record->text = tk__unless_secret(record->name, tk__text_or(record->text, ""));
+}
+
 TK__PRIVATE void tk__send_record(tk_trainer *trainer, tk_record record) {
     tk_context *tk = trainer->object.tk;
     const char *call = tk->call;
     record.step = TK_SET(tk__optional_or(record.step, (double)trainer->state.time.batch));
-    if (record.kind == TK_RECORD_HYPERPARAMETER && (record.text || tk__is_secret_name(record.name)))
-        record.text = tk__unless_secret(record.name, tk__text_or(record.text, ""));
+    tk__hide_secret_setting(&record);
     for (tk_callback *logger = trainer->first_logger; logger; logger = logger->next) {
         if (logger->is_initialized && !logger->is_closed && tk__enter(tk, logger->name))
             logger->desc.on_record(&trainer->state, &record, logger->desc.user);

@@ -146,6 +146,27 @@ TEST(mlflow_sends_a_file_as_it_was_when_logged) {
     CHECK(count_of_text(server->log, texts[0]) == 1 && count_of_text(server->log, texts[1]) == 1);
 }
 
+TEST(mlflow_drops_the_oldest_files_past_its_bound) {
+    fake_server *server = serve_fake(tk);
+    tk_trainer *trainer =
+        logged_run(tk, "1ba", (tk_mlflow_logger_desc){.tracking_uri = "", .upload_files = true});
+    const char *path = write_file("small", "words", 5);
+    tk_log_record(trainer, &(tk_record){.kind = TK_RECORD_FILE, .name = "older", .text = path});
+    // It follows the tags and the status. A hole takes no room.
+    if (sizeof(off_t) < 8 ||
+        truncate(scratch_path("outbox/000000002.data"), (off_t)(11LL << 30)) != 0) {
+        skip_test("this system makes no file of 11 GiB");
+        return;
+    }
+    tk_log_record(
+        trainer,
+        &(tk_record){.kind = TK_RECORD_FILE, .name = "newer", .text = scratch_path("small")});
+    tk_close(trainer);
+    send_outbox(tk);
+    CHECK(count_of_text(server->log, "PUT ") == 1 && strstr(server->log, "files/newer"));
+    CHECK(count_of_text(printed(), "oldest are dropped") == 1);
+}
+
 TEST(mlflow_trains_on_without_its_folder) {
     serve_fake(tk);
     write_file("file", "x", 1);

@@ -150,6 +150,17 @@ TEST(uploader_leaves_to_the_next_run_what_a_hanging_server_did_not_take) {
     CHECK_TEXT(read_file(scratch_path("bucket/run/checkpoints/" POINTER)).bytes, "ba4");
 }
 
+TEST(uploader_says_why_closing_takes_long) {
+#ifdef TRAINKIT_NO_THREADS
+    skip_test("without threads, the closing thread does the sending itself");
+#else
+    tk_remote_uploader_desc uploader = troubled(tk, NULL);
+    uploader.shutdown_timeout = TK_SET(1.2);
+    finish(tk, start(tk, "run", "1ba", plain_saver, uploader));
+    CHECK(count_in(printed(), "sending what waits in") == 1);
+#endif
+}
+
 TEST(uploader_never_moves_the_pointer_back_for_a_straggler) {
 #ifdef TRAINKIT_NO_THREADS
     skip_test("one upload overtakes another only with threads");

@@ -132,6 +132,22 @@ TEST(summary_writer_writes_each_kind) {
     CHECK(count_events("kinds", "beta") == 1 && count_events("kinds", "hyperparameters/late") == 1);
 }
 
+TEST(summary_writer_hides_secrets_but_not_a_vocabularys_tokens) {
+    static const char *const settings[][2] = {{"hub_token", "sesame"},
+                                              {"backend_token", "sesame"},
+                                              {"data", "https://me:sesame@host/x"},
+                                              {"pad_token/password", "sesame"},
+                                              {"config/callbacks.0.end_token", "shown_end"},
+                                              {"pad_token", "shown_pad"}};
+    tk_summary_writer *writer = open_writer(tk, "secrets");
+    for (int i = 0; i < COUNT_OF(settings); i++)
+        tk_write_summary(
+            writer, &(tk_record){TK_RECORD_HYPERPARAMETER, settings[i][0], .text = settings[i][1]});
+    tk_release(writer);
+    CHECK(count_events("secrets", "sesame") == 0 && count_events("secrets", "(hidden)") == 1);
+    CHECK(count_events("secrets", "shown_end") == 1 && count_events("secrets", "shown_pad") == 1);
+}
+
 TEST(summary_writer_without_a_folder_ignores_everything) {
     CHECK(!tk_summary_writer_create(tk, NULL));
     tk_summary_writer *writer =

@@ -191,10 +191,9 @@ TK__PRIVATE void tk__report_after_batch(const tk_state *state, tk__html_logger *
 TK__PRIVATE void tk__report_failure(const tk_state *state, tk__html_logger *self) {
     if (!self->status.word)
         return;
-    bool is_signal = strstr(state->error, "SIGINT came") || strstr(state->error, "SIGTERM came");
     tk__free(state->tk, self->status.error);
     self->status.error = tk__copy_text(state->tk, state->error);
-    tk__refresh_report(state, self, is_signal ? "Interrupted" : "Failed");
+    tk__refresh_report(state, self, tk__failed_by_signal(state) ? "Interrupted" : "Failed");
 }
 
 TK__PRIVATE void tk__html_logger_event(tk_state *state, tk_event event, void *user) {

@@ -104,6 +104,17 @@ TK__PRIVATE void tk__log_mlflow_images(tk_context *tk, tk__mlflow_logger *self,
     }
 }
 
+// While the server is away, the checkpoints that rotation removes must not fill the disk here.
+TK__PRIVATE void tk__log_mlflow_file(tk_context *tk, tk__mlflow_logger *self,
+                                     const tk_record *record) {
+    tk__post_mlflow_artifact(tk, self, "files/", record, "", NULL);
+    const tk__outbox *outbox = self->outbox;
+    if (outbox && !tk_failed(tk) &&
+        tk__drop_oldest_items(tk, outbox->desc.folder, outbox->end - 1, TK__MOST_STAGED_BYTES, -1))
+        tk__raise(tk, TK_ERR_FILE, "over 10 GiB of files wait, so the oldest are dropped");
+    tk__excuse_file_error(tk, self);
+}
+
 TK__PRIVATE void tk__mlflow_record(tk_state *state, const tk_record *record, void *user) {
     tk__mlflow_logger *self = (tk__mlflow_logger *)user;
     tk_context *tk = state->tk;
@@ -121,7 +132,7 @@ TK__PRIVATE void tk__mlflow_record(tk_state *state, const tk_record *record, voi
         tk__log_mlflow_images(tk, self, record, step.text);
     } else if (record->kind == TK_RECORD_FILE) {
         if (self->options.upload_files)
-            tk__post_mlflow_artifact(tk, self, "files/", record, "", NULL);
+            tk__log_mlflow_file(tk, self, record);
     } else if (!tk__fits_any_pattern(self->options.ignore_hyperparameters, record->name)) {
         tk__log_mlflow_param(tk, self, record);
     }
@@ -146,9 +157,7 @@ TK__PRIVATE void tk__mlflow_event(tk_state *state, tk_event event, void *user) {
         self->is_fitting = event == TK_EVENT_FIT_START;
         tk__change_mlflow_status(tk, self, self->is_fitting ? "RUNNING" : "FINISHED");
     } else if (event == TK_EVENT_FAILURE && self->status) { // a failed load starts no run
-        bool is_signal =
-            strstr(state->error, "SIGINT came") || strstr(state->error, "SIGTERM came");
-        tk__change_mlflow_status(tk, self, is_signal ? "KILLED" : "FAILED");
+        tk__change_mlflow_status(tk, self, tk__failed_by_signal(state) ? "KILLED" : "FAILED");
     } else if (event == TK_EVENT_EVAL_STANDALONE_START) {
         tk__start_mlflow_run(tk, self);
     } else if (event == TK_EVENT_BATCH_END || event == TK_EVENT_EVAL_BATCH_END ||

@@ -12,6 +12,7 @@
 
 #define TK__MOST_COURIERS 64
 #define TK__LONGEST_RETRY_WAIT 60.0
+#define TK__SILENT_DRAIN 1.0 // seconds
 
 typedef enum tk__verdict {
     TK__DELIVERED,
@@ -62,6 +63,7 @@ typedef struct tk__outbox {
     int64_t end;        // the number of the next new item
     int64_t unsettled;  // numbers that are neither delivered nor refused
     int64_t refused;
+    int working;          // couriers that have not ended
     double deadline;      // by tk_seconds; zero until the draining starts
     tk__text problems[3]; // the last, by verdict
 } tk__outbox;
@@ -167,6 +169,14 @@ TK__PRIVATE bool tk__settle_item(const tk__courier *courier, int64_t number) {
     }
 }
 
+// Returns how many are at work after the change.
+TK__PRIVATE int tk__count_couriers(tk__outbox *outbox, int change) {
+    tk__lock(&outbox->lock);
+    int working = outbox->working += change;
+    tk__unlock(&outbox->lock);
+    return working;
+}
+
 TK__PRIVATE void *tk__courier_main(void *argument) {
     const tk__courier *courier = (const tk__courier *)argument;
     tk__outbox *outbox = courier->outbox;
@@ -178,8 +188,10 @@ TK__PRIVATE void *tk__courier_main(void *argument) {
         int64_t number = outbox->next < outbox->end && !is_late ? outbox->next++ : -1;
         tk__unlock(&outbox->lock);
         if (number < 0 || !tk__settle_item(courier, number))
-            return NULL;
+            break;
     }
+    tk__count_couriers(outbox, -1);
+    return NULL;
 }
 
 TK__PRIVATE void tk__start_courier(tk_context *tk, tk__outbox *outbox, tk__courier *courier) {
@@ -192,6 +204,7 @@ TK__PRIVATE void tk__start_courier(tk_context *tk, tk__outbox *outbox, tk__couri
     courier->tk->call = "sending";
     courier->tk->transport = tk->transport;
     courier->has_thread = tk__thread_start(&courier->thread, tk__courier_main, courier);
+    tk__count_couriers(outbox, courier->has_thread);
 }
 
 // Makes the folder, and starts on what it holds. Returns NULL after a failure.
@@ -250,6 +263,19 @@ TK__PRIVATE void tk__warn_of_outbox(tk_context *tk, tk__outbox *outbox) {
     }
 }
 
+// A program that has been told to stop, and then says nothing for a minute, seems to hang.
+TK__PRIVATE void tk__explain_long_drain(tk_context *tk, tk__outbox *outbox, double seconds) {
+    if (outbox->desc.is_quiet || seconds <= TK__SILENT_DRAIN)
+        return;
+    for (double end = tk_seconds() + TK__SILENT_DRAIN; tk_seconds() < end;) {
+        if (tk__count_couriers(outbox, 0) <= 0)
+            return;
+        tk__sleep_milliseconds(1);
+    }
+    tk__print_line(tk, tk__format("sending what waits in \"%s\", for up to %.0f s",
+                                  outbox->desc.folder, ceil(seconds - TK__SILENT_DRAIN)));
+}
+
 // Sends what it can within `seconds`, and ends the threads. Returns whether nothing waits any more.
 // It works after a failure too. Items that are posted later stay on the disk.
 TK__PRIVATE bool tk__drain_outbox(tk_context *tk, tk__outbox *outbox, double seconds) {
@@ -258,6 +284,7 @@ TK__PRIVATE bool tk__drain_outbox(tk_context *tk, tk__outbox *outbox, double sec
     outbox->deadline = tk_seconds() + seconds;
     tk__notify_all(&outbox->lock);
     tk__unlock(&outbox->lock);
+    tk__explain_long_drain(tk, outbox, seconds);
     for (int i = TK__MOST_COURIERS - 1; i >= 0; i--) {
         tk__courier *courier = &outbox->couriers[i];
         had_thread |= courier->has_thread;

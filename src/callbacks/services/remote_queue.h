@@ -1,4 +1,4 @@
-// Files that wait for a bucket: their delivery in the background, and the bound on their size.
+// Files that wait for a bucket: their delivery in the background.
 //
 // An item's note is 'r' if it may replace any object or else 'k', and its name, a zero, and the
 // name of the pointer to move to it, if any. Uploads may finish in any order, or in another run, so
@@ -135,66 +135,6 @@ TK__PRIVATE tk__verdict tk__deliver_to_bucket(tk__delivery *delivery, void *user
     delivery->retry_after = transfer.retry_after;
     tk_clear_error(tk);
     return verdict;
-}
-
-// The bytes that removing the file would free: none while it has another name.
-TK__PRIVATE int64_t tk__bytes_held_alone(const char *path) {
-#ifdef TK__POSIX
-    struct stat status;
-    return stat(path, &status) == 0 && status.st_nlink == 1 ? (int64_t)status.st_size : 0;
-#else
-    (void)path;
-    return 0;
-#endif
-}
-
-TK__PRIVATE void tk__remove_item_file(tk_context *tk, const char *folder, int64_t number,
-                                      const char *ending) {
-    char *path = tk__item_path(tk, folder, number, ending);
-    if (path)
-        remove(path);
-    tk__free(tk, path);
-}
-
-TK__PRIVATE int tk__highest_first(const void *first, const void *second) {
-    int64_t a = *(const int64_t *)first;
-    int64_t b = *(const int64_t *)second;
-    return (a < b) - (a > b);
-}
-
-// Keeps the newest items that fit in `room`, and in any case the last and the one that is `spared`.
-// Returns whether any went.
-TK__PRIVATE bool tk__drop_oldest_items(tk_context *tk, const tk__outbox *outbox, int64_t room,
-                                       int64_t spared) {
-    const char *folder = outbox->desc.folder;
-    tk__bytes names = TK__ZERO;
-    tk__bytes found = TK__ZERO;
-    bool has_dropped = false;
-    tk__list_folder(tk, folder, &names);
-    TK__FOR_TEXTS (name, &names) {
-        int64_t number = strtoll(name, NULL, 10);
-        if (strcmp(tk__text_or(tk__item_ending(name), ""), "data") == 0 && number != spared &&
-            number != outbox->end - 1)
-            tk__bytes_add(tk, &found, &number, sizeof number);
-    }
-    int64_t *numbers = (int64_t *)(void *)found.data;
-    size_t count = found.size / sizeof *numbers;
-    if (count > 1)
-        qsort(numbers, count, sizeof *numbers, tk__highest_first);
-    for (size_t i = 0; i < count && !tk_failed(tk); i++) {
-        char *data = tk__item_path(tk, folder, numbers[i], "data");
-        int64_t size = data ? tk__bytes_held_alone(data) : 0;
-        room -= size;
-        if (size > 0 && room < 0) {
-            tk__remove_item_file(tk, folder, numbers[i], "item");
-            tk__remove_item_file(tk, folder, numbers[i], "refused");
-            has_dropped = remove(data) == 0 || has_dropped;
-        }
-        tk__free(tk, data);
-    }
-    tk__bytes_free(tk, &names);
-    tk__bytes_free(tk, &found);
-    return has_dropped;
 }
 
 TK__PRIVATE void tk__forget_claims(tk_context *tk, const char *folder) {

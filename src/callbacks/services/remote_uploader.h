@@ -82,8 +82,10 @@ TK__PRIVATE void tk__uploader_record(tk_state *state, const tk_record *record, v
     if (record->kind != TK_RECORD_FILE || !self->queue.outbox)
         return;
     tk__stage_file(self, state, record);
-    if (!tk_failed(tk) && tk__drop_oldest_items(tk, self->queue.outbox, self->desc.max_staged_bytes,
-                                                self->newest_checkpoint))
+    const tk__outbox *outbox = self->queue.outbox;
+    if (!tk_failed(tk) &&
+        tk__drop_oldest_items(tk, outbox->desc.folder, outbox->end - 1, self->desc.max_staged_bytes,
+                              self->newest_checkpoint))
         tk__warn_once_of_uploads(tk, &self->has_warned_of_dropping,
                                  "RemoteUploaderDownloader: over max_staged_bytes wait, so the "
                                  "oldest files will not be uploaded");
@@ -143,7 +145,7 @@ TK_API tk_callback *tk_remote_uploader(tk_context *tk, const tk_remote_uploader_
     options.upload_staging_folder =
         tk__text_or(options.upload_staging_folder, "{run_name}/uploads");
     if (options.max_staged_bytes == 0)
-        options.max_staged_bytes = (int64_t)10 << 30;
+        options.max_staged_bytes = TK__MOST_STAGED_BYTES;
     if (!tk__enter(tk, __func__) || !tk__check_uploader(tk, &options))
         return NULL;
     tk__uploader *self = TK__NEW_CALLBACK(tk, tk__uploader, "RemoteUploaderDownloader",

@@ -141,6 +141,7 @@ TK_API void tk_write_summary(tk_summary_writer *writer, const tk_record *record)
     if (!tk || !tk__check_record(tk, record))
         return;
     tk_record stepped = *record;
+    tk__hide_secret_setting(&stepped);
     stepped.step = TK_SET(tk__optional_or(record->step, 0));
     tk__summarize_record(tk, writer, &stepped);
 }
