@@ -30914,12 +30914,16 @@ TK__PRIVATE size_t tk__leading_word(const char *text, const char *words) {
     return 0;
 }
 
-// "hub_token" is one, but "tokenizer" and "max_new_tokens" are not.
+// "hub_token" is one, but "tokenizer", "max_new_tokens" and a vocabulary's "end_token" are not.
 TK__PRIVATE bool tk__is_secret_name(const char *name) {
-    for (; *name; name++) {
-        if (tk__leading_word(name, "password|passwd|secret|credential|authorization|apikey|"
-                                   "api_key|api-key|access_key|private_key|") ||
-            (tk__leading_word(name, "token|") && (!name[5] || name[5] == '.')))
+    for (const char *start = name; *name; name++) {
+        bool starts_part = name == start || name[-1] == '/' || name[-1] == '.';
+        if (starts_part &&
+            tk__leading_word(name, "end_token|bos_token|eos_token|pad_token|unk_token|"))
+            name += strlen("end_"); // and then past the "t"
+        else if (tk__leading_word(name, "password|passwd|secret|credential|authorization|apikey|"
+                                        "api_key|api-key|access_key|private_key|") ||
+                 (tk__leading_word(name, "token|") && (!name[5] || name[5] == '.')))
             return true;
     }
     return false;
@@ -31252,12 +31256,17 @@ TK__PRIVATE void tk__free_results(tk_context *tk, tk__result_table *table) {
     tk__free(tk, table->marks);
 }
 
+TK__PRIVATE void tk__hide_secret_setting(tk_record *record) {
+    if (record->kind == TK_RECORD_HYPERPARAMETER &&
+        (record->text || tk__is_secret_name(record->name)))
+        record->text = tk__unless_secret(record->name, tk__text_or(record->text, ""));
+}
+
 TK__PRIVATE void tk__send_record(tk_trainer *trainer, tk_record record) {
     tk_context *tk = trainer->object.tk;
     const char *call = tk->call;
     record.step = TK_SET(tk__optional_or(record.step, (double)trainer->state.time.batch));
-    if (record.kind == TK_RECORD_HYPERPARAMETER && (record.text || tk__is_secret_name(record.name)))
-        record.text = tk__unless_secret(record.name, tk__text_or(record.text, ""));
+    tk__hide_secret_setting(&record);
     for (tk_callback *logger = trainer->first_logger; logger; logger = logger->next) {
         if (logger->is_initialized && !logger->is_closed && tk__enter(tk, logger->name))
             logger->desc.on_record(&trainer->state, &record, logger->desc.user);
@@ -36167,6 +36176,7 @@ TK__PRIVATE void tk__persist_kept(tk_archive *archive, tk__rotation *rotation) {
 // ===== callbacks/checkpoint_saver.h ==============================================================
 // Saving checkpoints as a run goes, and resuming from them.
 
+#define TK__SAVER_NAME "CheckpointSaver"
 #define TK__LATEST_CHECKPOINT "latest-rank{rank}.safetensors"
 
 typedef struct tk__saver {
@@ -36187,6 +36197,22 @@ typedef struct tk__saver {
 
 TK__PRIVATE tk__kept_checkpoint *tk__newest_kept(const tk__saver *self) {
     return self->rotation.count > 0 ? &self->rotation.items[self->rotation.count - 1] : NULL;
+}
+
+// NULL for any other callback. The turn alone does not tell: an exporter has a saver's too.
+TK__PRIVATE const tk__saver *tk__as_saver(const tk_callback *callback) {
+    bool is_saver = callback->turn == TK__TURN_SAVER && strcmp(callback->name, TK__SAVER_NAME) == 0;
+    return is_saver ? (const tk__saver *)callback->desc.user : NULL;
+}
+
+// The saver whose newest checkpoint this is, or NULL.
+TK__PRIVATE const tk__saver *tk__saver_of(const tk_state *state, const tk_record *record) {
+    TK__FOR_CALLBACKS (callback, state->trainer) {
+        const tk__saver *saver = tk__as_saver(callback);
+        if (saver && tk__newest_kept(saver) && tk__newest_kept(saver)->name == record->name)
+            return saver;
+    }
+    return NULL;
 }
 
 TK__PRIVATE void tk__link_latest(tk__saver *self, const tk_state *state) {
@@ -36516,7 +36542,7 @@ TK_API tk_callback *tk_checkpoint_saver(tk_context *tk, const tk_checkpoint_save
     TK__OPTIONS(tk_checkpoint_saver_desc, options, desc);
     tk__enter(tk, __func__);
     tk__saver *self =
-        TK__NEW_CALLBACK(tk, tk__saver, "CheckpointSaver", TK__TURN_SAVER, tk__saver_event);
+        TK__NEW_CALLBACK(tk, tk__saver, TK__SAVER_NAME, TK__TURN_SAVER, tk__saver_event);
     if (!self)
         return NULL;
     self->base.desc.persist = tk__saver_persist;
@@ -36736,6 +36762,11 @@ TK__PRIVATE void tk__unpack_metric_columns(tk_context *tk, tk__metric_columns *c
         else
             tk__metric_column_for(tk, columns, name);
     }
+}
+
+// At TK_EVENT_FAILURE: whether the checkpoint saver ended the fit for a signal.
+TK__PRIVATE bool tk__failed_by_signal(const tk_state *state) {
+    return strstr(state->error, "SIGINT came") || strstr(state->error, "SIGTERM came");
 }
 
 #if defined(TK__POSIX) && !defined(__cplusplus)
@@ -38983,10 +39014,9 @@ TK__PRIVATE void tk__report_after_batch(const tk_state *state, tk__html_logger *
 TK__PRIVATE void tk__report_failure(const tk_state *state, tk__html_logger *self) {
     if (!self->status.word)
         return;
-    bool is_signal = strstr(state->error, "SIGINT came") || strstr(state->error, "SIGTERM came");
     tk__free(state->tk, self->status.error);
     self->status.error = tk__copy_text(state->tk, state->error);
-    tk__refresh_report(state, self, is_signal ? "Interrupted" : "Failed");
+    tk__refresh_report(state, self, tk__failed_by_signal(state) ? "Interrupted" : "Failed");
 }
 
 TK__PRIVATE void tk__html_logger_event(tk_state *state, tk_event event, void *user) {
@@ -39414,7 +39444,7 @@ TK__PRIVATE void tk__forgive_logger(tk_context *tk, bool *has_warned) {
     if (!tk_failed(tk) || tk->error == TK_ERR_MEMORY)
         return;
     if (!*has_warned)
-        tk__print_line(tk, tk__format("Warning: %s; the run goes on, but this log may have gaps",
+        tk__print_line(tk, tk__format("warning: %s; the run goes on, but this log may have gaps",
                                       tk->message));
     *has_warned = true;
     tk_clear_error(tk);
@@ -40313,6 +40343,15 @@ extern ssize_t readlink(const char *path, char *target, size_t size); // strict 
 #endif
 #endif
 
+#define TK__MOST_STAGED_BYTES ((int64_t)10 << 30)
+
+// An item's file: the one at `path`, or else `contents`.
+typedef struct tk__item_file {
+    const char *path;
+    bool is_final; // it may be removed or replaced, but is never written to, as a checkpoint
+    const tk__bytes *contents;
+} tk__item_file;
+
 // For tk__free.
 TK__PRIVATE char *tk__item_path(tk_context *tk, const char *folder, int64_t number,
                                 const char *ending) {
@@ -40383,8 +40422,9 @@ TK__PRIVATE void tk__write_unsynced(tk_context *tk, const char *path, const tk__
         tk__file_error(tk, "write", path);
 }
 
-// A second name costs nothing, and keeps the contents when the first is removed or replaced.
-TK__PRIVATE void tk__link_or_copy(tk_context *tk, const char *from, const char *to) {
+// A second name costs nothing, and keeps the contents when the first is removed or replaced. A
+// file that may be written to again needs a copy.
+TK__PRIVATE void tk__link_or_copy(tk_context *tk, const char *from, const char *to, bool is_final) {
 #ifdef TK__POSIX
     struct stat status;
     char byte;
@@ -40392,9 +40432,10 @@ TK__PRIVATE void tk__link_or_copy(tk_context *tk, const char *from, const char *
         tk__raise(tk, TK_ERR_FILE, "\"%s\" is not a plain file", from);
         return;
     }
-    if (readlink(from, &byte, 1) < 0 && link(from, to) == 0) // a symbolic link would dangle
+    if (is_final && readlink(from, &byte, 1) < 0 && link(from, to) == 0) // a symlink would dangle
         return;
 #endif
+    (void)is_final;
     char buffer[32768];
     tk__output output = TK__ZERO;
     FILE *file = fopen(from, "rb" TK__NO_INHERIT);
@@ -40411,17 +40452,16 @@ TK__PRIVATE void tk__link_or_copy(tk_context *tk, const char *from, const char *
     tk__output_close(tk, &output);
 }
 
-// The item's file is the one at `source`, or else `contents`, or else it has none.
+// `file` is NULL for an item that has none.
 TK__PRIVATE bool tk__write_item(tk_context *tk, const char *folder, int64_t number,
-                                const tk__bytes *note, const char *source,
-                                const tk__bytes *contents) {
+                                const tk__bytes *note, const tk__item_file *file) {
     char *data = tk__item_path(tk, folder, number, "data");
     char *draft = tk__item_path(tk, folder, number, "draft");
     char *item = tk__item_path(tk, folder, number, "item");
-    if (!tk_failed(tk) && source)
-        tk__link_or_copy(tk, source, data);
-    else if (!tk_failed(tk) && contents)
-        tk__write_unsynced(tk, data, contents);
+    if (!tk_failed(tk) && file && file->path)
+        tk__link_or_copy(tk, file->path, data, file->is_final);
+    else if (!tk_failed(tk) && file)
+        tk__write_unsynced(tk, data, file->contents);
     if (!tk_failed(tk))
         tk__write_unsynced(tk, draft, note);
     if (!tk_failed(tk) && rename(draft, item) != 0)
@@ -40436,8 +40476,68 @@ TK__PRIVATE bool tk__write_item(tk_context *tk, const char *folder, int64_t numb
     return !tk_failed(tk);
 }
 
+// The bytes that removing the file would free: none while it has another name.
+TK__PRIVATE int64_t tk__bytes_held_alone(const char *path) {
+#ifdef TK__POSIX
+    struct stat status;
+    return stat(path, &status) == 0 && status.st_nlink == 1 ? (int64_t)status.st_size : 0;
+#else
+    (void)path;
+    return 0;
+#endif
+}
+
+TK__PRIVATE void tk__remove_item_file(tk_context *tk, const char *folder, int64_t number,
+                                      const char *ending) {
+    char *path = tk__item_path(tk, folder, number, ending);
+    if (path)
+        remove(path);
+    tk__free(tk, path);
+}
+
+TK__PRIVATE int tk__highest_first(const void *first, const void *second) {
+    int64_t a = *(const int64_t *)first;
+    int64_t b = *(const int64_t *)second;
+    return (a < b) - (a > b);
+}
+
+// Keeps the newest items that fit in `room`, and in any case the `last` and the one that is
+// `spared`. Returns whether any went.
+TK__PRIVATE bool tk__drop_oldest_items(tk_context *tk, const char *folder, int64_t last,
+                                       int64_t room, int64_t spared) {
+    tk__bytes names = TK__ZERO;
+    tk__bytes found = TK__ZERO;
+    bool has_dropped = false;
+    tk__list_folder(tk, folder, &names);
+    TK__FOR_TEXTS (name, &names) {
+        int64_t number = strtoll(name, NULL, 10);
+        if (strcmp(tk__text_or(tk__item_ending(name), ""), "data") == 0 && number != spared &&
+            number != last)
+            tk__bytes_add(tk, &found, &number, sizeof number);
+    }
+    int64_t *numbers = (int64_t *)(void *)found.data;
+    size_t count = found.size / sizeof *numbers;
+    if (count > 1)
+        qsort(numbers, count, sizeof *numbers, tk__highest_first);
+    for (size_t i = 0; i < count && !tk_failed(tk); i++) {
+        char *data = tk__item_path(tk, folder, numbers[i], "data");
+        int64_t size = data ? tk__bytes_held_alone(data) : 0;
+        room -= size;
+        if (size > 0 && room < 0) {
+            tk__remove_item_file(tk, folder, numbers[i], "item");
+            tk__remove_item_file(tk, folder, numbers[i], "refused");
+            has_dropped = remove(data) == 0 || has_dropped;
+        }
+        tk__free(tk, data);
+    }
+    tk__bytes_free(tk, &names);
+    tk__bytes_free(tk, &found);
+    return has_dropped;
+}
+
 #define TK__MOST_COURIERS 64
 #define TK__LONGEST_RETRY_WAIT 60.0
+#define TK__SILENT_DRAIN 1.0 // seconds
 
 typedef enum tk__verdict {
     TK__DELIVERED,
@@ -40488,6 +40588,7 @@ typedef struct tk__outbox {
     int64_t end;        // the number of the next new item
     int64_t unsettled;  // numbers that are neither delivered nor refused
     int64_t refused;
+    int working;          // couriers that have not ended
     double deadline;      // by tk_seconds; zero until the draining starts
     tk__text problems[3]; // the last, by verdict
 } tk__outbox;
@@ -40593,6 +40694,14 @@ TK__PRIVATE bool tk__settle_item(const tk__courier *courier, int64_t number) {
     }
 }
 
+// Returns how many are at work after the change.
+TK__PRIVATE int tk__count_couriers(tk__outbox *outbox, int change) {
+    tk__lock(&outbox->lock);
+    int working = outbox->working += change;
+    tk__unlock(&outbox->lock);
+    return working;
+}
+
 TK__PRIVATE void *tk__courier_main(void *argument) {
     const tk__courier *courier = (const tk__courier *)argument;
     tk__outbox *outbox = courier->outbox;
@@ -40604,8 +40713,10 @@ TK__PRIVATE void *tk__courier_main(void *argument) {
         int64_t number = outbox->next < outbox->end && !is_late ? outbox->next++ : -1;
         tk__unlock(&outbox->lock);
         if (number < 0 || !tk__settle_item(courier, number))
-            return NULL;
+            break;
     }
+    tk__count_couriers(outbox, -1);
+    return NULL;
 }
 
 TK__PRIVATE void tk__start_courier(tk_context *tk, tk__outbox *outbox, tk__courier *courier) {
@@ -40618,6 +40729,7 @@ TK__PRIVATE void tk__start_courier(tk_context *tk, tk__outbox *outbox, tk__couri
     courier->tk->call = "sending";
     courier->tk->transport = tk->transport;
     courier->has_thread = tk__thread_start(&courier->thread, tk__courier_main, courier);
+    tk__count_couriers(outbox, courier->has_thread);
 }
 
 // Makes the folder, and starts on what it holds. Returns NULL after a failure.
@@ -40645,12 +40757,10 @@ TK__PRIVATE tk__outbox *tk__open_outbox(tk_context *tk, const tk__outbox_desc *d
     return outbox;
 }
 
-// Adds an item. Its file is the finished one at `source`, which may then be removed or replaced but
-// not written to; or else `contents`; or else it has none. A full disk fails the context.
+// Adds an item, with a file unless that is NULL. A full disk fails the context.
 TK__PRIVATE bool tk__post_item(tk_context *tk, tk__outbox *outbox, const tk__bytes *note,
-                               const char *source, const tk__bytes *contents) {
-    if (tk_failed(tk) ||
-        !tk__write_item(tk, outbox->desc.folder, outbox->end, note, source, contents))
+                               const tk__item_file *file) {
+    if (tk_failed(tk) || !tk__write_item(tk, outbox->desc.folder, outbox->end, note, file))
         return false;
     tk__lock(&outbox->lock);
     outbox->end++;
@@ -40678,6 +40788,19 @@ TK__PRIVATE void tk__warn_of_outbox(tk_context *tk, tk__outbox *outbox) {
     }
 }
 
+// A program that has been told to stop, and then says nothing for a minute, seems to hang.
+TK__PRIVATE void tk__explain_long_drain(tk_context *tk, tk__outbox *outbox, double seconds) {
+    if (outbox->desc.is_quiet || seconds <= TK__SILENT_DRAIN)
+        return;
+    for (double end = tk_seconds() + TK__SILENT_DRAIN; tk_seconds() < end;) {
+        if (tk__count_couriers(outbox, 0) <= 0)
+            return;
+        tk__sleep_milliseconds(1);
+    }
+    tk__print_line(tk, tk__format("sending what waits in \"%s\", for up to %.0f s",
+                                  outbox->desc.folder, ceil(seconds - TK__SILENT_DRAIN)));
+}
+
 // Sends what it can within `seconds`, and ends the threads. Returns whether nothing waits any more.
 // It works after a failure too. Items that are posted later stay on the disk.
 TK__PRIVATE bool tk__drain_outbox(tk_context *tk, tk__outbox *outbox, double seconds) {
@@ -40686,6 +40809,7 @@ TK__PRIVATE bool tk__drain_outbox(tk_context *tk, tk__outbox *outbox, double sec
     outbox->deadline = tk_seconds() + seconds;
     tk__notify_all(&outbox->lock);
     tk__unlock(&outbox->lock);
+    tk__explain_long_drain(tk, outbox, seconds);
     for (int i = TK__MOST_COURIERS - 1; i >= 0; i--) {
         tk__courier *courier = &outbox->couriers[i];
         had_thread |= courier->has_thread;
@@ -41370,10 +41494,8 @@ TK__PRIVATE void tk__excuse_file_error(tk_context *tk, tk__mlflow_logger *self) 
     self->has_warned = true;
 }
 
-// The item's file is as for tk__post_item.
 TK__PRIVATE void tk__post_mlflow_note(tk_context *tk, tk__mlflow_logger *self, const char *kind,
-                                      const void *entries, size_t size, const char *source,
-                                      const tk__bytes *contents) {
+                                      const void *entries, size_t size, const tk__item_file *file) {
     if (tk_failed(tk) || !self->outbox)
         return;
     const tk_mlflow_logger_desc *options = &self->options;
@@ -41391,7 +41513,7 @@ TK__PRIVATE void tk__post_mlflow_note(tk_context *tk, tk__mlflow_logger *self, c
     for (int i = 0; i < TK__MLFLOW_FIELDS; i++)
         tk__add_note_text(tk, &note, fields[i], i == TK__MLFLOW_EXPERIMENT ? 500 : 250);
     tk__bytes_add(tk, &note, entries, size);
-    tk__post_item(tk, self->outbox, &note, source, contents);
+    tk__post_item(tk, self->outbox, &note, file);
     tk__bytes_free(tk, &note);
     tk__excuse_file_error(tk, self);
 }
@@ -41399,7 +41521,7 @@ TK__PRIVATE void tk__post_mlflow_note(tk_context *tk, tk__mlflow_logger *self, c
 TK__PRIVATE void tk__post_mlflow_status(tk_context *tk, tk__mlflow_logger *self,
                                         const char *status) {
     if (!self->status || strcmp(status, self->status) != 0)
-        tk__post_mlflow_note(tk, self, "status", status, strlen(status) + 1, NULL, NULL);
+        tk__post_mlflow_note(tk, self, "status", status, strlen(status) + 1, NULL);
     if (!tk_failed(tk))
         self->status = status;
 }
@@ -41427,7 +41549,7 @@ TK__PRIVATE bool tk__start_mlflow_run(tk_context *tk, tk__mlflow_logger *self) {
     // A run that is found by its name or id learns the key from this tag.
     size_t size = self->tags.size;
     tk__add_mlflow_tag(tk, &self->tags, TK__MLFLOW_KEY_TAG, self->key);
-    tk__post_mlflow_note(tk, self, "tags", self->tags.data, self->tags.size, NULL, NULL);
+    tk__post_mlflow_note(tk, self, "tags", self->tags.data, self->tags.size, NULL);
     self->tags.size = size;
     tk__post_mlflow_status(tk, self, "RUNNING");
     if (self->status && self->outbox && !self->server.uri)
@@ -41440,7 +41562,7 @@ TK__PRIVATE bool tk__start_mlflow_run(tk_context *tk, tk__mlflow_logger *self) {
 TK__PRIVATE void tk__post_mlflow_batch(tk_context *tk, tk__mlflow_logger *self, const char *kind,
                                        tk__mlflow_batch *batch) {
     if (batch->count > 0 && tk__start_mlflow_run(tk, self))
-        tk__post_mlflow_note(tk, self, kind, batch->entries.data, batch->entries.size, NULL, NULL);
+        tk__post_mlflow_note(tk, self, kind, batch->entries.data, batch->entries.size, NULL);
     if (tk_failed(tk))
         return;
     batch->entries.size = 0;
@@ -41528,9 +41650,10 @@ TK__PRIVATE void tk__post_mlflow_artifact(tk_context *tk, tk__mlflow_logger *sel
                                           const char *folder, const tk_record *record,
                                           const char *ending, tk__bytes *contents) {
     char *path = tk__concatenate(tk, folder, tk__mlflow_name(record->name).text, ending);
+    bool is_checkpoint = tk__saver_of(&self->base.trainer->state, record) != NULL;
+    tk__item_file file = {contents ? NULL : record->text, is_checkpoint, contents};
     if (path && tk__start_mlflow_run(tk, self))
-        tk__post_mlflow_note(tk, self, "artifact", path, strlen(path) + 1,
-                             contents ? NULL : record->text, contents);
+        tk__post_mlflow_note(tk, self, "artifact", path, strlen(path) + 1, &file);
     if (contents)
         tk__bytes_free(tk, contents);
     tk__free(tk, path);
@@ -41553,6 +41676,17 @@ TK__PRIVATE void tk__log_mlflow_images(tk_context *tk, tk__mlflow_logger *self,
     }
 }
 
+// While the server is away, the checkpoints that rotation removes must not fill the disk here.
+TK__PRIVATE void tk__log_mlflow_file(tk_context *tk, tk__mlflow_logger *self,
+                                     const tk_record *record) {
+    tk__post_mlflow_artifact(tk, self, "files/", record, "", NULL);
+    const tk__outbox *outbox = self->outbox;
+    if (outbox && !tk_failed(tk) &&
+        tk__drop_oldest_items(tk, outbox->desc.folder, outbox->end - 1, TK__MOST_STAGED_BYTES, -1))
+        tk__raise(tk, TK_ERR_FILE, "over 10 GiB of files wait, so the oldest are dropped");
+    tk__excuse_file_error(tk, self);
+}
+
 TK__PRIVATE void tk__mlflow_record(tk_state *state, const tk_record *record, void *user) {
     tk__mlflow_logger *self = (tk__mlflow_logger *)user;
     tk_context *tk = state->tk;
@@ -41570,7 +41704,7 @@ TK__PRIVATE void tk__mlflow_record(tk_state *state, const tk_record *record, voi
         tk__log_mlflow_images(tk, self, record, step.text);
     } else if (record->kind == TK_RECORD_FILE) {
         if (self->options.upload_files)
-            tk__post_mlflow_artifact(tk, self, "files/", record, "", NULL);
+            tk__log_mlflow_file(tk, self, record);
     } else if (!tk__fits_any_pattern(self->options.ignore_hyperparameters, record->name)) {
         tk__log_mlflow_param(tk, self, record);
     }
@@ -41595,9 +41729,7 @@ TK__PRIVATE void tk__mlflow_event(tk_state *state, tk_event event, void *user) {
         self->is_fitting = event == TK_EVENT_FIT_START;
         tk__change_mlflow_status(tk, self, self->is_fitting ? "RUNNING" : "FINISHED");
     } else if (event == TK_EVENT_FAILURE && self->status) { // a failed load starts no run
-        bool is_signal =
-            strstr(state->error, "SIGINT came") || strstr(state->error, "SIGTERM came");
-        tk__change_mlflow_status(tk, self, is_signal ? "KILLED" : "FAILED");
+        tk__change_mlflow_status(tk, self, tk__failed_by_signal(state) ? "KILLED" : "FAILED");
     } else if (event == TK_EVENT_EVAL_STANDALONE_START) {
         tk__start_mlflow_run(tk, self);
     } else if (event == TK_EVENT_BATCH_END || event == TK_EVENT_EVAL_BATCH_END ||
@@ -41907,7 +42039,7 @@ TK_API tk_callback *tk_neptune_logger(tk_context *tk, const tk_neptune_logger_de
 }
 
 // ===== callbacks/services/remote_queue.h =========================================================
-// Files that wait for a bucket: their delivery in the background, and the bound on their size.
+// Files that wait for a bucket: their delivery in the background.
 
 //
 // An item's note is 'r' if it may replace any object or else 'k', and its name, a zero, and the
@@ -42883,66 +43015,6 @@ TK__PRIVATE tk__verdict tk__deliver_to_bucket(tk__delivery *delivery, void *user
     return verdict;
 }
 
-// The bytes that removing the file would free: none while it has another name.
-TK__PRIVATE int64_t tk__bytes_held_alone(const char *path) {
-#ifdef TK__POSIX
-    struct stat status;
-    return stat(path, &status) == 0 && status.st_nlink == 1 ? (int64_t)status.st_size : 0;
-#else
-    (void)path;
-    return 0;
-#endif
-}
-
-TK__PRIVATE void tk__remove_item_file(tk_context *tk, const char *folder, int64_t number,
-                                      const char *ending) {
-    char *path = tk__item_path(tk, folder, number, ending);
-    if (path)
-        remove(path);
-    tk__free(tk, path);
-}
-
-TK__PRIVATE int tk__highest_first(const void *first, const void *second) {
-    int64_t a = *(const int64_t *)first;
-    int64_t b = *(const int64_t *)second;
-    return (a < b) - (a > b);
-}
-
-// Keeps the newest items that fit in `room`, and in any case the last and the one that is `spared`.
-// Returns whether any went.
-TK__PRIVATE bool tk__drop_oldest_items(tk_context *tk, const tk__outbox *outbox, int64_t room,
-                                       int64_t spared) {
-    const char *folder = outbox->desc.folder;
-    tk__bytes names = TK__ZERO;
-    tk__bytes found = TK__ZERO;
-    bool has_dropped = false;
-    tk__list_folder(tk, folder, &names);
-    TK__FOR_TEXTS (name, &names) {
-        int64_t number = strtoll(name, NULL, 10);
-        if (strcmp(tk__text_or(tk__item_ending(name), ""), "data") == 0 && number != spared &&
-            number != outbox->end - 1)
-            tk__bytes_add(tk, &found, &number, sizeof number);
-    }
-    int64_t *numbers = (int64_t *)(void *)found.data;
-    size_t count = found.size / sizeof *numbers;
-    if (count > 1)
-        qsort(numbers, count, sizeof *numbers, tk__highest_first);
-    for (size_t i = 0; i < count && !tk_failed(tk); i++) {
-        char *data = tk__item_path(tk, folder, numbers[i], "data");
-        int64_t size = data ? tk__bytes_held_alone(data) : 0;
-        room -= size;
-        if (size > 0 && room < 0) {
-            tk__remove_item_file(tk, folder, numbers[i], "item");
-            tk__remove_item_file(tk, folder, numbers[i], "refused");
-            has_dropped = remove(data) == 0 || has_dropped;
-        }
-        tk__free(tk, data);
-    }
-    tk__bytes_free(tk, &names);
-    tk__bytes_free(tk, &found);
-    return has_dropped;
-}
-
 TK__PRIVATE void tk__forget_claims(tk_context *tk, const char *folder) {
     tk__bytes names = TK__ZERO;
     tk__list_folder(tk, folder, &names);
@@ -42996,10 +43068,6 @@ TK__PRIVATE char *tk__remote_saver_name(const tk_state *state, const char *folde
     char *name = path ? tk__remote_file_name(state, path, strrchr(path, '/'), ending) : NULL;
     tk__free(state->tk, path);
     return name;
-}
-
-TK__PRIVATE const tk__saver *tk__as_saver(const tk_callback *callback) {
-    return callback->turn == TK__TURN_SAVER ? (const tk__saver *)callback->desc.user : NULL;
 }
 
 typedef struct tk__fetch {
@@ -43171,30 +43239,6 @@ TK__PRIVATE void tk__uploader_event(tk_state *state, tk_event event, void *user)
         tk__warn_of_outbox(state->tk, self->queue.outbox);
 }
 
-// The saver whose newest checkpoint this is, or NULL.
-TK__PRIVATE const tk__saver *tk__saver_of(const tk_state *state, const tk_record *record) {
-    TK__FOR_CALLBACKS (callback, state->trainer) {
-        const tk__saver *saver = tk__as_saver(callback);
-        if (saver && tk__newest_kept(saver) && tk__newest_kept(saver)->name == record->name)
-            return saver;
-    }
-    return NULL;
-}
-
-// A checkpoint only gets a second name, since it is never written to again. Any other file may be.
-TK__PRIVATE void tk__post_copy(tk_context *tk, tk__outbox *outbox, const tk__bytes *note,
-                               const char *path) {
-    tk__transfer transfer = TK__ZERO;
-    transfer.tk = tk;
-    char *copy = tk__concatenate(tk, outbox->desc.folder, "/", "copy");
-    if (!copy)
-        return;
-    tk__copy_plain_file(&transfer, path, copy);
-    tk__post_item(tk, outbox, note, copy, NULL);
-    remove(copy);
-    tk__free(tk, copy);
-}
-
 TK__PRIVATE void tk__stage_file(tk__uploader *self, const tk_state *state,
                                 const tk_record *record) {
     tk_context *tk = state->tk;
@@ -43210,9 +43254,8 @@ TK__PRIVATE void tk__stage_file(tk__uploader *self, const tk_state *state,
     if (name)
         tk__bytes_add(tk, &note, name, strlen(name) + 1);
     tk__bytes_add_text(tk, &note, tk__text_or(pointer, ""));
-    if (!saver)
-        tk__post_copy(tk, outbox, &note, record->text);
-    else if (tk__post_item(tk, outbox, &note, record->text, NULL))
+    tk__item_file file = {record->text, saver != NULL, NULL};
+    if (tk__post_item(tk, outbox, &note, &file) && saver)
         self->newest_checkpoint = outbox->end - 1;
     tk__bytes_free(tk, &note);
     tk__free(tk, name);
@@ -43231,8 +43274,10 @@ TK__PRIVATE void tk__uploader_record(tk_state *state, const tk_record *record, v
     if (record->kind != TK_RECORD_FILE || !self->queue.outbox)
         return;
     tk__stage_file(self, state, record);
-    if (!tk_failed(tk) && tk__drop_oldest_items(tk, self->queue.outbox, self->desc.max_staged_bytes,
-                                                self->newest_checkpoint))
+    const tk__outbox *outbox = self->queue.outbox;
+    if (!tk_failed(tk) &&
+        tk__drop_oldest_items(tk, outbox->desc.folder, outbox->end - 1, self->desc.max_staged_bytes,
+                              self->newest_checkpoint))
         tk__warn_once_of_uploads(tk, &self->has_warned_of_dropping,
                                  "RemoteUploaderDownloader: over max_staged_bytes wait, so the "
                                  "oldest files will not be uploaded");
@@ -43292,7 +43337,7 @@ TK_API tk_callback *tk_remote_uploader(tk_context *tk, const tk_remote_uploader_
     options.upload_staging_folder =
         tk__text_or(options.upload_staging_folder, "{run_name}/uploads");
     if (options.max_staged_bytes == 0)
-        options.max_staged_bytes = (int64_t)10 << 30;
+        options.max_staged_bytes = TK__MOST_STAGED_BYTES;
     if (!tk__enter(tk, __func__) || !tk__check_uploader(tk, &options))
         return NULL;
     tk__uploader *self = TK__NEW_CALLBACK(tk, tk__uploader, "RemoteUploaderDownloader",
@@ -44338,7 +44383,7 @@ TK__PRIVATE void tk__write_events(tk_context *tk, tk__event_file *events) {
     events->written_at = events->time;
     events->is_failing = waiting->size > 0;
     if (events->is_failing && !events->has_warned)
-        tk__print_line(tk, tk__format("Warning: TensorBoard's log may have gaps (%s): \"%s\"",
+        tk__print_line(tk, tk__format("warning: TensorBoard's log may have gaps (%s): \"%s\"",
                                       strerror(cause), events->path));
     events->has_warned |= events->is_failing;
 }
@@ -44827,6 +44872,7 @@ TK_API void tk_write_summary(tk_summary_writer *writer, const tk_record *record)
     if (!tk || !tk__check_record(tk, record))
         return;
     tk_record stepped = *record;
+    tk__hide_secret_setting(&stepped);
     stepped.step = TK_SET(tk__optional_or(record->step, 0));
     tk__summarize_record(tk, writer, &stepped);
 }
@@ -44930,7 +44976,7 @@ TK__PRIVATE bool tk__clear_earlier_events(tk_context *tk, const tk__tensorboard_
     }
     tk__bytes_free(tk, &names);
     if (are_left)
-        tk__print_line(tk, tk__format("Warning: TensorBoard will mix this run with an earlier one: "
+        tk__print_line(tk, tk__format("warning: TensorBoard will mix this run with an earlier one: "
                                       "set overwrite, or choose another folder than \"%s\"",
                                       self->folder));
     return are_left;

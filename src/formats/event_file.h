@@ -56,7 +56,7 @@ TK__PRIVATE void tk__write_events(tk_context *tk, tk__event_file *events) {
     events->written_at = events->time;
     events->is_failing = waiting->size > 0;
     if (events->is_failing && !events->has_warned)
-        tk__print_line(tk, tk__format("Warning: TensorBoard's log may have gaps (%s): \"%s\"",
+        tk__print_line(tk, tk__format("warning: TensorBoard's log may have gaps (%s): \"%s\"",
                                       strerror(cause), events->path));
     events->has_warned |= events->is_failing;
 }

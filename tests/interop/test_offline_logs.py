@@ -315,7 +315,7 @@ def test_a_full_disk_leaves_a_whole_file(tk, service, tmp_path, capfd):
         tk.fit(trainer)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert capfd.readouterr().err.count("Warning: ") == 1
+    assert capfd.readouterr().err.count("warning: ") == 1
     assert read_runs(service, tmp_path)[0].metrics == before.metrics
     tk.close(trainer)
     (after,) = read_runs(service, tmp_path)

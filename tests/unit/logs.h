@@ -16,7 +16,7 @@ static tk_callback *(*const log_makers[LOG_KINDS])(tk_context *, const tk_log_fi
 
 // All tests share one scratch folder.
 static inline const char *log_folder(const char *run) {
-    char name[256];
+    char name[300];
     snprintf(name, sizeof name, "logs_%s", run);
     return scratch_path(name);
 }

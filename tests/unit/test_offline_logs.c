@@ -112,7 +112,7 @@ TEST(offline_logs_warn_once_and_stay_small_on_a_full_disk) {
         CHECK(find_logs("full", service).size <= 4096);
         tk_release(trainer);
         CHECK(find_logs("full", service).size >= 1 << 20); // what had waited
-        CHECK(occurrences(printed(), "Warning: ") == service + 1);
+        CHECK(occurrences(printed(), "warning: ") == service + 1);
     }
     CHECK(occurrences(printed(), "cannot write") == SERVICES);
 }

@@ -69,7 +69,7 @@ static int count_events(const char *run, const char *words) {
 
 static int count_warnings(void) {
     int count = 0;
-    for (const char *at = printed(); (at = strstr(at, "Warning")); at++)
+    for (const char *at = printed(); (at = strstr(at, "warning")); at++)
         count++;
     return count;
 }

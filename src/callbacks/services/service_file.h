@@ -95,7 +95,7 @@ TK__PRIVATE void tk__forgive_logger(tk_context *tk, bool *has_warned) {
     if (!tk_failed(tk) || tk->error == TK_ERR_MEMORY)
         return;
     if (!*has_warned)
-        tk__print_line(tk, tk__format("Warning: %s; the run goes on, but this log may have gaps",
+        tk__print_line(tk, tk__format("warning: %s; the run goes on, but this log may have gaps",
                                       tk->message));
     *has_warned = true;
     tk_clear_error(tk);

@@ -64,7 +64,7 @@ TK__PRIVATE bool tk__clear_earlier_events(tk_context *tk, const tk__tensorboard_
     }
     tk__bytes_free(tk, &names);
     if (are_left)
-        tk__print_line(tk, tk__format("Warning: TensorBoard will mix this run with an earlier one: "
+        tk__print_line(tk, tk__format("warning: TensorBoard will mix this run with an earlier one: "
                                       "set overwrite, or choose another folder than \"%s\"",
                                       self->folder));
     return are_left;
