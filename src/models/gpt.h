@@ -2,18 +2,9 @@
 #pragma once
 
 #include "api/models.h"
+#include "nn/decoding.h"
 #include "nn/loss.h"
 #include "nn/transformer.h"
-
-// 0, 1, ..., length - 1.
-TK__PRIVATE tk_tensor tk__positions(tk_context *tk, int64_t length) {
-    tk_scope op = tk_scope_begin(tk);
-    TK__TRACE(tk, TK__OP_CONSTANT, tk__no_settings, TK_NO_TENSOR);
-    tk__tensor *positions = tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE(length), TK__ROW_MAJOR);
-    for (int32_t t = 0; positions && t < length; t++)
-        ((int32_t *)positions->data)[t] = t;
-    return tk__op_end(tk, op, positions);
-}
 
 TK__PRIVATE tk_tensor tk__gpt_forward(tk_context *tk, tk_module *self, tk_tensor ids) {
     const tk_gpt_desc *options = (const tk_gpt_desc *)self->settings;

@@ -62,6 +62,7 @@ TK__PRIVATE tk_module *tk__clone_without_members(tk_context *tk, const tk_module
     fields.observed = TK_NO_TENSOR;
     *clone = fields;
     tk__share(clone->recipe);
+    tk__share(clone->kept_files);
     tk__share((const void *)clone->labels);
     return clone;
 }

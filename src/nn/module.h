@@ -14,6 +14,15 @@ typedef struct tk__member {
     bool is_parameter;
 } tk__member;
 
+// What generation must know of a language model.
+typedef struct tk__language_traits {
+    int positions;  // the most tokens that it, or its decoder, can take; zero for no limit
+    bool can_cache; // its forward pass follows nn/decoding.h
+    // It takes "input" and "decoder_input", and also gives the encoder's states as "memory". With
+    // "input" alone it gives only those, and it takes them in place of "input".
+    bool has_encoder;
+} tk__language_traits;
+
 struct tk_module {
     tk__object object;
     char type[TK_MAX_NAME];
@@ -21,6 +30,7 @@ struct tk_module {
     void (*forward_batch)(tk_context *tk, tk_module *self, const tk_batch *batch,
                           tk_batch *outputs);
     tk_loss loss;
+    tk__language_traits language;
     void *settings; // plain data, so that a clone can copy it
     size_t settings_size;
     tk__member *members;
@@ -50,6 +60,7 @@ struct tk_module {
     const struct tk_field *fields; // of the settings of a user's type
     const char **labels;
     int label_count;
+    const uint8_t *kept_files; // shared too; see nn/kept_files.h
     // Optional: writes the module's files, weights included, in place of the usual ones.
     void (*save)(tk_context *tk, tk_module *self, const char *folder);
 };
@@ -81,6 +92,7 @@ TK__PRIVATE void tk__destroy_module(void *object) {
     }
     tk__free(tk, module->members);
     tk__free(tk, module->settings);
+    tk__free(tk, module->kept_files);
     tk__free(tk, module->recipe);
     tk__free(tk, (const void *)module->labels);
 }

@@ -203,7 +203,6 @@ TK__PRIVATE tk__tensor *tk__wrap(tk_context *tk, void *data, tk_dtype dtype, tk_
     return x;
 }
 
-// Its values are uninitialised. Both types take four bytes.
 TK__PRIVATE bool tk__spend_allowance(tk_context *tk, const tk_shape *shape) {
     tk->allowance->values -= (double)tk__count(shape);
     return tk__check(tk, --tk->allowance->tensors >= 0 && tk->allowance->values >= 0, TK_ERR_SHAPE,
@@ -211,6 +210,7 @@ TK__PRIVATE bool tk__spend_allowance(tk_context *tk, const tk_shape *shape) {
                      tk__shape_text(shape).text);
 }
 
+// Its values are uninitialised. Both types take four bytes.
 TK__PRIVATE tk__tensor *tk__new_tensor(tk_context *tk, tk_dtype dtype, tk_shape shape,
                                        tk__layout layout) {
     if (tk_failed(tk) || !tk__check_shape(tk, &shape) ||
