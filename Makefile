@@ -17,7 +17,7 @@ endif
 DATA_BENCHES = $(patsubst tests/bench/data/%.c,$(BUILD)/bench_%,$(wildcard tests/bench/data/*.c))
 TEST_OBJECTS = $(patsubst tests/unit/%.c,$(BUILD)/unit/%.o,$(wildcard tests/unit/*.c))
 
-.PHONY: all run test test-sanitize test-interop test-portable bench lint format clean
+.PHONY: all run test test-sanitize test-interop test-models test-portable bench lint format clean
 .DELETE_ON_ERROR:
 
 all: trainkit.h $(EXAMPLES)
@@ -74,10 +74,14 @@ $(BUILD)/libtrainkit.so: $(BUILD)/trainkit.o
 	$(CC) $(CFLAGS) -shared $< -o $@ $(LIBS)
 
 # Several processes import each large package, and only the first need compile it.
-test-interop bench: export PYTHONDONTWRITEBYTECODE =
+test-interop test-models bench: export PYTHONDONTWRITEBYTECODE =
 
 test-interop: $(PEERS)/services-installed $(BUILD)/libtrainkit.so $(EXAMPLES)
 	$(PEERS)/bin/python -m pytest -q -rs -p no:cacheprovider tests/interop -k '$(ONLY)'
+
+# The same for real checkpoints, which it downloads: 6 GB. It is too long for CI.
+test-models: $(PEERS)/services-installed $(BUILD)/libtrainkit.so $(EXAMPLES)
+	$(PEERS)/bin/python -m pytest -q -rs -p no:cacheprovider tests/models -k '$(ONLY)'
 
 test-portable: trainkit.h
 	sh tests/portable/run.sh

@@ -71,6 +71,8 @@
 #include "api/c_export.h"
 #include "api/config.h"
 #include "api/flags.h"
+#include "api/tokenizers.h"
+#include "api/pretrained.h"
 #include "api/saved_models.h"
 
 #endif // TRAINKIT_H
