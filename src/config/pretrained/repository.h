@@ -1,7 +1,7 @@
 // The files of a pretrained model: a folder's, or those of a name on the hub.
 #pragma once
 
-#include "base/folder.h"
+#include "config/pretrained/hub_cache.h"
 
 typedef struct tk__repository {
     const char *name; // as given, for messages
@@ -11,11 +11,14 @@ typedef struct tk__repository {
 // Fills a zeroed repository. Close it afterwards, also after a failure. `revision` may be NULL.
 TK__PRIVATE bool tk__open_repository(tk_context *tk, const char *name, const char *revision,
                                      tk__repository *repository) {
-    (void)revision;
     repository->name = name;
-    if (tk__check_given(tk, name && name[0], "the name") &&
-        tk__check(tk, tk__is_folder(name), TK_ERR_FILE, "\"%s\" is no folder", name))
-        repository->folder = tk__copy_text(tk, name);
+    if (!tk__check_given(tk, name && name[0], "the name"))
+        return false;
+    repository->folder = tk__is_folder(name)
+                             ? tk__copy_text(tk, name)
+                             : tk__cached_snapshot(tk, name, tk__text_or(revision, "main"));
+    if (!repository->folder)
+        tk__fail(tk, TK_ERR_FILE, "\"%s\" is no folder, and is not in the hub's cache", name);
     return !tk_failed(tk);
 }
 
