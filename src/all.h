@@ -135,6 +135,7 @@
 
 #include "models/export/c_files.h"
 #include "models/export/onnx.h"
+#include "models/families/heads.h"
 #include "models/gpt.h"
 #include "models/resnet.h"
 #include "models/simple.h"

@@ -18,7 +18,8 @@ typedef struct tk_metric_desc {
 TK_API tk_metric *tk_metric_create(tk_context *tk, const tk_metric_desc *desc);
 
 /// "accuracy": the share of "target" labels at which "output" [N, classes, ...] is largest.
-/// The label -100 is left out.
+/// The label -100 is left out. It also reads [B, T, classes]; where T equals the number of classes,
+/// only if a pretrained model's head for tokens gave them.
 TK_API tk_metric *tk_accuracy(tk_context *tk);
 
 /// "mae": the mean absolute difference between "output" and "target".

@@ -71,16 +71,28 @@ TK_API void tk_metric_reset(tk_metric *metric) {
         memset(metric->counts, 0, (size_t)metric->desc.counts * sizeof(double));
 }
 
+TK__PRIVATE bool tk__labels_fit(const tk__tensor *logits, int class_axis,
+                                const tk__tensor *labels) {
+    tk_shape expected = tk__remove_axis(logits->shape, class_axis);
+    return tk__same_shape(&labels->shape, &expected);
+}
+
 // Whether accuracy means anything for this batch.
 TK__PRIVATE bool tk__is_classification(const tk_context *tk, const tk_batch *batch,
                                        const tk_batch *outputs) {
     const tk__tensor *target = tk__peek(tk, batch, "target");
     const tk__tensor *output = tk__peek(tk, outputs, "output");
     if (!target || !output || target->dtype != TK_DTYPE_I32 || output->dtype != TK_DTYPE_F32 ||
-        output->shape.rank < 2 || output->shape.dims[1] < 2)
+        output->shape.rank < 2)
         return false;
-    tk_shape expected = tk__remove_axis(output->shape, 1);
-    return tk__same_shape(&target->shape, &expected);
+    int axis = output->has_classes_last ? output->shape.rank - 1 : 1;
+    return output->shape.dims[axis] >= 2 && tk__labels_fit(output, axis, target);
+}
+
+// Whether these are the logits [B, T, classes] of the labels [B, T].
+TK__PRIVATE bool tk__are_token_logits(const tk__tensor *logits, const tk__tensor *labels) {
+    return logits && labels && logits->shape.rank == 3 && tk__labels_fit(logits, 2, labels) &&
+           (logits->has_classes_last || !tk__labels_fit(logits, 1, labels));
 }
 
 TK__PRIVATE void tk__update_accuracy(tk_context *tk, const tk_batch *batch, const tk_batch *outputs,
@@ -88,6 +100,10 @@ TK__PRIVATE void tk__update_accuracy(tk_context *tk, const tk_batch *batch, cons
     (void)user;
     tk_tensor output = tk_get(tk, outputs, "output");
     tk_tensor target = tk_get(tk, batch, "target");
+    if (tk__are_token_logits(tk__find(tk, output), tk__find(tk, target))) {
+        output = tk_reshape(tk, output, TK_SHAPE(-1, tk_shape_of(tk, output).dims[2]));
+        target = tk_reshape(tk, target, TK_SHAPE(-1));
+    }
     tk__enter(tk, "tk_accuracy");
     tk__tensor *logits = tk__float_argument(tk, output, "the output");
     const tk__tensor *labels =

@@ -342,6 +342,7 @@ TK__PRIVATE tk_tensor tk__show_observers(tk_context *tk, tk_module *module, tk_t
     if (!view)
         return output;
     view->keeps_grad = true;
+    view->has_classes_last = y->has_classes_last;
     module->observed = view->handle;
     return view->handle;
 }

@@ -21,14 +21,15 @@ typedef struct tk__tensor {
     tk__layout layout;
     tk_shape shape;
     void *data;
-    float *grad;     // in the same layout; NULL when absent
-    bool needs_grad; // it is, or was made from, a tensor that keeps its gradient
-    bool keeps_grad; // a parameter, or marked by tk_require_grad
-    bool is_spent;   // the node that made it has had its backward pass
-    int references;  // the handle, and nodes
-    int owners;      // modules and optimizers, if it is a weight
-    int traced;      // for the tracer; zero unless it knows where the values come from
-    uint64_t serial; // when it was made, in a scope; zero outside scopes
+    float *grad;           // in the same layout; NULL when absent
+    bool needs_grad;       // it is, or was made from, a tensor that keeps its gradient
+    bool keeps_grad;       // a parameter, or marked by tk_require_grad
+    bool is_spent;         // the node that made it has had its backward pass
+    bool has_classes_last; // logits [B, T, classes], which their shape does not always tell
+    int references;        // the handle, and nodes
+    int owners;            // modules and optimizers, if it is a weight
+    int traced;            // for the tracer; zero unless it knows where the values come from
+    uint64_t serial;       // when it was made, in a scope; zero outside scopes
     struct tk__tensor *older;
     struct tk__tensor *newer;
 } tk__tensor;
