@@ -32,7 +32,7 @@ static const tk_field tk__sequential_fields[] = {
 };
 
 static const tk_field tk__activation_layer_fields[] = {
-    TK_CHOICE_FIELD(tk__layer_config, function, TK__ACTIVATION_CHOICES, "default relu"),
+    TK_CHOICE_FIELD(tk__layer_config, function, TK__ACTIVATION_NAMES, "default relu"),
     TK_END_FIELDS,
 };
 
@@ -149,7 +149,7 @@ static const tk_field tk__transformer_block_fields[] = {
     TK_FIELD(tk_transformer_block_desc, key_heads, INT, "default: heads"),
     TK_FIELD(tk_transformer_block_desc, head_width, INT, "default: width / heads"),
     TK_FIELD(tk_transformer_block_desc, hidden, INT, "default 4 * width"),
-    TK_CHOICE_FIELD(tk_transformer_block_desc, activation, TK__ACTIVATION_CHOICES, "default relu"),
+    TK_CHOICE_FIELD(tk_transformer_block_desc, activation, TK__ACTIVATION_NAMES, "default relu"),
     TK_FIELD(tk_transformer_block_desc, gated, BOOL, "as in Llama"),
     TK_FIELD(tk_transformer_block_desc, rms_norm, BOOL, "instead of layer norm"),
     TK_FIELD(tk_transformer_block_desc, post_norm, BOOL, "as in BERT"),

@@ -4,13 +4,13 @@
 #include "api/models.h"
 #include "config/tables/entry.h"
 
-#define TK__ACTIVATION_CHOICES "relu|sigmoid|tanh|gelu|gelu_tanh|silu|relu6|leaky_relu"
+#define TK__ACTIVATION_NAMES "relu|sigmoid|tanh|gelu|gelu_tanh|silu|relu6|leaky_relu"
 
 static const tk_field tk__mlp_fields[] = {
     TK_FIELD(tk_mlp_desc, inputs, INT, "values in a sample"),
     TK_POSITIVE_FIELD(tk_mlp_desc, hidden, INT, "the widths of the hidden layers"),
     TK_FIELD(tk_mlp_desc, outputs, INT, "classes, or values to predict"),
-    TK_CHOICE_FIELD(tk_mlp_desc, activation, TK__ACTIVATION_CHOICES, "default relu"),
+    TK_CHOICE_FIELD(tk_mlp_desc, activation, TK__ACTIVATION_NAMES, "default relu"),
     TK_FIELD(tk_mlp_desc, dropout, FLOAT, "after each activation"),
     TK_END_FIELDS,
 };
