@@ -132,6 +132,7 @@
 #include "data/arrays.h"
 #include "data/loader.h"
 #include "data/random.h"
+#include "data/tokenizers/read.h"
 
 #include "models/export/c_files.h"
 #include "models/export/onnx.h"

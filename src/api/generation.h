@@ -1,33 +1,8 @@
-// Tokenizers and text generation.
+// Text generation.
 #pragma once
 
 #include "api/module.h"
-
-/// Turns text into token ids and back. It never changes, so other contexts may borrow it.
-typedef struct tk_tokenizer tk_tokenizer;
-
-/// Each byte is a token, so a model needs a vocabulary of 256. Other ids decode to U+FFFD.
-TK_API tk_tokenizer *tk_byte_tokenizer(tk_context *tk);
-
-/// Both functions work like snprintf: they write at most `capacity` items, which may be none, and
-/// return the number that the whole result has. They report errors with tk_fail.
-typedef struct tk_tokenizer_desc {
-    int64_t (*encode)(tk_context *tk, const char *text, int32_t *ids, int64_t capacity, void *user);
-    /// The bytes need no closing zero, and need not be UTF-8.
-    int64_t (*decode)(tk_context *tk, const int32_t *ids, int64_t count, char *text,
-                      int64_t capacity, void *user);
-    void *user;
-} tk_tokenizer_desc;
-
-/// Makes your own tokenizer.
-TK_API tk_tokenizer *tk_tokenizer_create(tk_context *tk, const tk_tokenizer_desc *desc);
-
-/// The ids of `text`, as integers [length].
-TK_API tk_tensor tk_encode(tk_context *tk, const tk_tokenizer *tokenizer, const char *text);
-
-/// The text of `ids` [length], valid until the innermost scope ends; "" after a failure. It is
-/// always UTF-8: a zero, or a byte that is no part of a character, becomes U+FFFD.
-TK_API const char *tk_decode(tk_context *tk, const tk_tokenizer *tokenizer, tk_tensor ids);
+#include "api/tokenizers.h"
 
 typedef struct tk_generate_desc {
     int max_new_tokens;    ///< default 20

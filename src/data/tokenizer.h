@@ -1,7 +1,7 @@
 // Tokenizers: the handle that all kinds share, and the one for bytes.
 #pragma once
 
-#include "api/generation.h"
+#include "api/tokenizers.h"
 #include "base/object.h"
 #include "base/utf8.h"
 #include "tensor/access.h"
@@ -9,12 +9,23 @@
 struct tk_tokenizer {
     tk__object object;
     tk_tokenizer_desc desc;
+    tk_tokenizer_info info;
+    // Of a tokenizer.json. Its code is reached through pointers, so that other programs lack it.
+    struct tk__text_pipeline *pipeline;
+    tk_tensor (*encode)(tk_context *tk, const tk_tokenizer *tokenizer, const char *text);
 };
+
+TK_API tk_tokenizer_info tk_tokenizer_info_of(const tk_tokenizer *tokenizer) {
+    tk_tokenizer_info unknown = {0, 0, -1, -1, -1, -1, -1, -1, -1};
+    return tokenizer ? tokenizer->info : unknown;
+}
 
 TK__PRIVATE tk_tokenizer *tk__new_tokenizer(tk_context *tk, const tk_tokenizer_desc *desc) {
     tk_tokenizer *tokenizer = TK__NEW_OBJECT(tk, tk_tokenizer, NULL);
-    if (tokenizer)
-        tokenizer->desc = *desc;
+    if (!tokenizer)
+        return NULL;
+    tokenizer->desc = *desc;
+    tokenizer->info = tk_tokenizer_info_of(NULL);
     return tokenizer;
 }
 
@@ -46,7 +57,10 @@ TK__PRIVATE int64_t tk__decode_bytes(tk_context *tk, const int32_t *ids, int64_t
 
 TK_API tk_tokenizer *tk_byte_tokenizer(tk_context *tk) {
     tk_tokenizer_desc desc = {tk__encode_bytes, tk__decode_bytes, NULL};
-    return tk__enter(tk, __func__) ? tk__new_tokenizer(tk, &desc) : NULL;
+    tk_tokenizer *tokenizer = tk__enter(tk, __func__) ? tk__new_tokenizer(tk, &desc) : NULL;
+    if (tokenizer)
+        tokenizer->info.vocabulary = 256;
+    return tokenizer;
 }
 
 // A tokenizer's function is asked twice: for the length, and then for that many items.
@@ -67,6 +81,8 @@ TK_API tk_tensor tk_encode(tk_context *tk, const tk_tokenizer *tokenizer, const 
     if (!tk__enter(tk, __func__) || !tk__check_given(tk, tokenizer != NULL, "the tokenizer") ||
         !tk__check_given(tk, text != NULL, "the text"))
         return TK_NO_TENSOR;
+    if (tokenizer->encode)
+        return tokenizer->encode(tk, tokenizer, text);
     const tk_tokenizer_desc *desc = &tokenizer->desc;
     int64_t count = desc->encode(tk, text, NULL, 0, desc->user);
     if (!tk__check_tokenizer_length(tk, __func__, count))
