@@ -51,9 +51,6 @@ $(BUILD)/unit/%.o: tests/unit/%.c trainkit.h $(wildcard tests/unit/*.h)
 	@mkdir -p $(@D)
 	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) -pthread -I. -c $< -o $@
 
-# This one holds the implementation.
-$(BUILD)/unit/internals.o: override CFLAGS += $(IMPLEMENTATION_FLAGS)
-
 $(BUILD)/unit_tests: $(TEST_OBJECTS)
 	$(CC) $(CFLAGS) $^ -o $@ $(LIBS)
 
@@ -61,8 +58,9 @@ $(BUILD)/unit_tests: $(TEST_OBJECTS)
 test: $(BUILD)/unit_tests
 	$(RUN) $(BUILD)/unit_tests $(ONLY)
 
+# At -O1 the instrumented header takes three minutes to compile, and at -Og half of one.
 test-sanitize:
-	$(MAKE) test BUILD=build/asan CFLAGS='-O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all'
+	$(MAKE) test BUILD=build/asan CFLAGS='-Og -g -fsanitize=address,undefined -fno-sanitize-recover=all'
 
 $(PEERS)/installed: tools/install_peers.sh
 	sh tools/install_peers.sh $(CURDIR)/$(PEERS)

@@ -42,6 +42,15 @@ unit_tests() {
     make -s test BUILD="$out/$name" "$@" && grep -q "sets up to $isa" "$out/$name.log"
 }
 
+# Only the implementation differs from that of `make test`.
+emulated_avx512() {
+    make -s build/unit_tests &&
+        clang -std=c11 -Wall -Wextra -O1 -mavx2 -mfma -Wno-psabi -I. -o "$out/$name" \
+            -include tests/portable/emulate_avx512.h tests/unit/internals.c \
+            $(ls build/unit/*.o | grep -v internals) -lm -pthread &&
+        "$out/$name" && grep -q "sets up to avx512" "$out/$name.log"
+}
+
 without_avx() {
     make -s build/unit_tests &&
         qemu-x86_64 -cpu Nehalem build/unit_tests optimizers_follow &&
@@ -50,15 +59,14 @@ without_avx() {
 
 {
     # The tests that repeat a run hundreds of times take minutes under qemu, and add no kernel.
-    check neon "aarch64-linux-gnu-gcc qemu-aarch64" unit_tests neon ONLY="-any_allocation -conformance" \
+    check neon "aarch64-linux-gnu-gcc qemu-aarch64" unit_tests neon ONLY="-allocation -conformance -full_disk" \
         CC=aarch64-linux-gnu-gcc RUN="qemu-aarch64 -L /usr/aarch64-linux-gnu"
 } &
 check gcc-c11 gcc without_warnings -O0 gcc -std=c11
 check gcc-c++17 g++ without_warnings -O2 g++ -xc++ -std=c++17
 check clang-c11 clang without_warnings -O0 clang -std=c11
 check clang-c++17 clang++ without_warnings -O0 clang++ -xc++ -std=c++17
-check avx512 "clang /usr/include/simde" unit_tests avx512 CC=clang \
-    IMPLEMENTATION_FLAGS="-mavx2 -mfma -Wno-psabi -include tests/portable/emulate_avx512.h"
+check avx512 "clang /usr/include/simde" emulated_avx512
 check no-avx qemu-x86_64 without_avx
 wait
 
