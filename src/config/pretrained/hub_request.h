@@ -171,8 +171,8 @@ TK__PRIVATE bool tk__ask_about_file(tk_context *tk, tk__hub *hub, const char *re
     call.request.timeout = 10;
     bool is_there = false;
     for (int attempt = 1;; attempt++) {
-        tk__hub_file unknown = {TK__ZERO, TK__ZERO, -1};
-        *about = unknown;
+        memset(about, 0, sizeof *about);
+        about->size = -1;
         is_there = tk__send_to_hub(tk, &call, tk__hub_url(tk, hub, revision, file), NULL, about);
         // No answer at all is not tried again: the cache may do, and should do so soon.
         if (is_there || call.status == 0 || !tk__asks_hub_again(tk, &call, attempt, 3))
