@@ -155,7 +155,7 @@ TK__PRIVATE const tk__tensor *tk__tokenize_piece(tk_context *tk, const tk__token
         return NULL;
     memcpy(text, file->ids + at, size);
     const char *call = tk->call;
-    tk_tensor ids = tk_encode(tk, tokenizer, text);
+    tk_tensor ids = tk__encode_text(tk, tokenizer, text, true);
     tk__free(tk, text);
     if (tk__enter(tk, call))
         return tk__find(tk, ids);

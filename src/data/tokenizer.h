@@ -12,7 +12,10 @@ struct tk_tokenizer {
     tk_tokenizer_info info;
     // Of a tokenizer.json. Its code is reached through pointers, so that other programs lack it.
     struct tk__text_pipeline *pipeline;
-    tk_tensor (*encode)(tk_context *tk, const tk_tokenizer *tokenizer, const char *text);
+    tk_tensor (*encode)(tk_context *tk, const tk_tokenizer *tokenizer, const char *text,
+                        bool is_plain);
+    const char *(*decode)(tk_context *tk, const tk_tokenizer *tokenizer, const int32_t *ids,
+                          int64_t count, bool is_plain);
 };
 
 TK_API tk_tokenizer_info tk_tokenizer_info_of(const tk_tokenizer *tokenizer) {
@@ -77,21 +80,28 @@ TK__PRIVATE bool tk__check_tokenizer_repeats(tk_context *tk, const char *call, i
                      (long long)first, (long long)second);
 }
 
-TK_API tk_tensor tk_encode(tk_context *tk, const tk_tokenizer *tokenizer, const char *text) {
-    if (!tk__enter(tk, __func__) || !tk__check_given(tk, tokenizer != NULL, "the tokenizer") ||
-        !tk__check_given(tk, text != NULL, "the text"))
-        return TK_NO_TENSOR;
+// Plain ids, and plain text, are without special tokens.
+TK__PRIVATE tk_tensor tk__encode_text(tk_context *tk, const tk_tokenizer *tokenizer,
+                                      const char *text, bool is_plain) {
     if (tokenizer->encode)
-        return tokenizer->encode(tk, tokenizer, text);
+        return tokenizer->encode(tk, tokenizer, text, is_plain);
+    const char *call = tk->call;
     const tk_tokenizer_desc *desc = &tokenizer->desc;
     int64_t count = desc->encode(tk, text, NULL, 0, desc->user);
-    if (!tk__check_tokenizer_length(tk, __func__, count))
+    if (!tk__check_tokenizer_length(tk, call, count))
         return TK_NO_TENSOR;
     const tk__tensor *ids = tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE(count), TK__ROW_MAJOR);
     if (!ids)
         return TK_NO_TENSOR;
     int64_t written = desc->encode(tk, text, (int32_t *)ids->data, count, desc->user);
-    return tk__check_tokenizer_repeats(tk, __func__, count, written) ? ids->handle : TK_NO_TENSOR;
+    return tk__check_tokenizer_repeats(tk, call, count, written) ? ids->handle : TK_NO_TENSOR;
+}
+
+TK_API tk_tensor tk_encode(tk_context *tk, const tk_tokenizer *tokenizer, const char *text) {
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, tokenizer != NULL, "the tokenizer") ||
+        !tk__check_given(tk, text != NULL, "the text"))
+        return TK_NO_TENSOR;
+    return tk__encode_text(tk, tokenizer, text, false);
 }
 
 // `size` bytes with a zero after them, as UTF-8 that lives in the innermost scope.
@@ -117,25 +127,35 @@ TK__PRIVATE const tk__tensor *tk__token_argument(tk_context *tk, tk_tensor ids, 
     return x && tk__check_form(tk, x, x->shape.rank == 1, what, "[length]") ? x : NULL;
 }
 
-TK_API const char *tk_decode(tk_context *tk, const tk_tokenizer *tokenizer, tk_tensor ids) {
-    if (!tk__enter(tk, __func__) || !tk__check_given(tk, tokenizer != NULL, "the tokenizer"))
+TK__PRIVATE const char *tk__decode_ids(tk_context *tk, const char *call, const tk_tokenizer *tokenizer, tk_tensor ids, bool is_plain) {
+    if (!tk__enter(tk, call) || !tk__check_given(tk, tokenizer != NULL, "the tokenizer"))
         return "";
     const tk__tensor *x = tk__token_argument(tk, ids, "the tensor of ids");
     if (!x)
         return "";
     const tk_tokenizer_desc *desc = &tokenizer->desc;
     const int32_t *tokens = (const int32_t *)x->data;
+    if (tokenizer->decode)
+        return tokenizer->decode(tk, tokenizer, tokens, tk__numel(x), is_plain);
     int64_t size = desc->decode(tk, tokens, tk__numel(x), NULL, 0, desc->user);
     char *bytes =
-        tk__check_tokenizer_length(tk, __func__, size) ? TK__NEW(tk, char, size + 1) : NULL;
+        tk__check_tokenizer_length(tk, call, size) ? TK__NEW(tk, char, size + 1) : NULL;
     if (!bytes)
         return "";
     // The byte to spare lets a function that is built on snprintf write its zero.
     int64_t written = desc->decode(tk, tokens, tk__numel(x), bytes, size + 1, desc->user);
     bytes[size] = 0;
-    const char *text = tk__check_tokenizer_repeats(tk, __func__, size, written)
+    const char *text = tk__check_tokenizer_repeats(tk, call, size, written)
                            ? tk__repaired_utf8(tk, bytes, size)
                            : "";
     tk__free(tk, bytes);
     return text;
+}
+
+TK_API const char *tk_decode(tk_context *tk, const tk_tokenizer *tokenizer, tk_tensor ids) {
+    return tk__decode_ids(tk, __func__, tokenizer, ids, false);
+}
+
+TK_API const char *tk_decode_plain(tk_context *tk, const tk_tokenizer *tokenizer, tk_tensor ids) {
+    return tk__decode_ids(tk, __func__, tokenizer, ids, true);
 }

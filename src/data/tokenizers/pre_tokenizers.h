@@ -1,0 +1,313 @@
+// Pre-tokenizers, which cut a text into words. There is no engine for regular expressions: each
+// known pattern is a function.
+#pragma once
+
+#include "data/tokenizers/pieces.h"
+#include "data/tokenizers/unicode.h"
+
+// What becomes of a match, in the order of tk__read_behavior.
+enum { TK__ISOLATED, TK__REMOVED, TK__JOINS_PREVIOUS, TK__JOINS_NEXT, TK__CONTIGUOUS };
+
+// Those before TK__MATCH_TEXT match one character.
+enum {
+    TK__MATCH_SPACE,
+    TK__MATCH_DIGIT,
+    TK__MATCH_PUNCTUATION,
+    TK__MATCH_TEXT,
+    TK__MATCH_RUN, // of word characters, or of signs
+    TK__MATCH_GPT2,
+    TK__MATCH_LLAMA,
+    TK__MATCH_QWEN
+};
+
+enum { TK__PREPEND_NEVER, TK__PREPEND_FIRST, TK__PREPEND_ALWAYS };
+
+// The number of characters in `text` if `in` starts with it, and otherwise 0.
+TK__PRIVATE int64_t tk__match_text(const tk__piece *in, int64_t count, const char *text) {
+    int64_t length = 0;
+    for (size_t at = 0; text[at]; length++) {
+        if (length == count || in[length].value != tk__take_character(text, SIZE_MAX, &at))
+            return 0;
+    }
+    return length;
+}
+
+// A letter, a number, a space, or 0 for a sign.
+static inline int tk__character_class(tk__piece character) {
+    return tk__unicode_flags(character.value) & (TK__LETTER | TK__NUMBER | TK__WHITE_SPACE);
+}
+
+static inline int64_t tk__end_of_class(const tk__piece *in, int64_t at, int64_t count, int kind) {
+    while (at < count && tk__character_class(in[at]) == kind)
+        at++;
+    return at;
+}
+
+TK__PRIVATE int64_t tk__match_contraction(const tk__piece *in, int64_t count, bool in_any_case) {
+    static const char endings[][3] = {"s", "t", "m", "d", "re", "ve", "ll"};
+    if (in[0].value != '\'')
+        return 0;
+    tk__piece next[2];
+    int64_t size = tk__min(count - 1, 2);
+    for (int64_t i = 0; i < size; i++) {
+        int32_t code = in[i + 1].value; // U+017F is the long s
+        next[i].value = !in_any_case ? code : code == 0x17f ? 's' : code | 32;
+    }
+    for (int i = 0; i < 7; i++) {
+        if (tk__match_text(next, size, endings[i]) > 0)
+            return i < 4 ? 2 : 3;
+    }
+    return 0;
+}
+
+// Spaces before a word leave their last one to it.
+TK__PRIVATE int64_t tk__match_spaces(const tk__piece *in, int64_t count) {
+    int64_t end = tk__end_of_class(in, 0, count, TK__WHITE_SPACE);
+    return end < count && end > 1 ? end - 1 : end;
+}
+
+TK__PRIVATE int64_t tk__match_gpt2(const tk__piece *in, int64_t count) {
+    int64_t length = tk__match_contraction(in, count, false);
+    if (length > 0)
+        return length;
+    int64_t first = count > 1 && in[0].value == ' ';
+    int kind = tk__character_class(in[first]);
+    return kind == TK__WHITE_SPACE ? tk__match_spaces(in, count)
+                                   : tk__end_of_class(in, first, count, kind);
+}
+
+static inline bool tk__is_line_break(tk__piece character) {
+    return character.value == '\r' || character.value == '\n';
+}
+
+TK__PRIVATE int64_t tk__match_llama(const tk__piece *in, int64_t count, int64_t most_digits) {
+    int64_t end = tk__match_contraction(in, count, true);
+    if (end > 0)
+        return end;
+    int kind = tk__character_class(in[0]);
+    int next = count > 1 ? tk__character_class(in[1]) : TK__WHITE_SPACE;
+    if (kind == TK__NUMBER)
+        return tk__end_of_class(in, 1, tk__min(count, most_digits), TK__NUMBER);
+    if (kind == TK__LETTER || (next == TK__LETTER && !tk__is_line_break(in[0])))
+        return tk__end_of_class(in, 1, count, TK__LETTER);
+    if (kind == 0 || (in[0].value == ' ' && next == 0)) {
+        end = tk__end_of_class(in, 1, count, 0);
+        while (end < count && tk__is_line_break(in[end]))
+            end++;
+        return end;
+    }
+    end = tk__end_of_class(in, 0, count, TK__WHITE_SPACE);
+    while (end > 0 && !tk__is_line_break(in[end - 1]))
+        end--;
+    return end > 0 ? end : tk__match_spaces(in, count);
+}
+
+TK__PRIVATE int64_t tk__match_run(const tk__piece *in, int64_t count) {
+    int mask = TK__WORD_CHARACTER | TK__WHITE_SPACE;
+    int kind = tk__unicode_flags(in[0].value) & mask;
+    int64_t end = 0;
+    while (kind != TK__WHITE_SPACE && end < count &&
+           (tk__unicode_flags(in[end].value) & mask) == kind)
+        end++;
+    return end;
+}
+
+// The length of the match at the start of `in`, or 0.
+static inline int64_t tk__match_pattern(const tk__text_step *step, const tk__piece *in,
+                                        int64_t count) {
+    int32_t code = in[0].value;
+    switch (step->options[0]) {
+    case TK__MATCH_SPACE:
+        return tk__unicode_is(code, TK__WHITE_SPACE);
+    case TK__MATCH_DIGIT:
+        return tk__unicode_is(code, TK__NUMBER);
+    case TK__MATCH_PUNCTUATION: // with all the signs of ASCII
+        return code > ' ' && code < 127 ? tk__character_class(in[0]) == 0
+                                        : tk__unicode_is(code, TK__PUNCTUATION);
+    case TK__MATCH_TEXT: // an empty one cuts everywhere
+        return step->texts[0][0] ? tk__match_text(in, count, step->texts[0]) : 1;
+    case TK__MATCH_RUN:
+        return tk__match_run(in, count);
+    case TK__MATCH_GPT2:
+        return tk__match_gpt2(in, count);
+    default:
+        return tk__match_llama(in, count, step->options[0] == TK__MATCH_LLAMA ? 3 : 1);
+    }
+}
+
+// The options are the pattern, the behaviour, and whether it applies to what does not match.
+TK__PRIVATE void tk__split_by_pattern(tk_context *tk, const tk__text_step *step,
+                                      const tk__piece *in, int64_t count, tk__pieces *out) {
+    int behavior = step->options[1];
+    bool is_inverted = step->options[2] != 0;
+    bool did_match = true;
+    if (!tk__reserve_pieces(tk, out, count))
+        return;
+    for (int64_t at = 0; at < count;) {
+        int64_t length = tk__match_pattern(step, in + at, count - at);
+        bool matches = length > 0;
+        bool is_delimiter = matches != is_inverted;
+        bool joins = matches == did_match
+                         ? !matches || behavior == TK__CONTIGUOUS
+                         : behavior == (is_delimiter ? TK__JOINS_PREVIOUS : TK__JOINS_NEXT);
+        bool is_kept = !is_delimiter || behavior != TK__REMOVED;
+        length = tk__max(length, 1);
+        for (int64_t i = 0; is_kept && i < length; i++) {
+            out->items[out->count] = in[at + i];
+            out->items[out->count++].word = i == 0 && !joins;
+        }
+        did_match = matches;
+        at += length;
+    }
+}
+
+// Spaces go, and each sign is a word.
+TK__PRIVATE void tk__split_as_bert(tk_context *tk, const tk__text_step *step, const tk__piece *in,
+                                   int64_t count, tk__pieces *out) {
+    bool has_ended = true;
+    if (!tk__reserve_pieces(tk, out, count))
+        return;
+    for (int64_t at = 0; at < count; at++) {
+        bool is_space = tk__unicode_is(in[at].value, TK__WHITE_SPACE);
+        bool is_sign = tk__match_pattern(step, in + at, 1) > 0;
+        out->items[out->count] = in[at];
+        out->items[out->count].word = has_ended || is_sign;
+        out->count += !is_space;
+        has_ended = is_space || is_sign;
+    }
+}
+
+// The printable character that stands for a byte: itself, or else the next free one from U+0100.
+static inline int32_t tk__byte_to_character(int byte) {
+    return byte <= 32 ? 256 + byte : byte >= 127 && byte <= 160 ? 162 + byte : byte == 173 ? 323 : byte;
+}
+
+// The options are whether to start with a space, and whether to cut by GPT-2's pattern.
+TK__PRIVATE void tk__split_into_bytes(tk_context *tk, const tk__text_step *step,
+                                      const tk__piece *in, int64_t count, tk__pieces *out) {
+    tk__pieces spaced = TK__ZERO;
+    if (step->options[0] && in[0].value != ' ' && tk__reserve_pieces(tk, &spaced, count + 1)) {
+        tk__add_piece(tk, &spaced, ' ', in[0].start, in[0].end);
+        memcpy(spaced.items + 1, in, (size_t)count++ * sizeof *in);
+        in = spaced.items;
+    }
+    for (int64_t at = 0; at < count && !tk_failed(tk);) {
+        int64_t end = step->options[1] ? at + tk__match_gpt2(in + at, count - at) : count;
+        int64_t first = out->count;
+        for (; at < end; at++) {
+            char bytes[4];
+            for (char *byte = bytes, *last = tk__put_utf8(bytes, in[at].value); byte < last; byte++)
+                tk__add_piece(tk, out, tk__byte_to_character((unsigned char)*byte), in[at].start,
+                              in[at].end);
+        }
+        if (out->count > first)
+            out->items[first].word = 1;
+    }
+    tk__free(tk, spaced.items);
+}
+
+// The options are the character for a space, when to start with one, and whether each starts a word.
+TK__PRIVATE void tk__mark_spaces(tk_context *tk, const tk__text_step *step, const tk__piece *in,
+                                 int64_t count, tk__pieces *out) {
+    int32_t mark = step->options[0];
+    bool prepends = step->options[1] == TK__PREPEND_ALWAYS ||
+                    (step->options[1] == TK__PREPEND_FIRST && in[0].start == 0);
+    if (!tk__reserve_pieces(tk, out, count + 1))
+        return;
+    if (prepends && in[0].value != ' ' && in[0].value != mark)
+        tk__add_piece(tk, out, mark, in[0].start, in[0].end);
+    for (int64_t at = 0; at < count; at++) {
+        int32_t code = in[at].value == ' ' ? mark : in[at].value;
+        tk__add_piece(tk, out, code, in[at].start, in[at].end);
+        out->items[out->count - 1].word = code == mark && step->options[2];
+    }
+}
+
+TK__PRIVATE int32_t tk__first_character(const char *text) {
+    size_t at = 0;
+    return tk__take_character(text, SIZE_MAX, &at);
+}
+
+// For the pre-tokenizer and for the decoder.
+TK__PRIVATE void tk__read_metaspace(tk_context *tk, const tk__input *input, const tk__json *json,
+                                    tk__text_step *step) {
+    const char *scheme = tk__string_or(json, "prepend_scheme", "always");
+    step->options[0] = tk__first_character(tk__string_or(json, "replacement", "\xe2\x96\x81"));
+    step->options[2] = tk__flag_or(json, "split", true);
+    if (!tk__flag_or(json, "add_prefix_space", true) || strcmp(scheme, "never") == 0)
+        step->options[1] = TK__PREPEND_NEVER;
+    else if (strcmp(scheme, "first") == 0)
+        step->options[1] = TK__PREPEND_FIRST;
+    else if (strcmp(scheme, "always") == 0)
+        step->options[1] = TK__PREPEND_ALWAYS;
+    else
+        (void)tk__tokenizer_lacks(tk, input, "prepend_scheme", scheme);
+}
+
+TK__PRIVATE int tk__read_behavior(tk_context *tk, const tk__input *input, const tk__json *json) {
+    static const char names[][20] = {"Isolated", "Removed", "MergedWithPrevious", "MergedWithNext",
+                                     "Contiguous"};
+    const char *name = tk__string_or(json, "behavior", names[0]);
+    for (int i = 0; i <= TK__CONTIGUOUS; i++) {
+        if (strcmp(name, names[i]) == 0)
+            return i;
+    }
+    return tk__tokenizer_lacks(tk, input, "behavior", name);
+}
+
+#define TK__LLAMA_PATTERN(digits)                                                                  \
+    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}" digits                     \
+    "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+
+TK__PRIVATE int tk__read_split_pattern(tk_context *tk, const tk__input *input, const tk__json *json,
+                                       tk__text_step *step) {
+    const tk__json *pattern = tk__json_member(json, "pattern", TK__JSON_OBJECT);
+    step->texts[0] = pattern ? tk__string_or(pattern, "String", NULL) : NULL;
+    if (step->texts[0])
+        return TK__MATCH_TEXT;
+    const char *regex = pattern ? tk__string_or(pattern, "Regex", "") : "";
+    if (strcmp(regex, "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+"
+                      "|\\s+(?!\\S)|\\s+") == 0)
+        return TK__MATCH_GPT2;
+    if (strcmp(regex, TK__LLAMA_PATTERN("{1,3}")) == 0)
+        return TK__MATCH_LLAMA;
+    if (strcmp(regex, TK__LLAMA_PATTERN("")) == 0)
+        return TK__MATCH_QWEN;
+    return tk__tokenizer_lacks(tk, input, "Split pattern", regex);
+}
+
+TK__PRIVATE void tk__set_split(tk__text_step *step, int pattern, int behavior, bool is_inverted) {
+    step->apply = tk__split_by_pattern;
+    step->options[0] = pattern;
+    step->options[1] = behavior;
+    step->options[2] = is_inverted;
+}
+
+TK__PRIVATE void tk__read_pre_tokenizer(tk_context *tk, const tk__input *input,
+                                        const tk__json *json, const char *type,
+                                        tk__text_step *step) {
+    if (strcmp(type, "ByteLevel") == 0) {
+        step->apply = tk__split_into_bytes;
+        step->options[0] = tk__flag_or(json, "add_prefix_space", true);
+        step->options[1] = tk__flag_or(json, "use_regex", true);
+    } else if (strcmp(type, "BertPreTokenizer") == 0) {
+        step->apply = tk__split_as_bert;
+        step->options[0] = TK__MATCH_PUNCTUATION;
+    } else if (strcmp(type, "Metaspace") == 0) {
+        step->apply = tk__mark_spaces;
+        tk__read_metaspace(tk, input, json, step);
+    } else if (strcmp(type, "Whitespace") == 0) {
+        tk__set_split(step, TK__MATCH_RUN, TK__REMOVED, true);
+    } else if (strcmp(type, "WhitespaceSplit") == 0) {
+        tk__set_split(step, TK__MATCH_SPACE, TK__REMOVED, false);
+    } else if (strcmp(type, "Digits") == 0) {
+        bool is_each = tk__flag_or(json, "individual_digits", false);
+        tk__set_split(step, TK__MATCH_DIGIT, is_each ? TK__ISOLATED : TK__CONTIGUOUS, false);
+    } else if (strcmp(type, "Punctuation") == 0) {
+        tk__set_split(step, TK__MATCH_PUNCTUATION, tk__read_behavior(tk, input, json), false);
+    } else if (strcmp(type, "Split") == 0) {
+        int pattern = tk__read_split_pattern(tk, input, json, step);
+        tk__set_split(step, pattern, tk__read_behavior(tk, input, json),
+                      tk__flag_or(json, "invert", false));
+    }
+}
