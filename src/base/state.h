@@ -32,6 +32,8 @@ typedef struct tk__random_state {
 typedef struct tk__allowance {
     int64_t tensors;
     double values;
+    bool leaves_weights_unset; // matrices and filters get no random values, since others follow
+    const char *excess;        // what it means to pass the limit; default: outgrowing the file
 } tk__allowance;
 
 struct tk_context {

@@ -128,15 +128,14 @@ TK__PRIVATE void tk__safetensors_free(tk_context *tk, tk__safetensors *file) {
     tk__discard(tk, file->tensors);
 }
 
-// Fills a zeroed `file`, which points into the input. Free it also after a failure.
-TK__PRIVATE bool tk__read_safetensors(tk_context *tk, const tk__input *input,
+// Fills a zeroed `file` but for its `data`. Of the input, only the header need be in memory.
+TK__PRIVATE bool tk__read_safetensors_header(tk_context *tk, const tk__input *input,
                                       tk__safetensors *file) {
     size_t size = 0;
     if (!tk__read_header_size(tk, input, &size) ||
         !tk__json_parse(tk, input, 8, 8 + size, &file->header))
         return false;
     const tk__json *root = file->header.values;
-    file->data = input->data + 8 + size;
     file->tensors = TK__NEW(tk, tk__stored_tensor, root->count);
     if (!file->tensors)
         return false;
@@ -146,6 +145,15 @@ TK__PRIVATE bool tk__read_safetensors(tk_context *tk, const tk__input *input,
             return false;
     }
     return tk__check_stored_tensors(tk, input, file, input->size - 8 - size);
+}
+
+// Fills a zeroed `file`, which points into the input. Free it also after a failure.
+TK__PRIVATE bool tk__read_safetensors(tk_context *tk, const tk__input *input,
+                                      tk__safetensors *file) {
+    if (!tk__read_safetensors_header(tk, input, file))
+        return false;
+    file->data = input->data + 8 + tk__little_endian(input->data, 8);
+    return true;
 }
 
 TK__PRIVATE const tk__stored_tensor *tk__find_stored(const tk__safetensors *file,

@@ -6,20 +6,25 @@
 #include "nn/loss.h"
 #include "nn/transformer.h"
 
-TK__PRIVATE tk_tensor tk__gpt_forward(tk_context *tk, tk_module *self, tk_tensor ids) {
-    const tk_gpt_desc *options = (const tk_gpt_desc *)self->settings;
+// The sum [B, T, width] of the embeddings "token" and "position", which has `positions` rows.
+TK__PRIVATE tk_tensor tk__embed_with_positions(tk_context *tk, tk_module *self, tk_tensor ids,
+                                               int positions) {
     const tk__tensor *input = tk__argument(tk, ids, "the input");
     if (!input ||
         !tk__check_form(tk, input, input->shape.rank == 2, "the input", "ids [batch, length]"))
         return TK_NO_TENSOR;
     int64_t length = input->shape.dims[1];
-    if (!tk__check(tk, length <= options->positions, TK_ERR_SHAPE,
+    if (!tk__check(tk, length <= positions, TK_ERR_SHAPE,
                    "the input has %lld tokens, but the model has %d positions", (long long)length,
-                   options->positions))
+                   positions))
         return TK_NO_TENSOR;
     tk_tensor tokens = tk__forward_child(self, "token", ids);
-    tk_tensor x =
-        tk_add(tk, tokens, tk__forward_child(self, "position", tk__positions(tk, length)));
+    return tk_add(tk, tokens, tk__forward_child(self, "position", tk__positions(tk, length)));
+}
+
+TK__PRIVATE tk_tensor tk__gpt_forward(tk_context *tk, tk_module *self, tk_tensor ids) {
+    const tk_gpt_desc *options = (const tk_gpt_desc *)self->settings;
+    tk_tensor x = tk__embed_with_positions(tk, self, ids, options->positions);
     x = tk__forward_child(self, "blocks", tk__training_dropout(tk, self, x, options->dropout));
     x = tk__forward_child(self, "norm", x);
     return tk_linear(tk, x, tk_weight(self, "token.weight"), TK_NO_TENSOR);

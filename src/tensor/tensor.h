@@ -207,8 +207,8 @@ TK__PRIVATE tk__tensor *tk__wrap(tk_context *tk, void *data, tk_dtype dtype, tk_
 TK__PRIVATE bool tk__spend_allowance(tk_context *tk, const tk_shape *shape) {
     tk->allowance->values -= (double)tk__count(shape);
     return tk__check(tk, --tk->allowance->tensors >= 0 && tk->allowance->values >= 0, TK_ERR_SHAPE,
-                     "with a tensor %s the model is far larger than its saved weights",
-                     tk__shape_text(shape).text);
+                     "with a tensor %s the model %s", tk__shape_text(shape).text,
+                     tk__text_or(tk->allowance->excess, "is far larger than its saved weights"));
 }
 
 // Its values are uninitialised. Both types take four bytes.

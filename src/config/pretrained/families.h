@@ -1,0 +1,88 @@
+// Which family serves which head.
+#pragma once
+
+#include "config/names.h"
+#include "models/families/gpt2.h"
+
+typedef struct tk__architecture {
+    const tk__family *family;
+    tk_head head;
+    const char *suffix; // of the class in transformers, with any other names after bars
+} tk__architecture;
+
+// A family's rows stand together.
+static const tk__architecture tk__architectures[] = {
+    {&tk__gpt2_family, TK_HEAD_NONE, "Model"},
+    {&tk__gpt2_family, TK_HEAD_CAUSAL_LM, "LMHeadModel"},
+};
+
+#define TK__FOR_ARCHITECTURES(row)                                                                 \
+    for (const tk__architecture *row = tk__architectures;                                          \
+         row < tk__architectures + TK__COUNT_OF(tk__architectures); row++)
+
+// In the order of tk_head.
+#define TK__HEAD_CHOICES                                                                           \
+    "as_saved|none|causal_lm|masked_lm|sequence_classification|token_classification|"              \
+    "multiple_choice|question_answering|seq2seq_lm|image_classification|audio_classification|ctc"
+
+TK__PRIVATE tk__text tk__head_name(tk_head head) {
+    const char *names = TK__HEAD_CHOICES;
+    for (int i = 0; i < (int)head; i++)
+        names = tk__other_names(names);
+    return tk__first_name(names);
+}
+
+TK__PRIVATE const tk__family *tk__find_family(const char *model_type) {
+    TK__FOR_ARCHITECTURES (row) {
+        if (strcmp(row->family->model_type, model_type) == 0)
+            return row->family;
+    }
+    return NULL;
+}
+
+TK__PRIVATE const tk__architecture *tk__find_architecture(const tk__family *family, tk_head head) {
+    TK__FOR_ARCHITECTURES (row) {
+        if (row->family == family && row->head == head)
+            return row;
+    }
+    return NULL;
+}
+
+// The row of a class such as "GPT2LMHeadModel", or NULL.
+TK__PRIVATE const tk__architecture *tk__find_class(const tk__family *family, const char *name) {
+    TK__FOR_ARCHITECTURES (row) {
+        if (row->family == family && tk__starts_with(name, family->class_prefix) &&
+            tk__is_among(name + strlen(family->class_prefix), row->suffix))
+            return row;
+    }
+    return NULL;
+}
+
+TK__PRIVATE tk__text tk__class_name(const tk__pretrained_settings *settings) {
+    const tk__architecture *row = tk__find_architecture(settings->family, settings->head);
+    return tk__format("%s%s", settings->family->class_prefix, tk__first_name(row->suffix).text);
+}
+
+TK__PRIVATE tk__text tk__list_of_families(void) {
+    tk__text list = TK__ZERO;
+    TK__FOR_ARCHITECTURES (row) {
+        if (row == tk__architectures || row->family != row[-1].family)
+            tk__append_item(&list, row->family->model_type);
+    }
+    return list;
+}
+
+TK__PRIVATE tk__text tk__list_of_heads(const tk__family *family) {
+    tk__text list = TK__ZERO;
+    TK__FOR_ARCHITECTURES (row) {
+        if (row->family == family)
+            tk__append_item(&list, tk__head_name(row->head).text);
+    }
+    return list;
+}
+
+// Whether the head's outputs are classes that config.json names.
+TK__PRIVATE bool tk__has_labels(tk_head head) {
+    return head == TK_HEAD_SEQUENCE_CLASSIFICATION || head == TK_HEAD_TOKEN_CLASSIFICATION ||
+           head == TK_HEAD_IMAGE_CLASSIFICATION || head == TK_HEAD_AUDIO_CLASSIFICATION;
+}
