@@ -12,7 +12,7 @@
 
 #define TK__MEGABYTE 1000000
 
-typedef struct tk__download {
+typedef struct tk__blob_download {
     const tk__hub *hub;
     const char *name;
     const tk__hub_file *about;
@@ -23,11 +23,11 @@ typedef struct tk__download {
     bool is_answered; // the body of the current request has begun
     bool is_misplaced; // and it is another part than was asked for
     tk_progress *progress;
-} tk__download;
+} tk__blob_download;
 
 // Waits for the blob's lock, which lasts until the file is closed or the process ends. A file system
 // without locks goes without.
-TK__PRIVATE FILE *tk__lock_blob(tk_context *tk, const tk__download *download) {
+TK__PRIVATE FILE *tk__lock_blob(tk_context *tk, const tk__blob_download *download) {
     const tk__hub *hub = download->hub;
     char *path = tk__concatenate(tk, hub->cache, tk__format("/.locks/%s/", hub->model.text).text,
                                  tk__format("%s.lock", download->about->etag.text).text);
@@ -58,7 +58,7 @@ TK__PRIVATE FILE *tk__lock_blob(tk_context *tk, const tk__download *download) {
 }
 
 // Opens the incomplete blob for adding to it, and hashes what it holds.
-TK__PRIVATE void tk__open_download(tk_context *tk, tk__download *download, bool starts_over) {
+TK__PRIVATE void tk__open_download(tk_context *tk, tk__blob_download *download, bool starts_over) {
     if (download->file)
         fclose(download->file);
     if (starts_over)
@@ -83,7 +83,7 @@ TK__PRIVATE void tk__open_download(tk_context *tk, tk__download *download, bool 
 }
 
 // A server may pass over the Range header, and send the whole file.
-TK__PRIVATE void tk__begin_download_body(tk_context *tk, tk__download *download,
+TK__PRIVATE void tk__begin_download_body(tk_context *tk, tk__blob_download *download,
                                          const tk__http_call *call) {
     const char *range = tk__text_or(tk__http_header(call, "content-range"), "");
     download->is_answered = true;
@@ -96,7 +96,7 @@ TK__PRIVATE void tk__begin_download_body(tk_context *tk, tk__download *download,
 
 TK__PRIVATE void tk__take_download(tk_context *tk, tk__http_call *call, const void *bytes,
                                    size_t size) {
-    tk__download *download = (tk__download *)call->user;
+    tk__blob_download *download = (tk__blob_download *)call->user;
     if (!download->is_answered)
         tk__begin_download_body(tk, download, call);
     if (download->is_misplaced)
@@ -115,7 +115,7 @@ TK__PRIVATE void tk__take_download(tk_context *tk, tk__http_call *call, const vo
 }
 
 // Asks for the rest until it has come. Only attempts that get no further than before are counted.
-TK__PRIVATE void tk__download_rest(tk_context *tk, tk__download *download) {
+TK__PRIVATE void tk__download_rest(tk_context *tk, tk__blob_download *download) {
     const tk__hub *hub = download->hub;
     int64_t total = download->about->size;
     int64_t furthest = download->size;
@@ -145,7 +145,7 @@ TK__PRIVATE void tk__download_rest(tk_context *tk, tk__download *download) {
 }
 
 // What is wrong with the bytes, or NULL. The etag of a large file is its SHA-256.
-TK__PRIVATE const char *tk__download_flaw(const tk__download *download) {
+TK__PRIVATE const char *tk__download_flaw(const tk__blob_download *download) {
     const tk__hub_file *about = download->about;
     if (about->size >= 0 && download->size != about->size)
         return "size";
@@ -156,7 +156,7 @@ TK__PRIVATE const char *tk__download_flaw(const tk__download *download) {
 }
 
 // Small files come without a display.
-TK__PRIVATE void tk__download_with_progress(tk_context *tk, tk__download *download) {
+TK__PRIVATE void tk__download_with_progress(tk_context *tk, tk__blob_download *download) {
     const char *public_call = tk->call;
     tk_progress_desc desc = {download->name, download->about->size / TK__MEGABYTE, "MB", 0};
     download->progress = desc.total > 0 ? tk_progress_create(tk, &desc) : NULL;
@@ -174,7 +174,7 @@ TK__PRIVATE void tk__download_with_progress(tk_context *tk, tk__download *downlo
 }
 
 // An unfinished file stays for the next attempt, and a wrong one goes.
-TK__PRIVATE void tk__download_blob(tk_context *tk, tk__download *download, char *blob) {
+TK__PRIVATE void tk__download_blob(tk_context *tk, tk__blob_download *download, char *blob) {
     download->path = tk__concatenate(tk, blob, ".incomplete", "");
     if (!download->path)
         return;
@@ -198,9 +198,9 @@ TK__PRIVATE void tk__download_blob(tk_context *tk, tk__download *download, char 
 }
 
 // Puts the file into the snapshot. Another revision, or another process, may have brought its blob.
-TK__PRIVATE void tk__fetch_file(tk_context *tk, const tk__hub *hub, const char *name,
+TK__PRIVATE void tk__fetch_hub_file(tk_context *tk, const tk__hub *hub, const char *name,
                                 const tk__hub_file *about) {
-    tk__download download = TK__ZERO;
+    tk__blob_download download = TK__ZERO;
     download.hub = hub;
     download.name = name;
     download.about = about;

@@ -112,7 +112,7 @@ TK__PRIVATE char *tk__repository_file(tk_context *tk, tk__repository *repository
     char *path = tk__repository_path(tk, repository, file);
     tk__hub_file about = TK__ZERO;
     if (path && !tk__file_exists(path) && tk__is_on_hub(tk, repository, file, &about))
-        tk__fetch_file(tk, &repository->hub, file, &about);
+        tk__fetch_hub_file(tk, &repository->hub, file, &about);
     if (path && !tk_failed(tk) && tk__file_exists(path))
         return path;
     tk__free(tk, path);
