@@ -1,0 +1,51 @@
+// Turning the characters of a speech model back into text.
+#pragma once
+
+#include "data/tokenizers/pieces.h"
+#include "data/tokenizers/unicode.h"
+
+TK__PRIVATE bool tk__pieces_spell(const tk__piece *in, int64_t count, const char *text) {
+    size_t size = strlen(text);
+    size_t at = 0;
+    for (int64_t i = 0; i < count; i++) {
+        if (at == size || in[i].value != tk__take_character(text, size, &at))
+            return false;
+    }
+    return at == size;
+}
+
+// Drops blanks, makes spaces of the word delimiter, and strips the ends. Repeats stay: they are
+// letters here, since tk_ctc_decode has merged those that came from a model's frames.
+TK__PRIVATE void tk__apply_ctc_decoder(tk_context *tk, const tk__text_step *step,
+                                       const tk__piece *in, int64_t count, tk__pieces *out) {
+    int64_t first = out->count;
+    for (int64_t at = 0, end = 1; at < count; at = end++) {
+        while (end < count && !in[end].word)
+            end++;
+        if (tk__pieces_spell(in + at, end - at, step->texts[0]))
+            continue;
+        bool is_space = tk__pieces_spell(in + at, end - at, step->texts[1]);
+        for (int64_t i = is_space ? end - 1 : at; i < end; i++) {
+            int32_t code = is_space ? ' ' : in[i].value;
+            if (code != ' ' || out->count > first)
+                tk__add_piece(tk, out, step->options[0] ? (int32_t)tk__small_letter(code) : code, 0,
+                              0);
+        }
+    }
+    while (out->count > first && out->items[out->count - 1].value == ' ')
+        out->count--;
+    if (out->count > first)
+        out->items[first].word = 1;
+}
+
+// "lowercase" is this library's key for wav2vec2's do_lower_case. `tokenizers` ignores it.
+TK__PRIVATE void tk__read_ctc_decoder(tk_context *tk, const tk__input *input, const tk__json *json,
+                                      tk__text_step *step) {
+    step->apply = tk__apply_ctc_decoder;
+    step->takes_all_words = true;
+    step->texts[0] = tk__string_or(json, "pad_token", "<pad>");
+    step->texts[1] = tk__string_or(json, "word_delimiter_token", "|");
+    step->options[0] = tk__flag_or(json, "lowercase", false);
+    if (tk__flag_or(json, "cleanup", false))
+        (void)tk__tokenizer_lacks(tk, input, "CTC option", "cleanup");
+}
