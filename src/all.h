@@ -149,6 +149,7 @@
 
 #include "config/all.h"
 #include "config/load_model.h"
+#include "config/pretrained/load_tokenizer.h"
 #include "config/pretrained/load.h"
 #include "config/save_model.h"
 
