@@ -73,6 +73,7 @@
 #include "api/flags.h"
 #include "api/tokenizers.h"
 #include "api/pretrained.h"
+#include "api/preprocessors.h"
 #include "api/saved_models.h"
 
 #endif // TRAINKIT_H
@@ -134,6 +135,7 @@
 #include "data/random.h"
 #include "data/tokenizers/read.h"
 
+#include "models/ctc_decoding.h"
 #include "models/export/c_files.h"
 #include "models/export/onnx.h"
 #include "models/families/heads.h"
@@ -151,6 +153,7 @@
 #include "config/load_model.h"
 #include "config/pretrained/load_tokenizer.h"
 #include "config/pretrained/load.h"
+#include "config/pretrained/preprocessors.h"
 #include "config/save_model.h"
 
 #endif // TRAINKIT_IMPLEMENTATION

@@ -18,6 +18,7 @@ typedef struct tk_read_audio_desc {
     int sample_rate;          ///< to resample to; default: the recording's own
     tk_audio_decoder decoder; ///< optional
     void *decoder_user;
+    bool normalize; ///< to a mean of 0 and a variance of 1, as wav2vec2 takes it
 } tk_read_audio_desc;
 
 /// Reads a recording, and mixes its channels to their mean.
@@ -65,6 +66,7 @@ typedef struct tk_audio_folder_desc {
     tk_dataset *classes_of;   ///< numbers the classes as this one does; default: by their names
     tk_audio_decoder decoder; ///< optional
     void *decoder_user;
+    bool normalize; ///< each excerpt, as in tk_read_audio_desc; silence that is added stays 0
 } tk_audio_folder_desc;
 
 /// Recordings as "input", with their folder's label as "target". They are read as they are needed.

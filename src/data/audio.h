@@ -109,10 +109,25 @@ TK__PRIVATE tk__tensor *tk__read_sound(tk_context *tk, tk_source source,
     return tk_failed(tk) ? NULL : sound;
 }
 
+// To a mean of 0 and a variance of 1. The epsilon, which keeps silence finite, is wav2vec2's.
+TK__PRIVATE void tk__normalize_samples(float *samples, int64_t count) {
+    double mean = 0;
+    double squares = 0;
+    for (int64_t i = 0; i < count; i++)
+        mean += (double)samples[i];
+    mean /= (double)count;
+    for (int64_t i = 0; i < count; i++)
+        squares += ((double)samples[i] - mean) * ((double)samples[i] - mean);
+    double scale = 1 / sqrt(squares / (double)count + 1e-7);
+    for (int64_t i = 0; i < count; i++)
+        samples[i] = (float)(((double)samples[i] - mean) * scale);
+}
+
 // `length` samples of `sound` at another rate, from number `first` on. That may be negative: there
 // is silence before and after the sound, but the two must overlap.
 TK__PRIVATE tk__tensor *tk__excerpt_at_rate(tk_context *tk, const tk__tensor *sound, int from_rate,
-                                            int to_rate, int64_t first, int64_t length) {
+                                            int to_rate, int64_t first, int64_t length,
+                                            bool normalize) {
     tk__tensor *excerpt = tk__new_sound(tk, length);
     if (!excerpt)
         return NULL;
@@ -121,15 +136,18 @@ TK__PRIVATE tk__tensor *tk__excerpt_at_rate(tk_context *tk, const tk__tensor *so
     memset(excerpt->data, 0, (size_t)length * sizeof(float));
     tk__sinc_resample(tk, tk__values(excerpt) + (start - first), start, end - start,
                       tk__values(sound), tk__numel(sound), from_rate, to_rate);
+    if (normalize && !tk_failed(tk))
+        tk__normalize_samples(tk__values(excerpt) + (start - first), end - start);
     return excerpt;
 }
 
 // Ends a public function with all of `sound`, which may be NULL, at `to_rate`.
 TK__PRIVATE tk_audio tk__end_with_audio(tk_context *tk, tk_scope op, tk__tensor *sound,
-                                        int from_rate, int to_rate) {
-    if (sound && from_rate != to_rate)
+                                        int from_rate, int to_rate, bool normalize) {
+    if (sound && (from_rate != to_rate || normalize))
         sound = tk__excerpt_at_rate(tk, sound, from_rate, to_rate, 0,
-                                    tk__length_at_rate(tk__numel(sound), from_rate, to_rate));
+                                    tk__length_at_rate(tk__numel(sound), from_rate, to_rate),
+                                    normalize);
     tk_audio audio = {tk__op_end(tk, op, sound), 0};
     audio.sample_rate = tk_failed(tk) ? 0 : to_rate;
     return audio;
@@ -143,7 +161,8 @@ TK_API tk_audio tk_read_audio(tk_context *tk, tk_source source, const tk_read_au
     if (!tk_failed(tk) &&
         (options.sample_rate == 0 || tk__check_sample_rate(tk, options.sample_rate)))
         sound = tk__read_sound(tk, source, &options, &rate);
-    return tk__end_with_audio(tk, op, sound, rate, tk__int_or(options.sample_rate, rate));
+    return tk__end_with_audio(tk, op, sound, rate, tk__int_or(options.sample_rate, rate),
+                              options.normalize);
 }
 
 // The samples, off the tape.
@@ -160,7 +179,7 @@ TK_API tk_audio tk_resample_audio(tk_context *tk, tk_audio audio, int sample_rat
     tk_scope op = tk__op_begin(tk, __func__);
     tk__tensor *sound =
         tk__check_sample_rate(tk, sample_rate) ? tk__audio_argument(tk, audio) : NULL;
-    return tk__end_with_audio(tk, op, sound, audio.sample_rate, sample_rate);
+    return tk__end_with_audio(tk, op, sound, audio.sample_rate, sample_rate, false);
 }
 
 TK_API tk_tensor tk_log_mel(tk_context *tk, tk_audio audio, const tk_log_mel_desc *desc) {

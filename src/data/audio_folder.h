@@ -34,7 +34,7 @@ TK__PRIVATE tk__tensor *tk__audio_folder_input(tk_context *tk, const tk__audio_f
                                                const char *path) {
     const tk_audio_folder_desc *options = &self->options;
     tk_source source = {path, NULL, 0};
-    tk_read_audio_desc reading = {0, options->decoder, options->decoder_user};
+    tk_read_audio_desc reading = {0, options->decoder, options->decoder_user, false};
     int rate = 0;
     tk__tensor *x = tk__read_sound(tk, source, &reading, &rate);
     if (!x)
@@ -42,7 +42,7 @@ TK__PRIVATE tk__tensor *tk__audio_folder_input(tk_context *tk, const tk__audio_f
     int64_t whole = tk__length_at_rate(tk__numel(x), rate, options->sample_rate);
     int64_t length = self->length > 0 ? self->length : whole;
     int64_t first = tk__excerpt_start(tk, whole - length, options->random_offset);
-    x = tk__excerpt_at_rate(tk, x, rate, options->sample_rate, first, length);
+    x = tk__excerpt_at_rate(tk, x, rate, options->sample_rate, first, length, options->normalize);
     if (x && options->features == TK_AUDIO_LOG_MEL) {
         x = tk__log_mel(tk, &self->mel, x);
         if (x && !options->mel.time_first)

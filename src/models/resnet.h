@@ -47,9 +47,10 @@ TK__PRIVATE void tk__add_conv_and_norm(tk_context *tk, tk_module *module, const 
     tk__add_part(module, norm_name, tk_batch_norm_layer(tk, &norm));
 }
 
-// Two 3 x 3 convolutions, or a bottleneck: 1 x 1 down to `width`, 3 x 3, and 1 x 1 up again.
+// Two 3 x 3 convolutions, or a bottleneck: 1 x 1 down to `width`, 3 x 3, and 1 x 1 up again. The
+// first 3 x 3 has the stride, unless `strides_first` gives it to the 1 x 1 before it.
 TK__PRIVATE tk_module *tk__new_residual_block(tk_context *tk, int inputs, int width, int outputs,
-                                              int stride) {
+                                              int stride, bool strides_first) {
     bool is_bottleneck = outputs != width;
     int convs = is_bottleneck ? 3 : 2;
     tk_module *block = tk__new_layer(tk, is_bottleneck ? "Bottleneck" : "BasicBlock",
@@ -58,7 +59,7 @@ TK__PRIVATE tk_module *tk__new_residual_block(tk_context *tk, int inputs, int wi
         int kernel = is_bottleneck && i != 1 ? 1 : 3;
         tk__add_conv_and_norm(tk, block, tk__resnet_convs[i], tk__resnet_norms[i],
                               i == 0 ? inputs : width, i == convs - 1 ? outputs : width, kernel,
-                              i == convs - 2 ? stride : 1);
+                              i == (strides_first ? 0 : convs - 2) ? stride : 1);
     }
     if (inputs != outputs || stride != 1) {
         tk_module *downsample = tk_sequential(tk, NULL, 0);
@@ -66,6 +67,17 @@ TK__PRIVATE tk_module *tk__new_residual_block(tk_context *tk, int inputs, int wi
         tk__add_part(block, "downsample", downsample);
     }
     return tk__finish_module(tk, block);
+}
+
+// The first layers of a sequence, which leave a quarter of the height and of the width.
+TK__PRIVATE void tk__add_resnet_stem(tk_context *tk, tk_module *sequence, int channels, int width) {
+    tk_pool2d_desc pool = TK__ZERO;
+    pool.kernel[0] = 3;
+    pool.stride[0] = 2;
+    pool.padding[0] = 1;
+    tk__add_conv_and_norm(tk, sequence, "conv1", "bn1", channels, width, 7, 2);
+    tk__add_part(sequence, "relu", tk_activation_layer(tk, TK_ACT_RELU));
+    tk__add_part(sequence, "maxpool", tk_max_pool2d_layer(tk, &pool));
 }
 
 // Each row is a depth, and the blocks of its four stages.
@@ -81,7 +93,7 @@ TK__PRIVATE int tk__add_resnet_stages(tk_context *tk, tk_module *model, const in
         tk_module *stage = tk_sequential(tk, NULL, 0);
         for (int i = 0; i < plan[number]; i++, inputs = outputs)
             tk__append_layer(stage, tk__new_residual_block(tk, inputs, width, outputs,
-                                                           number > 1 && i == 0 ? 2 : 1));
+                                                           number > 1 && i == 0 ? 2 : 1, false));
         tk__add_part(model, tk__format("layer%d", number).text, stage);
     }
     return inputs;
@@ -100,14 +112,8 @@ TK_API tk_module *tk_resnet(tk_context *tk, const tk_resnet_desc *desc) {
         !tk__check_positive(tk, "channels", tk__int_or(options.channels, 3)) ||
         !tk__check_positive(tk, "outputs", options.outputs))
         return NULL;
-    tk_pool2d_desc pool = TK__ZERO;
-    pool.kernel[0] = 3;
-    pool.stride[0] = 2;
-    pool.padding[0] = 1;
     tk_module *model = tk__new_layer(tk, "ResNet", tk__sequential_forward, NULL, 0);
-    tk__add_conv_and_norm(tk, model, "conv1", "bn1", tk__int_or(options.channels, 3), width, 7, 2);
-    tk__add_part(model, "relu", tk_activation_layer(tk, TK_ACT_RELU));
-    tk__add_part(model, "maxpool", tk_max_pool2d_layer(tk, &pool));
+    tk__add_resnet_stem(tk, model, tk__int_or(options.channels, 3), width);
     int features = tk__add_resnet_stages(tk, model, plan, width);
     tk__add_part(model, "avgpool", tk_global_avg_pool_layer(tk));
     tk__add_projection(tk, model, "fc", features, options.outputs, false);

@@ -54,6 +54,8 @@ TK__PRIVATE tk_module *tk__clone_without_members(tk_context *tk, const tk_module
     tk_module fields = *module;
     fields.object = clone->object;
     fields.settings = clone->settings;
+    if (module->loss.user && module->loss.user == module->settings)
+        fields.loss.user = clone->settings;
     fields.members = NULL;
     fields.member_count = 0;
     fields.parent = NULL;

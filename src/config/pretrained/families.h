@@ -3,6 +3,9 @@
 
 #include "config/names.h"
 #include "models/families/gpt2.h"
+#include "models/families/resnet.h"
+#include "models/families/vit.h"
+#include "models/families/wav2vec2.h"
 
 typedef struct tk__architecture {
     const tk__family *family;
@@ -14,6 +17,13 @@ typedef struct tk__architecture {
 static const tk__architecture tk__architectures[] = {
     {&tk__gpt2_family, TK_HEAD_NONE, "Model"},
     {&tk__gpt2_family, TK_HEAD_CAUSAL_LM, "LMHeadModel"},
+    {&tk__vit_family, TK_HEAD_NONE, "Model"},
+    {&tk__vit_family, TK_HEAD_IMAGE_CLASSIFICATION, "ForImageClassification"},
+    {&tk__resnet_family, TK_HEAD_NONE, "Model"},
+    {&tk__resnet_family, TK_HEAD_IMAGE_CLASSIFICATION, "ForImageClassification"},
+    {&tk__wav2vec2_family, TK_HEAD_NONE, "Model"},
+    {&tk__wav2vec2_family, TK_HEAD_CTC, "ForCTC"},
+    {&tk__wav2vec2_family, TK_HEAD_AUDIO_CLASSIFICATION, "ForSequenceClassification"},
 };
 
 #define TK__FOR_ARCHITECTURES(row)                                                                 \

@@ -26,6 +26,7 @@ static const tk_field tk__audio_folder_fields[] = {
     TK_GROUP_FIELD(tk_audio_folder_desc, mel, tk__log_mel_fields, "the options of log_mel"),
     TK_OBJECT_FIELD(tk_audio_folder_desc, classes_of, "dataset",
                     "number the classes as this one does"),
+    TK_FIELD(tk_audio_folder_desc, normalize, BOOL, "to a mean of 0 and a variance of 1"),
     TK_END_FIELDS,
 };
 

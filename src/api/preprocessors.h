@@ -1,0 +1,29 @@
+// What a pretrained model for images or sound wants as input, and reading what a CTC model gives.
+// The first two read the preprocessor's config that came with the model.
+#pragma once
+
+#include "api/image_data.h"
+#include "api/module.h"
+
+/// The model's own resizing, cropping and normalising, for tk_read_image or tk_image_folder. For
+/// training it is a random resized crop to the same size and a flip, normalised alike.
+TK_API tk_image_transform tk_pretrained_image_transform(tk_module *model, bool training);
+
+typedef struct tk_audio_input {
+    int sample_rate; ///< this and the next are for tk_read_audio or tk_audio_folder
+    bool normalize;
+    bool wants_attention_mask; ///< if not, it was trained on padding, and does better without one
+} tk_audio_input;
+
+/// How to prepare recordings for the model.
+TK_API tk_audio_input tk_pretrained_audio_input(tk_module *model);
+
+typedef struct tk_ctc_decode_desc {
+    int blank;      ///< the class that stands for no label: the tokenizer's padding id
+    tk_tensor mask; ///< integers in the logits' shape without the classes: zero for padding
+} tk_ctc_decode_desc;
+
+/// Greedy decoding: takes the best class of each frame, joins repeats, and drops blanks. Logits
+/// [frames, classes] give integers [labels]; [N, frames, classes] give [N, the most labels], padded
+/// with -100 like a target.
+TK_API tk_tensor tk_ctc_decode(tk_context *tk, tk_tensor logits, const tk_ctc_decode_desc *desc);
