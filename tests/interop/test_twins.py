@@ -304,12 +304,18 @@ def test_saving_and_loading_link_no_more_than_they_need(tmp_path):
     build = ["cc", "-ffunction-sections", "-fdata-sections", "-DTRAINKIT_IMPLEMENTATION", "-c"]
     subprocess.run([*build, "-xc", ROOT / "trainkit.h", "-o", tmp_path / "all.o"], check=True)
 
-    def linked(entry):
+    def linked(entry, *objects):
         link = ["cc", "-nostartfiles", f"-Wl,--gc-sections,-e,{entry}", "all.o", "-lm", "-pthread"]
-        subprocess.run(link, cwd=tmp_path, check=True)
+        subprocess.run([*link, *objects], cwd=tmp_path, check=True)
         return set(subprocess.check_output(["nm", "a.out"], cwd=tmp_path, text=True).split())
 
     probes = {"tk_resnet", "tk_linear_layer", "tk_csv_logger", "tk_idx_dataset", "tk_adamw"}
     assert probes <= linked("tk_registry_create")
     assert probes & linked("tk_load_model") == {"tk_resnet", "tk_linear_layer"}
     assert not probes & linked("tk_save_run")
+
+    pretrained = {"tk_from_pretrained", "tk__gpt2_family", "tk__save_pretrained", "tk__open_repository"}
+    assert pretrained <= linked("tk_registry_create")
+    quickstart = ["cc", "-DTK__IMPLEMENTED", "-I", ROOT, "-c", ROOT / "examples" / "quickstart.c"]
+    subprocess.run(quickstart, cwd=tmp_path, check=True)
+    assert not pretrained & (linked("main", "quickstart.o") | linked("tk_load_model"))

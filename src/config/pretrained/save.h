@@ -82,6 +82,19 @@ TK__PRIVATE void tk__remove_stale_file(tk_context *tk, const char *folder, const
     tk__free(tk, path);
 }
 
+// Files that go together: if the model has some of them, the others would be another model's.
+TK__PRIVATE void tk__remove_rival_files(tk_context *tk, const tk_module *model, const char *folder,
+                                        const char *names) {
+    tk__input file = TK__ZERO;
+    bool has_some = false;
+    for (const char *at = names; at; at = tk__other_names(at))
+        has_some = has_some || tk__find_kept_file(model, tk__first_name(at).text, &file);
+    for (const char *at = names; at && has_some; at = tk__other_names(at)) {
+        if (!tk__find_kept_file(model, tk__first_name(at).text, &file))
+            tk__remove_stale_file(tk, folder, tk__first_name(at).text);
+    }
+}
+
 // The config comes last, so a folder that has a new one is whole.
 TK__PRIVATE void tk__save_pretrained(tk_context *tk, tk_module *model, const char *folder) {
     tk__bytes json = TK__ZERO;
@@ -93,6 +106,8 @@ TK__PRIVATE void tk__save_pretrained(tk_context *tk, tk_module *model, const cha
     // With these, a reader might take older weights for the folder's.
     tk__remove_stale_file(tk, folder, TK__SHARD_INDEX);
     tk__remove_stale_file(tk, folder, "adapter_config.json");
+    tk__remove_rival_files(tk, model, folder, "tokenizer.json|tokenizer_config.json");
+    tk__remove_rival_files(tk, model, folder, "preprocessor_config.json|processor_config.json");
     tk__save_kept_files(tk, model, folder);
     if (older == TK__CONFIG_STALE)
         tk__write_file(tk, path, &json);
