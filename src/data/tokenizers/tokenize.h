@@ -150,9 +150,10 @@ TK__PRIVATE void tk__put_token_row(const tk__token_layout *layout, int32_t *cons
             tk__put_token(columns, at++, extra, -1, item.type_id);
         for (int64_t j = 0; item.sequence >= 0 && j < counts[item.sequence]; j++) {
             const tk__token_run *run = &layout->runs[item.sequence];
-            tk__piece token = run->tokens.items[starts[item.sequence] + j];
-            if (j == 0 && run->openers.count > 0)
-                token.start = run->openers.items[starts[item.sequence]].start;
+            int64_t index = starts[item.sequence] + j;
+            bool opens = j == 0 && run->openers.count > 0;
+            tk__piece token = (opens ? run->openers : run->tokens).items[index];
+            token.word = run->tokens.items[index].word;
             tk__put_token(columns, at++, token, item.sequence, item.type_id);
         }
     }
