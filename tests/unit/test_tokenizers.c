@@ -1,3 +1,4 @@
+#define _POSIX_C_SOURCE 200809L
 #include "check.h"
 #include "files.h"
 #include "quoted_json.h"
