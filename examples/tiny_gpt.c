@@ -72,12 +72,13 @@ static void train(tk_context *tk, options *options, tk_module *model, tk_dataset
     tk_release(trainer);
 }
 
-static void print_byte(tk_context *tk, int prompt, int32_t token, void *user) {
+static bool print_byte(tk_context *tk, int prompt, int32_t token, void *user) {
     (void)tk;
     (void)prompt;
     (void)user;
     putchar(token);
     fflush(stdout);
+    return true;
 }
 
 static void write_sample(tk_context *tk, const options *options, tk_module *model,

@@ -63,6 +63,7 @@ struct tk_context {
     bool no_grad;
     bool detect_nan;
     tk__allowance *allowance; // NULL for no limit
+    struct tk__decoding *decoding; // while a model runs with a key-value cache
 
     // For those who watch the context work. All are NULL while nobody does.
     struct tk__op_watcher *op_watcher;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/samples.h"
-#include "models/generate.h"
+#include "models/generation/text.h"
 #include "train/archive.h"
 #include "train/clock.h"
 #include "train/results.h"
@@ -20,15 +20,12 @@ typedef struct tk__generate_callback {
 TK__PRIVATE void tk__log_generations(const tk__generate_callback *self, tk_state *state) {
     static const char *const headings[] = {"prompt", "generation"};
     tk_context *tk = state->tk;
-    tk_tensor prompts[TK_MAX_PROMPTS];
-    tk_tensor continuations[TK_MAX_PROMPTS];
+    const char *continuations[TK_MAX_PROMPTS];
     const char *cells[2 * TK_MAX_PROMPTS];
-    for (int i = 0; i < self->prompt_count; i++)
-        prompts[i] = tk_encode(tk, self->tokenizer, self->prompts[i]);
-    tk_generate(state->model, prompts, self->prompt_count, continuations, &self->options);
+    tk_generate_text(state->model, self->tokenizer, (const char *const *)self->prompts, self->prompt_count, continuations, &self->options);
     for (int i = 0; i < self->prompt_count && !tk_failed(tk); i++) {
         cells[2 * i] = tk__repaired_utf8(tk, self->prompts[i], (int64_t)strlen(self->prompts[i]));
-        cells[2 * i + 1] = tk_decode(tk, self->tokenizer, continuations[i]);
+        cells[2 * i + 1] = continuations[i];
     }
     tk_text_table table = {2, self->prompt_count, headings, cells};
     TK__OPTIONS(tk_record, record, NULL);
@@ -78,7 +75,7 @@ TK_API tk_callback *tk_generate_callback(tk_context *tk, const tk_generate_callb
     TK__OPTIONS(tk_generate_callback_desc, given, desc);
     if (!tk__enter(tk, __func__) || !tk__check_given(tk, given.prompts[0] != NULL, "a prompt") ||
         (given.tokenizer && !tk__check_object(tk, given.tokenizer, "the tokenizer")) ||
-        !tk__complete_generate_options(tk, &given.options))
+        !tk__check_generate_options(tk, &given.options))
         return NULL;
     tk__generate_callback *self = TK__NEW_CALLBACK(tk, tk__generate_callback, "Generate",
                                                    TK__TURN_CALLBACK, tk__generate_callback_event);

@@ -26,7 +26,7 @@ TK__PRIVATE tk_tensor tk__gpt_forward(tk_context *tk, tk_module *self, tk_tensor
     const tk_gpt_desc *options = (const tk_gpt_desc *)self->settings;
     tk_tensor x = tk__embed_with_positions(tk, self, ids, options->positions);
     x = tk__forward_child(self, "blocks", tk__training_dropout(tk, self, x, options->dropout));
-    x = tk__forward_child(self, "norm", x);
+    x = tk__forward_child(self, "norm", tk__states_for_logits(tk, x));
     return tk_linear(tk, x, tk_weight(self, "token.weight"), TK_NO_TENSOR);
 }
 
@@ -71,8 +71,11 @@ TK_API tk_module *tk_gpt(tk_context *tk, const tk_gpt_desc *desc) {
         return NULL;
 
     tk_module *model = tk__new_layer(tk, "GPT", tk__gpt_forward, &options, sizeof options);
-    if (model)
+    if (model) {
         model->loss.function = tk__token_loss;
+        model->language.positions = options.positions;
+        model->language.can_cache = true;
+    }
     tk__add_part(model, "token", tk__new_gpt_embedding(tk, options.vocabulary, options.width));
     tk__add_part(model, "position", tk__new_gpt_embedding(tk, options.positions, options.width));
     tk_module *blocks = tk_sequential(tk, NULL, 0);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/transformer.h"
+#include "nn/decoding.h"
 #include "nn/norm_layers.h"
 #include "nn/parts.h"
 #include "tensor/arithmetic.h"
@@ -43,7 +44,7 @@ TK__PRIVATE const tk_transformer_block_desc *tk__block_options(const tk_module *
 }
 
 TK__PRIVATE tk_tensor tk__with_positions(tk_context *tk, tk_tensor x, int heads, double base) {
-    tk_rotary_desc rotary = {heads, base, 0};
+    tk_rotary_desc rotary = {heads, base, (int)tk__past_tokens(tk)};
     return base != 0 ? tk_rotary(tk, x, &rotary) : x;
 }
 
@@ -55,8 +56,13 @@ TK__PRIVATE void tk__attention_forward(tk_context *tk, tk_module *self, const tk
     tk_tensor source = options->cross_attention ? tk_get(tk, batch, "memory") : x;
     tk_tensor query = tk__with_positions(tk, tk__forward_child(self, "query", x), options->heads,
                                          options->rotary_base);
-    tk_tensor key = tk__with_positions(tk, tk__forward_child(self, "key", source),
-                                       options->key_heads, options->rotary_base);
+    tk_tensor key = TK_NO_TENSOR;
+    tk_tensor value = TK_NO_TENSOR;
+    if (!options->cross_attention || tk__past_tokens(tk) == 0) { // a cache keeps the memory's
+        key = tk__with_positions(tk, tk__forward_child(self, "key", source), options->key_heads,
+                                 options->rotary_base);
+        value = tk__forward_child(self, "value", source);
+    }
     tk_attention_desc attention = {options->heads,
                                    options->causal,
                                    0,
@@ -65,7 +71,7 @@ TK__PRIVATE void tk__attention_forward(tk_context *tk, tk_module *self, const tk
                                    options->attention_scale,
                                    tk_is_training(self) ? options->attention_dropout : 0};
     tk_tensor mixed =
-        tk_attention(tk, query, key, tk__forward_child(self, "value", source), &attention);
+        tk->decoding ? tk->decoding->attend(tk, query, key, value, &attention, options->cross_attention) : tk_attention(tk, query, key, value, &attention);
     tk_put(tk, outputs, "output", tk__forward_child(self, "output", mixed));
 }
 

@@ -79,9 +79,10 @@ static tk_module *adder(tk_context *tk) {
     return tk_module_create(tk, &(tk_module_desc){.forward = add_up});
 }
 
-static void note_token(tk_context *tk, int prompt, int32_t token, void *user) {
+static bool note_token(tk_context *tk, int prompt, int32_t token, void *user) {
     (void)tk;
     append(user, 64, (char[]){(char)('a' + prompt), (char)('0' + token), 0});
+    return true;
 }
 
 TEST(generation_is_greedy_within_its_window_up_to_the_end_token) {
@@ -96,7 +97,7 @@ TEST(generation_is_greedy_within_its_window_up_to_the_end_token) {
     CHECK(has_shape(tk, out[0], TK_SHAPE(20)));
 
     char seen[64] = ""; // a window of two gives Fibonacci's numbers
-    tk_generate_desc desc = {.window = 2, .end_token = TK_SET(8), .on_token = note_token};
+    tk_generate_desc desc = {.window = 2, .end_tokens = {TK_SET(8)}, .on_token = note_token};
     desc.user = seen;
     tk_generate(model, prompts, 3, out, &desc);
     CHECK_VALUES(tk, out[0], 0, 1, 2, 3, 5);
@@ -171,7 +172,7 @@ TEST(generation_in_batches_equals_one_at_a_time) {
     tk_tensor together[4], alone;
     for (int variant = 0; variant < 4; variant++) {
         tk_generate_desc desc = {.temperature = variant >= 2, .batch_size = variant % 2 * 2};
-        desc.end_token = (tk_optional){variant == 2, 5};
+        desc.end_tokens[0] = (tk_optional){variant == 2, 5};
         tk_generate(model, prompts, 4, together, &desc);
         for (int i = 0; i < 3; i++) {
             tk_generate(model, &prompts[i], 1, &alone, &desc);
@@ -191,8 +192,8 @@ TEST(generation_names_what_is_wrong) {
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "prompt 1 is empty");
     tk_generate(model, prompts, 1, out, &(tk_generate_desc){.temperature = -1});
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "temperature is -1");
-    tk_generate(model, prompts, 1, out, &(tk_generate_desc){.end_token = TK_SET(0.5)});
-    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "end_token is 0.5");
+    tk_generate(model, prompts, 1, out, &(tk_generate_desc){.end_tokens = {TK_SET(0.5)}});
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "end token is 0.5");
     tk_generate(model, prompts, 1, out, &(tk_generate_desc){.window = 9});
     CHECK_ERROR(tk, TK_ERR_SHAPE, "the model has 8 positions");
     tk_generate(model, prompts, 1, out,

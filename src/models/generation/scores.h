@@ -1,0 +1,174 @@
+// From logits to the scores of a draft's next token, with transformers' rules in its order, and
+// from those to the best tokens or to a draw.
+#pragma once
+
+#include "kernels/softmax.h"
+#include "models/generation/drafts.h"
+
+TK__PRIVATE bool tk__is_end_token(const tk_generate_desc *options, int32_t token) {
+    for (int i = 0; i < TK_MAX_END_TOKENS; i++) {
+        if (token == tk__optional_or(options->end_tokens[i], -1))
+            return true;
+    }
+    return false;
+}
+
+// A user's model may take tokens that it has no logit for.
+TK__PRIVATE void tk__rule_out(float *scores, int64_t count, int32_t token) {
+    if (token >= 0 && token < count)
+        scores[token] = -INFINITY;
+}
+
+// Once for each token of the draft, however often it comes.
+TK__PRIVATE void tk__penalize_repeats(tk_context *tk, const tk__draft *draft, float penalty,
+                                      float *scores, int64_t count) {
+    bool *is_done = penalty != 1 ? TK__NEW(tk, bool, count) : NULL;
+    for (int64_t t = 0; is_done && t < draft->length; t++) {
+        int32_t token = draft->tokens[t];
+        if (token < 0 || token >= count || is_done[token])
+            continue;
+        is_done[token] = true;
+        scores[token] = scores[token] < 0 ? scores[token] * penalty : scores[token] / penalty;
+    }
+    tk__free(tk, is_done);
+}
+
+TK__PRIVATE void tk__ban_repeated_ngrams(const tk__draft *draft, int64_t size, float *scores,
+                                         int64_t count) {
+    for (int64_t t = 0; size > 0 && t + size <= draft->length; t++) {
+        const int32_t *tail = draft->tokens + draft->length - (size - 1);
+        if (memcmp(draft->tokens + t, tail, (size_t)(size - 1) * sizeof(int32_t)) == 0)
+            tk__rule_out(scores, count, draft->tokens[t + size - 1]);
+    }
+}
+
+TK__PRIVATE void tk__force_token(tk_context *tk, tk_optional forced, float *scores, int64_t count) {
+    int64_t token = (int64_t)tk__optional_or(forced, -1);
+    if (token < 0 || !tk__check_range(tk, "a forced token", (double)token, 0, (double)count - 1))
+        return;
+    for (int64_t i = 0; i < count; i++)
+        scores[i] = i == token ? 0 : -INFINITY;
+}
+
+TK__PRIVATE void tk__apply_rules(tk_context *tk, const tk__generation *run, const tk__draft *draft,
+                                 float *scores, int64_t count) {
+    const tk_generate_desc *options = &run->settings.options;
+    const tk__request *request = &run->requests[draft->request];
+    const tk__tensor *bias = tk__optional_vector(tk, options->logit_bias, count, "logit_bias");
+    if (bias && !tk_failed(tk))
+        tk__simd(tk, arithmetic)(TK__ADD, scores, scores, 1, tk__values(bias), 1, count);
+    tk__penalize_repeats(tk, draft, (float)options->repetition_penalty, scores, count);
+    tk__ban_repeated_ngrams(draft, (int64_t)tk__optional_or(options->no_repeat_ngram_size, 0),
+                            scores, count);
+    for (int i = 0; draft->length < request->min_length && i < TK_MAX_END_TOKENS; i++)
+        tk__rule_out(scores, count, (int32_t)tk__optional_or(options->end_tokens[i], -1));
+    if (draft->length == (run->settings.forces_only_second_token ? 1 : request->first_length))
+        tk__force_token(tk, options->forced_first_token, scores, count);
+    if (draft->length + 1 == request->max_length)
+        tk__force_token(tk, options->forced_last_token, scores, count);
+}
+
+// Fills `scores` [vocabulary] for a row, and returns the largest. Beams score log-probabilities.
+TK__PRIVATE float tk__score_tokens(tk_context *tk, const tk__generation *run,
+                                   const tk__tensor *all_logits, int64_t row, float *scores) {
+    const tk__draft *draft = &run->rows.items[row];
+    const float *logits = tk__next_logits(run, all_logits, row);
+    int64_t count = all_logits->shape.dims[2];
+    memcpy(scores, logits, (size_t)count * sizeof(float));
+    if (run->settings.options.num_beams > 1) {
+        float largest = tk__simd(tk, largest)(logits, count);
+        float shift = largest + logf(tk__simd(tk, shifted_exp)(NULL, logits, count, largest, 1));
+        tk__simd(tk, arithmetic)(TK__SUB, scores, scores, 1, &shift, 0, count);
+    }
+    tk__apply_rules(tk, run, draft, scores, count);
+    float best = tk__simd(tk, largest_or_nan)(scores, count);
+    if (tk__is_nan(best) || best > FLT_MAX)
+        tk__raise(tk, TK_ERR_NUMERIC, "the logits for prompt %d hold a NaN or infinity",
+                  draft->request);
+    return best;
+}
+
+typedef struct tk__candidate {
+    float score;
+    int32_t row;
+    int32_t token;
+} tk__candidate;
+
+// The better first; of equals, the earlier.
+TK__PRIVATE int tk__compare_candidates(const void *first, const void *second) {
+    const tk__candidate *a = (const tk__candidate *)first;
+    const tk__candidate *b = (const tk__candidate *)second;
+    if (a->score != b->score)
+        return a->score < b->score ? 1 : -1;
+    return a->row != b->row ? a->row - b->row : a->token - b->token;
+}
+
+// The best `wanted` candidates so far. It collects up to twice as many, and then keeps the better
+// half, whose worst is the bar for all that follow. So most scores cost one comparison.
+typedef struct tk__shortlist {
+    tk__candidate *items;
+    int64_t wanted;
+    int64_t count;
+    float bar;
+} tk__shortlist;
+
+TK__PRIVATE tk__shortlist tk__new_shortlist(tk_context *tk, int64_t wanted, float bar) {
+    tk__candidate *items = (tk__candidate *)tk__allocate(tk, 2 * wanted, sizeof *items);
+    tk__shortlist list = {items, wanted, 0, bar};
+    return list;
+}
+
+TK__PRIVATE void tk__sort_shortlist(tk__shortlist *list) {
+    if (list->count > 0)
+        qsort(list->items, (size_t)list->count, sizeof *list->items, tk__compare_candidates);
+    list->count = tk__min(list->count, list->wanted);
+    if (list->count == list->wanted)
+        list->bar = list->items[list->count - 1].score;
+}
+
+TK__PRIVATE void tk__offer_tokens(tk__shortlist *list, int64_t row, const float *scores,
+                                  int64_t count, float offset) {
+    for (int32_t token = 0; list->items && token < count; token++) {
+        tk__candidate candidate = {scores[token] + offset, (int32_t)row, token};
+        if (candidate.score <= list->bar)
+            continue;
+        list->items[list->count++] = candidate;
+        if (list->count == 2 * list->wanted)
+            tk__sort_shortlist(list);
+    }
+}
+
+// Zeroes the weights but for the best `top_k`, and of those the fewest that hold `top_p` of their
+// sum. Any that tie with the last one stay too.
+TK__PRIVATE void tk__keep_likeliest(tk_context *tk, float *weights, int64_t count, int64_t top_k,
+                                    double top_p) {
+    if (top_k >= count && top_p >= 1)
+        return;
+    // Weights under this bar cannot add up to what top_p leaves out, and so need no sorting.
+    double total = top_p < 1 ? (double)tk__simd(tk, sum)(weights, count) : 0;
+    float bar = (float)(total * (1 - top_p) / (double)(count + 1));
+    tk__shortlist list = tk__new_shortlist(tk, top_k, bar);
+    tk__offer_tokens(&list, 0, weights, count, 0);
+    tk__sort_shortlist(&list);
+    double missing = top_p < 1 ? top_p * total : DBL_MAX;
+    float cutoff = 0;
+    for (int64_t i = 0; i < list.count && missing > 0; i++) {
+        cutoff = list.items[i].score;
+        missing -= (double)cutoff;
+    }
+    for (int64_t i = 0; i < count; i++)
+        weights[i] = weights[i] < cutoff ? 0 : weights[i];
+    tk__free(tk, list.items);
+}
+
+// The token at `position`, from 0 up to 1, in the tempered softmax of `scores`, which it spoils.
+TK__PRIVATE int32_t tk__draw_token(tk_context *tk, const tk_generate_desc *options, float *scores,
+                                   int64_t count, float best, double position) {
+    float sharpness = (float)fmax(fmin(1 / options->temperature, FLT_MAX), FLT_MIN);
+    tk__simd(tk, arithmetic)(TK__SUB, scores, scores, 1, &best, 0, count);
+    tk__simd(tk, arithmetic)(TK__MUL, scores, scores, 1, &sharpness, 0, count);
+    tk__simd(tk, shifted_exp)(scores, scores, count, 0, 1);
+    tk__keep_likeliest(tk, scores, count, options->top_k > 0 ? options->top_k : count, 1);
+    tk__keep_likeliest(tk, scores, count, count, options->top_p);
+    return tk__weighted_choice(scores, count, position);
+}
