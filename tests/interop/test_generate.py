@@ -10,6 +10,8 @@ import transformers
 from binding import Context
 from generating import ours, theirs
 
+pytestmark = pytest.mark.filterwarnings("ignore:Using the model-agnostic default")
+
 VOCABULARY = 24
 TOKENS = {"vocab_size": VOCABULARY, "pad_token_id": 0, "eos_token_id": 1, "bos_token_id": 2}
 # Large weights, so that each choice depends on the whole text.
