@@ -9,7 +9,7 @@
 /// When a beam search stops, once as many beams have ended as it keeps.
 typedef enum tk_early_stopping {
     TK_EARLY_STOPPING_DEFAULT, ///< the model's, or else the next
-    TK_EARLY_STOPPING_GUESS,   ///< when no beam would beat them if it ended now; transformers' False
+    TK_EARLY_STOPPING_GUESS, ///< when no beam would beat them if it ended now; transformers' False
     TK_EARLY_STOPPING_AT_ONCE, ///< transformers' True
     TK_EARLY_STOPPING_NEVER    ///< when no beam can beat them at any length
 } tk_early_stopping;
@@ -29,8 +29,9 @@ typedef struct tk_generate_desc {
     uint64_t seed;      ///< of the draws; the context's streams are left alone
     bool greedy;        ///< never draws, even if the model's settings ask for it
 
-    int num_beams;              ///< above 1, a beam search
-    tk_optional length_penalty; ///< a beam's score is divided by its length to this power; default 1
+    int num_beams; ///< above 1, a beam search
+    tk_optional
+        length_penalty; ///< a beam's score is divided by its length to this power; default 1
     tk_early_stopping early_stopping;
 
     double repetition_penalty;        ///< above 1, makes the tokens so far less likely
@@ -61,8 +62,9 @@ typedef struct tk_generate_desc {
 TK_API void tk_generate(tk_module *model, const tk_tensor *prompts, int count,
                         tk_tensor *continuations, const tk_generate_desc *desc);
 
-/// The same from strings to strings, without special tokens. They are valid until the innermost scope ends, and "" after a
-/// failure. `continuations` may be NULL, if `on_text` is all that you need.
+/// The same from strings to strings, without special tokens. They are valid until the innermost
+/// scope ends, and "" after a failure. `continuations` may be NULL, if `on_text` is all that you
+/// need.
 TK_API void tk_generate_text(tk_module *model, const tk_tokenizer *tokenizer,
                              const char *const *prompts, int count, const char **continuations,
                              const tk_generate_desc *desc);

@@ -62,7 +62,7 @@ struct tk_context {
     void (*destroy_tape)(tk_context *tk);
     bool no_grad;
     bool detect_nan;
-    tk__allowance *allowance; // NULL for no limit
+    tk__allowance *allowance;      // NULL for no limit
     struct tk__decoding *decoding; // while a model runs with a key-value cache
 
     // For those who watch the context work. All are NULL while nobody does.

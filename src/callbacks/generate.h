@@ -22,7 +22,8 @@ TK__PRIVATE void tk__log_generations(const tk__generate_callback *self, tk_state
     tk_context *tk = state->tk;
     const char *continuations[TK_MAX_PROMPTS];
     const char *cells[2 * TK_MAX_PROMPTS];
-    tk_generate_text(state->model, self->tokenizer, (const char *const *)self->prompts, self->prompt_count, continuations, &self->options);
+    tk_generate_text(state->model, self->tokenizer, (const char *const *)self->prompts,
+                     self->prompt_count, continuations, &self->options);
     for (int i = 0; i < self->prompt_count && !tk_failed(tk); i++) {
         cells[2 * i] = tk__repaired_utf8(tk, self->prompts[i], (int64_t)strlen(self->prompts[i]));
         cells[2 * i + 1] = continuations[i];

@@ -44,10 +44,10 @@ TK__PRIVATE void tk__attend_to_cache(const tk__cached_attention *job, int64_t ro
     for (int64_t t = 0; t < a->keys; t++) {
         const float *key = tk__cached_token(job, row, t, false);
         for (int64_t head = first; head < end; head++) {
-            float score = key ? a->scale * tk__simd(a->tk, dot)(query + head * a->width,
-                                                                key + head / group * a->width,
-                                                                a->width)
-                              : -INFINITY;
+            float score =
+                key ? a->scale * tk__simd(a->tk, dot)(query + head * a->width,
+                                                      key + head / group * a->width, a->width)
+                    : -INFINITY;
             if (a->bias)
                 score += a->bias[row * a->bias_strides[0] + head * a->bias_strides[1] + t];
             scores[head * a->keys + t] = score;

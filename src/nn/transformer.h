@@ -70,8 +70,9 @@ TK__PRIVATE void tk__attention_forward(tk_context *tk, tk_module *self, const tk
                                    tk__optional_field(batch, "bias"),
                                    options->attention_scale,
                                    tk_is_training(self) ? options->attention_dropout : 0};
-    tk_tensor mixed =
-        tk->decoding ? tk->decoding->attend(tk, query, key, value, &attention, options->cross_attention) : tk_attention(tk, query, key, value, &attention);
+    tk_tensor mixed = tk->decoding ? tk->decoding->attend(tk, query, key, value, &attention,
+                                                          options->cross_attention)
+                                   : tk_attention(tk, query, key, value, &attention);
     tk_put(tk, outputs, "output", tk__forward_child(self, "output", mixed));
 }
 

@@ -42,8 +42,8 @@ TK__PRIVATE tk__tensor *tk__random_tensor(tk_context *tk, tk__stream stream,
                                           float (*draw)(uint64_t, int64_t), tk_shape shape,
                                           float offset, float scale) {
     tk__tensor *x = tk__new_tensor(tk, TK_DTYPE_F32, shape, TK__ROW_MAJOR);
-    bool stays_unset = x && tk->allowance && tk->allowance->leaves_weights_unset && shape.rank >= 2 &&
-                       stream == TK__STREAM_WEIGHTS;
+    bool stays_unset = x && tk->allowance && tk->allowance->leaves_weights_unset &&
+                       shape.rank >= 2 && stream == TK__STREAM_WEIGHTS;
     if (x && !stays_unset)
         tk__random_kernel(tk, stream, draw, tk__values(x), tk__numel(x), offset, scale);
     return x;

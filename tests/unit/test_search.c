@@ -3,9 +3,13 @@
 
 static tk_module *lively_gpt(tk_context *tk, int positions) {
     tk_module *model = tk_gpt(tk, &(tk_gpt_desc){12, positions, 2, 8, 2, 0});
-    const char *names[] = {"token.weight", "position.weight", "blocks.0.attention.query.weight",
-                           "blocks.0.attention.key.weight", "blocks.0.attention.value.weight",
-                           "blocks.0.attention.output.weight", "blocks.1.attention.value.weight",
+    const char *names[] = {"token.weight",
+                           "position.weight",
+                           "blocks.0.attention.query.weight",
+                           "blocks.0.attention.key.weight",
+                           "blocks.0.attention.value.weight",
+                           "blocks.0.attention.output.weight",
+                           "blocks.1.attention.value.weight",
                            "blocks.1.attention.output.weight"};
     for (int i = 0; i < 8; i++) {
         tk_tensor weight = tk_weight(model, names[i]);
@@ -73,9 +77,9 @@ static tk_module *chain_of(tk_context *tk, tk_tensor logits) {
 
 // From 0, the likelier first step leads to the less likely pair: 0.5 * 0.4 against 0.4 * 0.9.
 static tk_module *chain(tk_context *tk) {
-    return chain_of(tk, tk_log(tk, FLOATS(tk, TK_SHAPE(4, 4), 0.04f, 0.5f, 0.4f, 0.06f, 0.4f, 0.3f,
-                                          0.2f, 0.1f, 0.05f, 0.03f, 0.02f, 0.9f, 0.1f, 0.2f, 0.3f,
-                                          0.4f)));
+    return chain_of(
+        tk, tk_log(tk, FLOATS(tk, TK_SHAPE(4, 4), 0.04f, 0.5f, 0.4f, 0.06f, 0.4f, 0.3f, 0.2f, 0.1f,
+                              0.05f, 0.03f, 0.02f, 0.9f, 0.1f, 0.2f, 0.3f, 0.4f)));
 }
 
 static tk_tensor from_zero(tk_context *tk, tk_module *model, tk_generate_desc desc) {
@@ -93,7 +97,8 @@ TEST(search_follows_its_rules) {
     CHECK_VALUES(tk, WRITE(9, .num_beams = 2, .end_tokens = {TK_SET(3)}), 0, 2);
     CHECK_VALUES(tk, WRITE(4, .no_repeat_ngram_size = TK_SET(2)), 0, 1, 0, 2, 3);
     CHECK_VALUES(tk, WRITE(3, .repetition_penalty = 2), 0, 1, 2, 3);
-    CHECK_VALUES(tk, WRITE(9, .min_new_tokens = TK_SET(2), .end_tokens = {TK_SET(3), TK_SET(0)}), 0, 1, 1);
+    CHECK_VALUES(tk, WRITE(9, .min_new_tokens = TK_SET(2), .end_tokens = {TK_SET(3), TK_SET(0)}), 0,
+                 1, 1);
     CHECK_VALUES(tk, WRITE(3, .forced_first_token = TK_SET(2), .forced_last_token = TK_SET(1)), 0,
                  2, 3, 1);
     CHECK_VALUES(tk, WRITE(4, .top_p = 0.35), 0, 1, 0, 1, 0);

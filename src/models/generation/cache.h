@@ -15,7 +15,7 @@ typedef struct tk__cached_layer {
 typedef struct tk__key_cache {
     tk__decoding decoding; // first, so that the context's pointer is also one to the cache
     tk__token_table own;
-    tk_tensor first_mask; // of its own tokens, during the first pass
+    tk_tensor first_mask;     // of its own tokens, during the first pass
     tk__token_table memory;   // the encoder's tokens
     tk__cached_layer *layers; // in the order in which they run
     int64_t layer_count;

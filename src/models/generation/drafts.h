@@ -1,8 +1,9 @@
-// The texts that are being written, and the forward pass that gives the logits of their next tokens.
+// The texts that are being written, and the forward pass that gives the logits of their next
+// tokens.
 //
 // With a cache, shorter texts are padded on the left, so that all end in the last column. Without
-// one they are padded on the right: a causal model's logits at a text's last token depend on nothing
-// after it, so a user's model needs no mask and no shifted positions.
+// one they are padded on the right: a causal model's logits at a text's last token depend on
+// nothing after it, so a user's model needs no mask and no shifted positions.
 #pragma once
 
 #include "models/generation/cache.h"

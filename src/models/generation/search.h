@@ -1,4 +1,5 @@
-// One step of the search for a prompt's continuation: a single choice, or transformers' beam search.
+// One step of the search for a prompt's continuation: a single choice, or transformers' beam
+// search.
 #pragma once
 
 #include "models/generation/scores.h"
@@ -32,9 +33,9 @@ TK__PRIVATE bool tk__announce_token(tk_context *tk, const tk__generation *run, i
 }
 
 TK__PRIVATE bool tk__check_has_choice(tk_context *tk, bool has_choice, int index) {
-    return !tk_failed(tk) && tk__check(tk, has_choice, TK_ERR_NUMERIC,
-                                       "the logits and options rule out every token for prompt %d",
-                                       index);
+    return !tk_failed(tk) &&
+           tk__check(tk, has_choice, TK_ERR_NUMERIC,
+                     "the logits and options rule out every token for prompt %d", index);
 }
 
 // `scores` is room for the vocabulary.

@@ -23,7 +23,8 @@ TK__PRIVATE bool tk__check_whole_option(tk_context *tk, const char *name, tk_opt
 }
 
 TK__PRIVATE bool tk__asks_for_draws(const tk_generate_desc *options) {
-    return !options->greedy && (options->temperature > 0 || options->top_k > 0 || options->top_p > 0);
+    return !options->greedy &&
+           (options->temperature > 0 || options->top_k > 0 || options->top_p > 0);
 }
 
 TK__PRIVATE bool tk__check_generate_options(tk_context *tk, const tk_generate_desc *options) {
@@ -134,23 +135,41 @@ TK__PRIVATE void tk__inherit_rules(tk_context *tk, const tk__json *config,
 // Fails for a setting that is not implemented, and would change the result of this search.
 TK__PRIVATE void tk__refuse_other_settings(tk_context *tk, const tk__json *config,
                                            const tk_generate_desc *options) {
-    enum { ALWAYS, IN_DRAWS, IN_BEAMS };
+    enum {
+        ALWAYS,
+        IN_DRAWS,
+        IN_BEAMS
+    };
     static const struct {
         const char *key;
         int neutral; // the number that turns it off
         int matters;
     } others[] = {
-        {"bad_words_ids", 0, ALWAYS}, {"begin_suppress_tokens", 0, ALWAYS},
-        {"constraints", 0, ALWAYS}, {"dola_layers", 0, ALWAYS},
-        {"encoder_no_repeat_ngram_size", 0, ALWAYS}, {"encoder_repetition_penalty", 1, ALWAYS},
-        {"exponential_decay_length_penalty", 0, ALWAYS}, {"force_words_ids", 0, ALWAYS},
-        {"forced_decoder_ids", 0, ALWAYS}, {"guidance_scale", 1, ALWAYS}, {"max_time", 0, ALWAYS},
-        {"num_return_sequences", 1, ALWAYS}, {"penalty_alpha", 0, ALWAYS},
-        {"sequence_bias", 0, ALWAYS}, {"stop_strings", 0, ALWAYS}, {"suppress_tokens", 0, ALWAYS},
-        {"token_healing", 0, ALWAYS}, {"watermarking_config", 0, ALWAYS},
-        {"epsilon_cutoff", 0, IN_DRAWS}, {"eta_cutoff", 0, IN_DRAWS}, {"min_p", 0, IN_DRAWS},
-        {"top_h", 0, IN_DRAWS}, {"typical_p", 1, IN_DRAWS},
-        {"num_beam_groups", 1, IN_BEAMS}, {"renormalize_logits", 0, IN_BEAMS},
+        {"bad_words_ids", 0, ALWAYS},
+        {"begin_suppress_tokens", 0, ALWAYS},
+        {"constraints", 0, ALWAYS},
+        {"dola_layers", 0, ALWAYS},
+        {"encoder_no_repeat_ngram_size", 0, ALWAYS},
+        {"encoder_repetition_penalty", 1, ALWAYS},
+        {"exponential_decay_length_penalty", 0, ALWAYS},
+        {"force_words_ids", 0, ALWAYS},
+        {"forced_decoder_ids", 0, ALWAYS},
+        {"guidance_scale", 1, ALWAYS},
+        {"max_time", 0, ALWAYS},
+        {"num_return_sequences", 1, ALWAYS},
+        {"penalty_alpha", 0, ALWAYS},
+        {"sequence_bias", 0, ALWAYS},
+        {"stop_strings", 0, ALWAYS},
+        {"suppress_tokens", 0, ALWAYS},
+        {"token_healing", 0, ALWAYS},
+        {"watermarking_config", 0, ALWAYS},
+        {"epsilon_cutoff", 0, IN_DRAWS},
+        {"eta_cutoff", 0, IN_DRAWS},
+        {"min_p", 0, IN_DRAWS},
+        {"top_h", 0, IN_DRAWS},
+        {"typical_p", 1, IN_DRAWS},
+        {"num_beam_groups", 1, IN_BEAMS},
+        {"renormalize_logits", 0, IN_BEAMS},
     };
     bool applies[] = {true, options->temperature > 0, options->num_beams > 1};
     for (int i = 0; i < TK__COUNT_OF(others); i++) {

@@ -23,7 +23,7 @@ typedef struct tk__text_generation {
 // Adds the new tokens' piece to the text, unless more tokens may yet complete its last character.
 // Returns whether the continuation is to go on.
 TK__PRIVATE bool tk__flush_reply(tk_context *tk, const tk__text_generation *run, int index,
-                               bool is_last) {
+                                 bool is_last) {
     tk__reply *reply = &run->replies[index];
     int32_t *tokens = (int32_t *)(void *)reply->tokens.data;
     int64_t count = (int64_t)(reply->tokens.size / sizeof(int32_t));
@@ -31,7 +31,8 @@ TK__PRIVATE bool tk__flush_reply(tk_context *tk, const tk__text_generation *run,
         return true;
     const char *before =
         tk_decode_plain(tk, run->tokenizer, tk_from_ints(tk, tokens, TK_SHAPE(reply->known)));
-    const char *all = tk_decode_plain(tk, run->tokenizer, tk_from_ints(tk, tokens, TK_SHAPE(count)));
+    const char *all =
+        tk_decode_plain(tk, run->tokenizer, tk_from_ints(tk, tokens, TK_SHAPE(count)));
     const char *piece = all;
     for (; *before && *before == *piece; before++)
         piece++;
