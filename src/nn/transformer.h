@@ -196,10 +196,8 @@ TK__PRIVATE bool tk__complete_block_options(tk_context *tk, tk_transformer_block
            tk__check_range(tk, "hidden_dropout", options->hidden_dropout, 0, 1);
 }
 
-TK_API tk_module *tk_transformer_block(tk_context *tk, const tk_transformer_block_desc *desc) {
-    TK__OPTIONS(tk_transformer_block_desc, options, desc);
-    if (!tk__enter(tk, __func__) || !tk__complete_block_options(tk, &options))
-        return NULL;
+// The options are complete. Those of the feed-forward network differ only in `mlp_has_no_bias`.
+TK__PRIVATE tk_module *tk__assemble_block(tk_context *tk, tk_transformer_block_desc options, bool mlp_has_no_bias) {
     tk_module *block =
         tk__new_layer(tk, "TransformerBlock", tk__block_forward, &options, sizeof options);
     if (block)
@@ -211,6 +209,14 @@ TK_API tk_module *tk_transformer_block(tk_context *tk, const tk_transformer_bloc
         tk__add_part(block, "cross_attention", tk__new_attention(tk, options, true));
     }
     tk__add_part(block, "mlp_norm", tk__new_block_norm(tk, &options));
+    options.no_bias = mlp_has_no_bias;
     tk__add_part(block, "mlp", tk__new_feed_forward(tk, &options));
-    return tk__seal(tk, block, &options, sizeof options);
+    return tk__finish_module(tk, block);
+}
+
+TK_API tk_module *tk_transformer_block(tk_context *tk, const tk_transformer_block_desc *desc) {
+    TK__OPTIONS(tk_transformer_block_desc, options, desc);
+    if (!tk__enter(tk, __func__) || !tk__complete_block_options(tk, &options))
+        return NULL;
+    return tk__seal(tk, tk__assemble_block(tk, options, options.no_bias), &options, sizeof options);
 }

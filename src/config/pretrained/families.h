@@ -2,7 +2,10 @@
 #pragma once
 
 #include "config/names.h"
+#include "models/families/bart.h"
 #include "models/families/gpt2.h"
+#include "models/families/llama.h"
+#include "models/families/t5.h"
 #include "models/families/resnet.h"
 #include "models/families/vit.h"
 #include "models/families/wav2vec2.h"
@@ -24,6 +27,12 @@ static const tk__architecture tk__architectures[] = {
     {&tk__wav2vec2_family, TK_HEAD_NONE, "Model"},
     {&tk__wav2vec2_family, TK_HEAD_CTC, "ForCTC"},
     {&tk__wav2vec2_family, TK_HEAD_AUDIO_CLASSIFICATION, "ForSequenceClassification"},
+    {&tk__llama_family, TK_HEAD_NONE, "Model"},
+    {&tk__llama_family, TK_HEAD_CAUSAL_LM, "ForCausalLM"},
+    {&tk__t5_family, TK_HEAD_NONE, "Model"},
+    {&tk__t5_family, TK_HEAD_SEQ2SEQ_LM, "ForConditionalGeneration|WithLMHeadModel"},
+    {&tk__bart_family, TK_HEAD_NONE, "Model"},
+    {&tk__bart_family, TK_HEAD_SEQ2SEQ_LM, "ForConditionalGeneration"},
 };
 
 #define TK__FOR_ARCHITECTURES(row)                                                                 \
@@ -52,7 +61,7 @@ TK__PRIVATE const tk__family *tk__find_family(const char *model_type) {
 
 TK__PRIVATE const tk__architecture *tk__find_architecture(const tk__family *family, tk_head head) {
     TK__FOR_ARCHITECTURES (row) {
-        if (row->family == family && row->head == head)
+        if (row->head == head && strcmp(row->family->model_type, family->model_type) == 0)
             return row;
     }
     return NULL;

@@ -113,8 +113,9 @@ TK__PRIVATE void tk__report_weights(const tk__weight_loader *loader) {
         if (weight->is_repeat || weight->tensor->dtype != TK_DTYPE_F32)
             continue;
         total++;
-        if (!loader->sources[i].fits)
-            tk__note_name(&missing, tk__their_name(loader->model, weight->name, NULL).text);
+        tk__text name = tk__their_name(loader->model, weight->name, NULL);
+        if (!loader->sources[i].fits && !tk__is_ignored_weight(loader->family, name.text))
+            tk__note_name(&missing, name.text);
     }
     if (!tk__check(loader->tk, 2 * missing.count <= total, TK_ERR_SHAPE,
                    "\"%s\" lacks most of the %d weights of this %s: %s", loader->name, total,

@@ -182,15 +182,17 @@ TK__PRIVATE void tk__resolve_activation(tk__setting *setting, const char *choice
         setting->text = "silu";
 }
 
-TK__PRIVATE bool tk__read_config_keys(tk__config_reader *reader, const tk_field *fields,
+TK__PRIVATE bool tk__read_config_keys(tk__config_reader *reader, const tk__setting *object, const tk_field *fields,
                                       void *values) {
     for (const tk_field *field = fields; field && field->name; field++) {
-        tk__setting *setting = tk__find_setting(reader->config->root, field->name);
+        tk__setting *setting = tk__find_setting(object, field->name);
         if (!setting || setting->kind == TK__JSON_NULL)
             continue;
         if (field->type == TK_FIELD_CHOICE)
             tk__resolve_activation(setting, field->choices);
-        if (!tk__read_field(reader, setting, field, values))
+        if (field->type == TK_FIELD_GROUP && setting->kind != TK__JSON_OBJECT)
+            return tk__expected_setting(reader, setting, "an object");
+        if (field->type == TK_FIELD_GROUP ? !tk__read_config_keys(reader, setting, field->fields, values) : !tk__read_field(reader, setting, field, values))
             return false;
     }
     return true;
@@ -235,8 +237,8 @@ TK__PRIVATE bool tk__read_pretrained_settings(tk_context *tk, tk__pretrained_con
     settings->ties_embeddings = true;
     settings->initializer_range = 0.02;
     if (!tk__check_config_keys(&reader, config) || !tk__choose_head(tk, config, &settings->head) ||
-        !tk__read_config_keys(&reader, tk__common_keys, settings) ||
-        !tk__read_config_keys(&reader, config->family->keys, settings))
+        !tk__read_config_keys(&reader, config->settings->root, tk__common_keys, settings) ||
+        !tk__read_config_keys(&reader, config->settings->root, config->family->keys, settings))
         return false;
     settings->labels = tk__int_or(options->labels, tk__int_or(settings->labels, 2));
     return true;

@@ -50,7 +50,8 @@ typedef struct tk__family {
     const char *prefix;       // "bert."
     size_t settings_size;
     // From config.json to the settings. Other keys are passed over, and so is a null, which leaves
-    // zero. Numbers, booleans, choices and lists only: the settings are plain data.
+    // zero. Numbers, booleans, choices and lists only: the settings are plain data. A group is an
+    // object with more such keys, whose offsets also count from the start of the settings.
     const tk_field *keys;
     const char *defaults; // a JSON object: what transformers takes for a key that is left out
     const char *fixed;    // a JSON object: options that are implemented for this value only
