@@ -2,6 +2,7 @@
 
 import gettext
 import random
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -32,7 +33,7 @@ def lines_of(paths):
 
 def translations():
     for path in sorted(Path("/usr/share/locale").glob("*/LC_MESSAGES/glib20.mo")):
-        with path.open("rb") as file:
+        with path.open("rb") as file, suppress(IndexError):  # from a header that is not sound
             yield from gettext.GNUTranslations(file)._catalog.values()
 
 
