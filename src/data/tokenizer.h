@@ -127,7 +127,9 @@ TK__PRIVATE const tk__tensor *tk__token_argument(tk_context *tk, tk_tensor ids, 
     return x && tk__check_form(tk, x, x->shape.rank == 1, what, "[length]") ? x : NULL;
 }
 
-TK__PRIVATE const char *tk__decode_ids(tk_context *tk, const char *call, const tk_tokenizer *tokenizer, tk_tensor ids, bool is_plain) {
+TK__PRIVATE const char *tk__decode_ids(tk_context *tk, const char *call,
+                                       const tk_tokenizer *tokenizer, tk_tensor ids,
+                                       bool is_plain) {
     if (!tk__enter(tk, call) || !tk__check_given(tk, tokenizer != NULL, "the tokenizer"))
         return "";
     const tk__tensor *x = tk__token_argument(tk, ids, "the tensor of ids");
@@ -138,8 +140,7 @@ TK__PRIVATE const char *tk__decode_ids(tk_context *tk, const char *call, const t
     if (tokenizer->decode)
         return tokenizer->decode(tk, tokenizer, tokens, tk__numel(x), is_plain);
     int64_t size = desc->decode(tk, tokens, tk__numel(x), NULL, 0, desc->user);
-    char *bytes =
-        tk__check_tokenizer_length(tk, call, size) ? TK__NEW(tk, char, size + 1) : NULL;
+    char *bytes = tk__check_tokenizer_length(tk, call, size) ? TK__NEW(tk, char, size + 1) : NULL;
     if (!bytes)
         return "";
     // The byte to spare lets a function that is built on snprintf write its zero.

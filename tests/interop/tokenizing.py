@@ -7,10 +7,13 @@ from binding import ffi, lib
 
 FIELDS = ["ids", "type_ids", "attention_mask", "special_mask", "sequence_ids", "word_ids"]
 TRUNCATIONS = ["longest_first", "only_first", "only_second"]
+WORDS = (
+    "the quick Brown fox don't I'LL we've 'S 're do not . , ?! ... -- 12 3.14159 x_1 $5 "
+    "café cafe\u0301 İstanbul Straße ΟΔΟΣ Ёж 中文 日本語の 한국어 हिन्दी ไทย عربي Việt "
+    "½ ٣٤ ² Ⅷ ﬁ Ａｂ ｶﾞ ▁ Ġ ## “so” — ¿ € \ufffd '\u017f <0x41> f(x)->y[0]; 😀 👍🏽 🇫🇷 "
+)
 PARTS = [
-    *"the quick Brown fox don't I'LL we've 'S 're do not . , ?! ... -- 12 3.14159 x_1 $5".split(),
-    *"café cafe\u0301 İstanbul Straße ΟΔΟΣ Ёж 中文 日本語の 한국어 हिन्दी ไทย عربي Việt".split(),
-    *"½ ٣٤ ² Ⅷ ﬁ Ａｂ ｶﾞ ▁ Ġ ## “so” — ¿ € \ufffd '\u017f <0x41> f(x)->y[0]; 😀 👍🏽 🇫🇷".split(),
+    *WORDS.split(),
     *["👨\u200d👩\u200d👧", "❤\ufe0f", "\u200b", "\ufeff", "\xad", "\x01", "\x1c", "\x7f"],
     *["\t", "\n", "\r\n", "\n\n", "  ", "   ", "\xa0", "\u3000", "\u2009", "\u2028", "\x85", "\v"],
 ]

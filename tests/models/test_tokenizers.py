@@ -1,4 +1,4 @@
-"""The tokenizer.json of real checkpoints against the `tokenizers` package, on real lines."""
+"""The tokenizers of real checkpoints against the `tokenizers` package, on real lines."""
 
 import gettext
 import random
@@ -10,6 +10,7 @@ from binding import ROOT
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 from tokenizing import awkward_lines, check_lines, check_odd_input, check_windows, read
+from transformers import AutoTokenizer
 
 NAMES = [
     "openai-community/gpt2",
@@ -24,6 +25,7 @@ NAMES = [
     "google-t5/t5-small",
     "google/flan-t5-small",
 ]
+WITHOUT_JSON = ["dslim/bert-base-NER", "distilbert/distilbert-base-uncased-finetuned-sst-2-english"]
 
 
 def lines_of(paths):
@@ -51,11 +53,14 @@ def lines():
     return [line for source, count in sources for line in rng.sample(source, count)]
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", NAMES + WITHOUT_JSON)
 def test_real_lines_match(tk, lines, name):
-    path = hf_hub_download(name, "tokenizer.json")
-    theirs = Tokenizer.from_file(path)
-    ours = read(tk, Path(path).read_text())
+    if name in WITHOUT_JSON:
+        ours = tk.load_tokenizer(name)
+        theirs = AutoTokenizer.from_pretrained(name).backend_tokenizer
+    else:
+        text = Path(hf_hub_download(name, "tokenizer.json")).read_text()
+        ours, theirs = read(tk, text), Tokenizer.from_str(text)
     added = [token.content for token in theirs.get_added_tokens_decoder().values()]
     awkward = awkward_lines(2000, added[:3] + added[-2:])
     check_lines(tk, ours, theirs, lines + awkward)

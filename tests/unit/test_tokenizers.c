@@ -1,5 +1,5 @@
-#define _POSIX_C_SOURCE 200809L
-#include "check.h"
+// Tokenizers from tokenizer.json.
+#define _XOPEN_SOURCE 700
 #include "files.h"
 #include "quoted_json.h"
 
@@ -15,8 +15,10 @@ static const char *const bert =
     "                  {'id': 10, 'content': 'New', 'single_word': true}],"
     " 'normalizer': {'type': 'BertNormalizer'}, 'pre_tokenizer': {'type': 'BertPreTokenizer'},"
     " 'post_processor': {'type': 'TemplateProcessing',"
-    "   'single': [{'SpecialToken': {'id': 'c', 'type_id': 0}}, {'Sequence': {'id': 'A', 'type_id': 0}}],"
-    "   'pair': [{'Sequence': {'id': 'A', 'type_id': 0}}, {'SpecialToken': {'id': 's', 'type_id': 0}},"
+    "   'single': [{'SpecialToken': {'id': 'c', 'type_id': 0}}, {'Sequence': {'id': 'A', "
+    "'type_id': 0}}],"
+    "   'pair': [{'Sequence': {'id': 'A', 'type_id': 0}}, {'SpecialToken': {'id': 's', 'type_id': "
+    "0}},"
     "            {'Sequence': {'id': 'B', 'type_id': 1}}],"
     "   'special_tokens': {'c': {'ids': [2]}, 's': {'ids': [3]}}},"
     " 'decoder': {'type': 'WordPiece'},"
@@ -105,6 +107,9 @@ TEST(tokenizing_refuses_what_cannot_fit) {
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "either a text or words");
     tk_encode(tk, from_json(tk, "{'model': {'vocab': {'a': 0}}}"), "b");
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "lacks \"b\"");
+    tokenizer = from_json(tk, "{'model': {'vocab': {'a': 0}, 'merges': [], 'unk_token': '?'}}");
+    tk_encode(tk, tokenizer, "aca");
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "lacks \"c\"");
 }
 
 TEST(the_byte_tokenizer_has_windows_and_offsets_too) {
@@ -130,7 +135,9 @@ TEST(merges_go_by_rank_and_offsets_lose_their_spaces) {
 }
 
 TEST(a_word_of_a_megabyte_does_not_hang) {
-    enum { SIZE = 1 << 20 };
+    enum {
+        SIZE = 1 << 20
+    };
     char *text = memset(calloc(SIZE + 1, 1), 'a', SIZE);
     CHECK(tk_numel(tk, tk_encode(tk, from_json(tk, roberta), text)) == SIZE / 4 + 2);
     CHECK_VALUES(tk, tk_encode(tk, from_json(tk, bert), text), 0, 2, 1);
@@ -172,16 +179,19 @@ TEST(what_a_tokenizer_file_lacks_or_needs_is_named) {
 
 // Tokenizes `text` in windows, and decodes it. Returns whether all offsets lie within it.
 static bool stays_within(tk_context *tk, const tk_tokenizer *tokenizer, const char *text) {
-    tk_tokens tokens = TOKENIZE(text, .pair = text, .max_length = 12, .overflow = true, .stride = 1);
+    tk_tokens tokens =
+        TOKENIZE(text, .pair = text, .max_length = 12, .overflow = true, .stride = 1);
     const int32_t *offsets = tk_ints(tk, tokens.offsets);
     bool fits = true;
     for (int64_t i = 0; i < tk_numel(tk, tokens.offsets); i += 2)
-        fits &= offsets[i] >= 0 && offsets[i] <= offsets[i + 1] && offsets[i + 1] <= (int)strlen(text);
+        fits &=
+            offsets[i] >= 0 && offsets[i] <= offsets[i + 1] && offsets[i + 1] <= (int)strlen(text);
     tk_decode(tk, tokenizer, tk_encode(tk, tokenizer, text));
     return fits;
 }
 
-#define MIXED_TEXT "aa b <mask>[SEP] new 12 caf\xc3\xa9 \xe4\xb8\xad\xf0\x9f\x98\x80 e\xcc\x81's\t\n"
+#define MIXED_TEXT                                                                                 \
+    "aa b <mask>[SEP] new 12 caf\xc3\xa9 \xe4\xb8\xad\xf0\x9f\x98\x80 e\xcc\x81's\t\n"
 
 TEST(bad_utf8_is_a_replacement_character) {
     tk_tokenizer *tokenizer = from_json(tk, "{'model': {'vocab': {'" BAD "': 0}, 'merges': []}}");
@@ -240,7 +250,8 @@ static void *encode_often(void *tokenizer) {
     tk_context *tk = tk_create(&(tk_context_desc){.threads = 1});
     bool is_same = true;
     for (int i = 0; i < 300; i++)
-        is_same &= !strcmp(tk_decode_plain(tk, tokenizer, tk_encode(tk, tokenizer, "AB c")), "ab c");
+        is_same &=
+            !strcmp(tk_decode_plain(tk, tokenizer, tk_encode(tk, tokenizer, "AB c")), "ab c");
     tk_destroy(tk);
     return is_same ? tokenizer : NULL;
 }

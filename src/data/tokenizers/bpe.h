@@ -1,4 +1,5 @@
-// Byte-pair encoding: a word starts as its characters, and the pair of the lowest rank merges first.
+// Byte-pair encoding: a word starts as its characters, and the pair of the lowest rank merges
+// first.
 #pragma once
 
 #include "data/tokenizers/vocabulary.h"
@@ -108,8 +109,8 @@ TK__PRIVATE int32_t tk__find_bpe_character(const tk__token_model *model, const c
     return tk__find_token(&model->vocabulary, token.text, strlen(token.text));
 }
 
-// With no token for it, a character is left out. As in Hugging Face's library, the offsets of the
-// rest of its word then move up.
+// With no "unk_token", an unknown character is left out. As in Hugging Face's library, the offsets
+// of the rest of its word then move up.
 TK__PRIVATE void tk__add_bpe_characters(tk_context *tk, const tk__token_model *model,
                                         const char *word, int32_t size, tk__pieces *out) {
     int32_t lost = 0;
@@ -119,14 +120,16 @@ TK__PRIVATE void tk__add_bpe_characters(tk_context *tk, const tk__token_model *m
         tk__take_character(word, (size_t)size, &next);
         int32_t end = (int32_t)next;
         int32_t id = tk__find_bpe_character(model, word, size, at, end);
-        bool is_unknown =
-            id < 0 && !(model->has_byte_fallback && tk__add_byte_tokens(tk, model, word, at, end, out));
-        if (is_unknown && model->unknown < 0)
+        bool is_unknown = id < 0 && !(model->has_byte_fallback &&
+                                      tk__add_byte_tokens(tk, model, word, at, end, out));
+        if (is_unknown && model->drops_unknowns)
             lost += end - at;
         else if (is_unknown && was_unknown && model->fuses_unknowns)
             out->items[out->count - 1].end = end;
-        else if (is_unknown || id >= 0)
-            tk__add_piece(tk, out, is_unknown ? model->unknown : id, at - lost, end - lost);
+        else if (is_unknown)
+            tk__add_unknown_token(tk, model, word, at, end, out);
+        else if (id >= 0)
+            tk__add_piece(tk, out, id, at - lost, end - lost);
         was_unknown = is_unknown;
     }
 }
@@ -144,7 +147,7 @@ TK__PRIVATE void tk__split_by_merges(tk_context *tk, const tk__token_model *mode
     int64_t count = out->count - first;
     if (count < 2 || tk_failed(tk))
         return;
-    // A merge takes one key from the heap and adds at most two.
+    // The heap starts with a key for each pair, and a merge takes one and adds at most two.
     uint64_t *heap = (uint64_t *)tk__allocate(tk, count, 2 * sizeof *heap + sizeof(tk__bpe_link));
     if (!heap)
         return;
@@ -184,6 +187,7 @@ TK__PRIVATE void tk__read_bpe(tk_context *tk, const tk__input *input, const tk__
     model->split = tk__split_by_merges;
     model->prefix = tk__string_or(json, "continuing_subword_prefix", "");
     model->suffix = tk__string_or(json, "end_of_word_suffix", "");
+    model->drops_unknowns = !tk__string_or(json, "unk_token", NULL);
     model->fuses_unknowns = tk__flag_or(json, "fuse_unk", false);
     model->has_byte_fallback = tk__flag_or(json, "byte_fallback", false);
     model->ignores_merges = tk__flag_or(json, "ignore_merges", false);
@@ -195,7 +199,9 @@ TK__PRIVATE void tk__read_bpe(tk_context *tk, const tk__input *input, const tk__
         if (tk_failed(tk) || (item->text && tk__starts_with(item->text, "#version")))
             continue;
         if (!tk__read_merge(model, item, ++rank))
-            (void)tk__bad_input(tk, input, "has a merge, number %d, that does not join two of its "
-                                "tokens into a third", (int)rank);
+            (void)tk__bad_input(tk, input,
+                                "has a merge, number %d, that does not join two of its "
+                                "tokens into a third",
+                                (int)rank);
     }
 }

@@ -52,9 +52,9 @@ TK__PRIVATE void tk__shrink_matches(tk__pieces *text, int64_t first, const char 
 
 // Takes out the spaces that English does not write.
 TK__PRIVATE void tk__tidy_spaces(tk__pieces *text, int64_t first) {
-    static const char pairs[][2][8] = {{" .", "."},   {" ?", "?"},           {" !", "!"},
-                                       {" ,", ","},   {" ' ", "'"},          {" n't", "n't"},
-                                       {" 'm", "'m"}, {" do not", " don't"}, {" 's", "'s"},
+    static const char pairs[][2][8] = {{" .", "."},     {" ?", "?"},           {" !", "!"},
+                                       {" ,", ","},     {" ' ", "'"},          {" n't", "n't"},
+                                       {" 'm", "'m"},   {" do not", " don't"}, {" 's", "'s"},
                                        {" 've", "'ve"}, {" 're", "'re"}};
     for (size_t i = 0; i < sizeof pairs / sizeof *pairs; i++)
         tk__shrink_matches(text, first, pairs[i][0], pairs[i][1]);

@@ -66,7 +66,8 @@ TK__PRIVATE void tk__apply_text_steps(tk_context *tk, const tk__text_steps *step
         const tk__text_step *step = &steps->items[i];
         spare->count = 0;
         for (int64_t at = 0, end = 0; at < text->count && !tk_failed(tk); at = end) {
-            end = step->takes_all_words ? text->count : tk__end_of_word(text->items, at, text->count);
+            end =
+                step->takes_all_words ? text->count : tk__end_of_word(text->items, at, text->count);
             int64_t first = spare->count;
             step->apply(tk, step, text->items + at, end - at, spare);
             tk__mark_word(spare, first);
@@ -124,7 +125,8 @@ static inline void tk__place_token(tk_context *tk, const tk__text_pipeline *pipe
     token->start = in[0].start;
     token->end = (int32_t)tk__max(in[0].start, in[count - 1].end);
     token->word = run->words;
-    if (!pipeline->trims_offsets || !run->needs_offsets || !tk__reserve_pieces(tk, &run->openers, 1))
+    if (!pipeline->trims_offsets || !run->needs_offsets ||
+        !tk__reserve_pieces(tk, &run->openers, 1))
         return;
     int64_t left = 0;
     int64_t right = 0;

@@ -6,9 +6,14 @@
 #include "data/tokenizers/unicode.h"
 
 // What becomes of a match, in the order of tk__read_behavior.
-enum { TK__ISOLATED, TK__REMOVED, TK__JOINS_PREVIOUS, TK__JOINS_NEXT, TK__CONTIGUOUS };
+enum {
+    TK__ISOLATED,
+    TK__REMOVED,
+    TK__JOINS_PREVIOUS,
+    TK__JOINS_NEXT,
+    TK__CONTIGUOUS
+};
 
-// Those before TK__MATCH_TEXT match one character.
 enum {
     TK__MATCH_SPACE,
     TK__MATCH_DIGIT,
@@ -20,7 +25,11 @@ enum {
     TK__MATCH_QWEN
 };
 
-enum { TK__PREPEND_NEVER, TK__PREPEND_FIRST, TK__PREPEND_ALWAYS };
+enum {
+    TK__PREPEND_NEVER,
+    TK__PREPEND_FIRST,
+    TK__PREPEND_ALWAYS
+};
 
 // The number of characters in `text` if `in` starts with it, and otherwise 0.
 TK__PRIVATE int64_t tk__match_text(const tk__piece *in, int64_t count, const char *text) {
@@ -179,7 +188,10 @@ TK__PRIVATE void tk__split_as_bert(tk_context *tk, const tk__text_step *step, co
 
 // The printable character that stands for a byte: itself, or else the next free one from U+0100.
 static inline int32_t tk__byte_to_character(int byte) {
-    return byte <= 32 ? 256 + byte : byte >= 127 && byte <= 160 ? 162 + byte : byte == 173 ? 323 : byte;
+    return byte <= 32                   ? 256 + byte
+           : byte >= 127 && byte <= 160 ? 162 + byte
+           : byte == 173                ? 323
+                                        : byte;
 }
 
 // The options are whether to start with a space, and whether to cut by GPT-2's pattern.
@@ -206,7 +218,8 @@ TK__PRIVATE void tk__split_into_bytes(tk_context *tk, const tk__text_step *step,
     tk__free(tk, spaced.items);
 }
 
-// The options are the character for a space, when to start with one, and whether each starts a word.
+// The options are the character for a space, when to start with one, and whether each starts a
+// word.
 TK__PRIVATE void tk__mark_spaces(tk_context *tk, const tk__text_step *step, const tk__piece *in,
                                  int64_t count, tk__pieces *out) {
     int32_t mark = step->options[0];

@@ -9,7 +9,8 @@
 
 // Reads the step or the Sequence of them in `json`, which may be NULL. `what` is its key.
 TK__PRIVATE void tk__read_text_steps(tk_context *tk, const tk__input *input, const tk__json *json,
-                                     const char *what, tk__step_reader read, tk__text_steps *steps) {
+                                     const char *what, tk__step_reader read,
+                                     tk__text_steps *steps) {
     if (!json || tk_failed(tk))
         return;
     const char *type = tk__string_or(json, "type", "");
@@ -45,7 +46,8 @@ TK__PRIVATE bool tk__read_token_model(tk_context *tk, const tk__input *input, co
     const tk__json *tokens =
         json ? tk__json_member(json, "vocab", is_unigram ? TK__JSON_ARRAY : TK__JSON_OBJECT) : NULL;
     if (!tokens)
-        return tk__bad_input(tk, input, "is no tokenizer: it has no %s", "\"model\" with a \"vocab\"");
+        return tk__bad_input(tk, input, "is no tokenizer: it has no %s",
+                             "\"model\" with a \"vocab\"");
     if (!tk__read_vocabulary(tk, input, tokens, &model->vocabulary))
         return false;
     const char *unknown = tk__string_or(json, "unk_token", NULL);
@@ -199,7 +201,8 @@ TK_API tk_tokenizer *tk_read_tokenizer(tk_context *tk, tk_source source) {
     if (!tk__enter(tk, __func__))
         return NULL;
     tk__input input = TK__ZERO;
-    tk_tokenizer *tokenizer = tk__input_open(tk, source, &input) ? tk__read_tokenizer(tk, &input) : NULL;
+    tk_tokenizer *tokenizer =
+        tk__input_open(tk, source, &input) ? tk__read_tokenizer(tk, &input) : NULL;
     tk__bytes_free(tk, &input.owned);
     return tokenizer;
 }

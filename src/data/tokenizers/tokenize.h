@@ -103,9 +103,10 @@ TK__PRIVATE bool tk__plan_token_windows(tk_context *tk, tk__token_layout *layout
     for (int i = 0; i < 2; i++) {
         int64_t rest = desc->overflow ? layout->runs[i].tokens.count - layout->kept[i] : 0;
         int64_t step = layout->kept[i] - desc->stride;
-        if (!tk__check(tk, rest == 0 || step > 0, TK_ERR_ARGUMENT,
-                       "stride is %d, but must be below the %lld tokens of a text that fit a window",
-                       desc->stride, (long long)layout->kept[i]))
+        if (!tk__check(
+                tk, rest == 0 || step > 0, TK_ERR_ARGUMENT,
+                "stride is %d, but must be below the %lld tokens of a text that fit a window",
+                desc->stride, (long long)layout->kept[i]))
             return false;
         layout->windows[i] = rest == 0 ? 1 : 1 + (rest + step - 1) / step;
     }
@@ -199,7 +200,8 @@ TK_API tk_tokens tk_tokenize(tk_context *tk, const tk_tokenizer *tokenizer, cons
     tk__token_layout layout = TK__ZERO;
     layout.form = tk__template_of(tokenizer, desc->pair != NULL);
     layout.desc = desc;
-    layout.pad = tokenizer->info.pad >= 0 ? tokenizer->info.pad : (int32_t)tk__max(tokenizer->info.eos, 0);
+    layout.pad =
+        tokenizer->info.pad >= 0 ? tokenizer->info.pad : (int32_t)tk__max(tokenizer->info.eos, 0);
     if (text)
         tk__run_tokenizer(tk, tokenizer, &layout.runs[0], text);
     else

@@ -111,6 +111,7 @@ typedef struct tk__token_model {
                   int32_t size, tk__pieces *out);
     tk__vocabulary vocabulary; // without the added tokens; read before the rest of the model
     int32_t unknown;           // an id, or -1
+    bool drops_unknowns;
     bool fuses_unknowns;
     bool has_byte_fallback; // a character without a token becomes tokens such as <0xE2>
     bool ignores_merges;
@@ -120,6 +121,15 @@ typedef struct tk__token_model {
     void *table; // one block, which the tokenizer frees; optional
     uint32_t table_mask;
 } tk__token_model;
+
+TK__PRIVATE void tk__add_unknown_token(tk_context *tk, const tk__token_model *model,
+                                       const char *word, int32_t start, int32_t end,
+                                       tk__pieces *out) {
+    if (tk__check(tk, model->unknown >= 0, TK_ERR_ARGUMENT,
+                  "the vocabulary lacks \"%.*s\", and has no token for the unknown",
+                  (int)tk__min(end - start, 100), word + start))
+        tk__add_piece(tk, out, model->unknown, start, end);
+}
 
 // Adds a token such as <0xE2> for each byte of word[start..end), or none if one is missing.
 TK__PRIVATE bool tk__add_byte_tokens(tk_context *tk, const tk__token_model *model, const char *word,

@@ -3,21 +3,13 @@
 
 #include "data/tokenizers/vocabulary.h"
 
-TK__PRIVATE void tk__add_unknown_word(tk_context *tk, const tk__token_model *model, const char *word,
-                                      int32_t size, tk__pieces *out) {
-    if (tk__check(tk, model->unknown >= 0, TK_ERR_ARGUMENT,
-                  "the vocabulary lacks \"%.*s\", and has no token for the unknown",
-                  (int)tk__min(size, 100), word))
-        tk__add_piece(tk, out, model->unknown, 0, size);
-}
-
 TK__PRIVATE void tk__look_up_word(tk_context *tk, const tk__token_model *model, const char *word,
                                   int32_t size, tk__pieces *out) {
     int32_t id = tk__find_token(&model->vocabulary, word, (size_t)size);
     if (id >= 0)
         tk__add_piece(tk, out, id, 0, size);
     else
-        tk__add_unknown_word(tk, model, word, size, out);
+        tk__add_unknown_token(tk, model, word, 0, size, out);
 }
 
 // The id of the longest token at word[start..*end), whose end it sets, or -1.
@@ -43,11 +35,12 @@ TK__PRIVATE void tk__split_into_word_pieces(tk_context *tk, const tk__token_mode
     for (int32_t at = 0; at < size; at++)
         characters += (word[at] & 0xc0) != 0x80;
     for (int32_t start = 0, end = 0; start < size; start = end) {
-        int32_t id =
-            characters <= model->longest_word ? tk__longest_token(model, word, size, start, &end) : -1;
+        int32_t id = characters <= model->longest_word
+                         ? tk__longest_token(model, word, size, start, &end)
+                         : -1;
         if (id < 0) {
             out->count = first;
-            tk__add_unknown_word(tk, model, word, size, out);
+            tk__add_unknown_token(tk, model, word, 0, size, out);
             return;
         }
         tk__add_piece(tk, out, id, start, end);
