@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from binding import ROOT, ffi
+from binding import ROOT, ffi, shape
 from PIL import Image
 from pretrained import batch_of, our_output, transformers
 from scipy.io import wavfile
@@ -80,7 +80,7 @@ def test_a_sentence_gets_the_same_transcript(tk):
     audio = tk.read_audio(source, sample_rate=wanted.sample_rate, normalize=wanted.normalize)
     outputs = ffi.new("tk_batch *")
     tk.forward_batch(loaded.model, batch_of(tk, {"input": tk.torch(audio.samples)[None]}), outputs)
-    ids = tk.torch(tk.ctc_decode(tk.get(outputs, "output")))[0].tolist()
-    text = processor.tokenizer.decode(ids, group_tokens=False)
+    ids = tk.reshape(tk.ctc_decode(tk.get(outputs, "output")), shape([-1]))
+    text = ffi.string(tk.decode(loaded.tokenizer, ids)).decode()
     assert text == processor.tokenizer.decode(expected[0].argmax(1))
     assert text.startswith("HE WAS NOT AN ILL")
