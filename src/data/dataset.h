@@ -37,6 +37,7 @@ struct tk_dataset {
     const char *(*name_of)(const tk_dataset *self, int64_t index); // for messages, such as a path
     char **class_names;
     int class_count;
+    tk_optional pad_id; // if set, loaders pad the samples unasked, and "input" with this
     // A dataset that makes its sample i from sample i of another leaves those to that one.
     tk_dataset *wrapped;
 

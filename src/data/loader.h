@@ -67,10 +67,25 @@ TK__PRIVATE void tk__destroy_loader(void *object) {
     tk__stop_using(loader->recipe.desc.dataset);
 }
 
+// The dataset's own pad id gives way to a collate function, and to a value in the desc.
+TK__PRIVATE void tk__take_pad_id(tk_loader_desc *desc) {
+    int64_t index = 0;
+    tk_optional pad_id = tk__origin_of_sample(desc->dataset, &index)->pad_id;
+    tk_padding_desc *padding = &desc->padding;
+    for (int i = 0; pad_id.set && !desc->collate && i < TK_MAX_FIELDS; i++) {
+        if (!padding->fields[i] && padding->values[i] == 0 &&
+            tk__find_padding_value(padding, "input") < 0) {
+            padding->fields[i] = "input";
+            padding->values[i] = pad_id.value;
+        }
+    }
+}
+
 TK__PRIVATE bool tk__complete_loader_options(tk_context *tk, tk_loader_desc *desc) {
     const tk_padding_desc *padding = &desc->padding;
     const tk_dataset *dataset = desc->dataset;
     desc->batch_size = tk__int_or(desc->batch_size, TK__DEFAULT_BATCH_SIZE);
+    tk__take_pad_id(desc);
     desc->pad =
         desc->pad || padding->left || padding->multiple || padding->axis || padding->fields[0];
     return tk__check_positive(tk, "batch_size", desc->batch_size) &&

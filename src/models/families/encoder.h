@@ -1,0 +1,167 @@
+// The encoder that BERT, DistilBERT and RoBERTa share: embeddings, and blocks with the norm last.
+#pragma once
+
+#include "models/families/family.h"
+#include "tensor/conditions.h"
+#include "tensor/matmul.h"
+#include "tensor/reduce.h"
+
+// How a head for a whole text reads its first token.
+typedef enum tk__first_token_layer {
+    TK__POOLER,        // tanh(linear), a part of the pretrained model
+    TK__NEW_TANH_LAYER, // dropout, tanh(linear)
+    TK__NEW_RELU_LAYER
+} tk__first_token_layer;
+
+typedef struct tk__bert_settings {
+    tk__pretrained_settings base;
+    tk_transformer_block_desc block;
+    int vocabulary;
+    int positions;
+    int token_types; // zero if it has no such embedding
+    int layers;
+    tk_optional pad_id;
+    tk_optional classifier_dropout;
+    float answer_dropout;
+    bool has_sinusoids; // as the first values of the positions
+    // The rest is the family's choice.
+    bool counts_real_tokens; // for positions, which then start after the pad id
+    tk__first_token_layer first_token_layer;
+    bool has_gelu_head; // for masked words, whatever the blocks use
+    float head_dropout;
+} tk__bert_settings;
+
+#define TK__BERT_KEY(name, member, type) TK_NAMED_FIELD(name, tk__bert_settings, member, type, "")
+#define TK__BERT_SIZE_KEY(name, member, most)                                                      \
+    TK__FIELD(name, tk__bert_settings, member, TK_FIELD_INT, "", NULL, NULL, 1, most)
+#define TK__BERT_DROPOUT_KEY(name, member, type)                                                   \
+    TK__FIELD(name, tk__bert_settings, member, TK_FIELD_##type, "", NULL, NULL, 0, 1)
+#define TK__BERT_ACTIVATION_KEY(name)                                                              \
+    TK__FIELD(name, tk__bert_settings, block.activation, TK_FIELD_CHOICE, "",                      \
+              TK__ACTIVATION_CHOICES, NULL, 0, 0)
+
+TK__PRIVATE tk__bert_settings *tk__bert_of(const tk_module *model) {
+    return (tk__bert_settings *)model->settings;
+}
+
+// Floats: 1 where the comparison holds, and 0 elsewhere.
+TK__PRIVATE tk_tensor tk__indicator(tk_context *tk, tk_tensor a, tk_comparison comparison,
+                                    tk_tensor b) {
+    return tk_where(tk, tk_compare(tk, a, comparison, b), tk_full(tk, TK_SHAPE(1), 1),
+                    tk_full(tk, TK_SHAPE(1), 0));
+}
+
+// RoBERTa's positions [B, T]: the pad id for padding, and for the n-th real token n more. They are
+// found by ops, so that an exported model finds them too.
+TK__PRIVATE tk_tensor tk__real_token_positions(tk_context *tk, const tk__bert_settings *settings,
+                                               tk_tensor ids) {
+    int32_t pad_id = (int32_t)settings->pad_id.value;
+    tk_tensor is_real = tk__indicator(tk, ids, TK_NOT_EQUAL, tk_from_ints(tk, &pad_id, TK_SHAPE(1)));
+    tk_tensor steps = tk__positions(tk, tk_shape_of(tk, ids).dims[1]);
+    tk_tensor triangle =
+        tk__indicator(tk, tk_reshape(tk, steps, TK_SHAPE(-1, 1)), TK_LESS_EQUAL, steps);
+    tk_tensor counts = tk_mul(tk, tk_matmul(tk, is_real, triangle, NULL), is_real);
+
+    // No op makes integers of floats, so each count is looked up in a list of them all.
+    float *numbers = tk_failed(tk) ? NULL : TK__NEW(tk, float, settings->positions);
+    for (int i = 0; numbers && i < settings->positions; i++)
+        numbers[i] = (float)(i - pad_id);
+    tk_tensor list = tk_from_floats(tk, numbers, TK_SHAPE(settings->positions));
+    tk__free(tk, numbers);
+    tk_shape column = tk__insert_axis(tk_shape_of(tk, ids), 2, 1);
+    return tk_argmax(tk, tk__indicator(tk, tk_reshape(tk, counts, column), TK_EQUAL, list), -1);
+}
+
+// A field in the shape of the ids, as rows [texts, T], or no tensor if the batch has none.
+TK__PRIVATE tk_tensor tk__token_rows(tk_context *tk, const tk_batch *batch, const char *name,
+                                     tk_shape shape) {
+    tk_tensor field = tk__optional_field(batch, name);
+    const tk__tensor *x =
+        field.generation != 0 ? tk__typed_argument(tk, field, TK_DTYPE_I32, name) : NULL;
+    if (!x || !tk__check_form(tk, x, tk__same_shape(&x->shape, &shape), name,
+                              tk__shape_text(&shape).text))
+        return TK_NO_TENSOR;
+    return shape.rank == 2 ? field : tk_reshape(tk, field, TK_SHAPE(-1, shape.dims[2]));
+}
+
+TK__PRIVATE tk_tensor tk__bert_embed(tk_context *tk, tk_module *self, const tk_batch *batch,
+                                     tk_shape shape) {
+    const tk__bert_settings *settings = tk__bert_of(self);
+    tk_tensor ids = tk__token_rows(tk, batch, "input", shape);
+    tk_tensor x = tk__forward_child(self, "token", ids);
+    if (settings->token_types > 0) {
+        int32_t first_type = 0;
+        tk_tensor types = tk__token_rows(tk, batch, "token_type_ids", shape);
+        if (types.generation == 0)
+            types = tk_from_ints(tk, &first_type, TK_SHAPE(1));
+        x = tk_add(tk, x, tk__forward_child(self, "token_type", types));
+    }
+    tk_tensor positions = settings->counts_real_tokens
+                              ? tk__real_token_positions(tk, settings, ids)
+                              : tk__positions(tk, shape.dims[shape.rank - 1]);
+    x = tk_add(tk, x, tk__forward_child(self, "position", positions));
+    return tk__training_dropout(tk, self, tk__forward_child(self, "norm", x),
+                                settings->block.dropout);
+}
+
+// The hidden states [texts, T, width].
+TK__PRIVATE tk_tensor tk__bert_states(tk_context *tk, tk_module *self, const tk_batch *batch) {
+    bool has_choices = tk__bert_of(self)->base.head == TK_HEAD_MULTIPLE_CHOICE;
+    const tk__tensor *ids = tk__argument(tk, tk_get(tk, batch, "input"), "the input");
+    if (!ids || !tk__check_form(tk, ids, ids->shape.rank == 2 + has_choices, "the input",
+                                has_choices ? "ids [batch, choices, length]" : "ids [batch, length]"))
+        return TK_NO_TENSOR;
+    tk_shape shape = ids->shape;
+    int64_t length = shape.dims[shape.rank - 1];
+    if (!tk__check(tk, length <= self->language.positions, TK_ERR_SHAPE,
+                   "the input has %lld tokens, but the model takes at most %d", (long long)length,
+                   self->language.positions))
+        return TK_NO_TENSOR;
+
+    tk_batch fields;
+    fields.count = 0;
+    tk_tensor mask = tk__token_rows(tk, batch, "attention_mask", shape);
+    if (mask.generation != 0)
+        tk_put(tk, &fields, "mask", mask);
+    tk_scope scope = tk_scope_begin(tk);
+    tk_tensor x = tk__bert_embed(tk, self, batch, shape);
+    const tk_module *blocks = tk_child(self, "blocks");
+    for (int i = 0; !tk_failed(tk) && i < blocks->member_count; i++) {
+        tk_batch outputs;
+        tk__drop_temporaries(tk, scope, &x, 1);
+        tk_put(tk, &fields, "input", x);
+        tk_forward_batch(tk__layer_at(blocks, i), &fields, &outputs);
+        x = tk_get(tk, &outputs, "output");
+    }
+    return x;
+}
+
+TK__PRIVATE void tk__add_bert_embedding(tk_context *tk, tk_module *model, const char *name,
+                                        int count, bool has_padding) {
+    const tk__bert_settings *settings = tk__bert_of(model);
+    tk_embedding_layer_desc embedding = {count, settings->block.width, settings->pad_id, 0};
+    embedding.padding_id.set = embedding.padding_id.set && has_padding;
+    tk__add_part(model, name, tk_embedding_layer(tk, &embedding));
+}
+
+TK__PRIVATE void tk__add_bert_encoder(tk_context *tk, tk_module *model) {
+    tk__bert_settings *settings = tk__bert_of(model);
+    if (settings->pad_id.set &&
+        !tk__check_range(tk, "pad_token_id", settings->pad_id.value, 0, settings->vocabulary - 1))
+        return;
+    int unused = settings->counts_real_tokens ? (int)settings->pad_id.value + 1 : 0;
+    if (!tk__check_range(tk, "max_position_embeddings", settings->positions, unused + 1, INT_MAX))
+        return;
+    model->language.positions = settings->positions - unused;
+    settings->block.post_norm = true;
+    tk__add_bert_embedding(tk, model, "token", settings->vocabulary, true);
+    tk__add_bert_embedding(tk, model, "position", settings->positions,
+                           settings->counts_real_tokens);
+    if (settings->token_types > 0)
+        tk__add_bert_embedding(tk, model, "token_type", settings->token_types, false);
+    tk__add_part(model, "norm", tk__new_block_norm(tk, &settings->block));
+    tk_module *blocks = tk_sequential(tk, NULL, 0);
+    for (int i = 0; i < settings->layers && !tk_failed(tk); i++)
+        tk__append_layer(blocks, tk_transformer_block(tk, &settings->block));
+    tk__add_part(model, "blocks", blocks);
+}
