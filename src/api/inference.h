@@ -4,6 +4,8 @@
 #include "api/pretrained.h"
 #include "api/table.h"
 
+#define TK_MAX_TEXT_CLASSES 4096
+
 typedef struct tk_tokenized_table_desc {
     tk_source source;       ///< as for tk_read_table
     tk_table_format format; ///< by default it has a header, and only an empty cell is missing

@@ -6,8 +6,6 @@
 #include "data/table_read.h"
 #include "data/tokenized_texts.h"
 
-#define TK__MAX_TEXT_CLASSES 4096
-
 typedef struct tk__tokenized_table {
     tk_dataset base;
     tk__tokenized_texts texts;
@@ -85,9 +83,9 @@ TK__PRIVATE void tk__name_text_classes(tk_context *tk, tk_dataset *dataset, cons
     for (int64_t row = 0; row < table->rows && !tk_failed(tk); row++) {
         const char *name = tk_cell_text(table, row, column);
         if (name && tk__class_named(dataset, name) < 0 &&
-            tk__check(tk, dataset->class_count < TK__MAX_TEXT_CLASSES, TK_ERR_FORMAT,
+            tk__check(tk, dataset->class_count < TK_MAX_TEXT_CLASSES, TK_ERR_FORMAT,
                       "\"%s\" has more than %d classes; for numbers, ask for regression",
-                      table->name, TK__MAX_TEXT_CLASSES))
+                      table->name, TK_MAX_TEXT_CLASSES))
             tk__add_class_name(tk, dataset, name);
     }
     if (!tk_failed(tk) && dataset->class_count > 0)
