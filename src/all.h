@@ -74,6 +74,7 @@
 #include "api/tokenizers.h"
 #include "api/pretrained.h"
 #include "api/preprocessors.h"
+#include "api/inference.h"
 #include "api/saved_models.h"
 
 #endif // TRAINKIT_H
@@ -133,13 +134,15 @@
 #include "data/arrays.h"
 #include "data/loader.h"
 #include "data/random.h"
+#include "data/tokenized_table.h"
 #include "data/tokenizers/read.h"
 
 #include "models/ctc_decoding.h"
 #include "models/export/c_files.h"
 #include "models/export/onnx.h"
-#include "models/families/heads.h"
 #include "models/gpt.h"
+#include "models/inference/classify.h"
+#include "models/inference/embed.h"
 #include "models/resnet.h"
 #include "models/simple.h"
 

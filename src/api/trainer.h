@@ -31,7 +31,8 @@ typedef struct tk_trainer_desc {
     tk_loader_desc eval;     ///< the evaluator "eval", if any; the batch size defaults to `train`'s
     tk_optimizer *optimizer; ///< default: SGD with a rate of 0.1
     tk_loss loss;            ///< default: the model's
-    /// Logged as "eval/NAME". Default: accuracy, for a classifier with no loss of its own.
+    /// Logged as "eval/NAME". Default: accuracy, for a classifier that is pretrained or has no
+    /// loss of its own.
     tk_metric *metrics[TK_MAX_METRICS];
     bool train_metrics;           ///< also logs the metrics over the epoch so far, as "train/NAME"
     const char *duration;         ///< default "1ep"

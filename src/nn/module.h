@@ -30,6 +30,7 @@ struct tk_module {
     void (*forward_batch)(tk_context *tk, tk_module *self, const tk_batch *batch,
                           tk_batch *outputs);
     tk_loss loss;
+    bool is_classifier; // although it has a loss of its own, accuracy suits its outputs
     tk__language_traits language;
     void *settings; // plain data, so that a clone can copy it
     size_t settings_size;

@@ -98,9 +98,10 @@ TK__PRIVATE tk_tensor tk__residual_step(tk_context *tk, tk_module *self, const c
     tk_scope scope = tk_scope_begin(tk);
     tk_batch outputs;
     tk_put(tk, fields, "input", options->post_norm ? x : tk__forward_child(self, norm, x));
-    tk_forward_batch(tk_child(self, name), fields, &outputs);
-    x = tk_add(tk, x,
-               tk__training_dropout(tk, self, tk_get(tk, &outputs, "output"), options->dropout));
+    tk_module *part = tk_child(self, name);
+    tk_forward_batch(part, fields, &outputs);
+    float dropout = part ? tk__block_options(part)->dropout : 0; // DistilBERT's parts differ
+    x = tk_add(tk, x, tk__training_dropout(tk, self, tk_get(tk, &outputs, "output"), dropout));
     if (options->post_norm)
         x = tk__forward_child(self, norm, x);
     tk__drop_temporaries(tk, scope, &x, 1);

@@ -24,6 +24,8 @@ TK__PRIVATE bool tk__cut_padding_off(tk_context *tk, tk_batch *outputs, int64_t 
         if (x && (x->shape.rank == 0 || x->shape.dims[0] != size))
             return false;
         outputs->tensors[field] = tk_slice(tk, outputs->tensors[field], 0, 0, rows, 1);
+        if (!tk_failed(tk))
+            tk__find(tk, outputs->tensors[field])->has_classes_last = x->has_classes_last;
     }
     return true;
 }

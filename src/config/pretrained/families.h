@@ -3,12 +3,14 @@
 
 #include "config/names.h"
 #include "models/families/bart.h"
+#include "models/families/distilbert.h"
 #include "models/families/gpt2.h"
 #include "models/families/llama.h"
 #include "models/families/t5.h"
 #include "models/families/resnet.h"
 #include "models/families/vit.h"
 #include "models/families/wav2vec2.h"
+#include "models/families/roberta.h"
 
 typedef struct tk__architecture {
     const tk__family *family;
@@ -18,6 +20,24 @@ typedef struct tk__architecture {
 
 // A family's rows stand together.
 static const tk__architecture tk__architectures[] = {
+    {&tk__bert_family, TK_HEAD_NONE, "Model"},
+    {&tk__bert_family, TK_HEAD_MASKED_LM, "ForMaskedLM|ForPreTraining"},
+    {&tk__bert_family, TK_HEAD_SEQUENCE_CLASSIFICATION, "ForSequenceClassification"},
+    {&tk__bert_family, TK_HEAD_TOKEN_CLASSIFICATION, "ForTokenClassification"},
+    {&tk__bert_family, TK_HEAD_MULTIPLE_CHOICE, "ForMultipleChoice"},
+    {&tk__bert_family, TK_HEAD_QUESTION_ANSWERING, "ForQuestionAnswering"},
+    {&tk__distilbert_family, TK_HEAD_NONE, "Model"},
+    {&tk__distilbert_family, TK_HEAD_MASKED_LM, "ForMaskedLM"},
+    {&tk__distilbert_family, TK_HEAD_SEQUENCE_CLASSIFICATION, "ForSequenceClassification"},
+    {&tk__distilbert_family, TK_HEAD_TOKEN_CLASSIFICATION, "ForTokenClassification"},
+    {&tk__distilbert_family, TK_HEAD_MULTIPLE_CHOICE, "ForMultipleChoice"},
+    {&tk__distilbert_family, TK_HEAD_QUESTION_ANSWERING, "ForQuestionAnswering"},
+    {&tk__roberta_family, TK_HEAD_NONE, "Model"},
+    {&tk__roberta_family, TK_HEAD_MASKED_LM, "ForMaskedLM"},
+    {&tk__roberta_family, TK_HEAD_SEQUENCE_CLASSIFICATION, "ForSequenceClassification"},
+    {&tk__roberta_family, TK_HEAD_TOKEN_CLASSIFICATION, "ForTokenClassification"},
+    {&tk__roberta_family, TK_HEAD_MULTIPLE_CHOICE, "ForMultipleChoice"},
+    {&tk__roberta_family, TK_HEAD_QUESTION_ANSWERING, "ForQuestionAnswering"},
     {&tk__gpt2_family, TK_HEAD_NONE, "Model"},
     {&tk__gpt2_family, TK_HEAD_CAUSAL_LM, "LMHeadModel"},
     {&tk__vit_family, TK_HEAD_NONE, "Model"},

@@ -116,12 +116,22 @@ TK__PRIVATE void tk__describe_pretrained(tk_context *tk, const tk_module *model,
     tk__bytes_add_text(tk, json, tk__format("[\"%s\"]", tk__class_name(settings).text).text);
     tk__add_config_key(tk, json, "dtype");
     tk__bytes_add_text(tk, json, "\"float32\"");
+    // The first targets may have settled this; see tk__note_problem_type.
+    const char *problem = settings->problem_type == TK__PROBLEM_REGRESSION ? "\"regression\""
+                          : settings->problem_type == TK__PROBLEM_MULTI_LABEL
+                              ? "\"multi_label_classification\""
+                              : NULL;
+    if (problem) {
+        tk__add_config_key(tk, json, "problem_type");
+        tk__bytes_add_text(tk, json, problem);
+    }
     tk__input kept = TK__ZERO;
     tk__json_document document = TK__ZERO;
     if (tk__find_kept_file(model, "config.json", &kept) &&
         tk__json_parse(tk, &kept, 0, kept.size, &document)) {
         TK__FOR_ITEMS (member, document.values) {
             if (!tk__is_among(member->key, "architectures|dtype|torch_dtype") &&
+                !(problem && strcmp(member->key, "problem_type") == 0) &&
                 !(labels && tk__is_among(member->key, "id2label|label2id|num_labels|_num_labels")))
                 tk__add_config_member(tk, json, &kept, member);
         }
