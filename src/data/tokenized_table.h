@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/inference.h"
-#include "data/dataset.h"
+#include "data/class_folders.h"
 #include "data/table_read.h"
 #include "data/tokenized_texts.h"
 
@@ -62,14 +62,6 @@ TK__PRIVATE int tk__class_named(const tk_dataset *dataset, const char *name) {
     return -1;
 }
 
-TK__PRIVATE void tk__add_class_name(tk_context *tk, tk_dataset *dataset, const char *name) {
-    char **names = (char **)tk__grow(tk, dataset->class_names, dataset->class_count, sizeof *names);
-    if (!names)
-        return;
-    dataset->class_names = names;
-    names[dataset->class_count++] = tk__copy_text(tk, name);
-}
-
 TK__PRIVATE void tk__name_text_classes(tk_context *tk, tk_dataset *dataset, const tk_table *table,
                                        int column, const tk_dataset *classes_of) {
     if (classes_of) {
@@ -77,7 +69,7 @@ TK__PRIVATE void tk__name_text_classes(tk_context *tk, tk_dataset *dataset, cons
                        "classes_of has no classes"))
             return;
         for (int i = 0; i < tk_class_count(classes_of) && !tk_failed(tk); i++)
-            tk__add_class_name(tk, dataset, tk_class_name(classes_of, i));
+            tk__add_class_name(dataset, tk_class_name(classes_of, i));
         return;
     }
     for (int64_t row = 0; row < table->rows && !tk_failed(tk); row++) {
@@ -86,7 +78,7 @@ TK__PRIVATE void tk__name_text_classes(tk_context *tk, tk_dataset *dataset, cons
             tk__check(tk, dataset->class_count < TK_MAX_TEXT_CLASSES, TK_ERR_FORMAT,
                       "\"%s\" has more than %d classes; for numbers, ask for regression",
                       table->name, TK_MAX_TEXT_CLASSES))
-            tk__add_class_name(tk, dataset, name);
+            tk__add_class_name(dataset, name);
     }
     if (!tk_failed(tk) && dataset->class_count > 0)
         qsort(dataset->class_names, (size_t)dataset->class_count, sizeof(char *),

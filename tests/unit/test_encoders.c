@@ -68,9 +68,8 @@ TEST(encoders_refuse_inputs_that_do_not_fit) {
     tk_batch outputs;
     tk_forward_batch(model, &batch, &outputs);
     CHECK_ERROR(tk, TK_ERR_SHAPE, "token_type_ids");
-    strcpy(batch.names[1], "target");
-    tk_forward_batch(model, &batch, &outputs);
-    tk_model_loss(model, &batch, &outputs);
+    tk_dataset *labelled = table_of(tk, "text,label\nab,1\n", (tk_tokenized_table_desc){0});
+    evaluated(tk, model, (tk_loader_desc){.dataset = labelled}, "eval/loss");
     CHECK_ERROR(tk, TK_ERR_SHAPE, "the first and the last token of each answer");
     tk_forward(tiny(tk, "bert", TK_HEAD_MULTIPLE_CHOICE, 0).model, batch.tensors[0]);
     CHECK_ERROR(tk, TK_ERR_SHAPE, "ids [batch, choices, length]");

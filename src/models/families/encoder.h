@@ -56,20 +56,23 @@ TK__PRIVATE tk_tensor tk__indicator(tk_context *tk, tk_tensor a, tk_comparison c
 TK__PRIVATE tk_tensor tk__real_token_positions(tk_context *tk, const tk__bert_settings *settings,
                                                tk_tensor ids) {
     int32_t pad_id = (int32_t)settings->pad_id.value;
-    tk_tensor is_real = tk__indicator(tk, ids, TK_NOT_EQUAL, tk_from_ints(tk, &pad_id, TK_SHAPE(1)));
-    tk_tensor steps = tk__positions(tk, tk_shape_of(tk, ids).dims[1]);
-    tk_tensor triangle =
-        tk__indicator(tk, tk_reshape(tk, steps, TK_SHAPE(-1, 1)), TK_LESS_EQUAL, steps);
-    tk_tensor counts = tk_mul(tk, tk_matmul(tk, is_real, triangle, NULL), is_real);
-
-    // No op makes integers of floats, so each count is looked up in a list of them all.
     float *numbers = tk_failed(tk) ? NULL : TK__NEW(tk, float, settings->positions);
     for (int i = 0; numbers && i < settings->positions; i++)
         numbers[i] = (float)(i - pad_id);
-    tk_tensor list = tk_from_floats(tk, numbers, TK_SHAPE(settings->positions));
+    tk_tensor count_at_position = tk_from_floats(tk, numbers, TK_SHAPE(settings->positions));
     tk__free(tk, numbers);
-    tk_shape column = tk__insert_axis(tk_shape_of(tk, ids), 2, 1);
-    return tk_argmax(tk, tk__indicator(tk, tk_reshape(tk, counts, column), TK_EQUAL, list), -1);
+
+    tk_shape shape = tk_shape_of(tk, ids);
+    tk_shape row = TK_SHAPE(shape.dims[0], 1, shape.dims[1]);
+    tk_shape column = TK_SHAPE(shape.dims[0], shape.dims[1], 1);
+    tk_tensor is_real = tk__indicator(tk, tk_reshape(tk, ids, row), TK_NOT_EQUAL,
+                                      tk_from_ints(tk, &pad_id, TK_SHAPE(1)));
+    tk_tensor from_one = tk_slice(tk, count_at_position, 0, pad_id + 1, pad_id + 1 + shape.dims[1], 1);
+    tk_tensor places = tk_mul(tk, is_real, from_one); // 0 for padding
+    tk_tensor up_to_here = tk__indicator(tk, places, TK_LESS_EQUAL, tk_reshape(tk, places, column));
+    tk_tensor counts = tk_matmul(tk, up_to_here, tk_reshape(tk, is_real, column), NULL);
+    // No op makes integers of floats, so each count is looked up.
+    return tk_argmax(tk, tk__indicator(tk, counts, TK_EQUAL, count_at_position), -1);
 }
 
 // A field in the shape of the ids, as rows [texts, T], or no tensor if the batch has none.
