@@ -10,11 +10,11 @@ typedef struct tk_tokenized_table_desc {
     tk_source source;       ///< as for tk_read_table
     tk_table_format format; ///< by default it has a header, and only an empty cell is missing
     const tk_tokenizer *tokenizer;
-    const char *text_column;  ///< default "text", "sentence", or else the only one that is left
-    const char *pair_column;  ///< a second text; optional
-    const char *label_column; ///< default "label", without which there is no "target"
-    bool regression;          ///< the labels are numbers to predict, and not classes
-    int max_length;           ///< in tokens; default: the tokenizer's, if it has one
+    const char *text_column;      ///< default "text", "sentence", or else the only one that is left
+    const char *pair_column;      ///< a second text; optional
+    const char *label_column;     ///< default "label", without which there is no "target"
+    bool regression;              ///< the labels are numbers to predict, and not classes
+    int max_length;               ///< in tokens; default: the tokenizer's, if it has one
     const tk_dataset *classes_of; ///< numbers the classes as this does; default: in sorted order
 } tk_tokenized_table_desc;
 

@@ -24,7 +24,8 @@ TK__PRIVATE void tk__destroy_tokenized_table(void *object) {
     tk__free(tk, self->base.class_names);
 }
 
-TK__PRIVATE void tk__get_tokenized_row(tk_context *tk, int64_t index, tk_batch *sample, void *user) {
+TK__PRIVATE void tk__get_tokenized_row(tk_context *tk, int64_t index, tk_batch *sample,
+                                       void *user) {
     const tk__tokenized_table *self = (const tk__tokenized_table *)user;
     tk__put_tokenized_text(tk, &self->texts, index, sample);
     if (self->labels)
@@ -143,7 +144,8 @@ TK__PRIVATE void tk__tokenize_rows(tk_context *tk, tk__tokenized_table *self, co
         self->base.label_of = tk__tokenized_row_label;
         tk__name_text_classes(tk, &self->base, table, label, options->classes_of);
     }
-    int limit = tk__int_or(options->max_length, tk_tokenizer_info_of(options->tokenizer).max_length);
+    int limit =
+        tk__int_or(options->max_length, tk_tokenizer_info_of(options->tokenizer).max_length);
     for (int64_t row = 0; row < table->rows && !tk_failed(tk); row++) {
         if (label >= 0)
             tk__read_row_label(tk, self, table, row, label);

@@ -198,7 +198,8 @@ TK__PRIVATE bool tk__complete_block_options(tk_context *tk, tk_transformer_block
 }
 
 // The options are complete. Those of the feed-forward network differ only in `mlp_has_no_bias`.
-TK__PRIVATE tk_module *tk__assemble_block(tk_context *tk, tk_transformer_block_desc options, bool mlp_has_no_bias) {
+TK__PRIVATE tk_module *tk__assemble_block(tk_context *tk, tk_transformer_block_desc options,
+                                          bool mlp_has_no_bias) {
     tk_module *block =
         tk__new_layer(tk, "TransformerBlock", tk__block_forward, &options, sizeof options);
     if (block)

@@ -54,7 +54,8 @@ TK__PRIVATE void tk__take_over_metrics(tk_context *tk, tk_metric *const metrics[
 TK__PRIVATE void tk__set_up_metrics(tk_context *tk, tk_trainer *trainer,
                                     const tk_trainer_desc *desc) {
     // A model with a loss of its own may have its classes on another axis.
-    bool guesses = !tk__has_any_metric(desc->metrics) && (!desc->model->loss.function || desc->model->is_classifier);
+    bool guesses = !tk__has_any_metric(desc->metrics) &&
+                   (!desc->model->loss.function || desc->model->is_classifier);
     tk_metric *guess[TK_MAX_METRICS] = {guesses ? tk_accuracy(tk) : NULL};
     tk_metric *const *metrics = guesses ? guess : desc->metrics;
     tk__enter(tk, "tk_trainer_create");

@@ -12,7 +12,7 @@ from binding import BUILD, ROOT, ffi
 from inferring import classify, embed, pooled_by_torch
 from pretrained import assert_close, perturbed
 
-WORDS = "the a film plot was is very good fine bad dull été".split()
+WORDS = ["the", "a", "film", "plot", "was", "is", "very", "good", "fine", "bad", "dull", "été"]
 TEXTS = ["the film was good", "bad", "", "very " * 40 + "dull", "Été is FINE", "a plot"]
 
 

@@ -1,7 +1,9 @@
 // BERT and its kin, their use on strings, and tables of texts. tests/interop judges the numbers.
 #include "check.h"
 
-#define TINY "vocab_size=256,max_position_embeddings=12,num_hidden_layers=1,num_attention_heads=2,hidden_size=8,intermediate_size=8,initializer_range=0.5"
+#define TINY                                                                                       \
+    "vocab_size=256,max_position_embeddings=12,num_hidden_layers=1,num_attention_heads=2,hidden_"  \
+    "size=8,intermediate_size=8,initializer_range=0.5"
 
 // With the byte tokenizer.
 static tk_pretrained tiny(tk_context *tk, const char *family, tk_head head, int labels) {
@@ -42,11 +44,14 @@ TEST(token_accuracy_reads_the_last_axis_also_of_square_logits) {
         memcpy(labels, best, 3 * (size_t)length * sizeof *labels);
         labels[0] = -100;
         labels[1] = (labels[1] + 1) % 4;
-        tk_array_dataset_desc arrays = {3, {{NULL, ids, TK_DTYPE_I32, TK_SHAPE(length), 0}, {NULL, labels, TK_DTYPE_I32, TK_SHAPE(length), 0}}};
+        tk_array_dataset_desc arrays = {3,
+                                        {{NULL, ids, TK_DTYPE_I32, TK_SHAPE(length), 0},
+                                         {NULL, labels, TK_DTYPE_I32, TK_SHAPE(length), 0}}};
         tk_loader_desc data = {.dataset = tk_array_dataset(tk, &arrays), .batch_size = 2};
         for (int padded = 0; padded < 2; padded++) {
             data.pad_on_batch_axis = padded;
-            CHECK_NEAR(evaluated(tk, model, data, "eval/accuracy"), 1 - 1.0 / (3 * length - 1), 1e-9);
+            CHECK_NEAR(evaluated(tk, model, data, "eval/accuracy"), 1 - 1.0 / (3 * length - 1),
+                       1e-9);
         }
     }
     tk_batch batch = {1, {INTS(tk, TK_SHAPE(1, 3), 0, 1, 0)}, {"target"}};
@@ -59,12 +64,16 @@ TEST(token_accuracy_reads_the_last_axis_also_of_square_logits) {
 TEST(encoders_refuse_inputs_that_do_not_fit) {
     int32_t ids[11] = {0};
     tk_module *model = tiny(tk, "roberta", TK_HEAD_QUESTION_ANSWERING, 0).model;
-    CHECK(has_shape(tk, tk_forward(model, tk_from_ints(tk, ids, TK_SHAPE(1, 10))), TK_SHAPE(1, 10, 2)));
+    CHECK(has_shape(tk, tk_forward(model, tk_from_ints(tk, ids, TK_SHAPE(1, 10))),
+                    TK_SHAPE(1, 10, 2)));
     tk_forward(model, tk_from_ints(tk, ids, TK_SHAPE(1, 11)));
     CHECK_ERROR(tk, TK_ERR_SHAPE, "has 11 tokens, but the model takes at most 10");
     tk_forward(model, tk_from_ints(tk, ids, TK_SHAPE(4)));
     CHECK_ERROR(tk, TK_ERR_SHAPE, "ids [batch, length]");
-    tk_batch batch = {2, {tk_from_ints(tk, ids, TK_SHAPE(2, 3)), tk_from_ints(tk, ids, TK_SHAPE(1, 3))}, {"input", "token_type_ids"}};
+    tk_batch batch = {
+        2,
+        {tk_from_ints(tk, ids, TK_SHAPE(2, 3)), tk_from_ints(tk, ids, TK_SHAPE(1, 3))},
+        {"input", "token_type_ids"}};
     tk_batch outputs;
     tk_forward_batch(model, &batch, &outputs);
     CHECK_ERROR(tk, TK_ERR_SHAPE, "token_type_ids");
@@ -90,12 +99,14 @@ TEST(a_texts_class_does_not_depend_on_its_batch_or_the_mode) {
     const char *names[] = {"no", "maybe", "yes"};
     tk_set_label_names(classifier.model, names, 3);
     tk_set_training(classifier.model, true);
-    const tk_classification *all = tk_classify(classifier, texts, 5, &(tk_inference_desc){.batch_size = 3});
+    const tk_classification *all =
+        tk_classify(classifier, texts, 5, &(tk_inference_desc){.batch_size = 3});
     tk_set_label_names(classifier.model, NULL, 0);
     for (int i = 0; CHECK(all) && i < 5; i++) {
         const tk_classification *one = tk_classify(classifier, &texts[i], 1, NULL);
         CHECK(one->index == all[i].index && one->classes == 3);
-        CHECK(strcmp(all[i].label, names[one->index]) == 0 && strncmp(one->label, "LABEL_", 6) == 0);
+        CHECK(strcmp(all[i].label, names[one->index]) == 0 &&
+              strncmp(one->label, "LABEL_", 6) == 0);
         CHECK_NEAR(one->probability, all[i].probabilities[one->index], 1e-5);
         CHECK_NEAR(one->probabilities[0] + one->probabilities[1] + one->probabilities[2], 1, 1e-5);
     }
@@ -105,8 +116,10 @@ TEST(a_texts_class_does_not_depend_on_its_batch_or_the_mode) {
 TEST(a_model_that_learnt_numbers_gives_them_after_saving_too) {
     tk_pretrained scorer = tiny(tk, "bert", TK_HEAD_SEQUENCE_CLASSIFICATION, 1);
     double logit = tk_item(tk, tk_forward(scorer.model, INTS(tk, TK_SHAPE(1, 1), 'a')));
-    tk_dataset *scores = table_of(tk, "text,label\na,2.5\n", (tk_tokenized_table_desc){.regression = true});
-    CHECK_NEAR(evaluated(tk, scorer.model, (tk_loader_desc){.dataset = scores}, "eval/loss"), (logit - 2.5) * (logit - 2.5), 1e-4);
+    tk_dataset *scores =
+        table_of(tk, "text,label\na,2.5\n", (tk_tokenized_table_desc){.regression = true});
+    CHECK_NEAR(evaluated(tk, scorer.model, (tk_loader_desc){.dataset = scores}, "eval/loss"),
+               (logit - 2.5) * (logit - 2.5), 1e-4);
     tk_save_model(scorer.model, scratch_path("scorer"));
     scorer.model = tk_from_pretrained(tk, scratch_path("scorer"), NULL).model;
     const tk_classification *result = tk_classify(scorer, &texts[1], 1, NULL);
@@ -140,14 +153,17 @@ TEST(inference_refuses_what_it_cannot_do) {
 }
 
 TEST(a_table_of_texts_pads_itself_and_sorts_its_classes) {
-    tk_dataset *train = table_of(tk, "Label,review\n10,abcd\nNone,NA\n9,c\n", (tk_tokenized_table_desc){.max_length = 3});
+    tk_dataset *train = table_of(tk, "Label,review\n10,abcd\nNone,NA\n9,c\n",
+                                 (tk_tokenized_table_desc){.max_length = 3});
     tk_batch batch = first_batch(tk, (tk_loader_desc){.dataset = train});
     CHECK_VALUES(tk, tk_get(tk, &batch, "input"), 0, 'a', 'b', 'c', 'N', 'A', 0, 'c', 0, 0);
     CHECK_VALUES(tk, tk_get(tk, &batch, "attention_mask"), 0, 1, 1, 1, 1, 1, 0, 1, 0, 0);
     CHECK_VALUES(tk, tk_get(tk, &batch, "target"), 0, 1, 2, 0);
     CHECK(tk_class_count(train) == 3 && strcmp(tk_class_name(train, 2), "None") == 0);
 
-    tk_dataset *test = table_of(tk, "{\"id\": 1, \"text\": \"a\", \"label\": 10}\n{\"text\": \"bc\", \"label\": \"None\"}", (tk_tokenized_table_desc){.classes_of = train});
+    tk_dataset *test = table_of(
+        tk, "{\"id\": 1, \"text\": \"a\", \"label\": 10}\n{\"text\": \"bc\", \"label\": \"None\"}",
+        (tk_tokenized_table_desc){.classes_of = train});
     batch = first_batch(tk, (tk_loader_desc){.dataset = test, .padding = {{"input"}, {7}}});
     CHECK_VALUES(tk, tk_get(tk, &batch, "input"), 0, 'a', 7, 'b', 'c');
     CHECK_VALUES(tk, tk_get(tk, &batch, "target"), 0, 1, 2);
@@ -181,7 +197,8 @@ TEST(texts_survive_each_failed_allocation) {
     bool has_failed = true;
     for (int64_t allowed = 1; has_failed; allowed++) {
         counted_heap heap = {0};
-        tk_context *own = tk_create(&(tk_context_desc){.threads = 1, .allocator = counting_allocator(&heap)});
+        tk_context *own =
+            tk_create(&(tk_context_desc){.threads = 1, .allocator = counting_allocator(&heap)});
         heap.fail_from = heap.requests + allowed;
         tk_pretrained classifier = tiny(own, "roberta", TK_HEAD_SEQUENCE_CLASSIFICATION, 2);
         use_on_texts(own, classifier, tiny(own, "bert", TK_HEAD_NONE, 0));

@@ -6,11 +6,11 @@
 #include "models/families/distilbert.h"
 #include "models/families/gpt2.h"
 #include "models/families/llama.h"
-#include "models/families/t5.h"
 #include "models/families/resnet.h"
+#include "models/families/roberta.h"
+#include "models/families/t5.h"
 #include "models/families/vit.h"
 #include "models/families/wav2vec2.h"
-#include "models/families/roberta.h"
 
 typedef struct tk__architecture {
     const tk__family *family;
@@ -72,7 +72,7 @@ TK__PRIVATE tk__text tk__head_name(tk_head head) {
 }
 
 TK__PRIVATE const tk__family *tk__find_family(const char *model_type) {
-    TK__FOR_ARCHITECTURES (row) {
+    TK__FOR_ARCHITECTURES(row) {
         if (strcmp(row->family->model_type, model_type) == 0)
             return row->family;
     }
@@ -80,7 +80,7 @@ TK__PRIVATE const tk__family *tk__find_family(const char *model_type) {
 }
 
 TK__PRIVATE const tk__architecture *tk__find_architecture(const tk__family *family, tk_head head) {
-    TK__FOR_ARCHITECTURES (row) {
+    TK__FOR_ARCHITECTURES(row) {
         if (row->head == head && strcmp(row->family->model_type, family->model_type) == 0)
             return row;
     }
@@ -89,7 +89,7 @@ TK__PRIVATE const tk__architecture *tk__find_architecture(const tk__family *fami
 
 // The row of a class such as "GPT2LMHeadModel", or NULL.
 TK__PRIVATE const tk__architecture *tk__find_class(const tk__family *family, const char *name) {
-    TK__FOR_ARCHITECTURES (row) {
+    TK__FOR_ARCHITECTURES(row) {
         if (row->family == family && tk__starts_with(name, family->class_prefix) &&
             tk__is_among(name + strlen(family->class_prefix), row->suffix))
             return row;
@@ -104,7 +104,7 @@ TK__PRIVATE tk__text tk__class_name(const tk__pretrained_settings *settings) {
 
 TK__PRIVATE tk__text tk__list_of_families(void) {
     tk__text list = TK__ZERO;
-    TK__FOR_ARCHITECTURES (row) {
+    TK__FOR_ARCHITECTURES(row) {
         if (row == tk__architectures || row->family != row[-1].family)
             tk__append_item(&list, row->family->model_type);
     }
@@ -113,7 +113,7 @@ TK__PRIVATE tk__text tk__list_of_families(void) {
 
 TK__PRIVATE tk__text tk__list_of_heads(const tk__family *family) {
     tk__text list = TK__ZERO;
-    TK__FOR_ARCHITECTURES (row) {
+    TK__FOR_ARCHITECTURES(row) {
         if (row->family == family)
             tk__append_item(&list, tk__head_name(row->head).text);
     }

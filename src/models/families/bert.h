@@ -73,14 +73,9 @@ TK__PRIVATE void tk__build_bert(tk_context *tk, tk_module *model) {
 }
 
 static const tk__family tk__bert_family = {
-    "bert",
-    "Bert",
-    "bert.",
-    sizeof(tk__bert_settings),
-    tk__bert_keys,
-    "{\"vocab_size\": 30522, \"pad_token_id\": 0, " TK__BERT_DEFAULTS "}",
-    TK__BERT_FIXED,
-    tk__bert_names,
-    tk__build_bert,
-    NULL,
+    "bert",         "Bert",
+    "bert.",        sizeof(tk__bert_settings),
+    tk__bert_keys,  "{\"vocab_size\": 30522, \"pad_token_id\": 0, " TK__BERT_DEFAULTS "}",
+    TK__BERT_FIXED, tk__bert_names,
+    tk__build_bert, NULL,
 };

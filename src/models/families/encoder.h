@@ -8,7 +8,7 @@
 
 // How a head for a whole text reads its first token.
 typedef enum tk__first_token_layer {
-    TK__POOLER,        // tanh(linear), a part of the pretrained model
+    TK__POOLER,         // tanh(linear), a part of the pretrained model
     TK__NEW_TANH_LAYER, // dropout, tanh(linear)
     TK__NEW_RELU_LAYER
 } tk__first_token_layer;
@@ -67,7 +67,8 @@ TK__PRIVATE tk_tensor tk__real_token_positions(tk_context *tk, const tk__bert_se
     tk_shape column = TK_SHAPE(shape.dims[0], shape.dims[1], 1);
     tk_tensor is_real = tk__indicator(tk, tk_reshape(tk, ids, row), TK_NOT_EQUAL,
                                       tk_from_ints(tk, &pad_id, TK_SHAPE(1)));
-    tk_tensor from_one = tk_slice(tk, count_at_position, 0, pad_id + 1, pad_id + 1 + shape.dims[1], 1);
+    tk_tensor from_one =
+        tk_slice(tk, count_at_position, 0, pad_id + 1, pad_id + 1 + shape.dims[1], 1);
     tk_tensor places = tk_mul(tk, is_real, from_one); // 0 for padding
     tk_tensor up_to_here = tk__indicator(tk, places, TK_LESS_EQUAL, tk_reshape(tk, places, column));
     tk_tensor counts = tk_matmul(tk, up_to_here, tk_reshape(tk, is_real, column), NULL);
@@ -111,8 +112,9 @@ TK__PRIVATE tk_tensor tk__bert_embed(tk_context *tk, tk_module *self, const tk_b
 TK__PRIVATE tk_tensor tk__bert_states(tk_context *tk, tk_module *self, const tk_batch *batch) {
     bool has_choices = tk__bert_of(self)->base.head == TK_HEAD_MULTIPLE_CHOICE;
     const tk__tensor *ids = tk__argument(tk, tk_get(tk, batch, "input"), "the input");
-    if (!ids || !tk__check_form(tk, ids, ids->shape.rank == 2 + has_choices, "the input",
-                                has_choices ? "ids [batch, choices, length]" : "ids [batch, length]"))
+    if (!ids ||
+        !tk__check_form(tk, ids, ids->shape.rank == 2 + has_choices, "the input",
+                        has_choices ? "ids [batch, choices, length]" : "ids [batch, length]"))
         return TK_NO_TENSOR;
     tk_shape shape = ids->shape;
     int64_t length = shape.dims[shape.rank - 1];

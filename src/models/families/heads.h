@@ -55,7 +55,8 @@ TK__PRIVATE tk_loss tk__classification_loss(const tk__pretrained_settings *setti
 
 // A saved model must know how to read its logits. Where the config does not say, the first target
 // does, as in transformers. A forward pass calls this.
-TK__PRIVATE void tk__note_problem_type(const tk_context *tk, tk_module *model, const tk_batch *batch) {
+TK__PRIVATE void tk__note_problem_type(const tk_context *tk, tk_module *model,
+                                       const tk_batch *batch) {
     tk__pretrained_settings *settings = (tk__pretrained_settings *)model->settings;
     const tk__tensor *target = tk__peek(tk, batch, "target");
     if (settings->problem_type == TK__PROBLEM_BY_TARGET && target && target->dtype == TK_DTYPE_F32)

@@ -29,14 +29,9 @@ TK__PRIVATE void tk__build_roberta(tk_context *tk, tk_module *model) {
 }
 
 static const tk__family tk__roberta_family = {
-    "roberta",
-    "Roberta",
-    "roberta.",
-    sizeof(tk__bert_settings),
-    tk__bert_keys,
-    "{\"vocab_size\": 50265, \"pad_token_id\": 1, " TK__BERT_DEFAULTS "}",
-    TK__BERT_FIXED,
-    tk__roberta_names,
-    tk__build_roberta,
-    NULL,
+    "roberta",         "Roberta",
+    "roberta.",        sizeof(tk__bert_settings),
+    tk__bert_keys,     "{\"vocab_size\": 50265, \"pad_token_id\": 1, " TK__BERT_DEFAULTS "}",
+    TK__BERT_FIXED,    tk__roberta_names,
+    tk__build_roberta, NULL,
 };

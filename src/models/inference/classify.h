@@ -19,17 +19,20 @@ TK__PRIVATE tk_tensor tk__class_probabilities(tk_context *tk,
                                               tk_tensor logits) {
     if (settings->problem_type == TK__PROBLEM_REGRESSION)
         return logits;
-    bool are_independent = settings->problem_type == TK__PROBLEM_MULTI_LABEL || settings->labels == 1;
+    bool are_independent =
+        settings->problem_type == TK__PROBLEM_MULTI_LABEL || settings->labels == 1;
     return are_independent ? tk_sigmoid(tk, logits) : tk_softmax(tk, logits, 1);
 }
 
 // A tensor lends its memory to the results and to their names, so that they go with the scope.
-TK__PRIVATE const tk_classification *tk__name_classifications(tk_context *tk, const tk_module *model,
+TK__PRIVATE const tk_classification *tk__name_classifications(tk_context *tk,
+                                                              const tk_module *model,
                                                               const float *probabilities, int count,
                                                               int classes) {
     size_t size = (size_t)count * sizeof(tk_classification);
     for (int i = 0; i < classes; i++)
-        size += tk_label_name(model, i) ? strlen(tk_label_name(model, i)) + 1 : TK__UNNAMED_LABEL_SIZE;
+        size +=
+            tk_label_name(model, i) ? strlen(tk_label_name(model, i)) + 1 : TK__UNNAMED_LABEL_SIZE;
     const tk__tensor *room =
         tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE((int64_t)size / 4 + 1), TK__ROW_MAJOR);
     const char **names = room ? TK__NEW(tk, const char *, classes) : NULL;
@@ -62,9 +65,9 @@ TK_API const tk_classification *tk_classify(tk_pretrained pretrained, const char
     tk__text_job job = {pretrained, texts, count, options, false, tk__keep_logits, NULL};
     const tk__pretrained_settings *settings = tk__check_text_job(
         tk, &job, TK_HEAD_SEQUENCE_CLASSIFICATION, "TK_HEAD_SEQUENCE_CLASSIFICATION");
-    tk__tensor *logits =
-        settings ? tk__new_tensor(tk, TK_DTYPE_F32, TK_SHAPE(count, settings->labels), TK__ROW_MAJOR)
-                 : NULL;
+    tk__tensor *logits = settings ? tk__new_tensor(tk, TK_DTYPE_F32,
+                                                   TK_SHAPE(count, settings->labels), TK__ROW_MAJOR)
+                                  : NULL;
     if (!logits)
         return NULL;
     job.user = logits->data;

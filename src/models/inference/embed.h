@@ -52,7 +52,8 @@ TK__PRIVATE void tk__read_token_pooling(tk__sentence_embedder *embedder, const t
     const tk__json *mode = root ? tk__json_member(root, "pooling_mode", TK__JSON_STRING) : NULL;
     bool pools = false;
     for (int i = 0; root && i < TK__TOKEN_POOLINGS; i++) {
-        const tk__json *key = tk__json_member(root, tk__token_pooling_names[i][0], TK__JSON_BOOLEAN);
+        const tk__json *key =
+            tk__json_member(root, tk__token_pooling_names[i][0], TK__JSON_BOOLEAN);
         embedder->pools[i] = mode  ? strcmp(mode->text, tk__token_pooling_names[i][1]) == 0
                              : key ? key->number != 0
                                    : i == TK__POOL_MEAN;
@@ -63,12 +64,16 @@ TK__PRIVATE void tk__read_token_pooling(tk__sentence_embedder *embedder, const t
                   name.text);
     else if (!pools || tk__json_member(root, "pooling_mode", TK__JSON_ARRAY))
         tk__raise(tk, TK_ERR_FORMAT, "\"%s\" has a pooling mode that is not implemented: %.60s",
-                  name.text, mode ? mode->text : pools ? "a list" : "none");
+                  name.text,
+                  mode    ? mode->text
+                  : pools ? "a list"
+                          : "none");
     tk__json_free(tk, &document);
 }
 
 // They must be a Transformer, a Pooling and perhaps a Normalize.
-TK__PRIVATE void tk__read_sentence_modules(tk__sentence_embedder *embedder, const tk_module *model) {
+TK__PRIVATE void tk__read_sentence_modules(tk__sentence_embedder *embedder,
+                                           const tk_module *model) {
     static const char *const expected[] = {".Transformer", ".Pooling", ".Normalize"};
     tk_context *tk = embedder->tk;
     tk__json_document document = TK__ZERO;

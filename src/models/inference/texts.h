@@ -35,20 +35,21 @@ TK__PRIVATE int tk__compare_text_lengths(const void *first, const void *second) 
 
 // Returns the settings of the job's model, which must have this head, or NULL. Only a pretrained
 // model keeps a config.json.
-TK__PRIVATE const tk__pretrained_settings *tk__check_text_job(tk_context *tk, const tk__text_job *job,
-                                                              tk_head head, const char *head_name) {
+TK__PRIVATE const tk__pretrained_settings *
+tk__check_text_job(tk_context *tk, const tk__text_job *job, tk_head head, const char *head_name) {
     const tk_module *model = job->pretrained.model;
     tk__input config;
-    bool is_sound =
-        tk &&
-        tk__check(tk, tk__find_kept_file(model, "config.json", &config) &&
-                      ((const tk__pretrained_settings *)model->settings)->head == head,
-                  TK_ERR_ARGUMENT, "the model must come from tk_from_pretrained, with %s", head_name) &&
-        tk__check_given(tk, job->pretrained.tokenizer != NULL, "the tokenizer") &&
-        tk__check_given(tk, job->texts != NULL, "the array of texts") &&
-        tk__check_positive(tk, "the count", job->count) &&
-        tk__check_range(tk, "batch_size", job->options.batch_size, 0, INT_MAX) &&
-        tk__check_range(tk, "max_length", job->options.max_length, 0, INT_MAX);
+    bool is_sound = tk &&
+                    tk__check(tk,
+                              tk__find_kept_file(model, "config.json", &config) &&
+                                  ((const tk__pretrained_settings *)model->settings)->head == head,
+                              TK_ERR_ARGUMENT,
+                              "the model must come from tk_from_pretrained, with %s", head_name) &&
+                    tk__check_given(tk, job->pretrained.tokenizer != NULL, "the tokenizer") &&
+                    tk__check_given(tk, job->texts != NULL, "the array of texts") &&
+                    tk__check_positive(tk, "the count", job->count) &&
+                    tk__check_range(tk, "batch_size", job->options.batch_size, 0, INT_MAX) &&
+                    tk__check_range(tk, "max_length", job->options.max_length, 0, INT_MAX);
     return is_sound ? (const tk__pretrained_settings *)model->settings : NULL;
 }
 
@@ -85,7 +86,8 @@ TK__PRIVATE void tk__tokenize_job(tk_context *tk, const tk__text_job *job,
         char *small_pair = job->lowercases ? tk__in_small_letters(tk, pair) : NULL;
         if (tk__check_given(tk, job->texts[i] != NULL, "the text") &&
             tk__check_given(tk, pair || !job->options.pairs, "the pair"))
-            tk__add_tokenized_text(tk, tokens, tokenizer, tk__text_or(small_text, job->texts[i]), tk__text_or(small_pair, pair), limit);
+            tk__add_tokenized_text(tk, tokens, tokenizer, tk__text_or(small_text, job->texts[i]),
+                                   tk__text_or(small_pair, pair), limit);
         tk__free(tk, small_text);
         tk__free(tk, small_pair);
         if (tk_failed(tk))
