@@ -72,6 +72,7 @@
 #include "api/config.h"
 #include "api/flags.h"
 #include "api/tokenizers.h"
+#include "api/vocabularies.h"
 #include "api/pretrained.h"
 #include "api/preprocessors.h"
 #include "api/inference.h"
@@ -157,6 +158,8 @@
 #include "config/pretrained/load_tokenizer.h"
 #include "config/pretrained/load.h"
 #include "config/pretrained/preprocessors.h"
+#include "config/pretrained/new_tokenizers.h"
+#include "config/pretrained/save_tokenizer.h"
 #include "config/save_model.h"
 
 #endif // TRAINKIT_IMPLEMENTATION

@@ -168,12 +168,13 @@ static void write_here(const char *name, const void *data, size_t size) {
     CHECK(file && fwrite(data, size, 1, file) == 1 && fclose(file) == 0);
 }
 
-// The files that the datasets' examples name.
+// The files that the examples name.
 static void write_example_files(void) {
     static const unsigned char one_image[] = {0, 0, 8, 2, 0, 0, 0, 1, 0, 0, 0, 1, 7};
     char book[200];
     memset(book, 'a', sizeof book);
     write_here("book.txt", book, sizeof book);
+    write_here("vocab.txt", "[UNK]\n", 6);
     write_here("images.idx", one_image, sizeof one_image);
     mkdir("images", 0777);
     mkdir("images/cat", 0777);

@@ -3,27 +3,43 @@
 
 #include "config/pretrained/vocabulary_files.h"
 
+#define TK__ID_GAPS 65536 // the most unused ids between the vocabulary and the added tokens
+
 // A tokenizer.json that is being written from all the files.
 typedef struct tk__tokenizer_writer {
     tk_context *tk;
     const tk__tokenizer_files *files;
     tk__bytes json;
     tk__vocabulary vocabulary; // the model's
-    tk__vocabulary added;      // a set; all have the id 0
+    tk__vocabulary added;      // so far
     int32_t next_id;
     int32_t role_ids[TK__ROLES];
 } tk__tokenizer_writer;
+
+TK__PRIVATE bool tk__claim_token_id(tk__tokenizer_writer *writer, const char *content, int32_t id) {
+    const tk__vocabulary *owner = id < writer->vocabulary.count ? &writer->vocabulary : &writer->added;
+    const char *other = id < owner->count ? owner->texts[id] : NULL;
+    if (id >= writer->added.capacity)
+        return tk__bad_input(writer->tk, &writer->files->whole.input, "ends far before the id %d of the added token \"%.100s\"", (int)id, content);
+    if (other && strcmp(other, content) != 0)
+        return tk__bad_input(writer->tk, &writer->files->whole.input,
+                             "with its added tokens gives the id %d to both \"%.100s\" and \"%.100s\"",
+                             (int)id, content, other);
+    tk__add_token(&writer->added, content, id);
+    writer->next_id = (int32_t)tk__max(writer->next_id, id + 1);
+    return true;
+}
 
 // The first mention of a token counts. `options` may be any value; `id` may be -1.
 TK__PRIVATE void tk__write_added_token(tk__tokenizer_writer *writer, const char *content,
                                        const tk__json *options, int32_t id, bool is_special) {
     size_t size = content ? strlen(content) : 0;
-    if (size == 0 || tk__find_token(&writer->added, content, size) >= 0)
+    if (size == 0 || tk_failed(writer->tk) || tk__find_token(&writer->added, content, size) >= 0)
         return;
-    tk__add_token(&writer->added, content, 0);
     int32_t known = tk__find_token(&writer->vocabulary, content, size);
     id = known >= 0 ? known : id >= 0 ? id : writer->next_id;
-    writer->next_id = (int32_t)tk__max(writer->next_id, tk__min(id, TK__MAX_TOKEN_ID) + 1);
+    if (!tk__claim_token_id(writer, content, id))
+        return;
     is_special = tk__flag_or(options, "special", is_special);
     for (int role = 0; role < TK__ROLES; role++) {
         if (strcmp(content, tk__text_or(tk__role_token(writer->files, role), "")) == 0) {
@@ -93,7 +109,8 @@ TK__PRIVATE void tk__write_added_tokens(tk__tokenizer_writer *writer) {
         tk__root_of(files->kind == TK__CTC_TOKENIZER ? &files->vocabulary : &files->merges);
     int64_t most = TK__ROLES + config->span + (listed ? listed->count : 0) + characters->count +
                    files->special_tokens.json.count + files->added_tokens.json.count;
-    if (!tk__start_vocabulary(writer->tk, &writer->added, most, 1))
+    int64_t ids = tk__min(writer->vocabulary.count + most + TK__ID_GAPS, TK__MAX_TOKEN_ID + 1);
+    if (!tk__start_vocabulary(writer->tk, &writer->added, most, (int32_t)ids))
         return;
     writer->next_id = writer->vocabulary.count;
     tk__add_json(writer->tk, &writer->json, "'added_tokens': [");

@@ -1,18 +1,7 @@
 // Turning the characters of a speech model back into text.
 #pragma once
 
-#include "data/tokenizers/pieces.h"
-#include "data/tokenizers/unicode.h"
-
-TK__PRIVATE bool tk__pieces_spell(const tk__piece *in, int64_t count, const char *text) {
-    size_t size = strlen(text);
-    size_t at = 0;
-    for (int64_t i = 0; i < count; i++) {
-        if (at == size || in[i].value != tk__take_character(text, size, &at))
-            return false;
-    }
-    return at == size;
-}
+#include "data/tokenizers/pre_tokenizers.h"
 
 // Drops blanks, makes spaces of the word delimiter, and strips the ends. Repeats stay: they are
 // letters here, since tk_ctc_decode has merged those that came from a model's frames.
@@ -22,9 +11,9 @@ TK__PRIVATE void tk__apply_ctc_decoder(tk_context *tk, const tk__text_step *step
     for (int64_t at = 0, end = 1; at < count; at = end++) {
         while (end < count && !in[end].word)
             end++;
-        if (tk__pieces_spell(in + at, end - at, step->texts[0]))
+        if (tk__match_text(in + at, end - at, step->texts[0]) == end - at)
             continue;
-        bool is_space = tk__pieces_spell(in + at, end - at, step->texts[1]);
+        bool is_space = tk__match_text(in + at, end - at, step->texts[1]) == end - at;
         for (int64_t i = is_space ? end - 1 : at; i < end; i++) {
             int32_t code = is_space ? ' ' : in[i].value;
             if (code != ' ' || out->count > first)
@@ -42,7 +31,6 @@ TK__PRIVATE void tk__apply_ctc_decoder(tk_context *tk, const tk__text_step *step
 TK__PRIVATE void tk__read_ctc_decoder(tk_context *tk, const tk__input *input, const tk__json *json,
                                       tk__text_step *step) {
     step->apply = tk__apply_ctc_decoder;
-    step->takes_all_words = true;
     step->texts[0] = tk__string_or(json, "pad_token", "<pad>");
     step->texts[1] = tk__string_or(json, "word_delimiter_token", "|");
     step->options[0] = tk__flag_or(json, "lowercase", false);

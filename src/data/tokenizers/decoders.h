@@ -1,6 +1,7 @@
 // Decoders, which turn the spellings of tokens back into text. Each token is a word to them.
 #pragma once
 
+#include "data/tokenizers/ctc.h"
 #include "data/tokenizers/normalizers.h"
 #include "data/tokenizers/pre_tokenizers.h"
 
@@ -204,6 +205,8 @@ TK__PRIVATE void tk__read_decoder(tk_context *tk, const tk__input *input, const 
     } else if (strcmp(type, "BPEDecoder") == 0) {
         step->apply = tk__decode_suffixes;
         step->texts[0] = tk__string_or(json, "suffix", "</w>");
+    } else if (strcmp(type, "CTC") == 0) {
+        tk__read_ctc_decoder(tk, input, json, step);
     } else if (strcmp(type, "ByteFallback") == 0) {
         step->apply = tk__decode_byte_tokens;
     } else if (strcmp(type, "Fuse") == 0) { // all as one word, and nothing stripped

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "data/tokenizers/charsmap.h"
+#include "data/tokenizers/pre_tokenizers.h"
 
 TK__PRIVATE void tk__add_small_letter(tk_context *tk, tk__pieces *out, tk__piece piece) {
     tk__add_piece(tk, out, (int32_t)tk__small_letter(piece.value), piece.start, piece.end);
@@ -46,29 +47,20 @@ TK__PRIVATE void tk__apply_prepend(tk_context *tk, const tk__text_step *step, co
 
 // How many characters at the start of `in` match: a run of at least options[0] spaces, or of any
 // white space with options[1], or else texts[0].
-TK__PRIVATE int64_t tk__replaced_length(const tk__text_step *step, size_t size, const tk__piece *in,
-                                        int64_t count) {
-    int64_t length = 0;
-    if (step->options[0] > 0) {
-        while (length < count &&
-               (step->options[1] ? tk__unicode_is(in[length].value, TK__WHITE_SPACE)
-                                 : in[length].value == ' '))
-            length++;
-        return length >= step->options[0] ? length : 0;
-    }
-    for (size_t at = 0; at < size; length++) {
-        if (length == count || in[length].value != tk__take_character(step->texts[0], size, &at))
-            return 0;
-    }
-    return length;
+TK__PRIVATE int64_t tk__replaced_length(const tk__text_step *step, const tk__piece *in, int64_t count) {
+    if (step->options[0] == 0)
+        return tk__match_text(in, count, step->texts[0]);
+    int64_t length = step->options[1] ? tk__end_of_class(in, 0, count, TK__WHITE_SPACE) : 0;
+    while (length < count && in[length].value == ' ')
+        length++;
+    return length >= step->options[0] ? length : 0;
 }
 
 // A replacement has the place of the last character that it replaces.
 TK__PRIVATE void tk__apply_replace(tk_context *tk, const tk__text_step *step, const tk__piece *in,
                                    int64_t count, tk__pieces *out) {
-    size_t size = strlen(step->texts[0]);
     for (int64_t at = 0; at < count; at++) {
-        int64_t length = tk__replaced_length(step, size, in + at, count - at);
+        int64_t length = tk__replaced_length(step, in + at, count - at);
         at += tk__max(length - 1, 0);
         if (length > 0)
             tk__add_characters(tk, out, step->texts[1], in[at].start, in[at].end);
