@@ -9,7 +9,16 @@ import unicodedata
 import pytest
 from auto_tokenizing import check_characters, check_folder, check_saved
 from binding import ffi
-from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+from tokenizers import (
+    Regex,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
 from tokenizing import awkward_lines, check_lines, ints, read
 
 MARKS = ["a\u0301\u0323", "\u1e69", "\u0344", "\u212b", "\u1112\u1161\u11ab", "\u0958", "\u0600a"]
@@ -50,7 +59,9 @@ NORMALIZERS = {
     "strip": normalizers.Strip(),
     "strip left": normalizers.Strip(right=False),
     "llama": normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]),
-    "replace": normalizers.Sequence([normalizers.Replace("ab", "中b"), normalizers.Replace("é", "")]),
+    "replace": normalizers.Sequence(
+        [normalizers.Replace("ab", "中b"), normalizers.Replace("é", "")]
+    ),
     "spaces": normalizers.Replace(Regex(" {2,}"), " "),
     "white space": normalizers.Replace(Regex(r"\s+"), "__"),
     "charsmap": normalizers.Precompiled(charsmap(REPLACEMENTS | {"\u0600": "?", "a\u0301": "xyz"})),
@@ -70,11 +81,15 @@ def test_normal_forms_of_all_characters_that_decompose(tk):
     old = unicodedata.ucd_3_2_0  # which `tokenizers` knows too
     every = map(chr, [*range(1, 0xAD00), *range(0xF900, 0x30000)])
     text = "".join(c for c in every if old.normalize("NFD", c) != c or old.combining(c))
-    vocabulary = {c: ord(c) for c in text + "".join(unicodedata.normalize(f, text) for f in ("NFD", "NFC"))}
+    vocabulary = {
+        c: ord(c) for c in text + "".join(unicodedata.normalize(f, text) for f in ("NFD", "NFC"))
+    }
     for form in "NFD", "NFC":
         model = {"type": "BPE", "vocab": vocabulary, "merges": []}
         ours = read(tk, json.dumps({"normalizer": {"type": form}, "model": model}))
-        assert "".join(map(chr, ints(tk, tk.encode(ours, text)))) == unicodedata.normalize(form, text)
+        assert "".join(map(chr, ints(tk, tk.encode(ours, text)))) == unicodedata.normalize(
+            form, text
+        )
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -120,7 +135,9 @@ def test_training_gives_the_same_merges(tk, rng, tmp_path):
     lines += awkward_lines(50, seed=rng.random())
     size, least = rng.choice([258, 400, 5000]), rng.randrange(4)
     given, special = texts(lines), texts(["</s>", "ab"])
-    ours = tk.train_bpe(texts=given[0], vocabulary=size, min_frequency=least, special_tokens=special[0])
+    ours = tk.train_bpe(
+        texts=given[0], vocabulary=size, min_frequency=least, special_tokens=special[0]
+    )
     check_same_model(tk, ours, trained(lines, None, size, ["</s>", "ab"], least), tmp_path)
 
 
@@ -149,7 +166,10 @@ FOLDERS = [
     ("gpt2", {"tokenizer_config": {"add_prefix_space": True, "pad_token": "<m>"}}),
     ("gpt2", {"tokenizer_config": {"add_bos_token": True, "additional_special_tokens": ["<m>"]}}),
     ("roberta", {"tokenizer_config": {"model_max_length": 512}}),
-    ("bart", {"tokenizer_config": {"add_prefix_space": True, "added_tokens_decoder": {"400": OPTIONS}}}),
+    (
+        "bart",
+        {"tokenizer_config": {"add_prefix_space": True, "added_tokens_decoder": {"400": OPTIONS}}},
+    ),
 ]
 
 
@@ -162,7 +182,9 @@ def test_older_files_load_as_with_auto_tokenizer(tk, tmp_path, family, files):
         tokens += [f"[unused{i}]" for i in range(400 - len(tokens))]
         (tmp_path / "vocab.txt").write_text("\n".join(tokens) + "\n")
     else:
-        trained(LINES, size=400, special=["<s>", "<pad>", "</s>", "<unk>"]).model.save(str(tmp_path))
+        trained(LINES, size=400, special=["<s>", "<pad>", "</s>", "<unk>"]).model.save(
+            str(tmp_path)
+        )
     lines = awkward_lines(50, ["<m>", "[MASK]", "<mask>", "</s>", "<|endoftext|>", "[SEP]"])
     check_saved(tk, check_folder(tk, tmp_path, lines), tmp_path / "saved", lines)
 
@@ -183,7 +205,9 @@ SPEECH = ["hello all", " it's  é ", "", "a|b", "x <unk> y [UNK] z", "a [PAD] b<
 @pytest.mark.parametrize("lowers", [False, True])
 def test_characters_for_speech(tk, tmp_path, lowers):
     tokens = ["<pad>", "<s>", "</s>", "<unk>", "|", *"ABEHLOÉ'", "CH"]
-    write_json(tmp_path, config={"model_type": "wav2vec2"}, tokenizer_config={"do_lower_case": lowers})
+    write_json(
+        tmp_path, config={"model_type": "wav2vec2"}, tokenizer_config={"do_lower_case": lowers}
+    )
     write_json(tmp_path, vocab={token: i for i, token in enumerate(tokens)})
     lines = [*SPEECH[:-1], "HELLO CH ALL"]
     ours = tk.load_tokenizer(tmp_path)
@@ -196,7 +220,11 @@ def test_characters_from_transcripts(tk, tmp_path):
     transcripts = texts(SPEECH[:2])
     ours = tk.ctc_tokenizer(transcripts[0])
     tk.save_tokenizer(ours, tmp_path)
-    assert list(json.loads((tmp_path / "vocab.json").read_text())) == [*"|'aehilosté", "[UNK]", "[PAD]"]
+    assert list(json.loads((tmp_path / "vocab.json").read_text())) == [
+        *"|'aehilosté",
+        "[UNK]",
+        "[PAD]",
+    ]
     check_characters(tk, ours, tmp_path, SPEECH)
     theirs = Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
     assert all(theirs.encode(line).ids == ints(tk, tk.encode(ours, line)) for line in SPEECH)

@@ -11,7 +11,9 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 from tokenizing import awkward_lines, check_lines, read
 
-LINES = awkward_lines(1000, ["<extra_id_0>", "</s>", "<mask>", "[MASK]", "<|endoftext|>", "<|im_end|>"])
+LINES = awkward_lines(
+    1000, ["<extra_id_0>", "</s>", "<mask>", "[MASK]", "<|endoftext|>", "<|im_end|>"]
+)
 
 
 def mixed_scripts(count):

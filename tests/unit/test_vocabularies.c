@@ -1,4 +1,5 @@
 // Tokenizers from their files, from training and from transcripts, and damaged files.
+#define _XOPEN_SOURCE 700
 #include "files.h"
 
 static void write_text(const char *name, const char *text) {
@@ -22,7 +23,8 @@ static const char unigram[] = "'unk_id': 0, 'vocab': [['?', 0], ['a', -2], ['b',
 
 static tk_tokenizer *read_charsmap(tk_context *tk, const char *base64) {
     char normalizer[200];
-    snprintf(normalizer, sizeof normalizer, "{'type': 'Precompiled', 'precompiled_charsmap': '%s'}", base64);
+    snprintf(normalizer, sizeof normalizer, "{'type': 'Precompiled', 'precompiled_charsmap': '%s'}",
+             base64);
     return read_parts(tk, normalizer, unigram);
 }
 
@@ -38,13 +40,18 @@ TEST(unigram_takes_the_best_path_and_fuses_unknowns) {
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "no token for \"x\", and no unk_id");
     CHECK(!read_parts(tk, "null", "'unk_id': 1, 'vocab': [['a', 0]]"));
     CHECK_ERROR(tk, TK_ERR_FORMAT, "has the unk_id 1, but 1 tokens");
-    CHECK(!read_parts(tk, "{'type': 'Replace', 'pattern': {'Regex': 'a*'}, 'content': ''}", unigram));
+    CHECK(
+        !read_parts(tk, "{'type': 'Replace', 'pattern': {'Regex': 'a*'}, 'content': ''}", unigram));
     CHECK_ERROR(tk, TK_ERR_FORMAT, "pattern \"a*\", which is not implemented");
 }
 
 TEST(a_damaged_charsmap_is_refused_or_harmless) {
-    const char *damaged[] = {"", "EA==", "*" CHARSMAP, "/AAAAAAAAAABDQAAAAAAgAAAAABhYgA=",
-                             "EAAAAAAAAAABDQAACQAAgAAAAABhYgA=", "EAAAAAAAAAAB/QAAAAAAgAAAAABhYgA="};
+    const char *damaged[] = {"",
+                             "EA==",
+                             "EAAAAAAAAAABDQAAAAAAgAAAAABhYgA*",
+                             "/AAAAAAAAAABDQAAAAAAgAAAAABhYgA=",
+                             "EAAAAAAAAAABDQAACQAAgAAAAABhYgA=",
+                             "EAAAAAAAAAAB/QAAAAAAgAAAAABhYgA="};
     for (int i = 0; i < COUNT_OF(damaged); i++) {
         CHECK(!read_charsmap(tk, damaged[i]));
         CHECK_ERROR(tk, TK_ERR_FORMAT, "damaged precompiled_charsmap");
@@ -63,7 +70,8 @@ TEST(a_damaged_charsmap_is_refused_or_harmless) {
     }
 }
 
-static const char words[] = "\xef\xbb\xbf[PAD]\r\n[UNK] \r\n[CLS]\r\n[SEP]\r\ncafe\r\n##s\r\n[MASK]";
+static const char words[] =
+    "\xef\xbb\xbf[PAD]\r\n[UNK] \r\n[CLS]\r\n[SEP]\r\ncafe\r\n##s\r\n[MASK]";
 
 TEST(vocab_txt_loads_with_its_settings) {
     CHECK(!load_scratch(tk));
@@ -117,7 +125,8 @@ TEST(damaged_files_of_tokenizers_are_named) {
 static const char *const texts[] = {"low lower lowest", "aaaa \"low\"\n", NULL};
 
 TEST(a_trained_vocabulary_encodes_any_text_and_loads_again) {
-    tk_tokenizer *trained = tk_train_bpe(tk, &(tk_train_bpe_desc){.texts = texts, .vocabulary = 259});
+    tk_tokenizer *trained =
+        tk_train_bpe(tk, &(tk_train_bpe_desc){.texts = texts, .vocabulary = 259});
     tk_save_tokenizer(tk, trained, scratch_path("new"));
     tk_tokenizer *loaded = tk_load_tokenizer(tk, scratch_path("new"));
     CHECK(tk_token_id(loaded, "lo") == 257 && tk_token_id(loaded, "low") == 258);
@@ -131,7 +140,8 @@ TEST(training_takes_a_file_of_one_endless_word) {
     static char line[3 << 19];
     memset(line, 'a', sizeof line);
     const char *files[] = {write_file("long.txt", line, sizeof line), NULL};
-    tk_tokenizer *tokenizer = tk_train_bpe(tk, &(tk_train_bpe_desc){.files = files, .vocabulary = 258});
+    tk_tokenizer *tokenizer =
+        tk_train_bpe(tk, &(tk_train_bpe_desc){.files = files, .vocabulary = 258});
     CHECK(tk_token_id(tokenizer, "aa") == 257);
 }
 
@@ -171,11 +181,13 @@ TEST(vocabularies_survive_the_refusal_of_any_allocation) {
         bool was_refused = true;
         for (int refused = 1; was_refused; refused++) {
             counted_heap heap = {.fail_from = refused};
-            tk_context *own = tk_create(&(tk_context_desc){.threads = 1, .allocator = counting_allocator(&heap)});
+            tk_context *own =
+                tk_create(&(tk_context_desc){.threads = 1, .allocator = counting_allocator(&heap)});
             tk_tokenizer *tokenizer = part == 0   ? load_scratch(own)
                                       : part == 1 ? read_charsmap(own, CHARSMAP)
-                                      : part == 2 ? tk_ctc_tokenizer(own, texts)
-                                                  : tk_train_bpe(own, &(tk_train_bpe_desc){.texts = texts});
+                                      : part == 2
+                                          ? tk_ctc_tokenizer(own, texts)
+                                          : tk_train_bpe(own, &(tk_train_bpe_desc){.texts = texts});
             tk_decode(own, tokenizer, tk_encode(own, tokenizer, "low \1e\xcc\x81\xcc\xa3"));
             if (part == 2)
                 tk_save_tokenizer(own, tokenizer, scratch_path("new"));

@@ -14,6 +14,8 @@ typedef struct tk__tokenizer_source {
 // Returns whether there is such a file, and it was read.
 TK__PRIVATE bool tk__fetch_tokenizer_file(tk__tokenizer_source source, const char *name,
                                           tk__tokenizer_file *file) {
+    if (tk_failed(source.tk))
+        return false;
     tk_source path = TK__ZERO;
     file->path = tk__repository_file(source.tk, source.repository, name);
     path.path = file->path;

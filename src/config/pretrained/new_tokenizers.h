@@ -55,7 +55,8 @@ TK_API tk_tokenizer *tk_train_bpe(tk_context *tk, const tk_train_bpe_desc *desc)
         tk__count_bpe_text(&trainer, *text, strlen(*text));
     for (const char *const *path = desc->files; path && *path && !tk_failed(tk); path++)
         tk__count_bpe_file(&trainer, *path);
-    if (tk__check(tk, trainer.words.set.count > 0, TK_ERR_ARGUMENT, "there is no text to learn from"))
+    if (tk__check(tk, trainer.words.set.count > 0, TK_ERR_ARGUMENT,
+                  "there is no text to learn from"))
         tk__learn_merges(&trainer, size, desc->min_frequency);
     tk__bytes *json = &files.vocabulary.input.owned;
     for (int id = 0; id < trainer.tokens.set.count; id++)
@@ -69,12 +70,16 @@ TK_API tk_tokenizer *tk_train_bpe(tk_context *tk, const tk_train_bpe_desc *desc)
 }
 
 TK_API tk_tokenizer *tk_ctc_tokenizer(tk_context *tk, const char *const *transcripts) {
-    enum { END = 0x110000 };
-    if (!tk__enter(tk, __func__) || !tk__check_given(tk, transcripts && *transcripts, "a transcript"))
+    enum {
+        END = 0x110000
+    };
+    if (!tk__enter(tk, __func__) ||
+        !tk__check_given(tk, transcripts && *transcripts, "a transcript"))
         return NULL;
     uint8_t *seen = TK__NEW(tk, uint8_t, END / 8);
     for (size_t i = 0; seen && transcripts[i]; i++) {
-        (void)tk__check(tk, tk__is_utf8(transcripts[i]), TK_ERR_ARGUMENT, "transcript %zu is not UTF-8", i);
+        (void)tk__check(tk, tk__is_utf8(transcripts[i]), TK_ERR_ARGUMENT,
+                        "transcript %zu is not UTF-8", i);
         for (size_t at = 0, size = strlen(transcripts[i]); at < size;) {
             int32_t code = tk__take_character(transcripts[i], size, &at);
             seen[code / 8] |= (uint8_t)(1 << code % 8);
@@ -94,7 +99,8 @@ TK_API tk_tokenizer *tk_ctc_tokenizer(tk_context *tk, const char *const *transcr
     }
     tk__free(tk, seen);
     tk__add_json(tk, json, ", '[UNK]': %d, '[PAD]': %d}", count, count + 1);
-    tk__add_json(tk, &files.config.input.owned,
-                 "{'unk_token': '[UNK]', 'pad_token': '[PAD]', 'bos_token': null, 'eos_token': null}");
+    tk__add_json(
+        tk, &files.config.input.owned,
+        "{'unk_token': '[UNK]', 'pad_token': '[PAD]', 'bos_token': null, 'eos_token': null}");
     return tk__load_written_files(tk, &files);
 }

@@ -52,7 +52,8 @@ TK__PRIVATE void tk__save_tokenizer_config(tk_context *tk, const tk_tokenizer *t
     if (info.max_length > 0)
         tk__add_json(tk, &json, ",\n  'model_max_length': %d", info.max_length);
     if (info.sep >= 0 && tk__marks_second_text(tk__given_part(files, "post_processor")))
-        tk__add_json(tk, &json, ",\n  'model_input_names': ['input_ids', 'token_type_ids', 'attention_mask']");
+        tk__add_json(tk, &json,
+                     ",\n  'model_input_names': ['input_ids', 'token_type_ids', 'attention_mask']");
     if (is_ctc) {
         tk__add_json(tk, &json, ",\n  'word_delimiter_token': %s,\n  'do_lower_case': %b",
                      tk__string_or(decoder, "word_delimiter_token", "|"),

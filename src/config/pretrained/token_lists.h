@@ -17,14 +17,18 @@ typedef struct tk__tokenizer_writer {
 } tk__tokenizer_writer;
 
 TK__PRIVATE bool tk__claim_token_id(tk__tokenizer_writer *writer, const char *content, int32_t id) {
-    const tk__vocabulary *owner = id < writer->vocabulary.count ? &writer->vocabulary : &writer->added;
+    const tk__vocabulary *owner =
+        id < writer->vocabulary.count ? &writer->vocabulary : &writer->added;
     const char *other = id < owner->count ? owner->texts[id] : NULL;
     if (id >= writer->added.capacity)
-        return tk__bad_input(writer->tk, &writer->files->whole.input, "ends far before the id %d of the added token \"%.100s\"", (int)id, content);
-    if (other && strcmp(other, content) != 0)
         return tk__bad_input(writer->tk, &writer->files->whole.input,
-                             "with its added tokens gives the id %d to both \"%.100s\" and \"%.100s\"",
-                             (int)id, content, other);
+                             "ends far before the id %d of the added token \"%.100s\"", (int)id,
+                             content);
+    if (other && strcmp(other, content) != 0)
+        return tk__bad_input(
+            writer->tk, &writer->files->whole.input,
+            "with its added tokens gives the id %d to both \"%.100s\" and \"%.100s\"", (int)id,
+            content, other);
     tk__add_token(&writer->added, content, id);
     writer->next_id = (int32_t)tk__max(writer->next_id, id + 1);
     return true;

@@ -95,8 +95,9 @@ TK__MAKER(mlperf_callback, tk_mlperf_callback_desc)
 
 static TK__UNUSED const tk_registration tk__samples_entries[] = {
     TK__PLAIN_ENTRY("tokenizer", "ByteTokenizer", byte_tokenizer, "makes each byte a token"),
-    TK__ENTRY("tokenizer", "PretrainedTokenizer", pretrained_tokenizer, tk__pretrained_tokenizer_desc,
-              tk__pretrained_tokenizer_fields, "a tokenizer in Hugging Face's files", "{\"name\": \".\"}"),
+    TK__ENTRY("tokenizer", "PretrainedTokenizer", pretrained_tokenizer,
+              tk__pretrained_tokenizer_desc, tk__pretrained_tokenizer_fields,
+              "a tokenizer in Hugging Face's files", "{\"name\": \".\"}"),
     TK__ENTRY("callback", "Generate", generate_callback, tk_generate_callback_desc,
               tk__generate_callback_fields, "logs how the model continues some prompts",
               "{\"prompts\": [\"Once\", \"The\", \"A\"]}"),

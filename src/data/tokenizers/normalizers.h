@@ -47,7 +47,8 @@ TK__PRIVATE void tk__apply_prepend(tk_context *tk, const tk__text_step *step, co
 
 // How many characters at the start of `in` match: a run of at least options[0] spaces, or of any
 // white space with options[1], or else texts[0].
-TK__PRIVATE int64_t tk__replaced_length(const tk__text_step *step, const tk__piece *in, int64_t count) {
+TK__PRIVATE int64_t tk__replaced_length(const tk__text_step *step, const tk__piece *in,
+                                        int64_t count) {
     if (step->options[0] == 0)
         return tk__match_text(in, count, step->texts[0]);
     int64_t length = step->options[1] ? tk__end_of_class(in, 0, count, TK__WHITE_SPACE) : 0;

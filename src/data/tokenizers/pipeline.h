@@ -217,6 +217,20 @@ TK__PRIVATE void tk__run_pipeline(tk_context *tk, const tk__text_pipeline *pipel
     tk__tokenize_stage(tk, pipeline, run, 0);
 }
 
+// An added token that is found in normalised text is spelled in its normal form.
+TK__PRIVATE void tk__spell_token(tk_context *tk, const tk__text_pipeline *pipeline, int32_t id,
+                                 const char *token, tk__pieces *text) {
+    const tk__added_tokens *normal = &pipeline->found[1];
+    bool is_added = id < pipeline->added.count && pipeline->added.texts[id];
+    for (int64_t i = 0; is_added && i < normal->count; i++) {
+        if (normal->tokens[i].id == id) {
+            tk__copy_characters(tk, normal->tokens[i].characters, normal->tokens[i].count, text);
+            return;
+        }
+    }
+    tk__add_characters(tk, text, token, 0, 0);
+}
+
 // Ids without a token are left out. With no decoder, spaces join the tokens.
 TK__PRIVATE const char *tk__decode_by_pipeline(tk_context *tk, const tk_tokenizer *tokenizer,
                                                const int32_t *ids, int64_t count, bool is_plain) {
@@ -230,7 +244,7 @@ TK__PRIVATE const char *tk__decode_by_pipeline(tk_context *tk, const tk_tokenize
         int64_t first = text.count;
         if (first > 0 && pipeline->decoders.count == 0)
             tk__add_piece(tk, &text, ' ', 0, 0);
-        tk__add_characters(tk, &text, token, 0, 0);
+        tk__spell_token(tk, pipeline, ids[i], token, &text);
         tk__mark_word(&text, first);
     }
     tk__apply_text_steps(tk, &pipeline->decoders, &text, &spare);
