@@ -1,5 +1,4 @@
-// Byte-pair encoding: a word starts as its characters, and the pair of the lowest rank merges
-// first.
+// Byte-pair encoding: a word starts as its characters, and the lowest-ranked pair merges first.
 #pragma once
 
 #include "data/tokenizers/vocabulary.h"

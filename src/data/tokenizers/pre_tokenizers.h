@@ -92,8 +92,7 @@ TK__PRIVATE void tk__split_into_bytes(tk_context *tk, const tk__text_step *step,
     tk__free(tk, spaced.items);
 }
 
-// The options are the character for a space, when to start with one, and whether each starts a
-// word.
+// The options are the mark for a space, when to start with one, and whether each starts a word.
 TK__PRIVATE void tk__mark_spaces(tk_context *tk, const tk__text_step *step, const tk__piece *in,
                                  int64_t count, tk__pieces *out) {
     int32_t mark = step->options[0];
