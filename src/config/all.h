@@ -42,7 +42,7 @@ TK_API tk_registry *tk_registry_create(tk_context *tk) {
         tk__features_entries,    tk__image_data_entries,   tk__audio_entries,
         tk__npy_entries,         tk__sequences_entries,    tk__tensorboard_entries,
         tk__mlflow_entries,      tk__offline_logs_entries, tk__remote_entries,
-        tk__html_report_entries, tk__export_entries, tk__pretrained_entries,
+        tk__html_report_entries, tk__export_entries,       tk__pretrained_entries,
     };
     return tk__enter(tk, __func__) ? tk__new_registry(tk, tables, TK__COUNT_OF(tables)) : NULL;
 }

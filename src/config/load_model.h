@@ -44,7 +44,8 @@ TK__PRIVATE bool tk__check_model_format(tk_context *tk, const tk__input *input,
                                         const tk__json *root) {
     const tk__json *version = tk__json_member(root, TK__MODEL_FORMAT_KEY, TK__JSON_NUMBER);
     if (!version && tk__json_member(root, "model_type", TK__JSON_STRING))
-        return tk__bad_input(tk, input, "is %s", "a Hugging Face config: load it with tk_from_pretrained");
+        return tk__bad_input(tk, input, "is %s",
+                             "a Hugging Face config: load it with tk_from_pretrained");
     if (!version || version->number < 1 || version->number != floor(version->number))
         return tk__bad_input(tk, input, "is not a saved model's: it has no version \"%s\"",
                              TK__MODEL_FORMAT_KEY);

@@ -90,7 +90,8 @@ typedef void (*tk__weight_writer)(tk_context *tk, const tk_module *model, tk__ou
 // A stale config goes once the new weights are safely on disk, and before they take their name. So
 // a crash never leaves weights beside another model's architecture.
 TK__PRIVATE void tk__replace_saved_weights(tk_context *tk, const tk_module *model,
-                                           const char *folder, const char *stale_config, tk__weight_writer write) {
+                                           const char *folder, const char *stale_config,
+                                           tk__weight_writer write) {
     char *path = tk__concatenate(tk, folder, "/", "model.safetensors");
     tk__output output = TK__ZERO;
     if (!tk_failed(tk) && tk__output_open(tk, path, &output)) {
@@ -123,7 +124,8 @@ TK__PRIVATE tk__text tk__save_model(tk_context *tk, tk_module *model, const char
     tk__older_config older = path ? tk__judge_older_config(tk, path, &json) : TK__CONFIG_SAME;
     if (older == TK__CONFIG_FOREIGN && !refusal.text[0])
         refusal = tk__format("\"%.300s\" describes no model, and is left as it is", path);
-    tk__replace_saved_weights(tk, model, folder, older == TK__CONFIG_STALE ? path : NULL, tk__write_weights);
+    tk__replace_saved_weights(tk, model, folder, older == TK__CONFIG_STALE ? path : NULL,
+                              tk__write_weights);
     if (older == TK__CONFIG_STALE && !refusal.text[0])
         tk__write_file(tk, path, &json);
     tk__free(tk, path);

@@ -130,7 +130,7 @@ TK__PRIVATE void tk__safetensors_free(tk_context *tk, tk__safetensors *file) {
 
 // Fills a zeroed `file` but for its `data`. Of the input, only the header need be in memory.
 TK__PRIVATE bool tk__read_safetensors_header(tk_context *tk, const tk__input *input,
-                                      tk__safetensors *file) {
+                                             tk__safetensors *file) {
     size_t size = 0;
     if (!tk__read_header_size(tk, input, &size) ||
         !tk__json_parse(tk, input, 8, 8 + size, &file->header))

@@ -83,7 +83,9 @@ def dataset_of(tk, fields):
         is_float = x.is_floating_point()
         data = ffi.from_buffer((x.float() if is_float else x.int()).contiguous().numpy())
         dtype = lib.TK_DTYPE_F32 if is_float else lib.TK_DTYPE_I32
-        arrays.append({"name": to_c(name), "data": data, "dtype": dtype, "shape": shape(x.shape[1:])})
+        arrays.append(
+            {"name": to_c(name), "data": data, "dtype": dtype, "shape": shape(x.shape[1:])}
+        )
     tk.lent.append(arrays)
     return tk.array_dataset(size=len(fields["input"]), arrays=arrays)
 
@@ -149,7 +151,9 @@ def check_gradients(tk, ours, gradients, theirs, folder):
     for weight in theirs.parameters():
         weight.data = torch.zeros_like(weight) if weight.grad is None else weight.grad
     theirs.save_pretrained(folder / "theirs")
-    found, expected = (load_file(folder / side / "model.safetensors") for side in ("ours", "theirs"))
+    found, expected = (
+        load_file(folder / side / "model.safetensors") for side in ("ours", "theirs")
+    )
     assert found.keys() == expected.keys(), found.keys() ^ expected.keys()
     assert any(x.abs().max() > 1e-3 for x in expected.values())
     for name, grad in expected.items():

@@ -314,7 +314,12 @@ def test_saving_and_loading_link_no_more_than_they_need(tmp_path):
     assert probes & linked("tk_load_model") == {"tk_resnet", "tk_linear_layer"}
     assert not probes & linked("tk_save_run")
 
-    pretrained = {"tk_from_pretrained", "tk__gpt2_family", "tk__save_pretrained", "tk__open_repository"}
+    pretrained = {
+        "tk_from_pretrained",
+        "tk__gpt2_family",
+        "tk__save_pretrained",
+        "tk__open_repository",
+    }
     assert pretrained <= linked("tk_registry_create")
     quickstart = ["cc", "-DTK__IMPLEMENTED", "-I", ROOT, "-c", ROOT / "examples" / "quickstart.c"]
     subprocess.run(quickstart, cwd=tmp_path, check=True)

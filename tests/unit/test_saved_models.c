@@ -108,7 +108,10 @@ TEST(saved_is_every_model_and_layer_of_the_registry) {
         snprintf(type, sizeof type, "{\"type\": \"%.*s\"%s}", (int)strcspn(entry->name, "|"),
                  entry->name, strcmp(entry->name, "ResNet") == 0 ? ", \"width\": 1" : "");
         tk_save_model(tk_build(registry, entry->kind, type, entry->example), FOLDER);
-        CHECK_THAT(tk_load_model(tk, FOLDER, NULL), "%s: %s", entry->name, tk_error(tk));
+        bool is_pretrained = strcmp(entry->name, "Pretrained") == 0;
+        CHECK_THAT(is_pretrained ? tk_from_pretrained(tk, FOLDER, NULL).model
+                                 : tk_load_model(tk, FOLDER, NULL),
+                   "%s: %s", entry->name, tk_error(tk));
     }
 }
 

@@ -195,7 +195,8 @@ TK__PRIVATE void tk__start_weight(const tk__weight_loader *loader, const tk__nam
         return;
     const char *dot = strrchr(weight->name, '.');
     if (weight->is_parameter && x->shape.rank >= 2) {
-        double range = ((const tk__pretrained_settings *)loader->model->settings)->initializer_range;
+        double range =
+            ((const tk__pretrained_settings *)loader->model->settings)->initializer_range;
         tk__random_kernel(tk, TK__STREAM_WEIGHTS, tk__random_normal, tk__values(x), tk__numel(x), 0,
                           (float)range);
         tk_optional padding = tk__padding_row(loader, weight->name);

@@ -172,6 +172,22 @@ TK__PRIVATE bool tk__check_config_keys(tk__config_reader *reader,
     return true;
 }
 
+// A null means "none" for some keys, but never for a size that has a default.
+TK__PRIVATE bool tk__check_no_null_size(tk__config_reader *reader, const tk__family *family) {
+    tk__setting *defaults = tk__add_setting(reader->config, NULL, "");
+    if (!tk__parse_setting_text(reader->config, "defaults", tk__text_or(family->defaults, "{}"),
+                                defaults))
+        return false;
+    for (const tk_field *field = family->keys; field->name; field++) {
+        const tk__setting *usual = tk__find_setting(defaults, field->name);
+        const tk__setting *found = tk__find_setting(reader->config->root, field->name);
+        if (field->type == TK_FIELD_INT && usual && usual->kind != TK__JSON_NULL &&
+            found->kind == TK__JSON_NULL && !tk__is_among(found->key, TK__TOKEN_KEYS))
+            return tk__expected_setting(reader, found, "a whole number");
+    }
+    return true;
+}
+
 // Transformers has several names for some activations.
 TK__PRIVATE void tk__resolve_activation(tk__setting *setting, const char *choices) {
     if (!setting->text || tk__is_among(setting->text, choices))
@@ -182,8 +198,8 @@ TK__PRIVATE void tk__resolve_activation(tk__setting *setting, const char *choice
         setting->text = "silu";
 }
 
-TK__PRIVATE bool tk__read_config_keys(tk__config_reader *reader, const tk__setting *object, const tk_field *fields,
-                                      void *values) {
+TK__PRIVATE bool tk__read_config_keys(tk__config_reader *reader, const tk__setting *object,
+                                      const tk_field *fields, void *values) {
     for (const tk_field *field = fields; field && field->name; field++) {
         tk__setting *setting = tk__find_setting(object, field->name);
         if (!setting || setting->kind == TK__JSON_NULL)
@@ -192,7 +208,9 @@ TK__PRIVATE bool tk__read_config_keys(tk__config_reader *reader, const tk__setti
             tk__resolve_activation(setting, field->choices);
         if (field->type == TK_FIELD_GROUP && setting->kind != TK__JSON_OBJECT)
             return tk__expected_setting(reader, setting, "an object");
-        if (field->type == TK_FIELD_GROUP ? !tk__read_config_keys(reader, setting, field->fields, values) : !tk__read_field(reader, setting, field, values))
+        if (field->type == TK_FIELD_GROUP
+                ? !tk__read_config_keys(reader, setting, field->fields, values)
+                : !tk__read_field(reader, setting, field, values))
             return false;
     }
     return true;
@@ -204,7 +222,8 @@ TK__PRIVATE bool tk__choose_head(tk_context *tk, const tk__pretrained_config *co
     if (*head == TK_HEAD_AS_SAVED) {
         const tk__setting *name =
             tk__first_item(tk__find_setting(config->settings->root, "architectures"));
-        const tk__architecture *row = name && name->text ? tk__find_class(family, name->text) : NULL;
+        const tk__architecture *row =
+            name && name->text ? tk__find_class(family, name->text) : NULL;
         if (name && name->text && !row)
             return tk__bad_input(tk, &config->input,
                                  "is of a %.60s, which is not implemented; choose a head: %s",
@@ -236,7 +255,9 @@ TK__PRIVATE bool tk__read_pretrained_settings(tk_context *tk, tk__pretrained_con
     settings->labels = labels ? (int)labels->count : 0;
     settings->ties_embeddings = true;
     settings->initializer_range = 0.02;
-    if (!tk__check_config_keys(&reader, config) || !tk__choose_head(tk, config, &settings->head) ||
+    if (!tk__check_config_keys(&reader, config) ||
+        !tk__check_no_null_size(&reader, config->family) ||
+        !tk__choose_head(tk, config, &settings->head) ||
         !tk__read_config_keys(&reader, config->settings->root, tk__common_keys, settings) ||
         !tk__read_config_keys(&reader, config->settings->root, config->family->keys, settings))
         return false;

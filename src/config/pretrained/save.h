@@ -106,7 +106,9 @@ TK__PRIVATE void tk__save_pretrained(tk_context *tk, tk_module *model, const cha
     // With these, a reader might take older weights for the folder's.
     tk__remove_stale_file(tk, folder, TK__SHARD_INDEX);
     tk__remove_stale_file(tk, folder, "adapter_config.json");
-    tk__remove_rival_files(tk, model, folder, "tokenizer.json|tokenizer_config.json");
+    tk__remove_rival_files(tk, model, folder,
+                           "tokenizer.json|tokenizer_config.json|vocab.txt|vocab.json|merges.txt|"
+                           "special_tokens_map.json|added_tokens.json");
     tk__remove_rival_files(tk, model, folder, "preprocessor_config.json|processor_config.json");
     tk__save_kept_files(tk, model, folder);
     if (older == TK__CONFIG_STALE)

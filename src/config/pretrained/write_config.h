@@ -22,12 +22,12 @@ TK__PRIVATE void tk__add_single_value(tk_context *tk, tk__bytes *json, const tk_
                                       const tk_field *field) {
     const char *text = setting->text;
     double number = 0;
-    if (setting->kind == TK__JSON_STRING && !setting->is_untyped) {
-        tk__json_add_quoted(tk, json, text);
-    } else if ((field && tk__is_switch(field)) ||
-               tk__is_among(tk__lowercase(text).text, "true|false")) {
+    bool is_quoted = setting->kind == TK__JSON_STRING && !setting->is_untyped;
+    bool is_truth =
+        (field && tk__is_switch(field)) || tk__is_among(tk__lowercase(text).text, "true|false");
+    if (!is_quoted && is_truth) {
         tk__bytes_add_text(tk, json, tk__truth_of(text) == 1 ? "true" : "false");
-    } else if (tk__parse_number(text, strlen(text), &number)) {
+    } else if (!is_quoted && tk__parse_number(text, strlen(text), &number)) {
         bool is_float = field ? field->type == TK_FIELD_FLOAT || field->type == TK_FIELD_DOUBLE
                               : strchr(text, '.') != NULL;
         tk__text plain = tk__number(number);

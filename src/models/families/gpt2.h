@@ -88,8 +88,7 @@ TK__PRIVATE void tk__build_gpt2(tk_context *tk, tk_module *model) {
     const tk__gpt2_settings *settings = (const tk__gpt2_settings *)model->settings;
     tk_transformer_block_desc block = settings->block;
     block.causal = true;
-    if (!tk__check_positive(tk, "n_layer", settings->layers) ||
- !tk__check_positive(tk, "n_head", block.heads) || !tk__complete_block_options(tk, &block))
+    if (!tk__complete_block_options(tk, &block))
         return;
     model->forward = tk__gpt2_forward;
     model->forward_batch = tk__gpt2_forward_batch;
