@@ -90,6 +90,7 @@ TK__PRIVATE tk_module *tk__load_pretrained(tk_context *tk, tk__repository *repos
                             options->ignore_mismatched_sizes);
     }
     tk__close_shards(tk, shards);
+    tk__trim(tk); // the tensors that were read on the way make room for the tokenizer
     tk__free(tk, settings);
     return model;
 }
