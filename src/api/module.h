@@ -91,6 +91,11 @@ TK_API void tk_tie_weights(tk_module *module, const char *name, const char *sour
 /// gradients or observers. Settings are copied byte for byte, so keep no handles in them.
 TK_API tk_module *tk_clone(tk_module *module);
 
+/// A clone in `tk`, in evaluation mode, of another context's model, which shares its weights'
+/// memory. No other thread may use either context during the call. After it they are independent:
+/// whoever changes a weight gets a copy of it first, and they can be destroyed in any order.
+TK_API tk_module *tk_borrow_model(tk_context *tk, tk_module *model);
+
 /// Moves each parameter of `target` the part `share` of the way to that of `source`, and copies
 /// the buffers. A share of 1 copies all exactly; 0.001 keeps a moving average with decay 0.999.
 /// Names and shapes must match. After a failure the target is as it was.

@@ -67,6 +67,7 @@ TK_API tk_context *tk_create(const tk_context_desc *desc) {
     tk->heap->reserved = sizeof *tk;
     tk->heap->peak_reserved = sizeof *tk;
     tk->heap->calls = 1;
+    tk->heap->users = 1;
     tk->call = __func__;
     tk->isa = TK_ISA_SCALAR;
     tk->threads = 1;
@@ -106,9 +107,7 @@ TK_API void tk_destroy(tk_context *tk) {
     if (!tk)
         return;
     tk__empty_context(tk);
-    tk_allocator allocator = tk->heap->allocator;
-    tk__monitor_destroy(&tk->heap->lock);
-    allocator.release(tk, sizeof *tk, allocator.user);
+    tk__leave_heap(tk->heap);
 }
 
 TK_API int tk_threads(const tk_context *tk) {

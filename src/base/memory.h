@@ -28,13 +28,17 @@
 
 // Stands just before the memory that it describes.
 typedef struct tk__block {
-    struct tk__block *next_free;
+    union {
+        struct tk__block *next_free;
+        tk__heap *lender;
+    };
     void *allocation;
     size_t capacity;
-    int size_class;
+    int size_class; // or TK__LENT
     int references;
 } tk__block;
 
+#define TK__LENT (-1) // several contexts may hold the block: see base/lending.h
 #define TK__BLOCK_OVERHEAD (sizeof(tk__block) + TK__CACHE_LINE)
 
 TK__PRIVATE tk__block *tk__block_of(const void *memory) {
@@ -120,6 +124,19 @@ TK__PRIVATE void tk__heap_release(tk__heap *heap, tk__block *block) {
     heap->reserved -= size;
     heap->allocator.release(block->allocation, size, heap->allocator.user);
     tk__unlock(&heap->lock);
+}
+
+// The last user frees the context that holds the heap.
+TK__PRIVATE void tk__leave_heap(tk__heap *heap) {
+    tk__lock(&heap->lock);
+    bool is_last = --heap->users == 0;
+    tk__unlock(&heap->lock);
+    if (!is_last)
+        return;
+    tk_allocator allocator = heap->allocator;
+    tk__monitor_destroy(&heap->lock);
+    allocator.release((char *)heap - offsetof(tk_context, own_heap), sizeof(tk_context),
+                      allocator.user);
 }
 
 // Gives every waiting block back to the allocator. Returns whether there were any.
@@ -237,19 +254,28 @@ TK__PRIVATE void *tk__duplicate(tk_context *tk, const void *source, size_t size)
 
 // Adds an owner. Each owner calls tk__free.
 TK__PRIVATE void *tk__share(const void *memory) {
-    if (memory)
-        tk__block_of(memory)->references++;
+    if (!memory)
+        return NULL;
+    tk__block *block = tk__block_of(memory);
+    if (block->size_class == TK__LENT)
+        block->lender->count_lent(block, 1);
+    else
+        block->references++;
     return (void *)(uintptr_t)memory;
 }
 
 TK__PRIVATE bool tk__is_shared(const void *memory) {
-    return tk__block_of(memory)->references > 1;
+    return tk__block_of(memory)->size_class == TK__LENT || tk__block_of(memory)->references > 1;
 }
 
 TK__PRIVATE void tk__free(tk_context *tk, const void *memory) {
     if (!memory)
         return;
     tk__block *block = tk__block_of(memory);
+    if (block->size_class == TK__LENT) {
+        block->lender->count_lent(block, -1);
+        return;
+    }
     if (--block->references > 0)
         return;
     tk->in_use -= block->capacity;

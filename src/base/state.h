@@ -6,6 +6,8 @@
 
 #define TK__SIZE_CLASSES 288
 
+struct tk__block;
+
 // The allocator and its budget, which a context shares with its loaders' workers.
 typedef struct tk__heap {
     tk__monitor lock;
@@ -14,6 +16,8 @@ typedef struct tk__heap {
     size_t reserved;
     size_t peak_reserved;
     uint64_t calls;
+    int users; // its context, and each block that it has lent
+    void (*count_lent)(struct tk__block *block, int change); // see base/lending.h
 } tk__heap;
 
 // Weights draw from their own stream, so that a dropout layer does not change them.

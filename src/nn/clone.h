@@ -1,6 +1,7 @@
 // Cloning a module, and blending one module's weights into another's.
 #pragma once
 
+#include "base/lending.h"
 #include "kernels/update.h"
 #include "nn/weights.h"
 #include "tensor/access.h"
@@ -89,16 +90,40 @@ TK__PRIVATE tk_module *tk__clone(tk_context *tk, tk__twins *twins, const tk_modu
     return (tk_module *)tk__finish_object(tk, clone);
 }
 
-TK_API tk_module *tk_clone(tk_module *module) {
-    tk_context *tk = tk__enter_object(module, __func__);
-    if (!tk)
-        return NULL;
+TK__PRIVATE tk_module *tk__clone_tree(tk_context *tk, const tk_module *module) {
     tk_scope scope = tk_scope_begin(tk);
     tk__twins twins = TK__ZERO;
     tk_module *clone = tk__clone(tk, &twins, module);
     tk__free(tk, twins.items);
     tk_scope_end(tk, scope);
     return clone;
+}
+
+TK_API tk_module *tk_clone(tk_module *module) {
+    tk_context *tk = tk__enter_object(module, __func__);
+    return tk ? tk__clone_tree(tk, module) : NULL;
+}
+
+// Lends every block that a clone shares with its original.
+TK__PRIVATE void tk__lend_module(tk_context *owner, const tk_module *module) {
+    tk__lend(owner, module->recipe);
+    tk__lend(owner, module->kept_files);
+    tk__lend(owner, (const void *)module->labels);
+    TK__FOR_MEMBERS (member, module) {
+        if (member->weight)
+            tk__lend(owner, member->weight->data);
+        else
+            tk__lend_module(owner, member->child);
+    }
+}
+
+TK_API tk_module *tk_borrow_model(tk_context *tk, tk_module *model) {
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, model != NULL, "the model"))
+        return NULL;
+    tk__lend_module(model->object.tk, model);
+    tk_module *borrowed = tk__clone_tree(tk, model);
+    tk_set_training(borrowed, false);
+    return borrowed;
 }
 
 TK__PRIVATE bool tk__check_same_weights(tk_context *tk, const tk__weight_list *targets,

@@ -1,0 +1,35 @@
+// Blocks that contexts on several threads hold at once. A lent block belongs to no pool, always
+// counts as shared and so is never written to, and is counted under the lock of the heap that it
+// came from. Its last holder gives it back to that heap, which waits for it if its context is gone.
+#pragma once
+
+#include "base/memory.h"
+
+TK__PRIVATE void tk__count_lent(tk__block *block, int change) {
+    tk__heap *heap = block->lender;
+    tk__lock(&heap->lock);
+    block->references += change;
+    bool is_last = block->references == 0;
+    tk__unlock(&heap->lock);
+    if (!is_last)
+        return;
+    tk__heap_release(heap, block);
+    tk__leave_heap(heap);
+}
+
+// `memory` may be NULL, or lent already.
+TK__PRIVATE void tk__lend(tk_context *owner, const void *memory) {
+    tk__block *block = memory ? tk__block_of(memory) : NULL;
+    if (!block || block->size_class == TK__LENT)
+        return;
+    owner->in_use -= block->capacity;
+    tk__tell_memory_watchers(owner, TK__BLOCK_DISCARDED, block, block->capacity);
+    tk__heap *heap = owner->heap;
+    tk__lock(&heap->lock);
+    if (!heap->count_lent) // earlier borrowers may be reading it
+        heap->count_lent = tk__count_lent;
+    heap->users++;
+    tk__unlock(&heap->lock);
+    block->lender = heap;
+    block->size_class = TK__LENT;
+}
