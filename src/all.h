@@ -76,6 +76,7 @@
 #include "api/pretrained.h"
 #include "api/preprocessors.h"
 #include "api/inference.h"
+#include "api/lora.h"
 #include "api/saved_models.h"
 
 #endif // TRAINKIT_H
@@ -156,6 +157,7 @@
 #include "config/all.h"
 #include "config/load_model.h"
 #include "config/pretrained/load_tokenizer.h"
+#include "config/pretrained/adapters_load.h"
 #include "config/pretrained/load.h"
 #include "config/pretrained/preprocessors.h"
 #include "config/pretrained/new_tokenizers.h"

@@ -109,8 +109,8 @@ TK__PRIVATE void tk__replace_saved_weights(tk_context *tk, const tk_module *mode
 // Returns why only the weights were saved, or an empty text.
 TK__PRIVATE tk__text tk__save_model(tk_context *tk, tk_module *model, const char *folder) {
     tk__text refusal = TK__ZERO;
-    if (model->save) {
-        model->save(tk, model, folder);
+    if (model->save_adapter || model->save) {
+        (model->save_adapter ? model->save_adapter : model->save)(tk, model, folder);
         return refusal;
     }
     tk__bytes json = TK__ZERO;

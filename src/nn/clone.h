@@ -43,6 +43,7 @@ TK__PRIVATE void tk__clone_weight(tk_context *tk, tk__twins *twins, tk_module *c
     if (!weight)
         return;
     weight->needs_grad = member->weight->needs_grad;
+    weight->is_new = member->weight->is_new;
     if (!twin)
         tk__add_twin(tk, twins, member->weight, weight);
 }

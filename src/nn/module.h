@@ -64,6 +64,7 @@ struct tk_module {
     const uint8_t *kept_files; // shared too; see nn/kept_files.h
     // Optional: writes the module's files, weights included, in place of the usual ones.
     void (*save)(tk_context *tk, tk_module *self, const char *folder);
+    void (*save_adapter)(tk_context *tk, tk_module *self, const char *folder); // goes before it
 };
 
 #define TK__FOR_MEMBERS(member, module)                                                            \

@@ -11,7 +11,7 @@ static tk_module *small_gpt(tk_context *tk, int vocabulary) {
 static double logit_sum(tk_context *tk, tk_module *model, bool trains) {
     tk_scope scope = tk_scope_begin(tk);
     tk_tensor logits = tk_forward(model, INTS(tk, TK_SHAPE(1, 3), 1, 2, 3));
-    tk_tensor sum = tk_sum(tk, tk_mul(tk, logits, logits));
+    tk_tensor sum = tk_sum(tk, tk_mul(tk, logits, logits), NULL);
     double value = tk_item(tk, sum);
     if (trains) {
         tk_optimizer *optimizer = tk_sgd(tk, &(tk_sgd_desc){.lr = 0.01});

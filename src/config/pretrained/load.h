@@ -82,6 +82,8 @@ TK__PRIVATE tk_module *tk__load_pretrained(tk_context *tk, tk__repository *repos
     if (settings && tk__read_pretrained_settings(tk, config, options, settings) &&
         !options->from_scratch)
         shards = tk__open_shards(tk, repository);
+    if (shards && strlen(repository->name) < sizeof settings->source)
+        memcpy(settings->source, repository->name, strlen(repository->name));
     tk_module *model = tk_failed(tk) ? NULL : tk__build_family(tk, settings, shards);
     if (model) {
         tk__read_label_names(tk, config, model);
@@ -101,7 +103,10 @@ TK__PRIVATE tk_pretrained tk__load_repository(tk_context *tk, tk__repository *re
     tk__pretrained_config config = TK__ZERO;
     char *path = tk__concatenate(tk, repository->name, "/", "config.json");
     if (path && tk__check(tk, tk__read_small_file(tk, repository, "config.json", &config.input),
-                          TK_ERR_FILE, "\"%s\" has no config.json", repository->name)) {
+                          TK_ERR_FILE, "\"%s\" has no config.json%s", repository->name,
+                          tk__repository_has(tk, repository, "adapter_config.json")
+                              ? ", but an adapter: load its base model, then call tk_load_lora"
+                              : "")) {
         config.input.name = path;
         loaded.model = tk__load_pretrained(tk, repository, &config, options);
     }

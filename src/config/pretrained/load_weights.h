@@ -189,6 +189,7 @@ TK__PRIVATE tk_optional tk__padding_row(const tk__weight_loader *loader, const c
 TK__PRIVATE void tk__start_weight(const tk__weight_loader *loader, const tk__named_weight *weight) {
     tk_context *tk = loader->tk;
     tk__tensor *x = weight->tensor;
+    x->is_new = loader->shards && weight->is_parameter;
     const tk__family *family = loader->family;
     if (!tk__make_writable(tk, x) ||
         (family->initialize && family->initialize(tk, loader->model, weight->name, x)))

@@ -22,6 +22,7 @@ typedef struct tk__pretrained_settings {
     tk__problem_type problem_type;
     bool ties_embeddings;     // "tie_word_embeddings"
     double initializer_range; // the deviation of new weights; default 0.02
+    char source[400];         // the checkpoint's name, for adapters; empty if there is none
 } tk__pretrained_settings;
 
 typedef enum tk__stored_as {

@@ -1,0 +1,87 @@
+// The hub through a transport that serves a folder. tests/interop/test_hub.py has real sockets.
+#define _POSIX_C_SOURCE 200809L
+#include "check.h"
+#include "files.h"
+
+#define COMMIT "0123456789012345678901234567890123456789"
+
+static const char *serve_folder(const tk_http_request *request, void *requests) {
+    ++*(int *)requests;
+    const char *name = strrchr(request->url, '/') + 1;
+    char text[600];
+    snprintf(text, sizeof text, "served/%s", name);
+    FILE *file = fopen(scratch_path(text), "rb");
+    static char body[1 << 16];
+    size_t size = file ? fread(body, 1, sizeof body, file) : 0;
+    snprintf(text, sizeof text,
+             "HTTP/1.1 %d\r\nETag: \"%s\"\r\nContent-Length: %zu\r\nX-Repo-Commit: " COMMIT
+             "\r\n\r\n",
+             file ? 200 : 404, name, size);
+    if (file)
+        fclose(file);
+    if (request->receive(text, strlen(text), request->receiver) && request->method[0] == 'G')
+        request->receive(body, size, request->receiver);
+    return NULL;
+}
+
+static void use_own_cache(const char *name) {
+    setenv("HF_HOME", scratch_path(name), 1);
+    setenv("HF_ENDPOINT", "http://hub.invalid", 1);
+    unsetenv("HF_HUB_CACHE");
+    unsetenv("HF_HUB_OFFLINE");
+}
+
+static void publish(tk_context *tk) {
+    tk_pretrained_desc desc = {
+        .head = TK_HEAD_CAUSAL_LM,
+        .from_scratch = true,
+        .config_overrides = "n_layer=1,n_embd=4,n_head=1,vocab_size=5,n_positions=4"};
+    tk_save_model(tk_from_pretrained(tk, "gpt2", &desc).model, scratch_path("served"));
+}
+
+TEST(hub_is_asked_only_once) {
+    int requests = 0;
+    publish(tk);
+    use_own_cache("home");
+    tk_set_http_transport(tk, (tk_http_transport){serve_folder, &requests});
+    CHECK(tk_from_pretrained(tk, "owner/tiny", NULL).model && requests > 0);
+    requests = 0;
+    CHECK(tk_from_pretrained(tk, "owner/tiny", NULL).model != NULL);
+    CHECK(tk_from_pretrained(tk, "owner/tiny", &(tk_pretrained_desc){.revision = COMMIT}).model);
+    const char *names[] = {"../tiny", "a/b/c", "a--b", "/no/such", "./no", "a/", "a b", "a/b?c"};
+    for (int i = 0; i < COUNT_OF(names); i++) {
+        tk_from_pretrained(tk, names[i], NULL);
+        CHECK_ERROR(tk, TK_ERR_FILE, "is no folder, and no hub name");
+    }
+    tk_from_pretrained(tk, "owner/tiny", &(tk_pretrained_desc){.revision = "../../x"});
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "is no branch");
+    tk_from_pretrained(tk, scratch_path("served/config.json"), NULL);
+    CHECK_ERROR(tk, TK_ERR_FILE, "is a file");
+    setenv("HF_HUB_OFFLINE", "1", 1);
+    tk_from_pretrained(tk, "owner/other", NULL);
+    CHECK_ERROR(tk, TK_ERR_FILE, "HF_HUB_OFFLINE");
+    CHECK(requests == 0);
+}
+
+TEST(hub_survives_every_failed_allocation) {
+    publish(tk);
+    bool succeeded = false;
+    for (int fail_from = 2; !succeeded; fail_from++) {
+        int requests = 0;
+        char home[32];
+        snprintf(home, sizeof home, "home%d", fail_from);
+        use_own_cache(home);
+        counted_heap heap = {.fail_from = fail_from};
+        tk_context *own =
+            tk_create(&(tk_context_desc){.threads = 1, .allocator = counting_allocator(&heap)});
+        tk_set_http_transport(own, (tk_http_transport){serve_folder, &requests});
+        succeeded = tk_from_pretrained(own, "owner/tiny", NULL).model != NULL;
+        CHECK_THAT(succeeded || tk_error_kind(own) == TK_ERR_MEMORY, "%s", tk_error(own));
+        heap.fail_from = 0;
+        tk_clear_error(own);
+        CHECK_THAT(tk_from_pretrained(own, "owner/tiny", NULL).model, "%s", tk_error(own));
+        tk_destroy(own);
+        CHECK(heap.live_bytes == 0);
+    }
+    setenv("HF_HUB_OFFLINE", "1", 1); // later tests reach no server
+}
