@@ -6,10 +6,11 @@ import unicodedata
 from pathlib import Path
 
 import pytest
-from auto_tokenizing import check_characters, check_folder, check_saved
+from auto_tokenizing import check_characters, check_folder, check_info, check_saved
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 from tokenizing import awkward_lines, check_lines, read
+from transformers import AutoTokenizer
 
 LINES = awkward_lines(
     1000, ["<extra_id_0>", "</s>", "<mask>", "[MASK]", "<|endoftext|>", "<|im_end|>"]
@@ -39,7 +40,6 @@ def test_unigram_and_its_charsmap(tk, name):
         "google-bert/bert-base-uncased",
         "sentence-transformers/all-MiniLM-L6-v2",
         "openai-community/gpt2",
-        "HuggingFaceTB/SmolLM2-135M-Instruct",
         "FacebookAI/roberta-base",
         "facebook/bart-large-cnn",
         "google-t5/t5-small",
@@ -48,6 +48,15 @@ def test_unigram_and_its_charsmap(tk, name):
 )
 def test_by_name_and_saved_again(tk, tmp_path, name):
     check_saved(tk, check_folder(tk, name, LINES), tmp_path, LINES[:100])
+
+
+def test_a_class_does_not_replace_the_steps_of_tokenizer_json(tk, tmp_path):
+    """AutoTokenizer builds GPT-2's pre-tokenizer here, and so loses the file's step for digits."""
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    ours = tk.load_tokenizer(name)
+    check_info(tk, ours, AutoTokenizer.from_pretrained(name))
+    check_lines(tk, ours, Tokenizer.from_file(hf_hub_download(name, "tokenizer.json")), LINES)
+    check_saved(tk, ours, tmp_path, LINES[:100])
 
 
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "FacebookAI/roberta-base"])

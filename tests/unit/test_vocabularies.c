@@ -95,6 +95,7 @@ TEST(damaged_files_of_tokenizers_are_named) {
         {"vocab.json", "{}", "has no tokens"},
         {"vocab.json", "[]", "needs to be a JSON object"},
         {"merges.txt", "#version: 0.2\na b\nb a\n", "merges.txt\" needs at line 3 two tokens"},
+        {"merges.txt", "", "is empty, but vocab.json has \"ab\""},
         {"merges.txt", "ab\n", "at line 1"},
         {"merges.txt", "a b\n\xff\n", "is not UTF-8 text at line 2"},
         {"added_tokens.json", "{\"x\": 1e12}", "added_tokens.json\" needs a token with an id"},

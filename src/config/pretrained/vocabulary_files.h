@@ -106,6 +106,15 @@ TK__PRIVATE bool tk__read_distinct_ids(tk_context *tk, const tk__input *input, c
     return true;
 }
 
+// A token of two characters can only come from a merge, so the file has lost its contents.
+TK__PRIVATE void tk__check_needs_no_merges(tk_context *tk, const tk__input *merges, const tk__json *tokens) {
+    TK__FOR_ITEMS (token, tokens) {
+        const char *rest = token->key + (token->key[0] ? tk__utf8_length(token->key) : 0);
+        if (rest[0] && !rest[tk__utf8_length(rest)])
+            (void)tk__bad_input(tk, merges, "is empty, but vocab.json has \"%s\"", token->key);
+    }
+}
+
 // The characters for speech are a BPE model without merges.
 TK__PRIVATE void tk__add_bpe_model(tk_context *tk, const tk__tokenizer_files *files,
                                    tk__bytes *json) {
@@ -122,6 +131,8 @@ TK__PRIVATE void tk__add_bpe_model(tk_context *tk, const tk__tokenizer_files *fi
         tk__add_json(tk, json, ", 'merges': [");
         tk__add_merges(tk, &files->merges.input, &vocabulary, json);
         tk__add_json(tk, json, "]");
+        if (!is_ctc && files->merges.input.size == 0)
+            tk__check_needs_no_merges(tk, &files->merges.input, tokens);
     }
     tk__free_vocabulary(tk, &vocabulary);
 }
