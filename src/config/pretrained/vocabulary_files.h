@@ -107,7 +107,8 @@ TK__PRIVATE bool tk__read_distinct_ids(tk_context *tk, const tk__input *input, c
 }
 
 // A token of two characters can only come from a merge, so the file has lost its contents.
-TK__PRIVATE void tk__check_needs_no_merges(tk_context *tk, const tk__input *merges, const tk__json *tokens) {
+TK__PRIVATE void tk__check_needs_no_merges(tk_context *tk, const tk__input *merges,
+                                           const tk__json *tokens) {
     TK__FOR_ITEMS (token, tokens) {
         const char *rest = token->key + (token->key[0] ? tk__utf8_length(token->key) : 0);
         if (rest[0] && !rest[tk__utf8_length(rest)])
