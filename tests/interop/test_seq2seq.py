@@ -4,9 +4,12 @@ import json
 
 import pytest
 import torch
+from binding import to_c
 from pretrained import (
     assert_close,
+    batch_of,
     check_model,
+    onnxruntime,
     our_output,
     padded_ids,
     perturbed,
@@ -226,3 +229,52 @@ def test_new_weights_are_spread_as_in_transformers(tk, tmp_path, theirs):
         else:
             assert 0.85 < found[name].std() / weight.std() < 1.15, name
             assert torch.equal(found[name].any(1), weight.any(1)), name  # the padding's row
+
+
+def moments(outputs):
+    return torch.stack([outputs.mean(0), outputs.std(0)]).detach()
+
+
+@pytest.mark.parametrize(
+    ("make", "changes"),
+    [
+        (llama, {"attention_dropout": 0.5}),
+        (t5, {"dropout_rate": 0.3, "num_layers": 1}),
+        (bart, {"dropout": 0.3}),
+        (bart, {"dropout": 0.0, "attention_dropout": 0.5}),
+        (bart, {"dropout": 0.0, "activation_dropout": 0.5}),
+        (bart, {"dropout": 0.0, "encoder_layerdrop": 1.0}),
+        (bart, {"dropout": 0.0, "decoder_layerdrop": 1.0}),
+    ],
+)
+def test_dropout_has_the_same_effect(tk, tmp_path, make, changes):
+    """Many copies of one sample give each output a mean and a deviation."""
+    theirs = make("Model", **changes)
+    ours = tk.from_pretrained(saved(theirs, tmp_path)).model
+    names = ["input"] if make is llama else ["input", "decoder_input"]
+    fields = {name: torch.randint(4, VOCABULARY, (1, 2)).repeat(6000, 1) for name in names}
+    tk.set_training(ours, True)
+    with torch.no_grad():
+        unchanged = moments(run_theirs(theirs, fields)[0])
+        expected = moments(run_theirs(theirs.train(), fields)[0])
+    error = (moments(our_output(tk, ours, fields)) - expected).norm()
+    assert error < 0.05 * (unchanged - expected).norm()
+
+
+@pytest.mark.parametrize("make", [llama, t5, bart])
+def test_an_export_takes_other_lengths(tk, tmp_path, make):
+    def fields_of(source, target):
+        fields = padded_ids(VOCABULARY, (source, 2))
+        decoder_input = torch.randint(VOCABULARY, (2, target))
+        return fields if make is llama else {**fields, "decoder_input": decoder_input}
+
+    theirs = make()
+    ours = tk.from_pretrained(saved(theirs, tmp_path)).model
+    sample = fields_of(10, 9)
+    names = [(to_c(name), to_c("target" if "decoder" in name else "source")) for name in sample]
+    axes = [{"input": name, "axis": 1, "name": label} for name, label in names]
+    tk.export_onnx(ours, batch_of(tk, sample), tmp_path / "a.onnx", outputs="output", axes=axes)
+    session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
+    fields = fields_of(4, 6) if make is t5 else fields_of(12, 11)  # T5's buckets are a table
+    (output,) = session.run(["output"], {name: x.numpy() for name, x in fields.items()})
+    assert_close(torch.from_numpy(output), run_theirs(theirs, fields)[0], "the output")
