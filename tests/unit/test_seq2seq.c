@@ -49,9 +49,8 @@ static tk_tensor field_of(tk_context *tk, tk_module *model, const tk_batch *batc
 
 static tk_tensor loss_of(tk_context *tk, tk_module *model) {
     tk_batch batch = two_pairs(tk);
-    tk_batch outputs;
-    tk_forward_batch(model, &batch, &outputs);
-    return tk_model_loss(model, &batch, &outputs);
+    tk_tensor rows = tk_reshape(tk, field_of(tk, model, &batch, "output"), S(6, 12));
+    return tk_cross_entropy(tk, rows, tk_reshape(tk, tk_get(tk, &batch, "target"), S(6)), NULL);
 }
 
 TEST(llama_t5_and_bart_learn_from_scratch) {

@@ -29,7 +29,8 @@ TK__PRIVATE tk_tensor tk__shifted_right(tk_context *tk, const tk__seq2seq_settin
         return TK_NO_TENSOR;
     const int32_t ignored = TK__IGNORED_LABEL;
     tk_shape shape = tk_shape_of(tk, target);
-    tk_tensor ids = tk_slice(tk, tk_pad(tk, target, 1, 1, 0, settings->start_id.value), 1, 0, -1, 1);
+    tk_tensor ids =
+        tk_slice(tk, tk_pad(tk, target, 1, 1, 0, settings->start_id.value), 1, 0, -1, 1);
     // tk_where takes no integers, so each id is paired with the padding, and one of them picked.
     ids = tk_reshape(tk, ids, TK_SHAPE(shape.dims[0], shape.dims[1], 1));
     tk_tensor is_ignored = tk_compare(tk, ids, TK_EQUAL, tk_from_ints(tk, &ignored, TK_SHAPE(1)));
@@ -42,7 +43,7 @@ TK__PRIVATE tk_tensor tk__run_stack(tk_context *tk, tk_module *self, const char 
                                     tk_tensor ids, tk_batch *fields) {
     tk_batch outputs;
     if (!tk__check_token_ids(tk, ids, tk__format("the %s's input", name).text,
-                            self->language.positions))
+                             self->language.positions))
         return TK_NO_TENSOR;
     tk_put(tk, fields, "input", tk__forward_child(self, "token", ids));
     tk_forward_batch(tk_child(self, name), fields, &outputs);

@@ -6,7 +6,11 @@
 #define TK__T5_FIRST_GATED 3 // among the choices of "feed_forward_proj"
 
 // A boolean key whose default depends on other keys.
-typedef enum tk__switch { TK__SWITCH_AUTO, TK__SWITCH_OFF, TK__SWITCH_ON } tk__switch;
+typedef enum tk__switch {
+    TK__SWITCH_AUTO,
+    TK__SWITCH_OFF,
+    TK__SWITCH_ON
+} tk__switch;
 
 typedef struct tk__t5_settings {
     tk__seq2seq_settings seq2seq;
@@ -141,8 +145,7 @@ TK__PRIVATE tk_module *tk__new_t5_stack(tk_context *tk, tk__t5_settings settings
     if (!stack)
         return NULL;
     stack->forward_batch = tk__t5_stack_forward;
-    tk__add_embedding(tk, stack, "relative_bias", settings.buckets, settings.block.heads,
-                      NULL);
+    tk__add_embedding(tk, stack, "relative_bias", settings.buckets, settings.block.heads, NULL);
     tk__add_blocks(tk, stack, &settings.block, decodes ? settings.decoder_layers : settings.layers);
     tk__add_part(stack, "norm", tk__new_block_norm(tk, &settings.block));
     return tk__finish_module(tk, stack);
@@ -169,15 +172,17 @@ TK__PRIVATE bool tk__initialize_t5(tk_context *tk, tk_module *model, const char 
 
 // A gated model becomes one of these once it is built, for the names of its weights.
 static const tk__family tk__gated_t5_family = {
-    "t5", "T5", "", sizeof(tk__t5_settings), tk__t5_keys, NULL, NULL, tk__t5_names, NULL, tk__initialize_t5};
+    "t5", "T5",         "",   sizeof(tk__t5_settings), tk__t5_keys, NULL,
+    NULL, tk__t5_names, NULL, tk__initialize_t5};
 
 TK__PRIVATE void tk__build_t5(tk_context *tk, tk_module *model) {
     static const tk_activation activations[] = {TK_ACT_RELU, TK_ACT_GELU,      TK_ACT_SILU,
                                                 TK_ACT_RELU, TK_ACT_GELU_TANH, TK_ACT_SILU};
     tk__t5_settings *settings = (tk__t5_settings *)model->settings;
-    if (!tk__check(tk, settings->max_distance > settings->buckets / 2, TK_ERR_ARGUMENT,
-                   "relative_attention_max_distance is %d, but must be above half of the %d buckets",
-                   settings->max_distance, settings->buckets))
+    if (!tk__check(
+            tk, settings->max_distance > settings->buckets / 2, TK_ERR_ARGUMENT,
+            "relative_attention_max_distance is %d, but must be above half of the %d buckets",
+            settings->max_distance, settings->buckets))
         return;
     tk_transformer_block_desc *block = &settings->block;
     block->width = settings->seq2seq.width;
