@@ -112,9 +112,9 @@ typedef struct tk__shortlist {
     float bar;
 } tk__shortlist;
 
-TK__PRIVATE tk__shortlist tk__new_shortlist(tk_context *tk, int64_t wanted, float bar) {
+TK__PRIVATE tk__shortlist tk__new_shortlist(tk_context *tk, int64_t wanted) {
     tk__candidate *items = (tk__candidate *)tk__allocate(tk, 2 * wanted, sizeof *items);
-    tk__shortlist list = {items, wanted, 0, bar};
+    tk__shortlist list = {items, wanted, 0, -FLT_MAX};
     return list;
 }
 
@@ -138,27 +138,28 @@ TK__PRIVATE void tk__offer_tokens(tk__shortlist *list, int64_t row, const float 
     }
 }
 
-// Zeroes the weights but for the best `top_k`, and of those the fewest that hold `top_p` of their
-// sum. Any that tie with the last one stay too.
-TK__PRIVATE void tk__keep_likeliest(tk_context *tk, float *weights, int64_t count, int64_t top_k,
-                                    double top_p) {
-    if (top_k >= count && top_p >= 1)
-        return;
-    // Weights under this bar cannot add up to what top_p leaves out, and so need no sorting.
-    double total = top_p < 1 ? (double)tk__simd(tk, sum)(weights, count) : 0;
-    float bar = (float)(total * (1 - top_p) / (double)(count + 1));
-    tk__shortlist list = tk__new_shortlist(tk, top_k, bar);
-    tk__offer_tokens(&list, 0, weights, count, 0);
-    tk__sort_shortlist(&list);
-    double missing = top_p < 1 ? top_p * total : DBL_MAX;
-    float cutoff = 0;
-    for (int64_t i = 0; i < list.count && missing > 0; i++) {
-        cutoff = list.items[i].score;
-        missing -= (double)cutoff;
+// Keeps the fewest of the largest weights that add up to `wanted`, or with `by_number` that many,
+// and any that tie with the last. Weights from 0 to 1 are in the order of their low 30 bits, so the
+// cutoff is found ten bits at a time, without sorting.
+TK__PRIVATE void tk__keep_likeliest(float *weights, int64_t count, double wanted, bool by_number) {
+    uint32_t cutoff = 0;
+    for (int shift = 20; shift >= 0; shift -= 10) {
+        double sums[1024] = {0};
+        for (int64_t i = 0; i < count; i++) {
+            uint32_t bits;
+            memcpy(&bits, &weights[i], sizeof bits);
+            if (bits >> (shift + 10) == cutoff)
+                sums[bits >> shift & 1023] += by_number ? 1 : (double)weights[i];
+        }
+        uint32_t digit = 1023;
+        for (; digit > 0 && sums[digit] < wanted; digit--)
+            wanted -= sums[digit];
+        cutoff = cutoff << 10 | digit;
     }
+    float least;
+    memcpy(&least, &cutoff, sizeof least);
     for (int64_t i = 0; i < count; i++)
-        weights[i] = weights[i] < cutoff ? 0 : weights[i];
-    tk__free(tk, list.items);
+        weights[i] = weights[i] < least ? 0 : weights[i];
 }
 
 // The token at `position`, from 0 up to 1, in the tempered softmax of `scores`, which it spoils.
@@ -168,7 +169,9 @@ TK__PRIVATE int32_t tk__draw_token(tk_context *tk, const tk_generate_desc *optio
     tk__simd(tk, arithmetic)(TK__SUB, scores, scores, 1, &best, 0, count);
     tk__simd(tk, arithmetic)(TK__MUL, scores, scores, 1, &sharpness, 0, count);
     tk__simd(tk, shifted_exp)(scores, scores, count, 0, 1);
-    tk__keep_likeliest(tk, scores, count, options->top_k > 0 ? options->top_k : count, 1);
-    tk__keep_likeliest(tk, scores, count, count, options->top_p);
+    if (options->top_k > 0)
+        tk__keep_likeliest(scores, count, options->top_k, true);
+    if (options->top_p < 1)
+        tk__keep_likeliest(scores, count, options->top_p * (double)tk__simd(tk, sum)(scores, count), false);
     return tk__weighted_choice(scores, count, position);
 }

@@ -116,7 +116,7 @@ TK__PRIVATE void tk__extend_beams(tk_context *tk, tk__generation *run, const tk_
     tk__request *request = &run->requests[index];
     // Enough of them go on, even if every end token of every beam is among them.
     tk__shortlist best =
-        tk__new_shortlist(tk, (int64_t)(1 + TK_MAX_END_TOKENS) * options->num_beams, -FLT_MAX);
+        tk__new_shortlist(tk, (int64_t)(1 + TK_MAX_END_TOKENS) * options->num_beams);
     for (int64_t row = first; row < end; row++) {
         tk__score_tokens(tk, run, logits, row, scores);
         if (!tk_failed(tk))

@@ -102,6 +102,7 @@ TK__PRIVATE void tk__inherit_search(tk_context *tk, const tk__json *config,
         options->temperature = tk__inherit(tk, config, "temperature", options->temperature, 1);
         options->top_k = (int)tk__inherit(tk, config, "top_k", options->top_k, 50 * model_draws);
         options->top_p = tk__inherit(tk, config, "top_p", options->top_p, 1);
+        options->top_p = options->top_p == 0 ? DBL_MIN : options->top_p; // the likeliest stays
     } else {
         options->temperature = 0;
     }
