@@ -156,6 +156,42 @@ TEST(search_streams_whole_characters) {
     CHECK_TEXT(texts[1], "");
 }
 
+static tk_module *tiny_t5(tk_context *tk) {
+    tk_pretrained_desc desc = {TK_HEAD_SEQ2SEQ_LM, .from_scratch = true,
+                               .config_overrides =
+                                   "vocab_size=12,d_model=16,d_kv=8,d_ff=16,num_layers=1,"
+                                   "num_heads=2,dropout_rate=0,decoder_start_token_id=0"};
+    return tk_from_pretrained(tk, "t5", &desc).model;
+}
+
+static void note_generation(tk_state *state, const tk_record *record, void *user) {
+    (void)state;
+    if (record->kind == TK_RECORD_TABLE)
+        append(user, 64, record->table.cells[1]);
+}
+
+TEST(search_runs_in_the_callback_for_a_model_with_an_encoder) {
+    static const int32_t ids[] = {3, 4, 5, 6, 7, 8};
+    tk_array array = {.data = ids, .dtype = TK_DTYPE_I32, .shape = TK_SHAPE(3)};
+    tk_dataset *data =
+        tk_array_dataset(tk, &(tk_array_dataset_desc){.size = 2, .arrays = {array, array}});
+    tk_module *model = tiny_t5(tk);
+    tk_trainer *trainer = tk_trainer_create(
+        tk, &(tk_trainer_desc){.model = model,
+                               .train = {data, 2},
+                               .optimizer = tk_adamw(tk, &(tk_adamw_desc){.lr = 0.02}),
+                               .duration = "60ba",
+                               .progress = TK_PROGRESS_NONE});
+    char log[64] = "";
+    tk_generate_callback_desc desc = {{"\6\7\10"}, "60ba", .options = {3, .num_beams = 2}};
+    tk_add_callback(trainer, tk_generate_callback(tk, &desc));
+    tk_add_callback(
+        trainer,
+        tk_callback_create(tk, &(tk_callback_desc){.on_record = note_generation, .user = log}));
+    tk_fit(trainer);
+    CHECK_TEXT(log, "\6\7\10"); // it has learnt to copy
+}
+
 TEST(search_survives_the_refusal_of_any_allocation) {
     for (int beams = 1; beams <= 2; beams++) {
         bool was_refused = true;
@@ -166,7 +202,9 @@ TEST(search_survives_the_refusal_of_any_allocation) {
             const char *texts[] = {"\1\2", "\3"};
             tk_generate_desc desc = {4, .top_k = beams == 1 ? 3 : 0, .num_beams = beams,
                                      .repetition_penalty = 2};
-            tk_generate_text(lively_gpt(own, 4), tk_byte_tokenizer(own), texts, 2, texts, &desc);
+            tk_module *model = beams == 1 ? lively_gpt(own, 4) : tiny_t5(own);
+            desc.min_new_tokens = TK_SET(4);
+            tk_generate_text(model, tk_byte_tokenizer(own), texts, 2, texts, &desc);
             was_refused = tk_failed(own);
             CHECK(was_refused ? tk_error_kind(own) == TK_ERR_MEMORY : strlen(texts[1]) >= 4);
             tk_destroy(own);

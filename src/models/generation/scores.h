@@ -172,6 +172,7 @@ TK__PRIVATE int32_t tk__draw_token(tk_context *tk, const tk_generate_desc *optio
     if (options->top_k > 0)
         tk__keep_likeliest(scores, count, options->top_k, true);
     if (options->top_p < 1)
-        tk__keep_likeliest(scores, count, options->top_p * (double)tk__simd(tk, sum)(scores, count), false);
+        tk__keep_likeliest(scores, count, options->top_p * (double)tk__simd(tk, sum)(scores, count),
+                           false);
     return tk__weighted_choice(scores, count, position);
 }
