@@ -73,3 +73,12 @@ def test_wav2vec2(tk, tmp_path):
     check_characters(tk, ours, name, lines)
     tk.save_tokenizer(ours, tmp_path)
     check_characters(tk, ours, tmp_path, lines)
+
+
+def test_a_saved_model_keeps_its_older_files(tk, tmp_path):
+    name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    loaded = tk.from_pretrained(name)
+    tk.save_model(loaded.model, tmp_path)
+    check_lines(
+        tk, loaded.tokenizer, AutoTokenizer.from_pretrained(tmp_path).backend_tokenizer, LINES
+    )
