@@ -80,6 +80,9 @@ TEST(encoders_refuse_inputs_that_do_not_fit) {
     tk_dataset *labelled = table_of(tk, "text,label\nab,1\n", (tk_tokenized_table_desc){0});
     evaluated(tk, model, (tk_loader_desc){.dataset = labelled}, "eval/loss");
     CHECK_ERROR(tk, TK_ERR_SHAPE, "the first and the last token of each answer");
+    model = tiny(tk, "bert", TK_HEAD_SEQUENCE_CLASSIFICATION, tk_class_count(labelled)).model;
+    evaluated(tk, model, (tk_loader_desc){.dataset = labelled}, "eval/loss");
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "a classifier needs at least two classes");
     tk_forward(tiny(tk, "bert", TK_HEAD_MULTIPLE_CHOICE, 0).model, batch.tensors[0]);
     CHECK_ERROR(tk, TK_ERR_SHAPE, "ids [batch, choices, length]");
 

@@ -31,6 +31,10 @@ TK__PRIVATE void tk__regression_loss(tk_context *tk, const tk_batch *batch, cons
                                      tk_loss_terms *terms, void *user) {
     (void)user;
     tk_tensor output = tk_get(tk, outputs, "output");
+    if (tk_dtype_of(tk, tk_get(tk, batch, "target")) == TK_DTYPE_I32)
+        tk__raise(tk, TK_ERR_ARGUMENT,
+                  "the target holds classes, but a head of one label, or for regression, needs "
+                  "floats; a classifier needs at least two classes");
     tk_tensor sum = tk_mse(tk, output, tk__regression_target(tk, batch, output), TK_REDUCE_SUM);
     tk_add_loss_term(tk, terms, "mse", sum, (double)tk_numel(tk, output), 1);
 }
