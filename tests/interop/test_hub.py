@@ -16,6 +16,7 @@ from servers import HOST, dead_address, serving, wait_until
 
 NAME = "owner/tiny"
 TOKEN = "hf_not_a_real_token_at_all"
+URL_PATH = "/{repo_id}/resolve/{revision}/{filename}"
 WEIGHTS = "model.safetensors"
 SIZES = "n_layer=1,n_embd=16,n_head=2,vocab_size=32000,n_positions=4"  # 2 MB
 LOADER = """
@@ -106,6 +107,7 @@ def hub(published, tmp_path, monkeypatch):
         monkeypatch.setenv("no_proxy", HOST)
         settings = {
             "ENDPOINT": served.address,
+            "HUGGINGFACE_CO_URL_TEMPLATE": served.address + URL_PATH,
             "HF_HUB_OFFLINE": False,
             "HF_HUB_DISABLE_TELEMETRY": True,
             "HF_HUB_DISABLE_XET": True,
@@ -116,6 +118,8 @@ def hub(published, tmp_path, monkeypatch):
 
 
 def python_fetches(hub, home, name, **options):
+    url = huggingface_hub.hf_hub_url(NAME, name, endpoint=hub.address)
+    assert url.startswith(f"{hub.address}/"), "Python would leave loopback"
     return huggingface_hub.hf_hub_download(
         NAME, name, cache_dir=home / "hub", endpoint=hub.address, token=False, **options
     )
