@@ -57,10 +57,10 @@ TK__PRIVATE void tk__adapt_layer(tk_context *tk, tk_module *layer, tk__lora lora
     layer->settings_size = sizeof lora;
     layer->forward = tk__lora_forward;
     layer->forward_fused = NULL;
-    tk__tensor *a = sibling ? sibling->members[tk__lora_of(sibling)->first].weight
-                            : tk__random_tensor(tk, TK__STREAM_WEIGHTS, tk__random_uniform,
-                                                TK_SHAPE(lora.rank, shape.dims[1]), -bound,
-                                                2 * bound);
+    tk__tensor *a = sibling
+                        ? sibling->members[tk__lora_of(sibling)->first].weight
+                        : tk__random_tensor(tk, TK__STREAM_WEIGHTS, tk__random_uniform,
+                                            TK_SHAPE(lora.rank, shape.dims[1]), -bound, 2 * bound);
     tk__attach_weight(layer, "lora_A", a, true);
     tk__attach_weight(layer, "lora_B", tk__full(tk, TK_SHAPE(shape.dims[0], lora.rank), 0), true);
 }
@@ -110,8 +110,8 @@ TK__PRIVATE tk_tensor tk__merged_weight(tk_context *tk, tk_module *model,
                       weight->name, other->name);
     }
     tk_scope scope = tk_scope_begin(tk);
-    tk_tensor b = tk_scale(tk, tk__own_weight(layer, lora->first + 1),
-                           (float)(lora->alpha / lora->rank));
+    tk_tensor b =
+        tk_scale(tk, tk__own_weight(layer, lora->first + 1), (float)(lora->alpha / lora->rank));
     tk_tensor merged = tk_add(tk, weight->tensor->handle,
                               tk_matmul(tk, b, tk__own_weight(layer, lora->first), NULL));
     tk__drop_temporaries(tk, scope, &merged, 1);

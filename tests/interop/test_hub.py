@@ -75,7 +75,11 @@ class Hub:
         elif name not in self.files:
             refusal = 404, {"X-Error-Code": "EntryNotFound", **known}
         if refusal:
-            return request.answer(404) if self.is_mirror else request.answer(refusal[0], b"", refusal[1])
+            return (
+                request.answer(404)
+                if self.is_mirror
+                else request.answer(refusal[0], b"", refusal[1])
+            )
         etag = f'"{self.etag(name)}"'
         if self.is_mirror or request.path.startswith("/api"):
             return self.send(request, name, {**known, "ETag": f"W/{etag}"})

@@ -4,8 +4,8 @@
 #include <pthread.h>
 
 static tk_module *small_gpt(tk_context *tk, int vocabulary) {
-    return tk_gpt(tk, &(tk_gpt_desc){
-                          .vocabulary = vocabulary, .positions = 4, .layers = 1, .width = 16});
+    return tk_gpt(
+        tk, &(tk_gpt_desc){.vocabulary = vocabulary, .positions = 4, .layers = 1, .width = 16});
 }
 
 static double logit_sum(tk_context *tk, tk_module *model, bool trains) {

@@ -32,10 +32,10 @@ static void use_own_cache(const char *name) {
 }
 
 static void publish(tk_context *tk) {
-    tk_pretrained_desc desc = {
-        .head = TK_HEAD_CAUSAL_LM,
-        .from_scratch = true,
-        .config_overrides = "n_layer=1,n_embd=4,n_head=1,vocab_size=5,n_positions=4"};
+    tk_pretrained_desc desc = {.head = TK_HEAD_CAUSAL_LM,
+                               .from_scratch = true,
+                               .config_overrides =
+                                   "n_layer=1,n_embd=4,n_head=1,vocab_size=5,n_positions=4"};
     tk_save_model(tk_from_pretrained(tk, "gpt2", &desc).model, scratch_path("served"));
 }
 

@@ -4,10 +4,10 @@
 #include "files.h"
 
 static tk_module *small_gpt2(tk_context *tk) {
-    tk_pretrained_desc desc = {
-        .head = TK_HEAD_CAUSAL_LM,
-        .from_scratch = true,
-        .config_overrides = "n_layer=1,n_embd=8,n_head=2,vocab_size=11,n_positions=4"};
+    tk_pretrained_desc desc = {.head = TK_HEAD_CAUSAL_LM,
+                               .from_scratch = true,
+                               .config_overrides =
+                                   "n_layer=1,n_embd=8,n_head=2,vocab_size=11,n_positions=4"};
     return tk_from_pretrained(tk, "gpt2", &desc).model;
 }
 
@@ -75,11 +75,11 @@ TEST(lora_gradients_are_the_same_with_activation_checkpointing) {
 static tk_trainer *lora_run(tk_context *tk, tk_module *model, const char *duration) {
     tk_add_lora(model, &(tk_lora_desc){.rank = 2, .dropout = 0.1f, .trained = "2"});
     tk_dataset *data = tk_argmax_dataset(tk, &(tk_argmax_desc){.size = 64, .classes = 4});
-    return tk_trainer_create(tk,
-                             &(tk_trainer_desc){.model = model,
-                                                .train = {.dataset = data, .batch_size = 16},
-                                                .optimizer = tk_adamw(tk, &(tk_adamw_desc){.lr = 0.05}),
-                                                .duration = duration});
+    return tk_trainer_create(
+        tk, &(tk_trainer_desc){.model = model,
+                               .train = {.dataset = data, .batch_size = 16},
+                               .optimizer = tk_adamw(tk, &(tk_adamw_desc){.lr = 0.05}),
+                               .duration = duration});
 }
 
 TEST(lora_trains_only_adapters_and_chosen_layers_and_resumes) {
@@ -93,7 +93,8 @@ TEST(lora_trains_only_adapters_and_chosen_layers_and_resumes) {
     tk_tensor b = tk_weight(model, "0.lora_B");
     CHECK(distance(tk, b, tk_scale(tk, b, 0)) > 0.1);
     tk_save_checkpoint(trainer, scratch_path("checkpoint"));
-    tk_load_checkpoint(lora_run(tk, resumed, "3ep"), &(tk_load_desc){.source.path = scratch_path("checkpoint")});
+    tk_load_checkpoint(lora_run(tk, resumed, "3ep"),
+                       &(tk_load_desc){.source.path = scratch_path("checkpoint")});
     CHECK(same_bits(tk, b, tk_weight(resumed, "0.lora_B")));
 
     tk_set_frozen(model, NULL, true); // what was trained is saved all the same

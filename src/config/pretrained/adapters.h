@@ -35,13 +35,13 @@ TK__PRIVATE bool tk__can_adapt(const tk_module *model, const tk__peft_weight *it
 // an adapter. Returns the first name that stands for none, or an empty text.
 TK__PRIVATE tk__text tk__choose_by_names(const tk__peft_view *view, const char *names,
                                          bool for_adapters) {
-    TK__FOR_PEFT_WEIGHTS (item, view) {
+    TK__FOR_PEFT_WEIGHTS(item, view) {
         item->is_chosen = false;
     }
     for (const char *at = names + strspn(names, ", "); *at; at += strspn(at, ", ")) {
         tk__text name = tk__format("%.*s", (int)strcspn(at, ", "), at);
         bool is_used = false;
-        TK__FOR_PEFT_WEIGHTS (item, view) {
+        TK__FOR_PEFT_WEIGHTS(item, view) {
             if ((for_adapters ? tk__can_adapt(view->model, item) : item->is_parameter) &&
                 tk__is_named_by(view->model, item, name.text))
                 is_used = item->is_chosen = true;
@@ -57,11 +57,11 @@ TK__PRIVATE tk__text tk__choose_by_names(const tk__peft_view *view, const char *
 // with one A, which makes them the very same function with the very same gradients.
 TK__PRIVATE void tk__adapt_chosen(tk_context *tk, const tk__peft_view *view, tk__lora lora) {
     tk_scope scope = tk_scope_begin(tk);
-    TK__FOR_PEFT_WEIGHTS (item, view) {
+    TK__FOR_PEFT_WEIGHTS(item, view) {
         if (!item->is_chosen || tk__lora_of(item->layer))
             continue;
         tk__adapt_layer(tk, item->layer, lora, NULL);
-        TK__FOR_PEFT_WEIGHTS (other, view) {
+        TK__FOR_PEFT_WEIGHTS(other, view) {
             if (other->is_matrix && tk__are_one_layer(item, other) && !tk__lora_of(other->layer))
                 tk__adapt_layer(tk, other->layer, lora, item->layer);
         }
@@ -71,11 +71,11 @@ TK__PRIVATE void tk__adapt_chosen(tk_context *tk, const tk__peft_view *view, tk_
 
 // Leaves only the adapters, the new layers and the chosen weights to be trained. It cannot fail.
 TK__PRIVATE void tk__freeze_base(tk_context *tk, const tk__peft_view *view) {
-    TK__FOR_PEFT_WEIGHTS (item, view) {
+    TK__FOR_PEFT_WEIGHTS(item, view) {
         if (item->is_chosen || item->is_adapter || tk__is_in_task_head(view->model, item))
             item->tensor->is_new = true;
     }
-    TK__FOR_PEFT_WEIGHTS (item, view) {
+    TK__FOR_PEFT_WEIGHTS(item, view) {
         item->tensor->needs_grad = item->is_parameter && item->tensor->is_new;
         tk__free(tk, item->tensor->grad);
         item->tensor->grad = NULL;
@@ -91,7 +91,7 @@ TK__PRIVATE void tk__choose_lora_targets(tk_context *tk, const tk__peft_view *vi
     if (!tk__check(tk, !unused.text[0], TK_ERR_ARGUMENT, "no parameter of %s matches \"%.200s\"",
                    view->model->type, unused.text))
         return;
-    TK__FOR_PEFT_WEIGHTS (item, view) {
+    TK__FOR_PEFT_WEIGHTS(item, view) {
         item->is_matrix = item->is_matrix && !item->is_chosen;
     }
     unused = tk__choose_by_names(
@@ -99,13 +99,14 @@ TK__PRIVATE void tk__choose_lora_targets(tk_context *tk, const tk__peft_view *vi
     if (unused.text[0] && !options->targets)
         unused = tk__choose_by_names(view, "all-linear", true);
     bool has_any = false;
-    TK__FOR_PEFT_WEIGHTS (item, view) {
+    TK__FOR_PEFT_WEIGHTS(item, view) {
         has_any = has_any || item->is_chosen;
     }
     if (unused.text[0] || !has_any)
-        tk__raise(tk, TK_ERR_ARGUMENT,
-                  "no linear layer of %s matches \"%.200s\", apart from any that is trained in full",
-                  view->model->type, unused.text);
+        tk__raise(
+            tk, TK_ERR_ARGUMENT,
+            "no linear layer of %s matches \"%.200s\", apart from any that is trained in full",
+            view->model->type, unused.text);
 }
 
 TK_API void tk_add_lora(tk_module *model, const tk_lora_desc *desc) {

@@ -5,7 +5,8 @@
 #include "base/mapped_file.h"
 #include "config/pretrained/adapters.h"
 
-// Whether an option changes nothing here. Any that is unknown must be off, as new ones are at first.
+// Whether an option changes nothing here. Any that is unknown must be off, as new ones are at
+// first.
 TK__PRIVATE bool tk__is_known_peft_option(const tk__json *option) {
     const char *text = option->kind == TK__JSON_STRING ? option->text : "";
     if (strcmp(option->key, "peft_type") == 0)
@@ -35,7 +36,8 @@ TK__PRIVATE tk__lora tk__lora_from_config(tk_context *tk, const char *name, cons
                       name, option->key);
     }
     if (!tk__check(tk, rank && alpha && rank->number == floor(rank->number), TK_ERR_FORMAT,
-                   TK__ADAPTER_CONFIG " of \"%s\" needs a whole \"r\" and a \"lora_alpha\"", name) ||
+                   TK__ADAPTER_CONFIG " of \"%s\" needs a whole \"r\" and a \"lora_alpha\"",
+                   name) ||
         !tk__check_range(tk, "\"r\"", rank->number, 1, TK__LARGEST_LORA_RANK) ||
         !tk__check_range(tk, "\"lora_dropout\"", dropout ? dropout->number : 0, 0, 1))
         return lora;
@@ -72,7 +74,7 @@ TK__PRIVATE const tk__stored_tensor *tk__find_peft_tensor(const tk__safetensors 
 TK__PRIVATE void tk__adapt_as_stored(tk_context *tk, tk_module *model, const tk__safetensors *file,
                                      tk__lora lora) {
     tk__peft_view view = tk__view_as_peft(tk, model);
-    TK__FOR_PEFT_WEIGHTS (item, &view) {
+    TK__FOR_PEFT_WEIGHTS(item, &view) {
         if (!item->is_matrix)
             continue;
         tk__text name =
@@ -98,8 +100,9 @@ TK__PRIVATE tk_tensor tk__decode_peft_tensor(tk_context *tk, const tk__safetenso
                    tk__same_shape(&stored->shape, &shape) &&
                        tk__dtypes[stored->dtype].is_float == (weight->dtype == TK_DTYPE_F32),
                    TK_ERR_SHAPE, "the adapter has \"%s\" as %s %s, but the model needs %s %s",
-                   stored->name, tk__dtypes[stored->dtype].name, tk__shape_text(&stored->shape).text,
-                   tk__kind_of_values(weight->dtype), tk__shape_text(&shape).text))
+                   stored->name, tk__dtypes[stored->dtype].name,
+                   tk__shape_text(&stored->shape).text, tk__kind_of_values(weight->dtype),
+                   tk__shape_text(&shape).text))
         return TK_NO_TENSOR;
     tk__tensor *x = tk__decode_stored(tk, file, stored, TK__ROW_MAJOR);
     x = item->is_adapter ? x : tk__turn_over(tk, x, item->form);
@@ -116,7 +119,7 @@ TK__PRIVATE tk_tensor tk__decode_peft_tensor(tk_context *tk, const tk__safetenso
 TK__PRIVATE void tk__decode_adapter(tk_context *tk, const tk__peft_view *view,
                                     const tk__safetensors *file) {
     bool *is_used = TK__NEW(tk, bool, (int64_t)file->count);
-    TK__FOR_PEFT_WEIGHTS (item, view) {
+    TK__FOR_PEFT_WEIGHTS(item, view) {
         const tk__stored_tensor *stored = tk__find_peft_tensor(file, view->model, item);
         if (!stored && item->is_adapter)
             tk__raise(tk, TK_ERR_SHAPE, "the adapter lacks \"%s\"",
@@ -164,7 +167,7 @@ TK__PRIVATE void tk__apply_adapter(tk_context *tk, tk_module *model, const tk__s
     tk__check_adapter_ties(tk, &view);
     if (!tk__find_lora(model))
         tk__raise(tk, TK_ERR_SHAPE, "the adapter has no LoRA weights");
-    TK__FOR_PEFT_WEIGHTS (item, &view) {
+    TK__FOR_PEFT_WEIGHTS(item, &view) {
         if (item->is_chosen && !tk_failed(tk))
             tk__take_values(tk, item->tensor, tk__find(tk, item->values));
     }

@@ -29,8 +29,8 @@ typedef struct tk__peft_view {
 } tk__peft_view;
 
 #define TK__FOR_PEFT_WEIGHTS(item, view)                                                           \
-    for (tk__peft_weight *item = (view)->items;                                                    \
-         item && item < (view)->items + (view)->list.count; item++)
+    for (tk__peft_weight *item = (view)->items; item && item < (view)->items + (view)->list.count; \
+         item++)
 
 // NULL for a model of no family, whose names stay as they are.
 TK__PRIVATE tk__pretrained_settings *tk__settings_if_pretrained(const tk_module *model) {

@@ -16,13 +16,14 @@ TK__PRIVATE tk__text tk__module_to_save(const tk_module *model, const tk__peft_w
 
 // The adapters, all that may differ from the base model, and the rest of the modules that hold it.
 TK__PRIVATE void tk__choose_adapter_weights(const tk__peft_view *view) {
-    TK__FOR_PEFT_WEIGHTS (item, view) {
+    TK__FOR_PEFT_WEIGHTS(item, view) {
         item->is_chosen = item->is_chosen || item->is_adapter;
         if (item->is_adapter || !(item->tensor->is_new || item->tensor->needs_grad ||
                                   tk__is_in_task_head(view->model, item)))
             continue;
-        bool is_whole = tk__module_to_save(view->model, item).text[0] || item->form >= TK__FIRST_THIRD;
-        TK__FOR_PEFT_WEIGHTS (other, view) {
+        bool is_whole =
+            tk__module_to_save(view->model, item).text[0] || item->form >= TK__FIRST_THIRD;
+        TK__FOR_PEFT_WEIGHTS(other, view) {
             if (other == item || (is_whole && strcmp(other->module.text, item->module.text) == 0))
                 other->is_chosen = true;
         }
@@ -36,7 +37,7 @@ TK__PRIVATE tk__tensor *tk__peft_values(tk_context *tk, const tk__peft_view *vie
     const char *last = strrchr(item->ours, '.');
     if (item->form == TK__FIRST_THIRD && last && strcmp(last, ".lora_A") != 0) {
         tk_tensor thirds[3] = TK__ZERO;
-        TK__FOR_PEFT_WEIGHTS (other, view) {
+        TK__FOR_PEFT_WEIGHTS(other, view) {
             if (tk__are_one_layer(other, item) && strcmp(strrchr(other->ours, '.'), last) == 0)
                 thirds[other->form - TK__FIRST_THIRD] = tk__handle(tk__snapshot(tk, other->tensor));
         }
@@ -52,7 +53,7 @@ TK__PRIVATE void tk__write_adapter_weights(tk_context *tk, const tk__peft_view *
     const char *call = tk->call;
     tk_scope scope = tk_scope_begin(tk);
     int count = 0;
-    TK__FOR_PEFT_WEIGHTS (item, view) {
+    TK__FOR_PEFT_WEIGHTS(item, view) {
         const tk__tensor *values = item->is_chosen && item->form <= TK__FIRST_THIRD
                                        ? tk__peft_values(tk, view, item)
                                        : NULL;
@@ -66,7 +67,7 @@ TK__PRIVATE void tk__write_adapter_weights(tk_context *tk, const tk__peft_view *
     }
     if (tk__enter(tk, call))
         tk__write_safetensors_header(tk, output, stored, count, "");
-    TK__FOR_PEFT_WEIGHTS (item, view) {
+    TK__FOR_PEFT_WEIGHTS(item, view) {
         const tk__tensor *values = tk__find(tk, item->values);
         if (values)
             tk__output_write(tk, output, values->data, (size_t)tk__numel(values) * sizeof(float));
@@ -80,7 +81,7 @@ TK__PRIVATE void tk__write_adapter_weights(tk_context *tk, const tk__peft_view *
 TK__PRIVATE void tk__list_peft_modules(tk_context *tk, const tk__peft_view *view, bool adapted,
                                        tk__bytes *json) {
     tk__bytes names = TK__ZERO;
-    TK__FOR_PEFT_WEIGHTS (item, view) {
+    TK__FOR_PEFT_WEIGHTS(item, view) {
         tk__text name = adapted ? item->module : tk__module_to_save(view->model, item);
         bool is_wanted = item->is_chosen && item->is_adapter == adapted && name.text[0];
         TK__FOR_TEXTS (earlier, &names) {
@@ -117,7 +118,7 @@ TK__PRIVATE void tk__describe_adapter(tk_context *tk, const tk__peft_view *view,
                                       const tk__lora *lora, tk__bytes *json) {
     const tk__pretrained_settings *settings = tk__settings_if_pretrained(view->model);
     bool is_transposed = false;
-    TK__FOR_PEFT_WEIGHTS (item, view) {
+    TK__FOR_PEFT_WEIGHTS(item, view) {
         is_transposed = is_transposed || (item->is_adapter && item->form != TK__AS_IT_IS);
     }
     tk__text head = tk__format(
@@ -125,7 +126,8 @@ TK__PRIVATE void tk__describe_adapter(tk_context *tk, const tk__peft_view *view,
         "  \"lora_dropout\": %s,\n  \"fan_in_fan_out\": %s,\n  \"bias\": \"none\",\n"
         "  \"base_model_name_or_path\": ",
         tk__peft_task(settings), lora->rank, tk__number(lora->alpha).text,
-        tk__number(round((double)lora->dropout * 1e7) / 1e7).text, is_transposed ? "true" : "false");
+        tk__number(round((double)lora->dropout * 1e7) / 1e7).text,
+        is_transposed ? "true" : "false");
     tk__bytes_add_text(tk, json, head.text);
     if (settings && settings->source[0])
         tk__json_add_quoted(tk, json, settings->source);

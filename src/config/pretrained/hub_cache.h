@@ -136,7 +136,8 @@ TK__PRIVATE bool tk__is_unlisted(tk_context *tk, const tk__hub *hub, const char 
         if (tk__input_open(tk, source, &input) &&
             tk__json_parse(tk, &input, 0, input.size, &tree)) {
             const tk__json *files = tk__json_member(tree.values, "files", TK__JSON_OBJECT);
-            is_unlisted = files && files->count > 0 && !tk__json_member(files, file, TK__JSON_OBJECT);
+            is_unlisted =
+                files && files->count > 0 && !tk__json_member(files, file, TK__JSON_OBJECT);
         } else if (tk->error != TK_ERR_MEMORY) {
             tk_clear_error(tk);
         }

@@ -18,15 +18,15 @@ typedef struct tk__blob_download {
     const tk__hub_file *about;
     char *path; // of the incomplete blob
     FILE *file;
-    int64_t size;    // so far
-    tk__sha256 hash; // likewise
-    bool is_answered; // the body of the current request has begun
+    int64_t size;      // so far
+    tk__sha256 hash;   // likewise
+    bool is_answered;  // the body of the current request has begun
     bool is_misplaced; // and it is another part than was asked for
     tk_progress *progress;
 } tk__blob_download;
 
-// Waits for the blob's lock, which lasts until the file is closed or the process ends. A file system
-// without locks goes without.
+// Waits for the blob's lock, which lasts until the file is closed or the process ends. A file
+// system without locks goes without.
 TK__PRIVATE FILE *tk__lock_blob(tk_context *tk, const tk__blob_download *download) {
     const tk__hub *hub = download->hub;
     char *path = tk__concatenate(tk, hub->cache, tk__format("/.locks/%s/", hub->model.text).text,
@@ -199,7 +199,7 @@ TK__PRIVATE void tk__download_blob(tk_context *tk, tk__blob_download *download, 
 
 // Puts the file into the snapshot. Another revision, or another process, may have brought its blob.
 TK__PRIVATE void tk__fetch_hub_file(tk_context *tk, const tk__hub *hub, const char *name,
-                                const tk__hub_file *about) {
+                                    const tk__hub_file *about) {
     tk__blob_download download = TK__ZERO;
     download.hub = hub;
     download.name = name;

@@ -104,7 +104,8 @@ TK__PRIVATE bool tk__follow_redirect(tk_context *tk, tk__http_call *call, tk__by
     const char *next = tk_failed(tk) ? "" : (const char *)url->data;
     if (followed == TK__MOST_REDIRECTS)
         call->problem = "it redirects more than ten times";
-    else if (!tk__starts_with(next, "https://") && (was_secure || !tk__starts_with(next, "http://")))
+    else if (!tk__starts_with(next, "https://") &&
+             (was_secure || !tk__starts_with(next, "http://")))
         call->problem = "it redirects to an address that is not https";
     return !call->problem;
 }
@@ -182,7 +183,8 @@ TK__PRIVATE bool tk__ask_about_file(tk_context *tk, tk__hub *hub, const char *re
     const char *etag = about->etag.text;
     if (!is_there && code && strcmp(code, "EntryNotFound") != 0)
         hub->trouble = tk__hub_refusal(&call);
-    else if (is_there && (!tk__is_hex(about->commit.text, 40) || !tk__is_hub_word(etag, strlen(etag))))
+    else if (is_there &&
+             (!tk__is_hex(about->commit.text, 40) || !tk__is_hub_word(etag, strlen(etag))))
         hub->trouble = tk__format("%.100s is no hub: its answer lacks a valid commit or etag",
                                   tk__public_url(tk__hub_endpoint()).text);
     else if (is_there && hub->commit.text[0] && strcmp(about->commit.text, hub->commit.text) != 0)

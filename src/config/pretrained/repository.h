@@ -48,8 +48,8 @@ TK__PRIVATE char *tk__open_hub(tk_context *tk, tk__hub *hub, const char *name,
     if (tk__confirm_commit(tk, hub, revision))
         tk__remember_commit(tk, hub, revision);
     else
-        tk__raise(tk, TK_ERR_FILE, "\"%s\" is no folder, the cache has no \"%s\" of it, and %s", name,
-                  revision, hub->trouble.text);
+        tk__raise(tk, TK_ERR_FILE, "\"%s\" is no folder, the cache has no \"%s\" of it, and %s",
+                  name, revision, hub->trouble.text);
     return tk__cache_path(tk, hub, tk__format("snapshots/%s", hub->commit.text));
 }
 
@@ -98,10 +98,9 @@ TK__PRIVATE bool tk__is_on_hub(tk_context *tk, tk__repository *repository, const
 // Where the file is or would be, for tk__free. Its name may come from a model's own files.
 TK__PRIVATE char *tk__repository_path(tk_context *tk, const tk__repository *repository,
                                       const char *file) {
-    if (tk_failed(tk) ||
-        !tk__check(tk, tk__stays_inside(file), TK_ERR_FORMAT,
-                   "the file name \"%.200s\" is too long, or leads out of \"%s\"", file,
-                   repository->name))
+    if (tk_failed(tk) || !tk__check(tk, tk__stays_inside(file), TK_ERR_FORMAT,
+                                    "the file name \"%.200s\" is too long, or leads out of \"%s\"",
+                                    file, repository->name))
         return NULL;
     return tk__concatenate(tk, repository->folder, "/", file);
 }
