@@ -867,6 +867,11 @@ TK_API void tk_tie_weights(tk_module *module, const char *name, const char *sour
 /// gradients or observers. Settings are copied byte for byte, so keep no handles in them.
 TK_API tk_module *tk_clone(tk_module *module);
 
+/// A clone in `tk`, in evaluation mode, of another context's model, which shares its weights'
+/// memory. No other thread may use either context during the call. After it they are independent:
+/// whoever changes a weight gets a copy of it first, and they can be destroyed in any order.
+TK_API tk_module *tk_borrow_model(tk_context *tk, tk_module *model);
+
 /// Moves each parameter of `target` the part `share` of the way to that of `source`, and copies
 /// the buffers. A share of 1 copies all exactly; 0.001 keeps a moving average with decay 0.999.
 /// Names and shapes must match. After a failure the target is as it was.
@@ -1520,7 +1525,8 @@ typedef struct tk_metric_desc {
 TK_API tk_metric *tk_metric_create(tk_context *tk, const tk_metric_desc *desc);
 
 /// "accuracy": the share of "target" labels at which "output" [N, classes, ...] is largest.
-/// The label -100 is left out.
+/// The label -100 is left out. It also reads [B, T, classes]; where T equals the number of classes,
+/// only if a pretrained model's head for tokens gave them.
 TK_API tk_metric *tk_accuracy(tk_context *tk);
 
 /// "mae": the mean absolute difference between "output" and "target".
@@ -1610,8 +1616,8 @@ typedef struct tk_test_update {
 /// Prints "| Test Device=CPU Step=20 Epoch=1 Accuracy=97.50 Time=..." in the same way.
 TK_API void tk_print_test_update(tk_context *tk, const tk_test_update *update);
 
-// ===== api/generation.h ==========================================================================
-// Tokenizers and text generation.
+// ===== api/tokenizers.h ==========================================================================
+// Tokenizers: for bytes, your own, and Hugging Face's.
 
 /// Turns text into token ids and back. It never changes, so other contexts may borrow it.
 typedef struct tk_tokenizer tk_tokenizer;
@@ -1632,32 +1638,147 @@ typedef struct tk_tokenizer_desc {
 /// Makes your own tokenizer.
 TK_API tk_tokenizer *tk_tokenizer_create(tk_context *tk, const tk_tokenizer_desc *desc);
 
-/// The ids of `text`, as integers [length].
+/// The tokenizer of a folder or of a hub name.
+TK_API tk_tokenizer *tk_load_tokenizer(tk_context *tk, const char *name_or_path);
+
+/// Reads one tokenizer.json, from a file or from memory. What it asks for and this library lacks is
+/// an error that names it. The tokenizer takes each run of bad UTF-8 in a text for U+FFFD.
+TK_API tk_tokenizer *tk_read_tokenizer(tk_context *tk, tk_source source);
+
+/// The ids of `text`, as integers [length], with the special tokens that the tokenizer adds.
 TK_API tk_tensor tk_encode(tk_context *tk, const tk_tokenizer *tokenizer, const char *text);
 
 /// The text of `ids` [length], valid until the innermost scope ends; "" after a failure. It is
 /// always UTF-8: a zero, or a byte that is no part of a character, becomes U+FFFD.
 TK_API const char *tk_decode(tk_context *tk, const tk_tokenizer *tokenizer, tk_tensor ids);
 
+/// The same, without the special tokens.
+TK_API const char *tk_decode_plain(tk_context *tk, const tk_tokenizer *tokenizer, tk_tensor ids);
+
+/// Which text of a pair loses tokens.
+typedef enum tk_truncation {
+    TK_TRUNCATE_LONGEST_FIRST,
+    TK_TRUNCATE_ONLY_FIRST,
+    TK_TRUNCATE_ONLY_SECOND
+} tk_truncation;
+
+typedef struct tk_tokenize_desc {
+    const char *pair;         ///< a second text; optional
+    const char *const *words; ///< in place of the first text, its words, ending with NULL
+    bool no_special_tokens;
+    int max_length; ///< cuts tokens off the end to fit this, special ones included; default: none
+    tk_truncation truncation;
+    bool overflow; ///< keeps what is cut, in further windows, all padded to the longest
+    int stride;    ///< the tokens that a window shares with the one before
+    bool pad;      ///< pads to `max_length`, with the pad token, or else eos, or else 0
+    bool pad_left; ///< puts any padding first
+} tk_tokenize_desc;
+
+/// Integers [length], or [windows, length] with `overflow`. A model takes the first three as
+/// "input", "token_type_ids" and "attention_mask".
+typedef struct tk_tokens {
+    tk_tensor ids;
+    tk_tensor type_ids;
+    tk_tensor attention_mask; ///< 0 for padding
+    tk_tensor special_mask;   ///< 1 for padding and for the tokens that were put around the texts,
+    tk_tensor sequence_ids;   ///< which have -1 here, among 0 for the text and 1 for its pair,
+    tk_tensor word_ids;       ///< and -1 here, among the numbers of the words within each text
+    tk_tensor offsets; ///< [..., 2]: start and end in bytes, within the text or the given word
+} tk_tokens;
+
+/// Encodes a text, a pair or words, with all that is known of each token. To the byte tokenizer and
+/// your own a text is one word, and each token of your own has the offsets of all of it.
+TK_API tk_tokens tk_tokenize(tk_context *tk, const tk_tokenizer *tokenizer, const char *text,
+                             const tk_tokenize_desc *desc);
+
+typedef struct tk_tokenizer_info {
+    int vocabulary; ///< the largest id and one; 0 if unknown
+    int max_length; ///< the most tokens that its model takes; 0 if unknown
+    int32_t pad;    ///< this and the rest are the ids of special tokens, or -1
+    int32_t eos;
+    int32_t bos;
+    int32_t unk;
+    int32_t mask;
+    int32_t cls;
+    int32_t sep;
+} tk_tokenizer_info;
+
+/// The sizes and the special tokens of a tokenizer.
+TK_API tk_tokenizer_info tk_tokenizer_info_of(const tk_tokenizer *tokenizer);
+
+/// The id of a token as the vocabulary spells it, or -1. The byte tokenizer and your own have none.
+TK_API int32_t tk_token_id(const tk_tokenizer *tokenizer, const char *token);
+
+/// The vocabulary's spelling of `id`, which lives as long as the tokenizer, or NULL.
+TK_API const char *tk_token_text(const tk_tokenizer *tokenizer, int32_t id);
+
+// ===== api/generation.h ==========================================================================
+// Text generation.
+
+#define TK_MAX_END_TOKENS 8
+
+/// When a beam search stops, once as many beams have ended as it keeps.
+typedef enum tk_early_stopping {
+    TK_EARLY_STOPPING_DEFAULT, ///< the model's, or else the next
+    TK_EARLY_STOPPING_GUESS, ///< when no beam would beat them if it ended now; transformers' False
+    TK_EARLY_STOPPING_AT_ONCE, ///< transformers' True
+    TK_EARLY_STOPPING_NEVER    ///< when no beam can beat them at any length
+} tk_early_stopping;
+
+/// What is left at zero comes from a pretrained model's generation_config.json, or else from its
+/// config.json, before the defaults given here. A token of -1 turns the model's off.
 typedef struct tk_generate_desc {
-    int max_new_tokens;    ///< default 20
-    double temperature;    ///< divides the logits for a draw; default: the likeliest token, no draw
-    int top_k;             ///< draws among the k likeliest, at a default temperature of 1
-    uint64_t seed;         ///< of the draws; the context's streams are left alone
-    tk_optional end_token; ///< ends a continuation, and is no part of it
-    int window;            ///< the most tokens that the model sees; default: a tk_gpt's, or all
-    int batch_size;        ///< the most prompts in one forward pass; default: all
-    tk_tensor logit_bias;  ///< [vocabulary], added to the logits; -INFINITY rules a token out
-    /// Gets each new token at once, with the index of its prompt. Optional.
-    void (*on_token)(tk_context *tk, int prompt, int32_t token, void *user);
+    int max_new_tokens;         ///< default 20
+    tk_optional min_new_tokens; ///< rules the end tokens out until then
+    /// Each ends a continuation, and is no part of it.
+    tk_optional end_tokens[TK_MAX_END_TOKENS];
+
+    // Any of the next three asks for random draws. Without them the likeliest token is taken.
+    double temperature; ///< divides the logits; default 1
+    int top_k;          ///< draws among the k likeliest
+    double top_p;       ///< and among the fewest of those that hold this share of the probability
+    uint64_t seed;      ///< of the draws; the context's streams are left alone
+    bool greedy;        ///< never draws, even if the model's settings ask for it
+
+    int num_beams; ///< above 1, a beam search
+    tk_optional
+        length_penalty; ///< a beam's score is divided by its length to this power; default 1
+    tk_early_stopping early_stopping;
+
+    double repetition_penalty;        ///< above 1, makes the tokens so far less likely
+    tk_optional no_repeat_ngram_size; ///< no run of this many tokens comes twice
+    tk_tensor logit_bias; ///< [vocabulary], added to the logits; -INFINITY rules a token out
+    tk_optional forced_first_token;
+    tk_optional forced_last_token; ///< of a continuation that reaches its limit
+    tk_optional start_token;       ///< what the decoder of an encoder-decoder model starts from
+    bool ignore_model_settings;    ///< takes only its start and end tokens
+
+    /// The most tokens that the model sees; default: its positions. Past that, a causal model sees
+    /// the latest ones, at the cost of a whole pass for each token, and a decoder stops.
+    int window;
+    int batch_size; ///< the most prompts in one forward pass; default: all
+
+    /// Gets each new token at once, with the index of its prompt; those of a beam search when it is
+    /// over. Returning false ends that continuation after the token. Optional.
+    bool (*on_token)(tk_context *tk, int prompt, int32_t token, void *user);
+    /// The same for tk_generate_text, with pieces of the text: always whole UTF-8 characters.
+    bool (*on_text)(tk_context *tk, int prompt, const char *text, void *user);
     void *user;
 } tk_generate_desc;
 
 /// Continues `count` prompts, each integers [length], and puts only their new tokens in
-/// `continuations`. The model must be causal, from "input" [B, T] to "output" [B, T, vocabulary].
-/// It runs in evaluation mode and off the tape, and each layer keeps the mode that it had.
+/// `continuations`. A tk_gpt or a pretrained model runs with a key-value cache. Your own must be
+/// causal, from "input" [B, T] to "output" [B, T, vocabulary], and sees its whole window each time.
+/// The model runs in evaluation mode and off the tape, and each layer keeps the mode that it had.
 TK_API void tk_generate(tk_module *model, const tk_tensor *prompts, int count,
                         tk_tensor *continuations, const tk_generate_desc *desc);
+
+/// The same from strings to strings, without special tokens. They are valid until the innermost
+/// scope ends, and "" after a failure. `continuations` may be NULL, if `on_text` is all that you
+/// need.
+TK_API void tk_generate_text(tk_module *model, const tk_tokenizer *tokenizer,
+                             const char *const *prompts, int count, const char **continuations,
+                             const tk_generate_desc *desc);
 
 // ===== api/trainer.h =============================================================================
 // The trainer: the loop, evaluation and prediction.
@@ -1688,7 +1809,8 @@ typedef struct tk_trainer_desc {
     tk_loader_desc eval;     ///< the evaluator "eval", if any; the batch size defaults to `train`'s
     tk_optimizer *optimizer; ///< default: SGD with a rate of 0.1
     tk_loss loss;            ///< default: the model's
-    /// Logged as "eval/NAME". Default: accuracy, for a classifier with no loss of its own.
+    /// Logged as "eval/NAME". Default: accuracy, for a classifier that is pretrained or has no
+    /// loss of its own.
     tk_metric *metrics[TK_MAX_METRICS];
     bool train_metrics;           ///< also logs the metrics over the epoch so far, as "train/NAME"
     const char *duration;         ///< default "1ep"
@@ -2536,6 +2658,7 @@ typedef struct tk_read_audio_desc {
     int sample_rate;          ///< to resample to; default: the recording's own
     tk_audio_decoder decoder; ///< optional
     void *decoder_user;
+    bool normalize; ///< to a mean of 0 and a variance of 1, as wav2vec2 takes it
 } tk_read_audio_desc;
 
 /// Reads a recording, and mixes its channels to their mean.
@@ -2583,6 +2706,7 @@ typedef struct tk_audio_folder_desc {
     tk_dataset *classes_of;   ///< numbers the classes as this one does; default: by their names
     tk_audio_decoder decoder; ///< optional
     void *decoder_user;
+    bool normalize; ///< each excerpt, as in tk_read_audio_desc; silence that is added stays 0
 } tk_audio_folder_desc;
 
 /// Recordings as "input", with their folder's label as "target". They are read as they are needed.
@@ -3606,6 +3730,31 @@ TK_API tk_trainer *tk_trainer_from_flags(tk_context *tk, const tk_run_flags *fla
 /// of the signal that interrupted the run.
 TK_API int tk_exit_status(const tk_context *tk);
 
+// ===== api/vocabularies.h ========================================================================
+// Making a tokenizer from your own text, and saving one.
+
+/// Each list ends with NULL. Give texts, files or both.
+typedef struct tk_train_bpe_desc {
+    const char *const *texts;
+    const char *const *files; ///< plain or gzip; each line, with its end, counts as a text
+    int vocabulary;    ///< the most tokens, with the special ones and 256 bytes; default 8192
+    int min_frequency; ///< pairs that are rarer are not merged
+    const char *const *special_tokens; ///< the first ids, led by eos; default "<|endoftext|>"
+} tk_train_bpe_desc;
+
+/// Learns a byte-level BPE vocabulary, of GPT-2's kind. It can encode any text.
+TK_API tk_tokenizer *tk_train_bpe(tk_context *tk, const tk_train_bpe_desc *desc);
+
+/// A tokenizer for speech, with a token for each character of `transcripts`, which end with NULL.
+/// The ids follow the code points, with "|" for the space; then come "[UNK]" and the blank,
+/// "[PAD]".
+TK_API tk_tokenizer *tk_ctc_tokenizer(tk_context *tk, const char *const *transcripts);
+
+/// Writes tokenizer.json and tokenizer_config.json, and for speech vocab.json, into `folder`. Both
+/// tk_load_tokenizer and Hugging Face's libraries load them. Not for the byte tokenizer or your
+/// own.
+TK_API void tk_save_tokenizer(tk_context *tk, const tk_tokenizer *tokenizer, const char *folder);
+
 // ===== api/saved_models.h ========================================================================
 // Saved models: a folder that holds the weights and the architecture.
 
@@ -3629,6 +3778,146 @@ TK_API void tk_set_label_names(tk_module *model, const char *const *names, int c
 
 /// The name of a class, or NULL if it has none. It lasts until the names are set again.
 TK_API const char *tk_label_name(const tk_module *model, int index);
+
+// ===== api/pretrained.h ==========================================================================
+// Hugging Face's models: from a hub name or a folder to a model for the trainer.
+// docs/pretrained.md has the families, and the fields that each head takes and gives.
+
+/// What a model does with the hidden states of its family's layers.
+typedef enum tk_head {
+    TK_HEAD_AS_SAVED, ///< the one that config.json names under "architectures"
+    TK_HEAD_NONE,
+    TK_HEAD_CAUSAL_LM,
+    TK_HEAD_MASKED_LM,
+    TK_HEAD_SEQUENCE_CLASSIFICATION,
+    TK_HEAD_TOKEN_CLASSIFICATION,
+    TK_HEAD_MULTIPLE_CHOICE,
+    TK_HEAD_QUESTION_ANSWERING,
+    TK_HEAD_SEQ2SEQ_LM,
+    TK_HEAD_IMAGE_CLASSIFICATION,
+    TK_HEAD_AUDIO_CLASSIFICATION,
+    TK_HEAD_CTC
+} tk_head;
+
+typedef struct tk_pretrained_desc {
+    tk_head head;
+    int labels;                   ///< the classes of a classifier; default: as in config.json
+    bool ignore_mismatched_sizes; ///< starts a weight of another shape anew, such as an old head
+    const char *config_overrides; ///< changes config.json, as "n_layer=2,resid_pdrop=0"
+    const char *revision;         ///< of a hub model: a branch, a tag or a commit; default "main"
+    bool from_scratch;            ///< new weights; then a family's name, such as "bert", will do
+} tk_pretrained_desc;
+
+typedef struct tk_pretrained {
+    tk_module *model;        ///< in evaluation mode
+    tk_tokenizer *tokenizer; ///< NULL if the checkpoint has none
+} tk_pretrained;
+
+/// Loads a folder, or a hub name such as "distilbert/distilgpt2". It prints which weights are new
+/// and which were not used. tk_save_model writes a folder that `transformers` loads.
+TK_API tk_pretrained tk_from_pretrained(tk_context *tk, const char *name_or_path,
+                                        const tk_pretrained_desc *desc);
+
+// ===== api/preprocessors.h =======================================================================
+// What a pretrained model for images or sound wants as input, and reading what a CTC model gives.
+// The first two read the preprocessor's config that came with the model.
+
+/// The model's own resizing, cropping and normalising, for tk_read_image or tk_image_folder. For
+/// training it is a random resized crop to the same size and a flip, normalised alike.
+TK_API tk_image_transform tk_pretrained_image_transform(tk_module *model, bool training);
+
+typedef struct tk_audio_input {
+    int sample_rate; ///< this and the next are for tk_read_audio or tk_audio_folder
+    bool normalize;
+    bool wants_attention_mask; ///< if not, it was trained on padding, and does better without one
+} tk_audio_input;
+
+/// How to prepare recordings for the model.
+TK_API tk_audio_input tk_pretrained_audio_input(tk_module *model);
+
+typedef struct tk_ctc_decode_desc {
+    int blank;      ///< the class that stands for no label: the tokenizer's padding id
+    tk_tensor mask; ///< integers in the logits' shape without the classes: zero for padding
+} tk_ctc_decode_desc;
+
+/// Greedy decoding: takes the best class of each frame, joins repeats, and drops blanks. Logits
+/// [frames, classes] give integers [labels]; [N, frames, classes] give [N, the most labels], padded
+/// with -100 like a target.
+TK_API tk_tensor tk_ctc_decode(tk_context *tk, tk_tensor logits, const tk_ctc_decode_desc *desc);
+
+// ===== api/inference.h ===========================================================================
+// Pretrained models on texts: a table to fine-tune on, and strings in, labels or embeddings out.
+
+#define TK_MAX_TEXT_CLASSES 4096
+
+typedef struct tk_tokenized_table_desc {
+    tk_source source;       ///< as for tk_read_table
+    tk_table_format format; ///< by default it has a header, and only an empty cell is missing
+    const tk_tokenizer *tokenizer;
+    const char *text_column;      ///< default "text", "sentence", or else the only one that is left
+    const char *pair_column;      ///< a second text; optional
+    const char *label_column;     ///< default "label", without which there is no "target"
+    bool regression;              ///< the labels are numbers to predict, and not classes
+    int max_length;               ///< in tokens; default: the tokenizer's, if it has one
+    const tk_dataset *classes_of; ///< numbers the classes as this does; default: in sorted order
+} tk_tokenized_table_desc;
+
+/// A table's texts, tokenized once: "input" [length], for pairs "token_type_ids", and "target". A
+/// loader pads them with the tokenizer's pad id, and adds the "attention_mask", without being told.
+TK_API tk_dataset *tk_tokenized_table(tk_context *tk, const tk_tokenized_table_desc *desc);
+
+typedef struct tk_inference_desc {
+    const char *const *pairs; ///< a second text for each; optional
+    int max_length;           ///< longer texts lose their end; default: the model's limit
+    int batch_size;           ///< texts of like length that run together; default 16
+} tk_inference_desc;
+
+typedef struct tk_classification {
+    int index;         ///< of the likeliest class
+    const char *label; ///< its name, or "LABEL_3" if it has none
+    float probability;
+    int classes;
+    const float *probabilities; ///< of all classes
+} tk_classification;
+
+/// Classifies `count` texts with a model for sequence classification, in evaluation mode. The
+/// probabilities come from softmax; from sigmoid if a text may have several labels, or if there is
+/// one class; and for regression they are the plain values. The results are in the order of the
+/// texts, and valid until the innermost scope ends. NULL after a failure.
+TK_API const tk_classification *tk_classify(tk_pretrained pretrained, const char *const *texts,
+                                            int count, const tk_inference_desc *desc);
+
+/// Sentence embeddings [count, width] from a model without a head, pooled and normalised as its
+/// files from sentence-transformers say. Without those, each is the mean of its tokens' states.
+TK_API tk_tensor tk_embed_texts(tk_pretrained pretrained, const char *const *texts, int count,
+                                const tk_inference_desc *desc);
+
+// ===== api/lora.h ================================================================================
+// LoRA: fine-tuning through small matrices beside frozen linear layers. See docs/lora.md.
+
+typedef struct tk_lora_desc {
+    int rank;      ///< default 8
+    double alpha;  ///< an adapter's output is multiplied by alpha / rank; default 8
+    float dropout; ///< of an adapter's input
+    /// The linear layers, between commas: patterns as in tk_set_frozen ("blocks.*.mlp"), or endings
+    /// of Hugging Face's names ("q_proj,v_proj"), or "all-linear" for all but a pretrained head.
+    /// Default: attention's queries and values, or all if the model has no attention.
+    const char *targets;
+    const char *trained; ///< layers that are trained in full and saved too, named in the same way
+} tk_lora_desc;
+
+/// Adds adapters, which change nothing at first, and freezes all else but a pretrained classifier's
+/// head and the layers that its checkpoint lacked. Call it before making a trainer or calling
+/// tk_optimize. From now on tk_save_model and tk_save_run write only the adapter, in PEFT's format.
+TK_API void tk_add_lora(tk_module *model, const tk_lora_desc *desc);
+
+/// The same with a saved adapter, ours or PEFT's, from a folder or a hub name. After a failure the
+/// model is as it was.
+TK_API void tk_load_lora(tk_module *model, const char *name_or_path);
+
+/// Adds the adapters into their layers' weights, removes them and thaws all parameters, which
+/// leaves an ordinary model. After a failure the model is as it was.
+TK_API void tk_merge_lora(tk_module *model);
 
 #endif // TRAINKIT_H
 
@@ -3810,6 +4099,8 @@ typedef int tk__monitor;
 
 #define TK__SIZE_CLASSES 288
 
+struct tk__block;
+
 // The allocator and its budget, which a context shares with its loaders' workers.
 typedef struct tk__heap {
     tk__monitor lock;
@@ -3818,6 +4109,8 @@ typedef struct tk__heap {
     size_t reserved;
     size_t peak_reserved;
     uint64_t calls;
+    int users; // its context, and each block that it has lent
+    void (*count_lent)(struct tk__block *block, int change); // see base/lending.h
 } tk__heap;
 
 // Weights draw from their own stream, so that a dropout layer does not change them.
@@ -3836,6 +4129,8 @@ typedef struct tk__random_state {
 typedef struct tk__allowance {
     int64_t tensors;
     double values;
+    bool leaves_weights_unset; // matrices and filters get no random values, since others follow
+    const char *excess;        // what it means to pass the limit; default: outgrowing the file
 } tk__allowance;
 
 struct tk_context {
@@ -3864,7 +4159,8 @@ struct tk_context {
     void (*destroy_tape)(tk_context *tk);
     bool no_grad;
     bool detect_nan;
-    tk__allowance *allowance; // NULL for no limit
+    tk__allowance *allowance;      // NULL for no limit
+    struct tk__decoding *decoding; // while a model runs with a key-value cache
 
     // For those who watch the context work. All are NULL while nobody does.
     struct tk__op_watcher *op_watcher;
@@ -4130,13 +4426,17 @@ TK__PRIVATE bool tk__copy_name(tk_context *tk, char target[TK_MAX_NAME], const c
 
 // Stands just before the memory that it describes.
 typedef struct tk__block {
-    struct tk__block *next_free;
+    union {
+        struct tk__block *next_free;
+        tk__heap *lender;
+    };
     void *allocation;
     size_t capacity;
-    int size_class;
+    int size_class; // or TK__LENT
     int references;
 } tk__block;
 
+#define TK__LENT (-1) // several contexts may hold the block: see base/lending.h
 #define TK__BLOCK_OVERHEAD (sizeof(tk__block) + TK__CACHE_LINE)
 
 TK__PRIVATE tk__block *tk__block_of(const void *memory) {
@@ -4222,6 +4522,19 @@ TK__PRIVATE void tk__heap_release(tk__heap *heap, tk__block *block) {
     heap->reserved -= size;
     heap->allocator.release(block->allocation, size, heap->allocator.user);
     tk__unlock(&heap->lock);
+}
+
+// The last user frees the context that holds the heap.
+TK__PRIVATE void tk__leave_heap(tk__heap *heap) {
+    tk__lock(&heap->lock);
+    bool is_last = --heap->users == 0;
+    tk__unlock(&heap->lock);
+    if (!is_last)
+        return;
+    tk_allocator allocator = heap->allocator;
+    tk__monitor_destroy(&heap->lock);
+    allocator.release((char *)heap - offsetof(tk_context, own_heap), sizeof(tk_context),
+                      allocator.user);
 }
 
 // Gives every waiting block back to the allocator. Returns whether there were any.
@@ -4339,19 +4652,28 @@ TK__PRIVATE void *tk__duplicate(tk_context *tk, const void *source, size_t size)
 
 // Adds an owner. Each owner calls tk__free.
 TK__PRIVATE void *tk__share(const void *memory) {
-    if (memory)
-        tk__block_of(memory)->references++;
+    if (!memory)
+        return NULL;
+    tk__block *block = tk__block_of(memory);
+    if (block->size_class == TK__LENT)
+        block->lender->count_lent(block, 1);
+    else
+        block->references++;
     return (void *)(uintptr_t)memory;
 }
 
 TK__PRIVATE bool tk__is_shared(const void *memory) {
-    return tk__block_of(memory)->references > 1;
+    return tk__block_of(memory)->size_class == TK__LENT || tk__block_of(memory)->references > 1;
 }
 
 TK__PRIVATE void tk__free(tk_context *tk, const void *memory) {
     if (!memory)
         return;
     tk__block *block = tk__block_of(memory);
+    if (block->size_class == TK__LENT) {
+        block->lender->count_lent(block, -1);
+        return;
+    }
     if (--block->references > 0)
         return;
     tk->in_use -= block->capacity;
@@ -4937,6 +5259,7 @@ TK_API tk_context *tk_create(const tk_context_desc *desc) {
     tk->heap->reserved = sizeof *tk;
     tk->heap->peak_reserved = sizeof *tk;
     tk->heap->calls = 1;
+    tk->heap->users = 1;
     tk->call = __func__;
     tk->isa = TK_ISA_SCALAR;
     tk->threads = 1;
@@ -4976,9 +5299,7 @@ TK_API void tk_destroy(tk_context *tk) {
     if (!tk)
         return;
     tk__empty_context(tk);
-    tk_allocator allocator = tk->heap->allocator;
-    tk__monitor_destroy(&tk->heap->lock);
-    allocator.release(tk, sizeof *tk, allocator.user);
+    tk__leave_heap(tk->heap);
 }
 
 TK_API int tk_threads(const tk_context *tk) {
@@ -7294,15 +7615,14 @@ TK__PRIVATE void tk__safetensors_free(tk_context *tk, tk__safetensors *file) {
     tk__discard(tk, file->tensors);
 }
 
-// Fills a zeroed `file`, which points into the input. Free it also after a failure.
-TK__PRIVATE bool tk__read_safetensors(tk_context *tk, const tk__input *input,
-                                      tk__safetensors *file) {
+// Fills a zeroed `file` but for its `data`. Of the input, only the header need be in memory.
+TK__PRIVATE bool tk__read_safetensors_header(tk_context *tk, const tk__input *input,
+                                             tk__safetensors *file) {
     size_t size = 0;
     if (!tk__read_header_size(tk, input, &size) ||
         !tk__json_parse(tk, input, 8, 8 + size, &file->header))
         return false;
     const tk__json *root = file->header.values;
-    file->data = input->data + 8 + size;
     file->tensors = TK__NEW(tk, tk__stored_tensor, root->count);
     if (!file->tensors)
         return false;
@@ -7312,6 +7632,15 @@ TK__PRIVATE bool tk__read_safetensors(tk_context *tk, const tk__input *input,
             return false;
     }
     return tk__check_stored_tensors(tk, input, file, input->size - 8 - size);
+}
+
+// Fills a zeroed `file`, which points into the input. Free it also after a failure.
+TK__PRIVATE bool tk__read_safetensors(tk_context *tk, const tk__input *input,
+                                      tk__safetensors *file) {
+    if (!tk__read_safetensors_header(tk, input, file))
+        return false;
+    file->data = input->data + 8 + tk__little_endian(input->data, 8);
+    return true;
 }
 
 TK__PRIVATE const tk__stored_tensor *tk__find_stored(const tk__safetensors *file,
@@ -8054,6 +8383,14 @@ TK__KERNEL float tk__isa(dot)(const float *a, const float *b, int64_t count) {
     for (int64_t i = 0; i < count; i += TK__LANES)
         sum = tk__vfma(tk__vget(a + i, count - i), tk__vget(b + i, count - i), sum);
     return tk__vsum(sum);
+}
+
+TK__KERNEL void tk__isa(add_scaled)(float *sum, const float *x, float factor, int64_t count) {
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__vec term = tk__vget(x + i, count - i);
+        tk__vput(sum + i, tk__vfma(term, tk__vset(factor), tk__vget(sum + i, count - i)),
+                 count - i);
+    }
 }
 
 // Turns the pairs (i, i + half) of one head. `turns` is [2, half]: the cosines, then the sines.
@@ -9703,6 +10040,14 @@ TK__KERNEL float tk__isa(dot)(const float *a, const float *b, int64_t count) {
     return tk__vsum(sum);
 }
 
+TK__KERNEL void tk__isa(add_scaled)(float *sum, const float *x, float factor, int64_t count) {
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__vec term = tk__vget(x + i, count - i);
+        tk__vput(sum + i, tk__vfma(term, tk__vset(factor), tk__vget(sum + i, count - i)),
+                 count - i);
+    }
+}
+
 // Turns the pairs (i, i + half) of one head. `turns` is [2, half]: the cosines, then the sines.
 TK__KERNEL void tk__isa(rotate)(float *y, const float *x, const float *turns, int64_t half,
                                 float direction) {
@@ -11222,6 +11567,14 @@ TK__KERNEL float tk__isa(dot)(const float *a, const float *b, int64_t count) {
     for (int64_t i = 0; i < count; i += TK__LANES)
         sum = tk__vfma(tk__vget(a + i, count - i), tk__vget(b + i, count - i), sum);
     return tk__vsum(sum);
+}
+
+TK__KERNEL void tk__isa(add_scaled)(float *sum, const float *x, float factor, int64_t count) {
+    for (int64_t i = 0; i < count; i += TK__LANES) {
+        tk__vec term = tk__vget(x + i, count - i);
+        tk__vput(sum + i, tk__vfma(term, tk__vset(factor), tk__vget(sum + i, count - i)),
+                 count - i);
+    }
 }
 
 // Turns the pairs (i, i + half) of one head. `turns` is [2, half]: the cosines, then the sines.
@@ -15006,10 +15359,12 @@ typedef struct tk__tensor {
     tk__layout layout;
     tk_shape shape;
     void *data;
-    float *grad;     // in the same layout; NULL when absent
-    bool needs_grad; // it is, or was made from, a tensor that keeps its gradient
-    bool keeps_grad; // a parameter, or marked by tk_require_grad
-    bool is_spent;   // the node that made it has had its backward pass
+    float *grad;           // in the same layout; NULL when absent
+    bool needs_grad;       // it is, or was made from, a tensor that keeps its gradient
+    bool keeps_grad;       // a parameter, or marked by tk_require_grad
+    bool is_spent;         // the node that made it has had its backward pass
+    bool has_classes_last; // logits [B, T, classes], which their shape does not always tell
+    bool is_new;     // a weight that the model's checkpoint lacks, and so an adapter must hold
     int references;  // the handle, and nodes
     int owners;      // modules and optimizers, if it is a weight
     int traced;      // for the tracer; zero unless it knows where the values come from
@@ -15188,14 +15543,14 @@ TK__PRIVATE tk__tensor *tk__wrap(tk_context *tk, void *data, tk_dtype dtype, tk_
     return x;
 }
 
-// Its values are uninitialised. Both types take four bytes.
 TK__PRIVATE bool tk__spend_allowance(tk_context *tk, const tk_shape *shape) {
     tk->allowance->values -= (double)tk__count(shape);
     return tk__check(tk, --tk->allowance->tensors >= 0 && tk->allowance->values >= 0, TK_ERR_SHAPE,
-                     "with a tensor %s the model is far larger than its saved weights",
-                     tk__shape_text(shape).text);
+                     "with a tensor %s the model %s", tk__shape_text(shape).text,
+                     tk__text_or(tk->allowance->excess, "is far larger than its saved weights"));
 }
 
+// Its values are uninitialised. Both types take four bytes.
 TK__PRIVATE tk__tensor *tk__new_tensor(tk_context *tk, tk_dtype dtype, tk_shape shape,
                                        tk__layout layout) {
     if (tk_failed(tk) || !tk__check_shape(tk, &shape) ||
@@ -15990,7 +16345,9 @@ TK__PRIVATE tk__tensor *tk__random_tensor(tk_context *tk, tk__stream stream,
                                           float (*draw)(uint64_t, int64_t), tk_shape shape,
                                           float offset, float scale) {
     tk__tensor *x = tk__new_tensor(tk, TK_DTYPE_F32, shape, TK__ROW_MAJOR);
-    if (x)
+    bool stays_unset = x && tk->allowance && tk->allowance->leaves_weights_unset &&
+                       shape.rank >= 2 && stream == TK__STREAM_WEIGHTS;
+    if (x && !stays_unset)
         tk__random_kernel(tk, stream, draw, tk__values(x), tk__numel(x), offset, scale);
     return x;
 }
@@ -19767,6 +20124,15 @@ typedef struct tk__member {
     bool is_parameter;
 } tk__member;
 
+// What generation must know of a language model.
+typedef struct tk__language_traits {
+    int positions;  // the most tokens that it, or its decoder, can take; zero for no limit
+    bool can_cache; // its forward pass follows nn/decoding.h
+    // It takes "input" and "decoder_input", and also gives the encoder's states as "memory". With
+    // "input" alone it gives only those, and it takes them in place of "input".
+    bool has_encoder;
+} tk__language_traits;
+
 struct tk_module {
     tk__object object;
     char type[TK_MAX_NAME];
@@ -19774,6 +20140,8 @@ struct tk_module {
     void (*forward_batch)(tk_context *tk, tk_module *self, const tk_batch *batch,
                           tk_batch *outputs);
     tk_loss loss;
+    bool is_classifier; // although it has a loss of its own, accuracy suits its outputs
+    tk__language_traits language;
     void *settings; // plain data, so that a clone can copy it
     size_t settings_size;
     tk__member *members;
@@ -19803,8 +20171,10 @@ struct tk_module {
     const struct tk_field *fields; // of the settings of a user's type
     const char **labels;
     int label_count;
+    const uint8_t *kept_files; // shared too; see nn/kept_files.h
     // Optional: writes the module's files, weights included, in place of the usual ones.
     void (*save)(tk_context *tk, tk_module *self, const char *folder);
+    void (*save_adapter)(tk_context *tk, tk_module *self, const char *folder); // goes before it
 };
 
 #define TK__FOR_MEMBERS(member, module)                                                            \
@@ -19834,6 +20204,7 @@ TK__PRIVATE void tk__destroy_module(void *object) {
     }
     tk__free(tk, module->members);
     tk__free(tk, module->settings);
+    tk__free(tk, module->kept_files);
     tk__free(tk, module->recipe);
     tk__free(tk, (const void *)module->labels);
 }
@@ -20083,6 +20454,7 @@ TK__PRIVATE tk_tensor tk__show_observers(tk_context *tk, tk_module *module, tk_t
     if (!view)
         return output;
     view->keeps_grad = true;
+    view->has_classes_last = y->has_classes_last;
     module->observed = view->handle;
     return view->handle;
 }
@@ -20679,6 +21051,40 @@ TK_API void tk_clip_grad_value(tk_optimizer *optimizer, double limit) {
         tk__clip_gradients(tk, optimizer, 1, (float)limit);
 }
 
+// ===== base/lending.h ============================================================================
+// Blocks that contexts on several threads hold at once. A lent block belongs to no pool, always
+// counts as shared and so is never written to, and is counted under the lock of the heap that it
+// came from. Its last holder gives it back to that heap, which waits for it if its context is gone.
+
+TK__PRIVATE void tk__count_lent(tk__block *block, int change) {
+    tk__heap *heap = block->lender;
+    tk__lock(&heap->lock);
+    block->references += change;
+    bool is_last = block->references == 0;
+    tk__unlock(&heap->lock);
+    if (!is_last)
+        return;
+    tk__heap_release(heap, block);
+    tk__leave_heap(heap);
+}
+
+// `memory` may be NULL, or lent already.
+TK__PRIVATE void tk__lend(tk_context *owner, const void *memory) {
+    tk__block *block = memory ? tk__block_of(memory) : NULL;
+    if (!block || block->size_class == TK__LENT)
+        return;
+    owner->in_use -= block->capacity;
+    tk__tell_memory_watchers(owner, TK__BLOCK_DISCARDED, block, block->capacity);
+    tk__heap *heap = owner->heap;
+    tk__lock(&heap->lock);
+    if (!heap->count_lent) // earlier borrowers may be reading it
+        heap->count_lent = tk__count_lent;
+    heap->users++;
+    tk__unlock(&heap->lock);
+    block->lender = heap;
+    block->size_class = TK__LENT;
+}
+
 // ===== nn/clone.h ================================================================================
 // Cloning a module, and blending one module's weights into another's.
 
@@ -20719,6 +21125,7 @@ TK__PRIVATE void tk__clone_weight(tk_context *tk, tk__twins *twins, tk_module *c
     if (!weight)
         return;
     weight->needs_grad = member->weight->needs_grad;
+    weight->is_new = member->weight->is_new;
     if (!twin)
         tk__add_twin(tk, twins, member->weight, weight);
 }
@@ -20731,6 +21138,8 @@ TK__PRIVATE tk_module *tk__clone_without_members(tk_context *tk, const tk_module
     tk_module fields = *module;
     fields.object = clone->object;
     fields.settings = clone->settings;
+    if (module->loss.user && module->loss.user == module->settings)
+        fields.loss.user = clone->settings;
     fields.members = NULL;
     fields.member_count = 0;
     fields.parent = NULL;
@@ -20739,6 +21148,7 @@ TK__PRIVATE tk_module *tk__clone_without_members(tk_context *tk, const tk_module
     fields.observed = TK_NO_TENSOR;
     *clone = fields;
     tk__share(clone->recipe);
+    tk__share(clone->kept_files);
     tk__share((const void *)clone->labels);
     return clone;
 }
@@ -20763,16 +21173,40 @@ TK__PRIVATE tk_module *tk__clone(tk_context *tk, tk__twins *twins, const tk_modu
     return (tk_module *)tk__finish_object(tk, clone);
 }
 
-TK_API tk_module *tk_clone(tk_module *module) {
-    tk_context *tk = tk__enter_object(module, __func__);
-    if (!tk)
-        return NULL;
+TK__PRIVATE tk_module *tk__clone_tree(tk_context *tk, const tk_module *module) {
     tk_scope scope = tk_scope_begin(tk);
     tk__twins twins = TK__ZERO;
     tk_module *clone = tk__clone(tk, &twins, module);
     tk__free(tk, twins.items);
     tk_scope_end(tk, scope);
     return clone;
+}
+
+TK_API tk_module *tk_clone(tk_module *module) {
+    tk_context *tk = tk__enter_object(module, __func__);
+    return tk ? tk__clone_tree(tk, module) : NULL;
+}
+
+// Lends every block that a clone shares with its original.
+TK__PRIVATE void tk__lend_module(tk_context *owner, const tk_module *module) {
+    tk__lend(owner, module->recipe);
+    tk__lend(owner, module->kept_files);
+    tk__lend(owner, (const void *)module->labels);
+    TK__FOR_MEMBERS (member, module) {
+        if (member->weight)
+            tk__lend(owner, member->weight->data);
+        else
+            tk__lend_module(owner, member->child);
+    }
+}
+
+TK_API tk_module *tk_borrow_model(tk_context *tk, tk_module *model) {
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, model != NULL, "the model"))
+        return NULL;
+    tk__lend_module(model->object.tk, model);
+    tk_module *borrowed = tk__clone_tree(tk, model);
+    tk_set_training(borrowed, false);
+    return borrowed;
 }
 
 TK__PRIVATE bool tk__check_same_weights(tk_context *tk, const tk__weight_list *targets,
@@ -21700,16 +22134,28 @@ TK_API void tk_metric_reset(tk_metric *metric) {
         memset(metric->counts, 0, (size_t)metric->desc.counts * sizeof(double));
 }
 
+TK__PRIVATE bool tk__labels_fit(const tk__tensor *logits, int class_axis,
+                                const tk__tensor *labels) {
+    tk_shape expected = tk__remove_axis(logits->shape, class_axis);
+    return tk__same_shape(&labels->shape, &expected);
+}
+
 // Whether accuracy means anything for this batch.
 TK__PRIVATE bool tk__is_classification(const tk_context *tk, const tk_batch *batch,
                                        const tk_batch *outputs) {
     const tk__tensor *target = tk__peek(tk, batch, "target");
     const tk__tensor *output = tk__peek(tk, outputs, "output");
     if (!target || !output || target->dtype != TK_DTYPE_I32 || output->dtype != TK_DTYPE_F32 ||
-        output->shape.rank < 2 || output->shape.dims[1] < 2)
+        output->shape.rank < 2)
         return false;
-    tk_shape expected = tk__remove_axis(output->shape, 1);
-    return tk__same_shape(&target->shape, &expected);
+    int axis = output->has_classes_last ? output->shape.rank - 1 : 1;
+    return output->shape.dims[axis] >= 2 && tk__labels_fit(output, axis, target);
+}
+
+// Whether these are the logits [B, T, classes] of the labels [B, T].
+TK__PRIVATE bool tk__are_token_logits(const tk__tensor *logits, const tk__tensor *labels) {
+    return logits && labels && logits->shape.rank == 3 && tk__labels_fit(logits, 2, labels) &&
+           (logits->has_classes_last || !tk__labels_fit(logits, 1, labels));
 }
 
 TK__PRIVATE void tk__update_accuracy(tk_context *tk, const tk_batch *batch, const tk_batch *outputs,
@@ -21717,6 +22163,10 @@ TK__PRIVATE void tk__update_accuracy(tk_context *tk, const tk_batch *batch, cons
     (void)user;
     tk_tensor output = tk_get(tk, outputs, "output");
     tk_tensor target = tk_get(tk, batch, "target");
+    if (tk__are_token_logits(tk__find(tk, output), tk__find(tk, target))) {
+        output = tk_reshape(tk, output, TK_SHAPE(-1, tk_shape_of(tk, output).dims[2]));
+        target = tk_reshape(tk, target, TK_SHAPE(-1));
+    }
     tk__enter(tk, "tk_accuracy");
     tk__tensor *logits = tk__float_argument(tk, output, "the output");
     const tk__tensor *labels =
@@ -22828,6 +23278,42 @@ TK_API void tk_print_summary(tk_module *module) {
     tk__print_layer(tk, module, "(model)", 0);
 }
 
+// ===== nn/decoding.h =============================================================================
+// What a language model's forward pass must know while text is generated from it. Earlier tokens
+// then come from a cache, which the attention layers see to, and its input is only the new ones.
+// The context points to this during such a pass. models/generation/cache.h has the rest.
+
+typedef struct tk__decoding {
+    int64_t past;
+    tk_tensor positions;
+    // In place of tk_attention, for the input's keys and values. It hides the padding. After the
+    // first pass, a layer that `crosses` gives none, and its memory and mask are not read.
+    tk_tensor (*attend)(tk_context *tk, tk_tensor query, tk_tensor key, tk_tensor value,
+                        tk_attention_desc *desc, bool crosses);
+} tk__decoding;
+
+// The number of tokens, padding included, that come before the input.
+TK__PRIVATE int64_t tk__past_tokens(const tk_context *tk) {
+    return tk->decoding ? tk->decoding->past : 0;
+}
+
+// The positions of the input's `length` tokens: [length], or [B, length] while generating.
+TK__PRIVATE tk_tensor tk__positions(tk_context *tk, int64_t length) {
+    if (tk->decoding)
+        return tk->decoding->positions;
+    tk_scope op = tk_scope_begin(tk);
+    TK__TRACE(tk, TK__OP_CONSTANT, tk__no_settings, TK_NO_TENSOR);
+    tk__tensor *positions = tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE(length), TK__ROW_MAJOR);
+    for (int32_t t = 0; positions && t < length; t++)
+        ((int32_t *)positions->data)[t] = t;
+    return tk__op_end(tk, op, positions);
+}
+
+// The hidden states [B, T, width] that need logits: all, but only the last while generating.
+TK__PRIVATE tk_tensor tk__states_for_logits(tk_context *tk, tk_tensor hidden) {
+    return tk->decoding ? tk_slice(tk, hidden, 1, -1, INT64_MAX, 1) : hidden;
+}
+
 // ===== nn/parts.h ================================================================================
 // Helpers for ready-made modules that are built from named parts.
 
@@ -22890,7 +23376,7 @@ TK__PRIVATE const tk_transformer_block_desc *tk__block_options(const tk_module *
 }
 
 TK__PRIVATE tk_tensor tk__with_positions(tk_context *tk, tk_tensor x, int heads, double base) {
-    tk_rotary_desc rotary = {heads, base, 0};
+    tk_rotary_desc rotary = {heads, base, (int)tk__past_tokens(tk)};
     return base != 0 ? tk_rotary(tk, x, &rotary) : x;
 }
 
@@ -22902,8 +23388,13 @@ TK__PRIVATE void tk__attention_forward(tk_context *tk, tk_module *self, const tk
     tk_tensor source = options->cross_attention ? tk_get(tk, batch, "memory") : x;
     tk_tensor query = tk__with_positions(tk, tk__forward_child(self, "query", x), options->heads,
                                          options->rotary_base);
-    tk_tensor key = tk__with_positions(tk, tk__forward_child(self, "key", source),
-                                       options->key_heads, options->rotary_base);
+    tk_tensor key = TK_NO_TENSOR;
+    tk_tensor value = TK_NO_TENSOR;
+    if (!options->cross_attention || tk__past_tokens(tk) == 0) { // a cache keeps the memory's
+        key = tk__with_positions(tk, tk__forward_child(self, "key", source), options->key_heads,
+                                 options->rotary_base);
+        value = tk__forward_child(self, "value", source);
+    }
     tk_attention_desc attention = {options->heads,
                                    options->causal,
                                    0,
@@ -22911,8 +23402,9 @@ TK__PRIVATE void tk__attention_forward(tk_context *tk, tk_module *self, const tk
                                    tk__optional_field(batch, "bias"),
                                    options->attention_scale,
                                    tk_is_training(self) ? options->attention_dropout : 0};
-    tk_tensor mixed =
-        tk_attention(tk, query, key, tk__forward_child(self, "value", source), &attention);
+    tk_tensor mixed = tk->decoding ? tk->decoding->attend(tk, query, key, value, &attention,
+                                                          options->cross_attention)
+                                   : tk_attention(tk, query, key, value, &attention);
     tk_put(tk, outputs, "output", tk__forward_child(self, "output", mixed));
 }
 
@@ -22938,9 +23430,10 @@ TK__PRIVATE tk_tensor tk__residual_step(tk_context *tk, tk_module *self, const c
     tk_scope scope = tk_scope_begin(tk);
     tk_batch outputs;
     tk_put(tk, fields, "input", options->post_norm ? x : tk__forward_child(self, norm, x));
-    tk_forward_batch(tk_child(self, name), fields, &outputs);
-    x = tk_add(tk, x,
-               tk__training_dropout(tk, self, tk_get(tk, &outputs, "output"), options->dropout));
+    tk_module *part = tk_child(self, name);
+    tk_forward_batch(part, fields, &outputs);
+    float dropout = part ? tk__block_options(part)->dropout : 0; // DistilBERT's parts differ
+    x = tk_add(tk, x, tk__training_dropout(tk, self, tk_get(tk, &outputs, "output"), dropout));
     if (options->post_norm)
         x = tk__forward_child(self, norm, x);
     tk__drop_temporaries(tk, scope, &x, 1);
@@ -23036,10 +23529,9 @@ TK__PRIVATE bool tk__complete_block_options(tk_context *tk, tk_transformer_block
            tk__check_range(tk, "hidden_dropout", options->hidden_dropout, 0, 1);
 }
 
-TK_API tk_module *tk_transformer_block(tk_context *tk, const tk_transformer_block_desc *desc) {
-    TK__OPTIONS(tk_transformer_block_desc, options, desc);
-    if (!tk__enter(tk, __func__) || !tk__complete_block_options(tk, &options))
-        return NULL;
+// The options are complete. Those of the feed-forward network differ only in `mlp_has_no_bias`.
+TK__PRIVATE tk_module *tk__assemble_block(tk_context *tk, tk_transformer_block_desc options,
+                                          bool mlp_has_no_bias) {
     tk_module *block =
         tk__new_layer(tk, "TransformerBlock", tk__block_forward, &options, sizeof options);
     if (block)
@@ -23051,8 +23543,16 @@ TK_API tk_module *tk_transformer_block(tk_context *tk, const tk_transformer_bloc
         tk__add_part(block, "cross_attention", tk__new_attention(tk, options, true));
     }
     tk__add_part(block, "mlp_norm", tk__new_block_norm(tk, &options));
+    options.no_bias = mlp_has_no_bias;
     tk__add_part(block, "mlp", tk__new_feed_forward(tk, &options));
-    return tk__seal(tk, block, &options, sizeof options);
+    return tk__finish_module(tk, block);
+}
+
+TK_API tk_module *tk_transformer_block(tk_context *tk, const tk_transformer_block_desc *desc) {
+    TK__OPTIONS(tk_transformer_block_desc, options, desc);
+    if (!tk__enter(tk, __func__) || !tk__complete_block_options(tk, &options))
+        return NULL;
+    return tk__seal(tk, tk__assemble_block(tk, options, options.no_bias), &options, sizeof options);
 }
 
 // ===== nn/weight_files.h =========================================================================
@@ -23271,6 +23771,7 @@ struct tk_dataset {
     const char *(*name_of)(const tk_dataset *self, int64_t index); // for messages, such as a path
     char **class_names;
     int class_count;
+    tk_optional pad_id; // if set, loaders pad the samples unasked, and "input" with this
     // A dataset that makes its sample i from sample i of another leaves those to that one.
     tk_dataset *wrapped;
 
@@ -24712,10 +25213,25 @@ TK__PRIVATE void tk__destroy_loader(void *object) {
     tk__stop_using(loader->recipe.desc.dataset);
 }
 
+// The dataset's own pad id gives way to a collate function, and to a value in the desc.
+TK__PRIVATE void tk__take_pad_id(tk_loader_desc *desc) {
+    int64_t index = 0;
+    tk_optional pad_id = tk__origin_of_sample(desc->dataset, &index)->pad_id;
+    tk_padding_desc *padding = &desc->padding;
+    for (int i = 0; pad_id.set && !desc->collate && i < TK_MAX_FIELDS; i++) {
+        if (!padding->fields[i] && padding->values[i] == 0 &&
+            tk__find_padding_value(padding, "input") < 0) {
+            padding->fields[i] = "input";
+            padding->values[i] = pad_id.value;
+        }
+    }
+}
+
 TK__PRIVATE bool tk__complete_loader_options(tk_context *tk, tk_loader_desc *desc) {
     const tk_padding_desc *padding = &desc->padding;
     const tk_dataset *dataset = desc->dataset;
     desc->batch_size = tk__int_or(desc->batch_size, TK__DEFAULT_BATCH_SIZE);
+    tk__take_pad_id(desc);
     desc->pad =
         desc->pad || padding->left || padding->multiple || padding->axis || padding->fields[0];
     return tk__check_positive(tk, "batch_size", desc->batch_size) &&
@@ -25074,6 +25590,171 @@ TK_API tk_dataset *tk_argmax_dataset(tk_context *tk, const tk_argmax_desc *desc)
     tk_random_dataset_desc random = {options.size, TK_SHAPE(classes), classes, options.seed};
     return tk__new_random_dataset(tk, __func__, TK__RANDOM_ARGMAX, &random, random.shape);
 }
+
+// ===== data/class_folders.h ======================================================================
+// Files that lie in one folder for each class.
+
+typedef struct tk__labelled_file {
+    char *path;
+    int32_t label;
+} tk__labelled_file;
+
+// The first member of a dataset whose samples are such files.
+typedef struct tk__folder_dataset {
+    tk_dataset base;
+    tk__labelled_file *files; // by class, and then by name
+} tk__folder_dataset;
+
+#define TK__DEEPEST_FOLDER 16
+
+TK__PRIVATE void tk__free_folder_dataset(void *object) {
+    tk__folder_dataset *self = (tk__folder_dataset *)object;
+    tk_context *tk = self->base.object.tk;
+    for (int64_t i = 0; i < self->base.size; i++)
+        tk__free(tk, self->files[i].path);
+    for (int i = 0; i < self->base.class_count; i++)
+        tk__free(tk, self->base.class_names[i]);
+    tk__free(tk, self->files);
+    tk__free(tk, self->base.class_names);
+}
+
+TK__PRIVATE int tk__by_text(const void *first, const void *second) {
+    return strcmp(*(const char *const *)first, *(const char *const *)second);
+}
+
+// The entries of a folder in the order of their bytes, and then NULL. They point into `names`.
+TK__PRIVATE const char **tk__sorted_entries(tk_context *tk, const char *folder, tk__bytes *names) {
+    size_t count = 0;
+    tk__list_folder(tk, folder, names);
+    TK__FOR_TEXTS (name, names) {
+        count++;
+    }
+    const char **sorted = tk_failed(tk) ? NULL : TK__NEW(tk, const char *, (int64_t)count + 1);
+    if (!sorted)
+        return NULL;
+    count = 0;
+    TK__FOR_TEXTS (name, names) {
+        sorted[count++] = name;
+    }
+    qsort(sorted, count, sizeof *sorted, tk__by_text);
+    return sorted;
+}
+
+// Archives from macOS bring "__MACOSX", and some network drives "@eaDir".
+TK__PRIVATE bool tk__is_data_folder(const char *path, const char *name) {
+    return strcmp(name, "__MACOSX") != 0 && strcmp(name, "@eaDir") != 0 && tk__is_folder(path);
+}
+
+// `endings` is as " png jpg ", with a space on either side of each.
+TK__PRIVATE bool tk__has_ending(const char *name, const char *endings) {
+    const char *dot = strrchr(name, '.');
+    return dot && !strchr(dot, ' ') &&
+           strstr(endings, tk__lowercase(tk__format(" %s ", dot + 1).text).text);
+}
+
+TK__PRIVATE void tk__add_labelled_file(tk__folder_dataset *self, const char *path, int32_t label) {
+    tk__labelled_file *files = (tk__labelled_file *)tk__grow(self->base.object.tk, self->files,
+                                                             self->base.size, sizeof *files);
+    if (!files)
+        return;
+    self->files = files;
+    files[self->base.size].path = (char *)tk__share(path);
+    files[self->base.size++].label = label;
+}
+
+TK__PRIVATE void tk__add_files_under(tk__folder_dataset *self, const char *folder,
+                                     const char *endings, int32_t label, int depth) {
+    tk_context *tk = self->base.object.tk;
+    if (!tk__check(tk, depth < TK__DEEPEST_FOLDER, TK_ERR_FILE,
+                   "\"%s\" lies %d folders deep: does a link lead in a circle?", folder, depth))
+        return;
+    tk__bytes names = TK__ZERO;
+    const char **sorted = tk__sorted_entries(tk, folder, &names);
+    for (const char **name = sorted; name && *name && !tk_failed(tk); name++) {
+        char *path = tk__concatenate(tk, folder, "/", *name);
+        if (path && tk__is_data_folder(path, *name))
+            tk__add_files_under(self, path, endings, label, depth + 1);
+        else if (path && tk__has_ending(*name, endings))
+            tk__add_labelled_file(self, path, label);
+        tk__free(tk, path);
+    }
+    tk__free(tk, sorted);
+    tk__bytes_free(tk, &names);
+}
+
+TK__PRIVATE void tk__add_class_name(tk_dataset *dataset, const char *name) {
+    tk_context *tk = dataset->object.tk;
+    char **names = (char **)tk__grow(tk, dataset->class_names, dataset->class_count, sizeof *names);
+    if (!names)
+        return;
+    dataset->class_names = names;
+    names[dataset->class_count] = tk__copy_text(tk, name);
+    dataset->class_count += names[dataset->class_count] != NULL;
+}
+
+TK__PRIVATE void tk__add_class_folder(tk__folder_dataset *self, const char *path, const char *name,
+                                      const char *endings, bool has_all_classes) {
+    tk_context *tk = self->base.object.tk;
+    int label = has_all_classes ? 0 : self->base.class_count;
+    while (label < self->base.class_count && strcmp(self->base.class_names[label], name) != 0)
+        label++;
+    if (!has_all_classes)
+        tk__add_class_name(&self->base, name);
+    int64_t before = self->base.size;
+    if (tk__check(tk, label < self->base.class_count, TK_ERR_ARGUMENT,
+                  "\"%s\" is a class that the other dataset does not have", path))
+        tk__add_files_under(self, path, endings, label, 1);
+    if (self->base.size == before && !has_all_classes)
+        tk__raise(tk, TK_ERR_FILE, "the class \"%s\" has no file with any of the endings%s", path,
+                  endings);
+}
+
+TK__PRIVATE int32_t tk__label_of_file(const tk_dataset *self, int64_t index) {
+    return ((const tk__folder_dataset *)self)->files[index].label;
+}
+
+TK__PRIVATE const char *tk__path_of_file(const tk_dataset *self, int64_t index) {
+    return ((const tk__folder_dataset *)self)->files[index].path;
+}
+
+// Fills a dataset that was made with any size, and whose destroy function calls
+// tk__free_folder_dataset. Classes are numbered as `classes_of` has them, or else in the order of
+// their names. Hidden files, other endings and files outside the classes' folders are left out.
+TK__PRIVATE bool tk__scan_class_folders(tk__folder_dataset *self, const char *folder,
+                                        const char *endings, const tk_dataset *classes_of) {
+    tk_context *tk = self->base.object.tk;
+    self->base.size = 0;
+    self->base.label_of = tk__label_of_file;
+    self->base.name_of = tk__path_of_file;
+    if (!tk__check_given(tk, folder && folder[0], "the folder") ||
+        !tk__check(tk, tk__is_folder(folder), TK_ERR_FILE, "there is no folder \"%s\"", folder))
+        return false;
+    for (int i = 0; i < tk_class_count(classes_of); i++)
+        tk__add_class_name(&self->base, tk_class_name(classes_of, i));
+    tk__bytes names = TK__ZERO;
+    const char **sorted = tk__sorted_entries(tk, folder, &names);
+    for (const char **name = sorted; name && *name && !tk_failed(tk); name++) {
+        char *path = tk__concatenate(tk, folder, "/", *name);
+        if (path && tk__is_data_folder(path, *name))
+            tk__add_class_folder(self, path, *name, endings, tk_class_count(classes_of) > 0);
+        tk__free(tk, path);
+    }
+    tk__free(tk, sorted);
+    tk__bytes_free(tk, &names);
+    return !tk_failed(tk) &&
+           tk__check(
+               tk, self->base.size > 0, TK_ERR_FILE,
+               "\"%s\" must hold a folder for each class, with files whose endings are among%s",
+               folder, endings);
+}
+
+// ===== data/table_types.h ========================================================================
+// Putting cells into columns, and finding the columns' types on the way.
+
+//
+// A column is taken for numbers until a cell says otherwise. The numbers' spelling is lost by
+// then, so the reader keeps that lesson and starts the file again. Most lessons come in the first
+// rows, which makes this cheaper than holding the text or always reading twice.
 
 // ===== formats/cell.h ============================================================================
 // What the text of a table's cell may mean: a number as people write it, or a missing value.
@@ -25553,6 +26234,5011 @@ TK_API int64_t tk_row_line(const tk_table *table, int64_t row) {
             run += count / 2;
     }
     return run->line + (row - run->row) * run->step;
+}
+
+// ===== formats/text_stream.h =====================================================================
+// A window that moves over a text of any size: plain or gzip, in any encoding, read as UTF-8.
+
+#define TK__TEXT_CHUNK (4 * TK__INFLATE_STEP)
+#define TK__RECORD_MIB 16
+
+typedef struct tk__text_stream {
+    tk_context *tk;
+    FILE *file;      // until it has all been read
+    tk__input input; // a window on the file, or all of the memory
+    size_t input_at;
+    tk__gunzipper *gzip;
+    tk__bytes unpacked;
+    size_t unpacked_at;
+    tk_encoding encoding; // AUTO for as long as all is ASCII
+    bool is_guessed;
+    int high_bytes;      // in a row, in Windows-1252
+    const char *problem; // with what comes after the window
+    bool is_at_end;      // nothing comes after the window
+    tk__bytes text;      // the window; a zero follows it, and none is within it
+    size_t at;           // what comes before is done with
+    int64_t line;        // at `at`
+    int64_t decoded;     // bytes so far
+} tk__text_stream;
+
+TK__PRIVATE void tk__drop_first_bytes(tk__bytes *bytes, size_t count) {
+    if (count > 0)
+        memmove(bytes->data, bytes->data + count, bytes->size - count);
+    bytes->size -= count;
+}
+
+// Makes the input reach a chunk ahead, or to the end of the file.
+TK__PRIVATE bool tk__read_ahead(tk__text_stream *stream) {
+    tk__input *input = &stream->input;
+    size_t used = stream->gzip ? stream->gzip->inflater.position / 8 : stream->input_at;
+    if (!stream->file || used + TK__TEXT_CHUNK <= input->size)
+        return true;
+    used = (size_t)tk__min((int64_t)used, (int64_t)input->size);
+    tk__drop_first_bytes(&input->owned, used);
+    stream->input_at = 0;
+    if (stream->gzip) {
+        stream->gzip->inflater.position -= 8 * used;
+        stream->gzip->passed += used;
+    }
+    if (!tk__bytes_reserve(stream->tk, &input->owned, TK__TEXT_CHUNK))
+        return false;
+    size_t got = fread(input->owned.data + input->owned.size, 1, TK__TEXT_CHUNK, stream->file);
+    input->owned.size += got;
+    input->data = input->owned.data;
+    input->size = input->owned.size;
+    if (ferror(stream->file))
+        return tk__file_error(stream->tk, "read", input->name);
+    if (got < TK__TEXT_CHUNK) {
+        fclose(stream->file);
+        stream->file = NULL;
+    }
+    return true;
+}
+
+// The same for the unpacked bytes, of which those that a match may reach are kept.
+TK__PRIVATE bool tk__unpack_ahead(tk__text_stream *stream) {
+    size_t *start = &stream->gzip->inflater.start;
+    size_t spent = (size_t)tk__max((int64_t)stream->unpacked_at - TK__FARTHEST_MATCH, 0);
+    tk__drop_first_bytes(&stream->unpacked, spent);
+    stream->unpacked_at -= spent;
+    *start = *start > spent ? *start - spent : 0;
+    bool is_sound = tk__bytes_reserve(stream->tk, &stream->unpacked, TK__TEXT_CHUNK);
+    while (is_sound && stream->unpacked.size - stream->unpacked_at <= TK__TEXT_CHUNK) {
+        is_sound = tk__read_ahead(stream);
+        if (!is_sound || tk__gunzip_is_done(&stream->input, stream->gzip))
+            break;
+        is_sound = tk__gunzip_step(stream->tk, &stream->input, stream->gzip, &stream->unpacked);
+    }
+    return is_sound;
+}
+
+// How many of the first `size` bytes are ASCII other than zero.
+TK__PRIVATE size_t tk__ascii_span(const uint8_t *data, size_t size) {
+    size_t at = 0;
+    for (uint64_t word; at + 8 <= size; at += 8) {
+        memcpy(&word, data + at, 8);
+        if ((word | (word - 0x0101010101010101u)) & 0x8080808080808080u)
+            break;
+    }
+    while (at < size && data[at] > 0 && data[at] < 0x80)
+        at++;
+    return at;
+}
+
+// Decodes the character at `*at` to `out`, and returns its length there, or 0 if it is bad.
+TK__PRIVATE size_t tk__decode_character(tk__text_stream *stream, const uint8_t *data, size_t size,
+                                        size_t *at, char *out) {
+    memset(out, 0, 4);
+    if (stream->encoding == TK_ENCODING_UTF16_LE || stream->encoding == TK_ENCODING_UTF16_BE) {
+        if (*at + 2 <= size)
+            tk__put_utf8(out,
+                         tk__take_utf16(data, size, at, stream->encoding == TK_ENCODING_UTF16_LE));
+        return *out ? tk__utf8_length(out) : 0;
+    }
+    memcpy(out, data + *at, size - *at < 4 ? size - *at : 4);
+    size_t length = *out ? tk__utf8_length(out) : 0;
+    if (stream->encoding == TK_ENCODING_AUTO)
+        stream->encoding = length > 0 ? TK_ENCODING_UTF8 : TK_ENCODING_WINDOWS_1252;
+    if (stream->encoding == TK_ENCODING_UTF8) {
+        *at += length;
+        return length;
+    }
+    // Western words have few accents in a row. Other scripts' code pages have little else.
+    long code = tk__windows_1252_code(data[(*at)++]);
+    if (code == 0 || (stream->is_guessed && ++stream->high_bytes > 3))
+        return 0;
+    return (size_t)(tk__put_utf8(out, code) - out);
+}
+
+// Appends the characters that start before `stop`, and returns the bytes that they took.
+TK__PRIVATE size_t tk__decode_text(tk__text_stream *stream, const uint8_t *data, size_t size,
+                                   size_t stop) {
+    tk__bytes *text = &stream->text;
+    bool is_wide =
+        stream->encoding == TK_ENCODING_UTF16_LE || stream->encoding == TK_ENCODING_UTF16_BE;
+    size_t at = 0;
+    while (at < stop && !stream->problem) {
+        size_t length = is_wide ? 0 : tk__ascii_span(data + at, stop - at);
+        if (length > 0) {
+            memcpy(text->data + text->size, data + at, length);
+            at += length;
+            stream->high_bytes = 0;
+        } else if (!is_wide && data[at] == 0) {
+            stream->problem = "a zero byte, which no text has; save it as CSV";
+        } else {
+            length = tk__decode_character(stream, data, size, &at, (char *)text->data + text->size);
+            if (length == 0)
+                stream->problem = "bytes of another encoding; save it as UTF-8, or set encoding";
+        }
+        text->size += length;
+    }
+    text->data[text->size] = 0;
+    return at;
+}
+
+TK__PRIVATE bool tk__decode_chunk(tk__text_stream *stream) {
+    if (!(stream->gzip ? tk__unpack_ahead(stream) : tk__read_ahead(stream)) ||
+        !tk__bytes_reserve(stream->tk, &stream->text, 3 * TK__TEXT_CHUNK + 8))
+        return false;
+    size_t *at = stream->gzip ? &stream->unpacked_at : &stream->input_at;
+    const uint8_t *data = (stream->gzip ? stream->unpacked.data : stream->input.data) + *at;
+    size_t size = (stream->gzip ? stream->unpacked.size : stream->input.size) - *at;
+    if (stream->decoded == 0 && size >= 4 && memcmp(data, "PK\3\4", 4) == 0)
+        return tk__bad_input(stream->tk, &stream->input, "is %s: save the table as CSV",
+                             "a zip archive or a workbook");
+    int high = stream->decoded == 0 && stream->is_guessed ? tk__utf16_high_byte(data, size) : -1;
+    if (high >= 0)
+        stream->encoding = high == 1 ? TK_ENCODING_UTF16_LE : TK_ENCODING_UTF16_BE;
+    // Unless this is the last chunk, stop early enough for a character to be whole.
+    bool is_last = size < TK__TEXT_CHUNK;
+    size_t used = tk__decode_text(stream, data, size, is_last ? size : TK__TEXT_CHUNK - 4);
+    *at += used;
+    stream->decoded += (int64_t)used;
+    stream->is_at_end = is_last && !stream->problem;
+    return true;
+}
+
+TK__PRIVATE const char *tk__stream_text(const tk__text_stream *stream) {
+    return (const char *)stream->text.data + stream->at;
+}
+
+// The length of the line end at `text`, or 0.
+static inline int tk__line_end_length(const char *text, tk_line_end kind) {
+    if (text[0] == '\n')
+        return kind == TK_LINE_END_ANY || kind == TK_LINE_END_LF;
+    if (text[0] != '\r' || kind == TK_LINE_END_LF)
+        return 0;
+    return text[1] == '\n' && kind != TK_LINE_END_CR ? 2 : kind != TK_LINE_END_CRLF;
+}
+
+// The line ends in `text` up to `end`.
+TK__PRIVATE int64_t tk__count_line_ends(const char *text, const char *end) {
+    int64_t count = 0;
+    for (; text < end; text++)
+        count += *text == '\n' || (*text == '\r' && text[1] != '\n');
+    return count;
+}
+
+// Moves the window on, for a record that starts at `at` and does not end within it. What is left
+// at least doubles, so that scanning a long record again and again stays linear.
+TK__PRIVATE bool tk__extend_text(tk__text_stream *stream) {
+    size_t left = stream->text.size - stream->at;
+    size_t limit = (size_t)TK__RECORD_MIB << 20;
+    if (stream->problem) {
+        const char *text = tk__stream_text(stream);
+        return tk__bad_input(stream->tk, &stream->input, "has at line %lld %s",
+                             (long long)(stream->line + tk__count_line_ends(text, text + left)),
+                             stream->problem);
+    }
+    if (left > limit)
+        return tk__bad_input(stream->tk, &stream->input,
+                             "has a row of more than %d MiB at line %lld: is a quote left open?",
+                             TK__RECORD_MIB, (long long)stream->line);
+    tk__drop_first_bytes(&stream->text, stream->at);
+    stream->at = 0;
+    do {
+        if (!tk__decode_chunk(stream))
+            return false;
+    } while (stream->text.size < 2 * left && stream->text.size <= limit && !stream->is_at_end &&
+             !stream->problem);
+    return true;
+}
+
+// Starts a zeroed stream, with its first chunk. Close it also after a failure.
+TK__PRIVATE bool tk__open_text(tk_context *tk, const char *name, tk_source source,
+                               tk_encoding encoding, tk__text_stream *stream) {
+    stream->tk = tk;
+    stream->line = 1;
+    stream->encoding = encoding;
+    stream->is_guessed = encoding == TK_ENCODING_AUTO;
+    if (source.path)
+        stream->file = fopen(source.path, "rb" TK__NO_INHERIT);
+    if (source.path ? !stream->file && !tk__file_error(tk, "open", source.path)
+                    : !tk__input_open(tk, source, &stream->input))
+        return false;
+    stream->input.name = name;
+    if (!tk__read_ahead(stream))
+        return false;
+    if (tk__is_gzip_at(&stream->input, 0))
+        stream->gzip = TK__NEW(tk, tk__gunzipper, 1);
+    if (tk_failed(tk) || !tk__decode_chunk(stream))
+        return false;
+    while (tk__starts_with(tk__stream_text(stream), "\xef\xbb\xbf"))
+        stream->at += 3;
+    return true;
+}
+
+TK__PRIVATE void tk__close_text(tk__text_stream *stream) {
+    if (stream->file)
+        fclose(stream->file);
+    tk__bytes_free(stream->tk, &stream->input.owned);
+    tk__bytes_free(stream->tk, &stream->unpacked);
+    tk__bytes_free(stream->tk, &stream->text);
+    tk__discard(stream->tk, stream->gzip);
+}
+
+// ===== formats/csv.h =============================================================================
+// Cutting CSV (RFC 4180, with any separator) into rows of cells.
+
+#define TK__MAX_COLUMNS 100000
+
+typedef enum tk__csv_result {
+    TK__CSV_ROW,
+    TK__CSV_OPEN_QUOTE,
+    TK__CSV_STRAY_QUOTE,
+    TK__CSV_TOO_WIDE // or memory ran out
+} tk__csv_result;
+
+typedef struct tk__csv {
+    tk_context *tk;
+    char separator; // a space stands for runs of spaces and tabs; zero for none
+    char quote;     // zero for none
+    tk_line_end line_end;
+    bool may_end_cell[256];
+
+    // The last row that was cut. Its cells point into the text, and are trimmed.
+    tk__cell *cells;
+    int count;
+    int capacity;
+    int64_t lines; // that it takes
+    bool has_quotes;
+    tk__bytes doubled; // the numbers, as ints, of the cells that hold doubled quotes
+    const char *end;   // after its line end, or where the cutting stopped
+} tk__csv;
+
+TK__PRIVATE void tk__set_csv_separator(tk__csv *csv, char separator) {
+    csv->separator = separator;
+    for (int byte = 0; byte < 256; byte++)
+        csv->may_end_cell[byte] = byte == 0 || byte == '\n' || byte == '\r' || byte == separator ||
+                                  (byte == '\t' && separator == ' ');
+}
+
+static inline const char *tk__skip_csv_blanks(const tk__csv *csv, const char *at) {
+    while (*at == ' ' || (*at == '\t' && csv->separator != '\t'))
+        at++;
+    return at;
+}
+
+static inline bool tk__ends_csv_cell(const tk__csv *csv, const char *at) {
+    return csv->may_end_cell[(unsigned char)*at] &&
+           ((*at != '\n' && *at != '\r') || tk__line_end_length(at, csv->line_end) > 0);
+}
+
+// From an opening quote. Leaves `end` at what follows the cell.
+TK__PRIVATE tk__csv_result tk__cut_quoted_cell(tk__csv *csv, const char *open, tk__cell *cell) {
+    const char *close = strchr(open + 1, csv->quote);
+    const char *first = close;
+    while (close && close[1] == csv->quote)
+        close = strchr(close + 2, csv->quote);
+    if (!close) {
+        csv->end = open + strlen(open);
+        return TK__CSV_OPEN_QUOTE;
+    }
+    csv->end = csv->separator == ' ' ? close + 1 : tk__skip_csv_blanks(csv, close + 1);
+    if (!tk__ends_csv_cell(csv, csv->end))
+        return TK__CSV_STRAY_QUOTE;
+    cell->text = open + 1;
+    cell->length = (size_t)(close - cell->text);
+    csv->has_quotes = true;
+    if (close != first)
+        tk__bytes_add(csv->tk, &csv->doubled, &csv->count, sizeof csv->count);
+    csv->lines += tk__count_line_ends(open, close);
+    return TK__CSV_ROW;
+}
+
+TK__PRIVATE bool tk__add_room_for_cells(tk__csv *csv) {
+    int capacity = (int)tk__min(2 * csv->capacity + 16, TK__MAX_COLUMNS);
+    tk__cell *cells = capacity > csv->capacity ? TK__NEW(csv->tk, tk__cell, capacity) : NULL;
+    if (!cells)
+        return false;
+    tk__copy_or_zero(cells, csv->cells, (size_t)csv->capacity * sizeof *cells);
+    tk__discard(csv->tk, csv->cells);
+    csv->cells = cells;
+    csv->capacity = capacity;
+    return true;
+}
+
+// Cuts the row at `at`, in a text that ends with a zero. The text stays as it is, so a row can be
+// cut again with another separator, or once more of it has been read.
+TK__PRIVATE tk__csv_result tk__cut_csv_row(tk__csv *csv, const char *at) {
+    csv->count = 0;
+    csv->lines = 1;
+    csv->has_quotes = false;
+    csv->doubled.size = 0;
+    for (;; at++) {
+        csv->end = at;
+        if (csv->count == csv->capacity && !tk__add_room_for_cells(csv))
+            return TK__CSV_TOO_WIDE;
+        at = tk__skip_csv_blanks(csv, at);
+        tk__cell cell = {at, 0};
+        bool is_quoted = *at == csv->quote && *at;
+        tk__csv_result result = is_quoted ? tk__cut_quoted_cell(csv, at, &cell) : TK__CSV_ROW;
+        // TSV is often written without quoting, and a sentence may start with a quote.
+        if (result == TK__CSV_STRAY_QUOTE && csv->separator == '\t')
+            is_quoted = false;
+        else if (result != TK__CSV_ROW)
+            return result;
+        if (is_quoted) {
+            at = csv->end;
+        } else {
+            while (!tk__ends_csv_cell(csv, at))
+                at++;
+            cell.length = (size_t)(at - cell.text);
+        }
+        csv->cells[csv->count++] = tk__trim_cell(cell);
+        if (csv->separator == ' ' && (*at == ' ' || *at == '\t')) {
+            at = tk__skip_csv_blanks(csv, at);
+            at -= !tk__ends_csv_cell(csv, at);
+        }
+        if (*at == '\n' || *at == '\r' || !*at)
+            break;
+    }
+    csv->end = at + tk__line_end_length(at, csv->line_end);
+    return TK__CSV_ROW;
+}
+
+// Nothing but blanks and separators. A lone "" is how a row of one missing value is written.
+TK__PRIVATE bool tk__is_blank_csv_row(const tk__csv *csv) {
+    for (int i = 0; i < csv->count; i++) {
+        if (csv->cells[i].length > 0)
+            return false;
+    }
+    return csv->count > 1 || !csv->has_quotes;
+}
+
+// Turns "" into " within the quoted cells, in place.
+TK__PRIVATE void tk__undouble_csv_quotes(tk__csv *csv) {
+    for (size_t i = 0; i < csv->doubled.size / sizeof(int); i++) {
+        tk__cell *cell = &csv->cells[((const int *)(void *)csv->doubled.data)[i]];
+        char *text = (char *)(uintptr_t)cell->text;
+        size_t length = 0;
+        for (size_t at = 0; at < cell->length; at += text[at] == csv->quote ? 2 : 1)
+            text[length++] = text[at];
+        cell->length = length;
+    }
+}
+
+// Reads the next row, which may be blank. Returns false at the end, and on failure.
+TK__PRIVATE bool tk__next_csv_row(tk__csv *csv, tk__text_stream *stream) {
+    tk__csv_result result = tk__cut_csv_row(csv, tk__stream_text(stream));
+    while (!*csv->end && !stream->is_at_end) {
+        if (!tk__extend_text(stream))
+            return false;
+        result = tk__cut_csv_row(csv, tk__stream_text(stream));
+    }
+    if (result == TK__CSV_TOO_WIDE)
+        return tk__bad_input(csv->tk, &stream->input, "has more than %d columns at line %lld",
+                             TK__MAX_COLUMNS, (long long)stream->line);
+    if (result != TK__CSV_ROW)
+        return tk__bad_input(csv->tk, &stream->input,
+                             "has at line %lld, column %d %s; double any quote within a cell, or "
+                             "set quote to none",
+                             (long long)(stream->line + csv->lines - 1), csv->count + 1,
+                             result == TK__CSV_OPEN_QUOTE ? "a quote that is never closed"
+                                                          : "a quote that ends within a cell");
+    const char *row = tk__stream_text(stream);
+    tk__undouble_csv_quotes(csv);
+    stream->at += (size_t)(csv->end - row);
+    stream->line += csv->lines;
+    return csv->end > row && !tk_failed(csv->tk);
+}
+
+TK_API size_t tk_csv_cell(char *out, size_t size, const char *text) {
+    tk__cell cell = tk__cell_of(tk__text_or(text, ""));
+    bool is_quoted = strpbrk(cell.text, ",;\t\"\r\n") || tk__trim_cell(cell).length < cell.length;
+    size_t length = 0;
+    for (int64_t i = -(int64_t)is_quoted; i < (int64_t)cell.length + is_quoted; i++) {
+        bool is_inside = i >= 0 && i < (int64_t)cell.length;
+        for (int copies = is_inside && cell.text[i] == '"' ? 2 : 1; copies > 0; copies--) {
+            if (++length < size)
+                out[length - 1] = (char)(is_inside ? cell.text[i] : '"');
+        }
+    }
+    if (size > 0)
+        out[length < size ? length : size - 1] = 0;
+    return length;
+}
+
+#define TK__SURELY_NUMERIC 1000   // after so many numbers, a word is a stray one
+#define TK__MOST_CATEGORIES 65536 // with more, a column without a rule is text
+
+typedef struct tk__column_lesson {
+    bool has_words;
+    char mark; // the decimal one, once it is certain
+} tk__column_lesson;
+
+// What one pass over the file has seen of a column.
+typedef struct tk__column_tally {
+    tk__column_lesson lesson;
+    bool has_rule;
+    bool has_gaps;     // cells that are missing only among numbers
+    bool has_nesting;  // JSON's lists and objects
+    char doubtful[12]; // a number such as 1,234, whose value depends on the mark
+    int64_t doubtful_row;
+    int64_t present;
+    int64_t kinds[TK__CELL_KINDS];
+    int distinct[TK__CELL_KINDS];
+    tk__word_set categories;
+} tk__column_tally;
+
+typedef struct tk__table_reader {
+    tk_context *tk;
+    const tk_table_desc *desc;
+    tk_table *table;
+    tk__text_stream stream;
+    tk__csv csv;
+    tk__word_set names;
+    tk__column_tally *tallies;
+    tk__column_tally *earlier; // those of the pass before
+    int earlier_count;
+    int64_t restart_row; // at which this pass gives up, having learnt something; or zero
+} tk__table_reader;
+
+// The pass goes on for a while, since other columns may have lessons too.
+TK__PRIVATE void tk__plan_restart(tk__table_reader *reader) {
+    if (reader->restart_row == 0)
+        reader->restart_row = 2 * reader->table->rows + TK__SURELY_NUMERIC;
+}
+
+TK__PRIVATE bool tk__is_time_to_restart(const tk__table_reader *reader) {
+    return reader->restart_row > 0 && reader->table->rows >= reader->restart_row;
+}
+
+TK__PRIVATE tk_column_type tk__ruled_type(const tk_table_desc *desc, const char *name) {
+    tk_column_type type = desc->other_columns;
+    for (int i = 0; i < desc->rule_count; i++) {
+        if (strcmp(desc->rules[i].name, name) == 0)
+            return desc->rules[i].type;
+        if (tk__equal_in_any_case(desc->rules[i].name, name))
+            type = desc->rules[i].type;
+    }
+    return type;
+}
+
+// Appends a column, whose name has the free `slot` among the names.
+TK__PRIVATE bool tk__add_table_column(tk__table_reader *reader, tk__word_slot *slot,
+                                      tk__cell name) {
+    tk_context *tk = reader->tk;
+    tk_table *table = reader->table;
+    int index = table->column_count;
+    if (index == TK__MAX_COLUMNS)
+        return tk__bad_input(tk, table, "has more than %d columns", TK__MAX_COLUMNS);
+    void *columns = tk__grow(tk, table->columns, index, sizeof *table->columns);
+    table->columns = columns ? (tk__table_column *)columns : table->columns;
+    void *tallies = tk__grow(tk, reader->tallies, index, sizeof *reader->tallies);
+    reader->tallies = tallies ? (tk__column_tally *)tallies : reader->tallies;
+    slot->word = tk__store_word(tk, &table->words, name, index, TK__CELL_WORD);
+    if (!columns || !tallies || !slot->word)
+        return false;
+    reader->names.count++;
+    table->column_count++;
+    tk__table_column *column =
+        (tk__table_column *)memset(&table->columns[index], 0, sizeof *column);
+    tk__column_tally *tally = (tk__column_tally *)memset(&reader->tallies[index], 0, sizeof *tally);
+    column->about.name = slot->word;
+    column->about.type = tk__ruled_type(reader->desc, slot->word);
+    tally->has_rule = column->about.type != TK_COLUMN_AUTO;
+    if (index < reader->earlier_count)
+        tally->lesson = reader->earlier[index].lesson;
+    if (reader->desc->format.decimal != TK_DECIMAL_AUTO)
+        tally->lesson.mark = reader->desc->format.decimal == TK_DECIMAL_COMMA ? ',' : '.';
+    if (!tally->has_rule)
+        column->about.type = tally->lesson.has_words ? TK_COLUMN_CATEGORICAL : TK_COLUMN_NUMERIC;
+    return column->about.type == TK_COLUMN_IGNORED || tk__extend_column(tk, column, 0, table->room);
+}
+
+TK__PRIVATE bool tk__bad_cell(const tk__table_reader *reader, int64_t row, int column,
+                              tk__cell cell, const char *cause) {
+    const tk_table *table = reader->table;
+    return tk__bad_input(reader->tk, table, "has \"%s\" at line %lld, column %d (%s): %s",
+                         tk__show_cell(cell).text, (long long)tk_row_line(table, row), column + 1,
+                         tk__show_cell(tk__cell_of(table->columns[column].about.name)).text, cause);
+}
+
+TK__PRIVATE bool tk__stray_word(const tk__table_reader *reader, int64_t row, int column,
+                                tk__cell cell) {
+    double value;
+    if (tk__cell_is_number(cell, &value) && !tk__cell_is_code(cell))
+        return tk__bad_cell(reader, row, column, cell,
+                            "its decimal mark is not that of the rest of the column");
+    return tk__bad_cell(reader, row, column, cell,
+                        "not a plain, finite number, in a column of numbers; correct it, list it "
+                        "as missing, or make the column categorical");
+}
+
+TK__PRIVATE bool tk__put_word(tk__table_reader *reader, int index, tk__cell cell) {
+    tk_table *table = reader->table;
+    tk__table_column *column = &table->columns[index];
+    tk__column_tally *tally = &reader->tallies[index];
+    tk__word_slot unlisted = TK__ZERO;
+    bool is_listed = column->about.type == TK_COLUMN_CATEGORICAL;
+    tk__word_slot *slot =
+        is_listed ? tk__find_word(reader->tk, &tally->categories, cell) : &unlisted;
+    if (slot && !slot->word) {
+        tk__cell_kind kind = is_listed && !tally->has_rule ? tk__kind_of_cell(cell) : TK__CELL_WORD;
+        slot->word = tk__store_word(reader->tk, &table->words, cell, tally->categories.count, kind);
+        tally->categories.count += is_listed;
+        tally->distinct[kind] += is_listed;
+        if (!tally->has_rule && tally->categories.count > TK__MOST_CATEGORIES)
+            column->about.type = TK_COLUMN_TEXT;
+    }
+    if (!slot || !slot->word)
+        return false;
+    tally->kinds[tk__word_tag(slot->word).kind] += is_listed;
+    tally->present++;
+    tk__table_slot(column, table->rows - 1)->word = slot->word;
+    return true;
+}
+
+// Reads a number in a column whose decimal mark is open: as with a point, unless only a comma fits.
+TK__PRIVATE bool tk__weigh_number(tk__table_reader *reader, tk__column_tally *tally, tk__cell cell,
+                                  double *value) {
+    bool has_mark = false;
+    for (size_t i = 0; i < cell.length; i++)
+        has_mark |= cell.text[i] == '.' || cell.text[i] == ',';
+    bool fits_point = tk__cell_to_number(cell, '.', value);
+    double other;
+    if (!has_mark)
+        return fits_point;
+    if (!tk__cell_to_number(cell, ',', &other)) {
+        tally->lesson.mark = fits_point ? '.' : 0;
+        return fits_point;
+    }
+    if (!fits_point) {
+        *value = other;
+        tally->lesson.mark = ',';
+        if (tally->doubtful[0])
+            tk__plan_restart(reader);
+    } else if (!tally->doubtful[0] ||
+               (memchr(cell.text, ',', cell.length) && !strchr(tally->doubtful, ','))) {
+        snprintf(tally->doubtful, sizeof tally->doubtful, "%.*s", (int)cell.length, cell.text);
+        tally->doubtful_row = reader->table->rows - 1;
+    }
+    return true;
+}
+
+// A column that has been taken for numbers meets something else.
+TK__PRIVATE bool tk__put_non_number(tk__table_reader *reader, int index, tk__cell cell) {
+    tk__column_tally *tally = &reader->tallies[index];
+    const char *spellings = reader->desc->format.missing;
+    if (tk__is_missing_cell(cell, spellings))
+        return true;
+    if (!spellings && tk__is_missing_number(cell)) {
+        tally->has_gaps = true;
+        return true;
+    }
+    double value;
+    bool is_sure = tally->present >= TK__SURELY_NUMERIC ||
+                   (tally->present > 0 && tk__cell_is_number(cell, &value));
+    if (tally->has_rule || (is_sure && !tk__cell_is_code(cell)))
+        return tk__stray_word(reader, reader->table->rows - 1, index, cell);
+    tally->lesson.has_words = true;
+    if (tally->present > 0 || tally->has_gaps)
+        tk__plan_restart(reader);
+    reader->table->columns[index].about.type = TK_COLUMN_CATEGORICAL;
+    return tk__put_word(reader, index, cell);
+}
+
+static inline void tk__put_number(tk__table_reader *reader, int index, double value) {
+    tk__table_slot(&reader->table->columns[index], reader->table->rows - 1)->number = value;
+    reader->tallies[index].present++;
+}
+
+// Fills one cell of the last row.
+static inline bool tk__put_cell(tk__table_reader *reader, int index, tk__cell cell) {
+    tk_column_type type = reader->table->columns[index].about.type;
+    tk__column_tally *tally = &reader->tallies[index];
+    const char *spellings = reader->desc->format.missing;
+    if (type == TK_COLUMN_IGNORED ||
+        ((spellings || type != TK_COLUMN_NUMERIC) && tk__is_missing_cell(cell, spellings)))
+        return true;
+    if (type != TK_COLUMN_NUMERIC)
+        return tk__put_word(reader, index, cell);
+    double value;
+    bool is_number = tally->lesson.mark ? tk__cell_to_number(cell, tally->lesson.mark, &value)
+                                        : tk__weigh_number(reader, tally, cell, &value);
+    if (!is_number || (!tally->has_rule && tk__cell_is_code(cell)))
+        return tk__put_non_number(reader, index, cell);
+    tk__put_number(reader, index, value);
+    return true;
+}
+
+// Whether a column of words is really one of numbers, with a few cells that spoil it. Returns the
+// kinds of those cells as bits, or zero.
+TK__PRIVATE int tk__stray_kinds(const tk__column_tally *tally) {
+    const int64_t *kinds = tally->kinds;
+    bool codes_are_stray = kinds[TK__CELL_FRACTION] > kinds[TK__CELL_CODE];
+    if (kinds[TK__CELL_CODE] > 0 && !codes_are_stray)
+        return 0;
+    int64_t numbers = kinds[TK__CELL_WHOLE] + kinds[TK__CELL_FRACTION] + kinds[TK__CELL_AMOUNT];
+    int64_t words = kinds[TK__CELL_WORD];
+    bool are_varied = tally->distinct[TK__CELL_WHOLE] + tally->distinct[TK__CELL_FRACTION] > 20;
+    bool are_few = tally->distinct[TK__CELL_WORD] <= 3 && (numbers >= words || are_varied);
+    if (numbers == 0 || !(are_few || 10 * words <= numbers))
+        return 0;
+    return 1 << TK__CELL_WORD | 1 << TK__CELL_AMOUNT | 1 << TK__CELL_CODE;
+}
+
+// Whether most categories are different numbers with a unit, such as 39.1 mm.
+TK__PRIVATE bool tk__are_measurements(const tk__column_tally *tally) {
+    const tk__word_set *set = &tally->categories;
+    int64_t count = 0;
+    for (uint32_t i = 0; i < set->capacity; i++)
+        count += set->slots[i].word && tk__is_measurement(set->slots[i].word);
+    return 10 * count > 9 * (int64_t)set->count && (count > 20 || 2 * count > tally->present);
+}
+
+// After the last row, for a column of words without a rule.
+TK__PRIVATE bool tk__settle_words(tk__table_reader *reader, int index) {
+    tk__table_column *column = &reader->table->columns[index];
+    const tk__column_tally *tally = &reader->tallies[index];
+    int strays = tk__are_measurements(tally) ? 1 << TK__CELL_WORD : tk__stray_kinds(tally);
+    for (int64_t row = 0; strays != 0 && row < reader->table->rows; row++) {
+        const tk__table_value *value = tk__table_slot(column, row);
+        if (value->bits != TK__MISSING_BITS && strays >> tk__word_tag(value->word).kind & 1)
+            return tk__stray_word(reader, row, index, tk__cell_of(value->word));
+    }
+    int distinct = tally->categories.count;
+    if (tally->has_nesting || (distinct > 20 && distinct > tally->present / 2))
+        column->about.type = TK_COLUMN_TEXT;
+    return true;
+}
+
+// After the last row, for a column all of whose marks could set off thousands. The other columns
+// decide. Without them 1.234 is a fraction, except where semicolons hint at a decimal comma.
+TK__PRIVATE bool tk__settle_mark(tk__table_reader *reader, int index, bool has_points,
+                                 bool has_commas) {
+    tk__column_tally *tally = &reader->tallies[index];
+    bool shows_comma = strchr(tally->doubtful, ',') != NULL;
+    bool has_semicolons = reader->csv.separator == ';';
+    if (has_commas && !has_points && (shows_comma || has_semicolons)) {
+        tally->lesson.mark = ',';
+        tk__plan_restart(reader);
+        return true;
+    }
+    if (!has_commas && (has_points || !(shows_comma || has_semicolons)))
+        return true;
+    return tk__bad_cell(reader, tally->doubtful_row, index, tk__cell_of(tally->doubtful),
+                        "it may be thousands or a fraction; set decimal to point or comma");
+}
+
+TK__PRIVATE bool tk__settle_columns(tk__table_reader *reader) {
+    tk_table *table = reader->table;
+    bool has_points = false;
+    bool has_commas = false;
+    for (int i = 0; i < table->column_count; i++) {
+        bool is_numeric = table->columns[i].about.type == TK_COLUMN_NUMERIC;
+        has_points |= is_numeric && reader->tallies[i].lesson.mark == '.';
+        has_commas |= is_numeric && reader->tallies[i].lesson.mark == ',';
+    }
+    for (int i = 0; i < table->column_count; i++) {
+        tk_column *about = &table->columns[i].about;
+        const tk__column_tally *tally = &reader->tallies[i];
+        bool is_doubtful = tally->doubtful[0] && !tally->lesson.mark;
+        if (about->type == TK_COLUMN_NUMERIC
+                ? is_doubtful && !tk__settle_mark(reader, i, has_points, has_commas)
+                : !tally->has_rule && !tk__settle_words(reader, i))
+            return false;
+        about->missing = table->rows - tally->present;
+        about->categories = about->type == TK_COLUMN_CATEGORICAL ? tally->categories.count : 0;
+    }
+    if (has_commas)
+        tk__append_item(&table->how, "decimal commas");
+    return true;
+}
+
+// ===== formats/csv_layout.h ======================================================================
+// Guessing, from the first rows of a CSV file, its separator, its title and its header.
+
+#define TK__SAMPLE_ROWS 100
+
+// What a guess needs to know of a row that is not blank.
+typedef struct tk__row_sketch {
+    const char *start;
+    int count;
+    int filled;
+    int numbers;
+    int fractions;
+    int words;
+    bool starts_empty;
+    bool ends_empty;
+    bool follows_blank;
+} tk__row_sketch;
+
+typedef struct tk__csv_sample {
+    tk__row_sketch rows[TK__SAMPLE_ROWS];
+    int count;
+    int width;    // the most common number of cells
+    int agreeing; // rows of that width
+} tk__csv_sample;
+
+TK__PRIVATE tk__row_sketch tk__sketch_csv_row(const tk__csv *csv) {
+    tk__row_sketch row = TK__ZERO;
+    row.count = csv->count;
+    row.starts_empty = csv->cells[0].length == 0;
+    row.ends_empty = csv->cells[csv->count - 1].length == 0;
+    for (int i = 0; i < csv->count; i++) {
+        row.filled += csv->cells[i].length > 0;
+        if (tk__is_missing_cell(csv->cells[i], NULL))
+            continue;
+        tk__cell_kind kind = tk__kind_of_cell(csv->cells[i]);
+        row.words += kind == TK__CELL_WORD;
+        row.numbers += kind != TK__CELL_WORD && kind != TK__CELL_GAP;
+        row.fractions += kind == TK__CELL_FRACTION;
+    }
+    return row;
+}
+
+// The sample ends at a row that cannot be cut, or that the window cuts off.
+TK__PRIVATE void tk__sample_csv(tk__csv *csv, const tk__text_stream *stream, char separator,
+                                tk__csv_sample *sample) {
+    tk__set_csv_separator(csv, separator);
+    memset(sample, 0, sizeof *sample);
+    bool follows_blank = false;
+    for (const char *at = tk__stream_text(stream); *at && sample->count < TK__SAMPLE_ROWS;
+         at = csv->end) {
+        if (tk__cut_csv_row(csv, at) != TK__CSV_ROW ||
+            (!*csv->end && !stream->is_at_end && sample->count > 0))
+            break;
+        tk__row_sketch row = tk__sketch_csv_row(csv);
+        row.start = at;
+        row.follows_blank = follows_blank;
+        follows_blank = row.filled == 0;
+        if (row.filled > 0)
+            sample->rows[sample->count++] = row;
+    }
+    for (int i = 0; i < sample->count; i++) {
+        int agreeing = 0;
+        for (int k = 0; k < sample->count; k++)
+            agreeing += sample->rows[k].count == sample->rows[i].count;
+        // Lines of one cell above a short table are its title.
+        if (sample->rows[i].count == 1 && sample->rows[sample->count - 1].count > 1)
+            agreeing = (agreeing + 3) / 4;
+        if (agreeing > sample->agreeing || (agreeing == sample->agreeing && sample->width == 1)) {
+            sample->agreeing = agreeing;
+            sample->width = sample->rows[i].count;
+        }
+    }
+}
+
+// The one that cuts the most rows alike. The comma comes late, as it is also part of numbers and
+// sentences. Spaces count only between numbers.
+TK__PRIVATE char tk__guess_separator(tk__csv *csv, const tk__text_stream *stream,
+                                     tk__csv_sample *sample) {
+    char best = ',';
+    int most = 0;
+    for (const char *separator = "\t;|,"; *separator; separator++) {
+        tk__sample_csv(csv, stream, *separator, sample);
+        int score = 4 * sample->agreeing + (sample->rows[0].count == sample->width) +
+                    2 * (sample->rows[tk__max(sample->count - 1, 0)].count == sample->width);
+        if (sample->width > 1 && score > most) {
+            most = score;
+            best = *separator;
+        }
+    }
+    if (most > 0)
+        return best;
+    tk__sample_csv(csv, stream, ',', sample);
+    if (sample->count > 0 && sample->rows[sample->count - 1].numbers > 0)
+        return best; // one column, perhaps with spaces between its thousands
+    tk__sample_csv(csv, stream, ' ', sample);
+    const tk__row_sketch *last = &sample->rows[tk__max(sample->count - 1, 0)];
+    bool is_even = sample->agreeing == sample->count && sample->width > 1;
+    return is_even && last->numbers > last->words ? ' ' : best;
+}
+
+// The number of rows above the table. Rows are left out only on good evidence; if there is none,
+// they are read, and fail if they do not fit.
+TK__PRIVATE int tk__count_title_rows(const tk__csv_sample *sample) {
+    int fullest = 0;
+    for (int i = 0; i < sample->count; i++)
+        fullest = (int)tk__max(fullest, sample->rows[i].filled);
+    bool is_prose = true; // the rows so far are each a comment, or one cell that reads as a title
+    int widest = 0;       // of the rows so far that have the table's width, in filled cells
+    for (int i = 0; i < sample->count && sample->width > 1; i++) {
+        const tk__row_sketch *row = &sample->rows[i];
+        bool fits = row->count == sample->width;
+        bool is_full = fits && row->filled + row->starts_empty >= tk__min(fullest, sample->width);
+        bool names_all = is_full && row->words == row->filled && row->filled > widest;
+        bool is_above_numbers = i + 1 < sample->count && row[1].numbers > 0;
+        bool is_set_apart = row->words > 0 || row->follows_blank || *sample->rows[0].start == '#';
+        if (is_full && is_prose && (names_all || (widest == 0 && is_set_apart)))
+            return i;
+        if (names_all && (is_above_numbers || row->follows_blank))
+            return i;
+        if (is_full || (fits && row->numbers > 1))
+            return 0;
+        is_prose &= row->start[0] == '#' || (row->count == 1 && sample->width > 2) ||
+                    (row->filled == 1 && !row->starts_empty && i + 1 < sample->count &&
+                     (row[1].follows_blank || row->start[strcspn(row->start, " \r\n")] == ' '));
+        widest = (int)tk__max(widest, fits ? row->filled : 0);
+    }
+    return 0;
+}
+
+// Whether most cells of a row of words come again in their columns, as categories do and names do
+// not. A copy of the whole row does not count: files that were joined repeat their header.
+TK__PRIVATE bool tk__row_recurs_below(tk__csv *csv, const tk__csv_sample *sample, int first) {
+    tk__cell cells[63];
+    tk__cut_csv_row(csv, sample->rows[first].start);
+    int count = (int)tk__min(csv->count, TK__COUNT_OF(cells));
+    memcpy(cells, csv->cells, (size_t)count * sizeof *cells);
+    uint64_t recurring = 0; // a bit for each column
+    for (int row = first + 1; row < sample->count; row++) {
+        tk__cut_csv_row(csv, sample->rows[row].start);
+        uint64_t same = 0;
+        for (int i = 0; i < count && i < csv->count; i++) {
+            if (csv->cells[i].length == cells[i].length &&
+                memcmp(csv->cells[i].text, cells[i].text, cells[i].length) == 0)
+                same |= (uint64_t)1 << i;
+        }
+        recurring |= same + 1 == (uint64_t)1 << count ? 0 : same;
+    }
+    int found = 0;
+    for (int i = 0; i < count; i++)
+        found += cells[i].length > 0 && (recurring >> i & 1);
+    return 2 * found > count;
+}
+
+// A row of words is a header. One with numbers is if they count up as names do: years, or 0, 1, 2
+// as pandas writes them. Gives AUTO if it cannot tell.
+TK__PRIVATE tk_table_header tk__guess_header(tk__csv *csv, const tk__csv_sample *sample,
+                                             int first) {
+    const tk__row_sketch *row = &sample->rows[first];
+    if (first >= sample->count)
+        return TK_HEADER_YES;
+    if (row->numbers == 0)
+        return row->words > 0 && !tk__row_recurs_below(csv, sample, first) ? TK_HEADER_YES
+                                                                           : TK_HEADER_NO;
+    int fewest_words = INT_MAX;
+    int fractions = 0;
+    for (int i = first + 1; i < sample->count; i++) {
+        if (sample->rows[i].numbers + sample->rows[i].words >= row->numbers + row->words)
+            fewest_words = (int)tk__min(fewest_words, sample->rows[i].words);
+        fractions += sample->rows[i].fractions;
+    }
+    tk__cut_csv_row(csv, row->start);
+    bool are_years = true;
+    bool are_indices = true;
+    double previous = -1;
+    for (int i = 0; i < csv->count; i++) {
+        double value;
+        if (!tk__cell_is_number(csv->cells[i], &value))
+            continue;
+        if (value <= previous || csv->cells[i].length != strlen(tk__format("%.0f", value).text))
+            return TK_HEADER_NO;
+        are_years &= value >= 1800 && value <= 2200;
+        are_indices &= value == previous + 1;
+        previous = value;
+    }
+    if (row->words > fewest_words && (are_years || are_indices || row->words > row->numbers))
+        return TK_HEADER_YES;
+    if (row->numbers < 2 || !(are_years || are_indices))
+        return TK_HEADER_NO;
+    bool is_short = are_indices && row->numbers == 2; // "0,1" starts many a table of values
+    if (row->starts_empty || (fractions > 0 && !is_short))
+        return TK_HEADER_YES;
+    return is_short && fractions == 0 ? TK_HEADER_NO : TK_HEADER_AUTO;
+}
+
+// ===== data/table_csv.h ==========================================================================
+// One pass over a CSV file.
+
+TK__PRIVATE bool tk__skip_table_line(tk__text_stream *stream) {
+    size_t length = strcspn(tk__stream_text(stream), "\r\n");
+    while (stream->at + length + 1 >= stream->text.size && !stream->is_at_end) {
+        if (!tk__extend_text(stream))
+            return false;
+        length = strcspn(tk__stream_text(stream), "\r\n");
+    }
+    length += (size_t)tk__line_end_length(tk__stream_text(stream) + length, TK_LINE_END_ANY);
+    stream->at += length;
+    stream->line++;
+    return length > 0;
+}
+
+// The character that an option names: zero for none, or -1 if it names nothing.
+TK__PRIVATE int tk__csv_character(const char *option) {
+    if (tk__cell_is_among(tk__cell_of(option), "tab|\\t"))
+        return '\t';
+    if (strcmp(option, "space") == 0)
+        return ' ';
+    if (strcmp(option, "none") == 0)
+        return 0;
+    return (signed char)option[0] > 0 && !option[1] && !strchr("\r\n", option[0]) ? option[0] : -1;
+}
+
+// Passes Excel's "sep=;" line, and returns the separator that it or the options give, or -1.
+TK__PRIVATE int tk__stated_separator(tk__table_reader *reader) {
+    const char *text = tk__stream_text(&reader->stream);
+    const char *option = reader->desc->format.separator;
+    int stated = -1;
+    text += *text == '"';
+    if ((tk__starts_with(text, "sep=") || tk__starts_with(text, "SEP=")) &&
+        (signed char)text[4] > 0 && (text[5] == text[4] || strchr("\"\r\n", text[5]))) {
+        stated = (unsigned char)text[4];
+        tk__skip_table_line(&reader->stream);
+    }
+    return option ? tk__csv_character(option) : stated;
+}
+
+// Sets the separator, passes the title, and finds whether a header comes next.
+TK__PRIVATE bool tk__find_csv_layout(tk__table_reader *reader, bool *has_header) {
+    const tk_table_format *format = &reader->desc->format;
+    tk__text_stream *stream = &reader->stream;
+    tk__csv *csv = &reader->csv;
+    tk__csv_sample sample;
+    csv->quote = (char)tk__csv_character(tk__text_or(format->quote, "\""));
+    csv->line_end = format->line_end;
+    int separator = tk__stated_separator(reader);
+    // Wide rows need a larger window, to show a few of them.
+    while (!stream->is_at_end && !stream->problem && stream->text.size < 1 << 22 &&
+           tk__count_line_ends(tk__stream_text(stream),
+                               (const char *)stream->text.data + stream->text.size) < 10) {
+        if (!tk__extend_text(stream))
+            return false;
+    }
+    if (separator < 0)
+        separator = (unsigned char)tk__guess_separator(csv, stream, &sample);
+    tk__sample_csv(csv, stream, (char)separator, &sample);
+    int first = format->first_line > 0 ? 0 : tk__count_title_rows(&sample);
+    if (sample.count > 0) {
+        stream->line += tk__count_line_ends(tk__stream_text(stream), sample.rows[first].start);
+        stream->at += (size_t)(sample.rows[first].start - tk__stream_text(stream));
+    }
+    tk_table_header header = format->header;
+    if (header == TK_HEADER_AUTO)
+        header = tk__guess_header(csv, &sample, first);
+    *has_header = header == TK_HEADER_YES;
+    tk__text shown = tk__format("\"%c\"", separator);
+    tk__append(&reader->table->how, "CSV, separator %s, %s line %lld",
+               separator == '\t' ? "tab"
+               : separator       ? shown.text
+                                 : "none",
+               *has_header ? "header at" : "no header, from", (long long)stream->line);
+    return header != TK_HEADER_AUTO ||
+           tk__bad_input(reader->tk, reader->table,
+                         "has numbers at line %lld that may be names or values: set header to "
+                         "yes or no",
+                         (long long)stream->line);
+}
+
+// An empty name becomes column_3, and a second "x" becomes x_2 or the like.
+TK__PRIVATE bool tk__name_csv_columns(tk__table_reader *reader, bool has_header) {
+    for (int i = 0; i < reader->csv.count; i++) {
+        tk__text made = tk__format("column_%d", i + 1);
+        tk__cell name = reader->csv.cells[i];
+        if (!has_header || name.length == 0)
+            name = tk__cell_of(made.text);
+        tk__word_slot *slot = tk__find_word(reader->tk, &reader->names, name);
+        tk__text stem = tk__show_cell(name);
+        for (int copy = 2; slot && slot->word; copy = copy < 9 ? copy + 1 : copy + i) {
+            made = tk__format("%s_%d", stem.text, copy);
+            name = tk__cell_of(made.text);
+            slot = tk__find_word(reader->tk, &reader->names, name);
+        }
+        if (!slot || !tk__add_table_column(reader, slot, name))
+            return false;
+    }
+    return true;
+}
+
+// `width` is that of the first row. It may differ from the header's by a separator at the end.
+TK__PRIVATE bool tk__put_csv_row(tk__table_reader *reader, int64_t line, bool last_is_unnamed,
+                                 int *width) {
+    const tk__csv *csv = &reader->csv;
+    int columns = reader->table->column_count;
+    bool has_spare = csv->count == columns + 1 && csv->cells[columns].length == 0;
+    if (reader->table->rows == 0)
+        *width = has_spare || (last_is_unnamed && csv->count == columns - 1) ? csv->count : columns;
+    if (csv->count != *width || (csv->count > columns && !has_spare)) {
+        int expected = csv->count == *width ? columns : *width;
+        const char *hint = columns == 1 ? "; set first_line to pass a title, or separator to none "
+                                          "for one column"
+                                        : "";
+        return tk__bad_input(reader->tk, reader->table,
+                             "has %d cells at line %lld, not %d: column %d is %s, in the row that "
+                             "starts \"%s\" (read as %s)%s",
+                             csv->count, (long long)line, expected,
+                             (int)tk__min(csv->count, expected) + 1,
+                             csv->count < expected ? "absent" : "one too many",
+                             tk__show_cell(csv->cells[0]).text, reader->table->how.text, hint);
+    }
+    bool is_sound = tk__add_table_row(reader->table, line);
+    for (int i = 0; is_sound && i < csv->count && i < columns; i++)
+        is_sound = tk__put_cell(reader, i, csv->cells[i]);
+    return is_sound;
+}
+
+// Dashes alone, as under a header that is underlined or has no units.
+TK__PRIVATE bool tk__is_dashed_row(const tk__csv *csv) {
+    for (int i = 0; i < csv->count; i++) {
+        if (tk__strip_cell(csv->cells[i], "-").length > 0)
+            return false;
+    }
+    return csv->count > 1;
+}
+
+// A spreadsheet's sums would pass for one more sample.
+TK__PRIVATE bool tk__check_no_totals(tk__table_reader *reader) {
+    const tk_table *table = reader->table;
+    int64_t last = table->rows - 1;
+    if (last < 1 || reader->desc->format.last_line > 0 || reader->restart_row > 0)
+        return true;
+    for (int i = 0; i < table->column_count; i++) {
+        const char *word = tk_cell_text(table, last, i);
+        if (!word)
+            continue;
+        bool is_total = tk__cell_is_among(tk__cell_of(tk__lowercase(word).text),
+                                          "total|totals|total:|grand total|sum|summe|gesamt");
+        for (int64_t row = 0; is_total && row < last; row++)
+            is_total = tk_cell_text(table, row, i) != word;
+        return !is_total || tk__bad_cell(reader, last, i, tk__cell_of(word),
+                                         "it looks like a row of totals; remove it, or set "
+                                         "last_line to the last line that holds a sample");
+    }
+    return true;
+}
+
+TK__PRIVATE bool tk__read_csv_table(tk__table_reader *reader) {
+    tk_table *table = reader->table;
+    tk__csv *csv = &reader->csv;
+    int64_t last_line = reader->desc->format.last_line;
+    bool has_header = false;
+    if (!tk__find_csv_layout(reader, &has_header))
+        return false;
+    int unnamed = 0; // columns at the end
+    int width = 0;
+    int64_t blank_rows = 0;
+    for (int64_t line = reader->stream.line; last_line == 0 || line <= last_line;
+         line = reader->stream.line) {
+        if (tk__is_time_to_restart(reader) || !tk__next_csv_row(csv, &reader->stream))
+            break;
+        bool is_first = table->column_count == 0;
+        if (tk__is_blank_csv_row(csv) || (table->rows == 0 && tk__is_dashed_row(csv))) {
+            blank_rows++;
+            continue;
+        }
+        while (is_first && unnamed < csv->count - 1 && !csv->cells[csv->count - 1 - unnamed].length)
+            unnamed++;
+        if (is_first && !tk__name_csv_columns(reader, has_header))
+            return false;
+        if (!(is_first && has_header) && !tk__put_csv_row(reader, line, unnamed > 0, &width))
+            return false;
+    }
+    // Separators at the end of every line make no column.
+    for (; unnamed > 0 && reader->tallies[table->column_count - 1].present == 0; unnamed--)
+        tk__free_column_pages(reader->tk, &table->columns[--table->column_count]);
+    if (blank_rows > 0)
+        tk__append(&table->how, ", blank rows left out: %lld", (long long)blank_rows);
+    return !tk_failed(reader->tk) && tk__check_no_totals(reader);
+}
+
+// ===== data/table_json.h =========================================================================
+// One pass over JSON objects: one after another, or in an array. Only one is parsed at a time.
+// Objects with ever new keys would make a huge table from a small file.
+
+#define TK__FREE_JSON_CELLS (1 << 24)
+#define TK__JSON_CELLS_PER_BYTE 16
+
+// Also after a comment or a code fence, so that the error is JSON's.
+TK__PRIVATE bool tk__is_json_table(const char *text) {
+    text += strspn(text, " \t\r\n");
+    if (*text && strchr("/#`", *text))
+        text += strcspn(text, "\r\n");
+    text += strspn(text, " \t\r\n");
+    int next = *text ? text[1 + strspn(text + 1, " \t\r\n")] : 0;
+    return next && (*text == '{' || *text == '[') &&
+           strchr(*text == '{' ? "\"'}" : "{[]\"-0123456789", next);
+}
+
+// Passes white space, and returns the next byte: zero at the end, and on failure.
+TK__PRIVATE char tk__next_json_byte(tk__text_stream *stream) {
+    for (;;) {
+        const char *text = tk__stream_text(stream);
+        size_t length = strspn(text, " \t\r\n");
+        bool is_found = text[length] || stream->is_at_end;
+        length -= !is_found && length > 0; // it may be half of a line end
+        stream->line += tk__count_line_ends(text, text + length);
+        stream->at += length;
+        if (is_found)
+            return text[length];
+        if (!tk__extend_text(stream))
+            return 0;
+    }
+}
+
+// The length of the object at `text`, by its brackets alone, or of all the text if it is open.
+TK__PRIVATE size_t tk__json_record_length(const char *text) {
+    const char *at = text;
+    bool is_in_string = false;
+    for (int depth = 0; *at && (depth > 0 || at == text) && depth <= TK__JSON_DEPTH; at++) {
+        if (is_in_string && *at == '\\' && at[1])
+            at++;
+        else if (*at == '"')
+            is_in_string = !is_in_string;
+        else if (!is_in_string)
+            depth += (*at == '{' || *at == '[') - (*at == '}' || *at == ']');
+        else if (*at == '\n')
+            return (size_t)(at + 1 - text); // bad JSON, as the parser will say
+    }
+    return (size_t)(at - text);
+}
+
+TK__PRIVATE bool tk__put_json_value(tk__table_reader *reader, const char *record,
+                                    const tk__json *item) {
+    tk_table *table = reader->table;
+    tk__cell name = tk__trim_cell(tk__cell_of(item->key));
+    name = name.length > 0 ? name : tk__cell_of("column_0");
+    tk__word_slot *slot = tk__find_word(reader->tk, &reader->names, name);
+    if (!slot || (!slot->word && !tk__add_table_column(reader, slot, name)))
+        return false;
+    int index = (int)tk__word_tag(slot->word).number;
+    tk__column_tally *tally = &reader->tallies[index];
+    tk_column_type type = table->columns[index].about.type;
+    tk__cell cell = {record + item->at, item->end - item->at};
+    if (type == TK_COLUMN_IGNORED)
+        return true;
+    if (tk__table_slot(&table->columns[index], table->rows - 1)->bits != TK__MISSING_BITS)
+        return tk__bad_cell(reader, table->rows - 1, index, cell, "the key comes twice");
+    if (item->kind == TK__JSON_NULL)
+        return true;
+    const char *spellings = reader->desc->format.missing;
+    bool is_number = item->kind == TK__JSON_NUMBER && (tally->has_rule || !tk__cell_is_code(cell));
+    if (type == TK_COLUMN_NUMERIC && !(spellings && tk__is_missing_cell(cell, spellings)) &&
+        (is_number || (item->kind == TK__JSON_BOOLEAN && tally->has_rule))) {
+        tk__put_number(reader, index, item->number);
+        return true;
+    }
+    tally->has_nesting |= item->kind == TK__JSON_ARRAY || item->kind == TK__JSON_OBJECT;
+    return tk__put_cell(reader, index, item->text ? tk__trim_cell(tk__cell_of(item->text)) : cell);
+}
+
+// At an opening brace. `strings` is room for the parser's decoded texts.
+TK__PRIVATE bool tk__read_json_row(tk__table_reader *reader, tk__json_document *document,
+                                   tk__bytes *strings) {
+    tk__text_stream *stream = &reader->stream;
+    tk_table *table = reader->table;
+    size_t length = tk__json_record_length(tk__stream_text(stream));
+    while (stream->at + length == stream->text.size && !stream->is_at_end) {
+        if (!tk__extend_text(stream))
+            return false;
+        length = tk__json_record_length(tk__stream_text(stream));
+    }
+    if (!tk__bytes_reserve(reader->tk, strings, length))
+        return false;
+    const char *record = tk__stream_text(stream);
+    tk__input input = {table->name, (const uint8_t *)record, length, TK__ZERO};
+    tk__json_parser parser = {reader->tk,  &input, 0, 0, length, document, (char *)strings->data,
+                              stream->line};
+    document->count = 0;
+    if (!tk__json_value(&parser, NULL, 0) || !tk__add_table_row(table, stream->line))
+        return false;
+    int64_t most_cells = TK__FREE_JSON_CELLS + TK__JSON_CELLS_PER_BYTE * stream->decoded;
+    TK__FOR_ITEMS (item, document->values) {
+        if (table->rows * table->column_count > most_cells)
+            return tk__bad_input(reader->tk, table,
+                                 "has too many different keys for a table: %d by line %lld",
+                                 table->column_count, (long long)stream->line);
+        if (!tk__put_json_value(reader, record, item))
+            return false;
+    }
+    stream->line += tk__count_line_ends(record, record + parser.at);
+    stream->at += parser.at;
+    return true;
+}
+
+TK__PRIVATE bool tk__expected_in_json_table(tk__table_reader *reader, const char *what) {
+    const char *text = tk__stream_text(&reader->stream);
+    tk__cell found = {text, strcspn(text, "\r\n")};
+    return tk__bad_input(reader->tk, reader->table, "has at line %lld \"%s\": expected %s",
+                         (long long)reader->stream.line, tk__show_cell(found).text,
+                         *text ? what : "more JSON, so it is cut off");
+}
+
+TK__PRIVATE bool tk__read_json_rows(tk__table_reader *reader, tk__json_document *document,
+                                    tk__bytes *strings) {
+    tk__text_stream *stream = &reader->stream;
+    int64_t last_line = reader->desc->format.last_line;
+    bool is_array = tk__next_json_byte(stream) == '[';
+    char closing = is_array ? ']' : 0;
+    stream->at += is_array;
+    tk__append(&reader->table->how, "JSON %s", is_array ? "array" : "lines");
+    for (char next = tk__next_json_byte(stream); next != closing;
+         next = tk__next_json_byte(stream)) {
+        if (is_array && reader->table->rows > 0) {
+            if (next != ',')
+                return tk__expected_in_json_table(reader, "a comma or a closing bracket");
+            stream->at++;
+            next = tk__next_json_byte(stream);
+        }
+        if (tk__is_time_to_restart(reader) || (last_line > 0 && stream->line > last_line))
+            return true;
+        if (next != '{')
+            return tk__expected_in_json_table(reader, "a JSON object for each row; look for a "
+                                                      "comment or a stray comma");
+        if (!tk__read_json_row(reader, document, strings))
+            return false;
+    }
+    stream->at += is_array;
+    return !tk__next_json_byte(stream) || tk__expected_in_json_table(reader, "the end");
+}
+
+TK__PRIVATE bool tk__read_json_table(tk__table_reader *reader) {
+    tk__json_document document = TK__ZERO;
+    tk__bytes strings = TK__ZERO;
+    const tk_table *table = reader->table;
+    bool is_sound = tk__read_json_rows(reader, &document, &strings) && !tk_failed(reader->tk);
+    tk__json_free(reader->tk, &document);
+    tk__bytes_free(reader->tk, &strings);
+    // pandas writes an object of columns by default, and services wrap their rows in an object.
+    bool is_wrapper = table->rows == 1 && reader->desc->format.syntax == TK_SYNTAX_AUTO;
+    for (int i = 0; is_sound && is_wrapper && i < table->column_count; i++)
+        is_wrapper = reader->tallies[i].has_nesting && !reader->tallies[i].has_rule;
+    if (is_sound && is_wrapper && table->column_count > 0)
+        return tk__bad_input(reader->tk, table, "is one object of lists or objects: %s",
+                             "write an object for each row, or set syntax to json if it is a row");
+    return is_sound;
+}
+
+// ===== data/table_read.h =========================================================================
+// Reading a table: the checks of its options, and the passes over its file.
+
+TK__PRIVATE bool tk__check_table_desc(tk_context *tk, const tk_table_desc *desc) {
+    const tk_table_format *format = &desc->format;
+    int separator = tk__csv_character(tk__text_or(format->separator, ","));
+    int quote = tk__csv_character(tk__text_or(format->quote, "\""));
+    if (!tk__check_given(tk, desc->rules || desc->rule_count == 0, "the list of rules"))
+        return false;
+    for (int i = 0; i < desc->rule_count; i++) {
+        if (!tk__check_given(tk, desc->rules[i].name != NULL, "a rule's name") ||
+            !tk__check_range(tk, "a rule's type", desc->rules[i].type, 0, TK_COLUMN_IGNORED))
+            return false;
+    }
+    return tk__check(tk, separator >= 0, TK_ERR_ARGUMENT,
+                     "the separator must be one ASCII character, tab, space or none") &&
+           tk__check(tk, quote == 0 || (quote > ' ' && quote != separator), TK_ERR_ARGUMENT,
+                     "the quote must be one ASCII character other than the separator, or none") &&
+           tk__check_range(tk, "rule_count", desc->rule_count, 0, DBL_MAX) &&
+           tk__check_range(tk, "other_columns", desc->other_columns, 0, TK_COLUMN_IGNORED) &&
+           tk__check_range(tk, "syntax", format->syntax, 0, TK_SYNTAX_JSON) &&
+           tk__check_range(tk, "header", format->header, 0, TK_HEADER_NO) &&
+           tk__check_range(tk, "encoding", format->encoding, 0, TK_ENCODING_WINDOWS_1252) &&
+           tk__check_range(tk, "line_end", format->line_end, 0, TK_LINE_END_CR) &&
+           tk__check_range(tk, "decimal", format->decimal, 0, TK_DECIMAL_COMMA) &&
+           tk__check_range(tk, "first_line", (double)format->first_line, 0, DBL_MAX) &&
+           tk__check_range(tk, "last_line", (double)format->last_line, 0, DBL_MAX);
+}
+
+TK__PRIVATE void tk__read_table_rows(tk__table_reader *reader) {
+    static const char *const encodings[] = {"UTF-8", "UTF-8", "UTF-16LE", "UTF-16BE",
+                                            "Windows-1252"};
+    const tk_table_format *format = &reader->desc->format;
+    tk__text_stream *stream = &reader->stream;
+    tk_table *table = reader->table;
+    while (stream->line < format->first_line && tk__skip_table_line(stream))
+        continue;
+    if (tk_failed(reader->tk))
+        return;
+    bool is_json = format->syntax == TK_SYNTAX_AUTO
+                       ? !format->separator && tk__is_json_table(tk__stream_text(stream))
+                       : format->syntax == TK_SYNTAX_JSON;
+    if (!(is_json ? tk__read_json_table(reader) : tk__read_csv_table(reader)))
+        return;
+    if (table->rows == 0 || table->column_count == 0)
+        tk__raise(reader->tk, TK_ERR_FORMAT, "\"%s\" %s", table->name,
+                  table->column_count > 0 ? "has a header but no rows" : "is empty");
+    else if (reader->restart_row == 0)
+        tk__settle_columns(reader);
+    tk__append(&table->how, ", %s%s", encodings[stream->encoding], stream->gzip ? ", gzip" : "");
+}
+
+// Leaves in the reader its table, and what it has learnt for the next pass.
+TK__PRIVATE void tk__make_table_pass(tk__table_reader *reader, const char *name, tk_source source) {
+    tk_context *tk = reader->tk;
+    tk_table *table = TK__NEW_OBJECT(tk, tk_table, tk__destroy_table);
+    reader->table = table;
+    if (!table)
+        return;
+    table->name = tk__store_word(tk, &table->words, tk__cell_of(name), 0, TK__CELL_WORD);
+    if (table->name &&
+        tk__open_text(tk, name, source, reader->desc->format.encoding, &reader->stream))
+        tk__read_table_rows(reader);
+    tk__close_text(&reader->stream);
+    tk__discard(tk, reader->csv.cells);
+    tk__bytes_free(tk, &reader->csv.doubled);
+    tk__discard(tk, reader->names.slots);
+    for (int i = 0; i < reader->names.count; i++)
+        tk__discard(tk, reader->tallies[i].categories.slots);
+}
+
+TK__PRIVATE tk_table *tk__read_table(tk_context *tk, const tk_table_desc *desc) {
+    if (!tk__check_table_desc(tk, desc))
+        return NULL;
+    // A pipe cannot be read twice, so it is held in memory.
+    tk_source source = desc->source;
+    tk__input piped = TK__ZERO;
+    if (source.path && !tk__is_replaceable(source.path) && tk__input_open(tk, source, &piped)) {
+        tk_source held = {NULL, piped.data, piped.size};
+        source = held;
+    }
+    tk__table_reader last = TK__ZERO;
+    while (!tk_failed(tk) && (!last.table || last.restart_row > 0)) {
+        tk__table_reader reader = TK__ZERO;
+        reader.tk = tk;
+        reader.csv.tk = tk;
+        reader.desc = desc;
+        reader.earlier = last.tallies;
+        reader.earlier_count = last.names.count;
+        tk_release(last.table);
+        tk__make_table_pass(&reader, tk__text_or(desc->source.path, "(memory)"), source);
+        tk__discard(tk, last.tallies);
+        last = reader;
+    }
+    tk__discard(tk, last.tallies);
+    tk__bytes_free(tk, &piped.owned);
+    return (tk_table *)tk__finish_object(tk, last.table);
+}
+
+TK_API tk_table *tk_read_table(tk_context *tk, const tk_table_desc *desc) {
+    TK__OPTIONS(tk_table_desc, options, desc);
+    return tk__enter(tk, __func__) ? tk__read_table(tk, &options) : NULL;
+}
+
+// ===== data/tokenized_texts.h ====================================================================
+// Texts that are tokenized once and kept end to end, and samples made of them.
+
+typedef struct tk__tokenized_texts {
+    tk__bytes ids;
+    tk__bytes type_ids; // only for pairs
+    tk__bytes starts;   // int64_t, in tokens: of each text, and then the end
+    int32_t pad_id;
+} tk__tokenized_texts;
+
+TK__PRIVATE void tk__free_tokenized_texts(tk_context *tk, tk__tokenized_texts *texts) {
+    tk__bytes_free(tk, &texts->ids);
+    tk__bytes_free(tk, &texts->type_ids);
+    tk__bytes_free(tk, &texts->starts);
+}
+
+// Either all texts have a `pair`, or none.
+TK__PRIVATE void tk__add_tokenized_text(tk_context *tk, tk__tokenized_texts *texts,
+                                        const tk_tokenizer *tokenizer, const char *text,
+                                        const char *pair, int max_length) {
+    int64_t end = 0;
+    if (texts->starts.size == 0) {
+        tk_tokenizer_info info = tk_tokenizer_info_of(tokenizer);
+        texts->pad_id = info.pad >= 0 ? info.pad : info.eos >= 0 ? info.eos : 0;
+        tk__bytes_add(tk, &texts->starts, &end, sizeof end);
+    }
+    const char *call = tk->call;
+    tk_scope scope = tk_scope_begin(tk);
+    tk_tokenize_desc options = TK__ZERO;
+    options.pair = pair;
+    options.max_length = max_length;
+    tk_tokens tokens = tk_tokenize(tk, tokenizer, text, &options);
+    size_t size = (size_t)tk_numel(tk, tokens.ids) * sizeof(int32_t);
+    if (tk__enter(tk, call) && tk__check(tk, size > 0, TK_ERR_ARGUMENT, "the text has no tokens")) {
+        tk__bytes_add(tk, &texts->ids, tk_ints(tk, tokens.ids), size);
+        if (pair)
+            tk__bytes_add(tk, &texts->type_ids, tk_ints(tk, tokens.type_ids), size);
+    }
+    end = (int64_t)(texts->ids.size / sizeof(int32_t));
+    tk__bytes_add(tk, &texts->starts, &end, sizeof end);
+    tk_scope_end(tk, scope);
+    tk__enter(tk, call);
+}
+
+TK__PRIVATE int64_t tk__tokenized_length(const tk__tokenized_texts *texts, int64_t index) {
+    const int64_t *starts = (const int64_t *)(const void *)texts->starts.data;
+    return starts[index + 1] - starts[index];
+}
+
+TK__PRIVATE void tk__put_tokenized_text(tk_context *tk, const tk__tokenized_texts *texts,
+                                        int64_t index, tk_batch *sample) {
+    int64_t start = ((const int64_t *)(const void *)texts->starts.data)[index];
+    tk_shape shape = TK_SHAPE(tk__tokenized_length(texts, index));
+    const int32_t *ids = (const int32_t *)(const void *)texts->ids.data;
+    const int32_t *types = (const int32_t *)(const void *)texts->type_ids.data;
+    tk_put(tk, sample, "input", tk_from_ints(tk, ids + start, shape));
+    if (types)
+        tk_put(tk, sample, "token_type_ids", tk_from_ints(tk, types + start, shape));
+}
+
+// ===== data/tokenized_table.h ====================================================================
+// A dataset of a table's texts and labels.
+
+typedef struct tk__tokenized_table {
+    tk_dataset base;
+    tk__tokenized_texts texts;
+    int32_t *labels; // for classes,
+    float *values;   // or for regression, or neither
+} tk__tokenized_table;
+
+TK__PRIVATE void tk__destroy_tokenized_table(void *object) {
+    tk__tokenized_table *self = (tk__tokenized_table *)object;
+    tk_context *tk = self->base.object.tk;
+    tk__free_tokenized_texts(tk, &self->texts);
+    tk__free(tk, self->labels);
+    tk__free(tk, self->values);
+    for (int i = 0; i < self->base.class_count; i++)
+        tk__free(tk, self->base.class_names[i]);
+    tk__free(tk, self->base.class_names);
+}
+
+TK__PRIVATE void tk__get_tokenized_row(tk_context *tk, int64_t index, tk_batch *sample,
+                                       void *user) {
+    const tk__tokenized_table *self = (const tk__tokenized_table *)user;
+    tk__put_tokenized_text(tk, &self->texts, index, sample);
+    if (self->labels)
+        tk_put(tk, sample, "target", tk_from_ints(tk, self->labels + index, tk__scalar_shape()));
+    if (self->values)
+        tk_put(tk, sample, "target", tk_from_floats(tk, self->values + index, tk__scalar_shape()));
+}
+
+TK__PRIVATE int32_t tk__tokenized_row_label(const tk_dataset *self, int64_t index) {
+    return ((const tk__tokenized_table *)self)->labels[index];
+}
+
+TK__PRIVATE int64_t tk__tokenized_row_length(const tk_dataset *self, int64_t index) {
+    return tk__tokenized_length(&((const tk__tokenized_table *)self)->texts, index);
+}
+
+// Numbers by value, so that the label 10 is class 10, and then words.
+TK__PRIVATE int tk__compare_class_names(const void *first, const void *second) {
+    const char *a = *(const char *const *)first;
+    const char *b = *(const char *const *)second;
+    double x = 0;
+    double y = 0;
+    bool a_is_number = tk__parse_number(a, strlen(a), &x);
+    bool b_is_number = tk__parse_number(b, strlen(b), &y);
+    if (a_is_number != b_is_number)
+        return a_is_number ? -1 : 1;
+    return a_is_number && x != y ? (x < y ? -1 : 1) : strcmp(a, b);
+}
+
+TK__PRIVATE int tk__class_named(const tk_dataset *dataset, const char *name) {
+    for (int i = 0; i < dataset->class_count; i++) {
+        if (strcmp(dataset->class_names[i], name) == 0)
+            return i;
+    }
+    return -1;
+}
+
+TK__PRIVATE void tk__name_text_classes(tk_context *tk, tk_dataset *dataset, const tk_table *table,
+                                       int column, const tk_dataset *classes_of) {
+    if (classes_of) {
+        if (!tk__check(tk, tk_class_count(classes_of) > 0, TK_ERR_ARGUMENT,
+                       "classes_of has no classes"))
+            return;
+        for (int i = 0; i < tk_class_count(classes_of) && !tk_failed(tk); i++)
+            tk__add_class_name(dataset, tk_class_name(classes_of, i));
+        return;
+    }
+    for (int64_t row = 0; row < table->rows && !tk_failed(tk); row++) {
+        const char *name = tk_cell_text(table, row, column);
+        if (name && tk__class_named(dataset, name) < 0 &&
+            tk__check(tk, dataset->class_count < TK_MAX_TEXT_CLASSES, TK_ERR_FORMAT,
+                      "\"%s\" has more than %d classes; for numbers, ask for regression",
+                      table->name, TK_MAX_TEXT_CLASSES))
+            tk__add_class_name(dataset, name);
+    }
+    if (!tk_failed(tk) && dataset->class_count > 0)
+        qsort(dataset->class_names, (size_t)dataset->class_count, sizeof(char *),
+              tk__compare_class_names);
+}
+
+TK__PRIVATE void tk__read_row_label(tk_context *tk, tk__tokenized_table *self,
+                                    const tk_table *table, int64_t row, int column) {
+    const char *name = tk_cell_text(table, row, column);
+    double value = tk_cell_number(table, row, column);
+    if (!tk__check(tk, self->values ? tk__is_finite(value) : name != NULL, TK_ERR_FORMAT,
+                   "the label is missing"))
+        return;
+    if (self->values) {
+        if (tk__check_range(tk, "the label", value, -FLT_MAX, FLT_MAX))
+            self->values[row] = (float)value;
+        return;
+    }
+    self->labels[row] = tk__class_named(&self->base, name);
+    if (self->labels[row] < 0)
+        tk__raise(tk, TK_ERR_FORMAT, "the label \"%.100s\" is not among the classes", name);
+}
+
+TK__PRIVATE int tk__text_column(tk_context *tk, const tk_table *table, const char *name, int pair,
+                                int label) {
+    if (name)
+        return tk_column_index(table, name);
+    int found = tk__find_table_column(table, "text");
+    found = found >= 0 ? found : tk__find_table_column(table, "sentence");
+    if (found >= 0 && found != pair && found != label)
+        return found;
+    tk__text others = TK__ZERO;
+    int count = 0;
+    for (int i = 0; i < table->column_count; i++) {
+        if (i == pair || i == label)
+            continue;
+        tk__append_item(&others, tk_column_at(table, i).name);
+        found = i;
+        count++;
+    }
+    if (count != 1)
+        tk__raise(tk, TK_ERR_ARGUMENT, "say which column of \"%s\" has the texts; it has %s",
+                  table->name, count > 0 ? others.text : "none left");
+    return found;
+}
+
+TK__PRIVATE void tk__tokenize_rows(tk_context *tk, tk__tokenized_table *self, const tk_table *table,
+                                   const tk_tokenized_table_desc *options) {
+    const char *call = tk->call;
+    int label = options->label_column ? tk_column_index(table, options->label_column)
+                                      : tk__find_table_column(table, "label");
+    int pair = options->pair_column ? tk_column_index(table, options->pair_column) : -1;
+    int text = tk__text_column(tk, table, options->text_column, pair, label);
+    if (!tk__enter(tk, call) ||
+        !tk__check(tk, label < 0 || (label != text && label != pair), TK_ERR_ARGUMENT,
+                   "the labels and the texts are in the same column"))
+        return;
+    if (label >= 0 && options->regression) {
+        self->values = TK__NEW(tk, float, table->rows);
+    } else if (label >= 0) {
+        self->labels = TK__NEW(tk, int32_t, table->rows);
+        self->base.label_of = tk__tokenized_row_label;
+        tk__name_text_classes(tk, &self->base, table, label, options->classes_of);
+    }
+    int limit =
+        tk__int_or(options->max_length, tk_tokenizer_info_of(options->tokenizer).max_length);
+    for (int64_t row = 0; row < table->rows && !tk_failed(tk); row++) {
+        if (label >= 0)
+            tk__read_row_label(tk, self, table, row, label);
+        tk__add_tokenized_text(
+            tk, &self->texts, options->tokenizer, tk__text_or(tk_cell_text(table, row, text), ""),
+            pair >= 0 ? tk__text_or(tk_cell_text(table, row, pair), "") : NULL, limit);
+        if (tk_failed(tk))
+            tk__extend_error(tk, " (in \"%s\", line %lld)", table->name,
+                             (long long)tk_row_line(table, row));
+    }
+}
+
+TK_API tk_dataset *tk_tokenized_table(tk_context *tk, const tk_tokenized_table_desc *desc) {
+    TK__OPTIONS(tk_tokenized_table_desc, options, desc);
+    if (!tk__enter(tk, __func__) ||
+        !tk__check_given(tk, options.tokenizer != NULL, "the tokenizer") ||
+        !tk__check_range(tk, "max_length", options.max_length, 0, INT_MAX))
+        return NULL;
+    tk_column_rule numbers = {tk__text_or(options.label_column, "label"), TK_COLUMN_NUMERIC};
+    tk_table_desc reading = {options.source, options.format, &numbers, options.regression,
+                             TK_COLUMN_TEXT};
+    // Among texts, nothing tells a header from a row, and "None" is a word like any other.
+    if (reading.format.header == TK_HEADER_AUTO)
+        reading.format.header = TK_HEADER_YES;
+    reading.format.missing = tk__text_or(reading.format.missing, "");
+    tk_table *table = tk_read_table(tk, &reading);
+    tk__tokenized_table *self = NULL;
+    if (tk__enter(tk, __func__))
+        self = (tk__tokenized_table *)tk__new_dataset(tk, sizeof *self, tk__destroy_tokenized_table,
+                                                      table->rows);
+    if (self) {
+        self->base.get = tk__get_tokenized_row;
+        self->base.user = self;
+        self->base.length_of = tk__tokenized_row_length;
+        tk__tokenize_rows(tk, self, table, &options);
+        self->base.pad_id.set = true;
+        self->base.pad_id.value = self->texts.pad_id;
+    }
+    tk_release(table);
+    return (tk_dataset *)tk__finish_object(tk, self);
+}
+
+// ===== data/tokenizers/pieces.h ==================================================================
+// Text on its way to tokens, and what works on it: steps, and then a model.
+// A character or a token, with the bytes of the original text that it stands for.
+
+typedef struct tk__piece {
+    int32_t value; // a code point, or an id
+    int32_t start;
+    int32_t end;
+    int32_t word; // of a character: 1 if it starts a word; of a token: the number of its word
+} tk__piece;
+
+typedef struct tk__pieces {
+    tk__piece *items; // for tk__free
+    int64_t count;
+    int64_t capacity;
+} tk__pieces;
+
+TK__PRIVATE bool tk__reserve_pieces(tk_context *tk, tk__pieces *pieces, int64_t extra) {
+    if (pieces->items && extra <= pieces->capacity - pieces->count)
+        return true;
+    int64_t capacity = tk__max(pieces->count + extra, 2 * pieces->capacity + 64);
+    tk__piece *items =
+        tk_failed(tk) ? NULL : (tk__piece *)tk__allocate(tk, capacity, sizeof *items);
+    if (!items)
+        return false;
+    if (pieces->items)
+        memcpy(items, pieces->items, (size_t)pieces->count * sizeof *items);
+    tk__free(tk, pieces->items);
+    pieces->items = items;
+    pieces->capacity = capacity;
+    return true;
+}
+
+// Adds nothing if memory runs out, so a caller checks the context once, at its end.
+static inline void tk__add_piece(tk_context *tk, tk__pieces *pieces, int32_t value, int32_t start,
+                                 int32_t end) {
+    tk__piece piece = {value, start, end, 0};
+    if (pieces->count < pieces->capacity || tk__reserve_pieces(tk, pieces, 1))
+        pieces->items[pieces->count++] = piece;
+}
+
+// Reads the character at `*at`. The longest start of one that is not completed counts as U+FFFD.
+static inline int32_t tk__take_character(const char *text, size_t size, size_t *at) {
+    int32_t lead = (unsigned char)text[(*at)++];
+    if (lead < 0x80)
+        return lead;
+    if (lead < 0xc2 || lead > 0xf4)
+        return 0xfffd;
+    int more = lead < 0xe0 ? 1 : lead < 0xf0 ? 2 : 3;
+    int low = lead == 0xe0 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80;
+    int high = lead == 0xed ? 0x9f : lead == 0xf4 ? 0x8f : 0xbf;
+    int32_t code = lead & 0x3f >> more;
+    for (; more > 0; more--, low = 0x80, high = 0xbf) {
+        if (*at == size || (unsigned char)text[*at] < low || (unsigned char)text[*at] > high)
+            return 0xfffd;
+        code = code << 6 | (text[(*at)++] & 63);
+    }
+    return code;
+}
+
+// Adds the characters of `text`, which all stand for the original's bytes from `start` to `end`.
+TK__PRIVATE void tk__add_characters(tk_context *tk, tk__pieces *pieces, const char *text,
+                                    int32_t start, int32_t end) {
+    for (size_t at = 0, size = strlen(text); at < size;)
+        tk__add_piece(tk, pieces, tk__take_character(text, size, &at), start, end);
+}
+
+// A normaliser, a pre-tokenizer or a decoder. `apply` adds to `out` what `count` characters, at
+// least one, become. A normaliser gets a stretch between added tokens, and may ignore `word`. A
+// pre-tokenizer gets a word, and marks where new ones start. A decoder gets each token as a word.
+typedef struct tk__text_step {
+    void (*apply)(tk_context *tk, const struct tk__text_step *step, const tk__piece *in,
+                  int64_t count, tk__pieces *out);
+    bool takes_all_words; // at once, marks and all, and sets the marks of `out` itself
+    int options[4];
+    const char *texts[2]; // the strings of a tokenizer's JSON live as long as it does
+    void *table;          // one block, which the tokenizer frees; optional
+} tk__text_step;
+
+// Fills in a zeroed step from its object in tokenizer.json. It leaves `apply` NULL for a "type"
+// that it does not know, which the caller reports. Sequences are the caller's too.
+typedef void (*tk__step_reader)(tk_context *tk, const tk__input *input, const tk__json *json,
+                                const char *type, tk__text_step *step);
+
+TK__PRIVATE bool tk__flag_or(const tk__json *object, const char *key, bool otherwise) {
+    const tk__json *flag = tk__json_member(object, key, TK__JSON_BOOLEAN);
+    return flag ? flag->number != 0 : otherwise;
+}
+
+TK__PRIVATE const char *tk__string_or(const tk__json *object, const char *key,
+                                      const char *otherwise) {
+    const tk__json *string = tk__json_member(object, key, TK__JSON_STRING);
+    return string ? string->text : otherwise;
+}
+
+// -1 for all but a whole number from 0 to INT32_MAX.
+TK__PRIVATE int32_t tk__natural_number(const tk__json *json) {
+    bool fits = json && json->kind == TK__JSON_NUMBER && json->number >= 0 &&
+                json->number <= INT32_MAX && json->number == floor(json->number);
+    return fits ? (int32_t)json->number : -1;
+}
+
+#define tk__tokenizer_lacks(tk, input, what, name)                                                 \
+    tk__bad_input(tk, input, "needs the %s \"%.100s\", which is not implemented", what, name)
+
+// ===== data/tokenizers/vocabulary.h ==============================================================
+// The tokens by id and by text, and the model that cuts a word into them.
+
+#define TK__MAX_TOKEN_ID ((1 << 22) - 1)
+
+typedef struct tk__token_slot {
+    const char *text; // NULL in a free slot
+    uint32_t size;
+    int32_t id;
+} tk__token_slot;
+
+typedef struct tk__vocabulary {
+    const char **texts; // by id, with NULL for a gap; borrowed
+    int32_t count;      // the largest id and one
+    int32_t capacity;
+    tk__token_slot *slots; // a power of two of them, at most half in use
+    uint32_t mask;
+    size_t longest; // in bytes
+} tk__vocabulary;
+
+// FNV-1a, which can go on from a prefix.
+static inline uint32_t tk__hash_token(uint32_t hash, const char *text, size_t size) {
+    for (size_t i = 0; i < size; i++)
+        hash = (hash ^ (unsigned char)text[i]) * 16777619u;
+    return hash;
+}
+
+// The slot of the token that is `head` and then `tail`, or the free one for it.
+static inline tk__token_slot *tk__token_slot_of(const tk__vocabulary *vocabulary, const char *head,
+                                                size_t head_size, const char *tail, size_t size) {
+    uint32_t hash = tk__hash_token(tk__hash_token(2166136261u, head, head_size), tail, size);
+    for (uint32_t at = hash ^ hash >> 15;; at++) {
+        tk__token_slot *slot = &vocabulary->slots[at & vocabulary->mask];
+        if (!slot->text ||
+            (slot->size == head_size + size && memcmp(slot->text, head, head_size) == 0 &&
+             memcmp(slot->text + head_size, tail, size) == 0))
+            return slot;
+    }
+}
+
+// The id of the token that is `head` and then `size` bytes of `tail`, or -1.
+TK__PRIVATE int32_t tk__find_joined_token(const tk__vocabulary *vocabulary, const char *head,
+                                          const char *tail, size_t size) {
+    const tk__token_slot *slot = tk__token_slot_of(vocabulary, head, strlen(head), tail, size);
+    return slot->text ? slot->id : -1;
+}
+
+TK__PRIVATE int32_t tk__find_token(const tk__vocabulary *vocabulary, const char *text,
+                                   size_t size) {
+    return tk__find_joined_token(vocabulary, "", text, size);
+}
+
+// Makes room for `tokens` calls of tk__add_token, with ids below `capacity`.
+TK__PRIVATE bool tk__start_vocabulary(tk_context *tk, tk__vocabulary *vocabulary, int64_t tokens,
+                                      int32_t capacity) {
+    int64_t slots = 2;
+    while (slots < 2 * tokens + 1)
+        slots *= 2;
+    vocabulary->mask = (uint32_t)(slots - 1);
+    vocabulary->capacity = capacity;
+    vocabulary->texts = TK__NEW(tk, const char *, capacity);
+    vocabulary->slots = vocabulary->texts ? TK__NEW(tk, tk__token_slot, slots) : NULL;
+    return vocabulary->slots != NULL;
+}
+
+// Of two tokens with one text or one id, the later is found.
+TK__PRIVATE void tk__add_token(tk__vocabulary *vocabulary, const char *text, int32_t id) {
+    size_t size = strlen(text);
+    tk__token_slot slot = {text, (uint32_t)size, id};
+    *tk__token_slot_of(vocabulary, "", 0, text, size) = slot;
+    vocabulary->texts[id] = text;
+    vocabulary->count = (int32_t)tk__max(vocabulary->count, id + 1);
+    vocabulary->longest = (size_t)tk__max((int64_t)vocabulary->longest, (int64_t)size);
+}
+
+TK__PRIVATE void tk__free_vocabulary(tk_context *tk, tk__vocabulary *vocabulary) {
+    tk__discard(tk, (const void *)vocabulary->texts);
+    tk__discard(tk, vocabulary->slots);
+}
+
+// Reads an object of ids, or an array of [token, score] in the order of the ids.
+TK__PRIVATE bool tk__read_vocabulary(tk_context *tk, const tk__input *input, const tk__json *json,
+                                     tk__vocabulary *vocabulary) {
+    bool is_list = json->kind == TK__JSON_ARRAY;
+    int32_t count = 0;
+    TK__FOR_ITEMS (item, json) {
+        bool is_pair = item->kind == TK__JSON_ARRAY && item->count == 2 &&
+                       item[1].kind == TK__JSON_STRING && item[2].kind == TK__JSON_NUMBER;
+        int32_t id = !is_list ? tk__natural_number(item) : is_pair ? count : -1;
+        if (id < 0 || id > TK__MAX_TOKEN_ID)
+            return tk__bad_input(tk, input, "needs %s from 0 to %d at byte %zu",
+                                 is_list ? "a token and a score, for an id" : "an id",
+                                 TK__MAX_TOKEN_ID, item->at);
+        count = (int32_t)tk__max(count, id + 1);
+    }
+    if (!tk__start_vocabulary(tk, vocabulary, json->count, count))
+        return false;
+    TK__FOR_ITEMS (item, json)
+        tk__add_token(vocabulary, is_list ? item[1].text : item->key,
+                      is_list ? vocabulary->count : (int32_t)item->number);
+    return true;
+}
+
+// `split` adds the tokens of a word to `out`, each with its range of bytes within the word. The
+// word is sound UTF-8, not empty, and without a closing zero. Models are shared by threads, so
+// their working memory comes from `tk`.
+typedef struct tk__token_model {
+    void (*split)(tk_context *tk, const struct tk__token_model *model, const char *word,
+                  int32_t size, tk__pieces *out);
+    tk__vocabulary vocabulary; // without the added tokens; read before the rest of the model
+    int32_t unknown;           // an id, or -1
+    bool drops_unknowns;
+    bool fuses_unknowns;
+    bool has_byte_fallback; // a character without a token becomes tokens such as <0xE2>
+    bool ignores_merges;
+    const char *prefix; // of a token that continues a word
+    const char *suffix; // of one that ends it
+    int32_t longest_word;
+    void *table; // one block, which the tokenizer frees; optional
+    uint32_t table_mask;
+} tk__token_model;
+
+TK__PRIVATE void tk__add_unknown_token(tk_context *tk, const tk__token_model *model,
+                                       const char *word, int32_t start, int32_t end,
+                                       tk__pieces *out) {
+    if (tk__check(tk, model->unknown >= 0, TK_ERR_ARGUMENT,
+                  "the vocabulary lacks \"%.*s\", and has no token for the unknown",
+                  (int)tk__min(end - start, 100), word + start))
+        tk__add_piece(tk, out, model->unknown, start, end);
+}
+
+// Adds a token such as <0xE2> for each byte of word[start..end), or none if one is missing.
+TK__PRIVATE bool tk__add_byte_tokens(tk_context *tk, const tk__token_model *model, const char *word,
+                                     int32_t start, int32_t end, tk__pieces *out) {
+    int64_t count = out->count;
+    for (int32_t at = start; at < end; at++) {
+        tk__text token = tk__format("<0x%02X>", (unsigned char)word[at]);
+        int32_t id = tk__find_token(&model->vocabulary, token.text, 6);
+        if (id < 0) {
+            out->count = count;
+            return false;
+        }
+        tk__add_piece(tk, out, id, start, end);
+    }
+    return true;
+}
+
+// ===== data/tokenizers/bpe.h =====================================================================
+// Byte-pair encoding: a word starts as its characters, and the lowest-ranked pair merges first.
+
+typedef struct tk__merge {
+    int32_t left;
+    int32_t right;
+    int32_t rank; // from 1; 0 in a free slot
+    int32_t merged;
+} tk__merge;
+
+// The slot of a pair in the model's hash table, or the free one for it.
+static inline tk__merge *tk__merge_slot(const tk__token_model *model, int32_t left, int32_t right) {
+    uint64_t hash = ((uint64_t)left << 32 | (uint32_t)right) * 0x9e3779b97f4a7c15u;
+    for (uint32_t at = (uint32_t)(hash >> 38);; at++) {
+        tk__merge *slot = (tk__merge *)model->table + (at & model->table_mask);
+        if (slot->rank == 0 || (slot->left == left && slot->right == right))
+            return slot;
+    }
+}
+
+// The tokens of a word, in a list that merges shorten.
+typedef struct tk__bpe_link {
+    int32_t previous; // -1 at the start
+    int32_t next;
+    int32_t rank; // of the merge with the next, or 0
+    int32_t merged;
+} tk__bpe_link;
+
+typedef struct tk__bpe_word {
+    tk__piece *tokens;
+    int32_t count;
+    tk__bpe_link *links;
+    uint64_t *heap; // a rank and then a place, so that the leftmost of equal pairs is first
+    int64_t waiting;
+} tk__bpe_word;
+
+static inline void tk__offer_merge(const tk__token_model *model, tk__bpe_word *word, int32_t at) {
+    tk__bpe_link *link = &word->links[at];
+    link->rank = 0;
+    if (link->next == word->count)
+        return;
+    const tk__merge *merge =
+        tk__merge_slot(model, word->tokens[at].value, word->tokens[link->next].value);
+    if (merge->rank == 0)
+        return;
+    link->rank = merge->rank;
+    link->merged = merge->merged;
+    uint64_t key = (uint64_t)merge->rank << 32 | (uint32_t)at;
+    int64_t hole = word->waiting++;
+    for (; hole > 0 && word->heap[(hole - 1) / 2] > key; hole = (hole - 1) / 2)
+        word->heap[hole] = word->heap[(hole - 1) / 2];
+    word->heap[hole] = key;
+}
+
+static inline uint64_t tk__take_best_merge(tk__bpe_word *word) {
+    uint64_t *heap = word->heap;
+    uint64_t best = heap[0];
+    uint64_t last = heap[--word->waiting];
+    int64_t hole = 0;
+    for (int64_t child = 1; child < word->waiting; child = 2 * hole + 1) {
+        child += child + 1 < word->waiting && heap[child + 1] < heap[child];
+        if (heap[child] >= last)
+            break;
+        heap[hole] = heap[child];
+        hole = child;
+    }
+    heap[hole] = last;
+    return best;
+}
+
+// Returns the number of tokens that are left.
+TK__PRIVATE int32_t tk__merge_tokens(const tk__token_model *model, tk__bpe_word *word) {
+    for (int32_t at = 0; at < word->count; at++) {
+        word->links[at].previous = at - 1;
+        word->links[at].next = at + 1;
+        tk__offer_merge(model, word, at);
+    }
+    while (word->waiting > 0) {
+        uint64_t key = tk__take_best_merge(word);
+        int32_t at = (int32_t)(key & INT32_MAX);
+        tk__bpe_link *link = &word->links[at];
+        if (link->rank != (int32_t)(key >> 32)) // one of the two has merged since
+            continue;
+        word->tokens[at].value = link->merged;
+        word->tokens[at].end = word->tokens[link->next].end;
+        word->links[link->next].rank = 0;
+        link->next = word->links[link->next].next;
+        if (link->next < word->count)
+            word->links[link->next].previous = at;
+        tk__offer_merge(model, word, at);
+        if (link->previous >= 0)
+            tk__offer_merge(model, word, link->previous);
+    }
+    int32_t kept = 0;
+    for (int32_t at = 0; at < word->count; at = word->links[at].next)
+        word->tokens[kept++] = word->tokens[at];
+    return kept;
+}
+
+TK__PRIVATE int32_t tk__find_bpe_character(const tk__token_model *model, const char *word,
+                                           int32_t size, int32_t at, int32_t end) {
+    const char *prefix = at > 0 ? model->prefix : "";
+    if (end < size || !model->suffix[0])
+        return tk__find_joined_token(&model->vocabulary, prefix, word + at, (size_t)(end - at));
+    tk__text token = tk__format("%s%.*s%s", prefix, (int)(end - at), word + at, model->suffix);
+    return tk__find_token(&model->vocabulary, token.text, strlen(token.text));
+}
+
+// With no "unk_token", an unknown character is left out. As in Hugging Face's library, the offsets
+// of the rest of its word then move up.
+TK__PRIVATE void tk__add_bpe_characters(tk_context *tk, const tk__token_model *model,
+                                        const char *word, int32_t size, tk__pieces *out) {
+    int32_t lost = 0;
+    bool was_unknown = false;
+    for (size_t next = 0; next < (size_t)size && !tk_failed(tk);) {
+        int32_t at = (int32_t)next;
+        tk__take_character(word, (size_t)size, &next);
+        int32_t end = (int32_t)next;
+        int32_t id = tk__find_bpe_character(model, word, size, at, end);
+        bool is_unknown = id < 0 && !(model->has_byte_fallback &&
+                                      tk__add_byte_tokens(tk, model, word, at, end, out));
+        if (is_unknown && model->drops_unknowns)
+            lost += end - at;
+        else if (is_unknown && was_unknown && model->fuses_unknowns)
+            out->items[out->count - 1].end = end;
+        else if (is_unknown)
+            tk__add_unknown_token(tk, model, word, at, end, out);
+        else if (id >= 0)
+            tk__add_piece(tk, out, id, at - lost, end - lost);
+        was_unknown = is_unknown;
+    }
+}
+
+TK__PRIVATE void tk__split_by_merges(tk_context *tk, const tk__token_model *model, const char *word,
+                                     int32_t size, tk__pieces *out) {
+    int32_t whole =
+        model->ignores_merges ? tk__find_token(&model->vocabulary, word, (size_t)size) : -1;
+    if (whole >= 0) {
+        tk__add_piece(tk, out, whole, 0, size);
+        return;
+    }
+    int64_t first = out->count;
+    tk__add_bpe_characters(tk, model, word, size, out);
+    int64_t count = out->count - first;
+    if (count < 2 || tk_failed(tk))
+        return;
+    // The heap starts with a key for each pair, and a merge takes one and adds at most two.
+    uint64_t *heap = (uint64_t *)tk__allocate(tk, count, 2 * sizeof *heap + sizeof(tk__bpe_link));
+    if (!heap)
+        return;
+    tk__bpe_word state = {out->items + first, (int32_t)count, (tk__bpe_link *)(heap + 2 * count),
+                          heap, 0};
+    out->count = first + tk__merge_tokens(model, &state);
+    tk__free(tk, heap);
+}
+
+// Reads "left right" or ["left", "right"].
+TK__PRIVATE bool tk__read_merge(const tk__token_model *model, const tk__json *json, int32_t rank) {
+    bool is_pair = json->kind == TK__JSON_ARRAY && json->count == 2 && json[1].text && json[2].text;
+    const char *space = json->text ? strchr(json->text, ' ') : NULL;
+    if (!is_pair && !space)
+        return false;
+    const char *left = is_pair ? json[1].text : json->text;
+    const char *right = is_pair ? json[2].text : space + 1;
+    size_t left_size = is_pair ? strlen(left) : (size_t)(space - left);
+    const char *rest = right + (tk__starts_with(right, model->prefix) ? strlen(model->prefix) : 0);
+    const tk__vocabulary *vocabulary = &model->vocabulary;
+    const tk__token_slot *both = tk__token_slot_of(vocabulary, left, left_size, rest, strlen(rest));
+    tk__merge merge = {tk__find_token(vocabulary, left, left_size),
+                       tk__find_token(vocabulary, right, strlen(right)), rank, both->id};
+    if (merge.left < 0 || merge.right < 0 || !both->text)
+        return false;
+    *tk__merge_slot(model, merge.left, merge.right) = merge;
+    return true;
+}
+
+TK__PRIVATE void tk__read_bpe(tk_context *tk, const tk__input *input, const tk__json *json,
+                              tk__token_model *model) {
+    const tk__json *dropout = tk__json_member(json, "dropout", TK__JSON_NUMBER);
+    const tk__json *merges = tk__json_member(json, "merges", TK__JSON_ARRAY);
+    if ((dropout && dropout->number != 0 && !tk__tokenizer_lacks(tk, input, "option", "dropout")) ||
+        (!merges && !tk__bad_input(tk, input, "has no list of %s", "\"merges\"")))
+        return;
+    model->split = tk__split_by_merges;
+    model->prefix = tk__string_or(json, "continuing_subword_prefix", "");
+    model->suffix = tk__string_or(json, "end_of_word_suffix", "");
+    model->drops_unknowns = !tk__string_or(json, "unk_token", NULL);
+    model->fuses_unknowns = tk__flag_or(json, "fuse_unk", false);
+    model->has_byte_fallback = tk__flag_or(json, "byte_fallback", false);
+    model->ignores_merges = tk__flag_or(json, "ignore_merges", false);
+    while (model->table_mask <= 2 * merges->count)
+        model->table_mask = 2 * model->table_mask + 1;
+    model->table = TK__NEW(tk, tk__merge, (int64_t)model->table_mask + 1);
+    int32_t rank = 0;
+    TK__FOR_ITEMS (item, merges) {
+        if (tk_failed(tk) || (item->text && tk__starts_with(item->text, "#version")))
+            continue;
+        if (!tk__read_merge(model, item, ++rank))
+            (void)tk__bad_input(tk, input,
+                                "has a merge, number %d, that does not join two of its "
+                                "tokens into a third",
+                                (int)rank);
+    }
+}
+
+// ===== data/tokenizer.h ==========================================================================
+// Tokenizers: the handle that all kinds share, and the one for bytes.
+
+struct tk_tokenizer {
+    tk__object object;
+    tk_tokenizer_desc desc;
+    tk_tokenizer_info info;
+    // Of a tokenizer.json. Its code is reached through pointers, so that other programs lack it.
+    struct tk__text_pipeline *pipeline;
+    tk_tensor (*encode)(tk_context *tk, const tk_tokenizer *tokenizer, const char *text,
+                        bool is_plain);
+    const char *(*decode)(tk_context *tk, const tk_tokenizer *tokenizer, const int32_t *ids,
+                          int64_t count, bool is_plain);
+};
+
+TK_API tk_tokenizer_info tk_tokenizer_info_of(const tk_tokenizer *tokenizer) {
+    tk_tokenizer_info unknown = {0, 0, -1, -1, -1, -1, -1, -1, -1};
+    return tokenizer ? tokenizer->info : unknown;
+}
+
+TK__PRIVATE tk_tokenizer *tk__new_tokenizer(tk_context *tk, const tk_tokenizer_desc *desc) {
+    tk_tokenizer *tokenizer = TK__NEW_OBJECT(tk, tk_tokenizer, NULL);
+    if (!tokenizer)
+        return NULL;
+    tokenizer->desc = *desc;
+    tokenizer->info = tk_tokenizer_info_of(NULL);
+    return tokenizer;
+}
+
+TK_API tk_tokenizer *tk_tokenizer_create(tk_context *tk, const tk_tokenizer_desc *desc) {
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, desc && desc->encode, "encode") ||
+        !tk__check_given(tk, desc->decode != NULL, "decode"))
+        return NULL;
+    return tk__new_tokenizer(tk, desc);
+}
+
+TK__PRIVATE int64_t tk__encode_bytes(tk_context *tk, const char *text, int32_t *ids,
+                                     int64_t capacity, void *user) {
+    (void)tk;
+    (void)user;
+    int64_t count = (int64_t)strlen(text);
+    for (int64_t i = 0; i < count && i < capacity; i++)
+        ids[i] = (unsigned char)text[i];
+    return count;
+}
+
+TK__PRIVATE int64_t tk__decode_bytes(tk_context *tk, const int32_t *ids, int64_t count, char *text,
+                                     int64_t capacity, void *user) {
+    (void)tk;
+    (void)user;
+    for (int64_t i = 0; i < count && i < capacity; i++)
+        text[i] = (char)(ids[i] >= 0 && ids[i] < 256 ? ids[i] : 0);
+    return count;
+}
+
+TK_API tk_tokenizer *tk_byte_tokenizer(tk_context *tk) {
+    tk_tokenizer_desc desc = {tk__encode_bytes, tk__decode_bytes, NULL};
+    tk_tokenizer *tokenizer = tk__enter(tk, __func__) ? tk__new_tokenizer(tk, &desc) : NULL;
+    if (tokenizer)
+        tokenizer->info.vocabulary = 256;
+    return tokenizer;
+}
+
+// A tokenizer's function is asked twice: for the length, and then for that many items.
+TK__PRIVATE bool tk__check_tokenizer_length(tk_context *tk, const char *call, int64_t length) {
+    return tk__enter(tk, call) &&
+           tk__check_range(tk, "the length from the tokenizer", (double)length, 0, INT32_MAX);
+}
+
+TK__PRIVATE bool tk__check_tokenizer_repeats(tk_context *tk, const char *call, int64_t first,
+                                             int64_t second) {
+    return tk__enter(tk, call) &&
+           tk__check(tk, first == second, TK_ERR_ARGUMENT,
+                     "the tokenizer gave the length %lld, and then %lld for the same input",
+                     (long long)first, (long long)second);
+}
+
+// Plain ids, and plain text, are without special tokens.
+TK__PRIVATE tk_tensor tk__encode_text(tk_context *tk, const tk_tokenizer *tokenizer,
+                                      const char *text, bool is_plain) {
+    if (tokenizer->encode)
+        return tokenizer->encode(tk, tokenizer, text, is_plain);
+    const char *call = tk->call;
+    const tk_tokenizer_desc *desc = &tokenizer->desc;
+    int64_t count = desc->encode(tk, text, NULL, 0, desc->user);
+    if (!tk__check_tokenizer_length(tk, call, count))
+        return TK_NO_TENSOR;
+    const tk__tensor *ids = tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE(count), TK__ROW_MAJOR);
+    if (!ids)
+        return TK_NO_TENSOR;
+    int64_t written = desc->encode(tk, text, (int32_t *)ids->data, count, desc->user);
+    return tk__check_tokenizer_repeats(tk, call, count, written) ? ids->handle : TK_NO_TENSOR;
+}
+
+TK_API tk_tensor tk_encode(tk_context *tk, const tk_tokenizer *tokenizer, const char *text) {
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, tokenizer != NULL, "the tokenizer") ||
+        !tk__check_given(tk, text != NULL, "the text"))
+        return TK_NO_TENSOR;
+    return tk__encode_text(tk, tokenizer, text, false);
+}
+
+// `size` bytes with a zero after them, as UTF-8 that lives in the innermost scope.
+TK__PRIVATE const char *tk__repaired_utf8(tk_context *tk, const char *bytes, int64_t size) {
+    // A tensor lends its memory: four bytes for each one, of which U+FFFD takes three.
+    const tk__tensor *room = tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE(size + 1), TK__ROW_MAJOR);
+    if (!room)
+        return "";
+    char *out = (char *)room->data;
+    for (const char *at = bytes; at < bytes + size;) {
+        size_t length = *at ? tk__utf8_length(at) : 0;
+        memcpy(out, at, length);
+        out = length > 0 ? out + length : tk__put_utf8(out, 0xfffd);
+        at += length > 0 ? length : 1;
+    }
+    *out = 0;
+    return (const char *)room->data;
+}
+
+// The tensor of a text's token ids, which messages call `what`.
+TK__PRIVATE const tk__tensor *tk__token_argument(tk_context *tk, tk_tensor ids, const char *what) {
+    const tk__tensor *x = tk__typed_argument(tk, ids, TK_DTYPE_I32, what);
+    return x && tk__check_form(tk, x, x->shape.rank == 1, what, "[length]") ? x : NULL;
+}
+
+TK__PRIVATE const char *tk__decode_ids(tk_context *tk, const char *call,
+                                       const tk_tokenizer *tokenizer, tk_tensor ids,
+                                       bool is_plain) {
+    if (!tk__enter(tk, call) || !tk__check_given(tk, tokenizer != NULL, "the tokenizer"))
+        return "";
+    const tk__tensor *x = tk__token_argument(tk, ids, "the tensor of ids");
+    if (!x)
+        return "";
+    const tk_tokenizer_desc *desc = &tokenizer->desc;
+    const int32_t *tokens = (const int32_t *)x->data;
+    if (tokenizer->decode)
+        return tokenizer->decode(tk, tokenizer, tokens, tk__numel(x), is_plain);
+    int64_t size = desc->decode(tk, tokens, tk__numel(x), NULL, 0, desc->user);
+    char *bytes = tk__check_tokenizer_length(tk, call, size) ? TK__NEW(tk, char, size + 1) : NULL;
+    if (!bytes)
+        return "";
+    // The byte to spare lets a function that is built on snprintf write its zero.
+    int64_t written = desc->decode(tk, tokens, tk__numel(x), bytes, size + 1, desc->user);
+    bytes[size] = 0;
+    const char *text = tk__check_tokenizer_repeats(tk, call, size, written)
+                           ? tk__repaired_utf8(tk, bytes, size)
+                           : "";
+    tk__free(tk, bytes);
+    return text;
+}
+
+TK_API const char *tk_decode(tk_context *tk, const tk_tokenizer *tokenizer, tk_tensor ids) {
+    return tk__decode_ids(tk, __func__, tokenizer, ids, false);
+}
+
+TK_API const char *tk_decode_plain(tk_context *tk, const tk_tokenizer *tokenizer, tk_tensor ids) {
+    return tk__decode_ids(tk, __func__, tokenizer, ids, true);
+}
+
+// ===== data/tokenizers/unicode_tables.h ==========================================================
+// Facts from the Unicode Character Database 15.1.0, copyright Unicode, Inc., under the Unicode
+// License v3. Made by tools/make_unicode_tables.py, and read by unicode.h.
+
+#define TK__UNICODE_END 0x32400
+#define TK__UNICODE_ROW 90
+
+// clang-format off
+static const uint16_t tk__unicode_ascii_flags[] = {
+288, 288, 288, 288, 288, 288, 288, 288, 288, 292, 292, 292, 292, 292, 288, 288,
+288, 288, 288, 288, 288, 288, 288, 288, 288, 288, 288, 288, 288, 288, 288, 288,
+4, 16, 16, 16, 0, 16, 16, 16, 16, 16, 16, 0, 16, 16, 16, 16,
+10, 10, 10, 10, 10, 10, 10, 10, 10, 10, 16, 16, 0, 0, 0, 16,
+16, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9,
+9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 16, 16, 16, 0, 24,
+0, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9,
+9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 16, 0, 16, 0, 288,
+};
+
+static const uint16_t tk__unicode_kind_flags[] = {
+288, 292, 4, 16, 0, 10, 9, 24, 2048, 2, 712, 584, 1056, 1033, 521, 72,
+552, 260, 2064, 256, 2057, 8, 2056, 32, 512,
+};
+
+// A twig for each 128 characters.
+static const char tk__unicode_trunk[][TK__UNICODE_ROW + 1] = {
+"000102020203040502060708090:0;0<0=0>0?0@0A0B0C0D0E0F0G0H0I0J0K0L0M0N02020O0P0Q0R0S0202020T",
+"0U0V0W0X0Y0Z0[0\\0]0^0_0`0a020b02020c0d0e0f0g0h0i0i0j0k0l0m0i0n0o1011120i0i13140i0i150i0216",
+"1718190i0i0i1:1;1<1=1>1?0i0i02020202020202020202020202020202020202020202020202020202020202",
+"02020202020202020202020202020202020202021@020202020202020202020202020202020202020202020202",
+"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
+"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
+"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
+"02020202020202020202020202021A02021B1C1D1E1F1G1H1I1J1K1L1M02020202020202020202020202020202",
+"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
+"02020202020202020202020202020202020202020202020202021N0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i1O1O",
+"1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O",
+"1O1O1O02021P1Q1R1S02021T1U1V1W1X1Y1Z1[1\\1]0i1^1_1`021a1b1c02021d1e1f1g1h1i1j1k1l1m1n1o200i",
+"2122232425262728292:2;0i2<2=0i2>2?2@2A0i2B2C2D2E2F2G2H0i2I2J2K2L0i2M2N2O020202020202022P2Q",
+"022R0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i2S02020202020202022T0i0i0i0i0i0i0i0i0i0i0i0i0i",
+"0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i020202022U0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i",
+"0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i",
+"020202022V2W2X2Y0i0i0i0i2Z2[2\\2]0202020202020202020202020202020202020202020202020202020202",
+"0202020202020202020202020202020202022^0202020202020202022_2`0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i",
+"0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i",
+"0i0i0i0i0i0i0i0i2a02022b02022c0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i2d2e0i0i0i0i0i0i0i0i0i0i",
+"0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i2f0i0i0i2g2h2i2j2k0i2l2m2n02022o30310i",
+"0i0i0i32330i0i0i0i0i0i0i0i340i3536370i0i380i0i0i390i0i0i0i0i3:023;3<0i0i0i0i0i3=3>3?0i3@3A",
+"0i0i3B3C3D3E3F3G3H3I3G3J3K3L3M3N0i3O3P3Q3R3G3S3G0i3T3G3G3G3G3G3G3G3U0202020202020202020202",
+"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
+"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
+"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
+"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
+"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
+"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
+"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
+"020202020202023V02020202020202020202020202020202020202020202020202020202020202023W023X0202",
+"0202020202020202020202020202020202020202020202020202020202020202020202020202020202023Y0202",
+"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
+"020202020202020202023Z020202023[0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i020202023\\0i0i0i0i0i",
+"0i0i0i0i0i0i02020202020202020202020202020202020202020202020202020202020202020202020202023]",
+"02020202020202020202020202020202020202020202020202020202020202023^",
+};
+
+// 16 leaves to a twig.
+static const char tk__unicode_twigs[][TK__UNICODE_ROW + 1] = {
+"0001000002030405060707080907070:0;0000000<0=0>0?07070@0707070@0707070707070707070707070707",
+"07070707070707070707070A070B0C0D0E0C0C0F0F0F0F0F0F0F0F0F0F0F0F0F0F0G0H0I0J07070K0707070707",
+"070707070L070M0N0707070707070707070707070707070707070707090707070@0O07070707070P0Q0F0F0F0F",
+"0R0S0C0707070T0U0C0V0W0F0X07070707070Y0F0F040Z0[07070707070707070707070\\0]0^0_040`0a0b0c07",
+"07070F0F0F0d070707070707070707070e0F0f0C040g0707070Y0h0i07070e0j0k0l0a0m0707070n070o070707",
+"10110F0707070707120F0F130F0F0F140707070707071516171807190406071:1;1<07071=1>1?1@1A1B1C1D04",
+"1E1F1G0T1<07071=1H1I1J1K1L1M1N041O0C1G0L0K07071=1P1?1Q1R1S0C1D041T1U1V1;1<07071=1P1W1@1X1Y",
+"1C1D041Z0C1[1\\1]1^1_1\\071`1a1b1c0C1N041d0C1e0G1=07071=071f1g1h1i1j1D041k1l1m0G1=07071=1n1W",
+"1o2021221D04230C240G1=0707070725262728291D042:2;1V070@2<07070K2=0@2>2?2@1N042A0C0907070707",
+"072B2C2D2E042F0C0C0C0C1^2G07072H072B2I2J2K042L0C0C0C0C2M0a2N2O042P2Q2R07090707070D0Q2S2T2U",
+"0F0Q0F0F0F2V2W0C2X2Y0C0C0C0C07070707072Z2[2\\042]2^2_2`2a2b072c2d042e070707070L2f0707070707",
+"2g0707070707070707071]0@1]07070707071]070707071]0@1]070@070707070707071]07070707070707072h",
+"0a2i2:2j07070C0C070707070707070707072k2k06070707070707070707070707070707070707070707070707",
+"070707072l07072m07070U0707070707070707072n2o1S070730310707320C0707330C070G340C070707070707",
+"353637163839043:2:3;0a3<043:07070707070707070707071S3=070707073>07070707070707072k0C070707",
+"0@3?3@3A3B3C040707072k0D0C07070707073D0707070B043E0C0C0C0C07072D3F0707070707073G2K3H3I3J3K",
+"043:043:3L3M0F3N0F2K0C0C0C0C0C0C3O07070707073P3Q3R0D042]1T3S3T3U3V0707073W3X040g070707073Y",
+"3Z3[3\\070707073]3^3_3`043a040g0707073b071S07070707073c0a0C3d0F2[3e3f3g07070707070707070F0F",
+"0F0F0F0F0F0F07072k2k070707072k2k073h0707072k0707070707070G2J3i0D3j3D070D3i0D3k3l0a0a0a3m0a",
+"3n3o404142430044452:46070D0C0C0C0C0C0C0F3I470F480C492<2=4:4;4<074=4>4?2:2:040404044@4A4B4C",
+"0C4D0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C4E0C4F0C4G0C0C0C0C0C0C0C0C0C0C0C",
+"0C0C0C0C0C0C0C0C4H0C0C0C4I4J4K0C0C0C0C0C0C0C0C0C0C0C0C2:2:2:2:2:2:2:4L0C0C4M4N4O4N4N4N4N4P",
+"2:2:0C0C0C0C0C4F4Q0C4R0C0C0C0C0C0C4S4T4Q4U4V4W4X0C4K4Y4Z4J4H4[4R0C4\\0C0C4]4^4_4F4C4`4a4b4^",
+"0C0C4D4c4d4e4c4f4g4h4R4i0C4j4k4l0C4i0a4m2:2:2:4n0C4h0C4R4H3U0C0C0C4o0a0C0C0C0C0C0C0C0C4a0C",
+"0C0C0C0C0C0C0C0C3`0a0a1T0C0C0C0C0C0C0C4E0C0C0C50510C0C4i0C0C0C0C0C0C4V0C0C0C0C0C0707070707",
+"070707070707070D525354070707070L2f07070707070707311T5507070@0C0@0@0@0@0@0@0@0@0F0F0F0F0a0a",
+"0a0a0a3L0a0a0a0a563M0C0C0C0C570a580a595:5;5<090707070707070707070@5=0607070707070707070707",
+"2g4>070707070709070707070707070707070@5>0C070707070C0C0C0C0C0C07070C0C0C0C2:3;0C0C0C2:5?2:",
+"0C0C0C0C2:3;4H4h0C0C5?2:0C0C0C0C0C0C0C0C07070707070707070C0C0C0C0C0C0C0C070D0C0C0C0C0C0C0C",
+"0C07070707073b075@0707045A0C0C07070707072D5B5C0707070e07070707070707075D045E0C0C0C31072<07",
+"07070707070707070707071<070707070707070o5F0B0C0C2<075G5H07075I5J5K0C0707070707075L0C0N0707",
+"0707073]2@5M4o043:0F0F5N5O040g07070e5P07072D0F3[1k0707070D1407070707075Q5R5S5T045U5V07045W",
+"07070707075X5Y0C5H5Z045[07070@5\\0707070707075]5^3>0C0C5_075`5a0C1010100C0@0@07070707072G07",
+"0B07070707070707070707070707075b5c043:070707073D0C07070@5d07070707073D5e5e5e5e5e5e5e5e5e5e",
+"5e5e5e5e5e5e070707070707070707070707072k070707070707070707070707070B0C0C0C0C0@0C5d5f071=0@",
+"2J5g070707070707070707070707070B0C0C0C5d0707070707070707070707073b0C0C07070707070707072<07",
+"07070707070C0C0C0C0C073D0F0F0a5h0F0F5i0a0a5j030a5k5l0G070707070707070707070707070707075m5n",
+"030405060707080907075o60070707070707610707070@2<2<2<620C0C6364071n07070@070765072k072k0C0C",
+"0C0C0707070707070707070707070707070o662:2:2:2:2:4L0C04040404040467680C690C0C0C0C0C0C0C0C0C",
+"0C0C0C0C6:0707070D0707070707071S0C6;2:2:4L070707074L4>07076<6=070707070e2C0707076>07070707",
+"3D076?0C0C0C0C0C0707072k043:070707073D070707073D07070707070C0707070707073D1k072G072G65070K",
+"070K6@0C0C0C0C0C0C0C0C0707070707070@0C07072k0C070C0C0C0L07070707071=0o0C0C0C0C0C0C0C0C2k1=",
+"070707070L6A07076>2:07070@5?0707070@6B2:0C0C0C0C0C0C07076C6D07076E6F0707076G0C0C0C0C0C0C0C",
+"0C070707070707076H2:2:6I2:2:2:2:2:6J6K1n0907072k6L2:680a1T0707076M0707076N0C0C0C0C07090707",
+"6O6D0m0C0707070707072k6P07072k2:07070o2:07070B6Q0C5?0C0C0C0C0C0C0C0C0C0C070707070707070707",
+"1S0C0C0C0C0C0C0707070707070o0C0707070707070o6I070707076R0C043:0C0C0C0C0C0C0C0C0C0C0C0C0C0C",
+"0C0C0C0C0C0C2:2:2:1l07070707076S0B0C0C0C0C0C0C0C0C6T0707076N290C07070e0F6U5h0C0C07076V5h0C",
+"0C0C0C07076N4L0C0C07070@0C6W0707070707070F2E3M6I2:6X046Y553V07070707076Z6[6\\6]0707071S043:",
+"6^0707072D6_6`046a0C070707076b0C3V07070707076c2S6d6e046f5?2:2j0C07070K07076g6h6i6j0C0C0C0C",
+"0C0C0C0@4<070L076k07070707072D3J2C043:6l1;1<07071=1P6m6n6o1c4>702V2V0C070707070707710F7273",
+"04740B0C0C0C0707070707073J75760C043:0C0C0C0C07070707077778797:0a0a7;0C0C0C0C0707070707073J",
+"7<7=0C043:0a2X0C0C07070707077>3N6k043:0C0C0C0C0C0C0707072h7?3T047@0@0C0C0C0C0C0C0C07070707",
+"076g0F7A0C0C0C0C0C0C0C0C0C0C0C0C0707070707070707042P1d310@7B7C0707077D7E7F0C043:0C0C0C0C0C",
+"0C0C0C072<070707077G7H7I0C0C0C186^070707070Y7J7K0C5X7L070707077M7N2S7O7P0C0707070707070707",
+"071S0a5h0C0C0C0C0C0C0C0C0C0C0C0C0C0C071=070707772K3N7Q0C042P2:2j7R0707077S0F0F7T7U0C0C0C0C",
+"0C0C0C0C0C0@0K070707077V7W7X0C043:0L1=0707077Y7Z1S043:0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C",
+"0C0C0C0C07077[1T7\\071=0707077]7^7_0a043:0C0C0C0C0C0C0C0C0C0C1S0C2:2:2j0C0C0C0C1k0707070B0C",
+"0C0C0C0C0C0C0C0C0C0C0C040404040404040404040404047`2X0C07070707070707073D0C0C0C0C0C0C0C0C0C",
+"0707070707070707070707070P0C07070707070700007a0F7b0C0C0C0C0C07070707070707070@0C0C0C0C0C0C",
+"0C070707070707071S0707070@045U0707070707070707070@043:0707072k7c0C0707070707072E4E7d0C047e",
+"7f07074>07070C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C07070707070707072:2:7g7P0C0C0C0C0C",
+"0C0C0C0C0C0C0C0707070707070707077h7i2@2@2@2@2@2@556^070C0C0C0C0C0C0C0C7j0C7k0C070707070707",
+"0707070707070707070C070707070707070707072k0C0C0C0C0C071S0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C",
+"0C0C0C0C0C0C0C0C0C0C0C1n7C070707070o0C7l0C0C0C1j0C7m0C07070707070707070707070707070707073D",
+"070707070707070707070707070o070D071S077n7o0C0C0C0C0C0C0C0C0C0C0C0F0F0F0F0F7b0F0F2K0C0C0C0C",
+"0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C80818283843T0C0C0C850C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C860C",
+"0C0C0C0C0C0C0C0C0C0C0C0C0C0C2:2:4L0C2:2:4L0C0C0C0C0C0C0C0C0C0C0C0C0C2:2:2:6807070707070707",
+"0707070G07070707070707070G8788075F1n070707070707070L3c0G0G070707892J2<1=070707070707070707",
+"2k0707071=07072G0707072G07070G0707070G07070@0707070@0707071=0707071=07072G8:0404040404040F",
+"0F0F0F0F0F2K3S0F0F0F0F0F2V6:0C8;4E0C3S0Q0F0C0C0C0C0C0C0C0C0C0C0707070@4>0o0C0C0C0C0C0C0C0C",
+"0C0C2K0F0F8<8=2C070707070707072k0C0C0C550C0C0C0C0C0C0C0C0C0C0C0C0C0C07070707070D8>2k048?0C",
+"0C0C0C0C0C0C0C0707078@0C0C07070707076R043:0C0C0C0C0C0C0C0C0C0C0707076R043:0C0C0C0C0C0C0C0C",
+"0C0C0C0C0@7C070@07070707070707078A2:2K0C0C0C0C0C07070707070707076R8B045U0C0C0C0C0C0C0C0C0C",
+"0C0C0C0C0C0C0C0C0C5?2:2:2:2:2:2:8C8D0C0C0C0C0C0C0C0C0C5?2:2:2:2:8E2:5K0C0C0C0C0C0C0C0C1n07",
+"07078F092G8G498H8F3h8F2G2G1M070K073D8I0K073D0C0C0C0C0C0C0C0C8J0C0C0C0C4B0C0C0C0C0C0C0C0C0C",
+"0C0C0C4B4Z0C4H4R0C4R4H4R0C0C0C8K4Z2:2j0C0C0C0C4N4N4N8L4N4N4N8L8M8N4N8O4I4K0C4H4Z4Z4Z4Z4Z4Z",
+"8P0C0C0C4I4Z0C8Q0C4H4]8R0C4I4Z4Z8K4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z8S4Z4Z4Z4Z",
+"4Z4Z4Z4Z4Z4Z4Z4Z4Z8T8U4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z8V8W4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4c4Z4Z4Z4Z4Z4Z",
+"4Z8P0C8X4Z4Z4Z4H8Y4K4H8Z8[0C4a4R4D8J8\\0C8]8^8_8`8a4]4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z0C0C0C0C0C0C4Z4Z4Z",
+"4Z4Z4Z4Z4Z8P8b8c4Z8P8d8Y4Z0C0C0C0C0C0C0C0C0C0C0C4B4Z4Z4R0C0C4B0C0C0C0C0C0C0C4Z0C4]0C0C0C0C",
+"0C4Z0C0C0C8K0C4B4]4Z0C4I4Z4Z4Z4Z0C4B4Z4Z4Z4Z4Z8R4c4Z4Z4Z4Z4Z4Z4Z0C0C0C0C0C0C0C0C0C0C0C4Z0C",
+"8K4Z4Z0C0C0C0C0C0C0C0C0C0C0C0C0C0C043:4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z8P07070707070707070707",
+"07070C0C0C0C070707070707070B07070707070707070707072k070707070707070707070707070707070B0C07",
+"0707070707070707070707070707070707070707071S0C070707070707070707070707072k0C0C0C0C0707072k",
+"0C0C0C0C0C0C0C0C0C0C0C0C0707070707070707070o0707070707070707070707070C0C0C0C0C0C0C0C0C0C",
+};
+
+// The kinds of 8 characters to a leaf.
+static const char tk__unicode_leaves[][TK__UNICODE_ROW + 1] = {
+"000000000111110023334333333433335555555555334443366666666666666666633347466666666663434000",
+"00010023444443486340844499463349639993666666646644446666444444444444446666644444446464::::",
+"::::666664664466663644444463666464666646666666666646664:::::;;66666646333333633444444:::::",
+"::::::::3:3::3::3:6664444666633444<<<<<<4443343344:::30333666:::::55333366:6666666666636::",
+":::::<4::::::66::4::::6655666446333333333333334<6:666666:::44666666666:::644444455666666::",
+"::664333644:44::6:::::::::6:::6:::::44333333346:::44346664444446666664<<44444466::::::::<:",
+":::::::;666666:;:6;;;::::::::;;;;:;;6:::::::66::33556:;;4666666664466446666664666666646444",
+"666644:6;;;::::44;;44;;:644444444;4444664666::445566449999994463:44::;4666646646646644:4;;",
+";::4444::44:::444:4444444666646444444455::666:3464664666;:::::4::;4;;:44644444443444444446",
+"::::::4:;;46666644:6;:;44;;:4444444::;4699999944:64666666444666466664446646466444664446644",
+"44;;:;;444;;;4;;;:446444444;99944444:;;;:6666644:6:::;;;;4:::4::::4444444::466644644444444",
+"43999999946:;;366666664666;;;;;4:;;4;;::4444444;;444444664466;4444::;;6666666::6;;;::::4;;",
+";4;;;:=44444666;999999969999999994666666446666666666464444:4444;;;:::4:4;;;;;;;;44;;34446:",
+"6>:::::::444446666666::::::::3553344446664666666664646:::::64466666464:::::::4554466666444",
+"333333343444::4444445599999999994:4:4:3333;;:::::::;:::::3::66666::::::::444444444:4333334",
+"4443344444666?\?::::;::::::?::;;::655333333666666;;::6666:::6?\?\?66?\?\?\?\?\?\?666::::66666:?;::?",
+"?\?\?\?\?:6?55?\?\?:44444446446663666666644:::39999999999994446666664466666436266666666663335556",
+"66666666:::;444444444666::;33466::444464::44446666::;:::::::;;;;;;;;:;::::333633346:445544",
+"444499444444333:::0:66666::66:644444:::;;;;::;;;4444;;:;;;;;;:::44444444335566664444559444",
+"44:;;:443366666;:;:?:?\?::::::::;;;;;;::::::::::44:3333333633333344::::::;:::::;6666666:;::",
+":::;:;;;;;:;;666444:::::::::444444444334::;666666;::::;;::;:::66666666:;::;;;:;:::;;444444",
+"4433336666;;;;;;;;::::::::;;::44433333554446666666663366644666:::3:::::6666:666666:66;::64",
+"4444464646464466646666664466222222222220@@00AA0000023333B337733343333B33333333437333333333",
+"3200000C00964499999944433699444334;:;;;::::4444444446444464666664444846464646666466D446666",
+"444446666644446455566555594444444444888888444444488444443333444444884444833444444444444848",
+"888888888844448884444499994444444444EEEEEEEEEEEEFEEEEEEE9999994444448484444444444888848888",
+"844448448844844448448488448444844488848444448888888884484884444844884488888848488444884444",
+"484444488444448844844444888888884888844844448448444484848444444844484444444448844444448448",
+"444484844448884833333399999948884444443344443344444448884446666:::664444433339334444444:44",
+"33333323334665334433334555555555::::;;B666664455566B444::446664499994449999999666663335566",
+"4444;;;3::::::::::3666666655::3333336646466666:666:6666:6666666;;::;4444:44499999944666633",
+"33;;;;::44::6666663336366:::::::33666:;;::::;;::;;;3333333333333465544443366666:6655666664",
+"6::::::;;::;;::46666:;4455443333446?:?66:6:::66::66666::44466633666;::;;33666;:4666;;:;;:;",
+";3;:4444466666GGGGGGGG444446:6664664663344444433377333333337773343444434334444666664404333",
+"43336663434333333366666666>>44666444CCCCCCCCC000444466646646333444495555599994444444449944",
+"4444444:44:9999999656666666654444466666643355555446646644464446446444444496664664444499999",
+"66666699999944436644444344449966449999996:::4::44444:::::::4444:666669936666699966666::443",
+"333333433334446666::::664::34444444::::999933366::::33;:;6666699999955:66::644;;;::::;;::3",
+"3<3333:4444444444<44:::66666::::;::::::::45533336;;6666:3364666;;;::;6==63333::::3;:556363",
+"336666;;;:::;;:;::333333:66:44444463444444::;;4666664::6;;:;;;;44;;44;;;4466;;44::66666;;;",
+";;:::;:666633333553343:6:;:;;;;::;::66366666666;;;::::44;;;;::;::33333336666::44:::;;:;::3",
+"336444666:;:;;?\?::::;:55993334;::344444644666666664664;;;;;;4;;44::;:=;=;:33346;;;::::44::",
+";;;;:636;444:;6::::33333333:;:::66666666======::::::::33363333344444633333443366666644::::",
+"::4;:::::::;::;::46::::::444:4::4:::::::=:66;;;;;4::4;;:;:666::;;3::=;66666666;;:::::444;;",
+":;:3333355555554:666666:::::::44:::::344666634445549999999466666999999936664444:6;;;;;;;66",
+"36:444;;444444446444444444666666444::30000444444444;;:::444;;;;;;00000000::::::::44:::44::",
+"::4444:::444446446644666646666466664666644554444:443:44:::::::4::4:::::::::655444464666666",
+":466666449:::64444999949994999944499999949466464464646444446464666466646664444844444444488",
+"EE444444FFEEEEEEEEEEEEFFEE4444848888884444844444888488888844888888884488488844888448884888",
+"8HHHHH488888848448888844888844844448844488844448884444444488844848444484444448444844444448",
+"88888884488848488888",
+};
+
+// First, last, and the first's small letter.
+static const char tk__unicode_capitals[][TK__UNICODE_ROW + 1] = {
+"03003F03P03H03N03h04004^04104`04`01Y04b04f04c04i05704j05:05f05;05h05h03o05i05m05j06106109C",
+"06206406306606609D06706706806906:09F06;06;06<06>06>07M06?06?09I06@06@09K06A06A06B06C06C09P",
+"06D06D09S06F06F09Y06G06G09X06H06H06I06L06L09_06M06M09b06O06O09e06P06T06Q06V06V0:006W06W06X",
+"06Y06Y0:306\\06\\06]06^06^0:806_06_06`06a06b0::06c06e06d06g06g0:B06h06h06i06l06l06m074074076",
+"07507507607707707907807807907:07:07<07;07K07<07N07^07O07a07a07c07b07d07c07f07f06E07g07g06o",
+"07h08N07i08P08P06N08R08b08S08j08j2aU08k08k08l08m08m06J08n08n2aV0910910920930930600940940:9",
+"0950950:<09609>0970=`0=b0=a0=f0=f0=g0=o0=o0?c0>60>60>\\0>80>:0>]0><0><0?<0>>0>?0?=0>A0>Q0>a",
+"0>S0>[0?30?\?0?\?0?G0?H0?^0?I0?d0?d0>h0?g0?g0?h0?i0?i0?b0?j0?j0?k0?m0?o0=k0@00@?0A@0@@0@_0@`",
+"0AP0B00AQ0B:0Bn0B;0C00C00C?0C10C=0C20C@0D^0CA0Da0EF0EQ12P1352d01371372dW13=13=2d]1>P1?_:]`",
+"1?`1?e1?h1b@1bj13@1bm1bo13m1h01jD1h11jN1jN03O1jP1kn1jQ1l81l?1l01lH1lM1l@1lX1l_1lP1lh1lo1l`",
+"1m81m=1m01mI1mI1mA1mK1mK1mC1mM1mM1mE1mO1mO1mG1mX1m_1mP1n81n?1n01nH1nO1n@1nX1n_1nP1nh1ni1n`",
+"1nj1nk1m`1nl1nl1nc1o81o;1mb1o<1o<1o31oH1oI1o@1oJ1oK1mf1oX1oY1oP1oZ1o[1mj1o\\1o\\1oU1oh1oi1mh",
+"1oj1ok1ml1ol1ol1oc24V24V0?924Z24Z01[24[24[03U24b24b25>25P25_25`2632632642Bf2C?2C@2`02`_2``",
+"2aP2aP2aQ2aR2aR09[2aS2aS1em2aT2aT09m2aW2a[2aX2a]2a]09A2a^2a^09a2a_2a_09@2a`2a`09B2ab2ab2ac",
+"2ae2ae2af2an2ao08o2b02cR2b12c[2c]2c\\2cb2cb2cc:I0:I\\:I1:J0:JJ:J1:LR:L^:LS:Lb:M^:Lc:Mi:Mk:Mj",
+":Mm:Mm1ei:Mn:N6:Mo:N;:N;:N<:N=:N=09U:N@:NB:NA:NF:NX:NG:NZ:NZ09V:N[:N[09L:N\\:N\\09Q:N]:N]09\\",
+":N^:N^09Z:N`:N`0:N:Na:Na0:7:Nb:Nb0:M:Nc:Nc:]C:Nd:O2:Ne:O4:O4:ND:O5:O50:2:O6:O61f>:O7:O9:O8",
+":O@:O@:OA:OF:OH:OG:Oe:Oe:Of?lQ?lj?m1@@0@@W@@X@B`@CC@CH@E`@Ej@FG@El@F:@FS@F<@FB@Fc@FD@FE@Fk",
+"@b0@bb@c0ARPARoAS0Fi0FiOFiPNT0NTQNTR",
+};
+#define TK__UNICODE_CAPITALS 184
+
+// The first mark of a run, and its combining class.
+static const char tk__unicode_classes[][TK__UNICODE_ROW + 1] = {
+"0000000<003V0<E03X0<F03L0<J03X0<K03H0<L03L0<Q03:0<S03L0<W03:0<Y03L0<d0010<i03L0<m03V0=503`",
+"0=603V0=703L0=:03V0==03L0=?0000=@03V0=C03L0=G03V0=H03X0=I03L0=K03V0=L03Y0=M03Z0=O03Y0=P03Z",
+"0=R03Y0=S03V0B80000FA03L0FB03V0FF03L0FG03V0FJ03N0FK03L0FL03V0FR03L0FX03V0FZ03L0F[03V0F]03N",
+"0F^03T0F_03V0F`00:0Fa00;0Fb00<0Fc00=0Fd00>0Fe00?0Ff00@0Fg00A0Fh00B0Fi00C0Fk00D0Fl00E0Fm00F",
+"0Fo00G0G100H0G200I0G403V0G503L0G700B0H@03V0HH00N0HI00O0HJ00P0I;00K0I<00L0I=00M0I>00N0I?00O",
+"0I@00P0IA00Q0IB00R0IC03V0IE03L0IG03V0IL03L0IM03V0IO03L0I`00S0KF03V0KS03L0KT03V0KZ03L0K[03V",
+"0K]03L0LA00T0L`03V0La03L0Lb03V0Ld03L0Le03V0Lg03L0Lj03V0Lk03L0Lm03V0Ln03L0Lo03V0M203L0M303V",
+"0M403L0M503V0M603L0M703V0M803L0M903V0NV0000O[03V0Ob03L0Oc03V0Om03L0PF03V0QI03L0RH03V0RI03L",
+"0RL03V0S?03L0SD03V0SS03L0ST03V0SV03L0SW03V0SY03L0SZ03V0S]03L0S`00K0Sa00L0Sb00M0Sc03V0Sf03L",
+"0Sg03V0Si03L0Sk03V0T00000Tl0070Tn0000U=0090U>0000UA03V0UB03L0UC03V0UE0000Vl0070Vn0000W=009",
+"0WG0000Wn03V0X10000Xl0070Xn0000Y=0090YA0000Zl0070Zn0000[=0090[R0000\\l0070\\n0000]=0090]E000",
+"0_=0090_G0000`l0070`n0000a=0090aE01D0aF01K0aR0000bl0070bn0000c=0090cE0000dk0090dn0000e=009",
+"0eG0000g:0090g?0000hh01W0hj0090i70000i801[0i<0000jh01f0jj0090jk0000k801j0k<0000lH03L0li03H",
+"0ln0000ma0210mb0220mc0000md0240me0000mj0220mn0000n00220n10000n203V0n40090n603V0n=0000o603L",
+"10[00010g00710h00010i00910k00012=03L12?0001=M03V1LB0001LD0091Lb0001Ld0091MB0001OB0091OC000",
+"1OM03V1P;0001RY03T1TP0001Ti03N1Tj03V1Tk03L1XG03V1XH03L1XI0001YP0091YQ0001Ye03V1Yo03L1Z`03V",
+"1Ze03L1Zk03V1Zm03L1Zn0001Zo03L1[103V1[303L1[503V1[:03L1[;03V1\\00001\\d0071\\e0001]40091][03V",
+"1]\\03L1]]03V1^00001^Z0091^\\0001_V0071_W0001_b0091`T0001`g0071c@03V1cD0011cE03L1cJ03V1cL03L",
+"1cP03V1cQ0001cR0011c]03L1cd03V1cg0001ch03V1g203L1g303V1g:03L1g;03V1g=03Z1g>03F1g?03L1g@03:",
+"1gA03V1gf03X1gg03T1gi03L1gj03J1gk03V1gl03Y1gm03L1gn03V1go03L23@03V23B00123D03V23H00123K03V",
+"23M00023Q03V23R00023U00123W03V23X03L23Y03V23Z00123\\03L23`03V2eo0092gP03V30Z03J30[03T30\\03X",
+"30]03N30^03P32I008:I_03V:I`000:Id03V:P2000:P6009:P;000:P\\009:R0000:S4009:S5000:SP03V:So000",
+":T[03L:U7000:UC009:V0000:Vc007:Vd000:W0009:WU000:Z`03V:Zd03L:Zg03V:[[000:[f009:_S000:_]009",
+"?\\N00J?h0000?hP03V?hW03L?h^03V@7m03L@=f03V@X1000@X=03L@X>000@X?03V@Xi001@Xj03L@Xo009@[U03V",
+"@[V03L@dT03V@km03L@m803V@m;03L@m<03V@m=03L@n203V@n303L@n403V@n503LA00000A16009A1c000A1o009",
+"A20000A2i009A2j007A32000A4003VA4W000A4c009A55000A5c007A60000A70009A79000A7:007A7;000A8e009",
+"A8f007A8g000A;Y007A;Z009A<0000A<k007A<n000A==009A=G000A=V03VA@e000AA2009AA3000AA6007AAN03V",
+"AB`000AC2009AC3007AF_000AFo009AG0007AGL000AHo009AI0000AJf009AJg007ALM000AL[009AP\\000APi009",
+"APj007AT`000ATm009AU0000AU3007AWA000AWP009AWT000AXd009AXe000AY7009AYA000AZI009A`_000A`o009",
+"AbB000Ae2007Ae3000Ae4009Ae7000AfG009Akc000Am1009CA0000F[`001F\\`03VFm?000Fo`006KbM000KbN001",
+"Ll0000M5U03HM5W001M5]03RM5^03HM5k03LM6503VM6:03LM6Z03VMX0000N0003VNC\\03XNC^03LNC_03VNS@03L",
+"NU403VNU:007",
+};
+#define TK__UNICODE_CLASSES 467
+
+// A character, and the one that it decomposes to.
+static const char tk__unicode_singles[][TK__UNICODE_ROW + 1] = {
+"0=00<00=10<10=30<C0=d0:i0=n00k0>702g1ma0>\\1mc0>]1me0>^1mg0>_1mi0?<1mk0?=1mm0?>1nk0>61nn0>i",
+"1o90>81o;0>91oC0>@1oK0>:1oS0>`1o[0>>1o^0>51o_01P1oi0><1ok0>?1om02d20020220120324V0>Y24Z01;",
+"24[0352<Y3082<Z309?T08a8?T16Kd?T28k:?T38c8?T46kA?T54hb?T65?U?T79nL?T89nL?T95UA?T:97A?T;5F7",
+"?T<5U8?T=67f?T>7IY?T?7n5?T@8Ho?TA8Nj?TB8Sh?TC92?\?TD6X2?TE6dK?TF73I?TG7?N?TH8@m?TI95Z?TJ9Wa",
+"?TK4j2?TL5=e?TM6\\4?TN78K?TO8H]?TP9hN?TQ5e@?TR6o[?TS8G=?TT8UT?TU6;9?TV87H?TW8PO?TX5k:?TY6LG",
+"?TZ6eZ?T[7;l?T\\93>?T]4n6?T^56g?T_5;N?T`6C4?Ta6[C?Tb78@?Tc7KW?Td801?Te8H6?Tf8IL?Tg8g_?Th9Lb",
+"?Ti9]_?Tj9gj?Tk7R<?Tl7Uo?Tm7fP?Tn8?9?To9<4?U09io?U18[F?U25SO?U35l4?U47aP?U581n?U679R?U77S:",
+"?U88c2?U99Kg?U:5SH?U;5aR?U<6XC?U=6gJ?U>6l?\?U?7d_?U@7hg?UA9I;?UB5;B?UC82;?UD57L?UE57<?UF7XL",
+"?UG7fn?UH8?a?UI9Ie?UJ8^0?UK6;?\?UL6X2?UM8[n?UN4hi?UO5_W?UP60B?UQ7>7?UR7E`?US5<G?UT7Sk?UU4no",
+"?UV5nY?UW4h=?UX6c<?UY6Eh?UZ7dR?U[5?3?U\\5QN?U]7L1?U^8A9?U_8ZZ?U`6^j?Ua8n`?Ub6b8?Uc6;n?Ud8;U",
+"?Ue6>P?Uf7EU?Ug4j^?Uh55Y?Ui579?Uj6R1?Uk7cW?Ul89_?Um8[B?Un97?\?Uo5;e?V05A2?V15Uc?V25k\\?V36G5",
+"?V46on?V57TZ?V69F]?V79YZ?V89jG?V99k>?V:5:K?V;6K6?V<6]g?V=8mR?V>5id?V?66@?V@680?VA6BJ?VB6lS",
+"?VC759?VD7B9?VE7W:?VF7gd?VG81_?VH8lV?VI8C^?VJ90S?VK9=:?VL58G?VM5:S?VN5Bm?VO738?VP8S2?VQ8ZZ",
+"?VR5k9?VS5oe?VT6=k?VU6^^?VV7`n?VW7=e?VX4kT?VY5Ki?VZ5_W?V[5fj?V\\60L?V]7>b?V^7AY?V_7nJ?V`816",
+"?Va98d?Vb9Kf?Vc9M8?Vd9PH?Ve4n;?Vf7V^?Vg96d?Vh9Jh?Vi63Q?Vj4j6?Vk53J?Vl5_^?Vm5`o?Vn6FI?Vo6X2",
+"?W077>?W17I2?W28Cl?W391l?W49n=?W56J8?W69H^?W75:9?W86Mk?W96Oc?W:6e1?W;6jL?W<7@9?W=7EI?W>7Q[",
+"?W?7d@?W@9QN?WA55]?WB68^?WC9Ih?WD50[?WE5dI?WF6gZ?WG8lZ?WH5n;?WI654?WJ6PG?WK7>7?WL9J6?WM58Y",
+"?WN5@?\?WO5aU?WP6HC?WQ6M>?WR6RX?WS6cU?WT7@6?WU7GR?WV7mi?WW8S?\?WX8SQ?WY97<?WZ9KR?W[5<o?W\\6jj",
+"?W]5@M?W^77@?W_7BH?W`8Gj?Wa9JS?Wb9aG?Wc9jO?Wd6NG?We6g;?Wf87X?Wg7[;?Wh7\\P?Wi7bB?Wj7;0?Wk72I",
+"?Wl8]H?Wm4k0?Wn8<f?Wo58j?X0587?X15jV?X26;C?X37cF?X45^5?X56dN?X66Jd?X78lk?X88Q<?X99I=?X:8V;",
+"?X;5kC?X<550?X=5G0?X@5QJ?XB6Id?XE57N?XF7<Z?XG7K:?XH7Tl?XI7UN?XJ7UU?XK7V?\?XL9MF?XM7bn?XN7nm",
+"?XP8HB?XR8[h?XU90h?XV93m?XZ9S_?X[9Sl?X\\9TX?X]9fd?X^93N?X_9Jg?X`4n^?Xa53W?Xb55=?Xc5;9?Xd5;T",
+"?Xe5=A?Xf5FM?Xg5H6?Xh5IX?Xi5Q0?Xj5RX?Xk5aT?Xl5a^?Xm62D?Xn65X?Xo66>?Y067b?Y16E?\?Y26GR?Y36JA",
+"?Y46R5?Y56eg?Y66hJ?Y76lR?Y875^?Y978[?Y:7@R?Y;7RA?Y<7Tn?Y=7U9?Y>7U8?Y?7U@?Y@7UF?YA7UM?YB7V=",
+"?YC7V>?YD7Y0?YE7Z1?YF7_0?YG7gd?YH7h9?YI7i1?YJ7mb?YK805?YL87]?YM89i?YN89i?YO8AG?YP8T@?YQ8VF",
+"?YR8\\1?YS8\\i?YT8cC?YU8d8?YV8nf?YW90h?YX9KS?YY9Oo?YZ9Pk?Y[61e?Y\\T;^?Y]88H?Y`4hV?Ya56e?Yb55X",
+"?Yc4n0?Yd555?Ye560?Yf5;7?Yg5;j?Yh5FM?Yi5EE?Yj5FI?Yk5GR?Yl5QJ?Ym5Rc?Yn5U4?Yo5UD?Z05YR?Z15\\X",
+"?Z25kB?Z35kI?Z45mY?Z55n]?Z663H?Z765>?Z8648?Z966>?Z:65P?Z;67b?Z<68d?Z=6?4?Z>6@L?Z?6AB?Z@6EF",
+"?ZA6Id?ZB6LG?ZC6LK?ZD6MF?ZE6]i?ZF6^j?ZG6e1?ZH6kK?ZI6k;?ZJ6lR?ZK70N?ZL75^?ZM7NW?ZN78e?ZO7:_",
+"?ZP7<Z?ZQ7Aa?ZR7D6?ZS7Dk?ZT7HM?ZU7HO?ZV7K:?ZW7KK?ZX7Kd?ZY7M:?ZZ7M0?Z[7S<?Z\\7Za?Z]7_0?Z^7ak",
+"?Z_7eK?Z`7gd?Za7ln?Zb805?Zc8=B?Zd8?_?Ze8Mi?Zf8U1?Zg8V6?Zh8VF?Zi8Zo?Zj8[h?Zk8[;?Zl8\\1?Zm8[n",
+"?Zn8[]?Zo8\\i?[08^:?[18d8?[28lh?[391b?[496I?[599f?[69Il?[79KS?[89MF?[99OK?[:9Oo?[;9P;?[<9Pk",
+"?[=9\\B?[>9nL?[?RQ:?[@RQ4?[AS?E?[B3^M?[C40H?[D40i?[EU99?[FUc@?[GWkC?[H9m3?[I9n>_P04hm_P14hh",
+"_P24i1_P3P4R_P44mP_P54n^_P64nk_P7502_P851j_P952I_P:53W_P;53?_P<3BN_P=PHj_P>55=_P?55D_P@55T",
+"_PA55g_PBPDL_PC3Bi_PD55W_PE56=_PFPE;_PG56G_PH56T_PI4k<_PJ56\\_PK56e_PLY7O_PM57e_PN583_PO3CO",
+"_PP58k_PQ596_PR59b_PS59g_PT3DE_PU5;7_PV5;9_PW5;T_PX5;j_PY5<5_PZ5<6_P[5<G_P\\5=9_P]5=A_P^5=J",
+"_P_5=c_P`5=m_Pa5=o_Pb5=o_Pc5=o_PdPX\\_Pe71`_Pf5?:_Pg5?O_PhP]S_Pi5?[_Pj5?a_Pk5@6_Pl5BN_Pm5@h",
+"_Pn5A8_Po5AX_Q05BR_Q15Cf_Q25D@_Q35EC_Q45ES_Q55F4_Q65F4_Q75FI_Q85F[_Q95Fc_Q:5G2_Q;5LF_Q<5H6",
+"_Q=5LG_Q>5IA_Q?5Id_Q@587_QA5S^_QB5O>_QC5Od_QD5P=_QE5N;_QF5Pb_QG5Pa_QH5R\\_QIQCT_QJ5Sb_QK5Sg",
+"_QL5T6_QM5TJ_QN5TR_QO5UR_QPQJX_QQQKZ_QR5W\\_QS5XK_QT5XW_QU5WH_QV5YV_QW3K^_QX3Kl_QY5\\8_QZ5\\n",
+"_Q[5\\n_Q\\QW8_Q]5_3_Q^5_H_Q_5_W_Q`5_c_QaQ\\H_Qb5_o_Qc5`6_Qd5mC_Qe5`R_Qf3N1_Qg5aP_Qh5a^_Qi5c0",
+"_Qj5b=_QkQgT_Ql5e3_QmQgV_Qn5e^_Qo5e[_R05el_R15gQ_R25gR_R33P__R45gm_R55hX_R65hm_R75iY_R83QR",
+"_R9R63_R:3Ql_R;5j`_R<5jc_R=5jf_R>5k:_R?Z>B_R@5kn_RAR<a_RBR<a_RC881_RD5lR_RE5lR_RF3S7_RGS:h",
+"_RHV7J_RI5mR_RJ5m[_RK3SS_RL5nJ_RM5o=_RN5oG_RO5oi_RP621_RQ3Tj_RR3TL_RS62D_RTRKD_RU637_RV658",
+"_RW65<_RX65>_RY65<_RZ65j_R[66>_R\\66b_R]66T_R^66__R_67N_R`67b_Ra67f_Rb68@_Rc68K_Rd69M_Re6:a",
+"_Rf6;D_Rg6=@_RhR\\<_Ri6<m_Rj6;l_Rk6=X_Rl6>3_Rm6?T_RnR_a_Ro6@R_S06?5_S16>Y_S23X^_S36AY_S46An",
+"_S56BM_S66Ag_S73Y\\_S86E?_S96E\\_S:S0:_S;6GS_S<6Kh_S=6I9_S>3\\I_S?6JA_S@3\\8_SA3[T_SB56B_SC56E",
+"_SD6L0_SE6JL_SF82]_SG4?I_SH6LG_SI6LK_SJ6LQ_SK6MN_SL6MC_SMS?3_SN3]9_SO6Oj_SP6N5_SQ6QB_SR6R5",
+"_SSSA]_ST6R>_SU6PO_SV6TD_SW3^M_SX6U2_SY6VS_SZ6WZ_S[6ZX_S\\SJS_S]6[K_S^3`H_S_6\\Q_S`SRW_Sa6]D",
+"_Sb3a>_Sc6]b_Sd6^O_Se6^j_Sf6^k_SgSZ=_ShQd;_SiS[j_Sj6a>_SkSbl_Sl6bo_Sm6c=_Sn6aW_So6dF_T06dn",
+"_T16eg_T26e1_T36eY_T46eh_T56f5_T6SdN_T76dd_T86h__T96i^_T:3dc_T;6k;_T<6k7_T=SkA_T>6gi_T?6m^",
+"_T@SmN_TASn>_TB6o6_TC70i_TD70N_TE70K_TF3fF_TG71:_TH71m_TI71g_TJ72]_TKPDU_TL755_TMT9S_TN76L",
+"_TOT>[_TP78X_TQ78e_TR79@_TSTH8_TT7:0_TU7:E_TVTLe_TWTPD_TX7=j_TY7>;_TZ3j\\_T[7>U_T\\3jh_T]3jh",
+"_T^7A7_T_7AL_T`7Aa_Ta7B5_Tb7C:_Tc3lK_Td7DT_TeT`f_Tf7Dn_TgTbB_Th7E`_TiR6O_Tj7H@_TkTnQ_TlTnh",
+"_TmU14_Tn3ol_To408_U07Kd_U1U3c_U2U3b_U3U4I_U4U4c_U57LN_U67LO_U77LO_U87M:_U940i_U:7N;_U;416",
+"_U<42F_U=U@M_U>7Q>_U?7R<_U@7S<_UA43S_UBUHV_UC7UF_UDUJJ_UEUK5_UF7V?_UG7W[_UH44__UI7Y0_UJ7Y:",
+"_UK7Y?_ULUUl_UMUZW_UNUZW_UO7[^_UP482_UQU^[_UR7_6_US7_9_UT48W_UUUb0_UV7cB_UW4:P_UX7cX_UY7cS",
+"_UZ7d0_U[Un6_U\\7eS_U]4<1_U^7g7_U_7h2_U`7i5_Ua4<d_UbV8X_UcV97_Ud4=I_UeV;I_Uf7mj_UgV<n_Uh7nE",
+"_Ui7oj_Uj805_UkVCJ_UlVDS_Um81P_UnVFX_Uo81`_V0S=O_V14?E_V282b_V3843_V44@;_V584n_V65Ze_V7VNW",
+"_V8VNe_V9S>C_V:S>L_V;881_V<884_V=8nN_V>4A[_V?8:A_V@8:;_VA8:M_VB5:c_VC8:a_VD8:c_VE8:m_VF8;V",
+"_VGV\\l_VH8;U_VI8<M_VJ8=S_VK8>]_VL8<S_VM8>m_VN8?W_VO8AG_VP8=C_VQ8?:_VR8?<_VS8?L_VTV`f_VUVe[",
+"_VVVcE_VW4D[_VX8Ca_VY8Cc_VZ8DF_V[W?:_V\\8ET_V]Vl\\_V^4EM_V_4EQ_V`Vna_VaW3B_Vb4E[_Vc8I@_Vd8IL",
+"_Ve8IW_Vf8IY_Vg8JY_Vh8J8_Vi8L>_Vj8KR_Vk8Mi_Vl8LX_Vm8M[_Vn8N6_Vo4GG_W08OQ_W18P1_W24Gi_W38QP",
+"_W48QS_W5WIW_W68SG_W78SN_W84He_W98Sj_W:3Bk_W;WR^_W<WUV_W=4Jn_W>4K7_W?8ZP_W@8[]_WA8^:_WB8aE",
+"_WCWbX_WD8b[_WE8c1_WF8dK_WG8eg_WHWl__WIPP4_WJ8g;_WK8fl_WL8g`_WMPSN_WN8kD_WO8lh_WPXGB_WQXG]",
+"_WR92D_WS93a_WT94A_WUXL^_WV94K_WW98h_WX9;G_WY9;H_WZ99l_W[9?i_W\\9@E_W]X_j_W^9F;_W_4VE_W`9Fg",
+"_WaXeg_Wb4WV_Wc9K3_Wd5fb_We9LS_WfY55_WgY8J_Wh4Y^_Wi4Yf_Wj9OP_WkY@:_Wl4Zb_WmYBF_Wn9P;_Wo9P;",
+"_X09PY_X1YFf_X29SR_X34\\c_X49TY_X59VW_X69W2_X79Wn_X84_>_X9Y\\`_X:9\\B_X;9a0_X<9cm_X=4c>_X>4c]",
+"_X?9eW_X@Z3>_XA4ch_XBZ45_XCZ8>_XDZ:A_XE9jk_XF4eF_XG9ki_XH9kn_XI9l5_XJ9l?_XK9lF_XL9lk_XMZH0",
+};
+#define TK__UNICODE_SINGLES 1035
+
+// A character, and the two that it decomposes to.
+static const char tk__unicode_pairs[][TK__UNICODE_ROW + 1] = {
+"0300110<00310110<10320110<20330110<30340110<80350110<:0370130<W0380150<00390150<103:0150<2",
+"03;0150<803<0190<003=0190<103>0190<203?0190<803A01>0<303B01?0<003C01?0<103D01?0<203E01?0<3",
+"03F01?0<803I01E0<003J01E0<103K01E0<203L01E0<803M01I0<103P01Q0<003Q01Q0<103R01Q0<203S01Q0<3",
+"03T01Q0<803U01Q0<:03W01S0<W03X01U0<003Y01U0<103Z01U0<203[01U0<803\\01Y0<003]01Y0<103^01Y0<2",
+"03_01Y0<803a01^0<303b01_0<003c01_0<103d01_0<203e01_0<303f01_0<803i01e0<003j01e0<103k01e0<2",
+"03l01e0<803m01i0<103o01i0<80400110<404101Q0<40420110<604301Q0<60440110<X04501Q0<X0460130<1",
+"04701S0<10480130<204901S0<204:0130<704;01S0<704<0130<<04=01S0<<04>0140<<04?01T0<<04B0150<4",
+"04C01U0<404D0150<604E01U0<604F0150<704G01U0<704H0150<X04I01U0<X04J0150<<04K01U0<<04L0170<2",
+"04M01W0<204N0170<604O01W0<604P0170<704Q01W0<704R0170<W04S01W0<W04T0180<204U01X0<204X0190<3",
+"04Y01Y0<304Z0190<404[01Y0<404\\0190<604]01Y0<604^0190<X04_01Y0<X04`0190<704d01:0<204e01Z0<2",
+"04f01;0<W04g01[0<W04i01<0<104j01\\0<104k01<0<W04l01\\0<W04m01<0<<04n01\\0<<05301>0<105401^0<1",
+"05501>0<W05601^0<W05701>0<<05801^0<<05<01?0<405=01_0<405>01?0<605?01_0<605@01?0<;05A01_0<;",
+"05D01B0<105E01b0<105F01B0<W05G01b0<W05H01B0<<05I01b0<<05J01C0<105K01c0<105L01C0<205M01c0<2",
+"05N01C0<W05O01c0<W05P01C0<<05Q01c0<<05R01D0<W05S01d0<W05T01D0<<05U01d0<<05X01E0<305Y01e0<3",
+"05Z01E0<405[01e0<405\\01E0<605]01e0<605^01E0<:05_01e0<:05`01E0<;05a01e0<;05b01E0<X05c01e0<X",
+"05d01G0<205e01g0<205f01I0<205g01i0<205h01I0<805i01J0<105j01j0<105k01J0<705l01j0<705m01J0<<",
+"05n01j0<<06P01?0<K06Q01_0<K06_01E0<K06`01e0<K07=0110<<07>01Q0<<07?0190<<07@01Y0<<07A01?0<<",
+"07B01_0<<07C01E0<<07D01e0<<07E03L0<407F03l0<407G03L0<107H03l0<107I03L0<<07J03l0<<07K03L0<0",
+"07L03l0<007N0340<407O03T0<407P08V0<407Q08W0<407R0360<407S03V0<407V0170<<07W01W0<<07X01;0<<",
+"07Y01[0<<07Z01?0<X07[01_0<X07\\07Z0<407]07[0<407^06g0<<07_0:B0<<07`01Z0<<07d0170<107e01W0<1",
+"07h01>0<007i01^0<007j0350<107k03U0<107l0360<107m03V0<107n03H0<107o03h0<10800110<?08101Q0<?",
+"0820110<A08301Q0<A0840150<?08501U0<?0860150<A08701U0<A0880190<?08901Y0<?08:0190<A08;01Y0<A",
+"08<01?0<?08=01_0<?08>01?0<A08?01_0<A08@01B0<?08A01b0<?08B01B0<A08C01b0<A08D01E0<?08E01e0<?",
+"08F01E0<A08G01e0<A08H01C0<V08I01c0<V08J01D0<V08K01d0<V08N0180<<08O01X0<<08V0110<708W01Q0<7",
+"08X0150<W08Y01U0<W08Z03F0<408[03f0<408\\03E0<408]03e0<408^01?0<708_01_0<708`08^0<408a08_0<4",
+"08b01I0<408c01i0<40=40<80<10>502X0<10>60>A0<10>80>E0<10>90>G0<10>:0>I0<10><0>O0<10>>0>U0<1",
+"0>?0>Y0<10>@0?:0<10>Z0>I0<80>[0>U0<80>\\0>a0<10>]0>e0<10>^0>g0<10>_0>i0<10>`0?;0<10?:0>i0<8",
+"0?;0?50<80?<0>o0<10?=0?50<10?>0?90<10?C0?B0<10?D0?B0<80@00@E0<00@10@E0<80@30@C0<10@70@60<8",
+"0@<0@J0<10@=0@H0<00@>0@S0<60@I0@H0<60@i0@h0<60A@0@e0<00AA0@e0<80AC0@c0<10AG0AF0<80AL0@j0<1",
+"0AM0@h0<00AN0A30<60Af0Ad0<?0Ag0Ae0<?0C10@F0<60C20@f0<60C@0@@0<60CA0@`0<60CB0@@0<80CC0@`0<8",
+"0CF0@E0<60CG0@e0<60CJ0CH0<80CK0CI0<80CL0@F0<80CM0@f0<80CN0@G0<80CO0@g0<80CR0@H0<40CS0@h0<4",
+"0CT0@H0<80CU0@h0<80CV0@N0<80CW0@n0<80CZ0CX0<80C[0CY0<80C\\0@]0<80C]0A=0<80C^0@S0<40C_0A30<4",
+"0C`0@S0<80Ca0A30<80Cb0@S0<;0Cc0A30<;0Cd0@W0<80Ce0A70<80Ch0@[0<80Ci0A;0<80HR0HW0IC0HS0HW0ID",
+"0HT0I80ID0HU0HW0IE0HV0I:0ID0K00KE0ID0K20K10ID0KC0KB0ID0TY0TX0Tl0Ta0T`0Tl0Td0Tc0Tl0UH0TE0Tl",
+"0UI0TF0Tl0UJ0TG0Tl0UK0TL0Tl0UL0TQ0Tl0UM0TR0Tl0UN0T[0Tl0UO0T_0Tl0W;0W70Vn0W<0W70WG0WL0VQ0Vl",
+"0WM0VR0Vl0WO0V_0Vl0Xc0Xb0Xl0Xf0Xh0Xl0YI0XF0Xl0YJ0XG0Xl0YK0XL0Xl0YN0X[0Xl0]80]70]F0];0]70\\n",
+"0]<0]70]G0]L0\\Q0\\l0]M0\\R0\\l0^D0^B0_G0_:0_60^n0_;0_70^n0_<0_60_G0a80a60aF0c00bo0cE0c70c60cE",
+"0c80c60cF0c:0c60c20c;0c:0cE0e:0e60dn0e;0e70dn0e<0e60eG0gJ0gI0g:0gL0gI0g?0gM0gL0g:0gN0gI0gO",
+"0m30m20ng0m=0m<0ng0mB0mA0ng0mG0mF0ng0mL0mK0ng0mY0m00ne0mc0ma0mb0me0ma0md0mf0nb0n00mh0nc0n0",
+"0n10ma0n00nC0nB0ng0nM0nL0ng0nR0nQ0ng0nW0nV0ng0n\\0n[0ng0ni0n@0ne10V10U10^1\\61\\51\\e1\\81\\71\\e",
+"1\\:1\\91\\e1\\<1\\;1\\e1\\>1\\=1\\e1\\B1\\A1\\e1\\k1\\j1\\e1\\m1\\l1\\e1]01\\n1\\e1]11\\o1\\e1]31]21\\e1h00110<U",
+"1h101Q0<U1h20120<71h301R0<71h40120<S1h501R0<S1h60120<a1h701R0<a1h80370<11h903W0<11h:0140<7",
+"1h;01T0<71h<0140<S1h=01T0<S1h>0140<a1h?01T0<a1h@0140<W1hA01T0<W1hB0140<]1hC01T0<]1hD04B0<0",
+"1hE04C0<01hF04B0<11hG04C0<11hH0150<]1hI01U0<]1hJ0150<`1hK01U0<`1hL08X0<61hM08Y0<61hN0160<7",
+"1hO01V0<71hP0170<41hQ01W0<41hR0180<71hS01X0<71hT0180<S1hU01X0<S1hV0180<81hW01X0<81hX0180<W",
+"1hY01X0<W1hZ0180<^1h[01X0<^1h\\0190<`1h]01Y0<`1h^03?0<11h_03_0<11h`01;0<11ha01[0<11hb01;0<S",
+"1hc01[0<S1hd01;0<a1he01[0<a1hf01<0<S1hg01\\0<S1hh1hf0<41hi1hg0<41hj01<0<a1hk01\\0<a1hl01<0<]",
+"1hm01\\0<]1hn01=0<11ho01]0<11i001=0<71i101]0<71i201=0<S1i301]0<S1i401>0<71i501^0<71i601>0<S",
+"1i701^0<S1i801>0<a1i901^0<a1i:01>0<]1i;01^0<]1i<03E0<11i=03e0<11i>03E0<81i?03e0<81i@05<0<0",
+"1iA05=0<01iB05<0<11iC05=0<11iD01@0<11iE01`0<11iF01@0<71iG01`0<71iH01B0<71iI01b0<71iJ01B0<S",
+"1iK01b0<S1iL1iJ0<41iM1iK0<41iN01B0<a1iO01b0<a1iP01C0<71iQ01c0<71iR01C0<S1iS01c0<S1iT05J0<7",
+"1iU05K0<71iV05P0<71iW05Q0<71iX1iR0<71iY1iS0<71iZ01D0<71i[01d0<71i\\01D0<S1i]01d0<S1i^01D0<a",
+"1i_01d0<a1i`01D0<]1ia01d0<]1ib01E0<T1ic01e0<T1id01E0<`1ie01e0<`1if01E0<]1ig01e0<]1ih05X0<1",
+"1ii05Y0<11ij05Z0<81ik05[0<81il01F0<31im01f0<31in01F0<S1io01f0<S1j001G0<01j101g0<01j201G0<1",
+"1j301g0<11j401G0<81j501g0<81j601G0<71j701g0<71j801G0<S1j901g0<S1j:01H0<71j;01h0<71j<01H0<8",
+"1j=01h0<81j>01I0<71j?01i0<71j@01J0<21jA01j0<21jB01J0<S1jC01j0<S1jD01J0<a1jE01j0<a1jF01X0<a",
+"1jG01d0<81jH01g0<:1jI01i0<:1jK05o0<71jP0110<S1jQ01Q0<S1jR0110<91jS01Q0<91jT0320<11jU03R0<1",
+"1jV0320<01jW03R0<01jX0320<91jY03R0<91jZ0320<31j[03R0<31j\\1jP0<21j]1jQ0<21j^0420<11j_0430<1",
+"1j`0420<01ja0430<01jb0420<91jc0430<91jd0420<31je0430<31jf1jP0<61jg1jQ0<61jh0150<S1ji01U0<S",
+"1jj0150<91jk01U0<91jl0150<31jm01U0<31jn03:0<11jo03Z0<11k003:0<01k103Z0<01k203:0<91k303Z0<9",
+"1k403:0<31k503Z0<31k61jh0<21k71ji0<21k80190<91k901Y0<91k:0190<S1k;01Y0<S1k<01?0<S1k=01_0<S",
+"1k>01?0<91k?01_0<91k@03D0<11kA03d0<11kB03D0<01kC03d0<01kD03D0<91kE03d0<91kF03D0<31kG03d0<3",
+"1kH1k<0<21kI1k=0<21kJ06P0<11kK06Q0<11kL06P0<01kM06Q0<01kN06P0<91kO06Q0<91kP06P0<31kQ06Q0<3",
+"1kR06P0<S1kS06Q0<S1kT01E0<S1kU01e0<S1kV01E0<91kW01e0<91kX06_0<11kY06`0<11kZ06_0<01k[06`0<0",
+"1k\\06_0<91k]06`0<91k^06_0<31k_06`0<31k`06_0<S1ka06`0<S1kb01I0<01kc01i0<01kd01I0<S1ke01i0<S",
+"1kf01I0<91kg01i0<91kh01I0<31ki01i0<31l00>a0<C1l10>a0<D1l21l00<01l31l10<01l41l00<11l51l10<1",
+"1l61l00=21l71l10=21l80>A0<C1l90>A0<D1l:1l80<01l;1l90<01l<1l80<11l=1l90<11l>1l80=21l?1l90=2",
+"1l@0>e0<C1lA0>e0<D1lB1l@0<01lC1lA0<01lD1l@0<11lE1lA0<11lH0>E0<C1lI0>E0<D1lJ1lH0<01lK1lI0<0",
+"1lL1lH0<11lM1lI0<11lP0>g0<C1lQ0>g0<D1lR1lP0<01lS1lQ0<01lT1lP0<11lU1lQ0<11lV1lP0=21lW1lQ0=2",
+"1lX0>G0<C1lY0>G0<D1lZ1lX0<01l[1lY0<01l\\1lX0<11l]1lY0<11l^1lX0=21l_1lY0=21l`0>i0<C1la0>i0<D",
+"1lb1l`0<01lc1la0<01ld1l`0<11le1la0<11lf1l`0=21lg1la0=21lh0>I0<C1li0>I0<D1lj1lh0<01lk1li0<0",
+"1ll1lh0<11lm1li0<11ln1lh0=21lo1li0=21m00>o0<C1m10>o0<D1m21m00<01m31m10<01m41m00<11m51m10<1",
+"1m80>O0<C1m90>O0<D1m:1m80<01m;1m90<01m<1m80<11m=1m90<11m@0?50<C1mA0?50<D1mB1m@0<01mC1mA0<0",
+"1mD1m@0<11mE1mA0<11mF1m@0=21mG1mA0=21mI0>U0<D1mK1mI0<01mM1mI0<11mO1mI0=21mP0?90<C1mQ0?90<D",
+"1mR1mP0<01mS1mQ0<01mT1mP0<11mU1mQ0<11mV1mP0=21mW1mQ0=21mX0>Y0<C1mY0>Y0<D1mZ1mX0<01m[1mY0<0",
+"1m\\1mX0<11m]1mY0<11m^1mX0=21m_1mY0=21m`0>a0<01mb0>e0<01md0>g0<01mf0>i0<01mh0>o0<01mj0?50<0",
+"1ml0?90<01n01l00=51n11l10=51n21l20=51n31l30=51n41l40=51n51l50=51n61l60=51n71l70=51n81l80=5",
+"1n91l90=51n:1l:0=51n;1l;0=51n<1l<0=51n=1l=0=51n>1l>0=51n?1l?0=51n@1lP0=51nA1lQ0=51nB1lR0=5",
+"1nC1lS0=51nD1lT0=51nE1lU0=51nF1lV0=51nG1lW0=51nH1lX0=51nI1lY0=51nJ1lZ0=51nK1l[0=51nL1l\\0=5",
+"1nM1l]0=51nN1l^0=51nO1l_0=51nP1mP0=51nQ1mQ0=51nR1mR0=51nS1mS0=51nT1mT0=51nU1mU0=51nV1mV0=5",
+"1nW1mW0=51nX1mX0=51nY1mY0=51nZ1mZ0=51n[1m[0=51n\\1m\\0=51n]1m]0=51n^1m^0=51n_1m_0=51n`0>a0<6",
+"1na0>a0<41nb1m`0=51nc0>a0=51nd0>\\0=51nf0>a0=21ng1nf0=51nh0>A0<61ni0>A0<41nj0>A0<01nl0>A0=5",
+"1o102X0=21o21md0=51o30>g0=51o40>^0=51o60>g0=21o71o60=51o80>E0<01o:0>G0<01o<0>G0=51o=1no0<0",
+"1o>1no0<11o?1no0=21o@0>i0<61oA0>i0<41oB0?:0<01oF0>i0=21oG0?:0=21oH0>I0<61oI0>I0<41oJ0>I0<0",
+"1oM1on0<01oN1on0<11oO1on0=21oP0?50<61oQ0?50<41oR0?;0<01oT0?10<C1oU0?10<D1oV0?50=21oW0?;0=2",
+"1oX0>U0<61oY0>U0<41oZ0>U0<01o\\0>Q0<D1o]02X0<01ob1ml0=51oc0?90=51od0?>0=51of0?90=21og1of0=5",
+"1oh0>O0<01oj0>Y0<01ol0>Y0=526J26@0<h26K26B0<h26^26D0<h27=27@0<h27>27D0<h27?27B0<h2842830<h",
+"2892880<h28<28;0<h28T28S0<h28V28U0<h29128l0<h2942930<h2972950<h2992980<h29P00m0<h29R29Q0<h",
+"29]29=0<h29^00l0<h29_00n0<h29`29T0<h29a29U0<h29d29b0<h29e29c0<h29h29f0<h29i29g0<h2:029j0<h",
+"2:129k0<h2:42:20<h2:52:30<h2:82:60<h2:92:70<h2:\\2:R0<h2:]2:X0<h2:^2:Y0<h2:_2:[0<h2;P29l0<h",
+"2;Q29m0<h2;R2:A0<h2;S2:B0<h2;Z2:b0<h2;[2:c0<h2;\\2:d0<h2;]2:e0<h2[L2[M0<h31<31;32I31>31=32I",
+"31@31?32I31B31A32I31D31C32I31F31E32I31H31G32I31J31I32I31L31K32I31N31M32I31P31O32I31R31Q32I",
+"31U31T32I31W31V32I31Y31X32I31`31_32I31a31_32J31c31b32I31d31b32J31f31e32I31g31e32J31i31h32I",
+"31j31h32J31l31k32I31m31k32J32D31632I32N32M32I32\\32[32I32^32]32I32`32_32I32b32a32I32d32c32I",
+"32f32e32I32h32g32I32j32i32I32l32k32I32n32m32I33032o32I33233132I33533432I33733632I33933832I",
+"33@33?32I33A33?32J33C33B32I33D33B32J33F33E32I33G33E32J33I33H32I33J33H32J33L33K32I33M33K32J",
+"33d32V32I33g33_32I33h33`32I33i33a32I33j33b32I33n33m32I?\\M0GI0Fd?\\O0Gb0Fg?\\Z0GY0G1?\\[0GY0G2",
+"?\\\\?]90G1?\\]?]90G2?\\^0G@0Fg?\\_0G@0Fh?\\`0G@0Fl?\\a0GA0Fl?\\b0GB0Fl?\\c0GC0Fl?\\d0GD0Fl?\\e0GE0Fl",
+"?\\f0GF0Fl?\\h0GH0Fl?\\i0GI0Fl?\\j0GJ0Fl?\\k0GK0Fl?\\l0GL0Fl?\\n0GN0Fl?]00GP0Fl?]10GQ0Fl?]30GS0Fl",
+"?]40GT0Fl?]60GV0Fl?]70GW0Fl?]80GX0Fl?]90GY0Fl?]:0GZ0Fl?];0GE0Fi?]<0GA0Fo?]=0GK0Fo?]>0GT0Fo",
+"A2JA2IA2jA2LA2KA2jA2[A2UA2jA4^A4aA4WA4_A4bA4WA=;A=7A<nA=<A=7A=GABkABiABjABlABiAB`ABnABiABm",
+"AFjAFhAF_AFkAFiAF_AThATeAT`M5NM5GM5UM5OM5HM5UM5PM5OM5^M5QM5OM5_M5RM5OM5`M5SM5OM5aM5TM5OM5b",
+"M6kM6iM5UM6lM6jM5UM6mM6kM5^M6nM6lM5^M6oM6kM5_M70M6lM5_",
+};
+#define TK__UNICODE_PAIRS 1026
+
+// The pairs that NFC composes, in order of their parts.
+static const char tk__unicode_composed[][TK__UNICODE_ROW + 1] = {
+"=a=^=b000102030e0g3^048f052U3@3B8d6I0i6K6M6O0k0m0o11066S136U6Y6[6W0708099@1517190:9>1=3D3F",
+"9<3`1;6a6c6g361?6i1A1C2k1E1G6k6o3\\6m71730;0<0=1I1K1M1Q0>9L2W3H3J9N1O751R792m7;1T7=1V1Z7?1X",
+"7E7C7G7I7K381\\0?7M1`7O1^7S7Q0@0A0B0C1b1d3f0D9R1f2Y3L3N2Q9P2o7]7_1h7a1l3P3R7c1j7g1n207i247k",
+"3X228328853Z2689870E0F0G2:2<2>0H9j2@2B2[3T3V2S9h8;2D8?8=8E8G8I8K2F8O8M8Q8S8U:60I2H:<3j8W2J",
+":::82K8Y2M2O8[8]0J0K0L0M0f0h3_0N8g0O2V3A3C8e6J0j6L6N6P0l0n10120P6T146V6Z6\\6X0Q0R0S9A16181:",
+"0T9?1>3E3G9=3a1<6b6d6h371@6j1B1D2l1F1H6l703]6n72748_0U0V0W1J1L1N0X9M2X3I3K9O1P761S357:2n7<",
+"1U7>1W1[7@1Y7F7D7H7J7L391]0Y7N1a7P1_7T7R0Z0[0\\0]1c1e3g0^9S1g2Z3M3O2R9Q307^7`1i7b1m3Q3S7d1k",
+"7h1o217j257l3Y23848`29863[278:880_0`0a2;2=2?0b9k2A2C2\\3U3W2T9i8<2E8@8>8F8H8J8L2G8P8N8a8R8T",
+"8V:70c2I:=3k8X0d:;8b:92L8Z2N2P8\\8^=F3m<d8j8h8n8l2e3:3<2i6Q9D9B9H9F779V9T9Z9X7U3d7W3b3>2c2_",
+"2]2a8k8i8o8m2f3;3=2j6R9E9C9I9G789W9U9[9Y7V3e7X3c3?2d2`2^2b94929896959399976]6_6^6`7Y7[7Z7\\",
+"7m7n7o808A8B8C8D8c9`9^9d9b9f9a9_9e9c9g9n9l:2:0:49o9m:3:1:53331322g2h6e6f3h3i34<b3n<a<`:F:G",
+"<c<j3o:T:U<k40:b:c<l=741=6=546;2;3=L42;@;A=E=D43=C=B47;N=M44;Z;[=N<]<g;b48<Z<Y:>:?<^<\\;c49",
+":N:O;d4::Z:[<h<f;e4;=1=04=:j:k=3;f4?;:;;=>=?;g4@=<=;4>;F;G=@;h4A;R;S=J=H=245=4==4<=A=I4B4C",
+"4G4X4Z4F4D4\\4E4V4`4b4I4d4K4f4H4h4n4J505254564l4Y4[4O4M4]4N4W4a4c4R4e4L4g4Q4i4o4S515355574m",
+"4P4T4U4^4_4j4k58595;5:5<5>5?5=5@5A5B5K5L5W5V5X5[5\\5^5]5_5`5c5a5b5d5e5g5f5h5i5k5j6=6>6?6@6A",
+"6B6C6D6E6F6G6H7A7B7e7f8182909:919;9J9K9\\9]:@:B:D;i:A:C:E;j;k;l;m;n;o<0:H:J:L<1:I:K:M<2<3<4",
+"<5<6<7<8:P:R:Q:S:V:X:W:Y:\\:^:`<9:]:_:a<:<;<<<=<><?<@:d:f:h<A:e:g:i<B<C<D<E<F<G<H:l:n;0:m:o",
+";1;4;6;8;5;7;9;<;>;=;?;B;D;C;E;H;J;L;I;K;M;O;P;Q;T;V;X<I;U;W;Y<J<K<L<M<N<O<P;\\;^;`<Q;];_;a",
+"<R<S<T<U<V<W<X<[<e=G<_<m<n<o<i=K=8=9=:=O=P=Q=R=T=S=U=V=W=X=Y=Z=[=\\=]=`=_=c=d=e=f=g=h=i=j>3",
+">4=k=l=m=n>5>6=o>0>1>2>7>8>9>:>U><>=>>>?>@>A>B>C>D>E>F>G>H>I>J>K>L>M>N>O>P>Q>R>S>T>V?0>W>X",
+">Y>Z>[>\\>]>^>_>`>a>b>c>d>e>f>g>h>i>j>k>l>m>n>o?1?2?3?4?5?X?Y?Z?[?\\?]?^?`?_?a?b?c?d",
+};
+#define TK__UNICODE_COMPOSED 941
+// clang-format on
+
+// ===== data/tokenizers/unicode.h =================================================================
+// What tokenizers ask about a character. A `code` is a code point, from 0 to 0x10ffff.
+
+enum {
+    TK__LETTER = 1,              // category L
+    TK__NUMBER = 2,              // N
+    TK__WHITE_SPACE = 4,         // the property White_Space
+    TK__WORD_CHARACTER = 8,      // \w: Alphabetic, M, Nd, Pc and the two joiners
+    TK__PUNCTUATION = 16,        // P, which leaves out such ASCII signs as $ and +
+    TK__CONTROL = 32,            // Cc, Cf and Co, with tabs and line ends
+    TK__MARK = 64,               // M
+    TK__NONSPACING_MARK = 128,   // Mn
+    TK__GRAPHEME_ALONE = 256,    // grapheme breaks: Control, CR and LF
+    TK__GRAPHEME_EXTEND = 512,   // Extend, ZWJ and SpacingMark
+    TK__GRAPHEME_PREPEND = 1024, // Prepend
+    TK__PICTOGRAPH = 2048        // Extended_Pictographic
+};
+
+// The tables are strings, which are short and compile quickly: numbers of `width` digits in base
+// 64, counted from '0'. They come in rows because C promises no strings beyond 4095 bytes.
+typedef const char (*tk__unicode_table)[TK__UNICODE_ROW + 1];
+
+TK__PRIVATE long tk__unicode_entry(tk__unicode_table table, long index, int width) {
+    size_t place = (size_t)(index * width);
+    const char *digits = table[place / TK__UNICODE_ROW] + place % TK__UNICODE_ROW;
+    long value = 0;
+    for (int i = 0; i < width; i++)
+        value = value * 64 + (digits[i] - '0');
+    return value;
+}
+
+TK__PRIVATE int tk__flags_beyond_ascii(long code) {
+    if (code >= 0xf0000) // private use
+        return (code & 0xffff) < 0xfffe ? TK__CONTROL : 0;
+    if (code >= 0xe0100 && code <= 0xe01ef) // variation selectors
+        return TK__MARK | TK__NONSPACING_MARK | TK__WORD_CHARACTER | TK__GRAPHEME_EXTEND;
+    if (code >= 0xe0020 && code <= 0xe007f) // tags
+        return TK__CONTROL | TK__GRAPHEME_EXTEND;
+    if (code >= TK__UNICODE_END)
+        return (code >> 12 == 0xe0 ? TK__GRAPHEME_ALONE : 0) | (code == 0xe0001 ? TK__CONTROL : 0);
+    long twig = tk__unicode_entry(tk__unicode_trunk, code >> 7, 2);
+    long leaf = tk__unicode_entry(tk__unicode_twigs, twig * 16 + (code >> 3 & 15), 2);
+    return tk__unicode_kind_flags[tk__unicode_entry(tk__unicode_leaves, leaf * 8 + (code & 7), 1)];
+}
+
+// Those of the flags above that the character has.
+TK__PRIVATE int tk__unicode_flags(long code) {
+    return code < 128 ? tk__unicode_ascii_flags[code] : tk__flags_beyond_ascii(code);
+}
+
+// Whether it has any of the flags.
+TK__PRIVATE bool tk__unicode_is(long code, int flags) {
+    return (tk__unicode_flags(code) & flags) != 0;
+}
+
+// Copies the last record whose first field is at most `code`, or else the first record.
+TK__PRIVATE void tk__unicode_record(tk__unicode_table table, long count, int fields, long code,
+                                    long *record) {
+    long low = 0;
+    while (count > 1) {
+        long half = count / 2;
+        low += tk__unicode_entry(table, (low + half) * fields, 3) <= code ? half : 0;
+        count -= half;
+    }
+    for (int i = 0; i < fields; i++)
+        record[i] = tk__unicode_entry(table, low * fields + i, 3);
+}
+
+// Only U+0130 becomes two characters: this gives its "i", which U+0307 is to follow.
+TK__PRIVATE long tk__small_letter(long code) {
+    if (code < 128)
+        return code >= 'A' && code <= 'Z' ? code + 32 : code;
+    long run[3];
+    tk__unicode_record(tk__unicode_capitals, TK__UNICODE_CAPITALS, 3, code, run);
+    long shift = run[2] - run[0]; // 1 where capitals and small letters take turns
+    bool is_capital = code >= run[0] && code <= run[1] && (shift != 1 || (code - run[0]) % 2 == 0);
+    return is_capital ? code + shift : code;
+}
+
+TK__PRIVATE int tk__combining_class(long code) {
+    long run[2] = {0, 0};
+    if (tk__unicode_is(code, TK__MARK))
+        tk__unicode_record(tk__unicode_classes, TK__UNICODE_CLASSES, 2, code, run);
+    return (int)run[1];
+}
+
+// A Hangul syllable is one of 19 leading consonants, 21 vowels and 28 endings, the first empty.
+enum {
+    TK__HANGUL = 0xac00,
+    TK__HANGUL_END = TK__HANGUL + 19 * 21 * 28,
+    TK__HANGUL_LEAD = 0x1100,
+    TK__HANGUL_VOWEL = 0x1161,
+    TK__HANGUL_ENDING = 0x11a7
+};
+
+// The full canonical decomposition, which may be the character itself. Returns its length.
+TK__PRIVATE int tk__decompose(long code, long parts[4]) {
+    parts[0] = code;
+    if (code < 0xc0 || (code >= 0x3100 && code < TK__HANGUL))
+        return 1;
+    if (code >= TK__HANGUL && code < TK__HANGUL_END) {
+        long index = code - TK__HANGUL;
+        parts[0] = TK__HANGUL_LEAD + index / (21L * 28);
+        parts[1] = TK__HANGUL_VOWEL + index / 28 % 21;
+        parts[2] = TK__HANGUL_ENDING + index % 28;
+        return index % 28 == 0 ? 2 : 3;
+    }
+    long record[3];
+    tk__unicode_record(tk__unicode_pairs, TK__UNICODE_PAIRS, 3, code, record);
+    if (record[0] == code) {
+        int count = tk__decompose(record[1], parts); // the second never decomposes
+        parts[count] = record[2];
+        return count + 1;
+    }
+    tk__unicode_record(tk__unicode_singles, TK__UNICODE_SINGLES, 2, code, record);
+    return record[0] == code ? tk__decompose(record[1], parts) : 1;
+}
+
+// The character that NFC makes of two, or 0.
+TK__PRIVATE long tk__compose(long first, long second) {
+    long lead = first - TK__HANGUL_LEAD;
+    long vowel = second - TK__HANGUL_VOWEL;
+    long ending = second - TK__HANGUL_ENDING;
+    if (lead >= 0 && lead < 19 && vowel >= 0 && vowel < 21)
+        return TK__HANGUL + (lead * 21 + vowel) * 28;
+    if (first >= TK__HANGUL && first < TK__HANGUL_END && ending > 0 && ending < 28)
+        return (first - TK__HANGUL) % 28 == 0 ? first + ending : 0;
+    long high = tk__unicode_is(second, TK__MARK) ? TK__UNICODE_COMPOSED : 0;
+    for (long low = 0; low < high;) {
+        long middle = (low + high) / 2;
+        long at = tk__unicode_entry(tk__unicode_composed, middle, 2) * 3;
+        long order = tk__unicode_entry(tk__unicode_pairs, at + 1, 3) - first;
+        if (order == 0)
+            order = tk__unicode_entry(tk__unicode_pairs, at + 2, 3) - second;
+        if (order == 0)
+            return tk__unicode_entry(tk__unicode_pairs, at, 3);
+        if (order < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return 0;
+}
+
+// ===== data/tokenizers/added_tokens.h ============================================================
+// Added tokens, which are found in a text before the model sees it.
+
+typedef struct tk__added_token {
+    int32_t id;
+    bool is_single_word; // not next to a word character
+    bool strips_left;    // takes the spaces before it along
+    bool strips_right;
+    tk__piece *characters;
+    int64_t count;
+} tk__added_token;
+
+typedef struct tk__added_tokens {
+    tk__added_token *tokens; // in the order of a dictionary
+    int64_t count;
+    bool may_start[256]; // by the low byte of a first character
+} tk__added_tokens;
+
+TK__PRIVATE int tk__compare_added_tokens(const void *left, const void *right) {
+    const tk__added_token *a = (const tk__added_token *)left;
+    const tk__added_token *b = (const tk__added_token *)right;
+    for (int64_t i = 0; i < a->count && i < b->count; i++) {
+        if (a->characters[i].value != b->characters[i].value)
+            return a->characters[i].value - b->characters[i].value;
+    }
+    return a->count != b->count ? (a->count > b->count) - (a->count < b->count) : a->id - b->id;
+}
+
+// The first token from `low` on whose character at `depth` is at least `code`.
+TK__PRIVATE int64_t tk__first_added_token(const tk__added_token *tokens, int64_t low, int64_t high,
+                                          int64_t depth, int32_t code) {
+    while (low < high) {
+        int64_t middle = (low + high) / 2;
+        if (tokens[middle].count <= depth || tokens[middle].characters[depth].value < code)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+// The longest token that `in` starts with, or NULL. Each character narrows the sorted range.
+TK__PRIVATE const tk__added_token *tk__longest_added_token(const tk__added_tokens *set,
+                                                           const tk__piece *in, int64_t count) {
+    const tk__added_token *longest = NULL;
+    int64_t low = 0;
+    int64_t high = set->count;
+    for (int64_t depth = 0; depth < count && low < high; depth++) {
+        low = tk__first_added_token(set->tokens, low, high, depth, in[depth].value);
+        high = tk__first_added_token(set->tokens, low, high, depth, in[depth].value + 1);
+        if (low < high && set->tokens[low].count == depth + 1)
+            longest = &set->tokens[low];
+    }
+    return longest;
+}
+
+// A token's characters, with any spaces that it takes along. No token: an empty range at the end.
+typedef struct tk__added_match {
+    const tk__added_token *token;
+    int64_t start;
+    int64_t end;
+} tk__added_match;
+
+TK__PRIVATE tk__added_match tk__next_added_token(const tk__added_tokens *set, const tk__piece *in,
+                                                 int64_t from, int64_t count) {
+    for (int64_t start = from; start < count; start++) {
+        const tk__added_token *token = set->may_start[in[start].value & 255]
+                                           ? tk__longest_added_token(set, in + start, count - start)
+                                           : NULL;
+        if (!token)
+            continue;
+        int64_t end = start + token->count;
+        if (token->is_single_word &&
+            ((start > 0 && tk__unicode_is(in[start - 1].value, TK__WORD_CHARACTER)) ||
+             (end < count && tk__unicode_is(in[end].value, TK__WORD_CHARACTER)))) {
+            start = end - 1;
+            continue;
+        }
+        while (token->strips_left && start > from &&
+               tk__unicode_is(in[start - 1].value, TK__WHITE_SPACE))
+            start--;
+        while (token->strips_right && end < count && tk__unicode_is(in[end].value, TK__WHITE_SPACE))
+            end++;
+        tk__added_match match = {token, start, end};
+        return match;
+    }
+    tk__added_match none = {NULL, count, count};
+    return none;
+}
+
+// Takes over `characters`, which are the token as it is to be found.
+TK__PRIVATE void tk__keep_added_token(tk_context *tk, tk__added_tokens *set, const tk__json *json,
+                                      int32_t id, tk__pieces characters) {
+    void *tokens = characters.count > 0 && !tk_failed(tk)
+                       ? tk__grow(tk, set->tokens, set->count, sizeof *set->tokens)
+                       : NULL;
+    if (!tokens) {
+        tk__free(tk, characters.items);
+        return;
+    }
+    tk__added_token token = {id,
+                             tk__flag_or(json, "single_word", false),
+                             tk__flag_or(json, "lstrip", false),
+                             tk__flag_or(json, "rstrip", false),
+                             characters.items,
+                             characters.count};
+    set->tokens = (tk__added_token *)tokens;
+    set->tokens[set->count++] = token;
+    set->may_start[characters.items[0].value & 255] = true;
+}
+
+TK__PRIVATE void tk__free_added_tokens(tk_context *tk, tk__added_tokens *set) {
+    for (int64_t i = 0; i < set->count; i++)
+        tk__free(tk, set->tokens[i].characters);
+    tk__free(tk, set->tokens);
+}
+
+// ===== data/tokenizers/patterns.h ================================================================
+// The patterns that cut a text into words. There is no engine for regular expressions: each known
+// one is a function.
+
+enum {
+    TK__MATCH_SPACE,
+    TK__MATCH_DIGIT,
+    TK__MATCH_PUNCTUATION,
+    TK__MATCH_TEXT,
+    TK__MATCH_RUN, // of word characters, or of signs
+    TK__MATCH_GPT2,
+    TK__MATCH_LLAMA,
+    TK__MATCH_QWEN
+};
+
+// The number of characters in `text` if `in` starts with it, and otherwise 0.
+TK__PRIVATE int64_t tk__match_text(const tk__piece *in, int64_t count, const char *text) {
+    int64_t length = 0;
+    for (size_t at = 0; text[at]; length++) {
+        if (length == count || in[length].value != tk__take_character(text, SIZE_MAX, &at))
+            return 0;
+    }
+    return length;
+}
+
+// A letter, a number, a space, or 0 for a sign.
+static inline int tk__character_class(tk__piece character) {
+    return tk__unicode_flags(character.value) & (TK__LETTER | TK__NUMBER | TK__WHITE_SPACE);
+}
+
+static inline int64_t tk__end_of_class(const tk__piece *in, int64_t at, int64_t count, int kind) {
+    while (at < count && tk__character_class(in[at]) == kind)
+        at++;
+    return at;
+}
+
+TK__PRIVATE int64_t tk__match_contraction(const tk__piece *in, int64_t count, bool in_any_case) {
+    static const char endings[][3] = {"s", "t", "m", "d", "re", "ve", "ll"};
+    if (in[0].value != '\'')
+        return 0;
+    tk__piece next[2];
+    int64_t size = tk__min(count - 1, 2);
+    for (int64_t i = 0; i < size; i++) {
+        int32_t code = in[i + 1].value; // U+017F is the long s
+        next[i].value = !in_any_case ? code : code == 0x17f ? 's' : code | 32;
+    }
+    for (int i = 0; i < 7; i++) {
+        if (tk__match_text(next, size, endings[i]) > 0)
+            return i < 4 ? 2 : 3;
+    }
+    return 0;
+}
+
+// Spaces before a word leave their last one to it.
+TK__PRIVATE int64_t tk__match_spaces(const tk__piece *in, int64_t count) {
+    int64_t end = tk__end_of_class(in, 0, count, TK__WHITE_SPACE);
+    return end < count && end > 1 ? end - 1 : end;
+}
+
+TK__PRIVATE int64_t tk__match_gpt2(const tk__piece *in, int64_t count) {
+    int64_t length = tk__match_contraction(in, count, false);
+    if (length > 0)
+        return length;
+    int64_t first = count > 1 && in[0].value == ' ';
+    int kind = tk__character_class(in[first]);
+    return kind == TK__WHITE_SPACE ? tk__match_spaces(in, count)
+                                   : tk__end_of_class(in, first, count, kind);
+}
+
+static inline bool tk__is_line_break(tk__piece character) {
+    return character.value == '\r' || character.value == '\n';
+}
+
+TK__PRIVATE int64_t tk__match_llama(const tk__piece *in, int64_t count, int64_t most_digits) {
+    int64_t end = tk__match_contraction(in, count, true);
+    if (end > 0)
+        return end;
+    int kind = tk__character_class(in[0]);
+    int next = count > 1 ? tk__character_class(in[1]) : TK__WHITE_SPACE;
+    if (kind == TK__NUMBER)
+        return tk__end_of_class(in, 1, tk__min(count, most_digits), TK__NUMBER);
+    if (kind == TK__LETTER || (next == TK__LETTER && !tk__is_line_break(in[0])))
+        return tk__end_of_class(in, 1, count, TK__LETTER);
+    if (kind == 0 || (in[0].value == ' ' && next == 0)) {
+        end = tk__end_of_class(in, 1, count, 0);
+        while (end < count && tk__is_line_break(in[end]))
+            end++;
+        return end;
+    }
+    end = tk__end_of_class(in, 0, count, TK__WHITE_SPACE);
+    while (end > 0 && !tk__is_line_break(in[end - 1]))
+        end--;
+    return end > 0 ? end : tk__match_spaces(in, count);
+}
+
+TK__PRIVATE int64_t tk__match_run(const tk__piece *in, int64_t count) {
+    int mask = TK__WORD_CHARACTER | TK__WHITE_SPACE;
+    int kind = tk__unicode_flags(in[0].value) & mask;
+    int64_t end = 0;
+    while (kind != TK__WHITE_SPACE && end < count &&
+           (tk__unicode_flags(in[end].value) & mask) == kind)
+        end++;
+    return end;
+}
+
+// The length of the match at the start of `in`, or 0.
+static inline int64_t tk__match_pattern(const tk__text_step *step, const tk__piece *in,
+                                        int64_t count) {
+    int32_t code = in[0].value;
+    switch (step->options[0]) {
+    case TK__MATCH_SPACE:
+        return tk__unicode_is(code, TK__WHITE_SPACE);
+    case TK__MATCH_DIGIT:
+        return tk__unicode_is(code, TK__NUMBER);
+    case TK__MATCH_PUNCTUATION: // with all the signs of ASCII
+        return code > ' ' && code < 127 ? tk__character_class(in[0]) == 0
+                                        : tk__unicode_is(code, TK__PUNCTUATION);
+    case TK__MATCH_TEXT: // an empty one cuts everywhere
+        return step->texts[0][0] ? tk__match_text(in, count, step->texts[0]) : 1;
+    case TK__MATCH_RUN:
+        return tk__match_run(in, count);
+    case TK__MATCH_GPT2:
+        return tk__match_gpt2(in, count);
+    default:
+        return tk__match_llama(in, count, step->options[0] == TK__MATCH_LLAMA ? 3 : 1);
+    }
+}
+
+#define TK__LLAMA_PATTERN(digits)                                                                  \
+    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}" digits                     \
+    "| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+
+TK__PRIVATE int tk__read_split_pattern(tk_context *tk, const tk__input *input, const tk__json *json,
+                                       tk__text_step *step) {
+    const tk__json *pattern = tk__json_member(json, "pattern", TK__JSON_OBJECT);
+    step->texts[0] = pattern ? tk__string_or(pattern, "String", NULL) : NULL;
+    if (step->texts[0])
+        return TK__MATCH_TEXT;
+    const char *regex = pattern ? tk__string_or(pattern, "Regex", "") : "";
+    if (strcmp(regex, "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+"
+                      "|\\s+(?!\\S)|\\s+") == 0)
+        return TK__MATCH_GPT2;
+    if (strcmp(regex, TK__LLAMA_PATTERN("{1,3}")) == 0)
+        return TK__MATCH_LLAMA;
+    if (strcmp(regex, TK__LLAMA_PATTERN("")) == 0)
+        return TK__MATCH_QWEN;
+    return tk__tokenizer_lacks(tk, input, "Split pattern", regex);
+}
+
+// ===== data/tokenizers/pre_tokenizers.h ==========================================================
+// Pre-tokenizers, which cut a text into words.
+// What becomes of a match, in the order of tk__read_behavior.
+
+enum {
+    TK__ISOLATED,
+    TK__REMOVED,
+    TK__JOINS_PREVIOUS,
+    TK__JOINS_NEXT,
+    TK__CONTIGUOUS
+};
+
+enum {
+    TK__PREPEND_NEVER,
+    TK__PREPEND_FIRST,
+    TK__PREPEND_ALWAYS
+};
+
+// The options are the pattern, the behaviour, and whether it applies to what does not match.
+TK__PRIVATE void tk__split_by_pattern(tk_context *tk, const tk__text_step *step,
+                                      const tk__piece *in, int64_t count, tk__pieces *out) {
+    int behavior = step->options[1];
+    bool is_inverted = step->options[2] != 0;
+    bool did_match = true;
+    if (!tk__reserve_pieces(tk, out, count))
+        return;
+    for (int64_t at = 0; at < count;) {
+        int64_t length = tk__match_pattern(step, in + at, count - at);
+        bool matches = length > 0;
+        bool is_delimiter = matches != is_inverted;
+        bool joins = matches == did_match
+                         ? !matches || behavior == TK__CONTIGUOUS
+                         : behavior == (is_delimiter ? TK__JOINS_PREVIOUS : TK__JOINS_NEXT);
+        bool is_kept = !is_delimiter || behavior != TK__REMOVED;
+        length = tk__max(length, 1);
+        for (int64_t i = 0; is_kept && i < length; i++) {
+            out->items[out->count] = in[at + i];
+            out->items[out->count++].word = i == 0 && !joins;
+        }
+        did_match = matches;
+        at += length;
+    }
+}
+
+// Spaces go, and each sign is a word.
+TK__PRIVATE void tk__split_as_bert(tk_context *tk, const tk__text_step *step, const tk__piece *in,
+                                   int64_t count, tk__pieces *out) {
+    bool has_ended = true;
+    if (!tk__reserve_pieces(tk, out, count))
+        return;
+    for (int64_t at = 0; at < count; at++) {
+        bool is_space = tk__unicode_is(in[at].value, TK__WHITE_SPACE);
+        bool is_sign = tk__match_pattern(step, in + at, 1) > 0;
+        out->items[out->count] = in[at];
+        out->items[out->count].word = has_ended || is_sign;
+        out->count += !is_space;
+        has_ended = is_space || is_sign;
+    }
+}
+
+// The printable character that stands for a byte: itself, or else the next free one from U+0100.
+static inline int32_t tk__byte_to_character(int byte) {
+    return byte <= 32                   ? 256 + byte
+           : byte >= 127 && byte <= 160 ? 162 + byte
+           : byte == 173                ? 323
+                                        : byte;
+}
+
+// The options are whether to start with a space, and whether to cut by GPT-2's pattern.
+TK__PRIVATE void tk__split_into_bytes(tk_context *tk, const tk__text_step *step,
+                                      const tk__piece *in, int64_t count, tk__pieces *out) {
+    tk__pieces spaced = TK__ZERO;
+    if (step->options[0] && in[0].value != ' ' && tk__reserve_pieces(tk, &spaced, count + 1)) {
+        tk__add_piece(tk, &spaced, ' ', in[0].start, in[0].end);
+        memcpy(spaced.items + 1, in, (size_t)count++ * sizeof *in);
+        in = spaced.items;
+    }
+    for (int64_t at = 0; at < count && !tk_failed(tk);) {
+        int64_t end = step->options[1] ? at + tk__match_gpt2(in + at, count - at) : count;
+        int64_t first = out->count;
+        for (; at < end; at++) {
+            char bytes[4];
+            for (char *byte = bytes, *last = tk__put_utf8(bytes, in[at].value); byte < last; byte++)
+                tk__add_piece(tk, out, tk__byte_to_character((unsigned char)*byte), in[at].start,
+                              in[at].end);
+        }
+        if (out->count > first)
+            out->items[first].word = 1;
+    }
+    tk__free(tk, spaced.items);
+}
+
+// The options are the mark for a space, when to start with one, and whether each starts a word.
+TK__PRIVATE void tk__mark_spaces(tk_context *tk, const tk__text_step *step, const tk__piece *in,
+                                 int64_t count, tk__pieces *out) {
+    int32_t mark = step->options[0];
+    bool prepends = step->options[1] == TK__PREPEND_ALWAYS ||
+                    (step->options[1] == TK__PREPEND_FIRST && in[0].start == 0);
+    if (!tk__reserve_pieces(tk, out, count + 1))
+        return;
+    if (prepends && in[0].value != ' ' && in[0].value != mark)
+        tk__add_piece(tk, out, mark, in[0].start, in[0].end);
+    for (int64_t at = 0; at < count; at++) {
+        int32_t code = in[at].value == ' ' ? mark : in[at].value;
+        tk__add_piece(tk, out, code, in[at].start, in[at].end);
+        out->items[out->count - 1].word = code == mark && step->options[2];
+    }
+}
+
+TK__PRIVATE int32_t tk__first_character(const char *text) {
+    size_t at = 0;
+    return tk__take_character(text, SIZE_MAX, &at);
+}
+
+// For the pre-tokenizer and for the decoder.
+TK__PRIVATE void tk__read_metaspace(tk_context *tk, const tk__input *input, const tk__json *json,
+                                    tk__text_step *step) {
+    const char *scheme = tk__string_or(json, "prepend_scheme", "always");
+    step->options[0] = tk__first_character(tk__string_or(json, "replacement", "\xe2\x96\x81"));
+    step->options[2] = tk__flag_or(json, "split", true);
+    if (!tk__flag_or(json, "add_prefix_space", true) || strcmp(scheme, "never") == 0)
+        step->options[1] = TK__PREPEND_NEVER;
+    else if (strcmp(scheme, "first") == 0)
+        step->options[1] = TK__PREPEND_FIRST;
+    else if (strcmp(scheme, "always") == 0)
+        step->options[1] = TK__PREPEND_ALWAYS;
+    else
+        (void)tk__tokenizer_lacks(tk, input, "prepend_scheme", scheme);
+}
+
+TK__PRIVATE int tk__read_behavior(tk_context *tk, const tk__input *input, const tk__json *json) {
+    static const char names[][20] = {"Isolated", "Removed", "MergedWithPrevious", "MergedWithNext",
+                                     "Contiguous"};
+    const char *name = tk__string_or(json, "behavior", names[0]);
+    for (int i = 0; i <= TK__CONTIGUOUS; i++) {
+        if (strcmp(name, names[i]) == 0)
+            return i;
+    }
+    return tk__tokenizer_lacks(tk, input, "behavior", name);
+}
+
+TK__PRIVATE void tk__set_split(tk__text_step *step, int pattern, int behavior, bool is_inverted) {
+    step->apply = tk__split_by_pattern;
+    step->options[0] = pattern;
+    step->options[1] = behavior;
+    step->options[2] = is_inverted;
+}
+
+TK__PRIVATE void tk__read_pre_tokenizer(tk_context *tk, const tk__input *input,
+                                        const tk__json *json, const char *type,
+                                        tk__text_step *step) {
+    if (strcmp(type, "ByteLevel") == 0) {
+        step->apply = tk__split_into_bytes;
+        step->options[0] = tk__flag_or(json, "add_prefix_space", true);
+        step->options[1] = tk__flag_or(json, "use_regex", true);
+    } else if (strcmp(type, "BertPreTokenizer") == 0) {
+        step->apply = tk__split_as_bert;
+        step->options[0] = TK__MATCH_PUNCTUATION;
+    } else if (strcmp(type, "Metaspace") == 0) {
+        step->apply = tk__mark_spaces;
+        tk__read_metaspace(tk, input, json, step);
+    } else if (strcmp(type, "Whitespace") == 0) {
+        tk__set_split(step, TK__MATCH_RUN, TK__REMOVED, true);
+    } else if (strcmp(type, "WhitespaceSplit") == 0) {
+        tk__set_split(step, TK__MATCH_SPACE, TK__REMOVED, false);
+    } else if (strcmp(type, "Digits") == 0) {
+        bool is_each = tk__flag_or(json, "individual_digits", false);
+        tk__set_split(step, TK__MATCH_DIGIT, is_each ? TK__ISOLATED : TK__CONTIGUOUS, false);
+    } else if (strcmp(type, "Punctuation") == 0) {
+        tk__set_split(step, TK__MATCH_PUNCTUATION, tk__read_behavior(tk, input, json), false);
+    } else if (strcmp(type, "Split") == 0) {
+        int pattern = tk__read_split_pattern(tk, input, json, step);
+        tk__set_split(step, pattern, tk__read_behavior(tk, input, json),
+                      tk__flag_or(json, "invert", false));
+    }
+}
+
+// ===== data/tokenizers/ctc.h =====================================================================
+// Turning the characters of a speech model back into text.
+// Drops blanks, makes spaces of the word delimiter, and strips the ends. Repeats stay: they are
+// letters here, since tk_ctc_decode has merged those that came from a model's frames.
+
+TK__PRIVATE void tk__apply_ctc_decoder(tk_context *tk, const tk__text_step *step,
+                                       const tk__piece *in, int64_t count, tk__pieces *out) {
+    int64_t first = out->count;
+    for (int64_t at = 0, end = 1; at < count; at = end++) {
+        while (end < count && !in[end].word)
+            end++;
+        if (tk__match_text(in + at, end - at, step->texts[0]) == end - at)
+            continue;
+        bool is_space = tk__match_text(in + at, end - at, step->texts[1]) == end - at;
+        for (int64_t i = is_space ? end - 1 : at; i < end; i++) {
+            int32_t code = is_space ? ' ' : in[i].value;
+            if (code != ' ' || out->count > first)
+                tk__add_piece(tk, out, step->options[0] ? (int32_t)tk__small_letter(code) : code, 0,
+                              0);
+        }
+    }
+    while (out->count > first && out->items[out->count - 1].value == ' ')
+        out->count--;
+    if (out->count > first)
+        out->items[first].word = 1;
+}
+
+// "lowercase" is this library's key for wav2vec2's do_lower_case. `tokenizers` ignores it.
+TK__PRIVATE void tk__read_ctc_decoder(tk_context *tk, const tk__input *input, const tk__json *json,
+                                      tk__text_step *step) {
+    step->apply = tk__apply_ctc_decoder;
+    step->texts[0] = tk__string_or(json, "pad_token", "<pad>");
+    step->texts[1] = tk__string_or(json, "word_delimiter_token", "|");
+    step->options[0] = tk__flag_or(json, "lowercase", false);
+    if (tk__flag_or(json, "cleanup", false))
+        (void)tk__tokenizer_lacks(tk, input, "CTC option", "cleanup");
+}
+
+// ===== data/tokenizers/normal_forms.h ============================================================
+// Unicode's normal forms NFD and NFC, and where their characters come from.
+// Gives the characters from `first` on their places in the original, the way `tokenizers` does.
+// Each has in `word` the change that it makes to the length: 1 if it is inserted, and so shares
+// the place before it; 0 if it replaces the next character of `in`; -n if n more go with that one.
+
+TK__PRIVATE void tk__align_changes(const tk__piece *in, int64_t count, tk__pieces *out,
+                                   int64_t first) {
+    int64_t used = 0;
+    for (int64_t i = first; i < out->count; i++) {
+        tk__piece *piece = &out->items[i];
+        int64_t source = tk__min(piece->word > 0 ? used - 1 : used, count - 1);
+        piece->start = in[tk__max(source, 0)].start;
+        piece->end = source < 0 ? piece->start : in[source].end;
+        used += piece->word > 0 ? 0 : 1 - piece->word;
+        piece->word = 0;
+    }
+}
+
+// Sorts the marks from `first` to the end by the combining class that each has in `start`. There
+// are few classes, so a pass for each is stable, and linear however many marks there are.
+TK__PRIVATE void tk__sort_marks(tk_context *tk, tk__pieces *out, int64_t first) {
+    int64_t count = out->count - first;
+    if (count < 2 || !tk__reserve_pieces(tk, out, count))
+        return;
+    tk__piece *marks = out->items + first;
+    tk__piece *sorted = marks + count;
+    for (int32_t wanted = 0, next = 256; wanted < 256; wanted = next, next = 256) {
+        for (int64_t i = 0; i < count; i++) {
+            if (marks[i].start == wanted)
+                *sorted++ = marks[i];
+            else if (marks[i].start > wanted && marks[i].start < next)
+                next = marks[i].start;
+        }
+    }
+    memcpy(marks, marks + count, (size_t)count * sizeof *marks);
+}
+
+// Adds the NFD of `in`, with the changes in `word` and the combining classes in `start`.
+TK__PRIVATE void tk__add_decomposed(tk_context *tk, const tk__piece *in, int64_t count,
+                                    tk__pieces *out) {
+    int64_t first_mark = out->count;
+    for (int64_t i = 0; i < count; i++) {
+        long parts[4];
+        int length = tk__decompose(in[i].value, parts);
+        for (int k = 0; k < length; k++) {
+            tk__piece piece = {(int32_t)parts[k], tk__combining_class(parts[k]), 0, k > 0};
+            if (piece.start == 0) {
+                tk__sort_marks(tk, out, first_mark);
+                first_mark = out->count + 1;
+            }
+            if (!tk__reserve_pieces(tk, out, 1))
+                return;
+            out->items[out->count++] = piece;
+        }
+    }
+    tk__sort_marks(tk, out, first_mark);
+}
+
+// Joins each starter with the characters after it, unless one between them is in the way.
+TK__PRIVATE void tk__compose_in_place(tk__pieces *out, int64_t first) {
+    tk__piece *starter = NULL;
+    int64_t kept = first;
+    for (int64_t i = first; i < out->count; i++) {
+        tk__piece piece = out->items[i];
+        bool reaches = starter && (starter == &out->items[kept - 1] ||
+                                   out->items[kept - 1].start < piece.start);
+        long joined = reaches ? tk__compose(starter->value, piece.value) : 0;
+        if (joined) {
+            starter->value = (int32_t)joined;
+            starter->word += piece.word - 1;
+            continue;
+        }
+        if (piece.start == 0)
+            starter = &out->items[kept];
+        out->items[kept++] = piece;
+    }
+    out->count = kept;
+}
+
+// NFC if the first option is set, and NFD otherwise.
+TK__PRIVATE void tk__apply_normal_form(tk_context *tk, const tk__text_step *step,
+                                       const tk__piece *in, int64_t count, tk__pieces *out) {
+    int64_t first = out->count;
+    tk__add_decomposed(tk, in, count, out);
+    if (step->options[0])
+        tk__compose_in_place(out, first);
+    tk__align_changes(in, count, out, first);
+}
+
+// ===== formats/base64.h ==========================================================================
+// Base64 (RFC 4648).
+
+#define TK__BASE64_DIGITS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
+
+TK__PRIVATE void tk__add_base64(tk_context *tk, tk__bytes *text, const void *data, size_t size) {
+    static const char digits[] = TK__BASE64_DIGITS;
+    const uint8_t *bytes = (const uint8_t *)data;
+    for (size_t at = 0; at < size; at += 3) {
+        uint32_t bits = 0;
+        for (size_t i = 0; i < 3; i++)
+            bits = bits << 8 | (at + i < size ? bytes[at + i] : 0u);
+        char group[4];
+        for (size_t i = 0; i < 4; i++)
+            group[i] = at + i <= size ? digits[bits >> (18 - 6 * i) & 63] : (char)'=';
+        tk__bytes_add(tk, text, group, sizeof group);
+    }
+}
+
+// ===== data/tokenizers/charsmap.h ================================================================
+// SentencePiece's precompiled table of replacements, which T5 uses in place of NFKC.
+// The table is a double-array trie over UTF-8, and then the replacements, each ended by a zero. A
+// unit of the trie holds the byte that leads to it, the flag 256 if a key ends there, and the
+// offset of its children. The child for the byte 0 holds the place of that key's replacement.
+
+typedef struct tk__charsmap {
+    const uint32_t *units;
+    uint32_t unit_count;
+    const char *replacements;
+} tk__charsmap;
+
+TK__PRIVATE uint32_t tk__children_offset(uint32_t unit) {
+    return unit >> 10 << (unit & 512 ? 8 : 0);
+}
+
+// The replacement for the shortest key that these characters start with, or NULL. As in
+// `tokenizers`, only one character, or several in less than six bytes, can have one.
+TK__PRIVATE const char *tk__charsmap_find(const tk__charsmap *map, const tk__piece *in,
+                                          int64_t count) {
+    char key[12];
+    char *end = key;
+    for (int64_t i = 0; i < count && end < key + 6; i++)
+        end = tk__put_utf8(end, in[i].value);
+    uint32_t at = tk__children_offset(map->units[0]);
+    for (const char *byte = key; end < key + 6 && byte < end && *byte; byte++) {
+        at ^= (unsigned char)*byte;
+        uint32_t unit = at < map->unit_count ? map->units[at] : 0;
+        if ((unit & 0x800000ff) != (unsigned char)*byte)
+            return NULL;
+        at ^= tk__children_offset(unit);
+        if (unit & 256)
+            return map->replacements + (map->units[at] & INT32_MAX);
+    }
+    return NULL;
+}
+
+// The length of the first grapheme. It lacks the rules for Hangul, flags and Indic conjuncts,
+// which join only characters that are too long to share a key.
+TK__PRIVATE int64_t tk__grapheme_length(const tk__piece *in, int64_t count) {
+    int before = tk__unicode_flags(in[0].value);
+    if (before & TK__GRAPHEME_ALONE)
+        return in[0].value == '\r' && count > 1 && in[1].value == '\n' ? 2 : 1;
+    bool is_emoji = (before & TK__PICTOGRAPH) != 0;
+    int64_t length = 1;
+    for (; length < count; length++) {
+        int next = tk__unicode_flags(in[length].value);
+        bool joins_emoji = is_emoji && in[length - 1].value == 0x200d && next & TK__PICTOGRAPH;
+        bool joins = joins_emoji || next & TK__GRAPHEME_EXTEND || before & TK__GRAPHEME_PREPEND;
+        if (!joins || next & TK__GRAPHEME_ALONE)
+            break;
+        before = next;
+    }
+    return length;
+}
+
+// Puts `text` in the place of `count` characters, and notes the change for tk__align_changes.
+TK__PRIVATE void tk__add_replacement(tk_context *tk, const char *text, int64_t count,
+                                     tk__pieces *out, int64_t first) {
+    int64_t even = out->count + count;
+    tk__add_characters(tk, out, text, 0, 0);
+    for (int64_t i = even; i < out->count; i++)
+        out->items[i].word = 1;
+    if (out->count < even && out->count > first)
+        out->items[out->count - 1].word -= (int32_t)(even - out->count);
+}
+
+TK__PRIVATE void tk__apply_charsmap(tk_context *tk, const tk__text_step *step, const tk__piece *in,
+                                    int64_t count, tk__pieces *out) {
+    const uint32_t *words = (const uint32_t *)step->table;
+    tk__charsmap map = {words + 1, words[0] / 4, (const char *)(words + 1) + words[0]};
+    int64_t first = out->count;
+    for (int64_t at = 0, end = 0; at < count;) {
+        int64_t length = at < end ? 1 : tk__grapheme_length(in + at, count - at);
+        end = tk__max(end, at + length);
+        const char *text = tk__charsmap_find(&map, in + at, length);
+        if (!text && length > 1) { // then its characters, one by one
+            length = 1;
+            text = tk__charsmap_find(&map, in + at, 1);
+        }
+        if (text)
+            tk__add_replacement(tk, text, length, out, first);
+        else
+            tk__add_piece(tk, out, in[at].value, 0, 0);
+        at += length;
+    }
+    tk__align_changes(in, count, out, first);
+}
+
+// Returns the number of bytes, or 0 if the text is not base64.
+TK__PRIVATE size_t tk__decode_base64(const char *text, uint8_t *bytes) {
+    static const char digits[] = TK__BASE64_DIGITS;
+    size_t length = strspn(text, digits);
+    size_t size = 0;
+    uint32_t bits = 0;
+    for (size_t i = 0; i < length; i++) {
+        bits = bits << 6 | (uint32_t)(strchr(digits, text[i]) - digits);
+        if (i % 4 > 0)
+            bytes[size++] = (uint8_t)(bits >> (6 - i % 4 * 2));
+    }
+    return text[length + strspn(text + length, "=")] ? 0 : size;
+}
+
+// Turns the first word, which is the trie's size, and the units into numbers. Returns whether
+// every key leads to a replacement within the table.
+TK__PRIVATE bool tk__prepare_charsmap(uint32_t *words, size_t size) {
+    size_t trie_size = size < 8 ? 0 : (size_t)tk__little_endian((const uint8_t *)words, 4);
+    if (trie_size == 0 || trie_size % 4 != 0 || trie_size > size - 4)
+        return false;
+    for (size_t i = 0; i <= trie_size / 4; i++)
+        words[i] = (uint32_t)tk__little_endian((const uint8_t *)(words + i), 4);
+    const uint32_t *units = words + 1;
+    for (uint32_t i = 0; i < trie_size / 4; i++) {
+        uint32_t leaf = i ^ tk__children_offset(units[i]);
+        if ((units[i] & 0x80000100) == 256 &&
+            (leaf >= trie_size / 4 || (units[leaf] & INT32_MAX) >= size - 4 - trie_size))
+            return false;
+    }
+    return true;
+}
+
+TK__PRIVATE void tk__read_charsmap(tk_context *tk, const tk__input *input, const tk__json *json,
+                                   tk__text_step *step) {
+    const char *text = tk__string_or(json, "precompiled_charsmap", "");
+    step->apply = tk__apply_charsmap;
+    step->table = TK__NEW(tk, uint8_t, (int64_t)strlen(text) + 1); // so a zero ends it
+    if (step->table && !tk__prepare_charsmap((uint32_t *)step->table,
+                                             tk__decode_base64(text, (uint8_t *)step->table)))
+        (void)tk__bad_input(tk, input, "has a damaged precompiled_charsmap: %s",
+                            "it is not base64, or points outside itself");
+}
+
+// ===== data/tokenizers/normalizers.h =============================================================
+// The normalisers of tokenizer.json. Each character keeps its place in the original text.
+
+TK__PRIVATE void tk__add_small_letter(tk_context *tk, tk__pieces *out, tk__piece piece) {
+    tk__add_piece(tk, out, (int32_t)tk__small_letter(piece.value), piece.start, piece.end);
+    if (piece.value == 0x130)
+        tk__add_piece(tk, out, 0x307, piece.start, piece.end);
+}
+
+TK__PRIVATE void tk__apply_lowercase(tk_context *tk, const tk__text_step *step, const tk__piece *in,
+                                     int64_t count, tk__pieces *out) {
+    (void)step;
+    for (int64_t i = 0; i < count; i++)
+        tk__add_small_letter(tk, out, in[i]);
+}
+
+TK__PRIVATE void tk__apply_strip_accents(tk_context *tk, const tk__text_step *step,
+                                         const tk__piece *in, int64_t count, tk__pieces *out) {
+    (void)step;
+    for (int64_t i = 0; i < count; i++) {
+        if (!tk__unicode_is(in[i].value, TK__MARK))
+            tk__add_piece(tk, out, in[i].value, in[i].start, in[i].end);
+    }
+}
+
+// The options say whether to strip white space on the left, and on the right.
+TK__PRIVATE void tk__apply_strip(tk_context *tk, const tk__text_step *step, const tk__piece *in,
+                                 int64_t count, tk__pieces *out) {
+    int64_t at = 0;
+    while (step->options[0] && at < count && tk__unicode_is(in[at].value, TK__WHITE_SPACE))
+        at++;
+    while (step->options[1] && at < count && tk__unicode_is(in[count - 1].value, TK__WHITE_SPACE))
+        count--;
+    for (; at < count; at++)
+        tk__add_piece(tk, out, in[at].value, in[at].start, in[at].end);
+}
+
+TK__PRIVATE void tk__apply_prepend(tk_context *tk, const tk__text_step *step, const tk__piece *in,
+                                   int64_t count, tk__pieces *out) {
+    tk__add_characters(tk, out, step->texts[0], in[0].start, in[0].end);
+    for (int64_t i = 0; i < count; i++)
+        tk__add_piece(tk, out, in[i].value, in[i].start, in[i].end);
+}
+
+// How many characters at the start of `in` match: a run of at least options[0] spaces, or of any
+// white space with options[1], or else texts[0].
+TK__PRIVATE int64_t tk__replaced_length(const tk__text_step *step, const tk__piece *in,
+                                        int64_t count) {
+    if (step->options[0] == 0)
+        return tk__match_text(in, count, step->texts[0]);
+    int64_t length = step->options[1] ? tk__end_of_class(in, 0, count, TK__WHITE_SPACE) : 0;
+    while (length < count && in[length].value == ' ')
+        length++;
+    return length >= step->options[0] ? length : 0;
+}
+
+// A replacement has the place of the last character that it replaces.
+TK__PRIVATE void tk__apply_replace(tk_context *tk, const tk__text_step *step, const tk__piece *in,
+                                   int64_t count, tk__pieces *out) {
+    for (int64_t at = 0; at < count; at++) {
+        int64_t length = tk__replaced_length(step, in + at, count - at);
+        at += tk__max(length - 1, 0);
+        if (length > 0)
+            tk__add_characters(tk, out, step->texts[1], in[at].start, in[at].end);
+        else
+            tk__add_piece(tk, out, in[at].value, in[at].start, in[at].end);
+    }
+}
+
+TK__PRIVATE void tk__read_replace(tk_context *tk, const tk__input *input, const tk__json *json,
+                                  tk__text_step *step) {
+    static const char *const runs[] = {" +", " {2,}", "\\s+", "\\s{2,}"};
+    const tk__json *pattern = tk__json_member(json, "pattern", TK__JSON_OBJECT);
+    const char *regex = pattern ? tk__string_or(pattern, "Regex", NULL) : NULL;
+    step->apply = tk__apply_replace;
+    step->texts[0] = pattern ? tk__string_or(pattern, "String", "") : "";
+    step->texts[1] = tk__string_or(json, "content", NULL);
+    for (int i = 0; regex && i < 4; i++) {
+        if (strcmp(regex, runs[i]) == 0) {
+            step->options[0] = 1 + i % 2;
+            step->options[1] = i / 2;
+        }
+    }
+    if (regex && step->options[0] == 0)
+        (void)tk__tokenizer_lacks(tk, input, "pattern", regex);
+    else if (!step->texts[1] || !(regex || step->texts[0][0]))
+        (void)tk__bad_input(tk, input, "needs a pattern and a content at byte %zu", json->at);
+}
+
+enum {
+    TK__BERT_CLEANS,
+    TK__BERT_SPACES_IDEOGRAPHS,
+    TK__BERT_STRIPS_ACCENTS,
+    TK__BERT_LOWERS
+};
+
+// The blocks as `tokenizers` has them, with its gap at the start of extension E.
+TK__PRIVATE bool tk__is_ideograph(int32_t code) {
+    if (code < 0x20000)
+        return (code >= 0x3400 && code <= 0x4dbf) || (code >= 0x4e00 && code <= 0x9fff) ||
+               (code >= 0xf900 && code <= 0xfaff);
+    return code <= 0x2a6df || (code >= 0x2a700 && code <= 0x2b81f) ||
+           (code >= 0x2b920 && code <= 0x2ceaf) || (code >= 0x2f800 && code <= 0x2fa1f);
+}
+
+TK__PRIVATE void tk__clean_for_bert(tk_context *tk, const int *options, const tk__piece *in,
+                                    int64_t count, tk__pieces *out) {
+    for (int64_t i = 0; i < count; i++) {
+        int32_t code = in[i].value;
+        if (options[TK__BERT_CLEANS]) {
+            int flags = tk__unicode_flags(code);
+            bool is_layout = code == '\t' || code == '\n' || code == '\r';
+            if (code == 0xfffd || (flags & TK__CONTROL && !is_layout))
+                continue;
+            code = flags & TK__WHITE_SPACE ? ' ' : code;
+        }
+        bool is_spaced = options[TK__BERT_SPACES_IDEOGRAPHS] && tk__is_ideograph(code);
+        if (is_spaced)
+            tk__add_piece(tk, out, ' ', in[i].start, in[i].end);
+        tk__add_piece(tk, out, code, in[i].start, in[i].end);
+        if (is_spaced)
+            tk__add_piece(tk, out, ' ', in[i].start, in[i].end);
+    }
+}
+
+TK__PRIVATE void tk__apply_bert(tk_context *tk, const tk__text_step *step, const tk__piece *in,
+                                int64_t count, tk__pieces *out) {
+    bool strips = step->options[TK__BERT_STRIPS_ACCENTS] != 0;
+    tk__pieces clean = TK__ZERO;
+    tk__pieces decomposed = TK__ZERO;
+    tk__clean_for_bert(tk, step->options, in, count, &clean);
+    if (strips) {
+        tk__add_decomposed(tk, clean.items, clean.count, &decomposed);
+        tk__align_changes(clean.items, clean.count, &decomposed, 0);
+    }
+    const tk__pieces *text = strips ? &decomposed : &clean;
+    for (int64_t i = 0; i < text->count; i++) {
+        tk__piece piece = text->items[i];
+        if (strips && tk__unicode_is(piece.value, TK__NONSPACING_MARK))
+            continue;
+        if (step->options[TK__BERT_LOWERS])
+            tk__add_small_letter(tk, out, piece);
+        else
+            tk__add_piece(tk, out, piece.value, piece.start, piece.end);
+    }
+    tk__free(tk, clean.items);
+    tk__free(tk, decomposed.items);
+}
+
+// A tk__step_reader.
+TK__PRIVATE void tk__read_normalizer(tk_context *tk, const tk__input *input, const tk__json *json,
+                                     const char *type, tk__text_step *step) {
+    if (strcmp(type, "BertNormalizer") == 0) {
+        bool lowers = tk__flag_or(json, "lowercase", true);
+        step->apply = tk__apply_bert;
+        step->options[TK__BERT_CLEANS] = tk__flag_or(json, "clean_text", true);
+        step->options[TK__BERT_SPACES_IDEOGRAPHS] = tk__flag_or(json, "handle_chinese_chars", true);
+        step->options[TK__BERT_STRIPS_ACCENTS] = tk__flag_or(json, "strip_accents", lowers);
+        step->options[TK__BERT_LOWERS] = lowers;
+    } else if (strcmp(type, "NFD") == 0 || strcmp(type, "NFC") == 0) {
+        step->apply = tk__apply_normal_form;
+        step->options[0] = type[2] == 'C';
+    } else if (strcmp(type, "Lowercase") == 0) {
+        step->apply = tk__apply_lowercase;
+    } else if (strcmp(type, "StripAccents") == 0) {
+        step->apply = tk__apply_strip_accents;
+    } else if (strcmp(type, "Strip") == 0) {
+        step->apply = tk__apply_strip;
+        step->options[0] = tk__flag_or(json, "strip_left", true);
+        step->options[1] = tk__flag_or(json, "strip_right", true);
+    } else if (strcmp(type, "Prepend") == 0) {
+        step->apply = tk__apply_prepend;
+        step->texts[0] = tk__string_or(json, "prepend", "");
+    } else if (strcmp(type, "Replace") == 0) {
+        tk__read_replace(tk, input, json, step);
+    } else if (strcmp(type, "Precompiled") == 0) {
+        tk__read_charsmap(tk, input, json, step);
+    }
+}
+
+// ===== data/tokenizers/decoders.h ================================================================
+// Decoders, which turn the spellings of tokens back into text. Each token is a word to them.
+// Where the word that starts at `at` ends.
+
+static inline int64_t tk__end_of_word(const tk__piece *in, int64_t at, int64_t count) {
+    do
+        at++;
+    while (at < count && !in[at].word);
+    return at;
+}
+
+TK__PRIVATE void tk__copy_characters(tk_context *tk, const tk__piece *in, int64_t count,
+                                     tk__pieces *out) {
+    for (int64_t i = 0; i < count; i++)
+        tk__add_piece(tk, out, in[i].value, in[i].start, in[i].end);
+}
+
+// Makes a word of what was added since there were `first` characters.
+static inline void tk__mark_word(tk__pieces *out, int64_t first) {
+    if (first < out->count)
+        out->items[first].word = 1;
+}
+
+TK__PRIVATE void tk__bytes_add_characters(tk_context *tk, tk__bytes *bytes, const tk__piece *in,
+                                          int64_t count) {
+    if (tk_failed(tk) || !tk__bytes_reserve(tk, bytes, 4 * (size_t)count + 1))
+        return;
+    char *end = (char *)bytes->data + bytes->size;
+    for (int64_t i = 0; i < count; i++)
+        end = tk__put_utf8(end, in[i].value);
+    *end = 0;
+    bytes->size = (size_t)(end - (char *)bytes->data);
+}
+
+// Replaces within the characters from `first` on. `to` is ASCII, and no longer than `from`.
+TK__PRIVATE void tk__shrink_matches(tk__pieces *text, int64_t first, const char *from,
+                                    const char *to) {
+    int64_t kept = first;
+    for (int64_t at = first; at < text->count;) {
+        int64_t length = tk__match_text(text->items + at, text->count - at, from);
+        for (const char *letter = to; length > 0 && *letter; letter++)
+            text->items[kept++].value = (unsigned char)*letter;
+        if (length == 0)
+            text->items[kept++].value = text->items[at++].value;
+        at += length;
+    }
+    text->count = kept;
+}
+
+// Takes out the spaces that English does not write.
+TK__PRIVATE void tk__tidy_spaces(tk__pieces *text, int64_t first) {
+    static const char pairs[][2][8] = {{" .", "."},     {" ?", "?"},           {" !", "!"},
+                                       {" ,", ","},     {" ' ", "'"},          {" n't", "n't"},
+                                       {" 'm", "'m"},   {" do not", " don't"}, {" 's", "'s"},
+                                       {" 've", "'ve"}, {" 're", "'re"}};
+    for (size_t i = 0; i < sizeof pairs / sizeof *pairs; i++)
+        tk__shrink_matches(text, first, pairs[i][0], pairs[i][1]);
+}
+
+// The inverse of tk__byte_to_character, or -1.
+static inline int tk__character_to_byte(int32_t code) {
+    int byte = code < 256 ? code : code <= 288 ? code - 256 : code <= 322 ? code - 162 : 173;
+    return tk__byte_to_character(byte) == code ? byte : -1;
+}
+
+// A token with any character that is no byte's, such as an added one, stands for itself.
+TK__PRIVATE void tk__decode_byte_level(tk_context *tk, const tk__text_step *step,
+                                       const tk__piece *in, int64_t count, tk__pieces *out) {
+    (void)step;
+    tk__bytes bytes = TK__ZERO;
+    for (int64_t at = 0, end = 0; at < count; at = end) {
+        end = tk__end_of_word(in, at, count);
+        int64_t known = at;
+        while (known < end && tk__character_to_byte(in[known].value) >= 0)
+            known++;
+        if (known < end)
+            tk__bytes_add_characters(tk, &bytes, in + at, end - at);
+        for (; known == end && at < end; at++) {
+            uint8_t byte = (uint8_t)tk__character_to_byte(in[at].value);
+            tk__bytes_add(tk, &bytes, &byte, 1);
+        }
+    }
+    for (size_t at = 0; at < bytes.size;)
+        tk__add_piece(tk, out, tk__take_character((const char *)bytes.data, bytes.size, &at), 0, 0);
+    tk__bytes_free(tk, &bytes);
+}
+
+// The text is the prefix of a token that continues a word, and the option whether to tidy.
+TK__PRIVATE void tk__decode_word_pieces(tk_context *tk, const tk__text_step *step,
+                                        const tk__piece *in, int64_t count, tk__pieces *out) {
+    for (int64_t at = 0, end = 0; at < count; at = end) {
+        end = tk__end_of_word(in, at, count);
+        int64_t first = out->count;
+        int64_t prefix = at > 0 ? tk__match_text(in + at, end - at, step->texts[0]) : 0;
+        if (at > 0 && prefix == 0 && step->texts[0][0])
+            tk__add_piece(tk, out, ' ', 0, 0);
+        tk__copy_characters(tk, in + at + prefix, end - at - prefix, out);
+        if (step->options[0])
+            tk__tidy_spaces(out, first);
+        tk__mark_word(out, first);
+    }
+}
+
+// The options are those of tk__mark_spaces.
+TK__PRIVATE void tk__decode_marked_spaces(tk_context *tk, const tk__text_step *step,
+                                          const tk__piece *in, int64_t count, tk__pieces *out) {
+    int64_t bare = step->options[1] == TK__PREPEND_NEVER ? 0 : tk__end_of_word(in, 0, count);
+    for (int64_t at = 0; at < count; at++) {
+        bool is_mark = in[at].value == step->options[0];
+        int64_t first = out->count;
+        if (!is_mark || at >= bare)
+            tk__add_piece(tk, out, is_mark ? ' ' : in[at].value, 0, 0);
+        if (in[at].word)
+            tk__mark_word(out, first);
+    }
+}
+
+// The text is the suffix of a token that ends a word.
+TK__PRIVATE void tk__decode_suffixes(tk_context *tk, const tk__text_step *step, const tk__piece *in,
+                                     int64_t count, tk__pieces *out) {
+    for (int64_t at = 0, end = 0; at < count; at = end) {
+        end = tk__end_of_word(in, at, count);
+        int64_t first = out->count;
+        tk__copy_characters(tk, in + at, end - at, out);
+        tk__shrink_matches(out, first, step->texts[0], end < count ? " " : "");
+        tk__mark_word(out, first);
+    }
+}
+
+// The byte of a token such as <0xE2>, or -1.
+TK__PRIVATE int tk__byte_of_token(const tk__piece *in, int64_t count) {
+    if (count != 6 || tk__match_text(in, count, "<0x") == 0 || in[5].value != '>' ||
+        (in[3].value | in[4].value) > 127)
+        return -1;
+    char digits[3] = {(char)in[3].value, (char)in[4].value, 0};
+    return strspn(digits, "0123456789abcdefABCDEF") == 2 ? (int)strtol(digits, NULL, 16) : -1;
+}
+
+// Empties a run of bytes into `out`. If it is not UTF-8 as a whole, each becomes U+FFFD.
+TK__PRIVATE void tk__add_byte_run(tk_context *tk, tk__bytes *run, tk__pieces *out) {
+    int64_t first = out->count;
+    bool is_sound = true;
+    for (size_t at = 0; at < run->size;) {
+        size_t start = at;
+        int32_t code = tk__take_character((const char *)run->data, run->size, &at);
+        is_sound = is_sound && (code != 0xfffd || (at - start == 3 && run->data[start] == 0xef));
+        tk__add_piece(tk, out, code, 0, 0);
+    }
+    out->count = is_sound ? out->count : first;
+    for (size_t at = 0; !is_sound && at < run->size; at++)
+        tk__add_piece(tk, out, 0xfffd, 0, 0);
+    tk__mark_word(out, first);
+    run->size = 0;
+}
+
+TK__PRIVATE void tk__decode_byte_tokens(tk_context *tk, const tk__text_step *step,
+                                        const tk__piece *in, int64_t count, tk__pieces *out) {
+    (void)step;
+    tk__bytes run = TK__ZERO;
+    for (int64_t at = 0, end = 0; at < count; at = end) {
+        end = tk__end_of_word(in, at, count);
+        int value = tk__byte_of_token(in + at, end - at);
+        uint8_t byte = (uint8_t)value;
+        if (value >= 0) {
+            tk__bytes_add(tk, &run, &byte, 1);
+            continue;
+        }
+        tk__add_byte_run(tk, &run, out);
+        int64_t first = out->count;
+        tk__copy_characters(tk, in + at, end - at, out);
+        tk__mark_word(out, first);
+    }
+    tk__add_byte_run(tk, &run, out);
+    tk__bytes_free(tk, &run);
+}
+
+// The options are a character, and how many of it may go at the start and at the end.
+TK__PRIVATE void tk__decode_stripped(tk_context *tk, const tk__text_step *step, const tk__piece *in,
+                                     int64_t count, tk__pieces *out) {
+    int64_t start = 0;
+    int64_t end = count;
+    while (start < count && start < step->options[1] && in[start].value == step->options[0])
+        start++;
+    while (end > start && count - end < step->options[2] && in[end - 1].value == step->options[0])
+        end--;
+    tk__copy_characters(tk, in + start, end - start, out);
+}
+
+TK__PRIVATE void tk__read_decoder(tk_context *tk, const tk__input *input, const tk__json *json,
+                                  const char *type, tk__text_step *step) {
+    step->takes_all_words = true;
+    if (strcmp(type, "ByteLevel") == 0) {
+        step->apply = tk__decode_byte_level;
+    } else if (strcmp(type, "WordPiece") == 0) {
+        step->apply = tk__decode_word_pieces;
+        step->texts[0] = tk__string_or(json, "prefix", "##");
+        step->options[0] = tk__flag_or(json, "cleanup", true);
+    } else if (strcmp(type, "Metaspace") == 0) {
+        step->apply = tk__decode_marked_spaces;
+        tk__read_metaspace(tk, input, json, step);
+    } else if (strcmp(type, "BPEDecoder") == 0) {
+        step->apply = tk__decode_suffixes;
+        step->texts[0] = tk__string_or(json, "suffix", "</w>");
+    } else if (strcmp(type, "CTC") == 0) {
+        tk__read_ctc_decoder(tk, input, json, step);
+    } else if (strcmp(type, "ByteFallback") == 0) {
+        step->apply = tk__decode_byte_tokens;
+    } else if (strcmp(type, "Fuse") == 0) { // all as one word, and nothing stripped
+        step->apply = tk__decode_stripped;
+    } else if (strcmp(type, "Strip") == 0) {
+        step->takes_all_words = false;
+        step->apply = tk__decode_stripped;
+        step->options[0] = tk__first_character(tk__string_or(json, "content", " "));
+        step->options[1] = tk__natural_number(tk__json_member(json, "start", TK__JSON_NUMBER));
+        step->options[2] = tk__natural_number(tk__json_member(json, "stop", TK__JSON_NUMBER));
+    } else if (strcmp(type, "Replace") == 0) {
+        step->takes_all_words = false;
+        tk__read_normalizer(tk, input, json, type, step);
+    }
+}
+
+// ===== data/tokenizers/pipeline.h ================================================================
+// What a tokenizer.json describes, and the way of a text through it: added tokens are cut out, the
+// rest is normalised and cut into words, and the model cuts those into tokens.
+
+#define TK__MAX_TEXT_STEPS 16
+#define TK__MAX_TEMPLATE 32
+#define TK__MAX_TEXT_BYTES (1 << 28)
+
+typedef struct tk__text_steps {
+    tk__text_step items[TK__MAX_TEXT_STEPS];
+    int count;
+} tk__text_steps;
+
+typedef struct tk__template_item {
+    int sequence; // 0 for the text, 1 for its pair, -1 for a special token
+    int32_t id;
+    int32_t type_id;
+} tk__template_item;
+
+// Where the texts go among special tokens.
+typedef struct tk__token_template {
+    tk__template_item items[TK__MAX_TEMPLATE];
+    int count;
+} tk__token_template;
+
+typedef struct tk__text_pipeline {
+    tk__bytes json; // as it was read, for saving
+    char *strings;  // of that JSON, which the rest points into
+    tk__vocabulary added;
+    bool *is_special;          // by id, below added.count
+    tk__added_tokens found[2]; // in the text as it is given, and once it is normalised
+    tk__text_steps normalizers;
+    tk__text_steps pre_tokenizers;
+    tk__token_model model;
+    tk__token_template templates[2]; // for one text and for a pair; empty if nothing is added
+    bool trims_offsets;              // leaves a token's spaces out of them,
+    bool keeps_first_space;          // but for one before the first token
+    tk__text_steps decoders;
+} tk__text_pipeline;
+
+TK_API const char *tk_token_text(const tk_tokenizer *tokenizer, int32_t id) {
+    const tk__text_pipeline *pipeline = tokenizer ? tokenizer->pipeline : NULL;
+    if (!pipeline || id < 0)
+        return NULL;
+    if (id < pipeline->added.count && pipeline->added.texts[id])
+        return pipeline->added.texts[id];
+    return id < pipeline->model.vocabulary.count ? pipeline->model.vocabulary.texts[id] : NULL;
+}
+
+TK_API int32_t tk_token_id(const tk_tokenizer *tokenizer, const char *token) {
+    const tk__text_pipeline *pipeline = tokenizer ? tokenizer->pipeline : NULL;
+    if (!pipeline || !token)
+        return -1;
+    int32_t id = tk__find_token(&pipeline->added, token, strlen(token));
+    return id >= 0 ? id : tk__find_token(&pipeline->model.vocabulary, token, strlen(token));
+}
+
+// Leaves the result in `text`. `spare` is working memory.
+TK__PRIVATE void tk__apply_text_steps(tk_context *tk, const tk__text_steps *steps, tk__pieces *text,
+                                      tk__pieces *spare) {
+    for (int i = 0; i < steps->count; i++) {
+        const tk__text_step *step = &steps->items[i];
+        spare->count = 0;
+        for (int64_t at = 0, end = 0; at < text->count && !tk_failed(tk); at = end) {
+            end =
+                step->takes_all_words ? text->count : tk__end_of_word(text->items, at, text->count);
+            int64_t first = spare->count;
+            step->apply(tk, step, text->items + at, end - at, spare);
+            tk__mark_word(spare, first);
+        }
+        tk__pieces result = *spare;
+        *spare = *text;
+        *text = result;
+    }
+}
+
+// The tokens of one text, and the memory for finding them.
+typedef struct tk__token_run {
+    tk__pieces tokens;
+    tk__pieces openers; // if offsets are trimmed: each token as it is when it opens a window
+    bool needs_offsets;
+    int32_t words;
+    const char *text;
+    tk__pieces stages[3]; // characters: as given, normalised, and in words
+    tk__pieces spare;
+    tk__bytes word;
+} tk__token_run;
+
+TK__PRIVATE void tk__free_token_run(tk_context *tk, tk__token_run *run) {
+    tk__free(tk, run->tokens.items);
+    tk__free(tk, run->openers.items);
+    for (int i = 0; i < 3; i++)
+        tk__free(tk, run->stages[i].items);
+    tk__free(tk, run->spare.items);
+    tk__free(tk, run->word.data);
+}
+
+// Moves a token's ends inwards, by characters of the original text.
+TK__PRIVATE tk__piece tk__trimmed(const char *text, tk__piece token, int64_t left, int64_t right) {
+    size_t start = (size_t)token.start;
+    for (; left > 0 && start < (size_t)token.end; left--)
+        tk__take_character(text, (size_t)token.end, &start);
+    token.start = (int32_t)start;
+    for (; right > 0 && token.end > token.start; right--) {
+        do
+            token.end--;
+        while (token.end > token.start && (text[token.end] & 0xc0) == 0x80);
+    }
+    return token;
+}
+
+static inline bool tk__spells_space(tk__piece character) {
+    return character.value == tk__byte_to_character(' ') ||
+           tk__unicode_is(character.value, TK__WHITE_SPACE);
+}
+
+// Gives a token the offsets of the `count` characters that spell it, and the number of its word.
+static inline void tk__place_token(tk_context *tk, const tk__text_pipeline *pipeline,
+                                   tk__token_run *run, tk__piece *token, const tk__piece *in,
+                                   int64_t count) {
+    token->start = in[0].start;
+    token->end = (int32_t)tk__max(in[0].start, in[count - 1].end);
+    token->word = run->words;
+    if (!pipeline->trims_offsets || !run->needs_offsets ||
+        !tk__reserve_pieces(tk, &run->openers, 1))
+        return;
+    int64_t left = 0;
+    int64_t right = 0;
+    while (left < count && tk__spells_space(in[left]))
+        left++;
+    while (right < count && tk__spells_space(in[count - 1 - right]))
+        right++;
+    int64_t opener_left = pipeline->keeps_first_space && left == 1 ? 0 : left;
+    run->openers.items[run->openers.count++] = tk__trimmed(run->text, *token, opener_left, right);
+    *token = tk__trimmed(run->text, *token, token->start == 0 ? opener_left : left, right);
+}
+
+static inline int32_t tk__utf8_size_of(tk__piece character) {
+    return 1 + (character.value >= 0x80) + (character.value >= 0x800) + (character.value > 0xffff);
+}
+
+TK__PRIVATE void tk__tokenize_word(tk_context *tk, const tk__text_pipeline *pipeline,
+                                   tk__token_run *run, const tk__piece *in, int64_t count) {
+    run->word.size = 0;
+    tk__bytes_add_characters(tk, &run->word, in, count);
+    if (tk_failed(tk) || !tk__check(tk, run->word.size < INT32_MAX, TK_ERR_ARGUMENT,
+                                    "a word of the text is 2 GiB long once it is normalised"))
+        return;
+    int64_t first_token = run->tokens.count;
+    pipeline->model.split(tk, &pipeline->model, (const char *)run->word.data,
+                          (int32_t)run->word.size, &run->tokens);
+    // From bytes of the word to its characters: `byte` is where in[first] ends.
+    int64_t first = 0;
+    int32_t byte = tk__utf8_size_of(in[0]);
+    for (int64_t i = first_token; run->needs_offsets && i < run->tokens.count; i++) {
+        tk__piece *token = &run->tokens.items[i];
+        while (byte <= token->start)
+            byte += tk__utf8_size_of(in[++first]);
+        int64_t last = first;
+        for (int32_t end = byte; end < token->end;)
+            end += tk__utf8_size_of(in[++last]);
+        tk__place_token(tk, pipeline, run, token, in + first, last + 1 - first);
+    }
+    run->words++;
+}
+
+// Finds the added tokens of stage 0 or 1, and takes what lies between them to the next stage.
+TK__PRIVATE void tk__tokenize_stage(tk_context *tk, const tk__text_pipeline *pipeline,
+                                    tk__token_run *run, int stage) {
+    const tk__piece *in = run->stages[stage].items;
+    int64_t count = run->stages[stage].count;
+    tk__pieces *next = &run->stages[stage + 1];
+    for (int64_t at = 0; at < count && !tk_failed(tk);) {
+        tk__added_match match = tk__next_added_token(&pipeline->found[stage], in, at, count);
+        next->count = 0;
+        if (!tk__reserve_pieces(tk, next, match.start - at))
+            return;
+        tk__copy_characters(tk, in + at, match.start - at, next);
+        tk__apply_text_steps(tk, stage == 0 ? &pipeline->normalizers : &pipeline->pre_tokenizers,
+                             next, &run->spare);
+        if (stage == 0)
+            tk__tokenize_stage(tk, pipeline, run, 1);
+        for (int64_t start = 0, end = 0; stage == 1 && start < next->count; start = end) {
+            end = tk__end_of_word(next->items, start, next->count);
+            tk__tokenize_word(tk, pipeline, run, next->items + start, end - start);
+        }
+        if (match.token && tk__reserve_pieces(tk, &run->tokens, 1)) {
+            tk__piece *token = &run->tokens.items[run->tokens.count++];
+            token->value = match.token->id;
+            tk__place_token(tk, pipeline, run, token, in + match.start, match.end - match.start);
+            run->words++;
+        }
+        at = match.end;
+    }
+}
+
+// Adds the tokens of `text` to the run's.
+TK__PRIVATE void tk__run_pipeline(tk_context *tk, const tk__text_pipeline *pipeline,
+                                  tk__token_run *run, const char *text) {
+    size_t size = strlen(text);
+    tk__pieces *characters = &run->stages[0];
+    characters->count = 0;
+    run->text = text;
+    if (!tk__check(tk, size <= TK__MAX_TEXT_BYTES, TK_ERR_ARGUMENT,
+                   "the text has %zu bytes, but may have at most %d", size, TK__MAX_TEXT_BYTES) ||
+        !tk__reserve_pieces(tk, characters, (int64_t)size))
+        return;
+    for (size_t at = 0; at < size;) {
+        int32_t start = (int32_t)at;
+        int32_t code = tk__take_character(text, size, &at);
+        tk__add_piece(tk, characters, code, start, (int32_t)at);
+    }
+    tk__tokenize_stage(tk, pipeline, run, 0);
+}
+
+// An added token that is found in normalised text is spelled in its normal form.
+TK__PRIVATE void tk__spell_token(tk_context *tk, const tk__text_pipeline *pipeline, int32_t id,
+                                 const char *token, tk__pieces *text) {
+    const tk__added_tokens *normal = &pipeline->found[1];
+    bool is_added = id < pipeline->added.count && pipeline->added.texts[id];
+    for (int64_t i = 0; is_added && i < normal->count; i++) {
+        if (normal->tokens[i].id == id) {
+            tk__copy_characters(tk, normal->tokens[i].characters, normal->tokens[i].count, text);
+            return;
+        }
+    }
+    tk__add_characters(tk, text, token, 0, 0);
+}
+
+// Ids without a token are left out. With no decoder, spaces join the tokens.
+TK__PRIVATE const char *tk__decode_by_pipeline(tk_context *tk, const tk_tokenizer *tokenizer,
+                                               const int32_t *ids, int64_t count, bool is_plain) {
+    const tk__text_pipeline *pipeline = tokenizer->pipeline;
+    tk__pieces text = TK__ZERO;
+    tk__pieces spare = TK__ZERO;
+    for (int64_t i = 0; i < count; i++) {
+        const char *token = tk_token_text(tokenizer, ids[i]);
+        if (!token || (is_plain && ids[i] < pipeline->added.count && pipeline->is_special[ids[i]]))
+            continue;
+        int64_t first = text.count;
+        if (first > 0 && pipeline->decoders.count == 0)
+            tk__add_piece(tk, &text, ' ', 0, 0);
+        tk__spell_token(tk, pipeline, ids[i], token, &text);
+        tk__mark_word(&text, first);
+    }
+    tk__apply_text_steps(tk, &pipeline->decoders, &text, &spare);
+    tk__bytes bytes = TK__ZERO;
+    tk__bytes_add_characters(tk, &bytes, text.items, text.count);
+    const char *result =
+        tk_failed(tk) ? "" : tk__repaired_utf8(tk, (const char *)bytes.data, (int64_t)bytes.size);
+    tk__free(tk, bytes.data);
+    tk__free(tk, text.items);
+    tk__free(tk, spare.items);
+    return result;
+}
+
+// ===== data/tokenizers/post_processors.h =========================================================
+// Post-processors, which become templates of special tokens and a rule for offsets.
+
+TK__PRIVATE void tk__extend_template(tk_context *tk, const tk__input *input,
+                                     tk__token_template *form, int sequence, int32_t id,
+                                     int32_t type_id) {
+    tk__template_item item = {sequence, id, type_id};
+    if (form->count == TK__MAX_TEMPLATE)
+        (void)tk__bad_input(tk, input, "has a template of more than %d parts", TK__MAX_TEMPLATE);
+    else if (id < 0 || type_id < 0)
+        (void)tk__bad_input(tk, input, "has a %s without a sound id", "post_processor");
+    else
+        form->items[form->count++] = item;
+}
+
+// {"Sequence": {"id": "A", "type_id": 0}}, or the like with the name of a "SpecialToken".
+TK__PRIVATE void tk__read_template_part(tk_context *tk, const tk__input *input,
+                                        const tk__json *specials, const tk__json *json,
+                                        tk__token_template *form) {
+    const tk__json *part = json->count == 1 ? json + 1 : json;
+    const char *name = tk__string_or(part, "id", "");
+    int32_t type_id = tk__natural_number(tk__json_member(part, "type_id", TK__JSON_NUMBER));
+    if (tk__json_member(json, "Sequence", TK__JSON_OBJECT)) {
+        tk__extend_template(tk, input, form, strcmp(name, "B") == 0, 0, type_id);
+        return;
+    }
+    const tk__json *token = specials ? tk__json_member(specials, name, TK__JSON_OBJECT) : NULL;
+    const tk__json *ids = token ? tk__json_member(token, "ids", TK__JSON_ARRAY) : NULL;
+    if (!ids) {
+        (void)tk__bad_input(tk, input, "has no ids for \"%.100s\" of its template", name);
+        return;
+    }
+    TK__FOR_ITEMS (id, ids)
+        tk__extend_template(tk, input, form, -1, tk__natural_number(id), type_id);
+}
+
+TK__PRIVATE void tk__read_template(tk_context *tk, const tk__input *input, const tk__json *json,
+                                   bool is_pair, tk__token_template *form) {
+    const char *key = is_pair ? "pair" : "single";
+    const tk__json *parts = tk__json_member(json, key, TK__JSON_ARRAY);
+    const tk__json *specials = tk__json_member(json, "special_tokens", TK__JSON_OBJECT);
+    if (parts) {
+        TK__FOR_ITEMS (part, parts)
+            tk__read_template_part(tk, input, specials, part, form);
+    }
+    int uses[2] = {0, 0};
+    for (int i = 0; i < form->count; i++) {
+        if (form->items[i].sequence >= 0)
+            uses[form->items[i].sequence]++;
+    }
+    if (uses[0] != 1 || uses[1] != (int)is_pair)
+        (void)tk__bad_input(tk, input, "needs each text once in its template \"%s\"", key);
+}
+
+// The id of a member such as "sep": ["[SEP]", 102], or -1.
+TK__PRIVATE int32_t tk__id_beside_token(const tk__json *json, const char *key) {
+    const tk__json *pair = tk__json_member(json, key, TK__JSON_ARRAY);
+    return pair && pair->count == 2 ? tk__natural_number(pair + 2) : -1;
+}
+
+// cls A sep B sep. RoBERTa has two sep in the middle, and only type 0.
+TK__PRIVATE void tk__read_bert_template(tk_context *tk, const tk__input *input,
+                                        const tk__json *json, bool is_pair, bool is_roberta,
+                                        tk__token_template *form) {
+    int32_t sep = tk__id_beside_token(json, "sep");
+    tk__extend_template(tk, input, form, -1, tk__id_beside_token(json, "cls"), 0);
+    for (int text = 0; text <= (int)is_pair; text++) {
+        if (text == 1 && is_roberta)
+            tk__extend_template(tk, input, form, -1, sep, 0);
+        tk__extend_template(tk, input, form, text, 0, is_roberta ? 0 : text);
+        tk__extend_template(tk, input, form, -1, sep, is_roberta ? 0 : text);
+    }
+}
+
+TK__PRIVATE void tk__read_post_processor(tk_context *tk, const tk__input *input,
+                                         const tk__json *json, tk__text_pipeline *pipeline) {
+    const char *type = tk__string_or(json, "type", "");
+    const tk__json *members = tk__json_member(json, "processors", TK__JSON_ARRAY);
+    bool is_roberta = strcmp(type, "RobertaProcessing") == 0;
+    bool is_byte_level = strcmp(type, "ByteLevel") == 0;
+    if (members && strcmp(type, "Sequence") == 0) {
+        TK__FOR_ITEMS (member, members)
+            tk__read_post_processor(tk, input, member, pipeline);
+        return;
+    }
+    if ((is_roberta || is_byte_level) && tk__flag_or(json, "trim_offsets", true)) {
+        pipeline->trims_offsets = true;
+        pipeline->keeps_first_space = tk__flag_or(json, "add_prefix_space", true);
+    }
+    for (int pair = 0; pair < 2 && !is_byte_level; pair++) {
+        tk__token_template *form = &pipeline->templates[pair];
+        if (form->count > 0)
+            (void)tk__tokenizer_lacks(tk, input, "second post_processor", type);
+        else if (strcmp(type, "TemplateProcessing") == 0)
+            tk__read_template(tk, input, json, pair == 1, form);
+        else if (is_roberta || strcmp(type, "BertProcessing") == 0)
+            tk__read_bert_template(tk, input, json, pair == 1, is_roberta, form);
+        else
+            (void)tk__tokenizer_lacks(tk, input, "post_processor", type);
+    }
+}
+
+// ===== data/tokenizers/tokenize.h ================================================================
+// From the tokens of one or two texts to a model's input: windows, special tokens and padding.
+
+TK__PRIVATE const tk__token_template *tk__template_of(const tk_tokenizer *tokenizer, bool is_pair) {
+    static const tk__token_template bare[2] = {{{{0, 0, 0}}, 1}, {{{0, 0, 0}, {1, 0, 1}}, 2}};
+    const tk__text_pipeline *pipeline = tokenizer->pipeline;
+    return pipeline && pipeline->templates[is_pair].count > 0 ? &pipeline->templates[is_pair]
+                                                              : &bare[is_pair];
+}
+
+TK__PRIVATE tk_tensor tk__encode_by_pipeline(tk_context *tk, const tk_tokenizer *tokenizer,
+                                             const char *text, bool is_plain) {
+    const tk__token_template *form = tk__template_of(tokenizer, false);
+    tk__token_run run = TK__ZERO;
+    for (int i = 0; i < form->count; i++) {
+        if (form->items[i].sequence == 0)
+            tk__run_pipeline(tk, tokenizer->pipeline, &run, text);
+        else if (!is_plain)
+            tk__add_piece(tk, &run.tokens, form->items[i].id, 0, 0);
+    }
+    const tk__tensor *ids =
+        tk_failed(tk) ? NULL
+                      : tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE(run.tokens.count), TK__ROW_MAJOR);
+    for (int64_t i = 0; ids && i < run.tokens.count; i++)
+        ((int32_t *)ids->data)[i] = run.tokens.items[i].value;
+    tk__free_token_run(tk, &run);
+    return ids ? ids->handle : TK_NO_TENSOR;
+}
+
+// Adds the tokens of `text` to the run's, for any kind of tokenizer.
+TK__PRIVATE void tk__run_tokenizer(tk_context *tk, const tk_tokenizer *tokenizer,
+                                   tk__token_run *run, const char *text) {
+    run->needs_offsets = true;
+    if (tokenizer->pipeline) {
+        tk__run_pipeline(tk, tokenizer->pipeline, run, text);
+        return;
+    }
+    tk_tensor handle = tk__encode_text(tk, tokenizer, text, true);
+    const tk__tensor *ids = tk_failed(tk) ? NULL : tk__find(tk, handle);
+    bool has_bytes = tokenizer->desc.encode == tk__encode_bytes;
+    int32_t size = (int32_t)tk__min((int64_t)strlen(text), INT32_MAX);
+    for (int32_t i = 0; ids && i < tk__numel(ids); i++)
+        tk__add_piece(tk, &run->tokens, ((const int32_t *)ids->data)[i], has_bytes ? i : 0,
+                      has_bytes ? i + 1 : size);
+}
+
+TK__PRIVATE void tk__run_on_words(tk_context *tk, const tk_tokenizer *tokenizer, tk__token_run *run,
+                                  const char *const *words) {
+    for (int32_t word = 0; words[word] && !tk_failed(tk); word++) {
+        int64_t first = run->tokens.count;
+        tk__run_tokenizer(tk, tokenizer, run, words[word]);
+        for (int64_t i = first; i < run->tokens.count; i++)
+            run->tokens.items[i].word = word;
+    }
+}
+
+// How two texts, of which the second may be empty, are laid out in rows.
+typedef struct tk__token_layout {
+    const tk__token_template *form;
+    const tk_tokenize_desc *desc;
+    tk__token_run runs[2];
+    int64_t kept[2];    // the most tokens of each text in a window
+    int64_t windows[2]; // of each text; every one of the first meets every one of the second
+    int64_t specials;
+    int64_t length; // of a row, with its padding
+    int32_t pad;
+} tk__token_layout;
+
+// Shares `room` tokens between the texts.
+TK__PRIVATE bool tk__truncate_texts(tk_context *tk, int64_t kept[2], int64_t room,
+                                    tk_truncation truncation) {
+    if (kept[0] + kept[1] <= room)
+        return true;
+    if (truncation == TK_TRUNCATE_LONGEST_FIRST) {
+        int shorter = kept[0] > kept[1];
+        kept[shorter] = tk__min(kept[shorter], room / 2);
+        kept[1 - shorter] = room - kept[shorter];
+        return true;
+    }
+    int cut = truncation == TK_TRUNCATE_ONLY_SECOND;
+    kept[cut] = room - kept[1 - cut];
+    return tk__check(tk, kept[cut] > 0, TK_ERR_ARGUMENT,
+                     "max_length has room for %lld tokens, and the %s text, which may not be cut, "
+                     "has %lld",
+                     (long long)room, cut ? "first" : "second", (long long)kept[1 - cut]);
+}
+
+TK__PRIVATE bool tk__plan_token_windows(tk_context *tk, tk__token_layout *layout) {
+    const tk_tokenize_desc *desc = layout->desc;
+    for (int i = 0; i < layout->form->count; i++)
+        layout->specials += layout->form->items[i].sequence < 0 && !desc->no_special_tokens;
+    for (int i = 0; i < 2; i++)
+        layout->kept[i] = layout->runs[i].tokens.count;
+    int64_t room = desc->max_length - layout->specials;
+    if (desc->max_length > 0 &&
+        !(tk__check(tk, room >= 0, TK_ERR_ARGUMENT,
+                    "max_length is %d, but the special tokens alone are %lld", desc->max_length,
+                    (long long)layout->specials) &&
+          tk__truncate_texts(tk, layout->kept, room, desc->truncation)))
+        return false;
+    for (int i = 0; i < 2; i++) {
+        int64_t rest = desc->overflow ? layout->runs[i].tokens.count - layout->kept[i] : 0;
+        int64_t step = layout->kept[i] - desc->stride;
+        if (!tk__check(
+                tk, rest == 0 || step > 0, TK_ERR_ARGUMENT,
+                "stride is %d, but must be below the %lld tokens of a text that fit a window",
+                desc->stride, (long long)layout->kept[i]))
+            return false;
+        layout->windows[i] = rest == 0 ? 1 : 1 + (rest + step - 1) / step;
+    }
+    layout->length =
+        desc->pad ? desc->max_length : layout->specials + layout->kept[0] + layout->kept[1];
+    return true;
+}
+
+// `columns` are the values of tk_tokens, in its order. Padding has the sequence -2.
+static inline void tk__put_token(int32_t *const columns[7], int64_t at, tk__piece token,
+                                 int sequence, int32_t type_id) {
+    columns[0][at] = token.value;
+    columns[1][at] = type_id;
+    columns[2][at] = sequence != -2;
+    columns[3][at] = sequence < 0;
+    columns[4][at] = sequence < 0 ? -1 : sequence;
+    columns[5][at] = token.word;
+    columns[6][2 * at] = token.start;
+    columns[6][2 * at + 1] = token.end;
+}
+
+TK__PRIVATE void tk__put_token_row(const tk__token_layout *layout, int32_t *const columns[7],
+                                   int64_t row) {
+    // Hugging Face's order: the first text's first window meets the second's others last.
+    int64_t others = (layout->windows[0] - 1) * layout->windows[1];
+    int64_t place = row == 0 ? 0 : row <= others ? row - 1 + layout->windows[1] : row - others;
+    int64_t starts[2] = {place / layout->windows[1], place % layout->windows[1]};
+    int64_t counts[2];
+    for (int i = 0; i < 2; i++) {
+        starts[i] *= layout->kept[i] - layout->desc->stride;
+        counts[i] = tk__min(layout->kept[i], layout->runs[i].tokens.count - starts[i]);
+    }
+    int64_t used = layout->specials + counts[0] + counts[1];
+    int64_t at = row * layout->length;
+    tk__piece extra = {layout->pad, 0, 0, -1};
+    for (int64_t i = 0; i < layout->length - used; i++)
+        tk__put_token(columns, layout->desc->pad_left ? at++ : at + used + i, extra, -2, 0);
+    for (int i = 0; i < layout->form->count; i++) {
+        tk__template_item item = layout->form->items[i];
+        extra.value = item.id;
+        if (item.sequence < 0 && !layout->desc->no_special_tokens)
+            tk__put_token(columns, at++, extra, -1, item.type_id);
+        for (int64_t j = 0; item.sequence >= 0 && j < counts[item.sequence]; j++) {
+            const tk__token_run *run = &layout->runs[item.sequence];
+            int64_t index = starts[item.sequence] + j;
+            bool opens = j == 0 && run->openers.count > 0;
+            tk__piece token = (opens ? run->openers : run->tokens).items[index];
+            token.word = run->tokens.items[index].word;
+            tk__put_token(columns, at++, token, item.sequence, item.type_id);
+        }
+    }
+}
+
+TK__PRIVATE void tk__make_token_rows(tk_context *tk, const tk__token_layout *layout,
+                                     tk_tensor handles[7]) {
+    int64_t rows = layout->windows[0] * layout->windows[1];
+    int32_t *columns[7];
+    for (int i = 0; i < 7; i++) {
+        tk_shape shape = layout->desc->overflow ? TK_SHAPE(rows, layout->length, 2)
+                                                : TK_SHAPE(layout->length, 2);
+        if (i < 6)
+            shape.dims[--shape.rank] = 0;
+        const tk__tensor *x = tk__new_tensor(tk, TK_DTYPE_I32, shape, TK__ROW_MAJOR);
+        if (!x)
+            return;
+        columns[i] = (int32_t *)x->data;
+        handles[i] = x->handle;
+    }
+    for (int64_t row = 0; row < rows; row++)
+        tk__put_token_row(layout, columns, row);
+}
+
+TK__PRIVATE bool tk__check_tokenize_desc(tk_context *tk, const char *text,
+                                         const tk_tokenize_desc *desc) {
+    return tk__check(tk, !text != !desc->words, TK_ERR_ARGUMENT, "give either a text or words") &&
+           tk__check_range(tk, "max_length", desc->max_length, 0, DBL_MAX) &&
+           tk__check_range(tk, "stride", desc->stride, 0, DBL_MAX) &&
+           tk__check_range(tk, "truncation", desc->truncation, 0, TK_TRUNCATE_ONLY_SECOND) &&
+           tk__check(tk, !desc->pad || desc->max_length > 0, TK_ERR_ARGUMENT,
+                     "pad needs a max_length");
+}
+
+TK_API tk_tokens tk_tokenize(tk_context *tk, const tk_tokenizer *tokenizer, const char *text,
+                             const tk_tokenize_desc *desc) {
+    tk_tokenize_desc defaults = TK__ZERO;
+    tk_tokens none = TK__ZERO;
+    desc = desc ? desc : &defaults;
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, tokenizer != NULL, "the tokenizer") ||
+        !tk__check_tokenize_desc(tk, text, desc))
+        return none;
+    tk__token_layout layout = TK__ZERO;
+    layout.form = tk__template_of(tokenizer, desc->pair != NULL);
+    layout.desc = desc;
+    layout.pad =
+        tokenizer->info.pad >= 0 ? tokenizer->info.pad : (int32_t)tk__max(tokenizer->info.eos, 0);
+    if (text)
+        tk__run_tokenizer(tk, tokenizer, &layout.runs[0], text);
+    else
+        tk__run_on_words(tk, tokenizer, &layout.runs[0], desc->words);
+    if (desc->pair && !tk_failed(tk))
+        tk__run_tokenizer(tk, tokenizer, &layout.runs[1], desc->pair);
+    tk_tensor x[7] = TK__ZERO;
+    if (!tk_failed(tk) && tk__plan_token_windows(tk, &layout))
+        tk__make_token_rows(tk, &layout, x);
+    tk__free_token_run(tk, &layout.runs[0]);
+    tk__free_token_run(tk, &layout.runs[1]);
+    tk_tokens tokens = {x[0], x[1], x[2], x[3], x[4], x[5], x[6]};
+    return tk_failed(tk) ? none : tokens;
+}
+
+// ===== data/tokenizers/unigram.h =================================================================
+// The Unigram model of SentencePiece: a word becomes the tokens with the best sum of scores.
+
+#define TK__UNIGRAM_MIB 8 // of all tokens together, so that a node's number fits in 24 bits
+
+// The trie is a hash table, in which a node's number is its slot. Slot 0 is the root.
+typedef struct tk__trie_node {
+    uint32_t edge; // the parent's number, and a byte; 0 in a free slot
+    int32_t token; // the id and one, or 0 if no token ends here
+} tk__trie_node;
+
+// The model's table holds the nodes, each id's score, and the score of an unknown character.
+TK__PRIVATE double *tk__unigram_scores(const tk__token_model *model) {
+    return (double *)model->table + model->table_mask + 1;
+}
+
+// The slot of the node along this edge, or the free one for it.
+static inline uint32_t tk__trie_slot(const tk__token_model *model, uint32_t edge) {
+    const tk__trie_node *nodes = (const tk__trie_node *)model->table;
+    uint32_t at = edge * 2654435761u >> 8 & model->table_mask;
+    while (at == 0 || (nodes[at].edge != 0 && nodes[at].edge != edge))
+        at = (at + 1) & model->table_mask;
+    return at;
+}
+
+// The best way to a byte of the word, by its last token.
+typedef struct tk__unigram_path {
+    double score;
+    int32_t length; // 0 until there is a way
+    int32_t id;
+} tk__unigram_path;
+
+static inline void tk__offer_path(tk__unigram_path *from, int32_t length, int32_t id,
+                                  double score) {
+    tk__unigram_path path = {from->score + score, length, id};
+    if (from[length].length == 0 || path.score > from[length].score)
+        from[length] = path;
+}
+
+TK__PRIVATE void tk__find_best_paths(const tk__token_model *model, const char *word, int32_t size,
+                                     tk__unigram_path *best) {
+    const tk__trie_node *nodes = (const tk__trie_node *)model->table;
+    const double *scores = tk__unigram_scores(model);
+    for (size_t next = 0; next < (size_t)size;) {
+        int32_t start = (int32_t)next;
+        tk__take_character(word, (size_t)size, &next);
+        bool is_known = false;
+        uint32_t node = 0;
+        for (int32_t end = start + 1; end <= size; end++) {
+            node = tk__trie_slot(model, node << 8 | (unsigned char)word[end - 1]);
+            int32_t id = nodes[node].token - 1;
+            if (nodes[node].edge == 0)
+                break;
+            if (id >= 0)
+                tk__offer_path(best + start, end - start, id, scores[id]);
+            is_known = is_known || (id >= 0 && (size_t)end == next);
+        }
+        if (!is_known)
+            tk__offer_path(best + start, (int32_t)next - start, model->unknown,
+                           scores[model->vocabulary.count]);
+    }
+}
+
+TK__PRIVATE void tk__add_unknown_run(tk_context *tk, const tk__token_model *model, const char *word,
+                                     int32_t start, int32_t end, tk__pieces *out) {
+    int32_t id = tk__find_token(&model->vocabulary, word + start, (size_t)(end - start));
+    if (id < 0 && model->has_byte_fallback && tk__add_byte_tokens(tk, model, word, start, end, out))
+        return;
+    if (tk__check(tk, model->unknown >= 0, TK_ERR_ARGUMENT,
+                  "the tokenizer has no token for \"%.*s\", and no unk_id",
+                  (int)tk__min(end - start, 40), word + start))
+        tk__add_piece(tk, out, id < 0 ? model->unknown : id, start, end);
+}
+
+TK__PRIVATE void tk__split_by_unigram(tk_context *tk, const tk__token_model *model,
+                                      const char *word, int32_t size, tk__pieces *out) {
+    tk__unigram_path *best = TK__NEW(tk, tk__unigram_path, (int64_t)size + 1);
+    if (!best)
+        return;
+    tk__find_best_paths(model, word, size, best);
+    // Turn the best path round, so that each token is noted at its start.
+    tk__unigram_path token = best[size];
+    for (int32_t at = size; at > 0;) {
+        at -= token.length;
+        tk__unigram_path before = best[at];
+        best[at] = token;
+        token = before;
+    }
+    for (int32_t start = 0, end = 0; start < size; start = end) {
+        bool is_unknown = best[start].id == model->unknown;
+        end = start + best[start].length;
+        while (is_unknown && end < size && best[end].id == model->unknown)
+            end += best[end].length;
+        if (is_unknown)
+            tk__add_unknown_run(tk, model, word, start, end, out);
+        else
+            tk__add_piece(tk, out, best[start].id, start, end);
+    }
+    tk__free(tk, best);
+}
+
+TK__PRIVATE void tk__fill_unigram(const tk__json *tokens, tk__token_model *model) {
+    tk__trie_node *nodes = (tk__trie_node *)model->table;
+    double *scores = tk__unigram_scores(model);
+    double lowest = tokens[3].number;
+    int32_t count = 0;
+    TK__FOR_ITEMS (pair, tokens) {
+        uint32_t node = 0;
+        for (const char *byte = pair[1].text; *byte; byte++) {
+            uint32_t edge = node << 8 | (unsigned char)*byte;
+            node = tk__trie_slot(model, edge);
+            nodes[node].edge = edge;
+        }
+        scores[count++] = pair[2].number;
+        nodes[node].token = count;
+        lowest = fmin(lowest, pair[2].number);
+    }
+    scores[count] = lowest - 10;
+}
+
+TK__PRIVATE bool tk__read_unigram(tk_context *tk, const tk__input *input, const tk__json *json,
+                                  tk__token_model *model) {
+    const tk__json *tokens = tk__json_member(json, "vocab", TK__JSON_ARRAY);
+    const tk__json *unknown = tk__json_member(json, "unk_id", TK__JSON_NUMBER);
+    model->split = tk__split_by_unigram;
+    model->unknown = tk__natural_number(unknown);
+    model->has_byte_fallback = tk__flag_or(json, "byte_fallback", false);
+    if (!tokens || tokens->count == 0)
+        return tk__bad_input(tk, input, "needs %s for Unigram", "a list of tokens and scores");
+    if (unknown && (model->unknown < 0 || model->unknown >= tokens->count))
+        return tk__bad_input(tk, input, "has the unk_id %s, but %lld tokens",
+                             tk__number(unknown->number).text, (long long)tokens->count);
+    int64_t bytes = 1;
+    TK__FOR_ITEMS (pair, tokens)
+        bytes += (int64_t)strlen(pair[1].text);
+    if (bytes > (int64_t)TK__UNIGRAM_MIB << 20)
+        return tk__bad_input(tk, input, "has more than %d MiB of tokens", TK__UNIGRAM_MIB);
+    int64_t slots = 4;
+    while (slots <= bytes + bytes / 2)
+        slots *= 2;
+    model->table_mask = (uint32_t)(slots - 1);
+    model->table = TK__NEW(tk, double, slots + tokens->count + 1); // a node has a double's size
+    if (model->table)
+        tk__fill_unigram(tokens, model);
+    return model->table != NULL;
+}
+
+// ===== data/tokenizers/word_piece.h ==============================================================
+// WordPiece, which takes the longest token that fits again and again, and whole words.
+
+TK__PRIVATE void tk__look_up_word(tk_context *tk, const tk__token_model *model, const char *word,
+                                  int32_t size, tk__pieces *out) {
+    int32_t id = tk__find_token(&model->vocabulary, word, (size_t)size);
+    if (id >= 0)
+        tk__add_piece(tk, out, id, 0, size);
+    else
+        tk__add_unknown_token(tk, model, word, 0, size, out);
+}
+
+// The id of the longest token at word[start..*end), whose end it sets, or -1.
+TK__PRIVATE int32_t tk__longest_token(const tk__token_model *model, const char *word, int32_t size,
+                                      int32_t start, int32_t *end) {
+    *end = (int32_t)tk__min(size, start + (int64_t)model->vocabulary.longest);
+    for (; *end > start; --*end) {
+        if (*end < size && (word[*end] & 0xc0) == 0x80)
+            continue;
+        int32_t id = tk__find_joined_token(&model->vocabulary, start > 0 ? model->prefix : "",
+                                           word + start, (size_t)(*end - start));
+        if (id >= 0)
+            return id;
+    }
+    return -1;
+}
+
+// A word that is too long, or of which any part has no token, is unknown as a whole.
+TK__PRIVATE void tk__split_into_word_pieces(tk_context *tk, const tk__token_model *model,
+                                            const char *word, int32_t size, tk__pieces *out) {
+    int64_t first = out->count;
+    int32_t characters = 0;
+    for (int32_t at = 0; at < size; at++)
+        characters += (word[at] & 0xc0) != 0x80;
+    for (int32_t start = 0, end = 0; start < size; start = end) {
+        int32_t id = characters <= model->longest_word
+                         ? tk__longest_token(model, word, size, start, &end)
+                         : -1;
+        if (id < 0) {
+            out->count = first;
+            tk__add_unknown_token(tk, model, word, 0, size, out);
+            return;
+        }
+        tk__add_piece(tk, out, id, start, end);
+    }
+}
+
+TK__PRIVATE void tk__read_word_piece(const tk__json *json, tk__token_model *model) {
+    const tk__json *longest = tk__json_member(json, "max_input_chars_per_word", TK__JSON_NUMBER);
+    model->split = tk__split_into_word_pieces;
+    model->prefix = tk__string_or(json, "continuing_subword_prefix", "##");
+    model->longest_word = tk__natural_number(longest) >= 0 ? tk__natural_number(longest) : 100;
+}
+
+// ===== data/tokenizers/read.h ====================================================================
+// Reading tokenizer.json. Its own truncation and padding are ignored: each call chooses those.
+// Reads the step or the Sequence of them in `json`, which may be NULL. `what` is its key.
+
+TK__PRIVATE void tk__read_text_steps(tk_context *tk, const tk__input *input, const tk__json *json,
+                                     const char *what, tk__step_reader read,
+                                     tk__text_steps *steps) {
+    if (!json || tk_failed(tk))
+        return;
+    const char *type = tk__string_or(json, "type", "");
+    if (strcmp(type, "Sequence") == 0) {
+        TK__FOR_ITEMS (list, json) { // its one other member
+            TK__FOR_ITEMS (item, list)
+                tk__read_text_steps(tk, input, item, what, read, steps);
+        }
+    } else if (steps->count == TK__MAX_TEXT_STEPS) {
+        (void)tk__bad_input(tk, input, "has a %s of more than %d steps", what, TK__MAX_TEXT_STEPS);
+    } else {
+        tk__text_step *step = &steps->items[steps->count++];
+        read(tk, input, json, type, step);
+        if (!step->apply)
+            (void)tk__tokenizer_lacks(tk, input, what, type);
+    }
+}
+
+// Older files do not name the type.
+TK__PRIVATE const char *tk__token_model_type(const tk__json *json) {
+    bool has_limit = tk__json_member(json, "max_input_chars_per_word", TK__JSON_NUMBER) != NULL;
+    return tk__string_or(json, "type",
+                         tk__json_member(json, "merges", TK__JSON_ARRAY)  ? "BPE"
+                         : tk__json_member(json, "vocab", TK__JSON_ARRAY) ? "Unigram"
+                         : has_limit                                      ? "WordPiece"
+                                                                          : "WordLevel");
+}
+
+TK__PRIVATE bool tk__read_token_model(tk_context *tk, const tk__input *input, const tk__json *json,
+                                      tk__token_model *model) {
+    const char *type = json ? tk__token_model_type(json) : "";
+    bool is_unigram = strcmp(type, "Unigram") == 0;
+    const tk__json *tokens =
+        json ? tk__json_member(json, "vocab", is_unigram ? TK__JSON_ARRAY : TK__JSON_OBJECT) : NULL;
+    if (!tokens)
+        return tk__bad_input(tk, input, "is no tokenizer: it has no %s",
+                             "\"model\" with a \"vocab\"");
+    if (!tk__read_vocabulary(tk, input, tokens, &model->vocabulary))
+        return false;
+    const char *unknown = tk__string_or(json, "unk_token", NULL);
+    model->unknown = unknown ? tk__find_token(&model->vocabulary, unknown, strlen(unknown)) : -1;
+    if (is_unigram)
+        tk__read_unigram(tk, input, json, model);
+    else if (strcmp(type, "BPE") == 0)
+        tk__read_bpe(tk, input, json, model);
+    else if (strcmp(type, "WordPiece") == 0)
+        tk__read_word_piece(json, model);
+    else if (strcmp(type, "WordLevel") == 0)
+        model->split = tk__look_up_word;
+    else
+        return tk__tokenizer_lacks(tk, input, "model", type);
+    return !tk_failed(tk);
+}
+
+// The model's id for an added token wins over the one beside it. -1 if it is not sound.
+TK__PRIVATE int32_t tk__added_token_id(const tk__text_pipeline *pipeline, const tk__json *json) {
+    const char *text = tk__string_or(json, "content", NULL);
+    int32_t id = text ? tk__find_token(&pipeline->model.vocabulary, text, strlen(text)) : -1;
+    if (text && id < 0)
+        id = tk__natural_number(tk__json_member(json, "id", TK__JSON_NUMBER));
+    return id <= TK__MAX_TOKEN_ID ? id : -1;
+}
+
+TK__PRIVATE void tk__read_added_token(tk_context *tk, const tk__json *json,
+                                      tk__text_pipeline *pipeline) {
+    const char *text = tk__string_or(json, "content", "");
+    int32_t id = tk__added_token_id(pipeline, json);
+    tk__add_token(&pipeline->added, text, id);
+    pipeline->is_special[id] = tk__flag_or(json, "special", false);
+    bool is_normalized = tk__flag_or(json, "normalized", !pipeline->is_special[id]);
+    tk__pieces characters = TK__ZERO;
+    tk__pieces spare = TK__ZERO;
+    tk__add_characters(tk, &characters, text, 0, 0);
+    if (is_normalized)
+        tk__apply_text_steps(tk, &pipeline->normalizers, &characters, &spare);
+    tk__free(tk, spare.items);
+    tk__keep_added_token(tk, &pipeline->found[is_normalized], json, id, characters);
+}
+
+TK__PRIVATE void tk__read_added_tokens(tk_context *tk, const tk__input *input, const tk__json *root,
+                                       tk__text_pipeline *pipeline) {
+    tk__json none = {TK__JSON_ARRAY, NULL, NULL, 0, 0, 1, 0, 0};
+    const tk__json *list = tk__json_member(root, "added_tokens", TK__JSON_ARRAY);
+    list = list ? list : &none;
+    int32_t capacity = 0;
+    TK__FOR_ITEMS (item, list) {
+        int32_t id = tk__added_token_id(pipeline, item);
+        if (id < 0)
+            (void)tk__bad_input(tk, input, "needs a content and an id from 0 to %d at byte %zu",
+                                TK__MAX_TOKEN_ID, item->at);
+        capacity = (int32_t)tk__max(capacity, id + 1);
+    }
+    pipeline->is_special = tk_failed(tk) ? NULL : TK__NEW(tk, bool, capacity);
+    if (!pipeline->is_special || !tk__start_vocabulary(tk, &pipeline->added, list->count, capacity))
+        return;
+    TK__FOR_ITEMS (item, list)
+        tk__read_added_token(tk, item, pipeline);
+    for (tk__added_tokens *set = pipeline->found; set < pipeline->found + 2; set++) {
+        if (set->count > 1)
+            qsort(set->tokens, (size_t)set->count, sizeof *set->tokens, tk__compare_added_tokens);
+    }
+}
+
+TK__PRIVATE void tk__read_pipeline(tk_context *tk, const tk__input *input, const tk__json *root,
+                                   tk__text_pipeline *pipeline) {
+    static const char keys[][16] = {"normalizer", "pre_tokenizer", "decoder"};
+    tk__step_reader readers[] = {tk__read_normalizer, tk__read_pre_tokenizer, tk__read_decoder};
+    tk__text_steps *steps[] = {&pipeline->normalizers, &pipeline->pre_tokenizers,
+                               &pipeline->decoders};
+    const tk__json *processor = tk__json_member(root, "post_processor", TK__JSON_OBJECT);
+    if (!tk__read_token_model(tk, input, tk__json_member(root, "model", TK__JSON_OBJECT),
+                              &pipeline->model))
+        return;
+    for (int i = 0; i < 3; i++)
+        tk__read_text_steps(tk, input, tk__json_member(root, keys[i], TK__JSON_OBJECT), keys[i],
+                            readers[i], steps[i]);
+    if (processor)
+        tk__read_post_processor(tk, input, processor, pipeline);
+    tk__read_added_tokens(tk, input, root, pipeline);
+}
+
+// The id of the first of two usual spellings that is an added token, or `otherwise`.
+TK__PRIVATE int32_t tk__usual_token(const tk__text_pipeline *pipeline, const char *first,
+                                    const char *second, int32_t otherwise) {
+    int32_t id = tk__find_token(&pipeline->added, first, strlen(first));
+    id = id >= 0 ? id : tk__find_token(&pipeline->added, second, strlen(second));
+    return id >= 0 ? id : otherwise;
+}
+
+// tokenizer.json does not say what its special tokens are for.
+TK__PRIVATE void tk__guess_tokenizer_info(const tk__text_pipeline *pipeline,
+                                          tk_tokenizer_info *info) {
+    info->vocabulary = (int)tk__max(pipeline->model.vocabulary.count, pipeline->added.count);
+    info->pad = tk__usual_token(pipeline, "[PAD]", "<pad>", -1);
+    info->eos = tk__usual_token(pipeline, "</s>", "<|endoftext|>", -1);
+    info->bos = tk__usual_token(pipeline, "<s>", "<|endoftext|>", -1);
+    info->unk = tk__usual_token(pipeline, "[UNK]", "<unk>", pipeline->model.unknown);
+    info->mask = tk__usual_token(pipeline, "[MASK]", "<mask>", -1);
+    info->cls = tk__usual_token(pipeline, "[CLS]", "<cls>", -1);
+    info->sep = tk__usual_token(pipeline, "[SEP]", "<sep>", -1);
+}
+
+TK__PRIVATE void tk__destroy_pipeline(void *object) {
+    tk_tokenizer *tokenizer = (tk_tokenizer *)object;
+    tk_context *tk = tokenizer->object.tk;
+    tk__text_pipeline *pipeline = tokenizer->pipeline;
+    if (!pipeline)
+        return;
+    for (int i = 0; i < TK__MAX_TEXT_STEPS; i++) {
+        tk__free(tk, pipeline->normalizers.items[i].table);
+        tk__free(tk, pipeline->pre_tokenizers.items[i].table);
+        tk__free(tk, pipeline->decoders.items[i].table);
+    }
+    tk__free_added_tokens(tk, &pipeline->found[0]);
+    tk__free_added_tokens(tk, &pipeline->found[1]);
+    tk__free_vocabulary(tk, &pipeline->added);
+    tk__free_vocabulary(tk, &pipeline->model.vocabulary);
+    tk__discard(tk, pipeline->model.table);
+    tk__discard(tk, pipeline->is_special);
+    tk__discard(tk, pipeline->strings);
+    tk__bytes_free(tk, &pipeline->json);
+    tk__free(tk, pipeline);
+}
+
+// The caller may go on to correct the tokenizer's `info`.
+TK__PRIVATE tk_tokenizer *tk__read_tokenizer(tk_context *tk, const tk__input *input) {
+    tk_tokenizer *tokenizer = TK__NEW_OBJECT(tk, tk_tokenizer, tk__destroy_pipeline);
+    if (!tokenizer)
+        return NULL;
+    tk__text_pipeline *pipeline = TK__NEW(tk, tk__text_pipeline, 1);
+    tokenizer->pipeline = pipeline;
+    tokenizer->encode = tk__encode_by_pipeline;
+    tokenizer->decode = tk__decode_by_pipeline;
+    tk__json_document document = TK__ZERO;
+    if (pipeline && tk__json_parse(tk, input, 0, input->size, &document)) {
+        pipeline->strings = document.strings;
+        document.strings = NULL;
+        tk__read_pipeline(tk, input, document.values, pipeline);
+        tk__bytes_add(tk, &pipeline->json, input->data, input->size);
+    }
+    tk__json_free(tk, &document);
+    if (pipeline && !tk_failed(tk))
+        tk__guess_tokenizer_info(pipeline, &tokenizer->info);
+    return (tk_tokenizer *)tk__finish_object(tk, tokenizer);
+}
+
+TK_API tk_tokenizer *tk_read_tokenizer(tk_context *tk, tk_source source) {
+    if (!tk__enter(tk, __func__))
+        return NULL;
+    tk__input input = TK__ZERO;
+    tk_tokenizer *tokenizer =
+        tk__input_open(tk, source, &input) ? tk__read_tokenizer(tk, &input) : NULL;
+    tk__bytes_free(tk, &input.owned);
+    return tokenizer;
+}
+
+// ===== models/ctc_decoding.h =====================================================================
+// From a CTC model's frames to its labels.
+// Turns a row of classes into its labels and then padding, in place. Returns how many labels.
+
+TK__PRIVATE int64_t tk__collapse_frames(int32_t *row, const int32_t *mask, int64_t frames,
+                                        int32_t blank) {
+    int64_t count = 0;
+    int32_t previous = blank;
+    for (int64_t t = 0; t < frames; t++) {
+        int32_t best = !mask || mask[t] ? row[t] : blank;
+        row[t] = TK__IGNORED_LABEL;
+        if (best != blank && best != previous)
+            row[count++] = best;
+        previous = best;
+    }
+    return count;
+}
+
+TK_API tk_tensor tk_ctc_decode(tk_context *tk, tk_tensor logits, const tk_ctc_decode_desc *desc) {
+    TK__OPTIONS(tk_ctc_decode_desc, options, desc);
+    const tk__tensor *x =
+        tk__enter(tk, __func__) ? tk__float_argument(tk, logits, "the logits") : NULL;
+    if (!x ||
+        !tk__check_form(tk, x, x->shape.rank == 2 || x->shape.rank == 3, "the logits",
+                        "[frames, classes] or [N, frames, classes]") ||
+        !tk__check_range(tk, "blank", options.blank, 0,
+                         (double)x->shape.dims[x->shape.rank - 1] - 1))
+        return TK_NO_TENSOR;
+    tk_shape shape = tk__remove_axis(x->shape, x->shape.rank - 1);
+    const tk__tensor *mask = options.mask.generation != 0
+                                 ? tk__typed_argument(tk, options.mask, TK_DTYPE_I32, "the mask")
+                                 : NULL;
+    if (mask)
+        tk__check_form(tk, mask, tk__same_shape(&mask->shape, &shape), "the mask",
+                       tk__shape_text(&shape).text);
+    if (tk_failed(tk))
+        return TK_NO_TENSOR;
+    tk_scope scope = tk_scope_begin(tk);
+    tk_tensor labels = tk_from_ints(tk, tk_ints(tk, tk_argmax(tk, logits, -1)), shape);
+    const tk__tensor *best = tk__find(tk, labels);
+    int64_t frames = shape.dims[shape.rank - 1];
+    int64_t most = 0;
+    for (int64_t at = 0; best && at < tk__numel(best); at += frames) {
+        const int32_t *real = mask ? (const int32_t *)mask->data + at : NULL;
+        most = tk__max(
+            most, tk__collapse_frames((int32_t *)best->data + at, real, frames, options.blank));
+    }
+    labels = tk_slice(tk, labels, -1, 0, most, 1);
+    tk__drop_temporaries(tk, scope, &labels, 1);
+    return labels;
 }
 
 // ===== data/features/encoder.h ===================================================================
@@ -29470,33 +35156,28 @@ TK_API size_t tk_export_onnx_to_memory(tk_module *model, const tk_batch *sample,
 
 // ===== models/gpt.h ==============================================================================
 // A language model built like GPT-2.
-// 0, 1, ..., length - 1.
+// The sum [B, T, width] of the embeddings "token" and "position", which has `positions` rows.
 
-TK__PRIVATE tk_tensor tk__positions(tk_context *tk, int64_t length) {
-    tk_scope op = tk_scope_begin(tk);
-    TK__TRACE(tk, TK__OP_CONSTANT, tk__no_settings, TK_NO_TENSOR);
-    tk__tensor *positions = tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE(length), TK__ROW_MAJOR);
-    for (int32_t t = 0; positions && t < length; t++)
-        ((int32_t *)positions->data)[t] = t;
-    return tk__op_end(tk, op, positions);
-}
-
-TK__PRIVATE tk_tensor tk__gpt_forward(tk_context *tk, tk_module *self, tk_tensor ids) {
-    const tk_gpt_desc *options = (const tk_gpt_desc *)self->settings;
+TK__PRIVATE tk_tensor tk__embed_with_positions(tk_context *tk, tk_module *self, tk_tensor ids,
+                                               int positions) {
     const tk__tensor *input = tk__argument(tk, ids, "the input");
     if (!input ||
         !tk__check_form(tk, input, input->shape.rank == 2, "the input", "ids [batch, length]"))
         return TK_NO_TENSOR;
     int64_t length = input->shape.dims[1];
-    if (!tk__check(tk, length <= options->positions, TK_ERR_SHAPE,
+    if (!tk__check(tk, length <= positions, TK_ERR_SHAPE,
                    "the input has %lld tokens, but the model has %d positions", (long long)length,
-                   options->positions))
+                   positions))
         return TK_NO_TENSOR;
     tk_tensor tokens = tk__forward_child(self, "token", ids);
-    tk_tensor x =
-        tk_add(tk, tokens, tk__forward_child(self, "position", tk__positions(tk, length)));
+    return tk_add(tk, tokens, tk__forward_child(self, "position", tk__positions(tk, length)));
+}
+
+TK__PRIVATE tk_tensor tk__gpt_forward(tk_context *tk, tk_module *self, tk_tensor ids) {
+    const tk_gpt_desc *options = (const tk_gpt_desc *)self->settings;
+    tk_tensor x = tk__embed_with_positions(tk, self, ids, options->positions);
     x = tk__forward_child(self, "blocks", tk__training_dropout(tk, self, x, options->dropout));
-    x = tk__forward_child(self, "norm", x);
+    x = tk__forward_child(self, "norm", tk__states_for_logits(tk, x));
     return tk_linear(tk, x, tk_weight(self, "token.weight"), TK_NO_TENSOR);
 }
 
@@ -29541,8 +35222,11 @@ TK_API tk_module *tk_gpt(tk_context *tk, const tk_gpt_desc *desc) {
         return NULL;
 
     tk_module *model = tk__new_layer(tk, "GPT", tk__gpt_forward, &options, sizeof options);
-    if (model)
+    if (model) {
         model->loss.function = tk__token_loss;
+        model->language.positions = options.positions;
+        model->language.can_cache = true;
+    }
     tk__add_part(model, "token", tk__new_gpt_embedding(tk, options.vocabulary, options.width));
     tk__add_part(model, "position", tk__new_gpt_embedding(tk, options.positions, options.width));
     tk_module *blocks = tk_sequential(tk, NULL, 0);
@@ -29551,6 +35235,553 @@ TK_API tk_module *tk_gpt(tk_context *tk, const tk_gpt_desc *desc) {
     tk__add_part(model, "blocks", blocks);
     tk__add_part(model, "norm", tk__new_block_norm(tk, &block));
     return tk__seal(tk, model, &options, sizeof options);
+}
+
+// ===== nn/kept_files.h ===========================================================================
+// Small files that came with a model, and are saved with it again: its tokenizer's, for one.
+// One block holds them back to back: this head, the name with its zero, and the bytes. A head of
+// zeros ends it. Clones share the block, so it is replaced and never changed.
+
+typedef struct tk__kept_file_head {
+    uint64_t name_size;
+    uint64_t size;
+} tk__kept_file_head;
+
+// Points `file` to the one at `*at`, which starts as the module's block, and moves on.
+TK__PRIVATE bool tk__next_kept_file(const uint8_t **at, tk__input *file) {
+    tk__kept_file_head head;
+    tk__copy_or_zero(&head, *at, sizeof head);
+    if (head.name_size == 0)
+        return false;
+    file->name = (const char *)*at + sizeof head;
+    file->data = *at + sizeof head + head.name_size;
+    file->size = (size_t)head.size;
+    *at = file->data + file->size;
+    return true;
+}
+
+TK__PRIVATE bool tk__find_kept_file(const tk_module *model, const char *name, tk__input *file) {
+    for (const uint8_t *at = model->kept_files; tk__next_kept_file(&at, file);) {
+        if (strcmp(file->name, name) == 0)
+            return true;
+    }
+    return false;
+}
+
+TK__PRIVATE void tk__add_kept_file(tk_context *tk, tk__bytes *block, const tk__input *file) {
+    tk__kept_file_head head = {strlen(file->name) + 1, file->size};
+    tk__bytes_add(tk, block, &head, sizeof head);
+    tk__bytes_add(tk, block, file->name, (size_t)head.name_size);
+    if (file->size > 0)
+        tk__bytes_add(tk, block, file->data, file->size);
+}
+
+// Copies the file, in place of any of its name.
+TK__PRIVATE void tk__keep_file(tk_context *tk, tk_module *model, const tk__input *file) {
+    tk__bytes block = TK__ZERO;
+    tk__input older = TK__ZERO;
+    tk__kept_file_head end = TK__ZERO;
+    for (const uint8_t *at = model->kept_files; tk__next_kept_file(&at, &older);) {
+        if (strcmp(older.name, file->name) != 0)
+            tk__add_kept_file(tk, &block, &older);
+    }
+    tk__add_kept_file(tk, &block, file);
+    tk__bytes_add(tk, &block, &end, sizeof end);
+    if (tk_failed(tk) || !tk__bytes_fit(tk, &block)) {
+        tk__bytes_free(tk, &block);
+        return;
+    }
+    tk__free(tk, model->kept_files);
+    model->kept_files = block.data;
+}
+
+// ===== models/families/family.h ==================================================================
+// A family of pretrained models, as a description: its config keys, the names of its weights, and
+// how it is put together from the shared blocks.
+
+typedef enum tk__problem_type {
+    TK__PROBLEM_BY_TARGET, // one label is regression; float targets are several labels
+    TK__PROBLEM_REGRESSION,
+    TK__PROBLEM_SINGLE_LABEL,
+    TK__PROBLEM_MULTI_LABEL
+} tk__problem_type;
+
+// The settings of every family's model start with this, which the loader fills in.
+typedef struct tk__pretrained_settings {
+    const struct tk__family *family;
+    tk_head head;
+    int labels;
+    tk__problem_type problem_type;
+    bool ties_embeddings;     // "tie_word_embeddings"
+    double initializer_range; // the deviation of new weights; default 0.02
+    char source[400];         // the checkpoint's name, for adapters; empty if there is none
+} tk__pretrained_settings;
+
+typedef enum tk__stored_as {
+    TK__AS_IT_IS,
+    TK__TRANSPOSED,
+    // The first, second and last third along the last axis, transposed if it is a matrix.
+    TK__FIRST_THIRD,
+    TK__SECOND_THIRD,
+    TK__LAST_THIRD,
+    TK__IGNORED // `theirs` may be in a file, and is not worth a remark
+} tk__stored_as;
+
+// Both are the dotted name of a weight, or of a module and then stand for all within it. Each #
+// is a number, the same on both sides. The first row that matches counts.
+typedef struct tk__weight_name {
+    const char *ours;
+    // With any older names after bars. A leading ~ is the family's prefix, which a model without a
+    // head goes without.
+    const char *theirs;
+    tk__stored_as form;
+} tk__weight_name;
+
+typedef struct tk__family {
+    const char *model_type;   // "bert"
+    const char *class_prefix; // "Bert", as in "BertForMaskedLM"
+    const char *prefix;       // "bert."
+    size_t settings_size;
+    // From config.json to the settings. Other keys are passed over, and so is a null, which leaves
+    // zero. Numbers, booleans, choices and lists only: the settings are plain data. A group is an
+    // object with more such keys, whose offsets also count from the start of the settings.
+    const tk_field *keys;
+    const char *defaults; // a JSON object: what transformers takes for a key that is left out
+    const char *fixed;    // a JSON object: options that are implemented for this value only
+    const tk__weight_name *names; // ending with NULLs
+    // Checks the settings, adds the parts, ties weights, and sets forward_batch, loss and language.
+    void (*build)(tk_context *tk, tk_module *model);
+    // Optional: gives a weight that is not in the checkpoint its first values. False leaves it to
+    // the usual rule: normal matrices and filters, zero biases, and norms that change nothing.
+    bool (*initialize)(tk_context *tk, tk_module *model, const char *name, tk__tensor *weight);
+} tk__family;
+
+// Hugging Face's names for the values of tk_activation, for a TK_FIELD_CHOICE.
+#define TK__ACTIVATION_CHOICES "relu|sigmoid|tanh|gelu|gelu_new|silu|relu6|leaky_relu"
+
+// ===== models/inference/texts.h ==================================================================
+// Running a model on strings, in batches of like length.
+// Gets the part of "output" that belongs to text number `index`, which has `length` tokens.
+
+typedef void (*tk__text_reader)(const float *output, int64_t length, int64_t width, int index,
+                                void *user);
+
+typedef struct tk__text_job {
+    tk_pretrained pretrained;
+    const char *const *texts;
+    int count;
+    tk_inference_desc options;
+    bool lowercases;
+    tk__text_reader read;
+    void *user;
+} tk__text_job;
+
+typedef struct tk__text_length {
+    int64_t length;
+    int index;
+} tk__text_length;
+
+// The longest go first, so that later batches fit into their memory.
+TK__PRIVATE int tk__compare_text_lengths(const void *first, const void *second) {
+    const tk__text_length *a = (const tk__text_length *)first;
+    const tk__text_length *b = (const tk__text_length *)second;
+    return a->length != b->length ? (a->length > b->length ? -1 : 1) : a->index - b->index;
+}
+
+// Returns the settings of the job's model, which must have this head, or NULL. Only a pretrained
+// model keeps a config.json.
+TK__PRIVATE const tk__pretrained_settings *
+tk__check_text_job(tk_context *tk, const tk__text_job *job, tk_head head, const char *head_name) {
+    const tk_module *model = job->pretrained.model;
+    tk__input config;
+    bool is_sound = tk &&
+                    tk__check(tk,
+                              tk__find_kept_file(model, "config.json", &config) &&
+                                  ((const tk__pretrained_settings *)model->settings)->head == head,
+                              TK_ERR_ARGUMENT,
+                              "the model must come from tk_from_pretrained, with %s", head_name) &&
+                    tk__check_given(tk, job->pretrained.tokenizer != NULL, "the tokenizer") &&
+                    tk__check_given(tk, job->texts != NULL, "the array of texts") &&
+                    tk__check_positive(tk, "the count", job->count) &&
+                    tk__check_range(tk, "batch_size", job->options.batch_size, 0, INT_MAX) &&
+                    tk__check_range(tk, "max_length", job->options.max_length, 0, INT_MAX);
+    return is_sound ? (const tk__pretrained_settings *)model->settings : NULL;
+}
+
+// A copy for tk__free, or NULL for NULL. Bytes that are no UTF-8 stay as they are.
+TK__PRIVATE char *tk__in_small_letters(tk_context *tk, const char *text) {
+    // A small letter takes at most half as many bytes again as its capital.
+    char *copy = text ? TK__NEW(tk, char, 2 * (int64_t)strlen(text) + 1) : NULL;
+    for (char *out = copy; out && *text;) {
+        size_t length = tk__utf8_length(text);
+        long code = (unsigned char)*text & (length > 1 ? 0xff >> (length + 1) : 0xff);
+        for (size_t i = 1; i < length; i++)
+            code = code << 6 | (text[i] & 0x3f);
+        if (length == 0)
+            *out++ = *text;
+        else
+            out = tk__put_utf8(out, tk__small_letter(code));
+        if (code == 0x130) // the dot of a Turkish capital I
+            out = tk__put_utf8(out, 0x307);
+        text += length > 0 ? length : 1;
+    }
+    return copy;
+}
+
+TK__PRIVATE void tk__tokenize_job(tk_context *tk, const tk__text_job *job,
+                                  tk__tokenized_texts *tokens) {
+    const tk_tokenizer *tokenizer = job->pretrained.tokenizer;
+    int limit = tk__int_or(job->options.max_length, tk_tokenizer_info_of(tokenizer).max_length);
+    int positions = job->pretrained.model->language.positions;
+    if (positions > 0 && (limit == 0 || limit > positions))
+        limit = positions;
+    for (int i = 0; i < job->count && !tk_failed(tk); i++) {
+        const char *pair = job->options.pairs ? job->options.pairs[i] : NULL;
+        char *small_text = job->lowercases ? tk__in_small_letters(tk, job->texts[i]) : NULL;
+        char *small_pair = job->lowercases ? tk__in_small_letters(tk, pair) : NULL;
+        if (tk__check_given(tk, job->texts[i] != NULL, "the text") &&
+            tk__check_given(tk, pair || !job->options.pairs, "the pair"))
+            tk__add_tokenized_text(tk, tokens, tokenizer, tk__text_or(small_text, job->texts[i]),
+                                   tk__text_or(small_pair, pair), limit);
+        tk__free(tk, small_text);
+        tk__free(tk, small_pair);
+        if (tk_failed(tk))
+            tk__extend_error(tk, " (in text %d)", i);
+    }
+}
+
+TK__PRIVATE void tk__run_text_batch(tk_context *tk, const tk__text_job *job,
+                                    const tk__tokenized_texts *tokens, const tk__text_length *order,
+                                    int count) {
+    tk_scope scope = tk_scope_begin(tk);
+    tk_batch *samples = TK__NEW(tk, tk_batch, count);
+    for (int i = 0; samples && i < count; i++)
+        tk__put_tokenized_text(tk, tokens, order[i].index, &samples[i]);
+    tk_padding_desc padding = TK__ZERO;
+    padding.fields[0] = "input";
+    padding.values[0] = tokens->pad_id;
+    tk_batch batch;
+    tk_batch outputs;
+    tk_pad_samples(tk, samples, count, &padding, &batch);
+    tk__free(tk, samples);
+    tk_forward_batch(job->pretrained.model, &batch, &outputs);
+    tk_tensor output = tk_get(tk, &outputs, "output");
+    tk_shape shape = tk_shape_of(tk, output);
+    const float *values = tk_floats(tk, output);
+    for (int i = 0; !tk_failed(tk) && i < count; i++)
+        job->read(values + i * tk__span(&shape, 1, shape.rank), order[i].length,
+                  shape.dims[shape.rank - 1], order[i].index, job->user);
+    tk_scope_end(tk, scope);
+}
+
+TK__PRIVATE void tk__run_on_texts(tk_context *tk, const tk__text_job *job) {
+    int batch_size = tk__int_or(job->options.batch_size, 16);
+    tk__tokenized_texts tokens = TK__ZERO;
+    tk__tokenize_job(tk, job, &tokens);
+    tk__text_length *order = tk_failed(tk) ? NULL : TK__NEW(tk, tk__text_length, job->count);
+    for (int i = 0; order && i < job->count; i++) {
+        order[i].length = tk__tokenized_length(&tokens, i);
+        order[i].index = i;
+    }
+    if (order)
+        qsort(order, (size_t)job->count, sizeof *order, tk__compare_text_lengths);
+
+    bool was_enabled = tk_set_grad_enabled(tk, false);
+    tk__count_evaluation(job->pretrained.model, 1);
+    for (int64_t first = 0; first < job->count && !tk_failed(tk); first += batch_size)
+        tk__run_text_batch(tk, job, &tokens, order + first,
+                           (int)tk__min(batch_size, job->count - first));
+    tk__count_evaluation(job->pretrained.model, -1);
+    tk_set_grad_enabled(tk, was_enabled);
+    tk__free(tk, order);
+    tk__free_tokenized_texts(tk, &tokens);
+}
+
+// ===== nn/labels.h ===============================================================================
+// The names of a model's classes.
+// One block holds the pointers, and then the texts.
+
+TK__PRIVATE void tk__set_labels(tk_context *tk, tk_module *model, const char *const *names,
+                                int count) {
+    size_t size = (size_t)count * sizeof *names;
+    for (int i = 0; i < count; i++) {
+        if (!tk__check_given(tk, names[i] != NULL, tk__format("name %d", i).text))
+            return;
+        size += strlen(names[i]) + 1;
+    }
+    const char **labels = (const char **)tk__allocate(tk, 1, size);
+    if (!labels)
+        return;
+    char *text = (char *)(labels + count);
+    for (int i = 0; i < count; i++) {
+        size_t length = strlen(names[i]) + 1;
+        labels[i] = (const char *)memcpy(text, names[i], length);
+        text += length;
+    }
+    tk__free(tk, (const void *)model->labels);
+    model->labels = labels;
+    model->label_count = count;
+}
+
+TK_API void tk_set_label_names(tk_module *model, const char *const *names, int count) {
+    tk_context *tk = tk__enter_object(model, __func__);
+    if (tk && tk__check_range(tk, "the count", count, 0, INT_MAX) &&
+        tk__check_given(tk, names || count == 0, "the array of names"))
+        tk__set_labels(tk, model, names, count);
+}
+
+TK_API const char *tk_label_name(const tk_module *model, int index) {
+    return model && index >= 0 && index < model->label_count ? model->labels[index] : NULL;
+}
+
+// ===== models/inference/classify.h ===============================================================
+// Strings in, label names and probabilities out.
+// Room for "LABEL_" and any number.
+
+#define TK__UNNAMED_LABEL_SIZE 20
+
+TK__PRIVATE void tk__keep_logits(const float *output, int64_t length, int64_t width, int index,
+                                 void *user) {
+    (void)length;
+    memcpy((float *)user + index * width, output, (size_t)width * sizeof(float));
+}
+
+// As in the pipeline of transformers.
+TK__PRIVATE tk_tensor tk__class_probabilities(tk_context *tk,
+                                              const tk__pretrained_settings *settings,
+                                              tk_tensor logits) {
+    if (settings->problem_type == TK__PROBLEM_REGRESSION)
+        return logits;
+    bool are_independent =
+        settings->problem_type == TK__PROBLEM_MULTI_LABEL || settings->labels == 1;
+    return are_independent ? tk_sigmoid(tk, logits) : tk_softmax(tk, logits, 1);
+}
+
+// A tensor lends its memory to the results and to their names, so that they go with the scope.
+TK__PRIVATE const tk_classification *tk__name_classifications(tk_context *tk,
+                                                              const tk_module *model,
+                                                              const float *probabilities, int count,
+                                                              int classes) {
+    size_t size = (size_t)count * sizeof(tk_classification);
+    for (int i = 0; i < classes; i++)
+        size +=
+            tk_label_name(model, i) ? strlen(tk_label_name(model, i)) + 1 : TK__UNNAMED_LABEL_SIZE;
+    const tk__tensor *room =
+        tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE((int64_t)size / 4 + 1), TK__ROW_MAJOR);
+    const char **names = room ? TK__NEW(tk, const char *, classes) : NULL;
+    if (!names)
+        return NULL;
+    tk_classification *results = (tk_classification *)room->data;
+    char *text = (char *)(results + count);
+    for (int i = 0; i < classes; i++) {
+        tk__text unnamed = tk__format("LABEL_%d", i);
+        const char *name = tk__text_or(tk_label_name(model, i), unnamed.text);
+        names[i] = (const char *)memcpy(text, name, strlen(name) + 1);
+        text += strlen(name) + 1;
+    }
+    for (int i = 0; i < count; i++) {
+        const float *row = probabilities + (int64_t)i * classes;
+        int best = 0;
+        for (int k = 1; k < classes; k++)
+            best = row[k] > row[best] ? k : best;
+        tk_classification result = {best, names[best], row[best], classes, row};
+        results[i] = result;
+    }
+    tk__free(tk, (const void *)names);
+    return results;
+}
+
+TK_API const tk_classification *tk_classify(tk_pretrained pretrained, const char *const *texts,
+                                            int count, const tk_inference_desc *desc) {
+    TK__OPTIONS(tk_inference_desc, options, desc);
+    tk_context *tk = tk__enter_object(pretrained.model, __func__);
+    tk__text_job job = {pretrained, texts, count, options, false, tk__keep_logits, NULL};
+    const tk__pretrained_settings *settings = tk__check_text_job(
+        tk, &job, TK_HEAD_SEQUENCE_CLASSIFICATION, "TK_HEAD_SEQUENCE_CLASSIFICATION");
+    tk__tensor *logits = settings ? tk__new_tensor(tk, TK_DTYPE_F32,
+                                                   TK_SHAPE(count, settings->labels), TK__ROW_MAJOR)
+                                  : NULL;
+    if (!logits)
+        return NULL;
+    job.user = logits->data;
+    tk__run_on_texts(tk, &job);
+    const float *probabilities =
+        tk_floats(tk, tk__class_probabilities(tk, settings, logits->handle));
+    return tk__enter(tk, __func__) ? tk__name_classifications(tk, pretrained.model, probabilities,
+                                                              count, settings->labels)
+                                   : NULL;
+}
+
+// ===== models/inference/embed.h ==================================================================
+// Sentence embeddings, as the files of sentence-transformers describe them.
+// Several are joined in this order.
+
+typedef enum tk__token_pooling {
+    TK__POOL_FIRST,
+    TK__POOL_LARGEST,
+    TK__POOL_MEAN,
+    TK__POOL_SUM_OVER_ROOT,
+    TK__POOL_WEIGHTED_MEAN, // the n-th token has the weight n
+    TK__POOL_LAST,
+    TK__TOKEN_POOLINGS
+} tk__token_pooling;
+
+typedef struct tk__sentence_embedder {
+    tk_context *tk;
+    bool pools[TK__TOKEN_POOLINGS];
+    bool normalizes;
+    int count;
+    float *embeddings; // [count, size]; made once the width is known
+    int64_t size;
+} tk__sentence_embedder;
+
+// The root of a kept file, or NULL if there is none. Free the document in either case.
+TK__PRIVATE const tk__json *tk__kept_json(tk_context *tk, const tk_module *model, const char *name,
+                                          tk__json_document *document) {
+    tk__input file = TK__ZERO;
+    bool is_read = !tk_failed(tk) && tk__find_kept_file(model, name, &file) &&
+                   tk__json_parse(tk, &file, 0, file.size, document);
+    return is_read ? document->values : NULL;
+}
+
+// A key of the older form, which is a switch, and the value of "pooling_mode" in the newer.
+static const char *const tk__token_pooling_names[TK__TOKEN_POOLINGS][2] = {
+    {"pooling_mode_cls_token", "cls"},
+    {"pooling_mode_max_tokens", "max"},
+    {"pooling_mode_mean_tokens", "mean"},
+    {"pooling_mode_mean_sqrt_len_tokens", "mean_sqrt_len_tokens"},
+    {"pooling_mode_weightedmean_tokens", "weightedmean"},
+    {"pooling_mode_lasttoken", "lasttoken"},
+};
+
+TK__PRIVATE void tk__read_token_pooling(tk__sentence_embedder *embedder, const tk_module *model,
+                                        const char *folder) {
+    tk_context *tk = embedder->tk;
+    tk__text name = tk__format("%.200s/config.json", folder);
+    tk__json_document document = TK__ZERO;
+    const tk__json *root = tk__kept_json(tk, model, name.text, &document);
+    const tk__json *mode = root ? tk__json_member(root, "pooling_mode", TK__JSON_STRING) : NULL;
+    bool pools = false;
+    for (int i = 0; root && i < TK__TOKEN_POOLINGS; i++) {
+        const tk__json *key =
+            tk__json_member(root, tk__token_pooling_names[i][0], TK__JSON_BOOLEAN);
+        embedder->pools[i] = mode  ? strcmp(mode->text, tk__token_pooling_names[i][1]) == 0
+                             : key ? key->number != 0
+                                   : i == TK__POOL_MEAN;
+        pools = pools || embedder->pools[i];
+    }
+    if (!root)
+        tk__raise(tk, TK_ERR_FORMAT, "modules.json asks for \"%s\", which the model lacks",
+                  name.text);
+    else if (!pools || tk__json_member(root, "pooling_mode", TK__JSON_ARRAY))
+        tk__raise(tk, TK_ERR_FORMAT, "\"%s\" has a pooling mode that is not implemented: %.60s",
+                  name.text,
+                  mode    ? mode->text
+                  : pools ? "a list"
+                          : "none");
+    tk__json_free(tk, &document);
+}
+
+// They must be a Transformer, a Pooling and perhaps a Normalize.
+TK__PRIVATE void tk__read_sentence_modules(tk__sentence_embedder *embedder,
+                                           const tk_module *model) {
+    static const char *const expected[] = {".Transformer", ".Pooling", ".Normalize"};
+    tk_context *tk = embedder->tk;
+    tk__json_document document = TK__ZERO;
+    const tk__json *root = tk__kept_json(tk, model, "modules.json", &document);
+    if (root && tk__check(tk, root->kind == TK__JSON_ARRAY && root->count >= 2, TK_ERR_FORMAT,
+                          "modules.json must list a Transformer and a Pooling")) {
+        int place = 0;
+        TK__FOR_ITEMS (item, root) {
+            const tk__json *type = tk__json_member(item, "type", TK__JSON_STRING);
+            const tk__json *path = tk__json_member(item, "path", TK__JSON_STRING);
+            const char *name = type ? type->text : "";
+            if (!tk__check(tk,
+                           place < 3 && tk__starts_with(name, "sentence_transformers.") &&
+                               strcmp(strrchr(name, '.'), expected[place]) == 0,
+                           TK_ERR_FORMAT,
+                           "modules.json has \"%.100s\" as module %d, which is not implemented",
+                           name, place))
+                break;
+            if (place++ == 1)
+                tk__read_token_pooling(embedder, model, path ? path->text : "");
+        }
+        embedder->normalizes = place == 3;
+    }
+    tk__json_free(tk, &document);
+}
+
+TK__PRIVATE void tk__read_sentence_config(tk_context *tk, tk__text_job *job) {
+    tk__json_document document = TK__ZERO;
+    const tk__json *root =
+        tk__kept_json(tk, job->pretrained.model, "sentence_bert_config.json", &document);
+    const tk__json *limit = root ? tk__json_member(root, "max_seq_length", TK__JSON_NUMBER) : NULL;
+    const tk__json *lower = root ? tk__json_member(root, "do_lower_case", TK__JSON_BOOLEAN) : NULL;
+    if (limit && tk__check_range(tk, "max_seq_length", limit->number, 1, DBL_MAX))
+        job->options.max_length =
+            tk__int_or(job->options.max_length, (int)fmin(limit->number, INT_MAX));
+    job->lowercases = lower && lower->number != 0;
+    tk__json_free(tk, &document);
+}
+
+// One feature of `length` tokens, which lie `width` apart.
+TK__PRIVATE float tk__pool_tokens(int pooling, const float *states, int64_t length, int64_t width) {
+    if (pooling == TK__POOL_FIRST || pooling == TK__POOL_LAST)
+        return states[pooling == TK__POOL_LAST ? (length - 1) * width : 0];
+    float largest = states[0];
+    double sum = 0;
+    double weights = 0;
+    for (int64_t t = 0; t < length; t++) {
+        double weight = pooling == TK__POOL_WEIGHTED_MEAN ? (double)t + 1 : 1;
+        largest = states[t * width] > largest ? states[t * width] : largest;
+        sum += weight * (double)states[t * width];
+        weights += weight;
+    }
+    if (pooling == TK__POOL_LARGEST)
+        return largest;
+    return (float)(sum / (pooling == TK__POOL_SUM_OVER_ROOT ? sqrt(weights) : weights));
+}
+
+TK__PRIVATE void tk__pool_sentence(const float *states, int64_t length, int64_t width, int index,
+                                   void *user) {
+    tk__sentence_embedder *embedder = (tk__sentence_embedder *)user;
+    if (!embedder->embeddings) {
+        for (int pooling = 0; pooling < TK__TOKEN_POOLINGS; pooling++)
+            embedder->size += embedder->pools[pooling] ? width : 0;
+        embedder->embeddings = tk__new_floats(embedder->tk, embedder->count * embedder->size);
+        if (!embedder->embeddings)
+            return;
+    }
+    float *row = embedder->embeddings + index * embedder->size;
+    int64_t filled = 0;
+    double squares = 0;
+    for (int pooling = 0; pooling < TK__TOKEN_POOLINGS; pooling++) {
+        for (int64_t i = 0; embedder->pools[pooling] && i < width; i++) {
+            float value = tk__pool_tokens(pooling, states + i, length, width);
+            row[filled++] = value;
+            squares += (double)value * (double)value;
+        }
+    }
+    for (int64_t i = 0; embedder->normalizes && i < filled; i++)
+        row[i] /= (float)fmax(sqrt(squares), 1e-12);
+}
+
+TK_API tk_tensor tk_embed_texts(tk_pretrained pretrained, const char *const *texts, int count,
+                                const tk_inference_desc *desc) {
+    TK__OPTIONS(tk_inference_desc, options, desc);
+    tk_context *tk = tk__enter_object(pretrained.model, __func__);
+    tk__sentence_embedder embedder = TK__ZERO;
+    tk__text_job job = {pretrained, texts, count, options, false, tk__pool_sentence, &embedder};
+    if (!tk__check_text_job(tk, &job, TK_HEAD_NONE, "TK_HEAD_NONE"))
+        return TK_NO_TENSOR;
+    embedder.tk = tk;
+    embedder.count = count;
+    embedder.pools[TK__POOL_MEAN] = true;
+    tk__read_sentence_modules(&embedder, pretrained.model);
+    tk__read_sentence_config(tk, &job);
+    tk__run_on_texts(tk, &job);
+    return tk__handle(tk__wrap(tk, embedder.embeddings, TK_DTYPE_F32,
+                               TK_SHAPE(count, embedder.size), TK__ROW_MAJOR));
 }
 
 // ===== models/resnet.h ===========================================================================
@@ -29596,9 +35827,10 @@ TK__PRIVATE void tk__add_conv_and_norm(tk_context *tk, tk_module *module, const 
     tk__add_part(module, norm_name, tk_batch_norm_layer(tk, &norm));
 }
 
-// Two 3 x 3 convolutions, or a bottleneck: 1 x 1 down to `width`, 3 x 3, and 1 x 1 up again.
+// Two 3 x 3 convolutions, or a bottleneck: 1 x 1 down to `width`, 3 x 3, and 1 x 1 up again. The
+// first 3 x 3 has the stride, unless `strides_first` gives it to the 1 x 1 before it.
 TK__PRIVATE tk_module *tk__new_residual_block(tk_context *tk, int inputs, int width, int outputs,
-                                              int stride) {
+                                              int stride, bool strides_first) {
     bool is_bottleneck = outputs != width;
     int convs = is_bottleneck ? 3 : 2;
     tk_module *block = tk__new_layer(tk, is_bottleneck ? "Bottleneck" : "BasicBlock",
@@ -29607,7 +35839,7 @@ TK__PRIVATE tk_module *tk__new_residual_block(tk_context *tk, int inputs, int wi
         int kernel = is_bottleneck && i != 1 ? 1 : 3;
         tk__add_conv_and_norm(tk, block, tk__resnet_convs[i], tk__resnet_norms[i],
                               i == 0 ? inputs : width, i == convs - 1 ? outputs : width, kernel,
-                              i == convs - 2 ? stride : 1);
+                              i == (strides_first ? 0 : convs - 2) ? stride : 1);
     }
     if (inputs != outputs || stride != 1) {
         tk_module *downsample = tk_sequential(tk, NULL, 0);
@@ -29615,6 +35847,17 @@ TK__PRIVATE tk_module *tk__new_residual_block(tk_context *tk, int inputs, int wi
         tk__add_part(block, "downsample", downsample);
     }
     return tk__finish_module(tk, block);
+}
+
+// The first layers of a sequence, which leave a quarter of the height and of the width.
+TK__PRIVATE void tk__add_resnet_stem(tk_context *tk, tk_module *sequence, int channels, int width) {
+    tk_pool2d_desc pool = TK__ZERO;
+    pool.kernel[0] = 3;
+    pool.stride[0] = 2;
+    pool.padding[0] = 1;
+    tk__add_conv_and_norm(tk, sequence, "conv1", "bn1", channels, width, 7, 2);
+    tk__add_part(sequence, "relu", tk_activation_layer(tk, TK_ACT_RELU));
+    tk__add_part(sequence, "maxpool", tk_max_pool2d_layer(tk, &pool));
 }
 
 // Each row is a depth, and the blocks of its four stages.
@@ -29630,7 +35873,7 @@ TK__PRIVATE int tk__add_resnet_stages(tk_context *tk, tk_module *model, const in
         tk_module *stage = tk_sequential(tk, NULL, 0);
         for (int i = 0; i < plan[number]; i++, inputs = outputs)
             tk__append_layer(stage, tk__new_residual_block(tk, inputs, width, outputs,
-                                                           number > 1 && i == 0 ? 2 : 1));
+                                                           number > 1 && i == 0 ? 2 : 1, false));
         tk__add_part(model, tk__format("layer%d", number).text, stage);
     }
     return inputs;
@@ -29649,14 +35892,8 @@ TK_API tk_module *tk_resnet(tk_context *tk, const tk_resnet_desc *desc) {
         !tk__check_positive(tk, "channels", tk__int_or(options.channels, 3)) ||
         !tk__check_positive(tk, "outputs", options.outputs))
         return NULL;
-    tk_pool2d_desc pool = TK__ZERO;
-    pool.kernel[0] = 3;
-    pool.stride[0] = 2;
-    pool.padding[0] = 1;
     tk_module *model = tk__new_layer(tk, "ResNet", tk__sequential_forward, NULL, 0);
-    tk__add_conv_and_norm(tk, model, "conv1", "bn1", tk__int_or(options.channels, 3), width, 7, 2);
-    tk__add_part(model, "relu", tk_activation_layer(tk, TK_ACT_RELU));
-    tk__add_part(model, "maxpool", tk_max_pool2d_layer(tk, &pool));
+    tk__add_resnet_stem(tk, model, tk__int_or(options.channels, 3), width);
     int features = tk__add_resnet_stages(tk, model, plan, width);
     tk__add_part(model, "avgpool", tk_global_avg_pool_layer(tk));
     tk__add_projection(tk, model, "fc", features, options.outputs, false);
@@ -31898,6 +38135,8 @@ TK__PRIVATE bool tk__cut_padding_off(tk_context *tk, tk_batch *outputs, int64_t 
         if (x && (x->shape.rank == 0 || x->shape.dims[0] != size))
             return false;
         outputs->tensors[field] = tk_slice(tk, outputs->tensors[field], 0, 0, rows, 1);
+        if (!tk_failed(tk))
+            tk__find(tk, outputs->tensors[field])->has_classes_last = x->has_classes_last;
     }
     return true;
 }
@@ -32277,7 +38516,8 @@ TK__PRIVATE void tk__take_over_metrics(tk_context *tk, tk_metric *const metrics[
 TK__PRIVATE void tk__set_up_metrics(tk_context *tk, tk_trainer *trainer,
                                     const tk_trainer_desc *desc) {
     // A model with a loss of its own may have its classes on another axis.
-    bool guesses = !tk__has_any_metric(desc->metrics) && !desc->model->loss.function;
+    bool guesses = !tk__has_any_metric(desc->metrics) &&
+                   (!desc->model->loss.function || desc->model->is_classifier);
     tk_metric *guess[TK_MAX_METRICS] = {guesses ? tk_accuracy(tk) : NULL};
     tk_metric *const *metrics = guesses ? guess : desc->metrics;
     tk__enter(tk, "tk_trainer_create");
@@ -38222,25 +44462,6 @@ TK__PRIVATE void tk__draw_metric_row(tk__page *page, int index) {
                     tk__short_number(curve->head.latest, 4, "").text,
                     y.low < y.high ? tk__short_number(y.low, 4, "").text : "",
                     y.low < y.high ? tk__short_number(y.high, 4, "").text : "");
-}
-
-// ===== formats/base64.h ==========================================================================
-// Base64 (RFC 4648).
-
-#define TK__BASE64_DIGITS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
-
-TK__PRIVATE void tk__add_base64(tk_context *tk, tk__bytes *text, const void *data, size_t size) {
-    static const char digits[] = TK__BASE64_DIGITS;
-    const uint8_t *bytes = (const uint8_t *)data;
-    for (size_t at = 0; at < size; at += 3) {
-        uint32_t bits = 0;
-        for (size_t i = 0; i < 3; i++)
-            bits = bits << 8 | (at + i < size ? bytes[at + i] : 0u);
-        char group[4];
-        for (size_t i = 0; i < 4; i++)
-            group[i] = at + i <= size ? digits[bits >> (18 - 6 * i) & 63] : (char)'=';
-        tk__bytes_add(tk, text, group, sizeof group);
-    }
 }
 
 // ===== formats/deflate.h =========================================================================
@@ -46757,13 +52978,13 @@ static TK__UNUSED const tk_registration tk__datasets_entries[] = {
 // ===== config/tables/models.h ====================================================================
 // The registry's entries for the ready-made models.
 
-#define TK__ACTIVATION_CHOICES "relu|sigmoid|tanh|gelu|gelu_tanh|silu|relu6|leaky_relu"
+#define TK__ACTIVATION_NAMES "relu|sigmoid|tanh|gelu|gelu_tanh|silu|relu6|leaky_relu"
 
 static const tk_field tk__mlp_fields[] = {
     TK_FIELD(tk_mlp_desc, inputs, INT, "values in a sample"),
     TK_POSITIVE_FIELD(tk_mlp_desc, hidden, INT, "the widths of the hidden layers"),
     TK_FIELD(tk_mlp_desc, outputs, INT, "classes, or values to predict"),
-    TK_CHOICE_FIELD(tk_mlp_desc, activation, TK__ACTIVATION_CHOICES, "default relu"),
+    TK_CHOICE_FIELD(tk_mlp_desc, activation, TK__ACTIVATION_NAMES, "default relu"),
     TK_FIELD(tk_mlp_desc, dropout, FLOAT, "after each activation"),
     TK_END_FIELDS,
 };
@@ -46856,7 +53077,7 @@ static const tk_field tk__sequential_fields[] = {
 };
 
 static const tk_field tk__activation_layer_fields[] = {
-    TK_CHOICE_FIELD(tk__layer_config, function, TK__ACTIVATION_CHOICES, "default relu"),
+    TK_CHOICE_FIELD(tk__layer_config, function, TK__ACTIVATION_NAMES, "default relu"),
     TK_END_FIELDS,
 };
 
@@ -46973,7 +53194,7 @@ static const tk_field tk__transformer_block_fields[] = {
     TK_FIELD(tk_transformer_block_desc, key_heads, INT, "default: heads"),
     TK_FIELD(tk_transformer_block_desc, head_width, INT, "default: width / heads"),
     TK_FIELD(tk_transformer_block_desc, hidden, INT, "default 4 * width"),
-    TK_CHOICE_FIELD(tk_transformer_block_desc, activation, TK__ACTIVATION_CHOICES, "default relu"),
+    TK_CHOICE_FIELD(tk_transformer_block_desc, activation, TK__ACTIVATION_NAMES, "default relu"),
     TK_FIELD(tk_transformer_block_desc, gated, BOOL, "as in Llama"),
     TK_FIELD(tk_transformer_block_desc, rms_norm, BOOL, "instead of layer norm"),
     TK_FIELD(tk_transformer_block_desc, post_norm, BOOL, "as in BERT"),
@@ -49301,163 +55522,989 @@ static TK__UNUSED const tk_registration tk__profiler_entries[] = {
     TK__END_ENTRIES,
 };
 
-// ===== models/generate.h =========================================================================
-// Text generation: a causal model's choice of the next token, again and again.
+// ===== models/generation/text.h ==================================================================
+// Generation from strings to strings.
 
 //
-// Prompts of unequal length share a batch by padding on the right. A causal model's logits at a
-// prompt's last token depend on nothing after it, so it needs no mask and no shifted positions.
+// A token's text may depend on those before it: it may end a character, or start with a space that
+// is dropped at the start of a text. So new tokens are decoded after the last ones that are already
+// text, and what that adds is their piece.
 
-// ===== data/tokenizer.h ==========================================================================
-// Tokenizers: the handle that all kinds share, and the one for bytes.
+// ===== models/generation/drafts.h ================================================================
+// The texts that are being written, and the forward pass that gives the logits of their next
+// tokens.
 
-struct tk_tokenizer {
-    tk__object object;
-    tk_tokenizer_desc desc;
-};
+//
+// With a cache, shorter texts are padded on the left, so that all end in the last column. Without
+// one they are padded on the right: a causal model's logits at a text's last token depend on
+// nothing after it, so a user's model needs no mask and no shifted positions.
 
-TK__PRIVATE tk_tokenizer *tk__new_tokenizer(tk_context *tk, const tk_tokenizer_desc *desc) {
-    tk_tokenizer *tokenizer = TK__NEW_OBJECT(tk, tk_tokenizer, NULL);
-    if (tokenizer)
-        tokenizer->desc = *desc;
-    return tokenizer;
-}
+// ===== kernels/cached_attention.h ================================================================
+// Attention of one new token in each row to the keys and values of earlier forward passes.
 
-TK_API tk_tokenizer *tk_tokenizer_create(tk_context *tk, const tk_tokenizer_desc *desc) {
-    if (!tk__enter(tk, __func__) || !tk__check_given(tk, desc && desc->encode, "encode") ||
-        !tk__check_given(tk, desc->decode != NULL, "decode"))
-        return NULL;
-    return tk__new_tokenizer(tk, desc);
-}
+//
+// Those stay in the blocks that their projections wrote, and a table says which of them a row sees.
+// So nothing is copied when a token is added, a row ends, or several beams go on from one.
 
-TK__PRIVATE int64_t tk__encode_bytes(tk_context *tk, const char *text, int32_t *ids,
-                                     int64_t capacity, void *user) {
-    (void)tk;
-    (void)user;
-    int64_t count = (int64_t)strlen(text);
-    for (int64_t i = 0; i < count && i < capacity; i++)
-        ids[i] = (unsigned char)text[i];
-    return count;
-}
+// Of one layer: [tokens, key_heads * width] each.
+typedef struct tk__cached_pass {
+    const float *keys;
+    const float *values;
+} tk__cached_pass;
 
-TK__PRIVATE int64_t tk__decode_bytes(tk_context *tk, const int32_t *ids, int64_t count, char *text,
-                                     int64_t capacity, void *user) {
-    (void)tk;
-    (void)user;
-    for (int64_t i = 0; i < count && i < capacity; i++)
-        text[i] = (char)(ids[i] >= 0 && ids[i] < 256 ? ids[i] : 0);
-    return count;
-}
-
-TK_API tk_tokenizer *tk_byte_tokenizer(tk_context *tk) {
-    tk_tokenizer_desc desc = {tk__encode_bytes, tk__decode_bytes, NULL};
-    return tk__enter(tk, __func__) ? tk__new_tokenizer(tk, &desc) : NULL;
-}
-
-// A tokenizer's function is asked twice: for the length, and then for that many items.
-TK__PRIVATE bool tk__check_tokenizer_length(tk_context *tk, const char *call, int64_t length) {
-    return tk__enter(tk, call) &&
-           tk__check_range(tk, "the length from the tokenizer", (double)length, 0, INT32_MAX);
-}
-
-TK__PRIVATE bool tk__check_tokenizer_repeats(tk_context *tk, const char *call, int64_t first,
-                                             int64_t second) {
-    return tk__enter(tk, call) &&
-           tk__check(tk, first == second, TK_ERR_ARGUMENT,
-                     "the tokenizer gave the length %lld, and then %lld for the same input",
-                     (long long)first, (long long)second);
-}
-
-TK_API tk_tensor tk_encode(tk_context *tk, const tk_tokenizer *tokenizer, const char *text) {
-    if (!tk__enter(tk, __func__) || !tk__check_given(tk, tokenizer != NULL, "the tokenizer") ||
-        !tk__check_given(tk, text != NULL, "the text"))
-        return TK_NO_TENSOR;
-    const tk_tokenizer_desc *desc = &tokenizer->desc;
-    int64_t count = desc->encode(tk, text, NULL, 0, desc->user);
-    if (!tk__check_tokenizer_length(tk, __func__, count))
-        return TK_NO_TENSOR;
-    const tk__tensor *ids = tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE(count), TK__ROW_MAJOR);
-    if (!ids)
-        return TK_NO_TENSOR;
-    int64_t written = desc->encode(tk, text, (int32_t *)ids->data, count, desc->user);
-    return tk__check_tokenizer_repeats(tk, __func__, count, written) ? ids->handle : TK_NO_TENSOR;
-}
-
-// `size` bytes with a zero after them, as UTF-8 that lives in the innermost scope.
-TK__PRIVATE const char *tk__repaired_utf8(tk_context *tk, const char *bytes, int64_t size) {
-    // A tensor lends its memory: four bytes for each one, of which U+FFFD takes three.
-    const tk__tensor *room = tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE(size + 1), TK__ROW_MAJOR);
-    if (!room)
-        return "";
-    char *out = (char *)room->data;
-    for (const char *at = bytes; at < bytes + size;) {
-        size_t length = *at ? tk__utf8_length(at) : 0;
-        memcpy(out, at, length);
-        out = length > 0 ? out + length : tk__put_utf8(out, 0xfffd);
-        at += length > 0 ? length : 1;
-    }
-    *out = 0;
-    return (const char *)room->data;
-}
-
-// The tensor of a text's token ids, which messages call `what`.
-TK__PRIVATE const tk__tensor *tk__token_argument(tk_context *tk, tk_tensor ids, const char *what) {
-    const tk__tensor *x = tk__typed_argument(tk, ids, TK_DTYPE_I32, what);
-    return x && tk__check_form(tk, x, x->shape.rank == 1, what, "[length]") ? x : NULL;
-}
-
-TK_API const char *tk_decode(tk_context *tk, const tk_tokenizer *tokenizer, tk_tensor ids) {
-    if (!tk__enter(tk, __func__) || !tk__check_given(tk, tokenizer != NULL, "the tokenizer"))
-        return "";
-    const tk__tensor *x = tk__token_argument(tk, ids, "the tensor of ids");
-    if (!x)
-        return "";
-    const tk_tokenizer_desc *desc = &tokenizer->desc;
-    const int32_t *tokens = (const int32_t *)x->data;
-    int64_t size = desc->decode(tk, tokens, tk__numel(x), NULL, 0, desc->user);
-    char *bytes =
-        tk__check_tokenizer_length(tk, __func__, size) ? TK__NEW(tk, char, size + 1) : NULL;
-    if (!bytes)
-        return "";
-    // The byte to spare lets a function that is built on snprintf write its zero.
-    int64_t written = desc->decode(tk, tokens, tk__numel(x), bytes, size + 1, desc->user);
-    bytes[size] = 0;
-    const char *text = tk__check_tokenizer_repeats(tk, __func__, size, written)
-                           ? tk__repaired_utf8(tk, bytes, size)
-                           : "";
-    tk__free(tk, bytes);
-    return text;
-}
-
-// One prompt, and what has been added to it.
-typedef struct tk__draft {
-    int32_t *tokens;
-    int64_t prompt_length;
+// The first `first_length` columns come from the first pass, and each other from a pass of its own.
+typedef struct tk__token_table {
+    int32_t *places; // [rows, length]: the token's index within its pass, or -1 for padding
     int64_t length;
-    uint64_t key; // of its draws
-    bool has_ended;
+    int64_t first_length;
+} tk__token_table;
+
+typedef struct tk__cached_attention {
+    tk__attention attention; // for its sizes, scale, bias, query and output
+    const tk__token_table *table;
+    const tk__cached_pass *passes;
+} tk__cached_attention;
+
+// All heads of the key or the value in column `t`; NULL for padding.
+TK__PRIVATE const float *tk__cached_token(const tk__cached_attention *job, int64_t row, int64_t t,
+                                          bool wants_value) {
+    const tk__cached_pass *pass = job->passes + tk__max(t - job->table->first_length + 1, 0);
+    int64_t place = job->table->places[row * job->table->length + t];
+    int64_t at = place * job->attention.key_heads * job->attention.width;
+    return place < 0 ? NULL : (wants_value ? pass->values : pass->keys) + at;
+}
+
+// The heads are the inner loops, so that each token is read in one run. `scores` is [heads, keys].
+TK__PRIVATE void tk__attend_to_cache(const tk__cached_attention *job, int64_t row, int64_t first,
+                                     int64_t end, float *scores) {
+    const tk__attention *a = &job->attention;
+    int64_t group = a->heads / a->key_heads;
+    const float *query = a->query + row * a->heads * a->width;
+    float *output = a->output + row * a->heads * a->width;
+    for (int64_t t = 0; t < a->keys; t++) {
+        const float *key = tk__cached_token(job, row, t, false);
+        for (int64_t head = first; head < end; head++) {
+            float score =
+                key ? a->scale * tk__simd(a->tk, dot)(query + head * a->width,
+                                                      key + head / group * a->width, a->width)
+                    : -INFINITY;
+            if (a->bias)
+                score += a->bias[row * a->bias_strides[0] + head * a->bias_strides[1] + t];
+            scores[head * a->keys + t] = score;
+        }
+    }
+    for (float *head = scores + first * a->keys; head < scores + end * a->keys; head += a->keys) {
+        float largest = tk__simd(a->tk, largest)(head, a->keys);
+        float sum = tk__simd(a->tk, shifted_exp)(head, head, a->keys, largest, 1);
+        tk__simd(a->tk, arithmetic)(TK__DIV, head, head, 1, &sum, 0, a->keys);
+    }
+    memset(output + first * a->width, 0, (size_t)((end - first) * a->width) * sizeof(float));
+    for (int64_t t = 0; t < a->keys; t++) {
+        const float *value = tk__cached_token(job, row, t, true);
+        for (int64_t head = first; value && head < end; head++)
+            tk__simd(a->tk, add_scaled)(output + head * a->width, value + head / group * a->width,
+                                        scores[head * a->keys + t], a->width);
+    }
+}
+
+TK__TASK(tk__cached_attention_task, tk__cached_attention) {
+    int64_t heads = job->attention.heads;
+    for (int64_t row = begin / heads; row * heads < end; row++)
+        tk__attend_to_cache(job, row, tk__max(begin - row * heads, 0),
+                            tk__min(end - row * heads, heads),
+                            (float *)tk__scratch(job->attention.tk, thread));
+}
+
+TK__PRIVATE void tk__cached_attention_kernel(tk_context *tk, const tk__cached_attention *job) {
+    const tk__attention *a = &job->attention;
+    int64_t items = a->batches * a->heads;
+    int64_t grain = tk__max(tk__grain(a->keys * a->width), items / tk->threads);
+    if (tk__reserve_scratch(tk, (size_t)(a->heads * tk__round_up(a->keys, 1024)) * sizeof(float)))
+        tk__parallel(tk, items, grain, tk__cached_attention_task, job);
+}
+
+// ===== models/generation/cache.h =================================================================
+// The key-value cache. A first pass takes whole texts, padded on the left, and each later one takes
+// one token for each row. Between passes, rows may be dropped, repeated and reordered.
+
+typedef struct tk__cached_layer {
+    tk__cached_pass *passes; // the cache shares their blocks
+    int64_t pass_count;
+    int64_t key_width;
+} tk__cached_layer;
+
+typedef struct tk__key_cache {
+    tk__decoding decoding; // first, so that the context's pointer is also one to the cache
+    tk__token_table own;
+    tk_tensor first_mask;     // of its own tokens, during the first pass
+    tk__token_table memory;   // the encoder's tokens
+    tk__cached_layer *layers; // in the order in which they run
+    int64_t layer_count;
+    int64_t next_layer;
+} tk__key_cache;
+
+TK__PRIVATE void tk__clear_key_cache(tk_context *tk, tk__key_cache *cache) {
+    for (int64_t i = 0; i < cache->layer_count; i++) {
+        for (int64_t pass = 0; pass < cache->layers[i].pass_count; pass++) {
+            tk__free(tk, cache->layers[i].passes[pass].keys);
+            tk__free(tk, cache->layers[i].passes[pass].values);
+        }
+        tk__free(tk, cache->layers[i].passes);
+    }
+    tk__free(tk, cache->layers);
+    tk__free(tk, cache->own.places);
+    tk__free(tk, cache->memory.places);
+    memset(cache, 0, sizeof *cache);
+}
+
+// Fills an empty table for the first pass, from its `mask` [rows, length].
+TK__PRIVATE void tk__start_token_table(tk_context *tk, tk__token_table *table,
+                                       const tk__tensor *mask) {
+    table->length = mask->shape.dims[1];
+    table->first_length = table->length;
+    table->places = TK__NEW(tk, int32_t, tk__numel(mask));
+    for (int64_t i = 0; table->places && i < tk__numel(mask); i++)
+        table->places[i] = ((const int32_t *)mask->data)[i] ? (int32_t)i : -1;
+}
+
+// Each row goes on from the row `parents[row]` of the last pass, with a new token if it `grows`.
+TK__PRIVATE void tk__follow_parents(tk_context *tk, tk__token_table *table, const int32_t *parents,
+                                    int64_t rows, bool grows) {
+    int64_t length = table->length + grows;
+    int32_t *places = table->places ? TK__NEW(tk, int32_t, rows * length) : NULL;
+    if (!places)
+        return;
+    for (int32_t row = 0; row < rows; row++) {
+        memcpy(places + row * length, table->places + parents[row] * table->length,
+               (size_t)table->length * sizeof(int32_t));
+        if (grows)
+            places[(row + 1) * length - 1] = row;
+    }
+    tk__free(tk, table->places);
+    table->places = places;
+    table->length = length;
+}
+
+TK__PRIVATE tk__cached_layer *tk__next_cached_layer(tk_context *tk, tk__key_cache *cache) {
+    if (cache->next_layer == cache->layer_count) {
+        void *layers = tk__grow(tk, cache->layers, cache->layer_count, sizeof *cache->layers);
+        if (!layers)
+            return NULL;
+        cache->layers = (tk__cached_layer *)layers;
+        memset(&cache->layers[cache->layer_count++], 0, sizeof *cache->layers);
+    }
+    return &cache->layers[cache->next_layer++];
+}
+
+TK__PRIVATE void tk__cache_pass(tk_context *tk, tk__cached_layer *layer, tk_tensor key,
+                                tk_tensor value) {
+    const tk__tensor *keys = tk__heads_argument(tk, key, "the key");
+    const tk__tensor *values = tk__heads_argument(tk, value, "the value");
+    void *passes = keys && values
+                       ? tk__grow(tk, layer->passes, layer->pass_count, sizeof *layer->passes)
+                       : NULL;
+    if (!passes)
+        return;
+    tk__cached_pass pass = {(const float *)tk__share(keys->data),
+                            (const float *)tk__share(values->data)};
+    layer->passes = (tk__cached_pass *)passes;
+    layer->passes[layer->pass_count++] = pass;
+    layer->key_width = keys->shape.dims[2];
+}
+
+// The query is [rows, 1, heads * width].
+TK__PRIVATE tk_tensor tk__attend_to_table(tk_context *tk, const tk__tensor *query,
+                                          const tk__cached_layer *layer,
+                                          const tk__token_table *table,
+                                          const tk_attention_desc *desc) {
+    tk_scope op = tk__op_begin(tk, "tk_attention");
+    tk__cached_attention job = {TK__ZERO, table, layer->passes};
+    tk__attention *a = &job.attention;
+    a->tk = tk;
+    a->batches = query->shape.dims[0];
+    a->heads = desc->heads;
+    a->queries = 1;
+    a->keys = table->length;
+    a->width = query->shape.dims[2] / a->heads;
+    a->key_heads = layer->key_width / a->width;
+    a->scale = (float)tk__double_or(desc->scale, 1 / sqrt((double)a->width));
+    a->query = tk__values(query);
+    tk__attach_score_bias(tk, a, desc->bias);
+    tk__tensor *y = tk__new_like(tk, query);
+    a->output = tk__values(y);
+    tk__count_attention(tk, a, 2 * a->width);
+    if (y)
+        tk__cached_attention_kernel(tk, &job);
+    return tk__op_end(tk, op, y);
+}
+
+TK__PRIVATE tk_tensor tk__attend_with_cache(tk_context *tk, tk_tensor query, tk_tensor key,
+                                            tk_tensor value, tk_attention_desc *desc,
+                                            bool crosses) {
+    tk__key_cache *cache = (tk__key_cache *)tk->decoding;
+    bool is_first_pass = cache->decoding.past == 0;
+    const tk__tensor *queries = tk__heads_argument(tk, query, "the query");
+    tk__cached_layer *layer = queries ? tk__next_cached_layer(tk, cache) : NULL;
+    if (layer && (is_first_pass || !crosses))
+        tk__cache_pass(tk, layer, key, value);
+    if (!layer || tk_failed(tk))
+        return TK_NO_TENSOR;
+    if (!is_first_pass)
+        return tk__attend_to_table(tk, queries, layer, crosses ? &cache->memory : &cache->own,
+                                   desc);
+    if (!crosses)
+        desc->mask = cache->first_mask;
+    return tk_attention(tk, query, key, value, desc);
+}
+
+// Runs the model on new tokens that are at `positions`, and are the last columns of the table.
+TK__PRIVATE void tk__forward_with_cache(tk_context *tk, tk_module *model, tk__key_cache *cache,
+                                        const tk__tensor *positions, const tk_batch *batch,
+                                        tk_batch *outputs) {
+    tk__decoding decoding = {cache->own.length - positions->shape.dims[1], positions->handle,
+                             tk__attend_with_cache};
+    cache->decoding = decoding;
+    cache->next_layer = 0;
+    tk->decoding = &cache->decoding;
+    tk_forward_batch(model, batch, outputs);
+    tk->decoding = NULL;
+}
+
+// ===== models/generation/settings.h ==============================================================
+// The settings of a generation: the desc, on top of those that came with the model.
+
+typedef struct tk__generate_settings {
+    tk_generate_desc options; // a temperature of zero now means no draws
+    // transformers' older settings count from the start of the prompt.
+    double min_length;
+    double max_length;
+    bool forces_only_second_token;
+} tk__generate_settings;
+
+// -1 stands for no token.
+TK__PRIVATE bool tk__check_whole_option(tk_context *tk, const char *name, tk_optional option,
+                                        int lowest) {
+    double value = tk__optional_or(option, 0);
+    return tk__check_range(tk, name, value, lowest, INT32_MAX) &&
+           tk__check(tk, value == floor(value), TK_ERR_ARGUMENT,
+                     "%s is %s, but must be a whole number", name, tk__number(value).text);
+}
+
+TK__PRIVATE bool tk__asks_for_draws(const tk_generate_desc *options) {
+    return !options->greedy &&
+           (options->temperature > 0 || options->top_k > 0 || options->top_p > 0);
+}
+
+TK__PRIVATE bool tk__check_generate_options(tk_context *tk, const tk_generate_desc *options) {
+    for (int i = 0; i < TK_MAX_END_TOKENS; i++) {
+        if (!tk__check_whole_option(tk, "an end token", options->end_tokens[i], -1))
+            return false;
+    }
+    return tk__check_range(tk, "max_new_tokens", options->max_new_tokens, 0, DBL_MAX) &&
+           tk__check_whole_option(tk, "min_new_tokens", options->min_new_tokens, 0) &&
+           tk__check_range(tk, "temperature", options->temperature, 0, DBL_MAX) &&
+           tk__check_range(tk, "top_k", options->top_k, 0, DBL_MAX) &&
+           tk__check_range(tk, "top_p", options->top_p, 0, 1) &&
+           tk__check_range(tk, "repetition_penalty", options->repetition_penalty, 0, FLT_MAX) &&
+           tk__check_whole_option(tk, "no_repeat_ngram_size", options->no_repeat_ngram_size, 0) &&
+           tk__check_range(tk, "num_beams", options->num_beams, 0, 1024) &&
+           tk__check_range(tk, "length_penalty", tk__optional_or(options->length_penalty, 1), -10,
+                           10) &&
+           tk__check_range(tk, "early_stopping", options->early_stopping, 0,
+                           TK_EARLY_STOPPING_NEVER) &&
+           tk__check_whole_option(tk, "start_token", options->start_token, 0) &&
+           tk__check_whole_option(tk, "forced_first_token", options->forced_first_token, -1) &&
+           tk__check_whole_option(tk, "forced_last_token", options->forced_last_token, -1) &&
+           tk__check_range(tk, "window", options->window, 0, DBL_MAX) &&
+           tk__check_range(tk, "batch_size", options->batch_size, 0, DBL_MAX) &&
+           tk__check(tk, options->num_beams <= 1 || !tk__asks_for_draws(options), TK_ERR_ARGUMENT,
+                     "num_beams is %d, but beam search does not go with sampling",
+                     options->num_beams);
+}
+
+// The value of `key`, unless it is left out or null.
+TK__PRIVATE const tk__json *tk__model_setting(const tk__json *config, const char *key) {
+    TK__FOR_ITEMS (item, config) {
+        if (strcmp(item->key, key) == 0 && item->kind != TK__JSON_NULL)
+            return item;
+    }
+    return NULL;
+}
+
+// Gives an option that is not set the model's number, boolean, or list of `capacity` at most.
+TK__PRIVATE void tk__inherit_numbers(tk_context *tk, const tk__json *config, const char *key,
+                                     tk_optional *options, int capacity) {
+    const tk__json *value = options[0].set ? NULL : tk__model_setting(config, key);
+    if (!value)
+        return;
+    bool is_list = value->kind == TK__JSON_ARRAY;
+    for (int64_t i = 0; i < (is_list ? value->count : 1); i++) {
+        const tk__json *item = value + is_list + i;
+        bool is_number = item->kind == TK__JSON_NUMBER || item->kind == TK__JSON_BOOLEAN;
+        if (!tk__check(tk, is_number && fabs(item->number) <= INT32_MAX, TK_ERR_FORMAT,
+                       "\"%s\" must be a number within 32 bits", key) ||
+            !tk__check(tk, i < capacity, TK_ERR_FORMAT, "\"%s\" has %lld values, but can have %d",
+                       key, (long long)value->count, capacity))
+            return;
+        options[i] = TK_SET(item->number);
+    }
+}
+
+// `given`, unless that is zero; then the model's number, or else `fallback`.
+TK__PRIVATE double tk__inherit(tk_context *tk, const tk__json *config, const char *key,
+                               double given, double fallback) {
+    tk_optional option = {given != 0, given};
+    tk__inherit_numbers(tk, config, key, &option, 1);
+    return tk__optional_or(option, fallback);
+}
+
+// Draws that the desc asks for win over the model's beams, and its beams over the model's draws.
+TK__PRIVATE void tk__inherit_search(tk_context *tk, const tk__json *config,
+                                    tk_generate_desc *options) {
+    bool draws = tk__asks_for_draws(options);
+    bool model_draws = tk__inherit(tk, config, "do_sample", 0, 0) != 0;
+    bool may_draw = !options->greedy && options->num_beams <= 1;
+    if (!draws)
+        options->num_beams = (int)tk__inherit(tk, config, "num_beams", options->num_beams, 1);
+    if (draws || (model_draws && may_draw)) {
+        options->temperature = tk__inherit(tk, config, "temperature", options->temperature, 1);
+        options->top_k = (int)tk__inherit(tk, config, "top_k", options->top_k, 50 * model_draws);
+        options->top_p = tk__inherit(tk, config, "top_p", options->top_p, 1);
+        options->top_p = options->top_p == 0 ? DBL_MIN : options->top_p; // the likeliest stays
+    } else {
+        options->temperature = 0;
+    }
+    options->num_beams = tk__int_or(options->num_beams, 1);
+    tk__inherit_numbers(tk, config, "length_penalty", &options->length_penalty, 1);
+    const tk__json *word = tk__json_member(config, "early_stopping", TK__JSON_STRING);
+    if (options->early_stopping != TK_EARLY_STOPPING_DEFAULT)
+        return;
+    if (word && strcmp(word->text, "never") == 0)
+        options->early_stopping = TK_EARLY_STOPPING_NEVER;
+    else if (tk__inherit(tk, config, "early_stopping", 0, 0) != 0)
+        options->early_stopping = TK_EARLY_STOPPING_AT_ONCE;
+}
+
+TK__PRIVATE void tk__inherit_rules(tk_context *tk, const tk__json *config,
+                                   tk__generate_settings *settings) {
+    tk_generate_desc *options = &settings->options;
+    options->max_new_tokens =
+        (int)tk__inherit(tk, config, "max_new_tokens", options->max_new_tokens, 0);
+    settings->max_length = tk__inherit(tk, config, "max_length", 0, 0);
+    tk__inherit_numbers(tk, config, "min_new_tokens", &options->min_new_tokens, 1);
+    settings->min_length = tk__inherit(tk, config, "min_length", 0, 0);
+    options->repetition_penalty =
+        tk__inherit(tk, config, "repetition_penalty", options->repetition_penalty, 1);
+    tk__inherit_numbers(tk, config, "no_repeat_ngram_size", &options->no_repeat_ngram_size, 1);
+    settings->forces_only_second_token = !options->forced_first_token.set;
+    tk__inherit_numbers(tk, config, "forced_bos_token_id", &options->forced_first_token, 1);
+    tk__inherit_numbers(tk, config, "forced_eos_token_id", &options->forced_last_token, 1);
+}
+
+// Fails for a setting that is not implemented, and would change the result of this search.
+TK__PRIVATE void tk__refuse_other_settings(tk_context *tk, const tk__json *config,
+                                           const tk_generate_desc *options) {
+    enum {
+        ALWAYS,
+        IN_DRAWS,
+        IN_BEAMS
+    };
+    static const struct {
+        const char *key;
+        int neutral; // the number that turns it off
+        int matters;
+    } others[] = {
+        {"bad_words_ids", 0, ALWAYS},
+        {"begin_suppress_tokens", 0, ALWAYS},
+        {"constraints", 0, ALWAYS},
+        {"dola_layers", 0, ALWAYS},
+        {"encoder_no_repeat_ngram_size", 0, ALWAYS},
+        {"encoder_repetition_penalty", 1, ALWAYS},
+        {"exponential_decay_length_penalty", 0, ALWAYS},
+        {"force_words_ids", 0, ALWAYS},
+        {"forced_decoder_ids", 0, ALWAYS},
+        {"guidance_scale", 1, ALWAYS},
+        {"max_time", 0, ALWAYS},
+        {"num_return_sequences", 1, ALWAYS},
+        {"penalty_alpha", 0, ALWAYS},
+        {"sequence_bias", 0, ALWAYS},
+        {"stop_strings", 0, ALWAYS},
+        {"suppress_tokens", 0, ALWAYS},
+        {"token_healing", 0, ALWAYS},
+        {"watermarking_config", 0, ALWAYS},
+        {"epsilon_cutoff", 0, IN_DRAWS},
+        {"eta_cutoff", 0, IN_DRAWS},
+        {"min_p", 0, IN_DRAWS},
+        {"top_h", 0, IN_DRAWS},
+        {"typical_p", 1, IN_DRAWS},
+        {"num_beam_groups", 1, IN_BEAMS},
+        {"renormalize_logits", 0, IN_BEAMS},
+    };
+    bool applies[] = {true, options->temperature > 0, options->num_beams > 1};
+    for (int i = 0; i < TK__COUNT_OF(others); i++) {
+        const tk__json *value = tk__model_setting(config, others[i].key);
+        bool is_off = !value || (value->kind != TK__JSON_STRING && value->count == 0 &&
+                                 value->number == others[i].neutral);
+        if (!is_off && applies[others[i].matters])
+            tk__raise(tk, TK_ERR_FORMAT,
+                      "\"%s\" is not implemented; ignore_model_settings goes on without it",
+                      others[i].key);
+    }
+}
+
+// Completes `settings->options`, which starts as the user's desc.
+TK__PRIVATE bool tk__complete_generate_settings(tk_context *tk, const tk_module *model,
+                                                tk__generate_settings *settings) {
+    tk_generate_desc *options = &settings->options;
+    if (!tk__check_generate_options(tk, options))
+        return false;
+    const tk__json nothing = {TK__JSON_OBJECT, NULL, NULL, 0, 0, 1, 0, 0};
+    const tk__json *config = &nothing;
+    tk__json_document document = TK__ZERO;
+    tk__input file = TK__ZERO;
+    bool has_file = tk__find_kept_file(model, "generation_config.json", &file) ||
+                    tk__find_kept_file(model, "config.json", &file);
+    if (has_file && tk__json_parse(tk, &file, 0, file.size, &document) &&
+        tk__check(tk, document.values->kind == TK__JSON_OBJECT, TK_ERR_FORMAT,
+                  "the settings must be a JSON object"))
+        config = document.values;
+    tk__inherit_numbers(tk, config, "eos_token_id", options->end_tokens, TK_MAX_END_TOKENS);
+    if (model->language.has_encoder) {
+        tk__inherit_numbers(tk, config, "decoder_start_token_id", &options->start_token, 1);
+        tk__inherit_numbers(tk, config, "bos_token_id", &options->start_token, 1);
+    }
+    config = options->ignore_model_settings ? &nothing : config;
+    tk__inherit_search(tk, config, options);
+    tk__inherit_rules(tk, config, settings);
+    options->greedy = options->temperature == 0;
+    tk__refuse_other_settings(tk, config, options);
+    tk__check_generate_options(tk, options);
+    if (has_file && tk_failed(tk))
+        tk__extend_error(tk, " (in the model's %s)", file.name);
+    tk__json_free(tk, &document);
+    return !tk_failed(tk);
+}
+
+// A row of the batch: a prompt, or a decoder's start token, and what has been added to it.
+typedef struct tk__draft {
+    int32_t *tokens; // may be shared with other drafts
+    int64_t length;
+    int32_t addition; // a token that has been chosen and is not among them yet, or -1
+    int32_t parent;   // its row in the last pass
+    int request;
+    float score; // of a beam: the sum of its log-probabilities
 } tk__draft;
+
+// One prompt, and the search for its continuation.
+typedef struct tk__request {
+    tk__draft prompt;
+    int64_t first_length; // of its drafts. The next two also count from their start.
+    int64_t min_length;
+    int64_t max_length;
+    uint64_t key; // of its draws
+    tk__draft result;
+    float *ended_scores; // of the best beams that have ended, from the best down
+    int ended;
+} tk__request;
+
+typedef struct tk__draft_list {
+    tk__draft *items;
+    int64_t count;
+} tk__draft_list;
 
 typedef struct tk__generation {
     tk_module *model;
-    tk_generate_desc options;
-    tk__draft *drafts;
+    tk__generate_settings settings;
+    tk__request *requests;
+    tk__draft_list rows; // those of a request lie together
+    tk__draft_list next_rows;
+    tk__key_cache cache;
+    tk_batch encoded; // what a decoder needs of its encoder
 } tk__generation;
 
-// Fills in the defaults that need neither the model nor the prompts.
-TK__PRIVATE bool tk__complete_generate_options(tk_context *tk, tk_generate_desc *options) {
-    options->max_new_tokens = tk__int_or(options->max_new_tokens, 20);
-    options->temperature = tk__double_or(options->temperature, options->top_k > 0);
-    double end_token = tk__optional_or(options->end_token, 0);
-    return tk__check_positive(tk, "max_new_tokens", options->max_new_tokens) &&
-           tk__check_range(tk, "temperature", options->temperature, 0, DBL_MAX) &&
-           tk__check_range(tk, "top_k", options->top_k, 0, DBL_MAX) &&
-           tk__check_range(tk, "window", options->window, 0, DBL_MAX) &&
-           tk__check_range(tk, "batch_size", options->batch_size, 0, DBL_MAX) &&
-           tk__check_range(tk, "end_token", end_token, 0, INT32_MAX) &&
-           tk__check(tk, end_token == floor(end_token), TK_ERR_ARGUMENT,
-                     "end_token is %g, but must be a whole number", end_token);
+TK__PRIVATE void tk__add_draft(tk_context *tk, tk__draft_list *list, const tk__draft *draft) {
+    tk__draft *items = (tk__draft *)tk__grow(tk, list->items, list->count, sizeof *items);
+    if (!items)
+        return;
+    list->items = items;
+    items[list->count++] = *draft;
+    tk__share(draft->tokens);
 }
+
+TK__PRIVATE void tk__clear_drafts(tk_context *tk, tk__draft_list *list) {
+    for (int64_t row = 0; row < list->count; row++)
+        tk__free(tk, list->items[row].tokens);
+    tk__free(tk, list->items);
+    memset(list, 0, sizeof *list);
+}
+
+// Moves the addition to the tokens. Only a draft that shares them has to copy them.
+TK__PRIVATE void tk__settle_draft(tk_context *tk, tk__draft *draft) {
+    void *own = draft->addition < 0 ? NULL : tk__unshared(tk, draft->tokens, draft->length);
+    if (!own)
+        return;
+    void *grown = tk__grow(tk, own, draft->length, sizeof(int32_t));
+    draft->tokens = (int32_t *)(grown ? grown : own);
+    if (grown)
+        draft->tokens[draft->length++] = draft->addition;
+    draft->addition = -1;
+}
+
+// The last tokens of some drafts: [rows, length] each, and all NULL after a failure.
+typedef struct tk__padded_drafts {
+    const tk__tensor *ids;
+    const tk__tensor *mask;
+    const tk__tensor *positions; // counted from the start of each draft's `window`
+} tk__padded_drafts;
+
+TK__PRIVATE tk__padded_drafts tk__pad_drafts(tk_context *tk, const tk__draft_list *rows,
+                                             int64_t window, int64_t most, bool pads_left) {
+    int64_t length = 0;
+    for (int64_t row = 0; row < rows->count; row++)
+        length = tk__max(length, tk__min(rows->items[row].length, most));
+    tk_shape shape = TK_SHAPE(rows->count, length);
+    tk__padded_drafts padded = TK__ZERO;
+    const tk__tensor *ids = tk__new_tensor(tk, TK_DTYPE_I32, shape, TK__ROW_MAJOR);
+    const tk__tensor *mask = tk__new_tensor(tk, TK_DTYPE_I32, shape, TK__ROW_MAJOR);
+    padded.positions = tk__new_tensor(tk, TK_DTYPE_I32, shape, TK__ROW_MAJOR);
+    if (!padded.positions)
+        return padded;
+    padded.ids = ids;
+    padded.mask = mask;
+    for (int64_t at = 0; at < rows->count * length; at++) {
+        const tk__draft *draft = &rows->items[at / length];
+        int64_t taken = pads_left ? length : tk__min(draft->length, most);
+        int64_t t = draft->length - taken + at % length;
+        bool is_token = t >= 0 && t < draft->length;
+        ((int32_t *)ids->data)[at] = is_token ? draft->tokens[t] : 0;
+        ((int32_t *)mask->data)[at] = is_token;
+        ((int32_t *)padded.positions->data)[at] =
+            is_token ? (int32_t)(t - tk__max(draft->length - window, 0)) : 0;
+    }
+    return padded;
+}
+
+// Runs the encoder on the rows, which still hold the prompts, and starts them anew for the decoder.
+TK__PRIVATE void tk__encode_drafts(tk_context *tk, tk__generation *run) {
+    tk__padded_drafts prompts = tk__pad_drafts(tk, &run->rows, INT_MAX, INT_MAX, false);
+    if (!prompts.ids)
+        return;
+    tk_batch batch = {2, {prompts.ids->handle, prompts.mask->handle}, {"input", "attention_mask"}};
+    tk_batch outputs;
+    tk_forward_batch(run->model, &batch, &outputs);
+    tk_put(tk, &run->encoded, "memory", tk_get(tk, &outputs, "memory"));
+    tk_put(tk, &run->encoded, "attention_mask", prompts.mask->handle);
+    tk__start_token_table(tk, &run->cache.memory, prompts.mask);
+    for (int64_t row = 0; row < run->rows.count && !tk_failed(tk); row++) {
+        tk__draft *draft = &run->rows.items[row];
+        draft->length = 0;
+        draft->addition = (int32_t)run->settings.options.start_token.value;
+        tk__settle_draft(tk, draft);
+    }
+}
+
+// Prepares the cache for a pass over the rows' last tokens. Returns false if the pass must take
+// their whole windows: at the start, and when a window slides, which changes every position.
+TK__PRIVATE bool tk__advance_cache(tk_context *tk, tk__generation *run) {
+    tk__key_cache *cache = &run->cache;
+    if (cache->own.length >= run->settings.options.window)
+        tk__clear_key_cache(tk, cache);
+    int32_t *parents = cache->own.places ? TK__NEW(tk, int32_t, run->rows.count) : NULL;
+    if (!parents)
+        return false;
+    for (int64_t row = 0; row < run->rows.count; row++)
+        parents[row] = run->rows.items[row].parent;
+    tk__follow_parents(tk, &cache->own, parents, run->rows.count, true);
+    tk__follow_parents(tk, &cache->memory, parents, run->rows.count, false);
+    tk__free(tk, parents);
+    return true;
+}
+
+// Row-major logits [rows, length, vocabulary]. With a cache, the length is 1.
+TK__PRIVATE const tk__tensor *tk__draft_logits(tk_context *tk, tk__generation *run) {
+    const tk__language_traits *language = &run->model->language;
+    int window = run->settings.options.window;
+    bool is_cached = tk__advance_cache(tk, run);
+    tk__padded_drafts input =
+        tk__pad_drafts(tk, &run->rows, window, is_cached ? 1 : window, language->can_cache);
+    if (!input.ids)
+        return NULL;
+    int64_t length = language->can_cache ? 1 : input.ids->shape.dims[1];
+    tk_batch batch = run->encoded;
+    tk_batch outputs;
+    tk_put(tk, &batch, language->has_encoder ? "decoder_input" : "input", input.ids->handle);
+    if (language->can_cache && !is_cached) {
+        tk__start_token_table(tk, &run->cache.own, input.mask);
+        run->cache.first_mask = input.mask->handle;
+    }
+    if (language->can_cache)
+        tk__forward_with_cache(tk, run->model, &run->cache, input.positions, &batch, &outputs);
+    else
+        tk_forward_batch(run->model, &batch, &outputs);
+    tk_tensor output = tk_get(tk, &outputs, "output");
+    tk__enter(tk, "tk_generate");
+    const tk__tensor *logits = tk__float_argument(tk, output, "the model's output");
+    if (!logits)
+        return NULL;
+    const int64_t *dims = logits->shape.dims;
+    bool fits = logits->shape.rank == 3 && dims[0] == run->rows.count && dims[1] == length &&
+                dims[2] > 0 && dims[2] <= INT32_MAX;
+    return tk__check_form(tk, logits, fits, "the model's output", "[batch, length, vocabulary]")
+               ? tk__snapshot(tk, logits)
+               : NULL;
+}
+
+// The logits [vocabulary] of the token after a row's last.
+TK__PRIVATE const float *tk__next_logits(const tk__generation *run, const tk__tensor *logits,
+                                         int64_t row) {
+    const int64_t *dims = logits->shape.dims;
+    int64_t last = tk__min(run->rows.items[row].length, dims[1]) - 1;
+    return tk__values(logits) + (row * dims[1] + last) * dims[2];
+}
+
+// ===== models/generation/scores.h ================================================================
+// From logits to the scores of a draft's next token, with transformers' rules in its order, and
+// from those to the best tokens or to a draw.
+
+TK__PRIVATE bool tk__is_end_token(const tk_generate_desc *options, int32_t token) {
+    for (int i = 0; i < TK_MAX_END_TOKENS; i++) {
+        if (token == tk__optional_or(options->end_tokens[i], -1))
+            return true;
+    }
+    return false;
+}
+
+// A user's model may take tokens that it has no logit for.
+TK__PRIVATE void tk__rule_out(float *scores, int64_t count, int32_t token) {
+    if (token >= 0 && token < count)
+        scores[token] = -INFINITY;
+}
+
+// Once for each token of the draft, however often it comes.
+TK__PRIVATE void tk__penalize_repeats(tk_context *tk, const tk__draft *draft, float penalty,
+                                      float *scores, int64_t count) {
+    bool *is_done = penalty != 1 ? TK__NEW(tk, bool, count) : NULL;
+    for (int64_t t = 0; is_done && t < draft->length; t++) {
+        int32_t token = draft->tokens[t];
+        if (token < 0 || token >= count || is_done[token])
+            continue;
+        is_done[token] = true;
+        scores[token] = scores[token] < 0 ? scores[token] * penalty : scores[token] / penalty;
+    }
+    tk__free(tk, is_done);
+}
+
+TK__PRIVATE void tk__ban_repeated_ngrams(const tk__draft *draft, int64_t size, float *scores,
+                                         int64_t count) {
+    for (int64_t t = 0; size > 0 && t + size <= draft->length; t++) {
+        const int32_t *tail = draft->tokens + draft->length - (size - 1);
+        if (memcmp(draft->tokens + t, tail, (size_t)(size - 1) * sizeof(int32_t)) == 0)
+            tk__rule_out(scores, count, draft->tokens[t + size - 1]);
+    }
+}
+
+TK__PRIVATE void tk__force_token(tk_context *tk, tk_optional forced, float *scores, int64_t count) {
+    int64_t token = (int64_t)tk__optional_or(forced, -1);
+    if (token < 0 || !tk__check_range(tk, "a forced token", (double)token, 0, (double)count - 1))
+        return;
+    for (int64_t i = 0; i < count; i++)
+        scores[i] = i == token ? 0 : -INFINITY;
+}
+
+TK__PRIVATE void tk__apply_rules(tk_context *tk, const tk__generation *run, const tk__draft *draft,
+                                 float *scores, int64_t count) {
+    const tk_generate_desc *options = &run->settings.options;
+    const tk__request *request = &run->requests[draft->request];
+    const tk__tensor *bias = tk__optional_vector(tk, options->logit_bias, count, "logit_bias");
+    if (bias && !tk_failed(tk))
+        tk__simd(tk, arithmetic)(TK__ADD, scores, scores, 1, tk__values(bias), 1, count);
+    tk__penalize_repeats(tk, draft, (float)options->repetition_penalty, scores, count);
+    tk__ban_repeated_ngrams(draft, (int64_t)tk__optional_or(options->no_repeat_ngram_size, 0),
+                            scores, count);
+    for (int i = 0; draft->length < request->min_length && i < TK_MAX_END_TOKENS; i++)
+        tk__rule_out(scores, count, (int32_t)tk__optional_or(options->end_tokens[i], -1));
+    if (draft->length == (run->settings.forces_only_second_token ? 1 : request->first_length))
+        tk__force_token(tk, options->forced_first_token, scores, count);
+    if (draft->length + 1 == request->max_length)
+        tk__force_token(tk, options->forced_last_token, scores, count);
+}
+
+// Fills `scores` [vocabulary] for a row, and returns the largest. Beams score log-probabilities.
+TK__PRIVATE float tk__score_tokens(tk_context *tk, const tk__generation *run,
+                                   const tk__tensor *all_logits, int64_t row, float *scores) {
+    const tk__draft *draft = &run->rows.items[row];
+    const float *logits = tk__next_logits(run, all_logits, row);
+    int64_t count = all_logits->shape.dims[2];
+    memcpy(scores, logits, (size_t)count * sizeof(float));
+    if (run->settings.options.num_beams > 1) {
+        float largest = tk__simd(tk, largest)(logits, count);
+        float shift = largest + logf(tk__simd(tk, shifted_exp)(NULL, logits, count, largest, 1));
+        tk__simd(tk, arithmetic)(TK__SUB, scores, scores, 1, &shift, 0, count);
+    }
+    tk__apply_rules(tk, run, draft, scores, count);
+    float best = tk__simd(tk, largest_or_nan)(scores, count);
+    if (tk__is_nan(best) || best > FLT_MAX)
+        tk__raise(tk, TK_ERR_NUMERIC, "the logits for prompt %d hold a NaN or infinity",
+                  draft->request);
+    return best;
+}
+
+typedef struct tk__candidate {
+    float score;
+    int32_t row;
+    int32_t token;
+} tk__candidate;
+
+// The better first; of equals, the earlier.
+TK__PRIVATE int tk__compare_candidates(const void *first, const void *second) {
+    const tk__candidate *a = (const tk__candidate *)first;
+    const tk__candidate *b = (const tk__candidate *)second;
+    if (a->score != b->score)
+        return a->score < b->score ? 1 : -1;
+    return a->row != b->row ? a->row - b->row : a->token - b->token;
+}
+
+// The best `wanted` candidates so far. It collects up to twice as many, and then keeps the better
+// half, whose worst is the bar for all that follow. So most scores cost one comparison.
+typedef struct tk__shortlist {
+    tk__candidate *items;
+    int64_t wanted;
+    int64_t count;
+    float bar;
+} tk__shortlist;
+
+TK__PRIVATE tk__shortlist tk__new_shortlist(tk_context *tk, int64_t wanted) {
+    tk__candidate *items = (tk__candidate *)tk__allocate(tk, 2 * wanted, sizeof *items);
+    tk__shortlist list = {items, wanted, 0, -FLT_MAX};
+    return list;
+}
+
+TK__PRIVATE void tk__sort_shortlist(tk__shortlist *list) {
+    if (list->count > 0)
+        qsort(list->items, (size_t)list->count, sizeof *list->items, tk__compare_candidates);
+    list->count = tk__min(list->count, list->wanted);
+    if (list->count == list->wanted)
+        list->bar = list->items[list->count - 1].score;
+}
+
+TK__PRIVATE void tk__offer_tokens(tk__shortlist *list, int64_t row, const float *scores,
+                                  int64_t count, float offset) {
+    for (int32_t token = 0; list->items && token < count; token++) {
+        tk__candidate candidate = {scores[token] + offset, (int32_t)row, token};
+        if (candidate.score <= list->bar)
+            continue;
+        list->items[list->count++] = candidate;
+        if (list->count == 2 * list->wanted)
+            tk__sort_shortlist(list);
+    }
+}
+
+// Keeps the fewest of the largest weights that add up to `wanted`, or with `by_number` that many,
+// and any that tie with the last. Weights from 0 to 1 are in the order of their low 30 bits, so the
+// cutoff is found ten bits at a time, without sorting.
+TK__PRIVATE void tk__keep_likeliest(float *weights, int64_t count, double wanted, bool by_number) {
+    uint32_t cutoff = 0;
+    for (int shift = 20; shift >= 0; shift -= 10) {
+        double sums[1024] = {0};
+        for (int64_t i = 0; i < count; i++) {
+            uint32_t bits;
+            memcpy(&bits, &weights[i], sizeof bits);
+            if (bits >> (shift + 10) == cutoff)
+                sums[bits >> shift & 1023] += by_number ? 1 : (double)weights[i];
+        }
+        uint32_t digit = 1023;
+        for (; digit > 0 && sums[digit] < wanted; digit--)
+            wanted -= sums[digit];
+        cutoff = cutoff << 10 | digit;
+    }
+    float least;
+    memcpy(&least, &cutoff, sizeof least);
+    for (int64_t i = 0; i < count; i++)
+        weights[i] = weights[i] < least ? 0 : weights[i];
+}
+
+// The token at `position`, from 0 up to 1, in the tempered softmax of `scores`, which it spoils.
+TK__PRIVATE int32_t tk__draw_token(tk_context *tk, const tk_generate_desc *options, float *scores,
+                                   int64_t count, float best, double position) {
+    float sharpness = (float)fmax(fmin(1 / options->temperature, FLT_MAX), FLT_MIN);
+    tk__simd(tk, arithmetic)(TK__SUB, scores, scores, 1, &best, 0, count);
+    tk__simd(tk, arithmetic)(TK__MUL, scores, scores, 1, &sharpness, 0, count);
+    tk__simd(tk, shifted_exp)(scores, scores, count, 0, 1);
+    if (options->top_k > 0)
+        tk__keep_likeliest(scores, count, options->top_k, true);
+    if (options->top_p < 1)
+        tk__keep_likeliest(scores, count, options->top_p * (double)tk__simd(tk, sum)(scores, count),
+                           false);
+    return tk__weighted_choice(scores, count, position);
+}
+
+// ===== models/generation/search.h ================================================================
+// One step of the search for a prompt's continuation: a single choice, or transformers' beam
+// search.
+
+TK__PRIVATE tk__draft tk__extended_draft(const tk__generation *run, tk__candidate next) {
+    tk__draft draft = run->rows.items[next.row];
+    draft.addition = tk__is_end_token(&run->settings.options, next.token) ? -1 : next.token;
+    draft.parent = next.row;
+    draft.score = next.score;
+    return draft;
+}
+
+TK__PRIVATE bool tk__has_ended(const tk__request *request, const tk__draft *draft) {
+    return draft->addition < 0 || draft->length + 1 == request->max_length;
+}
+
+TK__PRIVATE void tk__keep_result(tk_context *tk, tk__request *request, const tk__draft *draft) {
+    tk__share(draft->tokens);
+    tk__free(tk, request->result.tokens);
+    request->result = *draft;
+    tk__settle_draft(tk, &request->result);
+}
+
+// Returns whether the continuation is to go on.
+TK__PRIVATE bool tk__announce_token(tk_context *tk, const tk__generation *run, int index,
+                                    int32_t token) {
+    const tk_generate_desc *options = &run->settings.options;
+    bool goes_on = !tk_failed(tk) &&
+                   (!options->on_token || options->on_token(tk, index, token, options->user));
+    return tk__enter(tk, "tk_generate") && goes_on;
+}
+
+TK__PRIVATE bool tk__check_has_choice(tk_context *tk, bool has_choice, int index) {
+    return !tk_failed(tk) &&
+           tk__check(tk, has_choice, TK_ERR_NUMERIC,
+                     "the logits and options rule out every token for prompt %d", index);
+}
+
+// `scores` is room for the vocabulary.
+TK__PRIVATE void tk__choose_token(tk_context *tk, tk__generation *run, const tk__tensor *logits,
+                                  int32_t row, float *scores) {
+    const tk_generate_desc *options = &run->settings.options;
+    const tk__draft *parent = &run->rows.items[row];
+    tk__request *request = &run->requests[parent->request];
+    tk__candidate next = {tk__score_tokens(tk, run, logits, row, scores), row, 0};
+    if (!tk__check_has_choice(tk, next.score >= -FLT_MAX, parent->request))
+        return;
+    if (options->greedy) {
+        while (scores[next.token] < next.score)
+            next.token++;
+    } else {
+        // Prompts extend the key with their tokens, so the draws branch off where no token does.
+        uint64_t draws = tk__subkey(request->key, UINT32_MAX + 1ull);
+        double position = (double)(tk__subkey(draws, (uint64_t)parent->length) >> 16) * 0x1p-48;
+        next.token =
+            tk__draw_token(tk, options, scores, logits->shape.dims[2], next.score, position);
+    }
+    tk__draft draft = tk__extended_draft(run, next);
+    if (draft.addition >= 0 && tk__announce_token(tk, run, draft.request, next.token) &&
+        !tk__has_ended(request, &draft))
+        tk__add_draft(tk, &run->next_rows, &draft);
+    else
+        tk__keep_result(tk, request, &draft);
+}
+
+// What beams are compared by once they end, at a total `length`.
+TK__PRIVATE float tk__final_score(const tk_generate_desc *options, const tk__request *request,
+                                  float score, int64_t length) {
+    return score / (float)pow((double)(length - request->first_length),
+                              tk__optional_or(options->length_penalty, 1));
+}
+
+TK__PRIVATE void tk__end_beam(tk_context *tk, const tk_generate_desc *options, tk__request *request,
+                              const tk__draft *beam) {
+    float score = tk__final_score(options, request, beam->score, beam->length + 1);
+    int rank = request->ended;
+    for (; rank > 0 && request->ended_scores[rank - 1] < score; rank--)
+        request->ended_scores[rank] = request->ended_scores[rank - 1];
+    request->ended_scores[rank] = score;
+    request->ended += request->ended < options->num_beams;
+    if (rank == 0)
+        tk__keep_result(tk, request, beam);
+}
+
+// Whether it is worth going on, when `best` is the best beam that has not ended.
+TK__PRIVATE bool tk__may_improve(const tk_generate_desc *options, const tk__request *request,
+                                 const tk__draft *best) {
+    if (request->ended < options->num_beams)
+        return true;
+    bool gains_by_length = options->early_stopping == TK_EARLY_STOPPING_NEVER &&
+                           tk__optional_or(options->length_penalty, 1) > 0;
+    int64_t length = gains_by_length ? request->max_length : best->length + 1;
+    return options->early_stopping != TK_EARLY_STOPPING_AT_ONCE &&
+           tk__final_score(options, request, best->score, length) >
+               request->ended_scores[options->num_beams - 1];
+}
+
+// No token of a beam is certain before the search is over.
+TK__PRIVATE void tk__announce_best_beam(tk_context *tk, tk__generation *run, int index) {
+    tk__draft *result = &run->requests[index].result;
+    if (!tk__check_has_choice(tk, result->tokens != NULL, index))
+        return;
+    for (int64_t t = run->requests[index].first_length; t < result->length; t++) {
+        if (!tk__announce_token(tk, run, index, result->tokens[t]))
+            result->length = t + 1;
+    }
+}
+
+// Extends the beams of one prompt, which are the rows from `first` up to `end`.
+TK__PRIVATE void tk__extend_beams(tk_context *tk, tk__generation *run, const tk__tensor *logits,
+                                  int64_t first, int64_t end, float *scores) {
+    const tk_generate_desc *options = &run->settings.options;
+    int index = run->rows.items[first].request;
+    tk__request *request = &run->requests[index];
+    // Enough of them go on, even if every end token of every beam is among them.
+    tk__shortlist best =
+        tk__new_shortlist(tk, (int64_t)(1 + TK_MAX_END_TOKENS) * options->num_beams);
+    for (int64_t row = first; row < end; row++) {
+        tk__score_tokens(tk, run, logits, row, scores);
+        if (!tk_failed(tk))
+            tk__offer_tokens(&best, row, scores, logits->shape.dims[2], run->rows.items[row].score);
+    }
+    tk__sort_shortlist(&best);
+    for (int64_t i = 0; i < tk__min(best.count, options->num_beams); i++) {
+        tk__draft beam = tk__extended_draft(run, best.items[i]);
+        if (tk__has_ended(request, &beam))
+            tk__end_beam(tk, options, request, &beam);
+    }
+    int kept = 0;
+    for (int64_t i = 0; i < best.count && kept < options->num_beams; i++) {
+        tk__draft beam = tk__extended_draft(run, best.items[i]);
+        if (tk__has_ended(request, &beam))
+            continue;
+        if (kept == 0 && !tk__may_improve(options, request, &beam))
+            break;
+        tk__add_draft(tk, &run->next_rows, &beam);
+        kept++;
+    }
+    tk__free(tk, best.items);
+    if (kept == 0)
+        tk__announce_best_beam(tk, run, index);
+}
+
+// Replaces the rows with those that go on, each one token longer.
+TK__PRIVATE void tk__extend_drafts(tk_context *tk, tk__generation *run) {
+    const tk__tensor *logits = tk__draft_logits(tk, run);
+    float *scores = logits ? tk__new_floats(tk, logits->shape.dims[2]) : NULL;
+    const tk__draft *rows = run->rows.items;
+    for (int32_t first = 0, end = 0; scores && first < run->rows.count && !tk_failed(tk);
+         first = end) {
+        while (end < run->rows.count && rows[end].request == rows[first].request)
+            end++;
+        if (run->settings.options.num_beams > 1)
+            tk__extend_beams(tk, run, logits, first, end, scores);
+        else
+            tk__choose_token(tk, run, logits, first, scores);
+    }
+    tk__free(tk, scores);
+    tk__clear_drafts(tk, &run->rows);
+    run->rows = run->next_rows;
+    memset(&run->next_rows, 0, sizeof run->next_rows);
+    for (int64_t row = 0; row < run->rows.count; row++)
+        tk__settle_draft(tk, &run->rows.items[row]);
+}
+
+// ===== models/generate.h =========================================================================
+// Generation: a language model's choice of the next token, again and again.
 
 TK__PRIVATE const tk__tensor *tk__prompt_argument(tk_context *tk, tk_tensor ids, int index) {
     tk__text what = tk__format("prompt %d", index);
@@ -49468,208 +56515,224 @@ TK__PRIVATE const tk__tensor *tk__prompt_argument(tk_context *tk, tk_tensor ids,
     return prompt;
 }
 
+TK__PRIVATE void tk__limit_request(tk_context *tk, const tk__generation *run,
+                                   tk__request *request) {
+    const tk_generate_desc *options = &run->settings.options;
+    bool has_encoder = run->model->language.has_encoder;
+    int64_t first = has_encoder ? 1 : request->prompt.length;
+    request->first_length = first;
+    request->min_length = options->min_new_tokens.set
+                              ? first + (int64_t)options->min_new_tokens.value
+                              : (int64_t)run->settings.min_length;
+    request->max_length = options->max_new_tokens > 0 || run->settings.max_length == 0
+                              ? first + tk__int_or(options->max_new_tokens, 20)
+                              : (int64_t)run->settings.max_length;
+    if (has_encoder) // its window never slides, and the last token needs no position
+        request->max_length = tk__min(request->max_length, first + options->window);
+    if (request->max_length <= first)
+        tk__raise(tk, TK_ERR_ARGUMENT,
+                  "the model's max_length of %lld leaves no room after prompt %d: give "
+                  "max_new_tokens",
+                  (long long)request->max_length, request->prompt.request);
+}
+
 // The draws follow from the seed and the prompt, not from its place among the others. Only a
 // prompt that comes again gets new ones.
-TK__PRIVATE void tk__start_draft(tk_context *tk, tk__generation *run, int index, tk_tensor ids) {
-    tk__draft *draft = &run->drafts[index];
+TK__PRIVATE void tk__start_request(tk_context *tk, tk__generation *run, int index, tk_tensor ids) {
+    tk__request *request = &run->requests[index];
     const tk__tensor *prompt = tk__prompt_argument(tk, ids, index);
     if (!prompt)
         return;
-    draft->prompt_length = tk__numel(prompt);
-    draft->tokens = TK__NEW(tk, int32_t, draft->prompt_length + run->options.max_new_tokens);
-    draft->key = tk__subkey(0, run->options.seed);
-    for (; draft->tokens && draft->length < draft->prompt_length; draft->length++) {
-        int32_t token = ((const int32_t *)prompt->data)[draft->length];
-        draft->tokens[draft->length] = token;
-        draft->key = tk__subkey(draft->key, (uint64_t)token);
-    }
-    for (const tk__draft *earlier = run->drafts; earlier < draft; earlier++) {
-        if (earlier->key == draft->key)
-            draft->key = tk__subkey(draft->key, UINT32_MAX);
+    tk__draft draft = {(int32_t *)tk__share(prompt->data), tk__numel(prompt), -1, 0, index, 0};
+    request->prompt = draft;
+    request->ended_scores = tk__new_floats(tk, run->settings.options.num_beams + 1);
+    tk__limit_request(tk, run, request);
+    request->key = tk__subkey(0, run->settings.options.seed);
+    for (int64_t t = 0; t < draft.length; t++)
+        request->key = tk__subkey(request->key, (uint64_t)draft.tokens[t]);
+    for (const tk__request *earlier = run->requests; earlier < request; earlier++) {
+        if (earlier->key == request->key)
+            request->key = tk__subkey(request->key, UINT32_MAX);
     }
 }
 
-TK__PRIVATE int64_t tk__tokens_in_window(const tk__generation *run, const tk__draft *draft) {
-    return tk__min(draft->length, run->options.window);
+// Finds the results of the requests from `first` up to `end`.
+TK__PRIVATE void tk__generate_batch(tk_context *tk, tk__generation *run, int first, int end) {
+    tk_scope batch = tk_scope_begin(tk);
+    for (int index = first; index < end; index++)
+        tk__add_draft(tk, &run->rows, &run->requests[index].prompt);
+    if (run->model->language.has_encoder)
+        tk__encode_drafts(tk, run);
+    while (run->rows.count > 0 && !tk_failed(tk)) {
+        tk_scope step = tk_scope_begin(tk);
+        tk__extend_drafts(tk, run);
+        tk_scope_end(tk, step);
+    }
+    tk__clear_drafts(tk, &run->rows);
+    tk__clear_key_cache(tk, &run->cache);
+    tk_scope_end(tk, batch);
 }
 
-// The last tokens of the drafts from `first` up to `end` that still go on: [B, T], padded with 0.
-TK__PRIVATE const tk__tensor *tk__draft_windows(tk_context *tk, const tk__generation *run,
-                                                int first, int end) {
-    int64_t rows = 0;
-    int64_t longest = 0;
-    for (const tk__draft *draft = run->drafts + first; draft < run->drafts + end; draft++) {
-        if (draft->has_ended)
-            continue;
-        rows++;
-        longest = tk__max(longest, tk__tokens_in_window(run, draft));
-    }
-    const tk__tensor *ids =
-        tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE(rows, longest), TK__ROW_MAJOR);
-    int32_t *row = ids ? (int32_t *)ids->data : NULL;
-    for (const tk__draft *draft = run->drafts + first; row && draft < run->drafts + end; draft++) {
-        if (draft->has_ended)
-            continue;
-        int64_t seen = tk__tokens_in_window(run, draft);
-        for (int64_t t = 0; t < longest; t++)
-            *row++ = t < seen ? draft->tokens[draft->length - seen + t] : 0;
-    }
-    return ids;
-}
-
-// Row-major logits [B, T, vocabulary].
-TK__PRIVATE const tk__tensor *tk__window_logits(tk_context *tk, tk_module *model,
-                                                const tk__tensor *ids) {
-    tk_batch batch = {1, {ids->handle}, {"input"}};
-    tk_batch outputs;
-    tk_shape rows = ids->shape;
-    tk_forward_batch(model, &batch, &outputs);
-    tk_tensor output = tk_get(tk, &outputs, "output");
-    tk__enter(tk, "tk_generate");
-    const tk__tensor *logits = tk__float_argument(tk, output, "the model's output");
-    if (!logits)
-        return NULL;
-    const int64_t *dims = logits->shape.dims;
-    bool fits = logits->shape.rank == 3 && dims[0] == rows.dims[0] && dims[1] == rows.dims[1] &&
-                dims[2] > 0 && dims[2] <= INT32_MAX;
-    return tk__check_form(tk, logits, fits, "the model's output", "[batch, length, vocabulary]")
-               ? tk__snapshot(tk, logits)
-               : NULL;
-}
-
-TK__PRIVATE int tk__compare_scores_downward(const void *a, const void *b) {
-    return (*(const float *)a < *(const float *)b) - (*(const float *)a > *(const float *)b);
-}
-
-// The token at `position`, from 0 up to 1, in the softmax of the best `top_k` scores and any that
-// tie with them. `weights` has room for `count`.
-TK__PRIVATE int32_t tk__draw_token(const tk_generate_desc *options, const float *scores,
-                                   int64_t count, float best, double position, float *weights) {
-    float cutoff = -FLT_MAX;
-    if (options->top_k > 0 && options->top_k < count) {
-        memcpy(weights, scores, (size_t)count * sizeof(float));
-        qsort(weights, (size_t)count, sizeof(float), tk__compare_scores_downward);
-        cutoff = weights[options->top_k - 1];
-    }
-    for (int64_t i = 0; i < count; i++) {
-        double gap = (double)scores[i] - (double)best;
-        weights[i] = scores[i] < cutoff ? 0 : (float)exp(gap / options->temperature);
-    }
-    return tk__weighted_choice(weights, count, position);
-}
-
-// The token that follows the draft, from its logits [count]; -1 after a failure.
-TK__PRIVATE int32_t tk__choose_token(tk_context *tk, const tk__generation *run, int index,
-                                     const float *logits, int64_t count) {
-    const tk__draft *draft = &run->drafts[index];
-    const float *bias =
-        tk__values(tk__optional_vector(tk, run->options.logit_bias, count, "logit_bias"));
-    float *scores = tk_failed(tk) ? NULL : tk__new_floats(tk, 2 * count);
-    if (!scores)
-        return -1;
-    int32_t token = 0;
-    bool has_nan = false;
-    for (int32_t i = 0; i < count; i++) {
-        scores[i] = logits[i] + (bias ? bias[i] : 0);
-        has_nan = has_nan || tk__is_nan(scores[i]);
-        token = scores[i] > scores[token] ? i : token;
-    }
-    if (has_nan || !tk__is_finite((double)scores[token])) {
-        tk__raise(tk, TK_ERR_NUMERIC,
-                  "the logits for prompt %d hold a NaN or infinity, or rule out every token",
-                  index);
-    } else if (run->options.temperature > 0) {
-        // Prompts extend the key with their tokens, so the draws branch off where no token does.
-        uint64_t draws = tk__subkey(draft->key, UINT32_MAX + 1ull);
-        double position = (double)(tk__subkey(draws, (uint64_t)draft->length) >> 16) * 0x1p-48;
-        token =
-            tk__draw_token(&run->options, scores, count, scores[token], position, scores + count);
-    }
-    tk__free(tk, scores);
-    return tk_failed(tk) ? -1 : token;
-}
-
-// Adds one token to each draft from `first` up to `end`. Returns whether any of them goes on.
-TK__PRIVATE bool tk__extend_drafts(tk_context *tk, tk__generation *run, int first, int end) {
-    const tk_generate_desc *options = &run->options;
-    const tk__tensor *ids = tk__draft_windows(tk, run, first, end);
-    const tk__tensor *logits = ids ? tk__window_logits(tk, run->model, ids) : NULL;
-    bool goes_on = false;
-    int64_t row = 0;
-    for (int index = first; logits && index < end && tk__enter(tk, "tk_generate"); index++) {
-        tk__draft *draft = &run->drafts[index];
-        if (draft->has_ended)
-            continue;
-        int64_t vocabulary = logits->shape.dims[2];
-        int64_t last = row++ * logits->shape.dims[1] + tk__tokens_in_window(run, draft) - 1;
-        int32_t token =
-            tk__choose_token(tk, run, index, tk__values(logits) + last * vocabulary, vocabulary);
-        draft->has_ended = token < 0 || token == tk__optional_or(options->end_token, -1);
-        if (draft->has_ended)
-            continue;
-        draft->tokens[draft->length++] = token;
-        goes_on = true;
-        if (options->on_token)
-            options->on_token(tk, index, token, options->user);
-    }
-    return goes_on && tk__enter(tk, "tk_generate");
-}
-
-TK__PRIVATE void tk__finish_drafts(tk_context *tk, tk__generation *run, int count) {
+TK__PRIVATE void tk__generate_batches(tk_context *tk, tk__generation *run, int count) {
+    int batch_size = tk__int_or(run->settings.options.batch_size, count);
     tk__random_state random = tk->random;
     bool was_enabled = tk_set_grad_enabled(tk, false);
     tk__count_evaluation(run->model, +1);
     for (int first = 0, end = 0; first < count && !tk_failed(tk); first = end) {
-        end = first + (int)tk__min(run->options.batch_size, count - first);
-        bool goes_on = true;
-        for (int added = 0; goes_on && added < run->options.max_new_tokens; added++) {
-            tk_scope scope = tk_scope_begin(tk);
-            goes_on = tk__extend_drafts(tk, run, first, end);
-            tk_scope_end(tk, scope);
-        }
+        end = first + (int)tk__min(batch_size, count - first);
+        tk__generate_batch(tk, run, first, end);
     }
     tk__count_evaluation(run->model, -1);
     tk_set_grad_enabled(tk, was_enabled);
     tk->random = random;
 }
 
+TK__PRIVATE bool tk__fit_options_to_model(tk_context *tk, const tk_module *model,
+                                          tk_generate_desc *options) {
+    int positions = tk__int_or(model->language.positions, INT_MAX);
+    options->window = tk__int_or(options->window, positions);
+    return tk__check(tk, options->window <= positions, TK_ERR_SHAPE,
+                     "the window is %d, but the model has %d positions", options->window,
+                     positions) &&
+           tk__check(tk, !model->language.has_encoder || options->start_token.set, TK_ERR_ARGUMENT,
+                     "the model names no decoder_start_token_id: give start_token");
+}
+
 TK__PRIVATE void tk__generate(tk_context *tk, tk__generation *run, const tk_tensor *prompts,
                               int count, tk_tensor *continuations) {
-    const tk_module *model = run->model;
-    int positions = model->forward == tk__gpt_forward
-                        ? ((const tk_gpt_desc *)model->settings)->positions
-                        : INT_MAX;
-    run->options.window = tk__int_or(run->options.window, positions);
-    run->options.batch_size = tk__int_or(run->options.batch_size, count);
-    run->drafts = TK__NEW(tk, tk__draft, count);
-    if (!run->drafts)
+    run->requests = TK__NEW(tk, tk__request, count);
+    if (!run->requests)
         return;
     for (int i = 0; i < count; i++)
-        tk__start_draft(tk, run, i, prompts[i]);
-    tk__finish_drafts(tk, run, count);
+        tk__start_request(tk, run, i, prompts[i]);
+    tk__generate_batches(tk, run, count);
     for (int i = 0; i < count; i++) {
-        const tk__draft *draft = &run->drafts[i];
+        const tk__request *request = &run->requests[i];
         if (!tk_failed(tk))
-            continuations[i] = tk_from_ints(tk, draft->tokens + draft->prompt_length,
-                                            TK_SHAPE(draft->length - draft->prompt_length));
-        tk__free(tk, draft->tokens);
+            continuations[i] =
+                tk_from_ints(tk, request->result.tokens + request->first_length,
+                             TK_SHAPE(request->result.length - request->first_length));
+        tk__free(tk, request->prompt.tokens);
+        tk__free(tk, request->result.tokens);
+        tk__free(tk, request->ended_scores);
     }
-    tk__free(tk, run->drafts);
+    tk__free(tk, run->requests);
 }
 
 TK_API void tk_generate(tk_module *model, const tk_tensor *prompts, int count,
                         tk_tensor *continuations, const tk_generate_desc *desc) {
     TK__OPTIONS(tk_generate_desc, options, desc);
     tk_context *tk = tk__enter_object(model, __func__);
+    tk__generation run = TK__ZERO;
+    run.model = model;
+    run.settings.options = options;
     if (tk && tk__check_positive(tk, "the number of prompts", count) &&
         tk__check_given(tk, prompts != NULL, "the array of prompts") &&
         tk__check_given(tk, continuations != NULL, "the place for the continuations") &&
-        tk__complete_generate_options(tk, &options)) {
-        tk__generation run = {model, options, NULL};
+        tk__check(tk, !options.on_text, TK_ERR_ARGUMENT, "on_text needs tk_generate_text") &&
+        tk__complete_generate_settings(tk, model, &run.settings) &&
+        tk__fit_options_to_model(tk, model, &run.settings.options))
         tk__generate(tk, &run, prompts, count, continuations);
-    }
     for (int i = 0; tk_failed(tk) && continuations && i < count; i++)
         continuations[i] = TK_NO_TENSOR;
+}
+
+typedef struct tk__reply {
+    tk__bytes tokens; // those of the last piece, or the prompt; then the new ones
+    int64_t known;    // how many come before the new ones
+    tk__bytes text;
+} tk__reply;
+
+typedef struct tk__text_generation {
+    const tk_tokenizer *tokenizer;
+    tk_generate_desc given;
+    tk__reply *replies;
+} tk__text_generation;
+
+// Adds the new tokens' piece to the text, unless more tokens may yet complete its last character.
+// Returns whether the continuation is to go on.
+TK__PRIVATE bool tk__flush_reply(tk_context *tk, const tk__text_generation *run, int index,
+                                 bool is_last) {
+    tk__reply *reply = &run->replies[index];
+    int32_t *tokens = (int32_t *)(void *)reply->tokens.data;
+    int64_t count = (int64_t)(reply->tokens.size / sizeof(int32_t));
+    if (count == reply->known)
+        return true;
+    const char *before =
+        tk_decode_plain(tk, run->tokenizer, tk_from_ints(tk, tokens, TK_SHAPE(reply->known)));
+    const char *all =
+        tk_decode_plain(tk, run->tokenizer, tk_from_ints(tk, tokens, TK_SHAPE(count)));
+    const char *piece = all;
+    for (; *before && *before == *piece; before++)
+        piece++;
+    while (piece > all && (*piece & 0xc0) == 0x80)
+        piece--;
+    size_t size = strlen(piece);
+    if (size == 0 || (!is_last && size >= 3 && strcmp(piece + size - 3, "\xef\xbf\xbd") == 0))
+        return true;
+    tk__bytes_add(tk, &reply->text, piece, size);
+    reply->known = count - reply->known;
+    reply->tokens.size = (size_t)reply->known * sizeof(int32_t);
+    memmove(tokens, tokens + count - reply->known, reply->tokens.size);
+    return !run->given.on_text || run->given.on_text(tk, index, piece, run->given.user);
+}
+
+TK__PRIVATE bool tk__add_to_reply(tk_context *tk, int index, int32_t token, void *user) {
+    const tk__text_generation *run = (const tk__text_generation *)user;
+    const tk_generate_desc *given = &run->given;
+    tk__bytes_add(tk, &run->replies[index].tokens, &token, sizeof token);
+    bool goes_on = !given->on_token || given->on_token(tk, index, token, given->user);
+    return (!given->on_text || tk__flush_reply(tk, run, index, false)) && goes_on;
+}
+
+TK__PRIVATE void tk__write_replies(tk_context *tk, tk_module *model, tk__text_generation *run,
+                                   const char *const *prompts, int count) {
+    tk_scope scope = tk_scope_begin(tk);
+    tk_tensor *ids = TK__NEW(tk, tk_tensor, count);
+    for (int i = 0; i < count && !tk_failed(tk); i++) {
+        ids[i] = tk_encode(tk, run->tokenizer, prompts[i]);
+        const tk__tensor *prompt = tk__find(tk, ids[i]);
+        if (!prompt || tk__numel(prompt) == 0 || model->language.has_encoder)
+            continue;
+        run->replies[i].known = tk__numel(prompt);
+        tk__bytes_add(tk, &run->replies[i].tokens, prompt->data,
+                      (size_t)tk__numel(prompt) * sizeof(int32_t));
+    }
+    tk_generate_desc options = run->given;
+    options.on_token = tk__add_to_reply;
+    options.on_text = NULL;
+    options.user = run;
+    tk_generate(model, ids, count, ids, &options);
+    for (int i = 0; i < count && !tk_failed(tk); i++)
+        tk__flush_reply(tk, run, i, true);
+    tk__free(tk, ids);
+    tk_scope_end(tk, scope);
+}
+
+TK_API void tk_generate_text(tk_module *model, const tk_tokenizer *tokenizer,
+                             const char *const *prompts, int count, const char **continuations,
+                             const tk_generate_desc *desc) {
+    TK__OPTIONS(tk_generate_desc, options, desc);
+    tk_context *tk = tk__enter_object(model, __func__);
+    tk__text_generation run = {tokenizer, options, NULL};
+    if (tk && tk__check_given(tk, tokenizer != NULL, "the tokenizer") &&
+        tk__check_positive(tk, "the number of prompts", count) &&
+        tk__check_given(tk, prompts != NULL, "the array of prompts"))
+        run.replies = TK__NEW(tk, tk__reply, count);
+    if (run.replies)
+        tk__write_replies(tk, model, &run, prompts, count);
+    for (int i = 0; run.replies && i < count; i++) {
+        tk__bytes *text = &run.replies[i].text;
+        tk__bytes_add(tk, text, "", 1);
+        if (continuations && !tk_failed(tk))
+            continuations[i] =
+                tk__repaired_utf8(tk, (const char *)text->data, (int64_t)text->size - 1);
+        tk__bytes_free(tk, text);
+        tk__bytes_free(tk, &run.replies[i].tokens);
+    }
+    tk__free(tk, run.replies);
+    for (int i = 0; tk_failed(tk) && continuations && i < count; i++)
+        continuations[i] = "";
 }
 
 // ===== callbacks/generate.h ======================================================================
@@ -49688,15 +56751,13 @@ typedef struct tk__generate_callback {
 TK__PRIVATE void tk__log_generations(const tk__generate_callback *self, tk_state *state) {
     static const char *const headings[] = {"prompt", "generation"};
     tk_context *tk = state->tk;
-    tk_tensor prompts[TK_MAX_PROMPTS];
-    tk_tensor continuations[TK_MAX_PROMPTS];
+    const char *continuations[TK_MAX_PROMPTS];
     const char *cells[2 * TK_MAX_PROMPTS];
-    for (int i = 0; i < self->prompt_count; i++)
-        prompts[i] = tk_encode(tk, self->tokenizer, self->prompts[i]);
-    tk_generate(state->model, prompts, self->prompt_count, continuations, &self->options);
+    tk_generate_text(state->model, self->tokenizer, (const char *const *)self->prompts,
+                     self->prompt_count, continuations, &self->options);
     for (int i = 0; i < self->prompt_count && !tk_failed(tk); i++) {
         cells[2 * i] = tk__repaired_utf8(tk, self->prompts[i], (int64_t)strlen(self->prompts[i]));
-        cells[2 * i + 1] = tk_decode(tk, self->tokenizer, continuations[i]);
+        cells[2 * i + 1] = continuations[i];
     }
     tk_text_table table = {2, self->prompt_count, headings, cells};
     TK__OPTIONS(tk_record, record, NULL);
@@ -49746,7 +56807,7 @@ TK_API tk_callback *tk_generate_callback(tk_context *tk, const tk_generate_callb
     TK__OPTIONS(tk_generate_callback_desc, given, desc);
     if (!tk__enter(tk, __func__) || !tk__check_given(tk, given.prompts[0] != NULL, "a prompt") ||
         (given.tokenizer && !tk__check_object(tk, given.tokenizer, "the tokenizer")) ||
-        !tk__complete_generate_options(tk, &given.options))
+        !tk__check_generate_options(tk, &given.options))
         return NULL;
     tk__generate_callback *self = TK__NEW_CALLBACK(tk, tk__generate_callback, "Generate",
                                                    TK__TURN_CALLBACK, tk__generate_callback_event);
@@ -50428,6 +57489,1496 @@ TK_API tk_callback *tk_system_metrics_monitor(tk_context *tk,
     return (tk_callback *)tk__finish_object(tk, self);
 }
 
+// ===== config/pretrained/hub_cache.h =============================================================
+// The standard cache of hub models, which Python uses too. In "models--<owner>--<name>":
+//   refs/<revision>               holds a commit
+//   blobs/<etag>                  a file's bytes
+//   snapshots/<commit>/<file>     a link to its blob
+//   .no_exist/<commit>/<file>     says that the commit has no such file
+//   trees/<commit>.json           lists all files of the commit; only Python writes it
+
+#define TK__ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+
+// One revision of one model.
+typedef struct tk__hub {
+    const char *name;
+    char *cache;
+    tk__text model; // its folder in the cache
+    tk__text commit;
+    bool is_confirmed; // the server has shown that it knows the commit
+    tk__text trouble;  // why the server is not asked, or not any more
+} tk__hub;
+
+// Letters, digits and "-_.", with no dot or dash at either end.
+TK__PRIVATE bool tk__is_hub_word(const char *word, size_t length) {
+    return length > 0 && length <= 96 && strspn(word, TK__ALPHANUMERIC "-_.") == length &&
+           !strchr("-.", word[0]) && !strchr("-.", word[length - 1]);
+}
+
+// "name" or "owner/name". Two dashes stand for the slash in the cache.
+TK__PRIVATE bool tk__is_hub_name(const char *name) {
+    size_t first = strcspn(name, "/");
+    return tk__is_hub_word(name, first) && !strstr(name, "--") && !strstr(name, "..") &&
+           (!name[first] || tk__is_hub_word(name + first + 1, strlen(name + first + 1)));
+}
+
+TK__PRIVATE bool tk__is_hex(const char *text, size_t digits) {
+    return strlen(text) == digits && strspn(text, "0123456789abcdef") == digits;
+}
+
+// Whether it is a short relative path that cannot leave its folder.
+TK__PRIVATE bool tk__stays_inside(const char *path) {
+    tk__text framed = tk__format("/%s/", path);
+    for (const char *at = path; *at; at++) {
+        if ((unsigned char)*at < ' ' || *at == '\\')
+            return false;
+    }
+    return strlen(path) <= 200 && !strstr(framed.text, "//") && !strstr(framed.text, "/./") &&
+           !strstr(framed.text, "/../");
+}
+
+// The folder that an environment variable names, with `rest` after it, for tk__free. NULL if the
+// variable is empty or unset.
+TK__PRIVATE char *tk__path_from_variable(tk_context *tk, const char *variable, const char *rest) {
+    const char *path = tk__text_or(getenv(variable), "");
+    const char *home = tk__starts_with(path, "~/") ? getenv("HOME") : NULL;
+    if (!path[0] || tk_failed(tk))
+        return NULL;
+    return tk__concatenate(tk, tk__text_or(home, ""), home ? path + 1 : path, rest);
+}
+
+// What `variable` names, or else `entry` in Hugging Face's folder. NULL if nothing says where.
+TK__PRIVATE char *tk__path_in_hub_home(tk_context *tk, const char *variable, const char *entry) {
+    char *path = tk__path_from_variable(tk, variable, "");
+    if (!path)
+        path = tk__path_from_variable(tk, "HF_HOME", tk__format("/%s", entry).text);
+    if (!path)
+        path =
+            tk__path_from_variable(tk, "XDG_CACHE_HOME", tk__format("/huggingface/%s", entry).text);
+    if (!path)
+        path = tk__path_from_variable(tk, "HOME", tk__format("/.cache/huggingface/%s", entry).text);
+    return path;
+}
+
+// The path of `entry` in the model's folder, for tk__free.
+TK__PRIVATE char *tk__cache_path(tk_context *tk, const tk__hub *hub, tk__text entry) {
+    tk__text model = tk__format("/%s/", hub->model.text);
+    return tk_failed(tk) ? NULL : tk__concatenate(tk, hub->cache, model.text, entry.text);
+}
+
+// `part` is "snapshots" or ".no_exist".
+TK__PRIVATE char *tk__commit_path(tk_context *tk, const tk__hub *hub, const char *part,
+                                  const char *file) {
+    return tk__cache_path(tk, hub, tk__format("%s/%s/%s", part, hub->commit.text, file));
+}
+
+// The text of a small file without the white space around it, for tk__free. NULL if there is none.
+TK__PRIVATE char *tk__read_trimmed(tk_context *tk, const char *path) {
+    tk__bytes bytes = TK__ZERO;
+    char *text = NULL;
+    if (path && tk__file_exists(path) && !tk__is_folder(path) && tk__read_file(tk, path, &bytes)) {
+        while (bytes.size > 0 && bytes.data[bytes.size - 1] <= ' ')
+            bytes.size--;
+        tk__bytes_add(tk, &bytes, "", 1);
+        const char *start = tk_failed(tk) ? "" : (const char *)bytes.data;
+        text = start[0] ? tk__copy_text(tk, start + strspn(start, " \t\r\n")) : NULL;
+    }
+    tk__bytes_free(tk, &bytes);
+    return text;
+}
+
+// Sets the commit, if the revision is one or the cache knows it. A damaged entry counts as none.
+TK__PRIVATE void tk__recall_commit(tk_context *tk, tk__hub *hub, const char *revision) {
+    char *path = tk__cache_path(tk, hub, tk__format("refs/%s", revision));
+    char *saved = tk__read_trimmed(tk, path);
+    const char *commit = tk__text_or(saved, revision);
+    if (tk__is_hex(commit, 40))
+        hub->commit = tk__format("%s", commit);
+    tk__free(tk, saved);
+    tk__free(tk, path);
+}
+
+// To Python a revision without a snapshot folder is a damaged cache, so the folder comes first.
+TK__PRIVATE void tk__remember_commit(tk_context *tk, const tk__hub *hub, const char *revision) {
+    char *snapshot = tk__commit_path(tk, hub, "snapshots", "");
+    char *path = tk__cache_path(tk, hub, tk__format("refs/%s", revision));
+    tk__bytes commit = TK__ZERO;
+    tk__bytes_add_text(tk, &commit, hub->commit.text);
+    if (snapshot)
+        tk__make_parent_folders(snapshot);
+    if (path && !tk__is_hex(revision, 40))
+        tk__write_file(tk, path, &commit);
+    tk__bytes_free(tk, &commit);
+    tk__free(tk, path);
+    tk__free(tk, snapshot);
+}
+
+// Whether the commit's listing is there and lacks the file. A damaged one says nothing.
+TK__PRIVATE bool tk__is_unlisted(tk_context *tk, const tk__hub *hub, const char *file) {
+    char *path = tk__cache_path(tk, hub, tk__format("trees/%s.json", hub->commit.text));
+    tk_source source = {path, NULL, 0};
+    tk__input input = TK__ZERO;
+    tk__json_document tree = TK__ZERO;
+    bool is_unlisted = false;
+    if (path && tk__file_exists(path)) {
+        if (tk__input_open(tk, source, &input) &&
+            tk__json_parse(tk, &input, 0, input.size, &tree)) {
+            const tk__json *files = tk__json_member(tree.values, "files", TK__JSON_OBJECT);
+            is_unlisted =
+                files && files->count > 0 && !tk__json_member(files, file, TK__JSON_OBJECT);
+        } else if (tk->error != TK_ERR_MEMORY) {
+            tk_clear_error(tk);
+        }
+    }
+    tk__json_free(tk, &tree);
+    tk__bytes_free(tk, &input.owned);
+    tk__free(tk, path);
+    return is_unlisted;
+}
+
+TK__PRIVATE bool tk__is_known_absent(tk_context *tk, const tk__hub *hub, const char *file) {
+    char *mark = tk__commit_path(tk, hub, ".no_exist", file);
+    bool is_marked = mark && tk__file_exists(mark) && !tk__is_folder(mark);
+    tk__free(tk, mark);
+    return is_marked || tk__is_unlisted(tk, hub, file);
+}
+
+// A cache that cannot be written to goes without the mark.
+TK__PRIVATE void tk__mark_absent(tk_context *tk, const tk__hub *hub, const char *file) {
+    char *path = tk__commit_path(tk, hub, ".no_exist", file);
+    if (path)
+        tk__make_parent_folders(path);
+    FILE *mark = path ? fopen(path, "ab" TK__NO_INHERIT) : NULL;
+    if (mark)
+        fclose(mark);
+    tk__free(tk, path);
+}
+
+// Puts the blob into the snapshot: as a link, or where there are no links, the file itself.
+TK__PRIVATE void tk__link_blob(tk_context *tk, const tk__hub *hub, const char *file,
+                               const char *blob) {
+    tk__bytes target = TK__ZERO;
+    for (const char *slash = strchr(file, '/'); slash; slash = strchr(slash + 1, '/'))
+        tk__bytes_add_text(tk, &target, "../");
+    tk__bytes_add_text(tk, &target, tk__format("../../blobs%s", strrchr(blob, '/')).text);
+    tk__bytes_add(tk, &target, "", 1);
+    char *path = tk__commit_path(tk, hub, "snapshots", file);
+    if (path) {
+        tk__make_parent_folders(path);
+        tk__replace_link(tk, path, (const char *)target.data);
+        if (!tk_failed(tk) && !tk__file_exists(path) && rename(blob, path) != 0)
+            tk__file_error(tk, "create", path);
+    }
+    tk__free(tk, path);
+    tk__bytes_free(tk, &target);
+}
+
+// ===== config/pretrained/hub_request.h ===========================================================
+// Asking the hub about a file: its address, the token, redirects, and what the answers mean.
+// Nothing that a server wrote goes into a message, since it might repeat the token.
+
+#define TK__MOST_REDIRECTS 10
+
+typedef struct tk__hub_file {
+    tk__text commit;
+    tk__text etag;
+    int64_t size; // -1 if the server does not say
+} tk__hub_file;
+
+TK__PRIVATE const char *tk__hub_endpoint(void) {
+    const char *endpoint = tk__text_or(getenv("HF_ENDPOINT"), "");
+    return endpoint[0] ? endpoint : "https://huggingface.co";
+}
+
+TK__PRIVATE bool tk__is_hub_offline(void) {
+    tk__text value = tk__format(" %s ", tk__text_or(getenv("HF_HUB_OFFLINE"), ""));
+    return strstr(" 1 on yes true ", tk__lowercase(value.text).text) != NULL;
+}
+
+// The header line with the user's token, for tk__free. NULL if there is no token.
+TK__PRIVATE char *tk__hub_authorization(tk_context *tk) {
+    const char *token = tk__text_or(getenv("HF_TOKEN"), "");
+    token += strspn(token, " \t\r\n");
+    char *path = token[0] ? NULL : tk__path_in_hub_home(tk, "HF_TOKEN_PATH", "token");
+    char *saved = tk__read_trimmed(tk, path);
+    token = tk__text_or(saved, token);
+    char *line = token[0] ? tk__concatenate(tk, "Authorization: Bearer ", token, "") : NULL;
+    for (size_t end = line ? strlen(line) : 0; end > 0 && strchr(" \t\r\n", line[end - 1]); end--)
+        line[end - 1] = 0;
+    tk__free(tk, saved);
+    tk__free(tk, path);
+    return line;
+}
+
+TK__PRIVATE tk__bytes tk__hub_url(tk_context *tk, const tk__hub *hub, const char *revision,
+                                  const char *file) {
+    tk__bytes url = TK__ZERO;
+    tk__bytes_add_text(tk, &url, tk__hub_endpoint());
+    while (url.size > 0 && url.data[url.size - 1] == '/')
+        url.size--;
+    tk__bytes_add_text(tk, &url, tk__format("/%s/resolve/", hub->name).text);
+    tk__add_url_encoded(tk, &url, revision, "");
+    tk__bytes_add_text(tk, &url, "/");
+    tk__add_url_encoded(tk, &url, file, "/");
+    tk__bytes_add(tk, &url, "", 1);
+    return url;
+}
+
+// How much of `url` goes before a redirect's `location`.
+TK__PRIVATE size_t tk__kept_of_url(const char *url, const char *location) {
+    size_t origin = tk__origin_length(url);
+    if (location[strcspn(location, ":/?#")] == ':')
+        return 0;
+    if (location[0] == '/')
+        return location[1] == '/' ? strcspn(url, "/") : origin;
+    size_t kept = strcspn(url, "?#");
+    while (location[0] != '?' && kept > origin && url[kept - 1] != '/')
+        kept--;
+    return kept;
+}
+
+TK__PRIVATE bool tk__is_same_origin(const char *url, const char *other) {
+    size_t length = tk__origin_length(url);
+    return length == tk__origin_length(other) && strncmp(url, other, length) == 0;
+}
+
+// The first answer that names a commit or a linked etag counts: a storage server has etags of its
+// own. Returns whether all is known.
+TK__PRIVATE bool tk__note_hub_file(const tk__http_call *call, tk__hub_file *file) {
+    bool is_final = call->status / 100 == 2;
+    const char *etag = tk__http_header(call, "x-linked-etag");
+    const char *size = tk__http_header(call, "x-linked-size");
+    if (is_final) {
+        etag = tk__text_or(etag, tk__http_header(call, "etag"));
+        size = tk__text_or(size, tk__http_header(call, "content-length"));
+    }
+    if (!file->commit.text[0])
+        file->commit = tk__format("%s", tk__text_or(tk__http_header(call, "x-repo-commit"), ""));
+    if (etag && !file->etag.text[0]) {
+        etag += tk__starts_with(etag, "W/") ? 2 : 0;
+        etag += strspn(etag, "\"");
+        file->etag = tk__format("%.*s", (int)strcspn(etag, "\""), etag);
+    }
+    if (size && tk__is_digit(size[0]))
+        file->size = strtoll(size, NULL, 10);
+    return file->commit.text[0] && file->etag.text[0] && file->size >= 0;
+}
+
+// Points `url` to where the answer redirects, if it does and that is allowed.
+TK__PRIVATE bool tk__follow_redirect(tk_context *tk, tk__http_call *call, tk__bytes *url,
+                                     int followed) {
+    const char *location = call->status / 100 == 3 ? tk__http_header(call, "location") : NULL;
+    if (!location)
+        return false;
+    bool was_secure = tk__starts_with((const char *)url->data, "https:");
+    url->size = tk__kept_of_url((const char *)url->data, location);
+    tk__bytes_add(tk, url, location, strlen(location) + 1);
+    const char *next = tk_failed(tk) ? "" : (const char *)url->data;
+    if (followed == TK__MOST_REDIRECTS)
+        call->problem = "it redirects more than ten times";
+    else if (!tk__starts_with(next, "https://") &&
+             (was_secure || !tk__starts_with(next, "http://")))
+        call->problem = "it redirects to an address that is not https";
+    return !call->problem;
+}
+
+// Sends `call` for a file, with the header `range` unless that is NULL, and follows redirects. Only
+// the endpoint's own origin gets the token. With `about`, it stops as soon as that is filled in.
+TK__PRIVATE bool tk__send_to_hub(tk_context *tk, tk__http_call *call, tk__bytes url,
+                                 const char *range, tk__hub_file *about) {
+    char *authorization = tk__hub_authorization(tk);
+    bool succeeds = false;
+    for (int followed = 0; !tk_failed(tk); followed++) {
+        const char *headers[4] = {"Accept-Encoding: identity", range, NULL, NULL};
+        call->request.url = (const char *)url.data;
+        call->request.headers = headers;
+        if (tk__is_same_origin(call->request.url, tk__hub_endpoint()))
+            headers[range ? 2 : 1] = authorization;
+        succeeds = tk__http_send(tk, call);
+        if (about && call->status != 0 && tk__note_hub_file(call, about) && call->status < 400)
+            succeeds = true;
+        if (succeeds || !tk__follow_redirect(tk, call, &url, followed))
+            break;
+    }
+    call->request.url = NULL;
+    call->request.headers = NULL;
+    tk__free(tk, authorization);
+    tk__bytes_free(tk, &url);
+    return succeeds && !tk_failed(tk);
+}
+
+// After a passing trouble, waits before the next of at most `attempts`.
+TK__PRIVATE bool tk__asks_hub_again(tk_context *tk, const tk__http_call *call, int attempts_made,
+                                    int attempts) {
+    double wait = fmax(tk__http_retry_after(call), 0.125 * pow(2, attempts_made));
+    if (tk_failed(tk) || !tk__is_passing_trouble(call) || attempts_made >= attempts || wait > 60)
+        return false;
+    tk__sleep_milliseconds((int)(1000 * wait));
+    return true;
+}
+
+TK__PRIVATE tk__text tk__hub_refusal(const tk__http_call *call) {
+    const char *code = call->status != 0 ? tk__http_header(call, "x-error-code") : NULL;
+    code = tk__text_or(code, "");
+    const char *meaning = NULL;
+    if (strcmp(code, "GatedRepo") == 0)
+        meaning = "the model is gated: accept its terms on its page, and set HF_TOKEN";
+    else if (strcmp(code, "RevisionNotFound") == 0)
+        meaning = "the model has no such revision";
+    else if (strcmp(code, "RepoNotFound") == 0 || call->status == 401 || call->status == 403)
+        meaning = "the hub has no such model, or it is private: check the spelling, and HF_TOKEN";
+    tk__text place = tk__public_url(tk__hub_endpoint());
+    if (meaning)
+        return tk__format("%s (%.100s answered %d)", meaning, place.text, call->status);
+    return tk__format("%.100s failed: %s", place.text, tk__http_outcome(call).text);
+}
+
+// Whether the server has the file. If it does not say, the hub's `trouble` is set, and it is not
+// asked again. A mirror's bare 404 may also mean that it lacks the whole model.
+TK__PRIVATE bool tk__ask_about_file(tk_context *tk, tk__hub *hub, const char *revision,
+                                    const char *file, tk__hub_file *about) {
+    if (tk_failed(tk) || hub->trouble.text[0])
+        return false;
+    tk__http_call call = TK__ZERO;
+    call.request.method = "HEAD";
+    call.request.timeout = 10;
+    bool is_there = false;
+    for (int attempt = 1;; attempt++) {
+        memset(about, 0, sizeof *about);
+        about->size = -1;
+        is_there = tk__send_to_hub(tk, &call, tk__hub_url(tk, hub, revision, file), NULL, about);
+        // No answer at all is not tried again: the cache may do, and should do so soon.
+        if (is_there || call.status == 0 || !tk__asks_hub_again(tk, &call, attempt, 3))
+            break;
+    }
+    const char *code = call.status == 404 ? tk__http_header(&call, "x-error-code") : "";
+    const char *etag = about->etag.text;
+    if (!is_there && code && strcmp(code, "EntryNotFound") != 0)
+        hub->trouble = tk__hub_refusal(&call);
+    else if (is_there &&
+             (!tk__is_hex(about->commit.text, 40) || !tk__is_hub_word(etag, strlen(etag))))
+        hub->trouble = tk__format("%.100s is no hub: its answer lacks a valid commit or etag",
+                                  tk__public_url(tk__hub_endpoint()).text);
+    else if (is_there && hub->commit.text[0] && strcmp(about->commit.text, hub->commit.text) != 0)
+        hub->trouble = tk__format("the server offers another commit than %s", hub->commit.text);
+    tk__http_free(tk, &call);
+    return is_there && !hub->trouble.text[0];
+}
+
+// ===== config/pretrained/hub_download.h ==========================================================
+// Downloading a file into the cache: under Python's lock, from where an earlier attempt ended, and
+// checked before it gets its name.
+
+#ifdef TK__POSIX
+#include <sys/file.h>
+#endif
+
+#define TK__MEGABYTE 1000000
+
+typedef struct tk__blob_download {
+    const tk__hub *hub;
+    const char *name;
+    const tk__hub_file *about;
+    char *path; // of the incomplete blob
+    FILE *file;
+    int64_t size;      // so far
+    tk__sha256 hash;   // likewise
+    bool is_answered;  // the body of the current request has begun
+    bool is_misplaced; // and it is another part than was asked for
+    tk_progress *progress;
+} tk__blob_download;
+
+// Waits for the blob's lock, which lasts until the file is closed or the process ends. A file
+// system without locks goes without.
+TK__PRIVATE FILE *tk__lock_blob(tk_context *tk, const tk__blob_download *download) {
+    const tk__hub *hub = download->hub;
+    char *path = tk__concatenate(tk, hub->cache, tk__format("/.locks/%s/", hub->model.text).text,
+                                 tk__format("%s.lock", download->about->etag.text).text);
+    FILE *lock = NULL;
+    if (path)
+        tk__make_parent_folders(path);
+    for (int waits = 0; path && !lock; waits++) {
+        lock = fopen(path, "ab" TK__NO_INHERIT);
+        if (!lock) {
+            tk__file_error(tk, "create", path);
+            break;
+        }
+#ifdef TK__POSIX
+        struct stat status; // some versions of Python remove the file as they let go of it
+        chmod(path, 0664);  // a group may share the cache
+        if ((flock(fileno(lock), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) ||
+            (fstat(fileno(lock), &status) == 0 && status.st_nlink == 0)) {
+            fclose(lock);
+            lock = NULL;
+            tk__sleep_milliseconds(50);
+        }
+#endif
+        if (!lock && waits == 10)
+            tk__print_line(tk, tk__format("waiting for another download of %s", download->name));
+    }
+    tk__free(tk, path);
+    return lock;
+}
+
+// Opens the incomplete blob for adding to it, and hashes what it holds.
+TK__PRIVATE void tk__open_download(tk_context *tk, tk__blob_download *download, bool starts_over) {
+    if (download->file)
+        fclose(download->file);
+    if (starts_over)
+        remove(download->path);
+    download->size = 0;
+    download->hash = tk__sha256_start();
+    download->file = fopen(download->path, "a+b" TK__NO_INHERIT);
+    if (!download->file) {
+        tk__file_error(tk, "create", download->path);
+        return;
+    }
+    uint8_t piece[1 << 14];
+    bool is_read = fseek(download->file, 0, SEEK_SET) == 0;
+    while (is_read && !feof(download->file)) {
+        size_t count = fread(piece, 1, sizeof piece, download->file);
+        tk__sha256_add(&download->hash, piece, count);
+        download->size += (int64_t)count;
+        is_read = !ferror(download->file);
+    }
+    if (!is_read)
+        tk__file_error(tk, "read", download->path);
+}
+
+// A server may pass over the Range header, and send the whole file.
+TK__PRIVATE void tk__begin_download_body(tk_context *tk, tk__blob_download *download,
+                                         const tk__http_call *call) {
+    const char *range = tk__text_or(tk__http_header(call, "content-range"), "");
+    download->is_answered = true;
+    if (call->status == 206)
+        download->is_misplaced =
+            !tk__starts_with(range, tk__format("bytes %lld-", (long long)download->size).text);
+    else if (download->size > 0)
+        tk__open_download(tk, download, true);
+}
+
+TK__PRIVATE void tk__take_download(tk_context *tk, tk__http_call *call, const void *bytes,
+                                   size_t size) {
+    tk__blob_download *download = (tk__blob_download *)call->user;
+    if (!download->is_answered)
+        tk__begin_download_body(tk, download, call);
+    if (download->is_misplaced)
+        call->problem = "it sent another part of the file than was asked for";
+    if (call->problem || tk_failed(tk))
+        return;
+    if (fwrite(bytes, 1, size, download->file) != size)
+        tk__file_error(tk, "write", download->path);
+    tk__sha256_add(&download->hash, bytes, size);
+    download->size += (int64_t)size;
+    if (download->about->size >= 0 && download->size > download->about->size)
+        call->problem = "it sent more than it announced";
+    const char *public_call = tk->call;
+    tk_progress_update(download->progress, download->size / TK__MEGABYTE, "%s", "");
+    tk->call = public_call;
+}
+
+// Asks for the rest until it has come. Only attempts that get no further than before are counted.
+TK__PRIVATE void tk__download_rest(tk_context *tk, tk__blob_download *download) {
+    const tk__hub *hub = download->hub;
+    int64_t total = download->about->size;
+    int64_t furthest = download->size;
+    tk__http_call call = TK__ZERO;
+    call.request.method = "GET";
+    call.take_body = tk__take_download;
+    call.user = download;
+    for (int attempt = 1; !tk_failed(tk) && (total < 0 || download->size < total); attempt++) {
+        tk__text range = tk__format("Range: bytes=%lld-", (long long)download->size);
+        bool resumes = download->size > 0 && total >= 0;
+        download->is_answered = download->is_misplaced = false;
+        bool is_whole =
+            tk__send_to_hub(tk, &call, tk__hub_url(tk, hub, hub->commit.text, download->name),
+                            resumes ? range.text : NULL, NULL);
+        if (is_whole || (total >= 0 && download->size >= total))
+            break;
+        if (download->size > furthest)
+            attempt = 0;
+        furthest = tk__max(furthest, download->size);
+        if (resumes && !tk_failed(tk) && (download->is_misplaced || call.status == 416))
+            tk__open_download(tk, download, true);
+        else if (!tk__asks_hub_again(tk, &call, attempt, 4))
+            tk__raise(tk, TK_ERR_FILE, "cannot download %s of \"%s\": %s", download->name,
+                      hub->name, tk__hub_refusal(&call).text);
+    }
+    tk__http_free(tk, &call);
+}
+
+// What is wrong with the bytes, or NULL. The etag of a large file is its SHA-256.
+TK__PRIVATE const char *tk__download_flaw(const tk__blob_download *download) {
+    const tk__hub_file *about = download->about;
+    if (about->size >= 0 && download->size != about->size)
+        return "size";
+    bool has_hash = tk__is_hex(about->etag.text, 64);
+    return has_hash && strcmp(tk__sha256_finish(download->hash).hex, about->etag.text) != 0
+               ? "SHA-256"
+               : NULL;
+}
+
+// Small files come without a display.
+TK__PRIVATE void tk__download_with_progress(tk_context *tk, tk__blob_download *download) {
+    const char *public_call = tk->call;
+    tk_progress_desc desc = {download->name, download->about->size / TK__MEGABYTE, "MB", 0};
+    download->progress = desc.total > 0 ? tk_progress_create(tk, &desc) : NULL;
+    if (download->progress)
+        download->progress->first = download->size / TK__MEGABYTE;
+    tk->call = public_call;
+    bool was_begun = download->size > 0;
+    tk__download_rest(tk, download);
+    if (was_begun && !tk_failed(tk) && tk__download_flaw(download)) {
+        tk__open_download(tk, download, true); // the older part may be the damaged one
+        tk__download_rest(tk, download);
+    }
+    tk_progress_finish(download->progress, "%s", "");
+    tk->call = public_call;
+}
+
+// An unfinished file stays for the next attempt, and a wrong one goes.
+TK__PRIVATE void tk__download_blob(tk_context *tk, tk__blob_download *download, char *blob) {
+    download->path = tk__concatenate(tk, blob, ".incomplete", "");
+    if (!download->path)
+        return;
+    tk__make_parent_folders(download->path);
+    tk__open_download(tk, download, download->about->size < 0);
+    if (!tk_failed(tk))
+        tk__download_with_progress(tk, download);
+    if (!tk_failed(tk) && !tk__flush_to_disk(download->file))
+        tk__file_error(tk, "write", download->path);
+    if (download->file && fclose(download->file) != 0)
+        tk__file_error(tk, "write", download->path);
+    const char *flaw = tk_failed(tk) ? NULL : tk__download_flaw(download);
+    if (flaw) {
+        tk__raise(tk, TK_ERR_FILE, "%s of \"%s\" came with another %s than the server announced",
+                  download->name, download->hub->name, flaw);
+        remove(download->path);
+    }
+    if (!tk_failed(tk) && rename(download->path, blob) != 0)
+        tk__file_error(tk, "create", blob);
+    tk__free(tk, download->path);
+}
+
+// Puts the file into the snapshot. Another revision, or another process, may have brought its blob.
+TK__PRIVATE void tk__fetch_hub_file(tk_context *tk, const tk__hub *hub, const char *name,
+                                    const tk__hub_file *about) {
+    tk__blob_download download = TK__ZERO;
+    download.hub = hub;
+    download.name = name;
+    download.about = about;
+    char *blob = tk__cache_path(tk, hub, tk__format("blobs/%s", about->etag.text));
+    FILE *lock = blob ? tk__lock_blob(tk, &download) : NULL;
+    if (lock) {
+        if (!tk__file_exists(blob))
+            tk__download_blob(tk, &download, blob);
+        tk__link_blob(tk, hub, name, blob);
+        fclose(lock);
+    }
+    tk__free(tk, blob);
+}
+
+// ===== config/pretrained/repository.h ============================================================
+// The files of a pretrained model: a folder's, or those of a name on the hub. The cache is asked
+// first, and the server only about what the cache does not know.
+
+typedef struct tk__repository {
+    const char *name; // as given, for messages
+    char *folder;     // the user's, or the snapshot in the cache
+    tk__hub hub;      // without a `cache` for a user's folder
+    tk__text unknown; // the files that neither the cache nor the server said anything of
+} tk__repository;
+
+// Asks for the files that a repository of use to us has one of, until an answer names the commit.
+TK__PRIVATE bool tk__confirm_commit(tk_context *tk, tk__hub *hub, const char *revision) {
+    static const char *const files[] = {"config.json", "adapter_config.json", "tokenizer.json"};
+    for (int i = 0; i < TK__COUNT_OF(files) && !hub->is_confirmed; i++) {
+        tk__hub_file about = TK__ZERO;
+        tk__ask_about_file(tk, hub, revision, files[i], &about);
+        hub->is_confirmed = !hub->trouble.text[0] && tk__is_hex(about.commit.text, 40);
+        if (hub->is_confirmed && !hub->commit.text[0])
+            hub->commit = about.commit;
+    }
+    if (!hub->is_confirmed && !hub->trouble.text[0])
+        hub->trouble = tk__format("%.100s has no such model or revision: check the spelling",
+                                  tk__public_url(tk__hub_endpoint()).text);
+    return hub->is_confirmed;
+}
+
+// Returns the snapshot's folder.
+TK__PRIVATE char *tk__open_hub(tk_context *tk, tk__hub *hub, const char *name,
+                               const char *revision) {
+    hub->name = name;
+    hub->model = tk__format("models--%s", tk__replace_first(name, "/", "--").text);
+    hub->cache = tk__path_in_hub_home(tk, "HF_HUB_CACHE", "hub");
+    if (!tk__check(tk, hub->cache, TK_ERR_FILE,
+                   "\"%s\" is no folder, and there is no place for the hub's cache: set HF_HOME",
+                   name))
+        return NULL;
+    if (tk__is_hub_offline())
+        hub->trouble = tk__format("HF_HUB_OFFLINE forbids downloads");
+    tk__recall_commit(tk, hub, revision);
+    char *folder = tk__cache_path(tk, hub, tk__format("snapshots/%s", hub->commit.text));
+    if (!folder || (hub->commit.text[0] && tk__is_folder(folder)))
+        return folder;
+    tk__free(tk, folder);
+    hub->commit = tk__format("%s", tk__is_hex(revision, 40) ? revision : "");
+    if (tk__confirm_commit(tk, hub, revision))
+        tk__remember_commit(tk, hub, revision);
+    else
+        tk__raise(tk, TK_ERR_FILE, "\"%s\" is no folder, the cache has no \"%s\" of it, and %s",
+                  name, revision, hub->trouble.text);
+    return tk__cache_path(tk, hub, tk__format("snapshots/%s", hub->commit.text));
+}
+
+// Fills a zeroed repository. Close it afterwards, also after a failure. `revision` may be NULL.
+TK__PRIVATE bool tk__open_repository(tk_context *tk, const char *name, const char *revision,
+                                     tk__repository *repository) {
+    repository->name = name;
+    if (tk_failed(tk) || !tk__check_given(tk, name && name[0], "the name"))
+        return false;
+    revision = revision && revision[0] ? revision : "main";
+    if (tk__is_folder(name))
+        repository->folder = tk__copy_text(tk, name);
+    else if (tk__file_exists(name))
+        tk__raise(tk, TK_ERR_FILE, "\"%s\" is a file: name the folder that holds the model", name);
+    else if (!tk__is_hub_name(name))
+        tk__raise(tk, TK_ERR_FILE, "\"%.300s\" is no folder, and no hub name like \"owner/model\"",
+                  name);
+    else if (tk__check(tk, tk__stays_inside(revision), TK_ERR_ARGUMENT,
+                       "the revision \"%.200s\" is no branch, tag or commit", revision))
+        repository->folder = tk__open_hub(tk, &repository->hub, name, revision);
+    return !tk_failed(tk);
+}
+
+// Whether the server has a file that is not in the cache. Where it cannot be asked, the file counts
+// as absent, so that a cached model still loads.
+TK__PRIVATE bool tk__is_on_hub(tk_context *tk, tk__repository *repository, const char *file,
+                               tk__hub_file *about) {
+    tk__hub *hub = &repository->hub;
+    if (!hub->cache || tk__is_known_absent(tk, hub, file))
+        return false;
+    bool had_trouble = hub->trouble.text[0] != 0;
+    bool is_there = tk__ask_about_file(tk, hub, hub->commit.text, file, about);
+    if (is_there || (!hub->trouble.text[0] && tk__is_hex(about->commit.text, 40)))
+        hub->is_confirmed = true;
+    // A wrong endpoint answers 404 too, and a mark would mislead us and Python for good.
+    if (!is_there && !hub->trouble.text[0] && tk__confirm_commit(tk, hub, hub->commit.text))
+        tk__mark_absent(tk, hub, file);
+    if (hub->trouble.text[0] && !had_trouble && !tk_failed(tk))
+        tk__print_line(tk, tk__format("warning: only the cached files of \"%s\" are used, as %s",
+                                      hub->name, hub->trouble.text));
+    if (hub->trouble.text[0] && !strstr(repository->unknown.text, file))
+        tk__append_item(&repository->unknown, file);
+    return is_there;
+}
+
+// Where the file is or would be, for tk__free. Its name may come from a model's own files.
+TK__PRIVATE char *tk__repository_path(tk_context *tk, const tk__repository *repository,
+                                      const char *file) {
+    if (tk_failed(tk) || !tk__check(tk, tk__stays_inside(file), TK_ERR_FORMAT,
+                                    "the file name \"%.200s\" is too long, or leads out of \"%s\"",
+                                    file, repository->name))
+        return NULL;
+    return tk__concatenate(tk, repository->folder, "/", file);
+}
+
+// The path of one of its files, for tk__free. NULL if it has no such file, which is no failure.
+TK__PRIVATE char *tk__repository_file(tk_context *tk, tk__repository *repository,
+                                      const char *file) {
+    char *path = tk__repository_path(tk, repository, file);
+    tk__hub_file about = TK__ZERO;
+    if (path && !tk__file_exists(path) && tk__is_on_hub(tk, repository, file, &about))
+        tk__fetch_hub_file(tk, &repository->hub, file, &about);
+    if (path && !tk_failed(tk) && tk__file_exists(path))
+        return path;
+    tk__free(tk, path);
+    return NULL;
+}
+
+// Whether it has the file, without fetching it.
+TK__PRIVATE bool tk__repository_has(tk_context *tk, tk__repository *repository, const char *file) {
+    char *path = tk__repository_path(tk, repository, file);
+    tk__hub_file about = TK__ZERO;
+    bool has = path && (tk__file_exists(path) || tk__is_on_hub(tk, repository, file, &about));
+    tk__free(tk, path);
+    return has;
+}
+
+// A failure for want of a file learns here that the file may exist after all.
+TK__PRIVATE void tk__close_repository(tk_context *tk, tk__repository *repository) {
+    if (tk_error_kind(tk) == TK_ERR_FILE && repository->unknown.text[0])
+        tk__extend_error(tk, " (%s, and the cache lacks %s)", repository->hub.trouble.text,
+                         repository->unknown.text);
+    tk__free(tk, repository->hub.cache);
+    tk__free(tk, repository->folder);
+}
+
+// ===== config/pretrained/tokenizer_files.h =======================================================
+// The files that make up a tokenizer, and what holds where they are silent.
+
+typedef enum tk__tokenizer_kind {
+    TK__OTHER_TOKENIZER,
+    TK__BERT_TOKENIZER,
+    TK__GPT2_TOKENIZER,
+    TK__ROBERTA_TOKENIZER,
+    TK__T5_TOKENIZER,
+    TK__LLAMA_TOKENIZER,
+    TK__CTC_TOKENIZER,
+    TK__TOKENIZER_KINDS
+} tk__tokenizer_kind;
+
+// What special tokens are for, in the order of tk_tokenizer_info.
+enum {
+    TK__PAD_ROLE,
+    TK__EOS_ROLE,
+    TK__BOS_ROLE,
+    TK__UNK_ROLE,
+    TK__MASK_ROLE,
+    TK__CLS_ROLE,
+    TK__SEP_ROLE,
+    TK__ROLES
+};
+
+static const char *const tk__role_keys[TK__ROLES] = {
+    "pad_token", "eos_token", "bos_token", "unk_token", "mask_token", "cls_token", "sep_token"};
+
+TK__PRIVATE int32_t *tk__role_id(tk_tokenizer_info *info, int role) {
+    int32_t *ids[TK__ROLES] = {&info->pad,  &info->eos, &info->bos, &info->unk,
+                               &info->mask, &info->cls, &info->sep};
+    return ids[role];
+}
+
+static const struct {
+    const char *names; // model types, and classes up to "Tokenizer" in small letters
+    const char *tokens[TK__ROLES];
+} tk__tokenizer_defaults[TK__TOKENIZER_KINDS] = {
+    {"", {NULL}},
+    {" bert distilbert electra ", {"[PAD]", NULL, NULL, "[UNK]", "[MASK]", "[CLS]", "[SEP]"}},
+    {" gpt2 ", {NULL, "<|endoftext|>", "<|endoftext|>", "<|endoftext|>"}},
+    {" roberta bart ", {"<pad>", "</s>", "<s>", "<unk>", "<mask>", "<s>", "</s>"}},
+    {" t5 ", {"<pad>", "</s>", NULL, "<unk>"}},
+    {" llama ", {NULL, "</s>", "<s>", "<unk>"}},
+    {" wav2vec2 wav2vec2ctc ", {"<pad>", "</s>", "<s>", "<unk>"}},
+};
+
+TK__PRIVATE tk__tokenizer_kind tk__tokenizer_kind_of(const char *name) {
+    const char *end = strstr(name, "Tokenizer");
+    int length = (int)(end ? (size_t)(end - name) : strlen(name));
+    tk__text word = tk__lowercase(tk__format(" %.*s ", length, name).text);
+    int kind = TK__TOKENIZER_KINDS - 1;
+    while (kind > 0 && !strstr(tk__tokenizer_defaults[kind].names, word.text))
+        kind--;
+    return (tk__tokenizer_kind)kind;
+}
+
+typedef struct tk__tokenizer_file {
+    char *path;
+    tk__input input; // without a name if there is no such file
+    tk__json_document json;
+} tk__tokenizer_file;
+
+typedef struct tk__tokenizer_files {
+    tk__tokenizer_kind kind;
+    tk__tokenizer_file whole;      // tokenizer.json, or else:
+    tk__tokenizer_file vocabulary; // vocab.json or vocab.txt
+    tk__tokenizer_file merges;
+    tk__tokenizer_file config;
+    tk__tokenizer_file special_tokens;
+    tk__tokenizer_file added_tokens;
+} tk__tokenizer_files;
+
+TK__PRIVATE void tk__free_tokenizer_file(tk_context *tk, tk__tokenizer_file *file) {
+    tk__free(tk, file->path);
+    tk__bytes_free(tk, &file->input.owned);
+    tk__json_free(tk, &file->json);
+}
+
+TK__PRIVATE void tk__free_tokenizer_files(tk_context *tk, tk__tokenizer_files *files) {
+    tk__free_tokenizer_file(tk, &files->whole);
+    tk__free_tokenizer_file(tk, &files->vocabulary);
+    tk__free_tokenizer_file(tk, &files->merges);
+    tk__free_tokenizer_file(tk, &files->config);
+    tk__free_tokenizer_file(tk, &files->special_tokens);
+    tk__free_tokenizer_file(tk, &files->added_tokens);
+}
+
+TK__PRIVATE bool tk__parse_tokenizer_file(tk_context *tk, tk__tokenizer_file *file) {
+    return !tk_failed(tk) && tk__json_parse(tk, &file->input, 0, file->input.size, &file->json) &&
+           (file->json.values->kind == TK__JSON_OBJECT ||
+            tk__bad_input(tk, &file->input, "needs to be %s", "a JSON object"));
+}
+
+// The file's object, which is empty if there is no such file.
+TK__PRIVATE const tk__json *tk__root_of(const tk__tokenizer_file *file) {
+    static const tk__json empty[2] = {{TK__JSON_OBJECT, NULL, NULL, 0, 0, 1, 0, 0}};
+    return file->json.values ? file->json.values : empty;
+}
+
+// The member with this key, of whatever kind, or NULL.
+TK__PRIVATE const tk__json *tk__any_member(const tk__json *object, const char *key) {
+    TK__FOR_ITEMS (item, object) {
+        if (item->key && strcmp(item->key, key) == 0)
+            return item;
+    }
+    return NULL;
+}
+
+TK__PRIVATE const tk__json *tk__token_setting(const tk__tokenizer_files *files, const char *key) {
+    const tk__json *older = tk__any_member(tk__root_of(&files->special_tokens), key);
+    return older ? older : tk__any_member(tk__root_of(&files->config), key);
+}
+
+// Files give a token as a string, or as an object with options.
+TK__PRIVATE const char *tk__token_content(const tk__json *token) {
+    return token->kind == TK__JSON_STRING ? token->text : tk__string_or(token, "content", NULL);
+}
+
+TK__PRIVATE const char *tk__role_token(const tk__tokenizer_files *files, int role) {
+    const tk__json *token = tk__token_setting(files, tk__role_keys[role]);
+    return token ? tk__token_content(token) : tk__tokenizer_defaults[files->kind].tokens[role];
+}
+
+// ===== formats/json_template.h ===================================================================
+// Writing JSON from a pattern.
+// Adds `pattern`, with " for each ', and in turn a string or null for %s, an int for %d, a bool
+// for %b, and the text as it is for %t.
+
+TK__PRIVATE void tk__add_json(tk_context *tk, tk__bytes *json, const char *pattern, ...) {
+    va_list arguments;
+    va_start(arguments, pattern);
+    for (; *pattern; pattern++) {
+        int kind = *pattern == '%' ? *++pattern : 0;
+        const char *text = kind == 's' || kind == 't' ? va_arg(arguments, const char *) : NULL;
+        if (kind == 0)
+            tk__bytes_add(tk, json, *pattern == '\'' ? "\"" : pattern, 1);
+        else if (kind == 'd')
+            tk__bytes_add_text(tk, json, tk__format("%d", va_arg(arguments, int)).text);
+        else if (kind == 'b')
+            tk__bytes_add_text(tk, json, va_arg(arguments, int) ? "true" : "false");
+        else if (kind == 's' && text)
+            tk__json_add_string(tk, json, text);
+        else
+            tk__bytes_add_text(tk, json, tk__text_or(text, "null"));
+    }
+    va_end(arguments);
+}
+
+// The comma before an item, unless it is the first of its array or object.
+TK__PRIVATE const char *tk__json_comma(const tk__bytes *json) {
+    return json->size == 0 || strchr("[{", json->data[json->size - 1]) ? "" : ", ";
+}
+
+// ===== config/pretrained/vocabulary_files.h ======================================================
+// Turning vocab.txt, or vocab.json and merges.txt, into the model of a tokenizer.json.
+
+typedef struct tk__token_lines {
+    const tk__input *input;
+    char *text; // a copy, in which a zero ends each line that was taken
+    size_t at;
+    char line_end;
+    int number; // of the last line taken, from 1
+} tk__token_lines;
+
+TK__PRIVATE tk__token_lines tk__open_token_lines(tk_context *tk, const tk__input *input) {
+    tk__token_lines lines = {input, TK__NEW(tk, char, (int64_t)input->size + 1), 0, '\n', 0};
+    if (lines.text && input->size > 0) {
+        memcpy(lines.text, input->data, input->size);
+        lines.line_end = strchr(lines.text, '\n') ? '\n' : '\r';
+    }
+    return lines;
+}
+
+// The next line without the white space at its end, or NULL.
+TK__PRIVATE char *tk__next_token_line(tk_context *tk, tk__token_lines *lines) {
+    if (tk_failed(tk) || lines->at >= lines->input->size)
+        return NULL;
+    char *line = lines->text + lines->at;
+    size_t left = lines->input->size - lines->at;
+    const char *end = (const char *)memchr(line, lines->line_end, left);
+    size_t size = end ? (size_t)(end - line) : left;
+    line[size] = 0;
+    lines->at += size + 1;
+    lines->number++;
+    if (strlen(line) < size || !tk__is_utf8(line)) {
+        (void)tk__bad_input(tk, lines->input, "is not UTF-8 text at line %d", lines->number);
+        return NULL;
+    }
+    size_t kept = 0;
+    for (size_t at = 0; at < size;)
+        kept = tk__unicode_is(tk__take_character(line, size, &at), TK__WHITE_SPACE) ? kept : at;
+    line[kept] = 0;
+    return line;
+}
+
+// A token's id is its line's number, from 0.
+TK__PRIVATE void tk__add_word_piece_model(tk_context *tk, const tk__tokenizer_files *files,
+                                          tk__bytes *json) {
+    const char *unknown = tk__text_or(tk__role_token(files, TK__UNK_ROLE), "[UNK]");
+    bool has_unknown = false;
+    tk__add_json(tk, json,
+                 "'type': 'WordPiece', 'unk_token': %s, 'continuing_subword_prefix': '##', "
+                 "'max_input_chars_per_word': 100, 'vocab': {",
+                 unknown);
+    tk__token_lines lines = tk__open_token_lines(tk, &files->vocabulary.input);
+    for (const char *line; (line = tk__next_token_line(tk, &lines)) != NULL;) {
+        tk__add_json(tk, json, "%t%s: %d", tk__json_comma(json), line, lines.number - 1);
+        has_unknown = has_unknown || strcmp(line, unknown) == 0;
+    }
+    if (!has_unknown)
+        (void)tk__bad_input(tk, lines.input, "has no line for the unknown token, %.100s", unknown);
+    tk__free(tk, lines.text);
+    tk__add_json(tk, json, "}");
+}
+
+TK__PRIVATE void tk__add_merges(tk_context *tk, const tk__input *input,
+                                const tk__vocabulary *vocabulary, tk__bytes *json) {
+    tk__token_lines lines = tk__open_token_lines(tk, input);
+    for (char *left; (left = tk__next_token_line(tk, &lines)) != NULL;) {
+        if (!left[0] || (lines.number == 1 && tk__starts_with(left, "#version")))
+            continue;
+        char *right = strchr(left, ' ');
+        if (right)
+            *right++ = 0;
+        if (right && tk__find_token(vocabulary, left, strlen(left)) >= 0 &&
+            tk__find_token(vocabulary, right, strlen(right)) >= 0 &&
+            tk__find_joined_token(vocabulary, left, right, strlen(right)) >= 0)
+            tk__add_json(tk, json, "%t[%s, %s]", tk__json_comma(json), left, right);
+        else
+            (void)tk__bad_input(tk, input,
+                                "needs at line %d two tokens of vocab.json that make a third, with "
+                                "one space between",
+                                lines.number);
+    }
+    tk__free(tk, lines.text);
+}
+
+TK__PRIVATE void tk__add_json_value(tk_context *tk, tk__bytes *json, const tk__input *input,
+                                    const tk__json *value) {
+    tk__bytes_add(tk, json, input->data + value->at, value->end - value->at);
+}
+
+// Also refuses an id that two tokens have, since one of them could not be decoded.
+TK__PRIVATE bool tk__read_distinct_ids(tk_context *tk, const tk__input *input, const tk__json *json,
+                                       tk__vocabulary *vocabulary) {
+    if (!tk__read_vocabulary(tk, input, json, vocabulary))
+        return false;
+    TK__FOR_ITEMS (item, json) {
+        const char *last = item->key ? vocabulary->texts[(int32_t)item->number] : NULL;
+        if (last && strcmp(last, item->key) != 0)
+            return tk__bad_input(tk, input, "gives the id %d to both \"%.100s\" and \"%.100s\"",
+                                 (int)item->number, item->key, last);
+    }
+    return true;
+}
+
+// A token of two characters can only come from a merge, so the file has lost its contents.
+TK__PRIVATE void tk__check_needs_no_merges(tk_context *tk, const tk__input *merges,
+                                           const tk__json *tokens) {
+    TK__FOR_ITEMS (token, tokens) {
+        const char *rest = token->key + (token->key[0] ? tk__utf8_length(token->key) : 0);
+        if (rest[0] && !rest[tk__utf8_length(rest)])
+            (void)tk__bad_input(tk, merges, "is empty, but vocab.json has \"%s\"", token->key);
+    }
+}
+
+// The characters for speech are a BPE model without merges.
+TK__PRIVATE void tk__add_bpe_model(tk_context *tk, const tk__tokenizer_files *files,
+                                   tk__bytes *json) {
+    const tk__input *input = &files->vocabulary.input;
+    const tk__json *tokens = tk__root_of(&files->vocabulary);
+    bool is_ctc = files->kind == TK__CTC_TOKENIZER;
+    tk__vocabulary vocabulary = TK__ZERO;
+    if (tokens->count == 0)
+        (void)tk__bad_input(tk, input, "has no %s", "tokens");
+    else if (tk__read_distinct_ids(tk, input, tokens, &vocabulary)) {
+        tk__add_json(tk, json, "'type': 'BPE', 'unk_token': %s, 'vocab': ",
+                     is_ctc ? tk__role_token(files, TK__UNK_ROLE) : NULL);
+        tk__add_json_value(tk, json, input, tokens);
+        tk__add_json(tk, json, ", 'merges': [");
+        tk__add_merges(tk, &files->merges.input, &vocabulary, json);
+        tk__add_json(tk, json, "]");
+        if (!is_ctc && files->merges.input.size == 0)
+            tk__check_needs_no_merges(tk, &files->merges.input, tokens);
+    }
+    tk__free_vocabulary(tk, &vocabulary);
+}
+
+// Makes `whole` a tokenizer.json that has only a model.
+TK__PRIVATE bool tk__convert_vocabulary(tk_context *tk, tk__tokenizer_files *files) {
+    tk__bytes json = TK__ZERO;
+    tk__add_json(tk, &json, "{'model': {");
+    if (files->kind == TK__BERT_TOKENIZER)
+        tk__add_word_piece_model(tk, files, &json);
+    else if (tk__parse_tokenizer_file(tk, &files->vocabulary))
+        tk__add_bpe_model(tk, files, &json);
+    tk__add_json(tk, &json, "}}");
+    files->whole.input.name = files->vocabulary.input.name;
+    tk__input_own(tk, &files->whole.input, json);
+    return tk__parse_tokenizer_file(tk, &files->whole);
+}
+
+// ===== config/pretrained/token_lists.h ===========================================================
+// Gathering the added tokens that a tokenizer's files name, in the way of AutoTokenizer.
+
+#define TK__ID_GAPS 65536 // the most unused ids between the vocabulary and the added tokens
+
+// A tokenizer.json that is being written from all the files.
+typedef struct tk__tokenizer_writer {
+    tk_context *tk;
+    const tk__tokenizer_files *files;
+    tk__bytes json;
+    tk__vocabulary vocabulary; // the model's
+    tk__vocabulary added;      // so far
+    int32_t next_id;
+    int32_t role_ids[TK__ROLES];
+} tk__tokenizer_writer;
+
+TK__PRIVATE bool tk__claim_token_id(tk__tokenizer_writer *writer, const char *content, int32_t id) {
+    const tk__vocabulary *owner =
+        id < writer->vocabulary.count ? &writer->vocabulary : &writer->added;
+    const char *other = id < owner->count ? owner->texts[id] : NULL;
+    if (id >= writer->added.capacity)
+        return tk__bad_input(writer->tk, &writer->files->whole.input,
+                             "ends far before the id %d of the added token \"%.100s\"", (int)id,
+                             content);
+    if (other && strcmp(other, content) != 0)
+        return tk__bad_input(
+            writer->tk, &writer->files->whole.input,
+            "with its added tokens gives the id %d to both \"%.100s\" and \"%.100s\"", (int)id,
+            content, other);
+    tk__add_token(&writer->added, content, id);
+    writer->next_id = (int32_t)tk__max(writer->next_id, id + 1);
+    return true;
+}
+
+// The first mention of a token counts. `options` may be any value; `id` may be -1.
+TK__PRIVATE void tk__write_added_token(tk__tokenizer_writer *writer, const char *content,
+                                       const tk__json *options, int32_t id, bool is_special) {
+    size_t size = content ? strlen(content) : 0;
+    if (size == 0 || tk_failed(writer->tk) || tk__find_token(&writer->added, content, size) >= 0)
+        return;
+    int32_t known = tk__find_token(&writer->vocabulary, content, size);
+    id = known >= 0 ? known : id >= 0 ? id : writer->next_id;
+    if (!tk__claim_token_id(writer, content, id))
+        return;
+    is_special = tk__flag_or(options, "special", is_special);
+    for (int role = 0; role < TK__ROLES; role++) {
+        if (strcmp(content, tk__text_or(tk__role_token(writer->files, role), "")) == 0) {
+            writer->role_ids[role] = id;
+            is_special = true;
+        }
+    }
+    bool strips = writer->files->kind == TK__CTC_TOKENIZER && known >= 0;
+    tk__add_json(writer->tk, &writer->json,
+                 "%t{'id': %d, 'content': %s, 'single_word': %b, 'lstrip': %b, 'rstrip': %b, "
+                 "'normalized': %b, 'special': %b}",
+                 tk__json_comma(&writer->json), id, content,
+                 tk__flag_or(options, "single_word", false),
+                 strips || tk__flag_or(options, "lstrip", false),
+                 strips || tk__flag_or(options, "rstrip", false),
+                 !strips && tk__flag_or(options, "normalized", !is_special), is_special);
+}
+
+// The items are tokens with an "id", or have their ids as keys, or are ids with tokens as keys.
+TK__PRIVATE void tk__write_numbered_tokens(tk__tokenizer_writer *writer, const tk__input *input,
+                                           const tk__json *list) {
+    if (!list)
+        return;
+    TK__FOR_ITEMS (item, list) {
+        bool is_id = item->kind == TK__JSON_NUMBER;
+        const char *content = is_id ? item->key : tk__token_content(item);
+        const tk__json *given = is_id ? item : tk__any_member(item, "id");
+        tk__json key = {TK__JSON_NUMBER, NULL, NULL, -1, 0, 1, 0, 0};
+        if (!given && item->key && tk__parse_number(item->key, strlen(item->key), &key.number))
+            given = &key;
+        int32_t id = tk__natural_number(given);
+        if (!content || id < 0 || id > TK__MAX_TOKEN_ID)
+            (void)tk__bad_input(writer->tk, input,
+                                "needs a token with an id from 0 to %d at byte %zu",
+                                TK__MAX_TOKEN_ID, item->at);
+        tk__write_added_token(writer, content, item, id, false);
+    }
+}
+
+TK__PRIVATE void tk__write_special_tokens(tk__tokenizer_writer *writer) {
+    static const int order[TK__ROLES] = {TK__BOS_ROLE, TK__EOS_ROLE, TK__UNK_ROLE, TK__SEP_ROLE,
+                                         TK__PAD_ROLE, TK__CLS_ROLE, TK__MASK_ROLE};
+    const tk__tokenizer_files *files = writer->files;
+    const tk__json *no_options = tk__root_of(&files->merges);
+    for (int i = 0; i < TK__ROLES; i++) {
+        const tk__json *given = tk__token_setting(files, tk__role_keys[order[i]]);
+        const char *content = tk__role_token(files, order[i]);
+        // A mere default does not add an id to a tokenizer.json, for which no model has a row.
+        if (given || files->vocabulary.input.name ||
+            (content && tk__find_token(&writer->vocabulary, content, strlen(content)) >= 0))
+            tk__write_added_token(writer, content, given ? given : no_options, -1, true);
+    }
+    for (int i = 0; i < 2; i++) {
+        const tk__json *list =
+            tk__token_setting(files, i == 0 ? "extra_special_tokens" : "additional_special_tokens");
+        TK__FOR_ITEMS (item, list ? list : no_options)
+            tk__write_added_token(writer, tk__token_content(item), item, -1, true);
+    }
+}
+
+TK__PRIVATE void tk__write_added_tokens(tk__tokenizer_writer *writer) {
+    const tk__tokenizer_files *files = writer->files;
+    const tk__json *config = tk__root_of(&files->config);
+    const tk__json *listed =
+        tk__json_member(tk__root_of(&files->whole), "added_tokens", TK__JSON_ARRAY);
+    const tk__json *characters =
+        tk__root_of(files->kind == TK__CTC_TOKENIZER ? &files->vocabulary : &files->merges);
+    int64_t most = TK__ROLES + config->span + (listed ? listed->count : 0) + characters->count +
+                   files->special_tokens.json.count + files->added_tokens.json.count;
+    int64_t ids = tk__min(writer->vocabulary.count + most + TK__ID_GAPS, TK__MAX_TOKEN_ID + 1);
+    if (!tk__start_vocabulary(writer->tk, &writer->added, most, (int32_t)ids))
+        return;
+    writer->next_id = writer->vocabulary.count;
+    tk__add_json(writer->tk, &writer->json, "'added_tokens': [");
+    tk__write_numbered_tokens(writer, &files->config.input,
+                              tk__json_member(config, "added_tokens_decoder", TK__JSON_OBJECT));
+    tk__write_numbered_tokens(writer, &files->whole.input, listed);
+    tk__write_numbered_tokens(writer, &files->added_tokens.input,
+                              tk__root_of(&files->added_tokens));
+    tk__write_special_tokens(writer);
+    TK__FOR_ITEMS (item, characters) { // a token of several characters is found whole
+        if (strlen(item->key) > tk__utf8_length(item->key))
+            tk__write_added_token(writer, item->key, item, -1, false);
+    }
+    tk__add_json(writer->tk, &writer->json, "]");
+}
+
+// ===== config/pretrained/tokenizer_json.h ========================================================
+// One tokenizer.json from all of a tokenizer's files, which does what AutoTokenizer would.
+// A part of tokenizer.json as it was given, or an empty object.
+
+TK__PRIVATE const tk__json *tk__given_part(const tk__tokenizer_files *files, const char *key) {
+    const tk__json *part = tk__json_member(tk__root_of(&files->whole), key, TK__JSON_OBJECT);
+    return part ? part : tk__root_of(&files->merges);
+}
+
+// Whether the part is ours to write: there was no tokenizer.json, or the part has the usual type.
+TK__PRIVATE bool tk__is_usual_part(const tk__tokenizer_files *files, const char *key,
+                                   const char *type) {
+    return files->vocabulary.input.name ||
+           strcmp(tk__string_or(tk__given_part(files, key), "type", ""), type) == 0;
+}
+
+TK__PRIVATE const char *tk__word_delimiter(const tk__tokenizer_files *files) {
+    const tk__json *token = tk__token_setting(files, "word_delimiter_token");
+    return tk__text_or(token ? tk__token_content(token) : NULL, "|");
+}
+
+// With do_lower_case, wav2vec2's vocabulary has capitals, and its texts have small letters.
+TK__PRIVATE void tk__write_ctc_normalizer(tk__tokenizer_writer *writer) {
+    const char *replace = "%t{'type': 'Replace', 'pattern': {'String': %s}, 'content': %s}";
+    bool lowers = tk__flag_or(tk__root_of(&writer->files->config), "do_lower_case", false);
+    tk__add_json(writer->tk, &writer->json, "{'type': 'Sequence', 'normalizers': [");
+    tk__add_json(writer->tk, &writer->json, replace, "", " ", tk__word_delimiter(writer->files));
+    TK__FOR_ITEMS (token, tk__root_of(&writer->files->vocabulary)) {
+        char letter[8] = TK__ZERO;
+        size_t size = strlen(token->key);
+        size_t at = 0;
+        tk__put_utf8(letter, tk__small_letter(tk__take_character(token->key, size, &at)));
+        if (lowers && at == size && strcmp(letter, token->key) != 0)
+            tk__add_json(writer->tk, &writer->json, replace, ", ", letter, token->key);
+    }
+    tk__add_json(writer->tk, &writer->json, "]}");
+}
+
+// This and the next three write nothing if the part stays as it was given.
+TK__PRIVATE void tk__write_normalizer(tk__tokenizer_writer *writer, const tk__json *config,
+                                      const tk__json *given) {
+    const tk__tokenizer_files *files = writer->files;
+    if (files->kind == TK__CTC_TOKENIZER && files->vocabulary.input.name)
+        tk__write_ctc_normalizer(writer);
+    if (files->kind != TK__BERT_TOKENIZER ||
+        !tk__is_usual_part(files, "normalizer", "BertNormalizer"))
+        return;
+    bool lowers = tk__flag_or(config, "do_lower_case", tk__flag_or(given, "lowercase", true));
+    bool spaces = tk__flag_or(given, "handle_chinese_chars", true);
+    tk__add_json(writer->tk, &writer->json,
+                 "{'type': 'BertNormalizer', 'clean_text': %b, 'handle_chinese_chars': %b, "
+                 "'strip_accents': %b, 'lowercase': %b}",
+                 tk__flag_or(given, "clean_text", true),
+                 tk__flag_or(config, "tokenize_chinese_chars", spaces),
+                 tk__flag_or(config, "strip_accents", tk__flag_or(given, "strip_accents", lowers)),
+                 lowers);
+}
+
+TK__PRIVATE void tk__write_byte_level(tk__tokenizer_writer *writer, bool adds_space, bool splits) {
+    tk__add_json(writer->tk, &writer->json,
+                 "{'type': 'ByteLevel', 'add_prefix_space': %b, 'trim_offsets': true, "
+                 "'use_regex': %b}",
+                 adds_space, splits);
+}
+
+TK__PRIVATE void tk__write_pre_tokenizer(tk__tokenizer_writer *writer, const tk__json *config,
+                                         const tk__json *given) {
+    const tk__tokenizer_files *files = writer->files;
+    bool has_bytes = files->kind == TK__GPT2_TOKENIZER || files->kind == TK__ROBERTA_TOKENIZER;
+    bool adds_space = tk__flag_or(given, "add_prefix_space", false);
+    if (has_bytes && tk__is_usual_part(files, "pre_tokenizer", "ByteLevel"))
+        tk__write_byte_level(writer, tk__flag_or(config, "add_prefix_space", adds_space),
+                             tk__flag_or(given, "use_regex", true));
+    else if (files->kind == TK__BERT_TOKENIZER && files->vocabulary.input.name)
+        tk__add_json(writer->tk, &writer->json, "{'type': 'BertPreTokenizer'}");
+    else if (files->kind == TK__T5_TOKENIZER &&
+             tk__is_usual_part(files, "pre_tokenizer", "Metaspace"))
+        tk__add_json(writer->tk, &writer->json,
+                     "{'type': 'Sequence', 'pretokenizers': [{'type': 'WhitespaceSplit'}, {'type': "
+                     "'Metaspace', 'replacement': '\\u2581', 'prepend_scheme': 'always'}]}");
+}
+
+// GPT-2's, which puts the token of `role` before or after each text.
+TK__PRIVATE void tk__write_template(tk__tokenizer_writer *writer, bool adds_bos, bool adds_eos) {
+    const char *item = "%t{%s: {'id': %s, 'type_id': %d}}";
+    const char *special = "%t%s: {'id': %s, 'ids': [%d], 'tokens': [%s]}";
+    tk_context *tk = writer->tk;
+    tk__bytes *json = &writer->json;
+    tk__add_json(tk, json, "{'type': 'TemplateProcessing', 'single': [");
+    for (int i = 0; i < 3; i++) { // one text, and then the two of a pair
+        tk__add_json(tk, json, i == 1 ? "], 'pair': [" : "");
+        if (adds_bos)
+            tk__add_json(tk, json, item, tk__json_comma(json), "SpecialToken", "bos", i / 2);
+        tk__add_json(tk, json, item, tk__json_comma(json), "Sequence", i < 2 ? "A" : "B", i / 2);
+        if (adds_eos)
+            tk__add_json(tk, json, item, ", ", "SpecialToken", "eos", i / 2);
+    }
+    tk__add_json(tk, json, "], 'special_tokens': {");
+    if (adds_bos)
+        tk__add_json(tk, json, special, "", "bos", "bos", writer->role_ids[TK__BOS_ROLE],
+                     tk__role_token(writer->files, TK__BOS_ROLE));
+    if (adds_eos)
+        tk__add_json(tk, json, special, tk__json_comma(json), "eos", "eos",
+                     writer->role_ids[TK__EOS_ROLE], tk__role_token(writer->files, TK__EOS_ROLE));
+    tk__add_json(tk, json, "}}");
+}
+
+TK__PRIVATE void tk__write_post_processor(tk__tokenizer_writer *writer, const tk__json *config,
+                                          const tk__json *given) {
+    const tk__tokenizer_files *files = writer->files;
+    const int32_t *ids = writer->role_ids;
+    bool is_roberta = files->kind == TK__ROBERTA_TOKENIZER;
+    const char *type = is_roberta ? "RobertaProcessing" : "BertProcessing";
+    if (files->kind == TK__GPT2_TOKENIZER && files->vocabulary.input.name)
+        tk__write_template(writer,
+                           ids[TK__BOS_ROLE] >= 0 && tk__flag_or(config, "add_bos_token", false),
+                           ids[TK__EOS_ROLE] >= 0 && tk__flag_or(config, "add_eos_token", false));
+    if (!(is_roberta || files->kind == TK__BERT_TOKENIZER) || ids[TK__SEP_ROLE] < 0 ||
+        ids[TK__CLS_ROLE] < 0 || !tk__is_usual_part(files, "post_processor", type))
+        return;
+    tk__add_json(writer->tk, &writer->json, "{'type': %s, 'sep': [%s, %d], 'cls': [%s, %d]", type,
+                 tk__role_token(files, TK__SEP_ROLE), ids[TK__SEP_ROLE],
+                 tk__role_token(files, TK__CLS_ROLE), ids[TK__CLS_ROLE]);
+    tk__add_json(
+        writer->tk, &writer->json,
+        is_roberta ? ", 'trim_offsets': %b, 'add_prefix_space': %b}" : "}",
+        tk__flag_or(config, "trim_offsets", tk__flag_or(given, "trim_offsets", true)),
+        tk__flag_or(config, "add_prefix_space", tk__flag_or(given, "add_prefix_space", false)));
+}
+
+TK__PRIVATE void tk__write_decoder(tk__tokenizer_writer *writer, const tk__json *config,
+                                   const tk__json *given) {
+    const tk__tokenizer_files *files = writer->files;
+    (void)given;
+    if (!files->vocabulary.input.name)
+        return;
+    if (files->kind == TK__BERT_TOKENIZER)
+        tk__add_json(writer->tk, &writer->json,
+                     "{'type': 'WordPiece', 'prefix': '##', 'cleanup': true}");
+    else if (files->kind == TK__CTC_TOKENIZER)
+        tk__add_json(writer->tk, &writer->json,
+                     "{'type': 'CTC', 'pad_token': %s, 'word_delimiter_token': %s, "
+                     "'cleanup': false, 'lowercase': %b}",
+                     tk__text_or(tk__role_token(files, TK__PAD_ROLE), ""),
+                     tk__word_delimiter(files), tk__flag_or(config, "do_lower_case", false));
+    else
+        tk__write_byte_level(writer, true, true);
+}
+
+TK__PRIVATE void tk__write_tokenizer_parts(tk__tokenizer_writer *writer) {
+    static const struct {
+        const char *key;
+        void (*write)(tk__tokenizer_writer *writer, const tk__json *config, const tk__json *given);
+    } parts[] = {{"normalizer", tk__write_normalizer},
+                 {"pre_tokenizer", tk__write_pre_tokenizer},
+                 {"post_processor", tk__write_post_processor},
+                 {"decoder", tk__write_decoder},
+                 {"model", NULL}};
+    const tk__tokenizer_files *files = writer->files;
+    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
+        const tk__json *given = tk__any_member(tk__root_of(&files->whole), parts[i].key);
+        tk__add_json(writer->tk, &writer->json, ",\n%s: ", parts[i].key);
+        size_t start = writer->json.size;
+        if (parts[i].write)
+            parts[i].write(writer, tk__root_of(&files->config),
+                           tk__given_part(files, parts[i].key));
+        if (writer->json.size == start && given)
+            tk__add_json_value(writer->tk, &writer->json, &files->whole.input, given);
+        else if (writer->json.size == start)
+            tk__add_json(writer->tk, &writer->json, "null");
+    }
+}
+
+// The tokenizer of files that are in memory, and parsed but for the vocabulary and the merges.
+TK__PRIVATE tk_tokenizer *tk__tokenizer_of_files(tk_context *tk, tk__tokenizer_files *files) {
+    if (tk_failed(tk) || (files->vocabulary.input.name && !tk__convert_vocabulary(tk, files)))
+        return NULL;
+    tk__tokenizer_writer writer = TK__ZERO;
+    writer.tk = tk;
+    writer.files = files;
+    memset(writer.role_ids, -1, sizeof writer.role_ids);
+    const tk__json *tokens = tk__any_member(tk__given_part(files, "model"), "vocab");
+    if (!tokens)
+        (void)tk__bad_input(tk, &files->whole.input, "has no model with a \"%s\"", "vocab");
+    else if (tk__read_distinct_ids(tk, &files->whole.input, tokens, &writer.vocabulary)) {
+        tk__add_json(tk, &writer.json, "{'version': '1.0',\n");
+        tk__write_added_tokens(&writer);
+        tk__write_tokenizer_parts(&writer);
+        tk__add_json(tk, &writer.json, "}\n");
+    }
+    tk__free_vocabulary(tk, &writer.vocabulary);
+    tk__free_vocabulary(tk, &writer.added);
+    tk__input input = {files->whole.input.name, writer.json.data, writer.json.size, TK__ZERO};
+    tk_tokenizer *tokenizer = tk_failed(tk) ? NULL : tk__read_tokenizer(tk, &input);
+    tk__bytes_free(tk, &writer.json);
+    if (!tokenizer)
+        return NULL;
+    for (int role = 0; role < TK__ROLES; role++) {
+        // Without a word on it from the files or the family, the reader's guess stands.
+        if (files->kind != TK__OTHER_TOKENIZER || tk__token_setting(files, tk__role_keys[role]))
+            *tk__role_id(&tokenizer->info, role) = writer.role_ids[role];
+    }
+    const tk__json *length = tk__token_setting(files, "model_max_length");
+    length = length ? length : tk__token_setting(files, "max_len");
+    tokenizer->info.max_length = (int)tk__max(tk__natural_number(length), 0);
+    return tokenizer;
+}
+
+// ===== config/pretrained/load_tokenizer.h ========================================================
+// Finding a tokenizer's files in a repository.
+
+typedef struct tk__tokenizer_source {
+    tk_context *tk;
+    tk__repository *repository;
+    tk_module *model; // keeps the files; optional
+} tk__tokenizer_source;
+
+// Returns whether there is such a file, and it was read.
+TK__PRIVATE bool tk__fetch_tokenizer_file(tk__tokenizer_source source, const char *name,
+                                          tk__tokenizer_file *file) {
+    if (tk_failed(source.tk))
+        return false;
+    tk_source path = TK__ZERO;
+    file->path = tk__repository_file(source.tk, source.repository, name);
+    path.path = file->path;
+    if (!file->path || !tk__input_open(source.tk, path, &file->input))
+        return false;
+    if (file->input.size >= 3 && memcmp(file->input.data, "\xef\xbb\xbf", 3) == 0) {
+        file->input.data += 3;
+        file->input.size -= 3;
+    }
+    tk__input kept = {name, file->input.data, file->input.size, TK__ZERO};
+    if (source.model)
+        tk__keep_file(source.tk, source.model, &kept);
+    return !tk_failed(source.tk);
+}
+
+TK__PRIVATE bool tk__fetch_tokenizer_json(tk__tokenizer_source source, const char *name,
+                                          tk__tokenizer_file *file) {
+    return tk__fetch_tokenizer_file(source, name, file) &&
+           tk__parse_tokenizer_file(source.tk, file);
+}
+
+// The tokenizer's class, or else the model's type, or else "".
+TK__PRIVATE tk__text tk__tokenizer_class(tk__tokenizer_source source, const tk__json *config) {
+    const char *name = tk__string_or(config, "tokenizer_class", NULL);
+    tk__tokenizer_file file = TK__ZERO;
+    source.model = NULL;
+    if (!name && tk__fetch_tokenizer_json(source, "config.json", &file))
+        name = tk__string_or(file.json.values, "tokenizer_class",
+                             tk__string_or(file.json.values, "model_type", NULL));
+    tk__text result = tk__format("%.100s", tk__text_or(name, ""));
+    tk__free_tokenizer_file(source.tk, &file);
+    return result;
+}
+
+// Without tokenizer.json, it takes a known class to give meaning to a vocabulary. If none is named,
+// the files decide.
+TK__PRIVATE void tk__settle_older_kind(tk__tokenizer_source source, const char *name,
+                                       bool has_lines, tk__tokenizer_files *files) {
+    if (!has_lines && files->kind != TK__CTC_TOKENIZER)
+        tk__fetch_tokenizer_file(source, "merges.txt", &files->merges);
+    tk__tokenizer_kind fitting = has_lines                  ? TK__BERT_TOKENIZER
+                                 : files->merges.input.name ? TK__GPT2_TOKENIZER
+                                                            : TK__CTC_TOKENIZER;
+    bool has_bytes = files->kind == TK__GPT2_TOKENIZER || files->kind == TK__ROBERTA_TOKENIZER;
+    if (!name[0])
+        files->kind = fitting;
+    else if (has_bytes ? fitting != TK__GPT2_TOKENIZER : fitting != files->kind)
+        (void)tk__bad_input(source.tk, &files->vocabulary.input,
+                            "is not enough for a tokenizer of the kind \"%s\": it needs %s", name,
+                            has_bytes && !has_lines ? "merges.txt" : "tokenizer.json");
+}
+
+// Each file may cost a request, so this asks only for those that can matter.
+TK__PRIVATE bool tk__fetch_tokenizer_files(tk__tokenizer_source source,
+                                           tk__tokenizer_files *files) {
+    bool is_whole = tk__fetch_tokenizer_json(source, "tokenizer.json", &files->whole);
+    bool has_lines = !is_whole && tk__fetch_tokenizer_file(source, "vocab.txt", &files->vocabulary);
+    if (!is_whole && !has_lines &&
+        !tk__fetch_tokenizer_file(source, "vocab.json", &files->vocabulary))
+        return false;
+    tk__fetch_tokenizer_json(source, "tokenizer_config.json", &files->config);
+    if (tk_failed(source.tk))
+        return false;
+    const tk__json *config = tk__root_of(&files->config);
+    tk__text name = tk__tokenizer_class(source, config);
+    files->kind = tk__tokenizer_kind_of(name.text);
+    if (!is_whole)
+        tk__settle_older_kind(source, name.text, has_lines, files);
+    if (!tk__any_member(config, "added_tokens_decoder")) { // which took the place of two files
+        tk__fetch_tokenizer_json(source, "special_tokens_map.json", &files->special_tokens);
+        if (!is_whole)
+            tk__fetch_tokenizer_json(source, "added_tokens.json", &files->added_tokens);
+    }
+    // These only the model keeps: transformers needs the first, and the second is for chat.
+    tk__tokenizer_file unused = TK__ZERO;
+    if (source.model && is_whole && files->kind == TK__CTC_TOKENIZER)
+        tk__fetch_tokenizer_file(source, "vocab.json", &unused);
+    else if (source.model && tk__any_member(config, "backend")) // as transformers 5 writes
+        tk__fetch_tokenizer_file(source, "chat_template.jinja", &unused);
+    tk__free_tokenizer_file(source.tk, &unused);
+    return !tk_failed(source.tk);
+}
+
+// NULL if the repository has no tokenizer, which is no failure. `model`, if given, keeps the files.
+TK__PRIVATE tk_tokenizer *tk__repository_tokenizer(tk_context *tk, tk__repository *repository,
+                                                   tk_module *model) {
+    tk__tokenizer_source source = {tk, repository, model};
+    tk__tokenizer_files files = TK__ZERO;
+    tk_tokenizer *tokenizer =
+        tk__fetch_tokenizer_files(source, &files) ? tk__tokenizer_of_files(tk, &files) : NULL;
+    tk__free_tokenizer_files(tk, &files);
+    return tokenizer;
+}
+
+TK_API tk_tokenizer *tk_load_tokenizer(tk_context *tk, const char *name_or_path) {
+    if (!tk__enter(tk, __func__))
+        return NULL;
+    tk__repository repository = TK__ZERO;
+    tk_tokenizer *tokenizer = NULL;
+    if (tk__open_repository(tk, name_or_path, NULL, &repository))
+        tokenizer = tk__repository_tokenizer(tk, &repository, NULL);
+    if (!tokenizer && !tk_failed(tk))
+        (void)tk__fail(tk, TK_ERR_FILE, "\"%s\" has no tokenizer.json, vocab.txt or vocab.json",
+                       name_or_path);
+    tk__close_repository(tk, &repository);
+    return tokenizer;
+}
+
 // ===== config/tables/samples.h ===================================================================
 // The registry's entries for tokenizers, for samples of a run, and for reports on the machine.
 // A config gives the options of generation beside the prompts, not in a group of their own.
@@ -50442,10 +58993,23 @@ static const tk_field tk__generate_callback_fields[] = {
     TK_FIELD(tk_generate_callback_desc, interval, TEXT, "how often; default 1ep"),
     TK_OBJECT_FIELD(tk_generate_callback_desc, tokenizer, "tokenizer", "default: bytes"),
     TK__GENERATE_FIELD(max_new_tokens, INT, "the most tokens to add; default 20"),
+    TK__GENERATE_FIELD(min_new_tokens, OPTIONAL, "the fewest tokens to add"),
+    TK__GENERATE_FIELD(end_tokens, OPTIONAL, "the ids that end a text"),
     TK__GENERATE_FIELD(temperature, DOUBLE, "above 0, tokens are drawn at random"),
     TK__GENERATE_FIELD(top_k, INT, "draw among this many of the likeliest tokens"),
+    TK__GENERATE_FIELD(top_p, DOUBLE, "draw among the likeliest, with this much probability"),
     TK__GENERATE_FIELD(seed, UINT64, "of the draws"),
-    TK__GENERATE_FIELD(end_token, OPTIONAL, "the id that ends a text"),
+    TK__GENERATE_FIELD(greedy, BOOL, "never draw, whatever the model's settings"),
+    TK__GENERATE_FIELD(num_beams, INT, "above 1, a beam search"),
+    TK__GENERATE_FIELD(length_penalty, OPTIONAL, "higher favours longer beams; default 1"),
+    TK__FIELD("early_stopping", tk_generate_callback_desc, options.early_stopping, TK_FIELD_CHOICE,
+              "when a beam search stops", "default|guess|at_once|never", NULL, 0, 0),
+    TK__GENERATE_FIELD(repetition_penalty, DOUBLE, "above 1, repeated tokens are less likely"),
+    TK__GENERATE_FIELD(no_repeat_ngram_size, OPTIONAL, "no run of so many tokens comes twice"),
+    TK__GENERATE_FIELD(forced_first_token, OPTIONAL, "the id that starts each continuation"),
+    TK__GENERATE_FIELD(forced_last_token, OPTIONAL, "the id that ends one at its limit"),
+    TK__GENERATE_FIELD(start_token, OPTIONAL, "the id that a decoder starts from"),
+    TK__GENERATE_FIELD(ignore_model_settings, BOOL, "take only the model's start and end tokens"),
     TK__GENERATE_FIELD(window, INT, "the most tokens that the model sees"),
     TK__GENERATE_FIELD(batch_size, INT, "the most prompts in one pass; default all"),
     TK_END_FIELDS,
@@ -50483,6 +59047,20 @@ static const tk_field tk__mlperf_fields[] = {
     TK_END_FIELDS,
 };
 
+typedef struct tk__pretrained_tokenizer_desc {
+    const char *name;
+} tk__pretrained_tokenizer_desc;
+
+static const tk_field tk__pretrained_tokenizer_fields[] = {
+    TK_FIELD(tk__pretrained_tokenizer_desc, name, TEXT, "a folder, or a name on the hub"),
+    TK_END_FIELDS,
+};
+
+TK__PRIVATE void *tk__make_pretrained_tokenizer(tk_context *tk, const void *desc, void *user) {
+    (void)user;
+    return tk_load_tokenizer(tk, ((const tk__pretrained_tokenizer_desc *)desc)->name);
+}
+
 TK__PLAIN_MAKER(byte_tokenizer)
 TK__MAKER(generate_callback, tk_generate_callback_desc)
 TK__MAKER(image_visualizer, tk_image_visualizer_desc)
@@ -50491,6 +59069,9 @@ TK__MAKER(mlperf_callback, tk_mlperf_callback_desc)
 
 static TK__UNUSED const tk_registration tk__samples_entries[] = {
     TK__PLAIN_ENTRY("tokenizer", "ByteTokenizer", byte_tokenizer, "makes each byte a token"),
+    TK__ENTRY("tokenizer", "PretrainedTokenizer", pretrained_tokenizer,
+              tk__pretrained_tokenizer_desc, tk__pretrained_tokenizer_fields,
+              "a tokenizer in Hugging Face's files", "{\"name\": \".\"}"),
     TK__ENTRY("callback", "Generate", generate_callback, tk_generate_callback_desc,
               tk__generate_callback_fields, "logs how the model continues some prompts",
               "{\"prompts\": [\"Once\", \"The\", \"A\"]}"),
@@ -50843,1383 +59424,6 @@ TK_API void tk_print_table(const tk_table *table) {
         if (table->columns[i].about.categories > 1)
             tk__warn_of_twin_categories(table, i);
     }
-}
-
-// ===== data/table_types.h ========================================================================
-// Putting cells into columns, and finding the columns' types on the way.
-
-//
-// A column is taken for numbers until a cell says otherwise. The numbers' spelling is lost by
-// then, so the reader keeps that lesson and starts the file again. Most lessons come in the first
-// rows, which makes this cheaper than holding the text or always reading twice.
-
-// ===== formats/text_stream.h =====================================================================
-// A window that moves over a text of any size: plain or gzip, in any encoding, read as UTF-8.
-
-#define TK__TEXT_CHUNK (4 * TK__INFLATE_STEP)
-#define TK__RECORD_MIB 16
-
-typedef struct tk__text_stream {
-    tk_context *tk;
-    FILE *file;      // until it has all been read
-    tk__input input; // a window on the file, or all of the memory
-    size_t input_at;
-    tk__gunzipper *gzip;
-    tk__bytes unpacked;
-    size_t unpacked_at;
-    tk_encoding encoding; // AUTO for as long as all is ASCII
-    bool is_guessed;
-    int high_bytes;      // in a row, in Windows-1252
-    const char *problem; // with what comes after the window
-    bool is_at_end;      // nothing comes after the window
-    tk__bytes text;      // the window; a zero follows it, and none is within it
-    size_t at;           // what comes before is done with
-    int64_t line;        // at `at`
-    int64_t decoded;     // bytes so far
-} tk__text_stream;
-
-TK__PRIVATE void tk__drop_first_bytes(tk__bytes *bytes, size_t count) {
-    if (count > 0)
-        memmove(bytes->data, bytes->data + count, bytes->size - count);
-    bytes->size -= count;
-}
-
-// Makes the input reach a chunk ahead, or to the end of the file.
-TK__PRIVATE bool tk__read_ahead(tk__text_stream *stream) {
-    tk__input *input = &stream->input;
-    size_t used = stream->gzip ? stream->gzip->inflater.position / 8 : stream->input_at;
-    if (!stream->file || used + TK__TEXT_CHUNK <= input->size)
-        return true;
-    used = (size_t)tk__min((int64_t)used, (int64_t)input->size);
-    tk__drop_first_bytes(&input->owned, used);
-    stream->input_at = 0;
-    if (stream->gzip) {
-        stream->gzip->inflater.position -= 8 * used;
-        stream->gzip->passed += used;
-    }
-    if (!tk__bytes_reserve(stream->tk, &input->owned, TK__TEXT_CHUNK))
-        return false;
-    size_t got = fread(input->owned.data + input->owned.size, 1, TK__TEXT_CHUNK, stream->file);
-    input->owned.size += got;
-    input->data = input->owned.data;
-    input->size = input->owned.size;
-    if (ferror(stream->file))
-        return tk__file_error(stream->tk, "read", input->name);
-    if (got < TK__TEXT_CHUNK) {
-        fclose(stream->file);
-        stream->file = NULL;
-    }
-    return true;
-}
-
-// The same for the unpacked bytes, of which those that a match may reach are kept.
-TK__PRIVATE bool tk__unpack_ahead(tk__text_stream *stream) {
-    size_t *start = &stream->gzip->inflater.start;
-    size_t spent = (size_t)tk__max((int64_t)stream->unpacked_at - TK__FARTHEST_MATCH, 0);
-    tk__drop_first_bytes(&stream->unpacked, spent);
-    stream->unpacked_at -= spent;
-    *start = *start > spent ? *start - spent : 0;
-    bool is_sound = tk__bytes_reserve(stream->tk, &stream->unpacked, TK__TEXT_CHUNK);
-    while (is_sound && stream->unpacked.size - stream->unpacked_at <= TK__TEXT_CHUNK) {
-        is_sound = tk__read_ahead(stream);
-        if (!is_sound || tk__gunzip_is_done(&stream->input, stream->gzip))
-            break;
-        is_sound = tk__gunzip_step(stream->tk, &stream->input, stream->gzip, &stream->unpacked);
-    }
-    return is_sound;
-}
-
-// How many of the first `size` bytes are ASCII other than zero.
-TK__PRIVATE size_t tk__ascii_span(const uint8_t *data, size_t size) {
-    size_t at = 0;
-    for (uint64_t word; at + 8 <= size; at += 8) {
-        memcpy(&word, data + at, 8);
-        if ((word | (word - 0x0101010101010101u)) & 0x8080808080808080u)
-            break;
-    }
-    while (at < size && data[at] > 0 && data[at] < 0x80)
-        at++;
-    return at;
-}
-
-// Decodes the character at `*at` to `out`, and returns its length there, or 0 if it is bad.
-TK__PRIVATE size_t tk__decode_character(tk__text_stream *stream, const uint8_t *data, size_t size,
-                                        size_t *at, char *out) {
-    memset(out, 0, 4);
-    if (stream->encoding == TK_ENCODING_UTF16_LE || stream->encoding == TK_ENCODING_UTF16_BE) {
-        if (*at + 2 <= size)
-            tk__put_utf8(out,
-                         tk__take_utf16(data, size, at, stream->encoding == TK_ENCODING_UTF16_LE));
-        return *out ? tk__utf8_length(out) : 0;
-    }
-    memcpy(out, data + *at, size - *at < 4 ? size - *at : 4);
-    size_t length = *out ? tk__utf8_length(out) : 0;
-    if (stream->encoding == TK_ENCODING_AUTO)
-        stream->encoding = length > 0 ? TK_ENCODING_UTF8 : TK_ENCODING_WINDOWS_1252;
-    if (stream->encoding == TK_ENCODING_UTF8) {
-        *at += length;
-        return length;
-    }
-    // Western words have few accents in a row. Other scripts' code pages have little else.
-    long code = tk__windows_1252_code(data[(*at)++]);
-    if (code == 0 || (stream->is_guessed && ++stream->high_bytes > 3))
-        return 0;
-    return (size_t)(tk__put_utf8(out, code) - out);
-}
-
-// Appends the characters that start before `stop`, and returns the bytes that they took.
-TK__PRIVATE size_t tk__decode_text(tk__text_stream *stream, const uint8_t *data, size_t size,
-                                   size_t stop) {
-    tk__bytes *text = &stream->text;
-    bool is_wide =
-        stream->encoding == TK_ENCODING_UTF16_LE || stream->encoding == TK_ENCODING_UTF16_BE;
-    size_t at = 0;
-    while (at < stop && !stream->problem) {
-        size_t length = is_wide ? 0 : tk__ascii_span(data + at, stop - at);
-        if (length > 0) {
-            memcpy(text->data + text->size, data + at, length);
-            at += length;
-            stream->high_bytes = 0;
-        } else if (!is_wide && data[at] == 0) {
-            stream->problem = "a zero byte, which no text has; save it as CSV";
-        } else {
-            length = tk__decode_character(stream, data, size, &at, (char *)text->data + text->size);
-            if (length == 0)
-                stream->problem = "bytes of another encoding; save it as UTF-8, or set encoding";
-        }
-        text->size += length;
-    }
-    text->data[text->size] = 0;
-    return at;
-}
-
-TK__PRIVATE bool tk__decode_chunk(tk__text_stream *stream) {
-    if (!(stream->gzip ? tk__unpack_ahead(stream) : tk__read_ahead(stream)) ||
-        !tk__bytes_reserve(stream->tk, &stream->text, 3 * TK__TEXT_CHUNK + 8))
-        return false;
-    size_t *at = stream->gzip ? &stream->unpacked_at : &stream->input_at;
-    const uint8_t *data = (stream->gzip ? stream->unpacked.data : stream->input.data) + *at;
-    size_t size = (stream->gzip ? stream->unpacked.size : stream->input.size) - *at;
-    if (stream->decoded == 0 && size >= 4 && memcmp(data, "PK\3\4", 4) == 0)
-        return tk__bad_input(stream->tk, &stream->input, "is %s: save the table as CSV",
-                             "a zip archive or a workbook");
-    int high = stream->decoded == 0 && stream->is_guessed ? tk__utf16_high_byte(data, size) : -1;
-    if (high >= 0)
-        stream->encoding = high == 1 ? TK_ENCODING_UTF16_LE : TK_ENCODING_UTF16_BE;
-    // Unless this is the last chunk, stop early enough for a character to be whole.
-    bool is_last = size < TK__TEXT_CHUNK;
-    size_t used = tk__decode_text(stream, data, size, is_last ? size : TK__TEXT_CHUNK - 4);
-    *at += used;
-    stream->decoded += (int64_t)used;
-    stream->is_at_end = is_last && !stream->problem;
-    return true;
-}
-
-TK__PRIVATE const char *tk__stream_text(const tk__text_stream *stream) {
-    return (const char *)stream->text.data + stream->at;
-}
-
-// The length of the line end at `text`, or 0.
-static inline int tk__line_end_length(const char *text, tk_line_end kind) {
-    if (text[0] == '\n')
-        return kind == TK_LINE_END_ANY || kind == TK_LINE_END_LF;
-    if (text[0] != '\r' || kind == TK_LINE_END_LF)
-        return 0;
-    return text[1] == '\n' && kind != TK_LINE_END_CR ? 2 : kind != TK_LINE_END_CRLF;
-}
-
-// The line ends in `text` up to `end`.
-TK__PRIVATE int64_t tk__count_line_ends(const char *text, const char *end) {
-    int64_t count = 0;
-    for (; text < end; text++)
-        count += *text == '\n' || (*text == '\r' && text[1] != '\n');
-    return count;
-}
-
-// Moves the window on, for a record that starts at `at` and does not end within it. What is left
-// at least doubles, so that scanning a long record again and again stays linear.
-TK__PRIVATE bool tk__extend_text(tk__text_stream *stream) {
-    size_t left = stream->text.size - stream->at;
-    size_t limit = (size_t)TK__RECORD_MIB << 20;
-    if (stream->problem) {
-        const char *text = tk__stream_text(stream);
-        return tk__bad_input(stream->tk, &stream->input, "has at line %lld %s",
-                             (long long)(stream->line + tk__count_line_ends(text, text + left)),
-                             stream->problem);
-    }
-    if (left > limit)
-        return tk__bad_input(stream->tk, &stream->input,
-                             "has a row of more than %d MiB at line %lld: is a quote left open?",
-                             TK__RECORD_MIB, (long long)stream->line);
-    tk__drop_first_bytes(&stream->text, stream->at);
-    stream->at = 0;
-    do {
-        if (!tk__decode_chunk(stream))
-            return false;
-    } while (stream->text.size < 2 * left && stream->text.size <= limit && !stream->is_at_end &&
-             !stream->problem);
-    return true;
-}
-
-// Starts a zeroed stream, with its first chunk. Close it also after a failure.
-TK__PRIVATE bool tk__open_text(tk_context *tk, const char *name, tk_source source,
-                               tk_encoding encoding, tk__text_stream *stream) {
-    stream->tk = tk;
-    stream->line = 1;
-    stream->encoding = encoding;
-    stream->is_guessed = encoding == TK_ENCODING_AUTO;
-    if (source.path)
-        stream->file = fopen(source.path, "rb" TK__NO_INHERIT);
-    if (source.path ? !stream->file && !tk__file_error(tk, "open", source.path)
-                    : !tk__input_open(tk, source, &stream->input))
-        return false;
-    stream->input.name = name;
-    if (!tk__read_ahead(stream))
-        return false;
-    if (tk__is_gzip_at(&stream->input, 0))
-        stream->gzip = TK__NEW(tk, tk__gunzipper, 1);
-    if (tk_failed(tk) || !tk__decode_chunk(stream))
-        return false;
-    while (tk__starts_with(tk__stream_text(stream), "\xef\xbb\xbf"))
-        stream->at += 3;
-    return true;
-}
-
-TK__PRIVATE void tk__close_text(tk__text_stream *stream) {
-    if (stream->file)
-        fclose(stream->file);
-    tk__bytes_free(stream->tk, &stream->input.owned);
-    tk__bytes_free(stream->tk, &stream->unpacked);
-    tk__bytes_free(stream->tk, &stream->text);
-    tk__discard(stream->tk, stream->gzip);
-}
-
-// ===== formats/csv.h =============================================================================
-// Cutting CSV (RFC 4180, with any separator) into rows of cells.
-
-#define TK__MAX_COLUMNS 100000
-
-typedef enum tk__csv_result {
-    TK__CSV_ROW,
-    TK__CSV_OPEN_QUOTE,
-    TK__CSV_STRAY_QUOTE,
-    TK__CSV_TOO_WIDE // or memory ran out
-} tk__csv_result;
-
-typedef struct tk__csv {
-    tk_context *tk;
-    char separator; // a space stands for runs of spaces and tabs; zero for none
-    char quote;     // zero for none
-    tk_line_end line_end;
-    bool may_end_cell[256];
-
-    // The last row that was cut. Its cells point into the text, and are trimmed.
-    tk__cell *cells;
-    int count;
-    int capacity;
-    int64_t lines; // that it takes
-    bool has_quotes;
-    tk__bytes doubled; // the numbers, as ints, of the cells that hold doubled quotes
-    const char *end;   // after its line end, or where the cutting stopped
-} tk__csv;
-
-TK__PRIVATE void tk__set_csv_separator(tk__csv *csv, char separator) {
-    csv->separator = separator;
-    for (int byte = 0; byte < 256; byte++)
-        csv->may_end_cell[byte] = byte == 0 || byte == '\n' || byte == '\r' || byte == separator ||
-                                  (byte == '\t' && separator == ' ');
-}
-
-static inline const char *tk__skip_csv_blanks(const tk__csv *csv, const char *at) {
-    while (*at == ' ' || (*at == '\t' && csv->separator != '\t'))
-        at++;
-    return at;
-}
-
-static inline bool tk__ends_csv_cell(const tk__csv *csv, const char *at) {
-    return csv->may_end_cell[(unsigned char)*at] &&
-           ((*at != '\n' && *at != '\r') || tk__line_end_length(at, csv->line_end) > 0);
-}
-
-// From an opening quote. Leaves `end` at what follows the cell.
-TK__PRIVATE tk__csv_result tk__cut_quoted_cell(tk__csv *csv, const char *open, tk__cell *cell) {
-    const char *close = strchr(open + 1, csv->quote);
-    const char *first = close;
-    while (close && close[1] == csv->quote)
-        close = strchr(close + 2, csv->quote);
-    if (!close) {
-        csv->end = open + strlen(open);
-        return TK__CSV_OPEN_QUOTE;
-    }
-    csv->end = csv->separator == ' ' ? close + 1 : tk__skip_csv_blanks(csv, close + 1);
-    if (!tk__ends_csv_cell(csv, csv->end))
-        return TK__CSV_STRAY_QUOTE;
-    cell->text = open + 1;
-    cell->length = (size_t)(close - cell->text);
-    csv->has_quotes = true;
-    if (close != first)
-        tk__bytes_add(csv->tk, &csv->doubled, &csv->count, sizeof csv->count);
-    csv->lines += tk__count_line_ends(open, close);
-    return TK__CSV_ROW;
-}
-
-TK__PRIVATE bool tk__add_room_for_cells(tk__csv *csv) {
-    int capacity = (int)tk__min(2 * csv->capacity + 16, TK__MAX_COLUMNS);
-    tk__cell *cells = capacity > csv->capacity ? TK__NEW(csv->tk, tk__cell, capacity) : NULL;
-    if (!cells)
-        return false;
-    tk__copy_or_zero(cells, csv->cells, (size_t)csv->capacity * sizeof *cells);
-    tk__discard(csv->tk, csv->cells);
-    csv->cells = cells;
-    csv->capacity = capacity;
-    return true;
-}
-
-// Cuts the row at `at`, in a text that ends with a zero. The text stays as it is, so a row can be
-// cut again with another separator, or once more of it has been read.
-TK__PRIVATE tk__csv_result tk__cut_csv_row(tk__csv *csv, const char *at) {
-    csv->count = 0;
-    csv->lines = 1;
-    csv->has_quotes = false;
-    csv->doubled.size = 0;
-    for (;; at++) {
-        csv->end = at;
-        if (csv->count == csv->capacity && !tk__add_room_for_cells(csv))
-            return TK__CSV_TOO_WIDE;
-        at = tk__skip_csv_blanks(csv, at);
-        tk__cell cell = {at, 0};
-        bool is_quoted = *at == csv->quote && *at;
-        tk__csv_result result = is_quoted ? tk__cut_quoted_cell(csv, at, &cell) : TK__CSV_ROW;
-        // TSV is often written without quoting, and a sentence may start with a quote.
-        if (result == TK__CSV_STRAY_QUOTE && csv->separator == '\t')
-            is_quoted = false;
-        else if (result != TK__CSV_ROW)
-            return result;
-        if (is_quoted) {
-            at = csv->end;
-        } else {
-            while (!tk__ends_csv_cell(csv, at))
-                at++;
-            cell.length = (size_t)(at - cell.text);
-        }
-        csv->cells[csv->count++] = tk__trim_cell(cell);
-        if (csv->separator == ' ' && (*at == ' ' || *at == '\t')) {
-            at = tk__skip_csv_blanks(csv, at);
-            at -= !tk__ends_csv_cell(csv, at);
-        }
-        if (*at == '\n' || *at == '\r' || !*at)
-            break;
-    }
-    csv->end = at + tk__line_end_length(at, csv->line_end);
-    return TK__CSV_ROW;
-}
-
-// Nothing but blanks and separators. A lone "" is how a row of one missing value is written.
-TK__PRIVATE bool tk__is_blank_csv_row(const tk__csv *csv) {
-    for (int i = 0; i < csv->count; i++) {
-        if (csv->cells[i].length > 0)
-            return false;
-    }
-    return csv->count > 1 || !csv->has_quotes;
-}
-
-// Turns "" into " within the quoted cells, in place.
-TK__PRIVATE void tk__undouble_csv_quotes(tk__csv *csv) {
-    for (size_t i = 0; i < csv->doubled.size / sizeof(int); i++) {
-        tk__cell *cell = &csv->cells[((const int *)(void *)csv->doubled.data)[i]];
-        char *text = (char *)(uintptr_t)cell->text;
-        size_t length = 0;
-        for (size_t at = 0; at < cell->length; at += text[at] == csv->quote ? 2 : 1)
-            text[length++] = text[at];
-        cell->length = length;
-    }
-}
-
-// Reads the next row, which may be blank. Returns false at the end, and on failure.
-TK__PRIVATE bool tk__next_csv_row(tk__csv *csv, tk__text_stream *stream) {
-    tk__csv_result result = tk__cut_csv_row(csv, tk__stream_text(stream));
-    while (!*csv->end && !stream->is_at_end) {
-        if (!tk__extend_text(stream))
-            return false;
-        result = tk__cut_csv_row(csv, tk__stream_text(stream));
-    }
-    if (result == TK__CSV_TOO_WIDE)
-        return tk__bad_input(csv->tk, &stream->input, "has more than %d columns at line %lld",
-                             TK__MAX_COLUMNS, (long long)stream->line);
-    if (result != TK__CSV_ROW)
-        return tk__bad_input(csv->tk, &stream->input,
-                             "has at line %lld, column %d %s; double any quote within a cell, or "
-                             "set quote to none",
-                             (long long)(stream->line + csv->lines - 1), csv->count + 1,
-                             result == TK__CSV_OPEN_QUOTE ? "a quote that is never closed"
-                                                          : "a quote that ends within a cell");
-    const char *row = tk__stream_text(stream);
-    tk__undouble_csv_quotes(csv);
-    stream->at += (size_t)(csv->end - row);
-    stream->line += csv->lines;
-    return csv->end > row && !tk_failed(csv->tk);
-}
-
-TK_API size_t tk_csv_cell(char *out, size_t size, const char *text) {
-    tk__cell cell = tk__cell_of(tk__text_or(text, ""));
-    bool is_quoted = strpbrk(cell.text, ",;\t\"\r\n") || tk__trim_cell(cell).length < cell.length;
-    size_t length = 0;
-    for (int64_t i = -(int64_t)is_quoted; i < (int64_t)cell.length + is_quoted; i++) {
-        bool is_inside = i >= 0 && i < (int64_t)cell.length;
-        for (int copies = is_inside && cell.text[i] == '"' ? 2 : 1; copies > 0; copies--) {
-            if (++length < size)
-                out[length - 1] = (char)(is_inside ? cell.text[i] : '"');
-        }
-    }
-    if (size > 0)
-        out[length < size ? length : size - 1] = 0;
-    return length;
-}
-
-#define TK__SURELY_NUMERIC 1000   // after so many numbers, a word is a stray one
-#define TK__MOST_CATEGORIES 65536 // with more, a column without a rule is text
-
-typedef struct tk__column_lesson {
-    bool has_words;
-    char mark; // the decimal one, once it is certain
-} tk__column_lesson;
-
-// What one pass over the file has seen of a column.
-typedef struct tk__column_tally {
-    tk__column_lesson lesson;
-    bool has_rule;
-    bool has_gaps;     // cells that are missing only among numbers
-    bool has_nesting;  // JSON's lists and objects
-    char doubtful[12]; // a number such as 1,234, whose value depends on the mark
-    int64_t doubtful_row;
-    int64_t present;
-    int64_t kinds[TK__CELL_KINDS];
-    int distinct[TK__CELL_KINDS];
-    tk__word_set categories;
-} tk__column_tally;
-
-typedef struct tk__table_reader {
-    tk_context *tk;
-    const tk_table_desc *desc;
-    tk_table *table;
-    tk__text_stream stream;
-    tk__csv csv;
-    tk__word_set names;
-    tk__column_tally *tallies;
-    tk__column_tally *earlier; // those of the pass before
-    int earlier_count;
-    int64_t restart_row; // at which this pass gives up, having learnt something; or zero
-} tk__table_reader;
-
-// The pass goes on for a while, since other columns may have lessons too.
-TK__PRIVATE void tk__plan_restart(tk__table_reader *reader) {
-    if (reader->restart_row == 0)
-        reader->restart_row = 2 * reader->table->rows + TK__SURELY_NUMERIC;
-}
-
-TK__PRIVATE bool tk__is_time_to_restart(const tk__table_reader *reader) {
-    return reader->restart_row > 0 && reader->table->rows >= reader->restart_row;
-}
-
-TK__PRIVATE tk_column_type tk__ruled_type(const tk_table_desc *desc, const char *name) {
-    tk_column_type type = desc->other_columns;
-    for (int i = 0; i < desc->rule_count; i++) {
-        if (strcmp(desc->rules[i].name, name) == 0)
-            return desc->rules[i].type;
-        if (tk__equal_in_any_case(desc->rules[i].name, name))
-            type = desc->rules[i].type;
-    }
-    return type;
-}
-
-// Appends a column, whose name has the free `slot` among the names.
-TK__PRIVATE bool tk__add_table_column(tk__table_reader *reader, tk__word_slot *slot,
-                                      tk__cell name) {
-    tk_context *tk = reader->tk;
-    tk_table *table = reader->table;
-    int index = table->column_count;
-    if (index == TK__MAX_COLUMNS)
-        return tk__bad_input(tk, table, "has more than %d columns", TK__MAX_COLUMNS);
-    void *columns = tk__grow(tk, table->columns, index, sizeof *table->columns);
-    table->columns = columns ? (tk__table_column *)columns : table->columns;
-    void *tallies = tk__grow(tk, reader->tallies, index, sizeof *reader->tallies);
-    reader->tallies = tallies ? (tk__column_tally *)tallies : reader->tallies;
-    slot->word = tk__store_word(tk, &table->words, name, index, TK__CELL_WORD);
-    if (!columns || !tallies || !slot->word)
-        return false;
-    reader->names.count++;
-    table->column_count++;
-    tk__table_column *column =
-        (tk__table_column *)memset(&table->columns[index], 0, sizeof *column);
-    tk__column_tally *tally = (tk__column_tally *)memset(&reader->tallies[index], 0, sizeof *tally);
-    column->about.name = slot->word;
-    column->about.type = tk__ruled_type(reader->desc, slot->word);
-    tally->has_rule = column->about.type != TK_COLUMN_AUTO;
-    if (index < reader->earlier_count)
-        tally->lesson = reader->earlier[index].lesson;
-    if (reader->desc->format.decimal != TK_DECIMAL_AUTO)
-        tally->lesson.mark = reader->desc->format.decimal == TK_DECIMAL_COMMA ? ',' : '.';
-    if (!tally->has_rule)
-        column->about.type = tally->lesson.has_words ? TK_COLUMN_CATEGORICAL : TK_COLUMN_NUMERIC;
-    return column->about.type == TK_COLUMN_IGNORED || tk__extend_column(tk, column, 0, table->room);
-}
-
-TK__PRIVATE bool tk__bad_cell(const tk__table_reader *reader, int64_t row, int column,
-                              tk__cell cell, const char *cause) {
-    const tk_table *table = reader->table;
-    return tk__bad_input(reader->tk, table, "has \"%s\" at line %lld, column %d (%s): %s",
-                         tk__show_cell(cell).text, (long long)tk_row_line(table, row), column + 1,
-                         tk__show_cell(tk__cell_of(table->columns[column].about.name)).text, cause);
-}
-
-TK__PRIVATE bool tk__stray_word(const tk__table_reader *reader, int64_t row, int column,
-                                tk__cell cell) {
-    double value;
-    if (tk__cell_is_number(cell, &value) && !tk__cell_is_code(cell))
-        return tk__bad_cell(reader, row, column, cell,
-                            "its decimal mark is not that of the rest of the column");
-    return tk__bad_cell(reader, row, column, cell,
-                        "not a plain, finite number, in a column of numbers; correct it, list it "
-                        "as missing, or make the column categorical");
-}
-
-TK__PRIVATE bool tk__put_word(tk__table_reader *reader, int index, tk__cell cell) {
-    tk_table *table = reader->table;
-    tk__table_column *column = &table->columns[index];
-    tk__column_tally *tally = &reader->tallies[index];
-    tk__word_slot unlisted = TK__ZERO;
-    bool is_listed = column->about.type == TK_COLUMN_CATEGORICAL;
-    tk__word_slot *slot =
-        is_listed ? tk__find_word(reader->tk, &tally->categories, cell) : &unlisted;
-    if (slot && !slot->word) {
-        tk__cell_kind kind = is_listed && !tally->has_rule ? tk__kind_of_cell(cell) : TK__CELL_WORD;
-        slot->word = tk__store_word(reader->tk, &table->words, cell, tally->categories.count, kind);
-        tally->categories.count += is_listed;
-        tally->distinct[kind] += is_listed;
-        if (!tally->has_rule && tally->categories.count > TK__MOST_CATEGORIES)
-            column->about.type = TK_COLUMN_TEXT;
-    }
-    if (!slot || !slot->word)
-        return false;
-    tally->kinds[tk__word_tag(slot->word).kind] += is_listed;
-    tally->present++;
-    tk__table_slot(column, table->rows - 1)->word = slot->word;
-    return true;
-}
-
-// Reads a number in a column whose decimal mark is open: as with a point, unless only a comma fits.
-TK__PRIVATE bool tk__weigh_number(tk__table_reader *reader, tk__column_tally *tally, tk__cell cell,
-                                  double *value) {
-    bool has_mark = false;
-    for (size_t i = 0; i < cell.length; i++)
-        has_mark |= cell.text[i] == '.' || cell.text[i] == ',';
-    bool fits_point = tk__cell_to_number(cell, '.', value);
-    double other;
-    if (!has_mark)
-        return fits_point;
-    if (!tk__cell_to_number(cell, ',', &other)) {
-        tally->lesson.mark = fits_point ? '.' : 0;
-        return fits_point;
-    }
-    if (!fits_point) {
-        *value = other;
-        tally->lesson.mark = ',';
-        if (tally->doubtful[0])
-            tk__plan_restart(reader);
-    } else if (!tally->doubtful[0] ||
-               (memchr(cell.text, ',', cell.length) && !strchr(tally->doubtful, ','))) {
-        snprintf(tally->doubtful, sizeof tally->doubtful, "%.*s", (int)cell.length, cell.text);
-        tally->doubtful_row = reader->table->rows - 1;
-    }
-    return true;
-}
-
-// A column that has been taken for numbers meets something else.
-TK__PRIVATE bool tk__put_non_number(tk__table_reader *reader, int index, tk__cell cell) {
-    tk__column_tally *tally = &reader->tallies[index];
-    const char *spellings = reader->desc->format.missing;
-    if (tk__is_missing_cell(cell, spellings))
-        return true;
-    if (!spellings && tk__is_missing_number(cell)) {
-        tally->has_gaps = true;
-        return true;
-    }
-    double value;
-    bool is_sure = tally->present >= TK__SURELY_NUMERIC ||
-                   (tally->present > 0 && tk__cell_is_number(cell, &value));
-    if (tally->has_rule || (is_sure && !tk__cell_is_code(cell)))
-        return tk__stray_word(reader, reader->table->rows - 1, index, cell);
-    tally->lesson.has_words = true;
-    if (tally->present > 0 || tally->has_gaps)
-        tk__plan_restart(reader);
-    reader->table->columns[index].about.type = TK_COLUMN_CATEGORICAL;
-    return tk__put_word(reader, index, cell);
-}
-
-static inline void tk__put_number(tk__table_reader *reader, int index, double value) {
-    tk__table_slot(&reader->table->columns[index], reader->table->rows - 1)->number = value;
-    reader->tallies[index].present++;
-}
-
-// Fills one cell of the last row.
-static inline bool tk__put_cell(tk__table_reader *reader, int index, tk__cell cell) {
-    tk_column_type type = reader->table->columns[index].about.type;
-    tk__column_tally *tally = &reader->tallies[index];
-    const char *spellings = reader->desc->format.missing;
-    if (type == TK_COLUMN_IGNORED ||
-        ((spellings || type != TK_COLUMN_NUMERIC) && tk__is_missing_cell(cell, spellings)))
-        return true;
-    if (type != TK_COLUMN_NUMERIC)
-        return tk__put_word(reader, index, cell);
-    double value;
-    bool is_number = tally->lesson.mark ? tk__cell_to_number(cell, tally->lesson.mark, &value)
-                                        : tk__weigh_number(reader, tally, cell, &value);
-    if (!is_number || (!tally->has_rule && tk__cell_is_code(cell)))
-        return tk__put_non_number(reader, index, cell);
-    tk__put_number(reader, index, value);
-    return true;
-}
-
-// Whether a column of words is really one of numbers, with a few cells that spoil it. Returns the
-// kinds of those cells as bits, or zero.
-TK__PRIVATE int tk__stray_kinds(const tk__column_tally *tally) {
-    const int64_t *kinds = tally->kinds;
-    bool codes_are_stray = kinds[TK__CELL_FRACTION] > kinds[TK__CELL_CODE];
-    if (kinds[TK__CELL_CODE] > 0 && !codes_are_stray)
-        return 0;
-    int64_t numbers = kinds[TK__CELL_WHOLE] + kinds[TK__CELL_FRACTION] + kinds[TK__CELL_AMOUNT];
-    int64_t words = kinds[TK__CELL_WORD];
-    bool are_varied = tally->distinct[TK__CELL_WHOLE] + tally->distinct[TK__CELL_FRACTION] > 20;
-    bool are_few = tally->distinct[TK__CELL_WORD] <= 3 && (numbers >= words || are_varied);
-    if (numbers == 0 || !(are_few || 10 * words <= numbers))
-        return 0;
-    return 1 << TK__CELL_WORD | 1 << TK__CELL_AMOUNT | 1 << TK__CELL_CODE;
-}
-
-// Whether most categories are different numbers with a unit, such as 39.1 mm.
-TK__PRIVATE bool tk__are_measurements(const tk__column_tally *tally) {
-    const tk__word_set *set = &tally->categories;
-    int64_t count = 0;
-    for (uint32_t i = 0; i < set->capacity; i++)
-        count += set->slots[i].word && tk__is_measurement(set->slots[i].word);
-    return 10 * count > 9 * (int64_t)set->count && (count > 20 || 2 * count > tally->present);
-}
-
-// After the last row, for a column of words without a rule.
-TK__PRIVATE bool tk__settle_words(tk__table_reader *reader, int index) {
-    tk__table_column *column = &reader->table->columns[index];
-    const tk__column_tally *tally = &reader->tallies[index];
-    int strays = tk__are_measurements(tally) ? 1 << TK__CELL_WORD : tk__stray_kinds(tally);
-    for (int64_t row = 0; strays != 0 && row < reader->table->rows; row++) {
-        const tk__table_value *value = tk__table_slot(column, row);
-        if (value->bits != TK__MISSING_BITS && strays >> tk__word_tag(value->word).kind & 1)
-            return tk__stray_word(reader, row, index, tk__cell_of(value->word));
-    }
-    int distinct = tally->categories.count;
-    if (tally->has_nesting || (distinct > 20 && distinct > tally->present / 2))
-        column->about.type = TK_COLUMN_TEXT;
-    return true;
-}
-
-// After the last row, for a column all of whose marks could set off thousands. The other columns
-// decide. Without them 1.234 is a fraction, except where semicolons hint at a decimal comma.
-TK__PRIVATE bool tk__settle_mark(tk__table_reader *reader, int index, bool has_points,
-                                 bool has_commas) {
-    tk__column_tally *tally = &reader->tallies[index];
-    bool shows_comma = strchr(tally->doubtful, ',') != NULL;
-    bool has_semicolons = reader->csv.separator == ';';
-    if (has_commas && !has_points && (shows_comma || has_semicolons)) {
-        tally->lesson.mark = ',';
-        tk__plan_restart(reader);
-        return true;
-    }
-    if (!has_commas && (has_points || !(shows_comma || has_semicolons)))
-        return true;
-    return tk__bad_cell(reader, tally->doubtful_row, index, tk__cell_of(tally->doubtful),
-                        "it may be thousands or a fraction; set decimal to point or comma");
-}
-
-TK__PRIVATE bool tk__settle_columns(tk__table_reader *reader) {
-    tk_table *table = reader->table;
-    bool has_points = false;
-    bool has_commas = false;
-    for (int i = 0; i < table->column_count; i++) {
-        bool is_numeric = table->columns[i].about.type == TK_COLUMN_NUMERIC;
-        has_points |= is_numeric && reader->tallies[i].lesson.mark == '.';
-        has_commas |= is_numeric && reader->tallies[i].lesson.mark == ',';
-    }
-    for (int i = 0; i < table->column_count; i++) {
-        tk_column *about = &table->columns[i].about;
-        const tk__column_tally *tally = &reader->tallies[i];
-        bool is_doubtful = tally->doubtful[0] && !tally->lesson.mark;
-        if (about->type == TK_COLUMN_NUMERIC
-                ? is_doubtful && !tk__settle_mark(reader, i, has_points, has_commas)
-                : !tally->has_rule && !tk__settle_words(reader, i))
-            return false;
-        about->missing = table->rows - tally->present;
-        about->categories = about->type == TK_COLUMN_CATEGORICAL ? tally->categories.count : 0;
-    }
-    if (has_commas)
-        tk__append_item(&table->how, "decimal commas");
-    return true;
-}
-
-// ===== formats/csv_layout.h ======================================================================
-// Guessing, from the first rows of a CSV file, its separator, its title and its header.
-
-#define TK__SAMPLE_ROWS 100
-
-// What a guess needs to know of a row that is not blank.
-typedef struct tk__row_sketch {
-    const char *start;
-    int count;
-    int filled;
-    int numbers;
-    int fractions;
-    int words;
-    bool starts_empty;
-    bool ends_empty;
-    bool follows_blank;
-} tk__row_sketch;
-
-typedef struct tk__csv_sample {
-    tk__row_sketch rows[TK__SAMPLE_ROWS];
-    int count;
-    int width;    // the most common number of cells
-    int agreeing; // rows of that width
-} tk__csv_sample;
-
-TK__PRIVATE tk__row_sketch tk__sketch_csv_row(const tk__csv *csv) {
-    tk__row_sketch row = TK__ZERO;
-    row.count = csv->count;
-    row.starts_empty = csv->cells[0].length == 0;
-    row.ends_empty = csv->cells[csv->count - 1].length == 0;
-    for (int i = 0; i < csv->count; i++) {
-        row.filled += csv->cells[i].length > 0;
-        if (tk__is_missing_cell(csv->cells[i], NULL))
-            continue;
-        tk__cell_kind kind = tk__kind_of_cell(csv->cells[i]);
-        row.words += kind == TK__CELL_WORD;
-        row.numbers += kind != TK__CELL_WORD && kind != TK__CELL_GAP;
-        row.fractions += kind == TK__CELL_FRACTION;
-    }
-    return row;
-}
-
-// The sample ends at a row that cannot be cut, or that the window cuts off.
-TK__PRIVATE void tk__sample_csv(tk__csv *csv, const tk__text_stream *stream, char separator,
-                                tk__csv_sample *sample) {
-    tk__set_csv_separator(csv, separator);
-    memset(sample, 0, sizeof *sample);
-    bool follows_blank = false;
-    for (const char *at = tk__stream_text(stream); *at && sample->count < TK__SAMPLE_ROWS;
-         at = csv->end) {
-        if (tk__cut_csv_row(csv, at) != TK__CSV_ROW ||
-            (!*csv->end && !stream->is_at_end && sample->count > 0))
-            break;
-        tk__row_sketch row = tk__sketch_csv_row(csv);
-        row.start = at;
-        row.follows_blank = follows_blank;
-        follows_blank = row.filled == 0;
-        if (row.filled > 0)
-            sample->rows[sample->count++] = row;
-    }
-    for (int i = 0; i < sample->count; i++) {
-        int agreeing = 0;
-        for (int k = 0; k < sample->count; k++)
-            agreeing += sample->rows[k].count == sample->rows[i].count;
-        // Lines of one cell above a short table are its title.
-        if (sample->rows[i].count == 1 && sample->rows[sample->count - 1].count > 1)
-            agreeing = (agreeing + 3) / 4;
-        if (agreeing > sample->agreeing || (agreeing == sample->agreeing && sample->width == 1)) {
-            sample->agreeing = agreeing;
-            sample->width = sample->rows[i].count;
-        }
-    }
-}
-
-// The one that cuts the most rows alike. The comma comes late, as it is also part of numbers and
-// sentences. Spaces count only between numbers.
-TK__PRIVATE char tk__guess_separator(tk__csv *csv, const tk__text_stream *stream,
-                                     tk__csv_sample *sample) {
-    char best = ',';
-    int most = 0;
-    for (const char *separator = "\t;|,"; *separator; separator++) {
-        tk__sample_csv(csv, stream, *separator, sample);
-        int score = 4 * sample->agreeing + (sample->rows[0].count == sample->width) +
-                    2 * (sample->rows[tk__max(sample->count - 1, 0)].count == sample->width);
-        if (sample->width > 1 && score > most) {
-            most = score;
-            best = *separator;
-        }
-    }
-    if (most > 0)
-        return best;
-    tk__sample_csv(csv, stream, ',', sample);
-    if (sample->count > 0 && sample->rows[sample->count - 1].numbers > 0)
-        return best; // one column, perhaps with spaces between its thousands
-    tk__sample_csv(csv, stream, ' ', sample);
-    const tk__row_sketch *last = &sample->rows[tk__max(sample->count - 1, 0)];
-    bool is_even = sample->agreeing == sample->count && sample->width > 1;
-    return is_even && last->numbers > last->words ? ' ' : best;
-}
-
-// The number of rows above the table. Rows are left out only on good evidence; if there is none,
-// they are read, and fail if they do not fit.
-TK__PRIVATE int tk__count_title_rows(const tk__csv_sample *sample) {
-    int fullest = 0;
-    for (int i = 0; i < sample->count; i++)
-        fullest = (int)tk__max(fullest, sample->rows[i].filled);
-    bool is_prose = true; // the rows so far are each a comment, or one cell that reads as a title
-    int widest = 0;       // of the rows so far that have the table's width, in filled cells
-    for (int i = 0; i < sample->count && sample->width > 1; i++) {
-        const tk__row_sketch *row = &sample->rows[i];
-        bool fits = row->count == sample->width;
-        bool is_full = fits && row->filled + row->starts_empty >= tk__min(fullest, sample->width);
-        bool names_all = is_full && row->words == row->filled && row->filled > widest;
-        bool is_above_numbers = i + 1 < sample->count && row[1].numbers > 0;
-        bool is_set_apart = row->words > 0 || row->follows_blank || *sample->rows[0].start == '#';
-        if (is_full && is_prose && (names_all || (widest == 0 && is_set_apart)))
-            return i;
-        if (names_all && (is_above_numbers || row->follows_blank))
-            return i;
-        if (is_full || (fits && row->numbers > 1))
-            return 0;
-        is_prose &= row->start[0] == '#' || (row->count == 1 && sample->width > 2) ||
-                    (row->filled == 1 && !row->starts_empty && i + 1 < sample->count &&
-                     (row[1].follows_blank || row->start[strcspn(row->start, " \r\n")] == ' '));
-        widest = (int)tk__max(widest, fits ? row->filled : 0);
-    }
-    return 0;
-}
-
-// Whether most cells of a row of words come again in their columns, as categories do and names do
-// not. A copy of the whole row does not count: files that were joined repeat their header.
-TK__PRIVATE bool tk__row_recurs_below(tk__csv *csv, const tk__csv_sample *sample, int first) {
-    tk__cell cells[63];
-    tk__cut_csv_row(csv, sample->rows[first].start);
-    int count = (int)tk__min(csv->count, TK__COUNT_OF(cells));
-    memcpy(cells, csv->cells, (size_t)count * sizeof *cells);
-    uint64_t recurring = 0; // a bit for each column
-    for (int row = first + 1; row < sample->count; row++) {
-        tk__cut_csv_row(csv, sample->rows[row].start);
-        uint64_t same = 0;
-        for (int i = 0; i < count && i < csv->count; i++) {
-            if (csv->cells[i].length == cells[i].length &&
-                memcmp(csv->cells[i].text, cells[i].text, cells[i].length) == 0)
-                same |= (uint64_t)1 << i;
-        }
-        recurring |= same + 1 == (uint64_t)1 << count ? 0 : same;
-    }
-    int found = 0;
-    for (int i = 0; i < count; i++)
-        found += cells[i].length > 0 && (recurring >> i & 1);
-    return 2 * found > count;
-}
-
-// A row of words is a header. One with numbers is if they count up as names do: years, or 0, 1, 2
-// as pandas writes them. Gives AUTO if it cannot tell.
-TK__PRIVATE tk_table_header tk__guess_header(tk__csv *csv, const tk__csv_sample *sample,
-                                             int first) {
-    const tk__row_sketch *row = &sample->rows[first];
-    if (first >= sample->count)
-        return TK_HEADER_YES;
-    if (row->numbers == 0)
-        return row->words > 0 && !tk__row_recurs_below(csv, sample, first) ? TK_HEADER_YES
-                                                                           : TK_HEADER_NO;
-    int fewest_words = INT_MAX;
-    int fractions = 0;
-    for (int i = first + 1; i < sample->count; i++) {
-        if (sample->rows[i].numbers + sample->rows[i].words >= row->numbers + row->words)
-            fewest_words = (int)tk__min(fewest_words, sample->rows[i].words);
-        fractions += sample->rows[i].fractions;
-    }
-    tk__cut_csv_row(csv, row->start);
-    bool are_years = true;
-    bool are_indices = true;
-    double previous = -1;
-    for (int i = 0; i < csv->count; i++) {
-        double value;
-        if (!tk__cell_is_number(csv->cells[i], &value))
-            continue;
-        if (value <= previous || csv->cells[i].length != strlen(tk__format("%.0f", value).text))
-            return TK_HEADER_NO;
-        are_years &= value >= 1800 && value <= 2200;
-        are_indices &= value == previous + 1;
-        previous = value;
-    }
-    if (row->words > fewest_words && (are_years || are_indices || row->words > row->numbers))
-        return TK_HEADER_YES;
-    if (row->numbers < 2 || !(are_years || are_indices))
-        return TK_HEADER_NO;
-    bool is_short = are_indices && row->numbers == 2; // "0,1" starts many a table of values
-    if (row->starts_empty || (fractions > 0 && !is_short))
-        return TK_HEADER_YES;
-    return is_short && fractions == 0 ? TK_HEADER_NO : TK_HEADER_AUTO;
-}
-
-// ===== data/table_csv.h ==========================================================================
-// One pass over a CSV file.
-
-TK__PRIVATE bool tk__skip_table_line(tk__text_stream *stream) {
-    size_t length = strcspn(tk__stream_text(stream), "\r\n");
-    while (stream->at + length + 1 >= stream->text.size && !stream->is_at_end) {
-        if (!tk__extend_text(stream))
-            return false;
-        length = strcspn(tk__stream_text(stream), "\r\n");
-    }
-    length += (size_t)tk__line_end_length(tk__stream_text(stream) + length, TK_LINE_END_ANY);
-    stream->at += length;
-    stream->line++;
-    return length > 0;
-}
-
-// The character that an option names: zero for none, or -1 if it names nothing.
-TK__PRIVATE int tk__csv_character(const char *option) {
-    if (tk__cell_is_among(tk__cell_of(option), "tab|\\t"))
-        return '\t';
-    if (strcmp(option, "space") == 0)
-        return ' ';
-    if (strcmp(option, "none") == 0)
-        return 0;
-    return (signed char)option[0] > 0 && !option[1] && !strchr("\r\n", option[0]) ? option[0] : -1;
-}
-
-// Passes Excel's "sep=;" line, and returns the separator that it or the options give, or -1.
-TK__PRIVATE int tk__stated_separator(tk__table_reader *reader) {
-    const char *text = tk__stream_text(&reader->stream);
-    const char *option = reader->desc->format.separator;
-    int stated = -1;
-    text += *text == '"';
-    if ((tk__starts_with(text, "sep=") || tk__starts_with(text, "SEP=")) &&
-        (signed char)text[4] > 0 && (text[5] == text[4] || strchr("\"\r\n", text[5]))) {
-        stated = (unsigned char)text[4];
-        tk__skip_table_line(&reader->stream);
-    }
-    return option ? tk__csv_character(option) : stated;
-}
-
-// Sets the separator, passes the title, and finds whether a header comes next.
-TK__PRIVATE bool tk__find_csv_layout(tk__table_reader *reader, bool *has_header) {
-    const tk_table_format *format = &reader->desc->format;
-    tk__text_stream *stream = &reader->stream;
-    tk__csv *csv = &reader->csv;
-    tk__csv_sample sample;
-    csv->quote = (char)tk__csv_character(tk__text_or(format->quote, "\""));
-    csv->line_end = format->line_end;
-    int separator = tk__stated_separator(reader);
-    // Wide rows need a larger window, to show a few of them.
-    while (!stream->is_at_end && !stream->problem && stream->text.size < 1 << 22 &&
-           tk__count_line_ends(tk__stream_text(stream),
-                               (const char *)stream->text.data + stream->text.size) < 10) {
-        if (!tk__extend_text(stream))
-            return false;
-    }
-    if (separator < 0)
-        separator = (unsigned char)tk__guess_separator(csv, stream, &sample);
-    tk__sample_csv(csv, stream, (char)separator, &sample);
-    int first = format->first_line > 0 ? 0 : tk__count_title_rows(&sample);
-    if (sample.count > 0) {
-        stream->line += tk__count_line_ends(tk__stream_text(stream), sample.rows[first].start);
-        stream->at += (size_t)(sample.rows[first].start - tk__stream_text(stream));
-    }
-    tk_table_header header = format->header;
-    if (header == TK_HEADER_AUTO)
-        header = tk__guess_header(csv, &sample, first);
-    *has_header = header == TK_HEADER_YES;
-    tk__text shown = tk__format("\"%c\"", separator);
-    tk__append(&reader->table->how, "CSV, separator %s, %s line %lld",
-               separator == '\t' ? "tab"
-               : separator       ? shown.text
-                                 : "none",
-               *has_header ? "header at" : "no header, from", (long long)stream->line);
-    return header != TK_HEADER_AUTO ||
-           tk__bad_input(reader->tk, reader->table,
-                         "has numbers at line %lld that may be names or values: set header to "
-                         "yes or no",
-                         (long long)stream->line);
-}
-
-// An empty name becomes column_3, and a second "x" becomes x_2 or the like.
-TK__PRIVATE bool tk__name_csv_columns(tk__table_reader *reader, bool has_header) {
-    for (int i = 0; i < reader->csv.count; i++) {
-        tk__text made = tk__format("column_%d", i + 1);
-        tk__cell name = reader->csv.cells[i];
-        if (!has_header || name.length == 0)
-            name = tk__cell_of(made.text);
-        tk__word_slot *slot = tk__find_word(reader->tk, &reader->names, name);
-        tk__text stem = tk__show_cell(name);
-        for (int copy = 2; slot && slot->word; copy = copy < 9 ? copy + 1 : copy + i) {
-            made = tk__format("%s_%d", stem.text, copy);
-            name = tk__cell_of(made.text);
-            slot = tk__find_word(reader->tk, &reader->names, name);
-        }
-        if (!slot || !tk__add_table_column(reader, slot, name))
-            return false;
-    }
-    return true;
-}
-
-// `width` is that of the first row. It may differ from the header's by a separator at the end.
-TK__PRIVATE bool tk__put_csv_row(tk__table_reader *reader, int64_t line, bool last_is_unnamed,
-                                 int *width) {
-    const tk__csv *csv = &reader->csv;
-    int columns = reader->table->column_count;
-    bool has_spare = csv->count == columns + 1 && csv->cells[columns].length == 0;
-    if (reader->table->rows == 0)
-        *width = has_spare || (last_is_unnamed && csv->count == columns - 1) ? csv->count : columns;
-    if (csv->count != *width || (csv->count > columns && !has_spare)) {
-        int expected = csv->count == *width ? columns : *width;
-        const char *hint = columns == 1 ? "; set first_line to pass a title, or separator to none "
-                                          "for one column"
-                                        : "";
-        return tk__bad_input(reader->tk, reader->table,
-                             "has %d cells at line %lld, not %d: column %d is %s, in the row that "
-                             "starts \"%s\" (read as %s)%s",
-                             csv->count, (long long)line, expected,
-                             (int)tk__min(csv->count, expected) + 1,
-                             csv->count < expected ? "absent" : "one too many",
-                             tk__show_cell(csv->cells[0]).text, reader->table->how.text, hint);
-    }
-    bool is_sound = tk__add_table_row(reader->table, line);
-    for (int i = 0; is_sound && i < csv->count && i < columns; i++)
-        is_sound = tk__put_cell(reader, i, csv->cells[i]);
-    return is_sound;
-}
-
-// Dashes alone, as under a header that is underlined or has no units.
-TK__PRIVATE bool tk__is_dashed_row(const tk__csv *csv) {
-    for (int i = 0; i < csv->count; i++) {
-        if (tk__strip_cell(csv->cells[i], "-").length > 0)
-            return false;
-    }
-    return csv->count > 1;
-}
-
-// A spreadsheet's sums would pass for one more sample.
-TK__PRIVATE bool tk__check_no_totals(tk__table_reader *reader) {
-    const tk_table *table = reader->table;
-    int64_t last = table->rows - 1;
-    if (last < 1 || reader->desc->format.last_line > 0 || reader->restart_row > 0)
-        return true;
-    for (int i = 0; i < table->column_count; i++) {
-        const char *word = tk_cell_text(table, last, i);
-        if (!word)
-            continue;
-        bool is_total = tk__cell_is_among(tk__cell_of(tk__lowercase(word).text),
-                                          "total|totals|total:|grand total|sum|summe|gesamt");
-        for (int64_t row = 0; is_total && row < last; row++)
-            is_total = tk_cell_text(table, row, i) != word;
-        return !is_total || tk__bad_cell(reader, last, i, tk__cell_of(word),
-                                         "it looks like a row of totals; remove it, or set "
-                                         "last_line to the last line that holds a sample");
-    }
-    return true;
-}
-
-TK__PRIVATE bool tk__read_csv_table(tk__table_reader *reader) {
-    tk_table *table = reader->table;
-    tk__csv *csv = &reader->csv;
-    int64_t last_line = reader->desc->format.last_line;
-    bool has_header = false;
-    if (!tk__find_csv_layout(reader, &has_header))
-        return false;
-    int unnamed = 0; // columns at the end
-    int width = 0;
-    int64_t blank_rows = 0;
-    for (int64_t line = reader->stream.line; last_line == 0 || line <= last_line;
-         line = reader->stream.line) {
-        if (tk__is_time_to_restart(reader) || !tk__next_csv_row(csv, &reader->stream))
-            break;
-        bool is_first = table->column_count == 0;
-        if (tk__is_blank_csv_row(csv) || (table->rows == 0 && tk__is_dashed_row(csv))) {
-            blank_rows++;
-            continue;
-        }
-        while (is_first && unnamed < csv->count - 1 && !csv->cells[csv->count - 1 - unnamed].length)
-            unnamed++;
-        if (is_first && !tk__name_csv_columns(reader, has_header))
-            return false;
-        if (!(is_first && has_header) && !tk__put_csv_row(reader, line, unnamed > 0, &width))
-            return false;
-    }
-    // Separators at the end of every line make no column.
-    for (; unnamed > 0 && reader->tallies[table->column_count - 1].present == 0; unnamed--)
-        tk__free_column_pages(reader->tk, &table->columns[--table->column_count]);
-    if (blank_rows > 0)
-        tk__append(&table->how, ", blank rows left out: %lld", (long long)blank_rows);
-    return !tk_failed(reader->tk) && tk__check_no_totals(reader);
-}
-
-// ===== data/table_json.h =========================================================================
-// One pass over JSON objects: one after another, or in an array. Only one is parsed at a time.
-// Objects with ever new keys would make a huge table from a small file.
-
-#define TK__FREE_JSON_CELLS (1 << 24)
-#define TK__JSON_CELLS_PER_BYTE 16
-
-// Also after a comment or a code fence, so that the error is JSON's.
-TK__PRIVATE bool tk__is_json_table(const char *text) {
-    text += strspn(text, " \t\r\n");
-    if (*text && strchr("/#`", *text))
-        text += strcspn(text, "\r\n");
-    text += strspn(text, " \t\r\n");
-    int next = *text ? text[1 + strspn(text + 1, " \t\r\n")] : 0;
-    return next && (*text == '{' || *text == '[') &&
-           strchr(*text == '{' ? "\"'}" : "{[]\"-0123456789", next);
-}
-
-// Passes white space, and returns the next byte: zero at the end, and on failure.
-TK__PRIVATE char tk__next_json_byte(tk__text_stream *stream) {
-    for (;;) {
-        const char *text = tk__stream_text(stream);
-        size_t length = strspn(text, " \t\r\n");
-        bool is_found = text[length] || stream->is_at_end;
-        length -= !is_found && length > 0; // it may be half of a line end
-        stream->line += tk__count_line_ends(text, text + length);
-        stream->at += length;
-        if (is_found)
-            return text[length];
-        if (!tk__extend_text(stream))
-            return 0;
-    }
-}
-
-// The length of the object at `text`, by its brackets alone, or of all the text if it is open.
-TK__PRIVATE size_t tk__json_record_length(const char *text) {
-    const char *at = text;
-    bool is_in_string = false;
-    for (int depth = 0; *at && (depth > 0 || at == text) && depth <= TK__JSON_DEPTH; at++) {
-        if (is_in_string && *at == '\\' && at[1])
-            at++;
-        else if (*at == '"')
-            is_in_string = !is_in_string;
-        else if (!is_in_string)
-            depth += (*at == '{' || *at == '[') - (*at == '}' || *at == ']');
-        else if (*at == '\n')
-            return (size_t)(at + 1 - text); // bad JSON, as the parser will say
-    }
-    return (size_t)(at - text);
-}
-
-TK__PRIVATE bool tk__put_json_value(tk__table_reader *reader, const char *record,
-                                    const tk__json *item) {
-    tk_table *table = reader->table;
-    tk__cell name = tk__trim_cell(tk__cell_of(item->key));
-    name = name.length > 0 ? name : tk__cell_of("column_0");
-    tk__word_slot *slot = tk__find_word(reader->tk, &reader->names, name);
-    if (!slot || (!slot->word && !tk__add_table_column(reader, slot, name)))
-        return false;
-    int index = (int)tk__word_tag(slot->word).number;
-    tk__column_tally *tally = &reader->tallies[index];
-    tk_column_type type = table->columns[index].about.type;
-    tk__cell cell = {record + item->at, item->end - item->at};
-    if (type == TK_COLUMN_IGNORED)
-        return true;
-    if (tk__table_slot(&table->columns[index], table->rows - 1)->bits != TK__MISSING_BITS)
-        return tk__bad_cell(reader, table->rows - 1, index, cell, "the key comes twice");
-    if (item->kind == TK__JSON_NULL)
-        return true;
-    const char *spellings = reader->desc->format.missing;
-    bool is_number = item->kind == TK__JSON_NUMBER && (tally->has_rule || !tk__cell_is_code(cell));
-    if (type == TK_COLUMN_NUMERIC && !(spellings && tk__is_missing_cell(cell, spellings)) &&
-        (is_number || (item->kind == TK__JSON_BOOLEAN && tally->has_rule))) {
-        tk__put_number(reader, index, item->number);
-        return true;
-    }
-    tally->has_nesting |= item->kind == TK__JSON_ARRAY || item->kind == TK__JSON_OBJECT;
-    return tk__put_cell(reader, index, item->text ? tk__trim_cell(tk__cell_of(item->text)) : cell);
-}
-
-// At an opening brace. `strings` is room for the parser's decoded texts.
-TK__PRIVATE bool tk__read_json_row(tk__table_reader *reader, tk__json_document *document,
-                                   tk__bytes *strings) {
-    tk__text_stream *stream = &reader->stream;
-    tk_table *table = reader->table;
-    size_t length = tk__json_record_length(tk__stream_text(stream));
-    while (stream->at + length == stream->text.size && !stream->is_at_end) {
-        if (!tk__extend_text(stream))
-            return false;
-        length = tk__json_record_length(tk__stream_text(stream));
-    }
-    if (!tk__bytes_reserve(reader->tk, strings, length))
-        return false;
-    const char *record = tk__stream_text(stream);
-    tk__input input = {table->name, (const uint8_t *)record, length, TK__ZERO};
-    tk__json_parser parser = {reader->tk,  &input, 0, 0, length, document, (char *)strings->data,
-                              stream->line};
-    document->count = 0;
-    if (!tk__json_value(&parser, NULL, 0) || !tk__add_table_row(table, stream->line))
-        return false;
-    int64_t most_cells = TK__FREE_JSON_CELLS + TK__JSON_CELLS_PER_BYTE * stream->decoded;
-    TK__FOR_ITEMS (item, document->values) {
-        if (table->rows * table->column_count > most_cells)
-            return tk__bad_input(reader->tk, table,
-                                 "has too many different keys for a table: %d by line %lld",
-                                 table->column_count, (long long)stream->line);
-        if (!tk__put_json_value(reader, record, item))
-            return false;
-    }
-    stream->line += tk__count_line_ends(record, record + parser.at);
-    stream->at += parser.at;
-    return true;
-}
-
-TK__PRIVATE bool tk__expected_in_json_table(tk__table_reader *reader, const char *what) {
-    const char *text = tk__stream_text(&reader->stream);
-    tk__cell found = {text, strcspn(text, "\r\n")};
-    return tk__bad_input(reader->tk, reader->table, "has at line %lld \"%s\": expected %s",
-                         (long long)reader->stream.line, tk__show_cell(found).text,
-                         *text ? what : "more JSON, so it is cut off");
-}
-
-TK__PRIVATE bool tk__read_json_rows(tk__table_reader *reader, tk__json_document *document,
-                                    tk__bytes *strings) {
-    tk__text_stream *stream = &reader->stream;
-    int64_t last_line = reader->desc->format.last_line;
-    bool is_array = tk__next_json_byte(stream) == '[';
-    char closing = is_array ? ']' : 0;
-    stream->at += is_array;
-    tk__append(&reader->table->how, "JSON %s", is_array ? "array" : "lines");
-    for (char next = tk__next_json_byte(stream); next != closing;
-         next = tk__next_json_byte(stream)) {
-        if (is_array && reader->table->rows > 0) {
-            if (next != ',')
-                return tk__expected_in_json_table(reader, "a comma or a closing bracket");
-            stream->at++;
-            next = tk__next_json_byte(stream);
-        }
-        if (tk__is_time_to_restart(reader) || (last_line > 0 && stream->line > last_line))
-            return true;
-        if (next != '{')
-            return tk__expected_in_json_table(reader, "a JSON object for each row; look for a "
-                                                      "comment or a stray comma");
-        if (!tk__read_json_row(reader, document, strings))
-            return false;
-    }
-    stream->at += is_array;
-    return !tk__next_json_byte(stream) || tk__expected_in_json_table(reader, "the end");
-}
-
-TK__PRIVATE bool tk__read_json_table(tk__table_reader *reader) {
-    tk__json_document document = TK__ZERO;
-    tk__bytes strings = TK__ZERO;
-    const tk_table *table = reader->table;
-    bool is_sound = tk__read_json_rows(reader, &document, &strings) && !tk_failed(reader->tk);
-    tk__json_free(reader->tk, &document);
-    tk__bytes_free(reader->tk, &strings);
-    // pandas writes an object of columns by default, and services wrap their rows in an object.
-    bool is_wrapper = table->rows == 1 && reader->desc->format.syntax == TK_SYNTAX_AUTO;
-    for (int i = 0; is_sound && is_wrapper && i < table->column_count; i++)
-        is_wrapper = reader->tallies[i].has_nesting && !reader->tallies[i].has_rule;
-    if (is_sound && is_wrapper && table->column_count > 0)
-        return tk__bad_input(reader->tk, table, "is one object of lists or objects: %s",
-                             "write an object for each row, or set syntax to json if it is a row");
-    return is_sound;
-}
-
-// ===== data/table_read.h =========================================================================
-// Reading a table: the checks of its options, and the passes over its file.
-
-TK__PRIVATE bool tk__check_table_desc(tk_context *tk, const tk_table_desc *desc) {
-    const tk_table_format *format = &desc->format;
-    int separator = tk__csv_character(tk__text_or(format->separator, ","));
-    int quote = tk__csv_character(tk__text_or(format->quote, "\""));
-    if (!tk__check_given(tk, desc->rules || desc->rule_count == 0, "the list of rules"))
-        return false;
-    for (int i = 0; i < desc->rule_count; i++) {
-        if (!tk__check_given(tk, desc->rules[i].name != NULL, "a rule's name") ||
-            !tk__check_range(tk, "a rule's type", desc->rules[i].type, 0, TK_COLUMN_IGNORED))
-            return false;
-    }
-    return tk__check(tk, separator >= 0, TK_ERR_ARGUMENT,
-                     "the separator must be one ASCII character, tab, space or none") &&
-           tk__check(tk, quote == 0 || (quote > ' ' && quote != separator), TK_ERR_ARGUMENT,
-                     "the quote must be one ASCII character other than the separator, or none") &&
-           tk__check_range(tk, "rule_count", desc->rule_count, 0, DBL_MAX) &&
-           tk__check_range(tk, "other_columns", desc->other_columns, 0, TK_COLUMN_IGNORED) &&
-           tk__check_range(tk, "syntax", format->syntax, 0, TK_SYNTAX_JSON) &&
-           tk__check_range(tk, "header", format->header, 0, TK_HEADER_NO) &&
-           tk__check_range(tk, "encoding", format->encoding, 0, TK_ENCODING_WINDOWS_1252) &&
-           tk__check_range(tk, "line_end", format->line_end, 0, TK_LINE_END_CR) &&
-           tk__check_range(tk, "decimal", format->decimal, 0, TK_DECIMAL_COMMA) &&
-           tk__check_range(tk, "first_line", (double)format->first_line, 0, DBL_MAX) &&
-           tk__check_range(tk, "last_line", (double)format->last_line, 0, DBL_MAX);
-}
-
-TK__PRIVATE void tk__read_table_rows(tk__table_reader *reader) {
-    static const char *const encodings[] = {"UTF-8", "UTF-8", "UTF-16LE", "UTF-16BE",
-                                            "Windows-1252"};
-    const tk_table_format *format = &reader->desc->format;
-    tk__text_stream *stream = &reader->stream;
-    tk_table *table = reader->table;
-    while (stream->line < format->first_line && tk__skip_table_line(stream))
-        continue;
-    if (tk_failed(reader->tk))
-        return;
-    bool is_json = format->syntax == TK_SYNTAX_AUTO
-                       ? !format->separator && tk__is_json_table(tk__stream_text(stream))
-                       : format->syntax == TK_SYNTAX_JSON;
-    if (!(is_json ? tk__read_json_table(reader) : tk__read_csv_table(reader)))
-        return;
-    if (table->rows == 0 || table->column_count == 0)
-        tk__raise(reader->tk, TK_ERR_FORMAT, "\"%s\" %s", table->name,
-                  table->column_count > 0 ? "has a header but no rows" : "is empty");
-    else if (reader->restart_row == 0)
-        tk__settle_columns(reader);
-    tk__append(&table->how, ", %s%s", encodings[stream->encoding], stream->gzip ? ", gzip" : "");
-}
-
-// Leaves in the reader its table, and what it has learnt for the next pass.
-TK__PRIVATE void tk__make_table_pass(tk__table_reader *reader, const char *name, tk_source source) {
-    tk_context *tk = reader->tk;
-    tk_table *table = TK__NEW_OBJECT(tk, tk_table, tk__destroy_table);
-    reader->table = table;
-    if (!table)
-        return;
-    table->name = tk__store_word(tk, &table->words, tk__cell_of(name), 0, TK__CELL_WORD);
-    if (table->name &&
-        tk__open_text(tk, name, source, reader->desc->format.encoding, &reader->stream))
-        tk__read_table_rows(reader);
-    tk__close_text(&reader->stream);
-    tk__discard(tk, reader->csv.cells);
-    tk__bytes_free(tk, &reader->csv.doubled);
-    tk__discard(tk, reader->names.slots);
-    for (int i = 0; i < reader->names.count; i++)
-        tk__discard(tk, reader->tallies[i].categories.slots);
-}
-
-TK__PRIVATE tk_table *tk__read_table(tk_context *tk, const tk_table_desc *desc) {
-    if (!tk__check_table_desc(tk, desc))
-        return NULL;
-    // A pipe cannot be read twice, so it is held in memory.
-    tk_source source = desc->source;
-    tk__input piped = TK__ZERO;
-    if (source.path && !tk__is_replaceable(source.path) && tk__input_open(tk, source, &piped)) {
-        tk_source held = {NULL, piped.data, piped.size};
-        source = held;
-    }
-    tk__table_reader last = TK__ZERO;
-    while (!tk_failed(tk) && (!last.table || last.restart_row > 0)) {
-        tk__table_reader reader = TK__ZERO;
-        reader.tk = tk;
-        reader.csv.tk = tk;
-        reader.desc = desc;
-        reader.earlier = last.tallies;
-        reader.earlier_count = last.names.count;
-        tk_release(last.table);
-        tk__make_table_pass(&reader, tk__text_or(desc->source.path, "(memory)"), source);
-        tk__discard(tk, last.tallies);
-        last = reader;
-    }
-    tk__discard(tk, last.tallies);
-    tk__bytes_free(tk, &piped.owned);
-    return (tk_table *)tk__finish_object(tk, last.table);
-}
-
-TK_API tk_table *tk_read_table(tk_context *tk, const tk_table_desc *desc) {
-    TK__OPTIONS(tk_table_desc, options, desc);
-    return tk__enter(tk, __func__) ? tk__read_table(tk, &options) : NULL;
 }
 
 // ===== config/tables/table.h =====================================================================
@@ -53349,163 +60553,6 @@ static TK__UNUSED const tk_registration tk__features_entries[] = {
               "{\"contents\": \"x,y\\n1,a\\n2,b\\n3,a\\n4,b\\n\", \"label\": \"y\"}"),
     TK__END_ENTRIES,
 };
-
-// ===== data/class_folders.h ======================================================================
-// Files that lie in one folder for each class.
-
-typedef struct tk__labelled_file {
-    char *path;
-    int32_t label;
-} tk__labelled_file;
-
-// The first member of a dataset whose samples are such files.
-typedef struct tk__folder_dataset {
-    tk_dataset base;
-    tk__labelled_file *files; // by class, and then by name
-} tk__folder_dataset;
-
-#define TK__DEEPEST_FOLDER 16
-
-TK__PRIVATE void tk__free_folder_dataset(void *object) {
-    tk__folder_dataset *self = (tk__folder_dataset *)object;
-    tk_context *tk = self->base.object.tk;
-    for (int64_t i = 0; i < self->base.size; i++)
-        tk__free(tk, self->files[i].path);
-    for (int i = 0; i < self->base.class_count; i++)
-        tk__free(tk, self->base.class_names[i]);
-    tk__free(tk, self->files);
-    tk__free(tk, self->base.class_names);
-}
-
-TK__PRIVATE int tk__by_text(const void *first, const void *second) {
-    return strcmp(*(const char *const *)first, *(const char *const *)second);
-}
-
-// The entries of a folder in the order of their bytes, and then NULL. They point into `names`.
-TK__PRIVATE const char **tk__sorted_entries(tk_context *tk, const char *folder, tk__bytes *names) {
-    size_t count = 0;
-    tk__list_folder(tk, folder, names);
-    TK__FOR_TEXTS (name, names) {
-        count++;
-    }
-    const char **sorted = tk_failed(tk) ? NULL : TK__NEW(tk, const char *, (int64_t)count + 1);
-    if (!sorted)
-        return NULL;
-    count = 0;
-    TK__FOR_TEXTS (name, names) {
-        sorted[count++] = name;
-    }
-    qsort(sorted, count, sizeof *sorted, tk__by_text);
-    return sorted;
-}
-
-// Archives from macOS bring "__MACOSX", and some network drives "@eaDir".
-TK__PRIVATE bool tk__is_data_folder(const char *path, const char *name) {
-    return strcmp(name, "__MACOSX") != 0 && strcmp(name, "@eaDir") != 0 && tk__is_folder(path);
-}
-
-// `endings` is as " png jpg ", with a space on either side of each.
-TK__PRIVATE bool tk__has_ending(const char *name, const char *endings) {
-    const char *dot = strrchr(name, '.');
-    return dot && !strchr(dot, ' ') &&
-           strstr(endings, tk__lowercase(tk__format(" %s ", dot + 1).text).text);
-}
-
-TK__PRIVATE void tk__add_labelled_file(tk__folder_dataset *self, const char *path, int32_t label) {
-    tk__labelled_file *files = (tk__labelled_file *)tk__grow(self->base.object.tk, self->files,
-                                                             self->base.size, sizeof *files);
-    if (!files)
-        return;
-    self->files = files;
-    files[self->base.size].path = (char *)tk__share(path);
-    files[self->base.size++].label = label;
-}
-
-TK__PRIVATE void tk__add_files_under(tk__folder_dataset *self, const char *folder,
-                                     const char *endings, int32_t label, int depth) {
-    tk_context *tk = self->base.object.tk;
-    if (!tk__check(tk, depth < TK__DEEPEST_FOLDER, TK_ERR_FILE,
-                   "\"%s\" lies %d folders deep: does a link lead in a circle?", folder, depth))
-        return;
-    tk__bytes names = TK__ZERO;
-    const char **sorted = tk__sorted_entries(tk, folder, &names);
-    for (const char **name = sorted; name && *name && !tk_failed(tk); name++) {
-        char *path = tk__concatenate(tk, folder, "/", *name);
-        if (path && tk__is_data_folder(path, *name))
-            tk__add_files_under(self, path, endings, label, depth + 1);
-        else if (path && tk__has_ending(*name, endings))
-            tk__add_labelled_file(self, path, label);
-        tk__free(tk, path);
-    }
-    tk__free(tk, sorted);
-    tk__bytes_free(tk, &names);
-}
-
-TK__PRIVATE void tk__add_class_name(tk_dataset *dataset, const char *name) {
-    tk_context *tk = dataset->object.tk;
-    char **names = (char **)tk__grow(tk, dataset->class_names, dataset->class_count, sizeof *names);
-    if (!names)
-        return;
-    dataset->class_names = names;
-    names[dataset->class_count] = tk__copy_text(tk, name);
-    dataset->class_count += names[dataset->class_count] != NULL;
-}
-
-TK__PRIVATE void tk__add_class_folder(tk__folder_dataset *self, const char *path, const char *name,
-                                      const char *endings, bool has_all_classes) {
-    tk_context *tk = self->base.object.tk;
-    int label = has_all_classes ? 0 : self->base.class_count;
-    while (label < self->base.class_count && strcmp(self->base.class_names[label], name) != 0)
-        label++;
-    if (!has_all_classes)
-        tk__add_class_name(&self->base, name);
-    int64_t before = self->base.size;
-    if (tk__check(tk, label < self->base.class_count, TK_ERR_ARGUMENT,
-                  "\"%s\" is a class that the other dataset does not have", path))
-        tk__add_files_under(self, path, endings, label, 1);
-    if (self->base.size == before && !has_all_classes)
-        tk__raise(tk, TK_ERR_FILE, "the class \"%s\" has no file with any of the endings%s", path,
-                  endings);
-}
-
-TK__PRIVATE int32_t tk__label_of_file(const tk_dataset *self, int64_t index) {
-    return ((const tk__folder_dataset *)self)->files[index].label;
-}
-
-TK__PRIVATE const char *tk__path_of_file(const tk_dataset *self, int64_t index) {
-    return ((const tk__folder_dataset *)self)->files[index].path;
-}
-
-// Fills a dataset that was made with any size, and whose destroy function calls
-// tk__free_folder_dataset. Classes are numbered as `classes_of` has them, or else in the order of
-// their names. Hidden files, other endings and files outside the classes' folders are left out.
-TK__PRIVATE bool tk__scan_class_folders(tk__folder_dataset *self, const char *folder,
-                                        const char *endings, const tk_dataset *classes_of) {
-    tk_context *tk = self->base.object.tk;
-    self->base.size = 0;
-    self->base.label_of = tk__label_of_file;
-    self->base.name_of = tk__path_of_file;
-    if (!tk__check_given(tk, folder && folder[0], "the folder") ||
-        !tk__check(tk, tk__is_folder(folder), TK_ERR_FILE, "there is no folder \"%s\"", folder))
-        return false;
-    for (int i = 0; i < tk_class_count(classes_of); i++)
-        tk__add_class_name(&self->base, tk_class_name(classes_of, i));
-    tk__bytes names = TK__ZERO;
-    const char **sorted = tk__sorted_entries(tk, folder, &names);
-    for (const char **name = sorted; name && *name && !tk_failed(tk); name++) {
-        char *path = tk__concatenate(tk, folder, "/", *name);
-        if (path && tk__is_data_folder(path, *name))
-            tk__add_class_folder(self, path, *name, endings, tk_class_count(classes_of) > 0);
-        tk__free(tk, path);
-    }
-    tk__free(tk, sorted);
-    tk__bytes_free(tk, &names);
-    return !tk_failed(tk) &&
-           tk__check(
-               tk, self->base.size > 0, TK_ERR_FILE,
-               "\"%s\" must hold a folder for each class, with files whose endings are among%s",
-               folder, endings);
-}
 
 // ===== kernels/color_jitter.h ====================================================================
 // Changing the contrast and the saturation of an image [C, area] from 0 to 1.
@@ -55115,10 +62162,25 @@ TK__PRIVATE tk__tensor *tk__read_sound(tk_context *tk, tk_source source,
     return tk_failed(tk) ? NULL : sound;
 }
 
+// To a mean of 0 and a variance of 1. The epsilon, which keeps silence finite, is wav2vec2's.
+TK__PRIVATE void tk__normalize_samples(float *samples, int64_t count) {
+    double mean = 0;
+    double squares = 0;
+    for (int64_t i = 0; i < count; i++)
+        mean += (double)samples[i];
+    mean /= (double)count;
+    for (int64_t i = 0; i < count; i++)
+        squares += ((double)samples[i] - mean) * ((double)samples[i] - mean);
+    double scale = 1 / sqrt(squares / (double)count + 1e-7);
+    for (int64_t i = 0; i < count; i++)
+        samples[i] = (float)(((double)samples[i] - mean) * scale);
+}
+
 // `length` samples of `sound` at another rate, from number `first` on. That may be negative: there
 // is silence before and after the sound, but the two must overlap.
 TK__PRIVATE tk__tensor *tk__excerpt_at_rate(tk_context *tk, const tk__tensor *sound, int from_rate,
-                                            int to_rate, int64_t first, int64_t length) {
+                                            int to_rate, int64_t first, int64_t length,
+                                            bool normalize) {
     tk__tensor *excerpt = tk__new_sound(tk, length);
     if (!excerpt)
         return NULL;
@@ -55127,15 +62189,18 @@ TK__PRIVATE tk__tensor *tk__excerpt_at_rate(tk_context *tk, const tk__tensor *so
     memset(excerpt->data, 0, (size_t)length * sizeof(float));
     tk__sinc_resample(tk, tk__values(excerpt) + (start - first), start, end - start,
                       tk__values(sound), tk__numel(sound), from_rate, to_rate);
+    if (normalize && !tk_failed(tk))
+        tk__normalize_samples(tk__values(excerpt) + (start - first), end - start);
     return excerpt;
 }
 
 // Ends a public function with all of `sound`, which may be NULL, at `to_rate`.
 TK__PRIVATE tk_audio tk__end_with_audio(tk_context *tk, tk_scope op, tk__tensor *sound,
-                                        int from_rate, int to_rate) {
-    if (sound && from_rate != to_rate)
+                                        int from_rate, int to_rate, bool normalize) {
+    if (sound && (from_rate != to_rate || normalize))
         sound = tk__excerpt_at_rate(tk, sound, from_rate, to_rate, 0,
-                                    tk__length_at_rate(tk__numel(sound), from_rate, to_rate));
+                                    tk__length_at_rate(tk__numel(sound), from_rate, to_rate),
+                                    normalize);
     tk_audio audio = {tk__op_end(tk, op, sound), 0};
     audio.sample_rate = tk_failed(tk) ? 0 : to_rate;
     return audio;
@@ -55149,7 +62214,8 @@ TK_API tk_audio tk_read_audio(tk_context *tk, tk_source source, const tk_read_au
     if (!tk_failed(tk) &&
         (options.sample_rate == 0 || tk__check_sample_rate(tk, options.sample_rate)))
         sound = tk__read_sound(tk, source, &options, &rate);
-    return tk__end_with_audio(tk, op, sound, rate, tk__int_or(options.sample_rate, rate));
+    return tk__end_with_audio(tk, op, sound, rate, tk__int_or(options.sample_rate, rate),
+                              options.normalize);
 }
 
 // The samples, off the tape.
@@ -55166,7 +62232,7 @@ TK_API tk_audio tk_resample_audio(tk_context *tk, tk_audio audio, int sample_rat
     tk_scope op = tk__op_begin(tk, __func__);
     tk__tensor *sound =
         tk__check_sample_rate(tk, sample_rate) ? tk__audio_argument(tk, audio) : NULL;
-    return tk__end_with_audio(tk, op, sound, audio.sample_rate, sample_rate);
+    return tk__end_with_audio(tk, op, sound, audio.sample_rate, sample_rate, false);
 }
 
 TK_API tk_tensor tk_log_mel(tk_context *tk, tk_audio audio, const tk_log_mel_desc *desc) {
@@ -55213,7 +62279,7 @@ TK__PRIVATE tk__tensor *tk__audio_folder_input(tk_context *tk, const tk__audio_f
                                                const char *path) {
     const tk_audio_folder_desc *options = &self->options;
     tk_source source = {path, NULL, 0};
-    tk_read_audio_desc reading = {0, options->decoder, options->decoder_user};
+    tk_read_audio_desc reading = {0, options->decoder, options->decoder_user, false};
     int rate = 0;
     tk__tensor *x = tk__read_sound(tk, source, &reading, &rate);
     if (!x)
@@ -55221,7 +62287,7 @@ TK__PRIVATE tk__tensor *tk__audio_folder_input(tk_context *tk, const tk__audio_f
     int64_t whole = tk__length_at_rate(tk__numel(x), rate, options->sample_rate);
     int64_t length = self->length > 0 ? self->length : whole;
     int64_t first = tk__excerpt_start(tk, whole - length, options->random_offset);
-    x = tk__excerpt_at_rate(tk, x, rate, options->sample_rate, first, length);
+    x = tk__excerpt_at_rate(tk, x, rate, options->sample_rate, first, length, options->normalize);
     if (x && options->features == TK_AUDIO_LOG_MEL) {
         x = tk__log_mel(tk, &self->mel, x);
         if (x && !options->mel.time_first)
@@ -55359,6 +62425,7 @@ static const tk_field tk__audio_folder_fields[] = {
     TK_GROUP_FIELD(tk_audio_folder_desc, mel, tk__log_mel_fields, "the options of log_mel"),
     TK_OBJECT_FIELD(tk_audio_folder_desc, classes_of, "dataset",
                     "number the classes as this one does"),
+    TK_FIELD(tk_audio_folder_desc, normalize, BOOL, "to a mean of 0 and a variance of 1"),
     TK_END_FIELDS,
 };
 
@@ -56712,7 +63779,7 @@ TK__PRIVATE const tk__tensor *tk__tokenize_piece(tk_context *tk, const tk__token
         return NULL;
     memcpy(text, file->ids + at, size);
     const char *call = tk->call;
-    tk_tensor ids = tk_encode(tk, tokenizer, text);
+    tk_tensor ids = tk__encode_text(tk, tokenizer, text, true);
     tk__free(tk, text);
     if (tk__enter(tk, call))
         return tk__find(tk, ids);
@@ -57458,6 +64525,2438 @@ static TK__UNUSED const tk_registration tk__export_entries[] = {
     TK__END_ENTRIES,
 };
 
+// ===== models/families/blocks.h ==================================================================
+// What the families for text have in common: embeddings, and a stack of transformer blocks.
+// `positions` is the longest length, or zero for any.
+
+TK__PRIVATE bool tk__check_token_ids(tk_context *tk, tk_tensor ids, const char *what,
+                                     int positions) {
+    const tk__tensor *x = tk__typed_argument(tk, ids, TK_DTYPE_I32, what);
+    return x &&
+           tk__check_form(tk, x, x->shape.rank == 2 && x->shape.dims[1] > 0, what,
+                          "ids [batch, length]") &&
+           tk__check(tk, positions == 0 || x->shape.dims[1] <= positions, TK_ERR_SHAPE,
+                     "%s has %lld tokens, but the model has %d positions", what,
+                     (long long)x->shape.dims[1], positions);
+}
+
+// `padding_id` may be NULL. A negative one counts from the end, as in PyTorch.
+TK__PRIVATE void tk__add_embedding(tk_context *tk, tk_module *module, const char *name, int count,
+                                   int width, const tk_optional *padding_id) {
+    tk_embedding_layer_desc embedding = {count, width, {false, 0}, 0};
+    if (padding_id && padding_id->set)
+        embedding.padding_id = TK_SET(padding_id->value + (padding_id->value < 0 ? count : 0));
+    tk__add_part(module, name, tk_embedding_layer(tk, &embedding));
+}
+
+// Adds the child "blocks".
+TK__PRIVATE void tk__add_blocks(tk_context *tk, tk_module *module,
+                                const tk_transformer_block_desc *block, int count) {
+    tk_module *blocks = tk_sequential(tk, NULL, 0);
+    for (int i = 0; i < count && !tk_failed(tk); i++)
+        tk__append_layer(blocks, tk_transformer_block(tk, block));
+    tk__add_part(module, "blocks", blocks);
+}
+
+// Takes x through the child "blocks". Each also gets the `fields`, such as "mask". In training,
+// each is skipped with the probability `layerdrop`.
+TK__PRIVATE tk_tensor tk__run_blocks(tk_context *tk, tk_module *self, tk_tensor x, tk_batch *fields,
+                                     float layerdrop) {
+    const tk_module *blocks = tk_child(self, "blocks");
+    bool may_skip = layerdrop > 0 && tk_is_training(self);
+    tk_scope scope = tk_scope_begin(tk);
+    for (int i = 0; blocks && i < blocks->member_count; i++) {
+        if (may_skip && tk_item(tk, tk_uniform(tk, TK_SHAPE(1), 0, 1)) < (double)layerdrop)
+            continue;
+        tk_batch outputs;
+        tk_put(tk, fields, "input", x);
+        tk_forward_batch(blocks->members[i].child, fields, &outputs);
+        x = tk_get(tk, &outputs, "output");
+        tk__drop_temporaries(tk, scope, &x, 1);
+    }
+    return x;
+}
+
+// Puts a field of `batch` into `fields` under a new name, if it is there.
+TK__PRIVATE void tk__pass_field(tk_context *tk, const tk_batch *batch, const char *name,
+                                tk_batch *fields, const char *new_name) {
+    if (tk__find_field(batch, name) >= 0)
+        tk_put(tk, fields, new_name, tk_get(tk, batch, name));
+}
+
+// ===== models/families/heads.h ===================================================================
+// What the heads of all families share: their losses, which are those of `transformers`.
+// "output" [B, classes] against the integers "target" [B].
+
+TK__PRIVATE void tk__single_label_loss(tk_context *tk, const tk_batch *batch,
+                                       const tk_batch *outputs, tk_loss_terms *terms, void *user) {
+    (void)user;
+    tk_tensor logits = tk_get(tk, outputs, "output");
+    tk_tensor target = tk_get(tk, batch, "target");
+    if (tk__typed_argument(tk, target, TK_DTYPE_I32, "the target"))
+        tk__add_entropy_term(tk, terms, logits, tk_reshape(tk, target, TK_SHAPE(-1)),
+                             tk__peek(tk, batch, TK__SMOOTHING_FIELD));
+}
+
+// "output" [B, labels] against floats from 0 to 1 in that shape.
+TK__PRIVATE void tk__multi_label_loss(tk_context *tk, const tk_batch *batch,
+                                      const tk_batch *outputs, tk_loss_terms *terms, void *user) {
+    (void)user;
+    tk_tensor logits = tk_get(tk, outputs, "output");
+    tk_binary_cross_entropy_desc summed = {TK_REDUCE_SUM, TK_NO_TENSOR};
+    tk_tensor sum =
+        tk_binary_cross_entropy(tk, logits, tk__regression_target(tk, batch, logits), &summed);
+    tk_add_loss_term(tk, terms, "binary_cross_entropy", sum, (double)tk_numel(tk, logits), 1);
+}
+
+TK__PRIVATE void tk__regression_loss(tk_context *tk, const tk_batch *batch, const tk_batch *outputs,
+                                     tk_loss_terms *terms, void *user) {
+    (void)user;
+    tk_tensor output = tk_get(tk, outputs, "output");
+    if (tk_dtype_of(tk, tk_get(tk, batch, "target")) == TK_DTYPE_I32)
+        tk__raise(tk, TK_ERR_ARGUMENT,
+                  "the target holds classes, but a head of one label, or for regression, needs "
+                  "floats; a classifier needs at least two classes");
+    tk_tensor sum = tk_mse(tk, output, tk__regression_target(tk, batch, output), TK_REDUCE_SUM);
+    tk_add_loss_term(tk, terms, "mse", sum, (double)tk_numel(tk, output), 1);
+}
+
+TK__PRIVATE void tk__loss_by_target(tk_context *tk, const tk_batch *batch, const tk_batch *outputs,
+                                    tk_loss_terms *terms, void *user) {
+    bool has_floats = tk_dtype_of(tk, tk_get(tk, batch, "target")) == TK_DTYPE_F32;
+    (has_floats ? tk__multi_label_loss : tk__single_label_loss)(tk, batch, outputs, terms, user);
+}
+
+// The loss of a head that classifies a whole text, image or recording.
+TK__PRIVATE tk_loss tk__classification_loss(const tk__pretrained_settings *settings) {
+    tk_loss loss = {settings->labels == 1 ? tk__regression_loss : tk__loss_by_target, NULL};
+    if (settings->problem_type == TK__PROBLEM_REGRESSION)
+        loss.function = tk__regression_loss;
+    if (settings->problem_type == TK__PROBLEM_SINGLE_LABEL)
+        loss.function = tk__single_label_loss;
+    if (settings->problem_type == TK__PROBLEM_MULTI_LABEL)
+        loss.function = tk__multi_label_loss;
+    return loss;
+}
+
+// A saved model must know how to read its logits. Where the config does not say, the first target
+// does, as in transformers. A forward pass calls this.
+TK__PRIVATE void tk__note_problem_type(const tk_context *tk, tk_module *model,
+                                       const tk_batch *batch) {
+    tk__pretrained_settings *settings = (tk__pretrained_settings *)model->settings;
+    const tk__tensor *target = tk__peek(tk, batch, "target");
+    if (settings->problem_type == TK__PROBLEM_BY_TARGET && target && target->dtype == TK_DTYPE_F32)
+        settings->problem_type =
+            settings->labels == 1 ? TK__PROBLEM_REGRESSION : TK__PROBLEM_MULTI_LABEL;
+}
+
+// Tells metrics that these logits are [B, T, classes]. Their loss is tk__token_loss.
+TK__PRIVATE tk_tensor tk__as_token_logits(tk_context *tk, tk_tensor logits) {
+    tk__tensor *found = tk__find(tk, logits);
+    if (found)
+        found->has_classes_last = true;
+    return logits;
+}
+
+// "output" [B, T, 2] against "target" [B, 2], the first and the last token of each answer. A
+// position past the input, as after truncation, is ignored like -100.
+TK__PRIVATE void tk__answer_loss(tk_context *tk, const tk_batch *batch, const tk_batch *outputs,
+                                 tk_loss_terms *terms, void *user) {
+    (void)user;
+    tk_tensor logits = tk_get(tk, outputs, "output");
+    tk_shape shape = tk_shape_of(tk, logits);
+    tk_shape pairs = TK_SHAPE(shape.dims[0], 2);
+    const tk__tensor *target =
+        tk__typed_argument(tk, tk_get(tk, batch, "target"), TK_DTYPE_I32, "the target");
+    if (!target || !tk__check_form(tk, target, tk__same_shape(&target->shape, &pairs), "the target",
+                                   "[batch, 2], the first and the last token of each answer"))
+        return;
+    for (int end = 0; end < 2; end++) {
+        tk__tensor *places =
+            tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE(shape.dims[0]), TK__ROW_MAJOR);
+        if (!places)
+            return;
+        int counted = 0;
+        for (int64_t row = 0; row < shape.dims[0]; row++) {
+            int32_t place = ((const int32_t *)target->data)[2 * row + end];
+            place = place < shape.dims[1] ? place : TK__IGNORED_LABEL;
+            ((int32_t *)places->data)[row] = place;
+            counted += place != TK__IGNORED_LABEL;
+        }
+        tk_cross_entropy_desc summed = TK__ZERO;
+        summed.reduction = TK_REDUCE_SUM;
+        tk_tensor scores = tk_get(tk, outputs, end ? "end_logits" : "start_logits");
+        tk_add_loss_term(tk, terms, end ? "end" : "start",
+                         tk_cross_entropy(tk, scores, places->handle, &summed), counted, 0.5);
+    }
+}
+
+// ===== models/families/language_head.h ===========================================================
+// The head of a model that predicts the next token.
+// Adds the linear layer "head", from hidden states to logits, and sets the loss. If the config says
+// so, its weight is that of the embedding "token".
+
+TK__PRIVATE void tk__add_language_head(tk_context *tk, tk_module *model) {
+    tk_shape shape = tk_shape_of(tk, tk_weight(model, "token.weight")); // [vocabulary, width]
+    tk__add_projection(tk, model, "head", (int)shape.dims[1], (int)shape.dims[0], true);
+    if (((const tk__pretrained_settings *)model->settings)->ties_embeddings)
+        tk_tie_weights(model, "head.weight", "token.weight");
+    model->loss.function = tk__token_loss;
+}
+
+// From hidden states [B, T, width] to logits [B, T, vocabulary], unless the model has no head.
+TK__PRIVATE tk_tensor tk__language_output(tk_context *tk, tk_module *self, tk_tensor states) {
+    if (((const tk__pretrained_settings *)self->settings)->head == TK_HEAD_NONE)
+        return states;
+    states = tk__states_for_logits(tk, states);
+    return tk__as_token_logits(tk, tk__forward_child(self, "head", states));
+}
+
+// ===== models/families/seq2seq.h =================================================================
+// What models with an encoder and a decoder share. Their children are the embedding "token" and
+// the stacks "encoder" and "decoder", whose forward pass the family gives.
+// The settings of these families start with this.
+
+typedef struct tk__seq2seq_settings {
+    tk__pretrained_settings common;
+    int vocabulary;
+    int width;
+    tk_optional padding_id;
+    tk_optional start_id; // the decoder's first token
+    float output_scale;   // of the decoder's states before the head; zero for none
+    bool has_logits_bias; // as the buffer "logits_bias"
+} tk__seq2seq_settings;
+
+// The decoder's input in training: the start token, and then the target [B, T] but for its last
+// token, with padding for each ignored one.
+TK__PRIVATE tk_tensor tk__shifted_right(tk_context *tk, const tk__seq2seq_settings *settings,
+                                        tk_tensor target) {
+    if (!tk__check_token_ids(tk, target, "the target", 0) ||
+        !tk__check(tk, settings->start_id.set && settings->padding_id.set, TK_ERR_ARGUMENT,
+                   "the batch needs a \"decoder_input\", since the config has no %s",
+                   settings->start_id.set ? "pad_token_id" : "decoder_start_token_id"))
+        return TK_NO_TENSOR;
+    const int32_t ignored = TK__IGNORED_LABEL;
+    tk_shape shape = tk_shape_of(tk, target);
+    tk_tensor ids =
+        tk_slice(tk, tk_pad(tk, target, 1, 1, 0, settings->start_id.value), 1, 0, -1, 1);
+    // tk_where takes no integers, so each id is paired with the padding, and one of them picked.
+    ids = tk_reshape(tk, ids, TK_SHAPE(shape.dims[0], shape.dims[1], 1));
+    tk_tensor is_ignored = tk_compare(tk, ids, TK_EQUAL, tk_from_ints(tk, &ignored, TK_SHAPE(1)));
+    tk_tensor pairs = tk_pad(tk, ids, 2, 0, 1, settings->padding_id.value);
+    return tk_reshape(tk, tk_gather(tk, pairs, 2, is_ignored), shape);
+}
+
+// Embeds the ids, and runs a stack on them. It takes the fields of tk_transformer_block.
+TK__PRIVATE tk_tensor tk__run_stack(tk_context *tk, tk_module *self, const char *name,
+                                    tk_tensor ids, tk_batch *fields) {
+    tk_batch outputs;
+    if (!tk__check_token_ids(tk, ids, tk__format("the %s's input", name).text,
+                             self->language.positions))
+        return TK_NO_TENSOR;
+    tk_put(tk, fields, "input", tk__forward_child(self, "token", ids));
+    tk_forward_batch(tk_child(self, name), fields, &outputs);
+    return tk_get(tk, &outputs, "output");
+}
+
+// The encoder's states [B, S, width].
+TK__PRIVATE tk_tensor tk__encode_source(tk_context *tk, tk_module *self, const tk_batch *batch) {
+    tk_batch fields = TK__ZERO;
+    tk__pass_field(tk, batch, "attention_mask", &fields, "mask");
+    return tk__run_stack(tk, self, "encoder", tk_get(tk, batch, "input"), &fields);
+}
+
+// The decoder's states [B, T, width].
+TK__PRIVATE tk_tensor tk__decode_target(tk_context *tk, tk_module *self, const tk_batch *batch,
+                                        tk_tensor memory) {
+    const tk__seq2seq_settings *settings = (const tk__seq2seq_settings *)self->settings;
+    tk_tensor ids = tk__find_field(batch, "decoder_input") >= 0
+                        ? tk_get(tk, batch, "decoder_input")
+                        : tk__shifted_right(tk, settings, tk_get(tk, batch, "target"));
+    tk_batch fields = TK__ZERO;
+    tk_put(tk, &fields, "memory", memory);
+    tk__pass_field(tk, batch, "attention_mask", &fields, "memory_mask");
+    tk__pass_field(tk, batch, "decoder_attention_mask", &fields, "mask");
+    return tk__run_stack(tk, self, "decoder", ids, &fields);
+}
+
+TK__PRIVATE tk_tensor tk__seq2seq_logits(tk_context *tk, tk_module *self, tk_tensor states) {
+    const tk__seq2seq_settings *settings = (const tk__seq2seq_settings *)self->settings;
+    if (settings->output_scale != 0)
+        states = tk_scale(tk, states, settings->output_scale);
+    tk_tensor logits = tk__language_output(tk, self, states);
+    if (!settings->has_logits_bias)
+        return logits;
+    return tk__as_token_logits(tk, tk_add(tk, logits, tk_weight(self, "logits_bias")));
+}
+
+TK__PRIVATE void tk__seq2seq_forward(tk_context *tk, tk_module *self, const tk_batch *batch,
+                                     tk_batch *outputs) {
+    const tk__seq2seq_settings *settings = (const tk__seq2seq_settings *)self->settings;
+    tk_tensor memory = tk__find_field(batch, "memory") >= 0 ? tk_get(tk, batch, "memory")
+                                                            : tk__encode_source(tk, self, batch);
+    if (tk__find_field(batch, "decoder_input") >= 0 || tk__find_field(batch, "target") >= 0) {
+        tk_tensor states = tk__decode_target(tk, self, batch, memory);
+        bool has_head = settings->common.head != TK_HEAD_NONE;
+        tk_put(tk, outputs, "output", has_head ? tk__seq2seq_logits(tk, self, states) : states);
+    }
+    tk_put(tk, outputs, "memory", memory);
+}
+
+// Completes a model that has its embedding and its stacks. `positions` is zero for no limit.
+TK__PRIVATE void tk__finish_seq2seq(tk_context *tk, tk_module *model, int positions) {
+    model->forward_batch = tk__seq2seq_forward;
+    model->language.positions = positions;
+    model->language.can_cache = true;
+    model->language.has_encoder = true;
+    if (((const tk__pretrained_settings *)model->settings)->head != TK_HEAD_NONE)
+        tk__add_language_head(tk, model);
+}
+
+// ===== models/families/bart.h ====================================================================
+// BART: an encoder and a decoder with learned positions, and a norm after each residual.
+
+#define TK__BART_UNUSED_POSITIONS 2 // the first rows of each table of positions
+
+typedef struct tk__bart_stack {
+    int layers;
+    int heads;
+    int hidden;
+    float layerdrop;
+} tk__bart_stack;
+
+typedef struct tk__bart_settings {
+    tk__seq2seq_settings seq2seq;
+    tk_transformer_block_desc block;
+    tk__bart_stack stacks[2]; // the encoder and the decoder
+    int positions;
+    bool scales_embeddings;
+} tk__bart_settings;
+
+// clang-format off
+#define TK__BART_KEY(names, member, type, low, high) \
+    TK__FIELD(names, tk__bart_settings, member, TK_FIELD_##type, NULL, NULL, NULL, low, high)
+
+static const tk_field tk__bart_keys[] = {
+    TK__BART_KEY("vocab_size", seq2seq.vocabulary, INT, 1, INT_MAX),
+    TK__BART_KEY("d_model|hidden_size", seq2seq.width, INT, 1, INT_MAX),
+    TK__BART_KEY("pad_token_id", seq2seq.padding_id, OPTIONAL, 0, INT_MAX),
+    TK__BART_KEY("decoder_start_token_id", seq2seq.start_id, OPTIONAL, 0, INT_MAX),
+    TK__BART_KEY("init_std", seq2seq.common.initializer_range, DOUBLE, 0, FLT_MAX),
+    TK__BART_KEY("max_position_embeddings", positions, INT, 1, INT_MAX - TK__BART_UNUSED_POSITIONS),
+    TK__BART_KEY("scale_embedding", scales_embeddings, BOOL, 0, 0),
+    TK__BART_KEY("encoder_layers", stacks[0].layers, INT, 1, INT_MAX),
+    TK__BART_KEY("decoder_layers", stacks[1].layers, INT, 1, INT_MAX),
+    TK__BART_KEY("encoder_attention_heads", stacks[0].heads, INT, 1, INT_MAX),
+    TK__BART_KEY("decoder_attention_heads", stacks[1].heads, INT, 1, INT_MAX),
+    TK__BART_KEY("encoder_ffn_dim", stacks[0].hidden, INT, 1, INT_MAX),
+    TK__BART_KEY("decoder_ffn_dim", stacks[1].hidden, INT, 1, INT_MAX),
+    TK__BART_KEY("encoder_layerdrop", stacks[0].layerdrop, FLOAT, 0, 1),
+    TK__BART_KEY("decoder_layerdrop", stacks[1].layerdrop, FLOAT, 0, 1),
+    TK__BART_KEY("dropout", block.dropout, FLOAT, 0, 1),
+    TK__BART_KEY("attention_dropout", block.attention_dropout, FLOAT, 0, 1),
+    TK__BART_KEY("activation_dropout", block.hidden_dropout, FLOAT, 0, 1),
+    TK__FIELD("activation_function", tk__bart_settings, block.activation, TK_FIELD_CHOICE, NULL,
+              TK__ACTIVATION_CHOICES, NULL, 0, 0),
+    TK_END_FIELDS,
+};
+
+#define TK__BART_NAME(stack, ours, theirs) \
+    {stack ".blocks.#." ours, "~" stack ".layers.#." theirs, TK__AS_IT_IS}
+#define TK__BART_ATTENTION_NAMES(stack, ours, theirs) \
+    TK__BART_NAME(stack, ours "_norm", theirs "_layer_norm"), \
+    TK__BART_NAME(stack, ours ".query", theirs ".q_proj"), \
+    TK__BART_NAME(stack, ours ".key", theirs ".k_proj"), \
+    TK__BART_NAME(stack, ours ".value", theirs ".v_proj"), \
+    TK__BART_NAME(stack, ours ".output", theirs ".out_proj")
+#define TK__BART_STACK_NAMES(stack) \
+    {stack ".position", "~" stack ".embed_positions", TK__AS_IT_IS}, \
+    {stack ".norm", "~" stack ".layernorm_embedding", TK__AS_IT_IS}, \
+    TK__BART_ATTENTION_NAMES(stack, "attention", "self_attn"), \
+    TK__BART_NAME(stack, "mlp_norm", "final_layer_norm"), \
+    TK__BART_NAME(stack, "mlp.up", "fc1"), \
+    TK__BART_NAME(stack, "mlp.down", "fc2")
+
+static const tk__weight_name tk__bart_names[] = {
+    {"token", "~shared|~encoder.embed_tokens|~decoder.embed_tokens", TK__AS_IT_IS},
+    TK__BART_STACK_NAMES("encoder"),
+    TK__BART_STACK_NAMES("decoder"),
+    TK__BART_ATTENTION_NAMES("decoder", "cross_attention", "encoder_attn"),
+    {"head", "lm_head", TK__AS_IT_IS},
+    {"logits_bias", "final_logits_bias", TK__AS_IT_IS},
+    {"", "final_logits_bias", TK__IGNORED}, // often left out, and then zeros
+    {"", "~encoder.embed_tokens|~decoder.embed_tokens|~encoder.version|~decoder.version", TK__IGNORED},
+    {NULL, NULL, TK__AS_IT_IS},
+};
+// clang-format on
+
+TK__PRIVATE tk_tensor tk__bart_position_rows(tk_context *tk, int64_t length) {
+    tk_tensor positions = tk__positions(tk, length);
+    int64_t count = tk_numel(tk, positions);
+    const int32_t *places = tk_ints(tk, positions);
+    int32_t *rows = places ? (int32_t *)tk__allocate(tk, count, sizeof *rows) : NULL;
+    if (!rows)
+        return TK_NO_TENSOR;
+    for (int64_t i = 0; i < count; i++)
+        rows[i] = places[i] + TK__BART_UNUSED_POSITIONS;
+    tk_tensor ids = tk_from_ints(tk, rows, tk_shape_of(tk, positions));
+    tk__free(tk, rows);
+    return ids;
+}
+
+TK__PRIVATE void tk__bart_stack_forward(tk_context *tk, tk_module *self, const tk_batch *batch,
+                                        tk_batch *outputs) {
+    const tk__bart_settings *settings = (const tk__bart_settings *)self->settings;
+    tk_tensor x = tk_get(tk, batch, "input");
+    if (settings->scales_embeddings)
+        x = tk_scale(tk, x, (float)sqrt((double)settings->block.width));
+    tk_tensor rows = tk__bart_position_rows(tk, tk_shape_of(tk, x).dims[1]);
+    x = tk__forward_child(self, "norm", tk_add(tk, x, tk__forward_child(self, "position", rows)));
+    x = tk__training_dropout(tk, self, x, settings->block.dropout);
+    float layerdrop = settings->stacks[settings->block.causal].layerdrop;
+    tk_batch fields = *batch;
+    tk_put(tk, outputs, "output", tk__run_blocks(tk, self, x, &fields, layerdrop));
+}
+
+// A stack keeps a copy of the settings, with its own kind of block.
+TK__PRIVATE tk_module *tk__new_bart_stack(tk_context *tk, tk__bart_settings settings,
+                                          bool decodes) {
+    settings.block.heads = settings.stacks[decodes].heads;
+    settings.block.hidden = settings.stacks[decodes].hidden;
+    settings.block.causal = decodes;
+    settings.block.cross_attention = decodes;
+    tk_module *stack = tk__new_module(tk, "BartStack", &settings, sizeof settings);
+    if (!stack)
+        return NULL;
+    stack->forward_batch = tk__bart_stack_forward;
+    tk__add_embedding(tk, stack, "position", settings.positions + TK__BART_UNUSED_POSITIONS,
+                      settings.block.width, NULL);
+    tk__add_part(stack, "norm", tk__new_block_norm(tk, &settings.block));
+    tk__add_blocks(tk, stack, &settings.block, settings.stacks[decodes].layers);
+    return tk__finish_module(tk, stack);
+}
+
+TK__PRIVATE void tk__build_bart(tk_context *tk, tk_module *model) {
+    tk__bart_settings *settings = (tk__bart_settings *)model->settings;
+    tk__seq2seq_settings *shared = &settings->seq2seq;
+    settings->block.width = shared->width;
+    settings->block.post_norm = true;
+    tk__add_embedding(tk, model, "token", shared->vocabulary, shared->width, &shared->padding_id);
+    tk__add_part(model, "encoder", tk__new_bart_stack(tk, *settings, false));
+    tk__add_part(model, "decoder", tk__new_bart_stack(tk, *settings, true));
+    tk__finish_seq2seq(tk, model, settings->positions);
+    shared->has_logits_bias = shared->common.head != TK_HEAD_NONE;
+    if (shared->has_logits_bias)
+        tk_add_buffer(model, "logits_bias", tk_full(tk, TK_SHAPE(1, shared->vocabulary), 0));
+}
+
+static const tk__family tk__bart_family = {
+    "bart",
+    "Bart",
+    "model.",
+    sizeof(tk__bart_settings),
+    tk__bart_keys,
+    "{\"vocab_size\": 50265, \"d_model\": 1024, \"max_position_embeddings\": 1024, "
+    "\"encoder_layers\": 12, \"encoder_attention_heads\": 16, \"encoder_ffn_dim\": 4096, "
+    "\"decoder_layers\": 12, \"decoder_attention_heads\": 16, \"decoder_ffn_dim\": 4096, "
+    "\"activation_function\": \"gelu\", \"dropout\": 0.1, \"pad_token_id\": 1, "
+    "\"decoder_start_token_id\": 2}",
+    "{\"tie_word_embeddings\": true}",
+    tk__bart_names,
+    tk__build_bart,
+    NULL,
+};
+
+// ===== models/families/encoder.h =================================================================
+// The encoder that BERT, DistilBERT and RoBERTa share: embeddings, and blocks with the norm last.
+// How a head for a whole text reads its first token.
+
+typedef enum tk__first_token_layer {
+    TK__POOLER,         // tanh(linear), a part of the pretrained model
+    TK__NEW_TANH_LAYER, // dropout, tanh(linear)
+    TK__NEW_RELU_LAYER
+} tk__first_token_layer;
+
+typedef struct tk__bert_settings {
+    tk__pretrained_settings base;
+    tk_transformer_block_desc block;
+    int vocabulary;
+    int positions;
+    int token_types; // zero if it has no such embedding
+    int layers;
+    tk_optional pad_id;
+    tk_optional classifier_dropout;
+    float answer_dropout;
+    bool has_sinusoids; // as the first values of the positions
+    // The rest is the family's choice.
+    bool counts_real_tokens; // for positions, which then start after the pad id
+    tk__first_token_layer first_token_layer;
+    bool has_gelu_head; // for masked words, whatever the blocks use
+    float head_dropout;
+} tk__bert_settings;
+
+#define TK__BERT_KEY(name, member, type) TK_NAMED_FIELD(name, tk__bert_settings, member, type, "")
+#define TK__BERT_SIZE_KEY(name, member, most)                                                      \
+    TK__FIELD(name, tk__bert_settings, member, TK_FIELD_INT, "", NULL, NULL, 1, most)
+#define TK__BERT_DROPOUT_KEY(name, member, type)                                                   \
+    TK__FIELD(name, tk__bert_settings, member, TK_FIELD_##type, "", NULL, NULL, 0, 1)
+#define TK__BERT_ACTIVATION_KEY(name)                                                              \
+    TK__FIELD(name, tk__bert_settings, block.activation, TK_FIELD_CHOICE, "",                      \
+              TK__ACTIVATION_CHOICES, NULL, 0, 0)
+
+TK__PRIVATE tk__bert_settings *tk__bert_of(const tk_module *model) {
+    return (tk__bert_settings *)model->settings;
+}
+
+// Floats: 1 where the comparison holds, and 0 elsewhere.
+TK__PRIVATE tk_tensor tk__indicator(tk_context *tk, tk_tensor a, tk_comparison comparison,
+                                    tk_tensor b) {
+    return tk_where(tk, tk_compare(tk, a, comparison, b), tk_full(tk, TK_SHAPE(1), 1),
+                    tk_full(tk, TK_SHAPE(1), 0));
+}
+
+// RoBERTa's positions [B, T]: the pad id for padding, and for the n-th real token n more. They are
+// found by ops, so that an exported model finds them too.
+TK__PRIVATE tk_tensor tk__real_token_positions(tk_context *tk, const tk__bert_settings *settings,
+                                               tk_tensor ids) {
+    int32_t pad_id = (int32_t)settings->pad_id.value;
+    float *numbers = tk_failed(tk) ? NULL : TK__NEW(tk, float, settings->positions);
+    for (int i = 0; numbers && i < settings->positions; i++)
+        numbers[i] = (float)(i - pad_id);
+    tk_tensor count_at_position = tk_from_floats(tk, numbers, TK_SHAPE(settings->positions));
+    tk__free(tk, numbers);
+
+    tk_shape shape = tk_shape_of(tk, ids);
+    tk_shape row = TK_SHAPE(shape.dims[0], 1, shape.dims[1]);
+    tk_shape column = TK_SHAPE(shape.dims[0], shape.dims[1], 1);
+    tk_tensor is_real = tk__indicator(tk, tk_reshape(tk, ids, row), TK_NOT_EQUAL,
+                                      tk_from_ints(tk, &pad_id, TK_SHAPE(1)));
+    tk_tensor from_one =
+        tk_slice(tk, count_at_position, 0, pad_id + 1, pad_id + 1 + shape.dims[1], 1);
+    tk_tensor places = tk_mul(tk, is_real, from_one); // 0 for padding
+    tk_tensor up_to_here = tk__indicator(tk, places, TK_LESS_EQUAL, tk_reshape(tk, places, column));
+    tk_tensor counts = tk_matmul(tk, up_to_here, tk_reshape(tk, is_real, column), NULL);
+    // No op makes integers of floats, so each count is looked up.
+    return tk_argmax(tk, tk__indicator(tk, counts, TK_EQUAL, count_at_position), -1);
+}
+
+// A field in the shape of the ids, as rows [texts, T], or no tensor if the batch has none.
+TK__PRIVATE tk_tensor tk__token_rows(tk_context *tk, const tk_batch *batch, const char *name,
+                                     tk_shape shape) {
+    tk_tensor field = tk__optional_field(batch, name);
+    const tk__tensor *x =
+        field.generation != 0 ? tk__typed_argument(tk, field, TK_DTYPE_I32, name) : NULL;
+    if (!x || !tk__check_form(tk, x, tk__same_shape(&x->shape, &shape), name,
+                              tk__shape_text(&shape).text))
+        return TK_NO_TENSOR;
+    return shape.rank == 2 ? field : tk_reshape(tk, field, TK_SHAPE(-1, shape.dims[2]));
+}
+
+TK__PRIVATE tk_tensor tk__bert_embed(tk_context *tk, tk_module *self, const tk_batch *batch,
+                                     tk_shape shape) {
+    const tk__bert_settings *settings = tk__bert_of(self);
+    tk_tensor ids = tk__token_rows(tk, batch, "input", shape);
+    tk_tensor x = tk__forward_child(self, "token", ids);
+    if (settings->token_types > 0) {
+        int32_t first_type = 0;
+        tk_tensor types = tk__token_rows(tk, batch, "token_type_ids", shape);
+        if (types.generation == 0)
+            types = tk_from_ints(tk, &first_type, TK_SHAPE(1));
+        x = tk_add(tk, x, tk__forward_child(self, "token_type", types));
+    }
+    tk_tensor positions = settings->counts_real_tokens
+                              ? tk__real_token_positions(tk, settings, ids)
+                              : tk__positions(tk, shape.dims[shape.rank - 1]);
+    x = tk_add(tk, x, tk__forward_child(self, "position", positions));
+    return tk__training_dropout(tk, self, tk__forward_child(self, "norm", x),
+                                settings->block.dropout);
+}
+
+// The hidden states [texts, T, width].
+TK__PRIVATE tk_tensor tk__bert_states(tk_context *tk, tk_module *self, const tk_batch *batch) {
+    bool has_choices = tk__bert_of(self)->base.head == TK_HEAD_MULTIPLE_CHOICE;
+    const tk__tensor *ids = tk__argument(tk, tk_get(tk, batch, "input"), "the input");
+    if (!ids ||
+        !tk__check_form(tk, ids, ids->shape.rank == 2 + has_choices, "the input",
+                        has_choices ? "ids [batch, choices, length]" : "ids [batch, length]"))
+        return TK_NO_TENSOR;
+    tk_shape shape = ids->shape;
+    int64_t length = shape.dims[shape.rank - 1];
+    if (!tk__check(tk, length <= self->language.positions, TK_ERR_SHAPE,
+                   "the input has %lld tokens, but the model takes at most %d", (long long)length,
+                   self->language.positions))
+        return TK_NO_TENSOR;
+
+    tk_batch fields;
+    fields.count = 0;
+    tk_tensor mask = tk__token_rows(tk, batch, "attention_mask", shape);
+    if (mask.generation != 0)
+        tk_put(tk, &fields, "mask", mask);
+    tk_scope scope = tk_scope_begin(tk);
+    tk_tensor x = tk__bert_embed(tk, self, batch, shape);
+    const tk_module *blocks = tk_child(self, "blocks");
+    for (int i = 0; !tk_failed(tk) && i < blocks->member_count; i++) {
+        tk_batch outputs;
+        tk__drop_temporaries(tk, scope, &x, 1);
+        tk_put(tk, &fields, "input", x);
+        tk_forward_batch(tk__layer_at(blocks, i), &fields, &outputs);
+        x = tk_get(tk, &outputs, "output");
+    }
+    return x;
+}
+
+TK__PRIVATE void tk__add_bert_embedding(tk_context *tk, tk_module *model, const char *name,
+                                        int count, bool has_padding) {
+    const tk__bert_settings *settings = tk__bert_of(model);
+    tk_embedding_layer_desc embedding = {count, settings->block.width, settings->pad_id, 0};
+    embedding.padding_id.set = embedding.padding_id.set && has_padding;
+    tk__add_part(model, name, tk_embedding_layer(tk, &embedding));
+}
+
+TK__PRIVATE void tk__add_bert_encoder(tk_context *tk, tk_module *model) {
+    tk__bert_settings *settings = tk__bert_of(model);
+    if (settings->pad_id.set &&
+        !tk__check_range(tk, "pad_token_id", settings->pad_id.value, 0, settings->vocabulary - 1))
+        return;
+    int unused = settings->counts_real_tokens ? (int)settings->pad_id.value + 1 : 0;
+    if (!tk__check_range(tk, "max_position_embeddings", settings->positions, unused + 1, INT_MAX))
+        return;
+    model->language.positions = settings->positions - unused;
+    settings->block.post_norm = true;
+    tk__add_bert_embedding(tk, model, "token", settings->vocabulary, true);
+    tk__add_bert_embedding(tk, model, "position", settings->positions,
+                           settings->counts_real_tokens);
+    if (settings->token_types > 0)
+        tk__add_bert_embedding(tk, model, "token_type", settings->token_types, false);
+    tk__add_part(model, "norm", tk__new_block_norm(tk, &settings->block));
+    tk_module *blocks = tk_sequential(tk, NULL, 0);
+    for (int i = 0; i < settings->layers && !tk_failed(tk); i++)
+        tk__append_layer(blocks, tk_transformer_block(tk, &settings->block));
+    tk__add_part(model, "blocks", blocks);
+}
+
+// ===== models/families/encoder_heads.h ===========================================================
+// The heads on the encoder of BERT and its kin.
+// The states [texts, T, width] -> [texts, width].
+
+TK__PRIVATE tk_tensor tk__read_first_token(tk_context *tk, tk_module *self, tk_tensor states) {
+    const tk__bert_settings *settings = tk__bert_of(self);
+    tk__first_token_layer layer = settings->first_token_layer;
+    tk_tensor x =
+        tk_reshape(tk, tk_slice(tk, states, 1, 0, 1, 1), TK_SHAPE(-1, settings->block.width));
+    if (layer == TK__NEW_TANH_LAYER)
+        x = tk__training_dropout(tk, self, x, settings->head_dropout);
+    x = tk__forward_child(self, layer == TK__POOLER ? "pooler" : "pre_classifier", x);
+    return layer == TK__NEW_RELU_LAYER ? tk_relu(tk, x) : tk_tanh(tk, x);
+}
+
+TK__PRIVATE tk_tensor tk__masked_word_logits(tk_context *tk, tk_module *self, tk_tensor x) {
+    const tk__bert_settings *settings = tk__bert_of(self);
+    tk_activation activation = settings->has_gelu_head ? TK_ACT_GELU : settings->block.activation;
+    x = tk__activations[activation].op(tk, tk__forward_child(self, "transform", x));
+    x = tk__forward_child(self, "transform_norm", x);
+    if (!settings->base.ties_embeddings)
+        return tk__forward_child(self, "decoder", x);
+    return tk_linear(tk, x, tk_weight(self, "token.weight"), tk_weight(self, "decoder_bias"));
+}
+
+// Each head's last layer has a name of its own, since checkpoints name them differently.
+TK__PRIVATE const char *tk__classifier_name(tk_head head) {
+    return head == TK_HEAD_TOKEN_CLASSIFICATION ? "token_classifier"
+           : head == TK_HEAD_MULTIPLE_CHOICE    ? "choice_classifier"
+           : head == TK_HEAD_QUESTION_ANSWERING ? "answer_classifier"
+                                                : "classifier";
+}
+
+TK__PRIVATE bool tk__reads_first_token(const tk__bert_settings *settings) {
+    tk_head head = settings->base.head;
+    return head == TK_HEAD_SEQUENCE_CLASSIFICATION || head == TK_HEAD_MULTIPLE_CHOICE ||
+           (head == TK_HEAD_NONE && settings->first_token_layer == TK__POOLER);
+}
+
+TK__PRIVATE void tk__bert_forward_batch(tk_context *tk, tk_module *self, const tk_batch *batch,
+                                        tk_batch *outputs) {
+    const tk__bert_settings *settings = tk__bert_of(self);
+    tk_head head = settings->base.head;
+    tk_tensor x = tk__bert_states(tk, self, batch);
+    if (head == TK_HEAD_NONE) {
+        tk_put(tk, outputs, "output", x);
+        if (tk__reads_first_token(settings))
+            tk_put(tk, outputs, "pooled", tk__read_first_token(tk, self, x));
+        return;
+    }
+    if (head == TK_HEAD_MASKED_LM) {
+        tk_put(tk, outputs, "output", tk__as_token_logits(tk, tk__masked_word_logits(tk, self, x)));
+        return;
+    }
+    if (head == TK_HEAD_SEQUENCE_CLASSIFICATION)
+        tk__note_problem_type(tk, self, batch);
+    if (tk__reads_first_token(settings))
+        x = tk__read_first_token(tk, self, x);
+    x = tk__training_dropout(tk, self, x, settings->head_dropout);
+    x = tk__forward_child(self, tk__classifier_name(head), x);
+    tk_shape ids = tk_shape_of(tk, tk_get(tk, batch, "input"));
+    tk_shape rows = TK_SHAPE(ids.dims[0], ids.dims[1]);
+    if (head == TK_HEAD_MULTIPLE_CHOICE)
+        x = tk_reshape(tk, x, rows);
+    tk_put(tk, outputs, "output",
+           head == TK_HEAD_TOKEN_CLASSIFICATION ? tk__as_token_logits(tk, x) : x);
+    for (int end = 0; head == TK_HEAD_QUESTION_ANSWERING && end < 2; end++)
+        tk_put(tk, outputs, end ? "end_logits" : "start_logits",
+               tk_reshape(tk, tk_slice(tk, x, 2, end, end + 1, 1), rows));
+}
+
+TK__PRIVATE tk_tensor tk__bert_forward(tk_context *tk, tk_module *self, tk_tensor ids) {
+    tk_batch batch = {1, {ids}, {"input"}};
+    tk_batch outputs;
+    outputs.count = 0;
+    tk__bert_forward_batch(tk, self, &batch, &outputs);
+    return tk_get(tk, &outputs, "output");
+}
+
+TK__PRIVATE void tk__add_masked_word_head(tk_context *tk, tk_module *model) {
+    const tk__bert_settings *settings = tk__bert_of(model);
+    int width = settings->block.width;
+    tk__add_projection(tk, model, "transform", width, width, false);
+    tk__add_part(model, "transform_norm", tk__new_block_norm(tk, &settings->block));
+    if (!settings->base.ties_embeddings) {
+        tk__add_projection(tk, model, "decoder", width, settings->vocabulary, false);
+        return;
+    }
+    tk_scope scope = tk_scope_begin(tk);
+    tk_add_parameter(model, "decoder_bias", tk_full(tk, TK_SHAPE(settings->vocabulary), 0));
+    tk_scope_end(tk, scope);
+}
+
+// Builds the whole model, once the family has made its choices in the settings.
+TK__PRIVATE void tk__build_bert_kin(tk_context *tk, tk_module *model) {
+    const tk__bert_settings *settings = tk__bert_of(model);
+    tk_head head = settings->base.head;
+    int width = settings->block.width;
+    int classes = settings->base.labels;
+    model->forward = tk__bert_forward;
+    model->forward_batch = tk__bert_forward_batch;
+    tk__add_bert_encoder(tk, model);
+    if (tk__reads_first_token(settings))
+        tk__add_projection(tk, model,
+                           settings->first_token_layer == TK__POOLER ? "pooler" : "pre_classifier",
+                           width, width, false);
+    if (head == TK_HEAD_NONE)
+        return;
+    model->loss.function = tk__token_loss;
+    if (head == TK_HEAD_MASKED_LM) {
+        tk__add_masked_word_head(tk, model);
+        return;
+    }
+    if (head == TK_HEAD_SEQUENCE_CLASSIFICATION) {
+        model->loss = tk__classification_loss(&settings->base);
+    } else if (head == TK_HEAD_MULTIPLE_CHOICE) {
+        model->loss.function = tk__single_label_loss;
+        classes = 1;
+    } else if (head == TK_HEAD_QUESTION_ANSWERING) {
+        model->loss.function = tk__answer_loss;
+        classes = 2;
+    }
+    tk__add_projection(tk, model, tk__classifier_name(head), width, classes, false);
+}
+
+// ===== models/families/distilbert.h ==============================================================
+// DistilBERT: BERT without token types and pooler, and with names of its own.
+
+static const tk_field tk__distilbert_keys[] = {
+    TK__BERT_SIZE_KEY("vocab_size", vocabulary, INT_MAX),
+    TK__BERT_SIZE_KEY("max_position_embeddings", positions, 1 << 24),
+    TK__BERT_SIZE_KEY("n_layers", layers, 4096),
+    TK__BERT_SIZE_KEY("dim", block.width, INT_MAX),
+    TK__BERT_SIZE_KEY("n_heads", block.heads, INT_MAX),
+    TK__BERT_SIZE_KEY("hidden_dim", block.hidden, INT_MAX),
+    TK__BERT_ACTIVATION_KEY("activation"),
+    TK__BERT_KEY("sinusoidal_pos_embds", has_sinusoids, BOOL),
+    TK__BERT_KEY("pad_token_id", pad_id, OPTIONAL),
+    TK__BERT_DROPOUT_KEY("dropout", block.dropout, FLOAT),
+    TK__BERT_DROPOUT_KEY("attention_dropout", block.attention_dropout, FLOAT),
+    TK__BERT_DROPOUT_KEY("seq_classif_dropout", classifier_dropout, OPTIONAL),
+    TK__BERT_DROPOUT_KEY("qa_dropout", answer_dropout, FLOAT),
+    TK_END_FIELDS,
+};
+
+static const tk__weight_name tk__distilbert_names[] = {
+    {"token", "~embeddings.word_embeddings", TK__AS_IT_IS},
+    {"position", "~embeddings.position_embeddings", TK__AS_IT_IS},
+    {"norm", "~embeddings.LayerNorm", TK__AS_IT_IS},
+    {"blocks.#.attention.query", "~transformer.layer.#.attention.q_lin", TK__AS_IT_IS},
+    {"blocks.#.attention.key", "~transformer.layer.#.attention.k_lin", TK__AS_IT_IS},
+    {"blocks.#.attention.value", "~transformer.layer.#.attention.v_lin", TK__AS_IT_IS},
+    {"blocks.#.attention.output", "~transformer.layer.#.attention.out_lin", TK__AS_IT_IS},
+    {"blocks.#.attention_norm", "~transformer.layer.#.sa_layer_norm", TK__AS_IT_IS},
+    {"blocks.#.mlp.up", "~transformer.layer.#.ffn.lin1", TK__AS_IT_IS},
+    {"blocks.#.mlp.down", "~transformer.layer.#.ffn.lin2", TK__AS_IT_IS},
+    {"blocks.#.mlp_norm", "~transformer.layer.#.output_layer_norm", TK__AS_IT_IS},
+    {"pre_classifier", "pre_classifier", TK__AS_IT_IS},
+    {"classifier", "classifier", TK__AS_IT_IS},
+    {"token_classifier", "classifier", TK__AS_IT_IS},
+    {"choice_classifier", "classifier", TK__AS_IT_IS},
+    {"answer_classifier", "qa_outputs", TK__AS_IT_IS},
+    {"transform", "vocab_transform", TK__AS_IT_IS},
+    {"transform_norm", "vocab_layer_norm", TK__AS_IT_IS},
+    {"decoder_bias", "vocab_projector.bias", TK__AS_IT_IS},
+    {"decoder", "vocab_projector", TK__AS_IT_IS},
+    {"", "vocab_projector.weight", TK__IGNORED}, // a copy of the tied weight
+    {"", "~embeddings.position_ids", TK__IGNORED},
+    {NULL, NULL, TK__AS_IT_IS},
+};
+
+TK__PRIVATE void tk__build_distilbert(tk_context *tk, tk_module *model) {
+    tk__bert_settings *settings = tk__bert_of(model);
+    tk_head head = settings->base.head;
+    settings->block.epsilon = 1e-12;
+    settings->first_token_layer = TK__NEW_RELU_LAYER;
+    settings->head_dropout = head == TK_HEAD_QUESTION_ANSWERING ? settings->answer_dropout
+                             : head == TK_HEAD_TOKEN_CLASSIFICATION
+                                 ? settings->block.dropout
+                                 : (float)settings->classifier_dropout.value;
+    tk__build_bert_kin(tk, model);
+    // It drops nothing of what attention adds.
+    for (int i = 0; i < settings->layers && !tk_failed(tk); i++) {
+        tk_module *attention = tk_child(model, tk__format("blocks.%d.attention", i).text);
+        ((tk_transformer_block_desc *)attention->settings)->dropout = 0;
+    }
+}
+
+TK__PRIVATE bool tk__initialize_distilbert(tk_context *tk, tk_module *model, const char *name,
+                                           tk__tensor *weight) {
+    (void)tk;
+    if (!tk__bert_of(model)->has_sinusoids || strcmp(name, "position.weight") != 0)
+        return false;
+    int64_t width = weight->shape.dims[1];
+    for (int64_t i = 0; i < tk__numel(weight); i++) {
+        int64_t position = i / width;
+        int64_t column = i % width;
+        double angle = (double)position / pow(10000, (double)(column - column % 2) / (double)width);
+        tk__values(weight)[i] = (float)(column % 2 == 0 ? sin(angle) : cos(angle));
+    }
+    return true;
+}
+
+static const tk__family tk__distilbert_family = {
+    "distilbert",
+    "DistilBert",
+    "distilbert.",
+    sizeof(tk__bert_settings),
+    tk__distilbert_keys,
+    "{\"vocab_size\": 30522, \"max_position_embeddings\": 512, \"n_layers\": 6, \"dim\": 768, "
+    "\"n_heads\": 12, \"hidden_dim\": 3072, \"activation\": \"gelu\", \"pad_token_id\": 0, "
+    "\"dropout\": 0.1, \"attention_dropout\": 0.1, \"seq_classif_dropout\": 0.2, "
+    "\"qa_dropout\": 0.1, \"tie_word_embeddings\": true}",
+    "{}",
+    tk__distilbert_names,
+    tk__build_distilbert,
+    tk__initialize_distilbert,
+};
+
+// ===== models/families/gpt2.h ====================================================================
+// GPT-2: learned positions, and causal blocks with their norms first.
+
+typedef struct tk__gpt2_settings {
+    tk__pretrained_settings common;
+    int vocabulary;
+    int positions;
+    int layers;
+    tk_transformer_block_desc block;
+    float embedding_dropout;
+    bool scales_by_width; // of a head
+    bool scales_by_layer;
+} tk__gpt2_settings;
+
+// clang-format off
+#define TK__GPT2_KEY(names, member, type, low, high) \
+    TK__FIELD(names, tk__gpt2_settings, member, TK_FIELD_##type, NULL, NULL, NULL, low, high)
+
+static const tk_field tk__gpt2_keys[] = {
+    TK__GPT2_KEY("vocab_size", vocabulary, INT, 1, INT_MAX),
+    TK__GPT2_KEY("n_positions|max_position_embeddings", positions, INT, 1, INT_MAX),
+    TK__GPT2_KEY("n_layer|num_hidden_layers", layers, INT, 1, INT_MAX),
+    TK__GPT2_KEY("n_embd|hidden_size", block.width, INT, 1, INT_MAX),
+    TK__GPT2_KEY("n_head|num_attention_heads", block.heads, INT, 1, INT_MAX),
+    TK__GPT2_KEY("n_inner", block.hidden, INT, 1, INT_MAX),
+    TK__GPT2_KEY("layer_norm_epsilon", block.epsilon, DOUBLE, TK__ABOVE_ZERO, 1),
+    TK__GPT2_KEY("resid_pdrop", block.dropout, FLOAT, 0, 1),
+    TK__GPT2_KEY("attn_pdrop", block.attention_dropout, FLOAT, 0, 1),
+    TK__GPT2_KEY("embd_pdrop", embedding_dropout, FLOAT, 0, 1),
+    TK__GPT2_KEY("scale_attn_weights", scales_by_width, BOOL, 0, 0),
+    TK__GPT2_KEY("scale_attn_by_inverse_layer_idx", scales_by_layer, BOOL, 0, 0),
+    TK__FIELD("activation_function", tk__gpt2_settings, block.activation, TK_FIELD_CHOICE, NULL,
+              TK__ACTIVATION_CHOICES, NULL, 0, 0),
+    TK_END_FIELDS,
+};
+// clang-format on
+
+static const tk__weight_name tk__gpt2_names[] = {
+    {"token", "~wte", TK__AS_IT_IS},
+    {"position", "~wpe", TK__AS_IT_IS},
+    {"blocks.#.attention_norm", "~h.#.ln_1", TK__AS_IT_IS},
+    {"blocks.#.attention.query", "~h.#.attn.c_attn", TK__FIRST_THIRD},
+    {"blocks.#.attention.key", "~h.#.attn.c_attn", TK__SECOND_THIRD},
+    {"blocks.#.attention.value", "~h.#.attn.c_attn", TK__LAST_THIRD},
+    {"blocks.#.attention.output", "~h.#.attn.c_proj", TK__TRANSPOSED},
+    {"blocks.#.mlp_norm", "~h.#.ln_2", TK__AS_IT_IS},
+    {"blocks.#.mlp.up", "~h.#.mlp.c_fc", TK__TRANSPOSED},
+    {"blocks.#.mlp.down", "~h.#.mlp.c_proj", TK__TRANSPOSED},
+    {"norm", "~ln_f", TK__AS_IT_IS},
+    {"head", "lm_head", TK__AS_IT_IS},
+    {"", "~h.#.attn.bias|~h.#.attn.masked_bias", TK__IGNORED}, // the causal mask
+    {NULL, NULL, TK__AS_IT_IS},
+};
+
+// `mask` is optional.
+TK__PRIVATE tk_tensor tk__run_gpt2(tk_context *tk, tk_module *self, tk_tensor ids, tk_tensor mask) {
+    const tk__gpt2_settings *settings = (const tk__gpt2_settings *)self->settings;
+    tk_tensor x = tk__embed_with_positions(tk, self, ids, settings->positions);
+    tk_batch fields = TK__ZERO;
+    tk_put(tk, &fields, "input", tk__training_dropout(tk, self, x, settings->embedding_dropout));
+    if (mask.generation != 0)
+        tk_put(tk, &fields, "mask", mask);
+    const tk_module *blocks = tk_child(self, "blocks");
+    tk_scope scope = tk_scope_begin(tk);
+    for (int i = 0; blocks && i < blocks->member_count; i++) {
+        tk_batch outputs;
+        tk_forward_batch(blocks->members[i].child, &fields, &outputs);
+        x = tk_get(tk, &outputs, "output");
+        tk_put(tk, &fields, "input", x);
+        tk__drop_temporaries(tk, scope, &x, 1);
+    }
+    return tk__language_output(tk, self, tk__forward_child(self, "norm", x));
+}
+
+TK__PRIVATE tk_tensor tk__gpt2_forward(tk_context *tk, tk_module *self, tk_tensor ids) {
+    return tk__run_gpt2(tk, self, ids, TK_NO_TENSOR);
+}
+
+TK__PRIVATE void tk__gpt2_forward_batch(tk_context *tk, tk_module *self, const tk_batch *batch,
+                                        tk_batch *outputs) {
+    tk_tensor mask = tk__optional_field(batch, "attention_mask");
+    tk_put(tk, outputs, "output", tk__run_gpt2(tk, self, tk_get(tk, batch, "input"), mask));
+}
+
+TK__PRIVATE void tk__build_gpt2(tk_context *tk, tk_module *model) {
+    const tk__gpt2_settings *settings = (const tk__gpt2_settings *)model->settings;
+    tk_transformer_block_desc block = settings->block;
+    block.causal = true;
+    if (!tk__complete_block_options(tk, &block))
+        return;
+    model->forward = tk__gpt2_forward;
+    model->forward_batch = tk__gpt2_forward_batch;
+    model->language.positions = settings->positions;
+    model->language.can_cache = true;
+    tk__add_part(model, "token", tk__new_gpt_embedding(tk, settings->vocabulary, block.width));
+    tk__add_part(model, "position", tk__new_gpt_embedding(tk, settings->positions, block.width));
+    tk_module *blocks = tk_sequential(tk, NULL, 0);
+    for (int i = 0; i < settings->layers && !tk_failed(tk); i++) {
+        block.attention_scale = settings->scales_by_width ? 1 / sqrt((double)block.head_width) : 1;
+        block.attention_scale /= settings->scales_by_layer ? i + 1 : 1;
+        tk__append_layer(blocks, tk_transformer_block(tk, &block));
+    }
+    tk__add_part(model, "blocks", blocks);
+    tk__add_part(model, "norm", tk__new_block_norm(tk, &block));
+    if (settings->common.head != TK_HEAD_NONE)
+        tk__add_language_head(tk, model);
+}
+
+// Each block adds twice to the states, so the layers that do it start smaller in a deeper model.
+TK__PRIVATE bool tk__initialize_gpt2(tk_context *tk, tk_module *model, const char *name,
+                                     tk__tensor *weight) {
+    const tk__gpt2_settings *settings = (const tk__gpt2_settings *)model->settings;
+    if (!strstr(name, ".output.weight") && !strstr(name, ".down.weight"))
+        return false;
+    double deviation = settings->common.initializer_range / sqrt(2.0 * settings->layers);
+    tk__random_kernel(tk, TK__STREAM_WEIGHTS, tk__random_normal, tk__values(weight),
+                      tk__numel(weight), 0, (float)deviation);
+    return true;
+}
+
+static const tk__family tk__gpt2_family = {
+    "gpt2",
+    "GPT2",
+    "transformer.",
+    sizeof(tk__gpt2_settings),
+    tk__gpt2_keys,
+    "{\"vocab_size\": 50257, \"n_positions\": 1024, \"n_layer\": 12, \"n_embd\": 768, "
+    "\"n_head\": 12, \"activation_function\": \"gelu_new\", \"resid_pdrop\": 0.1, "
+    "\"attn_pdrop\": 0.1, \"embd_pdrop\": 0.1, \"scale_attn_weights\": true}",
+    "{\"add_cross_attention\": false}",
+    tk__gpt2_names,
+    tk__build_gpt2,
+    tk__initialize_gpt2,
+};
+
+// ===== models/families/llama.h ===================================================================
+// Llama: causal blocks with rotary positions, grouped heads, RMS norms and a gated feed-forward.
+
+typedef struct tk__llama_settings {
+    tk__pretrained_settings common;
+    int vocabulary;
+    int positions; // generation stops there; a forward pass has no limit
+    int layers;
+    tk_optional padding_id;
+    tk_transformer_block_desc block;
+    int rope_type; // has one choice, so that any other is refused
+    bool attention_has_bias;
+    bool mlp_has_bias;
+} tk__llama_settings;
+
+// clang-format off
+#define TK__LLAMA_KEY(names, member, type, low, high) \
+    TK__FIELD(names, tk__llama_settings, member, TK_FIELD_##type, NULL, NULL, NULL, low, high)
+#define TK__LLAMA_CHOICE(names, member, choices) \
+    TK__FIELD(names, tk__llama_settings, member, TK_FIELD_CHOICE, NULL, choices, NULL, 0, 0)
+
+static const tk_field tk__rope_keys[] = {
+    TK__LLAMA_CHOICE("rope_type|type", rope_type, "default"),
+    TK__LLAMA_KEY("rope_theta", block.rotary_base, DOUBLE, TK__ABOVE_ZERO, FLT_MAX),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__llama_keys[] = {
+    TK__LLAMA_KEY("vocab_size", vocabulary, INT, 1, INT_MAX),
+    TK__LLAMA_KEY("max_position_embeddings", positions, INT, 1, INT_MAX),
+    TK__LLAMA_KEY("num_hidden_layers", layers, INT, 1, INT_MAX),
+    TK__LLAMA_KEY("pad_token_id", padding_id, OPTIONAL, 0, 0),
+    TK__LLAMA_KEY("hidden_size", block.width, INT, 1, INT_MAX),
+    TK__LLAMA_KEY("intermediate_size", block.hidden, INT, 1, INT_MAX),
+    TK__LLAMA_KEY("num_attention_heads", block.heads, INT, 1, INT_MAX),
+    TK__LLAMA_KEY("num_key_value_heads", block.key_heads, INT, 1, INT_MAX),
+    TK__LLAMA_KEY("head_dim", block.head_width, INT, 1, INT_MAX),
+    TK__LLAMA_KEY("rms_norm_eps", block.epsilon, DOUBLE, TK__ABOVE_ZERO, 1),
+    TK__LLAMA_KEY("attention_dropout", block.attention_dropout, FLOAT, 0, 1),
+    TK__LLAMA_KEY("attention_bias", attention_has_bias, BOOL, 0, 0),
+    TK__LLAMA_KEY("mlp_bias", mlp_has_bias, BOOL, 0, 0),
+    TK__LLAMA_CHOICE("hidden_act", block.activation, TK__ACTIVATION_CHOICES),
+    // Version 5 of transformers moved the base into a group, where it counts if both are given.
+    TK__LLAMA_KEY("rope_theta", block.rotary_base, DOUBLE, TK__ABOVE_ZERO, FLT_MAX),
+    TK__FIELD("rope_parameters", tk__llama_settings, block, TK_FIELD_GROUP, NULL, NULL, tk__rope_keys, 0, 0),
+    TK__FIELD("rope_scaling", tk__llama_settings, block, TK_FIELD_GROUP, NULL, NULL, tk__rope_keys, 0, 0),
+    TK_END_FIELDS,
+};
+// clang-format on
+
+static const tk__weight_name tk__llama_names[] = {
+    {"token", "~embed_tokens", TK__AS_IT_IS},
+    {"blocks.#.attention_norm", "~layers.#.input_layernorm", TK__AS_IT_IS},
+    {"blocks.#.attention.query", "~layers.#.self_attn.q_proj", TK__AS_IT_IS},
+    {"blocks.#.attention.key", "~layers.#.self_attn.k_proj", TK__AS_IT_IS},
+    {"blocks.#.attention.value", "~layers.#.self_attn.v_proj", TK__AS_IT_IS},
+    {"blocks.#.attention.output", "~layers.#.self_attn.o_proj", TK__AS_IT_IS},
+    {"blocks.#.mlp_norm", "~layers.#.post_attention_layernorm", TK__AS_IT_IS},
+    {"blocks.#.mlp.gate", "~layers.#.mlp.gate_proj", TK__AS_IT_IS},
+    {"blocks.#.mlp.up", "~layers.#.mlp.up_proj", TK__AS_IT_IS},
+    {"blocks.#.mlp.down", "~layers.#.mlp.down_proj", TK__AS_IT_IS},
+    {"norm", "~norm", TK__AS_IT_IS},
+    {"head", "lm_head", TK__AS_IT_IS},
+    {"", "~layers.#.self_attn.rotary_emb.inv_freq", TK__IGNORED},
+    {NULL, NULL, TK__AS_IT_IS},
+};
+
+// `fields` is for the blocks.
+TK__PRIVATE tk_tensor tk__run_llama(tk_context *tk, tk_module *self, tk_tensor ids,
+                                    tk_batch *fields) {
+    if (!tk__check_token_ids(tk, ids, "the input", 0))
+        return TK_NO_TENSOR;
+    tk_tensor x = tk__run_blocks(tk, self, tk__forward_child(self, "token", ids), fields, 0);
+    return tk__language_output(tk, self, tk__forward_child(self, "norm", x));
+}
+
+TK__PRIVATE tk_tensor tk__llama_forward(tk_context *tk, tk_module *self, tk_tensor ids) {
+    tk_batch fields = TK__ZERO;
+    return tk__run_llama(tk, self, ids, &fields);
+}
+
+TK__PRIVATE void tk__llama_forward_batch(tk_context *tk, tk_module *self, const tk_batch *batch,
+                                         tk_batch *outputs) {
+    tk_batch fields = TK__ZERO;
+    tk__pass_field(tk, batch, "attention_mask", &fields, "mask");
+    tk_put(tk, outputs, "output", tk__run_llama(tk, self, tk_get(tk, batch, "input"), &fields));
+}
+
+TK__PRIVATE void tk__build_llama(tk_context *tk, tk_module *model) {
+    const tk__llama_settings *settings = (const tk__llama_settings *)model->settings;
+    tk_transformer_block_desc block = settings->block;
+    block.causal = true;
+    block.gated = true;
+    block.rms_norm = true;
+    block.no_bias = !settings->attention_has_bias;
+    block.rotary_base = tk__double_or(block.rotary_base, 10000);
+    if (!tk__complete_block_options(tk, &block))
+        return;
+    model->forward = tk__llama_forward;
+    model->forward_batch = tk__llama_forward_batch;
+    model->language.positions = settings->positions;
+    model->language.can_cache = true;
+    tk__add_embedding(tk, model, "token", settings->vocabulary, block.width, &settings->padding_id);
+    tk_module *blocks = tk_sequential(tk, NULL, 0);
+    for (int i = 0; i < settings->layers && !tk_failed(tk); i++)
+        tk__append_layer(blocks, tk__assemble_block(tk, block, !settings->mlp_has_bias));
+    tk__add_part(model, "blocks", blocks);
+    tk__add_part(model, "norm", tk__new_block_norm(tk, &block));
+    if (settings->common.head != TK_HEAD_NONE)
+        tk__add_language_head(tk, model);
+}
+
+static const tk__family tk__llama_family = {
+    "llama",
+    "Llama",
+    "model.",
+    sizeof(tk__llama_settings),
+    tk__llama_keys,
+    "{\"vocab_size\": 32000, \"max_position_embeddings\": 2048, \"num_hidden_layers\": 32, "
+    "\"hidden_size\": 4096, \"intermediate_size\": 11008, \"num_attention_heads\": 32, "
+    "\"rms_norm_eps\": 1e-6, \"hidden_act\": \"silu\", \"tie_word_embeddings\": false}",
+    NULL,
+    tk__llama_names,
+    tk__build_llama,
+    NULL,
+};
+
+// ===== models/families/resnet.h ==================================================================
+// Hugging Face's ResNet, from the blocks of tk_resnet.
+
+#define TK__MOST_RESNET_STAGES 8
+
+typedef struct tk__resnet_settings {
+    tk__pretrained_settings base;
+    int channels;
+    int stem_width;
+    int widths[TK__MOST_RESNET_STAGES]; // that each stage gives; zero past the last
+    int depths[TK__MOST_RESNET_STAGES];
+    int is_bottleneck;
+    bool strides_in_first_stage;
+    bool strides_in_first_conv;
+} tk__resnet_settings;
+
+#define TK__RESNET_KEY(name, member, type, low, high)                                              \
+    TK__FIELD(name, tk__resnet_settings, member, TK_FIELD_##type, NULL, NULL, NULL, low, high)
+
+static const tk_field tk__resnet_keys[] = {
+    TK__RESNET_KEY("num_channels", channels, INT, 1, 65535),
+    TK__RESNET_KEY("embedding_size", stem_width, INT, 1, 65536),
+    TK__RESNET_KEY("hidden_sizes", widths, INT, 1, 65536),
+    TK__RESNET_KEY("depths", depths, INT, 1, 1000),
+    TK__FIELD("layer_type", tk__resnet_settings, is_bottleneck, TK_FIELD_CHOICE, NULL,
+              "basic|bottleneck", NULL, 0, 0),
+    TK__RESNET_KEY("downsample_in_first_stage", strides_in_first_stage, BOOL, 0, 0),
+    TK__RESNET_KEY("downsample_in_bottleneck", strides_in_first_conv, BOOL, 0, 0),
+    TK_END_FIELDS,
+};
+
+static const tk__weight_name tk__resnet_names[] = {
+    {"stem.conv1", "~embedder.embedder.convolution", TK__AS_IT_IS},
+    {"stem.bn1", "~embedder.embedder.normalization", TK__AS_IT_IS},
+    {"stages.#.#.conv1", "~encoder.stages.#.layers.#.layer.0.convolution", TK__AS_IT_IS},
+    {"stages.#.#.bn1", "~encoder.stages.#.layers.#.layer.0.normalization", TK__AS_IT_IS},
+    {"stages.#.#.conv2", "~encoder.stages.#.layers.#.layer.1.convolution", TK__AS_IT_IS},
+    {"stages.#.#.bn2", "~encoder.stages.#.layers.#.layer.1.normalization", TK__AS_IT_IS},
+    {"stages.#.#.conv3", "~encoder.stages.#.layers.#.layer.2.convolution", TK__AS_IT_IS},
+    {"stages.#.#.bn3", "~encoder.stages.#.layers.#.layer.2.normalization", TK__AS_IT_IS},
+    {"stages.#.#.downsample.0", "~encoder.stages.#.layers.#.shortcut.convolution", TK__AS_IT_IS},
+    {"stages.#.#.downsample.1", "~encoder.stages.#.layers.#.shortcut.normalization", TK__AS_IT_IS},
+    {"classifier", "classifier.1", TK__AS_IT_IS},
+    {NULL, NULL, TK__AS_IT_IS},
+};
+
+TK__PRIVATE void tk__resnet_family_forward(tk_context *tk, tk_module *self, const tk_batch *batch,
+                                           tk_batch *outputs) {
+    tk_tensor x = tk__forward_child(self, "stem", tk_get(tk, batch, "input"));
+    x = tk__forward_child(self, "stages", x);
+    tk_tensor pooled = tk__forward_child(self, "pooler", x);
+    if (((const tk__pretrained_settings *)self->settings)->head != TK_HEAD_NONE) {
+        tk_put(tk, outputs, "output", tk__forward_child(self, "classifier", pooled));
+        return;
+    }
+    tk_put(tk, outputs, "output", x);
+    tk_put(tk, outputs, "pooled", pooled);
+}
+
+TK__PRIVATE tk_module *tk__new_resnet_stage(tk_context *tk, const tk__resnet_settings *settings,
+                                            int number, int inputs) {
+    int outputs = settings->widths[number];
+    int width = settings->is_bottleneck ? outputs / 4 : outputs;
+    int stride = number > 0 || settings->strides_in_first_stage ? 2 : 1;
+    tk_module *stage = tk_sequential(tk, NULL, 0);
+    for (int i = 0; i < settings->depths[number] && !tk_failed(tk); i++)
+        tk__append_layer(stage, tk__new_residual_block(tk, i == 0 ? inputs : outputs, width,
+                                                       outputs, i == 0 ? stride : 1,
+                                                       settings->strides_in_first_conv));
+    return stage;
+}
+
+TK__PRIVATE void tk__build_resnet(tk_context *tk, tk_module *model) {
+    const tk__resnet_settings *settings = (const tk__resnet_settings *)model->settings;
+    for (int i = 0; i < TK__MOST_RESNET_STAGES; i++) {
+        int width = settings->widths[i];
+        tk__check(tk, (width > 0) == (settings->depths[i] > 0) && settings->widths[0] > 0,
+                  TK_ERR_FORMAT, "hidden_sizes and depths must be equally long, and not empty");
+        tk__check(tk, !settings->is_bottleneck || width == 0 || width >= 4, TK_ERR_FORMAT,
+                  "hidden_sizes has %d, but a bottleneck needs at least 4", width);
+    }
+    int features = settings->stem_width;
+    tk_module *stem = tk_sequential(tk, NULL, 0);
+    tk__add_resnet_stem(tk, stem, settings->channels, features);
+    tk__add_part(model, "stem", stem);
+    tk_module *stages = tk_sequential(tk, NULL, 0);
+    for (int i = 0; i < TK__MOST_RESNET_STAGES && settings->widths[i] > 0; i++) {
+        tk__append_layer(stages, tk__new_resnet_stage(tk, settings, i, features));
+        features = settings->widths[i];
+    }
+    tk__add_part(model, "stages", stages);
+    tk__add_part(model, "pooler", tk_global_avg_pool_layer(tk));
+    model->forward_batch = tk__resnet_family_forward;
+    if (settings->base.head == TK_HEAD_NONE)
+        return;
+    tk__add_projection(tk, model, "classifier", features, settings->base.labels, false);
+    model->loss = tk__classification_loss(&settings->base);
+}
+
+// Filters keep the size of the gradients that pass back through them and a ReLU.
+TK__PRIVATE bool tk__initialize_resnet(tk_context *tk, tk_module *model, const char *name,
+                                       tk__tensor *weight) {
+    (void)model;
+    (void)name;
+    const tk_shape *shape = &weight->shape;
+    if (shape->rank != 4)
+        return false;
+    float deviation = sqrtf(2 / (float)(shape->dims[0] * tk__span(shape, 2, 4)));
+    tk__random_kernel(tk, TK__STREAM_WEIGHTS, tk__random_normal, tk__values(weight),
+                      tk__numel(weight), 0, deviation);
+    return true;
+}
+
+static const tk__family tk__resnet_family = {
+    "resnet",
+    "ResNet",
+    "resnet.",
+    sizeof(tk__resnet_settings),
+    tk__resnet_keys,
+    "{\"num_channels\": 3, \"embedding_size\": 64, \"hidden_sizes\": [256, 512, 1024, 2048],"
+    " \"depths\": [3, 4, 6, 3], \"layer_type\": \"bottleneck\"}",
+    "{\"hidden_act\": \"relu\"}",
+    tk__resnet_names,
+    tk__build_resnet,
+    tk__initialize_resnet,
+};
+
+// ===== models/families/bert.h ====================================================================
+// BERT.
+
+static const tk_field tk__bert_keys[] = {
+    TK__BERT_SIZE_KEY("vocab_size", vocabulary, INT_MAX),
+    TK__BERT_SIZE_KEY("max_position_embeddings", positions, 1 << 24),
+    TK__BERT_SIZE_KEY("type_vocab_size", token_types, INT_MAX),
+    TK__BERT_SIZE_KEY("num_hidden_layers", layers, 4096),
+    TK__BERT_SIZE_KEY("hidden_size", block.width, INT_MAX),
+    TK__BERT_SIZE_KEY("num_attention_heads", block.heads, INT_MAX),
+    TK__BERT_SIZE_KEY("intermediate_size", block.hidden, INT_MAX),
+    TK__BERT_ACTIVATION_KEY("hidden_act"),
+    TK__BERT_KEY("layer_norm_eps", block.epsilon, DOUBLE),
+    TK__BERT_KEY("pad_token_id", pad_id, OPTIONAL),
+    TK__BERT_DROPOUT_KEY("hidden_dropout_prob", block.dropout, FLOAT),
+    TK__BERT_DROPOUT_KEY("attention_probs_dropout_prob", block.attention_dropout, FLOAT),
+    TK__BERT_DROPOUT_KEY("classifier_dropout", classifier_dropout, OPTIONAL),
+    TK_END_FIELDS,
+};
+
+// RoBERTa has these too.
+#define TK__BERT_DEFAULTS                                                                          \
+    "\"max_position_embeddings\": 512, \"type_vocab_size\": 2, \"num_hidden_layers\": 12, "        \
+    "\"hidden_size\": 768, \"num_attention_heads\": 12, \"intermediate_size\": 3072, "             \
+    "\"hidden_act\": \"gelu\", \"layer_norm_eps\": 1e-12, \"hidden_dropout_prob\": 0.1, "          \
+    "\"attention_probs_dropout_prob\": 0.1, \"tie_word_embeddings\": true"
+
+#define TK__BERT_FIXED                                                                             \
+    "{\"is_decoder\": false, \"add_cross_attention\": false, "                                     \
+    "\"position_embedding_type\": \"absolute\"}"
+
+// clang-format off
+#define TK__BERT_NAMES \
+    {"token", "~embeddings.word_embeddings", TK__AS_IT_IS}, \
+    {"position", "~embeddings.position_embeddings", TK__AS_IT_IS}, \
+    {"token_type", "~embeddings.token_type_embeddings", TK__AS_IT_IS}, \
+    {"norm", "~embeddings.LayerNorm", TK__AS_IT_IS}, \
+    {"blocks.#.attention.query", "~encoder.layer.#.attention.self.query", TK__AS_IT_IS}, \
+    {"blocks.#.attention.key", "~encoder.layer.#.attention.self.key", TK__AS_IT_IS}, \
+    {"blocks.#.attention.value", "~encoder.layer.#.attention.self.value", TK__AS_IT_IS}, \
+    {"blocks.#.attention.output", "~encoder.layer.#.attention.output.dense", TK__AS_IT_IS}, \
+    {"blocks.#.attention_norm", "~encoder.layer.#.attention.output.LayerNorm", TK__AS_IT_IS}, \
+    {"blocks.#.mlp.up", "~encoder.layer.#.intermediate.dense", TK__AS_IT_IS}, \
+    {"blocks.#.mlp.down", "~encoder.layer.#.output.dense", TK__AS_IT_IS}, \
+    {"blocks.#.mlp_norm", "~encoder.layer.#.output.LayerNorm", TK__AS_IT_IS}, \
+    {"pooler", "~pooler.dense", TK__AS_IT_IS}, \
+    {"token_classifier", "classifier", TK__AS_IT_IS}, \
+    {"choice_classifier", "classifier", TK__AS_IT_IS}, \
+    {"answer_classifier", "qa_outputs", TK__AS_IT_IS}, \
+    {"", "~embeddings.position_ids", TK__IGNORED}
+// clang-format on
+
+static const tk__weight_name tk__bert_names[] = {
+    TK__BERT_NAMES,
+    {"classifier", "classifier", TK__AS_IT_IS},
+    {"transform", "cls.predictions.transform.dense", TK__AS_IT_IS},
+    {"transform_norm", "cls.predictions.transform.LayerNorm", TK__AS_IT_IS},
+    {"decoder_bias", "cls.predictions.bias|cls.predictions.decoder.bias", TK__AS_IT_IS},
+    {"decoder.bias", "cls.predictions.decoder.bias|cls.predictions.bias", TK__AS_IT_IS},
+    {"decoder", "cls.predictions.decoder", TK__AS_IT_IS},
+    {"", "cls.predictions.decoder|cls.predictions.bias", TK__IGNORED}, // copies of tied weights
+    {NULL, NULL, TK__AS_IT_IS},
+};
+
+TK__PRIVATE void tk__build_bert(tk_context *tk, tk_module *model) {
+    tk__bert_settings *settings = tk__bert_of(model);
+    if (settings->base.head != TK_HEAD_QUESTION_ANSWERING)
+        settings->head_dropout =
+            (float)tk__optional_or(settings->classifier_dropout, settings->block.dropout);
+    tk__build_bert_kin(tk, model);
+}
+
+static const tk__family tk__bert_family = {
+    "bert",         "Bert",
+    "bert.",        sizeof(tk__bert_settings),
+    tk__bert_keys,  "{\"vocab_size\": 30522, \"pad_token_id\": 0, " TK__BERT_DEFAULTS "}",
+    TK__BERT_FIXED, tk__bert_names,
+    tk__build_bert, NULL,
+};
+
+// ===== models/families/roberta.h =================================================================
+// RoBERTa: BERT with other positions, and another head for whole texts.
+
+static const tk__weight_name tk__roberta_names[] = {
+    TK__BERT_NAMES,
+    {"pre_classifier", "classifier.dense", TK__AS_IT_IS},
+    {"classifier", "classifier.out_proj", TK__AS_IT_IS},
+    {"transform", "lm_head.dense", TK__AS_IT_IS},
+    {"transform_norm", "lm_head.layer_norm", TK__AS_IT_IS},
+    {"decoder_bias", "lm_head.bias|lm_head.decoder.bias", TK__AS_IT_IS},
+    {"decoder.bias", "lm_head.decoder.bias|lm_head.bias", TK__AS_IT_IS},
+    {"decoder", "lm_head.decoder", TK__AS_IT_IS},
+    {"", "lm_head.decoder|lm_head.bias", TK__IGNORED}, // copies of tied weights
+    {NULL, NULL, TK__AS_IT_IS},
+};
+
+TK__PRIVATE void tk__build_roberta(tk_context *tk, tk_module *model) {
+    tk__bert_settings *settings = tk__bert_of(model);
+    settings->counts_real_tokens = true;
+    if (settings->base.head == TK_HEAD_SEQUENCE_CLASSIFICATION)
+        settings->first_token_layer = TK__NEW_TANH_LAYER;
+    if (settings->base.head == TK_HEAD_MULTIPLE_CHOICE)
+        settings->classifier_dropout.set = false;
+    settings->has_gelu_head = true;
+    if (tk__check(tk, settings->pad_id.set, TK_ERR_FORMAT, "RoBERTa needs a pad_token_id"))
+        tk__build_bert(tk, model);
+}
+
+static const tk__family tk__roberta_family = {
+    "roberta",         "Roberta",
+    "roberta.",        sizeof(tk__bert_settings),
+    tk__bert_keys,     "{\"vocab_size\": 50265, \"pad_token_id\": 1, " TK__BERT_DEFAULTS "}",
+    TK__BERT_FIXED,    tk__roberta_names,
+    tk__build_roberta, NULL,
+};
+
+// ===== models/families/t5.h ======================================================================
+// T5 and Flan-T5: an encoder and a decoder that know positions only by a bias on attention.
+
+#define TK__T5_FIRST_GATED 3 // among the choices of "feed_forward_proj"
+
+// A boolean key whose default depends on other keys.
+typedef enum tk__switch {
+    TK__SWITCH_AUTO,
+    TK__SWITCH_OFF,
+    TK__SWITCH_ON
+} tk__switch;
+
+typedef struct tk__t5_settings {
+    tk__seq2seq_settings seq2seq;
+    tk_transformer_block_desc block;
+    int feed_forward;
+    // Newer configs also spell out what follows from "feed_forward_proj", and then that counts.
+    int activation; // a tk_activation plus 1, or zero
+    tk__switch is_gated;
+    int layers;
+    int decoder_layers;
+    int buckets;
+    int max_distance;
+    double initializer_factor;
+    tk__switch scales_outputs;
+} tk__t5_settings;
+
+// clang-format off
+#define TK__T5_KEY(names, member, type, low, high) \
+    TK__FIELD(names, tk__t5_settings, member, TK_FIELD_##type, NULL, NULL, NULL, low, high)
+#define TK__T5_CHOICE(names, member, choices) \
+    TK__FIELD(names, tk__t5_settings, member, TK_FIELD_CHOICE, NULL, choices, NULL, 0, 0)
+
+static const tk_field tk__t5_keys[] = {
+    TK__T5_KEY("vocab_size", seq2seq.vocabulary, INT, 1, INT_MAX),
+    TK__T5_KEY("d_model|hidden_size", seq2seq.width, INT, 1, INT_MAX),
+    TK__T5_KEY("pad_token_id", seq2seq.padding_id, OPTIONAL, 0, INT_MAX),
+    TK__T5_KEY("decoder_start_token_id", seq2seq.start_id, OPTIONAL, 0, INT_MAX),
+    TK__T5_KEY("num_layers|num_hidden_layers", layers, INT, 1, INT_MAX),
+    TK__T5_KEY("num_decoder_layers", decoder_layers, INT, 1, INT_MAX),
+    TK__T5_KEY("num_heads|num_attention_heads", block.heads, INT, 1, INT_MAX),
+    TK__T5_KEY("d_kv|head_dim", block.head_width, INT, 1, INT_MAX),
+    TK__T5_KEY("d_ff", block.hidden, INT, 1, INT_MAX),
+    TK__T5_KEY("layer_norm_epsilon", block.epsilon, DOUBLE, TK__ABOVE_ZERO, 1),
+    TK__T5_KEY("dropout_rate", block.dropout, FLOAT, 0, 1),
+    TK__T5_KEY("relative_attention_num_buckets", buckets, INT, 4, INT_MAX),
+    TK__T5_KEY("relative_attention_max_distance", max_distance, INT, 1, INT_MAX),
+    TK__T5_KEY("initializer_factor", initializer_factor, DOUBLE, 0, FLT_MAX),
+    TK__T5_CHOICE("feed_forward_proj", feed_forward, "relu|gelu|silu|gated-relu|gated-gelu|gated-silu"),
+    TK__T5_CHOICE("dense_act_fn", activation, "auto|" TK__ACTIVATION_CHOICES),
+    TK__T5_CHOICE("is_gated_act", is_gated, "auto|false|true"),
+    TK__T5_CHOICE("scale_decoder_outputs", scales_outputs, "auto|false|true"),
+    TK_END_FIELDS,
+};
+
+#define TK__T5_NAME(stack, ours, theirs) \
+    {stack ".blocks.#." ours, stack ".block.#.layer." theirs, TK__AS_IT_IS}
+#define TK__T5_ATTENTION_NAMES(stack, ours, layer, theirs) \
+    TK__T5_NAME(stack, ours "_norm", layer ".layer_norm"), \
+    TK__T5_NAME(stack, ours ".query", layer "." theirs ".q"), \
+    TK__T5_NAME(stack, ours ".key", layer "." theirs ".k"), \
+    TK__T5_NAME(stack, ours ".value", layer "." theirs ".v"), \
+    TK__T5_NAME(stack, ours ".output", layer "." theirs ".o")
+#define TK__T5_STACK_NAMES(stack, mlp) \
+    {stack ".relative_bias", stack ".block.0.layer.0.SelfAttention.relative_attention_bias", TK__AS_IT_IS}, \
+    TK__T5_ATTENTION_NAMES(stack, "attention", "0", "SelfAttention"), \
+    TK__T5_NAME(stack, "mlp_norm", mlp ".layer_norm"), \
+    TK__T5_NAME(stack, "mlp.gate", mlp ".DenseReluDense.wi_0"), \
+    TK__T5_NAME(stack, "mlp.up", mlp ".DenseReluDense.wi"), \
+    TK__T5_NAME(stack, "mlp.down", mlp ".DenseReluDense.wo"), \
+    {stack ".norm", stack ".final_layer_norm", TK__AS_IT_IS}
+
+#define TK__T5_GATED_NAMES 2 // the first rows, which only a gated model uses
+
+static const tk__weight_name tk__t5_names[] = {
+    TK__T5_NAME("encoder", "mlp.up", "1.DenseReluDense.wi_1"),
+    TK__T5_NAME("decoder", "mlp.up", "2.DenseReluDense.wi_1"),
+    {"token", "shared|encoder.embed_tokens|decoder.embed_tokens", TK__AS_IT_IS},
+    TK__T5_STACK_NAMES("encoder", "1"),
+    TK__T5_STACK_NAMES("decoder", "2"),
+    TK__T5_ATTENTION_NAMES("decoder", "cross_attention", "1", "EncDecAttention"),
+    {"head", "lm_head", TK__AS_IT_IS},
+    {"", "encoder.embed_tokens|decoder.embed_tokens", TK__IGNORED}, // copies of "shared"
+    {"", "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias", TK__IGNORED},
+    {NULL, NULL, TK__AS_IT_IS},
+};
+// clang-format on
+
+TK__PRIVATE bool tk__switch_or(tk__switch given, bool otherwise) {
+    return given == TK__SWITCH_AUTO ? otherwise : given == TK__SWITCH_ON;
+}
+
+// `distance` is the key's position less the query's. Near ones have a bucket each, and the buckets
+// of far ones grow logarithmically. An encoder gives half of its buckets to each direction.
+TK__PRIVATE int32_t tk__relative_bucket(const tk__t5_settings *settings, int64_t distance) {
+    bool causal = settings->block.causal;
+    int buckets = causal ? settings->buckets : settings->buckets / 2;
+    int first = !causal && distance > 0 ? buckets : 0;
+    int exact = buckets / 2;
+    int64_t steps = causal ? tk__max(-distance, 0) : tk__max(-distance, distance);
+    if (steps < exact)
+        return first + (int32_t)steps;
+    // Each step is rounded to a float, since that decides the distances at a bucket's edge.
+    float growth = (float)log((double)((float)steps / (float)exact));
+    float share = growth / (float)log((double)settings->max_distance / exact);
+    float wide = share * (float)(buckets - exact);
+    return first + (int32_t)tk__min(exact + (int64_t)wide, buckets - 1);
+}
+
+// The bias [1, heads, T, past + T] that all blocks of a stack add to their scores.
+TK__PRIVATE tk_tensor tk__relative_bias(tk_context *tk, tk_module *stack, int64_t length) {
+    const tk__t5_settings *settings = (const tk__t5_settings *)stack->settings;
+    int64_t past = settings->block.causal ? tk__past_tokens(tk) : 0;
+    int64_t keys = past + length;
+    int32_t *buckets = (int32_t *)tk__allocate(tk, length * keys, sizeof *buckets);
+    if (!buckets)
+        return TK_NO_TENSOR;
+    for (int64_t t = 0; t < length; t++) {
+        for (int64_t s = 0; s < keys; s++) // a diagonal has one distance
+            buckets[t * keys + s] = t > 0 && s > 0 ? buckets[(t - 1) * keys + s - 1]
+                                                   : tk__relative_bucket(settings, s - past - t);
+    }
+    tk_tensor ids = tk_from_ints(tk, buckets, TK_SHAPE(1, length, keys));
+    tk__free(tk, buckets);
+    return tk_permute(tk, tk__forward_child(stack, "relative_bias", ids), TK_AXES(0, 3, 1, 2));
+}
+
+TK__PRIVATE void tk__t5_stack_forward(tk_context *tk, tk_module *self, const tk_batch *batch,
+                                      tk_batch *outputs) {
+    float dropout = ((const tk__t5_settings *)self->settings)->block.dropout;
+    tk_tensor x = tk__training_dropout(tk, self, tk_get(tk, batch, "input"), dropout);
+    tk_batch fields = *batch;
+    tk_put(tk, &fields, "bias", tk__relative_bias(tk, self, tk_shape_of(tk, x).dims[1]));
+    x = tk__forward_child(self, "norm", tk__run_blocks(tk, self, x, &fields, 0));
+    tk_put(tk, outputs, "output", tk__training_dropout(tk, self, x, dropout));
+}
+
+// A stack keeps a copy of the settings, with its own kind of block.
+TK__PRIVATE tk_module *tk__new_t5_stack(tk_context *tk, tk__t5_settings settings, bool decodes) {
+    settings.block.causal = decodes;
+    settings.block.cross_attention = decodes;
+    tk_module *stack = tk__new_module(tk, "T5Stack", &settings, sizeof settings);
+    if (!stack)
+        return NULL;
+    stack->forward_batch = tk__t5_stack_forward;
+    tk__add_embedding(tk, stack, "relative_bias", settings.buckets, settings.block.heads, NULL);
+    tk__add_blocks(tk, stack, &settings.block, decodes ? settings.decoder_layers : settings.layers);
+    tk__add_part(stack, "norm", tk__new_block_norm(tk, &settings.block));
+    return tk__finish_module(tk, stack);
+}
+
+// Attention does not scale its scores, so the queries start smaller instead.
+TK__PRIVATE bool tk__initialize_t5(tk_context *tk, tk_module *model, const char *name,
+                                   tk__tensor *weight) {
+    const tk__t5_settings *settings = (const tk__t5_settings *)model->settings;
+    float factor = (float)settings->initializer_factor;
+    bool is_norm = weight->shape.rank == 1;
+    double inputs = is_norm ? 1 : (double)weight->shape.dims[1];
+    if (strstr(name, ".query."))
+        inputs *= settings->block.head_width;
+    if (strstr(name, ".relative_bias."))
+        inputs = settings->block.width;
+    if (strcmp(name, "token.weight") == 0)
+        inputs = 1;
+    tk__random_kernel(tk, TK__STREAM_WEIGHTS, tk__random_normal, tk__values(weight),
+                      tk__numel(weight), is_norm ? factor : 0,
+                      is_norm ? 0 : factor / (float)sqrt(inputs));
+    return true;
+}
+
+// A gated model becomes one of these once it is built, for the names of its weights.
+static const tk__family tk__gated_t5_family = {
+    "t5", "T5",         "",   sizeof(tk__t5_settings), tk__t5_keys, NULL,
+    NULL, tk__t5_names, NULL, tk__initialize_t5};
+
+TK__PRIVATE void tk__build_t5(tk_context *tk, tk_module *model) {
+    static const tk_activation activations[] = {TK_ACT_RELU, TK_ACT_GELU,      TK_ACT_SILU,
+                                                TK_ACT_RELU, TK_ACT_GELU_TANH, TK_ACT_SILU};
+    tk__t5_settings *settings = (tk__t5_settings *)model->settings;
+    if (!tk__check(
+            tk, settings->max_distance > settings->buckets / 2, TK_ERR_ARGUMENT,
+            "relative_attention_max_distance is %d, but must be above half of the %d buckets",
+            settings->max_distance, settings->buckets))
+        return;
+    tk_transformer_block_desc *block = &settings->block;
+    block->width = settings->seq2seq.width;
+    block->activation = settings->activation > 0 ? (tk_activation)(settings->activation - 1)
+                                                 : activations[settings->feed_forward];
+    block->gated = tk__switch_or(settings->is_gated, settings->feed_forward >= TK__T5_FIRST_GATED);
+    block->rms_norm = true;
+    block->no_bias = true;
+    block->attention_scale = 1;
+    block->attention_dropout = block->dropout;
+    block->hidden_dropout = block->dropout;
+    settings->decoder_layers = tk__int_or(settings->decoder_layers, settings->layers);
+    // "tie_word_embeddings" is only the older name of the scaling. The head is tied unless the
+    // checkpoint has other values for it.
+    tk__pretrained_settings *common = &settings->seq2seq.common;
+    if (tk__switch_or(settings->scales_outputs, common->ties_embeddings))
+        settings->seq2seq.output_scale = (float)(1 / sqrt((double)block->width));
+    common->ties_embeddings = true;
+    if (block->gated)
+        common->family = &tk__gated_t5_family;
+    tk__add_embedding(tk, model, "token", settings->seq2seq.vocabulary, block->width, NULL);
+    tk__add_part(model, "encoder", tk__new_t5_stack(tk, *settings, false));
+    tk__add_part(model, "decoder", tk__new_t5_stack(tk, *settings, true));
+    tk__finish_seq2seq(tk, model, 0);
+}
+
+static const tk__family tk__t5_family = {
+    "t5",
+    "T5",
+    "",
+    sizeof(tk__t5_settings),
+    tk__t5_keys,
+    "{\"vocab_size\": 32128, \"d_model\": 512, \"num_layers\": 6, \"num_heads\": 8, \"d_kv\": 64, "
+    "\"d_ff\": 2048, \"layer_norm_epsilon\": 1e-6, \"dropout_rate\": 0.1, \"pad_token_id\": 0, "
+    "\"decoder_start_token_id\": 0, \"relative_attention_num_buckets\": 32, "
+    "\"relative_attention_max_distance\": 128, \"initializer_factor\": 1}",
+    NULL,
+    tk__t5_names + TK__T5_GATED_NAMES,
+    tk__build_t5,
+    tk__initialize_t5,
+};
+
+// ===== models/families/vit.h =====================================================================
+// ViT: a pre-norm transformer over the patches of an image, after a class token.
+
+typedef struct tk__vit_settings {
+    tk__pretrained_settings base;
+    tk_transformer_block_desc block;
+    int layers;
+    int channels;
+    int image[2]; // height and width, or one number for both
+    int patch[2];
+    int pooler_width;
+    tk_activation pooler_activation;
+} tk__vit_settings;
+
+#define TK__VIT_KEY(name, member, type, low, high)                                                 \
+    TK__FIELD(name, tk__vit_settings, member, TK_FIELD_##type, NULL, NULL, NULL, low, high)
+
+static const tk_field tk__vit_keys[] = {
+    TK__VIT_KEY("hidden_size", block.width, INT, 1, 1 << 20),
+    TK__VIT_KEY("num_hidden_layers", layers, INT, 1, 1000),
+    TK__VIT_KEY("num_attention_heads", block.heads, INT, 1, 1 << 20),
+    TK__VIT_KEY("intermediate_size", block.hidden, INT, 1, 1 << 24),
+    TK__FIELD("hidden_act", tk__vit_settings, block.activation, TK_FIELD_CHOICE, NULL,
+              TK__ACTIVATION_CHOICES, NULL, 0, 0),
+    TK__VIT_KEY("hidden_dropout_prob", block.dropout, FLOAT, 0, 1),
+    TK__VIT_KEY("attention_probs_dropout_prob", block.attention_dropout, FLOAT, 0, 1),
+    TK__VIT_KEY("layer_norm_eps", block.epsilon, DOUBLE, TK__ABOVE_ZERO, 1),
+    TK__VIT_KEY("num_channels", channels, INT, 1, 65535),
+    TK__VIT_KEY("image_size", image, INT, 1, 65535),
+    TK__VIT_KEY("patch_size", patch, INT, 1, 65535),
+    TK__VIT_KEY("pooler_output_size", pooler_width, INT, 1, 1 << 20),
+    TK__FIELD("pooler_act", tk__vit_settings, pooler_activation, TK_FIELD_CHOICE, NULL,
+              TK__ACTIVATION_CHOICES, NULL, 0, 0),
+    TK_END_FIELDS,
+};
+
+// Files have the first names, and transformers 5 calls its modules by the second.
+static const tk__weight_name tk__vit_names[] = {
+    {"class_token", "~embeddings.cls_token", TK__AS_IT_IS},
+    {"positions", "~embeddings.position_embeddings", TK__AS_IT_IS},
+    {"patches", "~embeddings.patch_embeddings.projection", TK__AS_IT_IS},
+    {"blocks.#.attention_norm", "~encoder.layer.#.layernorm_before|~layers.#.layernorm_before",
+     TK__AS_IT_IS},
+    {"blocks.#.attention.query",
+     "~encoder.layer.#.attention.attention.query|~layers.#.attention.q_proj", TK__AS_IT_IS},
+    {"blocks.#.attention.key",
+     "~encoder.layer.#.attention.attention.key|~layers.#.attention.k_proj", TK__AS_IT_IS},
+    {"blocks.#.attention.value",
+     "~encoder.layer.#.attention.attention.value|~layers.#.attention.v_proj", TK__AS_IT_IS},
+    {"blocks.#.attention.output",
+     "~encoder.layer.#.attention.output.dense|~layers.#.attention.o_proj", TK__AS_IT_IS},
+    {"blocks.#.mlp_norm", "~encoder.layer.#.layernorm_after|~layers.#.layernorm_after",
+     TK__AS_IT_IS},
+    {"blocks.#.mlp.up", "~encoder.layer.#.intermediate.dense|~layers.#.mlp.fc1", TK__AS_IT_IS},
+    {"blocks.#.mlp.down", "~encoder.layer.#.output.dense|~layers.#.mlp.fc2", TK__AS_IT_IS},
+    {"norm", "~layernorm", TK__AS_IT_IS},
+    {"pooler", "~pooler.dense", TK__AS_IT_IS},
+    {NULL, NULL, TK__AS_IT_IS},
+};
+
+// Images [B, C, H, W] -> tokens [B, 1 + patches, width].
+TK__PRIVATE tk_tensor tk__vit_tokens(tk_context *tk, tk_module *self, tk_tensor images) {
+    const tk__vit_settings *settings = (const tk__vit_settings *)self->settings;
+    const tk__tensor *input = tk__float_argument(tk, images, "the input");
+    if (!input)
+        return TK_NO_TENSOR;
+    tk_shape wanted =
+        TK_SHAPE(input->shape.dims[0], settings->channels, settings->image[0], settings->image[1]);
+    if (!tk__check_form(tk, input, tk__same_shape(&input->shape, &wanted), "the input",
+                        tk__format("images [batch, %d, %d, %d]", settings->channels,
+                                   settings->image[0], settings->image[1])
+                            .text))
+        return TK_NO_TENSOR;
+    tk_tensor positions = tk_weight(self, "positions");
+    int64_t patches = tk_shape_of(tk, positions).dims[1] - 1;
+    // Images are stored with their channels last, so this moves nothing.
+    tk_tensor x = tk_permute(tk, tk__forward_child(self, "patches", images), TK_AXES(0, 2, 3, 1));
+    x = tk_reshape(tk, x, TK_SHAPE(-1, patches, settings->block.width));
+    tk_tensor class_token = tk_pad(tk, tk_weight(self, "class_token"), 1, 0, patches, 0);
+    x = tk_add(tk, tk_pad(tk, x, 1, 1, 0, 0), tk_add(tk, class_token, positions));
+    return tk__training_dropout(tk, self, x, settings->block.dropout);
+}
+
+TK__PRIVATE void tk__vit_forward(tk_context *tk, tk_module *self, const tk_batch *batch,
+                                 tk_batch *outputs) {
+    const tk__vit_settings *settings = (const tk__vit_settings *)self->settings;
+    tk_tensor x = tk__vit_tokens(tk, self, tk_get(tk, batch, "input"));
+    x = tk__forward_child(self, "norm", tk__forward_child(self, "blocks", x));
+    tk_tensor first =
+        tk_reshape(tk, tk_slice(tk, x, 1, 0, 1, 1), TK_SHAPE(-1, settings->block.width));
+    if (settings->base.head != TK_HEAD_NONE) {
+        tk_put(tk, outputs, "output", tk__forward_child(self, "classifier", first));
+        return;
+    }
+    tk_put(tk, outputs, "output", x);
+    tk_put(tk, outputs, "pooled",
+           tk__activations[settings->pooler_activation].op(
+               tk, tk__forward_child(self, "pooler", first)));
+}
+
+TK__PRIVATE void tk__build_vit(tk_context *tk, tk_module *model) {
+    tk__vit_settings *settings = (tk__vit_settings *)model->settings;
+    int width = settings->block.width;
+    tk_conv2d_layer_desc conv = TK__ZERO;
+    conv.inputs = settings->channels;
+    conv.outputs = width;
+    int64_t patches = 1;
+    for (int axis = 0; axis < 2; axis++) {
+        settings->image[axis] = tk__int_or(settings->image[axis], settings->image[0]);
+        conv.kernel[axis] = tk__int_or(settings->patch[axis], settings->patch[0]);
+        conv.stride[axis] = conv.kernel[axis];
+        if (!tk__check_range(tk, "patch_size", conv.kernel[axis], 1, settings->image[axis]))
+            return;
+        patches *= settings->image[axis] / conv.kernel[axis];
+    }
+    tk_add_parameter(model, "class_token", tk_full(tk, TK_SHAPE(1, 1, width), 0));
+    tk_add_parameter(model, "positions", tk_full(tk, TK_SHAPE(1, 1 + patches, width), 0));
+    tk__add_part(model, "patches", tk_conv2d_layer(tk, &conv));
+    tk_module *blocks = tk_sequential(tk, NULL, 0);
+    for (int i = 0; i < settings->layers && !tk_failed(tk); i++)
+        tk__append_layer(blocks, tk_transformer_block(tk, &settings->block));
+    tk__add_part(model, "blocks", blocks);
+    tk__add_part(model, "norm", tk__new_block_norm(tk, &settings->block));
+    model->forward_batch = tk__vit_forward;
+    if (settings->base.head == TK_HEAD_NONE) {
+        tk__add_projection(tk, model, "pooler", width, tk__int_or(settings->pooler_width, width),
+                           false);
+        return;
+    }
+    tk__add_projection(tk, model, "classifier", width, settings->base.labels, false);
+    model->loss = tk__classification_loss(&settings->base);
+}
+
+static const tk__family tk__vit_family = {
+    "vit",
+    "ViT",
+    "vit.",
+    sizeof(tk__vit_settings),
+    tk__vit_keys,
+    "{\"hidden_size\": 768, \"num_hidden_layers\": 12, \"num_attention_heads\": 12,"
+    " \"intermediate_size\": 3072, \"hidden_act\": \"gelu\", \"layer_norm_eps\": 1e-12,"
+    " \"num_channels\": 3, \"image_size\": 224, \"patch_size\": 16, \"pooler_act\": \"tanh\"}",
+    "{\"qkv_bias\": true}",
+    tk__vit_names,
+    tk__build_vit,
+    NULL,
+};
+
+// ===== models/families/wav2vec2_parts.h ==========================================================
+// What wav2vec2 has besides transformer blocks: convolutions from samples to frames, one more that
+// stands for positions, and the masking of spans in training.
+
+//
+// Sequences pass through the convolutions as images of one row, [B, C, 1, L]. Those are stored with
+// their channels last, so nothing is transposed between the layers.
+
+#define TK__MOST_WAVE_CONVS 16
+
+typedef struct tk__span_masking {
+    double share; // that the spans would cover if none overlapped
+    int length;
+    int fewest;
+} tk__span_masking;
+
+typedef struct tk__wav2vec2_settings {
+    tk__pretrained_settings base;
+    tk_transformer_block_desc block;
+    int layers;
+    bool norms_first;                     // "do_stable_layer_norm"
+    int conv_widths[TK__MOST_WAVE_CONVS]; // zero past the last
+    int conv_kernels[TK__MOST_WAVE_CONVS];
+    int conv_strides[TK__MOST_WAVE_CONVS];
+    bool conv_bias;
+    int norms_each_conv; // with layer norm; otherwise the first has a group norm
+    tk_activation conv_activation;
+    int64_t frame_samples; // that one frame depends on
+    int64_t frame_step;
+    int position_kernel;
+    int position_groups;
+    float projection_dropout;
+    float final_dropout;
+    float layer_drop;
+    bool masks_spans;
+    tk__span_masking time_spans;
+    tk__span_masking feature_spans;
+    int vocabulary;
+    int blank;
+    tk_reduction ctc_reduction;
+    bool zero_infinity;
+    int projector_width;
+    bool mixes_layers; // "use_weighted_layer_sum"
+} tk__wav2vec2_settings;
+
+// [B, C, 1, L] <-> [B, 1, L, C].
+TK__PRIVATE tk_tensor tk__row_to_frames(tk_context *tk, tk_tensor x) {
+    return tk_permute(tk, x, TK_AXES(0, 2, 3, 1));
+}
+
+TK__PRIVATE tk_tensor tk__frames_to_row(tk_context *tk, tk_tensor x) {
+    return tk_permute(tk, x, TK_AXES(0, 3, 1, 2));
+}
+
+// A 1-D convolution, with its weight [out, in / groups, K], over a row.
+TK__PRIVATE tk_tensor tk__convolve_row(tk_context *tk, tk_tensor x, tk_tensor weight,
+                                       tk_tensor bias, tk__conv_options options,
+                                       tk__epilogue epilogue) {
+    tk_shape shape = tk_shape_of(tk, weight);
+    weight = tk_reshape(tk, weight, TK_SHAPE(shape.dims[0], shape.dims[1], 1, shape.dims[2]));
+    options.rank = 4;
+    return tk__fused_conv(tk, x, weight, bias, &options, epilogue);
+}
+
+TK__PRIVATE tk_tensor tk__row_conv_forward(tk_context *tk, tk_module *self, tk_tensor x,
+                                           tk__epilogue epilogue) {
+    return tk__convolve_row(tk, x, tk__own_weight(self, 0), tk__own_weight(self, 1),
+                            *(const tk__conv_options *)self->settings, epilogue);
+}
+
+TK__PRIVATE tk_tensor tk__row_layer_norm_forward(tk_context *tk, tk_module *self, tk_tensor x) {
+    return tk__frames_to_row(tk, tk__layer_norm_forward(tk, self, tk__row_to_frames(tk, x)));
+}
+
+TK__PRIVATE tk_module *tk__new_wave_layer(tk_context *tk, const tk__wav2vec2_settings *settings,
+                                          int number) {
+    tk_conv1d_layer_desc desc = TK__ZERO;
+    desc.inputs = number > 0 ? settings->conv_widths[number - 1] : 1;
+    desc.outputs = settings->conv_widths[number];
+    desc.kernel = settings->conv_kernels[number];
+    desc.stride = settings->conv_strides[number];
+    desc.no_bias = !settings->conv_bias;
+    tk_module *layer = tk_sequential(tk, NULL, 0);
+    tk_module *conv = tk_conv1d_layer(tk, &desc);
+    if (conv)
+        conv->forward_fused = tk__row_conv_forward;
+    tk__add_part(layer, "conv", conv);
+    if (settings->norms_each_conv) {
+        tk_norm_layer_desc over_channels = {desc.outputs, 0, false};
+        tk_module *norm = tk_layer_norm_layer(tk, &over_channels);
+        if (norm)
+            norm->forward = tk__row_layer_norm_forward;
+        tk__add_part(layer, "norm", norm);
+    } else if (number == 0) {
+        tk_group_norm_layer_desc over_time = {desc.outputs, desc.outputs, 0};
+        tk__add_part(layer, "norm", tk_group_norm_layer(tk, &over_time));
+    }
+    tk__add_part(layer, "activation", tk_activation_layer(tk, settings->conv_activation));
+    return layer;
+}
+
+// Adds "feature_encoder", works out the frames' size and step, and returns their width.
+TK__PRIVATE int tk__add_feature_encoder(tk_context *tk, tk_module *model,
+                                        tk__wav2vec2_settings *settings) {
+    tk_module *encoder = tk_sequential(tk, NULL, 0);
+    int width = 0;
+    settings->frame_samples = 1;
+    settings->frame_step = 1;
+    for (int i = 0; i < TK__MOST_WAVE_CONVS && !tk_failed(tk); i++) {
+        int given = (settings->conv_widths[i] > 0) + (settings->conv_kernels[i] > 0) +
+                    (settings->conv_strides[i] > 0);
+        if ((given == 0 && i > 0) ||
+            !tk__check(tk, given == 3, TK_ERR_FORMAT,
+                       "conv_dim, conv_kernel and conv_stride must be equally long, and not empty"))
+            break;
+        width = settings->conv_widths[i];
+        settings->frame_samples += (settings->conv_kernels[i] - 1) * settings->frame_step;
+        settings->frame_step *= settings->conv_strides[i];
+        tk__check_range(tk, "the product of conv_stride", (double)settings->frame_step, 1, 1 << 30);
+        tk__append_layer(encoder, tk__new_wave_layer(tk, settings, i));
+    }
+    tk__add_part(model, "feature_encoder", encoder);
+    return width;
+}
+
+// Frames [B, T, width] -> their positions. The weight is magnitude * direction / |direction|, with
+// one norm for each tap.
+TK__PRIVATE tk_tensor tk__position_conv_forward(tk_context *tk, tk_module *self, tk_tensor x) {
+    const tk__conv_options *options = (const tk__conv_options *)self->settings;
+    tk_tensor direction = tk_weight(self, "direction");
+    tk_reduce_desc for_each_tap = {TK_AXES(0, 1), true};
+    tk_tensor norms = tk_sqrt(tk, tk_sum(tk, tk_mul(tk, direction, direction), &for_each_tap));
+    tk_tensor weight = tk_mul(tk, direction, tk_div(tk, tk_weight(self, "magnitude"), norms));
+    tk_shape shape = tk_shape_of(tk, x);
+    x = tk_reshape(tk, x, TK_SHAPE(shape.dims[0], 1, -1, shape.dims[2]));
+    x = tk__convolve_row(tk, tk__frames_to_row(tk, x), weight, tk_weight(self, "bias"), *options,
+                         tk__no_epilogue);
+    x = tk_reshape(tk, tk__row_to_frames(tk, x), TK_SHAPE(shape.dims[0], -1, shape.dims[2]));
+    bool has_extra_frame = tk_shape_of(tk, direction).dims[2] % 2 == 0;
+    return tk__forward_child(self, "activation",
+                             has_extra_frame ? tk_slice(tk, x, 1, 0, -1, 1) : x);
+}
+
+TK__PRIVATE tk_module *tk__new_position_conv(tk_context *tk,
+                                             const tk__wav2vec2_settings *settings) {
+    int width = settings->block.width;
+    int kernel = settings->position_kernel;
+    int groups = settings->position_groups;
+    if (!tk__check(tk, groups > 0 && width % groups == 0, TK_ERR_FORMAT,
+                   "a hidden_size of %d does not divide into %d num_conv_pos_embedding_groups",
+                   width, groups))
+        return NULL;
+    tk__conv_options options = tk__conv1d_options(1, kernel / 2, 1, groups, NULL);
+    tk_module *layer =
+        tk__new_layer(tk, "PositionalConv", tk__position_conv_forward, &options, sizeof options);
+    tk__attach_weight(layer, "magnitude", tk__full(tk, TK_SHAPE(1, 1, kernel), 1), true);
+    tk__attach_weight(layer, "direction", tk__full(tk, TK_SHAPE(width, width / groups, kernel), 1),
+                      true);
+    tk__attach_weight(layer, "bias", tk__full(tk, TK_SHAPE(width), 0), true);
+    tk__add_part(layer, "activation", tk_activation_layer(tk, settings->conv_activation));
+    return tk__finish_module(tk, layer);
+}
+
+// How many of a row's `length` entries are real. `mask` may be NULL.
+TK__PRIVATE int64_t tk__count_real(const int32_t *mask, int64_t row, int64_t length) {
+    int64_t count = 0;
+    for (int64_t i = 0; i < length; i++)
+        count += !mask || mask[row * length + i];
+    return count;
+}
+
+// Integers [rows, length] that are 1 within random spans, which start at different places and stay
+// clear of the padding. The number of spans is rounded at random.
+TK__PRIVATE tk_tensor tk__random_spans(tk_context *tk, const tk__span_masking *spans, int64_t rows,
+                                       int64_t length, const int32_t *mask) {
+    tk__tensor *chosen = tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE(rows, length), TK__ROW_MAJOR);
+    if (!chosen)
+        return TK_NO_TENSOR;
+    int32_t *marks = (int32_t *)memset(chosen->data, 0, (size_t)(rows * length) * sizeof(int32_t));
+    uint64_t key = tk__next_key(tk, TK__STREAM_OPS);
+    for (int64_t row = 0; row < rows; row++) {
+        int64_t real = tk__count_real(mask, row, length);
+        int64_t starts = real - spans->length + 1;
+        int64_t count = (int64_t)(spans->share * (double)real / spans->length +
+                                  (double)tk__random_uniform(key, row));
+        count = tk__min(tk__max(count, spans->fewest), tk__min(length / spans->length, starts));
+        for (int64_t span = 0; span < count; span++) {
+            int64_t start = tk__permuted(tk__subkey(key, (uint64_t)row), span, starts);
+            for (int i = 0; i < spans->length; i++)
+                marks[row * length + start + i] = 1;
+        }
+    }
+    return chosen->handle;
+}
+
+// SpecAugment on frames [B, T, width]: spans of time become a learned vector, and spans of
+// features zero.
+TK__PRIVATE tk_tensor tk__mask_spans(tk_context *tk, tk_module *model, tk_tensor x,
+                                     tk_tensor frame_mask) {
+    const tk__wav2vec2_settings *settings = (const tk__wav2vec2_settings *)model->settings;
+    if (!settings->masks_spans || !tk_is_training(model))
+        return x;
+    tk_shape shape = tk_shape_of(tk, x);
+    int64_t rows = shape.dims[0];
+    if (settings->time_spans.share > 0) {
+        const int32_t *real = tk_exists(tk, frame_mask) ? tk_ints(tk, frame_mask) : NULL;
+        tk_tensor chosen = tk__random_spans(tk, &settings->time_spans, rows, shape.dims[1], real);
+        x = tk_where(tk, tk_reshape(tk, chosen, TK_SHAPE(rows, shape.dims[1], 1)),
+                     tk_weight(model, "masked_frame"), x);
+    }
+    if (settings->feature_spans.share > 0) {
+        tk_tensor chosen =
+            tk__random_spans(tk, &settings->feature_spans, rows, shape.dims[2], NULL);
+        x = tk_where(tk, tk_reshape(tk, chosen, TK_SHAPE(rows, 1, shape.dims[2])),
+                     tk_full(tk, TK_SHAPE(1), 0), x);
+    }
+    return x;
+}
+
+// ===== models/families/wav2vec2_heads.h ==========================================================
+// wav2vec2's heads: the CTC loss, and pooling frames to classify a recording.
+// Moves each target's labels to its front, and counts them. As in transformers, blanks are padding
+// like -100.
+
+TK__PRIVATE tk_tensor tk__pack_ctc_targets(tk_context *tk, const tk__tensor *target, int blank,
+                                           tk_tensor *lengths) {
+    int64_t rows = target->shape.dims[0];
+    int64_t most = target->shape.dims[1];
+    tk__tensor *packed = tk__from_array(tk, TK_DTYPE_I32, target->data, target->shape);
+    tk__tensor *counts = tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE(rows), TK__ROW_MAJOR);
+    for (int64_t row = 0; packed && counts && row < rows; row++) {
+        int32_t *labels = (int32_t *)packed->data + row * most;
+        int32_t count = 0;
+        for (int64_t i = 0; i < most; i++) {
+            if (labels[i] != TK__IGNORED_LABEL && labels[i] != blank)
+                labels[count++] = labels[i];
+        }
+        ((int32_t *)counts->data)[row] = count;
+    }
+    *lengths = tk__handle(counts);
+    return tk__handle(packed);
+}
+
+// The real frames in each row of a mask [B, T], as integers [B].
+TK__PRIVATE tk_tensor tk__frame_counts(tk_context *tk, const tk__tensor *mask) {
+    int64_t frames = mask->shape.dims[1];
+    const int32_t *real = (const int32_t *)mask->data;
+    tk__tensor *counts =
+        tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE(mask->shape.dims[0]), TK__ROW_MAJOR);
+    for (int64_t row = 0; counts && row < mask->shape.dims[0]; row++) {
+        int64_t count = tk__count_real(real, row, frames);
+        tk__check(tk, tk__count_real(real + row * frames, 0, count) == count, TK_ERR_ARGUMENT,
+                  "the CTC loss needs the padding after each recording, and not before it");
+        ((int32_t *)counts->data)[row] = (int32_t)count;
+    }
+    return tk__handle(counts);
+}
+
+// "output" [B, T, classes] against "target" [B, labels]. `user` is the model's settings.
+TK__PRIVATE void tk__wav2vec2_ctc_loss(tk_context *tk, const tk_batch *batch,
+                                       const tk_batch *outputs, tk_loss_terms *terms, void *user) {
+    const tk__wav2vec2_settings *settings = (const tk__wav2vec2_settings *)user;
+    const tk__tensor *target =
+        tk__typed_argument(tk, tk_get(tk, batch, "target"), TK_DTYPE_I32, "the target");
+    if (!target || !tk__check_form(tk, target, target->shape.rank == 2, "the target",
+                                   "[batch, labels], padded with -100"))
+        return;
+    tk_ctc_desc ctc = {settings->ctc_reduction, TK_NO_TENSOR, TK_NO_TENSOR, settings->blank,
+                       settings->zero_infinity};
+    double rows = ctc.reduction == TK_REDUCE_MEAN ? (double)target->shape.dims[0] : 1;
+    tk_tensor labels = tk__pack_ctc_targets(tk, target, ctc.blank, &ctc.target_lengths);
+    const tk__tensor *mask = tk__peek(tk, outputs, "frame_mask");
+    if (mask)
+        ctc.input_lengths = tk__frame_counts(tk, mask);
+    tk_tensor log_probs = tk_log_softmax(tk, tk_get(tk, outputs, "output"), 2);
+    tk_tensor loss = tk_ctc(tk, tk_permute(tk, log_probs, TK_AXES(1, 0, 2)), labels, &ctc);
+    tk_add_loss_term(tk, terms, "ctc", tk_scale(tk, loss, (float)rows), rows, 1);
+}
+
+// Zeroes the frames [B, T, width] that are padding.
+TK__PRIVATE tk_tensor tk__without_padding(tk_context *tk, tk_tensor x, tk_tensor frame_mask) {
+    tk_tensor column =
+        tk_reshape(tk, frame_mask, TK_SHAPE(tk_shape_of(tk, frame_mask).dims[0], -1, 1));
+    return tk_where(tk, column, x, tk_full(tk, TK_SHAPE(1), 0));
+}
+
+// The mean of the real frames: [B, T, width] -> [B, width].
+TK__PRIVATE tk_tensor tk__mean_of_frames(tk_context *tk, tk_tensor x, tk_tensor frame_mask) {
+    tk_reduce_desc over_time = {TK_AXES(1), false};
+    if (!tk_exists(tk, frame_mask))
+        return tk_mean(tk, x, &over_time);
+    tk_tensor ones = tk__without_padding(tk, tk_full(tk, TK_SHAPE(1), 1), frame_mask);
+    tk_clamp_desc at_least_one = {{true, 1}, {false, 0}};
+    return tk_div(tk, tk_sum(tk, tk__without_padding(tk, x, frame_mask), &over_time),
+                  tk_clamp(tk, tk_sum(tk, ones, &over_time), &at_least_one));
+}
+
+TK__PRIVATE tk_tensor tk__run_wav2vec2_head(tk_context *tk, tk_module *model, tk_tensor x,
+                                            tk_tensor frame_mask) {
+    const tk__wav2vec2_settings *settings = (const tk__wav2vec2_settings *)model->settings;
+    if (settings->base.head == TK_HEAD_NONE)
+        return x;
+    if (settings->base.head == TK_HEAD_CTC)
+        return tk__forward_child(model, "ctc_head",
+                                 tk__training_dropout(tk, model, x, settings->final_dropout));
+    // The projector is linear, so it may as well come after the mean.
+    x = tk__forward_child(model, "projector", tk__mean_of_frames(tk, x, frame_mask));
+    return tk__forward_child(model, "classifier", x);
+}
+
+TK__PRIVATE void tk__add_wav2vec2_head(tk_context *tk, tk_module *model) {
+    const tk__wav2vec2_settings *settings = (const tk__wav2vec2_settings *)model->settings;
+    int width = settings->block.width;
+    if (settings->base.head == TK_HEAD_CTC) {
+        tk__check_positive(tk, "vocab_size", settings->vocabulary);
+        tk__check_range(tk, "pad_token_id", settings->blank, 0, settings->vocabulary - 1);
+        tk__add_projection(tk, model, "ctc_head", width, settings->vocabulary, false);
+        model->loss.function = tk__wav2vec2_ctc_loss;
+        model->loss.user = model->settings;
+    } else if (settings->base.head != TK_HEAD_NONE) {
+        if (settings->mixes_layers)
+            tk__attach_weight(model, "layer_weights",
+                              tk__full(tk, TK_SHAPE(settings->layers + 1), 0), true);
+        tk__add_projection(tk, model, "projector", width, settings->projector_width, false);
+        tk__add_projection(tk, model, "classifier", settings->projector_width,
+                           settings->base.labels, false);
+        model->loss.function = tk__single_label_loss;
+    }
+}
+
+// ===== models/families/wav2vec2.h ================================================================
+// wav2vec2: convolutions turn samples into frames, and a transformer runs over those.
+
+#define TK__WAV2VEC2_KEY(name, member, type, low, high)                                            \
+    TK__FIELD(name, tk__wav2vec2_settings, member, TK_FIELD_##type, NULL, NULL, NULL, low, high)
+
+static const tk_field tk__wav2vec2_keys[] = {
+    TK__WAV2VEC2_KEY("hidden_size", block.width, INT, 1, 1 << 20),
+    TK__WAV2VEC2_KEY("num_hidden_layers", layers, INT, 1, 1000),
+    TK__WAV2VEC2_KEY("num_attention_heads", block.heads, INT, 1, 1 << 20),
+    TK__WAV2VEC2_KEY("intermediate_size", block.hidden, INT, 1, 1 << 24),
+    TK__FIELD("hidden_act", tk__wav2vec2_settings, block.activation, TK_FIELD_CHOICE, NULL,
+              TK__ACTIVATION_CHOICES, NULL, 0, 0),
+    TK__WAV2VEC2_KEY("hidden_dropout", block.dropout, FLOAT, 0, 1),
+    TK__WAV2VEC2_KEY("activation_dropout", block.hidden_dropout, FLOAT, 0, 1),
+    TK__WAV2VEC2_KEY("attention_dropout", block.attention_dropout, FLOAT, 0, 1),
+    TK__WAV2VEC2_KEY("layer_norm_eps", block.epsilon, DOUBLE, TK__ABOVE_ZERO, 1),
+    TK__WAV2VEC2_KEY("do_stable_layer_norm", norms_first, BOOL, 0, 0),
+    TK__WAV2VEC2_KEY("conv_dim", conv_widths, INT, 1, 65536),
+    TK__WAV2VEC2_KEY("conv_kernel", conv_kernels, INT, 1, 65536),
+    TK__WAV2VEC2_KEY("conv_stride", conv_strides, INT, 1, 65536),
+    TK__WAV2VEC2_KEY("conv_bias", conv_bias, BOOL, 0, 0),
+    TK__FIELD("feat_extract_norm", tk__wav2vec2_settings, norms_each_conv, TK_FIELD_CHOICE, NULL,
+              "group|layer", NULL, 0, 0),
+    TK__FIELD("feat_extract_activation", tk__wav2vec2_settings, conv_activation, TK_FIELD_CHOICE,
+              NULL, TK__ACTIVATION_CHOICES, NULL, 0, 0),
+    TK__WAV2VEC2_KEY("num_conv_pos_embeddings", position_kernel, INT, 1, 65536),
+    TK__WAV2VEC2_KEY("num_conv_pos_embedding_groups", position_groups, INT, 1, 65536),
+    TK__WAV2VEC2_KEY("feat_proj_dropout", projection_dropout, FLOAT, 0, 1),
+    TK__WAV2VEC2_KEY("final_dropout", final_dropout, FLOAT, 0, 1),
+    TK__WAV2VEC2_KEY("layerdrop", layer_drop, FLOAT, 0, 1),
+    TK__WAV2VEC2_KEY("apply_spec_augment", masks_spans, BOOL, 0, 0),
+    TK__WAV2VEC2_KEY("mask_time_prob", time_spans.share, DOUBLE, 0, 1),
+    TK__WAV2VEC2_KEY("mask_time_length", time_spans.length, INT, 1, INT_MAX),
+    TK__WAV2VEC2_KEY("mask_time_min_masks", time_spans.fewest, INT, 0, INT_MAX),
+    TK__WAV2VEC2_KEY("mask_feature_prob", feature_spans.share, DOUBLE, 0, 1),
+    TK__WAV2VEC2_KEY("mask_feature_length", feature_spans.length, INT, 1, INT_MAX),
+    TK__WAV2VEC2_KEY("mask_feature_min_masks", feature_spans.fewest, INT, 0, INT_MAX),
+    TK__WAV2VEC2_KEY("vocab_size", vocabulary, INT, 1, 1 << 24),
+    TK__WAV2VEC2_KEY("pad_token_id", blank, INT, 0, INT_MAX),
+    TK__FIELD("ctc_loss_reduction", tk__wav2vec2_settings, ctc_reduction, TK_FIELD_CHOICE, NULL,
+              "mean|sum", NULL, 0, 0),
+    TK__WAV2VEC2_KEY("ctc_zero_infinity", zero_infinity, BOOL, 0, 0),
+    TK__WAV2VEC2_KEY("classifier_proj_size", projector_width, INT, 1, 1 << 20),
+    TK__WAV2VEC2_KEY("use_weighted_layer_sum", mixes_layers, BOOL, 0, 0),
+    TK_END_FIELDS,
+};
+
+static const tk__weight_name tk__wav2vec2_names[] = {
+    {"feature_encoder.#.conv", "~feature_extractor.conv_layers.#.conv", TK__AS_IT_IS},
+    {"feature_encoder.#.norm", "~feature_extractor.conv_layers.#.layer_norm", TK__AS_IT_IS},
+    {"feature_norm", "~feature_projection.layer_norm", TK__AS_IT_IS},
+    {"projection", "~feature_projection.projection", TK__AS_IT_IS},
+    {"masked_frame", "~masked_spec_embed", TK__AS_IT_IS},
+    {"positions.magnitude",
+     "~encoder.pos_conv_embed.conv.parametrizations.weight.original0|"
+     "~encoder.pos_conv_embed.conv.weight_g",
+     TK__AS_IT_IS},
+    {"positions.direction",
+     "~encoder.pos_conv_embed.conv.parametrizations.weight.original1|"
+     "~encoder.pos_conv_embed.conv.weight_v",
+     TK__AS_IT_IS},
+    {"positions.bias", "~encoder.pos_conv_embed.conv.bias", TK__AS_IT_IS},
+    {"norm", "~encoder.layer_norm", TK__AS_IT_IS},
+    {"blocks.#.attention_norm", "~encoder.layers.#.layer_norm", TK__AS_IT_IS},
+    {"blocks.#.attention.query", "~encoder.layers.#.attention.q_proj", TK__AS_IT_IS},
+    {"blocks.#.attention.key", "~encoder.layers.#.attention.k_proj", TK__AS_IT_IS},
+    {"blocks.#.attention.value", "~encoder.layers.#.attention.v_proj", TK__AS_IT_IS},
+    {"blocks.#.attention.output", "~encoder.layers.#.attention.out_proj", TK__AS_IT_IS},
+    {"blocks.#.mlp_norm", "~encoder.layers.#.final_layer_norm", TK__AS_IT_IS},
+    {"blocks.#.mlp.up", "~encoder.layers.#.feed_forward.intermediate_dense", TK__AS_IT_IS},
+    {"blocks.#.mlp.down", "~encoder.layers.#.feed_forward.output_dense", TK__AS_IT_IS},
+    {"ctc_head", "lm_head", TK__AS_IT_IS},
+    {NULL, NULL, TK__AS_IT_IS},
+};
+
+// Samples [B, L] -> frames [B, T, width].
+TK__PRIVATE tk_tensor tk__wav2vec2_frames(tk_context *tk, tk_module *self, tk_tensor samples) {
+    const tk__wav2vec2_settings *settings = (const tk__wav2vec2_settings *)self->settings;
+    const tk__tensor *input = tk__float_argument(tk, samples, "the input");
+    if (!input ||
+        !tk__check_form(
+            tk, input, input->shape.rank == 2 && input->shape.dims[1] >= settings->frame_samples,
+            "the input",
+            tk__format("[batch, at least %lld samples]", (long long)settings->frame_samples).text))
+        return TK_NO_TENSOR;
+    int64_t rows = input->shape.dims[0];
+    tk_tensor x = tk_reshape(tk, samples, TK_SHAPE(rows, 1, 1, -1));
+    x = tk__row_to_frames(tk, tk__forward_child(self, "feature_encoder", x));
+    x = tk_reshape(tk, x, TK_SHAPE(rows, -1, tk_shape_of(tk, x).dims[3]));
+    x = tk__forward_child(self, "projection", tk__forward_child(self, "feature_norm", x));
+    return tk__training_dropout(tk, self, x, settings->projection_dropout);
+}
+
+// A frame is real if the last sample that it depends on is. No tensor if the batch has no mask.
+TK__PRIVATE tk_tensor tk__frame_mask(tk_context *tk, const tk__wav2vec2_settings *settings,
+                                     const tk_batch *batch) {
+    if (tk__find_field(batch, "attention_mask") < 0)
+        return TK_NO_TENSOR;
+    tk_shape shape = tk_shape_of(tk, tk_get(tk, batch, "input"));
+    const tk__tensor *mask = tk__typed_argument(tk, tk_get(tk, batch, "attention_mask"),
+                                                TK_DTYPE_I32, "the attention_mask");
+    if (!mask || !tk__check_form(tk, mask, tk__same_shape(&mask->shape, &shape),
+                                 "the attention_mask", tk__shape_text(&shape).text))
+        return TK_NO_TENSOR;
+    return tk_slice(tk, mask->handle, 1, settings->frame_samples - 1, INT64_MAX,
+                    settings->frame_step);
+}
+
+// Adds the hidden states after `depth` blocks to `mixture`, by their share. It may be no tensor.
+TK__PRIVATE tk_tensor tk__mix_layer(tk_context *tk, tk_tensor mixture, tk_tensor x,
+                                    tk_tensor shares, int depth) {
+    x = tk_mul(tk, x, tk_slice(tk, shares, 0, depth, depth + 1, 1));
+    return depth > 0 ? tk_add(tk, mixture, x) : x;
+}
+
+TK__PRIVATE tk_tensor tk__wav2vec2_blocks(tk_context *tk, tk_module *self, tk_tensor x,
+                                          tk_tensor frame_mask) {
+    const tk__wav2vec2_settings *settings = (const tk__wav2vec2_settings *)self->settings;
+    bool drops = settings->layer_drop > 0 && tk_is_training(self);
+    bool mixes = settings->mixes_layers && settings->base.head == TK_HEAD_AUDIO_CLASSIFICATION;
+    uint64_t key = drops ? tk__next_key(tk, TK__STREAM_OPS) : 0;
+    tk_tensor shares = mixes ? tk_softmax(tk, tk_weight(self, "layer_weights"), 0) : TK_NO_TENSOR;
+    tk_tensor mixture = TK_NO_TENSOR;
+    tk_batch fields = TK__ZERO;
+    if (tk_exists(tk, frame_mask))
+        tk_put(tk, &fields, "mask", frame_mask);
+    tk_scope scope = tk_scope_begin(tk);
+    for (int i = 0; i < settings->layers && !tk_failed(tk); i++) {
+        if (mixes)
+            mixture = tk__mix_layer(tk, mixture, x, shares, i);
+        if (drops && tk__random_uniform(key, i) < settings->layer_drop)
+            continue;
+        tk_batch outputs;
+        tk_put(tk, &fields, "input", x);
+        tk_forward_batch(tk__layer_at(tk_child(self, "blocks"), i), &fields, &outputs);
+        x = tk_get(tk, &outputs, "output");
+        tk_tensor kept[] = {x, mixture};
+        tk__drop_temporaries(tk, scope, kept, TK__COUNT_OF(kept));
+    }
+    if (mixes) // without the final norm, as in transformers 5
+        return tk__mix_layer(tk, mixture, x, shares, settings->layers);
+    return settings->norms_first ? tk__forward_child(self, "norm", x) : x;
+}
+
+TK__PRIVATE void tk__wav2vec2_forward(tk_context *tk, tk_module *self, const tk_batch *batch,
+                                      tk_batch *outputs) {
+    const tk__wav2vec2_settings *settings = (const tk__wav2vec2_settings *)self->settings;
+    tk_tensor x = tk__wav2vec2_frames(tk, self, tk_get(tk, batch, "input"));
+    tk_tensor frame_mask = tk__frame_mask(tk, settings, batch);
+    x = tk__mask_spans(tk, self, x, frame_mask);
+    if (tk_exists(tk, frame_mask))
+        x = tk__without_padding(tk, x, frame_mask);
+    x = tk_add(tk, x, tk__forward_child(self, "positions", x));
+    if (!settings->norms_first)
+        x = tk__forward_child(self, "norm", x);
+    x = tk__training_dropout(tk, self, x, settings->block.dropout);
+    x = tk__wav2vec2_blocks(tk, self, x, frame_mask);
+    tk_put(tk, outputs, "output", tk__run_wav2vec2_head(tk, self, x, frame_mask));
+    if (tk_exists(tk, frame_mask) && settings->base.head != TK_HEAD_AUDIO_CLASSIFICATION)
+        tk_put(tk, outputs, "frame_mask", frame_mask);
+}
+
+TK__PRIVATE void tk__build_wav2vec2(tk_context *tk, tk_module *model) {
+    tk__wav2vec2_settings *settings = (tk__wav2vec2_settings *)model->settings;
+    int width = settings->block.width;
+    settings->block.post_norm = !settings->norms_first;
+    tk__check_positive(tk, "mask_time_length", settings->time_spans.length);
+    tk__check_positive(tk, "mask_feature_length", settings->feature_spans.length);
+    tk_norm_layer_desc norm = {tk__add_feature_encoder(tk, model, settings),
+                               settings->block.epsilon, false};
+    tk__add_part(model, "feature_norm", tk_layer_norm_layer(tk, &norm));
+    tk__add_projection(tk, model, "projection", norm.width, width, false);
+    if (settings->time_spans.share > 0 || settings->feature_spans.share > 0)
+        tk__attach_weight(model, "masked_frame", tk__full(tk, TK_SHAPE(width), 0), true);
+    tk__add_part(model, "positions", tk__new_position_conv(tk, settings));
+    tk__add_part(model, "norm", tk__new_block_norm(tk, &settings->block));
+    tk_module *blocks = tk_sequential(tk, NULL, 0);
+    for (int i = 0; i < settings->layers && !tk_failed(tk); i++)
+        tk__append_layer(blocks, tk_transformer_block(tk, &settings->block));
+    tk__add_part(model, "blocks", blocks);
+    tk__add_wav2vec2_head(tk, model);
+    model->forward_batch = tk__wav2vec2_forward;
+}
+
+TK__PRIVATE bool tk__initialize_wav2vec2(tk_context *tk, tk_module *model, const char *name,
+                                         tk__tensor *weight) {
+    const tk__wav2vec2_settings *settings = (const tk__wav2vec2_settings *)model->settings;
+    double width = settings->block.width;
+    double position_deviation = 2 / sqrt(settings->position_kernel * width);
+    double inputs = (double)tk__span(&weight->shape, 1, weight->shape.rank);
+    float (*draw)(uint64_t, int64_t) = tk__random_normal;
+    double offset = 0;
+    double scale = 0;
+    if (strcmp(name, "masked_frame") == 0) {
+        draw = tk__random_uniform;
+        scale = 1;
+    } else if (strcmp(name, "positions.magnitude") == 0) { // the direction's expected norm
+        offset = position_deviation * width / sqrt(settings->position_groups);
+    } else if (strcmp(name, "positions.direction") == 0) {
+        scale = position_deviation;
+    } else if (strcmp(name, "projection.weight") == 0) {
+        scale = sqrt(1 / (3 * inputs));
+    } else if (weight->shape.rank == 3) { // filters that keep the size of the signal
+        scale = sqrt(2 / inputs);
+    } else {
+        return false;
+    }
+    tk__random_kernel(tk, TK__STREAM_WEIGHTS, draw, tk__values(weight), tk__numel(weight),
+                      (float)offset, (float)scale);
+    return true;
+}
+
+static const tk__family tk__wav2vec2_family = {
+    "wav2vec2",
+    "Wav2Vec2",
+    "wav2vec2.",
+    sizeof(tk__wav2vec2_settings),
+    tk__wav2vec2_keys,
+    "{\"hidden_size\": 768, \"num_hidden_layers\": 12, \"num_attention_heads\": 12,"
+    " \"intermediate_size\": 3072, \"hidden_act\": \"gelu\", \"hidden_dropout\": 0.1,"
+    " \"activation_dropout\": 0.1, \"attention_dropout\": 0.1, \"layer_norm_eps\": 1e-5,"
+    " \"conv_dim\": [512, 512, 512, 512, 512, 512, 512], \"conv_kernel\": [10, 3, 3, 3, 3, 2, 2],"
+    " \"conv_stride\": [5, 2, 2, 2, 2, 2, 2], \"feat_extract_activation\": \"gelu\","
+    " \"num_conv_pos_embeddings\": 128, \"num_conv_pos_embedding_groups\": 16,"
+    " \"final_dropout\": 0.1, \"layerdrop\": 0.1, \"apply_spec_augment\": true,"
+    " \"mask_time_prob\": 0.05, \"mask_time_length\": 10, \"mask_time_min_masks\": 2,"
+    " \"mask_feature_length\": 10, \"vocab_size\": 32, \"ctc_loss_reduction\": \"sum\","
+    " \"classifier_proj_size\": 256}",
+    "{\"add_adapter\": false, \"adapter_attn_dim\": null}",
+    tk__wav2vec2_names,
+    tk__build_wav2vec2,
+    tk__initialize_wav2vec2,
+};
+
+// ===== config/pretrained/families.h ==============================================================
+// Which family serves which head.
+
+typedef struct tk__architecture {
+    const tk__family *family;
+    tk_head head;
+    const char *suffix; // of the class in transformers, with any other names after bars
+} tk__architecture;
+
+// A family's rows stand together.
+static const tk__architecture tk__architectures[] = {
+    {&tk__bert_family, TK_HEAD_NONE, "Model"},
+    {&tk__bert_family, TK_HEAD_MASKED_LM, "ForMaskedLM|ForPreTraining"},
+    {&tk__bert_family, TK_HEAD_SEQUENCE_CLASSIFICATION, "ForSequenceClassification"},
+    {&tk__bert_family, TK_HEAD_TOKEN_CLASSIFICATION, "ForTokenClassification"},
+    {&tk__bert_family, TK_HEAD_MULTIPLE_CHOICE, "ForMultipleChoice"},
+    {&tk__bert_family, TK_HEAD_QUESTION_ANSWERING, "ForQuestionAnswering"},
+    {&tk__distilbert_family, TK_HEAD_NONE, "Model"},
+    {&tk__distilbert_family, TK_HEAD_MASKED_LM, "ForMaskedLM"},
+    {&tk__distilbert_family, TK_HEAD_SEQUENCE_CLASSIFICATION, "ForSequenceClassification"},
+    {&tk__distilbert_family, TK_HEAD_TOKEN_CLASSIFICATION, "ForTokenClassification"},
+    {&tk__distilbert_family, TK_HEAD_MULTIPLE_CHOICE, "ForMultipleChoice"},
+    {&tk__distilbert_family, TK_HEAD_QUESTION_ANSWERING, "ForQuestionAnswering"},
+    {&tk__roberta_family, TK_HEAD_NONE, "Model"},
+    {&tk__roberta_family, TK_HEAD_MASKED_LM, "ForMaskedLM"},
+    {&tk__roberta_family, TK_HEAD_SEQUENCE_CLASSIFICATION, "ForSequenceClassification"},
+    {&tk__roberta_family, TK_HEAD_TOKEN_CLASSIFICATION, "ForTokenClassification"},
+    {&tk__roberta_family, TK_HEAD_MULTIPLE_CHOICE, "ForMultipleChoice"},
+    {&tk__roberta_family, TK_HEAD_QUESTION_ANSWERING, "ForQuestionAnswering"},
+    {&tk__gpt2_family, TK_HEAD_NONE, "Model"},
+    {&tk__gpt2_family, TK_HEAD_CAUSAL_LM, "LMHeadModel"},
+    {&tk__vit_family, TK_HEAD_NONE, "Model"},
+    {&tk__vit_family, TK_HEAD_IMAGE_CLASSIFICATION, "ForImageClassification"},
+    {&tk__resnet_family, TK_HEAD_NONE, "Model"},
+    {&tk__resnet_family, TK_HEAD_IMAGE_CLASSIFICATION, "ForImageClassification"},
+    {&tk__wav2vec2_family, TK_HEAD_NONE, "Model"},
+    {&tk__wav2vec2_family, TK_HEAD_CTC, "ForCTC"},
+    {&tk__wav2vec2_family, TK_HEAD_AUDIO_CLASSIFICATION, "ForSequenceClassification"},
+    {&tk__llama_family, TK_HEAD_NONE, "Model"},
+    {&tk__llama_family, TK_HEAD_CAUSAL_LM, "ForCausalLM"},
+    {&tk__t5_family, TK_HEAD_NONE, "Model"},
+    {&tk__t5_family, TK_HEAD_SEQ2SEQ_LM, "ForConditionalGeneration|WithLMHeadModel"},
+    {&tk__bart_family, TK_HEAD_NONE, "Model"},
+    {&tk__bart_family, TK_HEAD_SEQ2SEQ_LM, "ForConditionalGeneration"},
+};
+
+#define TK__FOR_ARCHITECTURES(row)                                                                 \
+    for (const tk__architecture *row = tk__architectures;                                          \
+         row < tk__architectures + TK__COUNT_OF(tk__architectures); row++)
+
+// In the order of tk_head.
+#define TK__HEAD_CHOICES                                                                           \
+    "as_saved|none|causal_lm|masked_lm|sequence_classification|token_classification|"              \
+    "multiple_choice|question_answering|seq2seq_lm|image_classification|audio_classification|ctc"
+
+TK__PRIVATE tk__text tk__head_name(tk_head head) {
+    const char *names = TK__HEAD_CHOICES;
+    for (int i = 0; i < (int)head; i++)
+        names = tk__other_names(names);
+    return tk__first_name(names);
+}
+
+TK__PRIVATE const tk__family *tk__find_family(const char *model_type) {
+    TK__FOR_ARCHITECTURES(row) {
+        if (strcmp(row->family->model_type, model_type) == 0)
+            return row->family;
+    }
+    return NULL;
+}
+
+TK__PRIVATE const tk__architecture *tk__find_architecture(const tk__family *family, tk_head head) {
+    TK__FOR_ARCHITECTURES(row) {
+        if (row->head == head && strcmp(row->family->model_type, family->model_type) == 0)
+            return row;
+    }
+    return NULL;
+}
+
+// The row of a class such as "GPT2LMHeadModel", or NULL.
+TK__PRIVATE const tk__architecture *tk__find_class(const tk__family *family, const char *name) {
+    TK__FOR_ARCHITECTURES(row) {
+        if (row->family == family && tk__starts_with(name, family->class_prefix) &&
+            tk__is_among(name + strlen(family->class_prefix), row->suffix))
+            return row;
+    }
+    return NULL;
+}
+
+TK__PRIVATE tk__text tk__class_name(const tk__pretrained_settings *settings) {
+    const tk__architecture *row = tk__find_architecture(settings->family, settings->head);
+    return tk__format("%s%s", settings->family->class_prefix, tk__first_name(row->suffix).text);
+}
+
+TK__PRIVATE tk__text tk__list_of_families(void) {
+    tk__text list = TK__ZERO;
+    TK__FOR_ARCHITECTURES(row) {
+        if (row == tk__architectures || row->family != row[-1].family)
+            tk__append_item(&list, row->family->model_type);
+    }
+    return list;
+}
+
+TK__PRIVATE tk__text tk__list_of_heads(const tk__family *family) {
+    tk__text list = TK__ZERO;
+    TK__FOR_ARCHITECTURES(row) {
+        if (row->family == family)
+            tk__append_item(&list, tk__head_name(row->head).text);
+    }
+    return list;
+}
+
+// Whether the head's outputs are classes that config.json names.
+TK__PRIVATE bool tk__has_labels(tk_head head) {
+    return head == TK_HEAD_SEQUENCE_CLASSIFICATION || head == TK_HEAD_TOKEN_CLASSIFICATION ||
+           head == TK_HEAD_IMAGE_CLASSIFICATION || head == TK_HEAD_AUDIO_CLASSIFICATION;
+}
+
+// ===== config/tables/pretrained.h ================================================================
+// The registry's entry for pretrained models. It stands apart from the other models, which
+// tk_load_model links.
+
+typedef struct tk__pretrained_choice {
+    const char *name;
+    tk_pretrained_desc desc;
+} tk__pretrained_choice;
+
+// clang-format off
+#define TK__PRETRAINED_FIELD(member, type, help, choices) \
+    TK__FIELD(#member, tk__pretrained_choice, desc.member, TK_FIELD_##type, help, choices, NULL, 0, 0)
+// clang-format on
+
+static const tk_field tk__pretrained_fields[] = {
+    TK_NAMED_FIELD("name|model_name_or_path", tk__pretrained_choice, name, TEXT,
+                   "a folder, or a name on the hub"),
+    TK__PRETRAINED_FIELD(head, CHOICE, "default: the one that was saved", TK__HEAD_CHOICES),
+    TK__PRETRAINED_FIELD(labels, INT, "the classes of a classifier", NULL),
+    TK__PRETRAINED_FIELD(ignore_mismatched_sizes, BOOL, "starts a weight of another shape anew",
+                         NULL),
+    TK__PRETRAINED_FIELD(config_overrides, TEXT, "changes config.json, as n_layer=2", NULL),
+    TK__PRETRAINED_FIELD(revision, TEXT, "a branch, a tag or a commit; default main", NULL),
+    TK__PRETRAINED_FIELD(from_scratch, BOOL, "new weights; the name may be a family's", NULL),
+    TK_END_FIELDS,
+};
+
+TK__PRIVATE void *tk__make_pretrained(tk_context *tk, const void *desc, void *user) {
+    const tk__pretrained_choice *choice = (const tk__pretrained_choice *)desc;
+    (void)user;
+    tk_pretrained loaded = tk_from_pretrained(tk, choice->name, &choice->desc);
+    tk_release(loaded.tokenizer);
+    return loaded.model;
+}
+
+static TK__UNUSED const tk_registration tk__pretrained_entries[] = {
+    TK__ENTRY("model", "Pretrained", pretrained, tk__pretrained_choice, tk__pretrained_fields,
+              "a model of Hugging Face's",
+              "{\"name\": \"gpt2\", \"from_scratch\": true, "
+              "\"config_overrides\": \"vocab_size=256,n_embd=24,n_layer=1\"}"),
+    TK__END_ENTRIES,
+};
+
 // ===== config/all.h ==============================================================================
 // The registry's built-in entries. Nothing else refers to their tables.
 
@@ -57471,7 +66970,7 @@ TK_API tk_registry *tk_registry_create(tk_context *tk) {
         tk__features_entries,    tk__image_data_entries,   tk__audio_entries,
         tk__npy_entries,         tk__sequences_entries,    tk__tensorboard_entries,
         tk__mlflow_entries,      tk__offline_logs_entries, tk__remote_entries,
-        tk__html_report_entries, tk__export_entries,
+        tk__html_report_entries, tk__export_entries,       tk__pretrained_entries,
     };
     return tk__enter(tk, __func__) ? tk__new_registry(tk, tables, TK__COUNT_OF(tables)) : NULL;
 }
@@ -57504,43 +67003,6 @@ TK__PRIVATE bool tk__could_be_model_config(const char *path) {
     if (file)
         fclose(file);
     return size <= TK__LARGEST_MODEL_CONFIG;
-}
-
-// ===== nn/labels.h ===============================================================================
-// The names of a model's classes.
-// One block holds the pointers, and then the texts.
-
-TK__PRIVATE void tk__set_labels(tk_context *tk, tk_module *model, const char *const *names,
-                                int count) {
-    size_t size = (size_t)count * sizeof *names;
-    for (int i = 0; i < count; i++) {
-        if (!tk__check_given(tk, names[i] != NULL, tk__format("name %d", i).text))
-            return;
-        size += strlen(names[i]) + 1;
-    }
-    const char **labels = (const char **)tk__allocate(tk, 1, size);
-    if (!labels)
-        return;
-    char *text = (char *)(labels + count);
-    for (int i = 0; i < count; i++) {
-        size_t length = strlen(names[i]) + 1;
-        labels[i] = (const char *)memcpy(text, names[i], length);
-        text += length;
-    }
-    tk__free(tk, (const void *)model->labels);
-    model->labels = labels;
-    model->label_count = count;
-}
-
-TK_API void tk_set_label_names(tk_module *model, const char *const *names, int count) {
-    tk_context *tk = tk__enter_object(model, __func__);
-    if (tk && tk__check_range(tk, "the count", count, 0, INT_MAX) &&
-        tk__check_given(tk, names || count == 0, "the array of names"))
-        tk__set_labels(tk, model, names, count);
-}
-
-TK_API const char *tk_label_name(const tk_module *model, int index) {
-    return model && index >= 0 && index < model->label_count ? model->labels[index] : NULL;
 }
 
 // ===== config/load_model.h =======================================================================
@@ -57583,7 +67045,8 @@ TK__PRIVATE bool tk__check_model_format(tk_context *tk, const tk__input *input,
                                         const tk__json *root) {
     const tk__json *version = tk__json_member(root, TK__MODEL_FORMAT_KEY, TK__JSON_NUMBER);
     if (!version && tk__json_member(root, "model_type", TK__JSON_STRING))
-        return tk__bad_input(tk, input, "is %s", "a Hugging Face config, not a trainkit model's");
+        return tk__bad_input(tk, input, "is %s",
+                             "a Hugging Face config: load it with tk_from_pretrained");
     if (!version || version->number < 1 || version->number != floor(version->number))
         return tk__bad_input(tk, input, "is not a saved model's: it has no version \"%s\"",
                              TK__MODEL_FORMAT_KEY);
@@ -57748,6 +67211,733 @@ TK_API tk_module *tk_load_model(tk_context *tk, const char *folder,
     tk_release(own);
     tk__trim(tk); // the initial weights would otherwise wait in the pool for good
     return model;
+}
+
+// ===== config/pretrained/shards.h ================================================================
+// A checkpoint's safetensors files, from which tensors are read one at a time.
+
+#define TK__MOST_SHARDS 200
+#define TK__SHARD_INDEX "model.safetensors.index.json"
+
+typedef struct tk__shard {
+    char *path;
+    FILE *file;
+    size_t data_start;
+    tk__safetensors contents; // without its `data`
+} tk__shard;
+
+typedef struct tk__shards {
+    tk__shard items[TK__MOST_SHARDS];
+    int count;
+    int64_t tensors; // in all of them
+    double values;
+} tk__shards;
+
+TK__PRIVATE void tk__close_shards(tk_context *tk, tk__shards *shards) {
+    for (int i = 0; shards && i < shards->count; i++) {
+        if (shards->items[i].file)
+            fclose(shards->items[i].file);
+        tk__safetensors_free(tk, &shards->items[i].contents);
+        tk__free(tk, shards->items[i].path);
+    }
+    tk__free(tk, shards);
+}
+
+TK__PRIVATE bool tk__read_from_shard(tk_context *tk, const tk__shard *shard, uint64_t at,
+                                     void *target, size_t size) {
+    if (at <= LONG_MAX && fseek(shard->file, (long)at, SEEK_SET) == 0 &&
+        fread(target, 1, size, shard->file) == size)
+        return true;
+    return feof(shard->file) ? tk__fail(tk, TK_ERR_FORMAT, "\"%s\" is cut off", shard->path)
+                             : tk__file_error(tk, "read", shard->path);
+}
+
+// The reader is told the file's whole size, but looks at no more than the header.
+TK__PRIVATE bool tk__read_shard_header(tk_context *tk, tk__shard *shard) {
+    uint8_t start[10] = {0};
+    long size = fseek(shard->file, 0, SEEK_END) == 0 ? ftell(shard->file) : -1;
+    if (size < 0)
+        return tk__file_error(tk, "read", shard->path);
+    tk__input input = {shard->path, start, (size_t)size, TK__ZERO};
+    size_t header_size = 0;
+    if (!tk__read_from_shard(tk, shard, 0, start, (size_t)tk__min(size, sizeof start)) ||
+        !tk__read_header_size(tk, &input, &header_size))
+        return false;
+    shard->data_start = 8 + header_size;
+    size_t wanted = (size_t)tk__max((int64_t)shard->data_start, sizeof start);
+    uint8_t *header = (uint8_t *)tk__allocate(tk, 1, wanted);
+    input.data = header;
+    bool is_read = header && tk__read_from_shard(tk, shard, 0, header, wanted) &&
+                   tk__read_safetensors_header(tk, &input, &shard->contents);
+    tk__discard(tk, header);
+    return is_read;
+}
+
+// Takes `path` over.
+TK__PRIVATE void tk__open_shard(tk_context *tk, tk__shards *shards, char *path) {
+    tk__shard *shard = &shards->items[shards->count++];
+    shard->path = path;
+    if (!tk__check(tk, tk__is_replaceable(path), TK_ERR_FORMAT, "\"%s\" is not a plain file", path))
+        return;
+    shard->file = fopen(path, "rb" TK__NO_INHERIT);
+    if (!(shard->file ? tk__read_shard_header(tk, shard) : tk__file_error(tk, "open", path)))
+        return;
+    shards->tensors += (int64_t)shard->contents.count;
+    for (size_t i = 0; i < shard->contents.count; i++)
+        shards->values += (double)tk__count(&shard->contents.tensors[i].shape);
+}
+
+// Reads one of a repository's small files into a zeroed input, whose name is then `file`. False if
+// there is none, or after a failure.
+TK__PRIVATE bool tk__read_small_file(tk_context *tk, tk__repository *repository, const char *file,
+                                     tk__input *input) {
+    char *path = tk__repository_file(tk, repository, file);
+    tk_source source = {path, NULL, 0};
+    bool is_read = path &&
+                   tk__check(tk, tk__could_be_model_config(path), TK_ERR_FORMAT,
+                             "\"%s\" is not a plain file of at most 4 MiB", path) &&
+                   tk__input_open(tk, source, input);
+    input->name = file;
+    tk__free(tk, path);
+    return is_read;
+}
+
+TK__PRIVATE void tk__open_listed_shards(tk_context *tk, tk__repository *repository,
+                                        const tk__input *index, const tk__json *map,
+                                        tk__shards *shards) {
+    const char *names[TK__MOST_SHARDS];
+    TK__FOR_ITEMS (entry, map) {
+        const char *name = entry->kind == TK__JSON_STRING ? entry->text : "";
+        int known = 0;
+        while (known < shards->count && strcmp(names[known], name) != 0)
+            known++;
+        if (known < shards->count)
+            continue;
+        if (!tk__check(tk, name[0] && name[0] != '.' && !strpbrk(name, "/\\:"), TK_ERR_FORMAT,
+                       "%s puts \"%.100s\" in \"%.100s\", which is no file of its own folder",
+                       index->name, entry->key, name) ||
+            !tk__check(tk, known < TK__MOST_SHARDS, TK_ERR_FORMAT, "%s lists more than %d files",
+                       index->name, TK__MOST_SHARDS))
+            return;
+        char *path = tk__repository_file(tk, repository, name);
+        if (!tk__check(tk, path != NULL, TK_ERR_FILE, "\"%s\" lacks \"%.100s\", which %s lists",
+                       repository->name, name, index->name))
+            return;
+        names[known] = name;
+        tk__open_shard(tk, shards, path);
+    }
+}
+
+TK__PRIVATE void tk__refuse_without_weights(tk_context *tk, tk__repository *repository) {
+    if (tk__repository_has(tk, repository, "pytorch_model.bin") ||
+        tk__repository_has(tk, repository, "pytorch_model.bin.index.json"))
+        tk__raise(tk, TK_ERR_FORMAT,
+                  "\"%.200s\" has its weights only as a pickle, which takes Python to read. "
+                  "Convert them once with transformers: "
+                  "AutoModel.from_pretrained(NAME).save_pretrained(FOLDER), with the AutoModelFor "
+                  "class of its head if it has one",
+                  repository->name);
+    tk__raise(tk, TK_ERR_FILE, "\"%s\" has no model.safetensors; from_scratch needs none",
+              repository->name);
+}
+
+// For tk__close_shards, also after a failure. A single file wins over an index.
+TK__PRIVATE tk__shards *tk__open_shards(tk_context *tk, tk__repository *repository) {
+    tk__shards *shards = TK__NEW(tk, tk__shards, 1);
+    char *single = shards ? tk__repository_file(tk, repository, "model.safetensors") : NULL;
+    tk__input index = TK__ZERO;
+    tk__json_document document = TK__ZERO;
+    if (single) {
+        tk__open_shard(tk, shards, single);
+    } else if (!shards || !tk__read_small_file(tk, repository, TK__SHARD_INDEX, &index)) {
+        tk__refuse_without_weights(tk, repository);
+    } else if (tk__json_parse(tk, &index, 0, index.size, &document)) {
+        const tk__json *map = tk__json_member(document.values, "weight_map", TK__JSON_OBJECT);
+        if (tk__check(tk, map != NULL, TK_ERR_FORMAT, "%s has no \"weight_map\"", index.name))
+            tk__open_listed_shards(tk, repository, &index, map, shards);
+    }
+    tk__json_free(tk, &document);
+    tk__bytes_free(tk, &index.owned);
+    if (shards && shards->tensors > TK__MOST_SAVED_WEIGHTS)
+        tk__raise(tk, TK_ERR_FORMAT, "\"%s\" has more than %d weights", repository->name,
+                  TK__MOST_SAVED_WEIGHTS);
+    return shards;
+}
+
+#define TK__HALVES_AT_ONCE 16384
+
+// F16 or BF16. Compilers turn these loops of fixed length into vector code.
+TK__PRIVATE void tk__widen_halves(uint32_t *wide, const uint16_t *halves, tk_dtype dtype) {
+    if (dtype == TK_DTYPE_BF16) {
+        for (int i = 0; i < TK__HALVES_AT_ONCE; i++)
+            wide[i] = (uint32_t)halves[i] << 16;
+        return;
+    }
+    for (int i = 0; i < TK__HALVES_AT_ONCE; i++) {
+        int32_t size = halves[i] & 0x7fff;
+        float small = (float)size / 16777216.0f; // its value if it is subnormal
+        uint32_t small_bits;
+        memcpy(&small_bits, &small, sizeof small);
+        // The exponent's bias grows by 112, and by as much again for infinities and NaNs.
+        uint32_t bits = (uint32_t)((size << 13) + (size >= 0x7c00 ? 224 << 23 : 112 << 23));
+        uint32_t is_small = 0 - (uint32_t)(size < 0x400);
+        wide[i] = (small_bits & is_small) | (bits & ~is_small) | (halves[i] & 0x8000u) << 16;
+    }
+}
+
+// Other types than F32 pass through a small buffer.
+TK__PRIVATE void tk__convert_from_shard(tk_context *tk, const tk__shard *shard,
+                                        const tk__stored_tensor *stored, tk__tensor *x) {
+    size_t size = tk__dtypes[stored->dtype].size;
+    uint8_t *buffer = (uint8_t *)tk__allocate(tk, TK__HALVES_AT_ONCE, size);
+    for (int64_t done = 0; !tk_failed(tk) && done < tk__numel(x); done += TK__HALVES_AT_ONCE) {
+        int64_t count = tk__min(TK__HALVES_AT_ONCE, tk__numel(x) - done);
+        if (!tk__read_from_shard(tk, shard, shard->data_start + stored->begin + (size_t)done * size,
+                                 buffer, (size_t)count * size))
+            break;
+        if (x->dtype != TK_DTYPE_F32)
+            tk__decode_ints(tk, (int32_t *)x->data + done, buffer, stored->dtype, count,
+                            stored->name);
+        else if (size == 2 && count == TK__HALVES_AT_ONCE)
+            tk__widen_halves((uint32_t *)x->data + done, (const uint16_t *)buffer, stored->dtype);
+        else
+            tk__decode_floats(tk__values(x) + done, buffer, stored->dtype, count, 1);
+    }
+    tk__free(tk, buffer);
+}
+
+TK__PRIVATE tk__tensor *tk__tensor_from_shard(tk_context *tk, const tk__shard *shard,
+                                              const tk__stored_tensor *stored) {
+    tk_dtype dtype = tk__dtypes[stored->dtype].is_float ? TK_DTYPE_F32 : TK_DTYPE_I32;
+    tk__tensor *x = tk__new_tensor(tk, dtype, stored->shape, TK__ROW_MAJOR);
+    if (x && stored->dtype == TK_DTYPE_F32)
+        tk__read_from_shard(tk, shard, shard->data_start + stored->begin, x->data,
+                            (size_t)(stored->end - stored->begin));
+    else if (x)
+        tk__convert_from_shard(tk, shard, stored, x);
+    return tk_failed(tk) ? NULL : x;
+}
+
+// ===== config/pretrained/weight_names.h ==========================================================
+// From our names of weights to those in Hugging Face's files, by a family's table.
+
+#define TK__MOST_NAME_NUMBERS 4
+
+// The parts of a name that a pattern leaves open.
+typedef struct tk__name_match {
+    long numbers[TK__MOST_NAME_NUMBERS];
+    const char *rest; // empty, or from a dot on
+} tk__name_match;
+
+// The pattern ends at a bar, too.
+TK__PRIVATE bool tk__match_weight_name(const char *pattern, const char *name,
+                                       tk__name_match *match) {
+    for (int count = 0; *pattern && *pattern != '|'; pattern++) {
+        char *end = NULL;
+        if (*pattern == '#' && tk__is_digit(*name) && count < TK__MOST_NAME_NUMBERS)
+            match->numbers[count++] = strtol(name, &end, 10);
+        else if (*pattern != *name)
+            return false;
+        name = end ? end : name + 1;
+    }
+    match->rest = name;
+    return *name == 0 || *name == '.';
+}
+
+// The row for one of our weights or modules. A name without one is the same on both sides.
+TK__PRIVATE const tk__weight_name *tk__find_name_row(const tk__family *family, const char *ours,
+                                                     tk__name_match *match) {
+    static const tk__weight_name unchanged = {"", "", TK__AS_IT_IS};
+    for (const tk__weight_name *row = family->names; row->theirs; row++) {
+        if (row->form != TK__IGNORED && tk__match_weight_name(row->ours, ours, match))
+            return row;
+    }
+    match->rest = ours;
+    return &unchanged;
+}
+
+// Fills in the first of the `patterns`, with `prefix` for a leading ~.
+TK__PRIVATE tk__text tk__fill_weight_name(const char *patterns, const char *prefix,
+                                          const tk__name_match *match) {
+    tk__text name = tk__format("%s", *patterns == '~' ? prefix : "");
+    const char *at = patterns + (*patterns == '~');
+    for (int count = 0; *at && *at != '|';) {
+        int length = (int)strcspn(at, "#|");
+        tk__append(&name, "%.*s", length, at);
+        at += length;
+        if (*at == '#')
+            tk__append(&name, "%ld", match->numbers[count++ % TK__MOST_NAME_NUMBERS]);
+        at += *at == '#';
+    }
+    tk__append(&name, "%s", match->rest);
+    return name;
+}
+
+// The name under which a pretrained model saves one of its weights or modules, and in which form.
+TK__PRIVATE tk__text tk__their_name(const tk_module *model, const char *ours, tk__stored_as *form) {
+    const tk__pretrained_settings *settings = (const tk__pretrained_settings *)model->settings;
+    tk__name_match match = TK__ZERO;
+    const tk__weight_name *row = tk__find_name_row(settings->family, ours, &match);
+    if (form)
+        *form = row->form;
+    const char *prefix = settings->head == TK_HEAD_NONE ? "" : settings->family->prefix;
+    return tk__fill_weight_name(row->theirs, tk__text_or(prefix, ""), &match);
+}
+
+TK__PRIVATE bool tk__is_ignored_weight(const tk__family *family, const char *theirs) {
+    const char *prefix = tk__text_or(family->prefix, "");
+    const char *bare = theirs + (tk__starts_with(theirs, prefix) ? strlen(prefix) : 0);
+    tk__name_match match;
+    for (const tk__weight_name *row = family->names; row->theirs; row++) {
+        for (const char *at = row->theirs; at && row->form == TK__IGNORED;
+             at = tk__other_names(at)) {
+            if (tk__match_weight_name(at + (*at == '~'), *at == '~' ? bare : theirs, &match))
+                return true;
+        }
+    }
+    return false;
+}
+
+// The shape in the file of a weight that has `shape` here.
+TK__PRIVATE tk_shape tk__their_shape(tk_shape shape, tk__stored_as form) {
+    if (form >= TK__FIRST_THIRD)
+        shape.dims[0] *= 3;
+    return form != TK__AS_IT_IS && shape.rank == 2 ? TK_SHAPE(shape.dims[1], shape.dims[0]) : shape;
+}
+
+// Turns a tensor over as its form says, which works in both directions.
+TK__PRIVATE tk__tensor *tk__turn_over(tk_context *tk, tk__tensor *x, tk__stored_as form) {
+    bool turns = x && form != TK__AS_IT_IS && x->shape.rank == 2;
+    return turns ? tk__rearrange(tk, x, TK_AXES(1, 0), TK__ROW_MAJOR) : x;
+}
+
+// ===== config/pretrained/read_config.h ===========================================================
+// From Hugging Face's config.json, and the overrides, to a family's settings.
+
+#define TK__MOST_CONFIG_VALUES 1000 // keys, or values under one; settings are found by a search
+#define TK__MOST_LABELS 1000000
+
+// The file is kept as it is, since transformers tells 1.0 from 1. The settings are its smaller
+// values, over the family's defaults and under the overrides.
+typedef struct tk__pretrained_config {
+    tk__input input;
+    tk__json_document document;
+    const tk__family *family;
+    tk_config *settings;
+    const tk__setting *fixed; // the options that have only one value here
+} tk__pretrained_config;
+
+// clang-format off
+static const tk_field tk__common_keys[] = {
+    TK_NAMED_FIELD("tie_word_embeddings", tk__pretrained_settings, ties_embeddings, BOOL, NULL),
+    TK_RANGE_FIELD(tk__pretrained_settings, initializer_range, DOUBLE, 0, FLT_MAX, NULL),
+    TK__FIELD("num_labels", tk__pretrained_settings, labels, TK_FIELD_INT, NULL, NULL, NULL, 0,
+              TK__MOST_LABELS),
+    TK_CHOICE_FIELD(tk__pretrained_settings, problem_type,
+                    "auto|regression|single_label_classification|multi_label_classification", NULL),
+    TK_END_FIELDS,
+};
+// clang-format on
+
+// What every family's config may hold for the sake of tokenizers and generation.
+#define TK__TOKEN_KEYS "pad_token_id|bos_token_id|eos_token_id|decoder_start_token_id"
+
+TK__PRIVATE void tk__free_pretrained_config(tk_context *tk, tk__pretrained_config *config) {
+    tk_release(config->settings);
+    tk__json_free(tk, &config->document);
+    tk__bytes_free(tk, &config->input.owned);
+}
+
+// Parses the input, and finds its family.
+TK__PRIVATE bool tk__parse_pretrained_config(tk_context *tk, tk__pretrained_config *config) {
+    tk__input *input = &config->input;
+    if (!tk__decode_config(tk, input) ||
+        !tk__json_parse(tk, input, 0, input->size, &config->document))
+        return false;
+    const tk__json *root = config->document.values;
+    const tk__json *type = tk__json_member(root, "model_type", TK__JSON_STRING);
+    if (!type)
+        return tk__bad_input(tk, input, "has no \"model_type\"%s",
+                             tk__json_member(root, "trainkit_format", TK__JSON_NUMBER)
+                                 ? ": it is for tk_load_model"
+                                 : "");
+    if (root->count > TK__MOST_CONFIG_VALUES)
+        return tk__bad_input(tk, input, "has more than %d keys", TK__MOST_CONFIG_VALUES);
+    config->family = tk__find_family(type->text);
+    return config->family ||
+           tk__bad_input(tk, input, "is of the family \"%.60s\", which is not among these: %s",
+                         type->text, tk__list_of_families().text);
+}
+
+TK__PRIVATE void tk__copy_config_file(tk_context *tk, tk__pretrained_config *config) {
+    tk_config *settings = config->settings;
+    tk__json_place place = {0, 1, 1};
+    TK__FOR_ITEMS (member, config->document.values) {
+        const tk__setting *twin = tk__find_setting(settings->root, member->key);
+        if (twin && twin->rank == 0)
+            tk__raise(tk, TK_ERR_FORMAT, "\"%s\" has the key %.100s twice", config->input.name,
+                      member->key);
+        tk__setting *setting = tk__add_setting(settings, settings->root, member->key);
+        if (!setting)
+            return;
+        setting->kind = TK__JSON_OBJECT; // which no field takes for a number or a list
+        if (member->span <= TK__MOST_CONFIG_VALUES && strcmp(member->key, "label2id") != 0)
+            tk__copy_json(settings, &config->input, member, &place, setting);
+    }
+}
+
+TK__PRIVATE bool tk__gather_settings(tk_context *tk, tk__pretrained_config *config,
+                                     const char *overrides) {
+    tk_config *settings = config->settings = tk__new_config(tk);
+    if (!settings)
+        return false;
+    settings->path = config->input.name;
+    settings->rank = -1;
+    tk__setting *fixed = tk__add_setting(settings, NULL, "");
+    config->fixed = fixed;
+    tk__parse_setting_text(settings, "fixed", "{\"quantization_config\":null,\"pruned_heads\":{}}",
+                           fixed);
+    tk__parse_setting_text(settings, "fixed", tk__text_or(config->family->fixed, "{}"), fixed);
+    tk__parse_setting_text(settings, "defaults", tk__text_or(config->family->defaults, "{}"),
+                           settings->root);
+    settings->rank = 0;
+    tk__copy_config_file(tk, config);
+    if (overrides)
+        tk_override(settings, overrides);
+    return tk__enter(tk, "tk_from_pretrained");
+}
+
+// Whether an override has changed the setting, or anything within it.
+TK__PRIVATE bool tk__is_overridden(const tk__setting *setting) {
+    for (const tk__setting *item = setting->first; item; item = item->next) {
+        if (tk__is_overridden(item))
+            return true;
+    }
+    return setting->rank > 0;
+}
+
+TK__PRIVATE const tk_field *tk__find_config_key(const tk__family *family, const char *key) {
+    const tk_field *tables[] = {family->keys, tk__common_keys};
+    for (int i = 0; i < TK__COUNT_OF(tables); i++) {
+        for (const tk_field *field = tables[i]; field && field->name; field++) {
+            if (tk__is_among(key, field->name))
+                return field;
+        }
+    }
+    return NULL;
+}
+
+// The file may have any keys, but an override's must be known.
+TK__PRIVATE bool tk__check_override(tk__config_reader *reader, const tk__pretrained_config *config,
+                                    const tk__setting *setting) {
+    if (tk__is_among(setting->key, "model_type|architectures|id2label|label2id"))
+        return tk__refuse_setting(reader, setting, "cannot be overridden");
+    if (tk__find_config_key(config->family, setting->key) ||
+        tk__find_setting(config->fixed, setting->key) || tk__is_among(setting->key, TK__TOKEN_KEYS))
+        return true;
+    TK__FOR_ITEMS (member, config->document.values) {
+        if (strcmp(member->key, setting->key) == 0)
+            return true;
+    }
+    tk__form forms[] = {{config->family->keys, NULL}, {tk__common_keys, NULL}};
+    return tk__check_key(reader, setting, forms, TK__COUNT_OF(forms));
+}
+
+TK__PRIVATE bool tk__same_setting(const tk__setting *found, const tk__setting *wanted) {
+    if (!found || found->count != wanted->count)
+        return false;
+    for (const tk__setting *item = wanted->first; item; item = item->next) {
+        if (!tk__same_setting(tk__find_setting(found, item->key), item))
+            return false;
+    }
+    if (!wanted->text || !found->text)
+        return found->kind == wanted->kind;
+    double number = 0;
+    if (wanted->kind == TK__JSON_BOOLEAN)
+        return tk__truth_of(found->text) == tk__truth_of(wanted->text);
+    if (wanted->kind == TK__JSON_NUMBER &&
+        tk__parse_number(found->text, strlen(found->text), &number))
+        return strcmp(tk__number(number).text, wanted->text) == 0;
+    return strcmp(found->text, wanted->text) == 0;
+}
+
+TK__PRIVATE bool tk__check_config_keys(tk__config_reader *reader,
+                                       const tk__pretrained_config *config) {
+    const tk__setting *root = config->settings->root;
+    for (const tk__setting *setting = root->first; setting; setting = setting->next) {
+        if (tk__is_overridden(setting) && !tk__check_override(reader, config, setting))
+            return false;
+    }
+    for (const tk__setting *wanted = config->fixed->first; wanted; wanted = wanted->next) {
+        const tk__setting *found = tk__find_setting(root, wanted->key);
+        if (!found || found->kind == TK__JSON_NULL || tk__same_setting(found, wanted))
+            continue;
+        if (!wanted->text)
+            return tk__refuse_setting(reader, found, "is not implemented%s",
+                                      wanted->count > 0 ? " with this value" : "");
+        return tk__refuse_setting(reader, found, "is implemented only as %s", wanted->text);
+    }
+    return true;
+}
+
+// A null means "none" for some keys, but never for a size that has a default.
+TK__PRIVATE bool tk__check_no_null_size(tk__config_reader *reader, const tk__family *family) {
+    tk__setting *defaults = tk__add_setting(reader->config, NULL, "");
+    if (!tk__parse_setting_text(reader->config, "defaults", tk__text_or(family->defaults, "{}"),
+                                defaults))
+        return false;
+    for (const tk_field *field = family->keys; field->name; field++) {
+        const tk__setting *usual = tk__find_setting(defaults, field->name);
+        const tk__setting *found = tk__find_setting(reader->config->root, field->name);
+        if (field->type == TK_FIELD_INT && usual && usual->kind != TK__JSON_NULL &&
+            found->kind == TK__JSON_NULL && !tk__is_among(found->key, TK__TOKEN_KEYS))
+            return tk__expected_setting(reader, found, "a whole number");
+    }
+    return true;
+}
+
+// Transformers has several names for some activations.
+TK__PRIVATE void tk__resolve_activation(tk__setting *setting, const char *choices) {
+    if (!setting->text || tk__is_among(setting->text, choices))
+        return;
+    if (tk__is_among(setting->text, "gelu_pytorch_tanh|gelu_fast"))
+        setting->text = "gelu_new";
+    else if (strcmp(setting->text, "swish") == 0)
+        setting->text = "silu";
+}
+
+TK__PRIVATE bool tk__read_config_keys(tk__config_reader *reader, const tk__setting *object,
+                                      const tk_field *fields, void *values) {
+    for (const tk_field *field = fields; field && field->name; field++) {
+        tk__setting *setting = tk__find_setting(object, field->name);
+        if (!setting || setting->kind == TK__JSON_NULL)
+            continue;
+        if (field->type == TK_FIELD_CHOICE)
+            tk__resolve_activation(setting, field->choices);
+        if (field->type == TK_FIELD_GROUP && setting->kind != TK__JSON_OBJECT)
+            return tk__expected_setting(reader, setting, "an object");
+        if (field->type == TK_FIELD_GROUP
+                ? !tk__read_config_keys(reader, setting, field->fields, values)
+                : !tk__read_field(reader, setting, field, values))
+            return false;
+    }
+    return true;
+}
+
+TK__PRIVATE bool tk__choose_head(tk_context *tk, const tk__pretrained_config *config,
+                                 tk_head *head) {
+    const tk__family *family = config->family;
+    if (*head == TK_HEAD_AS_SAVED) {
+        const tk__setting *name =
+            tk__first_item(tk__find_setting(config->settings->root, "architectures"));
+        const tk__architecture *row =
+            name && name->text ? tk__find_class(family, name->text) : NULL;
+        if (name && name->text && !row)
+            return tk__bad_input(tk, &config->input,
+                                 "is of a %.60s, which is not implemented; choose a head: %s",
+                                 name->text, tk__list_of_heads(family).text);
+        *head = row ? row->head : TK_HEAD_NONE;
+    }
+    return tk__check(tk, tk__find_architecture(family, *head) != NULL, TK_ERR_ARGUMENT,
+                     "%s has no head %s; it has: %s", family->model_type, tk__head_name(*head).text,
+                     tk__list_of_heads(family).text);
+}
+
+TK__PRIVATE const tk__json *tk__config_labels(const tk__pretrained_config *config) {
+    return tk__json_member(config->document.values, "id2label", TK__JSON_OBJECT);
+}
+
+// Fills the zeroed settings of a family's model.
+TK__PRIVATE bool tk__read_pretrained_settings(tk_context *tk, tk__pretrained_config *config,
+                                              const tk_pretrained_desc *options,
+                                              tk__pretrained_settings *settings) {
+    if (!tk__gather_settings(tk, config, options->config_overrides))
+        return false;
+    tk__config_reader reader = TK__ZERO;
+    reader.tk = tk;
+    reader.config = config->settings;
+    reader.call = tk->call;
+    const tk__json *labels = tk__config_labels(config);
+    settings->family = config->family;
+    settings->head = options->head;
+    settings->labels = labels ? (int)labels->count : 0;
+    settings->ties_embeddings = true;
+    settings->initializer_range = 0.02;
+    if (!tk__check_config_keys(&reader, config) ||
+        !tk__check_no_null_size(&reader, config->family) ||
+        !tk__choose_head(tk, config, &settings->head) ||
+        !tk__read_config_keys(&reader, config->settings->root, tk__common_keys, settings) ||
+        !tk__read_config_keys(&reader, config->settings->root, config->family->keys, settings))
+        return false;
+    settings->labels = tk__int_or(options->labels, tk__int_or(settings->labels, 2));
+    return true;
+}
+
+// The names in "id2label" hold only while their number does.
+TK__PRIVATE void tk__read_label_names(tk_context *tk, const tk__pretrained_config *config,
+                                      tk_module *model) {
+    const tk__pretrained_settings *settings = (const tk__pretrained_settings *)model->settings;
+    const tk__json *labels = tk__config_labels(config);
+    if (!labels || labels->count != settings->labels || !tk__has_labels(settings->head))
+        return;
+    const char **names = TK__NEW(tk, const char *, labels->count);
+    TK__FOR_ITEMS (label, labels) {
+        double id = -1;
+        bool is_sound = names && tk__parse_number(label->key, strlen(label->key), &id) && id >= 0 &&
+                        id < settings->labels && id == floor(id) && !names[(int)id] &&
+                        label->kind == TK__JSON_STRING && tk__is_utf8(label->text);
+        if (!tk__check(tk, is_sound, TK_ERR_FORMAT,
+                       "\"%s\" must give one text in id2label for each id from 0 to %d; see \"%s\"",
+                       config->input.name, settings->labels - 1, label->key))
+            break;
+        names[(int)id] = label->text;
+    }
+    if (!tk_failed(tk))
+        tk__set_labels(tk, model, names, settings->labels);
+    tk__free(tk, (const void *)names);
+}
+
+// ===== config/pretrained/write_config.h ==========================================================
+// Writing Hugging Face's config.json: the text that came with the model, and what has changed.
+// Starts a member of the outermost object, and the object too if `json` is empty.
+
+TK__PRIVATE void tk__add_config_key(tk_context *tk, tk__bytes *json, const char *key) {
+    tk__bytes_add_text(tk, json, json->size > 0 ? ",\n  " : "{\n  ");
+    tk__json_add_quoted(tk, json, key);
+    tk__bytes_add_text(tk, json, ": ");
+}
+
+TK__PRIVATE void tk__add_config_member(tk_context *tk, tk__bytes *json, const tk__input *input,
+                                       const tk__json *member) {
+    tk__add_config_key(tk, json, member->key);
+    tk__bytes_add(tk, json, input->data + member->at, member->end - member->at);
+}
+
+// An override's type is its field's, if it has one, or else what it looks like.
+TK__PRIVATE void tk__add_single_value(tk_context *tk, tk__bytes *json, const tk__setting *setting,
+                                      const tk_field *field) {
+    const char *text = setting->text;
+    double number = 0;
+    bool is_quoted = setting->kind == TK__JSON_STRING && !setting->is_untyped;
+    bool is_truth =
+        (field && tk__is_switch(field)) || tk__is_among(tk__lowercase(text).text, "true|false");
+    if (!is_quoted && is_truth) {
+        tk__bytes_add_text(tk, json, tk__truth_of(text) == 1 ? "true" : "false");
+    } else if (!is_quoted && tk__parse_number(text, strlen(text), &number)) {
+        bool is_float = field ? field->type == TK_FIELD_FLOAT || field->type == TK_FIELD_DOUBLE
+                              : strchr(text, '.') != NULL;
+        tk__text plain = tk__number(number);
+        tk__bytes_add_text(tk, json, plain.text);
+        tk__bytes_add_text(tk, json, is_float && !strpbrk(plain.text, ".e") ? ".0" : "");
+    } else {
+        tk__json_add_quoted(tk, json, text);
+    }
+}
+
+TK__PRIVATE void tk__add_setting_value(tk_context *tk, tk__bytes *json, const tk__setting *setting,
+                                       const tk_field *field) {
+    if (setting->kind == TK__JSON_NULL) {
+        tk__bytes_add_text(tk, json, "null");
+        return;
+    }
+    bool is_object = setting->kind == TK__JSON_OBJECT;
+    if (!is_object && setting->kind != TK__JSON_ARRAY && !(field && tk__is_list_field(field))) {
+        tk__add_single_value(tk, json, setting, field);
+        return;
+    }
+    tk__bytes_add_text(tk, json, is_object ? "{" : "[");
+    if (setting->kind < TK__JSON_ARRAY)
+        tk__add_single_value(tk, json, setting, field); // one value for a list of one
+    for (const tk__setting *item = setting->first; item; item = item->next) {
+        tk__bytes_add_text(tk, json, item != setting->first ? ", " : "");
+        if (is_object) {
+            tk__json_add_quoted(tk, json, item->key);
+            tk__bytes_add_text(tk, json, ": ");
+        }
+        tk__add_setting_value(tk, json, item, NULL);
+    }
+    tk__bytes_add_text(tk, json, is_object ? "}" : "]");
+}
+
+// The override that counts for a key, under any of its names, or NULL.
+TK__PRIVATE const tk__setting *tk__override_of(const tk__pretrained_config *config,
+                                               const char *key) {
+    const tk_field *field = tk__find_config_key(config->family, key);
+    const tk__setting *winner = tk__find_setting(config->settings->root, field ? field->name : key);
+    return winner && tk__is_overridden(winner) ? winner : NULL;
+}
+
+// The model keeps its config, with the overrides worked in, as one of its files.
+TK__PRIVATE void tk__keep_config(tk_context *tk, const tk__pretrained_config *config,
+                                 tk_module *model) {
+    tk__bytes json = TK__ZERO;
+    TK__FOR_ITEMS (member, config->document.values) {
+        if (!tk__override_of(config, member->key))
+            tk__add_config_member(tk, &json, &config->input, member);
+    }
+    for (const tk__setting *item = config->settings->root->first; item; item = item->next) {
+        if (tk__override_of(config, item->key) != item)
+            continue;
+        const tk_field *field = tk__find_config_key(config->family, item->key);
+        tk__add_config_key(tk, &json, field ? tk__first_name(field->name).text : item->key);
+        tk__add_setting_value(tk, &json, item, field);
+    }
+    tk__bytes_add_text(tk, &json, "\n}\n");
+    tk__input file = {"config.json", json.data, json.size, TK__ZERO};
+    if (!tk_failed(tk))
+        tk__keep_file(tk, model, &file);
+    tk__bytes_free(tk, &json);
+}
+
+// "id2label", or its inverse "label2id".
+TK__PRIVATE void tk__add_label_map(tk_context *tk, tk__bytes *json, const tk_module *model,
+                                   int count, bool by_id) {
+    tk__add_config_key(tk, json, by_id ? "id2label" : "label2id");
+    for (int i = 0; i < count; i++) {
+        tk__text unnamed = tk__format("LABEL_%d", i);
+        tk__bytes_add_text(tk, json, i > 0 ? ",\n    " : "{\n    ");
+        tk__bytes_add_text(tk, json, by_id ? tk__format("\"%d\": ", i).text : "");
+        tk__json_add_quoted(tk, json, tk__text_or(tk_label_name(model, i), unnamed.text));
+        tk__bytes_add_text(tk, json, by_id ? "" : tk__format(": %d", i).text);
+    }
+    tk__bytes_add_text(tk, json, "\n  }");
+}
+
+TK__PRIVATE void tk__describe_pretrained(tk_context *tk, const tk_module *model, tk__bytes *json) {
+    const tk__pretrained_settings *settings = (const tk__pretrained_settings *)model->settings;
+    int labels = settings->head == TK_HEAD_QUESTION_ANSWERING ? 2 // an answer's start and end
+                 : tk__has_labels(settings->head)             ? settings->labels
+                                                              : 0;
+    tk__add_config_key(tk, json, "architectures");
+    tk__bytes_add_text(tk, json, tk__format("[\"%s\"]", tk__class_name(settings).text).text);
+    tk__add_config_key(tk, json, "dtype");
+    tk__bytes_add_text(tk, json, "\"float32\"");
+    // The first targets may have settled this; see tk__note_problem_type.
+    const char *problem = settings->problem_type == TK__PROBLEM_REGRESSION ? "\"regression\""
+                          : settings->problem_type == TK__PROBLEM_MULTI_LABEL
+                              ? "\"multi_label_classification\""
+                              : NULL;
+    if (problem) {
+        tk__add_config_key(tk, json, "problem_type");
+        tk__bytes_add_text(tk, json, problem);
+    }
+    tk__input kept = TK__ZERO;
+    tk__json_document document = TK__ZERO;
+    if (tk__find_kept_file(model, "config.json", &kept) &&
+        tk__json_parse(tk, &kept, 0, kept.size, &document)) {
+        TK__FOR_ITEMS (member, document.values) {
+            if (!tk__is_among(member->key, "architectures|dtype|torch_dtype") &&
+                !(problem && strcmp(member->key, "problem_type") == 0) &&
+                !(labels && tk__is_among(member->key, "id2label|label2id|num_labels|_num_labels")))
+                tk__add_config_member(tk, json, &kept, member);
+        }
+    }
+    tk__json_free(tk, &document);
+    if (labels > 0) {
+        tk__add_label_map(tk, json, model, labels, true);
+        tk__add_label_map(tk, json, model, labels, false);
+    }
+    tk__bytes_add_text(tk, json, "\n}\n");
 }
 
 // ===== config/describe.h =========================================================================
@@ -58063,15 +68253,18 @@ TK__PRIVATE tk__older_config tk__judge_older_config(tk_context *tk, const char *
     return verdict;
 }
 
+typedef void (*tk__weight_writer)(tk_context *tk, const tk_module *model, tk__output *output);
+
 // A stale config goes once the new weights are safely on disk, and before they take their name. So
 // a crash never leaves weights beside another model's architecture.
 TK__PRIVATE void tk__replace_saved_weights(tk_context *tk, const tk_module *model,
-                                           const char *folder, const char *stale_config) {
+                                           const char *folder, const char *stale_config,
+                                           tk__weight_writer write) {
     char *path = tk__concatenate(tk, folder, "/", "model.safetensors");
     tk__output output = TK__ZERO;
     if (!tk_failed(tk) && tk__output_open(tk, path, &output)) {
         const char *call = tk->call;
-        tk__write_weights(tk, model, &output);
+        write(tk, model, &output);
         if (tk__enter(tk, call) && !tk__flush_to_disk(output.file))
             tk__file_error(tk, "write", path);
     }
@@ -58084,8 +68277,8 @@ TK__PRIVATE void tk__replace_saved_weights(tk_context *tk, const tk_module *mode
 // Returns why only the weights were saved, or an empty text.
 TK__PRIVATE tk__text tk__save_model(tk_context *tk, tk_module *model, const char *folder) {
     tk__text refusal = TK__ZERO;
-    if (model->save) {
-        model->save(tk, model, folder);
+    if (model->save_adapter || model->save) {
+        (model->save_adapter ? model->save_adapter : model->save)(tk, model, folder);
         return refusal;
     }
     tk__bytes json = TK__ZERO;
@@ -58099,7 +68292,8 @@ TK__PRIVATE tk__text tk__save_model(tk_context *tk, tk_module *model, const char
     tk__older_config older = path ? tk__judge_older_config(tk, path, &json) : TK__CONFIG_SAME;
     if (older == TK__CONFIG_FOREIGN && !refusal.text[0])
         refusal = tk__format("\"%.300s\" describes no model, and is left as it is", path);
-    tk__replace_saved_weights(tk, model, folder, older == TK__CONFIG_STALE ? path : NULL);
+    tk__replace_saved_weights(tk, model, folder, older == TK__CONFIG_STALE ? path : NULL,
+                              tk__write_weights);
     if (older == TK__CONFIG_STALE && !refusal.text[0])
         tk__write_file(tk, path, &json);
     tk__free(tk, path);
@@ -58129,6 +68323,1978 @@ TK_API void tk_save_run(tk_module *model, tk_results results, const char *folder
     char *path = tk__concatenate(tk, folder, "/", "all_results.json");
     tk__save_results(tk, results, path);
     tk__free(tk, path);
+}
+
+// ===== config/pretrained/save.h ==================================================================
+// Saving a pretrained model as a folder that transformers loads.
+
+typedef struct tk__saved_weight {
+    tk__text name;
+    tk__stored_as form;
+} tk__saved_weight;
+
+// The row-major values of the stored tensor that weight `index` is, or is the first third of.
+TK__PRIVATE const tk__tensor *tk__their_values(tk_context *tk, const tk__weight_list *list,
+                                               const tk__saved_weight *saved, int index) {
+    tk__tensor *x = tk__snapshot(tk, list->items[index].tensor);
+    if (saved[index].form == TK__FIRST_THIRD) {
+        tk_tensor thirds[3] = TK__ZERO;
+        for (int i = 0; i < list->count; i++) {
+            if (saved[i].form >= TK__FIRST_THIRD &&
+                strcmp(saved[i].name.text, saved[index].name.text) == 0)
+                thirds[saved[i].form - TK__FIRST_THIRD] =
+                    tk__handle(tk__snapshot(tk, list->items[i].tensor));
+        }
+        x = tk__find(tk, tk_concat(tk, thirds, 3, 0));
+    }
+    return tk__turn_over(tk, x, saved[index].form);
+}
+
+// A tied weight is written once, under its first name.
+TK__PRIVATE void tk__write_their_weights(tk_context *tk, const tk_module *model,
+                                         tk__output *output) {
+    tk__weight_list list = tk__list_weights(tk, model);
+    tk__saved_weight *saved = TK__NEW(tk, tk__saved_weight, list.count);
+    tk__stored_tensor *stored = TK__NEW(tk, tk__stored_tensor, list.count);
+    int count = 0;
+    for (int i = 0; !tk_failed(tk) && i < list.count; i++) {
+        saved[i].name = tk__their_name(model, list.items[i].name, &saved[i].form);
+        if (list.items[i].is_repeat || saved[i].form > TK__FIRST_THIRD)
+            continue;
+        stored[count].name = saved[i].name.text;
+        stored[count].dtype = list.items[i].tensor->dtype;
+        stored[count++].shape = tk__their_shape(list.items[i].tensor->shape, saved[i].form);
+    }
+    if (!tk_failed(tk))
+        tk__write_safetensors_header(tk, output, stored, count, "");
+    for (int i = 0; !tk_failed(tk) && i < list.count; i++) {
+        if (list.items[i].is_repeat || saved[i].form > TK__FIRST_THIRD)
+            continue;
+        tk_scope scope = tk_scope_begin(tk);
+        const tk__tensor *values = tk__their_values(tk, &list, saved, i);
+        if (values)
+            tk__output_write(tk, output, values->data, (size_t)tk__numel(values) * sizeof(float));
+        tk_scope_end(tk, scope);
+    }
+    tk__free(tk, stored);
+    tk__free(tk, saved);
+    tk__free(tk, list.items);
+}
+
+// All but the config.
+TK__PRIVATE void tk__save_kept_files(tk_context *tk, const tk_module *model, const char *folder) {
+    tk__input file = TK__ZERO;
+    for (const uint8_t *at = model->kept_files; tk__next_kept_file(&at, &file);) {
+        if (tk_failed(tk) || strcmp(file.name, "config.json") == 0)
+            continue;
+        char *path = tk__concatenate(tk, folder, "/", file.name);
+        tk__output output = TK__ZERO;
+        if (path && tk__output_open(tk, path, &output))
+            tk__output_write(tk, &output, file.data, file.size);
+        tk__output_close(tk, &output);
+        tk__free(tk, path);
+    }
+}
+
+TK__PRIVATE void tk__remove_stale_file(tk_context *tk, const char *folder, const char *file) {
+    char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, folder, "/", file);
+    if (path && remove(path) != 0 && errno != ENOENT)
+        tk__file_error(tk, "remove", path);
+    tk__free(tk, path);
+}
+
+// Files that go together: if the model has some of them, the others would be another model's.
+TK__PRIVATE void tk__remove_rival_files(tk_context *tk, const tk_module *model, const char *folder,
+                                        const char *names) {
+    tk__input file = TK__ZERO;
+    bool has_some = false;
+    for (const char *at = names; at; at = tk__other_names(at))
+        has_some = has_some || tk__find_kept_file(model, tk__first_name(at).text, &file);
+    for (const char *at = names; at && has_some; at = tk__other_names(at)) {
+        if (!tk__find_kept_file(model, tk__first_name(at).text, &file))
+            tk__remove_stale_file(tk, folder, tk__first_name(at).text);
+    }
+}
+
+// The config comes last, so a folder that has a new one is whole.
+TK__PRIVATE void tk__save_pretrained(tk_context *tk, tk_module *model, const char *folder) {
+    tk__bytes json = TK__ZERO;
+    tk__describe_pretrained(tk, model, &json);
+    char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, folder, "/", "config.json");
+    tk__older_config older = path ? tk__judge_older_config(tk, path, &json) : TK__CONFIG_SAME;
+    tk__replace_saved_weights(tk, model, folder, older == TK__CONFIG_STALE ? path : NULL,
+                              tk__write_their_weights);
+    // With these, a reader might take older weights for the folder's.
+    tk__remove_stale_file(tk, folder, TK__SHARD_INDEX);
+    tk__remove_stale_file(tk, folder, "adapter_config.json");
+    tk__remove_rival_files(tk, model, folder,
+                           "tokenizer.json|tokenizer_config.json|vocab.txt|vocab.json|merges.txt|"
+                           "special_tokens_map.json|added_tokens.json");
+    tk__remove_rival_files(tk, model, folder, "preprocessor_config.json|processor_config.json");
+    tk__save_kept_files(tk, model, folder);
+    if (older == TK__CONFIG_STALE)
+        tk__write_file(tk, path, &json);
+    if (older == TK__CONFIG_FOREIGN)
+        tk__raise(tk, TK_ERR_ARGUMENT,
+                  "the config is not saved: \"%.300s\" describes no model, and is left as it is",
+                  path);
+    tk__free(tk, path);
+    tk__bytes_free(tk, &json);
+}
+
+// ===== nn/lora.h =================================================================================
+// A linear layer with a low-rank adapter: y = x W' + b + (alpha / rank) dropout(x) A' B'. The layer
+// keeps its place and its weights' names, and gets "lora_A" [rank, in] and "lora_B" [out, rank].
+// An adapted layer's settings; a plain linear layer has none.
+
+typedef struct tk__lora {
+    double alpha;
+    int rank;
+    float dropout;
+    int first; // the member that is A; B follows
+} tk__lora;
+
+TK__PRIVATE tk_tensor tk__lora_forward(tk_context *tk, tk_module *self, tk_tensor x) {
+    const tk__lora *lora = (const tk__lora *)self->settings;
+    tk_tensor bias = lora->first > 1 ? tk__own_weight(self, 1) : TK_NO_TENSOR;
+    tk_tensor base = tk_linear(tk, x, tk__own_weight(self, 0), bias);
+    tk_tensor low = tk_linear(tk, tk__training_dropout(tk, self, x, lora->dropout),
+                              tk__own_weight(self, lora->first), TK_NO_TENSOR);
+    low = tk_scale(tk, low, (float)(lora->alpha / lora->rank));
+    return tk_add(tk, base,
+                  tk_linear(tk, low, tk__own_weight(self, lora->first + 1), TK_NO_TENSOR));
+}
+
+// The layer's adapter, or NULL.
+TK__PRIVATE const tk__lora *tk__lora_of(const tk_module *layer) {
+    return layer->forward == tk__lora_forward ? (const tk__lora *)layer->settings : NULL;
+}
+
+// The first adapter in the model, or NULL.
+TK__PRIVATE const tk__lora *tk__find_lora(const tk_module *model) {
+    const tk__lora *lora = tk__lora_of(model);
+    TK__FOR_MEMBERS (member, model) {
+        if (!lora && member->child)
+            lora = tk__find_lora(member->child);
+    }
+    return lora;
+}
+
+// A starts as a linear layer's weight does, unless it is shared with the adapted layer `sibling`,
+// and B as zeros. An activation has to see the sum, so it is no longer fused.
+TK__PRIVATE void tk__adapt_layer(tk_context *tk, tk_module *layer, tk__lora lora,
+                                 const tk_module *sibling) {
+    tk_shape shape = layer->members[0].weight->shape;
+    float bound = 1 / sqrtf((float)shape.dims[1]);
+    lora.first = layer->member_count;
+    void *settings = tk_failed(tk) ? NULL : tk__duplicate(tk, &lora, sizeof lora);
+    if (!settings)
+        return;
+    tk__free(tk, layer->settings);
+    layer->settings = settings;
+    layer->settings_size = sizeof lora;
+    layer->forward = tk__lora_forward;
+    layer->forward_fused = NULL;
+    tk__tensor *a = sibling
+                        ? sibling->members[tk__lora_of(sibling)->first].weight
+                        : tk__random_tensor(tk, TK__STREAM_WEIGHTS, tk__random_uniform,
+                                            TK_SHAPE(lora.rank, shape.dims[1]), -bound, 2 * bound);
+    tk__attach_weight(layer, "lora_A", a, true);
+    tk__attach_weight(layer, "lora_B", tk__full(tk, TK_SHAPE(shape.dims[0], lora.rank), 0), true);
+}
+
+// It needs no memory, so it can undo a failure.
+TK__PRIVATE void tk__remove_adapters(tk_context *tk, tk_module *module) {
+    const tk__lora *lora = tk__lora_of(module);
+    if (lora) {
+        for (int i = lora->first; i < module->member_count && i < lora->first + 2; i++)
+            tk__disown(tk, module->members[i].weight);
+        int rest = (int)tk__max(module->member_count - lora->first - 2, 0);
+        if (rest > 0)
+            memmove(module->members + lora->first, module->members + lora->first + 2,
+                    (size_t)rest * sizeof *module->members);
+        module->member_count = lora->first + rest;
+        module->settings_size = 0;
+        module->forward = tk__forward_unfused;
+        module->forward_fused = tk__linear_forward;
+    }
+    module->save_adapter = NULL;
+    TK__FOR_MEMBERS (member, module) {
+        if (member->child)
+            tk__remove_adapters(tk, member->child);
+    }
+}
+
+// The module that holds the weight with this dotted name.
+TK__PRIVATE tk_module *tk__holder_of(tk_module *model, const char *name) {
+    for (const char *dot = strchr(name, '.'); dot; dot = strchr(name, '.')) {
+        model = tk__find_member(model, name, (size_t)(dot - name))->child;
+        name = dot + 1;
+    }
+    return model;
+}
+
+// W + (alpha / rank) B A if weight `index` is an adapted layer's W, and otherwise no tensor.
+TK__PRIVATE tk_tensor tk__merged_weight(tk_context *tk, tk_module *model,
+                                        const tk__weight_list *list, int index) {
+    const tk__named_weight *weight = &list->items[index];
+    const tk_module *layer = tk__holder_of(model, weight->name);
+    const tk__lora *lora = tk__lora_of(layer);
+    if (!lora || weight->tensor != layer->members[0].weight)
+        return TK_NO_TENSOR;
+    for (const tk__named_weight *other = list->items; other < list->items + list->count; other++) {
+        if (other->tensor == weight->tensor && tk__holder_of(model, other->name) != layer)
+            tk__raise(tk, TK_ERR_STATE, "\"%s\" is tied to \"%s\", which merging would change too",
+                      weight->name, other->name);
+    }
+    tk_scope scope = tk_scope_begin(tk);
+    tk_tensor b =
+        tk_scale(tk, tk__own_weight(layer, lora->first + 1), (float)(lora->alpha / lora->rank));
+    tk_tensor merged = tk_add(tk, weight->tensor->handle,
+                              tk_matmul(tk, b, tk__own_weight(layer, lora->first), NULL));
+    tk__drop_temporaries(tk, scope, &merged, 1);
+    tk__enter(tk, "tk_merge_lora");
+    return merged;
+}
+
+// Everything that can fail comes first, so that the weights change all together or not at all.
+TK__PRIVATE void tk__merge_adapters(tk_context *tk, tk_module *model) {
+    tk__weight_list list = tk__list_weights(tk, model);
+    tk_tensor *merged = TK__NEW(tk, tk_tensor, list.count);
+    tk_scope scope = tk_scope_begin(tk);
+    bool was_enabled = tk_set_grad_enabled(tk, false);
+    for (int i = 0; !tk_failed(tk) && i < list.count; i++)
+        merged[i] = tk__merged_weight(tk, model, &list, i);
+    tk_set_grad_enabled(tk, was_enabled);
+    for (int i = 0; !tk_failed(tk) && i < list.count; i++) {
+        const tk__tensor *values = tk__find(tk, merged[i]);
+        if (values)
+            tk__take_values(tk, list.items[i].tensor, values);
+        list.items[i].tensor->needs_grad = list.items[i].is_parameter;
+        list.items[i].tensor->is_new = false;
+    }
+    if (!tk_failed(tk))
+        tk__remove_adapters(tk, model);
+    tk_scope_end(tk, scope);
+    tk__free(tk, merged);
+    tk__free(tk, list.items);
+    tk__trim(tk); // the old weights would otherwise wait in the pool for good
+}
+
+// ===== config/pretrained/adapters_names.h ========================================================
+// A model's weights as PEFT sees them.
+
+#define TK__PEFT_PREFIX "base_model.model."
+#define TK__PEFT_SPELLINGS 4
+#define TK__LARGEST_LORA_RANK 4096
+
+typedef struct tk__peft_weight {
+    const char *ours;
+    tk__tensor *tensor;
+    tk_module *layer; // that holds it
+    bool is_parameter;
+    bool is_matrix;     // the weight of a linear layer, with or without an adapter
+    bool is_adapter;    // an A or a B
+    bool is_outside;    // of the family's base model: in the head
+    tk__stored_as form; // of the layer's own weight, for an adapter
+    tk__text module;    // the name of the layer there
+    bool is_chosen;     // for the job at hand
+    tk_tensor values;   // likewise
+} tk__peft_weight;
+
+typedef struct tk__peft_view {
+    tk_module *model;
+    tk__weight_list list;
+    tk__peft_weight *items; // one for each of the list
+} tk__peft_view;
+
+#define TK__FOR_PEFT_WEIGHTS(item, view)                                                           \
+    for (tk__peft_weight *item = (view)->items; item && item < (view)->items + (view)->list.count; \
+         item++)
+
+// NULL for a model of no family, whose names stay as they are.
+TK__PRIVATE tk__pretrained_settings *tk__settings_if_pretrained(const tk_module *model) {
+    return model->save == tk__save_pretrained ? (tk__pretrained_settings *)model->settings : NULL;
+}
+
+TK__PRIVATE tk__text tk__before_last_dot(const char *name) {
+    const char *dot = strrchr(name, '.');
+    return tk__format("%.*s", dot ? (int)(dot - name) : 0, name);
+}
+
+// PEFT names modules as they are in memory, where transformers 5 has the second of ViT's names.
+// Spelling 0 is the one to write. The others have the row's other name, or the other use of the
+// prefix, as an adapter from an older version or for a model without a head does.
+TK__PRIVATE tk__text tk__peft_spelling(const tk_module *model, const char *ours, int spelling) {
+    const tk__pretrained_settings *settings = tk__settings_if_pretrained(model);
+    if (!settings)
+        return tk__format("%s", ours);
+    tk__name_match match = TK__ZERO;
+    const char *names = tk__find_name_row(settings->family, ours, &match)->theirs;
+    if ((strcmp(settings->family->model_type, "vit") == 0) != (spelling % 2 == 1))
+        names = tk__text_or(tk__other_names(names), names);
+    bool has_prefix = (settings->head != TK_HEAD_NONE) != (spelling >= 2);
+    return tk__fill_weight_name(names, has_prefix ? tk__text_or(settings->family->prefix, "") : "",
+                                &match);
+}
+
+// An adapter goes by the name of its layer's weight.
+TK__PRIVATE tk__text tk__name_to_translate(const tk__peft_weight *item) {
+    int kept = (int)(strlen(item->ours) - (item->is_adapter ? strlen("lora_A") : 0));
+    return tk__format("%.*s%s", kept, item->ours, item->is_adapter ? "weight" : "");
+}
+
+// Its name in adapter_model.safetensors.
+TK__PRIVATE tk__text tk__peft_key(const tk_module *model, const tk__peft_weight *item,
+                                  int spelling) {
+    tk__text name = tk__peft_spelling(model, tk__name_to_translate(item).text, spelling);
+    const char *dot = strrchr(name.text, '.');
+    const char *last = dot ? dot + 1 : name.text;
+    tk__text key = tk__format(TK__PEFT_PREFIX "%.*s", (int)(last - name.text), name.text);
+    if (item->is_adapter)
+        tk__append(&key, "lora_%c.weight", item->ours[strlen(item->ours) - 1]);
+    else
+        tk__append(&key, "%s%s", tk__lora_of(item->layer) ? "base_layer." : "", last);
+    return key;
+}
+
+TK__PRIVATE tk__peft_weight tk__see_as_peft(tk_module *model, const tk__named_weight *weight) {
+    tk__peft_weight item = TK__ZERO;
+    item.ours = weight->name;
+    item.tensor = weight->tensor;
+    item.is_parameter = weight->is_parameter;
+    item.layer = tk__holder_of(model, weight->name);
+    const tk__lora *lora = tk__lora_of(item.layer);
+    item.is_matrix = (lora || item.layer->forward_fused == tk__linear_forward) &&
+                     item.tensor == item.layer->members[0].weight;
+    item.is_adapter = lora && (item.tensor == item.layer->members[lora->first].weight ||
+                               item.tensor == item.layer->members[lora->first + 1].weight);
+    tk__text name = tk__name_to_translate(&item);
+    item.module = tk__before_last_dot(tk__peft_spelling(model, name.text, 0).text);
+    const tk__pretrained_settings *settings = tk__settings_if_pretrained(model);
+    if (settings) {
+        tk__name_match match = TK__ZERO;
+        const tk__weight_name *row = tk__find_name_row(settings->family, name.text, &match);
+        bool has_prefix = tk__text_or(settings->family->prefix, "")[0] != 0;
+        item.form = row->form;
+        item.is_outside = has_prefix ? row->theirs[0] != '~' : !strchr(item.module.text, '.');
+    }
+    return item;
+}
+
+// After a failure the view is empty.
+TK__PRIVATE tk__peft_view tk__view_as_peft(tk_context *tk, tk_module *model) {
+    tk__peft_view view = {model, tk__list_weights(tk, model), NULL};
+    view.items = tk_failed(tk) ? NULL : TK__NEW(tk, tk__peft_weight, view.list.count);
+    for (int i = 0; view.items && i < view.list.count; i++)
+        view.items[i] = tk__see_as_peft(model, &view.list.items[i]);
+    return view;
+}
+
+TK__PRIVATE void tk__free_peft_view(tk_context *tk, const tk__peft_view *view) {
+    tk__free(tk, view->items);
+    tk__free(tk, view->list.items);
+}
+
+// Whether it is in a head that is trained in full. One that predicts tokens is not.
+TK__PRIVATE bool tk__is_in_task_head(const tk_module *model, const tk__peft_weight *item) {
+    const tk__pretrained_settings *settings = tk__settings_if_pretrained(model);
+    return settings && item->is_outside && item->module.text[0] && settings->head != TK_HEAD_NONE &&
+           settings->head != TK_HEAD_CAUSAL_LM && settings->head != TK_HEAD_MASKED_LM &&
+           settings->head != TK_HEAD_SEQ2SEQ_LM;
+}
+
+// GPT-2's query, key and value are one layer in PEFT.
+TK__PRIVATE bool tk__are_one_layer(const tk__peft_weight *item, const tk__peft_weight *other) {
+    return item->form >= TK__FIRST_THIRD && strcmp(item->module.text, other->module.text) == 0;
+}
+
+// ===== config/pretrained/adapters_save.h =========================================================
+// Saving an adapter in PEFT's format.
+
+#define TK__ADAPTER_CONFIG "adapter_config.json"
+#define TK__ADAPTER_WEIGHTS "adapter_model.safetensors"
+
+// The entry of "modules_to_save" that covers a weight which is saved in full. It is empty for a
+// weight that is no layer's own, or an adapted layer's: PEFT loads those without being told.
+TK__PRIVATE tk__text tk__module_to_save(const tk_module *model, const tk__peft_weight *item) {
+    const char *module = item->layer == model || tk__lora_of(item->layer) ? "" : item->module.text;
+    size_t length = tk__is_in_task_head(model, item) ? strcspn(module, ".") : strlen(module);
+    return tk__format("%.*s", (int)length, module);
+}
+
+// The adapters, all that may differ from the base model, and the rest of the modules that hold it.
+TK__PRIVATE void tk__choose_adapter_weights(const tk__peft_view *view) {
+    TK__FOR_PEFT_WEIGHTS(item, view) {
+        item->is_chosen = item->is_chosen || item->is_adapter;
+        if (item->is_adapter || !(item->tensor->is_new || item->tensor->needs_grad ||
+                                  tk__is_in_task_head(view->model, item)))
+            continue;
+        bool is_whole =
+            tk__module_to_save(view->model, item).text[0] || item->form >= TK__FIRST_THIRD;
+        TK__FOR_PEFT_WEIGHTS(other, view) {
+            if (other == item || (is_whole && strcmp(other->module.text, item->module.text) == 0))
+                other->is_chosen = true;
+        }
+    }
+}
+
+// The stored tensor that the weight is, or is the first third of. Thirds share their A.
+TK__PRIVATE tk__tensor *tk__peft_values(tk_context *tk, const tk__peft_view *view,
+                                        const tk__peft_weight *item) {
+    tk__tensor *x = tk__snapshot(tk, item->tensor);
+    const char *last = strrchr(item->ours, '.');
+    if (item->form == TK__FIRST_THIRD && last && strcmp(last, ".lora_A") != 0) {
+        tk_tensor thirds[3] = TK__ZERO;
+        TK__FOR_PEFT_WEIGHTS(other, view) {
+            if (tk__are_one_layer(other, item) && strcmp(strrchr(other->ours, '.'), last) == 0)
+                thirds[other->form - TK__FIRST_THIRD] = tk__handle(tk__snapshot(tk, other->tensor));
+        }
+        x = tk__find(tk, tk_concat(tk, thirds, 3, 0));
+    }
+    return item->is_adapter ? x : tk__turn_over(tk, x, item->form);
+}
+
+TK__PRIVATE void tk__write_adapter_weights(tk_context *tk, const tk__peft_view *view,
+                                           tk__output *output) {
+    tk__text *keys = TK__NEW(tk, tk__text, view->list.count);
+    tk__stored_tensor *stored = TK__NEW(tk, tk__stored_tensor, view->list.count);
+    const char *call = tk->call;
+    tk_scope scope = tk_scope_begin(tk);
+    int count = 0;
+    TK__FOR_PEFT_WEIGHTS(item, view) {
+        const tk__tensor *values = item->is_chosen && item->form <= TK__FIRST_THIRD
+                                       ? tk__peft_values(tk, view, item)
+                                       : NULL;
+        if (!values || tk_failed(tk))
+            continue;
+        item->values = values->handle;
+        keys[count] = tk__peft_key(view->model, item, 0);
+        stored[count].name = keys[count].text;
+        stored[count].dtype = values->dtype;
+        stored[count++].shape = values->shape;
+    }
+    if (tk__enter(tk, call))
+        tk__write_safetensors_header(tk, output, stored, count, "");
+    TK__FOR_PEFT_WEIGHTS(item, view) {
+        const tk__tensor *values = tk__find(tk, item->values);
+        if (values)
+            tk__output_write(tk, output, values->data, (size_t)tk__numel(values) * sizeof(float));
+    }
+    tk_scope_end(tk, scope);
+    tk__free(tk, stored);
+    tk__free(tk, keys);
+}
+
+// The members of "target_modules", or else of "modules_to_save", each once.
+TK__PRIVATE void tk__list_peft_modules(tk_context *tk, const tk__peft_view *view, bool adapted,
+                                       tk__bytes *json) {
+    tk__bytes names = TK__ZERO;
+    TK__FOR_PEFT_WEIGHTS(item, view) {
+        tk__text name = adapted ? item->module : tk__module_to_save(view->model, item);
+        bool is_wanted = item->is_chosen && item->is_adapter == adapted && name.text[0];
+        TK__FOR_TEXTS (earlier, &names) {
+            is_wanted = is_wanted && strcmp(earlier, name.text) != 0;
+        }
+        if (!is_wanted)
+            continue;
+        tk__bytes_add_text(tk, json, names.size > 0 ? ",\n    " : "[\n    ");
+        tk__json_add_string(tk, json, name.text);
+        tk__bytes_add(tk, &names, name.text, strlen(name.text) + 1);
+    }
+    tk__bytes_add_text(tk, json, names.size > 0 ? "\n  ]" : "null");
+    tk__bytes_free(tk, &names);
+}
+
+TK__PRIVATE const char *tk__peft_task(const tk__pretrained_settings *settings) {
+    switch (settings ? settings->head : TK_HEAD_NONE) {
+    case TK_HEAD_CAUSAL_LM:
+        return "\"CAUSAL_LM\"";
+    case TK_HEAD_SEQ2SEQ_LM:
+        return "\"SEQ_2_SEQ_LM\"";
+    case TK_HEAD_SEQUENCE_CLASSIFICATION:
+        return "\"SEQ_CLS\"";
+    case TK_HEAD_TOKEN_CLASSIFICATION:
+        return "\"TOKEN_CLS\"";
+    case TK_HEAD_QUESTION_ANSWERING:
+        return "\"QUESTION_ANS\"";
+    default:
+        return "null";
+    }
+}
+
+TK__PRIVATE void tk__describe_adapter(tk_context *tk, const tk__peft_view *view,
+                                      const tk__lora *lora, tk__bytes *json) {
+    const tk__pretrained_settings *settings = tk__settings_if_pretrained(view->model);
+    bool is_transposed = false;
+    TK__FOR_PEFT_WEIGHTS(item, view) {
+        is_transposed = is_transposed || (item->is_adapter && item->form != TK__AS_IT_IS);
+    }
+    tk__text head = tk__format(
+        "{\n  \"peft_type\": \"LORA\",\n  \"task_type\": %s,\n  \"r\": %d,\n  \"lora_alpha\": %s,\n"
+        "  \"lora_dropout\": %s,\n  \"fan_in_fan_out\": %s,\n  \"bias\": \"none\",\n"
+        "  \"base_model_name_or_path\": ",
+        tk__peft_task(settings), lora->rank, tk__number(lora->alpha).text,
+        tk__number(round((double)lora->dropout * 1e7) / 1e7).text,
+        is_transposed ? "true" : "false");
+    tk__bytes_add_text(tk, json, head.text);
+    if (settings && settings->source[0])
+        tk__json_add_quoted(tk, json, settings->source);
+    else
+        tk__bytes_add_text(tk, json, "null");
+    tk__bytes_add_text(tk, json, ",\n  \"target_modules\": ");
+    tk__list_peft_modules(tk, view, true, json);
+    tk__bytes_add_text(tk, json, ",\n  \"modules_to_save\": ");
+    tk__list_peft_modules(tk, view, false, json);
+    tk__bytes_add_text(tk, json, "\n}\n");
+}
+
+// Another adapter's config goes once the new weights are safely on disk, and before they take their
+// name. So a crash never leaves weights beside the wrong alpha.
+TK__PRIVATE void tk__save_adapter(tk_context *tk, tk_module *model, const char *folder) {
+    const tk__lora *lora = tk__find_lora(model);
+    if (!tk__check(tk, lora != NULL, TK_ERR_STATE,
+                   "the adapters were merged part by part: call tk_merge_lora on the whole model"))
+        return;
+    tk__peft_view view = tk__view_as_peft(tk, model);
+    tk__choose_adapter_weights(&view);
+    tk__bytes json = TK__ZERO;
+    tk__describe_adapter(tk, &view, lora, &json);
+    char *config = tk__concatenate(tk, folder, "/", TK__ADAPTER_CONFIG);
+    char *path = tk__concatenate(tk, folder, "/", TK__ADAPTER_WEIGHTS);
+    bool is_same = !tk_failed(tk) && tk__judge_older_config(tk, config, &json) == TK__CONFIG_SAME;
+    tk__output output = TK__ZERO;
+    if (!tk_failed(tk) && tk__output_open(tk, path, &output))
+        tk__write_adapter_weights(tk, &view, &output);
+    if (!tk_failed(tk) && !tk__flush_to_disk(output.file))
+        tk__file_error(tk, "write", path);
+    if (!is_same)
+        tk__remove_stale_file(tk, folder, TK__ADAPTER_CONFIG);
+    tk__output_close(tk, &output);
+    if (!is_same)
+        tk__write_file(tk, config, &json);
+    tk__free(tk, path);
+    tk__free(tk, config);
+    tk__bytes_free(tk, &json);
+    tk__free_peft_view(tk, &view);
+}
+
+// ===== config/pretrained/adapters.h ==============================================================
+// Adding LoRA adapters to a model, and merging them into it.
+
+TK__PRIVATE bool tk__check_lora(tk_context *tk, const tk_module *model, const tk__lora *lora) {
+    return tk__check(tk, !tk__find_lora(model), TK_ERR_STATE,
+                     "%s has adapters already: merge them first", model->type) &&
+           tk__check_range(tk, "the rank", lora->rank, 1, TK__LARGEST_LORA_RANK) &&
+           tk__check_range(tk, "alpha", lora->alpha, 0, FLT_MAX) &&
+           tk__check_range(tk, "dropout", lora->dropout, 0, 1);
+}
+
+TK__PRIVATE bool tk__ends_in_name(const char *name, const char *ending) {
+    size_t rest = strlen(name) - strlen(ending);
+    return strlen(name) >= strlen(ending) && strcmp(name + rest, ending) == 0 &&
+           (rest == 0 || name[rest - 1] == '.');
+}
+
+TK__PRIVATE bool tk__is_named_by(const tk_module *model, const tk__peft_weight *item,
+                                 const char *name) {
+    if (strcmp(name, "all-linear") == 0)
+        return item->is_matrix && !item->is_outside;
+    tk__text other = tk__before_last_dot(tk__peft_spelling(model, item->ours, 1).text);
+    return tk__name_matches(name, item->ours) || tk__ends_in_name(item->module.text, name) ||
+           tk__ends_in_name(other.text, name);
+}
+
+// Whether the weight can get an adapter: its layer is linear, and is not trained in full.
+TK__PRIVATE bool tk__can_adapt(const tk_module *model, const tk__peft_weight *item) {
+    return item->is_matrix && !item->tensor->is_new && !tk__is_in_task_head(model, item);
+}
+
+// Chooses the parameters that the comma-separated `names` stand for, or only those that can get
+// an adapter. Returns the first name that stands for none, or an empty text.
+TK__PRIVATE tk__text tk__choose_by_names(const tk__peft_view *view, const char *names,
+                                         bool for_adapters) {
+    TK__FOR_PEFT_WEIGHTS(item, view) {
+        item->is_chosen = false;
+    }
+    for (const char *at = names + strspn(names, ", "); *at; at += strspn(at, ", ")) {
+        tk__text name = tk__format("%.*s", (int)strcspn(at, ", "), at);
+        bool is_used = false;
+        TK__FOR_PEFT_WEIGHTS(item, view) {
+            if ((for_adapters ? tk__can_adapt(view->model, item) : item->is_parameter) &&
+                tk__is_named_by(view->model, item, name.text))
+                is_used = item->is_chosen = true;
+        }
+        if (!is_used)
+            return name;
+        at += strcspn(at, ", ");
+    }
+    return tk__format("%s", "");
+}
+
+// Adapts the layers of the chosen matrices. Those that are one layer in PEFT get adapters together,
+// with one A, which makes them the very same function with the very same gradients.
+TK__PRIVATE void tk__adapt_chosen(tk_context *tk, const tk__peft_view *view, tk__lora lora) {
+    tk_scope scope = tk_scope_begin(tk);
+    TK__FOR_PEFT_WEIGHTS(item, view) {
+        if (!item->is_chosen || tk__lora_of(item->layer))
+            continue;
+        tk__adapt_layer(tk, item->layer, lora, NULL);
+        TK__FOR_PEFT_WEIGHTS(other, view) {
+            if (other->is_matrix && tk__are_one_layer(item, other) && !tk__lora_of(other->layer))
+                tk__adapt_layer(tk, other->layer, lora, item->layer);
+        }
+    }
+    tk_scope_end(tk, scope);
+}
+
+// Leaves only the adapters, the new layers and the chosen weights to be trained. It cannot fail.
+TK__PRIVATE void tk__freeze_base(tk_context *tk, const tk__peft_view *view) {
+    TK__FOR_PEFT_WEIGHTS(item, view) {
+        if (item->is_chosen || item->is_adapter || tk__is_in_task_head(view->model, item))
+            item->tensor->is_new = true;
+    }
+    TK__FOR_PEFT_WEIGHTS(item, view) {
+        item->tensor->needs_grad = item->is_parameter && item->tensor->is_new;
+        tk__free(tk, item->tensor->grad);
+        item->tensor->grad = NULL;
+    }
+    view->model->save_adapter = tk__save_adapter;
+}
+
+// A layer that is trained in full needs no adapter.
+TK__PRIVATE void tk__choose_lora_targets(tk_context *tk, const tk__peft_view *view,
+                                         const tk_lora_desc *options) {
+    const char *trained = tk__text_or(options->trained, "");
+    tk__text unused = tk__choose_by_names(view, trained, false);
+    if (!tk__check(tk, !unused.text[0], TK_ERR_ARGUMENT, "no parameter of %s matches \"%.200s\"",
+                   view->model->type, unused.text))
+        return;
+    TK__FOR_PEFT_WEIGHTS(item, view) {
+        item->is_matrix = item->is_matrix && !item->is_chosen;
+    }
+    unused = tk__choose_by_names(
+        view, tk__text_or(options->targets, "*attention.query,*attention.value"), true);
+    if (unused.text[0] && !options->targets)
+        unused = tk__choose_by_names(view, "all-linear", true);
+    bool has_any = false;
+    TK__FOR_PEFT_WEIGHTS(item, view) {
+        has_any = has_any || item->is_chosen;
+    }
+    if (unused.text[0] || !has_any)
+        tk__raise(
+            tk, TK_ERR_ARGUMENT,
+            "no linear layer of %s matches \"%.200s\", apart from any that is trained in full",
+            view->model->type, unused.text);
+}
+
+TK_API void tk_add_lora(tk_module *model, const tk_lora_desc *desc) {
+    TK__OPTIONS(tk_lora_desc, options, desc);
+    tk_context *tk = tk__enter_object(model, __func__);
+    tk__lora lora = {tk__double_or(options.alpha, 8), tk__int_or(options.rank, 8), options.dropout,
+                     0};
+    if (!tk || !tk__check_lora(tk, model, &lora))
+        return;
+    tk__peft_view view = tk__view_as_peft(tk, model);
+    tk__choose_lora_targets(tk, &view, &options);
+    tk__adapt_chosen(tk, &view, lora);
+    tk__free_peft_view(tk, &view);
+    view = tk__view_as_peft(tk, model);
+    tk__choose_by_names(&view, tk__text_or(options.trained, ""), false);
+    if (tk_failed(tk))
+        tk__remove_adapters(tk, model);
+    else
+        tk__freeze_base(tk, &view);
+    tk__free_peft_view(tk, &view);
+}
+
+TK_API void tk_merge_lora(tk_module *model) {
+    tk_context *tk = tk__enter_object(model, __func__);
+    if (!tk || !tk__check(tk, tk__find_lora(model) || model->save_adapter, TK_ERR_STATE,
+                          "%s has no adapters", model->type))
+        return;
+    tk__merge_adapters(tk, model);
+    tk__pretrained_settings *settings = tk__settings_if_pretrained(model);
+    if (settings && !tk_failed(tk))
+        settings->source[0] = 0; // a later adapter does not fit that checkpoint
+}
+
+// ===== config/pretrained/adapters_load.h =========================================================
+// Loading an adapter in PEFT's format. Its tensors say which layers it is for, so the many ways in
+// which its config can name them do not matter.
+// Whether an option changes nothing here. Any that is unknown must be off, as new ones are at
+// first.
+
+TK__PRIVATE bool tk__is_known_peft_option(const tk__json *option) {
+    const char *text = option->kind == TK__JSON_STRING ? option->text : "";
+    if (strcmp(option->key, "peft_type") == 0)
+        return strcmp(text, "LORA") == 0;
+    if (strcmp(option->key, "bias") == 0)
+        return strcmp(text, "none") == 0;
+    if (strcmp(option->key, "init_lora_weights") == 0) // the other ways change the base model
+        return !text[0] || tk__is_among(text, "gaussian|eva|orthogonal");
+    bool is_off = !text[0] && option->number == 0 && option->count == 0;
+    return is_off ||
+           tk__is_among(option->key,
+                        "r|lora_alpha|lora_dropout|use_rslora|task_type|auto_mapping|peft_version|"
+                        "base_model_name_or_path|revision|inference_mode|target_modules|"
+                        "exclude_modules|modules_to_save|layers_to_transform|layers_pattern|"
+                        "fan_in_fan_out|megatron_core|qalora_group_size|eva_config|runtime_config");
+}
+
+TK__PRIVATE tk__lora tk__lora_from_config(tk_context *tk, const char *name, const tk__json *root) {
+    const tk__json *rank = tk__json_member(root, "r", TK__JSON_NUMBER);
+    const tk__json *alpha = tk__json_member(root, "lora_alpha", TK__JSON_NUMBER);
+    const tk__json *dropout = tk__json_member(root, "lora_dropout", TK__JSON_NUMBER);
+    const tk__json *stabilized = tk__json_member(root, "use_rslora", TK__JSON_BOOLEAN);
+    tk__lora lora = TK__ZERO;
+    TK__FOR_ITEMS (option, root) {
+        if (option->key && !tk__is_known_peft_option(option))
+            tk__raise(tk, TK_ERR_FORMAT, "\"%s\" sets \"%.100s\" in a way that is not implemented",
+                      name, option->key);
+    }
+    if (!tk__check(tk, rank && alpha && rank->number == floor(rank->number), TK_ERR_FORMAT,
+                   TK__ADAPTER_CONFIG " of \"%s\" needs a whole \"r\" and a \"lora_alpha\"",
+                   name) ||
+        !tk__check_range(tk, "\"r\"", rank->number, 1, TK__LARGEST_LORA_RANK) ||
+        !tk__check_range(tk, "\"lora_dropout\"", dropout ? dropout->number : 0, 0, 1))
+        return lora;
+    lora.rank = (int)rank->number;
+    // rsLoRA divides by the root of the rank.
+    lora.alpha = alpha->number * (stabilized && stabilized->number != 0 ? sqrt(rank->number) : 1);
+    lora.dropout = dropout ? (float)dropout->number : 0;
+    return lora;
+}
+
+TK__PRIVATE tk__lora tk__read_adapter_config(tk_context *tk, tk__repository *repository) {
+    tk__input input = TK__ZERO;
+    tk__json_document config = TK__ZERO;
+    tk__lora lora = TK__ZERO;
+    if (tk__check(tk, tk__read_small_file(tk, repository, TK__ADAPTER_CONFIG, &input), TK_ERR_FILE,
+                  "\"%s\" has no " TK__ADAPTER_CONFIG, repository->name) &&
+        tk__json_parse(tk, &input, 0, input.size, &config))
+        lora = tk__lora_from_config(tk, repository->name, config.values);
+    tk__json_free(tk, &config);
+    tk__bytes_free(tk, &input.owned);
+    return lora;
+}
+
+TK__PRIVATE const tk__stored_tensor *tk__find_peft_tensor(const tk__safetensors *file,
+                                                          const tk_module *model,
+                                                          const tk__peft_weight *item) {
+    const tk__stored_tensor *stored = NULL;
+    for (int spelling = 0; spelling < TK__PEFT_SPELLINGS && !stored; spelling++)
+        stored = tk__find_stored(file, tk__peft_key(model, item, spelling).text);
+    return stored;
+}
+
+// Adapts each linear layer for which the file has an A.
+TK__PRIVATE void tk__adapt_as_stored(tk_context *tk, tk_module *model, const tk__safetensors *file,
+                                     tk__lora lora) {
+    tk__peft_view view = tk__view_as_peft(tk, model);
+    TK__FOR_PEFT_WEIGHTS(item, &view) {
+        if (!item->is_matrix)
+            continue;
+        tk__text name =
+            tk__format("%.*slora_A", (int)(strlen(item->ours) - strlen("weight")), item->ours);
+        tk__peft_weight a = *item;
+        a.ours = name.text;
+        a.is_adapter = true;
+        item->is_chosen = tk__find_peft_tensor(file, model, &a) != NULL;
+    }
+    tk__adapt_chosen(tk, &view, lora);
+    tk__free_peft_view(tk, &view);
+}
+
+// The weight's part of a stored tensor.
+TK__PRIVATE tk_tensor tk__decode_peft_tensor(tk_context *tk, const tk__safetensors *file,
+                                             const tk__stored_tensor *stored,
+                                             const tk__peft_weight *item) {
+    const tk__tensor *weight = item->tensor;
+    bool is_third = item->form >= TK__FIRST_THIRD && !tk__ends_in_name(item->ours, "lora_A");
+    tk_shape shape = item->is_adapter ? weight->shape : tk__their_shape(weight->shape, item->form);
+    shape.dims[0] *= item->is_adapter && is_third ? 3 : 1;
+    if (!tk__check(tk,
+                   tk__same_shape(&stored->shape, &shape) &&
+                       tk__dtypes[stored->dtype].is_float == (weight->dtype == TK_DTYPE_F32),
+                   TK_ERR_SHAPE, "the adapter has \"%s\" as %s %s, but the model needs %s %s",
+                   stored->name, tk__dtypes[stored->dtype].name,
+                   tk__shape_text(&stored->shape).text, tk__kind_of_values(weight->dtype),
+                   tk__shape_text(&shape).text))
+        return TK_NO_TENSOR;
+    tk__tensor *x = tk__decode_stored(tk, file, stored, TK__ROW_MAJOR);
+    x = item->is_adapter ? x : tk__turn_over(tk, x, item->form);
+    if (x && is_third) {
+        int64_t first = weight->shape.dims[0] * ((int)item->form - TK__FIRST_THIRD);
+        x = tk__find(tk, tk_slice(tk, x->handle, 0, first, first + weight->shape.dims[0], 1));
+        tk__enter(tk, "tk_load_lora");
+    }
+    return tk__handle(tk__in_layout(tk, x, weight->layout));
+}
+
+// Gives each weight that the file has its `values`, and chooses those that differ from the model's.
+// PEFT also stores the unchanged weight of an adapted output layer.
+TK__PRIVATE void tk__decode_adapter(tk_context *tk, const tk__peft_view *view,
+                                    const tk__safetensors *file) {
+    bool *is_used = TK__NEW(tk, bool, (int64_t)file->count);
+    TK__FOR_PEFT_WEIGHTS(item, view) {
+        const tk__stored_tensor *stored = tk__find_peft_tensor(file, view->model, item);
+        if (!stored && item->is_adapter)
+            tk__raise(tk, TK_ERR_SHAPE, "the adapter lacks \"%s\"",
+                      tk__peft_key(view->model, item, 0).text);
+        if (!stored || tk_failed(tk))
+            continue;
+        is_used[stored - file->tensors] = true;
+        item->values = tk__decode_peft_tensor(tk, file, stored, item);
+        const tk__tensor *values = tk__find(tk, item->values);
+        item->is_chosen = values && (!tk__lora_of(item->layer) ||
+                                     memcmp(values->data, item->tensor->data,
+                                            (size_t)tk__numel(values) * sizeof(float)) != 0);
+    }
+    for (size_t i = 0; !tk_failed(tk) && i < file->count; i++) {
+        if (!is_used[i])
+            tk__raise(tk, TK_ERR_SHAPE,
+                      "the adapter has \"%s\", which is for no linear layer or weight of this %s",
+                      file->tensors[i].name, view->model->type);
+    }
+    tk__free(tk, is_used);
+}
+
+// PEFT unties what it trains in full. Here a tied weight must end up the same under all its names.
+TK__PRIVATE void tk__check_adapter_ties(tk_context *tk, const tk__peft_view *view) {
+    for (int i = 0; !tk_failed(tk) && i < view->list.count; i++) {
+        const tk__peft_weight *pair[] = {&view->items[i], &view->items[view->list.items[i].first]};
+        const void *data[2];
+        for (int k = 0; k < 2; k++)
+            data[k] = (pair[k]->is_chosen ? tk__find(tk, pair[k]->values) : pair[k]->tensor)->data;
+        if (data[0] != data[1] &&
+            memcmp(data[0], data[1], (size_t)tk__numel(pair[0]->tensor) * sizeof(float)) != 0)
+            tk__raise(tk, TK_ERR_SHAPE,
+                      "\"%s\" is tied to \"%s\", but the adapter gives them different values",
+                      pair[0]->ours, pair[1]->ours);
+    }
+}
+
+// Everything that can fail comes first, so that the weights change all together or not at all.
+TK__PRIVATE void tk__apply_adapter(tk_context *tk, tk_module *model, const tk__safetensors *file,
+                                   tk__lora lora) {
+    tk__adapt_as_stored(tk, model, file, lora);
+    tk_scope scope = tk_scope_begin(tk);
+    tk__peft_view view = tk__view_as_peft(tk, model);
+    tk__decode_adapter(tk, &view, file);
+    tk__check_adapter_ties(tk, &view);
+    if (!tk__find_lora(model))
+        tk__raise(tk, TK_ERR_SHAPE, "the adapter has no LoRA weights");
+    TK__FOR_PEFT_WEIGHTS(item, &view) {
+        if (item->is_chosen && !tk_failed(tk))
+            tk__take_values(tk, item->tensor, tk__find(tk, item->values));
+    }
+    if (tk_failed(tk))
+        tk__remove_adapters(tk, model);
+    else
+        tk__freeze_base(tk, &view);
+    tk__free_peft_view(tk, &view);
+    tk_scope_end(tk, scope);
+}
+
+TK_API void tk_load_lora(tk_module *model, const char *name_or_path) {
+    tk_context *tk = tk__enter_object(model, __func__);
+    if (!tk)
+        return;
+    tk__repository repository = TK__ZERO;
+    tk__lora lora = TK__ZERO;
+    tk__mapped_file mapped = TK__ZERO;
+    tk__safetensors file = TK__ZERO;
+    if (tk__open_repository(tk, name_or_path, NULL, &repository))
+        lora = tk__read_adapter_config(tk, &repository);
+    char *path = !tk_failed(tk) && tk__check_lora(tk, model, &lora)
+                     ? tk__repository_file(tk, &repository, TK__ADAPTER_WEIGHTS)
+                     : NULL;
+    tk_source source = {path, NULL, 0};
+    if (tk__check(tk, path != NULL, TK_ERR_FILE,
+                  "\"%s\" has no " TK__ADAPTER_WEIGHTS "; PEFT can save a pickled adapter as one",
+                  name_or_path) &&
+        tk__map_source(tk, source, &mapped) && tk__read_safetensors(tk, &mapped.input, &file))
+        tk__apply_adapter(tk, model, &file, lora);
+    tk__safetensors_free(tk, &file);
+    tk__unmap_source(tk, &mapped);
+    tk__free(tk, path);
+    tk__close_repository(tk, &repository);
+}
+
+// ===== config/pretrained/load_weights.h ==========================================================
+// Giving a pretrained model's weights their values: from the checkpoint, or else new ones.
+// Where a weight's values come from.
+
+typedef struct tk__weight_source {
+    const tk__shard *shard;
+    const tk__stored_tensor *stored; // NULL if the checkpoint lacks it
+    tk__stored_as form;
+    bool fits; // it is there, in the right shape
+    bool is_read;
+} tk__weight_source;
+
+typedef struct tk__weight_loader {
+    tk_context *tk;
+    tk_module *model;
+    const tk__family *family;
+    const tk__shards *shards; // NULL if all weights are new
+    const char *name;         // of the checkpoint
+    tk__weight_list list;
+    tk__weight_source *sources; // one for each of the list
+} tk__weight_loader;
+
+// Checkpoints that came from TensorFlow call a norm's weight gamma, and its bias beta.
+TK__PRIVATE bool tk__find_in_shards(const tk__shards *shards, tk__text name,
+                                    tk__weight_source *source) {
+    tk__text older = tk__replace_first(name.text, "LayerNorm.weight", "LayerNorm.gamma");
+    older = tk__replace_first(older.text, "LayerNorm.bias", "LayerNorm.beta");
+    for (int i = 0; i < shards->count && !source->stored; i++) {
+        source->shard = &shards->items[i];
+        source->stored = tk__find_stored(&source->shard->contents, name.text);
+        if (!source->stored)
+            source->stored = tk__find_stored(&source->shard->contents, older.text);
+    }
+    return source->stored != NULL;
+}
+
+TK__PRIVATE void tk__find_source(const tk__weight_loader *loader, int index, bool may_differ) {
+    const tk__named_weight *weight = &loader->list.items[index];
+    tk__weight_source *source = &loader->sources[index];
+    tk__name_match match = TK__ZERO;
+    const tk__weight_name *row = tk__find_name_row(loader->family, weight->name, &match);
+    const char *prefix = tk__text_or(loader->family->prefix, "");
+    for (const char *at = row->theirs; at && !source->stored; at = tk__other_names(at)) {
+        if (!tk__find_in_shards(loader->shards, tk__fill_weight_name(at, prefix, &match), source))
+            tk__find_in_shards(loader->shards, tk__fill_weight_name(at, "", &match), source);
+    }
+    const tk__stored_tensor *stored = source->stored;
+    if (!stored)
+        return;
+    tk_shape shape = tk__their_shape(weight->tensor->shape, row->form);
+    source->form = row->form;
+    source->fits = tk__same_shape(&stored->shape, &shape);
+    if (tk__dtypes[stored->dtype].is_float != (weight->tensor->dtype == TK_DTYPE_F32))
+        tk__raise(loader->tk, TK_ERR_SHAPE, "\"%s\" has \"%s\" as %s, but the model has %s there",
+                  loader->name, stored->name, tk__dtypes[stored->dtype].name,
+                  tk__kind_of_values(weight->tensor->dtype));
+    if (!source->fits && !may_differ)
+        tk__raise(loader->tk, TK_ERR_SHAPE,
+                  "\"%s\" has \"%s\" as %s, but the model needs %s; ignore_mismatched_sizes would "
+                  "start it anew",
+                  loader->name, stored->name, tk__shape_text(&stored->shape).text,
+                  tk__shape_text(&shape).text);
+    // Tied weights may be stored under any of their names.
+    if (source->fits && !loader->sources[weight->first].fits) {
+        loader->sources[weight->first] = *source;
+        source->is_read = true;
+    }
+}
+
+// A few names, and the number of all.
+typedef struct tk__some_names {
+    tk__text first;
+    int count;
+} tk__some_names;
+
+TK__PRIVATE void tk__note_name(tk__some_names *names, const char *name) {
+    if (names->count++ < 3)
+        tk__append_item(&names->first, tk__format("%.80s", name).text);
+}
+
+TK__PRIVATE tk__text tk__some_names_text(const tk__some_names *names) {
+    return names->count > 3 ? tk__format("%s and %d more", names->first.text, names->count - 3)
+                            : names->first;
+}
+
+TK__PRIVATE tk__some_names tk__unused_weights(const tk__weight_loader *loader) {
+    tk__some_names unused = TK__ZERO;
+    for (int shard = 0; shard < loader->shards->count; shard++) {
+        const tk__safetensors *file = &loader->shards->items[shard].contents;
+        for (size_t k = 0; k < file->count; k++) {
+            bool is_used = tk__is_ignored_weight(loader->family, file->tensors[k].name);
+            for (int i = 0; i < loader->list.count && !is_used; i++)
+                is_used = loader->sources[i].stored == &file->tensors[k];
+            if (!is_used)
+                tk__note_name(&unused, file->tensors[k].name);
+        }
+    }
+    return unused;
+}
+
+TK__PRIVATE void tk__report_weights(const tk__weight_loader *loader) {
+    tk__some_names missing = TK__ZERO;
+    int total = 0;
+    for (int i = 0; i < loader->list.count; i++) {
+        const tk__named_weight *weight = &loader->list.items[i];
+        // Older checkpoints do not count a batch norm's batches.
+        if (weight->is_repeat || weight->tensor->dtype != TK_DTYPE_F32)
+            continue;
+        total++;
+        tk__text name = tk__their_name(loader->model, weight->name, NULL);
+        if (!loader->sources[i].fits && !tk__is_ignored_weight(loader->family, name.text))
+            tk__note_name(&missing, name.text);
+    }
+    if (!tk__check(loader->tk, 2 * missing.count <= total, TK_ERR_SHAPE,
+                   "\"%s\" lacks most of the %d weights of this %s: %s", loader->name, total,
+                   loader->model->type, tk__some_names_text(&missing).text))
+        return;
+    tk__some_names unused = tk__unused_weights(loader);
+    if (missing.count > 0)
+        tk__print_line(loader->tk, tk__format("%.100s: new weights, to be trained: %s",
+                                              loader->name, tk__some_names_text(&missing).text));
+    if (unused.count > 0)
+        tk__print_line(loader->tk, tk__format("%.100s: unused weights: %s", loader->name,
+                                              tk__some_names_text(&unused).text));
+}
+
+// A tied weight that the checkpoint gives values of its own is tied no more, as in transformers.
+TK__PRIVATE void tk__untie_if_different(const tk__weight_loader *loader,
+                                        const tk__named_weight *weight, tk__tensor *values) {
+    tk_context *tk = loader->tk;
+    if (memcmp(values->data, weight->tensor->data, (size_t)tk__numel(values) * sizeof(float)) == 0)
+        return;
+    tk__member *member = tk__look_up(tk, loader->model, weight->name, false);
+    if (!member)
+        return;
+    values->needs_grad = member->is_parameter;
+    values->keeps_grad = member->is_parameter;
+    values->owners++;
+    tk__leave_scope(tk, values);
+    tk__disown(tk, member->weight);
+    member->weight = values;
+}
+
+// Reads the stored tensor of weight `index`, for it and for all that are other parts of it.
+TK__PRIVATE void tk__read_weight(const tk__weight_loader *loader, int index) {
+    tk_context *tk = loader->tk;
+    tk__weight_source wanted = loader->sources[index];
+    tk_scope scope = tk_scope_begin(tk);
+    tk__tensor *whole =
+        tk__turn_over(tk, tk__tensor_from_shard(tk, wanted.shard, wanted.stored), wanted.form);
+    for (int i = index; whole && i < loader->list.count; i++) {
+        const tk__named_weight *weight = &loader->list.items[i];
+        tk__weight_source *source = &loader->sources[i];
+        bool is_part = source->form >= TK__FIRST_THIRD;
+        if (i != index && !(is_part && source->stored == wanted.stored && source->fits))
+            continue;
+        int64_t rows = weight->tensor->shape.dims[0];
+        int64_t first = rows * ((int)source->form - TK__FIRST_THIRD);
+        tk__tensor *values =
+            is_part ? tk__find(tk, tk_slice(tk, whole->handle, 0, first, first + rows, 1)) : whole;
+        values = tk__in_layout(tk, values, weight->tensor->layout);
+        if (values && weight->is_repeat)
+            tk__untie_if_different(loader, weight, values);
+        else if (values)
+            tk__take_values(tk, weight->tensor, values);
+        source->is_read = true;
+    }
+    tk_scope_end(tk, scope);
+    tk__enter(tk, "tk_from_pretrained");
+}
+
+// The id of the row that an embedding keeps at zero, if the weight is one's and it has that.
+TK__PRIVATE tk_optional tk__padding_row(const tk__weight_loader *loader, const char *name) {
+    const char *dot = strrchr(name, '.');
+    const tk_module *layer =
+        dot ? tk_child(loader->model, tk__format("%.*s", (int)(dot - name), name).text) : NULL;
+    tk_optional none = TK__ZERO;
+    bool embeds = layer && layer->forward == tk__embedding_forward;
+    return embeds ? ((const tk_embedding_desc *)layer->settings)->padding_id : none;
+}
+
+// Norms stay as their constructors left them.
+TK__PRIVATE void tk__start_weight(const tk__weight_loader *loader, const tk__named_weight *weight) {
+    tk_context *tk = loader->tk;
+    tk__tensor *x = weight->tensor;
+    x->is_new = loader->shards && weight->is_parameter;
+    const tk__family *family = loader->family;
+    if (!tk__make_writable(tk, x) ||
+        (family->initialize && family->initialize(tk, loader->model, weight->name, x)))
+        return;
+    const char *dot = strrchr(weight->name, '.');
+    if (weight->is_parameter && x->shape.rank >= 2) {
+        double range =
+            ((const tk__pretrained_settings *)loader->model->settings)->initializer_range;
+        tk__random_kernel(tk, TK__STREAM_WEIGHTS, tk__random_normal, tk__values(x), tk__numel(x), 0,
+                          (float)range);
+        tk_optional padding = tk__padding_row(loader, weight->name);
+        if (padding.set)
+            memset(tk__values(x) + (int64_t)padding.value * x->shape.dims[1], 0,
+                   (size_t)x->shape.dims[1] * sizeof(float));
+    } else if (strcmp(dot ? dot + 1 : weight->name, "bias") == 0) {
+        memset(x->data, 0, (size_t)tk__numel(x) * sizeof(float));
+    }
+}
+
+// The model's matrices and filters hold no values before this.
+TK__PRIVATE void tk__fill_pretrained(tk_context *tk, tk_module *model, const tk__shards *shards,
+                                     const char *name, bool ignores_mismatches) {
+    const tk__family *family = ((const tk__pretrained_settings *)model->settings)->family;
+    tk__weight_loader loader = {tk, model, family, shards, name, tk__list_weights(tk, model), NULL};
+    loader.sources = TK__NEW(tk, tk__weight_source, loader.list.count);
+    for (int i = 0; shards && !tk_failed(tk) && i < loader.list.count; i++)
+        tk__find_source(&loader, i, ignores_mismatches);
+    if (shards && !tk_failed(tk))
+        tk__report_weights(&loader);
+    for (int i = 0; !tk_failed(tk) && i < loader.list.count; i++) {
+        if (loader.sources[i].fits && !loader.sources[i].is_read)
+            tk__read_weight(&loader, i);
+        else if (!loader.sources[i].fits && !loader.list.items[i].is_repeat)
+            tk__start_weight(&loader, &loader.list.items[i]);
+    }
+    tk__free(tk, loader.sources);
+    tk__free(tk, loader.list.items);
+}
+
+// ===== config/pretrained/load.h ==================================================================
+// From a repository to a model and its tokenizer.
+
+#define TK__MOST_NEW_VALUES 2e9      // of a model from scratch
+#define TK__MOST_NEW_HEAD_VALUES 1e8 // beyond what a checkpoint accounts for
+
+// What the family may make. A tied weight is made for each of its names before it is tied.
+TK__PRIVATE tk__allowance tk__pretrained_allowance(const tk__shards *shards) {
+    tk__allowance allowance = {TK__MOST_SAVED_WEIGHTS, TK__MOST_NEW_VALUES, true,
+                               "passes the limit of 2 billion values or 10000 tensors"};
+    if (shards) {
+        allowance.tensors = 4 * shards->tensors + 1000;
+        allowance.values = 4 * shards->values + TK__MOST_NEW_HEAD_VALUES;
+        allowance.excess = NULL;
+    }
+    return allowance;
+}
+
+TK__PRIVATE tk_module *tk__build_family(tk_context *tk, const tk__pretrained_settings *settings,
+                                        const tk__shards *shards) {
+    tk__text type = tk__format("%.*s", TK_MAX_NAME - 1, tk__class_name(settings).text);
+    tk_module *model = tk__new_module(tk, type.text, settings, settings->family->settings_size);
+    if (!model)
+        return NULL;
+    tk__allowance allowance = tk__pretrained_allowance(shards);
+    tk__allowance *outer = tk->allowance;
+    tk_scope scope = tk_scope_begin(tk);
+    tk->allowance = &allowance;
+    settings->family->build(tk, model);
+    tk->allowance = outer;
+    tk_scope_end(tk, scope);
+    if (!tk__enter(tk, "tk_from_pretrained"))
+        tk__extend_error(tk, " (in the config of this %s)", model->type);
+    model->save = tk__save_pretrained;
+    model->is_classifier = tk__has_labels(settings->head) || settings->head == TK_HEAD_MASKED_LM ||
+                           settings->head == TK_HEAD_MULTIPLE_CHOICE;
+    return tk__finish_module(tk, model);
+}
+
+TK__PRIVATE bool tk__keep_if_there(tk_context *tk, tk__repository *repository, tk_module *model,
+                                   const char *name) {
+    tk__input file = TK__ZERO;
+    bool is_there = tk__read_small_file(tk, repository, name, &file);
+    if (is_there)
+        tk__keep_file(tk, model, &file);
+    tk__bytes_free(tk, &file.owned);
+    return is_there;
+}
+
+// Asks only for the files that the model can use, since each may cost a request.
+TK__PRIVATE tk_tokenizer *tk__load_companions(tk_context *tk, tk__repository *repository,
+                                              tk_module *model) {
+    const tk__pretrained_settings *settings = (const tk__pretrained_settings *)model->settings;
+    bool sees = tk__find_architecture(settings->family, TK_HEAD_IMAGE_CLASSIFICATION) != NULL;
+    bool hears = tk__find_architecture(settings->family, TK_HEAD_CTC) != NULL;
+    if (sees || hears) {
+        if (!tk__keep_if_there(tk, repository, model, "preprocessor_config.json"))
+            tk__keep_if_there(tk, repository, model, "processor_config.json");
+    } else if (settings->head == TK_HEAD_CAUSAL_LM || settings->head == TK_HEAD_SEQ2SEQ_LM) {
+        tk__keep_if_there(tk, repository, model, "generation_config.json");
+    } else if (settings->head == TK_HEAD_NONE &&
+               tk__keep_if_there(tk, repository, model, "modules.json")) {
+        tk__keep_if_there(tk, repository, model, "sentence_bert_config.json");
+        tk__keep_if_there(tk, repository, model, "1_Pooling/config.json");
+    }
+    return sees || tk_failed(tk) ? NULL : tk__repository_tokenizer(tk, repository, model);
+}
+
+// `repository` is NULL for a model from a family's name alone.
+TK__PRIVATE tk_module *tk__load_pretrained(tk_context *tk, tk__repository *repository,
+                                           tk__pretrained_config *config,
+                                           const tk_pretrained_desc *options) {
+    if (!tk__parse_pretrained_config(tk, config))
+        return NULL;
+    tk__pretrained_settings *settings =
+        (tk__pretrained_settings *)tk__allocate_zeroed(tk, 1, config->family->settings_size);
+    tk__shards *shards = NULL;
+    if (settings && tk__read_pretrained_settings(tk, config, options, settings) &&
+        !options->from_scratch)
+        shards = tk__open_shards(tk, repository);
+    if (shards && strlen(repository->name) < sizeof settings->source)
+        memcpy(settings->source, repository->name, strlen(repository->name));
+    tk_module *model = tk_failed(tk) ? NULL : tk__build_family(tk, settings, shards);
+    if (model) {
+        tk__read_label_names(tk, config, model);
+        tk__keep_config(tk, config, model);
+        tk__fill_pretrained(tk, model, shards, repository ? repository->name : "",
+                            options->ignore_mismatched_sizes);
+    }
+    tk__close_shards(tk, shards);
+    tk__trim(tk); // the tensors that were read on the way make room for the tokenizer
+    tk__free(tk, settings);
+    return model;
+}
+
+TK__PRIVATE tk_pretrained tk__load_repository(tk_context *tk, tk__repository *repository,
+                                              const tk_pretrained_desc *options) {
+    tk_pretrained loaded = TK__ZERO;
+    tk__pretrained_config config = TK__ZERO;
+    char *path = tk__concatenate(tk, repository->name, "/", "config.json");
+    if (path && tk__check(tk, tk__read_small_file(tk, repository, "config.json", &config.input),
+                          TK_ERR_FILE, "\"%s\" has no config.json%s", repository->name,
+                          tk__repository_has(tk, repository, "adapter_config.json")
+                              ? ", but an adapter: load its base model, then call tk_load_lora"
+                              : "")) {
+        config.input.name = path;
+        loaded.model = tk__load_pretrained(tk, repository, &config, options);
+    }
+    tk__free_pretrained_config(tk, &config);
+    tk__free(tk, path);
+    if (loaded.model && tk__enter(tk, "tk_from_pretrained"))
+        loaded.tokenizer = tk__load_companions(tk, repository, loaded.model);
+    return loaded;
+}
+
+TK__PRIVATE tk_module *tk__new_of_family(tk_context *tk, const char *model_type,
+                                         const tk_pretrained_desc *options) {
+    tk__text json = tk__format("{\"model_type\": \"%s\"}", model_type);
+    tk__pretrained_config config = TK__ZERO;
+    tk__input input = {model_type, (const uint8_t *)json.text, strlen(json.text), TK__ZERO};
+    config.input = input;
+    tk_module *model = tk__load_pretrained(tk, NULL, &config, options);
+    tk__free_pretrained_config(tk, &config);
+    return model;
+}
+
+TK_API tk_pretrained tk_from_pretrained(tk_context *tk, const char *name_or_path,
+                                        const tk_pretrained_desc *desc) {
+    TK__OPTIONS(tk_pretrained_desc, options, desc);
+    tk_pretrained loaded = TK__ZERO;
+    if (!tk__enter(tk, __func__) ||
+        !tk__check_given(tk, name_or_path && name_or_path[0], "the name") ||
+        !tk__check_range(tk, "head", options.head, 0, TK_HEAD_CTC) ||
+        !tk__check_range(tk, "labels", options.labels, 0, TK__MOST_LABELS))
+        return loaded;
+    if (options.from_scratch && tk__find_family(name_or_path) && !tk__is_folder(name_or_path)) {
+        loaded.model = tk__new_of_family(tk, name_or_path, &options);
+    } else {
+        tk__repository repository = TK__ZERO;
+        if (tk__open_repository(tk, name_or_path, options.revision, &repository))
+            loaded = tk__load_repository(tk, &repository, &options);
+        tk__close_repository(tk, &repository);
+    }
+    tk_set_training(loaded.model, false);
+    loaded.tokenizer = (tk_tokenizer *)tk__finish_object(tk, loaded.tokenizer);
+    loaded.model = tk__finish_module(tk, loaded.model);
+    tk__trim(tk); // what was read on the way would otherwise wait in the pool for good
+    return loaded;
+}
+
+// ===== config/pretrained/preprocessors.h =========================================================
+// The config of a pretrained model's preprocessor, as the options of our own readers.
+// Opens a model's preprocessor config, and returns its object or NULL. A processor that also has a
+// tokenizer keeps it under one of `keys` in a file of its own.
+
+TK__PRIVATE const tk__setting *tk__open_preprocessor(tk__config_reader *reader,
+                                                     const tk_module *model, const char *keys) {
+    static const char *const files[] = {"processor_config.json", "preprocessor_config.json"};
+    tk_context *tk = reader->tk;
+    for (int i = 0; i < TK__COUNT_OF(files); i++) {
+        tk__input file = TK__ZERO;
+        if (!tk__find_kept_file(model, files[i], &file))
+            continue;
+        tk_source source = {NULL, file.data, file.size};
+        tk_release(reader->config);
+        reader->config = tk_read_config(tk, source);
+        if (!tk__enter(tk, reader->call)) {
+            tk__extend_error(tk, " (in the model's %s)", files[i]);
+            return NULL;
+        }
+        reader->config->path = files[i];
+        const tk__setting *root = reader->config->root;
+        const tk__setting *found = i == 0 ? tk__find_setting(root, keys) : root;
+        if (found && found->kind != TK__JSON_OBJECT)
+            tk__expected_setting(reader, found, "an object");
+        if (found)
+            return tk_failed(tk) ? NULL : found;
+    }
+    tk__raise(tk, TK_ERR_STATE, "%s came without a preprocessor_config.json", model->type);
+    return NULL;
+}
+
+TK__PRIVATE const tk__setting *tk__given_setting(const tk__setting *parent, const char *names) {
+    const tk__setting *setting = tk__find_setting(parent, names);
+    return setting && setting->kind != TK__JSON_NULL ? setting : NULL;
+}
+
+// Keys that are not among `fields` are passed over.
+TK__PRIVATE bool tk__read_preprocessor(tk__config_reader *reader, const tk__setting *root,
+                                       const tk_field *fields, void *values) {
+    for (const tk_field *field = fields; field->name; field++) {
+        const tk__setting *setting = tk__given_setting(root, field->name);
+        if (setting && setting->kind == TK__JSON_ARRAY && setting->count == 0)
+            return tk__refuse_setting(reader, setting, "is an empty list");
+        if (setting && !tk__read_field(reader, setting, field, values))
+            return false;
+    }
+    return true;
+}
+
+// Which of the classes in `kinds` the config names, without endings such as "Fast". It gives
+// `otherwise` if it names none, and -1 after a failure.
+TK__PRIVATE int tk__preprocessor_kind(tk__config_reader *reader, const tk__setting *root,
+                                      const char *kinds, int otherwise) {
+    const tk__setting *type = tk__given_setting(root, "image_processor_type");
+    type = type ? type : tk__given_setting(root, "feature_extractor_type");
+    if (!type)
+        return root ? otherwise : -1;
+    const char *name = tk__text_or(type->text, "");
+    const char *end = strstr(name, "ImageProcessor");
+    end = end ? end : strstr(name, "FeatureExtractor");
+    int kind = end ? tk__name_index(kinds, tk__format("%.*s", (int)(end - name), name).text) : -1;
+    if (kind < 0)
+        (void)tk__refuse_setting(reader, type, "is \"%.80s\", but must be that of %s", name, kinds);
+    return kind;
+}
+
+typedef struct tk__wanted_size {
+    int sides[2]; // height and width, or one number
+    int height;
+    int width;
+    int shortest_edge;
+} tk__wanted_size;
+
+static const tk_field tk__wanted_size_fields[] = {
+    TK_RANGE_FIELD(tk__wanted_size, height, INT, 1, TK_MAX_IMAGE_SIDE, NULL),
+    TK_RANGE_FIELD(tk__wanted_size, width, INT, 1, TK_MAX_IMAGE_SIDE, NULL),
+    TK_RANGE_FIELD(tk__wanted_size, shortest_edge, INT, 1, TK_MAX_IMAGE_SIDE, NULL),
+    TK_END_FIELDS,
+};
+
+// A size is an object, a pair, or one number: a square for ViT, and ConvNext's shorter side.
+TK__PRIVATE bool tk__read_wanted_size(tk__config_reader *reader, const tk__setting *setting,
+                                      bool is_convnext, tk__wanted_size *size) {
+    static const tk_field sides =
+        TK_RANGE_FIELD(tk__wanted_size, sides, INT, 1, TK_MAX_IMAGE_SIDE, NULL);
+    if (!setting)
+        size->sides[0] = is_convnext ? 384 : 224;
+    else if (setting->kind == TK__JSON_OBJECT
+                 ? !tk__read_form(reader, setting, tk__wanted_size_fields, size)
+                 : !tk__read_field(reader, setting, &sides, size))
+        return false;
+    if (is_convnext && size->sides[0] && !size->sides[1]) {
+        size->shortest_edge = size->sides[0];
+    } else if (size->sides[0]) {
+        size->height = size->sides[0];
+        size->width = tk__int_or(size->sides[1], size->height);
+    }
+    return !setting || size->shortest_edge || (!is_convnext && size->height && size->width) ||
+           tk__refuse_setting(reader, setting, "needs a shortest_edge%s",
+                              is_convnext ? "" : ", or a height and a width");
+}
+
+typedef struct tk__image_processor {
+    bool do_resize;
+    bool do_rescale;
+    bool do_normalize;
+    bool do_center_crop;
+    bool do_pad;
+    int resample; // Pillow's number of a filter: 2 is bilinear, and 3 bicubic
+    double rescale_factor;
+    double crop_pct;
+    double image_mean[4];
+    double image_std[4];
+} tk__image_processor;
+
+static const tk_field tk__image_processor_fields[] = {
+    TK_FIELD(tk__image_processor, do_resize, BOOL, NULL),
+    TK_FIELD(tk__image_processor, do_rescale, BOOL, NULL),
+    TK_FIELD(tk__image_processor, do_normalize, BOOL, NULL),
+    TK_FIELD(tk__image_processor, do_center_crop, BOOL, NULL),
+    TK_FIELD(tk__image_processor, do_pad, BOOL, NULL),
+    TK_RANGE_FIELD(tk__image_processor, resample, INT, 2, 3, NULL),
+    TK_RANGE_FIELD(tk__image_processor, rescale_factor, DOUBLE, 1e-9, 1e9, NULL),
+    TK_RANGE_FIELD(tk__image_processor, crop_pct, DOUBLE, 0.01, 100, NULL),
+    TK_RANGE_FIELD(tk__image_processor, image_mean, DOUBLE, -1e9, 1e9, NULL),
+    TK_RANGE_FIELD(tk__image_processor, image_std, DOUBLE, 1e-9, 1e9, NULL),
+    TK_END_FIELDS,
+};
+
+TK__PRIVATE void tk__set_resizing(tk_image_transform *transform, const tk__wanted_size *size,
+                                  double crop_share, bool is_convnext, bool training) {
+    int edge = size->shortest_edge;
+    transform->size = tk__int_or(edge, size->height);
+    transform->width = edge ? 0 : size->width;
+    if (training) {
+        transform->crop = TK_CROP_RANDOM_RESIZED;
+    } else if (is_convnext && edge < 384) { // larger ones are stretched to a square
+        transform->shorter_side = (int)(edge / crop_share);
+        transform->crop = TK_CROP_CENTER;
+    } else if (!is_convnext && edge) {
+        transform->shorter_side = edge;
+        transform->size = 0;
+    }
+}
+
+// Theirs starts from values up to 255, and ours from values up to 1.
+TK__PRIVATE void tk__set_normalizing(tk_image_transform *transform,
+                                     const tk__image_processor *processor,
+                                     const tk__setting *root) {
+    const tk__setting *given = tk__given_setting(root, "image_mean");
+    int means = given && given->count > 1 ? given->count : 1;
+    given = tk__given_setting(root, "image_std");
+    int deviations = given && given->count > 1 ? given->count : 1;
+    double scale = 255 * (processor->do_rescale ? processor->rescale_factor : 1);
+    transform->deviation[0] = (float)(1 / scale);
+    for (int c = 0; processor->do_normalize && c < tk__max(means, deviations); c++) {
+        transform->mean[c] = (float)(processor->image_mean[means > 1 ? c : 0] / scale);
+        transform->deviation[c] = (float)(processor->image_std[deviations > 1 ? c : 0] / scale);
+    }
+}
+
+TK__PRIVATE void tk__read_image_processor(tk__config_reader *reader, const tk_module *model,
+                                          bool training, tk_image_transform *transform) {
+    const tk__setting *root = tk__open_preprocessor(reader, model, "image_processor");
+    int kind =
+        tk__preprocessor_kind(reader, root, "ViT|ConvNext", strncmp(model->type, "ResNet", 6) == 0);
+    bool is_convnext = kind == 1;
+    tk__image_processor processor = {true,      true,  true,  false, false, is_convnext ? 3 : 2,
+                                     1.0 / 255, 0.875, {0.5}, {0.5}};
+    tk__wanted_size size = TK__ZERO;
+    if (kind < 0 || !tk__read_preprocessor(reader, root, tk__image_processor_fields, &processor) ||
+        !tk__read_wanted_size(reader, tk__given_setting(root, "size"), is_convnext, &size))
+        return;
+    const char *lacking = processor.do_pad ? "do_pad" : "do_center_crop";
+    if (processor.do_pad || processor.do_center_crop)
+        (void)tk__refuse_setting(reader, tk__find_setting(root, lacking), "is not implemented");
+    transform->filter = processor.resample == 3 ? TK_FILTER_BICUBIC : TK_FILTER_BILINEAR;
+    transform->flip = training;
+    if (processor.do_resize)
+        tk__set_resizing(transform, &size, processor.crop_pct, is_convnext, training);
+    tk__set_normalizing(transform, &processor, root);
+}
+
+TK_API tk_image_transform tk_pretrained_image_transform(tk_module *model, bool training) {
+    tk_image_transform transform = TK__ZERO;
+    tk_image_transform none = TK__ZERO;
+    tk__config_reader reader = TK__ZERO;
+    reader.tk = tk__enter_object(model, __func__);
+    reader.call = __func__;
+    if (!reader.tk)
+        return none;
+    tk__read_image_processor(&reader, model, training, &transform);
+    tk_release(reader.config);
+    return tk_failed(reader.tk) ? none : transform;
+}
+
+static const tk_field tk__audio_input_fields[] = {
+    TK__FIELD("sampling_rate", tk_audio_input, sample_rate, TK_FIELD_INT, NULL, NULL, NULL,
+              TK__LOWEST_SAMPLE_RATE, TK__HIGHEST_SAMPLE_RATE),
+    TK_NAMED_FIELD("do_normalize", tk_audio_input, normalize, BOOL, NULL),
+    TK_NAMED_FIELD("return_attention_mask", tk_audio_input, wants_attention_mask, BOOL, NULL),
+    TK_END_FIELDS,
+};
+
+TK_API tk_audio_input tk_pretrained_audio_input(tk_module *model) {
+    tk_audio_input input = {16000, true, false};
+    tk_audio_input none = TK__ZERO;
+    tk__config_reader reader = TK__ZERO;
+    reader.tk = tk__enter_object(model, __func__);
+    reader.call = __func__;
+    if (!reader.tk)
+        return none;
+    const tk__setting *root =
+        tk__open_preprocessor(&reader, model, "feature_extractor|audio_processor");
+    if (tk__preprocessor_kind(&reader, root, "Wav2Vec2", 0) == 0)
+        tk__read_preprocessor(&reader, root, tk__audio_input_fields, &input);
+    tk_release(reader.config);
+    return tk_failed(reader.tk) ? none : input;
+}
+
+// ===== data/tokenizers/bpe_corpus.h ==============================================================
+// The state of BPE training, and its first step: counting the distinct words of a text.
+
+#define TK__BPE_MIB 40 // of distinct words, so that a word set can number all pairs
+
+// Numbers its keys as they first come.
+typedef struct tk__numbering {
+    tk__word_set set;
+    tk__word_store store;
+    const char **keys; // by number, each with a zero after it
+} tk__numbering;
+
+// -1 on failure.
+TK__PRIVATE int32_t tk__number_key(tk_context *tk, tk__numbering *numbering, const void *key,
+                                   size_t size) {
+    tk__cell cell = {(const char *)key, size};
+    tk__word_slot *slot = tk_failed(tk) ? NULL : tk__find_word(tk, &numbering->set, cell);
+    if (!slot || slot->word)
+        return slot ? (int32_t)tk__word_tag(slot->word).number : -1;
+    int number = numbering->set.count;
+    void *keys = tk__grow(tk, (void *)numbering->keys, number, sizeof(char *));
+    if (!keys)
+        return -1;
+    numbering->keys = (const char **)keys;
+    slot->word = tk__store_word(tk, &numbering->store, cell, number, (tk__cell_kind)0);
+    numbering->keys[number] = slot->word;
+    return slot->word ? numbering->set.count++ : -1;
+}
+
+TK__PRIVATE void tk__free_numbering(tk_context *tk, tk__numbering *numbering) {
+    tk__discard(tk, numbering->set.slots);
+    tk__free_word_store(tk, &numbering->store);
+    tk__discard(tk, (const void *)numbering->keys);
+}
+
+// A token within one of the distinct words.
+typedef struct tk__bpe_symbol {
+    int32_t token; // -1 once it is merged into the one before
+    int32_t word;
+    int32_t previous; // -1 at the word's ends
+    int32_t next;
+} tk__bpe_symbol;
+
+// A pair's places form a list, from left to right. Merges leave some of them out of date.
+typedef struct tk__bpe_place {
+    int32_t symbol;
+    int32_t next;
+} tk__bpe_place;
+
+typedef struct tk__bpe_pair {
+    int64_t count;
+    int64_t queued_count; // what the heap is ordered by; counts only fall after that
+    int32_t tokens[2];
+    int32_t first_place;
+    int32_t last_place;
+} tk__bpe_pair;
+
+// Each tk__bytes is an array of the type beside it.
+typedef struct tk__bpe_trainer {
+    tk_context *tk;
+    tk__numbering tokens;
+    tk__numbering words;
+    tk__numbering pair_numbers;
+    int32_t byte_tokens[324]; // by the character that stands for the byte
+    tk__pieces characters;
+    tk__pieces split;
+    tk__bytes word_counts; // int64_t
+    tk__bytes symbols;     // tk__bpe_symbol
+    tk__bytes places;      // tk__bpe_place
+    tk__bytes pairs;       // tk__bpe_pair
+    tk__bytes heap;        // int32_t, the numbers of pairs
+    tk__bytes spelling;    // char
+    tk__bytes merges;      // char, as in merges.txt
+} tk__bpe_trainer;
+
+#define TK__ITEMS(type, bytes) ((type *)(void *)(bytes).data)
+
+// The special tokens come first, and then the bytes in the order of their characters.
+TK__PRIVATE void tk__add_byte_alphabet(tk__bpe_trainer *trainer) {
+    for (int code = 0; code < 324; code++) {
+        char text[4];
+        size_t size = (size_t)(tk__put_utf8(text, code) - text);
+        if (code > 255 || tk__byte_to_character(code) == code)
+            trainer->byte_tokens[code] = tk__number_key(trainer->tk, &trainer->tokens, text, size);
+    }
+}
+
+TK__PRIVATE void tk__count_bpe_word(tk__bpe_trainer *trainer, const tk__piece *word, int64_t size) {
+    tk_context *tk = trainer->tk;
+    if (!tk__bytes_reserve(tk, &trainer->spelling, 2 * (size_t)size))
+        return;
+    char *text = (char *)trainer->spelling.data;
+    char *end = text;
+    for (int64_t i = 0; i < size; i++)
+        end = tk__put_utf8(end, word[i].value);
+    int32_t known = trainer->words.set.count;
+    int32_t number = tk__number_key(tk, &trainer->words, text, (size_t)(end - text));
+    if (number < known) {
+        if (number >= 0)
+            TK__ITEMS(int64_t, trainer->word_counts)[number]++;
+        return;
+    }
+    int64_t once = 1;
+    int32_t first = (int32_t)(trainer->symbols.size / sizeof(tk__bpe_symbol));
+    if (!tk__check(tk, first + size <= (int64_t)TK__BPE_MIB << 20, TK_ERR_ARGUMENT,
+                   "the text has more than %d MiB of distinct words", TK__BPE_MIB))
+        return;
+    tk__bytes_add(tk, &trainer->word_counts, &once, sizeof once);
+    for (int32_t i = 0; i < size; i++) {
+        tk__bpe_symbol symbol = {trainer->byte_tokens[word[i].value], number,
+                                 i > 0 ? first + i - 1 : -1, i + 1 < size ? first + i + 1 : -1};
+        tk__bytes_add(tk, &trainer->symbols, &symbol, sizeof symbol);
+    }
+}
+
+TK__PRIVATE void tk__count_bpe_text(tk__bpe_trainer *trainer, const char *text, size_t size) {
+    tk__text_step step = TK__ZERO;
+    tk__pieces *characters = &trainer->characters;
+    tk__pieces *split = &trainer->split;
+    step.options[1] = true; // by GPT-2's pattern
+    characters->count = 0;
+    split->count = 0;
+    for (size_t at = 0; at < size && !tk_failed(trainer->tk);)
+        tk__add_piece(trainer->tk, characters, tk__take_character(text, size, &at), 0, 0);
+    if (characters->count > 0)
+        tk__split_into_bytes(trainer->tk, &step, characters->items, characters->count, split);
+    for (int64_t at = 0, end = 1; at < split->count && !tk_failed(trainer->tk); at = end++) {
+        while (end < split->count && !split->items[end].word)
+            end++;
+        tk__count_bpe_word(trainer, split->items + at, end - at);
+    }
+}
+
+// Line by line. One of more than a MiB is cut, before a space if it has one.
+TK__PRIVATE void tk__count_bpe_file(tk__bpe_trainer *trainer, const char *path) {
+    tk__text_stream stream = TK__ZERO;
+    tk_source source = TK__ZERO;
+    source.path = path;
+    tk__open_text(trainer->tk, path, source, TK_ENCODING_AUTO, &stream);
+    while (!tk_failed(trainer->tk) && !(stream.is_at_end && stream.at == stream.text.size)) {
+        const char *text = tk__stream_text(&stream);
+        const char *end = strchr(text, '\n');
+        size_t size = end ? (size_t)(end + 1 - text) : stream.text.size - stream.at;
+        if (!end && stream.problem) {
+            (void)tk__bad_input(trainer->tk, &stream.input, "is not text at line %lld: %s",
+                                (long long)stream.line, "it has a zero byte, or mixes encodings");
+        } else if (!end && !stream.is_at_end && size < 1 << 20) {
+            tk__extend_text(&stream);
+        } else {
+            const char *space = end || stream.is_at_end ? NULL : strrchr(text + 1, ' ');
+            size = space ? (size_t)(space - text) : size;
+            tk__count_bpe_text(trainer, text, size);
+            stream.at += size;
+            stream.line += end != NULL;
+        }
+    }
+    tk__close_text(&stream);
+}
+
+TK__PRIVATE void tk__free_bpe_trainer(tk__bpe_trainer *trainer) {
+    tk__bytes *arrays[] = {&trainer->word_counts, &trainer->symbols, &trainer->places,
+                           &trainer->pairs,       &trainer->heap,    &trainer->spelling,
+                           &trainer->merges};
+    for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++)
+        tk__bytes_free(trainer->tk, arrays[i]);
+    tk__free_numbering(trainer->tk, &trainer->tokens);
+    tk__free_numbering(trainer->tk, &trainer->words);
+    tk__free_numbering(trainer->tk, &trainer->pair_numbers);
+    tk__free(trainer->tk, trainer->characters.items);
+    tk__free(trainer->tk, trainer->split.items);
+}
+
+// ===== data/tokenizers/train_bpe.h ===============================================================
+// Learning the merges of a byte-level BPE. The commonest pair of tokens becomes a token, again and
+// again. A merge visits only the places where its pair stands, and recounts only their neighbours.
+// Counts the pair that starts at the symbol `at`, if any, or with a `sign` of -1 takes it back.
+
+TK__PRIVATE void tk__count_bpe_pair(tk__bpe_trainer *trainer, int32_t at, int sign) {
+    tk_context *tk = trainer->tk;
+    const tk__bpe_symbol *symbols = TK__ITEMS(tk__bpe_symbol, trainer->symbols);
+    if (tk_failed(tk) || at < 0 || symbols[at].next < 0)
+        return;
+    int32_t place_number = (int32_t)(trainer->places.size / sizeof(tk__bpe_place));
+    tk__bpe_place place = {at, -1};
+    tk__bpe_pair fresh = {
+        0, 0, {symbols[at].token, symbols[symbols[at].next].token}, place_number, -1};
+    int32_t known = trainer->pair_numbers.set.count;
+    int32_t number = tk__number_key(tk, &trainer->pair_numbers, fresh.tokens, sizeof fresh.tokens);
+    if (number == known)
+        tk__bytes_add(tk, &trainer->pairs, &fresh, sizeof fresh);
+    if (sign > 0)
+        tk__bytes_add(tk, &trainer->places, &place, sizeof place);
+    if (tk_failed(tk))
+        return;
+    tk__bpe_pair *pair = TK__ITEMS(tk__bpe_pair, trainer->pairs) + number;
+    pair->count += sign * TK__ITEMS(int64_t, trainer->word_counts)[symbols[at].word];
+    if (sign > 0 && pair->last_place >= 0)
+        TK__ITEMS(tk__bpe_place, trainer->places)[pair->last_place].next = place_number;
+    if (sign > 0)
+        pair->last_place = place_number;
+}
+
+// Of two pairs that are equally common, the one with the lower ids goes first.
+TK__PRIVATE bool tk__pair_goes_first(const tk__bpe_pair *a, const tk__bpe_pair *b) {
+    if (a->queued_count != b->queued_count)
+        return a->queued_count > b->queued_count;
+    return a->tokens[0] != b->tokens[0] ? a->tokens[0] < b->tokens[0] : a->tokens[1] < b->tokens[1];
+}
+
+TK__PRIVATE void tk__queue_pair(tk__bpe_trainer *trainer, int32_t number) {
+    tk__bpe_pair *pairs = TK__ITEMS(tk__bpe_pair, trainer->pairs);
+    size_t at = trainer->heap.size / sizeof number;
+    if (tk_failed(trainer->tk) || pairs[number].count <= 0 ||
+        !tk__bytes_reserve(trainer->tk, &trainer->heap, sizeof number))
+        return;
+    int32_t *heap = TK__ITEMS(int32_t, trainer->heap);
+    trainer->heap.size += sizeof number;
+    pairs[number].queued_count = pairs[number].count;
+    for (; at > 0 && tk__pair_goes_first(pairs + number, pairs + heap[(at - 1) / 2]);
+         at = (at - 1) / 2)
+        heap[at] = heap[(at - 1) / 2];
+    heap[at] = number;
+}
+
+TK__PRIVATE int32_t tk__take_first_pair(tk__bpe_trainer *trainer) {
+    const tk__bpe_pair *pairs = TK__ITEMS(tk__bpe_pair, trainer->pairs);
+    int32_t *heap = TK__ITEMS(int32_t, trainer->heap);
+    int32_t first = heap[0];
+    trainer->heap.size -= sizeof first;
+    size_t count = trainer->heap.size / sizeof first;
+    size_t at = 0;
+    for (size_t child = 1; child < count; at = child, child = 2 * at + 1) {
+        child +=
+            child + 1 < count && tk__pair_goes_first(pairs + heap[child + 1], pairs + heap[child]);
+        if (!tk__pair_goes_first(pairs + heap[child], pairs + heap[count]))
+            break;
+        heap[at] = heap[child];
+    }
+    heap[at] = heap[count];
+    return first;
+}
+
+// Notes the merge, and returns the id of the token that it makes.
+TK__PRIVATE int32_t tk__add_merged_token(tk__bpe_trainer *trainer, const int32_t tokens[2]) {
+    trainer->spelling.size = 0;
+    for (int i = 0; i < 2; i++) {
+        tk__bytes_add_text(trainer->tk, &trainer->spelling, trainer->tokens.keys[tokens[i]]);
+        tk__bytes_add_text(trainer->tk, &trainer->merges, trainer->tokens.keys[tokens[i]]);
+        tk__bytes_add_text(trainer->tk, &trainer->merges, i == 0 ? " " : "\n");
+    }
+    return tk__number_key(trainer->tk, &trainer->tokens, trainer->spelling.data,
+                          trainer->spelling.size);
+}
+
+TK__PRIVATE void tk__merge_everywhere(tk__bpe_trainer *trainer, tk__bpe_pair pair) {
+    tk__bpe_symbol *symbols = TK__ITEMS(tk__bpe_symbol, trainer->symbols);
+    int32_t token = tk__add_merged_token(trainer, pair.tokens);
+    for (int32_t next = pair.first_place; next >= 0 && !tk_failed(trainer->tk);) {
+        tk__bpe_place place = TK__ITEMS(tk__bpe_place, trainer->places)[next];
+        tk__bpe_symbol *left = symbols + place.symbol;
+        next = place.next;
+        if (left->token != pair.tokens[0] || left->next < 0 ||
+            symbols[left->next].token != pair.tokens[1])
+            continue;
+        tk__count_bpe_pair(trainer, left->previous, -1);
+        tk__count_bpe_pair(trainer, left->next, -1);
+        symbols[left->next].token = -1;
+        left->token = token;
+        left->next = symbols[left->next].next;
+        if (left->next >= 0)
+            symbols[left->next].previous = place.symbol;
+        tk__count_bpe_pair(trainer, left->previous, 1);
+        tk__count_bpe_pair(trainer, place.symbol, 1);
+    }
+}
+
+TK__PRIVATE void tk__learn_merges(tk__bpe_trainer *trainer, int vocabulary, int min_frequency) {
+    for (size_t at = 0; at < trainer->symbols.size / sizeof(tk__bpe_symbol); at++)
+        tk__count_bpe_pair(trainer, (int32_t)at, 1);
+    for (int32_t queued = 0; trainer->tokens.set.count < vocabulary;) {
+        while (queued < trainer->pair_numbers.set.count)
+            tk__queue_pair(trainer, queued++);
+        if (tk_failed(trainer->tk) || trainer->heap.size == 0)
+            return;
+        int32_t number = tk__take_first_pair(trainer);
+        tk__bpe_pair pair = TK__ITEMS(tk__bpe_pair, trainer->pairs)[number];
+        if (pair.count != pair.queued_count)
+            tk__queue_pair(trainer, number);
+        else if (pair.count < min_frequency)
+            return;
+        else
+            tk__merge_everywhere(trainer, pair);
+    }
+}
+
+// ===== config/pretrained/new_tokenizers.h ========================================================
+// Tokenizers made from a user's text. Each is written as its usual files, in memory, and loaded.
+// Loads and frees files of which only the `owned` bytes are filled in.
+
+TK__PRIVATE tk_tokenizer *tk__load_written_files(tk_context *tk, tk__tokenizer_files *files) {
+    tk__input *inputs[] = {&files->vocabulary.input, &files->merges.input, &files->config.input};
+    for (int i = 0; i < 3; i++) {
+        inputs[i]->name = "(the new vocabulary)";
+        inputs[i]->data = inputs[i]->owned.data;
+        inputs[i]->size = inputs[i]->owned.size;
+    }
+    tk__parse_tokenizer_file(tk, &files->config);
+    tk_tokenizer *tokenizer = tk__tokenizer_of_files(tk, files);
+    tk__free_tokenizer_files(tk, files);
+    return tokenizer;
+}
+
+TK__PRIVATE void tk__start_bpe_tokens(tk__bpe_trainer *trainer, const char *const *special,
+                                      tk__bytes *config) {
+    tk_context *tk = trainer->tk;
+    for (int i = 0; special[i]; i++) {
+        if (tk__check(tk, special[i][0] && tk__is_utf8(special[i]), TK_ERR_ARGUMENT,
+                      "special token %d is empty, or not UTF-8", i) &&
+            tk__number_key(tk, &trainer->tokens, special[i], strlen(special[i])) != i)
+            (void)tk__fail(tk, TK_ERR_ARGUMENT, "the special token \"%s\" comes twice", special[i]);
+    }
+    tk__add_json(tk, config,
+                 "{'eos_token': %s, 'bos_token': %s, 'unk_token': null, 'extra_special_tokens': [",
+                 special[0], special[0]);
+    for (; *special; special++)
+        tk__add_json(tk, config, "%t%s", tk__json_comma(config), *special);
+    tk__add_json(tk, config, "]}");
+    tk__add_byte_alphabet(trainer);
+}
+
+TK_API tk_tokenizer *tk_train_bpe(tk_context *tk, const tk_train_bpe_desc *desc) {
+    static const char *const usual[] = {"<|endoftext|>", NULL};
+    if (!tk__enter(tk, __func__) ||
+        !tk__check_given(tk, desc && (desc->texts || desc->files), "a list of texts or files") ||
+        !tk__check_range(tk, "min_frequency", desc->min_frequency, 0, INT32_MAX))
+        return NULL;
+    tk__tokenizer_files files = TK__ZERO;
+    tk__bpe_trainer trainer = TK__ZERO;
+    files.kind = TK__GPT2_TOKENIZER;
+    trainer.tk = tk;
+    int size = desc->vocabulary ? desc->vocabulary : 8192;
+    tk__start_bpe_tokens(&trainer, desc->special_tokens ? desc->special_tokens : usual,
+                         &files.config.input.owned);
+    tk__check_range(tk, "vocabulary", size, trainer.tokens.set.count, TK__MAX_TOKEN_ID + 1);
+    for (const char *const *text = desc->texts; text && *text; text++)
+        tk__count_bpe_text(&trainer, *text, strlen(*text));
+    for (const char *const *path = desc->files; path && *path && !tk_failed(tk); path++)
+        tk__count_bpe_file(&trainer, *path);
+    if (tk__check(tk, trainer.words.set.count > 0, TK_ERR_ARGUMENT,
+                  "there is no text to learn from"))
+        tk__learn_merges(&trainer, size, desc->min_frequency);
+    tk__bytes *json = &files.vocabulary.input.owned;
+    for (int id = 0; id < trainer.tokens.set.count; id++)
+        tk__add_json(tk, json, "%t%s: %d", id == 0 ? "{" : ", ", trainer.tokens.keys[id], id);
+    tk__add_json(tk, json, "}");
+    tk__bytes_add(tk, &files.merges.input.owned, "#version: 0.2\n", 14);
+    if (trainer.merges.data)
+        tk__bytes_add(tk, &files.merges.input.owned, trainer.merges.data, trainer.merges.size);
+    tk__free_bpe_trainer(&trainer);
+    return tk__load_written_files(tk, &files);
+}
+
+TK_API tk_tokenizer *tk_ctc_tokenizer(tk_context *tk, const char *const *transcripts) {
+    enum {
+        END = 0x110000
+    };
+    if (!tk__enter(tk, __func__) ||
+        !tk__check_given(tk, transcripts && *transcripts, "a transcript"))
+        return NULL;
+    uint8_t *seen = TK__NEW(tk, uint8_t, END / 8);
+    for (size_t i = 0; seen && transcripts[i]; i++) {
+        (void)tk__check(tk, tk__is_utf8(transcripts[i]), TK_ERR_ARGUMENT,
+                        "transcript %zu is not UTF-8", i);
+        for (size_t at = 0, size = strlen(transcripts[i]); at < size;) {
+            int32_t code = tk__take_character(transcripts[i], size, &at);
+            seen[code / 8] |= (uint8_t)(1 << code % 8);
+        }
+    }
+    tk__tokenizer_files files = TK__ZERO;
+    tk__bytes *json = &files.vocabulary.input.owned;
+    files.kind = TK__CTC_TOKENIZER;
+    int count = 0;
+    for (int32_t code = 0; seen && code < END; code++) {
+        if (code != ' ' && (code == '|' || !(seen[code / 8] >> code % 8 & 1)))
+            continue;
+        char token[8] = TK__ZERO;
+        tk__put_utf8(token, code == ' ' ? '|' : code);
+        tk__add_json(tk, json, "%t%s: %d", count == 0 ? "{" : ", ", token, count);
+        count++;
+    }
+    tk__free(tk, seen);
+    tk__add_json(tk, json, ", '[UNK]': %d, '[PAD]': %d}", count, count + 1);
+    tk__add_json(
+        tk, &files.config.input.owned,
+        "{'unk_token': '[UNK]', 'pad_token': '[PAD]', 'bos_token': null, 'eos_token': null}");
+    return tk__load_written_files(tk, &files);
+}
+
+// ===== config/pretrained/save_tokenizer.h ========================================================
+// Writing a tokenizer's files.
+
+TK__PRIVATE void tk__write_tokenizer_file(tk_context *tk, const char *folder, const char *name,
+                                          const tk__bytes *bytes) {
+    char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, folder, "/", name);
+    if (path)
+        tk__write_file(tk, path, bytes);
+    tk__free(tk, path);
+}
+
+// Wav2Vec2CTCTokenizer reads this, and not tokenizer.json.
+TK__PRIVATE void tk__save_characters(tk_context *tk, const tk_tokenizer *tokenizer,
+                                     const char *folder) {
+    tk__bytes json = TK__ZERO;
+    tk__add_json(tk, &json, "{");
+    for (int32_t id = 0; id < tokenizer->info.vocabulary; id++) {
+        const char *token = tk_token_text(tokenizer, id);
+        if (token)
+            tk__add_json(tk, &json, "%t%s: %d", tk__json_comma(&json), token, id);
+    }
+    tk__add_json(tk, &json, "}\n");
+    tk__write_tokenizer_file(tk, folder, "vocab.json", &json);
+    tk__bytes_free(tk, &json);
+}
+
+// Whether the second text of a pair has its own type, as with BERT.
+TK__PRIVATE bool tk__marks_second_text(const tk__json *processor) {
+    for (const tk__json *value = processor; value < processor + processor->span; value++) {
+        if (value->key && strcmp(value->key, "type_id") == 0 && value->number > 0)
+            return true;
+    }
+    return strcmp(tk__string_or(processor, "type", ""), "BertProcessing") == 0;
+}
+
+// The class takes tokenizer.json as it is. The empty list of added tokens keeps readers from older
+// files that the folder may hold.
+TK__PRIVATE void tk__save_tokenizer_config(tk_context *tk, const tk_tokenizer *tokenizer,
+                                           const tk__tokenizer_files *files, const char *folder) {
+    const tk__json *decoder = tk__given_part(files, "decoder");
+    bool is_ctc = strcmp(tk__string_or(decoder, "type", ""), "CTC") == 0;
+    tk_tokenizer_info info = tokenizer->info;
+    tk__bytes json = TK__ZERO;
+    tk__add_json(tk, &json, "{\n  'tokenizer_class': %s,\n  'added_tokens_decoder': {}",
+                 is_ctc ? "Wav2Vec2CTCTokenizer" : "PreTrainedTokenizerFast");
+    for (int role = 0; role < TK__ROLES; role++)
+        tk__add_json(tk, &json, ",\n  %s: %s", tk__role_keys[role],
+                     tk_token_text(tokenizer, *tk__role_id(&info, role)));
+    if (info.max_length > 0)
+        tk__add_json(tk, &json, ",\n  'model_max_length': %d", info.max_length);
+    if (info.sep >= 0 && tk__marks_second_text(tk__given_part(files, "post_processor")))
+        tk__add_json(tk, &json,
+                     ",\n  'model_input_names': ['input_ids', 'token_type_ids', 'attention_mask']");
+    if (is_ctc) {
+        tk__add_json(tk, &json, ",\n  'word_delimiter_token': %s,\n  'do_lower_case': %b",
+                     tk__string_or(decoder, "word_delimiter_token", "|"),
+                     tk__flag_or(decoder, "lowercase", false));
+        tk__save_characters(tk, tokenizer, folder);
+    }
+    tk__add_json(tk, &json, "\n}\n");
+    tk__write_tokenizer_file(tk, folder, "tokenizer_config.json", &json);
+    tk__bytes_free(tk, &json);
+}
+
+TK_API void tk_save_tokenizer(tk_context *tk, const tk_tokenizer *tokenizer, const char *folder) {
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, tokenizer != NULL, "the tokenizer") ||
+        !tk__check_given(tk, folder && folder[0], "the folder") ||
+        !tk__check(tk, tokenizer->pipeline, TK_ERR_ARGUMENT,
+                   "the byte tokenizer and your own have no files"))
+        return;
+    const tk__bytes *json = &tokenizer->pipeline->json;
+    tk__tokenizer_files files = TK__ZERO;
+    files.whole.input.name = "tokenizer.json";
+    files.whole.input.data = json->data;
+    files.whole.input.size = json->size;
+    if (tk__parse_tokenizer_file(tk, &files.whole))
+        tk__save_tokenizer_config(tk, tokenizer, &files, folder);
+    tk__write_tokenizer_file(tk, folder, "tokenizer.json", json);
+    tk__free_tokenizer_files(tk, &files);
 }
 
 #endif // TRAINKIT_IMPLEMENTATION

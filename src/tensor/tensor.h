@@ -27,10 +27,10 @@ typedef struct tk__tensor {
     bool is_spent;         // the node that made it has had its backward pass
     bool has_classes_last; // logits [B, T, classes], which their shape does not always tell
     bool is_new;     // a weight that the model's checkpoint lacks, and so an adapter must hold
-    int references;        // the handle, and nodes
-    int owners;            // modules and optimizers, if it is a weight
-    int traced;            // for the tracer; zero unless it knows where the values come from
-    uint64_t serial;       // when it was made, in a scope; zero outside scopes
+    int references;  // the handle, and nodes
+    int owners;      // modules and optimizers, if it is a weight
+    int traced;      // for the tracer; zero unless it knows where the values come from
+    uint64_t serial; // when it was made, in a scope; zero outside scopes
     struct tk__tensor *older;
     struct tk__tensor *newer;
 } tk__tensor;
