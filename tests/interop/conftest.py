@@ -1,3 +1,4 @@
+import os
 import random
 import sys
 
@@ -6,6 +7,8 @@ import torch
 from binding import ROOT, Context
 
 sys.path.insert(0, str(ROOT / "tests" / "bench"))
+# A mistake in a test must not reach the real hub. test_hub.py lifts this for its own server.
+os.environ["HF_HUB_OFFLINE"] = "1"
 
 
 @pytest.fixture
