@@ -22,7 +22,7 @@ TK__PRIVATE tk_tensor tk__forward_together(tk_context *tk, tk_module *layer, tk_
 }
 
 TK__PRIVATE tk_module *tk__layer_at(const tk_module *sequence, int index) {
-    return index < sequence->member_count ? sequence->members[index].child : NULL;
+    return sequence && index < sequence->member_count ? sequence->members[index].child : NULL;
 }
 
 TK__PRIVATE tk_tensor tk__sequential_forward(tk_context *tk, tk_module *self, tk_tensor x) {
