@@ -39,7 +39,7 @@ TK__PRIVATE void tk__token_loss(tk_context *tk, const tk_batch *batch, const tk_
     tk_shape ids = TK_SHAPE(shape.dims[0], shape.dims[1]);
     // Once flattened, a transposed target would fit too, and pair the wrong tokens.
     const tk__tensor *target = tk__argument(tk, tk_get(tk, batch, "target"), "the target");
-    if (!target || !tk__enter(tk, "tk_gpt") ||
+    if (!target || !tk__enter(tk, "the loss over tokens") ||
         !tk__typed_argument(tk, target->handle, TK_DTYPE_I32, "the target") ||
         !tk__check_form(tk, target, tk__same_shape(&target->shape, &ids), "the target",
                         tk__shape_text(&ids).text))

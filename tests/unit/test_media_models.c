@@ -305,3 +305,17 @@ TEST(ctc_decoding_joins_repeats_and_drops_blanks) {
     tk_ctc_decode(tk, joined, &(tk_ctc_decode_desc){.blank = 3});
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "blank");
 }
+
+TEST(image_classifiers_save_the_problem_type_of_their_targets) {
+    for (int i = 0; i < 2; i++) {
+        tk_module *model =
+            new_model(tk, small_models[i].family, small_models[i].head, small_models[i].config);
+        tk_batch batch = {0};
+        tk_batch outputs;
+        tk_put(tk, &batch, "input", tk_full(tk, TK_SHAPE(1, 3, 8, 8), 1));
+        tk_put(tk, &batch, "target", tk_full(tk, TK_SHAPE(1, 2), 1));
+        tk_forward_batch(model, &batch, &outputs);
+        tk_save_model(model, scratch_path("saved"));
+        CHECK(strstr(read_file(scratch_path("saved/config.json")).bytes, "multi_label"));
+    }
+}

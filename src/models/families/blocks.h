@@ -1,4 +1,4 @@
-// What the families for text have in common: embeddings, and a stack of transformer blocks.
+// What the families of transformers have in common: embeddings, and a stack of transformer blocks.
 #pragma once
 
 #include "models/families/family.h"

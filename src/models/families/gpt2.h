@@ -1,6 +1,7 @@
 // GPT-2: learned positions, and causal blocks with their norms first.
 #pragma once
 
+#include "models/families/blocks.h"
 #include "models/families/language_head.h"
 
 typedef struct tk__gpt2_settings {
@@ -59,18 +60,10 @@ TK__PRIVATE tk_tensor tk__run_gpt2(tk_context *tk, tk_module *self, tk_tensor id
     const tk__gpt2_settings *settings = (const tk__gpt2_settings *)self->settings;
     tk_tensor x = tk__embed_with_positions(tk, self, ids, settings->positions);
     tk_batch fields = TK__ZERO;
-    tk_put(tk, &fields, "input", tk__training_dropout(tk, self, x, settings->embedding_dropout));
     if (mask.generation != 0)
         tk_put(tk, &fields, "mask", mask);
-    const tk_module *blocks = tk_child(self, "blocks");
-    tk_scope scope = tk_scope_begin(tk);
-    for (int i = 0; blocks && i < blocks->member_count; i++) {
-        tk_batch outputs;
-        tk_forward_batch(blocks->members[i].child, &fields, &outputs);
-        x = tk_get(tk, &outputs, "output");
-        tk_put(tk, &fields, "input", x);
-        tk__drop_temporaries(tk, scope, &x, 1);
-    }
+    x = tk__training_dropout(tk, self, x, settings->embedding_dropout);
+    x = tk__run_blocks(tk, self, x, &fields, 0);
     return tk__language_output(tk, self, tk__forward_child(self, "norm", x));
 }
 
@@ -128,7 +121,8 @@ static const tk__family tk__gpt2_family = {
     tk__gpt2_keys,
     "{\"vocab_size\": 50257, \"n_positions\": 1024, \"n_layer\": 12, \"n_embd\": 768, "
     "\"n_head\": 12, \"activation_function\": \"gelu_new\", \"resid_pdrop\": 0.1, "
-    "\"attn_pdrop\": 0.1, \"embd_pdrop\": 0.1, \"scale_attn_weights\": true}",
+    "\"attn_pdrop\": 0.1, \"embd_pdrop\": 0.1, \"scale_attn_weights\": true, "
+    "\"eos_token_id\": 50256}",
     "{\"add_cross_attention\": false}",
     tk__gpt2_names,
     tk__build_gpt2,

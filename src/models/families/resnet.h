@@ -53,6 +53,7 @@ TK__PRIVATE void tk__resnet_family_forward(tk_context *tk, tk_module *self, cons
     x = tk__forward_child(self, "stages", x);
     tk_tensor pooled = tk__forward_child(self, "pooler", x);
     if (((const tk__pretrained_settings *)self->settings)->head != TK_HEAD_NONE) {
+        tk__note_problem_type(tk, self, batch);
         tk_put(tk, outputs, "output", tk__forward_child(self, "classifier", pooled));
         return;
     }

@@ -1,6 +1,7 @@
 // ViT: a pre-norm transformer over the patches of an image, after a class token.
 #pragma once
 
+#include "models/families/blocks.h"
 #include "models/families/heads.h"
 #include "nn/image_layers.h"
 
@@ -92,6 +93,7 @@ TK__PRIVATE void tk__vit_forward(tk_context *tk, tk_module *self, const tk_batch
     tk_tensor first =
         tk_reshape(tk, tk_slice(tk, x, 1, 0, 1, 1), TK_SHAPE(-1, settings->block.width));
     if (settings->base.head != TK_HEAD_NONE) {
+        tk__note_problem_type(tk, self, batch);
         tk_put(tk, outputs, "output", tk__forward_child(self, "classifier", first));
         return;
     }
@@ -119,10 +121,7 @@ TK__PRIVATE void tk__build_vit(tk_context *tk, tk_module *model) {
     tk_add_parameter(model, "class_token", tk_full(tk, TK_SHAPE(1, 1, width), 0));
     tk_add_parameter(model, "positions", tk_full(tk, TK_SHAPE(1, 1 + patches, width), 0));
     tk__add_part(model, "patches", tk_conv2d_layer(tk, &conv));
-    tk_module *blocks = tk_sequential(tk, NULL, 0);
-    for (int i = 0; i < settings->layers && !tk_failed(tk); i++)
-        tk__append_layer(blocks, tk_transformer_block(tk, &settings->block));
-    tk__add_part(model, "blocks", blocks);
+    tk__add_blocks(tk, model, &settings->block, settings->layers);
     tk__add_part(model, "norm", tk__new_block_norm(tk, &settings->block));
     model->forward_batch = tk__vit_forward;
     if (settings->base.head == TK_HEAD_NONE) {

@@ -1,6 +1,7 @@
 // wav2vec2: convolutions turn samples into frames, and a transformer runs over those.
 #pragma once
 
+#include "models/families/blocks.h"
 #include "models/families/wav2vec2_heads.h"
 
 #define TK__WAV2VEC2_KEY(name, member, type, low, high)                                            \
@@ -177,10 +178,7 @@ TK__PRIVATE void tk__build_wav2vec2(tk_context *tk, tk_module *model) {
         tk__attach_weight(model, "masked_frame", tk__full(tk, TK_SHAPE(width), 0), true);
     tk__add_part(model, "positions", tk__new_position_conv(tk, settings));
     tk__add_part(model, "norm", tk__new_block_norm(tk, &settings->block));
-    tk_module *blocks = tk_sequential(tk, NULL, 0);
-    for (int i = 0; i < settings->layers && !tk_failed(tk); i++)
-        tk__append_layer(blocks, tk_transformer_block(tk, &settings->block));
-    tk__add_part(model, "blocks", blocks);
+    tk__add_blocks(tk, model, &settings->block, settings->layers);
     tk__add_wav2vec2_head(tk, model);
     model->forward_batch = tk__wav2vec2_forward;
 }
