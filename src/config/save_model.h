@@ -85,6 +85,10 @@ TK__PRIVATE tk__older_config tk__judge_older_config(tk_context *tk, const char *
     return verdict;
 }
 
+TK__PRIVATE tk__text tk__foreign_config_refusal(const char *path) {
+    return tk__format("\"%.300s\" describes no model, and is left as it is", path);
+}
+
 typedef void (*tk__weight_writer)(tk_context *tk, const tk_module *model, tk__output *output);
 
 // A stale config goes once the new weights are safely on disk, and before they take their name. So
@@ -109,10 +113,12 @@ TK__PRIVATE void tk__replace_saved_weights(tk_context *tk, const tk_module *mode
 // Returns why only the weights were saved, or an empty text.
 TK__PRIVATE tk__text tk__save_model(tk_context *tk, tk_module *model, const char *folder) {
     tk__text refusal = TK__ZERO;
-    if (model->save_adapter || model->save) {
-        (model->save_adapter ? model->save_adapter : model->save)(tk, model, folder);
+    if (model->save_adapter) {
+        model->save_adapter(tk, model, folder);
         return refusal;
     }
+    if (model->save)
+        return model->save(tk, model, folder);
     tk__bytes json = TK__ZERO;
     tk__describe_model(tk, model, &json);
     if (tk->error == TK_ERR_ARGUMENT) {
@@ -123,7 +129,7 @@ TK__PRIVATE tk__text tk__save_model(tk_context *tk, tk_module *model, const char
     char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, folder, "/", "config.json");
     tk__older_config older = path ? tk__judge_older_config(tk, path, &json) : TK__CONFIG_SAME;
     if (older == TK__CONFIG_FOREIGN && !refusal.text[0])
-        refusal = tk__format("\"%.300s\" describes no model, and is left as it is", path);
+        refusal = tk__foreign_config_refusal(path);
     tk__replace_saved_weights(tk, model, folder, older == TK__CONFIG_STALE ? path : NULL,
                               tk__write_weights);
     if (older == TK__CONFIG_STALE && !refusal.text[0])
@@ -150,7 +156,8 @@ TK_API void tk_save_run(tk_module *model, tk_results results, const char *folder
     tk__text refusal = tk__save_model(tk, model, folder);
     if (!tk__enter(tk, __func__))
         return;
-    if (refusal.text[0] && (model->recipe || model->fields)) // of others, nobody expects more
+    // Of other models, nobody expects more.
+    if (refusal.text[0] && (model->recipe || model->fields || model->save))
         tk__print_line(tk, tk__format("only the weights are saved: %s", refusal.text));
     char *path = tk__concatenate(tk, folder, "/", "all_results.json");
     tk__save_results(tk, results, path);

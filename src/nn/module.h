@@ -62,8 +62,9 @@ struct tk_module {
     const char **labels;
     int label_count;
     const uint8_t *kept_files; // shared too; see nn/kept_files.h
-    // Optional: writes the module's files, weights included, in place of the usual ones.
-    void (*save)(tk_context *tk, tk_module *self, const char *folder);
+    // Optional: writes the module's files, weights included, in place of the usual ones. Returns
+    // why the config was left out, or an empty text.
+    tk__text (*save)(tk_context *tk, tk_module *self, const char *folder);
     void (*save_adapter)(tk_context *tk, tk_module *self, const char *folder); // goes before it
 };
 

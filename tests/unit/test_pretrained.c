@@ -219,6 +219,84 @@ TEST(pretrained_saving_spoils_nothing_when_it_fails) {
     CHECK(strstr(read_file(CONFIG).bytes, "duration"));
 }
 
+static bool holds(const char *name, const char *text) {
+    return strstr(read_file(scratch_path(name)).bytes, text) != NULL;
+}
+
+TEST(pretrained_runs_save_their_results_beside_a_foreign_config) {
+    tk_module *model = save_tiny(tk);
+    write_json("saved/config.json", "{'duration': 1}");
+    tk_save_run(model, (tk_results){0}, FOLDER);
+    CHECK(!tk_failed(tk) && strstr(printed(), "describes no model"));
+    CHECK(holds("saved/all_results.json", "{") && holds("saved/config.json", "duration"));
+}
+
+TEST(pretrained_saving_deletes_no_file) {
+    save_tiny(tk);
+    write_json("saved/vocab.txt", "[UNK]\n[CLS]\n[SEP]\n[PAD]\n[MASK]\na\n");
+    write_json("saved/tokenizer_config.json", "{'tokenizer_class': 'BertTokenizer'}");
+    tk_pretrained older = tk_from_pretrained(tk, FOLDER, NULL);
+    tk_save_tokenizer(tk, older.tokenizer, FOLDER);
+    write_json("saved/merges.txt", "mine");
+    write_json("saved/special_tokens_map.json", "{}");
+    write_json("saved/chat_template.jinja", "chat");
+    tk_module *model = LOAD(0);
+    tk_save_model(model, FOLDER);
+    CHECK(holds("saved/vocab.txt", "[UNK]") && holds("saved/merges.txt", "mine"));
+    CHECK(count_files(FOLDER) == 8 && !strstr(printed(), ".old"));
+    tk_save_model(model, scratch_path("again"));
+    CHECK(holds("again/chat_template.jinja", "chat"));
+
+    write_json("saved/generation_config.json", "{'num_beams': 3}");
+    write_json("saved/tokenizer.json.old1", "mine");
+    tk_save_model(older.model, FOLDER);
+    CHECK(holds("saved/tokenizer.json.old1", "mine") && holds("saved/tokenizer.json.old2", "UNK"));
+    CHECK(strstr(printed(), "is now tokenizer.json.old2") && count_files(FOLDER) == 10);
+    CHECK(holds("saved/generation_config.json", "num_beams")); // the config is the same
+    tk_save_model(new_gpt2(tk, TINY ",n_layer=2"), FOLDER);
+    CHECK(holds("saved/generation_config.json.old1", "num_beams") && count_files(FOLDER) == 10);
+}
+
+TEST(pretrained_adapters_outlive_the_merged_model_in_their_folder) {
+    tk_module *model = save_tiny(tk);
+    tk_add_lora(model, NULL);
+    tk_save_model(model, FOLDER);
+    CHECK(LOAD(0) && strstr(printed(), "also has an adapter"));
+    tk_merge_lora(model);
+    tk_save_model(model, FOLDER);
+    CHECK(holds("saved/adapter_config.json.old1", "LORA") && count_files(FOLDER) == 4);
+}
+
+TEST(pretrained_saving_leaves_the_cache_alone) {
+    tk_module *model = new_gpt2(tk, TINY);
+    tk_save_model(model, scratch_path("cached/snapshots/abc"));
+    tk_save_model(model, scratch_path("cached/blobs"));
+    tk_save_model(model, scratch_path("cached/others/abc"));
+    CHECK(!tk_failed(tk) && symlink("cached/snapshots/abc", FOLDER) == 0);
+    write_json("saved/vocab.txt", "[UNK]\n[CLS]\n[SEP]\n[PAD]\n[MASK]\n");
+    write_json("saved/tokenizer_config.json", "{'tokenizer_class': 'BertTokenizer'}");
+    tk_module *other = new_gpt2(tk, TINY);
+    tk_save_model(other, FOLDER);
+    CHECK_ERROR(tk, TK_ERR_FILE, "is a snapshot in the hub's cache");
+    tk_add_lora(other, NULL);
+    tk_save_model(other, FOLDER);
+    CHECK_ERROR(tk, TK_ERR_FILE, "is a snapshot in the hub's cache");
+    tk_save_tokenizer(tk, tk_load_tokenizer(tk, FOLDER), FOLDER);
+    CHECK_ERROR(tk, TK_ERR_FILE, "is a snapshot in the hub's cache");
+    CHECK(same_output(tk, LOAD(0), model) && count_files(FOLDER) == 4);
+}
+
+TEST(pretrained_losses_do_not_name_another_model) {
+    static const int32_t tokens[] = {1, 2, 3};
+    tk_array_dataset_desc arrays = {1,
+                                    {{NULL, tokens, TK_DTYPE_I32, TK_SHAPE(3), 0},
+                                     {NULL, tokens, TK_DTYPE_I32, TK_SHAPE(2), 0}}};
+    tk_trainer_desc desc = {
+        new_gpt2(tk, TINY), {tk_array_dataset(tk, &arrays), .batch_size = 1}, .duration = "1ba"};
+    tk_fit(tk_trainer_create(tk, &desc));
+    CHECK_ERROR(tk, TK_ERR_SHAPE, "the loss over tokens: the target");
+}
+
 TEST(pretrained_files_with_flipped_bytes_load_or_fail) {
     save_tiny(tk);
     const char *names[] = {"saved/config.json", "saved/model.safetensors"};

@@ -146,3 +146,17 @@ TEST(llama_t5_and_bart_survive_every_failed_allocation) {
         }
     }
 }
+
+TEST(models_from_scratch_generate_with_their_familys_tokens) {
+    for (int i = 0; i < COUNT_OF(families); i++) {
+        tk_module *model = new_model(tk, families[i], "");
+        tk_tensor prompt = INTS(tk, S(2), 4, 5);
+        tk_tensor written;
+        tk_generate_desc desc = {.max_new_tokens = 3, .min_new_tokens = TK_SET(2)};
+        float bias[12] = {0};
+        bias[families[i] == &t5 ? 1 : 2] = 100; // the end token
+        desc.logit_bias = tk_from_floats(tk, bias, S(12));
+        tk_generate(model, &prompt, 1, &written, &desc);
+        CHECK(tk_numel(tk, written) == 2);
+    }
+}

@@ -144,8 +144,10 @@ TK__PRIVATE void tk__describe_adapter(tk_context *tk, const tk__peft_view *view,
 // name. So a crash never leaves weights beside the wrong alpha.
 TK__PRIVATE void tk__save_adapter(tk_context *tk, tk_module *model, const char *folder) {
     const tk__lora *lora = tk__find_lora(model);
-    if (!tk__check(tk, lora != NULL, TK_ERR_STATE,
-                   "the adapters were merged part by part: call tk_merge_lora on the whole model"))
+    if (!tk__check(
+            tk, lora != NULL, TK_ERR_STATE,
+            "the adapters were merged part by part: call tk_merge_lora on the whole model") ||
+        !tk__check_outside_cache(tk, folder))
         return;
     tk__peft_view view = tk__view_as_peft(tk, model);
     tk__choose_adapter_weights(&view);
@@ -159,8 +161,8 @@ TK__PRIVATE void tk__save_adapter(tk_context *tk, tk_module *model, const char *
         tk__write_adapter_weights(tk, &view, &output);
     if (!tk_failed(tk) && !tk__flush_to_disk(output.file))
         tk__file_error(tk, "write", path);
-    if (!is_same)
-        tk__remove_stale_file(tk, folder, TK__ADAPTER_CONFIG);
+    if (!is_same && !tk_failed(tk) && remove(config) != 0 && errno != ENOENT)
+        tk__file_error(tk, "remove", config);
     tk__output_close(tk, &output);
     if (!is_same)
         tk__write_file(tk, config, &json);

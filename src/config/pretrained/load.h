@@ -112,6 +112,10 @@ TK__PRIVATE tk_pretrained tk__load_repository(tk_context *tk, tk__repository *re
     }
     tk__free_pretrained_config(tk, &config);
     tk__free(tk, path);
+    if (loaded.model && !repository->hub.cache && !options->from_scratch &&
+        tk__repository_has(tk, repository, "adapter_config.json"))
+        tk__print_line(tk, tk__format("\"%.300s\" also has an adapter, which takes tk_load_lora",
+                                      repository->name));
     if (loaded.model && tk__enter(tk, "tk_from_pretrained"))
         loaded.tokenizer = tk__load_companions(tk, repository, loaded.model);
     return loaded;

@@ -93,7 +93,8 @@ TK__PRIVATE bool tk__fetch_tokenizer_files(tk__tokenizer_source source,
     tk__tokenizer_file unused = TK__ZERO;
     if (source.model && is_whole && files->kind == TK__CTC_TOKENIZER)
         tk__fetch_tokenizer_file(source, "vocab.json", &unused);
-    else if (source.model && tk__any_member(config, "backend")) // as transformers 5 writes
+    else if (source.model && (!source.repository->hub.cache ||    // a folder costs no request
+                              tk__any_member(config, "backend"))) // as transformers 5 writes
         tk__fetch_tokenizer_file(source, "chat_template.jinja", &unused);
     tk__free_tokenizer_file(source.tk, &unused);
     return !tk_failed(source.tk);

@@ -1,6 +1,7 @@
 // Saving a pretrained model as a folder that transformers loads.
 #pragma once
 
+#include "config/pretrained/output_folder.h"
 #include "config/pretrained/shards.h"
 #include "config/pretrained/weight_names.h"
 #include "config/pretrained/write_config.h"
@@ -75,48 +76,25 @@ TK__PRIVATE void tk__save_kept_files(tk_context *tk, const tk_module *model, con
     }
 }
 
-TK__PRIVATE void tk__remove_stale_file(tk_context *tk, const char *folder, const char *file) {
-    char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, folder, "/", file);
-    if (path && remove(path) != 0 && errno != ENOENT)
-        tk__file_error(tk, "remove", path);
-    tk__free(tk, path);
-}
-
-// Files that go together: if the model has some of them, the others would be another model's.
-TK__PRIVATE void tk__remove_rival_files(tk_context *tk, const tk_module *model, const char *folder,
-                                        const char *names) {
-    tk__input file = TK__ZERO;
-    bool has_some = false;
-    for (const char *at = names; at; at = tk__other_names(at))
-        has_some = has_some || tk__find_kept_file(model, tk__first_name(at).text, &file);
-    for (const char *at = names; at && has_some; at = tk__other_names(at)) {
-        if (!tk__find_kept_file(model, tk__first_name(at).text, &file))
-            tk__remove_stale_file(tk, folder, tk__first_name(at).text);
-    }
-}
-
 // The config comes last, so a folder that has a new one is whole.
-TK__PRIVATE void tk__save_pretrained(tk_context *tk, tk_module *model, const char *folder) {
+TK__PRIVATE tk__text tk__save_pretrained(tk_context *tk, tk_module *model, const char *folder) {
+    tk__text refusal = TK__ZERO;
+    if (!tk__check_outside_cache(tk, folder))
+        return refusal;
     tk__bytes json = TK__ZERO;
     tk__describe_pretrained(tk, model, &json);
     char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, folder, "/", "config.json");
     tk__older_config older = path ? tk__judge_older_config(tk, path, &json) : TK__CONFIG_SAME;
+    bool held_another_model = older == TK__CONFIG_STALE && tk__file_exists(path);
     tk__replace_saved_weights(tk, model, folder, older == TK__CONFIG_STALE ? path : NULL,
                               tk__write_their_weights);
-    // With these, a reader might take older weights for the folder's.
-    tk__remove_stale_file(tk, folder, TK__SHARD_INDEX);
-    tk__remove_stale_file(tk, folder, "adapter_config.json");
-    tk__remove_rival_files(tk, model, folder,
-                           "tokenizer.json|tokenizer_config.json|vocab.txt|vocab.json|merges.txt|"
-                           "special_tokens_map.json|added_tokens.json");
-    tk__remove_rival_files(tk, model, folder, "preprocessor_config.json|processor_config.json");
+    tk__set_rivals_aside(tk, model, folder, held_another_model);
     tk__save_kept_files(tk, model, folder);
     if (older == TK__CONFIG_STALE)
         tk__write_file(tk, path, &json);
     if (older == TK__CONFIG_FOREIGN)
-        tk__raise(tk, TK_ERR_ARGUMENT,
-                  "the config is not saved: \"%.300s\" describes no model, and is left as it is",
-                  path);
+        refusal = tk__foreign_config_refusal(path);
     tk__free(tk, path);
     tk__bytes_free(tk, &json);
+    return refusal;
 }

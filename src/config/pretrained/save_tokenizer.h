@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/vocabularies.h"
+#include "config/pretrained/output_folder.h"
 #include "config/pretrained/tokenizer_json.h"
 
 TK__PRIVATE void tk__write_tokenizer_file(tk_context *tk, const char *folder, const char *name,
@@ -69,7 +70,8 @@ TK_API void tk_save_tokenizer(tk_context *tk, const tk_tokenizer *tokenizer, con
     if (!tk__enter(tk, __func__) || !tk__check_given(tk, tokenizer != NULL, "the tokenizer") ||
         !tk__check_given(tk, folder && folder[0], "the folder") ||
         !tk__check(tk, tokenizer->pipeline, TK_ERR_ARGUMENT,
-                   "the byte tokenizer and your own have no files"))
+                   "the byte tokenizer and your own have no files") ||
+        !tk__check_outside_cache(tk, folder))
         return;
     const tk__bytes *json = &tokenizer->pipeline->json;
     tk__tokenizer_files files = TK__ZERO;

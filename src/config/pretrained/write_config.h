@@ -80,7 +80,11 @@ TK__PRIVATE void tk__keep_config(tk_context *tk, const tk__pretrained_config *co
             tk__add_config_member(tk, &json, &config->input, member);
     }
     for (const tk__setting *item = config->settings->root->first; item; item = item->next) {
-        if (tk__override_of(config, item->key) != item)
+        // Generation reads the file alone, and to transformers T5 has no start token by default.
+        bool is_default_token = item->rank < 0 &&
+                                tk__find_setting(config->settings->root, item->key) == item &&
+                                tk__is_among(item->key, "decoder_start_token_id|eos_token_id");
+        if (tk__override_of(config, item->key) != item && !is_default_token)
             continue;
         const tk_field *field = tk__find_config_key(config->family, item->key);
         tk__add_config_key(tk, &json, field ? tk__first_name(field->name).text : item->key);

@@ -147,7 +147,7 @@ static const tk__family tk__bart_family = {
     "\"encoder_layers\": 12, \"encoder_attention_heads\": 16, \"encoder_ffn_dim\": 4096, "
     "\"decoder_layers\": 12, \"decoder_attention_heads\": 16, \"decoder_ffn_dim\": 4096, "
     "\"activation_function\": \"gelu\", \"dropout\": 0.1, \"pad_token_id\": 1, "
-    "\"decoder_start_token_id\": 2}",
+    "\"decoder_start_token_id\": 2, \"eos_token_id\": 2}",
     "{\"tie_word_embeddings\": true}",
     tk__bart_names,
     tk__build_bart,

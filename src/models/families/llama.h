@@ -121,7 +121,8 @@ static const tk__family tk__llama_family = {
     tk__llama_keys,
     "{\"vocab_size\": 32000, \"max_position_embeddings\": 2048, \"num_hidden_layers\": 32, "
     "\"hidden_size\": 4096, \"intermediate_size\": 11008, \"num_attention_heads\": 32, "
-    "\"rms_norm_eps\": 1e-6, \"hidden_act\": \"silu\", \"tie_word_embeddings\": false}",
+    "\"rms_norm_eps\": 1e-6, \"hidden_act\": \"silu\", \"tie_word_embeddings\": false, "
+    "\"eos_token_id\": 2}",
     NULL,
     tk__llama_names,
     tk__build_llama,

@@ -218,7 +218,7 @@ static const tk__family tk__t5_family = {
     "{\"vocab_size\": 32128, \"d_model\": 512, \"num_layers\": 6, \"num_heads\": 8, \"d_kv\": 64, "
     "\"d_ff\": 2048, \"layer_norm_epsilon\": 1e-6, \"dropout_rate\": 0.1, \"pad_token_id\": 0, "
     "\"decoder_start_token_id\": 0, \"relative_attention_num_buckets\": 32, "
-    "\"relative_attention_max_distance\": 128, \"initializer_factor\": 1}",
+    "\"relative_attention_max_distance\": 128, \"initializer_factor\": 1, \"eos_token_id\": 1}",
     NULL,
     tk__t5_names + TK__T5_GATED_NAMES,
     tk__build_t5,
