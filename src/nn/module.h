@@ -21,6 +21,7 @@ typedef struct tk__language_traits {
     // It takes "input" and "decoder_input", and also gives the encoder's states as "memory". With
     // "input" alone it gives only those, and it takes them in place of "input".
     bool has_encoder;
+    bool cannot_generate; // it has a head for something else, or none
 } tk__language_traits;
 
 struct tk_module {

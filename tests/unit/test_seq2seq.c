@@ -160,3 +160,11 @@ TEST(models_from_scratch_generate_with_their_familys_tokens) {
         CHECK(tk_numel(tk, written) == 2);
     }
 }
+
+TEST(hidden_states_are_not_taken_for_logits) {
+    family headless = {llama.name, TK_HEAD_AS_SAVED, llama.sizes};
+    tk_tensor prompt = INTS(tk, S(2), 4, 5);
+    tk_tensor written;
+    tk_generate(new_model(tk, &headless, ""), &prompt, 1, &written, NULL);
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "LlamaModel does not predict next tokens");
+}

@@ -36,6 +36,8 @@ TK__PRIVATE tk_module *tk__build_family(tk_context *tk, const tk__pretrained_set
     if (!tk__enter(tk, "tk_from_pretrained"))
         tk__extend_error(tk, " (in the config of this %s)", model->type);
     model->save = tk__save_pretrained;
+    model->language.cannot_generate =
+        settings->head != TK_HEAD_CAUSAL_LM && settings->head != TK_HEAD_SEQ2SEQ_LM;
     model->is_classifier = tk__has_labels(settings->head) || settings->head == TK_HEAD_MASKED_LM ||
                            settings->head == TK_HEAD_MULTIPLE_CHOICE;
     return tk__finish_module(tk, model);

@@ -188,7 +188,11 @@ TK__PRIVATE void tk__refuse_other_settings(tk_context *tk, const tk__json *confi
 TK__PRIVATE bool tk__complete_generate_settings(tk_context *tk, const tk_module *model,
                                                 tk__generate_settings *settings) {
     tk_generate_desc *options = &settings->options;
-    if (!tk__check_generate_options(tk, options))
+    if (!tk__check_generate_options(tk, options) ||
+        !tk__check(tk, !model->language.cannot_generate, TK_ERR_ARGUMENT,
+                   "%s does not predict next tokens: that takes the head TK_HEAD_CAUSAL_LM or "
+                   "TK_HEAD_SEQ2SEQ_LM",
+                   model->type))
         return false;
     const tk__json nothing = {TK__JSON_OBJECT, NULL, NULL, 0, 0, 1, 0, 0};
     const tk__json *config = &nothing;
