@@ -20131,6 +20131,7 @@ typedef struct tk__language_traits {
     // It takes "input" and "decoder_input", and also gives the encoder's states as "memory". With
     // "input" alone it gives only those, and it takes them in place of "input".
     bool has_encoder;
+    bool cannot_generate; // it has a head for something else, or none
 } tk__language_traits;
 
 struct tk_module {
@@ -20172,8 +20173,9 @@ struct tk_module {
     const char **labels;
     int label_count;
     const uint8_t *kept_files; // shared too; see nn/kept_files.h
-    // Optional: writes the module's files, weights included, in place of the usual ones.
-    void (*save)(tk_context *tk, tk_module *self, const char *folder);
+    // Optional: writes the module's files, weights included, in place of the usual ones. Returns
+    // why the config was left out, or an empty text.
+    tk__text (*save)(tk_context *tk, tk_module *self, const char *folder);
     void (*save_adapter)(tk_context *tk, tk_module *self, const char *folder); // goes before it
 };
 
@@ -23189,7 +23191,7 @@ TK__PRIVATE tk_tensor tk__forward_together(tk_context *tk, tk_module *layer, tk_
 }
 
 TK__PRIVATE tk_module *tk__layer_at(const tk_module *sequence, int index) {
-    return index < sequence->member_count ? sequence->members[index].child : NULL;
+    return sequence && index < sequence->member_count ? sequence->members[index].child : NULL;
 }
 
 TK__PRIVATE tk_tensor tk__sequential_forward(tk_context *tk, tk_module *self, tk_tensor x) {
@@ -35190,7 +35192,7 @@ TK__PRIVATE void tk__token_loss(tk_context *tk, const tk_batch *batch, const tk_
     tk_shape ids = TK_SHAPE(shape.dims[0], shape.dims[1]);
     // Once flattened, a transposed target would fit too, and pair the wrong tokens.
     const tk__tensor *target = tk__argument(tk, tk_get(tk, batch, "target"), "the target");
-    if (!target || !tk__enter(tk, "tk_gpt") ||
+    if (!target || !tk__enter(tk, "the loss over tokens") ||
         !tk__typed_argument(tk, target->handle, TK_DTYPE_I32, "the target") ||
         !tk__check_form(tk, target, tk__same_shape(&target->shape, &ids), "the target",
                         tk__shape_text(&ids).text))
@@ -55956,7 +55958,11 @@ TK__PRIVATE void tk__refuse_other_settings(tk_context *tk, const tk__json *confi
 TK__PRIVATE bool tk__complete_generate_settings(tk_context *tk, const tk_module *model,
                                                 tk__generate_settings *settings) {
     tk_generate_desc *options = &settings->options;
-    if (!tk__check_generate_options(tk, options))
+    if (!tk__check_generate_options(tk, options) ||
+        !tk__check(tk, !model->language.cannot_generate, TK_ERR_ARGUMENT,
+                   "%s does not predict next tokens: that takes the head TK_HEAD_CAUSAL_LM or "
+                   "TK_HEAD_SEQ2SEQ_LM",
+                   model->type))
         return false;
     const tk__json nothing = {TK__JSON_OBJECT, NULL, NULL, 0, 0, 1, 0, 0};
     const tk__json *config = &nothing;
@@ -58948,7 +58954,8 @@ TK__PRIVATE bool tk__fetch_tokenizer_files(tk__tokenizer_source source,
     tk__tokenizer_file unused = TK__ZERO;
     if (source.model && is_whole && files->kind == TK__CTC_TOKENIZER)
         tk__fetch_tokenizer_file(source, "vocab.json", &unused);
-    else if (source.model && tk__any_member(config, "backend")) // as transformers 5 writes
+    else if (source.model && (!source.repository->hub.cache ||    // a folder costs no request
+                              tk__any_member(config, "backend"))) // as transformers 5 writes
         tk__fetch_tokenizer_file(source, "chat_template.jinja", &unused);
     tk__free_tokenizer_file(source.tk, &unused);
     return !tk_failed(source.tk);
@@ -64526,7 +64533,7 @@ static TK__UNUSED const tk_registration tk__export_entries[] = {
 };
 
 // ===== models/families/blocks.h ==================================================================
-// What the families for text have in common: embeddings, and a stack of transformer blocks.
+// What the families of transformers have in common: embeddings, and a stack of transformer blocks.
 // `positions` is the longest length, or zero for any.
 
 TK__PRIVATE bool tk__check_token_ids(tk_context *tk, tk_tensor ids, const char *what,
@@ -64960,7 +64967,7 @@ static const tk__family tk__bart_family = {
     "\"encoder_layers\": 12, \"encoder_attention_heads\": 16, \"encoder_ffn_dim\": 4096, "
     "\"decoder_layers\": 12, \"decoder_attention_heads\": 16, \"decoder_ffn_dim\": 4096, "
     "\"activation_function\": \"gelu\", \"dropout\": 0.1, \"pad_token_id\": 1, "
-    "\"decoder_start_token_id\": 2}",
+    "\"decoder_start_token_id\": 2, \"eos_token_id\": 2}",
     "{\"tie_word_embeddings\": true}",
     tk__bart_names,
     tk__build_bart,
@@ -65413,18 +65420,10 @@ TK__PRIVATE tk_tensor tk__run_gpt2(tk_context *tk, tk_module *self, tk_tensor id
     const tk__gpt2_settings *settings = (const tk__gpt2_settings *)self->settings;
     tk_tensor x = tk__embed_with_positions(tk, self, ids, settings->positions);
     tk_batch fields = TK__ZERO;
-    tk_put(tk, &fields, "input", tk__training_dropout(tk, self, x, settings->embedding_dropout));
     if (mask.generation != 0)
         tk_put(tk, &fields, "mask", mask);
-    const tk_module *blocks = tk_child(self, "blocks");
-    tk_scope scope = tk_scope_begin(tk);
-    for (int i = 0; blocks && i < blocks->member_count; i++) {
-        tk_batch outputs;
-        tk_forward_batch(blocks->members[i].child, &fields, &outputs);
-        x = tk_get(tk, &outputs, "output");
-        tk_put(tk, &fields, "input", x);
-        tk__drop_temporaries(tk, scope, &x, 1);
-    }
+    x = tk__training_dropout(tk, self, x, settings->embedding_dropout);
+    x = tk__run_blocks(tk, self, x, &fields, 0);
     return tk__language_output(tk, self, tk__forward_child(self, "norm", x));
 }
 
@@ -65482,7 +65481,8 @@ static const tk__family tk__gpt2_family = {
     tk__gpt2_keys,
     "{\"vocab_size\": 50257, \"n_positions\": 1024, \"n_layer\": 12, \"n_embd\": 768, "
     "\"n_head\": 12, \"activation_function\": \"gelu_new\", \"resid_pdrop\": 0.1, "
-    "\"attn_pdrop\": 0.1, \"embd_pdrop\": 0.1, \"scale_attn_weights\": true}",
+    "\"attn_pdrop\": 0.1, \"embd_pdrop\": 0.1, \"scale_attn_weights\": true, "
+    "\"eos_token_id\": 50256}",
     "{\"add_cross_attention\": false}",
     tk__gpt2_names,
     tk__build_gpt2,
@@ -65609,7 +65609,8 @@ static const tk__family tk__llama_family = {
     tk__llama_keys,
     "{\"vocab_size\": 32000, \"max_position_embeddings\": 2048, \"num_hidden_layers\": 32, "
     "\"hidden_size\": 4096, \"intermediate_size\": 11008, \"num_attention_heads\": 32, "
-    "\"rms_norm_eps\": 1e-6, \"hidden_act\": \"silu\", \"tie_word_embeddings\": false}",
+    "\"rms_norm_eps\": 1e-6, \"hidden_act\": \"silu\", \"tie_word_embeddings\": false, "
+    "\"eos_token_id\": 2}",
     NULL,
     tk__llama_names,
     tk__build_llama,
@@ -65668,6 +65669,7 @@ TK__PRIVATE void tk__resnet_family_forward(tk_context *tk, tk_module *self, cons
     x = tk__forward_child(self, "stages", x);
     tk_tensor pooled = tk__forward_child(self, "pooler", x);
     if (((const tk__pretrained_settings *)self->settings)->head != TK_HEAD_NONE) {
+        tk__note_problem_type(tk, self, batch);
         tk_put(tk, outputs, "output", tk__forward_child(self, "classifier", pooled));
         return;
     }
@@ -66077,7 +66079,7 @@ static const tk__family tk__t5_family = {
     "{\"vocab_size\": 32128, \"d_model\": 512, \"num_layers\": 6, \"num_heads\": 8, \"d_kv\": 64, "
     "\"d_ff\": 2048, \"layer_norm_epsilon\": 1e-6, \"dropout_rate\": 0.1, \"pad_token_id\": 0, "
     "\"decoder_start_token_id\": 0, \"relative_attention_num_buckets\": 32, "
-    "\"relative_attention_max_distance\": 128, \"initializer_factor\": 1}",
+    "\"relative_attention_max_distance\": 128, \"initializer_factor\": 1, \"eos_token_id\": 1}",
     NULL,
     tk__t5_names + TK__T5_GATED_NAMES,
     tk__build_t5,
@@ -66175,6 +66177,7 @@ TK__PRIVATE void tk__vit_forward(tk_context *tk, tk_module *self, const tk_batch
     tk_tensor first =
         tk_reshape(tk, tk_slice(tk, x, 1, 0, 1, 1), TK_SHAPE(-1, settings->block.width));
     if (settings->base.head != TK_HEAD_NONE) {
+        tk__note_problem_type(tk, self, batch);
         tk_put(tk, outputs, "output", tk__forward_child(self, "classifier", first));
         return;
     }
@@ -66202,10 +66205,7 @@ TK__PRIVATE void tk__build_vit(tk_context *tk, tk_module *model) {
     tk_add_parameter(model, "class_token", tk_full(tk, TK_SHAPE(1, 1, width), 0));
     tk_add_parameter(model, "positions", tk_full(tk, TK_SHAPE(1, 1 + patches, width), 0));
     tk__add_part(model, "patches", tk_conv2d_layer(tk, &conv));
-    tk_module *blocks = tk_sequential(tk, NULL, 0);
-    for (int i = 0; i < settings->layers && !tk_failed(tk); i++)
-        tk__append_layer(blocks, tk_transformer_block(tk, &settings->block));
-    tk__add_part(model, "blocks", blocks);
+    tk__add_blocks(tk, model, &settings->block, settings->layers);
     tk__add_part(model, "norm", tk__new_block_norm(tk, &settings->block));
     model->forward_batch = tk__vit_forward;
     if (settings->base.head == TK_HEAD_NONE) {
@@ -66739,10 +66739,7 @@ TK__PRIVATE void tk__build_wav2vec2(tk_context *tk, tk_module *model) {
         tk__attach_weight(model, "masked_frame", tk__full(tk, TK_SHAPE(width), 0), true);
     tk__add_part(model, "positions", tk__new_position_conv(tk, settings));
     tk__add_part(model, "norm", tk__new_block_norm(tk, &settings->block));
-    tk_module *blocks = tk_sequential(tk, NULL, 0);
-    for (int i = 0; i < settings->layers && !tk_failed(tk); i++)
-        tk__append_layer(blocks, tk_transformer_block(tk, &settings->block));
-    tk__add_part(model, "blocks", blocks);
+    tk__add_blocks(tk, model, &settings->block, settings->layers);
     tk__add_wav2vec2_head(tk, model);
     model->forward_batch = tk__wav2vec2_forward;
 }
@@ -67213,6 +67210,381 @@ TK_API tk_module *tk_load_model(tk_context *tk, const char *folder,
     return model;
 }
 
+// ===== config/pretrained/read_config.h ===========================================================
+// From Hugging Face's config.json, and the overrides, to a family's settings.
+
+#define TK__MOST_CONFIG_VALUES 1000 // keys, or values under one; settings are found by a search
+#define TK__MOST_LABELS 1000000
+
+// The file is kept as it is, since transformers tells 1.0 from 1. The settings are its smaller
+// values, over the family's defaults and under the overrides.
+typedef struct tk__pretrained_config {
+    tk__input input;
+    tk__json_document document;
+    const tk__family *family;
+    tk_config *settings;
+    const tk__setting *fixed; // the options that have only one value here
+} tk__pretrained_config;
+
+// clang-format off
+static const tk_field tk__common_keys[] = {
+    TK_NAMED_FIELD("tie_word_embeddings", tk__pretrained_settings, ties_embeddings, BOOL, NULL),
+    TK_RANGE_FIELD(tk__pretrained_settings, initializer_range, DOUBLE, 0, FLT_MAX, NULL),
+    TK__FIELD("num_labels", tk__pretrained_settings, labels, TK_FIELD_INT, NULL, NULL, NULL, 0,
+              TK__MOST_LABELS),
+    TK_CHOICE_FIELD(tk__pretrained_settings, problem_type,
+                    "auto|regression|single_label_classification|multi_label_classification", NULL),
+    TK_END_FIELDS,
+};
+// clang-format on
+
+// What every family's config may hold for the sake of tokenizers and generation.
+#define TK__TOKEN_KEYS "pad_token_id|bos_token_id|eos_token_id|decoder_start_token_id"
+
+TK__PRIVATE void tk__free_pretrained_config(tk_context *tk, tk__pretrained_config *config) {
+    tk_release(config->settings);
+    tk__json_free(tk, &config->document);
+    tk__bytes_free(tk, &config->input.owned);
+}
+
+// Parses the input, and finds its family.
+TK__PRIVATE bool tk__parse_pretrained_config(tk_context *tk, tk__pretrained_config *config) {
+    tk__input *input = &config->input;
+    if (!tk__decode_config(tk, input) ||
+        !tk__json_parse(tk, input, 0, input->size, &config->document))
+        return false;
+    const tk__json *root = config->document.values;
+    const tk__json *type = tk__json_member(root, "model_type", TK__JSON_STRING);
+    if (!type)
+        return tk__bad_input(tk, input, "has no \"model_type\"%s",
+                             tk__json_member(root, "trainkit_format", TK__JSON_NUMBER)
+                                 ? ": it is for tk_load_model"
+                                 : "");
+    if (root->count > TK__MOST_CONFIG_VALUES)
+        return tk__bad_input(tk, input, "has more than %d keys", TK__MOST_CONFIG_VALUES);
+    config->family = tk__find_family(type->text);
+    return config->family ||
+           tk__bad_input(tk, input, "is of the family \"%.60s\", which is not among these: %s",
+                         type->text, tk__list_of_families().text);
+}
+
+TK__PRIVATE void tk__copy_config_file(tk_context *tk, tk__pretrained_config *config) {
+    tk_config *settings = config->settings;
+    tk__json_place place = {0, 1, 1};
+    TK__FOR_ITEMS (member, config->document.values) {
+        const tk__setting *twin = tk__find_setting(settings->root, member->key);
+        if (twin && twin->rank == 0)
+            tk__raise(tk, TK_ERR_FORMAT, "\"%s\" has the key %.100s twice", config->input.name,
+                      member->key);
+        tk__setting *setting = tk__add_setting(settings, settings->root, member->key);
+        if (!setting)
+            return;
+        setting->kind = TK__JSON_OBJECT; // which no field takes for a number or a list
+        if (member->span <= TK__MOST_CONFIG_VALUES && strcmp(member->key, "label2id") != 0)
+            tk__copy_json(settings, &config->input, member, &place, setting);
+    }
+}
+
+TK__PRIVATE bool tk__gather_settings(tk_context *tk, tk__pretrained_config *config,
+                                     const char *overrides) {
+    tk_config *settings = config->settings = tk__new_config(tk);
+    if (!settings)
+        return false;
+    settings->path = config->input.name;
+    settings->rank = -1;
+    tk__setting *fixed = tk__add_setting(settings, NULL, "");
+    config->fixed = fixed;
+    tk__parse_setting_text(settings, "fixed", "{\"quantization_config\":null,\"pruned_heads\":{}}",
+                           fixed);
+    tk__parse_setting_text(settings, "fixed", tk__text_or(config->family->fixed, "{}"), fixed);
+    tk__parse_setting_text(settings, "defaults", tk__text_or(config->family->defaults, "{}"),
+                           settings->root);
+    settings->rank = 0;
+    tk__copy_config_file(tk, config);
+    if (overrides)
+        tk_override(settings, overrides);
+    return tk__enter(tk, "tk_from_pretrained");
+}
+
+// Whether an override has changed the setting, or anything within it.
+TK__PRIVATE bool tk__is_overridden(const tk__setting *setting) {
+    for (const tk__setting *item = setting->first; item; item = item->next) {
+        if (tk__is_overridden(item))
+            return true;
+    }
+    return setting->rank > 0;
+}
+
+TK__PRIVATE const tk_field *tk__find_config_key(const tk__family *family, const char *key) {
+    const tk_field *tables[] = {family->keys, tk__common_keys};
+    for (int i = 0; i < TK__COUNT_OF(tables); i++) {
+        for (const tk_field *field = tables[i]; field && field->name; field++) {
+            if (tk__is_among(key, field->name))
+                return field;
+        }
+    }
+    return NULL;
+}
+
+// The file may have any keys, but an override's must be known.
+TK__PRIVATE bool tk__check_override(tk__config_reader *reader, const tk__pretrained_config *config,
+                                    const tk__setting *setting) {
+    if (tk__is_among(setting->key, "model_type|architectures|id2label|label2id"))
+        return tk__refuse_setting(reader, setting, "cannot be overridden");
+    if (tk__find_config_key(config->family, setting->key) ||
+        tk__find_setting(config->fixed, setting->key) || tk__is_among(setting->key, TK__TOKEN_KEYS))
+        return true;
+    TK__FOR_ITEMS (member, config->document.values) {
+        if (strcmp(member->key, setting->key) == 0)
+            return true;
+    }
+    tk__form forms[] = {{config->family->keys, NULL}, {tk__common_keys, NULL}};
+    return tk__check_key(reader, setting, forms, TK__COUNT_OF(forms));
+}
+
+TK__PRIVATE bool tk__same_setting(const tk__setting *found, const tk__setting *wanted) {
+    if (!found || found->count != wanted->count)
+        return false;
+    for (const tk__setting *item = wanted->first; item; item = item->next) {
+        if (!tk__same_setting(tk__find_setting(found, item->key), item))
+            return false;
+    }
+    if (!wanted->text || !found->text)
+        return found->kind == wanted->kind;
+    double number = 0;
+    if (wanted->kind == TK__JSON_BOOLEAN)
+        return tk__truth_of(found->text) == tk__truth_of(wanted->text);
+    if (wanted->kind == TK__JSON_NUMBER &&
+        tk__parse_number(found->text, strlen(found->text), &number))
+        return strcmp(tk__number(number).text, wanted->text) == 0;
+    return strcmp(found->text, wanted->text) == 0;
+}
+
+TK__PRIVATE bool tk__check_config_keys(tk__config_reader *reader,
+                                       const tk__pretrained_config *config) {
+    const tk__setting *root = config->settings->root;
+    for (const tk__setting *setting = root->first; setting; setting = setting->next) {
+        if (tk__is_overridden(setting) && !tk__check_override(reader, config, setting))
+            return false;
+    }
+    for (const tk__setting *wanted = config->fixed->first; wanted; wanted = wanted->next) {
+        const tk__setting *found = tk__find_setting(root, wanted->key);
+        if (!found || found->kind == TK__JSON_NULL || tk__same_setting(found, wanted))
+            continue;
+        if (!wanted->text)
+            return tk__refuse_setting(reader, found, "is not implemented%s",
+                                      wanted->count > 0 ? " with this value" : "");
+        return tk__refuse_setting(reader, found, "is implemented only as %s", wanted->text);
+    }
+    return true;
+}
+
+// A null means "none" for some keys, but never for a size that has a default.
+TK__PRIVATE bool tk__check_no_null_size(tk__config_reader *reader, const tk__family *family) {
+    tk__setting *defaults = tk__add_setting(reader->config, NULL, "");
+    if (!tk__parse_setting_text(reader->config, "defaults", tk__text_or(family->defaults, "{}"),
+                                defaults))
+        return false;
+    for (const tk_field *field = family->keys; field->name; field++) {
+        const tk__setting *usual = tk__find_setting(defaults, field->name);
+        const tk__setting *found = tk__find_setting(reader->config->root, field->name);
+        if (field->type == TK_FIELD_INT && usual && usual->kind != TK__JSON_NULL &&
+            found->kind == TK__JSON_NULL && !tk__is_among(found->key, TK__TOKEN_KEYS))
+            return tk__expected_setting(reader, found, "a whole number");
+    }
+    return true;
+}
+
+// Transformers has several names for some activations.
+TK__PRIVATE void tk__resolve_activation(tk__setting *setting, const char *choices) {
+    if (!setting->text || tk__is_among(setting->text, choices))
+        return;
+    if (tk__is_among(setting->text, "gelu_pytorch_tanh|gelu_fast"))
+        setting->text = "gelu_new";
+    else if (strcmp(setting->text, "swish") == 0)
+        setting->text = "silu";
+}
+
+TK__PRIVATE bool tk__read_config_keys(tk__config_reader *reader, const tk__setting *object,
+                                      const tk_field *fields, void *values) {
+    for (const tk_field *field = fields; field && field->name; field++) {
+        tk__setting *setting = tk__find_setting(object, field->name);
+        if (!setting || setting->kind == TK__JSON_NULL)
+            continue;
+        if (field->type == TK_FIELD_CHOICE)
+            tk__resolve_activation(setting, field->choices);
+        if (field->type == TK_FIELD_GROUP && setting->kind != TK__JSON_OBJECT)
+            return tk__expected_setting(reader, setting, "an object");
+        if (field->type == TK_FIELD_GROUP
+                ? !tk__read_config_keys(reader, setting, field->fields, values)
+                : !tk__read_field(reader, setting, field, values))
+            return false;
+    }
+    return true;
+}
+
+TK__PRIVATE bool tk__choose_head(tk_context *tk, const tk__pretrained_config *config,
+                                 tk_head *head) {
+    const tk__family *family = config->family;
+    if (*head == TK_HEAD_AS_SAVED) {
+        const tk__setting *name =
+            tk__first_item(tk__find_setting(config->settings->root, "architectures"));
+        const tk__architecture *row =
+            name && name->text ? tk__find_class(family, name->text) : NULL;
+        if (name && name->text && !row)
+            return tk__bad_input(tk, &config->input,
+                                 "is of a %.60s, which is not implemented; choose a head: %s",
+                                 name->text, tk__list_of_heads(family).text);
+        *head = row ? row->head : TK_HEAD_NONE;
+    }
+    return tk__check(tk, tk__find_architecture(family, *head) != NULL, TK_ERR_ARGUMENT,
+                     "%s has no head %s; it has: %s", family->model_type, tk__head_name(*head).text,
+                     tk__list_of_heads(family).text);
+}
+
+TK__PRIVATE const tk__json *tk__config_labels(const tk__pretrained_config *config) {
+    return tk__json_member(config->document.values, "id2label", TK__JSON_OBJECT);
+}
+
+// Fills the zeroed settings of a family's model.
+TK__PRIVATE bool tk__read_pretrained_settings(tk_context *tk, tk__pretrained_config *config,
+                                              const tk_pretrained_desc *options,
+                                              tk__pretrained_settings *settings) {
+    if (!tk__gather_settings(tk, config, options->config_overrides))
+        return false;
+    tk__config_reader reader = TK__ZERO;
+    reader.tk = tk;
+    reader.config = config->settings;
+    reader.call = tk->call;
+    const tk__json *labels = tk__config_labels(config);
+    settings->family = config->family;
+    settings->head = options->head;
+    settings->labels = labels ? (int)labels->count : 0;
+    settings->ties_embeddings = true;
+    settings->initializer_range = 0.02;
+    if (!tk__check_config_keys(&reader, config) ||
+        !tk__check_no_null_size(&reader, config->family) ||
+        !tk__choose_head(tk, config, &settings->head) ||
+        !tk__read_config_keys(&reader, config->settings->root, tk__common_keys, settings) ||
+        !tk__read_config_keys(&reader, config->settings->root, config->family->keys, settings))
+        return false;
+    settings->labels = tk__int_or(options->labels, tk__int_or(settings->labels, 2));
+    return true;
+}
+
+// The names in "id2label" hold only while their number does.
+TK__PRIVATE void tk__read_label_names(tk_context *tk, const tk__pretrained_config *config,
+                                      tk_module *model) {
+    const tk__pretrained_settings *settings = (const tk__pretrained_settings *)model->settings;
+    const tk__json *labels = tk__config_labels(config);
+    if (!labels || labels->count != settings->labels || !tk__has_labels(settings->head))
+        return;
+    const char **names = TK__NEW(tk, const char *, labels->count);
+    TK__FOR_ITEMS (label, labels) {
+        double id = -1;
+        bool is_sound = names && tk__parse_number(label->key, strlen(label->key), &id) && id >= 0 &&
+                        id < settings->labels && id == floor(id) && !names[(int)id] &&
+                        label->kind == TK__JSON_STRING && tk__is_utf8(label->text);
+        if (!tk__check(tk, is_sound, TK_ERR_FORMAT,
+                       "\"%s\" must give one text in id2label for each id from 0 to %d; see \"%s\"",
+                       config->input.name, settings->labels - 1, label->key))
+            break;
+        names[(int)id] = label->text;
+    }
+    if (!tk_failed(tk))
+        tk__set_labels(tk, model, names, settings->labels);
+    tk__free(tk, (const void *)names);
+}
+
+// ===== config/pretrained/output_folder.h =========================================================
+// The folder that a model is saved into, and what it holds already.
+// Saving into a snapshot would change what its hub name means, for every program that shares the
+// cache. The system follows "..", so this sees through links and relative paths.
+
+TK__PRIVATE bool tk__check_outside_cache(tk_context *tk, const char *folder) {
+#ifdef TK__POSIX
+    const char *const places[] = {"..", "../../snapshots", "../../blobs"};
+    struct stat found[3];
+    bool has_all = true;
+    for (int i = 0; i < 3 && has_all; i++) {
+        char *path = tk__concatenate(tk, folder, "/", places[i]);
+        has_all = path && stat(path, &found[i]) == 0;
+        tk__free(tk, path);
+    }
+    if (has_all && found[0].st_dev == found[1].st_dev && found[0].st_ino == found[1].st_ino)
+        tk__raise(tk, TK_ERR_FILE, "\"%.300s\" is a snapshot in the hub's cache: save elsewhere",
+                  folder);
+#endif
+    (void)folder;
+    return !tk_failed(tk);
+}
+
+// The file may be the user's only copy, so it gets a name that is free, and is never removed.
+TK__PRIVATE void tk__set_file_aside(tk_context *tk, const char *folder, const char *file) {
+    char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, folder, "/", file);
+    for (int number = 1; path && !tk_failed(tk) && tk__file_exists(path); number++) {
+        tk__text ending = tk__format(".old%d", number);
+        char *aside = tk__concatenate(tk, path, ending.text, "");
+        if (aside && !tk__file_exists(aside)) {
+            if (rename(path, aside) != 0)
+                tk__file_error(tk, "rename", path);
+            else
+                tk__print_line(tk, tk__format("%s does not go with this model, and is now %s%s",
+                                              file, file, ending.text));
+        }
+        tk__free(tk, aside);
+    }
+    tk__free(tk, path);
+}
+
+// Whether the model came with any of these files, whose names have bars between them.
+TK__PRIVATE bool tk__keeps_any(const tk_module *model, const char *names) {
+    tk__input file = TK__ZERO;
+    for (const char *at = names; at; at = tk__other_names(at)) {
+        if (tk__find_kept_file(model, tk__first_name(at).text, &file))
+            return true;
+    }
+    return false;
+}
+
+TK__PRIVATE void tk__set_aside_unless_kept(tk_context *tk, const tk_module *model,
+                                           const char *folder, const char *names) {
+    for (const char *at = names; at; at = tk__other_names(at)) {
+        if (!tk__keeps_any(model, tk__first_name(at).text))
+            tk__set_file_aside(tk, folder, tk__first_name(at).text);
+    }
+}
+
+// With such a list in the tokenizer's config, readers pass over the two files that it replaced.
+TK__PRIVATE bool tk__lists_added_tokens(tk_context *tk, const tk_module *model) {
+    tk__input file = TK__ZERO;
+    tk__json_document config = TK__ZERO;
+    bool lists = !tk_failed(tk) && tk__find_kept_file(model, "tokenizer_config.json", &file) &&
+                 tk__json_parse(tk, &file, 0, file.size, &config) &&
+                 tk__json_member(config.values, "added_tokens_decoder", TK__JSON_OBJECT);
+    tk__json_free(tk, &config);
+    return lists;
+}
+
+// Only what a reader would take in place of the model's own files, or on top of them.
+TK__PRIVATE void tk__set_rivals_aside(tk_context *tk, const tk_module *model, const char *folder,
+                                      bool held_another_model) {
+    const char *preprocessors = "preprocessor_config.json|processor_config.json";
+    tk__set_aside_unless_kept(tk, model, folder,
+                              "model.safetensors.index.json|adapter_config.json");
+    if (held_another_model)
+        tk__set_aside_unless_kept(tk, model, folder, "generation_config.json|modules.json");
+    if (tk__keeps_any(model, preprocessors))
+        tk__set_aside_unless_kept(tk, model, folder, preprocessors);
+    if (!tk__keeps_any(model, "tokenizer.json|vocab.txt|vocab.json"))
+        return;
+    tk__set_aside_unless_kept(tk, model, folder, "tokenizer.json|tokenizer_config.json");
+    if (!tk__keeps_any(model, "tokenizer.json|vocab.txt"))
+        tk__set_aside_unless_kept(tk, model, folder, "vocab.txt|merges.txt");
+    if (!tk__lists_added_tokens(tk, model))
+        tk__set_aside_unless_kept(tk, model, folder, "special_tokens_map.json|added_tokens.json");
+}
+
 // ===== config/pretrained/shards.h ================================================================
 // A checkpoint's safetensors files, from which tensors are read one at a time.
 
@@ -67511,292 +67883,6 @@ TK__PRIVATE tk__tensor *tk__turn_over(tk_context *tk, tk__tensor *x, tk__stored_
     return turns ? tk__rearrange(tk, x, TK_AXES(1, 0), TK__ROW_MAJOR) : x;
 }
 
-// ===== config/pretrained/read_config.h ===========================================================
-// From Hugging Face's config.json, and the overrides, to a family's settings.
-
-#define TK__MOST_CONFIG_VALUES 1000 // keys, or values under one; settings are found by a search
-#define TK__MOST_LABELS 1000000
-
-// The file is kept as it is, since transformers tells 1.0 from 1. The settings are its smaller
-// values, over the family's defaults and under the overrides.
-typedef struct tk__pretrained_config {
-    tk__input input;
-    tk__json_document document;
-    const tk__family *family;
-    tk_config *settings;
-    const tk__setting *fixed; // the options that have only one value here
-} tk__pretrained_config;
-
-// clang-format off
-static const tk_field tk__common_keys[] = {
-    TK_NAMED_FIELD("tie_word_embeddings", tk__pretrained_settings, ties_embeddings, BOOL, NULL),
-    TK_RANGE_FIELD(tk__pretrained_settings, initializer_range, DOUBLE, 0, FLT_MAX, NULL),
-    TK__FIELD("num_labels", tk__pretrained_settings, labels, TK_FIELD_INT, NULL, NULL, NULL, 0,
-              TK__MOST_LABELS),
-    TK_CHOICE_FIELD(tk__pretrained_settings, problem_type,
-                    "auto|regression|single_label_classification|multi_label_classification", NULL),
-    TK_END_FIELDS,
-};
-// clang-format on
-
-// What every family's config may hold for the sake of tokenizers and generation.
-#define TK__TOKEN_KEYS "pad_token_id|bos_token_id|eos_token_id|decoder_start_token_id"
-
-TK__PRIVATE void tk__free_pretrained_config(tk_context *tk, tk__pretrained_config *config) {
-    tk_release(config->settings);
-    tk__json_free(tk, &config->document);
-    tk__bytes_free(tk, &config->input.owned);
-}
-
-// Parses the input, and finds its family.
-TK__PRIVATE bool tk__parse_pretrained_config(tk_context *tk, tk__pretrained_config *config) {
-    tk__input *input = &config->input;
-    if (!tk__decode_config(tk, input) ||
-        !tk__json_parse(tk, input, 0, input->size, &config->document))
-        return false;
-    const tk__json *root = config->document.values;
-    const tk__json *type = tk__json_member(root, "model_type", TK__JSON_STRING);
-    if (!type)
-        return tk__bad_input(tk, input, "has no \"model_type\"%s",
-                             tk__json_member(root, "trainkit_format", TK__JSON_NUMBER)
-                                 ? ": it is for tk_load_model"
-                                 : "");
-    if (root->count > TK__MOST_CONFIG_VALUES)
-        return tk__bad_input(tk, input, "has more than %d keys", TK__MOST_CONFIG_VALUES);
-    config->family = tk__find_family(type->text);
-    return config->family ||
-           tk__bad_input(tk, input, "is of the family \"%.60s\", which is not among these: %s",
-                         type->text, tk__list_of_families().text);
-}
-
-TK__PRIVATE void tk__copy_config_file(tk_context *tk, tk__pretrained_config *config) {
-    tk_config *settings = config->settings;
-    tk__json_place place = {0, 1, 1};
-    TK__FOR_ITEMS (member, config->document.values) {
-        const tk__setting *twin = tk__find_setting(settings->root, member->key);
-        if (twin && twin->rank == 0)
-            tk__raise(tk, TK_ERR_FORMAT, "\"%s\" has the key %.100s twice", config->input.name,
-                      member->key);
-        tk__setting *setting = tk__add_setting(settings, settings->root, member->key);
-        if (!setting)
-            return;
-        setting->kind = TK__JSON_OBJECT; // which no field takes for a number or a list
-        if (member->span <= TK__MOST_CONFIG_VALUES && strcmp(member->key, "label2id") != 0)
-            tk__copy_json(settings, &config->input, member, &place, setting);
-    }
-}
-
-TK__PRIVATE bool tk__gather_settings(tk_context *tk, tk__pretrained_config *config,
-                                     const char *overrides) {
-    tk_config *settings = config->settings = tk__new_config(tk);
-    if (!settings)
-        return false;
-    settings->path = config->input.name;
-    settings->rank = -1;
-    tk__setting *fixed = tk__add_setting(settings, NULL, "");
-    config->fixed = fixed;
-    tk__parse_setting_text(settings, "fixed", "{\"quantization_config\":null,\"pruned_heads\":{}}",
-                           fixed);
-    tk__parse_setting_text(settings, "fixed", tk__text_or(config->family->fixed, "{}"), fixed);
-    tk__parse_setting_text(settings, "defaults", tk__text_or(config->family->defaults, "{}"),
-                           settings->root);
-    settings->rank = 0;
-    tk__copy_config_file(tk, config);
-    if (overrides)
-        tk_override(settings, overrides);
-    return tk__enter(tk, "tk_from_pretrained");
-}
-
-// Whether an override has changed the setting, or anything within it.
-TK__PRIVATE bool tk__is_overridden(const tk__setting *setting) {
-    for (const tk__setting *item = setting->first; item; item = item->next) {
-        if (tk__is_overridden(item))
-            return true;
-    }
-    return setting->rank > 0;
-}
-
-TK__PRIVATE const tk_field *tk__find_config_key(const tk__family *family, const char *key) {
-    const tk_field *tables[] = {family->keys, tk__common_keys};
-    for (int i = 0; i < TK__COUNT_OF(tables); i++) {
-        for (const tk_field *field = tables[i]; field && field->name; field++) {
-            if (tk__is_among(key, field->name))
-                return field;
-        }
-    }
-    return NULL;
-}
-
-// The file may have any keys, but an override's must be known.
-TK__PRIVATE bool tk__check_override(tk__config_reader *reader, const tk__pretrained_config *config,
-                                    const tk__setting *setting) {
-    if (tk__is_among(setting->key, "model_type|architectures|id2label|label2id"))
-        return tk__refuse_setting(reader, setting, "cannot be overridden");
-    if (tk__find_config_key(config->family, setting->key) ||
-        tk__find_setting(config->fixed, setting->key) || tk__is_among(setting->key, TK__TOKEN_KEYS))
-        return true;
-    TK__FOR_ITEMS (member, config->document.values) {
-        if (strcmp(member->key, setting->key) == 0)
-            return true;
-    }
-    tk__form forms[] = {{config->family->keys, NULL}, {tk__common_keys, NULL}};
-    return tk__check_key(reader, setting, forms, TK__COUNT_OF(forms));
-}
-
-TK__PRIVATE bool tk__same_setting(const tk__setting *found, const tk__setting *wanted) {
-    if (!found || found->count != wanted->count)
-        return false;
-    for (const tk__setting *item = wanted->first; item; item = item->next) {
-        if (!tk__same_setting(tk__find_setting(found, item->key), item))
-            return false;
-    }
-    if (!wanted->text || !found->text)
-        return found->kind == wanted->kind;
-    double number = 0;
-    if (wanted->kind == TK__JSON_BOOLEAN)
-        return tk__truth_of(found->text) == tk__truth_of(wanted->text);
-    if (wanted->kind == TK__JSON_NUMBER &&
-        tk__parse_number(found->text, strlen(found->text), &number))
-        return strcmp(tk__number(number).text, wanted->text) == 0;
-    return strcmp(found->text, wanted->text) == 0;
-}
-
-TK__PRIVATE bool tk__check_config_keys(tk__config_reader *reader,
-                                       const tk__pretrained_config *config) {
-    const tk__setting *root = config->settings->root;
-    for (const tk__setting *setting = root->first; setting; setting = setting->next) {
-        if (tk__is_overridden(setting) && !tk__check_override(reader, config, setting))
-            return false;
-    }
-    for (const tk__setting *wanted = config->fixed->first; wanted; wanted = wanted->next) {
-        const tk__setting *found = tk__find_setting(root, wanted->key);
-        if (!found || found->kind == TK__JSON_NULL || tk__same_setting(found, wanted))
-            continue;
-        if (!wanted->text)
-            return tk__refuse_setting(reader, found, "is not implemented%s",
-                                      wanted->count > 0 ? " with this value" : "");
-        return tk__refuse_setting(reader, found, "is implemented only as %s", wanted->text);
-    }
-    return true;
-}
-
-// A null means "none" for some keys, but never for a size that has a default.
-TK__PRIVATE bool tk__check_no_null_size(tk__config_reader *reader, const tk__family *family) {
-    tk__setting *defaults = tk__add_setting(reader->config, NULL, "");
-    if (!tk__parse_setting_text(reader->config, "defaults", tk__text_or(family->defaults, "{}"),
-                                defaults))
-        return false;
-    for (const tk_field *field = family->keys; field->name; field++) {
-        const tk__setting *usual = tk__find_setting(defaults, field->name);
-        const tk__setting *found = tk__find_setting(reader->config->root, field->name);
-        if (field->type == TK_FIELD_INT && usual && usual->kind != TK__JSON_NULL &&
-            found->kind == TK__JSON_NULL && !tk__is_among(found->key, TK__TOKEN_KEYS))
-            return tk__expected_setting(reader, found, "a whole number");
-    }
-    return true;
-}
-
-// Transformers has several names for some activations.
-TK__PRIVATE void tk__resolve_activation(tk__setting *setting, const char *choices) {
-    if (!setting->text || tk__is_among(setting->text, choices))
-        return;
-    if (tk__is_among(setting->text, "gelu_pytorch_tanh|gelu_fast"))
-        setting->text = "gelu_new";
-    else if (strcmp(setting->text, "swish") == 0)
-        setting->text = "silu";
-}
-
-TK__PRIVATE bool tk__read_config_keys(tk__config_reader *reader, const tk__setting *object,
-                                      const tk_field *fields, void *values) {
-    for (const tk_field *field = fields; field && field->name; field++) {
-        tk__setting *setting = tk__find_setting(object, field->name);
-        if (!setting || setting->kind == TK__JSON_NULL)
-            continue;
-        if (field->type == TK_FIELD_CHOICE)
-            tk__resolve_activation(setting, field->choices);
-        if (field->type == TK_FIELD_GROUP && setting->kind != TK__JSON_OBJECT)
-            return tk__expected_setting(reader, setting, "an object");
-        if (field->type == TK_FIELD_GROUP
-                ? !tk__read_config_keys(reader, setting, field->fields, values)
-                : !tk__read_field(reader, setting, field, values))
-            return false;
-    }
-    return true;
-}
-
-TK__PRIVATE bool tk__choose_head(tk_context *tk, const tk__pretrained_config *config,
-                                 tk_head *head) {
-    const tk__family *family = config->family;
-    if (*head == TK_HEAD_AS_SAVED) {
-        const tk__setting *name =
-            tk__first_item(tk__find_setting(config->settings->root, "architectures"));
-        const tk__architecture *row =
-            name && name->text ? tk__find_class(family, name->text) : NULL;
-        if (name && name->text && !row)
-            return tk__bad_input(tk, &config->input,
-                                 "is of a %.60s, which is not implemented; choose a head: %s",
-                                 name->text, tk__list_of_heads(family).text);
-        *head = row ? row->head : TK_HEAD_NONE;
-    }
-    return tk__check(tk, tk__find_architecture(family, *head) != NULL, TK_ERR_ARGUMENT,
-                     "%s has no head %s; it has: %s", family->model_type, tk__head_name(*head).text,
-                     tk__list_of_heads(family).text);
-}
-
-TK__PRIVATE const tk__json *tk__config_labels(const tk__pretrained_config *config) {
-    return tk__json_member(config->document.values, "id2label", TK__JSON_OBJECT);
-}
-
-// Fills the zeroed settings of a family's model.
-TK__PRIVATE bool tk__read_pretrained_settings(tk_context *tk, tk__pretrained_config *config,
-                                              const tk_pretrained_desc *options,
-                                              tk__pretrained_settings *settings) {
-    if (!tk__gather_settings(tk, config, options->config_overrides))
-        return false;
-    tk__config_reader reader = TK__ZERO;
-    reader.tk = tk;
-    reader.config = config->settings;
-    reader.call = tk->call;
-    const tk__json *labels = tk__config_labels(config);
-    settings->family = config->family;
-    settings->head = options->head;
-    settings->labels = labels ? (int)labels->count : 0;
-    settings->ties_embeddings = true;
-    settings->initializer_range = 0.02;
-    if (!tk__check_config_keys(&reader, config) ||
-        !tk__check_no_null_size(&reader, config->family) ||
-        !tk__choose_head(tk, config, &settings->head) ||
-        !tk__read_config_keys(&reader, config->settings->root, tk__common_keys, settings) ||
-        !tk__read_config_keys(&reader, config->settings->root, config->family->keys, settings))
-        return false;
-    settings->labels = tk__int_or(options->labels, tk__int_or(settings->labels, 2));
-    return true;
-}
-
-// The names in "id2label" hold only while their number does.
-TK__PRIVATE void tk__read_label_names(tk_context *tk, const tk__pretrained_config *config,
-                                      tk_module *model) {
-    const tk__pretrained_settings *settings = (const tk__pretrained_settings *)model->settings;
-    const tk__json *labels = tk__config_labels(config);
-    if (!labels || labels->count != settings->labels || !tk__has_labels(settings->head))
-        return;
-    const char **names = TK__NEW(tk, const char *, labels->count);
-    TK__FOR_ITEMS (label, labels) {
-        double id = -1;
-        bool is_sound = names && tk__parse_number(label->key, strlen(label->key), &id) && id >= 0 &&
-                        id < settings->labels && id == floor(id) && !names[(int)id] &&
-                        label->kind == TK__JSON_STRING && tk__is_utf8(label->text);
-        if (!tk__check(tk, is_sound, TK_ERR_FORMAT,
-                       "\"%s\" must give one text in id2label for each id from 0 to %d; see \"%s\"",
-                       config->input.name, settings->labels - 1, label->key))
-            break;
-        names[(int)id] = label->text;
-    }
-    if (!tk_failed(tk))
-        tk__set_labels(tk, model, names, settings->labels);
-    tk__free(tk, (const void *)names);
-}
-
 // ===== config/pretrained/write_config.h ==========================================================
 // Writing Hugging Face's config.json: the text that came with the model, and what has changed.
 // Starts a member of the outermost object, and the object too if `json` is empty.
@@ -67876,7 +67962,11 @@ TK__PRIVATE void tk__keep_config(tk_context *tk, const tk__pretrained_config *co
             tk__add_config_member(tk, &json, &config->input, member);
     }
     for (const tk__setting *item = config->settings->root->first; item; item = item->next) {
-        if (tk__override_of(config, item->key) != item)
+        // Generation reads the file alone, and to transformers T5 has no start token by default.
+        bool is_default_token = item->rank < 0 &&
+                                tk__find_setting(config->settings->root, item->key) == item &&
+                                tk__is_among(item->key, "decoder_start_token_id|eos_token_id");
+        if (tk__override_of(config, item->key) != item && !is_default_token)
             continue;
         const tk_field *field = tk__find_config_key(config->family, item->key);
         tk__add_config_key(tk, &json, field ? tk__first_name(field->name).text : item->key);
@@ -68253,6 +68343,10 @@ TK__PRIVATE tk__older_config tk__judge_older_config(tk_context *tk, const char *
     return verdict;
 }
 
+TK__PRIVATE tk__text tk__foreign_config_refusal(const char *path) {
+    return tk__format("\"%.300s\" describes no model, and is left as it is", path);
+}
+
 typedef void (*tk__weight_writer)(tk_context *tk, const tk_module *model, tk__output *output);
 
 // A stale config goes once the new weights are safely on disk, and before they take their name. So
@@ -68277,10 +68371,12 @@ TK__PRIVATE void tk__replace_saved_weights(tk_context *tk, const tk_module *mode
 // Returns why only the weights were saved, or an empty text.
 TK__PRIVATE tk__text tk__save_model(tk_context *tk, tk_module *model, const char *folder) {
     tk__text refusal = TK__ZERO;
-    if (model->save_adapter || model->save) {
-        (model->save_adapter ? model->save_adapter : model->save)(tk, model, folder);
+    if (model->save_adapter) {
+        model->save_adapter(tk, model, folder);
         return refusal;
     }
+    if (model->save)
+        return model->save(tk, model, folder);
     tk__bytes json = TK__ZERO;
     tk__describe_model(tk, model, &json);
     if (tk->error == TK_ERR_ARGUMENT) {
@@ -68291,7 +68387,7 @@ TK__PRIVATE tk__text tk__save_model(tk_context *tk, tk_module *model, const char
     char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, folder, "/", "config.json");
     tk__older_config older = path ? tk__judge_older_config(tk, path, &json) : TK__CONFIG_SAME;
     if (older == TK__CONFIG_FOREIGN && !refusal.text[0])
-        refusal = tk__format("\"%.300s\" describes no model, and is left as it is", path);
+        refusal = tk__foreign_config_refusal(path);
     tk__replace_saved_weights(tk, model, folder, older == TK__CONFIG_STALE ? path : NULL,
                               tk__write_weights);
     if (older == TK__CONFIG_STALE && !refusal.text[0])
@@ -68318,7 +68414,8 @@ TK_API void tk_save_run(tk_module *model, tk_results results, const char *folder
     tk__text refusal = tk__save_model(tk, model, folder);
     if (!tk__enter(tk, __func__))
         return;
-    if (refusal.text[0] && (model->recipe || model->fields)) // of others, nobody expects more
+    // Of other models, nobody expects more.
+    if (refusal.text[0] && (model->recipe || model->fields || model->save))
         tk__print_line(tk, tk__format("only the weights are saved: %s", refusal.text));
     char *path = tk__concatenate(tk, folder, "/", "all_results.json");
     tk__save_results(tk, results, path);
@@ -68396,50 +68493,27 @@ TK__PRIVATE void tk__save_kept_files(tk_context *tk, const tk_module *model, con
     }
 }
 
-TK__PRIVATE void tk__remove_stale_file(tk_context *tk, const char *folder, const char *file) {
-    char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, folder, "/", file);
-    if (path && remove(path) != 0 && errno != ENOENT)
-        tk__file_error(tk, "remove", path);
-    tk__free(tk, path);
-}
-
-// Files that go together: if the model has some of them, the others would be another model's.
-TK__PRIVATE void tk__remove_rival_files(tk_context *tk, const tk_module *model, const char *folder,
-                                        const char *names) {
-    tk__input file = TK__ZERO;
-    bool has_some = false;
-    for (const char *at = names; at; at = tk__other_names(at))
-        has_some = has_some || tk__find_kept_file(model, tk__first_name(at).text, &file);
-    for (const char *at = names; at && has_some; at = tk__other_names(at)) {
-        if (!tk__find_kept_file(model, tk__first_name(at).text, &file))
-            tk__remove_stale_file(tk, folder, tk__first_name(at).text);
-    }
-}
-
 // The config comes last, so a folder that has a new one is whole.
-TK__PRIVATE void tk__save_pretrained(tk_context *tk, tk_module *model, const char *folder) {
+TK__PRIVATE tk__text tk__save_pretrained(tk_context *tk, tk_module *model, const char *folder) {
+    tk__text refusal = TK__ZERO;
+    if (!tk__check_outside_cache(tk, folder))
+        return refusal;
     tk__bytes json = TK__ZERO;
     tk__describe_pretrained(tk, model, &json);
     char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, folder, "/", "config.json");
     tk__older_config older = path ? tk__judge_older_config(tk, path, &json) : TK__CONFIG_SAME;
+    bool held_another_model = older == TK__CONFIG_STALE && tk__file_exists(path);
     tk__replace_saved_weights(tk, model, folder, older == TK__CONFIG_STALE ? path : NULL,
                               tk__write_their_weights);
-    // With these, a reader might take older weights for the folder's.
-    tk__remove_stale_file(tk, folder, TK__SHARD_INDEX);
-    tk__remove_stale_file(tk, folder, "adapter_config.json");
-    tk__remove_rival_files(tk, model, folder,
-                           "tokenizer.json|tokenizer_config.json|vocab.txt|vocab.json|merges.txt|"
-                           "special_tokens_map.json|added_tokens.json");
-    tk__remove_rival_files(tk, model, folder, "preprocessor_config.json|processor_config.json");
+    tk__set_rivals_aside(tk, model, folder, held_another_model);
     tk__save_kept_files(tk, model, folder);
     if (older == TK__CONFIG_STALE)
         tk__write_file(tk, path, &json);
     if (older == TK__CONFIG_FOREIGN)
-        tk__raise(tk, TK_ERR_ARGUMENT,
-                  "the config is not saved: \"%.300s\" describes no model, and is left as it is",
-                  path);
+        refusal = tk__foreign_config_refusal(path);
     tk__free(tk, path);
     tk__bytes_free(tk, &json);
+    return refusal;
 }
 
 // ===== nn/lora.h =================================================================================
@@ -68853,8 +68927,10 @@ TK__PRIVATE void tk__describe_adapter(tk_context *tk, const tk__peft_view *view,
 // name. So a crash never leaves weights beside the wrong alpha.
 TK__PRIVATE void tk__save_adapter(tk_context *tk, tk_module *model, const char *folder) {
     const tk__lora *lora = tk__find_lora(model);
-    if (!tk__check(tk, lora != NULL, TK_ERR_STATE,
-                   "the adapters were merged part by part: call tk_merge_lora on the whole model"))
+    if (!tk__check(
+            tk, lora != NULL, TK_ERR_STATE,
+            "the adapters were merged part by part: call tk_merge_lora on the whole model") ||
+        !tk__check_outside_cache(tk, folder))
         return;
     tk__peft_view view = tk__view_as_peft(tk, model);
     tk__choose_adapter_weights(&view);
@@ -68868,8 +68944,8 @@ TK__PRIVATE void tk__save_adapter(tk_context *tk, tk_module *model, const char *
         tk__write_adapter_weights(tk, &view, &output);
     if (!tk_failed(tk) && !tk__flush_to_disk(output.file))
         tk__file_error(tk, "write", path);
-    if (!is_same)
-        tk__remove_stale_file(tk, folder, TK__ADAPTER_CONFIG);
+    if (!is_same && !tk_failed(tk) && remove(config) != 0 && errno != ENOENT)
+        tk__file_error(tk, "remove", config);
     tk__output_close(tk, &output);
     if (!is_same)
         tk__write_file(tk, config, &json);
@@ -69481,6 +69557,8 @@ TK__PRIVATE tk_module *tk__build_family(tk_context *tk, const tk__pretrained_set
     if (!tk__enter(tk, "tk_from_pretrained"))
         tk__extend_error(tk, " (in the config of this %s)", model->type);
     model->save = tk__save_pretrained;
+    model->language.cannot_generate =
+        settings->head != TK_HEAD_CAUSAL_LM && settings->head != TK_HEAD_SEQ2SEQ_LM;
     model->is_classifier = tk__has_labels(settings->head) || settings->head == TK_HEAD_MASKED_LM ||
                            settings->head == TK_HEAD_MULTIPLE_CHOICE;
     return tk__finish_module(tk, model);
@@ -69557,6 +69635,10 @@ TK__PRIVATE tk_pretrained tk__load_repository(tk_context *tk, tk__repository *re
     }
     tk__free_pretrained_config(tk, &config);
     tk__free(tk, path);
+    if (loaded.model && !repository->hub.cache && !options->from_scratch &&
+        tk__repository_has(tk, repository, "adapter_config.json"))
+        tk__print_line(tk, tk__format("\"%.300s\" also has an adapter, which takes tk_load_lora",
+                                      repository->name));
     if (loaded.model && tk__enter(tk, "tk_from_pretrained"))
         loaded.tokenizer = tk__load_companions(tk, repository, loaded.model);
     return loaded;
@@ -70284,7 +70366,8 @@ TK_API void tk_save_tokenizer(tk_context *tk, const tk_tokenizer *tokenizer, con
     if (!tk__enter(tk, __func__) || !tk__check_given(tk, tokenizer != NULL, "the tokenizer") ||
         !tk__check_given(tk, folder && folder[0], "the folder") ||
         !tk__check(tk, tokenizer->pipeline, TK_ERR_ARGUMENT,
-                   "the byte tokenizer and your own have no files"))
+                   "the byte tokenizer and your own have no files") ||
+        !tk__check_outside_cache(tk, folder))
         return;
     const tk__bytes *json = &tokenizer->pipeline->json;
     tk__tokenizer_files files = TK__ZERO;
