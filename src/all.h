@@ -73,6 +73,7 @@
 #include "api/flags.h"
 #include "api/tokenizers.h"
 #include "api/vocabularies.h"
+#include "api/text_metrics.h"
 #include "api/pretrained.h"
 #include "api/preprocessors.h"
 #include "api/inference.h"
@@ -136,6 +137,8 @@
 #include "data/arrays.h"
 #include "data/loader.h"
 #include "data/random.h"
+#include "data/text_metrics/scores.h"
+#include "data/text_metrics/sentences.h"
 #include "data/tokenized_table.h"
 #include "data/tokenizers/read.h"
 
