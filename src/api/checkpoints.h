@@ -30,8 +30,9 @@ typedef struct tk_checkpoint_loader_desc {
 TK_API tk_callback *tk_checkpoint_loader(tk_context *tk, const tk_checkpoint_loader_desc *desc);
 
 typedef struct tk_checkpoint_saver_desc {
-    const char *folder;          ///< default "{run_name}/checkpoints"
-    const char *filename;        ///< default "ep{epoch}-ba{batch}-rank{rank}.safetensors"
+    const char *folder; ///< default "{run_name}/checkpoints"
+    /// Default "ep{epoch}-ba{batch}-rank{rank}.safetensors". It may have one folder in it.
+    const char *filename;
     const char *latest_filename; ///< a link; default "latest-rank{rank}.safetensors"; "" for none
     const char *interval;        ///< default "1ep"; "0ep" is never. The run's end counts too.
     tk_optional keep;            ///< how many of those stay, the best among them; default: all

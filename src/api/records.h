@@ -55,3 +55,7 @@ TK_API tk_results tk_all_results(const tk_trainer *trainer);
 /// tk_save_model, and "all_results.json", in whose keys a slash becomes an underscore. It is no
 /// error if only the model's weights can be saved.
 TK_API void tk_save_run(tk_module *model, tk_results results, const char *folder);
+
+/// Writes "train_results.json", "eval_results.json" and "predict_results.json", each only if some
+/// names start with its word, as "eval/loss" does. "all_results.json" merges those in the folder.
+TK_API void tk_save_results(tk_context *tk, tk_results results, const char *folder);

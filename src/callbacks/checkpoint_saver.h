@@ -6,6 +6,7 @@
 #include "train/checkpoint_folder.h"
 #include "train/checkpoint_writer.h"
 #include "train/rotation.h"
+#include "train/staged_folder.h"
 
 #define TK__SAVER_NAME "CheckpointSaver"
 #define TK__LATEST_CHECKPOINT "latest-rank{rank}.safetensors"
@@ -20,10 +21,14 @@ typedef struct tk__saver {
     double value; // the monitor's, if it was read at this batch count
     int64_t value_at;
     int64_t next_sequence;
+    int64_t first_sequence; // checkpoints before it are another run's, and never resumed
     bool has_tried_resuming;
     int resumed_parts; // see tk__count_stateful_parts; zero once a fit has started
     tk__checkpoint_writer writer;
     tk__signal_catcher signals;
+    // Writes the other files of a checkpoint that is a folder; see train/staged_folder.h. Optional.
+    void (*fill)(tk_state *state, const char *folder, void *user);
+    void *fill_user;
 } tk__saver;
 
 TK__PRIVATE tk__kept_checkpoint *tk__newest_kept(const tk__saver *self) {
@@ -67,13 +72,24 @@ TK__PRIVATE void tk__rotate_checkpoints(tk__saver *self, const tk_state *state,
     for (int64_t i = 0; i < rotation->count - spares_newest && !tk_failed(tk); i++) {
         if (tk__stays(rotation, i))
             continue;
-        char *path = tk__concatenate(tk, self->folder, "/", rotation->items[i].name);
-        if (path && remove(path) != 0 && errno != ENOENT)
-            tk__file_error(tk, "delete", path);
-        tk__free(tk, path);
+        tk__delete_checkpoint(tk, self->folder, rotation->items[i].name, self->fill != NULL);
         if (!tk_failed(tk))
             tk__forget_kept(rotation, i--);
     }
+}
+
+// Writes the folder's other files, and returns the path for the checkpoint's own.
+TK__PRIVATE char *tk__stage_checkpoint(const tk__saver *self, tk_state *state, const char *name) {
+    tk_context *tk = state->tk;
+    char *stage = tk__concatenate(tk, self->folder, "/", TK__STAGE);
+    if (stage)
+        tk__clear_stage(tk, stage);
+    if (!tk_failed(tk))
+        self->fill(state, stage, self->fill_user);
+    char *path =
+        tk__enter(tk, self->base.name) ? tk__concatenate(tk, stage, strchr(name, '/'), "") : NULL;
+    tk__free(tk, stage);
+    return path;
 }
 
 // Waits for the checkpoint being written. Older ones go only once it is whole.
@@ -82,7 +98,13 @@ TK__PRIVATE void tk__finish_saving(tk__saver *self, tk_state *state) {
     if (!self->writer.path)
         return;
     char *path = (char *)tk__share(self->writer.path);
-    if (!tk__finish_writing(tk, &self->writer))
+    bool is_whole = tk__finish_writing(tk, &self->writer);
+    if (is_whole && self->fill) {
+        tk__free(tk, path);
+        path = tk__publish_checkpoint(tk, self->folder, tk__newest_kept(self)->name);
+        is_whole = path != NULL;
+    }
+    if (!is_whole)
         self->rotation.count--;
     if (!tk_failed(tk)) {
         tk__link_latest(self, state);
@@ -98,8 +120,11 @@ TK__PRIVATE tk__kept_checkpoint *tk__list_checkpoint(tk__saver *self, const tk_s
     char *name = tk__file_name(state, self->desc.filename);
     tk__kept_checkpoint *kept = NULL;
     if (name &&
-        tk__check(tk, strlen(name) < sizeof kept->name - 16 && !strchr(name, '/'), TK_ERR_ARGUMENT,
-                  "the filename \"%.100s\" must have no slash, and under 240 bytes", name))
+        tk__check(tk,
+                  strlen(name) < sizeof kept->name - 16 &&
+                      tk__has_valid_folder(name, self->desc.filename),
+                  TK_ERR_ARGUMENT,
+                  "the filename \"%.100s\" must be FILE or FOLDER/FILE, in under 240 bytes", name))
         kept = tk__add_kept(tk, &self->rotation);
     if (kept) {
         memcpy(kept->name, name, strlen(name));
@@ -161,7 +186,8 @@ TK__PRIVATE void tk__start_saving(tk__saver *self, tk_state *state, bool is_peri
     tk__collect_for_saver(self, state);
     writer->sequence = self->next_sequence++;
     if (tk__enter(tk, self->base.name))
-        writer->path = tk__concatenate(tk, self->folder, "/", kept->name);
+        writer->path = self->fill ? tk__stage_checkpoint(self, state, kept->name)
+                                  : tk__concatenate(tk, self->folder, "/", kept->name);
     if (writer->path) {
         tk__start_writing(tk, writer, self->desc.in_background);
     } else {
@@ -245,10 +271,10 @@ TK__PRIVATE void tk__prepare_saving(tk__saver *self, tk_state *state) {
     self->has_monitor = self->has_monitor || (evaluator && evaluator->interval.count > 0);
     tk__checkpoint_list found =
         tk__find_checkpoints(state, self->folder, self->desc.filename, true);
+    self->next_sequence =
+        tk__sequence_after(&found, tk__max(self->next_sequence, self->first_sequence));
     for (int i = 0; i < found.count; i++) {
         const tk__found_checkpoint *file = &found.items[i];
-        if (file->sequence != TK__UNKNOWN_SEQUENCE)
-            self->next_sequence = tk__max(self->next_sequence, file->sequence + 1);
         if (file->is_ahead && self->desc.auto_resume && !self->has_tried_resuming)
             tk__refuse_late_resume(self, tk);
         if (file->is_ahead && !self->desc.overwrite && !self->desc.auto_resume)
@@ -278,13 +304,20 @@ TK__PRIVATE void tk__end_saving(tk__saver *self, tk_state *state, bool went_well
         tk__interrupt(self, state);
 }
 
+TK__PRIVATE tk__checkpoint_list tk__find_resumable(const tk__saver *self, const tk_state *state,
+                                                   const char *folder) {
+    tk__checkpoint_list found = tk__find_checkpoints(state, folder, self->desc.filename, false);
+    while (found.count > 0 && found.items[found.count - 1].sequence < self->first_sequence)
+        tk__free(state->tk, found.items[--found.count].path);
+    return found;
+}
+
 TK__PRIVATE void tk__initialize_saver(tk__saver *self, tk_state *state) {
     tk__free(state->tk, self->folder);
     self->folder = tk__file_name(state, self->desc.folder);
     if (!self->folder || !self->desc.auto_resume)
         return;
-    tk__checkpoint_list found =
-        tk__find_checkpoints(state, self->folder, self->desc.filename, false);
+    tk__checkpoint_list found = tk__find_resumable(self, state, self->folder);
     state->trainer->will_resume = state->trainer->will_resume || found.count > 0;
     tk__free_checkpoint_list(state->tk, &found);
 }
@@ -314,8 +347,7 @@ TK__PRIVATE void tk__saver_event(tk_state *state, tk_event event, void *user) {
 
 TK__PRIVATE void tk__saver_resume(tk_state *state, void *user) {
     tk__saver *self = (tk__saver *)user;
-    tk__checkpoint_list found =
-        tk__find_checkpoints(state, self->folder, self->desc.filename, false);
+    tk__checkpoint_list found = tk__find_resumable(self, state, self->folder);
     tk__resume_from_newest(state->trainer, &found);
     self->has_tried_resuming = true;
     self->resumed_parts = found.count > 0 ? tk__count_stateful_parts(state->trainer) : 0;

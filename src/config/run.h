@@ -19,6 +19,8 @@
 #include "callbacks/services/wandb.h"
 #include "config/hyperparameters.h"
 #include "config/run_flags.h"
+#include "config/run_folder.h"
+#include "config/save_results.h"
 #include "train/setup.h"
 
 TK__PRIVATE tk__text tk__strategy_interval(tk_strategy strategy, int steps) {
@@ -77,7 +79,10 @@ TK__PRIVATE void tk__add_flag_loader(tk_context *tk, tk_trainer *trainer, const 
     char *latest = tk__concatenate(tk, folder, "/", TK__LATEST_CHECKPOINT);
     tk_checkpoint_loader_desc loader = TK__ZERO;
     loader.load.source.path = tk__is_folder(folder) ? latest : given;
+    char *within = tk__is_folder(given) ? tk__checkpoint_within(&trainer->state, given) : NULL;
+    loader.load.source.path = tk__text_or(within, loader.load.source.path);
     tk_add_callback(trainer, tk_checkpoint_loader(tk, &loader));
+    tk__free(tk, within);
     tk__free(tk, inner);
     tk__free(tk, latest);
 }
@@ -110,7 +115,10 @@ TK__PRIVATE void tk__add_flag_checkpoints(tk_context *tk, tk_trainer *trainer,
     saver.overwrite = true;
     saver.auto_resume = !run->overwrite_output_dir && !run->resume_from_checkpoint;
     saver.stop_on_signal = true;
-    if (run->output_dir)
+    if (run->output_dir && run->transformers_layout)
+        tk__add_run_folder(tk, trainer, run, saver,
+                           tk__strategy_interval(run->logging_strategy, run->logging_steps).text);
+    else if (run->output_dir)
         tk_add_callback(trainer, tk_checkpoint_saver(tk, &saver));
 
     tk_remote_uploader_desc uploader = TK__ZERO;

@@ -79,13 +79,50 @@ TK__PRIVATE void tk__add_found_checkpoint(tk_context *tk, tk__checkpoint_list *l
     list->items = items;
 }
 
+// "FOLDER/SUB" for a name "SUB/FILE", for tk__free.
+TK__PRIVATE char *tk__subfolder_of(tk_context *tk, const char *folder, const char *name) {
+    size_t length = strlen(folder);
+    char *path =
+        tk__concatenate(tk, folder, length > 0 && folder[length - 1] == '/' ? "" : "/", name);
+    if (path)
+        *strrchr(path, '/') = 0;
+    return path;
+}
+
+// For a pattern with a folder in it: adds "SUB/FILE" for the files of each folder that fits.
+TK__PRIVATE void tk__list_subfolders(const tk_state *state, const char *folder, const char *pattern,
+                                     tk__bytes *names) {
+    tk_context *tk = state->tk;
+    tk__text head = tk__format("%.*s", (int)strcspn(pattern, "/"), pattern);
+    tk__bytes subfolders = TK__ZERO;
+    tk__list_folder(tk, folder, &subfolders);
+    TK__FOR_TEXTS (subfolder, &subfolders) {
+        bool is_ahead;
+        const char *rest = tk__match_file_name(state, head.text, subfolder, &is_ahead);
+        char *path = rest && !*rest ? tk__concatenate(tk, folder, "/", subfolder) : NULL;
+        tk__bytes files = TK__ZERO;
+        if (path && tk__is_folder(path))
+            tk__list_folder(tk, path, &files);
+        TK__FOR_TEXTS (file, &files) {
+            tk__text name = tk__format("%s/%s", subfolder, file);
+            tk__bytes_add(tk, names, name.text, strlen(name.text) + 1);
+        }
+        tk__bytes_free(tk, &files);
+        tk__free(tk, path);
+    }
+    tk__bytes_free(tk, &subfolders);
+}
+
 // With `tidies`, it removes the temporary files of a run that was killed while it wrote one.
 TK__PRIVATE tk__checkpoint_list tk__find_checkpoints(const tk_state *state, const char *folder,
                                                      const char *pattern, bool tidies) {
     tk_context *tk = state->tk;
     tk__checkpoint_list list = TK__ZERO;
     tk__bytes names = TK__ZERO;
-    tk__list_folder(tk, folder, &names);
+    if (strchr(pattern, '/'))
+        tk__list_subfolders(state, folder, pattern, &names);
+    else
+        tk__list_folder(tk, folder, &names);
     TK__FOR_TEXTS (name, &names) {
         bool is_ahead;
         const char *rest = tk__match_file_name(state, pattern, name, &is_ahead);
@@ -107,6 +144,15 @@ TK__PRIVATE void tk__free_checkpoint_list(tk_context *tk, tk__checkpoint_list *l
     for (int i = 0; i < list->count; i++)
         tk__free(tk, list->items[i].path);
     tk__free(tk, list->items);
+}
+
+// The number for the next checkpoint of the list's folder, which is `least` or more.
+TK__PRIVATE int64_t tk__sequence_after(const tk__checkpoint_list *list, int64_t least) {
+    for (int i = 0; i < list->count; i++) {
+        if (list->items[i].sequence != TK__UNKNOWN_SEQUENCE)
+            least = tk__max(least, list->items[i].sequence + 1);
+    }
+    return least;
 }
 
 // Only a damaged file is skipped: one of another model means that the folder is another run's. If

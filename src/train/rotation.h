@@ -17,6 +17,7 @@ typedef struct tk__rotation {
     tk__watch watch;
     int64_t keep;
     int64_t top_k;
+    bool older_wins_ties;
 } tk__rotation;
 
 TK__PRIVATE tk__kept_checkpoint *tk__add_kept(tk_context *tk, tk__rotation *rotation) {
@@ -35,14 +36,15 @@ TK__PRIVATE void tk__forget_kept(tk__rotation *rotation, int64_t index) {
             (size_t)(rotation->count - index) * sizeof *rotation->items);
 }
 
-// How many rank above a checkpoint with this value and place. In a tie the newer one wins.
+// How many rank above a checkpoint with this value and place.
 TK__PRIVATE int64_t tk__rank_of(const tk__rotation *rotation, double value, int64_t index) {
     if (!tk__is_finite(value))
         return INT64_MAX;
     int64_t rank = 0;
     for (int64_t i = 0; i < rotation->count; i++) {
         double other = rotation->items[i].value;
-        rank += tk__is_better(&rotation->watch, other, value, 0) || (other == value && i > index);
+        bool wins_tie = rotation->older_wins_ties ? i < index : i > index;
+        rank += tk__is_better(&rotation->watch, other, value, 0) || (other == value && wins_tie);
     }
     return rank;
 }

@@ -70,6 +70,20 @@ TK__PRIVATE bool tk__check_empty_folder(const tk_state *state, const char *patte
     return !tk_failed(tk);
 }
 
+TK__PRIVATE void tk__write_file_in(tk_context *tk, const char *folder, const char *name,
+                                   const tk__bytes *bytes) {
+    char *path = tk__concatenate(tk, folder, "/", name);
+    tk__write_file(tk, path, bytes);
+    tk__free(tk, path);
+}
+
+// Whether the name is the label, one of the separators and more. The last epoch's loss is left out,
+// since transformers has no such key.
+TK__PRIVATE bool tk__is_result_of(const char *name, const char *label, const char *separators) {
+    return tk__starts_with(name, label) && strspn(name + strlen(label), separators) > 0 &&
+           !tk__starts_with(name, "train/epoch_loss");
+}
+
 TK__PRIVATE void tk__add_result_to_json(tk_context *tk, tk__bytes *json, const tk_result *result) {
     char *key = tk__check_given(tk, result->name != NULL, "a result's name")
                     ? tk__concatenate(tk, result->name, "", "")

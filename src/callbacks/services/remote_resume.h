@@ -152,6 +152,12 @@ TK__PRIVATE void tk__fetch_for_savers(const tk_state *state, const tk_bucket_des
         fetch.transfer.desc = bucket;
         fetch.state = state;
         fetch.saver = tk__as_saver(callback);
+        if (fetch.saver && strchr(fetch.saver->desc.filename, '/')) {
+            tk__raise(tk, TK_ERR_ARGUMENT,
+                      "it cannot copy checkpoints whose filename has a folder, as \"%.100s\" does",
+                      fetch.saver->desc.filename);
+            return;
+        }
         if (!fetch.saver || !fetch.saver->desc.auto_resume || state->time.batch > 0 ||
             (event == TK_EVENT_FIT_START && fetch.saver->has_tried_resuming))
             continue;
