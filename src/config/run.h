@@ -79,10 +79,7 @@ TK__PRIVATE void tk__add_flag_loader(tk_context *tk, tk_trainer *trainer, const 
     char *latest = tk__concatenate(tk, folder, "/", TK__LATEST_CHECKPOINT);
     tk_checkpoint_loader_desc loader = TK__ZERO;
     loader.load.source.path = tk__is_folder(folder) ? latest : given;
-    char *within = tk__is_folder(given) ? tk__checkpoint_within(&trainer->state, given) : NULL;
-    loader.load.source.path = tk__text_or(within, loader.load.source.path);
     tk_add_callback(trainer, tk_checkpoint_loader(tk, &loader));
-    tk__free(tk, within);
     tk__free(tk, inner);
     tk__free(tk, latest);
 }
@@ -101,7 +98,10 @@ TK__PRIVATE void tk__add_flag_checkpoints(tk_context *tk, tk_trainer *trainer,
     best.monitor = monitor.text;
     if (run->load_best_model_at_end)
         tk_add_callback(trainer, tk_load_best_model(tk, &best));
-    if (run->resume_from_checkpoint)
+    if (run->resume_from_checkpoint && run->transformers_layout &&
+        tk__is_folder(run->resume_from_checkpoint))
+        tk__add_folder_loader(tk, trainer, run->resume_from_checkpoint);
+    else if (run->resume_from_checkpoint)
         tk__add_flag_loader(tk, trainer, run->resume_from_checkpoint);
     tk_add_callback(trainer, TK__NEW_CALLBACK(tk, tk_callback, "ResumeNotice", TK__TURN_CALLBACK,
                                               tk__note_resumed_flags));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/flags.h"
+#include "callbacks/checkpoint_loader.h"
 #include "callbacks/checkpoint_saver.h"
 #include "config/save_model.h"
 #include "config/trainer_state.h"
@@ -144,4 +145,14 @@ TK__PRIVATE char *tk__checkpoint_within(const tk_state *state, const char *folde
     path = found.count > 0 ? tk__copy_text(tk, found.items[0].path) : NULL;
     tk__free_checkpoint_list(tk, &found);
     return path;
+}
+
+TK__PRIVATE void tk__add_folder_loader(tk_context *tk, tk_trainer *trainer, const char *folder) {
+    tk_checkpoint_loader_desc loader = TK__ZERO;
+    loader.load.source.path = tk__checkpoint_within(&trainer->state, folder);
+    if (!loader.load.source.path && tk__enter(tk, "tk_trainer_from_flags"))
+        tk__raise(tk, TK_ERR_FILE, "--resume_from_checkpoint \"%s\" has no " TK__FOLDER_CHECKPOINT,
+                  folder);
+    tk_add_callback(trainer, tk_checkpoint_loader(tk, &loader));
+    tk__free(tk, loader.load.source.path);
 }

@@ -166,6 +166,10 @@ TEST(a_resume_takes_the_highest_whole_folder_or_the_one_given) {
     flags.resume_from_checkpoint = scratch_path("out");
     fit(tk, flags);
     CHECK(!exists("third/checkpoint-10") && exists("third/checkpoint-14"));
+    remove(scratch_path("out/checkpoint-2/checkpoint.safetensors"));
+    flags.resume_from_checkpoint = scratch_path("out/checkpoint-2");
+    CHECK(!trainer_for(tk, flags));
+    CHECK_ERROR(tk, TK_ERR_FILE, "checkpoint-2\" has no checkpoint.safetensors");
 }
 
 TEST(a_folder_with_files_but_no_checkpoint_is_refused) {
