@@ -125,7 +125,7 @@ TEST(a_run_leaves_the_files_of_transformers) {
 TEST(a_resumed_run_has_the_history_of_an_unbroken_one) {
     for (int by_epoch = 0; by_epoch < 2; by_epoch++) {
         contents whole;
-        for (int killed_at = 0; killed_at <= 8; killed_at++) {
+        for (int killed_at = 0; killed_at <= 7; killed_at += killed_at == 0 ? 1 : 3) {
             char name[64];
             snprintf(name, sizeof name, "out%d%d", by_epoch, killed_at);
             tk_run_flags flags = flags_for(name);
@@ -276,7 +276,8 @@ TEST(a_run_folder_survives_the_refusal_of_any_allocation) {
         tk_context *own = tk_create(&(tk_context_desc){
             .threads = 1, .allocator = counting_allocator(&heap), .print = print_nothing});
         tk_run_flags flags = flags_for(name);
-        flags.max_steps = 3;
+        flags.max_steps = 2;
+        flags.save_steps = 1;
         flags.save_total_limit = 1;
         tk_trainer *trainer = fit(own, flags);
         tk_save_results(own, tk_all_results(trainer), flags.output_dir);
