@@ -78,6 +78,7 @@
 #include "api/preprocessors.h"
 #include "api/inference.h"
 #include "api/lora.h"
+#include "api/tasks.h"
 #include "api/saved_models.h"
 
 #endif // TRAINKIT_H
@@ -166,5 +167,7 @@
 #include "config/pretrained/new_tokenizers.h"
 #include "config/pretrained/save_tokenizer.h"
 #include "config/save_model.h"
+#include "config/tasks/flags.h"
+#include "config/tasks/model.h"
 
 #endif // TRAINKIT_IMPLEMENTATION

@@ -69,8 +69,10 @@ typedef struct tk_flags_desc {
     const tk_field *fields; ///< your own flags, ending with TK_END_FIELDS; optional
     void *values;           ///< the struct that `fields` describes, holding your defaults
     const char *usage;      ///< for a program that takes words besides flags, as "FILE [NAME...]"
-    const char *words[TK_MAX_WORDS + 1]; ///< gets those words, and then NULL
-    char texts[8192];                    ///< gets the texts of a JSON file
+    const char *words[TK_MAX_WORDS + 1];        ///< gets those words, and then NULL
+    char texts[8192];                           ///< gets the texts of a JSON file
+    const struct tk__flag_extension *extension; ///< private; tk_add_task_flags sets these two
+    void *extension_values;
 } tk_flags_desc;
 
 /// Reads "--name value" and "--name=value"; a unique prefix of a name will do, and the last value

@@ -3,11 +3,14 @@
 #pragma once
 
 #include "base/context.h"
+#include "base/secrets.h"
 #include "config/help.h"
 #include "config/overrides.h"
 #include "config/run_flags.h"
 
-#define TK__FLAG_FORMS 3 // the program's own, the common ones and the fixed ones
+// The program's own, the common ones, the fixed ones or an extension's, and its foreign ones.
+#define TK__FLAG_FORMS 4
+#define TK__READ_FORMS 3 // all but the foreign ones
 
 typedef struct tk__flag_parser {
     tk__config_reader reader;
@@ -17,6 +20,15 @@ typedef struct tk__flag_parser {
     char **next; // argument
     char **end;
 } tk__flag_parser;
+
+// More flags. The parser reaches them by a pointer, so that other programs do not link them.
+typedef struct tk__flag_extension {
+    const tk_field *fields;
+    const tk_field *foreign; // known by name, and taken out of the settings by `sift`
+    bool (*sift)(tk__flag_parser *parser);
+    bool (*settle)(tk__flag_parser *parser); // once all flags are read
+    const char *epilogue;                    // of the help
+} tk__flag_extension;
 
 TK__PRIVATE void tk__print_to_stdout(const char *text, void *user) {
     (void)user;
@@ -31,9 +43,11 @@ TK__PRIVATE void tk__print_flag_help(const tk__flag_parser *parser) {
         printf("usage: %s %s [flags]\n\n", program, parser->desc->usage);
     else
         printf("usage: %s [flags]\n       %s FLAGS.json\n\n", program, program);
-    for (int i = 0; i < TK__FLAG_FORMS; i++)
+    for (int i = 0; i < TK__READ_FORMS; i++)
         tk__print_fields(tk, parser->forms[i].fields, parser->forms[i].values, "  --");
     tk__print_help_row(tk, tk__format("  --help"), "show this, with the defaults in brackets");
+    if (parser->desc->extension)
+        printf("\n%s\n", parser->desc->extension->epilogue);
 }
 
 TK__PRIVATE bool tk__starts_a_name(const char *start, const char *names) {
@@ -42,18 +56,42 @@ TK__PRIVATE bool tk__starts_a_name(const char *start, const char *names) {
     return start[0] && names;
 }
 
+TK__PRIVATE const tk_field *tk__field_named(const tk_field *fields, const char *name) {
+    for (const tk_field *field = fields; field && field->name; field++) {
+        if (tk__is_among(name, field->name))
+            return field;
+    }
+    return NULL;
+}
+
+TK__PRIVATE const tk_field *tk__flag_named(const tk__flag_parser *parser, const char *name) {
+    const tk_field *field = NULL;
+    for (int i = 0; i < TK__FLAG_FORMS && !field; i++)
+        field = tk__field_named(parser->forms[i].fields, name);
+    return field;
+}
+
+// The switch that "no_name" turns off, or NULL.
+TK__PRIVATE const tk_field *tk__negated_flag(const tk__flag_parser *parser, const char *name) {
+    if (!tk__starts_with(name, "no_") || tk__flag_named(parser, name))
+        return NULL;
+    const tk_field *field = tk__flag_named(parser, name + 3);
+    return field && tk__is_switch(field) ? field : NULL;
+}
+
 // The flag that has this name, or is the only one to start with it.
 TK__PRIVATE const tk_field *tk__match_flag(const tk__flag_parser *parser, const char *name) {
-    const tk_field *found = NULL;
+    const tk_field *found = tk__flag_named(parser, name);
+    if (found)
+        return found;
     tk__text candidates = TK__ZERO;
     tk__nearest_name nearest = TK__ZERO;
     int matches = 0;
     for (int i = 0; i < TK__FLAG_FORMS; i++) {
         for (const tk_field *field = parser->forms[i].fields; field && field->name; field++) {
-            if (tk__is_among(name, field->name))
-                return field;
             tk__consider_names(&nearest, name, field->name);
-            if (!tk__starts_a_name(name, field->name))
+            if (!tk__starts_a_name(name, field->name) ||
+                tk__flag_named(parser, tk__first_name(field->name).text) != field)
                 continue;
             tk__append_item(&candidates, tk__format("--%s", tk__first_name(field->name).text).text);
             found = field;
@@ -61,8 +99,8 @@ TK__PRIVATE const tk_field *tk__match_flag(const tk__flag_parser *parser, const 
         }
     }
     if (matches == 0)
-        tk__raise(parser->reader.tk, TK_ERR_ARGUMENT, "there is no flag --%s%s", name,
-                  nearest.hint.text);
+        tk__raise(parser->reader.tk, TK_ERR_ARGUMENT, "there is no flag --%s%s",
+                  tk__unless_secret("", name), nearest.hint.text);
     if (matches > 1)
         tk__raise(parser->reader.tk, TK_ERR_ARGUMENT, "--%s could be any of %s", name,
                   candidates.text);
@@ -77,29 +115,56 @@ TK__PRIVATE const char *tk__take_flag_value(tk__flag_parser *parser, const tk_fi
     return *parser->next++;
 }
 
-// `argument` is "name" or "name=value". A list is "[1 2 3]", or all words up to the next flag.
-TK__PRIVATE bool tk__take_flag(tk__flag_parser *parser, const char *argument) {
+// These hold one text with commas, but are lists in Python.
+TK__PRIVATE bool tk__joins_words(const tk_field *field) {
+    return field && field->type == TK_FIELD_TEXT && !tk__is_list_field(field) &&
+           tk__is_among(tk__first_name(field->name).text, "report_to|lora_targets");
+}
+
+TK__PRIVATE bool tk__join_listed_words(tk__flag_parser *parser) {
     tk_config *config = parser->reader.config;
-    int length = (int)strcspn(argument, "=");
-    const tk_field *field = tk__match_flag(parser, tk__format("%.*s", length, argument).text);
-    config->rank++;
-    tk__setting *flag =
-        field ? tk__add_setting(config, config->root, tk__first_name(field->name).text) : NULL;
-    if (!flag)
-        return false;
-    const char *value =
-        argument[length] ? argument + length + 1 : tk__take_flag_value(parser, field);
+    for (tk__setting *flag = config->root->first; flag; flag = flag->next) {
+        if (flag->kind != TK__JSON_ARRAY || !tk__joins_words(tk__flag_named(parser, flag->key)))
+            continue;
+        tk__text words = TK__ZERO;
+        for (const tk__setting *item = flag->first; item; item = item->next) {
+            if (!item->text)
+                return tk__expected_setting(&parser->reader, item, "a text");
+            tk__append(&words, "%s%s", item == flag->first ? "" : ",", item->text);
+        }
+        if (strlen(words.text) + 1 == sizeof words.text)
+            return tk__refuse_setting(&parser->reader, flag, "has too many words");
+        tk__set_untyped(flag, tk__config_text(config, words.text, strlen(words.text)));
+        flag->is_lasting = false;
+    }
+    return !tk_failed(parser->reader.tk);
+}
+
+// A list is "[1 2 3]", or all words up to the next flag. `attached` is what follows a "=", or NULL.
+TK__PRIVATE bool tk__take_flag_values(tk__flag_parser *parser, const tk_field *field,
+                                      tk__setting *flag, const char *attached) {
+    tk_config *config = parser->reader.config;
+    const tk_flags_desc *desc = parser->desc;
+    const char *value = attached ? attached : tk__take_flag_value(parser, field);
     if (!value && tk__is_switch(field))
         value = "true";
-    if (!value || !value[0])
+    bool may_be_empty = desc->extension && field->type == TK_FIELD_TEXT &&
+                        tk__field_named(desc->fields, flag->key); // as a task's --source_prefix
+    if (!value || (!value[0] && !may_be_empty))
         return tk__refuse_setting(&parser->reader, flag, "needs a value");
-    tk__set_untyped_list(config, flag, value);
+    if (field->type != TK_FIELD_TEXT && !tk__is_secret_name(flag->key) && tk__holds_secret(value))
+        return tk__refuse_setting(&parser->reader, flag, "is followed by what looks like a secret");
+    bool takes_more = tk__is_list_field(field) || field->type == TK_FIELD_SHAPE ||
+                      (tk__joins_words(field) && !desc->usage);
+    bool has_more = takes_more && !attached && !desc->usage && parser->next < parser->end &&
+                    !tk__starts_with(*parser->next, "--");
+    if (!has_more) // or else brackets are part of the first word
+        tk__set_untyped_list(config, flag, value);
     flag->is_lasting = true;
-    if (flag->kind == TK__JSON_ARRAY ||
-        !(tk__is_list_field(field) || field->type == TK_FIELD_SHAPE))
+    if (flag->kind == TK__JSON_ARRAY || !takes_more)
         return !tk_failed(parser->reader.tk);
     flag->kind = TK__JSON_ARRAY;
-    for (; value; value = argument[length] ? NULL : tk__take_flag_value(parser, field)) {
+    for (; value; value = attached ? NULL : tk__take_flag_value(parser, field)) {
         tk__setting *item = tk__add_setting(config, flag, NULL);
         if (!item)
             return false;
@@ -107,6 +172,20 @@ TK__PRIVATE bool tk__take_flag(tk__flag_parser *parser, const char *argument) {
         item->is_lasting = true;
     }
     return true;
+}
+
+// `argument` is "name", "no_name" or "name=value".
+TK__PRIVATE bool tk__take_flag(tk__flag_parser *parser, const char *argument) {
+    tk_config *config = parser->reader.config;
+    int length = (int)strcspn(argument, "=");
+    tk__text name = tk__format("%.*s", length, argument);
+    const char *attached = argument[length] ? argument + length + 1 : NULL;
+    const tk_field *negated = attached ? NULL : tk__negated_flag(parser, name.text);
+    const tk_field *field = negated ? negated : tk__match_flag(parser, name.text);
+    config->rank++;
+    tk__setting *flag =
+        field ? tk__add_setting(config, config->root, tk__first_name(field->name).text) : NULL;
+    return flag && tk__take_flag_values(parser, field, flag, negated ? "false" : attached);
 }
 
 TK__PRIVATE bool tk__take_arguments(tk__flag_parser *parser) {
@@ -121,7 +200,7 @@ TK__PRIVATE bool tk__take_arguments(tk__flag_parser *parser) {
         if (tk__starts_with(argument, "--"))
             tk__take_flag(parser, argument + 2);
         else if (!parser->desc->usage || (argument[0] == '-' && argument[1]))
-            tk__raise(tk, TK_ERR_ARGUMENT, "\"%s\" is not a flag", argument);
+            tk__raise(tk, TK_ERR_ARGUMENT, "\"%s\" is not a flag", tk__unless_secret("", argument));
         else if (tk__check(tk, words < TK_MAX_WORDS, TK_ERR_ARGUMENT,
                            "there are more than %d arguments besides the flags", TK_MAX_WORDS))
             parser->desc->words[words++] = argument;
@@ -140,13 +219,16 @@ TK__PRIVATE bool tk__read_flags(tk__flag_parser *parser) {
     } else {
         tk__take_arguments(parser);
     }
-    if (tk_failed(tk) || !reader->config ||
-        !tk__read_forms(reader, reader->config->root, parser->forms, TK__FLAG_FORMS))
+    const tk__flag_extension *extension = parser->desc->extension;
+    if (tk_failed(tk) || !reader->config || !tk__join_listed_words(parser) ||
+        (extension && !extension->sift(parser)) ||
+        !tk__read_forms(reader, reader->config->root, parser->forms, TK__READ_FORMS))
         return false;
     return tk__check(tk, parser->fixed.do_train && parser->fixed.do_eval, TK_ERR_ARGUMENT,
                      "--do_train and --do_eval cannot be turned off in this program") &&
            (!parser->desc->run ||
-            tk__settle_run_flags(tk, reader->config->root, parser->desc->run));
+            tk__settle_run_flags(tk, reader->config->root, parser->desc->run)) &&
+           (!extension || extension->settle(parser));
 }
 
 TK__PRIVATE void tk__start_flag_parser(tk__flag_parser *parser, tk_flags_desc *desc) {
@@ -166,10 +248,17 @@ TK__PRIVATE void tk__start_flag_parser(tk__flag_parser *parser, tk_flags_desc *d
                         {desc->run ? tk__run_flag_fields : NULL, desc->run},
                         {desc->run ? tk__fixed_flag_fields : NULL, &parser->fixed}};
     memcpy(parser->forms, forms, sizeof forms);
+    if (desc->extension) {
+        parser->forms[2].fields = desc->extension->fields;
+        parser->forms[2].values = desc->extension_values;
+        parser->forms[3].fields = desc->extension->foreign;
+    }
     if (desc->run)
         tk__fill_in_run_flags(desc->run);
     if (desc->fields && !desc->values)
         tk__raise(parser->reader.tk, TK_ERR_ARGUMENT, "the flags have fields, but no values");
+    if (desc->extension && !(desc->run && desc->extension_values))
+        tk__raise(parser->reader.tk, TK_ERR_ARGUMENT, "a task needs its own flags and a run's");
 }
 
 TK_API bool tk_parse_flags(int argc, char **argv, tk_flags_desc *desc, int *exit_status) {
