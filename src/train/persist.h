@@ -217,6 +217,23 @@ TK__PRIVATE void tk__take_progress(tk_trainer *trainer, const tk__progress *load
     tk__update_fraction_done(trainer);
 }
 
+// The pairs that a metric keeps, as one row of bytes for each.
+TK__PRIVATE void tk__persist_pairs(tk_archive *archive, const char *name, tk__metric_state *state) {
+    tk_context *tk = archive->tk;
+    const tk__stored_tensor *entry = tk__find_entry(archive, name);
+    const int64_t *count = entry ? &entry->shape.dims[0] : &state->pair_count;
+    tk_shape shape = TK_SHAPE(*count, (int64_t)sizeof(tk__score_pair));
+    size_t size = (size_t)*count * sizeof(tk__score_pair);
+    if (!archive->file)
+        tk__add_entry(archive, name, TK_DTYPE_U8, shape, tk__duplicate(tk, state->pairs, size));
+    if (!entry || !tk__check_entry(archive, entry, TK_DTYPE_U8, shape))
+        return;
+    tk__plan_change(archive, &state->pairs,
+                    tk__duplicate(tk, archive->file->data + entry->begin, size), 0);
+    tk__plan_change(archive, &state->pair_count, count, sizeof *count);
+    tk__plan_change(archive, &state->pair_capacity, count, sizeof *count);
+}
+
 // All that any value will do for.
 TK__PRIVATE void tk__persist_counters(tk_archive *archive, tk_trainer *trainer) {
     tk_context *tk = archive->tk;
@@ -233,11 +250,15 @@ TK__PRIVATE void tk__persist_counters(tk_archive *archive, tk_trainer *trainer) 
         tk__persist_count(archive, "evaluated_at", &evaluator->evaluated_at);
         tk__persist_count(archive, "loader", &evaluator->loader->recipe.key);
     }
-    const tk__tally *tally = &trainer->epoch_tally;
+    tk__tally *tally = &trainer->epoch_tally;
     archive->prefix = tk__format("epoch_metric.");
-    for (int i = 0; i < tally->metric_count; i++)
-        tk__archive_array(archive, tally->metrics[i]->name, TK_DTYPE_F64, tally->counts[i],
-                          tally->metrics[i]->desc.counts);
+    for (int i = 0; i < tally->metric_count; i++) {
+        const tk_metric *metric = tally->metrics[i];
+        tk__metric_state *state = &tally->states[i];
+        tk__archive_array(archive, metric->name, TK_DTYPE_F64, state->counts, metric->desc.counts);
+        if (metric->keeps_pairs)
+            tk__persist_pairs(archive, tk__format("%s.pairs", metric->name).text, state);
+    }
 }
 
 // Callbacks of one name are told apart by their order.

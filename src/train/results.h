@@ -161,9 +161,12 @@ TK__PRIVATE tk__text tk__known_names(const tk_trainer *trainer) {
         const tk__evaluator *evaluator = trainer->evaluators[i];
         const tk__tally *tally = &evaluator->tally;
         tk__append_item(&names, tk__format("%s/loss", evaluator->name).text);
-        for (int k = 0; k < tally->metric_count && (tally->has_metrics || !tally->guesses); k++)
-            tk__append_item(&names,
-                            tk__format("%s/%s", evaluator->name, tally->metrics[k]->name).text);
+        for (int k = 0; k < tally->metric_count && (tally->has_metrics || !tally->guesses); k++) {
+            for (int value = 0; value < tally->metrics[k]->value_count; value++) {
+                const char *name = tk__metric_value_name(tally->metrics[k], value);
+                tk__append_item(&names, tk__format("%s/%s", evaluator->name, name).text);
+            }
+        }
     }
     for (int i = 0; i < trainer->results.count; i++) {
         const char *name = trainer->results.items[i].name;
@@ -213,6 +216,10 @@ TK__PRIVATE void tk__log_losses(tk_trainer *trainer, const tk__tally *tally, con
 }
 
 TK__PRIVATE void tk__log_metrics(tk_trainer *trainer, const tk__tally *tally, const char *label) {
-    for (int i = 0; tally->has_metrics && i < tally->metric_count; i++)
-        tk__log_under(trainer, label, tally->metrics[i]->name, tk__metric_value_in(tally, i));
+    for (int i = 0; tally->has_metrics && i < tally->metric_count; i++) {
+        const tk_metric *metric = tally->metrics[i];
+        for (int value = 0; value < metric->value_count; value++)
+            tk__log_under(trainer, label, tk__metric_value_name(metric, value),
+                          metric->read(metric, &tally->states[i], value));
+    }
 }

@@ -234,6 +234,7 @@ TK__PRIVATE void tk__take_step(tk_trainer *trainer, int64_t samples) {
     tk_state *state = &trainer->state;
     tk__emit(trainer, TK_EVENT_BEFORE_TRAIN_BATCH);
     tk__accumulate_gradients(trainer, samples);
+    tk__reserve_tally(state->tk, &trainer->epoch_tally, &trainer->step_tally);
     tk__send_value(trainer, TK_RECORD_METRIC, "trainer/device_train_microbatch_size",
                    state->microbatch_size, NULL);
     tk_log_metric(trainer, "train/loss", tk_item(state->tk, state->loss));

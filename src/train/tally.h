@@ -14,7 +14,7 @@ typedef struct tk__tally {
     tk__term_total terms[TK_MAX_LOSS_TERMS];
     int term_count;
     tk_metric *metrics[TK_MAX_METRICS];
-    double *counts[TK_MAX_METRICS];
+    tk__metric_state states[TK_MAX_METRICS];
     int metric_count;
     bool guesses;     // the only metric is accuracy, to be used where it applies
     bool has_metrics; // they have seen a batch
@@ -29,18 +29,21 @@ TK__PRIVATE void tk__start_tally(tk_context *tk, tk__tally *tally,
         if (!metric || !tk__check_object(tk, metric, "a metric"))
             continue;
         for (int i = 0; i < tally->metric_count; i++) {
-            if (strcmp(tally->metrics[i]->name, metric->name) == 0)
-                tk__raise(tk, TK_ERR_ARGUMENT, "two metrics are called \"%s\"", metric->name);
+            for (int k = 0; k < metric->value_count; k++) {
+                const char *name = tk__metric_value_name(metric, k);
+                if (tk__find_metric_value(tally->metrics[i], name) >= 0)
+                    tk__raise(tk, TK_ERR_ARGUMENT, "two metrics are called \"%s\"", name);
+            }
         }
         tk__use(metric);
         tally->metrics[tally->metric_count] = metric;
-        tally->counts[tally->metric_count++] = TK__NEW(tk, double, metric->desc.counts);
+        tally->states[tally->metric_count++].counts = TK__NEW(tk, double, metric->desc.counts);
     }
 }
 
 TK__PRIVATE void tk__free_tally(tk_context *tk, tk__tally *tally) {
     for (int i = 0; i < tally->metric_count; i++) {
-        tk__free(tk, tally->counts[i]);
+        tk__free_metric_state(tk, &tally->states[i]);
         tk__stop_using(tally->metrics[i]);
     }
 }
@@ -49,7 +52,7 @@ TK__PRIVATE void tk__reset_tally(tk__tally *tally) {
     tally->term_count = 0;
     tally->has_metrics = false;
     for (int i = 0; i < tally->metric_count; i++)
-        memset(tally->counts[i], 0, (size_t)tally->metrics[i]->desc.counts * sizeof(double));
+        tk__reset_metric_state(tally->metrics[i], &tally->states[i]);
 }
 
 // The total of this name, which is added if it is new. NULL if there is no room.
@@ -83,10 +86,16 @@ TK__PRIVATE void tk__tally_metrics(tk_context *tk, tk__tally *tally, const tk_ba
         return;
     tally->has_metrics = true;
     for (int i = 0; i < tally->metric_count; i++)
-        tk__update_counts(tally->metrics[i], tally->counts[i], batch, outputs);
+        tk__update_metric_state(tally->metrics[i], &tally->states[i], batch, outputs);
 }
 
-// Both have the same metrics.
+// Takes the memory for tk__add_tally, which comes when the weights have changed for good.
+TK__PRIVATE void tk__reserve_tally(tk_context *tk, tk__tally *tally, const tk__tally *part) {
+    for (int i = 0; i < part->metric_count && !tk_failed(tk); i++)
+        tk__reserve_pairs(tk, &tally->states[i], part->states[i].pair_count);
+}
+
+// Both have the same metrics, and tk__reserve_tally has made room.
 TK__PRIVATE void tk__add_tally(tk_context *tk, tk__tally *tally, const tk__tally *part) {
     for (int i = 0; i < part->term_count; i++) {
         tk__term_total *total = tk__total_named(tk, tally, part->terms[i].name);
@@ -97,8 +106,11 @@ TK__PRIVATE void tk__add_tally(tk_context *tk, tk__tally *tally, const tk__tally
     }
     tally->has_metrics = tally->has_metrics || part->has_metrics;
     for (int i = 0; i < part->metric_count; i++) {
+        tk__metric_state *state = &tally->states[i];
         for (int k = 0; k < part->metrics[i]->desc.counts; k++)
-            tally->counts[i][k] += part->counts[i][k];
+            state->counts[k] += part->states[i].counts[k];
+        for (int64_t k = 0; k < part->states[i].pair_count; k++)
+            state->pairs[state->pair_count++] = part->states[i].pairs[k];
     }
 }
 
@@ -113,6 +125,7 @@ TK__PRIVATE double tk__mean_loss(const tk__tally *tally) {
     return loss;
 }
 
+// The first value of metric number `index`.
 TK__PRIVATE double tk__metric_value_in(const tk__tally *tally, int index) {
-    return tk__value_of_counts(tally->metrics[index], tally->counts[index]);
+    return tally->metrics[index]->read(tally->metrics[index], &tally->states[index], 0);
 }
