@@ -1532,11 +1532,67 @@ TK_API tk_metric *tk_accuracy(tk_context *tk);
 /// "mae": the mean absolute difference between "output" and "target".
 TK_API tk_metric *tk_mean_absolute_error(tk_context *tk);
 
+/// "mse": the mean squared difference between "output" and "target".
+TK_API tk_metric *tk_mean_squared_error(tk_context *tk);
+
+/// "pearson": the correlation of "output" and "target". NaN if either is constant.
+TK_API tk_metric *tk_pearson(tk_context *tk);
+
+/// "spearmanr": the same of their ranks; ties share a mean rank. It keeps 16 bytes for each value.
+TK_API tk_metric *tk_spearman(tk_context *tk);
+
+/// "perplexity": e to the mean cross-entropy of the labels, or infinity if that overflows.
+/// This and those below read logits and labels as tk_accuracy does.
+TK_API tk_metric *tk_perplexity(tk_context *tk);
+
+/// "top_K_accuracy": the share of labels among the `k` largest logits; ties go to the lower class.
+TK_API tk_metric *tk_top_k_accuracy(tk_context *tk, int k);
+
+typedef enum tk_average {
+    TK_AVERAGE_AUTO,    ///< binary for one label of two classes, otherwise macro
+    TK_AVERAGE_BINARY,  ///< the scores of class 1
+    TK_AVERAGE_MICRO,   ///< from the counts of all classes together
+    TK_AVERAGE_MACRO,   ///< the mean of the classes' scores
+    TK_AVERAGE_WEIGHTED ///< that mean, weighted by each class's true labels
+} tk_average;
+
+typedef struct tk_f1_desc {
+    int classes; ///< default 2
+    tk_average average;
+    const char *prefix; ///< for the names, as "macro_", so that a trainer can have several
+} tk_f1_desc;
+
+/// "f1", "precision" and "recall". A target of 0s and 1s in the shape of the logits [N, classes]
+/// means several labels a row, each chosen where its logit is positive. One logit a row, [N] or
+/// [N, 1], stands for two classes.
+TK_API tk_metric *tk_f1(tk_context *tk, const tk_f1_desc *desc);
+
+/// "matthews_correlation", for one label a row. It is 0 if the labels or the guesses are all alike.
+TK_API tk_metric *tk_matthews(tk_context *tk, int classes);
+
+/// "roc_auc": the exact area under the ROC curve, for the targets of tk_f1. Past two classes, or
+/// with several labels a row, it is the mean of each class against the rest. NaN if a class is
+/// never or always true. It keeps 16 bytes for each row, or for each logit if it takes a mean.
+TK_API tk_metric *tk_roc_auc(tk_context *tk);
+
+typedef struct tk_entity_f1_desc {
+    const char *const *tags; ///< of each class: "O", or B, I, E or S and a type, as "B-PER"
+    int classes;
+    bool by_type; ///< adds "PER_f1", "PER_precision", "PER_recall" and "PER_number" for each type
+} tk_entity_f1_desc;
+
+/// "f1", "precision" and "recall" of whole entities, and the tokens' "accuracy", as seqeval has
+/// them. Each row of the labels [B, T] is a sentence.
+TK_API tk_metric *tk_entity_f1(tk_context *tk, const tk_entity_f1_desc *desc);
+
 /// Adds a batch to the counts.
 TK_API void tk_metric_update(tk_metric *metric, const tk_batch *batch, const tk_batch *outputs);
 
-/// The value over the batches since the last reset.
+/// The value over the batches since the last reset; of several, the first.
 TK_API double tk_metric_value(const tk_metric *metric);
+
+/// One of a metric's values by its name, such as tk_f1's "recall". A trainer logs them all.
+TK_API double tk_metric_named_value(const tk_metric *metric, const char *name);
 
 /// Zeroes the counts.
 TK_API void tk_metric_reset(tk_metric *metric);
@@ -1933,6 +1989,10 @@ TK_API tk_results tk_all_results(const tk_trainer *trainer);
 /// tk_save_model, and "all_results.json", in whose keys a slash becomes an underscore. It is no
 /// error if only the model's weights can be saved.
 TK_API void tk_save_run(tk_module *model, tk_results results, const char *folder);
+
+/// Writes "train_results.json", "eval_results.json" and "predict_results.json", each only if some
+/// names start with its word, as "eval/loss" does. "all_results.json" merges those in the folder.
+TK_API void tk_save_results(tk_context *tk, tk_results results, const char *folder);
 
 // ===== api/callback.h ============================================================================
 // Events, and your own code on them: hooks, callbacks, algorithms and loggers.
@@ -2922,8 +2982,9 @@ typedef struct tk_checkpoint_loader_desc {
 TK_API tk_callback *tk_checkpoint_loader(tk_context *tk, const tk_checkpoint_loader_desc *desc);
 
 typedef struct tk_checkpoint_saver_desc {
-    const char *folder;          ///< default "{run_name}/checkpoints"
-    const char *filename;        ///< default "ep{epoch}-ba{batch}-rank{rank}.safetensors"
+    const char *folder; ///< default "{run_name}/checkpoints"
+    /// Default "ep{epoch}-ba{batch}-rank{rank}.safetensors". It may have one folder in it.
+    const char *filename;
     const char *latest_filename; ///< a link; default "latest-rank{rank}.safetensors"; "" for none
     const char *interval;        ///< default "1ep"; "0ep" is never. The run's end counts too.
     tk_optional keep;            ///< how many of those stay, the best among them; default: all
@@ -3696,9 +3757,10 @@ typedef struct tk_run_flags {
     const char *report_to; ///< loggers, such as "csv,html", or "none"; --help lists them
     double loss_scaling;
     int device_iterations;
-    bool pad_on_batch_axis; ///< for training and evaluation
-    bool group_by_length;   ///< for training
-    const char *bucket_uri; ///< a bucket for copies of the checkpoints; see tk_remote_uploader
+    bool pad_on_batch_axis;   ///< for training and evaluation
+    bool group_by_length;     ///< for training
+    const char *bucket_uri;   ///< a bucket for copies of the checkpoints; see tk_remote_uploader
+    bool transformers_layout; ///< no flag: leave checkpoint-N folders and trainer_state.json
 } tk_run_flags;
 
 #define TK_MAX_WORDS 32
@@ -3710,8 +3772,10 @@ typedef struct tk_flags_desc {
     const tk_field *fields; ///< your own flags, ending with TK_END_FIELDS; optional
     void *values;           ///< the struct that `fields` describes, holding your defaults
     const char *usage;      ///< for a program that takes words besides flags, as "FILE [NAME...]"
-    const char *words[TK_MAX_WORDS + 1]; ///< gets those words, and then NULL
-    char texts[8192];                    ///< gets the texts of a JSON file
+    const char *words[TK_MAX_WORDS + 1];        ///< gets those words, and then NULL
+    char texts[8192];                           ///< gets the texts of a JSON file
+    const struct tk__flag_extension *extension; ///< private; tk_add_task_flags sets these two
+    void *extension_values;
 } tk_flags_desc;
 
 /// Reads "--name value" and "--name=value"; a unique prefix of a name will do, and the last value
@@ -3754,6 +3818,50 @@ TK_API tk_tokenizer *tk_ctc_tokenizer(tk_context *tk, const char *const *transcr
 /// tk_load_tokenizer and Hugging Face's libraries load them. Not for the byte tokenizer or your
 /// own.
 TK_API void tk_save_tokenizer(tk_context *tk, const tk_tokenizer *tokenizer, const char *folder);
+
+// ===== api/text_metrics.h ========================================================================
+// Metrics that compare a predicted text with its references: SQuAD, ROUGE, BLEU, WER and CER.
+
+/// Each metric, with the names of its scores. WER and CER are fractions, which may pass 1; the
+/// others go from 0 to 100.
+typedef enum tk_text_metric {
+    TK_SQUAD = 1, ///< "exact_match", "f1"
+    TK_SQUAD_V2,  ///< "exact", "f1", "total"; the same after "HasAns_" and "NoAns_", if any
+    TK_ROUGE,     ///< "rouge1", "rouge2", "rougeL", "rougeLsum", whose sentences end at newlines
+    TK_BLEU,      ///< "bleu"
+    TK_WER,       ///< "wer"
+    TK_CER        ///< "cer"
+} tk_text_metric;
+
+#define TK_TEXT_COUNTS 10
+
+/// Start with a metric and zero counts. Two tallies of one metric join by adding their counts.
+typedef struct tk_text_tally {
+    tk_text_metric metric;
+    double counts[TK_TEXT_COUNTS];
+} tk_text_tally;
+
+/// Adds a prediction with its `count` references: one for WER and CER, and else 1 to 1000. For
+/// TK_SQUAD_V2 none means that there is no answer, which "" predicts. A text may have 2^20 bytes.
+/// For ROUGE, WER and CER, the prediction's tokens times a reference's may be 2^30. A failure
+/// leaves the tally as it was.
+TK_API void tk_tally_text(tk_context *tk, tk_text_tally *tally, const char *prediction,
+                          const char *const *references, int count);
+
+typedef struct tk_text_scores {
+    int count;
+    const char *names[9]; ///< constants
+    double values[9];
+} tk_text_scores;
+
+/// The scores of all that was added. An empty tally has none.
+TK_API tk_text_scores tk_text_scores_of(const tk_text_tally *tally);
+
+/// A copy of `text` with a newline after each sentence, for "rougeLsum". A sentence ends with '.',
+/// '!' or '?' and any closing quotes and brackets, before a space or a tab; but not with the period
+/// of an initial or of a common English title. Valid until the innermost scope ends; "" after a
+/// failure.
+TK_API const char *tk_split_sentences(tk_context *tk, const char *text);
 
 // ===== api/saved_models.h ========================================================================
 // Saved models: a folder that holds the weights and the architecture.
@@ -3918,6 +4026,53 @@ TK_API void tk_load_lora(tk_module *model, const char *name_or_path);
 /// Adds the adapters into their layers' weights, removes them and thaws all parameters, which
 /// leaves an ordinary model. After a failure the model is as it was.
 TK_API void tk_merge_lora(tk_module *model);
+
+// ===== api/tasks.h ===============================================================================
+// The flags of Hugging Face's task scripts, and the model that they ask for. See docs/flags.md.
+
+typedef struct tk_task_flags {
+    bool do_train;
+    bool do_eval; ///< also on if there is a strategy for evaluation
+    bool do_predict;
+    bool prediction_loss_only; ///< for the program to honour, by adding no metrics
+
+    const char *model_name_or_path; ///< a checkpoint: a folder or a hub name
+    const char *model_type;         ///< or new weights for a family, such as "bert",
+    const char *config_name;        ///< or for the config.json of this folder or hub name
+    const char *config_overrides;
+    const char *tokenizer_name;
+    const char *model_revision;
+    bool ignore_mismatched_sizes;
+    bool gradient_checkpointing;
+    int lora_rank; ///< zero trains without adapters
+    double lora_alpha;
+    float lora_dropout;
+    const char *lora_targets;
+
+    const char *dataset_name; ///< a folder, from which the parser fills in the three files
+    const char *dataset_config_name;
+    const char *train_file; ///< each is NULL if there is none
+    const char *validation_file;
+    const char *test_file;
+    int max_train_samples; ///< for the program to honour; zero is all
+    int max_eval_samples;
+    int max_predict_samples;
+
+    const char *ipu_config_name; ///< the parser applies these two to the run's flags
+    const char *ipu_config_overrides;
+} tk_task_flags;
+
+/// Makes tk_parse_flags fill `task` too, and know the other flags of Hugging Face's scripts. It
+/// sets all of `task` and of `desc->run`, which must be given, to transformers' defaults: change
+/// any afterwards.
+TK_API void tk_add_task_flags(tk_flags_desc *desc, tk_task_flags *task);
+
+/// The model that the flags ask for, with this head, and with any adapters and activation
+/// checkpointing. A head for text always comes with a tokenizer. `labels` is the number of classes,
+/// or zero for the config's. For TK_HEAD_CTC it is the size of a new vocabulary that ends with the
+/// blank, and then the checkpoint's tokenizer is left out.
+TK_API tk_pretrained tk_pretrained_from_flags(tk_context *tk, const tk_task_flags *flags,
+                                              tk_head head, int labels);
 
 #endif // TRAINKIT_H
 
@@ -22068,18 +22223,134 @@ TK__PRIVATE tk_tensor tk__value_of_terms(tk_context *tk, const tk_loss_terms *te
 }
 
 // ===== nn/metric.h ===============================================================================
-// Metrics.
+// What all metrics share, and the two that most programs use. nn/metrics/ has the others.
+
+#define TK__MOST_PAIRS (1 << 30) // twice a rank must fit in a pair's note
+
+// What a metric of ranks keeps of one prediction.
+typedef struct tk__score_pair {
+    double score;
+    float target;
+    int32_t note; // the metric's own
+} tk__score_pair;
+
+// What a metric has seen. Two of these are merged by adding the counts and joining the pairs, whose
+// order means nothing. A trainer has its own, for training and for each evaluator.
+typedef struct tk__metric_state {
+    double *counts;
+    tk__score_pair *pairs; // NULL for most metrics
+    int64_t pair_count;
+    int64_t pair_capacity;
+} tk__metric_state;
+
+typedef void (*tk__metric_adder)(tk_context *tk, const tk_metric *metric, tk__metric_state *state,
+                                 const tk_batch *batch, const tk_batch *outputs);
+// Value number `index`. It may sort the pairs, and cannot fail.
+typedef double (*tk__metric_reader)(const tk_metric *metric, const tk__metric_state *state,
+                                    int index);
 
 struct tk_metric {
     tk__object object;
-    char name[TK_MAX_NAME];
+    char name[TK_MAX_NAME];          // of its first value
+    char (*more_names)[TK_MAX_NAME]; // of the others
+    int value_count;
     tk_metric_desc desc;
-    double *counts;
+    tk__metric_adder add;
+    tk__metric_reader read;
+    void *settings; // for those two; freed with the metric
+    bool keeps_pairs;
+    tk__metric_state state;
 };
+
+TK__PRIVATE void tk__free_metric_state(tk_context *tk, tk__metric_state *state) {
+    tk__free(tk, state->counts);
+    tk__free(tk, state->pairs);
+}
+
+TK__PRIVATE void tk__reset_metric_state(const tk_metric *metric, tk__metric_state *state) {
+    memset(state->counts, 0, (size_t)metric->desc.counts * sizeof(double));
+    state->pair_count = 0;
+}
+
+// Makes room for `extra` more pairs.
+TK__PRIVATE bool tk__reserve_pairs(tk_context *tk, tk__metric_state *state, int64_t extra) {
+    int64_t needed = state->pair_count + extra;
+    if (needed <= state->pair_capacity)
+        return true;
+    if (needed > TK__MOST_PAIRS)
+        return tk__fail(tk, TK_ERR_ARGUMENT, "a metric keeps at most %d values", TK__MOST_PAIRS);
+    int64_t capacity = tk__max(needed, tk__min(2 * state->pair_capacity, TK__MOST_PAIRS));
+    tk__score_pair *pairs = TK__NEW(tk, tk__score_pair, capacity);
+    if (!pairs)
+        return false;
+    tk__copy_or_zero(pairs, state->pairs, (size_t)state->pair_count * sizeof *pairs);
+    tk__free(tk, state->pairs);
+    state->pairs = pairs;
+    state->pair_capacity = capacity;
+    return true;
+}
 
 TK__PRIVATE void tk__destroy_metric(void *object) {
     tk_metric *metric = (tk_metric *)object;
-    tk__free(metric->object.tk, metric->counts);
+    tk__free_metric_state(metric->object.tk, &metric->state);
+    tk__free(metric->object.tk, metric->more_names);
+    tk__free(metric->object.tk, metric->settings);
+}
+
+// `settings`, if any, are taken over, even if this fails.
+TK__PRIVATE tk_metric *tk__new_metric(tk_context *tk, const char *name, int counts,
+                                      tk__metric_adder add, tk__metric_reader read,
+                                      void *settings) {
+    tk_metric *metric = TK__NEW_OBJECT(tk, tk_metric, tk__destroy_metric);
+    if (!metric) {
+        tk__free(tk, settings);
+        return NULL;
+    }
+    metric->value_count = 1;
+    metric->desc.counts = counts;
+    metric->add = add;
+    metric->read = read;
+    metric->settings = settings;
+    metric->state.counts = TK__NEW(tk, double, counts);
+    tk__copy_name(tk, metric->name, name);
+    return (tk_metric *)tk__finish_object(tk, metric);
+}
+
+// Gives the metric one more value.
+TK__PRIVATE void tk__name_next_value(tk_metric *metric, const char *prefix, const char *name) {
+    tk_context *tk = metric->object.tk;
+    void *names = tk__grow(tk, metric->more_names, metric->value_count - 1, TK_MAX_NAME);
+    if (!names)
+        return;
+    metric->more_names = (char(*)[TK_MAX_NAME])names;
+    tk__copy_name(tk, metric->more_names[metric->value_count++ - 1],
+                  tk__format("%s%s", prefix, name).text);
+}
+
+TK__PRIVATE const char *tk__metric_value_name(const tk_metric *metric, int index) {
+    return index == 0 ? metric->name : metric->more_names[index - 1];
+}
+
+// The index of the value, or -1.
+TK__PRIVATE int tk__find_metric_value(const tk_metric *metric, const char *name) {
+    int index = metric->value_count - 1;
+    while (index >= 0 && strcmp(tk__metric_value_name(metric, index), name) != 0)
+        index--;
+    return index;
+}
+
+TK__PRIVATE void tk__add_by_desc(tk_context *tk, const tk_metric *metric, tk__metric_state *state,
+                                 const tk_batch *batch, const tk_batch *outputs) {
+    metric->desc.update(tk, batch, outputs, state->counts, metric->desc.user);
+}
+
+TK__PRIVATE double tk__read_by_desc(const tk_metric *metric, const tk__metric_state *state,
+                                    int index) {
+    (void)index;
+    const double *counts = state->counts;
+    if (metric->desc.compute)
+        return metric->desc.compute(counts, metric->desc.user);
+    return counts[1] != 0 ? counts[0] / counts[1] : (double)NAN;
 }
 
 TK_API tk_metric *tk_metric_create(tk_context *tk, const tk_metric_desc *desc) {
@@ -22089,51 +22360,57 @@ TK_API tk_metric *tk_metric_create(tk_context *tk, const tk_metric_desc *desc) {
         !tk__check_given(tk, options.update != NULL, "the update function") ||
         !tk__check_range(tk, "counts", options.counts, options.compute ? 1 : 2, INT_MAX))
         return NULL;
-    tk_metric *metric = TK__NEW_OBJECT(tk, tk_metric, tk__destroy_metric);
+    tk_metric *metric =
+        tk__new_metric(tk, options.name, options.counts, tk__add_by_desc, tk__read_by_desc, NULL);
     if (!metric)
         return NULL;
     metric->desc = options;
     metric->desc.name = metric->name;
-    metric->counts = TK__NEW(tk, double, options.counts);
-    tk__copy_name(tk, metric->name, options.name);
-    return (tk_metric *)tk__finish_object(tk, metric);
+    return metric;
 }
 
-// A trainer keeps counts of its own, one set for training and one for evaluation.
-TK__PRIVATE void tk__update_counts(const tk_metric *metric, double *counts, const tk_batch *batch,
-                                   const tk_batch *outputs) {
+TK__PRIVATE void tk__update_metric_state(const tk_metric *metric, tk__metric_state *state,
+                                         const tk_batch *batch, const tk_batch *outputs) {
     tk_context *tk = metric->object.tk;
     if (tk_failed(tk))
         return;
     tk_scope scope = tk_scope_begin(tk);
     bool was_enabled = tk_set_grad_enabled(tk, false);
-    metric->desc.update(tk, batch, outputs, counts, metric->desc.user);
+    metric->add(tk, metric, state, batch, outputs);
     if (tk_failed(tk))
         tk__extend_error(tk, " (in the metric \"%s\")", metric->name);
     tk_set_grad_enabled(tk, was_enabled);
     tk_scope_end(tk, scope);
 }
 
-TK__PRIVATE double tk__value_of_counts(const tk_metric *metric, const double *counts) {
-    if (metric->desc.compute)
-        return metric->desc.compute(counts, metric->desc.user);
-    return counts[1] != 0 ? counts[0] / counts[1] : (double)NAN;
-}
-
 TK_API void tk_metric_update(tk_metric *metric, const tk_batch *batch, const tk_batch *outputs) {
     tk_context *tk = tk__enter_object(metric, __func__);
     if (tk && tk__check_batch(tk, batch) && tk__check_batch(tk, outputs))
-        tk__update_counts(metric, metric->counts, batch, outputs);
+        tk__update_metric_state(metric, &metric->state, batch, outputs);
 }
 
 TK_API double tk_metric_value(const tk_metric *metric) {
-    return tk__enter_object(metric, __func__) ? tk__value_of_counts(metric, metric->counts)
+    return tk__enter_object(metric, __func__) ? metric->read(metric, &metric->state, 0)
                                               : (double)NAN;
+}
+
+TK_API double tk_metric_named_value(const tk_metric *metric, const char *name) {
+    tk_context *tk = tk__enter_object(metric, __func__);
+    if (!tk || !tk__check_given(tk, name != NULL, "the name"))
+        return (double)NAN;
+    int index = tk__find_metric_value(metric, name);
+    if (index >= 0)
+        return metric->read(metric, &metric->state, index);
+    tk__text names = TK__ZERO;
+    for (int i = 0; i < metric->value_count; i++)
+        tk__append_item(&names, tk__metric_value_name(metric, i));
+    tk__raise(tk, TK_ERR_ARGUMENT, "the metric has no \"%.100s\", only: %s", name, names.text);
+    return (double)NAN;
 }
 
 TK_API void tk_metric_reset(tk_metric *metric) {
     if (metric)
-        memset(metric->counts, 0, (size_t)metric->desc.counts * sizeof(double));
+        tk__reset_metric_state(metric, &metric->state);
 }
 
 TK__PRIVATE bool tk__labels_fit(const tk__tensor *logits, int class_axis,
@@ -22160,15 +22437,20 @@ TK__PRIVATE bool tk__are_token_logits(const tk__tensor *logits, const tk__tensor
            (logits->has_classes_last || !tk__labels_fit(logits, 1, labels));
 }
 
+// Makes such logits [B * T, classes], and their labels [B * T].
+TK__PRIVATE void tk__flatten_token_logits(tk_context *tk, tk_tensor *output, tk_tensor *target) {
+    if (!tk__are_token_logits(tk__find(tk, *output), tk__find(tk, *target)))
+        return;
+    *output = tk_reshape(tk, *output, TK_SHAPE(-1, tk_shape_of(tk, *output).dims[2]));
+    *target = tk_reshape(tk, *target, TK_SHAPE(-1));
+}
+
 TK__PRIVATE void tk__update_accuracy(tk_context *tk, const tk_batch *batch, const tk_batch *outputs,
                                      double *counts, void *user) {
     (void)user;
     tk_tensor output = tk_get(tk, outputs, "output");
     tk_tensor target = tk_get(tk, batch, "target");
-    if (tk__are_token_logits(tk__find(tk, output), tk__find(tk, target))) {
-        output = tk_reshape(tk, output, TK_SHAPE(-1, tk_shape_of(tk, output).dims[2]));
-        target = tk_reshape(tk, target, TK_SHAPE(-1));
-    }
+    tk__flatten_token_logits(tk, &output, &target);
     tk__enter(tk, "tk_accuracy");
     tk__tensor *logits = tk__float_argument(tk, output, "the output");
     const tk__tensor *labels =
@@ -22204,6 +22486,703 @@ TK__PRIVATE void tk__update_absolute_error(tk_context *tk, const tk_batch *batch
 TK_API tk_metric *tk_mean_absolute_error(tk_context *tk) {
     tk_metric_desc desc = {"mae", 2, tk__update_absolute_error, NULL, NULL};
     return tk_metric_create(tk, &desc);
+}
+
+// ===== nn/metrics/classes.h ======================================================================
+// Metrics of logits and labels: perplexity, top-k accuracy, F1 and Matthews' correlation.
+// A batch as rows of logits.
+
+typedef struct tk__logit_rows {
+    tk__tensor *logits; // stored as [count, width]
+    const tk__tensor *labels;
+    int64_t count;
+    int64_t width;
+    bool has_flags; // each logit has a label, 0 or 1; otherwise each row has a class
+} tk__logit_rows;
+
+TK__PRIVATE bool tk__read_class_rows(tk_context *tk, const tk_batch *batch, const tk_batch *outputs,
+                                     const char *call, tk__logit_rows *rows) {
+    tk_tensor output = tk_get(tk, outputs, "output");
+    tk_tensor target = tk_get(tk, batch, "target");
+    tk__flatten_token_logits(tk, &output, &target);
+    tk__enter(tk, call);
+    tk__tensor *logits = tk__float_argument(tk, output, "the output");
+    rows->labels = tk__row_major(tk, tk__typed_argument(tk, target, TK_DTYPE_I32, "the target"));
+    if (!logits || !rows->labels ||
+        !tk__check_form(tk, logits, logits->shape.rank >= 2, "the output", "[N, classes, ...]") ||
+        tk__count_labels(tk, logits, rows->labels, TK__IGNORED_LABEL) < 0)
+        return false;
+    rows->count = tk__numel(rows->labels);
+    rows->width = logits->shape.dims[1];
+    rows->has_flags = false;
+    rows->logits = tk__channels_innermost(tk, logits);
+    return rows->logits != NULL;
+}
+
+// The same, unless the target has the shape of the logits [N] or [N, width].
+TK__PRIVATE bool tk__read_logit_rows(tk_context *tk, const tk_batch *batch, const tk_batch *outputs,
+                                     const char *call, tk__logit_rows *rows) {
+    tk_tensor output = tk_get(tk, outputs, "output");
+    tk__tensor *labels = tk__find(tk, tk__regression_target(tk, batch, output));
+    tk__tensor *logits = tk__enter(tk, call) ? tk__float_argument(tk, output, "the output") : NULL;
+    if (!logits || !labels || logits->shape.rank < 1 || logits->shape.rank > 2 ||
+        !tk__same_shape(&logits->shape, &labels->shape))
+        return tk__read_class_rows(tk, batch, outputs, call, rows);
+    for (int64_t i = 0; i < tk__numel(labels); i++) {
+        double flag = tk__element(labels, i);
+        if (flag != 0 && flag != 1 && flag != TK__IGNORED_LABEL)
+            return tk__fail(tk, TK_ERR_ARGUMENT,
+                            "the target has a label for each logit, but the one at position %lld "
+                            "is not 0, 1 or -100",
+                            (long long)i);
+    }
+    rows->logits = logits;
+    rows->labels = labels;
+    rows->count = logits->shape.dims[0];
+    rows->width = logits->shape.rank == 2 ? logits->shape.dims[1] : 1;
+    rows->has_flags = true;
+    return true;
+}
+
+TK__PRIVATE bool tk__check_metric_classes(tk_context *tk, int64_t found, int classes) {
+    return tk__check(tk, found == classes, TK_ERR_SHAPE,
+                     "the logits have %lld classes, but the metric was made for %d",
+                     (long long)found, classes);
+}
+
+TK__PRIVATE void tk__update_perplexity(tk_context *tk, const tk_batch *batch,
+                                       const tk_batch *outputs, double *counts, void *user) {
+    (void)user;
+    tk_tensor output = tk_get(tk, outputs, "output");
+    tk_tensor target = tk_get(tk, batch, "target");
+    tk__flatten_token_logits(tk, &output, &target);
+    tk_loss_terms terms = TK__ZERO;
+    tk__add_entropy_term(tk, &terms, output, target, NULL);
+    if (tk_failed(tk))
+        return;
+    counts[0] += tk_item(tk, terms.terms[0].sum);
+    counts[1] += terms.terms[0].denominator;
+}
+
+TK__PRIVATE double tk__perplexity_of(const double *counts, void *user) {
+    (void)user;
+    return counts[1] > 0 ? exp(counts[0] / counts[1]) : (double)NAN;
+}
+
+TK_API tk_metric *tk_perplexity(tk_context *tk) {
+    tk_metric_desc desc = {"perplexity", 2, tk__update_perplexity, tk__perplexity_of, NULL};
+    return tk_metric_create(tk, &desc);
+}
+
+// How many classes come before the label, in tk_argmax's order: NaN is the largest.
+TK__PRIVATE int64_t tk__classes_ahead(const float *logits, int64_t classes, int64_t label) {
+    float own = logits[label];
+    int64_t ahead = 0;
+    for (int64_t i = 0; i < label; i++)
+        ahead += tk__is_nan(logits[i]) || logits[i] >= own;
+    for (int64_t i = label + 1; i < classes && !tk__is_nan(own); i++)
+        ahead += tk__is_nan(logits[i]) || logits[i] > own;
+    return ahead;
+}
+
+TK__PRIVATE void tk__add_top_k(tk_context *tk, const tk_metric *metric, tk__metric_state *state,
+                               const tk_batch *batch, const tk_batch *outputs) {
+    tk__logit_rows rows;
+    if (!tk__read_class_rows(tk, batch, outputs, "tk_top_k_accuracy", &rows))
+        return;
+    for (int64_t row = 0; row < rows.count; row++) {
+        int64_t label = (int64_t)tk__element(rows.labels, row);
+        if (label == TK__IGNORED_LABEL)
+            continue;
+        const float *logits = tk__values(rows.logits) + row * rows.width;
+        state->counts[0] += tk__classes_ahead(logits, rows.width, label) < *(int *)metric->settings;
+        state->counts[1]++;
+    }
+}
+
+TK_API tk_metric *tk_top_k_accuracy(tk_context *tk, int k) {
+    if (!tk__enter(tk, __func__) || !tk__check_range(tk, "k", k, 1, INT_MAX))
+        return NULL;
+    return tk__new_metric(tk, tk__format("top_%d_accuracy", k).text, 2, tk__add_top_k,
+                          tk__read_by_desc, tk__duplicate(tk, &k, sizeof k));
+}
+
+#define TK__MOST_METRIC_CLASSES (1 << 24)
+
+// The three counts of a class, and the scores that follow from them.
+enum {
+    TK__CLASS_HITS,
+    TK__CLASS_CHOSEN,
+    TK__CLASS_PRESENT,
+    TK__CLASS_COUNTS
+};
+enum {
+    TK__SCORE_F1,
+    TK__SCORE_PRECISION,
+    TK__SCORE_RECALL
+};
+
+// Nothing to divide by gives 0, as in scikit-learn and seqeval.
+TK__PRIVATE double tk__class_score(const double *counts, int score) {
+    double chosen = counts[TK__CLASS_CHOSEN];
+    double present = counts[TK__CLASS_PRESENT];
+    double denominators[] = {(chosen + present) / 2, chosen, present};
+    return denominators[score] > 0 ? counts[TK__CLASS_HITS] / denominators[score] : 0;
+}
+
+TK__PRIVATE double tk__micro_score(const double *counts, int64_t classes, int score) {
+    double totals[TK__CLASS_COUNTS] = {0};
+    for (int64_t i = 0; i < classes * TK__CLASS_COUNTS; i++)
+        totals[i % TK__CLASS_COUNTS] += counts[i];
+    return tk__class_score(totals, score);
+}
+
+// The counts are: labels of rows, labels of single logits, and then those of each class.
+TK__PRIVATE void tk__count_flags(const tk__logit_rows *rows, double *counts) {
+    for (int64_t i = 0; i < rows->count * rows->width; i++) {
+        double flag = tk__element(rows->labels, i);
+        if (flag == TK__IGNORED_LABEL)
+            continue;
+        bool is_chosen = tk__element(rows->logits, i) > 0;
+        double *own = counts + 2 + i % rows->width * TK__CLASS_COUNTS;
+        own[TK__CLASS_HITS] += is_chosen * flag;
+        own[TK__CLASS_CHOSEN] += is_chosen;
+        own[TK__CLASS_PRESENT] += flag;
+        counts[1]++;
+    }
+}
+
+TK__PRIVATE void tk__count_guesses(tk_context *tk, const tk__logit_rows *rows, double *counts) {
+    const tk__tensor *guesses = rows->has_flags ? rows->logits : tk__argmax(tk, rows->logits, 1);
+    for (int64_t row = 0; guesses && row < rows->count; row++) {
+        int64_t label = (int64_t)tk__element(rows->labels, row);
+        if (label == TK__IGNORED_LABEL)
+            continue;
+        double value = tk__element(guesses, row);
+        int64_t guess = rows->has_flags ? value > 0 : (int64_t)value;
+        counts[2 + guess * TK__CLASS_COUNTS + TK__CLASS_HITS] += guess == label;
+        counts[2 + guess * TK__CLASS_COUNTS + TK__CLASS_CHOSEN]++;
+        counts[2 + label * TK__CLASS_COUNTS + TK__CLASS_PRESENT]++;
+        counts[0]++;
+    }
+}
+
+typedef struct tk__class_settings {
+    const char *call;
+    int classes;
+    tk_average average;
+    bool needs_one_label;
+} tk__class_settings;
+
+TK__PRIVATE void tk__add_class_counts(tk_context *tk, const tk_metric *metric,
+                                      tk__metric_state *state, const tk_batch *batch,
+                                      const tk_batch *outputs) {
+    const tk__class_settings *settings = (const tk__class_settings *)metric->settings;
+    tk__logit_rows rows;
+    if (!tk__read_logit_rows(tk, batch, outputs, settings->call, &rows))
+        return;
+    bool is_one_logit = rows.has_flags && rows.width == 1;
+    if (!tk__check_metric_classes(tk, is_one_logit ? 2 : rows.width, settings->classes))
+        return;
+    if (!rows.has_flags || is_one_logit)
+        tk__count_guesses(tk, &rows, state->counts);
+    else if (tk__check(tk, !settings->needs_one_label, TK_ERR_SHAPE,
+                       "the target has several labels a row, but must have one"))
+        tk__count_flags(&rows, state->counts);
+}
+
+TK__PRIVATE tk_metric *tk__class_metric(tk_context *tk, const char *name, tk__metric_reader read,
+                                        const tk__class_settings *settings) {
+    if (!tk__check_range(tk, "classes", settings->classes, 2, TK__MOST_METRIC_CLASSES))
+        return NULL;
+    return tk__new_metric(tk, name, 2 + settings->classes * TK__CLASS_COUNTS, tk__add_class_counts,
+                          read, tk__duplicate(tk, settings, sizeof *settings));
+}
+
+TK__PRIVATE double tk__read_f1(const tk_metric *metric, const tk__metric_state *state, int score) {
+    const tk__class_settings *settings = (const tk__class_settings *)metric->settings;
+    const double *counts = state->counts + 2;
+    bool has_flags = state->counts[1] > 0;
+    if (state->counts[0] == 0 && !has_flags)
+        return (double)NAN;
+    if (settings->average == TK_AVERAGE_BINARY ||
+        (settings->average == TK_AVERAGE_AUTO && settings->classes == 2 && !has_flags))
+        return tk__class_score(counts + TK__CLASS_COUNTS, score);
+    if (settings->average == TK_AVERAGE_MICRO)
+        return tk__micro_score(counts, settings->classes, score);
+    double sum = 0;
+    double weights = 0;
+    for (int i = 0; i < settings->classes; i++, counts += TK__CLASS_COUNTS) {
+        // With one label a row, scikit-learn knows only the classes that have come up.
+        bool is_known = has_flags || counts[TK__CLASS_CHOSEN] + counts[TK__CLASS_PRESENT] > 0;
+        double weight =
+            settings->average == TK_AVERAGE_WEIGHTED ? counts[TK__CLASS_PRESENT] : is_known;
+        sum += weight * tk__class_score(counts, score);
+        weights += weight;
+    }
+    return weights > 0 ? sum / weights : 0;
+}
+
+TK_API tk_metric *tk_f1(tk_context *tk, const tk_f1_desc *desc) {
+    TK__OPTIONS(tk_f1_desc, options, desc);
+    tk__class_settings settings = {"tk_f1", tk__int_or(options.classes, 2), options.average,
+                                   options.average == TK_AVERAGE_BINARY};
+    const char *prefix = tk__text_or(options.prefix, "");
+    if (!tk__enter(tk, __func__) ||
+        !tk__check_range(tk, "average", options.average, TK_AVERAGE_AUTO, TK_AVERAGE_WEIGHTED) ||
+        !tk__check(tk, options.average != TK_AVERAGE_BINARY || settings.classes == 2,
+                   TK_ERR_ARGUMENT, "the binary average needs 2 classes, not %d", settings.classes))
+        return NULL;
+    tk_metric *metric =
+        tk__class_metric(tk, tk__format("%sf1", prefix).text, tk__read_f1, &settings);
+    if (!metric)
+        return NULL;
+    tk__name_next_value(metric, prefix, "precision");
+    tk__name_next_value(metric, prefix, "recall");
+    return (tk_metric *)tk__finish_object(tk, metric);
+}
+
+// The correlation of the one-hot labels and the one-hot guesses.
+TK__PRIVATE double tk__read_matthews(const tk_metric *metric, const tk__metric_state *state,
+                                     int index) {
+    (void)index;
+    double rows = state->counts[0];
+    double covariance = 0;
+    double guess_variance = 0;
+    double label_variance = 0;
+    for (int i = 2; i < metric->desc.counts; i += TK__CLASS_COUNTS) {
+        double chosen = state->counts[i + TK__CLASS_CHOSEN];
+        double present = state->counts[i + TK__CLASS_PRESENT];
+        covariance += rows * state->counts[i + TK__CLASS_HITS] - chosen * present;
+        guess_variance += chosen * (rows - chosen);
+        label_variance += present * (rows - present);
+    }
+    double scale = sqrt(guess_variance * label_variance);
+    if (rows == 0)
+        return (double)NAN;
+    return scale > 0 ? covariance / scale : 0;
+}
+
+TK_API tk_metric *tk_matthews(tk_context *tk, int classes) {
+    tk__class_settings settings = {"tk_matthews", classes, TK_AVERAGE_AUTO, true};
+    if (!tk__enter(tk, __func__))
+        return NULL;
+    return tk__class_metric(tk, "matthews_correlation", tk__read_matthews, &settings);
+}
+
+// ===== nn/metrics/entities.h =====================================================================
+// Scores of whole entities in tagged sentences, by the rules of seqeval's default mode.
+// The counts are: right tokens, all tokens, and then three for each type, as for a class.
+
+#define TK__MOST_ENTITY_TAGS 4096
+#define TK__ENTITY_VALUES 4 // three scores; then the accuracy, or a type's number of entities
+
+typedef struct tk__entity_tag {
+    char place; // B, I, E, S or O
+    int type;   // -1 for O
+} tk__entity_tag;
+
+typedef struct tk__entity_settings {
+    int classes;
+    tk__entity_tag *tags; // they follow this struct
+} tk__entity_settings;
+
+// Whether a token is part of the same entity as the one before it.
+TK__PRIVATE bool tk__continues_entity(tk__entity_tag before, tk__entity_tag tag) {
+    return (before.place == 'B' || before.place == 'I') && (tag.place == 'I' || tag.place == 'E') &&
+           before.type == tag.type;
+}
+
+TK__PRIVATE void tk__count_entities(const tk__entity_tag *tags, const int32_t *labels,
+                                    const int32_t *guesses, int64_t length, double *counts) {
+    const tk__entity_tag outside = {'O', -1};
+    tk__entity_tag last_label = outside;
+    tk__entity_tag last_guess = outside;
+    bool agree = false; // both are in an entity of the same type and start
+    double *types = counts + 2;
+    // One more O ends the last entity.
+    for (int64_t i = 0; i <= length; i++) {
+        if (i < length && labels[i] == TK__IGNORED_LABEL)
+            continue;
+        tk__entity_tag label = i < length ? tags[labels[i]] : outside;
+        tk__entity_tag guess = i < length ? tags[guesses[i]] : outside;
+        bool label_is_new = !tk__continues_entity(last_label, label);
+        bool guess_is_new = !tk__continues_entity(last_guess, guess);
+        if (agree && label_is_new && guess_is_new)
+            types[last_label.type * TK__CLASS_COUNTS + TK__CLASS_HITS]++;
+        if (label_is_new && label.type >= 0)
+            types[label.type * TK__CLASS_COUNTS + TK__CLASS_PRESENT]++;
+        if (guess_is_new && guess.type >= 0)
+            types[guess.type * TK__CLASS_COUNTS + TK__CLASS_CHOSEN]++;
+        if (label_is_new || guess_is_new)
+            agree = label_is_new && guess_is_new && label.type >= 0 && label.type == guess.type;
+        counts[0] += i < length && labels[i] == guesses[i];
+        counts[1] += i < length;
+        last_label = label;
+        last_guess = guess;
+    }
+}
+
+TK__PRIVATE void tk__add_entities(tk_context *tk, const tk_metric *metric, tk__metric_state *state,
+                                  const tk_batch *batch, const tk_batch *outputs) {
+    const tk__entity_settings *settings = (const tk__entity_settings *)metric->settings;
+    const tk__tensor *target = tk__find(tk, tk_get(tk, batch, "target"));
+    tk__logit_rows rows;
+    if (!tk__read_class_rows(tk, batch, outputs, "tk_entity_f1", &rows) || !target ||
+        !tk__check_form(tk, target, target->shape.rank == 2, "the target", "[sentences, tokens]") ||
+        !tk__check_metric_classes(tk, rows.width, settings->classes))
+        return;
+    const tk__tensor *guesses = tk__argmax(tk, rows.logits, 1);
+    int64_t length = target->shape.dims[1];
+    for (int64_t first = 0; guesses && first < rows.count; first += length)
+        tk__count_entities(settings->tags, (const int32_t *)rows.labels->data + first,
+                           (const int32_t *)guesses->data + first, length, state->counts);
+}
+
+TK__PRIVATE double tk__read_entities(const tk_metric *metric, const tk__metric_state *state,
+                                     int index) {
+    const double *counts = state->counts;
+    int score = index % TK__ENTITY_VALUES;
+    int64_t type = index / TK__ENTITY_VALUES - 1;
+    bool is_last = score == TK__ENTITY_VALUES - 1;
+    if (type >= 0 && is_last)
+        return counts[2 + type * TK__CLASS_COUNTS + TK__CLASS_PRESENT];
+    if (counts[1] == 0)
+        return (double)NAN;
+    if (type >= 0)
+        return tk__class_score(counts + 2 + type * TK__CLASS_COUNTS, score);
+    if (is_last)
+        return counts[0] / counts[1];
+    return tk__micro_score(counts + 2, (metric->desc.counts - 2) / TK__CLASS_COUNTS, score);
+}
+
+// seqeval calls the type of a bare "B" or "I" "_".
+TK__PRIVATE const char *tk__entity_type_name(const char *tag) {
+    return tag[1] && tag[2] ? tag + 2 : "_";
+}
+
+// Fills `tags`, numbering the types as they come, and returns how many there are.
+TK__PRIVATE int tk__read_entity_tags(tk_context *tk, const tk_entity_f1_desc *desc,
+                                     tk__entity_tag *tags) {
+    int types = 0;
+    for (int i = 0; i < desc->classes; i++) {
+        const char *tag = tk__text_or(desc->tags[i], "");
+        bool is_outside = strcmp(tag, "O") == 0;
+        bool is_inside = tag[0] && strchr("BIES", tag[0]) && (!tag[1] || tag[1] == '-');
+        if (!tk__check(tk, is_outside || is_inside, TK_ERR_ARGUMENT,
+                       "tag %d is \"%.100s\", but must be O, or start with B-, I-, E- or S-", i,
+                       tag))
+            return 0;
+        tags[i].place = tag[0];
+        tags[i].type = -1;
+        for (int k = 0; is_inside && tags[i].type < 0 && k < i; k++) {
+            if (strcmp(tk__entity_type_name(desc->tags[k]), tk__entity_type_name(tag)) == 0)
+                tags[i].type = tags[k].type;
+        }
+        if (is_inside && tags[i].type < 0)
+            tags[i].type = types++;
+    }
+    return types;
+}
+
+TK__PRIVATE void tk__name_entity_values(tk_metric *metric, const tk_entity_f1_desc *desc) {
+    static const char *const endings[TK__ENTITY_VALUES] = {"_f1", "_precision", "_recall",
+                                                           "_number"};
+    const tk__entity_tag *tags = ((const tk__entity_settings *)metric->settings)->tags;
+    tk__name_next_value(metric, "", "precision");
+    tk__name_next_value(metric, "", "recall");
+    tk__name_next_value(metric, "", "accuracy");
+    for (int i = 0, next_type = 0; desc->by_type && i < desc->classes; i++) {
+        if (tags[i].type != next_type)
+            continue;
+        next_type++;
+        for (int k = 0; k < TK__ENTITY_VALUES; k++)
+            tk__name_next_value(metric, tk__entity_type_name(desc->tags[i]), endings[k]);
+    }
+}
+
+TK_API tk_metric *tk_entity_f1(tk_context *tk, const tk_entity_f1_desc *desc) {
+    TK__OPTIONS(tk_entity_f1_desc, options, desc);
+    if (!tk__enter(tk, __func__) ||
+        !tk__check_given(tk, options.tags != NULL, "the list of tags") ||
+        !tk__check_range(tk, "classes", options.classes, 1, TK__MOST_ENTITY_TAGS))
+        return NULL;
+    tk__entity_settings *settings = (tk__entity_settings *)tk__allocate(
+        tk, 1, sizeof *settings + (size_t)options.classes * sizeof(tk__entity_tag));
+    if (!settings)
+        return NULL;
+    settings->classes = options.classes;
+    settings->tags = (tk__entity_tag *)(settings + 1);
+    int types = tk__read_entity_tags(tk, &options, settings->tags);
+    tk_metric *metric = tk__new_metric(tk, "f1", 2 + types * TK__CLASS_COUNTS, tk__add_entities,
+                                       tk__read_entities, settings);
+    if (!metric)
+        return NULL;
+    tk__name_entity_values(metric, &options);
+    return (tk_metric *)tk__finish_object(tk, metric);
+}
+
+// ===== nn/metrics/regression.h ===================================================================
+// Metrics of predicted numbers that need only sums: the squared error and Pearson's correlation.
+
+typedef struct tk__predicted_values {
+    const float *outputs;
+    const float *targets;
+    int64_t count; // 0 after a failure
+} tk__predicted_values;
+
+TK__PRIVATE tk__predicted_values tk__read_predicted_values(tk_context *tk, const tk_batch *batch,
+                                                           const tk_batch *outputs,
+                                                           const char *call) {
+    tk_tensor output = tk_get(tk, outputs, "output");
+    tk_tensor target = tk__regression_target(tk, batch, output);
+    tk__enter(tk, call);
+    tk__tensor *x = tk__row_major(tk, tk__float_argument(tk, output, "the prediction"));
+    tk__tensor *y = tk__row_major(tk, tk__target_argument(tk, target, x));
+    tk__predicted_values values = TK__ZERO;
+    if (x && y) {
+        values.outputs = tk__values(x);
+        values.targets = tk__values(y);
+        values.count = tk__numel(x);
+    }
+    return values;
+}
+
+TK__PRIVATE void tk__update_squared_error(tk_context *tk, const tk_batch *batch,
+                                          const tk_batch *outputs, double *counts, void *user) {
+    (void)user;
+    tk__predicted_values values =
+        tk__read_predicted_values(tk, batch, outputs, "tk_mean_squared_error");
+    for (int64_t i = 0; i < values.count; i++) {
+        double residual = (double)values.outputs[i] - (double)values.targets[i];
+        counts[0] += residual * residual;
+    }
+    counts[1] += (double)values.count;
+}
+
+TK_API tk_metric *tk_mean_squared_error(tk_context *tk) {
+    tk_metric_desc desc = {"mse", 2, tk__update_squared_error, NULL, NULL};
+    return tk_metric_create(tk, &desc);
+}
+
+enum {
+    TK__SUM_1,
+    TK__SUM_X,
+    TK__SUM_Y,
+    TK__SUM_XX,
+    TK__SUM_YY,
+    TK__SUM_XY,
+    TK__CORRELATION_SUMS
+};
+
+TK__PRIVATE void tk__add_to_correlation(double *sums, double x, double y) {
+    sums[TK__SUM_1]++;
+    sums[TK__SUM_X] += x;
+    sums[TK__SUM_Y] += y;
+    sums[TK__SUM_XX] += x * x;
+    sums[TK__SUM_YY] += y * y;
+    sums[TK__SUM_XY] += x * y;
+}
+
+TK__PRIVATE double tk__correlation_of(const double *sums, void *user) {
+    (void)user;
+    double n = sums[TK__SUM_1];
+    double xx = n * sums[TK__SUM_XX] - sums[TK__SUM_X] * sums[TK__SUM_X];
+    double yy = n * sums[TK__SUM_YY] - sums[TK__SUM_Y] * sums[TK__SUM_Y];
+    double xy = n * sums[TK__SUM_XY] - sums[TK__SUM_X] * sums[TK__SUM_Y];
+    // Of a constant, the rounding of n additions may leave this much.
+    double noise = n * n * DBL_EPSILON;
+    if (xx > noise * sums[TK__SUM_XX] && yy > noise * sums[TK__SUM_YY])
+        return fmax(-1, fmin(xy / sqrt(xx * yy), 1));
+    return (double)NAN;
+}
+
+TK__PRIVATE void tk__update_pearson(tk_context *tk, const tk_batch *batch, const tk_batch *outputs,
+                                    double *counts, void *user) {
+    (void)user;
+    tk__predicted_values values = tk__read_predicted_values(tk, batch, outputs, "tk_pearson");
+    for (int64_t i = 0; i < values.count; i++)
+        tk__add_to_correlation(counts, (double)values.outputs[i], (double)values.targets[i]);
+}
+
+TK_API tk_metric *tk_pearson(tk_context *tk) {
+    tk_metric_desc desc = {"pearson", TK__CORRELATION_SUMS, tk__update_pearson, tk__correlation_of,
+                           NULL};
+    return tk_metric_create(tk, &desc);
+}
+
+// ===== nn/metrics/ranks.h ========================================================================
+// Metrics of ranks, which keep every value to be exact: ROC-AUC and Spearman's correlation.
+// Their one count is of NaNs, which have no rank.
+
+TK__PRIVATE tk_metric *tk__rank_metric(tk_context *tk, const char *name, tk__metric_adder add,
+                                       tk__metric_reader read) {
+    tk_metric *metric = tk__new_metric(tk, name, 1, add, read, NULL);
+    if (metric)
+        metric->keeps_pairs = true;
+    return metric;
+}
+
+// There must be room.
+TK__PRIVATE void tk__keep_pair(tk__metric_state *state, double score, double target, int64_t note) {
+    tk__score_pair pair = {score, (float)target, (int32_t)note};
+    if (tk__is_nan((float)score) || tk__is_nan(pair.target))
+        state->counts[0]++;
+    else
+        state->pairs[state->pair_count++] = pair;
+}
+
+TK__PRIVATE int tk__pairs_by_target(const void *first, const void *second) {
+    float a = ((const tk__score_pair *)first)->target;
+    float b = ((const tk__score_pair *)second)->target;
+    return (a > b) - (a < b);
+}
+
+// Ties go by the target, so that sums do not depend on the order in which the pairs came.
+TK__PRIVATE int tk__pairs_by_score(const void *first, const void *second) {
+    double a = ((const tk__score_pair *)first)->score;
+    double b = ((const tk__score_pair *)second)->score;
+    return a != b ? (a > b) - (a < b) : tk__pairs_by_target(first, second);
+}
+
+TK__PRIVATE int tk__pairs_by_note(const void *first, const void *second) {
+    int32_t a = ((const tk__score_pair *)first)->note;
+    int32_t b = ((const tk__score_pair *)second)->note;
+    return a != b ? (a > b) - (a < b) : tk__pairs_by_score(first, second);
+}
+
+// The end of the run of equal scores that starts at `first`.
+TK__PRIVATE int64_t tk__end_of_tie(const tk__score_pair *pairs, int64_t first, int64_t count) {
+    int64_t end = first + 1;
+    while (end < count && pairs[end].score == pairs[first].score)
+        end++;
+    return end;
+}
+
+// Each class's probability, and whether it is the label.
+TK__PRIVATE void tk__keep_probabilities(tk__metric_state *state, const float *logits,
+                                        int64_t classes, double label) {
+    double largest = (double)logits[0];
+    double total = 0;
+    for (int64_t i = 1; i < classes; i++)
+        largest = fmax(largest, (double)logits[i]);
+    for (int64_t i = 0; i < classes; i++)
+        total += exp((double)logits[i] - largest);
+    for (int64_t i = 0; i < classes; i++)
+        tk__keep_pair(state, exp((double)logits[i] - largest) / total, (double)i == label, i);
+}
+
+// A pair's note is its class.
+TK__PRIVATE void tk__add_roc_pairs(tk_context *tk, const tk_metric *metric, tk__metric_state *state,
+                                   const tk_batch *batch, const tk_batch *outputs) {
+    (void)metric;
+    tk__logit_rows rows;
+    if (!tk__read_logit_rows(tk, batch, outputs, "tk_roc_auc", &rows))
+        return;
+    int64_t labels = tk__numel(rows.labels);
+    bool has_one_score = rows.has_flags || rows.width == 2; // for each label
+    if (!tk__reserve_pairs(tk, state, has_one_score ? labels : labels * rows.width))
+        return;
+    const float *logits = tk__values(rows.logits);
+    for (int64_t i = 0; i < labels; i++) {
+        double label = tk__element(rows.labels, i);
+        if (label == TK__IGNORED_LABEL)
+            continue;
+        if (rows.has_flags)
+            tk__keep_pair(state, (double)logits[i], label, i % rows.width);
+        else if (has_one_score) // in the order of the probability, but never rounded to 1
+            tk__keep_pair(state, (double)logits[2 * i + 1] - (double)logits[2 * i], label, 0);
+        else
+            tk__keep_probabilities(state, logits + i * rows.width, rows.width, label);
+    }
+}
+
+// The chance that a positive scores above a negative, a tie counting half. The pairs are sorted.
+TK__PRIVATE double tk__area_under_roc(const tk__score_pair *pairs, int64_t count) {
+    double wins = 0;
+    double negatives = 0;
+    for (int64_t first = 0, end; first < count; first = end) {
+        end = tk__end_of_tie(pairs, first, count);
+        double tied_positives = 0;
+        for (int64_t i = first; i < end; i++)
+            tied_positives += (double)pairs[i].target;
+        double tied_negatives = (double)(end - first) - tied_positives;
+        wins += tied_positives * (negatives + tied_negatives / 2);
+        negatives += tied_negatives;
+    }
+    double contests = negatives * ((double)count - negatives);
+    return contests > 0 ? wins / contests : (double)NAN;
+}
+
+TK__PRIVATE double tk__read_roc_auc(const tk_metric *metric, const tk__metric_state *state,
+                                    int index) {
+    (void)metric;
+    (void)index;
+    tk__score_pair *pairs = state->pairs;
+    int64_t count = state->pair_count;
+    if (count == 0 || state->counts[0] > 0)
+        return (double)NAN;
+    qsort(pairs, (size_t)count, sizeof *pairs, tk__pairs_by_note);
+    double sum = 0;
+    double classes = 0;
+    for (int64_t first = 0, end = 0; first < count; first = end) {
+        while (end < count && pairs[end].note == pairs[first].note)
+            end++;
+        sum += tk__area_under_roc(pairs + first, end - first);
+        classes++;
+    }
+    return sum / classes;
+}
+
+TK_API tk_metric *tk_roc_auc(tk_context *tk) {
+    if (!tk__enter(tk, __func__))
+        return NULL;
+    return tk__rank_metric(tk, "roc_auc", tk__add_roc_pairs, tk__read_roc_auc);
+}
+
+TK__PRIVATE void tk__add_spearman_pairs(tk_context *tk, const tk_metric *metric,
+                                        tk__metric_state *state, const tk_batch *batch,
+                                        const tk_batch *outputs) {
+    (void)metric;
+    tk__predicted_values values = tk__read_predicted_values(tk, batch, outputs, "tk_spearman");
+    if (!tk__reserve_pairs(tk, state, values.count))
+        return;
+    for (int64_t i = 0; i < values.count; i++)
+        tk__keep_pair(state, (double)values.outputs[i], (double)values.targets[i], 0);
+}
+
+// Ranks are doubled and centred, which makes a tie's mean rank the whole number
+// first + end - count. A pair's note takes that of its target.
+TK__PRIVATE double tk__read_spearman(const tk_metric *metric, const tk__metric_state *state,
+                                     int index) {
+    (void)metric;
+    (void)index;
+    tk__score_pair *pairs = state->pairs;
+    int64_t count = state->pair_count;
+    if (count == 0 || state->counts[0] > 0)
+        return (double)NAN;
+    qsort(pairs, (size_t)count, sizeof *pairs, tk__pairs_by_target);
+    for (int64_t first = 0, end; first < count; first = end) {
+        end = first + 1;
+        while (end < count && pairs[end].target == pairs[first].target)
+            end++;
+        for (int64_t i = first; i < end; i++)
+            pairs[i].note = (int32_t)(first + end - count);
+    }
+    qsort(pairs, (size_t)count, sizeof *pairs, tk__pairs_by_score);
+    double sums[TK__CORRELATION_SUMS] = {0};
+    for (int64_t first = 0, end; first < count; first = end) {
+        end = tk__end_of_tie(pairs, first, count);
+        for (int64_t i = first; i < end; i++)
+            tk__add_to_correlation(sums, (double)(first + end - count), pairs[i].note);
+    }
+    return tk__correlation_of(sums, NULL);
+}
+
+TK_API tk_metric *tk_spearman(tk_context *tk) {
+    if (!tk__enter(tk, __func__))
+        return NULL;
+    return tk__rank_metric(tk, "spearmanr", tk__add_spearman_pairs, tk__read_spearman);
 }
 
 // ===== nn/norm_layers.h ==========================================================================
@@ -25593,170 +26572,747 @@ TK_API tk_dataset *tk_argmax_dataset(tk_context *tk, const tk_argmax_desc *desc)
     return tk__new_random_dataset(tk, __func__, TK__RANDOM_ARGMAX, &random, random.shape);
 }
 
-// ===== data/class_folders.h ======================================================================
-// Files that lie in one folder for each class.
+// ===== data/text_metrics/stemmer.h ===============================================================
+// Porter's stemmer (1980), with the departures that rouge-score's stems show.
+// Small ASCII letters and digits, changed in place. A stem is never longer than its word.
 
-typedef struct tk__labelled_file {
-    char *path;
-    int32_t label;
-} tk__labelled_file;
+typedef struct tk__stem {
+    char *letters;
+    size_t length;
+} tk__stem;
 
-// The first member of a dataset whose samples are such files.
-typedef struct tk__folder_dataset {
-    tk_dataset base;
-    tk__labelled_file *files; // by class, and then by name
-} tk__folder_dataset;
+// What the rules ask about the start of a word.
+typedef struct tk__stem_form {
+    int measure;     // how often a consonant follows a vowel
+    unsigned vowels; // a bit for each of the last letters, the very last lowest
+    bool has_vowel;
+} tk__stem_form;
 
-#define TK__DEEPEST_FOLDER 16
-
-TK__PRIVATE void tk__free_folder_dataset(void *object) {
-    tk__folder_dataset *self = (tk__folder_dataset *)object;
-    tk_context *tk = self->base.object.tk;
-    for (int64_t i = 0; i < self->base.size; i++)
-        tk__free(tk, self->files[i].path);
-    for (int i = 0; i < self->base.class_count; i++)
-        tk__free(tk, self->base.class_names[i]);
-    tk__free(tk, self->files);
-    tk__free(tk, self->base.class_names);
-}
-
-TK__PRIVATE int tk__by_text(const void *first, const void *second) {
-    return strcmp(*(const char *const *)first, *(const char *const *)second);
-}
-
-// The entries of a folder in the order of their bytes, and then NULL. They point into `names`.
-TK__PRIVATE const char **tk__sorted_entries(tk_context *tk, const char *folder, tk__bytes *names) {
-    size_t count = 0;
-    tk__list_folder(tk, folder, names);
-    TK__FOR_TEXTS (name, names) {
-        count++;
+TK__PRIVATE tk__stem_form tk__form_of(const tk__stem *word, size_t length) {
+    tk__stem_form form = {0, 0, false};
+    for (size_t i = 0; i < length; i++) {
+        bool follows_vowel = form.vowels & 1;
+        char letter = word->letters[i];
+        bool is_vowel = letter == 'y' ? i > 0 && !follows_vowel : strchr("aeiou", letter) != NULL;
+        form.measure += follows_vowel && !is_vowel;
+        form.vowels = (form.vowels & 3) << 1 | (unsigned)is_vowel;
+        form.has_vowel = form.has_vowel || is_vowel;
     }
-    const char **sorted = tk_failed(tk) ? NULL : TK__NEW(tk, const char *, (int64_t)count + 1);
-    if (!sorted)
-        return NULL;
-    count = 0;
-    TK__FOR_TEXTS (name, names) {
-        sorted[count++] = name;
+    return form;
+}
+
+// Whether the start is one short syllable, such as "hop" or "ag", which keeps an "e" after it.
+TK__PRIVATE bool tk__is_short_stem(const tk__stem *word, size_t length) {
+    tk__stem_form form = tk__form_of(word, length);
+    return form.measure == 1 && form.vowels == 2 &&
+           (length == 2 || !strchr("wxy", word->letters[length - 1]));
+}
+
+TK__PRIVATE bool tk__stem_ends(const tk__stem *word, const char *ending) {
+    size_t size = strlen(ending);
+    return size <= word->length && memcmp(word->letters + word->length - size, ending, size) == 0;
+}
+
+// The rules read "ending>replacement ...", and only the first whose ending fits is tried. It needs
+// a measure of `least` before the ending; -1 asks for the whole word. Returns whether it applied.
+TK__PRIVATE bool tk__apply_stem_rules(tk__stem *word, int least, const char *rules) {
+    for (; *rules; rules = strchr(rules, ' ') + 1) {
+        size_t size = strcspn(rules, ">");
+        if (size > word->length || (least < 0 && size < word->length) ||
+            memcmp(word->letters + word->length - size, rules, size) != 0)
+            continue;
+        if (tk__form_of(word, word->length - size).measure < least)
+            return false;
+        word->length -= size;
+        for (rules += size + 1; *rules != ' '; rules++)
+            word->letters[word->length++] = *rules;
+        return true;
     }
-    qsort(sorted, count, sizeof *sorted, tk__by_text);
-    return sorted;
+    return false;
 }
 
-// Archives from macOS bring "__MACOSX", and some network drives "@eaDir".
-TK__PRIVATE bool tk__is_data_folder(const char *path, const char *name) {
-    return strcmp(name, "__MACOSX") != 0 && strcmp(name, "@eaDir") != 0 && tk__is_folder(path);
-}
-
-// `endings` is as " png jpg ", with a space on either side of each.
-TK__PRIVATE bool tk__has_ending(const char *name, const char *endings) {
-    const char *dot = strrchr(name, '.');
-    return dot && !strchr(dot, ' ') &&
-           strstr(endings, tk__lowercase(tk__format(" %s ", dot + 1).text).text);
-}
-
-TK__PRIVATE void tk__add_labelled_file(tk__folder_dataset *self, const char *path, int32_t label) {
-    tk__labelled_file *files = (tk__labelled_file *)tk__grow(self->base.object.tk, self->files,
-                                                             self->base.size, sizeof *files);
-    if (!files)
+// Takes off "ed" or "ing", and mends what is left: "hopping" gives "hop", and "hoping" "hope".
+TK__PRIVATE void tk__strip_participle(tk__stem *word) {
+    if (tk__apply_stem_rules(word, 0, word->length == 4 ? "ied>ie " : "ied>i "))
         return;
-    self->files = files;
-    files[self->base.size].path = (char *)tk__share(path);
-    files[self->base.size++].label = label;
-}
-
-TK__PRIVATE void tk__add_files_under(tk__folder_dataset *self, const char *folder,
-                                     const char *endings, int32_t label, int depth) {
-    tk_context *tk = self->base.object.tk;
-    if (!tk__check(tk, depth < TK__DEEPEST_FOLDER, TK_ERR_FILE,
-                   "\"%s\" lies %d folders deep: does a link lead in a circle?", folder, depth))
+    if (tk__stem_ends(word, "eed")) {
+        tk__apply_stem_rules(word, 1, "eed>ee ");
         return;
-    tk__bytes names = TK__ZERO;
-    const char **sorted = tk__sorted_entries(tk, folder, &names);
-    for (const char **name = sorted; name && *name && !tk_failed(tk); name++) {
-        char *path = tk__concatenate(tk, folder, "/", *name);
-        if (path && tk__is_data_folder(path, *name))
-            tk__add_files_under(self, path, endings, label, depth + 1);
-        else if (path && tk__has_ending(*name, endings))
-            tk__add_labelled_file(self, path, label);
-        tk__free(tk, path);
     }
-    tk__free(tk, sorted);
-    tk__bytes_free(tk, &names);
-}
-
-TK__PRIVATE void tk__add_class_name(tk_dataset *dataset, const char *name) {
-    tk_context *tk = dataset->object.tk;
-    char **names = (char **)tk__grow(tk, dataset->class_names, dataset->class_count, sizeof *names);
-    if (!names)
+    size_t size = tk__stem_ends(word, "ed") ? 2 : tk__stem_ends(word, "ing") ? 3 : 0;
+    tk__stem_form form = tk__form_of(word, word->length - size);
+    if (size == 0 || !form.has_vowel)
         return;
-    dataset->class_names = names;
-    names[dataset->class_count] = tk__copy_text(tk, name);
-    dataset->class_count += names[dataset->class_count] != NULL;
+    word->length -= size;
+    const char *last = word->letters + word->length - 1;
+    if (word->length > 1 && last[0] == last[-1] && !(form.vowels & 1))
+        word->length -= strchr("lsz", *last) ? 0 : 1;
+    else if (tk__stem_ends(word, "at") || tk__stem_ends(word, "bl") || tk__stem_ends(word, "iz") ||
+             tk__is_short_stem(word, word->length))
+        word->letters[word->length++] = 'e';
 }
 
-TK__PRIVATE void tk__add_class_folder(tk__folder_dataset *self, const char *path, const char *name,
-                                      const char *endings, bool has_all_classes) {
-    tk_context *tk = self->base.object.tk;
-    int label = has_all_classes ? 0 : self->base.class_count;
-    while (label < self->base.class_count && strcmp(self->base.class_names[label], name) != 0)
-        label++;
-    if (!has_all_classes)
-        tk__add_class_name(&self->base, name);
-    int64_t before = self->base.size;
-    if (tk__check(tk, label < self->base.class_count, TK_ERR_ARGUMENT,
-                  "\"%s\" is a class that the other dataset does not have", path))
-        tk__add_files_under(self, path, endings, label, 1);
-    if (self->base.size == before && !has_all_classes)
-        tk__raise(tk, TK_ERR_FILE, "the class \"%s\" has no file with any of the endings%s", path,
-                  endings);
+// Steps 2 to 4 of the algorithm.
+TK__PRIVATE void tk__strip_suffixes(tk__stem *word) {
+    tk__apply_stem_rules(word, 1, "alli>al ");
+    // The "l" of "logi" counts towards the measure.
+    tk__apply_stem_rules(word, 1,
+                         tk__stem_ends(word, "logi")
+                             ? "ogi>og "
+                             : "ational>ate tional>tion enci>ence anci>ance izer>ize bli>ble "
+                               "entli>ent eli>e ousli>ous fulli>ful ization>ize ation>ate ator>ate "
+                               "alism>al iveness>ive fulness>ful ousness>ous aliti>al iviti>ive "
+                               "biliti>ble ");
+    tk__apply_stem_rules(word, 1, "icate>ic ative> alize>al iciti>ic ical>ic ful> ness> ");
+    tk__apply_stem_rules(word, 2,
+                         tk__stem_ends(word, "sion") || tk__stem_ends(word, "tion")
+                             ? "ion> "
+                             : "al> ance> ence> er> ic> able> ible> ant> ement> ment> ent> ou> "
+                               "ism> ate> iti> ous> ive> ize> ");
 }
 
-TK__PRIVATE int32_t tk__label_of_file(const tk_dataset *self, int64_t index) {
-    return ((const tk__folder_dataset *)self)->files[index].label;
+// Words of up to three letters stay as they are.
+TK__PRIVATE void tk__stem_word(tk__stem *word) {
+    const char *irregular = "skies>sky dying>die lying>lie tying>tie news>news howe>howe "
+                            "inning>inning innings>inning outing>outing outings>outing "
+                            "canning>canning cannings>canning proceed>proceed exceed>exceed "
+                            "succeed>succeed ";
+    if (word->length <= 3 || tk__apply_stem_rules(word, -1, irregular))
+        return;
+    tk__apply_stem_rules(word, 0,
+                         word->length == 4 ? "sses>ss ss>ss s> " : "sses>ss ies>i ss>ss s> ");
+    tk__strip_participle(word);
+    if (word->length > 2 && tk__stem_ends(word, "y") &&
+        !(tk__form_of(word, word->length - 1).vowels & 1))
+        word->letters[word->length - 1] = 'i';
+    tk__strip_suffixes(word);
+    if (tk__stem_ends(word, "e") && !tk__is_short_stem(word, word->length - 1))
+        tk__apply_stem_rules(word, 1, "e> ");
+    if (tk__stem_ends(word, "ll"))
+        tk__apply_stem_rules(word, 2, "l> ");
 }
 
-TK__PRIVATE const char *tk__path_of_file(const tk_dataset *self, int64_t index) {
-    return ((const tk__folder_dataset *)self)->files[index].path;
+// ===== data/tokenizers/unicode_tables.h ==========================================================
+// Facts from the Unicode Character Database 15.1.0, copyright Unicode, Inc., under the Unicode
+// License v3. Made by tools/make_unicode_tables.py, and read by unicode.h.
+
+#define TK__UNICODE_END 0x32400
+#define TK__UNICODE_ROW 90
+
+// clang-format off
+static const uint16_t tk__unicode_ascii_flags[] = {
+288, 288, 288, 288, 288, 288, 288, 288, 288, 292, 292, 292, 292, 292, 288, 288,
+288, 288, 288, 288, 288, 288, 288, 288, 288, 288, 288, 288, 288, 288, 288, 288,
+4, 16, 16, 16, 0, 16, 16, 16, 16, 16, 16, 0, 16, 16, 16, 16,
+10, 10, 10, 10, 10, 10, 10, 10, 10, 10, 16, 16, 0, 0, 0, 16,
+16, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9,
+9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 16, 16, 16, 0, 24,
+0, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9,
+9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 16, 0, 16, 0, 288,
+};
+
+static const uint16_t tk__unicode_kind_flags[] = {
+288, 292, 4, 16, 0, 10, 9, 24, 2048, 2, 712, 584, 1056, 1033, 521, 72,
+552, 260, 2064, 256, 2057, 8, 2056, 32, 512,
+};
+
+// A twig for each 128 characters.
+static const char tk__unicode_trunk[][TK__UNICODE_ROW + 1] = {
+"000102020203040502060708090:0;0<0=0>0?0@0A0B0C0D0E0F0G0H0I0J0K0L0M0N02020O0P0Q0R0S0202020T",
+"0U0V0W0X0Y0Z0[0\\0]0^0_0`0a020b02020c0d0e0f0g0h0i0i0j0k0l0m0i0n0o1011120i0i13140i0i150i0216",
+"1718190i0i0i1:1;1<1=1>1?0i0i02020202020202020202020202020202020202020202020202020202020202",
+"02020202020202020202020202020202020202021@020202020202020202020202020202020202020202020202",
+"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
+"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
+"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
+"02020202020202020202020202021A02021B1C1D1E1F1G1H1I1J1K1L1M02020202020202020202020202020202",
+"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
+"02020202020202020202020202020202020202020202020202021N0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i1O1O",
+"1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O",
+"1O1O1O02021P1Q1R1S02021T1U1V1W1X1Y1Z1[1\\1]0i1^1_1`021a1b1c02021d1e1f1g1h1i1j1k1l1m1n1o200i",
+"2122232425262728292:2;0i2<2=0i2>2?2@2A0i2B2C2D2E2F2G2H0i2I2J2K2L0i2M2N2O020202020202022P2Q",
+"022R0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i2S02020202020202022T0i0i0i0i0i0i0i0i0i0i0i0i0i",
+"0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i020202022U0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i",
+"0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i",
+"020202022V2W2X2Y0i0i0i0i2Z2[2\\2]0202020202020202020202020202020202020202020202020202020202",
+"0202020202020202020202020202020202022^0202020202020202022_2`0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i",
+"0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i",
+"0i0i0i0i0i0i0i0i2a02022b02022c0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i2d2e0i0i0i0i0i0i0i0i0i0i",
+"0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i2f0i0i0i2g2h2i2j2k0i2l2m2n02022o30310i",
+"0i0i0i32330i0i0i0i0i0i0i0i340i3536370i0i380i0i0i390i0i0i0i0i3:023;3<0i0i0i0i0i3=3>3?0i3@3A",
+"0i0i3B3C3D3E3F3G3H3I3G3J3K3L3M3N0i3O3P3Q3R3G3S3G0i3T3G3G3G3G3G3G3G3U0202020202020202020202",
+"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
+"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
+"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
+"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
+"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
+"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
+"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
+"020202020202023V02020202020202020202020202020202020202020202020202020202020202023W023X0202",
+"0202020202020202020202020202020202020202020202020202020202020202020202020202020202023Y0202",
+"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
+"020202020202020202023Z020202023[0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i020202023\\0i0i0i0i0i",
+"0i0i0i0i0i0i02020202020202020202020202020202020202020202020202020202020202020202020202023]",
+"02020202020202020202020202020202020202020202020202020202020202023^",
+};
+
+// 16 leaves to a twig.
+static const char tk__unicode_twigs[][TK__UNICODE_ROW + 1] = {
+"0001000002030405060707080907070:0;0000000<0=0>0?07070@0707070@0707070707070707070707070707",
+"07070707070707070707070A070B0C0D0E0C0C0F0F0F0F0F0F0F0F0F0F0F0F0F0F0G0H0I0J07070K0707070707",
+"070707070L070M0N0707070707070707070707070707070707070707090707070@0O07070707070P0Q0F0F0F0F",
+"0R0S0C0707070T0U0C0V0W0F0X07070707070Y0F0F040Z0[07070707070707070707070\\0]0^0_040`0a0b0c07",
+"07070F0F0F0d070707070707070707070e0F0f0C040g0707070Y0h0i07070e0j0k0l0a0m0707070n070o070707",
+"10110F0707070707120F0F130F0F0F140707070707071516171807190406071:1;1<07071=1>1?1@1A1B1C1D04",
+"1E1F1G0T1<07071=1H1I1J1K1L1M1N041O0C1G0L0K07071=1P1?1Q1R1S0C1D041T1U1V1;1<07071=1P1W1@1X1Y",
+"1C1D041Z0C1[1\\1]1^1_1\\071`1a1b1c0C1N041d0C1e0G1=07071=071f1g1h1i1j1D041k1l1m0G1=07071=1n1W",
+"1o2021221D04230C240G1=0707070725262728291D042:2;1V070@2<07070K2=0@2>2?2@1N042A0C0907070707",
+"072B2C2D2E042F0C0C0C0C1^2G07072H072B2I2J2K042L0C0C0C0C2M0a2N2O042P2Q2R07090707070D0Q2S2T2U",
+"0F0Q0F0F0F2V2W0C2X2Y0C0C0C0C07070707072Z2[2\\042]2^2_2`2a2b072c2d042e070707070L2f0707070707",
+"2g0707070707070707071]0@1]07070707071]070707071]0@1]070@070707070707071]07070707070707072h",
+"0a2i2:2j07070C0C070707070707070707072k2k06070707070707070707070707070707070707070707070707",
+"070707072l07072m07070U0707070707070707072n2o1S070730310707320C0707330C070G340C070707070707",
+"353637163839043:2:3;0a3<043:07070707070707070707071S3=070707073>07070707070707072k0C070707",
+"0@3?3@3A3B3C040707072k0D0C07070707073D0707070B043E0C0C0C0C07072D3F0707070707073G2K3H3I3J3K",
+"043:043:3L3M0F3N0F2K0C0C0C0C0C0C3O07070707073P3Q3R0D042]1T3S3T3U3V0707073W3X040g070707073Y",
+"3Z3[3\\070707073]3^3_3`043a040g0707073b071S07070707073c0a0C3d0F2[3e3f3g07070707070707070F0F",
+"0F0F0F0F0F0F07072k2k070707072k2k073h0707072k0707070707070G2J3i0D3j3D070D3i0D3k3l0a0a0a3m0a",
+"3n3o404142430044452:46070D0C0C0C0C0C0C0F3I470F480C492<2=4:4;4<074=4>4?2:2:040404044@4A4B4C",
+"0C4D0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C4E0C4F0C4G0C0C0C0C0C0C0C0C0C0C0C",
+"0C0C0C0C0C0C0C0C4H0C0C0C4I4J4K0C0C0C0C0C0C0C0C0C0C0C0C2:2:2:2:2:2:2:4L0C0C4M4N4O4N4N4N4N4P",
+"2:2:0C0C0C0C0C4F4Q0C4R0C0C0C0C0C0C4S4T4Q4U4V4W4X0C4K4Y4Z4J4H4[4R0C4\\0C0C4]4^4_4F4C4`4a4b4^",
+"0C0C4D4c4d4e4c4f4g4h4R4i0C4j4k4l0C4i0a4m2:2:2:4n0C4h0C4R4H3U0C0C0C4o0a0C0C0C0C0C0C0C0C4a0C",
+"0C0C0C0C0C0C0C0C3`0a0a1T0C0C0C0C0C0C0C4E0C0C0C50510C0C4i0C0C0C0C0C0C4V0C0C0C0C0C0707070707",
+"070707070707070D525354070707070L2f07070707070707311T5507070@0C0@0@0@0@0@0@0@0@0F0F0F0F0a0a",
+"0a0a0a3L0a0a0a0a563M0C0C0C0C570a580a595:5;5<090707070707070707070@5=0607070707070707070707",
+"2g4>070707070709070707070707070707070@5>0C070707070C0C0C0C0C0C07070C0C0C0C2:3;0C0C0C2:5?2:",
+"0C0C0C0C2:3;4H4h0C0C5?2:0C0C0C0C0C0C0C0C07070707070707070C0C0C0C0C0C0C0C070D0C0C0C0C0C0C0C",
+"0C07070707073b075@0707045A0C0C07070707072D5B5C0707070e07070707070707075D045E0C0C0C31072<07",
+"07070707070707070707071<070707070707070o5F0B0C0C2<075G5H07075I5J5K0C0707070707075L0C0N0707",
+"0707073]2@5M4o043:0F0F5N5O040g07070e5P07072D0F3[1k0707070D1407070707075Q5R5S5T045U5V07045W",
+"07070707075X5Y0C5H5Z045[07070@5\\0707070707075]5^3>0C0C5_075`5a0C1010100C0@0@07070707072G07",
+"0B07070707070707070707070707075b5c043:070707073D0C07070@5d07070707073D5e5e5e5e5e5e5e5e5e5e",
+"5e5e5e5e5e5e070707070707070707070707072k070707070707070707070707070B0C0C0C0C0@0C5d5f071=0@",
+"2J5g070707070707070707070707070B0C0C0C5d0707070707070707070707073b0C0C07070707070707072<07",
+"07070707070C0C0C0C0C073D0F0F0a5h0F0F5i0a0a5j030a5k5l0G070707070707070707070707070707075m5n",
+"030405060707080907075o60070707070707610707070@2<2<2<620C0C6364071n07070@070765072k072k0C0C",
+"0C0C0707070707070707070707070707070o662:2:2:2:2:4L0C04040404040467680C690C0C0C0C0C0C0C0C0C",
+"0C0C0C0C6:0707070D0707070707071S0C6;2:2:4L070707074L4>07076<6=070707070e2C0707076>07070707",
+"3D076?0C0C0C0C0C0707072k043:070707073D070707073D07070707070C0707070707073D1k072G072G65070K",
+"070K6@0C0C0C0C0C0C0C0C0707070707070@0C07072k0C070C0C0C0L07070707071=0o0C0C0C0C0C0C0C0C2k1=",
+"070707070L6A07076>2:07070@5?0707070@6B2:0C0C0C0C0C0C07076C6D07076E6F0707076G0C0C0C0C0C0C0C",
+"0C070707070707076H2:2:6I2:2:2:2:2:6J6K1n0907072k6L2:680a1T0707076M0707076N0C0C0C0C07090707",
+"6O6D0m0C0707070707072k6P07072k2:07070o2:07070B6Q0C5?0C0C0C0C0C0C0C0C0C0C070707070707070707",
+"1S0C0C0C0C0C0C0707070707070o0C0707070707070o6I070707076R0C043:0C0C0C0C0C0C0C0C0C0C0C0C0C0C",
+"0C0C0C0C0C0C2:2:2:1l07070707076S0B0C0C0C0C0C0C0C0C6T0707076N290C07070e0F6U5h0C0C07076V5h0C",
+"0C0C0C07076N4L0C0C07070@0C6W0707070707070F2E3M6I2:6X046Y553V07070707076Z6[6\\6]0707071S043:",
+"6^0707072D6_6`046a0C070707076b0C3V07070707076c2S6d6e046f5?2:2j0C07070K07076g6h6i6j0C0C0C0C",
+"0C0C0C0@4<070L076k07070707072D3J2C043:6l1;1<07071=1P6m6n6o1c4>702V2V0C070707070707710F7273",
+"04740B0C0C0C0707070707073J75760C043:0C0C0C0C07070707077778797:0a0a7;0C0C0C0C0707070707073J",
+"7<7=0C043:0a2X0C0C07070707077>3N6k043:0C0C0C0C0C0C0707072h7?3T047@0@0C0C0C0C0C0C0C07070707",
+"076g0F7A0C0C0C0C0C0C0C0C0C0C0C0C0707070707070707042P1d310@7B7C0707077D7E7F0C043:0C0C0C0C0C",
+"0C0C0C072<070707077G7H7I0C0C0C186^070707070Y7J7K0C5X7L070707077M7N2S7O7P0C0707070707070707",
+"071S0a5h0C0C0C0C0C0C0C0C0C0C0C0C0C0C071=070707772K3N7Q0C042P2:2j7R0707077S0F0F7T7U0C0C0C0C",
+"0C0C0C0C0C0@0K070707077V7W7X0C043:0L1=0707077Y7Z1S043:0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C",
+"0C0C0C0C07077[1T7\\071=0707077]7^7_0a043:0C0C0C0C0C0C0C0C0C0C1S0C2:2:2j0C0C0C0C1k0707070B0C",
+"0C0C0C0C0C0C0C0C0C0C0C040404040404040404040404047`2X0C07070707070707073D0C0C0C0C0C0C0C0C0C",
+"0707070707070707070707070P0C07070707070700007a0F7b0C0C0C0C0C07070707070707070@0C0C0C0C0C0C",
+"0C070707070707071S0707070@045U0707070707070707070@043:0707072k7c0C0707070707072E4E7d0C047e",
+"7f07074>07070C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C07070707070707072:2:7g7P0C0C0C0C0C",
+"0C0C0C0C0C0C0C0707070707070707077h7i2@2@2@2@2@2@556^070C0C0C0C0C0C0C0C7j0C7k0C070707070707",
+"0707070707070707070C070707070707070707072k0C0C0C0C0C071S0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C",
+"0C0C0C0C0C0C0C0C0C0C0C1n7C070707070o0C7l0C0C0C1j0C7m0C07070707070707070707070707070707073D",
+"070707070707070707070707070o070D071S077n7o0C0C0C0C0C0C0C0C0C0C0C0F0F0F0F0F7b0F0F2K0C0C0C0C",
+"0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C80818283843T0C0C0C850C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C860C",
+"0C0C0C0C0C0C0C0C0C0C0C0C0C0C2:2:4L0C2:2:4L0C0C0C0C0C0C0C0C0C0C0C0C0C2:2:2:6807070707070707",
+"0707070G07070707070707070G8788075F1n070707070707070L3c0G0G070707892J2<1=070707070707070707",
+"2k0707071=07072G0707072G07070G0707070G07070@0707070@0707071=0707071=07072G8:0404040404040F",
+"0F0F0F0F0F2K3S0F0F0F0F0F2V6:0C8;4E0C3S0Q0F0C0C0C0C0C0C0C0C0C0C0707070@4>0o0C0C0C0C0C0C0C0C",
+"0C0C2K0F0F8<8=2C070707070707072k0C0C0C550C0C0C0C0C0C0C0C0C0C0C0C0C0C07070707070D8>2k048?0C",
+"0C0C0C0C0C0C0C0707078@0C0C07070707076R043:0C0C0C0C0C0C0C0C0C0C0707076R043:0C0C0C0C0C0C0C0C",
+"0C0C0C0C0@7C070@07070707070707078A2:2K0C0C0C0C0C07070707070707076R8B045U0C0C0C0C0C0C0C0C0C",
+"0C0C0C0C0C0C0C0C0C5?2:2:2:2:2:2:8C8D0C0C0C0C0C0C0C0C0C5?2:2:2:2:8E2:5K0C0C0C0C0C0C0C0C1n07",
+"07078F092G8G498H8F3h8F2G2G1M070K073D8I0K073D0C0C0C0C0C0C0C0C8J0C0C0C0C4B0C0C0C0C0C0C0C0C0C",
+"0C0C0C4B4Z0C4H4R0C4R4H4R0C0C0C8K4Z2:2j0C0C0C0C4N4N4N8L4N4N4N8L8M8N4N8O4I4K0C4H4Z4Z4Z4Z4Z4Z",
+"8P0C0C0C4I4Z0C8Q0C4H4]8R0C4I4Z4Z8K4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z8S4Z4Z4Z4Z",
+"4Z4Z4Z4Z4Z4Z4Z4Z4Z8T8U4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z8V8W4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4c4Z4Z4Z4Z4Z4Z",
+"4Z8P0C8X4Z4Z4Z4H8Y4K4H8Z8[0C4a4R4D8J8\\0C8]8^8_8`8a4]4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z0C0C0C0C0C0C4Z4Z4Z",
+"4Z4Z4Z4Z4Z8P8b8c4Z8P8d8Y4Z0C0C0C0C0C0C0C0C0C0C0C4B4Z4Z4R0C0C4B0C0C0C0C0C0C0C4Z0C4]0C0C0C0C",
+"0C4Z0C0C0C8K0C4B4]4Z0C4I4Z4Z4Z4Z0C4B4Z4Z4Z4Z4Z8R4c4Z4Z4Z4Z4Z4Z4Z0C0C0C0C0C0C0C0C0C0C0C4Z0C",
+"8K4Z4Z0C0C0C0C0C0C0C0C0C0C0C0C0C0C043:4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z8P07070707070707070707",
+"07070C0C0C0C070707070707070B07070707070707070707072k070707070707070707070707070707070B0C07",
+"0707070707070707070707070707070707070707071S0C070707070707070707070707072k0C0C0C0C0707072k",
+"0C0C0C0C0C0C0C0C0C0C0C0C0707070707070707070o0707070707070707070707070C0C0C0C0C0C0C0C0C0C",
+};
+
+// The kinds of 8 characters to a leaf.
+static const char tk__unicode_leaves[][TK__UNICODE_ROW + 1] = {
+"000000000111110023334333333433335555555555334443366666666666666666633347466666666663434000",
+"00010023444443486340844499463349639993666666646644446666444444444444446666644444446464::::",
+"::::666664664466663644444463666464666646666666666646664:::::;;66666646333333633444444:::::",
+"::::::::3:3::3::3:6664444666633444<<<<<<4443343344:::30333666:::::55333366:6666666666636::",
+":::::<4::::::66::4::::6655666446333333333333334<6:666666:::44666666666:::644444455666666::",
+"::664333644:44::6:::::::::6:::6:::::44333333346:::44346664444446666664<<44444466::::::::<:",
+":::::::;666666:;:6;;;::::::::;;;;:;;6:::::::66::33556:;;4666666664466446666664666666646444",
+"666644:6;;;::::44;;44;;:644444444;4444664666::445566449999994463:44::;4666646646646644:4;;",
+";::4444::44:::444:4444444666646444444455::666:3464664666;:::::4::;4;;:44644444443444444446",
+"::::::4:;;46666644:6;:;44;;:4444444::;4699999944:64666666444666466664446646466444664446644",
+"44;;:;;444;;;4;;;:446444444;99944444:;;;:6666644:6:::;;;;4:::4::::4444444::466644644444444",
+"43999999946:;;366666664666;;;;;4:;;4;;::4444444;;444444664466;4444::;;6666666::6;;;::::4;;",
+";4;;;:=44444666;999999969999999994666666446666666666464444:4444;;;:::4:4;;;;;;;;44;;34446:",
+"6>:::::::444446666666::::::::3553344446664666666664646:::::64466666464:::::::4554466666444",
+"333333343444::4444445599999999994:4:4:3333;;:::::::;:::::3::66666::::::::444444444:4333334",
+"4443344444666?\?::::;::::::?::;;::655333333666666;;::6666:::6?\?\?66?\?\?\?\?\?\?666::::66666:?;::?",
+"?\?\?\?\?:6?55?\?\?:44444446446663666666644:::39999999999994446666664466666436266666666663335556",
+"66666666:::;444444444666::;33466::444464::44446666::;:::::::;;;;;;;;:;::::333633346:445544",
+"444499444444333:::0:66666::66:644444:::;;;;::;;;4444;;:;;;;;;:::44444444335566664444559444",
+"44:;;:443366666;:;:?:?\?::::::::;;;;;;::::::::::44:3333333633333344::::::;:::::;6666666:;::",
+":::;:;;;;;:;;666444:::::::::444444444334::;666666;::::;;::;:::66666666:;::;;;:;:::;;444444",
+"4433336666;;;;;;;;::::::::;;::44433333554446666666663366644666:::3:::::6666:666666:66;::64",
+"4444464646464466646666664466222222222220@@00AA0000023333B337733343333B33333333437333333333",
+"3200000C00964499999944433699444334;:;;;::::4444444446444464666664444846464646666466D446666",
+"444446666644446455566555594444444444888888444444488444443333444444884444833444444444444848",
+"888888888844448884444499994444444444EEEEEEEEEEEEFEEEEEEE9999994444448484444444444888848888",
+"844448448844844448448488448444844488848444448888888884484884444844884488888848488444884444",
+"484444488444448844844444888888884888844844448448444484848444444844484444444448844444448448",
+"444484844448884833333399999948884444443344443344444448884446666:::664444433339334444444:44",
+"33333323334665334433334555555555::::;;B666664455566B444::446664499994449999999666663335566",
+"4444;;;3::::::::::3666666655::3333336646466666:666:6666:6666666;;::;4444:44499999944666633",
+"33;;;;::44::6666663336366:::::::33666:;;::::;;::;;;3333333333333465544443366666:6655666664",
+"6::::::;;::;;::46666:;4455443333446?:?66:6:::66::66666::44466633666;::;;33666;:4666;;:;;:;",
+";3;:4444466666GGGGGGGG444446:6664664663344444433377333333337773343444434334444666664404333",
+"43336663434333333366666666>>44666444CCCCCCCCC000444466646646333444495555599994444444449944",
+"4444444:44:9999999656666666654444466666643355555446646644464446446444444496664664444499999",
+"66666699999944436644444344449966449999996:::4::44444:::::::4444:666669936666699966666::443",
+"333333433334446666::::664::34444444::::999933366::::33;:;6666699999955:66::644;;;::::;;::3",
+"3<3333:4444444444<44:::66666::::;::::::::45533336;;6666:3364666;;;::;6==63333::::3;:556363",
+"336666;;;:::;;:;::333333:66:44444463444444::;;4666664::6;;:;;;;44;;44;;;4466;;44::66666;;;",
+";;:::;:666633333553343:6:;:;;;;::;::66366666666;;;::::44;;;;::;::33333336666::44:::;;:;::3",
+"336444666:;:;;?\?::::;:55993334;::344444644666666664664;;;;;;4;;44::;:=;=;:33346;;;::::44::",
+";;;;:636;444:;6::::33333333:;:::66666666======::::::::33363333344444633333443366666644::::",
+"::4;:::::::;::;::46::::::444:4::4:::::::=:66;;;;;4::4;;:;:666::;;3::=;66666666;;:::::444;;",
+":;:3333355555554:666666:::::::44:::::344666634445549999999466666999999936664444:6;;;;;;;66",
+"36:444;;444444446444444444666666444::30000444444444;;:::444;;;;;;00000000::::::::44:::44::",
+"::4444:::444446446644666646666466664666644554444:443:44:::::::4::4:::::::::655444464666666",
+":466666449:::64444999949994999944499999949466464464646444446464666466646664444844444444488",
+"EE444444FFEEEEEEEEEEEEFFEE4444848888884444844444888488888844888888884488488844888448884888",
+"8HHHHH488888848448888844888844844448844488844448884444444488844848444484444448444844444448",
+"88888884488848488888",
+};
+
+// First, last, and the first's small letter.
+static const char tk__unicode_capitals[][TK__UNICODE_ROW + 1] = {
+"03003F03P03H03N03h04004^04104`04`01Y04b04f04c04i05704j05:05f05;05h05h03o05i05m05j06106109C",
+"06206406306606609D06706706806906:09F06;06;06<06>06>07M06?06?09I06@06@09K06A06A06B06C06C09P",
+"06D06D09S06F06F09Y06G06G09X06H06H06I06L06L09_06M06M09b06O06O09e06P06T06Q06V06V0:006W06W06X",
+"06Y06Y0:306\\06\\06]06^06^0:806_06_06`06a06b0::06c06e06d06g06g0:B06h06h06i06l06l06m074074076",
+"07507507607707707907807807907:07:07<07;07K07<07N07^07O07a07a07c07b07d07c07f07f06E07g07g06o",
+"07h08N07i08P08P06N08R08b08S08j08j2aU08k08k08l08m08m06J08n08n2aV0910910920930930600940940:9",
+"0950950:<09609>0970=`0=b0=a0=f0=f0=g0=o0=o0?c0>60>60>\\0>80>:0>]0><0><0?<0>>0>?0?=0>A0>Q0>a",
+"0>S0>[0?30?\?0?\?0?G0?H0?^0?I0?d0?d0>h0?g0?g0?h0?i0?i0?b0?j0?j0?k0?m0?o0=k0@00@?0A@0@@0@_0@`",
+"0AP0B00AQ0B:0Bn0B;0C00C00C?0C10C=0C20C@0D^0CA0Da0EF0EQ12P1352d01371372dW13=13=2d]1>P1?_:]`",
+"1?`1?e1?h1b@1bj13@1bm1bo13m1h01jD1h11jN1jN03O1jP1kn1jQ1l81l?1l01lH1lM1l@1lX1l_1lP1lh1lo1l`",
+"1m81m=1m01mI1mI1mA1mK1mK1mC1mM1mM1mE1mO1mO1mG1mX1m_1mP1n81n?1n01nH1nO1n@1nX1n_1nP1nh1ni1n`",
+"1nj1nk1m`1nl1nl1nc1o81o;1mb1o<1o<1o31oH1oI1o@1oJ1oK1mf1oX1oY1oP1oZ1o[1mj1o\\1o\\1oU1oh1oi1mh",
+"1oj1ok1ml1ol1ol1oc24V24V0?924Z24Z01[24[24[03U24b24b25>25P25_25`2632632642Bf2C?2C@2`02`_2``",
+"2aP2aP2aQ2aR2aR09[2aS2aS1em2aT2aT09m2aW2a[2aX2a]2a]09A2a^2a^09a2a_2a_09@2a`2a`09B2ab2ab2ac",
+"2ae2ae2af2an2ao08o2b02cR2b12c[2c]2c\\2cb2cb2cc:I0:I\\:I1:J0:JJ:J1:LR:L^:LS:Lb:M^:Lc:Mi:Mk:Mj",
+":Mm:Mm1ei:Mn:N6:Mo:N;:N;:N<:N=:N=09U:N@:NB:NA:NF:NX:NG:NZ:NZ09V:N[:N[09L:N\\:N\\09Q:N]:N]09\\",
+":N^:N^09Z:N`:N`0:N:Na:Na0:7:Nb:Nb0:M:Nc:Nc:]C:Nd:O2:Ne:O4:O4:ND:O5:O50:2:O6:O61f>:O7:O9:O8",
+":O@:O@:OA:OF:OH:OG:Oe:Oe:Of?lQ?lj?m1@@0@@W@@X@B`@CC@CH@E`@Ej@FG@El@F:@FS@F<@FB@Fc@FD@FE@Fk",
+"@b0@bb@c0ARPARoAS0Fi0FiOFiPNT0NTQNTR",
+};
+#define TK__UNICODE_CAPITALS 184
+
+// The first mark of a run, and its combining class.
+static const char tk__unicode_classes[][TK__UNICODE_ROW + 1] = {
+"0000000<003V0<E03X0<F03L0<J03X0<K03H0<L03L0<Q03:0<S03L0<W03:0<Y03L0<d0010<i03L0<m03V0=503`",
+"0=603V0=703L0=:03V0==03L0=?0000=@03V0=C03L0=G03V0=H03X0=I03L0=K03V0=L03Y0=M03Z0=O03Y0=P03Z",
+"0=R03Y0=S03V0B80000FA03L0FB03V0FF03L0FG03V0FJ03N0FK03L0FL03V0FR03L0FX03V0FZ03L0F[03V0F]03N",
+"0F^03T0F_03V0F`00:0Fa00;0Fb00<0Fc00=0Fd00>0Fe00?0Ff00@0Fg00A0Fh00B0Fi00C0Fk00D0Fl00E0Fm00F",
+"0Fo00G0G100H0G200I0G403V0G503L0G700B0H@03V0HH00N0HI00O0HJ00P0I;00K0I<00L0I=00M0I>00N0I?00O",
+"0I@00P0IA00Q0IB00R0IC03V0IE03L0IG03V0IL03L0IM03V0IO03L0I`00S0KF03V0KS03L0KT03V0KZ03L0K[03V",
+"0K]03L0LA00T0L`03V0La03L0Lb03V0Ld03L0Le03V0Lg03L0Lj03V0Lk03L0Lm03V0Ln03L0Lo03V0M203L0M303V",
+"0M403L0M503V0M603L0M703V0M803L0M903V0NV0000O[03V0Ob03L0Oc03V0Om03L0PF03V0QI03L0RH03V0RI03L",
+"0RL03V0S?03L0SD03V0SS03L0ST03V0SV03L0SW03V0SY03L0SZ03V0S]03L0S`00K0Sa00L0Sb00M0Sc03V0Sf03L",
+"0Sg03V0Si03L0Sk03V0T00000Tl0070Tn0000U=0090U>0000UA03V0UB03L0UC03V0UE0000Vl0070Vn0000W=009",
+"0WG0000Wn03V0X10000Xl0070Xn0000Y=0090YA0000Zl0070Zn0000[=0090[R0000\\l0070\\n0000]=0090]E000",
+"0_=0090_G0000`l0070`n0000a=0090aE01D0aF01K0aR0000bl0070bn0000c=0090cE0000dk0090dn0000e=009",
+"0eG0000g:0090g?0000hh01W0hj0090i70000i801[0i<0000jh01f0jj0090jk0000k801j0k<0000lH03L0li03H",
+"0ln0000ma0210mb0220mc0000md0240me0000mj0220mn0000n00220n10000n203V0n40090n603V0n=0000o603L",
+"10[00010g00710h00010i00910k00012=03L12?0001=M03V1LB0001LD0091Lb0001Ld0091MB0001OB0091OC000",
+"1OM03V1P;0001RY03T1TP0001Ti03N1Tj03V1Tk03L1XG03V1XH03L1XI0001YP0091YQ0001Ye03V1Yo03L1Z`03V",
+"1Ze03L1Zk03V1Zm03L1Zn0001Zo03L1[103V1[303L1[503V1[:03L1[;03V1\\00001\\d0071\\e0001]40091][03V",
+"1]\\03L1]]03V1^00001^Z0091^\\0001_V0071_W0001_b0091`T0001`g0071c@03V1cD0011cE03L1cJ03V1cL03L",
+"1cP03V1cQ0001cR0011c]03L1cd03V1cg0001ch03V1g203L1g303V1g:03L1g;03V1g=03Z1g>03F1g?03L1g@03:",
+"1gA03V1gf03X1gg03T1gi03L1gj03J1gk03V1gl03Y1gm03L1gn03V1go03L23@03V23B00123D03V23H00123K03V",
+"23M00023Q03V23R00023U00123W03V23X03L23Y03V23Z00123\\03L23`03V2eo0092gP03V30Z03J30[03T30\\03X",
+"30]03N30^03P32I008:I_03V:I`000:Id03V:P2000:P6009:P;000:P\\009:R0000:S4009:S5000:SP03V:So000",
+":T[03L:U7000:UC009:V0000:Vc007:Vd000:W0009:WU000:Z`03V:Zd03L:Zg03V:[[000:[f009:_S000:_]009",
+"?\\N00J?h0000?hP03V?hW03L?h^03V@7m03L@=f03V@X1000@X=03L@X>000@X?03V@Xi001@Xj03L@Xo009@[U03V",
+"@[V03L@dT03V@km03L@m803V@m;03L@m<03V@m=03L@n203V@n303L@n403V@n503LA00000A16009A1c000A1o009",
+"A20000A2i009A2j007A32000A4003VA4W000A4c009A55000A5c007A60000A70009A79000A7:007A7;000A8e009",
+"A8f007A8g000A;Y007A;Z009A<0000A<k007A<n000A==009A=G000A=V03VA@e000AA2009AA3000AA6007AAN03V",
+"AB`000AC2009AC3007AF_000AFo009AG0007AGL000AHo009AI0000AJf009AJg007ALM000AL[009AP\\000APi009",
+"APj007AT`000ATm009AU0000AU3007AWA000AWP009AWT000AXd009AXe000AY7009AYA000AZI009A`_000A`o009",
+"AbB000Ae2007Ae3000Ae4009Ae7000AfG009Akc000Am1009CA0000F[`001F\\`03VFm?000Fo`006KbM000KbN001",
+"Ll0000M5U03HM5W001M5]03RM5^03HM5k03LM6503VM6:03LM6Z03VMX0000N0003VNC\\03XNC^03LNC_03VNS@03L",
+"NU403VNU:007",
+};
+#define TK__UNICODE_CLASSES 467
+
+// A character, and the one that it decomposes to.
+static const char tk__unicode_singles[][TK__UNICODE_ROW + 1] = {
+"0=00<00=10<10=30<C0=d0:i0=n00k0>702g1ma0>\\1mc0>]1me0>^1mg0>_1mi0?<1mk0?=1mm0?>1nk0>61nn0>i",
+"1o90>81o;0>91oC0>@1oK0>:1oS0>`1o[0>>1o^0>51o_01P1oi0><1ok0>?1om02d20020220120324V0>Y24Z01;",
+"24[0352<Y3082<Z309?T08a8?T16Kd?T28k:?T38c8?T46kA?T54hb?T65?U?T79nL?T89nL?T95UA?T:97A?T;5F7",
+"?T<5U8?T=67f?T>7IY?T?7n5?T@8Ho?TA8Nj?TB8Sh?TC92?\?TD6X2?TE6dK?TF73I?TG7?N?TH8@m?TI95Z?TJ9Wa",
+"?TK4j2?TL5=e?TM6\\4?TN78K?TO8H]?TP9hN?TQ5e@?TR6o[?TS8G=?TT8UT?TU6;9?TV87H?TW8PO?TX5k:?TY6LG",
+"?TZ6eZ?T[7;l?T\\93>?T]4n6?T^56g?T_5;N?T`6C4?Ta6[C?Tb78@?Tc7KW?Td801?Te8H6?Tf8IL?Tg8g_?Th9Lb",
+"?Ti9]_?Tj9gj?Tk7R<?Tl7Uo?Tm7fP?Tn8?9?To9<4?U09io?U18[F?U25SO?U35l4?U47aP?U581n?U679R?U77S:",
+"?U88c2?U99Kg?U:5SH?U;5aR?U<6XC?U=6gJ?U>6l?\?U?7d_?U@7hg?UA9I;?UB5;B?UC82;?UD57L?UE57<?UF7XL",
+"?UG7fn?UH8?a?UI9Ie?UJ8^0?UK6;?\?UL6X2?UM8[n?UN4hi?UO5_W?UP60B?UQ7>7?UR7E`?US5<G?UT7Sk?UU4no",
+"?UV5nY?UW4h=?UX6c<?UY6Eh?UZ7dR?U[5?3?U\\5QN?U]7L1?U^8A9?U_8ZZ?U`6^j?Ua8n`?Ub6b8?Uc6;n?Ud8;U",
+"?Ue6>P?Uf7EU?Ug4j^?Uh55Y?Ui579?Uj6R1?Uk7cW?Ul89_?Um8[B?Un97?\?Uo5;e?V05A2?V15Uc?V25k\\?V36G5",
+"?V46on?V57TZ?V69F]?V79YZ?V89jG?V99k>?V:5:K?V;6K6?V<6]g?V=8mR?V>5id?V?66@?V@680?VA6BJ?VB6lS",
+"?VC759?VD7B9?VE7W:?VF7gd?VG81_?VH8lV?VI8C^?VJ90S?VK9=:?VL58G?VM5:S?VN5Bm?VO738?VP8S2?VQ8ZZ",
+"?VR5k9?VS5oe?VT6=k?VU6^^?VV7`n?VW7=e?VX4kT?VY5Ki?VZ5_W?V[5fj?V\\60L?V]7>b?V^7AY?V_7nJ?V`816",
+"?Va98d?Vb9Kf?Vc9M8?Vd9PH?Ve4n;?Vf7V^?Vg96d?Vh9Jh?Vi63Q?Vj4j6?Vk53J?Vl5_^?Vm5`o?Vn6FI?Vo6X2",
+"?W077>?W17I2?W28Cl?W391l?W49n=?W56J8?W69H^?W75:9?W86Mk?W96Oc?W:6e1?W;6jL?W<7@9?W=7EI?W>7Q[",
+"?W?7d@?W@9QN?WA55]?WB68^?WC9Ih?WD50[?WE5dI?WF6gZ?WG8lZ?WH5n;?WI654?WJ6PG?WK7>7?WL9J6?WM58Y",
+"?WN5@?\?WO5aU?WP6HC?WQ6M>?WR6RX?WS6cU?WT7@6?WU7GR?WV7mi?WW8S?\?WX8SQ?WY97<?WZ9KR?W[5<o?W\\6jj",
+"?W]5@M?W^77@?W_7BH?W`8Gj?Wa9JS?Wb9aG?Wc9jO?Wd6NG?We6g;?Wf87X?Wg7[;?Wh7\\P?Wi7bB?Wj7;0?Wk72I",
+"?Wl8]H?Wm4k0?Wn8<f?Wo58j?X0587?X15jV?X26;C?X37cF?X45^5?X56dN?X66Jd?X78lk?X88Q<?X99I=?X:8V;",
+"?X;5kC?X<550?X=5G0?X@5QJ?XB6Id?XE57N?XF7<Z?XG7K:?XH7Tl?XI7UN?XJ7UU?XK7V?\?XL9MF?XM7bn?XN7nm",
+"?XP8HB?XR8[h?XU90h?XV93m?XZ9S_?X[9Sl?X\\9TX?X]9fd?X^93N?X_9Jg?X`4n^?Xa53W?Xb55=?Xc5;9?Xd5;T",
+"?Xe5=A?Xf5FM?Xg5H6?Xh5IX?Xi5Q0?Xj5RX?Xk5aT?Xl5a^?Xm62D?Xn65X?Xo66>?Y067b?Y16E?\?Y26GR?Y36JA",
+"?Y46R5?Y56eg?Y66hJ?Y76lR?Y875^?Y978[?Y:7@R?Y;7RA?Y<7Tn?Y=7U9?Y>7U8?Y?7U@?Y@7UF?YA7UM?YB7V=",
+"?YC7V>?YD7Y0?YE7Z1?YF7_0?YG7gd?YH7h9?YI7i1?YJ7mb?YK805?YL87]?YM89i?YN89i?YO8AG?YP8T@?YQ8VF",
+"?YR8\\1?YS8\\i?YT8cC?YU8d8?YV8nf?YW90h?YX9KS?YY9Oo?YZ9Pk?Y[61e?Y\\T;^?Y]88H?Y`4hV?Ya56e?Yb55X",
+"?Yc4n0?Yd555?Ye560?Yf5;7?Yg5;j?Yh5FM?Yi5EE?Yj5FI?Yk5GR?Yl5QJ?Ym5Rc?Yn5U4?Yo5UD?Z05YR?Z15\\X",
+"?Z25kB?Z35kI?Z45mY?Z55n]?Z663H?Z765>?Z8648?Z966>?Z:65P?Z;67b?Z<68d?Z=6?4?Z>6@L?Z?6AB?Z@6EF",
+"?ZA6Id?ZB6LG?ZC6LK?ZD6MF?ZE6]i?ZF6^j?ZG6e1?ZH6kK?ZI6k;?ZJ6lR?ZK70N?ZL75^?ZM7NW?ZN78e?ZO7:_",
+"?ZP7<Z?ZQ7Aa?ZR7D6?ZS7Dk?ZT7HM?ZU7HO?ZV7K:?ZW7KK?ZX7Kd?ZY7M:?ZZ7M0?Z[7S<?Z\\7Za?Z]7_0?Z^7ak",
+"?Z_7eK?Z`7gd?Za7ln?Zb805?Zc8=B?Zd8?_?Ze8Mi?Zf8U1?Zg8V6?Zh8VF?Zi8Zo?Zj8[h?Zk8[;?Zl8\\1?Zm8[n",
+"?Zn8[]?Zo8\\i?[08^:?[18d8?[28lh?[391b?[496I?[599f?[69Il?[79KS?[89MF?[99OK?[:9Oo?[;9P;?[<9Pk",
+"?[=9\\B?[>9nL?[?RQ:?[@RQ4?[AS?E?[B3^M?[C40H?[D40i?[EU99?[FUc@?[GWkC?[H9m3?[I9n>_P04hm_P14hh",
+"_P24i1_P3P4R_P44mP_P54n^_P64nk_P7502_P851j_P952I_P:53W_P;53?_P<3BN_P=PHj_P>55=_P?55D_P@55T",
+"_PA55g_PBPDL_PC3Bi_PD55W_PE56=_PFPE;_PG56G_PH56T_PI4k<_PJ56\\_PK56e_PLY7O_PM57e_PN583_PO3CO",
+"_PP58k_PQ596_PR59b_PS59g_PT3DE_PU5;7_PV5;9_PW5;T_PX5;j_PY5<5_PZ5<6_P[5<G_P\\5=9_P]5=A_P^5=J",
+"_P_5=c_P`5=m_Pa5=o_Pb5=o_Pc5=o_PdPX\\_Pe71`_Pf5?:_Pg5?O_PhP]S_Pi5?[_Pj5?a_Pk5@6_Pl5BN_Pm5@h",
+"_Pn5A8_Po5AX_Q05BR_Q15Cf_Q25D@_Q35EC_Q45ES_Q55F4_Q65F4_Q75FI_Q85F[_Q95Fc_Q:5G2_Q;5LF_Q<5H6",
+"_Q=5LG_Q>5IA_Q?5Id_Q@587_QA5S^_QB5O>_QC5Od_QD5P=_QE5N;_QF5Pb_QG5Pa_QH5R\\_QIQCT_QJ5Sb_QK5Sg",
+"_QL5T6_QM5TJ_QN5TR_QO5UR_QPQJX_QQQKZ_QR5W\\_QS5XK_QT5XW_QU5WH_QV5YV_QW3K^_QX3Kl_QY5\\8_QZ5\\n",
+"_Q[5\\n_Q\\QW8_Q]5_3_Q^5_H_Q_5_W_Q`5_c_QaQ\\H_Qb5_o_Qc5`6_Qd5mC_Qe5`R_Qf3N1_Qg5aP_Qh5a^_Qi5c0",
+"_Qj5b=_QkQgT_Ql5e3_QmQgV_Qn5e^_Qo5e[_R05el_R15gQ_R25gR_R33P__R45gm_R55hX_R65hm_R75iY_R83QR",
+"_R9R63_R:3Ql_R;5j`_R<5jc_R=5jf_R>5k:_R?Z>B_R@5kn_RAR<a_RBR<a_RC881_RD5lR_RE5lR_RF3S7_RGS:h",
+"_RHV7J_RI5mR_RJ5m[_RK3SS_RL5nJ_RM5o=_RN5oG_RO5oi_RP621_RQ3Tj_RR3TL_RS62D_RTRKD_RU637_RV658",
+"_RW65<_RX65>_RY65<_RZ65j_R[66>_R\\66b_R]66T_R^66__R_67N_R`67b_Ra67f_Rb68@_Rc68K_Rd69M_Re6:a",
+"_Rf6;D_Rg6=@_RhR\\<_Ri6<m_Rj6;l_Rk6=X_Rl6>3_Rm6?T_RnR_a_Ro6@R_S06?5_S16>Y_S23X^_S36AY_S46An",
+"_S56BM_S66Ag_S73Y\\_S86E?_S96E\\_S:S0:_S;6GS_S<6Kh_S=6I9_S>3\\I_S?6JA_S@3\\8_SA3[T_SB56B_SC56E",
+"_SD6L0_SE6JL_SF82]_SG4?I_SH6LG_SI6LK_SJ6LQ_SK6MN_SL6MC_SMS?3_SN3]9_SO6Oj_SP6N5_SQ6QB_SR6R5",
+"_SSSA]_ST6R>_SU6PO_SV6TD_SW3^M_SX6U2_SY6VS_SZ6WZ_S[6ZX_S\\SJS_S]6[K_S^3`H_S_6\\Q_S`SRW_Sa6]D",
+"_Sb3a>_Sc6]b_Sd6^O_Se6^j_Sf6^k_SgSZ=_ShQd;_SiS[j_Sj6a>_SkSbl_Sl6bo_Sm6c=_Sn6aW_So6dF_T06dn",
+"_T16eg_T26e1_T36eY_T46eh_T56f5_T6SdN_T76dd_T86h__T96i^_T:3dc_T;6k;_T<6k7_T=SkA_T>6gi_T?6m^",
+"_T@SmN_TASn>_TB6o6_TC70i_TD70N_TE70K_TF3fF_TG71:_TH71m_TI71g_TJ72]_TKPDU_TL755_TMT9S_TN76L",
+"_TOT>[_TP78X_TQ78e_TR79@_TSTH8_TT7:0_TU7:E_TVTLe_TWTPD_TX7=j_TY7>;_TZ3j\\_T[7>U_T\\3jh_T]3jh",
+"_T^7A7_T_7AL_T`7Aa_Ta7B5_Tb7C:_Tc3lK_Td7DT_TeT`f_Tf7Dn_TgTbB_Th7E`_TiR6O_Tj7H@_TkTnQ_TlTnh",
+"_TmU14_Tn3ol_To408_U07Kd_U1U3c_U2U3b_U3U4I_U4U4c_U57LN_U67LO_U77LO_U87M:_U940i_U:7N;_U;416",
+"_U<42F_U=U@M_U>7Q>_U?7R<_U@7S<_UA43S_UBUHV_UC7UF_UDUJJ_UEUK5_UF7V?_UG7W[_UH44__UI7Y0_UJ7Y:",
+"_UK7Y?_ULUUl_UMUZW_UNUZW_UO7[^_UP482_UQU^[_UR7_6_US7_9_UT48W_UUUb0_UV7cB_UW4:P_UX7cX_UY7cS",
+"_UZ7d0_U[Un6_U\\7eS_U]4<1_U^7g7_U_7h2_U`7i5_Ua4<d_UbV8X_UcV97_Ud4=I_UeV;I_Uf7mj_UgV<n_Uh7nE",
+"_Ui7oj_Uj805_UkVCJ_UlVDS_Um81P_UnVFX_Uo81`_V0S=O_V14?E_V282b_V3843_V44@;_V584n_V65Ze_V7VNW",
+"_V8VNe_V9S>C_V:S>L_V;881_V<884_V=8nN_V>4A[_V?8:A_V@8:;_VA8:M_VB5:c_VC8:a_VD8:c_VE8:m_VF8;V",
+"_VGV\\l_VH8;U_VI8<M_VJ8=S_VK8>]_VL8<S_VM8>m_VN8?W_VO8AG_VP8=C_VQ8?:_VR8?<_VS8?L_VTV`f_VUVe[",
+"_VVVcE_VW4D[_VX8Ca_VY8Cc_VZ8DF_V[W?:_V\\8ET_V]Vl\\_V^4EM_V_4EQ_V`Vna_VaW3B_Vb4E[_Vc8I@_Vd8IL",
+"_Ve8IW_Vf8IY_Vg8JY_Vh8J8_Vi8L>_Vj8KR_Vk8Mi_Vl8LX_Vm8M[_Vn8N6_Vo4GG_W08OQ_W18P1_W24Gi_W38QP",
+"_W48QS_W5WIW_W68SG_W78SN_W84He_W98Sj_W:3Bk_W;WR^_W<WUV_W=4Jn_W>4K7_W?8ZP_W@8[]_WA8^:_WB8aE",
+"_WCWbX_WD8b[_WE8c1_WF8dK_WG8eg_WHWl__WIPP4_WJ8g;_WK8fl_WL8g`_WMPSN_WN8kD_WO8lh_WPXGB_WQXG]",
+"_WR92D_WS93a_WT94A_WUXL^_WV94K_WW98h_WX9;G_WY9;H_WZ99l_W[9?i_W\\9@E_W]X_j_W^9F;_W_4VE_W`9Fg",
+"_WaXeg_Wb4WV_Wc9K3_Wd5fb_We9LS_WfY55_WgY8J_Wh4Y^_Wi4Yf_Wj9OP_WkY@:_Wl4Zb_WmYBF_Wn9P;_Wo9P;",
+"_X09PY_X1YFf_X29SR_X34\\c_X49TY_X59VW_X69W2_X79Wn_X84_>_X9Y\\`_X:9\\B_X;9a0_X<9cm_X=4c>_X>4c]",
+"_X?9eW_X@Z3>_XA4ch_XBZ45_XCZ8>_XDZ:A_XE9jk_XF4eF_XG9ki_XH9kn_XI9l5_XJ9l?_XK9lF_XL9lk_XMZH0",
+};
+#define TK__UNICODE_SINGLES 1035
+
+// A character, and the two that it decomposes to.
+static const char tk__unicode_pairs[][TK__UNICODE_ROW + 1] = {
+"0300110<00310110<10320110<20330110<30340110<80350110<:0370130<W0380150<00390150<103:0150<2",
+"03;0150<803<0190<003=0190<103>0190<203?0190<803A01>0<303B01?0<003C01?0<103D01?0<203E01?0<3",
+"03F01?0<803I01E0<003J01E0<103K01E0<203L01E0<803M01I0<103P01Q0<003Q01Q0<103R01Q0<203S01Q0<3",
+"03T01Q0<803U01Q0<:03W01S0<W03X01U0<003Y01U0<103Z01U0<203[01U0<803\\01Y0<003]01Y0<103^01Y0<2",
+"03_01Y0<803a01^0<303b01_0<003c01_0<103d01_0<203e01_0<303f01_0<803i01e0<003j01e0<103k01e0<2",
+"03l01e0<803m01i0<103o01i0<80400110<404101Q0<40420110<604301Q0<60440110<X04501Q0<X0460130<1",
+"04701S0<10480130<204901S0<204:0130<704;01S0<704<0130<<04=01S0<<04>0140<<04?01T0<<04B0150<4",
+"04C01U0<404D0150<604E01U0<604F0150<704G01U0<704H0150<X04I01U0<X04J0150<<04K01U0<<04L0170<2",
+"04M01W0<204N0170<604O01W0<604P0170<704Q01W0<704R0170<W04S01W0<W04T0180<204U01X0<204X0190<3",
+"04Y01Y0<304Z0190<404[01Y0<404\\0190<604]01Y0<604^0190<X04_01Y0<X04`0190<704d01:0<204e01Z0<2",
+"04f01;0<W04g01[0<W04i01<0<104j01\\0<104k01<0<W04l01\\0<W04m01<0<<04n01\\0<<05301>0<105401^0<1",
+"05501>0<W05601^0<W05701>0<<05801^0<<05<01?0<405=01_0<405>01?0<605?01_0<605@01?0<;05A01_0<;",
+"05D01B0<105E01b0<105F01B0<W05G01b0<W05H01B0<<05I01b0<<05J01C0<105K01c0<105L01C0<205M01c0<2",
+"05N01C0<W05O01c0<W05P01C0<<05Q01c0<<05R01D0<W05S01d0<W05T01D0<<05U01d0<<05X01E0<305Y01e0<3",
+"05Z01E0<405[01e0<405\\01E0<605]01e0<605^01E0<:05_01e0<:05`01E0<;05a01e0<;05b01E0<X05c01e0<X",
+"05d01G0<205e01g0<205f01I0<205g01i0<205h01I0<805i01J0<105j01j0<105k01J0<705l01j0<705m01J0<<",
+"05n01j0<<06P01?0<K06Q01_0<K06_01E0<K06`01e0<K07=0110<<07>01Q0<<07?0190<<07@01Y0<<07A01?0<<",
+"07B01_0<<07C01E0<<07D01e0<<07E03L0<407F03l0<407G03L0<107H03l0<107I03L0<<07J03l0<<07K03L0<0",
+"07L03l0<007N0340<407O03T0<407P08V0<407Q08W0<407R0360<407S03V0<407V0170<<07W01W0<<07X01;0<<",
+"07Y01[0<<07Z01?0<X07[01_0<X07\\07Z0<407]07[0<407^06g0<<07_0:B0<<07`01Z0<<07d0170<107e01W0<1",
+"07h01>0<007i01^0<007j0350<107k03U0<107l0360<107m03V0<107n03H0<107o03h0<10800110<?08101Q0<?",
+"0820110<A08301Q0<A0840150<?08501U0<?0860150<A08701U0<A0880190<?08901Y0<?08:0190<A08;01Y0<A",
+"08<01?0<?08=01_0<?08>01?0<A08?01_0<A08@01B0<?08A01b0<?08B01B0<A08C01b0<A08D01E0<?08E01e0<?",
+"08F01E0<A08G01e0<A08H01C0<V08I01c0<V08J01D0<V08K01d0<V08N0180<<08O01X0<<08V0110<708W01Q0<7",
+"08X0150<W08Y01U0<W08Z03F0<408[03f0<408\\03E0<408]03e0<408^01?0<708_01_0<708`08^0<408a08_0<4",
+"08b01I0<408c01i0<40=40<80<10>502X0<10>60>A0<10>80>E0<10>90>G0<10>:0>I0<10><0>O0<10>>0>U0<1",
+"0>?0>Y0<10>@0?:0<10>Z0>I0<80>[0>U0<80>\\0>a0<10>]0>e0<10>^0>g0<10>_0>i0<10>`0?;0<10?:0>i0<8",
+"0?;0?50<80?<0>o0<10?=0?50<10?>0?90<10?C0?B0<10?D0?B0<80@00@E0<00@10@E0<80@30@C0<10@70@60<8",
+"0@<0@J0<10@=0@H0<00@>0@S0<60@I0@H0<60@i0@h0<60A@0@e0<00AA0@e0<80AC0@c0<10AG0AF0<80AL0@j0<1",
+"0AM0@h0<00AN0A30<60Af0Ad0<?0Ag0Ae0<?0C10@F0<60C20@f0<60C@0@@0<60CA0@`0<60CB0@@0<80CC0@`0<8",
+"0CF0@E0<60CG0@e0<60CJ0CH0<80CK0CI0<80CL0@F0<80CM0@f0<80CN0@G0<80CO0@g0<80CR0@H0<40CS0@h0<4",
+"0CT0@H0<80CU0@h0<80CV0@N0<80CW0@n0<80CZ0CX0<80C[0CY0<80C\\0@]0<80C]0A=0<80C^0@S0<40C_0A30<4",
+"0C`0@S0<80Ca0A30<80Cb0@S0<;0Cc0A30<;0Cd0@W0<80Ce0A70<80Ch0@[0<80Ci0A;0<80HR0HW0IC0HS0HW0ID",
+"0HT0I80ID0HU0HW0IE0HV0I:0ID0K00KE0ID0K20K10ID0KC0KB0ID0TY0TX0Tl0Ta0T`0Tl0Td0Tc0Tl0UH0TE0Tl",
+"0UI0TF0Tl0UJ0TG0Tl0UK0TL0Tl0UL0TQ0Tl0UM0TR0Tl0UN0T[0Tl0UO0T_0Tl0W;0W70Vn0W<0W70WG0WL0VQ0Vl",
+"0WM0VR0Vl0WO0V_0Vl0Xc0Xb0Xl0Xf0Xh0Xl0YI0XF0Xl0YJ0XG0Xl0YK0XL0Xl0YN0X[0Xl0]80]70]F0];0]70\\n",
+"0]<0]70]G0]L0\\Q0\\l0]M0\\R0\\l0^D0^B0_G0_:0_60^n0_;0_70^n0_<0_60_G0a80a60aF0c00bo0cE0c70c60cE",
+"0c80c60cF0c:0c60c20c;0c:0cE0e:0e60dn0e;0e70dn0e<0e60eG0gJ0gI0g:0gL0gI0g?0gM0gL0g:0gN0gI0gO",
+"0m30m20ng0m=0m<0ng0mB0mA0ng0mG0mF0ng0mL0mK0ng0mY0m00ne0mc0ma0mb0me0ma0md0mf0nb0n00mh0nc0n0",
+"0n10ma0n00nC0nB0ng0nM0nL0ng0nR0nQ0ng0nW0nV0ng0n\\0n[0ng0ni0n@0ne10V10U10^1\\61\\51\\e1\\81\\71\\e",
+"1\\:1\\91\\e1\\<1\\;1\\e1\\>1\\=1\\e1\\B1\\A1\\e1\\k1\\j1\\e1\\m1\\l1\\e1]01\\n1\\e1]11\\o1\\e1]31]21\\e1h00110<U",
+"1h101Q0<U1h20120<71h301R0<71h40120<S1h501R0<S1h60120<a1h701R0<a1h80370<11h903W0<11h:0140<7",
+"1h;01T0<71h<0140<S1h=01T0<S1h>0140<a1h?01T0<a1h@0140<W1hA01T0<W1hB0140<]1hC01T0<]1hD04B0<0",
+"1hE04C0<01hF04B0<11hG04C0<11hH0150<]1hI01U0<]1hJ0150<`1hK01U0<`1hL08X0<61hM08Y0<61hN0160<7",
+"1hO01V0<71hP0170<41hQ01W0<41hR0180<71hS01X0<71hT0180<S1hU01X0<S1hV0180<81hW01X0<81hX0180<W",
+"1hY01X0<W1hZ0180<^1h[01X0<^1h\\0190<`1h]01Y0<`1h^03?0<11h_03_0<11h`01;0<11ha01[0<11hb01;0<S",
+"1hc01[0<S1hd01;0<a1he01[0<a1hf01<0<S1hg01\\0<S1hh1hf0<41hi1hg0<41hj01<0<a1hk01\\0<a1hl01<0<]",
+"1hm01\\0<]1hn01=0<11ho01]0<11i001=0<71i101]0<71i201=0<S1i301]0<S1i401>0<71i501^0<71i601>0<S",
+"1i701^0<S1i801>0<a1i901^0<a1i:01>0<]1i;01^0<]1i<03E0<11i=03e0<11i>03E0<81i?03e0<81i@05<0<0",
+"1iA05=0<01iB05<0<11iC05=0<11iD01@0<11iE01`0<11iF01@0<71iG01`0<71iH01B0<71iI01b0<71iJ01B0<S",
+"1iK01b0<S1iL1iJ0<41iM1iK0<41iN01B0<a1iO01b0<a1iP01C0<71iQ01c0<71iR01C0<S1iS01c0<S1iT05J0<7",
+"1iU05K0<71iV05P0<71iW05Q0<71iX1iR0<71iY1iS0<71iZ01D0<71i[01d0<71i\\01D0<S1i]01d0<S1i^01D0<a",
+"1i_01d0<a1i`01D0<]1ia01d0<]1ib01E0<T1ic01e0<T1id01E0<`1ie01e0<`1if01E0<]1ig01e0<]1ih05X0<1",
+"1ii05Y0<11ij05Z0<81ik05[0<81il01F0<31im01f0<31in01F0<S1io01f0<S1j001G0<01j101g0<01j201G0<1",
+"1j301g0<11j401G0<81j501g0<81j601G0<71j701g0<71j801G0<S1j901g0<S1j:01H0<71j;01h0<71j<01H0<8",
+"1j=01h0<81j>01I0<71j?01i0<71j@01J0<21jA01j0<21jB01J0<S1jC01j0<S1jD01J0<a1jE01j0<a1jF01X0<a",
+"1jG01d0<81jH01g0<:1jI01i0<:1jK05o0<71jP0110<S1jQ01Q0<S1jR0110<91jS01Q0<91jT0320<11jU03R0<1",
+"1jV0320<01jW03R0<01jX0320<91jY03R0<91jZ0320<31j[03R0<31j\\1jP0<21j]1jQ0<21j^0420<11j_0430<1",
+"1j`0420<01ja0430<01jb0420<91jc0430<91jd0420<31je0430<31jf1jP0<61jg1jQ0<61jh0150<S1ji01U0<S",
+"1jj0150<91jk01U0<91jl0150<31jm01U0<31jn03:0<11jo03Z0<11k003:0<01k103Z0<01k203:0<91k303Z0<9",
+"1k403:0<31k503Z0<31k61jh0<21k71ji0<21k80190<91k901Y0<91k:0190<S1k;01Y0<S1k<01?0<S1k=01_0<S",
+"1k>01?0<91k?01_0<91k@03D0<11kA03d0<11kB03D0<01kC03d0<01kD03D0<91kE03d0<91kF03D0<31kG03d0<3",
+"1kH1k<0<21kI1k=0<21kJ06P0<11kK06Q0<11kL06P0<01kM06Q0<01kN06P0<91kO06Q0<91kP06P0<31kQ06Q0<3",
+"1kR06P0<S1kS06Q0<S1kT01E0<S1kU01e0<S1kV01E0<91kW01e0<91kX06_0<11kY06`0<11kZ06_0<01k[06`0<0",
+"1k\\06_0<91k]06`0<91k^06_0<31k_06`0<31k`06_0<S1ka06`0<S1kb01I0<01kc01i0<01kd01I0<S1ke01i0<S",
+"1kf01I0<91kg01i0<91kh01I0<31ki01i0<31l00>a0<C1l10>a0<D1l21l00<01l31l10<01l41l00<11l51l10<1",
+"1l61l00=21l71l10=21l80>A0<C1l90>A0<D1l:1l80<01l;1l90<01l<1l80<11l=1l90<11l>1l80=21l?1l90=2",
+"1l@0>e0<C1lA0>e0<D1lB1l@0<01lC1lA0<01lD1l@0<11lE1lA0<11lH0>E0<C1lI0>E0<D1lJ1lH0<01lK1lI0<0",
+"1lL1lH0<11lM1lI0<11lP0>g0<C1lQ0>g0<D1lR1lP0<01lS1lQ0<01lT1lP0<11lU1lQ0<11lV1lP0=21lW1lQ0=2",
+"1lX0>G0<C1lY0>G0<D1lZ1lX0<01l[1lY0<01l\\1lX0<11l]1lY0<11l^1lX0=21l_1lY0=21l`0>i0<C1la0>i0<D",
+"1lb1l`0<01lc1la0<01ld1l`0<11le1la0<11lf1l`0=21lg1la0=21lh0>I0<C1li0>I0<D1lj1lh0<01lk1li0<0",
+"1ll1lh0<11lm1li0<11ln1lh0=21lo1li0=21m00>o0<C1m10>o0<D1m21m00<01m31m10<01m41m00<11m51m10<1",
+"1m80>O0<C1m90>O0<D1m:1m80<01m;1m90<01m<1m80<11m=1m90<11m@0?50<C1mA0?50<D1mB1m@0<01mC1mA0<0",
+"1mD1m@0<11mE1mA0<11mF1m@0=21mG1mA0=21mI0>U0<D1mK1mI0<01mM1mI0<11mO1mI0=21mP0?90<C1mQ0?90<D",
+"1mR1mP0<01mS1mQ0<01mT1mP0<11mU1mQ0<11mV1mP0=21mW1mQ0=21mX0>Y0<C1mY0>Y0<D1mZ1mX0<01m[1mY0<0",
+"1m\\1mX0<11m]1mY0<11m^1mX0=21m_1mY0=21m`0>a0<01mb0>e0<01md0>g0<01mf0>i0<01mh0>o0<01mj0?50<0",
+"1ml0?90<01n01l00=51n11l10=51n21l20=51n31l30=51n41l40=51n51l50=51n61l60=51n71l70=51n81l80=5",
+"1n91l90=51n:1l:0=51n;1l;0=51n<1l<0=51n=1l=0=51n>1l>0=51n?1l?0=51n@1lP0=51nA1lQ0=51nB1lR0=5",
+"1nC1lS0=51nD1lT0=51nE1lU0=51nF1lV0=51nG1lW0=51nH1lX0=51nI1lY0=51nJ1lZ0=51nK1l[0=51nL1l\\0=5",
+"1nM1l]0=51nN1l^0=51nO1l_0=51nP1mP0=51nQ1mQ0=51nR1mR0=51nS1mS0=51nT1mT0=51nU1mU0=51nV1mV0=5",
+"1nW1mW0=51nX1mX0=51nY1mY0=51nZ1mZ0=51n[1m[0=51n\\1m\\0=51n]1m]0=51n^1m^0=51n_1m_0=51n`0>a0<6",
+"1na0>a0<41nb1m`0=51nc0>a0=51nd0>\\0=51nf0>a0=21ng1nf0=51nh0>A0<61ni0>A0<41nj0>A0<01nl0>A0=5",
+"1o102X0=21o21md0=51o30>g0=51o40>^0=51o60>g0=21o71o60=51o80>E0<01o:0>G0<01o<0>G0=51o=1no0<0",
+"1o>1no0<11o?1no0=21o@0>i0<61oA0>i0<41oB0?:0<01oF0>i0=21oG0?:0=21oH0>I0<61oI0>I0<41oJ0>I0<0",
+"1oM1on0<01oN1on0<11oO1on0=21oP0?50<61oQ0?50<41oR0?;0<01oT0?10<C1oU0?10<D1oV0?50=21oW0?;0=2",
+"1oX0>U0<61oY0>U0<41oZ0>U0<01o\\0>Q0<D1o]02X0<01ob1ml0=51oc0?90=51od0?>0=51of0?90=21og1of0=5",
+"1oh0>O0<01oj0>Y0<01ol0>Y0=526J26@0<h26K26B0<h26^26D0<h27=27@0<h27>27D0<h27?27B0<h2842830<h",
+"2892880<h28<28;0<h28T28S0<h28V28U0<h29128l0<h2942930<h2972950<h2992980<h29P00m0<h29R29Q0<h",
+"29]29=0<h29^00l0<h29_00n0<h29`29T0<h29a29U0<h29d29b0<h29e29c0<h29h29f0<h29i29g0<h2:029j0<h",
+"2:129k0<h2:42:20<h2:52:30<h2:82:60<h2:92:70<h2:\\2:R0<h2:]2:X0<h2:^2:Y0<h2:_2:[0<h2;P29l0<h",
+"2;Q29m0<h2;R2:A0<h2;S2:B0<h2;Z2:b0<h2;[2:c0<h2;\\2:d0<h2;]2:e0<h2[L2[M0<h31<31;32I31>31=32I",
+"31@31?32I31B31A32I31D31C32I31F31E32I31H31G32I31J31I32I31L31K32I31N31M32I31P31O32I31R31Q32I",
+"31U31T32I31W31V32I31Y31X32I31`31_32I31a31_32J31c31b32I31d31b32J31f31e32I31g31e32J31i31h32I",
+"31j31h32J31l31k32I31m31k32J32D31632I32N32M32I32\\32[32I32^32]32I32`32_32I32b32a32I32d32c32I",
+"32f32e32I32h32g32I32j32i32I32l32k32I32n32m32I33032o32I33233132I33533432I33733632I33933832I",
+"33@33?32I33A33?32J33C33B32I33D33B32J33F33E32I33G33E32J33I33H32I33J33H32J33L33K32I33M33K32J",
+"33d32V32I33g33_32I33h33`32I33i33a32I33j33b32I33n33m32I?\\M0GI0Fd?\\O0Gb0Fg?\\Z0GY0G1?\\[0GY0G2",
+"?\\\\?]90G1?\\]?]90G2?\\^0G@0Fg?\\_0G@0Fh?\\`0G@0Fl?\\a0GA0Fl?\\b0GB0Fl?\\c0GC0Fl?\\d0GD0Fl?\\e0GE0Fl",
+"?\\f0GF0Fl?\\h0GH0Fl?\\i0GI0Fl?\\j0GJ0Fl?\\k0GK0Fl?\\l0GL0Fl?\\n0GN0Fl?]00GP0Fl?]10GQ0Fl?]30GS0Fl",
+"?]40GT0Fl?]60GV0Fl?]70GW0Fl?]80GX0Fl?]90GY0Fl?]:0GZ0Fl?];0GE0Fi?]<0GA0Fo?]=0GK0Fo?]>0GT0Fo",
+"A2JA2IA2jA2LA2KA2jA2[A2UA2jA4^A4aA4WA4_A4bA4WA=;A=7A<nA=<A=7A=GABkABiABjABlABiAB`ABnABiABm",
+"AFjAFhAF_AFkAFiAF_AThATeAT`M5NM5GM5UM5OM5HM5UM5PM5OM5^M5QM5OM5_M5RM5OM5`M5SM5OM5aM5TM5OM5b",
+"M6kM6iM5UM6lM6jM5UM6mM6kM5^M6nM6lM5^M6oM6kM5_M70M6lM5_",
+};
+#define TK__UNICODE_PAIRS 1026
+
+// The pairs that NFC composes, in order of their parts.
+static const char tk__unicode_composed[][TK__UNICODE_ROW + 1] = {
+"=a=^=b000102030e0g3^048f052U3@3B8d6I0i6K6M6O0k0m0o11066S136U6Y6[6W0708099@1517190:9>1=3D3F",
+"9<3`1;6a6c6g361?6i1A1C2k1E1G6k6o3\\6m71730;0<0=1I1K1M1Q0>9L2W3H3J9N1O751R792m7;1T7=1V1Z7?1X",
+"7E7C7G7I7K381\\0?7M1`7O1^7S7Q0@0A0B0C1b1d3f0D9R1f2Y3L3N2Q9P2o7]7_1h7a1l3P3R7c1j7g1n207i247k",
+"3X228328853Z2689870E0F0G2:2<2>0H9j2@2B2[3T3V2S9h8;2D8?8=8E8G8I8K2F8O8M8Q8S8U:60I2H:<3j8W2J",
+":::82K8Y2M2O8[8]0J0K0L0M0f0h3_0N8g0O2V3A3C8e6J0j6L6N6P0l0n10120P6T146V6Z6\\6X0Q0R0S9A16181:",
+"0T9?1>3E3G9=3a1<6b6d6h371@6j1B1D2l1F1H6l703]6n72748_0U0V0W1J1L1N0X9M2X3I3K9O1P761S357:2n7<",
+"1U7>1W1[7@1Y7F7D7H7J7L391]0Y7N1a7P1_7T7R0Z0[0\\0]1c1e3g0^9S1g2Z3M3O2R9Q307^7`1i7b1m3Q3S7d1k",
+"7h1o217j257l3Y23848`29863[278:880_0`0a2;2=2?0b9k2A2C2\\3U3W2T9i8<2E8@8>8F8H8J8L2G8P8N8a8R8T",
+"8V:70c2I:=3k8X0d:;8b:92L8Z2N2P8\\8^=F3m<d8j8h8n8l2e3:3<2i6Q9D9B9H9F779V9T9Z9X7U3d7W3b3>2c2_",
+"2]2a8k8i8o8m2f3;3=2j6R9E9C9I9G789W9U9[9Y7V3e7X3c3?2d2`2^2b94929896959399976]6_6^6`7Y7[7Z7\\",
+"7m7n7o808A8B8C8D8c9`9^9d9b9f9a9_9e9c9g9n9l:2:0:49o9m:3:1:53331322g2h6e6f3h3i34<b3n<a<`:F:G",
+"<c<j3o:T:U<k40:b:c<l=741=6=546;2;3=L42;@;A=E=D43=C=B47;N=M44;Z;[=N<]<g;b48<Z<Y:>:?<^<\\;c49",
+":N:O;d4::Z:[<h<f;e4;=1=04=:j:k=3;f4?;:;;=>=?;g4@=<=;4>;F;G=@;h4A;R;S=J=H=245=4==4<=A=I4B4C",
+"4G4X4Z4F4D4\\4E4V4`4b4I4d4K4f4H4h4n4J505254564l4Y4[4O4M4]4N4W4a4c4R4e4L4g4Q4i4o4S515355574m",
+"4P4T4U4^4_4j4k58595;5:5<5>5?5=5@5A5B5K5L5W5V5X5[5\\5^5]5_5`5c5a5b5d5e5g5f5h5i5k5j6=6>6?6@6A",
+"6B6C6D6E6F6G6H7A7B7e7f8182909:919;9J9K9\\9]:@:B:D;i:A:C:E;j;k;l;m;n;o<0:H:J:L<1:I:K:M<2<3<4",
+"<5<6<7<8:P:R:Q:S:V:X:W:Y:\\:^:`<9:]:_:a<:<;<<<=<><?<@:d:f:h<A:e:g:i<B<C<D<E<F<G<H:l:n;0:m:o",
+";1;4;6;8;5;7;9;<;>;=;?;B;D;C;E;H;J;L;I;K;M;O;P;Q;T;V;X<I;U;W;Y<J<K<L<M<N<O<P;\\;^;`<Q;];_;a",
+"<R<S<T<U<V<W<X<[<e=G<_<m<n<o<i=K=8=9=:=O=P=Q=R=T=S=U=V=W=X=Y=Z=[=\\=]=`=_=c=d=e=f=g=h=i=j>3",
+">4=k=l=m=n>5>6=o>0>1>2>7>8>9>:>U><>=>>>?>@>A>B>C>D>E>F>G>H>I>J>K>L>M>N>O>P>Q>R>S>T>V?0>W>X",
+">Y>Z>[>\\>]>^>_>`>a>b>c>d>e>f>g>h>i>j>k>l>m>n>o?1?2?3?4?5?X?Y?Z?[?\\?]?^?`?_?a?b?c?d",
+};
+#define TK__UNICODE_COMPOSED 941
+// clang-format on
+
+// ===== data/tokenizers/unicode.h =================================================================
+// What tokenizers ask about a character. A `code` is a code point, from 0 to 0x10ffff.
+
+enum {
+    TK__LETTER = 1,              // category L
+    TK__NUMBER = 2,              // N
+    TK__WHITE_SPACE = 4,         // the property White_Space
+    TK__WORD_CHARACTER = 8,      // \w: Alphabetic, M, Nd, Pc and the two joiners
+    TK__PUNCTUATION = 16,        // P, which leaves out such ASCII signs as $ and +
+    TK__CONTROL = 32,            // Cc, Cf and Co, with tabs and line ends
+    TK__MARK = 64,               // M
+    TK__NONSPACING_MARK = 128,   // Mn
+    TK__GRAPHEME_ALONE = 256,    // grapheme breaks: Control, CR and LF
+    TK__GRAPHEME_EXTEND = 512,   // Extend, ZWJ and SpacingMark
+    TK__GRAPHEME_PREPEND = 1024, // Prepend
+    TK__PICTOGRAPH = 2048        // Extended_Pictographic
+};
+
+// The tables are strings, which are short and compile quickly: numbers of `width` digits in base
+// 64, counted from '0'. They come in rows because C promises no strings beyond 4095 bytes.
+typedef const char (*tk__unicode_table)[TK__UNICODE_ROW + 1];
+
+TK__PRIVATE long tk__unicode_entry(tk__unicode_table table, long index, int width) {
+    size_t place = (size_t)(index * width);
+    const char *digits = table[place / TK__UNICODE_ROW] + place % TK__UNICODE_ROW;
+    long value = 0;
+    for (int i = 0; i < width; i++)
+        value = value * 64 + (digits[i] - '0');
+    return value;
 }
 
-// Fills a dataset that was made with any size, and whose destroy function calls
-// tk__free_folder_dataset. Classes are numbered as `classes_of` has them, or else in the order of
-// their names. Hidden files, other endings and files outside the classes' folders are left out.
-TK__PRIVATE bool tk__scan_class_folders(tk__folder_dataset *self, const char *folder,
-                                        const char *endings, const tk_dataset *classes_of) {
-    tk_context *tk = self->base.object.tk;
-    self->base.size = 0;
-    self->base.label_of = tk__label_of_file;
-    self->base.name_of = tk__path_of_file;
-    if (!tk__check_given(tk, folder && folder[0], "the folder") ||
-        !tk__check(tk, tk__is_folder(folder), TK_ERR_FILE, "there is no folder \"%s\"", folder))
-        return false;
-    for (int i = 0; i < tk_class_count(classes_of); i++)
-        tk__add_class_name(&self->base, tk_class_name(classes_of, i));
-    tk__bytes names = TK__ZERO;
-    const char **sorted = tk__sorted_entries(tk, folder, &names);
-    for (const char **name = sorted; name && *name && !tk_failed(tk); name++) {
-        char *path = tk__concatenate(tk, folder, "/", *name);
-        if (path && tk__is_data_folder(path, *name))
-            tk__add_class_folder(self, path, *name, endings, tk_class_count(classes_of) > 0);
-        tk__free(tk, path);
+TK__PRIVATE int tk__flags_beyond_ascii(long code) {
+    if (code >= 0xf0000) // private use
+        return (code & 0xffff) < 0xfffe ? TK__CONTROL : 0;
+    if (code >= 0xe0100 && code <= 0xe01ef) // variation selectors
+        return TK__MARK | TK__NONSPACING_MARK | TK__WORD_CHARACTER | TK__GRAPHEME_EXTEND;
+    if (code >= 0xe0020 && code <= 0xe007f) // tags
+        return TK__CONTROL | TK__GRAPHEME_EXTEND;
+    if (code >= TK__UNICODE_END)
+        return (code >> 12 == 0xe0 ? TK__GRAPHEME_ALONE : 0) | (code == 0xe0001 ? TK__CONTROL : 0);
+    long twig = tk__unicode_entry(tk__unicode_trunk, code >> 7, 2);
+    long leaf = tk__unicode_entry(tk__unicode_twigs, twig * 16 + (code >> 3 & 15), 2);
+    return tk__unicode_kind_flags[tk__unicode_entry(tk__unicode_leaves, leaf * 8 + (code & 7), 1)];
+}
+
+// Those of the flags above that the character has.
+TK__PRIVATE int tk__unicode_flags(long code) {
+    return code < 128 ? tk__unicode_ascii_flags[code] : tk__flags_beyond_ascii(code);
+}
+
+// Whether it has any of the flags.
+TK__PRIVATE bool tk__unicode_is(long code, int flags) {
+    return (tk__unicode_flags(code) & flags) != 0;
+}
+
+// Copies the last record whose first field is at most `code`, or else the first record.
+TK__PRIVATE void tk__unicode_record(tk__unicode_table table, long count, int fields, long code,
+                                    long *record) {
+    long low = 0;
+    while (count > 1) {
+        long half = count / 2;
+        low += tk__unicode_entry(table, (low + half) * fields, 3) <= code ? half : 0;
+        count -= half;
     }
-    tk__free(tk, sorted);
-    tk__bytes_free(tk, &names);
-    return !tk_failed(tk) &&
-           tk__check(
-               tk, self->base.size > 0, TK_ERR_FILE,
-               "\"%s\" must hold a folder for each class, with files whose endings are among%s",
-               folder, endings);
+    for (int i = 0; i < fields; i++)
+        record[i] = tk__unicode_entry(table, low * fields + i, 3);
 }
 
-// ===== data/table_types.h ========================================================================
-// Putting cells into columns, and finding the columns' types on the way.
+// Only U+0130 becomes two characters: this gives its "i", which U+0307 is to follow.
+TK__PRIVATE long tk__small_letter(long code) {
+    if (code < 128)
+        return code >= 'A' && code <= 'Z' ? code + 32 : code;
+    long run[3];
+    tk__unicode_record(tk__unicode_capitals, TK__UNICODE_CAPITALS, 3, code, run);
+    long shift = run[2] - run[0]; // 1 where capitals and small letters take turns
+    bool is_capital = code >= run[0] && code <= run[1] && (shift != 1 || (code - run[0]) % 2 == 0);
+    return is_capital ? code + shift : code;
+}
 
-//
-// A column is taken for numbers until a cell says otherwise. The numbers' spelling is lost by
-// then, so the reader keeps that lesson and starts the file again. Most lessons come in the first
-// rows, which makes this cheaper than holding the text or always reading twice.
+TK__PRIVATE int tk__combining_class(long code) {
+    long run[2] = {0, 0};
+    if (tk__unicode_is(code, TK__MARK))
+        tk__unicode_record(tk__unicode_classes, TK__UNICODE_CLASSES, 2, code, run);
+    return (int)run[1];
+}
+
+// A Hangul syllable is one of 19 leading consonants, 21 vowels and 28 endings, the first empty.
+enum {
+    TK__HANGUL = 0xac00,
+    TK__HANGUL_END = TK__HANGUL + 19 * 21 * 28,
+    TK__HANGUL_LEAD = 0x1100,
+    TK__HANGUL_VOWEL = 0x1161,
+    TK__HANGUL_ENDING = 0x11a7
+};
+
+// The full canonical decomposition, which may be the character itself. Returns its length.
+TK__PRIVATE int tk__decompose(long code, long parts[4]) {
+    parts[0] = code;
+    if (code < 0xc0 || (code >= 0x3100 && code < TK__HANGUL))
+        return 1;
+    if (code >= TK__HANGUL && code < TK__HANGUL_END) {
+        long index = code - TK__HANGUL;
+        parts[0] = TK__HANGUL_LEAD + index / (21L * 28);
+        parts[1] = TK__HANGUL_VOWEL + index / 28 % 21;
+        parts[2] = TK__HANGUL_ENDING + index % 28;
+        return index % 28 == 0 ? 2 : 3;
+    }
+    long record[3];
+    tk__unicode_record(tk__unicode_pairs, TK__UNICODE_PAIRS, 3, code, record);
+    if (record[0] == code) {
+        int count = tk__decompose(record[1], parts); // the second never decomposes
+        parts[count] = record[2];
+        return count + 1;
+    }
+    tk__unicode_record(tk__unicode_singles, TK__UNICODE_SINGLES, 2, code, record);
+    return record[0] == code ? tk__decompose(record[1], parts) : 1;
+}
+
+// The character that NFC makes of two, or 0.
+TK__PRIVATE long tk__compose(long first, long second) {
+    long lead = first - TK__HANGUL_LEAD;
+    long vowel = second - TK__HANGUL_VOWEL;
+    long ending = second - TK__HANGUL_ENDING;
+    if (lead >= 0 && lead < 19 && vowel >= 0 && vowel < 21)
+        return TK__HANGUL + (lead * 21 + vowel) * 28;
+    if (first >= TK__HANGUL && first < TK__HANGUL_END && ending > 0 && ending < 28)
+        return (first - TK__HANGUL) % 28 == 0 ? first + ending : 0;
+    long high = tk__unicode_is(second, TK__MARK) ? TK__UNICODE_COMPOSED : 0;
+    for (long low = 0; low < high;) {
+        long middle = (low + high) / 2;
+        long at = tk__unicode_entry(tk__unicode_composed, middle, 2) * 3;
+        long order = tk__unicode_entry(tk__unicode_pairs, at + 1, 3) - first;
+        if (order == 0)
+            order = tk__unicode_entry(tk__unicode_pairs, at + 2, 3) - second;
+        if (order == 0)
+            return tk__unicode_entry(tk__unicode_pairs, at, 3);
+        if (order < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return 0;
+}
 
 // ===== formats/cell.h ============================================================================
 // What the text of a table's cell may mean: a number as people write it, or a missing value.
@@ -26037,6 +27593,739 @@ static inline tk__word_slot *tk__find_word(tk_context *tk, tk__word_set *set, tk
             return slot;
     }
 }
+
+// ===== data/text_metrics/terms.h =================================================================
+// How each metric cuts a text into terms, the words or characters that it compares.
+
+#define TK__MAX_SCORED_BYTES (1 << 20)
+
+// Numbers the terms of the texts that are compared, from 0.
+typedef struct tk__lexicon {
+    tk__word_set set;
+    tk__word_store store;
+} tk__lexicon;
+
+typedef struct tk__terms {
+    tk__lexicon *lexicon;
+    int32_t *ids;
+    bool *ends_line; // for ROUGE: whether a newline follows the term
+    int count;
+} tk__terms;
+
+TK__PRIVATE void tk__free_lexicon(tk_context *tk, tk__lexicon *lexicon) {
+    tk__discard(tk, lexicon->set.slots);
+    tk__free_word_store(tk, &lexicon->store);
+}
+
+// No terms yet, and room for `most`.
+TK__PRIVATE tk__terms tk__new_terms(tk_context *tk, tk__lexicon *lexicon, int64_t most) {
+    tk__terms terms = {lexicon, TK__NEW(tk, int32_t, most), TK__NEW(tk, bool, most), 0};
+    return terms;
+}
+
+TK__PRIVATE void tk__free_terms(tk_context *tk, const tk__terms *terms) {
+    tk__free(tk, terms->ids);
+    tk__free(tk, terms->ends_line);
+}
+
+// Adds the bytes from `start` to `end`, if there are any.
+TK__PRIVATE void tk__add_term(tk_context *tk, tk__terms *terms, const char *start,
+                              const char *end) {
+    tk__cell cell = {start, (size_t)(end - start)};
+    tk__word_set *set = &terms->lexicon->set;
+    tk__word_slot *slot = end > start && !tk_failed(tk) ? tk__find_word(tk, set, cell) : NULL;
+    if (slot && !slot->word)
+        slot->word = tk__store_word(tk, &terms->lexicon->store, cell, set->count++, TK__CELL_WORD);
+    if (slot && slot->word)
+        terms->ids[terms->count++] = (int32_t)tk__word_tag(slot->word).number;
+}
+
+// A byte that is no UTF-8 is a character of its own, with the code of a surrogate.
+TK__PRIVATE long tk__take_code(const char **text) {
+    size_t length = tk__utf8_length(*text);
+    long code = (unsigned char)*(*text)++ & (length > 1 ? 0x7f >> length : 0xff);
+    for (size_t i = 1; i < length; i++)
+        code = code << 6 | (*(*text)++ & 63);
+    return length > 0 ? code : 0xdc00 + code;
+}
+
+// The metrics are defined in Python, where the four ASCII separators are white space too.
+TK__PRIVATE bool tk__is_python_space(long code) {
+    return (code >= 0x1c && code <= 0x1f) || tk__unicode_is(code, TK__WHITE_SPACE);
+}
+
+TK__PRIVATE bool tk__is_ascii_sign(long code) {
+    return code > ' ' && code < 127 && !tk__unicode_is(code, TK__LETTER | TK__NUMBER);
+}
+
+// Copies the text without the white space at its end, and returns the end of the copy.
+TK__PRIVATE char *tk__copy_trimmed(const char *text, char *copy) {
+    size_t length = 0;
+    for (const char *at = text; *at;) {
+        if (!tk__is_python_space(tk__take_code(&at)))
+            length = (size_t)(at - text);
+    }
+    memcpy(copy, text, length);
+    copy[length] = 0;
+    return copy + length;
+}
+
+// In place, so the replacement must not be longer.
+TK__PRIVATE void tk__replace_all(char *text, const char *from, const char *to) {
+    char *out = text;
+    while (*text) {
+        if (*text == *from && tk__starts_with(text, from)) {
+            text += strlen(from);
+            for (const char *at = to; *at; at++)
+                *out++ = *at;
+        } else {
+            *out++ = *text++;
+        }
+    }
+    *out = 0;
+}
+
+// `room`, here and below, has three bytes for each one of the text and its closing zero.
+TK__PRIVATE void tk__squad_terms(tk_context *tk, tk__terms *terms, const char *text, char *room) {
+    char *out = room;
+    char *run = room; // the start of the latest letters and digits
+    for (long code = -1; code != 0;) {
+        code = tk__take_code(&text);
+        if (tk__is_ascii_sign(code))
+            continue;
+        bool ends_run = !tk__unicode_is(code, TK__LETTER | TK__NUMBER);
+        *out = 0;
+        if (ends_run && (!strcmp(run, "a") || !strcmp(run, "an") || !strcmp(run, "the")))
+            memset(run, ' ', strlen(run));
+        // Both small sigmas count as one, so that it does not matter which a capital becomes.
+        long lower = code == 0x3c2 ? 0x3c3 : tk__small_letter(code);
+        out = tk__put_utf8(out, tk__is_python_space(code) ? ' ' : lower);
+        if (code == 0x130)
+            out = tk__put_utf8(out, 0x307);
+        run = ends_run || code == 0x130 ? out : run;
+    }
+    for (const char *at = room; *at; at += strspn(at, " ")) {
+        const char *start = at;
+        at += strcspn(at, " ");
+        tk__add_term(tk, terms, start, at);
+    }
+}
+
+TK__PRIVATE void tk__rouge_terms(tk_context *tk, tk__terms *terms, const char *text, char *room) {
+    tk__stem word = {NULL, 0};
+    word.letters = room;
+    for (long code = -1; code != 0;) {
+        code = tk__take_code(&text);
+        long lower = tk__small_letter(code);
+        bool is_kept = lower < 128 && tk__unicode_is(lower, TK__LETTER | TK__NUMBER);
+        if (is_kept)
+            room[word.length++] = (char)lower;
+        if (is_kept && code != 0x130) // whose dot follows the "i", and ends the word
+            continue;
+        tk__stem_word(&word);
+        tk__add_term(tk, terms, room, room + word.length);
+        word.length = 0;
+        if (terms->count > 0 && (code == '\n' || code == 0))
+            terms->ends_line[terms->count - 1] = true;
+    }
+}
+
+// The "13a" tokens of WMT's scoring script.
+TK__PRIVATE void tk__bleu_terms(tk_context *tk, tk__terms *terms, const char *text, char *room) {
+    static const char replaced[][2][10] = {{"<skipped>", ""}, {"-\n", ""},   {"&quot;", "\""},
+                                           {"&amp;", "&"},    {"&lt;", "<"}, {"&gt;", ">"}};
+    tk__copy_trimmed(text, room);
+    for (size_t i = 0; i < sizeof replaced / sizeof *replaced; i++)
+        tk__replace_all(room, replaced[i][0], replaced[i][1]);
+    const char *start = room;
+    const char *at = room;
+    // A period or comma is cut off with the character before it, unless that is a digit or has
+    // just been cut off in this way itself. Failing that, it is cut off if no digit follows.
+    bool is_paired = false;
+    while (*at) {
+        const char *here = at;
+        bool follows_digit = at > room && tk__is_digit(at[-1]);
+        long code = tk__take_code(&at);
+        bool is_stop = code == '.' || code == ',';
+        is_paired = is_stop && !follows_digit && !is_paired;
+        bool is_alone = is_stop       ? is_paired || !tk__is_digit(*at)
+                        : code == '-' ? follows_digit
+                                      : code != '\'' && tk__is_ascii_sign(code);
+        if (is_alone || tk__is_python_space(code)) {
+            tk__add_term(tk, terms, start, here);
+            tk__add_term(tk, terms, here, is_alone ? at : here);
+            start = at;
+        }
+    }
+    tk__add_term(tk, terms, start, at);
+}
+
+// The white space at the start of a text: returns its end, and counts its characters.
+TK__PRIVATE const char *tk__pass_white_space(const char *text, int *count) {
+    *count = 0;
+    for (const char *next = text; tk__is_python_space(tk__take_code(&next)); text = next)
+        ++*count;
+    return text;
+}
+
+// As in jiwer, a space or any two white characters part words, but a lone tab or newline does not.
+TK__PRIVATE void tk__transcript_terms(tk_context *tk, tk__terms *terms, const char *text,
+                                      char *room, bool by_character) {
+    int spaces;
+    const char *end = tk__copy_trimmed(tk__pass_white_space(text, &spaces), room);
+    const char *start = room;
+    for (const char *at = room; at < end;) {
+        const char *next = by_character ? at : tk__pass_white_space(at, &spaces);
+        bool is_gap = !by_character && (spaces > 1 || *at == ' ');
+        if (next == at)
+            tk__take_code(&next);
+        if (by_character || is_gap) {
+            tk__add_term(tk, terms, start, is_gap ? at : next);
+            start = next;
+        }
+        at = next;
+    }
+    tk__add_term(tk, terms, start, end);
+}
+
+TK__PRIVATE tk__terms tk__terms_of(tk_context *tk, tk__lexicon *lexicon, tk_text_metric metric,
+                                   const char *text, const char *what) {
+    int64_t size = text ? (int64_t)strlen(text) : 0;
+    tk__terms terms = {lexicon, NULL, NULL, 0};
+    if (!tk__check_given(tk, text != NULL, what) ||
+        !tk__check(tk, size <= TK__MAX_SCORED_BYTES, TK_ERR_ARGUMENT,
+                   "%s has %lld bytes, but may have %d", what, (long long)size,
+                   TK__MAX_SCORED_BYTES))
+        return terms;
+    terms = tk__new_terms(tk, lexicon, size);
+    char *room = TK__NEW(tk, char, 3 * (size + 1));
+    if (room && terms.ids && terms.ends_line) {
+        if (metric == TK_SQUAD || metric == TK_SQUAD_V2)
+            tk__squad_terms(tk, &terms, text, room);
+        else if (metric == TK_ROUGE)
+            tk__rouge_terms(tk, &terms, text, room);
+        else if (metric == TK_BLEU)
+            tk__bleu_terms(tk, &terms, text, room);
+        else
+            tk__transcript_terms(tk, &terms, text, room, metric == TK_CER);
+    }
+    tk__free(tk, room);
+    return terms;
+}
+
+// ===== data/text_metrics/matching.h ==============================================================
+// What two rows of terms have in common: n-grams, subsequences and the distance in edits.
+// The n-grams of a text, as terms of another lexicon.
+
+TK__PRIVATE tk__terms tk__ngrams(tk_context *tk, tk__lexicon *lexicon, const tk__terms *terms,
+                                 int n) {
+    tk__terms grams = tk__new_terms(tk, lexicon, terms->count);
+    for (int i = 0; i + n <= terms->count; i++)
+        tk__add_term(tk, &grams, (const char *)&terms->ids[i], (const char *)&terms->ids[i + n]);
+    return grams;
+}
+
+// How many n-grams of the prediction are matched. Each counts at most as often as one reference
+// has it.
+TK__PRIVATE int tk__shared_ngrams(tk_context *tk, const tk__terms *prediction,
+                                  const tk__terms *references, int count, int n) {
+    bool *is_matched = TK__NEW(tk, bool, prediction->count);
+    int shared = 0;
+    for (int r = 0; is_matched && r < count && !tk_failed(tk); r++) {
+        tk__lexicon lexicon = TK__ZERO;
+        tk__terms ours = tk__ngrams(tk, &lexicon, prediction, n);
+        tk__terms theirs = tk__ngrams(tk, &lexicon, &references[r], n);
+        int *unused = TK__NEW(tk, int, lexicon.set.count);
+        for (int i = 0; unused && i < theirs.count; i++)
+            unused[theirs.ids[i]]++;
+        for (int i = 0; unused && i < ours.count; i++) {
+            if (unused[ours.ids[i]]-- > 0 && !is_matched[i]) {
+                is_matched[i] = true;
+                shared++;
+            }
+        }
+        tk__free(tk, unused);
+        tk__free_terms(tk, &ours);
+        tk__free_terms(tk, &theirs);
+        tk__free_lexicon(tk, &lexicon);
+    }
+    tk__free(tk, is_matched);
+    return shared;
+}
+
+// The work below grows with the product of the lengths.
+TK__PRIVATE bool tk__check_alignable(tk_context *tk, const tk__terms *prediction,
+                                     const tk__terms *reference) {
+    return tk__check(tk, (int64_t)prediction->count * reference->count <= 1 << 30, TK_ERR_ARGUMENT,
+                     "texts of %d and %d tokens are too long to align: the product may be 2^30",
+                     prediction->count, reference->count);
+}
+
+// The fewest insertions, deletions and substitutions that turn one text into the other.
+TK__PRIVATE int tk__term_edits(tk_context *tk, const tk__terms *a, const tk__terms *b) {
+    int *row = tk__check_alignable(tk, a, b) ? TK__NEW(tk, int, b->count + 1) : NULL;
+    if (!row)
+        return 0;
+    for (int j = 0; j <= b->count; j++)
+        row[j] = j;
+    for (int i = 0; i < a->count; i++) {
+        int diagonal = row[0]++;
+        for (int j = 0; j < b->count; j++) {
+            int substituted = diagonal + (a->ids[i] != b->ids[j]);
+            diagonal = row[j + 1];
+            row[j + 1] = (int)tk__min(substituted, tk__min(diagonal, row[j]) + 1);
+        }
+    }
+    int edits = row[b->count];
+    tk__free(tk, row);
+    return edits;
+}
+
+// The length of the longest common subsequence of a [rows] and b [columns], with `row` [columns +
+// 1] to work in. If given, `turns` gets a bit for each pair: whether the way back goes along b.
+TK__PRIVATE int tk__common_length(const int32_t *a, int rows, const int32_t *b, int columns,
+                                  int *row, uint8_t *turns) {
+    memset(row, 0, (size_t)(columns + 1) * sizeof *row);
+    if (turns)
+        memset(turns, 0, (size_t)rows * (size_t)columns / 8 + 1);
+    for (int i = 0, pair = 0; i < rows; i++) {
+        for (int j = 0, diagonal = 0; j < columns; j++, pair++) {
+            int above = row[j + 1];
+            if (turns && row[j] > above)
+                turns[pair / 8] |= (uint8_t)(1 << pair % 8);
+            row[j + 1] = a[i] == b[j] ? diagonal + 1 : (int)tk__max(above, row[j]);
+            diagonal = above;
+        }
+    }
+    return row[columns];
+}
+
+// Sets `is_common` [rows] for the terms of one longest common subsequence.
+TK__PRIVATE void tk__mark_common(const int32_t *a, int rows, const int32_t *b, int columns,
+                                 int *row, uint8_t *turns, bool *is_common) {
+    tk__common_length(a, rows, b, columns, row, turns);
+    for (int i = rows - 1, j = columns - 1; i >= 0 && j >= 0;) {
+        int pair = i * columns + j;
+        if (a[i] == b[j]) {
+            is_common[i--] = true;
+            j--;
+        } else if (turns[pair / 8] >> pair % 8 & 1) {
+            j--;
+        } else {
+            i--;
+        }
+    }
+}
+
+TK__PRIVATE int tk__terms_in_line(const tk__terms *terms, int start) {
+    int last = start;
+    while (!terms->ends_line[last])
+        last++;
+    return last + 1 - start;
+}
+
+// The matches of ROUGE-L, and of ROUGE-Lsum: there a term of the reference counts if its line has
+// it in common with any predicted line, but no more often than it was predicted.
+TK__PRIVATE void tk__subsequence_matches(tk_context *tk, const tk__terms *prediction,
+                                         const tk__terms *reference, int matches[2]) {
+    if (!tk__check_alignable(tk, prediction, reference))
+        return;
+    int *row = TK__NEW(tk, int, prediction->count + 1);
+    uint8_t *turns = TK__NEW(tk, uint8_t, prediction->count * reference->count / 8 + 1);
+    bool *is_common = TK__NEW(tk, bool, reference->count);
+    tk__terms common = tk__new_terms(tk, reference->lexicon, reference->count);
+    if (row && turns && is_common && common.ids) {
+        const int32_t *a = reference->ids;
+        const int32_t *b = prediction->ids;
+        matches[0] = tk__common_length(a, reference->count, b, prediction->count, row, NULL);
+        for (int i = 0, rows = 0; i < reference->count; i += rows) {
+            rows = tk__terms_in_line(reference, i);
+            for (int j = 0, columns = 0; j < prediction->count; j += columns) {
+                columns = tk__terms_in_line(prediction, j);
+                tk__mark_common(a + i, rows, b + j, columns, row, turns, is_common + i);
+            }
+        }
+        for (int i = 0; i < reference->count; i++) {
+            if (is_common[i])
+                common.ids[common.count++] = a[i];
+        }
+        matches[1] = tk__shared_ngrams(tk, prediction, &common, 1, 1);
+    }
+    tk__free(tk, row);
+    tk__free(tk, turns);
+    tk__free(tk, is_common);
+    tk__free_terms(tk, &common);
+}
+
+// ===== data/text_metrics/scores.h ================================================================
+// The counts that each text metric keeps, and its scores. The first count is of the examples.
+// One prediction with its references.
+
+typedef struct tk__text_example {
+    tk__terms prediction;
+    tk__terms *references;
+    int count;
+} tk__text_example;
+
+// The harmonic mean of precision and recall.
+TK__PRIVATE double tk__overlap_f1(int shared, int predicted, int wanted) {
+    return shared > 0 ? 2.0 * shared / (predicted + wanted) : 0;
+}
+
+// Counts: examples, exact matches and F1; in version 2 again for the questions with an answer, and
+// for those without. Version 2 passes over references that have no terms.
+TK__PRIVATE void tk__count_squad(tk_context *tk, const tk__text_example *example, bool is_version_2,
+                                 double *counts) {
+    const tk__terms *prediction = &example->prediction;
+    bool expects_nothing = is_version_2;
+    for (int r = 0; r < example->count; r++) {
+        const tk__terms *reference = &example->references[r];
+        if (is_version_2 && reference->count == 0)
+            continue;
+        expects_nothing = false;
+        if (prediction->count == reference->count &&
+            memcmp(prediction->ids, reference->ids, (size_t)reference->count * sizeof(int32_t)) ==
+                0)
+            counts[1] = 1;
+        int shared = tk__shared_ngrams(tk, prediction, reference, 1, 1);
+        counts[2] = fmax(counts[2], tk__overlap_f1(shared, prediction->count, reference->count));
+    }
+    if (expects_nothing && prediction->count == 0)
+        counts[1] = counts[2] = 1;
+    if (is_version_2)
+        memcpy(counts + (example->count > 0 ? 3 : 6), counts, 3 * sizeof *counts);
+}
+
+// Counts: examples, and the four F1s, each against the reference that suits it best.
+TK__PRIVATE void tk__count_rouge(tk_context *tk, const tk__text_example *example, double *counts) {
+    const tk__terms *prediction = &example->prediction;
+    for (int r = 0; r < example->count && !tk_failed(tk); r++) {
+        const tk__terms *reference = &example->references[r];
+        int matches[4] = {0, 0, 0, 0};
+        tk__subsequence_matches(tk, prediction, reference, matches + 2);
+        matches[0] = tk__shared_ngrams(tk, prediction, reference, 1, 1);
+        matches[1] = tk__shared_ngrams(tk, prediction, reference, 1, 2);
+        for (int i = 0; i < 4; i++) {
+            int fewer = i == 1; // a text has one bigram less than it has terms
+            double f1 =
+                tk__overlap_f1(matches[i], prediction->count - fewer, reference->count - fewer);
+            counts[1 + i] = fmax(counts[1 + i], f1);
+        }
+    }
+}
+
+// Counts: examples, the matched n-grams for n from 1 to 4, the predicted ones, and the length of
+// the reference that is nearest to the prediction's, or the shorter of two.
+TK__PRIVATE void tk__count_bleu(tk_context *tk, const tk__text_example *example, double *counts) {
+    int length = example->prediction.count;
+    for (int n = 1; n <= 4; n++) {
+        counts[n] =
+            tk__shared_ngrams(tk, &example->prediction, example->references, example->count, n);
+        counts[4 + n] = (double)tk__max(length - n + 1, 0);
+    }
+    int nearest = example->references[0].count;
+    for (int r = 1; r < example->count; r++) {
+        int other = example->references[r].count;
+        int gain = abs(nearest - length) - abs(other - length);
+        nearest = gain > 0 || (gain == 0 && other < nearest) ? other : nearest;
+    }
+    counts[9] = nearest;
+}
+
+TK__PRIVATE double tk__bleu(const double *counts) {
+    if (counts[1] == 0 || counts[8] == 0)
+        return 0;
+    double logarithm = fmin(1 - counts[9] / counts[5], 0); // the penalty for being short
+    double stand_in = 1;                                   // halved for each order without a match
+    for (int n = 1; n <= 4; n++) {
+        stand_in /= counts[n] > 0 ? 1 : 2;
+        logarithm += log((counts[n] > 0 ? counts[n] : stand_in) / counts[4 + n]) / 4;
+    }
+    return 100 * exp(logarithm);
+}
+
+TK__PRIVATE void tk__count_example(tk_context *tk, const tk__text_example *example,
+                                   tk_text_tally *tally) {
+    double counts[TK_TEXT_COUNTS] = {1};
+    if (tally->metric == TK_SQUAD || tally->metric == TK_SQUAD_V2) {
+        tk__count_squad(tk, example, tally->metric == TK_SQUAD_V2, counts);
+    } else if (tally->metric == TK_ROUGE) {
+        tk__count_rouge(tk, example, counts);
+    } else if (tally->metric == TK_BLEU) {
+        tk__count_bleu(tk, example, counts);
+    } else {
+        counts[1] = tk__term_edits(tk, &example->prediction, example->references);
+        counts[2] = example->references->count;
+    }
+    for (int i = 0; i < TK_TEXT_COUNTS && !tk_failed(tk); i++)
+        tally->counts[i] += counts[i];
+}
+
+TK_API void tk_tally_text(tk_context *tk, tk_text_tally *tally, const char *prediction,
+                          const char *const *references, int count) {
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, tally != NULL, "the tally"))
+        return;
+    tk_text_metric metric = tally->metric;
+    if (!tk__check_range(tk, "the tally's metric", metric, TK_SQUAD, TK_CER) ||
+        !tk__check_range(tk, "the number of references", count, metric == TK_SQUAD_V2 ? 0 : 1,
+                         metric == TK_WER || metric == TK_CER ? 1 : 1000) ||
+        !tk__check_given(tk, references || count == 0, "the list of references"))
+        return;
+    tk__lexicon lexicon = TK__ZERO;
+    tk__text_example example = {tk__terms_of(tk, &lexicon, metric, prediction, "the prediction"),
+                                TK__NEW(tk, tk__terms, count), count};
+    for (int r = 0; example.references && r < count && !tk_failed(tk); r++)
+        example.references[r] = tk__terms_of(tk, &lexicon, metric, references[r], "a reference");
+    if (example.references && !tk_failed(tk))
+        tk__count_example(tk, &example, tally);
+    for (int r = 0; example.references && r < count; r++)
+        tk__free_terms(tk, &example.references[r]);
+    tk__free(tk, example.references);
+    tk__free_terms(tk, &example.prediction);
+    tk__free_lexicon(tk, &lexicon);
+}
+
+TK__PRIVATE void tk__add_text_score(tk_text_scores *scores, const char *name, double value) {
+    scores->names[scores->count] = name;
+    scores->values[scores->count++] = value;
+}
+
+TK_API tk_text_scores tk_text_scores_of(const tk_text_tally *tally) {
+    static const char rouge[][10] = {"rouge1", "rouge2", "rougeL", "rougeLsum"};
+    static const char squad[][13] = {"exact",        "f1",        "total",
+                                     "HasAns_exact", "HasAns_f1", "HasAns_total",
+                                     "NoAns_exact",  "NoAns_f1",  "NoAns_total"};
+    tk_text_scores scores = TK__ZERO;
+    if (!tally || tally->counts[0] == 0)
+        return scores;
+    const double *counts = tally->counts;
+    if (tally->metric == TK_SQUAD) {
+        tk__add_text_score(&scores, "exact_match", 100 * counts[1] / counts[0]);
+        tk__add_text_score(&scores, "f1", 100 * counts[2] / counts[0]);
+    } else if (tally->metric == TK_SQUAD_V2) {
+        for (int i = 0; i < 9; i += 3) {
+            if (counts[i] == 0)
+                continue;
+            tk__add_text_score(&scores, squad[i], 100 * counts[i + 1] / counts[i]);
+            tk__add_text_score(&scores, squad[i + 1], 100 * counts[i + 2] / counts[i]);
+            tk__add_text_score(&scores, squad[i + 2], counts[i]);
+        }
+    } else if (tally->metric == TK_ROUGE) {
+        for (int i = 0; i < 4; i++) // to four decimals
+            tk__add_text_score(&scores, rouge[i], round(1e6 * counts[1 + i] / counts[0]) / 1e4);
+    } else if (tally->metric == TK_BLEU) {
+        tk__add_text_score(&scores, "bleu", tk__bleu(counts));
+    } else if (tally->metric == TK_WER || tally->metric == TK_CER) {
+        const char *name = tally->metric == TK_WER ? "wer" : "cer";
+        tk__add_text_score(&scores, name, counts[1] / fmax(counts[2], 1));
+    }
+    return scores;
+}
+
+// ===== data/text_metrics/sentences.h =============================================================
+// A simple sentence splitter, for ROUGE-Lsum.
+// Whether a period after these letters is that of an initial or a title.
+
+TK__PRIVATE bool tk__is_abbreviation(const char *start, const char *end) {
+    if (end - start > 4)
+        return false;
+    const char *second = start;
+    bool is_initial = tk__unicode_is(tk__take_code(&second), TK__LETTER) && second == end;
+    tk__text word = tk__lowercase(tk__format(" %.*s ", (int)(end - start), start).text);
+    return is_initial || strstr(" mr mrs ms dr prof st jr sr vs ", word.text);
+}
+
+TK_API const char *tk_split_sentences(tk_context *tk, const char *text) {
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, text != NULL, "the text"))
+        return "";
+    size_t size = strlen(text) + 1;
+    // A tensor lends its memory, which goes with the scope.
+    const tk__tensor *room =
+        tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE((int64_t)size / 4 + 1), TK__ROW_MAJOR);
+    if (!room)
+        return "";
+    char *copy = (char *)memcpy(room->data, text, size);
+    const char *word = text; // the start of the latest letters, digits and apostrophes
+    bool has_ended = false;
+    for (const char *at = text; *at;) {
+        const char *here = at;
+        long code = tk__take_code(&at);
+        if (has_ended && (code == ' ' || code == '\t'))
+            copy[here - text] = '\n';
+        bool is_apostrophe = code == '\'' || code == 0x2019;
+        bool closes = is_apostrophe || code == 0x201d || code == 0xbb || strchr("\")]", *here);
+        if (!closes)
+            has_ended = code == '.' ? !tk__is_abbreviation(word, here) : code == '!' || code == '?';
+        if (!tk__unicode_is(code, TK__LETTER | TK__NUMBER) && !(is_apostrophe && word < here))
+            word = at;
+    }
+    return copy;
+}
+
+// ===== data/class_folders.h ======================================================================
+// Files that lie in one folder for each class.
+
+typedef struct tk__labelled_file {
+    char *path;
+    int32_t label;
+} tk__labelled_file;
+
+// The first member of a dataset whose samples are such files.
+typedef struct tk__folder_dataset {
+    tk_dataset base;
+    tk__labelled_file *files; // by class, and then by name
+} tk__folder_dataset;
+
+#define TK__DEEPEST_FOLDER 16
+
+TK__PRIVATE void tk__free_folder_dataset(void *object) {
+    tk__folder_dataset *self = (tk__folder_dataset *)object;
+    tk_context *tk = self->base.object.tk;
+    for (int64_t i = 0; i < self->base.size; i++)
+        tk__free(tk, self->files[i].path);
+    for (int i = 0; i < self->base.class_count; i++)
+        tk__free(tk, self->base.class_names[i]);
+    tk__free(tk, self->files);
+    tk__free(tk, self->base.class_names);
+}
+
+TK__PRIVATE int tk__by_text(const void *first, const void *second) {
+    return strcmp(*(const char *const *)first, *(const char *const *)second);
+}
+
+// The entries of a folder in the order of their bytes, and then NULL. They point into `names`.
+TK__PRIVATE const char **tk__sorted_entries(tk_context *tk, const char *folder, tk__bytes *names) {
+    size_t count = 0;
+    tk__list_folder(tk, folder, names);
+    TK__FOR_TEXTS (name, names) {
+        count++;
+    }
+    const char **sorted = tk_failed(tk) ? NULL : TK__NEW(tk, const char *, (int64_t)count + 1);
+    if (!sorted)
+        return NULL;
+    count = 0;
+    TK__FOR_TEXTS (name, names) {
+        sorted[count++] = name;
+    }
+    qsort(sorted, count, sizeof *sorted, tk__by_text);
+    return sorted;
+}
+
+// Archives from macOS bring "__MACOSX", and some network drives "@eaDir".
+TK__PRIVATE bool tk__is_data_folder(const char *path, const char *name) {
+    return strcmp(name, "__MACOSX") != 0 && strcmp(name, "@eaDir") != 0 && tk__is_folder(path);
+}
+
+// `endings` is as " png jpg ", with a space on either side of each.
+TK__PRIVATE bool tk__has_ending(const char *name, const char *endings) {
+    const char *dot = strrchr(name, '.');
+    return dot && !strchr(dot, ' ') &&
+           strstr(endings, tk__lowercase(tk__format(" %s ", dot + 1).text).text);
+}
+
+TK__PRIVATE void tk__add_labelled_file(tk__folder_dataset *self, const char *path, int32_t label) {
+    tk__labelled_file *files = (tk__labelled_file *)tk__grow(self->base.object.tk, self->files,
+                                                             self->base.size, sizeof *files);
+    if (!files)
+        return;
+    self->files = files;
+    files[self->base.size].path = (char *)tk__share(path);
+    files[self->base.size++].label = label;
+}
+
+TK__PRIVATE void tk__add_files_under(tk__folder_dataset *self, const char *folder,
+                                     const char *endings, int32_t label, int depth) {
+    tk_context *tk = self->base.object.tk;
+    if (!tk__check(tk, depth < TK__DEEPEST_FOLDER, TK_ERR_FILE,
+                   "\"%s\" lies %d folders deep: does a link lead in a circle?", folder, depth))
+        return;
+    tk__bytes names = TK__ZERO;
+    const char **sorted = tk__sorted_entries(tk, folder, &names);
+    for (const char **name = sorted; name && *name && !tk_failed(tk); name++) {
+        char *path = tk__concatenate(tk, folder, "/", *name);
+        if (path && tk__is_data_folder(path, *name))
+            tk__add_files_under(self, path, endings, label, depth + 1);
+        else if (path && tk__has_ending(*name, endings))
+            tk__add_labelled_file(self, path, label);
+        tk__free(tk, path);
+    }
+    tk__free(tk, sorted);
+    tk__bytes_free(tk, &names);
+}
+
+TK__PRIVATE void tk__add_class_name(tk_dataset *dataset, const char *name) {
+    tk_context *tk = dataset->object.tk;
+    char **names = (char **)tk__grow(tk, dataset->class_names, dataset->class_count, sizeof *names);
+    if (!names)
+        return;
+    dataset->class_names = names;
+    names[dataset->class_count] = tk__copy_text(tk, name);
+    dataset->class_count += names[dataset->class_count] != NULL;
+}
+
+TK__PRIVATE void tk__add_class_folder(tk__folder_dataset *self, const char *path, const char *name,
+                                      const char *endings, bool has_all_classes) {
+    tk_context *tk = self->base.object.tk;
+    int label = has_all_classes ? 0 : self->base.class_count;
+    while (label < self->base.class_count && strcmp(self->base.class_names[label], name) != 0)
+        label++;
+    if (!has_all_classes)
+        tk__add_class_name(&self->base, name);
+    int64_t before = self->base.size;
+    if (tk__check(tk, label < self->base.class_count, TK_ERR_ARGUMENT,
+                  "\"%s\" is a class that the other dataset does not have", path))
+        tk__add_files_under(self, path, endings, label, 1);
+    if (self->base.size == before && !has_all_classes)
+        tk__raise(tk, TK_ERR_FILE, "the class \"%s\" has no file with any of the endings%s", path,
+                  endings);
+}
+
+TK__PRIVATE int32_t tk__label_of_file(const tk_dataset *self, int64_t index) {
+    return ((const tk__folder_dataset *)self)->files[index].label;
+}
+
+TK__PRIVATE const char *tk__path_of_file(const tk_dataset *self, int64_t index) {
+    return ((const tk__folder_dataset *)self)->files[index].path;
+}
+
+// Fills a dataset that was made with any size, and whose destroy function calls
+// tk__free_folder_dataset. Classes are numbered as `classes_of` has them, or else in the order of
+// their names. Hidden files, other endings and files outside the classes' folders are left out.
+TK__PRIVATE bool tk__scan_class_folders(tk__folder_dataset *self, const char *folder,
+                                        const char *endings, const tk_dataset *classes_of) {
+    tk_context *tk = self->base.object.tk;
+    self->base.size = 0;
+    self->base.label_of = tk__label_of_file;
+    self->base.name_of = tk__path_of_file;
+    if (!tk__check_given(tk, folder && folder[0], "the folder") ||
+        !tk__check(tk, tk__is_folder(folder), TK_ERR_FILE, "there is no folder \"%s\"", folder))
+        return false;
+    for (int i = 0; i < tk_class_count(classes_of); i++)
+        tk__add_class_name(&self->base, tk_class_name(classes_of, i));
+    tk__bytes names = TK__ZERO;
+    const char **sorted = tk__sorted_entries(tk, folder, &names);
+    for (const char **name = sorted; name && *name && !tk_failed(tk); name++) {
+        char *path = tk__concatenate(tk, folder, "/", *name);
+        if (path && tk__is_data_folder(path, *name))
+            tk__add_class_folder(self, path, *name, endings, tk_class_count(classes_of) > 0);
+        tk__free(tk, path);
+    }
+    tk__free(tk, sorted);
+    tk__bytes_free(tk, &names);
+    return !tk_failed(tk) &&
+           tk__check(
+               tk, self->base.size > 0, TK_ERR_FILE,
+               "\"%s\" must hold a folder for each class, with files whose endings are among%s",
+               folder, endings);
+}
+
+// ===== data/table_types.h ========================================================================
+// Putting cells into columns, and finding the columns' types on the way.
+
+//
+// A column is taken for numbers until a cell says otherwise. The numbers' spelling is lost by
+// then, so the reader keeps that lesson and starts the file again. Most lessons come in the first
+// rows, which makes this cheaper than holding the text or always reading twice.
 
 // ===== data/table.h ==============================================================================
 // A table in memory. Each column is a list of pages, so that growing never copies or doubles it.
@@ -28465,628 +30754,6 @@ TK_API const char *tk_decode(tk_context *tk, const tk_tokenizer *tokenizer, tk_t
 
 TK_API const char *tk_decode_plain(tk_context *tk, const tk_tokenizer *tokenizer, tk_tensor ids) {
     return tk__decode_ids(tk, __func__, tokenizer, ids, true);
-}
-
-// ===== data/tokenizers/unicode_tables.h ==========================================================
-// Facts from the Unicode Character Database 15.1.0, copyright Unicode, Inc., under the Unicode
-// License v3. Made by tools/make_unicode_tables.py, and read by unicode.h.
-
-#define TK__UNICODE_END 0x32400
-#define TK__UNICODE_ROW 90
-
-// clang-format off
-static const uint16_t tk__unicode_ascii_flags[] = {
-288, 288, 288, 288, 288, 288, 288, 288, 288, 292, 292, 292, 292, 292, 288, 288,
-288, 288, 288, 288, 288, 288, 288, 288, 288, 288, 288, 288, 288, 288, 288, 288,
-4, 16, 16, 16, 0, 16, 16, 16, 16, 16, 16, 0, 16, 16, 16, 16,
-10, 10, 10, 10, 10, 10, 10, 10, 10, 10, 16, 16, 0, 0, 0, 16,
-16, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9,
-9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 16, 16, 16, 0, 24,
-0, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9,
-9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 9, 16, 0, 16, 0, 288,
-};
-
-static const uint16_t tk__unicode_kind_flags[] = {
-288, 292, 4, 16, 0, 10, 9, 24, 2048, 2, 712, 584, 1056, 1033, 521, 72,
-552, 260, 2064, 256, 2057, 8, 2056, 32, 512,
-};
-
-// A twig for each 128 characters.
-static const char tk__unicode_trunk[][TK__UNICODE_ROW + 1] = {
-"000102020203040502060708090:0;0<0=0>0?0@0A0B0C0D0E0F0G0H0I0J0K0L0M0N02020O0P0Q0R0S0202020T",
-"0U0V0W0X0Y0Z0[0\\0]0^0_0`0a020b02020c0d0e0f0g0h0i0i0j0k0l0m0i0n0o1011120i0i13140i0i150i0216",
-"1718190i0i0i1:1;1<1=1>1?0i0i02020202020202020202020202020202020202020202020202020202020202",
-"02020202020202020202020202020202020202021@020202020202020202020202020202020202020202020202",
-"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
-"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
-"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
-"02020202020202020202020202021A02021B1C1D1E1F1G1H1I1J1K1L1M02020202020202020202020202020202",
-"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
-"02020202020202020202020202020202020202020202020202021N0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i1O1O",
-"1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O1O",
-"1O1O1O02021P1Q1R1S02021T1U1V1W1X1Y1Z1[1\\1]0i1^1_1`021a1b1c02021d1e1f1g1h1i1j1k1l1m1n1o200i",
-"2122232425262728292:2;0i2<2=0i2>2?2@2A0i2B2C2D2E2F2G2H0i2I2J2K2L0i2M2N2O020202020202022P2Q",
-"022R0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i2S02020202020202022T0i0i0i0i0i0i0i0i0i0i0i0i0i",
-"0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i020202022U0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i",
-"0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i",
-"020202022V2W2X2Y0i0i0i0i2Z2[2\\2]0202020202020202020202020202020202020202020202020202020202",
-"0202020202020202020202020202020202022^0202020202020202022_2`0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i",
-"0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i",
-"0i0i0i0i0i0i0i0i2a02022b02022c0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i2d2e0i0i0i0i0i0i0i0i0i0i",
-"0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i2f0i0i0i2g2h2i2j2k0i2l2m2n02022o30310i",
-"0i0i0i32330i0i0i0i0i0i0i0i340i3536370i0i380i0i0i390i0i0i0i0i3:023;3<0i0i0i0i0i3=3>3?0i3@3A",
-"0i0i3B3C3D3E3F3G3H3I3G3J3K3L3M3N0i3O3P3Q3R3G3S3G0i3T3G3G3G3G3G3G3G3U0202020202020202020202",
-"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
-"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
-"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
-"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
-"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
-"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
-"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
-"020202020202023V02020202020202020202020202020202020202020202020202020202020202023W023X0202",
-"0202020202020202020202020202020202020202020202020202020202020202020202020202020202023Y0202",
-"020202020202020202020202020202020202020202020202020202020202020202020202020202020202020202",
-"020202020202020202023Z020202023[0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i0i020202023\\0i0i0i0i0i",
-"0i0i0i0i0i0i02020202020202020202020202020202020202020202020202020202020202020202020202023]",
-"02020202020202020202020202020202020202020202020202020202020202023^",
-};
-
-// 16 leaves to a twig.
-static const char tk__unicode_twigs[][TK__UNICODE_ROW + 1] = {
-"0001000002030405060707080907070:0;0000000<0=0>0?07070@0707070@0707070707070707070707070707",
-"07070707070707070707070A070B0C0D0E0C0C0F0F0F0F0F0F0F0F0F0F0F0F0F0F0G0H0I0J07070K0707070707",
-"070707070L070M0N0707070707070707070707070707070707070707090707070@0O07070707070P0Q0F0F0F0F",
-"0R0S0C0707070T0U0C0V0W0F0X07070707070Y0F0F040Z0[07070707070707070707070\\0]0^0_040`0a0b0c07",
-"07070F0F0F0d070707070707070707070e0F0f0C040g0707070Y0h0i07070e0j0k0l0a0m0707070n070o070707",
-"10110F0707070707120F0F130F0F0F140707070707071516171807190406071:1;1<07071=1>1?1@1A1B1C1D04",
-"1E1F1G0T1<07071=1H1I1J1K1L1M1N041O0C1G0L0K07071=1P1?1Q1R1S0C1D041T1U1V1;1<07071=1P1W1@1X1Y",
-"1C1D041Z0C1[1\\1]1^1_1\\071`1a1b1c0C1N041d0C1e0G1=07071=071f1g1h1i1j1D041k1l1m0G1=07071=1n1W",
-"1o2021221D04230C240G1=0707070725262728291D042:2;1V070@2<07070K2=0@2>2?2@1N042A0C0907070707",
-"072B2C2D2E042F0C0C0C0C1^2G07072H072B2I2J2K042L0C0C0C0C2M0a2N2O042P2Q2R07090707070D0Q2S2T2U",
-"0F0Q0F0F0F2V2W0C2X2Y0C0C0C0C07070707072Z2[2\\042]2^2_2`2a2b072c2d042e070707070L2f0707070707",
-"2g0707070707070707071]0@1]07070707071]070707071]0@1]070@070707070707071]07070707070707072h",
-"0a2i2:2j07070C0C070707070707070707072k2k06070707070707070707070707070707070707070707070707",
-"070707072l07072m07070U0707070707070707072n2o1S070730310707320C0707330C070G340C070707070707",
-"353637163839043:2:3;0a3<043:07070707070707070707071S3=070707073>07070707070707072k0C070707",
-"0@3?3@3A3B3C040707072k0D0C07070707073D0707070B043E0C0C0C0C07072D3F0707070707073G2K3H3I3J3K",
-"043:043:3L3M0F3N0F2K0C0C0C0C0C0C3O07070707073P3Q3R0D042]1T3S3T3U3V0707073W3X040g070707073Y",
-"3Z3[3\\070707073]3^3_3`043a040g0707073b071S07070707073c0a0C3d0F2[3e3f3g07070707070707070F0F",
-"0F0F0F0F0F0F07072k2k070707072k2k073h0707072k0707070707070G2J3i0D3j3D070D3i0D3k3l0a0a0a3m0a",
-"3n3o404142430044452:46070D0C0C0C0C0C0C0F3I470F480C492<2=4:4;4<074=4>4?2:2:040404044@4A4B4C",
-"0C4D0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C4E0C4F0C4G0C0C0C0C0C0C0C0C0C0C0C",
-"0C0C0C0C0C0C0C0C4H0C0C0C4I4J4K0C0C0C0C0C0C0C0C0C0C0C0C2:2:2:2:2:2:2:4L0C0C4M4N4O4N4N4N4N4P",
-"2:2:0C0C0C0C0C4F4Q0C4R0C0C0C0C0C0C4S4T4Q4U4V4W4X0C4K4Y4Z4J4H4[4R0C4\\0C0C4]4^4_4F4C4`4a4b4^",
-"0C0C4D4c4d4e4c4f4g4h4R4i0C4j4k4l0C4i0a4m2:2:2:4n0C4h0C4R4H3U0C0C0C4o0a0C0C0C0C0C0C0C0C4a0C",
-"0C0C0C0C0C0C0C0C3`0a0a1T0C0C0C0C0C0C0C4E0C0C0C50510C0C4i0C0C0C0C0C0C4V0C0C0C0C0C0707070707",
-"070707070707070D525354070707070L2f07070707070707311T5507070@0C0@0@0@0@0@0@0@0@0F0F0F0F0a0a",
-"0a0a0a3L0a0a0a0a563M0C0C0C0C570a580a595:5;5<090707070707070707070@5=0607070707070707070707",
-"2g4>070707070709070707070707070707070@5>0C070707070C0C0C0C0C0C07070C0C0C0C2:3;0C0C0C2:5?2:",
-"0C0C0C0C2:3;4H4h0C0C5?2:0C0C0C0C0C0C0C0C07070707070707070C0C0C0C0C0C0C0C070D0C0C0C0C0C0C0C",
-"0C07070707073b075@0707045A0C0C07070707072D5B5C0707070e07070707070707075D045E0C0C0C31072<07",
-"07070707070707070707071<070707070707070o5F0B0C0C2<075G5H07075I5J5K0C0707070707075L0C0N0707",
-"0707073]2@5M4o043:0F0F5N5O040g07070e5P07072D0F3[1k0707070D1407070707075Q5R5S5T045U5V07045W",
-"07070707075X5Y0C5H5Z045[07070@5\\0707070707075]5^3>0C0C5_075`5a0C1010100C0@0@07070707072G07",
-"0B07070707070707070707070707075b5c043:070707073D0C07070@5d07070707073D5e5e5e5e5e5e5e5e5e5e",
-"5e5e5e5e5e5e070707070707070707070707072k070707070707070707070707070B0C0C0C0C0@0C5d5f071=0@",
-"2J5g070707070707070707070707070B0C0C0C5d0707070707070707070707073b0C0C07070707070707072<07",
-"07070707070C0C0C0C0C073D0F0F0a5h0F0F5i0a0a5j030a5k5l0G070707070707070707070707070707075m5n",
-"030405060707080907075o60070707070707610707070@2<2<2<620C0C6364071n07070@070765072k072k0C0C",
-"0C0C0707070707070707070707070707070o662:2:2:2:2:4L0C04040404040467680C690C0C0C0C0C0C0C0C0C",
-"0C0C0C0C6:0707070D0707070707071S0C6;2:2:4L070707074L4>07076<6=070707070e2C0707076>07070707",
-"3D076?0C0C0C0C0C0707072k043:070707073D070707073D07070707070C0707070707073D1k072G072G65070K",
-"070K6@0C0C0C0C0C0C0C0C0707070707070@0C07072k0C070C0C0C0L07070707071=0o0C0C0C0C0C0C0C0C2k1=",
-"070707070L6A07076>2:07070@5?0707070@6B2:0C0C0C0C0C0C07076C6D07076E6F0707076G0C0C0C0C0C0C0C",
-"0C070707070707076H2:2:6I2:2:2:2:2:6J6K1n0907072k6L2:680a1T0707076M0707076N0C0C0C0C07090707",
-"6O6D0m0C0707070707072k6P07072k2:07070o2:07070B6Q0C5?0C0C0C0C0C0C0C0C0C0C070707070707070707",
-"1S0C0C0C0C0C0C0707070707070o0C0707070707070o6I070707076R0C043:0C0C0C0C0C0C0C0C0C0C0C0C0C0C",
-"0C0C0C0C0C0C2:2:2:1l07070707076S0B0C0C0C0C0C0C0C0C6T0707076N290C07070e0F6U5h0C0C07076V5h0C",
-"0C0C0C07076N4L0C0C07070@0C6W0707070707070F2E3M6I2:6X046Y553V07070707076Z6[6\\6]0707071S043:",
-"6^0707072D6_6`046a0C070707076b0C3V07070707076c2S6d6e046f5?2:2j0C07070K07076g6h6i6j0C0C0C0C",
-"0C0C0C0@4<070L076k07070707072D3J2C043:6l1;1<07071=1P6m6n6o1c4>702V2V0C070707070707710F7273",
-"04740B0C0C0C0707070707073J75760C043:0C0C0C0C07070707077778797:0a0a7;0C0C0C0C0707070707073J",
-"7<7=0C043:0a2X0C0C07070707077>3N6k043:0C0C0C0C0C0C0707072h7?3T047@0@0C0C0C0C0C0C0C07070707",
-"076g0F7A0C0C0C0C0C0C0C0C0C0C0C0C0707070707070707042P1d310@7B7C0707077D7E7F0C043:0C0C0C0C0C",
-"0C0C0C072<070707077G7H7I0C0C0C186^070707070Y7J7K0C5X7L070707077M7N2S7O7P0C0707070707070707",
-"071S0a5h0C0C0C0C0C0C0C0C0C0C0C0C0C0C071=070707772K3N7Q0C042P2:2j7R0707077S0F0F7T7U0C0C0C0C",
-"0C0C0C0C0C0@0K070707077V7W7X0C043:0L1=0707077Y7Z1S043:0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C",
-"0C0C0C0C07077[1T7\\071=0707077]7^7_0a043:0C0C0C0C0C0C0C0C0C0C1S0C2:2:2j0C0C0C0C1k0707070B0C",
-"0C0C0C0C0C0C0C0C0C0C0C040404040404040404040404047`2X0C07070707070707073D0C0C0C0C0C0C0C0C0C",
-"0707070707070707070707070P0C07070707070700007a0F7b0C0C0C0C0C07070707070707070@0C0C0C0C0C0C",
-"0C070707070707071S0707070@045U0707070707070707070@043:0707072k7c0C0707070707072E4E7d0C047e",
-"7f07074>07070C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C07070707070707072:2:7g7P0C0C0C0C0C",
-"0C0C0C0C0C0C0C0707070707070707077h7i2@2@2@2@2@2@556^070C0C0C0C0C0C0C0C7j0C7k0C070707070707",
-"0707070707070707070C070707070707070707072k0C0C0C0C0C071S0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C",
-"0C0C0C0C0C0C0C0C0C0C0C1n7C070707070o0C7l0C0C0C1j0C7m0C07070707070707070707070707070707073D",
-"070707070707070707070707070o070D071S077n7o0C0C0C0C0C0C0C0C0C0C0C0F0F0F0F0F7b0F0F2K0C0C0C0C",
-"0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C80818283843T0C0C0C850C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C0C860C",
-"0C0C0C0C0C0C0C0C0C0C0C0C0C0C2:2:4L0C2:2:4L0C0C0C0C0C0C0C0C0C0C0C0C0C2:2:2:6807070707070707",
-"0707070G07070707070707070G8788075F1n070707070707070L3c0G0G070707892J2<1=070707070707070707",
-"2k0707071=07072G0707072G07070G0707070G07070@0707070@0707071=0707071=07072G8:0404040404040F",
-"0F0F0F0F0F2K3S0F0F0F0F0F2V6:0C8;4E0C3S0Q0F0C0C0C0C0C0C0C0C0C0C0707070@4>0o0C0C0C0C0C0C0C0C",
-"0C0C2K0F0F8<8=2C070707070707072k0C0C0C550C0C0C0C0C0C0C0C0C0C0C0C0C0C07070707070D8>2k048?0C",
-"0C0C0C0C0C0C0C0707078@0C0C07070707076R043:0C0C0C0C0C0C0C0C0C0C0707076R043:0C0C0C0C0C0C0C0C",
-"0C0C0C0C0@7C070@07070707070707078A2:2K0C0C0C0C0C07070707070707076R8B045U0C0C0C0C0C0C0C0C0C",
-"0C0C0C0C0C0C0C0C0C5?2:2:2:2:2:2:8C8D0C0C0C0C0C0C0C0C0C5?2:2:2:2:8E2:5K0C0C0C0C0C0C0C0C1n07",
-"07078F092G8G498H8F3h8F2G2G1M070K073D8I0K073D0C0C0C0C0C0C0C0C8J0C0C0C0C4B0C0C0C0C0C0C0C0C0C",
-"0C0C0C4B4Z0C4H4R0C4R4H4R0C0C0C8K4Z2:2j0C0C0C0C4N4N4N8L4N4N4N8L8M8N4N8O4I4K0C4H4Z4Z4Z4Z4Z4Z",
-"8P0C0C0C4I4Z0C8Q0C4H4]8R0C4I4Z4Z8K4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z8S4Z4Z4Z4Z",
-"4Z4Z4Z4Z4Z4Z4Z4Z4Z8T8U4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z8V8W4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4c4Z4Z4Z4Z4Z4Z",
-"4Z8P0C8X4Z4Z4Z4H8Y4K4H8Z8[0C4a4R4D8J8\\0C8]8^8_8`8a4]4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z0C0C0C0C0C0C4Z4Z4Z",
-"4Z4Z4Z4Z4Z8P8b8c4Z8P8d8Y4Z0C0C0C0C0C0C0C0C0C0C0C4B4Z4Z4R0C0C4B0C0C0C0C0C0C0C4Z0C4]0C0C0C0C",
-"0C4Z0C0C0C8K0C4B4]4Z0C4I4Z4Z4Z4Z0C4B4Z4Z4Z4Z4Z8R4c4Z4Z4Z4Z4Z4Z4Z0C0C0C0C0C0C0C0C0C0C0C4Z0C",
-"8K4Z4Z0C0C0C0C0C0C0C0C0C0C0C0C0C0C043:4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z4Z8P07070707070707070707",
-"07070C0C0C0C070707070707070B07070707070707070707072k070707070707070707070707070707070B0C07",
-"0707070707070707070707070707070707070707071S0C070707070707070707070707072k0C0C0C0C0707072k",
-"0C0C0C0C0C0C0C0C0C0C0C0C0707070707070707070o0707070707070707070707070C0C0C0C0C0C0C0C0C0C",
-};
-
-// The kinds of 8 characters to a leaf.
-static const char tk__unicode_leaves[][TK__UNICODE_ROW + 1] = {
-"000000000111110023334333333433335555555555334443366666666666666666633347466666666663434000",
-"00010023444443486340844499463349639993666666646644446666444444444444446666644444446464::::",
-"::::666664664466663644444463666464666646666666666646664:::::;;66666646333333633444444:::::",
-"::::::::3:3::3::3:6664444666633444<<<<<<4443343344:::30333666:::::55333366:6666666666636::",
-":::::<4::::::66::4::::6655666446333333333333334<6:666666:::44666666666:::644444455666666::",
-"::664333644:44::6:::::::::6:::6:::::44333333346:::44346664444446666664<<44444466::::::::<:",
-":::::::;666666:;:6;;;::::::::;;;;:;;6:::::::66::33556:;;4666666664466446666664666666646444",
-"666644:6;;;::::44;;44;;:644444444;4444664666::445566449999994463:44::;4666646646646644:4;;",
-";::4444::44:::444:4444444666646444444455::666:3464664666;:::::4::;4;;:44644444443444444446",
-"::::::4:;;46666644:6;:;44;;:4444444::;4699999944:64666666444666466664446646466444664446644",
-"44;;:;;444;;;4;;;:446444444;99944444:;;;:6666644:6:::;;;;4:::4::::4444444::466644644444444",
-"43999999946:;;366666664666;;;;;4:;;4;;::4444444;;444444664466;4444::;;6666666::6;;;::::4;;",
-";4;;;:=44444666;999999969999999994666666446666666666464444:4444;;;:::4:4;;;;;;;;44;;34446:",
-"6>:::::::444446666666::::::::3553344446664666666664646:::::64466666464:::::::4554466666444",
-"333333343444::4444445599999999994:4:4:3333;;:::::::;:::::3::66666::::::::444444444:4333334",
-"4443344444666?\?::::;::::::?::;;::655333333666666;;::6666:::6?\?\?66?\?\?\?\?\?\?666::::66666:?;::?",
-"?\?\?\?\?:6?55?\?\?:44444446446663666666644:::39999999999994446666664466666436266666666663335556",
-"66666666:::;444444444666::;33466::444464::44446666::;:::::::;;;;;;;;:;::::333633346:445544",
-"444499444444333:::0:66666::66:644444:::;;;;::;;;4444;;:;;;;;;:::44444444335566664444559444",
-"44:;;:443366666;:;:?:?\?::::::::;;;;;;::::::::::44:3333333633333344::::::;:::::;6666666:;::",
-":::;:;;;;;:;;666444:::::::::444444444334::;666666;::::;;::;:::66666666:;::;;;:;:::;;444444",
-"4433336666;;;;;;;;::::::::;;::44433333554446666666663366644666:::3:::::6666:666666:66;::64",
-"4444464646464466646666664466222222222220@@00AA0000023333B337733343333B33333333437333333333",
-"3200000C00964499999944433699444334;:;;;::::4444444446444464666664444846464646666466D446666",
-"444446666644446455566555594444444444888888444444488444443333444444884444833444444444444848",
-"888888888844448884444499994444444444EEEEEEEEEEEEFEEEEEEE9999994444448484444444444888848888",
-"844448448844844448448488448444844488848444448888888884484884444844884488888848488444884444",
-"484444488444448844844444888888884888844844448448444484848444444844484444444448844444448448",
-"444484844448884833333399999948884444443344443344444448884446666:::664444433339334444444:44",
-"33333323334665334433334555555555::::;;B666664455566B444::446664499994449999999666663335566",
-"4444;;;3::::::::::3666666655::3333336646466666:666:6666:6666666;;::;4444:44499999944666633",
-"33;;;;::44::6666663336366:::::::33666:;;::::;;::;;;3333333333333465544443366666:6655666664",
-"6::::::;;::;;::46666:;4455443333446?:?66:6:::66::66666::44466633666;::;;33666;:4666;;:;;:;",
-";3;:4444466666GGGGGGGG444446:6664664663344444433377333333337773343444434334444666664404333",
-"43336663434333333366666666>>44666444CCCCCCCCC000444466646646333444495555599994444444449944",
-"4444444:44:9999999656666666654444466666643355555446646644464446446444444496664664444499999",
-"66666699999944436644444344449966449999996:::4::44444:::::::4444:666669936666699966666::443",
-"333333433334446666::::664::34444444::::999933366::::33;:;6666699999955:66::644;;;::::;;::3",
-"3<3333:4444444444<44:::66666::::;::::::::45533336;;6666:3364666;;;::;6==63333::::3;:556363",
-"336666;;;:::;;:;::333333:66:44444463444444::;;4666664::6;;:;;;;44;;44;;;4466;;44::66666;;;",
-";;:::;:666633333553343:6:;:;;;;::;::66366666666;;;::::44;;;;::;::33333336666::44:::;;:;::3",
-"336444666:;:;;?\?::::;:55993334;::344444644666666664664;;;;;;4;;44::;:=;=;:33346;;;::::44::",
-";;;;:636;444:;6::::33333333:;:::66666666======::::::::33363333344444633333443366666644::::",
-"::4;:::::::;::;::46::::::444:4::4:::::::=:66;;;;;4::4;;:;:666::;;3::=;66666666;;:::::444;;",
-":;:3333355555554:666666:::::::44:::::344666634445549999999466666999999936664444:6;;;;;;;66",
-"36:444;;444444446444444444666666444::30000444444444;;:::444;;;;;;00000000::::::::44:::44::",
-"::4444:::444446446644666646666466664666644554444:443:44:::::::4::4:::::::::655444464666666",
-":466666449:::64444999949994999944499999949466464464646444446464666466646664444844444444488",
-"EE444444FFEEEEEEEEEEEEFFEE4444848888884444844444888488888844888888884488488844888448884888",
-"8HHHHH488888848448888844888844844448844488844448884444444488844848444484444448444844444448",
-"88888884488848488888",
-};
-
-// First, last, and the first's small letter.
-static const char tk__unicode_capitals[][TK__UNICODE_ROW + 1] = {
-"03003F03P03H03N03h04004^04104`04`01Y04b04f04c04i05704j05:05f05;05h05h03o05i05m05j06106109C",
-"06206406306606609D06706706806906:09F06;06;06<06>06>07M06?06?09I06@06@09K06A06A06B06C06C09P",
-"06D06D09S06F06F09Y06G06G09X06H06H06I06L06L09_06M06M09b06O06O09e06P06T06Q06V06V0:006W06W06X",
-"06Y06Y0:306\\06\\06]06^06^0:806_06_06`06a06b0::06c06e06d06g06g0:B06h06h06i06l06l06m074074076",
-"07507507607707707907807807907:07:07<07;07K07<07N07^07O07a07a07c07b07d07c07f07f06E07g07g06o",
-"07h08N07i08P08P06N08R08b08S08j08j2aU08k08k08l08m08m06J08n08n2aV0910910920930930600940940:9",
-"0950950:<09609>0970=`0=b0=a0=f0=f0=g0=o0=o0?c0>60>60>\\0>80>:0>]0><0><0?<0>>0>?0?=0>A0>Q0>a",
-"0>S0>[0?30?\?0?\?0?G0?H0?^0?I0?d0?d0>h0?g0?g0?h0?i0?i0?b0?j0?j0?k0?m0?o0=k0@00@?0A@0@@0@_0@`",
-"0AP0B00AQ0B:0Bn0B;0C00C00C?0C10C=0C20C@0D^0CA0Da0EF0EQ12P1352d01371372dW13=13=2d]1>P1?_:]`",
-"1?`1?e1?h1b@1bj13@1bm1bo13m1h01jD1h11jN1jN03O1jP1kn1jQ1l81l?1l01lH1lM1l@1lX1l_1lP1lh1lo1l`",
-"1m81m=1m01mI1mI1mA1mK1mK1mC1mM1mM1mE1mO1mO1mG1mX1m_1mP1n81n?1n01nH1nO1n@1nX1n_1nP1nh1ni1n`",
-"1nj1nk1m`1nl1nl1nc1o81o;1mb1o<1o<1o31oH1oI1o@1oJ1oK1mf1oX1oY1oP1oZ1o[1mj1o\\1o\\1oU1oh1oi1mh",
-"1oj1ok1ml1ol1ol1oc24V24V0?924Z24Z01[24[24[03U24b24b25>25P25_25`2632632642Bf2C?2C@2`02`_2``",
-"2aP2aP2aQ2aR2aR09[2aS2aS1em2aT2aT09m2aW2a[2aX2a]2a]09A2a^2a^09a2a_2a_09@2a`2a`09B2ab2ab2ac",
-"2ae2ae2af2an2ao08o2b02cR2b12c[2c]2c\\2cb2cb2cc:I0:I\\:I1:J0:JJ:J1:LR:L^:LS:Lb:M^:Lc:Mi:Mk:Mj",
-":Mm:Mm1ei:Mn:N6:Mo:N;:N;:N<:N=:N=09U:N@:NB:NA:NF:NX:NG:NZ:NZ09V:N[:N[09L:N\\:N\\09Q:N]:N]09\\",
-":N^:N^09Z:N`:N`0:N:Na:Na0:7:Nb:Nb0:M:Nc:Nc:]C:Nd:O2:Ne:O4:O4:ND:O5:O50:2:O6:O61f>:O7:O9:O8",
-":O@:O@:OA:OF:OH:OG:Oe:Oe:Of?lQ?lj?m1@@0@@W@@X@B`@CC@CH@E`@Ej@FG@El@F:@FS@F<@FB@Fc@FD@FE@Fk",
-"@b0@bb@c0ARPARoAS0Fi0FiOFiPNT0NTQNTR",
-};
-#define TK__UNICODE_CAPITALS 184
-
-// The first mark of a run, and its combining class.
-static const char tk__unicode_classes[][TK__UNICODE_ROW + 1] = {
-"0000000<003V0<E03X0<F03L0<J03X0<K03H0<L03L0<Q03:0<S03L0<W03:0<Y03L0<d0010<i03L0<m03V0=503`",
-"0=603V0=703L0=:03V0==03L0=?0000=@03V0=C03L0=G03V0=H03X0=I03L0=K03V0=L03Y0=M03Z0=O03Y0=P03Z",
-"0=R03Y0=S03V0B80000FA03L0FB03V0FF03L0FG03V0FJ03N0FK03L0FL03V0FR03L0FX03V0FZ03L0F[03V0F]03N",
-"0F^03T0F_03V0F`00:0Fa00;0Fb00<0Fc00=0Fd00>0Fe00?0Ff00@0Fg00A0Fh00B0Fi00C0Fk00D0Fl00E0Fm00F",
-"0Fo00G0G100H0G200I0G403V0G503L0G700B0H@03V0HH00N0HI00O0HJ00P0I;00K0I<00L0I=00M0I>00N0I?00O",
-"0I@00P0IA00Q0IB00R0IC03V0IE03L0IG03V0IL03L0IM03V0IO03L0I`00S0KF03V0KS03L0KT03V0KZ03L0K[03V",
-"0K]03L0LA00T0L`03V0La03L0Lb03V0Ld03L0Le03V0Lg03L0Lj03V0Lk03L0Lm03V0Ln03L0Lo03V0M203L0M303V",
-"0M403L0M503V0M603L0M703V0M803L0M903V0NV0000O[03V0Ob03L0Oc03V0Om03L0PF03V0QI03L0RH03V0RI03L",
-"0RL03V0S?03L0SD03V0SS03L0ST03V0SV03L0SW03V0SY03L0SZ03V0S]03L0S`00K0Sa00L0Sb00M0Sc03V0Sf03L",
-"0Sg03V0Si03L0Sk03V0T00000Tl0070Tn0000U=0090U>0000UA03V0UB03L0UC03V0UE0000Vl0070Vn0000W=009",
-"0WG0000Wn03V0X10000Xl0070Xn0000Y=0090YA0000Zl0070Zn0000[=0090[R0000\\l0070\\n0000]=0090]E000",
-"0_=0090_G0000`l0070`n0000a=0090aE01D0aF01K0aR0000bl0070bn0000c=0090cE0000dk0090dn0000e=009",
-"0eG0000g:0090g?0000hh01W0hj0090i70000i801[0i<0000jh01f0jj0090jk0000k801j0k<0000lH03L0li03H",
-"0ln0000ma0210mb0220mc0000md0240me0000mj0220mn0000n00220n10000n203V0n40090n603V0n=0000o603L",
-"10[00010g00710h00010i00910k00012=03L12?0001=M03V1LB0001LD0091Lb0001Ld0091MB0001OB0091OC000",
-"1OM03V1P;0001RY03T1TP0001Ti03N1Tj03V1Tk03L1XG03V1XH03L1XI0001YP0091YQ0001Ye03V1Yo03L1Z`03V",
-"1Ze03L1Zk03V1Zm03L1Zn0001Zo03L1[103V1[303L1[503V1[:03L1[;03V1\\00001\\d0071\\e0001]40091][03V",
-"1]\\03L1]]03V1^00001^Z0091^\\0001_V0071_W0001_b0091`T0001`g0071c@03V1cD0011cE03L1cJ03V1cL03L",
-"1cP03V1cQ0001cR0011c]03L1cd03V1cg0001ch03V1g203L1g303V1g:03L1g;03V1g=03Z1g>03F1g?03L1g@03:",
-"1gA03V1gf03X1gg03T1gi03L1gj03J1gk03V1gl03Y1gm03L1gn03V1go03L23@03V23B00123D03V23H00123K03V",
-"23M00023Q03V23R00023U00123W03V23X03L23Y03V23Z00123\\03L23`03V2eo0092gP03V30Z03J30[03T30\\03X",
-"30]03N30^03P32I008:I_03V:I`000:Id03V:P2000:P6009:P;000:P\\009:R0000:S4009:S5000:SP03V:So000",
-":T[03L:U7000:UC009:V0000:Vc007:Vd000:W0009:WU000:Z`03V:Zd03L:Zg03V:[[000:[f009:_S000:_]009",
-"?\\N00J?h0000?hP03V?hW03L?h^03V@7m03L@=f03V@X1000@X=03L@X>000@X?03V@Xi001@Xj03L@Xo009@[U03V",
-"@[V03L@dT03V@km03L@m803V@m;03L@m<03V@m=03L@n203V@n303L@n403V@n503LA00000A16009A1c000A1o009",
-"A20000A2i009A2j007A32000A4003VA4W000A4c009A55000A5c007A60000A70009A79000A7:007A7;000A8e009",
-"A8f007A8g000A;Y007A;Z009A<0000A<k007A<n000A==009A=G000A=V03VA@e000AA2009AA3000AA6007AAN03V",
-"AB`000AC2009AC3007AF_000AFo009AG0007AGL000AHo009AI0000AJf009AJg007ALM000AL[009AP\\000APi009",
-"APj007AT`000ATm009AU0000AU3007AWA000AWP009AWT000AXd009AXe000AY7009AYA000AZI009A`_000A`o009",
-"AbB000Ae2007Ae3000Ae4009Ae7000AfG009Akc000Am1009CA0000F[`001F\\`03VFm?000Fo`006KbM000KbN001",
-"Ll0000M5U03HM5W001M5]03RM5^03HM5k03LM6503VM6:03LM6Z03VMX0000N0003VNC\\03XNC^03LNC_03VNS@03L",
-"NU403VNU:007",
-};
-#define TK__UNICODE_CLASSES 467
-
-// A character, and the one that it decomposes to.
-static const char tk__unicode_singles[][TK__UNICODE_ROW + 1] = {
-"0=00<00=10<10=30<C0=d0:i0=n00k0>702g1ma0>\\1mc0>]1me0>^1mg0>_1mi0?<1mk0?=1mm0?>1nk0>61nn0>i",
-"1o90>81o;0>91oC0>@1oK0>:1oS0>`1o[0>>1o^0>51o_01P1oi0><1ok0>?1om02d20020220120324V0>Y24Z01;",
-"24[0352<Y3082<Z309?T08a8?T16Kd?T28k:?T38c8?T46kA?T54hb?T65?U?T79nL?T89nL?T95UA?T:97A?T;5F7",
-"?T<5U8?T=67f?T>7IY?T?7n5?T@8Ho?TA8Nj?TB8Sh?TC92?\?TD6X2?TE6dK?TF73I?TG7?N?TH8@m?TI95Z?TJ9Wa",
-"?TK4j2?TL5=e?TM6\\4?TN78K?TO8H]?TP9hN?TQ5e@?TR6o[?TS8G=?TT8UT?TU6;9?TV87H?TW8PO?TX5k:?TY6LG",
-"?TZ6eZ?T[7;l?T\\93>?T]4n6?T^56g?T_5;N?T`6C4?Ta6[C?Tb78@?Tc7KW?Td801?Te8H6?Tf8IL?Tg8g_?Th9Lb",
-"?Ti9]_?Tj9gj?Tk7R<?Tl7Uo?Tm7fP?Tn8?9?To9<4?U09io?U18[F?U25SO?U35l4?U47aP?U581n?U679R?U77S:",
-"?U88c2?U99Kg?U:5SH?U;5aR?U<6XC?U=6gJ?U>6l?\?U?7d_?U@7hg?UA9I;?UB5;B?UC82;?UD57L?UE57<?UF7XL",
-"?UG7fn?UH8?a?UI9Ie?UJ8^0?UK6;?\?UL6X2?UM8[n?UN4hi?UO5_W?UP60B?UQ7>7?UR7E`?US5<G?UT7Sk?UU4no",
-"?UV5nY?UW4h=?UX6c<?UY6Eh?UZ7dR?U[5?3?U\\5QN?U]7L1?U^8A9?U_8ZZ?U`6^j?Ua8n`?Ub6b8?Uc6;n?Ud8;U",
-"?Ue6>P?Uf7EU?Ug4j^?Uh55Y?Ui579?Uj6R1?Uk7cW?Ul89_?Um8[B?Un97?\?Uo5;e?V05A2?V15Uc?V25k\\?V36G5",
-"?V46on?V57TZ?V69F]?V79YZ?V89jG?V99k>?V:5:K?V;6K6?V<6]g?V=8mR?V>5id?V?66@?V@680?VA6BJ?VB6lS",
-"?VC759?VD7B9?VE7W:?VF7gd?VG81_?VH8lV?VI8C^?VJ90S?VK9=:?VL58G?VM5:S?VN5Bm?VO738?VP8S2?VQ8ZZ",
-"?VR5k9?VS5oe?VT6=k?VU6^^?VV7`n?VW7=e?VX4kT?VY5Ki?VZ5_W?V[5fj?V\\60L?V]7>b?V^7AY?V_7nJ?V`816",
-"?Va98d?Vb9Kf?Vc9M8?Vd9PH?Ve4n;?Vf7V^?Vg96d?Vh9Jh?Vi63Q?Vj4j6?Vk53J?Vl5_^?Vm5`o?Vn6FI?Vo6X2",
-"?W077>?W17I2?W28Cl?W391l?W49n=?W56J8?W69H^?W75:9?W86Mk?W96Oc?W:6e1?W;6jL?W<7@9?W=7EI?W>7Q[",
-"?W?7d@?W@9QN?WA55]?WB68^?WC9Ih?WD50[?WE5dI?WF6gZ?WG8lZ?WH5n;?WI654?WJ6PG?WK7>7?WL9J6?WM58Y",
-"?WN5@?\?WO5aU?WP6HC?WQ6M>?WR6RX?WS6cU?WT7@6?WU7GR?WV7mi?WW8S?\?WX8SQ?WY97<?WZ9KR?W[5<o?W\\6jj",
-"?W]5@M?W^77@?W_7BH?W`8Gj?Wa9JS?Wb9aG?Wc9jO?Wd6NG?We6g;?Wf87X?Wg7[;?Wh7\\P?Wi7bB?Wj7;0?Wk72I",
-"?Wl8]H?Wm4k0?Wn8<f?Wo58j?X0587?X15jV?X26;C?X37cF?X45^5?X56dN?X66Jd?X78lk?X88Q<?X99I=?X:8V;",
-"?X;5kC?X<550?X=5G0?X@5QJ?XB6Id?XE57N?XF7<Z?XG7K:?XH7Tl?XI7UN?XJ7UU?XK7V?\?XL9MF?XM7bn?XN7nm",
-"?XP8HB?XR8[h?XU90h?XV93m?XZ9S_?X[9Sl?X\\9TX?X]9fd?X^93N?X_9Jg?X`4n^?Xa53W?Xb55=?Xc5;9?Xd5;T",
-"?Xe5=A?Xf5FM?Xg5H6?Xh5IX?Xi5Q0?Xj5RX?Xk5aT?Xl5a^?Xm62D?Xn65X?Xo66>?Y067b?Y16E?\?Y26GR?Y36JA",
-"?Y46R5?Y56eg?Y66hJ?Y76lR?Y875^?Y978[?Y:7@R?Y;7RA?Y<7Tn?Y=7U9?Y>7U8?Y?7U@?Y@7UF?YA7UM?YB7V=",
-"?YC7V>?YD7Y0?YE7Z1?YF7_0?YG7gd?YH7h9?YI7i1?YJ7mb?YK805?YL87]?YM89i?YN89i?YO8AG?YP8T@?YQ8VF",
-"?YR8\\1?YS8\\i?YT8cC?YU8d8?YV8nf?YW90h?YX9KS?YY9Oo?YZ9Pk?Y[61e?Y\\T;^?Y]88H?Y`4hV?Ya56e?Yb55X",
-"?Yc4n0?Yd555?Ye560?Yf5;7?Yg5;j?Yh5FM?Yi5EE?Yj5FI?Yk5GR?Yl5QJ?Ym5Rc?Yn5U4?Yo5UD?Z05YR?Z15\\X",
-"?Z25kB?Z35kI?Z45mY?Z55n]?Z663H?Z765>?Z8648?Z966>?Z:65P?Z;67b?Z<68d?Z=6?4?Z>6@L?Z?6AB?Z@6EF",
-"?ZA6Id?ZB6LG?ZC6LK?ZD6MF?ZE6]i?ZF6^j?ZG6e1?ZH6kK?ZI6k;?ZJ6lR?ZK70N?ZL75^?ZM7NW?ZN78e?ZO7:_",
-"?ZP7<Z?ZQ7Aa?ZR7D6?ZS7Dk?ZT7HM?ZU7HO?ZV7K:?ZW7KK?ZX7Kd?ZY7M:?ZZ7M0?Z[7S<?Z\\7Za?Z]7_0?Z^7ak",
-"?Z_7eK?Z`7gd?Za7ln?Zb805?Zc8=B?Zd8?_?Ze8Mi?Zf8U1?Zg8V6?Zh8VF?Zi8Zo?Zj8[h?Zk8[;?Zl8\\1?Zm8[n",
-"?Zn8[]?Zo8\\i?[08^:?[18d8?[28lh?[391b?[496I?[599f?[69Il?[79KS?[89MF?[99OK?[:9Oo?[;9P;?[<9Pk",
-"?[=9\\B?[>9nL?[?RQ:?[@RQ4?[AS?E?[B3^M?[C40H?[D40i?[EU99?[FUc@?[GWkC?[H9m3?[I9n>_P04hm_P14hh",
-"_P24i1_P3P4R_P44mP_P54n^_P64nk_P7502_P851j_P952I_P:53W_P;53?_P<3BN_P=PHj_P>55=_P?55D_P@55T",
-"_PA55g_PBPDL_PC3Bi_PD55W_PE56=_PFPE;_PG56G_PH56T_PI4k<_PJ56\\_PK56e_PLY7O_PM57e_PN583_PO3CO",
-"_PP58k_PQ596_PR59b_PS59g_PT3DE_PU5;7_PV5;9_PW5;T_PX5;j_PY5<5_PZ5<6_P[5<G_P\\5=9_P]5=A_P^5=J",
-"_P_5=c_P`5=m_Pa5=o_Pb5=o_Pc5=o_PdPX\\_Pe71`_Pf5?:_Pg5?O_PhP]S_Pi5?[_Pj5?a_Pk5@6_Pl5BN_Pm5@h",
-"_Pn5A8_Po5AX_Q05BR_Q15Cf_Q25D@_Q35EC_Q45ES_Q55F4_Q65F4_Q75FI_Q85F[_Q95Fc_Q:5G2_Q;5LF_Q<5H6",
-"_Q=5LG_Q>5IA_Q?5Id_Q@587_QA5S^_QB5O>_QC5Od_QD5P=_QE5N;_QF5Pb_QG5Pa_QH5R\\_QIQCT_QJ5Sb_QK5Sg",
-"_QL5T6_QM5TJ_QN5TR_QO5UR_QPQJX_QQQKZ_QR5W\\_QS5XK_QT5XW_QU5WH_QV5YV_QW3K^_QX3Kl_QY5\\8_QZ5\\n",
-"_Q[5\\n_Q\\QW8_Q]5_3_Q^5_H_Q_5_W_Q`5_c_QaQ\\H_Qb5_o_Qc5`6_Qd5mC_Qe5`R_Qf3N1_Qg5aP_Qh5a^_Qi5c0",
-"_Qj5b=_QkQgT_Ql5e3_QmQgV_Qn5e^_Qo5e[_R05el_R15gQ_R25gR_R33P__R45gm_R55hX_R65hm_R75iY_R83QR",
-"_R9R63_R:3Ql_R;5j`_R<5jc_R=5jf_R>5k:_R?Z>B_R@5kn_RAR<a_RBR<a_RC881_RD5lR_RE5lR_RF3S7_RGS:h",
-"_RHV7J_RI5mR_RJ5m[_RK3SS_RL5nJ_RM5o=_RN5oG_RO5oi_RP621_RQ3Tj_RR3TL_RS62D_RTRKD_RU637_RV658",
-"_RW65<_RX65>_RY65<_RZ65j_R[66>_R\\66b_R]66T_R^66__R_67N_R`67b_Ra67f_Rb68@_Rc68K_Rd69M_Re6:a",
-"_Rf6;D_Rg6=@_RhR\\<_Ri6<m_Rj6;l_Rk6=X_Rl6>3_Rm6?T_RnR_a_Ro6@R_S06?5_S16>Y_S23X^_S36AY_S46An",
-"_S56BM_S66Ag_S73Y\\_S86E?_S96E\\_S:S0:_S;6GS_S<6Kh_S=6I9_S>3\\I_S?6JA_S@3\\8_SA3[T_SB56B_SC56E",
-"_SD6L0_SE6JL_SF82]_SG4?I_SH6LG_SI6LK_SJ6LQ_SK6MN_SL6MC_SMS?3_SN3]9_SO6Oj_SP6N5_SQ6QB_SR6R5",
-"_SSSA]_ST6R>_SU6PO_SV6TD_SW3^M_SX6U2_SY6VS_SZ6WZ_S[6ZX_S\\SJS_S]6[K_S^3`H_S_6\\Q_S`SRW_Sa6]D",
-"_Sb3a>_Sc6]b_Sd6^O_Se6^j_Sf6^k_SgSZ=_ShQd;_SiS[j_Sj6a>_SkSbl_Sl6bo_Sm6c=_Sn6aW_So6dF_T06dn",
-"_T16eg_T26e1_T36eY_T46eh_T56f5_T6SdN_T76dd_T86h__T96i^_T:3dc_T;6k;_T<6k7_T=SkA_T>6gi_T?6m^",
-"_T@SmN_TASn>_TB6o6_TC70i_TD70N_TE70K_TF3fF_TG71:_TH71m_TI71g_TJ72]_TKPDU_TL755_TMT9S_TN76L",
-"_TOT>[_TP78X_TQ78e_TR79@_TSTH8_TT7:0_TU7:E_TVTLe_TWTPD_TX7=j_TY7>;_TZ3j\\_T[7>U_T\\3jh_T]3jh",
-"_T^7A7_T_7AL_T`7Aa_Ta7B5_Tb7C:_Tc3lK_Td7DT_TeT`f_Tf7Dn_TgTbB_Th7E`_TiR6O_Tj7H@_TkTnQ_TlTnh",
-"_TmU14_Tn3ol_To408_U07Kd_U1U3c_U2U3b_U3U4I_U4U4c_U57LN_U67LO_U77LO_U87M:_U940i_U:7N;_U;416",
-"_U<42F_U=U@M_U>7Q>_U?7R<_U@7S<_UA43S_UBUHV_UC7UF_UDUJJ_UEUK5_UF7V?_UG7W[_UH44__UI7Y0_UJ7Y:",
-"_UK7Y?_ULUUl_UMUZW_UNUZW_UO7[^_UP482_UQU^[_UR7_6_US7_9_UT48W_UUUb0_UV7cB_UW4:P_UX7cX_UY7cS",
-"_UZ7d0_U[Un6_U\\7eS_U]4<1_U^7g7_U_7h2_U`7i5_Ua4<d_UbV8X_UcV97_Ud4=I_UeV;I_Uf7mj_UgV<n_Uh7nE",
-"_Ui7oj_Uj805_UkVCJ_UlVDS_Um81P_UnVFX_Uo81`_V0S=O_V14?E_V282b_V3843_V44@;_V584n_V65Ze_V7VNW",
-"_V8VNe_V9S>C_V:S>L_V;881_V<884_V=8nN_V>4A[_V?8:A_V@8:;_VA8:M_VB5:c_VC8:a_VD8:c_VE8:m_VF8;V",
-"_VGV\\l_VH8;U_VI8<M_VJ8=S_VK8>]_VL8<S_VM8>m_VN8?W_VO8AG_VP8=C_VQ8?:_VR8?<_VS8?L_VTV`f_VUVe[",
-"_VVVcE_VW4D[_VX8Ca_VY8Cc_VZ8DF_V[W?:_V\\8ET_V]Vl\\_V^4EM_V_4EQ_V`Vna_VaW3B_Vb4E[_Vc8I@_Vd8IL",
-"_Ve8IW_Vf8IY_Vg8JY_Vh8J8_Vi8L>_Vj8KR_Vk8Mi_Vl8LX_Vm8M[_Vn8N6_Vo4GG_W08OQ_W18P1_W24Gi_W38QP",
-"_W48QS_W5WIW_W68SG_W78SN_W84He_W98Sj_W:3Bk_W;WR^_W<WUV_W=4Jn_W>4K7_W?8ZP_W@8[]_WA8^:_WB8aE",
-"_WCWbX_WD8b[_WE8c1_WF8dK_WG8eg_WHWl__WIPP4_WJ8g;_WK8fl_WL8g`_WMPSN_WN8kD_WO8lh_WPXGB_WQXG]",
-"_WR92D_WS93a_WT94A_WUXL^_WV94K_WW98h_WX9;G_WY9;H_WZ99l_W[9?i_W\\9@E_W]X_j_W^9F;_W_4VE_W`9Fg",
-"_WaXeg_Wb4WV_Wc9K3_Wd5fb_We9LS_WfY55_WgY8J_Wh4Y^_Wi4Yf_Wj9OP_WkY@:_Wl4Zb_WmYBF_Wn9P;_Wo9P;",
-"_X09PY_X1YFf_X29SR_X34\\c_X49TY_X59VW_X69W2_X79Wn_X84_>_X9Y\\`_X:9\\B_X;9a0_X<9cm_X=4c>_X>4c]",
-"_X?9eW_X@Z3>_XA4ch_XBZ45_XCZ8>_XDZ:A_XE9jk_XF4eF_XG9ki_XH9kn_XI9l5_XJ9l?_XK9lF_XL9lk_XMZH0",
-};
-#define TK__UNICODE_SINGLES 1035
-
-// A character, and the two that it decomposes to.
-static const char tk__unicode_pairs[][TK__UNICODE_ROW + 1] = {
-"0300110<00310110<10320110<20330110<30340110<80350110<:0370130<W0380150<00390150<103:0150<2",
-"03;0150<803<0190<003=0190<103>0190<203?0190<803A01>0<303B01?0<003C01?0<103D01?0<203E01?0<3",
-"03F01?0<803I01E0<003J01E0<103K01E0<203L01E0<803M01I0<103P01Q0<003Q01Q0<103R01Q0<203S01Q0<3",
-"03T01Q0<803U01Q0<:03W01S0<W03X01U0<003Y01U0<103Z01U0<203[01U0<803\\01Y0<003]01Y0<103^01Y0<2",
-"03_01Y0<803a01^0<303b01_0<003c01_0<103d01_0<203e01_0<303f01_0<803i01e0<003j01e0<103k01e0<2",
-"03l01e0<803m01i0<103o01i0<80400110<404101Q0<40420110<604301Q0<60440110<X04501Q0<X0460130<1",
-"04701S0<10480130<204901S0<204:0130<704;01S0<704<0130<<04=01S0<<04>0140<<04?01T0<<04B0150<4",
-"04C01U0<404D0150<604E01U0<604F0150<704G01U0<704H0150<X04I01U0<X04J0150<<04K01U0<<04L0170<2",
-"04M01W0<204N0170<604O01W0<604P0170<704Q01W0<704R0170<W04S01W0<W04T0180<204U01X0<204X0190<3",
-"04Y01Y0<304Z0190<404[01Y0<404\\0190<604]01Y0<604^0190<X04_01Y0<X04`0190<704d01:0<204e01Z0<2",
-"04f01;0<W04g01[0<W04i01<0<104j01\\0<104k01<0<W04l01\\0<W04m01<0<<04n01\\0<<05301>0<105401^0<1",
-"05501>0<W05601^0<W05701>0<<05801^0<<05<01?0<405=01_0<405>01?0<605?01_0<605@01?0<;05A01_0<;",
-"05D01B0<105E01b0<105F01B0<W05G01b0<W05H01B0<<05I01b0<<05J01C0<105K01c0<105L01C0<205M01c0<2",
-"05N01C0<W05O01c0<W05P01C0<<05Q01c0<<05R01D0<W05S01d0<W05T01D0<<05U01d0<<05X01E0<305Y01e0<3",
-"05Z01E0<405[01e0<405\\01E0<605]01e0<605^01E0<:05_01e0<:05`01E0<;05a01e0<;05b01E0<X05c01e0<X",
-"05d01G0<205e01g0<205f01I0<205g01i0<205h01I0<805i01J0<105j01j0<105k01J0<705l01j0<705m01J0<<",
-"05n01j0<<06P01?0<K06Q01_0<K06_01E0<K06`01e0<K07=0110<<07>01Q0<<07?0190<<07@01Y0<<07A01?0<<",
-"07B01_0<<07C01E0<<07D01e0<<07E03L0<407F03l0<407G03L0<107H03l0<107I03L0<<07J03l0<<07K03L0<0",
-"07L03l0<007N0340<407O03T0<407P08V0<407Q08W0<407R0360<407S03V0<407V0170<<07W01W0<<07X01;0<<",
-"07Y01[0<<07Z01?0<X07[01_0<X07\\07Z0<407]07[0<407^06g0<<07_0:B0<<07`01Z0<<07d0170<107e01W0<1",
-"07h01>0<007i01^0<007j0350<107k03U0<107l0360<107m03V0<107n03H0<107o03h0<10800110<?08101Q0<?",
-"0820110<A08301Q0<A0840150<?08501U0<?0860150<A08701U0<A0880190<?08901Y0<?08:0190<A08;01Y0<A",
-"08<01?0<?08=01_0<?08>01?0<A08?01_0<A08@01B0<?08A01b0<?08B01B0<A08C01b0<A08D01E0<?08E01e0<?",
-"08F01E0<A08G01e0<A08H01C0<V08I01c0<V08J01D0<V08K01d0<V08N0180<<08O01X0<<08V0110<708W01Q0<7",
-"08X0150<W08Y01U0<W08Z03F0<408[03f0<408\\03E0<408]03e0<408^01?0<708_01_0<708`08^0<408a08_0<4",
-"08b01I0<408c01i0<40=40<80<10>502X0<10>60>A0<10>80>E0<10>90>G0<10>:0>I0<10><0>O0<10>>0>U0<1",
-"0>?0>Y0<10>@0?:0<10>Z0>I0<80>[0>U0<80>\\0>a0<10>]0>e0<10>^0>g0<10>_0>i0<10>`0?;0<10?:0>i0<8",
-"0?;0?50<80?<0>o0<10?=0?50<10?>0?90<10?C0?B0<10?D0?B0<80@00@E0<00@10@E0<80@30@C0<10@70@60<8",
-"0@<0@J0<10@=0@H0<00@>0@S0<60@I0@H0<60@i0@h0<60A@0@e0<00AA0@e0<80AC0@c0<10AG0AF0<80AL0@j0<1",
-"0AM0@h0<00AN0A30<60Af0Ad0<?0Ag0Ae0<?0C10@F0<60C20@f0<60C@0@@0<60CA0@`0<60CB0@@0<80CC0@`0<8",
-"0CF0@E0<60CG0@e0<60CJ0CH0<80CK0CI0<80CL0@F0<80CM0@f0<80CN0@G0<80CO0@g0<80CR0@H0<40CS0@h0<4",
-"0CT0@H0<80CU0@h0<80CV0@N0<80CW0@n0<80CZ0CX0<80C[0CY0<80C\\0@]0<80C]0A=0<80C^0@S0<40C_0A30<4",
-"0C`0@S0<80Ca0A30<80Cb0@S0<;0Cc0A30<;0Cd0@W0<80Ce0A70<80Ch0@[0<80Ci0A;0<80HR0HW0IC0HS0HW0ID",
-"0HT0I80ID0HU0HW0IE0HV0I:0ID0K00KE0ID0K20K10ID0KC0KB0ID0TY0TX0Tl0Ta0T`0Tl0Td0Tc0Tl0UH0TE0Tl",
-"0UI0TF0Tl0UJ0TG0Tl0UK0TL0Tl0UL0TQ0Tl0UM0TR0Tl0UN0T[0Tl0UO0T_0Tl0W;0W70Vn0W<0W70WG0WL0VQ0Vl",
-"0WM0VR0Vl0WO0V_0Vl0Xc0Xb0Xl0Xf0Xh0Xl0YI0XF0Xl0YJ0XG0Xl0YK0XL0Xl0YN0X[0Xl0]80]70]F0];0]70\\n",
-"0]<0]70]G0]L0\\Q0\\l0]M0\\R0\\l0^D0^B0_G0_:0_60^n0_;0_70^n0_<0_60_G0a80a60aF0c00bo0cE0c70c60cE",
-"0c80c60cF0c:0c60c20c;0c:0cE0e:0e60dn0e;0e70dn0e<0e60eG0gJ0gI0g:0gL0gI0g?0gM0gL0g:0gN0gI0gO",
-"0m30m20ng0m=0m<0ng0mB0mA0ng0mG0mF0ng0mL0mK0ng0mY0m00ne0mc0ma0mb0me0ma0md0mf0nb0n00mh0nc0n0",
-"0n10ma0n00nC0nB0ng0nM0nL0ng0nR0nQ0ng0nW0nV0ng0n\\0n[0ng0ni0n@0ne10V10U10^1\\61\\51\\e1\\81\\71\\e",
-"1\\:1\\91\\e1\\<1\\;1\\e1\\>1\\=1\\e1\\B1\\A1\\e1\\k1\\j1\\e1\\m1\\l1\\e1]01\\n1\\e1]11\\o1\\e1]31]21\\e1h00110<U",
-"1h101Q0<U1h20120<71h301R0<71h40120<S1h501R0<S1h60120<a1h701R0<a1h80370<11h903W0<11h:0140<7",
-"1h;01T0<71h<0140<S1h=01T0<S1h>0140<a1h?01T0<a1h@0140<W1hA01T0<W1hB0140<]1hC01T0<]1hD04B0<0",
-"1hE04C0<01hF04B0<11hG04C0<11hH0150<]1hI01U0<]1hJ0150<`1hK01U0<`1hL08X0<61hM08Y0<61hN0160<7",
-"1hO01V0<71hP0170<41hQ01W0<41hR0180<71hS01X0<71hT0180<S1hU01X0<S1hV0180<81hW01X0<81hX0180<W",
-"1hY01X0<W1hZ0180<^1h[01X0<^1h\\0190<`1h]01Y0<`1h^03?0<11h_03_0<11h`01;0<11ha01[0<11hb01;0<S",
-"1hc01[0<S1hd01;0<a1he01[0<a1hf01<0<S1hg01\\0<S1hh1hf0<41hi1hg0<41hj01<0<a1hk01\\0<a1hl01<0<]",
-"1hm01\\0<]1hn01=0<11ho01]0<11i001=0<71i101]0<71i201=0<S1i301]0<S1i401>0<71i501^0<71i601>0<S",
-"1i701^0<S1i801>0<a1i901^0<a1i:01>0<]1i;01^0<]1i<03E0<11i=03e0<11i>03E0<81i?03e0<81i@05<0<0",
-"1iA05=0<01iB05<0<11iC05=0<11iD01@0<11iE01`0<11iF01@0<71iG01`0<71iH01B0<71iI01b0<71iJ01B0<S",
-"1iK01b0<S1iL1iJ0<41iM1iK0<41iN01B0<a1iO01b0<a1iP01C0<71iQ01c0<71iR01C0<S1iS01c0<S1iT05J0<7",
-"1iU05K0<71iV05P0<71iW05Q0<71iX1iR0<71iY1iS0<71iZ01D0<71i[01d0<71i\\01D0<S1i]01d0<S1i^01D0<a",
-"1i_01d0<a1i`01D0<]1ia01d0<]1ib01E0<T1ic01e0<T1id01E0<`1ie01e0<`1if01E0<]1ig01e0<]1ih05X0<1",
-"1ii05Y0<11ij05Z0<81ik05[0<81il01F0<31im01f0<31in01F0<S1io01f0<S1j001G0<01j101g0<01j201G0<1",
-"1j301g0<11j401G0<81j501g0<81j601G0<71j701g0<71j801G0<S1j901g0<S1j:01H0<71j;01h0<71j<01H0<8",
-"1j=01h0<81j>01I0<71j?01i0<71j@01J0<21jA01j0<21jB01J0<S1jC01j0<S1jD01J0<a1jE01j0<a1jF01X0<a",
-"1jG01d0<81jH01g0<:1jI01i0<:1jK05o0<71jP0110<S1jQ01Q0<S1jR0110<91jS01Q0<91jT0320<11jU03R0<1",
-"1jV0320<01jW03R0<01jX0320<91jY03R0<91jZ0320<31j[03R0<31j\\1jP0<21j]1jQ0<21j^0420<11j_0430<1",
-"1j`0420<01ja0430<01jb0420<91jc0430<91jd0420<31je0430<31jf1jP0<61jg1jQ0<61jh0150<S1ji01U0<S",
-"1jj0150<91jk01U0<91jl0150<31jm01U0<31jn03:0<11jo03Z0<11k003:0<01k103Z0<01k203:0<91k303Z0<9",
-"1k403:0<31k503Z0<31k61jh0<21k71ji0<21k80190<91k901Y0<91k:0190<S1k;01Y0<S1k<01?0<S1k=01_0<S",
-"1k>01?0<91k?01_0<91k@03D0<11kA03d0<11kB03D0<01kC03d0<01kD03D0<91kE03d0<91kF03D0<31kG03d0<3",
-"1kH1k<0<21kI1k=0<21kJ06P0<11kK06Q0<11kL06P0<01kM06Q0<01kN06P0<91kO06Q0<91kP06P0<31kQ06Q0<3",
-"1kR06P0<S1kS06Q0<S1kT01E0<S1kU01e0<S1kV01E0<91kW01e0<91kX06_0<11kY06`0<11kZ06_0<01k[06`0<0",
-"1k\\06_0<91k]06`0<91k^06_0<31k_06`0<31k`06_0<S1ka06`0<S1kb01I0<01kc01i0<01kd01I0<S1ke01i0<S",
-"1kf01I0<91kg01i0<91kh01I0<31ki01i0<31l00>a0<C1l10>a0<D1l21l00<01l31l10<01l41l00<11l51l10<1",
-"1l61l00=21l71l10=21l80>A0<C1l90>A0<D1l:1l80<01l;1l90<01l<1l80<11l=1l90<11l>1l80=21l?1l90=2",
-"1l@0>e0<C1lA0>e0<D1lB1l@0<01lC1lA0<01lD1l@0<11lE1lA0<11lH0>E0<C1lI0>E0<D1lJ1lH0<01lK1lI0<0",
-"1lL1lH0<11lM1lI0<11lP0>g0<C1lQ0>g0<D1lR1lP0<01lS1lQ0<01lT1lP0<11lU1lQ0<11lV1lP0=21lW1lQ0=2",
-"1lX0>G0<C1lY0>G0<D1lZ1lX0<01l[1lY0<01l\\1lX0<11l]1lY0<11l^1lX0=21l_1lY0=21l`0>i0<C1la0>i0<D",
-"1lb1l`0<01lc1la0<01ld1l`0<11le1la0<11lf1l`0=21lg1la0=21lh0>I0<C1li0>I0<D1lj1lh0<01lk1li0<0",
-"1ll1lh0<11lm1li0<11ln1lh0=21lo1li0=21m00>o0<C1m10>o0<D1m21m00<01m31m10<01m41m00<11m51m10<1",
-"1m80>O0<C1m90>O0<D1m:1m80<01m;1m90<01m<1m80<11m=1m90<11m@0?50<C1mA0?50<D1mB1m@0<01mC1mA0<0",
-"1mD1m@0<11mE1mA0<11mF1m@0=21mG1mA0=21mI0>U0<D1mK1mI0<01mM1mI0<11mO1mI0=21mP0?90<C1mQ0?90<D",
-"1mR1mP0<01mS1mQ0<01mT1mP0<11mU1mQ0<11mV1mP0=21mW1mQ0=21mX0>Y0<C1mY0>Y0<D1mZ1mX0<01m[1mY0<0",
-"1m\\1mX0<11m]1mY0<11m^1mX0=21m_1mY0=21m`0>a0<01mb0>e0<01md0>g0<01mf0>i0<01mh0>o0<01mj0?50<0",
-"1ml0?90<01n01l00=51n11l10=51n21l20=51n31l30=51n41l40=51n51l50=51n61l60=51n71l70=51n81l80=5",
-"1n91l90=51n:1l:0=51n;1l;0=51n<1l<0=51n=1l=0=51n>1l>0=51n?1l?0=51n@1lP0=51nA1lQ0=51nB1lR0=5",
-"1nC1lS0=51nD1lT0=51nE1lU0=51nF1lV0=51nG1lW0=51nH1lX0=51nI1lY0=51nJ1lZ0=51nK1l[0=51nL1l\\0=5",
-"1nM1l]0=51nN1l^0=51nO1l_0=51nP1mP0=51nQ1mQ0=51nR1mR0=51nS1mS0=51nT1mT0=51nU1mU0=51nV1mV0=5",
-"1nW1mW0=51nX1mX0=51nY1mY0=51nZ1mZ0=51n[1m[0=51n\\1m\\0=51n]1m]0=51n^1m^0=51n_1m_0=51n`0>a0<6",
-"1na0>a0<41nb1m`0=51nc0>a0=51nd0>\\0=51nf0>a0=21ng1nf0=51nh0>A0<61ni0>A0<41nj0>A0<01nl0>A0=5",
-"1o102X0=21o21md0=51o30>g0=51o40>^0=51o60>g0=21o71o60=51o80>E0<01o:0>G0<01o<0>G0=51o=1no0<0",
-"1o>1no0<11o?1no0=21o@0>i0<61oA0>i0<41oB0?:0<01oF0>i0=21oG0?:0=21oH0>I0<61oI0>I0<41oJ0>I0<0",
-"1oM1on0<01oN1on0<11oO1on0=21oP0?50<61oQ0?50<41oR0?;0<01oT0?10<C1oU0?10<D1oV0?50=21oW0?;0=2",
-"1oX0>U0<61oY0>U0<41oZ0>U0<01o\\0>Q0<D1o]02X0<01ob1ml0=51oc0?90=51od0?>0=51of0?90=21og1of0=5",
-"1oh0>O0<01oj0>Y0<01ol0>Y0=526J26@0<h26K26B0<h26^26D0<h27=27@0<h27>27D0<h27?27B0<h2842830<h",
-"2892880<h28<28;0<h28T28S0<h28V28U0<h29128l0<h2942930<h2972950<h2992980<h29P00m0<h29R29Q0<h",
-"29]29=0<h29^00l0<h29_00n0<h29`29T0<h29a29U0<h29d29b0<h29e29c0<h29h29f0<h29i29g0<h2:029j0<h",
-"2:129k0<h2:42:20<h2:52:30<h2:82:60<h2:92:70<h2:\\2:R0<h2:]2:X0<h2:^2:Y0<h2:_2:[0<h2;P29l0<h",
-"2;Q29m0<h2;R2:A0<h2;S2:B0<h2;Z2:b0<h2;[2:c0<h2;\\2:d0<h2;]2:e0<h2[L2[M0<h31<31;32I31>31=32I",
-"31@31?32I31B31A32I31D31C32I31F31E32I31H31G32I31J31I32I31L31K32I31N31M32I31P31O32I31R31Q32I",
-"31U31T32I31W31V32I31Y31X32I31`31_32I31a31_32J31c31b32I31d31b32J31f31e32I31g31e32J31i31h32I",
-"31j31h32J31l31k32I31m31k32J32D31632I32N32M32I32\\32[32I32^32]32I32`32_32I32b32a32I32d32c32I",
-"32f32e32I32h32g32I32j32i32I32l32k32I32n32m32I33032o32I33233132I33533432I33733632I33933832I",
-"33@33?32I33A33?32J33C33B32I33D33B32J33F33E32I33G33E32J33I33H32I33J33H32J33L33K32I33M33K32J",
-"33d32V32I33g33_32I33h33`32I33i33a32I33j33b32I33n33m32I?\\M0GI0Fd?\\O0Gb0Fg?\\Z0GY0G1?\\[0GY0G2",
-"?\\\\?]90G1?\\]?]90G2?\\^0G@0Fg?\\_0G@0Fh?\\`0G@0Fl?\\a0GA0Fl?\\b0GB0Fl?\\c0GC0Fl?\\d0GD0Fl?\\e0GE0Fl",
-"?\\f0GF0Fl?\\h0GH0Fl?\\i0GI0Fl?\\j0GJ0Fl?\\k0GK0Fl?\\l0GL0Fl?\\n0GN0Fl?]00GP0Fl?]10GQ0Fl?]30GS0Fl",
-"?]40GT0Fl?]60GV0Fl?]70GW0Fl?]80GX0Fl?]90GY0Fl?]:0GZ0Fl?];0GE0Fi?]<0GA0Fo?]=0GK0Fo?]>0GT0Fo",
-"A2JA2IA2jA2LA2KA2jA2[A2UA2jA4^A4aA4WA4_A4bA4WA=;A=7A<nA=<A=7A=GABkABiABjABlABiAB`ABnABiABm",
-"AFjAFhAF_AFkAFiAF_AThATeAT`M5NM5GM5UM5OM5HM5UM5PM5OM5^M5QM5OM5_M5RM5OM5`M5SM5OM5aM5TM5OM5b",
-"M6kM6iM5UM6lM6jM5UM6mM6kM5^M6nM6lM5^M6oM6kM5_M70M6lM5_",
-};
-#define TK__UNICODE_PAIRS 1026
-
-// The pairs that NFC composes, in order of their parts.
-static const char tk__unicode_composed[][TK__UNICODE_ROW + 1] = {
-"=a=^=b000102030e0g3^048f052U3@3B8d6I0i6K6M6O0k0m0o11066S136U6Y6[6W0708099@1517190:9>1=3D3F",
-"9<3`1;6a6c6g361?6i1A1C2k1E1G6k6o3\\6m71730;0<0=1I1K1M1Q0>9L2W3H3J9N1O751R792m7;1T7=1V1Z7?1X",
-"7E7C7G7I7K381\\0?7M1`7O1^7S7Q0@0A0B0C1b1d3f0D9R1f2Y3L3N2Q9P2o7]7_1h7a1l3P3R7c1j7g1n207i247k",
-"3X228328853Z2689870E0F0G2:2<2>0H9j2@2B2[3T3V2S9h8;2D8?8=8E8G8I8K2F8O8M8Q8S8U:60I2H:<3j8W2J",
-":::82K8Y2M2O8[8]0J0K0L0M0f0h3_0N8g0O2V3A3C8e6J0j6L6N6P0l0n10120P6T146V6Z6\\6X0Q0R0S9A16181:",
-"0T9?1>3E3G9=3a1<6b6d6h371@6j1B1D2l1F1H6l703]6n72748_0U0V0W1J1L1N0X9M2X3I3K9O1P761S357:2n7<",
-"1U7>1W1[7@1Y7F7D7H7J7L391]0Y7N1a7P1_7T7R0Z0[0\\0]1c1e3g0^9S1g2Z3M3O2R9Q307^7`1i7b1m3Q3S7d1k",
-"7h1o217j257l3Y23848`29863[278:880_0`0a2;2=2?0b9k2A2C2\\3U3W2T9i8<2E8@8>8F8H8J8L2G8P8N8a8R8T",
-"8V:70c2I:=3k8X0d:;8b:92L8Z2N2P8\\8^=F3m<d8j8h8n8l2e3:3<2i6Q9D9B9H9F779V9T9Z9X7U3d7W3b3>2c2_",
-"2]2a8k8i8o8m2f3;3=2j6R9E9C9I9G789W9U9[9Y7V3e7X3c3?2d2`2^2b94929896959399976]6_6^6`7Y7[7Z7\\",
-"7m7n7o808A8B8C8D8c9`9^9d9b9f9a9_9e9c9g9n9l:2:0:49o9m:3:1:53331322g2h6e6f3h3i34<b3n<a<`:F:G",
-"<c<j3o:T:U<k40:b:c<l=741=6=546;2;3=L42;@;A=E=D43=C=B47;N=M44;Z;[=N<]<g;b48<Z<Y:>:?<^<\\;c49",
-":N:O;d4::Z:[<h<f;e4;=1=04=:j:k=3;f4?;:;;=>=?;g4@=<=;4>;F;G=@;h4A;R;S=J=H=245=4==4<=A=I4B4C",
-"4G4X4Z4F4D4\\4E4V4`4b4I4d4K4f4H4h4n4J505254564l4Y4[4O4M4]4N4W4a4c4R4e4L4g4Q4i4o4S515355574m",
-"4P4T4U4^4_4j4k58595;5:5<5>5?5=5@5A5B5K5L5W5V5X5[5\\5^5]5_5`5c5a5b5d5e5g5f5h5i5k5j6=6>6?6@6A",
-"6B6C6D6E6F6G6H7A7B7e7f8182909:919;9J9K9\\9]:@:B:D;i:A:C:E;j;k;l;m;n;o<0:H:J:L<1:I:K:M<2<3<4",
-"<5<6<7<8:P:R:Q:S:V:X:W:Y:\\:^:`<9:]:_:a<:<;<<<=<><?<@:d:f:h<A:e:g:i<B<C<D<E<F<G<H:l:n;0:m:o",
-";1;4;6;8;5;7;9;<;>;=;?;B;D;C;E;H;J;L;I;K;M;O;P;Q;T;V;X<I;U;W;Y<J<K<L<M<N<O<P;\\;^;`<Q;];_;a",
-"<R<S<T<U<V<W<X<[<e=G<_<m<n<o<i=K=8=9=:=O=P=Q=R=T=S=U=V=W=X=Y=Z=[=\\=]=`=_=c=d=e=f=g=h=i=j>3",
-">4=k=l=m=n>5>6=o>0>1>2>7>8>9>:>U><>=>>>?>@>A>B>C>D>E>F>G>H>I>J>K>L>M>N>O>P>Q>R>S>T>V?0>W>X",
-">Y>Z>[>\\>]>^>_>`>a>b>c>d>e>f>g>h>i>j>k>l>m>n>o?1?2?3?4?5?X?Y?Z?[?\\?]?^?`?_?a?b?c?d",
-};
-#define TK__UNICODE_COMPOSED 941
-// clang-format on
-
-// ===== data/tokenizers/unicode.h =================================================================
-// What tokenizers ask about a character. A `code` is a code point, from 0 to 0x10ffff.
-
-enum {
-    TK__LETTER = 1,              // category L
-    TK__NUMBER = 2,              // N
-    TK__WHITE_SPACE = 4,         // the property White_Space
-    TK__WORD_CHARACTER = 8,      // \w: Alphabetic, M, Nd, Pc and the two joiners
-    TK__PUNCTUATION = 16,        // P, which leaves out such ASCII signs as $ and +
-    TK__CONTROL = 32,            // Cc, Cf and Co, with tabs and line ends
-    TK__MARK = 64,               // M
-    TK__NONSPACING_MARK = 128,   // Mn
-    TK__GRAPHEME_ALONE = 256,    // grapheme breaks: Control, CR and LF
-    TK__GRAPHEME_EXTEND = 512,   // Extend, ZWJ and SpacingMark
-    TK__GRAPHEME_PREPEND = 1024, // Prepend
-    TK__PICTOGRAPH = 2048        // Extended_Pictographic
-};
-
-// The tables are strings, which are short and compile quickly: numbers of `width` digits in base
-// 64, counted from '0'. They come in rows because C promises no strings beyond 4095 bytes.
-typedef const char (*tk__unicode_table)[TK__UNICODE_ROW + 1];
-
-TK__PRIVATE long tk__unicode_entry(tk__unicode_table table, long index, int width) {
-    size_t place = (size_t)(index * width);
-    const char *digits = table[place / TK__UNICODE_ROW] + place % TK__UNICODE_ROW;
-    long value = 0;
-    for (int i = 0; i < width; i++)
-        value = value * 64 + (digits[i] - '0');
-    return value;
-}
-
-TK__PRIVATE int tk__flags_beyond_ascii(long code) {
-    if (code >= 0xf0000) // private use
-        return (code & 0xffff) < 0xfffe ? TK__CONTROL : 0;
-    if (code >= 0xe0100 && code <= 0xe01ef) // variation selectors
-        return TK__MARK | TK__NONSPACING_MARK | TK__WORD_CHARACTER | TK__GRAPHEME_EXTEND;
-    if (code >= 0xe0020 && code <= 0xe007f) // tags
-        return TK__CONTROL | TK__GRAPHEME_EXTEND;
-    if (code >= TK__UNICODE_END)
-        return (code >> 12 == 0xe0 ? TK__GRAPHEME_ALONE : 0) | (code == 0xe0001 ? TK__CONTROL : 0);
-    long twig = tk__unicode_entry(tk__unicode_trunk, code >> 7, 2);
-    long leaf = tk__unicode_entry(tk__unicode_twigs, twig * 16 + (code >> 3 & 15), 2);
-    return tk__unicode_kind_flags[tk__unicode_entry(tk__unicode_leaves, leaf * 8 + (code & 7), 1)];
-}
-
-// Those of the flags above that the character has.
-TK__PRIVATE int tk__unicode_flags(long code) {
-    return code < 128 ? tk__unicode_ascii_flags[code] : tk__flags_beyond_ascii(code);
-}
-
-// Whether it has any of the flags.
-TK__PRIVATE bool tk__unicode_is(long code, int flags) {
-    return (tk__unicode_flags(code) & flags) != 0;
-}
-
-// Copies the last record whose first field is at most `code`, or else the first record.
-TK__PRIVATE void tk__unicode_record(tk__unicode_table table, long count, int fields, long code,
-                                    long *record) {
-    long low = 0;
-    while (count > 1) {
-        long half = count / 2;
-        low += tk__unicode_entry(table, (low + half) * fields, 3) <= code ? half : 0;
-        count -= half;
-    }
-    for (int i = 0; i < fields; i++)
-        record[i] = tk__unicode_entry(table, low * fields + i, 3);
-}
-
-// Only U+0130 becomes two characters: this gives its "i", which U+0307 is to follow.
-TK__PRIVATE long tk__small_letter(long code) {
-    if (code < 128)
-        return code >= 'A' && code <= 'Z' ? code + 32 : code;
-    long run[3];
-    tk__unicode_record(tk__unicode_capitals, TK__UNICODE_CAPITALS, 3, code, run);
-    long shift = run[2] - run[0]; // 1 where capitals and small letters take turns
-    bool is_capital = code >= run[0] && code <= run[1] && (shift != 1 || (code - run[0]) % 2 == 0);
-    return is_capital ? code + shift : code;
-}
-
-TK__PRIVATE int tk__combining_class(long code) {
-    long run[2] = {0, 0};
-    if (tk__unicode_is(code, TK__MARK))
-        tk__unicode_record(tk__unicode_classes, TK__UNICODE_CLASSES, 2, code, run);
-    return (int)run[1];
-}
-
-// A Hangul syllable is one of 19 leading consonants, 21 vowels and 28 endings, the first empty.
-enum {
-    TK__HANGUL = 0xac00,
-    TK__HANGUL_END = TK__HANGUL + 19 * 21 * 28,
-    TK__HANGUL_LEAD = 0x1100,
-    TK__HANGUL_VOWEL = 0x1161,
-    TK__HANGUL_ENDING = 0x11a7
-};
-
-// The full canonical decomposition, which may be the character itself. Returns its length.
-TK__PRIVATE int tk__decompose(long code, long parts[4]) {
-    parts[0] = code;
-    if (code < 0xc0 || (code >= 0x3100 && code < TK__HANGUL))
-        return 1;
-    if (code >= TK__HANGUL && code < TK__HANGUL_END) {
-        long index = code - TK__HANGUL;
-        parts[0] = TK__HANGUL_LEAD + index / (21L * 28);
-        parts[1] = TK__HANGUL_VOWEL + index / 28 % 21;
-        parts[2] = TK__HANGUL_ENDING + index % 28;
-        return index % 28 == 0 ? 2 : 3;
-    }
-    long record[3];
-    tk__unicode_record(tk__unicode_pairs, TK__UNICODE_PAIRS, 3, code, record);
-    if (record[0] == code) {
-        int count = tk__decompose(record[1], parts); // the second never decomposes
-        parts[count] = record[2];
-        return count + 1;
-    }
-    tk__unicode_record(tk__unicode_singles, TK__UNICODE_SINGLES, 2, code, record);
-    return record[0] == code ? tk__decompose(record[1], parts) : 1;
-}
-
-// The character that NFC makes of two, or 0.
-TK__PRIVATE long tk__compose(long first, long second) {
-    long lead = first - TK__HANGUL_LEAD;
-    long vowel = second - TK__HANGUL_VOWEL;
-    long ending = second - TK__HANGUL_ENDING;
-    if (lead >= 0 && lead < 19 && vowel >= 0 && vowel < 21)
-        return TK__HANGUL + (lead * 21 + vowel) * 28;
-    if (first >= TK__HANGUL && first < TK__HANGUL_END && ending > 0 && ending < 28)
-        return (first - TK__HANGUL) % 28 == 0 ? first + ending : 0;
-    long high = tk__unicode_is(second, TK__MARK) ? TK__UNICODE_COMPOSED : 0;
-    for (long low = 0; low < high;) {
-        long middle = (low + high) / 2;
-        long at = tk__unicode_entry(tk__unicode_composed, middle, 2) * 3;
-        long order = tk__unicode_entry(tk__unicode_pairs, at + 1, 3) - first;
-        if (order == 0)
-            order = tk__unicode_entry(tk__unicode_pairs, at + 2, 3) - second;
-        if (order == 0)
-            return tk__unicode_entry(tk__unicode_pairs, at, 3);
-        if (order < 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return 0;
 }
 
 // ===== data/tokenizers/added_tokens.h ============================================================
@@ -36803,7 +38470,7 @@ typedef struct tk__tally {
     tk__term_total terms[TK_MAX_LOSS_TERMS];
     int term_count;
     tk_metric *metrics[TK_MAX_METRICS];
-    double *counts[TK_MAX_METRICS];
+    tk__metric_state states[TK_MAX_METRICS];
     int metric_count;
     bool guesses;     // the only metric is accuracy, to be used where it applies
     bool has_metrics; // they have seen a batch
@@ -36818,18 +38485,21 @@ TK__PRIVATE void tk__start_tally(tk_context *tk, tk__tally *tally,
         if (!metric || !tk__check_object(tk, metric, "a metric"))
             continue;
         for (int i = 0; i < tally->metric_count; i++) {
-            if (strcmp(tally->metrics[i]->name, metric->name) == 0)
-                tk__raise(tk, TK_ERR_ARGUMENT, "two metrics are called \"%s\"", metric->name);
+            for (int k = 0; k < metric->value_count; k++) {
+                const char *name = tk__metric_value_name(metric, k);
+                if (tk__find_metric_value(tally->metrics[i], name) >= 0)
+                    tk__raise(tk, TK_ERR_ARGUMENT, "two metrics are called \"%s\"", name);
+            }
         }
         tk__use(metric);
         tally->metrics[tally->metric_count] = metric;
-        tally->counts[tally->metric_count++] = TK__NEW(tk, double, metric->desc.counts);
+        tally->states[tally->metric_count++].counts = TK__NEW(tk, double, metric->desc.counts);
     }
 }
 
 TK__PRIVATE void tk__free_tally(tk_context *tk, tk__tally *tally) {
     for (int i = 0; i < tally->metric_count; i++) {
-        tk__free(tk, tally->counts[i]);
+        tk__free_metric_state(tk, &tally->states[i]);
         tk__stop_using(tally->metrics[i]);
     }
 }
@@ -36838,7 +38508,7 @@ TK__PRIVATE void tk__reset_tally(tk__tally *tally) {
     tally->term_count = 0;
     tally->has_metrics = false;
     for (int i = 0; i < tally->metric_count; i++)
-        memset(tally->counts[i], 0, (size_t)tally->metrics[i]->desc.counts * sizeof(double));
+        tk__reset_metric_state(tally->metrics[i], &tally->states[i]);
 }
 
 // The total of this name, which is added if it is new. NULL if there is no room.
@@ -36872,10 +38542,16 @@ TK__PRIVATE void tk__tally_metrics(tk_context *tk, tk__tally *tally, const tk_ba
         return;
     tally->has_metrics = true;
     for (int i = 0; i < tally->metric_count; i++)
-        tk__update_counts(tally->metrics[i], tally->counts[i], batch, outputs);
+        tk__update_metric_state(tally->metrics[i], &tally->states[i], batch, outputs);
 }
 
-// Both have the same metrics.
+// Takes the memory for tk__add_tally, which comes when the weights have changed for good.
+TK__PRIVATE void tk__reserve_tally(tk_context *tk, tk__tally *tally, const tk__tally *part) {
+    for (int i = 0; i < part->metric_count && !tk_failed(tk); i++)
+        tk__reserve_pairs(tk, &tally->states[i], part->states[i].pair_count);
+}
+
+// Both have the same metrics, and tk__reserve_tally has made room.
 TK__PRIVATE void tk__add_tally(tk_context *tk, tk__tally *tally, const tk__tally *part) {
     for (int i = 0; i < part->term_count; i++) {
         tk__term_total *total = tk__total_named(tk, tally, part->terms[i].name);
@@ -36886,8 +38562,11 @@ TK__PRIVATE void tk__add_tally(tk_context *tk, tk__tally *tally, const tk__tally
     }
     tally->has_metrics = tally->has_metrics || part->has_metrics;
     for (int i = 0; i < part->metric_count; i++) {
+        tk__metric_state *state = &tally->states[i];
         for (int k = 0; k < part->metrics[i]->desc.counts; k++)
-            tally->counts[i][k] += part->counts[i][k];
+            state->counts[k] += part->states[i].counts[k];
+        for (int64_t k = 0; k < part->states[i].pair_count; k++)
+            state->pairs[state->pair_count++] = part->states[i].pairs[k];
     }
 }
 
@@ -36902,8 +38581,9 @@ TK__PRIVATE double tk__mean_loss(const tk__tally *tally) {
     return loss;
 }
 
+// The first value of metric number `index`.
 TK__PRIVATE double tk__metric_value_in(const tk__tally *tally, int index) {
-    return tk__value_of_counts(tally->metrics[index], tally->counts[index]);
+    return tally->metrics[index]->read(tally->metrics[index], &tally->states[index], 0);
 }
 
 // ===== train/trainer.h ===========================================================================
@@ -37592,9 +39272,12 @@ TK__PRIVATE tk__text tk__known_names(const tk_trainer *trainer) {
         const tk__evaluator *evaluator = trainer->evaluators[i];
         const tk__tally *tally = &evaluator->tally;
         tk__append_item(&names, tk__format("%s/loss", evaluator->name).text);
-        for (int k = 0; k < tally->metric_count && (tally->has_metrics || !tally->guesses); k++)
-            tk__append_item(&names,
-                            tk__format("%s/%s", evaluator->name, tally->metrics[k]->name).text);
+        for (int k = 0; k < tally->metric_count && (tally->has_metrics || !tally->guesses); k++) {
+            for (int value = 0; value < tally->metrics[k]->value_count; value++) {
+                const char *name = tk__metric_value_name(tally->metrics[k], value);
+                tk__append_item(&names, tk__format("%s/%s", evaluator->name, name).text);
+            }
+        }
     }
     for (int i = 0; i < trainer->results.count; i++) {
         const char *name = trainer->results.items[i].name;
@@ -37644,8 +39327,12 @@ TK__PRIVATE void tk__log_losses(tk_trainer *trainer, const tk__tally *tally, con
 }
 
 TK__PRIVATE void tk__log_metrics(tk_trainer *trainer, const tk__tally *tally, const char *label) {
-    for (int i = 0; tally->has_metrics && i < tally->metric_count; i++)
-        tk__log_under(trainer, label, tally->metrics[i]->name, tk__metric_value_in(tally, i));
+    for (int i = 0; tally->has_metrics && i < tally->metric_count; i++) {
+        const tk_metric *metric = tally->metrics[i];
+        for (int value = 0; value < metric->value_count; value++)
+            tk__log_under(trainer, label, tk__metric_value_name(metric, value),
+                          metric->read(metric, &tally->states[i], value));
+    }
 }
 
 // ===== train/persist.h ===========================================================================
@@ -37862,6 +39549,23 @@ TK__PRIVATE void tk__take_progress(tk_trainer *trainer, const tk__progress *load
     tk__update_fraction_done(trainer);
 }
 
+// The pairs that a metric keeps, as one row of bytes for each.
+TK__PRIVATE void tk__persist_pairs(tk_archive *archive, const char *name, tk__metric_state *state) {
+    tk_context *tk = archive->tk;
+    const tk__stored_tensor *entry = tk__find_entry(archive, name);
+    const int64_t *count = entry ? &entry->shape.dims[0] : &state->pair_count;
+    tk_shape shape = TK_SHAPE(*count, (int64_t)sizeof(tk__score_pair));
+    size_t size = (size_t)*count * sizeof(tk__score_pair);
+    if (!archive->file)
+        tk__add_entry(archive, name, TK_DTYPE_U8, shape, tk__duplicate(tk, state->pairs, size));
+    if (!entry || !tk__check_entry(archive, entry, TK_DTYPE_U8, shape))
+        return;
+    tk__plan_change(archive, &state->pairs,
+                    tk__duplicate(tk, archive->file->data + entry->begin, size), 0);
+    tk__plan_change(archive, &state->pair_count, count, sizeof *count);
+    tk__plan_change(archive, &state->pair_capacity, count, sizeof *count);
+}
+
 // All that any value will do for.
 TK__PRIVATE void tk__persist_counters(tk_archive *archive, tk_trainer *trainer) {
     tk_context *tk = archive->tk;
@@ -37878,11 +39582,15 @@ TK__PRIVATE void tk__persist_counters(tk_archive *archive, tk_trainer *trainer) 
         tk__persist_count(archive, "evaluated_at", &evaluator->evaluated_at);
         tk__persist_count(archive, "loader", &evaluator->loader->recipe.key);
     }
-    const tk__tally *tally = &trainer->epoch_tally;
+    tk__tally *tally = &trainer->epoch_tally;
     archive->prefix = tk__format("epoch_metric.");
-    for (int i = 0; i < tally->metric_count; i++)
-        tk__archive_array(archive, tally->metrics[i]->name, TK_DTYPE_F64, tally->counts[i],
-                          tally->metrics[i]->desc.counts);
+    for (int i = 0; i < tally->metric_count; i++) {
+        const tk_metric *metric = tally->metrics[i];
+        tk__metric_state *state = &tally->states[i];
+        tk__archive_array(archive, metric->name, TK_DTYPE_F64, state->counts, metric->desc.counts);
+        if (metric->keeps_pairs)
+            tk__persist_pairs(archive, tk__format("%s.pairs", metric->name).text, state);
+    }
 }
 
 // Callbacks of one name are told apart by their order.
@@ -39206,6 +40914,7 @@ TK__PRIVATE void tk__take_step(tk_trainer *trainer, int64_t samples) {
     tk_state *state = &trainer->state;
     tk__emit(trainer, TK_EVENT_BEFORE_TRAIN_BATCH);
     tk__accumulate_gradients(trainer, samples);
+    tk__reserve_tally(state->tk, &trainer->epoch_tally, &trainer->step_tally);
     tk__send_value(trainer, TK_RECORD_METRIC, "trainer/device_train_microbatch_size",
                    state->microbatch_size, NULL);
     tk_log_metric(trainer, "train/loss", tk_item(state->tk, state->loss));
@@ -39570,6 +41279,20 @@ TK__PRIVATE bool tk__check_empty_folder(const tk_state *state, const char *patte
     tk__bytes_free(tk, &names);
     tk__free(tk, folder);
     return !tk_failed(tk);
+}
+
+TK__PRIVATE void tk__write_file_in(tk_context *tk, const char *folder, const char *name,
+                                   const tk__bytes *bytes) {
+    char *path = tk__concatenate(tk, folder, "/", name);
+    tk__write_file(tk, path, bytes);
+    tk__free(tk, path);
+}
+
+// Whether the name is the label, one of the separators and more. The last epoch's loss is left out,
+// since transformers has no such key.
+TK__PRIVATE bool tk__is_result_of(const char *name, const char *label, const char *separators) {
+    return tk__starts_with(name, label) && strspn(name + strlen(label), separators) > 0 &&
+           !tk__starts_with(name, "train/epoch_loss");
 }
 
 TK__PRIVATE void tk__add_result_to_json(tk_context *tk, tk__bytes *json, const tk_result *result) {
@@ -41395,7 +43118,7 @@ static const tk_field tk__run_flag_fields[] = {
                     "when to print the loss; no also turns the logs off"),
     TK__COUNT_FLAG(logging_steps, 1, "batches between lines with the loss; default 500"),
     TK_FIELD(tk_run_flags, report_to, TEXT,
-             "the logs to write, with commas:" TK__REPORT_TARGET_NAMES " or none"),
+             "the logs to write, any of:" TK__REPORT_TARGET_NAMES " or none"),
     TK_CHOICE_FIELD(tk_run_flags, save_strategy, TK__STRATEGIES, "when to save checkpoints"),
     TK__COUNT_FLAG(save_steps, -1, "batches between checkpoints; 0 is 500"),
     TK_FIELD(tk_run_flags, save_total_limit, INT, "checkpoints to keep; 0 keeps all"),
@@ -41507,8 +43230,10 @@ TK__PRIVATE bool tk__settle_run_flags(tk_context *tk, const tk__setting *given, 
 // ===== config/flags.h ============================================================================
 // Parsing flags: a command line becomes settings, which are read like a config's. Flags decide
 // the threads and the seed of the program's context, so the parser has a small one of its own.
+// The program's own, the common ones, the fixed ones or an extension's, and its foreign ones.
 
-#define TK__FLAG_FORMS 3 // the program's own, the common ones and the fixed ones
+#define TK__FLAG_FORMS 4
+#define TK__READ_FORMS 3 // all but the foreign ones
 
 typedef struct tk__flag_parser {
     tk__config_reader reader;
@@ -41518,6 +43243,15 @@ typedef struct tk__flag_parser {
     char **next; // argument
     char **end;
 } tk__flag_parser;
+
+// More flags. The parser reaches them by a pointer, so that other programs do not link them.
+typedef struct tk__flag_extension {
+    const tk_field *fields;
+    const tk_field *foreign; // known by name, and taken out of the settings by `sift`
+    bool (*sift)(tk__flag_parser *parser);
+    bool (*settle)(tk__flag_parser *parser); // once all flags are read
+    const char *epilogue;                    // of the help
+} tk__flag_extension;
 
 TK__PRIVATE void tk__print_to_stdout(const char *text, void *user) {
     (void)user;
@@ -41532,9 +43266,11 @@ TK__PRIVATE void tk__print_flag_help(const tk__flag_parser *parser) {
         printf("usage: %s %s [flags]\n\n", program, parser->desc->usage);
     else
         printf("usage: %s [flags]\n       %s FLAGS.json\n\n", program, program);
-    for (int i = 0; i < TK__FLAG_FORMS; i++)
+    for (int i = 0; i < TK__READ_FORMS; i++)
         tk__print_fields(tk, parser->forms[i].fields, parser->forms[i].values, "  --");
     tk__print_help_row(tk, tk__format("  --help"), "show this, with the defaults in brackets");
+    if (parser->desc->extension)
+        printf("\n%s\n", parser->desc->extension->epilogue);
 }
 
 TK__PRIVATE bool tk__starts_a_name(const char *start, const char *names) {
@@ -41543,18 +43279,42 @@ TK__PRIVATE bool tk__starts_a_name(const char *start, const char *names) {
     return start[0] && names;
 }
 
+TK__PRIVATE const tk_field *tk__field_named(const tk_field *fields, const char *name) {
+    for (const tk_field *field = fields; field && field->name; field++) {
+        if (tk__is_among(name, field->name))
+            return field;
+    }
+    return NULL;
+}
+
+TK__PRIVATE const tk_field *tk__flag_named(const tk__flag_parser *parser, const char *name) {
+    const tk_field *field = NULL;
+    for (int i = 0; i < TK__FLAG_FORMS && !field; i++)
+        field = tk__field_named(parser->forms[i].fields, name);
+    return field;
+}
+
+// The switch that "no_name" turns off, or NULL.
+TK__PRIVATE const tk_field *tk__negated_flag(const tk__flag_parser *parser, const char *name) {
+    if (!tk__starts_with(name, "no_") || tk__flag_named(parser, name))
+        return NULL;
+    const tk_field *field = tk__flag_named(parser, name + 3);
+    return field && tk__is_switch(field) ? field : NULL;
+}
+
 // The flag that has this name, or is the only one to start with it.
 TK__PRIVATE const tk_field *tk__match_flag(const tk__flag_parser *parser, const char *name) {
-    const tk_field *found = NULL;
+    const tk_field *found = tk__flag_named(parser, name);
+    if (found)
+        return found;
     tk__text candidates = TK__ZERO;
     tk__nearest_name nearest = TK__ZERO;
     int matches = 0;
     for (int i = 0; i < TK__FLAG_FORMS; i++) {
         for (const tk_field *field = parser->forms[i].fields; field && field->name; field++) {
-            if (tk__is_among(name, field->name))
-                return field;
             tk__consider_names(&nearest, name, field->name);
-            if (!tk__starts_a_name(name, field->name))
+            if (!tk__starts_a_name(name, field->name) ||
+                tk__flag_named(parser, tk__first_name(field->name).text) != field)
                 continue;
             tk__append_item(&candidates, tk__format("--%s", tk__first_name(field->name).text).text);
             found = field;
@@ -41562,8 +43322,8 @@ TK__PRIVATE const tk_field *tk__match_flag(const tk__flag_parser *parser, const 
         }
     }
     if (matches == 0)
-        tk__raise(parser->reader.tk, TK_ERR_ARGUMENT, "there is no flag --%s%s", name,
-                  nearest.hint.text);
+        tk__raise(parser->reader.tk, TK_ERR_ARGUMENT, "there is no flag --%s%s",
+                  tk__unless_secret("", name), nearest.hint.text);
     if (matches > 1)
         tk__raise(parser->reader.tk, TK_ERR_ARGUMENT, "--%s could be any of %s", name,
                   candidates.text);
@@ -41578,29 +43338,56 @@ TK__PRIVATE const char *tk__take_flag_value(tk__flag_parser *parser, const tk_fi
     return *parser->next++;
 }
 
-// `argument` is "name" or "name=value". A list is "[1 2 3]", or all words up to the next flag.
-TK__PRIVATE bool tk__take_flag(tk__flag_parser *parser, const char *argument) {
+// These hold one text with commas, but are lists in Python.
+TK__PRIVATE bool tk__joins_words(const tk_field *field) {
+    return field && field->type == TK_FIELD_TEXT && !tk__is_list_field(field) &&
+           tk__is_among(tk__first_name(field->name).text, "report_to|lora_targets");
+}
+
+TK__PRIVATE bool tk__join_listed_words(tk__flag_parser *parser) {
     tk_config *config = parser->reader.config;
-    int length = (int)strcspn(argument, "=");
-    const tk_field *field = tk__match_flag(parser, tk__format("%.*s", length, argument).text);
-    config->rank++;
-    tk__setting *flag =
-        field ? tk__add_setting(config, config->root, tk__first_name(field->name).text) : NULL;
-    if (!flag)
-        return false;
-    const char *value =
-        argument[length] ? argument + length + 1 : tk__take_flag_value(parser, field);
+    for (tk__setting *flag = config->root->first; flag; flag = flag->next) {
+        if (flag->kind != TK__JSON_ARRAY || !tk__joins_words(tk__flag_named(parser, flag->key)))
+            continue;
+        tk__text words = TK__ZERO;
+        for (const tk__setting *item = flag->first; item; item = item->next) {
+            if (!item->text)
+                return tk__expected_setting(&parser->reader, item, "a text");
+            tk__append(&words, "%s%s", item == flag->first ? "" : ",", item->text);
+        }
+        if (strlen(words.text) + 1 == sizeof words.text)
+            return tk__refuse_setting(&parser->reader, flag, "has too many words");
+        tk__set_untyped(flag, tk__config_text(config, words.text, strlen(words.text)));
+        flag->is_lasting = false;
+    }
+    return !tk_failed(parser->reader.tk);
+}
+
+// A list is "[1 2 3]", or all words up to the next flag. `attached` is what follows a "=", or NULL.
+TK__PRIVATE bool tk__take_flag_values(tk__flag_parser *parser, const tk_field *field,
+                                      tk__setting *flag, const char *attached) {
+    tk_config *config = parser->reader.config;
+    const tk_flags_desc *desc = parser->desc;
+    const char *value = attached ? attached : tk__take_flag_value(parser, field);
     if (!value && tk__is_switch(field))
         value = "true";
-    if (!value || !value[0])
+    bool may_be_empty = desc->extension && field->type == TK_FIELD_TEXT &&
+                        tk__field_named(desc->fields, flag->key); // as a task's --source_prefix
+    if (!value || (!value[0] && !may_be_empty))
         return tk__refuse_setting(&parser->reader, flag, "needs a value");
-    tk__set_untyped_list(config, flag, value);
+    if (field->type != TK_FIELD_TEXT && !tk__is_secret_name(flag->key) && tk__holds_secret(value))
+        return tk__refuse_setting(&parser->reader, flag, "is followed by what looks like a secret");
+    bool takes_more = tk__is_list_field(field) || field->type == TK_FIELD_SHAPE ||
+                      (tk__joins_words(field) && !desc->usage);
+    bool has_more = takes_more && !attached && !desc->usage && parser->next < parser->end &&
+                    !tk__starts_with(*parser->next, "--");
+    if (!has_more) // or else brackets are part of the first word
+        tk__set_untyped_list(config, flag, value);
     flag->is_lasting = true;
-    if (flag->kind == TK__JSON_ARRAY ||
-        !(tk__is_list_field(field) || field->type == TK_FIELD_SHAPE))
+    if (flag->kind == TK__JSON_ARRAY || !takes_more)
         return !tk_failed(parser->reader.tk);
     flag->kind = TK__JSON_ARRAY;
-    for (; value; value = argument[length] ? NULL : tk__take_flag_value(parser, field)) {
+    for (; value; value = attached ? NULL : tk__take_flag_value(parser, field)) {
         tk__setting *item = tk__add_setting(config, flag, NULL);
         if (!item)
             return false;
@@ -41608,6 +43395,20 @@ TK__PRIVATE bool tk__take_flag(tk__flag_parser *parser, const char *argument) {
         item->is_lasting = true;
     }
     return true;
+}
+
+// `argument` is "name", "no_name" or "name=value".
+TK__PRIVATE bool tk__take_flag(tk__flag_parser *parser, const char *argument) {
+    tk_config *config = parser->reader.config;
+    int length = (int)strcspn(argument, "=");
+    tk__text name = tk__format("%.*s", length, argument);
+    const char *attached = argument[length] ? argument + length + 1 : NULL;
+    const tk_field *negated = attached ? NULL : tk__negated_flag(parser, name.text);
+    const tk_field *field = negated ? negated : tk__match_flag(parser, name.text);
+    config->rank++;
+    tk__setting *flag =
+        field ? tk__add_setting(config, config->root, tk__first_name(field->name).text) : NULL;
+    return flag && tk__take_flag_values(parser, field, flag, negated ? "false" : attached);
 }
 
 TK__PRIVATE bool tk__take_arguments(tk__flag_parser *parser) {
@@ -41622,7 +43423,7 @@ TK__PRIVATE bool tk__take_arguments(tk__flag_parser *parser) {
         if (tk__starts_with(argument, "--"))
             tk__take_flag(parser, argument + 2);
         else if (!parser->desc->usage || (argument[0] == '-' && argument[1]))
-            tk__raise(tk, TK_ERR_ARGUMENT, "\"%s\" is not a flag", argument);
+            tk__raise(tk, TK_ERR_ARGUMENT, "\"%s\" is not a flag", tk__unless_secret("", argument));
         else if (tk__check(tk, words < TK_MAX_WORDS, TK_ERR_ARGUMENT,
                            "there are more than %d arguments besides the flags", TK_MAX_WORDS))
             parser->desc->words[words++] = argument;
@@ -41641,13 +43442,16 @@ TK__PRIVATE bool tk__read_flags(tk__flag_parser *parser) {
     } else {
         tk__take_arguments(parser);
     }
-    if (tk_failed(tk) || !reader->config ||
-        !tk__read_forms(reader, reader->config->root, parser->forms, TK__FLAG_FORMS))
+    const tk__flag_extension *extension = parser->desc->extension;
+    if (tk_failed(tk) || !reader->config || !tk__join_listed_words(parser) ||
+        (extension && !extension->sift(parser)) ||
+        !tk__read_forms(reader, reader->config->root, parser->forms, TK__READ_FORMS))
         return false;
     return tk__check(tk, parser->fixed.do_train && parser->fixed.do_eval, TK_ERR_ARGUMENT,
                      "--do_train and --do_eval cannot be turned off in this program") &&
            (!parser->desc->run ||
-            tk__settle_run_flags(tk, reader->config->root, parser->desc->run));
+            tk__settle_run_flags(tk, reader->config->root, parser->desc->run)) &&
+           (!extension || extension->settle(parser));
 }
 
 TK__PRIVATE void tk__start_flag_parser(tk__flag_parser *parser, tk_flags_desc *desc) {
@@ -41667,10 +43471,17 @@ TK__PRIVATE void tk__start_flag_parser(tk__flag_parser *parser, tk_flags_desc *d
                         {desc->run ? tk__run_flag_fields : NULL, desc->run},
                         {desc->run ? tk__fixed_flag_fields : NULL, &parser->fixed}};
     memcpy(parser->forms, forms, sizeof forms);
+    if (desc->extension) {
+        parser->forms[2].fields = desc->extension->fields;
+        parser->forms[2].values = desc->extension_values;
+        parser->forms[3].fields = desc->extension->foreign;
+    }
     if (desc->run)
         tk__fill_in_run_flags(desc->run);
     if (desc->fields && !desc->values)
         tk__raise(parser->reader.tk, TK_ERR_ARGUMENT, "the flags have fields, but no values");
+    if (desc->extension && !(desc->run && desc->extension_values))
+        tk__raise(parser->reader.tk, TK_ERR_ARGUMENT, "a task needs its own flags and a run's");
 }
 
 TK_API bool tk_parse_flags(int argc, char **argv, tk_flags_desc *desc, int *exit_status) {
@@ -42166,13 +43977,50 @@ TK__PRIVATE void tk__add_found_checkpoint(tk_context *tk, tk__checkpoint_list *l
     list->items = items;
 }
 
+// "FOLDER/SUB" for a name "SUB/FILE", for tk__free.
+TK__PRIVATE char *tk__subfolder_of(tk_context *tk, const char *folder, const char *name) {
+    size_t length = strlen(folder);
+    char *path =
+        tk__concatenate(tk, folder, length > 0 && folder[length - 1] == '/' ? "" : "/", name);
+    if (path)
+        *strrchr(path, '/') = 0;
+    return path;
+}
+
+// For a pattern with a folder in it: adds "SUB/FILE" for the files of each folder that fits.
+TK__PRIVATE void tk__list_subfolders(const tk_state *state, const char *folder, const char *pattern,
+                                     tk__bytes *names) {
+    tk_context *tk = state->tk;
+    tk__text head = tk__format("%.*s", (int)strcspn(pattern, "/"), pattern);
+    tk__bytes subfolders = TK__ZERO;
+    tk__list_folder(tk, folder, &subfolders);
+    TK__FOR_TEXTS (subfolder, &subfolders) {
+        bool is_ahead;
+        const char *rest = tk__match_file_name(state, head.text, subfolder, &is_ahead);
+        char *path = rest && !*rest ? tk__concatenate(tk, folder, "/", subfolder) : NULL;
+        tk__bytes files = TK__ZERO;
+        if (path && tk__is_folder(path))
+            tk__list_folder(tk, path, &files);
+        TK__FOR_TEXTS (file, &files) {
+            tk__text name = tk__format("%s/%s", subfolder, file);
+            tk__bytes_add(tk, names, name.text, strlen(name.text) + 1);
+        }
+        tk__bytes_free(tk, &files);
+        tk__free(tk, path);
+    }
+    tk__bytes_free(tk, &subfolders);
+}
+
 // With `tidies`, it removes the temporary files of a run that was killed while it wrote one.
 TK__PRIVATE tk__checkpoint_list tk__find_checkpoints(const tk_state *state, const char *folder,
                                                      const char *pattern, bool tidies) {
     tk_context *tk = state->tk;
     tk__checkpoint_list list = TK__ZERO;
     tk__bytes names = TK__ZERO;
-    tk__list_folder(tk, folder, &names);
+    if (strchr(pattern, '/'))
+        tk__list_subfolders(state, folder, pattern, &names);
+    else
+        tk__list_folder(tk, folder, &names);
     TK__FOR_TEXTS (name, &names) {
         bool is_ahead;
         const char *rest = tk__match_file_name(state, pattern, name, &is_ahead);
@@ -42194,6 +44042,15 @@ TK__PRIVATE void tk__free_checkpoint_list(tk_context *tk, tk__checkpoint_list *l
     for (int i = 0; i < list->count; i++)
         tk__free(tk, list->items[i].path);
     tk__free(tk, list->items);
+}
+
+// The number for the next checkpoint of the list's folder, which is `least` or more.
+TK__PRIVATE int64_t tk__sequence_after(const tk__checkpoint_list *list, int64_t least) {
+    for (int i = 0; i < list->count; i++) {
+        if (list->items[i].sequence != TK__UNKNOWN_SEQUENCE)
+            least = tk__max(least, list->items[i].sequence + 1);
+    }
+    return least;
 }
 
 // Only a damaged file is skipped: one of another model means that the folder is another run's. If
@@ -42350,6 +44207,7 @@ typedef struct tk__rotation {
     tk__watch watch;
     int64_t keep;
     int64_t top_k;
+    bool older_wins_ties;
 } tk__rotation;
 
 TK__PRIVATE tk__kept_checkpoint *tk__add_kept(tk_context *tk, tk__rotation *rotation) {
@@ -42368,14 +44226,15 @@ TK__PRIVATE void tk__forget_kept(tk__rotation *rotation, int64_t index) {
             (size_t)(rotation->count - index) * sizeof *rotation->items);
 }
 
-// How many rank above a checkpoint with this value and place. In a tie the newer one wins.
+// How many rank above a checkpoint with this value and place.
 TK__PRIVATE int64_t tk__rank_of(const tk__rotation *rotation, double value, int64_t index) {
     if (!tk__is_finite(value))
         return INT64_MAX;
     int64_t rank = 0;
     for (int64_t i = 0; i < rotation->count; i++) {
         double other = rotation->items[i].value;
-        rank += tk__is_better(&rotation->watch, other, value, 0) || (other == value && i > index);
+        bool wins_tie = rotation->older_wins_ties ? i < index : i > index;
+        rank += tk__is_better(&rotation->watch, other, value, 0) || (other == value && wins_tie);
     }
     return rank;
 }
@@ -42415,6 +44274,146 @@ TK__PRIVATE void tk__persist_kept(tk_archive *archive, tk__rotation *rotation) {
     tk__bytes_free(tk, &bytes);
 }
 
+// ===== train/staged_folder.h =====================================================================
+// A checkpoint that is a folder of files. It is filled under a hidden name and then renamed, and it
+// holds a list of its files, so that deleting it spares what others have put there.
+
+#define TK__STAGE ".checkpoint.tmp"
+#define TK__FILE_LIST "checkpoint_files.txt"
+
+TK__PRIVATE void tk__delete_in(tk_context *tk, const char *folder, const char *name) {
+    char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, folder, "/", name);
+    if (path && remove(path) != 0 && errno != ENOENT)
+        tk__file_error(tk, "delete", path);
+    tk__free(tk, path);
+}
+
+// Returns whether the folder is gone. Hidden files would keep it.
+TK__PRIVATE bool tk__clear_stage(tk_context *tk, const char *stage) {
+    tk__bytes names = TK__ZERO;
+    tk__list_folder(tk, stage, &names);
+    TK__FOR_TEXTS (name, &names) {
+        tk__delete_in(tk, stage, name);
+    }
+    tk__bytes_free(tk, &names);
+    return !tk_failed(tk) && (remove(stage) == 0 || errno == ENOENT);
+}
+
+// Adds the names that the folder both holds and lists. Returns whether it holds no others.
+TK__PRIVATE bool tk__find_listed_files(tk_context *tk, const char *folder, tk__bytes *listed) {
+    tk__bytes lines = TK__ZERO;
+    tk__bytes names = TK__ZERO;
+    char *path = tk__concatenate(tk, folder, "/", TK__FILE_LIST);
+    tk__bytes_add_text(tk, &lines, "\n");
+    if (path && tk__file_exists(path))
+        tk__read_file(tk, path, &lines);
+    tk__bytes_add(tk, &lines, "", 1);
+    tk__list_folder(tk, folder, &names);
+    TK__FOR_TEXTS (name, &names) {
+        if (!tk_failed(tk) && strstr((const char *)lines.data, tk__format("\n%s\n", name).text))
+            tk__bytes_add(tk, listed, name, strlen(name) + 1);
+    }
+    bool is_all = listed->size == names.size;
+    tk__bytes_free(tk, &names);
+    tk__bytes_free(tk, &lines);
+    tk__free(tk, path);
+    return is_all;
+}
+
+// One that is all ours vanishes in one step, by way of `stage` if that is given. Any other first
+// loses `file`, without which it is no checkpoint.
+TK__PRIVATE void tk__delete_listed_files(tk_context *tk, const char *folder, const char *file,
+                                         const char *stage) {
+    tk__bytes listed = TK__ZERO;
+    bool is_all_ours = tk__find_listed_files(tk, folder, &listed);
+    if (is_all_ours && stage && tk__clear_stage(tk, stage) && rename(folder, stage) == 0) {
+        if (!tk__clear_stage(tk, stage))
+            rename(stage, folder);
+    } else {
+        tk__delete_in(tk, folder, file);
+        TK__FOR_TEXTS (name, &listed) {
+            tk__delete_in(tk, folder, name);
+        }
+    }
+    tk__bytes_free(tk, &listed);
+}
+
+TK__PRIVATE void tk__write_file_list(tk_context *tk, const char *stage, tk__bytes *names) {
+    tk__bytes lines = TK__ZERO;
+    tk__list_folder(tk, stage, names);
+    tk__bytes_add(tk, names, TK__FILE_LIST, sizeof TK__FILE_LIST);
+    TK__FOR_TEXTS (name, names) {
+        tk__bytes_add_text(tk, &lines, tk__format("%s\n", name).text);
+    }
+    tk__write_file_in(tk, stage, TK__FILE_LIST, &lines);
+    tk__bytes_free(tk, &lines);
+}
+
+TK__PRIVATE void tk__move_file(tk_context *tk, const char *from, const char *to, const char *name) {
+    char *source = tk__concatenate(tk, from, "/", name);
+    char *target = tk__concatenate(tk, to, "/", name);
+    if (!tk_failed(tk) && rename(source, target) != 0)
+        tk__file_error(tk, "replace", target);
+    tk__free(tk, source);
+    tk__free(tk, target);
+}
+
+// Into a folder that is there already the files move one by one, and `file` last.
+TK__PRIVATE void tk__publish_stage(tk_context *tk, char *stage, const char *folder,
+                                   const char *file) {
+    tk__bytes names = TK__ZERO;
+    tk__write_file_list(tk, stage, &names);
+    if (!tk_failed(tk) && rename(stage, folder) != 0) {
+        tk__delete_listed_files(tk, folder, file, NULL);
+        TK__FOR_TEXTS (name, &names) {
+            if (strcmp(name, file) != 0)
+                tk__move_file(tk, stage, folder, name);
+        }
+        tk__move_file(tk, stage, folder, file);
+        remove(stage);
+    }
+    tk__sync_folder_of(stage);
+    tk__bytes_free(tk, &names);
+}
+
+// A slash must be the pattern's own, and have a name on either side that is not a hidden one.
+TK__PRIVATE bool tk__has_valid_folder(const char *name, const char *pattern) {
+    const char *slash = strchr(name, '/');
+    return !slash || (strchr(pattern, '/') && slash == strrchr(name, '/') &&
+                      !strchr("./", name[0]) && !strchr(".", slash[1]));
+}
+
+// The checkpoint's own folder, if it has one, goes too once it is empty.
+TK__PRIVATE void tk__delete_checkpoint(tk_context *tk, const char *folder, const char *name,
+                                       bool was_staged) {
+    const char *slash = strchr(name, '/');
+    char *subfolder = slash ? tk__subfolder_of(tk, folder, name) : NULL;
+    char *stage = was_staged ? tk__concatenate(tk, folder, "/", TK__STAGE) : NULL;
+    if (subfolder && stage)
+        tk__delete_listed_files(tk, subfolder, slash + 1, stage);
+    else
+        tk__delete_in(tk, folder, name);
+    if (subfolder && tk__is_folder(subfolder))
+        remove(subfolder);
+    tk__free(tk, subfolder);
+    tk__free(tk, stage);
+}
+
+// Gives the staged folder its name. Returns the path of the checkpoint's file, or NULL.
+TK__PRIVATE char *tk__publish_checkpoint(tk_context *tk, const char *folder, const char *name) {
+    char *stage = tk__concatenate(tk, folder, "/", TK__STAGE);
+    char *subfolder = tk__subfolder_of(tk, folder, name);
+    char *path = tk__concatenate(tk, folder, "/", name);
+    if (!tk_failed(tk))
+        tk__publish_stage(tk, stage, subfolder, strchr(name, '/') + 1);
+    tk__free(tk, stage);
+    tk__free(tk, subfolder);
+    if (!tk_failed(tk))
+        return path;
+    tk__free(tk, path);
+    return NULL;
+}
+
 // ===== callbacks/checkpoint_saver.h ==============================================================
 // Saving checkpoints as a run goes, and resuming from them.
 
@@ -42431,10 +44430,14 @@ typedef struct tk__saver {
     double value; // the monitor's, if it was read at this batch count
     int64_t value_at;
     int64_t next_sequence;
+    int64_t first_sequence; // checkpoints before it are another run's, and never resumed
     bool has_tried_resuming;
     int resumed_parts; // see tk__count_stateful_parts; zero once a fit has started
     tk__checkpoint_writer writer;
     tk__signal_catcher signals;
+    // Writes the other files of a checkpoint that is a folder; see train/staged_folder.h. Optional.
+    void (*fill)(tk_state *state, const char *folder, void *user);
+    void *fill_user;
 } tk__saver;
 
 TK__PRIVATE tk__kept_checkpoint *tk__newest_kept(const tk__saver *self) {
@@ -42478,13 +44481,24 @@ TK__PRIVATE void tk__rotate_checkpoints(tk__saver *self, const tk_state *state,
     for (int64_t i = 0; i < rotation->count - spares_newest && !tk_failed(tk); i++) {
         if (tk__stays(rotation, i))
             continue;
-        char *path = tk__concatenate(tk, self->folder, "/", rotation->items[i].name);
-        if (path && remove(path) != 0 && errno != ENOENT)
-            tk__file_error(tk, "delete", path);
-        tk__free(tk, path);
+        tk__delete_checkpoint(tk, self->folder, rotation->items[i].name, self->fill != NULL);
         if (!tk_failed(tk))
             tk__forget_kept(rotation, i--);
     }
+}
+
+// Writes the folder's other files, and returns the path for the checkpoint's own.
+TK__PRIVATE char *tk__stage_checkpoint(const tk__saver *self, tk_state *state, const char *name) {
+    tk_context *tk = state->tk;
+    char *stage = tk__concatenate(tk, self->folder, "/", TK__STAGE);
+    if (stage)
+        tk__clear_stage(tk, stage);
+    if (!tk_failed(tk))
+        self->fill(state, stage, self->fill_user);
+    char *path =
+        tk__enter(tk, self->base.name) ? tk__concatenate(tk, stage, strchr(name, '/'), "") : NULL;
+    tk__free(tk, stage);
+    return path;
 }
 
 // Waits for the checkpoint being written. Older ones go only once it is whole.
@@ -42493,7 +44507,13 @@ TK__PRIVATE void tk__finish_saving(tk__saver *self, tk_state *state) {
     if (!self->writer.path)
         return;
     char *path = (char *)tk__share(self->writer.path);
-    if (!tk__finish_writing(tk, &self->writer))
+    bool is_whole = tk__finish_writing(tk, &self->writer);
+    if (is_whole && self->fill) {
+        tk__free(tk, path);
+        path = tk__publish_checkpoint(tk, self->folder, tk__newest_kept(self)->name);
+        is_whole = path != NULL;
+    }
+    if (!is_whole)
         self->rotation.count--;
     if (!tk_failed(tk)) {
         tk__link_latest(self, state);
@@ -42509,8 +44529,11 @@ TK__PRIVATE tk__kept_checkpoint *tk__list_checkpoint(tk__saver *self, const tk_s
     char *name = tk__file_name(state, self->desc.filename);
     tk__kept_checkpoint *kept = NULL;
     if (name &&
-        tk__check(tk, strlen(name) < sizeof kept->name - 16 && !strchr(name, '/'), TK_ERR_ARGUMENT,
-                  "the filename \"%.100s\" must have no slash, and under 240 bytes", name))
+        tk__check(tk,
+                  strlen(name) < sizeof kept->name - 16 &&
+                      tk__has_valid_folder(name, self->desc.filename),
+                  TK_ERR_ARGUMENT,
+                  "the filename \"%.100s\" must be FILE or FOLDER/FILE, in under 240 bytes", name))
         kept = tk__add_kept(tk, &self->rotation);
     if (kept) {
         memcpy(kept->name, name, strlen(name));
@@ -42572,7 +44595,8 @@ TK__PRIVATE void tk__start_saving(tk__saver *self, tk_state *state, bool is_peri
     tk__collect_for_saver(self, state);
     writer->sequence = self->next_sequence++;
     if (tk__enter(tk, self->base.name))
-        writer->path = tk__concatenate(tk, self->folder, "/", kept->name);
+        writer->path = self->fill ? tk__stage_checkpoint(self, state, kept->name)
+                                  : tk__concatenate(tk, self->folder, "/", kept->name);
     if (writer->path) {
         tk__start_writing(tk, writer, self->desc.in_background);
     } else {
@@ -42656,10 +44680,10 @@ TK__PRIVATE void tk__prepare_saving(tk__saver *self, tk_state *state) {
     self->has_monitor = self->has_monitor || (evaluator && evaluator->interval.count > 0);
     tk__checkpoint_list found =
         tk__find_checkpoints(state, self->folder, self->desc.filename, true);
+    self->next_sequence =
+        tk__sequence_after(&found, tk__max(self->next_sequence, self->first_sequence));
     for (int i = 0; i < found.count; i++) {
         const tk__found_checkpoint *file = &found.items[i];
-        if (file->sequence != TK__UNKNOWN_SEQUENCE)
-            self->next_sequence = tk__max(self->next_sequence, file->sequence + 1);
         if (file->is_ahead && self->desc.auto_resume && !self->has_tried_resuming)
             tk__refuse_late_resume(self, tk);
         if (file->is_ahead && !self->desc.overwrite && !self->desc.auto_resume)
@@ -42689,13 +44713,20 @@ TK__PRIVATE void tk__end_saving(tk__saver *self, tk_state *state, bool went_well
         tk__interrupt(self, state);
 }
 
+TK__PRIVATE tk__checkpoint_list tk__find_resumable(const tk__saver *self, const tk_state *state,
+                                                   const char *folder) {
+    tk__checkpoint_list found = tk__find_checkpoints(state, folder, self->desc.filename, false);
+    while (found.count > 0 && found.items[found.count - 1].sequence < self->first_sequence)
+        tk__free(state->tk, found.items[--found.count].path);
+    return found;
+}
+
 TK__PRIVATE void tk__initialize_saver(tk__saver *self, tk_state *state) {
     tk__free(state->tk, self->folder);
     self->folder = tk__file_name(state, self->desc.folder);
     if (!self->folder || !self->desc.auto_resume)
         return;
-    tk__checkpoint_list found =
-        tk__find_checkpoints(state, self->folder, self->desc.filename, false);
+    tk__checkpoint_list found = tk__find_resumable(self, state, self->folder);
     state->trainer->will_resume = state->trainer->will_resume || found.count > 0;
     tk__free_checkpoint_list(state->tk, &found);
 }
@@ -42725,8 +44756,7 @@ TK__PRIVATE void tk__saver_event(tk_state *state, tk_event event, void *user) {
 
 TK__PRIVATE void tk__saver_resume(tk_state *state, void *user) {
     tk__saver *self = (tk__saver *)user;
-    tk__checkpoint_list found =
-        tk__find_checkpoints(state, self->folder, self->desc.filename, false);
+    tk__checkpoint_list found = tk__find_resumable(self, state, self->folder);
     tk__resume_from_newest(state->trainer, &found);
     self->has_tried_resuming = true;
     self->resumed_parts = found.count > 0 ? tk__count_stateful_parts(state->trainer) : 0;
@@ -49400,6 +51430,12 @@ TK__PRIVATE void tk__fetch_for_savers(const tk_state *state, const tk_bucket_des
         fetch.transfer.desc = bucket;
         fetch.state = state;
         fetch.saver = tk__as_saver(callback);
+        if (fetch.saver && strchr(fetch.saver->desc.filename, '/')) {
+            tk__raise(tk, TK_ERR_ARGUMENT,
+                      "it cannot copy checkpoints whose filename has a folder, as \"%.100s\" does",
+                      fetch.saver->desc.filename);
+            return;
+        }
         if (!fetch.saver || !fetch.saver->desc.auto_resume || state->time.batch > 0 ||
             (event == TK_EVENT_FIT_START && fetch.saver->has_tried_resuming))
             continue;
@@ -51666,6 +53702,1141 @@ TK_API tk_callback *tk_wandb_logger(tk_context *tk, const tk_wandb_logger_desc *
     return (tk_callback *)tk__finish_object(tk, log);
 }
 
+// ===== config/tables/models.h ====================================================================
+// The registry's entries for the ready-made models.
+
+#define TK__ACTIVATION_NAMES "relu|sigmoid|tanh|gelu|gelu_tanh|silu|relu6|leaky_relu"
+
+static const tk_field tk__mlp_fields[] = {
+    TK_FIELD(tk_mlp_desc, inputs, INT, "values in a sample"),
+    TK_POSITIVE_FIELD(tk_mlp_desc, hidden, INT, "the widths of the hidden layers"),
+    TK_FIELD(tk_mlp_desc, outputs, INT, "classes, or values to predict"),
+    TK_CHOICE_FIELD(tk_mlp_desc, activation, TK__ACTIVATION_NAMES, "default relu"),
+    TK_FIELD(tk_mlp_desc, dropout, FLOAT, "after each activation"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__cnn_fields[] = {
+    TK_FIELD(tk_cnn_desc, image, SHAPE, "channels, height and width"),
+    TK_POSITIVE_FIELD(tk_cnn_desc, channels, INT, "of each stage; default [32 64]"),
+    TK_FIELD(tk_cnn_desc, hidden, INT, "the classifier's width; default 128"),
+    TK_FIELD(tk_cnn_desc, outputs, INT, "classes"),
+    TK_FIELD(tk_cnn_desc, dropout, FLOAT, "before the last layer"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__simple_model_fields[] = {
+    TK_FIELD(tk_simple_model_desc, features, INT, "default 1"),
+    TK_FIELD(tk_simple_model_desc, hidden, INT, "default 8"),
+    TK_FIELD(tk_simple_model_desc, classes, INT, "default 2"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__simple_conv_model_fields[] = {
+    TK_FIELD(tk_simple_conv_model_desc, channels, INT, "of the images; default 3"),
+    TK_FIELD(tk_simple_conv_model_desc, classes, INT, "default 2"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__resnet_fields[] = {
+    TK_FIELD(tk_resnet_desc, depth, INT, "18 (the default), 34, 50, 101 or 152"),
+    TK_FIELD(tk_resnet_desc, channels, INT, "of the images; default 3"),
+    TK_FIELD(tk_resnet_desc, width, INT, "the channels of the first stage; default 64"),
+    TK_FIELD(tk_resnet_desc, outputs, INT, "classes"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__gpt_fields[] = {
+    TK_FIELD(tk_gpt_desc, vocabulary, INT, "the number of token ids"),
+    TK_FIELD(tk_gpt_desc, positions, INT, "the longest sequence"),
+    TK_FIELD(tk_gpt_desc, layers, INT, "transformer blocks"),
+    TK_FIELD(tk_gpt_desc, width, INT, "of the embeddings"),
+    TK_FIELD(tk_gpt_desc, heads, INT, "of attention; default 1"),
+    TK_FIELD(tk_gpt_desc, dropout, FLOAT, "its probability"),
+    TK_END_FIELDS,
+};
+
+TK__MAKER(mlp, tk_mlp_desc)
+TK__MAKER(cnn, tk_cnn_desc)
+TK__MAKER(simple_model, tk_simple_model_desc)
+TK__MAKER(simple_conv_model, tk_simple_conv_model_desc)
+TK__MAKER(resnet, tk_resnet_desc)
+TK__MAKER(gpt, tk_gpt_desc)
+
+static TK__UNUSED const tk_registration tk__models_entries[] = {
+    TK__ENTRY("model", "MLP", mlp, tk_mlp_desc, tk__mlp_fields, "linear layers and activations",
+              "{\"inputs\": 10, \"outputs\": 10}"),
+    TK__ENTRY("model", "CNN", cnn, tk_cnn_desc, tk__cnn_fields, "a small image classifier",
+              "{\"image\": [1, 28, 28], \"outputs\": 10}"),
+    TK__ENTRY("model", "SimpleModel", simple_model, tk_simple_model_desc, tk__simple_model_fields,
+              "a tiny model for testing a pipeline", NULL),
+    TK__ENTRY("model", "SimpleConvModel", simple_conv_model, tk_simple_conv_model_desc,
+              tk__simple_conv_model_fields, "the same with convolutions", NULL),
+    TK__ENTRY("model", "ResNet", resnet, tk_resnet_desc, tk__resnet_fields,
+              "a residual network for images", "{\"outputs\": 10}"),
+    TK__ENTRY("model", "GPT", gpt, tk_gpt_desc, tk__gpt_fields, "a language model like GPT-2",
+              "{\"vocabulary\": 256, \"positions\": 64, \"layers\": 2, \"width\": 32}"),
+    TK__END_ENTRIES,
+};
+
+// ===== config/tables/layers.h ====================================================================
+// The registry's entries for "Sequential", and for the layers of its list. Saved models
+// use these names, so they must never change.
+
+#define TK__LONGEST_SEQUENCE 1024
+
+typedef struct tk__sequence_config {
+    tk_module *layers[TK__LONGEST_SEQUENCE];
+    const char *names[TK__LONGEST_SEQUENCE];
+} tk__sequence_config;
+
+// For the constructors that take one value in place of a desc. That value is also their recipe.
+typedef union tk__layer_config {
+    tk_optional probability;
+    tk_optional axis;
+    tk_activation function;
+} tk__layer_config;
+
+static const tk_field tk__sequential_fields[] = {
+    TK_OBJECT_FIELD(tk__sequence_config, layers, "layer|model", "run in this order"),
+    TK_FIELD(tk__sequence_config, names, TEXT, "of the layers; default 0, 1 and so on"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__activation_layer_fields[] = {
+    TK_CHOICE_FIELD(tk__layer_config, function, TK__ACTIVATION_NAMES, "default relu"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__dropout_layer_fields[] = {
+    TK_RANGE_FIELD(tk__layer_config, probability, OPTIONAL, 0, 1, "of each value; default 0.5"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__softmax_layer_fields[] = {
+    TK_RANGE_FIELD(tk__layer_config, axis, OPTIONAL, -TK_MAX_RANK, TK_MAX_RANK, "default -1"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__linear_layer_fields[] = {
+    TK_FIELD(tk_linear_layer_desc, inputs, INT, "the width before"),
+    TK_FIELD(tk_linear_layer_desc, outputs, INT, "the width after"),
+    TK_FIELD(tk_linear_layer_desc, no_bias, BOOL, "leave out the bias"),
+    TK_END_FIELDS,
+};
+
+#define TK__CONV_FIELDS(desc)                                                                      \
+    TK_FIELD(desc, inputs, INT, "the channels before"),                                            \
+        TK_FIELD(desc, outputs, INT, "the channels after"),                                        \
+        TK_FIELD(desc, kernel, INT, "one number, or one for each axis; default 3"),                \
+        TK_FIELD(desc, stride, INT, "default 1"), TK_FIELD(desc, padding, INT, "on each side"),    \
+        TK_FIELD(desc, no_bias, BOOL, "leave out the bias"),                                       \
+        TK_FIELD(desc, dilation, INT, "default 1"), TK_FIELD(desc, groups, INT, "default 1")
+
+static const tk_field tk__conv1d_layer_fields[] = {
+    TK__CONV_FIELDS(tk_conv1d_layer_desc),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__conv2d_layer_fields[] = {
+    TK__CONV_FIELDS(tk_conv2d_layer_desc),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__conv_transpose1d_layer_fields[] = {
+    TK__CONV_FIELDS(tk_conv_transpose1d_layer_desc),
+    TK_FIELD(tk_conv_transpose1d_layer_desc, output_padding, INT, "added to the far end"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__conv_transpose2d_layer_fields[] = {
+    TK__CONV_FIELDS(tk_conv_transpose2d_layer_desc),
+    TK_FIELD(tk_conv_transpose2d_layer_desc, output_padding, INT, "added to the far end"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__pool2d_fields[] = {
+    TK_FIELD(tk_pool2d_desc, kernel, INT, "one number or two; default 2"),
+    TK_FIELD(tk_pool2d_desc, stride, INT, "default: the kernel"),
+    TK_FIELD(tk_pool2d_desc, padding, INT, "at most half the kernel"),
+    TK_FIELD(tk_pool2d_desc, exclude_padding, BOOL, "from averages"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__batch_norm_layer_fields[] = {
+    TK_FIELD(tk_batch_norm_layer_desc, channels, INT, "the size of the second axis"),
+    TK_FIELD(tk_batch_norm_layer_desc, momentum, OPTIONAL, "default 0.1"),
+    TK_FIELD(tk_batch_norm_layer_desc, epsilon, DOUBLE, "default 1e-5"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__norm_layer_fields[] = {
+    TK_FIELD(tk_norm_layer_desc, width, INT, "the size of the last axis"),
+    TK_FIELD(tk_norm_layer_desc, epsilon, DOUBLE, "default 1e-5"),
+    TK_FIELD(tk_norm_layer_desc, no_bias, BOOL, "leave out the bias"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__adaptive_pool2d_fields[] = {
+    TK_FIELD(tk_adaptive_pool2d_desc, size, INT, "of the output; default 1"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__upsample2d_fields[] = {
+    TK_FIELD(tk_upsample2d_desc, size, INT, "of the output"),
+    TK_FIELD(tk_upsample2d_desc, scale, INT, "in place of a size; default 2"),
+    TK_CHOICE_FIELD(tk_upsample2d_desc, mode, "nearest|bilinear", "default nearest"),
+    TK_FIELD(tk_upsample2d_desc, align_corners, BOOL, "bilinear only"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__group_norm_layer_fields[] = {
+    TK_FIELD(tk_group_norm_layer_desc, groups, INT, "default 1"),
+    TK_FIELD(tk_group_norm_layer_desc, channels, INT, "the size of the second axis"),
+    TK_FIELD(tk_group_norm_layer_desc, epsilon, DOUBLE, "default 1e-5"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__embedding_layer_fields[] = {
+    TK_FIELD(tk_embedding_layer_desc, count, INT, "of different ids"),
+    TK_FIELD(tk_embedding_layer_desc, width, INT, "of each row"),
+    TK_FIELD(tk_embedding_layer_desc, padding_id, OPTIONAL, "a row that is not trained"),
+    TK_FIELD(tk_embedding_layer_desc, deviation, FLOAT, "of the initial values; default 1"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__recurrent_layer_fields[] = {
+    TK_FIELD(tk_recurrent_layer_desc, inputs, INT, "the width of each step"),
+    TK_FIELD(tk_recurrent_layer_desc, hidden, INT, "the width of the state"),
+    TK_FIELD(tk_recurrent_layer_desc, layers, INT, "stacked; default 1"),
+    TK_FIELD(tk_recurrent_layer_desc, dropout, FLOAT, "between the layers"),
+    TK_FIELD(tk_recurrent_layer_desc, bidirectional, BOOL, "also run backwards"),
+    TK_FIELD(tk_recurrent_layer_desc, no_bias, BOOL, "leave out the bias"),
+    TK_END_FIELDS,
+};
+
+static const tk_field tk__transformer_block_fields[] = {
+    TK_FIELD(tk_transformer_block_desc, width, INT, "of each token"),
+    TK_FIELD(tk_transformer_block_desc, heads, INT, "default 1"),
+    TK_FIELD(tk_transformer_block_desc, key_heads, INT, "default: heads"),
+    TK_FIELD(tk_transformer_block_desc, head_width, INT, "default: width / heads"),
+    TK_FIELD(tk_transformer_block_desc, hidden, INT, "default 4 * width"),
+    TK_CHOICE_FIELD(tk_transformer_block_desc, activation, TK__ACTIVATION_NAMES, "default relu"),
+    TK_FIELD(tk_transformer_block_desc, gated, BOOL, "as in Llama"),
+    TK_FIELD(tk_transformer_block_desc, rms_norm, BOOL, "instead of layer norm"),
+    TK_FIELD(tk_transformer_block_desc, post_norm, BOOL, "as in BERT"),
+    TK_FIELD(tk_transformer_block_desc, epsilon, DOUBLE, "default 1e-5"),
+    TK_FIELD(tk_transformer_block_desc, no_bias, BOOL, "leave out the bias"),
+    TK_FIELD(tk_transformer_block_desc, causal, BOOL, "see no later token"),
+    TK_FIELD(tk_transformer_block_desc, rotary_base, DOUBLE, "turns on rotary positions"),
+    TK_FIELD(tk_transformer_block_desc, attention_scale, DOUBLE, "default 1 / sqrt(head_width)"),
+    TK_FIELD(tk_transformer_block_desc, cross_attention, BOOL, "also attend to a memory"),
+    TK_FIELD(tk_transformer_block_desc, dropout, FLOAT, "on what each part adds"),
+    TK_FIELD(tk_transformer_block_desc, attention_dropout, FLOAT, "on the attention weights"),
+    TK_FIELD(tk_transformer_block_desc, hidden_dropout, FLOAT, "after the activation"),
+    TK_END_FIELDS,
+};
+
+TK__PRIVATE void *tk__make_sequential(tk_context *tk, const void *desc, void *user) {
+    const tk__sequence_config *config = (const tk__sequence_config *)desc;
+    tk_module *sequence = tk_sequential(tk, NULL, 0);
+    (void)user;
+    for (int i = 0; i < TK__LONGEST_SEQUENCE && (config->layers[i] || config->names[i]); i++)
+        tk_add_child(sequence, tk__text_or(config->names[i], tk__format("%d", i).text),
+                     config->layers[i]);
+    return tk__finish_object(tk, sequence);
+}
+
+TK__PRIVATE void *tk__make_activation_layer(tk_context *tk, const void *desc, void *user) {
+    (void)user;
+    return tk_activation_layer(tk, ((const tk__layer_config *)desc)->function);
+}
+
+TK__PRIVATE void *tk__make_dropout_layer(tk_context *tk, const void *desc, void *user) {
+    tk_optional probability = ((const tk__layer_config *)desc)->probability;
+    (void)user;
+    return tk_dropout_layer(tk, (float)tk__optional_or(probability, 0.5));
+}
+
+TK__PRIVATE void *tk__make_softmax_layer(tk_context *tk, const void *desc, void *user) {
+    double axis = tk__optional_or(((const tk__layer_config *)desc)->axis, -1);
+    (void)user;
+    if (axis != floor(axis))
+        tk__raise(tk, TK_ERR_ARGUMENT, "the axis must be a whole number");
+    return tk_softmax_layer(tk, (int)axis);
+}
+
+TK__MAKER(linear_layer, tk_linear_layer_desc)
+TK__MAKER(conv2d_layer, tk_conv2d_layer_desc)
+TK__MAKER(max_pool2d_layer, tk_pool2d_desc)
+TK__MAKER(avg_pool2d_layer, tk_pool2d_desc)
+TK__MAKER(batch_norm_layer, tk_batch_norm_layer_desc)
+TK__MAKER(layer_norm_layer, tk_norm_layer_desc)
+TK__MAKER(conv1d_layer, tk_conv1d_layer_desc)
+TK__MAKER(conv_transpose1d_layer, tk_conv_transpose1d_layer_desc)
+TK__MAKER(conv_transpose2d_layer, tk_conv_transpose2d_layer_desc)
+TK__MAKER(adaptive_max_pool2d_layer, tk_adaptive_pool2d_desc)
+TK__MAKER(adaptive_avg_pool2d_layer, tk_adaptive_pool2d_desc)
+TK__MAKER(upsample2d_layer, tk_upsample2d_desc)
+TK__MAKER(group_norm_layer, tk_group_norm_layer_desc)
+TK__MAKER(rms_norm_layer, tk_norm_layer_desc)
+TK__MAKER(embedding_layer, tk_embedding_layer_desc)
+TK__MAKER(lstm_layer, tk_recurrent_layer_desc)
+TK__MAKER(gru_layer, tk_recurrent_layer_desc)
+TK__MAKER(transformer_block, tk_transformer_block_desc)
+TK__PLAIN_MAKER(global_avg_pool_layer)
+TK__PLAIN_MAKER(flatten_layer)
+
+static TK__UNUSED const tk_registration tk__layers_entries[] = {
+    TK__ENTRY("model", "Sequential", sequential, tk__sequence_config, tk__sequential_fields,
+              "a list of layers", "{\"layers\": [\"Flatten\", \"ReLU\"]}"),
+    TK__ENTRY("layer", "Linear", linear_layer, tk_linear_layer_desc, tk__linear_layer_fields,
+              "a matrix and a bias", "{\"inputs\": 10, \"outputs\": 10}"),
+    TK__ENTRY("layer", "Activation|ReLU", activation_layer, tk__layer_config,
+              tk__activation_layer_fields, "a function of each value", NULL),
+    TK__ENTRY("layer", "Dropout", dropout_layer, tk__layer_config, tk__dropout_layer_fields,
+              "zeroes values at random in training", NULL),
+    TK__ENTRY("layer", "Conv2d", conv2d_layer, tk_conv2d_layer_desc, tk__conv2d_layer_fields,
+              "a convolution of images", "{\"inputs\": 3, \"outputs\": 8}"),
+    TK__ENTRY("layer", "MaxPool2d", max_pool2d_layer, tk_pool2d_desc, tk__pool2d_fields,
+              "the largest value of each window", NULL),
+    TK__ENTRY("layer", "AvgPool2d", avg_pool2d_layer, tk_pool2d_desc, tk__pool2d_fields,
+              "the mean of each window", NULL),
+    TK__ENTRY("layer", "BatchNorm", batch_norm_layer, tk_batch_norm_layer_desc,
+              tk__batch_norm_layer_fields, "normalises each channel", "{\"channels\": 8}"),
+    TK__ENTRY("layer", "LayerNorm", layer_norm_layer, tk_norm_layer_desc, tk__norm_layer_fields,
+              "normalises the last axis", "{\"width\": 8}"),
+    TK__ENTRY("layer", "Conv1d", conv1d_layer, tk_conv1d_layer_desc, tk__conv1d_layer_fields,
+              "a convolution of sequences", "{\"inputs\": 3, \"outputs\": 8}"),
+    TK__ENTRY("layer", "ConvTranspose1d", conv_transpose1d_layer, tk_conv_transpose1d_layer_desc,
+              tk__conv_transpose1d_layer_fields, "its transpose",
+              "{\"inputs\": 3, \"outputs\": 8}"),
+    TK__ENTRY("layer", "ConvTranspose2d", conv_transpose2d_layer, tk_conv_transpose2d_layer_desc,
+              tk__conv_transpose2d_layer_fields, "the same for images",
+              "{\"inputs\": 3, \"outputs\": 8}"),
+    TK__ENTRY("layer", "AdaptiveMaxPool2d", adaptive_max_pool2d_layer, tk_adaptive_pool2d_desc,
+              tk__adaptive_pool2d_fields, "max pooling to a given size", NULL),
+    TK__ENTRY("layer", "AdaptiveAvgPool2d", adaptive_avg_pool2d_layer, tk_adaptive_pool2d_desc,
+              tk__adaptive_pool2d_fields, "average pooling to a given size", NULL),
+    TK__ENTRY("layer", "Upsample", upsample2d_layer, tk_upsample2d_desc, tk__upsample2d_fields,
+              "resizes images", NULL),
+    TK__ENTRY("layer", "GroupNorm", group_norm_layer, tk_group_norm_layer_desc,
+              tk__group_norm_layer_fields, "normalises groups of channels", "{\"channels\": 8}"),
+    TK__ENTRY("layer", "RMSNorm", rms_norm_layer, tk_norm_layer_desc, tk__norm_layer_fields,
+              "scales the last axis", "{\"width\": 8}"),
+    TK__ENTRY("layer", "Embedding", embedding_layer, tk_embedding_layer_desc,
+              tk__embedding_layer_fields, "a row for each id", "{\"count\": 10, \"width\": 8}"),
+    TK__ENTRY("layer", "LSTM", lstm_layer, tk_recurrent_layer_desc, tk__recurrent_layer_fields,
+              "a recurrent layer", "{\"inputs\": 3, \"hidden\": 8}"),
+    TK__ENTRY("layer", "GRU", gru_layer, tk_recurrent_layer_desc, tk__recurrent_layer_fields,
+              "a lighter one", "{\"inputs\": 3, \"hidden\": 8}"),
+    TK__ENTRY("layer", "TransformerBlock", transformer_block, tk_transformer_block_desc,
+              tk__transformer_block_fields, "attention and a feed-forward network",
+              "{\"width\": 8}"),
+    TK__ENTRY("layer", "Softmax", softmax_layer, tk__layer_config, tk__softmax_layer_fields,
+              "probabilities along an axis", NULL),
+    TK__PLAIN_ENTRY("layer", "GlobalAvgPool", global_avg_pool_layer, "the mean of each channel"),
+    TK__PLAIN_ENTRY("layer", "Flatten", flatten_layer, "makes each sample one row"),
+    TK__END_ENTRIES,
+};
+
+// ===== config/describe.h =========================================================================
+// From a module to the JSON that the registry builds it from. This refers to the tables of fields
+// but to no constructor, so that a program that saves links only the layers that it uses.
+
+#define TK__DEEPEST_NESTING 30 // each sequence takes two of the JSON reader's levels
+
+typedef struct tk__saved_type {
+    const char *names;
+    const tk_field *fields;
+} tk__saved_type;
+
+static const tk__saved_type tk__saved_types[] = {
+    {"MLP", tk__mlp_fields},
+    {"CNN", tk__cnn_fields},
+    {"SimpleModel", tk__simple_model_fields},
+    {"SimpleConvModel", tk__simple_conv_model_fields},
+    {"ResNet", tk__resnet_fields},
+    {"GPT", tk__gpt_fields},
+    {"Linear", tk__linear_layer_fields},
+    {"Activation|ReLU", tk__activation_layer_fields},
+    {"Dropout", tk__dropout_layer_fields},
+    {"Softmax", tk__softmax_layer_fields},
+    {"Conv1d", tk__conv1d_layer_fields},
+    {"Conv2d", tk__conv2d_layer_fields},
+    {"ConvTranspose1d", tk__conv_transpose1d_layer_fields},
+    {"ConvTranspose2d", tk__conv_transpose2d_layer_fields},
+    {"MaxPool2d|AvgPool2d", tk__pool2d_fields},
+    {"AdaptiveMaxPool2d|AdaptiveAvgPool2d", tk__adaptive_pool2d_fields},
+    {"Upsample", tk__upsample2d_fields},
+    {"BatchNorm", tk__batch_norm_layer_fields},
+    {"GroupNorm", tk__group_norm_layer_fields},
+    {"LayerNorm|RMSNorm", tk__norm_layer_fields},
+    {"Embedding", tk__embedding_layer_fields},
+    {"LSTM|GRU", tk__recurrent_layer_fields},
+    {"TransformerBlock", tk__transformer_block_fields},
+    {"Sequential|GlobalAvgPool|Flatten", NULL},
+};
+
+TK__PRIVATE const tk__saved_type *tk__find_saved_type(const char *name) {
+    for (int i = 0; i < TK__COUNT_OF(tk__saved_types); i++) {
+        if (tk__is_among(name, tk__saved_types[i].names))
+            return &tk__saved_types[i];
+    }
+    return NULL;
+}
+
+typedef struct tk__describer {
+    tk_context *tk;
+    tk__bytes *json;
+    const tk_module *module; // whose options are being written
+    int depth;
+} tk__describer;
+
+TK__PRIVATE void tk__say(const tk__describer *to, const char *text) {
+    tk__bytes_add_text(to->tk, to->json, text);
+}
+
+TK__PRIVATE bool tk__check_describable(const tk__describer *to, bool holds, const char *reason) {
+    if (holds || tk_failed(to->tk))
+        return !tk_failed(to->tk);
+    tk__text path = tk__path_of(to->module);
+    return tk__fail(to->tk, TK_ERR_ARGUMENT, "%s%s%.200s%s %s", to->module->type,
+                    path.text[0] ? " (layer \"" : "", path.text, path.text[0] ? "\")" : "", reason);
+}
+
+// A field that is not a text, a shape, an object or a group. It is NaN for an optional left unset.
+TK__PRIVATE double tk__field_number(const tk_field *field, const void *value) {
+    switch (field->type) {
+    case TK_FIELD_BOOL:
+        return *(const bool *)value;
+    case TK_FIELD_INT64:
+        return (double)*(const int64_t *)value;
+    case TK_FIELD_UINT64:
+        return (double)*(const uint64_t *)value;
+    case TK_FIELD_FLOAT: { // 0.1f as 0.1, if that reads back
+        float exact = *(const float *)value;
+        double brief = strtod(tk__format("%g", (double)exact).text, NULL);
+        return (float)brief == exact ? brief : (double)exact;
+    }
+    case TK_FIELD_DOUBLE:
+        return *(const double *)value;
+    case TK_FIELD_OPTIONAL:
+        return tk__optional_or(*(const tk_optional *)value, (double)NAN);
+    default:
+        return *(const int *)value;
+    }
+}
+
+TK__PRIVATE bool tk__is_default_item(const tk_field *field, const void *value) {
+    if (field->type == TK_FIELD_TEXT)
+        return !*(const char *const *)value;
+    if (field->type == TK_FIELD_SHAPE)
+        return ((const tk_shape *)value)->rank == 0;
+    if (field->type == TK_FIELD_OPTIONAL)
+        return !((const tk_optional *)value)->set;
+    return field->type != TK_FIELD_GROUP && tk__field_number(field, value) == 0;
+}
+
+TK__PRIVATE void tk__describe_number(const tk__describer *to, const tk_field *field,
+                                     double number) {
+    const char *choice = field->type == TK_FIELD_CHOICE && number >= 0 ? field->choices : NULL;
+    for (int i = 0; choice && i < number; i++)
+        choice = tk__other_names(choice);
+    bool fits = field->type == TK_FIELD_CHOICE ? choice != NULL
+                : tk__is_whole_field(field)    ? fabs(number) <= TK__LARGEST_WHOLE_NUMBER
+                                               : tk__is_finite(number);
+    fits = fits && (field->low == field->high || (number >= field->low && number <= field->high));
+    if (!tk__check_describable(to, fits, tk__format("has its %s out of range", field->name).text))
+        return;
+    if (choice)
+        tk__json_add_string(to->tk, to->json, tk__first_name(choice).text);
+    else if (tk__is_switch(field))
+        tk__say(to, number != 0 ? "true" : "false");
+    else
+        tk__json_add_number(to->tk, to->json, number);
+}
+
+TK__PRIVATE void tk__describe_fields(const tk__describer *to, const tk_field *fields,
+                                     const char *values, size_t size, const char *separator);
+TK__PRIVATE void tk__describe_module(tk__describer to, const tk_module *module);
+
+TK__PRIVATE void tk__describe_item(const tk__describer *to, const tk_field *field,
+                                   const void *value) {
+    if (field->type == TK_FIELD_TEXT) {
+        tk__json_add_string(to->tk, to->json, tk__text_or(*(const char *const *)value, ""));
+    } else if (field->type == TK_FIELD_SHAPE) {
+        if (tk__check_shape(to->tk, (const tk_shape *)value))
+            tk__say(to, tk__shape_text((const tk_shape *)value).text);
+    } else if (field->type == TK_FIELD_GROUP) {
+        tk__say(to, "{");
+        tk__describe_fields(to, field->fields, (const char *)value, field->size, "");
+        tk__say(to, "}");
+    } else {
+        tk__describe_number(to, field, tk__field_number(field, value));
+    }
+}
+
+// The items before an array's closing zeros. A list that takes no zero ends at the first.
+TK__PRIVATE size_t tk__items_in_use(const tk_field *field, const char *value) {
+    size_t size = tk__item_size(field);
+    size_t count = 0;
+    for (size_t i = 0; i < field->size / size; i++) {
+        if (!tk__is_default_item(field, value + i * size))
+            count = i + 1;
+        else if (field->low > 0)
+            break;
+    }
+    return count;
+}
+
+// An object is the child that has the field's name, since settings hold no handles.
+TK__PRIVATE void tk__describe_fields(const tk__describer *to, const tk_field *fields,
+                                     const char *values, size_t size, const char *separator) {
+    for (const tk_field *field = fields; field && field->name; field++) {
+        tk__text name = tk__first_name(field->name);
+        const tk__member *member = tk__find_member(to->module, name.text, strlen(name.text));
+        bool is_object = field->type == TK_FIELD_OBJECT;
+        bool is_list = !is_object && tk__is_list_field(field);
+        bool fits = is_object ? member && member->child
+                              : (unsigned)field->type <= TK_FIELD_GROUP && field->size <= size &&
+                                    field->offset <= size - field->size;
+        if (!tk__check_describable(to, fits,
+                                   tk__format("has no %s for its field \"%s\"",
+                                              is_object ? "child" : "setting", name.text)
+                                       .text))
+            return;
+        size_t count = is_object ? 1 : tk__items_in_use(field, values + field->offset);
+        if (count == 0)
+            continue;
+        tk__say(to, separator);
+        separator = ", ";
+        tk__json_add_string(to->tk, to->json, name.text);
+        tk__say(to, is_list ? ": [" : ": ");
+        if (is_object)
+            tk__describe_module(*to, member->child);
+        for (size_t i = 0; !is_object && i < count; i++) {
+            tk__say(to, i > 0 ? ", " : "");
+            tk__describe_item(to, field, values + field->offset + i * tk__item_size(field));
+        }
+        tk__say(to, is_list ? "]" : "");
+    }
+}
+
+// One layer to a line. Names are written only if they are not "0", "1" and so on.
+TK__PRIVATE void tk__describe_sequence(const tk__describer *to) {
+    const tk_module *sequence = to->module;
+    bool is_numbered = true;
+    tk__check_describable(to, sequence->member_count <= TK__LONGEST_SEQUENCE,
+                          tk__format("has more than %d layers", TK__LONGEST_SEQUENCE).text);
+    tk__say(to, ", \"layers\": [");
+    for (int i = 0; i < sequence->member_count; i++) {
+        const tk__member *member = &sequence->members[i];
+        if (!tk__check_describable(to, member->child != NULL, "has a weight of its own"))
+            return;
+        tk__say(to, tk__format("%s\n%*s", i > 0 ? "," : "", 2 * to->depth + 2, "").text);
+        tk__describe_module(*to, member->child);
+        is_numbered = is_numbered && strcmp(member->name, tk__format("%d", i).text) == 0;
+    }
+    for (int i = 0; !is_numbered && i < sequence->member_count; i++) {
+        tk__say(to, i > 0 ? ", " : "], \"names\": [");
+        tk__json_add_string(to->tk, to->json, sequence->members[i].name);
+    }
+    tk__say(to, "]");
+}
+
+// Options at their defaults are left out. A failure of the kind TK_ERR_ARGUMENT says why this
+// module could not be built again.
+TK__PRIVATE void tk__describe_module(tk__describer to, const tk_module *module) {
+    to.module = module;
+    const char *name = module->as_epilogue.activation != TK_ACT_RELU ? "Activation" : module->type;
+    const tk__saved_type *type = tk__find_saved_type(name);
+    bool is_built_in = module->recipe && type;
+    if (!tk__check_describable(&to, is_built_in || module->fields,
+                               "is no built-in layer or model, and its desc has no fields") ||
+        !tk__check_describable(&to, is_built_in || !type, "has the name of a built-in type") ||
+        !tk__check_describable(&to, to.depth++ <= TK__DEEPEST_NESTING,
+                               tk__format("is nested over %d deep", TK__DEEPEST_NESTING).text))
+        return;
+    tk__say(&to, "{\"type\": ");
+    tk__json_add_string(to.tk, to.json, name);
+    if (!is_built_in)
+        tk__describe_fields(&to, module->fields, (const char *)module->settings,
+                            module->settings_size, ", ");
+    else if (strcmp(name, "Sequential") == 0)
+        tk__describe_sequence(&to);
+    else if (tk__check_describable(&to, tk__structure_hash(module) == module->fingerprint,
+                                   "was changed after it was built; to add layers, put it in a "
+                                   "tk_sequential with them"))
+        tk__describe_fields(&to, type->fields, (const char *)module->recipe, SIZE_MAX, ", ");
+    tk__say(&to, "}");
+}
+
+// ===== config/model_folder.h =====================================================================
+// What saving and loading a model agree on: the files, the version and the limits.
+// Every later release must read every earlier version. Options at zero are not written, so changing
+// a layer's default, or the name of a type or a field, needs a new version.
+
+#define TK__MODEL_FORMAT 1
+#define TK__MODEL_FORMAT_KEY "trainkit_format"
+#define TK__MODEL_KEY "trainkit_model"
+
+#define TK__LARGEST_MODEL_CONFIG (4 << 20)
+#define TK__MOST_SAVED_WEIGHTS 10000
+#define TK__SPARE_VALUES 1e6
+
+// Tied weights are each built before they are tied, so their number of values needs a bound that
+// follows from the file.
+TK__PRIVATE bool tk__within_saved_limits(int64_t names, double stored_values, double named_values) {
+    return names <= TK__MOST_SAVED_WEIGHTS && named_values <= 64 * stored_values + TK__SPARE_VALUES;
+}
+
+// Whether the file is missing, or a plain one that is small enough to be read as a model's config.
+TK__PRIVATE bool tk__could_be_model_config(const char *path) {
+    if (!tk__is_replaceable(path))
+        return false;
+    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
+    size_t size = file ? tk__expected_size(file) : 0;
+    if (file)
+        fclose(file);
+    return size <= TK__LARGEST_MODEL_CONFIG;
+}
+
+// ===== config/save_model.h =======================================================================
+// Writing a model's folder: its weights, and a config.json that says how to build it.
+
+TK__PRIVATE void tk__check_saved_limits(const tk__describer *to, const tk__weight_list *list) {
+    double stored = 0;
+    double named = 0;
+    for (int i = 0; i < list->count; i++) {
+        named += (double)tk__numel(list->items[i].tensor);
+        stored += list->items[i].is_repeat ? 0 : (double)tk__numel(list->items[i].tensor);
+    }
+    tk__check_describable(to, tk__within_saved_limits(list->count, stored, named),
+                          "has too many weights or ties");
+}
+
+TK__PRIVATE void tk__describe_ties_and_frozen(const tk__describer *to,
+                                              const tk__weight_list *list) {
+    tk__say(to, ",\n  \"tied\": {");
+    for (int i = 0, written = 0; i < list->count; i++) {
+        if (!list->items[i].is_repeat)
+            continue;
+        tk__say(to, written++ > 0 ? ", " : "");
+        tk__json_add_string(to->tk, to->json, list->items[i].name);
+        tk__say(to, ": ");
+        tk__json_add_string(to->tk, to->json, list->items[list->items[i].first].name);
+    }
+    tk__say(to, "},\n  \"frozen\": [");
+    for (int i = 0, written = 0; i < list->count; i++) {
+        if (!list->items[i].is_parameter || list->items[i].tensor->needs_grad)
+            continue;
+        tk__say(to, written++ > 0 ? ", " : "");
+        tk__json_add_string(to->tk, to->json, list->items[i].name);
+    }
+    tk__say(to, "]");
+}
+
+TK__PRIVATE void tk__describe_model(tk_context *tk, const tk_module *model, tk__bytes *json) {
+    tk__describer to = {tk, json, model, 0};
+    tk__say(&to, tk__format("{\n  \"%s\": %d,\n  \"%s\": ", TK__MODEL_FORMAT_KEY, TK__MODEL_FORMAT,
+                            TK__MODEL_KEY)
+                     .text);
+    tk__describe_module(to, model);
+    tk__weight_list list = tk__list_weights(tk, model);
+    tk__check_saved_limits(&to, &list);
+    tk__describe_ties_and_frozen(&to, &list);
+    tk__free(tk, list.items);
+    tk__say(&to, ",\n  \"labels\": [");
+    for (int i = 0; i < model->label_count; i++) {
+        tk__say(&to, i > 0 ? ", " : "");
+        tk__json_add_quoted(tk, json, model->labels[i]);
+    }
+    tk__say(&to, "]\n}\n");
+    tk__check_describable(&to, json->size <= TK__LARGEST_MODEL_CONFIG,
+                          "needs a config.json of more than 4 MiB");
+}
+
+typedef enum tk__older_config {
+    TK__CONFIG_STALE, // of another model, or missing
+    TK__CONFIG_SAME,
+    TK__CONFIG_FOREIGN // the user's own, such as a run's config
+} tk__older_config;
+
+// A model's config, ours or Hugging Face's, belongs to the weights that are being replaced.
+TK__PRIVATE tk__older_config tk__judge_older_config(tk_context *tk, const char *path,
+                                                    const tk__bytes *json) {
+    if (!tk__could_be_model_config(path))
+        return TK__CONFIG_FOREIGN;
+    tk__bytes older = TK__ZERO;
+    tk__older_config verdict = TK__CONFIG_STALE;
+    if (tk__file_exists(path) && tk__read_file(tk, path, &older) && older.size > 0) {
+        bool is_same = older.size == json->size && memcmp(older.data, json->data, json->size) == 0;
+        tk__bytes_add(tk, &older, "", 1);
+        const char *text = tk_failed(tk) ? "" : (const char *)older.data;
+        if (is_same)
+            verdict = TK__CONFIG_SAME;
+        else if (!strstr(text, "\"" TK__MODEL_FORMAT_KEY "\"") && !strstr(text, "\"model_type\""))
+            verdict = TK__CONFIG_FOREIGN;
+    }
+    tk__bytes_free(tk, &older);
+    return verdict;
+}
+
+TK__PRIVATE tk__text tk__foreign_config_refusal(const char *path) {
+    return tk__format("\"%.300s\" describes no model, and is left as it is", path);
+}
+
+typedef void (*tk__weight_writer)(tk_context *tk, const tk_module *model, tk__output *output);
+
+// A stale config goes once the new weights are safely on disk, and before they take their name. So
+// a crash never leaves weights beside another model's architecture.
+TK__PRIVATE void tk__replace_saved_weights(tk_context *tk, const tk_module *model,
+                                           const char *folder, const char *stale_config,
+                                           tk__weight_writer write) {
+    char *path = tk__concatenate(tk, folder, "/", "model.safetensors");
+    tk__output output = TK__ZERO;
+    if (!tk_failed(tk) && tk__output_open(tk, path, &output)) {
+        const char *call = tk->call;
+        write(tk, model, &output);
+        if (tk__enter(tk, call) && !tk__flush_to_disk(output.file))
+            tk__file_error(tk, "write", path);
+    }
+    if (!tk_failed(tk) && stale_config && remove(stale_config) != 0 && errno != ENOENT)
+        tk__file_error(tk, "remove", stale_config);
+    tk__output_close(tk, &output);
+    tk__free(tk, path);
+}
+
+// Returns why only the weights were saved, or an empty text.
+TK__PRIVATE tk__text tk__save_model(tk_context *tk, tk_module *model, const char *folder) {
+    tk__text refusal = TK__ZERO;
+    if (model->save_adapter) {
+        model->save_adapter(tk, model, folder);
+        return refusal;
+    }
+    if (model->save)
+        return model->save(tk, model, folder);
+    tk__bytes json = TK__ZERO;
+    tk__describe_model(tk, model, &json);
+    if (tk->error == TK_ERR_ARGUMENT) {
+        refusal = tk__format("%s", tk->message + strlen(tk->call) + strlen(": "));
+        tk__bytes_free(tk, &json);
+        tk_clear_error(tk);
+    }
+    char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, folder, "/", "config.json");
+    tk__older_config older = path ? tk__judge_older_config(tk, path, &json) : TK__CONFIG_SAME;
+    if (older == TK__CONFIG_FOREIGN && !refusal.text[0])
+        refusal = tk__foreign_config_refusal(path);
+    tk__replace_saved_weights(tk, model, folder, older == TK__CONFIG_STALE ? path : NULL,
+                              tk__write_weights);
+    if (older == TK__CONFIG_STALE && !refusal.text[0])
+        tk__write_file(tk, path, &json);
+    tk__free(tk, path);
+    tk__bytes_free(tk, &json);
+    return refusal;
+}
+
+TK_API void tk_save_model(tk_module *model, const char *folder) {
+    tk_context *tk = tk__enter_object(model, __func__);
+    if (!tk || !tk__check_given(tk, folder && folder[0], "the folder"))
+        return;
+    tk__text refusal = tk__save_model(tk, model, folder);
+    if (refusal.text[0])
+        tk__raise(tk, TK_ERR_ARGUMENT, "only the weights are saved: %s", refusal.text);
+}
+
+TK_API void tk_save_run(tk_module *model, tk_results results, const char *folder) {
+    tk_context *tk = tk__enter_object(model, __func__);
+    if (!tk || !tk__check_given(tk, folder && folder[0], "the folder") ||
+        !tk__check_given(tk, results.items || results.count <= 0, "the array of results"))
+        return;
+    tk__text refusal = tk__save_model(tk, model, folder);
+    if (!tk__enter(tk, __func__))
+        return;
+    // Of other models, nobody expects more.
+    if (refusal.text[0] && (model->recipe || model->fields || model->save))
+        tk__print_line(tk, tk__format("only the weights are saved: %s", refusal.text));
+    char *path = tk__concatenate(tk, folder, "/", "all_results.json");
+    tk__save_results(tk, results, path);
+    tk__free(tk, path);
+}
+
+// ===== config/trainer_state.h ====================================================================
+// The trainer_state.json of transformers: how far a run has come, and what it has logged.
+
+typedef struct tk__loss_sum {
+    double sum;
+    double steps;
+} tk__loss_sum;
+
+typedef struct tk__log_history {
+    tk__time interval;
+    tk__bytes rows;      // JSON objects, with commas between them
+    tk__loss_sum batch;  // it counts only once it has gone well
+    tk__loss_sum recent; // since the last row
+    tk__loss_sum run;
+    double learning_rate; // of the last step
+    unsigned evaluated;   // a bit for each evaluator of the round under way
+} tk__log_history;
+
+TK__PRIVATE void tk__add_number_member(tk_context *tk, tk__bytes *json, const char *name,
+                                       double value, const char *after) {
+    tk_result result = {name, value};
+    tk__add_result_to_json(tk, json, &result);
+    tk__bytes_add_text(tk, json, after);
+}
+
+TK__PRIVATE double tk__fractional_epoch(const tk_state *state) {
+    double batches = (double)tk_batch_count(state->trainer->train_loader);
+    return (double)state->time.epoch +
+           (batches > 0 ? (double)state->time.batch_in_epoch / batches : 0);
+}
+
+TK__PRIVATE void tk__open_history_row(tk_context *tk, tk__bytes *rows, bool is_first) {
+    tk__bytes_add_text(tk, rows, is_first ? "\n    {" : ",\n    {");
+}
+
+TK__PRIVATE void tk__close_history_row(const tk_state *state, tk__bytes *rows) {
+    tk__add_number_member(state->tk, rows, "epoch", tk__fractional_epoch(state), ", ");
+    tk__add_number_member(state->tk, rows, "step", (double)state->time.batch, "}");
+}
+
+// The results under `label`, but for those that transformers keeps out of its history.
+TK__PRIVATE void tk__add_results_row(const tk_state *state, tk__bytes *rows, bool is_first,
+                                     const char *label) {
+    tk_results results = tk_all_results(state->trainer);
+    tk__open_history_row(state->tk, rows, is_first);
+    for (const tk_result *item = results.items; item < results.items + results.count; item++) {
+        if (tk__is_result_of(item->name, label, "/") &&
+            strcmp(item->name + strlen(label), "/samples") != 0)
+            tk__add_number_member(state->tk, rows, item->name, item->value, ", ");
+    }
+    tk__close_history_row(state, rows);
+}
+
+TK__PRIVATE void tk__add_loss_row(tk__log_history *self, const tk_state *state) {
+    tk_context *tk = state->tk;
+    tk__open_history_row(tk, &self->rows, self->rows.size == 0);
+    tk__add_number_member(tk, &self->rows, "loss", self->recent.sum / self->recent.steps, ", ");
+    tk__add_number_member(tk, &self->rows, "learning_rate", self->learning_rate, ", ");
+    tk__close_history_row(state, &self->rows);
+    if (!tk_failed(tk))
+        memset(&self->recent, 0, sizeof self->recent);
+}
+
+TK__PRIVATE void tk__add_losses(tk__loss_sum *total, double sum, double steps) {
+    total->sum += sum;
+    total->steps += steps;
+}
+
+// A round's rows wait for its end, so that they have what other callbacks log at EVAL_END.
+TK__PRIVATE void tk__follow_evaluations(tk__log_history *self, const tk_state *state,
+                                        tk_event event) {
+    const tk_trainer *trainer = state->trainer;
+    if (event == TK_EVENT_EVAL_BEFORE_ALL)
+        self->evaluated = 0;
+    for (int i = 0; i < trainer->evaluator_count; i++) {
+        const char *label = trainer->evaluators[i]->name;
+        if (event == TK_EVENT_EVAL_END && state->label == label)
+            self->evaluated |= 1u << i;
+        if (event == TK_EVENT_EVAL_AFTER_ALL && self->evaluated >> i & 1)
+            tk__add_results_row(state, &self->rows, self->rows.size == 0, label);
+    }
+}
+
+// Call it at every event. After the fit, the result "train/loss" is the run's mean.
+TK__PRIVATE void tk__follow_history(tk__log_history *self, const tk_state *state, tk_event event) {
+    tk_context *tk = state->tk;
+    tk_trainer *trainer = state->trainer;
+    size_t whole_rows = self->rows.size;
+    if (event == TK_EVENT_BATCH_START)
+        memset(&self->batch, 0, sizeof self->batch);
+    if (event == TK_EVENT_AFTER_TRAIN_BATCH) {
+        tk__add_losses(&self->batch, tk__latest(tk, trainer, "train/loss"), 1);
+        self->learning_rate = tk_lr(state->optimizers[0]);
+    }
+    if (event == TK_EVENT_BATCH_END) {
+        tk__add_losses(&self->recent, self->batch.sum, self->batch.steps);
+        tk__add_losses(&self->run, self->batch.sum, self->batch.steps);
+    }
+    if ((event == TK_EVENT_BATCH_END || event == TK_EVENT_EPOCH_END) && self->recent.steps > 0 &&
+        tk__is_due(trainer, self->interval))
+        tk__add_loss_row(self, state);
+    if (trainer->is_scheduled)
+        tk__follow_evaluations(self, state, event);
+    if (event == TK_EVENT_AFTER_FIT && self->run.steps > 0)
+        tk__set_result(tk, &trainer->results, "train/loss", self->run.sum / self->run.steps);
+    if (tk_failed(tk))
+        self->rows.size = whole_rows;
+}
+
+TK__PRIVATE void tk__persist_history(tk_archive *archive, tk__log_history *self) {
+    tk__archive_bytes(archive, "rows", &self->rows);
+    tk_archive_numbers(archive, "recent_loss", &self->recent.sum, 1);
+    tk_archive_numbers(archive, "recent_steps", &self->recent.steps, 1);
+    tk_archive_numbers(archive, "run_loss", &self->run.sum, 1);
+    tk_archive_numbers(archive, "run_steps", &self->run.steps, 1);
+    tk_archive_numbers(archive, "learning_rate", &self->learning_rate, 1);
+}
+
+TK__PRIVATE void tk__add_best_checkpoint(const tk_state *state, tk__bytes *json,
+                                         const tk__rotation *rotation) {
+    tk_context *tk = state->tk;
+    const tk__kept_checkpoint *best = NULL;
+    for (int64_t i = 0; i < rotation->count; i++) {
+        if (tk__rank_of(rotation, rotation->items[i].value, i) == 0)
+            best = &rotation->items[i];
+    }
+    char *path = best ? tk__subfolder_of(tk, state->run_name, best->name) : NULL;
+    tk__add_number_member(tk, json, "best_metric", best ? best->value : (double)NAN, ",\n  ");
+    tk__bytes_add_text(tk, json, "\"best_model_checkpoint\": ");
+    if (path)
+        tk__json_add_quoted(tk, json, path);
+    tk__bytes_add_text(tk, json, path ? ",\n  " : "null,\n  ");
+    tk__free(tk, path);
+}
+
+// The closing row is not kept, since the run may yet be given more time.
+TK__PRIVATE void tk__write_trainer_state(const tk__log_history *self, const tk__rotation *rotation,
+                                         const tk_state *state, const char *folder, bool closes) {
+    tk_context *tk = state->tk;
+    tk__bytes json = TK__ZERO;
+    tk__bytes_add_text(tk, &json, "{\n  ");
+    tk__add_best_checkpoint(state, &json, rotation);
+    tk__add_number_member(tk, &json, "epoch", tk__fractional_epoch(state), ",\n  ");
+    tk__add_number_member(tk, &json, "global_step", (double)state->time.batch, ",\n  ");
+    tk__add_number_member(tk, &json, "max_steps", (double)state->total_batches, ",\n  ");
+    tk__bytes_add_text(tk, &json, "\"log_history\": [");
+    if (self->rows.size > 0)
+        tk__bytes_add(tk, &json, self->rows.data, self->rows.size);
+    if (closes)
+        tk__add_results_row(state, &json, self->rows.size == 0, "train");
+    tk__bytes_add_text(tk, &json, "\n  ]\n}\n");
+    tk__write_file_in(tk, folder, "trainer_state.json", &json);
+    tk__bytes_free(tk, &json);
+}
+
+// ===== config/run_folder.h =======================================================================
+// A run's folder as transformers leaves it: checkpoint-N folders, and trainer_state.json.
+
+#define TK__FOLDER_CHECKPOINT "checkpoint.safetensors"
+#define TK__FOLDER_PATTERN "checkpoint-{batch}/" TK__FOLDER_CHECKPOINT
+
+// One line: the sequence number of the run's first checkpoint, and "started" or "ended". Lower
+// numbers are of a run that this one has overwritten.
+#define TK__RUN_MARK ".trainkit_run"
+
+typedef struct tk__run_folder {
+    tk_callback base;
+    tk__saver *saver;
+    tk__log_history history;
+    bool overwrites; // until the first fit starts
+} tk__run_folder;
+
+TK__PRIVATE void tk__write_run_mark(const tk__run_folder *self, const tk_state *state,
+                                    const char *word) {
+    tk_context *tk = state->tk;
+    tk__bytes line = TK__ZERO;
+    tk__bytes_add_text(tk, &line,
+                       tk__format("%lld %s\n", (long long)self->saver->first_sequence, word).text);
+    tk__write_file_in(tk, state->run_name, TK__RUN_MARK, &line);
+    tk__bytes_free(tk, &line);
+}
+
+// Returns whether a run has started here and not ended.
+TK__PRIVATE bool tk__read_run_mark(const tk_state *state, int64_t *first_sequence) {
+    char line[40] = "";
+    char *path = tk__concatenate(state->tk, state->run_name, "/", TK__RUN_MARK);
+    FILE *file = path ? fopen(path, "rb" TK__NO_INHERIT) : NULL;
+    if (file && !fgets(line, sizeof line, file))
+        line[0] = 0;
+    if (file)
+        fclose(file);
+    tk__free(state->tk, path);
+    *first_sequence = tk__min(strtoll(line, NULL, 10), INT64_MAX / 4);
+    return strstr(line, " started") != NULL;
+}
+
+// Before any logger has written there.
+TK__PRIVATE void tk__claim_run_folder(tk__run_folder *self, const tk_state *state) {
+    tk_context *tk = state->tk;
+    bool was_cut_short = tk__read_run_mark(state, &self->saver->first_sequence);
+    if (self->overwrites)
+        return;
+    tk__checkpoint_list found = tk__find_resumable(self->saver, state, state->run_name);
+    tk__bytes names = TK__ZERO;
+    tk__list_folder(tk, state->run_name, &names);
+    if (found.count == 0 && names.size > 0 && !was_cut_short)
+        tk__raise(tk, TK_ERR_FILE,
+                  "--output_dir \"%s\" is not empty, and has no checkpoint to resume from: choose "
+                  "another, or give --overwrite_output_dir",
+                  state->run_name);
+    if (found.count == 0)
+        tk__write_run_mark(self, state, "started");
+    tk__bytes_free(tk, &names);
+    tk__free_checkpoint_list(tk, &found);
+}
+
+TK__PRIVATE void tk__mark_run_started(tk__run_folder *self, const tk_state *state) {
+    tk__saver *saver = self->saver;
+    if (self->overwrites) {
+        tk__checkpoint_list found = tk__find_resumable(saver, state, state->run_name);
+        saver->first_sequence = tk__sequence_after(&found, saver->first_sequence);
+        tk__free_checkpoint_list(state->tk, &found);
+    }
+    tk__write_run_mark(self, state, "started");
+    self->overwrites = self->overwrites && tk_failed(state->tk);
+}
+
+TK__PRIVATE void tk__fill_checkpoint_folder(tk_state *state, const char *folder, void *user) {
+    const tk__run_folder *self = (const tk__run_folder *)user;
+    tk__save_model(state->tk, state->model, folder);
+    tk__write_trainer_state(&self->history, &self->saver->rotation, state, folder, false);
+}
+
+TK__PRIVATE void tk__run_folder_event(tk_state *state, tk_event event, void *user) {
+    tk__run_folder *self = (tk__run_folder *)user;
+    tk__follow_history(&self->history, state, event);
+    if (event == TK_EVENT_FIT_START)
+        tk__mark_run_started(self, state);
+    if (event == TK_EVENT_PREDICT_END) {
+        tk_log_metric(state->trainer, "predict/samples", (double)state->eval_time.sample);
+        tk__log_speed(state->trainer, "predict", &state->eval_time);
+    }
+    if (event == TK_EVENT_AFTER_FIT) {
+        tk__write_trainer_state(&self->history, &self->saver->rotation, state, state->run_name,
+                                true);
+        tk__write_run_mark(self, state, "ended");
+    }
+}
+
+TK__PRIVATE void tk__run_folder_persist(tk_archive *archive, void *user) {
+    tk__persist_history(archive, &((tk__run_folder *)user)->history);
+}
+
+TK__PRIVATE void tk__run_folder_destroy(tk_context *tk, void *user) {
+    tk__bytes_free(tk, &((tk__run_folder *)user)->history.rows);
+}
+
+// Adds the saver of `desc`, with the names of this layout, and the callback that serves it.
+TK__PRIVATE void tk__add_run_folder(tk_context *tk, tk_trainer *trainer, const tk_run_flags *run,
+                                    tk_checkpoint_saver_desc desc, const char *logging_interval) {
+    if (run->bucket_uri)
+        tk__raise(tk, TK_ERR_ARGUMENT, "--bucket_uri cannot copy checkpoints that are folders");
+    desc.folder = "{run_name}";
+    desc.filename = TK__FOLDER_PATTERN;
+    desc.latest_filename = "";
+    tk_callback *saver = tk_checkpoint_saver(tk, &desc);
+    tk_add_callback(trainer, saver);
+    tk__run_folder *self =
+        TK__NEW_CALLBACK(tk, tk__run_folder, "RunFolder", TK__TURN_CALLBACK, tk__run_folder_event);
+    if (!self)
+        return;
+    self->base.desc.persist = tk__run_folder_persist;
+    self->base.destroy = tk__run_folder_destroy;
+    self->overwrites = run->overwrite_output_dir;
+    self->saver = (tk__saver *)saver->desc.user;
+    self->saver->fill = tk__fill_checkpoint_folder;
+    self->saver->fill_user = self;
+    self->saver->rotation.older_wins_ties = true; // as with tk_load_best_model
+    tk__parse_time(tk, "logging_steps", logging_interval, &self->history.interval);
+    tk_add_callback(trainer, &self->base);
+    if (tk__enter(tk, "tk_trainer_from_flags"))
+        tk__claim_run_folder(self, &trainer->state);
+}
+
+// The checkpoint file of a checkpoint-N folder, or the newest of a run's folder, for tk__free.
+// NULL if `folder` is neither.
+TK__PRIVATE char *tk__checkpoint_within(const tk_state *state, const char *folder) {
+    tk_context *tk = state->tk;
+    char *path = tk__concatenate(tk, folder, "/", TK__FOLDER_CHECKPOINT);
+    if (!path || tk__file_exists(path))
+        return path;
+    tk__free(tk, path);
+    tk__checkpoint_list found = tk__find_checkpoints(state, folder, TK__FOLDER_PATTERN, false);
+    path = found.count > 0 ? tk__copy_text(tk, found.items[0].path) : NULL;
+    tk__free_checkpoint_list(tk, &found);
+    return path;
+}
+
+TK__PRIVATE void tk__add_folder_loader(tk_context *tk, tk_trainer *trainer, const char *folder) {
+    tk_checkpoint_loader_desc loader = TK__ZERO;
+    loader.load.source.path = tk__checkpoint_within(&trainer->state, folder);
+    if (!loader.load.source.path && tk__enter(tk, "tk_trainer_from_flags"))
+        tk__raise(tk, TK_ERR_FILE, "--resume_from_checkpoint \"%s\" has no " TK__FOLDER_CHECKPOINT,
+                  folder);
+    tk_add_callback(trainer, tk_checkpoint_loader(tk, &loader));
+    tk__free(tk, loader.load.source.path);
+}
+
+// ===== config/save_results.h =====================================================================
+// The files of results that transformers' scripts leave.
+// Adds the numbers of an earlier run's file, if there is one.
+
+TK__PRIVATE void tk__read_results(tk_context *tk, const char *path, tk__result_table *table) {
+    tk_source source = {path, NULL, 0};
+    tk__input input = TK__ZERO;
+    tk__json_document file = TK__ZERO;
+    if (tk__file_exists(path) && tk__input_open(tk, source, &input) &&
+        tk__json_parse(tk, &input, 0, input.size, &file)) {
+        TK__FOR_ITEMS (item, file.values) {
+            if (item->key && (item->kind == TK__JSON_NUMBER || item->kind == TK__JSON_NULL))
+                tk__set_result(tk, table, item->key,
+                               item->kind == TK__JSON_NULL ? (double)NAN : item->number);
+        }
+    }
+    tk__json_free(tk, &file);
+    tk__bytes_free(tk, &input.owned);
+}
+
+TK__PRIVATE void tk__save_result_table(tk_context *tk, const tk__result_table *table,
+                                       const char *path) {
+    tk_results results = {table->items, table->count};
+    tk__save_results(tk, results, path);
+}
+
+// Writes nothing if the split has no results.
+TK__PRIVATE void tk__save_split(tk_context *tk, tk_results results, const char *split,
+                                const char *path) {
+    tk__result_table table = TK__ZERO;
+    bool has_any = false;
+    for (int i = 0; i < results.count && !tk_failed(tk); i++) {
+        const tk_result *item = &results.items[i];
+        if (!tk__check_given(tk, item->name != NULL, "a result's name"))
+            break;
+        bool belongs = tk__is_result_of(item->name, split, "/_");
+        has_any = has_any || belongs;
+        if (belongs || (strcmp(item->name, "epoch") == 0 && strcmp(split, "predict") != 0))
+            tk__set_result(tk, &table, item->name, item->value);
+    }
+    if (has_any)
+        tk__save_result_table(tk, &table, path);
+    tk__free_results(tk, &table);
+}
+
+TK_API void tk_save_results(tk_context *tk, tk_results results, const char *folder) {
+    static const char *const splits[] = {"train", "eval", "predict"};
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, folder && folder[0], "the folder") ||
+        !tk__check_given(tk, results.items || results.count <= 0, "the array of results"))
+        return;
+    char *paths[TK__COUNT_OF(splits)];
+    for (int i = 0; i < TK__COUNT_OF(splits); i++) {
+        paths[i] = tk__concatenate(tk, folder, tk__format("/%s", splits[i]).text, "_results.json");
+        tk__save_split(tk, results, splits[i], paths[i]);
+    }
+    tk__result_table all = TK__ZERO;
+    for (int i = 0; i < TK__COUNT_OF(splits); i++) {
+        if (!tk_failed(tk))
+            tk__read_results(tk, paths[i], &all);
+        tk__free(tk, paths[i]);
+    }
+    char *path = tk__concatenate(tk, folder, "/", "all_results.json");
+    tk__save_result_table(tk, &all, path);
+    tk__free(tk, path);
+    tk__free_results(tk, &all);
+}
+
 // ===== config/run.h ==============================================================================
 // From the common flags to a trainer with its callbacks.
 
@@ -51744,7 +54915,10 @@ TK__PRIVATE void tk__add_flag_checkpoints(tk_context *tk, tk_trainer *trainer,
     best.monitor = monitor.text;
     if (run->load_best_model_at_end)
         tk_add_callback(trainer, tk_load_best_model(tk, &best));
-    if (run->resume_from_checkpoint)
+    if (run->resume_from_checkpoint && run->transformers_layout &&
+        tk__is_folder(run->resume_from_checkpoint))
+        tk__add_folder_loader(tk, trainer, run->resume_from_checkpoint);
+    else if (run->resume_from_checkpoint)
         tk__add_flag_loader(tk, trainer, run->resume_from_checkpoint);
     tk_add_callback(trainer, TK__NEW_CALLBACK(tk, tk_callback, "ResumeNotice", TK__TURN_CALLBACK,
                                               tk__note_resumed_flags));
@@ -51758,7 +54932,10 @@ TK__PRIVATE void tk__add_flag_checkpoints(tk_context *tk, tk_trainer *trainer,
     saver.overwrite = true;
     saver.auto_resume = !run->overwrite_output_dir && !run->resume_from_checkpoint;
     saver.stop_on_signal = true;
-    if (run->output_dir)
+    if (run->output_dir && run->transformers_layout)
+        tk__add_run_folder(tk, trainer, run, saver,
+                           tk__strategy_interval(run->logging_strategy, run->logging_steps).text);
+    else if (run->output_dir)
         tk_add_callback(trainer, tk_checkpoint_saver(tk, &saver));
 
     tk_remote_uploader_desc uploader = TK__ZERO;
@@ -52977,344 +56154,6 @@ static TK__UNUSED const tk_registration tk__datasets_entries[] = {
     TK__END_ENTRIES,
 };
 
-// ===== config/tables/models.h ====================================================================
-// The registry's entries for the ready-made models.
-
-#define TK__ACTIVATION_NAMES "relu|sigmoid|tanh|gelu|gelu_tanh|silu|relu6|leaky_relu"
-
-static const tk_field tk__mlp_fields[] = {
-    TK_FIELD(tk_mlp_desc, inputs, INT, "values in a sample"),
-    TK_POSITIVE_FIELD(tk_mlp_desc, hidden, INT, "the widths of the hidden layers"),
-    TK_FIELD(tk_mlp_desc, outputs, INT, "classes, or values to predict"),
-    TK_CHOICE_FIELD(tk_mlp_desc, activation, TK__ACTIVATION_NAMES, "default relu"),
-    TK_FIELD(tk_mlp_desc, dropout, FLOAT, "after each activation"),
-    TK_END_FIELDS,
-};
-
-static const tk_field tk__cnn_fields[] = {
-    TK_FIELD(tk_cnn_desc, image, SHAPE, "channels, height and width"),
-    TK_POSITIVE_FIELD(tk_cnn_desc, channels, INT, "of each stage; default [32 64]"),
-    TK_FIELD(tk_cnn_desc, hidden, INT, "the classifier's width; default 128"),
-    TK_FIELD(tk_cnn_desc, outputs, INT, "classes"),
-    TK_FIELD(tk_cnn_desc, dropout, FLOAT, "before the last layer"),
-    TK_END_FIELDS,
-};
-
-static const tk_field tk__simple_model_fields[] = {
-    TK_FIELD(tk_simple_model_desc, features, INT, "default 1"),
-    TK_FIELD(tk_simple_model_desc, hidden, INT, "default 8"),
-    TK_FIELD(tk_simple_model_desc, classes, INT, "default 2"),
-    TK_END_FIELDS,
-};
-
-static const tk_field tk__simple_conv_model_fields[] = {
-    TK_FIELD(tk_simple_conv_model_desc, channels, INT, "of the images; default 3"),
-    TK_FIELD(tk_simple_conv_model_desc, classes, INT, "default 2"),
-    TK_END_FIELDS,
-};
-
-static const tk_field tk__resnet_fields[] = {
-    TK_FIELD(tk_resnet_desc, depth, INT, "18 (the default), 34, 50, 101 or 152"),
-    TK_FIELD(tk_resnet_desc, channels, INT, "of the images; default 3"),
-    TK_FIELD(tk_resnet_desc, width, INT, "the channels of the first stage; default 64"),
-    TK_FIELD(tk_resnet_desc, outputs, INT, "classes"),
-    TK_END_FIELDS,
-};
-
-static const tk_field tk__gpt_fields[] = {
-    TK_FIELD(tk_gpt_desc, vocabulary, INT, "the number of token ids"),
-    TK_FIELD(tk_gpt_desc, positions, INT, "the longest sequence"),
-    TK_FIELD(tk_gpt_desc, layers, INT, "transformer blocks"),
-    TK_FIELD(tk_gpt_desc, width, INT, "of the embeddings"),
-    TK_FIELD(tk_gpt_desc, heads, INT, "of attention; default 1"),
-    TK_FIELD(tk_gpt_desc, dropout, FLOAT, "its probability"),
-    TK_END_FIELDS,
-};
-
-TK__MAKER(mlp, tk_mlp_desc)
-TK__MAKER(cnn, tk_cnn_desc)
-TK__MAKER(simple_model, tk_simple_model_desc)
-TK__MAKER(simple_conv_model, tk_simple_conv_model_desc)
-TK__MAKER(resnet, tk_resnet_desc)
-TK__MAKER(gpt, tk_gpt_desc)
-
-static TK__UNUSED const tk_registration tk__models_entries[] = {
-    TK__ENTRY("model", "MLP", mlp, tk_mlp_desc, tk__mlp_fields, "linear layers and activations",
-              "{\"inputs\": 10, \"outputs\": 10}"),
-    TK__ENTRY("model", "CNN", cnn, tk_cnn_desc, tk__cnn_fields, "a small image classifier",
-              "{\"image\": [1, 28, 28], \"outputs\": 10}"),
-    TK__ENTRY("model", "SimpleModel", simple_model, tk_simple_model_desc, tk__simple_model_fields,
-              "a tiny model for testing a pipeline", NULL),
-    TK__ENTRY("model", "SimpleConvModel", simple_conv_model, tk_simple_conv_model_desc,
-              tk__simple_conv_model_fields, "the same with convolutions", NULL),
-    TK__ENTRY("model", "ResNet", resnet, tk_resnet_desc, tk__resnet_fields,
-              "a residual network for images", "{\"outputs\": 10}"),
-    TK__ENTRY("model", "GPT", gpt, tk_gpt_desc, tk__gpt_fields, "a language model like GPT-2",
-              "{\"vocabulary\": 256, \"positions\": 64, \"layers\": 2, \"width\": 32}"),
-    TK__END_ENTRIES,
-};
-
-// ===== config/tables/layers.h ====================================================================
-// The registry's entries for "Sequential", and for the layers of its list. Saved models
-// use these names, so they must never change.
-
-#define TK__LONGEST_SEQUENCE 1024
-
-typedef struct tk__sequence_config {
-    tk_module *layers[TK__LONGEST_SEQUENCE];
-    const char *names[TK__LONGEST_SEQUENCE];
-} tk__sequence_config;
-
-// For the constructors that take one value in place of a desc. That value is also their recipe.
-typedef union tk__layer_config {
-    tk_optional probability;
-    tk_optional axis;
-    tk_activation function;
-} tk__layer_config;
-
-static const tk_field tk__sequential_fields[] = {
-    TK_OBJECT_FIELD(tk__sequence_config, layers, "layer|model", "run in this order"),
-    TK_FIELD(tk__sequence_config, names, TEXT, "of the layers; default 0, 1 and so on"),
-    TK_END_FIELDS,
-};
-
-static const tk_field tk__activation_layer_fields[] = {
-    TK_CHOICE_FIELD(tk__layer_config, function, TK__ACTIVATION_NAMES, "default relu"),
-    TK_END_FIELDS,
-};
-
-static const tk_field tk__dropout_layer_fields[] = {
-    TK_RANGE_FIELD(tk__layer_config, probability, OPTIONAL, 0, 1, "of each value; default 0.5"),
-    TK_END_FIELDS,
-};
-
-static const tk_field tk__softmax_layer_fields[] = {
-    TK_RANGE_FIELD(tk__layer_config, axis, OPTIONAL, -TK_MAX_RANK, TK_MAX_RANK, "default -1"),
-    TK_END_FIELDS,
-};
-
-static const tk_field tk__linear_layer_fields[] = {
-    TK_FIELD(tk_linear_layer_desc, inputs, INT, "the width before"),
-    TK_FIELD(tk_linear_layer_desc, outputs, INT, "the width after"),
-    TK_FIELD(tk_linear_layer_desc, no_bias, BOOL, "leave out the bias"),
-    TK_END_FIELDS,
-};
-
-#define TK__CONV_FIELDS(desc)                                                                      \
-    TK_FIELD(desc, inputs, INT, "the channels before"),                                            \
-        TK_FIELD(desc, outputs, INT, "the channels after"),                                        \
-        TK_FIELD(desc, kernel, INT, "one number, or one for each axis; default 3"),                \
-        TK_FIELD(desc, stride, INT, "default 1"), TK_FIELD(desc, padding, INT, "on each side"),    \
-        TK_FIELD(desc, no_bias, BOOL, "leave out the bias"),                                       \
-        TK_FIELD(desc, dilation, INT, "default 1"), TK_FIELD(desc, groups, INT, "default 1")
-
-static const tk_field tk__conv1d_layer_fields[] = {
-    TK__CONV_FIELDS(tk_conv1d_layer_desc),
-    TK_END_FIELDS,
-};
-
-static const tk_field tk__conv2d_layer_fields[] = {
-    TK__CONV_FIELDS(tk_conv2d_layer_desc),
-    TK_END_FIELDS,
-};
-
-static const tk_field tk__conv_transpose1d_layer_fields[] = {
-    TK__CONV_FIELDS(tk_conv_transpose1d_layer_desc),
-    TK_FIELD(tk_conv_transpose1d_layer_desc, output_padding, INT, "added to the far end"),
-    TK_END_FIELDS,
-};
-
-static const tk_field tk__conv_transpose2d_layer_fields[] = {
-    TK__CONV_FIELDS(tk_conv_transpose2d_layer_desc),
-    TK_FIELD(tk_conv_transpose2d_layer_desc, output_padding, INT, "added to the far end"),
-    TK_END_FIELDS,
-};
-
-static const tk_field tk__pool2d_fields[] = {
-    TK_FIELD(tk_pool2d_desc, kernel, INT, "one number or two; default 2"),
-    TK_FIELD(tk_pool2d_desc, stride, INT, "default: the kernel"),
-    TK_FIELD(tk_pool2d_desc, padding, INT, "at most half the kernel"),
-    TK_FIELD(tk_pool2d_desc, exclude_padding, BOOL, "from averages"),
-    TK_END_FIELDS,
-};
-
-static const tk_field tk__batch_norm_layer_fields[] = {
-    TK_FIELD(tk_batch_norm_layer_desc, channels, INT, "the size of the second axis"),
-    TK_FIELD(tk_batch_norm_layer_desc, momentum, OPTIONAL, "default 0.1"),
-    TK_FIELD(tk_batch_norm_layer_desc, epsilon, DOUBLE, "default 1e-5"),
-    TK_END_FIELDS,
-};
-
-static const tk_field tk__norm_layer_fields[] = {
-    TK_FIELD(tk_norm_layer_desc, width, INT, "the size of the last axis"),
-    TK_FIELD(tk_norm_layer_desc, epsilon, DOUBLE, "default 1e-5"),
-    TK_FIELD(tk_norm_layer_desc, no_bias, BOOL, "leave out the bias"),
-    TK_END_FIELDS,
-};
-
-static const tk_field tk__adaptive_pool2d_fields[] = {
-    TK_FIELD(tk_adaptive_pool2d_desc, size, INT, "of the output; default 1"),
-    TK_END_FIELDS,
-};
-
-static const tk_field tk__upsample2d_fields[] = {
-    TK_FIELD(tk_upsample2d_desc, size, INT, "of the output"),
-    TK_FIELD(tk_upsample2d_desc, scale, INT, "in place of a size; default 2"),
-    TK_CHOICE_FIELD(tk_upsample2d_desc, mode, "nearest|bilinear", "default nearest"),
-    TK_FIELD(tk_upsample2d_desc, align_corners, BOOL, "bilinear only"),
-    TK_END_FIELDS,
-};
-
-static const tk_field tk__group_norm_layer_fields[] = {
-    TK_FIELD(tk_group_norm_layer_desc, groups, INT, "default 1"),
-    TK_FIELD(tk_group_norm_layer_desc, channels, INT, "the size of the second axis"),
-    TK_FIELD(tk_group_norm_layer_desc, epsilon, DOUBLE, "default 1e-5"),
-    TK_END_FIELDS,
-};
-
-static const tk_field tk__embedding_layer_fields[] = {
-    TK_FIELD(tk_embedding_layer_desc, count, INT, "of different ids"),
-    TK_FIELD(tk_embedding_layer_desc, width, INT, "of each row"),
-    TK_FIELD(tk_embedding_layer_desc, padding_id, OPTIONAL, "a row that is not trained"),
-    TK_FIELD(tk_embedding_layer_desc, deviation, FLOAT, "of the initial values; default 1"),
-    TK_END_FIELDS,
-};
-
-static const tk_field tk__recurrent_layer_fields[] = {
-    TK_FIELD(tk_recurrent_layer_desc, inputs, INT, "the width of each step"),
-    TK_FIELD(tk_recurrent_layer_desc, hidden, INT, "the width of the state"),
-    TK_FIELD(tk_recurrent_layer_desc, layers, INT, "stacked; default 1"),
-    TK_FIELD(tk_recurrent_layer_desc, dropout, FLOAT, "between the layers"),
-    TK_FIELD(tk_recurrent_layer_desc, bidirectional, BOOL, "also run backwards"),
-    TK_FIELD(tk_recurrent_layer_desc, no_bias, BOOL, "leave out the bias"),
-    TK_END_FIELDS,
-};
-
-static const tk_field tk__transformer_block_fields[] = {
-    TK_FIELD(tk_transformer_block_desc, width, INT, "of each token"),
-    TK_FIELD(tk_transformer_block_desc, heads, INT, "default 1"),
-    TK_FIELD(tk_transformer_block_desc, key_heads, INT, "default: heads"),
-    TK_FIELD(tk_transformer_block_desc, head_width, INT, "default: width / heads"),
-    TK_FIELD(tk_transformer_block_desc, hidden, INT, "default 4 * width"),
-    TK_CHOICE_FIELD(tk_transformer_block_desc, activation, TK__ACTIVATION_NAMES, "default relu"),
-    TK_FIELD(tk_transformer_block_desc, gated, BOOL, "as in Llama"),
-    TK_FIELD(tk_transformer_block_desc, rms_norm, BOOL, "instead of layer norm"),
-    TK_FIELD(tk_transformer_block_desc, post_norm, BOOL, "as in BERT"),
-    TK_FIELD(tk_transformer_block_desc, epsilon, DOUBLE, "default 1e-5"),
-    TK_FIELD(tk_transformer_block_desc, no_bias, BOOL, "leave out the bias"),
-    TK_FIELD(tk_transformer_block_desc, causal, BOOL, "see no later token"),
-    TK_FIELD(tk_transformer_block_desc, rotary_base, DOUBLE, "turns on rotary positions"),
-    TK_FIELD(tk_transformer_block_desc, attention_scale, DOUBLE, "default 1 / sqrt(head_width)"),
-    TK_FIELD(tk_transformer_block_desc, cross_attention, BOOL, "also attend to a memory"),
-    TK_FIELD(tk_transformer_block_desc, dropout, FLOAT, "on what each part adds"),
-    TK_FIELD(tk_transformer_block_desc, attention_dropout, FLOAT, "on the attention weights"),
-    TK_FIELD(tk_transformer_block_desc, hidden_dropout, FLOAT, "after the activation"),
-    TK_END_FIELDS,
-};
-
-TK__PRIVATE void *tk__make_sequential(tk_context *tk, const void *desc, void *user) {
-    const tk__sequence_config *config = (const tk__sequence_config *)desc;
-    tk_module *sequence = tk_sequential(tk, NULL, 0);
-    (void)user;
-    for (int i = 0; i < TK__LONGEST_SEQUENCE && (config->layers[i] || config->names[i]); i++)
-        tk_add_child(sequence, tk__text_or(config->names[i], tk__format("%d", i).text),
-                     config->layers[i]);
-    return tk__finish_object(tk, sequence);
-}
-
-TK__PRIVATE void *tk__make_activation_layer(tk_context *tk, const void *desc, void *user) {
-    (void)user;
-    return tk_activation_layer(tk, ((const tk__layer_config *)desc)->function);
-}
-
-TK__PRIVATE void *tk__make_dropout_layer(tk_context *tk, const void *desc, void *user) {
-    tk_optional probability = ((const tk__layer_config *)desc)->probability;
-    (void)user;
-    return tk_dropout_layer(tk, (float)tk__optional_or(probability, 0.5));
-}
-
-TK__PRIVATE void *tk__make_softmax_layer(tk_context *tk, const void *desc, void *user) {
-    double axis = tk__optional_or(((const tk__layer_config *)desc)->axis, -1);
-    (void)user;
-    if (axis != floor(axis))
-        tk__raise(tk, TK_ERR_ARGUMENT, "the axis must be a whole number");
-    return tk_softmax_layer(tk, (int)axis);
-}
-
-TK__MAKER(linear_layer, tk_linear_layer_desc)
-TK__MAKER(conv2d_layer, tk_conv2d_layer_desc)
-TK__MAKER(max_pool2d_layer, tk_pool2d_desc)
-TK__MAKER(avg_pool2d_layer, tk_pool2d_desc)
-TK__MAKER(batch_norm_layer, tk_batch_norm_layer_desc)
-TK__MAKER(layer_norm_layer, tk_norm_layer_desc)
-TK__MAKER(conv1d_layer, tk_conv1d_layer_desc)
-TK__MAKER(conv_transpose1d_layer, tk_conv_transpose1d_layer_desc)
-TK__MAKER(conv_transpose2d_layer, tk_conv_transpose2d_layer_desc)
-TK__MAKER(adaptive_max_pool2d_layer, tk_adaptive_pool2d_desc)
-TK__MAKER(adaptive_avg_pool2d_layer, tk_adaptive_pool2d_desc)
-TK__MAKER(upsample2d_layer, tk_upsample2d_desc)
-TK__MAKER(group_norm_layer, tk_group_norm_layer_desc)
-TK__MAKER(rms_norm_layer, tk_norm_layer_desc)
-TK__MAKER(embedding_layer, tk_embedding_layer_desc)
-TK__MAKER(lstm_layer, tk_recurrent_layer_desc)
-TK__MAKER(gru_layer, tk_recurrent_layer_desc)
-TK__MAKER(transformer_block, tk_transformer_block_desc)
-TK__PLAIN_MAKER(global_avg_pool_layer)
-TK__PLAIN_MAKER(flatten_layer)
-
-static TK__UNUSED const tk_registration tk__layers_entries[] = {
-    TK__ENTRY("model", "Sequential", sequential, tk__sequence_config, tk__sequential_fields,
-              "a list of layers", "{\"layers\": [\"Flatten\", \"ReLU\"]}"),
-    TK__ENTRY("layer", "Linear", linear_layer, tk_linear_layer_desc, tk__linear_layer_fields,
-              "a matrix and a bias", "{\"inputs\": 10, \"outputs\": 10}"),
-    TK__ENTRY("layer", "Activation|ReLU", activation_layer, tk__layer_config,
-              tk__activation_layer_fields, "a function of each value", NULL),
-    TK__ENTRY("layer", "Dropout", dropout_layer, tk__layer_config, tk__dropout_layer_fields,
-              "zeroes values at random in training", NULL),
-    TK__ENTRY("layer", "Conv2d", conv2d_layer, tk_conv2d_layer_desc, tk__conv2d_layer_fields,
-              "a convolution of images", "{\"inputs\": 3, \"outputs\": 8}"),
-    TK__ENTRY("layer", "MaxPool2d", max_pool2d_layer, tk_pool2d_desc, tk__pool2d_fields,
-              "the largest value of each window", NULL),
-    TK__ENTRY("layer", "AvgPool2d", avg_pool2d_layer, tk_pool2d_desc, tk__pool2d_fields,
-              "the mean of each window", NULL),
-    TK__ENTRY("layer", "BatchNorm", batch_norm_layer, tk_batch_norm_layer_desc,
-              tk__batch_norm_layer_fields, "normalises each channel", "{\"channels\": 8}"),
-    TK__ENTRY("layer", "LayerNorm", layer_norm_layer, tk_norm_layer_desc, tk__norm_layer_fields,
-              "normalises the last axis", "{\"width\": 8}"),
-    TK__ENTRY("layer", "Conv1d", conv1d_layer, tk_conv1d_layer_desc, tk__conv1d_layer_fields,
-              "a convolution of sequences", "{\"inputs\": 3, \"outputs\": 8}"),
-    TK__ENTRY("layer", "ConvTranspose1d", conv_transpose1d_layer, tk_conv_transpose1d_layer_desc,
-              tk__conv_transpose1d_layer_fields, "its transpose",
-              "{\"inputs\": 3, \"outputs\": 8}"),
-    TK__ENTRY("layer", "ConvTranspose2d", conv_transpose2d_layer, tk_conv_transpose2d_layer_desc,
-              tk__conv_transpose2d_layer_fields, "the same for images",
-              "{\"inputs\": 3, \"outputs\": 8}"),
-    TK__ENTRY("layer", "AdaptiveMaxPool2d", adaptive_max_pool2d_layer, tk_adaptive_pool2d_desc,
-              tk__adaptive_pool2d_fields, "max pooling to a given size", NULL),
-    TK__ENTRY("layer", "AdaptiveAvgPool2d", adaptive_avg_pool2d_layer, tk_adaptive_pool2d_desc,
-              tk__adaptive_pool2d_fields, "average pooling to a given size", NULL),
-    TK__ENTRY("layer", "Upsample", upsample2d_layer, tk_upsample2d_desc, tk__upsample2d_fields,
-              "resizes images", NULL),
-    TK__ENTRY("layer", "GroupNorm", group_norm_layer, tk_group_norm_layer_desc,
-              tk__group_norm_layer_fields, "normalises groups of channels", "{\"channels\": 8}"),
-    TK__ENTRY("layer", "RMSNorm", rms_norm_layer, tk_norm_layer_desc, tk__norm_layer_fields,
-              "scales the last axis", "{\"width\": 8}"),
-    TK__ENTRY("layer", "Embedding", embedding_layer, tk_embedding_layer_desc,
-              tk__embedding_layer_fields, "a row for each id", "{\"count\": 10, \"width\": 8}"),
-    TK__ENTRY("layer", "LSTM", lstm_layer, tk_recurrent_layer_desc, tk__recurrent_layer_fields,
-              "a recurrent layer", "{\"inputs\": 3, \"hidden\": 8}"),
-    TK__ENTRY("layer", "GRU", gru_layer, tk_recurrent_layer_desc, tk__recurrent_layer_fields,
-              "a lighter one", "{\"inputs\": 3, \"hidden\": 8}"),
-    TK__ENTRY("layer", "TransformerBlock", transformer_block, tk_transformer_block_desc,
-              tk__transformer_block_fields, "attention and a feed-forward network",
-              "{\"width\": 8}"),
-    TK__ENTRY("layer", "Softmax", softmax_layer, tk__layer_config, tk__softmax_layer_fields,
-              "probabilities along an axis", NULL),
-    TK__PLAIN_ENTRY("layer", "GlobalAvgPool", global_avg_pool_layer, "the mean of each channel"),
-    TK__PLAIN_ENTRY("layer", "Flatten", flatten_layer, "makes each sample one row"),
-    TK__END_ENTRIES,
-};
-
 // ===== callbacks/console_logger.h ================================================================
 // A logger that prints blocks of text. Each goes out in one piece, after any bar has been erased.
 
@@ -53662,12 +56501,85 @@ static TK__UNUSED const tk_registration tk__loggers_entries[] = {
 // ===== config/tables/metrics.h ===================================================================
 // The registry's entries for the metrics.
 
+typedef struct tk__metric_form {
+    int k;
+    int classes;
+} tk__metric_form;
+
+static const tk_field tk__top_k_fields[] = {
+    TK_POSITIVE_FIELD(tk__metric_form, k, INT, "how many guesses count; default 5"),
+    TK_END_FIELDS,
+};
+
+TK__PRIVATE void *tk__make_top_k_accuracy(tk_context *tk, const void *form, void *user) {
+    (void)user;
+    return tk_top_k_accuracy(tk, tk__int_or(((const tk__metric_form *)form)->k, 5));
+}
+
+static const tk_field tk__matthews_fields[] = {
+    TK_POSITIVE_FIELD(tk__metric_form, classes, INT, "default 2"),
+    TK_END_FIELDS,
+};
+
+TK__PRIVATE void *tk__make_matthews(tk_context *tk, const void *form, void *user) {
+    (void)user;
+    return tk_matthews(tk, tk__int_or(((const tk__metric_form *)form)->classes, 2));
+}
+
+static const tk_field tk__f1_fields[] = {
+    TK_POSITIVE_FIELD(tk_f1_desc, classes, INT, "default 2"),
+    TK_CHOICE_FIELD(tk_f1_desc, average, "auto|binary|micro|macro|weighted",
+                    "auto is binary for one label of two classes, otherwise macro"),
+    TK_FIELD(tk_f1_desc, prefix, TEXT, "for the names, such as macro_"),
+    TK_END_FIELDS,
+};
+
+typedef struct tk__entity_f1_form {
+    const char *tags[256];
+    bool by_type;
+} tk__entity_f1_form;
+
+static const tk_field tk__entity_f1_fields[] = {
+    TK_FIELD(tk__entity_f1_form, tags, TEXT, "a list with the tag of each class, such as B-PER"),
+    TK_FIELD(tk__entity_f1_form, by_type, BOOL, "adds the scores of each type"),
+    TK_END_FIELDS,
+};
+
+TK__PRIVATE void *tk__make_entity_f1(tk_context *tk, const void *values, void *user) {
+    const tk__entity_f1_form *form = (const tk__entity_f1_form *)values;
+    (void)user;
+    tk_entity_f1_desc desc = {form->tags[0] ? form->tags : NULL, 0, form->by_type};
+    while (desc.classes < TK__COUNT_OF(form->tags) && form->tags[desc.classes])
+        desc.classes++;
+    return tk_entity_f1(tk, &desc);
+}
+
 TK__PLAIN_MAKER(accuracy)
 TK__PLAIN_MAKER(mean_absolute_error)
+TK__PLAIN_MAKER(mean_squared_error)
+TK__PLAIN_MAKER(pearson)
+TK__PLAIN_MAKER(spearman)
+TK__PLAIN_MAKER(perplexity)
+TK__PLAIN_MAKER(roc_auc)
+TK__MAKER(f1, tk_f1_desc)
 
 static TK__UNUSED const tk_registration tk__metrics_entries[] = {
     TK__PLAIN_ENTRY("metric", "Accuracy|MulticlassAccuracy", accuracy, "logged as accuracy"),
     TK__PLAIN_ENTRY("metric", "MeanAbsoluteError|MAE", mean_absolute_error, "logged as mae"),
+    TK__PLAIN_ENTRY("metric", "MeanSquaredError|MSE", mean_squared_error, "logged as mse"),
+    TK__PLAIN_ENTRY("metric", "Pearson", pearson, "logged as pearson"),
+    TK__PLAIN_ENTRY("metric", "Spearman", spearman, "logged as spearmanr"),
+    TK__PLAIN_ENTRY("metric", "Perplexity", perplexity, "logged as perplexity"),
+    TK__PLAIN_ENTRY("metric", "RocAuc|AUROC", roc_auc, "logged as roc_auc"),
+    TK__ENTRY("metric", "TopKAccuracy", top_k_accuracy, tk__metric_form, tk__top_k_fields,
+              "logged as top_K_accuracy", NULL),
+    TK__ENTRY("metric", "F1", f1, tk_f1_desc, tk__f1_fields, "logged as f1, precision and recall",
+              NULL),
+    TK__ENTRY("metric", "Matthews", matthews, tk__metric_form, tk__matthews_fields,
+              "logged as matthews_correlation", NULL),
+    TK__ENTRY("metric", "EntityF1", entity_f1, tk__entity_f1_form, tk__entity_f1_fields,
+              "of tagged entities; logged as f1, precision, recall and accuracy",
+              "{\"tags\": [\"O\", \"B-PER\", \"I-PER\"]}"),
     TK__END_ENTRIES,
 };
 
@@ -66972,36 +69884,6 @@ TK_API tk_registry *tk_registry_create(tk_context *tk) {
     return tk__enter(tk, __func__) ? tk__new_registry(tk, tables, TK__COUNT_OF(tables)) : NULL;
 }
 
-// ===== config/model_folder.h =====================================================================
-// What saving and loading a model agree on: the files, the version and the limits.
-// Every later release must read every earlier version. Options at zero are not written, so changing
-// a layer's default, or the name of a type or a field, needs a new version.
-
-#define TK__MODEL_FORMAT 1
-#define TK__MODEL_FORMAT_KEY "trainkit_format"
-#define TK__MODEL_KEY "trainkit_model"
-
-#define TK__LARGEST_MODEL_CONFIG (4 << 20)
-#define TK__MOST_SAVED_WEIGHTS 10000
-#define TK__SPARE_VALUES 1e6
-
-// Tied weights are each built before they are tied, so their number of values needs a bound that
-// follows from the file.
-TK__PRIVATE bool tk__within_saved_limits(int64_t names, double stored_values, double named_values) {
-    return names <= TK__MOST_SAVED_WEIGHTS && named_values <= 64 * stored_values + TK__SPARE_VALUES;
-}
-
-// Whether the file is missing, or a plain one that is small enough to be read as a model's config.
-TK__PRIVATE bool tk__could_be_model_config(const char *path) {
-    if (!tk__is_replaceable(path))
-        return false;
-    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
-    size_t size = file ? tk__expected_size(file) : 0;
-    if (file)
-        fclose(file);
-    return size <= TK__LARGEST_MODEL_CONFIG;
-}
-
 // ===== config/load_model.h =======================================================================
 // Building a model from its folder. Of the registry this links only the models and the layers.
 
@@ -68028,398 +70910,6 @@ TK__PRIVATE void tk__describe_pretrained(tk_context *tk, const tk_module *model,
         tk__add_label_map(tk, json, model, labels, false);
     }
     tk__bytes_add_text(tk, json, "\n}\n");
-}
-
-// ===== config/describe.h =========================================================================
-// From a module to the JSON that the registry builds it from. This refers to the tables of fields
-// but to no constructor, so that a program that saves links only the layers that it uses.
-
-#define TK__DEEPEST_NESTING 30 // each sequence takes two of the JSON reader's levels
-
-typedef struct tk__saved_type {
-    const char *names;
-    const tk_field *fields;
-} tk__saved_type;
-
-static const tk__saved_type tk__saved_types[] = {
-    {"MLP", tk__mlp_fields},
-    {"CNN", tk__cnn_fields},
-    {"SimpleModel", tk__simple_model_fields},
-    {"SimpleConvModel", tk__simple_conv_model_fields},
-    {"ResNet", tk__resnet_fields},
-    {"GPT", tk__gpt_fields},
-    {"Linear", tk__linear_layer_fields},
-    {"Activation|ReLU", tk__activation_layer_fields},
-    {"Dropout", tk__dropout_layer_fields},
-    {"Softmax", tk__softmax_layer_fields},
-    {"Conv1d", tk__conv1d_layer_fields},
-    {"Conv2d", tk__conv2d_layer_fields},
-    {"ConvTranspose1d", tk__conv_transpose1d_layer_fields},
-    {"ConvTranspose2d", tk__conv_transpose2d_layer_fields},
-    {"MaxPool2d|AvgPool2d", tk__pool2d_fields},
-    {"AdaptiveMaxPool2d|AdaptiveAvgPool2d", tk__adaptive_pool2d_fields},
-    {"Upsample", tk__upsample2d_fields},
-    {"BatchNorm", tk__batch_norm_layer_fields},
-    {"GroupNorm", tk__group_norm_layer_fields},
-    {"LayerNorm|RMSNorm", tk__norm_layer_fields},
-    {"Embedding", tk__embedding_layer_fields},
-    {"LSTM|GRU", tk__recurrent_layer_fields},
-    {"TransformerBlock", tk__transformer_block_fields},
-    {"Sequential|GlobalAvgPool|Flatten", NULL},
-};
-
-TK__PRIVATE const tk__saved_type *tk__find_saved_type(const char *name) {
-    for (int i = 0; i < TK__COUNT_OF(tk__saved_types); i++) {
-        if (tk__is_among(name, tk__saved_types[i].names))
-            return &tk__saved_types[i];
-    }
-    return NULL;
-}
-
-typedef struct tk__describer {
-    tk_context *tk;
-    tk__bytes *json;
-    const tk_module *module; // whose options are being written
-    int depth;
-} tk__describer;
-
-TK__PRIVATE void tk__say(const tk__describer *to, const char *text) {
-    tk__bytes_add_text(to->tk, to->json, text);
-}
-
-TK__PRIVATE bool tk__check_describable(const tk__describer *to, bool holds, const char *reason) {
-    if (holds || tk_failed(to->tk))
-        return !tk_failed(to->tk);
-    tk__text path = tk__path_of(to->module);
-    return tk__fail(to->tk, TK_ERR_ARGUMENT, "%s%s%.200s%s %s", to->module->type,
-                    path.text[0] ? " (layer \"" : "", path.text, path.text[0] ? "\")" : "", reason);
-}
-
-// A field that is not a text, a shape, an object or a group. It is NaN for an optional left unset.
-TK__PRIVATE double tk__field_number(const tk_field *field, const void *value) {
-    switch (field->type) {
-    case TK_FIELD_BOOL:
-        return *(const bool *)value;
-    case TK_FIELD_INT64:
-        return (double)*(const int64_t *)value;
-    case TK_FIELD_UINT64:
-        return (double)*(const uint64_t *)value;
-    case TK_FIELD_FLOAT: { // 0.1f as 0.1, if that reads back
-        float exact = *(const float *)value;
-        double brief = strtod(tk__format("%g", (double)exact).text, NULL);
-        return (float)brief == exact ? brief : (double)exact;
-    }
-    case TK_FIELD_DOUBLE:
-        return *(const double *)value;
-    case TK_FIELD_OPTIONAL:
-        return tk__optional_or(*(const tk_optional *)value, (double)NAN);
-    default:
-        return *(const int *)value;
-    }
-}
-
-TK__PRIVATE bool tk__is_default_item(const tk_field *field, const void *value) {
-    if (field->type == TK_FIELD_TEXT)
-        return !*(const char *const *)value;
-    if (field->type == TK_FIELD_SHAPE)
-        return ((const tk_shape *)value)->rank == 0;
-    if (field->type == TK_FIELD_OPTIONAL)
-        return !((const tk_optional *)value)->set;
-    return field->type != TK_FIELD_GROUP && tk__field_number(field, value) == 0;
-}
-
-TK__PRIVATE void tk__describe_number(const tk__describer *to, const tk_field *field,
-                                     double number) {
-    const char *choice = field->type == TK_FIELD_CHOICE && number >= 0 ? field->choices : NULL;
-    for (int i = 0; choice && i < number; i++)
-        choice = tk__other_names(choice);
-    bool fits = field->type == TK_FIELD_CHOICE ? choice != NULL
-                : tk__is_whole_field(field)    ? fabs(number) <= TK__LARGEST_WHOLE_NUMBER
-                                               : tk__is_finite(number);
-    fits = fits && (field->low == field->high || (number >= field->low && number <= field->high));
-    if (!tk__check_describable(to, fits, tk__format("has its %s out of range", field->name).text))
-        return;
-    if (choice)
-        tk__json_add_string(to->tk, to->json, tk__first_name(choice).text);
-    else if (tk__is_switch(field))
-        tk__say(to, number != 0 ? "true" : "false");
-    else
-        tk__json_add_number(to->tk, to->json, number);
-}
-
-TK__PRIVATE void tk__describe_fields(const tk__describer *to, const tk_field *fields,
-                                     const char *values, size_t size, const char *separator);
-TK__PRIVATE void tk__describe_module(tk__describer to, const tk_module *module);
-
-TK__PRIVATE void tk__describe_item(const tk__describer *to, const tk_field *field,
-                                   const void *value) {
-    if (field->type == TK_FIELD_TEXT) {
-        tk__json_add_string(to->tk, to->json, tk__text_or(*(const char *const *)value, ""));
-    } else if (field->type == TK_FIELD_SHAPE) {
-        if (tk__check_shape(to->tk, (const tk_shape *)value))
-            tk__say(to, tk__shape_text((const tk_shape *)value).text);
-    } else if (field->type == TK_FIELD_GROUP) {
-        tk__say(to, "{");
-        tk__describe_fields(to, field->fields, (const char *)value, field->size, "");
-        tk__say(to, "}");
-    } else {
-        tk__describe_number(to, field, tk__field_number(field, value));
-    }
-}
-
-// The items before an array's closing zeros. A list that takes no zero ends at the first.
-TK__PRIVATE size_t tk__items_in_use(const tk_field *field, const char *value) {
-    size_t size = tk__item_size(field);
-    size_t count = 0;
-    for (size_t i = 0; i < field->size / size; i++) {
-        if (!tk__is_default_item(field, value + i * size))
-            count = i + 1;
-        else if (field->low > 0)
-            break;
-    }
-    return count;
-}
-
-// An object is the child that has the field's name, since settings hold no handles.
-TK__PRIVATE void tk__describe_fields(const tk__describer *to, const tk_field *fields,
-                                     const char *values, size_t size, const char *separator) {
-    for (const tk_field *field = fields; field && field->name; field++) {
-        tk__text name = tk__first_name(field->name);
-        const tk__member *member = tk__find_member(to->module, name.text, strlen(name.text));
-        bool is_object = field->type == TK_FIELD_OBJECT;
-        bool is_list = !is_object && tk__is_list_field(field);
-        bool fits = is_object ? member && member->child
-                              : (unsigned)field->type <= TK_FIELD_GROUP && field->size <= size &&
-                                    field->offset <= size - field->size;
-        if (!tk__check_describable(to, fits,
-                                   tk__format("has no %s for its field \"%s\"",
-                                              is_object ? "child" : "setting", name.text)
-                                       .text))
-            return;
-        size_t count = is_object ? 1 : tk__items_in_use(field, values + field->offset);
-        if (count == 0)
-            continue;
-        tk__say(to, separator);
-        separator = ", ";
-        tk__json_add_string(to->tk, to->json, name.text);
-        tk__say(to, is_list ? ": [" : ": ");
-        if (is_object)
-            tk__describe_module(*to, member->child);
-        for (size_t i = 0; !is_object && i < count; i++) {
-            tk__say(to, i > 0 ? ", " : "");
-            tk__describe_item(to, field, values + field->offset + i * tk__item_size(field));
-        }
-        tk__say(to, is_list ? "]" : "");
-    }
-}
-
-// One layer to a line. Names are written only if they are not "0", "1" and so on.
-TK__PRIVATE void tk__describe_sequence(const tk__describer *to) {
-    const tk_module *sequence = to->module;
-    bool is_numbered = true;
-    tk__check_describable(to, sequence->member_count <= TK__LONGEST_SEQUENCE,
-                          tk__format("has more than %d layers", TK__LONGEST_SEQUENCE).text);
-    tk__say(to, ", \"layers\": [");
-    for (int i = 0; i < sequence->member_count; i++) {
-        const tk__member *member = &sequence->members[i];
-        if (!tk__check_describable(to, member->child != NULL, "has a weight of its own"))
-            return;
-        tk__say(to, tk__format("%s\n%*s", i > 0 ? "," : "", 2 * to->depth + 2, "").text);
-        tk__describe_module(*to, member->child);
-        is_numbered = is_numbered && strcmp(member->name, tk__format("%d", i).text) == 0;
-    }
-    for (int i = 0; !is_numbered && i < sequence->member_count; i++) {
-        tk__say(to, i > 0 ? ", " : "], \"names\": [");
-        tk__json_add_string(to->tk, to->json, sequence->members[i].name);
-    }
-    tk__say(to, "]");
-}
-
-// Options at their defaults are left out. A failure of the kind TK_ERR_ARGUMENT says why this
-// module could not be built again.
-TK__PRIVATE void tk__describe_module(tk__describer to, const tk_module *module) {
-    to.module = module;
-    const char *name = module->as_epilogue.activation != TK_ACT_RELU ? "Activation" : module->type;
-    const tk__saved_type *type = tk__find_saved_type(name);
-    bool is_built_in = module->recipe && type;
-    if (!tk__check_describable(&to, is_built_in || module->fields,
-                               "is no built-in layer or model, and its desc has no fields") ||
-        !tk__check_describable(&to, is_built_in || !type, "has the name of a built-in type") ||
-        !tk__check_describable(&to, to.depth++ <= TK__DEEPEST_NESTING,
-                               tk__format("is nested over %d deep", TK__DEEPEST_NESTING).text))
-        return;
-    tk__say(&to, "{\"type\": ");
-    tk__json_add_string(to.tk, to.json, name);
-    if (!is_built_in)
-        tk__describe_fields(&to, module->fields, (const char *)module->settings,
-                            module->settings_size, ", ");
-    else if (strcmp(name, "Sequential") == 0)
-        tk__describe_sequence(&to);
-    else if (tk__check_describable(&to, tk__structure_hash(module) == module->fingerprint,
-                                   "was changed after it was built; to add layers, put it in a "
-                                   "tk_sequential with them"))
-        tk__describe_fields(&to, type->fields, (const char *)module->recipe, SIZE_MAX, ", ");
-    tk__say(&to, "}");
-}
-
-// ===== config/save_model.h =======================================================================
-// Writing a model's folder: its weights, and a config.json that says how to build it.
-
-TK__PRIVATE void tk__check_saved_limits(const tk__describer *to, const tk__weight_list *list) {
-    double stored = 0;
-    double named = 0;
-    for (int i = 0; i < list->count; i++) {
-        named += (double)tk__numel(list->items[i].tensor);
-        stored += list->items[i].is_repeat ? 0 : (double)tk__numel(list->items[i].tensor);
-    }
-    tk__check_describable(to, tk__within_saved_limits(list->count, stored, named),
-                          "has too many weights or ties");
-}
-
-TK__PRIVATE void tk__describe_ties_and_frozen(const tk__describer *to,
-                                              const tk__weight_list *list) {
-    tk__say(to, ",\n  \"tied\": {");
-    for (int i = 0, written = 0; i < list->count; i++) {
-        if (!list->items[i].is_repeat)
-            continue;
-        tk__say(to, written++ > 0 ? ", " : "");
-        tk__json_add_string(to->tk, to->json, list->items[i].name);
-        tk__say(to, ": ");
-        tk__json_add_string(to->tk, to->json, list->items[list->items[i].first].name);
-    }
-    tk__say(to, "},\n  \"frozen\": [");
-    for (int i = 0, written = 0; i < list->count; i++) {
-        if (!list->items[i].is_parameter || list->items[i].tensor->needs_grad)
-            continue;
-        tk__say(to, written++ > 0 ? ", " : "");
-        tk__json_add_string(to->tk, to->json, list->items[i].name);
-    }
-    tk__say(to, "]");
-}
-
-TK__PRIVATE void tk__describe_model(tk_context *tk, const tk_module *model, tk__bytes *json) {
-    tk__describer to = {tk, json, model, 0};
-    tk__say(&to, tk__format("{\n  \"%s\": %d,\n  \"%s\": ", TK__MODEL_FORMAT_KEY, TK__MODEL_FORMAT,
-                            TK__MODEL_KEY)
-                     .text);
-    tk__describe_module(to, model);
-    tk__weight_list list = tk__list_weights(tk, model);
-    tk__check_saved_limits(&to, &list);
-    tk__describe_ties_and_frozen(&to, &list);
-    tk__free(tk, list.items);
-    tk__say(&to, ",\n  \"labels\": [");
-    for (int i = 0; i < model->label_count; i++) {
-        tk__say(&to, i > 0 ? ", " : "");
-        tk__json_add_quoted(tk, json, model->labels[i]);
-    }
-    tk__say(&to, "]\n}\n");
-    tk__check_describable(&to, json->size <= TK__LARGEST_MODEL_CONFIG,
-                          "needs a config.json of more than 4 MiB");
-}
-
-typedef enum tk__older_config {
-    TK__CONFIG_STALE, // of another model, or missing
-    TK__CONFIG_SAME,
-    TK__CONFIG_FOREIGN // the user's own, such as a run's config
-} tk__older_config;
-
-// A model's config, ours or Hugging Face's, belongs to the weights that are being replaced.
-TK__PRIVATE tk__older_config tk__judge_older_config(tk_context *tk, const char *path,
-                                                    const tk__bytes *json) {
-    if (!tk__could_be_model_config(path))
-        return TK__CONFIG_FOREIGN;
-    tk__bytes older = TK__ZERO;
-    tk__older_config verdict = TK__CONFIG_STALE;
-    if (tk__file_exists(path) && tk__read_file(tk, path, &older) && older.size > 0) {
-        bool is_same = older.size == json->size && memcmp(older.data, json->data, json->size) == 0;
-        tk__bytes_add(tk, &older, "", 1);
-        const char *text = tk_failed(tk) ? "" : (const char *)older.data;
-        if (is_same)
-            verdict = TK__CONFIG_SAME;
-        else if (!strstr(text, "\"" TK__MODEL_FORMAT_KEY "\"") && !strstr(text, "\"model_type\""))
-            verdict = TK__CONFIG_FOREIGN;
-    }
-    tk__bytes_free(tk, &older);
-    return verdict;
-}
-
-TK__PRIVATE tk__text tk__foreign_config_refusal(const char *path) {
-    return tk__format("\"%.300s\" describes no model, and is left as it is", path);
-}
-
-typedef void (*tk__weight_writer)(tk_context *tk, const tk_module *model, tk__output *output);
-
-// A stale config goes once the new weights are safely on disk, and before they take their name. So
-// a crash never leaves weights beside another model's architecture.
-TK__PRIVATE void tk__replace_saved_weights(tk_context *tk, const tk_module *model,
-                                           const char *folder, const char *stale_config,
-                                           tk__weight_writer write) {
-    char *path = tk__concatenate(tk, folder, "/", "model.safetensors");
-    tk__output output = TK__ZERO;
-    if (!tk_failed(tk) && tk__output_open(tk, path, &output)) {
-        const char *call = tk->call;
-        write(tk, model, &output);
-        if (tk__enter(tk, call) && !tk__flush_to_disk(output.file))
-            tk__file_error(tk, "write", path);
-    }
-    if (!tk_failed(tk) && stale_config && remove(stale_config) != 0 && errno != ENOENT)
-        tk__file_error(tk, "remove", stale_config);
-    tk__output_close(tk, &output);
-    tk__free(tk, path);
-}
-
-// Returns why only the weights were saved, or an empty text.
-TK__PRIVATE tk__text tk__save_model(tk_context *tk, tk_module *model, const char *folder) {
-    tk__text refusal = TK__ZERO;
-    if (model->save_adapter) {
-        model->save_adapter(tk, model, folder);
-        return refusal;
-    }
-    if (model->save)
-        return model->save(tk, model, folder);
-    tk__bytes json = TK__ZERO;
-    tk__describe_model(tk, model, &json);
-    if (tk->error == TK_ERR_ARGUMENT) {
-        refusal = tk__format("%s", tk->message + strlen(tk->call) + strlen(": "));
-        tk__bytes_free(tk, &json);
-        tk_clear_error(tk);
-    }
-    char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, folder, "/", "config.json");
-    tk__older_config older = path ? tk__judge_older_config(tk, path, &json) : TK__CONFIG_SAME;
-    if (older == TK__CONFIG_FOREIGN && !refusal.text[0])
-        refusal = tk__foreign_config_refusal(path);
-    tk__replace_saved_weights(tk, model, folder, older == TK__CONFIG_STALE ? path : NULL,
-                              tk__write_weights);
-    if (older == TK__CONFIG_STALE && !refusal.text[0])
-        tk__write_file(tk, path, &json);
-    tk__free(tk, path);
-    tk__bytes_free(tk, &json);
-    return refusal;
-}
-
-TK_API void tk_save_model(tk_module *model, const char *folder) {
-    tk_context *tk = tk__enter_object(model, __func__);
-    if (!tk || !tk__check_given(tk, folder && folder[0], "the folder"))
-        return;
-    tk__text refusal = tk__save_model(tk, model, folder);
-    if (refusal.text[0])
-        tk__raise(tk, TK_ERR_ARGUMENT, "only the weights are saved: %s", refusal.text);
-}
-
-TK_API void tk_save_run(tk_module *model, tk_results results, const char *folder) {
-    tk_context *tk = tk__enter_object(model, __func__);
-    if (!tk || !tk__check_given(tk, folder && folder[0], "the folder") ||
-        !tk__check_given(tk, results.items || results.count <= 0, "the array of results"))
-        return;
-    tk__text refusal = tk__save_model(tk, model, folder);
-    if (!tk__enter(tk, __func__))
-        return;
-    // Of other models, nobody expects more.
-    if (refusal.text[0] && (model->recipe || model->fields || model->save))
-        tk__print_line(tk, tk__format("only the weights are saved: %s", refusal.text));
-    char *path = tk__concatenate(tk, folder, "/", "all_results.json");
-    tk__save_results(tk, results, path);
-    tk__free(tk, path);
 }
 
 // ===== config/pretrained/save.h ==================================================================
@@ -70378,6 +72868,589 @@ TK_API void tk_save_tokenizer(tk_context *tk, const tk_tokenizer *tokenizer, con
         tk__save_tokenizer_config(tk, tokenizer, &files, folder);
     tk__write_tokenizer_file(tk, folder, "tokenizer.json", json);
     tk__free_tokenizer_files(tk, &files);
+}
+
+// ===== config/tasks/foreign_flags.h ==============================================================
+// The flags of Hugging Face's scripts that have no counterpart here. Each is accepted with a notice
+// or, if going without it would change the result, refused.
+// A row's help is the reason. Its choices, if it has any, are the only values that are accepted.
+// clang-format off
+
+#define TK__FOREIGN(name, type, size, reason, accepted) \
+    {name, TK_FIELD_##type, 0, size, 0, 0, reason, accepted, NULL}
+#define TK__IDLE_SWITCH(name, reason) TK__FOREIGN(name, BOOL, sizeof(bool), reason, NULL)
+#define TK__IDLE_COUNT(name, reason) TK__FOREIGN(name, INT, sizeof(int), reason, NULL)
+#define TK__IDLE_TEXT(name, reason) TK__FOREIGN(name, TEXT, sizeof(char *), reason, NULL)
+#define TK__MISSING_SWITCH(name) TK__FOREIGN(name, BOOL, sizeof(bool), TK__AS_IT_WORKS, "false")
+#define TK__MISSING_TEXT(name, accepted) \
+    TK__FOREIGN(name, TEXT, sizeof(char *), TK__AS_IT_WORKS, accepted)
+// clang-format on
+
+#define TK__AS_IT_WORKS "that is how it works anyway"
+#define TK__IN_FLOATS "training is in 32-bit floats"
+#define TK__ON_CPU "training is on this machine's CPU"
+#define TK__IN_PYTHON "it is an option of the Python libraries"
+#define TK__NO_UPLOAD "nothing is sent to the hub"
+#define TK__OWN_LOGS "--report_to chooses the logs, which go by --output_dir"
+#define TK__FROM_ENVIRONMENT "set HF_TOKEN instead"
+
+static const tk_field tk__foreign_flags[] = {
+    TK__IDLE_SWITCH("fp16", TK__IN_FLOATS),
+    TK__IDLE_SWITCH("bf16", TK__IN_FLOATS),
+    TK__IDLE_SWITCH("tf32", TK__IN_FLOATS),
+    TK__IDLE_SWITCH("fp32", TK__IN_FLOATS),
+    TK__IDLE_SWITCH("fp16_full_eval", TK__IN_FLOATS),
+    TK__IDLE_SWITCH("bf16_full_eval", TK__IN_FLOATS),
+    TK__IDLE_TEXT("fp16_opt_level", TK__IN_FLOATS),
+    TK__IDLE_TEXT("half_precision_backend", TK__IN_FLOATS),
+    TK__IDLE_TEXT("torch_dtype", TK__IN_FLOATS),
+    TK__IDLE_TEXT("dtype", TK__IN_FLOATS),
+    TK__IDLE_SWITCH("no_cuda", TK__ON_CPU),
+    TK__IDLE_SWITCH("use_cpu", TK__ON_CPU),
+    TK__IDLE_SWITCH("use_mps_device", TK__ON_CPU),
+    TK__IDLE_SWITCH("use_ipex", TK__ON_CPU),
+    TK__IDLE_SWITCH("dataloader_pin_memory", TK__ON_CPU),
+    TK__IDLE_SWITCH("ddp_find_unused_parameters", TK__ON_CPU),
+    TK__IDLE_TEXT("ddp_backend", TK__ON_CPU),
+    TK__IDLE_COUNT("ddp_timeout", TK__ON_CPU),
+    TK__IDLE_COUNT("local_rank", TK__ON_CPU),
+    TK__IDLE_COUNT("tpu_num_cores", TK__ON_CPU),
+    TK__IDLE_COUNT("n_ipu", TK__ON_CPU),
+    TK__IDLE_TEXT("pod_type", TK__ON_CPU),
+    TK__IDLE_TEXT("executable_cache_dir", TK__ON_CPU),
+    TK__IDLE_COUNT("eval_accumulation_steps", TK__ON_CPU),
+    TK__IDLE_SWITCH("torch_compile", TK__IN_PYTHON),
+    TK__IDLE_TEXT("torch_compile_backend", TK__IN_PYTHON),
+    TK__IDLE_TEXT("torch_compile_mode", TK__IN_PYTHON),
+    TK__IDLE_TEXT("attn_implementation", TK__IN_PYTHON),
+    TK__IDLE_SWITCH("low_cpu_mem_usage", TK__IN_PYTHON),
+    TK__IDLE_SWITCH("overwrite_cache", TK__IN_PYTHON),
+    TK__IDLE_COUNT("preprocessing_num_workers", TK__IN_PYTHON),
+    TK__IDLE_SWITCH("remove_unused_columns", TK__IN_PYTHON),
+    TK__IDLE_SWITCH("trust_remote_code", TK__IN_PYTHON),
+    TK__IDLE_SWITCH("use_fast_tokenizer", TK__IN_PYTHON),
+    TK__IDLE_SWITCH("pad_to_max_length", TK__IN_PYTHON),
+    TK__IDLE_TEXT("length_column_name", TK__IN_PYTHON),
+    TK__IDLE_TEXT("dataloader_mode", TK__IN_PYTHON),
+    TK__IDLE_SWITCH("dataloader_persistent_workers", TK__IN_PYTHON),
+    TK__IDLE_COUNT("dataloader_prefetch_factor", TK__IN_PYTHON),
+    TK__IDLE_SWITCH("skip_memory_metrics", TK__IN_PYTHON),
+    TK__IDLE_SWITCH("save_safetensors", TK__IN_PYTHON),
+    TK__IDLE_SWITCH("disable_tqdm", TK__IN_PYTHON),
+    TK__IDLE_TEXT("log_level", TK__IN_PYTHON),
+    TK__IDLE_SWITCH("logging_first_step", TK__OWN_LOGS),
+    TK__IDLE_TEXT("logging_dir", TK__OWN_LOGS),
+    TK__IDLE_TEXT("run_name", TK__OWN_LOGS),
+    TK__IDLE_TEXT("cache_dir", "HF_HOME says where models are cached"),
+    TK__IDLE_TEXT("hub_model_id", TK__NO_UPLOAD),
+    TK__IDLE_TEXT("hub_strategy", TK__NO_UPLOAD),
+    TK__IDLE_SWITCH("hub_private_repo", TK__NO_UPLOAD),
+    TK__IDLE_TEXT("hub_token", TK__NO_UPLOAD),
+    TK__IDLE_TEXT("push_to_hub_token", TK__NO_UPLOAD),
+    TK__IDLE_TEXT("token", TK__FROM_ENVIRONMENT),
+    TK__IDLE_SWITCH("use_auth_token", TK__FROM_ENVIRONMENT),
+    TK__MISSING_SWITCH("push_to_hub"),
+    TK__MISSING_SWITCH("adafactor"),
+    TK__MISSING_SWITCH("lamb"),
+    TK__MISSING_SWITCH("streaming"),
+    TK__MISSING_SWITCH("auto_find_batch_size"),
+    TK__MISSING_SWITCH("ignore_data_skip"),
+    TK__MISSING_SWITCH("save_only_model"),
+    TK__MISSING_SWITCH("eval_on_start"),
+    TK__MISSING_SWITCH("compile_only"),
+    TK__MISSING_TEXT("optim", "adamw_torch|adamw_torch_fused|adamw_hf"),
+    TK__MISSING_TEXT("label_smoothing_factor", "0"),
+    TK__MISSING_TEXT("eval_delay", "0"),
+    TK__MISSING_TEXT("optim_args", ""),
+    TK__MISSING_TEXT("lr_scheduler_kwargs", ""),
+    TK__MISSING_TEXT("neftune_noise_alpha", ""),
+    TK__MISSING_TEXT("data_seed", ""),
+    TK__MISSING_TEXT("deepspeed", ""),
+    TK__MISSING_TEXT("fsdp", ""),
+    TK_END_FIELDS,
+};
+
+TK__PRIVATE void tk__print_flag_notice(const tk__flag_parser *parser, tk__text notice) {
+    tk__blank_control_bytes(notice.text);
+    fprintf(stderr, "%s: %s\n", parser->reader.call, notice.text);
+}
+
+// "0.0" is "0", and "False" is "false".
+TK__PRIVATE tk__text tk__plain_flag_value(const tk_field *field, const tk__setting *flag) {
+    const char *text = tk__text_or(flag->text, "...");
+    double number = 0;
+    if (tk__is_switch(field))
+        return tk__format("%s", tk__truth_of(text) == 0 ? "false" : "true");
+    return tk__parse_number(text, strlen(text), &number) ? tk__number(number)
+                                                         : tk__format("%s", text);
+}
+
+// A secret is not even checked, since a complaint would quote it.
+TK__PRIVATE bool tk__judge_foreign_flag(tk__flag_parser *parser, const tk_field *field,
+                                        const tk__setting *flag) {
+    tk__config_reader reader = parser->reader;
+    reader.room = NULL;
+    const char *unused = NULL; // as large as any row's value
+    if (field->choices && !tk__is_among(tk__plain_flag_value(field, flag).text, field->choices))
+        return tk__refuse_setting(&reader, flag, "is not implemented%s%s",
+                                  field->choices[0] ? ", except as " : "", field->choices);
+    if (!field->choices && !tk__is_secret_name(field->name) &&
+        !tk__read_field(&reader, flag, field, (void *)&unused))
+        return false;
+    tk__print_flag_notice(parser, tk__format("--%s has no effect: %s", field->name, field->help));
+    return true;
+}
+
+// Takes the foreign flags out of the settings, unless the program has its own of that name.
+TK__PRIVATE bool tk__sift_foreign_flags(tk__flag_parser *parser) {
+    tk__setting *root = parser->reader.config->root;
+    for (const tk_field *field = tk__foreign_flags; field->name; field++) {
+        const tk__setting *flag = tk__find_setting(root, field->name);
+        if (!flag || tk__flag_named(parser, field->name) != field)
+            continue;
+        if (flag->kind != TK__JSON_NULL && !tk__judge_foreign_flag(parser, field, flag))
+            return false;
+        for (tk__setting **link = &root->first; *link;) {
+            if (strcmp((*link)->key, field->name) == 0)
+                *link = (*link)->next;
+            else
+                link = &(*link)->next;
+        }
+    }
+    return true;
+}
+
+// ===== config/tasks/dataset_folder.h =============================================================
+// From --dataset_name, a folder, to the files of its splits.
+
+#define TK__SPLIT_ENDINGS ".csv|.tsv|.json|.jsonl|.txt|.csv.gz|.tsv.gz|.json.gz|.jsonl.gz|.txt.gz"
+
+// A split is a file such as "train.csv", or a folder such as "train".
+TK__PRIVATE bool tk__is_split(const char *path, const char *name, const char *stems) {
+    int length = (int)strcspn(name, ".");
+    if (!tk__is_among(tk__format("%.*s", length, name).text, stems))
+        return false;
+    return tk__is_folder(path) ? !name[length]
+                               : tk__is_among(tk__lowercase(name + length).text, TK__SPLIT_ENDINGS);
+}
+
+// Copies the path into the flags' desc, which outlives the parser.
+TK__PRIVATE void tk__keep_split_path(tk__config_reader *reader, const char *path,
+                                     const char **file) {
+    TK__OPTIONS(tk__setting, text, NULL);
+    tk__set_untyped(&text, path);
+    if (tk__check(reader->tk, strlen(path) < reader->room_left, TK_ERR_ARGUMENT,
+                  "the path of --dataset_name is too long"))
+        tk__read_text_field(reader, &text, file);
+}
+
+// Leaves a `file` that is given as it is. A file goes before a folder, which may hold its media.
+TK__PRIVATE void tk__find_split(tk__flag_parser *parser, const char *folder, const tk__bytes *names,
+                                const char *stems, const char **file) {
+    tk_context *tk = parser->reader.tk;
+    for (int wants_folder = 0; wants_folder < 2 && !*file; wants_folder++) {
+        TK__FOR_TEXTS (name, names) {
+            char *path = tk__concatenate(tk, folder, "/", name);
+            if (path && tk__is_folder(path) == (wants_folder != 0) &&
+                tk__is_split(path, name, stems) &&
+                tk__check(tk, !*file, TK_ERR_FILE, "both \"%s\" and \"%s\" could be --%s_file",
+                          *file, path, tk__first_name(stems).text))
+                tk__keep_split_path(&parser->reader, path, file);
+            tk__free(tk, path);
+        }
+    }
+}
+
+TK__PRIVATE bool tk__resolve_dataset(tk__flag_parser *parser, tk_task_flags *task) {
+    tk_context *tk = parser->reader.tk;
+    const char *name = task->dataset_name;
+    const char *part = task->dataset_config_name;
+    if (!name)
+        return tk__check(tk, !part, TK_ERR_ARGUMENT, "--dataset_config_name needs --dataset_name");
+    if (!tk__is_folder(name))
+        return tk__fail(tk, TK_ERR_FILE,
+                        "--dataset_name \"%.100s\" is no folder, and data sets are not downloaded. "
+                        "Export it in Python, and name the FOLDER: for split, rows in "
+                        "datasets.load_dataset(NAME%s).items(): "
+                        "rows.to_json(f\"FOLDER/{split}.jsonl\")",
+                        name, part ? ", CONFIG" : "");
+    char *inner = part ? tk__concatenate(tk, name, "/", part) : NULL;
+    const char *folder = inner && tk__is_folder(inner) ? inner : name;
+    if (inner && folder != inner)
+        tk__print_flag_notice(
+            parser, tk__format("--dataset_config_name has no effect: \"%s\" is no folder", inner));
+    tk__bytes names = TK__ZERO;
+    if (tk__list_folder(tk, folder, &names)) {
+        tk__find_split(parser, folder, &names, "train", &task->train_file);
+        tk__find_split(parser, folder, &names, "validation|valid|val|dev", &task->validation_file);
+        tk__find_split(parser, folder, &names, "test", &task->test_file);
+    }
+    if (!task->train_file && !task->validation_file && !task->test_file)
+        tk__raise(tk, TK_ERR_FILE,
+                  "--dataset_name \"%s\" has no train, validation or test, as a folder or ending "
+                  "in .csv, .tsv, .json, .jsonl or .txt",
+                  folder);
+    tk__bytes_free(tk, &names);
+    tk__free(tk, inner);
+    return !tk_failed(tk);
+}
+
+// ===== config/tasks/device_options.h =============================================================
+// The options of optimum-graphcore's ipu_config.json. Those that decide the batches go into the
+// run's flags; the rest are checked, and reported as having no effect.
+
+typedef struct tk__device_options {
+    int device_iterations;
+    int gradient_accumulation_steps;
+    int replication_factor;
+    bool idle_switch; // each of the rest stands for many options
+    int idle_count;
+    int idle_choice;
+    const char *idle_text;
+    int idle_counts[64];
+    double idle_shares[64];
+} tk__device_options;
+
+// clang-format off
+#define TK__DEVICE_OPTION(names, member, type, low, high) \
+    TK__FIELD(names, tk__device_options, member, TK_FIELD_##type, NULL, NULL, NULL, low, high)
+// clang-format on
+
+static const tk_field tk__batch_options[] = {
+    TK_RANGE_FIELD(tk__device_options, device_iterations, INT, 1, INT_MAX, NULL),
+    TK_RANGE_FIELD(tk__device_options, gradient_accumulation_steps, INT, 1, INT_MAX, NULL),
+    TK_RANGE_FIELD(tk__device_options, replication_factor, INT, 1, INT_MAX, NULL),
+    TK_END_FIELDS,
+};
+
+// Here the names of a row are different options of one type.
+static const tk_field tk__idle_device_options[] = {
+    TK__DEVICE_OPTION("enableExecutableCaching|enable_half_partials|optimizer_state_offchip|"
+                      "replicated_tensor_sharding|recompute_checkpoint_every_layer|"
+                      "auto_loss_scaling|execute_encoder_on_cpu_for_generation",
+                      idle_switch, BOOL, 0, 0),
+    TK__DEVICE_OPTION("inference_device_iterations|inference_replication_factor|ipus_per_replica|"
+                      "inference_ipus_per_replica|embedding_serialization_factor|"
+                      "projection_serialization_factor|inference_embedding_serialization_factor|"
+                      "inference_projection_serialization_factor",
+                      idle_count, INT, 1, INT_MAX),
+    TK__DEVICE_OPTION("seed", idle_count, INT, 0, INT_MAX),
+    TK__DEVICE_OPTION("executable_cache_dir|output_mode", idle_text, TEXT, 0, 0),
+    TK__DEVICE_OPTION("layers_per_ipu|inference_layers_per_ipu", idle_counts, INT, -1, INT_MAX),
+    TK__DEVICE_OPTION("availableMemoryProportion|matmul_proportion|inference_matmul_proportion",
+                      idle_shares, DOUBLE, 0, 1),
+    TK__FIELD("partialsType", tk__device_options, idle_choice, TK_FIELD_CHOICE, NULL, "half|float",
+              NULL, 0, 0),
+    TK_END_FIELDS,
+};
+
+// Releases the config. A file may have any keys, but an override's must be known.
+TK__PRIVATE bool tk__read_device_options(tk__flag_parser *parser, tk_config *config,
+                                         const char *flag, tk__device_options *options) {
+    tk__config_reader reader = TK__ZERO;
+    reader.tk = parser->reader.tk;
+    reader.config = config;
+    reader.call = parser->reader.call;
+    reader.owner = flag;
+    tk__form forms[] = {{tk__batch_options, options}, {tk__idle_device_options, options}};
+    tk__text idle = TK__ZERO;
+    for (const tk__setting *option = config ? config->root->first : NULL;
+         option && !tk_failed(reader.tk); option = option->next) {
+        const tk_field *active = tk__field_named(tk__batch_options, option->key);
+        const tk_field *field =
+            active ? active : tk__field_named(tk__idle_device_options, option->key);
+        if (!field && !config->path)
+            tk__check_key(&reader, option, forms, TK__COUNT_OF(forms));
+        if (field && option->kind != TK__JSON_NULL)
+            tk__read_field(&reader, option, field, options);
+        if (!active)
+            tk__append_item(&idle, option->key);
+    }
+    if (idle.text[0] && !tk_failed(reader.tk))
+        tk__print_flag_notice(parser,
+                              tk__format("in %s, these have no effect: %s", flag, idle.text));
+    tk_release(config);
+    return !tk_failed(reader.tk);
+}
+
+TK__PRIVATE tk_config *tk__read_device_file(tk_context *tk, const char *name) {
+    char *path = tk__concatenate(tk, name, tk__is_folder(name) ? "/ipu_config.json" : "", "");
+    tk_source source = {path, NULL, 0};
+    tk_config *config = NULL;
+    if (path && tk__check(tk, tk__file_exists(name), TK_ERR_FILE,
+                          "--ipu_config_name \"%s\" is no file or folder: download its "
+                          "ipu_config.json, or leave the flag out",
+                          name))
+        config = tk__read_config(tk, source);
+    tk__free(tk, path);
+    return config;
+}
+
+TK__PRIVATE tk_config *tk__read_device_overrides(const tk__flag_parser *parser, const char *text) {
+    tk_context *tk = parser->reader.tk;
+    tk_config *config = tk__new_config(tk);
+    if (!config)
+        return NULL;
+    config->root->kind = TK__JSON_OBJECT;
+    tk_override(config, text);
+    if (!tk__enter(tk, parser->reader.call))
+        tk__extend_error(tk, " (in --ipu_config_overrides)");
+    return config;
+}
+
+// The overrides win over the flags that are given, and those over the file.
+TK__PRIVATE bool tk__apply_device_options(tk__flag_parser *parser, const tk_task_flags *task) {
+    tk_context *tk = parser->reader.tk;
+    tk_run_flags *run = parser->desc->run;
+    const tk__setting *given = parser->reader.config->root;
+    TK__OPTIONS(tk__device_options, options, NULL);
+    if (task->ipu_config_name &&
+        !tk__read_device_options(parser, tk__read_device_file(tk, task->ipu_config_name),
+                                 "--ipu_config_name", &options))
+        return false;
+    if (tk__is_flag_given(given, "device_iterations"))
+        options.device_iterations = 0;
+    if (tk__is_flag_given(given, "gradient_accumulation_steps"))
+        options.gradient_accumulation_steps = 0;
+    if (task->ipu_config_overrides &&
+        !tk__read_device_options(parser,
+                                 tk__read_device_overrides(parser, task->ipu_config_overrides),
+                                 "--ipu_config_overrides", &options))
+        return false;
+    int replicas = tk__int_or(options.replication_factor, 1);
+    int steps = tk__int_or(options.gradient_accumulation_steps, run->gradient_accumulation_steps);
+    if (!tk__check(tk, steps <= INT_MAX / replicas, TK_ERR_ARGUMENT,
+                   "replication_factor times gradient_accumulation_steps is too large"))
+        return false;
+    run->device_iterations = tk__int_or(options.device_iterations, run->device_iterations);
+    run->gradient_accumulation_steps = steps * replicas;
+    if (replicas > 1)
+        tk__print_flag_notice(parser, tk__format("the %d replicas take turns, which makes %d "
+                                                 "gradient accumulation steps",
+                                                 replicas, steps * replicas));
+    return true;
+}
+
+// ===== config/tasks/flags.h ======================================================================
+// The flags that all tasks share: their table, defaults and rules.
+
+static const tk_field tk__task_flag_fields[] = {
+    TK_FIELD(tk_task_flags, do_train, BOOL, "train"),
+    TK_FIELD(tk_task_flags, do_eval, BOOL, "evaluate on the validation set"),
+    TK_FIELD(tk_task_flags, do_predict, BOOL, "predict for the test set"),
+    TK_FIELD(tk_task_flags, prediction_loss_only, BOOL, "evaluate the loss, and no metrics"),
+    TK_FIELD(tk_task_flags, model_name_or_path, TEXT, "the checkpoint: a folder or a hub name"),
+    TK_FIELD(tk_task_flags, model_revision, TEXT, "its branch, tag or commit; default main"),
+    TK_FIELD(tk_task_flags, model_type, TEXT, "a family, such as bert, to train from scratch"),
+    TK_FIELD(tk_task_flags, config_name, TEXT, "a model whose config to train from scratch"),
+    TK_FIELD(tk_task_flags, config_overrides, TEXT, "changes the config, as n_layer=2,n_head=4"),
+    TK_FIELD(tk_task_flags, tokenizer_name, TEXT, "a folder or a hub name; default: the model's"),
+    TK_FIELD(tk_task_flags, ignore_mismatched_sizes, BOOL, "start weights of other shapes anew"),
+    TK_FIELD(tk_task_flags, gradient_checkpointing, BOOL, "save memory by running blocks twice"),
+    TK__FIELD("lora_rank|lora_r", tk_task_flags, lora_rank, TK_FIELD_INT,
+              "if positive, train only adapters of this rank", NULL, NULL, 0, INT_MAX),
+    TK_POSITIVE_FIELD(tk_task_flags, lora_alpha, DOUBLE, "adapters are scaled by alpha / rank"),
+    TK_RANGE_FIELD(tk_task_flags, lora_dropout, FLOAT, 0, 0.999999, "of an adapter's input"),
+    TK_NAMED_FIELD("lora_targets|lora_target_modules", tk_task_flags, lora_targets, TEXT,
+                   "the layers to adapt; default: queries and values"),
+    TK_FIELD(tk_task_flags, dataset_name, TEXT, "a folder with train, validation and test files"),
+    TK_FIELD(tk_task_flags, dataset_config_name, TEXT, "a folder within that"),
+    TK_FIELD(tk_task_flags, train_file, TEXT, "the training set"),
+    TK_FIELD(tk_task_flags, validation_file, TEXT, "the validation set"),
+    TK_FIELD(tk_task_flags, test_file, TEXT, "the test set"),
+    TK_RANGE_FIELD(tk_task_flags, max_train_samples, INT, 1, INT_MAX, "the most to train on"),
+    TK_RANGE_FIELD(tk_task_flags, max_eval_samples, INT, 1, INT_MAX, "the most to evaluate on"),
+    TK_RANGE_FIELD(tk_task_flags, max_predict_samples, INT, 1, INT_MAX, "the most to predict for"),
+    TK_FIELD(tk_task_flags, ipu_config_name, TEXT, "a JSON file of device options, or its folder"),
+    TK_FIELD(tk_task_flags, ipu_config_overrides, TEXT, "changes those, as device_iterations=2"),
+    TK_END_FIELDS,
+};
+
+TK__PRIVATE bool tk__settle_task_flags(tk__flag_parser *parser) {
+    tk_context *tk = parser->reader.tk;
+    const tk_run_flags *run = parser->desc->run;
+    tk_task_flags *task = (tk_task_flags *)parser->desc->extension_values;
+    const tk__setting *lora = tk__find_setting(
+        parser->reader.config->root, "lora_alpha|lora_dropout|lora_targets|lora_target_modules");
+    if (lora && lora->kind != TK__JSON_NULL && task->lora_rank == 0)
+        return tk__refuse_setting(&parser->reader, lora, "needs --lora_rank");
+    task->do_eval = task->do_eval || run->evaluation_strategy != TK_STRATEGY_NO;
+    return tk__check(tk, run->output_dir, TK_ERR_ARGUMENT, "--output_dir is required") &&
+           tk__check(tk, task->do_train || task->do_eval || task->do_predict, TK_ERR_ARGUMENT,
+                     "there is nothing to do: give --do_train, --do_eval or --do_predict") &&
+           tk__apply_device_options(parser, task) && tk__resolve_dataset(parser, task);
+}
+
+static const tk__flag_extension tk__task_extension = {
+    tk__task_flag_fields, tk__foreign_flags, tk__sift_foreign_flags, tk__settle_task_flags,
+    "Flags for other hardware or for Python, such as --fp16, are accepted with a notice."};
+
+TK_API void tk_add_task_flags(tk_flags_desc *desc, tk_task_flags *task) {
+    if (!desc)
+        return;
+    desc->extension = &tk__task_extension;
+    desc->extension_values = task;
+    tk_run_flags *run = desc->run;
+    if (!task || !run) // which tk_parse_flags reports
+        return;
+    memset(task, 0, sizeof *task);
+    task->lora_alpha = 8;
+    memset(run, 0, sizeof *run);
+    run->seed = 42;
+    run->per_device_train_batch_size = 8;
+    run->per_device_eval_batch_size = 8;
+    run->num_train_epochs = 3;
+    run->learning_rate = 5e-5;
+    run->max_grad_norm = 1;
+    run->lr_scheduler_type = TK_LR_LINEAR;
+    run->evaluation_strategy = TK_STRATEGY_NO;
+    run->logging_strategy = TK_STRATEGY_STEPS;
+    run->save_strategy = TK_STRATEGY_STEPS;
+    run->report_to = "none";
+    run->transformers_layout = true;
+}
+
+// ===== config/tasks/model.h ======================================================================
+// From a task's flags to its model and tokenizer.
+
+#define TK__TOKENIZER_FILE_NAMES                                                                   \
+    "tokenizer.json|tokenizer_config.json|vocab.txt|vocab.json|merges.txt|added_tokens.json|"      \
+    "special_tokens_map.json|chat_template.jinja"
+
+TK__PRIVATE bool tk__check_model_flags(tk_context *tk, const tk_task_flags *task) {
+    const char *name = task->model_name_or_path;
+    if (name)
+        return tk__check(tk, !task->config_name || strcmp(task->config_name, name) == 0,
+                         TK_ERR_ARGUMENT,
+                         "--config_name cannot replace the config of --model_name_or_path: change "
+                         "that with --config_overrides");
+    return task->config_name ||
+           tk__check(tk, task->model_type && tk__find_family(task->model_type), TK_ERR_ARGUMENT,
+                     "give --model_name_or_path, or as --model_type one of these: %s",
+                     tk__list_of_families().text);
+}
+
+TK__PRIVATE tk_pretrained tk__load_task_model(tk_context *tk, const tk_task_flags *task,
+                                              tk_head head, int labels) {
+    const char *name = tk__text_or(task->model_name_or_path, task->config_name);
+    tk__text vocabulary = TK__ZERO;
+    if (head == TK_HEAD_CTC && labels > 0)
+        vocabulary = tk__format("vocab_size=%d,pad_token_id=%d", labels, labels - 1);
+    char *overrides =
+        tk__concatenate(tk, tk__text_or(task->config_overrides, ""), ",", vocabulary.text);
+    tk_pretrained_desc desc = {head,
+                               head == TK_HEAD_CTC ? 0 : labels,
+                               task->ignore_mismatched_sizes,
+                               overrides,
+                               task->model_revision,
+                               !task->model_name_or_path};
+    tk_pretrained made = TK__ZERO;
+    if (name)
+        made = tk_from_pretrained(tk, name, &desc);
+    else if (overrides) // a folder that happens to have the family's name is not meant
+        made.model = tk__new_of_family(tk, task->model_type, &desc);
+    tk__free(tk, overrides);
+    if (tk_error_kind(tk) == TK_ERR_ARGUMENT && name)
+        tk__extend_error(tk, " (the model is \"%s\")", name);
+    if (tk_failed(tk) || !task->model_type)
+        return made;
+    const char *family =
+        ((const tk__pretrained_settings *)made.model->settings)->family->model_type;
+    if (strcmp(family, task->model_type) != 0)
+        tk__raise(tk, TK_ERR_ARGUMENT, "--model_type is %s, but \"%s\" is of the family %s",
+                  task->model_type, name, family);
+    return made;
+}
+
+// Its files go too, or they would be saved with the model.
+TK__PRIVATE void tk__drop_tokenizer(tk_context *tk, tk_pretrained *made) {
+    const uint8_t *files = made->model->kept_files;
+    tk__input file = TK__ZERO;
+    made->model->kept_files = NULL;
+    for (const uint8_t *at = files; tk__next_kept_file(&at, &file);) {
+        if (!tk__is_among(file.name, TK__TOKENIZER_FILE_NAMES))
+            tk__keep_file(tk, made->model, &file);
+    }
+    tk__free(tk, files);
+    tk_release(made->tokenizer);
+    made->tokenizer = NULL;
+}
+
+TK__PRIVATE void tk__take_named_tokenizer(tk_context *tk, const tk_task_flags *task,
+                                          tk_pretrained *made) {
+    const char *name = task->tokenizer_name;
+    bool is_models = strcmp(name, tk__text_or(task->model_name_or_path, "")) == 0;
+    tk__repository repository = TK__ZERO;
+    if (tk__open_repository(tk, name, is_models ? task->model_revision : NULL, &repository))
+        made->tokenizer = tk__repository_tokenizer(tk, &repository, made->model);
+    if (!made->tokenizer)
+        tk__raise(tk, TK_ERR_FILE, "--tokenizer_name \"%s\" has no tokenizer", name);
+    tk__close_repository(tk, &repository);
+}
+
+TK__PRIVATE void tk__check_task_tokenizer(tk_context *tk, const tk_pretrained *made) {
+    const tk__pretrained_settings *settings =
+        (const tk__pretrained_settings *)made->model->settings;
+    const tk_field *key = tk__find_config_key(settings->family, "vocab_size");
+    bool reads_text = settings->head >= TK_HEAD_CAUSAL_LM && settings->head <= TK_HEAD_SEQ2SEQ_LM;
+    if (!reads_text || !key ||
+        !tk__check(tk, made->tokenizer, TK_ERR_ARGUMENT,
+                   "this %s comes without a tokenizer: give --tokenizer_name", made->model->type))
+        return;
+    int rows = *(const int *)((const char *)settings + key->offset);
+    int tokens = made->tokenizer->info.vocabulary;
+    if (tokens > rows)
+        tk__raise(tk, TK_ERR_ARGUMENT,
+                  "the tokenizer has %d tokens, but the model only %d: a new model takes "
+                  "--config_overrides vocab_size=%d",
+                  tokens, rows, tokens);
+}
+
+// Turns it on for each layer of every child called "blocks". Returns their number.
+TK__PRIVATE int tk__checkpoint_blocks(tk_module *module, bool holds_blocks) {
+    int count = 0;
+    TK__FOR_MEMBERS (member, module) {
+        if (member->child && holds_blocks) {
+            tk_set_activation_checkpointing(member->child, true);
+            count++;
+        } else if (member->child) {
+            count += tk__checkpoint_blocks(member->child, strcmp(member->name, "blocks") == 0);
+        }
+    }
+    return count;
+}
+
+TK__PRIVATE void tk__adapt_task_model(tk_context *tk, const tk_task_flags *task, tk_module *model) {
+    tk_lora_desc lora = {task->lora_rank, task->lora_alpha, task->lora_dropout, task->lora_targets,
+                         NULL};
+    if (task->gradient_checkpointing && tk__checkpoint_blocks(model, false) == 0)
+        tk__raise(tk, TK_ERR_ARGUMENT, "--gradient_checkpointing is not implemented for a %s",
+                  model->type);
+    if (task->lora_rank != 0)
+        tk_add_lora(model, &lora);
+    tk_set_training(model, false);
+}
+
+TK_API tk_pretrained tk_pretrained_from_flags(tk_context *tk, const tk_task_flags *flags,
+                                              tk_head head, int labels) {
+    TK__OPTIONS(tk_task_flags, task, flags);
+    tk_pretrained made = TK__ZERO;
+    if (!tk__enter(tk, __func__) || !tk__check_range(tk, "head", head, 0, TK_HEAD_CTC) ||
+        !tk__check_range(tk, "labels", labels, 0, TK__MOST_LABELS) ||
+        !tk__check_model_flags(tk, &task))
+        return made;
+    made = tk__load_task_model(tk, &task, head, labels);
+    if (tk__enter(tk, __func__) && (task.tokenizer_name || (head == TK_HEAD_CTC && labels > 0)))
+        tk__drop_tokenizer(tk, &made);
+    if (!tk_failed(tk) && task.tokenizer_name)
+        tk__take_named_tokenizer(tk, &task, &made);
+    if (!tk_failed(tk))
+        tk__check_task_tokenizer(tk, &made);
+    if (!tk_failed(tk))
+        tk__adapt_task_model(tk, &task, made.model);
+    made.tokenizer = (tk_tokenizer *)tk__finish_object(tk, made.tokenizer);
+    made.model = (tk_module *)tk__finish_object(tk, made.model);
+    return made;
 }
 
 #endif // TRAINKIT_IMPLEMENTATION
