@@ -5502,13 +5502,25 @@ TK__PRIVATE bool tk__is_utf8(const char *text) {
     return !*text;
 }
 
+// A byte that is no UTF-8 is a character of its own, with the code of a surrogate.
+TK__PRIVATE long tk__take_code(const char **text) {
+    size_t length = tk__utf8_length(*text);
+    long code = (unsigned char)*(*text)++ & (length > 1 ? 0x7f >> length : 0xff);
+    for (size_t i = 1; i < length; i++)
+        code = code << 6 | (*(*text)++ & 63);
+    return length > 0 ? code : 0xdc00 + code;
+}
+
+TK__PRIVATE bool tk__is_stray_byte(long code) {
+    return code >> 8 == 0xdc;
+}
+
 // Reads a character, as a small letter if it is a capital of Latin-1, Latin Extended-A, Greek or
 // Cyrillic.
 TK__PRIVATE long tk__take_folded(const char **text) {
-    size_t length = tk__utf8_length(*text);
-    long code = (unsigned char)*(*text)++ & (length > 1 ? 0x7f >> length : 0xff);
-    for (; length > 1; length--)
-        code = code << 6 | (*(*text)++ & 63);
+    long code = tk__take_code(text);
+    if (tk__is_stray_byte(code))
+        code &= 0xff;
     if ((code >= 'A' && code <= 'Z') || (code >= 0xc0 && code <= 0xde && code != 0xd7) ||
         (code >= 0x391 && code <= 0x3ab) || (code >= 0x410 && code <= 0x42f))
         return code + 32;
@@ -27640,15 +27652,6 @@ TK__PRIVATE void tk__add_term(tk_context *tk, tk__terms *terms, const char *star
         terms->ids[terms->count++] = (int32_t)tk__word_tag(slot->word).number;
 }
 
-// A byte that is no UTF-8 is a character of its own, with the code of a surrogate.
-TK__PRIVATE long tk__take_code(const char **text) {
-    size_t length = tk__utf8_length(*text);
-    long code = (unsigned char)*(*text)++ & (length > 1 ? 0x7f >> length : 0xff);
-    for (size_t i = 1; i < length; i++)
-        code = code << 6 | (*(*text)++ & 63);
-    return length > 0 ? code : 0xdc00 + code;
-}
-
 // The metrics are defined in Python, where the four ASCII separators are white space too.
 TK__PRIVATE bool tk__is_python_space(long code) {
     return (code >= 0x1c && code <= 0x1f) || tk__unicode_is(code, TK__WHITE_SPACE);
@@ -37082,17 +37085,13 @@ TK__PRIVATE char *tk__in_small_letters(tk_context *tk, const char *text) {
     // A small letter takes at most half as many bytes again as its capital.
     char *copy = text ? TK__NEW(tk, char, 2 * (int64_t)strlen(text) + 1) : NULL;
     for (char *out = copy; out && *text;) {
-        size_t length = tk__utf8_length(text);
-        long code = (unsigned char)*text & (length > 1 ? 0xff >> (length + 1) : 0xff);
-        for (size_t i = 1; i < length; i++)
-            code = code << 6 | (text[i] & 0x3f);
-        if (length == 0)
-            *out++ = *text;
+        long code = tk__take_code(&text);
+        if (tk__is_stray_byte(code))
+            *out++ = text[-1];
         else
             out = tk__put_utf8(out, tk__small_letter(code));
         if (code == 0x130) // the dot of a Turkish capital I
             out = tk__put_utf8(out, 0x307);
-        text += length > 0 ? length : 1;
     }
     return copy;
 }

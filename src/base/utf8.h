@@ -37,13 +37,25 @@ TK__PRIVATE bool tk__is_utf8(const char *text) {
     return !*text;
 }
 
+// A byte that is no UTF-8 is a character of its own, with the code of a surrogate.
+TK__PRIVATE long tk__take_code(const char **text) {
+    size_t length = tk__utf8_length(*text);
+    long code = (unsigned char)*(*text)++ & (length > 1 ? 0x7f >> length : 0xff);
+    for (size_t i = 1; i < length; i++)
+        code = code << 6 | (*(*text)++ & 63);
+    return length > 0 ? code : 0xdc00 + code;
+}
+
+TK__PRIVATE bool tk__is_stray_byte(long code) {
+    return code >> 8 == 0xdc;
+}
+
 // Reads a character, as a small letter if it is a capital of Latin-1, Latin Extended-A, Greek or
 // Cyrillic.
 TK__PRIVATE long tk__take_folded(const char **text) {
-    size_t length = tk__utf8_length(*text);
-    long code = (unsigned char)*(*text)++ & (length > 1 ? 0x7f >> length : 0xff);
-    for (; length > 1; length--)
-        code = code << 6 | (*(*text)++ & 63);
+    long code = tk__take_code(text);
+    if (tk__is_stray_byte(code))
+        code &= 0xff;
     if ((code >= 'A' && code <= 'Z') || (code >= 0xc0 && code <= 0xde && code != 0xd7) ||
         (code >= 0x391 && code <= 0x3ab) || (code >= 0x410 && code <= 0x42f))
         return code + 32;

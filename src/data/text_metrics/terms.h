@@ -51,15 +51,6 @@ TK__PRIVATE void tk__add_term(tk_context *tk, tk__terms *terms, const char *star
         terms->ids[terms->count++] = (int32_t)tk__word_tag(slot->word).number;
 }
 
-// A byte that is no UTF-8 is a character of its own, with the code of a surrogate.
-TK__PRIVATE long tk__take_code(const char **text) {
-    size_t length = tk__utf8_length(*text);
-    long code = (unsigned char)*(*text)++ & (length > 1 ? 0x7f >> length : 0xff);
-    for (size_t i = 1; i < length; i++)
-        code = code << 6 | (*(*text)++ & 63);
-    return length > 0 ? code : 0xdc00 + code;
-}
-
 // The metrics are defined in Python, where the four ASCII separators are white space too.
 TK__PRIVATE bool tk__is_python_space(long code) {
     return (code >= 0x1c && code <= 0x1f) || tk__unicode_is(code, TK__WHITE_SPACE);

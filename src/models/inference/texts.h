@@ -58,17 +58,13 @@ TK__PRIVATE char *tk__in_small_letters(tk_context *tk, const char *text) {
     // A small letter takes at most half as many bytes again as its capital.
     char *copy = text ? TK__NEW(tk, char, 2 * (int64_t)strlen(text) + 1) : NULL;
     for (char *out = copy; out && *text;) {
-        size_t length = tk__utf8_length(text);
-        long code = (unsigned char)*text & (length > 1 ? 0xff >> (length + 1) : 0xff);
-        for (size_t i = 1; i < length; i++)
-            code = code << 6 | (text[i] & 0x3f);
-        if (length == 0)
-            *out++ = *text;
+        long code = tk__take_code(&text);
+        if (tk__is_stray_byte(code))
+            *out++ = text[-1];
         else
             out = tk__put_utf8(out, tk__small_letter(code));
         if (code == 0x130) // the dot of a Turkish capital I
             out = tk__put_utf8(out, 0x307);
-        text += length > 0 ? length : 1;
     }
     return copy;
 }
