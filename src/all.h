@@ -78,7 +78,7 @@
 #include "api/preprocessors.h"
 #include "api/inference.h"
 #include "api/lora.h"
-#include "api/tasks.h"
+#include "api/task_run.h"
 #include "api/saved_models.h"
 
 #endif // TRAINKIT_H
