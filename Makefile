@@ -14,6 +14,8 @@ EXAMPLES = $(patsubst examples/%.c,$(BUILD)/%,$(wildcard examples/*.c))
 ifneq ($(shell command -v $(CXX)),)
 EXAMPLES += $(patsubst examples/%.cpp,$(BUILD)/%,$(wildcard examples/*.cpp))
 endif
+TASKS = $(patsubst examples/tasks/%.c,$(BUILD)/%,$(wildcard examples/tasks/*.c))
+EXAMPLES += $(TASKS)
 DATA_BENCHES = $(patsubst tests/bench/data/%.c,$(BUILD)/bench_%,$(wildcard tests/bench/data/*.c))
 TEST_OBJECTS = $(patsubst tests/unit/%.c,$(BUILD)/unit/%.o,$(wildcard tests/unit/*.c))
 
@@ -34,6 +36,9 @@ $(BUILD)/trainkit.o: trainkit.h
 
 $(BUILD)/%: examples/%.c $(BUILD)/trainkit.o
 	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) -DTK__IMPLEMENTED -I. $^ -o $@ $(LIBS)
+
+$(TASKS): $(BUILD)/%: examples/tasks/%.c $(wildcard examples/tasks/*.h) $(BUILD)/trainkit.o
+	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) -DTK__IMPLEMENTED -I. $(filter-out %.h,$^) -o $@ $(LIBS)
 
 $(BUILD)/%: examples/%.cpp $(BUILD)/trainkit.o
 	$(CXX) -std=c++17 $(WARNINGS) $(CXXFLAGS) -DTK__IMPLEMENTED -I. $^ -o $@ $(LIBS)
