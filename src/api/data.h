@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/tensor.h"
+#include "api/texts.h"
 
 typedef struct tk_dataset tk_dataset;
 typedef struct tk_loader tk_loader;
@@ -34,6 +35,21 @@ typedef struct tk_function_dataset_desc {
 
 /// A dataset whose samples your function makes.
 TK_API tk_dataset *tk_function_dataset(tk_context *tk, const tk_function_dataset_desc *desc);
+
+typedef struct tk_sample_list_desc {
+    /// With it, loaders pad the samples unasked, along each field's last axis: "input" with its pad
+    /// id, an integer "target" with -100 and the rest with 0. They add an "attention_mask" in the
+    /// shape of "input".
+    const struct tk_tokenizer *tokenizer;
+    int pad_to; ///< the least length of a batch's "input", and of the fields that are as long
+} tk_sample_list_desc;
+
+/// An empty dataset that keeps what tk_add_sample gives it. It knows its samples' lengths and
+/// scalar labels, so grouping by length and tk_stratified_split are quick.
+TK_API tk_dataset *tk_sample_list(tk_context *tk, const tk_sample_list_desc *desc);
+
+/// Adds a copy of `sample` to a tk_sample_list, which nothing else may use yet.
+TK_API void tk_add_sample(tk_dataset *list, const tk_batch *sample);
 
 typedef struct tk_stream_desc {
     /// Puts the fields of the next sample and returns true, or returns false at the end. For
@@ -128,6 +144,9 @@ TK_API int tk_class_count(const tk_dataset *dataset);
 
 /// The name of a class, or NULL if there is none with this label.
 TK_API const char *tk_class_name(const tk_dataset *dataset, int label);
+
+/// The names of all classes, in the innermost scope.
+TK_API tk_texts tk_class_names(const tk_dataset *dataset);
 
 /// Fills `sample` with the fields of one sample, in the innermost scope.
 TK_API void tk_dataset_get(tk_dataset *dataset, int64_t index, tk_batch *sample);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/config.h"
+#include "api/texts.h"
 
 typedef struct tk_table tk_table;
 
@@ -99,6 +100,9 @@ TK_API tk_column tk_column_at(const tk_table *table, int column);
 /// the names, and gives -1.
 TK_API int tk_column_index(const tk_table *table, const char *name);
 
+/// The first of `names` ("text|sentence") that the table has, or -1. Never an error.
+TK_API int tk_find_column(const tk_table *table, const char *names);
+
 /// A cell's value, or the number of its category. NaN if it is missing.
 TK_API double tk_cell_number(const tk_table *table, int64_t row, int column);
 
@@ -107,6 +111,25 @@ TK_API const char *tk_cell_text(const tk_table *table, int64_t row, int column);
 
 /// The line of the file on which a row starts, counted from 1.
 TK_API int64_t tk_row_line(const tk_table *table, int64_t row);
+
+typedef struct tk_list_desc {
+    const char *key;        ///< takes this member of the cell's JSON object, such as "text" or "en"
+    const char *separators; ///< cut a cell that is no list at each of these; default: it is one item
+} tk_list_desc;
+
+/// The items of a cell that holds a JSON list, or Python's as pandas writes it in CSV. Numbers come
+/// as their text. A single value is a list of one, and a missing cell an empty one.
+TK_API tk_texts tk_cell_list(const tk_table *table, int64_t row, int column,
+                             const tk_list_desc *desc);
+
+/// The distinct cells of a column, or with `lists` their distinct items, without blanks around
+/// them and sorted (numbers by value). A NULL table has none.
+TK_API tk_texts tk_column_classes(const tk_table *table, int column, const tk_list_desc *lists);
+
+/// tk_fail, followed by the table's file and the row's line. If the context has failed already, it
+/// only adds those to the message, once; `format` may then be NULL.
+TK_API void tk_fail_at_row(const tk_table *table, int64_t row, const char *format, ...)
+    TK__PRINTF(3, 4);
 
 /// Writes `text` as one cell of a CSV file, in quotes if it needs them. Like snprintf, it writes
 /// at most `size` bytes and returns the whole length.
