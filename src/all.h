@@ -173,5 +173,7 @@
 #include "config/save_model.h"
 #include "config/tasks/flags.h"
 #include "config/tasks/model.h"
+#include "config/tasks/run.h"
+#include "config/tasks/token_limit.h"
 
 #endif // TRAINKIT_IMPLEMENTATION

@@ -259,15 +259,13 @@ TK_API void tk_evaluate(tk_trainer *trainer) {
     tk__report_failed_pass(trainer);
 }
 
-TK_API void tk_predict(tk_trainer *trainer, const tk_loader_desc *data, tk_prediction_visitor visit,
-                       void *user) {
-    tk_context *tk = tk__enter_object(trainer, __func__);
-    if (!tk || !tk__check_can_evaluate(tk, trainer))
-        return;
+// With a `tally`, it also logs the loss and the metrics.
+TK__PRIVATE void tk__predict(tk_context *tk, tk_trainer *trainer, const tk_loader_desc *data,
+                             tk__tally *tally, tk_prediction_visitor visit, void *user) {
     tk__pass pass = {tk__new_loader(tk, data, "the dataset"),
                      "predict",
                      TK_EVENT_PREDICT_START,
-                     NULL,
+                     tally,
                      visit,
                      user};
     if (!pass.loader)
@@ -280,4 +278,11 @@ TK_API void tk_predict(tk_trainer *trainer, const tk_loader_desc *data, tk_predi
     tk__book_evaluation(trainer, start);
     tk_release(pass.loader);
     tk__report_failed_pass(trainer);
+}
+
+TK_API void tk_predict(tk_trainer *trainer, const tk_loader_desc *data, tk_prediction_visitor visit,
+                       void *user) {
+    tk_context *tk = tk__enter_object(trainer, __func__);
+    if (tk && tk__check_can_evaluate(tk, trainer))
+        tk__predict(tk, trainer, data, NULL, visit, user);
 }

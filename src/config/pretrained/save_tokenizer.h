@@ -5,17 +5,26 @@
 #include "config/pretrained/output_folder.h"
 #include "config/pretrained/tokenizer_json.h"
 
-TK__PRIVATE void tk__write_tokenizer_file(tk_context *tk, const char *folder, const char *name,
+// Where the files go: into a folder, or else to a model, which saves them with itself.
+typedef struct tk__tokenizer_home {
+    const char *folder;
+    tk_module *model;
+} tk__tokenizer_home;
+
+TK__PRIVATE void tk__write_tokenizer_file(tk_context *tk, tk__tokenizer_home home, const char *name,
                                           const tk__bytes *bytes) {
-    char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, folder, "/", name);
+    tk__input file = {name, bytes->data, bytes->size, TK__ZERO};
+    char *path = tk_failed(tk) || home.model ? NULL : tk__concatenate(tk, home.folder, "/", name);
     if (path)
         tk__write_file(tk, path, bytes);
+    else if (!tk_failed(tk))
+        tk__keep_file(tk, home.model, &file);
     tk__free(tk, path);
 }
 
 // Wav2Vec2CTCTokenizer reads this, and not tokenizer.json.
 TK__PRIVATE void tk__save_characters(tk_context *tk, const tk_tokenizer *tokenizer,
-                                     const char *folder) {
+                                     tk__tokenizer_home home) {
     tk__bytes json = TK__ZERO;
     tk__add_json(tk, &json, "{");
     for (int32_t id = 0; id < tokenizer->info.vocabulary; id++) {
@@ -24,7 +33,7 @@ TK__PRIVATE void tk__save_characters(tk_context *tk, const tk_tokenizer *tokeniz
             tk__add_json(tk, &json, "%t%s: %d", tk__json_comma(&json), token, id);
     }
     tk__add_json(tk, &json, "}\n");
-    tk__write_tokenizer_file(tk, folder, "vocab.json", &json);
+    tk__write_tokenizer_file(tk, home, "vocab.json", &json);
     tk__bytes_free(tk, &json);
 }
 
@@ -40,7 +49,8 @@ TK__PRIVATE bool tk__marks_second_text(const tk__json *processor) {
 // The class takes tokenizer.json as it is. The empty list of added tokens keeps readers from older
 // files that the folder may hold.
 TK__PRIVATE void tk__save_tokenizer_config(tk_context *tk, const tk_tokenizer *tokenizer,
-                                           const tk__tokenizer_files *files, const char *folder) {
+                                           const tk__tokenizer_files *files,
+                                           tk__tokenizer_home home) {
     const tk__json *decoder = tk__given_part(files, "decoder");
     bool is_ctc = strcmp(tk__string_or(decoder, "type", ""), "CTC") == 0;
     tk_tokenizer_info info = tokenizer->info;
@@ -59,11 +69,24 @@ TK__PRIVATE void tk__save_tokenizer_config(tk_context *tk, const tk_tokenizer *t
         tk__add_json(tk, &json, ",\n  'word_delimiter_token': %s,\n  'do_lower_case': %b",
                      tk__string_or(decoder, "word_delimiter_token", "|"),
                      tk__flag_or(decoder, "lowercase", false));
-        tk__save_characters(tk, tokenizer, folder);
+        tk__save_characters(tk, tokenizer, home);
     }
     tk__add_json(tk, &json, "\n}\n");
-    tk__write_tokenizer_file(tk, folder, "tokenizer_config.json", &json);
+    tk__write_tokenizer_file(tk, home, "tokenizer_config.json", &json);
     tk__bytes_free(tk, &json);
+}
+
+TK__PRIVATE void tk__write_tokenizer(tk_context *tk, const tk_tokenizer *tokenizer,
+                                     tk__tokenizer_home home) {
+    const tk__bytes *json = &tokenizer->pipeline->json;
+    tk__tokenizer_files files = TK__ZERO;
+    files.whole.input.name = "tokenizer.json";
+    files.whole.input.data = json->data;
+    files.whole.input.size = json->size;
+    if (tk__parse_tokenizer_file(tk, &files.whole))
+        tk__save_tokenizer_config(tk, tokenizer, &files, home);
+    tk__write_tokenizer_file(tk, home, "tokenizer.json", json);
+    tk__free_tokenizer_files(tk, &files);
 }
 
 TK_API void tk_save_tokenizer(tk_context *tk, const tk_tokenizer *tokenizer, const char *folder) {
@@ -73,13 +96,15 @@ TK_API void tk_save_tokenizer(tk_context *tk, const tk_tokenizer *tokenizer, con
                    "the byte tokenizer and your own have no files") ||
         !tk__check_outside_cache(tk, folder))
         return;
-    const tk__bytes *json = &tokenizer->pipeline->json;
-    tk__tokenizer_files files = TK__ZERO;
-    files.whole.input.name = "tokenizer.json";
-    files.whole.input.data = json->data;
-    files.whole.input.size = json->size;
-    if (tk__parse_tokenizer_file(tk, &files.whole))
-        tk__save_tokenizer_config(tk, tokenizer, &files, folder);
-    tk__write_tokenizer_file(tk, folder, "tokenizer.json", json);
-    tk__free_tokenizer_files(tk, &files);
+    tk__tokenizer_home home = {folder, NULL};
+    tk__write_tokenizer(tk, tokenizer, home);
+}
+
+// A tokenizer that was made for the model, and did not come with it, is saved with it from now on.
+TK__PRIVATE void tk__keep_new_tokenizer(tk_context *tk, tk_pretrained pretrained) {
+    tk__tokenizer_home home = {NULL, pretrained.model};
+    if (!tk_failed(tk) && pretrained.tokenizer && pretrained.tokenizer->pipeline &&
+        tk__keeps_any(pretrained.model, "config.json") &&
+        !tk__keeps_any(pretrained.model, "tokenizer.json|vocab.txt|vocab.json"))
+        tk__write_tokenizer(tk, pretrained.tokenizer, home);
 }

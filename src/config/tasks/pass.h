@@ -1,0 +1,178 @@
+// A task's passes over its validation and test sets: the program's own scores, and its files.
+#pragma once
+
+#include "api/task_run.h"
+#include "data/text_metrics/scores.h"
+#include "models/families/family.h"
+#include "train/run_files.h"
+
+#define TK__MOST_PASS_FILES 8
+
+typedef struct tk__pass_file {
+    tk__text name;
+    tk__bytes text;
+} tk__pass_file;
+
+typedef struct tk__task_passes {
+    tk_callback base;
+    tk_task_pass pass;
+    tk_task_desc task;
+    bool scores_only_loss;
+    int64_t evaluated_at; // the batch count at the last evaluation, or -1
+    tk__pass_file files[TK__MOST_PASS_FILES];
+    int file_count;
+} tk__task_passes;
+
+TK__PRIVATE tk_head tk__head_of(const tk_module *model) {
+    tk__input config;
+    return tk__find_kept_file(model, "config.json", &config)
+               ? ((const tk__pretrained_settings *)model->settings)->head
+               : TK_HEAD_NONE;
+}
+
+TK__PRIVATE void tk__drop_pass_files(tk_context *tk, void *user) {
+    tk__task_passes *self = (tk__task_passes *)user;
+    while (self->file_count > 0)
+        tk__bytes_free(tk, &self->files[--self->file_count].text);
+}
+
+// The text so far of the file with this name, which is added if it is new. NULL after a failure.
+TK__PRIVATE tk__bytes *tk__pass_file_named(tk_context *tk, tk__task_passes *self,
+                                           const char *name) {
+    for (int i = 0; i < self->file_count; i++) {
+        if (strcmp(self->files[i].name.text, name) == 0)
+            return &self->files[i].text;
+    }
+    if (!tk__check(tk, name[0] && name[0] != '.' && !strpbrk(name, "/\\") && strlen(name) <= 200,
+                   TK_ERR_ARGUMENT, "\"%.200s\" is not a plain name of a file", name) ||
+        !tk__check(tk, self->file_count < TK__MOST_PASS_FILES, TK_ERR_ARGUMENT,
+                   "a pass writes at most %d files", TK__MOST_PASS_FILES))
+        return NULL;
+    tk__pass_file *file = &self->files[self->file_count++];
+    memset(file, 0, sizeof *file);
+    file->name = tk__format("%s", name);
+    return &file->text;
+}
+
+TK_API void tk_pass_print(tk_task_pass *pass, const char *file_name, const char *format, ...) {
+    tk_context *tk = pass ? pass->tk : NULL;
+    if (!pass || !tk__enter(tk, __func__) ||
+        !tk__check_given(tk, file_name && format, "the file's name or the format"))
+        return;
+    void *owner = (char *)pass - offsetof(tk__task_passes, pass);
+    tk__bytes *text = tk__pass_file_named(tk, (tk__task_passes *)owner, file_name);
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+    if (!text || !tk__check(tk, length >= 0, TK_ERR_ARGUMENT, "the text cannot be formatted") ||
+        !tk__bytes_reserve(tk, text, (size_t)length + 1))
+        return;
+    va_start(arguments, format);
+    vsnprintf((char *)text->data + text->size, (size_t)length + 1, format, arguments);
+    va_end(arguments);
+    text->size += (size_t)length;
+}
+
+// A line for each row of "output" [N, classes], with its file if the set is made of files.
+TK__PRIVATE void tk__write_predicted_classes(tk__task_passes *self, const tk_state *state) {
+    tk_context *tk = state->tk;
+    tk_task_pass *pass = &self->pass;
+    const char *file = "predict_results.txt";
+    tk_tensor classes = tk_argmax(tk, tk_get(tk, &state->outputs, "output"), -1);
+    const int32_t *chosen = tk_ints(tk, classes);
+    for (int64_t i = 0; chosen && i < tk_numel(tk, classes); i++) {
+        int64_t index = pass->first + i;
+        const tk_dataset *origin = tk__origin_of_sample(self->task.sets[TK_TEST_SET], &index);
+        const char *label = tk_label_name(state->model, chosen[i]);
+        if (pass->first + i == 0)
+            tk_pass_print(pass, file, "index\t%sprediction\n", origin->name_of ? "file\t" : "");
+        tk_pass_print(pass, file, "%lld\t", (long long)(pass->first + i));
+        if (origin->name_of)
+            tk_pass_print(pass, file, "%s\t",
+                          tk_quote(tk, origin->name_of(origin, index), TK_QUOTE_CELL));
+        tk_pass_print(pass, file, "%s\n",
+                      label ? tk_quote(tk, label, TK_QUOTE_CELL)
+                            : tk__format("%d", chosen[i]).text);
+    }
+}
+
+TK__PRIVATE void tk__start_task_pass(tk__task_passes *self, const tk_state *state,
+                                     tk_task_set set) {
+    tk__drop_pass_files(state->tk, self);
+    memset(&self->pass, 0, sizeof self->pass);
+    self->pass.tk = state->tk;
+    self->pass.trainer = state->trainer;
+    self->pass.set = set;
+    self->pass.name = state->label;
+    self->pass.tally.metric = self->task.text_metric;
+}
+
+TK__PRIVATE bool tk__is_programs_pass(const tk__task_passes *self) {
+    return self->pass.set == TK_TEST_SET || !self->scores_only_loss;
+}
+
+TK__PRIVATE void tk__show_task_batch(tk__task_passes *self, const tk_state *state) {
+    tk_head head = tk__head_of(state->model);
+    bool gives_classes = head == TK_HEAD_SEQUENCE_CLASSIFICATION ||
+                         head == TK_HEAD_MULTIPLE_CHOICE || head == TK_HEAD_IMAGE_CLASSIFICATION ||
+                         head == TK_HEAD_AUDIO_CLASSIFICATION;
+    self->pass.first = state->eval_time.sample;
+    if (self->task.on_batch && tk__is_programs_pass(self))
+        self->task.on_batch(&self->pass, &state->batch, &state->outputs, self->task.user);
+    else if (gives_classes && self->pass.set == TK_TEST_SET)
+        tk__write_predicted_classes(self, state);
+}
+
+TK__PRIVATE void tk__log_task_scores(const tk__task_passes *self, const tk_state *state) {
+    tk_trainer *trainer = state->trainer;
+    tk_head head = tk__head_of(state->model);
+    int loss = tk__find_result(&trainer->results, tk__format("%s/loss", state->label).text);
+    if (loss >= 0 && (head == TK_HEAD_CAUSAL_LM || head == TK_HEAD_MASKED_LM))
+        tk__log_under(trainer, state->label, "perplexity", exp(trainer->results.items[loss].value));
+    tk_text_scores scores = tk_text_scores_of(&self->pass.tally);
+    for (int i = 0; i < scores.count; i++)
+        tk__log_under(trainer, state->label, scores.names[i], scores.values[i]);
+}
+
+TK__PRIVATE void tk__end_task_pass(tk__task_passes *self, const tk_state *state) {
+    tk_context *tk = state->tk;
+    tk_scope scope = tk_scope_begin(tk);
+    self->pass.first = state->eval_time.sample;
+    if (self->task.on_end && tk__is_programs_pass(self))
+        self->task.on_end(&self->pass, self->task.user);
+    tk_scope_end(tk, scope);
+    tk__log_task_scores(self, state);
+    for (int i = 0; i < self->file_count && tk__enter(tk, "tk_run_task"); i++)
+        tk__write_file_in(tk, state->run_name, self->files[i].name.text, &self->files[i].text);
+    if (self->pass.set == TK_VALIDATION_SET)
+        self->evaluated_at = state->time.batch;
+}
+
+TK__PRIVATE void tk__task_pass_event(tk_state *state, tk_event event, void *user) {
+    tk__task_passes *self = (tk__task_passes *)user;
+    if (state->is_sanity_check)
+        return;
+    if (event == TK_EVENT_EVAL_START || event == TK_EVENT_PREDICT_START)
+        tk__start_task_pass(self, state,
+                            event == TK_EVENT_EVAL_START ? TK_VALIDATION_SET : TK_TEST_SET);
+    if (event == TK_EVENT_EVAL_AFTER_FORWARD || event == TK_EVENT_PREDICT_AFTER_FORWARD)
+        tk__show_task_batch(self, state);
+    if (event == TK_EVENT_EVAL_END || event == TK_EVENT_PREDICT_END)
+        tk__end_task_pass(self, state);
+}
+
+// It takes an early turn, so that those who look for the best model see its scores.
+TK__PRIVATE tk__task_passes *tk__add_task_passes(tk_context *tk, tk_trainer *trainer,
+                                                 const tk_task_desc *task, bool scores_only_loss) {
+    tk__task_passes *self = TK__NEW_CALLBACK(tk, tk__task_passes, "TaskPasses", TK__TURN_ALGORITHM,
+                                             tk__task_pass_event);
+    if (!self)
+        return NULL;
+    self->base.destroy = tk__drop_pass_files;
+    self->task = *task;
+    self->scores_only_loss = scores_only_loss;
+    self->evaluated_at = -1;
+    tk_add_callback(trainer, &self->base);
+    return (tk__task_passes *)tk__finish_object(tk, self);
+}
