@@ -61,6 +61,12 @@ typedef struct counted_heap {
 
 tk_allocator counting_allocator(counted_heap *heap);
 
+// For the `print` of a context of the test's own making.
+static inline void print_nothing(const char *text, void *user) {
+    (void)text;
+    (void)user;
+}
+
 // All that the test's own context has printed.
 const char *printed(void);
 

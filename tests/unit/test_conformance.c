@@ -35,11 +35,6 @@ static void *build_example(const tk_registry *registry, entry subject) {
     return tk_build(registry, subject->kind, type, subject->example);
 }
 
-static void print_nothing(const char *text, void *user) {
-    (void)text;
-    (void)user;
-}
-
 // Not through tk_save_checkpoint, since waiting for the disk a thousand times is slow. Saving
 // sends INIT, so it takes a trainer of its own.
 static void save_start(const trial *run, tk_trainer_desc desc) {

@@ -212,11 +212,6 @@ TEST(features_in_a_config_encode_evaluation_by_the_training_fit) {
     CHECK_VALUES(tk, field_of(tk, set, 0, "target"), 0, 1);
 }
 
-static void print_nothing(const char *text, void *user) {
-    (void)text;
-    (void)user;
-}
-
 TEST(features_leak_nothing_when_memory_runs_out) {
     bool has_failed = true;
     for (int64_t request = 2; has_failed; request++) {

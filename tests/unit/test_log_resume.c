@@ -188,11 +188,6 @@ TEST(logs_of_another_kind_or_run_are_not_cut) {
     }
 }
 
-static void print_nothing(const char *text, void *user) {
-    (void)text;
-    (void)user;
-}
-
 static tk_trainer *with_every_logger(tk_context *tk) {
     tk_trainer *trainer =
         logged_trainer(tk, "starved_logs", "2ba", &(tk_log_file_desc){.overwrite = true});

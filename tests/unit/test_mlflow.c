@@ -201,11 +201,6 @@ TEST(mlflow_refuses_bad_options) {
     CHECK_ERROR(tk, TK_ERR_FILE, "is not an MLflow logger's folder");
 }
 
-static void print_nothing(const char *text, void *user) {
-    (void)text;
-    (void)user;
-}
-
 TEST(mlflow_when_any_allocation_fails) {
     const char *cell[] = {"a"};
     bool was_refused = true;

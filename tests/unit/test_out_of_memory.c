@@ -5,11 +5,6 @@
 
 static const unsigned char labels[] = {0, 0, 8, 1, 0, 0, 0, 4, 0, 1, 2, 1};
 
-static void print_nothing(const char *text, void *user) {
-    (void)text;
-    (void)user;
-}
-
 static tk_module *tiny_cnn(tk_context *tk) {
     return tk_cnn(tk, &(tk_cnn_desc){TK_SHAPE(1, 10, 20), {2}, 4, 3, 0.1f});
 }

@@ -319,11 +319,6 @@ TEST(pretrained_files_with_flipped_bytes_load_or_fail) {
     CHECK(failures > 150 && failures < 300);
 }
 
-static void print_nothing(const char *text, void *user) {
-    (void)text;
-    (void)user;
-}
-
 TEST(pretrained_models_survive_the_refusal_of_any_allocation) {
     tk_save_model(new_gpt2(tk, TINY ",tie_word_embeddings=false"), FOLDER);
     write_json("saved/generation_config.json", "{}");

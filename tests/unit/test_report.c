@@ -208,11 +208,6 @@ TEST(a_report_that_cannot_be_written_warns_once) {
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "refresh_seconds is -1");
 }
 
-static void print_nothing(const char *text, void *user) {
-    (void)text;
-    (void)user;
-}
-
 TEST(a_report_with_samples_survives_the_refusal_of_any_allocation) {
     bool was_refused = true;
     for (int64_t refused = 1; was_refused && CHECK(refused < 2000); refused++) {

@@ -36,11 +36,6 @@ static tk_trainer *fit(tk_context *tk, tk_run_flags flags) {
     return trainer;
 }
 
-static void print_nothing(const char *text, void *user) {
-    (void)text;
-    (void)user;
-}
-
 // The process ends without a word as that batch starts.
 static void fit_until_killed(tk_run_flags flags, int batch) {
     fflush(NULL);

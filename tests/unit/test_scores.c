@@ -90,11 +90,6 @@ TEST(scores_refuse_what_does_not_fit) {
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "two metrics are called \"accuracy\"");
 }
 
-static void print_nothing(const char *text, void *user) {
-    (void)text;
-    (void)user;
-}
-
 // The model hardly moves, so an epoch of training must score like the evaluation.
 static tk_trainer *still_run(tk_context *tk, int microbatch_size, bool pads) {
     tk_loader_desc data = {
