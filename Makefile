@@ -28,8 +28,8 @@ trainkit.h: $(PARTS) tools/join.sh
 	sh tools/join.sh > $@.tmp
 	mv $@.tmp $@
 
-# Each example builds alone, as its first lines say. Here they share one copy of the implementation,
-# and TK__IMPLEMENTED tells the header that it has been compiled already.
+# Each example builds alone, as its first lines say. Here they and the unit tests share one copy of
+# the implementation, and TK__IMPLEMENTED tells the header that it has been compiled already.
 $(BUILD)/trainkit.o: trainkit.h
 	@mkdir -p $(@D)
 	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) $(SHAREABLE) -pthread -DTRAINKIT_IMPLEMENTATION -xc -c $< -o $@
@@ -54,14 +54,18 @@ run: $(BUILD)/quickstart
 
 $(BUILD)/unit/%.o: tests/unit/%.c trainkit.h $(wildcard tests/unit/*.h)
 	@mkdir -p $(@D)
-	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) -pthread -I. -c $< -o $@
+	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) $(QUICKLY) -pthread -I. -c $< -o $@
 
-$(BUILD)/unit_tests: $(TEST_OBJECTS)
+# It has its own copy of the private parts that it names, whose speed does not matter.
+$(BUILD)/unit/internals.o: QUICKLY = -Og
+
+$(BUILD)/unit_tests: $(BUILD)/trainkit.o $(TEST_OBJECTS)
 	$(CC) $(CFLAGS) $^ -o $@ $(LIBS)
 
-# ONLY=word runs the tests whose names hold that word, and ONLY=-word the others. RUN is an emulator.
-test: $(BUILD)/unit_tests
-	$(RUN) $(BUILD)/unit_tests $(ONLY)
+# ONLY=word runs the tests whose names hold that word, and ONLY=-word the others. RUN is an emulator,
+# under which the tests cannot start the task programs.
+test: $(BUILD)/unit_tests $(if $(RUN),,$(TASKS))
+	$(or $(RUN),TASK_PROGRAMS=$(BUILD)) $(BUILD)/unit_tests $(ONLY)
 
 # At -O1 the instrumented header takes three minutes to compile, and at -Og half of one.
 test-sanitize:

@@ -38,7 +38,7 @@ tidy="clang-tidy --quiet --extra-arg=-fno-caret-diagnostics"
 $tidy --header-filter=src/ src/all.h -- -xc -std=c11 -pthread -Isrc -DTRAINKIT_IMPLEMENTATION
 shared=-DTK__IMPLEMENTED # the implementation has been checked just above
 find examples tests -name '*.c' ! -name internals.c |
-    xargs -P 2 -I FILE $tidy --header-filter=tests/ FILE -- -std=c11 -pthread -isystem . $shared
+    xargs -P 2 -I FILE $tidy --header-filter='(examples|tests)/' FILE -- -std=c11 -pthread -isystem . $shared
 $tidy tests/unit/internals.c -- -std=c11 -pthread -isystem .
 $tidy examples/*.cpp -- -std=c++17 -isystem . $shared
 

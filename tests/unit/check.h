@@ -13,6 +13,9 @@
 
 void add_test(const char *name, void (*run)(tk_context *tk));
 
+// Adds a test that is made from a row of a table. It copies the name.
+void add_case(const char *name, void (*run)(tk_context *tk, int row), int row);
+
 #define TEST(name)                                                                                 \
     static void test_##name(tk_context *tk);                                                       \
     __attribute__((constructor)) static void add_##name(void) {                                    \
@@ -75,3 +78,6 @@ const char *scratch_path(const char *name);
 
 // The instruction sets that this build can run here, from the narrowest. Returns their number.
 int available_isas(tk_isa isas[4]);
+
+// The family and head in a row of the library's own table, or NULL past its end.
+const char *architecture_at(int index, tk_head *head);

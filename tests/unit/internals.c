@@ -1,6 +1,15 @@
-// The implementation, and the tests of those private parts that no public call can pin down.
+// The tests of those private parts that no public call can pin down. Only the parts that are named
+// here are compiled again; all other tests link with the copy that the examples use.
+#define TRAINKIT_STATIC
 #define TRAINKIT_IMPLEMENTATION
 #include "check.h"
+
+const char *architecture_at(int index, tk_head *head) {
+    if (index >= COUNT_OF(tk__architectures))
+        return NULL;
+    *head = tk__architectures[index].head;
+    return tk__architectures[index].family->model_type;
+}
 
 TEST(wide_registers_need_the_support_of_the_os) {
 #ifdef TK__X86
@@ -60,12 +69,6 @@ TEST(the_pool_runs_each_item_once) {
             CHECK(visits[i] == ITEMS - i);
         tk_destroy(own);
     }
-}
-
-TEST(ops_leave_the_callers_float_mode_alone) {
-    volatile float smallest = FLT_MIN;
-    tk_relu(tk, tk_full(tk, TK_SHAPE(100000), 1));
-    CHECK(smallest / 4 > 0);
 }
 
 TEST(permutations_are_complete_and_even) {

@@ -7,12 +7,14 @@
 #include <sys/stat.h>
 
 enum {
-    MOST_TESTS = 1024
+    MOST_TESTS = 2048
 };
 
 typedef struct test {
-    const char *name;
+    char name[128];
     void (*run)(tk_context *tk);
+    void (*run_case)(tk_context *tk, int row);
+    int row;
 } test;
 
 static test tests[MOST_TESTS];
@@ -27,10 +29,19 @@ static struct {
     char printed[1 << 16];
 } current;
 
-void add_test(const char *name, void (*run)(tk_context *tk)) {
-    if (test_count == MOST_TESTS)
+static void add(const char *name, test entry) {
+    if (test_count == MOST_TESTS || strlen(name) >= sizeof entry.name)
         abort();
-    tests[test_count++] = (test){name, run};
+    snprintf(entry.name, sizeof entry.name, "%s", name);
+    tests[test_count++] = entry;
+}
+
+void add_test(const char *name, void (*run)(tk_context *tk)) {
+    add(name, (test){.run = run});
+}
+
+void add_case(const char *name, void (*run)(tk_context *tk, int row), int row) {
+    add(name, (test){.run_case = run, .row = row});
 }
 
 bool check(bool holds, const char *file, int line, const char *format, ...) {
@@ -160,7 +171,10 @@ static void run_test(const test *test) {
     counted_heap heap = {0};
     tk_context *tk = tk_create(
         &(tk_context_desc){.threads = 2, .allocator = counting_allocator(&heap), .print = capture});
-    test->run(tk);
+    if (test->run)
+        test->run(tk);
+    else
+        test->run_case(tk, test->row);
     CHECK_THAT(current.checks > 0 || current.is_skipped, "the test checks nothing");
     CHECK_THAT(!tk_failed(tk), "the context has failed: %s", tk_error(tk));
     tk_destroy(tk);

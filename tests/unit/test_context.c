@@ -1,6 +1,8 @@
 #define _POSIX_C_SOURCE 200809L
 #include "check.h"
 
+#include <float.h>
+
 TEST(the_first_error_sticks_until_it_is_cleared) {
     CHECK(!tk_failed(tk) && tk_error(tk)[0] == 0);
     tk_fail(tk, "sensor %d\033[31m is silent", 7);
@@ -79,4 +81,10 @@ TEST(the_clock_runs_forward) {
     while (tk_seconds() == start && readings < 10000000)
         readings++;
     CHECK(tk_seconds() > start);
+}
+
+TEST(ops_leave_the_callers_float_mode_alone) {
+    volatile float smallest = FLT_MIN;
+    tk_relu(tk, tk_full(tk, TK_SHAPE(100000), 1));
+    CHECK(smallest / 4 > 0);
 }
