@@ -27,10 +27,8 @@ int main(int argc, char **argv) {
     tk_pretrained_desc head = {.head = TK_HEAD_SEQUENCE_CLASSIFICATION};
     head.labels = tk_class_count(sets.train);
     tk_pretrained pretrained = tk_from_pretrained(tk, given.model_name_or_path, &head);
-    const char *names[TK_MAX_TEXT_CLASSES];
-    for (int label = 0; label < head.labels; label++)
-        names[label] = tk_class_name(sets.train, label);
-    tk_set_label_names(pretrained.model, names, head.labels);
+    tk_texts names = tk_class_names(sets.train);
+    tk_set_label_names(pretrained.model, names.items, names.count);
 
     // The flags give the batch size, the duration, the optimizer and the checkpoints.
     tk_trainer_desc desc = {.model = pretrained.model, .eval = {.dataset = sets.eval}};

@@ -19,7 +19,6 @@
 #include "trainkit.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 typedef struct options {
     const char *train_dir;
@@ -62,18 +61,6 @@ static tk_module *make_model(tk_context *tk, const options *options, int classes
                   &(tk_cnn_desc){.image = image, .channels = {32, 64, 128}, .outputs = classes});
 }
 
-// The names are saved with the model, for the program that predicts with it.
-static void name_classes(tk_context *tk, tk_module *model, const tk_dataset *set) {
-    int count = tk_class_count(set);
-    const char **names = (const char **)calloc((size_t)count + 1, sizeof *names);
-    if (!names)
-        tk_fail(tk, "out of memory");
-    for (int label = 0; names && label < count; label++)
-        names[label] = tk_class_name(set, label);
-    tk_set_label_names(model, names, count);
-    free((void *)names);
-}
-
 static double train(tk_context *tk, const tk_run_flags *run, const options *options) {
     // Training sees another part of each picture in each epoch, so it cannot learn them by heart.
     tk_image_transform varied = {
@@ -103,7 +90,8 @@ static double train(tk_context *tk, const tk_run_flags *run, const options *opti
         .train = {.dataset = tk_transformed_images(images.train, &varied), .shuffle = true},
         .eval = {.dataset = tk_transformed_images(images.eval, &plain)},
     };
-    name_classes(tk, desc.model, images.train);
+    tk_texts names = tk_class_names(images.train); // saved with the model, for predictions
+    tk_set_label_names(desc.model, names.items, names.count);
     tk_trainer *trainer = tk_trainer_from_flags(tk, run, &desc);
     tk_fit(trainer);
     tk_save_run(desc.model, tk_all_results(trainer), run->output_dir);

@@ -14,7 +14,6 @@
 
 #include <math.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -77,18 +76,6 @@ static tk_module *make_model(tk_context *tk, const tk_encoder *encoder) {
     return tk_mlp(tk, &mlp);
 }
 
-// The names are saved with the model, for the program that predicts with it.
-static void name_classes(tk_context *tk, tk_module *model, const tk_dataset *set) {
-    int count = tk_class_count(set);
-    const char **names = (const char **)calloc((size_t)count + 1, sizeof *names);
-    if (!names)
-        tk_fail(tk, "out of memory");
-    for (int label = 0; names && label < count; label++)
-        names[label] = tk_class_name(set, label);
-    tk_set_label_names(model, names, count);
-    free((void *)names);
-}
-
 // Prints the scores, and logs them if there is a trainer.
 static void score(tk_context *tk, const tk_encoder *encoder, tk_module *model, tk_dataset *set,
                   tk_trainer *trainer) {
@@ -148,7 +135,8 @@ static tk_module *train(tk_context *tk, tk_table_sets sets, tk_run_flags run) {
         run.weight_decay = 3 / (run.learning_rate * fmax(steps, FEWEST_STEPS));
 
     tk_module *model = make_model(tk, sets.encoder);
-    name_classes(tk, model, sets.train);
+    tk_texts names = tk_class_names(sets.train); // saved with the model, for predictions
+    tk_set_label_names(model, names.items, names.count);
     tk_trainer_desc desc = {
         .model = model, // its loss is cross-entropy for classes, and the squared error for numbers
         .train = {.dataset = sets.train, .shuffle = true},

@@ -131,9 +131,5 @@ TK_API tk_texts tk_column_classes(const tk_table *table, int column, const tk_li
 TK_API void tk_fail_at_row(const tk_table *table, int64_t row, const char *format, ...)
     TK__PRINTF(3, 4);
 
-/// Writes `text` as one cell of a CSV file, in quotes if it needs them. Like snprintf, it writes
-/// at most `size` bytes and returns the whole length.
-TK_API size_t tk_csv_cell(char *out, size_t size, const char *text);
-
 /// Prints how the file was read, and each column's type and statistics.
 TK_API void tk_print_table(const tk_table *table);

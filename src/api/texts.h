@@ -17,5 +17,5 @@ typedef enum tk_quoting {
     TK_QUOTE_LINE  ///< one line: a space stands for each line end
 } tk_quoting;
 
-/// `text` in a form that stays one piece of text within a file of that kind.
+/// `text` in a form that stays one piece of text within a file of that kind. NULL is empty.
 TK_API const char *tk_quote(tk_context *tk, const char *text, tk_quoting quoting);

@@ -38,10 +38,13 @@ TK__PRIVATE void tk__collate_samples(tk_context *tk, const tk__recipe *recipe,
     if (count == 0 || tk_failed(tk))
         return;
     tk__reseed(tk, tk__epoch_key(recipe, position.epoch, TK__KEY_BATCHES), position.sample);
+    int64_t index = 0;
+    const tk_dataset *origin = tk__origin_of_sample(recipe->desc.dataset, &index);
     if (recipe->desc.collate)
         recipe->desc.collate(tk, samples, count, batch, recipe->desc.collate_user);
     else if (recipe->desc.pad)
-        tk_pad_samples(tk, samples, count, &recipe->desc.padding, batch);
+        tk__pad_samples(tk, samples, count, &recipe->desc.padding,
+ origin->pad_id.set ? origin : NULL, batch);
     else
         tk_stack_samples(tk, samples, count, batch);
     if (tk__enter(tk, "tk_next_batch") && batch->count == 0)

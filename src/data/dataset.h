@@ -38,6 +38,8 @@ struct tk_dataset {
     char **class_names;
     int class_count;
     tk_optional pad_id; // if set, loaders pad the samples unasked, and "input" with this
+    int pad_to;         // and to at least this length,
+    uint32_t unlike_input; // but for these `fields`, as bits, which do not go with its positions
     // A dataset that makes its sample i from sample i of another leaves those to that one.
     tk_dataset *wrapped;
 

@@ -79,6 +79,8 @@ TK__PRIVATE void tk__take_pad_id(tk_loader_desc *desc) {
             padding->values[i] = pad_id.value;
         }
     }
+    if (pad_id.set && !desc->collate)
+        padding->axis = tk__int_or(padding->axis, -1);
 }
 
 TK__PRIVATE bool tk__complete_loader_options(tk_context *tk, tk_loader_desc *desc) {
@@ -88,7 +90,8 @@ TK__PRIVATE bool tk__complete_loader_options(tk_context *tk, tk_loader_desc *des
     tk__take_pad_id(desc);
     desc->pad =
         desc->pad || padding->left || padding->multiple || padding->axis || padding->fields[0];
-    return tk__check_positive(tk, "batch_size", desc->batch_size) &&
+    return (dataset->stream.next || tk__check_dataset_size(tk, dataset->size)) &&
+           tk__check_positive(tk, "batch_size", desc->batch_size) &&
            tk__check_range(tk, "workers", desc->workers, 0, TK__MAX_WORKERS) &&
            tk__check_range(tk, "shuffle_buffer", desc->shuffle_buffer, 0, INT_MAX) &&
            tk__check(tk, desc->shuffle_buffer == 0 || dataset->stream.next, TK_ERR_ARGUMENT,

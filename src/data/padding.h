@@ -1,6 +1,7 @@
 // Padding: of samples to the longest in their batch, and of a short batch to its full size.
 #pragma once
 
+#include "data/dataset.h"
 #include "data/stack.h"
 
 TK__PRIVATE bool tk__check_padding(tk_context *tk, const tk_padding_desc *desc) {
@@ -36,9 +37,10 @@ TK__PRIVATE int tk__find_padding_value(const tk_padding_desc *desc, const char *
 }
 
 // The length that the field gets, or 0 if it is no sequence, such as a target of five scores. A
-// sequence is named in the desc, or uneven, or as long as the `leader` in each sample.
+// sequence is named in the desc, or uneven, or as long as the `leader` in each sample. `list` is
+// the dataset if it pads unasked; it has seen all samples, so a batch's chance cannot mislead it.
 TK__PRIVATE int64_t tk__length_after_padding(const tk_context *tk, const tk_batch *samples,
-                                             int count, const tk_padding_desc *desc,
+                                             int count, const tk_padding_desc *desc, const tk_dataset *list,
                                              const char *name, const char *leader) {
     int64_t longest = 0;
     bool is_uneven = false;
@@ -49,6 +51,12 @@ TK__PRIVATE int64_t tk__length_after_padding(const tk_context *tk, const tk_batc
         follows = follows && length == tk__padded_length(tk, &samples[i], leader, desc->axis);
         longest = tk__max(longest, length);
     }
+    for (int i = 0; list && i < list->field_count; i++) {
+        if ((list->unlike_input >> i & 1) && strcmp(list->fields[i].name, name) == 0)
+            follows = false;
+    }
+    if (list && follows)
+        longest = tk__max(longest, list->pad_to);
     bool is_sequence = is_uneven || follows || tk__find_padding_value(desc, name) >= 0;
     return is_sequence ? tk__round_up(longest, tk__int_or(desc->multiple, 1)) : 0;
 }
@@ -94,14 +102,34 @@ TK__PRIVATE tk__tensor *tk__lengthened(tk_context *tk, const tk__tensor *x,
     return padded;
 }
 
+// How many of the ids in one row of `x` [..., T] come before the padding that evened out its rows.
+TK__PRIVATE int64_t tk__unpadded_length(const tk__tensor *x, int64_t row, double pad_id) {
+    int64_t length = x->shape.dims[x->shape.rank - 1];
+    const int32_t *ids = (const int32_t *)x->data + row * length;
+    while (length > 1 && ids[length - 1] == pad_id)
+        length--;
+    return length;
+}
+
+// [N, L], or [N, choices, L] for a list whose samples have several rows of ids.
 TK__PRIVATE tk__tensor *tk__padding_mask(tk_context *tk, const tk_batch *samples, int count,
-                                         const tk_padding_desc *desc, const char *leader) {
-    int64_t length = tk__length_after_padding(tk, samples, count, desc, leader, leader);
-    tk__tensor *mask = tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE(count, length), TK__ROW_MAJOR);
-    for (int i = 0; mask && i < count; i++) {
-        int64_t real = tk__padded_length(tk, &samples[i], leader, desc->axis);
+                                         const tk_padding_desc *desc, const tk_dataset *list,
+                                         const tk__tensor *stacked, const char *leader) {
+    int64_t length = tk__length_after_padding(tk, samples, count, desc, list, leader, leader);
+    bool has_rows =
+        list && desc->axis == -1 && stacked->dtype == TK_DTYPE_I32 && stacked->shape.rank > 2;
+    tk_shape shape = has_rows ? stacked->shape : TK_SHAPE(count, length);
+    tk__tensor *mask = tk__new_tensor(tk, TK_DTYPE_I32, shape, TK__ROW_MAJOR);
+    int64_t rows = tk__count(&shape) / (count * length); // in each sample
+    for (int64_t row = 0; mask && row < count * rows; row++) {
+        const tk_batch *sample = &samples[row / rows];
+        int64_t real = tk__padded_length(tk, sample, leader, desc->axis);
+        int64_t first = desc->left ? length - real : 0;
+        const tk__tensor *ids = has_rows ? tk__row_major(tk, tk__peek(tk, sample, leader)) : NULL;
+        if (ids)
+            real = tk__unpadded_length(ids, row % rows, list->pad_id.value);
         for (int64_t k = 0; k < length; k++)
-            ((int32_t *)mask->data)[i * length + k] = desc->left ? k >= length - real : k < real;
+            ((int32_t *)mask->data)[row * length + k] = k >= first && k < first + real;
     }
     return mask;
 }
@@ -125,21 +153,24 @@ TK__PRIVATE const char *tk__leading_sequence(tk_context *tk, const tk_batch *sam
     return NULL;
 }
 
-TK_API void tk_pad_samples(tk_context *tk, const tk_batch *samples, int count,
-                           const tk_padding_desc *desc, tk_batch *batch) {
+TK__PRIVATE void tk__pad_samples(tk_context *tk, const tk_batch *samples, int count,
+                           const tk_padding_desc *desc, const tk_dataset *list, tk_batch *batch) {
+    const char *call = "tk_pad_samples";
     TK__OPTIONS(tk_padding_desc, options, desc);
     if (batch)
         batch->count = 0;
-    if (!tk__enter(tk, __func__) || !tk__check_positive(tk, "the count", count) ||
+    if (!tk__enter(tk, call) || !tk__check_positive(tk, "the count", count) ||
         !tk__check_batch(tk, samples) || !tk__check_batch(tk, batch) ||
         !tk__check_padding(tk, &options))
         return;
     const char *leader = tk__leading_sequence(tk, samples, count, &options);
+    if (list && tk__padded_length(tk, samples, "input", options.axis) > 0)
+        leader = "input";
     tk_scope scope = tk_scope_begin(tk);
     tk_batch *padded = (tk_batch *)tk__duplicate(tk, samples, (size_t)count * sizeof *samples);
     for (int field = 0; !tk_failed(tk) && field < samples->count; field++) {
         const char *name = samples->names[field];
-        int64_t length = tk__length_after_padding(tk, samples, count, &options, name, leader);
+        int64_t length = tk__length_after_padding(tk, samples, count, &options, list, name, leader);
         for (int i = 0; length > 0 && i < count && !tk_failed(tk); i++) {
             const tk__tensor *x = tk__sample_field(tk, samples, i, name);
             if (x && x->shape.rank > 0)
@@ -148,11 +179,16 @@ TK_API void tk_pad_samples(tk_context *tk, const tk_batch *samples, int count,
         }
     }
     tk_stack_samples(tk, padded, count, batch);
-    if (tk__enter(tk, __func__) && tk__find_field(batch, "attention_mask") < 0)
+    if (tk__enter(tk, call) && tk__find_field(batch, "attention_mask") < 0)
         tk_put(tk, batch, "attention_mask",
-               tk__handle(tk__padding_mask(tk, samples, count, &options, leader)));
+               tk__handle(tk__padding_mask(tk, samples, count, &options, list, tk__peek(tk, batch, leader), leader)));
     tk__free(tk, padded);
     tk__drop_temporaries(tk, scope, batch->tensors, batch->count);
+}
+
+TK_API void tk_pad_samples(tk_context *tk, const tk_batch *samples, int count,
+                           const tk_padding_desc *desc, tk_batch *batch) {
+    tk__pad_samples(tk, samples, count, desc, NULL, batch);
 }
 
 // Fills a batch up to `size` rows by going through its own again and again.

@@ -58,6 +58,8 @@ TK__PRIVATE bool tk__find_csv_layout(tk__table_reader *reader, bool *has_header)
         if (!tk__extend_text(stream))
             return false;
     }
+    if (separator < 0 && reader->as_written)
+        separator = (unsigned char)tk__separator_of_header(csv, stream, &sample);
     if (separator < 0)
         separator = (unsigned char)tk__guess_separator(csv, stream, &sample);
     tk__sample_csv(csv, stream, (char)separator, &sample);
@@ -108,7 +110,8 @@ TK__PRIVATE bool tk__put_csv_row(tk__table_reader *reader, int64_t line, bool la
                                  int *width) {
     const tk__csv *csv = &reader->csv;
     int columns = reader->table->column_count;
-    bool has_spare = csv->count == columns + 1 && csv->cells[columns].length == 0;
+    bool has_spare = csv->count == columns + 1 && csv->cells[columns].length == 0 &&
+ !(reader->as_written && columns == 1);
     if (reader->table->rows == 0)
         *width = has_spare || (last_is_unnamed && csv->count == columns - 1) ? csv->count : columns;
     if (csv->count != *width || (csv->count > columns && !has_spare)) {
@@ -116,6 +119,8 @@ TK__PRIVATE bool tk__put_csv_row(tk__table_reader *reader, int64_t line, bool la
         const char *hint = columns == 1 ? "; set first_line to pass a title, or separator to none "
                                           "for one column"
                                         : "";
+        if (reader->as_written)
+            hint = "; the header must come first, and a text with a separator in it needs quotes";
         return tk__bad_input(reader->tk, reader->table,
                              "has %d cells at line %lld, not %d: column %d is %s, in the row that "
                              "starts \"%s\" (read as %s)%s",
@@ -143,7 +148,7 @@ TK__PRIVATE bool tk__is_dashed_row(const tk__csv *csv) {
 TK__PRIVATE bool tk__check_no_totals(tk__table_reader *reader) {
     const tk_table *table = reader->table;
     int64_t last = table->rows - 1;
-    if (last < 1 || reader->desc->format.last_line > 0 || reader->restart_row > 0)
+    if (last < 1 || reader->as_written || reader->desc->format.last_line > 0 || reader->restart_row > 0)
         return true;
     for (int i = 0; i < table->column_count; i++) {
         const char *word = tk_cell_text(table, last, i);
@@ -183,6 +188,7 @@ TK__PRIVATE bool tk__read_csv_table(tk__table_reader *reader) {
             unnamed++;
         if (is_first && !tk__name_csv_columns(reader, has_header))
             return false;
+        csv->keeps_blanks = reader->as_written; // from the row after the header
         if (!(is_first && has_header) && !tk__put_csv_row(reader, line, unnamed > 0, &width))
             return false;
     }

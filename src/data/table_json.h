@@ -78,7 +78,8 @@ TK__PRIVATE bool tk__put_json_value(tk__table_reader *reader, const char *record
         return true;
     }
     tally->has_nesting |= item->kind == TK__JSON_ARRAY || item->kind == TK__JSON_OBJECT;
-    return tk__put_cell(reader, index, item->text ? tk__trim_cell(tk__cell_of(item->text)) : cell);
+    cell = item->text ? tk__cell_of(item->text) : cell;
+    return tk__put_cell(reader, index, reader->as_written ? cell : tk__trim_cell(cell));
 }
 
 // At an opening brace. `strings` is room for the parser's decoded texts.

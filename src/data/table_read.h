@@ -72,7 +72,7 @@ TK__PRIVATE void tk__make_table_pass(tk__table_reader *reader, const char *name,
         tk__discard(tk, reader->tallies[i].categories.slots);
 }
 
-TK__PRIVATE tk_table *tk__read_table(tk_context *tk, const tk_table_desc *desc) {
+TK__PRIVATE tk_table *tk__read_table(tk_context *tk, const tk_table_desc *desc, bool as_written) {
     if (!tk__check_table_desc(tk, desc))
         return NULL;
     // A pipe cannot be read twice, so it is held in memory.
@@ -88,6 +88,7 @@ TK__PRIVATE tk_table *tk__read_table(tk_context *tk, const tk_table_desc *desc) 
         reader.tk = tk;
         reader.csv.tk = tk;
         reader.desc = desc;
+        reader.as_written = as_written;
         reader.earlier = last.tallies;
         reader.earlier_count = last.names.count;
         tk_release(last.table);
@@ -102,5 +103,5 @@ TK__PRIVATE tk_table *tk__read_table(tk_context *tk, const tk_table_desc *desc) 
 
 TK_API tk_table *tk_read_table(tk_context *tk, const tk_table_desc *desc) {
     TK__OPTIONS(tk_table_desc, options, desc);
-    return tk__enter(tk, __func__) ? tk__read_table(tk, &options) : NULL;
+    return tk__enter(tk, __func__) ? tk__read_table(tk, &options, false) : NULL;
 }

@@ -33,6 +33,7 @@ typedef struct tk__column_tally {
 typedef struct tk__table_reader {
     tk_context *tk;
     const tk_table_desc *desc;
+    bool as_written; // texts under a header in the first line: nothing is trimmed or left out
     tk_table *table;
     tk__text_stream stream;
     tk__csv csv;

@@ -3,112 +3,52 @@
 
 #include "api/inference.h"
 #include "data/class_folders.h"
+#include "data/sample_list.h"
+#include "data/table_lists.h"
 #include "data/table_read.h"
-#include "data/tokenized_texts.h"
-
-typedef struct tk__tokenized_table {
-    tk_dataset base;
-    tk__tokenized_texts texts;
-    int32_t *labels; // for classes,
-    float *values;   // or for regression, or neither
-} tk__tokenized_table;
-
-TK__PRIVATE void tk__destroy_tokenized_table(void *object) {
-    tk__tokenized_table *self = (tk__tokenized_table *)object;
-    tk_context *tk = self->base.object.tk;
-    tk__free_tokenized_texts(tk, &self->texts);
-    tk__free(tk, self->labels);
-    tk__free(tk, self->values);
-    for (int i = 0; i < self->base.class_count; i++)
-        tk__free(tk, self->base.class_names[i]);
-    tk__free(tk, self->base.class_names);
-}
-
-TK__PRIVATE void tk__get_tokenized_row(tk_context *tk, int64_t index, tk_batch *sample,
-                                       void *user) {
-    const tk__tokenized_table *self = (const tk__tokenized_table *)user;
-    tk__put_tokenized_text(tk, &self->texts, index, sample);
-    if (self->labels)
-        tk_put(tk, sample, "target", tk_from_ints(tk, self->labels + index, tk__scalar_shape()));
-    if (self->values)
-        tk_put(tk, sample, "target", tk_from_floats(tk, self->values + index, tk__scalar_shape()));
-}
-
-TK__PRIVATE int32_t tk__tokenized_row_label(const tk_dataset *self, int64_t index) {
-    return ((const tk__tokenized_table *)self)->labels[index];
-}
-
-TK__PRIVATE int64_t tk__tokenized_row_length(const tk_dataset *self, int64_t index) {
-    return tk__tokenized_length(&((const tk__tokenized_table *)self)->texts, index);
-}
-
-// Numbers by value, so that the label 10 is class 10, and then words.
-TK__PRIVATE int tk__compare_class_names(const void *first, const void *second) {
-    const char *a = *(const char *const *)first;
-    const char *b = *(const char *const *)second;
-    double x = 0;
-    double y = 0;
-    bool a_is_number = tk__parse_number(a, strlen(a), &x);
-    bool b_is_number = tk__parse_number(b, strlen(b), &y);
-    if (a_is_number != b_is_number)
-        return a_is_number ? -1 : 1;
-    return a_is_number && x != y ? (x < y ? -1 : 1) : strcmp(a, b);
-}
-
-TK__PRIVATE int tk__class_named(const tk_dataset *dataset, const char *name) {
-    for (int i = 0; i < dataset->class_count; i++) {
-        if (strcmp(dataset->class_names[i], name) == 0)
-            return i;
-    }
-    return -1;
-}
 
 TK__PRIVATE void tk__name_text_classes(tk_context *tk, tk_dataset *dataset, const tk_table *table,
                                        int column, const tk_dataset *classes_of) {
-    if (classes_of) {
-        if (!tk__check(tk, tk_class_count(classes_of) > 0, TK_ERR_ARGUMENT,
-                       "classes_of has no classes"))
-            return;
-        for (int i = 0; i < tk_class_count(classes_of) && !tk_failed(tk); i++)
-            tk__add_class_name(dataset, tk_class_name(classes_of, i));
-        return;
-    }
-    for (int64_t row = 0; row < table->rows && !tk_failed(tk); row++) {
-        const char *name = tk_cell_text(table, row, column);
-        if (name && tk__class_named(dataset, name) < 0 &&
-            tk__check(tk, dataset->class_count < TK_MAX_TEXT_CLASSES, TK_ERR_FORMAT,
-                      "\"%s\" has more than %d classes; for numbers, ask for regression",
-                      table->name, TK_MAX_TEXT_CLASSES))
-            tk__add_class_name(dataset, name);
-    }
-    if (!tk_failed(tk) && dataset->class_count > 0)
-        qsort(dataset->class_names, (size_t)dataset->class_count, sizeof(char *),
-              tk__compare_class_names);
+    const char *call = tk->call;
+    tk_scope scope = tk_scope_begin(tk);
+    tk_texts names =
+        classes_of ? tk_class_names(classes_of) : tk_column_classes(table, column, NULL);
+    if (tk__enter(tk, call) && classes_of && names.count == 0)
+        tk__raise(tk, TK_ERR_ARGUMENT, "classes_of has no classes");
+    if (!classes_of && names.count > TK_MAX_TEXT_CLASSES)
+        tk__raise(tk, TK_ERR_FORMAT, "\"%s\" has more than %d classes; for numbers, ask for regression",
+                  table->name, TK_MAX_TEXT_CLASSES);
+    for (int i = 0; i < names.count && !tk_failed(tk); i++)
+        tk__add_class_name(dataset, names.items[i]);
+    tk_scope_end(tk, scope);
 }
 
-TK__PRIVATE void tk__read_row_label(tk_context *tk, tk__tokenized_table *self,
-                                    const tk_table *table, int64_t row, int column) {
+// The number in the cell, or its class in `dataset`.
+TK__PRIVATE tk_tensor tk__row_target(tk_context *tk, const tk_dataset *dataset,
+                                     const tk_table *table, int64_t row, int column,
+                                     bool regression) {
     const char *name = tk_cell_text(table, row, column);
     double value = tk_cell_number(table, row, column);
-    if (!tk__check(tk, self->values ? tk__is_finite(value) : name != NULL, TK_ERR_FORMAT,
-                   "the label is missing"))
-        return;
-    if (self->values) {
-        if (tk__check_range(tk, "the label", value, -FLT_MAX, FLT_MAX))
-            self->values[row] = (float)value;
-        return;
+    if (!tk__check(tk, regression ? tk__is_finite(value) : name != NULL, TK_ERR_FORMAT,
+                   "the label is missing") ||
+        (regression && !tk__check_range(tk, "the label", value, -FLT_MAX, FLT_MAX)))
+        return TK_NO_TENSOR;
+    float single = (float)value;
+    if (regression)
+        return tk_from_floats(tk, &single, tk__scalar_shape());
+    for (int32_t label = 0; label < dataset->class_count; label++) {
+        if (strcmp(dataset->class_names[label], name) == 0)
+            return tk_from_ints(tk, &label, tk__scalar_shape());
     }
-    self->labels[row] = tk__class_named(&self->base, name);
-    if (self->labels[row] < 0)
-        tk__raise(tk, TK_ERR_FORMAT, "the label \"%.100s\" is not among the classes", name);
+    tk__raise(tk, TK_ERR_FORMAT, "the label \"%.100s\" is not among the classes", name);
+    return TK_NO_TENSOR;
 }
 
 TK__PRIVATE int tk__text_column(tk_context *tk, const tk_table *table, const char *name, int pair,
                                 int label) {
     if (name)
         return tk_column_index(table, name);
-    int found = tk__find_table_column(table, "text");
-    found = found >= 0 ? found : tk__find_table_column(table, "sentence");
+    int found = tk_find_column(table, "text|sentence");
     if (found >= 0 && found != pair && found != label)
         return found;
     tk__text others = TK__ZERO;
@@ -126,7 +66,7 @@ TK__PRIVATE int tk__text_column(tk_context *tk, const tk_table *table, const cha
     return found;
 }
 
-TK__PRIVATE void tk__tokenize_rows(tk_context *tk, tk__tokenized_table *self, const tk_table *table,
+TK__PRIVATE void tk__tokenize_rows(tk_context *tk, tk_dataset *list, const tk_table *table,
                                    const tk_tokenized_table_desc *options) {
     const char *call = tk->call;
     int label = options->label_column ? tk_column_index(table, options->label_column)
@@ -137,24 +77,31 @@ TK__PRIVATE void tk__tokenize_rows(tk_context *tk, tk__tokenized_table *self, co
         !tk__check(tk, label < 0 || (label != text && label != pair), TK_ERR_ARGUMENT,
                    "the labels and the texts are in the same column"))
         return;
-    if (label >= 0 && options->regression) {
-        self->values = TK__NEW(tk, float, table->rows);
-    } else if (label >= 0) {
-        self->labels = TK__NEW(tk, int32_t, table->rows);
-        self->base.label_of = tk__tokenized_row_label;
-        tk__name_text_classes(tk, &self->base, table, label, options->classes_of);
-    }
-    int limit =
+    if (label >= 0 && !options->regression)
+        tk__name_text_classes(tk, list, table, label, options->classes_of);
+    tk_tokenize_desc how = TK__ZERO;
+    how.max_length =
         tk__int_or(options->max_length, tk_tokenizer_info_of(options->tokenizer).max_length);
-    for (int64_t row = 0; row < table->rows && !tk_failed(tk); row++) {
+    for (int64_t row = 0; row < table->rows && tk__enter(tk, call); row++) {
+        tk_scope scope = tk_scope_begin(tk);
+        tk_tensor target = TK_NO_TENSOR;
         if (label >= 0)
-            tk__read_row_label(tk, self, table, row, label);
-        tk__add_tokenized_text(
-            tk, &self->texts, options->tokenizer, tk__text_or(tk_cell_text(table, row, text), ""),
-            pair >= 0 ? tk__text_or(tk_cell_text(table, row, pair), "") : NULL, limit);
-        if (tk_failed(tk))
-            tk__extend_error(tk, " (in \"%s\", line %lld)", table->name,
-                             (long long)tk_row_line(table, row));
+            target = tk__row_target(tk, list, table, row, label, options->regression);
+        how.pair = pair >= 0 ? tk__text_or(tk_cell_text(table, row, pair), "") : NULL;
+        tk_tokens tokens = tk_tokenize(tk, options->tokenizer,
+                                       tk__text_or(tk_cell_text(table, row, text), ""), &how);
+        if (tk_numel(tk, tokens.ids) == 0 && tk__enter(tk, call))
+            tk__raise(tk, TK_ERR_ARGUMENT, "the text has no tokens");
+        tk_batch sample;
+        sample.count = 0;
+        tk_put(tk, &sample, "input", tokens.ids);
+        if (pair >= 0)
+            tk_put(tk, &sample, "token_type_ids", tokens.type_ids);
+        if (label >= 0)
+            tk_put(tk, &sample, "target", target);
+        tk_add_sample(list, &sample);
+        tk_scope_end(tk, scope);
+        tk__blame_row(table, row);
     }
 }
 
@@ -172,18 +119,10 @@ TK_API tk_dataset *tk_tokenized_table(tk_context *tk, const tk_tokenized_table_d
         reading.format.header = TK_HEADER_YES;
     reading.format.missing = tk__text_or(reading.format.missing, "");
     tk_table *table = tk_read_table(tk, &reading);
-    tk__tokenized_table *self = NULL;
+    tk_sample_list_desc padding = {options.tokenizer, 0};
+    tk_dataset *list = tk_sample_list(tk, &padding);
     if (tk__enter(tk, __func__))
-        self = (tk__tokenized_table *)tk__new_dataset(tk, sizeof *self, tk__destroy_tokenized_table,
-                                                      table->rows);
-    if (self) {
-        self->base.get = tk__get_tokenized_row;
-        self->base.user = self;
-        self->base.length_of = tk__tokenized_row_length;
-        tk__tokenize_rows(tk, self, table, &options);
-        self->base.pad_id.set = true;
-        self->base.pad_id.value = self->texts.pad_id;
-    }
+        tk__tokenize_rows(tk, list, table, &options);
     tk_release(table);
-    return (tk_dataset *)tk__finish_object(tk, self);
+    return tk__finish_dataset(tk, list);
 }

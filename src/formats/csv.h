@@ -19,8 +19,9 @@ typedef struct tk__csv {
     char quote;     // zero for none
     tk_line_end line_end;
     bool may_end_cell[256];
+    bool keeps_blanks; // around cells, which are otherwise trimmed
 
-    // The last row that was cut. Its cells point into the text, and are trimmed.
+    // The last row that was cut. Its cells point into the text.
     tk__cell *cells;
     int count;
     int capacity;
@@ -93,6 +94,7 @@ TK__PRIVATE tk__csv_result tk__cut_csv_row(tk__csv *csv, const char *at) {
         csv->end = at;
         if (csv->count == csv->capacity && !tk__add_room_for_cells(csv))
             return TK__CSV_TOO_WIDE;
+        const char *start = at;
         at = tk__skip_csv_blanks(csv, at);
         tk__cell cell = {at, 0};
         bool is_quoted = *at == csv->quote && *at;
@@ -107,9 +109,10 @@ TK__PRIVATE tk__csv_result tk__cut_csv_row(tk__csv *csv, const char *at) {
         } else {
             while (!tk__ends_csv_cell(csv, at))
                 at++;
+            cell.text = csv->keeps_blanks ? start : cell.text;
             cell.length = (size_t)(at - cell.text);
         }
-        csv->cells[csv->count++] = tk__trim_cell(cell);
+        csv->cells[csv->count++] = csv->keeps_blanks ? cell : tk__trim_cell(cell);
         if (csv->separator == ' ' && (*at == ' ' || *at == '\t')) {
             at = tk__skip_csv_blanks(csv, at);
             at -= !tk__ends_csv_cell(csv, at);
@@ -124,7 +127,7 @@ TK__PRIVATE tk__csv_result tk__cut_csv_row(tk__csv *csv, const char *at) {
 // Nothing but blanks and separators. A lone "" is how a row of one missing value is written.
 TK__PRIVATE bool tk__is_blank_csv_row(const tk__csv *csv) {
     for (int i = 0; i < csv->count; i++) {
-        if (csv->cells[i].length > 0)
+        if (tk__trim_cell(csv->cells[i]).length > 0)
             return false;
     }
     return csv->count > 1 || !csv->has_quotes;
@@ -167,18 +170,15 @@ TK__PRIVATE bool tk__next_csv_row(tk__csv *csv, tk__text_stream *stream) {
     return csv->end > row && !tk_failed(csv->tk);
 }
 
-TK_API size_t tk_csv_cell(char *out, size_t size, const char *text) {
-    tk__cell cell = tk__cell_of(tk__text_or(text, ""));
-    bool is_quoted = strpbrk(cell.text, ",;\t\"\r\n") || tk__trim_cell(cell).length < cell.length;
-    size_t length = 0;
-    for (int64_t i = -(int64_t)is_quoted; i < (int64_t)cell.length + is_quoted; i++) {
-        bool is_inside = i >= 0 && i < (int64_t)cell.length;
-        for (int copies = is_inside && cell.text[i] == '"' ? 2 : 1; copies > 0; copies--) {
-            if (++length < size)
-                out[length - 1] = (char)(is_inside ? cell.text[i] : '"');
-        }
+// Adds `text` as one cell, in quotes if it needs them.
+TK__PRIVATE void tk__add_csv_cell(tk_context *tk, tk__bytes *row, const char *text) {
+    tk__cell cell = tk__cell_of(text);
+    bool is_quoted = strpbrk(text, ",;\t\"\r\n") || tk__trim_cell(cell).length < cell.length;
+    tk__bytes_add_text(tk, row, is_quoted ? "\"" : "");
+    for (const char *quote; (quote = strchr(text, '"')) != NULL; text = quote + 1) {
+        tk__bytes_add(tk, row, text, (size_t)(quote - text));
+        tk__bytes_add_text(tk, row, "\"\"");
     }
-    if (size > 0)
-        out[length < size ? length : size - 1] = 0;
-    return length;
+    tk__bytes_add_text(tk, row, text);
+    tk__bytes_add_text(tk, row, is_quoted ? "\"" : "");
 }

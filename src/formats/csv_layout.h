@@ -100,6 +100,25 @@ TK__PRIVATE char tk__guess_separator(tk__csv *csv, const tk__text_stream *stream
     return is_even && last->numbers > last->words ? ' ' : best;
 }
 
+// For a file that starts with its header: among the separators in that, the one that cuts the most
+// rows like it. Texts are full of the others.
+TK__PRIVATE char tk__separator_of_header(tk__csv *csv, const tk__text_stream *stream,
+                                         tk__csv_sample *sample) {
+    char best = strstr(stream->input.name, ".tsv") ? '\t' : ',';
+    int most = 0;
+    for (const char *separator = "\t,;|"; *separator; separator++) {
+        tk__sample_csv(csv, stream, *separator, sample);
+        int alike = 0;
+        for (int i = 0; i < sample->count && sample->rows[0].count > 1; i++)
+            alike += sample->rows[i].count == sample->rows[0].count;
+        if (alike > most) {
+            most = alike;
+            best = *separator;
+        }
+    }
+    return best;
+}
+
 // The number of rows above the table. Rows are left out only on good evidence; if there is none,
 // they are read, and fail if they do not fit.
 TK__PRIVATE int tk__count_title_rows(const tk__csv_sample *sample) {

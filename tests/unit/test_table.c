@@ -180,11 +180,6 @@ TEST(table_rules_and_accessors) {
     check_table(tk, table, "Größe=7,8,9;kind=<5>,<3>,<5>;note=<x>,<x>,~;junk=~,~,~;");
     tk_print_table(read_text(tk, "a\nred\nblue\nRed.\n"));
     CHECK(strstr(printed(), "\"Red.\" at line 4 is much like \"red\""));
-
-    char cell[12];
-    CHECK(tk_csv_cell(cell, sizeof cell, "a\"b") == 6 && strcmp(cell, "\"a\"\"b\"") == 0);
-    CHECK(tk_csv_cell(cell, 3, "plain") == 5 && strcmp(cell, "pl") == 0);
-    CHECK(tk_csv_cell(NULL, 0, "a,b") == 5);
 }
 
 // `head`, then `count` times `piece`, then `tail`. For free().

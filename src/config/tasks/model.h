@@ -3,7 +3,7 @@
 
 #include "api/lora.h"
 #include "api/tasks.h"
-#include "config/pretrained/load.h"
+#include "config/tasks/adapter.h"
 
 #define TK__TOKENIZER_FILE_NAMES                                                                   \
     "tokenizer.json|tokenizer_config.json|vocab.txt|vocab.json|merges.txt|added_tokens.json|"      \
@@ -37,10 +37,16 @@ TK__PRIVATE tk_pretrained tk__load_task_model(tk_context *tk, const tk_task_flag
                                task->model_revision,
                                !task->model_name_or_path};
     tk_pretrained made = TK__ZERO;
-    if (name)
+    tk__task_checkpoint checkpoint = TK__ZERO;
+    if (task->model_name_or_path)
+        tk__open_task_checkpoint(tk, task, &checkpoint);
+    if (checkpoint.base_name)
+        made = tk__load_adapted(tk, &checkpoint, desc);
+    else if (name)
         made = tk_from_pretrained(tk, name, &desc);
     else if (overrides) // a folder that happens to have the family's name is not meant
         made.model = tk__new_of_family(tk, task->model_type, &desc);
+    tk__close_task_checkpoint(tk, &checkpoint);
     tk__free(tk, overrides);
     if (tk_error_kind(tk) == TK_ERR_ARGUMENT && name)
         tk__extend_error(tk, " (the model is \"%s\")", name);
@@ -118,8 +124,16 @@ TK__PRIVATE void tk__adapt_task_model(tk_context *tk, const tk_task_flags *task,
     if (task->gradient_checkpointing && tk__checkpoint_blocks(model, false) == 0)
         tk__raise(tk, TK_ERR_ARGUMENT, "--gradient_checkpointing is not implemented for a %s",
                   model->type);
-    if (task->lora_rank != 0)
+    const tk__lora *loaded = tk__find_lora(model);
+    if (!loaded && task->lora_rank != 0)
         tk_add_lora(model, &lora);
+    else if (task->lora_rank != 0 &&
+             tk__check(tk, task->lora_rank == loaded->rank, TK_ERR_ARGUMENT,
+                       "--lora_rank is %d, but \"%s\" holds an adapter of rank %d", task->lora_rank,
+                       task->model_name_or_path, loaded->rank))
+        tk__print_line(tk, tk__format("the saved adapter keeps its alpha, dropout and targets"));
+    if (model->save_adapter)
+        model->save_adapter = tk__save_task_adapter;
     tk_set_training(model, false);
 }
 

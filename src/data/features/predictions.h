@@ -56,11 +56,11 @@ TK__PRIVATE void tk__write_prediction_text(tk__prediction_file *file, const char
 }
 
 TK__PRIVATE void tk__write_predicted_class(tk__prediction_file *file, const char *name) {
-    size_t size = tk_csv_cell(NULL, 0, name) + 1;
-    char *cell = (char *)tk__allocate(file->tk, 1, size);
-    if (cell)
-        tk__output_write(file->tk, &file->output, cell, tk_csv_cell(cell, size, name));
-    tk__free(file->tk, cell);
+    tk__bytes cell = TK__ZERO;
+    tk__add_csv_cell(file->tk, &cell, tk__text_or(name, ""));
+    if (cell.data)
+        tk__output_write(file->tk, &file->output, cell.data, cell.size);
+    tk__bytes_free(file->tk, &cell);
 }
 
 TK__PRIVATE void tk__write_prediction(const float *outputs, const void *target, void *user) {

@@ -1,0 +1,175 @@
+// Matching a data set's labels with a model's classes.
+#pragma once
+
+#include "api/task_data.h"
+#include "config/tasks/model.h"
+#include "tensor/texts.h"
+
+// The place of `name` among the names: exactly, or else in any case, or else as the same number.
+TK__PRIVATE int tk__find_label_name(tk_texts names, const char *name) {
+    double number = 0;
+    for (int way = 0; way < 3; way++) {
+        if (way == 2 && !tk__parse_number(name, strlen(name), &number))
+            break;
+        for (int i = 0; i < names.count; i++) {
+            const char *known = names.items[i];
+            double value = 0;
+            if (way == 0   ? strcmp(known, name) == 0
+                : way == 1 ? tk__equal_in_any_case(known, name)
+                           : tk__parse_number(known, strlen(known), &value) && value == number)
+                return i;
+        }
+    }
+    return -1;
+}
+
+// The class below `count` whose number `name` is, or -1. Names that are numbers rule that out.
+TK__PRIVATE int tk__find_label_number(tk_texts names, int count, const char *name) {
+    double number = 0;
+    for (int i = 0; i < names.count; i++) {
+        if (tk__parse_number(names.items[i], strlen(names.items[i]), &number))
+            return -1;
+    }
+    bool is_class = tk__parse_number(name, strlen(name), &number) && number >= 0 &&
+                    number < count && number == floor(number);
+    return is_class ? (int)number : -1;
+}
+
+TK__PRIVATE tk__text tk__list_labels(tk_texts names) {
+    tk__text list = TK__ZERO;
+    for (int i = 0; i < names.count && i < 20; i++)
+        tk__append_item(&list, tk__show_cell(tk__cell_of(names.items[i])).text);
+    tk__append(&list, "%s", names.count > 20 ? ", ..." : "");
+    return tk__format("%.250s", list.text);
+}
+
+TK_API int tk_label_count(const tk_module *model) {
+    const tk__pretrained_settings *settings = model ? tk__settings_if_pretrained(model) : NULL;
+    if (settings && tk__has_labels(settings->head))
+        return settings->labels;
+    return model ? model->label_count : 0;
+}
+
+TK_API int tk_label_index(const tk_module *model, const char *name) {
+    tk_context *tk = tk__enter_object(model, __func__);
+    if (!tk || !tk__check_given(tk, name != NULL, "the label"))
+        return -1;
+    int count = tk_label_count(model);
+    tk_texts names = {(int)tk__min(model->label_count, count), model->labels};
+    tk__cell cell = tk__trim_cell(tk__cell_of(name));
+    char *trimmed = (char *)tk__allocate_zeroed(tk, 1, cell.length + 1);
+    if (!trimmed)
+        return -1;
+    memcpy(trimmed, cell.text, cell.length);
+    int found = cell.length < strlen(name) ? tk__find_label_name(names, name) : -1;
+    found = found >= 0 ? found : tk__find_label_name(names, trimmed);
+    found = found >= 0 ? found : tk__find_label_number(names, count, trimmed);
+    if (found < 0)
+        tk__raise(tk, TK_ERR_ARGUMENT, "the label \"%s\" is not among the model's %d classes%s%s",
+                  tk__show_cell(cell).text, count, names.count > 0 ? ": " : "",
+                  tk__list_labels(names).text);
+    tk__free(tk, trimmed);
+    return found;
+}
+
+// What a checkpoint's config says of its classes.
+typedef struct tk__saved_head {
+    int count;      // zero if it has no head of the kind that is wanted
+    tk_texts names; // in the innermost scope
+    bool is_named;  // with other names than LABEL_0, LABEL_1 and so on
+} tk__saved_head;
+
+// A faulty "id2label" gives no names here; loading the model reports it.
+TK__PRIVATE void tk__read_saved_names(tk_context *tk, const tk__json *labels,
+                                      tk__saved_head *saved) {
+    size_t size = (size_t)(labels->count + 1) * sizeof(char *);
+    char **names = (char **)tk__allocate_in_scope(tk, size + labels->end - labels->at);
+    if (!names)
+        return;
+    char *room = (char *)memset((void *)names, 0, size) + size;
+    TK__FOR_ITEMS (label, labels) {
+        int id = tk__find_label_number(tk__no_texts(), (int)labels->count, label->key);
+        if (id < 0 || names[id] || label->kind != TK__JSON_STRING)
+            return;
+        names[id] = (char *)memcpy(room, label->text, strlen(label->text) + 1);
+        room += strlen(label->text) + 1;
+        saved->is_named |= strcmp(label->text, tk__format("LABEL_%d", id).text) != 0;
+    }
+    saved->names.count = (int)labels->count;
+    saved->names.items = (const char *const *)names;
+}
+
+TK__PRIVATE tk__saved_head tk__peek_at_head(tk_context *tk, const tk_task_flags *task,
+                                            tk_head head) {
+    tk__saved_head saved = TK__ZERO;
+    tk__task_checkpoint checkpoint = TK__ZERO;
+    tk__pretrained_config config = TK__ZERO;
+    tk__open_task_checkpoint(tk, task, &checkpoint);
+    char *path = tk__read_task_config(tk, &checkpoint, &config.input);
+    if (path && tk__parse_pretrained_config(tk, &config)) {
+        const tk__json *root = config.document.values;
+        const tk__json *labels = tk__config_labels(&config);
+        const tk__json *classes = tk__json_member(root, "architectures", TK__JSON_ARRAY);
+        const char *name = classes && classes->count > 0 ? classes[1].text : NULL;
+        const tk__architecture *row = name ? tk__find_class(config.family, name) : NULL;
+        if (labels)
+            tk__read_saved_names(tk, labels, &saved);
+        if (name ? row && row->head == head : saved.is_named)
+            saved.count = labels ? (int)labels->count : 2;
+    }
+    tk__free_pretrained_config(tk, &config);
+    tk__free(tk, path);
+    tk__close_task_checkpoint(tk, &checkpoint);
+    return saved;
+}
+
+// Numbers say little: 0 and 1 are taken for a named head's classes only if it has two.
+TK__PRIVATE bool tk__knows_classes(const tk__saved_head *saved, tk_texts classes) {
+    bool takes_numbers = saved->is_named && saved->count == classes.count;
+    for (int i = 0; i < classes.count; i++) {
+        if (tk__find_label_name(saved->names, classes.items[i]) < 0 &&
+            !(takes_numbers &&
+              tk__find_label_number(saved->names, saved->count, classes.items[i]) >= 0))
+            return false;
+    }
+    return saved->count > 0;
+}
+
+TK_API tk_pretrained tk_classifier_from_flags(tk_context *tk, const tk_task_flags *flags,
+                                              tk_head head, tk_texts classes) {
+    TK__OPTIONS(tk_task_flags, task, flags);
+    tk_pretrained made = TK__ZERO;
+    if (!tk__enter(tk, __func__) ||
+        !tk__check(tk, tk__has_labels(head), TK_ERR_ARGUMENT, "this head has no classes") ||
+        !tk__check_range(tk, "the number of classes", classes.count, 0, TK__MOST_LABELS))
+        return made;
+    for (int i = 0; i < classes.count; i++) {
+        if (!tk__check_given(tk, classes.items && classes.items[i], "the name of a class"))
+            return made;
+    }
+    if (classes.count == 0)
+        return tk_pretrained_from_flags(tk, &task, head, 0);
+    tk_scope scope = tk_scope_begin(tk);
+    tk__saved_head saved = TK__ZERO;
+    if (task.model_name_or_path)
+        saved = tk__peek_at_head(tk, &task, head);
+    bool keeps_head = tk__knows_classes(&saved, classes) &&
+                      !(task.ignore_mismatched_sizes && saved.count != classes.count);
+    tk__text old_names = tk__list_labels(saved.names);
+    tk_scope_end(tk, scope);
+    if (!tk__check(tk, keeps_head || classes.count > 1, TK_ERR_ARGUMENT,
+                   "a classifier needs two classes or more, but the only label is \"%.100s\"",
+                   classes.items[0]))
+        return made;
+    made = tk_pretrained_from_flags(tk, &task, head, keeps_head ? saved.count : classes.count);
+    if (!keeps_head)
+        tk_set_label_names(made.model, classes.items, classes.count);
+    if (!keeps_head && saved.count == classes.count && !tk_failed(tk))
+        tk__print_line(tk, tk__format("the checkpoint's trained head is kept, but its classes "
+                                      "(%.150s) are now called %.150s",
+                                      old_names.text[0] ? old_names.text : "unnamed",
+                                      tk__list_labels(classes).text));
+    made.tokenizer = (tk_tokenizer *)tk__finish_object(tk, made.tokenizer);
+    made.model = (tk_module *)tk__finish_object(tk, made.model);
+    return made;
+}
