@@ -55,6 +55,10 @@ typedef struct tk_generate_desc {
     void *user;
 } tk_generate_desc;
 
+/// `desc` with what the model's settings add to it, such as its `start_token`. It fails for the
+/// same options as tk_generate, so that a program can learn of that before it trains.
+TK_API tk_generate_desc tk_generate_options(tk_module *model, const tk_generate_desc *desc);
+
 /// Continues `count` prompts, each integers [length], and puts only their new tokens in
 /// `continuations`. A tk_gpt or a pretrained model runs with a key-value cache. Your own must be
 /// causal, from "input" [B, T] to "output" [B, T, vocabulary], and sees its whole window each time.

@@ -39,6 +39,10 @@ TK_API const char *tk_decode(tk_context *tk, const tk_tokenizer *tokenizer, tk_t
 /// The same, without the special tokens.
 TK_API const char *tk_decode_plain(tk_context *tk, const tk_tokenizer *tokenizer, tk_tensor ids);
 
+/// The plain text as Hugging Face's scripts score it: without white space at its ends and, if
+/// tokenizer_config.json has "clean_up_tokenization_spaces", before punctuation and contractions.
+TK_API const char *tk_decode_clean(tk_context *tk, const tk_tokenizer *tokenizer, tk_tensor ids);
+
 /// Which text of a pair loses tokens.
 typedef enum tk_truncation {
     TK_TRUNCATE_LONGEST_FIRST,

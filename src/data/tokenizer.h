@@ -10,6 +10,7 @@ struct tk_tokenizer {
     tk__object object;
     tk_tokenizer_desc desc;
     tk_tokenizer_info info;
+    bool cleans_spaces; // in tk_decode_clean
     // Of a tokenizer.json. Its code is reached through pointers, so that other programs lack it.
     struct tk__text_pipeline *pipeline;
     tk_tensor (*encode)(tk_context *tk, const tk_tokenizer *tokenizer, const char *text,

@@ -117,6 +117,16 @@ TK__PRIVATE void tk__generate(tk_context *tk, tk__generation *run, const tk_tens
     tk__free(tk, run->requests);
 }
 
+TK_API tk_generate_desc tk_generate_options(tk_module *model, const tk_generate_desc *desc) {
+    TK__OPTIONS(tk_generate_desc, options, desc);
+    tk_context *tk = tk__enter_object(model, __func__);
+    tk__generate_settings settings = TK__ZERO;
+    settings.options = options;
+    if (tk && tk__complete_generate_settings(tk, model, &settings))
+        tk__fit_options_to_model(tk, model, &settings.options);
+    return tk_failed(tk) ? options : settings.options;
+}
+
 TK_API void tk_generate(tk_module *model, const tk_tensor *prompts, int count,
                         tk_tensor *continuations, const tk_generate_desc *desc) {
     TK__OPTIONS(tk_generate_desc, options, desc);

@@ -69,6 +69,17 @@ TEST(pretrained_clones_save_and_load_with_their_files) {
     CHECK(!same_output(tk, LOAD(.from_scratch = true), first));
 }
 
+TEST(pretrained_settings_complete_the_options_of_generation) {
+    save_tiny(tk);
+    write_json("saved/generation_config.json", "{'num_beams': 3, 'length_penalty': 2}");
+    tk_generate_desc options = tk_generate_options(LOAD(0), &(tk_generate_desc){.num_beams = 2});
+    CHECK(options.num_beams == 2 && options.length_penalty.value == 2);
+    CHECK(tk_generate_options(LOAD(0), NULL).num_beams == 3);
+    write_json("saved/generation_config.json", "{'suppress_tokens': [1]}");
+    CHECK(tk_generate_options(LOAD(0), NULL).num_beams == 0);
+    CHECK_ERROR(tk, TK_ERR_FORMAT, "\"suppress_tokens\" is not implemented");
+}
+
 TEST(pretrained_models_resume_from_checkpoints) {
     static const int32_t tokens[2][3] = {{1, 2, 3}, {2, 3, 4}};
     tk_array_dataset_desc arrays = {1,

@@ -87,6 +87,21 @@ TEST(vocab_txt_loads_with_its_settings) {
     CHECK(tk_tokenizer_info_of(tokenizer).max_length == 9);
 }
 
+TEST(clean_text_follows_the_tokenizers_setting) {
+    tk_tokenizer *bytes = tk_byte_tokenizer(tk);
+    CHECK(strcmp(tk_decode_clean(tk, bytes, tk_encode(tk, bytes, "\n a ,\xc2\xa0")), "a ,") == 0);
+    CHECK(strcmp(tk_decode_clean(tk, bytes, tk_encode(tk, bytes, "  ")), "") == 0);
+    write_text("tokenizer.json", "{\"model\": {\"type\": \"Unigram\", \"vocab\": [[\"I\", 0], "
+                                 "[\"do\", 0], [\"not\", 0], [\"n't\", 0], [\".\", 0]]}}");
+    tk_tensor ids = tk_from_ints(tk, (int32_t[]){0, 1, 2, 1, 3, 4}, TK_SHAPE(6));
+    CHECK(strcmp(tk_decode_clean(tk, load_scratch(tk), ids), "I do not do n't .") == 0);
+    write_text("tokenizer_config.json", "{\"clean_up_tokenization_spaces\": true}");
+    tk_save_tokenizer(tk, load_scratch(tk), scratch_path("."));
+    CHECK(strcmp(tk_decode_clean(tk, load_scratch(tk), ids), "I do not don't.") == 0);
+    CHECK(strcmp(tk_decode_clean(tk, NULL, ids), "") == 0);
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "the tokenizer");
+}
+
 TEST(damaged_files_of_tokenizers_are_named) {
     static const char *const cases[][3] = {
         {"vocab.json", "{\"a\": 0, \"b\": 0}", "gives the id 0 to both \"a\" and \"b\""},

@@ -62,6 +62,8 @@ TK__PRIVATE void tk__save_tokenizer_config(tk_context *tk, const tk_tokenizer *t
                      tk_token_text(tokenizer, *tk__role_id(&info, role)));
     if (info.max_length > 0)
         tk__add_json(tk, &json, ",\n  'model_max_length': %d", info.max_length);
+    if (tokenizer->cleans_spaces)
+        tk__add_json(tk, &json, ",\n  'clean_up_tokenization_spaces': true");
     if (info.sep >= 0 && tk__marks_second_text(tk__given_part(files, "post_processor")))
         tk__add_json(tk, &json,
                      ",\n  'model_input_names': ['input_ids', 'token_type_ids', 'attention_mask']");

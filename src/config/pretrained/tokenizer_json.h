@@ -206,5 +206,8 @@ TK__PRIVATE tk_tokenizer *tk__tokenizer_of_files(tk_context *tk, tk__tokenizer_f
     const tk__json *length = tk__token_setting(files, "model_max_length");
     length = length ? length : tk__token_setting(files, "max_len");
     tokenizer->info.max_length = (int)tk__max(tk__natural_number(length), 0);
+    tokenizer->cleans_spaces = // transformers ignores it for BPE, whose spaces are the text's own
+        tk__flag_or(tk__root_of(&files->config), "clean_up_tokenization_spaces", false) &&
+        tokenizer->pipeline->model.split != tk__split_by_merges;
     return tokenizer;
 }

@@ -51,14 +51,16 @@ TK__PRIVATE void tk__shrink_matches(tk__pieces *text, int64_t first, const char 
     text->count = kept;
 }
 
-// Takes out the spaces that English does not write.
-TK__PRIVATE void tk__tidy_spaces(tk__pieces *text, int64_t first) {
+// Takes out the spaces that English does not write. Only WordPiece's decoder contracts "do not".
+TK__PRIVATE void tk__tidy_spaces(tk__pieces *text, int64_t first, bool contracts) {
     static const char pairs[][2][8] = {{" .", "."},     {" ?", "?"},           {" !", "!"},
                                        {" ,", ","},     {" ' ", "'"},          {" n't", "n't"},
                                        {" 'm", "'m"},   {" do not", " don't"}, {" 's", "'s"},
                                        {" 've", "'ve"}, {" 're", "'re"}};
-    for (size_t i = 0; i < sizeof pairs / sizeof *pairs; i++)
-        tk__shrink_matches(text, first, pairs[i][0], pairs[i][1]);
+    for (size_t i = 0; i < sizeof pairs / sizeof *pairs; i++) {
+        if (contracts || strcmp(pairs[i][0], " do not") != 0)
+            tk__shrink_matches(text, first, pairs[i][0], pairs[i][1]);
+    }
 }
 
 // The inverse of tk__byte_to_character, or -1.
@@ -100,7 +102,7 @@ TK__PRIVATE void tk__decode_word_pieces(tk_context *tk, const tk__text_step *ste
             tk__add_piece(tk, out, ' ', 0, 0);
         tk__copy_characters(tk, in + at + prefix, end - at - prefix, out);
         if (step->options[0])
-            tk__tidy_spaces(out, first);
+            tk__tidy_spaces(out, first, true);
         tk__mark_word(out, first);
     }
 }

@@ -231,6 +231,16 @@ TK__PRIVATE void tk__spell_token(tk_context *tk, const tk__text_pipeline *pipeli
     tk__add_characters(tk, text, token, 0, 0);
 }
 
+// In the innermost scope; "" after a failure.
+TK__PRIVATE const char *tk__text_of_characters(tk_context *tk, const tk__piece *in, int64_t count) {
+    tk__bytes bytes = TK__ZERO;
+    tk__bytes_add_characters(tk, &bytes, in, count);
+    const char *text =
+        tk_failed(tk) ? "" : tk__repaired_utf8(tk, (const char *)bytes.data, (int64_t)bytes.size);
+    tk__free(tk, bytes.data);
+    return text;
+}
+
 // Ids without a token are left out. With no decoder, spaces join the tokens.
 TK__PRIVATE const char *tk__decode_by_pipeline(tk_context *tk, const tk_tokenizer *tokenizer,
                                                const int32_t *ids, int64_t count, bool is_plain) {
@@ -248,12 +258,27 @@ TK__PRIVATE const char *tk__decode_by_pipeline(tk_context *tk, const tk_tokenize
         tk__mark_word(&text, first);
     }
     tk__apply_text_steps(tk, &pipeline->decoders, &text, &spare);
-    tk__bytes bytes = TK__ZERO;
-    tk__bytes_add_characters(tk, &bytes, text.items, text.count);
-    const char *result =
-        tk_failed(tk) ? "" : tk__repaired_utf8(tk, (const char *)bytes.data, (int64_t)bytes.size);
-    tk__free(tk, bytes.data);
+    const char *result = tk__text_of_characters(tk, text.items, text.count);
     tk__free(tk, text.items);
     tk__free(tk, spare.items);
+    return result;
+}
+
+TK_API const char *tk_decode_clean(tk_context *tk, const tk_tokenizer *tokenizer, tk_tensor ids) {
+    const char *plain = tk__decode_ids(tk, __func__, tokenizer, ids, true);
+    if (tk_failed(tk))
+        return "";
+    tk__pieces text = TK__ZERO;
+    tk__add_characters(tk, &text, plain, 0, 0);
+    if (tokenizer->cleans_spaces)
+        tk__tidy_spaces(&text, 0, false);
+    while (text.count > 0 && tk__unicode_is(text.items[text.count - 1].value, TK__WHITE_SPACE))
+        text.count--;
+    int64_t first = 0;
+    while (first < text.count && tk__unicode_is(text.items[first].value, TK__WHITE_SPACE))
+        first++;
+    const char *result =
+        text.count > 0 ? tk__text_of_characters(tk, text.items + first, text.count - first) : "";
+    tk__free(tk, text.items);
     return result;
 }
