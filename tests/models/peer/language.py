@@ -1,0 +1,62 @@
+"""Causal and masked language models, on a text file cut into blocks."""
+
+from itertools import chain
+
+import transformers
+from common import accuracy, fit, load_model, load_tokenizer, parse_flags, read_splits
+
+LINES_AT_ONCE = 1000  # The scripts drop the remainder of each such group.
+
+
+def read_blocks(path, tokenizer, size, keep_linebreaks):
+    with open(path, encoding="utf-8") as file:
+        lines = [line if keep_linebreaks else line.rstrip("\n") for line in file]
+    blocks = []
+    for first in range(0, len(lines), LINES_AT_ONCE):
+        ids = list(chain(*tokenizer(lines[first : first + LINES_AT_ONCE])["input_ids"]))
+        blocks += [{"input_ids": ids[at : at + size]} for at in range(0, len(ids) - size + 1, size)]
+    return blocks
+
+
+def run_clm():
+    training, task = parse_flags(block_size=1024)
+    tokenizer = load_tokenizer(task)
+    model = load_model(transformers.AutoModelForCausalLM, task)
+
+    def read(path):
+        blocks = read_blocks(path, tokenizer, task.block_size, keep_linebreaks=True)
+        return [block | {"labels": block["input_ids"]} for block in blocks]
+
+    def score(result):
+        result.predictions, result.label_ids = result.predictions[:, :-1], result.label_ids[:, 1:]
+        return accuracy(result)
+
+    fit(
+        model,
+        training,
+        *read_splits(training, task, read),
+        score,
+        perplexity=True,
+        data_collator=transformers.default_data_collator,
+        processing_class=tokenizer,
+    )
+
+
+def run_mlm():
+    training, task = parse_flags(max_seq_length=512, mlm_probability=0.15)
+    tokenizer = load_tokenizer(task)
+    model = load_model(transformers.AutoModelForMaskedLM, task)
+
+    def read(path):
+        return read_blocks(path, tokenizer, task.max_seq_length, keep_linebreaks=False)
+
+    fit(
+        model,
+        training,
+        *read_splits(training, task, read),
+        perplexity=True,
+        data_collator=transformers.DataCollatorForLanguageModeling(
+            tokenizer, mlm_probability=task.mlm_probability
+        ),
+        processing_class=tokenizer,
+    )
