@@ -78,6 +78,7 @@
 #include "api/preprocessors.h"
 #include "api/inference.h"
 #include "api/lora.h"
+#include "api/row_labels.h"
 #include "api/task_run.h"
 #include "api/saved_models.h"
 
@@ -176,6 +177,7 @@
 #include "config/tasks/classifier.h"
 #include "config/tasks/files.h"
 #include "config/tasks/flags.h"
+#include "config/tasks/label_scores.h"
 #include "config/tasks/model.h"
 #include "config/tasks/run.h"
 #include "config/tasks/token_limit.h"

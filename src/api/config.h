@@ -49,6 +49,8 @@ typedef struct tk_field {
     TK__FIELD(#member, desc, member, TK_FIELD_##type, help, NULL, NULL, TK__ABOVE_ZERO, 1e38)
 #define TK_CHOICE_FIELD(desc, member, choices, help) \
     TK__FIELD(#member, desc, member, TK_FIELD_CHOICE, help, choices, NULL, 0, 0)
+#define TK_SWITCH_FIELD(desc, member, help) /* a tk_optional: true, false or not given */ \
+    TK__FIELD(#member, desc, member, TK_FIELD_OPTIONAL, help, "false|true", NULL, 0, 0)
 #define TK_OBJECT_FIELD(desc, member, kind, help) \
     TK__FIELD(#member, desc, member, TK_FIELD_OBJECT, help, kind, NULL, 0, 0)
 #define TK_GROUP_FIELD(desc, member, fields, help) \

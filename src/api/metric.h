@@ -72,6 +72,7 @@ typedef struct tk_entity_f1_desc {
     const char *const *tags; ///< of each class: "O", or B, I, E or S and a type, as "B-PER"
     int classes;
     bool by_type; ///< adds "PER_f1", "PER_precision", "PER_recall" and "PER_number" for each type
+    const char *prefix; ///< for the names of the four overall scores, as "overall_"
 } tk_entity_f1_desc;
 
 /// "f1", "precision" and "recall" of whole entities, and the tokens' "accuracy", as seqeval has

@@ -50,7 +50,7 @@ static const tk_field tk__entity_f1_fields[] = {
 TK__PRIVATE void *tk__make_entity_f1(tk_context *tk, const void *values, void *user) {
     const tk__entity_f1_form *form = (const tk__entity_f1_form *)values;
     (void)user;
-    tk_entity_f1_desc desc = {form->tags[0] ? form->tags : NULL, 0, form->by_type};
+    tk_entity_f1_desc desc = {form->tags[0] ? form->tags : NULL, 0, form->by_type, NULL};
     while (desc.classes < TK__COUNT_OF(form->tags) && form->tags[desc.classes])
         desc.classes++;
     return tk_entity_f1(tk, &desc);

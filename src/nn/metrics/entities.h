@@ -119,9 +119,9 @@ TK__PRIVATE void tk__name_entity_values(tk_metric *metric, const tk_entity_f1_de
     static const char *const endings[TK__ENTITY_VALUES] = {"_f1", "_precision", "_recall",
                                                            "_number"};
     const tk__entity_tag *tags = ((const tk__entity_settings *)metric->settings)->tags;
-    tk__name_next_value(metric, "", "precision");
-    tk__name_next_value(metric, "", "recall");
-    tk__name_next_value(metric, "", "accuracy");
+    tk__name_next_value(metric, desc->prefix, "precision");
+    tk__name_next_value(metric, desc->prefix, "recall");
+    tk__name_next_value(metric, desc->prefix, "accuracy");
     for (int i = 0, next_type = 0; desc->by_type && i < desc->classes; i++) {
         if (tags[i].type != next_type)
             continue;
@@ -133,6 +133,7 @@ TK__PRIVATE void tk__name_entity_values(tk_metric *metric, const tk_entity_f1_de
 
 TK_API tk_metric *tk_entity_f1(tk_context *tk, const tk_entity_f1_desc *desc) {
     TK__OPTIONS(tk_entity_f1_desc, options, desc);
+    options.prefix = tk__text_or(options.prefix, "");
     if (!tk__enter(tk, __func__) ||
         !tk__check_given(tk, options.tags != NULL, "the list of tags") ||
         !tk__check_range(tk, "classes", options.classes, 1, TK__MOST_ENTITY_TAGS))
@@ -144,8 +145,9 @@ TK_API tk_metric *tk_entity_f1(tk_context *tk, const tk_entity_f1_desc *desc) {
     settings->classes = options.classes;
     settings->tags = (tk__entity_tag *)(settings + 1);
     int types = tk__read_entity_tags(tk, &options, settings->tags);
-    tk_metric *metric = tk__new_metric(tk, "f1", 2 + types * TK__CLASS_COUNTS, tk__add_entities,
-                                       tk__read_entities, settings);
+    tk_metric *metric =
+        tk__new_metric(tk, tk__format("%sf1", options.prefix).text, 2 + types * TK__CLASS_COUNTS,
+                       tk__add_entities, tk__read_entities, settings);
     if (!metric)
         return NULL;
     tk__name_entity_values(metric, &options);
