@@ -124,10 +124,42 @@ TK__PRIVATE bool tk__expected_in_json_table(tk__table_reader *reader, const char
                          *text ? what : "more JSON, so it is cut off");
 }
 
+// Passes what stands before the rows in {"version": "1.1", "data": [{...}]}, which is how Hugging
+// Face's script for question answering takes them. The version is optional.
+TK__PRIVATE bool tk__pass_data_wrapper(tk__text_stream *stream) {
+    const char *text = tk__stream_text(stream);
+    int list = 0;
+    int row = 0;
+    bool is_wrapped =
+        (sscanf(text, " { \"data\" : %n[ {%n", &list, &row) == 0 && row > 0) ||
+        (sscanf(text, " { \"version\" : %*[^,] , \"data\" : %n[ {%n", &list, &row) == 0 && row > 0);
+    if (is_wrapped) {
+        stream->line += tk__count_line_ends(text, text + list);
+        stream->at += (size_t)list;
+    }
+    return is_wrapped;
+}
+
+// The same after the rows, where the version may stand too.
+TK__PRIVATE bool tk__pass_wrapper_end(tk__table_reader *reader) {
+    tk__text_stream *stream = &reader->stream;
+    if (!stream->is_at_end && !tk__extend_text(stream))
+        return false;
+    const char *text = tk__stream_text(stream);
+    int end = 0;
+    if ((sscanf(text, " }%n", &end) != 0 || end == 0) &&
+        (sscanf(text, " , \"version\" : %*[^,}] }%n", &end) != 0 || end == 0))
+        return tk__expected_in_json_table(reader, "a closing brace after the rows of \"data\"");
+    stream->line += tk__count_line_ends(text, text + end);
+    stream->at += (size_t)end;
+    return true;
+}
+
 TK__PRIVATE bool tk__read_json_rows(tk__table_reader *reader, tk__json_document *document,
                                     tk__bytes *strings) {
     tk__text_stream *stream = &reader->stream;
     int64_t last_line = reader->desc->format.last_line;
+    bool is_wrapped = reader->as_written && tk__pass_data_wrapper(stream);
     bool is_array = tk__next_json_byte(stream) == '[';
     char closing = is_array ? ']' : 0;
     stream->at += is_array;
@@ -149,6 +181,8 @@ TK__PRIVATE bool tk__read_json_rows(tk__table_reader *reader, tk__json_document 
             return false;
     }
     stream->at += is_array;
+    if (is_wrapped && !tk__pass_wrapper_end(reader))
+        return false;
     return !tk__next_json_byte(stream) || tk__expected_in_json_table(reader, "the end");
 }
 
