@@ -144,6 +144,7 @@
 
 #include "data/arrays.h"
 #include "data/lines.h"
+#include "data/audio_table.h"
 #include "data/loader.h"
 #include "data/masking.h"
 #include "data/random.h"
@@ -153,6 +154,7 @@
 #include "data/text_metrics/sentences.h"
 #include "data/tokenized_table.h"
 #include "data/tokenizers/read.h"
+#include "data/tokenizers/transcripts.h"
 
 #include "models/ctc_decoding.h"
 #include "models/export/c_files.h"
@@ -184,6 +186,7 @@
 #include "config/tasks/flags.h"
 #include "config/tasks/label_scores.h"
 #include "config/tasks/model.h"
+#include "config/tasks/speech_model.h"
 #include "config/tasks/run.h"
 #include "config/tasks/token_limit.h"
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/data.h"
+#include "api/table.h"
 
 /// One channel of sound.
 typedef struct tk_audio {
@@ -67,7 +68,21 @@ typedef struct tk_audio_folder_desc {
     tk_audio_decoder decoder; ///< optional
     void *decoder_user;
     bool normalize; ///< each excerpt, as in tk_read_audio_desc; silence that is added stays 0
+    double max_seconds; ///< in place of `seconds`: cuts as that does, but never pads
+    /// If files lie in the folder itself, takes all below it, without classes or a "target".
+    bool may_be_flat;
+    bool check_files; ///< reads each file's header at once, and fails with the first bad one
 } tk_audio_folder_desc;
 
 /// Recordings as "input", with their folder's label as "target". They are read as they are needed.
 TK_API tk_dataset *tk_audio_folder(tk_context *tk, const tk_audio_folder_desc *desc);
+
+typedef struct tk_audio_table_desc {
+    const char *audio_column; ///< of paths, which start at the table's folder; default "audio"
+    const char *label_column; ///< optional; its classes are those of tk_column_classes
+    tk_audio_folder_desc reading; ///< without a folder; the files are always checked
+} tk_audio_table_desc;
+
+/// The recording of each row as "input", with any label as "target", and with the row's number as
+/// "row". It does not need the table afterwards.
+TK_API tk_dataset *tk_audio_table(const tk_table *table, const tk_audio_table_desc *desc);

@@ -148,6 +148,13 @@ TK_API const char *tk_class_name(const tk_dataset *dataset, int label);
 /// The names of all classes, in the innermost scope.
 TK_API tk_texts tk_class_names(const tk_dataset *dataset);
 
+/// The path of a sample that is a file, as long as the dataset lives; otherwise NULL.
+TK_API const char *tk_sample_name(const tk_dataset *dataset, int64_t index);
+
+/// The length that group_by_length goes by, such as a recording's samples. It loads the sample only
+/// if the dataset does not know.
+TK_API int64_t tk_sample_length(tk_dataset *dataset, int64_t index);
+
 /// Fills `sample` with the fields of one sample, in the innermost scope.
 TK_API void tk_dataset_get(tk_dataset *dataset, int64_t index, tk_batch *sample);
 

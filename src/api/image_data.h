@@ -78,6 +78,9 @@ typedef struct tk_image_folder_desc {
     void *decoder_user;
     bool cache;             ///< keeps each image once it is decoded, as it is before the transform
     tk_dataset *classes_of; ///< numbers the classes as this does; default: in the order of names
+    /// If files lie in the folder itself, takes all below it, without classes or a "target".
+    bool may_be_flat;
+    bool check_files; ///< reads each file's header at once, and fails with the first bad one
 } tk_image_folder_desc;
 
 /// "input" [C, H, W] and "target" from a folder for each class. Files are read when they are

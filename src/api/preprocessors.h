@@ -1,5 +1,5 @@
 // What a pretrained model for images or sound wants as input, and reading what a CTC model gives.
-// The first two read the preprocessor's config that came with the model.
+// The preprocessor's config comes with the model, and is saved with it.
 #pragma once
 
 #include "api/image_data.h"
@@ -9,6 +9,10 @@
 /// training it is a random resized crop to the same size and a flip, normalised alike.
 TK_API tk_image_transform tk_pretrained_image_transform(tk_module *model, bool training);
 
+/// Changes the side of the square that the model's preprocessor gives, also in what is saved. A ViT
+/// takes no other size than its config's.
+TK_API void tk_set_image_size(tk_module *model, int side);
+
 typedef struct tk_audio_input {
     int sample_rate; ///< this and the next are for tk_read_audio or tk_audio_folder
     bool normalize;
@@ -17,6 +21,12 @@ typedef struct tk_audio_input {
 
 /// How to prepare recordings for the model.
 TK_API tk_audio_input tk_pretrained_audio_input(tk_module *model);
+
+/// Changes that, also in what is saved.
+TK_API void tk_set_audio_input(tk_module *model, tk_audio_input input);
+
+/// The frames that a model for sound makes of so many samples. Zero are too few for it to run.
+TK_API int64_t tk_frame_count(tk_module *model, int64_t samples);
 
 typedef struct tk_ctc_decode_desc {
     int blank;      ///< the class that stands for no label: the tokenizer's padding id

@@ -27,6 +27,12 @@ TK_API tk_table *tk_task_table(tk_context *tk, const tk_task_flags *flags, tk_ta
 TK_API tk_pretrained tk_classifier_from_flags(tk_context *tk, const tk_task_flags *flags,
                                               tk_head head, tk_texts classes);
 
+/// The same for a CTC head. The vocabulary is that of --tokenizer_name; or the checkpoint's, if it
+/// has such a head and --ignore_mismatched_sizes is off; or else tk_ctc_tokenizer's, of
+/// `transcripts`. The blank is the tokenizer's padding.
+TK_API tk_pretrained tk_ctc_from_flags(tk_context *tk, const tk_task_flags *flags,
+                                       const char *const *transcripts);
+
 /// `wanted`, or the most tokens that the model takes if that is less, or if `wanted` is zero. It
 /// prints a line if it cuts a number that `flag` gave; that may be NULL.
 TK_API int tk_token_limit(tk_pretrained pretrained, int wanted, const char *flag);

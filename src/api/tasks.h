@@ -44,6 +44,7 @@ TK_API void tk_add_task_flags(tk_flags_desc *desc, tk_task_flags *task);
 /// The model that the flags ask for, with this head, and with any adapters and activation
 /// checkpointing. A head for text always comes with a tokenizer. `labels` is the number of classes,
 /// or zero for the config's. For TK_HEAD_CTC it is the size of a new vocabulary that ends with the
-/// blank, and then the checkpoint's tokenizer is left out.
+/// blank, and then the checkpoint's tokenizer is left out. A head for images or sound always comes
+/// with a preprocessor's config.
 TK_API tk_pretrained tk_pretrained_from_flags(tk_context *tk, const tk_task_flags *flags,
                                               tk_head head, int labels);

@@ -11,7 +11,8 @@ typedef struct tk__audio_folder {
     tk__folder_dataset folder;
     tk_audio_folder_desc options;
     int64_t length;   // of every waveform, or 0 if each has its own
-    int64_t *lengths; // those, where they are known
+    int64_t longest;  // to which those are cut
+    int64_t *lengths; // of the whole recordings, where they are known
     tk__mel_plan mel;
 } tk__audio_folder;
 
@@ -30,6 +31,10 @@ TK__PRIVATE int64_t tk__excerpt_start(tk_context *tk, int64_t spare, bool is_ran
     return tk__min(spare, 0) + (int64_t)(tk__next_key(tk, TK__STREAM_OPS) % places);
 }
 
+TK__PRIVATE int64_t tk__excerpt_length(const tk__audio_folder *self, int64_t whole) {
+    return self->length > 0 ? self->length : tk__min(whole, self->longest);
+}
+
 TK__PRIVATE tk__tensor *tk__audio_folder_input(tk_context *tk, const tk__audio_folder *self,
                                                const char *path) {
     const tk_audio_folder_desc *options = &self->options;
@@ -40,7 +45,7 @@ TK__PRIVATE tk__tensor *tk__audio_folder_input(tk_context *tk, const tk__audio_f
     if (!x)
         return NULL;
     int64_t whole = tk__length_at_rate(tk__numel(x), rate, options->sample_rate);
-    int64_t length = self->length > 0 ? self->length : whole;
+    int64_t length = tk__excerpt_length(self, whole);
     int64_t first = tk__excerpt_start(tk, whole - length, options->random_offset);
     x = tk__excerpt_at_rate(tk, x, rate, options->sample_rate, first, length, options->normalize);
     if (x && options->features == TK_AUDIO_LOG_MEL) {
@@ -58,7 +63,7 @@ TK__PRIVATE void tk__get_recording(tk_context *tk, int64_t index, tk_batch *samp
     const tk__labelled_file *file = &self->folder.files[index];
     tk_scope op = tk__op_begin(tk, tk->call);
     tk_put(tk, sample, "input", tk__op_end(tk, op, tk__audio_folder_input(tk, self, file->path)));
-    tk_put(tk, sample, "target", tk_from_ints(tk, &file->label, tk__scalar_shape()));
+    tk__put_file_label(tk, sample, file);
 }
 
 // The length at `rate` that the first `size` bytes of a file tell, without an error: 0 if they are
@@ -87,13 +92,26 @@ TK__PRIVATE int64_t tk__peek_recording_length(tk_context *tk, const char *path, 
 // In samples, or in frames of features.
 TK__PRIVATE int64_t tk__length_of_recording(const tk_dataset *dataset, int64_t index) {
     const tk__audio_folder *self = (const tk__audio_folder *)dataset;
-    int64_t length = self->lengths ? self->lengths[index] : self->length;
+    int64_t length = tk__excerpt_length(self, self->lengths ? self->lengths[index] : 0);
     return self->options.features == TK_AUDIO_LOG_MEL ? tk__mel_frames(&self->mel.options, length)
                                                       : length;
 }
 
-// Returns whether the headers tell all lengths.
-TK__PRIVATE bool tk__measure_recordings(tk_context *tk, tk__audio_folder *self) {
+// Reads all of a recording, which raises the error if it is bad.
+TK__PRIVATE int64_t tk__decoded_length(tk_context *tk, const tk_audio_folder_desc *options,
+                                       const char *path) {
+    tk_source source = {path, NULL, 0};
+    tk_read_audio_desc reading = {0, options->decoder, options->decoder_user, false};
+    int rate = 0;
+    tk_scope scope = tk_scope_begin(tk);
+    const tk__tensor *x = tk__read_sound(tk, source, &reading, &rate);
+    int64_t length = x ? tk__length_at_rate(tk__numel(x), rate, options->sample_rate) : -1;
+    tk_scope_end(tk, scope);
+    return length;
+}
+
+// Returns the number of the first recording whose length cannot be told, or else their count.
+TK__PRIVATE int64_t tk__measure_recordings(tk_context *tk, tk__audio_folder *self) {
     enum {
         usual_header = 4096,
         longest_header = 1 << 20
@@ -101,16 +119,19 @@ TK__PRIVATE bool tk__measure_recordings(tk_context *tk, tk__audio_folder *self) 
     int rate = self->options.sample_rate;
     self->lengths = TK__NEW(tk, int64_t, self->folder.base.size);
     uint8_t *head = (uint8_t *)tk__allocate(tk, longest_header, 1);
-    bool are_known = self->lengths && head;
-    for (int64_t i = 0; are_known && i < self->folder.base.size; i++) {
+    int64_t i = 0;
+    for (; self->lengths && head && i < self->folder.base.size; i++) {
         const char *path = self->folder.files[i].path;
         self->lengths[i] = tk__peek_recording_length(tk, path, head, usual_header, rate);
         if (self->lengths[i] == 0)
             self->lengths[i] = tk__peek_recording_length(tk, path, head, longest_header, rate);
-        are_known = self->lengths[i] >= 0;
+        if (self->lengths[i] <= 0 && self->options.check_files)
+            self->lengths[i] = tk__decoded_length(tk, &self->options, path);
+        if (self->lengths[i] < 0)
+            break;
     }
     tk__discard(tk, head);
-    return are_known;
+    return i;
 }
 
 TK__PRIVATE bool tk__check_audio_folder(tk_context *tk, const tk_audio_folder_desc *options) {
@@ -122,7 +143,11 @@ TK__PRIVATE bool tk__check_audio_folder(tk_context *tk, const tk_audio_folder_de
     return tk__check_sample_rate(tk, options->sample_rate) &&
            (options->seconds == 0 || tk__check_range(tk, "seconds", options->seconds, 1 / rate,
                                                      (double)TK__LONGEST_RECORDING / rate)) &&
-           tk__check(tk, !options->random_offset || options->seconds > 0, TK_ERR_ARGUMENT,
+           (options->max_seconds == 0 ||
+            tk__check_range(tk, "max_seconds", options->max_seconds, 1 / rate, 1e9)) &&
+           tk__check(tk, options->seconds == 0 || options->max_seconds == 0, TK_ERR_ARGUMENT,
+                     "give seconds or max_seconds, not both") &&
+           tk__check(tk, !options->random_offset || options->seconds + options->max_seconds > 0, TK_ERR_ARGUMENT,
                      "random_offset needs a length in seconds") &&
            tk__check_range(tk, "features", options->features, TK_AUDIO_WAVEFORM,
                            TK_AUDIO_LOG_MEL) &&
@@ -132,25 +157,36 @@ TK__PRIVATE bool tk__check_audio_folder(tk_context *tk, const tk_audio_folder_de
                      TK_ERR_ARGUMENT, "classes_of is a dataset without named classes");
 }
 
+// A dataset without files yet, or NULL after a failure.
+TK__PRIVATE tk__audio_folder *tk__new_recordings(tk_context *tk, tk_audio_folder_desc options) {
+    options.sample_rate = tk__int_or(options.sample_rate, 16000);
+    tk__audio_folder *self = tk__check_audio_folder(tk, &options)
+                                 ? TK__NEW_OBJECT(tk, tk__audio_folder, tk__destroy_audio_folder)
+                                 : NULL;
+    if (!self)
+        return NULL;
+    self->options = options; // its folder and classes_of do not last
+    self->length = (int64_t)llround(options.seconds * options.sample_rate);
+    self->longest = options.max_seconds > 0
+                        ? (int64_t)llround(options.max_seconds * options.sample_rate)
+                        : INT64_MAX;
+    self->folder.base.get = tk__get_recording;
+    self->folder.base.user = self;
+    if (options.features == TK_AUDIO_LOG_MEL)
+        tk__plan_mel(tk, &options.mel, options.sample_rate, &self->mel);
+    return (tk__audio_folder *)tk__finish_object(tk, self);
+}
+
 TK_API tk_dataset *tk_audio_folder(tk_context *tk, const tk_audio_folder_desc *desc) {
     TK__OPTIONS(tk_audio_folder_desc, options, desc);
-    options.sample_rate = tk__int_or(options.sample_rate, 16000);
-    if (!tk__enter(tk, __func__) || !tk__check_audio_folder(tk, &options))
+    tk__audio_folder *self = tk__enter(tk, __func__) ? tk__new_recordings(tk, options) : NULL;
+    if (!self)
         return NULL;
-    tk_dataset *dataset =
-        tk__new_dataset(tk, sizeof(tk__audio_folder), tk__destroy_audio_folder, 1);
-    if (!dataset)
-        return NULL;
-    tk__audio_folder *self = (tk__audio_folder *)dataset;
-    self->options = options; // its folder and classes_of are used only here
-    self->length = (int64_t)llround(options.seconds * options.sample_rate);
-    dataset->get = tk__get_recording;
-    dataset->user = self;
-    if (tk__scan_class_folders(&self->folder, options.folder, TK__AUDIO_ENDINGS,
-                               options.classes_of) &&
-        (options.features == TK_AUDIO_WAVEFORM ||
-         tk__plan_mel(tk, &options.mel, options.sample_rate, &self->mel)) &&
-        (self->length > 0 || tk__measure_recordings(tk, self)))
+    tk_dataset *dataset = &self->folder.base;
+    if (tk__scan_class_folders(&self->folder, options.folder, TK__AUDIO_ENDINGS, options.classes_of,
+                               options.may_be_flat) &&
+        ((self->length > 0 && !options.check_files) ||
+         tk__measure_recordings(tk, self) == dataset->size))
         dataset->length_of = tk__length_of_recording;
     return tk__finish_dataset(tk, dataset);
 }

@@ -6,7 +6,7 @@
 
 typedef struct tk__labelled_file {
     char *path;
-    int32_t label;
+    int32_t label; // -1 if there are no classes
 } tk__labelled_file;
 
 // The first member of a dataset whose samples are such files.
@@ -127,11 +127,25 @@ TK__PRIVATE const char *tk__path_of_file(const tk_dataset *self, int64_t index) 
     return ((const tk__folder_dataset *)self)->files[index].path;
 }
 
+TK__PRIVATE void tk__put_file_label(tk_context *tk, tk_batch *sample,
+                                    const tk__labelled_file *file) {
+    tk_shape scalar = TK__ZERO;
+    if (file->label >= 0)
+        tk_put(tk, sample, "target", tk_from_ints(tk, &file->label, scalar));
+}
+
+TK__PRIVATE bool tk__any_has_ending(const char *const *names, const char *endings) {
+    while (names && *names && !tk__has_ending(*names, endings))
+        names++;
+    return names && *names;
+}
+
 // Fills a dataset that was made with any size, and whose destroy function calls
 // tk__free_folder_dataset. Classes are numbered as `classes_of` has them, or else in the order of
-// their names. Hidden files, other endings and files outside the classes' folders are left out.
+// their names. Hidden files and other endings are left out, and so are files outside the classes'
+// folders, unless the folder `may_be_flat`.
 TK__PRIVATE bool tk__scan_class_folders(tk__folder_dataset *self, const char *folder,
-                                        const char *endings, const tk_dataset *classes_of) {
+                                        const char *endings, const tk_dataset *classes_of, bool may_be_flat) {
     tk_context *tk = self->base.object.tk;
     self->base.size = 0;
     self->base.label_of = tk__label_of_file;
@@ -139,11 +153,16 @@ TK__PRIVATE bool tk__scan_class_folders(tk__folder_dataset *self, const char *fo
     if (!tk__check_given(tk, folder && folder[0], "the folder") ||
         !tk__check(tk, tk__is_folder(folder), TK_ERR_FILE, "there is no folder \"%s\"", folder))
         return false;
-    for (int i = 0; i < tk_class_count(classes_of); i++)
-        tk__add_class_name(&self->base, tk_class_name(classes_of, i));
     tk__bytes names = TK__ZERO;
     const char **sorted = tk__sorted_entries(tk, folder, &names);
-    for (const char **name = sorted; name && *name && !tk_failed(tk); name++) {
+    bool is_flat = may_be_flat && tk__any_has_ending(sorted, endings);
+    if (is_flat) {
+        self->base.label_of = NULL;
+        tk__add_files_under(self, folder, endings, -1, 0);
+    }
+    for (int i = 0; !is_flat && i < tk_class_count(classes_of); i++)
+        tk__add_class_name(&self->base, tk_class_name(classes_of, i));
+    for (const char **name = sorted; !is_flat && name && *name && !tk_failed(tk); name++) {
         char *path = tk__concatenate(tk, folder, "/", *name);
         if (path && tk__is_data_folder(path, *name))
             tk__add_class_folder(self, path, *name, endings, tk_class_count(classes_of) > 0);
@@ -154,6 +173,6 @@ TK__PRIVATE bool tk__scan_class_folders(tk__folder_dataset *self, const char *fo
     return !tk_failed(tk) &&
            tk__check(
                tk, self->base.size > 0, TK_ERR_FILE,
-               "\"%s\" must hold a folder for each class, with files whose endings are among%s",
-               folder, endings);
+               "\"%s\" must hold %sfiles whose endings are among%s",
+               folder, may_be_flat ? "" : "a folder for each class, with ", endings);
 }

@@ -116,6 +116,13 @@ TK_API const char *tk_class_name(const tk_dataset *dataset, int label) {
     return exists ? tk__origin_of_sample(dataset, &index)->class_names[label] : NULL;
 }
 
+TK_API const char *tk_sample_name(const tk_dataset *dataset, int64_t index) {
+    if (!dataset || index < 0 || index >= dataset->size)
+        return NULL;
+    const tk_dataset *origin = tk__origin_of_sample(dataset, &index);
+    return origin->name_of ? origin->name_of(origin, index) : NULL;
+}
+
 // Makes a tensor for each fixed field: of `count` samples, or of one with no batch axis if
 // `count` is 0. `rows` gets their starts.
 TK__PRIVATE bool tk__new_fields(tk_context *tk, const tk_dataset *dataset, int64_t count,

@@ -86,8 +86,7 @@ TK__PRIVATE void tk__load_image_sample(tk_context *tk, const tk__image_folder *s
     const tk__tensor *image = tk__transform_picture(tk, &picture, transform);
     tk__discard(tk, decoded);
     tk_put(tk, sample, "input", tk__handle(image));
-    tk_shape scalar = TK__ZERO;
-    tk_put(tk, sample, "target", tk_from_ints(tk, &file->label, scalar));
+    tk__put_file_label(tk, sample, file);
 }
 
 TK__PRIVATE void tk__get_from_image_folder(tk_context *tk, int64_t index, tk_batch *sample,
@@ -108,6 +107,24 @@ TK__PRIVATE void tk__check_for_decoder(tk_context *tk, const tk__image_folder *s
     }
 }
 
+// Most headers lie within a file's first bytes. Only if those fail is all of it read.
+TK__PRIVATE void tk__check_image_file(tk_context *tk, const char *path, const tk_image_desc *desc) {
+    uint8_t head[16384];
+    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
+    tk__input start = {path, head, file ? fread(head, 1, sizeof head, file) : 0, TK__ZERO};
+    if (file)
+        fclose(file);
+    tk_pixels image = TK__ZERO;
+    if (tk__describe_pixels(tk, &start, desc, &image))
+        return;
+    tk_clear_error(tk);
+    tk_source source = {path, NULL, 0};
+    tk__input whole = TK__ZERO;
+    if (tk__input_open(tk, source, &whole))
+        tk__describe_pixels(tk, &whole, desc, &image);
+    tk__bytes_free(tk, &whole.owned);
+}
+
 TK_API tk_dataset *(tk_image_folder)(tk_context *tk, const tk_image_folder_desc *desc) {
     TK__OPTIONS(tk_image_folder_desc, options, desc);
     tk_image_desc image = {options.channels, options.transform, options.decoder,
@@ -125,8 +142,10 @@ TK_API tk_dataset *(tk_image_folder)(tk_context *tk, const tk_image_folder_desc 
     dataset->get = tk__get_from_image_folder;
     dataset->user = self;
     if (tk__scan_class_folders(&self->folder, options.folder, TK__IMAGE_ENDINGS,
-                               options.classes_of))
+                               options.classes_of, options.may_be_flat))
         tk__check_for_decoder(tk, self);
+    for (int64_t i = 0; options.check_files && i < dataset->size && !tk_failed(tk); i++)
+        tk__check_image_file(tk, self->folder.files[i].path, &image);
     if (options.cache && !tk_failed(tk))
         self->cache = TK__NEW(tk, tk__picture, dataset->size);
     return tk__finish_dataset(tk, dataset);

@@ -107,3 +107,14 @@ TK__PRIVATE tk__keyed_sample *tk__survey(tk_context *tk, const tk_dataset *datas
     tk__discard(tk, samples);
     return NULL;
 }
+
+TK_API int64_t tk_sample_length(tk_dataset *dataset, int64_t index) {
+    tk_context *tk = tk__enter_object(dataset, __func__);
+    if (!tk || !tk__check_index(tk, dataset, index))
+        return 0;
+    int64_t inner = index;
+    const tk_dataset *origin = tk__origin_of_sample(dataset, &inner);
+    if (origin->length_of)
+        return origin->length_of(origin, inner);
+    return tk__max(tk__measure_sample(tk, dataset, index, TK__SURVEY_LENGTHS, false), 0);
+}

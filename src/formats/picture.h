@@ -37,10 +37,14 @@ TK__PRIVATE tk__text tk__past_image_limits(int64_t height, int64_t width) {
     "put `#define STB_IMAGE_IMPLEMENTATION` and `#include <stb/stb_image.h>` before trainkit.h "   \
     "is included; or give a decoder"
 
-// Discard `image->values` afterwards, also after a failure.
-TK__PRIVATE bool tk__decode_pixels(tk_context *tk, const tk__input *input,
-                                   const tk_image_desc *desc, tk_pixels *image) {
-    tk_image_decoder decode = tk__is_pnm(input->data, input->size) ? tk__decode_pnm : desc->decoder;
+TK__PRIVATE tk_image_decoder tk__decoder_of(const tk__input *input, const tk_image_desc *desc) {
+    return tk__is_pnm(input->data, input->size) ? tk__decode_pnm : desc->decoder;
+}
+
+// Reads the header, and leaves `image` without values.
+TK__PRIVATE bool tk__describe_pixels(tk_context *tk, const tk__input *input,
+                                     const tk_image_desc *desc, tk_pixels *image) {
+    tk_image_decoder decode = tk__decoder_of(input, desc);
     image->channels = desc->channels;
     if (!decode || input->size == 0)
         return tk__bad_input(tk, input, "cannot be decoded: %s",
@@ -53,6 +57,14 @@ TK__PRIVATE bool tk__decode_pixels(tk_context *tk, const tk__input *input,
                              tk__past_image_limits(image->height, image->width).text);
     if (image->channels < 1 || image->channels > 4)
         return tk__bad_input(tk, input, "has %d channels, but must have 1 to 4", image->channels);
+    return true;
+}
+
+// Discard `image->values` afterwards, also after a failure.
+TK__PRIVATE bool tk__decode_pixels(tk_context *tk, const tk__input *input,
+                                   const tk_image_desc *desc, tk_pixels *image) {
+    if (!tk__describe_pixels(tk, input, desc, image))
+        return false;
     int64_t size =
         (int64_t)image->height * image->width * image->channels * (image->is_16_bit ? 2 : 1);
     image->values = tk__allocate(tk, size + TK__PICTURE_SLACK, 1);
@@ -60,7 +72,7 @@ TK__PRIVATE bool tk__decode_pixels(tk_context *tk, const tk__input *input,
         return false;
     memset((char *)image->values + size, 0, TK__PICTURE_SLACK);
     tk_pixels lent = *image;
-    problem = decode(input->data, input->size, &lent, desc->decoder_user);
+    const char *problem = tk__decoder_of(input, desc)(input->data, input->size, &lent, desc->decoder_user);
     return !problem || tk__bad_input(tk, input, "cannot be decoded: %s", problem);
 }
 

@@ -255,9 +255,8 @@ TK__PRIVATE bool tk__read_pretrained_settings(tk_context *tk, tk__pretrained_con
     settings->labels = labels ? (int)labels->count : 0;
     settings->ties_embeddings = true;
     settings->initializer_range = 0.02;
-    if (!tk__check_config_keys(&reader, config) ||
+    if (!tk__choose_head(tk, config, &settings->head) || !tk__check_config_keys(&reader, config) ||
         !tk__check_no_null_size(&reader, config->family) ||
-        !tk__choose_head(tk, config, &settings->head) ||
         !tk__read_config_keys(&reader, config->settings->root, tk__common_keys, settings) ||
         !tk__read_config_keys(&reader, config->settings->root, config->family->keys, settings))
         return false;

@@ -27,6 +27,8 @@ static const tk_field tk__audio_folder_fields[] = {
     TK_OBJECT_FIELD(tk_audio_folder_desc, classes_of, "dataset",
                     "number the classes as this one does"),
     TK_FIELD(tk_audio_folder_desc, normalize, BOOL, "to a mean of 0 and a variance of 1"),
+    TK_FIELD(tk_audio_folder_desc, max_seconds, DOUBLE, "to cut to, without padding"),
+    TK_FIELD(tk_audio_folder_desc, check_files, BOOL, "read each file's header at the start"),
     TK_END_FIELDS,
 };
 

@@ -99,6 +99,16 @@ static const tk_field tk__foreign_flags[] = {
     TK__MISSING_TEXT("lr_scheduler_kwargs", ""),
     TK__MISSING_TEXT("neftune_noise_alpha", ""),
     TK__MISSING_TEXT("data_seed", ""),
+    TK__MISSING_TEXT("image_processor_name", ""),
+    TK__MISSING_TEXT("feature_extractor_name", ""),
+    TK__MISSING_TEXT("train_split_name", "train"),
+    TK__MISSING_TEXT("eval_split_name", "validation"),
+    TK__MISSING_TEXT("unk_token", "[UNK]"),
+    TK__MISSING_TEXT("pad_token", "[PAD]"),
+    TK__MISSING_TEXT("word_delimiter_token", "|"),
+    TK__MISSING_TEXT("phoneme_language", ""),
+    TK__MISSING_SWITCH("preprocessing_only"),
+    TK__MISSING_SWITCH("add_adapter"),
     TK__MISSING_TEXT("deepspeed", ""),
     TK__MISSING_TEXT("fsdp", ""),
     TK_END_FIELDS,
@@ -125,7 +135,9 @@ TK__PRIVATE bool tk__judge_foreign_flag(tk__flag_parser *parser, const tk_field 
     tk__config_reader reader = parser->reader;
     reader.room = NULL;
     const char *unused = NULL; // as large as any row's value
-    if (field->choices && !tk__is_among(tk__plain_flag_value(field, flag).text, field->choices))
+    tk__text value = tk__plain_flag_value(field, flag);
+    if (field->choices && strcmp(value.text, field->choices) != 0 && // which may be a bar
+        !tk__is_among(value.text, field->choices))
         return tk__refuse_setting(&reader, flag, "is not implemented%s%s",
                                   field->choices[0] ? ", except as " : "", field->choices);
     if (!field->choices && !tk__is_secret_name(field->name) &&

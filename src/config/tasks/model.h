@@ -4,6 +4,7 @@
 #include "api/lora.h"
 #include "api/tasks.h"
 #include "config/tasks/adapter.h"
+#include "config/pretrained/new_preprocessors.h"
 
 #define TK__TOKENIZER_FILE_NAMES                                                                   \
     "tokenizer.json|tokenizer_config.json|vocab.txt|vocab.json|merges.txt|added_tokens.json|"      \
@@ -152,6 +153,9 @@ TK_API tk_pretrained tk_pretrained_from_flags(tk_context *tk, const tk_task_flag
         tk__take_named_tokenizer(tk, &task, &made);
     if (!tk_failed(tk))
         tk__check_task_tokenizer(tk, &made);
+    if (!tk_failed(tk))
+        tk__supply_preprocessor(tk, made.model, !task.model_name_or_path,
+                                strstr(tk__text_or(task.config_overrides, ""), "image_size") != NULL);
     if (!tk_failed(tk))
         tk__adapt_task_model(tk, &task, made.model);
     made.tokenizer = (tk_tokenizer *)tk__finish_object(tk, made.tokenizer);
