@@ -69,7 +69,8 @@ static tk_pretrained load_model(tk_context *tk, const options *given, tk_task_fl
                                 const source *sources) {
     tk_texts classes = {0};
     for (int set = 0; set < TK_TASK_SETS; set++) {
-        tk_dataset *files = make_set(tk, given, sources[set], (tk_task_set)set, (tk_audio_input){0});
+        tk_dataset *files =
+            make_set(tk, given, sources[set], (tk_task_set)set, (tk_audio_input){0});
         if (set == TK_TRAIN_SET)
             classes = tk_class_names(files);
     }

@@ -76,7 +76,7 @@ static void classify(tk_context *tk, const tk_flags_desc *flags, const tk_task_f
     };
 
     // The split comes before the transforms, since its two sides get different ones.
-    if (task->do_eval && !sets[TK_VALIDATION_SET] && given->train_val_split > 0) {
+    if (sets[TK_TRAIN_SET] && !task->validation_file && given->train_val_split > 0) {
         tk_split split = tk_stratified_split(sets[TK_TRAIN_SET], given->train_val_split,
                                              (uint64_t)flags->run->seed);
         sets[TK_TRAIN_SET] = split.train;
@@ -108,8 +108,10 @@ int main(int argc, char **argv) {
     if (!tk_parse_flags(argc, argv, &flags, &status))
         return status;
     if (given.column_name)
-        fprintf(stderr, "%s: --image_column_name and --label_column_name have no effect: folders "
-                        "have no columns\n", argv[0]);
+        fprintf(stderr,
+                "%s: --image_column_name and --label_column_name have no effect: folders "
+                "have no columns\n",
+                argv[0]);
 
     tk_context *tk = tk_create(&(tk_context_desc){.threads = run.threads, .seed = run.seed});
     classify(tk, &flags, &task);

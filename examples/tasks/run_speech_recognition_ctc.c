@@ -35,7 +35,9 @@ static tk_dataset *read_set(tk_context *tk, const speech_set *set) {
     tk_audio_input input = set->speech->input;
     tk_audio_table_desc desc = {
         .audio_column = set->speech->given->audio_column_name,
-        .reading = {.sample_rate = input.sample_rate, .normalize = input.normalize, .may_be_flat = true},
+        .reading = {.sample_rate = input.sample_rate,
+                    .normalize = input.normalize,
+                    .may_be_flat = true},
     };
     return find_recordings(tk, set->from, desc);
 }
@@ -49,8 +51,11 @@ static void open_set(tk_context *tk, speech_set *set, const tk_task_flags *task,
     if (set->from.folder && (kind != TK_TEST_SET || tk_class_count(files) > 0))
         tk_fail(tk, "\"%s\" has no transcripts: give a table of paths and texts", set->from.folder);
     tk_release(files);
-    int column = !table ? -1 : kind == TK_TEST_SET ? tk_find_column(table, name) : tk_column_index(table, name);
-    if (column >= 0 && kind == TK_TEST_SET && tk_column_at(table, column).missing == tk_row_count(table))
+    int column = !table                ? -1
+                 : kind == TK_TEST_SET ? tk_find_column(table, name)
+                                       : tk_column_index(table, name);
+    if (column >= 0 && kind == TK_TEST_SET &&
+        tk_column_at(table, column).missing == tk_row_count(table))
         column = -1;
     set->text_column = column;
     for (int64_t row = 0; column >= 0 && row < tk_row_count(table) && !tk_failed(tk); row++) {
@@ -93,8 +98,10 @@ static void add_target(tk_context *tk, tk_batch *sample, void *user) {
 }
 
 // Each character takes a frame, and a blank must part two that are the same. With fewer frames
-// there is no way to spell the transcript, and its loss is infinite. Returns the unknown characters.
-static int64_t check_transcript(tk_context *tk, const speech_set *set, int64_t row, int64_t frames) {
+// there is no way to spell the transcript, and its loss is infinite. Returns the unknown
+// characters.
+static int64_t check_transcript(tk_context *tk, const speech_set *set, int64_t row,
+                                int64_t frames) {
     const tk_tokenizer *tokenizer = set->speech->pretrained.tokenizer;
     tk_scope scope = tk_scope_begin(tk);
     tk_tensor target = tk_encode(tk, tokenizer, transcript(tk, set, row));
@@ -107,8 +114,10 @@ static int64_t check_transcript(tk_context *tk, const speech_set *set, int64_t r
     }
     tk_scope_end(tk, scope);
     if (needed > frames && !set->speech->given->ctc_zero_infinity)
-        tk_fail(tk, "the transcript needs %lld frames, but \"%s\" has %lld; --ctc_zero_infinity "
-                "lets such rows pass", (long long)needed, tk_sample_name(set->recordings, row), (long long)frames);
+        tk_fail(tk,
+                "the transcript needs %lld frames, but \"%s\" has %lld; --ctc_zero_infinity "
+                "lets such rows pass",
+                (long long)needed, tk_sample_name(set->recordings, row), (long long)frames);
     return unknown;
 }
 
@@ -131,7 +140,9 @@ static tk_dataset *make_set(tk_context *tk, const speech_set *set, const char *n
             tk_fail_at_row(set->from.table, row, NULL);
     }
     if (kept == 0)
-        tk_fail(tk, rows ? "the limits of duration leave nothing of \"%s\"" : "no memory for \"%s\"", name);
+        tk_fail(tk,
+                rows ? "the limits of duration leave nothing of \"%s\"" : "no memory for \"%s\"",
+                name);
     if (kept < size && !tk_failed(tk))
         fprintf(stderr, "%s: %lld of %lld recordings are left out for their duration\n", name,
                 (long long)(size - kept), (long long)size);
@@ -145,7 +156,8 @@ static tk_dataset *make_set(tk_context *tk, const speech_set *set, const char *n
 
 // "output" is [B, frames, vocabulary]. Decoding takes the best token of each frame, joins repeats
 // and drops blanks. The frames of the padding are left out, whatever the model made of them.
-static void transcribe(tk_task_pass *pass, const tk_batch *batch, const tk_batch *outputs, void *user) {
+static void transcribe(tk_task_pass *pass, const tk_batch *batch, const tk_batch *outputs,
+                       void *user) {
     tk_context *tk = pass->tk;
     speech *all = (speech *)user;
     const speech_set *set = &all->sets[pass->set];
@@ -167,7 +179,8 @@ static void transcribe(tk_task_pass *pass, const tk_batch *batch, const tk_batch
                           tk_quote(tk, heard, TK_QUOTE_CELL));
         if (set->text_column < 0 || !all->tallies[0].metric)
             continue;
-        const char *said = tk_decode(tk, tokenizer, tk_encode(tk, tokenizer, transcript(tk, set, row)));
+        const char *said =
+            tk_decode(tk, tokenizer, tk_encode(tk, tokenizer, transcript(tk, set, row)));
         for (int k = 0; k < 2 && all->tallies[k].metric; k++)
             tk_tally_text(tk, &all->tallies[k], heard, &said, 1);
     }
@@ -179,7 +192,8 @@ static void log_error_rates(tk_task_pass *pass, void *user) {
     for (int k = 0; k < 2; k++) {
         tk_text_scores scores = tk_text_scores_of(&all->tallies[k]);
         if (scores.count > 0)
-            tk_log_metric(pass->trainer, tk_format_text(pass->tk, "%s/%s", pass->name, scores.names[0]),
+            tk_log_metric(pass->trainer,
+                          tk_format_text(pass->tk, "%s/%s", pass->name, scores.names[0]),
                           scores.values[0]);
         all->tallies[k] = (tk_text_tally){.metric = all->tallies[k].metric};
     }

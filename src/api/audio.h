@@ -67,7 +67,7 @@ typedef struct tk_audio_folder_desc {
     tk_dataset *classes_of;   ///< numbers the classes as this one does; default: by their names
     tk_audio_decoder decoder; ///< optional
     void *decoder_user;
-    bool normalize; ///< each excerpt, as in tk_read_audio_desc; silence that is added stays 0
+    bool normalize;     ///< each excerpt, as in tk_read_audio_desc; silence that is added stays 0
     double max_seconds; ///< in place of `seconds`: cuts as that does, but never pads
     /// If files lie in the folder itself, takes all below it, without classes or a "target".
     bool may_be_flat;
@@ -78,8 +78,8 @@ typedef struct tk_audio_folder_desc {
 TK_API tk_dataset *tk_audio_folder(tk_context *tk, const tk_audio_folder_desc *desc);
 
 typedef struct tk_audio_table_desc {
-    const char *audio_column; ///< of paths, which start at the table's folder; default "audio"
-    const char *label_column; ///< optional; its classes are those of tk_column_classes
+    const char *audio_column;     ///< of paths, which start at the table's folder; default "audio"
+    const char *label_column;     ///< optional; its classes are those of tk_column_classes
     tk_audio_folder_desc reading; ///< without a folder; the files are always checked
 } tk_audio_table_desc;
 

@@ -21,8 +21,8 @@ TK_API tk_tokenizer *tk_train_bpe(tk_context *tk, const tk_train_bpe_desc *desc)
 TK_API tk_tokenizer *tk_ctc_tokenizer(tk_context *tk, const char *const *transcripts);
 
 /// `text` as a speech model should write it: without the characters of `ignored`, in small letters,
-/// and with one space after each word. If `tokenizer` has a letter only as a capital, it is given as
-/// that. Both may be NULL. Valid until the innermost scope ends; "" after a failure.
+/// and with one space after each word. If `tokenizer` has a letter only as a capital, it is given
+/// as that. Both may be NULL. Valid until the innermost scope ends; "" after a failure.
 TK_API const char *tk_clean_transcript(tk_context *tk, const char *text, const char *ignored,
                                        const tk_tokenizer *tokenizer);
 

@@ -147,8 +147,8 @@ TK__PRIVATE bool tk__check_audio_folder(tk_context *tk, const tk_audio_folder_de
             tk__check_range(tk, "max_seconds", options->max_seconds, 1 / rate, 1e9)) &&
            tk__check(tk, options->seconds == 0 || options->max_seconds == 0, TK_ERR_ARGUMENT,
                      "give seconds or max_seconds, not both") &&
-           tk__check(tk, !options->random_offset || options->seconds + options->max_seconds > 0, TK_ERR_ARGUMENT,
-                     "random_offset needs a length in seconds") &&
+           tk__check(tk, !options->random_offset || options->seconds + options->max_seconds > 0,
+                     TK_ERR_ARGUMENT, "random_offset needs a length in seconds") &&
            tk__check_range(tk, "features", options->features, TK_AUDIO_WAVEFORM,
                            TK_AUDIO_LOG_MEL) &&
            tk__check(tk, !has_mel_options || options->features == TK_AUDIO_LOG_MEL, TK_ERR_ARGUMENT,

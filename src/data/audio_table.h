@@ -37,7 +37,8 @@ TK__PRIVATE int32_t tk__class_in_cell(tk_context *tk, const tk_dataset *dataset,
     cell += strspn(cell, " \t\r\n");
     for (int label = 0; label < dataset->class_count; label++) {
         const char *name = dataset->class_names[label];
-        if (tk__starts_with(cell, name) && !cell[strlen(name) + strspn(cell + strlen(name), " \t\r\n")])
+        if (tk__starts_with(cell, name) &&
+            !cell[strlen(name) + strspn(cell + strlen(name), " \t\r\n")])
             return label;
     }
     tk__raise(tk, TK_ERR_ARGUMENT, "\"%.200s\" is a class that the other dataset does not have",
@@ -61,7 +62,8 @@ TK__PRIVATE void tk__list_table_files(tk_context *tk, tk__folder_dataset *self,
     for (int64_t row = 0; row < table->rows && !tk_failed(tk); row++) {
         char *path = tk__path_in_table(tk, table, tk__needed_cell(table, row, paths));
         int32_t label =
-            labels < 0 ? -1 : tk__class_in_cell(tk, &self->base, tk__needed_cell(table, row, labels));
+            labels < 0 ? -1
+                       : tk__class_in_cell(tk, &self->base, tk__needed_cell(table, row, labels));
         if (tk__enter(tk, "tk_audio_table"))
             tk__add_labelled_file(self, path, label);
         else

@@ -145,7 +145,8 @@ TK__PRIVATE bool tk__any_has_ending(const char *const *names, const char *ending
 // their names. Hidden files and other endings are left out, and so are files outside the classes'
 // folders, unless the folder `may_be_flat`.
 TK__PRIVATE bool tk__scan_class_folders(tk__folder_dataset *self, const char *folder,
-                                        const char *endings, const tk_dataset *classes_of, bool may_be_flat) {
+                                        const char *endings, const tk_dataset *classes_of,
+                                        bool may_be_flat) {
     tk_context *tk = self->base.object.tk;
     self->base.size = 0;
     self->base.label_of = tk__label_of_file;
@@ -171,8 +172,7 @@ TK__PRIVATE bool tk__scan_class_folders(tk__folder_dataset *self, const char *fo
     tk__free(tk, sorted);
     tk__bytes_free(tk, &names);
     return !tk_failed(tk) &&
-           tk__check(
-               tk, self->base.size > 0, TK_ERR_FILE,
-               "\"%s\" must hold %sfiles whose endings are among%s",
-               folder, may_be_flat ? "" : "a folder for each class, with ", endings);
+           tk__check(tk, self->base.size > 0, TK_ERR_FILE,
+                     "\"%s\" must hold %sfiles whose endings are among%s", folder,
+                     may_be_flat ? "" : "a folder for each class, with ", endings);
 }

@@ -37,8 +37,8 @@ struct tk_dataset {
     const char *(*name_of)(const tk_dataset *self, int64_t index); // for messages, such as a path
     char **class_names;
     int class_count;
-    tk_optional pad_id; // if set, loaders pad the samples unasked, and "input" with this
-    int pad_to;         // and to at least this length,
+    tk_optional pad_id;    // if set, loaders pad the samples unasked, and "input" with this
+    int pad_to;            // and to at least this length,
     uint32_t unlike_input; // but for these `fields`, as bits, which do not go with its positions
     // A dataset that makes its sample i from sample i of another leaves those to that one.
     tk_dataset *wrapped;

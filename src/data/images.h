@@ -141,8 +141,8 @@ TK_API tk_dataset *(tk_image_folder)(tk_context *tk, const tk_image_folder_desc 
     self->desc = image;
     dataset->get = tk__get_from_image_folder;
     dataset->user = self;
-    if (tk__scan_class_folders(&self->folder, options.folder, TK__IMAGE_ENDINGS,
-                               options.classes_of, options.may_be_flat))
+    if (tk__scan_class_folders(&self->folder, options.folder, TK__IMAGE_ENDINGS, options.classes_of,
+                               options.may_be_flat))
         tk__check_for_decoder(tk, self);
     for (int64_t i = 0; options.check_files && i < dataset->size && !tk_failed(tk); i++)
         tk__check_image_file(tk, self->folder.files[i].path, &image);

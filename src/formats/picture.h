@@ -72,7 +72,8 @@ TK__PRIVATE bool tk__decode_pixels(tk_context *tk, const tk__input *input,
         return false;
     memset((char *)image->values + size, 0, TK__PICTURE_SLACK);
     tk_pixels lent = *image;
-    const char *problem = tk__decoder_of(input, desc)(input->data, input->size, &lent, desc->decoder_user);
+    const char *problem =
+        tk__decoder_of(input, desc)(input->data, input->size, &lent, desc->decoder_user);
     return !problem || tk__bad_input(tk, input, "cannot be decoded: %s", problem);
 }
 

@@ -36,7 +36,8 @@ TK__PRIVATE void tk__add_edited_object(tk_context *tk, tk__bytes *json, const tk
             tk__bytes_add(tk, json, file->data + member->at, member->end - member->at);
         opening = ",\n  ";
     }
-    tk__add_json(tk, json, "%t%t\n}\n", is_outer ? "" : opening, is_outer ? "" : edit->members.text);
+    tk__add_json(tk, json, "%t%t\n}\n", is_outer ? "" : opening,
+                 is_outer ? "" : edit->members.text);
 }
 
 // The file must have been read without a failure.

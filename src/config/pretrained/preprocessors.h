@@ -74,7 +74,8 @@ TK__PRIVATE int tk__preprocessor_kind(tk__config_reader *reader, const tk__setti
 // 0 for ViT's, 1 for ConvNext's, and -1 after a failure.
 TK__PRIVATE int tk__image_processor_kind(tk__config_reader *reader, const tk_module *model,
                                          const tk__setting *root) {
-    return tk__preprocessor_kind(reader, root, "ViT|ConvNext", tk__starts_with(model->type, "ResNet"));
+    return tk__preprocessor_kind(reader, root, "ViT|ConvNext",
+                                 tk__starts_with(model->type, "ResNet"));
 }
 
 typedef struct tk__wanted_size {

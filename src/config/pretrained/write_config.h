@@ -45,7 +45,10 @@ TK__PRIVATE void tk__add_setting_value(tk_context *tk, tk__bytes *json, const tk
         return;
     }
     bool is_object = setting->kind == TK__JSON_OBJECT;
-    if (!is_object && setting->kind != TK__JSON_ARRAY && !(field && tk__is_list_field(field))) {
+    // Where one number may stand for a height and a width, transformers takes no list of one.
+    bool needs_list =
+        field && tk__is_list_field(field) && !tk__is_among(field->name, "image_size|patch_size");
+    if (!is_object && setting->kind != TK__JSON_ARRAY && !needs_list) {
         tk__add_single_value(tk, json, setting, field);
         return;
     }

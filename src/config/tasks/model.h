@@ -155,7 +155,8 @@ TK_API tk_pretrained tk_pretrained_from_flags(tk_context *tk, const tk_task_flag
         tk__check_task_tokenizer(tk, &made);
     if (!tk_failed(tk))
         tk__supply_preprocessor(tk, made.model, !task.model_name_or_path,
-                                strstr(tk__text_or(task.config_overrides, ""), "image_size") != NULL);
+                                strstr(tk__text_or(task.config_overrides, ""), "image_size") !=
+                                    NULL);
     if (!tk_failed(tk))
         tk__adapt_task_model(tk, &task, made.model);
     made.tokenizer = (tk_tokenizer *)tk__finish_object(tk, made.tokenizer);

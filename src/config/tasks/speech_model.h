@@ -66,11 +66,13 @@ TK_API tk_pretrained tk_ctc_from_flags(tk_context *tk, const tk_task_flags *flag
         tk_release(tokenizer);
         return tk__ctc_model_for(tk, task, info);
     }
-    if (!tk__check(tk, transcripts && *transcripts, TK_ERR_ARGUMENT,
-                   "the model needs a new vocabulary, but there are no transcripts to make it from"))
+    if (!tk__check(
+            tk, transcripts && *transcripts, TK_ERR_ARGUMENT,
+            "the model needs a new vocabulary, but there are no transcripts to make it from"))
         return made;
     tokenizer = tk_ctc_tokenizer(tk, transcripts);
-    made = tk_pretrained_from_flags(tk, &task, TK_HEAD_CTC, tk_tokenizer_info_of(tokenizer).vocabulary);
+    made = tk_pretrained_from_flags(tk, &task, TK_HEAD_CTC,
+                                    tk_tokenizer_info_of(tokenizer).vocabulary);
     made.tokenizer = (tk_tokenizer *)tk__finish_object(tk, tokenizer);
     return made;
 }

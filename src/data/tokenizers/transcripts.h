@@ -3,6 +3,7 @@
 
 #include "api/vocabularies.h"
 #include "data/tokenizers/tokenize.h"
+#include "tensor/texts.h"
 
 // The capital of a small letter, if the vocabulary has only that; otherwise the letter.
 TK__PRIVATE long tk__letter_in_vocabulary(const tk_tokenizer *tokenizer, long code) {
@@ -40,12 +41,10 @@ TK_API const char *tk_clean_transcript(tk_context *tk, const char *text, const c
     if (!tk__enter(tk, __func__) || !tk__check_given(tk, text != NULL, "the text") ||
         !tk__check(tk, tk__is_utf8(text), TK_ERR_ARGUMENT, "the text is not UTF-8"))
         return "";
-    // A tensor lends its memory, which goes with the scope: four bytes for each of the text's.
-    const tk__tensor *room =
-        tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE((int64_t)strlen(text) + 1), TK__ROW_MAJOR);
-    if (!room)
+    char *cleaned = (char *)tk__allocate_in_scope(tk, 4 * strlen(text) + 2); // a letter may grow
+    if (!cleaned)
         return "";
-    char *out = (char *)room->data;
+    char *out = cleaned;
     long before = ' ';
     while (*text || before != ' ') {
         long code = *text ? tk__take_code(&text) : ' ';
@@ -60,5 +59,5 @@ TK_API const char *tk_clean_transcript(tk_context *tk, const char *text, const c
         }
     }
     *out = 0;
-    return (const char *)room->data;
+    return cleaned;
 }
