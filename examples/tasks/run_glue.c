@@ -1,5 +1,5 @@
 // Text classification: a class, several classes or a number for each text or pair of texts.
-//     cc -O2 run_glue.c -o run_glue -lm -pthread
+//     cc -O2 run_glue.c -o run_glue -lm -pthread    (with glue.h beside it)
 //     ./run_glue --model_name_or_path distilbert/distilbert-base-uncased --train_file reviews.csv
 //                --do_train --do_eval --output_dir runs/reviews
 #define TRAINKIT_IMPLEMENTATION
@@ -42,6 +42,21 @@ typedef struct job {
     int limit, cut; // in tokens, and the rows that had more
 } job;
 
+// A task of GLUE is a set of defaults for the other flags.
+static void apply_glue_task(tk_context *tk, job *self) {
+    options *given = &self->given;
+    self->glue = find_glue_task(tk, given->task_name);
+    self->labels = (tk_label_desc){given->label_separator, self->glue.classes};
+    if (!given->text_column_names && !given->pair_column_name)
+        given->pair_column_name = self->glue.pair;
+    if (!given->text_column_names)
+        given->text_column_names = self->glue.text;
+    if (!given->metric_name)
+        given->metric_name = self->glue.metrics;
+    if (self->glue.name && !given->do_regression.set)
+        given->do_regression = (tk_optional){true, self->glue.classes.count == 0};
+}
+
 static int id_column(const options *given, const tk_table *table) {
     return tk_find_column(table, given->id_column_name ? given->id_column_name : "id|idx");
 }
@@ -55,7 +70,8 @@ static void choose_texts(options *given, const tk_table *table) {
         tk_find_column(table, "sentence2") >= 0)
         memcpy(found, (const char *[]){"sentence1", "sentence2"}, sizeof found);
     for (int i = 0, count = 0; i < tk_column_count(table) && count < 2 && !found[count]; i++) {
-        if (i != label && i != pair && i != id_column(given, table))
+        if (i != label && i != pair && i != id_column(given, table) &&
+            i != tk_find_column(table, "idx"))
             found[count++] = tk_column_at(table, i).name;
     }
     given->text_column_names = found[0];
@@ -150,6 +166,25 @@ static tk_dataset *make_set(tk_context *tk, job *self, tk_task_set set) {
     return samples;
 }
 
+static void make_sets(tk_context *tk, job *self, const tk_task_flags *task, int seed,
+                      tk_dataset **sets) {
+    bool splits = task->do_eval && !task->validation_file;
+    bool needs_train = task->do_train || splits || self->given.class_weights;
+    for (tk_task_set set = 0; set < TK_TASK_SETS; set++) {
+        if (self->tables[set] && (set != TK_TRAIN_SET || needs_train))
+            sets[set] = make_set(tk, self, set);
+    }
+    if (self->cut > 0 && !tk_failed(tk))
+        fprintf(stderr, "Rows cut to %d tokens: %d.\n", self->limit, self->cut);
+    if (splits) { // a class keeps its share on both sides
+        bool has_strata = tk_model_label_kind(self->pretrained.model) == TK_ONE_CLASS;
+        tk_split split = (has_strata ? tk_stratified_split : tk_random_split)(
+            sets[TK_TRAIN_SET], self->given.validation_split_percentage / 100.0, seed);
+        sets[TK_TRAIN_SET] = split.train;
+        sets[TK_VALIDATION_SET] = split.eval;
+    }
+}
+
 static void write_predictions(tk_task_pass *pass, const tk_batch *batch, const tk_batch *outputs,
                               void *user) {
     (void)batch;
@@ -189,40 +224,19 @@ int main(int argc, char **argv) {
     if (!tk_parse_flags(argc, argv, &flags, &status))
         return status;
     tk_context *tk = tk_create(&(tk_context_desc){.threads = run.threads, .seed = run.seed});
-    self.glue = find_glue_task(tk, given->task_name);
-    self.labels = (tk_label_desc){given->label_separator, self.glue.classes};
-    if (self.glue.name && !given->text_column_names) {
-        given->text_column_names = self.glue.text;
-        given->pair_column_name =
-            given->pair_column_name ? given->pair_column_name : self.glue.pair;
-    }
-    if (self.glue.name)
-        given->do_regression = (tk_optional){true, self.glue.classes.count == 0};
+
+    apply_glue_task(tk, &self);
     for (tk_task_set set = 0; set < TK_TASK_SETS; set++)
         self.tables[set] = read_set(tk, given, &task, set);
     self.pretrained = load_model(tk, &self, task);
     self.limit = tk_token_limit(self.pretrained, given->max_seq_length, "--max_seq_length");
     tk_module *model = self.pretrained.model;
     tk_task_desc desc = {self.pretrained, .on_batch = write_predictions, .user = &self};
-    bool splits = task.do_eval && !task.validation_file;
-    bool needs_train = task.do_train || splits || given->class_weights;
-    for (tk_task_set set = 0; set < TK_TASK_SETS; set++) {
-        if (self.tables[set] && (set != TK_TRAIN_SET || needs_train))
-            desc.sets[set] = make_set(tk, &self, set);
-    }
-    if (self.cut > 0 && !tk_failed(tk))
-        fprintf(stderr, "Rows cut to %d tokens: %d.\n", self.limit, self.cut);
-    if (splits) { // a class keeps its share on both sides
-        bool has_strata = tk_model_label_kind(model) == TK_ONE_CLASS;
-        tk_split split = (has_strata ? tk_stratified_split : tk_random_split)(
-            desc.sets[TK_TRAIN_SET], given->validation_split_percentage / 100.0, run.seed);
-        desc.sets[TK_TRAIN_SET] = split.train;
-        desc.sets[TK_VALIDATION_SET] = split.eval;
-    }
+    make_sets(tk, &self, &task, run.seed, desc.sets);
     desc.loss = tk_weighted_loss(model, desc.sets[TK_TRAIN_SET], given->class_weights);
-    desc.metrics[0] =
-        tk_named_metrics(model, given->metric_name ? given->metric_name : self.glue.metrics);
+    desc.metrics[0] = tk_named_metrics(model, given->metric_name);
     tk_run_task(tk, &flags, &desc);
+
     status = tk_exit_status(tk);
     tk_destroy(tk);
     return status;

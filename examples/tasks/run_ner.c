@@ -1,5 +1,5 @@
 // Token classification: a tag for each word, such as B-PER for the beginning of a person's name.
-//     cc -O2 run_ner.c -o run_ner -lm -pthread
+//     cc -O2 run_ner.c -o run_ner -lm -pthread    (with words.h beside it)
 //     ./run_ner --model_name_or_path distilbert/distilbert-base-uncased --train_file train.jsonl
 //               --validation_file validation.jsonl --do_train --do_eval --output_dir runs/ner
 #define TRAINKIT_IMPLEMENTATION
@@ -34,6 +34,7 @@ typedef struct job {
     tk_texts tags;  // the model's
     int limit, cut; // in tokens, and the sentences that had more
     int written;    // the tags so far on the line of predictions
+    bool has_warned;
 } job;
 
 static const tk_list_desc lists = {.separators = " "}; // for a cell that is no list
@@ -60,12 +61,20 @@ static tk_table *read_set(tk_context *tk, options *given, const tk_task_flags *t
 }
 
 // The class of a word's tag. Only its first token can begin an entity: after it, B-X becomes I-X.
-static int32_t class_of(tk_context *tk, const job *self, const char *tag, bool is_first) {
+static int32_t class_of(tk_context *tk, job *self, const char *tag, bool is_first) {
     char *end;
     unsigned long number = strtoul(tag, &end, 10);
     bool is_numbered = *tag && !*end && number < MOST_TAG_NAMES && self->given.tag_names[number];
     int own =
         tk_label_index(self->pretrained.model, is_numbered ? self->given.tag_names[number] : tag);
+    if (own >= 0 && !*end && !is_numbered && strcmp(tag, self->tags.items[own]) != 0 &&
+        !self->has_warned) {
+        fprintf(stderr,
+                "Tags are read as the checkpoint numbers them, such as %s for %s. --tag_names "
+                "changes that.\n",
+                tag, self->tags.items[own]);
+        self->has_warned = true;
+    }
     if (is_first || own < 0 || strncmp(self->tags.items[own], "B-", 2) != 0)
         return own;
     const char *inside = tk_format_text(tk, "I%s", self->tags.items[own] + 1);
@@ -80,7 +89,7 @@ static int32_t class_of(tk_context *tk, const job *self, const char *tag, bool i
 // ignores the others, which get -100:   [CLS]  Ada    Love   ##lace  wrote  [SEP]
 //                                       -100   B-PER  I-PER  -100    O      -100
 // `word_ids` [length] has each token's word, or -1; `last_word` is that of the token before them.
-static tk_tensor align_tags(tk_context *tk, const job *self, tk_texts tags, const int32_t *word_ids,
+static tk_tensor align_tags(tk_context *tk, job *self, tk_texts tags, const int32_t *word_ids,
                             int64_t length, int *last_word) {
     int32_t *classes = malloc((size_t)length * sizeof *classes);
     for (int64_t i = 0; classes && i < length; i++) {

@@ -66,7 +66,7 @@ static const char *needed_cell(tk_context *tk, const tk_table *table, int64_t ro
 // sample [choices, T], so a batch is [B, choices, T] and the model's output [B, choices].
 static void put_choices(tk_context *tk, encoder *text, const questions *file, int64_t row,
                         tk_batch *sample) {
-    tk_batch *pairs = calloc((size_t)file->choices, sizeof *pairs);
+    tk_batch *pairs = file->choices > 0 ? calloc((size_t)file->choices, sizeof *pairs) : NULL;
     if (!pairs) {
         tk_fail(tk, "out of memory");
         return;

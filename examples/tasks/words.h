@@ -10,8 +10,9 @@
 static inline tk_tokens tokenize_words(tk_context *tk, const tk_tokenizer *tokenizer,
                                        tk_texts words, int limit) {
     tk_tokenize_desc desc = {.no_special_tokens = true};
-    const int32_t *probe = tk_ints(tk, tk_tokenize(tk, tokenizer, " a", &desc).ids);
-    const char *spelling = probe ? tk_token_text(tokenizer, probe[0]) : NULL;
+    tk_tensor probe = tk_tokenize(tk, tokenizer, " a", &desc).ids;
+    const int32_t *ids = tk_ints(tk, probe);
+    const char *spelling = tk_numel(tk, probe) > 0 && ids ? tk_token_text(tokenizer, ids[0]) : NULL;
     const char *space = spelling && strstr(spelling, "Ġ") ? " " : "";
     const char **spaced = calloc((size_t)words.count + 1, sizeof *spaced);
     for (int i = 0; spaced && i < words.count; i++)

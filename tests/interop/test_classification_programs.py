@@ -295,6 +295,8 @@ def test_ner_with_numbers_all_tokens_and_scores_by_type(tmp_path):
     assert_scores(results, PER_f1=people["f1-score"], PER_number=people["support"])
     assert "eval_f1" not in results
     assert "Sentences cut to 10 tokens" in said
+    assert "as the checkpoint numbers them" not in said
+    assert score("run_ner", tmp_path, file)[1].count("as the checkpoint numbers them") == 1
 
 
 def test_ner_tags_every_word(tmp_path):
