@@ -4,6 +4,7 @@
 #include "api/task_run.h"
 #include "data/text_metrics/scores.h"
 #include "models/families/family.h"
+#include "train/results.h"
 #include "train/run_files.h"
 
 #define TK__MOST_PASS_FILES 8
@@ -87,7 +88,7 @@ TK__PRIVATE void tk__write_predicted_classes(tk__task_passes *self, const tk_sta
         const char *label = tk_label_name(state->model, chosen[i]);
         if (pass->first + i == 0)
             tk_pass_print(pass, file, "index\t%sprediction\n", origin->name_of ? "file\t" : "");
-        tk_pass_print(pass, file, "%lld\t", (long long)(pass->first + i));
+        tk_pass_print(pass, file, "%lld\t", (long long)pass->first + i);
         if (origin->name_of)
             tk_pass_print(pass, file, "%s\t",
                           tk_quote(tk, origin->name_of(origin, index), TK_QUOTE_CELL));

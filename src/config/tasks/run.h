@@ -6,6 +6,7 @@
 #include "config/tasks/flags.h"
 #include "config/tasks/pass.h"
 #include "config/tasks/sets.h"
+#include "train/evaluate.h"
 
 TK__PRIVATE bool tk__folder_has(tk_context *tk, const char *folder, const char *name) {
     char *path = tk__concatenate(tk, folder, "/", name);

@@ -3,6 +3,7 @@
 
 #include "api/task_run.h"
 #include "data/map.h"
+#include "tensor/access.h"
 
 typedef struct tk__task_set {
     tk_dataset *dataset; // NULL if the run has no use for the set
