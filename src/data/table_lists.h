@@ -83,10 +83,15 @@ TK__PRIVATE const char *tk__add_literal_items(tk_context *tk, tk__bytes *items, 
 
 // Tells a broken list from a text such as "[music]" or "[1] See there".
 TK__PRIVATE bool tk__is_meant_as_list(const char *text) {
+    if (*text != '[')
+        return false;
+    const char *first = tk__next_literal(text + 1);
     const char *close = strchr(text, ']');
-    bool is_enclosed = !close || !*tk__next_literal(close + 1);
-    return *text == '[' && (tk__starts_string(tk__next_literal(text + 1)) ||
-                            (is_enclosed && (strchr(text, ',') || strstr(text, " ... "))));
+    if (tk__starts_string(first) || *first == '{' || tk__starts_with(first, "\xe2\x80")) // curly quotes
+        return true;
+    if (close && *tk__next_literal(close + 1))
+        return false;
+    return strchr(text, ',') || strstr(text, " ... ") || (!close && tk__is_digit(*first));
 }
 
 // Adds each item of the cell and a zero. Without `lists`, the cell is one item.

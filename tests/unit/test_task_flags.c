@@ -83,6 +83,10 @@ TEST(task_flags_have_the_defaults_of_transformers) {
     CHECK(run->logging_steps == 500 && run->save_steps == 500);
     flags = parse("--output_dir o --do_train False --eval_strategy epoch --max_eval_samples 9");
     CHECK(!flags->task.do_train && flags->task.do_eval && flags->task.max_eval_samples == 9);
+    flags = parse(BASE "--train_dir a --validation_dir b --test_dir c");
+    CHECK_TEXT(flags->task.train_file, "a");
+    CHECK_TEXT(flags->task.validation_file, "b");
+    CHECK_TEXT(flags->task.test_file, "c");
     says(parse("--help"), 0, "--model_name_or_path TEXT");
     says(parse("--help"), 0, "step size (5e-05)");
 }
