@@ -113,8 +113,9 @@ TK_API const char *tk_cell_text(const tk_table *table, int64_t row, int column);
 TK_API int64_t tk_row_line(const tk_table *table, int64_t row);
 
 typedef struct tk_list_desc {
-    const char *key;        ///< takes this member of the cell's JSON object, such as "text" or "en"
-    const char *separators; ///< cut a cell that is no list at each of these; default: it is one item
+    const char *key; ///< takes this member of the cell's JSON object, such as "text" or "en"
+    const char
+        *separators; ///< cut a cell that is no list at each of these; default: it is one item
 } tk_list_desc;
 
 /// The items of a cell that holds a JSON list, or Python's as pandas writes it in CSV. Numbers come

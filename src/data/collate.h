@@ -44,7 +44,7 @@ TK__PRIVATE void tk__collate_samples(tk_context *tk, const tk__recipe *recipe,
         recipe->desc.collate(tk, samples, count, batch, recipe->desc.collate_user);
     else if (recipe->desc.pad)
         tk__pad_samples(tk, samples, count, &recipe->desc.padding,
- origin->pad_id.set ? origin : NULL, batch);
+                        origin->pad_id.set ? origin : NULL, batch);
     else
         tk_stack_samples(tk, samples, count, batch);
     if (tk__enter(tk, "tk_next_batch") && batch->count == 0)

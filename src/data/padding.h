@@ -40,8 +40,9 @@ TK__PRIVATE int tk__find_padding_value(const tk_padding_desc *desc, const char *
 // sequence is named in the desc, or uneven, or as long as the `leader` in each sample. `list` is
 // the dataset if it pads unasked; it has seen all samples, so a batch's chance cannot mislead it.
 TK__PRIVATE int64_t tk__length_after_padding(const tk_context *tk, const tk_batch *samples,
-                                             int count, const tk_padding_desc *desc, const tk_dataset *list,
-                                             const char *name, const char *leader) {
+                                             int count, const tk_padding_desc *desc,
+                                             const tk_dataset *list, const char *name,
+                                             const char *leader) {
     int64_t longest = 0;
     bool is_uneven = false;
     bool follows = true;
@@ -154,7 +155,8 @@ TK__PRIVATE const char *tk__leading_sequence(tk_context *tk, const tk_batch *sam
 }
 
 TK__PRIVATE void tk__pad_samples(tk_context *tk, const tk_batch *samples, int count,
-                           const tk_padding_desc *desc, const tk_dataset *list, tk_batch *batch) {
+                                 const tk_padding_desc *desc, const tk_dataset *list,
+                                 tk_batch *batch) {
     const char *call = "tk_pad_samples";
     TK__OPTIONS(tk_padding_desc, options, desc);
     if (batch)
@@ -181,7 +183,8 @@ TK__PRIVATE void tk__pad_samples(tk_context *tk, const tk_batch *samples, int co
     tk_stack_samples(tk, padded, count, batch);
     if (tk__enter(tk, call) && tk__find_field(batch, "attention_mask") < 0)
         tk_put(tk, batch, "attention_mask",
-               tk__handle(tk__padding_mask(tk, samples, count, &options, list, tk__peek(tk, batch, leader), leader)));
+               tk__handle(tk__padding_mask(tk, samples, count, &options, list,
+                                           tk__peek(tk, batch, leader), leader)));
     tk__free(tk, padded);
     tk__drop_temporaries(tk, scope, batch->tensors, batch->count);
 }

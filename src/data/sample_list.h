@@ -3,6 +3,7 @@
 
 #include "api/tokenizers.h"
 #include "data/dataset.h"
+#include "tensor/rearrange.h"
 #include "tensor/texts.h"
 
 typedef struct tk__listed_sample {

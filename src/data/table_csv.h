@@ -111,7 +111,7 @@ TK__PRIVATE bool tk__put_csv_row(tk__table_reader *reader, int64_t line, bool la
     const tk__csv *csv = &reader->csv;
     int columns = reader->table->column_count;
     bool has_spare = csv->count == columns + 1 && csv->cells[columns].length == 0 &&
- !(reader->as_written && columns == 1);
+                     !(reader->as_written && columns == 1);
     if (reader->table->rows == 0)
         *width = has_spare || (last_is_unnamed && csv->count == columns - 1) ? csv->count : columns;
     if (csv->count != *width || (csv->count > columns && !has_spare)) {
@@ -148,7 +148,8 @@ TK__PRIVATE bool tk__is_dashed_row(const tk__csv *csv) {
 TK__PRIVATE bool tk__check_no_totals(tk__table_reader *reader) {
     const tk_table *table = reader->table;
     int64_t last = table->rows - 1;
-    if (last < 1 || reader->as_written || reader->desc->format.last_line > 0 || reader->restart_row > 0)
+    if (last < 1 || reader->as_written || reader->desc->format.last_line > 0 ||
+        reader->restart_row > 0)
         return true;
     for (int i = 0; i < table->column_count; i++) {
         const char *word = tk_cell_text(table, last, i);

@@ -87,7 +87,8 @@ TK__PRIVATE bool tk__is_meant_as_list(const char *text) {
         return false;
     const char *first = tk__next_literal(text + 1);
     const char *close = strchr(text, ']');
-    if (tk__starts_string(first) || *first == '{' || tk__starts_with(first, "\xe2\x80")) // curly quotes
+    if (tk__starts_string(first) || *first == '{' ||
+        tk__starts_with(first, "\xe2\x80")) // curly quotes
         return true;
     if (close && *tk__next_literal(close + 1))
         return false;

@@ -16,8 +16,9 @@ TK__PRIVATE void tk__name_text_classes(tk_context *tk, tk_dataset *dataset, cons
     if (tk__enter(tk, call) && classes_of && names.count == 0)
         tk__raise(tk, TK_ERR_ARGUMENT, "classes_of has no classes");
     if (!classes_of && names.count > TK_MAX_TEXT_CLASSES)
-        tk__raise(tk, TK_ERR_FORMAT, "\"%s\" has more than %d classes; for numbers, ask for regression",
-                  table->name, TK_MAX_TEXT_CLASSES);
+        tk__raise(tk, TK_ERR_FORMAT,
+                  "\"%s\" has more than %d classes; for numbers, ask for regression", table->name,
+                  TK_MAX_TEXT_CLASSES);
     for (int i = 0; i < names.count && !tk_failed(tk); i++)
         tk__add_class_name(dataset, names.items[i]);
     tk_scope_end(tk, scope);

@@ -30,7 +30,8 @@ TK__PRIVATE tk_texts tk__texts_in_scope(tk_context *tk, tk__bytes *joined) {
         items =
             (const char **)tk__allocate_in_scope(tk, (count + 1) * sizeof *items + joined->size);
     if (items) {
-        const char *text = (const char *)memcpy((void *)(items + count + 1), joined->data, joined->size);
+        const char *text =
+            (const char *)memcpy((void *)(items + count + 1), joined->data, joined->size);
         for (size_t i = 0; i < count; i++, text += strlen(text) + 1)
             items[i] = text;
         items[count] = NULL;

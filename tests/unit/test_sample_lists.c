@@ -96,11 +96,13 @@ TEST(sample_lists_know_labels_and_lengths_without_loading) {
     tk_dataset *list = new_list(tk, 0);
     int32_t ids[4] = {0};
     for (int i = 0; i < 8; i++)
-        add(tk, list, tk_from_ints(tk, ids, TK_SHAPE(i % 2 ? 1 : 4)), INTS(tk, (tk_shape){0}, i < 4));
+        add(tk, list, tk_from_ints(tk, ids, TK_SHAPE(i % 2 ? 1 : 4)),
+            INTS(tk, (tk_shape){0}, i < 4));
     tk_dataset *unloadable = tk_map_dataset(list, refuse_to_load, NULL);
     CHECK(tk_dataset_size(tk_stratified_split(unloadable, 0.25, 1).eval) == 2);
     CHECK(tk_loader_create(tk, &(tk_loader_desc){.dataset = unloadable, .group_by_length = true}));
-    tk_batch batch = first_batch(tk, (tk_loader_desc){.dataset = tk_stratified_split(list, 0.25, 1).eval});
+    tk_batch batch =
+        first_batch(tk, (tk_loader_desc){.dataset = tk_stratified_split(list, 0.25, 1).eval});
     CHECK(tk_ints(tk, FIELD("target"))[0] + tk_ints(tk, FIELD("target"))[1] == 1);
     batch = first_batch(tk, (tk_loader_desc){list, .batch_size = 4, .group_by_length = true});
     for (int64_t i = 0; i < tk_numel(tk, FIELD("attention_mask")); i++)

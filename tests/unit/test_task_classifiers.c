@@ -7,8 +7,15 @@
     "hidden_size=4,intermediate_size=4,initializer_range=0.5"
 #define HEAD TK_HEAD_SEQUENCE_CLASSIFICATION
 #define NAMES(...)                                                                                 \
-    (tk_texts){COUNT_OF(((const char *[]){__VA_ARGS__})), (const char *[]){__VA_ARGS__, NULL}}
-#define NO_NAMES (tk_texts){0}
+    (tk_texts) {                                                                                   \
+        COUNT_OF(((const char *[]){__VA_ARGS__})), (const char *[]) {                              \
+            __VA_ARGS__, NULL                                                                      \
+        }                                                                                          \
+    }
+#define NO_NAMES                                                                                   \
+    (tk_texts) {                                                                                   \
+        0                                                                                          \
+    }
 
 // Saves a tiny BERT as "base".
 static tk_module *save_base(tk_context *tk, tk_head head, int labels, tk_texts names) {
@@ -90,13 +97,17 @@ TEST(other_checkpoints_take_the_classes_of_the_data) {
     CHECK(has_names(classifier(tk, NAMES("a", "b")), NAMES("a", "b")));
     tk_task_flags task = {.model_type = "bert", .config_overrides = TINY};
     task.tokenizer_name = scratch_path("base");
-    CHECK(has_names(tk_classifier_from_flags(tk, &task, HEAD, NAMES("x", "y")).model, NAMES("x", "y")));
+    CHECK(has_names(tk_classifier_from_flags(tk, &task, HEAD, NAMES("x", "y")).model,
+                    NAMES("x", "y")));
     tk_classifier_from_flags(tk, &task, TK_HEAD_MASKED_LM, NO_NAMES);
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "no classes");
     CHECK(!strstr(printed(), "now called"));
     save_base(tk, HEAD, 2, NO_NAMES);
     CHECK(has_names(classifier(tk, NAMES("0", "1")), NAMES("0", "1")));
     CHECK(strstr(printed(), "(LABEL_0, LABEL_1) are now called 0, 1"));
+    CHECK(!strstr(printed(), "two classes"));
+    classifier(tk, NAMES("Pos", "pos."));
+    CHECK(strstr(printed(), "\"Pos\" and \"pos.\" count as two classes"));
 }
 
 static void train_a_little(tk_context *tk, tk_module *model) {

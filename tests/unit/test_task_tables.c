@@ -121,7 +121,8 @@ TEST(cells_hold_lists_in_json_or_as_python_prints_them) {
     };
     for (int i = 0; i < COUNT_OF(cases); i++)
         are(list_in(tk, cases[i][0], (tk_list_desc){cases[i][2], cases[i][3]}), cases[i][1]);
-    tk_table *numbers = tk_read_table(tk, &(tk_table_desc){.source = {NULL, "y\n10\n2.5\n10\n", 12}});
+    tk_table *numbers =
+        tk_read_table(tk, &(tk_table_desc){.source = {NULL, "y\n10\n2.5\n10\n", 12}});
     are(tk_cell_list(numbers, 1, 0, NULL), "2.5|");
     are(tk_column_classes(numbers, 0, NULL), "2.5|10|");
 }
@@ -150,8 +151,8 @@ TEST(broken_lists_are_refused_with_their_line) {
 }
 
 TEST(any_texts_survive_as_a_list_and_damage_gives_an_error_at_most) {
-    static const char *const pieces[] = {"[", "]", "{", "}", "'", "\"", "\\", ",", ":", " ",
-                                         "\n", "é", "1", "np.a(", ")", "\\u", "None"};
+    static const char *const pieces[] = {"[", "]",  "{", "}", "'",     "\"", "\\",  ",",   ":",
+                                         " ", "\n", "é", "1", "np.a(", ")",  "\\u", "None"};
     uint64_t random = 1;
     for (int round = 0; round < 300; round++) {
         tk_scope scope = tk_scope_begin(tk);

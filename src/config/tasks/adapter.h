@@ -1,6 +1,7 @@
 // The folder that a run with LoRA leaves, and loading it again.
 #pragma once
 
+#include "api/tasks.h"
 #include "config/pretrained/adapters_load.h"
 #include "config/pretrained/load.h"
 
@@ -94,8 +95,8 @@ TK__PRIVATE tk_pretrained tk__load_adapted(tk_context *tk, tk__task_checkpoint *
         loaded.model = tk__load_pretrained(tk, &checkpoint->base, &config, &options);
     tk__free_pretrained_config(tk, &config);
     tk__free(tk, path);
-    bool has_companions = tk__repository_has(tk, named, "tokenizer.json") ||
-                          checkpoint->has_adapted_config;
+    bool has_companions =
+        tk__repository_has(tk, named, "tokenizer.json") || checkpoint->has_adapted_config;
     if (loaded.model && !tk_failed(tk))
         loaded.tokenizer =
             tk__load_companions(tk, has_companions ? named : &checkpoint->base, loaded.model);

@@ -135,6 +135,22 @@ TK__PRIVATE bool tk__knows_classes(const tk__saved_head *saved, tk_texts classes
     return saved->count > 0;
 }
 
+// "Pos" or "pos." beside "pos", or 1.0 beside 1, is more often a slip than a class.
+TK__PRIVATE void tk__warn_of_twin_classes(tk_context *tk, tk_texts classes) {
+    for (tk_texts earlier = {1, classes.items}; earlier.count < tk__min(classes.count, 300);
+         earlier.count++) {
+        const char *name = classes.items[earlier.count];
+        int length = (int)strlen(name);
+        length -= length > 1 && name[length - 1] == '.';
+        int twin = tk__find_label_name(earlier, tk__format("%.*s", length, name).text);
+        if (twin < 0)
+            continue;
+        tk__print_line(tk, tk__format("warning: \"%.100s\" and \"%.100s\" count as two classes",
+                                      classes.items[twin], name));
+        return;
+    }
+}
+
 TK_API tk_pretrained tk_classifier_from_flags(tk_context *tk, const tk_task_flags *flags,
                                               tk_head head, tk_texts classes) {
     TK__OPTIONS(tk_task_flags, task, flags);
@@ -161,6 +177,8 @@ TK_API tk_pretrained tk_classifier_from_flags(tk_context *tk, const tk_task_flag
                    "a classifier needs two classes or more, but the only label is \"%.100s\"",
                    classes.items[0]))
         return made;
+    if (!keeps_head && !tk_failed(tk))
+        tk__warn_of_twin_classes(tk, classes);
     made = tk_pretrained_from_flags(tk, &task, head, keeps_head ? saved.count : classes.count);
     if (!keeps_head)
         tk_set_label_names(made.model, classes.items, classes.count);

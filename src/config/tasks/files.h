@@ -54,6 +54,6 @@ TK_API tk_table *tk_task_table(tk_context *tk, const tk_task_flags *flags, tk_ta
     tk_table *table = tk__read_table(tk, &desc, true);
     if (table && tk__is_object_of_columns(table))
         (void)tk__bad_input(tk, table, "is one object of columns: in pandas, write it with %s",
-                      "to_json(orient=\"records\", lines=True)");
+                            "to_json(orient=\"records\", lines=True)");
     return (tk_table *)tk__finish_object(tk, table);
 }
