@@ -22,6 +22,8 @@ def run_clm():
     training, task = parse_flags(block_size=1024)
     tokenizer = load_tokenizer(task)
     model = load_model(transformers.AutoModelForCausalLM, task)
+    # Unless GPT-2 says so, Trainer counts the first token of a block, which is never predicted.
+    model.loss_type = "ForCausalLM"
 
     def read(path):
         blocks = read_blocks(path, tokenizer, task.block_size, keep_linebreaks=True)
