@@ -89,6 +89,7 @@ TK__PRIVATE void tk__prepare_task_sets(tk_context *tk, const tk_task_flags *flag
     const bool is_used[] = {flags->do_train, flags->do_eval, flags->do_predict};
     const int most[] = {flags->max_train_samples, flags->max_eval_samples,
                         flags->max_predict_samples};
+    tk__random_state random = tk->random; // a look at a random sample must not change the training
     for (int i = 0; i < TK_TASK_SETS && tk__enter(tk, "tk_run_task"); i++) {
         tk_dataset *given = task->sets[i];
         if (!is_used[i] || !tk__check(tk, given, TK_ERR_ARGUMENT, "%s", needs[i]))
@@ -100,4 +101,5 @@ TK__PRIVATE void tk__prepare_task_sets(tk_context *tk, const tk_task_flags *flag
         if (tk_failed(tk))
             tk__extend_error(tk, " (in the %s set)", names[i]);
     }
+    tk->random = random;
 }

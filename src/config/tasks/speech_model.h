@@ -3,24 +3,7 @@
 
 #include "api/task_data.h"
 #include "config/pretrained/new_tokenizers.h"
-#include "config/tasks/model.h"
-
-// Whether the checkpoint was saved with a CTC head. One that was only pretrained may come with a
-// tokenizer too, but that means nothing to its weights.
-TK__PRIVATE bool tk__has_ctc_head(tk_context *tk, tk__repository *repository) {
-    tk__tokenizer_source source = {tk, repository, NULL};
-    tk__tokenizer_file config = TK__ZERO;
-    const tk__json *classes =
-        tk__fetch_tokenizer_json(source, "config.json", &config)
-            ? tk__json_member(config.json.values, "architectures", TK__JSON_ARRAY)
-            : NULL;
-    bool has_head = false;
-    TK__FOR_ITEMS (name, classes) {
-        has_head = has_head || (name->kind == TK__JSON_STRING && strstr(name->text, "ForCTC"));
-    }
-    tk__free_tokenizer_file(tk, &config);
-    return has_head;
-}
+#include "config/tasks/classifier.h"
 
 // The tokenizer that the flags name or keep, or NULL if the vocabulary is to be new.
 TK__PRIVATE tk_tokenizer *tk__given_ctc_tokenizer(tk_context *tk, const tk_task_flags *task) {
@@ -29,12 +12,16 @@ TK__PRIVATE tk_tokenizer *tk__given_ctc_tokenizer(tk_context *tk, const tk_task_
         return tk_load_tokenizer(tk, task->tokenizer_name);
     if (!model || (task->ignore_mismatched_sizes && !task->tokenizer_name))
         return NULL;
-    tk__repository repository = TK__ZERO;
-    tk_tokenizer *tokenizer = NULL;
-    if (tk__open_repository(tk, model, task->model_revision, &repository) &&
-        (task->tokenizer_name || tk__has_ctc_head(tk, &repository)))
-        tokenizer = tk__repository_tokenizer(tk, &repository, NULL);
-    tk__close_repository(tk, &repository);
+    // A checkpoint that was only pretrained may have a tokenizer too, but not its weights' own.
+    if (!task->tokenizer_name && tk__peek_at_head(tk, task, TK_HEAD_CTC).count == 0)
+        return NULL;
+    tk__task_checkpoint checkpoint = TK__ZERO;
+    tk__open_task_checkpoint(tk, task, &checkpoint);
+    tk_tokenizer *tokenizer =
+        tk_failed(tk) ? NULL : tk__repository_tokenizer(tk, &checkpoint.named, NULL);
+    if (!tokenizer && checkpoint.base_name && !tk_failed(tk))
+        tokenizer = tk__repository_tokenizer(tk, &checkpoint.base, NULL);
+    tk__close_task_checkpoint(tk, &checkpoint);
     return tokenizer;
 }
 
