@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "data/confusion.h"
 #include "data/features/encoder.h"
+#include "formats/csv.h"
 
 typedef struct tk__regression_sums {
     double count;
