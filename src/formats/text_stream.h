@@ -130,7 +130,7 @@ TK__PRIVATE size_t tk__decode_text(tk__text_stream *stream, const uint8_t *data,
             at += length;
             stream->high_bytes = 0;
         } else if (!is_wide && data[at] == 0) {
-            stream->problem = "a zero byte, which no text has; save it as CSV";
+            stream->problem = "a zero byte, which no text has; save it as CSV or plain text";
         } else {
             length = tk__decode_character(stream, data, size, &at, (char *)text->data + text->size);
             if (length == 0)
