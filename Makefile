@@ -3,7 +3,8 @@ CFLAGS ?= -O2
 CXXFLAGS ?= -O2
 BUILD ?= build
 export DATA ?= ../shared/data
-WARNINGS = -Wall -Wextra
+# gcc takes many seconds to judge the indentation of so long a file, so only `make lint` asks it to.
+WARNINGS = -Wall -Wextra -Wno-misleading-indentation $(STRICT)
 SHAREABLE = -fPIC -fno-semantic-interposition
 LIBS = -lm -pthread
 PEERS = build/peers
@@ -45,9 +46,11 @@ $(BUILD)/%: examples/%.cpp $(BUILD)/trainkit.o
 
 # These two have their own copy. TRAINKIT_STATIC lets the compiler skip what quickstart does not
 # call, which halves its time; and train's must see stb_image.h, for the datasets of its configs.
-$(BUILD)/quickstart $(BUILD)/train: $(BUILD)/%: examples/%.c trainkit.h
+# Like a user's program, they are built in the compiler's own dialect.
+ALONE = quickstart train
+$(ALONE:%=$(BUILD)/%): $(BUILD)/%: examples/%.c trainkit.h
 	@mkdir -p $(@D)
-	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) -DTRAINKIT_STATIC -I. $< -o $@ $(LIBS)
+	$(CC) $(WARNINGS) $(CFLAGS) -DTRAINKIT_STATIC -I. $< -o $@ $(LIBS)
 
 run: $(BUILD)/quickstart
 	$(BUILD)/quickstart --output_dir $(BUILD)/runs/quickstart --overwrite_output_dir
@@ -58,6 +61,8 @@ $(BUILD)/unit/%.o: tests/unit/%.c trainkit.h $(wildcard tests/unit/*.h)
 
 # It has its own copy of the private parts that it names, whose speed does not matter.
 $(BUILD)/unit/internals.o: QUICKLY = -Og
+# Their time goes to the library and the references, which are optimised.
+$(BUILD)/unit/test_%.o: QUICKLY = -O0
 
 $(BUILD)/unit_tests: $(BUILD)/trainkit.o $(TEST_OBJECTS)
 	$(CC) $(CFLAGS) $^ -o $@ $(LIBS)
@@ -69,7 +74,7 @@ test: $(BUILD)/unit_tests $(if $(RUN),,$(TASKS))
 
 # At -O1 the instrumented header takes three minutes to compile, and at -Og half of one.
 test-sanitize:
-	$(MAKE) test BUILD=build/asan CFLAGS='-Og -g -fsanitize=address,undefined -fno-sanitize-recover=all'
+	$(MAKE) test BUILD=build/asan CFLAGS='-Og -g1 -fsanitize=address,undefined -fno-sanitize-recover=all'
 
 $(PEERS)/installed: tools/install_peers.sh
 	sh tools/install_peers.sh $(CURDIR)/$(PEERS)

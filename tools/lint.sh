@@ -30,8 +30,14 @@ cc $strict -DTRAINKIT_IMPLEMENTATION -xc trainkit.h
 mkdir -p build
 printf '#ifdef __x86_64__\n#include <immintrin.h>\n#endif\n' > build/intrinsics.h
 cc -std=c11 -xc-header build/intrinsics.h -o build/intrinsics.h.gch
-alone="cc $strict -include build/intrinsics.h -I. -Isrc -xc -"
-find src -name '*.h' | xargs -P 2 -I PART sh -c "echo '#include \"PART\"' | $alone"
+alone="cc $strict -Wno-misleading-indentation -include build/intrinsics.h -I. -Isrc -xc -"
+# A part that another includes before all else is read alone there, and needs no turn of its own.
+find src -name '*.h' | xargs awk -F '"' '
+    FNR == 1 { has_begun = 0 }
+    /^(\/\/|#pragma once|$)/ { next }
+    !has_begun++ && /^#include "/ { print "src/" $2 }' > build/opening_parts
+find src -name '*.h' | grep -vxFf build/opening_parts |
+    xargs -P 2 -I PART sh -c "echo '#include \"PART\"' | $alone"
 
 echo "clang-tidy"
 tidy="clang-tidy --quiet --extra-arg=-fno-caret-diagnostics"

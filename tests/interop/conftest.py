@@ -1,6 +1,10 @@
+import gc
 import os
 import random
 import sys
+
+# Between ops, PyTorch's threads would spin on the cores that ours need. It reads this on import.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 import pytest
 import torch
@@ -9,6 +13,8 @@ from binding import ROOT, Context
 sys.path.insert(0, str(ROOT / "tests" / "bench"))
 # A mistake in a test must not reach the real hub. test_hub.py lifts this for its own server.
 os.environ["HF_HUB_OFFLINE"] = "1"
+# The references' packages make millions of lasting objects, which each collection walks again.
+gc.set_threshold(100_000)
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from binding import relative_error, shape
 
+STEPS = 10
 MODELS = {
     "mlp-small": lambda tk: tk.mlp(inputs=784, hidden=[64, 32], outputs=10),
     "mlp-wide": lambda tk: tk.mlp(inputs=784, hidden=[1024, 512], outputs=10),
@@ -85,8 +86,17 @@ def settle_ties(tk, ours, theirs, x):
         module.register_forward_hook(substitute)
 
 
+def batch_at(step, name, x, labels):
+    """GPT-2 is slow, so between its first step and its last it takes the rows one at a time."""
+    if name != "gpt2" or step in (0, STEPS - 1):
+        return x, labels
+    row = step % len(x)
+    return x[row : row + 1], labels.view_as(x)[row]
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_first_gradients_and_ten_losses(tk, name):
+    peer_torch.keep_freed_memory()
     ours, theirs, pairs, x, labels = twins(tk, name)
     if name == "resnet18":
         settle_ties(tk, ours, theirs, x)
@@ -95,15 +105,16 @@ def test_first_gradients_and_ten_losses(tk, name):
     tk.optimize(optimizer, ours)
     losses = []
     errors = []
-    for step in range(10):
+    for step in range(STEPS):
+        inputs, targets = batch_at(step, name, x, labels)
         their_optimizer.zero_grad()
-        their_loss = F.cross_entropy(theirs(x), labels)
+        their_loss = F.cross_entropy(theirs(inputs), targets)
         their_loss.backward()
         their_optimizer.step()
 
         scope = tk.scope_begin()
         tk.zero_grad(optimizer)
-        loss = our_loss(tk, ours, x, labels)
+        loss = our_loss(tk, ours, inputs, targets)
         tk.backward(loss)
         tk.step(optimizer)
         losses.append((tk.item(loss), their_loss.item()))

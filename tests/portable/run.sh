@@ -23,16 +23,24 @@ check() {
 
 # without_warnings LEVEL COMPILER...
 # Some of gcc's warnings come only from its optimiser, so one order is built and run at LEVEL.
-# For C at -O2, the interop test of the README's program sees to them.
+# For C at -O2, .ci/run sees to them. gcc is slow to judge indentation, which `make lint` has it do.
 without_warnings() {
     level=$1
     shift
     flags="-Wall -Wextra -Wconversion -Wshadow -pedantic -Werror -I. tests/portable/include_order.c"
+    [ "$1" != gcc ] || flags="$flags -Wno-misleading-indentation"
     "$@" $flags -fsyntax-only -pthread &&
         "$@" $flags -fsyntax-only -DSYSTEM_HEADERS_FIRST -DTRAINKIT_STATIC -DTRAINKIT_NO_THREADS &&
         "$@" $flags -fsyntax-only -DSYSTEM_HEADERS_FIRST &&
         "$@" $flags "$level" -DSYSTEM_HEADERS_FIRST -o "$out/$name" -lm -pthread &&
         "$out/$name"
+}
+
+# The registry, with TRAINKIT_STATIC and with stb_image.h if there is one.
+train_alone() {
+    cc -DTRAINKIT_STATIC -I. examples/train.c -o "$out/$name" -lm -pthread &&
+        rm -rf "$out/$name.run" &&
+        "$out/$name" examples/configs/argmax.json --output_dir "$out/$name.run"
 }
 
 # unit_tests ISA MAKE_ARGUMENTS...
@@ -59,13 +67,15 @@ without_avx() {
 
 {
     # The tests that repeat a run hundreds of times take minutes under qemu, and add no kernel.
+    # A CPU without SVE is quicker to emulate.
     check neon "aarch64-linux-gnu-gcc qemu-aarch64" unit_tests neon ONLY="-allocation -conformance -full_disk" \
-        CC=aarch64-linux-gnu-gcc RUN="qemu-aarch64 -L /usr/aarch64-linux-gnu"
+        CC=aarch64-linux-gnu-gcc RUN="qemu-aarch64 -cpu cortex-a72 -L /usr/aarch64-linux-gnu"
 } &
 check gcc-c11 gcc without_warnings -O0 gcc -std=c11
 check gcc-c++17 g++ without_warnings -O2 g++ -xc++ -std=c++17
 check clang-c11 clang without_warnings -O0 clang -std=c11
 check clang-c++17 clang++ without_warnings -O0 clang++ -xc++ -std=c++17
+check train-alone cc train_alone
 check avx512 "clang /usr/include/simde" emulated_avx512
 check no-avx qemu-x86_64 without_avx
 wait
