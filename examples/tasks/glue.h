@@ -2,6 +2,7 @@
 #pragma once
 
 #include "trainkit.h"
+#include <ctype.h>
 #include <string.h>
 
 typedef struct glue_task {
@@ -33,8 +34,11 @@ static const glue_task glue_tasks[] = {
 // The task of this name, or one of zeros if the name is NULL.
 static inline glue_task find_glue_task(tk_context *tk, const char *name) {
     const char *known = "";
+    char lowered[16] = ""; // "MRPC" and "CoLA" are as good
+    for (size_t i = 0; name && name[i] && i + 1 < sizeof lowered; i++)
+        lowered[i] = (char)tolower((unsigned char)name[i]);
     for (size_t i = 0; name && i < sizeof glue_tasks / sizeof *glue_tasks; i++) {
-        if (strcmp(glue_tasks[i].name, name) == 0)
+        if (strcmp(glue_tasks[i].name, lowered) == 0)
             return glue_tasks[i];
         known = tk_format_text(tk, "%s %s", known, glue_tasks[i].name);
     }

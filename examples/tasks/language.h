@@ -4,6 +4,7 @@
 #include "trainkit.h"
 #include <ctype.h>
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 // Hugging Face's scripts join so many lines at a time, and drop the tokens that fill no block.
@@ -47,8 +48,12 @@ static corpus read_corpus(tk_context *tk, const tk_task_flags *task, tk_task_set
     corpus text = {.name = path ? tk_format_text(tk, "\"%s\"", path) : NULL};
     if (path && is_table(path)) {
         text.table = tk_task_table(tk, task, set);
-        int column = tk_find_column(text.table, "text");
-        text.column = column < 0 ? 0 : column;
+        int first = tk_content_column(text.table, 0);
+        bool takes_first = first >= 0 && tk_find_column(text.table, "text") < 0;
+        text.column = takes_first ? first : tk_column_index(text.table, "text");
+        if (takes_first && tk_content_column(text.table, 1) >= 0)
+            fprintf(stderr, "%s has no column \"text\", so \"%s\" is read.\n", text.name,
+                    tk_column_at(text.table, first).name);
         text.end = tk_row_count(text.table);
     } else if (path) {
         text.lines = tk_read_lines(tk, (tk_source){.path = path}, keep_linebreaks);

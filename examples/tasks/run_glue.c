@@ -69,9 +69,11 @@ static void choose_texts(options *given, const tk_table *table) {
     if (!found[1] && tk_find_column(table, "sentence1") >= 0 &&
         tk_find_column(table, "sentence2") >= 0)
         memcpy(found, (const char *[]){"sentence1", "sentence2"}, sizeof found);
-    for (int i = 0, count = 0; i < tk_column_count(table) && count < 2 && !found[count]; i++) {
-        if (i != label && i != pair && i != id_column(given, table) &&
-            i != tk_find_column(table, "idx"))
+    for (int place = 0, count = 0; count < 2 && !found[count]; place++) {
+        int i = tk_content_column(table, place);
+        if (i < 0)
+            break;
+        if (i != label && i != pair && i != id_column(given, table))
             found[count++] = tk_column_at(table, i).name;
     }
     given->text_column_names = found[0];
@@ -115,6 +117,8 @@ static tk_pretrained load_model(tk_context *tk, const job *self, tk_task_flags t
     if (train || regression || several)
         task.config_overrides = tk_format_text(tk, "problem_type=%s,%s", problem,
                                                task.config_overrides ? task.config_overrides : "");
+    if (regression && !given->do_regression.set)
+        fputs("The labels are floats, so this is regression. See --do_regression.\n", stderr);
     if (regression)
         return tk_pretrained_from_flags(tk, &task, TK_HEAD_SEQUENCE_CLASSIFICATION, 1);
     tk_list_desc lists = {.separators = given->label_separator};

@@ -45,15 +45,17 @@ static tk_table *read_set(tk_context *tk, options *given, const tk_task_flags *t
     tk_table *table = tk_task_table(tk, task, set);
     if (!table)
         return NULL;
+    int first = tk_content_column(table, 0);
+    int second = tk_content_column(table, 1);
+    bool takes_first = first >= 0 && tk_find_column(table, "tokens") < 0;
     if (!given->text_column_name)
-        given->text_column_name =
-            tk_find_column(table, "tokens") >= 0 ? "tokens" : tk_column_at(table, 0).name;
+        given->text_column_name = takes_first ? tk_column_at(table, first).name : "tokens";
     int words = tk_column_index(table, given->text_column_name);
     if (!given->label_column_name) {
         const char *name = tk_format_text(tk, "%s_tags", given->task_name);
-        bool takes_second = set != TK_TEST_SET && words != 1 && tk_column_count(table) > 1 &&
-                            tk_find_column(table, name) < 0;
-        given->label_column_name = takes_second ? tk_column_at(table, 1).name : name;
+        bool takes_second =
+            set != TK_TEST_SET && second >= 0 && second != words && tk_find_column(table, name) < 0;
+        given->label_column_name = takes_second ? tk_column_at(table, second).name : name;
     }
     if (set != TK_TEST_SET)
         tk_column_index(table, given->label_column_name);

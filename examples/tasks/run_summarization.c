@@ -18,7 +18,7 @@ typedef struct options {
 } options;
 
 static const tk_field option_fields[] = {
-    TK_FIELD(options, text_column, TEXT, "the long texts; default: the first column"),
+    TK_FIELD(options, text_column, TEXT, "the long texts; default: the first column that is no id"),
     TK_FIELD(options, summary_column, TEXT, "their summaries; default: the second"),
     TEXT_FLAGS,
     TK_END_FIELDS,
@@ -32,10 +32,16 @@ typedef struct columns {
 // The first file names the columns that no flag does, so the others may have them in any order.
 static columns find_columns(tk_context *tk, const tk_table *table, tk_task_set set,
                             options *given) {
+    int first = tk_content_column(table, 0);
+    int second = tk_content_column(table, 1);
+    bool is_guess = !given->text_column || !given->summary_column;
     if (!given->text_column)
-        given->text_column = tk_column_at(table, 0).name;
-    if (!given->summary_column && tk_column_count(table) > 1)
-        given->summary_column = tk_column_at(table, 1).name;
+        given->text_column = first < 0 ? "text" : tk_column_at(table, first).name;
+    if (!given->summary_column && second >= 0)
+        given->summary_column = tk_column_at(table, second).name;
+    if (is_guess && tk_content_column(table, 2) >= 0)
+        fprintf(stderr, "The texts are in \"%s\", and their summaries in \"%s\".\n",
+                given->text_column, given->summary_column);
     columns found = {tk_column_index(table, given->text_column), -1};
     if (given->summary_column)
         found.summary = set == TK_TEST_SET ? tk_find_column(table, given->summary_column)

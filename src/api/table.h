@@ -103,6 +103,10 @@ TK_API int tk_column_index(const tk_table *table, const char *name);
 /// The first of `names` ("text|sentence") that the table has, or -1. Never an error.
 TK_API int tk_find_column(const tk_table *table, const char *names);
 
+/// The column at `place`, from 0, among those that do more than tell the rows apart, or -1. It
+/// passes over "id", "idx" and the row numbers that pandas writes first. Never an error.
+TK_API int tk_content_column(const tk_table *table, int place);
+
 /// A cell's value, or the number of its category. NaN if it is missing.
 TK_API double tk_cell_number(const tk_table *table, int64_t row, int column);
 

@@ -6,6 +6,7 @@
 #include "callbacks/checkpoint_saver.h"
 #include "config/save_model.h"
 #include "config/trainer_state.h"
+#include "train/results.h"
 
 #define TK__FOLDER_CHECKPOINT "checkpoint.safetensors"
 #define TK__FOLDER_PATTERN "checkpoint-{batch}/" TK__FOLDER_CHECKPOINT
@@ -19,6 +20,9 @@ typedef struct tk__run_folder {
     tk__saver *saver;
     tk__log_history history;
     bool overwrites; // until the first fit starts
+    const tk_module *model;
+    int64_t labels; // the digest of the names in the checkpoint last saved or loaded
+    bool has_loaded;
 } tk__run_folder;
 
 TK__PRIVATE void tk__write_run_mark(const tk__run_folder *self, const tk_state *state,
@@ -82,10 +86,31 @@ TK__PRIVATE void tk__fill_checkpoint_folder(tk_state *state, const char *folder,
     tk__write_trainer_state(&self->history, &self->saver->rotation, state, folder, false);
 }
 
+// Zero for a model without names for its classes.
+TK__PRIVATE int64_t tk__label_digest(const tk_module *model) {
+    int64_t digest = 0;
+    for (int i = 0; i < model->label_count; i++)
+        digest = (digest * 257 + tk__name_hash(model->labels[i])) % INT32_MAX;
+    return digest;
+}
+
+// As many other classes would fit the weights, and be saved as if they had been learnt.
+TK__PRIVATE void tk__check_resumed_labels(tk__run_folder *self, const tk_state *state) {
+    int64_t labels = tk__label_digest(self->model);
+    if (self->has_loaded && self->labels != 0 && labels != 0 && self->labels != labels)
+        tk__raise(state->tk, TK_ERR_ARGUMENT,
+                  "the checkpoint to resume from was trained on other labels: choose another "
+                  "--output_dir, or give --overwrite_output_dir");
+    else
+        self->has_loaded = false;
+}
+
 TK__PRIVATE void tk__run_folder_event(tk_state *state, tk_event event, void *user) {
     tk__run_folder *self = (tk__run_folder *)user;
     tk__follow_history(&self->history, state, event);
     if (event == TK_EVENT_FIT_START)
+        tk__check_resumed_labels(self, state);
+    if (event == TK_EVENT_FIT_START && !tk_failed(state->tk))
         tk__mark_run_started(self, state);
     if (event == TK_EVENT_PREDICT_END) {
         tk_log_metric(state->trainer, "predict/samples", (double)state->eval_time.sample);
@@ -99,7 +124,11 @@ TK__PRIVATE void tk__run_folder_event(tk_state *state, tk_event event, void *use
 }
 
 TK__PRIVATE void tk__run_folder_persist(tk_archive *archive, void *user) {
-    tk__persist_history(archive, &((tk__run_folder *)user)->history);
+    tk__run_folder *self = (tk__run_folder *)user;
+    tk__persist_history(archive, &self->history);
+    self->has_loaded = archive->file != NULL;
+    self->labels = self->has_loaded ? 0 : tk__label_digest(self->model);
+    tk_archive_integers(archive, "labels", &self->labels, 1);
 }
 
 TK__PRIVATE void tk__run_folder_destroy(tk_context *tk, void *user) {
@@ -122,6 +151,7 @@ TK__PRIVATE void tk__add_run_folder(tk_context *tk, tk_trainer *trainer, const t
         return;
     self->base.desc.persist = tk__run_folder_persist;
     self->base.destroy = tk__run_folder_destroy;
+    self->model = trainer->state.model;
     self->overwrites = run->overwrite_output_dir;
     self->saver = (tk__saver *)saver->desc.user;
     self->saver->fill = tk__fill_checkpoint_folder;

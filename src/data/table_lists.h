@@ -15,6 +15,29 @@ TK_API int tk_find_column(const tk_table *table, const char *names) {
     return found;
 }
 
+// pandas gives them no name, which is read as "column_1", and "Unnamed: 0" if it reads them back.
+TK__PRIVATE bool tk__starts_with_row_numbers(const tk_table *table) {
+    const tk_column *first = &table->columns[0].about;
+    bool are_numbers = tk__cell_is_among(tk__cell_of(first->name), "column_1|Unnamed: 0") &&
+                       first->type == TK_COLUMN_TEXT;
+    for (int64_t row = 0; are_numbers && row < table->rows; row++) {
+        const char *cell = tk_cell_text(table, row, 0);
+        are_numbers = cell && !cell[strspn(cell, "0123456789")];
+    }
+    return are_numbers;
+}
+
+TK_API int tk_content_column(const tk_table *table, int place) {
+    for (int i = 0; table && i < table->column_count; i++) {
+        bool is_id = tk__cell_is_among(
+                         tk__cell_of(tk__lowercase(table->columns[i].about.name).text), "id|idx") ||
+                     (i == 0 && tk__starts_with_row_numbers(table));
+        if (!is_id && place-- == 0)
+            return i;
+    }
+    return -1;
+}
+
 // Adds the file and the line to the context's error, once. A long message makes room for them.
 TK__PRIVATE void tk__blame_row(const tk_table *table, int64_t row) {
     tk_context *tk = table->object.tk;

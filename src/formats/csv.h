@@ -158,11 +158,13 @@ TK__PRIVATE bool tk__next_csv_row(tk__csv *csv, tk__text_stream *stream) {
                              TK__MAX_COLUMNS, (long long)stream->line);
     if (result != TK__CSV_ROW)
         return tk__bad_input(csv->tk, &stream->input,
-                             "has at line %lld, column %d %s; double any quote within a cell, or "
-                             "set quote to none",
+                             "has at line %lld, column %d %s; double any quote within a cell%s",
                              (long long)(stream->line + csv->lines - 1), csv->count + 1,
                              result == TK__CSV_OPEN_QUOTE ? "a quote that is never closed"
-                                                          : "a quote that ends within a cell");
+                                                          : "a quote that ends within a cell",
+                             // Cells are kept as written for a task, which has no such option.
+                             csv->keeps_blanks ? ", and put that cell in quotes"
+                                               : ", or set quote to none");
     const char *row = tk__stream_text(stream);
     tk__undouble_csv_quotes(csv);
     stream->at += (size_t)(csv->end - row);

@@ -378,3 +378,24 @@ def test_a_model_of_the_wrong_kind_is_refused(tmp_path, program):
     done = start(program, tmp_path, "--do_train", "--train_file", tmp_path / "t.csv")
     assert done.returncode == 1
     assert "vit" in done.stderr.splitlines()[-1].lower()
+
+
+def test_row_numbers_are_no_text_and_floats_get_a_notice(tmp_path):
+    checkpoint(tmp_path, "ForSequenceClassification", ["only"])
+    rows = [{"text": word, "label": f"{i % 2}.0"} for i, word in enumerate(WORDS)]
+    plain = write(tmp_path / "plain.csv", rows)
+    numbered = write(tmp_path / "pandas.csv", [{"": i} | row for i, row in enumerate(rows)])
+    expected, _ = score("run_glue", tmp_path, plain)
+    results, said = score("run_glue", tmp_path, numbered, "--train_file", numbered)
+    assert results["eval_loss"] == expected["eval_loss"]
+    assert "this is regression" in said
+    score("run_glue", tmp_path, plain, "--task_name", "STSB", "--text_column_names", "text")
+    assert len(predictions(tmp_path, "predict_results_stsb.txt")) == len(rows) + 1
+
+
+def test_ner_passes_over_an_id(tmp_path):
+    checkpoint(tmp_path, "ForTokenClassification", TAGS)
+    row = {"id": "r1", "words": ["a", "cat"], "tags": ["O", "B-PER"]}
+    results, _ = score("run_ner", tmp_path, write(tmp_path / "a.jsonl", [row]))
+    assert results["eval_loss"] > 0
+    assert [len(line) for line in tag_lines(tmp_path)] == [2]

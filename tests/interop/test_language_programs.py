@@ -169,3 +169,11 @@ def test_bad_input_is_refused_by_name(request, tmp_path, program, model, lines, 
     assert done.returncode == 1
     assert words in done.stderr
     assert not (tmp_path / "out").exists()
+
+
+def test_an_id_is_not_taken_for_the_text(gpt2, tmp_path):
+    folder, model, tokenizer = gpt2
+    rows = [json.dumps({"id": 1, "body": line, "year": 2}) + "\n" for line in LINES[:40]]
+    data = ["--do_eval", "--validation_file", write(tmp_path / "a.json", rows)]
+    ids = blocks(tokenizer, LINES[:40], 32)
+    check_scores(results("run_clm", folder, tmp_path / "out", *data), "eval", model, ids, ids)

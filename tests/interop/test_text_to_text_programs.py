@@ -290,3 +290,10 @@ def test_lengths_stay_within_the_models_positions(models, tmp_path):
     said = run("translation", models["bart"], tmp_path, **flags)
     assert "1 sources were cut to 32 tokens, and 1 targets to 32" in said
     assert results(tmp_path)["eval_gen_len"] <= 32
+
+
+def test_an_id_is_not_taken_for_the_text(models, tmp_path):
+    rows = [{"id": "r1"} | row | {"year": 2} for row in rows_for("summarization", PAIRS)]
+    file = write_rows(tmp_path / "a.jsonl", rows)
+    said = run("summarization", models["t5"], tmp_path, do_eval=True, validation_file=file)
+    assert 'The texts are in "article", and their summaries in "gist"' in said

@@ -121,6 +121,20 @@ TEST(task_flags_for_other_hardware_get_a_line_each) {
     CHECK(lines == 7);
 }
 
+TEST(task_flags_take_the_spellings_of_other_versions) {
+    const parsed *flags =
+        parse(BASE "--warmup_steps 7 --warmup_steps 0.25 --train_sampling_strategy random "
+                   "--train_sampling_strategy group_by_length");
+    CHECK(flags->run.warmup_ratio == 0.25 && flags->run.warmup_steps == 0);
+    CHECK(flags->run.group_by_length);
+    flags = parse(BASE "--warmup_steps 1 --train_sampling_strategy random");
+    CHECK(flags->run.warmup_steps == 1 && !flags->run.group_by_length);
+    says(parse(BASE "--train_sampling_strategy sequential"), 2, "is not implemented");
+    says(parse(BASE "--push_to_hub_model_id beans --ddp_bucket_cap_mb 25 --use_liger_kernel "
+                    "--ipu_config_overrides sharded_execution_for_inference=True"),
+         0, "--push_to_hub_model_id has no effect");
+}
+
 TEST(task_flags_refuse_by_name) {
     static const char *const cases[][2] = {
         {"--do_train", "--output_dir is required"},

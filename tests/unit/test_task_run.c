@@ -110,6 +110,43 @@ TEST(a_task_that_only_evaluates_leaves_a_trainings_files_alone) {
     }
 }
 
+TEST(a_task_saves_a_new_model_with_adapters_whole) {
+    job *j = new_job(tk, "out");
+    j->run.max_steps = 4;
+    j->task.lora_rank = 2;
+    tk_add_lora(j->desc.pretrained.model, &(tk_lora_desc){.rank = 2});
+    tk_run_task(tk, &j->flags, &j->desc);
+    double loss = result("eval_loss");
+
+    tk_pretrained saved = tk_from_pretrained(tk, j->folder, NULL);
+    j = new_job(tk, "out");
+    j->task.do_train = false;
+    j->desc.pretrained = saved;
+    tk_run_task(tk, &j->flags, &j->desc);
+    CHECK_NEAR(result("eval_loss"), loss, 1e-6);
+}
+
+TEST(a_task_resumes_only_with_the_same_labels) {
+    const char *names[][2] = {{"even", "odd"}, {"even", "odd"}, {"ham", "spam"}};
+    for (int i = 0; i < 3; i++) {
+        CHECK(!tk_failed(tk));
+        job *j = new_job(tk, "out");
+        j->run.max_steps = 2;
+        tk_set_label_names(j->desc.pretrained.model, names[i], 2);
+        tk_run_task(tk, &j->flags, &j->desc);
+    }
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "trained on other labels");
+    CHECK(strstr(read_file(scratch_path("out/config.json")).bytes, "even"));
+}
+
+TEST(a_task_tries_its_folder_before_it_predicts) {
+    write_file("taken", "", 0);
+    job *j = new_job(tk, "taken");
+    j->task.do_train = false;
+    tk_run_task(tk, &j->flags, &j->desc);
+    CHECK_ERROR(tk, TK_ERR_FILE, "--output_dir must be a folder");
+}
+
 // The first evaluation is the only one that gets every word right.
 static void spell_worse_each_time(tk_task_pass *pass, const tk_batch *batch,
                                   const tk_batch *outputs, void *user) {

@@ -205,3 +205,17 @@ TEST(task_tables_survive_running_out_of_memory) {
         CHECK(heap.live_bytes == 0);
     }
 }
+
+TEST(content_columns_pass_over_ids_and_row_numbers) {
+    tk_table *table = table_of(tk, "a.csv", ",ID,text,idx,label\n0,r1,a,0,x\n7,r2,b,1,y\n");
+    CHECK(tk_content_column(table, 0) == 2 && tk_content_column(table, 1) == 4);
+    CHECK(tk_content_column(table, 2) == -1 && tk_content_column(table, -1) == -1);
+    CHECK(tk_content_column(table_of(tk, "b.csv", "Unnamed: 0,text\n0,a\n"), 0) == 1);
+    CHECK(tk_content_column(table_of(tk, "c.csv", "column_1,column_2\n1,a\nb,c\n"), 0) == 0);
+    CHECK(tk_content_column(NULL, 0) == -1);
+}
+
+TEST(a_task_gets_advice_on_quotes_that_it_can_follow) {
+    CHECK(!table_of(tk, "a.tsv", "text\tlabel\na\tx\n\"b\ty\n"));
+    CHECK_ERROR(tk, TK_ERR_FORMAT, "put that cell in quotes");
+}

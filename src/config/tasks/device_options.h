@@ -34,7 +34,8 @@ static const tk_field tk__batch_options[] = {
 static const tk_field tk__idle_device_options[] = {
     TK__DEVICE_OPTION("enableExecutableCaching|enable_half_partials|optimizer_state_offchip|"
                       "replicated_tensor_sharding|recompute_checkpoint_every_layer|"
-                      "auto_loss_scaling|execute_encoder_on_cpu_for_generation",
+                      "auto_loss_scaling|execute_encoder_on_cpu_for_generation|"
+                      "sharded_execution_for_inference",
                       idle_switch, BOOL, 0, 0),
     TK__DEVICE_OPTION("inference_device_iterations|inference_replication_factor|ipus_per_replica|"
                       "inference_ipus_per_replica|embedding_serialization_factor|"

@@ -52,8 +52,30 @@ TK__PRIVATE bool tk__settle_task_flags(tk__flag_parser *parser) {
            tk__apply_device_options(parser, task) && tk__resolve_dataset(parser, task);
 }
 
+TK__PRIVATE void tk__rename_flag(tk__setting *root, const char *name, const char *new_name) {
+    for (tk__setting *flag = root->first; flag; flag = flag->next)
+        flag->key = strcmp(flag->key, name) == 0 ? new_name : flag->key;
+}
+
+// Version 5 of transformers has other words for --warmup_ratio and --group_by_length.
+TK__PRIVATE bool tk__sift_task_flags(tk__flag_parser *parser) {
+    tk__setting *root = parser->reader.config->root;
+    const tk__setting *warmup = tk__find_setting(root, "warmup_steps");
+    tk__setting *order = tk__find_setting(root, "train_sampling_strategy");
+    double share = 0;
+    if (warmup && warmup->text && !tk__field_named(parser->desc->fields, warmup->key) &&
+        tk__parse_number(warmup->text, strlen(warmup->text), &share) && share > 0 && share < 1)
+        tk__rename_flag(root, "warmup_steps", "warmup_ratio");
+    if (order && order->text && !tk__field_named(parser->desc->fields, order->key) &&
+        strcmp(order->text, "group_by_length") == 0) {
+        tk__rename_flag(root, "train_sampling_strategy", "group_by_length");
+        tk__set_untyped(order, "true");
+    }
+    return tk__sift_foreign_flags(parser);
+}
+
 static const tk__flag_extension tk__task_extension = {
-    tk__task_flag_fields, tk__foreign_flags, tk__sift_foreign_flags, tk__settle_task_flags,
+    tk__task_flag_fields, tk__foreign_flags, tk__sift_task_flags, tk__settle_task_flags,
     "Flags for other hardware or for Python, such as --fp16, are accepted with a notice."};
 
 TK_API void tk_add_task_flags(tk_flags_desc *desc, tk_task_flags *task) {

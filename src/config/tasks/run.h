@@ -1,12 +1,14 @@
 // Running a task: train and save, evaluate, predict.
 #pragma once
 
+#include "api/lora.h"
 #include "config/pretrained/save_tokenizer.h"
 #include "config/run.h"
 #include "config/tasks/flags.h"
 #include "config/tasks/pass.h"
 #include "config/tasks/sets.h"
 #include "train/evaluate.h"
+#include "train/staged_folder.h"
 
 TK__PRIVATE bool tk__folder_has(tk_context *tk, const char *folder, const char *name) {
     char *path = tk__concatenate(tk, folder, "/", name);
@@ -105,19 +107,43 @@ TK__PRIVATE void tk__report_task_step(tk_context *tk, tk_trainer *trainer, const
     for (int i = 0; i < results.count && !tk_failed(tk); i++) {
         const tk_result *item = &results.items[i];
         if (tk__is_result_of(item->name, label, "/"))
-            tk__print_line_to(tk, stdout,
-                              tk__format("%s_%-*s %.7g", label, 30 - (int)strlen(label),
-                                         item->name + strlen(label) + 1, item->value));
+            tk__print_line_to(
+                tk, stdout,
+                tk__format("%s_%-*s %.7g", label, 30 - (int)strlen(label),
+                           tk__replace_first(item->name + strlen(label) + 1, "/", "_").text,
+                           item->value));
     }
+}
+
+// Adapters alone would be of no use without the new weights below them, which no folder has.
+TK__PRIVATE void tk__save_task_model(tk_context *tk, tk_module *model, const tk_flags_desc *flags) {
+    const tk_task_flags *given = (const tk_task_flags *)flags->extension_values;
+    if (model->save_adapter && given->lora_rank > 0 && !given->model_name_or_path &&
+        !tk_failed(tk)) {
+        tk__print_line(
+            tk, tk__format("the model is new, so it is saved whole, with its adapters merged"));
+        tk_merge_lora(model);
+    }
+    tk_save_model(model, flags->run->output_dir);
+}
+
+// A training writes at its start. Other runs would learn only at their end that they cannot.
+TK__PRIVATE void tk__try_output_dir(tk_context *tk, const char *folder) {
+    tk__bytes nothing = TK__ZERO;
+    tk__write_file_in(tk, folder, ".trainkit_probe", &nothing);
+    tk__delete_in(tk, folder, ".trainkit_probe");
+    if (tk_failed(tk))
+        tk__extend_error(tk, " (--output_dir must be a folder that takes files)");
 }
 
 // The model is saved before anything else can fail.
 TK__PRIVATE void tk__do_task_steps(tk_context *tk, tk_trainer *trainer,
-                                   const tk__task_passes *passes, const tk_run_flags *run) {
+                                   const tk__task_passes *passes, const tk_flags_desc *flags) {
+    const tk_run_flags *run = flags->run;
     tk_dataset *const *sets = passes->task.sets;
     if (sets[TK_TRAIN_SET]) {
         tk_fit(trainer);
-        tk_save_model(trainer->state.model, run->output_dir);
+        tk__save_task_model(tk, trainer->state.model, flags);
         tk__report_task_step(tk, trainer, "train");
     }
     if (sets[TK_VALIDATION_SET]) {
@@ -149,11 +175,13 @@ TK_API void tk_run_task(tk_context *tk, const tk_flags_desc *flags, const tk_tas
     for (int i = 0; i < TK_TASK_SETS; i++)
         task.sets[i] = sets[i].dataset;
     tk__keep_new_tokenizer(tk, task.pretrained);
+    if (!given->do_train && tk__enter(tk, __func__))
+        tk__try_output_dir(tk, flags->run->output_dir);
     tk_trainer *trainer = tk_failed(tk) ? NULL : tk__new_task_trainer(tk, flags, &task, sets);
     const tk__task_passes *passes =
         tk__add_task_passes(tk, trainer, &task, given->prediction_loss_only);
     if (passes)
-        tk__do_task_steps(tk, trainer, passes, flags->run);
+        tk__do_task_steps(tk, trainer, passes, flags);
     tk_release(trainer);
     for (int i = 0; i < TK_TASK_SETS; i++) {
         tk_release(sets[i].dataset);
