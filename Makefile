@@ -59,8 +59,9 @@ $(BUILD)/unit/%.o: tests/unit/%.c trainkit.h $(wildcard tests/unit/*.h)
 	@mkdir -p $(@D)
 	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) $(QUICKLY) -pthread -I. -c $< -o $@
 
-# It has its own copy of the private parts that it names, whose speed does not matter.
+# These have their own copy of the private parts that they name. None of the second's ever runs.
 $(BUILD)/unit/internals.o: QUICKLY = -Og
+$(BUILD)/unit/architectures.o: QUICKLY = -Og -g0 -fno-sanitize=all
 # Their time goes to the library and the references, which are optimised.
 $(BUILD)/unit/test_%.o: QUICKLY = -O0
 

@@ -43,9 +43,9 @@ echo "clang-tidy"
 tidy="clang-tidy --quiet --extra-arg=-fno-caret-diagnostics"
 $tidy --header-filter=src/ src/all.h -- -xc -std=c11 -pthread -Isrc -DTRAINKIT_IMPLEMENTATION
 shared=-DTK__IMPLEMENTED # the implementation has been checked just above
-find examples tests -name '*.c' ! -name internals.c |
+find examples tests -name '*.c' ! -name internals.c ! -name architectures.c |
     xargs -P 2 -I FILE $tidy --header-filter='(examples|tests)/' FILE -- -std=c11 -pthread -isystem . $shared
-$tidy tests/unit/internals.c -- -std=c11 -pthread -isystem .
+$tidy tests/unit/internals.c tests/unit/architectures.c -- -std=c11 -pthread -isystem .
 $tidy examples/*.cpp -- -std=c++17 -isystem . $shared
 
 echo "ruff and mypy"

@@ -76,6 +76,10 @@ const char *printed(void);
 // A path in a folder of this test's own. The last eight results stay valid.
 const char *scratch_path(const char *name);
 
+// Moves that folder to /dev/shm, if there is one, for a test that would mostly wait for fsync. Call
+// it first.
+void keep_scratch_in_memory(void);
+
 // The instruction sets that this build can run here, from the narrowest. Returns their number.
 int available_isas(tk_isa isas[4]);
 

@@ -4,13 +4,6 @@
 #define TRAINKIT_IMPLEMENTATION
 #include "check.h"
 
-const char *architecture_at(int index, tk_head *head) {
-    if (index >= COUNT_OF(tk__architectures))
-        return NULL;
-    *head = tk__architectures[index].head;
-    return tk__architectures[index].family->model_type;
-}
-
 TEST(wide_registers_need_the_support_of_the_os) {
 #ifdef TK__X86
     const unsigned fma_avx_xsave = 1u << 12 | 1u << 27 | 1u << 28;

@@ -26,6 +26,7 @@ static struct {
     int checks;
     int failures;
     bool is_skipped;
+    char memory_folder[32]; // empty unless it takes the place of scratch_folder
     char printed[1 << 16];
 } current;
 
@@ -147,10 +148,17 @@ const char *scratch_path(const char *name) {
     static char paths[8][2048];
     static int next;
     char *path = paths[next++ % 8];
-    snprintf(path, sizeof paths[0], "%s/%s/", scratch_folder, current.name);
+    const char *folder = current.memory_folder[0] ? current.memory_folder : scratch_folder;
+    snprintf(path, sizeof paths[0], "%s/%s/", folder, current.name);
     mkdir(path, 0755);
-    snprintf(path, sizeof paths[0], "%s/%s/%s", scratch_folder, current.name, name);
+    snprintf(path, sizeof paths[0], "%s/%s/%s", folder, current.name, name);
     return path;
+}
+
+void keep_scratch_in_memory(void) {
+    snprintf(current.memory_folder, sizeof current.memory_folder, "/dev/shm/trainkit-XXXXXX");
+    if (!mkdtemp(current.memory_folder))
+        current.memory_folder[0] = 0;
 }
 
 int available_isas(tk_isa isas[4]) {
@@ -163,6 +171,13 @@ int available_isas(tk_isa isas[4]) {
         tk_destroy(tk);
     }
     return count;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
+    (void)status;
+    (void)kind;
+    (void)place;
+    return remove(path);
 }
 
 static void run_test(const test *test) {
@@ -179,14 +194,9 @@ static void run_test(const test *test) {
     CHECK_THAT(!tk_failed(tk), "the context has failed: %s", tk_error(tk));
     tk_destroy(tk);
     CHECK_THAT(heap.live_bytes == 0, "%lld bytes leaked", (long long)heap.live_bytes);
+    if (current.memory_folder[0])
+        nftw(current.memory_folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
     fflush(stdout);
-}
-
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
-    (void)status;
-    (void)kind;
-    (void)place;
-    return remove(path);
 }
 
 // A word chooses the tests whose names hold it, and "-word" leaves them out.
