@@ -9,6 +9,7 @@
 #include "trainkit.h"
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct options {
     int max_seq_length;
@@ -96,7 +97,7 @@ static tk_tensor right_choice(tk_context *tk, const questions *file, int64_t row
     char *end;
     double number = strtod(cell, &end);
     int32_t choice = number >= 0 && number < file->choices ? (int32_t)number : -1;
-    if (*end || choice < 0 || choice != number)
+    if (end == cell || end[strspn(end, " ")] || choice < 0 || choice != number)
         tk_fail(tk, "the label \"%.40s\" is no ending's number, from 0 to %d", cell,
                 file->choices - 1);
     return tk_from_ints(tk, &choice, (tk_shape){0});

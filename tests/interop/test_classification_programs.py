@@ -399,3 +399,17 @@ def test_ner_passes_over_an_id(tmp_path):
     results, _ = score("run_ner", tmp_path, write(tmp_path / "a.jsonl", [row]))
     assert results["eval_loss"] > 0
     assert [len(line) for line in tag_lines(tmp_path)] == [2]
+
+
+def test_new_classes_are_listed(tmp_path):
+    checkpoint(tmp_path, "Model")
+    rows = write(tmp_path / "a.csv", [{"text": "cat", "label": x} for x in ["1", "NA", "0"]])
+    _, said = score("run_glue", tmp_path, rows, "--train_file", rows)
+    assert "the 3 classes are: 0, 1, NA" in said
+
+
+def test_a_choice_may_have_blanks_around_it(tmp_path):
+    checkpoint(tmp_path, "ForMultipleChoice")
+    row = {"sent1": "a", "ending0": "cat", "ending1": "dog"}
+    rows = write(tmp_path / "a.csv", [row | {"label": " 0 "}, row | {"label": "1.0"}])
+    assert score("run_swag", tmp_path, rows)[0]["eval_accuracy"] == 0.5

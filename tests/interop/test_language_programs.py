@@ -177,3 +177,9 @@ def test_an_id_is_not_taken_for_the_text(gpt2, tmp_path):
     data = ["--do_eval", "--validation_file", write(tmp_path / "a.json", rows)]
     ids = blocks(tokenizer, LINES[:40], 32)
     check_scores(results("run_clm", folder, tmp_path / "out", *data), "eval", model, ids, ids)
+
+
+def test_a_set_without_a_hidden_token_has_no_perplexity(bert, tmp_path):
+    data = ["--do_eval", "--validation_file", write(tmp_path / "a.txt", ["cat\n"])]
+    flags = ["--line_by_line", "--mlm_probability", 1e-6]
+    assert results("run_mlm", bert[0], tmp_path / "out", *data, *flags)["perplexity"] is None

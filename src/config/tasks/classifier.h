@@ -187,6 +187,9 @@ TK_API tk_pretrained tk_classifier_from_flags(tk_context *tk, const tk_task_flag
                                       "(%.150s) are now called %.150s",
                                       old_names.text[0] ? old_names.text : "unnamed",
                                       tk__list_labels(classes).text));
+    else if (!keeps_head && !tk_failed(tk)) // so that a stray "NA" or a second header shows
+        tk__print_line(
+            tk, tk__format("the %d classes are: %s", classes.count, tk__list_labels(classes).text));
     made.tokenizer = (tk_tokenizer *)tk__finish_object(tk, made.tokenizer);
     made.model = (tk_module *)tk__finish_object(tk, made.model);
     return made;

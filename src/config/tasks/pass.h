@@ -4,6 +4,7 @@
 #include "api/task_run.h"
 #include "data/text_metrics/scores.h"
 #include "models/families/family.h"
+#include "tensor/access.h"
 #include "train/results.h"
 #include "train/run_files.h"
 
@@ -19,6 +20,7 @@ typedef struct tk__task_passes {
     tk_task_pass pass;
     tk_task_desc task;
     bool scores_only_loss;
+    bool has_targets;     // any in this pass that is not ignored
     int64_t evaluated_at; // the batch count at the last evaluation, or -1
     tk__pass_file files[TK__MOST_PASS_FILES];
     int file_count;
@@ -102,6 +104,7 @@ TK__PRIVATE void tk__start_task_pass(tk__task_passes *self, const tk_state *stat
                                      tk_task_set set) {
     tk__drop_pass_files(state->tk, self);
     memset(&self->pass, 0, sizeof self->pass);
+    self->has_targets = false;
     self->pass.tk = state->tk;
     self->pass.trainer = state->trainer;
     self->pass.set = set;
@@ -118,6 +121,9 @@ TK__PRIVATE void tk__show_task_batch(tk__task_passes *self, const tk_state *stat
     bool gives_classes = head == TK_HEAD_SEQUENCE_CLASSIFICATION ||
                          head == TK_HEAD_MULTIPLE_CHOICE || head == TK_HEAD_IMAGE_CLASSIFICATION ||
                          head == TK_HEAD_AUDIO_CLASSIFICATION;
+    const tk__tensor *target = tk__peek(state->tk, &state->batch, "target");
+    for (int64_t i = 0; target && !self->has_targets && i < tk__numel(target); i++)
+        self->has_targets = tk__element(target, i) >= 0;
     self->pass.first = state->eval_time.sample;
     if (self->task.on_batch && tk__is_programs_pass(self))
         self->task.on_batch(&self->pass, &state->batch, &state->outputs, self->task.user);
@@ -129,8 +135,14 @@ TK__PRIVATE void tk__log_task_scores(const tk__task_passes *self, const tk_state
     tk_trainer *trainer = state->trainer;
     tk_head head = tk__head_of(state->model);
     int loss = tk__find_result(&trainer->results, tk__format("%s/loss", state->label).text);
-    if (loss >= 0 && (head == TK_HEAD_CAUSAL_LM || head == TK_HEAD_MASKED_LM))
-        tk__log_under(trainer, state->label, "perplexity", exp(trainer->results.items[loss].value));
+    bool is_language = loss >= 0 && (head == TK_HEAD_CAUSAL_LM || head == TK_HEAD_MASKED_LM);
+    if (is_language && !self->has_targets) // its loss of zero would pass for a perfect model's
+        tk__print_line(
+            state->tk,
+            tk__format("the %s set is too small: no token was to be predicted", state->label));
+    if (is_language)
+        tk__log_under(trainer, state->label, "perplexity",
+                      self->has_targets ? exp(trainer->results.items[loss].value) : (double)NAN);
     tk_text_scores scores = tk_text_scores_of(&self->pass.tally);
     for (int i = 0; i < scores.count; i++)
         tk__log_under(trainer, state->label, scores.names[i], scores.values[i]);
