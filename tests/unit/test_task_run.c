@@ -147,14 +147,15 @@ TEST(a_task_tries_its_folder_before_it_predicts) {
     CHECK_ERROR(tk, TK_ERR_FILE, "--output_dir must be a folder");
 }
 
-// The first evaluation is the only one that gets every word right.
+// Only the first evaluation, which follows a rehearsal, gets every word right.
 static void spell_worse_each_time(tk_task_pass *pass, const tk_batch *batch,
                                   const tk_batch *outputs, void *user) {
     (void)outputs;
     job *j = user;
     CHECK(pass->first == j->samples);
     j->samples += tk_shape_of(pass->tk, tk_get(pass->tk, batch, "input")).dims[0];
-    tk_tally_text(pass->tk, &pass->tally, j->passes ? "a c" : "a b", (const char *[]){"a b"}, 1);
+    tk_tally_text(pass->tk, &pass->tally, j->passes == 1 ? "a b" : "a c", (const char *[]){"a b"},
+                  1);
     tk_pass_print(pass, "firsts.txt", "%s %d,", pass->name, (int)pass->first);
 }
 
@@ -179,10 +180,34 @@ TEST(a_tasks_own_scores_choose_the_best_model) {
     j->desc.on_batch = spell_worse_each_time;
     j->desc.on_end = count_pass;
     tk_run_task(tk, &j->flags, &j->desc);
-    CHECK(j->passes == 4 && result("eval_wer") == 0.5); // the best weights are evaluated anew
+    CHECK(j->passes == 5 && result("eval_wer") == 0.5); // the best weights are evaluated anew
     CHECK(result("eval_samples") == 12);
     CHECK(strstr(read_file(scratch_path("out/trainer_state.json")).bytes, "checkpoint-2\""));
     CHECK(strcmp(read_file(scratch_path("out/firsts.txt")).bytes, "eval 0,eval 5,eval 10,") == 0);
+}
+
+TEST(a_task_refuses_an_unknown_score_before_it_trains) {
+    job *j = new_job(tk, "out");
+    j->run.evaluation_strategy = j->run.save_strategy = TK_STRATEGY_EPOCH;
+    j->run.metric_for_best_model = "acuracy";
+    tk_run_task(tk, &j->flags, &j->desc);
+    CHECK(strstr(tk_error(tk), "--metric_for_best_model") && strstr(tk_error(tk), "eval/accuracy"));
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "eval/acuracy");
+    CHECK(!strstr(printed(), "train"));
+
+    j->run.metric_for_best_model = "accuracy"; // the folder is still free
+    tk_run_task(tk, &j->flags, &j->desc);
+    CHECK(result("eval_accuracy") == 1);
+}
+
+TEST(a_tasks_table_warns_of_rows_that_stray_quotes_join) {
+    const char *files[] = {"text\tlabel\n\"two\nlines\"\t0\nplain\t1\n",
+                           "text\tlabel\n\"so it began\t0\nplain\t1\nand ended\"\t0\nlast\t1\n"};
+    for (int i = 0; i < 2; i++) {
+        tk_task_flags task = {.train_file = write_file("rows.tsv", files[i], strlen(files[i]))};
+        CHECK(tk_row_count(tk_task_table(tk, &task, TK_TRAIN_SET)) == 2);
+        CHECK((strstr(printed(), "line 2, has tabs and line ends") != NULL) == i);
+    }
 }
 
 TEST(a_task_can_score_only_the_loss) {

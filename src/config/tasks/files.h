@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/task_data.h"
+#include "base/print.h"
 #include "data/table_lists.h"
 #include "data/table_read.h"
 
@@ -42,6 +43,23 @@ TK__PRIVATE bool tk__is_object_of_columns(const tk_table *table) {
     return table->rows == 1;
 }
 
+// Some files between tabs never quote, and there two quotes that start texts swallow the rows
+// between them. Such a cell has both line ends and tabs.
+TK__PRIVATE void tk__warn_of_swallowed_rows(tk_context *tk, const tk_table *table) {
+    for (int64_t row = 0; strstr(table->how.text, "separator tab") && row < table->rows; row++) {
+        for (int i = 0; i < table->column_count; i++) {
+            const char *cell = tk__text_or(tk_cell_text(table, row, i), "");
+            if (!strchr(cell, '\n') || !strchr(cell, '\t'))
+                continue;
+            tk__print_line(tk,
+                           tk__format("warning: a quoted cell in \"%s\", line %lld, has tabs and "
+                                      "line ends: a stray quote may have joined several rows",
+                                      table->name, (long long)tk_row_line(table, row)));
+            return;
+        }
+    }
+}
+
 TK_API tk_table *tk_task_table(tk_context *tk, const tk_task_flags *flags, tk_task_set set) {
     TK__OPTIONS(tk_table_desc, desc, NULL);
     desc.source.path = tk__enter(tk, __func__) ? tk__task_file(tk, flags, set) : NULL;
@@ -55,5 +73,7 @@ TK_API tk_table *tk_task_table(tk_context *tk, const tk_task_flags *flags, tk_ta
     if (table && tk__is_object_of_columns(table))
         (void)tk__bad_input(tk, table, "is one object of columns: in pandas, write it with %s",
                             "to_json(orient=\"records\", lines=True)");
+    if (!tk_failed(tk))
+        tk__warn_of_swallowed_rows(tk, table);
     return (tk_table *)tk__finish_object(tk, table);
 }

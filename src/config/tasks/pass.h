@@ -20,6 +20,7 @@ typedef struct tk__task_passes {
     tk_task_pass pass;
     tk_task_desc task;
     bool scores_only_loss;
+    bool writes_nothing;
     bool has_targets;     // any in this pass that is not ignored
     int64_t evaluated_at; // the batch count at the last evaluation, or -1
     tk__pass_file files[TK__MOST_PASS_FILES];
@@ -136,7 +137,8 @@ TK__PRIVATE void tk__log_task_scores(const tk__task_passes *self, const tk_state
     tk_head head = tk__head_of(state->model);
     int loss = tk__find_result(&trainer->results, tk__format("%s/loss", state->label).text);
     bool is_language = loss >= 0 && (head == TK_HEAD_CAUSAL_LM || head == TK_HEAD_MASKED_LM);
-    if (is_language && !self->has_targets) // its loss of zero would pass for a perfect model's
+    if (is_language && !self->has_targets &&
+        !self->writes_nothing) // its loss of zero would pass for a perfect model's
         tk__print_line(
             state->tk,
             tk__format("the %s set is too small: no token was to be predicted", state->label));
@@ -156,7 +158,8 @@ TK__PRIVATE void tk__end_task_pass(tk__task_passes *self, const tk_state *state)
         self->task.on_end(&self->pass, self->task.user);
     tk_scope_end(tk, scope);
     tk__log_task_scores(self, state);
-    for (int i = 0; i < self->file_count && tk__enter(tk, "tk_run_task"); i++)
+    for (int i = 0; !self->writes_nothing && i < self->file_count && tk__enter(tk, "tk_run_task");
+         i++)
         tk__write_file_in(tk, state->run_name, self->files[i].name.text, &self->files[i].text);
     if (self->pass.set == TK_VALIDATION_SET)
         self->evaluated_at = state->time.batch;

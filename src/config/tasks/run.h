@@ -5,9 +5,7 @@
 #include "config/pretrained/save_tokenizer.h"
 #include "config/run.h"
 #include "config/tasks/flags.h"
-#include "config/tasks/pass.h"
-#include "config/tasks/sets.h"
-#include "train/evaluate.h"
+#include "config/tasks/rehearsal.h"
 #include "train/staged_folder.h"
 
 TK__PRIVATE bool tk__folder_has(tk_context *tk, const char *folder, const char *name) {
@@ -48,11 +46,6 @@ TK__PRIVATE void tk__add_task_logs(tk_context *tk, tk_trainer *trainer,
     tk_add_callback(trainer, tk__new_flag_log(tk, tk__task_flag_fields, flags->extension_values));
     if (flags->fields)
         tk_add_callback(trainer, tk__new_flag_log(tk, flags->fields, flags->values));
-}
-
-TK__PRIVATE void tk__forget_metrics(tk_context *tk, tk__tally *tally) {
-    tk__free_tally(tk, tally);
-    memset(tally, 0, sizeof *tally);
 }
 
 TK__PRIVATE tk_trainer *tk__new_task_trainer(tk_context *tk, const tk_flags_desc *flags,
@@ -141,6 +134,9 @@ TK__PRIVATE void tk__do_task_steps(tk_context *tk, tk_trainer *trainer,
                                    const tk__task_passes *passes, const tk_flags_desc *flags) {
     const tk_run_flags *run = flags->run;
     tk_dataset *const *sets = passes->task.sets;
+    tk_goal goal;
+    if (sets[TK_TRAIN_SET] && sets[TK_VALIDATION_SET] && run->evaluation_strategy != TK_STRATEGY_NO)
+        tk__check_monitor_early(tk, passes, tk__flag_monitor(run, &goal).text);
     if (sets[TK_TRAIN_SET]) {
         tk_fit(trainer);
         tk__save_task_model(tk, trainer->state.model, flags);
