@@ -1296,6 +1296,26 @@ TK_API double tk_lr(const tk_optimizer *optimizer);
 /// Changes the learning rate, from the next step on. Groups keep their ratios to it.
 TK_API void tk_set_lr(tk_optimizer *optimizer, double lr);
 
+// ===== api/texts.h ===============================================================================
+// Texts that last until the innermost scope ends. After a failure they are empty.
+
+typedef struct tk_texts {
+    int count;
+    const char *const *items; ///< followed by NULL
+} tk_texts;
+
+/// What printf would print.
+TK_API const char *tk_format_text(tk_context *tk, const char *format, ...) TK__PRINTF(2, 3);
+
+typedef enum tk_quoting {
+    TK_QUOTE_JSON, ///< a string, with its quotes
+    TK_QUOTE_CELL, ///< a cell between commas or tabs, in quotes if it needs them
+    TK_QUOTE_LINE  ///< one line: a space stands for each line end
+} tk_quoting;
+
+/// `text` in a form that stays one piece of text within a file of that kind. NULL is empty.
+TK_API const char *tk_quote(tk_context *tk, const char *text, tk_quoting quoting);
+
 // ===== api/data.h ================================================================================
 // Datasets, which are numbered samples or streams, and loaders, which turn them into batches.
 
@@ -1330,6 +1350,21 @@ typedef struct tk_function_dataset_desc {
 
 /// A dataset whose samples your function makes.
 TK_API tk_dataset *tk_function_dataset(tk_context *tk, const tk_function_dataset_desc *desc);
+
+typedef struct tk_sample_list_desc {
+    /// With it, loaders pad the samples unasked, along each field's last axis: "input" with its pad
+    /// id, an integer "target" with -100 and the rest with 0. They add an "attention_mask" in the
+    /// shape of "input".
+    const struct tk_tokenizer *tokenizer;
+    int pad_to; ///< the least length of a batch's "input", and of the fields that are as long
+} tk_sample_list_desc;
+
+/// An empty dataset that keeps what tk_add_sample gives it. It knows its samples' lengths and
+/// scalar labels, so grouping by length and tk_stratified_split are quick.
+TK_API tk_dataset *tk_sample_list(tk_context *tk, const tk_sample_list_desc *desc);
+
+/// Adds a copy of `sample` to a tk_sample_list, which nothing else may use yet.
+TK_API void tk_add_sample(tk_dataset *list, const tk_batch *sample);
 
 typedef struct tk_stream_desc {
     /// Puts the fields of the next sample and returns true, or returns false at the end. For
@@ -1424,6 +1459,16 @@ TK_API int tk_class_count(const tk_dataset *dataset);
 
 /// The name of a class, or NULL if there is none with this label.
 TK_API const char *tk_class_name(const tk_dataset *dataset, int label);
+
+/// The names of all classes, in the innermost scope.
+TK_API tk_texts tk_class_names(const tk_dataset *dataset);
+
+/// The path of a sample that is a file, as long as the dataset lives; otherwise NULL.
+TK_API const char *tk_sample_name(const tk_dataset *dataset, int64_t index);
+
+/// The length that group_by_length goes by, such as a recording's samples. It loads the sample only
+/// if the dataset does not know.
+TK_API int64_t tk_sample_length(tk_dataset *dataset, int64_t index);
 
 /// Fills `sample` with the fields of one sample, in the innermost scope.
 TK_API void tk_dataset_get(tk_dataset *dataset, int64_t index, tk_batch *sample);
@@ -1579,6 +1624,7 @@ typedef struct tk_entity_f1_desc {
     const char *const *tags; ///< of each class: "O", or B, I, E or S and a type, as "B-PER"
     int classes;
     bool by_type; ///< adds "PER_f1", "PER_precision", "PER_recall" and "PER_number" for each type
+    const char *prefix; ///< for the names of the four overall scores, as "overall_"
 } tk_entity_f1_desc;
 
 /// "f1", "precision" and "recall" of whole entities, and the tokens' "accuracy", as seqeval has
@@ -1711,6 +1757,10 @@ TK_API const char *tk_decode(tk_context *tk, const tk_tokenizer *tokenizer, tk_t
 /// The same, without the special tokens.
 TK_API const char *tk_decode_plain(tk_context *tk, const tk_tokenizer *tokenizer, tk_tensor ids);
 
+/// The plain text as Hugging Face's scripts score it: without white space at its ends and, if
+/// tokenizer_config.json has "clean_up_tokenization_spaces", before punctuation and contractions.
+TK_API const char *tk_decode_clean(tk_context *tk, const tk_tokenizer *tokenizer, tk_tensor ids);
+
 /// Which text of a pair loses tokens.
 typedef enum tk_truncation {
     TK_TRUNCATE_LONGEST_FIRST,
@@ -1821,6 +1871,10 @@ typedef struct tk_generate_desc {
     bool (*on_text)(tk_context *tk, int prompt, const char *text, void *user);
     void *user;
 } tk_generate_desc;
+
+/// `desc` with what the model's settings add to it, such as its `start_token`. It fails for the
+/// same options as tk_generate, so that a program can learn of that before it trains.
+TK_API tk_generate_desc tk_generate_options(tk_module *model, const tk_generate_desc *desc);
 
 /// Continues `count` prompts, each integers [length], and puts only their new tokens in
 /// `continuations`. A tk_gpt or a pretrained model runs with a key-value cache. Your own must be
@@ -2192,6 +2246,8 @@ typedef struct tk_field {
     TK__FIELD(#member, desc, member, TK_FIELD_##type, help, NULL, NULL, TK__ABOVE_ZERO, 1e38)
 #define TK_CHOICE_FIELD(desc, member, choices, help) \
     TK__FIELD(#member, desc, member, TK_FIELD_CHOICE, help, choices, NULL, 0, 0)
+#define TK_SWITCH_FIELD(desc, member, help) /* a tk_optional: true, false or not given */ \
+    TK__FIELD(#member, desc, member, TK_FIELD_OPTIONAL, help, "false|true", NULL, 0, 0)
 #define TK_OBJECT_FIELD(desc, member, kind, help) \
     TK__FIELD(#member, desc, member, TK_FIELD_OBJECT, help, kind, NULL, 0, 0)
 #define TK_GROUP_FIELD(desc, member, fields, help) \
@@ -2357,6 +2413,13 @@ TK_API tk_column tk_column_at(const tk_table *table, int column);
 /// the names, and gives -1.
 TK_API int tk_column_index(const tk_table *table, const char *name);
 
+/// The first of `names` ("text|sentence") that the table has, or -1. Never an error.
+TK_API int tk_find_column(const tk_table *table, const char *names);
+
+/// The column at `place`, from 0, among those that do more than tell the rows apart, or -1. It
+/// passes over "id", "idx" and the row numbers that pandas writes first. Never an error.
+TK_API int tk_content_column(const tk_table *table, int place);
+
 /// A cell's value, or the number of its category. NaN if it is missing.
 TK_API double tk_cell_number(const tk_table *table, int64_t row, int column);
 
@@ -2366,9 +2429,25 @@ TK_API const char *tk_cell_text(const tk_table *table, int64_t row, int column);
 /// The line of the file on which a row starts, counted from 1.
 TK_API int64_t tk_row_line(const tk_table *table, int64_t row);
 
-/// Writes `text` as one cell of a CSV file, in quotes if it needs them. Like snprintf, it writes
-/// at most `size` bytes and returns the whole length.
-TK_API size_t tk_csv_cell(char *out, size_t size, const char *text);
+typedef struct tk_list_desc {
+    const char *key; ///< takes this member of the cell's JSON object, such as "text" or "en"
+    const char
+        *separators; ///< cut a cell that is no list at each of these; default: it is one item
+} tk_list_desc;
+
+/// The items of a cell that holds a JSON list, or Python's as pandas writes it in CSV. Numbers come
+/// as their text. A single value is a list of one, and a missing cell an empty one.
+TK_API tk_texts tk_cell_list(const tk_table *table, int64_t row, int column,
+                             const tk_list_desc *desc);
+
+/// The distinct cells of a column, or with `lists` their distinct items, without blanks around
+/// them and sorted (numbers by value). A NULL table has none.
+TK_API tk_texts tk_column_classes(const tk_table *table, int column, const tk_list_desc *lists);
+
+/// tk_fail, followed by the table's file and the row's line. If the context has failed already, it
+/// only adds those to the message, once; `format` may then be NULL.
+TK_API void tk_fail_at_row(const tk_table *table, int64_t row, const char *format, ...)
+    TK__PRINTF(3, 4);
 
 /// Prints how the file was read, and each column's type and statistics.
 TK_API void tk_print_table(const tk_table *table);
@@ -2570,6 +2649,9 @@ typedef struct tk_image_folder_desc {
     void *decoder_user;
     bool cache;             ///< keeps each image once it is decoded, as it is before the transform
     tk_dataset *classes_of; ///< numbers the classes as this does; default: in the order of names
+    /// If files lie in the folder itself, takes all below it, without classes or a "target".
+    bool may_be_flat;
+    bool check_files; ///< reads each file's header at once, and fails with the first bad one
 } tk_image_folder_desc;
 
 /// "input" [C, H, W] and "target" from a folder for each class. Files are read when they are
@@ -2766,11 +2848,25 @@ typedef struct tk_audio_folder_desc {
     tk_dataset *classes_of;   ///< numbers the classes as this one does; default: by their names
     tk_audio_decoder decoder; ///< optional
     void *decoder_user;
-    bool normalize; ///< each excerpt, as in tk_read_audio_desc; silence that is added stays 0
+    bool normalize;     ///< each excerpt, as in tk_read_audio_desc; silence that is added stays 0
+    double max_seconds; ///< in place of `seconds`: cuts as that does, but never pads
+    /// If files lie in the folder itself, takes all below it, without classes or a "target".
+    bool may_be_flat;
+    bool check_files; ///< reads each file's header at once, and fails with the first bad one
 } tk_audio_folder_desc;
 
 /// Recordings as "input", with their folder's label as "target". They are read as they are needed.
 TK_API tk_dataset *tk_audio_folder(tk_context *tk, const tk_audio_folder_desc *desc);
+
+typedef struct tk_audio_table_desc {
+    const char *audio_column;     ///< of paths, which start at the table's folder; default "audio"
+    const char *label_column;     ///< optional; its classes are those of tk_column_classes
+    tk_audio_folder_desc reading; ///< without a folder; the files are always checked
+} tk_audio_table_desc;
+
+/// The recording of each row as "input", with any label as "target", and with the row's number as
+/// "row". It does not need the table afterwards.
+TK_API tk_dataset *tk_audio_table(const tk_table *table, const tk_audio_table_desc *desc);
 
 // ===== api/npy.h =================================================================================
 // NumPy's files: .npy, which holds one array, and .npz, which holds several by name.
@@ -3814,6 +3910,12 @@ TK_API tk_tokenizer *tk_train_bpe(tk_context *tk, const tk_train_bpe_desc *desc)
 /// "[PAD]".
 TK_API tk_tokenizer *tk_ctc_tokenizer(tk_context *tk, const char *const *transcripts);
 
+/// `text` as a speech model should write it: without the characters of `ignored`, in small letters,
+/// and with one space after each word. If `tokenizer` has a letter only as a capital, it is given
+/// as that. Both may be NULL. Valid until the innermost scope ends; "" after a failure.
+TK_API const char *tk_clean_transcript(tk_context *tk, const char *text, const char *ignored,
+                                       const tk_tokenizer *tokenizer);
+
 /// Writes tokenizer.json and tokenizer_config.json, and for speech vocab.json, into `folder`. Both
 /// tk_load_tokenizer and Hugging Face's libraries load them. Not for the byte tokenizer or your
 /// own.
@@ -3887,6 +3989,13 @@ TK_API void tk_set_label_names(tk_module *model, const char *const *names, int c
 /// The name of a class, or NULL if it has none. It lasts until the names are set again.
 TK_API const char *tk_label_name(const tk_module *model, int index);
 
+/// The number of a model's label names, or of a pretrained classifier's classes, named or not.
+TK_API int tk_label_count(const tk_module *model);
+
+/// The class with this name, exactly or else in any case; or, if no name is a number, with this
+/// number. Blanks around it do not count. Otherwise it fails with the known labels, and gives -1.
+TK_API int tk_label_index(const tk_module *model, const char *name);
+
 // ===== api/pretrained.h ==========================================================================
 // Hugging Face's models: from a hub name or a folder to a model for the trainer.
 // docs/pretrained.md has the families, and the fields that each head takes and gives.
@@ -3928,11 +4037,15 @@ TK_API tk_pretrained tk_from_pretrained(tk_context *tk, const char *name_or_path
 
 // ===== api/preprocessors.h =======================================================================
 // What a pretrained model for images or sound wants as input, and reading what a CTC model gives.
-// The first two read the preprocessor's config that came with the model.
+// The preprocessor's config comes with the model, and is saved with it.
 
 /// The model's own resizing, cropping and normalising, for tk_read_image or tk_image_folder. For
 /// training it is a random resized crop to the same size and a flip, normalised alike.
 TK_API tk_image_transform tk_pretrained_image_transform(tk_module *model, bool training);
+
+/// Changes the side of the square that the model's preprocessor gives, also in what is saved. A ViT
+/// takes no other size than its config's.
+TK_API void tk_set_image_size(tk_module *model, int side);
 
 typedef struct tk_audio_input {
     int sample_rate; ///< this and the next are for tk_read_audio or tk_audio_folder
@@ -3942,6 +4055,12 @@ typedef struct tk_audio_input {
 
 /// How to prepare recordings for the model.
 TK_API tk_audio_input tk_pretrained_audio_input(tk_module *model);
+
+/// Changes that, also in what is saved.
+TK_API void tk_set_audio_input(tk_module *model, tk_audio_input input);
+
+/// The frames that a model for sound makes of so many samples. Zero are too few for it to run.
+TK_API int64_t tk_frame_count(tk_module *model, int64_t samples);
 
 typedef struct tk_ctc_decode_desc {
     int blank;      ///< the class that stands for no label: the tokenizer's padding id
@@ -4000,6 +4119,55 @@ TK_API const tk_classification *tk_classify(tk_pretrained pretrained, const char
 TK_API tk_tensor tk_embed_texts(tk_pretrained pretrained, const char *const *texts, int count,
                                 const tk_inference_desc *desc);
 
+// ===== api/answers.h =============================================================================
+// From the logits of a model for question answering to its answers. See docs/tasks/questions.md.
+
+typedef struct tk_answers_desc {
+    int count;       ///< the starts and ends tried in each window, and the answers kept; default 20
+    int max_length;  ///< of an answer, in tokens; default 30
+    bool allow_none; ///< lists the empty answer too, as in SQuAD 2, even if it is one too many
+} tk_answers_desc;
+
+typedef struct tk_answer {
+    const char *text;
+    int32_t start; ///< this and `end` are bytes within the context
+    int32_t end;
+    float start_logit;
+    float end_logit;
+    float probability; ///< among the answers of its list
+} tk_answer;
+
+typedef struct tk_answers {
+    int count;
+    const tk_answer *items; ///< the best first, by the sum of the two logits
+    const char *text;       ///< of the best that is not empty, or else ""
+    double null_odds;       ///< the empty answer's sum, less that one's
+} tk_answers;
+
+/// The best spans of `context`, until the innermost scope ends. `windows` are the tokens of a
+/// question with that context as its pair, and `logits` [windows, length, 2] the model's "output"
+/// for them. The empty answer has the logits of a window's first token, where their sum is least.
+TK_API tk_answers tk_best_answers(tk_context *tk, const char *context, tk_tokens windows,
+                                  tk_tensor logits, const tk_answers_desc *desc);
+
+// ===== api/language_data.h =======================================================================
+// What language models learn from: lines of text, and hidden tokens.
+// See docs/tasks/language_models.md.
+
+/// The lines of a text, plain or gzip, in any encoding that tables may have, as UTF-8. LF, CRLF and
+/// CR end a line, and with `keep_ends` each leaves a "\n". An empty text is an error.
+TK_API tk_texts tk_read_lines(tk_context *tk, tk_source source, bool keep_ends);
+
+typedef struct tk_masking_desc {
+    const tk_tokenizer *tokenizer; ///< must have a mask token
+    float probability;             ///< that a token is chosen; default 0.15
+} tk_masking_desc;
+
+/// Makes a sample or a batch for a masked language model, as BERT's were made. It chooses tokens of
+/// "input" at random, but no special ones, such as padding. "target" gets those, and -100 for the
+/// rest. In "input", 80% of them become the mask token and 10% a random token; 10% stay.
+TK_API void tk_mask_tokens(tk_context *tk, tk_batch *sample, const tk_masking_desc *desc);
+
 // ===== api/lora.h ================================================================================
 // LoRA: fine-tuning through small matrices beside frozen linear layers. See docs/lora.md.
 
@@ -4026,6 +4194,59 @@ TK_API void tk_load_lora(tk_module *model, const char *name_or_path);
 /// Adds the adapters into their layers' weights, removes them and thaws all parameters, which
 /// leaves an ordinary model. After a failure the model is as it was.
 TK_API void tk_merge_lora(tk_module *model);
+
+// ===== api/row_labels.h ==========================================================================
+// Between a table's labels and a model that classifies whole rows. See
+// docs/tasks/classification.md.
+
+typedef enum tk_label_kind {
+    TK_ONE_CLASS,
+    TK_SEVERAL_CLASSES, ///< each is there or not, whatever the others are
+    TK_REAL_NUMBER      ///< regression
+} tk_label_kind;
+
+/// Several classes if all the cells of a text column are lists; a real number if all are numbers,
+/// and some are written with a point or an exponent. Missing cells do not count.
+TK_API tk_label_kind tk_column_label_kind(const tk_table *table, int column);
+
+/// False for a test set's column with nothing or -1 all the way down, and for the column -1.
+TK_API bool tk_column_has_labels(const tk_table *table, int column);
+
+/// The text cells of some columns, as "title,body", with `delimiter` between those that are not
+/// missing. In the innermost scope; "" after a failure.
+TK_API const char *tk_join_cells(const tk_table *table, int64_t row, const char *columns,
+                                 const char *delimiter);
+
+/// The names of all of a model's classes, in the innermost scope. One without a name has its
+/// number.
+TK_API tk_texts tk_label_names(const tk_module *model);
+
+/// What a pretrained classifier predicts: as its config's "problem_type" says, or else a number if
+/// it has one output. The functions below go by this, and take only such models.
+TK_API tk_label_kind tk_model_label_kind(const tk_module *model);
+
+typedef struct tk_label_desc {
+    const char *separators; ///< between several classes; default: they are a JSON list
+    tk_texts numbered;      ///< the classes that the file's labels 0, 1, 2... stand for; optional
+} tk_label_desc;
+
+/// The "target" for a cell of a text column: an integer, floats [classes] of 0 and 1, or a float.
+TK_API tk_tensor tk_cell_target(const tk_module *model, const tk_table *table, int64_t row,
+                                int column, const tk_label_desc *desc);
+
+/// The way back, from a row of `logits` [N, classes]: a class's name, a number with three decimals,
+/// or the names of the classes with positive logits. In the innermost scope; "" after a failure.
+TK_API const char *tk_predicted_label(const tk_module *model, tk_tensor logits, int64_t row,
+                                      const tk_label_desc *desc);
+
+/// One metric with the values that `names` lists, as "accuracy,f1", and if they are several their
+/// mean, "combined_score". NULL gives accuracy; micro F1 for several classes; mse for a number.
+TK_API tk_metric *tk_named_metrics(const tk_module *model, const char *names);
+
+/// The model's loss with a weight for each class: as `weights` says ("spam=5,ham=0.5"; others get
+/// 1), or "balanced" by how rare it is in `dataset`. With several classes a row, it is the weight
+/// of a class's presence. NULL gives the model's own. It lasts until the innermost scope ends.
+TK_API tk_loss tk_weighted_loss(const tk_module *model, tk_dataset *dataset, const char *weights);
 
 // ===== api/tasks.h ===============================================================================
 // The flags of Hugging Face's task scripts, and the model that they ask for. See docs/flags.md.
@@ -4070,9 +4291,86 @@ TK_API void tk_add_task_flags(tk_flags_desc *desc, tk_task_flags *task);
 /// The model that the flags ask for, with this head, and with any adapters and activation
 /// checkpointing. A head for text always comes with a tokenizer. `labels` is the number of classes,
 /// or zero for the config's. For TK_HEAD_CTC it is the size of a new vocabulary that ends with the
-/// blank, and then the checkpoint's tokenizer is left out.
+/// blank, and then the checkpoint's tokenizer is left out. A head for images or sound always comes
+/// with a preprocessor's config.
 TK_API tk_pretrained tk_pretrained_from_flags(tk_context *tk, const tk_task_flags *flags,
                                               tk_head head, int labels);
+
+// ===== api/task_data.h ===========================================================================
+// From a task's files to its samples and labels. See docs/own_task.md.
+
+typedef enum tk_task_set {
+    TK_TRAIN_SET,
+    TK_VALIDATION_SET,
+    TK_TEST_SET
+} tk_task_set;
+
+#define TK_TASK_SETS 3
+
+/// The file or folder of a set, or NULL if the run has no use for it. The training set's comes
+/// without --do_train too, for its labels or to be split. It fails if the flags ask for work and
+/// give nothing to do it on.
+TK_API const char *tk_task_file(tk_context *tk, const tk_task_flags *flags, tk_task_set set);
+
+/// That file as a table with a header and at least one row, or NULL. Every column is text, as it
+/// was written, and only an empty cell is missing.
+TK_API tk_table *tk_task_table(tk_context *tk, const tk_task_flags *flags, tk_task_set set);
+
+/// The same as tk_pretrained_from_flags, for a head with these classes. A checkpoint that knows
+/// them all keeps its own head and order, and so it does if there are none.
+TK_API tk_pretrained tk_classifier_from_flags(tk_context *tk, const tk_task_flags *flags,
+                                              tk_head head, tk_texts classes);
+
+/// The same for a CTC head. The vocabulary is that of --tokenizer_name; or the checkpoint's, if it
+/// has such a head and --ignore_mismatched_sizes is off; or else tk_ctc_tokenizer's, of
+/// `transcripts`. The blank is the tokenizer's padding.
+TK_API tk_pretrained tk_ctc_from_flags(tk_context *tk, const tk_task_flags *flags,
+                                       const char *const *transcripts);
+
+/// `wanted`, or the most tokens that the model takes if that is less, or if `wanted` is zero. It
+/// prints a line if it cuts a number that `flag` gave; that may be NULL.
+TK_API int tk_token_limit(tk_pretrained pretrained, int wanted, const char *flag);
+
+// ===== api/task_run.h ============================================================================
+// Running a task as Hugging Face's scripts do: train, evaluate, predict. See docs/own_task.md.
+
+/// One pass over the validation set or the test set, in the set's order.
+typedef struct tk_task_pass {
+    tk_context *tk;
+    tk_trainer *trainer;
+    tk_task_set set;
+    const char *name;    ///< "eval" or "predict", under which its scores are logged
+    int64_t first;       ///< the samples before this batch
+    tk_text_tally tally; ///< empty at the start; its scores are logged at the end
+} tk_task_pass;
+
+typedef struct tk_task_desc {
+    tk_pretrained pretrained;
+    /// --max_*_samples keeps the first of each. Neighbours with the same integer "row", such as the
+    /// windows of one text, count as one. If a set has class names, its "target" is renumbered as
+    /// the model has them. The test set is scored too, if its samples have a "target".
+    tk_dataset *sets[TK_TASK_SETS];
+    bool cap_at_random;     ///< keeps a random choice instead, for sets that are sorted by class
+    tk_loader_desc batches; ///< how all sets are collated and padded; the flags give the rest
+    tk_loss loss;           ///< default: the model's
+    tk_metric *metrics[TK_MAX_METRICS]; ///< default: the trainer's; a language model has perplexity
+    tk_text_metric text_metric;         ///< of each pass's tally; optional
+
+    /// Sees each batch of each pass. Without it, a model that gives a class for each sample has
+    /// those of the test set written to predict_results.txt.
+    void (*on_batch)(tk_task_pass *pass, const tk_batch *batch, const tk_batch *outputs,
+                     void *user);
+    void (*on_end)(tk_task_pass *pass, void *user); ///< before the tally is logged; optional
+    void *user;
+} tk_task_desc;
+
+/// Does what the flags of tk_add_task_flags ask for, and leaves the model, the checkpoints, the
+/// results and report.html in --output_dir. It takes over the metrics.
+TK_API void tk_run_task(tk_context *tk, const tk_flags_desc *flags, const tk_task_desc *desc);
+
+/// Adds text to a file in --output_dir, which is replaced when the pass has ended well.
+TK_API void tk_pass_print(tk_task_pass *pass, const char *file_name, const char *format, ...)
+    TK__PRINTF(3, 4);
 
 #endif // TRAINKIT_H
 
@@ -22901,9 +23199,9 @@ TK__PRIVATE void tk__name_entity_values(tk_metric *metric, const tk_entity_f1_de
     static const char *const endings[TK__ENTITY_VALUES] = {"_f1", "_precision", "_recall",
                                                            "_number"};
     const tk__entity_tag *tags = ((const tk__entity_settings *)metric->settings)->tags;
-    tk__name_next_value(metric, "", "precision");
-    tk__name_next_value(metric, "", "recall");
-    tk__name_next_value(metric, "", "accuracy");
+    tk__name_next_value(metric, desc->prefix, "precision");
+    tk__name_next_value(metric, desc->prefix, "recall");
+    tk__name_next_value(metric, desc->prefix, "accuracy");
     for (int i = 0, next_type = 0; desc->by_type && i < desc->classes; i++) {
         if (tags[i].type != next_type)
             continue;
@@ -22915,6 +23213,7 @@ TK__PRIVATE void tk__name_entity_values(tk_metric *metric, const tk_entity_f1_de
 
 TK_API tk_metric *tk_entity_f1(tk_context *tk, const tk_entity_f1_desc *desc) {
     TK__OPTIONS(tk_entity_f1_desc, options, desc);
+    options.prefix = tk__text_or(options.prefix, "");
     if (!tk__enter(tk, __func__) ||
         !tk__check_given(tk, options.tags != NULL, "the list of tags") ||
         !tk__check_range(tk, "classes", options.classes, 1, TK__MOST_ENTITY_TAGS))
@@ -22926,8 +23225,9 @@ TK_API tk_metric *tk_entity_f1(tk_context *tk, const tk_entity_f1_desc *desc) {
     settings->classes = options.classes;
     settings->tags = (tk__entity_tag *)(settings + 1);
     int types = tk__read_entity_tags(tk, &options, settings->tags);
-    tk_metric *metric = tk__new_metric(tk, "f1", 2 + types * TK__CLASS_COUNTS, tk__add_entities,
-                                       tk__read_entities, settings);
+    tk_metric *metric =
+        tk__new_metric(tk, tk__format("%sf1", options.prefix).text, 2 + types * TK__CLASS_COUNTS,
+                       tk__add_entities, tk__read_entities, settings);
     if (!metric)
         return NULL;
     tk__name_entity_values(metric, &options);
@@ -24764,7 +25064,9 @@ struct tk_dataset {
     const char *(*name_of)(const tk_dataset *self, int64_t index); // for messages, such as a path
     char **class_names;
     int class_count;
-    tk_optional pad_id; // if set, loaders pad the samples unasked, and "input" with this
+    tk_optional pad_id;    // if set, loaders pad the samples unasked, and "input" with this
+    int pad_to;            // and to at least this length,
+    uint32_t unlike_input; // but for these `fields`, as bits, which do not go with its positions
     // A dataset that makes its sample i from sample i of another leaves those to that one.
     tk_dataset *wrapped;
 
@@ -24839,6 +25141,13 @@ TK_API const char *tk_class_name(const tk_dataset *dataset, int label) {
     int64_t index = 0;
     bool exists = label >= 0 && label < tk_class_count(dataset);
     return exists ? tk__origin_of_sample(dataset, &index)->class_names[label] : NULL;
+}
+
+TK_API const char *tk_sample_name(const tk_dataset *dataset, int64_t index) {
+    if (!dataset || index < 0 || index >= dataset->size)
+        return NULL;
+    const tk_dataset *origin = tk__origin_of_sample(dataset, &index);
+    return origin->name_of ? origin->name_of(origin, index) : NULL;
 }
 
 // Makes a tensor for each fixed field: of `count` samples, or of one with no batch axis if
@@ -25167,6 +25476,2238 @@ TK_API tk_dataset *tk_idx_dataset(tk_context *tk, const tk_idx_dataset_desc *des
     return tk__finish_dataset(tk, &dataset->base);
 }
 
+// ===== formats/text_stream.h =====================================================================
+// A window that moves over a text of any size: plain or gzip, in any encoding, read as UTF-8.
+
+#define TK__TEXT_CHUNK (4 * TK__INFLATE_STEP)
+#define TK__RECORD_MIB 16
+
+typedef struct tk__text_stream {
+    tk_context *tk;
+    FILE *file;      // until it has all been read
+    tk__input input; // a window on the file, or all of the memory
+    size_t input_at;
+    tk__gunzipper *gzip;
+    tk__bytes unpacked;
+    size_t unpacked_at;
+    tk_encoding encoding; // AUTO for as long as all is ASCII
+    bool is_guessed;
+    int high_bytes;      // in a row, in Windows-1252
+    const char *problem; // with what comes after the window
+    bool is_at_end;      // nothing comes after the window
+    tk__bytes text;      // the window; a zero follows it, and none is within it
+    size_t at;           // what comes before is done with
+    int64_t line;        // at `at`
+    int64_t decoded;     // bytes so far
+} tk__text_stream;
+
+TK__PRIVATE void tk__drop_first_bytes(tk__bytes *bytes, size_t count) {
+    if (count > 0)
+        memmove(bytes->data, bytes->data + count, bytes->size - count);
+    bytes->size -= count;
+}
+
+// Makes the input reach a chunk ahead, or to the end of the file.
+TK__PRIVATE bool tk__read_ahead(tk__text_stream *stream) {
+    tk__input *input = &stream->input;
+    size_t used = stream->gzip ? stream->gzip->inflater.position / 8 : stream->input_at;
+    if (!stream->file || used + TK__TEXT_CHUNK <= input->size)
+        return true;
+    used = (size_t)tk__min((int64_t)used, (int64_t)input->size);
+    tk__drop_first_bytes(&input->owned, used);
+    stream->input_at = 0;
+    if (stream->gzip) {
+        stream->gzip->inflater.position -= 8 * used;
+        stream->gzip->passed += used;
+    }
+    if (!tk__bytes_reserve(stream->tk, &input->owned, TK__TEXT_CHUNK))
+        return false;
+    size_t got = fread(input->owned.data + input->owned.size, 1, TK__TEXT_CHUNK, stream->file);
+    input->owned.size += got;
+    input->data = input->owned.data;
+    input->size = input->owned.size;
+    if (ferror(stream->file))
+        return tk__file_error(stream->tk, "read", input->name);
+    if (got < TK__TEXT_CHUNK) {
+        fclose(stream->file);
+        stream->file = NULL;
+    }
+    return true;
+}
+
+// The same for the unpacked bytes, of which those that a match may reach are kept.
+TK__PRIVATE bool tk__unpack_ahead(tk__text_stream *stream) {
+    size_t *start = &stream->gzip->inflater.start;
+    size_t spent = (size_t)tk__max((int64_t)stream->unpacked_at - TK__FARTHEST_MATCH, 0);
+    tk__drop_first_bytes(&stream->unpacked, spent);
+    stream->unpacked_at -= spent;
+    *start = *start > spent ? *start - spent : 0;
+    bool is_sound = tk__bytes_reserve(stream->tk, &stream->unpacked, TK__TEXT_CHUNK);
+    while (is_sound && stream->unpacked.size - stream->unpacked_at <= TK__TEXT_CHUNK) {
+        is_sound = tk__read_ahead(stream);
+        if (!is_sound || tk__gunzip_is_done(&stream->input, stream->gzip))
+            break;
+        is_sound = tk__gunzip_step(stream->tk, &stream->input, stream->gzip, &stream->unpacked);
+    }
+    return is_sound;
+}
+
+// How many of the first `size` bytes are ASCII other than zero.
+TK__PRIVATE size_t tk__ascii_span(const uint8_t *data, size_t size) {
+    size_t at = 0;
+    for (uint64_t word; at + 8 <= size; at += 8) {
+        memcpy(&word, data + at, 8);
+        if ((word | (word - 0x0101010101010101u)) & 0x8080808080808080u)
+            break;
+    }
+    while (at < size && data[at] > 0 && data[at] < 0x80)
+        at++;
+    return at;
+}
+
+// Decodes the character at `*at` to `out`, and returns its length there, or 0 if it is bad.
+TK__PRIVATE size_t tk__decode_character(tk__text_stream *stream, const uint8_t *data, size_t size,
+                                        size_t *at, char *out) {
+    memset(out, 0, 4);
+    if (stream->encoding == TK_ENCODING_UTF16_LE || stream->encoding == TK_ENCODING_UTF16_BE) {
+        if (*at + 2 <= size)
+            tk__put_utf8(out,
+                         tk__take_utf16(data, size, at, stream->encoding == TK_ENCODING_UTF16_LE));
+        return *out ? tk__utf8_length(out) : 0;
+    }
+    memcpy(out, data + *at, size - *at < 4 ? size - *at : 4);
+    size_t length = *out ? tk__utf8_length(out) : 0;
+    if (stream->encoding == TK_ENCODING_AUTO)
+        stream->encoding = length > 0 ? TK_ENCODING_UTF8 : TK_ENCODING_WINDOWS_1252;
+    if (stream->encoding == TK_ENCODING_UTF8) {
+        *at += length;
+        return length;
+    }
+    // Western words have few accents in a row. Other scripts' code pages have little else.
+    long code = tk__windows_1252_code(data[(*at)++]);
+    if (code == 0 || (stream->is_guessed && ++stream->high_bytes > 3))
+        return 0;
+    return (size_t)(tk__put_utf8(out, code) - out);
+}
+
+// Appends the characters that start before `stop`, and returns the bytes that they took.
+TK__PRIVATE size_t tk__decode_text(tk__text_stream *stream, const uint8_t *data, size_t size,
+                                   size_t stop) {
+    tk__bytes *text = &stream->text;
+    bool is_wide =
+        stream->encoding == TK_ENCODING_UTF16_LE || stream->encoding == TK_ENCODING_UTF16_BE;
+    size_t at = 0;
+    while (at < stop && !stream->problem) {
+        size_t length = is_wide ? 0 : tk__ascii_span(data + at, stop - at);
+        if (length > 0) {
+            memcpy(text->data + text->size, data + at, length);
+            at += length;
+            stream->high_bytes = 0;
+        } else if (!is_wide && data[at] == 0) {
+            stream->problem = "a zero byte, which no text has; save it as CSV or plain text";
+        } else {
+            length = tk__decode_character(stream, data, size, &at, (char *)text->data + text->size);
+            if (length == 0)
+                stream->problem = "bytes of another encoding; save it as UTF-8, or set encoding";
+        }
+        text->size += length;
+    }
+    text->data[text->size] = 0;
+    return at;
+}
+
+TK__PRIVATE bool tk__decode_chunk(tk__text_stream *stream) {
+    if (!(stream->gzip ? tk__unpack_ahead(stream) : tk__read_ahead(stream)) ||
+        !tk__bytes_reserve(stream->tk, &stream->text, 3 * TK__TEXT_CHUNK + 8))
+        return false;
+    size_t *at = stream->gzip ? &stream->unpacked_at : &stream->input_at;
+    const uint8_t *data = (stream->gzip ? stream->unpacked.data : stream->input.data) + *at;
+    size_t size = (stream->gzip ? stream->unpacked.size : stream->input.size) - *at;
+    if (stream->decoded == 0 && size >= 4 && memcmp(data, "PK\3\4", 4) == 0)
+        return tk__bad_input(stream->tk, &stream->input, "is %s: save the table as CSV",
+                             "a zip archive or a workbook");
+    int high = stream->decoded == 0 && stream->is_guessed ? tk__utf16_high_byte(data, size) : -1;
+    if (high >= 0)
+        stream->encoding = high == 1 ? TK_ENCODING_UTF16_LE : TK_ENCODING_UTF16_BE;
+    // Unless this is the last chunk, stop early enough for a character to be whole.
+    bool is_last = size < TK__TEXT_CHUNK;
+    size_t used = tk__decode_text(stream, data, size, is_last ? size : TK__TEXT_CHUNK - 4);
+    *at += used;
+    stream->decoded += (int64_t)used;
+    stream->is_at_end = is_last && !stream->problem;
+    return true;
+}
+
+TK__PRIVATE const char *tk__stream_text(const tk__text_stream *stream) {
+    return (const char *)stream->text.data + stream->at;
+}
+
+// The length of the line end at `text`, or 0.
+static inline int tk__line_end_length(const char *text, tk_line_end kind) {
+    if (text[0] == '\n')
+        return kind == TK_LINE_END_ANY || kind == TK_LINE_END_LF;
+    if (text[0] != '\r' || kind == TK_LINE_END_LF)
+        return 0;
+    return text[1] == '\n' && kind != TK_LINE_END_CR ? 2 : kind != TK_LINE_END_CRLF;
+}
+
+// The line ends in `text` up to `end`.
+TK__PRIVATE int64_t tk__count_line_ends(const char *text, const char *end) {
+    int64_t count = 0;
+    for (; text < end; text++)
+        count += *text == '\n' || (*text == '\r' && text[1] != '\n');
+    return count;
+}
+
+// Moves the window on, for a record that starts at `at` and does not end within it. What is left
+// at least doubles, so that scanning a long record again and again stays linear.
+TK__PRIVATE bool tk__extend_text(tk__text_stream *stream) {
+    size_t left = stream->text.size - stream->at;
+    size_t limit = (size_t)TK__RECORD_MIB << 20;
+    if (stream->problem) {
+        const char *text = tk__stream_text(stream);
+        return tk__bad_input(stream->tk, &stream->input, "has at line %lld %s",
+                             (long long)(stream->line + tk__count_line_ends(text, text + left)),
+                             stream->problem);
+    }
+    if (left > limit)
+        return tk__bad_input(stream->tk, &stream->input,
+                             "has a row of more than %d MiB at line %lld: is a quote left open?",
+                             TK__RECORD_MIB, (long long)stream->line);
+    tk__drop_first_bytes(&stream->text, stream->at);
+    stream->at = 0;
+    do {
+        if (!tk__decode_chunk(stream))
+            return false;
+    } while (stream->text.size < 2 * left && stream->text.size <= limit && !stream->is_at_end &&
+             !stream->problem);
+    return true;
+}
+
+// Starts a zeroed stream, with its first chunk. Close it also after a failure.
+TK__PRIVATE bool tk__open_text(tk_context *tk, const char *name, tk_source source,
+                               tk_encoding encoding, tk__text_stream *stream) {
+    stream->tk = tk;
+    stream->line = 1;
+    stream->encoding = encoding;
+    stream->is_guessed = encoding == TK_ENCODING_AUTO;
+    if (source.path)
+        stream->file = fopen(source.path, "rb" TK__NO_INHERIT);
+    if (source.path ? !stream->file && !tk__file_error(tk, "open", source.path)
+                    : !tk__input_open(tk, source, &stream->input))
+        return false;
+    stream->input.name = name;
+    if (!tk__read_ahead(stream))
+        return false;
+    if (tk__is_gzip_at(&stream->input, 0))
+        stream->gzip = TK__NEW(tk, tk__gunzipper, 1);
+    if (tk_failed(tk) || !tk__decode_chunk(stream))
+        return false;
+    while (tk__starts_with(tk__stream_text(stream), "\xef\xbb\xbf"))
+        stream->at += 3;
+    return true;
+}
+
+TK__PRIVATE void tk__close_text(tk__text_stream *stream) {
+    if (stream->file)
+        fclose(stream->file);
+    tk__bytes_free(stream->tk, &stream->input.owned);
+    tk__bytes_free(stream->tk, &stream->unpacked);
+    tk__bytes_free(stream->tk, &stream->text);
+    tk__discard(stream->tk, stream->gzip);
+}
+
+// ===== formats/cell.h ============================================================================
+// What the text of a table's cell may mean: a number as people write it, or a missing value.
+
+typedef struct tk__cell {
+    const char *text; // not ended by a zero
+    size_t length;
+} tk__cell;
+
+TK__PRIVATE tk__cell tk__cell_of(const char *text) {
+    tk__cell cell = {text, strlen(text)};
+    return cell;
+}
+
+// The start of a cell, for a message, cut between characters.
+TK__PRIVATE tk__text tk__show_cell(tk__cell cell) {
+    size_t length = cell.length > 40 ? 40 : cell.length;
+    while (length > 0 && length < cell.length && (cell.text[length] & 0xc0) == 0x80)
+        length--;
+    return tk__format("%.*s%s", (int)length, cell.text, length < cell.length ? "..." : "");
+}
+
+// Whether the cell is one of a list such as "NA|null".
+TK__PRIVATE bool tk__cell_is_among(tk__cell cell, const char *list) {
+    for (;; list++) {
+        size_t same = 0;
+        while (same < cell.length && list[same] == cell.text[same] && list[same] != '|')
+            same++;
+        list += same;
+        if (same == cell.length && (*list == '|' || !*list))
+            return true;
+        list = strchr(list, '|');
+        if (!list)
+            return false;
+    }
+}
+
+// The length of the member of such a list that the cell starts or ends with, or 0.
+TK__PRIVATE size_t tk__cell_affix(tk__cell cell, const char *list, bool at_end) {
+    for (size_t length = 1; length <= 3 && length <= cell.length; length++) {
+        tk__cell part = {at_end ? cell.text + cell.length - length : cell.text, length};
+        if (tk__cell_is_among(part, list))
+            return length;
+    }
+    return 0;
+}
+
+TK__PRIVATE tk__cell tk__strip_cell(tk__cell cell, const char *list) {
+    for (size_t length; (length = tk__cell_affix(cell, list, false)) > 0; cell.length -= length)
+        cell.text += length;
+    for (size_t length; (length = tk__cell_affix(cell, list, true)) > 0;)
+        cell.length -= length;
+    return cell;
+}
+
+// Without spaces, tabs and no-break spaces at its ends.
+static inline tk__cell tk__trim_cell(tk__cell cell) {
+    if (cell.length == 0 ||
+        ((signed char)cell.text[0] > ' ' && (signed char)cell.text[cell.length - 1] > ' '))
+        return cell;
+    return tk__strip_cell(cell, " |\t|\xc2\xa0");
+}
+
+// `spellings` replaces the usual ones. An empty cell is always missing.
+TK__PRIVATE bool tk__is_missing_cell(tk__cell cell, const char *spellings) {
+    if (cell.length == 0 || spellings)
+        return cell.length == 0 || tk__cell_is_among(cell, spellings);
+    return cell.length <= 4 && strchr("Nn#<?-\\", cell.text[0]) &&
+           tk__cell_is_among(cell,
+                             "NA|N/A|n/a|NaN|nan|-NaN|-nan|null|NULL|None|#N/A|#NA|<NA>|?|\\N");
+}
+
+// These are missing among numbers, but may be categories among words.
+TK__PRIVATE bool tk__is_missing_number(tk__cell cell) {
+    return tk__cell_is_among(cell, "-|--|.|..|\xe2\x80\x93|\xe2\x80\x94|na|Na|n.a.|N.A.|NAN|Nan|"
+                                   "Null|none|NONE|nil|missing|Missing");
+}
+
+// Reads a number with a typographic minus, or with its thousands set apart by the other mark,
+// apostrophes or spaces. The groups must be of three digits.
+TK__PRIVATE bool tk__parse_grouped(tk__cell cell, char mark, double *value) {
+    const char *gaps = mark == '.' ? ",|'| |\xc2\xa0|\xe2\x80\xaf|\xe2\x80\x89|\xe2\x80\x99"
+                                   : ".|'| |\xc2\xa0|\xe2\x80\xaf|\xe2\x80\x89|\xe2\x80\x99";
+    char plain[64];
+    if (cell.length >= sizeof plain)
+        return false;
+    const char *end = cell.text + cell.length;
+    const char *at = cell.text + tk__cell_affix(cell, "-|+|\xe2\x88\x92", false);
+    char *out = plain;
+    *out++ = at > cell.text && cell.text[0] != '+' ? '-' : '+';
+    for (bool is_first = true;; is_first = false) {
+        const char *group = at;
+        while (at < end && tk__is_digit(*at))
+            *out++ = *at++;
+        tk__cell rest = {at, (size_t)(end - at)};
+        size_t gap = at > group ? tk__cell_affix(rest, gaps, false) : 0;
+        if (is_first ? at == group || (gap > 0 && (at - group > 3 || *group == '0'))
+                     : at - group != 3)
+            return false;
+        if (gap == 0)
+            break;
+        at += gap;
+    }
+    memcpy(out, at, (size_t)(end - at));
+    return tk__parse_decimal(plain, out + (end - at), mark, value);
+}
+
+static inline bool tk__cell_to_number(tk__cell cell, char mark, double *value) {
+    return tk__parse_decimal(cell.text, cell.text + cell.length, mark, value) ||
+           tk__parse_grouped(cell, mark, value);
+}
+
+// With either decimal mark.
+TK__PRIVATE bool tk__cell_is_number(tk__cell cell, double *value) {
+    return tk__cell_to_number(cell, '.', value) || tk__cell_to_number(cell, ',', value);
+}
+
+// Digits that a number would not keep: with a zero in front, or more than a double holds.
+static inline bool tk__cell_is_code(tk__cell cell) {
+    if (cell.length < 2 || (cell.text[0] != '0' && cell.length < 16))
+        return false;
+    uint64_t digits = 0;
+    const char *end = cell.text + cell.length;
+    return tk__is_digit(cell.text[1]) && tk__take_digits(cell.text, end, &digits) == end &&
+           (cell.text[0] == '0' || cell.length > 16 || digits > (uint64_t)1 << 53);
+}
+
+// A number and a short unit. A whole number needs a space after it, or it might be 3rd or 12A.
+TK__PRIVATE bool tk__is_measurement(const char *text) {
+    tk__cell number = {text, strspn(text, "+-0123456789.,")};
+    const char *unit = text + number.length + (text[number.length] == ' ');
+    double value;
+    return *unit && strlen(unit) <= 6 && !strpbrk(unit, " 0145679") &&
+           tk__cell_is_number(number, &value) && (unit[-1] == ' ' || strpbrk(text, ".,"));
+}
+
+typedef enum tk__cell_kind {
+    TK__CELL_WORD,
+    TK__CELL_WHOLE,
+    TK__CELL_FRACTION,
+    TK__CELL_CODE,
+    TK__CELL_AMOUNT, // a number with a currency, a per cent sign, brackets or a minus after it
+    TK__CELL_GAP,    // see tk__is_missing_number
+    TK__CELL_KINDS
+} tk__cell_kind;
+
+// Of a cell that is not missing.
+TK__PRIVATE tk__cell_kind tk__kind_of_cell(tk__cell cell) {
+    double value;
+    if (cell.length > 64 || (cell.length > 7 && cell.text[0] >= 'A' && cell.text[0] <= 'z'))
+        return TK__CELL_WORD;
+    if (tk__cell_is_code(cell))
+        return TK__CELL_CODE;
+    if (tk__cell_is_number(cell, &value))
+        return value == floor(value) ? TK__CELL_WHOLE : TK__CELL_FRACTION;
+    if (tk__is_missing_number(cell))
+        return TK__CELL_GAP;
+    tk__cell bare = tk__strip_cell(cell, "$|%|(|)|-| |\xc2\xa0|\xc2\xa3|\xc2\xa5|\xe2\x82\xac");
+    return bare.length < cell.length && tk__cell_is_number(bare, &value) ? TK__CELL_AMOUNT
+                                                                         : TK__CELL_WORD;
+}
+
+// ===== formats/csv.h =============================================================================
+// Cutting CSV (RFC 4180, with any separator) into rows of cells.
+
+#define TK__MAX_COLUMNS 100000
+
+typedef enum tk__csv_result {
+    TK__CSV_ROW,
+    TK__CSV_OPEN_QUOTE,
+    TK__CSV_STRAY_QUOTE,
+    TK__CSV_TOO_WIDE // or memory ran out
+} tk__csv_result;
+
+typedef struct tk__csv {
+    tk_context *tk;
+    char separator; // a space stands for runs of spaces and tabs; zero for none
+    char quote;     // zero for none
+    tk_line_end line_end;
+    bool may_end_cell[256];
+    bool keeps_blanks; // around cells, which are otherwise trimmed
+
+    // The last row that was cut. Its cells point into the text.
+    tk__cell *cells;
+    int count;
+    int capacity;
+    int64_t lines; // that it takes
+    bool has_quotes;
+    tk__bytes doubled; // the numbers, as ints, of the cells that hold doubled quotes
+    const char *end;   // after its line end, or where the cutting stopped
+} tk__csv;
+
+TK__PRIVATE void tk__set_csv_separator(tk__csv *csv, char separator) {
+    csv->separator = separator;
+    for (int byte = 0; byte < 256; byte++)
+        csv->may_end_cell[byte] = byte == 0 || byte == '\n' || byte == '\r' || byte == separator ||
+                                  (byte == '\t' && separator == ' ');
+}
+
+static inline const char *tk__skip_csv_blanks(const tk__csv *csv, const char *at) {
+    while (*at == ' ' || (*at == '\t' && csv->separator != '\t'))
+        at++;
+    return at;
+}
+
+static inline bool tk__ends_csv_cell(const tk__csv *csv, const char *at) {
+    return csv->may_end_cell[(unsigned char)*at] &&
+           ((*at != '\n' && *at != '\r') || tk__line_end_length(at, csv->line_end) > 0);
+}
+
+// From an opening quote. Leaves `end` at what follows the cell.
+TK__PRIVATE tk__csv_result tk__cut_quoted_cell(tk__csv *csv, const char *open, tk__cell *cell) {
+    const char *close = strchr(open + 1, csv->quote);
+    const char *first = close;
+    while (close && close[1] == csv->quote)
+        close = strchr(close + 2, csv->quote);
+    if (!close) {
+        csv->end = open + strlen(open);
+        return TK__CSV_OPEN_QUOTE;
+    }
+    csv->end = csv->separator == ' ' ? close + 1 : tk__skip_csv_blanks(csv, close + 1);
+    if (!tk__ends_csv_cell(csv, csv->end))
+        return TK__CSV_STRAY_QUOTE;
+    cell->text = open + 1;
+    cell->length = (size_t)(close - cell->text);
+    csv->has_quotes = true;
+    if (close != first)
+        tk__bytes_add(csv->tk, &csv->doubled, &csv->count, sizeof csv->count);
+    csv->lines += tk__count_line_ends(open, close);
+    return TK__CSV_ROW;
+}
+
+TK__PRIVATE bool tk__add_room_for_cells(tk__csv *csv) {
+    int capacity = (int)tk__min(2 * csv->capacity + 16, TK__MAX_COLUMNS);
+    tk__cell *cells = capacity > csv->capacity ? TK__NEW(csv->tk, tk__cell, capacity) : NULL;
+    if (!cells)
+        return false;
+    tk__copy_or_zero(cells, csv->cells, (size_t)csv->capacity * sizeof *cells);
+    tk__discard(csv->tk, csv->cells);
+    csv->cells = cells;
+    csv->capacity = capacity;
+    return true;
+}
+
+// Cuts the row at `at`, in a text that ends with a zero. The text stays as it is, so a row can be
+// cut again with another separator, or once more of it has been read.
+TK__PRIVATE tk__csv_result tk__cut_csv_row(tk__csv *csv, const char *at) {
+    csv->count = 0;
+    csv->lines = 1;
+    csv->has_quotes = false;
+    csv->doubled.size = 0;
+    for (;; at++) {
+        csv->end = at;
+        if (csv->count == csv->capacity && !tk__add_room_for_cells(csv))
+            return TK__CSV_TOO_WIDE;
+        const char *start = at;
+        at = tk__skip_csv_blanks(csv, at);
+        tk__cell cell = {at, 0};
+        bool is_quoted = *at == csv->quote && *at;
+        tk__csv_result result = is_quoted ? tk__cut_quoted_cell(csv, at, &cell) : TK__CSV_ROW;
+        // TSV is often written without quoting, and a sentence may start with a quote.
+        if (result == TK__CSV_STRAY_QUOTE && csv->separator == '\t')
+            is_quoted = false;
+        else if (result != TK__CSV_ROW)
+            return result;
+        if (is_quoted) {
+            at = csv->end;
+        } else {
+            while (!tk__ends_csv_cell(csv, at))
+                at++;
+            cell.text = csv->keeps_blanks ? start : cell.text;
+            cell.length = (size_t)(at - cell.text);
+        }
+        csv->cells[csv->count++] = csv->keeps_blanks ? cell : tk__trim_cell(cell);
+        if (csv->separator == ' ' && (*at == ' ' || *at == '\t')) {
+            at = tk__skip_csv_blanks(csv, at);
+            at -= !tk__ends_csv_cell(csv, at);
+        }
+        if (*at == '\n' || *at == '\r' || !*at)
+            break;
+    }
+    csv->end = at + tk__line_end_length(at, csv->line_end);
+    return TK__CSV_ROW;
+}
+
+// Nothing but blanks and separators. A lone "" is how a row of one missing value is written.
+TK__PRIVATE bool tk__is_blank_csv_row(const tk__csv *csv) {
+    for (int i = 0; i < csv->count; i++) {
+        if (tk__trim_cell(csv->cells[i]).length > 0)
+            return false;
+    }
+    return csv->count > 1 || !csv->has_quotes;
+}
+
+// Turns "" into " within the quoted cells, in place.
+TK__PRIVATE void tk__undouble_csv_quotes(tk__csv *csv) {
+    for (size_t i = 0; i < csv->doubled.size / sizeof(int); i++) {
+        tk__cell *cell = &csv->cells[((const int *)(void *)csv->doubled.data)[i]];
+        char *text = (char *)(uintptr_t)cell->text;
+        size_t length = 0;
+        for (size_t at = 0; at < cell->length; at += text[at] == csv->quote ? 2 : 1)
+            text[length++] = text[at];
+        cell->length = length;
+    }
+}
+
+// Reads the next row, which may be blank. Returns false at the end, and on failure.
+TK__PRIVATE bool tk__next_csv_row(tk__csv *csv, tk__text_stream *stream) {
+    tk__csv_result result = tk__cut_csv_row(csv, tk__stream_text(stream));
+    while (!*csv->end && !stream->is_at_end) {
+        if (!tk__extend_text(stream))
+            return false;
+        result = tk__cut_csv_row(csv, tk__stream_text(stream));
+    }
+    if (result == TK__CSV_TOO_WIDE)
+        return tk__bad_input(csv->tk, &stream->input, "has more than %d columns at line %lld",
+                             TK__MAX_COLUMNS, (long long)stream->line);
+    if (result != TK__CSV_ROW)
+        return tk__bad_input(csv->tk, &stream->input,
+                             "has at line %lld, column %d %s; double any quote within a cell%s",
+                             (long long)(stream->line + csv->lines - 1), csv->count + 1,
+                             result == TK__CSV_OPEN_QUOTE ? "a quote that is never closed"
+                                                          : "a quote that ends within a cell",
+                             // Cells are kept as written for a task, which has no such option.
+                             csv->keeps_blanks ? ", and put that cell in quotes"
+                                               : ", or set quote to none");
+    const char *row = tk__stream_text(stream);
+    tk__undouble_csv_quotes(csv);
+    stream->at += (size_t)(csv->end - row);
+    stream->line += csv->lines;
+    return csv->end > row && !tk_failed(csv->tk);
+}
+
+// Adds `text` as one cell, in quotes if it needs them.
+TK__PRIVATE void tk__add_csv_cell(tk_context *tk, tk__bytes *row, const char *text) {
+    tk__cell cell = tk__cell_of(text);
+    bool is_quoted = strpbrk(text, ",;\t\"\r\n") || tk__trim_cell(cell).length < cell.length;
+    tk__bytes_add_text(tk, row, is_quoted ? "\"" : "");
+    for (const char *quote; (quote = strchr(text, '"')) != NULL; text = quote + 1) {
+        tk__bytes_add(tk, row, text, (size_t)(quote - text));
+        tk__bytes_add_text(tk, row, "\"\"");
+    }
+    tk__bytes_add_text(tk, row, text);
+    tk__bytes_add_text(tk, row, is_quoted ? "\"" : "");
+}
+
+// ===== tensor/texts.h ============================================================================
+// Texts that belong to a scope. Each lies in the block of a tensor that nobody else sees.
+// NULL after a failure.
+
+TK__PRIVATE void *tk__allocate_in_scope(tk_context *tk, size_t size) {
+    tk_shape shape = TK_SHAPE((int64_t)(size / sizeof(int32_t)) + 1);
+    void *block = tk_failed(tk) ? NULL : tk__allocate(tk, shape.dims[0], sizeof(int32_t));
+    return tk__wrap(tk, block, TK_DTYPE_I32, shape, TK__ROW_MAJOR) ? block : NULL;
+}
+
+TK__PRIVATE tk_texts tk__no_texts(void) {
+    static const char *const none[] = {NULL};
+    tk_texts texts = {0, none};
+    return texts;
+}
+
+// Moves texts that lie end to end, each with its zero, into the innermost scope.
+TK__PRIVATE tk_texts tk__texts_in_scope(tk_context *tk, tk__bytes *joined) {
+    size_t count = 0;
+    for (size_t at = 0; at < joined->size; at++)
+        count += joined->data[at] == 0;
+    tk_texts texts = tk__no_texts();
+    const char **items = NULL;
+    if (count > 0 && tk__check_range(tk, "the number of texts", (double)count, 0, INT_MAX))
+        items =
+            (const char **)tk__allocate_in_scope(tk, (count + 1) * sizeof *items + joined->size);
+    if (items) {
+        const char *text =
+            (const char *)memcpy((void *)(items + count + 1), joined->data, joined->size);
+        for (size_t i = 0; i < count; i++, text += strlen(text) + 1)
+            items[i] = text;
+        items[count] = NULL;
+        texts.count = (int)count;
+        texts.items = items;
+    }
+    tk__bytes_free(tk, joined);
+    return texts;
+}
+
+TK_API const char *tk_format_text(tk_context *tk, const char *format, ...) {
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, format != NULL, "the format"))
+        return "";
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+    if (!tk__check(tk, length >= 0, TK_ERR_ARGUMENT, "printf cannot make this text"))
+        return "";
+    char *text = (char *)tk__allocate_in_scope(tk, (size_t)length + 1);
+    if (!text)
+        return "";
+    va_start(arguments, format);
+    vsnprintf(text, (size_t)length + 1, format, arguments);
+    va_end(arguments);
+    return text;
+}
+
+TK__PRIVATE void tk__add_as_one_line(tk_context *tk, tk__bytes *line, const char *text) {
+    while (*text) {
+        size_t length = strcspn(text, "\r\n");
+        tk__bytes_add(tk, line, text, length);
+        tk__bytes_add_text(tk, line, text[length] ? " " : "");
+        text += length + (size_t)tk__line_end_length(text + length, TK_LINE_END_ANY);
+    }
+}
+
+TK_API const char *tk_quote(tk_context *tk, const char *text, tk_quoting quoting) {
+    if (!tk__enter(tk, __func__) || !tk__check_range(tk, "quoting", quoting, 0, TK_QUOTE_LINE))
+        return "";
+    tk__bytes quoted = TK__ZERO;
+    text = tk__text_or(text, "");
+    if (quoting == TK_QUOTE_JSON)
+        tk__json_add_quoted(tk, &quoted, text);
+    else if (quoting == TK_QUOTE_CELL)
+        tk__add_csv_cell(tk, &quoted, text);
+    else
+        tk__add_as_one_line(tk, &quoted, text);
+    tk__bytes_add(tk, &quoted, "", 1);
+    return tk__text_or(tk__texts_in_scope(tk, &quoted).items[0], "");
+}
+
+// ===== data/lines.h ==============================================================================
+// A text file as a list of lines.
+// Moves the stream's window into `joined`, with a zero after each line that ends there.
+
+TK__PRIVATE void tk__take_lines(tk__text_stream *stream, bool keep_ends, tk__bytes *joined) {
+    for (int end = 1; end > 0;) {
+        const char *text = tk__stream_text(stream);
+        size_t length = strcspn(text, "\r\n");
+        end = tk__line_end_length(text + length, TK_LINE_END_ANY);
+        if (text[length] == '\r' && !text[length + 1] && !stream->is_at_end)
+            end = 0; // it may be half of a CRLF
+        tk__bytes_add(stream->tk, joined, text, length);
+        if (end > 0)
+            tk__bytes_add(stream->tk, joined, keep_ends ? "\n" : "", keep_ends ? 2 : 1);
+        stream->at += length + (size_t)end;
+        stream->line += end > 0;
+    }
+}
+
+TK_API tk_texts tk_read_lines(tk_context *tk, tk_source source, bool keep_ends) {
+    if (!tk__enter(tk, __func__))
+        return tk__no_texts();
+    const char *name = tk__text_or(source.path, "(memory)");
+    tk__text_stream stream = TK__ZERO;
+    tk__bytes joined = TK__ZERO;
+    bool has_more = tk__open_text(tk, name, source, TK_ENCODING_AUTO, &stream);
+    while (has_more) {
+        tk__take_lines(&stream, keep_ends, &joined);
+        has_more = !stream.is_at_end && !tk_failed(tk) && tk__extend_text(&stream);
+    }
+    tk__close_text(&stream);
+    if (joined.size == 0)
+        tk__raise(tk, TK_ERR_FORMAT, "\"%s\" is empty", name);
+    else if (joined.data[joined.size - 1] != 0)
+        tk__bytes_add(tk, &joined, "", 1);
+    return tk__texts_in_scope(tk, &joined);
+}
+
+// ===== kernels/fft.h =============================================================================
+// The discrete Fourier transform of any length, for several signals at once.
+
+#define TK__FFT_PI 3.14159265358979323846
+#define TK__FFT_SIGNALS 8
+#define TK__FFT_LARGEST_RADIX 61
+
+// One complex value of each signal. Compilers turn loops over these into vector code.
+typedef struct tk__fft_value {
+    float real[TK__FFT_SIGNALS];
+    float imaginary[TK__FFT_SIGNALS];
+} tk__fft_value;
+
+typedef struct tk__phasor {
+    float real;
+    float imaginary;
+} tk__phasor;
+
+// A length with a large prime factor goes by Bluestein's way: between two multiplications by a
+// chirp, the transform is a convolution, which transforms of any longer size can do.
+typedef struct tk__fft_plan {
+    int length;
+    int size;           // of the transforms that are really done
+    tk__phasor *turns;  // [size]: exp(-2 pi i k / size)
+    tk__phasor *chirp;  // [length]: exp(-pi i k^2 / length); NULL if the size is the length
+    tk__phasor *kernel; // [size]: the transform of the conjugate chirp, divided by the size
+} tk__fft_plan;
+
+TK__PRIVATE void tk__free_fft_plan(tk_context *tk, tk__fft_plan *plan) {
+    tk__free(tk, plan->turns);
+    tk__free(tk, plan->chirp);
+    tk__free(tk, plan->kernel);
+}
+
+// The factor to split off next.
+TK__PRIVATE int tk__fft_radix(int size) {
+    int radix = size % 4 == 0 ? 4 : 2;
+    while (size % radix != 0)
+        radix++;
+    return radix;
+}
+
+// sum += x * factor. They must not overlap.
+static inline void tk__fft_add_product(tk__fft_value *sum, const tk__fft_value *x,
+                                       tk__phasor factor) {
+    for (int i = 0; i < TK__FFT_SIGNALS; i++) {
+        sum->real[i] += x->real[i] * factor.real - x->imaginary[i] * factor.imaginary;
+        sum->imaginary[i] += x->real[i] * factor.imaginary + x->imaginary[i] * factor.real;
+    }
+}
+
+// Stockham's form, which needs no reordering. `x` is [done, rest]: column s is the transform of the
+// samples s, s + rest, s + 2 rest and so on. Each pass joins `radix` columns into one that is as
+// many times as long. The passes go between `x` and `spare`; it returns the one with the result.
+TK__PRIVATE tk__fft_value *tk__fft_passes(const tk__fft_plan *plan, tk__fft_value *x,
+                                          tk__fft_value *spare) {
+    for (int done = 1, rest = plan->size; rest > 1;) {
+        int radix = tk__fft_radix(rest);
+        rest /= radix;
+        for (int k = 0; k < done * radix; k++) {
+            int row = k % done * radix * rest;
+            for (int s = 0; s < rest; s++) {
+                tk__fft_value sum = x[row + s];
+                for (int part = 1, turn = 0; part < radix; part++) {
+                    turn += k * rest;
+                    turn -= turn >= plan->size ? plan->size : 0;
+                    tk__fft_add_product(&sum, &x[row + part * rest + s], plan->turns[turn]);
+                }
+                spare[k * rest + s] = sum;
+            }
+        }
+        done *= radix;
+        tk__fft_value *result = spare;
+        spare = x;
+        x = result;
+    }
+    return x;
+}
+
+TK__PRIVATE void tk__fft_multiply(tk__fft_value *x, const tk__phasor *factors, int count) {
+    for (int k = 0; k < count; k++) {
+        tk__fft_value product = TK__ZERO;
+        tk__fft_add_product(&product, &x[k], factors[k]);
+        x[k] = product;
+    }
+}
+
+// `work` is [2, size], and starts with the signals. Returns where in it their transforms are.
+TK__PRIVATE const tk__fft_value *tk__fft(const tk__fft_plan *plan, tk__fft_value *work) {
+    tk__fft_value *spare = work + plan->size;
+    if (!plan->chirp)
+        return tk__fft_passes(plan, work, spare);
+    tk__fft_multiply(work, plan->chirp, plan->length);
+    memset(work + plan->length, 0, (size_t)(plan->size - plan->length) * sizeof *work);
+    tk__fft_value *x = tk__fft_passes(plan, work, spare);
+    tk__fft_multiply(x, plan->kernel, plan->size);
+    x = tk__fft_passes(plan, x, x == work ? spare : work);
+    // Transforming twice reverses the order, so this makes the second transform the inverse.
+    for (int k = 1; k < plan->length; k++)
+        x[k] = x[plan->size - k];
+    tk__fft_multiply(x, plan->chirp, plan->length);
+    return x;
+}
+
+// exp(-2 pi i part / whole)
+TK__PRIVATE tk__phasor tk__fft_turn(int64_t part, int64_t whole) {
+    double angle = -2 * TK__FFT_PI * (double)(part % whole) / (double)whole;
+    tk__phasor turn = {(float)cos(angle), (float)sin(angle)};
+    return turn;
+}
+
+TK__PRIVATE void tk__plan_fft_chirp(tk_context *tk, tk__fft_plan *plan) {
+    plan->chirp = TK__NEW(tk, tk__phasor, plan->length);
+    plan->kernel = TK__NEW(tk, tk__phasor, plan->size);
+    tk__fft_value *work = TK__NEW(tk, tk__fft_value, 2 * (int64_t)plan->size);
+    if (plan->chirp && plan->kernel && work) {
+        for (int k = 0; k < plan->length; k++) {
+            plan->chirp[k] = tk__fft_turn((int64_t)k * k, 2 * (int64_t)plan->length);
+            work[k].real[0] = plan->chirp[k].real / (float)plan->size;
+            work[k].imaginary[0] = -plan->chirp[k].imaginary / (float)plan->size;
+            work[k > 0 ? plan->size - k : 0] = work[k];
+        }
+        const tk__fft_value *x = tk__fft_passes(plan, work, work + plan->size);
+        for (int k = 0; k < plan->size; k++) {
+            plan->kernel[k].real = x[k].real[0];
+            plan->kernel[k].imaginary = x[k].imaginary[0];
+        }
+    }
+    tk__free(tk, work);
+}
+
+// Fills a zeroed plan. Free it also after a failure.
+TK__PRIVATE bool tk__plan_fft(tk_context *tk, int length, tk__fft_plan *plan) {
+    int rest = length;
+    while (rest > 1 && tk__fft_radix(rest) <= TK__FFT_LARGEST_RADIX)
+        rest /= tk__fft_radix(rest);
+    plan->length = length;
+    plan->size = rest == 1 ? length : 1;
+    while (rest > 1 && plan->size < 2 * length)
+        plan->size *= 2;
+    plan->turns = TK__NEW(tk, tk__phasor, plan->size);
+    for (int k = 0; plan->turns && k < plan->size; k++)
+        plan->turns[k] = tk__fft_turn(k, plan->size);
+    if (plan->turns && rest > 1)
+        tk__plan_fft_chirp(tk, plan);
+    return !tk_failed(tk);
+}
+
+// ===== data/log_mel.h ============================================================================
+// Log-mel features: the power spectrum of each short frame, gathered into bands that widen with
+// their frequency as those of hearing do.
+
+#define TK__LONGEST_MEL_WINDOW 65536
+
+// The triangles of neighbouring bands overlap, so each bin of the spectrum feeds two.
+typedef struct tk__mel_bin {
+    int band; // that rises here; the one before it falls. Either may not exist.
+    float rising;
+    float falling;
+} tk__mel_bin;
+
+// It never changes once it is made, so workers share it.
+typedef struct tk__mel_plan {
+    tk_log_mel_desc options; // with the defaults filled in
+    tk__fft_plan fft;
+    float *window;     // [fft_size]
+    tk__mel_bin *bins; // [fft_size / 2 + 1]
+} tk__mel_plan;
+
+TK__PRIVATE void tk__free_mel_plan(tk_context *tk, tk__mel_plan *plan) {
+    tk__free_fft_plan(tk, &plan->fft);
+    tk__free(tk, plan->window);
+    tk__free(tk, plan->bins);
+}
+
+TK__PRIVATE double tk__mel_of_hz(double hz, tk_mel_scale scale) {
+    if (scale == TK_MEL_HTK)
+        return 2595 * log10(1 + hz / 700);
+    return hz < 1000 ? hz * 15 / 1000 : 15 + 27 * log(hz / 1000) / log(6.4);
+}
+
+// The frequency of one of the bands + 2 corners of the triangles, which are evenly spaced in mels.
+TK__PRIVATE double tk__mel_corner(const tk_log_mel_desc *options, int corner) {
+    double low = tk__mel_of_hz(options->low_hz, options->scale);
+    double high = tk__mel_of_hz(options->high_hz, options->scale);
+    double mel = low + (high - low) * corner / (options->bands + 1);
+    if (options->scale == TK_MEL_HTK)
+        return 700 * (pow(10, mel / 2595) - 1);
+    return mel < 15 ? mel * 1000 / 15 : 1000 * pow(6.4, (mel - 15) / 27);
+}
+
+TK__PRIVATE double tk__mel_height(const tk_log_mel_desc *options, int band) {
+    if (options->scale == TK_MEL_HTK)
+        return 1;
+    return 2 / (tk__mel_corner(options, band + 2) - tk__mel_corner(options, band));
+}
+
+TK__PRIVATE void tk__fill_mel_bins(tk__mel_bin *bins, const tk_log_mel_desc *options,
+                                   int sample_rate) {
+    int band = 0;
+    for (int k = 0; k <= options->fft_size / 2; k++) {
+        double hz = (double)k * sample_rate / options->fft_size;
+        if (hz <= options->low_hz || hz >= options->high_hz)
+            continue;
+        while (band < options->bands && hz >= tk__mel_corner(options, band + 1))
+            band++;
+        double start = tk__mel_corner(options, band);
+        double share = (hz - start) / (tk__mel_corner(options, band + 1) - start);
+        bins[k].band = band;
+        bins[k].rising = (float)(share * tk__mel_height(options, band));
+        bins[k].falling = (float)((1 - share) * tk__mel_height(options, band - 1));
+    }
+}
+
+// Fills a zeroed plan. Free it also after a failure.
+TK__PRIVATE bool tk__plan_mel(tk_context *tk, const tk_log_mel_desc *desc, int sample_rate,
+                              tk__mel_plan *plan) {
+    tk_log_mel_desc *options = &plan->options;
+    tk__copy_or_zero(options, desc, sizeof *options);
+    options->bands = tk__int_or(options->bands, 64);
+    int usual_window = (int)tk__min(sample_rate / 40, tk__int_or(options->fft_size, INT_MAX));
+    options->window = tk__int_or(options->window, usual_window);
+    options->hop = tk__int_or(options->hop, sample_rate / 100);
+    options->fft_size = tk__int_or(options->fft_size, options->window);
+    options->high_hz = tk__double_or(options->high_hz, sample_rate / 2.0);
+    options->floor = tk__double_or(options->floor, 1e-10);
+    if (!tk__check_range(tk, "bands", options->bands, 1, 4096) ||
+        !tk__check_range(tk, "window", options->window, 2, TK__LONGEST_MEL_WINDOW) ||
+        !tk__check_positive(tk, "hop", options->hop) ||
+        !tk__check_range(tk, "fft_size", options->fft_size, options->window,
+                         TK__LONGEST_MEL_WINDOW) ||
+        !tk__check_range(tk, "high_hz", options->high_hz, 1, sample_rate / 2.0) ||
+        !tk__check_range(tk, "low_hz", options->low_hz, 0, options->high_hz - 1) ||
+        !tk__check_range(tk, "scale", options->scale, TK_MEL_HTK, TK_MEL_SLANEY) ||
+        !tk__check_range(tk, "floor", options->floor, 1e-37, 1e37))
+        return false;
+    plan->window = TK__NEW(tk, float, options->fft_size);
+    plan->bins = TK__NEW(tk, tk__mel_bin, options->fft_size / 2 + 1);
+    if (!plan->window || !plan->bins)
+        return false;
+    float *hann = plan->window + (options->fft_size - options->window) / 2;
+    for (int i = 0; i < options->window; i++)
+        hann[i] = (float)(0.5 - 0.5 * cos(2 * TK__FFT_PI * i / options->window));
+    tk__fill_mel_bins(plan->bins, options, sample_rate);
+    return tk__plan_fft(tk, options->fft_size, &plan->fft);
+}
+
+TK__PRIVATE int64_t tk__mel_frames(const tk_log_mel_desc *options, int64_t length) {
+    return 1 + (length - options->fft_size % 2) / options->hop;
+}
+
+// Beyond its ends a signal is mirrored, again and again if it is short.
+static inline float tk__mirrored_sample(const float *x, int64_t length, int64_t at) {
+    if (at >= 0 && at < length)
+        return x[at];
+    int64_t period = tk__max(2 * (length - 1), 1);
+    at = (at < 0 ? -at : at) % period;
+    return x[at < length ? at : period - at];
+}
+
+// sums [1 + bands + 1, TK__FFT_SIGNALS] = the power in each band, for the frames from `first` on.
+// The outer two rows take what falls before the first band and rises after the last.
+TK__PRIVATE void tk__mel_powers(const tk__mel_plan *plan, float *sums, tk__fft_value *work,
+                                const float *x, int64_t length, int64_t first) {
+    const tk_log_mel_desc *options = &plan->options;
+    memset(work, 0, (size_t)options->fft_size * sizeof *work);
+    for (int frame = 0; frame < TK__FFT_SIGNALS; frame++) {
+        int64_t start = (first + frame) * options->hop - options->fft_size / 2;
+        for (int i = 0; i < options->fft_size; i++)
+            work[i].real[frame] = plan->window[i] * tk__mirrored_sample(x, length, start + i);
+    }
+    const tk__fft_value *spectrum = tk__fft(&plan->fft, work);
+    memset(sums, 0, (size_t)(options->bands + 2) * TK__FFT_SIGNALS * sizeof(float));
+    for (int k = 0; k <= options->fft_size / 2; k++) {
+        tk__mel_bin bin = plan->bins[k];
+        tk__fft_value value = spectrum[k];
+        float *pair = sums + (int64_t)bin.band * TK__FFT_SIGNALS;
+        for (int frame = 0; frame < TK__FFT_SIGNALS; frame++) {
+            float power = value.real[frame] * value.real[frame] +
+                          value.imaginary[frame] * value.imaginary[frame];
+            pair[frame] += bin.falling * power;
+            pair[TK__FFT_SIGNALS + frame] += bin.rising * power;
+        }
+    }
+}
+
+// The features of `sound`, which is not empty: [bands, frames], or [frames, bands].
+TK__PRIVATE tk__tensor *tk__log_mel(tk_context *tk, const tk__mel_plan *plan,
+                                    const tk__tensor *sound) {
+    const tk_log_mel_desc *options = &plan->options;
+    int64_t bands = options->bands;
+    int64_t frames = tk__mel_frames(options, tk__numel(sound));
+    tk_shape shape = options->time_first ? TK_SHAPE(frames, bands) : TK_SHAPE(bands, frames);
+    tk__tensor *y = tk__new_tensor(tk, TK_DTYPE_F32, shape, TK__ROW_MAJOR);
+    tk__fft_value *work = (tk__fft_value *)tk__allocate(tk, plan->fft.size, 2 * sizeof *work);
+    float *sums = tk__new_floats(tk, (bands + 2) * TK__FFT_SIGNALS);
+    float least = (float)options->floor;
+    for (int64_t first = 0; y && work && sums && first < frames; first += TK__FFT_SIGNALS) {
+        tk__mel_powers(plan, sums, work, tk__values(sound), tk__numel(sound), first);
+        for (int64_t frame = first; frame < tk__min(first + TK__FFT_SIGNALS, frames); frame++) {
+            for (int64_t band = 0; band < bands; band++) {
+                float power = sums[(band + 1) * TK__FFT_SIGNALS + frame - first];
+                int64_t place = options->time_first ? frame * bands + band : band * frames + frame;
+                tk__values(y)[place] = logf(power < least ? least : power);
+            }
+        }
+    }
+    tk__free(tk, work);
+    tk__free(tk, sums);
+    return tk_failed(tk) ? NULL : y;
+}
+
+// ===== formats/wav.h =============================================================================
+// Reading WAV: after a short header come chunks, each a tag, a size and bytes. The chunk "fmt "
+// describes the samples in the chunk "data", which has a frame of all channels for each moment.
+
+enum {
+    TK__WAV_PCM = 1,
+    TK__WAV_FLOAT = 3,
+    TK__WAV_A_LAW = 6,
+    TK__WAV_MU_LAW = 7,
+    TK__WAV_EXTENSIBLE = 0xfffe // the real codec comes later in the chunk
+};
+
+typedef struct tk__wav {
+    int codec;
+    int channels;
+    int64_t sample_rate;
+    size_t frame_size;
+    size_t width;  // of one channel's sample, in bytes
+    size_t offset; // of the first frame
+    int64_t frames;
+} tk__wav;
+
+// RF64 is WAV whose sizes may pass 32 bits.
+TK__PRIVATE bool tk__is_wav(const tk__input *input) {
+    return input->size >= 12 && memcmp(input->data + 8, "WAVE", 4) == 0 &&
+           (memcmp(input->data, "RIFF", 4) == 0 || memcmp(input->data, "RF64", 4) == 0);
+}
+
+TK__PRIVATE bool tk__knows_wav_codec(int codec) {
+    return codec == TK__WAV_PCM || codec == TK__WAV_FLOAT || codec == TK__WAV_A_LAW ||
+           codec == TK__WAV_MU_LAW;
+}
+
+TK__PRIVATE tk__text tk__wav_codec_name(int codec) {
+    const char *name = codec == 0x02   ? "Microsoft ADPCM"
+                       : codec == 0x11 ? "IMA ADPCM"
+                       : codec == 0x31 ? "GSM"
+                       : codec == 0x55 ? "MP3"
+                                       : "another codec";
+    return tk__format("WAV with %s (0x%04x)", name, (unsigned)codec);
+}
+
+TK__PRIVATE bool tk__parse_wav_format(tk_context *tk, const tk__input *input, const uint8_t *chunk,
+                                      uint64_t size, tk__wav *wav) {
+    bool is_extensible = size >= 2 && tk__little_endian(chunk, 2) == TK__WAV_EXTENSIBLE;
+    if (size < (is_extensible ? 40u : 16u))
+        return tk__bad_input(tk, input, "is damaged: its format chunk has only %d bytes",
+                             (int)size);
+    wav->codec = (int)tk__little_endian(chunk + (is_extensible ? 24 : 0), 2);
+    wav->channels = (int)tk__little_endian(chunk + 2, 2);
+    wav->sample_rate = (int64_t)tk__little_endian(chunk + 4, 4);
+    wav->frame_size = (size_t)tk__little_endian(chunk + 12, 2);
+    // Bits that do not fill their bytes are the top ones, so only the width matters.
+    int bits = (int)tk__little_endian(chunk + 14, 2);
+    wav->width = (size_t)(bits + 7) / 8;
+    bool is_sound = wav->codec == TK__WAV_PCM     ? bits <= 32
+                    : wav->codec == TK__WAV_FLOAT ? bits == 32 || bits == 64
+                                                  : bits == 8;
+    return !tk__knows_wav_codec(wav->codec) ||
+           (is_sound && wav->frame_size > 0 &&
+            wav->frame_size == wav->width * (size_t)wav->channels) ||
+           tk__bad_input(tk, input,
+                         "cannot be read: it claims %d channels of %d bits in frames of %zu bytes",
+                         wav->channels, bits, wav->frame_size);
+}
+
+// A recorder that writes to a pipe, or is killed, cannot go back to fill in the size. It leaves
+// zero, or a number near 2^31 or 2^32. Zero is true if a chunk follows in a finished file.
+TK__PRIVATE bool tk__is_wav_size_open(const tk__input *input, uint64_t file_size, size_t start,
+                                      uint64_t size) {
+    if (size > 0)
+        return size > file_size - start &&
+               (size == UINT32_MAX || (size >= 0x7ffff000 - 64 && size <= 0x80000000));
+    return tk__little_endian(input->data + 4, 4) + 8 != file_size || start + 8 > input->size ||
+           tk__little_endian(input->data + start + 4, 4) > file_size - start - 8 ||
+           input->data[start] < 'A' || input->data[start] > 'z';
+}
+
+// `stated` is the size of the samples, which start at the offset.
+TK__PRIVATE bool tk__count_wav_frames(tk_context *tk, const tk__input *input, uint64_t file_size,
+                                      uint64_t stated, tk__wav *wav) {
+    uint64_t left = file_size - wav->offset;
+    bool is_open = tk__is_wav_size_open(input, file_size, wav->offset, stated);
+    if (!is_open && stated > left)
+        return tk__bad_input(tk, input, "is cut off: it has %llu of its %llu bytes of samples",
+                             (unsigned long long)left, (unsigned long long)stated);
+    wav->frames = (int64_t)((is_open ? left : stated) / wav->frame_size);
+    // Some writers count the byte that pads a chunk of odd size.
+    return is_open || stated % wav->frame_size <= (wav->frame_size % 2) * (1 - stated % 2) ||
+           tk__bad_input(tk, input, "is damaged: %llu bytes of samples are not whole frames of %zu",
+                         (unsigned long long)stated, wav->frame_size);
+}
+
+// Reads the header of a WAV input, which may be just the start of a file of `file_size` bytes.
+// At a codec that we do not know, it stops with success.
+TK__PRIVATE bool tk__parse_wav(tk_context *tk, const tk__input *input, uint64_t file_size,
+                               tk__wav *wav) {
+    memset(wav, 0, sizeof *wav);
+    bool has_format = false;
+    uint64_t stated = 0;
+    uint64_t wide_size = UINT32_MAX;
+    for (uint64_t at = 12; at + 8 <= input->size && !(has_format && wav->offset > 0);) {
+        const uint8_t *chunk = input->data + at;
+        uint64_t size = tk__little_endian(chunk + 4, 4);
+        bool is_whole = at + 8 + size <= input->size;
+        if (memcmp(chunk, "data", 4) == 0) {
+            wav->offset = (size_t)at + 8;
+            stated = size == UINT32_MAX ? wide_size : size;
+        } else if (memcmp(chunk, "ds64", 4) == 0 && is_whole && size >= 16) {
+            wide_size = tk__little_endian(chunk + 16, 8);
+        } else if (memcmp(chunk, "fmt ", 4) == 0 && is_whole) {
+            has_format = tk__parse_wav_format(tk, input, chunk + 8, size, wav);
+            if (!has_format || !tk__knows_wav_codec(wav->codec))
+                return has_format;
+        }
+        at += 8 + size + size % 2;
+    }
+    if (!has_format || wav->offset == 0)
+        return tk__bad_input(tk, input, "is cut off or damaged: it has no %s chunk",
+                             has_format ? "data" : "format");
+    return tk__count_wav_frames(tk, input, file_size, stated, wav);
+}
+
+// G.711 packs a sample into a sign, three bits of exponent and four of fraction.
+TK__PRIVATE float tk__from_g711(int byte, bool is_a_law) {
+    int bits = byte ^ (is_a_law ? 0xd5 : 0xff);
+    int exponent = bits >> 4 & 7;
+    int middle = 2 * (bits & 15) + 1; // of the step
+    int size = !is_a_law      ? 4 * (((32 + middle) << exponent) - 33)
+               : exponent > 0 ? 4 * ((32 + middle) << exponent)
+                              : 8 * middle;
+    return (float)(bits & 128 ? -size : size) / 32768;
+}
+
+static inline float tk__wav_sample(const tk__wav *wav, const uint8_t *bytes) {
+    if (wav->codec == TK__WAV_FLOAT)
+        return (float)tk__decode(bytes, wav->width == 4 ? TK_DTYPE_F32 : TK_DTYPE_F64);
+    if (wav->codec != TK__WAV_PCM)
+        return tk__from_g711(bytes[0], wav->codec == TK__WAV_A_LAW);
+    if (wav->width == 1)
+        return (float)(bytes[0] - 128) / 128; // only these have no sign
+    uint32_t bits = 0;
+    for (size_t i = 0; i < wav->width; i++)
+        bits = bits >> 8 | (uint32_t)bytes[i] << 24;
+    return (float)(int32_t)bits / 2147483648.0f;
+}
+
+// out [frames] = the mean of the channels.
+TK__PRIVATE void tk__mix_wav(float *out, const tk__input *input, const tk__wav *wav) {
+    const uint8_t *bytes = input->data + wav->offset;
+    for (int64_t frame = 0; frame < wav->frames; frame++) {
+        float sum = 0;
+        for (int channel = 0; channel < wav->channels; channel++, bytes += wav->width)
+            sum += tk__wav_sample(wav, bytes);
+        out[frame] = sum / (float)wav->channels;
+    }
+}
+
+// ===== kernels/sinc.h ============================================================================
+// Changing a signal's sample rate: each output is a dot product of the inputs round its moment with
+// a windowed sinc, which keeps only the frequencies that both rates can hold.
+// With these, frequencies up to 0.87 of the lower Nyquist frequency pass, and those above it are
+// down by more than 85 dB.
+
+#define TK__SINC_REACH 48 // samples of the lower rate, to each side
+#define TK__SINC_CUTOFF 0.935
+#define TK__SINC_STEEPNESS 9.5f
+#define TK__SINC_PHASES 512 // for each sample of the lower rate, at most
+
+// Output i lies at input i * down / up. The weights depend on the fraction of that, which has `up`
+// values. If those are too many, two rows of a coarser table are blended.
+typedef struct tk__sinc_filter {
+    int64_t up;
+    int64_t down;
+    int64_t phases;
+    int64_t reach;  // in inputs
+    float *weights; // [phases + 1, 2 reach]; row p is for the fraction p / phases
+} tk__sinc_filter;
+
+// The window is the exponential of a semicircle: much like Kaiser's, without the Bessel function.
+// The table is made for each recording, so the sines come from a recurrence.
+TK__PRIVATE void tk__fill_sinc_row(float *row, int64_t reach, double fraction, double cutoff) {
+    double distance = 1 - (double)reach - fraction;
+    double step = TK__FFT_PI * cutoff;
+    double twice_cosine = 2 * cos(step);
+    double before = sin(step * (distance - 1));
+    double sine = sin(step * distance);
+    for (int64_t tap = 0; tap < 2 * reach; tap++) {
+        float place = (float)distance / (float)reach;
+        float window = expf(TK__SINC_STEEPNESS * (sqrtf(fabsf(1 - place * place)) - 1));
+        row[tap] =
+            window * (float)(fabs(distance) < 1e-6 ? cutoff : sine / (TK__FFT_PI * distance));
+        double next = twice_cosine * sine - before;
+        before = sine;
+        sine = next;
+        distance += 1;
+    }
+}
+
+// The weights are NULL after a failure, and otherwise for tk__free.
+TK__PRIVATE tk__sinc_filter tk__new_sinc_filter(tk_context *tk, int from_rate, int to_rate) {
+    int common = from_rate;
+    for (int other = to_rate; other != 0;) {
+        int remainder = common % other;
+        common = other;
+        other = remainder;
+    }
+    tk__sinc_filter filter = {to_rate / common, from_rate / common, 0, 0, NULL};
+    double narrowing = fmin(1, (double)to_rate / from_rate);
+    filter.phases = tk__min(filter.up, (int64_t)ceil(TK__SINC_PHASES * narrowing));
+    filter.reach = (int64_t)ceil(TK__SINC_REACH / narrowing);
+    filter.weights = tk__new_floats(tk, (filter.phases + 1) * 2 * filter.reach);
+    for (int64_t phase = 0; filter.weights && phase <= filter.phases; phase++)
+        tk__fill_sinc_row(filter.weights + phase * 2 * filter.reach, filter.reach,
+                          (double)phase / (double)filter.phases, TK__SINC_CUTOFF * narrowing);
+    return filter;
+}
+
+TK__PRIVATE int64_t tk__length_at_rate(int64_t length, int64_t from_rate, int64_t to_rate) {
+    return tk__ceil_div(length * to_rate, from_rate);
+}
+
+// out [count] = the outputs from number `first` on, for x [length] with silence round it.
+TK__PRIVATE void tk__sinc_resample(tk_context *tk, float *out, int64_t first, int64_t count,
+                                   const float *x, int64_t length, int from_rate, int to_rate) {
+    if (from_rate == to_rate) {
+        memcpy(out, x + first, (size_t)count * sizeof(float));
+        return;
+    }
+    tk__sinc_filter filter = tk__new_sinc_filter(tk, from_rate, to_rate);
+    int64_t taps = 2 * filter.reach;
+    for (int64_t i = 0; filter.weights && i < count; i++) {
+        int64_t moment = (first + i) * filter.down;
+        int64_t start = moment / filter.up + 1 - filter.reach;
+        int64_t phase = moment % filter.up * filter.phases; // in rows, times `up`
+        int64_t skipped = tk__max(-start, 0);
+        int64_t used = tk__min(taps, length - start) - skipped;
+        const float *row = filter.weights + phase / filter.up * taps + skipped;
+        out[i] = tk__simd(tk, dot)(x + (start + skipped), row, used);
+        if (phase % filter.up != 0) {
+            float next = tk__simd(tk, dot)(x + (start + skipped), row + taps, used);
+            out[i] += (next - out[i]) * (float)(phase % filter.up) / (float)filter.up;
+        }
+    }
+    tk__free(tk, filter.weights);
+}
+
+// ===== data/audio.h ==============================================================================
+// Recordings as tensors: decoding, mixing to one channel, and resampling.
+
+#define TK__LOWEST_SAMPLE_RATE 100
+#define TK__HIGHEST_SAMPLE_RATE 1000000
+#define TK__LONGEST_RECORDING ((int64_t)1 << 30)
+
+TK__PRIVATE bool tk__check_sample_rate(tk_context *tk, int rate) {
+    return tk__check_range(tk, "the sample rate", rate, TK__LOWEST_SAMPLE_RATE,
+                           TK__HIGHEST_SAMPLE_RATE);
+}
+
+TK__PRIVATE bool tk__check_recording(tk_context *tk, const tk__input *input, int64_t length,
+                                     int64_t rate) {
+    if (rate < TK__LOWEST_SAMPLE_RATE || rate > TK__HIGHEST_SAMPLE_RATE)
+        return tk__bad_input(tk, input, "has a sample rate of %lld Hz, but must have from %d to %d",
+                             (long long)rate, TK__LOWEST_SAMPLE_RATE, TK__HIGHEST_SAMPLE_RATE);
+    return (length > 0 && length <= TK__LONGEST_RECORDING) ||
+           tk__bad_input(tk, input, "has %lld samples, but must have from 1 to 2^30",
+                         (long long)length);
+}
+
+TK__PRIVATE tk__tensor *tk__new_sound(tk_context *tk, int64_t length) {
+    return tk__check(tk, length <= TK__LONGEST_RECORDING, TK_ERR_ARGUMENT,
+                     "%lld samples would pass the limit of 2^30", (long long)length)
+               ? tk__new_tensor(tk, TK_DTYPE_F32, TK_SHAPE(length), TK__ROW_MAJOR)
+               : NULL;
+}
+
+// What an input that is no WAV seems to be.
+TK__PRIVATE const char *tk__guess_audio_format(const tk__input *input) {
+    static const char *const marks[][2] = {{"fLaC", "FLAC"}, {"OggS", "Ogg"},
+                                           {"ID3", "MP3"},   {"\xff\xfb", "MP3"},
+                                           {"FORM", "AIFF"}, {"RIFX", "big-endian WAV"}};
+    for (int i = 0; i < TK__COUNT_OF(marks) && input->size >= 4; i++) {
+        if (memcmp(input->data, marks[i][0], strlen(marks[i][0])) == 0)
+            return marks[i][1];
+    }
+    return "not WAV";
+}
+
+TK__PRIVATE tk__tensor *tk__call_audio_decoder(tk_context *tk, const tk__input *input,
+                                               const tk_read_audio_desc *options, int *rate) {
+    const char *call = tk->call;
+    tk_audio audio = options->decoder(tk, input->data, input->size, options->decoder_user);
+    const tk__tensor *x =
+        tk__enter(tk, call) ? tk__float_argument(tk, audio.samples, "the decoder's result") : NULL;
+    if (!x ||
+        !tk__check_form(tk, x, x->shape.rank == 1 || (x->shape.rank == 2 && x->shape.dims[1] > 0),
+                        "the decoder's result", "[samples] or [samples, channels]")) {
+        tk__extend_error(tk, " (while decoding \"%s\")", input->name);
+        return NULL;
+    }
+    *rate = audio.sample_rate;
+    int64_t length = x->shape.dims[0];
+    int64_t channels = tk__span(&x->shape, 1, x->shape.rank);
+    tk__tensor *mono =
+        tk__check_recording(tk, input, length, *rate) ? tk__new_sound(tk, length) : NULL;
+    for (int64_t i = 0; mono && i < length; i++)
+        tk__values(mono)[i] =
+            tk__simd(tk, sum)(tk__values(x) + i * channels, channels) / (float)channels;
+    return mono;
+}
+
+TK__PRIVATE tk__tensor *tk__decode_audio(tk_context *tk, const tk__input *input,
+                                         const tk_read_audio_desc *options, int *rate) {
+    tk__wav wav = TK__ZERO;
+    bool is_wav = tk__is_wav(input);
+    if (input->size < 12)
+        tk__raise(tk, TK_ERR_FORMAT, "\"%s\" is cut off: it has only %zu bytes", input->name,
+                  input->size);
+    if (tk_failed(tk) || (is_wav && !tk__parse_wav(tk, input, input->size, &wav)))
+        return NULL;
+    if (tk__knows_wav_codec(wav.codec)) {
+        *rate = (int)tk__min(wav.sample_rate, INT_MAX);
+        tk__tensor *mono = tk__check_recording(tk, input, wav.frames, wav.sample_rate)
+                               ? tk__new_sound(tk, wav.frames)
+                               : NULL;
+        if (mono)
+            tk__mix_wav(tk__values(mono), input, &wav);
+        return mono;
+    }
+    if (options->decoder)
+        return tk__call_audio_decoder(tk, input, options, rate);
+    tk__raise(tk, TK_ERR_FORMAT,
+              "\"%s\" is %s: convert it to PCM WAV, or set the desc's `decoder` to a function that "
+              "calls a library such as miniaudio or libsndfile",
+              input->name,
+              is_wav ? tk__wav_codec_name(wav.codec).text : tk__guess_audio_format(input));
+    return NULL;
+}
+
+// A recording as one channel, at its own rate.
+TK__PRIVATE tk__tensor *tk__read_sound(tk_context *tk, tk_source source,
+                                       const tk_read_audio_desc *options, int *rate) {
+    tk__input input = TK__ZERO;
+    tk__tensor *sound =
+        tk__input_open(tk, source, &input) ? tk__decode_audio(tk, &input, options, rate) : NULL;
+    // The pool keeps the file's block, since the next recording may well fit it.
+    tk__free(tk, input.owned.data);
+    if (sound && !tk__is_finite((double)tk__simd(tk, sum)(tk__values(sound), tk__numel(sound))))
+        tk__raise(tk, TK_ERR_FORMAT, "\"%s\" is damaged: it has samples that are not finite",
+                  input.name);
+    return tk_failed(tk) ? NULL : sound;
+}
+
+// To a mean of 0 and a variance of 1. The epsilon, which keeps silence finite, is wav2vec2's.
+TK__PRIVATE void tk__normalize_samples(float *samples, int64_t count) {
+    double mean = 0;
+    double squares = 0;
+    for (int64_t i = 0; i < count; i++)
+        mean += (double)samples[i];
+    mean /= (double)count;
+    for (int64_t i = 0; i < count; i++)
+        squares += ((double)samples[i] - mean) * ((double)samples[i] - mean);
+    double scale = 1 / sqrt(squares / (double)count + 1e-7);
+    for (int64_t i = 0; i < count; i++)
+        samples[i] = (float)(((double)samples[i] - mean) * scale);
+}
+
+// `length` samples of `sound` at another rate, from number `first` on. That may be negative: there
+// is silence before and after the sound, but the two must overlap.
+TK__PRIVATE tk__tensor *tk__excerpt_at_rate(tk_context *tk, const tk__tensor *sound, int from_rate,
+                                            int to_rate, int64_t first, int64_t length,
+                                            bool normalize) {
+    tk__tensor *excerpt = tk__new_sound(tk, length);
+    if (!excerpt)
+        return NULL;
+    int64_t start = tk__max(first, 0);
+    int64_t end = tk__min(first + length, tk__length_at_rate(tk__numel(sound), from_rate, to_rate));
+    memset(excerpt->data, 0, (size_t)length * sizeof(float));
+    tk__sinc_resample(tk, tk__values(excerpt) + (start - first), start, end - start,
+                      tk__values(sound), tk__numel(sound), from_rate, to_rate);
+    if (normalize && !tk_failed(tk))
+        tk__normalize_samples(tk__values(excerpt) + (start - first), end - start);
+    return excerpt;
+}
+
+// Ends a public function with all of `sound`, which may be NULL, at `to_rate`.
+TK__PRIVATE tk_audio tk__end_with_audio(tk_context *tk, tk_scope op, tk__tensor *sound,
+                                        int from_rate, int to_rate, bool normalize) {
+    if (sound && (from_rate != to_rate || normalize))
+        sound = tk__excerpt_at_rate(tk, sound, from_rate, to_rate, 0,
+                                    tk__length_at_rate(tk__numel(sound), from_rate, to_rate),
+                                    normalize);
+    tk_audio audio = {tk__op_end(tk, op, sound), 0};
+    audio.sample_rate = tk_failed(tk) ? 0 : to_rate;
+    return audio;
+}
+
+TK_API tk_audio tk_read_audio(tk_context *tk, tk_source source, const tk_read_audio_desc *desc) {
+    TK__OPTIONS(tk_read_audio_desc, options, desc);
+    tk_scope op = tk__op_begin(tk, __func__);
+    int rate = 0;
+    tk__tensor *sound = NULL;
+    if (!tk_failed(tk) &&
+        (options.sample_rate == 0 || tk__check_sample_rate(tk, options.sample_rate)))
+        sound = tk__read_sound(tk, source, &options, &rate);
+    return tk__end_with_audio(tk, op, sound, rate, tk__int_or(options.sample_rate, rate),
+                              options.normalize);
+}
+
+// The samples, off the tape.
+TK__PRIVATE tk__tensor *tk__audio_argument(tk_context *tk, tk_audio audio) {
+    const tk__tensor *x = tk__float_argument(tk, audio.samples, "the sound");
+    return x && tk__check_sample_rate(tk, audio.sample_rate) &&
+                   tk__check_form(tk, x, x->shape.rank == 1 && tk__numel(x) > 0, "the sound",
+                                  "[samples], and not empty")
+               ? tk__detached(tk, x)
+               : NULL;
+}
+
+TK_API tk_audio tk_resample_audio(tk_context *tk, tk_audio audio, int sample_rate) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    tk__tensor *sound =
+        tk__check_sample_rate(tk, sample_rate) ? tk__audio_argument(tk, audio) : NULL;
+    return tk__end_with_audio(tk, op, sound, audio.sample_rate, sample_rate, false);
+}
+
+TK_API tk_tensor tk_log_mel(tk_context *tk, tk_audio audio, const tk_log_mel_desc *desc) {
+    tk_scope op = tk__op_begin(tk, __func__);
+    TK__OPTIONS(tk__mel_plan, plan, NULL);
+    const tk__tensor *sound = tk__audio_argument(tk, audio);
+    tk__tensor *features = sound && tk__plan_mel(tk, desc, audio.sample_rate, &plan)
+                               ? tk__log_mel(tk, &plan, sound)
+                               : NULL;
+    tk__free_mel_plan(tk, &plan);
+    return tk__op_end(tk, op, features);
+}
+
+// ===== data/class_folders.h ======================================================================
+// Files that lie in one folder for each class.
+
+typedef struct tk__labelled_file {
+    char *path;
+    int32_t label; // -1 if there are no classes
+} tk__labelled_file;
+
+// The first member of a dataset whose samples are such files.
+typedef struct tk__folder_dataset {
+    tk_dataset base;
+    tk__labelled_file *files; // by class, and then by name
+} tk__folder_dataset;
+
+#define TK__DEEPEST_FOLDER 16
+
+TK__PRIVATE void tk__free_folder_dataset(void *object) {
+    tk__folder_dataset *self = (tk__folder_dataset *)object;
+    tk_context *tk = self->base.object.tk;
+    for (int64_t i = 0; i < self->base.size; i++)
+        tk__free(tk, self->files[i].path);
+    for (int i = 0; i < self->base.class_count; i++)
+        tk__free(tk, self->base.class_names[i]);
+    tk__free(tk, self->files);
+    tk__free(tk, self->base.class_names);
+}
+
+TK__PRIVATE int tk__by_text(const void *first, const void *second) {
+    return strcmp(*(const char *const *)first, *(const char *const *)second);
+}
+
+// The entries of a folder in the order of their bytes, and then NULL. They point into `names`.
+TK__PRIVATE const char **tk__sorted_entries(tk_context *tk, const char *folder, tk__bytes *names) {
+    size_t count = 0;
+    tk__list_folder(tk, folder, names);
+    TK__FOR_TEXTS (name, names) {
+        count++;
+    }
+    const char **sorted = tk_failed(tk) ? NULL : TK__NEW(tk, const char *, (int64_t)count + 1);
+    if (!sorted)
+        return NULL;
+    count = 0;
+    TK__FOR_TEXTS (name, names) {
+        sorted[count++] = name;
+    }
+    qsort(sorted, count, sizeof *sorted, tk__by_text);
+    return sorted;
+}
+
+// Archives from macOS bring "__MACOSX", and some network drives "@eaDir".
+TK__PRIVATE bool tk__is_data_folder(const char *path, const char *name) {
+    return strcmp(name, "__MACOSX") != 0 && strcmp(name, "@eaDir") != 0 && tk__is_folder(path);
+}
+
+// `endings` is as " png jpg ", with a space on either side of each.
+TK__PRIVATE bool tk__has_ending(const char *name, const char *endings) {
+    const char *dot = strrchr(name, '.');
+    return dot && !strchr(dot, ' ') &&
+           strstr(endings, tk__lowercase(tk__format(" %s ", dot + 1).text).text);
+}
+
+TK__PRIVATE void tk__add_labelled_file(tk__folder_dataset *self, const char *path, int32_t label) {
+    tk__labelled_file *files = (tk__labelled_file *)tk__grow(self->base.object.tk, self->files,
+                                                             self->base.size, sizeof *files);
+    if (!files)
+        return;
+    self->files = files;
+    files[self->base.size].path = (char *)tk__share(path);
+    files[self->base.size++].label = label;
+}
+
+TK__PRIVATE void tk__add_files_under(tk__folder_dataset *self, const char *folder,
+                                     const char *endings, int32_t label, int depth) {
+    tk_context *tk = self->base.object.tk;
+    if (!tk__check(tk, depth < TK__DEEPEST_FOLDER, TK_ERR_FILE,
+                   "\"%s\" lies %d folders deep: does a link lead in a circle?", folder, depth))
+        return;
+    tk__bytes names = TK__ZERO;
+    const char **sorted = tk__sorted_entries(tk, folder, &names);
+    for (const char **name = sorted; name && *name && !tk_failed(tk); name++) {
+        char *path = tk__concatenate(tk, folder, "/", *name);
+        if (path && tk__is_data_folder(path, *name))
+            tk__add_files_under(self, path, endings, label, depth + 1);
+        else if (path && tk__has_ending(*name, endings))
+            tk__add_labelled_file(self, path, label);
+        tk__free(tk, path);
+    }
+    tk__free(tk, sorted);
+    tk__bytes_free(tk, &names);
+}
+
+TK__PRIVATE void tk__add_class_name(tk_dataset *dataset, const char *name) {
+    tk_context *tk = dataset->object.tk;
+    char **names = (char **)tk__grow(tk, dataset->class_names, dataset->class_count, sizeof *names);
+    if (!names)
+        return;
+    dataset->class_names = names;
+    names[dataset->class_count] = tk__copy_text(tk, name);
+    dataset->class_count += names[dataset->class_count] != NULL;
+}
+
+TK__PRIVATE void tk__add_class_folder(tk__folder_dataset *self, const char *path, const char *name,
+                                      const char *endings, bool has_all_classes) {
+    tk_context *tk = self->base.object.tk;
+    int label = has_all_classes ? 0 : self->base.class_count;
+    while (label < self->base.class_count && strcmp(self->base.class_names[label], name) != 0)
+        label++;
+    if (!has_all_classes)
+        tk__add_class_name(&self->base, name);
+    int64_t before = self->base.size;
+    if (tk__check(tk, label < self->base.class_count, TK_ERR_ARGUMENT,
+                  "\"%s\" is a class that the other dataset does not have", path))
+        tk__add_files_under(self, path, endings, label, 1);
+    if (self->base.size == before && !has_all_classes)
+        tk__raise(tk, TK_ERR_FILE, "the class \"%s\" has no file with any of the endings%s", path,
+                  endings);
+}
+
+TK__PRIVATE int32_t tk__label_of_file(const tk_dataset *self, int64_t index) {
+    return ((const tk__folder_dataset *)self)->files[index].label;
+}
+
+TK__PRIVATE const char *tk__path_of_file(const tk_dataset *self, int64_t index) {
+    return ((const tk__folder_dataset *)self)->files[index].path;
+}
+
+TK__PRIVATE void tk__put_file_label(tk_context *tk, tk_batch *sample,
+                                    const tk__labelled_file *file) {
+    tk_shape scalar = TK__ZERO;
+    if (file->label >= 0)
+        tk_put(tk, sample, "target", tk_from_ints(tk, &file->label, scalar));
+}
+
+TK__PRIVATE bool tk__any_has_ending(const char *const *names, const char *endings) {
+    while (names && *names && !tk__has_ending(*names, endings))
+        names++;
+    return names && *names;
+}
+
+// Fills a dataset that was made with any size, and whose destroy function calls
+// tk__free_folder_dataset. Classes are numbered as `classes_of` has them, or else in the order of
+// their names. Hidden files and other endings are left out, and so are files outside the classes'
+// folders, unless the folder `may_be_flat`.
+TK__PRIVATE bool tk__scan_class_folders(tk__folder_dataset *self, const char *folder,
+                                        const char *endings, const tk_dataset *classes_of,
+                                        bool may_be_flat) {
+    tk_context *tk = self->base.object.tk;
+    self->base.size = 0;
+    self->base.label_of = tk__label_of_file;
+    self->base.name_of = tk__path_of_file;
+    if (!tk__check_given(tk, folder && folder[0], "the folder") ||
+        !tk__check(tk, tk__is_folder(folder), TK_ERR_FILE, "there is no folder \"%s\"", folder))
+        return false;
+    tk__bytes names = TK__ZERO;
+    const char **sorted = tk__sorted_entries(tk, folder, &names);
+    bool is_flat = may_be_flat && tk__any_has_ending(sorted, endings);
+    if (is_flat) {
+        self->base.label_of = NULL;
+        tk__add_files_under(self, folder, endings, -1, 0);
+    }
+    for (int i = 0; !is_flat && i < tk_class_count(classes_of); i++)
+        tk__add_class_name(&self->base, tk_class_name(classes_of, i));
+    for (const char **name = sorted; !is_flat && name && *name && !tk_failed(tk); name++) {
+        char *path = tk__concatenate(tk, folder, "/", *name);
+        if (path && tk__is_data_folder(path, *name))
+            tk__add_class_folder(self, path, *name, endings, tk_class_count(classes_of) > 0);
+        tk__free(tk, path);
+    }
+    tk__free(tk, sorted);
+    tk__bytes_free(tk, &names);
+    return !tk_failed(tk) &&
+           tk__check(tk, self->base.size > 0, TK_ERR_FILE,
+                     "\"%s\" must hold %sfiles whose endings are among%s", folder,
+                     may_be_flat ? "" : "a folder for each class, with ", endings);
+}
+
+// ===== data/audio_folder.h =======================================================================
+// A dataset of recordings that lie in one folder for each class.
+// Other formats than WAV are listed even without a decoder, so that none is left out in silence.
+
+#define TK__AUDIO_ENDINGS " wav wave flac mp3 ogg oga opus m4a aac aif aiff au caf wma sph webm "
+
+typedef struct tk__audio_folder {
+    tk__folder_dataset folder;
+    tk_audio_folder_desc options;
+    int64_t length;   // of every waveform, or 0 if each has its own
+    int64_t longest;  // to which those are cut
+    int64_t *lengths; // of the whole recordings, where they are known
+    tk__mel_plan mel;
+} tk__audio_folder;
+
+TK__PRIVATE void tk__destroy_audio_folder(void *object) {
+    tk__audio_folder *self = (tk__audio_folder *)object;
+    tk__free(self->folder.base.object.tk, self->lengths);
+    tk__free_mel_plan(self->folder.base.object.tk, &self->mel);
+    tk__free_folder_dataset(object);
+}
+
+// Where the excerpt starts in a sound that has `spare` samples too many, or too few if negative.
+TK__PRIVATE int64_t tk__excerpt_start(tk_context *tk, int64_t spare, bool is_random) {
+    if (!is_random)
+        return tk__max(spare, 0) / 2;
+    uint64_t places = (uint64_t)tk__max(spare, -spare) + 1;
+    return tk__min(spare, 0) + (int64_t)(tk__next_key(tk, TK__STREAM_OPS) % places);
+}
+
+TK__PRIVATE int64_t tk__excerpt_length(const tk__audio_folder *self, int64_t whole) {
+    return self->length > 0 ? self->length : tk__min(whole, self->longest);
+}
+
+TK__PRIVATE tk__tensor *tk__audio_folder_input(tk_context *tk, const tk__audio_folder *self,
+                                               const char *path) {
+    const tk_audio_folder_desc *options = &self->options;
+    tk_source source = {path, NULL, 0};
+    tk_read_audio_desc reading = {0, options->decoder, options->decoder_user, false};
+    int rate = 0;
+    tk__tensor *x = tk__read_sound(tk, source, &reading, &rate);
+    if (!x)
+        return NULL;
+    int64_t whole = tk__length_at_rate(tk__numel(x), rate, options->sample_rate);
+    int64_t length = tk__excerpt_length(self, whole);
+    int64_t first = tk__excerpt_start(tk, whole - length, options->random_offset);
+    x = tk__excerpt_at_rate(tk, x, rate, options->sample_rate, first, length, options->normalize);
+    if (x && options->features == TK_AUDIO_LOG_MEL) {
+        x = tk__log_mel(tk, &self->mel, x);
+        if (x && !options->mel.time_first)
+            x->shape = tk__insert_axis(x->shape, 0, 1);
+    }
+    if (!x)
+        tk__extend_error(tk, " (for \"%s\")", path);
+    return x;
+}
+
+TK__PRIVATE void tk__get_recording(tk_context *tk, int64_t index, tk_batch *sample, void *user) {
+    const tk__audio_folder *self = (const tk__audio_folder *)user;
+    const tk__labelled_file *file = &self->folder.files[index];
+    tk_scope op = tk__op_begin(tk, tk->call);
+    tk_put(tk, sample, "input", tk__op_end(tk, op, tk__audio_folder_input(tk, self, file->path)));
+    tk__put_file_label(tk, sample, file);
+}
+
+// The length at `rate` that the first `size` bytes of a file tell, without an error: 0 if they are
+// bad, which loading the sample will say, and -1 if only a decoder could tell.
+TK__PRIVATE int64_t tk__peek_recording_length(tk_context *tk, const char *path, uint8_t *head,
+                                              size_t size, int rate) {
+    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
+    if (!file)
+        return 0;
+    tk__input input = {path, head, fread(head, 1, size, file), TK__ZERO};
+    size_t file_size = input.size < size
+                           ? input.size
+                           : (size_t)tk__max((int64_t)tk__expected_size(file), (int64_t)size);
+    fclose(file);
+    if (!tk__is_wav(&input))
+        return input.size < 12 ? 0 : -1;
+    tk__wav wav;
+    bool is_sound = tk__parse_wav(tk, &input, file_size, &wav);
+    if (is_sound && !tk__knows_wav_codec(wav.codec))
+        return -1;
+    is_sound = is_sound && tk__check_recording(tk, &input, wav.frames, wav.sample_rate);
+    tk_clear_error(tk);
+    return is_sound ? tk__length_at_rate(wav.frames, wav.sample_rate, rate) : 0;
+}
+
+// In samples, or in frames of features.
+TK__PRIVATE int64_t tk__length_of_recording(const tk_dataset *dataset, int64_t index) {
+    const tk__audio_folder *self = (const tk__audio_folder *)dataset;
+    int64_t length = tk__excerpt_length(self, self->lengths ? self->lengths[index] : 0);
+    return self->options.features == TK_AUDIO_LOG_MEL ? tk__mel_frames(&self->mel.options, length)
+                                                      : length;
+}
+
+// Reads all of a recording, which raises the error if it is bad.
+TK__PRIVATE int64_t tk__decoded_length(tk_context *tk, const tk_audio_folder_desc *options,
+                                       const char *path) {
+    tk_source source = {path, NULL, 0};
+    tk_read_audio_desc reading = {0, options->decoder, options->decoder_user, false};
+    int rate = 0;
+    tk_scope scope = tk_scope_begin(tk);
+    const tk__tensor *x = tk__read_sound(tk, source, &reading, &rate);
+    int64_t length = x ? tk__length_at_rate(tk__numel(x), rate, options->sample_rate) : -1;
+    tk_scope_end(tk, scope);
+    return length;
+}
+
+// Returns the number of the first recording whose length cannot be told, or else their count.
+TK__PRIVATE int64_t tk__measure_recordings(tk_context *tk, tk__audio_folder *self) {
+    enum {
+        usual_header = 4096,
+        longest_header = 1 << 20
+    };
+    int rate = self->options.sample_rate;
+    self->lengths = TK__NEW(tk, int64_t, self->folder.base.size);
+    uint8_t *head = (uint8_t *)tk__allocate(tk, longest_header, 1);
+    int64_t i = 0;
+    for (; self->lengths && head && i < self->folder.base.size; i++) {
+        const char *path = self->folder.files[i].path;
+        self->lengths[i] = tk__peek_recording_length(tk, path, head, usual_header, rate);
+        if (self->lengths[i] == 0)
+            self->lengths[i] = tk__peek_recording_length(tk, path, head, longest_header, rate);
+        if (self->lengths[i] <= 0 && self->options.check_files)
+            self->lengths[i] = tk__decoded_length(tk, &self->options, path);
+        if (self->lengths[i] < 0)
+            break;
+    }
+    tk__discard(tk, head);
+    return i;
+}
+
+TK__PRIVATE bool tk__check_audio_folder(tk_context *tk, const tk_audio_folder_desc *options) {
+    double rate = options->sample_rate;
+    const tk_log_mel_desc *mel = &options->mel;
+    bool has_mel_options = mel->bands || mel->window || mel->hop || mel->fft_size ||
+                           mel->low_hz != 0 || mel->high_hz != 0 || mel->scale || mel->floor != 0 ||
+                           mel->time_first;
+    return tk__check_sample_rate(tk, options->sample_rate) &&
+           (options->seconds == 0 || tk__check_range(tk, "seconds", options->seconds, 1 / rate,
+                                                     (double)TK__LONGEST_RECORDING / rate)) &&
+           (options->max_seconds == 0 ||
+            tk__check_range(tk, "max_seconds", options->max_seconds, 1 / rate, 1e9)) &&
+           tk__check(tk, options->seconds == 0 || options->max_seconds == 0, TK_ERR_ARGUMENT,
+                     "give seconds or max_seconds, not both") &&
+           tk__check(tk, !options->random_offset || options->seconds + options->max_seconds > 0,
+                     TK_ERR_ARGUMENT, "random_offset needs a length in seconds") &&
+           tk__check_range(tk, "features", options->features, TK_AUDIO_WAVEFORM,
+                           TK_AUDIO_LOG_MEL) &&
+           tk__check(tk, !has_mel_options || options->features == TK_AUDIO_LOG_MEL, TK_ERR_ARGUMENT,
+                     "mel has options, but the features are waveforms") &&
+           tk__check(tk, !options->classes_of || tk_class_count(options->classes_of) > 0,
+                     TK_ERR_ARGUMENT, "classes_of is a dataset without named classes");
+}
+
+// A dataset without files yet, or NULL after a failure.
+TK__PRIVATE tk__audio_folder *tk__new_recordings(tk_context *tk, tk_audio_folder_desc options) {
+    options.sample_rate = tk__int_or(options.sample_rate, 16000);
+    tk__audio_folder *self = tk__check_audio_folder(tk, &options)
+                                 ? TK__NEW_OBJECT(tk, tk__audio_folder, tk__destroy_audio_folder)
+                                 : NULL;
+    if (!self)
+        return NULL;
+    self->options = options; // its folder and classes_of do not last
+    self->length = (int64_t)llround(options.seconds * options.sample_rate);
+    self->longest = options.max_seconds > 0
+                        ? (int64_t)llround(options.max_seconds * options.sample_rate)
+                        : INT64_MAX;
+    self->folder.base.get = tk__get_recording;
+    self->folder.base.user = self;
+    if (options.features == TK_AUDIO_LOG_MEL)
+        tk__plan_mel(tk, &options.mel, options.sample_rate, &self->mel);
+    return (tk__audio_folder *)tk__finish_object(tk, self);
+}
+
+TK_API tk_dataset *tk_audio_folder(tk_context *tk, const tk_audio_folder_desc *desc) {
+    TK__OPTIONS(tk_audio_folder_desc, options, desc);
+    tk__audio_folder *self = tk__enter(tk, __func__) ? tk__new_recordings(tk, options) : NULL;
+    if (!self)
+        return NULL;
+    tk_dataset *dataset = &self->folder.base;
+    if (tk__scan_class_folders(&self->folder, options.folder, TK__AUDIO_ENDINGS, options.classes_of,
+                               options.may_be_flat) &&
+        ((self->length > 0 && !options.check_files) ||
+         tk__measure_recordings(tk, self) == dataset->size))
+        dataset->length_of = tk__length_of_recording;
+    return tk__finish_dataset(tk, dataset);
+}
+
+// ===== data/word_set.h ===========================================================================
+// The texts of a table: stored in large blocks, and numbered by a hash set as they first appear.
+// Stands just before each stored text, unaligned.
+
+typedef struct tk__word_head {
+    unsigned number : 28;
+    unsigned kind : 4; // a tk__cell_kind
+} tk__word_head;
+
+#define TK__MAX_WORDS ((1 << 28) - 1)
+
+typedef struct tk__word_store {
+    void **newest_block; // each block starts with the address of the one before
+    size_t used;
+    size_t size;
+} tk__word_store;
+
+static inline tk__word_head tk__word_tag(const char *word) {
+    tk__word_head head;
+    memcpy(&head, word - sizeof head, sizeof head);
+    return head;
+}
+
+// A copy with a zero after it, or NULL.
+TK__PRIVATE const char *tk__store_word(tk_context *tk, tk__word_store *store, tk__cell cell,
+                                       int number, tk__cell_kind kind) {
+    tk__word_head head = {(unsigned)number & TK__MAX_WORDS, (unsigned)kind & 15};
+    size_t needed = sizeof head + cell.length + 1;
+    if (needed > store->size - store->used) {
+        int64_t usual = tk__min(2 * (int64_t)store->size + 1024, 1 << 20);
+        size_t size = (size_t)tk__max(usual, (int64_t)(needed + sizeof(void *)));
+        void **block = (void **)tk__allocate(tk, 1, size);
+        if (!block)
+            return NULL;
+        *block = store->newest_block;
+        store->newest_block = block;
+        store->used = sizeof *block;
+        store->size = size;
+    }
+    char *word = (char *)store->newest_block + store->used + sizeof head;
+    store->used += needed;
+    memcpy(word - sizeof head, &head, sizeof head);
+    memcpy(word, cell.text, cell.length);
+    word[cell.length] = 0;
+    return word;
+}
+
+TK__PRIVATE void tk__free_word_store(tk_context *tk, tk__word_store *store) {
+    while (store->newest_block) {
+        void **block = store->newest_block;
+        store->newest_block = (void **)*block;
+        tk__discard(tk, block);
+    }
+}
+
+typedef struct tk__word_slot {
+    const char *word;
+    uint32_t length;
+    uint32_t hash;
+} tk__word_slot;
+
+typedef struct tk__word_set {
+    tk__word_slot *slots; // a power of two of them, at most half in use
+    uint32_t capacity;
+    int count;
+} tk__word_set;
+
+static inline uint32_t tk__hash_cell(tk__cell cell) {
+    uint64_t hash = cell.length;
+    uint64_t part = 0;
+    size_t at = 0;
+    for (; at + 8 <= cell.length; at += 8) {
+        memcpy(&part, cell.text + at, 8);
+        hash = tk__subkey(hash, part);
+    }
+    for (; at < cell.length; at++)
+        part = part << 8 | (unsigned char)cell.text[at];
+    return (uint32_t)tk__subkey(hash, part);
+}
+
+TK__PRIVATE bool tk__widen_word_set(tk_context *tk, tk__word_set *set) {
+    uint32_t capacity = set->capacity ? 2 * set->capacity : 8;
+    tk__word_slot *slots = tk__check(tk, set->count < TK__MAX_WORDS / 2, TK_ERR_FORMAT,
+                                     "a column has more than %d categories", set->count)
+                               ? TK__NEW(tk, tk__word_slot, capacity)
+                               : NULL;
+    if (!slots)
+        return false;
+    for (uint32_t old = 0; old < set->capacity; old++) {
+        uint32_t at = set->slots[old].hash & (capacity - 1);
+        while (set->slots[old].word && slots[at].word)
+            at = (at + 1) & (capacity - 1);
+        if (set->slots[old].word)
+            slots[at] = set->slots[old];
+    }
+    tk__discard(tk, set->slots);
+    set->slots = slots;
+    set->capacity = capacity;
+    return true;
+}
+
+// The slot that holds this text, or the free one for it. NULL on failure.
+static inline tk__word_slot *tk__find_word(tk_context *tk, tk__word_set *set, tk__cell cell) {
+    if (2 * (uint32_t)set->count >= set->capacity && !tk__widen_word_set(tk, set))
+        return NULL;
+    uint32_t hash = tk__hash_cell(cell);
+    for (uint32_t at = hash;; at++) {
+        tk__word_slot *slot = &set->slots[at & (set->capacity - 1)];
+        if (!slot->word) {
+            slot->hash = hash;
+            slot->length = (uint32_t)cell.length;
+            return slot;
+        }
+        if (slot->hash == hash && slot->length == cell.length &&
+            memcmp(slot->word, cell.text, cell.length) == 0)
+            return slot;
+    }
+}
+
+// ===== data/table.h ==============================================================================
+// A table in memory. Each column is a list of pages, so that growing never copies or doubles it.
+
+#define TK__PAGE_ROWS 1024
+#define TK__MISSING_BITS UINT64_MAX // as a number, a NaN
+
+typedef union tk__table_value {
+    uint64_t bits;
+    double number;
+    const char *word;
+} tk__table_value;
+
+typedef struct tk__table_column {
+    tk_column about;
+    tk__table_value **pages; // none if it is ignored
+    int64_t page_count;
+} tk__table_column;
+
+// Rows that lie `step` lines apart. Most files are one such run.
+typedef struct tk__line_run {
+    int64_t row;
+    int64_t line;
+    int64_t step;
+} tk__line_run;
+
+struct tk_table {
+    tk__object object;
+    const char *name; // of the file, for messages
+    tk__text how;     // it was read
+    tk__table_column *columns;
+    int column_count;
+    int64_t rows;
+    int64_t room; // in rows
+    tk__line_run *runs;
+    int64_t run_count;
+    tk__word_store words;
+};
+
+TK__PRIVATE void tk__free_column_pages(tk_context *tk, tk__table_column *column) {
+    for (int64_t page = 0; page < column->page_count; page++)
+        tk__discard(tk, column->pages[page]);
+    tk__discard(tk, column->pages);
+}
+
+TK__PRIVATE void tk__destroy_table(void *object) {
+    tk_table *table = (tk_table *)object;
+    tk_context *tk = table->object.tk;
+    for (int i = 0; i < table->column_count; i++)
+        tk__free_column_pages(tk, &table->columns[i]);
+    tk__discard(tk, table->columns);
+    tk__discard(tk, table->runs);
+    tk__free_word_store(tk, &table->words);
+}
+
+static inline tk__table_value *tk__table_slot(const tk__table_column *column, int64_t row) {
+    return &column->pages[(uint64_t)row / TK__PAGE_ROWS][(uint64_t)row % TK__PAGE_ROWS];
+}
+
+// Gives a column that has room for `had` rows room for `room`, all missing. The first page starts
+// small, for the sake of wide tables of few rows.
+TK__PRIVATE bool tk__extend_column(tk_context *tk, tk__table_column *column, int64_t had,
+                                   int64_t room) {
+    int64_t rows = tk__min(room, TK__PAGE_ROWS);
+    for (int64_t page = had / TK__PAGE_ROWS; page * TK__PAGE_ROWS < room; page++) {
+        tk__table_value **pages =
+            (tk__table_value **)tk__grow(tk, column->pages, page, sizeof *pages);
+        if (!pages)
+            return false;
+        column->pages = pages;
+        tk__table_value *values = (tk__table_value *)tk__allocate(tk, rows, sizeof *values);
+        if (!values)
+            return false;
+        memset(values, 0xff, (size_t)rows * sizeof *values);
+        if (page < column->page_count) {
+            memcpy(values, pages[page], (size_t)had * sizeof *values);
+            tk__discard(tk, pages[page]);
+        }
+        pages[page] = values;
+        column->page_count = page + 1;
+    }
+    return true;
+}
+
+TK__PRIVATE bool tk__note_row_line(tk_table *table, int64_t line) {
+    tk__line_run *run = table->runs ? &table->runs[table->run_count - 1] : NULL;
+    if (run && table->rows == run->row + 1)
+        run->step = line - run->line;
+    if (run && line == run->line + (table->rows - run->row) * run->step)
+        return true;
+    run = (tk__line_run *)tk__grow(table->object.tk, table->runs, table->run_count, sizeof *run);
+    if (!run)
+        return false;
+    tk__line_run next = {table->rows, line, 0};
+    table->runs = run;
+    table->runs[table->run_count++] = next;
+    return true;
+}
+
+// Appends a row of missing values.
+TK__PRIVATE bool tk__add_table_row(tk_table *table, int64_t line) {
+    if (table->rows == table->room) {
+        table->room += tk__min(tk__max(table->room, 8), TK__PAGE_ROWS);
+        for (int i = 0; i < table->column_count; i++) {
+            if (table->columns[i].about.type != TK_COLUMN_IGNORED &&
+                !tk__extend_column(table->object.tk, &table->columns[i], table->rows, table->room))
+                return false;
+        }
+    }
+    bool is_noted = tk__note_row_line(table, line);
+    table->rows++;
+    return is_noted;
+}
+
+TK_API int64_t tk_row_count(const tk_table *table) {
+    return table ? table->rows : 0;
+}
+
+TK_API int tk_column_count(const tk_table *table) {
+    return table ? table->column_count : 0;
+}
+
+// Touches the context only on failure, so that several threads may read one table.
+TK__PRIVATE bool tk__check_table_index(const tk_table *table, const char *call, const char *what,
+                                       int64_t index, int64_t count) {
+    if (index >= 0 && index < count)
+        return true;
+    tk_context *tk = tk__enter_object(table, call);
+    return tk && tk__fail(tk, TK_ERR_ARGUMENT, "there is no %s %lld among %lld", what,
+                          (long long)index, (long long)count);
+}
+
+TK_API tk_column tk_column_at(const tk_table *table, int column) {
+    tk_column none = {"", TK_COLUMN_IGNORED, 0, 0};
+    return tk__check_table_index(table, __func__, "column", column, tk_column_count(table))
+               ? table->columns[column].about
+               : none;
+}
+
+// The column of exactly this name, or else the first that has it in another case, or -1.
+TK__PRIVATE int tk__find_table_column(const tk_table *table, const char *name) {
+    int found = -1;
+    for (int i = 0; i < table->column_count; i++) {
+        if (strcmp(table->columns[i].about.name, name) == 0)
+            return i;
+        if (found < 0 && tk__equal_in_any_case(table->columns[i].about.name, name))
+            found = i;
+    }
+    return found;
+}
+
+TK_API int tk_column_index(const tk_table *table, const char *name) {
+    tk_context *tk = tk__enter_object(table, __func__);
+    if (!tk || !tk__check_given(tk, name != NULL, "the name"))
+        return -1;
+    int found = tk__find_table_column(table, name);
+    tk__text names = TK__ZERO;
+    for (int i = 0; found < 0 && i < table->column_count; i++)
+        tk__append_item(&names, table->columns[i].about.name);
+    if (found < 0)
+        tk__raise(tk, TK_ERR_ARGUMENT, "\"%s\" has no column \"%.100s\"; it has %s", table->name,
+                  name, names.text);
+    return found;
+}
+
+// NULL if it is missing.
+TK__PRIVATE const tk__table_value *tk__table_value_at(const tk_table *table, const char *call,
+                                                      int64_t row, int column) {
+    if (!tk__check_table_index(table, call, "row", row, tk_row_count(table)) ||
+        !tk__check_table_index(table, call, "column", column, table->column_count) ||
+        table->columns[column].about.type == TK_COLUMN_IGNORED)
+        return NULL;
+    const tk__table_value *value = tk__table_slot(&table->columns[column], row);
+    return value->bits == TK__MISSING_BITS ? NULL : value;
+}
+
+TK_API double tk_cell_number(const tk_table *table, int64_t row, int column) {
+    const tk__table_value *value = tk__table_value_at(table, __func__, row, column);
+    if (!value || table->columns[column].about.type == TK_COLUMN_TEXT)
+        return (double)NAN;
+    if (table->columns[column].about.type == TK_COLUMN_NUMERIC)
+        return value->number;
+    return tk__word_tag(value->word).number;
+}
+
+TK_API const char *tk_cell_text(const tk_table *table, int64_t row, int column) {
+    const tk__table_value *value = tk__table_value_at(table, __func__, row, column);
+    return value && table->columns[column].about.type != TK_COLUMN_NUMERIC ? value->word : NULL;
+}
+
+TK_API int64_t tk_row_line(const tk_table *table, int64_t row) {
+    if (!tk__check_table_index(table, __func__, "row", row, tk_row_count(table)))
+        return 0;
+    const tk__line_run *run = table->runs;
+    for (int64_t count = table->run_count; count > 1; count -= count / 2) {
+        if (run[count / 2].row <= row)
+            run += count / 2;
+    }
+    return run->line + (row - run->row) * run->step;
+}
+
+// ===== data/audio_table.h ========================================================================
+// A dataset of the recordings that a table names.
+
+TK__PRIVATE void tk__get_recording_of_row(tk_context *tk, int64_t index, tk_batch *sample,
+                                          void *user) {
+    int32_t row = (int32_t)index;
+    tk__get_recording(tk, index, sample, user);
+    tk_put(tk, sample, "row", tk_from_ints(tk, &row, tk__scalar_shape()));
+}
+
+// A relative path starts at the folder of the table's file.
+TK__PRIVATE char *tk__path_in_table(tk_context *tk, const tk_table *table, const char *cell) {
+    bool is_absolute = cell[0] == '/' || cell[0] == '\\' || (cell[0] && cell[1] == ':');
+    size_t folder = is_absolute ? 0 : strlen(table->name);
+    while (folder > 0 && !strchr("/\\", table->name[folder - 1]))
+        folder--;
+    char *path = tk__concatenate(tk, table->name, cell, "");
+    if (path)
+        memcpy(path + folder, cell, strlen(cell) + 1);
+    return path;
+}
+
+// A cell that is missing or blank fails.
+TK__PRIVATE const char *tk__needed_cell(const tk_table *table, int64_t row, int column) {
+    const char *cell = tk_cell_text(table, row, column);
+    if (cell && cell[strspn(cell, " \t\r\n")])
+        return cell;
+    tk_fail_at_row(table, row, "the cell of \"%s\" is empty", tk_column_at(table, column).name);
+    return "";
+}
+
+// Blanks around the cell do not count, as in tk_column_classes.
+TK__PRIVATE int32_t tk__class_in_cell(tk_context *tk, const tk_dataset *dataset, const char *cell) {
+    cell += strspn(cell, " \t\r\n");
+    for (int label = 0; label < dataset->class_count; label++) {
+        const char *name = dataset->class_names[label];
+        if (tk__starts_with(cell, name) &&
+            !cell[strlen(name) + strspn(cell + strlen(name), " \t\r\n")])
+            return label;
+    }
+    tk__raise(tk, TK_ERR_ARGUMENT, "\"%.200s\" is a class that the other dataset does not have",
+              cell);
+    return -1;
+}
+
+TK__PRIVATE void tk__list_table_files(tk_context *tk, tk__folder_dataset *self,
+                                      const tk_table *table, const tk_audio_table_desc *options) {
+    int paths = tk_column_index(table, tk__text_or(options->audio_column, "audio"));
+    int labels = options->label_column ? tk_column_index(table, options->label_column) : -1;
+    if (labels >= 0) {
+        tk_scope scope = tk_scope_begin(tk);
+        const tk_dataset *other = options->reading.classes_of;
+        tk_texts classes = other ? tk_class_names(other) : tk_column_classes(table, labels, NULL);
+        for (int i = 0; i < classes.count; i++)
+            tk__add_class_name(&self->base, classes.items[i]);
+        tk_scope_end(tk, scope);
+        self->base.label_of = tk__label_of_file;
+    }
+    for (int64_t row = 0; row < table->rows && !tk_failed(tk); row++) {
+        char *path = tk__path_in_table(tk, table, tk__needed_cell(table, row, paths));
+        int32_t label =
+            labels < 0 ? -1
+                       : tk__class_in_cell(tk, &self->base, tk__needed_cell(table, row, labels));
+        if (tk__enter(tk, "tk_audio_table"))
+            tk__add_labelled_file(self, path, label);
+        else
+            tk_fail_at_row(table, row, NULL);
+        tk__free(tk, path);
+    }
+}
+
+TK_API tk_dataset *tk_audio_table(const tk_table *table, const tk_audio_table_desc *desc) {
+    TK__OPTIONS(tk_audio_table_desc, options, desc);
+    tk_context *tk = tk__enter_object(table, __func__);
+    if (!tk || !tk__check_range(tk, "the number of rows", (double)table->rows, 1, INT32_MAX) ||
+        !tk__check(tk, !options.reading.folder, TK_ERR_ARGUMENT,
+                   "it takes no folder: paths start at the table's"))
+        return NULL;
+    options.reading.check_files = true;
+    tk__audio_folder *self = tk__new_recordings(tk, options.reading);
+    if (!self)
+        return NULL;
+    tk_dataset *dataset = &self->folder.base;
+    dataset->get = tk__get_recording_of_row;
+    dataset->name_of = tk__path_of_file;
+    dataset->length_of = tk__length_of_recording;
+    tk__list_table_files(tk, &self->folder, table, &options);
+    int64_t sound_rows = tk_failed(tk) ? dataset->size : tk__measure_recordings(tk, self);
+    if (sound_rows < dataset->size)
+        tk_fail_at_row(table, sound_rows, NULL);
+    return tk__finish_dataset(tk, dataset);
+}
+
 // ===== data/gather.h =============================================================================
 // Copying the rows of an array dataset into a batch, as fast as memory allows. Shuffled rows lie
 // far apart, and waiting for each would take longer than copying it, so they are asked for ahead.
@@ -25293,6 +27834,17 @@ TK__PRIVATE tk__keyed_sample *tk__survey(tk_context *tk, const tk_dataset *datas
         return samples;
     tk__discard(tk, samples);
     return NULL;
+}
+
+TK_API int64_t tk_sample_length(tk_dataset *dataset, int64_t index) {
+    tk_context *tk = tk__enter_object(dataset, __func__);
+    if (!tk || !tk__check_index(tk, dataset, index))
+        return 0;
+    int64_t inner = index;
+    const tk_dataset *origin = tk__origin_of_sample(dataset, &inner);
+    if (origin->length_of)
+        return origin->length_of(origin, inner);
+    return tk__max(tk__measure_sample(tk, dataset, index, TK__SURVEY_LENGTHS, false), 0);
 }
 
 // ===== data/order.h ==============================================================================
@@ -25545,10 +28097,12 @@ TK__PRIVATE int tk__find_padding_value(const tk_padding_desc *desc, const char *
 }
 
 // The length that the field gets, or 0 if it is no sequence, such as a target of five scores. A
-// sequence is named in the desc, or uneven, or as long as the `leader` in each sample.
+// sequence is named in the desc, or uneven, or as long as the `leader` in each sample. `list` is
+// the dataset if it pads unasked; it has seen all samples, so a batch's chance cannot mislead it.
 TK__PRIVATE int64_t tk__length_after_padding(const tk_context *tk, const tk_batch *samples,
                                              int count, const tk_padding_desc *desc,
-                                             const char *name, const char *leader) {
+                                             const tk_dataset *list, const char *name,
+                                             const char *leader) {
     int64_t longest = 0;
     bool is_uneven = false;
     bool follows = true;
@@ -25558,6 +28112,12 @@ TK__PRIVATE int64_t tk__length_after_padding(const tk_context *tk, const tk_batc
         follows = follows && length == tk__padded_length(tk, &samples[i], leader, desc->axis);
         longest = tk__max(longest, length);
     }
+    for (int i = 0; list && i < list->field_count; i++) {
+        if ((list->unlike_input >> i & 1) && strcmp(list->fields[i].name, name) == 0)
+            follows = false;
+    }
+    if (list && follows)
+        longest = tk__max(longest, list->pad_to);
     bool is_sequence = is_uneven || follows || tk__find_padding_value(desc, name) >= 0;
     return is_sequence ? tk__round_up(longest, tk__int_or(desc->multiple, 1)) : 0;
 }
@@ -25603,14 +28163,34 @@ TK__PRIVATE tk__tensor *tk__lengthened(tk_context *tk, const tk__tensor *x,
     return padded;
 }
 
+// How many of the ids in one row of `x` [..., T] come before the padding that evened out its rows.
+TK__PRIVATE int64_t tk__unpadded_length(const tk__tensor *x, int64_t row, double pad_id) {
+    int64_t length = x->shape.dims[x->shape.rank - 1];
+    const int32_t *ids = (const int32_t *)x->data + row * length;
+    while (length > 1 && ids[length - 1] == pad_id)
+        length--;
+    return length;
+}
+
+// [N, L], or [N, choices, L] for a list whose samples have several rows of ids.
 TK__PRIVATE tk__tensor *tk__padding_mask(tk_context *tk, const tk_batch *samples, int count,
-                                         const tk_padding_desc *desc, const char *leader) {
-    int64_t length = tk__length_after_padding(tk, samples, count, desc, leader, leader);
-    tk__tensor *mask = tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE(count, length), TK__ROW_MAJOR);
-    for (int i = 0; mask && i < count; i++) {
-        int64_t real = tk__padded_length(tk, &samples[i], leader, desc->axis);
+                                         const tk_padding_desc *desc, const tk_dataset *list,
+                                         const tk__tensor *stacked, const char *leader) {
+    int64_t length = tk__length_after_padding(tk, samples, count, desc, list, leader, leader);
+    bool has_rows =
+        list && desc->axis == -1 && stacked->dtype == TK_DTYPE_I32 && stacked->shape.rank > 2;
+    tk_shape shape = has_rows ? stacked->shape : TK_SHAPE(count, length);
+    tk__tensor *mask = tk__new_tensor(tk, TK_DTYPE_I32, shape, TK__ROW_MAJOR);
+    int64_t rows = tk__count(&shape) / (count * length); // in each sample
+    for (int64_t row = 0; mask && row < count * rows; row++) {
+        const tk_batch *sample = &samples[row / rows];
+        int64_t real = tk__padded_length(tk, sample, leader, desc->axis);
+        int64_t first = desc->left ? length - real : 0;
+        const tk__tensor *ids = has_rows ? tk__row_major(tk, tk__peek(tk, sample, leader)) : NULL;
+        if (ids)
+            real = tk__unpadded_length(ids, row % rows, list->pad_id.value);
         for (int64_t k = 0; k < length; k++)
-            ((int32_t *)mask->data)[i * length + k] = desc->left ? k >= length - real : k < real;
+            ((int32_t *)mask->data)[row * length + k] = k >= first && k < first + real;
     }
     return mask;
 }
@@ -25634,21 +28214,25 @@ TK__PRIVATE const char *tk__leading_sequence(tk_context *tk, const tk_batch *sam
     return NULL;
 }
 
-TK_API void tk_pad_samples(tk_context *tk, const tk_batch *samples, int count,
-                           const tk_padding_desc *desc, tk_batch *batch) {
+TK__PRIVATE void tk__pad_samples(tk_context *tk, const tk_batch *samples, int count,
+                                 const tk_padding_desc *desc, const tk_dataset *list,
+                                 tk_batch *batch) {
+    const char *call = "tk_pad_samples";
     TK__OPTIONS(tk_padding_desc, options, desc);
     if (batch)
         batch->count = 0;
-    if (!tk__enter(tk, __func__) || !tk__check_positive(tk, "the count", count) ||
+    if (!tk__enter(tk, call) || !tk__check_positive(tk, "the count", count) ||
         !tk__check_batch(tk, samples) || !tk__check_batch(tk, batch) ||
         !tk__check_padding(tk, &options))
         return;
     const char *leader = tk__leading_sequence(tk, samples, count, &options);
+    if (list && tk__padded_length(tk, samples, "input", options.axis) > 0)
+        leader = "input";
     tk_scope scope = tk_scope_begin(tk);
     tk_batch *padded = (tk_batch *)tk__duplicate(tk, samples, (size_t)count * sizeof *samples);
     for (int field = 0; !tk_failed(tk) && field < samples->count; field++) {
         const char *name = samples->names[field];
-        int64_t length = tk__length_after_padding(tk, samples, count, &options, name, leader);
+        int64_t length = tk__length_after_padding(tk, samples, count, &options, list, name, leader);
         for (int i = 0; length > 0 && i < count && !tk_failed(tk); i++) {
             const tk__tensor *x = tk__sample_field(tk, samples, i, name);
             if (x && x->shape.rank > 0)
@@ -25657,11 +28241,17 @@ TK_API void tk_pad_samples(tk_context *tk, const tk_batch *samples, int count,
         }
     }
     tk_stack_samples(tk, padded, count, batch);
-    if (tk__enter(tk, __func__) && tk__find_field(batch, "attention_mask") < 0)
+    if (tk__enter(tk, call) && tk__find_field(batch, "attention_mask") < 0)
         tk_put(tk, batch, "attention_mask",
-               tk__handle(tk__padding_mask(tk, samples, count, &options, leader)));
+               tk__handle(tk__padding_mask(tk, samples, count, &options, list,
+                                           tk__peek(tk, batch, leader), leader)));
     tk__free(tk, padded);
     tk__drop_temporaries(tk, scope, batch->tensors, batch->count);
+}
+
+TK_API void tk_pad_samples(tk_context *tk, const tk_batch *samples, int count,
+                           const tk_padding_desc *desc, tk_batch *batch) {
+    tk__pad_samples(tk, samples, count, desc, NULL, batch);
 }
 
 // Fills a batch up to `size` rows by going through its own again and again.
@@ -25762,10 +28352,13 @@ TK__PRIVATE void tk__collate_samples(tk_context *tk, const tk__recipe *recipe,
     if (count == 0 || tk_failed(tk))
         return;
     tk__reseed(tk, tk__epoch_key(recipe, position.epoch, TK__KEY_BATCHES), position.sample);
+    int64_t index = 0;
+    const tk_dataset *origin = tk__origin_of_sample(recipe->desc.dataset, &index);
     if (recipe->desc.collate)
         recipe->desc.collate(tk, samples, count, batch, recipe->desc.collate_user);
     else if (recipe->desc.pad)
-        tk_pad_samples(tk, samples, count, &recipe->desc.padding, batch);
+        tk__pad_samples(tk, samples, count, &recipe->desc.padding,
+                        origin->pad_id.set ? origin : NULL, batch);
     else
         tk_stack_samples(tk, samples, count, batch);
     if (tk__enter(tk, "tk_next_batch") && batch->count == 0)
@@ -26218,6 +28811,8 @@ TK__PRIVATE void tk__take_pad_id(tk_loader_desc *desc) {
             padding->values[i] = pad_id.value;
         }
     }
+    if (pad_id.set && !desc->collate)
+        padding->axis = tk__int_or(padding->axis, -1);
 }
 
 TK__PRIVATE bool tk__complete_loader_options(tk_context *tk, tk_loader_desc *desc) {
@@ -26227,7 +28822,8 @@ TK__PRIVATE bool tk__complete_loader_options(tk_context *tk, tk_loader_desc *des
     tk__take_pad_id(desc);
     desc->pad =
         desc->pad || padding->left || padding->multiple || padding->axis || padding->fields[0];
-    return tk__check_positive(tk, "batch_size", desc->batch_size) &&
+    return (dataset->stream.next || tk__check_dataset_size(tk, dataset->size)) &&
+           tk__check_positive(tk, "batch_size", desc->batch_size) &&
            tk__check_range(tk, "workers", desc->workers, 0, TK__MAX_WORKERS) &&
            tk__check_range(tk, "shuffle_buffer", desc->shuffle_buffer, 0, INT_MAX) &&
            tk__check(tk, desc->shuffle_buffer == 0 || dataset->stream.next, TK_ERR_ARGUMENT,
@@ -26468,240 +29064,163 @@ TK_API void tk_loader_seek(tk_loader *loader, tk_loader_position position) {
     loader->position = position;
 }
 
-// ===== data/random.h =============================================================================
-// Random datasets. A sample is a function of the seed and its index, so none is stored.
+// ===== data/tokenizer.h ==========================================================================
+// Tokenizers: the handle that all kinds share, and the one for bytes.
 
-typedef enum tk__random_kind {
-    TK__RANDOM_CLASSIFICATION,
-    TK__RANDOM_REGRESSION,
-    TK__RANDOM_IMAGE,
-    TK__RANDOM_SEGMENTATION,
-    TK__RANDOM_TEXT,
-    TK__RANDOM_ARGMAX
-} tk__random_kind;
+struct tk_tokenizer {
+    tk__object object;
+    tk_tokenizer_desc desc;
+    tk_tokenizer_info info;
+    bool cleans_spaces; // in tk_decode_clean
+    // Of a tokenizer.json. Its code is reached through pointers, so that other programs lack it.
+    struct tk__text_pipeline *pipeline;
+    tk_tensor (*encode)(tk_context *tk, const tk_tokenizer *tokenizer, const char *text,
+                        bool is_plain);
+    const char *(*decode)(tk_context *tk, const tk_tokenizer *tokenizer, const int32_t *ids,
+                          int64_t count, bool is_plain);
+};
 
-typedef struct tk__random_dataset {
-    tk_dataset base;
-    tk__random_kind kind;
-    uint64_t key;
-    int32_t classes;
-} tk__random_dataset;
-
-TK__PRIVATE int32_t tk__index_of_largest(const float *values, int64_t count) {
-    int32_t best = 0;
-    for (int32_t i = 1; i < count; i++)
-        best = values[i] > values[best] ? i : best;
-    return best;
+TK_API tk_tokenizer_info tk_tokenizer_info_of(const tk_tokenizer *tokenizer) {
+    tk_tokenizer_info unknown = {0, 0, -1, -1, -1, -1, -1, -1, -1};
+    return tokenizer ? tokenizer->info : unknown;
 }
 
-// The targets' random numbers follow the inputs', and for text overlap them, shifted by one.
-TK__PRIVATE void tk__fill_at_random(tk_context *tk, const tk_dataset *self, int64_t index,
-                                    void *const *rows) {
+TK__PRIVATE tk_tokenizer *tk__new_tokenizer(tk_context *tk, const tk_tokenizer_desc *desc) {
+    tk_tokenizer *tokenizer = TK__NEW_OBJECT(tk, tk_tokenizer, NULL);
+    if (!tokenizer)
+        return NULL;
+    tokenizer->desc = *desc;
+    tokenizer->info = tk_tokenizer_info_of(NULL);
+    return tokenizer;
+}
+
+TK_API tk_tokenizer *tk_tokenizer_create(tk_context *tk, const tk_tokenizer_desc *desc) {
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, desc && desc->encode, "encode") ||
+        !tk__check_given(tk, desc->decode != NULL, "decode"))
+        return NULL;
+    return tk__new_tokenizer(tk, desc);
+}
+
+TK__PRIVATE int64_t tk__encode_bytes(tk_context *tk, const char *text, int32_t *ids,
+                                     int64_t capacity, void *user) {
     (void)tk;
-    const tk__random_dataset *dataset = (const tk__random_dataset *)self;
-    tk__random_kind kind = dataset->kind;
-    uint64_t key = tk__subkey(dataset->key, (uint64_t)index);
-    int64_t inputs = tk__count(&self->fields[0].shape);
-    bool is_image = kind == TK__RANDOM_IMAGE || kind == TK__RANDOM_SEGMENTATION;
-    for (int64_t i = 0; i < inputs; i++) {
-        if (kind == TK__RANDOM_TEXT)
-            ((int32_t *)rows[0])[i] = tk__random_below(key, i, dataset->classes);
-        else
-            ((float *)rows[0])[i] =
-                is_image ? tk__random_uniform(key, i) : tk__random_normal(key, i);
+    (void)user;
+    int64_t count = (int64_t)strlen(text);
+    for (int64_t i = 0; i < count && i < capacity; i++)
+        ids[i] = (unsigned char)text[i];
+    return count;
+}
+
+TK__PRIVATE int64_t tk__decode_bytes(tk_context *tk, const int32_t *ids, int64_t count, char *text,
+                                     int64_t capacity, void *user) {
+    (void)tk;
+    (void)user;
+    for (int64_t i = 0; i < count && i < capacity; i++)
+        text[i] = (char)(ids[i] >= 0 && ids[i] < 256 ? ids[i] : 0);
+    return count;
+}
+
+TK_API tk_tokenizer *tk_byte_tokenizer(tk_context *tk) {
+    tk_tokenizer_desc desc = {tk__encode_bytes, tk__decode_bytes, NULL};
+    tk_tokenizer *tokenizer = tk__enter(tk, __func__) ? tk__new_tokenizer(tk, &desc) : NULL;
+    if (tokenizer)
+        tokenizer->info.vocabulary = 256;
+    return tokenizer;
+}
+
+// A tokenizer's function is asked twice: for the length, and then for that many items.
+TK__PRIVATE bool tk__check_tokenizer_length(tk_context *tk, const char *call, int64_t length) {
+    return tk__enter(tk, call) &&
+           tk__check_range(tk, "the length from the tokenizer", (double)length, 0, INT32_MAX);
+}
+
+TK__PRIVATE bool tk__check_tokenizer_repeats(tk_context *tk, const char *call, int64_t first,
+                                             int64_t second) {
+    return tk__enter(tk, call) &&
+           tk__check(tk, first == second, TK_ERR_ARGUMENT,
+                     "the tokenizer gave the length %lld, and then %lld for the same input",
+                     (long long)first, (long long)second);
+}
+
+// Plain ids, and plain text, are without special tokens.
+TK__PRIVATE tk_tensor tk__encode_text(tk_context *tk, const tk_tokenizer *tokenizer,
+                                      const char *text, bool is_plain) {
+    if (tokenizer->encode)
+        return tokenizer->encode(tk, tokenizer, text, is_plain);
+    const char *call = tk->call;
+    const tk_tokenizer_desc *desc = &tokenizer->desc;
+    int64_t count = desc->encode(tk, text, NULL, 0, desc->user);
+    if (!tk__check_tokenizer_length(tk, call, count))
+        return TK_NO_TENSOR;
+    const tk__tensor *ids = tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE(count), TK__ROW_MAJOR);
+    if (!ids)
+        return TK_NO_TENSOR;
+    int64_t written = desc->encode(tk, text, (int32_t *)ids->data, count, desc->user);
+    return tk__check_tokenizer_repeats(tk, call, count, written) ? ids->handle : TK_NO_TENSOR;
+}
+
+TK_API tk_tensor tk_encode(tk_context *tk, const tk_tokenizer *tokenizer, const char *text) {
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, tokenizer != NULL, "the tokenizer") ||
+        !tk__check_given(tk, text != NULL, "the text"))
+        return TK_NO_TENSOR;
+    return tk__encode_text(tk, tokenizer, text, false);
+}
+
+// `size` bytes with a zero after them, as UTF-8 that lives in the innermost scope.
+TK__PRIVATE const char *tk__repaired_utf8(tk_context *tk, const char *bytes, int64_t size) {
+    // A tensor lends its memory: four bytes for each one, of which U+FFFD takes three.
+    const tk__tensor *room = tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE(size + 1), TK__ROW_MAJOR);
+    if (!room)
+        return "";
+    char *out = (char *)room->data;
+    for (const char *at = bytes; at < bytes + size;) {
+        size_t length = *at ? tk__utf8_length(at) : 0;
+        memcpy(out, at, length);
+        out = length > 0 ? out + length : tk__put_utf8(out, 0xfffd);
+        at += length > 0 ? length : 1;
     }
-    int64_t first = kind == TK__RANDOM_TEXT ? 1 : inputs;
-    for (int64_t i = 0, targets = tk__count(&self->fields[1].shape); i < targets; i++) {
-        if (kind == TK__RANDOM_REGRESSION)
-            ((float *)rows[1])[i] = tk__random_normal(key, first + i);
-        else if (kind == TK__RANDOM_ARGMAX)
-            ((int32_t *)rows[1])[i] = tk__index_of_largest((const float *)rows[0], inputs);
-        else
-            ((int32_t *)rows[1])[i] = tk__random_below(key, first + i, dataset->classes);
-    }
+    *out = 0;
+    return (const char *)room->data;
 }
 
-TK__PRIVATE tk_shape tk__random_target_shape(tk__random_kind kind, tk_shape input) {
-    if (kind == TK__RANDOM_SEGMENTATION)
-        return tk__remove_axis(input, 0);
-    if (kind == TK__RANDOM_REGRESSION)
-        return TK_SHAPE(1);
-    return kind == TK__RANDOM_TEXT ? input : tk__scalar_shape();
+// The tensor of a text's token ids, which messages call `what`.
+TK__PRIVATE const tk__tensor *tk__token_argument(tk_context *tk, tk_tensor ids, const char *what) {
+    const tk__tensor *x = tk__typed_argument(tk, ids, TK_DTYPE_I32, what);
+    return x && tk__check_form(tk, x, x->shape.rank == 1, what, "[length]") ? x : NULL;
 }
 
-TK__PRIVATE tk_dataset *tk__new_random_dataset(tk_context *tk, const char *call,
-                                               tk__random_kind kind,
-                                               const tk_random_dataset_desc *desc,
-                                               tk_shape default_shape) {
-    TK__OPTIONS(tk_random_dataset_desc, options, desc);
-    int classes = tk__int_or(options.classes, kind == TK__RANDOM_TEXT ? 10 : 2);
-    tk_shape shape = options.shape.rank != 0 ? options.shape : default_shape;
-    if (!tk__enter(tk, call) || !tk__check_positive(tk, "classes", classes))
-        return NULL;
-    tk__random_dataset *dataset = (tk__random_dataset *)tk__new_dataset(
-        tk, sizeof *dataset, NULL, options.size != 0 ? options.size : 100);
-    if (!dataset)
-        return NULL;
-    dataset->base.fill = tk__fill_at_random;
-    dataset->kind = kind;
-    dataset->key = tk__seed_key(options.seed, TK__USE_DATASET);
-    dataset->classes = classes;
-    if (tk__add_field(&dataset->base, "input",
-                      kind == TK__RANDOM_TEXT ? TK_DTYPE_I32 : TK_DTYPE_F32, shape))
-        tk__add_field(&dataset->base, "target",
-                      kind == TK__RANDOM_REGRESSION ? TK_DTYPE_F32 : TK_DTYPE_I32,
-                      tk__random_target_shape(kind, shape));
-    return tk__finish_dataset(tk, &dataset->base);
+TK__PRIVATE const char *tk__decode_ids(tk_context *tk, const char *call,
+                                       const tk_tokenizer *tokenizer, tk_tensor ids,
+                                       bool is_plain) {
+    if (!tk__enter(tk, call) || !tk__check_given(tk, tokenizer != NULL, "the tokenizer"))
+        return "";
+    const tk__tensor *x = tk__token_argument(tk, ids, "the tensor of ids");
+    if (!x)
+        return "";
+    const tk_tokenizer_desc *desc = &tokenizer->desc;
+    const int32_t *tokens = (const int32_t *)x->data;
+    if (tokenizer->decode)
+        return tokenizer->decode(tk, tokenizer, tokens, tk__numel(x), is_plain);
+    int64_t size = desc->decode(tk, tokens, tk__numel(x), NULL, 0, desc->user);
+    char *bytes = tk__check_tokenizer_length(tk, call, size) ? TK__NEW(tk, char, size + 1) : NULL;
+    if (!bytes)
+        return "";
+    // The byte to spare lets a function that is built on snprintf write its zero.
+    int64_t written = desc->decode(tk, tokens, tk__numel(x), bytes, size + 1, desc->user);
+    bytes[size] = 0;
+    const char *text = tk__check_tokenizer_repeats(tk, call, size, written)
+                           ? tk__repaired_utf8(tk, bytes, size)
+                           : "";
+    tk__free(tk, bytes);
+    return text;
 }
 
-TK_API tk_dataset *tk_random_classification_dataset(tk_context *tk,
-                                                    const tk_random_dataset_desc *desc) {
-    return tk__new_random_dataset(tk, __func__, TK__RANDOM_CLASSIFICATION, desc, TK_SHAPE(1, 1, 1));
+TK_API const char *tk_decode(tk_context *tk, const tk_tokenizer *tokenizer, tk_tensor ids) {
+    return tk__decode_ids(tk, __func__, tokenizer, ids, false);
 }
 
-TK_API tk_dataset *tk_random_regression_dataset(tk_context *tk,
-                                                const tk_random_dataset_desc *desc) {
-    return tk__new_random_dataset(tk, __func__, TK__RANDOM_REGRESSION, desc, TK_SHAPE(1, 1, 1));
-}
-
-TK_API tk_dataset *tk_random_image_dataset(tk_context *tk, const tk_random_dataset_desc *desc) {
-    return tk__new_random_dataset(tk, __func__, TK__RANDOM_IMAGE, desc, TK_SHAPE(3, 32, 32));
-}
-
-TK_API tk_dataset *tk_random_segmentation_dataset(tk_context *tk,
-                                                  const tk_random_dataset_desc *desc) {
-    return tk__new_random_dataset(tk, __func__, TK__RANDOM_SEGMENTATION, desc, TK_SHAPE(3, 32, 32));
-}
-
-TK_API tk_dataset *tk_random_text_dataset(tk_context *tk, const tk_random_dataset_desc *desc) {
-    return tk__new_random_dataset(tk, __func__, TK__RANDOM_TEXT, desc, TK_SHAPE(8));
-}
-
-TK_API tk_dataset *tk_argmax_dataset(tk_context *tk, const tk_argmax_desc *desc) {
-    TK__OPTIONS(tk_argmax_desc, options, desc);
-    int classes = tk__int_or(options.classes, 10);
-    tk_random_dataset_desc random = {options.size, TK_SHAPE(classes), classes, options.seed};
-    return tk__new_random_dataset(tk, __func__, TK__RANDOM_ARGMAX, &random, random.shape);
-}
-
-// ===== data/text_metrics/stemmer.h ===============================================================
-// Porter's stemmer (1980), with the departures that rouge-score's stems show.
-// Small ASCII letters and digits, changed in place. A stem is never longer than its word.
-
-typedef struct tk__stem {
-    char *letters;
-    size_t length;
-} tk__stem;
-
-// What the rules ask about the start of a word.
-typedef struct tk__stem_form {
-    int measure;     // how often a consonant follows a vowel
-    unsigned vowels; // a bit for each of the last letters, the very last lowest
-    bool has_vowel;
-} tk__stem_form;
-
-TK__PRIVATE tk__stem_form tk__form_of(const tk__stem *word, size_t length) {
-    tk__stem_form form = {0, 0, false};
-    for (size_t i = 0; i < length; i++) {
-        bool follows_vowel = form.vowels & 1;
-        char letter = word->letters[i];
-        bool is_vowel = letter == 'y' ? i > 0 && !follows_vowel : strchr("aeiou", letter) != NULL;
-        form.measure += follows_vowel && !is_vowel;
-        form.vowels = (form.vowels & 3) << 1 | (unsigned)is_vowel;
-        form.has_vowel = form.has_vowel || is_vowel;
-    }
-    return form;
-}
-
-// Whether the start is one short syllable, such as "hop" or "ag", which keeps an "e" after it.
-TK__PRIVATE bool tk__is_short_stem(const tk__stem *word, size_t length) {
-    tk__stem_form form = tk__form_of(word, length);
-    return form.measure == 1 && form.vowels == 2 &&
-           (length == 2 || !strchr("wxy", word->letters[length - 1]));
-}
-
-TK__PRIVATE bool tk__stem_ends(const tk__stem *word, const char *ending) {
-    size_t size = strlen(ending);
-    return size <= word->length && memcmp(word->letters + word->length - size, ending, size) == 0;
-}
-
-// The rules read "ending>replacement ...", and only the first whose ending fits is tried. It needs
-// a measure of `least` before the ending; -1 asks for the whole word. Returns whether it applied.
-TK__PRIVATE bool tk__apply_stem_rules(tk__stem *word, int least, const char *rules) {
-    for (; *rules; rules = strchr(rules, ' ') + 1) {
-        size_t size = strcspn(rules, ">");
-        if (size > word->length || (least < 0 && size < word->length) ||
-            memcmp(word->letters + word->length - size, rules, size) != 0)
-            continue;
-        if (tk__form_of(word, word->length - size).measure < least)
-            return false;
-        word->length -= size;
-        for (rules += size + 1; *rules != ' '; rules++)
-            word->letters[word->length++] = *rules;
-        return true;
-    }
-    return false;
-}
-
-// Takes off "ed" or "ing", and mends what is left: "hopping" gives "hop", and "hoping" "hope".
-TK__PRIVATE void tk__strip_participle(tk__stem *word) {
-    if (tk__apply_stem_rules(word, 0, word->length == 4 ? "ied>ie " : "ied>i "))
-        return;
-    if (tk__stem_ends(word, "eed")) {
-        tk__apply_stem_rules(word, 1, "eed>ee ");
-        return;
-    }
-    size_t size = tk__stem_ends(word, "ed") ? 2 : tk__stem_ends(word, "ing") ? 3 : 0;
-    tk__stem_form form = tk__form_of(word, word->length - size);
-    if (size == 0 || !form.has_vowel)
-        return;
-    word->length -= size;
-    const char *last = word->letters + word->length - 1;
-    if (word->length > 1 && last[0] == last[-1] && !(form.vowels & 1))
-        word->length -= strchr("lsz", *last) ? 0 : 1;
-    else if (tk__stem_ends(word, "at") || tk__stem_ends(word, "bl") || tk__stem_ends(word, "iz") ||
-             tk__is_short_stem(word, word->length))
-        word->letters[word->length++] = 'e';
-}
-
-// Steps 2 to 4 of the algorithm.
-TK__PRIVATE void tk__strip_suffixes(tk__stem *word) {
-    tk__apply_stem_rules(word, 1, "alli>al ");
-    // The "l" of "logi" counts towards the measure.
-    tk__apply_stem_rules(word, 1,
-                         tk__stem_ends(word, "logi")
-                             ? "ogi>og "
-                             : "ational>ate tional>tion enci>ence anci>ance izer>ize bli>ble "
-                               "entli>ent eli>e ousli>ous fulli>ful ization>ize ation>ate ator>ate "
-                               "alism>al iveness>ive fulness>ful ousness>ous aliti>al iviti>ive "
-                               "biliti>ble ");
-    tk__apply_stem_rules(word, 1, "icate>ic ative> alize>al iciti>ic ical>ic ful> ness> ");
-    tk__apply_stem_rules(word, 2,
-                         tk__stem_ends(word, "sion") || tk__stem_ends(word, "tion")
-                             ? "ion> "
-                             : "al> ance> ence> er> ic> able> ible> ant> ement> ment> ent> ou> "
-                               "ism> ate> iti> ous> ive> ize> ");
-}
-
-// Words of up to three letters stay as they are.
-TK__PRIVATE void tk__stem_word(tk__stem *word) {
-    const char *irregular = "skies>sky dying>die lying>lie tying>tie news>news howe>howe "
-                            "inning>inning innings>inning outing>outing outings>outing "
-                            "canning>canning cannings>canning proceed>proceed exceed>exceed "
-                            "succeed>succeed ";
-    if (word->length <= 3 || tk__apply_stem_rules(word, -1, irregular))
-        return;
-    tk__apply_stem_rules(word, 0,
-                         word->length == 4 ? "sses>ss ss>ss s> " : "sses>ss ies>i ss>ss s> ");
-    tk__strip_participle(word);
-    if (word->length > 2 && tk__stem_ends(word, "y") &&
-        !(tk__form_of(word, word->length - 1).vowels & 1))
-        word->letters[word->length - 1] = 'i';
-    tk__strip_suffixes(word);
-    if (tk__stem_ends(word, "e") && !tk__is_short_stem(word, word->length - 1))
-        tk__apply_stem_rules(word, 1, "e> ");
-    if (tk__stem_ends(word, "ll"))
-        tk__apply_stem_rules(word, 2, "l> ");
+TK_API const char *tk_decode_plain(tk_context *tk, const tk_tokenizer *tokenizer, tk_tensor ids) {
+    return tk__decode_ids(tk, __func__, tokenizer, ids, true);
 }
 
 // ===== data/tokenizers/unicode_tables.h ==========================================================
@@ -27326,2824 +29845,6 @@ TK__PRIVATE long tk__compose(long first, long second) {
     return 0;
 }
 
-// ===== formats/cell.h ============================================================================
-// What the text of a table's cell may mean: a number as people write it, or a missing value.
-
-typedef struct tk__cell {
-    const char *text; // not ended by a zero
-    size_t length;
-} tk__cell;
-
-TK__PRIVATE tk__cell tk__cell_of(const char *text) {
-    tk__cell cell = {text, strlen(text)};
-    return cell;
-}
-
-// The start of a cell, for a message, cut between characters.
-TK__PRIVATE tk__text tk__show_cell(tk__cell cell) {
-    size_t length = cell.length > 40 ? 40 : cell.length;
-    while (length > 0 && length < cell.length && (cell.text[length] & 0xc0) == 0x80)
-        length--;
-    return tk__format("%.*s%s", (int)length, cell.text, length < cell.length ? "..." : "");
-}
-
-// Whether the cell is one of a list such as "NA|null".
-TK__PRIVATE bool tk__cell_is_among(tk__cell cell, const char *list) {
-    for (;; list++) {
-        size_t same = 0;
-        while (same < cell.length && list[same] == cell.text[same] && list[same] != '|')
-            same++;
-        list += same;
-        if (same == cell.length && (*list == '|' || !*list))
-            return true;
-        list = strchr(list, '|');
-        if (!list)
-            return false;
-    }
-}
-
-// The length of the member of such a list that the cell starts or ends with, or 0.
-TK__PRIVATE size_t tk__cell_affix(tk__cell cell, const char *list, bool at_end) {
-    for (size_t length = 1; length <= 3 && length <= cell.length; length++) {
-        tk__cell part = {at_end ? cell.text + cell.length - length : cell.text, length};
-        if (tk__cell_is_among(part, list))
-            return length;
-    }
-    return 0;
-}
-
-TK__PRIVATE tk__cell tk__strip_cell(tk__cell cell, const char *list) {
-    for (size_t length; (length = tk__cell_affix(cell, list, false)) > 0; cell.length -= length)
-        cell.text += length;
-    for (size_t length; (length = tk__cell_affix(cell, list, true)) > 0;)
-        cell.length -= length;
-    return cell;
-}
-
-// Without spaces, tabs and no-break spaces at its ends.
-static inline tk__cell tk__trim_cell(tk__cell cell) {
-    if (cell.length == 0 ||
-        ((signed char)cell.text[0] > ' ' && (signed char)cell.text[cell.length - 1] > ' '))
-        return cell;
-    return tk__strip_cell(cell, " |\t|\xc2\xa0");
-}
-
-// `spellings` replaces the usual ones. An empty cell is always missing.
-TK__PRIVATE bool tk__is_missing_cell(tk__cell cell, const char *spellings) {
-    if (cell.length == 0 || spellings)
-        return cell.length == 0 || tk__cell_is_among(cell, spellings);
-    return cell.length <= 4 && strchr("Nn#<?-\\", cell.text[0]) &&
-           tk__cell_is_among(cell,
-                             "NA|N/A|n/a|NaN|nan|-NaN|-nan|null|NULL|None|#N/A|#NA|<NA>|?|\\N");
-}
-
-// These are missing among numbers, but may be categories among words.
-TK__PRIVATE bool tk__is_missing_number(tk__cell cell) {
-    return tk__cell_is_among(cell, "-|--|.|..|\xe2\x80\x93|\xe2\x80\x94|na|Na|n.a.|N.A.|NAN|Nan|"
-                                   "Null|none|NONE|nil|missing|Missing");
-}
-
-// Reads a number with a typographic minus, or with its thousands set apart by the other mark,
-// apostrophes or spaces. The groups must be of three digits.
-TK__PRIVATE bool tk__parse_grouped(tk__cell cell, char mark, double *value) {
-    const char *gaps = mark == '.' ? ",|'| |\xc2\xa0|\xe2\x80\xaf|\xe2\x80\x89|\xe2\x80\x99"
-                                   : ".|'| |\xc2\xa0|\xe2\x80\xaf|\xe2\x80\x89|\xe2\x80\x99";
-    char plain[64];
-    if (cell.length >= sizeof plain)
-        return false;
-    const char *end = cell.text + cell.length;
-    const char *at = cell.text + tk__cell_affix(cell, "-|+|\xe2\x88\x92", false);
-    char *out = plain;
-    *out++ = at > cell.text && cell.text[0] != '+' ? '-' : '+';
-    for (bool is_first = true;; is_first = false) {
-        const char *group = at;
-        while (at < end && tk__is_digit(*at))
-            *out++ = *at++;
-        tk__cell rest = {at, (size_t)(end - at)};
-        size_t gap = at > group ? tk__cell_affix(rest, gaps, false) : 0;
-        if (is_first ? at == group || (gap > 0 && (at - group > 3 || *group == '0'))
-                     : at - group != 3)
-            return false;
-        if (gap == 0)
-            break;
-        at += gap;
-    }
-    memcpy(out, at, (size_t)(end - at));
-    return tk__parse_decimal(plain, out + (end - at), mark, value);
-}
-
-static inline bool tk__cell_to_number(tk__cell cell, char mark, double *value) {
-    return tk__parse_decimal(cell.text, cell.text + cell.length, mark, value) ||
-           tk__parse_grouped(cell, mark, value);
-}
-
-// With either decimal mark.
-TK__PRIVATE bool tk__cell_is_number(tk__cell cell, double *value) {
-    return tk__cell_to_number(cell, '.', value) || tk__cell_to_number(cell, ',', value);
-}
-
-// Digits that a number would not keep: with a zero in front, or more than a double holds.
-static inline bool tk__cell_is_code(tk__cell cell) {
-    if (cell.length < 2 || (cell.text[0] != '0' && cell.length < 16))
-        return false;
-    uint64_t digits = 0;
-    const char *end = cell.text + cell.length;
-    return tk__is_digit(cell.text[1]) && tk__take_digits(cell.text, end, &digits) == end &&
-           (cell.text[0] == '0' || cell.length > 16 || digits > (uint64_t)1 << 53);
-}
-
-// A number and a short unit. A whole number needs a space after it, or it might be 3rd or 12A.
-TK__PRIVATE bool tk__is_measurement(const char *text) {
-    tk__cell number = {text, strspn(text, "+-0123456789.,")};
-    const char *unit = text + number.length + (text[number.length] == ' ');
-    double value;
-    return *unit && strlen(unit) <= 6 && !strpbrk(unit, " 0145679") &&
-           tk__cell_is_number(number, &value) && (unit[-1] == ' ' || strpbrk(text, ".,"));
-}
-
-typedef enum tk__cell_kind {
-    TK__CELL_WORD,
-    TK__CELL_WHOLE,
-    TK__CELL_FRACTION,
-    TK__CELL_CODE,
-    TK__CELL_AMOUNT, // a number with a currency, a per cent sign, brackets or a minus after it
-    TK__CELL_GAP,    // see tk__is_missing_number
-    TK__CELL_KINDS
-} tk__cell_kind;
-
-// Of a cell that is not missing.
-TK__PRIVATE tk__cell_kind tk__kind_of_cell(tk__cell cell) {
-    double value;
-    if (cell.length > 64 || (cell.length > 7 && cell.text[0] >= 'A' && cell.text[0] <= 'z'))
-        return TK__CELL_WORD;
-    if (tk__cell_is_code(cell))
-        return TK__CELL_CODE;
-    if (tk__cell_is_number(cell, &value))
-        return value == floor(value) ? TK__CELL_WHOLE : TK__CELL_FRACTION;
-    if (tk__is_missing_number(cell))
-        return TK__CELL_GAP;
-    tk__cell bare = tk__strip_cell(cell, "$|%|(|)|-| |\xc2\xa0|\xc2\xa3|\xc2\xa5|\xe2\x82\xac");
-    return bare.length < cell.length && tk__cell_is_number(bare, &value) ? TK__CELL_AMOUNT
-                                                                         : TK__CELL_WORD;
-}
-
-// ===== data/word_set.h ===========================================================================
-// The texts of a table: stored in large blocks, and numbered by a hash set as they first appear.
-// Stands just before each stored text, unaligned.
-
-typedef struct tk__word_head {
-    unsigned number : 28;
-    unsigned kind : 4; // a tk__cell_kind
-} tk__word_head;
-
-#define TK__MAX_WORDS ((1 << 28) - 1)
-
-typedef struct tk__word_store {
-    void **newest_block; // each block starts with the address of the one before
-    size_t used;
-    size_t size;
-} tk__word_store;
-
-static inline tk__word_head tk__word_tag(const char *word) {
-    tk__word_head head;
-    memcpy(&head, word - sizeof head, sizeof head);
-    return head;
-}
-
-// A copy with a zero after it, or NULL.
-TK__PRIVATE const char *tk__store_word(tk_context *tk, tk__word_store *store, tk__cell cell,
-                                       int number, tk__cell_kind kind) {
-    tk__word_head head = {(unsigned)number & TK__MAX_WORDS, (unsigned)kind & 15};
-    size_t needed = sizeof head + cell.length + 1;
-    if (needed > store->size - store->used) {
-        int64_t usual = tk__min(2 * (int64_t)store->size + 1024, 1 << 20);
-        size_t size = (size_t)tk__max(usual, (int64_t)(needed + sizeof(void *)));
-        void **block = (void **)tk__allocate(tk, 1, size);
-        if (!block)
-            return NULL;
-        *block = store->newest_block;
-        store->newest_block = block;
-        store->used = sizeof *block;
-        store->size = size;
-    }
-    char *word = (char *)store->newest_block + store->used + sizeof head;
-    store->used += needed;
-    memcpy(word - sizeof head, &head, sizeof head);
-    memcpy(word, cell.text, cell.length);
-    word[cell.length] = 0;
-    return word;
-}
-
-TK__PRIVATE void tk__free_word_store(tk_context *tk, tk__word_store *store) {
-    while (store->newest_block) {
-        void **block = store->newest_block;
-        store->newest_block = (void **)*block;
-        tk__discard(tk, block);
-    }
-}
-
-typedef struct tk__word_slot {
-    const char *word;
-    uint32_t length;
-    uint32_t hash;
-} tk__word_slot;
-
-typedef struct tk__word_set {
-    tk__word_slot *slots; // a power of two of them, at most half in use
-    uint32_t capacity;
-    int count;
-} tk__word_set;
-
-static inline uint32_t tk__hash_cell(tk__cell cell) {
-    uint64_t hash = cell.length;
-    uint64_t part = 0;
-    size_t at = 0;
-    for (; at + 8 <= cell.length; at += 8) {
-        memcpy(&part, cell.text + at, 8);
-        hash = tk__subkey(hash, part);
-    }
-    for (; at < cell.length; at++)
-        part = part << 8 | (unsigned char)cell.text[at];
-    return (uint32_t)tk__subkey(hash, part);
-}
-
-TK__PRIVATE bool tk__widen_word_set(tk_context *tk, tk__word_set *set) {
-    uint32_t capacity = set->capacity ? 2 * set->capacity : 8;
-    tk__word_slot *slots = tk__check(tk, set->count < TK__MAX_WORDS / 2, TK_ERR_FORMAT,
-                                     "a column has more than %d categories", set->count)
-                               ? TK__NEW(tk, tk__word_slot, capacity)
-                               : NULL;
-    if (!slots)
-        return false;
-    for (uint32_t old = 0; old < set->capacity; old++) {
-        uint32_t at = set->slots[old].hash & (capacity - 1);
-        while (set->slots[old].word && slots[at].word)
-            at = (at + 1) & (capacity - 1);
-        if (set->slots[old].word)
-            slots[at] = set->slots[old];
-    }
-    tk__discard(tk, set->slots);
-    set->slots = slots;
-    set->capacity = capacity;
-    return true;
-}
-
-// The slot that holds this text, or the free one for it. NULL on failure.
-static inline tk__word_slot *tk__find_word(tk_context *tk, tk__word_set *set, tk__cell cell) {
-    if (2 * (uint32_t)set->count >= set->capacity && !tk__widen_word_set(tk, set))
-        return NULL;
-    uint32_t hash = tk__hash_cell(cell);
-    for (uint32_t at = hash;; at++) {
-        tk__word_slot *slot = &set->slots[at & (set->capacity - 1)];
-        if (!slot->word) {
-            slot->hash = hash;
-            slot->length = (uint32_t)cell.length;
-            return slot;
-        }
-        if (slot->hash == hash && slot->length == cell.length &&
-            memcmp(slot->word, cell.text, cell.length) == 0)
-            return slot;
-    }
-}
-
-// ===== data/text_metrics/terms.h =================================================================
-// How each metric cuts a text into terms, the words or characters that it compares.
-
-#define TK__MAX_SCORED_BYTES (1 << 20)
-
-// Numbers the terms of the texts that are compared, from 0.
-typedef struct tk__lexicon {
-    tk__word_set set;
-    tk__word_store store;
-} tk__lexicon;
-
-typedef struct tk__terms {
-    tk__lexicon *lexicon;
-    int32_t *ids;
-    bool *ends_line; // for ROUGE: whether a newline follows the term
-    int count;
-} tk__terms;
-
-TK__PRIVATE void tk__free_lexicon(tk_context *tk, tk__lexicon *lexicon) {
-    tk__discard(tk, lexicon->set.slots);
-    tk__free_word_store(tk, &lexicon->store);
-}
-
-// No terms yet, and room for `most`.
-TK__PRIVATE tk__terms tk__new_terms(tk_context *tk, tk__lexicon *lexicon, int64_t most) {
-    tk__terms terms = {lexicon, TK__NEW(tk, int32_t, most), TK__NEW(tk, bool, most), 0};
-    return terms;
-}
-
-TK__PRIVATE void tk__free_terms(tk_context *tk, const tk__terms *terms) {
-    tk__free(tk, terms->ids);
-    tk__free(tk, terms->ends_line);
-}
-
-// Adds the bytes from `start` to `end`, if there are any.
-TK__PRIVATE void tk__add_term(tk_context *tk, tk__terms *terms, const char *start,
-                              const char *end) {
-    tk__cell cell = {start, (size_t)(end - start)};
-    tk__word_set *set = &terms->lexicon->set;
-    tk__word_slot *slot = end > start && !tk_failed(tk) ? tk__find_word(tk, set, cell) : NULL;
-    if (slot && !slot->word)
-        slot->word = tk__store_word(tk, &terms->lexicon->store, cell, set->count++, TK__CELL_WORD);
-    if (slot && slot->word)
-        terms->ids[terms->count++] = (int32_t)tk__word_tag(slot->word).number;
-}
-
-// The metrics are defined in Python, where the four ASCII separators are white space too.
-TK__PRIVATE bool tk__is_python_space(long code) {
-    return (code >= 0x1c && code <= 0x1f) || tk__unicode_is(code, TK__WHITE_SPACE);
-}
-
-TK__PRIVATE bool tk__is_ascii_sign(long code) {
-    return code > ' ' && code < 127 && !tk__unicode_is(code, TK__LETTER | TK__NUMBER);
-}
-
-// Copies the text without the white space at its end, and returns the end of the copy.
-TK__PRIVATE char *tk__copy_trimmed(const char *text, char *copy) {
-    size_t length = 0;
-    for (const char *at = text; *at;) {
-        if (!tk__is_python_space(tk__take_code(&at)))
-            length = (size_t)(at - text);
-    }
-    memcpy(copy, text, length);
-    copy[length] = 0;
-    return copy + length;
-}
-
-// In place, so the replacement must not be longer.
-TK__PRIVATE void tk__replace_all(char *text, const char *from, const char *to) {
-    char *out = text;
-    while (*text) {
-        if (*text == *from && tk__starts_with(text, from)) {
-            text += strlen(from);
-            for (const char *at = to; *at; at++)
-                *out++ = *at;
-        } else {
-            *out++ = *text++;
-        }
-    }
-    *out = 0;
-}
-
-// `room`, here and below, has three bytes for each one of the text and its closing zero.
-TK__PRIVATE void tk__squad_terms(tk_context *tk, tk__terms *terms, const char *text, char *room) {
-    char *out = room;
-    char *run = room; // the start of the latest letters and digits
-    for (long code = -1; code != 0;) {
-        code = tk__take_code(&text);
-        if (tk__is_ascii_sign(code))
-            continue;
-        bool ends_run = !tk__unicode_is(code, TK__LETTER | TK__NUMBER);
-        *out = 0;
-        if (ends_run && (!strcmp(run, "a") || !strcmp(run, "an") || !strcmp(run, "the")))
-            memset(run, ' ', strlen(run));
-        // Both small sigmas count as one, so that it does not matter which a capital becomes.
-        long lower = code == 0x3c2 ? 0x3c3 : tk__small_letter(code);
-        out = tk__put_utf8(out, tk__is_python_space(code) ? ' ' : lower);
-        if (code == 0x130)
-            out = tk__put_utf8(out, 0x307);
-        run = ends_run || code == 0x130 ? out : run;
-    }
-    for (const char *at = room; *at; at += strspn(at, " ")) {
-        const char *start = at;
-        at += strcspn(at, " ");
-        tk__add_term(tk, terms, start, at);
-    }
-}
-
-TK__PRIVATE void tk__rouge_terms(tk_context *tk, tk__terms *terms, const char *text, char *room) {
-    tk__stem word = {NULL, 0};
-    word.letters = room;
-    for (long code = -1; code != 0;) {
-        code = tk__take_code(&text);
-        long lower = tk__small_letter(code);
-        bool is_kept = lower < 128 && tk__unicode_is(lower, TK__LETTER | TK__NUMBER);
-        if (is_kept)
-            room[word.length++] = (char)lower;
-        if (is_kept && code != 0x130) // whose dot follows the "i", and ends the word
-            continue;
-        tk__stem_word(&word);
-        tk__add_term(tk, terms, room, room + word.length);
-        word.length = 0;
-        if (terms->count > 0 && (code == '\n' || code == 0))
-            terms->ends_line[terms->count - 1] = true;
-    }
-}
-
-// The "13a" tokens of WMT's scoring script.
-TK__PRIVATE void tk__bleu_terms(tk_context *tk, tk__terms *terms, const char *text, char *room) {
-    static const char replaced[][2][10] = {{"<skipped>", ""}, {"-\n", ""},   {"&quot;", "\""},
-                                           {"&amp;", "&"},    {"&lt;", "<"}, {"&gt;", ">"}};
-    tk__copy_trimmed(text, room);
-    for (size_t i = 0; i < sizeof replaced / sizeof *replaced; i++)
-        tk__replace_all(room, replaced[i][0], replaced[i][1]);
-    const char *start = room;
-    const char *at = room;
-    // A period or comma is cut off with the character before it, unless that is a digit or has
-    // just been cut off in this way itself. Failing that, it is cut off if no digit follows.
-    bool is_paired = false;
-    while (*at) {
-        const char *here = at;
-        bool follows_digit = at > room && tk__is_digit(at[-1]);
-        long code = tk__take_code(&at);
-        bool is_stop = code == '.' || code == ',';
-        is_paired = is_stop && !follows_digit && !is_paired;
-        bool is_alone = is_stop       ? is_paired || !tk__is_digit(*at)
-                        : code == '-' ? follows_digit
-                                      : code != '\'' && tk__is_ascii_sign(code);
-        if (is_alone || tk__is_python_space(code)) {
-            tk__add_term(tk, terms, start, here);
-            tk__add_term(tk, terms, here, is_alone ? at : here);
-            start = at;
-        }
-    }
-    tk__add_term(tk, terms, start, at);
-}
-
-// The white space at the start of a text: returns its end, and counts its characters.
-TK__PRIVATE const char *tk__pass_white_space(const char *text, int *count) {
-    *count = 0;
-    for (const char *next = text; tk__is_python_space(tk__take_code(&next)); text = next)
-        ++*count;
-    return text;
-}
-
-// As in jiwer, a space or any two white characters part words, but a lone tab or newline does not.
-TK__PRIVATE void tk__transcript_terms(tk_context *tk, tk__terms *terms, const char *text,
-                                      char *room, bool by_character) {
-    int spaces;
-    const char *end = tk__copy_trimmed(tk__pass_white_space(text, &spaces), room);
-    const char *start = room;
-    for (const char *at = room; at < end;) {
-        const char *next = by_character ? at : tk__pass_white_space(at, &spaces);
-        bool is_gap = !by_character && (spaces > 1 || *at == ' ');
-        if (next == at)
-            tk__take_code(&next);
-        if (by_character || is_gap) {
-            tk__add_term(tk, terms, start, is_gap ? at : next);
-            start = next;
-        }
-        at = next;
-    }
-    tk__add_term(tk, terms, start, end);
-}
-
-TK__PRIVATE tk__terms tk__terms_of(tk_context *tk, tk__lexicon *lexicon, tk_text_metric metric,
-                                   const char *text, const char *what) {
-    int64_t size = text ? (int64_t)strlen(text) : 0;
-    tk__terms terms = {lexicon, NULL, NULL, 0};
-    if (!tk__check_given(tk, text != NULL, what) ||
-        !tk__check(tk, size <= TK__MAX_SCORED_BYTES, TK_ERR_ARGUMENT,
-                   "%s has %lld bytes, but may have %d", what, (long long)size,
-                   TK__MAX_SCORED_BYTES))
-        return terms;
-    terms = tk__new_terms(tk, lexicon, size);
-    char *room = TK__NEW(tk, char, 3 * (size + 1));
-    if (room && terms.ids && terms.ends_line) {
-        if (metric == TK_SQUAD || metric == TK_SQUAD_V2)
-            tk__squad_terms(tk, &terms, text, room);
-        else if (metric == TK_ROUGE)
-            tk__rouge_terms(tk, &terms, text, room);
-        else if (metric == TK_BLEU)
-            tk__bleu_terms(tk, &terms, text, room);
-        else
-            tk__transcript_terms(tk, &terms, text, room, metric == TK_CER);
-    }
-    tk__free(tk, room);
-    return terms;
-}
-
-// ===== data/text_metrics/matching.h ==============================================================
-// What two rows of terms have in common: n-grams, subsequences and the distance in edits.
-// The n-grams of a text, as terms of another lexicon.
-
-TK__PRIVATE tk__terms tk__ngrams(tk_context *tk, tk__lexicon *lexicon, const tk__terms *terms,
-                                 int n) {
-    tk__terms grams = tk__new_terms(tk, lexicon, terms->count);
-    for (int i = 0; i + n <= terms->count; i++)
-        tk__add_term(tk, &grams, (const char *)&terms->ids[i], (const char *)&terms->ids[i + n]);
-    return grams;
-}
-
-// How many n-grams of the prediction are matched. Each counts at most as often as one reference
-// has it.
-TK__PRIVATE int tk__shared_ngrams(tk_context *tk, const tk__terms *prediction,
-                                  const tk__terms *references, int count, int n) {
-    bool *is_matched = TK__NEW(tk, bool, prediction->count);
-    int shared = 0;
-    for (int r = 0; is_matched && r < count && !tk_failed(tk); r++) {
-        tk__lexicon lexicon = TK__ZERO;
-        tk__terms ours = tk__ngrams(tk, &lexicon, prediction, n);
-        tk__terms theirs = tk__ngrams(tk, &lexicon, &references[r], n);
-        int *unused = TK__NEW(tk, int, lexicon.set.count);
-        for (int i = 0; unused && i < theirs.count; i++)
-            unused[theirs.ids[i]]++;
-        for (int i = 0; unused && i < ours.count; i++) {
-            if (unused[ours.ids[i]]-- > 0 && !is_matched[i]) {
-                is_matched[i] = true;
-                shared++;
-            }
-        }
-        tk__free(tk, unused);
-        tk__free_terms(tk, &ours);
-        tk__free_terms(tk, &theirs);
-        tk__free_lexicon(tk, &lexicon);
-    }
-    tk__free(tk, is_matched);
-    return shared;
-}
-
-// The work below grows with the product of the lengths.
-TK__PRIVATE bool tk__check_alignable(tk_context *tk, const tk__terms *prediction,
-                                     const tk__terms *reference) {
-    return tk__check(tk, (int64_t)prediction->count * reference->count <= 1 << 30, TK_ERR_ARGUMENT,
-                     "texts of %d and %d tokens are too long to align: the product may be 2^30",
-                     prediction->count, reference->count);
-}
-
-// The fewest insertions, deletions and substitutions that turn one text into the other.
-TK__PRIVATE int tk__term_edits(tk_context *tk, const tk__terms *a, const tk__terms *b) {
-    int *row = tk__check_alignable(tk, a, b) ? TK__NEW(tk, int, b->count + 1) : NULL;
-    if (!row)
-        return 0;
-    for (int j = 0; j <= b->count; j++)
-        row[j] = j;
-    for (int i = 0; i < a->count; i++) {
-        int diagonal = row[0]++;
-        for (int j = 0; j < b->count; j++) {
-            int substituted = diagonal + (a->ids[i] != b->ids[j]);
-            diagonal = row[j + 1];
-            row[j + 1] = (int)tk__min(substituted, tk__min(diagonal, row[j]) + 1);
-        }
-    }
-    int edits = row[b->count];
-    tk__free(tk, row);
-    return edits;
-}
-
-// The length of the longest common subsequence of a [rows] and b [columns], with `row` [columns +
-// 1] to work in. If given, `turns` gets a bit for each pair: whether the way back goes along b.
-TK__PRIVATE int tk__common_length(const int32_t *a, int rows, const int32_t *b, int columns,
-                                  int *row, uint8_t *turns) {
-    memset(row, 0, (size_t)(columns + 1) * sizeof *row);
-    if (turns)
-        memset(turns, 0, (size_t)rows * (size_t)columns / 8 + 1);
-    for (int i = 0, pair = 0; i < rows; i++) {
-        for (int j = 0, diagonal = 0; j < columns; j++, pair++) {
-            int above = row[j + 1];
-            if (turns && row[j] > above)
-                turns[pair / 8] |= (uint8_t)(1 << pair % 8);
-            row[j + 1] = a[i] == b[j] ? diagonal + 1 : (int)tk__max(above, row[j]);
-            diagonal = above;
-        }
-    }
-    return row[columns];
-}
-
-// Sets `is_common` [rows] for the terms of one longest common subsequence.
-TK__PRIVATE void tk__mark_common(const int32_t *a, int rows, const int32_t *b, int columns,
-                                 int *row, uint8_t *turns, bool *is_common) {
-    tk__common_length(a, rows, b, columns, row, turns);
-    for (int i = rows - 1, j = columns - 1; i >= 0 && j >= 0;) {
-        int pair = i * columns + j;
-        if (a[i] == b[j]) {
-            is_common[i--] = true;
-            j--;
-        } else if (turns[pair / 8] >> pair % 8 & 1) {
-            j--;
-        } else {
-            i--;
-        }
-    }
-}
-
-TK__PRIVATE int tk__terms_in_line(const tk__terms *terms, int start) {
-    int last = start;
-    while (!terms->ends_line[last])
-        last++;
-    return last + 1 - start;
-}
-
-// The matches of ROUGE-L, and of ROUGE-Lsum: there a term of the reference counts if its line has
-// it in common with any predicted line, but no more often than it was predicted.
-TK__PRIVATE void tk__subsequence_matches(tk_context *tk, const tk__terms *prediction,
-                                         const tk__terms *reference, int matches[2]) {
-    if (!tk__check_alignable(tk, prediction, reference))
-        return;
-    int *row = TK__NEW(tk, int, prediction->count + 1);
-    uint8_t *turns = TK__NEW(tk, uint8_t, prediction->count * reference->count / 8 + 1);
-    bool *is_common = TK__NEW(tk, bool, reference->count);
-    tk__terms common = tk__new_terms(tk, reference->lexicon, reference->count);
-    if (row && turns && is_common && common.ids) {
-        const int32_t *a = reference->ids;
-        const int32_t *b = prediction->ids;
-        matches[0] = tk__common_length(a, reference->count, b, prediction->count, row, NULL);
-        for (int i = 0, rows = 0; i < reference->count; i += rows) {
-            rows = tk__terms_in_line(reference, i);
-            for (int j = 0, columns = 0; j < prediction->count; j += columns) {
-                columns = tk__terms_in_line(prediction, j);
-                tk__mark_common(a + i, rows, b + j, columns, row, turns, is_common + i);
-            }
-        }
-        for (int i = 0; i < reference->count; i++) {
-            if (is_common[i])
-                common.ids[common.count++] = a[i];
-        }
-        matches[1] = tk__shared_ngrams(tk, prediction, &common, 1, 1);
-    }
-    tk__free(tk, row);
-    tk__free(tk, turns);
-    tk__free(tk, is_common);
-    tk__free_terms(tk, &common);
-}
-
-// ===== data/text_metrics/scores.h ================================================================
-// The counts that each text metric keeps, and its scores. The first count is of the examples.
-// One prediction with its references.
-
-typedef struct tk__text_example {
-    tk__terms prediction;
-    tk__terms *references;
-    int count;
-} tk__text_example;
-
-// The harmonic mean of precision and recall.
-TK__PRIVATE double tk__overlap_f1(int shared, int predicted, int wanted) {
-    return shared > 0 ? 2.0 * shared / (predicted + wanted) : 0;
-}
-
-// Counts: examples, exact matches and F1; in version 2 again for the questions with an answer, and
-// for those without. Version 2 passes over references that have no terms.
-TK__PRIVATE void tk__count_squad(tk_context *tk, const tk__text_example *example, bool is_version_2,
-                                 double *counts) {
-    const tk__terms *prediction = &example->prediction;
-    bool expects_nothing = is_version_2;
-    for (int r = 0; r < example->count; r++) {
-        const tk__terms *reference = &example->references[r];
-        if (is_version_2 && reference->count == 0)
-            continue;
-        expects_nothing = false;
-        if (prediction->count == reference->count &&
-            memcmp(prediction->ids, reference->ids, (size_t)reference->count * sizeof(int32_t)) ==
-                0)
-            counts[1] = 1;
-        int shared = tk__shared_ngrams(tk, prediction, reference, 1, 1);
-        counts[2] = fmax(counts[2], tk__overlap_f1(shared, prediction->count, reference->count));
-    }
-    if (expects_nothing && prediction->count == 0)
-        counts[1] = counts[2] = 1;
-    if (is_version_2)
-        memcpy(counts + (example->count > 0 ? 3 : 6), counts, 3 * sizeof *counts);
-}
-
-// Counts: examples, and the four F1s, each against the reference that suits it best.
-TK__PRIVATE void tk__count_rouge(tk_context *tk, const tk__text_example *example, double *counts) {
-    const tk__terms *prediction = &example->prediction;
-    for (int r = 0; r < example->count && !tk_failed(tk); r++) {
-        const tk__terms *reference = &example->references[r];
-        int matches[4] = {0, 0, 0, 0};
-        tk__subsequence_matches(tk, prediction, reference, matches + 2);
-        matches[0] = tk__shared_ngrams(tk, prediction, reference, 1, 1);
-        matches[1] = tk__shared_ngrams(tk, prediction, reference, 1, 2);
-        for (int i = 0; i < 4; i++) {
-            int fewer = i == 1; // a text has one bigram less than it has terms
-            double f1 =
-                tk__overlap_f1(matches[i], prediction->count - fewer, reference->count - fewer);
-            counts[1 + i] = fmax(counts[1 + i], f1);
-        }
-    }
-}
-
-// Counts: examples, the matched n-grams for n from 1 to 4, the predicted ones, and the length of
-// the reference that is nearest to the prediction's, or the shorter of two.
-TK__PRIVATE void tk__count_bleu(tk_context *tk, const tk__text_example *example, double *counts) {
-    int length = example->prediction.count;
-    for (int n = 1; n <= 4; n++) {
-        counts[n] =
-            tk__shared_ngrams(tk, &example->prediction, example->references, example->count, n);
-        counts[4 + n] = (double)tk__max(length - n + 1, 0);
-    }
-    int nearest = example->references[0].count;
-    for (int r = 1; r < example->count; r++) {
-        int other = example->references[r].count;
-        int gain = abs(nearest - length) - abs(other - length);
-        nearest = gain > 0 || (gain == 0 && other < nearest) ? other : nearest;
-    }
-    counts[9] = nearest;
-}
-
-TK__PRIVATE double tk__bleu(const double *counts) {
-    if (counts[1] == 0 || counts[8] == 0)
-        return 0;
-    double logarithm = fmin(1 - counts[9] / counts[5], 0); // the penalty for being short
-    double stand_in = 1;                                   // halved for each order without a match
-    for (int n = 1; n <= 4; n++) {
-        stand_in /= counts[n] > 0 ? 1 : 2;
-        logarithm += log((counts[n] > 0 ? counts[n] : stand_in) / counts[4 + n]) / 4;
-    }
-    return 100 * exp(logarithm);
-}
-
-TK__PRIVATE void tk__count_example(tk_context *tk, const tk__text_example *example,
-                                   tk_text_tally *tally) {
-    double counts[TK_TEXT_COUNTS] = {1};
-    if (tally->metric == TK_SQUAD || tally->metric == TK_SQUAD_V2) {
-        tk__count_squad(tk, example, tally->metric == TK_SQUAD_V2, counts);
-    } else if (tally->metric == TK_ROUGE) {
-        tk__count_rouge(tk, example, counts);
-    } else if (tally->metric == TK_BLEU) {
-        tk__count_bleu(tk, example, counts);
-    } else {
-        counts[1] = tk__term_edits(tk, &example->prediction, example->references);
-        counts[2] = example->references->count;
-    }
-    for (int i = 0; i < TK_TEXT_COUNTS && !tk_failed(tk); i++)
-        tally->counts[i] += counts[i];
-}
-
-TK_API void tk_tally_text(tk_context *tk, tk_text_tally *tally, const char *prediction,
-                          const char *const *references, int count) {
-    if (!tk__enter(tk, __func__) || !tk__check_given(tk, tally != NULL, "the tally"))
-        return;
-    tk_text_metric metric = tally->metric;
-    if (!tk__check_range(tk, "the tally's metric", metric, TK_SQUAD, TK_CER) ||
-        !tk__check_range(tk, "the number of references", count, metric == TK_SQUAD_V2 ? 0 : 1,
-                         metric == TK_WER || metric == TK_CER ? 1 : 1000) ||
-        !tk__check_given(tk, references || count == 0, "the list of references"))
-        return;
-    tk__lexicon lexicon = TK__ZERO;
-    tk__text_example example = {tk__terms_of(tk, &lexicon, metric, prediction, "the prediction"),
-                                TK__NEW(tk, tk__terms, count), count};
-    for (int r = 0; example.references && r < count && !tk_failed(tk); r++)
-        example.references[r] = tk__terms_of(tk, &lexicon, metric, references[r], "a reference");
-    if (example.references && !tk_failed(tk))
-        tk__count_example(tk, &example, tally);
-    for (int r = 0; example.references && r < count; r++)
-        tk__free_terms(tk, &example.references[r]);
-    tk__free(tk, example.references);
-    tk__free_terms(tk, &example.prediction);
-    tk__free_lexicon(tk, &lexicon);
-}
-
-TK__PRIVATE void tk__add_text_score(tk_text_scores *scores, const char *name, double value) {
-    scores->names[scores->count] = name;
-    scores->values[scores->count++] = value;
-}
-
-TK_API tk_text_scores tk_text_scores_of(const tk_text_tally *tally) {
-    static const char rouge[][10] = {"rouge1", "rouge2", "rougeL", "rougeLsum"};
-    static const char squad[][13] = {"exact",        "f1",        "total",
-                                     "HasAns_exact", "HasAns_f1", "HasAns_total",
-                                     "NoAns_exact",  "NoAns_f1",  "NoAns_total"};
-    tk_text_scores scores = TK__ZERO;
-    if (!tally || tally->counts[0] == 0)
-        return scores;
-    const double *counts = tally->counts;
-    if (tally->metric == TK_SQUAD) {
-        tk__add_text_score(&scores, "exact_match", 100 * counts[1] / counts[0]);
-        tk__add_text_score(&scores, "f1", 100 * counts[2] / counts[0]);
-    } else if (tally->metric == TK_SQUAD_V2) {
-        for (int i = 0; i < 9; i += 3) {
-            if (counts[i] == 0)
-                continue;
-            tk__add_text_score(&scores, squad[i], 100 * counts[i + 1] / counts[i]);
-            tk__add_text_score(&scores, squad[i + 1], 100 * counts[i + 2] / counts[i]);
-            tk__add_text_score(&scores, squad[i + 2], counts[i]);
-        }
-    } else if (tally->metric == TK_ROUGE) {
-        for (int i = 0; i < 4; i++) // to four decimals
-            tk__add_text_score(&scores, rouge[i], round(1e6 * counts[1 + i] / counts[0]) / 1e4);
-    } else if (tally->metric == TK_BLEU) {
-        tk__add_text_score(&scores, "bleu", tk__bleu(counts));
-    } else if (tally->metric == TK_WER || tally->metric == TK_CER) {
-        const char *name = tally->metric == TK_WER ? "wer" : "cer";
-        tk__add_text_score(&scores, name, counts[1] / fmax(counts[2], 1));
-    }
-    return scores;
-}
-
-// ===== data/text_metrics/sentences.h =============================================================
-// A simple sentence splitter, for ROUGE-Lsum.
-// Whether a period after these letters is that of an initial or a title.
-
-TK__PRIVATE bool tk__is_abbreviation(const char *start, const char *end) {
-    if (end - start > 4)
-        return false;
-    const char *second = start;
-    bool is_initial = tk__unicode_is(tk__take_code(&second), TK__LETTER) && second == end;
-    tk__text word = tk__lowercase(tk__format(" %.*s ", (int)(end - start), start).text);
-    return is_initial || strstr(" mr mrs ms dr prof st jr sr vs ", word.text);
-}
-
-TK_API const char *tk_split_sentences(tk_context *tk, const char *text) {
-    if (!tk__enter(tk, __func__) || !tk__check_given(tk, text != NULL, "the text"))
-        return "";
-    size_t size = strlen(text) + 1;
-    // A tensor lends its memory, which goes with the scope.
-    const tk__tensor *room =
-        tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE((int64_t)size / 4 + 1), TK__ROW_MAJOR);
-    if (!room)
-        return "";
-    char *copy = (char *)memcpy(room->data, text, size);
-    const char *word = text; // the start of the latest letters, digits and apostrophes
-    bool has_ended = false;
-    for (const char *at = text; *at;) {
-        const char *here = at;
-        long code = tk__take_code(&at);
-        if (has_ended && (code == ' ' || code == '\t'))
-            copy[here - text] = '\n';
-        bool is_apostrophe = code == '\'' || code == 0x2019;
-        bool closes = is_apostrophe || code == 0x201d || code == 0xbb || strchr("\")]", *here);
-        if (!closes)
-            has_ended = code == '.' ? !tk__is_abbreviation(word, here) : code == '!' || code == '?';
-        if (!tk__unicode_is(code, TK__LETTER | TK__NUMBER) && !(is_apostrophe && word < here))
-            word = at;
-    }
-    return copy;
-}
-
-// ===== data/class_folders.h ======================================================================
-// Files that lie in one folder for each class.
-
-typedef struct tk__labelled_file {
-    char *path;
-    int32_t label;
-} tk__labelled_file;
-
-// The first member of a dataset whose samples are such files.
-typedef struct tk__folder_dataset {
-    tk_dataset base;
-    tk__labelled_file *files; // by class, and then by name
-} tk__folder_dataset;
-
-#define TK__DEEPEST_FOLDER 16
-
-TK__PRIVATE void tk__free_folder_dataset(void *object) {
-    tk__folder_dataset *self = (tk__folder_dataset *)object;
-    tk_context *tk = self->base.object.tk;
-    for (int64_t i = 0; i < self->base.size; i++)
-        tk__free(tk, self->files[i].path);
-    for (int i = 0; i < self->base.class_count; i++)
-        tk__free(tk, self->base.class_names[i]);
-    tk__free(tk, self->files);
-    tk__free(tk, self->base.class_names);
-}
-
-TK__PRIVATE int tk__by_text(const void *first, const void *second) {
-    return strcmp(*(const char *const *)first, *(const char *const *)second);
-}
-
-// The entries of a folder in the order of their bytes, and then NULL. They point into `names`.
-TK__PRIVATE const char **tk__sorted_entries(tk_context *tk, const char *folder, tk__bytes *names) {
-    size_t count = 0;
-    tk__list_folder(tk, folder, names);
-    TK__FOR_TEXTS (name, names) {
-        count++;
-    }
-    const char **sorted = tk_failed(tk) ? NULL : TK__NEW(tk, const char *, (int64_t)count + 1);
-    if (!sorted)
-        return NULL;
-    count = 0;
-    TK__FOR_TEXTS (name, names) {
-        sorted[count++] = name;
-    }
-    qsort(sorted, count, sizeof *sorted, tk__by_text);
-    return sorted;
-}
-
-// Archives from macOS bring "__MACOSX", and some network drives "@eaDir".
-TK__PRIVATE bool tk__is_data_folder(const char *path, const char *name) {
-    return strcmp(name, "__MACOSX") != 0 && strcmp(name, "@eaDir") != 0 && tk__is_folder(path);
-}
-
-// `endings` is as " png jpg ", with a space on either side of each.
-TK__PRIVATE bool tk__has_ending(const char *name, const char *endings) {
-    const char *dot = strrchr(name, '.');
-    return dot && !strchr(dot, ' ') &&
-           strstr(endings, tk__lowercase(tk__format(" %s ", dot + 1).text).text);
-}
-
-TK__PRIVATE void tk__add_labelled_file(tk__folder_dataset *self, const char *path, int32_t label) {
-    tk__labelled_file *files = (tk__labelled_file *)tk__grow(self->base.object.tk, self->files,
-                                                             self->base.size, sizeof *files);
-    if (!files)
-        return;
-    self->files = files;
-    files[self->base.size].path = (char *)tk__share(path);
-    files[self->base.size++].label = label;
-}
-
-TK__PRIVATE void tk__add_files_under(tk__folder_dataset *self, const char *folder,
-                                     const char *endings, int32_t label, int depth) {
-    tk_context *tk = self->base.object.tk;
-    if (!tk__check(tk, depth < TK__DEEPEST_FOLDER, TK_ERR_FILE,
-                   "\"%s\" lies %d folders deep: does a link lead in a circle?", folder, depth))
-        return;
-    tk__bytes names = TK__ZERO;
-    const char **sorted = tk__sorted_entries(tk, folder, &names);
-    for (const char **name = sorted; name && *name && !tk_failed(tk); name++) {
-        char *path = tk__concatenate(tk, folder, "/", *name);
-        if (path && tk__is_data_folder(path, *name))
-            tk__add_files_under(self, path, endings, label, depth + 1);
-        else if (path && tk__has_ending(*name, endings))
-            tk__add_labelled_file(self, path, label);
-        tk__free(tk, path);
-    }
-    tk__free(tk, sorted);
-    tk__bytes_free(tk, &names);
-}
-
-TK__PRIVATE void tk__add_class_name(tk_dataset *dataset, const char *name) {
-    tk_context *tk = dataset->object.tk;
-    char **names = (char **)tk__grow(tk, dataset->class_names, dataset->class_count, sizeof *names);
-    if (!names)
-        return;
-    dataset->class_names = names;
-    names[dataset->class_count] = tk__copy_text(tk, name);
-    dataset->class_count += names[dataset->class_count] != NULL;
-}
-
-TK__PRIVATE void tk__add_class_folder(tk__folder_dataset *self, const char *path, const char *name,
-                                      const char *endings, bool has_all_classes) {
-    tk_context *tk = self->base.object.tk;
-    int label = has_all_classes ? 0 : self->base.class_count;
-    while (label < self->base.class_count && strcmp(self->base.class_names[label], name) != 0)
-        label++;
-    if (!has_all_classes)
-        tk__add_class_name(&self->base, name);
-    int64_t before = self->base.size;
-    if (tk__check(tk, label < self->base.class_count, TK_ERR_ARGUMENT,
-                  "\"%s\" is a class that the other dataset does not have", path))
-        tk__add_files_under(self, path, endings, label, 1);
-    if (self->base.size == before && !has_all_classes)
-        tk__raise(tk, TK_ERR_FILE, "the class \"%s\" has no file with any of the endings%s", path,
-                  endings);
-}
-
-TK__PRIVATE int32_t tk__label_of_file(const tk_dataset *self, int64_t index) {
-    return ((const tk__folder_dataset *)self)->files[index].label;
-}
-
-TK__PRIVATE const char *tk__path_of_file(const tk_dataset *self, int64_t index) {
-    return ((const tk__folder_dataset *)self)->files[index].path;
-}
-
-// Fills a dataset that was made with any size, and whose destroy function calls
-// tk__free_folder_dataset. Classes are numbered as `classes_of` has them, or else in the order of
-// their names. Hidden files, other endings and files outside the classes' folders are left out.
-TK__PRIVATE bool tk__scan_class_folders(tk__folder_dataset *self, const char *folder,
-                                        const char *endings, const tk_dataset *classes_of) {
-    tk_context *tk = self->base.object.tk;
-    self->base.size = 0;
-    self->base.label_of = tk__label_of_file;
-    self->base.name_of = tk__path_of_file;
-    if (!tk__check_given(tk, folder && folder[0], "the folder") ||
-        !tk__check(tk, tk__is_folder(folder), TK_ERR_FILE, "there is no folder \"%s\"", folder))
-        return false;
-    for (int i = 0; i < tk_class_count(classes_of); i++)
-        tk__add_class_name(&self->base, tk_class_name(classes_of, i));
-    tk__bytes names = TK__ZERO;
-    const char **sorted = tk__sorted_entries(tk, folder, &names);
-    for (const char **name = sorted; name && *name && !tk_failed(tk); name++) {
-        char *path = tk__concatenate(tk, folder, "/", *name);
-        if (path && tk__is_data_folder(path, *name))
-            tk__add_class_folder(self, path, *name, endings, tk_class_count(classes_of) > 0);
-        tk__free(tk, path);
-    }
-    tk__free(tk, sorted);
-    tk__bytes_free(tk, &names);
-    return !tk_failed(tk) &&
-           tk__check(
-               tk, self->base.size > 0, TK_ERR_FILE,
-               "\"%s\" must hold a folder for each class, with files whose endings are among%s",
-               folder, endings);
-}
-
-// ===== data/table_types.h ========================================================================
-// Putting cells into columns, and finding the columns' types on the way.
-
-//
-// A column is taken for numbers until a cell says otherwise. The numbers' spelling is lost by
-// then, so the reader keeps that lesson and starts the file again. Most lessons come in the first
-// rows, which makes this cheaper than holding the text or always reading twice.
-
-// ===== data/table.h ==============================================================================
-// A table in memory. Each column is a list of pages, so that growing never copies or doubles it.
-
-#define TK__PAGE_ROWS 1024
-#define TK__MISSING_BITS UINT64_MAX // as a number, a NaN
-
-typedef union tk__table_value {
-    uint64_t bits;
-    double number;
-    const char *word;
-} tk__table_value;
-
-typedef struct tk__table_column {
-    tk_column about;
-    tk__table_value **pages; // none if it is ignored
-    int64_t page_count;
-} tk__table_column;
-
-// Rows that lie `step` lines apart. Most files are one such run.
-typedef struct tk__line_run {
-    int64_t row;
-    int64_t line;
-    int64_t step;
-} tk__line_run;
-
-struct tk_table {
-    tk__object object;
-    const char *name; // of the file, for messages
-    tk__text how;     // it was read
-    tk__table_column *columns;
-    int column_count;
-    int64_t rows;
-    int64_t room; // in rows
-    tk__line_run *runs;
-    int64_t run_count;
-    tk__word_store words;
-};
-
-TK__PRIVATE void tk__free_column_pages(tk_context *tk, tk__table_column *column) {
-    for (int64_t page = 0; page < column->page_count; page++)
-        tk__discard(tk, column->pages[page]);
-    tk__discard(tk, column->pages);
-}
-
-TK__PRIVATE void tk__destroy_table(void *object) {
-    tk_table *table = (tk_table *)object;
-    tk_context *tk = table->object.tk;
-    for (int i = 0; i < table->column_count; i++)
-        tk__free_column_pages(tk, &table->columns[i]);
-    tk__discard(tk, table->columns);
-    tk__discard(tk, table->runs);
-    tk__free_word_store(tk, &table->words);
-}
-
-static inline tk__table_value *tk__table_slot(const tk__table_column *column, int64_t row) {
-    return &column->pages[(uint64_t)row / TK__PAGE_ROWS][(uint64_t)row % TK__PAGE_ROWS];
-}
-
-// Gives a column that has room for `had` rows room for `room`, all missing. The first page starts
-// small, for the sake of wide tables of few rows.
-TK__PRIVATE bool tk__extend_column(tk_context *tk, tk__table_column *column, int64_t had,
-                                   int64_t room) {
-    int64_t rows = tk__min(room, TK__PAGE_ROWS);
-    for (int64_t page = had / TK__PAGE_ROWS; page * TK__PAGE_ROWS < room; page++) {
-        tk__table_value **pages =
-            (tk__table_value **)tk__grow(tk, column->pages, page, sizeof *pages);
-        if (!pages)
-            return false;
-        column->pages = pages;
-        tk__table_value *values = (tk__table_value *)tk__allocate(tk, rows, sizeof *values);
-        if (!values)
-            return false;
-        memset(values, 0xff, (size_t)rows * sizeof *values);
-        if (page < column->page_count) {
-            memcpy(values, pages[page], (size_t)had * sizeof *values);
-            tk__discard(tk, pages[page]);
-        }
-        pages[page] = values;
-        column->page_count = page + 1;
-    }
-    return true;
-}
-
-TK__PRIVATE bool tk__note_row_line(tk_table *table, int64_t line) {
-    tk__line_run *run = table->runs ? &table->runs[table->run_count - 1] : NULL;
-    if (run && table->rows == run->row + 1)
-        run->step = line - run->line;
-    if (run && line == run->line + (table->rows - run->row) * run->step)
-        return true;
-    run = (tk__line_run *)tk__grow(table->object.tk, table->runs, table->run_count, sizeof *run);
-    if (!run)
-        return false;
-    tk__line_run next = {table->rows, line, 0};
-    table->runs = run;
-    table->runs[table->run_count++] = next;
-    return true;
-}
-
-// Appends a row of missing values.
-TK__PRIVATE bool tk__add_table_row(tk_table *table, int64_t line) {
-    if (table->rows == table->room) {
-        table->room += tk__min(tk__max(table->room, 8), TK__PAGE_ROWS);
-        for (int i = 0; i < table->column_count; i++) {
-            if (table->columns[i].about.type != TK_COLUMN_IGNORED &&
-                !tk__extend_column(table->object.tk, &table->columns[i], table->rows, table->room))
-                return false;
-        }
-    }
-    bool is_noted = tk__note_row_line(table, line);
-    table->rows++;
-    return is_noted;
-}
-
-TK_API int64_t tk_row_count(const tk_table *table) {
-    return table ? table->rows : 0;
-}
-
-TK_API int tk_column_count(const tk_table *table) {
-    return table ? table->column_count : 0;
-}
-
-// Touches the context only on failure, so that several threads may read one table.
-TK__PRIVATE bool tk__check_table_index(const tk_table *table, const char *call, const char *what,
-                                       int64_t index, int64_t count) {
-    if (index >= 0 && index < count)
-        return true;
-    tk_context *tk = tk__enter_object(table, call);
-    return tk && tk__fail(tk, TK_ERR_ARGUMENT, "there is no %s %lld among %lld", what,
-                          (long long)index, (long long)count);
-}
-
-TK_API tk_column tk_column_at(const tk_table *table, int column) {
-    tk_column none = {"", TK_COLUMN_IGNORED, 0, 0};
-    return tk__check_table_index(table, __func__, "column", column, tk_column_count(table))
-               ? table->columns[column].about
-               : none;
-}
-
-// The column of exactly this name, or else the first that has it in another case, or -1.
-TK__PRIVATE int tk__find_table_column(const tk_table *table, const char *name) {
-    int found = -1;
-    for (int i = 0; i < table->column_count; i++) {
-        if (strcmp(table->columns[i].about.name, name) == 0)
-            return i;
-        if (found < 0 && tk__equal_in_any_case(table->columns[i].about.name, name))
-            found = i;
-    }
-    return found;
-}
-
-TK_API int tk_column_index(const tk_table *table, const char *name) {
-    tk_context *tk = tk__enter_object(table, __func__);
-    if (!tk || !tk__check_given(tk, name != NULL, "the name"))
-        return -1;
-    int found = tk__find_table_column(table, name);
-    tk__text names = TK__ZERO;
-    for (int i = 0; found < 0 && i < table->column_count; i++)
-        tk__append_item(&names, table->columns[i].about.name);
-    if (found < 0)
-        tk__raise(tk, TK_ERR_ARGUMENT, "\"%s\" has no column \"%.100s\"; it has %s", table->name,
-                  name, names.text);
-    return found;
-}
-
-// NULL if it is missing.
-TK__PRIVATE const tk__table_value *tk__table_value_at(const tk_table *table, const char *call,
-                                                      int64_t row, int column) {
-    if (!tk__check_table_index(table, call, "row", row, tk_row_count(table)) ||
-        !tk__check_table_index(table, call, "column", column, table->column_count) ||
-        table->columns[column].about.type == TK_COLUMN_IGNORED)
-        return NULL;
-    const tk__table_value *value = tk__table_slot(&table->columns[column], row);
-    return value->bits == TK__MISSING_BITS ? NULL : value;
-}
-
-TK_API double tk_cell_number(const tk_table *table, int64_t row, int column) {
-    const tk__table_value *value = tk__table_value_at(table, __func__, row, column);
-    if (!value || table->columns[column].about.type == TK_COLUMN_TEXT)
-        return (double)NAN;
-    if (table->columns[column].about.type == TK_COLUMN_NUMERIC)
-        return value->number;
-    return tk__word_tag(value->word).number;
-}
-
-TK_API const char *tk_cell_text(const tk_table *table, int64_t row, int column) {
-    const tk__table_value *value = tk__table_value_at(table, __func__, row, column);
-    return value && table->columns[column].about.type != TK_COLUMN_NUMERIC ? value->word : NULL;
-}
-
-TK_API int64_t tk_row_line(const tk_table *table, int64_t row) {
-    if (!tk__check_table_index(table, __func__, "row", row, tk_row_count(table)))
-        return 0;
-    const tk__line_run *run = table->runs;
-    for (int64_t count = table->run_count; count > 1; count -= count / 2) {
-        if (run[count / 2].row <= row)
-            run += count / 2;
-    }
-    return run->line + (row - run->row) * run->step;
-}
-
-// ===== formats/text_stream.h =====================================================================
-// A window that moves over a text of any size: plain or gzip, in any encoding, read as UTF-8.
-
-#define TK__TEXT_CHUNK (4 * TK__INFLATE_STEP)
-#define TK__RECORD_MIB 16
-
-typedef struct tk__text_stream {
-    tk_context *tk;
-    FILE *file;      // until it has all been read
-    tk__input input; // a window on the file, or all of the memory
-    size_t input_at;
-    tk__gunzipper *gzip;
-    tk__bytes unpacked;
-    size_t unpacked_at;
-    tk_encoding encoding; // AUTO for as long as all is ASCII
-    bool is_guessed;
-    int high_bytes;      // in a row, in Windows-1252
-    const char *problem; // with what comes after the window
-    bool is_at_end;      // nothing comes after the window
-    tk__bytes text;      // the window; a zero follows it, and none is within it
-    size_t at;           // what comes before is done with
-    int64_t line;        // at `at`
-    int64_t decoded;     // bytes so far
-} tk__text_stream;
-
-TK__PRIVATE void tk__drop_first_bytes(tk__bytes *bytes, size_t count) {
-    if (count > 0)
-        memmove(bytes->data, bytes->data + count, bytes->size - count);
-    bytes->size -= count;
-}
-
-// Makes the input reach a chunk ahead, or to the end of the file.
-TK__PRIVATE bool tk__read_ahead(tk__text_stream *stream) {
-    tk__input *input = &stream->input;
-    size_t used = stream->gzip ? stream->gzip->inflater.position / 8 : stream->input_at;
-    if (!stream->file || used + TK__TEXT_CHUNK <= input->size)
-        return true;
-    used = (size_t)tk__min((int64_t)used, (int64_t)input->size);
-    tk__drop_first_bytes(&input->owned, used);
-    stream->input_at = 0;
-    if (stream->gzip) {
-        stream->gzip->inflater.position -= 8 * used;
-        stream->gzip->passed += used;
-    }
-    if (!tk__bytes_reserve(stream->tk, &input->owned, TK__TEXT_CHUNK))
-        return false;
-    size_t got = fread(input->owned.data + input->owned.size, 1, TK__TEXT_CHUNK, stream->file);
-    input->owned.size += got;
-    input->data = input->owned.data;
-    input->size = input->owned.size;
-    if (ferror(stream->file))
-        return tk__file_error(stream->tk, "read", input->name);
-    if (got < TK__TEXT_CHUNK) {
-        fclose(stream->file);
-        stream->file = NULL;
-    }
-    return true;
-}
-
-// The same for the unpacked bytes, of which those that a match may reach are kept.
-TK__PRIVATE bool tk__unpack_ahead(tk__text_stream *stream) {
-    size_t *start = &stream->gzip->inflater.start;
-    size_t spent = (size_t)tk__max((int64_t)stream->unpacked_at - TK__FARTHEST_MATCH, 0);
-    tk__drop_first_bytes(&stream->unpacked, spent);
-    stream->unpacked_at -= spent;
-    *start = *start > spent ? *start - spent : 0;
-    bool is_sound = tk__bytes_reserve(stream->tk, &stream->unpacked, TK__TEXT_CHUNK);
-    while (is_sound && stream->unpacked.size - stream->unpacked_at <= TK__TEXT_CHUNK) {
-        is_sound = tk__read_ahead(stream);
-        if (!is_sound || tk__gunzip_is_done(&stream->input, stream->gzip))
-            break;
-        is_sound = tk__gunzip_step(stream->tk, &stream->input, stream->gzip, &stream->unpacked);
-    }
-    return is_sound;
-}
-
-// How many of the first `size` bytes are ASCII other than zero.
-TK__PRIVATE size_t tk__ascii_span(const uint8_t *data, size_t size) {
-    size_t at = 0;
-    for (uint64_t word; at + 8 <= size; at += 8) {
-        memcpy(&word, data + at, 8);
-        if ((word | (word - 0x0101010101010101u)) & 0x8080808080808080u)
-            break;
-    }
-    while (at < size && data[at] > 0 && data[at] < 0x80)
-        at++;
-    return at;
-}
-
-// Decodes the character at `*at` to `out`, and returns its length there, or 0 if it is bad.
-TK__PRIVATE size_t tk__decode_character(tk__text_stream *stream, const uint8_t *data, size_t size,
-                                        size_t *at, char *out) {
-    memset(out, 0, 4);
-    if (stream->encoding == TK_ENCODING_UTF16_LE || stream->encoding == TK_ENCODING_UTF16_BE) {
-        if (*at + 2 <= size)
-            tk__put_utf8(out,
-                         tk__take_utf16(data, size, at, stream->encoding == TK_ENCODING_UTF16_LE));
-        return *out ? tk__utf8_length(out) : 0;
-    }
-    memcpy(out, data + *at, size - *at < 4 ? size - *at : 4);
-    size_t length = *out ? tk__utf8_length(out) : 0;
-    if (stream->encoding == TK_ENCODING_AUTO)
-        stream->encoding = length > 0 ? TK_ENCODING_UTF8 : TK_ENCODING_WINDOWS_1252;
-    if (stream->encoding == TK_ENCODING_UTF8) {
-        *at += length;
-        return length;
-    }
-    // Western words have few accents in a row. Other scripts' code pages have little else.
-    long code = tk__windows_1252_code(data[(*at)++]);
-    if (code == 0 || (stream->is_guessed && ++stream->high_bytes > 3))
-        return 0;
-    return (size_t)(tk__put_utf8(out, code) - out);
-}
-
-// Appends the characters that start before `stop`, and returns the bytes that they took.
-TK__PRIVATE size_t tk__decode_text(tk__text_stream *stream, const uint8_t *data, size_t size,
-                                   size_t stop) {
-    tk__bytes *text = &stream->text;
-    bool is_wide =
-        stream->encoding == TK_ENCODING_UTF16_LE || stream->encoding == TK_ENCODING_UTF16_BE;
-    size_t at = 0;
-    while (at < stop && !stream->problem) {
-        size_t length = is_wide ? 0 : tk__ascii_span(data + at, stop - at);
-        if (length > 0) {
-            memcpy(text->data + text->size, data + at, length);
-            at += length;
-            stream->high_bytes = 0;
-        } else if (!is_wide && data[at] == 0) {
-            stream->problem = "a zero byte, which no text has; save it as CSV";
-        } else {
-            length = tk__decode_character(stream, data, size, &at, (char *)text->data + text->size);
-            if (length == 0)
-                stream->problem = "bytes of another encoding; save it as UTF-8, or set encoding";
-        }
-        text->size += length;
-    }
-    text->data[text->size] = 0;
-    return at;
-}
-
-TK__PRIVATE bool tk__decode_chunk(tk__text_stream *stream) {
-    if (!(stream->gzip ? tk__unpack_ahead(stream) : tk__read_ahead(stream)) ||
-        !tk__bytes_reserve(stream->tk, &stream->text, 3 * TK__TEXT_CHUNK + 8))
-        return false;
-    size_t *at = stream->gzip ? &stream->unpacked_at : &stream->input_at;
-    const uint8_t *data = (stream->gzip ? stream->unpacked.data : stream->input.data) + *at;
-    size_t size = (stream->gzip ? stream->unpacked.size : stream->input.size) - *at;
-    if (stream->decoded == 0 && size >= 4 && memcmp(data, "PK\3\4", 4) == 0)
-        return tk__bad_input(stream->tk, &stream->input, "is %s: save the table as CSV",
-                             "a zip archive or a workbook");
-    int high = stream->decoded == 0 && stream->is_guessed ? tk__utf16_high_byte(data, size) : -1;
-    if (high >= 0)
-        stream->encoding = high == 1 ? TK_ENCODING_UTF16_LE : TK_ENCODING_UTF16_BE;
-    // Unless this is the last chunk, stop early enough for a character to be whole.
-    bool is_last = size < TK__TEXT_CHUNK;
-    size_t used = tk__decode_text(stream, data, size, is_last ? size : TK__TEXT_CHUNK - 4);
-    *at += used;
-    stream->decoded += (int64_t)used;
-    stream->is_at_end = is_last && !stream->problem;
-    return true;
-}
-
-TK__PRIVATE const char *tk__stream_text(const tk__text_stream *stream) {
-    return (const char *)stream->text.data + stream->at;
-}
-
-// The length of the line end at `text`, or 0.
-static inline int tk__line_end_length(const char *text, tk_line_end kind) {
-    if (text[0] == '\n')
-        return kind == TK_LINE_END_ANY || kind == TK_LINE_END_LF;
-    if (text[0] != '\r' || kind == TK_LINE_END_LF)
-        return 0;
-    return text[1] == '\n' && kind != TK_LINE_END_CR ? 2 : kind != TK_LINE_END_CRLF;
-}
-
-// The line ends in `text` up to `end`.
-TK__PRIVATE int64_t tk__count_line_ends(const char *text, const char *end) {
-    int64_t count = 0;
-    for (; text < end; text++)
-        count += *text == '\n' || (*text == '\r' && text[1] != '\n');
-    return count;
-}
-
-// Moves the window on, for a record that starts at `at` and does not end within it. What is left
-// at least doubles, so that scanning a long record again and again stays linear.
-TK__PRIVATE bool tk__extend_text(tk__text_stream *stream) {
-    size_t left = stream->text.size - stream->at;
-    size_t limit = (size_t)TK__RECORD_MIB << 20;
-    if (stream->problem) {
-        const char *text = tk__stream_text(stream);
-        return tk__bad_input(stream->tk, &stream->input, "has at line %lld %s",
-                             (long long)(stream->line + tk__count_line_ends(text, text + left)),
-                             stream->problem);
-    }
-    if (left > limit)
-        return tk__bad_input(stream->tk, &stream->input,
-                             "has a row of more than %d MiB at line %lld: is a quote left open?",
-                             TK__RECORD_MIB, (long long)stream->line);
-    tk__drop_first_bytes(&stream->text, stream->at);
-    stream->at = 0;
-    do {
-        if (!tk__decode_chunk(stream))
-            return false;
-    } while (stream->text.size < 2 * left && stream->text.size <= limit && !stream->is_at_end &&
-             !stream->problem);
-    return true;
-}
-
-// Starts a zeroed stream, with its first chunk. Close it also after a failure.
-TK__PRIVATE bool tk__open_text(tk_context *tk, const char *name, tk_source source,
-                               tk_encoding encoding, tk__text_stream *stream) {
-    stream->tk = tk;
-    stream->line = 1;
-    stream->encoding = encoding;
-    stream->is_guessed = encoding == TK_ENCODING_AUTO;
-    if (source.path)
-        stream->file = fopen(source.path, "rb" TK__NO_INHERIT);
-    if (source.path ? !stream->file && !tk__file_error(tk, "open", source.path)
-                    : !tk__input_open(tk, source, &stream->input))
-        return false;
-    stream->input.name = name;
-    if (!tk__read_ahead(stream))
-        return false;
-    if (tk__is_gzip_at(&stream->input, 0))
-        stream->gzip = TK__NEW(tk, tk__gunzipper, 1);
-    if (tk_failed(tk) || !tk__decode_chunk(stream))
-        return false;
-    while (tk__starts_with(tk__stream_text(stream), "\xef\xbb\xbf"))
-        stream->at += 3;
-    return true;
-}
-
-TK__PRIVATE void tk__close_text(tk__text_stream *stream) {
-    if (stream->file)
-        fclose(stream->file);
-    tk__bytes_free(stream->tk, &stream->input.owned);
-    tk__bytes_free(stream->tk, &stream->unpacked);
-    tk__bytes_free(stream->tk, &stream->text);
-    tk__discard(stream->tk, stream->gzip);
-}
-
-// ===== formats/csv.h =============================================================================
-// Cutting CSV (RFC 4180, with any separator) into rows of cells.
-
-#define TK__MAX_COLUMNS 100000
-
-typedef enum tk__csv_result {
-    TK__CSV_ROW,
-    TK__CSV_OPEN_QUOTE,
-    TK__CSV_STRAY_QUOTE,
-    TK__CSV_TOO_WIDE // or memory ran out
-} tk__csv_result;
-
-typedef struct tk__csv {
-    tk_context *tk;
-    char separator; // a space stands for runs of spaces and tabs; zero for none
-    char quote;     // zero for none
-    tk_line_end line_end;
-    bool may_end_cell[256];
-
-    // The last row that was cut. Its cells point into the text, and are trimmed.
-    tk__cell *cells;
-    int count;
-    int capacity;
-    int64_t lines; // that it takes
-    bool has_quotes;
-    tk__bytes doubled; // the numbers, as ints, of the cells that hold doubled quotes
-    const char *end;   // after its line end, or where the cutting stopped
-} tk__csv;
-
-TK__PRIVATE void tk__set_csv_separator(tk__csv *csv, char separator) {
-    csv->separator = separator;
-    for (int byte = 0; byte < 256; byte++)
-        csv->may_end_cell[byte] = byte == 0 || byte == '\n' || byte == '\r' || byte == separator ||
-                                  (byte == '\t' && separator == ' ');
-}
-
-static inline const char *tk__skip_csv_blanks(const tk__csv *csv, const char *at) {
-    while (*at == ' ' || (*at == '\t' && csv->separator != '\t'))
-        at++;
-    return at;
-}
-
-static inline bool tk__ends_csv_cell(const tk__csv *csv, const char *at) {
-    return csv->may_end_cell[(unsigned char)*at] &&
-           ((*at != '\n' && *at != '\r') || tk__line_end_length(at, csv->line_end) > 0);
-}
-
-// From an opening quote. Leaves `end` at what follows the cell.
-TK__PRIVATE tk__csv_result tk__cut_quoted_cell(tk__csv *csv, const char *open, tk__cell *cell) {
-    const char *close = strchr(open + 1, csv->quote);
-    const char *first = close;
-    while (close && close[1] == csv->quote)
-        close = strchr(close + 2, csv->quote);
-    if (!close) {
-        csv->end = open + strlen(open);
-        return TK__CSV_OPEN_QUOTE;
-    }
-    csv->end = csv->separator == ' ' ? close + 1 : tk__skip_csv_blanks(csv, close + 1);
-    if (!tk__ends_csv_cell(csv, csv->end))
-        return TK__CSV_STRAY_QUOTE;
-    cell->text = open + 1;
-    cell->length = (size_t)(close - cell->text);
-    csv->has_quotes = true;
-    if (close != first)
-        tk__bytes_add(csv->tk, &csv->doubled, &csv->count, sizeof csv->count);
-    csv->lines += tk__count_line_ends(open, close);
-    return TK__CSV_ROW;
-}
-
-TK__PRIVATE bool tk__add_room_for_cells(tk__csv *csv) {
-    int capacity = (int)tk__min(2 * csv->capacity + 16, TK__MAX_COLUMNS);
-    tk__cell *cells = capacity > csv->capacity ? TK__NEW(csv->tk, tk__cell, capacity) : NULL;
-    if (!cells)
-        return false;
-    tk__copy_or_zero(cells, csv->cells, (size_t)csv->capacity * sizeof *cells);
-    tk__discard(csv->tk, csv->cells);
-    csv->cells = cells;
-    csv->capacity = capacity;
-    return true;
-}
-
-// Cuts the row at `at`, in a text that ends with a zero. The text stays as it is, so a row can be
-// cut again with another separator, or once more of it has been read.
-TK__PRIVATE tk__csv_result tk__cut_csv_row(tk__csv *csv, const char *at) {
-    csv->count = 0;
-    csv->lines = 1;
-    csv->has_quotes = false;
-    csv->doubled.size = 0;
-    for (;; at++) {
-        csv->end = at;
-        if (csv->count == csv->capacity && !tk__add_room_for_cells(csv))
-            return TK__CSV_TOO_WIDE;
-        at = tk__skip_csv_blanks(csv, at);
-        tk__cell cell = {at, 0};
-        bool is_quoted = *at == csv->quote && *at;
-        tk__csv_result result = is_quoted ? tk__cut_quoted_cell(csv, at, &cell) : TK__CSV_ROW;
-        // TSV is often written without quoting, and a sentence may start with a quote.
-        if (result == TK__CSV_STRAY_QUOTE && csv->separator == '\t')
-            is_quoted = false;
-        else if (result != TK__CSV_ROW)
-            return result;
-        if (is_quoted) {
-            at = csv->end;
-        } else {
-            while (!tk__ends_csv_cell(csv, at))
-                at++;
-            cell.length = (size_t)(at - cell.text);
-        }
-        csv->cells[csv->count++] = tk__trim_cell(cell);
-        if (csv->separator == ' ' && (*at == ' ' || *at == '\t')) {
-            at = tk__skip_csv_blanks(csv, at);
-            at -= !tk__ends_csv_cell(csv, at);
-        }
-        if (*at == '\n' || *at == '\r' || !*at)
-            break;
-    }
-    csv->end = at + tk__line_end_length(at, csv->line_end);
-    return TK__CSV_ROW;
-}
-
-// Nothing but blanks and separators. A lone "" is how a row of one missing value is written.
-TK__PRIVATE bool tk__is_blank_csv_row(const tk__csv *csv) {
-    for (int i = 0; i < csv->count; i++) {
-        if (csv->cells[i].length > 0)
-            return false;
-    }
-    return csv->count > 1 || !csv->has_quotes;
-}
-
-// Turns "" into " within the quoted cells, in place.
-TK__PRIVATE void tk__undouble_csv_quotes(tk__csv *csv) {
-    for (size_t i = 0; i < csv->doubled.size / sizeof(int); i++) {
-        tk__cell *cell = &csv->cells[((const int *)(void *)csv->doubled.data)[i]];
-        char *text = (char *)(uintptr_t)cell->text;
-        size_t length = 0;
-        for (size_t at = 0; at < cell->length; at += text[at] == csv->quote ? 2 : 1)
-            text[length++] = text[at];
-        cell->length = length;
-    }
-}
-
-// Reads the next row, which may be blank. Returns false at the end, and on failure.
-TK__PRIVATE bool tk__next_csv_row(tk__csv *csv, tk__text_stream *stream) {
-    tk__csv_result result = tk__cut_csv_row(csv, tk__stream_text(stream));
-    while (!*csv->end && !stream->is_at_end) {
-        if (!tk__extend_text(stream))
-            return false;
-        result = tk__cut_csv_row(csv, tk__stream_text(stream));
-    }
-    if (result == TK__CSV_TOO_WIDE)
-        return tk__bad_input(csv->tk, &stream->input, "has more than %d columns at line %lld",
-                             TK__MAX_COLUMNS, (long long)stream->line);
-    if (result != TK__CSV_ROW)
-        return tk__bad_input(csv->tk, &stream->input,
-                             "has at line %lld, column %d %s; double any quote within a cell, or "
-                             "set quote to none",
-                             (long long)(stream->line + csv->lines - 1), csv->count + 1,
-                             result == TK__CSV_OPEN_QUOTE ? "a quote that is never closed"
-                                                          : "a quote that ends within a cell");
-    const char *row = tk__stream_text(stream);
-    tk__undouble_csv_quotes(csv);
-    stream->at += (size_t)(csv->end - row);
-    stream->line += csv->lines;
-    return csv->end > row && !tk_failed(csv->tk);
-}
-
-TK_API size_t tk_csv_cell(char *out, size_t size, const char *text) {
-    tk__cell cell = tk__cell_of(tk__text_or(text, ""));
-    bool is_quoted = strpbrk(cell.text, ",;\t\"\r\n") || tk__trim_cell(cell).length < cell.length;
-    size_t length = 0;
-    for (int64_t i = -(int64_t)is_quoted; i < (int64_t)cell.length + is_quoted; i++) {
-        bool is_inside = i >= 0 && i < (int64_t)cell.length;
-        for (int copies = is_inside && cell.text[i] == '"' ? 2 : 1; copies > 0; copies--) {
-            if (++length < size)
-                out[length - 1] = (char)(is_inside ? cell.text[i] : '"');
-        }
-    }
-    if (size > 0)
-        out[length < size ? length : size - 1] = 0;
-    return length;
-}
-
-#define TK__SURELY_NUMERIC 1000   // after so many numbers, a word is a stray one
-#define TK__MOST_CATEGORIES 65536 // with more, a column without a rule is text
-
-typedef struct tk__column_lesson {
-    bool has_words;
-    char mark; // the decimal one, once it is certain
-} tk__column_lesson;
-
-// What one pass over the file has seen of a column.
-typedef struct tk__column_tally {
-    tk__column_lesson lesson;
-    bool has_rule;
-    bool has_gaps;     // cells that are missing only among numbers
-    bool has_nesting;  // JSON's lists and objects
-    char doubtful[12]; // a number such as 1,234, whose value depends on the mark
-    int64_t doubtful_row;
-    int64_t present;
-    int64_t kinds[TK__CELL_KINDS];
-    int distinct[TK__CELL_KINDS];
-    tk__word_set categories;
-} tk__column_tally;
-
-typedef struct tk__table_reader {
-    tk_context *tk;
-    const tk_table_desc *desc;
-    tk_table *table;
-    tk__text_stream stream;
-    tk__csv csv;
-    tk__word_set names;
-    tk__column_tally *tallies;
-    tk__column_tally *earlier; // those of the pass before
-    int earlier_count;
-    int64_t restart_row; // at which this pass gives up, having learnt something; or zero
-} tk__table_reader;
-
-// The pass goes on for a while, since other columns may have lessons too.
-TK__PRIVATE void tk__plan_restart(tk__table_reader *reader) {
-    if (reader->restart_row == 0)
-        reader->restart_row = 2 * reader->table->rows + TK__SURELY_NUMERIC;
-}
-
-TK__PRIVATE bool tk__is_time_to_restart(const tk__table_reader *reader) {
-    return reader->restart_row > 0 && reader->table->rows >= reader->restart_row;
-}
-
-TK__PRIVATE tk_column_type tk__ruled_type(const tk_table_desc *desc, const char *name) {
-    tk_column_type type = desc->other_columns;
-    for (int i = 0; i < desc->rule_count; i++) {
-        if (strcmp(desc->rules[i].name, name) == 0)
-            return desc->rules[i].type;
-        if (tk__equal_in_any_case(desc->rules[i].name, name))
-            type = desc->rules[i].type;
-    }
-    return type;
-}
-
-// Appends a column, whose name has the free `slot` among the names.
-TK__PRIVATE bool tk__add_table_column(tk__table_reader *reader, tk__word_slot *slot,
-                                      tk__cell name) {
-    tk_context *tk = reader->tk;
-    tk_table *table = reader->table;
-    int index = table->column_count;
-    if (index == TK__MAX_COLUMNS)
-        return tk__bad_input(tk, table, "has more than %d columns", TK__MAX_COLUMNS);
-    void *columns = tk__grow(tk, table->columns, index, sizeof *table->columns);
-    table->columns = columns ? (tk__table_column *)columns : table->columns;
-    void *tallies = tk__grow(tk, reader->tallies, index, sizeof *reader->tallies);
-    reader->tallies = tallies ? (tk__column_tally *)tallies : reader->tallies;
-    slot->word = tk__store_word(tk, &table->words, name, index, TK__CELL_WORD);
-    if (!columns || !tallies || !slot->word)
-        return false;
-    reader->names.count++;
-    table->column_count++;
-    tk__table_column *column =
-        (tk__table_column *)memset(&table->columns[index], 0, sizeof *column);
-    tk__column_tally *tally = (tk__column_tally *)memset(&reader->tallies[index], 0, sizeof *tally);
-    column->about.name = slot->word;
-    column->about.type = tk__ruled_type(reader->desc, slot->word);
-    tally->has_rule = column->about.type != TK_COLUMN_AUTO;
-    if (index < reader->earlier_count)
-        tally->lesson = reader->earlier[index].lesson;
-    if (reader->desc->format.decimal != TK_DECIMAL_AUTO)
-        tally->lesson.mark = reader->desc->format.decimal == TK_DECIMAL_COMMA ? ',' : '.';
-    if (!tally->has_rule)
-        column->about.type = tally->lesson.has_words ? TK_COLUMN_CATEGORICAL : TK_COLUMN_NUMERIC;
-    return column->about.type == TK_COLUMN_IGNORED || tk__extend_column(tk, column, 0, table->room);
-}
-
-TK__PRIVATE bool tk__bad_cell(const tk__table_reader *reader, int64_t row, int column,
-                              tk__cell cell, const char *cause) {
-    const tk_table *table = reader->table;
-    return tk__bad_input(reader->tk, table, "has \"%s\" at line %lld, column %d (%s): %s",
-                         tk__show_cell(cell).text, (long long)tk_row_line(table, row), column + 1,
-                         tk__show_cell(tk__cell_of(table->columns[column].about.name)).text, cause);
-}
-
-TK__PRIVATE bool tk__stray_word(const tk__table_reader *reader, int64_t row, int column,
-                                tk__cell cell) {
-    double value;
-    if (tk__cell_is_number(cell, &value) && !tk__cell_is_code(cell))
-        return tk__bad_cell(reader, row, column, cell,
-                            "its decimal mark is not that of the rest of the column");
-    return tk__bad_cell(reader, row, column, cell,
-                        "not a plain, finite number, in a column of numbers; correct it, list it "
-                        "as missing, or make the column categorical");
-}
-
-TK__PRIVATE bool tk__put_word(tk__table_reader *reader, int index, tk__cell cell) {
-    tk_table *table = reader->table;
-    tk__table_column *column = &table->columns[index];
-    tk__column_tally *tally = &reader->tallies[index];
-    tk__word_slot unlisted = TK__ZERO;
-    bool is_listed = column->about.type == TK_COLUMN_CATEGORICAL;
-    tk__word_slot *slot =
-        is_listed ? tk__find_word(reader->tk, &tally->categories, cell) : &unlisted;
-    if (slot && !slot->word) {
-        tk__cell_kind kind = is_listed && !tally->has_rule ? tk__kind_of_cell(cell) : TK__CELL_WORD;
-        slot->word = tk__store_word(reader->tk, &table->words, cell, tally->categories.count, kind);
-        tally->categories.count += is_listed;
-        tally->distinct[kind] += is_listed;
-        if (!tally->has_rule && tally->categories.count > TK__MOST_CATEGORIES)
-            column->about.type = TK_COLUMN_TEXT;
-    }
-    if (!slot || !slot->word)
-        return false;
-    tally->kinds[tk__word_tag(slot->word).kind] += is_listed;
-    tally->present++;
-    tk__table_slot(column, table->rows - 1)->word = slot->word;
-    return true;
-}
-
-// Reads a number in a column whose decimal mark is open: as with a point, unless only a comma fits.
-TK__PRIVATE bool tk__weigh_number(tk__table_reader *reader, tk__column_tally *tally, tk__cell cell,
-                                  double *value) {
-    bool has_mark = false;
-    for (size_t i = 0; i < cell.length; i++)
-        has_mark |= cell.text[i] == '.' || cell.text[i] == ',';
-    bool fits_point = tk__cell_to_number(cell, '.', value);
-    double other;
-    if (!has_mark)
-        return fits_point;
-    if (!tk__cell_to_number(cell, ',', &other)) {
-        tally->lesson.mark = fits_point ? '.' : 0;
-        return fits_point;
-    }
-    if (!fits_point) {
-        *value = other;
-        tally->lesson.mark = ',';
-        if (tally->doubtful[0])
-            tk__plan_restart(reader);
-    } else if (!tally->doubtful[0] ||
-               (memchr(cell.text, ',', cell.length) && !strchr(tally->doubtful, ','))) {
-        snprintf(tally->doubtful, sizeof tally->doubtful, "%.*s", (int)cell.length, cell.text);
-        tally->doubtful_row = reader->table->rows - 1;
-    }
-    return true;
-}
-
-// A column that has been taken for numbers meets something else.
-TK__PRIVATE bool tk__put_non_number(tk__table_reader *reader, int index, tk__cell cell) {
-    tk__column_tally *tally = &reader->tallies[index];
-    const char *spellings = reader->desc->format.missing;
-    if (tk__is_missing_cell(cell, spellings))
-        return true;
-    if (!spellings && tk__is_missing_number(cell)) {
-        tally->has_gaps = true;
-        return true;
-    }
-    double value;
-    bool is_sure = tally->present >= TK__SURELY_NUMERIC ||
-                   (tally->present > 0 && tk__cell_is_number(cell, &value));
-    if (tally->has_rule || (is_sure && !tk__cell_is_code(cell)))
-        return tk__stray_word(reader, reader->table->rows - 1, index, cell);
-    tally->lesson.has_words = true;
-    if (tally->present > 0 || tally->has_gaps)
-        tk__plan_restart(reader);
-    reader->table->columns[index].about.type = TK_COLUMN_CATEGORICAL;
-    return tk__put_word(reader, index, cell);
-}
-
-static inline void tk__put_number(tk__table_reader *reader, int index, double value) {
-    tk__table_slot(&reader->table->columns[index], reader->table->rows - 1)->number = value;
-    reader->tallies[index].present++;
-}
-
-// Fills one cell of the last row.
-static inline bool tk__put_cell(tk__table_reader *reader, int index, tk__cell cell) {
-    tk_column_type type = reader->table->columns[index].about.type;
-    tk__column_tally *tally = &reader->tallies[index];
-    const char *spellings = reader->desc->format.missing;
-    if (type == TK_COLUMN_IGNORED ||
-        ((spellings || type != TK_COLUMN_NUMERIC) && tk__is_missing_cell(cell, spellings)))
-        return true;
-    if (type != TK_COLUMN_NUMERIC)
-        return tk__put_word(reader, index, cell);
-    double value;
-    bool is_number = tally->lesson.mark ? tk__cell_to_number(cell, tally->lesson.mark, &value)
-                                        : tk__weigh_number(reader, tally, cell, &value);
-    if (!is_number || (!tally->has_rule && tk__cell_is_code(cell)))
-        return tk__put_non_number(reader, index, cell);
-    tk__put_number(reader, index, value);
-    return true;
-}
-
-// Whether a column of words is really one of numbers, with a few cells that spoil it. Returns the
-// kinds of those cells as bits, or zero.
-TK__PRIVATE int tk__stray_kinds(const tk__column_tally *tally) {
-    const int64_t *kinds = tally->kinds;
-    bool codes_are_stray = kinds[TK__CELL_FRACTION] > kinds[TK__CELL_CODE];
-    if (kinds[TK__CELL_CODE] > 0 && !codes_are_stray)
-        return 0;
-    int64_t numbers = kinds[TK__CELL_WHOLE] + kinds[TK__CELL_FRACTION] + kinds[TK__CELL_AMOUNT];
-    int64_t words = kinds[TK__CELL_WORD];
-    bool are_varied = tally->distinct[TK__CELL_WHOLE] + tally->distinct[TK__CELL_FRACTION] > 20;
-    bool are_few = tally->distinct[TK__CELL_WORD] <= 3 && (numbers >= words || are_varied);
-    if (numbers == 0 || !(are_few || 10 * words <= numbers))
-        return 0;
-    return 1 << TK__CELL_WORD | 1 << TK__CELL_AMOUNT | 1 << TK__CELL_CODE;
-}
-
-// Whether most categories are different numbers with a unit, such as 39.1 mm.
-TK__PRIVATE bool tk__are_measurements(const tk__column_tally *tally) {
-    const tk__word_set *set = &tally->categories;
-    int64_t count = 0;
-    for (uint32_t i = 0; i < set->capacity; i++)
-        count += set->slots[i].word && tk__is_measurement(set->slots[i].word);
-    return 10 * count > 9 * (int64_t)set->count && (count > 20 || 2 * count > tally->present);
-}
-
-// After the last row, for a column of words without a rule.
-TK__PRIVATE bool tk__settle_words(tk__table_reader *reader, int index) {
-    tk__table_column *column = &reader->table->columns[index];
-    const tk__column_tally *tally = &reader->tallies[index];
-    int strays = tk__are_measurements(tally) ? 1 << TK__CELL_WORD : tk__stray_kinds(tally);
-    for (int64_t row = 0; strays != 0 && row < reader->table->rows; row++) {
-        const tk__table_value *value = tk__table_slot(column, row);
-        if (value->bits != TK__MISSING_BITS && strays >> tk__word_tag(value->word).kind & 1)
-            return tk__stray_word(reader, row, index, tk__cell_of(value->word));
-    }
-    int distinct = tally->categories.count;
-    if (tally->has_nesting || (distinct > 20 && distinct > tally->present / 2))
-        column->about.type = TK_COLUMN_TEXT;
-    return true;
-}
-
-// After the last row, for a column all of whose marks could set off thousands. The other columns
-// decide. Without them 1.234 is a fraction, except where semicolons hint at a decimal comma.
-TK__PRIVATE bool tk__settle_mark(tk__table_reader *reader, int index, bool has_points,
-                                 bool has_commas) {
-    tk__column_tally *tally = &reader->tallies[index];
-    bool shows_comma = strchr(tally->doubtful, ',') != NULL;
-    bool has_semicolons = reader->csv.separator == ';';
-    if (has_commas && !has_points && (shows_comma || has_semicolons)) {
-        tally->lesson.mark = ',';
-        tk__plan_restart(reader);
-        return true;
-    }
-    if (!has_commas && (has_points || !(shows_comma || has_semicolons)))
-        return true;
-    return tk__bad_cell(reader, tally->doubtful_row, index, tk__cell_of(tally->doubtful),
-                        "it may be thousands or a fraction; set decimal to point or comma");
-}
-
-TK__PRIVATE bool tk__settle_columns(tk__table_reader *reader) {
-    tk_table *table = reader->table;
-    bool has_points = false;
-    bool has_commas = false;
-    for (int i = 0; i < table->column_count; i++) {
-        bool is_numeric = table->columns[i].about.type == TK_COLUMN_NUMERIC;
-        has_points |= is_numeric && reader->tallies[i].lesson.mark == '.';
-        has_commas |= is_numeric && reader->tallies[i].lesson.mark == ',';
-    }
-    for (int i = 0; i < table->column_count; i++) {
-        tk_column *about = &table->columns[i].about;
-        const tk__column_tally *tally = &reader->tallies[i];
-        bool is_doubtful = tally->doubtful[0] && !tally->lesson.mark;
-        if (about->type == TK_COLUMN_NUMERIC
-                ? is_doubtful && !tk__settle_mark(reader, i, has_points, has_commas)
-                : !tally->has_rule && !tk__settle_words(reader, i))
-            return false;
-        about->missing = table->rows - tally->present;
-        about->categories = about->type == TK_COLUMN_CATEGORICAL ? tally->categories.count : 0;
-    }
-    if (has_commas)
-        tk__append_item(&table->how, "decimal commas");
-    return true;
-}
-
-// ===== formats/csv_layout.h ======================================================================
-// Guessing, from the first rows of a CSV file, its separator, its title and its header.
-
-#define TK__SAMPLE_ROWS 100
-
-// What a guess needs to know of a row that is not blank.
-typedef struct tk__row_sketch {
-    const char *start;
-    int count;
-    int filled;
-    int numbers;
-    int fractions;
-    int words;
-    bool starts_empty;
-    bool ends_empty;
-    bool follows_blank;
-} tk__row_sketch;
-
-typedef struct tk__csv_sample {
-    tk__row_sketch rows[TK__SAMPLE_ROWS];
-    int count;
-    int width;    // the most common number of cells
-    int agreeing; // rows of that width
-} tk__csv_sample;
-
-TK__PRIVATE tk__row_sketch tk__sketch_csv_row(const tk__csv *csv) {
-    tk__row_sketch row = TK__ZERO;
-    row.count = csv->count;
-    row.starts_empty = csv->cells[0].length == 0;
-    row.ends_empty = csv->cells[csv->count - 1].length == 0;
-    for (int i = 0; i < csv->count; i++) {
-        row.filled += csv->cells[i].length > 0;
-        if (tk__is_missing_cell(csv->cells[i], NULL))
-            continue;
-        tk__cell_kind kind = tk__kind_of_cell(csv->cells[i]);
-        row.words += kind == TK__CELL_WORD;
-        row.numbers += kind != TK__CELL_WORD && kind != TK__CELL_GAP;
-        row.fractions += kind == TK__CELL_FRACTION;
-    }
-    return row;
-}
-
-// The sample ends at a row that cannot be cut, or that the window cuts off.
-TK__PRIVATE void tk__sample_csv(tk__csv *csv, const tk__text_stream *stream, char separator,
-                                tk__csv_sample *sample) {
-    tk__set_csv_separator(csv, separator);
-    memset(sample, 0, sizeof *sample);
-    bool follows_blank = false;
-    for (const char *at = tk__stream_text(stream); *at && sample->count < TK__SAMPLE_ROWS;
-         at = csv->end) {
-        if (tk__cut_csv_row(csv, at) != TK__CSV_ROW ||
-            (!*csv->end && !stream->is_at_end && sample->count > 0))
-            break;
-        tk__row_sketch row = tk__sketch_csv_row(csv);
-        row.start = at;
-        row.follows_blank = follows_blank;
-        follows_blank = row.filled == 0;
-        if (row.filled > 0)
-            sample->rows[sample->count++] = row;
-    }
-    for (int i = 0; i < sample->count; i++) {
-        int agreeing = 0;
-        for (int k = 0; k < sample->count; k++)
-            agreeing += sample->rows[k].count == sample->rows[i].count;
-        // Lines of one cell above a short table are its title.
-        if (sample->rows[i].count == 1 && sample->rows[sample->count - 1].count > 1)
-            agreeing = (agreeing + 3) / 4;
-        if (agreeing > sample->agreeing || (agreeing == sample->agreeing && sample->width == 1)) {
-            sample->agreeing = agreeing;
-            sample->width = sample->rows[i].count;
-        }
-    }
-}
-
-// The one that cuts the most rows alike. The comma comes late, as it is also part of numbers and
-// sentences. Spaces count only between numbers.
-TK__PRIVATE char tk__guess_separator(tk__csv *csv, const tk__text_stream *stream,
-                                     tk__csv_sample *sample) {
-    char best = ',';
-    int most = 0;
-    for (const char *separator = "\t;|,"; *separator; separator++) {
-        tk__sample_csv(csv, stream, *separator, sample);
-        int score = 4 * sample->agreeing + (sample->rows[0].count == sample->width) +
-                    2 * (sample->rows[tk__max(sample->count - 1, 0)].count == sample->width);
-        if (sample->width > 1 && score > most) {
-            most = score;
-            best = *separator;
-        }
-    }
-    if (most > 0)
-        return best;
-    tk__sample_csv(csv, stream, ',', sample);
-    if (sample->count > 0 && sample->rows[sample->count - 1].numbers > 0)
-        return best; // one column, perhaps with spaces between its thousands
-    tk__sample_csv(csv, stream, ' ', sample);
-    const tk__row_sketch *last = &sample->rows[tk__max(sample->count - 1, 0)];
-    bool is_even = sample->agreeing == sample->count && sample->width > 1;
-    return is_even && last->numbers > last->words ? ' ' : best;
-}
-
-// The number of rows above the table. Rows are left out only on good evidence; if there is none,
-// they are read, and fail if they do not fit.
-TK__PRIVATE int tk__count_title_rows(const tk__csv_sample *sample) {
-    int fullest = 0;
-    for (int i = 0; i < sample->count; i++)
-        fullest = (int)tk__max(fullest, sample->rows[i].filled);
-    bool is_prose = true; // the rows so far are each a comment, or one cell that reads as a title
-    int widest = 0;       // of the rows so far that have the table's width, in filled cells
-    for (int i = 0; i < sample->count && sample->width > 1; i++) {
-        const tk__row_sketch *row = &sample->rows[i];
-        bool fits = row->count == sample->width;
-        bool is_full = fits && row->filled + row->starts_empty >= tk__min(fullest, sample->width);
-        bool names_all = is_full && row->words == row->filled && row->filled > widest;
-        bool is_above_numbers = i + 1 < sample->count && row[1].numbers > 0;
-        bool is_set_apart = row->words > 0 || row->follows_blank || *sample->rows[0].start == '#';
-        if (is_full && is_prose && (names_all || (widest == 0 && is_set_apart)))
-            return i;
-        if (names_all && (is_above_numbers || row->follows_blank))
-            return i;
-        if (is_full || (fits && row->numbers > 1))
-            return 0;
-        is_prose &= row->start[0] == '#' || (row->count == 1 && sample->width > 2) ||
-                    (row->filled == 1 && !row->starts_empty && i + 1 < sample->count &&
-                     (row[1].follows_blank || row->start[strcspn(row->start, " \r\n")] == ' '));
-        widest = (int)tk__max(widest, fits ? row->filled : 0);
-    }
-    return 0;
-}
-
-// Whether most cells of a row of words come again in their columns, as categories do and names do
-// not. A copy of the whole row does not count: files that were joined repeat their header.
-TK__PRIVATE bool tk__row_recurs_below(tk__csv *csv, const tk__csv_sample *sample, int first) {
-    tk__cell cells[63];
-    tk__cut_csv_row(csv, sample->rows[first].start);
-    int count = (int)tk__min(csv->count, TK__COUNT_OF(cells));
-    memcpy(cells, csv->cells, (size_t)count * sizeof *cells);
-    uint64_t recurring = 0; // a bit for each column
-    for (int row = first + 1; row < sample->count; row++) {
-        tk__cut_csv_row(csv, sample->rows[row].start);
-        uint64_t same = 0;
-        for (int i = 0; i < count && i < csv->count; i++) {
-            if (csv->cells[i].length == cells[i].length &&
-                memcmp(csv->cells[i].text, cells[i].text, cells[i].length) == 0)
-                same |= (uint64_t)1 << i;
-        }
-        recurring |= same + 1 == (uint64_t)1 << count ? 0 : same;
-    }
-    int found = 0;
-    for (int i = 0; i < count; i++)
-        found += cells[i].length > 0 && (recurring >> i & 1);
-    return 2 * found > count;
-}
-
-// A row of words is a header. One with numbers is if they count up as names do: years, or 0, 1, 2
-// as pandas writes them. Gives AUTO if it cannot tell.
-TK__PRIVATE tk_table_header tk__guess_header(tk__csv *csv, const tk__csv_sample *sample,
-                                             int first) {
-    const tk__row_sketch *row = &sample->rows[first];
-    if (first >= sample->count)
-        return TK_HEADER_YES;
-    if (row->numbers == 0)
-        return row->words > 0 && !tk__row_recurs_below(csv, sample, first) ? TK_HEADER_YES
-                                                                           : TK_HEADER_NO;
-    int fewest_words = INT_MAX;
-    int fractions = 0;
-    for (int i = first + 1; i < sample->count; i++) {
-        if (sample->rows[i].numbers + sample->rows[i].words >= row->numbers + row->words)
-            fewest_words = (int)tk__min(fewest_words, sample->rows[i].words);
-        fractions += sample->rows[i].fractions;
-    }
-    tk__cut_csv_row(csv, row->start);
-    bool are_years = true;
-    bool are_indices = true;
-    double previous = -1;
-    for (int i = 0; i < csv->count; i++) {
-        double value;
-        if (!tk__cell_is_number(csv->cells[i], &value))
-            continue;
-        if (value <= previous || csv->cells[i].length != strlen(tk__format("%.0f", value).text))
-            return TK_HEADER_NO;
-        are_years &= value >= 1800 && value <= 2200;
-        are_indices &= value == previous + 1;
-        previous = value;
-    }
-    if (row->words > fewest_words && (are_years || are_indices || row->words > row->numbers))
-        return TK_HEADER_YES;
-    if (row->numbers < 2 || !(are_years || are_indices))
-        return TK_HEADER_NO;
-    bool is_short = are_indices && row->numbers == 2; // "0,1" starts many a table of values
-    if (row->starts_empty || (fractions > 0 && !is_short))
-        return TK_HEADER_YES;
-    return is_short && fractions == 0 ? TK_HEADER_NO : TK_HEADER_AUTO;
-}
-
-// ===== data/table_csv.h ==========================================================================
-// One pass over a CSV file.
-
-TK__PRIVATE bool tk__skip_table_line(tk__text_stream *stream) {
-    size_t length = strcspn(tk__stream_text(stream), "\r\n");
-    while (stream->at + length + 1 >= stream->text.size && !stream->is_at_end) {
-        if (!tk__extend_text(stream))
-            return false;
-        length = strcspn(tk__stream_text(stream), "\r\n");
-    }
-    length += (size_t)tk__line_end_length(tk__stream_text(stream) + length, TK_LINE_END_ANY);
-    stream->at += length;
-    stream->line++;
-    return length > 0;
-}
-
-// The character that an option names: zero for none, or -1 if it names nothing.
-TK__PRIVATE int tk__csv_character(const char *option) {
-    if (tk__cell_is_among(tk__cell_of(option), "tab|\\t"))
-        return '\t';
-    if (strcmp(option, "space") == 0)
-        return ' ';
-    if (strcmp(option, "none") == 0)
-        return 0;
-    return (signed char)option[0] > 0 && !option[1] && !strchr("\r\n", option[0]) ? option[0] : -1;
-}
-
-// Passes Excel's "sep=;" line, and returns the separator that it or the options give, or -1.
-TK__PRIVATE int tk__stated_separator(tk__table_reader *reader) {
-    const char *text = tk__stream_text(&reader->stream);
-    const char *option = reader->desc->format.separator;
-    int stated = -1;
-    text += *text == '"';
-    if ((tk__starts_with(text, "sep=") || tk__starts_with(text, "SEP=")) &&
-        (signed char)text[4] > 0 && (text[5] == text[4] || strchr("\"\r\n", text[5]))) {
-        stated = (unsigned char)text[4];
-        tk__skip_table_line(&reader->stream);
-    }
-    return option ? tk__csv_character(option) : stated;
-}
-
-// Sets the separator, passes the title, and finds whether a header comes next.
-TK__PRIVATE bool tk__find_csv_layout(tk__table_reader *reader, bool *has_header) {
-    const tk_table_format *format = &reader->desc->format;
-    tk__text_stream *stream = &reader->stream;
-    tk__csv *csv = &reader->csv;
-    tk__csv_sample sample;
-    csv->quote = (char)tk__csv_character(tk__text_or(format->quote, "\""));
-    csv->line_end = format->line_end;
-    int separator = tk__stated_separator(reader);
-    // Wide rows need a larger window, to show a few of them.
-    while (!stream->is_at_end && !stream->problem && stream->text.size < 1 << 22 &&
-           tk__count_line_ends(tk__stream_text(stream),
-                               (const char *)stream->text.data + stream->text.size) < 10) {
-        if (!tk__extend_text(stream))
-            return false;
-    }
-    if (separator < 0)
-        separator = (unsigned char)tk__guess_separator(csv, stream, &sample);
-    tk__sample_csv(csv, stream, (char)separator, &sample);
-    int first = format->first_line > 0 ? 0 : tk__count_title_rows(&sample);
-    if (sample.count > 0) {
-        stream->line += tk__count_line_ends(tk__stream_text(stream), sample.rows[first].start);
-        stream->at += (size_t)(sample.rows[first].start - tk__stream_text(stream));
-    }
-    tk_table_header header = format->header;
-    if (header == TK_HEADER_AUTO)
-        header = tk__guess_header(csv, &sample, first);
-    *has_header = header == TK_HEADER_YES;
-    tk__text shown = tk__format("\"%c\"", separator);
-    tk__append(&reader->table->how, "CSV, separator %s, %s line %lld",
-               separator == '\t' ? "tab"
-               : separator       ? shown.text
-                                 : "none",
-               *has_header ? "header at" : "no header, from", (long long)stream->line);
-    return header != TK_HEADER_AUTO ||
-           tk__bad_input(reader->tk, reader->table,
-                         "has numbers at line %lld that may be names or values: set header to "
-                         "yes or no",
-                         (long long)stream->line);
-}
-
-// An empty name becomes column_3, and a second "x" becomes x_2 or the like.
-TK__PRIVATE bool tk__name_csv_columns(tk__table_reader *reader, bool has_header) {
-    for (int i = 0; i < reader->csv.count; i++) {
-        tk__text made = tk__format("column_%d", i + 1);
-        tk__cell name = reader->csv.cells[i];
-        if (!has_header || name.length == 0)
-            name = tk__cell_of(made.text);
-        tk__word_slot *slot = tk__find_word(reader->tk, &reader->names, name);
-        tk__text stem = tk__show_cell(name);
-        for (int copy = 2; slot && slot->word; copy = copy < 9 ? copy + 1 : copy + i) {
-            made = tk__format("%s_%d", stem.text, copy);
-            name = tk__cell_of(made.text);
-            slot = tk__find_word(reader->tk, &reader->names, name);
-        }
-        if (!slot || !tk__add_table_column(reader, slot, name))
-            return false;
-    }
-    return true;
-}
-
-// `width` is that of the first row. It may differ from the header's by a separator at the end.
-TK__PRIVATE bool tk__put_csv_row(tk__table_reader *reader, int64_t line, bool last_is_unnamed,
-                                 int *width) {
-    const tk__csv *csv = &reader->csv;
-    int columns = reader->table->column_count;
-    bool has_spare = csv->count == columns + 1 && csv->cells[columns].length == 0;
-    if (reader->table->rows == 0)
-        *width = has_spare || (last_is_unnamed && csv->count == columns - 1) ? csv->count : columns;
-    if (csv->count != *width || (csv->count > columns && !has_spare)) {
-        int expected = csv->count == *width ? columns : *width;
-        const char *hint = columns == 1 ? "; set first_line to pass a title, or separator to none "
-                                          "for one column"
-                                        : "";
-        return tk__bad_input(reader->tk, reader->table,
-                             "has %d cells at line %lld, not %d: column %d is %s, in the row that "
-                             "starts \"%s\" (read as %s)%s",
-                             csv->count, (long long)line, expected,
-                             (int)tk__min(csv->count, expected) + 1,
-                             csv->count < expected ? "absent" : "one too many",
-                             tk__show_cell(csv->cells[0]).text, reader->table->how.text, hint);
-    }
-    bool is_sound = tk__add_table_row(reader->table, line);
-    for (int i = 0; is_sound && i < csv->count && i < columns; i++)
-        is_sound = tk__put_cell(reader, i, csv->cells[i]);
-    return is_sound;
-}
-
-// Dashes alone, as under a header that is underlined or has no units.
-TK__PRIVATE bool tk__is_dashed_row(const tk__csv *csv) {
-    for (int i = 0; i < csv->count; i++) {
-        if (tk__strip_cell(csv->cells[i], "-").length > 0)
-            return false;
-    }
-    return csv->count > 1;
-}
-
-// A spreadsheet's sums would pass for one more sample.
-TK__PRIVATE bool tk__check_no_totals(tk__table_reader *reader) {
-    const tk_table *table = reader->table;
-    int64_t last = table->rows - 1;
-    if (last < 1 || reader->desc->format.last_line > 0 || reader->restart_row > 0)
-        return true;
-    for (int i = 0; i < table->column_count; i++) {
-        const char *word = tk_cell_text(table, last, i);
-        if (!word)
-            continue;
-        bool is_total = tk__cell_is_among(tk__cell_of(tk__lowercase(word).text),
-                                          "total|totals|total:|grand total|sum|summe|gesamt");
-        for (int64_t row = 0; is_total && row < last; row++)
-            is_total = tk_cell_text(table, row, i) != word;
-        return !is_total || tk__bad_cell(reader, last, i, tk__cell_of(word),
-                                         "it looks like a row of totals; remove it, or set "
-                                         "last_line to the last line that holds a sample");
-    }
-    return true;
-}
-
-TK__PRIVATE bool tk__read_csv_table(tk__table_reader *reader) {
-    tk_table *table = reader->table;
-    tk__csv *csv = &reader->csv;
-    int64_t last_line = reader->desc->format.last_line;
-    bool has_header = false;
-    if (!tk__find_csv_layout(reader, &has_header))
-        return false;
-    int unnamed = 0; // columns at the end
-    int width = 0;
-    int64_t blank_rows = 0;
-    for (int64_t line = reader->stream.line; last_line == 0 || line <= last_line;
-         line = reader->stream.line) {
-        if (tk__is_time_to_restart(reader) || !tk__next_csv_row(csv, &reader->stream))
-            break;
-        bool is_first = table->column_count == 0;
-        if (tk__is_blank_csv_row(csv) || (table->rows == 0 && tk__is_dashed_row(csv))) {
-            blank_rows++;
-            continue;
-        }
-        while (is_first && unnamed < csv->count - 1 && !csv->cells[csv->count - 1 - unnamed].length)
-            unnamed++;
-        if (is_first && !tk__name_csv_columns(reader, has_header))
-            return false;
-        if (!(is_first && has_header) && !tk__put_csv_row(reader, line, unnamed > 0, &width))
-            return false;
-    }
-    // Separators at the end of every line make no column.
-    for (; unnamed > 0 && reader->tallies[table->column_count - 1].present == 0; unnamed--)
-        tk__free_column_pages(reader->tk, &table->columns[--table->column_count]);
-    if (blank_rows > 0)
-        tk__append(&table->how, ", blank rows left out: %lld", (long long)blank_rows);
-    return !tk_failed(reader->tk) && tk__check_no_totals(reader);
-}
-
-// ===== data/table_json.h =========================================================================
-// One pass over JSON objects: one after another, or in an array. Only one is parsed at a time.
-// Objects with ever new keys would make a huge table from a small file.
-
-#define TK__FREE_JSON_CELLS (1 << 24)
-#define TK__JSON_CELLS_PER_BYTE 16
-
-// Also after a comment or a code fence, so that the error is JSON's.
-TK__PRIVATE bool tk__is_json_table(const char *text) {
-    text += strspn(text, " \t\r\n");
-    if (*text && strchr("/#`", *text))
-        text += strcspn(text, "\r\n");
-    text += strspn(text, " \t\r\n");
-    int next = *text ? text[1 + strspn(text + 1, " \t\r\n")] : 0;
-    return next && (*text == '{' || *text == '[') &&
-           strchr(*text == '{' ? "\"'}" : "{[]\"-0123456789", next);
-}
-
-// Passes white space, and returns the next byte: zero at the end, and on failure.
-TK__PRIVATE char tk__next_json_byte(tk__text_stream *stream) {
-    for (;;) {
-        const char *text = tk__stream_text(stream);
-        size_t length = strspn(text, " \t\r\n");
-        bool is_found = text[length] || stream->is_at_end;
-        length -= !is_found && length > 0; // it may be half of a line end
-        stream->line += tk__count_line_ends(text, text + length);
-        stream->at += length;
-        if (is_found)
-            return text[length];
-        if (!tk__extend_text(stream))
-            return 0;
-    }
-}
-
-// The length of the object at `text`, by its brackets alone, or of all the text if it is open.
-TK__PRIVATE size_t tk__json_record_length(const char *text) {
-    const char *at = text;
-    bool is_in_string = false;
-    for (int depth = 0; *at && (depth > 0 || at == text) && depth <= TK__JSON_DEPTH; at++) {
-        if (is_in_string && *at == '\\' && at[1])
-            at++;
-        else if (*at == '"')
-            is_in_string = !is_in_string;
-        else if (!is_in_string)
-            depth += (*at == '{' || *at == '[') - (*at == '}' || *at == ']');
-        else if (*at == '\n')
-            return (size_t)(at + 1 - text); // bad JSON, as the parser will say
-    }
-    return (size_t)(at - text);
-}
-
-TK__PRIVATE bool tk__put_json_value(tk__table_reader *reader, const char *record,
-                                    const tk__json *item) {
-    tk_table *table = reader->table;
-    tk__cell name = tk__trim_cell(tk__cell_of(item->key));
-    name = name.length > 0 ? name : tk__cell_of("column_0");
-    tk__word_slot *slot = tk__find_word(reader->tk, &reader->names, name);
-    if (!slot || (!slot->word && !tk__add_table_column(reader, slot, name)))
-        return false;
-    int index = (int)tk__word_tag(slot->word).number;
-    tk__column_tally *tally = &reader->tallies[index];
-    tk_column_type type = table->columns[index].about.type;
-    tk__cell cell = {record + item->at, item->end - item->at};
-    if (type == TK_COLUMN_IGNORED)
-        return true;
-    if (tk__table_slot(&table->columns[index], table->rows - 1)->bits != TK__MISSING_BITS)
-        return tk__bad_cell(reader, table->rows - 1, index, cell, "the key comes twice");
-    if (item->kind == TK__JSON_NULL)
-        return true;
-    const char *spellings = reader->desc->format.missing;
-    bool is_number = item->kind == TK__JSON_NUMBER && (tally->has_rule || !tk__cell_is_code(cell));
-    if (type == TK_COLUMN_NUMERIC && !(spellings && tk__is_missing_cell(cell, spellings)) &&
-        (is_number || (item->kind == TK__JSON_BOOLEAN && tally->has_rule))) {
-        tk__put_number(reader, index, item->number);
-        return true;
-    }
-    tally->has_nesting |= item->kind == TK__JSON_ARRAY || item->kind == TK__JSON_OBJECT;
-    return tk__put_cell(reader, index, item->text ? tk__trim_cell(tk__cell_of(item->text)) : cell);
-}
-
-// At an opening brace. `strings` is room for the parser's decoded texts.
-TK__PRIVATE bool tk__read_json_row(tk__table_reader *reader, tk__json_document *document,
-                                   tk__bytes *strings) {
-    tk__text_stream *stream = &reader->stream;
-    tk_table *table = reader->table;
-    size_t length = tk__json_record_length(tk__stream_text(stream));
-    while (stream->at + length == stream->text.size && !stream->is_at_end) {
-        if (!tk__extend_text(stream))
-            return false;
-        length = tk__json_record_length(tk__stream_text(stream));
-    }
-    if (!tk__bytes_reserve(reader->tk, strings, length))
-        return false;
-    const char *record = tk__stream_text(stream);
-    tk__input input = {table->name, (const uint8_t *)record, length, TK__ZERO};
-    tk__json_parser parser = {reader->tk,  &input, 0, 0, length, document, (char *)strings->data,
-                              stream->line};
-    document->count = 0;
-    if (!tk__json_value(&parser, NULL, 0) || !tk__add_table_row(table, stream->line))
-        return false;
-    int64_t most_cells = TK__FREE_JSON_CELLS + TK__JSON_CELLS_PER_BYTE * stream->decoded;
-    TK__FOR_ITEMS (item, document->values) {
-        if (table->rows * table->column_count > most_cells)
-            return tk__bad_input(reader->tk, table,
-                                 "has too many different keys for a table: %d by line %lld",
-                                 table->column_count, (long long)stream->line);
-        if (!tk__put_json_value(reader, record, item))
-            return false;
-    }
-    stream->line += tk__count_line_ends(record, record + parser.at);
-    stream->at += parser.at;
-    return true;
-}
-
-TK__PRIVATE bool tk__expected_in_json_table(tk__table_reader *reader, const char *what) {
-    const char *text = tk__stream_text(&reader->stream);
-    tk__cell found = {text, strcspn(text, "\r\n")};
-    return tk__bad_input(reader->tk, reader->table, "has at line %lld \"%s\": expected %s",
-                         (long long)reader->stream.line, tk__show_cell(found).text,
-                         *text ? what : "more JSON, so it is cut off");
-}
-
-TK__PRIVATE bool tk__read_json_rows(tk__table_reader *reader, tk__json_document *document,
-                                    tk__bytes *strings) {
-    tk__text_stream *stream = &reader->stream;
-    int64_t last_line = reader->desc->format.last_line;
-    bool is_array = tk__next_json_byte(stream) == '[';
-    char closing = is_array ? ']' : 0;
-    stream->at += is_array;
-    tk__append(&reader->table->how, "JSON %s", is_array ? "array" : "lines");
-    for (char next = tk__next_json_byte(stream); next != closing;
-         next = tk__next_json_byte(stream)) {
-        if (is_array && reader->table->rows > 0) {
-            if (next != ',')
-                return tk__expected_in_json_table(reader, "a comma or a closing bracket");
-            stream->at++;
-            next = tk__next_json_byte(stream);
-        }
-        if (tk__is_time_to_restart(reader) || (last_line > 0 && stream->line > last_line))
-            return true;
-        if (next != '{')
-            return tk__expected_in_json_table(reader, "a JSON object for each row; look for a "
-                                                      "comment or a stray comma");
-        if (!tk__read_json_row(reader, document, strings))
-            return false;
-    }
-    stream->at += is_array;
-    return !tk__next_json_byte(stream) || tk__expected_in_json_table(reader, "the end");
-}
-
-TK__PRIVATE bool tk__read_json_table(tk__table_reader *reader) {
-    tk__json_document document = TK__ZERO;
-    tk__bytes strings = TK__ZERO;
-    const tk_table *table = reader->table;
-    bool is_sound = tk__read_json_rows(reader, &document, &strings) && !tk_failed(reader->tk);
-    tk__json_free(reader->tk, &document);
-    tk__bytes_free(reader->tk, &strings);
-    // pandas writes an object of columns by default, and services wrap their rows in an object.
-    bool is_wrapper = table->rows == 1 && reader->desc->format.syntax == TK_SYNTAX_AUTO;
-    for (int i = 0; is_sound && is_wrapper && i < table->column_count; i++)
-        is_wrapper = reader->tallies[i].has_nesting && !reader->tallies[i].has_rule;
-    if (is_sound && is_wrapper && table->column_count > 0)
-        return tk__bad_input(reader->tk, table, "is one object of lists or objects: %s",
-                             "write an object for each row, or set syntax to json if it is a row");
-    return is_sound;
-}
-
-// ===== data/table_read.h =========================================================================
-// Reading a table: the checks of its options, and the passes over its file.
-
-TK__PRIVATE bool tk__check_table_desc(tk_context *tk, const tk_table_desc *desc) {
-    const tk_table_format *format = &desc->format;
-    int separator = tk__csv_character(tk__text_or(format->separator, ","));
-    int quote = tk__csv_character(tk__text_or(format->quote, "\""));
-    if (!tk__check_given(tk, desc->rules || desc->rule_count == 0, "the list of rules"))
-        return false;
-    for (int i = 0; i < desc->rule_count; i++) {
-        if (!tk__check_given(tk, desc->rules[i].name != NULL, "a rule's name") ||
-            !tk__check_range(tk, "a rule's type", desc->rules[i].type, 0, TK_COLUMN_IGNORED))
-            return false;
-    }
-    return tk__check(tk, separator >= 0, TK_ERR_ARGUMENT,
-                     "the separator must be one ASCII character, tab, space or none") &&
-           tk__check(tk, quote == 0 || (quote > ' ' && quote != separator), TK_ERR_ARGUMENT,
-                     "the quote must be one ASCII character other than the separator, or none") &&
-           tk__check_range(tk, "rule_count", desc->rule_count, 0, DBL_MAX) &&
-           tk__check_range(tk, "other_columns", desc->other_columns, 0, TK_COLUMN_IGNORED) &&
-           tk__check_range(tk, "syntax", format->syntax, 0, TK_SYNTAX_JSON) &&
-           tk__check_range(tk, "header", format->header, 0, TK_HEADER_NO) &&
-           tk__check_range(tk, "encoding", format->encoding, 0, TK_ENCODING_WINDOWS_1252) &&
-           tk__check_range(tk, "line_end", format->line_end, 0, TK_LINE_END_CR) &&
-           tk__check_range(tk, "decimal", format->decimal, 0, TK_DECIMAL_COMMA) &&
-           tk__check_range(tk, "first_line", (double)format->first_line, 0, DBL_MAX) &&
-           tk__check_range(tk, "last_line", (double)format->last_line, 0, DBL_MAX);
-}
-
-TK__PRIVATE void tk__read_table_rows(tk__table_reader *reader) {
-    static const char *const encodings[] = {"UTF-8", "UTF-8", "UTF-16LE", "UTF-16BE",
-                                            "Windows-1252"};
-    const tk_table_format *format = &reader->desc->format;
-    tk__text_stream *stream = &reader->stream;
-    tk_table *table = reader->table;
-    while (stream->line < format->first_line && tk__skip_table_line(stream))
-        continue;
-    if (tk_failed(reader->tk))
-        return;
-    bool is_json = format->syntax == TK_SYNTAX_AUTO
-                       ? !format->separator && tk__is_json_table(tk__stream_text(stream))
-                       : format->syntax == TK_SYNTAX_JSON;
-    if (!(is_json ? tk__read_json_table(reader) : tk__read_csv_table(reader)))
-        return;
-    if (table->rows == 0 || table->column_count == 0)
-        tk__raise(reader->tk, TK_ERR_FORMAT, "\"%s\" %s", table->name,
-                  table->column_count > 0 ? "has a header but no rows" : "is empty");
-    else if (reader->restart_row == 0)
-        tk__settle_columns(reader);
-    tk__append(&table->how, ", %s%s", encodings[stream->encoding], stream->gzip ? ", gzip" : "");
-}
-
-// Leaves in the reader its table, and what it has learnt for the next pass.
-TK__PRIVATE void tk__make_table_pass(tk__table_reader *reader, const char *name, tk_source source) {
-    tk_context *tk = reader->tk;
-    tk_table *table = TK__NEW_OBJECT(tk, tk_table, tk__destroy_table);
-    reader->table = table;
-    if (!table)
-        return;
-    table->name = tk__store_word(tk, &table->words, tk__cell_of(name), 0, TK__CELL_WORD);
-    if (table->name &&
-        tk__open_text(tk, name, source, reader->desc->format.encoding, &reader->stream))
-        tk__read_table_rows(reader);
-    tk__close_text(&reader->stream);
-    tk__discard(tk, reader->csv.cells);
-    tk__bytes_free(tk, &reader->csv.doubled);
-    tk__discard(tk, reader->names.slots);
-    for (int i = 0; i < reader->names.count; i++)
-        tk__discard(tk, reader->tallies[i].categories.slots);
-}
-
-TK__PRIVATE tk_table *tk__read_table(tk_context *tk, const tk_table_desc *desc) {
-    if (!tk__check_table_desc(tk, desc))
-        return NULL;
-    // A pipe cannot be read twice, so it is held in memory.
-    tk_source source = desc->source;
-    tk__input piped = TK__ZERO;
-    if (source.path && !tk__is_replaceable(source.path) && tk__input_open(tk, source, &piped)) {
-        tk_source held = {NULL, piped.data, piped.size};
-        source = held;
-    }
-    tk__table_reader last = TK__ZERO;
-    while (!tk_failed(tk) && (!last.table || last.restart_row > 0)) {
-        tk__table_reader reader = TK__ZERO;
-        reader.tk = tk;
-        reader.csv.tk = tk;
-        reader.desc = desc;
-        reader.earlier = last.tallies;
-        reader.earlier_count = last.names.count;
-        tk_release(last.table);
-        tk__make_table_pass(&reader, tk__text_or(desc->source.path, "(memory)"), source);
-        tk__discard(tk, last.tallies);
-        last = reader;
-    }
-    tk__discard(tk, last.tallies);
-    tk__bytes_free(tk, &piped.owned);
-    return (tk_table *)tk__finish_object(tk, last.table);
-}
-
-TK_API tk_table *tk_read_table(tk_context *tk, const tk_table_desc *desc) {
-    TK__OPTIONS(tk_table_desc, options, desc);
-    return tk__enter(tk, __func__) ? tk__read_table(tk, &options) : NULL;
-}
-
-// ===== data/tokenized_texts.h ====================================================================
-// Texts that are tokenized once and kept end to end, and samples made of them.
-
-typedef struct tk__tokenized_texts {
-    tk__bytes ids;
-    tk__bytes type_ids; // only for pairs
-    tk__bytes starts;   // int64_t, in tokens: of each text, and then the end
-    int32_t pad_id;
-} tk__tokenized_texts;
-
-TK__PRIVATE void tk__free_tokenized_texts(tk_context *tk, tk__tokenized_texts *texts) {
-    tk__bytes_free(tk, &texts->ids);
-    tk__bytes_free(tk, &texts->type_ids);
-    tk__bytes_free(tk, &texts->starts);
-}
-
-// Either all texts have a `pair`, or none.
-TK__PRIVATE void tk__add_tokenized_text(tk_context *tk, tk__tokenized_texts *texts,
-                                        const tk_tokenizer *tokenizer, const char *text,
-                                        const char *pair, int max_length) {
-    int64_t end = 0;
-    if (texts->starts.size == 0) {
-        tk_tokenizer_info info = tk_tokenizer_info_of(tokenizer);
-        texts->pad_id = info.pad >= 0 ? info.pad : info.eos >= 0 ? info.eos : 0;
-        tk__bytes_add(tk, &texts->starts, &end, sizeof end);
-    }
-    const char *call = tk->call;
-    tk_scope scope = tk_scope_begin(tk);
-    tk_tokenize_desc options = TK__ZERO;
-    options.pair = pair;
-    options.max_length = max_length;
-    tk_tokens tokens = tk_tokenize(tk, tokenizer, text, &options);
-    size_t size = (size_t)tk_numel(tk, tokens.ids) * sizeof(int32_t);
-    if (tk__enter(tk, call) && tk__check(tk, size > 0, TK_ERR_ARGUMENT, "the text has no tokens")) {
-        tk__bytes_add(tk, &texts->ids, tk_ints(tk, tokens.ids), size);
-        if (pair)
-            tk__bytes_add(tk, &texts->type_ids, tk_ints(tk, tokens.type_ids), size);
-    }
-    end = (int64_t)(texts->ids.size / sizeof(int32_t));
-    tk__bytes_add(tk, &texts->starts, &end, sizeof end);
-    tk_scope_end(tk, scope);
-    tk__enter(tk, call);
-}
-
-TK__PRIVATE int64_t tk__tokenized_length(const tk__tokenized_texts *texts, int64_t index) {
-    const int64_t *starts = (const int64_t *)(const void *)texts->starts.data;
-    return starts[index + 1] - starts[index];
-}
-
-TK__PRIVATE void tk__put_tokenized_text(tk_context *tk, const tk__tokenized_texts *texts,
-                                        int64_t index, tk_batch *sample) {
-    int64_t start = ((const int64_t *)(const void *)texts->starts.data)[index];
-    tk_shape shape = TK_SHAPE(tk__tokenized_length(texts, index));
-    const int32_t *ids = (const int32_t *)(const void *)texts->ids.data;
-    const int32_t *types = (const int32_t *)(const void *)texts->type_ids.data;
-    tk_put(tk, sample, "input", tk_from_ints(tk, ids + start, shape));
-    if (types)
-        tk_put(tk, sample, "token_type_ids", tk_from_ints(tk, types + start, shape));
-}
-
-// ===== data/tokenized_table.h ====================================================================
-// A dataset of a table's texts and labels.
-
-typedef struct tk__tokenized_table {
-    tk_dataset base;
-    tk__tokenized_texts texts;
-    int32_t *labels; // for classes,
-    float *values;   // or for regression, or neither
-} tk__tokenized_table;
-
-TK__PRIVATE void tk__destroy_tokenized_table(void *object) {
-    tk__tokenized_table *self = (tk__tokenized_table *)object;
-    tk_context *tk = self->base.object.tk;
-    tk__free_tokenized_texts(tk, &self->texts);
-    tk__free(tk, self->labels);
-    tk__free(tk, self->values);
-    for (int i = 0; i < self->base.class_count; i++)
-        tk__free(tk, self->base.class_names[i]);
-    tk__free(tk, self->base.class_names);
-}
-
-TK__PRIVATE void tk__get_tokenized_row(tk_context *tk, int64_t index, tk_batch *sample,
-                                       void *user) {
-    const tk__tokenized_table *self = (const tk__tokenized_table *)user;
-    tk__put_tokenized_text(tk, &self->texts, index, sample);
-    if (self->labels)
-        tk_put(tk, sample, "target", tk_from_ints(tk, self->labels + index, tk__scalar_shape()));
-    if (self->values)
-        tk_put(tk, sample, "target", tk_from_floats(tk, self->values + index, tk__scalar_shape()));
-}
-
-TK__PRIVATE int32_t tk__tokenized_row_label(const tk_dataset *self, int64_t index) {
-    return ((const tk__tokenized_table *)self)->labels[index];
-}
-
-TK__PRIVATE int64_t tk__tokenized_row_length(const tk_dataset *self, int64_t index) {
-    return tk__tokenized_length(&((const tk__tokenized_table *)self)->texts, index);
-}
-
-// Numbers by value, so that the label 10 is class 10, and then words.
-TK__PRIVATE int tk__compare_class_names(const void *first, const void *second) {
-    const char *a = *(const char *const *)first;
-    const char *b = *(const char *const *)second;
-    double x = 0;
-    double y = 0;
-    bool a_is_number = tk__parse_number(a, strlen(a), &x);
-    bool b_is_number = tk__parse_number(b, strlen(b), &y);
-    if (a_is_number != b_is_number)
-        return a_is_number ? -1 : 1;
-    return a_is_number && x != y ? (x < y ? -1 : 1) : strcmp(a, b);
-}
-
-TK__PRIVATE int tk__class_named(const tk_dataset *dataset, const char *name) {
-    for (int i = 0; i < dataset->class_count; i++) {
-        if (strcmp(dataset->class_names[i], name) == 0)
-            return i;
-    }
-    return -1;
-}
-
-TK__PRIVATE void tk__name_text_classes(tk_context *tk, tk_dataset *dataset, const tk_table *table,
-                                       int column, const tk_dataset *classes_of) {
-    if (classes_of) {
-        if (!tk__check(tk, tk_class_count(classes_of) > 0, TK_ERR_ARGUMENT,
-                       "classes_of has no classes"))
-            return;
-        for (int i = 0; i < tk_class_count(classes_of) && !tk_failed(tk); i++)
-            tk__add_class_name(dataset, tk_class_name(classes_of, i));
-        return;
-    }
-    for (int64_t row = 0; row < table->rows && !tk_failed(tk); row++) {
-        const char *name = tk_cell_text(table, row, column);
-        if (name && tk__class_named(dataset, name) < 0 &&
-            tk__check(tk, dataset->class_count < TK_MAX_TEXT_CLASSES, TK_ERR_FORMAT,
-                      "\"%s\" has more than %d classes; for numbers, ask for regression",
-                      table->name, TK_MAX_TEXT_CLASSES))
-            tk__add_class_name(dataset, name);
-    }
-    if (!tk_failed(tk) && dataset->class_count > 0)
-        qsort(dataset->class_names, (size_t)dataset->class_count, sizeof(char *),
-              tk__compare_class_names);
-}
-
-TK__PRIVATE void tk__read_row_label(tk_context *tk, tk__tokenized_table *self,
-                                    const tk_table *table, int64_t row, int column) {
-    const char *name = tk_cell_text(table, row, column);
-    double value = tk_cell_number(table, row, column);
-    if (!tk__check(tk, self->values ? tk__is_finite(value) : name != NULL, TK_ERR_FORMAT,
-                   "the label is missing"))
-        return;
-    if (self->values) {
-        if (tk__check_range(tk, "the label", value, -FLT_MAX, FLT_MAX))
-            self->values[row] = (float)value;
-        return;
-    }
-    self->labels[row] = tk__class_named(&self->base, name);
-    if (self->labels[row] < 0)
-        tk__raise(tk, TK_ERR_FORMAT, "the label \"%.100s\" is not among the classes", name);
-}
-
-TK__PRIVATE int tk__text_column(tk_context *tk, const tk_table *table, const char *name, int pair,
-                                int label) {
-    if (name)
-        return tk_column_index(table, name);
-    int found = tk__find_table_column(table, "text");
-    found = found >= 0 ? found : tk__find_table_column(table, "sentence");
-    if (found >= 0 && found != pair && found != label)
-        return found;
-    tk__text others = TK__ZERO;
-    int count = 0;
-    for (int i = 0; i < table->column_count; i++) {
-        if (i == pair || i == label)
-            continue;
-        tk__append_item(&others, tk_column_at(table, i).name);
-        found = i;
-        count++;
-    }
-    if (count != 1)
-        tk__raise(tk, TK_ERR_ARGUMENT, "say which column of \"%s\" has the texts; it has %s",
-                  table->name, count > 0 ? others.text : "none left");
-    return found;
-}
-
-TK__PRIVATE void tk__tokenize_rows(tk_context *tk, tk__tokenized_table *self, const tk_table *table,
-                                   const tk_tokenized_table_desc *options) {
-    const char *call = tk->call;
-    int label = options->label_column ? tk_column_index(table, options->label_column)
-                                      : tk__find_table_column(table, "label");
-    int pair = options->pair_column ? tk_column_index(table, options->pair_column) : -1;
-    int text = tk__text_column(tk, table, options->text_column, pair, label);
-    if (!tk__enter(tk, call) ||
-        !tk__check(tk, label < 0 || (label != text && label != pair), TK_ERR_ARGUMENT,
-                   "the labels and the texts are in the same column"))
-        return;
-    if (label >= 0 && options->regression) {
-        self->values = TK__NEW(tk, float, table->rows);
-    } else if (label >= 0) {
-        self->labels = TK__NEW(tk, int32_t, table->rows);
-        self->base.label_of = tk__tokenized_row_label;
-        tk__name_text_classes(tk, &self->base, table, label, options->classes_of);
-    }
-    int limit =
-        tk__int_or(options->max_length, tk_tokenizer_info_of(options->tokenizer).max_length);
-    for (int64_t row = 0; row < table->rows && !tk_failed(tk); row++) {
-        if (label >= 0)
-            tk__read_row_label(tk, self, table, row, label);
-        tk__add_tokenized_text(
-            tk, &self->texts, options->tokenizer, tk__text_or(tk_cell_text(table, row, text), ""),
-            pair >= 0 ? tk__text_or(tk_cell_text(table, row, pair), "") : NULL, limit);
-        if (tk_failed(tk))
-            tk__extend_error(tk, " (in \"%s\", line %lld)", table->name,
-                             (long long)tk_row_line(table, row));
-    }
-}
-
-TK_API tk_dataset *tk_tokenized_table(tk_context *tk, const tk_tokenized_table_desc *desc) {
-    TK__OPTIONS(tk_tokenized_table_desc, options, desc);
-    if (!tk__enter(tk, __func__) ||
-        !tk__check_given(tk, options.tokenizer != NULL, "the tokenizer") ||
-        !tk__check_range(tk, "max_length", options.max_length, 0, INT_MAX))
-        return NULL;
-    tk_column_rule numbers = {tk__text_or(options.label_column, "label"), TK_COLUMN_NUMERIC};
-    tk_table_desc reading = {options.source, options.format, &numbers, options.regression,
-                             TK_COLUMN_TEXT};
-    // Among texts, nothing tells a header from a row, and "None" is a word like any other.
-    if (reading.format.header == TK_HEADER_AUTO)
-        reading.format.header = TK_HEADER_YES;
-    reading.format.missing = tk__text_or(reading.format.missing, "");
-    tk_table *table = tk_read_table(tk, &reading);
-    tk__tokenized_table *self = NULL;
-    if (tk__enter(tk, __func__))
-        self = (tk__tokenized_table *)tk__new_dataset(tk, sizeof *self, tk__destroy_tokenized_table,
-                                                      table->rows);
-    if (self) {
-        self->base.get = tk__get_tokenized_row;
-        self->base.user = self;
-        self->base.length_of = tk__tokenized_row_length;
-        tk__tokenize_rows(tk, self, table, &options);
-        self->base.pad_id.set = true;
-        self->base.pad_id.value = self->texts.pad_id;
-    }
-    tk_release(table);
-    return (tk_dataset *)tk__finish_object(tk, self);
-}
-
 // ===== data/tokenizers/pieces.h ==================================================================
 // Text on its way to tokens, and what works on it: steps, and then a model.
 // A character or a token, with the bytes of the original text that it stands for.
@@ -30394,369 +30095,6 @@ TK__PRIVATE bool tk__add_byte_tokens(tk_context *tk, const tk__token_model *mode
         tk__add_piece(tk, out, id, start, end);
     }
     return true;
-}
-
-// ===== data/tokenizers/bpe.h =====================================================================
-// Byte-pair encoding: a word starts as its characters, and the lowest-ranked pair merges first.
-
-typedef struct tk__merge {
-    int32_t left;
-    int32_t right;
-    int32_t rank; // from 1; 0 in a free slot
-    int32_t merged;
-} tk__merge;
-
-// The slot of a pair in the model's hash table, or the free one for it.
-static inline tk__merge *tk__merge_slot(const tk__token_model *model, int32_t left, int32_t right) {
-    uint64_t hash = ((uint64_t)left << 32 | (uint32_t)right) * 0x9e3779b97f4a7c15u;
-    for (uint32_t at = (uint32_t)(hash >> 38);; at++) {
-        tk__merge *slot = (tk__merge *)model->table + (at & model->table_mask);
-        if (slot->rank == 0 || (slot->left == left && slot->right == right))
-            return slot;
-    }
-}
-
-// The tokens of a word, in a list that merges shorten.
-typedef struct tk__bpe_link {
-    int32_t previous; // -1 at the start
-    int32_t next;
-    int32_t rank; // of the merge with the next, or 0
-    int32_t merged;
-} tk__bpe_link;
-
-typedef struct tk__bpe_word {
-    tk__piece *tokens;
-    int32_t count;
-    tk__bpe_link *links;
-    uint64_t *heap; // a rank and then a place, so that the leftmost of equal pairs is first
-    int64_t waiting;
-} tk__bpe_word;
-
-static inline void tk__offer_merge(const tk__token_model *model, tk__bpe_word *word, int32_t at) {
-    tk__bpe_link *link = &word->links[at];
-    link->rank = 0;
-    if (link->next == word->count)
-        return;
-    const tk__merge *merge =
-        tk__merge_slot(model, word->tokens[at].value, word->tokens[link->next].value);
-    if (merge->rank == 0)
-        return;
-    link->rank = merge->rank;
-    link->merged = merge->merged;
-    uint64_t key = (uint64_t)merge->rank << 32 | (uint32_t)at;
-    int64_t hole = word->waiting++;
-    for (; hole > 0 && word->heap[(hole - 1) / 2] > key; hole = (hole - 1) / 2)
-        word->heap[hole] = word->heap[(hole - 1) / 2];
-    word->heap[hole] = key;
-}
-
-static inline uint64_t tk__take_best_merge(tk__bpe_word *word) {
-    uint64_t *heap = word->heap;
-    uint64_t best = heap[0];
-    uint64_t last = heap[--word->waiting];
-    int64_t hole = 0;
-    for (int64_t child = 1; child < word->waiting; child = 2 * hole + 1) {
-        child += child + 1 < word->waiting && heap[child + 1] < heap[child];
-        if (heap[child] >= last)
-            break;
-        heap[hole] = heap[child];
-        hole = child;
-    }
-    heap[hole] = last;
-    return best;
-}
-
-// Returns the number of tokens that are left.
-TK__PRIVATE int32_t tk__merge_tokens(const tk__token_model *model, tk__bpe_word *word) {
-    for (int32_t at = 0; at < word->count; at++) {
-        word->links[at].previous = at - 1;
-        word->links[at].next = at + 1;
-        tk__offer_merge(model, word, at);
-    }
-    while (word->waiting > 0) {
-        uint64_t key = tk__take_best_merge(word);
-        int32_t at = (int32_t)(key & INT32_MAX);
-        tk__bpe_link *link = &word->links[at];
-        if (link->rank != (int32_t)(key >> 32)) // one of the two has merged since
-            continue;
-        word->tokens[at].value = link->merged;
-        word->tokens[at].end = word->tokens[link->next].end;
-        word->links[link->next].rank = 0;
-        link->next = word->links[link->next].next;
-        if (link->next < word->count)
-            word->links[link->next].previous = at;
-        tk__offer_merge(model, word, at);
-        if (link->previous >= 0)
-            tk__offer_merge(model, word, link->previous);
-    }
-    int32_t kept = 0;
-    for (int32_t at = 0; at < word->count; at = word->links[at].next)
-        word->tokens[kept++] = word->tokens[at];
-    return kept;
-}
-
-TK__PRIVATE int32_t tk__find_bpe_character(const tk__token_model *model, const char *word,
-                                           int32_t size, int32_t at, int32_t end) {
-    const char *prefix = at > 0 ? model->prefix : "";
-    if (end < size || !model->suffix[0])
-        return tk__find_joined_token(&model->vocabulary, prefix, word + at, (size_t)(end - at));
-    tk__text token = tk__format("%s%.*s%s", prefix, (int)(end - at), word + at, model->suffix);
-    return tk__find_token(&model->vocabulary, token.text, strlen(token.text));
-}
-
-// With no "unk_token", an unknown character is left out. As in Hugging Face's library, the offsets
-// of the rest of its word then move up.
-TK__PRIVATE void tk__add_bpe_characters(tk_context *tk, const tk__token_model *model,
-                                        const char *word, int32_t size, tk__pieces *out) {
-    int32_t lost = 0;
-    bool was_unknown = false;
-    for (size_t next = 0; next < (size_t)size && !tk_failed(tk);) {
-        int32_t at = (int32_t)next;
-        tk__take_character(word, (size_t)size, &next);
-        int32_t end = (int32_t)next;
-        int32_t id = tk__find_bpe_character(model, word, size, at, end);
-        bool is_unknown = id < 0 && !(model->has_byte_fallback &&
-                                      tk__add_byte_tokens(tk, model, word, at, end, out));
-        if (is_unknown && model->drops_unknowns)
-            lost += end - at;
-        else if (is_unknown && was_unknown && model->fuses_unknowns)
-            out->items[out->count - 1].end = end;
-        else if (is_unknown)
-            tk__add_unknown_token(tk, model, word, at, end, out);
-        else if (id >= 0)
-            tk__add_piece(tk, out, id, at - lost, end - lost);
-        was_unknown = is_unknown;
-    }
-}
-
-TK__PRIVATE void tk__split_by_merges(tk_context *tk, const tk__token_model *model, const char *word,
-                                     int32_t size, tk__pieces *out) {
-    int32_t whole =
-        model->ignores_merges ? tk__find_token(&model->vocabulary, word, (size_t)size) : -1;
-    if (whole >= 0) {
-        tk__add_piece(tk, out, whole, 0, size);
-        return;
-    }
-    int64_t first = out->count;
-    tk__add_bpe_characters(tk, model, word, size, out);
-    int64_t count = out->count - first;
-    if (count < 2 || tk_failed(tk))
-        return;
-    // The heap starts with a key for each pair, and a merge takes one and adds at most two.
-    uint64_t *heap = (uint64_t *)tk__allocate(tk, count, 2 * sizeof *heap + sizeof(tk__bpe_link));
-    if (!heap)
-        return;
-    tk__bpe_word state = {out->items + first, (int32_t)count, (tk__bpe_link *)(heap + 2 * count),
-                          heap, 0};
-    out->count = first + tk__merge_tokens(model, &state);
-    tk__free(tk, heap);
-}
-
-// Reads "left right" or ["left", "right"].
-TK__PRIVATE bool tk__read_merge(const tk__token_model *model, const tk__json *json, int32_t rank) {
-    bool is_pair = json->kind == TK__JSON_ARRAY && json->count == 2 && json[1].text && json[2].text;
-    const char *space = json->text ? strchr(json->text, ' ') : NULL;
-    if (!is_pair && !space)
-        return false;
-    const char *left = is_pair ? json[1].text : json->text;
-    const char *right = is_pair ? json[2].text : space + 1;
-    size_t left_size = is_pair ? strlen(left) : (size_t)(space - left);
-    const char *rest = right + (tk__starts_with(right, model->prefix) ? strlen(model->prefix) : 0);
-    const tk__vocabulary *vocabulary = &model->vocabulary;
-    const tk__token_slot *both = tk__token_slot_of(vocabulary, left, left_size, rest, strlen(rest));
-    tk__merge merge = {tk__find_token(vocabulary, left, left_size),
-                       tk__find_token(vocabulary, right, strlen(right)), rank, both->id};
-    if (merge.left < 0 || merge.right < 0 || !both->text)
-        return false;
-    *tk__merge_slot(model, merge.left, merge.right) = merge;
-    return true;
-}
-
-TK__PRIVATE void tk__read_bpe(tk_context *tk, const tk__input *input, const tk__json *json,
-                              tk__token_model *model) {
-    const tk__json *dropout = tk__json_member(json, "dropout", TK__JSON_NUMBER);
-    const tk__json *merges = tk__json_member(json, "merges", TK__JSON_ARRAY);
-    if ((dropout && dropout->number != 0 && !tk__tokenizer_lacks(tk, input, "option", "dropout")) ||
-        (!merges && !tk__bad_input(tk, input, "has no list of %s", "\"merges\"")))
-        return;
-    model->split = tk__split_by_merges;
-    model->prefix = tk__string_or(json, "continuing_subword_prefix", "");
-    model->suffix = tk__string_or(json, "end_of_word_suffix", "");
-    model->drops_unknowns = !tk__string_or(json, "unk_token", NULL);
-    model->fuses_unknowns = tk__flag_or(json, "fuse_unk", false);
-    model->has_byte_fallback = tk__flag_or(json, "byte_fallback", false);
-    model->ignores_merges = tk__flag_or(json, "ignore_merges", false);
-    while (model->table_mask <= 2 * merges->count)
-        model->table_mask = 2 * model->table_mask + 1;
-    model->table = TK__NEW(tk, tk__merge, (int64_t)model->table_mask + 1);
-    int32_t rank = 0;
-    TK__FOR_ITEMS (item, merges) {
-        if (tk_failed(tk) || (item->text && tk__starts_with(item->text, "#version")))
-            continue;
-        if (!tk__read_merge(model, item, ++rank))
-            (void)tk__bad_input(tk, input,
-                                "has a merge, number %d, that does not join two of its "
-                                "tokens into a third",
-                                (int)rank);
-    }
-}
-
-// ===== data/tokenizer.h ==========================================================================
-// Tokenizers: the handle that all kinds share, and the one for bytes.
-
-struct tk_tokenizer {
-    tk__object object;
-    tk_tokenizer_desc desc;
-    tk_tokenizer_info info;
-    // Of a tokenizer.json. Its code is reached through pointers, so that other programs lack it.
-    struct tk__text_pipeline *pipeline;
-    tk_tensor (*encode)(tk_context *tk, const tk_tokenizer *tokenizer, const char *text,
-                        bool is_plain);
-    const char *(*decode)(tk_context *tk, const tk_tokenizer *tokenizer, const int32_t *ids,
-                          int64_t count, bool is_plain);
-};
-
-TK_API tk_tokenizer_info tk_tokenizer_info_of(const tk_tokenizer *tokenizer) {
-    tk_tokenizer_info unknown = {0, 0, -1, -1, -1, -1, -1, -1, -1};
-    return tokenizer ? tokenizer->info : unknown;
-}
-
-TK__PRIVATE tk_tokenizer *tk__new_tokenizer(tk_context *tk, const tk_tokenizer_desc *desc) {
-    tk_tokenizer *tokenizer = TK__NEW_OBJECT(tk, tk_tokenizer, NULL);
-    if (!tokenizer)
-        return NULL;
-    tokenizer->desc = *desc;
-    tokenizer->info = tk_tokenizer_info_of(NULL);
-    return tokenizer;
-}
-
-TK_API tk_tokenizer *tk_tokenizer_create(tk_context *tk, const tk_tokenizer_desc *desc) {
-    if (!tk__enter(tk, __func__) || !tk__check_given(tk, desc && desc->encode, "encode") ||
-        !tk__check_given(tk, desc->decode != NULL, "decode"))
-        return NULL;
-    return tk__new_tokenizer(tk, desc);
-}
-
-TK__PRIVATE int64_t tk__encode_bytes(tk_context *tk, const char *text, int32_t *ids,
-                                     int64_t capacity, void *user) {
-    (void)tk;
-    (void)user;
-    int64_t count = (int64_t)strlen(text);
-    for (int64_t i = 0; i < count && i < capacity; i++)
-        ids[i] = (unsigned char)text[i];
-    return count;
-}
-
-TK__PRIVATE int64_t tk__decode_bytes(tk_context *tk, const int32_t *ids, int64_t count, char *text,
-                                     int64_t capacity, void *user) {
-    (void)tk;
-    (void)user;
-    for (int64_t i = 0; i < count && i < capacity; i++)
-        text[i] = (char)(ids[i] >= 0 && ids[i] < 256 ? ids[i] : 0);
-    return count;
-}
-
-TK_API tk_tokenizer *tk_byte_tokenizer(tk_context *tk) {
-    tk_tokenizer_desc desc = {tk__encode_bytes, tk__decode_bytes, NULL};
-    tk_tokenizer *tokenizer = tk__enter(tk, __func__) ? tk__new_tokenizer(tk, &desc) : NULL;
-    if (tokenizer)
-        tokenizer->info.vocabulary = 256;
-    return tokenizer;
-}
-
-// A tokenizer's function is asked twice: for the length, and then for that many items.
-TK__PRIVATE bool tk__check_tokenizer_length(tk_context *tk, const char *call, int64_t length) {
-    return tk__enter(tk, call) &&
-           tk__check_range(tk, "the length from the tokenizer", (double)length, 0, INT32_MAX);
-}
-
-TK__PRIVATE bool tk__check_tokenizer_repeats(tk_context *tk, const char *call, int64_t first,
-                                             int64_t second) {
-    return tk__enter(tk, call) &&
-           tk__check(tk, first == second, TK_ERR_ARGUMENT,
-                     "the tokenizer gave the length %lld, and then %lld for the same input",
-                     (long long)first, (long long)second);
-}
-
-// Plain ids, and plain text, are without special tokens.
-TK__PRIVATE tk_tensor tk__encode_text(tk_context *tk, const tk_tokenizer *tokenizer,
-                                      const char *text, bool is_plain) {
-    if (tokenizer->encode)
-        return tokenizer->encode(tk, tokenizer, text, is_plain);
-    const char *call = tk->call;
-    const tk_tokenizer_desc *desc = &tokenizer->desc;
-    int64_t count = desc->encode(tk, text, NULL, 0, desc->user);
-    if (!tk__check_tokenizer_length(tk, call, count))
-        return TK_NO_TENSOR;
-    const tk__tensor *ids = tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE(count), TK__ROW_MAJOR);
-    if (!ids)
-        return TK_NO_TENSOR;
-    int64_t written = desc->encode(tk, text, (int32_t *)ids->data, count, desc->user);
-    return tk__check_tokenizer_repeats(tk, call, count, written) ? ids->handle : TK_NO_TENSOR;
-}
-
-TK_API tk_tensor tk_encode(tk_context *tk, const tk_tokenizer *tokenizer, const char *text) {
-    if (!tk__enter(tk, __func__) || !tk__check_given(tk, tokenizer != NULL, "the tokenizer") ||
-        !tk__check_given(tk, text != NULL, "the text"))
-        return TK_NO_TENSOR;
-    return tk__encode_text(tk, tokenizer, text, false);
-}
-
-// `size` bytes with a zero after them, as UTF-8 that lives in the innermost scope.
-TK__PRIVATE const char *tk__repaired_utf8(tk_context *tk, const char *bytes, int64_t size) {
-    // A tensor lends its memory: four bytes for each one, of which U+FFFD takes three.
-    const tk__tensor *room = tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE(size + 1), TK__ROW_MAJOR);
-    if (!room)
-        return "";
-    char *out = (char *)room->data;
-    for (const char *at = bytes; at < bytes + size;) {
-        size_t length = *at ? tk__utf8_length(at) : 0;
-        memcpy(out, at, length);
-        out = length > 0 ? out + length : tk__put_utf8(out, 0xfffd);
-        at += length > 0 ? length : 1;
-    }
-    *out = 0;
-    return (const char *)room->data;
-}
-
-// The tensor of a text's token ids, which messages call `what`.
-TK__PRIVATE const tk__tensor *tk__token_argument(tk_context *tk, tk_tensor ids, const char *what) {
-    const tk__tensor *x = tk__typed_argument(tk, ids, TK_DTYPE_I32, what);
-    return x && tk__check_form(tk, x, x->shape.rank == 1, what, "[length]") ? x : NULL;
-}
-
-TK__PRIVATE const char *tk__decode_ids(tk_context *tk, const char *call,
-                                       const tk_tokenizer *tokenizer, tk_tensor ids,
-                                       bool is_plain) {
-    if (!tk__enter(tk, call) || !tk__check_given(tk, tokenizer != NULL, "the tokenizer"))
-        return "";
-    const tk__tensor *x = tk__token_argument(tk, ids, "the tensor of ids");
-    if (!x)
-        return "";
-    const tk_tokenizer_desc *desc = &tokenizer->desc;
-    const int32_t *tokens = (const int32_t *)x->data;
-    if (tokenizer->decode)
-        return tokenizer->decode(tk, tokenizer, tokens, tk__numel(x), is_plain);
-    int64_t size = desc->decode(tk, tokens, tk__numel(x), NULL, 0, desc->user);
-    char *bytes = tk__check_tokenizer_length(tk, call, size) ? TK__NEW(tk, char, size + 1) : NULL;
-    if (!bytes)
-        return "";
-    // The byte to spare lets a function that is built on snprintf write its zero.
-    int64_t written = desc->decode(tk, tokens, tk__numel(x), bytes, size + 1, desc->user);
-    bytes[size] = 0;
-    const char *text = tk__check_tokenizer_repeats(tk, call, size, written)
-                           ? tk__repaired_utf8(tk, bytes, size)
-                           : "";
-    tk__free(tk, bytes);
-    return text;
-}
-
-TK_API const char *tk_decode(tk_context *tk, const tk_tokenizer *tokenizer, tk_tensor ids) {
-    return tk__decode_ids(tk, __func__, tokenizer, ids, false);
-}
-
-TK_API const char *tk_decode_plain(tk_context *tk, const tk_tokenizer *tokenizer, tk_tensor ids) {
-    return tk__decode_ids(tk, __func__, tokenizer, ids, true);
 }
 
 // ===== data/tokenizers/added_tokens.h ============================================================
@@ -31710,14 +31048,16 @@ TK__PRIVATE void tk__shrink_matches(tk__pieces *text, int64_t first, const char 
     text->count = kept;
 }
 
-// Takes out the spaces that English does not write.
-TK__PRIVATE void tk__tidy_spaces(tk__pieces *text, int64_t first) {
+// Takes out the spaces that English does not write. Only WordPiece's decoder contracts "do not".
+TK__PRIVATE void tk__tidy_spaces(tk__pieces *text, int64_t first, bool contracts) {
     static const char pairs[][2][8] = {{" .", "."},     {" ?", "?"},           {" !", "!"},
                                        {" ,", ","},     {" ' ", "'"},          {" n't", "n't"},
                                        {" 'm", "'m"},   {" do not", " don't"}, {" 's", "'s"},
                                        {" 've", "'ve"}, {" 're", "'re"}};
-    for (size_t i = 0; i < sizeof pairs / sizeof *pairs; i++)
-        tk__shrink_matches(text, first, pairs[i][0], pairs[i][1]);
+    for (size_t i = 0; i < sizeof pairs / sizeof *pairs; i++) {
+        if (contracts || strcmp(pairs[i][0], " do not") != 0)
+            tk__shrink_matches(text, first, pairs[i][0], pairs[i][1]);
+    }
 }
 
 // The inverse of tk__byte_to_character, or -1.
@@ -31759,7 +31099,7 @@ TK__PRIVATE void tk__decode_word_pieces(tk_context *tk, const tk__text_step *ste
             tk__add_piece(tk, out, ' ', 0, 0);
         tk__copy_characters(tk, in + at + prefix, end - at - prefix, out);
         if (step->options[0])
-            tk__tidy_spaces(out, first);
+            tk__tidy_spaces(out, first, true);
         tk__mark_word(out, first);
     }
 }
@@ -32111,6 +31451,16 @@ TK__PRIVATE void tk__spell_token(tk_context *tk, const tk__text_pipeline *pipeli
     tk__add_characters(tk, text, token, 0, 0);
 }
 
+// In the innermost scope; "" after a failure.
+TK__PRIVATE const char *tk__text_of_characters(tk_context *tk, const tk__piece *in, int64_t count) {
+    tk__bytes bytes = TK__ZERO;
+    tk__bytes_add_characters(tk, &bytes, in, count);
+    const char *text =
+        tk_failed(tk) ? "" : tk__repaired_utf8(tk, (const char *)bytes.data, (int64_t)bytes.size);
+    tk__free(tk, bytes.data);
+    return text;
+}
+
 // Ids without a token are left out. With no decoder, spaces join the tokens.
 TK__PRIVATE const char *tk__decode_by_pipeline(tk_context *tk, const tk_tokenizer *tokenizer,
                                                const int32_t *ids, int64_t count, bool is_plain) {
@@ -32128,14 +31478,2712 @@ TK__PRIVATE const char *tk__decode_by_pipeline(tk_context *tk, const tk_tokenize
         tk__mark_word(&text, first);
     }
     tk__apply_text_steps(tk, &pipeline->decoders, &text, &spare);
-    tk__bytes bytes = TK__ZERO;
-    tk__bytes_add_characters(tk, &bytes, text.items, text.count);
-    const char *result =
-        tk_failed(tk) ? "" : tk__repaired_utf8(tk, (const char *)bytes.data, (int64_t)bytes.size);
-    tk__free(tk, bytes.data);
+    const char *result = tk__text_of_characters(tk, text.items, text.count);
     tk__free(tk, text.items);
     tk__free(tk, spare.items);
     return result;
+}
+
+TK_API const char *tk_decode_clean(tk_context *tk, const tk_tokenizer *tokenizer, tk_tensor ids) {
+    const char *plain = tk__decode_ids(tk, __func__, tokenizer, ids, true);
+    if (tk_failed(tk))
+        return "";
+    tk__pieces text = TK__ZERO;
+    tk__add_characters(tk, &text, plain, 0, 0);
+    if (tokenizer->cleans_spaces)
+        tk__tidy_spaces(&text, 0, false);
+    while (text.count > 0 && tk__unicode_is(text.items[text.count - 1].value, TK__WHITE_SPACE))
+        text.count--;
+    int64_t first = 0;
+    while (first < text.count && tk__unicode_is(text.items[first].value, TK__WHITE_SPACE))
+        first++;
+    const char *result =
+        text.count > 0 ? tk__text_of_characters(tk, text.items + first, text.count - first) : "";
+    tk__free(tk, text.items);
+    return result;
+}
+
+// ===== data/masking.h ============================================================================
+// Hiding tokens, for a masked language model to restore.
+
+TK__PRIVATE bool tk__is_special_token(const tk_tokenizer *tokenizer, int32_t id) {
+    const tk__text_pipeline *pipeline = tokenizer->pipeline;
+    const tk_tokenizer_info *info = &tokenizer->info;
+    return (pipeline && id >= 0 && id < pipeline->added.count && pipeline->is_special[id]) ||
+           id == info->pad || id == info->eos || id == info->bos || id == info->unk ||
+           id == info->mask || id == info->cls || id == info->sep;
+}
+
+TK_API void tk_mask_tokens(tk_context *tk, tk_batch *sample, const tk_masking_desc *desc) {
+    TK__OPTIONS(tk_masking_desc, options, desc);
+    tk_tokenizer_info info = tk_tokenizer_info_of(options.tokenizer);
+    tk_tensor given = tk_get(tk, sample, "input");
+    if (!tk__enter(tk, __func__) ||
+        !tk__check_given(tk, options.tokenizer != NULL, "the tokenizer") ||
+        !tk__check(tk, info.mask >= 0, TK_ERR_ARGUMENT, "the tokenizer has no mask token") ||
+        !tk__check_range(tk, "probability", (double)options.probability, 0, 1))
+        return;
+    const tk__tensor *ids = tk__typed_argument(tk, given, TK_DTYPE_I32, "the input");
+    const tk__tensor *input =
+        ids ? tk__new_tensor(tk, TK_DTYPE_I32, ids->shape, ids->layout) : NULL;
+    const tk__tensor *target =
+        input ? tk__new_tensor(tk, TK_DTYPE_I32, ids->shape, ids->layout) : NULL;
+    if (!target)
+        return;
+    float probability = options.probability > 0 ? options.probability : 0.15f;
+    uint64_t key = tk__next_key(tk, TK__STREAM_OPS);
+    for (int64_t i = 0, count = tk__numel(ids); i < count; i++) {
+        int32_t id = ((const int32_t *)ids->data)[i];
+        bool is_chosen = tk__random_uniform(key, 3 * i) < probability &&
+                         !tk__is_special_token(options.tokenizer, id);
+        ((int32_t *)target->data)[i] = is_chosen ? id : TK__IGNORED_LABEL;
+        int32_t tenth = tk__random_below(key, 3 * i + 1, 10);
+        if (is_chosen && tenth < 9)
+            id = tenth < 8 ? info.mask : tk__random_below(key, 3 * i + 2, info.vocabulary);
+        ((int32_t *)input->data)[i] = id;
+    }
+    tk_put(tk, sample, "input", input->handle);
+    tk_put(tk, sample, "target", target->handle);
+}
+
+// ===== data/random.h =============================================================================
+// Random datasets. A sample is a function of the seed and its index, so none is stored.
+
+typedef enum tk__random_kind {
+    TK__RANDOM_CLASSIFICATION,
+    TK__RANDOM_REGRESSION,
+    TK__RANDOM_IMAGE,
+    TK__RANDOM_SEGMENTATION,
+    TK__RANDOM_TEXT,
+    TK__RANDOM_ARGMAX
+} tk__random_kind;
+
+typedef struct tk__random_dataset {
+    tk_dataset base;
+    tk__random_kind kind;
+    uint64_t key;
+    int32_t classes;
+} tk__random_dataset;
+
+TK__PRIVATE int32_t tk__index_of_largest(const float *values, int64_t count) {
+    int32_t best = 0;
+    for (int32_t i = 1; i < count; i++)
+        best = values[i] > values[best] ? i : best;
+    return best;
+}
+
+// The targets' random numbers follow the inputs', and for text overlap them, shifted by one.
+TK__PRIVATE void tk__fill_at_random(tk_context *tk, const tk_dataset *self, int64_t index,
+                                    void *const *rows) {
+    (void)tk;
+    const tk__random_dataset *dataset = (const tk__random_dataset *)self;
+    tk__random_kind kind = dataset->kind;
+    uint64_t key = tk__subkey(dataset->key, (uint64_t)index);
+    int64_t inputs = tk__count(&self->fields[0].shape);
+    bool is_image = kind == TK__RANDOM_IMAGE || kind == TK__RANDOM_SEGMENTATION;
+    for (int64_t i = 0; i < inputs; i++) {
+        if (kind == TK__RANDOM_TEXT)
+            ((int32_t *)rows[0])[i] = tk__random_below(key, i, dataset->classes);
+        else
+            ((float *)rows[0])[i] =
+                is_image ? tk__random_uniform(key, i) : tk__random_normal(key, i);
+    }
+    int64_t first = kind == TK__RANDOM_TEXT ? 1 : inputs;
+    for (int64_t i = 0, targets = tk__count(&self->fields[1].shape); i < targets; i++) {
+        if (kind == TK__RANDOM_REGRESSION)
+            ((float *)rows[1])[i] = tk__random_normal(key, first + i);
+        else if (kind == TK__RANDOM_ARGMAX)
+            ((int32_t *)rows[1])[i] = tk__index_of_largest((const float *)rows[0], inputs);
+        else
+            ((int32_t *)rows[1])[i] = tk__random_below(key, first + i, dataset->classes);
+    }
+}
+
+TK__PRIVATE tk_shape tk__random_target_shape(tk__random_kind kind, tk_shape input) {
+    if (kind == TK__RANDOM_SEGMENTATION)
+        return tk__remove_axis(input, 0);
+    if (kind == TK__RANDOM_REGRESSION)
+        return TK_SHAPE(1);
+    return kind == TK__RANDOM_TEXT ? input : tk__scalar_shape();
+}
+
+TK__PRIVATE tk_dataset *tk__new_random_dataset(tk_context *tk, const char *call,
+                                               tk__random_kind kind,
+                                               const tk_random_dataset_desc *desc,
+                                               tk_shape default_shape) {
+    TK__OPTIONS(tk_random_dataset_desc, options, desc);
+    int classes = tk__int_or(options.classes, kind == TK__RANDOM_TEXT ? 10 : 2);
+    tk_shape shape = options.shape.rank != 0 ? options.shape : default_shape;
+    if (!tk__enter(tk, call) || !tk__check_positive(tk, "classes", classes))
+        return NULL;
+    tk__random_dataset *dataset = (tk__random_dataset *)tk__new_dataset(
+        tk, sizeof *dataset, NULL, options.size != 0 ? options.size : 100);
+    if (!dataset)
+        return NULL;
+    dataset->base.fill = tk__fill_at_random;
+    dataset->kind = kind;
+    dataset->key = tk__seed_key(options.seed, TK__USE_DATASET);
+    dataset->classes = classes;
+    if (tk__add_field(&dataset->base, "input",
+                      kind == TK__RANDOM_TEXT ? TK_DTYPE_I32 : TK_DTYPE_F32, shape))
+        tk__add_field(&dataset->base, "target",
+                      kind == TK__RANDOM_REGRESSION ? TK_DTYPE_F32 : TK_DTYPE_I32,
+                      tk__random_target_shape(kind, shape));
+    return tk__finish_dataset(tk, &dataset->base);
+}
+
+TK_API tk_dataset *tk_random_classification_dataset(tk_context *tk,
+                                                    const tk_random_dataset_desc *desc) {
+    return tk__new_random_dataset(tk, __func__, TK__RANDOM_CLASSIFICATION, desc, TK_SHAPE(1, 1, 1));
+}
+
+TK_API tk_dataset *tk_random_regression_dataset(tk_context *tk,
+                                                const tk_random_dataset_desc *desc) {
+    return tk__new_random_dataset(tk, __func__, TK__RANDOM_REGRESSION, desc, TK_SHAPE(1, 1, 1));
+}
+
+TK_API tk_dataset *tk_random_image_dataset(tk_context *tk, const tk_random_dataset_desc *desc) {
+    return tk__new_random_dataset(tk, __func__, TK__RANDOM_IMAGE, desc, TK_SHAPE(3, 32, 32));
+}
+
+TK_API tk_dataset *tk_random_segmentation_dataset(tk_context *tk,
+                                                  const tk_random_dataset_desc *desc) {
+    return tk__new_random_dataset(tk, __func__, TK__RANDOM_SEGMENTATION, desc, TK_SHAPE(3, 32, 32));
+}
+
+TK_API tk_dataset *tk_random_text_dataset(tk_context *tk, const tk_random_dataset_desc *desc) {
+    return tk__new_random_dataset(tk, __func__, TK__RANDOM_TEXT, desc, TK_SHAPE(8));
+}
+
+TK_API tk_dataset *tk_argmax_dataset(tk_context *tk, const tk_argmax_desc *desc) {
+    TK__OPTIONS(tk_argmax_desc, options, desc);
+    int classes = tk__int_or(options.classes, 10);
+    tk_random_dataset_desc random = {options.size, TK_SHAPE(classes), classes, options.seed};
+    return tk__new_random_dataset(tk, __func__, TK__RANDOM_ARGMAX, &random, random.shape);
+}
+
+// ===== data/sample_list.h ========================================================================
+// A dataset that keeps the samples it is given, end to end.
+
+typedef struct tk__listed_sample {
+    size_t start;
+    int64_t length;
+    int32_t label;
+} tk__listed_sample;
+
+// The first sample gives `fields` their names, types and ranks.
+typedef struct tk__sample_list {
+    tk_dataset base;
+    tk__bytes values; // for each field of each sample: its sizes, and then its values
+    tk__listed_sample *samples;
+} tk__sample_list;
+
+TK__PRIVATE void tk__destroy_sample_list(void *object) {
+    tk__sample_list *self = (tk__sample_list *)object;
+    tk_context *tk = self->base.object.tk;
+    tk__bytes_free(tk, &self->values);
+    tk__discard(tk, self->samples);
+    for (int i = 0; i < self->base.class_count; i++)
+        tk__free(tk, self->base.class_names[i]);
+    tk__free(tk, self->base.class_names);
+}
+
+TK__PRIVATE void tk__get_listed_sample(tk_context *tk, int64_t index, tk_batch *sample,
+                                       void *user) {
+    const tk__sample_list *self = (const tk__sample_list *)user;
+    const uint8_t *at = self->values.data + self->samples[index].start;
+    for (int i = 0; i < self->base.field_count; i++) {
+        const tk__field *field = &self->base.fields[i];
+        tk_shape shape = field->shape;
+        memcpy(shape.dims, at, (size_t)shape.rank * sizeof *shape.dims);
+        at += (size_t)shape.rank * sizeof *shape.dims;
+        size_t size = (size_t)tk__count(&shape) * sizeof(float);
+        void *values = tk__duplicate(tk, at, size);
+        tk_put(tk, sample, field->name,
+               tk__handle(tk__wrap(tk, values, field->dtype, shape, TK__ROW_MAJOR)));
+        at += size;
+    }
+}
+
+TK__PRIVATE int32_t tk__listed_label(const tk_dataset *self, int64_t index) {
+    return ((const tk__sample_list *)self)->samples[index].label;
+}
+
+TK__PRIVATE int64_t tk__listed_length(const tk_dataset *self, int64_t index) {
+    return ((const tk__sample_list *)self)->samples[index].length;
+}
+
+TK_API tk_dataset *tk_sample_list(tk_context *tk, const tk_sample_list_desc *desc) {
+    TK__OPTIONS(tk_sample_list_desc, options, desc);
+    if (!tk__enter(tk, __func__) || !tk__check_range(tk, "pad_to", options.pad_to, 0, 1 << 24))
+        return NULL;
+    tk__sample_list *self = TK__NEW_OBJECT(tk, tk__sample_list, tk__destroy_sample_list);
+    if (!self)
+        return NULL;
+    self->base.get = tk__get_listed_sample;
+    self->base.user = self;
+    self->base.length_of = tk__listed_length;
+    self->base.pad_to = options.pad_to;
+    self->base.pad_id.set = options.tokenizer || options.pad_to > 0;
+    if (options.tokenizer) {
+        tk_tokenizer_info info = tk_tokenizer_info_of(options.tokenizer);
+        self->base.pad_id.value = info.pad >= 0 ? info.pad : info.eos >= 0 ? info.eos : 0;
+    }
+    return &self->base;
+}
+
+// Whether the sample can be in a batch with the list's first one.
+TK__PRIVATE bool tk__check_listed_sample(tk_context *tk, tk_dataset *list, const tk_batch *sample) {
+    if (!tk__check_batch(tk, sample) ||
+        !tk__check(tk, sample->count > 0, TK_ERR_ARGUMENT, "the sample has no fields"))
+        return false;
+    list->field_count = list->size > 0 ? list->field_count : 0;
+    for (int i = 0; i < sample->count; i++) {
+        const tk__tensor *x = tk__argument(tk, sample->tensors[i], sample->names[i]);
+        if (!x || (list->size == 0 && !tk__add_field(list, sample->names[i], x->dtype, x->shape)))
+            return false;
+    }
+    for (const tk__field *field = list->fields; field < list->fields + list->field_count; field++) {
+        const tk__tensor *x = tk__peek(tk, sample, field->name);
+        if (!x || x->dtype != field->dtype || x->shape.rank != field->shape.rank)
+            return tk__fail(tk, TK_ERR_SHAPE,
+                            "\"%s\" is missing, or differs from the first sample's in type or rank",
+                            field->name);
+    }
+    const tk__tensor *input = tk__peek(tk, sample, "input");
+    return tk__check(tk, sample->count == list->field_count, TK_ERR_SHAPE,
+                     "the sample has more fields than the first one: %s",
+                     tk__field_names(sample).text) &&
+           tk__check(tk, !list->pad_id.set || (input && input->shape.rank > 0), TK_ERR_SHAPE,
+                     "a list that pads needs an \"input\" with an axis");
+}
+
+// Returns the fields, as bits, whose last axis is not as long as the input's.
+TK__PRIVATE uint32_t tk__store_listed_sample(tk_context *tk, tk__sample_list *self,
+                                             const tk_batch *sample, tk__listed_sample *entry) {
+    const tk__tensor *input = tk__peek(tk, sample, "input");
+    int64_t width = input && input->shape.rank > 0 ? input->shape.dims[input->shape.rank - 1] : 0;
+    uint32_t unlike_input = 0;
+    entry->length = width > 0 ? tk__numel(input) : 0;
+    for (int i = 0; i < self->base.field_count; i++) {
+        const char *name = self->base.fields[i].name;
+        const tk__tensor *x = tk__row_major(tk, tk__peek(tk, sample, name));
+        if (!x)
+            break;
+        int rank = x->shape.rank;
+        tk__bytes_add(tk, &self->values, x->shape.dims, (size_t)rank * sizeof *x->shape.dims);
+        tk__bytes_add(tk, &self->values, x->data, (size_t)tk__numel(x) * sizeof(float));
+        if (rank > 0 && x->shape.dims[rank - 1] != width)
+            unlike_input |= 1u << i;
+        if (rank > 0 && entry->length == 0)
+            entry->length = tk__numel(x);
+        if (rank == 0 && x->dtype == TK_DTYPE_I32 && strcmp(name, "target") == 0)
+            entry->label = *(const int32_t *)x->data;
+    }
+    return unlike_input;
+}
+
+TK_API void tk_add_sample(tk_dataset *list, const tk_batch *sample) {
+    tk_context *tk = tk__enter_object(list, __func__);
+    if (!tk ||
+        !tk__check(tk, list->get == tk__get_listed_sample, TK_ERR_ARGUMENT,
+                   "the dataset is no tk_sample_list") ||
+        !tk__check(tk, list->object.users == 1, TK_ERR_STATE,
+                   "the list is in use: add all samples before making a subset or a loader") ||
+        !tk__check_listed_sample(tk, list, sample))
+        return;
+    tk__sample_list *self = (tk__sample_list *)list;
+    void *samples = tk__grow(tk, self->samples, list->size, sizeof *self->samples);
+    if (!samples)
+        return;
+    self->samples = (tk__listed_sample *)samples;
+    tk__listed_sample entry = {self->values.size, 0, 0};
+    tk_scope scope = tk_scope_begin(tk);
+    uint32_t unlike_input = tk__store_listed_sample(tk, self, sample, &entry);
+    tk_scope_end(tk, scope);
+    if (tk_failed(tk))
+        return;
+    const tk__tensor *target = tk__peek(tk, sample, "target");
+    const tk__tensor *input = tk__peek(tk, sample, "input");
+    if (target && target->dtype == TK_DTYPE_I32 && target->shape.rank == 0)
+        list->label_of = tk__listed_label;
+    if (input && input->dtype == TK_DTYPE_F32) // such as sound, whose target alone is tokens
+        list->pad_id.value = 0;
+    list->unlike_input |= unlike_input;
+    self->samples[list->size++] = entry;
+}
+
+TK_API tk_texts tk_class_names(const tk_dataset *dataset) {
+    tk_context *tk = tk__enter_object(dataset, __func__);
+    if (!tk)
+        return tk__no_texts();
+    tk__bytes names = TK__ZERO;
+    for (int label = 0; label < tk_class_count(dataset); label++) {
+        const char *name = tk_class_name(dataset, label);
+        tk__bytes_add(tk, &names, name, strlen(name) + 1);
+    }
+    return tk__texts_in_scope(tk, &names);
+}
+
+// ===== formats/literal.h =========================================================================
+// Lists and objects within a table's cell: in JSON, or as Python and NumPy print them.
+
+#define TK__LITERAL_DEPTH 64
+#define TK__LITERAL_BLANKS " \t\r\n"
+
+TK__PRIVATE bool tk__starts_string(const char *at) {
+    return *at == '"' || *at == '\'';
+}
+
+// NumPy puts no commas between items, so they are optional.
+TK__PRIVATE const char *tk__next_literal(const char *at) {
+    at += strspn(at, TK__LITERAL_BLANKS);
+    at += *at == ',' || *at == ':';
+    return at + strspn(at, TK__LITERAL_BLANKS);
+}
+
+TK__PRIVATE size_t tk__bare_word_length(const char *at) {
+    return strcspn(at, TK__LITERAL_BLANKS ",:()[]{}\"'");
+}
+
+// What stands inside array(...) or np.int64(...), or else the value itself.
+TK__PRIVATE const char *tk__unwrap_literal(const char *at) {
+    bool is_call = tk__starts_with(at, "array(") || tk__starts_with(at, "np.");
+    size_t length = is_call ? tk__bare_word_length(at) : 0;
+    return is_call && at[length] == '(' ? at + length + 1 : at;
+}
+
+TK__PRIVATE bool tk__is_null_literal(const char *at) {
+    tk__cell word = {at, tk__bare_word_length(at)};
+    return tk__cell_is_among(word, "null|None|nan|NaN");
+}
+
+// Where the value at `at` ends, or NULL if it is none.
+TK__PRIVATE const char *tk__end_of_literal(const char *at, int depth) {
+    if (depth > TK__LITERAL_DEPTH)
+        return NULL;
+    if (tk__unwrap_literal(at) != at) {
+        const char *end = tk__end_of_literal(tk__unwrap_literal(at), depth + 1);
+        end = end ? strchr(end, ')') : NULL;
+        return end ? end + 1 : NULL;
+    }
+    if (tk__starts_string(at)) {
+        const char *end = at + 1;
+        while (*end && *end != *at)
+            end += *end == '\\' && end[1] ? 2 : 1;
+        return *end ? end + 1 : NULL;
+    }
+    if (*at == '[' || *at == '{') {
+        bool is_object = *at == '{';
+        int64_t count = 0;
+        for (at = tk__next_literal(at + 1); *at != (is_object ? '}' : ']'); count++) {
+            const char *end = tk__end_of_literal(at, depth + 1);
+            if (!end || !strchr(TK__LITERAL_BLANKS ",:]}", *end))
+                return NULL;
+            at = tk__next_literal(end);
+        }
+        return is_object && count % 2 != 0 ? NULL : at + 1;
+    }
+    tk__cell word = {at, tk__bare_word_length(at)};
+    double number;
+    bool is_value = tk__parse_decimal(at, at + word.length, '.', &number) ||
+                    tk__is_null_literal(at) || tk__cell_is_among(word, "true|false|True|False");
+    return is_value ? at + word.length : NULL;
+}
+
+// Of a sound list or object: what follows the value at `at`.
+TK__PRIVATE const char *tk__literal_after(const char *at) {
+    return tk__next_literal(tk__end_of_literal(at, 0));
+}
+
+// Passes an escape such as \n, \xe9, \u00e9 or \U000000e9. Returns its character, or -1.
+TK__PRIVATE long tk__take_escape(const char **at) {
+    static const char letters[] = "\"'\\/bfnrt";
+    char letter = (*at)[1];
+    *at += 2;
+    if (strchr(letters, letter))
+        return "\"'\\/\b\f\n\r\t"[strchr(letters, letter) - letters];
+    int digits = letter == 'x' ? 2 : letter == 'u' ? 4 : 8;
+    if (!strchr("xuU", letter) || strspn(*at, "0123456789abcdefABCDEF") < (size_t)digits)
+        return -1;
+    *at += digits;
+    return strtol(tk__format("%.*s", digits, *at - digits).text, NULL, 16);
+}
+
+// Adds a sound value and a zero: a string decoded, and any other as it is written. Returns false
+// for a bad escape.
+TK__PRIVATE bool tk__add_literal(tk_context *tk, tk__bytes *texts, const char *at) {
+    at = tk__unwrap_literal(at);
+    bool is_string = tk__starts_string(at);
+    const char *end = tk__end_of_literal(at, 0) - is_string;
+    if (!tk__bytes_reserve(tk, texts, (size_t)(end - at) + 1))
+        return false;
+    char *out = (char *)texts->data + texts->size;
+    for (at += is_string; at < end;) {
+        if (!is_string || *at != '\\') {
+            *out++ = *at++;
+            continue;
+        }
+        long code = tk__take_escape(&at);
+        if (code >> 10 == 0xd800 >> 10 && tk__starts_with(at, "\\u")) {
+            long low = tk__take_escape(&at);
+            code = low >> 10 == 0xdc00 >> 10 ? 0x10000 + (code & 1023) * 1024 + (low & 1023) : -1;
+        }
+        if (code <= 0 || code > 0x10ffff || code >> 11 == 0xd800 >> 11)
+            return false;
+        out = tk__put_utf8(out, code);
+    }
+    *out++ = 0;
+    texts->size = (size_t)(out - (char *)texts->data);
+    return true;
+}
+
+// The value under `key` in a sound object, or NULL.
+TK__PRIVATE const char *tk__literal_member(tk_context *tk, const char *object, const char *key) {
+    tk__bytes name = TK__ZERO;
+    const char *found = NULL;
+    for (const char *at = tk__next_literal(object + 1); !found && *at != '}';) {
+        name.size = 0;
+        bool is_it = tk__add_literal(tk, &name, at) && strcmp((const char *)name.data, key) == 0;
+        at = tk__literal_after(at);
+        found = is_it ? at : NULL;
+        at = tk__literal_after(at);
+    }
+    tk__bytes_free(tk, &name);
+    return found;
+}
+
+// ===== data/table_lists.h ========================================================================
+// What a program asks of a table of texts: lists in cells, a column's classes, and rows to blame.
+
+TK_API int tk_find_column(const tk_table *table, const char *names) {
+    int found = -1;
+    while (table && names && *names && found < 0) {
+        size_t length = strcspn(names, "|");
+        found = tk__find_table_column(table, tk__format("%.*s", (int)length, names).text);
+        names += length + (names[length] == '|');
+    }
+    return found;
+}
+
+// pandas gives them no name, which is read as "column_1", and "Unnamed: 0" if it reads them back.
+TK__PRIVATE bool tk__starts_with_row_numbers(const tk_table *table) {
+    const tk_column *first = &table->columns[0].about;
+    bool are_numbers = tk__cell_is_among(tk__cell_of(first->name), "column_1|Unnamed: 0") &&
+                       first->type == TK_COLUMN_TEXT;
+    for (int64_t row = 0; are_numbers && row < table->rows; row++) {
+        const char *cell = tk_cell_text(table, row, 0);
+        are_numbers = cell && !cell[strspn(cell, "0123456789")];
+    }
+    return are_numbers;
+}
+
+TK_API int tk_content_column(const tk_table *table, int place) {
+    for (int i = 0; table && i < table->column_count; i++) {
+        bool is_id = tk__cell_is_among(
+                         tk__cell_of(tk__lowercase(table->columns[i].about.name).text), "id|idx") ||
+                     (i == 0 && tk__starts_with_row_numbers(table));
+        if (!is_id && place-- == 0)
+            return i;
+    }
+    return -1;
+}
+
+// Adds the file and the line to the context's error, once. A long message makes room for them.
+TK__PRIVATE void tk__blame_row(const tk_table *table, int64_t row) {
+    tk_context *tk = table->object.tk;
+    const char *earlier = strstr(tk->message, " (in \"");
+    if (!tk_failed(tk) || (earlier && strstr(earlier, "\", line ")))
+        return;
+    tk__text place =
+        tk__format(" (in \"%.300s\", line %lld)", table->name, (long long)tk_row_line(table, row));
+    tk->message[sizeof tk->message - 1 - strlen(place.text)] = 0;
+    tk__extend_error(tk, "%s", place.text);
+}
+
+TK_API void tk_fail_at_row(const tk_table *table, int64_t row, const char *format, ...) {
+    if (!table)
+        return;
+    tk_context *tk = table->object.tk;
+    if (!tk_failed(tk)) {
+        tk->error = TK_ERR_USER;
+        va_list arguments;
+        va_start(arguments, format);
+        tk__extend_error_list(tk, tk__text_or(format, "a bad row"), arguments);
+        va_end(arguments);
+    }
+    tk__blame_row(table, row);
+}
+
+TK__PRIVATE void tk__add_cell_item(tk_context *tk, tk__bytes *items, tk__cell item) {
+    tk__bytes_add(tk, items, item.text, item.length);
+    tk__bytes_add(tk, items, "", 1);
+}
+
+TK__PRIVATE void tk__add_separated_items(tk_context *tk, tk__bytes *items, const char *text,
+                                         const char *separators) {
+    for (const char *at = text;; at += tk__max((int64_t)tk__utf8_length(at), 1)) {
+        tk__text character = tk__format("%.*s", (int)tk__max((int64_t)tk__utf8_length(at), 1), at);
+        if (*at && !strstr(separators, character.text))
+            continue;
+        tk__cell piece = {text, (size_t)(at - text)};
+        piece = tk__trim_cell(piece);
+        if (piece.length > 0)
+            tk__add_cell_item(tk, items, piece);
+        if (!*at)
+            return;
+        text = at + strlen(character.text);
+    }
+}
+
+// Adds the items of a sound value. Returns what is wrong with it, or NULL.
+TK__PRIVATE const char *tk__add_literal_items(tk_context *tk, tk__bytes *items, const char *at,
+                                              const char *key, bool is_item) {
+    at = tk__unwrap_literal(at);
+    const char *fault = NULL;
+    if (*at == '[' && !is_item) {
+        for (at = tk__next_literal(at + 1); !fault && *at != ']'; at = tk__literal_after(at))
+            fault = tk__add_literal_items(tk, items, at, key, true);
+        return fault;
+    }
+    if (key) {
+        at = *at == '{' ? tk__literal_member(tk, at, key) : NULL;
+        return at ? tk__add_literal_items(tk, items, at, NULL, false) : "has no member ";
+    }
+    if (tk__is_null_literal(at))
+        return is_item ? "has a missing item" : NULL;
+    return tk__add_literal(tk, items, at) ? NULL : "has a bad escape";
+}
+
+// Tells a broken list from a text such as "[music]" or "[1] See there".
+TK__PRIVATE bool tk__is_meant_as_list(const char *text) {
+    if (*text != '[')
+        return false;
+    const char *first = tk__next_literal(text + 1);
+    const char *close = strchr(text, ']');
+    if (tk__starts_string(first) || *first == '{' ||
+        tk__starts_with(first, "\xe2\x80")) // curly quotes
+        return true;
+    if (close && *tk__next_literal(close + 1))
+        return false;
+    return strchr(text, ',') || strstr(text, " ... ") || (!close && tk__is_digit(*first));
+}
+
+// Adds each item of the cell and a zero. Without `lists`, the cell is one item.
+TK__PRIVATE void tk__add_cell_items(tk_context *tk, tk__bytes *items, const tk_table *table,
+                                    int64_t row, int column, const tk_list_desc *lists) {
+    const tk__table_value *value = tk__table_value_at(table, tk->call, row, column);
+    if (!value)
+        return;
+    const tk_column *about = &table->columns[column].about;
+    tk__text number;
+    const char *text = value->word;
+    if (about->type == TK_COLUMN_NUMERIC) {
+        number = tk__number(value->number);
+        text = number.text;
+    }
+    const char *start = text + strspn(text, TK__LITERAL_BLANKS);
+    bool may_nest = lists && (*start == '[' || (*start == '{' && lists->key));
+    const char *end = may_nest ? tk__end_of_literal(start, 0) : NULL;
+    const char *fault = NULL;
+    if (end && !end[strspn(end, TK__LITERAL_BLANKS)])
+        fault = tk__add_literal_items(tk, items, start, lists->key, false);
+    else if (lists && lists->key)
+        fault = "is no JSON object with the member ";
+    else if (lists && tk__is_meant_as_list(start))
+        fault = "is no whole JSON list";
+    else if (lists && lists->separators)
+        tk__add_separated_items(tk, items, text, lists->separators);
+    else
+        tk__add_cell_item(tk, items, tk__cell_of(text));
+    if (!fault)
+        return;
+    bool names_key = strstr(fault, "member") != NULL;
+    tk__raise(tk, TK_ERR_FORMAT, "the cell of \"%.100s\" %s%s: %s", about->name, fault,
+              names_key ? tk__format("\"%.100s\"", lists->key).text : "",
+              tk__show_cell(tk__cell_of(text)).text);
+    tk__blame_row(table, row);
+}
+
+TK_API tk_texts tk_cell_list(const tk_table *table, int64_t row, int column,
+                             const tk_list_desc *desc) {
+    TK__OPTIONS(tk_list_desc, options, desc);
+    tk_context *tk = tk__enter_object(table, __func__);
+    if (!tk)
+        return tk__no_texts();
+    tk__bytes items = TK__ZERO;
+    tk__add_cell_items(tk, &items, table, row, column, &options);
+    return tk__texts_in_scope(tk, &items);
+}
+
+// Numbers by value, so that the label 10 is class 10, and then words.
+TK__PRIVATE int tk__compare_class_names(const void *first, const void *second) {
+    const char *a = *(const char *const *)first;
+    const char *b = *(const char *const *)second;
+    double x = 0;
+    double y = 0;
+    bool a_is_number = tk__parse_number(a, strlen(a), &x);
+    bool b_is_number = tk__parse_number(b, strlen(b), &y);
+    if (a_is_number != b_is_number)
+        return a_is_number ? -1 : 1;
+    return a_is_number && x != y ? (x < y ? -1 : 1) : strcmp(a, b);
+}
+
+TK_API tk_texts tk_column_classes(const tk_table *table, int column, const tk_list_desc *lists) {
+    tk_context *tk = tk__enter_object(table, __func__);
+    if (!tk)
+        return tk__no_texts();
+    tk__word_set seen = TK__ZERO;
+    tk__word_store store = TK__ZERO;
+    tk__bytes items = TK__ZERO;
+    tk__bytes distinct = TK__ZERO;
+    for (int64_t row = 0; row < table->rows && !tk_failed(tk); row++) {
+        items.size = 0;
+        tk__add_cell_items(tk, &items, table, row, column, lists);
+        for (size_t at = 0; !tk_failed(tk) && at < items.size;) {
+            tk__cell item = tk__cell_of((const char *)items.data + at);
+            at += item.length + 1;
+            item = tk__trim_cell(item);
+            tk__word_slot *slot = item.length > 0 ? tk__find_word(tk, &seen, item) : NULL;
+            if (!slot || slot->word)
+                continue;
+            slot->word = tk__store_word(tk, &store, item, seen.count++, TK__CELL_WORD);
+            tk__add_cell_item(tk, &distinct, item);
+        }
+    }
+    tk__discard(tk, seen.slots);
+    tk__free_word_store(tk, &store);
+    tk__bytes_free(tk, &items);
+    tk_texts classes = tk__texts_in_scope(tk, &distinct);
+    if (classes.count > 1)
+        qsort((void *)(uintptr_t)classes.items, (size_t)classes.count, sizeof *classes.items,
+              tk__compare_class_names);
+    return classes;
+}
+
+// ===== data/text_metrics/stemmer.h ===============================================================
+// Porter's stemmer (1980), with the departures that rouge-score's stems show.
+// Small ASCII letters and digits, changed in place. A stem is never longer than its word.
+
+typedef struct tk__stem {
+    char *letters;
+    size_t length;
+} tk__stem;
+
+// What the rules ask about the start of a word.
+typedef struct tk__stem_form {
+    int measure;     // how often a consonant follows a vowel
+    unsigned vowels; // a bit for each of the last letters, the very last lowest
+    bool has_vowel;
+} tk__stem_form;
+
+TK__PRIVATE tk__stem_form tk__form_of(const tk__stem *word, size_t length) {
+    tk__stem_form form = {0, 0, false};
+    for (size_t i = 0; i < length; i++) {
+        bool follows_vowel = form.vowels & 1;
+        char letter = word->letters[i];
+        bool is_vowel = letter == 'y' ? i > 0 && !follows_vowel : strchr("aeiou", letter) != NULL;
+        form.measure += follows_vowel && !is_vowel;
+        form.vowels = (form.vowels & 3) << 1 | (unsigned)is_vowel;
+        form.has_vowel = form.has_vowel || is_vowel;
+    }
+    return form;
+}
+
+// Whether the start is one short syllable, such as "hop" or "ag", which keeps an "e" after it.
+TK__PRIVATE bool tk__is_short_stem(const tk__stem *word, size_t length) {
+    tk__stem_form form = tk__form_of(word, length);
+    return form.measure == 1 && form.vowels == 2 &&
+           (length == 2 || !strchr("wxy", word->letters[length - 1]));
+}
+
+TK__PRIVATE bool tk__stem_ends(const tk__stem *word, const char *ending) {
+    size_t size = strlen(ending);
+    return size <= word->length && memcmp(word->letters + word->length - size, ending, size) == 0;
+}
+
+// The rules read "ending>replacement ...", and only the first whose ending fits is tried. It needs
+// a measure of `least` before the ending; -1 asks for the whole word. Returns whether it applied.
+TK__PRIVATE bool tk__apply_stem_rules(tk__stem *word, int least, const char *rules) {
+    for (; *rules; rules = strchr(rules, ' ') + 1) {
+        size_t size = strcspn(rules, ">");
+        if (size > word->length || (least < 0 && size < word->length) ||
+            memcmp(word->letters + word->length - size, rules, size) != 0)
+            continue;
+        if (tk__form_of(word, word->length - size).measure < least)
+            return false;
+        word->length -= size;
+        for (rules += size + 1; *rules != ' '; rules++)
+            word->letters[word->length++] = *rules;
+        return true;
+    }
+    return false;
+}
+
+// Takes off "ed" or "ing", and mends what is left: "hopping" gives "hop", and "hoping" "hope".
+TK__PRIVATE void tk__strip_participle(tk__stem *word) {
+    if (tk__apply_stem_rules(word, 0, word->length == 4 ? "ied>ie " : "ied>i "))
+        return;
+    if (tk__stem_ends(word, "eed")) {
+        tk__apply_stem_rules(word, 1, "eed>ee ");
+        return;
+    }
+    size_t size = tk__stem_ends(word, "ed") ? 2 : tk__stem_ends(word, "ing") ? 3 : 0;
+    tk__stem_form form = tk__form_of(word, word->length - size);
+    if (size == 0 || !form.has_vowel)
+        return;
+    word->length -= size;
+    const char *last = word->letters + word->length - 1;
+    if (word->length > 1 && last[0] == last[-1] && !(form.vowels & 1))
+        word->length -= strchr("lsz", *last) ? 0 : 1;
+    else if (tk__stem_ends(word, "at") || tk__stem_ends(word, "bl") || tk__stem_ends(word, "iz") ||
+             tk__is_short_stem(word, word->length))
+        word->letters[word->length++] = 'e';
+}
+
+// Steps 2 to 4 of the algorithm.
+TK__PRIVATE void tk__strip_suffixes(tk__stem *word) {
+    tk__apply_stem_rules(word, 1, "alli>al ");
+    // The "l" of "logi" counts towards the measure.
+    tk__apply_stem_rules(word, 1,
+                         tk__stem_ends(word, "logi")
+                             ? "ogi>og "
+                             : "ational>ate tional>tion enci>ence anci>ance izer>ize bli>ble "
+                               "entli>ent eli>e ousli>ous fulli>ful ization>ize ation>ate ator>ate "
+                               "alism>al iveness>ive fulness>ful ousness>ous aliti>al iviti>ive "
+                               "biliti>ble ");
+    tk__apply_stem_rules(word, 1, "icate>ic ative> alize>al iciti>ic ical>ic ful> ness> ");
+    tk__apply_stem_rules(word, 2,
+                         tk__stem_ends(word, "sion") || tk__stem_ends(word, "tion")
+                             ? "ion> "
+                             : "al> ance> ence> er> ic> able> ible> ant> ement> ment> ent> ou> "
+                               "ism> ate> iti> ous> ive> ize> ");
+}
+
+// Words of up to three letters stay as they are.
+TK__PRIVATE void tk__stem_word(tk__stem *word) {
+    const char *irregular = "skies>sky dying>die lying>lie tying>tie news>news howe>howe "
+                            "inning>inning innings>inning outing>outing outings>outing "
+                            "canning>canning cannings>canning proceed>proceed exceed>exceed "
+                            "succeed>succeed ";
+    if (word->length <= 3 || tk__apply_stem_rules(word, -1, irregular))
+        return;
+    tk__apply_stem_rules(word, 0,
+                         word->length == 4 ? "sses>ss ss>ss s> " : "sses>ss ies>i ss>ss s> ");
+    tk__strip_participle(word);
+    if (word->length > 2 && tk__stem_ends(word, "y") &&
+        !(tk__form_of(word, word->length - 1).vowels & 1))
+        word->letters[word->length - 1] = 'i';
+    tk__strip_suffixes(word);
+    if (tk__stem_ends(word, "e") && !tk__is_short_stem(word, word->length - 1))
+        tk__apply_stem_rules(word, 1, "e> ");
+    if (tk__stem_ends(word, "ll"))
+        tk__apply_stem_rules(word, 2, "l> ");
+}
+
+// ===== data/text_metrics/terms.h =================================================================
+// How each metric cuts a text into terms, the words or characters that it compares.
+
+#define TK__MAX_SCORED_BYTES (1 << 20)
+
+// Numbers the terms of the texts that are compared, from 0.
+typedef struct tk__lexicon {
+    tk__word_set set;
+    tk__word_store store;
+} tk__lexicon;
+
+typedef struct tk__terms {
+    tk__lexicon *lexicon;
+    int32_t *ids;
+    bool *ends_line; // for ROUGE: whether a newline follows the term
+    int count;
+} tk__terms;
+
+TK__PRIVATE void tk__free_lexicon(tk_context *tk, tk__lexicon *lexicon) {
+    tk__discard(tk, lexicon->set.slots);
+    tk__free_word_store(tk, &lexicon->store);
+}
+
+// No terms yet, and room for `most`.
+TK__PRIVATE tk__terms tk__new_terms(tk_context *tk, tk__lexicon *lexicon, int64_t most) {
+    tk__terms terms = {lexicon, TK__NEW(tk, int32_t, most), TK__NEW(tk, bool, most), 0};
+    return terms;
+}
+
+TK__PRIVATE void tk__free_terms(tk_context *tk, const tk__terms *terms) {
+    tk__free(tk, terms->ids);
+    tk__free(tk, terms->ends_line);
+}
+
+// Adds the bytes from `start` to `end`, if there are any.
+TK__PRIVATE void tk__add_term(tk_context *tk, tk__terms *terms, const char *start,
+                              const char *end) {
+    tk__cell cell = {start, (size_t)(end - start)};
+    tk__word_set *set = &terms->lexicon->set;
+    tk__word_slot *slot = end > start && !tk_failed(tk) ? tk__find_word(tk, set, cell) : NULL;
+    if (slot && !slot->word)
+        slot->word = tk__store_word(tk, &terms->lexicon->store, cell, set->count++, TK__CELL_WORD);
+    if (slot && slot->word)
+        terms->ids[terms->count++] = (int32_t)tk__word_tag(slot->word).number;
+}
+
+// The metrics are defined in Python, where the four ASCII separators are white space too.
+TK__PRIVATE bool tk__is_python_space(long code) {
+    return (code >= 0x1c && code <= 0x1f) || tk__unicode_is(code, TK__WHITE_SPACE);
+}
+
+TK__PRIVATE bool tk__is_ascii_sign(long code) {
+    return code > ' ' && code < 127 && !tk__unicode_is(code, TK__LETTER | TK__NUMBER);
+}
+
+// Copies the text without the white space at its end, and returns the end of the copy.
+TK__PRIVATE char *tk__copy_trimmed(const char *text, char *copy) {
+    size_t length = 0;
+    for (const char *at = text; *at;) {
+        if (!tk__is_python_space(tk__take_code(&at)))
+            length = (size_t)(at - text);
+    }
+    memcpy(copy, text, length);
+    copy[length] = 0;
+    return copy + length;
+}
+
+// In place, so the replacement must not be longer.
+TK__PRIVATE void tk__replace_all(char *text, const char *from, const char *to) {
+    char *out = text;
+    while (*text) {
+        if (*text == *from && tk__starts_with(text, from)) {
+            text += strlen(from);
+            for (const char *at = to; *at; at++)
+                *out++ = *at;
+        } else {
+            *out++ = *text++;
+        }
+    }
+    *out = 0;
+}
+
+// `room`, here and below, has three bytes for each one of the text and its closing zero.
+TK__PRIVATE void tk__squad_terms(tk_context *tk, tk__terms *terms, const char *text, char *room) {
+    char *out = room;
+    char *run = room; // the start of the latest letters and digits
+    for (long code = -1; code != 0;) {
+        code = tk__take_code(&text);
+        if (tk__is_ascii_sign(code))
+            continue;
+        bool ends_run = !tk__unicode_is(code, TK__LETTER | TK__NUMBER);
+        *out = 0;
+        if (ends_run && (!strcmp(run, "a") || !strcmp(run, "an") || !strcmp(run, "the")))
+            memset(run, ' ', strlen(run));
+        // Both small sigmas count as one, so that it does not matter which a capital becomes.
+        long lower = code == 0x3c2 ? 0x3c3 : tk__small_letter(code);
+        out = tk__put_utf8(out, tk__is_python_space(code) ? ' ' : lower);
+        if (code == 0x130)
+            out = tk__put_utf8(out, 0x307);
+        run = ends_run || code == 0x130 ? out : run;
+    }
+    for (const char *at = room; *at; at += strspn(at, " ")) {
+        const char *start = at;
+        at += strcspn(at, " ");
+        tk__add_term(tk, terms, start, at);
+    }
+}
+
+TK__PRIVATE void tk__rouge_terms(tk_context *tk, tk__terms *terms, const char *text, char *room) {
+    tk__stem word = {NULL, 0};
+    word.letters = room;
+    for (long code = -1; code != 0;) {
+        code = tk__take_code(&text);
+        long lower = tk__small_letter(code);
+        bool is_kept = lower < 128 && tk__unicode_is(lower, TK__LETTER | TK__NUMBER);
+        if (is_kept)
+            room[word.length++] = (char)lower;
+        if (is_kept && code != 0x130) // whose dot follows the "i", and ends the word
+            continue;
+        tk__stem_word(&word);
+        tk__add_term(tk, terms, room, room + word.length);
+        word.length = 0;
+        if (terms->count > 0 && (code == '\n' || code == 0))
+            terms->ends_line[terms->count - 1] = true;
+    }
+}
+
+// The "13a" tokens of WMT's scoring script.
+TK__PRIVATE void tk__bleu_terms(tk_context *tk, tk__terms *terms, const char *text, char *room) {
+    static const char replaced[][2][10] = {{"<skipped>", ""}, {"-\n", ""},   {"&quot;", "\""},
+                                           {"&amp;", "&"},    {"&lt;", "<"}, {"&gt;", ">"}};
+    tk__copy_trimmed(text, room);
+    for (size_t i = 0; i < sizeof replaced / sizeof *replaced; i++)
+        tk__replace_all(room, replaced[i][0], replaced[i][1]);
+    const char *start = room;
+    const char *at = room;
+    // A period or comma is cut off with the character before it, unless that is a digit or has
+    // just been cut off in this way itself. Failing that, it is cut off if no digit follows.
+    bool is_paired = false;
+    while (*at) {
+        const char *here = at;
+        bool follows_digit = at > room && tk__is_digit(at[-1]);
+        long code = tk__take_code(&at);
+        bool is_stop = code == '.' || code == ',';
+        is_paired = is_stop && !follows_digit && !is_paired;
+        bool is_alone = is_stop       ? is_paired || !tk__is_digit(*at)
+                        : code == '-' ? follows_digit
+                                      : code != '\'' && tk__is_ascii_sign(code);
+        if (is_alone || tk__is_python_space(code)) {
+            tk__add_term(tk, terms, start, here);
+            tk__add_term(tk, terms, here, is_alone ? at : here);
+            start = at;
+        }
+    }
+    tk__add_term(tk, terms, start, at);
+}
+
+// The white space at the start of a text: returns its end, and counts its characters.
+TK__PRIVATE const char *tk__pass_white_space(const char *text, int *count) {
+    *count = 0;
+    for (const char *next = text; tk__is_python_space(tk__take_code(&next)); text = next)
+        ++*count;
+    return text;
+}
+
+// As in jiwer, a space or any two white characters part words, but a lone tab or newline does not.
+TK__PRIVATE void tk__transcript_terms(tk_context *tk, tk__terms *terms, const char *text,
+                                      char *room, bool by_character) {
+    int spaces;
+    const char *end = tk__copy_trimmed(tk__pass_white_space(text, &spaces), room);
+    const char *start = room;
+    for (const char *at = room; at < end;) {
+        const char *next = by_character ? at : tk__pass_white_space(at, &spaces);
+        bool is_gap = !by_character && (spaces > 1 || *at == ' ');
+        if (next == at)
+            tk__take_code(&next);
+        if (by_character || is_gap) {
+            tk__add_term(tk, terms, start, is_gap ? at : next);
+            start = next;
+        }
+        at = next;
+    }
+    tk__add_term(tk, terms, start, end);
+}
+
+TK__PRIVATE tk__terms tk__terms_of(tk_context *tk, tk__lexicon *lexicon, tk_text_metric metric,
+                                   const char *text, const char *what) {
+    int64_t size = text ? (int64_t)strlen(text) : 0;
+    tk__terms terms = {lexicon, NULL, NULL, 0};
+    if (!tk__check_given(tk, text != NULL, what) ||
+        !tk__check(tk, size <= TK__MAX_SCORED_BYTES, TK_ERR_ARGUMENT,
+                   "%s has %lld bytes, but may have %d", what, (long long)size,
+                   TK__MAX_SCORED_BYTES))
+        return terms;
+    terms = tk__new_terms(tk, lexicon, size);
+    char *room = TK__NEW(tk, char, 3 * (size + 1));
+    if (room && terms.ids && terms.ends_line) {
+        if (metric == TK_SQUAD || metric == TK_SQUAD_V2)
+            tk__squad_terms(tk, &terms, text, room);
+        else if (metric == TK_ROUGE)
+            tk__rouge_terms(tk, &terms, text, room);
+        else if (metric == TK_BLEU)
+            tk__bleu_terms(tk, &terms, text, room);
+        else
+            tk__transcript_terms(tk, &terms, text, room, metric == TK_CER);
+    }
+    tk__free(tk, room);
+    return terms;
+}
+
+// ===== data/text_metrics/matching.h ==============================================================
+// What two rows of terms have in common: n-grams, subsequences and the distance in edits.
+// The n-grams of a text, as terms of another lexicon.
+
+TK__PRIVATE tk__terms tk__ngrams(tk_context *tk, tk__lexicon *lexicon, const tk__terms *terms,
+                                 int n) {
+    tk__terms grams = tk__new_terms(tk, lexicon, terms->count);
+    for (int i = 0; i + n <= terms->count; i++)
+        tk__add_term(tk, &grams, (const char *)&terms->ids[i], (const char *)&terms->ids[i + n]);
+    return grams;
+}
+
+// How many n-grams of the prediction are matched. Each counts at most as often as one reference
+// has it.
+TK__PRIVATE int tk__shared_ngrams(tk_context *tk, const tk__terms *prediction,
+                                  const tk__terms *references, int count, int n) {
+    bool *is_matched = TK__NEW(tk, bool, prediction->count);
+    int shared = 0;
+    for (int r = 0; is_matched && r < count && !tk_failed(tk); r++) {
+        tk__lexicon lexicon = TK__ZERO;
+        tk__terms ours = tk__ngrams(tk, &lexicon, prediction, n);
+        tk__terms theirs = tk__ngrams(tk, &lexicon, &references[r], n);
+        int *unused = TK__NEW(tk, int, lexicon.set.count);
+        for (int i = 0; unused && i < theirs.count; i++)
+            unused[theirs.ids[i]]++;
+        for (int i = 0; unused && i < ours.count; i++) {
+            if (unused[ours.ids[i]]-- > 0 && !is_matched[i]) {
+                is_matched[i] = true;
+                shared++;
+            }
+        }
+        tk__free(tk, unused);
+        tk__free_terms(tk, &ours);
+        tk__free_terms(tk, &theirs);
+        tk__free_lexicon(tk, &lexicon);
+    }
+    tk__free(tk, is_matched);
+    return shared;
+}
+
+// The work below grows with the product of the lengths.
+TK__PRIVATE bool tk__check_alignable(tk_context *tk, const tk__terms *prediction,
+                                     const tk__terms *reference) {
+    return tk__check(tk, (int64_t)prediction->count * reference->count <= 1 << 30, TK_ERR_ARGUMENT,
+                     "texts of %d and %d tokens are too long to align: the product may be 2^30",
+                     prediction->count, reference->count);
+}
+
+// The fewest insertions, deletions and substitutions that turn one text into the other.
+TK__PRIVATE int tk__term_edits(tk_context *tk, const tk__terms *a, const tk__terms *b) {
+    int *row = tk__check_alignable(tk, a, b) ? TK__NEW(tk, int, b->count + 1) : NULL;
+    if (!row)
+        return 0;
+    for (int j = 0; j <= b->count; j++)
+        row[j] = j;
+    for (int i = 0; i < a->count; i++) {
+        int diagonal = row[0]++;
+        for (int j = 0; j < b->count; j++) {
+            int substituted = diagonal + (a->ids[i] != b->ids[j]);
+            diagonal = row[j + 1];
+            row[j + 1] = (int)tk__min(substituted, tk__min(diagonal, row[j]) + 1);
+        }
+    }
+    int edits = row[b->count];
+    tk__free(tk, row);
+    return edits;
+}
+
+// The length of the longest common subsequence of a [rows] and b [columns], with `row` [columns +
+// 1] to work in. If given, `turns` gets a bit for each pair: whether the way back goes along b.
+TK__PRIVATE int tk__common_length(const int32_t *a, int rows, const int32_t *b, int columns,
+                                  int *row, uint8_t *turns) {
+    memset(row, 0, (size_t)(columns + 1) * sizeof *row);
+    if (turns)
+        memset(turns, 0, (size_t)rows * (size_t)columns / 8 + 1);
+    for (int i = 0, pair = 0; i < rows; i++) {
+        for (int j = 0, diagonal = 0; j < columns; j++, pair++) {
+            int above = row[j + 1];
+            if (turns && row[j] > above)
+                turns[pair / 8] |= (uint8_t)(1 << pair % 8);
+            row[j + 1] = a[i] == b[j] ? diagonal + 1 : (int)tk__max(above, row[j]);
+            diagonal = above;
+        }
+    }
+    return row[columns];
+}
+
+// Sets `is_common` [rows] for the terms of one longest common subsequence.
+TK__PRIVATE void tk__mark_common(const int32_t *a, int rows, const int32_t *b, int columns,
+                                 int *row, uint8_t *turns, bool *is_common) {
+    tk__common_length(a, rows, b, columns, row, turns);
+    for (int i = rows - 1, j = columns - 1; i >= 0 && j >= 0;) {
+        int pair = i * columns + j;
+        if (a[i] == b[j]) {
+            is_common[i--] = true;
+            j--;
+        } else if (turns[pair / 8] >> pair % 8 & 1) {
+            j--;
+        } else {
+            i--;
+        }
+    }
+}
+
+TK__PRIVATE int tk__terms_in_line(const tk__terms *terms, int start) {
+    int last = start;
+    while (!terms->ends_line[last])
+        last++;
+    return last + 1 - start;
+}
+
+// The matches of ROUGE-L, and of ROUGE-Lsum: there a term of the reference counts if its line has
+// it in common with any predicted line, but no more often than it was predicted.
+TK__PRIVATE void tk__subsequence_matches(tk_context *tk, const tk__terms *prediction,
+                                         const tk__terms *reference, int matches[2]) {
+    if (!tk__check_alignable(tk, prediction, reference))
+        return;
+    int *row = TK__NEW(tk, int, prediction->count + 1);
+    uint8_t *turns = TK__NEW(tk, uint8_t, prediction->count * reference->count / 8 + 1);
+    bool *is_common = TK__NEW(tk, bool, reference->count);
+    tk__terms common = tk__new_terms(tk, reference->lexicon, reference->count);
+    if (row && turns && is_common && common.ids) {
+        const int32_t *a = reference->ids;
+        const int32_t *b = prediction->ids;
+        matches[0] = tk__common_length(a, reference->count, b, prediction->count, row, NULL);
+        for (int i = 0, rows = 0; i < reference->count; i += rows) {
+            rows = tk__terms_in_line(reference, i);
+            for (int j = 0, columns = 0; j < prediction->count; j += columns) {
+                columns = tk__terms_in_line(prediction, j);
+                tk__mark_common(a + i, rows, b + j, columns, row, turns, is_common + i);
+            }
+        }
+        for (int i = 0; i < reference->count; i++) {
+            if (is_common[i])
+                common.ids[common.count++] = a[i];
+        }
+        matches[1] = tk__shared_ngrams(tk, prediction, &common, 1, 1);
+    }
+    tk__free(tk, row);
+    tk__free(tk, turns);
+    tk__free(tk, is_common);
+    tk__free_terms(tk, &common);
+}
+
+// ===== data/text_metrics/scores.h ================================================================
+// The counts that each text metric keeps, and its scores. The first count is of the examples.
+// One prediction with its references.
+
+typedef struct tk__text_example {
+    tk__terms prediction;
+    tk__terms *references;
+    int count;
+} tk__text_example;
+
+// The harmonic mean of precision and recall.
+TK__PRIVATE double tk__overlap_f1(int shared, int predicted, int wanted) {
+    return shared > 0 ? 2.0 * shared / (predicted + wanted) : 0;
+}
+
+// Counts: examples, exact matches and F1; in version 2 again for the questions with an answer, and
+// for those without. Version 2 passes over references that have no terms.
+TK__PRIVATE void tk__count_squad(tk_context *tk, const tk__text_example *example, bool is_version_2,
+                                 double *counts) {
+    const tk__terms *prediction = &example->prediction;
+    bool expects_nothing = is_version_2;
+    for (int r = 0; r < example->count; r++) {
+        const tk__terms *reference = &example->references[r];
+        if (is_version_2 && reference->count == 0)
+            continue;
+        expects_nothing = false;
+        if (prediction->count == reference->count &&
+            memcmp(prediction->ids, reference->ids, (size_t)reference->count * sizeof(int32_t)) ==
+                0)
+            counts[1] = 1;
+        int shared = tk__shared_ngrams(tk, prediction, reference, 1, 1);
+        counts[2] = fmax(counts[2], tk__overlap_f1(shared, prediction->count, reference->count));
+    }
+    if (expects_nothing && prediction->count == 0)
+        counts[1] = counts[2] = 1;
+    if (is_version_2)
+        memcpy(counts + (example->count > 0 ? 3 : 6), counts, 3 * sizeof *counts);
+}
+
+// Counts: examples, and the four F1s, each against the reference that suits it best.
+TK__PRIVATE void tk__count_rouge(tk_context *tk, const tk__text_example *example, double *counts) {
+    const tk__terms *prediction = &example->prediction;
+    for (int r = 0; r < example->count && !tk_failed(tk); r++) {
+        const tk__terms *reference = &example->references[r];
+        int matches[4] = {0, 0, 0, 0};
+        tk__subsequence_matches(tk, prediction, reference, matches + 2);
+        matches[0] = tk__shared_ngrams(tk, prediction, reference, 1, 1);
+        matches[1] = tk__shared_ngrams(tk, prediction, reference, 1, 2);
+        for (int i = 0; i < 4; i++) {
+            int fewer = i == 1; // a text has one bigram less than it has terms
+            double f1 =
+                tk__overlap_f1(matches[i], prediction->count - fewer, reference->count - fewer);
+            counts[1 + i] = fmax(counts[1 + i], f1);
+        }
+    }
+}
+
+// Counts: examples, the matched n-grams for n from 1 to 4, the predicted ones, and the length of
+// the reference that is nearest to the prediction's, or the shorter of two.
+TK__PRIVATE void tk__count_bleu(tk_context *tk, const tk__text_example *example, double *counts) {
+    int length = example->prediction.count;
+    for (int n = 1; n <= 4; n++) {
+        counts[n] =
+            tk__shared_ngrams(tk, &example->prediction, example->references, example->count, n);
+        counts[4 + n] = (double)tk__max(length - n + 1, 0);
+    }
+    int nearest = example->references[0].count;
+    for (int r = 1; r < example->count; r++) {
+        int other = example->references[r].count;
+        int gain = abs(nearest - length) - abs(other - length);
+        nearest = gain > 0 || (gain == 0 && other < nearest) ? other : nearest;
+    }
+    counts[9] = nearest;
+}
+
+TK__PRIVATE double tk__bleu(const double *counts) {
+    if (counts[1] == 0 || counts[8] == 0)
+        return 0;
+    double logarithm = fmin(1 - counts[9] / counts[5], 0); // the penalty for being short
+    double stand_in = 1;                                   // halved for each order without a match
+    for (int n = 1; n <= 4; n++) {
+        stand_in /= counts[n] > 0 ? 1 : 2;
+        logarithm += log((counts[n] > 0 ? counts[n] : stand_in) / counts[4 + n]) / 4;
+    }
+    return 100 * exp(logarithm);
+}
+
+TK__PRIVATE void tk__count_example(tk_context *tk, const tk__text_example *example,
+                                   tk_text_tally *tally) {
+    double counts[TK_TEXT_COUNTS] = {1};
+    if (tally->metric == TK_SQUAD || tally->metric == TK_SQUAD_V2) {
+        tk__count_squad(tk, example, tally->metric == TK_SQUAD_V2, counts);
+    } else if (tally->metric == TK_ROUGE) {
+        tk__count_rouge(tk, example, counts);
+    } else if (tally->metric == TK_BLEU) {
+        tk__count_bleu(tk, example, counts);
+    } else {
+        counts[1] = tk__term_edits(tk, &example->prediction, example->references);
+        counts[2] = example->references->count;
+    }
+    for (int i = 0; i < TK_TEXT_COUNTS && !tk_failed(tk); i++)
+        tally->counts[i] += counts[i];
+}
+
+TK_API void tk_tally_text(tk_context *tk, tk_text_tally *tally, const char *prediction,
+                          const char *const *references, int count) {
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, tally != NULL, "the tally"))
+        return;
+    tk_text_metric metric = tally->metric;
+    if (!tk__check_range(tk, "the tally's metric", metric, TK_SQUAD, TK_CER) ||
+        !tk__check_range(tk, "the number of references", count, metric == TK_SQUAD_V2 ? 0 : 1,
+                         metric == TK_WER || metric == TK_CER ? 1 : 1000) ||
+        !tk__check_given(tk, references || count == 0, "the list of references"))
+        return;
+    tk__lexicon lexicon = TK__ZERO;
+    tk__text_example example = {tk__terms_of(tk, &lexicon, metric, prediction, "the prediction"),
+                                TK__NEW(tk, tk__terms, count), count};
+    for (int r = 0; example.references && r < count && !tk_failed(tk); r++)
+        example.references[r] = tk__terms_of(tk, &lexicon, metric, references[r], "a reference");
+    if (example.references && !tk_failed(tk))
+        tk__count_example(tk, &example, tally);
+    for (int r = 0; example.references && r < count; r++)
+        tk__free_terms(tk, &example.references[r]);
+    tk__free(tk, example.references);
+    tk__free_terms(tk, &example.prediction);
+    tk__free_lexicon(tk, &lexicon);
+}
+
+TK__PRIVATE void tk__add_text_score(tk_text_scores *scores, const char *name, double value) {
+    scores->names[scores->count] = name;
+    scores->values[scores->count++] = value;
+}
+
+TK_API tk_text_scores tk_text_scores_of(const tk_text_tally *tally) {
+    static const char rouge[][10] = {"rouge1", "rouge2", "rougeL", "rougeLsum"};
+    static const char squad[][13] = {"exact",        "f1",        "total",
+                                     "HasAns_exact", "HasAns_f1", "HasAns_total",
+                                     "NoAns_exact",  "NoAns_f1",  "NoAns_total"};
+    tk_text_scores scores = TK__ZERO;
+    if (!tally || tally->counts[0] == 0)
+        return scores;
+    const double *counts = tally->counts;
+    if (tally->metric == TK_SQUAD) {
+        tk__add_text_score(&scores, "exact_match", 100 * counts[1] / counts[0]);
+        tk__add_text_score(&scores, "f1", 100 * counts[2] / counts[0]);
+    } else if (tally->metric == TK_SQUAD_V2) {
+        for (int i = 0; i < 9; i += 3) {
+            if (counts[i] == 0)
+                continue;
+            tk__add_text_score(&scores, squad[i], 100 * counts[i + 1] / counts[i]);
+            tk__add_text_score(&scores, squad[i + 1], 100 * counts[i + 2] / counts[i]);
+            tk__add_text_score(&scores, squad[i + 2], counts[i]);
+        }
+    } else if (tally->metric == TK_ROUGE) {
+        for (int i = 0; i < 4; i++) // to four decimals
+            tk__add_text_score(&scores, rouge[i], round(1e6 * counts[1 + i] / counts[0]) / 1e4);
+    } else if (tally->metric == TK_BLEU) {
+        tk__add_text_score(&scores, "bleu", tk__bleu(counts));
+    } else if (tally->metric == TK_WER || tally->metric == TK_CER) {
+        const char *name = tally->metric == TK_WER ? "wer" : "cer";
+        tk__add_text_score(&scores, name, counts[1] / fmax(counts[2], 1));
+    }
+    return scores;
+}
+
+// ===== data/text_metrics/sentences.h =============================================================
+// A simple sentence splitter, for ROUGE-Lsum.
+// Whether a period after these letters is that of an initial or a title.
+
+TK__PRIVATE bool tk__is_abbreviation(const char *start, const char *end) {
+    if (end - start > 4)
+        return false;
+    const char *second = start;
+    bool is_initial = tk__unicode_is(tk__take_code(&second), TK__LETTER) && second == end;
+    tk__text word = tk__lowercase(tk__format(" %.*s ", (int)(end - start), start).text);
+    return is_initial || strstr(" mr mrs ms dr prof st jr sr vs ", word.text);
+}
+
+TK_API const char *tk_split_sentences(tk_context *tk, const char *text) {
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, text != NULL, "the text"))
+        return "";
+    size_t size = strlen(text) + 1;
+    // A tensor lends its memory, which goes with the scope.
+    const tk__tensor *room =
+        tk__new_tensor(tk, TK_DTYPE_I32, TK_SHAPE((int64_t)size / 4 + 1), TK__ROW_MAJOR);
+    if (!room)
+        return "";
+    char *copy = (char *)memcpy(room->data, text, size);
+    const char *word = text; // the start of the latest letters, digits and apostrophes
+    bool has_ended = false;
+    for (const char *at = text; *at;) {
+        const char *here = at;
+        long code = tk__take_code(&at);
+        if (has_ended && (code == ' ' || code == '\t'))
+            copy[here - text] = '\n';
+        bool is_apostrophe = code == '\'' || code == 0x2019;
+        bool closes = is_apostrophe || code == 0x201d || code == 0xbb || strchr("\")]", *here);
+        if (!closes)
+            has_ended = code == '.' ? !tk__is_abbreviation(word, here) : code == '!' || code == '?';
+        if (!tk__unicode_is(code, TK__LETTER | TK__NUMBER) && !(is_apostrophe && word < here))
+            word = at;
+    }
+    return copy;
+}
+
+// ===== data/table_types.h ========================================================================
+// Putting cells into columns, and finding the columns' types on the way.
+
+//
+// A column is taken for numbers until a cell says otherwise. The numbers' spelling is lost by
+// then, so the reader keeps that lesson and starts the file again. Most lessons come in the first
+// rows, which makes this cheaper than holding the text or always reading twice.
+
+#define TK__SURELY_NUMERIC 1000   // after so many numbers, a word is a stray one
+#define TK__MOST_CATEGORIES 65536 // with more, a column without a rule is text
+
+typedef struct tk__column_lesson {
+    bool has_words;
+    char mark; // the decimal one, once it is certain
+} tk__column_lesson;
+
+// What one pass over the file has seen of a column.
+typedef struct tk__column_tally {
+    tk__column_lesson lesson;
+    bool has_rule;
+    bool has_gaps;     // cells that are missing only among numbers
+    bool has_nesting;  // JSON's lists and objects
+    char doubtful[12]; // a number such as 1,234, whose value depends on the mark
+    int64_t doubtful_row;
+    int64_t present;
+    int64_t kinds[TK__CELL_KINDS];
+    int distinct[TK__CELL_KINDS];
+    tk__word_set categories;
+} tk__column_tally;
+
+typedef struct tk__table_reader {
+    tk_context *tk;
+    const tk_table_desc *desc;
+    bool as_written; // texts under a header in the first line: nothing is trimmed or left out
+    tk_table *table;
+    tk__text_stream stream;
+    tk__csv csv;
+    tk__word_set names;
+    tk__column_tally *tallies;
+    tk__column_tally *earlier; // those of the pass before
+    int earlier_count;
+    int64_t restart_row; // at which this pass gives up, having learnt something; or zero
+} tk__table_reader;
+
+// The pass goes on for a while, since other columns may have lessons too.
+TK__PRIVATE void tk__plan_restart(tk__table_reader *reader) {
+    if (reader->restart_row == 0)
+        reader->restart_row = 2 * reader->table->rows + TK__SURELY_NUMERIC;
+}
+
+TK__PRIVATE bool tk__is_time_to_restart(const tk__table_reader *reader) {
+    return reader->restart_row > 0 && reader->table->rows >= reader->restart_row;
+}
+
+TK__PRIVATE tk_column_type tk__ruled_type(const tk_table_desc *desc, const char *name) {
+    tk_column_type type = desc->other_columns;
+    for (int i = 0; i < desc->rule_count; i++) {
+        if (strcmp(desc->rules[i].name, name) == 0)
+            return desc->rules[i].type;
+        if (tk__equal_in_any_case(desc->rules[i].name, name))
+            type = desc->rules[i].type;
+    }
+    return type;
+}
+
+// Appends a column, whose name has the free `slot` among the names.
+TK__PRIVATE bool tk__add_table_column(tk__table_reader *reader, tk__word_slot *slot,
+                                      tk__cell name) {
+    tk_context *tk = reader->tk;
+    tk_table *table = reader->table;
+    int index = table->column_count;
+    if (index == TK__MAX_COLUMNS)
+        return tk__bad_input(tk, table, "has more than %d columns", TK__MAX_COLUMNS);
+    void *columns = tk__grow(tk, table->columns, index, sizeof *table->columns);
+    table->columns = columns ? (tk__table_column *)columns : table->columns;
+    void *tallies = tk__grow(tk, reader->tallies, index, sizeof *reader->tallies);
+    reader->tallies = tallies ? (tk__column_tally *)tallies : reader->tallies;
+    slot->word = tk__store_word(tk, &table->words, name, index, TK__CELL_WORD);
+    if (!columns || !tallies || !slot->word)
+        return false;
+    reader->names.count++;
+    table->column_count++;
+    tk__table_column *column =
+        (tk__table_column *)memset(&table->columns[index], 0, sizeof *column);
+    tk__column_tally *tally = (tk__column_tally *)memset(&reader->tallies[index], 0, sizeof *tally);
+    column->about.name = slot->word;
+    column->about.type = tk__ruled_type(reader->desc, slot->word);
+    tally->has_rule = column->about.type != TK_COLUMN_AUTO;
+    if (index < reader->earlier_count)
+        tally->lesson = reader->earlier[index].lesson;
+    if (reader->desc->format.decimal != TK_DECIMAL_AUTO)
+        tally->lesson.mark = reader->desc->format.decimal == TK_DECIMAL_COMMA ? ',' : '.';
+    if (!tally->has_rule)
+        column->about.type = tally->lesson.has_words ? TK_COLUMN_CATEGORICAL : TK_COLUMN_NUMERIC;
+    return column->about.type == TK_COLUMN_IGNORED || tk__extend_column(tk, column, 0, table->room);
+}
+
+TK__PRIVATE bool tk__bad_cell(const tk__table_reader *reader, int64_t row, int column,
+                              tk__cell cell, const char *cause) {
+    const tk_table *table = reader->table;
+    return tk__bad_input(reader->tk, table, "has \"%s\" at line %lld, column %d (%s): %s",
+                         tk__show_cell(cell).text, (long long)tk_row_line(table, row), column + 1,
+                         tk__show_cell(tk__cell_of(table->columns[column].about.name)).text, cause);
+}
+
+TK__PRIVATE bool tk__stray_word(const tk__table_reader *reader, int64_t row, int column,
+                                tk__cell cell) {
+    double value;
+    if (tk__cell_is_number(cell, &value) && !tk__cell_is_code(cell))
+        return tk__bad_cell(reader, row, column, cell,
+                            "its decimal mark is not that of the rest of the column");
+    return tk__bad_cell(reader, row, column, cell,
+                        "not a plain, finite number, in a column of numbers; correct it, list it "
+                        "as missing, or make the column categorical");
+}
+
+TK__PRIVATE bool tk__put_word(tk__table_reader *reader, int index, tk__cell cell) {
+    tk_table *table = reader->table;
+    tk__table_column *column = &table->columns[index];
+    tk__column_tally *tally = &reader->tallies[index];
+    tk__word_slot unlisted = TK__ZERO;
+    bool is_listed = column->about.type == TK_COLUMN_CATEGORICAL;
+    tk__word_slot *slot =
+        is_listed ? tk__find_word(reader->tk, &tally->categories, cell) : &unlisted;
+    if (slot && !slot->word) {
+        tk__cell_kind kind = is_listed && !tally->has_rule ? tk__kind_of_cell(cell) : TK__CELL_WORD;
+        slot->word = tk__store_word(reader->tk, &table->words, cell, tally->categories.count, kind);
+        tally->categories.count += is_listed;
+        tally->distinct[kind] += is_listed;
+        if (!tally->has_rule && tally->categories.count > TK__MOST_CATEGORIES)
+            column->about.type = TK_COLUMN_TEXT;
+    }
+    if (!slot || !slot->word)
+        return false;
+    tally->kinds[tk__word_tag(slot->word).kind] += is_listed;
+    tally->present++;
+    tk__table_slot(column, table->rows - 1)->word = slot->word;
+    return true;
+}
+
+// Reads a number in a column whose decimal mark is open: as with a point, unless only a comma fits.
+TK__PRIVATE bool tk__weigh_number(tk__table_reader *reader, tk__column_tally *tally, tk__cell cell,
+                                  double *value) {
+    bool has_mark = false;
+    for (size_t i = 0; i < cell.length; i++)
+        has_mark |= cell.text[i] == '.' || cell.text[i] == ',';
+    bool fits_point = tk__cell_to_number(cell, '.', value);
+    double other;
+    if (!has_mark)
+        return fits_point;
+    if (!tk__cell_to_number(cell, ',', &other)) {
+        tally->lesson.mark = fits_point ? '.' : 0;
+        return fits_point;
+    }
+    if (!fits_point) {
+        *value = other;
+        tally->lesson.mark = ',';
+        if (tally->doubtful[0])
+            tk__plan_restart(reader);
+    } else if (!tally->doubtful[0] ||
+               (memchr(cell.text, ',', cell.length) && !strchr(tally->doubtful, ','))) {
+        snprintf(tally->doubtful, sizeof tally->doubtful, "%.*s", (int)cell.length, cell.text);
+        tally->doubtful_row = reader->table->rows - 1;
+    }
+    return true;
+}
+
+// A column that has been taken for numbers meets something else.
+TK__PRIVATE bool tk__put_non_number(tk__table_reader *reader, int index, tk__cell cell) {
+    tk__column_tally *tally = &reader->tallies[index];
+    const char *spellings = reader->desc->format.missing;
+    if (tk__is_missing_cell(cell, spellings))
+        return true;
+    if (!spellings && tk__is_missing_number(cell)) {
+        tally->has_gaps = true;
+        return true;
+    }
+    double value;
+    bool is_sure = tally->present >= TK__SURELY_NUMERIC ||
+                   (tally->present > 0 && tk__cell_is_number(cell, &value));
+    if (tally->has_rule || (is_sure && !tk__cell_is_code(cell)))
+        return tk__stray_word(reader, reader->table->rows - 1, index, cell);
+    tally->lesson.has_words = true;
+    if (tally->present > 0 || tally->has_gaps)
+        tk__plan_restart(reader);
+    reader->table->columns[index].about.type = TK_COLUMN_CATEGORICAL;
+    return tk__put_word(reader, index, cell);
+}
+
+static inline void tk__put_number(tk__table_reader *reader, int index, double value) {
+    tk__table_slot(&reader->table->columns[index], reader->table->rows - 1)->number = value;
+    reader->tallies[index].present++;
+}
+
+// Fills one cell of the last row.
+static inline bool tk__put_cell(tk__table_reader *reader, int index, tk__cell cell) {
+    tk_column_type type = reader->table->columns[index].about.type;
+    tk__column_tally *tally = &reader->tallies[index];
+    const char *spellings = reader->desc->format.missing;
+    if (type == TK_COLUMN_IGNORED ||
+        ((spellings || type != TK_COLUMN_NUMERIC) && tk__is_missing_cell(cell, spellings)))
+        return true;
+    if (type != TK_COLUMN_NUMERIC)
+        return tk__put_word(reader, index, cell);
+    double value;
+    bool is_number = tally->lesson.mark ? tk__cell_to_number(cell, tally->lesson.mark, &value)
+                                        : tk__weigh_number(reader, tally, cell, &value);
+    if (!is_number || (!tally->has_rule && tk__cell_is_code(cell)))
+        return tk__put_non_number(reader, index, cell);
+    tk__put_number(reader, index, value);
+    return true;
+}
+
+// Whether a column of words is really one of numbers, with a few cells that spoil it. Returns the
+// kinds of those cells as bits, or zero.
+TK__PRIVATE int tk__stray_kinds(const tk__column_tally *tally) {
+    const int64_t *kinds = tally->kinds;
+    bool codes_are_stray = kinds[TK__CELL_FRACTION] > kinds[TK__CELL_CODE];
+    if (kinds[TK__CELL_CODE] > 0 && !codes_are_stray)
+        return 0;
+    int64_t numbers = kinds[TK__CELL_WHOLE] + kinds[TK__CELL_FRACTION] + kinds[TK__CELL_AMOUNT];
+    int64_t words = kinds[TK__CELL_WORD];
+    bool are_varied = tally->distinct[TK__CELL_WHOLE] + tally->distinct[TK__CELL_FRACTION] > 20;
+    bool are_few = tally->distinct[TK__CELL_WORD] <= 3 && (numbers >= words || are_varied);
+    if (numbers == 0 || !(are_few || 10 * words <= numbers))
+        return 0;
+    return 1 << TK__CELL_WORD | 1 << TK__CELL_AMOUNT | 1 << TK__CELL_CODE;
+}
+
+// Whether most categories are different numbers with a unit, such as 39.1 mm.
+TK__PRIVATE bool tk__are_measurements(const tk__column_tally *tally) {
+    const tk__word_set *set = &tally->categories;
+    int64_t count = 0;
+    for (uint32_t i = 0; i < set->capacity; i++)
+        count += set->slots[i].word && tk__is_measurement(set->slots[i].word);
+    return 10 * count > 9 * (int64_t)set->count && (count > 20 || 2 * count > tally->present);
+}
+
+// After the last row, for a column of words without a rule.
+TK__PRIVATE bool tk__settle_words(tk__table_reader *reader, int index) {
+    tk__table_column *column = &reader->table->columns[index];
+    const tk__column_tally *tally = &reader->tallies[index];
+    int strays = tk__are_measurements(tally) ? 1 << TK__CELL_WORD : tk__stray_kinds(tally);
+    for (int64_t row = 0; strays != 0 && row < reader->table->rows; row++) {
+        const tk__table_value *value = tk__table_slot(column, row);
+        if (value->bits != TK__MISSING_BITS && strays >> tk__word_tag(value->word).kind & 1)
+            return tk__stray_word(reader, row, index, tk__cell_of(value->word));
+    }
+    int distinct = tally->categories.count;
+    if (tally->has_nesting || (distinct > 20 && distinct > tally->present / 2))
+        column->about.type = TK_COLUMN_TEXT;
+    return true;
+}
+
+// After the last row, for a column all of whose marks could set off thousands. The other columns
+// decide. Without them 1.234 is a fraction, except where semicolons hint at a decimal comma.
+TK__PRIVATE bool tk__settle_mark(tk__table_reader *reader, int index, bool has_points,
+                                 bool has_commas) {
+    tk__column_tally *tally = &reader->tallies[index];
+    bool shows_comma = strchr(tally->doubtful, ',') != NULL;
+    bool has_semicolons = reader->csv.separator == ';';
+    if (has_commas && !has_points && (shows_comma || has_semicolons)) {
+        tally->lesson.mark = ',';
+        tk__plan_restart(reader);
+        return true;
+    }
+    if (!has_commas && (has_points || !(shows_comma || has_semicolons)))
+        return true;
+    return tk__bad_cell(reader, tally->doubtful_row, index, tk__cell_of(tally->doubtful),
+                        "it may be thousands or a fraction; set decimal to point or comma");
+}
+
+TK__PRIVATE bool tk__settle_columns(tk__table_reader *reader) {
+    tk_table *table = reader->table;
+    bool has_points = false;
+    bool has_commas = false;
+    for (int i = 0; i < table->column_count; i++) {
+        bool is_numeric = table->columns[i].about.type == TK_COLUMN_NUMERIC;
+        has_points |= is_numeric && reader->tallies[i].lesson.mark == '.';
+        has_commas |= is_numeric && reader->tallies[i].lesson.mark == ',';
+    }
+    for (int i = 0; i < table->column_count; i++) {
+        tk_column *about = &table->columns[i].about;
+        const tk__column_tally *tally = &reader->tallies[i];
+        bool is_doubtful = tally->doubtful[0] && !tally->lesson.mark;
+        if (about->type == TK_COLUMN_NUMERIC
+                ? is_doubtful && !tk__settle_mark(reader, i, has_points, has_commas)
+                : !tally->has_rule && !tk__settle_words(reader, i))
+            return false;
+        about->missing = table->rows - tally->present;
+        about->categories = about->type == TK_COLUMN_CATEGORICAL ? tally->categories.count : 0;
+    }
+    if (has_commas)
+        tk__append_item(&table->how, "decimal commas");
+    return true;
+}
+
+// ===== formats/csv_layout.h ======================================================================
+// Guessing, from the first rows of a CSV file, its separator, its title and its header.
+
+#define TK__SAMPLE_ROWS 100
+
+// What a guess needs to know of a row that is not blank.
+typedef struct tk__row_sketch {
+    const char *start;
+    int count;
+    int filled;
+    int numbers;
+    int fractions;
+    int words;
+    bool starts_empty;
+    bool ends_empty;
+    bool follows_blank;
+} tk__row_sketch;
+
+typedef struct tk__csv_sample {
+    tk__row_sketch rows[TK__SAMPLE_ROWS];
+    int count;
+    int width;    // the most common number of cells
+    int agreeing; // rows of that width
+} tk__csv_sample;
+
+TK__PRIVATE tk__row_sketch tk__sketch_csv_row(const tk__csv *csv) {
+    tk__row_sketch row = TK__ZERO;
+    row.count = csv->count;
+    row.starts_empty = csv->cells[0].length == 0;
+    row.ends_empty = csv->cells[csv->count - 1].length == 0;
+    for (int i = 0; i < csv->count; i++) {
+        row.filled += csv->cells[i].length > 0;
+        if (tk__is_missing_cell(csv->cells[i], NULL))
+            continue;
+        tk__cell_kind kind = tk__kind_of_cell(csv->cells[i]);
+        row.words += kind == TK__CELL_WORD;
+        row.numbers += kind != TK__CELL_WORD && kind != TK__CELL_GAP;
+        row.fractions += kind == TK__CELL_FRACTION;
+    }
+    return row;
+}
+
+// The sample ends at a row that cannot be cut, or that the window cuts off.
+TK__PRIVATE void tk__sample_csv(tk__csv *csv, const tk__text_stream *stream, char separator,
+                                tk__csv_sample *sample) {
+    tk__set_csv_separator(csv, separator);
+    memset(sample, 0, sizeof *sample);
+    bool follows_blank = false;
+    for (const char *at = tk__stream_text(stream); *at && sample->count < TK__SAMPLE_ROWS;
+         at = csv->end) {
+        if (tk__cut_csv_row(csv, at) != TK__CSV_ROW ||
+            (!*csv->end && !stream->is_at_end && sample->count > 0))
+            break;
+        tk__row_sketch row = tk__sketch_csv_row(csv);
+        row.start = at;
+        row.follows_blank = follows_blank;
+        follows_blank = row.filled == 0;
+        if (row.filled > 0)
+            sample->rows[sample->count++] = row;
+    }
+    for (int i = 0; i < sample->count; i++) {
+        int agreeing = 0;
+        for (int k = 0; k < sample->count; k++)
+            agreeing += sample->rows[k].count == sample->rows[i].count;
+        // Lines of one cell above a short table are its title.
+        if (sample->rows[i].count == 1 && sample->rows[sample->count - 1].count > 1)
+            agreeing = (agreeing + 3) / 4;
+        if (agreeing > sample->agreeing || (agreeing == sample->agreeing && sample->width == 1)) {
+            sample->agreeing = agreeing;
+            sample->width = sample->rows[i].count;
+        }
+    }
+}
+
+// The one that cuts the most rows alike. The comma comes late, as it is also part of numbers and
+// sentences. Spaces count only between numbers.
+TK__PRIVATE char tk__guess_separator(tk__csv *csv, const tk__text_stream *stream,
+                                     tk__csv_sample *sample) {
+    char best = ',';
+    int most = 0;
+    for (const char *separator = "\t;|,"; *separator; separator++) {
+        tk__sample_csv(csv, stream, *separator, sample);
+        int score = 4 * sample->agreeing + (sample->rows[0].count == sample->width) +
+                    2 * (sample->rows[tk__max(sample->count - 1, 0)].count == sample->width);
+        if (sample->width > 1 && score > most) {
+            most = score;
+            best = *separator;
+        }
+    }
+    if (most > 0)
+        return best;
+    tk__sample_csv(csv, stream, ',', sample);
+    if (sample->count > 0 && sample->rows[sample->count - 1].numbers > 0)
+        return best; // one column, perhaps with spaces between its thousands
+    tk__sample_csv(csv, stream, ' ', sample);
+    const tk__row_sketch *last = &sample->rows[tk__max(sample->count - 1, 0)];
+    bool is_even = sample->agreeing == sample->count && sample->width > 1;
+    return is_even && last->numbers > last->words ? ' ' : best;
+}
+
+// For a file that starts with its header: among the separators in that, the one that cuts the most
+// rows like it. Texts are full of the others.
+TK__PRIVATE char tk__separator_of_header(tk__csv *csv, const tk__text_stream *stream,
+                                         tk__csv_sample *sample) {
+    char best = strstr(stream->input.name, ".tsv") ? '\t' : ',';
+    int most = 0;
+    for (const char *separator = "\t,;|"; *separator; separator++) {
+        tk__sample_csv(csv, stream, *separator, sample);
+        int alike = 0;
+        for (int i = 0; i < sample->count && sample->rows[0].count > 1; i++)
+            alike += sample->rows[i].count == sample->rows[0].count;
+        if (alike > most) {
+            most = alike;
+            best = *separator;
+        }
+    }
+    return best;
+}
+
+// The number of rows above the table. Rows are left out only on good evidence; if there is none,
+// they are read, and fail if they do not fit.
+TK__PRIVATE int tk__count_title_rows(const tk__csv_sample *sample) {
+    int fullest = 0;
+    for (int i = 0; i < sample->count; i++)
+        fullest = (int)tk__max(fullest, sample->rows[i].filled);
+    bool is_prose = true; // the rows so far are each a comment, or one cell that reads as a title
+    int widest = 0;       // of the rows so far that have the table's width, in filled cells
+    for (int i = 0; i < sample->count && sample->width > 1; i++) {
+        const tk__row_sketch *row = &sample->rows[i];
+        bool fits = row->count == sample->width;
+        bool is_full = fits && row->filled + row->starts_empty >= tk__min(fullest, sample->width);
+        bool names_all = is_full && row->words == row->filled && row->filled > widest;
+        bool is_above_numbers = i + 1 < sample->count && row[1].numbers > 0;
+        bool is_set_apart = row->words > 0 || row->follows_blank || *sample->rows[0].start == '#';
+        if (is_full && is_prose && (names_all || (widest == 0 && is_set_apart)))
+            return i;
+        if (names_all && (is_above_numbers || row->follows_blank))
+            return i;
+        if (is_full || (fits && row->numbers > 1))
+            return 0;
+        is_prose &= row->start[0] == '#' || (row->count == 1 && sample->width > 2) ||
+                    (row->filled == 1 && !row->starts_empty && i + 1 < sample->count &&
+                     (row[1].follows_blank || row->start[strcspn(row->start, " \r\n")] == ' '));
+        widest = (int)tk__max(widest, fits ? row->filled : 0);
+    }
+    return 0;
+}
+
+// Whether most cells of a row of words come again in their columns, as categories do and names do
+// not. A copy of the whole row does not count: files that were joined repeat their header.
+TK__PRIVATE bool tk__row_recurs_below(tk__csv *csv, const tk__csv_sample *sample, int first) {
+    tk__cell cells[63];
+    tk__cut_csv_row(csv, sample->rows[first].start);
+    int count = (int)tk__min(csv->count, TK__COUNT_OF(cells));
+    memcpy(cells, csv->cells, (size_t)count * sizeof *cells);
+    uint64_t recurring = 0; // a bit for each column
+    for (int row = first + 1; row < sample->count; row++) {
+        tk__cut_csv_row(csv, sample->rows[row].start);
+        uint64_t same = 0;
+        for (int i = 0; i < count && i < csv->count; i++) {
+            if (csv->cells[i].length == cells[i].length &&
+                memcmp(csv->cells[i].text, cells[i].text, cells[i].length) == 0)
+                same |= (uint64_t)1 << i;
+        }
+        recurring |= same + 1 == (uint64_t)1 << count ? 0 : same;
+    }
+    int found = 0;
+    for (int i = 0; i < count; i++)
+        found += cells[i].length > 0 && (recurring >> i & 1);
+    return 2 * found > count;
+}
+
+// A row of words is a header. One with numbers is if they count up as names do: years, or 0, 1, 2
+// as pandas writes them. Gives AUTO if it cannot tell.
+TK__PRIVATE tk_table_header tk__guess_header(tk__csv *csv, const tk__csv_sample *sample,
+                                             int first) {
+    const tk__row_sketch *row = &sample->rows[first];
+    if (first >= sample->count)
+        return TK_HEADER_YES;
+    if (row->numbers == 0)
+        return row->words > 0 && !tk__row_recurs_below(csv, sample, first) ? TK_HEADER_YES
+                                                                           : TK_HEADER_NO;
+    int fewest_words = INT_MAX;
+    int fractions = 0;
+    for (int i = first + 1; i < sample->count; i++) {
+        if (sample->rows[i].numbers + sample->rows[i].words >= row->numbers + row->words)
+            fewest_words = (int)tk__min(fewest_words, sample->rows[i].words);
+        fractions += sample->rows[i].fractions;
+    }
+    tk__cut_csv_row(csv, row->start);
+    bool are_years = true;
+    bool are_indices = true;
+    double previous = -1;
+    for (int i = 0; i < csv->count; i++) {
+        double value;
+        if (!tk__cell_is_number(csv->cells[i], &value))
+            continue;
+        if (value <= previous || csv->cells[i].length != strlen(tk__format("%.0f", value).text))
+            return TK_HEADER_NO;
+        are_years &= value >= 1800 && value <= 2200;
+        are_indices &= value == previous + 1;
+        previous = value;
+    }
+    if (row->words > fewest_words && (are_years || are_indices || row->words > row->numbers))
+        return TK_HEADER_YES;
+    if (row->numbers < 2 || !(are_years || are_indices))
+        return TK_HEADER_NO;
+    bool is_short = are_indices && row->numbers == 2; // "0,1" starts many a table of values
+    if (row->starts_empty || (fractions > 0 && !is_short))
+        return TK_HEADER_YES;
+    return is_short && fractions == 0 ? TK_HEADER_NO : TK_HEADER_AUTO;
+}
+
+// ===== data/table_csv.h ==========================================================================
+// One pass over a CSV file.
+
+TK__PRIVATE bool tk__skip_table_line(tk__text_stream *stream) {
+    size_t length = strcspn(tk__stream_text(stream), "\r\n");
+    while (stream->at + length + 1 >= stream->text.size && !stream->is_at_end) {
+        if (!tk__extend_text(stream))
+            return false;
+        length = strcspn(tk__stream_text(stream), "\r\n");
+    }
+    length += (size_t)tk__line_end_length(tk__stream_text(stream) + length, TK_LINE_END_ANY);
+    stream->at += length;
+    stream->line++;
+    return length > 0;
+}
+
+// The character that an option names: zero for none, or -1 if it names nothing.
+TK__PRIVATE int tk__csv_character(const char *option) {
+    if (tk__cell_is_among(tk__cell_of(option), "tab|\\t"))
+        return '\t';
+    if (strcmp(option, "space") == 0)
+        return ' ';
+    if (strcmp(option, "none") == 0)
+        return 0;
+    return (signed char)option[0] > 0 && !option[1] && !strchr("\r\n", option[0]) ? option[0] : -1;
+}
+
+// Passes Excel's "sep=;" line, and returns the separator that it or the options give, or -1.
+TK__PRIVATE int tk__stated_separator(tk__table_reader *reader) {
+    const char *text = tk__stream_text(&reader->stream);
+    const char *option = reader->desc->format.separator;
+    int stated = -1;
+    text += *text == '"';
+    if ((tk__starts_with(text, "sep=") || tk__starts_with(text, "SEP=")) &&
+        (signed char)text[4] > 0 && (text[5] == text[4] || strchr("\"\r\n", text[5]))) {
+        stated = (unsigned char)text[4];
+        tk__skip_table_line(&reader->stream);
+    }
+    return option ? tk__csv_character(option) : stated;
+}
+
+// Sets the separator, passes the title, and finds whether a header comes next.
+TK__PRIVATE bool tk__find_csv_layout(tk__table_reader *reader, bool *has_header) {
+    const tk_table_format *format = &reader->desc->format;
+    tk__text_stream *stream = &reader->stream;
+    tk__csv *csv = &reader->csv;
+    tk__csv_sample sample;
+    csv->quote = (char)tk__csv_character(tk__text_or(format->quote, "\""));
+    csv->line_end = format->line_end;
+    int separator = tk__stated_separator(reader);
+    // Wide rows need a larger window, to show a few of them.
+    while (!stream->is_at_end && !stream->problem && stream->text.size < 1 << 22 &&
+           tk__count_line_ends(tk__stream_text(stream),
+                               (const char *)stream->text.data + stream->text.size) < 10) {
+        if (!tk__extend_text(stream))
+            return false;
+    }
+    if (separator < 0 && reader->as_written)
+        separator = (unsigned char)tk__separator_of_header(csv, stream, &sample);
+    if (separator < 0)
+        separator = (unsigned char)tk__guess_separator(csv, stream, &sample);
+    tk__sample_csv(csv, stream, (char)separator, &sample);
+    int first = format->first_line > 0 ? 0 : tk__count_title_rows(&sample);
+    if (sample.count > 0) {
+        stream->line += tk__count_line_ends(tk__stream_text(stream), sample.rows[first].start);
+        stream->at += (size_t)(sample.rows[first].start - tk__stream_text(stream));
+    }
+    tk_table_header header = format->header;
+    if (header == TK_HEADER_AUTO)
+        header = tk__guess_header(csv, &sample, first);
+    *has_header = header == TK_HEADER_YES;
+    tk__text shown = tk__format("\"%c\"", separator);
+    tk__append(&reader->table->how, "CSV, separator %s, %s line %lld",
+               separator == '\t' ? "tab"
+               : separator       ? shown.text
+                                 : "none",
+               *has_header ? "header at" : "no header, from", (long long)stream->line);
+    return header != TK_HEADER_AUTO ||
+           tk__bad_input(reader->tk, reader->table,
+                         "has numbers at line %lld that may be names or values: set header to "
+                         "yes or no",
+                         (long long)stream->line);
+}
+
+// An empty name becomes column_3, and a second "x" becomes x_2 or the like.
+TK__PRIVATE bool tk__name_csv_columns(tk__table_reader *reader, bool has_header) {
+    for (int i = 0; i < reader->csv.count; i++) {
+        tk__text made = tk__format("column_%d", i + 1);
+        tk__cell name = reader->csv.cells[i];
+        if (!has_header || name.length == 0)
+            name = tk__cell_of(made.text);
+        tk__word_slot *slot = tk__find_word(reader->tk, &reader->names, name);
+        tk__text stem = tk__show_cell(name);
+        for (int copy = 2; slot && slot->word; copy = copy < 9 ? copy + 1 : copy + i) {
+            made = tk__format("%s_%d", stem.text, copy);
+            name = tk__cell_of(made.text);
+            slot = tk__find_word(reader->tk, &reader->names, name);
+        }
+        if (!slot || !tk__add_table_column(reader, slot, name))
+            return false;
+    }
+    return true;
+}
+
+// `width` is that of the first row. It may differ from the header's by a separator at the end.
+TK__PRIVATE bool tk__put_csv_row(tk__table_reader *reader, int64_t line, bool last_is_unnamed,
+                                 int *width) {
+    const tk__csv *csv = &reader->csv;
+    int columns = reader->table->column_count;
+    bool has_spare = csv->count == columns + 1 && csv->cells[columns].length == 0 &&
+                     !(reader->as_written && columns == 1);
+    if (reader->table->rows == 0)
+        *width = has_spare || (last_is_unnamed && csv->count == columns - 1) ? csv->count : columns;
+    if (csv->count != *width || (csv->count > columns && !has_spare)) {
+        int expected = csv->count == *width ? columns : *width;
+        const char *hint = columns == 1 ? "; set first_line to pass a title, or separator to none "
+                                          "for one column"
+                                        : "";
+        if (reader->as_written)
+            hint = "; the header must come first, and a text with a separator in it needs quotes";
+        return tk__bad_input(reader->tk, reader->table,
+                             "has %d cells at line %lld, not %d: column %d is %s, in the row that "
+                             "starts \"%s\" (read as %s)%s",
+                             csv->count, (long long)line, expected,
+                             (int)tk__min(csv->count, expected) + 1,
+                             csv->count < expected ? "absent" : "one too many",
+                             tk__show_cell(csv->cells[0]).text, reader->table->how.text, hint);
+    }
+    bool is_sound = tk__add_table_row(reader->table, line);
+    for (int i = 0; is_sound && i < csv->count && i < columns; i++)
+        is_sound = tk__put_cell(reader, i, csv->cells[i]);
+    return is_sound;
+}
+
+// Dashes alone, as under a header that is underlined or has no units.
+TK__PRIVATE bool tk__is_dashed_row(const tk__csv *csv) {
+    for (int i = 0; i < csv->count; i++) {
+        if (tk__strip_cell(csv->cells[i], "-").length > 0)
+            return false;
+    }
+    return csv->count > 1;
+}
+
+// A spreadsheet's sums would pass for one more sample.
+TK__PRIVATE bool tk__check_no_totals(tk__table_reader *reader) {
+    const tk_table *table = reader->table;
+    int64_t last = table->rows - 1;
+    if (last < 1 || reader->as_written || reader->desc->format.last_line > 0 ||
+        reader->restart_row > 0)
+        return true;
+    for (int i = 0; i < table->column_count; i++) {
+        const char *word = tk_cell_text(table, last, i);
+        if (!word)
+            continue;
+        bool is_total = tk__cell_is_among(tk__cell_of(tk__lowercase(word).text),
+                                          "total|totals|total:|grand total|sum|summe|gesamt");
+        for (int64_t row = 0; is_total && row < last; row++)
+            is_total = tk_cell_text(table, row, i) != word;
+        return !is_total || tk__bad_cell(reader, last, i, tk__cell_of(word),
+                                         "it looks like a row of totals; remove it, or set "
+                                         "last_line to the last line that holds a sample");
+    }
+    return true;
+}
+
+TK__PRIVATE bool tk__read_csv_table(tk__table_reader *reader) {
+    tk_table *table = reader->table;
+    tk__csv *csv = &reader->csv;
+    int64_t last_line = reader->desc->format.last_line;
+    bool has_header = false;
+    if (!tk__find_csv_layout(reader, &has_header))
+        return false;
+    int unnamed = 0; // columns at the end
+    int width = 0;
+    int64_t blank_rows = 0;
+    for (int64_t line = reader->stream.line; last_line == 0 || line <= last_line;
+         line = reader->stream.line) {
+        if (tk__is_time_to_restart(reader) || !tk__next_csv_row(csv, &reader->stream))
+            break;
+        bool is_first = table->column_count == 0;
+        if (tk__is_blank_csv_row(csv) || (table->rows == 0 && tk__is_dashed_row(csv))) {
+            blank_rows++;
+            continue;
+        }
+        while (is_first && unnamed < csv->count - 1 && !csv->cells[csv->count - 1 - unnamed].length)
+            unnamed++;
+        if (is_first && !tk__name_csv_columns(reader, has_header))
+            return false;
+        csv->keeps_blanks = reader->as_written; // from the row after the header
+        if (!(is_first && has_header) && !tk__put_csv_row(reader, line, unnamed > 0, &width))
+            return false;
+    }
+    // Separators at the end of every line make no column.
+    for (; unnamed > 0 && reader->tallies[table->column_count - 1].present == 0; unnamed--)
+        tk__free_column_pages(reader->tk, &table->columns[--table->column_count]);
+    if (blank_rows > 0)
+        tk__append(&table->how, ", blank rows left out: %lld", (long long)blank_rows);
+    return !tk_failed(reader->tk) && tk__check_no_totals(reader);
+}
+
+// ===== data/table_json.h =========================================================================
+// One pass over JSON objects: one after another, or in an array. Only one is parsed at a time.
+// Objects with ever new keys would make a huge table from a small file.
+
+#define TK__FREE_JSON_CELLS (1 << 24)
+#define TK__JSON_CELLS_PER_BYTE 16
+
+// Also after a comment or a code fence, so that the error is JSON's.
+TK__PRIVATE bool tk__is_json_table(const char *text) {
+    text += strspn(text, " \t\r\n");
+    if (*text && strchr("/#`", *text))
+        text += strcspn(text, "\r\n");
+    text += strspn(text, " \t\r\n");
+    int next = *text ? text[1 + strspn(text + 1, " \t\r\n")] : 0;
+    return next && (*text == '{' || *text == '[') &&
+           strchr(*text == '{' ? "\"'}" : "{[]\"-0123456789", next);
+}
+
+// Passes white space, and returns the next byte: zero at the end, and on failure.
+TK__PRIVATE char tk__next_json_byte(tk__text_stream *stream) {
+    for (;;) {
+        const char *text = tk__stream_text(stream);
+        size_t length = strspn(text, " \t\r\n");
+        bool is_found = text[length] || stream->is_at_end;
+        length -= !is_found && length > 0; // it may be half of a line end
+        stream->line += tk__count_line_ends(text, text + length);
+        stream->at += length;
+        if (is_found)
+            return text[length];
+        if (!tk__extend_text(stream))
+            return 0;
+    }
+}
+
+// The length of the object at `text`, by its brackets alone, or of all the text if it is open.
+TK__PRIVATE size_t tk__json_record_length(const char *text) {
+    const char *at = text;
+    bool is_in_string = false;
+    for (int depth = 0; *at && (depth > 0 || at == text) && depth <= TK__JSON_DEPTH; at++) {
+        if (is_in_string && *at == '\\' && at[1])
+            at++;
+        else if (*at == '"')
+            is_in_string = !is_in_string;
+        else if (!is_in_string)
+            depth += (*at == '{' || *at == '[') - (*at == '}' || *at == ']');
+        else if (*at == '\n')
+            return (size_t)(at + 1 - text); // bad JSON, as the parser will say
+    }
+    return (size_t)(at - text);
+}
+
+TK__PRIVATE bool tk__put_json_value(tk__table_reader *reader, const char *record,
+                                    const tk__json *item) {
+    tk_table *table = reader->table;
+    tk__cell name = tk__trim_cell(tk__cell_of(item->key));
+    name = name.length > 0 ? name : tk__cell_of("column_0");
+    tk__word_slot *slot = tk__find_word(reader->tk, &reader->names, name);
+    if (!slot || (!slot->word && !tk__add_table_column(reader, slot, name)))
+        return false;
+    int index = (int)tk__word_tag(slot->word).number;
+    tk__column_tally *tally = &reader->tallies[index];
+    tk_column_type type = table->columns[index].about.type;
+    tk__cell cell = {record + item->at, item->end - item->at};
+    if (type == TK_COLUMN_IGNORED)
+        return true;
+    if (tk__table_slot(&table->columns[index], table->rows - 1)->bits != TK__MISSING_BITS)
+        return tk__bad_cell(reader, table->rows - 1, index, cell, "the key comes twice");
+    if (item->kind == TK__JSON_NULL)
+        return true;
+    const char *spellings = reader->desc->format.missing;
+    bool is_number = item->kind == TK__JSON_NUMBER && (tally->has_rule || !tk__cell_is_code(cell));
+    if (type == TK_COLUMN_NUMERIC && !(spellings && tk__is_missing_cell(cell, spellings)) &&
+        (is_number || (item->kind == TK__JSON_BOOLEAN && tally->has_rule))) {
+        tk__put_number(reader, index, item->number);
+        return true;
+    }
+    tally->has_nesting |= item->kind == TK__JSON_ARRAY || item->kind == TK__JSON_OBJECT;
+    cell = item->text ? tk__cell_of(item->text) : cell;
+    return tk__put_cell(reader, index, reader->as_written ? cell : tk__trim_cell(cell));
+}
+
+// At an opening brace. `strings` is room for the parser's decoded texts.
+TK__PRIVATE bool tk__read_json_row(tk__table_reader *reader, tk__json_document *document,
+                                   tk__bytes *strings) {
+    tk__text_stream *stream = &reader->stream;
+    tk_table *table = reader->table;
+    size_t length = tk__json_record_length(tk__stream_text(stream));
+    while (stream->at + length == stream->text.size && !stream->is_at_end) {
+        if (!tk__extend_text(stream))
+            return false;
+        length = tk__json_record_length(tk__stream_text(stream));
+    }
+    if (!tk__bytes_reserve(reader->tk, strings, length))
+        return false;
+    const char *record = tk__stream_text(stream);
+    tk__input input = {table->name, (const uint8_t *)record, length, TK__ZERO};
+    tk__json_parser parser = {reader->tk,  &input, 0, 0, length, document, (char *)strings->data,
+                              stream->line};
+    document->count = 0;
+    if (!tk__json_value(&parser, NULL, 0) || !tk__add_table_row(table, stream->line))
+        return false;
+    int64_t most_cells = TK__FREE_JSON_CELLS + TK__JSON_CELLS_PER_BYTE * stream->decoded;
+    TK__FOR_ITEMS (item, document->values) {
+        if (table->rows * table->column_count > most_cells)
+            return tk__bad_input(reader->tk, table,
+                                 "has too many different keys for a table: %d by line %lld",
+                                 table->column_count, (long long)stream->line);
+        if (!tk__put_json_value(reader, record, item))
+            return false;
+    }
+    stream->line += tk__count_line_ends(record, record + parser.at);
+    stream->at += parser.at;
+    return true;
+}
+
+TK__PRIVATE bool tk__expected_in_json_table(tk__table_reader *reader, const char *what) {
+    const char *text = tk__stream_text(&reader->stream);
+    tk__cell found = {text, strcspn(text, "\r\n")};
+    return tk__bad_input(reader->tk, reader->table, "has at line %lld \"%s\": expected %s",
+                         (long long)reader->stream.line, tk__show_cell(found).text,
+                         *text ? what : "more JSON, so it is cut off");
+}
+
+// Passes what stands before the rows in {"version": "1.1", "data": [{...}]}, which is how Hugging
+// Face's script for question answering takes them. The version is optional.
+TK__PRIVATE bool tk__pass_data_wrapper(tk__text_stream *stream) {
+    const char *text = tk__stream_text(stream);
+    int list = 0;
+    int row = 0;
+    bool is_wrapped =
+        (sscanf(text, " { \"data\" : %n[ {%n", &list, &row) == 0 && row > 0) ||
+        (sscanf(text, " { \"version\" : %*[^,] , \"data\" : %n[ {%n", &list, &row) == 0 && row > 0);
+    if (is_wrapped) {
+        stream->line += tk__count_line_ends(text, text + list);
+        stream->at += (size_t)list;
+    }
+    return is_wrapped;
+}
+
+// The same after the rows, where the version may stand too.
+TK__PRIVATE bool tk__pass_wrapper_end(tk__table_reader *reader) {
+    tk__text_stream *stream = &reader->stream;
+    if (!stream->is_at_end && !tk__extend_text(stream))
+        return false;
+    const char *text = tk__stream_text(stream);
+    int end = 0;
+    if ((sscanf(text, " }%n", &end) != 0 || end == 0) &&
+        (sscanf(text, " , \"version\" : %*[^,}] }%n", &end) != 0 || end == 0))
+        return tk__expected_in_json_table(reader, "a closing brace after the rows of \"data\"");
+    stream->line += tk__count_line_ends(text, text + end);
+    stream->at += (size_t)end;
+    return true;
+}
+
+TK__PRIVATE bool tk__read_json_rows(tk__table_reader *reader, tk__json_document *document,
+                                    tk__bytes *strings) {
+    tk__text_stream *stream = &reader->stream;
+    int64_t last_line = reader->desc->format.last_line;
+    bool is_wrapped = reader->as_written && tk__pass_data_wrapper(stream);
+    bool is_array = tk__next_json_byte(stream) == '[';
+    char closing = is_array ? ']' : 0;
+    stream->at += is_array;
+    tk__append(&reader->table->how, "JSON %s", is_array ? "array" : "lines");
+    for (char next = tk__next_json_byte(stream); next != closing;
+         next = tk__next_json_byte(stream)) {
+        if (is_array && reader->table->rows > 0) {
+            if (next != ',')
+                return tk__expected_in_json_table(reader, "a comma or a closing bracket");
+            stream->at++;
+            next = tk__next_json_byte(stream);
+        }
+        if (tk__is_time_to_restart(reader) || (last_line > 0 && stream->line > last_line))
+            return true;
+        if (next != '{')
+            return tk__expected_in_json_table(reader, "a JSON object for each row; look for a "
+                                                      "comment or a stray comma");
+        if (!tk__read_json_row(reader, document, strings))
+            return false;
+    }
+    stream->at += is_array;
+    if (is_wrapped && !tk__pass_wrapper_end(reader))
+        return false;
+    return !tk__next_json_byte(stream) || tk__expected_in_json_table(reader, "the end");
+}
+
+TK__PRIVATE bool tk__read_json_table(tk__table_reader *reader) {
+    tk__json_document document = TK__ZERO;
+    tk__bytes strings = TK__ZERO;
+    const tk_table *table = reader->table;
+    bool is_sound = tk__read_json_rows(reader, &document, &strings) && !tk_failed(reader->tk);
+    tk__json_free(reader->tk, &document);
+    tk__bytes_free(reader->tk, &strings);
+    // pandas writes an object of columns by default, and services wrap their rows in an object.
+    bool is_wrapper = table->rows == 1 && reader->desc->format.syntax == TK_SYNTAX_AUTO;
+    for (int i = 0; is_sound && is_wrapper && i < table->column_count; i++)
+        is_wrapper = reader->tallies[i].has_nesting && !reader->tallies[i].has_rule;
+    if (is_sound && is_wrapper && table->column_count > 0)
+        return tk__bad_input(reader->tk, table, "is one object of lists or objects: %s",
+                             "write an object for each row, or set syntax to json if it is a row");
+    return is_sound;
+}
+
+// ===== data/table_read.h =========================================================================
+// Reading a table: the checks of its options, and the passes over its file.
+
+TK__PRIVATE bool tk__check_table_desc(tk_context *tk, const tk_table_desc *desc) {
+    const tk_table_format *format = &desc->format;
+    int separator = tk__csv_character(tk__text_or(format->separator, ","));
+    int quote = tk__csv_character(tk__text_or(format->quote, "\""));
+    if (!tk__check_given(tk, desc->rules || desc->rule_count == 0, "the list of rules"))
+        return false;
+    for (int i = 0; i < desc->rule_count; i++) {
+        if (!tk__check_given(tk, desc->rules[i].name != NULL, "a rule's name") ||
+            !tk__check_range(tk, "a rule's type", desc->rules[i].type, 0, TK_COLUMN_IGNORED))
+            return false;
+    }
+    return tk__check(tk, separator >= 0, TK_ERR_ARGUMENT,
+                     "the separator must be one ASCII character, tab, space or none") &&
+           tk__check(tk, quote == 0 || (quote > ' ' && quote != separator), TK_ERR_ARGUMENT,
+                     "the quote must be one ASCII character other than the separator, or none") &&
+           tk__check_range(tk, "rule_count", desc->rule_count, 0, DBL_MAX) &&
+           tk__check_range(tk, "other_columns", desc->other_columns, 0, TK_COLUMN_IGNORED) &&
+           tk__check_range(tk, "syntax", format->syntax, 0, TK_SYNTAX_JSON) &&
+           tk__check_range(tk, "header", format->header, 0, TK_HEADER_NO) &&
+           tk__check_range(tk, "encoding", format->encoding, 0, TK_ENCODING_WINDOWS_1252) &&
+           tk__check_range(tk, "line_end", format->line_end, 0, TK_LINE_END_CR) &&
+           tk__check_range(tk, "decimal", format->decimal, 0, TK_DECIMAL_COMMA) &&
+           tk__check_range(tk, "first_line", (double)format->first_line, 0, DBL_MAX) &&
+           tk__check_range(tk, "last_line", (double)format->last_line, 0, DBL_MAX);
+}
+
+TK__PRIVATE void tk__read_table_rows(tk__table_reader *reader) {
+    static const char *const encodings[] = {"UTF-8", "UTF-8", "UTF-16LE", "UTF-16BE",
+                                            "Windows-1252"};
+    const tk_table_format *format = &reader->desc->format;
+    tk__text_stream *stream = &reader->stream;
+    tk_table *table = reader->table;
+    while (stream->line < format->first_line && tk__skip_table_line(stream))
+        continue;
+    if (tk_failed(reader->tk))
+        return;
+    bool is_json = format->syntax == TK_SYNTAX_AUTO
+                       ? !format->separator && tk__is_json_table(tk__stream_text(stream))
+                       : format->syntax == TK_SYNTAX_JSON;
+    if (!(is_json ? tk__read_json_table(reader) : tk__read_csv_table(reader)))
+        return;
+    if (table->rows == 0 || table->column_count == 0)
+        tk__raise(reader->tk, TK_ERR_FORMAT, "\"%s\" %s", table->name,
+                  table->column_count > 0 ? "has a header but no rows" : "is empty");
+    else if (reader->restart_row == 0)
+        tk__settle_columns(reader);
+    tk__append(&table->how, ", %s%s", encodings[stream->encoding], stream->gzip ? ", gzip" : "");
+}
+
+// Leaves in the reader its table, and what it has learnt for the next pass.
+TK__PRIVATE void tk__make_table_pass(tk__table_reader *reader, const char *name, tk_source source) {
+    tk_context *tk = reader->tk;
+    tk_table *table = TK__NEW_OBJECT(tk, tk_table, tk__destroy_table);
+    reader->table = table;
+    if (!table)
+        return;
+    table->name = tk__store_word(tk, &table->words, tk__cell_of(name), 0, TK__CELL_WORD);
+    if (table->name &&
+        tk__open_text(tk, name, source, reader->desc->format.encoding, &reader->stream))
+        tk__read_table_rows(reader);
+    tk__close_text(&reader->stream);
+    tk__discard(tk, reader->csv.cells);
+    tk__bytes_free(tk, &reader->csv.doubled);
+    tk__discard(tk, reader->names.slots);
+    for (int i = 0; i < reader->names.count; i++)
+        tk__discard(tk, reader->tallies[i].categories.slots);
+}
+
+TK__PRIVATE tk_table *tk__read_table(tk_context *tk, const tk_table_desc *desc, bool as_written) {
+    if (!tk__check_table_desc(tk, desc))
+        return NULL;
+    // A pipe cannot be read twice, so it is held in memory.
+    tk_source source = desc->source;
+    tk__input piped = TK__ZERO;
+    if (source.path && !tk__is_replaceable(source.path) && tk__input_open(tk, source, &piped)) {
+        tk_source held = {NULL, piped.data, piped.size};
+        source = held;
+    }
+    tk__table_reader last = TK__ZERO;
+    while (!tk_failed(tk) && (!last.table || last.restart_row > 0)) {
+        tk__table_reader reader = TK__ZERO;
+        reader.tk = tk;
+        reader.csv.tk = tk;
+        reader.desc = desc;
+        reader.as_written = as_written;
+        reader.earlier = last.tallies;
+        reader.earlier_count = last.names.count;
+        tk_release(last.table);
+        tk__make_table_pass(&reader, tk__text_or(desc->source.path, "(memory)"), source);
+        tk__discard(tk, last.tallies);
+        last = reader;
+    }
+    tk__discard(tk, last.tallies);
+    tk__bytes_free(tk, &piped.owned);
+    return (tk_table *)tk__finish_object(tk, last.table);
+}
+
+TK_API tk_table *tk_read_table(tk_context *tk, const tk_table_desc *desc) {
+    TK__OPTIONS(tk_table_desc, options, desc);
+    return tk__enter(tk, __func__) ? tk__read_table(tk, &options, false) : NULL;
+}
+
+// ===== data/tokenized_table.h ====================================================================
+// A dataset of a table's texts and labels.
+
+TK__PRIVATE void tk__name_text_classes(tk_context *tk, tk_dataset *dataset, const tk_table *table,
+                                       int column, const tk_dataset *classes_of) {
+    const char *call = tk->call;
+    tk_scope scope = tk_scope_begin(tk);
+    tk_texts names =
+        classes_of ? tk_class_names(classes_of) : tk_column_classes(table, column, NULL);
+    if (tk__enter(tk, call) && classes_of && names.count == 0)
+        tk__raise(tk, TK_ERR_ARGUMENT, "classes_of has no classes");
+    if (!classes_of && names.count > TK_MAX_TEXT_CLASSES)
+        tk__raise(tk, TK_ERR_FORMAT,
+                  "\"%s\" has more than %d classes; for numbers, ask for regression", table->name,
+                  TK_MAX_TEXT_CLASSES);
+    for (int i = 0; i < names.count && !tk_failed(tk); i++)
+        tk__add_class_name(dataset, names.items[i]);
+    tk_scope_end(tk, scope);
+}
+
+// The number in the cell, or its class in `dataset`.
+TK__PRIVATE tk_tensor tk__row_target(tk_context *tk, const tk_dataset *dataset,
+                                     const tk_table *table, int64_t row, int column,
+                                     bool regression) {
+    const char *name = tk_cell_text(table, row, column);
+    double value = tk_cell_number(table, row, column);
+    if (!tk__check(tk, regression ? tk__is_finite(value) : name != NULL, TK_ERR_FORMAT,
+                   "the label is missing") ||
+        (regression && !tk__check_range(tk, "the label", value, -FLT_MAX, FLT_MAX)))
+        return TK_NO_TENSOR;
+    float single = (float)value;
+    if (regression)
+        return tk_from_floats(tk, &single, tk__scalar_shape());
+    for (int32_t label = 0; label < dataset->class_count; label++) {
+        if (strcmp(dataset->class_names[label], name) == 0)
+            return tk_from_ints(tk, &label, tk__scalar_shape());
+    }
+    tk__raise(tk, TK_ERR_FORMAT, "the label \"%.100s\" is not among the classes", name);
+    return TK_NO_TENSOR;
+}
+
+TK__PRIVATE int tk__text_column(tk_context *tk, const tk_table *table, const char *name, int pair,
+                                int label) {
+    if (name)
+        return tk_column_index(table, name);
+    int found = tk_find_column(table, "text|sentence");
+    if (found >= 0 && found != pair && found != label)
+        return found;
+    tk__text others = TK__ZERO;
+    int count = 0;
+    for (int i = 0; i < table->column_count; i++) {
+        if (i == pair || i == label)
+            continue;
+        tk__append_item(&others, tk_column_at(table, i).name);
+        found = i;
+        count++;
+    }
+    if (count != 1)
+        tk__raise(tk, TK_ERR_ARGUMENT, "say which column of \"%s\" has the texts; it has %s",
+                  table->name, count > 0 ? others.text : "none left");
+    return found;
+}
+
+TK__PRIVATE void tk__tokenize_rows(tk_context *tk, tk_dataset *list, const tk_table *table,
+                                   const tk_tokenized_table_desc *options) {
+    const char *call = tk->call;
+    int label = options->label_column ? tk_column_index(table, options->label_column)
+                                      : tk__find_table_column(table, "label");
+    int pair = options->pair_column ? tk_column_index(table, options->pair_column) : -1;
+    int text = tk__text_column(tk, table, options->text_column, pair, label);
+    if (!tk__enter(tk, call) ||
+        !tk__check(tk, label < 0 || (label != text && label != pair), TK_ERR_ARGUMENT,
+                   "the labels and the texts are in the same column"))
+        return;
+    if (label >= 0 && !options->regression)
+        tk__name_text_classes(tk, list, table, label, options->classes_of);
+    tk_tokenize_desc how = TK__ZERO;
+    how.max_length =
+        tk__int_or(options->max_length, tk_tokenizer_info_of(options->tokenizer).max_length);
+    for (int64_t row = 0; row < table->rows && tk__enter(tk, call); row++) {
+        tk_scope scope = tk_scope_begin(tk);
+        tk_tensor target = TK_NO_TENSOR;
+        if (label >= 0)
+            target = tk__row_target(tk, list, table, row, label, options->regression);
+        how.pair = pair >= 0 ? tk__text_or(tk_cell_text(table, row, pair), "") : NULL;
+        tk_tokens tokens = tk_tokenize(tk, options->tokenizer,
+                                       tk__text_or(tk_cell_text(table, row, text), ""), &how);
+        if (tk_numel(tk, tokens.ids) == 0 && tk__enter(tk, call))
+            tk__raise(tk, TK_ERR_ARGUMENT, "the text has no tokens");
+        tk_batch sample;
+        sample.count = 0;
+        tk_put(tk, &sample, "input", tokens.ids);
+        if (pair >= 0)
+            tk_put(tk, &sample, "token_type_ids", tokens.type_ids);
+        if (label >= 0)
+            tk_put(tk, &sample, "target", target);
+        tk_add_sample(list, &sample);
+        tk_scope_end(tk, scope);
+        tk__blame_row(table, row);
+    }
+}
+
+TK_API tk_dataset *tk_tokenized_table(tk_context *tk, const tk_tokenized_table_desc *desc) {
+    TK__OPTIONS(tk_tokenized_table_desc, options, desc);
+    if (!tk__enter(tk, __func__) ||
+        !tk__check_given(tk, options.tokenizer != NULL, "the tokenizer") ||
+        !tk__check_range(tk, "max_length", options.max_length, 0, INT_MAX))
+        return NULL;
+    tk_column_rule numbers = {tk__text_or(options.label_column, "label"), TK_COLUMN_NUMERIC};
+    tk_table_desc reading = {options.source, options.format, &numbers, options.regression,
+                             TK_COLUMN_TEXT};
+    // Among texts, nothing tells a header from a row, and "None" is a word like any other.
+    if (reading.format.header == TK_HEADER_AUTO)
+        reading.format.header = TK_HEADER_YES;
+    reading.format.missing = tk__text_or(reading.format.missing, "");
+    tk_table *table = tk_read_table(tk, &reading);
+    tk_sample_list_desc padding = {options.tokenizer, 0};
+    tk_dataset *list = tk_sample_list(tk, &padding);
+    if (tk__enter(tk, __func__))
+        tk__tokenize_rows(tk, list, table, &options);
+    tk_release(table);
+    return tk__finish_dataset(tk, list);
+}
+
+// ===== data/tokenizers/bpe.h =====================================================================
+// Byte-pair encoding: a word starts as its characters, and the lowest-ranked pair merges first.
+
+typedef struct tk__merge {
+    int32_t left;
+    int32_t right;
+    int32_t rank; // from 1; 0 in a free slot
+    int32_t merged;
+} tk__merge;
+
+// The slot of a pair in the model's hash table, or the free one for it.
+static inline tk__merge *tk__merge_slot(const tk__token_model *model, int32_t left, int32_t right) {
+    uint64_t hash = ((uint64_t)left << 32 | (uint32_t)right) * 0x9e3779b97f4a7c15u;
+    for (uint32_t at = (uint32_t)(hash >> 38);; at++) {
+        tk__merge *slot = (tk__merge *)model->table + (at & model->table_mask);
+        if (slot->rank == 0 || (slot->left == left && slot->right == right))
+            return slot;
+    }
+}
+
+// The tokens of a word, in a list that merges shorten.
+typedef struct tk__bpe_link {
+    int32_t previous; // -1 at the start
+    int32_t next;
+    int32_t rank; // of the merge with the next, or 0
+    int32_t merged;
+} tk__bpe_link;
+
+typedef struct tk__bpe_word {
+    tk__piece *tokens;
+    int32_t count;
+    tk__bpe_link *links;
+    uint64_t *heap; // a rank and then a place, so that the leftmost of equal pairs is first
+    int64_t waiting;
+} tk__bpe_word;
+
+static inline void tk__offer_merge(const tk__token_model *model, tk__bpe_word *word, int32_t at) {
+    tk__bpe_link *link = &word->links[at];
+    link->rank = 0;
+    if (link->next == word->count)
+        return;
+    const tk__merge *merge =
+        tk__merge_slot(model, word->tokens[at].value, word->tokens[link->next].value);
+    if (merge->rank == 0)
+        return;
+    link->rank = merge->rank;
+    link->merged = merge->merged;
+    uint64_t key = (uint64_t)merge->rank << 32 | (uint32_t)at;
+    int64_t hole = word->waiting++;
+    for (; hole > 0 && word->heap[(hole - 1) / 2] > key; hole = (hole - 1) / 2)
+        word->heap[hole] = word->heap[(hole - 1) / 2];
+    word->heap[hole] = key;
+}
+
+static inline uint64_t tk__take_best_merge(tk__bpe_word *word) {
+    uint64_t *heap = word->heap;
+    uint64_t best = heap[0];
+    uint64_t last = heap[--word->waiting];
+    int64_t hole = 0;
+    for (int64_t child = 1; child < word->waiting; child = 2 * hole + 1) {
+        child += child + 1 < word->waiting && heap[child + 1] < heap[child];
+        if (heap[child] >= last)
+            break;
+        heap[hole] = heap[child];
+        hole = child;
+    }
+    heap[hole] = last;
+    return best;
+}
+
+// Returns the number of tokens that are left.
+TK__PRIVATE int32_t tk__merge_tokens(const tk__token_model *model, tk__bpe_word *word) {
+    for (int32_t at = 0; at < word->count; at++) {
+        word->links[at].previous = at - 1;
+        word->links[at].next = at + 1;
+        tk__offer_merge(model, word, at);
+    }
+    while (word->waiting > 0) {
+        uint64_t key = tk__take_best_merge(word);
+        int32_t at = (int32_t)(key & INT32_MAX);
+        tk__bpe_link *link = &word->links[at];
+        if (link->rank != (int32_t)(key >> 32)) // one of the two has merged since
+            continue;
+        word->tokens[at].value = link->merged;
+        word->tokens[at].end = word->tokens[link->next].end;
+        word->links[link->next].rank = 0;
+        link->next = word->links[link->next].next;
+        if (link->next < word->count)
+            word->links[link->next].previous = at;
+        tk__offer_merge(model, word, at);
+        if (link->previous >= 0)
+            tk__offer_merge(model, word, link->previous);
+    }
+    int32_t kept = 0;
+    for (int32_t at = 0; at < word->count; at = word->links[at].next)
+        word->tokens[kept++] = word->tokens[at];
+    return kept;
+}
+
+TK__PRIVATE int32_t tk__find_bpe_character(const tk__token_model *model, const char *word,
+                                           int32_t size, int32_t at, int32_t end) {
+    const char *prefix = at > 0 ? model->prefix : "";
+    if (end < size || !model->suffix[0])
+        return tk__find_joined_token(&model->vocabulary, prefix, word + at, (size_t)(end - at));
+    tk__text token = tk__format("%s%.*s%s", prefix, (int)(end - at), word + at, model->suffix);
+    return tk__find_token(&model->vocabulary, token.text, strlen(token.text));
+}
+
+// With no "unk_token", an unknown character is left out. As in Hugging Face's library, the offsets
+// of the rest of its word then move up.
+TK__PRIVATE void tk__add_bpe_characters(tk_context *tk, const tk__token_model *model,
+                                        const char *word, int32_t size, tk__pieces *out) {
+    int32_t lost = 0;
+    bool was_unknown = false;
+    for (size_t next = 0; next < (size_t)size && !tk_failed(tk);) {
+        int32_t at = (int32_t)next;
+        tk__take_character(word, (size_t)size, &next);
+        int32_t end = (int32_t)next;
+        int32_t id = tk__find_bpe_character(model, word, size, at, end);
+        bool is_unknown = id < 0 && !(model->has_byte_fallback &&
+                                      tk__add_byte_tokens(tk, model, word, at, end, out));
+        if (is_unknown && model->drops_unknowns)
+            lost += end - at;
+        else if (is_unknown && was_unknown && model->fuses_unknowns)
+            out->items[out->count - 1].end = end;
+        else if (is_unknown)
+            tk__add_unknown_token(tk, model, word, at, end, out);
+        else if (id >= 0)
+            tk__add_piece(tk, out, id, at - lost, end - lost);
+        was_unknown = is_unknown;
+    }
+}
+
+TK__PRIVATE void tk__split_by_merges(tk_context *tk, const tk__token_model *model, const char *word,
+                                     int32_t size, tk__pieces *out) {
+    int32_t whole =
+        model->ignores_merges ? tk__find_token(&model->vocabulary, word, (size_t)size) : -1;
+    if (whole >= 0) {
+        tk__add_piece(tk, out, whole, 0, size);
+        return;
+    }
+    int64_t first = out->count;
+    tk__add_bpe_characters(tk, model, word, size, out);
+    int64_t count = out->count - first;
+    if (count < 2 || tk_failed(tk))
+        return;
+    // The heap starts with a key for each pair, and a merge takes one and adds at most two.
+    uint64_t *heap = (uint64_t *)tk__allocate(tk, count, 2 * sizeof *heap + sizeof(tk__bpe_link));
+    if (!heap)
+        return;
+    tk__bpe_word state = {out->items + first, (int32_t)count, (tk__bpe_link *)(heap + 2 * count),
+                          heap, 0};
+    out->count = first + tk__merge_tokens(model, &state);
+    tk__free(tk, heap);
+}
+
+// Reads "left right" or ["left", "right"].
+TK__PRIVATE bool tk__read_merge(const tk__token_model *model, const tk__json *json, int32_t rank) {
+    bool is_pair = json->kind == TK__JSON_ARRAY && json->count == 2 && json[1].text && json[2].text;
+    const char *space = json->text ? strchr(json->text, ' ') : NULL;
+    if (!is_pair && !space)
+        return false;
+    const char *left = is_pair ? json[1].text : json->text;
+    const char *right = is_pair ? json[2].text : space + 1;
+    size_t left_size = is_pair ? strlen(left) : (size_t)(space - left);
+    const char *rest = right + (tk__starts_with(right, model->prefix) ? strlen(model->prefix) : 0);
+    const tk__vocabulary *vocabulary = &model->vocabulary;
+    const tk__token_slot *both = tk__token_slot_of(vocabulary, left, left_size, rest, strlen(rest));
+    tk__merge merge = {tk__find_token(vocabulary, left, left_size),
+                       tk__find_token(vocabulary, right, strlen(right)), rank, both->id};
+    if (merge.left < 0 || merge.right < 0 || !both->text)
+        return false;
+    *tk__merge_slot(model, merge.left, merge.right) = merge;
+    return true;
+}
+
+TK__PRIVATE void tk__read_bpe(tk_context *tk, const tk__input *input, const tk__json *json,
+                              tk__token_model *model) {
+    const tk__json *dropout = tk__json_member(json, "dropout", TK__JSON_NUMBER);
+    const tk__json *merges = tk__json_member(json, "merges", TK__JSON_ARRAY);
+    if ((dropout && dropout->number != 0 && !tk__tokenizer_lacks(tk, input, "option", "dropout")) ||
+        (!merges && !tk__bad_input(tk, input, "has no list of %s", "\"merges\"")))
+        return;
+    model->split = tk__split_by_merges;
+    model->prefix = tk__string_or(json, "continuing_subword_prefix", "");
+    model->suffix = tk__string_or(json, "end_of_word_suffix", "");
+    model->drops_unknowns = !tk__string_or(json, "unk_token", NULL);
+    model->fuses_unknowns = tk__flag_or(json, "fuse_unk", false);
+    model->has_byte_fallback = tk__flag_or(json, "byte_fallback", false);
+    model->ignores_merges = tk__flag_or(json, "ignore_merges", false);
+    while (model->table_mask <= 2 * merges->count)
+        model->table_mask = 2 * model->table_mask + 1;
+    model->table = TK__NEW(tk, tk__merge, (int64_t)model->table_mask + 1);
+    int32_t rank = 0;
+    TK__FOR_ITEMS (item, merges) {
+        if (tk_failed(tk) || (item->text && tk__starts_with(item->text, "#version")))
+            continue;
+        if (!tk__read_merge(model, item, ++rank))
+            (void)tk__bad_input(tk, input,
+                                "has a merge, number %d, that does not join two of its "
+                                "tokens into a third",
+                                (int)rank);
+    }
 }
 
 // ===== data/tokenizers/post_processors.h =========================================================
@@ -32859,6 +34907,66 @@ TK_API tk_tokenizer *tk_read_tokenizer(tk_context *tk, tk_source source) {
         tk__input_open(tk, source, &input) ? tk__read_tokenizer(tk, &input) : NULL;
     tk__bytes_free(tk, &input.owned);
     return tokenizer;
+}
+
+// ===== data/tokenizers/transcripts.h =============================================================
+// Bringing a transcript into the form in which a speech model writes.
+// The capital of a small letter, if the vocabulary has only that; otherwise the letter.
+
+TK__PRIVATE long tk__letter_in_vocabulary(const tk_tokenizer *tokenizer, long code) {
+    char letter[8] = TK__ZERO;
+    tk__put_utf8(letter, code);
+    if (!tokenizer || tk_token_id(tokenizer, letter) >= 0)
+        return code;
+    long small_form = code == 0x3c2 ? 0x3c3 : code; // the two sigmas have one capital
+    for (int32_t id = 0; id < tokenizer->info.vocabulary; id++) {
+        const char *token = tk_token_text(tokenizer, id);
+        long capital = token && token[0] ? tk__take_code(&token) : 0;
+        if (capital && !token[0] && tk__small_letter(capital) == small_form)
+            return capital;
+    }
+    return code;
+}
+
+TK__PRIVATE bool tk__has_character(const char *text, long code) {
+    while (text && *text) {
+        if (tk__take_code(&text) == code)
+            return true;
+    }
+    return false;
+}
+
+// As in Python, a capital sigma that ends a word has its own small form.
+TK__PRIVATE long tk__small_letter_between(long before, long code, const char *after) {
+    bool ends_word = code == 0x3a3 && tk__unicode_is(before, TK__LETTER) &&
+                     (!*after || !tk__unicode_is(tk__take_code(&after), TK__LETTER));
+    return ends_word ? 0x3c2 : tk__small_letter(code);
+}
+
+TK_API const char *tk_clean_transcript(tk_context *tk, const char *text, const char *ignored,
+                                       const tk_tokenizer *tokenizer) {
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, text != NULL, "the text") ||
+        !tk__check(tk, tk__is_utf8(text), TK_ERR_ARGUMENT, "the text is not UTF-8"))
+        return "";
+    char *cleaned = (char *)tk__allocate_in_scope(tk, 4 * strlen(text) + 2); // a letter may grow
+    if (!cleaned)
+        return "";
+    char *out = cleaned;
+    long before = ' ';
+    while (*text || before != ' ') {
+        long code = *text ? tk__take_code(&text) : ' ';
+        if (tk__unicode_is(code, TK__WHITE_SPACE)) {
+            if (before != ' ')
+                *out++ = ' ';
+            before = ' ';
+        } else if (!tk__has_character(ignored, code)) {
+            long letter = tk__small_letter_between(before, code, text);
+            out = tk__put_utf8(out, tk__letter_in_vocabulary(tokenizer, letter));
+            before = code;
+        }
+    }
+    *out = 0;
+    return cleaned;
 }
 
 // ===== models/ctc_decoding.h =====================================================================
@@ -36909,6 +39017,220 @@ TK_API tk_module *tk_gpt(tk_context *tk, const tk_gpt_desc *desc) {
     return tk__seal(tk, model, &options, sizeof options);
 }
 
+// ===== models/inference/answers.h ================================================================
+// The search for the spans of a context that answer a question best.
+
+#define TK__MOST_ANSWERS 1024
+
+typedef struct tk__ranked_token {
+    float logit;
+    int64_t place;
+} tk__ranked_token;
+
+typedef struct tk__answer_search {
+    tk_answers_desc options;
+    const char *context;
+    int64_t context_size;
+    int64_t length;           // of a window
+    const float *logits;      // [windows, length, 2]
+    const int32_t *offsets;   // the same
+    const int32_t *sequences; // [windows, length]
+    const int32_t *mask;      // the same
+    tk__ranked_token *ranked; // [2, length]: one window's starts, and its ends
+    tk_answer *best;          // with room for one more than options.count
+    int count;
+    tk_answer none;
+} tk__answer_search;
+
+TK__PRIVATE int tk__compare_ranked_tokens(const void *first, const void *second) {
+    const tk__ranked_token *a = (const tk__ranked_token *)first;
+    const tk__ranked_token *b = (const tk__ranked_token *)second;
+    return a->logit != b->logit ? (a->logit > b->logit ? -1 : 1) : a->place < b->place ? -1 : 1;
+}
+
+TK__PRIVATE double tk__answer_score(const tk_answer *answer) {
+    return (double)answer->start_logit + (double)answer->end_logit;
+}
+
+// Keeps the list in order. Returns the answer's place, which is after those that are as good.
+TK__PRIVATE int tk__insert_answer(tk__answer_search *search, tk_answer answer) {
+    int at = search->count++;
+    for (; at > 0 && tk__answer_score(&search->best[at - 1]) < tk__answer_score(&answer); at--)
+        search->best[at] = search->best[at - 1];
+    search->best[at] = answer;
+    return at;
+}
+
+// `first` and `last` are tokens of one window, counted over all windows.
+TK__PRIVATE void tk__try_answer(tk_context *tk, tk__answer_search *search, int64_t first,
+                                int64_t last) {
+    tk_answer answer = {"",
+                        search->offsets[2 * first],
+                        search->offsets[2 * last + 1],
+                        search->logits[2 * first],
+                        search->logits[2 * last + 1],
+                        0};
+    if (search->sequences[first] != 1 || search->sequences[last] != 1 || last < first ||
+        last - first >= search->options.max_length || answer.end <= answer.start ||
+        !tk__check(tk, answer.start >= 0 && answer.end <= search->context_size, TK_ERR_ARGUMENT,
+                   "the offsets lie outside the context: are the windows of another text?"))
+        return;
+    tk__insert_answer(search, answer);
+    search->count = (int)tk__min(search->count, search->options.count);
+}
+
+// As in transformers, the question's tokens take places among the best, though they never answer.
+TK__PRIVATE void tk__search_window(tk_context *tk, tk__answer_search *search, int64_t window) {
+    tk__ranked_token *starts = search->ranked;
+    tk__ranked_token *ends = starts + search->length;
+    int64_t count = 0;
+    for (int64_t at = window * search->length; at < (window + 1) * search->length; at++) {
+        if (!search->mask[at])
+            continue;
+        starts[count].logit = search->logits[2 * at];
+        ends[count].logit = search->logits[2 * at + 1];
+        starts[count].place = ends[count].place = at;
+        if (!tk__check(tk, tk__is_finite((double)starts[count].logit + (double)ends[count].logit),
+                       TK_ERR_NUMERIC, "the logits hold a NaN or infinity"))
+            return;
+        count++;
+    }
+    tk_answer none = {"", 0, 0, starts->logit, ends->logit, 0};
+    if (window == 0 || tk__answer_score(&none) < tk__answer_score(&search->none))
+        search->none = none;
+    qsort(starts, (size_t)count, sizeof *starts, tk__compare_ranked_tokens);
+    qsort(ends, (size_t)count, sizeof *ends, tk__compare_ranked_tokens);
+    count = tk__min(count, search->options.count);
+    for (int64_t i = 0; i < count * count; i++)
+        tk__try_answer(tk, search, starts[i / count].place, ends[i % count].place);
+}
+
+// Gives the answers their texts, adds the empty one, and shares out the probability.
+TK__PRIVATE tk_answers tk__finish_answers(tk_context *tk, tk__answer_search *search) {
+    tk_answer *best = search->best;
+    for (int i = 0; i < search->count; i++)
+        best[i].text = tk_format_text(tk, "%.*s", (int)(best[i].end - best[i].start),
+                                      search->context + best[i].start);
+    tk_answers answers = {0, best, search->count > 0 ? best->text : "", 0};
+    answers.null_odds =
+        tk__answer_score(&search->none) - (search->count > 0 ? tk__answer_score(best) : 0);
+    if (search->options.allow_none &&
+        tk__insert_answer(search, search->none) < search->options.count)
+        search->count = (int)tk__min(search->count, search->options.count);
+    double sum = 0;
+    for (int i = 0; i < search->count; i++)
+        sum += exp(tk__answer_score(&best[i]) - tk__answer_score(best));
+    for (int i = 0; i < search->count; i++)
+        best[i].probability =
+            (float)(exp(tk__answer_score(&best[i]) - tk__answer_score(best)) / sum);
+    answers.count = search->count;
+    return answers;
+}
+
+TK__PRIVATE const int32_t *tk__window_column(tk_context *tk, tk_tensor column, tk_shape shape,
+                                             const char *what) {
+    const tk__tensor *x = tk_failed(tk) ? NULL : tk__typed_argument(tk, column, TK_DTYPE_I32, what);
+    bool fits = x && tk__check_form(tk, x, tk__same_shape(&x->shape, &shape), what,
+                                    tk__shape_text(&shape).text);
+    return fits ? (const int32_t *)x->data : NULL;
+}
+
+TK_API tk_answers tk_best_answers(tk_context *tk, const char *context, tk_tokens windows,
+                                  tk_tensor logits, const tk_answers_desc *desc) {
+    TK__OPTIONS(tk_answers_desc, options, desc);
+    options.count = tk__int_or(options.count, 20);
+    options.max_length = tk__int_or(options.max_length, 30);
+    tk_answers none = {0, NULL, "", 0};
+    const tk__tensor *x =
+        tk__enter(tk, __func__) ? tk__float_argument(tk, logits, "the logits tensor") : NULL;
+    if (!x || !tk__check_given(tk, context != NULL, "the context") ||
+        !tk__check_range(tk, "count", options.count, 1, TK__MOST_ANSWERS) ||
+        !tk__check_positive(tk, "max_length", options.max_length) ||
+        !tk__check_form(tk, x, x->shape.rank == 3 && x->shape.dims[2] == 2 && tk__numel(x) > 0,
+                        "the logits tensor", "[windows, length, 2]"))
+        return none;
+    tk_shape rows = tk__remove_axis(x->shape, 2);
+    tk__answer_search search = TK__ZERO;
+    search.options = options;
+    search.context = context;
+    search.context_size = (int64_t)strlen(context);
+    search.length = rows.dims[1];
+    search.logits = tk__values(x);
+    search.offsets = tk__window_column(tk, windows.offsets, x->shape, "offsets");
+    search.sequences = tk__window_column(tk, windows.sequence_ids, rows, "sequence_ids");
+    search.mask = tk__window_column(tk, windows.attention_mask, rows, "attention_mask");
+    search.best =
+        (tk_answer *)tk__allocate_in_scope(tk, (size_t)(options.count + 1) * sizeof(tk_answer));
+    search.ranked = tk_failed(tk) ? NULL : TK__NEW(tk, tk__ranked_token, 2 * search.length);
+    if (!search.ranked)
+        return none;
+    for (int64_t window = 0; window < rows.dims[0] && !tk_failed(tk); window++)
+        tk__search_window(tk, &search, window);
+    tk__free(tk, search.ranked);
+    tk_answers answers = tk__finish_answers(tk, &search);
+    return tk_failed(tk) ? none : answers;
+}
+
+// ===== data/tokenized_texts.h ====================================================================
+// Texts that are tokenized once and kept end to end, and samples made of them.
+
+typedef struct tk__tokenized_texts {
+    tk__bytes ids;
+    tk__bytes type_ids; // only for pairs
+    tk__bytes starts;   // int64_t, in tokens: of each text, and then the end
+    int32_t pad_id;
+} tk__tokenized_texts;
+
+TK__PRIVATE void tk__free_tokenized_texts(tk_context *tk, tk__tokenized_texts *texts) {
+    tk__bytes_free(tk, &texts->ids);
+    tk__bytes_free(tk, &texts->type_ids);
+    tk__bytes_free(tk, &texts->starts);
+}
+
+// Either all texts have a `pair`, or none.
+TK__PRIVATE void tk__add_tokenized_text(tk_context *tk, tk__tokenized_texts *texts,
+                                        const tk_tokenizer *tokenizer, const char *text,
+                                        const char *pair, int max_length) {
+    int64_t end = 0;
+    if (texts->starts.size == 0) {
+        tk_tokenizer_info info = tk_tokenizer_info_of(tokenizer);
+        texts->pad_id = info.pad >= 0 ? info.pad : info.eos >= 0 ? info.eos : 0;
+        tk__bytes_add(tk, &texts->starts, &end, sizeof end);
+    }
+    const char *call = tk->call;
+    tk_scope scope = tk_scope_begin(tk);
+    tk_tokenize_desc options = TK__ZERO;
+    options.pair = pair;
+    options.max_length = max_length;
+    tk_tokens tokens = tk_tokenize(tk, tokenizer, text, &options);
+    size_t size = (size_t)tk_numel(tk, tokens.ids) * sizeof(int32_t);
+    if (tk__enter(tk, call) && tk__check(tk, size > 0, TK_ERR_ARGUMENT, "the text has no tokens")) {
+        tk__bytes_add(tk, &texts->ids, tk_ints(tk, tokens.ids), size);
+        if (pair)
+            tk__bytes_add(tk, &texts->type_ids, tk_ints(tk, tokens.type_ids), size);
+    }
+    end = (int64_t)(texts->ids.size / sizeof(int32_t));
+    tk__bytes_add(tk, &texts->starts, &end, sizeof end);
+    tk_scope_end(tk, scope);
+    tk__enter(tk, call);
+}
+
+TK__PRIVATE int64_t tk__tokenized_length(const tk__tokenized_texts *texts, int64_t index) {
+    const int64_t *starts = (const int64_t *)(const void *)texts->starts.data;
+    return starts[index + 1] - starts[index];
+}
+
+TK__PRIVATE void tk__put_tokenized_text(tk_context *tk, const tk__tokenized_texts *texts,
+                                        int64_t index, tk_batch *sample) {
+    int64_t start = ((const int64_t *)(const void *)texts->starts.data)[index];
+    tk_shape shape = TK_SHAPE(tk__tokenized_length(texts, index));
+    const int32_t *ids = (const int32_t *)(const void *)texts->ids.data;
+    const int32_t *types = (const int32_t *)(const void *)texts->type_ids.data;
+    tk_put(tk, sample, "input", tk_from_ints(tk, ids + start, shape));
+    if (types)
+        tk_put(tk, sample, "token_type_ids", tk_from_ints(tk, types + start, shape));
+}
+
 // ===== nn/kept_files.h ===========================================================================
 // Small files that came with a model, and are saved with it again: its tokenizer's, for one.
 // One block holds them back to back: this head, the name with its zero, and the bytes. A head of
@@ -40666,15 +42988,13 @@ TK_API void tk_evaluate(tk_trainer *trainer) {
     tk__report_failed_pass(trainer);
 }
 
-TK_API void tk_predict(tk_trainer *trainer, const tk_loader_desc *data, tk_prediction_visitor visit,
-                       void *user) {
-    tk_context *tk = tk__enter_object(trainer, __func__);
-    if (!tk || !tk__check_can_evaluate(tk, trainer))
-        return;
+// With a `tally`, it also logs the loss and the metrics.
+TK__PRIVATE void tk__predict(tk_context *tk, tk_trainer *trainer, const tk_loader_desc *data,
+                             tk__tally *tally, tk_prediction_visitor visit, void *user) {
     tk__pass pass = {tk__new_loader(tk, data, "the dataset"),
                      "predict",
                      TK_EVENT_PREDICT_START,
-                     NULL,
+                     tally,
                      visit,
                      user};
     if (!pass.loader)
@@ -40687,6 +43007,13 @@ TK_API void tk_predict(tk_trainer *trainer, const tk_loader_desc *data, tk_predi
     tk__book_evaluation(trainer, start);
     tk_release(pass.loader);
     tk__report_failed_pass(trainer);
+}
+
+TK_API void tk_predict(tk_trainer *trainer, const tk_loader_desc *data, tk_prediction_visitor visit,
+                       void *user) {
+    tk_context *tk = tk__enter_object(trainer, __func__);
+    if (tk && tk__check_can_evaluate(tk, trainer))
+        tk__predict(tk, trainer, data, NULL, visit, user);
 }
 
 typedef struct tk__step {
@@ -44413,8 +46740,8 @@ TK__PRIVATE char *tk__publish_checkpoint(tk_context *tk, const char *folder, con
     return NULL;
 }
 
-// ===== callbacks/checkpoint_saver.h ==============================================================
-// Saving checkpoints as a run goes, and resuming from them.
+// ===== callbacks/checkpoint_saving.h =============================================================
+// What a checkpoint saver holds, and how it takes one checkpoint from the trainer to its folder.
 
 #define TK__SAVER_NAME "CheckpointSaver"
 #define TK__LATEST_CHECKPOINT "latest-rank{rank}.safetensors"
@@ -44620,6 +46947,9 @@ TK__PRIVATE void tk__save_if_wanted(tk__saver *self, tk_state *state, bool is_pe
     if (self->writer.path && tk__atomic_load(&self->writer.is_done))
         tk__finish_saving(self, state);
 }
+
+// ===== callbacks/checkpoint_saver.h ==============================================================
+// When a run saves checkpoints, and how it resumes from them.
 
 TK__PRIVATE void tk__interrupt(const tk__saver *self, const tk_state *state) {
     const char *cause = tk__caught_signal == SIGINT ? "SIGINT" : "SIGTERM";
@@ -54631,6 +56961,9 @@ typedef struct tk__run_folder {
     tk__saver *saver;
     tk__log_history history;
     bool overwrites; // until the first fit starts
+    const tk_module *model;
+    int64_t labels; // the digest of the names in the checkpoint last saved or loaded
+    bool has_loaded;
 } tk__run_folder;
 
 TK__PRIVATE void tk__write_run_mark(const tk__run_folder *self, const tk_state *state,
@@ -54694,10 +57027,31 @@ TK__PRIVATE void tk__fill_checkpoint_folder(tk_state *state, const char *folder,
     tk__write_trainer_state(&self->history, &self->saver->rotation, state, folder, false);
 }
 
+// Zero for a model without names for its classes.
+TK__PRIVATE int64_t tk__label_digest(const tk_module *model) {
+    int64_t digest = 0;
+    for (int i = 0; i < model->label_count; i++)
+        digest = (digest * 257 + tk__name_hash(model->labels[i])) % INT32_MAX;
+    return digest;
+}
+
+// As many other classes would fit the weights, and be saved as if they had been learnt.
+TK__PRIVATE void tk__check_resumed_labels(tk__run_folder *self, const tk_state *state) {
+    int64_t labels = tk__label_digest(self->model);
+    if (self->has_loaded && self->labels != 0 && labels != 0 && self->labels != labels)
+        tk__raise(state->tk, TK_ERR_ARGUMENT,
+                  "the checkpoint to resume from was trained on other labels: choose another "
+                  "--output_dir, or give --overwrite_output_dir");
+    else
+        self->has_loaded = false;
+}
+
 TK__PRIVATE void tk__run_folder_event(tk_state *state, tk_event event, void *user) {
     tk__run_folder *self = (tk__run_folder *)user;
     tk__follow_history(&self->history, state, event);
     if (event == TK_EVENT_FIT_START)
+        tk__check_resumed_labels(self, state);
+    if (event == TK_EVENT_FIT_START && !tk_failed(state->tk))
         tk__mark_run_started(self, state);
     if (event == TK_EVENT_PREDICT_END) {
         tk_log_metric(state->trainer, "predict/samples", (double)state->eval_time.sample);
@@ -54711,7 +57065,11 @@ TK__PRIVATE void tk__run_folder_event(tk_state *state, tk_event event, void *use
 }
 
 TK__PRIVATE void tk__run_folder_persist(tk_archive *archive, void *user) {
-    tk__persist_history(archive, &((tk__run_folder *)user)->history);
+    tk__run_folder *self = (tk__run_folder *)user;
+    tk__persist_history(archive, &self->history);
+    self->has_loaded = archive->file != NULL;
+    self->labels = self->has_loaded ? 0 : tk__label_digest(self->model);
+    tk_archive_integers(archive, "labels", &self->labels, 1);
 }
 
 TK__PRIVATE void tk__run_folder_destroy(tk_context *tk, void *user) {
@@ -54734,6 +57092,7 @@ TK__PRIVATE void tk__add_run_folder(tk_context *tk, tk_trainer *trainer, const t
         return;
     self->base.desc.persist = tk__run_folder_persist;
     self->base.destroy = tk__run_folder_destroy;
+    self->model = trainer->state.model;
     self->overwrites = run->overwrite_output_dir;
     self->saver = (tk__saver *)saver->desc.user;
     self->saver->fill = tk__fill_checkpoint_folder;
@@ -54806,7 +57165,9 @@ TK__PRIVATE void tk__save_split(tk_context *tk, tk_results results, const char *
             break;
         bool belongs = tk__is_result_of(item->name, split, "/_");
         has_any = has_any || belongs;
-        if (belongs || (strcmp(item->name, "epoch") == 0 && strcmp(split, "predict") != 0))
+        bool is_bare_key = strcmp(item->name, "perplexity") == 0 && strcmp(split, "eval") == 0;
+        if (belongs || is_bare_key ||
+            (strcmp(item->name, "epoch") == 0 && strcmp(split, "predict") != 0))
             tk__set_result(tk, &table, item->name, item->value);
     }
     if (has_any)
@@ -56547,7 +58908,7 @@ static const tk_field tk__entity_f1_fields[] = {
 TK__PRIVATE void *tk__make_entity_f1(tk_context *tk, const void *values, void *user) {
     const tk__entity_f1_form *form = (const tk__entity_f1_form *)values;
     (void)user;
-    tk_entity_f1_desc desc = {form->tags[0] ? form->tags : NULL, 0, form->by_type};
+    tk_entity_f1_desc desc = {form->tags[0] ? form->tags : NULL, 0, form->by_type, NULL};
     while (desc.classes < TK__COUNT_OF(form->tags) && form->tags[desc.classes])
         desc.classes++;
     return tk_entity_f1(tk, &desc);
@@ -59536,6 +61897,16 @@ TK__PRIVATE void tk__generate(tk_context *tk, tk__generation *run, const tk_tens
     tk__free(tk, run->requests);
 }
 
+TK_API tk_generate_desc tk_generate_options(tk_module *model, const tk_generate_desc *desc) {
+    TK__OPTIONS(tk_generate_desc, options, desc);
+    tk_context *tk = tk__enter_object(model, __func__);
+    tk__generate_settings settings = TK__ZERO;
+    settings.options = options;
+    if (tk && tk__complete_generate_settings(tk, model, &settings))
+        tk__fit_options_to_model(tk, model, &settings.options);
+    return tk_failed(tk) ? options : settings.options;
+}
+
 TK_API void tk_generate(tk_module *model, const tk_tensor *prompts, int count,
                         tk_tensor *continuations, const tk_generate_desc *desc) {
     TK__OPTIONS(tk_generate_desc, options, desc);
@@ -61771,6 +64142,9 @@ TK__PRIVATE tk_tokenizer *tk__tokenizer_of_files(tk_context *tk, tk__tokenizer_f
     const tk__json *length = tk__token_setting(files, "model_max_length");
     length = length ? length : tk__token_setting(files, "max_len");
     tokenizer->info.max_length = (int)tk__max(tk__natural_number(length), 0);
+    tokenizer->cleans_spaces = // transformers ignores it for BPE, whose spaces are the text's own
+        tk__flag_or(tk__root_of(&files->config), "clean_up_tokenization_spaces", false) &&
+        tokenizer->pipeline->model.split != tk__split_by_merges;
     return tokenizer;
 }
 
@@ -62756,11 +65130,11 @@ TK__PRIVATE void tk__write_prediction_text(tk__prediction_file *file, const char
 }
 
 TK__PRIVATE void tk__write_predicted_class(tk__prediction_file *file, const char *name) {
-    size_t size = tk_csv_cell(NULL, 0, name) + 1;
-    char *cell = (char *)tk__allocate(file->tk, 1, size);
-    if (cell)
-        tk__output_write(file->tk, &file->output, cell, tk_csv_cell(cell, size, name));
-    tk__free(file->tk, cell);
+    tk__bytes cell = TK__ZERO;
+    tk__add_csv_cell(file->tk, &cell, tk__text_or(name, ""));
+    if (cell.data)
+        tk__output_write(file->tk, &file->output, cell.data, cell.size);
+    tk__bytes_free(file->tk, &cell);
 }
 
 TK__PRIVATE void tk__write_prediction(const float *outputs, const void *target, void *user) {
@@ -63697,10 +66071,14 @@ TK__PRIVATE tk__text tk__past_image_limits(int64_t height, int64_t width) {
     "put `#define STB_IMAGE_IMPLEMENTATION` and `#include <stb/stb_image.h>` before trainkit.h "   \
     "is included; or give a decoder"
 
-// Discard `image->values` afterwards, also after a failure.
-TK__PRIVATE bool tk__decode_pixels(tk_context *tk, const tk__input *input,
-                                   const tk_image_desc *desc, tk_pixels *image) {
-    tk_image_decoder decode = tk__is_pnm(input->data, input->size) ? tk__decode_pnm : desc->decoder;
+TK__PRIVATE tk_image_decoder tk__decoder_of(const tk__input *input, const tk_image_desc *desc) {
+    return tk__is_pnm(input->data, input->size) ? tk__decode_pnm : desc->decoder;
+}
+
+// Reads the header, and leaves `image` without values.
+TK__PRIVATE bool tk__describe_pixels(tk_context *tk, const tk__input *input,
+                                     const tk_image_desc *desc, tk_pixels *image) {
+    tk_image_decoder decode = tk__decoder_of(input, desc);
     image->channels = desc->channels;
     if (!decode || input->size == 0)
         return tk__bad_input(tk, input, "cannot be decoded: %s",
@@ -63713,6 +66091,14 @@ TK__PRIVATE bool tk__decode_pixels(tk_context *tk, const tk__input *input,
                              tk__past_image_limits(image->height, image->width).text);
     if (image->channels < 1 || image->channels > 4)
         return tk__bad_input(tk, input, "has %d channels, but must have 1 to 4", image->channels);
+    return true;
+}
+
+// Discard `image->values` afterwards, also after a failure.
+TK__PRIVATE bool tk__decode_pixels(tk_context *tk, const tk__input *input,
+                                   const tk_image_desc *desc, tk_pixels *image) {
+    if (!tk__describe_pixels(tk, input, desc, image))
+        return false;
     int64_t size =
         (int64_t)image->height * image->width * image->channels * (image->is_16_bit ? 2 : 1);
     image->values = tk__allocate(tk, size + TK__PICTURE_SLACK, 1);
@@ -63720,7 +66106,8 @@ TK__PRIVATE bool tk__decode_pixels(tk_context *tk, const tk__input *input,
         return false;
     memset((char *)image->values + size, 0, TK__PICTURE_SLACK);
     tk_pixels lent = *image;
-    problem = decode(input->data, input->size, &lent, desc->decoder_user);
+    const char *problem =
+        tk__decoder_of(input, desc)(input->data, input->size, &lent, desc->decoder_user);
     return !problem || tk__bad_input(tk, input, "cannot be decoded: %s", problem);
 }
 
@@ -64255,8 +66642,7 @@ TK__PRIVATE void tk__load_image_sample(tk_context *tk, const tk__image_folder *s
     const tk__tensor *image = tk__transform_picture(tk, &picture, transform);
     tk__discard(tk, decoded);
     tk_put(tk, sample, "input", tk__handle(image));
-    tk_shape scalar = TK__ZERO;
-    tk_put(tk, sample, "target", tk_from_ints(tk, &file->label, scalar));
+    tk__put_file_label(tk, sample, file);
 }
 
 TK__PRIVATE void tk__get_from_image_folder(tk_context *tk, int64_t index, tk_batch *sample,
@@ -64277,6 +66663,24 @@ TK__PRIVATE void tk__check_for_decoder(tk_context *tk, const tk__image_folder *s
     }
 }
 
+// Most headers lie within a file's first bytes. Only if those fail is all of it read.
+TK__PRIVATE void tk__check_image_file(tk_context *tk, const char *path, const tk_image_desc *desc) {
+    uint8_t head[16384];
+    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
+    tk__input start = {path, head, file ? fread(head, 1, sizeof head, file) : 0, TK__ZERO};
+    if (file)
+        fclose(file);
+    tk_pixels image = TK__ZERO;
+    if (tk__describe_pixels(tk, &start, desc, &image))
+        return;
+    tk_clear_error(tk);
+    tk_source source = {path, NULL, 0};
+    tk__input whole = TK__ZERO;
+    if (tk__input_open(tk, source, &whole))
+        tk__describe_pixels(tk, &whole, desc, &image);
+    tk__bytes_free(tk, &whole.owned);
+}
+
 TK_API tk_dataset *(tk_image_folder)(tk_context *tk, const tk_image_folder_desc *desc) {
     TK__OPTIONS(tk_image_folder_desc, options, desc);
     tk_image_desc image = {options.channels, options.transform, options.decoder,
@@ -64293,9 +66697,11 @@ TK_API tk_dataset *(tk_image_folder)(tk_context *tk, const tk_image_folder_desc 
     self->desc = image;
     dataset->get = tk__get_from_image_folder;
     dataset->user = self;
-    if (tk__scan_class_folders(&self->folder, options.folder, TK__IMAGE_ENDINGS,
-                               options.classes_of))
+    if (tk__scan_class_folders(&self->folder, options.folder, TK__IMAGE_ENDINGS, options.classes_of,
+                               options.may_be_flat))
         tk__check_for_decoder(tk, self);
+    for (int64_t i = 0; options.check_files && i < dataset->size && !tk_failed(tk); i++)
+        tk__check_image_file(tk, self->folder.files[i].path, &image);
     if (options.cache && !tk_failed(tk))
         self->cache = TK__NEW(tk, tk__picture, dataset->size);
     return tk__finish_dataset(tk, dataset);
@@ -64415,909 +66821,6 @@ static TK__UNUSED const tk_registration tk__image_data_entries[] = {
     TK__END_ENTRIES,
 };
 
-// ===== kernels/fft.h =============================================================================
-// The discrete Fourier transform of any length, for several signals at once.
-
-#define TK__FFT_PI 3.14159265358979323846
-#define TK__FFT_SIGNALS 8
-#define TK__FFT_LARGEST_RADIX 61
-
-// One complex value of each signal. Compilers turn loops over these into vector code.
-typedef struct tk__fft_value {
-    float real[TK__FFT_SIGNALS];
-    float imaginary[TK__FFT_SIGNALS];
-} tk__fft_value;
-
-typedef struct tk__phasor {
-    float real;
-    float imaginary;
-} tk__phasor;
-
-// A length with a large prime factor goes by Bluestein's way: between two multiplications by a
-// chirp, the transform is a convolution, which transforms of any longer size can do.
-typedef struct tk__fft_plan {
-    int length;
-    int size;           // of the transforms that are really done
-    tk__phasor *turns;  // [size]: exp(-2 pi i k / size)
-    tk__phasor *chirp;  // [length]: exp(-pi i k^2 / length); NULL if the size is the length
-    tk__phasor *kernel; // [size]: the transform of the conjugate chirp, divided by the size
-} tk__fft_plan;
-
-TK__PRIVATE void tk__free_fft_plan(tk_context *tk, tk__fft_plan *plan) {
-    tk__free(tk, plan->turns);
-    tk__free(tk, plan->chirp);
-    tk__free(tk, plan->kernel);
-}
-
-// The factor to split off next.
-TK__PRIVATE int tk__fft_radix(int size) {
-    int radix = size % 4 == 0 ? 4 : 2;
-    while (size % radix != 0)
-        radix++;
-    return radix;
-}
-
-// sum += x * factor. They must not overlap.
-static inline void tk__fft_add_product(tk__fft_value *sum, const tk__fft_value *x,
-                                       tk__phasor factor) {
-    for (int i = 0; i < TK__FFT_SIGNALS; i++) {
-        sum->real[i] += x->real[i] * factor.real - x->imaginary[i] * factor.imaginary;
-        sum->imaginary[i] += x->real[i] * factor.imaginary + x->imaginary[i] * factor.real;
-    }
-}
-
-// Stockham's form, which needs no reordering. `x` is [done, rest]: column s is the transform of the
-// samples s, s + rest, s + 2 rest and so on. Each pass joins `radix` columns into one that is as
-// many times as long. The passes go between `x` and `spare`; it returns the one with the result.
-TK__PRIVATE tk__fft_value *tk__fft_passes(const tk__fft_plan *plan, tk__fft_value *x,
-                                          tk__fft_value *spare) {
-    for (int done = 1, rest = plan->size; rest > 1;) {
-        int radix = tk__fft_radix(rest);
-        rest /= radix;
-        for (int k = 0; k < done * radix; k++) {
-            int row = k % done * radix * rest;
-            for (int s = 0; s < rest; s++) {
-                tk__fft_value sum = x[row + s];
-                for (int part = 1, turn = 0; part < radix; part++) {
-                    turn += k * rest;
-                    turn -= turn >= plan->size ? plan->size : 0;
-                    tk__fft_add_product(&sum, &x[row + part * rest + s], plan->turns[turn]);
-                }
-                spare[k * rest + s] = sum;
-            }
-        }
-        done *= radix;
-        tk__fft_value *result = spare;
-        spare = x;
-        x = result;
-    }
-    return x;
-}
-
-TK__PRIVATE void tk__fft_multiply(tk__fft_value *x, const tk__phasor *factors, int count) {
-    for (int k = 0; k < count; k++) {
-        tk__fft_value product = TK__ZERO;
-        tk__fft_add_product(&product, &x[k], factors[k]);
-        x[k] = product;
-    }
-}
-
-// `work` is [2, size], and starts with the signals. Returns where in it their transforms are.
-TK__PRIVATE const tk__fft_value *tk__fft(const tk__fft_plan *plan, tk__fft_value *work) {
-    tk__fft_value *spare = work + plan->size;
-    if (!plan->chirp)
-        return tk__fft_passes(plan, work, spare);
-    tk__fft_multiply(work, plan->chirp, plan->length);
-    memset(work + plan->length, 0, (size_t)(plan->size - plan->length) * sizeof *work);
-    tk__fft_value *x = tk__fft_passes(plan, work, spare);
-    tk__fft_multiply(x, plan->kernel, plan->size);
-    x = tk__fft_passes(plan, x, x == work ? spare : work);
-    // Transforming twice reverses the order, so this makes the second transform the inverse.
-    for (int k = 1; k < plan->length; k++)
-        x[k] = x[plan->size - k];
-    tk__fft_multiply(x, plan->chirp, plan->length);
-    return x;
-}
-
-// exp(-2 pi i part / whole)
-TK__PRIVATE tk__phasor tk__fft_turn(int64_t part, int64_t whole) {
-    double angle = -2 * TK__FFT_PI * (double)(part % whole) / (double)whole;
-    tk__phasor turn = {(float)cos(angle), (float)sin(angle)};
-    return turn;
-}
-
-TK__PRIVATE void tk__plan_fft_chirp(tk_context *tk, tk__fft_plan *plan) {
-    plan->chirp = TK__NEW(tk, tk__phasor, plan->length);
-    plan->kernel = TK__NEW(tk, tk__phasor, plan->size);
-    tk__fft_value *work = TK__NEW(tk, tk__fft_value, 2 * (int64_t)plan->size);
-    if (plan->chirp && plan->kernel && work) {
-        for (int k = 0; k < plan->length; k++) {
-            plan->chirp[k] = tk__fft_turn((int64_t)k * k, 2 * (int64_t)plan->length);
-            work[k].real[0] = plan->chirp[k].real / (float)plan->size;
-            work[k].imaginary[0] = -plan->chirp[k].imaginary / (float)plan->size;
-            work[k > 0 ? plan->size - k : 0] = work[k];
-        }
-        const tk__fft_value *x = tk__fft_passes(plan, work, work + plan->size);
-        for (int k = 0; k < plan->size; k++) {
-            plan->kernel[k].real = x[k].real[0];
-            plan->kernel[k].imaginary = x[k].imaginary[0];
-        }
-    }
-    tk__free(tk, work);
-}
-
-// Fills a zeroed plan. Free it also after a failure.
-TK__PRIVATE bool tk__plan_fft(tk_context *tk, int length, tk__fft_plan *plan) {
-    int rest = length;
-    while (rest > 1 && tk__fft_radix(rest) <= TK__FFT_LARGEST_RADIX)
-        rest /= tk__fft_radix(rest);
-    plan->length = length;
-    plan->size = rest == 1 ? length : 1;
-    while (rest > 1 && plan->size < 2 * length)
-        plan->size *= 2;
-    plan->turns = TK__NEW(tk, tk__phasor, plan->size);
-    for (int k = 0; plan->turns && k < plan->size; k++)
-        plan->turns[k] = tk__fft_turn(k, plan->size);
-    if (plan->turns && rest > 1)
-        tk__plan_fft_chirp(tk, plan);
-    return !tk_failed(tk);
-}
-
-// ===== data/log_mel.h ============================================================================
-// Log-mel features: the power spectrum of each short frame, gathered into bands that widen with
-// their frequency as those of hearing do.
-
-#define TK__LONGEST_MEL_WINDOW 65536
-
-// The triangles of neighbouring bands overlap, so each bin of the spectrum feeds two.
-typedef struct tk__mel_bin {
-    int band; // that rises here; the one before it falls. Either may not exist.
-    float rising;
-    float falling;
-} tk__mel_bin;
-
-// It never changes once it is made, so workers share it.
-typedef struct tk__mel_plan {
-    tk_log_mel_desc options; // with the defaults filled in
-    tk__fft_plan fft;
-    float *window;     // [fft_size]
-    tk__mel_bin *bins; // [fft_size / 2 + 1]
-} tk__mel_plan;
-
-TK__PRIVATE void tk__free_mel_plan(tk_context *tk, tk__mel_plan *plan) {
-    tk__free_fft_plan(tk, &plan->fft);
-    tk__free(tk, plan->window);
-    tk__free(tk, plan->bins);
-}
-
-TK__PRIVATE double tk__mel_of_hz(double hz, tk_mel_scale scale) {
-    if (scale == TK_MEL_HTK)
-        return 2595 * log10(1 + hz / 700);
-    return hz < 1000 ? hz * 15 / 1000 : 15 + 27 * log(hz / 1000) / log(6.4);
-}
-
-// The frequency of one of the bands + 2 corners of the triangles, which are evenly spaced in mels.
-TK__PRIVATE double tk__mel_corner(const tk_log_mel_desc *options, int corner) {
-    double low = tk__mel_of_hz(options->low_hz, options->scale);
-    double high = tk__mel_of_hz(options->high_hz, options->scale);
-    double mel = low + (high - low) * corner / (options->bands + 1);
-    if (options->scale == TK_MEL_HTK)
-        return 700 * (pow(10, mel / 2595) - 1);
-    return mel < 15 ? mel * 1000 / 15 : 1000 * pow(6.4, (mel - 15) / 27);
-}
-
-TK__PRIVATE double tk__mel_height(const tk_log_mel_desc *options, int band) {
-    if (options->scale == TK_MEL_HTK)
-        return 1;
-    return 2 / (tk__mel_corner(options, band + 2) - tk__mel_corner(options, band));
-}
-
-TK__PRIVATE void tk__fill_mel_bins(tk__mel_bin *bins, const tk_log_mel_desc *options,
-                                   int sample_rate) {
-    int band = 0;
-    for (int k = 0; k <= options->fft_size / 2; k++) {
-        double hz = (double)k * sample_rate / options->fft_size;
-        if (hz <= options->low_hz || hz >= options->high_hz)
-            continue;
-        while (band < options->bands && hz >= tk__mel_corner(options, band + 1))
-            band++;
-        double start = tk__mel_corner(options, band);
-        double share = (hz - start) / (tk__mel_corner(options, band + 1) - start);
-        bins[k].band = band;
-        bins[k].rising = (float)(share * tk__mel_height(options, band));
-        bins[k].falling = (float)((1 - share) * tk__mel_height(options, band - 1));
-    }
-}
-
-// Fills a zeroed plan. Free it also after a failure.
-TK__PRIVATE bool tk__plan_mel(tk_context *tk, const tk_log_mel_desc *desc, int sample_rate,
-                              tk__mel_plan *plan) {
-    tk_log_mel_desc *options = &plan->options;
-    tk__copy_or_zero(options, desc, sizeof *options);
-    options->bands = tk__int_or(options->bands, 64);
-    int usual_window = (int)tk__min(sample_rate / 40, tk__int_or(options->fft_size, INT_MAX));
-    options->window = tk__int_or(options->window, usual_window);
-    options->hop = tk__int_or(options->hop, sample_rate / 100);
-    options->fft_size = tk__int_or(options->fft_size, options->window);
-    options->high_hz = tk__double_or(options->high_hz, sample_rate / 2.0);
-    options->floor = tk__double_or(options->floor, 1e-10);
-    if (!tk__check_range(tk, "bands", options->bands, 1, 4096) ||
-        !tk__check_range(tk, "window", options->window, 2, TK__LONGEST_MEL_WINDOW) ||
-        !tk__check_positive(tk, "hop", options->hop) ||
-        !tk__check_range(tk, "fft_size", options->fft_size, options->window,
-                         TK__LONGEST_MEL_WINDOW) ||
-        !tk__check_range(tk, "high_hz", options->high_hz, 1, sample_rate / 2.0) ||
-        !tk__check_range(tk, "low_hz", options->low_hz, 0, options->high_hz - 1) ||
-        !tk__check_range(tk, "scale", options->scale, TK_MEL_HTK, TK_MEL_SLANEY) ||
-        !tk__check_range(tk, "floor", options->floor, 1e-37, 1e37))
-        return false;
-    plan->window = TK__NEW(tk, float, options->fft_size);
-    plan->bins = TK__NEW(tk, tk__mel_bin, options->fft_size / 2 + 1);
-    if (!plan->window || !plan->bins)
-        return false;
-    float *hann = plan->window + (options->fft_size - options->window) / 2;
-    for (int i = 0; i < options->window; i++)
-        hann[i] = (float)(0.5 - 0.5 * cos(2 * TK__FFT_PI * i / options->window));
-    tk__fill_mel_bins(plan->bins, options, sample_rate);
-    return tk__plan_fft(tk, options->fft_size, &plan->fft);
-}
-
-TK__PRIVATE int64_t tk__mel_frames(const tk_log_mel_desc *options, int64_t length) {
-    return 1 + (length - options->fft_size % 2) / options->hop;
-}
-
-// Beyond its ends a signal is mirrored, again and again if it is short.
-static inline float tk__mirrored_sample(const float *x, int64_t length, int64_t at) {
-    if (at >= 0 && at < length)
-        return x[at];
-    int64_t period = tk__max(2 * (length - 1), 1);
-    at = (at < 0 ? -at : at) % period;
-    return x[at < length ? at : period - at];
-}
-
-// sums [1 + bands + 1, TK__FFT_SIGNALS] = the power in each band, for the frames from `first` on.
-// The outer two rows take what falls before the first band and rises after the last.
-TK__PRIVATE void tk__mel_powers(const tk__mel_plan *plan, float *sums, tk__fft_value *work,
-                                const float *x, int64_t length, int64_t first) {
-    const tk_log_mel_desc *options = &plan->options;
-    memset(work, 0, (size_t)options->fft_size * sizeof *work);
-    for (int frame = 0; frame < TK__FFT_SIGNALS; frame++) {
-        int64_t start = (first + frame) * options->hop - options->fft_size / 2;
-        for (int i = 0; i < options->fft_size; i++)
-            work[i].real[frame] = plan->window[i] * tk__mirrored_sample(x, length, start + i);
-    }
-    const tk__fft_value *spectrum = tk__fft(&plan->fft, work);
-    memset(sums, 0, (size_t)(options->bands + 2) * TK__FFT_SIGNALS * sizeof(float));
-    for (int k = 0; k <= options->fft_size / 2; k++) {
-        tk__mel_bin bin = plan->bins[k];
-        tk__fft_value value = spectrum[k];
-        float *pair = sums + (int64_t)bin.band * TK__FFT_SIGNALS;
-        for (int frame = 0; frame < TK__FFT_SIGNALS; frame++) {
-            float power = value.real[frame] * value.real[frame] +
-                          value.imaginary[frame] * value.imaginary[frame];
-            pair[frame] += bin.falling * power;
-            pair[TK__FFT_SIGNALS + frame] += bin.rising * power;
-        }
-    }
-}
-
-// The features of `sound`, which is not empty: [bands, frames], or [frames, bands].
-TK__PRIVATE tk__tensor *tk__log_mel(tk_context *tk, const tk__mel_plan *plan,
-                                    const tk__tensor *sound) {
-    const tk_log_mel_desc *options = &plan->options;
-    int64_t bands = options->bands;
-    int64_t frames = tk__mel_frames(options, tk__numel(sound));
-    tk_shape shape = options->time_first ? TK_SHAPE(frames, bands) : TK_SHAPE(bands, frames);
-    tk__tensor *y = tk__new_tensor(tk, TK_DTYPE_F32, shape, TK__ROW_MAJOR);
-    tk__fft_value *work = (tk__fft_value *)tk__allocate(tk, plan->fft.size, 2 * sizeof *work);
-    float *sums = tk__new_floats(tk, (bands + 2) * TK__FFT_SIGNALS);
-    float least = (float)options->floor;
-    for (int64_t first = 0; y && work && sums && first < frames; first += TK__FFT_SIGNALS) {
-        tk__mel_powers(plan, sums, work, tk__values(sound), tk__numel(sound), first);
-        for (int64_t frame = first; frame < tk__min(first + TK__FFT_SIGNALS, frames); frame++) {
-            for (int64_t band = 0; band < bands; band++) {
-                float power = sums[(band + 1) * TK__FFT_SIGNALS + frame - first];
-                int64_t place = options->time_first ? frame * bands + band : band * frames + frame;
-                tk__values(y)[place] = logf(power < least ? least : power);
-            }
-        }
-    }
-    tk__free(tk, work);
-    tk__free(tk, sums);
-    return tk_failed(tk) ? NULL : y;
-}
-
-// ===== formats/wav.h =============================================================================
-// Reading WAV: after a short header come chunks, each a tag, a size and bytes. The chunk "fmt "
-// describes the samples in the chunk "data", which has a frame of all channels for each moment.
-
-enum {
-    TK__WAV_PCM = 1,
-    TK__WAV_FLOAT = 3,
-    TK__WAV_A_LAW = 6,
-    TK__WAV_MU_LAW = 7,
-    TK__WAV_EXTENSIBLE = 0xfffe // the real codec comes later in the chunk
-};
-
-typedef struct tk__wav {
-    int codec;
-    int channels;
-    int64_t sample_rate;
-    size_t frame_size;
-    size_t width;  // of one channel's sample, in bytes
-    size_t offset; // of the first frame
-    int64_t frames;
-} tk__wav;
-
-// RF64 is WAV whose sizes may pass 32 bits.
-TK__PRIVATE bool tk__is_wav(const tk__input *input) {
-    return input->size >= 12 && memcmp(input->data + 8, "WAVE", 4) == 0 &&
-           (memcmp(input->data, "RIFF", 4) == 0 || memcmp(input->data, "RF64", 4) == 0);
-}
-
-TK__PRIVATE bool tk__knows_wav_codec(int codec) {
-    return codec == TK__WAV_PCM || codec == TK__WAV_FLOAT || codec == TK__WAV_A_LAW ||
-           codec == TK__WAV_MU_LAW;
-}
-
-TK__PRIVATE tk__text tk__wav_codec_name(int codec) {
-    const char *name = codec == 0x02   ? "Microsoft ADPCM"
-                       : codec == 0x11 ? "IMA ADPCM"
-                       : codec == 0x31 ? "GSM"
-                       : codec == 0x55 ? "MP3"
-                                       : "another codec";
-    return tk__format("WAV with %s (0x%04x)", name, (unsigned)codec);
-}
-
-TK__PRIVATE bool tk__parse_wav_format(tk_context *tk, const tk__input *input, const uint8_t *chunk,
-                                      uint64_t size, tk__wav *wav) {
-    bool is_extensible = size >= 2 && tk__little_endian(chunk, 2) == TK__WAV_EXTENSIBLE;
-    if (size < (is_extensible ? 40u : 16u))
-        return tk__bad_input(tk, input, "is damaged: its format chunk has only %d bytes",
-                             (int)size);
-    wav->codec = (int)tk__little_endian(chunk + (is_extensible ? 24 : 0), 2);
-    wav->channels = (int)tk__little_endian(chunk + 2, 2);
-    wav->sample_rate = (int64_t)tk__little_endian(chunk + 4, 4);
-    wav->frame_size = (size_t)tk__little_endian(chunk + 12, 2);
-    // Bits that do not fill their bytes are the top ones, so only the width matters.
-    int bits = (int)tk__little_endian(chunk + 14, 2);
-    wav->width = (size_t)(bits + 7) / 8;
-    bool is_sound = wav->codec == TK__WAV_PCM     ? bits <= 32
-                    : wav->codec == TK__WAV_FLOAT ? bits == 32 || bits == 64
-                                                  : bits == 8;
-    return !tk__knows_wav_codec(wav->codec) ||
-           (is_sound && wav->frame_size > 0 &&
-            wav->frame_size == wav->width * (size_t)wav->channels) ||
-           tk__bad_input(tk, input,
-                         "cannot be read: it claims %d channels of %d bits in frames of %zu bytes",
-                         wav->channels, bits, wav->frame_size);
-}
-
-// A recorder that writes to a pipe, or is killed, cannot go back to fill in the size. It leaves
-// zero, or a number near 2^31 or 2^32. Zero is true if a chunk follows in a finished file.
-TK__PRIVATE bool tk__is_wav_size_open(const tk__input *input, uint64_t file_size, size_t start,
-                                      uint64_t size) {
-    if (size > 0)
-        return size > file_size - start &&
-               (size == UINT32_MAX || (size >= 0x7ffff000 - 64 && size <= 0x80000000));
-    return tk__little_endian(input->data + 4, 4) + 8 != file_size || start + 8 > input->size ||
-           tk__little_endian(input->data + start + 4, 4) > file_size - start - 8 ||
-           input->data[start] < 'A' || input->data[start] > 'z';
-}
-
-// `stated` is the size of the samples, which start at the offset.
-TK__PRIVATE bool tk__count_wav_frames(tk_context *tk, const tk__input *input, uint64_t file_size,
-                                      uint64_t stated, tk__wav *wav) {
-    uint64_t left = file_size - wav->offset;
-    bool is_open = tk__is_wav_size_open(input, file_size, wav->offset, stated);
-    if (!is_open && stated > left)
-        return tk__bad_input(tk, input, "is cut off: it has %llu of its %llu bytes of samples",
-                             (unsigned long long)left, (unsigned long long)stated);
-    wav->frames = (int64_t)((is_open ? left : stated) / wav->frame_size);
-    // Some writers count the byte that pads a chunk of odd size.
-    return is_open || stated % wav->frame_size <= (wav->frame_size % 2) * (1 - stated % 2) ||
-           tk__bad_input(tk, input, "is damaged: %llu bytes of samples are not whole frames of %zu",
-                         (unsigned long long)stated, wav->frame_size);
-}
-
-// Reads the header of a WAV input, which may be just the start of a file of `file_size` bytes.
-// At a codec that we do not know, it stops with success.
-TK__PRIVATE bool tk__parse_wav(tk_context *tk, const tk__input *input, uint64_t file_size,
-                               tk__wav *wav) {
-    memset(wav, 0, sizeof *wav);
-    bool has_format = false;
-    uint64_t stated = 0;
-    uint64_t wide_size = UINT32_MAX;
-    for (uint64_t at = 12; at + 8 <= input->size && !(has_format && wav->offset > 0);) {
-        const uint8_t *chunk = input->data + at;
-        uint64_t size = tk__little_endian(chunk + 4, 4);
-        bool is_whole = at + 8 + size <= input->size;
-        if (memcmp(chunk, "data", 4) == 0) {
-            wav->offset = (size_t)at + 8;
-            stated = size == UINT32_MAX ? wide_size : size;
-        } else if (memcmp(chunk, "ds64", 4) == 0 && is_whole && size >= 16) {
-            wide_size = tk__little_endian(chunk + 16, 8);
-        } else if (memcmp(chunk, "fmt ", 4) == 0 && is_whole) {
-            has_format = tk__parse_wav_format(tk, input, chunk + 8, size, wav);
-            if (!has_format || !tk__knows_wav_codec(wav->codec))
-                return has_format;
-        }
-        at += 8 + size + size % 2;
-    }
-    if (!has_format || wav->offset == 0)
-        return tk__bad_input(tk, input, "is cut off or damaged: it has no %s chunk",
-                             has_format ? "data" : "format");
-    return tk__count_wav_frames(tk, input, file_size, stated, wav);
-}
-
-// G.711 packs a sample into a sign, three bits of exponent and four of fraction.
-TK__PRIVATE float tk__from_g711(int byte, bool is_a_law) {
-    int bits = byte ^ (is_a_law ? 0xd5 : 0xff);
-    int exponent = bits >> 4 & 7;
-    int middle = 2 * (bits & 15) + 1; // of the step
-    int size = !is_a_law      ? 4 * (((32 + middle) << exponent) - 33)
-               : exponent > 0 ? 4 * ((32 + middle) << exponent)
-                              : 8 * middle;
-    return (float)(bits & 128 ? -size : size) / 32768;
-}
-
-static inline float tk__wav_sample(const tk__wav *wav, const uint8_t *bytes) {
-    if (wav->codec == TK__WAV_FLOAT)
-        return (float)tk__decode(bytes, wav->width == 4 ? TK_DTYPE_F32 : TK_DTYPE_F64);
-    if (wav->codec != TK__WAV_PCM)
-        return tk__from_g711(bytes[0], wav->codec == TK__WAV_A_LAW);
-    if (wav->width == 1)
-        return (float)(bytes[0] - 128) / 128; // only these have no sign
-    uint32_t bits = 0;
-    for (size_t i = 0; i < wav->width; i++)
-        bits = bits >> 8 | (uint32_t)bytes[i] << 24;
-    return (float)(int32_t)bits / 2147483648.0f;
-}
-
-// out [frames] = the mean of the channels.
-TK__PRIVATE void tk__mix_wav(float *out, const tk__input *input, const tk__wav *wav) {
-    const uint8_t *bytes = input->data + wav->offset;
-    for (int64_t frame = 0; frame < wav->frames; frame++) {
-        float sum = 0;
-        for (int channel = 0; channel < wav->channels; channel++, bytes += wav->width)
-            sum += tk__wav_sample(wav, bytes);
-        out[frame] = sum / (float)wav->channels;
-    }
-}
-
-// ===== kernels/sinc.h ============================================================================
-// Changing a signal's sample rate: each output is a dot product of the inputs round its moment with
-// a windowed sinc, which keeps only the frequencies that both rates can hold.
-// With these, frequencies up to 0.87 of the lower Nyquist frequency pass, and those above it are
-// down by more than 85 dB.
-
-#define TK__SINC_REACH 48 // samples of the lower rate, to each side
-#define TK__SINC_CUTOFF 0.935
-#define TK__SINC_STEEPNESS 9.5f
-#define TK__SINC_PHASES 512 // for each sample of the lower rate, at most
-
-// Output i lies at input i * down / up. The weights depend on the fraction of that, which has `up`
-// values. If those are too many, two rows of a coarser table are blended.
-typedef struct tk__sinc_filter {
-    int64_t up;
-    int64_t down;
-    int64_t phases;
-    int64_t reach;  // in inputs
-    float *weights; // [phases + 1, 2 reach]; row p is for the fraction p / phases
-} tk__sinc_filter;
-
-// The window is the exponential of a semicircle: much like Kaiser's, without the Bessel function.
-// The table is made for each recording, so the sines come from a recurrence.
-TK__PRIVATE void tk__fill_sinc_row(float *row, int64_t reach, double fraction, double cutoff) {
-    double distance = 1 - (double)reach - fraction;
-    double step = TK__FFT_PI * cutoff;
-    double twice_cosine = 2 * cos(step);
-    double before = sin(step * (distance - 1));
-    double sine = sin(step * distance);
-    for (int64_t tap = 0; tap < 2 * reach; tap++) {
-        float place = (float)distance / (float)reach;
-        float window = expf(TK__SINC_STEEPNESS * (sqrtf(fabsf(1 - place * place)) - 1));
-        row[tap] =
-            window * (float)(fabs(distance) < 1e-6 ? cutoff : sine / (TK__FFT_PI * distance));
-        double next = twice_cosine * sine - before;
-        before = sine;
-        sine = next;
-        distance += 1;
-    }
-}
-
-// The weights are NULL after a failure, and otherwise for tk__free.
-TK__PRIVATE tk__sinc_filter tk__new_sinc_filter(tk_context *tk, int from_rate, int to_rate) {
-    int common = from_rate;
-    for (int other = to_rate; other != 0;) {
-        int remainder = common % other;
-        common = other;
-        other = remainder;
-    }
-    tk__sinc_filter filter = {to_rate / common, from_rate / common, 0, 0, NULL};
-    double narrowing = fmin(1, (double)to_rate / from_rate);
-    filter.phases = tk__min(filter.up, (int64_t)ceil(TK__SINC_PHASES * narrowing));
-    filter.reach = (int64_t)ceil(TK__SINC_REACH / narrowing);
-    filter.weights = tk__new_floats(tk, (filter.phases + 1) * 2 * filter.reach);
-    for (int64_t phase = 0; filter.weights && phase <= filter.phases; phase++)
-        tk__fill_sinc_row(filter.weights + phase * 2 * filter.reach, filter.reach,
-                          (double)phase / (double)filter.phases, TK__SINC_CUTOFF * narrowing);
-    return filter;
-}
-
-TK__PRIVATE int64_t tk__length_at_rate(int64_t length, int64_t from_rate, int64_t to_rate) {
-    return tk__ceil_div(length * to_rate, from_rate);
-}
-
-// out [count] = the outputs from number `first` on, for x [length] with silence round it.
-TK__PRIVATE void tk__sinc_resample(tk_context *tk, float *out, int64_t first, int64_t count,
-                                   const float *x, int64_t length, int from_rate, int to_rate) {
-    if (from_rate == to_rate) {
-        memcpy(out, x + first, (size_t)count * sizeof(float));
-        return;
-    }
-    tk__sinc_filter filter = tk__new_sinc_filter(tk, from_rate, to_rate);
-    int64_t taps = 2 * filter.reach;
-    for (int64_t i = 0; filter.weights && i < count; i++) {
-        int64_t moment = (first + i) * filter.down;
-        int64_t start = moment / filter.up + 1 - filter.reach;
-        int64_t phase = moment % filter.up * filter.phases; // in rows, times `up`
-        int64_t skipped = tk__max(-start, 0);
-        int64_t used = tk__min(taps, length - start) - skipped;
-        const float *row = filter.weights + phase / filter.up * taps + skipped;
-        out[i] = tk__simd(tk, dot)(x + (start + skipped), row, used);
-        if (phase % filter.up != 0) {
-            float next = tk__simd(tk, dot)(x + (start + skipped), row + taps, used);
-            out[i] += (next - out[i]) * (float)(phase % filter.up) / (float)filter.up;
-        }
-    }
-    tk__free(tk, filter.weights);
-}
-
-// ===== data/audio.h ==============================================================================
-// Recordings as tensors: decoding, mixing to one channel, and resampling.
-
-#define TK__LOWEST_SAMPLE_RATE 100
-#define TK__HIGHEST_SAMPLE_RATE 1000000
-#define TK__LONGEST_RECORDING ((int64_t)1 << 30)
-
-TK__PRIVATE bool tk__check_sample_rate(tk_context *tk, int rate) {
-    return tk__check_range(tk, "the sample rate", rate, TK__LOWEST_SAMPLE_RATE,
-                           TK__HIGHEST_SAMPLE_RATE);
-}
-
-TK__PRIVATE bool tk__check_recording(tk_context *tk, const tk__input *input, int64_t length,
-                                     int64_t rate) {
-    if (rate < TK__LOWEST_SAMPLE_RATE || rate > TK__HIGHEST_SAMPLE_RATE)
-        return tk__bad_input(tk, input, "has a sample rate of %lld Hz, but must have from %d to %d",
-                             (long long)rate, TK__LOWEST_SAMPLE_RATE, TK__HIGHEST_SAMPLE_RATE);
-    return (length > 0 && length <= TK__LONGEST_RECORDING) ||
-           tk__bad_input(tk, input, "has %lld samples, but must have from 1 to 2^30",
-                         (long long)length);
-}
-
-TK__PRIVATE tk__tensor *tk__new_sound(tk_context *tk, int64_t length) {
-    return tk__check(tk, length <= TK__LONGEST_RECORDING, TK_ERR_ARGUMENT,
-                     "%lld samples would pass the limit of 2^30", (long long)length)
-               ? tk__new_tensor(tk, TK_DTYPE_F32, TK_SHAPE(length), TK__ROW_MAJOR)
-               : NULL;
-}
-
-// What an input that is no WAV seems to be.
-TK__PRIVATE const char *tk__guess_audio_format(const tk__input *input) {
-    static const char *const marks[][2] = {{"fLaC", "FLAC"}, {"OggS", "Ogg"},
-                                           {"ID3", "MP3"},   {"\xff\xfb", "MP3"},
-                                           {"FORM", "AIFF"}, {"RIFX", "big-endian WAV"}};
-    for (int i = 0; i < TK__COUNT_OF(marks) && input->size >= 4; i++) {
-        if (memcmp(input->data, marks[i][0], strlen(marks[i][0])) == 0)
-            return marks[i][1];
-    }
-    return "not WAV";
-}
-
-TK__PRIVATE tk__tensor *tk__call_audio_decoder(tk_context *tk, const tk__input *input,
-                                               const tk_read_audio_desc *options, int *rate) {
-    const char *call = tk->call;
-    tk_audio audio = options->decoder(tk, input->data, input->size, options->decoder_user);
-    const tk__tensor *x =
-        tk__enter(tk, call) ? tk__float_argument(tk, audio.samples, "the decoder's result") : NULL;
-    if (!x ||
-        !tk__check_form(tk, x, x->shape.rank == 1 || (x->shape.rank == 2 && x->shape.dims[1] > 0),
-                        "the decoder's result", "[samples] or [samples, channels]")) {
-        tk__extend_error(tk, " (while decoding \"%s\")", input->name);
-        return NULL;
-    }
-    *rate = audio.sample_rate;
-    int64_t length = x->shape.dims[0];
-    int64_t channels = tk__span(&x->shape, 1, x->shape.rank);
-    tk__tensor *mono =
-        tk__check_recording(tk, input, length, *rate) ? tk__new_sound(tk, length) : NULL;
-    for (int64_t i = 0; mono && i < length; i++)
-        tk__values(mono)[i] =
-            tk__simd(tk, sum)(tk__values(x) + i * channels, channels) / (float)channels;
-    return mono;
-}
-
-TK__PRIVATE tk__tensor *tk__decode_audio(tk_context *tk, const tk__input *input,
-                                         const tk_read_audio_desc *options, int *rate) {
-    tk__wav wav = TK__ZERO;
-    bool is_wav = tk__is_wav(input);
-    if (input->size < 12)
-        tk__raise(tk, TK_ERR_FORMAT, "\"%s\" is cut off: it has only %zu bytes", input->name,
-                  input->size);
-    if (tk_failed(tk) || (is_wav && !tk__parse_wav(tk, input, input->size, &wav)))
-        return NULL;
-    if (tk__knows_wav_codec(wav.codec)) {
-        *rate = (int)tk__min(wav.sample_rate, INT_MAX);
-        tk__tensor *mono = tk__check_recording(tk, input, wav.frames, wav.sample_rate)
-                               ? tk__new_sound(tk, wav.frames)
-                               : NULL;
-        if (mono)
-            tk__mix_wav(tk__values(mono), input, &wav);
-        return mono;
-    }
-    if (options->decoder)
-        return tk__call_audio_decoder(tk, input, options, rate);
-    tk__raise(tk, TK_ERR_FORMAT,
-              "\"%s\" is %s: convert it to PCM WAV, or set the desc's `decoder` to a function that "
-              "calls a library such as miniaudio or libsndfile",
-              input->name,
-              is_wav ? tk__wav_codec_name(wav.codec).text : tk__guess_audio_format(input));
-    return NULL;
-}
-
-// A recording as one channel, at its own rate.
-TK__PRIVATE tk__tensor *tk__read_sound(tk_context *tk, tk_source source,
-                                       const tk_read_audio_desc *options, int *rate) {
-    tk__input input = TK__ZERO;
-    tk__tensor *sound =
-        tk__input_open(tk, source, &input) ? tk__decode_audio(tk, &input, options, rate) : NULL;
-    // The pool keeps the file's block, since the next recording may well fit it.
-    tk__free(tk, input.owned.data);
-    if (sound && !tk__is_finite((double)tk__simd(tk, sum)(tk__values(sound), tk__numel(sound))))
-        tk__raise(tk, TK_ERR_FORMAT, "\"%s\" is damaged: it has samples that are not finite",
-                  input.name);
-    return tk_failed(tk) ? NULL : sound;
-}
-
-// To a mean of 0 and a variance of 1. The epsilon, which keeps silence finite, is wav2vec2's.
-TK__PRIVATE void tk__normalize_samples(float *samples, int64_t count) {
-    double mean = 0;
-    double squares = 0;
-    for (int64_t i = 0; i < count; i++)
-        mean += (double)samples[i];
-    mean /= (double)count;
-    for (int64_t i = 0; i < count; i++)
-        squares += ((double)samples[i] - mean) * ((double)samples[i] - mean);
-    double scale = 1 / sqrt(squares / (double)count + 1e-7);
-    for (int64_t i = 0; i < count; i++)
-        samples[i] = (float)(((double)samples[i] - mean) * scale);
-}
-
-// `length` samples of `sound` at another rate, from number `first` on. That may be negative: there
-// is silence before and after the sound, but the two must overlap.
-TK__PRIVATE tk__tensor *tk__excerpt_at_rate(tk_context *tk, const tk__tensor *sound, int from_rate,
-                                            int to_rate, int64_t first, int64_t length,
-                                            bool normalize) {
-    tk__tensor *excerpt = tk__new_sound(tk, length);
-    if (!excerpt)
-        return NULL;
-    int64_t start = tk__max(first, 0);
-    int64_t end = tk__min(first + length, tk__length_at_rate(tk__numel(sound), from_rate, to_rate));
-    memset(excerpt->data, 0, (size_t)length * sizeof(float));
-    tk__sinc_resample(tk, tk__values(excerpt) + (start - first), start, end - start,
-                      tk__values(sound), tk__numel(sound), from_rate, to_rate);
-    if (normalize && !tk_failed(tk))
-        tk__normalize_samples(tk__values(excerpt) + (start - first), end - start);
-    return excerpt;
-}
-
-// Ends a public function with all of `sound`, which may be NULL, at `to_rate`.
-TK__PRIVATE tk_audio tk__end_with_audio(tk_context *tk, tk_scope op, tk__tensor *sound,
-                                        int from_rate, int to_rate, bool normalize) {
-    if (sound && (from_rate != to_rate || normalize))
-        sound = tk__excerpt_at_rate(tk, sound, from_rate, to_rate, 0,
-                                    tk__length_at_rate(tk__numel(sound), from_rate, to_rate),
-                                    normalize);
-    tk_audio audio = {tk__op_end(tk, op, sound), 0};
-    audio.sample_rate = tk_failed(tk) ? 0 : to_rate;
-    return audio;
-}
-
-TK_API tk_audio tk_read_audio(tk_context *tk, tk_source source, const tk_read_audio_desc *desc) {
-    TK__OPTIONS(tk_read_audio_desc, options, desc);
-    tk_scope op = tk__op_begin(tk, __func__);
-    int rate = 0;
-    tk__tensor *sound = NULL;
-    if (!tk_failed(tk) &&
-        (options.sample_rate == 0 || tk__check_sample_rate(tk, options.sample_rate)))
-        sound = tk__read_sound(tk, source, &options, &rate);
-    return tk__end_with_audio(tk, op, sound, rate, tk__int_or(options.sample_rate, rate),
-                              options.normalize);
-}
-
-// The samples, off the tape.
-TK__PRIVATE tk__tensor *tk__audio_argument(tk_context *tk, tk_audio audio) {
-    const tk__tensor *x = tk__float_argument(tk, audio.samples, "the sound");
-    return x && tk__check_sample_rate(tk, audio.sample_rate) &&
-                   tk__check_form(tk, x, x->shape.rank == 1 && tk__numel(x) > 0, "the sound",
-                                  "[samples], and not empty")
-               ? tk__detached(tk, x)
-               : NULL;
-}
-
-TK_API tk_audio tk_resample_audio(tk_context *tk, tk_audio audio, int sample_rate) {
-    tk_scope op = tk__op_begin(tk, __func__);
-    tk__tensor *sound =
-        tk__check_sample_rate(tk, sample_rate) ? tk__audio_argument(tk, audio) : NULL;
-    return tk__end_with_audio(tk, op, sound, audio.sample_rate, sample_rate, false);
-}
-
-TK_API tk_tensor tk_log_mel(tk_context *tk, tk_audio audio, const tk_log_mel_desc *desc) {
-    tk_scope op = tk__op_begin(tk, __func__);
-    TK__OPTIONS(tk__mel_plan, plan, NULL);
-    const tk__tensor *sound = tk__audio_argument(tk, audio);
-    tk__tensor *features = sound && tk__plan_mel(tk, desc, audio.sample_rate, &plan)
-                               ? tk__log_mel(tk, &plan, sound)
-                               : NULL;
-    tk__free_mel_plan(tk, &plan);
-    return tk__op_end(tk, op, features);
-}
-
-// ===== data/audio_folder.h =======================================================================
-// A dataset of recordings that lie in one folder for each class.
-// Other formats than WAV are listed even without a decoder, so that none is left out in silence.
-
-#define TK__AUDIO_ENDINGS " wav wave flac mp3 ogg oga opus m4a aac aif aiff au caf wma sph webm "
-
-typedef struct tk__audio_folder {
-    tk__folder_dataset folder;
-    tk_audio_folder_desc options;
-    int64_t length;   // of every waveform, or 0 if each has its own
-    int64_t *lengths; // those, where they are known
-    tk__mel_plan mel;
-} tk__audio_folder;
-
-TK__PRIVATE void tk__destroy_audio_folder(void *object) {
-    tk__audio_folder *self = (tk__audio_folder *)object;
-    tk__free(self->folder.base.object.tk, self->lengths);
-    tk__free_mel_plan(self->folder.base.object.tk, &self->mel);
-    tk__free_folder_dataset(object);
-}
-
-// Where the excerpt starts in a sound that has `spare` samples too many, or too few if negative.
-TK__PRIVATE int64_t tk__excerpt_start(tk_context *tk, int64_t spare, bool is_random) {
-    if (!is_random)
-        return tk__max(spare, 0) / 2;
-    uint64_t places = (uint64_t)tk__max(spare, -spare) + 1;
-    return tk__min(spare, 0) + (int64_t)(tk__next_key(tk, TK__STREAM_OPS) % places);
-}
-
-TK__PRIVATE tk__tensor *tk__audio_folder_input(tk_context *tk, const tk__audio_folder *self,
-                                               const char *path) {
-    const tk_audio_folder_desc *options = &self->options;
-    tk_source source = {path, NULL, 0};
-    tk_read_audio_desc reading = {0, options->decoder, options->decoder_user, false};
-    int rate = 0;
-    tk__tensor *x = tk__read_sound(tk, source, &reading, &rate);
-    if (!x)
-        return NULL;
-    int64_t whole = tk__length_at_rate(tk__numel(x), rate, options->sample_rate);
-    int64_t length = self->length > 0 ? self->length : whole;
-    int64_t first = tk__excerpt_start(tk, whole - length, options->random_offset);
-    x = tk__excerpt_at_rate(tk, x, rate, options->sample_rate, first, length, options->normalize);
-    if (x && options->features == TK_AUDIO_LOG_MEL) {
-        x = tk__log_mel(tk, &self->mel, x);
-        if (x && !options->mel.time_first)
-            x->shape = tk__insert_axis(x->shape, 0, 1);
-    }
-    if (!x)
-        tk__extend_error(tk, " (for \"%s\")", path);
-    return x;
-}
-
-TK__PRIVATE void tk__get_recording(tk_context *tk, int64_t index, tk_batch *sample, void *user) {
-    const tk__audio_folder *self = (const tk__audio_folder *)user;
-    const tk__labelled_file *file = &self->folder.files[index];
-    tk_scope op = tk__op_begin(tk, tk->call);
-    tk_put(tk, sample, "input", tk__op_end(tk, op, tk__audio_folder_input(tk, self, file->path)));
-    tk_put(tk, sample, "target", tk_from_ints(tk, &file->label, tk__scalar_shape()));
-}
-
-// The length at `rate` that the first `size` bytes of a file tell, without an error: 0 if they are
-// bad, which loading the sample will say, and -1 if only a decoder could tell.
-TK__PRIVATE int64_t tk__peek_recording_length(tk_context *tk, const char *path, uint8_t *head,
-                                              size_t size, int rate) {
-    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
-    if (!file)
-        return 0;
-    tk__input input = {path, head, fread(head, 1, size, file), TK__ZERO};
-    size_t file_size = input.size < size
-                           ? input.size
-                           : (size_t)tk__max((int64_t)tk__expected_size(file), (int64_t)size);
-    fclose(file);
-    if (!tk__is_wav(&input))
-        return input.size < 12 ? 0 : -1;
-    tk__wav wav;
-    bool is_sound = tk__parse_wav(tk, &input, file_size, &wav);
-    if (is_sound && !tk__knows_wav_codec(wav.codec))
-        return -1;
-    is_sound = is_sound && tk__check_recording(tk, &input, wav.frames, wav.sample_rate);
-    tk_clear_error(tk);
-    return is_sound ? tk__length_at_rate(wav.frames, wav.sample_rate, rate) : 0;
-}
-
-// In samples, or in frames of features.
-TK__PRIVATE int64_t tk__length_of_recording(const tk_dataset *dataset, int64_t index) {
-    const tk__audio_folder *self = (const tk__audio_folder *)dataset;
-    int64_t length = self->lengths ? self->lengths[index] : self->length;
-    return self->options.features == TK_AUDIO_LOG_MEL ? tk__mel_frames(&self->mel.options, length)
-                                                      : length;
-}
-
-// Returns whether the headers tell all lengths.
-TK__PRIVATE bool tk__measure_recordings(tk_context *tk, tk__audio_folder *self) {
-    enum {
-        usual_header = 4096,
-        longest_header = 1 << 20
-    };
-    int rate = self->options.sample_rate;
-    self->lengths = TK__NEW(tk, int64_t, self->folder.base.size);
-    uint8_t *head = (uint8_t *)tk__allocate(tk, longest_header, 1);
-    bool are_known = self->lengths && head;
-    for (int64_t i = 0; are_known && i < self->folder.base.size; i++) {
-        const char *path = self->folder.files[i].path;
-        self->lengths[i] = tk__peek_recording_length(tk, path, head, usual_header, rate);
-        if (self->lengths[i] == 0)
-            self->lengths[i] = tk__peek_recording_length(tk, path, head, longest_header, rate);
-        are_known = self->lengths[i] >= 0;
-    }
-    tk__discard(tk, head);
-    return are_known;
-}
-
-TK__PRIVATE bool tk__check_audio_folder(tk_context *tk, const tk_audio_folder_desc *options) {
-    double rate = options->sample_rate;
-    const tk_log_mel_desc *mel = &options->mel;
-    bool has_mel_options = mel->bands || mel->window || mel->hop || mel->fft_size ||
-                           mel->low_hz != 0 || mel->high_hz != 0 || mel->scale || mel->floor != 0 ||
-                           mel->time_first;
-    return tk__check_sample_rate(tk, options->sample_rate) &&
-           (options->seconds == 0 || tk__check_range(tk, "seconds", options->seconds, 1 / rate,
-                                                     (double)TK__LONGEST_RECORDING / rate)) &&
-           tk__check(tk, !options->random_offset || options->seconds > 0, TK_ERR_ARGUMENT,
-                     "random_offset needs a length in seconds") &&
-           tk__check_range(tk, "features", options->features, TK_AUDIO_WAVEFORM,
-                           TK_AUDIO_LOG_MEL) &&
-           tk__check(tk, !has_mel_options || options->features == TK_AUDIO_LOG_MEL, TK_ERR_ARGUMENT,
-                     "mel has options, but the features are waveforms") &&
-           tk__check(tk, !options->classes_of || tk_class_count(options->classes_of) > 0,
-                     TK_ERR_ARGUMENT, "classes_of is a dataset without named classes");
-}
-
-TK_API tk_dataset *tk_audio_folder(tk_context *tk, const tk_audio_folder_desc *desc) {
-    TK__OPTIONS(tk_audio_folder_desc, options, desc);
-    options.sample_rate = tk__int_or(options.sample_rate, 16000);
-    if (!tk__enter(tk, __func__) || !tk__check_audio_folder(tk, &options))
-        return NULL;
-    tk_dataset *dataset =
-        tk__new_dataset(tk, sizeof(tk__audio_folder), tk__destroy_audio_folder, 1);
-    if (!dataset)
-        return NULL;
-    tk__audio_folder *self = (tk__audio_folder *)dataset;
-    self->options = options; // its folder and classes_of are used only here
-    self->length = (int64_t)llround(options.seconds * options.sample_rate);
-    dataset->get = tk__get_recording;
-    dataset->user = self;
-    if (tk__scan_class_folders(&self->folder, options.folder, TK__AUDIO_ENDINGS,
-                               options.classes_of) &&
-        (options.features == TK_AUDIO_WAVEFORM ||
-         tk__plan_mel(tk, &options.mel, options.sample_rate, &self->mel)) &&
-        (self->length > 0 || tk__measure_recordings(tk, self)))
-        dataset->length_of = tk__length_of_recording;
-    return tk__finish_dataset(tk, dataset);
-}
-
 // ===== config/tables/audio.h =====================================================================
 // The registry's entry for folders of recordings.
 
@@ -65344,6 +66847,8 @@ static const tk_field tk__audio_folder_fields[] = {
     TK_OBJECT_FIELD(tk_audio_folder_desc, classes_of, "dataset",
                     "number the classes as this one does"),
     TK_FIELD(tk_audio_folder_desc, normalize, BOOL, "to a mean of 0 and a variance of 1"),
+    TK_FIELD(tk_audio_folder_desc, max_seconds, DOUBLE, "to cut to, without padding"),
+    TK_FIELD(tk_audio_folder_desc, check_files, BOOL, "read each file's header at the start"),
     TK_END_FIELDS,
 };
 
@@ -70343,9 +71848,8 @@ TK__PRIVATE bool tk__read_pretrained_settings(tk_context *tk, tk__pretrained_con
     settings->labels = labels ? (int)labels->count : 0;
     settings->ties_embeddings = true;
     settings->initializer_range = 0.02;
-    if (!tk__check_config_keys(&reader, config) ||
+    if (!tk__choose_head(tk, config, &settings->head) || !tk__check_config_keys(&reader, config) ||
         !tk__check_no_null_size(&reader, config->family) ||
-        !tk__choose_head(tk, config, &settings->head) ||
         !tk__read_config_keys(&reader, config->settings->root, tk__common_keys, settings) ||
         !tk__read_config_keys(&reader, config->settings->root, config->family->keys, settings))
         return false;
@@ -70808,7 +72312,10 @@ TK__PRIVATE void tk__add_setting_value(tk_context *tk, tk__bytes *json, const tk
         return;
     }
     bool is_object = setting->kind == TK__JSON_OBJECT;
-    if (!is_object && setting->kind != TK__JSON_ARRAY && !(field && tk__is_list_field(field))) {
+    // Where one number may stand for a height and a width, transformers takes no list of one.
+    bool needs_list =
+        field && tk__is_list_field(field) && !tk__is_among(field->name, "image_size|patch_size");
+    if (!is_object && setting->kind != TK__JSON_ARRAY && !needs_list) {
         tk__add_single_value(tk, json, setting, field);
         return;
     }
@@ -72235,6 +73742,13 @@ TK__PRIVATE int tk__preprocessor_kind(tk__config_reader *reader, const tk__setti
     return kind;
 }
 
+// 0 for ViT's, 1 for ConvNext's, and -1 after a failure.
+TK__PRIVATE int tk__image_processor_kind(tk__config_reader *reader, const tk_module *model,
+                                         const tk__setting *root) {
+    return tk__preprocessor_kind(reader, root, "ViT|ConvNext",
+                                 tk__starts_with(model->type, "ResNet"));
+}
+
 typedef struct tk__wanted_size {
     int sides[2]; // height and width, or one number
     int height;
@@ -72333,8 +73847,7 @@ TK__PRIVATE void tk__set_normalizing(tk_image_transform *transform,
 TK__PRIVATE void tk__read_image_processor(tk__config_reader *reader, const tk_module *model,
                                           bool training, tk_image_transform *transform) {
     const tk__setting *root = tk__open_preprocessor(reader, model, "image_processor");
-    int kind =
-        tk__preprocessor_kind(reader, root, "ViT|ConvNext", strncmp(model->type, "ResNet", 6) == 0);
+    int kind = tk__image_processor_kind(reader, model, root);
     bool is_convnext = kind == 1;
     tk__image_processor processor = {true,      true,  true,  false, false, is_convnext ? 3 : 2,
                                      1.0 / 255, 0.875, {0.5}, {0.5}};
@@ -72789,18 +74302,27 @@ TK_API tk_tokenizer *tk_ctc_tokenizer(tk_context *tk, const char *const *transcr
 
 // ===== config/pretrained/save_tokenizer.h ========================================================
 // Writing a tokenizer's files.
+// Where the files go: into a folder, or else to a model, which saves them with itself.
 
-TK__PRIVATE void tk__write_tokenizer_file(tk_context *tk, const char *folder, const char *name,
+typedef struct tk__tokenizer_home {
+    const char *folder;
+    tk_module *model;
+} tk__tokenizer_home;
+
+TK__PRIVATE void tk__write_tokenizer_file(tk_context *tk, tk__tokenizer_home home, const char *name,
                                           const tk__bytes *bytes) {
-    char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, folder, "/", name);
+    tk__input file = {name, bytes->data, bytes->size, TK__ZERO};
+    char *path = tk_failed(tk) || home.model ? NULL : tk__concatenate(tk, home.folder, "/", name);
     if (path)
         tk__write_file(tk, path, bytes);
+    else if (!tk_failed(tk))
+        tk__keep_file(tk, home.model, &file);
     tk__free(tk, path);
 }
 
 // Wav2Vec2CTCTokenizer reads this, and not tokenizer.json.
 TK__PRIVATE void tk__save_characters(tk_context *tk, const tk_tokenizer *tokenizer,
-                                     const char *folder) {
+                                     tk__tokenizer_home home) {
     tk__bytes json = TK__ZERO;
     tk__add_json(tk, &json, "{");
     for (int32_t id = 0; id < tokenizer->info.vocabulary; id++) {
@@ -72809,7 +74331,7 @@ TK__PRIVATE void tk__save_characters(tk_context *tk, const tk_tokenizer *tokeniz
             tk__add_json(tk, &json, "%t%s: %d", tk__json_comma(&json), token, id);
     }
     tk__add_json(tk, &json, "}\n");
-    tk__write_tokenizer_file(tk, folder, "vocab.json", &json);
+    tk__write_tokenizer_file(tk, home, "vocab.json", &json);
     tk__bytes_free(tk, &json);
 }
 
@@ -72825,7 +74347,8 @@ TK__PRIVATE bool tk__marks_second_text(const tk__json *processor) {
 // The class takes tokenizer.json as it is. The empty list of added tokens keeps readers from older
 // files that the folder may hold.
 TK__PRIVATE void tk__save_tokenizer_config(tk_context *tk, const tk_tokenizer *tokenizer,
-                                           const tk__tokenizer_files *files, const char *folder) {
+                                           const tk__tokenizer_files *files,
+                                           tk__tokenizer_home home) {
     const tk__json *decoder = tk__given_part(files, "decoder");
     bool is_ctc = strcmp(tk__string_or(decoder, "type", ""), "CTC") == 0;
     tk_tokenizer_info info = tokenizer->info;
@@ -72837,6 +74360,8 @@ TK__PRIVATE void tk__save_tokenizer_config(tk_context *tk, const tk_tokenizer *t
                      tk_token_text(tokenizer, *tk__role_id(&info, role)));
     if (info.max_length > 0)
         tk__add_json(tk, &json, ",\n  'model_max_length': %d", info.max_length);
+    if (tokenizer->cleans_spaces)
+        tk__add_json(tk, &json, ",\n  'clean_up_tokenization_spaces': true");
     if (info.sep >= 0 && tk__marks_second_text(tk__given_part(files, "post_processor")))
         tk__add_json(tk, &json,
                      ",\n  'model_input_names': ['input_ids', 'token_type_ids', 'attention_mask']");
@@ -72844,11 +74369,24 @@ TK__PRIVATE void tk__save_tokenizer_config(tk_context *tk, const tk_tokenizer *t
         tk__add_json(tk, &json, ",\n  'word_delimiter_token': %s,\n  'do_lower_case': %b",
                      tk__string_or(decoder, "word_delimiter_token", "|"),
                      tk__flag_or(decoder, "lowercase", false));
-        tk__save_characters(tk, tokenizer, folder);
+        tk__save_characters(tk, tokenizer, home);
     }
     tk__add_json(tk, &json, "\n}\n");
-    tk__write_tokenizer_file(tk, folder, "tokenizer_config.json", &json);
+    tk__write_tokenizer_file(tk, home, "tokenizer_config.json", &json);
     tk__bytes_free(tk, &json);
+}
+
+TK__PRIVATE void tk__write_tokenizer(tk_context *tk, const tk_tokenizer *tokenizer,
+                                     tk__tokenizer_home home) {
+    const tk__bytes *json = &tokenizer->pipeline->json;
+    tk__tokenizer_files files = TK__ZERO;
+    files.whole.input.name = "tokenizer.json";
+    files.whole.input.data = json->data;
+    files.whole.input.size = json->size;
+    if (tk__parse_tokenizer_file(tk, &files.whole))
+        tk__save_tokenizer_config(tk, tokenizer, &files, home);
+    tk__write_tokenizer_file(tk, home, "tokenizer.json", json);
+    tk__free_tokenizer_files(tk, &files);
 }
 
 TK_API void tk_save_tokenizer(tk_context *tk, const tk_tokenizer *tokenizer, const char *folder) {
@@ -72858,15 +74396,701 @@ TK_API void tk_save_tokenizer(tk_context *tk, const tk_tokenizer *tokenizer, con
                    "the byte tokenizer and your own have no files") ||
         !tk__check_outside_cache(tk, folder))
         return;
-    const tk__bytes *json = &tokenizer->pipeline->json;
-    tk__tokenizer_files files = TK__ZERO;
-    files.whole.input.name = "tokenizer.json";
-    files.whole.input.data = json->data;
-    files.whole.input.size = json->size;
-    if (tk__parse_tokenizer_file(tk, &files.whole))
-        tk__save_tokenizer_config(tk, tokenizer, &files, folder);
-    tk__write_tokenizer_file(tk, folder, "tokenizer.json", json);
-    tk__free_tokenizer_files(tk, &files);
+    tk__tokenizer_home home = {folder, NULL};
+    tk__write_tokenizer(tk, tokenizer, home);
+}
+
+// A tokenizer that was made for the model, and did not come with it, is saved with it from now on.
+TK__PRIVATE void tk__keep_new_tokenizer(tk_context *tk, tk_pretrained pretrained) {
+    tk__tokenizer_home home = {NULL, pretrained.model};
+    if (!tk_failed(tk) && pretrained.tokenizer && pretrained.tokenizer->pipeline &&
+        tk__keeps_any(pretrained.model, "config.json") &&
+        !tk__keeps_any(pretrained.model, "tokenizer.json|vocab.txt|vocab.json"))
+        tk__write_tokenizer(tk, pretrained.tokenizer, home);
+}
+
+// ===== config/tasks/adapter.h ====================================================================
+// The folder that a run with LoRA leaves, and loading it again.
+// The model's config with its head, label names and overrides. As "config.json" it would make
+// readers look for a whole model in the folder.
+
+#define TK__ADAPTED_CONFIG "adapted_config.json"
+
+TK__PRIVATE void tk__save_task_adapter(tk_context *tk, tk_module *model, const char *folder) {
+    tk__save_adapter(tk, model, folder);
+    tk__save_kept_files(tk, model, folder);
+    tk__bytes json = TK__ZERO;
+    tk__describe_pretrained(tk, model, &json);
+    char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, folder, "/", TK__ADAPTED_CONFIG);
+    if (path)
+        tk__write_file(tk, path, &json);
+    tk__free(tk, path);
+    tk__bytes_free(tk, &json);
+}
+
+// What --model_name_or_path names: a whole model, or an adapter and the model below it.
+typedef struct tk__task_checkpoint {
+    tk__repository named;
+    tk__repository base;
+    char *base_name; // NULL for a whole model
+    bool has_adapted_config;
+} tk__task_checkpoint;
+
+TK__PRIVATE void tk__open_adapter_base(tk_context *tk, const tk_task_flags *task,
+                                       tk__task_checkpoint *checkpoint) {
+    tk__repository *named = &checkpoint->named;
+    tk__input input = TK__ZERO;
+    tk__json_document config = TK__ZERO;
+    if (tk__read_small_file(tk, named, TK__ADAPTER_CONFIG, &input) &&
+        tk__json_parse(tk, &input, 0, input.size, &config)) {
+        const char *name = tk__string_or(config.values, "base_model_name_or_path", "");
+        // A folder has no revisions, so there the flag can only mean the base's.
+        const char *revision = named->hub.cache ? NULL : task->model_revision;
+        revision = tk__text_or(revision, tk__string_or(config.values, "revision", "main"));
+        if (tk__check(tk, name[0], TK_ERR_FORMAT, "\"base_model_name_or_path\" is not set"))
+            checkpoint->base_name = tk__copy_text(tk, name);
+        if (!tk__open_repository(tk, checkpoint->base_name, revision, &checkpoint->base))
+            tk__extend_error(tk, " (for the base model in \"%s/" TK__ADAPTER_CONFIG "\")",
+                             named->name);
+        checkpoint->has_adapted_config = tk__repository_has(tk, named, TK__ADAPTED_CONFIG);
+    }
+    tk__json_free(tk, &config);
+    tk__bytes_free(tk, &input.owned);
+}
+
+// Fills a zeroed checkpoint. Close it afterwards, also after a failure.
+TK__PRIVATE void tk__open_task_checkpoint(tk_context *tk, const tk_task_flags *task,
+                                          tk__task_checkpoint *checkpoint) {
+    tk__repository *named = &checkpoint->named;
+    if (!tk__open_repository(tk, task->model_name_or_path, task->model_revision, named))
+        return;
+    // The hub is not asked about an adapter if it has a whole model.
+    char *config = named->hub.cache ? tk__repository_file(tk, named, "config.json") : NULL;
+    if (!config)
+        tk__open_adapter_base(tk, task, checkpoint);
+    tk__free(tk, config);
+}
+
+TK__PRIVATE void tk__close_task_checkpoint(tk_context *tk, tk__task_checkpoint *checkpoint) {
+    tk__close_repository(tk, &checkpoint->base);
+    tk__close_repository(tk, &checkpoint->named);
+    tk__free(tk, checkpoint->base_name);
+}
+
+// Reads the config that counts, and gives its path for tk__free. NULL if there is none.
+TK__PRIVATE char *tk__read_task_config(tk_context *tk, tk__task_checkpoint *checkpoint,
+                                       tk__input *input) {
+    bool is_bases = checkpoint->base_name && !checkpoint->has_adapted_config;
+    tk__repository *repository = is_bases ? &checkpoint->base : &checkpoint->named;
+    const char *file = checkpoint->has_adapted_config ? TK__ADAPTED_CONFIG : "config.json";
+    if (tk_failed(tk) || !tk__read_small_file(tk, repository, file, input))
+        return NULL;
+    char *path = tk__concatenate(tk, repository->name, "/", file);
+    input->name = path;
+    return path;
+}
+
+TK__PRIVATE tk_pretrained tk__load_adapted(tk_context *tk, tk__task_checkpoint *checkpoint,
+                                           tk_pretrained_desc options) {
+    tk__repository *named = &checkpoint->named;
+    tk_pretrained loaded = TK__ZERO;
+    tk__pretrained_config config = TK__ZERO;
+    char *path = tk__read_task_config(tk, checkpoint, &config.input);
+    // What did not fit the base when the adapter was trained is in the adapter.
+    options.ignore_mismatched_sizes |= checkpoint->has_adapted_config;
+    if (tk__check(tk, path, TK_ERR_FILE, "\"%s\" has no config.json", checkpoint->base_name))
+        loaded.model = tk__load_pretrained(tk, &checkpoint->base, &config, &options);
+    tk__free_pretrained_config(tk, &config);
+    tk__free(tk, path);
+    bool has_companions =
+        tk__repository_has(tk, named, "tokenizer.json") || checkpoint->has_adapted_config;
+    if (loaded.model && !tk_failed(tk))
+        loaded.tokenizer =
+            tk__load_companions(tk, has_companions ? named : &checkpoint->base, loaded.model);
+    tk__free(tk, tk__repository_file(tk, named, TK__ADAPTER_WEIGHTS)); // fetches it
+    tk_load_lora(loaded.model, named->folder);
+    if (!tk_failed(tk)) // after the base's notice of new weights, which this may have replaced
+        tk__print_line(tk,
+                       tk__format("%.150s: its adapter and trained layers are loaded over %.150s",
+                                  named->name, checkpoint->base_name));
+    return loaded;
+}
+
+// ===== config/pretrained/new_preprocessors.h =====================================================
+// Changing the config of a model's preprocessor, and making one for a model that has none.
+
+#define TK__PREPROCESSOR_FILES "preprocessor_config.json|processor_config.json"
+
+// The model's settings if it is of this family, or else NULL.
+TK__PRIVATE const void *tk__settings_if(const tk_module *model, const char *model_type) {
+    const tk__pretrained_settings *settings = (const tk__pretrained_settings *)model->settings;
+    return tk__keeps_any(model, "config.json") &&
+                   strcmp(settings->family->model_type, model_type) == 0
+               ? settings
+               : NULL;
+}
+
+typedef struct tk__preprocessor_edit {
+    const char *part; // the keys under which a whole processor's file has the object to change
+    const char *keys; // that go
+    tk__text members; // that come in their place
+} tk__preprocessor_edit;
+
+TK__PRIVATE void tk__add_edited_object(tk_context *tk, tk__bytes *json, const tk__input *file,
+                                       const tk__json *object, const tk__preprocessor_edit *edit,
+                                       bool is_outer) {
+    const char *opening = "{\n  ";
+    TK__FOR_ITEMS (member, object) {
+        if (!is_outer && tk__is_among(member->key, edit->keys))
+            continue;
+        tk__add_json(tk, json, "%t%s: ", opening, member->key);
+        if (is_outer && tk__is_among(member->key, edit->part))
+            tk__add_edited_object(tk, json, file, member, edit, false);
+        else
+            tk__bytes_add(tk, json, file->data + member->at, member->end - member->at);
+        opening = ",\n  ";
+    }
+    tk__add_json(tk, json, "%t%t\n}\n", is_outer ? "" : opening,
+                 is_outer ? "" : edit->members.text);
+}
+
+// The file must have been read without a failure.
+TK__PRIVATE void tk__edit_preprocessor(tk_context *tk, tk_module *model,
+                                       const tk__preprocessor_edit *edit) {
+    tk__input file = TK__ZERO;
+    bool is_whole_processor = !tk__find_kept_file(model, "preprocessor_config.json", &file) &&
+                              tk__find_kept_file(model, "processor_config.json", &file);
+    tk__json_document document = TK__ZERO;
+    tk__bytes json = TK__ZERO;
+    if (!tk_failed(tk) && tk__decode_config(tk, &file) &&
+        tk__json_parse(tk, &file, 0, file.size, &document))
+        tk__add_edited_object(tk, &json, &file, document.values, edit, is_whole_processor);
+    tk__input edited = {is_whole_processor ? "processor_config.json" : "preprocessor_config.json",
+                        json.data, json.size, TK__ZERO};
+    if (!tk_failed(tk))
+        tk__keep_file(tk, model, &edited);
+    tk__json_free(tk, &document);
+    tk__bytes_free(tk, &file.owned);
+    tk__bytes_free(tk, &json);
+}
+
+TK__PRIVATE void tk__resize_preprocessor(tk_context *tk, tk_module *model, int height, int width) {
+    tk__config_reader reader = TK__ZERO;
+    reader.tk = tk;
+    reader.call = tk->call;
+    int kind = tk__image_processor_kind(&reader, model,
+                                        tk__open_preprocessor(&reader, model, "image_processor"));
+    tk_release(reader.config);
+    tk__text size = kind == 1 ? tk__format("\"shortest_edge\": %d", height)
+                              : tk__format("\"height\": %d, \"width\": %d", height, width);
+    tk__preprocessor_edit edit = {"image_processor", "size|do_resize",
+                                  tk__format("\"do_resize\": true, \"size\": {%s}", size.text)};
+    tk__edit_preprocessor(tk, model, &edit);
+}
+
+TK_API void tk_set_image_size(tk_module *model, int side) {
+    tk_context *tk = tk__enter_object(model, __func__);
+    if (!tk || !tk__check_range(tk, "the image size", side, 1, TK_MAX_IMAGE_SIDE))
+        return;
+    const tk__vit_settings *vit = (const tk__vit_settings *)tk__settings_if(model, "vit");
+    if (vit && (vit->image[0] != side || vit->image[1] != side))
+        tk__raise(tk, TK_ERR_ARGUMENT,
+                  "the image size is %d, but this ViT has positions for its config's image_size "
+                  "alone, %d x %d",
+                  side, vit->image[0], vit->image[1]);
+    else
+        tk__resize_preprocessor(tk, model, side, side);
+}
+
+TK_API void tk_set_audio_input(tk_module *model, tk_audio_input input) {
+    tk_pretrained_audio_input(model);
+    tk_context *tk = tk__enter_object(model, __func__);
+    if (!tk || !tk__check_sample_rate(tk, input.sample_rate))
+        return;
+    tk__preprocessor_edit edit = {
+        "feature_extractor|audio_processor", "sampling_rate|do_normalize|return_attention_mask",
+        tk__format("\"sampling_rate\": %d, \"do_normalize\": %s, \"return_attention_mask\": %s",
+                   input.sample_rate, input.normalize ? "true" : "false",
+                   input.wants_attention_mask ? "true" : "false")};
+    tk__edit_preprocessor(tk, model, &edit);
+}
+
+TK_API int64_t tk_frame_count(tk_module *model, int64_t samples) {
+    tk_context *tk = tk__enter_object(model, __func__);
+    const tk__wav2vec2_settings *settings =
+        tk ? (const tk__wav2vec2_settings *)tk__settings_if(model, "wav2vec2") : NULL;
+    if (tk && !settings)
+        tk__raise(tk, TK_ERR_ARGUMENT, "%s is no model for sound", model->type);
+    if (!settings || samples < settings->frame_samples)
+        return 0;
+    return (samples - settings->frame_samples) / settings->frame_step + 1;
+}
+
+// What the family's best-known checkpoints have, or nothing for a model of text.
+TK__PRIVATE void tk__add_usual_preprocessor(tk_context *tk, tk__bytes *json, const tk_module *model,
+                                            bool is_new) {
+    const tk__wav2vec2_settings *wav2vec2 =
+        (const tk__wav2vec2_settings *)tk__settings_if(model, "wav2vec2");
+    if (wav2vec2) // those with a group norm were trained without a mask
+        tk__add_json(tk, json,
+                     "{'feature_extractor_type': 'Wav2Vec2FeatureExtractor', 'sampling_rate': "
+                     "16000, 'do_normalize': true, 'return_attention_mask': %b}\n",
+                     is_new || wav2vec2->norms_each_conv);
+    if (tk__settings_if(model, "vit"))
+        tk__add_json(tk, json,
+                     "{'image_processor_type': 'ViTImageProcessor', 'image_mean': [0.5, 0.5, 0.5], "
+                     "'image_std': [0.5, 0.5, 0.5]}\n");
+    if (tk__settings_if(model, "resnet"))
+        tk__add_json(tk, json,
+                     "{'image_processor_type': 'ConvNextImageProcessor', 'size': {'shortest_edge': "
+                     "224}, 'crop_pct': 0.875, 'image_mean': [0.485, 0.456, 0.406], 'image_std': "
+                     "[0.229, 0.224, 0.225]}\n");
+}
+
+TK__PRIVATE void tk__supply_preprocessor(tk_context *tk, tk_module *model, bool is_new,
+                                         bool has_new_size) {
+    tk__bytes json = TK__ZERO;
+    if (!tk__keeps_any(model, TK__PREPROCESSOR_FILES))
+        tk__add_usual_preprocessor(tk, &json, model, is_new);
+    tk__input file = {"preprocessor_config.json", json.data, json.size, TK__ZERO};
+    if (json.size > 0 && !tk_failed(tk))
+        tk__keep_file(tk, model, &file);
+    if (json.size > 0 && !is_new)
+        tk__print_line(tk, tk__format("the checkpoint has no preprocessor_config.json, and gets "
+                                      "the usual one of its family"));
+    const tk__vit_settings *vit = (const tk__vit_settings *)tk__settings_if(model, "vit");
+    if (vit && (json.size > 0 || has_new_size) && !tk_failed(tk))
+        tk__resize_preprocessor(tk, model, vit->image[0], vit->image[1]);
+    tk__bytes_free(tk, &json);
+}
+
+// ===== config/tasks/model.h ======================================================================
+// From a task's flags to its model and tokenizer.
+
+#define TK__TOKENIZER_FILE_NAMES                                                                   \
+    "tokenizer.json|tokenizer_config.json|vocab.txt|vocab.json|merges.txt|added_tokens.json|"      \
+    "special_tokens_map.json|chat_template.jinja"
+
+TK__PRIVATE bool tk__check_model_flags(tk_context *tk, const tk_task_flags *task) {
+    const char *name = task->model_name_or_path;
+    if (name)
+        return tk__check(tk, !task->config_name || strcmp(task->config_name, name) == 0,
+                         TK_ERR_ARGUMENT,
+                         "--config_name cannot replace the config of --model_name_or_path: change "
+                         "that with --config_overrides");
+    return task->config_name ||
+           tk__check(tk, task->model_type && tk__find_family(task->model_type), TK_ERR_ARGUMENT,
+                     "give --model_name_or_path, or as --model_type one of these: %s",
+                     tk__list_of_families().text);
+}
+
+TK__PRIVATE tk_pretrained tk__load_task_model(tk_context *tk, const tk_task_flags *task,
+                                              tk_head head, int labels) {
+    const char *name = tk__text_or(task->model_name_or_path, task->config_name);
+    tk__text vocabulary = TK__ZERO;
+    if (head == TK_HEAD_CTC && labels > 0)
+        vocabulary = tk__format("vocab_size=%d,pad_token_id=%d", labels, labels - 1);
+    char *overrides =
+        tk__concatenate(tk, tk__text_or(task->config_overrides, ""), ",", vocabulary.text);
+    tk_pretrained_desc desc = {head,
+                               head == TK_HEAD_CTC ? 0 : labels,
+                               task->ignore_mismatched_sizes,
+                               overrides,
+                               task->model_revision,
+                               !task->model_name_or_path};
+    tk_pretrained made = TK__ZERO;
+    tk__task_checkpoint checkpoint = TK__ZERO;
+    if (task->model_name_or_path)
+        tk__open_task_checkpoint(tk, task, &checkpoint);
+    if (checkpoint.base_name)
+        made = tk__load_adapted(tk, &checkpoint, desc);
+    else if (name)
+        made = tk_from_pretrained(tk, name, &desc);
+    else if (overrides) // a folder that happens to have the family's name is not meant
+        made.model = tk__new_of_family(tk, task->model_type, &desc);
+    tk__close_task_checkpoint(tk, &checkpoint);
+    tk__free(tk, overrides);
+    if (tk_error_kind(tk) == TK_ERR_ARGUMENT && name)
+        tk__extend_error(tk, " (the model is \"%s\")", name);
+    if (tk_failed(tk) || !task->model_type)
+        return made;
+    const char *family =
+        ((const tk__pretrained_settings *)made.model->settings)->family->model_type;
+    if (strcmp(family, task->model_type) != 0)
+        tk__raise(tk, TK_ERR_ARGUMENT, "--model_type is %s, but \"%s\" is of the family %s",
+                  task->model_type, name, family);
+    return made;
+}
+
+// Its files go too, or they would be saved with the model.
+TK__PRIVATE void tk__drop_tokenizer(tk_context *tk, tk_pretrained *made) {
+    const uint8_t *files = made->model->kept_files;
+    tk__input file = TK__ZERO;
+    made->model->kept_files = NULL;
+    for (const uint8_t *at = files; tk__next_kept_file(&at, &file);) {
+        if (!tk__is_among(file.name, TK__TOKENIZER_FILE_NAMES))
+            tk__keep_file(tk, made->model, &file);
+    }
+    tk__free(tk, files);
+    tk_release(made->tokenizer);
+    made->tokenizer = NULL;
+}
+
+TK__PRIVATE void tk__take_named_tokenizer(tk_context *tk, const tk_task_flags *task,
+                                          tk_pretrained *made) {
+    const char *name = task->tokenizer_name;
+    bool is_models = strcmp(name, tk__text_or(task->model_name_or_path, "")) == 0;
+    tk__repository repository = TK__ZERO;
+    if (tk__open_repository(tk, name, is_models ? task->model_revision : NULL, &repository))
+        made->tokenizer = tk__repository_tokenizer(tk, &repository, made->model);
+    if (!made->tokenizer)
+        tk__raise(tk, TK_ERR_FILE, "--tokenizer_name \"%s\" has no tokenizer", name);
+    tk__close_repository(tk, &repository);
+}
+
+TK__PRIVATE void tk__check_task_tokenizer(tk_context *tk, const tk_pretrained *made) {
+    const tk__pretrained_settings *settings =
+        (const tk__pretrained_settings *)made->model->settings;
+    const tk_field *key = tk__find_config_key(settings->family, "vocab_size");
+    bool reads_text = settings->head >= TK_HEAD_CAUSAL_LM && settings->head <= TK_HEAD_SEQ2SEQ_LM;
+    if (!reads_text || !key ||
+        !tk__check(tk, made->tokenizer, TK_ERR_ARGUMENT,
+                   "this %s comes without a tokenizer: give --tokenizer_name", made->model->type))
+        return;
+    int rows = *(const int *)((const char *)settings + key->offset);
+    int tokens = made->tokenizer->info.vocabulary;
+    if (tokens > rows)
+        tk__raise(tk, TK_ERR_ARGUMENT,
+                  "the tokenizer has %d tokens, but the model only %d: a new model takes "
+                  "--config_overrides vocab_size=%d",
+                  tokens, rows, tokens);
+}
+
+// Turns it on for each layer of every child called "blocks". Returns their number.
+TK__PRIVATE int tk__checkpoint_blocks(tk_module *module, bool holds_blocks) {
+    int count = 0;
+    TK__FOR_MEMBERS (member, module) {
+        if (member->child && holds_blocks) {
+            tk_set_activation_checkpointing(member->child, true);
+            count++;
+        } else if (member->child) {
+            count += tk__checkpoint_blocks(member->child, strcmp(member->name, "blocks") == 0);
+        }
+    }
+    return count;
+}
+
+TK__PRIVATE void tk__adapt_task_model(tk_context *tk, const tk_task_flags *task, tk_module *model) {
+    tk_lora_desc lora = {task->lora_rank, task->lora_alpha, task->lora_dropout, task->lora_targets,
+                         NULL};
+    if (task->gradient_checkpointing && tk__checkpoint_blocks(model, false) == 0)
+        tk__raise(tk, TK_ERR_ARGUMENT, "--gradient_checkpointing is not implemented for a %s",
+                  model->type);
+    const tk__lora *loaded = tk__find_lora(model);
+    if (!loaded && task->lora_rank != 0)
+        tk_add_lora(model, &lora);
+    else if (task->lora_rank != 0 &&
+             tk__check(tk, task->lora_rank == loaded->rank, TK_ERR_ARGUMENT,
+                       "--lora_rank is %d, but \"%s\" holds an adapter of rank %d", task->lora_rank,
+                       task->model_name_or_path, loaded->rank))
+        tk__print_line(tk, tk__format("the saved adapter keeps its alpha, dropout and targets"));
+    if (model->save_adapter)
+        model->save_adapter = tk__save_task_adapter;
+    tk_set_training(model, false);
+}
+
+TK_API tk_pretrained tk_pretrained_from_flags(tk_context *tk, const tk_task_flags *flags,
+                                              tk_head head, int labels) {
+    TK__OPTIONS(tk_task_flags, task, flags);
+    tk_pretrained made = TK__ZERO;
+    if (!tk__enter(tk, __func__) || !tk__check_range(tk, "head", head, 0, TK_HEAD_CTC) ||
+        !tk__check_range(tk, "labels", labels, 0, TK__MOST_LABELS) ||
+        !tk__check_model_flags(tk, &task))
+        return made;
+    made = tk__load_task_model(tk, &task, head, labels);
+    if (tk__enter(tk, __func__) && (task.tokenizer_name || (head == TK_HEAD_CTC && labels > 0)))
+        tk__drop_tokenizer(tk, &made);
+    if (!tk_failed(tk) && task.tokenizer_name)
+        tk__take_named_tokenizer(tk, &task, &made);
+    if (!tk_failed(tk))
+        tk__check_task_tokenizer(tk, &made);
+    if (!tk_failed(tk))
+        tk__supply_preprocessor(tk, made.model, !task.model_name_or_path,
+                                strstr(tk__text_or(task.config_overrides, ""), "image_size") !=
+                                    NULL);
+    if (!tk_failed(tk))
+        tk__adapt_task_model(tk, &task, made.model);
+    made.tokenizer = (tk_tokenizer *)tk__finish_object(tk, made.tokenizer);
+    made.model = (tk_module *)tk__finish_object(tk, made.model);
+    return made;
+}
+
+// ===== config/tasks/classifier.h =================================================================
+// Matching a data set's labels with a model's classes.
+// The place of `name` among the names: exactly, or else in any case, or else as the same number.
+
+TK__PRIVATE int tk__find_label_name(tk_texts names, const char *name) {
+    double number = 0;
+    for (int way = 0; way < 3; way++) {
+        if (way == 2 && !tk__parse_number(name, strlen(name), &number))
+            break;
+        for (int i = 0; i < names.count; i++) {
+            const char *known = names.items[i];
+            double value = 0;
+            if (way == 0   ? strcmp(known, name) == 0
+                : way == 1 ? tk__equal_in_any_case(known, name)
+                           : tk__parse_number(known, strlen(known), &value) && value == number)
+                return i;
+        }
+    }
+    return -1;
+}
+
+// The class below `count` whose number `name` is, or -1. Names that are numbers rule that out.
+TK__PRIVATE int tk__find_label_number(tk_texts names, int count, const char *name) {
+    double number = 0;
+    for (int i = 0; i < names.count; i++) {
+        if (tk__parse_number(names.items[i], strlen(names.items[i]), &number))
+            return -1;
+    }
+    bool is_class = tk__parse_number(name, strlen(name), &number) && number >= 0 &&
+                    number < count && number == floor(number);
+    return is_class ? (int)number : -1;
+}
+
+TK__PRIVATE tk__text tk__list_labels(tk_texts names) {
+    tk__text list = TK__ZERO;
+    for (int i = 0; i < names.count && i < 20; i++)
+        tk__append_item(&list, tk__show_cell(tk__cell_of(names.items[i])).text);
+    tk__append(&list, "%s", names.count > 20 ? ", ..." : "");
+    return tk__format("%.250s", list.text);
+}
+
+TK_API int tk_label_count(const tk_module *model) {
+    const tk__pretrained_settings *settings = model ? tk__settings_if_pretrained(model) : NULL;
+    if (settings && tk__has_labels(settings->head))
+        return settings->labels;
+    return model ? model->label_count : 0;
+}
+
+TK_API int tk_label_index(const tk_module *model, const char *name) {
+    tk_context *tk = tk__enter_object(model, __func__);
+    if (!tk || !tk__check_given(tk, name != NULL, "the label"))
+        return -1;
+    int count = tk_label_count(model);
+    tk_texts names = {(int)tk__min(model->label_count, count), model->labels};
+    tk__cell cell = tk__trim_cell(tk__cell_of(name));
+    char *trimmed = (char *)tk__allocate_zeroed(tk, 1, cell.length + 1);
+    if (!trimmed)
+        return -1;
+    memcpy(trimmed, cell.text, cell.length);
+    int found = cell.length < strlen(name) ? tk__find_label_name(names, name) : -1;
+    found = found >= 0 ? found : tk__find_label_name(names, trimmed);
+    found = found >= 0 ? found : tk__find_label_number(names, count, trimmed);
+    if (found < 0)
+        tk__raise(tk, TK_ERR_ARGUMENT, "the label \"%s\" is not among the model's %d classes%s%s",
+                  tk__show_cell(cell).text, count, names.count > 0 ? ": " : "",
+                  tk__list_labels(names).text);
+    tk__free(tk, trimmed);
+    return found;
+}
+
+// What a checkpoint's config says of its classes.
+typedef struct tk__saved_head {
+    int count;      // zero if it has no head of the kind that is wanted
+    tk_texts names; // in the innermost scope
+    bool is_named;  // with other names than LABEL_0, LABEL_1 and so on
+} tk__saved_head;
+
+// A faulty "id2label" gives no names here; loading the model reports it.
+TK__PRIVATE void tk__read_saved_names(tk_context *tk, const tk__json *labels,
+                                      tk__saved_head *saved) {
+    size_t size = (size_t)(labels->count + 1) * sizeof(char *);
+    char **names = (char **)tk__allocate_in_scope(tk, size + labels->end - labels->at);
+    if (!names)
+        return;
+    char *room = (char *)memset((void *)names, 0, size) + size;
+    TK__FOR_ITEMS (label, labels) {
+        int id = tk__find_label_number(tk__no_texts(), (int)labels->count, label->key);
+        if (id < 0 || names[id] || label->kind != TK__JSON_STRING)
+            return;
+        names[id] = (char *)memcpy(room, label->text, strlen(label->text) + 1);
+        room += strlen(label->text) + 1;
+        saved->is_named |= strcmp(label->text, tk__format("LABEL_%d", id).text) != 0;
+    }
+    saved->names.count = (int)labels->count;
+    saved->names.items = (const char *const *)names;
+}
+
+TK__PRIVATE tk__saved_head tk__peek_at_head(tk_context *tk, const tk_task_flags *task,
+                                            tk_head head) {
+    tk__saved_head saved = TK__ZERO;
+    tk__task_checkpoint checkpoint = TK__ZERO;
+    tk__pretrained_config config = TK__ZERO;
+    tk__open_task_checkpoint(tk, task, &checkpoint);
+    char *path = tk__read_task_config(tk, &checkpoint, &config.input);
+    if (path && tk__parse_pretrained_config(tk, &config)) {
+        const tk__json *root = config.document.values;
+        const tk__json *labels = tk__config_labels(&config);
+        const tk__json *classes = tk__json_member(root, "architectures", TK__JSON_ARRAY);
+        const char *name = classes && classes->count > 0 ? classes[1].text : NULL;
+        const tk__architecture *row = name ? tk__find_class(config.family, name) : NULL;
+        if (labels)
+            tk__read_saved_names(tk, labels, &saved);
+        if (name ? row && row->head == head : saved.is_named)
+            saved.count = labels ? (int)labels->count : 2;
+    }
+    tk__free_pretrained_config(tk, &config);
+    tk__free(tk, path);
+    tk__close_task_checkpoint(tk, &checkpoint);
+    return saved;
+}
+
+// Numbers say little: 0 and 1 are taken for a named head's classes only if it has two.
+TK__PRIVATE bool tk__knows_classes(const tk__saved_head *saved, tk_texts classes) {
+    bool takes_numbers = saved->is_named && saved->count == classes.count;
+    for (int i = 0; i < classes.count; i++) {
+        if (tk__find_label_name(saved->names, classes.items[i]) < 0 &&
+            !(takes_numbers &&
+              tk__find_label_number(saved->names, saved->count, classes.items[i]) >= 0))
+            return false;
+    }
+    return saved->count > 0;
+}
+
+// "Pos" or "pos." beside "pos", or 1.0 beside 1, is more often a slip than a class.
+TK__PRIVATE void tk__warn_of_twin_classes(tk_context *tk, tk_texts classes) {
+    for (tk_texts earlier = {1, classes.items}; earlier.count < tk__min(classes.count, 300);
+         earlier.count++) {
+        const char *name = classes.items[earlier.count];
+        int length = (int)strlen(name);
+        length -= length > 1 && name[length - 1] == '.';
+        int twin = tk__find_label_name(earlier, tk__format("%.*s", length, name).text);
+        if (twin < 0)
+            continue;
+        tk__print_line(tk, tk__format("warning: \"%.100s\" and \"%.100s\" count as two classes",
+                                      classes.items[twin], name));
+        return;
+    }
+}
+
+TK_API tk_pretrained tk_classifier_from_flags(tk_context *tk, const tk_task_flags *flags,
+                                              tk_head head, tk_texts classes) {
+    TK__OPTIONS(tk_task_flags, task, flags);
+    tk_pretrained made = TK__ZERO;
+    if (!tk__enter(tk, __func__) ||
+        !tk__check(tk, tk__has_labels(head), TK_ERR_ARGUMENT, "this head has no classes") ||
+        !tk__check_range(tk, "the number of classes", classes.count, 0, TK__MOST_LABELS))
+        return made;
+    for (int i = 0; i < classes.count; i++) {
+        if (!tk__check_given(tk, classes.items && classes.items[i], "the name of a class"))
+            return made;
+    }
+    if (classes.count == 0)
+        return tk_pretrained_from_flags(tk, &task, head, 0);
+    tk_scope scope = tk_scope_begin(tk);
+    tk__saved_head saved = TK__ZERO;
+    if (task.model_name_or_path)
+        saved = tk__peek_at_head(tk, &task, head);
+    bool keeps_head = tk__knows_classes(&saved, classes) &&
+                      !(task.ignore_mismatched_sizes && saved.count != classes.count);
+    tk__text old_names = tk__list_labels(saved.names);
+    tk_scope_end(tk, scope);
+    if (!tk__check(tk, keeps_head || classes.count > 1, TK_ERR_ARGUMENT,
+                   "a classifier needs two classes or more, but the only label is \"%.100s\"",
+                   classes.items[0]))
+        return made;
+    if (!keeps_head && !tk_failed(tk))
+        tk__warn_of_twin_classes(tk, classes);
+    made = tk_pretrained_from_flags(tk, &task, head, keeps_head ? saved.count : classes.count);
+    if (!keeps_head)
+        tk_set_label_names(made.model, classes.items, classes.count);
+    if (!keeps_head && saved.count == classes.count && !tk_failed(tk))
+        tk__print_line(tk, tk__format("the checkpoint's trained head is kept, but its classes "
+                                      "(%.150s) are now called %.150s",
+                                      old_names.text[0] ? old_names.text : "unnamed",
+                                      tk__list_labels(classes).text));
+    else if (!keeps_head && !tk_failed(tk)) // so that a stray "NA" or a second header shows
+        tk__print_line(
+            tk, tk__format("the %d classes are: %s", classes.count, tk__list_labels(classes).text));
+    made.tokenizer = (tk_tokenizer *)tk__finish_object(tk, made.tokenizer);
+    made.model = (tk_module *)tk__finish_object(tk, made.model);
+    return made;
+}
+
+// ===== config/tasks/files.h ======================================================================
+// From a task's flags to the files and tables of its sets.
+
+TK__PRIVATE const char *tk__task_file(tk_context *tk, const tk_task_flags *task, tk_task_set set) {
+    if (!tk__check_given(tk, task != NULL, "the task's flags") ||
+        !tk__check_range(tk, "the set", set, 0, TK_TEST_SET))
+        return NULL;
+    // All are checked at the first call, so that no long file is read in vain.
+    const char *lack = NULL;
+    if (task->do_train && !task->train_file)
+        lack = "--do_train needs --train_file";
+    else if (task->do_eval && !task->validation_file && !task->train_file)
+        lack = "--do_eval needs --validation_file";
+    else if (task->do_predict && !task->test_file)
+        lack = "--do_predict needs --test_file";
+    if (!tk__check(tk, !lack, TK_ERR_ARGUMENT, "%s, or a --dataset_name with that set", lack))
+        return NULL;
+    if (set == TK_VALIDATION_SET)
+        return task->do_eval ? task->validation_file : NULL;
+    if (set == TK_TEST_SET)
+        return task->do_predict ? task->test_file : NULL;
+    return task->train_file;
+}
+
+TK_API const char *tk_task_file(tk_context *tk, const tk_task_flags *flags, tk_task_set set) {
+    return tk__enter(tk, __func__) ? tk__task_file(tk, flags, set) : NULL;
+}
+
+// What pandas' to_json writes by default: for each column an object from row numbers to cells.
+TK__PRIVATE bool tk__is_object_of_columns(const tk_table *table) {
+    for (int i = 0; table->rows == 1 && i < table->column_count; i++) {
+        const char *cell = tk__text_or(tk_cell_text(table, 0, i), "");
+        const char *key = *cell == '{' ? tk__next_literal(cell + 1) : "";
+        size_t digits = *key == '"' ? strspn(key + 1, "0123456789") : 0;
+        if (digits == 0 || key[1 + digits] != '"')
+            return false;
+    }
+    return table->rows == 1;
+}
+
+// Some files between tabs never quote, and there two quotes that start texts swallow the rows
+// between them. Such a cell has both line ends and tabs.
+TK__PRIVATE void tk__warn_of_swallowed_rows(tk_context *tk, const tk_table *table) {
+    for (int64_t row = 0; strstr(table->how.text, "separator tab") && row < table->rows; row++) {
+        for (int i = 0; i < table->column_count; i++) {
+            const char *cell = tk__text_or(tk_cell_text(table, row, i), "");
+            if (!strchr(cell, '\n') || !strchr(cell, '\t'))
+                continue;
+            tk__print_line(tk,
+                           tk__format("warning: a quoted cell in \"%s\", line %lld, has tabs and "
+                                      "line ends: a stray quote may have joined several rows",
+                                      table->name, (long long)tk_row_line(table, row)));
+            return;
+        }
+    }
+}
+
+TK_API tk_table *tk_task_table(tk_context *tk, const tk_task_flags *flags, tk_task_set set) {
+    TK__OPTIONS(tk_table_desc, desc, NULL);
+    desc.source.path = tk__enter(tk, __func__) ? tk__task_file(tk, flags, set) : NULL;
+    if (!desc.source.path)
+        return NULL;
+    desc.format.header = TK_HEADER_YES;
+    desc.format.first_line = 1;
+    desc.format.missing = "";
+    desc.other_columns = TK_COLUMN_TEXT;
+    tk_table *table = tk__read_table(tk, &desc, true);
+    if (table && tk__is_object_of_columns(table))
+        (void)tk__bad_input(tk, table, "is one object of columns: in pandas, write it with %s",
+                            "to_json(orient=\"records\", lines=True)");
+    if (!tk_failed(tk))
+        tk__warn_of_swallowed_rows(tk, table);
+    return (tk_table *)tk__finish_object(tk, table);
 }
 
 // ===== config/tasks/foreign_flags.h ==============================================================
@@ -72904,12 +75128,23 @@ static const tk_field tk__foreign_flags[] = {
     TK__IDLE_TEXT("half_precision_backend", TK__IN_FLOATS),
     TK__IDLE_TEXT("torch_dtype", TK__IN_FLOATS),
     TK__IDLE_TEXT("dtype", TK__IN_FLOATS),
+    TK__IDLE_TEXT("fp16_backend", TK__IN_FLOATS),
     TK__IDLE_SWITCH("no_cuda", TK__ON_CPU),
     TK__IDLE_SWITCH("use_cpu", TK__ON_CPU),
     TK__IDLE_SWITCH("use_mps_device", TK__ON_CPU),
     TK__IDLE_SWITCH("use_ipex", TK__ON_CPU),
     TK__IDLE_SWITCH("dataloader_pin_memory", TK__ON_CPU),
     TK__IDLE_SWITCH("ddp_find_unused_parameters", TK__ON_CPU),
+    TK__IDLE_SWITCH("ddp_broadcast_buffers", TK__ON_CPU),
+    TK__IDLE_SWITCH("ddp_static_graph", TK__ON_CPU),
+    TK__IDLE_SWITCH("log_on_each_node", TK__ON_CPU),
+    TK__IDLE_SWITCH("save_on_each_node", TK__ON_CPU),
+    TK__IDLE_SWITCH("average_tokens_across_devices", TK__ON_CPU),
+    TK__IDLE_SWITCH("eval_use_gather_object", TK__ON_CPU),
+    TK__IDLE_SWITCH("use_liger_kernel", TK__ON_CPU),
+    TK__IDLE_COUNT("ddp_bucket_cap_mb", TK__ON_CPU),
+    TK__IDLE_COUNT("torch_empty_cache_steps", TK__ON_CPU),
+    TK__IDLE_TEXT("log_level_replica", TK__ON_CPU),
     TK__IDLE_TEXT("ddp_backend", TK__ON_CPU),
     TK__IDLE_COUNT("ddp_timeout", TK__ON_CPU),
     TK__IDLE_COUNT("local_rank", TK__ON_CPU),
@@ -72936,18 +75171,29 @@ static const tk_field tk__foreign_flags[] = {
     TK__IDLE_SWITCH("skip_memory_metrics", TK__IN_PYTHON),
     TK__IDLE_SWITCH("save_safetensors", TK__IN_PYTHON),
     TK__IDLE_SWITCH("disable_tqdm", TK__IN_PYTHON),
+    TK__IDLE_SWITCH("full_determinism", TK__IN_PYTHON),
+    TK__IDLE_SWITCH("jit_mode_eval", TK__IN_PYTHON),
+    TK__IDLE_SWITCH("use_cache", TK__IN_PYTHON),
+    TK__IDLE_TEXT("label_names", TK__IN_PYTHON),
     TK__IDLE_TEXT("log_level", TK__IN_PYTHON),
     TK__IDLE_SWITCH("logging_first_step", TK__OWN_LOGS),
     TK__IDLE_TEXT("logging_dir", TK__OWN_LOGS),
     TK__IDLE_TEXT("run_name", TK__OWN_LOGS),
     TK__IDLE_TEXT("cache_dir", "HF_HOME says where models are cached"),
     TK__IDLE_TEXT("hub_model_id", TK__NO_UPLOAD),
+    TK__IDLE_TEXT("push_to_hub_model_id", TK__NO_UPLOAD),
+    TK__IDLE_TEXT("push_to_hub_organization", TK__NO_UPLOAD),
+    TK__IDLE_TEXT("hub_revision", TK__NO_UPLOAD),
     TK__IDLE_TEXT("hub_strategy", TK__NO_UPLOAD),
     TK__IDLE_SWITCH("hub_private_repo", TK__NO_UPLOAD),
     TK__IDLE_TEXT("hub_token", TK__NO_UPLOAD),
     TK__IDLE_TEXT("push_to_hub_token", TK__NO_UPLOAD),
     TK__IDLE_TEXT("token", TK__FROM_ENVIRONMENT),
     TK__IDLE_SWITCH("use_auth_token", TK__FROM_ENVIRONMENT),
+    TK__IDLE_TEXT("lang", "no family here has tokens for languages"),
+    TK__IDLE_SWITCH("sortish_sampler", "--group_by_length sorts the batches"),
+    TK__MISSING_SWITCH("resize_position_embeddings"),
+    TK__MISSING_TEXT("generation_config", ""),
     TK__MISSING_SWITCH("push_to_hub"),
     TK__MISSING_SWITCH("adafactor"),
     TK__MISSING_SWITCH("lamb"),
@@ -72959,11 +75205,22 @@ static const tk_field tk__foreign_flags[] = {
     TK__MISSING_SWITCH("compile_only"),
     TK__MISSING_TEXT("optim", "adamw_torch|adamw_torch_fused|adamw_hf"),
     TK__MISSING_TEXT("label_smoothing_factor", "0"),
+    TK__MISSING_TEXT("train_sampling_strategy", "random|group_by_length"),
     TK__MISSING_TEXT("eval_delay", "0"),
     TK__MISSING_TEXT("optim_args", ""),
     TK__MISSING_TEXT("lr_scheduler_kwargs", ""),
     TK__MISSING_TEXT("neftune_noise_alpha", ""),
     TK__MISSING_TEXT("data_seed", ""),
+    TK__MISSING_TEXT("image_processor_name", ""),
+    TK__MISSING_TEXT("feature_extractor_name", ""),
+    TK__MISSING_TEXT("train_split_name", "train"),
+    TK__MISSING_TEXT("eval_split_name", "validation"),
+    TK__MISSING_TEXT("unk_token", "[UNK]"),
+    TK__MISSING_TEXT("pad_token", "[PAD]"),
+    TK__MISSING_TEXT("word_delimiter_token", "|"),
+    TK__MISSING_TEXT("phoneme_language", ""),
+    TK__MISSING_SWITCH("preprocessing_only"),
+    TK__MISSING_SWITCH("add_adapter"),
     TK__MISSING_TEXT("deepspeed", ""),
     TK__MISSING_TEXT("fsdp", ""),
     TK_END_FIELDS,
@@ -72990,7 +75247,9 @@ TK__PRIVATE bool tk__judge_foreign_flag(tk__flag_parser *parser, const tk_field 
     tk__config_reader reader = parser->reader;
     reader.room = NULL;
     const char *unused = NULL; // as large as any row's value
-    if (field->choices && !tk__is_among(tk__plain_flag_value(field, flag).text, field->choices))
+    tk__text value = tk__plain_flag_value(field, flag);
+    if (field->choices && strcmp(value.text, field->choices) != 0 && // which may be a bar
+        !tk__is_among(value.text, field->choices))
         return tk__refuse_setting(&reader, flag, "is not implemented%s%s",
                                   field->choices[0] ? ", except as " : "", field->choices);
     if (!field->choices && !tk__is_secret_name(field->name) &&
@@ -73126,7 +75385,8 @@ static const tk_field tk__batch_options[] = {
 static const tk_field tk__idle_device_options[] = {
     TK__DEVICE_OPTION("enableExecutableCaching|enable_half_partials|optimizer_state_offchip|"
                       "replicated_tensor_sharding|recompute_checkpoint_every_layer|"
-                      "auto_loss_scaling|execute_encoder_on_cpu_for_generation",
+                      "auto_loss_scaling|execute_encoder_on_cpu_for_generation|"
+                      "sharded_execution_for_inference",
                       idle_switch, BOOL, 0, 0),
     TK__DEVICE_OPTION("inference_device_iterations|inference_replication_factor|ipus_per_replica|"
                       "inference_ipus_per_replica|embedding_serialization_factor|"
@@ -73254,9 +75514,10 @@ static const tk_field tk__task_flag_fields[] = {
                    "the layers to adapt; default: queries and values"),
     TK_FIELD(tk_task_flags, dataset_name, TEXT, "a folder with train, validation and test files"),
     TK_FIELD(tk_task_flags, dataset_config_name, TEXT, "a folder within that"),
-    TK_FIELD(tk_task_flags, train_file, TEXT, "the training set"),
-    TK_FIELD(tk_task_flags, validation_file, TEXT, "the validation set"),
-    TK_FIELD(tk_task_flags, test_file, TEXT, "the test set"),
+    TK_NAMED_FIELD("train_file|train_dir", tk_task_flags, train_file, TEXT, "the training set"),
+    TK_NAMED_FIELD("validation_file|validation_dir|eval_file", tk_task_flags, validation_file, TEXT,
+                   "the validation set"),
+    TK_NAMED_FIELD("test_file|test_dir", tk_task_flags, test_file, TEXT, "the test set"),
     TK_RANGE_FIELD(tk_task_flags, max_train_samples, INT, 1, INT_MAX, "the most to train on"),
     TK_RANGE_FIELD(tk_task_flags, max_eval_samples, INT, 1, INT_MAX, "the most to evaluate on"),
     TK_RANGE_FIELD(tk_task_flags, max_predict_samples, INT, 1, INT_MAX, "the most to predict for"),
@@ -73280,8 +75541,30 @@ TK__PRIVATE bool tk__settle_task_flags(tk__flag_parser *parser) {
            tk__apply_device_options(parser, task) && tk__resolve_dataset(parser, task);
 }
 
+TK__PRIVATE void tk__rename_flag(tk__setting *root, const char *name, const char *new_name) {
+    for (tk__setting *flag = root->first; flag; flag = flag->next)
+        flag->key = strcmp(flag->key, name) == 0 ? new_name : flag->key;
+}
+
+// Version 5 of transformers has other words for --warmup_ratio and --group_by_length.
+TK__PRIVATE bool tk__sift_task_flags(tk__flag_parser *parser) {
+    tk__setting *root = parser->reader.config->root;
+    const tk__setting *warmup = tk__find_setting(root, "warmup_steps");
+    tk__setting *order = tk__find_setting(root, "train_sampling_strategy");
+    double share = 0;
+    if (warmup && warmup->text && !tk__field_named(parser->desc->fields, warmup->key) &&
+        tk__parse_number(warmup->text, strlen(warmup->text), &share) && share > 0 && share < 1)
+        tk__rename_flag(root, "warmup_steps", "warmup_ratio");
+    if (order && order->text && !tk__field_named(parser->desc->fields, order->key) &&
+        strcmp(order->text, "group_by_length") == 0) {
+        tk__rename_flag(root, "train_sampling_strategy", "group_by_length");
+        tk__set_untyped(order, "true");
+    }
+    return tk__sift_foreign_flags(parser);
+}
+
 static const tk__flag_extension tk__task_extension = {
-    tk__task_flag_fields, tk__foreign_flags, tk__sift_foreign_flags, tk__settle_task_flags,
+    tk__task_flag_fields, tk__foreign_flags, tk__sift_task_flags, tk__settle_task_flags,
     "Flags for other hardware or for Python, such as --fp16, are accepted with a notice."};
 
 TK_API void tk_add_task_flags(tk_flags_desc *desc, tk_task_flags *task) {
@@ -73309,147 +75592,1043 @@ TK_API void tk_add_task_flags(tk_flags_desc *desc, tk_task_flags *task) {
     run->transformers_layout = true;
 }
 
-// ===== config/tasks/model.h ======================================================================
-// From a task's flags to its model and tokenizer.
+// ===== config/tasks/row_labels.h =================================================================
+// From a table's cells to a classifier's targets, and from its logits back to labels.
 
-#define TK__TOKENIZER_FILE_NAMES                                                                   \
-    "tokenizer.json|tokenizer_config.json|vocab.txt|vocab.json|merges.txt|added_tokens.json|"      \
-    "special_tokens_map.json|chat_template.jinja"
-
-TK__PRIVATE bool tk__check_model_flags(tk_context *tk, const tk_task_flags *task) {
-    const char *name = task->model_name_or_path;
-    if (name)
-        return tk__check(tk, !task->config_name || strcmp(task->config_name, name) == 0,
-                         TK_ERR_ARGUMENT,
-                         "--config_name cannot replace the config of --model_name_or_path: change "
-                         "that with --config_overrides");
-    return task->config_name ||
-           tk__check(tk, task->model_type && tk__find_family(task->model_type), TK_ERR_ARGUMENT,
-                     "give --model_name_or_path, or as --model_type one of these: %s",
-                     tk__list_of_families().text);
+TK__PRIVATE bool tk__cell_as_number(const char *text, double *value) {
+    tk__cell cell = tk__trim_cell(tk__cell_of(text));
+    return tk__parse_number(cell.text, cell.length, value);
 }
 
-TK__PRIVATE tk_pretrained tk__load_task_model(tk_context *tk, const tk_task_flags *task,
-                                              tk_head head, int labels) {
-    const char *name = tk__text_or(task->model_name_or_path, task->config_name);
-    tk__text vocabulary = TK__ZERO;
-    if (head == TK_HEAD_CTC && labels > 0)
-        vocabulary = tk__format("vocab_size=%d,pad_token_id=%d", labels, labels - 1);
-    char *overrides =
-        tk__concatenate(tk, tk__text_or(task->config_overrides, ""), ",", vocabulary.text);
-    tk_pretrained_desc desc = {head,
-                               head == TK_HEAD_CTC ? 0 : labels,
-                               task->ignore_mismatched_sizes,
-                               overrides,
-                               task->model_revision,
-                               !task->model_name_or_path};
-    tk_pretrained made = TK__ZERO;
-    if (name)
-        made = tk_from_pretrained(tk, name, &desc);
-    else if (overrides) // a folder that happens to have the family's name is not meant
-        made.model = tk__new_of_family(tk, task->model_type, &desc);
+TK_API tk_label_kind tk_column_label_kind(const tk_table *table, int column) {
+    bool has_cells = false;
+    bool are_lists = true;
+    bool are_numbers = true;
+    bool has_fraction = false;
+    for (int64_t row = 0; row < tk_row_count(table) && (are_lists || are_numbers); row++) {
+        const char *cell = tk_cell_text(table, row, column);
+        double value;
+        if (!cell)
+            continue;
+        has_cells = true;
+        are_lists = are_lists && cell[strspn(cell, " ")] == '[';
+        are_numbers = are_numbers && tk__cell_as_number(cell, &value);
+        has_fraction = has_fraction || strpbrk(cell, ".eE");
+    }
+    if (has_cells && are_lists)
+        return TK_SEVERAL_CLASSES;
+    return are_numbers && has_fraction ? TK_REAL_NUMBER : TK_ONE_CLASS;
+}
+
+TK_API bool tk_column_has_labels(const tk_table *table, int column) {
+    for (int64_t row = 0; column != -1 && row < tk_row_count(table); row++) {
+        const char *cell = tk_cell_text(table, row, column);
+        double value;
+        if (cell && !(tk__cell_as_number(cell, &value) && value == -1))
+            return true;
+    }
+    return false;
+}
+
+TK_API const char *tk_join_cells(const tk_table *table, int64_t row, const char *columns,
+                                 const char *delimiter) {
+    tk_context *tk = tk__enter_object(table, __func__);
+    const char *text = "";
+    if (!tk || !tk__check_given(tk, columns && delimiter, "the columns or the delimiter"))
+        return text;
+    for (const char *name = columns; name;) {
+        int length = (int)strcspn(name, ",");
+        int whole = tk__find_table_column(table, name); // a name may have commas of its own
+        int column =
+            whole >= 0 ? whole : tk_column_index(table, tk__format("%.*s", length, name).text);
+        const char *cell = tk_cell_text(table, row, column);
+        if (cell)
+            text = tk_format_text(tk, "%s%s%s", text, *text ? delimiter : "", cell);
+        name = whole < 0 && name[length] ? name + length + 1 : NULL;
+    }
+    return tk_failed(tk) ? "" : text;
+}
+
+TK_API tk_texts tk_label_names(const tk_module *model) {
+    tk_context *tk = tk__enter_object(model, __func__);
+    if (!tk)
+        return tk__no_texts();
+    tk__bytes joined = TK__ZERO;
+    for (int i = 0; i < tk_label_count(model); i++) {
+        tk__bytes_add_text(tk, &joined,
+                           tk__text_or(tk_label_name(model, i), tk__format("%d", i).text));
+        tk__bytes_add(tk, &joined, "", 1);
+    }
+    return tk__texts_in_scope(tk, &joined);
+}
+
+// Starts a public function of a classifier.
+TK__PRIVATE tk_context *tk__enter_classifier(const tk_module *model, const char *call,
+                                             tk_label_kind *kind) {
+    tk_context *tk = tk__enter_object(model, call);
+    *kind = TK_ONE_CLASS;
+    if (!tk)
+        return NULL;
+    const tk__pretrained_settings *settings = tk__settings_if_pretrained(model);
+    if (!tk__check(tk,
+                   settings && (settings->head == TK_HEAD_SEQUENCE_CLASSIFICATION ||
+                                settings->head == TK_HEAD_IMAGE_CLASSIFICATION),
+                   TK_ERR_ARGUMENT, "the model must be a pretrained classifier of texts or images"))
+        return NULL;
+    if (settings->problem_type == TK__PROBLEM_MULTI_LABEL)
+        *kind = TK_SEVERAL_CLASSES;
+    else if (settings->problem_type == TK__PROBLEM_REGRESSION || settings->labels == 1)
+        *kind = TK_REAL_NUMBER;
+    bool is_idle = settings->problem_type == TK__PROBLEM_SINGLE_LABEL && settings->labels == 1;
+    return tk__check(tk, !is_idle, TK_ERR_ARGUMENT, "a classifier needs at least two classes") &&
+                   tk__check(tk, *kind != TK_REAL_NUMBER || settings->labels == 1, TK_ERR_ARGUMENT,
+                             "the model predicts %d numbers, and not one", settings->labels)
+               ? tk
+               : NULL;
+}
+
+TK_API tk_label_kind tk_model_label_kind(const tk_module *model) {
+    tk_label_kind kind;
+    tk__enter_classifier(model, __func__, &kind);
+    return kind;
+}
+
+TK__PRIVATE int32_t tk__class_of_label(const tk_module *model, const char *label,
+                                       tk_texts numbered) {
+    double number;
+    bool is_numbered = tk__cell_as_number(label, &number) && number >= 0 &&
+                       number < numbered.count && number == floor(number);
+    return tk_label_index(model, is_numbered ? numbered.items[(int)number] : label);
+}
+
+// Floats [classes], with a one for each of the labels.
+TK__PRIVATE tk_tensor tk__class_flags(tk_context *tk, const tk_module *model, tk_texts labels,
+                                      tk_texts numbered) {
+    tk_tensor flags = tk_full(tk, TK_SHAPE(tk_label_count(model)), 0);
+    for (int i = 0; i < labels.count; i++) {
+        int index = tk__class_of_label(model, labels.items[i], numbered);
+        if (!tk_failed(tk))
+            tk__values(tk__find(tk, flags))[index] = 1;
+    }
+    return tk_failed(tk) ? TK_NO_TENSOR : flags;
+}
+
+TK_API tk_tensor tk_cell_target(const tk_module *model, const tk_table *table, int64_t row,
+                                int column, const tk_label_desc *desc) {
+    TK__OPTIONS(tk_label_desc, options, desc);
+    tk_label_kind kind;
+    tk_context *tk = tk__enter_classifier(model, __func__, &kind);
+    if (!tk || !tk__check_object(tk, table, "the table"))
+        return TK_NO_TENSOR;
+    tk_list_desc list = {NULL, options.separators};
+    if (kind == TK_SEVERAL_CLASSES)
+        return tk__class_flags(tk, model, tk_cell_list(table, row, column, &list),
+                               options.numbered);
+    const char *cell = tk_cell_text(table, row, column);
+    if (!tk__enter(tk, __func__) || !tk__check(tk, cell, TK_ERR_FORMAT, "the label is missing"))
+        return TK_NO_TENSOR;
+    tk_shape scalar = TK__ZERO;
+    if (kind == TK_ONE_CLASS) {
+        int32_t index = tk__class_of_label(model, cell, options.numbered);
+        return tk_from_ints(tk, &index, scalar);
+    }
+    double number = 0;
+    if (!tk__check(tk, tk__cell_as_number(cell, &number) && fabs(number) <= (double)FLT_MAX,
+                   TK_ERR_FORMAT, "the label \"%.100s\" is no number", cell))
+        return TK_NO_TENSOR;
+    return tk_full(tk, scalar, (float)number);
+}
+
+// As the file spells it, which may be in another case than the model's.
+TK__PRIVATE const char *tk__label_of_class(const tk_module *model, int index, tk_texts numbered) {
+    for (int i = 0; i < numbered.count; i++) {
+        if (tk_label_index(model, numbered.items[i]) == index)
+            return numbered.items[i];
+    }
+    const char *name = tk_label_name(model, index);
+    return name ? name : tk_format_text(model->object.tk, "%d", index);
+}
+
+TK__PRIVATE const char *tk__chosen_labels(tk_context *tk, const tk_module *model,
+                                          const float *logits, const tk_label_desc *desc) {
+    const char *text = "";
+    const char *gap = "";
+    for (int i = 0; i < tk_label_count(model); i++) {
+        if (!(logits[i] > 0))
+            continue;
+        const char *name = tk__label_of_class(model, i, desc->numbered);
+        text = tk_format_text(tk, "%s%s%s", text, gap,
+                              desc->separators ? name : tk_quote(tk, name, TK_QUOTE_JSON));
+        gap = desc->separators ? tk_format_text(tk, "%.1s", desc->separators) : ", ";
+    }
+    return desc->separators ? text : tk_format_text(tk, "[%s]", text);
+}
+
+TK_API const char *tk_predicted_label(const tk_module *model, tk_tensor logits, int64_t row,
+                                      const tk_label_desc *desc) {
+    TK__OPTIONS(tk_label_desc, options, desc);
+    tk_label_kind kind;
+    tk_context *tk = tk__enter_classifier(model, __func__, &kind);
+    int classes = tk_label_count(model);
+    const tk__tensor *x =
+        tk__enter(tk, __func__) ? tk__float_argument(tk, logits, "the logits") : NULL;
+    if (!x ||
+        !tk__check_form(tk, x, x->shape.rank == 2 && x->shape.dims[1] == classes, "the logits",
+                        "[N, the model's classes]") ||
+        !tk__check_range(tk, "the row", (double)row, 0, (double)x->shape.dims[0] - 1))
+        return "";
+    const float *own = tk__values(x) + row * classes;
+    if (kind == TK_SEVERAL_CLASSES)
+        return tk__chosen_labels(tk, model, own, &options);
+    if (kind == TK_REAL_NUMBER) {
+        tk__text local = tk__format("%.3f", (double)own[0]);
+        return tk_format_text(tk, "%s",
+                              tk__replace_first(local.text, tk__decimal_point().text, ".").text);
+    }
+    double best = tk_item(tk, tk_argmax(tk, tk_from_floats(tk, own, TK_SHAPE(classes)), 0));
+    return tk_failed(tk) ? "" : tk__label_of_class(model, (int)best, options.numbered);
+}
+
+// ===== config/tasks/label_scores.h ===============================================================
+// A classifier's metrics by their names, and its loss with a weight for each class.
+
+#define TK__MOST_NAMED_METRICS 8
+
+// The parts' counts lie one after another. At most one part keeps pairs, since no two metrics of
+// ranks suit one kind of label.
+typedef struct tk__metric_parts {
+    int count;
+    tk_metric *metrics[TK__MOST_NAMED_METRICS];
+    int values[TK__MOST_NAMED_METRICS]; // the one that is shown of each
+    int first_counts[TK__MOST_NAMED_METRICS + 1];
+} tk__metric_parts;
+
+TK__PRIVATE void tk__add_to_parts(tk_context *tk, const tk_metric *metric, tk__metric_state *state,
+                                  const tk_batch *batch, const tk_batch *outputs) {
+    const tk__metric_parts *parts = (const tk__metric_parts *)metric->settings;
+    for (int i = 0; i < parts->count && !tk_failed(tk); i++) {
+        state->counts += parts->first_counts[i];
+        parts->metrics[i]->add(tk, parts->metrics[i], state, batch, outputs);
+        state->counts -= parts->first_counts[i];
+    }
+}
+
+// The value after the last part's is their mean.
+TK__PRIVATE double tk__read_parts(const tk_metric *metric, const tk__metric_state *state,
+                                  int index) {
+    const tk__metric_parts *parts = (const tk__metric_parts *)metric->settings;
+    double sum = 0;
+    for (int i = 0; i < parts->count; i++) {
+        tk__metric_state own = *state;
+        own.counts += parts->first_counts[i];
+        if (i == index || index == parts->count)
+            sum += parts->metrics[i]->read(parts->metrics[i], &own, parts->values[i]);
+    }
+    return index == parts->count ? sum / parts->count : sum;
+}
+
+TK__PRIVATE void tk__destroy_named_metrics(void *object) {
+    const tk__metric_parts *parts = (const tk__metric_parts *)((tk_metric *)object)->settings;
+    for (int i = 0; i < parts->count; i++)
+        tk__stop_using(parts->metrics[i]);
+    tk__destroy_metric(object);
+}
+
+// For each kind of label; the first is the default.
+static const char *const tk__metric_names[][7] = {
+    {"accuracy", "f1", "precision", "recall", "matthews_correlation", "roc_auc", NULL},
+    {"f1", "precision", "recall", "roc_auc", NULL},
+    {"mse", "mae", "pearson", "spearmanr", NULL}};
+
+TK__PRIVATE tk_metric *tk__metric_called(tk_context *tk, const char *name, tk_label_kind kind,
+                                         int classes) {
+    tk__text known = TK__ZERO;
+    bool is_known = false;
+    for (const char *const *other = tk__metric_names[kind]; *other; other++) {
+        is_known = is_known || strcmp(name, *other) == 0;
+        tk__append_item(&known, *other);
+    }
+    if (!tk__enter(tk, "tk_named_metrics") ||
+        !tk__check(tk, is_known, TK_ERR_ARGUMENT,
+                   "the metric \"%.100s\" is none of those for these labels: %s", name, known.text))
+        return NULL;
+    static const struct {
+        const char *name;
+        tk_metric *(*make)(tk_context *tk);
+    } plain[] = {{"accuracy", tk_accuracy},      {"roc_auc", tk_roc_auc},
+                 {"mse", tk_mean_squared_error}, {"mae", tk_mean_absolute_error},
+                 {"pearson", tk_pearson},        {"spearmanr", tk_spearman}};
+    for (int i = 0; i < TK__COUNT_OF(plain); i++) {
+        if (strcmp(name, plain[i].name) == 0)
+            return plain[i].make(tk);
+    }
+    if (strcmp(name, "matthews_correlation") == 0)
+        return tk_matthews(tk, classes);
+    bool is_micro = kind == TK_SEVERAL_CLASSES && classes > 1; // one logit stands for two classes
+    tk_f1_desc f1 = {classes > 1 ? classes : 2, is_micro ? TK_AVERAGE_MICRO : TK_AVERAGE_AUTO,
+                     NULL};
+    return tk_f1(tk, &f1);
+}
+
+// Moves `list` past its first item, to NULL after the last, and returns that without blanks.
+TK__PRIVATE tk__text tk__take_listed_item(const char **list) {
+    tk__cell item = {*list, strcspn(*list, ",")};
+    *list = item.text[item.length] ? item.text + item.length + 1 : NULL;
+    item = tk__trim_cell(item);
+    return tk__format("%.*s", (int)item.length, item.text);
+}
+
+TK_API tk_metric *tk_named_metrics(const tk_module *model, const char *names) {
+    tk_label_kind kind;
+    tk_context *tk = tk__enter_classifier(model, __func__, &kind);
+    tk__metric_parts *parts =
+        tk ? (tk__metric_parts *)tk__allocate_zeroed(tk, 1, sizeof *parts) : NULL;
+    if (!parts)
+        return NULL;
+    bool keeps_pairs = false;
+    for (names = tk__text_or(names, tk__metric_names[kind][0]); names;) {
+        tk__text name = tk__take_listed_item(&names);
+        for (int i = 0; i < parts->count; i++) {
+            if (tk__enter(tk, __func__) &&
+                strcmp(tk__metric_value_name(parts->metrics[i], parts->values[i]), name.text) == 0)
+                tk__raise(tk, TK_ERR_ARGUMENT, "the metric \"%s\" is named twice", name.text);
+        }
+        tk_metric *part = tk__metric_called(tk, name.text, kind, tk_label_count(model));
+        if (!part)
+            break;
+        tk__adopt(part);
+        keeps_pairs = keeps_pairs || part->keeps_pairs;
+        parts->values[parts->count] = tk__find_metric_value(part, name.text);
+        parts->first_counts[parts->count + 1] =
+            parts->first_counts[parts->count] + part->desc.counts;
+        parts->metrics[parts->count++] = part;
+    }
+    tk__metric_parts made = *parts;
+    const char *first =
+        made.count > 0 ? tk__metric_value_name(made.metrics[0], made.values[0]) : "";
+    tk_metric *metric = tk__new_metric(tk, first, made.first_counts[made.count], tk__add_to_parts,
+                                       tk__read_parts, parts);
+    for (int i = 0; !metric && i < made.count; i++)
+        tk__stop_using(made.metrics[i]);
+    if (!metric)
+        return NULL;
+    metric->object.destroy = tk__destroy_named_metrics;
+    metric->keeps_pairs = keeps_pairs;
+    for (int i = 1; i < made.count; i++)
+        tk__name_next_value(metric, "", tk__metric_value_name(made.metrics[i], made.values[i]));
+    if (made.count > 1)
+        tk__name_next_value(metric, "", "combined_score");
+    return (tk_metric *)tk__finish_object(tk, metric);
+}
+
+// `user` is the handle of the weights [classes].
+TK__PRIVATE void tk__weighted_loss(tk_context *tk, const tk_batch *batch, const tk_batch *outputs,
+                                   tk_loss_terms *terms, void *user) {
+    tk_tensor weights = *(const tk_tensor *)user;
+    tk_tensor logits = tk_get(tk, outputs, "output");
+    tk_tensor target = tk_get(tk, batch, "target");
+    if (tk_dtype_of(tk, target) == TK_DTYPE_F32) {
+        tk_binary_cross_entropy_desc flags = {TK_REDUCE_SUM, weights};
+        tk_tensor sum = tk_binary_cross_entropy(tk, logits, target, &flags);
+        tk_add_loss_term(tk, terms, "binary_cross_entropy", sum, (double)tk_numel(tk, logits), 1);
+        return;
+    }
+    tk_cross_entropy_desc options = TK__ZERO;
+    options.reduction = TK_REDUCE_SUM;
+    options.class_weights = weights;
+    tk_tensor sum = tk_cross_entropy(tk, logits, target, &options); // which checks the labels
+    const float *values = tk_floats(tk, weights);
+    const int32_t *labels = tk_ints(tk, target);
+    double total = 0;
+    for (int64_t i = 0; i < tk_numel(tk, target) && !tk_failed(tk); i++)
+        total += labels[i] == TK__IGNORED_LABEL ? 0 : (double)values[labels[i]];
+    tk_add_loss_term(tk, terms, "cross_entropy", sum, total, 1);
+}
+
+TK__PRIVATE void tk__count_sample_classes(tk_context *tk, const tk_batch *sample,
+                                          tk_label_kind kind, int classes, double *counts) {
+    const tk__tensor *target = tk__find(tk, tk_get(tk, sample, "target"));
+    bool is_one = kind == TK_ONE_CLASS;
+    if (!tk__enter(tk, "tk_weighted_loss") || !target ||
+        !tk__check_form(tk, target, tk__numel(target) == (is_one ? 1 : classes), "a target",
+                        is_one ? "a class" : "[classes]"))
+        return;
+    double first = tk__element(target, 0);
+    if (is_one && first != TK__IGNORED_LABEL &&
+        tk__check_range(tk, "a target", first, 0, classes - 1))
+        counts[(int)first]++;
+    for (int i = 0; !is_one && i < classes; i++)
+        counts[i] += tk__element(target, i);
+}
+
+// All classes then weigh the same in all; or, of several, each one's presence as its absence.
+TK__PRIVATE void tk__balance_weights(tk_context *tk, tk_dataset *dataset, tk_label_kind kind,
+                                     int classes, float *weights) {
+    if (!tk__check(tk, dataset, TK_ERR_ARGUMENT, "balanced weights need a training set") ||
+        !tk__check_object(tk, dataset, "the dataset") ||
+        !tk__check_numbered(tk, dataset, "the dataset"))
+        return;
+    double *counts = (double *)tk__allocate_zeroed(tk, classes, sizeof(double));
+    for (int64_t i = 0; i < dataset->size && !tk_failed(tk); i++) {
+        tk_scope scope = tk_scope_begin(tk);
+        tk_batch sample = TK__ZERO;
+        tk_dataset_get(dataset, i, &sample);
+        tk__count_sample_classes(tk, &sample, kind, classes, counts);
+        tk_scope_end(tk, scope);
+    }
+    double rows = (double)dataset->size;
+    for (int i = 0; i < classes && !tk_failed(tk); i++) {
+        double even = kind == TK_ONE_CLASS ? rows / classes : rows - counts[i];
+        weights[i] = counts[i] > 0 && even > 0 ? (float)(even / counts[i]) : 1;
+    }
+    tk__free(tk, counts);
+}
+
+TK__PRIVATE void tk__read_class_weights(tk_context *tk, const tk_module *model, const char *list,
+                                        float *weights) {
+    while (list && tk__enter(tk, "tk_weighted_loss")) {
+        tk__text pair = tk__take_listed_item(&list);
+        char *mark = strrchr(pair.text, '=');
+        double weight = 0;
+        if (!tk__check(
+                tk, mark && tk__cell_as_number(mark + 1, &weight) && weight >= 0 && weight <= 1e9,
+                TK_ERR_ARGUMENT,
+                "the class weights must be \"balanced\", or pairs such as spam=5 with weights "
+                "from 0 to 1e9, not \"%.100s\"",
+                pair.text))
+            return;
+        *mark = 0;
+        int index = tk_label_index(model, pair.text);
+        if (index >= 0)
+            weights[index] = (float)weight;
+        else
+            tk__extend_error(tk, " (in the class weights)");
+    }
+}
+
+TK_API tk_loss tk_weighted_loss(const tk_module *model, tk_dataset *dataset, const char *weights) {
+    tk_loss loss = TK__ZERO;
+    tk_label_kind kind;
+    tk_context *tk = tk__enter_classifier(model, __func__, &kind);
+    if (!tk || !weights ||
+        !tk__check(tk, kind != TK_REAL_NUMBER, TK_ERR_ARGUMENT,
+                   "regression has no classes to weigh"))
+        return loss;
+    int classes = tk_label_count(model);
+    tk_tensor vector = tk_full(tk, TK_SHAPE(classes), 1);
+    tk_tensor *handle = (tk_tensor *)tk__allocate_in_scope(tk, sizeof *handle);
+    if (!handle || !tk__enter(tk, __func__))
+        return loss;
+    *handle = vector;
+    float *values = tk__values(tk__find(tk, vector));
+    if (strcmp(weights, "balanced") == 0)
+        tk__balance_weights(tk, dataset, kind, classes, values);
+    else
+        tk__read_class_weights(tk, model, weights, values);
+    tk_loss weighted = {tk__weighted_loss, handle};
+    return tk_failed(tk) ? loss : weighted;
+}
+
+// ===== config/tasks/speech_model.h ===============================================================
+// From a task's flags to a CTC model, with a vocabulary that fits its head.
+// The tokenizer that the flags name or keep, or NULL if the vocabulary is to be new.
+
+TK__PRIVATE tk_tokenizer *tk__given_ctc_tokenizer(tk_context *tk, const tk_task_flags *task) {
+    const char *model = task->model_name_or_path;
+    if (task->tokenizer_name && strcmp(task->tokenizer_name, tk__text_or(model, "")) != 0)
+        return tk_load_tokenizer(tk, task->tokenizer_name);
+    if (!model || (task->ignore_mismatched_sizes && !task->tokenizer_name))
+        return NULL;
+    // A checkpoint that was only pretrained may have a tokenizer too, but not its weights' own.
+    if (!task->tokenizer_name && tk__peek_at_head(tk, task, TK_HEAD_CTC).count == 0)
+        return NULL;
+    tk__task_checkpoint checkpoint = TK__ZERO;
+    tk__open_task_checkpoint(tk, task, &checkpoint);
+    tk_tokenizer *tokenizer =
+        tk_failed(tk) ? NULL : tk__repository_tokenizer(tk, &checkpoint.named, NULL);
+    if (!tokenizer && checkpoint.base_name && !tk_failed(tk))
+        tokenizer = tk__repository_tokenizer(tk, &checkpoint.base, NULL);
+    tk__close_task_checkpoint(tk, &checkpoint);
+    return tokenizer;
+}
+
+// Loads the model with the blank of a tokenizer that it comes with, or that is named.
+TK__PRIVATE tk_pretrained tk__ctc_model_for(tk_context *tk, tk_task_flags task,
+                                            tk_tokenizer_info info) {
+    const char *name = task.tokenizer_name;
+    tk__text keys = tk__format("pad_token_id=%d", info.pad);
+    // A checkpoint's own head may lack tokens that were added to its tokenizer.
+    if (name && strcmp(name, tk__text_or(task.model_name_or_path, "")) != 0)
+        tk__append(&keys, ",vocab_size=%d", info.vocabulary);
+    tk__check(tk, info.pad >= 0, TK_ERR_ARGUMENT, "the tokenizer has no padding, for CTC's blank");
+    char *overrides = tk__concatenate(tk, keys.text, ",", tk__text_or(task.config_overrides, ""));
+    task.config_overrides = overrides;
+    tk_pretrained made = tk_pretrained_from_flags(tk, &task, TK_HEAD_CTC, 0);
     tk__free(tk, overrides);
-    if (tk_error_kind(tk) == TK_ERR_ARGUMENT && name)
-        tk__extend_error(tk, " (the model is \"%s\")", name);
-    if (tk_failed(tk) || !task->model_type)
-        return made;
-    const char *family =
-        ((const tk__pretrained_settings *)made.model->settings)->family->model_type;
-    if (strcmp(family, task->model_type) != 0)
-        tk__raise(tk, TK_ERR_ARGUMENT, "--model_type is %s, but \"%s\" is of the family %s",
-                  task->model_type, name, family);
     return made;
 }
 
-// Its files go too, or they would be saved with the model.
-TK__PRIVATE void tk__drop_tokenizer(tk_context *tk, tk_pretrained *made) {
-    const uint8_t *files = made->model->kept_files;
-    tk__input file = TK__ZERO;
-    made->model->kept_files = NULL;
-    for (const uint8_t *at = files; tk__next_kept_file(&at, &file);) {
-        if (!tk__is_among(file.name, TK__TOKENIZER_FILE_NAMES))
-            tk__keep_file(tk, made->model, &file);
-    }
-    tk__free(tk, files);
-    tk_release(made->tokenizer);
-    made->tokenizer = NULL;
-}
-
-TK__PRIVATE void tk__take_named_tokenizer(tk_context *tk, const tk_task_flags *task,
-                                          tk_pretrained *made) {
-    const char *name = task->tokenizer_name;
-    bool is_models = strcmp(name, tk__text_or(task->model_name_or_path, "")) == 0;
-    tk__repository repository = TK__ZERO;
-    if (tk__open_repository(tk, name, is_models ? task->model_revision : NULL, &repository))
-        made->tokenizer = tk__repository_tokenizer(tk, &repository, made->model);
-    if (!made->tokenizer)
-        tk__raise(tk, TK_ERR_FILE, "--tokenizer_name \"%s\" has no tokenizer", name);
-    tk__close_repository(tk, &repository);
-}
-
-TK__PRIVATE void tk__check_task_tokenizer(tk_context *tk, const tk_pretrained *made) {
-    const tk__pretrained_settings *settings =
-        (const tk__pretrained_settings *)made->model->settings;
-    const tk_field *key = tk__find_config_key(settings->family, "vocab_size");
-    bool reads_text = settings->head >= TK_HEAD_CAUSAL_LM && settings->head <= TK_HEAD_SEQ2SEQ_LM;
-    if (!reads_text || !key ||
-        !tk__check(tk, made->tokenizer, TK_ERR_ARGUMENT,
-                   "this %s comes without a tokenizer: give --tokenizer_name", made->model->type))
-        return;
-    int rows = *(const int *)((const char *)settings + key->offset);
-    int tokens = made->tokenizer->info.vocabulary;
-    if (tokens > rows)
-        tk__raise(tk, TK_ERR_ARGUMENT,
-                  "the tokenizer has %d tokens, but the model only %d: a new model takes "
-                  "--config_overrides vocab_size=%d",
-                  tokens, rows, tokens);
-}
-
-// Turns it on for each layer of every child called "blocks". Returns their number.
-TK__PRIVATE int tk__checkpoint_blocks(tk_module *module, bool holds_blocks) {
-    int count = 0;
-    TK__FOR_MEMBERS (member, module) {
-        if (member->child && holds_blocks) {
-            tk_set_activation_checkpointing(member->child, true);
-            count++;
-        } else if (member->child) {
-            count += tk__checkpoint_blocks(member->child, strcmp(member->name, "blocks") == 0);
-        }
-    }
-    return count;
-}
-
-TK__PRIVATE void tk__adapt_task_model(tk_context *tk, const tk_task_flags *task, tk_module *model) {
-    tk_lora_desc lora = {task->lora_rank, task->lora_alpha, task->lora_dropout, task->lora_targets,
-                         NULL};
-    if (task->gradient_checkpointing && tk__checkpoint_blocks(model, false) == 0)
-        tk__raise(tk, TK_ERR_ARGUMENT, "--gradient_checkpointing is not implemented for a %s",
-                  model->type);
-    if (task->lora_rank != 0)
-        tk_add_lora(model, &lora);
-    tk_set_training(model, false);
-}
-
-TK_API tk_pretrained tk_pretrained_from_flags(tk_context *tk, const tk_task_flags *flags,
-                                              tk_head head, int labels) {
+TK_API tk_pretrained tk_ctc_from_flags(tk_context *tk, const tk_task_flags *flags,
+                                       const char *const *transcripts) {
     TK__OPTIONS(tk_task_flags, task, flags);
     tk_pretrained made = TK__ZERO;
-    if (!tk__enter(tk, __func__) || !tk__check_range(tk, "head", head, 0, TK_HEAD_CTC) ||
-        !tk__check_range(tk, "labels", labels, 0, TK__MOST_LABELS) ||
-        !tk__check_model_flags(tk, &task))
+    if (!tk__enter(tk, __func__) || !tk__check_model_flags(tk, &task))
         return made;
-    made = tk__load_task_model(tk, &task, head, labels);
-    if (tk__enter(tk, __func__) && (task.tokenizer_name || (head == TK_HEAD_CTC && labels > 0)))
-        tk__drop_tokenizer(tk, &made);
-    if (!tk_failed(tk) && task.tokenizer_name)
-        tk__take_named_tokenizer(tk, &task, &made);
-    if (!tk_failed(tk))
-        tk__check_task_tokenizer(tk, &made);
-    if (!tk_failed(tk))
-        tk__adapt_task_model(tk, &task, made.model);
-    made.tokenizer = (tk_tokenizer *)tk__finish_object(tk, made.tokenizer);
-    made.model = (tk_module *)tk__finish_object(tk, made.model);
+    tk_tokenizer *tokenizer = tk__given_ctc_tokenizer(tk, &task);
+    if (tokenizer || task.tokenizer_name) {
+        tk_tokenizer_info info = tk_tokenizer_info_of(tokenizer);
+        tk_release(tokenizer);
+        return tk__ctc_model_for(tk, task, info);
+    }
+    if (!tk__check(
+            tk, transcripts && *transcripts, TK_ERR_ARGUMENT,
+            "the model needs a new vocabulary, but there are no transcripts to make it from"))
+        return made;
+    tokenizer = tk_ctc_tokenizer(tk, transcripts);
+    made = tk_pretrained_from_flags(tk, &task, TK_HEAD_CTC,
+                                    tk_tokenizer_info_of(tokenizer).vocabulary);
+    made.tokenizer = (tk_tokenizer *)tk__finish_object(tk, tokenizer);
     return made;
+}
+
+// ===== config/tasks/pass.h =======================================================================
+// A task's passes over its validation and test sets: the program's own scores, and its files.
+
+#define TK__MOST_PASS_FILES 8
+
+typedef struct tk__pass_file {
+    tk__text name;
+    tk__bytes text;
+} tk__pass_file;
+
+typedef struct tk__task_passes {
+    tk_callback base;
+    tk_task_pass pass;
+    tk_task_desc task;
+    bool scores_only_loss;
+    bool writes_nothing;
+    bool has_targets;     // any in this pass that is not ignored
+    int64_t evaluated_at; // the batch count at the last evaluation, or -1
+    tk__pass_file files[TK__MOST_PASS_FILES];
+    int file_count;
+} tk__task_passes;
+
+TK__PRIVATE tk_head tk__head_of(const tk_module *model) {
+    tk__input config;
+    return tk__find_kept_file(model, "config.json", &config)
+               ? ((const tk__pretrained_settings *)model->settings)->head
+               : TK_HEAD_NONE;
+}
+
+TK__PRIVATE void tk__drop_pass_files(tk_context *tk, void *user) {
+    tk__task_passes *self = (tk__task_passes *)user;
+    while (self->file_count > 0)
+        tk__bytes_free(tk, &self->files[--self->file_count].text);
+}
+
+// The text so far of the file with this name, which is added if it is new. NULL after a failure.
+TK__PRIVATE tk__bytes *tk__pass_file_named(tk_context *tk, tk__task_passes *self,
+                                           const char *name) {
+    for (int i = 0; i < self->file_count; i++) {
+        if (strcmp(self->files[i].name.text, name) == 0)
+            return &self->files[i].text;
+    }
+    if (!tk__check(tk, name[0] && name[0] != '.' && !strpbrk(name, "/\\") && strlen(name) <= 200,
+                   TK_ERR_ARGUMENT, "\"%.200s\" is not a plain name of a file", name) ||
+        !tk__check(tk, self->file_count < TK__MOST_PASS_FILES, TK_ERR_ARGUMENT,
+                   "a pass writes at most %d files", TK__MOST_PASS_FILES))
+        return NULL;
+    tk__pass_file *file = &self->files[self->file_count++];
+    memset(file, 0, sizeof *file);
+    file->name = tk__format("%s", name);
+    return &file->text;
+}
+
+TK_API void tk_pass_print(tk_task_pass *pass, const char *file_name, const char *format, ...) {
+    tk_context *tk = pass ? pass->tk : NULL;
+    if (!pass || !tk__enter(tk, __func__) ||
+        !tk__check_given(tk, file_name && format, "the file's name or the format"))
+        return;
+    void *owner = (char *)pass - offsetof(tk__task_passes, pass);
+    tk__bytes *text = tk__pass_file_named(tk, (tk__task_passes *)owner, file_name);
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+    if (!text || !tk__check(tk, length >= 0, TK_ERR_ARGUMENT, "the text cannot be formatted") ||
+        !tk__bytes_reserve(tk, text, (size_t)length + 1))
+        return;
+    va_start(arguments, format);
+    vsnprintf((char *)text->data + text->size, (size_t)length + 1, format, arguments);
+    va_end(arguments);
+    text->size += (size_t)length;
+}
+
+// A line for each row of "output" [N, classes], with its file if the set is made of files.
+TK__PRIVATE void tk__write_predicted_classes(tk__task_passes *self, const tk_state *state) {
+    tk_context *tk = state->tk;
+    tk_task_pass *pass = &self->pass;
+    const char *file = "predict_results.txt";
+    tk_tensor classes = tk_argmax(tk, tk_get(tk, &state->outputs, "output"), -1);
+    const int32_t *chosen = tk_ints(tk, classes);
+    for (int64_t i = 0; chosen && i < tk_numel(tk, classes); i++) {
+        int64_t index = pass->first + i;
+        const tk_dataset *origin = tk__origin_of_sample(self->task.sets[TK_TEST_SET], &index);
+        const char *label = tk_label_name(state->model, chosen[i]);
+        if (pass->first + i == 0)
+            tk_pass_print(pass, file, "index\t%sprediction\n", origin->name_of ? "file\t" : "");
+        tk_pass_print(pass, file, "%lld\t", (long long)pass->first + i);
+        if (origin->name_of)
+            tk_pass_print(pass, file, "%s\t",
+                          tk_quote(tk, origin->name_of(origin, index), TK_QUOTE_CELL));
+        tk_pass_print(pass, file, "%s\n",
+                      label ? tk_quote(tk, label, TK_QUOTE_CELL)
+                            : tk__format("%d", chosen[i]).text);
+    }
+}
+
+TK__PRIVATE void tk__start_task_pass(tk__task_passes *self, const tk_state *state,
+                                     tk_task_set set) {
+    tk__drop_pass_files(state->tk, self);
+    memset(&self->pass, 0, sizeof self->pass);
+    self->has_targets = false;
+    self->pass.tk = state->tk;
+    self->pass.trainer = state->trainer;
+    self->pass.set = set;
+    self->pass.name = state->label;
+    self->pass.tally.metric = self->task.text_metric;
+}
+
+TK__PRIVATE bool tk__is_programs_pass(const tk__task_passes *self) {
+    return self->pass.set == TK_TEST_SET || !self->scores_only_loss;
+}
+
+TK__PRIVATE void tk__show_task_batch(tk__task_passes *self, const tk_state *state) {
+    tk_head head = tk__head_of(state->model);
+    bool gives_classes = head == TK_HEAD_SEQUENCE_CLASSIFICATION ||
+                         head == TK_HEAD_MULTIPLE_CHOICE || head == TK_HEAD_IMAGE_CLASSIFICATION ||
+                         head == TK_HEAD_AUDIO_CLASSIFICATION;
+    const tk__tensor *target = tk__peek(state->tk, &state->batch, "target");
+    for (int64_t i = 0; target && !self->has_targets && i < tk__numel(target); i++)
+        self->has_targets = tk__element(target, i) >= 0;
+    self->pass.first = state->eval_time.sample;
+    if (self->task.on_batch && tk__is_programs_pass(self))
+        self->task.on_batch(&self->pass, &state->batch, &state->outputs, self->task.user);
+    else if (gives_classes && self->pass.set == TK_TEST_SET)
+        tk__write_predicted_classes(self, state);
+}
+
+TK__PRIVATE void tk__log_task_scores(const tk__task_passes *self, const tk_state *state) {
+    tk_trainer *trainer = state->trainer;
+    tk_head head = tk__head_of(state->model);
+    int loss = tk__find_result(&trainer->results, tk__format("%s/loss", state->label).text);
+    bool is_language = loss >= 0 && (head == TK_HEAD_CAUSAL_LM || head == TK_HEAD_MASKED_LM);
+    if (is_language && !self->has_targets &&
+        !self->writes_nothing) // its loss of zero would pass for a perfect model's
+        tk__print_line(
+            state->tk,
+            tk__format("the %s set is too small: no token was to be predicted", state->label));
+    if (is_language)
+        tk__log_under(trainer, state->label, "perplexity",
+                      self->has_targets ? exp(trainer->results.items[loss].value) : (double)NAN);
+    tk_text_scores scores = tk_text_scores_of(&self->pass.tally);
+    for (int i = 0; i < scores.count; i++)
+        tk__log_under(trainer, state->label, scores.names[i], scores.values[i]);
+}
+
+TK__PRIVATE void tk__end_task_pass(tk__task_passes *self, const tk_state *state) {
+    tk_context *tk = state->tk;
+    tk_scope scope = tk_scope_begin(tk);
+    self->pass.first = state->eval_time.sample;
+    if (self->task.on_end && tk__is_programs_pass(self))
+        self->task.on_end(&self->pass, self->task.user);
+    tk_scope_end(tk, scope);
+    tk__log_task_scores(self, state);
+    for (int i = 0; !self->writes_nothing && i < self->file_count && tk__enter(tk, "tk_run_task");
+         i++)
+        tk__write_file_in(tk, state->run_name, self->files[i].name.text, &self->files[i].text);
+    if (self->pass.set == TK_VALIDATION_SET)
+        self->evaluated_at = state->time.batch;
+}
+
+TK__PRIVATE void tk__task_pass_event(tk_state *state, tk_event event, void *user) {
+    tk__task_passes *self = (tk__task_passes *)user;
+    if (state->is_sanity_check)
+        return;
+    if (event == TK_EVENT_EVAL_START || event == TK_EVENT_PREDICT_START)
+        tk__start_task_pass(self, state,
+                            event == TK_EVENT_EVAL_START ? TK_VALIDATION_SET : TK_TEST_SET);
+    if (event == TK_EVENT_EVAL_AFTER_FORWARD || event == TK_EVENT_PREDICT_AFTER_FORWARD)
+        tk__show_task_batch(self, state);
+    if (event == TK_EVENT_EVAL_END || event == TK_EVENT_PREDICT_END)
+        tk__end_task_pass(self, state);
+}
+
+// It takes an early turn, so that those who look for the best model see its scores.
+TK__PRIVATE tk__task_passes *tk__add_task_passes(tk_context *tk, tk_trainer *trainer,
+                                                 const tk_task_desc *task, bool scores_only_loss) {
+    tk__task_passes *self = TK__NEW_CALLBACK(tk, tk__task_passes, "TaskPasses", TK__TURN_ALGORITHM,
+                                             tk__task_pass_event);
+    if (!self)
+        return NULL;
+    self->base.destroy = tk__drop_pass_files;
+    self->task = *task;
+    self->scores_only_loss = scores_only_loss;
+    self->evaluated_at = -1;
+    tk_add_callback(trainer, &self->base);
+    return (tk__task_passes *)tk__finish_object(tk, self);
+}
+
+// ===== config/tasks/sets.h =======================================================================
+// A task's sets as the trainer gets them: cut to size, and labelled as the model has its classes.
+
+typedef struct tk__task_set {
+    tk_dataset *dataset; // NULL if the run has no use for the set
+    int32_t *labels;     // the model's number for each class of the set
+} tk__task_set;
+
+// The value of a sample's integer field with one element, or -1 if it has no such field.
+TK__PRIVATE int64_t tk__row_of_sample(tk_context *tk, tk_dataset *dataset, int64_t index) {
+    tk_scope scope = tk_scope_begin(tk);
+    tk_batch sample;
+    tk_dataset_get(dataset, index, &sample);
+    const tk__tensor *row = tk__peek(tk, &sample, "row");
+    int64_t value = row && tk__numel(row) == 1 ? (int64_t)tk__element(row, 0) : -1;
+    tk_scope_end(tk, scope);
+    return value;
+}
+
+TK__PRIVATE bool tk__has_targets(tk_context *tk, tk_dataset *dataset) {
+    tk_scope scope = tk_scope_begin(tk);
+    tk_batch sample;
+    tk_dataset_get(dataset, 0, &sample);
+    bool has_target = tk__peek(tk, &sample, "target") != NULL;
+    tk_scope_end(tk, scope);
+    return has_target;
+}
+
+// How many samples the first `rows` rows have. Without a field "row", each sample is one.
+TK__PRIVATE int64_t tk__samples_in_rows(tk_context *tk, tk_dataset *dataset, int64_t rows) {
+    int64_t current = tk__row_of_sample(tk, dataset, 0);
+    if (current < 0)
+        return rows;
+    for (int64_t index = 1; index < dataset->size && !tk_failed(tk); index++) {
+        int64_t row = tk__row_of_sample(tk, dataset, index);
+        if (row != current && --rows == 0)
+            return index;
+        current = row;
+    }
+    return dataset->size;
+}
+
+// Always a new dataset, for the caller to release.
+TK__PRIVATE tk_dataset *tk__cap_samples(tk_context *tk, tk_dataset *dataset, int64_t most,
+                                        bool at_random) {
+    if (most <= 0 || most >= dataset->size)
+        return tk_subset(dataset, NULL, dataset->size);
+    if (!at_random)
+        return tk_subset(dataset, NULL, tk__samples_in_rows(tk, dataset, most));
+    tk_dataset *subset = tk__new_subset(tk, dataset, most, true);
+    uint64_t key = tk__seed_key(tk->random.seed, TK__USE_SPLIT);
+    for (int64_t i = 0; subset && i < most; i++)
+        subset->indices[i] = tk__permuted(key, i, dataset->size);
+    return subset;
+}
+
+TK__PRIVATE void tk__renumber_target(tk_context *tk, tk_batch *sample, void *user) {
+    const tk__task_set *set = (const tk__task_set *)user;
+    const tk__tensor *target = tk__peek(tk, sample, "target");
+    if (!target || target->dtype != TK_DTYPE_I32 || tk__numel(target) != 1)
+        return;
+    int label = (int)tk__element(target, 0);
+    if (label >= 0 && label < tk_class_count(set->dataset))
+        tk_put(tk, sample, "target", tk_from_ints(tk, &set->labels[label], target->shape));
+}
+
+TK__PRIVATE void tk__label_as_model(tk_context *tk, tk__task_set *set, const tk_module *model) {
+    int classes = tk_class_count(set->dataset);
+    if (classes == 0 || !tk_label_name(model, 0))
+        return;
+    set->labels = TK__NEW(tk, int32_t, classes);
+    for (int i = 0; set->labels && i < classes; i++)
+        set->labels[i] = tk_label_index(model, tk_class_name(set->dataset, i));
+    tk_dataset *unlabelled = set->dataset;
+    set->dataset = tk_map_dataset(unlabelled, tk__renumber_target, set);
+    tk_release(unlabelled);
+}
+
+TK__PRIVATE void tk__prepare_task_sets(tk_context *tk, const tk_task_flags *flags,
+                                       const tk_task_desc *task, tk__task_set *sets) {
+    static const char *const names[] = {"training", "validation", "test"};
+    static const char *const needs[] = {"--do_train needs --train_file",
+                                        "--do_eval needs --validation_file",
+                                        "--do_predict needs --test_file"};
+    const bool is_used[] = {flags->do_train, flags->do_eval, flags->do_predict};
+    const int most[] = {flags->max_train_samples, flags->max_eval_samples,
+                        flags->max_predict_samples};
+    tk__random_state random = tk->random; // a look at a random sample must not change the training
+    for (int i = 0; i < TK_TASK_SETS && tk__enter(tk, "tk_run_task"); i++) {
+        tk_dataset *given = task->sets[i];
+        if (!is_used[i] || !tk__check(tk, given, TK_ERR_ARGUMENT, "%s", needs[i]))
+            continue;
+        if (tk__check_object(tk, given, "a set") && tk__check_numbered(tk, given, "a task") &&
+            tk__check_dataset_size(tk, given->size))
+            sets[i].dataset = tk__cap_samples(tk, given, most[i], task->cap_at_random);
+        tk__label_as_model(tk, &sets[i], task->pretrained.model);
+        if (tk_failed(tk))
+            tk__extend_error(tk, " (in the %s set)", names[i]);
+    }
+    tk->random = random;
+}
+
+// ===== config/tasks/rehearsal.h ==================================================================
+// Learning before a training whether its evaluations will give the score that picks the best model.
+
+TK__PRIVATE void tk__forget_metrics(tk_context *tk, tk__tally *tally) {
+    tk__free_tally(tk, tally);
+    memset(tally, 0, sizeof *tally);
+}
+
+// Evaluates the first `rows` rows, or all, with a trainer that neither logs nor writes, and returns
+// that trainer.
+TK__PRIVATE tk_trainer *tk__rehearse_evaluation(tk_context *tk, const tk__task_passes *passes,
+                                                int64_t rows) {
+    const tk_trainer *real = passes->base.trainer;
+    const tk__tally *metrics = &real->default_metrics;
+    tk_trainer_desc desc = TK__ZERO;
+    desc.model = real->state.model;
+    desc.loss = real->desc.loss;
+    desc.progress = TK_PROGRESS_NONE;
+    desc.eval = real->desc.eval;
+    desc.eval.dataset = tk__cap_samples(tk, desc.eval.dataset, rows, false);
+    tk_trainer *trainer = tk_trainer_create(tk, &desc);
+    tk_release(desc.eval.dataset);
+    tk__task_passes *own =
+        tk__add_task_passes(tk, trainer, &passes->task, passes->scores_only_loss);
+    if (!own)
+        return trainer;
+    own->writes_nothing = true;
+    tk__forget_metrics(tk, &trainer->evaluators[0]->tally);
+    tk__start_tally(tk, &trainer->evaluators[0]->tally, metrics->metrics, metrics->guesses);
+    tk_evaluate(trainer);
+    return trainer;
+}
+
+// A program may log any score, so only a pass can tell. A few rows settle it, unless they lack the
+// kind of row that has the score.
+TK__PRIVATE void tk__check_monitor_early(tk_context *tk, const tk__task_passes *passes,
+                                         const char *monitor) {
+    if (!tk__starts_with(monitor, "eval/") || strcmp(monitor, "eval/loss") == 0)
+        return;
+    tk_trainer *trainer = tk__rehearse_evaluation(tk, passes, 2);
+    if (trainer && tk__find_result(&trainer->results, monitor) < 0) {
+        tk_release(trainer);
+        trainer = tk__rehearse_evaluation(tk, passes, 0);
+    }
+    if (tk__enter(tk, "--metric_for_best_model"))
+        tk__latest(tk, trainer, monitor);
+    tk_release(trainer);
+}
+
+// ===== config/tasks/run.h ========================================================================
+// Running a task: train and save, evaluate, predict.
+
+TK__PRIVATE bool tk__folder_has(tk_context *tk, const char *folder, const char *name) {
+    char *path = tk__concatenate(tk, folder, "/", name);
+    bool has_it = path && tk__file_exists(path);
+    tk__free(tk, path);
+    return has_it;
+}
+
+// A run that only evaluates resumes nothing, and leaves the logs of a training in its folder alone.
+TK__PRIVATE bool tk__adapt_run_to_task(tk_context *tk, tk_run_flags *run,
+                                       const tk_task_flags *task) {
+    if (run->evaluation_strategy == TK_STRATEGY_NO && !run->load_best_model_at_end)
+        run->metric_for_best_model = NULL;
+    if (task->do_train)
+        return true;
+    run->overwrite_output_dir = true;
+    run->load_best_model_at_end = false;
+    run->metric_for_best_model = NULL;
+    run->num_train_epochs = 1;
+    if (!tk__folder_has(tk, run->output_dir, "trainer_state.json"))
+        return true;
+    if (run->report_to && strcmp(run->report_to, "none") != 0)
+        tk__print_line(tk, tk__format("--report_to has no effect: the logs in --output_dir are a "
+                                      "training's, and stay"));
+    run->report_to = "none";
+    return false;
+}
+
+// Every run gets report.html, and its loggers get all the flags.
+TK__PRIVATE void tk__add_task_logs(tk_context *tk, tk_trainer *trainer,
+                                   const tk_flags_desc *flags) {
+    const tk_run_flags *run = flags->run;
+    if (!trainer->first_logger)
+        tk_add_callback(trainer, tk__new_flag_log(tk, tk__run_flag_fields, run));
+    if (run->logging_strategy == TK_STRATEGY_NO || !tk__any_name_matches(run->report_to, "html"))
+        tk_add_callback(trainer, tk_html_logger(tk, NULL));
+    tk_add_callback(trainer, tk__new_flag_log(tk, tk__task_flag_fields, flags->extension_values));
+    if (flags->fields)
+        tk_add_callback(trainer, tk__new_flag_log(tk, flags->fields, flags->values));
+}
+
+TK__PRIVATE tk_trainer *tk__new_task_trainer(tk_context *tk, const tk_flags_desc *flags,
+                                             const tk_task_desc *task, const tk__task_set *sets) {
+    const tk_task_flags *given = (const tk_task_flags *)flags->extension_values;
+    tk_run_flags run = *flags->run;
+    bool logs = tk__adapt_run_to_task(tk, &run, given);
+    tk_trainer_desc desc = TK__ZERO;
+    desc.model = task->pretrained.model;
+    desc.loss = task->loss;
+    memcpy(desc.metrics, task->metrics, sizeof desc.metrics);
+    desc.train = task->batches;
+    desc.train.dataset = sets[TK_TRAIN_SET].dataset;
+    desc.train.shuffle = true;
+    desc.eval.collate = task->batches.collate;
+    desc.eval.collate_user = task->batches.collate_user;
+    desc.eval.pad = task->batches.pad;
+    desc.eval.padding = task->batches.padding;
+    desc.eval.dataset = sets[TK_VALIDATION_SET].dataset;
+    tk_trainer *trainer = tk_trainer_from_flags(tk, &run, &desc);
+    if (trainer && logs)
+        tk__add_task_logs(tk, trainer, flags);
+    if (trainer && given->prediction_loss_only) {
+        tk__forget_metrics(tk, &trainer->default_metrics);
+        for (int i = 0; i < trainer->evaluator_count; i++)
+            tk__forget_metrics(tk, &trainer->evaluators[i]->tally);
+    }
+    return trainer;
+}
+
+// Batched as the validation set is, and scored too if it has targets.
+TK__PRIVATE void tk__predict_test_set(tk_context *tk, tk_trainer *trainer, tk_dataset *test) {
+    const tk__tally *defaults = &trainer->default_metrics;
+    tk_loader_desc data = trainer->desc.eval;
+    data.dataset = test;
+    tk__tally tally = TK__ZERO;
+    tk__start_tally(tk, &tally, defaults->metrics, defaults->guesses);
+    bool is_scored = tk__has_targets(tk, test);
+    if (tk__enter(tk, "tk_run_task"))
+        tk__predict(tk, trainer, &data, is_scored ? &tally : NULL, NULL, NULL);
+    tk__free_tally(tk, &tally);
+}
+
+// Saves the results so far, and prints those of the step that has just ended.
+TK__PRIVATE void tk__report_task_step(tk_context *tk, tk_trainer *trainer, const char *label) {
+    int perplexity = tk__find_result(&trainer->results, "eval/perplexity");
+    if (perplexity >= 0) // the one key that the scripts write without its prefix
+        tk__set_result(tk, &trainer->results, "perplexity",
+                       trainer->results.items[perplexity].value);
+    tk_results results = tk_all_results(trainer);
+    tk_save_results(tk, results, trainer->state.run_name);
+    for (int i = 0; i < results.count && !tk_failed(tk); i++) {
+        const tk_result *item = &results.items[i];
+        if (tk__is_result_of(item->name, label, "/"))
+            tk__print_line_to(
+                tk, stdout,
+                tk__format("%s_%-*s %.7g", label, 30 - (int)strlen(label),
+                           tk__replace_first(item->name + strlen(label) + 1, "/", "_").text,
+                           item->value));
+    }
+}
+
+// Adapters alone would be of no use without the new weights below them, which no folder has.
+TK__PRIVATE void tk__save_task_model(tk_context *tk, tk_module *model, const tk_flags_desc *flags) {
+    const tk_task_flags *given = (const tk_task_flags *)flags->extension_values;
+    if (model->save_adapter && given->lora_rank > 0 && !given->model_name_or_path &&
+        !tk_failed(tk)) {
+        tk__print_line(
+            tk, tk__format("the model is new, so it is saved whole, with its adapters merged"));
+        tk_merge_lora(model);
+    }
+    tk_save_model(model, flags->run->output_dir);
+}
+
+// A training writes at its start. Other runs would learn only at their end that they cannot.
+TK__PRIVATE void tk__try_output_dir(tk_context *tk, const char *folder) {
+    tk__bytes nothing = TK__ZERO;
+    tk__write_file_in(tk, folder, ".trainkit_probe", &nothing);
+    tk__delete_in(tk, folder, ".trainkit_probe");
+    if (tk_failed(tk))
+        tk__extend_error(tk, " (--output_dir must be a folder that takes files)");
+}
+
+// The model is saved before anything else can fail.
+TK__PRIVATE void tk__do_task_steps(tk_context *tk, tk_trainer *trainer,
+                                   const tk__task_passes *passes, const tk_flags_desc *flags) {
+    const tk_run_flags *run = flags->run;
+    tk_dataset *const *sets = passes->task.sets;
+    tk_goal goal;
+    if (sets[TK_TRAIN_SET] && sets[TK_VALIDATION_SET] && run->evaluation_strategy != TK_STRATEGY_NO)
+        tk__check_monitor_early(tk, passes, tk__flag_monitor(run, &goal).text);
+    if (sets[TK_TRAIN_SET]) {
+        tk_fit(trainer);
+        tk__save_task_model(tk, trainer->state.model, flags);
+        tk__report_task_step(tk, trainer, "train");
+    }
+    if (sets[TK_VALIDATION_SET]) {
+        if (passes->evaluated_at != trainer->state.time.batch || run->load_best_model_at_end)
+            tk_evaluate(trainer);
+        tk__report_task_step(tk, trainer, "eval");
+    }
+    if (sets[TK_TEST_SET]) {
+        tk__predict_test_set(tk, trainer, sets[TK_TEST_SET]);
+        tk__report_task_step(tk, trainer, "predict");
+    }
+    tk_close(trainer);
+}
+
+TK_API void tk_run_task(tk_context *tk, const tk_flags_desc *flags, const tk_task_desc *desc) {
+    TK__OPTIONS(tk_task_desc, task, desc);
+    if (!tk__enter(tk, __func__) ||
+        !tk__check(tk,
+                   flags && flags->extension == &tk__task_extension && flags->extension_values &&
+                       flags->run && flags->run->output_dir,
+                   TK_ERR_ARGUMENT,
+                   "the flags must come from tk_add_task_flags and tk_parse_flags") ||
+        !tk__check_object(tk, task.pretrained.model, "the model") ||
+        !tk__check_outside_cache(tk, flags->run->output_dir))
+        return;
+    const tk_task_flags *given = (const tk_task_flags *)flags->extension_values;
+    tk__task_set sets[TK_TASK_SETS] = TK__ZERO;
+    tk__prepare_task_sets(tk, given, &task, sets);
+    for (int i = 0; i < TK_TASK_SETS; i++)
+        task.sets[i] = sets[i].dataset;
+    tk__keep_new_tokenizer(tk, task.pretrained);
+    if (!given->do_train && tk__enter(tk, __func__))
+        tk__try_output_dir(tk, flags->run->output_dir);
+    tk_trainer *trainer = tk_failed(tk) ? NULL : tk__new_task_trainer(tk, flags, &task, sets);
+    const tk__task_passes *passes =
+        tk__add_task_passes(tk, trainer, &task, given->prediction_loss_only);
+    if (passes)
+        tk__do_task_steps(tk, trainer, passes, flags);
+    tk_release(trainer);
+    for (int i = 0; i < TK_TASK_SETS; i++) {
+        tk_release(sets[i].dataset);
+        tk__free(tk, sets[i].labels);
+    }
+}
+
+// ===== config/tasks/token_limit.h ================================================================
+// How many tokens a pretrained model takes.
+
+TK_API int tk_token_limit(tk_pretrained pretrained, int wanted, const char *flag) {
+    tk_context *tk = tk__enter_object(pretrained.model, __func__);
+    if (!tk || !tk__check_range(tk, tk__text_or(flag, "the length"), wanted, 0, INT_MAX))
+        return 0;
+    // A model without a table of positions, such as T5, takes more than its tokenizer says.
+    int most = pretrained.model->language.positions;
+    int trained_on =
+        pretrained.tokenizer ? tk_tokenizer_info_of(pretrained.tokenizer).max_length : 0;
+    if (trained_on > 0 && (most > 0 ? trained_on < most : wanted == 0))
+        most = trained_on;
+    if (most == 0 || (wanted > 0 && wanted <= most))
+        return wanted;
+    if (wanted > 0 && flag)
+        tk__print_line(tk, tk__format("%s is %d, but the model takes at most %d tokens: using that",
+                                      flag, wanted, most));
+    return most;
 }
 
 #endif // TRAINKIT_IMPLEMENTATION

@@ -39,7 +39,8 @@ TK__PRIVATE void tk__save_split(tk_context *tk, tk_results results, const char *
         bool belongs = tk__is_result_of(item->name, split, "/_");
         has_any = has_any || belongs;
         bool is_bare_key = strcmp(item->name, "perplexity") == 0 && strcmp(split, "eval") == 0;
-        if (belongs || is_bare_key || (strcmp(item->name, "epoch") == 0 && strcmp(split, "predict") != 0))
+        if (belongs || is_bare_key ||
+            (strcmp(item->name, "epoch") == 0 && strcmp(split, "predict") != 0))
             tk__set_result(tk, &table, item->name, item->value);
     }
     if (has_any)

@@ -6,7 +6,8 @@
 // A run with every kind of state: shuffling, workers, dropout, batch norm, filters, two optimizers,
 // metrics, iterations and a stopper. An epoch has three batches.
 static tk_trainer *rich_run(uint64_t seed, const char *duration) {
-    tk_context *tk = tk_create(&(tk_context_desc){.threads = 1, .seed = seed, .print = print_nothing});
+    tk_context *tk =
+        tk_create(&(tk_context_desc){.threads = 1, .seed = seed, .print = print_nothing});
     tk_dataset *data =
         tk_random_image_dataset(tk, &(tk_random_dataset_desc){10, TK_SHAPE(2, 4, 4), .seed = 1});
     tk_module *model = tk_cnn(tk, &(tk_cnn_desc){TK_SHAPE(2, 4, 4), {3}, 4, 2, 0.2f});
