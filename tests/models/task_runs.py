@@ -177,12 +177,12 @@ TRAINING = [
     ),
     Run(
         "run_image_classification",
-        "google/vit-base-patch16-224",
+        "microsoft/resnet-50",
         "cifar10.tar.gz",
         ACCURACY,
-        "--validation_dir {data}/few_test --ignore_mismatched_sizes",
-        """--train_dir {data}/few_train --augment false --num_train_epochs 1
-        --per_device_train_batch_size 2 --learning_rate 5e-5 --warmup_steps 4""",
+        "--validation_dir {data}/five/test --ignore_mismatched_sizes --image_size 96",
+        """--train_dir {data}/five/train --augment false --num_train_epochs 2
+        --per_device_train_batch_size 16 --learning_rate 1e-3 --warmup_steps 10""",
         goal=0.75,
     ),
     Run(
@@ -200,8 +200,9 @@ TRAINING = [
         WAV2VEC2,
         "digits.tar.gz",
         ("eval_wer",),
+        # One recording at a time: transformers would transcribe a batch's padding too.
         f"""--validation_file {{data}}/test.csv --tokenizer_name_or_path {WAV2VEC2}
-        --mask_time_prob 0 --layerdrop 0""",
+        --mask_time_prob 0 --layerdrop 0 --per_device_eval_batch_size 1""",
         "--train_file {data}/train.csv --num_train_epochs 1 --learning_rate 5e-5 --warmup_steps 5",
         goal=0.5,
     ),

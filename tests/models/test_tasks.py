@@ -49,14 +49,11 @@ def write_transcripts(folder):
         (folder / f"{split}.csv").write_text("audio,text\n" + "".join(rows))
 
 
-def copy_few_images(folder):
-    """cifar10/few_train and few_test: the first images of the first five classes."""
-    for split, count in (("train", 24), ("test", 30)):
-        for kind in sorted((folder / split).iterdir())[:5]:
-            copies = folder / f"few_{split}" / kind.name
-            copies.mkdir(parents=True)
-            for path in sorted(kind.iterdir())[:count]:
-                shutil.copy(path, copies)
+def copy_five_classes(folder):
+    """cifar10/five: all ten classes take too long to learn well. These five are far apart."""
+    for split in ("train", "test"):
+        for kind in ("airplane", "automobile", "frog", "horse", "ship"):
+            shutil.copytree(folder / split / kind, folder / "five" / split / kind)
 
 
 @functools.cache
@@ -76,7 +73,7 @@ def prepare(name):
     if folder.name == "digits":
         write_transcripts(folder)
     if folder.name == "cifar10":
-        copy_few_images(folder)
+        copy_five_classes(folder)
 
 
 def processor():
