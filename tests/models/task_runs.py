@@ -44,9 +44,11 @@ class Run:
         return f"{self.name}.{seed}"
 
     def command(self, seed, train=True):
-        training = f"--do_train {self.training} --save_strategy no" if self.training else ""
+        """Without `train` it still names the training set, which gives a new head its classes."""
         words = f"{self.program} --model_name_or_path {self.model} --do_eval {self.flags} "
-        words += f"{training if train else ''} --seed {seed} --threads 2"
+        if self.training:
+            words += f"{'--do_train' if train else ''} {self.training} --save_strategy no "
+        words += f"--seed {seed} --threads 2"
         return " ".join(words.format(data=f"{FILES}/{self.data.removesuffix('.tar.gz')}").split())
 
 

@@ -157,13 +157,18 @@ def test_evaluating(run):
 def test_training(run):
     prepare(run.data)
     seeds = [int(seed) for seed in os.environ.get("SEEDS", "").split(",") if seed] or run.seeds
-    before = execute(run.command(seeds[0], train=False), f"{run.name}/before")
+    untrained = run.command(seeds[0], train=False)
+    before = execute(untrained, f"{run.name}/before", by_peer=run.is_scored_by_peer)
     keep(OUR_RESULTS, run.key("before"), before)
     ours, theirs = both_sides(run, seeds)
     for metric in run.metrics:
         margin = {"rel": 0.03} if metric == "perplexity" else {"abs": 3}
         expected = pytest.approx(points(theirs, metric), **margin)
         assert points(ours, metric) == expected, f"{metric}: tell noise from a fault with SEEDS="
+    if run.is_scored_by_peer:  # With 3,700 masks on each side, chance moves the gap by about 0.07.
+        for result in ours:
+            expected = pytest.approx(result["scores"]["eval_loss"], abs=0.25)
+            assert result["own_scores"]["eval_loss"] == expected
     metric = run.metrics[0]
     sign = -1 if metric in ("perplexity", "eval_wer") else 1
     if run.must_improve:
