@@ -183,7 +183,7 @@ TRAINING = [
         "cifar10.tar.gz",
         ACCURACY,
         "--validation_dir {data}/five/test --ignore_mismatched_sizes --image_size 96",
-        """--train_dir {data}/five/train --augment false --num_train_epochs 2
+        """--train_dir {data}/five/train --augment false --num_train_epochs 4
         --per_device_train_batch_size 16 --learning_rate 1e-3 --warmup_steps 10""",
         goal=0.75,
     ),
