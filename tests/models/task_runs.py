@@ -143,6 +143,7 @@ TRAINING = [
         "--validation_file {data}/validation.csv --max_seq_length 48",
         """--train_file {data}/train.csv --num_train_epochs 1 --learning_rate 1e-4
         --warmup_steps 20""",
+        seeds=(42, 43),  # Many of its 500 questions are near a toss-up.
     ),
     Run(
         "run_qa",
