@@ -183,9 +183,9 @@ TRAINING = [
         "microsoft/resnet-50",
         "cifar10.tar.gz",
         ACCURACY,
-        "--validation_dir {data}/five/test --ignore_mismatched_sizes --image_size 96",
-        """--train_dir {data}/five/train --augment false --num_train_epochs 4
-        --per_device_train_batch_size 16 --learning_rate 1e-3 --warmup_steps 10""",
+        "--validation_dir {data}/test --ignore_mismatched_sizes --image_size 128",
+        """--train_dir {data}/train --augment false --num_train_epochs 2
+        --per_device_train_batch_size 16 --learning_rate 6e-4 --warmup_steps 15""",
         goal=0.75,
     ),
     Run(

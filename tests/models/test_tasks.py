@@ -49,13 +49,6 @@ def write_transcripts(folder):
         (folder / f"{split}.csv").write_text("audio,text\n" + "".join(rows))
 
 
-def copy_five_classes(folder):
-    """cifar10/five: all ten classes take too long to learn well. These five are far apart."""
-    for split in ("train", "test"):
-        for kind in ("airplane", "automobile", "frog", "horse", "ship"):
-            shutil.copytree(folder / split / kind, folder / "five" / split / kind)
-
-
 @functools.cache
 def prepare(name):
     """Puts a data set under FILES, so that no command holds a path of this machine."""
@@ -72,8 +65,6 @@ def prepare(name):
             archive.extractall(folder.parent, filter="data")
     if folder.name == "digits":
         write_transcripts(folder)
-    if folder.name == "cifar10":
-        copy_five_classes(folder)
 
 
 def processor():
