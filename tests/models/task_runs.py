@@ -185,7 +185,7 @@ TRAINING = [
         ACCURACY,
         "--validation_dir {data}/test --ignore_mismatched_sizes --image_size 128",
         """--train_dir {data}/train --augment false --num_train_epochs 2
-        --per_device_train_batch_size 16 --learning_rate 6e-4 --warmup_steps 15""",
+        --per_device_train_batch_size 16 --learning_rate 3e-3 --warmup_steps 15""",
         goal=0.75,
     ),
     Run(
