@@ -73,7 +73,8 @@ def run_speech_recognition_ctc():
     in_case = str.upper if "A" in tokenizer.get_vocab() else str.lower
 
     def encode(row):
-        return hear(row["path"], extractor), tokenizer(in_case(row["text"]))["input_ids"]
+        text = in_case(row["text"]) + " "  # The script ends the last word too.
+        return hear(row["path"], extractor), tokenizer(text)["input_ids"]
 
     def collate(rows):
         sounds, texts = zip(*rows, strict=True)
