@@ -76169,12 +76169,13 @@ TK__PRIVATE void tk__write_predicted_classes(tk__task_passes *self, const tk_sta
     tk_context *tk = state->tk;
     tk_task_pass *pass = &self->pass;
     const char *file = "predict_results.txt";
+    bool has_names = tk__head_of(state->model) != TK_HEAD_MULTIPLE_CHOICE;
     tk_tensor classes = tk_argmax(tk, tk_get(tk, &state->outputs, "output"), -1);
     const int32_t *chosen = tk_ints(tk, classes);
     for (int64_t i = 0; chosen && i < tk_numel(tk, classes); i++) {
         int64_t index = pass->first + i;
         const tk_dataset *origin = tk__origin_of_sample(self->task.sets[TK_TEST_SET], &index);
-        const char *label = tk_label_name(state->model, chosen[i]);
+        const char *label = has_names ? tk_label_name(state->model, chosen[i]) : NULL;
         if (pass->first + i == 0)
             tk_pass_print(pass, file, "index\t%sprediction\n", origin->name_of ? "file\t" : "");
         tk_pass_print(pass, file, "%lld\t", (long long)pass->first + i);
@@ -76347,8 +76348,16 @@ TK__PRIVATE void tk__renumber_target(tk_context *tk, tk_batch *sample, void *use
 
 TK__PRIVATE void tk__label_as_model(tk_context *tk, tk__task_set *set, const tk_module *model) {
     int classes = tk_class_count(set->dataset);
-    if (classes == 0 || !tk_label_name(model, 0))
+    if (classes == 0)
         return;
+    if (!tk_label_name(model, 0)) { // then they are taken in the set's order
+        if (tk_label_count(model) > 0 && classes > tk_label_count(model))
+            tk__raise(tk, TK_ERR_ARGUMENT,
+                      "the model has %d classes without names, but the data has %d: to make a new "
+                      "head for them, give the training set too",
+                      tk_label_count(model), classes);
+        return;
+    }
     set->labels = TK__NEW(tk, int32_t, classes);
     for (int i = 0; set->labels && i < classes; i++)
         set->labels[i] = tk_label_index(model, tk_class_name(set->dataset, i));

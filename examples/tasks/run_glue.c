@@ -1,5 +1,5 @@
 // Text classification: a class, several classes or a number for each text or pair of texts.
-//     cc -O2 run_glue.c -o run_glue -lm -pthread    (with glue.h beside it)
+//     cc -O2 -I../.. run_glue.c -o run_glue -lm -pthread
 //     ./run_glue --model_name_or_path distilbert/distilbert-base-uncased --train_file reviews.csv
 //                --do_train --do_eval --output_dir runs/reviews
 #define TRAINKIT_IMPLEMENTATION

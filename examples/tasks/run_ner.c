@@ -1,5 +1,5 @@
 // Token classification: a tag for each word, such as B-PER for the beginning of a person's name.
-//     cc -O2 run_ner.c -o run_ner -lm -pthread    (with words.h beside it)
+//     cc -O2 -I../.. run_ner.c -o run_ner -lm -pthread
 //     ./run_ner --model_name_or_path distilbert/distilbert-base-uncased --train_file train.jsonl
 //               --validation_file validation.jsonl --do_train --do_eval --output_dir runs/ner
 #define TRAINKIT_IMPLEMENTATION

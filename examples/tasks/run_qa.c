@@ -221,8 +221,7 @@ int main(int argc, char **argv) {
             desc.sets[set] = make_samples(tk, &self, &self.files[set]);
     }
 
-    // The loss is the mean of two cross-entropies over a window's tokens: for the start and the
-    // end.
+    // The loss averages two cross-entropies over a window's tokens: the start's and the end's.
     tk_run_task(tk, &flags, &desc);
     status = tk_exit_status(tk);
     tk_destroy(tk);

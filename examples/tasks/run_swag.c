@@ -1,5 +1,5 @@
 // Multiple choice: which of several endings goes on best from a text?
-//     cc -O2 run_swag.c -o run_swag -lm -pthread
+//     cc -O2 -I../.. run_swag.c -o run_swag -lm -pthread
 //     ./run_swag --model_name_or_path distilbert/distilbert-base-uncased --train_file train.csv
 //                --validation_file validation.csv --do_train --do_eval --output_dir runs/swag
 //
@@ -119,20 +119,6 @@ static tk_dataset *make_set(tk_context *tk, encoder *text, const questions *file
     return samples;
 }
 
-static void write_choices(tk_task_pass *pass, const tk_batch *batch, const tk_batch *outputs,
-                          void *user) {
-    (void)batch;
-    (void)user;
-    if (pass->set != TK_TEST_SET)
-        return;
-    tk_tensor best = tk_argmax(pass->tk, tk_get(pass->tk, outputs, "output"), 1); // [B]
-    const int32_t *choices = tk_ints(pass->tk, best);
-    if (pass->first == 0)
-        tk_pass_print(pass, "predict_results.txt", "index\tprediction\n");
-    for (long long i = 0; choices && i < tk_numel(pass->tk, best); i++)
-        tk_pass_print(pass, "predict_results.txt", "%lld\t%d\n", pass->first + i, choices[i]);
-}
-
 int main(int argc, char **argv) {
     options given = {0};
     tk_run_flags run;
@@ -148,7 +134,7 @@ int main(int argc, char **argv) {
     questions files[TK_TASK_SETS];
     for (tk_task_set set = 0; set < TK_TASK_SETS; set++)
         files[set] = read_questions(tk, &task, set);
-    tk_task_desc desc = {.on_batch = write_choices};
+    tk_task_desc desc = {0};
     desc.pretrained = tk_pretrained_from_flags(tk, &task, TK_HEAD_MULTIPLE_CHOICE, 0);
     encoder text = {.tokenizer = desc.pretrained.tokenizer};
     text.limit = tk_token_limit(desc.pretrained, given.max_seq_length, "--max_seq_length");

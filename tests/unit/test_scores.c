@@ -35,7 +35,7 @@ TEST(scores_of_numbers_on_paper) {
 }
 
 TEST(scores_of_entities_need_both_ends) {
-    tk_metric *metric = tk_entity_f1(tk, &(tk_entity_f1_desc){tags, 3, true});
+    tk_metric *metric = tk_entity_f1(tk, &(tk_entity_f1_desc){tags, 3, .by_type = true});
     tk_tensor logits = FLOATS(tk, TK_SHAPE(1, 4, 3), 0, 1, 0, 1, 0, 0, 1, 0, 0, 0, 0, 1);
     CHECK(score(tk, metric, logits, INTS(tk, TK_SHAPE(1, 4), 1, 2, 0, 1)) == 0.5);
     CHECK(tk_metric_named_value(metric, "accuracy") == 0.5);
@@ -48,7 +48,7 @@ TEST(scores_of_nothing_of_nan_and_of_overflow) {
                             tk_f1(tk, &(tk_f1_desc){.classes = 3}),
                             tk_matthews(tk, 3),
                             tk_top_k_accuracy(tk, 2),
-                            tk_entity_f1(tk, &(tk_entity_f1_desc){tags, 3, false})};
+                            tk_entity_f1(tk, &(tk_entity_f1_desc){tags, 3, .by_type = false})};
     tk_tensor logits = FLOATS(tk, TK_SHAPE(1, 4, 3), 1, 0, 0, 0, 1, 0, 0, 0, 1, 0, NAN, 0);
     for (int i = 0; i < COUNT_OF(metrics); i++) {
         double value = score(tk, metrics[i], logits, INTS(tk, TK_SHAPE(1, 4), 0, 1, 2, 1));
@@ -81,11 +81,11 @@ TEST(scores_refuse_what_does_not_fit) {
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "longer than");
     CHECK(!tk_top_k_accuracy(tk, 0));
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "k is 0");
-    CHECK(!tk_entity_f1(tk, &(tk_entity_f1_desc){(const char *[]){"O", "PER"}, 2, false}));
+    CHECK(!tk_entity_f1(tk, &(tk_entity_f1_desc){(const char *[]){"O", "PER"}, .classes = 2}));
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "tag 1 is \"PER\"");
     tk_trainer_desc desc = tiny_run(tk, "1ep");
     desc.metrics[0] = tk_accuracy(tk);
-    desc.metrics[1] = tk_entity_f1(tk, &(tk_entity_f1_desc){tags, 3, false});
+    desc.metrics[1] = tk_entity_f1(tk, &(tk_entity_f1_desc){tags, 3, .by_type = false});
     CHECK(!tk_trainer_create(tk, &desc));
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "two metrics are called \"accuracy\"");
 }
@@ -153,7 +153,7 @@ TEST(scores_survive_the_refusal_of_any_allocation) {
         counted_heap heap = {.fail_from = refused};
         tk_context *own = tk_create(&(tk_context_desc){
             .threads = 1, .allocator = counting_allocator(&heap), .print = print_nothing});
-        tk_entity_f1(own, &(tk_entity_f1_desc){tags, 3, true});
+        tk_entity_f1(own, &(tk_entity_f1_desc){tags, 3, .by_type = true});
         tk_trainer *trainer = still_run(own, 8, false);
         tk_trainer *resumed = still_run(own, 8, false);
         tk_advance(trainer);

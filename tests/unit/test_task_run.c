@@ -278,6 +278,13 @@ TEST(a_task_numbers_a_sets_classes_as_the_model_does) {
     tk_run_task(tk, &j->flags, &j->desc);
     CHECK(strstr(tk_error(tk), "\"b\"") && strstr(tk_error(tk), "validation set"));
     tk_clear_error(tk);
+
+    const char more[] = "text,label\n\1,a\n\2,b\n\3,c\n";
+    table.source = (tk_source){.data = more, .size = sizeof more - 1};
+    j->desc.sets[TK_VALIDATION_SET] = tk_tokenized_table(tk, &table);
+    tk_set_label_names(j->desc.pretrained.model, NULL, 0);
+    tk_run_task(tk, &j->flags, &j->desc);
+    CHECK_ERROR(tk, TK_ERR_ARGUMENT, "2 classes without names, but the data has 3");
 }
 
 TEST(the_token_limit_is_the_models) {

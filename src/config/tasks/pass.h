@@ -83,12 +83,13 @@ TK__PRIVATE void tk__write_predicted_classes(tk__task_passes *self, const tk_sta
     tk_context *tk = state->tk;
     tk_task_pass *pass = &self->pass;
     const char *file = "predict_results.txt";
+    bool has_names = tk__head_of(state->model) != TK_HEAD_MULTIPLE_CHOICE;
     tk_tensor classes = tk_argmax(tk, tk_get(tk, &state->outputs, "output"), -1);
     const int32_t *chosen = tk_ints(tk, classes);
     for (int64_t i = 0; chosen && i < tk_numel(tk, classes); i++) {
         int64_t index = pass->first + i;
         const tk_dataset *origin = tk__origin_of_sample(self->task.sets[TK_TEST_SET], &index);
-        const char *label = tk_label_name(state->model, chosen[i]);
+        const char *label = has_names ? tk_label_name(state->model, chosen[i]) : NULL;
         if (pass->first + i == 0)
             tk_pass_print(pass, file, "index\t%sprediction\n", origin->name_of ? "file\t" : "");
         tk_pass_print(pass, file, "%lld\t", (long long)pass->first + i);

@@ -70,8 +70,16 @@ TK__PRIVATE void tk__renumber_target(tk_context *tk, tk_batch *sample, void *use
 
 TK__PRIVATE void tk__label_as_model(tk_context *tk, tk__task_set *set, const tk_module *model) {
     int classes = tk_class_count(set->dataset);
-    if (classes == 0 || !tk_label_name(model, 0))
+    if (classes == 0)
         return;
+    if (!tk_label_name(model, 0)) { // then they are taken in the set's order
+        if (tk_label_count(model) > 0 && classes > tk_label_count(model))
+            tk__raise(tk, TK_ERR_ARGUMENT,
+                      "the model has %d classes without names, but the data has %d: to make a new "
+                      "head for them, give the training set too",
+                      tk_label_count(model), classes);
+        return;
+    }
     set->labels = TK__NEW(tk, int32_t, classes);
     for (int i = 0; set->labels && i < classes; i++)
         set->labels[i] = tk_label_index(model, tk_class_name(set->dataset, i));
