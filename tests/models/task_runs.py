@@ -143,7 +143,6 @@ TRAINING = [
         "--validation_file {data}/validation.csv --max_seq_length 48",
         """--train_file {data}/train.csv --num_train_epochs 1 --learning_rate 1e-4
         --warmup_steps 20""",
-        seeds=(42, 43),  # Many of its 500 questions are near a toss-up.
     ),
     Run(
         "run_qa",
@@ -207,6 +206,7 @@ TRAINING = [
         f"""--validation_file {{data}}/test.csv --tokenizer_name_or_path {WAV2VEC2}
         --mask_time_prob 0 --layerdrop 0 --per_device_eval_batch_size 1""",
         "--train_file {data}/train.csv --num_train_epochs 1 --learning_rate 5e-5 --warmup_steps 5",
+        seeds=(42, 43, 44, 45),  # Of its 120 words, each is worth nearly a point.
         goal=0.5,
     ),
 ]
@@ -244,8 +244,9 @@ def table_row(run, our_results, peer_results):
     def score(results):
         return f"{points(results, metric):.2f}" if results else "not run"
 
-    def seconds(results):
-        return f"{statistics.fmean(it['seconds'] for it in results):.0f} s" if results else ""
+    def cost(key, unit, digits):
+        means = (statistics.fmean(it[key] for it in side) / unit for side in sides if side)
+        return " / ".join(f"{value:.{digits}f}" for value in means)
 
     before = [our_results[key] for key in [run.key("before")] if key in our_results]
     cells = [f"`{run.program}`", run.model.partition("/")[2], metric.removeprefix("eval_")]
@@ -253,7 +254,7 @@ def table_row(run, our_results, peer_results):
         cells += [score(before), *map(score, sides), str(len(seeds))]
     else:
         cells += [*map(score, sides), run.published]
-    return cells + [seconds(side) for side in sides]
+    return [*cells, cost("seconds", 1, 0), cost("peak_mib", 1024, 1)]
 
 
 def print_tables():
@@ -262,7 +263,7 @@ def print_tables():
         (EVALUATING, ["trainkit", "transformers", "Published"]),
         (TRAINING, ["Before", "trainkit", "transformers", "Seeds"]),
     ):
-        head = ["Program", "Checkpoint", "Score", *columns, "Our time", "Its time"]
+        head = ["Program", "Checkpoint", "Score", *columns, "Seconds", "Peak GiB"]
         for cells in (head, ["---"] * len(head), *(table_row(run, *results) for run in runs)):
             print(f"| {' | '.join(cells)} |")
         print()
