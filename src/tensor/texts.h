@@ -42,20 +42,26 @@ TK__PRIVATE tk_texts tk__texts_in_scope(tk_context *tk, tk__bytes *joined) {
     return texts;
 }
 
-TK_API const char *tk_format_text(tk_context *tk, const char *format, ...) {
-    if (!tk__enter(tk, __func__) || !tk__check_given(tk, format != NULL, "the format"))
-        return "";
-    va_list arguments;
-    va_start(arguments, format);
-    int length = vsnprintf(NULL, 0, format, arguments);
-    va_end(arguments);
+TK__PRIVATE const char *tk__format_in_scope(tk_context *tk, const char *format, va_list arguments) {
+    va_list again;
+    va_copy(again, arguments);
+    int length = vsnprintf(NULL, 0, format, again);
+    va_end(again);
     if (!tk__check(tk, length >= 0, TK_ERR_ARGUMENT, "printf cannot make this text"))
         return "";
     char *text = (char *)tk__allocate_in_scope(tk, (size_t)length + 1);
     if (!text)
         return "";
-    va_start(arguments, format);
     vsnprintf(text, (size_t)length + 1, format, arguments);
+    return text;
+}
+
+TK_API const char *tk_format_text(tk_context *tk, const char *format, ...) {
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, format != NULL, "the format"))
+        return "";
+    va_list arguments;
+    va_start(arguments, format);
+    const char *text = tk__format_in_scope(tk, format, arguments);
     va_end(arguments);
     return text;
 }

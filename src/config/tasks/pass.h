@@ -2,9 +2,10 @@
 #pragma once
 
 #include "api/task_run.h"
+#include "config/pretrained/adapters_names.h"
 #include "data/text_metrics/scores.h"
-#include "models/families/family.h"
 #include "tensor/access.h"
+#include "tensor/texts.h"
 #include "train/results.h"
 #include "train/run_files.h"
 
@@ -28,10 +29,8 @@ typedef struct tk__task_passes {
 } tk__task_passes;
 
 TK__PRIVATE tk_head tk__head_of(const tk_module *model) {
-    tk__input config;
-    return tk__find_kept_file(model, "config.json", &config)
-               ? ((const tk__pretrained_settings *)model->settings)->head
-               : TK_HEAD_NONE;
+    const tk__pretrained_settings *settings = tk__settings_if_pretrained(model);
+    return settings ? settings->head : TK_HEAD_NONE;
 }
 
 TK__PRIVATE void tk__drop_pass_files(tk_context *tk, void *user) {
@@ -67,15 +66,12 @@ TK_API void tk_pass_print(tk_task_pass *pass, const char *file_name, const char 
     tk__bytes *text = tk__pass_file_named(tk, (tk__task_passes *)owner, file_name);
     va_list arguments;
     va_start(arguments, format);
-    int length = vsnprintf(NULL, 0, format, arguments);
+    tk_scope scope = tk_scope_begin(tk);
+    const char *more = tk__format_in_scope(tk, format, arguments);
     va_end(arguments);
-    if (!text || !tk__check(tk, length >= 0, TK_ERR_ARGUMENT, "the text cannot be formatted") ||
-        !tk__bytes_reserve(tk, text, (size_t)length + 1))
-        return;
-    va_start(arguments, format);
-    vsnprintf((char *)text->data + text->size, (size_t)length + 1, format, arguments);
-    va_end(arguments);
-    text->size += (size_t)length;
+    if (text)
+        tk__bytes_add_text(tk, text, more);
+    tk_scope_end(tk, scope);
 }
 
 // A line for each row of "output" [N, classes], with its file if the set is made of files.
