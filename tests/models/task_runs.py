@@ -206,7 +206,7 @@ TRAINING = [
         f"""--validation_file {{data}}/test.csv --tokenizer_name_or_path {WAV2VEC2}
         --mask_time_prob 0 --layerdrop 0 --per_device_eval_batch_size 1""",
         "--train_file {data}/train.csv --num_train_epochs 1 --learning_rate 5e-5 --warmup_steps 5",
-        seeds=(42, 43, 44, 45),  # Of its 120 words, each is worth nearly a point.
+        seeds=(42, 43, 44, 45, 46),  # Seeds move its score by up to 20 points.
         goal=0.5,
     ),
 ]

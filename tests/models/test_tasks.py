@@ -13,6 +13,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+from scipy.io import wavfile
+from scipy.signal import resample_poly
 from task_runs import (
     EVALUATING,
     FILES,
@@ -20,6 +22,7 @@ from task_runs import (
     PEER_RESULTS,
     ROOT,
     TRAINING,
+    WAV2VEC2,
     mean,
     points,
     read_results,
@@ -166,3 +169,24 @@ def test_training(run):
         assert sign * mean(ours, metric) > sign * mean([before], metric), "no better than before"
     if run.goal:
         assert sign * mean(ours, metric) > sign * run.goal
+
+
+def test_speech_training_without_chance():
+    """One batch for all steps, no dropout and no resampling leave the two sides nothing to draw."""
+    prepare("digits.tar.gz")
+    folder = ROOT / FILES / "digits"
+    rows = (folder / "train.csv").read_text().splitlines()[1::53]
+    for number, row in enumerate(rows):
+        rate, samples = wavfile.read(folder / row.partition(",")[0])
+        resampled = resample_poly(samples / 2, 16000, rate).astype("int16")
+        wavfile.write(folder / f"{number}.wav", 16000, resampled)
+    lines = [f"{number}.wav,{row.partition(',')[2]}\n" for number, row in enumerate(rows)]
+    (folder / "few.csv").write_text("audio,text\n" + "".join(lines))
+    command = f"""run_speech_recognition_ctc --model_name_or_path {WAV2VEC2} --do_train --do_eval
+        --tokenizer_name_or_path {WAV2VEC2} --mask_time_prob 0 --layerdrop 0 --max_steps 8
+        --train_file {FILES}/digits/few.csv --validation_file {FILES}/digits/few.csv
+        --per_device_eval_batch_size 1 --learning_rate 5e-5 --warmup_steps 2 --save_strategy no
+        --threads 2"""
+    ours, theirs = (execute(command, f"chance/{peer}", peer)["scores"] for peer in (False, True))
+    for metric in ("train_loss", "eval_loss", "eval_wer"):
+        assert ours[metric] == pytest.approx(theirs[metric], rel=0.01), metric
