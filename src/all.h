@@ -23,6 +23,7 @@
 
 #include "api/common.h"
 #include "api/context.h"
+#include "api/distributed.h"
 #include "api/http.h"
 #include "api/tensor.h"
 #include "api/ops.h"

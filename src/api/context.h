@@ -45,6 +45,9 @@ typedef struct tk_context_desc {
     tk_allocator allocator;
     void (*print)(const char *text, void *user); ///< takes all output; default: stderr
     void *print_user;
+    /// The other ranks; copied. Default: with TRAINKIT_MPI all of MPI's, and otherwise none.
+    const struct tk_collectives *collectives;
+    bool all_ranks_log; ///< default: only rank 0 prints and logs
 } tk_context_desc;
 
 /// Freed blocks wait in a pool for the next step, so `reserved` is more than `in_use`.

@@ -191,6 +191,11 @@ typedef struct tk_loader_desc {
     bool balance_classes;  ///< the same, with weights that make every class equally likely
     int shuffle_buffer;    ///< samples of a stream to draw from; default 1000 with `shuffle`
     bool skip_bad_samples; ///< leaves out and counts samples that fail to load
+    /// `shards` loaders take an epoch's batches in turns, and this one has turn `shard`, from 0.
+    /// All give as many batches: one that has no samples left repeats another's first, and
+    /// tk_real_rows is then 0. A trainer sets these itself.
+    int shards;
+    int shard;
 } tk_loader_desc;
 
 /// All that a loader needs to go on where another stopped.

@@ -25,6 +25,11 @@ typedef struct tk_mapping {
     void *user;
 } tk_mapping;
 
+typedef enum tk_execution_strategy {
+    TK_EXECUTION_PIPELINED, ///< microbatches overlap: one forward, one backward
+    TK_EXECUTION_SHARDED    ///< each goes through all stages and back before the next starts
+} tk_execution_strategy;
+
 typedef struct tk_trainer_desc {
     tk_module *model;
     tk_loader_desc train;
@@ -52,6 +57,18 @@ typedef struct tk_trainer_desc {
     /// Default: the ones in "attention_mask", or else the integers in "input" or "input_ids".
     int64_t (*count_tokens)(tk_context *tk, const tk_batch *batch, void *user);
     void *count_tokens_user;
+
+    /// Copies of the model, each with batches of its own; default: as many as the ranks allow. If
+    /// there are too few ranks, they take turns, as accumulation steps.
+    int replication_factor;
+    /// The ranks that share one copy. Default: what `split_edges` or `replication_factor` imply, or
+    /// else 1. One process alone runs the model whole.
+    int pipeline_stages;
+    /// The layers at which the stages after the first begin, as "blocks.4,blocks.8". "#17" is a
+    /// layer's index in pre-order, where the model is 0, and "=2" after a layer gives its stage.
+    /// Default: the edges that balance the stages' memory.
+    const char *split_edges;
+    tk_execution_strategy execution_strategy;
 } tk_trainer_desc;
 
 /// Makes a trainer. It shares the model, datasets and optimizer, and on success takes over the

@@ -3,6 +3,7 @@
 
 #include "base/object.h"
 #include "base/pool.h"
+#include "base/ranks/job.h"
 
 static const char *const tk__isa_names[] = {"best", "scalar", "neon", "avx2", "avx512"};
 
@@ -77,6 +78,11 @@ TK_API tk_context *tk_create(const tk_context_desc *desc) {
     if (is_partial)
         tk__raise(tk, TK_ERR_ARGUMENT, "the allocator needs both allocate and release");
     tk__choose_isa(tk, options.max_isa);
+#ifdef TRAINKIT_DISTRIBUTED
+    if (options.collectives)
+        tk__join_job(tk, options.collectives);
+#endif
+    tk->is_silent = tk->rank > 0 && !options.all_ranks_log;
     tk__start_threads(tk, options.threads);
     return tk;
 }
@@ -98,6 +104,7 @@ TK__PRIVATE void tk__empty_context(tk_context *tk) {
         tk_release(tk->newest_object);
     if (tk->tape)
         tk->destroy_tape(tk);
+    TK__WITH_RANKS(tk, tk__leave_job(tk));
     tk__pool_destroy(tk);
     tk__free(tk, tk->scratch);
     tk__trim(tk);

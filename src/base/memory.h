@@ -286,10 +286,12 @@ TK__PRIVATE void tk__free(tk_context *tk, const void *memory) {
     tk->free_blocks[block->size_class] = block;
 }
 
-// Frees an unshared block whose size will not be asked for again, such as a file's, past the pool.
+// Frees a block whose size will not be asked for again, such as a file's, past the pool.
 TK__PRIVATE void tk__discard(tk_context *tk, const void *memory) {
-    if (!memory)
+    if (!memory || tk__is_shared(memory)) {
+        tk__free(tk, memory);
         return;
+    }
     tk__block *block = tk__block_of(memory);
     tk->in_use -= block->capacity;
     tk__tell_memory_watchers(tk, TK__BLOCK_DISCARDED, block, block->capacity);

@@ -7,6 +7,7 @@
 #define TK__SIZE_CLASSES 288
 
 struct tk__block;
+struct tk__tensor;
 
 // The allocator and its budget, which a context shares with its loaders' workers.
 typedef struct tk__heap {
@@ -76,6 +77,15 @@ struct tk_context {
     const char *layer;       // the running module's name, which the memory watcher owns
     const char *backward_op; // the op whose gradient is being worked out; always kept
     double flops;            // of all products so far; always kept
+
+    int rank;
+    int world_size;      // zero counts as one
+    struct tk__job *job; // NULL without other ranks
+    bool is_silent;      // it leaves printing and logging to rank 0
+    // Optional: the backward pass has run the node with this serial number.
+    void (*after_node)(tk_context *tk, uint64_t serial);
+    // Optional: a call wants the values of a weight that `is_away`. Returns whether it has them.
+    bool (*reach_weight)(tk_context *tk, struct tk__tensor *weight);
 
     void (*print)(const char *text, void *user);
     void *print_user;

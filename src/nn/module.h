@@ -24,6 +24,10 @@ typedef struct tk__language_traits {
     bool cannot_generate; // it has a head for something else, or none
 } tk__language_traits;
 
+// Stands in for a module's forward function, or with `takes_batch` for its forward_batch.
+typedef void (*tk__forward_wrapper)(tk_context *tk, tk_module *self, bool takes_batch,
+                                    const tk_batch *batch, tk_batch *outputs);
+
 struct tk_module {
     tk__object object;
     char type[TK_MAX_NAME];
@@ -50,11 +54,15 @@ struct tk_module {
     tk_tensor (*forward_pooled)(tk_context *tk, tk_module *self, tk_tensor input,
                                 tk_module *pool); // with a ReLU between
 
-    int observers;      // of its output
-    tk_tensor observed; // its latest output, while it has observers
-    // With activation checkpointing, tk_forward calls this in place of `forward`.
-    void (*forward_checkpointed)(tk_context *tk, tk_module *self, bool takes_batch,
-                                 const tk_batch *batch, tk_batch *outputs);
+    int observers;                            // of its output
+    tk_tensor observed;                       // its latest output, while it has observers
+    tk__forward_wrapper forward_checkpointed; // with activation checkpointing
+
+    // In a model that is split into stages; see nn/pipeline/stages.h.
+    struct tk__pipeline *pipeline; // only the outermost module has it
+    tk__forward_wrapper gate;      // it comes before `forward_checkpointed`
+    uint64_t stages;               // with a gate: those in which its calls begin
+    bool is_open;
 
     // For tk_save_model. Clones share the blocks `recipe` and `labels`, which never change.
     void *recipe;                  // the desc that a built-in constructor was given
@@ -81,7 +89,8 @@ TK__PRIVATE bool tk__is_unwatched(const tk_module *layer) {
         if (watcher->inspect)
             return false;
     }
-    return layer->observers == 0 && !layer->forward_checkpointed && !layer->object.tk->detect_nan;
+    return layer->observers == 0 && !layer->forward_checkpointed && !layer->gate &&
+           !layer->object.tk->detect_nan;
 }
 
 TK__PRIVATE void tk__destroy_module(void *object) {
@@ -95,6 +104,7 @@ TK__PRIVATE void tk__destroy_module(void *object) {
         tk__stop_using(member->child);
     }
     tk__free(tk, module->members);
+    tk__free(tk, module->pipeline);
     tk__free(tk, module->settings);
     tk__free(tk, module->kept_files);
     tk__free(tk, module->recipe);
@@ -351,10 +361,14 @@ TK__PRIVATE tk_tensor tk__show_observers(tk_context *tk, tk_module *module, tk_t
     return view->handle;
 }
 
-TK__PRIVATE tk_tensor tk__checkpoint_one(tk_context *tk, tk_module *module, tk_tensor input) {
+TK__PRIVATE tk__forward_wrapper tk__wrapper_of(const tk_module *module) {
+    return module->gate ? module->gate : module->forward_checkpointed;
+}
+
+TK__PRIVATE tk_tensor tk__forward_wrapped(tk_context *tk, tk_module *module, tk_tensor input) {
     tk_batch batch = {1, {input}, {"input"}};
     tk_batch outputs;
-    module->forward_checkpointed(tk, module, false, &batch, &outputs);
+    tk__wrapper_of(module)(tk, module, false, &batch, &outputs);
     return outputs.count > 0 ? outputs.tensors[0] : TK_NO_TENSOR;
 }
 
@@ -364,8 +378,8 @@ TK_API tk_tensor tk_forward(tk_module *module, tk_tensor input) {
         return TK_NO_TENSOR;
     tk_scope scope = tk_scope_begin(tk);
     const char *outer = tk__enter_module(tk, module, &input, 1);
-    tk_tensor output = module->forward_checkpointed ? tk__checkpoint_one(tk, module, input)
-                                                    : module->forward(tk, module, input);
+    tk_tensor output = tk__wrapper_of(module) ? tk__forward_wrapped(tk, module, input)
+                                              : module->forward(tk, module, input);
     if (tk__enter(tk, __func__))
         tk__argument(tk, output, "the result of the forward function");
     output = tk__show_observers(tk, module, output);
@@ -390,8 +404,8 @@ TK_API void tk_forward_batch(tk_module *module, const tk_batch *batch, tk_batch 
     }
     tk_scope scope = tk_scope_begin(tk);
     const char *outer = tk__enter_module(tk, module, batch->tensors, batch->count);
-    if (module->forward_checkpointed)
-        module->forward_checkpointed(tk, module, true, batch, outputs);
+    if (tk__wrapper_of(module))
+        tk__wrapper_of(module)(tk, module, true, batch, outputs);
     else
         module->forward_batch(tk, module, batch, outputs);
     if (outputs->count > 0)

@@ -164,7 +164,10 @@ TK__PRIVATE void tk__run_backward(tk_context *tk, tk_scope scope, tk__tensor *ro
         output->is_spent = true;
         if (!tk_failed(tk))
             tk__run_node(tk, node);
+        uint64_t serial = node->serial;
         tk__free_node(tk, node);
+        if (tk->after_node)
+            tk->after_node(tk, serial);
     }
 }
 

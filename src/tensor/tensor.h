@@ -26,11 +26,15 @@ typedef struct tk__tensor {
     bool keeps_grad;       // a parameter, or marked by tk_require_grad
     bool is_spent;         // the node that made it has had its backward pass
     bool has_classes_last; // logits [B, T, classes], which their shape does not always tell
-    bool is_new;     // a weight that the model's checkpoint lacks, and so an adapter must hold
-    int references;  // the handle, and nodes
-    int owners;      // modules and optimizers, if it is a weight
-    int traced;      // for the tracer; zero unless it knows where the values come from
-    uint64_t serial; // when it was made, in a scope; zero outside scopes
+    bool is_new;        // a weight that the model's checkpoint lacks, and so an adapter must hold
+    bool is_away;       // a weight of another stage of a pipeline: `data` is NULL
+    bool is_copy;       // a weight that this stage reads, and another trains
+    uint64_t holders;   // the stages that have this weight; zero outside a pipeline
+    uint64_t first_use; // see train/ranks/buckets.h
+    int references;     // the handle, and nodes
+    int owners;         // modules and optimizers, if it is a weight
+    int traced;         // for the tracer; zero unless it knows where the values come from
+    uint64_t serial;    // when it was made, in a scope; zero outside scopes
     struct tk__tensor *older;
     struct tk__tensor *newer;
 } tk__tensor;
@@ -260,8 +264,8 @@ TK__PRIVATE tk__tensor *tk__find(const tk_context *tk, tk_tensor x) {
     return slot->generation == x.generation ? slot->tensor : NULL;
 }
 
-// The tensor behind an argument, which messages call `what`. NULL after any failure.
-TK__PRIVATE tk__tensor *tk__argument(tk_context *tk, tk_tensor handle, const char *what) {
+// For calls that do not read the values.
+TK__PRIVATE tk__tensor *tk__unread_argument(tk_context *tk, tk_tensor handle, const char *what) {
     if (tk_failed(tk) || !tk__check_given(tk, handle.generation != 0, what))
         return NULL;
     tk__tensor *x = tk__find(tk, handle);
@@ -271,6 +275,19 @@ TK__PRIVATE tk__tensor *tk__argument(tk_context *tk, tk_tensor handle, const cha
                   "(tk_keep makes a tensor outlive its scope)",
                   what);
     return x;
+}
+
+// Whether `x` has its values on this rank.
+TK__PRIVATE bool tk__check_is_here(tk_context *tk, tk__tensor *x, const char *what) {
+    return !x->is_away || (tk->reach_weight && tk->reach_weight(tk, x)) ||
+           tk__fail(tk, TK_ERR_STATE, "%s %s is on another stage of the pipeline, not on rank %d",
+                    what, tk__shape_of(x).text, tk->rank);
+}
+
+// The tensor behind an argument, which messages call `what`. NULL after any failure.
+TK__PRIVATE tk__tensor *tk__argument(tk_context *tk, tk_tensor handle, const char *what) {
+    tk__tensor *x = tk__unread_argument(tk, handle, what);
+    return x && tk__check_is_here(tk, x, what) ? x : NULL;
 }
 
 TK__PRIVATE const char *tk__kind_of_values(tk_dtype dtype) {

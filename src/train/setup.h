@@ -201,6 +201,8 @@ TK__PRIVATE bool tk__complete_trainer_options(tk_context *tk, tk_trainer_desc *d
 TK__PRIVATE void tk__set_up_state(tk_context *tk, tk_trainer *trainer,
                                   const tk_trainer_desc *desc) {
     trainer->desc = *desc;
+    trainer->team.stages = 1;
+    trainer->team.replicas = 1;
     trainer->desc.run_name = tk__copy_text(tk, tk__text_or(desc->run_name, "run"));
     trainer->desc.input_mapping.renames = tk__copy_text(tk, desc->input_mapping.renames);
     trainer->desc.output_mapping.renames = tk__copy_text(tk, desc->output_mapping.renames);

@@ -3,6 +3,7 @@
 
 #include "data/loader.h"
 #include "nn/optimizer.h"
+#include "train/ranks/team.h"
 #include "train/report_state.h"
 #include "train/tally.h"
 #include "train/time.h"
@@ -25,6 +26,7 @@ struct tk_callback {
     void (*destroy)(tk_context *tk, void *user); // frees what a built-in one holds; optional
     void (*resume)(tk_state *state, void *user); // runs between BEFORE_LOAD and AFTER_LOAD
     tk_trainer *trainer;
+    bool is_muted; // it leaves its work to its twin on rank 0, and is never called
     bool is_initialized;
     bool is_closed;
     bool awaits_post_close;
@@ -55,6 +57,7 @@ struct tk_trainer {
     tk__object object;
     tk_state state;
     tk_trainer_desc desc; // with defaults filled in, and copies of the texts that are still read
+    tk__team team;
     tk_loader *train_loader;
     tk__evaluator *evaluators[TK_MAX_EVALUATORS];
     int evaluator_count;
