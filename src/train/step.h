@@ -9,6 +9,7 @@
 
 #include "nn/clipping.h"
 #include "train/evaluate.h"
+#include "train/ranks/tallies.h"
 
 typedef struct tk__step {
     tk_batch batch;
@@ -72,25 +73,6 @@ TK__PRIVATE void tk__slice_batch(tk_context *tk, const tk_batch *batch, int64_t 
                       batch->names[field], tk__shape_of(x).text, (long long)rows))
             part->tensors[field] = tk_slice(tk, x->handle, 0, first, end, 1);
     }
-}
-
-// Whether the terms' denominators are in the same ratio as those before them in this step.
-TK__PRIVATE bool tk__keeps_proportions(const tk__tally *before, const tk_loss_terms *terms) {
-    if (before->term_count > 0 && before->term_count != terms->count)
-        return false;
-    double first = terms->terms[0].denominator;
-    for (int i = 0; i < terms->count; i++) {
-        const tk_loss_term *term = &terms->terms[i];
-        if (first == 0 && term->denominator > 0)
-            return false;
-        if (before->term_count == 0)
-            continue;
-        double expected = before->terms[i].denominator * first;
-        if (strcmp(before->terms[i].name, term->name) != 0 ||
-            fabs(term->denominator * before->terms[0].denominator - expected) > 1e-9 * expected)
-            return false;
-    }
-    return true;
 }
 
 // The weight of a microbatch that has this share of the rows. It may change the denominators.

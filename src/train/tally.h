@@ -80,6 +80,25 @@ TK__PRIVATE void tk__tally_terms(tk_context *tk, tk__tally *tally, const tk_loss
     }
 }
 
+// Whether the terms' denominators are in the same ratio as those before them in this step.
+TK__PRIVATE bool tk__keeps_proportions(const tk__tally *before, const tk_loss_terms *terms) {
+    if (before->term_count > 0 && before->term_count != terms->count)
+        return false;
+    double first = terms->terms[0].denominator;
+    for (int i = 0; i < terms->count; i++) {
+        const tk_loss_term *term = &terms->terms[i];
+        if (first == 0 && term->denominator > 0)
+            return false;
+        if (before->term_count == 0)
+            continue;
+        double expected = before->terms[i].denominator * first;
+        if (strcmp(before->terms[i].name, term->name) != 0 ||
+            fabs(term->denominator * before->terms[0].denominator - expected) > 1e-9 * expected)
+            return false;
+    }
+    return true;
+}
+
 TK__PRIVATE void tk__tally_metrics(tk_context *tk, tk__tally *tally, const tk_batch *batch,
                                    const tk_batch *outputs) {
     if (tally->metric_count == 0 || (tally->guesses && !tk__is_classification(tk, batch, outputs)))
@@ -95,15 +114,18 @@ TK__PRIVATE void tk__reserve_tally(tk_context *tk, tk__tally *tally, const tk__t
         tk__reserve_pairs(tk, &tally->states[i], part->states[i].pair_count);
 }
 
+TK__PRIVATE void tk__add_total(tk_context *tk, tk__tally *tally, const tk__term_total *part) {
+    tk__term_total *total = tk__total_named(tk, tally, part->name);
+    if (!total)
+        return;
+    total->sum += part->sum;
+    total->denominator += part->denominator;
+}
+
 // Both have the same metrics, and tk__reserve_tally has made room.
 TK__PRIVATE void tk__add_tally(tk_context *tk, tk__tally *tally, const tk__tally *part) {
-    for (int i = 0; i < part->term_count; i++) {
-        tk__term_total *total = tk__total_named(tk, tally, part->terms[i].name);
-        if (!total)
-            return;
-        total->sum += part->terms[i].sum;
-        total->denominator += part->terms[i].denominator;
-    }
+    for (int i = 0; i < part->term_count; i++)
+        tk__add_total(tk, tally, &part->terms[i]);
     tally->has_metrics = tally->has_metrics || part->has_metrics;
     for (int i = 0; i < part->metric_count; i++) {
         tk__metric_state *state = &tally->states[i];

@@ -104,6 +104,13 @@ TK_API const tk_state *tk_trainer_state(const tk_trainer *trainer) {
     return trainer ? &trainer->state : NULL;
 }
 
+// The trainer's loaders take turns with those of the other replicas.
+TK__PRIVATE tk_loader_desc tk__shard_for(const tk_trainer *trainer, tk_loader_desc desc) {
+    desc.shards = trainer->team.replicas;
+    desc.shard = trainer->team.replica;
+    return desc;
+}
+
 // The evaluator whose name is the first `length` bytes of `name`, or NULL.
 TK__PRIVATE tk__evaluator *tk__find_evaluator(const tk_trainer *trainer, const char *name,
                                               size_t length) {
