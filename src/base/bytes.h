@@ -46,7 +46,7 @@ TK__PRIVATE bool tk__bytes_fit(tk_context *tk, tk__bytes *bytes) {
 TK__PRIVATE void tk__bytes_add(tk_context *tk, tk__bytes *bytes, const void *data, size_t size) {
     if (tk_failed(tk) || !tk__bytes_reserve(tk, bytes, size))
         return;
-    memcpy(bytes->data + bytes->size, data, size);
+    tk__copy_or_zero(bytes->data + bytes->size, data, size);
     bytes->size += size;
 }
 

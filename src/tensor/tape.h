@@ -143,13 +143,9 @@ TK__PRIVATE void tk__run_node(tk_context *tk, tk__node *node) {
     tk->layer = outer_layer;
 }
 
-// Runs the nodes since `scope` began that lie behind `root`, whose gradient is the block `seed`.
-// Each is freed as soon as it has run. After a failure they are still freed, with their
-// half-made gradients.
-TK__PRIVATE void tk__run_backward(tk_context *tk, tk_scope scope, tk__tensor *root, float *seed) {
-    if (!seed)
-        return;
-    tk__accumulate(tk, root, seed);
+// Runs the nodes since `scope` began that a gradient reaches. Each is freed as soon as it has run.
+// After a failure they are still freed, with their half-made gradients.
+TK__PRIVATE void tk__walk_tape(tk_context *tk, tk_scope scope) {
     tk__node **link = &tk->tape->newest_node;
     while (*link && (*link)->serial >= scope.first) {
         tk__node *node = *link;
@@ -169,6 +165,14 @@ TK__PRIVATE void tk__run_backward(tk_context *tk, tk_scope scope, tk__tensor *ro
         if (tk->after_node)
             tk->after_node(tk, serial);
     }
+}
+
+// The same from `root`, whose gradient is the block `seed`.
+TK__PRIVATE void tk__run_backward(tk_context *tk, tk_scope scope, tk__tensor *root, float *seed) {
+    if (!seed)
+        return;
+    tk__accumulate(tk, root, seed);
+    tk__walk_tape(tk, scope);
 }
 
 TK_API void tk_backward(tk_context *tk, tk_tensor loss) {

@@ -18,7 +18,8 @@ TK__PRIVATE double tk__batches_in(const tk_trainer *trainer, tk__time time) {
                (time.unit == TK__ITERATIONS ? trainer->iteration_length.count : 1);
     double epoch_samples = (double)loader->recipe.epoch_samples;
     return floor(time.count / epoch_samples) * per_epoch +
-           ceil(fmod(time.count, epoch_samples) / loader->recipe.desc.batch_size);
+           ceil(fmod(time.count, epoch_samples) /
+                ((double)loader->recipe.desc.batch_size * trainer->team.replicas));
 }
 
 // The same time in a unit that advances with every batch.
@@ -81,7 +82,8 @@ TK__PRIVATE bool tk__takes_turn(const tk_trainer *trainer, tk_event event, tk__t
 }
 
 TK__PRIVATE bool tk__has_time_left(const tk_trainer *trainer) {
-    return !tk__atomic_load(&trainer->stops) &&
+    bool stops = trainer->object.tk->job ? trainer->team.stops : tk__atomic_load(&trainer->stops);
+    return !stops &&
            tk__elapsed(&trainer->state.time, trainer->duration.unit) < trainer->duration.count;
 }
 
@@ -115,6 +117,7 @@ TK_API void tk_set_duration(tk_trainer *trainer, const char *duration) {
         !tk__set_duration(tk, trainer, duration))
         return;
     trainer->has_ended = false;
+    trainer->team.stops = false;
     tk__atomic_store(&trainer->stops, 0);
 }
 

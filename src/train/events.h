@@ -1,6 +1,7 @@
 // Callbacks, and the sending of events to them.
 #pragma once
 
+#include "train/ranks/start.h"
 #include "train/trainer.h"
 
 // In the order of tk_event.
@@ -199,6 +200,7 @@ TK__PRIVATE void tk__initialize_from(tk_trainer *trainer, tk_callback *callback)
 TK__PRIVATE void tk__initialize(tk_trainer *trainer) {
     bool was_initialized = trainer->is_initialized;
     trainer->is_initialized = true;
+    TK__WITH_RANKS(trainer->object.tk, tk__start_team(trainer));
     tk__initialize_from(trainer, trainer->first_callback);
     if (was_initialized)
         return;

@@ -24,7 +24,8 @@ TK__PRIVATE bool tk__is_iteration_over(const tk_trainer *trainer) {
     return length > 0 && (double)time->epoch >= (double)(time->iteration + 1) * length;
 }
 
-TK__PRIVATE bool tk__has_work_left(const tk_trainer *trainer) {
+TK__PRIVATE bool tk__has_work_left(tk_trainer *trainer) {
+    TK__WITH_RANKS(trainer->object.tk, tk__agree_on_stop(trainer));
     return !tk_failed(trainer->object.tk) &&
            (tk__has_time_left(trainer) || tk__is_epoch_over(trainer) ||
             tk__is_iteration_over(trainer));
@@ -67,6 +68,7 @@ TK__PRIVATE void tk__log_epoch(tk_trainer *trainer) {
 // After the counters have caught up with the loader.
 TK__PRIVATE void tk__book_skips(tk_trainer *trainer) {
     tk_loader *loader = trainer->train_loader;
+    TK__WITH_RANKS(trainer->object.tk, tk__agree_on_skips(trainer));
     if (!loader->looks_ahead && trainer->passed_over == 0)
         return;
     trainer->passed_over = loader->position.sample - trainer->state.time.sample_in_epoch;
@@ -113,9 +115,11 @@ TK__PRIVATE void tk__end_iteration(tk_trainer *trainer) {
 TK__PRIVATE void tk__book_batch(tk_trainer *trainer, int64_t samples, int64_t tokens) {
     tk_timestamp *time = &trainer->state.time;
     double now = tk_seconds();
+    double seconds = fmax(trainer->unbooked_seconds + (now - trainer->clock_mark), 0);
+    TK__WITH_RANKS(trainer->object.tk, tk__agree_on_batch(trainer, &samples, &tokens, &seconds));
     trainer->previous = *time;
     tk__count_batch(time, samples, tokens);
-    time->seconds += fmax(trainer->unbooked_seconds + (now - trainer->clock_mark), 0);
+    time->seconds += seconds;
     trainer->unbooked_seconds = 0;
     trainer->clock_mark = now;
     tk__book_skips(trainer);
@@ -131,6 +135,7 @@ TK__PRIVATE void tk__train_batch(tk_trainer *trainer) {
     tk_scope scope = tk_scope_begin(tk);
     tk__random_state random = tk->random;
     trainer->is_in_batch = true;
+    TK__WITH_RANKS(tk, tk->random.draws[TK__STREAM_OPS] += tk__draws_of_replica(trainer));
     tk__age_results(&trainer->results);
     tk__emit(trainer, TK_EVENT_BEFORE_DATALOADER);
     int64_t samples = tk__fetch_batch(trainer, trainer->train_loader);
@@ -176,7 +181,8 @@ TK__PRIVATE void tk__send_settings(tk_trainer *trainer) {
     tk__send_value(trainer, kind, "run_name", 0, desc->run_name);
     tk__send_value(trainer, kind, "seed", (double)trainer->object.tk->random.seed, NULL);
     tk__send_value(trainer, kind, "duration", 0, tk__time_text(trainer->duration).text);
-    tk__send_value(trainer, kind, "batch_size", trainer->train_loader->recipe.desc.batch_size,
+    tk__send_value(trainer, kind, "batch_size",
+                   (double)trainer->train_loader->recipe.desc.batch_size * trainer->team.replicas,
                    NULL);
     tk__send_value(trainer, kind, "trainkit_version", 0, TRAINKIT_VERSION);
 }
@@ -218,6 +224,7 @@ TK__PRIVATE void tk__end_fit(tk_trainer *trainer) {
     tk__emit(trainer, TK_EVENT_FIT_END);
     tk__evaluate_if_due(trainer);
     tk__emit(trainer, TK_EVENT_AFTER_FIT);
+    TK__WITH_RANKS(tk, tk__share_failure(tk));
     if (tk_failed(tk))
         tk__emit_failure(trainer);
     trainer->has_ended = !tk_failed(tk);

@@ -4,6 +4,7 @@
 #include "train/clock.h"
 #include "train/events.h"
 #include "train/mapping.h"
+#include "train/ranks/roles.h"
 #include "train/results.h"
 
 TK__PRIVATE void tk__free_evaluator(tk_context *tk, tk__evaluator *evaluator) {
@@ -31,6 +32,7 @@ TK__PRIVATE void tk__destroy_trainer(void *object) {
     tk__free_tally(tk, &trainer->default_metrics);
     tk__free_results(tk, &trainer->results);
     tk__free(tk, trainer->desc.run_name);
+    tk__free(tk, trainer->desc.split_edges);
     tk__free(tk, trainer->desc.input_mapping.renames);
     tk__free(tk, trainer->desc.output_mapping.renames);
     tk__stop_using(trainer->train_loader);
@@ -91,6 +93,7 @@ TK__PRIVATE void tk__add_evaluator(tk_context *tk, tk_trainer *trainer, tk_evalu
     if (tk__copy_name(tk, evaluator->name, desc.name))
         tk__check_evaluator_name(tk, trainer, desc.name);
     desc.data.batch_size = tk__int_or(desc.data.batch_size, trainer->desc.train.batch_size);
+    desc.data = tk__shard_for(trainer, desc.data);
     evaluator->loader = tk__new_loader(tk, &desc.data, "the evaluation set");
     tk__adopt(evaluator->loader);
     const tk__tally *fallback = &trainer->default_metrics;
@@ -117,7 +120,7 @@ TK_API void tk_add_evaluator(tk_trainer *trainer, const tk_evaluator_desc *desc)
 // evaluates or predicts needs no training set.
 TK__PRIVATE void tk__set_up_loaders(tk_context *tk, tk_trainer *trainer) {
     const tk_trainer_desc *desc = &trainer->desc;
-    tk_loader_desc train = desc->train;
+    tk_loader_desc train = tk__shard_for(trainer, desc->train);
     double samples = (double)train.batch_size * desc->accumulation_steps * desc->device_iterations;
     if (!tk__check(tk, samples <= INT_MAX, TK_ERR_ARGUMENT,
                    "batch_size * accumulation_steps * device_iterations is %g, which is too many",
@@ -201,8 +204,8 @@ TK__PRIVATE bool tk__complete_trainer_options(tk_context *tk, tk_trainer_desc *d
 TK__PRIVATE void tk__set_up_state(tk_context *tk, tk_trainer *trainer,
                                   const tk_trainer_desc *desc) {
     trainer->desc = *desc;
-    trainer->team.stages = 1;
-    trainer->team.replicas = 1;
+    trainer->team = tk__assign_roles(tk, &trainer->desc);
+    trainer->desc.split_edges = tk__copy_text(tk, desc->split_edges);
     trainer->desc.run_name = tk__copy_text(tk, tk__text_or(desc->run_name, "run"));
     trainer->desc.input_mapping.renames = tk__copy_text(tk, desc->input_mapping.renames);
     trainer->desc.output_mapping.renames = tk__copy_text(tk, desc->output_mapping.renames);

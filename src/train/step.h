@@ -1,38 +1,15 @@
 // One optimizer step, in as many microbatches as it takes.
-//
-// The gradient must be that of one large batch: each term's sum over all microbatches, divided by
-// all their denominators. Those are known only at the end. So each microbatch's mean loss gets a
-// weight in proportion to its denominator, and the gradients are divided by the weights' total.
-// One factor cannot serve several terms whose denominators vary apart. For such a loss a first pass
-// without gradients counts them.
 #pragma once
 
 #include "nn/clipping.h"
-#include "train/evaluate.h"
-#include "train/ranks/tallies.h"
-
-typedef struct tk__step {
-    tk_batch batch;
-    int64_t rows;
-    tk_scope microbatch_scope;
-    bool only_counts;
-    tk__tally *totals;  // the denominators, if they were counted first
-    double denominator; // a guess at the first term's total, which keeps the weights near 1
-    double weights;
-    double weighted_loss;
-    bool is_uneven; // it should have counted first
-
-    // For going back to the start.
-    tk__random_state random;
-    tk_tensor *buffers; // pairs: a buffer, and the values that it had
-    int buffer_count;
-} tk__step;
+#include "train/ranks/agreement.h"
+#include "train/ranks/schedule.h"
 
 TK__PRIVATE void tk__remember_buffers(tk_context *tk, tk__step *step, const tk_module *module) {
     TK__FOR_MEMBERS (member, module) {
         if (member->child)
             tk__remember_buffers(tk, step, member->child);
-        if (member->child || member->is_parameter)
+        if (member->child || member->is_parameter || member->weight->is_away)
             continue;
         tk_tensor *pairs =
             (tk_tensor *)tk__grow(tk, step->buffers, step->buffer_count, 2 * sizeof *pairs);
@@ -58,124 +35,73 @@ TK__PRIVATE void tk__rewind_step(tk_trainer *trainer, tk__step *step) {
     }
 }
 
-// Rows `first` up to `end` of every field but the scalars.
-TK__PRIVATE void tk__slice_batch(tk_context *tk, const tk_batch *batch, int64_t first, int64_t end,
-                                 tk_batch *part) {
-    int64_t rows = tk__rows_of(tk, batch);
-    *part = *batch;
-    if (first == 0 && end >= rows)
-        return;
-    for (int field = 0; field < batch->count && tk__enter(tk, "tk_fit"); field++) {
-        const tk__tensor *x = tk__argument(tk, batch->tensors[field], batch->names[field]);
-        if (x && x->shape.rank > 0 &&
-            tk__check(tk, x->shape.dims[0] == rows, TK_ERR_SHAPE,
-                      "the batch cannot be split: \"%s\" is %s, but the first field has %lld rows",
-                      batch->names[field], tk__shape_of(x).text, (long long)rows))
-            part->tensors[field] = tk_slice(tk, x->handle, 0, first, end, 1);
-    }
-}
-
-// The weight of a microbatch that has this share of the rows. It may change the denominators.
-TK__PRIVATE double tk__weigh_terms(tk_context *tk, tk__step *step, tk_loss_terms *terms,
-                                   double share) {
-    if (share >= 1 || terms->count == 0)
-        return 1;
-    if (!step->totals) {
-        step->denominator = tk__double_or(step->denominator, terms->terms[0].denominator / share);
-        return step->denominator > 0 ? terms->terms[0].denominator / step->denominator : 0;
-    }
-    for (tk_loss_term *term = terms->terms; term < terms->terms + terms->count; term++) {
-        const tk__term_total *total = tk__total_named(tk, step->totals, term->name);
-        if (total && term->denominator > 0)
-            term->denominator = total->denominator * share;
-    }
-    return share;
-}
-
-TK__PRIVATE void tk__run_microbatch(tk_trainer *trainer, tk__step *step, double share) {
-    tk_state *state = &trainer->state;
-    tk_context *tk = state->tk;
-    tk_loss_terms terms;
-    tk__emit(trainer, TK_EVENT_BEFORE_FORWARD);
-    int64_t step_size = (int64_t)trainer->desc.train.batch_size * trainer->desc.accumulation_steps;
-    tk__run_model(trainer, trainer->train_loader, tk__min(state->microbatch_size, step_size));
-    tk__emit(trainer, TK_EVENT_AFTER_FORWARD);
-    tk__tally_metrics(tk, &trainer->step_tally, &state->batch, &state->outputs);
-    tk__emit(trainer, TK_EVENT_BEFORE_LOSS);
-    tk__enter(tk, "tk_fit");
-    tk__collect_terms(tk, trainer->desc.loss, &state->batch, &state->outputs, &terms);
-    if (share < 1 && !trainer->counts_first && !tk_failed(tk))
-        step->is_uneven = !tk__keeps_proportions(&trainer->step_tally, &terms);
-    tk__tally_terms(tk, &trainer->step_tally, &terms);
-    double weight = tk__weigh_terms(tk, step, &terms, share);
-    state->loss = tk__value_of_terms(tk, &terms);
-    tk__emit(trainer, TK_EVENT_AFTER_LOSS);
-    if (step->only_counts || step->is_uneven)
-        return;
-    tk__emit(trainer, TK_EVENT_BEFORE_BACKWARD);
-    float factor = (float)(weight * trainer->desc.loss_scale);
-    tk_backward(tk, factor == 1 ? state->loss : tk_scale(tk, state->loss, factor));
-    step->weights += weight;
-    step->weighted_loss += weight * tk_item(tk, state->loss);
-    tk__emit(trainer, TK_EVENT_AFTER_BACKWARD);
-}
-
 // The last microbatch's tensors stay, for the events that follow.
-TK__PRIVATE void tk__run_microbatches(tk_trainer *trainer, tk__step *step, int64_t size) {
+TK__PRIVATE void tk__run_in_turn(tk_trainer *trainer, tk__step *step) {
     tk_state *state = &trainer->state;
-    tk_context *tk = state->tk;
+    for (int64_t index = 0;
+         index * step->size < step->rows && !tk_failed(state->tk) && !step->is_uneven; index++) {
+        tk__end_batch_scope(state, step->microbatch_scope);
+        tk__start_microbatch(trainer, step, index);
+        tk__forward_microbatch(trainer);
+        tk__finish_microbatch(trainer, step, index);
+    }
+}
+
+TK__PRIVATE void tk__run_microbatches(tk_trainer *trainer, tk__step *step) {
+    tk_context *tk = trainer->object.tk;
     tk__reset_tally(&trainer->step_tally);
-    step->denominator = 0;
+    step->denominator = tk->job ? step->all_rows : 0; // ranks must make the same guess
     step->weights = 0;
     step->weighted_loss = 0;
     step->is_uneven = false;
-    for (int64_t first = 0; first < step->rows && !tk_failed(tk) && !step->is_uneven;
-         first += size) {
-        int64_t end = tk__min(first + size, step->rows);
-        tk__end_batch_scope(state, step->microbatch_scope);
-        state->microbatch = (int)(first / size);
-        if (size < step->rows)
-            tk__slice_batch(tk, &step->batch, first, end, &state->batch);
-        else
-            state->batch = step->batch;
-        tk__run_microbatch(trainer, step, (double)(end - first) / (double)step->rows);
-    }
+    if (trainer->team.stages == 1)
+        tk__run_in_turn(trainer, step);
+    else
+        TK__WITH_RANKS(tk, tk__run_schedule(trainer, step));
+    TK__WITH_RANKS(tk, tk__agree_on_step(trainer, step));
 }
 
-TK__PRIVATE void tk__compute_gradients(tk_trainer *trainer, tk__step *step, int64_t size) {
+TK__PRIVATE void tk__compute_gradients(tk_trainer *trainer, tk__step *step) {
     tk_state *state = &trainer->state;
+    tk_context *tk = state->tk;
     tk__tally totals;
+    step->is_split = step->size < step->rows || tk->job;
     for (int i = 0; i < state->optimizer_count; i++)
         tk_zero_grad(state->optimizers[i]);
-    if (trainer->counts_first && size < step->rows) {
+    if (trainer->counts_first && step->is_split) {
         step->only_counts = true;
-        tk_set_grad_enabled(state->tk, false);
-        tk__run_microbatches(trainer, step, size);
-        tk_set_grad_enabled(state->tk, true);
+        tk_set_grad_enabled(tk, false);
+        tk__run_microbatches(trainer, step);
+        tk_set_grad_enabled(tk, true);
         step->only_counts = false;
         totals = trainer->step_tally;
         step->totals = &totals;
         tk__rewind_step(trainer, step);
     }
-    tk__run_microbatches(trainer, step, size);
+    if (!tk_failed(tk)) {
+        TK__WITH_RANKS(tk, step->buckets = tk__lay_out_buckets(trainer));
+        tk__run_microbatches(trainer, step);
+        TK__WITH_RANKS(tk, tk__free_buckets(tk, step->buckets));
+    }
     step->totals = NULL;
 }
 
 // Whether the step must be done again, in another way.
-TK__PRIVATE bool tk__prepares_retry(tk_trainer *trainer, tk__step *step, int64_t *size) {
+TK__PRIVATE bool tk__prepares_retry(tk_trainer *trainer, tk__step *step) {
     tk_context *tk = trainer->object.tk;
     if (step->is_uneven && !tk_failed(tk)) {
         trainer->counts_first = true;
     } else if (tk->error == TK_ERR_MEMORY && trainer->desc.microbatch_size == TK_AUTO) {
-        if (*size == 1) {
+        if (step->size == 1) {
             tk__extend_error(tk, " (even with a microbatch of one sample)");
             return false;
         }
+        TK__WITH_RANKS(tk, if (tk->job->is_broken) return false);
         tk_clear_error(tk);
-        *size /= 2;
-        trainer->state.microbatch_size = (int)*size;
+        step->size /= 2;
+        trainer->state.microbatch_size = (int)step->size;
         tk__announce(trainer,
-                     tk__format("out of memory: the microbatch size is now %d", (int)*size));
+                     tk__format("out of memory: the microbatch size is now %d", (int)step->size));
     } else {
         return false;
     }
@@ -183,33 +109,42 @@ TK__PRIVATE bool tk__prepares_retry(tk_trainer *trainer, tk__step *step, int64_t
     return true;
 }
 
-// Leaves the gradients and the loss of the state's whole batch, which came as `samples` samples.
-TK__PRIVATE void tk__accumulate_gradients(tk_trainer *trainer, int64_t samples) {
-    tk_state *state = &trainer->state;
+// The state's whole batch, which came as `samples` samples.
+TK__PRIVATE tk__step tk__plan_step(const tk_trainer *trainer, int64_t samples) {
+    const tk_state *state = &trainer->state;
     tk_context *tk = state->tk;
     TK__OPTIONS(tk__step, step, NULL);
     step.batch = state->batch;
     step.rows = tk__max(tk__rows_of(tk, &step.batch), 1);
+    step.all_rows = (double)(tk->job ? tk__step_size(trainer) * trainer->team.replicas : step.rows);
+    step.stands_in = tk->job && samples == 0;
     // A collate function or a hook may make more rows than samples, which is no reason to split.
-    int64_t size = samples <= state->microbatch_size &&
-                           state->microbatch_size >= trainer->desc.train.batch_size
-                       ? step.rows
-                       : tk__min(state->microbatch_size, step.rows);
+    bool is_whole = (step.stands_in ? step.rows : samples) <= state->microbatch_size &&
+                    state->microbatch_size >= trainer->desc.train.batch_size;
+    step.size = is_whole ? step.rows : tk__min(state->microbatch_size, step.rows);
     step.random = tk->random;
-    if (size < step.rows || trainer->desc.microbatch_size == TK_AUTO)
+    return step;
+}
+
+// Leaves the gradients and the loss of the state's whole batch.
+TK__PRIVATE void tk__accumulate_gradients(tk_trainer *trainer, int64_t samples) {
+    tk_state *state = &trainer->state;
+    tk_context *tk = state->tk;
+    tk__step step = tk__plan_step(trainer, samples);
+    if (step.size < step.rows || trainer->desc.microbatch_size == TK_AUTO || tk->job)
         tk__remember_buffers(tk, &step, state->model);
     step.microbatch_scope = tk_scope_begin(tk);
-    for (bool tries = !tk_failed(tk); tries; tries = tk__prepares_retry(trainer, &step, &size))
-        tk__compute_gradients(trainer, &step, size);
+    for (bool tries = !tk_failed(tk); tries; tries = tk__prepares_retry(trainer, &step))
+        tk__compute_gradients(trainer, &step);
     tk__free(tk, step.buffers);
     state->batch = step.batch;
     double weights = tk__double_or(step.weights, 1);
     float factor = (float)(1 / (weights * trainer->desc.loss_scale));
     for (int i = 0; factor != 1 && !tk_failed(tk) && i < state->optimizer_count; i++)
         tk__clip_gradients(tk, state->optimizers[i], factor, INFINITY);
-    if (size < step.rows)
-        state->loss =
-            tk_full(tk, tk_shape_of(tk, state->loss), (float)(step.weighted_loss / weights));
+    tk_shape shape = tk_exists(tk, state->loss) ? tk_shape_of(tk, state->loss) : tk__scalar_shape();
+    if (step.is_split)
+        state->loss = tk_full(tk, shape, (float)(step.weighted_loss / weights));
 }
 
 TK__PRIVATE void tk__take_step(tk_trainer *trainer, int64_t samples) {
@@ -223,6 +158,7 @@ TK__PRIVATE void tk__take_step(tk_trainer *trainer, int64_t samples) {
     tk__emit(trainer, TK_EVENT_AFTER_TRAIN_BATCH);
     for (int i = 0; i < state->optimizer_count; i++)
         tk_step(state->optimizers[i]);
+    TK__WITH_RANKS(state->tk, tk__spread_tied_weights(trainer));
     if (!tk_failed(state->tk))
         tk__add_tally(state->tk, &trainer->epoch_tally, &trainer->step_tally);
 }
@@ -236,12 +172,16 @@ TK__PRIVATE void tk__take_steps(tk_trainer *trainer, int64_t samples) {
     }
     tk_batch whole = state->batch;
     int64_t rows = tk__rows_of(state->tk, &whole);
-    int64_t size = (int64_t)trainer->desc.train.batch_size * trainer->desc.accumulation_steps;
+    int64_t size = tk__step_size(trainer);
+    int64_t longest = samples > 0 ? rows : 0;
+    TK__WITH_RANKS(state->tk, longest = tk__most_of_ranks(state->tk, "a batch", longest));
     tk_scope scope = tk_scope_begin(state->tk);
-    for (int64_t first = 0; first < rows && !tk_failed(state->tk); first += size) {
+    for (int64_t first = 0; first < longest && !tk_failed(state->tk); first += size) {
+        bool stands_in = samples == 0 || first >= rows;
+        int64_t start = stands_in ? 0 : first;
         tk__end_batch_scope(state, scope);
-        tk__slice_batch(state->tk, &whole, first, first + size, &state->batch);
-        tk__take_step(trainer, tk__min(size, rows - first));
+        tk__slice_batch(state->tk, &whole, start, start + size, &state->batch);
+        tk__take_step(trainer, stands_in ? 0 : tk__min(size, rows - first));
     }
     state->batch = whole;
 }

@@ -12,7 +12,7 @@
 
 // One block, which the model owns.
 typedef struct tk__pipeline {
-    const tk__group *stages; // of this replica; its rank is this stage
+    const struct tk__group *stages; // of this replica; its rank is this stage
 } tk__pipeline;
 
 TK__PRIVATE uint64_t tk__stage_bit(int stage) {
