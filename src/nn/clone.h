@@ -35,15 +35,31 @@ TK__PRIVATE void tk__add_twin(tk_context *tk, tk__twins *twins, const void *orig
 }
 
 // The two weights share their values until one of them is written to.
+TK__PRIVATE tk__tensor *tk__twin_of_weight(tk_context *tk, const tk__tensor *weight) {
+    if (!weight->is_away)
+        return tk__detached(tk, weight);
+    tk__tensor *twin =
+        tk__wrap(tk, tk__new_floats(tk, 0), weight->dtype, weight->shape, weight->layout);
+    if (twin) {
+        tk__free(tk, twin->data);
+        twin->data = NULL;
+        twin->is_away = true;
+    }
+    return twin;
+}
+
 TK__PRIVATE void tk__clone_weight(tk_context *tk, tk__twins *twins, tk_module *clone,
                                   const tk__member *member) {
     tk__tensor *twin = (tk__tensor *)tk__find_twin(twins, member->weight);
-    tk__tensor *weight = tk__attach_weight(
-        clone, member->name, twin ? twin : tk__detached(tk, member->weight), member->is_parameter);
+    tk__tensor *weight =
+        tk__attach_weight(clone, member->name, twin ? twin : tk__twin_of_weight(tk, member->weight),
+                          member->is_parameter);
     if (!weight)
         return;
     weight->needs_grad = member->weight->needs_grad;
     weight->is_new = member->weight->is_new;
+    weight->is_copy = member->weight->is_copy;
+    weight->holders = member->weight->holders;
     if (!twin)
         tk__add_twin(tk, twins, member->weight, weight);
 }
@@ -64,6 +80,10 @@ TK__PRIVATE tk_module *tk__clone_without_members(tk_context *tk, const tk_module
     fields.evaluations = 0;
     fields.observers = 0;
     fields.observed = TK_NO_TENSOR;
+    fields.pipeline = NULL; // a clone of a split model only keeps this stage's weights
+    fields.gate = NULL;
+    fields.stages = 0;
+    fields.is_open = false;
     *clone = fields;
     tk__share(clone->recipe);
     tk__share(clone->kept_files);
@@ -119,7 +139,8 @@ TK__PRIVATE void tk__lend_module(tk_context *owner, const tk_module *module) {
 }
 
 TK_API tk_module *tk_borrow_model(tk_context *tk, tk_module *model) {
-    if (!tk__enter(tk, __func__) || !tk__check_given(tk, model != NULL, "the model"))
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, model != NULL, "the model") ||
+        !tk__check_not_split(tk, model))
         return NULL;
     tk__lend_module(model->object.tk, model);
     tk_module *borrowed = tk__clone_tree(tk, model);
@@ -139,6 +160,9 @@ TK__PRIVATE bool tk__check_same_weights(tk_context *tk, const tk__weight_list *t
                             a->name, tk__kind_of_values(a->tensor->dtype),
                             tk__shape_of(a->tensor).text, b->name,
                             tk__kind_of_values(b->tensor->dtype), tk__shape_of(b->tensor).text);
+        if (b->tensor->is_away && !a->tensor->is_away)
+            return tk__fail(tk, TK_ERR_STATE,
+                            "the source's \"%s\" is on another stage of the pipeline", b->name);
     }
     return tk__check(tk, targets->count == sources->count, TK_ERR_SHAPE,
                      "the target has %d weights, but the source has %d", targets->count,
@@ -151,7 +175,7 @@ TK__PRIVATE void tk__blend_weights(tk_context *tk, const tk__weight_list *target
     tk__update *blends = TK__NEW(tk, tk__update, targets->count);
     tk_tensor *copies = TK__NEW(tk, tk_tensor, targets->count);
     for (int i = 0; blends && copies && i < targets->count; i++) {
-        if (targets->items[i].is_repeat)
+        if (targets->items[i].is_repeat || targets->items[i].tensor->is_away)
             continue;
         tk__tensor *target = targets->items[i].tensor;
         const tk__tensor *values =

@@ -59,6 +59,20 @@ TK__PRIVATE tk__weight_list tk__list_weights(tk_context *tk, const tk_module *mo
     return list;
 }
 
+// For what needs all of a module's weights on this rank, or changes which weights there are. All
+// stages refuse alike, also those that hold all of the module.
+TK__PRIVATE bool tk__check_not_split(tk_context *tk, const tk_module *module) {
+    TK__FOR_MEMBERS (member, module) {
+        if (member->child && !tk__check_not_split(tk, member->child))
+            return false;
+        if (member->weight && member->weight->holders)
+            return tk__fail(tk, TK_ERR_STATE,
+                            "the model is split into the stages of a pipeline: do this before it "
+                            "is trained, or save it and load it again");
+    }
+    return true;
+}
+
 TK_API void tk_visit_weights(tk_module *module, tk_weight_visitor visit, void *user) {
     tk_context *tk = tk__enter_object(module, __func__);
     if (!tk || !tk__check_given(tk, visit != NULL, "the visitor"))
@@ -155,7 +169,7 @@ TK_API void tk_tie_weights(tk_module *module, const char *name, const char *sour
     tk_context *tk = tk__enter_object(module, __func__);
     tk__member *target = tk__look_up(tk, module, name, false);
     const tk__member *source = target ? tk__look_up(tk, module, source_name, false) : NULL;
-    if (!source ||
+    if (!source || !tk__check_not_split(tk, module) ||
         !tk__check(tk, target->is_parameter && source->is_parameter, TK_ERR_ARGUMENT,
                    "\"%s\" is a buffer, but only parameters can be tied",
                    target->is_parameter ? source_name : name) ||
