@@ -70,10 +70,13 @@ static inline void print_nothing(const char *text, void *user) {
     (void)user;
 }
 
-// All that the test's own context has printed.
+// The `print` of the test's own context and of its ranks.
+void capture_printing(const char *text, void *user);
+
+// All that went there.
 const char *printed(void);
 
-// A path in a folder of this test's own. The last eight results stay valid.
+// A path in a folder of this test's own. A thread's last eight results stay valid.
 const char *scratch_path(const char *name);
 
 // Moves that folder to /dev/shm, if there is one, for a test that would mostly wait for fsync. Call

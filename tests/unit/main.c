@@ -3,7 +3,9 @@
 #include "check.h"
 
 #include <ftw.h>
+#include <sched.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <sys/stat.h>
 
 enum {
@@ -23,12 +25,20 @@ static char scratch_folder[1024];
 
 static struct {
     const char *name;
-    int checks;
-    int failures;
+    atomic_int checks;
+    atomic_int failures;
     bool is_skipped;
     char memory_folder[32]; // empty unless it takes the place of scratch_folder
     char printed[1 << 16];
 } current;
+
+// Ranks check and print from threads of their own.
+static atomic_flag output_lock = ATOMIC_FLAG_INIT;
+
+static void lock_output(void) {
+    while (atomic_flag_test_and_set(&output_lock))
+        sched_yield();
+}
 
 static void add(const char *name, test entry) {
     if (test_count == MOST_TESTS || strlen(name) >= sizeof entry.name)
@@ -49,12 +59,14 @@ bool check(bool holds, const char *file, int line, const char *format, ...) {
     current.checks++;
     if (holds || ++current.failures > 10)
         return holds;
+    lock_output();
     printf("FAILED %s, %s:%d: ", current.name, file, line);
     va_list arguments;
     va_start(arguments, format);
     vprintf(format, arguments);
     va_end(arguments);
     printf("\n");
+    atomic_flag_clear(&output_lock);
     return false;
 }
 
@@ -95,8 +107,9 @@ bool check_values(tk_context *tk, tk_tensor x, const double *expected, int64_t c
 }
 
 void skip_test(const char *reason) {
+    if (!current.is_skipped)
+        printf("skipped %s: %s\n", current.name, reason);
     current.is_skipped = true;
-    printf("skipped %s: %s\n", current.name, reason);
 }
 
 bool has_shape(tk_context *tk, tk_tensor x, tk_shape shape) {
@@ -134,10 +147,12 @@ tk_allocator counting_allocator(counted_heap *heap) {
     return (tk_allocator){counted_allocate, counted_release, heap};
 }
 
-static void capture(const char *text, void *user) {
+void capture_printing(const char *text, void *user) {
     (void)user;
+    lock_output();
     size_t used = strlen(current.printed);
     snprintf(current.printed + used, sizeof current.printed - used, "%s", text);
+    atomic_flag_clear(&output_lock);
 }
 
 const char *printed(void) {
@@ -145,8 +160,8 @@ const char *printed(void) {
 }
 
 const char *scratch_path(const char *name) {
-    static char paths[8][2048];
-    static int next;
+    static _Thread_local char paths[8][2048];
+    static _Thread_local int next;
     char *path = paths[next++ % 8];
     const char *folder = current.memory_folder[0] ? current.memory_folder : scratch_folder;
     snprintf(path, sizeof paths[0], "%s/%s/", folder, current.name);
@@ -185,7 +200,7 @@ static void run_test(const test *test) {
     current.name = test->name;
     counted_heap heap = {0};
     tk_context *tk = tk_create(
-        &(tk_context_desc){.threads = 2, .allocator = counting_allocator(&heap), .print = capture});
+        &(tk_context_desc){.threads = 2, .allocator = counting_allocator(&heap), .print = capture_printing});
     if (test->run)
         test->run(tk);
     else
