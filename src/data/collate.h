@@ -8,8 +8,7 @@
 #include "data/skips.h"
 
 TK__PRIVATE void tk__fill_batch(tk_context *tk, const tk__recipe *recipe, const tk_dataset *source,
-                                tk_loader_position position, tk_batch *batch) {
-    int count = tk__samples_at(recipe, position);
+                                tk_loader_position position, int count, tk_batch *batch) {
     void *rows[TK_MAX_FIELDS];
     if (!tk__new_fields(tk, source, count, batch, rows))
         return;
@@ -54,8 +53,7 @@ TK__PRIVATE void tk__collate_samples(tk_context *tk, const tk__recipe *recipe,
 }
 
 TK__PRIVATE void tk__collate_batch(tk_context *tk, const tk__recipe *recipe,
-                                   tk_loader_position position, tk_batch *batch, tk__skips *skips) {
-    int count = tk__samples_at(recipe, position);
+                                   tk_loader_position position, int count, tk_batch *batch, tk__skips *skips) {
     tk_batch *samples = (tk_batch *)tk__allocate(tk, count, sizeof *samples);
     tk__random_state callers_random = tk->random;
     int good = 0;
@@ -74,10 +72,9 @@ TK__PRIVATE void tk__collate_batch(tk_context *tk, const tk__recipe *recipe,
     tk__free(tk, samples);
 }
 
-// Fills `batch` in `tk`, which may be a worker's. Only a recipe that skips needs `skips`; if all
-// the samples go there, the batch has no fields.
-TK__PRIVATE void tk__make_batch(tk_context *tk, const tk__recipe *recipe,
-                                tk_loader_position position, tk_batch *batch, tk__skips *skips) {
+// The batch of the `count` samples from `position` on. If all are skipped, it has no fields.
+TK__PRIVATE void tk__load_batch(tk_context *tk, const tk__recipe *recipe,
+                                tk_loader_position position, int count, tk_batch *batch, tk__skips *skips) {
     const tk_loader_desc *desc = &recipe->desc;
     tk_scope scope = tk__op_begin(tk, "tk_next_batch");
     bool was_enabled = tk_set_grad_enabled(tk, false);
@@ -85,9 +82,43 @@ TK__PRIVATE void tk__make_batch(tk_context *tk, const tk__recipe *recipe,
     const tk_dataset *source = tk__resolve_sample(desc->dataset, &index);
     batch->count = 0;
     if (source->fill && !desc->collate && !desc->pad && !desc->skip_bad_samples)
-        tk__fill_batch(tk, recipe, source, position, batch);
+        tk__fill_batch(tk, recipe, source, position, count, batch);
     else
-        tk__collate_batch(tk, recipe, position, batch, skips);
+        tk__collate_batch(tk, recipe, position, count, batch, skips);
     tk_set_grad_enabled(tk, was_enabled);
     tk__drop_temporaries(tk, scope, batch->tensors, batch->count);
+}
+
+TK__PRIVATE void tk__refuse_bad_samples(tk_context *tk, const tk__skips *skips) {
+    tk__raise(tk, TK_ERR_FORMAT, "all %lld samples are bad; the first: %s", (long long)skips->count,
+              skips->errors[0]);
+}
+
+// For a shard without samples: the first batch from `position` on, and around the epoch's end, that
+// has a good one.
+TK__PRIVATE void tk__load_stand_in(tk_context *tk, const tk__recipe *recipe,
+                                   tk_loader_position position, tk_batch *batch) {
+    tk__skips of_others;
+    tk__clear_skips(&of_others);
+    while (batch->count == 0 && !tk_failed(tk)) {
+        int64_t left = recipe->epoch_samples - tk__max(position.sample, of_others.count);
+        int count = (int)tk__min(left, recipe->desc.batch_size);
+        tk__load_batch(tk, recipe, position, count, batch, &of_others);
+        position.sample = (position.sample + count) % recipe->epoch_samples;
+        if (of_others.count == recipe->epoch_samples)
+            tk__refuse_bad_samples(tk, &of_others);
+    }
+}
+
+// Fills `batch` with this shard's part of the round at `position`, in `tk`, which may be a
+// worker's. Only a recipe that skips needs `skips`. Only without shards may it leave `batch` empty.
+TK__PRIVATE void tk__make_batch(tk_context *tk, const tk__recipe *recipe,
+                                tk_loader_position position, tk_batch *batch, tk__skips *skips) {
+    tk_loader_position own = {position.epoch, position.sample + tk__shard_offset(recipe)};
+    int count = tk__shard_samples(recipe, tk__samples_at(recipe, position));
+    batch->count = 0;
+    if (count > 0)
+        tk__load_batch(tk, recipe, own, count, batch, skips);
+    if (recipe->desc.shards > 1)
+        tk__load_stand_in(tk, recipe, position, batch);
 }

@@ -10,8 +10,8 @@
 // is one. It waits here until it is asked for.
 typedef struct tk__lookahead {
     bool is_made;
-    tk_batch batch; // of kept tensors
-    int samples;    // 0 at the end of the epoch
+    tk_batch batch; // of kept tensors; empty at the end of the epoch
+    int samples;    // 0 in a stand-in
     int64_t end;    // the position's sample after it
     tk__skips skips;
     tk__saved_error error;
@@ -23,7 +23,7 @@ struct tk_loader {
     tk_loader_position position;
     tk__prefetcher *prefetcher; // from the first batch on, if there are workers
     bool looks_ahead;
-    int samples;       // in the last batch
+    int samples;       // in the last batch; 0 if it was a shard's stand-in
     int64_t real_rows; // of the last batch
     tk__stream_reader reader;
     tk__lookahead ahead;
@@ -87,11 +87,15 @@ TK__PRIVATE bool tk__complete_loader_options(tk_context *tk, tk_loader_desc *des
     const tk_padding_desc *padding = &desc->padding;
     const tk_dataset *dataset = desc->dataset;
     desc->batch_size = tk__int_or(desc->batch_size, TK__DEFAULT_BATCH_SIZE);
+    desc->shards = tk__int_or(desc->shards, 1);
     tk__take_pad_id(desc);
     desc->pad =
         desc->pad || padding->left || padding->multiple || padding->axis || padding->fields[0];
     return (dataset->stream.next || tk__check_dataset_size(tk, dataset->size)) &&
            tk__check_positive(tk, "batch_size", desc->batch_size) &&
+           tk__check_positive(tk, "shards", desc->shards) &&
+           tk__check_range(tk, "shard", desc->shard, 0, desc->shards - 1) &&
+           tk__check_range(tk, "batch_size times shards", (double)desc->batch_size * desc->shards, 1, INT_MAX) &&
            tk__check_range(tk, "workers", desc->workers, 0, TK__MAX_WORKERS) &&
            tk__check_range(tk, "shuffle_buffer", desc->shuffle_buffer, 0, INT_MAX) &&
            tk__check(tk, desc->shuffle_buffer == 0 || dataset->stream.next, TK_ERR_ARGUMENT,
@@ -123,6 +127,14 @@ TK__PRIVATE tk_loader *tk__loader_of_recipe(tk_context *tk, const tk__recipe *re
     return (tk_loader *)tk__finish_object(tk, loader);
 }
 
+TK__PRIVATE void tk__refuse_dropping_all(tk_context *tk, const tk_loader_desc *desc,
+                                         const char *what, int64_t size) {
+    tk__raise(tk, TK_ERR_ARGUMENT,
+              "drop_last leaves no batch: %s has %lld samples, and batch_size is %d%s", what,
+              (long long)size, desc->batch_size,
+              desc->shards > 1 ? tk__format(" for each of %d shards", desc->shards).text : "");
+}
+
 TK__PRIVATE tk_loader *tk__new_loader(tk_context *tk, const tk_loader_desc *desc,
                                       const char *what) {
     TK__OPTIONS(tk_loader_desc, options, desc);
@@ -138,11 +150,11 @@ TK__PRIVATE tk_loader *tk__new_loader(tk_context *tk, const tk_loader_desc *desc
     tk__recipe recipe = TK__ZERO;
     recipe.desc = options;
     recipe.key = tk__subkey(tk__seed_key(tk->random.seed, TK__USE_LOADER), options.seed);
-    recipe.epoch_samples = options.drop_last ? size - size % options.batch_size : size;
-    if (!tk__check(tk, recipe.epoch_samples > 0 || options.dataset->stream.next, TK_ERR_ARGUMENT,
-                   "drop_last leaves no batch: %s has %lld samples, and batch_size is %d", what,
-                   (long long)size, options.batch_size))
+    recipe.epoch_samples = options.drop_last ? size - size % tk__round_size(&recipe) : size;
+    if (recipe.epoch_samples == 0 && !options.dataset->stream.next) {
+        tk__refuse_dropping_all(tk, &options, what, size);
         return NULL;
+    }
     tk_loader *loader = tk__loader_of_recipe(tk, &recipe);
     if (loader && (options.weights || options.balance_classes))
         loader->recipe.weight_sums = tk__sum_sample_weights(tk, &options);
@@ -173,23 +185,25 @@ TK__PRIVATE void tk__produce_batch(tk_loader *loader, tk_loader_position positio
         tk__make_batch(tk, &loader->recipe, position, batch, skips);
 }
 
-// Goes on past batches in which every sample is bad.
+// Goes on past batches in which every sample is bad. A shard cannot know that of a whole round, and
+// gets a stand-in.
 TK__PRIVATE void tk__find_next_batch(tk_loader *loader, tk_batch *batch) {
     tk_context *tk = loader->object.tk;
     tk__lookahead *ahead = &loader->ahead;
     tk_loader_position position = loader->position;
     ahead->samples = 0;
     if (tk__reads_stream(loader)) {
-        ahead->samples = tk__make_stream_batch(tk, &loader->recipe, &loader->reader, position,
+        int count = tk__make_stream_batch(tk, &loader->recipe, &loader->reader, position,
                                                batch, &ahead->skips);
-        ahead->end = position.sample + ahead->samples;
+        ahead->samples = tk__shard_samples(&loader->recipe, count);
+        ahead->end = position.sample + count;
         return;
     }
-    while (ahead->samples == 0 && !tk_failed(tk) && tk__samples_at(&loader->recipe, position) > 0) {
+    while (batch->count == 0 && !tk_failed(tk) && tk__samples_at(&loader->recipe, position) > 0) {
         int count = tk__samples_at(&loader->recipe, position);
         int64_t before = ahead->skips.count;
         tk__produce_batch(loader, position, batch, &ahead->skips);
-        ahead->samples = count - (int)(ahead->skips.count - before);
+        ahead->samples = tk__shard_samples(&loader->recipe, count) - (int)(ahead->skips.count - before);
         position.sample += count;
     }
     ahead->end = position.sample;
@@ -198,12 +212,9 @@ TK__PRIVATE void tk__find_next_batch(tk_loader *loader, tk_batch *batch) {
 TK__PRIVATE void tk__refuse_empty_epoch(tk_context *tk, const tk_loader *loader) {
     const tk__skips *skips = &loader->ahead.skips;
     if (loader->reader.taken > 0)
-        tk__raise(tk, TK_ERR_ARGUMENT,
-                  "drop_last leaves no batch: the stream has %lld samples, and batch_size is %d",
-                  (long long)loader->reader.taken, loader->recipe.desc.batch_size);
+        tk__refuse_dropping_all(tk, &loader->recipe.desc, "the stream", loader->reader.taken);
     else if (skips->count > 0)
-        tk__raise(tk, TK_ERR_FORMAT, "all %lld samples are bad; the first: %s",
-                  (long long)skips->count, skips->errors[0]);
+        tk__refuse_bad_samples(tk, skips);
     else
         tk__raise(tk, TK_ERR_ARGUMENT, "the stream has no samples in epoch %lld",
                   (long long)loader->position.epoch);
@@ -220,7 +231,7 @@ TK__PRIVATE void tk__look_ahead(tk_loader *loader) {
     tk_batch batch = TK__ZERO;
     tk__clear_skips(&ahead->skips);
     tk__find_next_batch(loader, &batch);
-    if (ahead->samples == 0 && loader->position.sample == 0 && tk__enter(tk, "tk_next_batch"))
+    if (batch.count == 0 && loader->position.sample == 0 && tk__enter(tk, "tk_next_batch"))
         tk__refuse_empty_epoch(tk, loader);
     ahead->batch = batch;
     for (int field = 0; field < batch.count; field++)
@@ -236,12 +247,18 @@ TK__PRIVATE bool tk__is_at_epoch_end(tk_loader *loader) {
         return tk__samples_at(&loader->recipe, loader->position) == 0;
     tk__look_ahead(loader);
     const tk__lookahead *ahead = &loader->ahead;
-    return ahead->is_made && ahead->samples == 0 && ahead->error.code == TK_ERR_NONE;
+    return ahead->is_made && ahead->batch.count == 0 && ahead->error.code == TK_ERR_NONE;
+}
+
+// All shards meet the same bad samples in a stream, and the first counts them.
+TK__PRIVATE void tk__count_skips(tk_loader *loader) {
+    if (!tk__reads_stream(loader) || loader->recipe.desc.shard == 0)
+        tk__add_skips(&loader->skips, &loader->ahead.skips);
 }
 
 TK__PRIVATE void tk__start_next_epoch(tk_loader *loader) {
     if (loader->ahead.is_made)
-        tk__add_skips(&loader->skips, &loader->ahead.skips); // those after the last good sample
+        tk__count_skips(loader); // those after the last good sample
     tk__drop_lookahead(loader);
     tk__close_stream_reader(loader->object.tk, &loader->reader);
     loader->position.epoch++;
@@ -283,15 +300,16 @@ TK__PRIVATE bool tk__next_batch(tk_loader *loader, tk_batch *batch, bool pads) {
         batch->count = 0;
         return false;
     }
-    loader->real_rows = rows;
     if (loader->looks_ahead) {
-        tk__add_skips(&loader->skips, &loader->ahead.skips);
+        tk__count_skips(loader);
         loader->samples = loader->ahead.samples;
         loader->position.sample = loader->ahead.end;
     } else {
-        loader->samples = tk__samples_at(&loader->recipe, loader->position);
-        loader->position.sample += loader->samples;
+        int count = tk__samples_at(&loader->recipe, loader->position);
+        loader->samples = tk__shard_samples(&loader->recipe, count);
+        loader->position.sample += count;
     }
+    loader->real_rows = loader->samples > 0 ? rows : 0;
     return true;
 }
 
@@ -312,7 +330,7 @@ TK_API tk_skipped tk_skipped_samples(const tk_loader *loader) {
 }
 
 TK_API int64_t tk_batch_count(const tk_loader *loader) {
-    return loader ? tk__ceil_div(loader->recipe.epoch_samples, loader->recipe.desc.batch_size) : 0;
+    return loader ? tk__ceil_div(loader->recipe.epoch_samples, tk__round_size(&loader->recipe)) : 0;
 }
 
 TK_API tk_loader_position tk_loader_tell(const tk_loader *loader) {

@@ -12,7 +12,7 @@
 typedef struct tk__recipe {
     tk_loader_desc desc; // without the weights, and with copies of the texts
     uint64_t key;
-    int64_t epoch_samples; // without a last batch that is dropped; 0 for a stream
+    int64_t epoch_samples; // without a last round that is dropped; 0 for a stream
 
     // Tables with an entry for each sample, or NULL.
     double *weight_sums; // of this sample and those before it
@@ -33,13 +33,28 @@ TK__PRIVATE uint64_t tk__epoch_key(const tk__recipe *recipe, int64_t epoch, int 
     return tk__subkey(tk__subkey(recipe->key, (uint64_t)epoch), (uint64_t)part);
 }
 
-// The size of the batch at `position`: zero at the end of an epoch. A seek may have left the
-// position off the multiples of the batch size.
+// A round is a batch for each shard. Without shards it is one batch.
+TK__PRIVATE int tk__round_size(const tk__recipe *recipe) {
+    return recipe->desc.batch_size * recipe->desc.shards;
+}
+
+// The size of the round at `position`: zero at the end of an epoch. A seek may have left the
+// position off the multiples of the round's size.
 TK__PRIVATE int tk__samples_at(const tk__recipe *recipe, tk_loader_position position) {
     int64_t left = recipe->desc.dataset->size - position.sample;
-    if (left >= recipe->desc.batch_size)
-        return recipe->desc.batch_size;
+    if (left >= tk__round_size(recipe))
+        return tk__round_size(recipe);
     return recipe->desc.drop_last ? 0 : (int)left;
+}
+
+// Where this shard's batch starts within a round.
+TK__PRIVATE int tk__shard_offset(const tk__recipe *recipe) {
+    return recipe->desc.shard * recipe->desc.batch_size;
+}
+
+// How many samples of a round of `count` are this shard's.
+TK__PRIVATE int tk__shard_samples(const tk__recipe *recipe, int count) {
+    return (int)tk__min(tk__max(count - tk__shard_offset(recipe), 0), recipe->desc.batch_size);
 }
 
 // One over the size of each sample's class. Bad samples, whose class is unknown, get little.

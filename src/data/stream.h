@@ -115,7 +115,8 @@ TK__PRIVATE void tk__seek_in_stream(tk_context *tk, const tk__recipe *recipe,
     }
 }
 
-// Returns the number of samples in the batch, which is 0 at the end of the epoch.
+// Reads a whole round, and returns its size, which is 0 at the end of the epoch. The round's first
+// batch stands in until this shard's own begins.
 TK__PRIVATE int tk__make_stream_batch(tk_context *tk, const tk__recipe *recipe,
                                       tk__stream_reader *reader, tk_loader_position position,
                                       tk_batch *batch, tk__skips *skips) {
@@ -123,24 +124,32 @@ TK__PRIVATE int tk__make_stream_batch(tk_context *tk, const tk__recipe *recipe,
     bool was_enabled = tk_set_grad_enabled(tk, false);
     tk_batch *samples = NULL;
     int count = 0;
+    int first = 0; // the place of samples[0] in the round
+    int taken = 0;
     batch->count = 0;
     tk__seek_in_stream(tk, recipe, reader, position);
-    for (; count < recipe->desc.batch_size; count++) {
+    for (; taken < tk__round_size(recipe); taken++) {
         char *packed = tk__take_from_stream(tk, recipe, reader, position.epoch, skips);
-        tk_batch *more = packed ? (tk_batch *)tk__grow(tk, samples, count, sizeof *more) : NULL;
+        if (!packed)
+            break;
+        if (taken == tk__shard_offset(recipe)) {
+            first = taken;
+            count = 0;
+        }
+        bool is_kept = count < recipe->desc.batch_size;
+        tk_batch *more = is_kept ? (tk_batch *)tk__grow(tk, samples, count, sizeof *more) : NULL;
         if (more) {
             samples = more;
-            tk__unpack_sample(tk, packed, &samples[count]);
+            tk__unpack_sample(tk, packed, &samples[count++]);
         }
         tk__free(tk, packed);
-        if (!more)
-            break;
     }
-    if (recipe->desc.drop_last && count < recipe->desc.batch_size)
-        count = 0;
+    if (recipe->desc.drop_last && taken < tk__round_size(recipe))
+        taken = count = 0;
+    position.sample += first;
     tk__collate_samples(tk, recipe, position, samples, count, batch);
     tk__free(tk, samples);
     tk_set_grad_enabled(tk, was_enabled);
     tk->random = callers_random;
-    return count;
+    return taken;
 }

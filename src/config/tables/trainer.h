@@ -70,6 +70,8 @@ static const tk_field tk__loader_fields[] = {
     TK_FIELD(tk_loader_desc, balance_classes, BOOL, "draw every class equally often"),
     TK_RANGE_FIELD(tk_loader_desc, shuffle_buffer, INT, 1, INT_MAX, "for a stream; default 1000"),
     TK_FIELD(tk_loader_desc, skip_bad_samples, BOOL, "leave out and count those that fail"),
+    TK_RANGE_FIELD(tk_loader_desc, shards, INT, 1, INT_MAX, "loaders that take turns; a trainer sets it"),
+    TK_RANGE_FIELD(tk_loader_desc, shard, INT, 0, INT_MAX, "this one's turn; a trainer sets it"),
     TK_END_FIELDS,
 };
 
