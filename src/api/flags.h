@@ -54,9 +54,13 @@ typedef struct tk_run_flags {
     const char *report_to; ///< loggers, such as "csv,html", or "none"; --help lists them
     double loss_scaling;
     int device_iterations;
-    bool pad_on_batch_axis;   ///< for training and evaluation
-    bool group_by_length;     ///< for training
-    const char *bucket_uri;   ///< a bucket for copies of the checkpoints; see tk_remote_uploader
+    bool pad_on_batch_axis; ///< for training and evaluation
+    bool group_by_length;   ///< for training
+    const char *bucket_uri; ///< a bucket for copies of the checkpoints; see tk_remote_uploader
+    int replication_factor; ///< these four are tk_trainer_desc's, and replace those unless zero
+    int pipeline_stages;
+    const char *split_edges;
+    tk_execution_strategy execution_strategy;
     bool transformers_layout; ///< no flag: leave checkpoint-N folders and trainer_state.json
 } tk_run_flags;
 

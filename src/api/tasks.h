@@ -34,6 +34,7 @@ typedef struct tk_task_flags {
 
     const char *ipu_config_name; ///< the parser applies these two to the run's flags
     const char *ipu_config_overrides;
+    int n_ipu; ///< sets the run's replication_factor to this over its pipeline_stages
 } tk_task_flags;
 
 /// Makes tk_parse_flags fill `task` too, and know the other flags of Hugging Face's scripts. It

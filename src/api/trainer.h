@@ -110,6 +110,7 @@ typedef void (*tk_prediction_visitor)(tk_context *tk, const tk_batch *batch,
                                       const tk_batch *outputs, void *user);
 
 /// Runs the model in evaluation mode over one epoch of `data`, and shows `visit` each batch.
+/// Several replicas share the work, and every rank is shown all batches, in order.
 TK_API void tk_predict(tk_trainer *trainer, const tk_loader_desc *data, tk_prediction_visitor visit,
                        void *user);
 

@@ -4,7 +4,8 @@
 #include "base/context.h"
 #include "config/build.h"
 #include "config/hyperparameters.h"
-#include "config/tables/trainer.h"
+#include "config/split_edges.h"
+#include "train/report.h"
 
 typedef struct tk__run_plan {
     tk__run_config run;
@@ -31,12 +32,8 @@ TK__PRIVATE bool tk__read_run_plan(tk__config_reader *reader, tk__run_plan *plan
     const tk__setting *model = tk__find_setting(root, "model");
     if (!model || model->kind == TK__JSON_NULL)
         return tk__refuse_setting(reader, root, "must contain the key \"model\"");
-    const char *names = "replication_factor|replicationFactor";
-    const tk__setting *copies = tk__find_setting(run->train_cfg, names);
-    return plan->training.replication_factor <= 1 ||
-           tk__refuse_setting(reader, copies ? copies : tk__find_setting(root, names),
-                              "is %d, but training on several replicas is not supported",
-                              plan->training.replication_factor);
+    run->trainer.split_edges = tk__read_split_edges(reader, plan->training.split_edges);
+    return !tk_failed(reader->tk);
 }
 
 TK__PRIVATE void tk__report_idle_options(tk_context *tk, const tk_config *config,
@@ -127,6 +124,9 @@ TK__PRIVATE void tk__share_with_training(tk_trainer_desc *desc, const tk__shared
     desc->train.workers = tk__int_or(desc->train.workers, options->workers);
     desc->accumulation_steps = options->accumulation_steps;
     desc->device_iterations = options->device_iterations;
+    desc->replication_factor = options->replication_factor;
+    desc->pipeline_stages = options->pipeline_stages;
+    desc->execution_strategy = options->execution_strategy;
 }
 
 TK__PRIVATE void tk__share_with_evaluation(tk_loader_desc *loader, const tk__run_plan *plan) {
@@ -172,6 +172,7 @@ TK__PRIVATE tk_trainer *tk__assemble_run(tk__builder *builder, tk__run_plan *pla
     if (!tk__check_built(reader, reader->config->root) ||
         !tk__build_evaluators(reader, plan, trainer) || !trainer)
         return trainer;
+    tk__announce_turns(trainer);
     tk_callback *log =
         (tk_callback *)tk__hold_part(builder, tk__new_config_log(tk, reader->config));
     tk_add_callback(trainer, log);

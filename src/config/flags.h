@@ -118,7 +118,7 @@ TK__PRIVATE const char *tk__take_flag_value(tk__flag_parser *parser, const tk_fi
 // These hold one text with commas, but are lists in Python.
 TK__PRIVATE bool tk__joins_words(const tk_field *field) {
     return field && field->type == TK_FIELD_TEXT && !tk__is_list_field(field) &&
-           tk__is_among(tk__first_name(field->name).text, "report_to|lora_targets");
+           tk__is_among(tk__first_name(field->name).text, "report_to|lora_targets|split_edges");
 }
 
 TK__PRIVATE bool tk__join_listed_words(tk__flag_parser *parser) {

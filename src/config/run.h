@@ -21,6 +21,7 @@
 #include "config/run_flags.h"
 #include "config/run_folder.h"
 #include "config/save_results.h"
+#include "train/report.h"
 #include "train/setup.h"
 
 TK__PRIVATE tk__text tk__strategy_interval(tk_strategy strategy, int steps) {
@@ -180,6 +181,14 @@ TK__PRIVATE void tk__add_flag_callbacks(tk_context *tk, tk_trainer *trainer,
     tk_add_callback(trainer, &lines->base);
 }
 
+TK__PRIVATE void tk__take_flags_for_ranks(tk_trainer_desc *desc, const tk_run_flags *run) {
+    desc->replication_factor = tk__int_or(run->replication_factor, desc->replication_factor);
+    desc->pipeline_stages = tk__int_or(run->pipeline_stages, desc->pipeline_stages);
+    desc->split_edges = tk__text_or(run->split_edges, desc->split_edges);
+    if (run->execution_strategy != TK_EXECUTION_PIPELINED)
+        desc->execution_strategy = run->execution_strategy;
+}
+
 TK_API tk_trainer *tk_trainer_from_flags(tk_context *tk, const tk_run_flags *flags,
                                          const tk_trainer_desc *desc) {
     TK__OPTIONS(tk_run_flags, run, flags);
@@ -205,10 +214,12 @@ TK_API tk_trainer *tk_trainer_from_flags(tk_context *tk, const tk_run_flags *fla
     options.accumulation_steps = run.gradient_accumulation_steps;
     options.device_iterations = run.device_iterations;
     options.loss_scale = run.loss_scaling;
+    tk__take_flags_for_ranks(&options, &run);
     tk_trainer *trainer = tk_trainer_create(tk, &options);
     tk_release(own_optimizer);
     if (!trainer)
         return NULL;
+    tk__announce_turns(trainer);
     tk_set_duration(trainer, tk__flag_duration(&run, trainer->train_loader).text);
     tk__add_flag_callbacks(tk, trainer, &run);
     return (tk_trainer *)tk__finish_object(tk, trainer);

@@ -37,8 +37,8 @@ static const tk_field tk__run_flag_fields[] = {
     TK_RANGE_FIELD(tk_run_flags, threads, INT, 0, 1024,
                    "threads to train with; 0 is one for each core"),
     TK__COUNT_FLAG(seed, 0, "decides the initial weights, shuffling and dropout"),
-    TK__COUNT_FLAG(per_device_train_batch_size, 1, "samples in a training batch"),
-    TK__COUNT_FLAG(per_device_eval_batch_size, 1, "samples in an evaluation batch"),
+    TK__COUNT_FLAG(per_device_train_batch_size, 1, "samples in a training batch, for each replica"),
+    TK__COUNT_FLAG(per_device_eval_batch_size, 1, "samples in an evaluation batch, likewise"),
     TK__COUNT_FLAG(gradient_accumulation_steps, 1, "batches for one optimizer step"),
     TK__COUNT_FLAG(device_iterations, 1, "optimizer steps that count as one batch"),
     TK_RANGE_FIELD(tk_run_flags, num_train_epochs, DOUBLE, TK__ABOVE_ZERO, 1e9,
@@ -82,6 +82,11 @@ static const tk_field tk__run_flag_fields[] = {
     TK_FIELD(tk_run_flags, group_by_length, BOOL, "train on batches of samples of like length"),
     TK_RANGE_FIELD(tk_run_flags, dataloader_num_workers, INT, 0, 64,
                    "threads that prepare batches ahead"),
+    TK__COUNT_FLAG(replication_factor, 1, "copies of the model; default: as the ranks allow"),
+    TK_RANGE_FIELD(tk_run_flags, pipeline_stages, INT, 1, 64, "the ranks that share one copy"),
+    TK_FIELD(tk_run_flags, split_edges, TEXT, "the layers that begin stages; default: balanced"),
+    TK_CHOICE_FIELD(tk_run_flags, execution_strategy, "pipelined|sharded",
+                    "whether a pipeline's microbatches overlap"),
     TK_END_FIELDS,
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "train/padded_forward.h"
+#include "train/ranks/passes.h"
 #include "train/report.h"
 #include "train/setup.h"
 
@@ -12,6 +13,7 @@ typedef struct tk__pass {
     tk__tally *tally;
     tk_prediction_visitor visit;
     void *user;
+    int64_t visited; // samples, if there are several replicas
 } tk__pass;
 
 enum {
@@ -77,12 +79,25 @@ TK__PRIVATE void tk__run_model(tk_trainer *trainer, const tk_loader *loader, int
     tk__apply_mapping(state->tk, &trainer->desc.output_mapping, &state->outputs);
 }
 
-TK__PRIVATE void tk__run_pass_batch(tk_trainer *trainer, const tk__pass *pass) {
+TK__PRIVATE void tk__visit_batch(tk_trainer *trainer, tk__pass *pass, int64_t samples) {
+    tk_state *state = &trainer->state;
+    if (!pass->visit || state->is_sanity_check || tk_failed(state->tk))
+        return;
+    if (trainer->team.replicas == 1)
+        pass->visit(state->tk, &state->batch, &state->outputs, pass->user);
+    else
+        TK__WITH_RANKS(state->tk,
+                       tk__visit_round(trainer, samples, &pass->visited, pass->visit, pass->user));
+    (void)samples;
+}
+
+// A batch without samples is a stand-in, for a replica that has none left. It counts for nothing.
+TK__PRIVATE void tk__run_pass_batch(tk_trainer *trainer, tk__pass *pass) {
     tk_state *state = &trainer->state;
     tk_context *tk = state->tk;
     tk_scope scope = tk_scope_begin(tk);
     int64_t samples = tk__fetch_batch(trainer, pass->loader);
-    int64_t tokens = tk__count_tokens(trainer);
+    int64_t tokens = samples > 0 ? tk__count_tokens(trainer) : 0;
     tk__emit_in_pass(trainer, pass, TK__PASS_BATCH_START);
     tk__emit_in_pass(trainer, pass, TK__PASS_BEFORE_FORWARD);
     tk__run_model(trainer, pass->loader, pass->loader->recipe.desc.batch_size);
@@ -91,18 +106,19 @@ TK__PRIVATE void tk__run_pass_batch(tk_trainer *trainer, const tk__pass *pass) {
         tk_loss_terms terms;
         tk__collect_terms(tk, trainer->desc.loss, &state->batch, &state->outputs, &terms);
         state->loss = tk__value_of_terms(tk, &terms);
-        tk__tally_terms(tk, pass->tally, &terms);
-        tk__tally_metrics(tk, pass->tally, &state->batch, &state->outputs);
+        if (samples > 0) {
+            tk__tally_terms(tk, pass->tally, &terms);
+            tk__tally_metrics(tk, pass->tally, &state->batch, &state->outputs);
+        }
     }
-    if (pass->visit && !tk_failed(tk))
-        pass->visit(tk, &state->batch, &state->outputs, pass->user);
+    tk__visit_batch(trainer, pass, samples);
     tk__count_batch(&state->eval_time, samples, tokens);
     tk__advance_display(trainer, TK__EVAL_DISPLAY, pass->tally);
     tk__emit_in_pass(trainer, pass, TK__PASS_BATCH_END);
     tk__end_batch_scope(state, scope);
 }
 
-TK__PRIVATE void tk__run_pass_batches(tk_trainer *trainer, const tk__pass *pass, double most) {
+TK__PRIVATE void tk__run_pass_batches(tk_trainer *trainer, tk__pass *pass, double most) {
     const tk_state *state = &trainer->state;
     tk_loader_position beginning = {0, 0};
     tk_loader_seek(pass->loader, beginning);
@@ -119,13 +135,14 @@ TK__PRIVATE void tk__run_pass_batches(tk_trainer *trainer, const tk__pass *pass,
     tk__rest_loader(pass->loader);
 }
 
-TK__PRIVATE void tk__run_whole_pass(tk_trainer *trainer, const tk__pass *pass) {
+TK__PRIVATE void tk__run_whole_pass(tk_trainer *trainer, tk__pass *pass) {
     tk_state *state = &trainer->state;
     double start = tk_seconds();
     tk__emit(trainer, pass->start);
     tk__open_pass_display(trainer, pass->label, tk_batch_count(pass->loader));
     tk__run_pass_batches(trainer, pass, DBL_MAX);
     state->eval_time.seconds = tk_seconds() - start;
+    TK__WITH_RANKS(state->tk, tk__sum_pass(trainer, pass->loader, pass->tally));
     if (pass->tally && !tk_failed(state->tk)) {
         tk__log_losses(trainer, pass->tally, tk__format("%s/loss", pass->label).text);
         tk__log_metrics(trainer, pass->tally, pass->label);
@@ -140,7 +157,7 @@ TK__PRIVATE void tk__run_whole_pass(tk_trainer *trainer, const tk__pass *pass) {
 
 // A callback may start a pass in the middle of a training batch, so the state is put back after.
 // So are the random numbers: how often a run is evaluated must not change its weights.
-TK__PRIVATE void tk__run_pass(tk_trainer *trainer, const tk__pass *pass) {
+TK__PRIVATE void tk__run_pass(tk_trainer *trainer, tk__pass *pass) {
     tk_state *state = &trainer->state;
     tk_state before = *state;
     tk__random_state random = state->tk->random;
@@ -163,8 +180,13 @@ TK__PRIVATE void tk__run_pass(tk_trainer *trainer, const tk__pass *pass) {
 }
 
 TK__PRIVATE void tk__run_evaluator(tk_trainer *trainer, tk__evaluator *evaluator) {
-    tk__pass pass = {
-        evaluator->loader, evaluator->name, TK_EVENT_EVAL_START, &evaluator->tally, NULL, NULL};
+    tk__pass pass = {evaluator->loader,
+                     evaluator->name,
+                     TK_EVENT_EVAL_START,
+                     &evaluator->tally,
+                     evaluator->visit,
+                     evaluator->user,
+                     0};
     if (!tk_failed(trainer->object.tk))
         tk__run_pass(trainer, &pass);
 }
@@ -241,6 +263,7 @@ TK__PRIVATE bool tk__check_can_evaluate(tk_context *tk, const tk_trainer *traine
 
 // Within tk_advance the fit does that, unless the hook that asked for the pass clears the error.
 TK__PRIVATE void tk__report_failed_pass(tk_trainer *trainer) {
+    TK__WITH_RANKS(trainer->object.tk, tk__share_failure(trainer->object.tk));
     if (tk_failed(trainer->object.tk) && !trainer->is_advancing)
         tk__emit_failure(trainer);
 }
@@ -262,12 +285,15 @@ TK_API void tk_evaluate(tk_trainer *trainer) {
 // With a `tally`, it also logs the loss and the metrics.
 TK__PRIVATE void tk__predict(tk_context *tk, tk_trainer *trainer, const tk_loader_desc *data,
                              tk__tally *tally, tk_prediction_visitor visit, void *user) {
-    tk__pass pass = {tk__new_loader(tk, data, "the dataset"),
+    TK__OPTIONS(tk_loader_desc, options, data);
+    options = tk__shard_for(trainer, options);
+    tk__pass pass = {tk__new_loader(tk, &options, "the dataset"),
                      "predict",
                      TK_EVENT_PREDICT_START,
                      tally,
                      visit,
-                     user};
+                     user,
+                     0};
     if (!pass.loader)
         return;
     tk__initialize(trainer);

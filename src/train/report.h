@@ -239,3 +239,13 @@ TK__PRIVATE void tk__announce(tk_trainer *trainer, tk__text line) {
     tk__flush_report(trainer);
     tk__print_line(trainer->object.tk, line);
 }
+
+// For a run from flags or a config, which may have been written for more ranks.
+TK__PRIVATE void tk__announce_turns(tk_trainer *trainer) {
+    const tk_trainer_desc *desc = &trainer->desc;
+    if (trainer->train_loader && desc->replication_factor > trainer->team.replicas)
+        tk__announce(trainer,
+                     tk__format("the %d replicas take turns, which makes %d gradient accumulation "
+                                "steps",
+                                desc->replication_factor, desc->accumulation_steps));
+}

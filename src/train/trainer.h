@@ -38,7 +38,9 @@ typedef struct tk__evaluator {
     tk_loader *loader;
     tk__time interval;
     tk__tally tally;
-    int64_t evaluated_at; // a batch count, or -1
+    int64_t evaluated_at;        // a batch count, or -1
+    tk_prediction_visitor visit; // optional
+    void *user;
 } tk__evaluator;
 
 typedef struct tk__result_table {

@@ -112,7 +112,7 @@ TEST(task_flags_take_lists_as_argparse_does) {
 }
 
 TEST(task_flags_for_other_hardware_get_a_line_each) {
-    const parsed *flags = parse(BASE "--fp16 --bf16 False --n_ipu 4 --cache_dir c --fp16 "
+    const parsed *flags = parse(BASE "--fp16 --bf16 False --local_rank 0 --cache_dir c --fp16 "
                                      "--no_use_fast_tokenizer --no_cuda --optim adamw_torch");
     says(flags, 0, "program: --fp16 has no effect: training is in 32-bit floats\n");
     int lines = 0;
@@ -159,7 +159,9 @@ TEST(task_flags_refuse_by_name) {
         {BASE "--ipu_config_overrides device_iterations", "(in --ipu_config_overrides)"},
         {BASE "--ipu_config_overrides matmul_proportion=[0.1~2]", "must be at most 1"},
         {BASE "--ipu_config_overrides partialsType=double", "must be one of half|float"},
-        {BASE "--ipu_config_overrides replication_factor=2e9 --gradient_acc 2", "too large"},
+        {BASE "--n_ipu 6 --pipeline_stages 4", "no multiple of the 4 stages"},
+        {BASE "--n_ipu 4 --split_edges a", "needs --pipeline_stages"},
+        {BASE "--execution_strategy fast", "must be one of pipelined|sharded"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++)
         says(parse(cases[i][0]), 2, cases[i][1]);
@@ -204,13 +206,41 @@ TEST(task_flags_apply_the_device_options) {
                "{\"device_iterations\": 2, \"gradient_accumulation_steps\": 16, "
                "\"layers_per_ipu\": [0, 4], \"seed\": null, \"version\": \"1\"}");
     const parsed *flags = parse(BASE "--ipu_config_name @");
-    says(flags, 0, "no effect: layers_per_ipu, seed, version\n");
+    says(flags, 0, "no effect: seed, version\n");
+    says(flags, 0, "layers_per_ipu only counts the stages");
+    CHECK(flags->run.pipeline_stages == 2 && flags->run.replication_factor == 0);
     CHECK(flags->run.device_iterations == 2 && flags->run.gradient_accumulation_steps == 16);
     flags = parse(BASE "--ipu_config_name @ipu_config.json --gradient_accumulation_steps 3 "
                        "--device_iterations 4 --ipu_config_overrides device_iterations=5,"
                        "replication_factor=2,enable_half_partials=n,matmul_proportion=[0.1~0.2]");
     says(flags, 0, "no effect: enable_half_partials, matmul_proportion\n");
-    CHECK(flags->run.device_iterations == 5 && flags->run.gradient_accumulation_steps == 6);
+    CHECK(flags->run.device_iterations == 5 && flags->run.gradient_accumulation_steps == 3);
+    CHECK(flags->run.replication_factor == 2);
+}
+
+TEST(task_flags_divide_the_ipus_into_replicas_and_stages) {
+    static const struct {
+        const char *line;
+        int replicas;
+        int stages;
+    } cases[] = {
+        {BASE "--ipu_config_name @", 3, 4},
+        {BASE "--ipu_config_name @ --n_ipu 8", 2, 4},
+        {BASE "--ipu_config_name @ --n_ipu 8 --pipeline_stages 2", 4, 2},
+        {BASE "--ipu_config_name @ --n_ipu 8 --replication_factor 5", 5, 4},
+        {BASE "--n_ipu 8 --pipeline_stages 2 --ipu_config_overrides ipus_per_replica=8", 1, 8},
+        {BASE "--n_ipu 4", 4, 0},
+    };
+    write_text("ipu_config.json", "{\"replication_factor\": 3, \"ipus_per_replica\": 4}");
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        const tk_run_flags *run = &parse(cases[i].line)->run;
+        CHECK_THAT(run->replication_factor == cases[i].replicas &&
+                       run->pipeline_stages == cases[i].stages,
+                   "%s", cases[i].line);
+    }
+    const parsed *flags = parse(BASE "--split_edges a.1 b --execution_strategy sharded");
+    CHECK_TEXT(flags->run.split_edges, "a.1,b");
+    CHECK(flags->run.execution_strategy == TK_EXECUTION_SHARDED);
 }
 
 #define GPT2 "--model_type gpt2 --config_overrides n_layer=2,n_embd=8,n_head=2,vocab_size=260"

@@ -14,8 +14,10 @@ typedef struct tk__shared_options {
     int accumulation_steps;
     int device_iterations;
     int replication_factor;
+    int pipeline_stages;
+    const tk__setting *split_edges;
+    tk_execution_strategy execution_strategy;
     // For other hardware.
-    int execution_strategy;
     int partials_type;
     const char *cache_dir;
     float memory_proportions[TK__MOST_LISTED];
@@ -37,6 +39,12 @@ typedef struct tk__parameter_choice {
     const char *names[TK__MOST_LISTED];
     const tk__setting *groups;
 } tk__parameter_choice;
+
+typedef struct tk__split_edge {
+    const char *layer_to_call;
+    int ipu_id;
+    const char *user_id;
+} tk__split_edge;
 
 #define TK__SECTION_FIELD(names, desc, member, help)                                               \
     TK__FIELD(names, desc, member, TK__FIELD_SETTING, help, NULL, NULL, 0, 0)
@@ -70,7 +78,8 @@ static const tk_field tk__loader_fields[] = {
     TK_FIELD(tk_loader_desc, balance_classes, BOOL, "draw every class equally often"),
     TK_RANGE_FIELD(tk_loader_desc, shuffle_buffer, INT, 1, INT_MAX, "for a stream; default 1000"),
     TK_FIELD(tk_loader_desc, skip_bad_samples, BOOL, "leave out and count those that fail"),
-    TK_RANGE_FIELD(tk_loader_desc, shards, INT, 1, INT_MAX, "loaders that take turns; a trainer sets it"),
+    TK_RANGE_FIELD(tk_loader_desc, shards, INT, 1, INT_MAX,
+                   "loaders that take turns; a trainer sets it"),
     TK_RANGE_FIELD(tk_loader_desc, shard, INT, 0, INT_MAX, "this one's turn; a trainer sets it"),
     TK_END_FIELDS,
 };
@@ -96,6 +105,13 @@ static const tk_field tk__parameter_group_fields[] = {
     TK_END_FIELDS,
 };
 
+static const tk_field tk__split_edge_fields[] = {
+    TK_FIELD(tk__split_edge, layer_to_call, TEXT, "a layer's name, or as a number its index"),
+    TK_RANGE_FIELD(tk__split_edge, ipu_id, INT, 0, 63, "the stage that begins there"),
+    TK_FIELD(tk__split_edge, user_id, TEXT, "a name for the stage; no effect"),
+    TK_END_FIELDS,
+};
+
 // It describes the one int of accumulation_steps.
 static const tk_field tk__training_block_fields[] = {
     {"gradientAccumulation", TK_FIELD_INT, 0, sizeof(int), 1, INT_MAX,
@@ -103,7 +119,7 @@ static const tk_field tk__training_block_fields[] = {
     TK_END_FIELDS,
 };
 
-#define TK__FIRST_IDLE_OPTION "executionStrategy"
+#define TK__FIRST_IDLE_OPTION "partialsType"
 
 static const tk_field tk__shared_option_fields[] = {
     TK__FIELD("seed|randomSeed", tk__shared_options, seed, TK_FIELD_INT64,
@@ -118,12 +134,18 @@ static const tk_field tk__shared_option_fields[] = {
     TK__COUNT_FIELD("device_iterations|deviceIterations", tk__shared_options, device_iterations, 1,
                     "steps in each batch, which grows by this factor"),
     TK__COUNT_FIELD("replication_factor|replicationFactor", tk__shared_options, replication_factor,
-                    1, "only 1 is supported"),
+                    1, "copies of the model; default: as the ranks allow"),
+    TK_RANGE_FIELD(tk__shared_options, pipeline_stages, INT, 1, 64,
+                   "the ranks that share one copy"),
+    TK__SECTION_FIELD("split_edges", tk__shared_options, split_edges,
+                      "the layers that begin stages: a text, or a list; see SplitEdge"),
+    TK__FIELD("executionStrategy", tk__shared_options, execution_strategy, TK_FIELD_CHOICE,
+              "execution_strategy in PopTorch's words", "SameAsIpu|ShardedExecution", NULL, 0, 0),
+    TK_CHOICE_FIELD(tk__shared_options, execution_strategy, "pipelined|sharded",
+                    "whether a pipeline's microbatches overlap"),
     // From here on, they have no effect.
-    TK__FIELD(TK__FIRST_IDLE_OPTION, tk__shared_options, execution_strategy, TK_FIELD_CHOICE,
-              "no effect", "SameAsIpu|ShardedExecution", NULL, 0, 0),
-    TK__FIELD("partialsType", tk__shared_options, partials_type, TK_FIELD_CHOICE, "no effect",
-              "float|half|float32|float16", NULL, 0, 0),
+    TK__FIELD(TK__FIRST_IDLE_OPTION, tk__shared_options, partials_type, TK_FIELD_CHOICE,
+              "no effect", "float|half|float32|float16", NULL, 0, 0),
     TK_NAMED_FIELD("enableExecutableCaching|executable_cache_dir", tk__shared_options, cache_dir,
                    TEXT, "no effect"),
     TK__FIELD("availableMemoryProportion", tk__shared_options, memory_proportions, TK_FIELD_FLOAT,
@@ -183,6 +205,7 @@ static TK__UNUSED const tk_registration tk__trainer_entries[] = {
                 "further keys of a run's optimizers"),
     TK__SECTION("ParameterGroup", tk_optimize_desc, tk__parameter_group_fields,
                 "an item of an optimizer's groups"),
+    TK__SECTION("SplitEdge", tk__split_edge, tk__split_edge_fields, "an item of split_edges"),
     TK__ENTRY("loader", "Loader", loader_create, tk_loader_desc, tk__loader_fields,
               "batches of a dataset", "{\"dataset\": \"ArgmaxDataset\"}"),
     TK__END_ENTRIES,

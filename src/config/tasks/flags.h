@@ -34,6 +34,7 @@ static const tk_field tk__task_flag_fields[] = {
     TK_RANGE_FIELD(tk_task_flags, max_predict_samples, INT, 1, INT_MAX, "the most to predict for"),
     TK_FIELD(tk_task_flags, ipu_config_name, TEXT, "a JSON file of device options, or its folder"),
     TK_FIELD(tk_task_flags, ipu_config_overrides, TEXT, "changes those, as device_iterations=2"),
+    TK_RANGE_FIELD(tk_task_flags, n_ipu, INT, 1, INT_MAX, "the replicas times their stages"),
     TK_END_FIELDS,
 };
 

@@ -18,7 +18,8 @@
 
 #define TK__AS_IT_WORKS "that is how it works anyway"
 #define TK__IN_FLOATS "training is in 32-bit floats"
-#define TK__ON_CPU "training is on this machine's CPU"
+#define TK__ON_CPU "training is on CPUs"
+#define TK__BY_MPI "mpirun starts the ranks, and MPI connects them"
 #define TK__IN_PYTHON "it is an option of the Python libraries"
 #define TK__NO_UPLOAD "nothing is sent to the hub"
 #define TK__OWN_LOGS "--report_to chooses the logs, which go by --output_dir"
@@ -41,22 +42,22 @@ static const tk_field tk__foreign_flags[] = {
     TK__IDLE_SWITCH("use_mps_device", TK__ON_CPU),
     TK__IDLE_SWITCH("use_ipex", TK__ON_CPU),
     TK__IDLE_SWITCH("dataloader_pin_memory", TK__ON_CPU),
-    TK__IDLE_SWITCH("ddp_find_unused_parameters", TK__ON_CPU),
-    TK__IDLE_SWITCH("ddp_broadcast_buffers", TK__ON_CPU),
-    TK__IDLE_SWITCH("ddp_static_graph", TK__ON_CPU),
+    TK__IDLE_SWITCH("ddp_find_unused_parameters", "a step may always leave parameters unused"),
+    TK__IDLE_SWITCH("ddp_broadcast_buffers", "buffers are always the first replica's"),
+    TK__IDLE_SWITCH("ddp_static_graph", TK__IN_PYTHON),
     TK__IDLE_SWITCH("log_on_each_node", TK__ON_CPU),
-    TK__IDLE_SWITCH("save_on_each_node", TK__ON_CPU),
-    TK__IDLE_SWITCH("average_tokens_across_devices", TK__ON_CPU),
-    TK__IDLE_SWITCH("eval_use_gather_object", TK__ON_CPU),
+    TK__IDLE_SWITCH("save_on_each_node", "rank 0 alone saves"),
+    TK__IDLE_SWITCH("average_tokens_across_devices",
+                    "the loss is always the mean over all replicas"),
+    TK__IDLE_SWITCH("eval_use_gather_object", TK__IN_PYTHON),
     TK__IDLE_SWITCH("use_liger_kernel", TK__ON_CPU),
-    TK__IDLE_COUNT("ddp_bucket_cap_mb", TK__ON_CPU),
+    TK__IDLE_COUNT("ddp_bucket_cap_mb", "the buckets of gradients have a fixed size"),
     TK__IDLE_COUNT("torch_empty_cache_steps", TK__ON_CPU),
-    TK__IDLE_TEXT("log_level_replica", TK__ON_CPU),
-    TK__IDLE_TEXT("ddp_backend", TK__ON_CPU),
-    TK__IDLE_COUNT("ddp_timeout", TK__ON_CPU),
-    TK__IDLE_COUNT("local_rank", TK__ON_CPU),
+    TK__IDLE_TEXT("log_level_replica", "--log_on_each_node says which ranks print"),
+    TK__IDLE_TEXT("ddp_backend", TK__BY_MPI),
+    TK__IDLE_COUNT("ddp_timeout", "ranks wait for each other without a limit"),
+    TK__IDLE_COUNT("local_rank", TK__BY_MPI),
     TK__IDLE_COUNT("tpu_num_cores", TK__ON_CPU),
-    TK__IDLE_COUNT("n_ipu", TK__ON_CPU),
     TK__IDLE_TEXT("pod_type", TK__ON_CPU),
     TK__IDLE_TEXT("executable_cache_dir", TK__ON_CPU),
     TK__IDLE_COUNT("eval_accumulation_steps", TK__ON_CPU),

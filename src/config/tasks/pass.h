@@ -75,17 +75,18 @@ TK_API void tk_pass_print(tk_task_pass *pass, const char *file_name, const char 
 }
 
 // A line for each row of "output" [N, classes], with its file if the set is made of files.
-TK__PRIVATE void tk__write_predicted_classes(tk__task_passes *self, const tk_state *state) {
-    tk_context *tk = state->tk;
+TK__PRIVATE void tk__write_predicted_classes(tk__task_passes *self, const tk_batch *outputs) {
+    tk_context *tk = self->pass.tk;
+    const tk_module *model = self->task.pretrained.model;
     tk_task_pass *pass = &self->pass;
     const char *file = "predict_results.txt";
-    bool has_names = tk__head_of(state->model) != TK_HEAD_MULTIPLE_CHOICE;
-    tk_tensor classes = tk_argmax(tk, tk_get(tk, &state->outputs, "output"), -1);
+    bool has_names = tk__head_of(model) != TK_HEAD_MULTIPLE_CHOICE;
+    tk_tensor classes = tk_argmax(tk, tk_get(tk, outputs, "output"), -1);
     const int32_t *chosen = tk_ints(tk, classes);
     for (int64_t i = 0; chosen && i < tk_numel(tk, classes); i++) {
         int64_t index = pass->first + i;
         const tk_dataset *origin = tk__origin_of_sample(self->task.sets[TK_TEST_SET], &index);
-        const char *label = has_names ? tk_label_name(state->model, chosen[i]) : NULL;
+        const char *label = has_names ? tk_label_name(model, chosen[i]) : NULL;
         if (pass->first + i == 0)
             tk_pass_print(pass, file, "index\t%sprediction\n", origin->name_of ? "file\t" : "");
         tk_pass_print(pass, file, "%lld\t", (long long)pass->first + i);
@@ -114,19 +115,32 @@ TK__PRIVATE bool tk__is_programs_pass(const tk__task_passes *self) {
     return self->pass.set == TK_TEST_SET || !self->scores_only_loss;
 }
 
-TK__PRIVATE void tk__show_task_batch(tk__task_passes *self, const tk_state *state) {
-    tk_head head = tk__head_of(state->model);
+TK__PRIVATE void tk__show_task_batch(tk_context *tk, const tk_batch *batch, const tk_batch *outputs,
+                                     void *user) {
+    tk__task_passes *self = (tk__task_passes *)user;
+    self->pass.first = self->base.trainer->state.eval_time.sample;
+    tk__enter(tk, self->base.name);
+    if (self->task.on_batch)
+        self->task.on_batch(&self->pass, batch, outputs, self->task.user);
+    else
+        tk__write_predicted_classes(self, outputs);
+}
+
+// NULL if nobody looks at the batches, so that replicas need not send them to each other.
+TK__PRIVATE tk_prediction_visitor tk__task_visitor(const tk__task_passes *self, tk_task_set set) {
+    tk_head head = tk__head_of(self->task.pretrained.model);
     bool gives_classes = head == TK_HEAD_SEQUENCE_CLASSIFICATION ||
                          head == TK_HEAD_MULTIPLE_CHOICE || head == TK_HEAD_IMAGE_CLASSIFICATION ||
                          head == TK_HEAD_AUDIO_CLASSIFICATION;
+    bool looks = set == TK_TEST_SET ? self->task.on_batch || gives_classes
+                                    : self->task.on_batch && !self->scores_only_loss;
+    return looks ? tk__show_task_batch : NULL;
+}
+
+TK__PRIVATE void tk__look_for_targets(tk__task_passes *self, const tk_state *state) {
     const tk__tensor *target = tk__peek(state->tk, &state->batch, "target");
     for (int64_t i = 0; target && !self->has_targets && i < tk__numel(target); i++)
         self->has_targets = tk__element(target, i) >= 0;
-    self->pass.first = state->eval_time.sample;
-    if (self->task.on_batch && tk__is_programs_pass(self))
-        self->task.on_batch(&self->pass, &state->batch, &state->outputs, self->task.user);
-    else if (gives_classes && self->pass.set == TK_TEST_SET)
-        tk__write_predicted_classes(self, state);
 }
 
 TK__PRIVATE void tk__log_task_scores(const tk__task_passes *self, const tk_state *state) {
@@ -149,14 +163,17 @@ TK__PRIVATE void tk__log_task_scores(const tk__task_passes *self, const tk_state
 
 TK__PRIVATE void tk__end_task_pass(tk__task_passes *self, const tk_state *state) {
     tk_context *tk = state->tk;
+    double ranks_with_targets = self->has_targets;
+    TK__WITH_RANKS(tk, tk_sum_over_ranks(tk, &ranks_with_targets, 1));
+    self->has_targets = ranks_with_targets > 0;
     tk_scope scope = tk_scope_begin(tk);
     self->pass.first = state->eval_time.sample;
     if (self->task.on_end && tk__is_programs_pass(self))
         self->task.on_end(&self->pass, self->task.user);
     tk_scope_end(tk, scope);
     tk__log_task_scores(self, state);
-    for (int i = 0; !self->writes_nothing && i < self->file_count && tk__enter(tk, "tk_run_task");
-         i++)
+    bool writes = !self->writes_nothing && tk->rank == 0;
+    for (int i = 0; writes && i < self->file_count && tk__enter(tk, "tk_run_task"); i++)
         tk__write_file_in(tk, state->run_name, self->files[i].name.text, &self->files[i].text);
     if (self->pass.set == TK_VALIDATION_SET)
         self->evaluated_at = state->time.batch;
@@ -170,7 +187,7 @@ TK__PRIVATE void tk__task_pass_event(tk_state *state, tk_event event, void *user
         tk__start_task_pass(self, state,
                             event == TK_EVENT_EVAL_START ? TK_VALIDATION_SET : TK_TEST_SET);
     if (event == TK_EVENT_EVAL_AFTER_FORWARD || event == TK_EVENT_PREDICT_AFTER_FORWARD)
-        tk__show_task_batch(self, state);
+        tk__look_for_targets(self, state);
     if (event == TK_EVENT_EVAL_END || event == TK_EVENT_PREDICT_END)
         tk__end_task_pass(self, state);
 }
@@ -187,5 +204,9 @@ TK__PRIVATE tk__task_passes *tk__add_task_passes(tk_context *tk, tk_trainer *tra
     self->scores_only_loss = scores_only_loss;
     self->evaluated_at = -1;
     tk_add_callback(trainer, &self->base);
+    for (int i = 0; !tk_failed(tk) && i < trainer->evaluator_count; i++) {
+        trainer->evaluators[i]->visit = tk__task_visitor(self, TK_VALIDATION_SET);
+        trainer->evaluators[i]->user = self;
+    }
     return (tk__task_passes *)tk__finish_object(tk, self);
 }

@@ -20,6 +20,9 @@ TK__PRIVATE tk_trainer *tk__rehearse_evaluation(tk_context *tk, const tk__task_p
     desc.model = real->state.model;
     desc.loss = real->desc.loss;
     desc.progress = TK_PROGRESS_NONE;
+    desc.replication_factor = real->desc.replication_factor; // these three decide the stages
+    desc.pipeline_stages = real->desc.pipeline_stages;
+    desc.split_edges = real->desc.split_edges;
     desc.eval = real->desc.eval;
     desc.eval.dataset = tk__cap_samples(tk, desc.eval.dataset, rows, false);
     tk_trainer *trainer = tk_trainer_create(tk, &desc);

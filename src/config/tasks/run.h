@@ -77,7 +77,9 @@ TK__PRIVATE tk_trainer *tk__new_task_trainer(tk_context *tk, const tk_flags_desc
 }
 
 // Batched as the validation set is, and scored too if it has targets.
-TK__PRIVATE void tk__predict_test_set(tk_context *tk, tk_trainer *trainer, tk_dataset *test) {
+TK__PRIVATE void tk__predict_test_set(tk_context *tk, tk_trainer *trainer,
+                                      tk__task_passes *passes) {
+    tk_dataset *test = passes->task.sets[TK_TEST_SET];
     const tk__tally *defaults = &trainer->default_metrics;
     tk_loader_desc data = trainer->desc.eval;
     data.dataset = test;
@@ -85,7 +87,8 @@ TK__PRIVATE void tk__predict_test_set(tk_context *tk, tk_trainer *trainer, tk_da
     tk__start_tally(tk, &tally, defaults->metrics, defaults->guesses);
     bool is_scored = tk__has_targets(tk, test);
     if (tk__enter(tk, "tk_run_task"))
-        tk__predict(tk, trainer, &data, is_scored ? &tally : NULL, NULL, NULL);
+        tk__predict(tk, trainer, &data, is_scored ? &tally : NULL,
+                    tk__task_visitor(passes, TK_TEST_SET), passes);
     tk__free_tally(tk, &tally);
 }
 
@@ -130,8 +133,8 @@ TK__PRIVATE void tk__try_output_dir(tk_context *tk, const char *folder) {
 }
 
 // The model is saved before anything else can fail.
-TK__PRIVATE void tk__do_task_steps(tk_context *tk, tk_trainer *trainer,
-                                   const tk__task_passes *passes, const tk_flags_desc *flags) {
+TK__PRIVATE void tk__do_task_steps(tk_context *tk, tk_trainer *trainer, tk__task_passes *passes,
+                                   const tk_flags_desc *flags) {
     const tk_run_flags *run = flags->run;
     tk_dataset *const *sets = passes->task.sets;
     tk_goal goal;
@@ -148,7 +151,7 @@ TK__PRIVATE void tk__do_task_steps(tk_context *tk, tk_trainer *trainer,
         tk__report_task_step(tk, trainer, "eval");
     }
     if (sets[TK_TEST_SET]) {
-        tk__predict_test_set(tk, trainer, sets[TK_TEST_SET]);
+        tk__predict_test_set(tk, trainer, passes);
         tk__report_task_step(tk, trainer, "predict");
     }
     tk_close(trainer);
@@ -171,11 +174,10 @@ TK_API void tk_run_task(tk_context *tk, const tk_flags_desc *flags, const tk_tas
     for (int i = 0; i < TK_TASK_SETS; i++)
         task.sets[i] = sets[i].dataset;
     tk__keep_new_tokenizer(tk, task.pretrained);
-    if (!given->do_train && tk__enter(tk, __func__))
+    if (!given->do_train && tk->rank == 0 && tk__enter(tk, __func__))
         tk__try_output_dir(tk, flags->run->output_dir);
     tk_trainer *trainer = tk_failed(tk) ? NULL : tk__new_task_trainer(tk, flags, &task, sets);
-    const tk__task_passes *passes =
-        tk__add_task_passes(tk, trainer, &task, given->prediction_loss_only);
+    tk__task_passes *passes = tk__add_task_passes(tk, trainer, &task, given->prediction_loss_only);
     if (passes)
         tk__do_task_steps(tk, trainer, passes, flags);
     tk_release(trainer);
