@@ -79,6 +79,7 @@ TEST(config_lays_train_cfg_and_eval_cfg_over_shared_options) {
     } cases[] = {
         {"deviceIterations=2,Training.gradientAccumulation=3", {12, 4}},
         {"deviceIterations=2,train_cfg.deviceIterations=4,eval_cfg.batch_size=3", {8, 6}},
+        {"replicationFactor=3,accumulation_steps=2,executionStrategy=ShardedExecution", {12, 2}},
         {"Training.gradientAccumulation=3,train_cfg.Training={}", {2, 2}},
         {"train.batch_size=6,eval_cfg={'replicationFactor': 4, 'deviceIterations': 3}", {6, 6}},
     };
@@ -95,6 +96,30 @@ TEST(config_lays_train_cfg_and_eval_cfg_over_shared_options) {
                       "train_cfg.availableMemoryProportion=[0.3, 0.2]");
     CHECK_TEXT(printed(),
                "options that have no effect on a CPU: partialsType, availableMemoryProportion\n");
+}
+
+TEST(config_takes_split_edges_as_a_text_or_as_a_list) {
+    static const char *const cases[][2] = {
+        {"split_edges=2", NULL},
+        {"split_edges=[1 2],pipeline_stages=3", NULL},
+        {"train_cfg.split_edges=[{'layer_to_call': 3, 'ipu_id': 1, 'user_id': 'a'}]", NULL},
+        {"split_edges=[{'layer_to_call': '3', 'ipu_id': 1}]", "matches: 3"},
+        {"split_edges=[{'layer_to_call': 99, 'ipu_id': 1}, 'nose']", "matches: #99, nose"},
+        {"split_edges=[{'layer_to_call': 3, 'ipu_id': 1}, {'layer_to_call': '2', 'ipu_id': 2}]",
+         "The same layer is referenced"},
+        {"split_edges=[{'layer_to_call': '2', 'ipu_id': 1}],pipeline_stages=3", "makes 2"},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        tk_trainer *trainer = small_trainer(tk, cases[i][0]);
+        CHECK_THAT(cases[i][1] ? strstr(tk_error(tk), cases[i][1]) != NULL : trainer != NULL,
+                   "%s: %s", cases[i][0], tk_error(tk));
+        tk_clear_error(tk);
+    }
+}
+
+TEST(config_says_when_replicas_take_turns) {
+    small_trainer(tk, "replication_factor=2,accumulation_steps=3,progress=plain");
+    CHECK_TEXT(printed(), "the 2 replicas take turns, which makes 6 gradient accumulation steps\n");
 }
 
 TEST(config_builds_optimizers_with_groups_and_evaluators) {
@@ -159,8 +184,6 @@ TEST(config_names_what_is_wrong_with_an_override_and_leaks_nothing) {
         {"replicationFactor=0", "replicationFactor must be at least 1"},
         {"split_edges=[{'ipu_id': 1}]", "split_edges.0 needs \"layer_to_call\" and \"ipu_id\""},
         {"split_edges=[{'layer': 1}]", "split_edges.0.layer is not a valid key"},
-        {"split_edges=[{'layer_to_call': 99, 'ipu_id': 1}]", "matches: #99"},
-        {"split_edges=[{'layer_to_call': 'nose', 'ipu_id': 1}]", "matches: nose"},
         {"executionStrategy=Fast", "must be one of SameAsIpu|ShardedExecution"},
         {"availableMemoryProportion=[2]", "must be at most 1"},
         {"optimizers=[SGD Adam]", "optimizers.0 needs \"names\""},
