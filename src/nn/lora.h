@@ -109,6 +109,8 @@ TK__PRIVATE tk_tensor tk__merged_weight(tk_context *tk, tk_module *model,
             tk__raise(tk, TK_ERR_STATE, "\"%s\" is tied to \"%s\", which merging would change too",
                       weight->name, other->name);
     }
+    if (weight->tensor->is_away)
+        return TK_NO_TENSOR; // its own stage merges it
     tk_scope scope = tk_scope_begin(tk);
     tk_tensor b =
         tk_scale(tk, tk__own_weight(layer, lora->first + 1), (float)(lora->alpha / lora->rank));

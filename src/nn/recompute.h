@@ -214,6 +214,8 @@ TK__PRIVATE void tk__checkpointed_forward(tk_context *tk, tk_module *self, bool 
 
 TK_API void tk_set_activation_checkpointing(tk_module *module, bool enabled) {
     tk_context *tk = tk__enter_object(module, __func__);
-    if (tk && (module->forward_batch || tk__check_has_forward(tk, module)))
+    if (tk && (module->forward_batch || tk__check_has_forward(tk, module)) &&
+        tk__check(tk, !enabled || !module->is_open, TK_ERR_STATE,
+                  "%s spans several stages of a pipeline", module->type))
         module->forward_checkpointed = enabled ? tk__checkpointed_forward : NULL;
 }

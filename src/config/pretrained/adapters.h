@@ -6,6 +6,7 @@
 TK__PRIVATE bool tk__check_lora(tk_context *tk, const tk_module *model, const tk__lora *lora) {
     return tk__check(tk, !tk__find_lora(model), TK_ERR_STATE,
                      "%s has adapters already: merge them first", model->type) &&
+           tk__check_not_split(tk, model) &&
            tk__check_range(tk, "the rank", lora->rank, 1, TK__LARGEST_LORA_RANK) &&
            tk__check_range(tk, "alpha", lora->alpha, 0, FLT_MAX) &&
            tk__check_range(tk, "dropout", lora->dropout, 0, 1);

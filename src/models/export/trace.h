@@ -282,7 +282,7 @@ TK__PRIVATE void tk__run_traced(tk_context *tk, tk_module *module, const tk_batc
 // commas between them, or is NULL for all. Call tk__free_graph afterwards, also after a failure.
 TK__PRIVATE bool tk__trace_module(tk_context *tk, tk_module *module, const tk_batch *sample,
                                   const char *output_names, tk__graph *graph) {
-    if (tk_failed(tk) || !tk__check_batch(tk, sample) ||
+    if (tk_failed(tk) || !tk__check_batch(tk, sample) || !tk__check_not_split(tk, module) ||
         !tk__check(tk, !tk->tracer, TK_ERR_STATE, "another export is running"))
         return false;
     tk__trace trace = {{tk__begin_traced_op, tk__end_traced_op, tk__check_traced_read},

@@ -125,8 +125,8 @@ TK__PRIVATE void tk__count_stages(tk_context *tk, tk__edges *edges) {
         return;
     for (int stage = 1; unnumbered == 0 && stage < last; stage++) {
         if (!(named & tk__stage_bit(stage)))
-            tk__raise(tk, TK_ERR_ARGUMENT, "split_edges: stage %d has an edge, but stage %d has none",
-                      last, stage);
+            tk__raise(tk, TK_ERR_ARGUMENT,
+                      "split_edges: stage %d has an edge, but stage %d has none", last, stage);
     }
 }
 

@@ -12,7 +12,8 @@
 
 // One block, which the model owns.
 typedef struct tk__pipeline {
-    const struct tk__group *stages; // of this replica; its rank is this stage
+    const struct tk__group *stages;          // of this replica; its rank is this stage
+    const tk_module *edges[TK__MOST_STAGES]; // where each begins
 } tk__pipeline;
 
 TK__PRIVATE uint64_t tk__stage_bit(int stage) {
