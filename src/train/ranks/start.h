@@ -3,8 +3,8 @@
 #pragma once
 
 #include "base/print.h"
-#include "nn/pipeline/edges.h"
 #include "nn/pipeline/relay.h"
+#include "nn/pipeline/split.h"
 #include "nn/recipe.h"
 #include "train/mapping.h"
 #include "train/ranks/buckets.h"
@@ -124,16 +124,17 @@ TK__PRIVATE void tk__split_trainers_model(tk_trainer *trainer) {
     const tk_loader *source = trainer->train_loader;
     if (!source && trainer->evaluator_count > 0)
         source = trainer->evaluators[0]->loader;
-    if (!source || desc->model->pipeline || tk_failed(tk))
+    if (!source || tk_failed(tk))
         return;
     tk_scope scope = tk_scope_begin(tk);
     tk_batch sample = TK__ZERO;
-    tk__fetch_sample_batch(trainer, source, &sample);
+    if (!desc->model->pipeline)
+        tk__fetch_sample_batch(trainer, source, &sample);
     tk__enter(tk, "the pipeline");
     tk__edges edges = tk__parse_edges(tk, desc->model, desc->split_edges);
     if (!tk_failed(tk))
-        // tk__split_model(tk, desc->model, &sample, &edges, &trainer->team.groups->stages, tk__pass_gate);
-        tk__raise(tk, TK_ERR_STATE, "%d edges: connect nn/pipeline/split.h here", edges.count);
+        tk__split_model(tk, desc->model, &sample, &edges, &trainer->team.groups->stages,
+                        tk__pass_gate);
     tk_scope_end(tk, scope);
     if (trainer->train_loader && !tk_failed(tk) && desc->accumulation_steps == 1 &&
         trainer->state.microbatch_size >= desc->train.batch_size)
