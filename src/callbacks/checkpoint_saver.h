@@ -2,9 +2,33 @@
 #pragma once
 
 #include "callbacks/checkpoint_saving.h"
+#include "train/ranks/agreement.h"
 
-TK__PRIVATE void tk__interrupt(const tk__saver *self, const tk_state *state) {
-    const char *cause = tk__caught_signal == SIGINT ? "SIGINT" : "SIGTERM";
+// With other ranks, it is the one that they have agreed on.
+TK__PRIVATE int tk__stop_signal(const tk_state *state) {
+    return state->tk->job ? state->trainer->team.signal : (int)tk__caught_signal;
+}
+
+#ifdef TRAINKIT_DISTRIBUTED
+// No rank gets past this before rank 0 has saved. All are about to fail alike if there is a signal,
+// so none need tell the others, who would take that for a fault.
+TK__PRIVATE void tk__agree_on_interruption(const tk_state *state) {
+    tk_context *tk = state->tk;
+    int caught = tk__int_or(state->trainer->team.signal, tk__caught_signal);
+    caught = (int)tk__most_of_ranks(tk, "the last checkpoint", caught);
+    state->trainer->team.signal = caught;
+    if (caught == 0 || tk_failed(tk))
+        return;
+    tk__caught_signal = caught; // for tk_exit_status
+    tk->job->is_broken = true;
+}
+#endif
+
+TK__PRIVATE void tk__interrupt_on_signal(const tk__saver *self, const tk_state *state) {
+    TK__WITH_RANKS(state->tk, tk__agree_on_interruption(state));
+    if (!tk__stop_signal(state))
+        return;
+    const char *cause = tk__stop_signal(state) == SIGINT ? "SIGINT" : "SIGTERM";
     const tk__kept_checkpoint *newest = tk__newest_kept(self);
     if (newest && newest->batch == state->time.batch)
         tk__raise(state->tk, TK_ERR_INTERRUPTED, "%s came; saved \"%s/%s\" and stopped", cause,
@@ -16,7 +40,7 @@ TK__PRIVATE void tk__interrupt(const tk__saver *self, const tk_state *state) {
 TK__PRIVATE void tk__save_and_interrupt(tk__saver *self, tk_state *state) {
     tk__save_if_wanted(self, state, true, false);
     tk__finish_saving(self, state);
-    tk__interrupt(self, state);
+    tk__interrupt_on_signal(self, state);
 }
 
 // The list may have come with a checkpoint from elsewhere, and must name nothing but our own files.
@@ -76,7 +100,7 @@ TK__PRIVATE void tk__prepare_saving(tk__saver *self, tk_state *state) {
     if (!tk_failed(tk))
         tk__forget_strangers(self, state, &found);
     tk__free_checkpoint_list(tk, &found);
-    if (self->interval.count > 0 || self->rotation.top_k > 0)
+    if (tk->rank == 0 && (self->interval.count > 0 || self->rotation.top_k > 0))
         tk__check_can_write_in(tk, self->folder);
     if (self->desc.stop_on_signal)
         tk__catch_signals(&self->signals);
@@ -88,10 +112,13 @@ TK__PRIVATE void tk__end_saving(tk__saver *self, tk_state *state, bool went_well
         tk__rotate_checkpoints(self, state, self->desc.auto_resume);
         tk__link_latest(self, state);
     }
+    // One may have come after the last checkpoint event, and the program must still hear of it.
+    // Ranks go on catching while they wait for each other.
+    if (!state->tk->job)
+        tk__release_signals(&self->signals);
+    if (went_well && self->desc.stop_on_signal)
+        tk__interrupt_on_signal(self, state);
     tk__release_signals(&self->signals);
-    // It came after the last checkpoint event, and the program must still hear of it.
-    if (went_well && self->desc.stop_on_signal && tk__caught_signal)
-        tk__interrupt(self, state);
 }
 
 TK__PRIVATE tk__checkpoint_list tk__find_resumable(const tk__saver *self, const tk_state *state,
@@ -108,6 +135,7 @@ TK__PRIVATE void tk__initialize_saver(tk__saver *self, tk_state *state) {
     if (!self->folder || !self->desc.auto_resume)
         return;
     tk__checkpoint_list found = tk__find_resumable(self, state, self->folder);
+    TK__WITH_RANKS(state->tk, tk__share_checkpoint_list(state->tk, &found));
     state->trainer->will_resume = state->trainer->will_resume || found.count > 0;
     tk__free_checkpoint_list(state->tk, &found);
 }
@@ -121,7 +149,7 @@ TK__PRIVATE void tk__saver_event(tk_state *state, tk_event event, void *user) {
     if (self->has_monitor &&
         tk__watch_reads(&self->rotation.watch, state, event, false, &self->value))
         self->value_at = state->time.batch;
-    if (tk__is_checkpoint_event(event) && self->desc.stop_on_signal && tk__caught_signal)
+    if (tk__is_checkpoint_event(event) && self->desc.stop_on_signal && tk__stop_signal(state))
         tk__save_and_interrupt(self, state);
     else if (tk__is_checkpoint_event(event))
         tk__save_if_wanted(self, state, tk__is_due(state->trainer, self->interval), false);
@@ -138,6 +166,7 @@ TK__PRIVATE void tk__saver_event(tk_state *state, tk_event event, void *user) {
 TK__PRIVATE void tk__saver_resume(tk_state *state, void *user) {
     tk__saver *self = (tk__saver *)user;
     tk__checkpoint_list found = tk__find_resumable(self, state, self->folder);
+    TK__WITH_RANKS(state->tk, tk__share_checkpoint_list(state->tk, &found));
     tk__resume_from_newest(state->trainer, &found);
     self->has_tried_resuming = true;
     self->resumed_parts = found.count > 0 ? tk__count_stateful_parts(state->trainer) : 0;

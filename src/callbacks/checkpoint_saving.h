@@ -164,6 +164,7 @@ TK__PRIVATE void tk__collect_for_saver(tk__saver *self, const tk_state *state) {
     tk__collect_checkpoint(archive, state->trainer, self->desc.weights_only);
     if (self->desc.weights_only)
         tk__show_emas(state->trainer, false);
+    TK__WITH_RANKS(state->tk, tk__join_entries(archive, tk__stages_of(state->model)));
 }
 
 TK__PRIVATE void tk__start_saving(tk__saver *self, tk_state *state, bool is_periodic,
@@ -183,23 +184,42 @@ TK__PRIVATE void tk__start_saving(tk__saver *self, tk_state *state, bool is_peri
         return;
     kept->is_periodic = is_periodic;
     kept->value = value;
+    TK__WITH_RANKS(tk, tk__tell_stages(tk, tk__stages_of(state->model), 0));
     tk__collect_for_saver(self, state);
     writer->sequence = self->next_sequence++;
     if (tk__enter(tk, self->base.name))
         writer->path = self->fill ? tk__stage_checkpoint(self, state, kept->name)
                                   : tk__concatenate(tk, self->folder, "/", kept->name);
     if (writer->path) {
-        tk__start_writing(tk, writer, self->desc.in_background);
+        tk__start_writing(tk, writer, self->desc.in_background && !writer->archive.stages);
     } else {
         tk__free_archive(&writer->archive);
         self->rotation.count--;
     }
 }
 
+#ifdef TRAINKIT_DISTRIBUTED
+// A later stage hears from rank 0 whether there is a checkpoint now, and if so gives its part.
+TK__PRIVATE void tk__serve_saver(tk__saver *self, tk_state *state) {
+    const tk__group *stages = tk__saving_stages(state->model);
+    if (!stages || tk__next_request(state->tk, stages, 1) == TK__DISMISSAL)
+        return;
+    tk__collect_for_saver(self, state);
+    if (self->fill && !tk_failed(state->tk))
+        self->fill(state, "", self->fill_user);
+    tk__serve_entries(&self->writer.archive);
+    tk__free_archive(&self->writer.archive);
+}
+#endif
+
 // An evaluation may follow the checkpoint of its batch count, which then gets its value. A second
 // one is of other weights, such as those of SWA.
 TK__PRIVATE void tk__save_if_wanted(tk__saver *self, tk_state *state, bool is_periodic,
                                     bool may_rank) {
+    if (state->tk->rank > 0) {
+        TK__WITH_RANKS(state->tk, tk__serve_saver(self, state));
+        return;
+    }
     tk__kept_checkpoint *newest = tk__newest_kept(self);
     double value = self->value_at == state->time.batch ? self->value : (double)NAN;
     if (newest && newest->batch == state->time.batch) {
@@ -209,6 +229,7 @@ TK__PRIVATE void tk__save_if_wanted(tk__saver *self, tk_state *state, bool is_pe
                tk__rank_of(&self->rotation, value, INT64_MAX) < self->rotation.top_k) {
         tk__start_saving(self, state, is_periodic, value);
     }
+    tk__dismiss_stages(state->model);
     if (self->writer.path && tk__atomic_load(&self->writer.is_done))
         tk__finish_saving(self, state);
 }

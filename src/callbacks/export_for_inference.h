@@ -93,7 +93,10 @@ TK__PRIVATE void tk__exporter_event(tk_state *state, tk_event event, void *user)
     bool rehearses = event == TK_EVENT_BATCH_START && !self->has_rehearsed;
     if (!rehearses && event != TK_EVENT_AFTER_FIT)
         return;
-    bool lacks_sample = self->sample.count == 0 && self->desc.format != TK_EXPORT_SAFETENSORS;
+    bool is_traced = self->desc.format != TK_EXPORT_SAFETENSORS;
+    if (tk->rank > 0 && (rehearses || is_traced)) // only weights may have to come from it
+        return;
+    bool lacks_sample = self->sample.count == 0 && is_traced;
     if (lacks_sample && rehearses)
         tk__keep_export_sample(tk, self, &state->batch);
     else if (lacks_sample)

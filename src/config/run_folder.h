@@ -28,6 +28,8 @@ typedef struct tk__run_folder {
 TK__PRIVATE void tk__write_run_mark(const tk__run_folder *self, const tk_state *state,
                                     const char *word) {
     tk_context *tk = state->tk;
+    if (tk->rank > 0)
+        return;
     tk__bytes line = TK__ZERO;
     tk__bytes_add_text(tk, &line,
                        tk__format("%lld %s\n", (long long)self->saver->first_sequence, word).text);
@@ -83,7 +85,8 @@ TK__PRIVATE void tk__mark_run_started(tk__run_folder *self, const tk_state *stat
 TK__PRIVATE void tk__fill_checkpoint_folder(tk_state *state, const char *folder, void *user) {
     const tk__run_folder *self = (const tk__run_folder *)user;
     tk__save_model(state->tk, state->model, folder);
-    tk__write_trainer_state(&self->history, &self->saver->rotation, state, folder, false);
+    if (state->tk->rank == 0)
+        tk__write_trainer_state(&self->history, &self->saver->rotation, state, folder, false);
 }
 
 // Zero for a model without names for its classes.
@@ -116,7 +119,7 @@ TK__PRIVATE void tk__run_folder_event(tk_state *state, tk_event event, void *use
         tk_log_metric(state->trainer, "predict/samples", (double)state->eval_time.sample);
         tk__log_speed(state->trainer, "predict", &state->eval_time);
     }
-    if (event == TK_EVENT_AFTER_FIT) {
+    if (event == TK_EVENT_AFTER_FIT && state->tk->rank == 0) {
         tk__write_trainer_state(&self->history, &self->saver->rotation, state, state->run_name,
                                 true);
         tk__write_run_mark(self, state, "ended");
@@ -159,7 +162,7 @@ TK__PRIVATE void tk__add_run_folder(tk_context *tk, tk_trainer *trainer, const t
     self->saver->rotation.older_wins_ties = true; // as with tk_load_best_model
     tk__parse_time(tk, "logging_steps", logging_interval, &self->history.interval);
     tk_add_callback(trainer, &self->base);
-    if (tk__enter(tk, "tk_trainer_from_flags"))
+    if (tk__enter(tk, "tk_trainer_from_flags") && tk->rank == 0)
         tk__claim_run_folder(self, &trainer->state);
 }
 
@@ -168,7 +171,7 @@ TK__PRIVATE void tk__add_run_folder(tk_context *tk, tk_trainer *trainer, const t
 TK__PRIVATE char *tk__checkpoint_within(const tk_state *state, const char *folder) {
     tk_context *tk = state->tk;
     char *path = tk__concatenate(tk, folder, "/", TK__FOLDER_CHECKPOINT);
-    if (!path || tk__file_exists(path))
+    if (!path || tk->rank > 0 || tk__file_exists(path))
         return path;
     tk__free(tk, path);
     tk__checkpoint_list found = tk__find_checkpoints(state, folder, TK__FOLDER_PATTERN, false);

@@ -110,8 +110,7 @@ TK__PRIVATE void tk__replace_saved_weights(tk_context *tk, const tk_module *mode
     tk__free(tk, path);
 }
 
-// Returns why only the weights were saved, or an empty text.
-TK__PRIVATE tk__text tk__save_model(tk_context *tk, tk_module *model, const char *folder) {
+TK__PRIVATE tk__text tk__write_model_files(tk_context *tk, tk_module *model, const char *folder) {
     tk__text refusal = TK__ZERO;
     if (model->save_adapter) {
         model->save_adapter(tk, model, folder);
@@ -139,6 +138,16 @@ TK__PRIVATE tk__text tk__save_model(tk_context *tk, tk_module *model, const char
     return refusal;
 }
 
+// Returns why only the weights were saved, or an empty text.
+TK__PRIVATE tk__text tk__save_model(tk_context *tk, tk_module *model, const char *folder) {
+    tk__text refusal = TK__ZERO;
+    if (!tk__leads_saving(tk, model))
+        return refusal;
+    refusal = tk__write_model_files(tk, model, folder);
+    tk__dismiss_stages(model);
+    return refusal;
+}
+
 TK_API void tk_save_model(tk_module *model, const char *folder) {
     tk_context *tk = tk__enter_object(model, __func__);
     if (!tk || !tk__check_given(tk, folder && folder[0], "the folder"))
@@ -154,7 +163,7 @@ TK_API void tk_save_run(tk_module *model, tk_results results, const char *folder
         !tk__check_given(tk, results.items || results.count <= 0, "the array of results"))
         return;
     tk__text refusal = tk__save_model(tk, model, folder);
-    if (!tk__enter(tk, __func__))
+    if (!tk__enter(tk, __func__) || tk->rank > 0)
         return;
     // Of other models, nobody expects more.
     if (refusal.text[0] && (model->recipe || model->fields || model->save))

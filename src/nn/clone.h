@@ -3,7 +3,7 @@
 
 #include "base/lending.h"
 #include "kernels/update.h"
-#include "nn/weights.h"
+#include "nn/pipeline/stages.h"
 #include "tensor/access.h"
 
 typedef struct tk__twin {
@@ -81,6 +81,7 @@ TK__PRIVATE tk_module *tk__clone_without_members(tk_context *tk, const tk_module
     fields.observers = 0;
     fields.observed = TK_NO_TENSOR;
     fields.pipeline = NULL; // a clone of a split model only keeps this stage's weights
+    fields.cloned_stages = tk__stages_of(module);
     fields.gate = NULL;
     fields.stages = 0;
     fields.is_open = false;

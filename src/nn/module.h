@@ -60,6 +60,7 @@ struct tk_module {
 
     // In a model that is split into stages; see nn/pipeline/stages.h.
     struct tk__pipeline *pipeline; // only the outermost module has it
+    const struct tk__group *cloned_stages; // of the split model that this is a clone of
     tk__forward_wrapper gate;      // it comes before `forward_checkpointed`
     uint64_t stages;               // with a gate: those in which its calls begin
     bool is_open;

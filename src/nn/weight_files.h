@@ -1,9 +1,9 @@
 // Saving and loading a module's weights as safetensors, in PyTorch's layouts.
 #pragma once
 
+#include "base/ranks/reading.h"
 #include "formats/safetensors.h"
-#include "nn/weights.h"
-#include "tensor/access.h"
+#include "nn/pipeline/fetch.h"
 
 // A tied weight is written once, under its first name, as safetensors.torch.load_model expects.
 TK__PRIVATE void tk__write_weights(tk_context *tk, const tk_module *module, tk__output *output) {
@@ -23,7 +23,7 @@ TK__PRIVATE void tk__write_weights(tk_context *tk, const tk_module *module, tk__
         if (list.items[i].is_repeat)
             continue;
         tk_scope scope = tk_scope_begin(tk);
-        const tk__tensor *values = tk__snapshot(tk, list.items[i].tensor);
+        const tk__tensor *values = tk__values_to_save(module, &list, list.items[i].tensor);
         if (values)
             tk__output_write(tk, output, values->data, (size_t)tk__numel(values) * sizeof(float));
         tk_scope_end(tk, scope);
@@ -34,13 +34,29 @@ TK__PRIVATE void tk__write_weights(tk_context *tk, const tk_module *module, tk__
 
 TK_API void tk_save_weights(tk_module *module, const char *path) {
     tk_context *tk = tk__enter_object(module, __func__);
-    if (!tk)
+    if (!tk || !tk__leads_saving(tk, module))
         return;
     tk__output output = TK__ZERO;
     if (tk__output_open(tk, path, &output))
         tk__write_weights(tk, module, &output);
     tk__output_close(tk, &output);
+    tk__dismiss_stages(module);
 }
+
+#ifdef TRAINKIT_DISTRIBUTED
+TK__PRIVATE void tk__write_weights_on_all_stages(tk_context *tk, const tk_module *module,
+                                                 tk__output *output) {
+    const tk__group *stages = tk__stages_of(module);
+    tk__bytes copy = TK__ZERO;
+    output->copy = &copy;
+    if (stages->rank == 0)
+        tk__write_weights(tk, module, output);
+    else
+        tk__serve_weights(tk, stages, module);
+    tk__dismiss_stages(module);
+    tk__spread_output(tk, stages, output);
+}
+#endif
 
 TK_API size_t tk_save_weights_to_memory(tk_module *module, void *buffer, size_t capacity) {
     tk_context *tk = tk__enter_object(module, __func__);
@@ -49,7 +65,10 @@ TK_API size_t tk_save_weights_to_memory(tk_module *module, void *buffer, size_t 
     tk__output output = TK__ZERO;
     output.buffer = (uint8_t *)buffer;
     output.capacity = capacity;
-    tk__write_weights(tk, module, &output);
+    if (tk__stages_of(module))
+        TK__WITH_RANKS(tk, tk__write_weights_on_all_stages(tk, module, &output));
+    else
+        tk__write_weights(tk, module, &output);
     if (buffer && output.size > capacity)
         tk__raise(tk, TK_ERR_ARGUMENT, "the weights take %zu bytes, but the buffer has %zu",
                   output.size, capacity);
@@ -127,13 +146,15 @@ TK__PRIVATE tk__tensor *tk__decode_stored(tk_context *tk, const tk__safetensors 
     return tk__in_layout(tk, x, layout);
 }
 
-// The values for each weight of the list that is in the file, at the place of its first name. The
-// array is for tk__free.
+// The values for each weight of the list that is in the file and on this stage, at the place of its
+// first name. The array is for tk__free.
 TK__PRIVATE tk_tensor *tk__decode_weights(tk_context *tk, const tk__safetensors *file,
                                           const tk__weight_list *list) {
     tk_tensor *decoded = TK__NEW(tk, tk_tensor, list->count);
     for (int i = 0; decoded && i < list->count; i++) {
         const tk__named_weight *weight = &list->items[i];
+        if (weight->tensor->is_away)
+            continue;
         const tk__tensor *values = tk__decode_stored(tk, file, tk__find_stored(file, weight->name),
                                                      weight->tensor->layout);
         const tk__tensor *earlier = tk__find(tk, decoded[weight->first]);
@@ -153,8 +174,10 @@ TK__PRIVATE void tk__replace_weights(tk_context *tk, const tk__safetensors *file
                                      const tk__weight_list *list) {
     tk_scope scope = tk_scope_begin(tk);
     tk_tensor *decoded = tk__decode_weights(tk, file, list);
-    for (int i = 0; decoded && !tk_failed(tk) && i < list->count; i++)
-        tk__take_values(tk, list->items[i].tensor, tk__find(tk, decoded[list->items[i].first]));
+    for (int i = 0; decoded && !tk_failed(tk) && i < list->count; i++) {
+        if (!list->items[i].tensor->is_away)
+            tk__take_values(tk, list->items[i].tensor, tk__find(tk, decoded[list->items[i].first]));
+    }
     tk__free(tk, decoded);
     tk_scope_end(tk, scope);
 }
@@ -165,7 +188,7 @@ TK__PRIVATE void tk__load_weights(tk_context *tk, const tk_module *module, tk_so
     tk__input input = TK__ZERO;
     tk__safetensors file = TK__ZERO;
     tk__weight_list list = tk__list_weights(tk, module);
-    if (tk__input_open(tk, source, &input) && tk__read_safetensors(tk, &input, &file) &&
+    if (tk__input_open_for_all(tk, source, &input) && tk__read_safetensors(tk, &input, &file) &&
         tk__check_weights_match(tk, &input, &file, &list, "", NULL))
         tk__replace_weights(tk, &file, &list);
     tk__safetensors_free(tk, &file);

@@ -21,6 +21,8 @@ struct tk_archive {
     tk__stored_tensor *entries;
     const void **blocks;
     int64_t count;
+    const struct tk__group *stages; // of a pipeline; see train/ranks/entries.h
+    int64_t away_count;             // so many entries at the end are other stages'
 
     // Loading.
     const tk__input *input;
@@ -53,6 +55,10 @@ TK_API bool tk_is_loading(const tk_archive *archive) {
 
 TK__PRIVATE tk__text tk__entry_name(const tk_archive *archive, const char *name) {
     return tk__format("%s%s", archive->prefix.text, name);
+}
+
+TK__PRIVATE size_t tk__entry_size(const tk__stored_tensor *entry) {
+    return (size_t)tk__count(&entry->shape) * tk__dtypes[entry->dtype].size;
 }
 
 // Takes the row-major block over, even if this fails.
@@ -225,6 +231,8 @@ TK_API bool tk_archive_tensor(tk_archive *archive, const char *name, tk_tensor *
 TK__PRIVATE void tk__archive_block(tk_archive *archive, const char *name, const tk__tensor *like,
                                    void *place) {
     tk_context *tk = archive->tk;
+    if (like->is_away)
+        return;
     tk__tensor view = *like;
     memcpy(&view.data, place, sizeof view.data);
     if (!archive->file) {
@@ -286,7 +294,7 @@ TK__PRIVATE bool tk__archive_weights(tk_archive *archive, const tk_module *modul
     if (archive->file && (is_required || part.count > 0))
         tk__plan_weights(archive, &part, &list, optional);
     for (int i = 0; !archive->file && i < list.count; i++) {
-        if (!list.items[i].is_repeat)
+        if (!list.items[i].is_repeat && !list.items[i].tensor->is_away)
             tk__add_tensor_entry(archive, list.items[i].name, list.items[i].tensor);
     }
     tk__free(tk, part.tensors);

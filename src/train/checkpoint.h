@@ -3,6 +3,7 @@
 
 #include "base/print.h"
 #include "train/persist.h"
+#include "train/ranks/entries.h"
 
 #define TK__CHECKPOINT_VERSION 1
 
@@ -23,10 +24,12 @@ TK__PRIVATE void tk__write_checkpoint(tk_context *tk, const tk_archive *archive,
             tk__format(",\"trainkit_checkpoint\":\"%d\",\"sequence\":\"%lld\"",
                        TK__CHECKPOINT_VERSION, (long long)sequence)
                 .text);
-        for (int64_t i = 0; i < archive->count; i++)
-            tk__output_write(tk, output, archive->blocks[i],
-                             (size_t)tk__count(&entries[i].shape) *
-                                 tk__dtypes[entries[i].dtype].size);
+        for (int64_t i = 0; i < archive->count && !tk_failed(tk); i++) {
+            if (i < archive->count - archive->away_count)
+                tk__output_write(tk, output, archive->blocks[i], tk__entry_size(&entries[i]));
+            else
+                TK__WITH_RANKS(archive->tk, tk__write_away_entry(tk, archive, i, output));
+        }
         output->checksum = NULL;
         tk__output_write(tk, output, &crc->value, sizeof crc->value);
     }
@@ -54,6 +57,7 @@ TK__PRIVATE tk_archive tk__whole_checkpoint(tk_context *tk, tk_trainer *trainer)
         tk__initialize(trainer);
     tk__collect_checkpoint(&archive, trainer, false);
     tk__enter(tk, call);
+    TK__WITH_RANKS(tk, tk__join_entries(&archive, tk__stages_of(trainer->state.model)));
     return archive;
 }
 
@@ -61,10 +65,31 @@ TK_API void tk_save_checkpoint(tk_trainer *trainer, const char *path) {
     tk_context *tk = tk__enter_object(trainer, __func__);
     if (!tk)
         return;
+    if (tk->job && !trainer->is_closed)
+        tk__initialize(trainer); // a first use takes all ranks, and may split the model
+    if (!tk__enter(tk, __func__) || (tk->rank > 0 && !tk__saving_stages(trainer->state.model)))
+        return;
     tk_archive archive = tk__whole_checkpoint(tk, trainer);
-    tk__write_checkpoint_file(tk, &archive, 0, path);
+    if (tk->rank == 0)
+        tk__write_checkpoint_file(tk, &archive, 0, path);
+    else if (archive.stages)
+        TK__WITH_RANKS(tk, tk__serve_entries(&archive));
+    TK__WITH_RANKS(tk, tk__tell_stages(tk, archive.stages, TK__DISMISSAL));
     tk__free_archive(&archive);
 }
+
+#ifdef TRAINKIT_DISTRIBUTED
+TK__PRIVATE void tk__write_checkpoint_on_all_stages(const tk_archive *archive, tk__output *output) {
+    tk__bytes copy = TK__ZERO;
+    output->copy = &copy;
+    if (archive->stages->rank == 0)
+        tk__write_checkpoint(archive->tk, archive, 0, output);
+    else
+        tk__serve_entries(archive);
+    tk__tell_stages(archive->tk, archive->stages, TK__DISMISSAL);
+    tk__spread_output(archive->tk, archive->stages, output);
+}
+#endif
 
 TK_API size_t tk_save_checkpoint_to_memory(tk_trainer *trainer, void *buffer, size_t capacity) {
     tk_context *tk = tk__enter_object(trainer, __func__);
@@ -74,7 +99,10 @@ TK_API size_t tk_save_checkpoint_to_memory(tk_trainer *trainer, void *buffer, si
     output.buffer = (uint8_t *)buffer;
     output.capacity = capacity;
     tk_archive archive = tk__whole_checkpoint(tk, trainer);
-    tk__write_checkpoint(tk, &archive, 0, &output);
+    if (archive.stages)
+        TK__WITH_RANKS(tk, tk__write_checkpoint_on_all_stages(&archive, &output));
+    else
+        tk__write_checkpoint(tk, &archive, 0, &output);
     tk__free_archive(&archive);
     if (buffer && output.size > capacity)
         tk__raise(tk, TK_ERR_ARGUMENT, "the checkpoint takes %zu bytes, but the buffer has %zu",
@@ -152,7 +180,7 @@ TK__PRIVATE void tk__load_checkpoint(tk_context *tk, tk_trainer *trainer,
     archive.ignored = desc->ignore_keys;
     archive.input = &input;
     archive.file = &file;
-    if (tk__input_open(tk, desc->source, &input) && tk__read_safetensors(tk, &input, &file))
+    if (tk__input_open_for_all(tk, desc->source, &input) && tk__read_safetensors(tk, &input, &file))
         tk__restore_checkpoint(&archive, trainer, desc);
     tk__free_archive(&archive);
     tk__safetensors_free(tk, &file);

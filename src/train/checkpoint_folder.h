@@ -74,7 +74,7 @@ TK__PRIVATE void tk__add_found_checkpoint(tk_context *tk, tk__checkpoint_list *l
         tk__free(tk, path);
         return;
     }
-    tk__found_checkpoint found = {path, tk__read_sequence(path), is_ahead};
+    tk__found_checkpoint found = {path, tk->rank == 0 ? tk__read_sequence(path) : 0, is_ahead};
     items[list->count++] = found;
     list->items = items;
 }
@@ -114,11 +114,14 @@ TK__PRIVATE void tk__list_subfolders(const tk_state *state, const char *folder, 
 }
 
 // With `tidies`, it removes the temporary files of a run that was killed while it wrote one.
+// Only rank 0 looks.
 TK__PRIVATE tk__checkpoint_list tk__find_checkpoints(const tk_state *state, const char *folder,
                                                      const char *pattern, bool tidies) {
     tk_context *tk = state->tk;
     tk__checkpoint_list list = TK__ZERO;
     tk__bytes names = TK__ZERO;
+    if (tk->rank > 0)
+        return list;
     if (strchr(pattern, '/'))
         tk__list_subfolders(state, folder, pattern, &names);
     else
@@ -145,6 +148,21 @@ TK__PRIVATE void tk__free_checkpoint_list(tk_context *tk, tk__checkpoint_list *l
         tk__free(tk, list->items[i].path);
     tk__free(tk, list->items);
 }
+
+#ifdef TRAINKIT_DISTRIBUTED
+// Gives the other ranks the paths of rank 0's list, so that all try the same ones in turn.
+TK__PRIVATE void tk__share_checkpoint_list(tk_context *tk, tk__checkpoint_list *list) {
+    tk__bytes paths = TK__ZERO;
+    for (int i = 0; i < list->count; i++)
+        tk__bytes_add(tk, &paths, list->items[i].path, strlen(list->items[i].path) + 1);
+    if (tk__hear_from_rank_0(tk, "the search for checkpoints", &paths) && tk->rank > 0) {
+        TK__FOR_TEXTS (path, &paths) {
+            tk__add_found_checkpoint(tk, list, tk__copy_text(tk, path), false);
+        }
+    }
+    tk__bytes_free(tk, &paths);
+}
+#endif
 
 // The number for the next checkpoint of the list's folder, which is `least` or more.
 TK__PRIVATE int64_t tk__sequence_after(const tk__checkpoint_list *list, int64_t least) {

@@ -30,6 +30,8 @@ TK__PRIVATE tk__time tk__finely(const tk_trainer *trainer, tk__time time) {
     }
     if (time.unit == TK__FRACTION) {
         tk__time whole = tk__finely(trainer, trainer->duration);
+        if (trainer->duration.unit < TK__BATCHES && whole.count > 0)
+            whole.count = fmax(whole.count + trainer->extra_batches, 1);
         double count = time.count * whole.count;
         // 0.1 * 30 is just over 3.
         whole.count = whole.unit == TK__SECONDS ? count : ceil(count * (1 - 1e-14));
@@ -92,9 +94,18 @@ TK__PRIVATE void tk__update_fraction_done(tk_trainer *trainer) {
     tk__time duration = trainer->duration;
     bool is_coarse = duration.unit < TK__BATCHES && duration.count > 0 &&
                      tk__reads_stream(trainer->train_loader);
+    tk__time whole = {1, TK__FRACTION};
     double share = is_coarse ? tk__elapsed(&trainer->state.time, duration.unit) / duration.count
-                             : tk__share_passed(trainer, duration);
+                             : tk__share_passed(trainer, duration.unit < TK__BATCHES ? whole : duration);
     trainer->state.fraction_done = fmin(share, 1);
+}
+
+TK__PRIVATE void tk__measure_duration(tk_trainer *trainer) {
+    double batches = tk__batches_in(trainer, trainer->duration);
+    if (batches > 0 && trainer->duration.unit != TK__BATCHES)
+        batches = fmax(batches + trainer->extra_batches, 1);
+    trainer->state.total_batches = (int64_t)fmin(batches, 9e18);
+    tk__update_fraction_done(trainer);
 }
 
 TK__PRIVATE bool tk__set_duration(tk_context *tk, tk_trainer *trainer, const char *text) {
@@ -106,8 +117,7 @@ TK__PRIVATE bool tk__set_duration(tk_context *tk, tk_trainer *trainer, const cha
                    TK_ERR_ARGUMENT, "duration is \"%s\", but there is no iteration_length", text))
         return false;
     trainer->duration = duration;
-    trainer->state.total_batches = (int64_t)fmin(tk__batches_in(trainer, duration), 9e18);
-    tk__update_fraction_done(trainer);
+    tk__measure_duration(trainer);
     return true;
 }
 

@@ -43,8 +43,11 @@ TK__PRIVATE void tk__persist_optimizer(tk_archive *archive, const tk__weight_lis
                   archive->input->name, (const char *)saved.data, type);
     tk__bytes_free(archive->tk, &saved);
     tk__archive_array(archive, "lr", TK_DTYPE_F64, &optimizer->settings.lr, 1);
-    for (int i = 0; i < optimizer->count; i++)
-        tk__persist_parameter(archive, weights, &optimizer->parameters[i], i);
+    for (int i = 0; i < optimizer->count; i++) {
+        const tk__tensor *weight = optimizer->parameters[i].weight;
+        if (!weight->is_away && !weight->is_copy)
+            tk__persist_parameter(archive, weights, &optimizer->parameters[i], i);
+    }
 }
 
 TK__PRIVATE void tk__persist_optimizers(tk_archive *archive, const tk_state *state) {
@@ -191,6 +194,25 @@ TK__PRIVATE bool tk__check_progress(const tk_archive *archive, const tk_trainer 
                      archive->input->name, (long long)loaded->dataset_size, (long long)size);
 }
 
+// The run may have had another global batch so far. The epoch's batches are then counted anew, and
+// a duration in epochs takes those that were trained and those that are left.
+TK__PRIVATE void tk__recount_batches(tk_trainer *trainer) {
+    const tk_loader *loader = trainer->train_loader;
+    tk_timestamp *time = &trainer->state.time;
+    int64_t per_epoch = tk_batch_count(loader);
+    trainer->extra_batches = 0;
+    if (per_epoch > 0 && trainer->skipped == 0) {
+        const tk_loader_desc *desc = &loader->recipe.desc;
+        int64_t size = tk__round_size(&loader->recipe);
+        int64_t samples = tk__max(desc->dataset->size - time->sample_in_epoch, 0);
+        int64_t done = per_epoch - (desc->drop_last ? samples / size : tk__ceil_div(samples, size));
+        trainer->extra_batches =
+            (double)(time->batch - done) - (double)time->epoch * (double)per_epoch;
+        time->batch_in_epoch = tk__max(done, time->sample_in_epoch > 0);
+    }
+    tk__measure_duration(trainer);
+}
+
 // A run that was stopped stays so, unless it has a new duration.
 TK__PRIVATE void tk__take_progress(tk_trainer *trainer, const tk__progress *loaded) {
     tk_state *state = &trainer->state;
@@ -202,6 +224,7 @@ TK__PRIVATE void tk__take_progress(tk_trainer *trainer, const tk__progress *load
     tk__atomic_store(&trainer->stops, loaded->stops &&
                                           loaded->duration[0] == trainer->duration.count &&
                                           loaded->duration[1] == (double)trainer->duration.unit);
+    trainer->team.stops = tk__atomic_load(&trainer->stops) != 0;
     if (trainer->desc.microbatch_size == TK_AUTO)
         state->microbatch_size =
             (int)tk__min(loaded->microbatch_size, trainer->desc.train.batch_size);
@@ -214,7 +237,7 @@ TK__PRIVATE void tk__take_progress(tk_trainer *trainer, const tk__progress *load
     trainer->epoch_tally = loaded->epoch;
     tk__free_results(state->tk, &trainer->results);
     trainer->results = loaded->results;
-    tk__update_fraction_done(trainer);
+    tk__recount_batches(trainer);
 }
 
 // The pairs that a metric keeps, as one row of bytes for each.
@@ -261,6 +284,13 @@ TK__PRIVATE void tk__persist_counters(tk_archive *archive, tk_trainer *trainer) 
     }
 }
 
+// What savers and loggers remember is of rank 0's files, so no later stage has a say in it.
+TK__PRIVATE bool tk__persists_here(const tk_archive *archive, const tk_callback *callback) {
+    bool is_of_files = !archive->file && callback->turn >= TK__TURN_SAVER;
+    return callback->desc.persist && !callback->is_closed && !callback->is_muted &&
+           !(is_of_files && callback->trainer->team.stage > 0);
+}
+
 // Callbacks of one name are told apart by their order.
 TK__PRIVATE void tk__persist_callbacks(tk_archive *archive, const tk_trainer *trainer) {
     TK__FOR_CALLBACKS (callback, trainer) {
@@ -269,8 +299,7 @@ TK__PRIVATE void tk__persist_callbacks(tk_archive *archive, const tk_trainer *tr
              other = other->next)
             earlier += strcmp(other->name, callback->name) == 0;
         archive->prefix = tk__format("callback.%s.%d.", callback->name, earlier);
-        if (callback->desc.persist && !callback->is_closed &&
-            tk__enter(archive->tk, callback->name))
+        if (tk__persists_here(archive, callback) && tk__enter(archive->tk, callback->name))
             callback->desc.persist(archive, callback->desc.user);
     }
 }

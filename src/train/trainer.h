@@ -87,6 +87,7 @@ struct tk_trainer {
     tk_timestamp previous; // before the counters last advanced
     double clock_mark;     // the seconds since are training time that `state.time` lacks
     double unbooked_seconds;
+    double extra_batches; // trained, less what that would have taken at this run's batch size
     double eval_seconds; // of all evaluations within fits
     bool counts_first;   // see train/step.h
     // As of the last batch that was counted.

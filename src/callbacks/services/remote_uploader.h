@@ -38,6 +38,8 @@ TK__PRIVATE void tk__start_uploader(tk__uploader *self, const tk_state *state) {
 
 TK__PRIVATE void tk__uploader_event(tk_state *state, tk_event event, void *user) {
     tk__uploader *self = (tk__uploader *)user;
+    if (state->tk->rank > 0) // the files are rank 0's
+        return;
     if (event == TK_EVENT_INIT)
         tk__start_uploader(self, state);
     if (event == TK_EVENT_FIT_START)

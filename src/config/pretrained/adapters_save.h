@@ -33,13 +33,13 @@ TK__PRIVATE void tk__choose_adapter_weights(const tk__peft_view *view) {
 // The stored tensor that the weight is, or is the first third of. Thirds share their A.
 TK__PRIVATE tk__tensor *tk__peft_values(tk_context *tk, const tk__peft_view *view,
                                         const tk__peft_weight *item) {
-    tk__tensor *x = tk__snapshot(tk, item->tensor);
+    tk__tensor *x = tk__values_to_save(view->model, &view->list, item->tensor);
     const char *last = strrchr(item->ours, '.');
     if (item->form == TK__FIRST_THIRD && last && strcmp(last, ".lora_A") != 0) {
         tk_tensor thirds[3] = TK__ZERO;
         TK__FOR_PEFT_WEIGHTS(other, view) {
             if (tk__are_one_layer(other, item) && strcmp(strrchr(other->ours, '.'), last) == 0)
-                thirds[other->form - TK__FIRST_THIRD] = tk__handle(tk__snapshot(tk, other->tensor));
+                thirds[other->form - TK__FIRST_THIRD] = tk__handle(tk__values_to_save(view->model, &view->list, other->tensor));
         }
         x = tk__find(tk, tk_concat(tk, thirds, 3, 0));
     }

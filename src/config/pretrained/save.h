@@ -14,16 +14,16 @@ typedef struct tk__saved_weight {
 } tk__saved_weight;
 
 // The row-major values of the stored tensor that weight `index` is, or is the first third of.
-TK__PRIVATE const tk__tensor *tk__their_values(tk_context *tk, const tk__weight_list *list,
+TK__PRIVATE const tk__tensor *tk__their_values(tk_context *tk, const tk_module *model, const tk__weight_list *list,
                                                const tk__saved_weight *saved, int index) {
-    tk__tensor *x = tk__snapshot(tk, list->items[index].tensor);
+    tk__tensor *x = tk__values_to_save(model, list, list->items[index].tensor);
     if (saved[index].form == TK__FIRST_THIRD) {
         tk_tensor thirds[3] = TK__ZERO;
         for (int i = 0; i < list->count; i++) {
             if (saved[i].form >= TK__FIRST_THIRD &&
                 strcmp(saved[i].name.text, saved[index].name.text) == 0)
                 thirds[saved[i].form - TK__FIRST_THIRD] =
-                    tk__handle(tk__snapshot(tk, list->items[i].tensor));
+                    tk__handle(i == index ? x : tk__values_to_save(model, list, list->items[i].tensor));
         }
         x = tk__find(tk, tk_concat(tk, thirds, 3, 0));
     }
@@ -51,7 +51,7 @@ TK__PRIVATE void tk__write_their_weights(tk_context *tk, const tk_module *model,
         if (list.items[i].is_repeat || saved[i].form > TK__FIRST_THIRD)
             continue;
         tk_scope scope = tk_scope_begin(tk);
-        const tk__tensor *values = tk__their_values(tk, &list, saved, i);
+        const tk__tensor *values = tk__their_values(tk, model, &list, saved, i);
         if (values)
             tk__output_write(tk, output, values->data, (size_t)tk__numel(values) * sizeof(float));
         tk_scope_end(tk, scope);

@@ -195,7 +195,7 @@ TK__PRIVATE void tk__save_c_export(tk_context *tk, const tk__c_export *self) {
 TK_API void tk_export_c(tk_module *model, const tk_batch *sample, const char *path,
                         const tk_c_export_desc *desc) {
     tk_context *tk = tk__enter_object(model, __func__);
-    if (!tk || !tk__check_given(tk, path && path[0], "the path"))
+    if (!tk || !tk__check_given(tk, path && path[0], "the path") || tk->rank > 0)
         return;
     TK__OPTIONS(tk__c_export, made, NULL);
     if (tk__make_c_export(tk, &made, model, sample, path, desc))

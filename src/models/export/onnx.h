@@ -197,7 +197,7 @@ TK_API void tk_export_onnx(tk_module *model, const tk_batch *sample, const char 
                            const tk_onnx_desc *desc) {
     tk_context *tk = tk__enter_object(model, __func__);
     tk__output output = TK__ZERO;
-    if (tk && tk__check_given(tk, path && path[0], "the path"))
+    if (tk && tk__check_given(tk, path && path[0], "the path") && tk->rank == 0)
         tk__export_onnx(tk, model, sample, desc, path, &output);
 }
 

@@ -16,6 +16,13 @@ typedef struct tk__pipeline {
     const tk_module *edges[TK__MOST_STAGES]; // where each begins
 } tk__pipeline;
 
+// The stages among which the module's weights are divided, or NULL.
+TK__PRIVATE const struct tk__group *tk__stages_of(const tk_module *module) {
+    while (module->parent && !module->pipeline && !module->cloned_stages)
+        module = module->parent;
+    return module->pipeline ? module->pipeline->stages : module->cloned_stages;
+}
+
 TK__PRIVATE uint64_t tk__stage_bit(int stage) {
     return (uint64_t)1 << stage;
 }
