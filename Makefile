@@ -10,6 +10,17 @@ LIBS = -lm -pthread
 PEERS = build/peers
 LINTERS = build/linters
 
+# `make MPI=1` builds all programs for mpirun.
+MPICC ?= mpicc
+ifeq ($(MPI),1)
+override CC = $(MPICC)
+SWITCHES = -DTRAINKIT_MPI
+COMPILE_CXX = $(MPICC) -xc++
+CXX_LIBS = -lstdc++
+else
+COMPILE_CXX = $(CXX) -xc++
+endif
+
 PARTS = $(wildcard src/*.h src/*/*.h src/*/*/*.h)
 EXAMPLES = $(patsubst examples/%.c,$(BUILD)/%,$(wildcard examples/*.c))
 ifneq ($(shell command -v $(CXX)),)
@@ -21,6 +32,7 @@ DATA_BENCHES = $(patsubst tests/bench/data/%.c,$(BUILD)/bench_%,$(wildcard tests
 TEST_OBJECTS = $(patsubst tests/unit/%.c,$(BUILD)/unit/%.o,$(wildcard tests/unit/*.c))
 
 .PHONY: all run test test-sanitize test-interop test-models test-portable bench lint format clean
+.PHONY: with-openmpi with-mpich always
 .DELETE_ON_ERROR:
 
 all: trainkit.h $(EXAMPLES)
@@ -29,35 +41,41 @@ trainkit.h: $(PARTS) tools/join.sh
 	sh tools/join.sh > $@.tmp
 	mv $@.tmp $@
 
+# This changes only with its text, and then all that the compiler made is stale.
+$(BUILD)/compiler: always
+	@mkdir -p $(@D)
+	@echo '$(CC) $(SWITCHES)' | cmp -s - $@ || echo '$(CC) $(SWITCHES)' > $@
+
 # Each example builds alone, as its first lines say. Here they and the unit tests share one copy of
 # the implementation, and TK__IMPLEMENTED tells the header that it has been compiled already.
-$(BUILD)/trainkit.o: trainkit.h
-	@mkdir -p $(@D)
-	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) $(SHAREABLE) -pthread -DTRAINKIT_IMPLEMENTATION -xc -c $< -o $@
+# It has the code for several ranks, which the unit tests run as threads.
+$(BUILD)/trainkit.o: trainkit.h $(BUILD)/compiler
+	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) $(SHAREABLE) $(SWITCHES) -DTRAINKIT_DISTRIBUTED -pthread \
+		-DTRAINKIT_IMPLEMENTATION -xc -c $< -o $@
 
 $(BUILD)/%: examples/%.c $(BUILD)/trainkit.o
-	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) -DTK__IMPLEMENTED -I. $^ -o $@ $(LIBS)
+	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) $(SWITCHES) -DTK__IMPLEMENTED -I. $^ -o $@ $(LIBS)
 
 $(TASKS): $(BUILD)/%: examples/tasks/%.c $(wildcard examples/tasks/*.h) $(BUILD)/trainkit.o
-	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) -DTK__IMPLEMENTED -I. $(filter-out %.h,$^) -o $@ $(LIBS)
+	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) $(SWITCHES) -DTK__IMPLEMENTED -I. $(filter-out %.h,$^) -o $@ $(LIBS)
 
 $(BUILD)/%: examples/%.cpp $(BUILD)/trainkit.o
-	$(CXX) -std=c++17 $(WARNINGS) $(CXXFLAGS) -DTK__IMPLEMENTED -I. $^ -o $@ $(LIBS)
+	$(COMPILE_CXX) -std=c++17 $(WARNINGS) $(CXXFLAGS) $(SWITCHES) -DTK__IMPLEMENTED -I. $< \
+		-xnone $(BUILD)/trainkit.o -o $@ $(LIBS) $(CXX_LIBS)
 
 # These two have their own copy. TRAINKIT_STATIC lets the compiler skip what quickstart does not
 # call, which halves its time; and train's must see stb_image.h, for the datasets of its configs.
 # Like a user's program, they are built in the compiler's own dialect.
 ALONE = quickstart train
-$(ALONE:%=$(BUILD)/%): $(BUILD)/%: examples/%.c trainkit.h
-	@mkdir -p $(@D)
-	$(CC) $(WARNINGS) $(CFLAGS) -DTRAINKIT_STATIC -I. $< -o $@ $(LIBS)
+$(ALONE:%=$(BUILD)/%): $(BUILD)/%: examples/%.c trainkit.h $(BUILD)/compiler
+	$(CC) $(WARNINGS) $(CFLAGS) $(SWITCHES) -DTRAINKIT_STATIC -I. $< -o $@ $(LIBS)
 
 run: $(BUILD)/quickstart
 	$(BUILD)/quickstart --output_dir $(BUILD)/runs/quickstart --overwrite_output_dir
 
 $(BUILD)/unit/%.o: tests/unit/%.c trainkit.h $(wildcard tests/unit/*.h)
 	@mkdir -p $(@D)
-	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) $(QUICKLY) -pthread -I. -c $< -o $@
+	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) $(QUICKLY) -DTRAINKIT_DISTRIBUTED -pthread -I. -c $< -o $@
 
 # These have their own copy of the private parts that they name. None of the second's ever runs.
 $(BUILD)/unit/internals.o: QUICKLY = -Og
@@ -85,6 +103,16 @@ $(PEERS)/services-installed: tools/install_services.sh $(PEERS)/installed
 
 $(BUILD)/libtrainkit.so: $(BUILD)/trainkit.o
 	$(CC) $(CFLAGS) -shared $< -o $@ $(LIBS)
+
+$(BUILD)/%: tests/interop/mpi/%.c $(wildcard tests/interop/mpi/*.h) $(BUILD)/trainkit.o
+	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) $(SWITCHES) -DTK__IMPLEMENTED -I. $(filter-out %.h,$^) -o $@ $(LIBS)
+
+# The PROGRAMS that the interop tests ask for, with each of Debian's MPIs in a folder of its own.
+with-openmpi: MPI_CFLAGS ?= -Og
+with-mpich: MPI_CFLAGS ?= -O0
+with-openmpi with-mpich: with-%: trainkit.h
+	$(MAKE) MPI=1 MPICC=mpicc.$* BUILD=build/$* CFLAGS='$(MPI_CFLAGS)' CXXFLAGS=-O0 ALONE= \
+		$(addprefix build/$*/,trainkit.o $(PROGRAMS))
 
 # Several processes import each large package, and only the first need compile it.
 test-interop test-models bench: export PYTHONDONTWRITEBYTECODE =

@@ -45,7 +45,8 @@ typedef struct tk_context_desc {
     tk_allocator allocator;
     void (*print)(const char *text, void *user); ///< takes all output; default: stderr
     void *print_user;
-    /// The other ranks; copied. Default: with TRAINKIT_MPI all of MPI's, and otherwise none.
+    /// The other ranks; copied. Default: none; but with TRAINKIT_MPI all of MPI_COMM_WORLD, unless
+    /// a living context has those already.
     const struct tk_collectives *collectives;
     bool all_ranks_log; ///< default: only rank 0 prints and logs
 } tk_context_desc;

@@ -51,9 +51,16 @@ typedef struct tk_collectives {
 } tk_collectives;
 
 #ifdef TRAINKIT_MPI
+// Only the C interface is used, so C++ need not link MPI's bindings.
+#ifndef OMPI_SKIP_MPICXX
+#define OMPI_SKIP_MPICXX 1
+#endif
+#ifndef MPICH_SKIP_MPICXX
+#define MPICH_SKIP_MPICXX 1
+#endif
 #include <mpi.h>
 
-/// The collectives of a communicator, for tk_context_desc. All its ranks must call this. It works
-/// on a duplicate, so your own messages are safe. The context closes it.
+/// The collectives of a communicator, for tk_context_desc. All its ranks must call this, after
+/// MPI_Init. It works on a duplicate, so your own messages are safe. The context closes it.
 TK_API tk_collectives tk_mpi_collectives(MPI_Comm communicator);
 #endif

@@ -61,6 +61,7 @@ typedef struct tk_run_flags {
     int pipeline_stages;
     const char *split_edges;
     tk_execution_strategy execution_strategy;
+    bool log_on_each_node;    ///< every rank prints and logs, not only rank 0
     bool transformers_layout; ///< no flag: leave checkpoint-N folders and trainer_state.json
 } tk_run_flags;
 
@@ -82,7 +83,8 @@ typedef struct tk_flags_desc {
 /// Reads "--name value" and "--name=value"; a unique prefix of a name will do, and the last value
 /// wins. A lone argument that ends in ".json" is a file of flags, unless the program takes words.
 /// Returns true if the program should go on. Otherwise it has printed the help (`exit_status` is
-/// 0) or what is wrong (2).
+/// 0) or what is wrong (2). With TRAINKIT_MPI it starts MPI, unless the program has; then only rank
+/// 0 prints these and keeps its stdout, unless --log_on_each_node is given.
 TK_API bool tk_parse_flags(int argc, char **argv, tk_flags_desc *desc, int *exit_status);
 
 /// Makes the trainer of `desc` with what the flags say in place of its batch sizes and times. It
@@ -92,5 +94,5 @@ TK_API tk_trainer *tk_trainer_from_flags(tk_context *tk, const tk_run_flags *fla
                                          const tk_trainer_desc *desc);
 
 /// What main should return: 0; or, after printing the error to stderr, 1; or 128 plus the number
-/// of the signal that interrupted the run.
+/// of the signal that interrupted the run. On other ranks than 0 the line starts with "rank N: ".
 TK_API int tk_exit_status(const tk_context *tk);

@@ -4,6 +4,7 @@
 #include "base/object.h"
 #include "base/pool.h"
 #include "base/ranks/job.h"
+#include "base/ranks/mpi_process.h"
 
 static const char *const tk__isa_names[] = {"best", "scalar", "neon", "avx2", "avx512"};
 
@@ -40,13 +41,14 @@ TK__PRIVATE void tk__start_threads(tk_context *tk, int threads) {
         return;
 #ifdef TK__THREADS
     if (threads == 0)
-        threads = (int)tk__min(tk__available_cores(), TK__MAX_THREADS);
+        threads = (int)tk__min(tk__int_or(tk->cores, tk__available_cores()), TK__MAX_THREADS);
     if (threads > 1)
         tk__pool_create(tk, threads);
 #endif
 }
 
-TK_API tk_context *tk_create(const tk_context_desc *desc) {
+// A context with one thread and no other ranks, as the library makes for its own use.
+TK__PRIVATE tk_context *tk__new_context(const tk_context_desc *desc) {
     TK__OPTIONS(tk_context_desc, options, desc);
     tk_allocator allocator = options.allocator;
     bool is_partial = !allocator.allocate != !allocator.release;
@@ -69,7 +71,7 @@ TK_API tk_context *tk_create(const tk_context_desc *desc) {
     tk->heap->peak_reserved = sizeof *tk;
     tk->heap->calls = 1;
     tk->heap->users = 1;
-    tk->call = __func__;
+    tk->call = "tk_create";
     tk->isa = TK_ISA_SCALAR;
     tk->threads = 1;
     tk->random.seed = options.seed;
@@ -78,12 +80,20 @@ TK_API tk_context *tk_create(const tk_context_desc *desc) {
     if (is_partial)
         tk__raise(tk, TK_ERR_ARGUMENT, "the allocator needs both allocate and release");
     tk__choose_isa(tk, options.max_isa);
-#ifdef TRAINKIT_DISTRIBUTED
-    if (options.collectives)
-        tk__join_job(tk, options.collectives);
-#endif
+    return tk;
+}
+
+TK_API tk_context *tk_create(const tk_context_desc *desc) {
+    TK__OPTIONS(tk_context_desc, options, desc);
+    tk_context *tk = tk__new_context(&options);
+    const tk_collectives *table = options.collectives ? options.collectives : tk__claim_mpi_world();
+    if (table)
+        tk__join_job(tk, table);
+    if (!tk)
+        return NULL;
     tk->is_silent = tk->rank > 0 && !options.all_ranks_log;
     tk__start_threads(tk, options.threads);
+    TK__WITH_RANKS(tk, tk__share_failure(tk));
     return tk;
 }
 

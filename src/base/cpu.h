@@ -117,18 +117,21 @@ TK__PRIVATE int tk__cgroup_cores(void) {
     return (int)cores;
 }
 
-TK__PRIVATE int tk__available_cores(void) {
+TK__PRIVATE tk__text tk__allowed_cpus(void) {
+    return tk__system_line("/proc/self/status", "Cpus_allowed_list:");
+}
+
+TK__PRIVATE int tk__allowed_cores(void) {
     int64_t cores = 1;
 #ifdef _SC_NPROCESSORS_ONLN
     cores = sysconf(_SC_NPROCESSORS_ONLN);
 #endif
-#ifdef __linux__
-    int allowed = tk__count_cores(tk__system_line("/proc/self/status", "Cpus_allowed_list:").text);
-    if (allowed > 0)
-        cores = tk__min(cores, allowed);
-    cores = tk__min(cores, tk__cgroup_cores());
-#endif
-    return (int)tk__max(cores, 1);
+    int allowed = tk__count_cores(tk__allowed_cpus().text);
+    return (int)tk__max(allowed > 0 ? tk__min(cores, allowed) : cores, 1);
+}
+
+TK__PRIVATE int tk__available_cores(void) {
+    return (int)tk__min(tk__allowed_cores(), tk__cgroup_cores());
 }
 
 // Kernels round to nearest and treat denormals, which are up to a hundred times slower, as zero.

@@ -55,6 +55,7 @@ struct tk_context {
 
     tk_isa isa;
     int threads;
+    int cores; // its share of a host that has other ranks; zero for all
     struct tk__pool *pool;
     char *scratch;
     size_t scratch_per_thread;

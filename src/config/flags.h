@@ -19,6 +19,7 @@ typedef struct tk__flag_parser {
     tk__fixed_flags fixed;
     char **next; // argument
     char **end;
+    bool is_quiet; // rank 0 says the same
 } tk__flag_parser;
 
 // More flags. The parser reaches them by a pointer, so that other programs do not link them.
@@ -33,6 +34,11 @@ typedef struct tk__flag_extension {
 TK__PRIVATE void tk__print_to_stdout(const char *text, void *user) {
     (void)user;
     fputs(text, stdout);
+}
+
+TK__PRIVATE void tk__print_nothing(const char *text, void *user) {
+    (void)text;
+    (void)user;
 }
 
 TK__PRIVATE void tk__print_flag_help(const tk__flag_parser *parser) {
@@ -233,9 +239,8 @@ TK__PRIVATE bool tk__read_flags(tk__flag_parser *parser) {
 
 TK__PRIVATE void tk__start_flag_parser(tk__flag_parser *parser, tk_flags_desc *desc) {
     tk_context_desc options = TK__ZERO;
-    options.threads = 1;
-    options.print = tk__print_to_stdout;
-    parser->reader.tk = tk_create(&options);
+    options.print = parser->is_quiet ? tk__print_nothing : tk__print_to_stdout;
+    parser->reader.tk = tk__new_context(&options);
     tk_clear_error(parser->reader.tk); // a bad TRAINKIT_ISA is for the program's context to report
     tk__enter(parser->reader.tk, parser->reader.call);
     parser->reader.room = desc->texts;
@@ -261,6 +266,23 @@ TK__PRIVATE void tk__start_flag_parser(tk__flag_parser *parser, tk_flags_desc *d
         tk__raise(parser->reader.tk, TK_ERR_ARGUMENT, "a task needs its own flags and a run's");
 }
 
+TK__PRIVATE bool tk__has_argument(const tk__flag_parser *parser, const char *names) {
+    for (char **argument = parser->next; argument != parser->end; argument++) {
+        if (tk__is_among(*argument, names))
+            return true;
+    }
+    return false;
+}
+
+// So that a program that knows nothing of ranks prints its own lines once.
+TK__PRIVATE void tk__silence_later_rank(const tk__flag_parser *parser, bool has_read_flags) {
+    tk_context *tk = parser->reader.tk;
+    const tk_run_flags *run = parser->desc->run;
+    if (has_read_flags ? !(run && run->log_on_each_node) : parser->is_quiet)
+        (void)tk__check(tk, freopen("/dev/null", "w", stdout), TK_ERR_SYSTEM,
+                        "cannot open /dev/null");
+}
+
 TK_API bool tk_parse_flags(int argc, char **argv, tk_flags_desc *desc, int *exit_status) {
     TK__OPTIONS(tk_flags_desc, no_flags, NULL);
     TK__OPTIONS(tk__flag_parser, parser, NULL);
@@ -268,16 +290,20 @@ TK_API bool tk_parse_flags(int argc, char **argv, tk_flags_desc *desc, int *exit
     parser.reader.call = has_arguments ? argv[0] : "program";
     parser.next = has_arguments ? argv + 1 : NULL;
     parser.end = has_arguments ? argv + argc : NULL;
+    bool is_later_rank = tk__is_later_rank();
+    parser.is_quiet = is_later_rank && !tk__has_argument(&parser, "--log_on_each_node");
     tk__start_flag_parser(&parser, desc ? desc : &no_flags);
     tk_context *tk = parser.reader.tk;
-    bool wants_help = false;
-    for (int i = 1; has_arguments && i < argc; i++)
-        wants_help = wants_help || tk__is_among(argv[i], "--help|-h");
-    if (wants_help && !tk_failed(tk))
+    bool wants_help = tk__has_argument(&parser, "--help|-h");
+    if (wants_help && !tk_failed(tk) && !parser.is_quiet)
         tk__print_flag_help(&parser);
     bool goes_on = !wants_help && !tk_failed(tk) && tk__read_flags(&parser);
-    if (tk_failed(tk))
+    if (is_later_rank)
+        tk__silence_later_rank(&parser, goes_on);
+    tk__note_excuse(tk_error(tk));
+    if (tk_failed(tk) && !parser.is_quiet)
         fprintf(stderr, "%s (see --help)\n", tk_error(tk));
+    goes_on = goes_on && !tk_failed(tk);
     if (exit_status)
         *exit_status = tk_failed(tk) ? 2 : 0;
     tk_destroy(tk);

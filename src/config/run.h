@@ -196,6 +196,7 @@ TK_API tk_trainer *tk_trainer_from_flags(tk_context *tk, const tk_run_flags *fla
     if (!tk__enter(tk, __func__) || !tk__check_report_to(tk, run.report_to))
         return NULL;
     tk__fill_in_run_flags(&run);
+    tk->is_silent = tk->is_silent && !run.log_on_each_node;
     tk__text eval_interval = tk__strategy_interval(run.evaluation_strategy, run.eval_steps);
     tk_adamw_desc adamw = {run.learning_rate, run.adam_beta1,   run.adam_beta2,
                            run.adam_epsilon,  run.weight_decay, true};
@@ -228,6 +229,7 @@ TK_API tk_trainer *tk_trainer_from_flags(tk_context *tk, const tk_run_flags *fla
 TK_API int tk_exit_status(const tk_context *tk) {
     if (!tk_failed(tk))
         return 0;
-    fprintf(stderr, "%s\n", tk_error(tk));
+    fprintf(stderr, "%s%s\n", tk_rank(tk) > 0 ? tk__format("rank %d: ", tk->rank).text : "",
+            tk_error(tk));
     return tk_error_kind(tk) == TK_ERR_INTERRUPTED ? 128 + tk__caught_signal : 1;
 }

@@ -70,6 +70,7 @@ static const tk_field tk__run_flag_fields[] = {
     TK__COUNT_FLAG(logging_steps, 1, "batches between lines with the loss; default 500"),
     TK_FIELD(tk_run_flags, report_to, TEXT,
              "the logs to write, any of:" TK__REPORT_TARGET_NAMES " or none"),
+    TK_FIELD(tk_run_flags, log_on_each_node, BOOL, "every rank prints and logs, not only rank 0"),
     TK_CHOICE_FIELD(tk_run_flags, save_strategy, TK__STRATEGIES, "when to save checkpoints"),
     TK__COUNT_FLAG(save_steps, -1, "batches between checkpoints; 0 is 500"),
     TK_FIELD(tk_run_flags, save_total_limit, INT, "checkpoints to keep; 0 keeps all"),

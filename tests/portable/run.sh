@@ -54,8 +54,8 @@ unit_tests() {
 emulated_avx512() {
     make -s build/unit_tests &&
         clang -std=c11 -Wall -Wextra -O1 -mavx2 -mfma -Wno-psabi -I. -o "$out/$name" \
-            -include tests/portable/emulate_avx512.h -DTRAINKIT_IMPLEMENTATION -xc trainkit.h \
-            -xnone build/unit/*.o -lm -pthread &&
+            -include tests/portable/emulate_avx512.h -DTRAINKIT_DISTRIBUTED \
+            -DTRAINKIT_IMPLEMENTATION -xc trainkit.h -xnone build/unit/*.o -lm -pthread &&
         "$out/$name" && grep -q "sets up to avx512" "$out/$name.log"
 }
 

@@ -17,10 +17,19 @@ TK_API void tk_sum_over_ranks(tk_context *tk, double *values, int count) {
     TK__WITH_RANKS(tk, tk__sum_doubles(tk, &tk->job->world, __func__, values, count));
 }
 
-#ifdef TRAINKIT_DISTRIBUTED
+#ifndef TRAINKIT_DISTRIBUTED
+
+#define tk__join_job(tk, table)                                                                    \
+    tk__raise(tk, TK_ERR_ARGUMENT,                                                                 \
+              "collectives need a build with TRAINKIT_DISTRIBUTED or TRAINKIT_MPI")
+
+#else
 
 TK__PRIVATE bool tk__check_collectives(tk_context *tk, const tk_collectives *table) {
-    return tk__check_given(tk,
+    const char *trouble =
+        table->world_size == 0 && table->trouble ? table->trouble(table->world) : NULL;
+    return tk__check(tk, !trouble, TK_ERR_SYSTEM, "%s", trouble) &&
+           tk__check_given(tk,
                            table->sum && table->all_gather && table->broadcast && table->send &&
                                table->receive && table->is_done && table->split && table->give_up &&
                                table->trouble && table->close,
@@ -29,13 +38,16 @@ TK__PRIVATE bool tk__check_collectives(tk_context *tk, const tk_collectives *tab
            tk__check_range(tk, "rank", table->rank, 0, table->world_size - 1);
 }
 
-// Takes the collectives over, even if this fails. A world of one rank makes no job.
+// Takes the collectives over, even if this fails or `tk` is NULL. A world of one rank makes no job.
 TK__PRIVATE void tk__join_job(tk_context *tk, const tk_collectives *table) {
-    if (tk__check_collectives(tk, table) && table->world_size > 1)
-        tk->job = TK__NEW(tk, tk__job, 1);
-    if (!tk->job) {
+    if (tk && tk__check_collectives(tk, table)) {
+        tk->cores = (int)tk__max(table->cores, 0);
+        if (table->world_size > 1 && !tk_failed(tk))
+            tk->job = TK__NEW(tk, tk__job, 1);
+    }
+    if (!tk || !tk->job) {
         if (tk_failed(tk) && table->give_up)
-            table->give_up(table->world, tk->message);
+            table->give_up(table->world, tk_error(tk));
         if (table->close)
             table->close(table->world);
         return;

@@ -245,9 +245,7 @@ TK__PRIVATE void tk__close_ledger(tk__ledger *ledger) {
 // Starts a zeroed ledger. After a failure it is still closed.
 TK__PRIVATE bool tk__open_ledger(tk__ledger *ledger, const tk_state *state, int max_entries) {
     tk_context *tk = state->tk;
-    TK__OPTIONS(tk_context_desc, options, NULL);
-    options.threads = 1;
-    tk_context *own = tk_create(&options);
+    tk_context *own = tk__new_context(NULL);
     ledger->state = state;
     ledger->own = own;
     ledger->max_entries = max_entries;

@@ -195,10 +195,8 @@ TK__PRIVATE void *tk__courier_main(void *argument) {
 }
 
 TK__PRIVATE void tk__start_courier(tk_context *tk, tk__outbox *outbox, tk__courier *courier) {
-    tk_context_desc alone = TK__ZERO;
-    alone.threads = 1;
     courier->outbox = outbox;
-    courier->tk = tk_create(&alone);
+    courier->tk = tk__new_context(NULL);
     if (!courier->tk)
         return;
     courier->tk->call = "sending";

@@ -45,7 +45,6 @@ static const tk_field tk__foreign_flags[] = {
     TK__IDLE_SWITCH("ddp_find_unused_parameters", "a step may always leave parameters unused"),
     TK__IDLE_SWITCH("ddp_broadcast_buffers", "buffers are always the first replica's"),
     TK__IDLE_SWITCH("ddp_static_graph", TK__IN_PYTHON),
-    TK__IDLE_SWITCH("log_on_each_node", TK__ON_CPU),
     TK__IDLE_SWITCH("save_on_each_node", "rank 0 alone saves"),
     TK__IDLE_SWITCH("average_tokens_across_devices",
                     "the loss is always the mean over all replicas"),
@@ -136,7 +135,8 @@ static const tk_field tk__foreign_flags[] = {
 
 TK__PRIVATE void tk__print_flag_notice(const tk__flag_parser *parser, tk__text notice) {
     tk__blank_control_bytes(notice.text);
-    fprintf(stderr, "%s: %s\n", parser->reader.call, notice.text);
+    if (!parser->is_quiet)
+        fprintf(stderr, "%s: %s\n", parser->reader.call, notice.text);
 }
 
 // "0.0" is "0", and "False" is "false".

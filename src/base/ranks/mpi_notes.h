@@ -1,0 +1,167 @@
+// How MPI's ranks learn that one of them has failed or left. MPI itself would wait for ever.
+//
+// Each rank counts the transfers that it starts with each other one, and its farewell carries those
+// counts. Whoever has started more than that is waiting in vain.
+#pragma once
+
+#include "api/distributed.h"
+#include "base/clock.h"
+#include "base/text.h"
+
+#ifdef TRAINKIT_MPI
+
+#include <sys/select.h>
+
+// Seconds that the others get after a failure. The launcher kills them once one rank has gone.
+#define TK__MPI_GRACE 3
+#define TK__LAST_FAREWELL INT_MAX
+
+typedef struct tk__mpi_counts {
+    uint64_t collectives;
+    uint64_t sends;
+    uint64_t receives;
+} tk__mpi_counts;
+
+typedef struct tk__mpi_note {
+    tk__mpi_counts counts; // of the writer with the reader
+    int farewells;         // one for each context that has closed
+    int unfinished;        // transfers
+    char trouble[672];
+} tk__mpi_note;
+
+typedef struct tk__mpi_letter {
+    tk__mpi_note note;
+    MPI_Request request;
+    struct tk__mpi_letter *next;
+} tk__mpi_letter;
+
+typedef struct tk__mpi_peer {
+    tk__mpi_counts counts; // of this rank with it
+    tk__mpi_note heard;    // its latest
+} tk__mpi_peer;
+
+typedef struct tk__mpi_post {
+    MPI_Comm communicator; // for notes alone
+    int rank;
+    int size;
+    tk__mpi_peer *peers;
+    tk__mpi_letter *letters; // on their way
+    tk__mpi_note own;
+    double deadline; // for all waiting after a failure; zero until that starts
+} tk__mpi_post;
+
+// Never waits. A rank that cannot be told is left to the launcher.
+TK__PRIVATE void tk__tell_mpi_ranks(tk__mpi_post *post) {
+    for (int rank = 0; rank < post->size; rank++) {
+        tk__mpi_letter *letter =
+            rank == post->rank ? NULL : (tk__mpi_letter *)malloc(sizeof *letter);
+        if (!letter)
+            continue;
+        letter->note = post->own;
+        letter->note.counts = post->peers[rank].counts;
+        letter->next = post->letters;
+        post->letters = letter;
+        if (MPI_Isend(&letter->note, (int)sizeof letter->note, MPI_BYTE, rank, 0,
+                      post->communicator, &letter->request) != MPI_SUCCESS)
+            letter->request = MPI_REQUEST_NULL;
+    }
+}
+
+// Only the first trouble counts.
+TK__PRIVATE void tk__report_mpi_trouble(tk__mpi_post *post, int rank, const char *what,
+                                        const char *why) {
+    if (post->own.trouble[0])
+        return;
+    snprintf(post->own.trouble, sizeof post->own.trouble, "rank %d %s%.640s", rank, what, why);
+    tk__tell_mpi_ranks(post);
+}
+
+TK__PRIVATE bool tk__check_mpi(tk__mpi_post *post, int code) {
+    if (code == MPI_SUCCESS)
+        return true;
+    char why[MPI_MAX_ERROR_STRING] = "";
+    int length;
+    MPI_Error_string(code, why, &length);
+    tk__report_mpi_trouble(post, post->rank, "failed in MPI: ", why);
+    return false;
+}
+
+TK__PRIVATE void tk__forget_sent_letters(tk__mpi_post *post) {
+    for (tk__mpi_letter **link = &post->letters; *link;) {
+        tk__mpi_letter *letter = *link;
+        int is_sent = 0;
+        MPI_Test(&letter->request, &is_sent, MPI_STATUS_IGNORE);
+        if (is_sent) {
+            *link = letter->next;
+            free(letter);
+        } else {
+            link = &letter->next;
+        }
+    }
+}
+
+TK__PRIVATE void tk__read_mpi_notes(tk__mpi_post *post) {
+    MPI_Status status;
+    int has_come = 0;
+    while (tk__check_mpi(post,
+                         MPI_Iprobe(MPI_ANY_SOURCE, 0, post->communicator, &has_come, &status)) &&
+           has_come) {
+        tk__mpi_note *note = &post->peers[status.MPI_SOURCE].heard;
+        if (!tk__check_mpi(post, MPI_Recv(note, (int)sizeof *note, MPI_BYTE, status.MPI_SOURCE, 0,
+                                          post->communicator, MPI_STATUS_IGNORE)))
+            return;
+        if (!post->own.trouble[0])
+            memcpy(post->own.trouble, note->trouble, sizeof note->trouble);
+    }
+}
+
+TK__PRIVATE const char *tk__find_mpi_trouble(tk__mpi_post *post) {
+    tk__read_mpi_notes(post);
+    for (int rank = 0; rank < post->size; rank++) {
+        const tk__mpi_counts *ours = &post->peers[rank].counts;
+        const tk__mpi_note *theirs = &post->peers[rank].heard;
+        if (theirs->farewells > post->own.farewells &&
+            (ours->collectives > theirs->counts.collectives ||
+             ours->sends > theirs->counts.receives || ours->receives > theirs->counts.sends))
+            tk__report_mpi_trouble(post, rank, "has ended, ",
+                                   "but others still wait for it; all must make the same calls");
+    }
+    return post->own.trouble[0] ? post->own.trouble : NULL;
+}
+
+TK__PRIVATE bool tk__have_all_said_farewell(const tk__mpi_post *post) {
+    for (int rank = 0; rank < post->size; rank++) {
+        if (rank != post->rank && post->peers[rank].heard.farewells < post->own.farewells)
+            return false;
+    }
+    return !post->letters;
+}
+
+TK__PRIVATE bool tk__is_grace_over(tk__mpi_post *post) {
+    if (post->own.trouble[0] && post->deadline == 0)
+        post->deadline = tk_seconds() + TK__MPI_GRACE;
+    return post->deadline != 0 && tk_seconds() > post->deadline;
+}
+
+// Waits for the others' farewells. Returns whether all came, with no transfer left unfinished.
+TK__PRIVATE bool tk__say_farewell(tk__mpi_post *post, bool is_last) {
+    fflush(stdout); // in case the launcher ends this rank
+    post->own.farewells = is_last ? TK__LAST_FAREWELL : post->own.farewells + 1;
+    tk__tell_mpi_ranks(post);
+    for (;;) {
+        tk__read_mpi_notes(post);
+        tk__forget_sent_letters(post);
+        if (tk__have_all_said_farewell(post))
+            break;
+        if (tk__is_grace_over(post))
+            return false;
+        struct timeval nap = {0, 2000};
+        select(0, NULL, NULL, NULL, &nap);
+    }
+    int unfinished = post->own.unfinished;
+    for (int rank = 0; rank < post->size; rank++)
+        unfinished += post->peers[rank].heard.unfinished;
+    return unfinished == 0;
+}
+
+#endif
