@@ -297,6 +297,7 @@ TK__PRIVATE void tk__predict(tk_context *tk, tk_trainer *trainer, const tk_loade
     if (!pass.loader)
         return;
     tk__initialize(trainer);
+    TK__WITH_RANKS(tk, tk__take_value_of_rank_0(tk, &pass.loader->recipe.key, sizeof(uint64_t)));
     double start = tk_seconds();
     trainer->is_evaluating = true;
     tk__run_pass(trainer, &pass);

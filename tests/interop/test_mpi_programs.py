@@ -6,9 +6,9 @@ import struct
 import subprocess
 import wave
 
-import mpi
 import pytest
 from binding import BUILD, ROOT
+from mpi import OPEN_MPI
 
 LETTERS = "bcdefghijklmnopq"
 # Batches of 4 leave one of two replicas with a short batch or with none.
@@ -114,7 +114,7 @@ def run(program, ranks, folder, *flags):
     if ranks == 1:
         done = subprocess.run([BUILD / program, *flags], capture_output=True, text=True, check=False)
     else:
-        done = mpi.run(ranks, program, *flags)
+        done = OPEN_MPI.run(ranks, OPEN_MPI.program(program), *flags)
     assert done.returncode == 0, done.stderr
     return done
 

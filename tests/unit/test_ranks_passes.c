@@ -28,8 +28,8 @@ typedef struct pass_case {
 static void get_sample(tk_context *tk, int64_t index, tk_batch *sample, void *user) {
     if (((const pass_case *)user)->has_bad_samples && index % 4 == 1)
         tk_fail(tk, "sample %d is bad", (int)index);
-    tk_set(tk, sample, "input", tk_from_floats(tk, (float[]){(float)index, -1}, TK_SHAPE(2)));
-    tk_set(tk, sample, "target", tk_from_ints(tk, (int32_t[]){index % 3 == 0}, (tk_shape){0}));
+    tk_put(tk, sample, "input", tk_from_floats(tk, (float[]){(float)index, -1}, TK_SHAPE(2)));
+    tk_put(tk, sample, "target", tk_from_ints(tk, (int32_t[]){index % 3 == 0}, (tk_shape){0}));
 }
 
 static void count_forward(tk_state *state, tk_event event, void *user) {
@@ -52,8 +52,8 @@ static void note_rows(tk_context *tk, const tk_batch *batch, const tk_batch *out
 }
 
 static tk_trainer_desc classifier_of(tk_context *tk, pass_case *test) {
-    tk_dataset *data = tk_dataset_create(
-        tk, &(tk_dataset_desc){.size = test->rows, .get = get_sample, .user = test});
+    tk_dataset *data = tk_function_dataset(
+        tk, &(tk_function_dataset_desc){.size = test->rows, .get = get_sample, .user = test});
     return (tk_trainer_desc){
         .model = tk_mlp(tk, &(tk_mlp_desc){.inputs = 2, .hidden = {4}, .outputs = 2}),
         .eval = {.dataset = data, .batch_size = BATCH, .skip_bad_samples = test->has_bad_samples},
