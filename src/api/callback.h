@@ -84,6 +84,8 @@ typedef struct tk_state {
     double fraction_done;   ///< of the duration
     int microbatch_size;    ///< the most samples in one forward pass of training
     int microbatch;         ///< the index of this one within its optimizer step
+    int stage;              ///< this rank's in a pipeline, from 0; the last one works out the loss
+    int stages;             ///< 1 without a pipeline
     bool is_sanity_check;
     const char *error; ///< the message, at TK_EVENT_FAILURE
     tk_batch batch;
@@ -110,7 +112,8 @@ TK_API void tk_add_hook(tk_trainer *trainer, const tk_hook_desc *desc);
 /// A callback's part of a checkpoint that is being saved or loaded. See tk_archive_numbers.
 typedef struct tk_archive tk_archive;
 
-/// All functions are optional, but give `on_event` or `on_record`.
+/// All functions are optional, but give `on_event` or `on_record`. A logger's are called only on
+/// rank 0, `close` included, unless the context has all_ranks_log.
 typedef struct tk_callback_desc {
     void (*on_event)(tk_state *state, tk_event event, void *user);
     void *user;

@@ -61,6 +61,7 @@ TK_API void tk_zero_grad(tk_optimizer *optimizer);
 
 /// Scales the gradients of the optimizer's parameters so that their joint 2-norm is at most
 /// `max_norm`, which may be INFINITY. Returns the norm that they had, or NaN after a failure.
+/// In a pipeline all stages call it together, at TK_EVENT_AFTER_TRAIN_BATCH.
 TK_API double tk_clip_grad_norm(tk_optimizer *optimizer, double max_norm);
 
 /// Clamps each element of those gradients to the range from -`limit` to `limit`.

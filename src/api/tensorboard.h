@@ -25,7 +25,8 @@ typedef struct tk_summary_writer_desc {
 } tk_summary_writer_desc;
 
 /// Starts an event file, with the scalar "TensorboardStartTimestamp". tk_release flushes and closes
-/// it. Without a `log_dir` the result is NULL, which is no error and ignores all calls.
+/// it. Without a `log_dir`, or on a rank that does not log, the result is NULL, which is no error
+/// and ignores all calls.
 TK_API tk_summary_writer *tk_summary_writer_create(tk_context *tk,
                                                    const tk_summary_writer_desc *desc);
 

@@ -92,6 +92,7 @@ TK_API tk_context *tk_create(const tk_context_desc *desc) {
     if (!tk)
         return NULL;
     tk->is_silent = tk->rank > 0 && !options.all_ranks_log;
+    tk->names_rank = tk->job && options.all_ranks_log;
     tk__start_threads(tk, options.threads);
     TK__WITH_RANKS(tk, tk__share_failure(tk));
     return tk;
@@ -103,6 +104,10 @@ TK__PRIVATE void tk__init_worker_context(const tk_context *tk, tk_context *worke
     worker->isa = tk->isa;
     worker->threads = 1;
     worker->detect_nan = tk->detect_nan;
+    worker->rank = tk->rank;
+    worker->world_size = tk->world_size;
+    worker->is_silent = tk->is_silent;
+    worker->names_rank = tk->names_rank;
     worker->print = tk->print;
     worker->print_user = tk->print_user;
     worker->transport = tk->transport;

@@ -5,13 +5,35 @@
 #include "base/text.h"
 
 // The host's function, if there is one, stands for both streams.
-TK__PRIVATE void tk__print_raw_to(tk_context *tk, FILE *stream, const char *text) {
+TK__PRIVATE void tk__put_text(tk_context *tk, FILE *stream, const char *text) {
     if (tk->print) {
         tk->print(text, tk->print_user);
     } else {
         fputs(text, stream);
         fflush(stream);
     }
+}
+
+// A line goes out in one piece with its rank, unless it is very long, since the ranks' output
+// mixes.
+TK__PRIVATE void tk__put_lines_of_rank(tk_context *tk, FILE *stream, const char *text) {
+    for (bool starts_line = true; *text; starts_line = text[-1] == '\n') {
+        char piece[2 * sizeof(tk__text)];
+        size_t used =
+            starts_line ? (size_t)snprintf(piece, sizeof piece, "[rank %d] ", tk->rank) : 0;
+        do
+            piece[used++] = *text++;
+        while (*text && text[-1] != '\n' && used + 1 < sizeof piece);
+        piece[used] = 0;
+        tk__put_text(tk, stream, piece);
+    }
+}
+
+TK__PRIVATE void tk__print_raw_to(tk_context *tk, FILE *stream, const char *text) {
+    if (tk->names_rank)
+        tk__put_lines_of_rank(tk, stream, text);
+    else if (!tk->is_silent)
+        tk__put_text(tk, stream, text);
 }
 
 TK__PRIVATE void tk__print_raw(tk_context *tk, const char *text) {
@@ -40,7 +62,8 @@ TK__PRIVATE void tk__print_line(tk_context *tk, tk__text line) {
 TK__PRIVATE int tk__terminal_width(const tk_context *tk) {
 #ifdef TK__POSIX
     struct winsize size;
-    if (tk->print || !isatty(STDERR_FILENO) || strcmp(tk__text_or(getenv("TERM"), ""), "dumb") == 0)
+    if (tk->print || tk->is_silent || tk->names_rank || !isatty(STDERR_FILENO) ||
+        strcmp(tk__text_or(getenv("TERM"), ""), "dumb") == 0)
         return 0;
     return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 #else

@@ -83,6 +83,7 @@ struct tk_context {
     int world_size;      // zero counts as one
     struct tk__job *job; // NULL without other ranks
     bool is_silent;      // it leaves printing and logging to rank 0
+    bool names_rank;     // in each line, since all ranks print
     // Optional: the backward pass has run the node with this serial number.
     void (*after_node)(tk_context *tk, uint64_t serial);
     // Optional: a call wants the values of a weight that `is_away`. Returns whether it has them.

@@ -5,7 +5,7 @@
 #include "api/monitors.h"
 #include "train/archive.h"
 #include "train/clock.h"
-#include "train/results.h"
+#include "train/ranks/results.h"
 
 typedef struct tk__activation_monitor {
     tk_callback base;
@@ -94,6 +94,8 @@ TK__PRIVATE void tk__inspect_activations(void *user, const tk_module *module, co
     const tk_trainer *trainer = self->base.trainer;
     tk_context *tk = trainer->object.tk;
     tk__text name;
+    // A stage has only placeholders for the tensors of earlier ones.
+    TK__WITH_RANKS(tk, if (tk->job->relay && tk->job->relay->state == TK__RELAY_REPLAYING) return );
     if (trainer->is_evaluating || !tk__name_within(trainer->state.model, module, &name))
         return;
     for (int i = 0; i < TK_MAX_MONITOR_NAMES; i++) {
@@ -118,6 +120,11 @@ TK__PRIVATE double tk__activation_period(const tk__activation_monitor *self) {
                : -1;
 }
 
+TK__PRIVATE bool tk__are_activations_due(const tk__activation_monitor *self) {
+    double period = tk__activation_period(self);
+    return period >= 0 && period != self->logged_period;
+}
+
 TK__PRIVATE void tk__forget_activations(tk_context *tk, tk__activation_monitor *self) {
     tk__set_memory_watcher(tk, &self->watcher, false);
     tk__free_results(tk, &self->found);
@@ -128,14 +135,14 @@ TK__PRIVATE void tk__activation_monitor_event(tk_state *state, tk_event event, v
     tk__activation_monitor *self = (tk__activation_monitor *)user;
     tk_context *tk = state->tk;
     if (event == TK_EVENT_BEFORE_FORWARD && state->microbatch == 0) {
-        double period = tk__activation_period(self);
         tk__forget_activations(tk, self);
-        tk__set_memory_watcher(tk, &self->watcher, period >= 0 && period != self->logged_period);
-    } else if (event == TK_EVENT_AFTER_FORWARD) {
+        tk__set_memory_watcher(tk, &self->watcher, tk__are_activations_due(self));
+    } else if (event == TK_EVENT_AFTER_FORWARD || event == TK_EVENT_BEFORE_FORWARD) {
+        // Most stages of a pipeline get only the second of these.
         tk__set_memory_watcher(tk, &self->watcher, false);
     } else if (event == TK_EVENT_AFTER_TRAIN_BATCH) {
-        for (int i = 0; i < self->found.count; i++)
-            tk_log_metric(state->trainer, self->found.items[i].name, self->found.items[i].value);
+        if (tk__are_activations_due(self))
+            tk__log_results_of_stages(state->trainer, &self->found);
         self->logged_period = tk__activation_period(self);
     }
     if (event == TK_EVENT_AFTER_TRAIN_BATCH || event == TK_EVENT_FAILURE)

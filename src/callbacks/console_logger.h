@@ -191,6 +191,7 @@ TK_API tk_callback *tk_console_logger(tk_context *tk, const tk_console_logger_de
     self->base.desc.persist = tk__console_persist;
     self->base.desc.close = tk__console_close;
     self->base.destroy = tk__console_destroy;
+    self->base.is_muted = tk->is_silent;
     self->to_stdout = options.to_stdout;
     tk__parse_time(tk, "log_interval", tk__text_or(options.log_interval, "1ba"), &self->interval);
     return (tk_callback *)tk__finish_object(tk, self);

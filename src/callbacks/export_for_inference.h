@@ -91,9 +91,13 @@ TK__PRIVATE void tk__exporter_event(tk_state *state, tk_event event, void *user)
     tk__exporter *self = (tk__exporter *)user;
     tk_context *tk = state->tk;
     bool rehearses = event == TK_EVENT_BATCH_START && !self->has_rehearsed;
+    bool is_traced = self->desc.format != TK_EXPORT_SAFETENSORS;
+    if (event == TK_EVENT_INIT && is_traced && state->stages > 1)
+        tk__raise(tk, TK_ERR_ARGUMENT,
+                  "a pipeline can be exported only as .safetensors: load that in one process, and "
+                  "export it there");
     if (!rehearses && event != TK_EVENT_AFTER_FIT)
         return;
-    bool is_traced = self->desc.format != TK_EXPORT_SAFETENSORS;
     if (tk->rank > 0 && (rehearses || is_traced)) // only weights may have to come from it
         return;
     bool lacks_sample = self->sample.count == 0 && is_traced;

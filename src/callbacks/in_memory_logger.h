@@ -91,6 +91,7 @@ TK_API tk_callback *tk_in_memory_logger(tk_context *tk) {
     self->base.desc.on_record = tk__in_memory_record;
     self->base.desc.persist = tk__in_memory_persist;
     self->base.destroy = tk__in_memory_destroy;
+    self->base.is_muted = false; // all ranks may ask it
     return &self->base;
 }
 

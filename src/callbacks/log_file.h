@@ -135,6 +135,8 @@ TK__PRIVATE bool tk__catch_up_log(tk_context *tk, tk__log_file *log) {
         return true;
     log->lines.size = 0;
     log->is_ours = true;
+    if (tk->rank > 0)
+        log->loaded->size = 0; // the checkpoint knows only rank 0's file
     log->format->unpack(tk, log, tk__read_logger_state(log->loaded));
     return !tk_failed(tk) && tk__rewrite_log(tk, log) && tk__drop_logger_state(tk, &log->loaded);
 }
@@ -286,6 +288,7 @@ TK__PRIVATE tk_callback *tk__new_log_file(tk_context *tk, const tk__log_format *
     log->base.desc.persist = tk__log_file_persist;
     log->base.desc.close = tk__log_file_close;
     log->base.destroy = tk__log_file_destroy;
+    tk__unmute_if_per_rank(&log->base, filename);
     log->format = format;
     log->options.filename = tk__copy_text(tk, filename);
     log->options.flush_interval = tk__int_or(options.flush_interval, 100);

@@ -71,6 +71,8 @@ TK__PRIVATE bool tk__is_own_mlperf_log(const tk__mlperf *self, const char *path)
 
 TK__PRIVATE void tk__write_mlperf_log(tk__mlperf *self, const tk_state *state) {
     tk_context *tk = state->tk;
+    if (tk->rank > 0)
+        return;
     tk__text name =
         tk__format("results/%s/%s/result_%d", self->system.name, self->benchmark, self->index);
     char *path = tk__file_path(state, self->root_folder, name.text, ".txt");
@@ -103,7 +105,8 @@ TK__PRIVATE void tk__mlperf_fit_start(tk__mlperf *self, const tk_state *state) {
         tk__bytes *log = &self->log;
         tk__add_mllog_count(tk, log, "seed", tk->random.seed);
         tk__add_mllog_count(tk, log, "global_batch_size",
-                            (uint64_t)(train->batch_size / trainer->desc.device_iterations));
+                            (uint64_t)(train->batch_size / trainer->desc.device_iterations) *
+                                (uint64_t)trainer->team.replicas);
         tk__add_mllog_count(tk, log, "device_train_microbatch_size",
                             (uint64_t)state->microbatch_size);
         tk__add_mllog_count(tk, log, "train_samples", (uint64_t)train->dataset->size);
@@ -111,7 +114,8 @@ TK__PRIVATE void tk__mlperf_fit_start(tk__mlperf *self, const tk_state *state) {
         tk__add_mllog(tk, log, "init_stop", "null", "");
         tk__add_mllog(tk, log, "run_start", "null", "");
     }
-    tk__write_mlperf_system(self, state);
+    if (tk->rank == 0)
+        tk__write_mlperf_system(self, state);
     tk__write_mlperf_log(self, state);
     self->has_started = self->has_started || !tk_failed(tk);
 }
@@ -197,7 +201,7 @@ TK__PRIVATE char *tk__mlperf_system_name(tk_context *tk, const char *given) {
                    ? tk__copy_text(tk, given)
                    : NULL;
     }
-    tk__text name = tk__format("1x%.100s_trainkit", tk__cpu_model_name().text);
+    tk__text name = tk__format("%dx%.100s_trainkit", tk_world_size(tk), tk__cpu_model_name().text);
     for (char *at = strpbrk(name.text, " /{"); at; at = strpbrk(at, " /{"))
         *at = '_';
     return tk__copy_text(tk, name.text);

@@ -5,7 +5,8 @@
 #include "train/step.h"
 
 typedef struct tk__borrowed_momentum {
-    tk_optional *place; // in a layer's settings
+    const tk_module *layer;
+    tk_optional *place; // in its settings
     tk_optional value;
 } tk__borrowed_momentum;
 
@@ -27,6 +28,7 @@ TK__PRIVATE void tk__borrow_momenta(tk_context *tk, tk__statistics_pass *pass, t
         (tk__borrowed_momentum *)tk__grow(tk, pass->momenta, pass->count, sizeof *momenta);
     if (!momenta)
         return;
+    momenta[pass->count].layer = module;
     momenta[pass->count].place = place;
     memcpy(&momenta[pass->count++].value, place, sizeof *place);
     pass->momenta = momenta;
@@ -52,6 +54,27 @@ TK__PRIVATE void tk__measure_batch(const tk_state *state, tk__statistics_pass *p
     }
 }
 
+#ifdef TRAINKIT_DISTRIBUTED
+// Each replica has the means over its own rows. They become those over the rows of all.
+TK__PRIVATE void tk__pool_statistics(const tk_state *state, const tk__statistics_pass *pass) {
+    tk_context *tk = state->tk;
+    const tk__group *replicas = &state->trainer->team.groups->replicas;
+    double rows = (double)pass->rows;
+    tk__sum_doubles(tk, replicas, "batch norm's new statistics", &rows, 1);
+    for (int i = 0; rows > 0 && i < pass->count; i++) {
+        TK__FOR_MEMBERS (member, pass->momenta[i].layer) {
+            tk__tensor *x = member->is_parameter ? NULL : member->weight;
+            if (!x || x->is_away || x->dtype != TK_DTYPE_F32 || !tk__make_writable(tk, x))
+                continue;
+            for (int64_t k = 0; k < tk__numel(x); k++)
+                tk__values(x)[k] *= (float)((double)pass->rows / rows);
+            tk__transfer_now(tk, TK__SUM_FLOATS, replicas, x->data, tk__bytes_of(x), 0);
+        }
+    }
+    tk__share_buffers(tk, state->model, replicas);
+}
+#endif
+
 // One epoch forward, in training mode and without events. A model without batch norm is spared it.
 TK__PRIVATE void tk__measure_norm_statistics(const tk_state *state) {
     tk_context *tk = state->tk;
@@ -74,9 +97,12 @@ TK__PRIVATE void tk__measure_norm_statistics(const tk_state *state) {
         tk_batch batch;
         tk__next_batch(loader, &batch, false);
         tk__apply_mapping(tk, &trainer->desc.input_mapping, &batch);
-        tk__measure_batch(state, &pass, &batch, loader->samples);
+        if (loader->samples > 0) // else other replicas have the epoch's last ones
+            tk__measure_batch(state, &pass, &batch, loader->samples);
         tk_scope_end(tk, scope);
     }
+    if (pass.count > 0 && trainer->team.replicas > 1)
+        TK__WITH_RANKS(tk, tk__pool_statistics(state, &pass));
     tk_set_grad_enabled(tk, was_enabled);
     tk->random = random;
     tk_release(loader);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/monitors.h"
-#include "train/results.h"
+#include "train/ranks/results.h"
 
 // A parameter's values before the step. They are shared, so the step copies them on writing.
 typedef struct tk__weight_before {
@@ -39,52 +39,59 @@ TK__PRIVATE void tk__keep_weights_before(tk__optimizer_monitor *self, const tk_s
     tk__free(state->tk, list.items);
 }
 
-// Logs and returns the 2-norm of `x` - `origin`, both in the parameter's shape. NULL is all zeros.
-TK__PRIVATE double tk__log_l2_norm(const tk_state *state, const char *label,
-                                   const tk__named_weight *parameter, const float *x,
-                                   const float *origin) {
+// Notes the 2-norm of `x` - `origin`, both in the parameter's shape. NULL is all zeros.
+TK__PRIVATE void tk__note_l2_norm(tk_context *tk, tk__result_table *norms, const char *label,
+                                  const tk__named_weight *parameter, const float *x,
+                                  const float *origin) {
     double squares = 0;
     for (int64_t i = 0, count = tk__numel(parameter->tensor); i < count; i++) {
         double value = origin ? (double)x[i] - (double)origin[i] : (double)x[i];
         squares += value * value;
     }
-    tk__log_under(state->trainer, label, parameter->name, sqrt(squares));
-    return sqrt(squares);
+    tk__set_result(tk, norms, tk__format("%s/%s", label, parameter->name).text, sqrt(squares));
 }
 
-TK__PRIVATE void tk__log_step_norms(const tk__optimizer_monitor *self, const tk_state *state,
-                                    const tk__named_weight *parameter) {
+TK__PRIVATE void tk__note_step_norms(const tk__optimizer_monitor *self, const tk_state *state,
+                                     tk__result_table *norms, const tk__named_weight *parameter) {
     const tk__tensor *weight = parameter->tensor;
-    tk__log_l2_norm(state, "l2_norm/param", parameter, tk__values(weight), NULL);
+    tk__note_l2_norm(state->tk, norms, "l2_norm/param", parameter, tk__values(weight), NULL);
     for (int i = 0; i < self->before_count; i++) {
         if (tk__find(state->tk, self->before[i].weight) != weight)
             continue;
-        tk__log_l2_norm(state, "l2_norm/update", parameter, tk__values(weight),
-                        self->before[i].values);
+        tk__note_l2_norm(state->tk, norms, "l2_norm/update", parameter, tk__values(weight),
+                         self->before[i].values);
         break;
     }
     for (int i = 0; i < state->optimizer_count; i++) {
         for (int k = 0; k < state->optimizers[i]->count; k++) {
             const tk__optimized *entry = &state->optimizers[i]->parameters[k];
             if (entry->weight == weight && entry->moments[0])
-                tk__log_l2_norm(state, "l2_norm/moment", parameter, entry->moments[0], NULL);
+                tk__note_l2_norm(state->tk, norms, "l2_norm/moment", parameter, entry->moments[0],
+                                 NULL);
         }
     }
 }
 
 TK__PRIVATE void tk__log_optimizer_norms(const tk__optimizer_monitor *self, const tk_state *state) {
     tk__weight_list list = tk__choose_parameters(state->tk, state->model, NULL);
-    double global = 0;
+    tk__result_table norms = TK__ZERO;
     for (int i = 0; i < list.count; i++) {
         const tk__named_weight *parameter = &list.items[i];
         if (parameter->is_repeat || !parameter->tensor->grad)
             continue;
-        global = hypot(global, tk__log_l2_norm(state, "l2_norm/grad", parameter,
-                                               parameter->tensor->grad, NULL));
+        tk__note_l2_norm(state->tk, &norms, "l2_norm/grad", parameter, parameter->tensor->grad,
+                         NULL);
         if (!self->only_gradients)
-            tk__log_step_norms(self, state, parameter);
+            tk__note_step_norms(self, state, &norms, parameter);
+    }
+    tk__log_results_of_stages(state->trainer, &norms);
+    double global = 0;
+    for (int i = 0; i < norms.count; i++) {
+        if (tk__starts_with(norms.items[i].name, "l2_norm/grad/"))
+            global = hypot(global, norms.items[i].value);
     }
     tk_log_metric(state->trainer, "l2_norm/grad/global", global);
+    tk__free_results(state->tk, &norms);
     tk__free(state->tk, list.items);
 }
 

@@ -194,6 +194,8 @@ TK__PRIVATE void tk__profiler_persist(tk_archive *archive, void *user) {
     if (!tk__archive_bytes(archive, "traces", &files->names) || !tk_is_loading(archive))
         return;
     files->is_restored = true;
+    if (archive->tk->rank > 0)
+        files->names.size = 0; // they are rank 0's
     if (files->names.size > 0)
         files->names.data[files->names.size - 1] = 0; // whatever the file held
 }
@@ -256,6 +258,7 @@ TK_API tk_callback *tk_profiler(tk_context *tk, const tk_profiler_desc *desc) {
     self->base.desc.close = tk__close_profiler;
     self->base.destroy = tk__destroy_profiler;
     self->desc = options;
+    self->desc.no_files |= !tk__writes_own_files(tk, options.folder, options.filename);
     self->desc.folder = NULL;
     self->desc.filename = NULL;
     self->files.folder_pattern = tk__copy_text(tk, options.folder);

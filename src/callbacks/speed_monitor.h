@@ -49,6 +49,9 @@ TK__PRIVATE const double *tk__slide_speed_window(tk_context *tk, tk__speed_monit
 
 TK__PRIVATE void tk__log_throughput(tk_state *state, tk__speed_monitor *self) {
     const tk_timestamp *time = &state->time;
+    double devices = tk_world_size(state->tk);
+    TK__WITH_RANKS(state->tk, tk__sum_doubles(state->tk, &state->tk->job->world,
+                                              "the count of flops", &self->batch_flops, 1));
     double now[] = {(double)time->batch, (double)time->sample, (double)time->token,
                     self->batch_flops, time->seconds};
     const double *then = tk__slide_speed_window(state->tk, self, now);
@@ -58,9 +61,10 @@ TK__PRIVATE void tk__log_throughput(tk_state *state, tk__speed_monitor *self) {
         if (now[i] == 0)
             continue;
         tk__log_under(state->trainer, "throughput", tk__throughput_names[i], rate);
-        tk__log_under(state->trainer, "throughput/device", tk__throughput_names[i], rate);
+        tk__log_under(state->trainer, "throughput/device", tk__throughput_names[i], rate / devices);
         if (i == TK__SPEED_FLOPS && self->desc.peak_flops > 0)
-            tk_log_metric(state->trainer, "throughput/device/mfu", rate / self->desc.peak_flops);
+            tk_log_metric(state->trainer, "throughput/device/mfu",
+                          rate / devices / self->desc.peak_flops);
     }
 }
 

@@ -87,7 +87,7 @@ TK__PRIVATE void tk__describe_mlperf_system(tk_context *tk, const tk__mlperf_sys
     tk__add_mlperf_field(tk, json, "division", system->division);
     tk__add_mlperf_field(tk, json, "status", system->status);
     tk__add_mlperf_field(tk, json, "system_name", system->name);
-    tk__add_mlperf_field(tk, json, "number_of_nodes", "1");
+    tk__add_mlperf_field(tk, json, "number_of_nodes", tk->job ? "" : "1");
     tk__add_mlperf_field(tk, json, "accelerators_per_node", "0");
     tk__add_mlperf_field(tk, json, "framework", "trainkit.h " TRAINKIT_VERSION);
     tk__add_mlperf_field(tk, json, "host_processor_model_name", tk__cpu_model_name().text);

@@ -1,6 +1,7 @@
 // Clipping gradients, by their joint norm, unit by unit or element by element.
 #pragma once
 
+#include "base/ranks/messages.h"
 #include "nn/optimizer.h"
 
 // An entry for each parameter, for tk__free. Those that will not step have no elements.
@@ -35,10 +36,22 @@ TK__PRIVATE void tk__clip_gradients(tk_context *tk, tk_optimizer *optimizer, flo
     tk__free(tk, updates);
 }
 
+#ifdef TRAINKIT_DISTRIBUTED
+TK__PRIVATE double tk__norm_over_stages(tk_context *tk, const tk__group *stages, double norm) {
+    double squares = norm * norm;
+    if (tk__check(tk, !tk->job->relay, TK_ERR_STATE,
+                  "a pipeline's gradients have no norm before TK_EVENT_AFTER_TRAIN_BATCH"))
+        tk__sum_doubles(tk, stages, "the norm of the gradients", &squares, 1);
+    return sqrt(squares);
+}
+#endif
+
 TK__PRIVATE double tk__norm_of_gradients(tk_context *tk, const tk_optimizer *optimizer) {
     tk__update *updates = tk__list_gradients(tk, optimizer);
     double norm = updates ? tk__gradient_norm_kernel(tk, updates, optimizer->count) : 0;
     tk__free(tk, updates);
+    if (optimizer->stages)
+        TK__WITH_RANKS(tk, norm = tk__norm_over_stages(tk, optimizer->stages, norm));
     return norm;
 }
 

@@ -34,6 +34,7 @@ struct tk_optimizer {
     tk__optimizer_settings settings;
     tk__optimized *parameters;
     int count;
+    const struct tk__group *stages; // that each step a part of the parameters, or NULL
 };
 
 TK__PRIVATE void tk__destroy_optimizer(void *object) {

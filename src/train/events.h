@@ -59,7 +59,7 @@ TK_API const char *tk_event_name(tk_event event) {
 // Runs `close` or `post_close`, also after a failure. Returns whether it went well.
 TK__PRIVATE bool tk__run_closer(const tk_callback *callback, void (*closer)(tk_context *, void *)) {
     tk_context *tk = callback->object.tk;
-    if (!closer)
+    if (!closer || callback->is_muted)
         return true;
     tk__saved_error earlier = tk__set_error_aside(tk);
     tk__enter(tk, "tk_close");
@@ -122,12 +122,19 @@ TK__PRIVATE tk_callback *tk__new_callback(tk_context *tk, size_t size, const cha
     callback->desc.on_event = on_event;
     callback->desc.user = callback;
     callback->turn = turn;
+    callback->is_muted = turn == TK__TURN_LOGGER && tk->rank > 0;
     tk__copy_name(tk, callback->name, name);
     return (tk_callback *)tk__finish_object(tk, callback);
 }
 
 #define TK__NEW_CALLBACK(tk, type, name, turn, on_event)                                           \
     ((type *)(void *)tk__new_callback(tk, sizeof(type), name, turn, on_event))
+
+// With all_ranks_log, a logger also runs on the other ranks if each has a `path` of its own.
+TK__PRIVATE void tk__unmute_if_per_rank(tk_callback *logger, const char *path) {
+    if (path && strstr(path, "{rank}"))
+        logger->is_muted = logger->object.tk->is_silent;
+}
 
 TK_API tk_callback *tk_callback_create(tk_context *tk, const tk_callback_desc *desc) {
     if (!tk__enter(tk, __func__) ||
@@ -138,8 +145,10 @@ TK_API tk_callback *tk_callback_create(tk_context *tk, const tk_callback_desc *d
                                          : TK__TURN_CALLBACK;
     tk_callback *callback =
         TK__NEW_CALLBACK(tk, tk_callback, tk__text_or(desc->name, "Callback"), turn, NULL);
-    if (callback)
-        callback->desc = *desc;
+    if (!callback)
+        return NULL;
+    callback->desc = *desc;
+    callback->is_muted = turn == TK__TURN_LOGGER && tk->is_silent;
     return callback;
 }
 
@@ -152,7 +161,7 @@ TK__PRIVATE void tk__notice(const tk_trainer *trainer, const tk_callback *callba
 // Errors within start with the callback's name, unless a public function gives its own.
 TK__PRIVATE void tk__send(tk_trainer *trainer, const tk_callback *callback, tk_event event) {
     tk_context *tk = trainer->object.tk;
-    if (!callback->desc.on_event || !tk__enter(tk, callback->name))
+    if (!callback->desc.on_event || callback->is_muted || !tk__enter(tk, callback->name))
         return;
     tk__notice(trainer, callback, event, true);
     callback->desc.on_event(&trainer->state, event, callback->desc.user);
@@ -196,11 +205,17 @@ TK__PRIVATE void tk__initialize_from(tk_trainer *trainer, tk_callback *callback)
     callback->is_initialized = !tk_failed(trainer->object.tk);
 }
 
+TK__PRIVATE void tk__tell_optimizers_of_stages(const tk_state *state) {
+    for (int i = 0; state->model->pipeline && i < state->optimizer_count; i++)
+        state->optimizers[i]->stages = state->model->pipeline->stages;
+}
+
 // Callbacks are added after the trainer is made, so its first events wait for its first use.
 TK__PRIVATE void tk__initialize(tk_trainer *trainer) {
     bool was_initialized = trainer->is_initialized;
     trainer->is_initialized = true;
     TK__WITH_RANKS(trainer->object.tk, tk__start_team(trainer));
+    tk__tell_optimizers_of_stages(&trainer->state);
     tk__initialize_from(trainer, trainer->first_callback);
     if (was_initialized)
         return;

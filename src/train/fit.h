@@ -184,6 +184,8 @@ TK__PRIVATE void tk__send_settings(tk_trainer *trainer) {
     tk__send_value(trainer, kind, "batch_size",
                    (double)trainer->train_loader->recipe.desc.batch_size * trainer->team.replicas,
                    NULL);
+    TK__WITH_RANKS(trainer->object.tk, tk__send_value(trainer, kind, "world_size",
+                                                      trainer->object.tk->world_size, NULL));
     tk__send_value(trainer, kind, "trainkit_version", 0, TRAINKIT_VERSION);
 }
 

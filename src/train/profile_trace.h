@@ -9,7 +9,7 @@
 #define TK__TRACE_TAIL "\n]\n"
 
 // A trace's last event starts so, and has its latest time.
-#define TK__TRACE_END "{\"name\": \"end\", \"ph\": \"i\", \"pid\": 0, \"tid\": 0, \"ts\": "
+#define TK__TRACE_END "{\"name\": \"end\", \"ph\": \"i\", \"pid\": "
 
 TK__PRIVATE tk__text tk__microseconds_text(int64_t nanoseconds) {
     return tk__format("%lld.%03d", (long long)(nanoseconds / 1000), (int)(nanoseconds % 1000));
@@ -23,7 +23,7 @@ TK__PRIVATE tk__text tk__trace_span_name(const tk__trace_span *span) {
 }
 
 TK__PRIVATE void tk__write_trace_span(tk_context *tk, tk__bytes *json, const tk__trace_span *span) {
-    tk__text fields = tk__format(", \"pid\": 0, \"tid\": 0, \"ts\": %s, ",
+    tk__text fields = tk__format(", \"pid\": %d, \"tid\": 0, \"ts\": %s, ", tk->rank,
                                  tk__microseconds_text(span->start).text);
     tk__text arguments = TK__ZERO;
     if (span->category) {
@@ -48,14 +48,18 @@ TK__PRIVATE void tk__write_trace_span(tk_context *tk, tk__bytes *json, const tk_
 TK__PRIVATE void tk__write_trace(tk_context *tk, tk_profile *profile) {
     tk__bytes *json = &profile->text;
     json->size = 0;
-    tk__bytes_add_text(tk, json,
-                       TK__TRACE_HEAD "{\"name\": \"process_name\", \"ph\": \"M\", \"pid\": 0, "
-                                      "\"tid\": 0, \"args\": {\"name\": \"trainkit\"}},\n");
+    tk__text head =
+        tk__format(TK__TRACE_HEAD "{\"name\": \"process_name\", \"ph\": \"M\", \"pid\": %d, "
+                                  "\"tid\": 0, \"args\": {\"name\": \"trainkit\"}},\n",
+                   tk->rank);
+    tk__bytes_add_text(tk, json, head.text);
     for (int i = 0; i < profile->span_count && !tk_failed(tk); i++)
         tk__write_trace_span(tk, json, &profile->spans[i]);
     tk__text end = tk__format(
-        TK__TRACE_END "%s, \"args\": {\"dropped_spans\": %lld}}" TK__TRACE_TAIL,
-        tk__microseconds_text(profile->watcher.now).text, (long long)profile->dropped_spans);
+        TK__TRACE_END
+        "%d, \"tid\": 0, \"ts\": %s, \"args\": {\"dropped_spans\": %lld}}" TK__TRACE_TAIL,
+        tk->rank, tk__microseconds_text(profile->watcher.now).text,
+        (long long)profile->dropped_spans);
     tk__bytes_add_text(tk, json, end.text);
 }
 

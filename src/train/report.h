@@ -54,6 +54,11 @@ TK__PRIVATE void tk__start_training_rates(tk_trainer *trainer) {
     report->rated_samples = trainer->state.time.sample;
 }
 
+TK__PRIVATE tk_optional tk__device_ordinal(const tk_context *tk) {
+    tk_optional ordinal = {tk->job != NULL, (double)tk->rank};
+    return ordinal;
+}
+
 TK__PRIVATE tk__text tk__trainer_training_line(tk_trainer *trainer, const tk__tally *tally) {
     tk__report *report = &trainer->report;
     const tk_timestamp *time = &trainer->state.time;
@@ -65,6 +70,7 @@ TK__PRIVATE tk__text tk__trainer_training_line(tk_trainer *trainer, const tk__ta
     update.rate = tk__smoothed_rate(&report->rates);
     update.global_rate = tk__global_rate(&report->rates);
     update.epoch = TK_SET((double)tk__shown_epoch(time));
+    update.ordinal = tk__device_ordinal(trainer->object.tk);
     return tk__xla_training_line(&update);
 }
 
@@ -78,6 +84,7 @@ TK__PRIVATE tk__text tk__trainer_test_line(const tk_trainer *trainer, const tk__
         if (strcmp(tally->metrics[i]->name, "accuracy") == 0)
             update.accuracy = TK_SET(100 * tk__metric_value_in(tally, i));
     }
+    update.ordinal = tk__device_ordinal(trainer->object.tk);
     tk__text line = tk__xla_test_line(&update);
     if (trainer->evaluator_count > 1)
         tk__append(&line, " Evaluator=%s", trainer->state.label);

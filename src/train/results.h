@@ -76,7 +76,8 @@ TK__PRIVATE void tk__send_record(tk_trainer *trainer, tk_record record) {
     record.step = TK_SET(tk__optional_or(record.step, (double)trainer->state.time.batch));
     tk__hide_secret_setting(&record);
     for (tk_callback *logger = trainer->first_logger; logger; logger = logger->next) {
-        if (logger->is_initialized && !logger->is_closed && tk__enter(tk, logger->name))
+        if (logger->is_initialized && !logger->is_closed && !logger->is_muted &&
+            tk__enter(tk, logger->name))
             logger->desc.on_record(&trainer->state, &record, logger->desc.user);
     }
     tk__enter(tk, call);

@@ -10,8 +10,8 @@ TK__PRIVATE size_t tk__placeholder(const tk_state *state, const char *at, tk__te
     static const char *const names[] = {"{rank}",           "{epoch}",  "{batch}",
                                         "{batch_in_epoch}", "{sample}", "{token}"};
     const tk_timestamp *time = &state->time;
-    int64_t numbers[] = {0,          time->epoch, time->batch, time->batch_in_epoch, time->sample,
-                         time->token};
+    int64_t numbers[] = {state->tk->rank,      time->epoch,  time->batch,
+                         time->batch_in_epoch, time->sample, time->token};
     for (int i = 0; i < TK__COUNT_OF(names); i++) {
         if (!tk__starts_with(at, names[i]))
             continue;
@@ -57,7 +57,13 @@ TK__PRIVATE char *tk__file_path(const tk_state *state, const char *folder, const
     return path;
 }
 
-// For the callbacks that want a folder to themselves, unless they may overwrite.
+// Other ranks leave a tool's files to rank 0, unless each has names of its own.
+TK__PRIVATE bool tk__writes_own_files(const tk_context *tk, const char *folder, const char *file) {
+    return tk->rank == 0 || strstr(folder, "{rank}") || strstr(file, "{rank}");
+}
+
+// For the callbacks that want a folder to themselves, unless they may overwrite. They look before
+// their first batch, which no rank starts until all have come to it.
 TK__PRIVATE bool tk__check_empty_folder(const tk_state *state, const char *pattern) {
     tk_context *tk = state->tk;
     tk__bytes names = TK__ZERO;

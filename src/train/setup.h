@@ -164,6 +164,7 @@ TK_API void tk_add_optimizer(tk_trainer *trainer, tk_optimizer *optimizer) {
     }
     tk__use(optimizer);
     state->optimizers[state->optimizer_count++] = optimizer;
+    tk__tell_optimizers_of_stages(state);
 }
 
 TK__PRIVATE void tk__set_up_optimizer(tk_context *tk, tk_trainer *trainer, tk_optimizer *given) {
@@ -216,6 +217,8 @@ TK__PRIVATE void tk__set_up_state(tk_context *tk, tk_trainer *trainer,
     state->model = desc->model;
     state->run_name = trainer->desc.run_name;
     state->label = "train";
+    state->stage = trainer->team.stage;
+    state->stages = trainer->team.stages;
     state->microbatch_size =
         desc->microbatch_size > 0 ? desc->microbatch_size : desc->train.batch_size;
     tk__parse_time(tk, "eval_interval", tk__text_or(desc->eval_interval, "1ep"),

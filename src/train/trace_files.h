@@ -36,10 +36,11 @@ TK__PRIVATE int64_t tk__end_of_trace(const char *path) {
                       ? fread(tail, 1, sizeof tail - 1, file)
                       : 0;
     fclose(file);
-    const char *time = strstr(tail, TK__TRACE_END);
+    const char *end = strstr(tail, TK__TRACE_END);
+    const char *time = end ? strstr(end, "\"ts\": ") : NULL;
     if (!time || strcmp(tail + size - strlen(TK__TRACE_TAIL), TK__TRACE_TAIL) != 0)
         return -1;
-    time += strlen(TK__TRACE_END);
+    time += strlen("\"ts\": ");
     double microseconds = -1;
     bool is_valid = tk__parse_number(time, strcspn(time, ","), &microseconds) &&
                     microseconds >= 0 && microseconds < 1e15;
@@ -55,7 +56,8 @@ TK__PRIVATE void tk__open_trace_files(const tk_state *state, tk__trace_files *fi
         !(files->overwrite || may_resume || tk__check_empty_folder(state, files->folder_pattern)))
         return;
     char *folder = tk__file_name(state, files->folder_pattern);
-    files->merged_path = folder ? tk__concatenate(tk, folder, "/", "merged_trace.json") : NULL;
+    tk__text ending = tk->rank > 0 ? tk__format("-rank%d.json", tk->rank) : tk__format(".json");
+    files->merged_path = folder ? tk__concatenate(tk, folder, "/merged_trace", ending.text) : NULL;
     if (!files->merged_path) {
         tk__free(tk, folder);
         return;

@@ -3,8 +3,8 @@
 
 #include "api/stoppers.h"
 #include "train/clock.h"
+#include "train/ranks/results.h"
 #include "train/report.h"
-#include "train/results.h"
 
 typedef struct tk__watch {
     tk__text name;
@@ -50,12 +50,14 @@ TK__PRIVATE bool tk__watch_reads(const tk__watch *watch, const tk_state *state, 
                   : trainer->evaluator_count == 0 && tk__starts_with(name, "eval/"))
         return tk__fail(state->tk, TK_ERR_ARGUMENT,
                         "it monitors \"%s\", but the trainer does not evaluate", name);
+    bool reads = evaluator ? event == TK_EVENT_EVAL_END && trainer->is_scheduled &&
+                                 state->label == evaluator->name
+                           : event == TK_EVENT_EPOCH_END || event == TK_EVENT_BATCH_END;
+    if (reads)
+        TK__WITH_RANKS(state->tk, tk__agree_on_result(state->trainer, name));
     int index = tk__find_result(&trainer->results, name);
-    bool is_fresh = index >= 0 && trainer->results.marks[index].is_fresh;
-    bool reads =
-        evaluator
-            ? event == TK_EVENT_EVAL_END && trainer->is_scheduled && state->label == evaluator->name
-            : event == TK_EVENT_EPOCH_END || (event == TK_EVENT_BATCH_END && is_fresh);
+    if (event == TK_EVENT_BATCH_END)
+        reads = reads && index >= 0 && trainer->results.marks[index].is_fresh;
     if (reads)
         *value = tk__latest(state->tk, trainer, name);
     return reads && !tk_failed(state->tk);

@@ -250,6 +250,7 @@ TK__PRIVATE bool tk__open_ledger(tk__ledger *ledger, const tk_state *state, int 
     ledger->own = own;
     ledger->max_entries = max_entries;
     if (tk__enter(own, tk->call)) {
+        own->rank = tk->rank; // for the names of its files
         ledger->origin_buckets = TK__NEW(own, tk__origin *, TK__LEDGER_BUCKETS);
         ledger->block_buckets = TK__NEW(own, tk__live_block *, TK__LEDGER_BUCKETS);
         ledger->trace = (tk__ledger_entry *)tk__allocate(own, max_entries, sizeof *ledger->trace);

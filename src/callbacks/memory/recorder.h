@@ -38,6 +38,7 @@ TK__PRIVATE void tk__set_up_memory_recorder(tk_context *tk, tk__memory_recorder 
     self->base.destroy = tk__memory_recorder_destroy;
     self->max_entries = tk__int_or(max_entries, 100000);
     self->may_write = overwrite;
+    self->base.is_muted = !tk__writes_own_files(tk, tk__text_or(folder, ""), filename);
     self->folder = tk__copy_text(tk, tk__text_or(folder, "{run_name}/torch_traces"));
     self->filename = tk__copy_text(tk, filename);
     tk__check_given(tk, !folder || folder[0], "the folder");

@@ -121,7 +121,7 @@ TK__PRIVATE bool tk__check_summary(tk_context *tk, const char *name, int64_t ste
 
 TK_API tk_summary_writer *tk_summary_writer_create(tk_context *tk,
                                                    const tk_summary_writer_desc *desc) {
-    if (!tk__enter(tk, __func__) || !desc || !desc->log_dir || !desc->log_dir[0] ||
+    if (!tk__enter(tk, __func__) || !desc || !desc->log_dir || !desc->log_dir[0] || tk->is_silent ||
         !tk__check_range(tk, "purge_step", tk__optional_or(desc->purge_step, 0), 0, 9e15))
         return NULL;
     tk_summary_writer *writer = tk__new_summary_writer(tk, desc->log_dir, "");

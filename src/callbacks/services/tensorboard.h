@@ -90,7 +90,7 @@ TK__PRIVATE void tk__summarize_parameters(const tk_state *state, tk__event_file 
     tk__weight_list list = tk__choose_parameters(tk, state->model, NULL);
     for (int i = 0; i < list.count; i++) {
         const tk__named_weight *parameter = &list.items[i];
-        if (parameter->is_repeat)
+        if (parameter->is_repeat || parameter->tensor->is_away)
             continue;
         tk__tensor view = *parameter->tensor;
         tk__summarize_values(tk, events, tk__format("weights/%s", parameter->name).text, &view,
@@ -225,6 +225,7 @@ TK_API tk_callback *tk_tensorboard_logger(tk_context *tk, const tk_tensorboard_l
     self->base.desc.persist = tk__tensorboard_persist;
     self->base.desc.close = tk__close_tensorboard;
     self->base.destroy = tk__destroy_tensorboard;
+    tk__unmute_if_per_rank(&self->base, options.log_dir);
     self->options = options;
     self->options.log_dir =
         tk__copy_text(tk, tk__text_or(options.log_dir, "{run_name}/tensorboard"));
