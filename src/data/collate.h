@@ -53,7 +53,8 @@ TK__PRIVATE void tk__collate_samples(tk_context *tk, const tk__recipe *recipe,
 }
 
 TK__PRIVATE void tk__collate_batch(tk_context *tk, const tk__recipe *recipe,
-                                   tk_loader_position position, int count, tk_batch *batch, tk__skips *skips) {
+                                   tk_loader_position position, int count, tk_batch *batch,
+                                   tk__skips *skips) {
     tk_batch *samples = (tk_batch *)tk__allocate(tk, count, sizeof *samples);
     tk__random_state callers_random = tk->random;
     int good = 0;
@@ -74,7 +75,8 @@ TK__PRIVATE void tk__collate_batch(tk_context *tk, const tk__recipe *recipe,
 
 // The batch of the `count` samples from `position` on. If all are skipped, it has no fields.
 TK__PRIVATE void tk__load_batch(tk_context *tk, const tk__recipe *recipe,
-                                tk_loader_position position, int count, tk_batch *batch, tk__skips *skips) {
+                                tk_loader_position position, int count, tk_batch *batch,
+                                tk__skips *skips) {
     const tk_loader_desc *desc = &recipe->desc;
     tk_scope scope = tk__op_begin(tk, "tk_next_batch");
     bool was_enabled = tk_set_grad_enabled(tk, false);

@@ -95,7 +95,8 @@ TK__PRIVATE bool tk__complete_loader_options(tk_context *tk, tk_loader_desc *des
            tk__check_positive(tk, "batch_size", desc->batch_size) &&
            tk__check_positive(tk, "shards", desc->shards) &&
            tk__check_range(tk, "shard", desc->shard, 0, desc->shards - 1) &&
-           tk__check_range(tk, "batch_size times shards", (double)desc->batch_size * desc->shards, 1, INT_MAX) &&
+           tk__check_range(tk, "batch_size times shards", (double)desc->batch_size * desc->shards,
+                           1, INT_MAX) &&
            tk__check_range(tk, "workers", desc->workers, 0, TK__MAX_WORKERS) &&
            tk__check_range(tk, "shuffle_buffer", desc->shuffle_buffer, 0, INT_MAX) &&
            tk__check(tk, desc->shuffle_buffer == 0 || dataset->stream.next, TK_ERR_ARGUMENT,
@@ -193,8 +194,8 @@ TK__PRIVATE void tk__find_next_batch(tk_loader *loader, tk_batch *batch) {
     tk_loader_position position = loader->position;
     ahead->samples = 0;
     if (tk__reads_stream(loader)) {
-        int count = tk__make_stream_batch(tk, &loader->recipe, &loader->reader, position,
-                                               batch, &ahead->skips);
+        int count = tk__make_stream_batch(tk, &loader->recipe, &loader->reader, position, batch,
+                                          &ahead->skips);
         ahead->samples = tk__shard_samples(&loader->recipe, count);
         ahead->end = position.sample + count;
         return;
@@ -203,7 +204,8 @@ TK__PRIVATE void tk__find_next_batch(tk_loader *loader, tk_batch *batch) {
         int count = tk__samples_at(&loader->recipe, position);
         int64_t before = ahead->skips.count;
         tk__produce_batch(loader, position, batch, &ahead->skips);
-        ahead->samples = tk__shard_samples(&loader->recipe, count) - (int)(ahead->skips.count - before);
+        ahead->samples =
+            tk__shard_samples(&loader->recipe, count) - (int)(ahead->skips.count - before);
         position.sample += count;
     }
     ahead->end = position.sample;

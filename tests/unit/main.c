@@ -199,8 +199,8 @@ static void run_test(const test *test) {
     memset(&current, 0, sizeof current);
     current.name = test->name;
     counted_heap heap = {0};
-    tk_context *tk = tk_create(
-        &(tk_context_desc){.threads = 2, .allocator = counting_allocator(&heap), .print = capture_printing});
+    tk_context *tk = tk_create(&(tk_context_desc){
+        .threads = 2, .allocator = counting_allocator(&heap), .print = capture_printing});
     if (test->run)
         test->run(tk);
     else

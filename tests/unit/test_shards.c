@@ -35,6 +35,10 @@ static void restart(tk_context *tk, int64_t epoch, void *user) {
     ((source *)user)->at = 0;
 }
 
+static tk_dataset *stream_of(tk_context *tk, source *samples) {
+    return tk_stream_dataset(tk, &(tk_stream_desc){next_sample, restart, samples});
+}
+
 static void collate_with_noise(tk_context *tk, const tk_batch *samples, int count, tk_batch *batch,
                                void *user) {
     (void)user;
@@ -59,6 +63,7 @@ typedef struct trial {
     bool is_stream;
     tk_loader_desc desc;
     tk_loader *whole;
+    source streams[MOST_SHARDS];
     tk_loader *shards[MOST_SHARDS];
     int64_t places; // in an epoch
 } trial;
@@ -77,8 +82,8 @@ static void draw_trial(tk_context *tk, trial *self, uint64_t *state) {
     self->places = self->source.size;
     self->is_stream = draw(state, 3) == 0;
     if (!self->is_stream && draw(state, 4) == 0) {
-        desc->dataset = tk_array_dataset(
-            tk, &(tk_array_dataset_desc){self->source.size, {{.data = values}}});
+        desc->dataset =
+            tk_array_dataset(tk, &(tk_array_dataset_desc){self->source.size, {{.data = values}}});
         return;
     }
     desc->pad = self->source.is_ragged = draw(state, 2);
@@ -87,7 +92,7 @@ static void draw_trial(tk_context *tk, trial *self, uint64_t *state) {
     if (desc->skip_bad_samples)
         self->source.bad = (uint64_t)draw(state, 1 << 20) & ~UINT64_C(1);
     if (self->is_stream) {
-        desc->dataset = tk_stream_dataset(tk, &(tk_stream_desc){next_sample, restart, &self->source});
+        desc->dataset = stream_of(tk, &self->source);
         desc->shuffle_buffer = 1 + draw(state, 6);
         self->places -= __builtin_popcountll(self->source.bad % (UINT64_C(1) << self->places));
         return;
@@ -144,7 +149,8 @@ static void check_epoch(tk_context *tk, trial *self, tk_loader_position at) {
     }
     for (int shard = 0; shard < self->desc.shards; shard++) {
         tk_loader *loader = self->shards[shard];
-        CHECK(!tk_next_batch(loader, &(tk_batch){0}) && tk_loader_tell(loader).epoch == at.epoch + 1);
+        CHECK(!tk_next_batch(loader, &(tk_batch){0}) &&
+              tk_loader_tell(loader).epoch == at.epoch + 1);
         seen += tk_skipped_samples(loader).count;
     }
     int64_t size = self->source.size;
@@ -158,9 +164,14 @@ TEST(shards_give_the_batches_of_one_loader_in_turns) {
         trial self = {0};
         draw_trial(tk, &self, &state);
         tk_loader_desc desc = self.desc;
-        for (desc.shard = 0; desc.shard < desc.shards; desc.shard++)
+        for (desc.shard = 0; desc.shard < desc.shards; desc.shard++) {
+            self.streams[desc.shard] = self.source;
+            if (self.is_stream)
+                desc.dataset = stream_of(tk, &self.streams[desc.shard]);
             self.shards[desc.shard] = tk_loader_create(tk, &desc);
-        desc.shard = desc.shards = desc.workers = 0;
+        }
+        desc = self.desc;
+        desc.shards = desc.workers = 0;
         self.whole = tk_loader_create(tk, &desc);
         check_epoch(tk, &self, (tk_loader_position){0, 0});
         check_epoch(tk, &self, (tk_loader_position){1, 0});

@@ -1,10 +1,12 @@
 // A table of collectives for threads of one process.
 //
-// Each rank that starts a transfer leaves a copy of its bytes at a meeting. Once all have come, each
-// takes the result from the copies. It is as strict as MPI may be: a transfer ends only when it is
-// polled, a send waits for its receive, and memory that awaits a result holds NaNs meanwhile.
+// Each rank that starts a transfer leaves a copy of its bytes at a meeting. Once all have come,
+// each takes the result from the copies. It is as strict as MPI may be: a transfer ends only when
+// it is polled, a send waits for its receive, and memory that awaits a result holds NaNs meanwhile.
 #define _XOPEN_SOURCE 700
 #include "thread_ranks.h"
+
+_Thread_local int sums_started;
 
 #if defined(TRAINKIT_DISTRIBUTED) && !defined(TRAINKIT_NO_THREADS) && !defined(__wasm__)
 
@@ -127,6 +129,7 @@ static void *start(group *in, transfer_kind kind, void *data, size_t size, int r
 }
 
 static void *sum(void *in, float *values, size_t count) {
+    sums_started++;
     return start(in, SUM, values, count * sizeof *values, 0, 0);
 }
 
@@ -175,7 +178,7 @@ static void end_meeting(job *all, meeting *at) {
 
 static void forget(group *world, transfer *own) {
     transfer **place = &world->transfers;
-    while (*place != own)
+    while (*place && *place != own)
         place = &(*place)->next;
     *place = own->next;
     free(own);

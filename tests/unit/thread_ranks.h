@@ -16,3 +16,6 @@ bool run_ranks(int world_size, rank_function *run, void *user);
 
 // The same, with a desc for each rank. A rank that is given an allocator is not checked for leaks.
 bool run_ranks_with(int world_size, const tk_context_desc *descs, rank_function *run, void *user);
+
+// How often this rank has called `sum`.
+extern _Thread_local int sums_started;
