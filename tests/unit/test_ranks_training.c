@@ -279,9 +279,13 @@ static void check_close(const values *found, const values *expected, const char 
     }
 }
 
+static bool same_bytes(const void *a, const void *b, size_t size) {
+    return memcmp(a, b, size) == 0;
+}
+
 static void check_same_bits(const outcome *of_rank, int ranks) {
     for (int rank = 1; rank < ranks; rank++)
-        CHECK_THAT(memcmp(&of_rank[rank], of_rank, sizeof *of_rank) == 0, "rank %d differs", rank);
+        CHECK_THAT(same_bytes(&of_rank[rank], of_rank, sizeof *of_rank), "rank %d differs", rank);
 }
 
 // Each rank has a seed of its own, and so other weights and another order until the fit starts.
@@ -559,7 +563,7 @@ TEST(replicas_evaluate_each_sample_once) {
         CHECK(found[0][0] == 1001 && found[0][1] == alone[1] && found[0][2] == alone[2]);
         CHECK_NEAR(found[0][3], alone[3], 1e-6);
         for (int rank = 1; rank < ranks; rank++)
-            CHECK(memcmp(found[rank], found[0], sizeof alone) == 0);
+            CHECK(same_bytes(found[rank], found[0], sizeof alone));
     }
 }
 
