@@ -68,6 +68,8 @@ def sentence(rng, shortest=2, longest=8):
 
 def row_for_all_tasks(rng, name, label):
     text = sentence(rng)
+    # One or two full windows: the loss of a span depends on the padding, and so on the batches.
+    context = " ".join(rng.choices(LETTERS, k=rng.choice([6, 10])))
     return {
         **{key: sentence(rng) for key in ["sentence1", "sentence2", "sent1"]},
         **{f"ending{i}": sentence(rng) for i in range(4)},
@@ -78,8 +80,8 @@ def row_for_all_tasks(rng, name, label):
         "marks": [rng.choice(["O", "B-PER"]) for _ in text.split()],
         "id": name,
         "question": "q",
-        "context": text,
-        "answers": {"text": [text[-1]], "answer_start": [len(text) - 1]},
+        "context": context,
+        "answers": {"text": [context[-1]], "answer_start": [len(context) - 1]},
         "translation": {"en": text, "ro": sentence(rng)},
         "audio": f"{name}.wav",
     }
