@@ -119,7 +119,8 @@ static bool asks_for_a_trainer(const tk_run_flags *run) {
     return run->lr_scheduler_type != TK_LR_CONSTANT || run->warmup_steps > 0 ||
            run->warmup_ratio > 0 || run->save_steps > 0 || run->resume_from_checkpoint ||
            run->load_best_model_at_end || run->report_to || run->logging_steps > 0 ||
-           run->device_iterations > 1 || run->loss_scaling != 1;
+           run->device_iterations > 1 || run->loss_scaling != 1 || run->replication_factor > 0 ||
+           run->pipeline_stages > 0 || run->split_edges;
 }
 
 int main(int argc, char **argv) {
@@ -135,8 +136,8 @@ int main(int argc, char **argv) {
     if (!tk_parse_flags(argc, argv, &flags, &status))
         return status;
     if (asks_for_a_trainer(&run))
-        fprintf(stderr, "ignoring the flags for schedules, checkpoints, logs and loss scaling: "
-                        "they need the trainer\n");
+        fprintf(stderr, "ignoring the flags for schedules, checkpoints, logs, ranks and loss "
+                        "scaling: they need the trainer\n");
 
     tk_context *tk = tk_create(&(tk_context_desc){.threads = run.threads, .seed = run.seed});
     double accuracy = train(tk, &run);
