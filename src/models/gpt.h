@@ -24,8 +24,11 @@ TK__PRIVATE tk_tensor tk__embed_with_positions(tk_context *tk, tk_module *self, 
 
 TK__PRIVATE tk_tensor tk__gpt_forward(tk_context *tk, tk_module *self, tk_tensor ids) {
     const tk_gpt_desc *options = (const tk_gpt_desc *)self->settings;
+    tk_scope scope = tk_scope_begin(tk);
     tk_tensor x = tk__embed_with_positions(tk, self, ids, options->positions);
-    x = tk__forward_child(self, "blocks", tk__training_dropout(tk, self, x, options->dropout));
+    x = tk__training_dropout(tk, self, x, options->dropout);
+    tk__drop_temporaries(tk, scope, &x, 1); // or a pipeline would send them along
+    x = tk__forward_child(self, "blocks", x);
     x = tk__forward_child(self, "norm", tk__states_for_logits(tk, x));
     return tk_linear(tk, x, tk_weight(self, "token.weight"), TK_NO_TENSOR);
 }

@@ -94,6 +94,7 @@ TK__PRIVATE tk_tensor tk__bart_position_rows(tk_context *tk, int64_t length) {
 TK__PRIVATE void tk__bart_stack_forward(tk_context *tk, tk_module *self, const tk_batch *batch,
                                         tk_batch *outputs) {
     const tk__bart_settings *settings = (const tk__bart_settings *)self->settings;
+    tk_scope scope = tk_scope_begin(tk);
     tk_tensor x = tk_get(tk, batch, "input");
     if (settings->scales_embeddings)
         x = tk_scale(tk, x, (float)sqrt((double)settings->block.width));
@@ -102,7 +103,7 @@ TK__PRIVATE void tk__bart_stack_forward(tk_context *tk, tk_module *self, const t
     x = tk__training_dropout(tk, self, x, settings->block.dropout);
     float layerdrop = settings->stacks[settings->block.causal].layerdrop;
     tk_batch fields = *batch;
-    tk_put(tk, outputs, "output", tk__run_blocks(tk, self, x, &fields, layerdrop));
+    tk_put(tk, outputs, "output", tk__run_blocks(tk, self, scope, x, &fields, layerdrop));
 }
 
 // A stack keeps a copy of the settings, with its own kind of block.

@@ -35,20 +35,22 @@ TK__PRIVATE void tk__add_blocks(tk_context *tk, tk_module *module,
 }
 
 // Takes x through the child "blocks". Each also gets the `fields`, such as "mask". In training,
-// each is skipped with the probability `layerdrop`.
-TK__PRIVATE tk_tensor tk__run_blocks(tk_context *tk, tk_module *self, tk_tensor x, tk_batch *fields,
+// each is skipped with the probability `layerdrop`. All else that was made since `scope` began is
+// dropped, so that it does not travel between the stages of a pipeline.
+TK__PRIVATE tk_tensor tk__run_blocks(tk_context *tk, tk_module *self, tk_scope scope, tk_tensor x, tk_batch *fields,
                                      float layerdrop) {
     const tk_module *blocks = tk_child(self, "blocks");
     bool may_skip = layerdrop > 0 && tk_is_training(self);
-    tk_scope scope = tk_scope_begin(tk);
+    tk_put(tk, fields, "input", x);
+    tk__drop_temporaries(tk, scope, fields->tensors, fields->count);
     for (int i = 0; blocks && i < blocks->member_count; i++) {
         if (may_skip && tk_item(tk, tk_uniform(tk, TK_SHAPE(1), 0, 1)) < (double)layerdrop)
             continue;
         tk_batch outputs;
-        tk_put(tk, fields, "input", x);
         tk_forward_batch(blocks->members[i].child, fields, &outputs);
         x = tk_get(tk, &outputs, "output");
-        tk__drop_temporaries(tk, scope, &x, 1);
+        tk_put(tk, fields, "input", x);
+        tk__drop_temporaries(tk, scope, fields->tensors, fields->count);
     }
     return x;
 }

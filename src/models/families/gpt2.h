@@ -58,12 +58,13 @@ static const tk__weight_name tk__gpt2_names[] = {
 // `mask` is optional.
 TK__PRIVATE tk_tensor tk__run_gpt2(tk_context *tk, tk_module *self, tk_tensor ids, tk_tensor mask) {
     const tk__gpt2_settings *settings = (const tk__gpt2_settings *)self->settings;
+    tk_scope scope = tk_scope_begin(tk);
     tk_tensor x = tk__embed_with_positions(tk, self, ids, settings->positions);
     tk_batch fields = TK__ZERO;
     if (mask.generation != 0)
         tk_put(tk, &fields, "mask", mask);
     x = tk__training_dropout(tk, self, x, settings->embedding_dropout);
-    x = tk__run_blocks(tk, self, x, &fields, 0);
+    x = tk__run_blocks(tk, self, scope, x, &fields, 0);
     return tk__language_output(tk, self, tk__forward_child(self, "norm", x));
 }
 

@@ -73,7 +73,8 @@ TK__PRIVATE tk_tensor tk__run_llama(tk_context *tk, tk_module *self, tk_tensor i
                                     tk_batch *fields) {
     if (!tk__check_token_ids(tk, ids, "the input", 0))
         return TK_NO_TENSOR;
-    tk_tensor x = tk__run_blocks(tk, self, tk__forward_child(self, "token", ids), fields, 0);
+    tk_scope scope = tk_scope_begin(tk);
+    tk_tensor x = tk__run_blocks(tk, self, scope, tk__forward_child(self, "token", ids), fields, 0);
     return tk__language_output(tk, self, tk__forward_child(self, "norm", x));
 }
 

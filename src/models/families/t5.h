@@ -130,10 +130,11 @@ TK__PRIVATE tk_tensor tk__relative_bias(tk_context *tk, tk_module *stack, int64_
 TK__PRIVATE void tk__t5_stack_forward(tk_context *tk, tk_module *self, const tk_batch *batch,
                                       tk_batch *outputs) {
     float dropout = ((const tk__t5_settings *)self->settings)->block.dropout;
+    tk_scope scope = tk_scope_begin(tk);
     tk_tensor x = tk__training_dropout(tk, self, tk_get(tk, batch, "input"), dropout);
     tk_batch fields = *batch;
     tk_put(tk, &fields, "bias", tk__relative_bias(tk, self, tk_shape_of(tk, x).dims[1]));
-    x = tk__forward_child(self, "norm", tk__run_blocks(tk, self, x, &fields, 0));
+    x = tk__forward_child(self, "norm", tk__run_blocks(tk, self, scope, x, &fields, 0));
     tk_put(tk, outputs, "output", tk__training_dropout(tk, self, x, dropout));
 }
 

@@ -88,7 +88,9 @@ TK__PRIVATE tk_tensor tk__vit_tokens(tk_context *tk, tk_module *self, tk_tensor 
 TK__PRIVATE void tk__vit_forward(tk_context *tk, tk_module *self, const tk_batch *batch,
                                  tk_batch *outputs) {
     const tk__vit_settings *settings = (const tk__vit_settings *)self->settings;
+    tk_scope scope = tk_scope_begin(tk);
     tk_tensor x = tk__vit_tokens(tk, self, tk_get(tk, batch, "input"));
+    tk__drop_temporaries(tk, scope, &x, 1);
     x = tk__forward_child(self, "norm", tk__forward_child(self, "blocks", x));
     tk_tensor first =
         tk_reshape(tk, tk_slice(tk, x, 1, 0, 1, 1), TK_SHAPE(-1, settings->block.width));

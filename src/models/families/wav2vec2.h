@@ -149,6 +149,7 @@ TK__PRIVATE tk_tensor tk__wav2vec2_blocks(tk_context *tk, tk_module *self, tk_te
 TK__PRIVATE void tk__wav2vec2_forward(tk_context *tk, tk_module *self, const tk_batch *batch,
                                       tk_batch *outputs) {
     const tk__wav2vec2_settings *settings = (const tk__wav2vec2_settings *)self->settings;
+    tk_scope scope = tk_scope_begin(tk);
     tk_tensor x = tk__wav2vec2_frames(tk, self, tk_get(tk, batch, "input"));
     tk_tensor frame_mask = tk__frame_mask(tk, settings, batch);
     x = tk__mask_spans(tk, self, x, frame_mask);
@@ -158,6 +159,8 @@ TK__PRIVATE void tk__wav2vec2_forward(tk_context *tk, tk_module *self, const tk_
     if (!settings->norms_first)
         x = tk__forward_child(self, "norm", x);
     x = tk__training_dropout(tk, self, x, settings->block.dropout);
+    tk_tensor kept[] = {x, frame_mask};
+    tk__drop_temporaries(tk, scope, kept, TK__COUNT_OF(kept));
     x = tk__wav2vec2_blocks(tk, self, x, frame_mask);
     tk_put(tk, outputs, "output", tk__run_wav2vec2_head(tk, self, x, frame_mask));
     if (tk_exists(tk, frame_mask) && settings->base.head != TK_HEAD_AUDIO_CLASSIFICATION)

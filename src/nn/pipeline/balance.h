@@ -30,6 +30,12 @@ TK__PRIVATE bool tk__holds_blocks(const tk_module *module) {
     return false;
 }
 
+// A sequence, a module that numbers its layers as one does, or a stack such as an encoder.
+TK__PRIVATE bool tk__is_container(const tk_module *module) {
+    return module->forward == tk__sequential_forward || tk__find_member(module, "0", 1) ||
+           tk__holds_blocks(module);
+}
+
 // Opens the model and its containers. Lists in `places` the times at which a stage could begin,
 // from 0, and then the end. Returns how many pieces lie between those.
 TK__PRIVATE int tk__list_places_to_cut(tk__dry_run *run, int *places) {
@@ -40,9 +46,7 @@ TK__PRIVATE int tk__list_places_to_cut(tk__dry_run *run, int *places) {
         const tk_module *module = call->module;
         if (!module || !tk__is_in_the_open(run, call))
             continue;
-        call->is_open =
-            !module->forward_checkpointed &&
-            (time == 0 || module->forward == tk__sequential_forward || tk__holds_blocks(module));
+        call->is_open = !module->forward_checkpointed && (time == 0 || tk__is_container(module));
         // Before a container's first layer, the cut is that before the container.
         if (call->caller != last_call && tk__first_call(run, module) == time)
             places[pieces++] = time;
