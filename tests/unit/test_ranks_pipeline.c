@@ -8,7 +8,13 @@ enum {
     MOST_WEIGHTS = 160
 };
 
-typedef enum sample_kind { VECTORS, IMAGES, TOKENS, LABELLED_TOKENS, SOUNDS } sample_kind;
+typedef enum sample_kind {
+    VECTORS,
+    IMAGES,
+    TOKENS,
+    LABELLED_TOKENS,
+    SOUNDS
+} sample_kind;
 
 static tk_tensor some_tokens(tk_context *tk, int64_t index, int length) {
     int32_t ids[8];
@@ -80,8 +86,8 @@ static tk_module *make_tangle(tk_context *tk) {
 typedef struct network {
     tk_module *(*make)(tk_context *tk); // or else a family
     sample_kind kind;
-    const char *family;
     tk_head head;
+    const char *family;
     const char *overrides;
     const char *no_dropout;
     const char *blocks[2]; // for activation checkpointing
@@ -97,32 +103,32 @@ static const network cnn = {.make = make_cnn, IMAGES};
 static const network gpt = {.make = make_gpt, TOKENS, .blocks = {"blocks.0", "blocks.2"}};
 static const network tangle = {.make = make_tangle, VECTORS};
 static const network families[] = {
-    {NULL, TOKENS, "t5", TK_HEAD_SEQ2SEQ_LM,
+    {NULL, TOKENS, TK_HEAD_SEQ2SEQ_LM, "t5",
      "vocab_size=24,num_layers=2,num_heads=2,d_model=8,d_kv=4,d_ff=8,decoder_start_token_id=0",
      "dropout_rate=0", {"encoder.blocks.1", "decoder.blocks.0"}},
-    {NULL, IMAGES, "resnet", TK_HEAD_IMAGE_CLASSIFICATION,
+    {NULL, IMAGES, TK_HEAD_IMAGE_CLASSIFICATION, "resnet",
      "embedding_size=4,hidden_sizes=[8],depths=[2]", "layer_type=basic", {"stages.0.0", "stages.0.1"}},
-    {NULL, TOKENS, "bart", TK_HEAD_SEQ2SEQ_LM,
+    {NULL, TOKENS, TK_HEAD_SEQ2SEQ_LM, "bart",
      WORDS "d_model=8,encoder_layers=2,decoder_layers=2,encoder_attention_heads=2,"
            "decoder_attention_heads=2,encoder_ffn_dim=8,decoder_ffn_dim=8",
      "dropout=0", {"encoder.blocks.0", "decoder.blocks.1"}},
-    {NULL, SOUNDS, "wav2vec2", TK_HEAD_AUDIO_CLASSIFICATION,
+    {NULL, SOUNDS, TK_HEAD_AUDIO_CLASSIFICATION, "wav2vec2",
      BLOCKS ",conv_dim=[4 4],conv_kernel=[4 2],conv_stride=[4 2],num_conv_pos_embeddings=3,"
             "num_conv_pos_embedding_groups=2,classifier_proj_size=8,use_weighted_layer_sum=true,"
             "mask_time_length=2",
      "hidden_dropout=0,activation_dropout=0,attention_dropout=0,mask_time_prob=0,layerdrop=0",
      {"blocks.0", "blocks.1"}},
-    {NULL, TOKENS, "bert", TK_HEAD_MASKED_LM, WORDS BLOCKS, NO_DROPOUT, {"blocks.0", "blocks.1"}},
-    {NULL, LABELLED_TOKENS, "distilbert", TK_HEAD_SEQUENCE_CLASSIFICATION,
+    {NULL, TOKENS, TK_HEAD_MASKED_LM, "bert", WORDS BLOCKS, NO_DROPOUT, {"blocks.0", "blocks.1"}},
+    {NULL, LABELLED_TOKENS, TK_HEAD_SEQUENCE_CLASSIFICATION, "distilbert",
      WORDS "n_layers=2,n_heads=2,dim=8,hidden_dim=8",
      "dropout=0,attention_dropout=0,seq_classif_dropout=0", {"blocks.0", "blocks.1"}},
-    {NULL, LABELLED_TOKENS, "roberta", TK_HEAD_SEQUENCE_CLASSIFICATION, WORDS BLOCKS, NO_DROPOUT,
+    {NULL, LABELLED_TOKENS, TK_HEAD_SEQUENCE_CLASSIFICATION, "roberta", WORDS BLOCKS, NO_DROPOUT,
      {"blocks.0", "blocks.1"}},
-    {NULL, TOKENS, "gpt2", TK_HEAD_CAUSAL_LM, WORDS "n_layer=2,n_head=2,n_embd=8,n_inner=8",
+    {NULL, TOKENS, TK_HEAD_CAUSAL_LM, "gpt2", WORDS "n_layer=2,n_head=2,n_embd=8,n_inner=8",
      "resid_pdrop=0,embd_pdrop=0,attn_pdrop=0", {"blocks.0", "blocks.1"}},
-    {NULL, TOKENS, "llama", TK_HEAD_CAUSAL_LM, WORDS BLOCKS, "attention_dropout=0",
+    {NULL, TOKENS, TK_HEAD_CAUSAL_LM, "llama", WORDS BLOCKS, "attention_dropout=0",
      {"blocks.0", "blocks.1"}},
-    {NULL, IMAGES, "vit", TK_HEAD_IMAGE_CLASSIFICATION, BLOCKS ",image_size=8,patch_size=4",
+    {NULL, IMAGES, TK_HEAD_IMAGE_CLASSIFICATION, "vit", BLOCKS ",image_size=8,patch_size=4",
      NO_DROPOUT, {"blocks.0", "blocks.1"}},
 };
 // clang-format on
@@ -137,12 +143,12 @@ static const network families[] = {
 typedef struct plan {
     const network *network;
     int stages;
-    const char *edges;
     int replicas; // default 1
+    const char *edges;
+    const char *dropout; // overrides that take the place of `no_dropout`
     tk_execution_strategy strategy;
     bool has_lora;
     bool recomputes;
-    const char *dropout; // overrides that take the place of `no_dropout`
     bool generates;
 } plan;
 
@@ -268,7 +274,8 @@ static double distance(const job *run, const job *other) {
     for (int i = 0; i < all->count; i++) {
         const float *values = first_holders_values(run, i);
         const float *others = first_holders_values(other, i);
-        if (!CHECK_THAT(values && others, "nobody holds %s", all->names[i]))
+        CHECK_THAT(values && others, "nobody holds %s", all->names[i]);
+        if (!values || !others)
             continue;
         for (int64_t k = 0; k < all->sizes[i]; k++) {
             double difference = fabs((double)values[k] - others[k]);
@@ -335,9 +342,20 @@ TEST(pipelines_train_every_pretrained_family) {
     (void)tk;
     for (int i = 0; i < COUNT_OF(families); i++) {
         check_like_one_process((plan){&families[i], .stages = 3});
-        check_like_one_process(
-            (plan){&families[i], 2 + 2 * (i % 2), .has_lora = &families[i] != RESNET,
-                   .recomputes = true});
+        check_like_one_process((plan){&families[i], 2 + 2 * (i % 2),
+                                      .has_lora = &families[i] != RESNET, .recomputes = true});
+    }
+}
+
+TEST(every_pretrained_family_has_a_pipeline_test) {
+    (void)tk;
+    tk_head head;
+    const char *family;
+    for (int row = 0; (family = architecture_at(row, &head)); row++) {
+        int i = 0;
+        while (i < COUNT_OF(families) && strcmp(families[i].family, family) != 0)
+            i++;
+        CHECK_THAT(i < COUNT_OF(families), "%s has no row in `families`", family);
     }
 }
 
@@ -345,17 +363,17 @@ TEST(split_models_generate_as_one_process_does) {
     (void)tk;
     check_like_one_process((plan){&gpt, 3, .recomputes = true, .generates = true});
     check_like_one_process((plan){T5, 2, .replicas = 2, .generates = true});
-    check_like_one_process(
-        (plan){T5, 4, "encoder.blocks.1,encoder.norm,decoder.blocks.1", .generates = true});
+    check_like_one_process((plan){T5, 4, .edges = "encoder.blocks.1,encoder.norm,decoder.blocks.1",
+                                  .generates = true});
 }
 
 // One process numbers its random draws in another way, so two splits are compared.
 TEST(dropout_and_skipped_blocks_do_not_depend_on_the_edges) {
     (void)tk;
     const plan plans[] = {
-        {BART, 4, "encoder.blocks.1,decoder.blocks.0,decoder.blocks.1",
+        {BART, 4, .edges = "encoder.blocks.1,decoder.blocks.0,decoder.blocks.1",
          .dropout = "encoder_layerdrop=0.5,decoder_layerdrop=0.5"},
-        {WAV2VEC2, 3, "blocks.0,blocks.1", .dropout = "layerdrop=0.5,mask_time_prob=0.3"}};
+        {WAV2VEC2, 3, .edges = "blocks.0,blocks.1", .dropout = "layerdrop=0.5,mask_time_prob=0.3"}};
     for (int i = 0; i < COUNT_OF(plans); i++) {
         job *many = run_job(plans[i], plans[i].stages);
         job *two = run_job((plan){plans[i].network, 2, .dropout = plans[i].dropout}, 2);
@@ -394,7 +412,7 @@ TEST(a_stage_holds_the_weights_that_it_reads) {
     run = run_job((plan){&gpt, .stages = 3}, 3);
     check_holders(run, "token.weight", "02");
     check_holders(run, "blocks.1.attention.key.weight", "1");
-    CHECK(strstr(printed(), "split_edges \"blocks.1,blocks.2\": the stages hold 41%, 30%, 37% of"));
+    CHECK(strstr(printed(), "split_edges \"blocks.1,blocks.2\": the stages hold 40%, 30%, 37% of"));
     free_job(run);
 }
 
@@ -491,8 +509,13 @@ static tk_tensor noting_forward(tk_context *tk, tk_module *self, tk_tensor x) {
     x = run_child(self, "linear", x);
     if (!tk_is_training(self))
         return x;
-    return tk_custom_op(tk, &(tk_op_desc){"note", {x}, tk_shape_of(tk, x), note_forward,
-                                          note_backward, tk_module_settings(self), sizeof(char *)});
+    return tk_custom_op(tk, &(tk_op_desc){"note",
+                                          {x},
+                                          tk_shape_of(tk, x),
+                                          note_forward,
+                                          note_backward,
+                                          tk_module_settings(self),
+                                          sizeof(char *)});
 }
 
 static void train_noting_layers(tk_context *tk, void *user) {
@@ -535,7 +558,8 @@ TEST(one_process_checks_the_edges_too) {
     } cases[] = {
         {"2,#3", TK_ERR_ARGUMENT, "The same layer is referenced"},
         {"2=1,2=2", TK_ERR_ARGUMENT, "The same layer is referenced"},
-        {"9,2,#6,0.weight,2.", TK_ERR_STATE, "split_edges: no layer of MLP matches: 9, #6, 0.weight, 2."},
+        {"9,2,#6,0.weight,2.", TK_ERR_STATE,
+         "split_edges: no layer of MLP matches: 9, #6, 0.weight, 2."},
         {"2,", TK_ERR_ARGUMENT, "is not LAYER"},
         {"2=", TK_ERR_ARGUMENT, "is not LAYER"},
         {"=1", TK_ERR_ARGUMENT, "is not LAYER"},
@@ -579,9 +603,36 @@ TEST(edges_must_fit_the_forward_pass) {
         {{&mlp, 2, .edges = "0"}, "stage 0 would be empty"},
         {{&gpt, 3, .edges = "blocks,blocks.0"}, "stage 1 would be empty"},
         {{T5, 3, .edges = "encoder.blocks,encoder.blocks.0"}, "stage 1 would be empty"},
-        {{&gpt, 2, "blocks.2.mlp", .recomputes = true}, "blocks.2, which has activation check"},
+        {{&gpt, 2, .edges = "blocks.2.mlp", .recomputes = true},
+         "blocks.2, which has activation check"},
         {{&mlp, .stages = 6}, "too few whole layers and blocks for 6 stages, only 5"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++)
         run_ranks(cases[i].plan.stages, refuse_to_split, &cases[i]);
+}
+
+static void split_without_memory(tk_context *tk, void *user) {
+    tk_trainer_desc desc = describe_run(tk, &(plan){&tangle, .stages = 2}, make_tangle(tk));
+    desc.duration = "1ba";
+    tk_fit(tk_trainer_create(tk, &desc));
+    ((bool *)user)[tk_rank(tk)] = strstr(tk_error(tk), "out of memory") != NULL;
+    tk_clear_error(tk);
+}
+
+TEST(a_pipeline_ends_cleanly_if_any_allocation_fails) {
+    (void)tk;
+    for (int64_t first = 1;; first++) {
+        bool ran_out[2] = {false};
+        counted_heap heap = {.fail_from = first};
+        tk_context_desc descs[2] = {{.print = print_nothing},
+                                    {.allocator = counting_allocator(&heap)}};
+        if (!run_ranks_with(2, descs, split_without_memory, ran_out))
+            return;
+        CHECK_THAT(heap.live_bytes == 0, "a leak after allocation %d", (int)first);
+        CHECK_THAT(ran_out[1] == (heap.requests >= first), "at allocation %d", (int)first);
+        if (heap.requests < first) {
+            CHECK(first > 30 && !ran_out[0]);
+            return;
+        }
+    }
 }

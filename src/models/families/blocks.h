@@ -37,8 +37,8 @@ TK__PRIVATE void tk__add_blocks(tk_context *tk, tk_module *module,
 // Takes x through the child "blocks". Each also gets the `fields`, such as "mask". In training,
 // each is skipped with the probability `layerdrop`. All else that was made since `scope` began is
 // dropped, so that it does not travel between the stages of a pipeline.
-TK__PRIVATE tk_tensor tk__run_blocks(tk_context *tk, tk_module *self, tk_scope scope, tk_tensor x, tk_batch *fields,
-                                     float layerdrop) {
+TK__PRIVATE tk_tensor tk__run_blocks(tk_context *tk, tk_module *self, tk_scope scope, tk_tensor x,
+                                     tk_batch *fields, float layerdrop) {
     const tk_module *blocks = tk_child(self, "blocks");
     bool may_skip = layerdrop > 0 && tk_is_training(self);
     tk_put(tk, fields, "input", x);
