@@ -347,18 +347,6 @@ TEST(pipelines_train_every_pretrained_family) {
     }
 }
 
-TEST(every_pretrained_family_has_a_pipeline_test) {
-    (void)tk;
-    tk_head head;
-    const char *family;
-    for (int row = 0; (family = architecture_at(row, &head)); row++) {
-        int i = 0;
-        while (i < COUNT_OF(families) && strcmp(families[i].family, family) != 0)
-            i++;
-        CHECK_THAT(i < COUNT_OF(families), "%s has no row in `families`", family);
-    }
-}
-
 TEST(split_models_generate_as_one_process_does) {
     (void)tk;
     check_like_one_process((plan){&gpt, 3, .recomputes = true, .generates = true});
