@@ -610,7 +610,7 @@ static void split_without_memory(tk_context *tk, void *user) {
 TEST(a_pipeline_ends_cleanly_if_any_allocation_fails) {
     (void)tk;
     for (int64_t first = 1;; first++) {
-        bool ran_out[2] = {false};
+        bool ran_out[2] = {false, true}; // also if the context cannot be made
         counted_heap heap = {.fail_from = first};
         tk_context_desc descs[2] = {{.print = print_nothing},
                                     {.allocator = counting_allocator(&heap)}};
