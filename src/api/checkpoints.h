@@ -4,7 +4,8 @@
 #include "api/stoppers.h"
 
 /// Saves the weights, optimizers, time, random state, results and every callback's state. An older
-/// file is replaced only once the new one is whole. Call it between batches.
+/// file is replaced only once the new one is whole. Call it between batches. Only rank 0
+/// writes, but all the stages of a pipeline must call it.
 TK_API void tk_save_checkpoint(tk_trainer *trainer, const char *path);
 
 /// Writes the same bytes to `buffer`, and returns their number. With a NULL buffer it only counts.
@@ -18,7 +19,8 @@ typedef struct tk_load_desc {
 } tk_load_desc;
 
 /// Restores a checkpoint into a trainer that has all its callbacks, and is not within a fit. After
-/// a failure the model, the optimizers and the time are as they were.
+/// a failure the model, the optimizers and the time are as they were. With a path, all ranks must
+/// call it, and get rank 0's file.
 TK_API void tk_load_checkpoint(tk_trainer *trainer, const tk_load_desc *desc);
 
 typedef struct tk_checkpoint_loader_desc {

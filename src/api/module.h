@@ -132,7 +132,8 @@ TK_API bool tk_is_training(const tk_module *module);
 TK_API void tk_print_summary(tk_module *module);
 
 /// Writes all weights as a safetensors file. Missing folders are made, and an older file is
-/// replaced only once the new one is whole. A tied weight is stored under its first name only.
+/// replaced only once the new one is whole. A tied weight is stored under its first name only. Only
+/// rank 0 writes, but all the stages of a split model must call it.
 TK_API void tk_save_weights(tk_module *module, const char *path);
 
 /// Writes the same bytes to `buffer`, and returns their number. With a NULL buffer it only counts.
@@ -140,8 +141,8 @@ TK_API size_t tk_save_weights_to_memory(tk_module *module, void *buffer, size_t 
 
 /// Reads all weights from a safetensors file, converting their types. Names and shapes must
 /// match the module's, both ways; a tied weight needs one of its names, or equal values under
-/// several. After a failure the module is as it was.
+/// several. After a failure the module is as it was. All ranks must call it, and get rank 0's file.
 TK_API void tk_load_weights(tk_module *module, const char *path);
 
-/// The same from bytes in memory.
+/// The same from bytes in memory, on this rank alone.
 TK_API void tk_load_weights_from_memory(tk_module *module, const void *data, size_t size);

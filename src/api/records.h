@@ -58,4 +58,5 @@ TK_API void tk_save_run(tk_module *model, tk_results results, const char *folder
 
 /// Writes "train_results.json", "eval_results.json" and "predict_results.json", each only if some
 /// names start with its word, as "eval/loss" does. "all_results.json" merges those in the folder.
+/// Only rank 0 writes.
 TK_API void tk_save_results(tk_context *tk, tk_results results, const char *folder);

@@ -6,7 +6,8 @@
 /// Writes "model.safetensors" and "config.json" into `folder`. It takes built-in models and layers,
 /// sequences of them, and your own types whose desc has `fields`. For any other, or one that was
 /// changed after its constructor returned, it writes only the weights and fails with the reason.
-/// It does the same rather than replace a config.json that describes no model.
+/// It does the same rather than replace a config.json that describes no model. Only rank 0
+/// writes, but all the stages of a split model must call it.
 TK_API void tk_save_model(tk_module *model, const char *folder);
 
 typedef struct tk_load_model_desc {

@@ -51,7 +51,8 @@ TK__PRIVATE void tk__save_split(tk_context *tk, tk_results results, const char *
 TK_API void tk_save_results(tk_context *tk, tk_results results, const char *folder) {
     static const char *const splits[] = {"train", "eval", "predict"};
     if (!tk__enter(tk, __func__) || !tk__check_given(tk, folder && folder[0], "the folder") ||
-        !tk__check_given(tk, results.items || results.count <= 0, "the array of results") || tk->rank > 0)
+        !tk__check_given(tk, results.items || results.count <= 0, "the array of results") ||
+        tk->rank > 0)
         return;
     char *paths[TK__COUNT_OF(splits)];
     for (int i = 0; i < TK__COUNT_OF(splits); i++) {

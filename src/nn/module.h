@@ -59,10 +59,10 @@ struct tk_module {
     tk__forward_wrapper forward_checkpointed; // with activation checkpointing
 
     // In a model that is split into stages; see nn/pipeline/stages.h.
-    struct tk__pipeline *pipeline; // only the outermost module has it
+    struct tk__pipeline *pipeline;         // only the outermost module has it
     const struct tk__group *cloned_stages; // of the split model that this is a clone of
-    tk__forward_wrapper gate;      // it comes before `forward_checkpointed`
-    uint64_t stages;               // with a gate: those in which its calls begin
+    tk__forward_wrapper gate;              // it comes before `forward_checkpointed`
+    uint64_t stages;                       // with a gate: those in which its calls begin
     bool is_open;
 
     // For tk_save_model. Clones share the blocks `recipe` and `labels`, which never change.

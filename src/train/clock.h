@@ -95,8 +95,9 @@ TK__PRIVATE void tk__update_fraction_done(tk_trainer *trainer) {
     bool is_coarse = duration.unit < TK__BATCHES && duration.count > 0 &&
                      tk__reads_stream(trainer->train_loader);
     tk__time whole = {1, TK__FRACTION};
-    double share = is_coarse ? tk__elapsed(&trainer->state.time, duration.unit) / duration.count
-                             : tk__share_passed(trainer, duration.unit < TK__BATCHES ? whole : duration);
+    double share = is_coarse
+                       ? tk__elapsed(&trainer->state.time, duration.unit) / duration.count
+                       : tk__share_passed(trainer, duration.unit < TK__BATCHES ? whole : duration);
     trainer->state.fraction_done = fmin(share, 1);
 }
 

@@ -88,8 +88,8 @@ struct tk_trainer {
     double clock_mark;     // the seconds since are training time that `state.time` lacks
     double unbooked_seconds;
     double extra_batches; // trained, less what that would have taken at this run's batch size
-    double eval_seconds; // of all evaluations within fits
-    bool counts_first;   // see train/step.h
+    double eval_seconds;  // of all evaluations within fits
+    bool counts_first;    // see train/step.h
     // As of the last batch that was counted.
     int64_t skipped;     // bad training samples
     int64_t passed_over; // how far the loader's position is ahead of sample_in_epoch

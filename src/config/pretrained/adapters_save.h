@@ -39,7 +39,8 @@ TK__PRIVATE tk__tensor *tk__peft_values(tk_context *tk, const tk__peft_view *vie
         tk_tensor thirds[3] = TK__ZERO;
         TK__FOR_PEFT_WEIGHTS(other, view) {
             if (tk__are_one_layer(other, item) && strcmp(strrchr(other->ours, '.'), last) == 0)
-                thirds[other->form - TK__FIRST_THIRD] = tk__handle(tk__values_to_save(view->model, &view->list, other->tensor));
+                thirds[other->form - TK__FIRST_THIRD] =
+                    tk__handle(tk__values_to_save(view->model, &view->list, other->tensor));
         }
         x = tk__find(tk, tk_concat(tk, thirds, 3, 0));
     }

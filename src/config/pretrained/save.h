@@ -14,7 +14,8 @@ typedef struct tk__saved_weight {
 } tk__saved_weight;
 
 // The row-major values of the stored tensor that weight `index` is, or is the first third of.
-TK__PRIVATE const tk__tensor *tk__their_values(tk_context *tk, const tk_module *model, const tk__weight_list *list,
+TK__PRIVATE const tk__tensor *tk__their_values(tk_context *tk, const tk_module *model,
+                                               const tk__weight_list *list,
                                                const tk__saved_weight *saved, int index) {
     tk__tensor *x = tk__values_to_save(model, list, list->items[index].tensor);
     if (saved[index].form == TK__FIRST_THIRD) {
@@ -22,8 +23,8 @@ TK__PRIVATE const tk__tensor *tk__their_values(tk_context *tk, const tk_module *
         for (int i = 0; i < list->count; i++) {
             if (saved[i].form >= TK__FIRST_THIRD &&
                 strcmp(saved[i].name.text, saved[index].name.text) == 0)
-                thirds[saved[i].form - TK__FIRST_THIRD] =
-                    tk__handle(i == index ? x : tk__values_to_save(model, list, list->items[i].tensor));
+                thirds[saved[i].form - TK__FIRST_THIRD] = tk__handle(
+                    i == index ? x : tk__values_to_save(model, list, list->items[i].tensor));
         }
         x = tk__find(tk, tk_concat(tk, thirds, 3, 0));
     }
