@@ -12,6 +12,7 @@ import pytest
 import torch
 from binding import BUILD, Context, ffi, lib
 from huggingface_hub.utils import WeakFileLock
+from mpi import OPEN_MPI
 from servers import HOST, dead_address, serving, wait_until
 
 NAME = "owner/tiny"
@@ -300,6 +301,17 @@ def test_we_wait_for_pythons_lock(hub, tmp_path):
         loader.communicate(timeout=60)
         assert "waiting for another download" in line
         assert loader.returncode == 0
+    assert len(hub.transfers()) == 1
+    check_cache(hub, tmp_path)
+
+
+def test_the_ranks_of_one_host_download_a_model_once(hub, tmp_path):
+    (tmp_path / "vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\na\n")
+    (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "BertTokenizer"}')
+    (tmp_path / "text.txt").write_text("a a a a a a\n" * 3)
+    flags = ["--model_name_or_path", NAME, "--tokenizer_name", tmp_path, "--threads", 1]
+    flags += ["--do_eval", "--validation_file", tmp_path / "text.txt"]
+    OPEN_MPI.check(3, OPEN_MPI.program("run_clm"), *flags, "--output_dir", tmp_path / "out")
     assert len(hub.transfers()) == 1
     check_cache(hub, tmp_path)
 
