@@ -114,7 +114,9 @@ def data(tmp_path_factory):
 def run(program, ranks, folder, *flags):
     flags = [*map(str, flags), "--threads", "1", "--output_dir", str(folder)]
     if ranks == 1:
-        done = subprocess.run([BUILD / program, *flags], capture_output=True, text=True, check=False)
+        done = subprocess.run(
+            [BUILD / program, *flags], capture_output=True, text=True, check=False
+        )
     else:
         done = OPEN_MPI.run(ranks, OPEN_MPI.program(program), *flags)
     assert done.returncode == 0, done.stderr
