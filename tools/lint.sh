@@ -17,7 +17,7 @@ done
 
 echo "every public function is named in a test"
 for name in $(sed -n 's/^TK_API .*[ *]\(tk_[a-z0-9_]*\)(.*/\1/p' src/api/*.h); do
-    grep -qw "$name" tests/unit/*.c || { echo "no test calls $name"; exit 1; }
+    grep -qw "$name" tests/unit/*.c tests/interop/mpi/*.c || { echo "no test calls $name"; exit 1; }
 done
 
 echo "clang-format"
@@ -25,12 +25,15 @@ find src examples tests -name '*.[ch]' -o -name '*.cpp' | xargs clang-format --d
 
 echo "type check: the header as a whole, and each part alone"
 strict="-std=c11 -Wall -Wextra -Wconversion -Werror -fsyntax-only"
-cc $strict -DTRAINKIT_IMPLEMENTATION -xc trainkit.h
+# The code for MPI is read too, so this needs an MPI's headers.
+mpi="-DTRAINKIT_MPI $(${MPICC:-mpicc} -show | tr ' ' '\n' | sed -n 's/^-I/-isystem /p' | tr '\n' ' ')"
+cc $strict -Wno-misleading-indentation -DTRAINKIT_IMPLEMENTATION -xc trainkit.h
+cc $strict $mpi -DTRAINKIT_IMPLEMENTATION -xc trainkit.h
 # The intrinsics' header takes longer to read than any part, so it is compiled once.
 mkdir -p build
 printf '#ifdef __x86_64__\n#include <immintrin.h>\n#endif\n' > build/intrinsics.h
 cc -std=c11 -xc-header build/intrinsics.h -o build/intrinsics.h.gch
-alone="cc $strict -Wno-misleading-indentation -include build/intrinsics.h -I. -Isrc -xc -"
+alone="cc $strict -Wno-misleading-indentation $mpi -include build/intrinsics.h -I. -Isrc -xc -"
 # A part that another includes before all else is read alone there, and needs no turn of its own.
 find src -name '*.h' | xargs awk -F '"' '
     FNR == 1 { has_begun = 0 }
@@ -39,13 +42,22 @@ find src -name '*.h' | xargs awk -F '"' '
 find src -name '*.h' | grep -vxFf build/opening_parts |
     xargs -P 2 -I PART sh -c "echo '#include \"PART\"' | $alone"
 
+echo "without a switch, the compiler sees nothing of other ranks"
+of_ranks='tk->job\b|\btk__group\b|\btk__mpi|\bMPI_'
+cc -E -P -DTRAINKIT_DISTRIBUTED -DTRAINKIT_IMPLEMENTATION -xc trainkit.h > build/preprocessed
+grep -Eq "$of_ranks" build/preprocessed
+cc -E -P -DTRAINKIT_IMPLEMENTATION -xc trainkit.h > build/preprocessed
+if grep -E "$of_ranks" build/preprocessed; then
+    exit 1
+fi
+
 echo "clang-tidy"
 tidy="clang-tidy --quiet --extra-arg=-fno-caret-diagnostics"
-$tidy --header-filter=src/ src/all.h -- -xc -std=c11 -pthread -Isrc -DTRAINKIT_IMPLEMENTATION
+$tidy --header-filter=src/ src/all.h -- -xc -std=c11 -pthread -Isrc $mpi -DTRAINKIT_IMPLEMENTATION
 shared=-DTK__IMPLEMENTED # the implementation has been checked just above
 find examples tests -name '*.c' ! -name internals.c ! -name architectures.c |
-    xargs -P 2 -I FILE $tidy --header-filter='(examples|tests)/' FILE -- -std=c11 -pthread -isystem . $shared
-$tidy tests/unit/internals.c tests/unit/architectures.c -- -std=c11 -pthread -isystem .
+    xargs -P 2 -I FILE $tidy --header-filter='(examples|tests)/' FILE -- -std=c11 -pthread -isystem . $mpi $shared
+$tidy tests/unit/internals.c tests/unit/architectures.c -- -std=c11 -pthread -isystem . $mpi
 $tidy examples/*.cpp -- -std=c++17 -isystem . $shared
 
 echo "ruff and mypy"

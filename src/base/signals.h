@@ -5,7 +5,7 @@
 
 #include <signal.h>
 
-// The library's only mutable global: the signal that came, or zero.
+// The only mutable global besides MPI's: the signal that came, or zero.
 static volatile sig_atomic_t tk__caught_signal;
 
 static const int tk__stop_signals[] = {SIGINT, SIGTERM};

@@ -1,6 +1,7 @@
 """Jobs under Open MPI and MPICH: how they start, print, fail and cross a network."""
 
 import functools
+import gzip
 import json
 import os
 import re
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import pytest
 import safetensors.numpy
+import tokenizers
 from mpi import BOTH, OPEN_MPI, launch
 
 on_both = pytest.mark.parametrize("mpi", BOTH, ids=str)
@@ -25,7 +27,9 @@ def test_the_tables_functions(mpi):
 @on_both
 def test_two_halves_of_a_hosts_ranks_train_apart(mpi):
     lines = mpi.check(4, mpi.program("host")).stdout.splitlines()
-    ranks, together, alone = zip(*sorted(map(lambda line: [*map(float, line.split())], lines)))
+    ranks, together, alone = zip(
+        *sorted([*map(float, line.split())] for line in lines), strict=True
+    )
     assert ranks == (0, 1, 2, 3)
     assert together[:2] == together[2:]
     assert together == pytest.approx(alone, abs=1e-5)
@@ -44,8 +48,6 @@ def test_ranks_share_the_cores_that_they_both_may_use(mpi):
     (cores,) = threads_of(alone)
     assert threads_of(mpi.check(2, *program)) == [max(cores // 2, 1)] * 2
     assert threads_of(mpi.check(2, *program, "--threads", 3)) == [3, 3]
-    if cores < 2:
-        pytest.skip("ranks with cores of their own need two")
     first = min(os.sched_getaffinity(0))
     pinned = mpi.check(2, "taskset", "-c", first, *program)
     assert threads_of(pinned) == [1, 1]
@@ -74,7 +76,7 @@ def test_a_flag_that_is_wrong_on_one_rank_only_is_named(mpi):
 
 def run_faults(mpi, stages, folder, *flags):
     program = mpi.program("faults")
-    return mpi.run(2, program, "--stages", stages, "--output_dir", folder, *flags, timeout=30)
+    return mpi.run(2, program, "--pipeline_stages", stages, "--output_dir", folder, *flags)
 
 
 @pytest.fixture(scope="module")
@@ -195,10 +197,17 @@ def run_across(mpi, namespaces, folder, *words):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def fashion_flags(_):
+def fashion_flags(folder):
+    """The first 32 samples of each of the set's files."""
     if not FASHION.exists():
         pytest.skip("needs dataset-fashion-mnist")
-    return ["--model", "mlp", "--evaluation_strategy", "no"]
+    for path in FASHION.glob("*-ubyte.gz"):
+        with gzip.open(path) as file:
+            start = file.read(16 + 32 * 784 if "images" in path.name else 8 + 32)
+        (folder / path.name).write_bytes(
+            gzip.compress(start[:4] + (32).to_bytes(4, "big") + start[8:])
+        )
+    return ["--model", "mlp", "--data_dir", folder]
 
 
 def gpt_flags(folder):
@@ -208,9 +217,15 @@ def gpt_flags(folder):
 
 
 def clm_flags(folder):
-    config = {"model_type": "gpt2", "n_embd": 32, "n_layer": 2, "n_head": 2, "n_positions": 8}
-    (folder / "config.json").write_text(json.dumps(config))
-    return ["--config_name", folder / "config.json", "--do_train", *gpt_flags(folder)[:4]]
+    text = gpt_flags(folder)[:4]
+    bpe = tokenizers.ByteLevelBPETokenizer()
+    bpe.train([str(text[1])], 260, show_progress=False, special_tokens=["<|endoftext|>"])
+    bpe.save(str(folder / "tokenizer.json"))
+    sizes = (
+        "n_embd=32,n_layer=2,n_head=2,n_positions=8,vocab_size=260,bos_token_id=0,eos_token_id=0"
+    )
+    model = ["--model_type", "gpt2", "--config_overrides", sizes, "--tokenizer_name", folder]
+    return [*model, "--do_train", *text]
 
 
 @on_both

@@ -9,6 +9,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -18,5 +19,13 @@ int main(void) {
     tk_context *tk = tk_create(NULL);
     double sum = tk_item(tk, tk_sum(tk, tk_full(tk, TK_SHAPE(300, 200), 0.5f), NULL));
     tk_destroy(tk);
-    return sum != 30000;
+
+    // Without a switch for other ranks, collectives are refused.
+    static tk_collectives collectives;
+    static tk_context_desc desc;
+    desc.collectives = &collectives;
+    tk = tk_create(&desc);
+    bool is_refused = strstr(tk_error(tk), "need a build with TRAINKIT_DISTRIBUTED") != NULL;
+    tk_destroy(tk);
+    return sum != 30000 || !is_refused;
 }

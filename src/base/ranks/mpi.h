@@ -18,6 +18,7 @@ typedef struct tk__mpi_world {
     tk__mpi_group group; // first, so that the world is a group; the others follow from it
     tk__mpi_post post;
     int key; // of the attribute through which MPI_Finalize calls us
+    bool spans_hosts;
     bool has_left;
     bool has_left_tidily;
 } tk__mpi_world;
@@ -165,6 +166,9 @@ TK__PRIVATE void tk__leave_mpi_world(tk__mpi_world *world) {
     tk__free_mpi_groups(world);
     MPI_Comm_free(&world->group.communicator);
     MPI_Comm_free(&world->post.communicator);
+    // Over TCP, MPICH 4.0 can hang if one rank starts to finalise while another still polls.
+    if (world->spans_hosts)
+        tk__nap(0.1);
 }
 
 // MPI_Finalize first deletes the attributes of MPI_COMM_SELF, which brings us here.
@@ -199,14 +203,15 @@ TK__PRIVATE bool tk__cpu_lists_overlap(const char *ours, const char *theirs) {
 }
 
 // Cores are shared with the ranks that may run on any of them, and a quota with all on the host.
-TK__PRIVATE int tk__share_of_cores(MPI_Comm communicator) {
+TK__PRIVATE int tk__share_of_cores(tk__mpi_world *world) {
     MPI_Comm host;
-    if (MPI_Comm_split_type(communicator, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host) !=
-        MPI_SUCCESS)
+    if (MPI_Comm_split_type(world->group.communicator, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL,
+                            &host) != MPI_SUCCESS)
         return 1;
     int ranks = 1;
     int sharers = 0;
     MPI_Comm_size(host, &ranks);
+    world->spans_hosts = ranks < world->group.size;
     tk__text ours = tk__allowed_cpus();
     for (int rank = 0; rank < ranks; rank++) {
         tk__text theirs = ours;
@@ -262,7 +267,7 @@ TK_API tk_collectives tk_mpi_collectives(MPI_Comm communicator) {
         return table;
     table.rank = world->post.rank;
     table.world_size = world->post.size;
-    table.cores = tk__share_of_cores(world->group.communicator);
+    table.cores = tk__share_of_cores(world);
     table.world = world;
     table.sum = tk__mpi_sum;
     table.all_gather = tk__mpi_all_gather;

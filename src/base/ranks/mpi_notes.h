@@ -47,8 +47,14 @@ typedef struct tk__mpi_post {
     tk__mpi_peer *peers;
     tk__mpi_letter *letters; // on their way
     tk__mpi_note own;
-    double deadline; // for all waiting after a failure; zero until that starts
+    bool was_content; // the trouble came after its farewell, so its program does not know of it
+    double deadline;  // for all waiting after a failure; zero until that starts
 } tk__mpi_post;
+
+TK__PRIVATE void tk__nap(double seconds) {
+    struct timeval nap = {(time_t)seconds, (int)(fmod(seconds, 1) * 1e6)};
+    select(0, NULL, NULL, NULL, &nap);
+}
 
 // Never waits. A rank that cannot be told is left to the launcher.
 TK__PRIVATE void tk__tell_mpi_ranks(tk__mpi_post *post) {
@@ -148,15 +154,16 @@ TK__PRIVATE bool tk__say_farewell(tk__mpi_post *post, bool is_last) {
     fflush(stdout); // in case the launcher ends this rank
     post->own.farewells = is_last ? TK__LAST_FAREWELL : post->own.farewells + 1;
     tk__tell_mpi_ranks(post);
+    bool is_content = !post->own.trouble[0];
     for (;;) {
         tk__read_mpi_notes(post);
+        post->was_content = post->was_content || (is_content && post->own.trouble[0]);
         tk__forget_sent_letters(post);
         if (tk__have_all_said_farewell(post))
             break;
         if (tk__is_grace_over(post))
             return false;
-        struct timeval nap = {0, 2000};
-        select(0, NULL, NULL, NULL, &nap);
+        tk__nap(0.002);
     }
     int unfinished = post->own.unfinished;
     for (int rank = 0; rank < post->size; rank++)

@@ -25,8 +25,11 @@ TK__PRIVATE void tk__end_mpi(void) {
     if (tk__mpi_process.excuse.text[0])
         tk__mpi_give_up(world, tk__mpi_process.excuse.text);
     tk__leave_mpi_world(world);
-    if (!world->has_left_tidily)
+    if (!world->has_left_tidily) {
+        if (world->post.was_content) // the job gets the status of the first rank to exit
+            tk__nap(1);
         return;
+    }
     if (world->post.deadline != 0) { // another rank's grace may just have run out
         signal(SIGALRM, SIG_DFL);
         alarm(2 * TK__MPI_GRACE);

@@ -18,14 +18,12 @@ typedef struct options {
         ABSENT
     } fault;
     int culprit;
-    int stages;
 } options;
 
 static const tk_field option_fields[] = {
     TK_CHOICE_FIELD(options, fault, "none|hook|kill|exit|return|setup|create|memory|absent",
                     "what goes wrong"),
     TK_FIELD(options, culprit, INT, "on which rank"),
-    TK_FIELD(options, stages, INT, "of the pipeline"),
     TK_END_FIELDS,
 };
 
@@ -63,8 +61,8 @@ static void train(tk_context *tk, const tk_run_flags *run, options *given) {
     tk_module *model = tk_mlp(tk, &(tk_mlp_desc){.inputs = 10, .hidden = {16, 16}, .outputs = 10});
     tk_trainer_desc desc = {
         .model = model,
-        .train = {.dataset = tk_argmax_dataset(tk, &(tk_argmax_desc){.size = 640}), .shuffle = true},
-        .pipeline_stages = given->stages,
+        .train = {.dataset = tk_argmax_dataset(tk, &(tk_argmax_desc){.size = 640}),
+                  .shuffle = true},
     };
     tk_trainer *trainer = tk_trainer_from_flags(tk, run, &desc);
     tk_hook_desc hook = {.event = TK_EVENT_BATCH_START, .function = go_wrong, .user = given};
@@ -75,7 +73,8 @@ static void train(tk_context *tk, const tk_run_flags *run, options *given) {
             return;
         goes_on = tk_advance(trainer);
     }
-    tk_save_run(model, tk_all_results(trainer), run->output_dir);
+    if (run->output_dir)
+        tk_save_run(model, tk_all_results(trainer), run->output_dir);
     if (!tk_failed(tk))
         printf("rank %d of %d: %d threads, %d batches\n", tk_rank(tk), tk_world_size(tk),
                tk_threads(tk), batches);
