@@ -355,6 +355,19 @@ TEST(split_models_generate_as_one_process_does) {
                                   .generates = true});
 }
 
+static void generate_in_vain(tk_context *tk, void *user) {
+    train(tk, user);
+    CHECK_THAT(strstr(tk_error(tk), "cross-attention's key or value"), "got \"%s\"", tk_error(tk));
+    tk_clear_error(tk);
+}
+
+// Only the first pass calls that layer, so the later ones would stay on a stage without the cache.
+TEST(generation_refuses_an_edge_that_parts_attention_from_its_cache) {
+    (void)tk;
+    job run = {.plan = {T5, 2, .edges = "decoder.blocks.0.cross_attention.key", .generates = true}};
+    run_ranks(2, generate_in_vain, &run);
+}
+
 // One process numbers its random draws in another way, so two splits are compared.
 TEST(dropout_and_skipped_blocks_do_not_depend_on_the_edges) {
     (void)tk;

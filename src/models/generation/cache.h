@@ -126,7 +126,9 @@ TK__PRIVATE tk_tensor tk__attend_with_cache(tk_context *tk, tk_tensor query, tk_
     tk__cached_layer *layer = queries ? tk__next_cached_layer(tk, cache) : NULL;
     if (layer && (is_first_pass || !crosses))
         tk__cache_pass(tk, layer, key, value);
-    if (!layer || tk_failed(tk))
+    if (!layer || tk_failed(tk) ||
+        !tk__check(tk, layer->pass_count > 0, TK_ERR_STATE,
+                   "cannot generate if a stage begins at a cross-attention's key or value"))
         return TK_NO_TENSOR;
     if (!is_first_pass)
         return tk__attend_to_table(tk, queries, layer, crosses ? &cache->memory : &cache->own,
