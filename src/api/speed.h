@@ -12,7 +12,7 @@ typedef enum tk_time_unit {
 
 typedef struct tk_speed_monitor_desc {
     int window_size;   ///< the batches that a rate covers; default 100, at most 100,000
-    double peak_flops; ///< the machine's, a second; turns on "throughput/device/mfu"
+    double peak_flops; ///< of one rank, a second; turns on "throughput/device/mfu"
     tk_time_unit time_unit;
 } tk_speed_monitor_desc;
 

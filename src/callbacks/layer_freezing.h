@@ -73,7 +73,9 @@ TK__PRIVATE void tk__layer_freezing_event(tk_state *state, tk_event event, void 
     tk__layer_freezing *self = (tk__layer_freezing *)user;
     if (event == TK_EVENT_FIT_START)
         tk__check_countable(state->trainer, &self->start, 1);
-    if (event == TK_EVENT_BEFORE_FORWARD && self->count == 0)
+    // Ranks settle which gradients to sum before the first microbatch.
+    tk_event start = state->tk->job ? TK_EVENT_BEFORE_TRAIN_BATCH : TK_EVENT_BEFORE_FORWARD;
+    if (event == start && self->count == 0)
         tk__freeze_early_layers(self, state);
     if (event == TK_EVENT_AFTER_TRAIN_BATCH || event == TK_EVENT_FAILURE)
         tk__thaw_layers_from(state->tk, self, 0);

@@ -62,6 +62,7 @@ TK__PRIVATE void tk__join_job(tk_context *tk, const tk_collectives *table) {
 // The blocks of transfers that could not be ended are never freed.
 TK__PRIVATE void tk__leave_job(tk_context *tk) {
     tk__job *job = tk->job;
+    tk__enter(tk, "tk_destroy"); // the last call's name may have gone with a callback
     tk__await(tk, NULL);
     bool is_quiet = job->collectives.close(job->collectives.world);
     for (int i = 0; is_quiet && i < job->transfer_count; i++)
