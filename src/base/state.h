@@ -84,6 +84,7 @@ struct tk_context {
     struct tk__job *job; // NULL without other ranks
     bool is_silent;      // it leaves printing and logging to rank 0
     bool names_rank;     // in each line, since all ranks print
+    bool line_is_open;   // a progress bar is on the last line, and the next text must erase it
     // Optional: the backward pass has run the node with this serial number.
     void (*after_node)(tk_context *tk, uint64_t serial);
     // Optional: a call wants the values of a weight that `is_away`. Returns whether it has them.
@@ -92,5 +93,4 @@ struct tk_context {
     void (*print)(const char *text, void *user);
     void *print_user;
     tk_http_transport transport; // zero for curl
-    bool line_is_open; // a progress bar is on the last line, and the next text must erase it
 };
