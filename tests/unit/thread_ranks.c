@@ -12,6 +12,9 @@ _Thread_local int sums_started;
 
 #include <pthread.h>
 #include <sched.h>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #define SECONDS_OF_DEADLOCK 5
 
@@ -310,6 +313,11 @@ static void *run_rank(void *argument) {
 bool run_ranks_with(int world_size, const tk_context_desc *descs, rank_function *run, void *user) {
     if (!CHECK(world_size >= 1 && world_size <= MOST_RANKS))
         return false;
+#ifdef __GLIBC__
+    // A split calls this. Under a sanitizer it is the first use of glibc's own heap, and two
+    // threads must not set that up at once.
+    malloc_trim(0);
+#endif
     job all = {.lock = PTHREAD_MUTEX_INITIALIZER};
     rank_thread ranks[MOST_RANKS];
     pthread_attr_t roomy; // some systems give a thread little stack
