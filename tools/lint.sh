@@ -42,8 +42,8 @@ find src -name '*.h' | xargs awk -F '"' '
 find src -name '*.h' | grep -vxFf build/opening_parts |
     xargs -P 2 -I PART sh -c "echo '#include \"PART\"' | $alone"
 
-echo "without a switch, the compiler sees nothing of other ranks"
-of_ranks='tk->job\b|\btk__group\b|\btk__mpi|\bMPI_'
+echo "without a switch, the compiler sees nothing that reaches other ranks"
+of_ranks='struct tk__(job|group) \{|\btk__(await|exchange)\b|\btk__mpi|\bMPI_'
 cc -E -P -DTRAINKIT_DISTRIBUTED -DTRAINKIT_IMPLEMENTATION -xc trainkit.h > build/preprocessed
 grep -Eq "$of_ranks" build/preprocessed
 cc -E -P -DTRAINKIT_IMPLEMENTATION -xc trainkit.h > build/preprocessed

@@ -77,6 +77,19 @@ TK__PRIVATE int tk__count_in_cpu_list(const char *list, long cpu) {
     return (int)count;
 }
 
+#ifdef TRAINKIT_DISTRIBUTED
+TK__PRIVATE bool tk__cpu_lists_overlap(const char *ours, const char *theirs) {
+    int left = tk__count_in_cpu_list(ours, -1);
+    for (long cpu = 0; left > 0 && cpu < 8192; cpu++) {
+        int is_ours = tk__count_in_cpu_list(ours, cpu);
+        if (is_ours && tk__count_in_cpu_list(theirs, cpu))
+            return true;
+        left -= is_ours;
+    }
+    return !ours[0]; // where affinity is unknown, all may run anywhere
+}
+#endif
+
 // Hyperthreads share one core's arithmetic units, so a pair of allowed siblings counts once.
 TK__PRIVATE int tk__count_cores(const char *allowed) {
     int cores = 0;

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 import safetensors.numpy
 import tokenizers
-from mpi import BOTH, OPEN_MPI, launch
+from mpi import BOTH, MPICH, OPEN_MPI, launch
 
 on_both = pytest.mark.parametrize("mpi", BOTH, ids=str)
 FASHION = Path("/usr/share/datasets/fashion-mnist")
@@ -135,6 +135,12 @@ def test_a_fault_before_the_trainer_strands_nobody(mpi, fault, stages, cause, tm
     done = run_faults(mpi, stages, tmp_path, "--fault", fault, "--culprit", 1)
     assert done.returncode != 0
     assert cause in done.stderr
+
+
+def test_a_rank_that_has_failed_does_not_wait_for_ever(tmp_path):
+    done = run_faults(MPICH, 1, tmp_path, "--fault", "stall", "--culprit", 1)
+    assert done.returncode != 0
+    assert re.search("rank 1: .*the hook gave up", done.stderr)
 
 
 def ip(*words):

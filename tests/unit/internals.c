@@ -20,6 +20,14 @@ TEST(wide_registers_need_the_support_of_the_os) {
 #endif
 }
 
+#ifdef TRAINKIT_DISTRIBUTED
+TEST(ranks_share_cores_only_where_their_affinities_overlap) {
+    CHECK(tk__cpu_lists_overlap("\t0-3,8", "\t8-11"));
+    CHECK(!tk__cpu_lists_overlap("\t0-3,8", "\t4-7,9"));
+    CHECK(tk__cpu_lists_overlap("", ""));
+}
+#endif
+
 TEST(cores_follow_affinity_lists_and_quotas) {
     CHECK(tk__count_in_cpu_list("\t0-3,8,10-11", -1) == 7);
     CHECK(tk__count_in_cpu_list("0-3,8", 8) == 1);

@@ -191,17 +191,6 @@ TK__PRIVATE bool tk__mpi_close(void *handle) {
     return is_quiet;
 }
 
-TK__PRIVATE bool tk__cpu_lists_overlap(const char *ours, const char *theirs) {
-    int left = tk__count_in_cpu_list(ours, -1);
-    for (long cpu = 0; left > 0 && cpu < 8192; cpu++) {
-        int is_ours = tk__count_in_cpu_list(ours, cpu);
-        if (is_ours && tk__count_in_cpu_list(theirs, cpu))
-            return true;
-        left -= is_ours;
-    }
-    return !ours[0]; // where affinity is unknown, all may run anywhere
-}
-
 // Cores are shared with the ranks that may run on any of them, and a quota with all on the host.
 TK__PRIVATE int tk__share_of_cores(tk__mpi_world *world) {
     MPI_Comm host;

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 typedef struct options {
     enum {
@@ -11,6 +12,8 @@ typedef struct options {
         HOOK,
         KILL,
         EXIT,
+        STALL, // a failure that the others never come to hear of
+        SLEEP,
         RETURN,
         SETUP,
         CREATE,
@@ -21,7 +24,8 @@ typedef struct options {
 } options;
 
 static const tk_field option_fields[] = {
-    TK_CHOICE_FIELD(options, fault, "none|hook|kill|exit|return|setup|create|memory|absent",
+    TK_CHOICE_FIELD(options, fault,
+                    "none|hook|kill|exit|stall|sleep|return|setup|create|memory|absent",
                     "what goes wrong"),
     TK_FIELD(options, culprit, INT, "on which rank"),
     TK_END_FIELDS,
@@ -35,12 +39,14 @@ static void go_wrong(tk_state *state, void *user) {
     const options *given = user;
     if (state->time.batch != FAULTY_BATCH)
         return;
-    if (given->fault == HOOK)
+    if (given->fault == HOOK || given->fault == STALL)
         tk_fail(state->tk, "the hook gave up");
     if (given->fault == KILL)
         raise(SIGKILL);
     if (given->fault == EXIT)
         exit(0);
+    if (given->fault == SLEEP)
+        sleep(600);
 }
 
 static void *no_memory(size_t size, void *user) {
@@ -89,7 +95,9 @@ int main(int argc, char **argv) {
         return status;
     int rank;
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    if (rank != given.culprit)
+    if (rank != given.culprit && given.fault == STALL)
+        given.fault = SLEEP;
+    else if (rank != given.culprit)
         given.fault = NONE;
     if (given.fault == ABSENT)
         return 0;

@@ -75,15 +75,15 @@ static void check_leaving(const tk_collectives *table) {
 
 static void check_trouble(const char *why, const char *expected) {
     tk_collectives table = tk_mpi_collectives(MPI_COMM_WORLD);
-    static int nothing;
+    static float nothing;
     if (table.rank == 1 && why)
         table.give_up(table.world, why);
-    if (table.rank == 0 && !why)
-        EXPECT(table.send(table.world, &nothing, sizeof nothing, 1) != NULL);
+    if (table.rank != 1 && !why) // MPI_Finalize will find it unfinished
+        table.sum(table.world, &nothing, 1);
     while (table.rank != 1 && !table.trouble(table.world))
         continue;
     EXPECT(table.rank == 1 || strstr(table.trouble(table.world), expected));
-    EXPECT(table.close(table.world) == (why || table.rank != 0));
+    EXPECT(table.close(table.world) == (why || table.rank == 1));
 }
 
 static void check_refusal(MPI_Comm communicator) {
