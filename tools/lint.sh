@@ -26,7 +26,8 @@ find src examples tests -name '*.[ch]' -o -name '*.cpp' | xargs clang-format --d
 echo "type check: the header as a whole, and each part alone"
 strict="-std=c11 -Wall -Wextra -Wconversion -Werror -fsyntax-only"
 # The code for MPI is read too, so this needs an MPI's headers.
-mpi="-DTRAINKIT_MPI $(${MPICC:-mpicc} -show | tr ' ' '\n' | sed -n 's/^-I/-isystem /p' | tr '\n' ' ')"
+mpi_headers=$(${MPICC:-mpicc} -show | tr ' ' '\n' | sed -n 's/^-I/-isystem /p' | tr '\n' ' ')
+mpi="-DTRAINKIT_MPI -DTRAINKIT_DISTRIBUTED $mpi_headers"
 cc $strict -Wno-misleading-indentation -DTRAINKIT_IMPLEMENTATION -xc trainkit.h
 cc $strict $mpi -DTRAINKIT_IMPLEMENTATION -xc trainkit.h
 # The intrinsics' header takes longer to read than any part, so it is compiled once.

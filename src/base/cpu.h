@@ -1,7 +1,7 @@
 // What the CPU can do, how many cores the process may use, and the floating-point mode.
 #pragma once
 
-#include "api/context.h"
+#include "api/distributed.h"
 #include "base/text.h"
 
 #ifdef TK__X86
