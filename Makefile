@@ -134,11 +134,17 @@ $(BUILD)/bench: $(wildcard tests/bench/*.c tests/bench/*.h) trainkit.h
 $(BUILD)/bench_%: tests/bench/data/%.c $(BUILD)/trainkit.o
 	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) -I. $^ -o $@ $(LIBS)
 
+$(BUILD)/bench_ranks: tests/bench/ranks/trainer.c $(wildcard tests/bench/workloads.*) trainkit.h
+	@mkdir -p $(@D)
+	mpicc.openmpi -std=c11 $(WARNINGS) $(CFLAGS) -DTRAINKIT_MPI -I. $(filter %.c,$^) -o $@ $(LIBS)
+
 build/openblas/installed:
 	python3 -m venv $(@D)
 	$(@D)/bin/pip install --quiet numpy
 	touch $@
 
+# Without Open MPI the tables for several ranks say so, and are left out.
+bench: $(if $(shell command -v mpicc.openmpi),$(BUILD)/bench_ranks)
 bench: $(BUILD)/bench $(DATA_BENCHES) $(PEERS)/services-installed build/openblas/installed
 	$(PEERS)/bin/python tests/bench/compare.py $(ARGS)
 

@@ -11,6 +11,9 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
+from several_ranks import ranks, stages
+from tabulating import fields, heading, middle, ratios, row
+
 HERE = Path(__file__).resolve().parent
 BUILD = HERE.parents[1] / "build"
 OURS = [BUILD / "bench"]
@@ -31,7 +34,7 @@ def measure(program, case, options):
     flags = ["--threads", str(options.threads), "--seconds", str(options.seconds)]
     command = [*program, *flags, *case.split()]
     output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    return {key: float(value) for key, value in (field.split("=") for field in output.split()[1:])}
+    return fields(output)
 
 
 def in_turns(runs, options):
@@ -40,26 +43,6 @@ def in_turns(runs, options):
     if len({result.get("params") for result in rounds[0]}) != 1:
         sys.exit(f"{runs[0][1]}: the sides have different numbers of parameters")
     return list(zip(*rounds, strict=True))
-
-
-def middle(results, key):
-    return median(result[key] for result in results)
-
-
-def ratios(key, above, below):
-    values = [a[key] / b[key] for a, b in zip(above, below, strict=True)]
-    return f"{median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
-
-
-def row(*cells):
-    texts = [f"{cell:.4g}" if isinstance(cell, float) else cell for cell in cells]
-    print("|", " | ".join(texts), "|", flush=True)
-
-
-def heading(*cells):
-    print()
-    row(*cells)
-    print("|---" * len(cells) + "|")
 
 
 def compare_steps(cases, options, peers):
@@ -134,7 +117,8 @@ def data(options):
 
 def main():
     tables = {
-        table.__name__: table for table in [steps, gemm, sweep, scaling, trainer, logging, data]
+        table.__name__: table
+        for table in [steps, gemm, sweep, scaling, trainer, logging, data, ranks, stages]
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=2)
@@ -144,7 +128,7 @@ def main():
         "--tables",
         nargs="+",
         choices=tables,
-        default=["steps", "gemm", "trainer", "logging", "data"],
+        default=["steps", "gemm", "trainer", "logging", "data", "ranks", "stages"],
     )
     parser.add_argument("--only", nargs="+", help="these cases instead of a table's own")
     options = parser.parse_args()
