@@ -113,6 +113,10 @@ typedef struct tk_context_desc {
     tk_allocator allocator;
     void (*print)(const char *text, void *user); ///< takes all output; default: stderr
     void *print_user;
+    /// The other ranks; copied. Default: none; but with TRAINKIT_MPI all of MPI_COMM_WORLD, unless
+    /// a living context has those already.
+    const struct tk_collectives *collectives;
+    bool all_ranks_log; ///< default: only rank 0 prints and logs
 } tk_context_desc;
 
 /// Freed blocks wait in a pool for the next step, so `reserved` is more than `in_use`.
@@ -161,6 +165,72 @@ TK_API tk_memory_stats tk_memory(tk_context *tk);
 
 /// Seconds on a steady clock with an arbitrary start.
 TK_API double tk_seconds(void);
+
+// ===== api/distributed.h =========================================================================
+// Several processes that train one model. See docs/distributed.md.
+
+//
+// TRAINKIT_MPI compiles this for MPI, and TRAINKIT_DISTRIBUTED for collectives of your own. With
+// neither, a process is rank 0 of 1.
+
+#if defined(TRAINKIT_MPI) && !defined(TRAINKIT_DISTRIBUTED)
+#define TRAINKIT_DISTRIBUTED
+#endif
+
+/// This process's number, from 0.
+TK_API int tk_rank(const tk_context *tk);
+
+/// The number of ranks.
+TK_API int tk_world_size(const tk_context *tk);
+
+/// Replaces each value with its sum over all ranks, which must all call this.
+TK_API void tk_sum_over_ranks(tk_context *tk, double *values, int count);
+
+/// How ranks reach each other. A group is your own handle for some of the ranks, which count from 0
+/// within it. Only the context's thread calls these functions.
+typedef struct tk_collectives {
+    int rank;
+    int world_size;
+    int cores;   ///< this rank's share of its host's; default: all that it may use
+    void *world; ///< the group of all ranks
+
+    /// These five start a transfer of 1 byte to 1 GiB, and return your handle for it at once, or
+    /// NULL if they cannot. Several may be under way. All ranks of a group start the first three in
+    /// the same order, and messages between two ranks arrive in the order in which they were sent.
+    /// `sum` works in place, and gives all ranks the same bits.
+    void *(*sum)(void *group, float *values, size_t count);
+    /// `slots` has `size` bytes for each rank, and this rank's are filled in.
+    void *(*all_gather)(void *group, void *slots, size_t size);
+    void *(*broadcast)(void *group, void *data, size_t size, int root);
+    void *(*send)(void *group, const void *data, size_t size, int to);
+    void *(*receive)(void *group, void *data, size_t size, int from);
+    /// Moves the transfer on without waiting. Once it has said true, the handle is not used again.
+    bool (*is_done)(void *world, void *transfer);
+
+    /// The group of the ranks that give the same `color`, in their order, or NULL. All call it.
+    void *(*split)(void *world, int color);
+    /// Tells the others that this rank has failed, without waiting for them.
+    void (*give_up)(void *world, const char *why);
+    /// NULL, or why transfers may never end, such as "rank 2 failed: " and what it gave up with.
+    const char *(*trouble)(void *world);
+    /// Frees all groups. Returns false if an unfinished transfer may still touch its memory.
+    bool (*close)(void *world);
+} tk_collectives;
+
+#ifdef TRAINKIT_MPI
+// Only the C interface is used, so C++ need not link MPI's bindings.
+#ifndef OMPI_SKIP_MPICXX
+#define OMPI_SKIP_MPICXX 1
+#endif
+#ifndef MPICH_SKIP_MPICXX
+#define MPICH_SKIP_MPICXX 1
+#endif
+#include <mpi.h>
+
+/// The collectives of a communicator, for tk_context_desc. All its ranks must call this, after
+/// MPI_Init. It works on a duplicate, so your own messages are safe. The context closes it.
+TK_API tk_collectives tk_mpi_collectives(MPI_Comm communicator);
+#endif
 
 // ===== api/http.h ================================================================================
 // How requests reach a server: through a `curl` child process, or through your own transport.
@@ -908,7 +978,8 @@ TK_API bool tk_is_training(const tk_module *module);
 TK_API void tk_print_summary(tk_module *module);
 
 /// Writes all weights as a safetensors file. Missing folders are made, and an older file is
-/// replaced only once the new one is whole. A tied weight is stored under its first name only.
+/// replaced only once the new one is whole. A tied weight is stored under its first name only. Only
+/// rank 0 writes, but all the stages of a split model must call it.
 TK_API void tk_save_weights(tk_module *module, const char *path);
 
 /// Writes the same bytes to `buffer`, and returns their number. With a NULL buffer it only counts.
@@ -916,10 +987,10 @@ TK_API size_t tk_save_weights_to_memory(tk_module *module, void *buffer, size_t 
 
 /// Reads all weights from a safetensors file, converting their types. Names and shapes must
 /// match the module's, both ways; a tied weight needs one of its names, or equal values under
-/// several. After a failure the module is as it was.
+/// several. After a failure the module is as it was. All ranks must call it, and get rank 0's file.
 TK_API void tk_load_weights(tk_module *module, const char *path);
 
-/// The same from bytes in memory.
+/// The same from bytes in memory, on this rank alone.
 TK_API void tk_load_weights_from_memory(tk_module *module, const void *data, size_t size);
 
 // ===== api/layers.h ==============================================================================
@@ -1282,6 +1353,7 @@ TK_API void tk_zero_grad(tk_optimizer *optimizer);
 
 /// Scales the gradients of the optimizer's parameters so that their joint 2-norm is at most
 /// `max_norm`, which may be INFINITY. Returns the norm that they had, or NaN after a failure.
+/// In a pipeline all stages call it together, at TK_EVENT_AFTER_TRAIN_BATCH.
 TK_API double tk_clip_grad_norm(tk_optimizer *optimizer, double max_norm);
 
 /// Clamps each element of those gradients to the range from -`limit` to `limit`.
@@ -1506,6 +1578,11 @@ typedef struct tk_loader_desc {
     bool balance_classes;  ///< the same, with weights that make every class equally likely
     int shuffle_buffer;    ///< samples of a stream to draw from; default 1000 with `shuffle`
     bool skip_bad_samples; ///< leaves out and counts samples that fail to load
+    /// `shards` loaders take an epoch's batches in turns, and this one has turn `shard`, from 0.
+    /// All give as many batches: one that has no samples left repeats another's first, and
+    /// tk_real_rows is then 0. A trainer sets these itself.
+    int shards;
+    int shard;
 } tk_loader_desc;
 
 /// All that a loader needs to go on where another stopped.
@@ -1913,6 +1990,11 @@ typedef struct tk_mapping {
     void *user;
 } tk_mapping;
 
+typedef enum tk_execution_strategy {
+    TK_EXECUTION_PIPELINED, ///< microbatches overlap: one forward, one backward
+    TK_EXECUTION_SHARDED    ///< each goes through all stages and back before the next starts
+} tk_execution_strategy;
+
 typedef struct tk_trainer_desc {
     tk_module *model;
     tk_loader_desc train;
@@ -1940,6 +2022,18 @@ typedef struct tk_trainer_desc {
     /// Default: the ones in "attention_mask", or else the integers in "input" or "input_ids".
     int64_t (*count_tokens)(tk_context *tk, const tk_batch *batch, void *user);
     void *count_tokens_user;
+
+    /// Copies of the model, each with batches of its own; default: as many as the ranks allow. If
+    /// there are too few ranks, they take turns, as accumulation steps.
+    int replication_factor;
+    /// The ranks that share one copy. Default: what `split_edges` or `replication_factor` imply, or
+    /// else 1. One process alone runs the model whole.
+    int pipeline_stages;
+    /// The layers at which the stages after the first begin, as "blocks.4,blocks.8". "#17" is a
+    /// layer's index in pre-order, where the model is 0, and "=2" after a layer gives its stage.
+    /// Default: the edges that balance the stages' memory.
+    const char *split_edges;
+    tk_execution_strategy execution_strategy;
 } tk_trainer_desc;
 
 /// Makes a trainer. It shares the model, datasets and optimizer, and on success takes over the
@@ -1981,6 +2075,7 @@ typedef void (*tk_prediction_visitor)(tk_context *tk, const tk_batch *batch,
                                       const tk_batch *outputs, void *user);
 
 /// Runs the model in evaluation mode over one epoch of `data`, and shows `visit` each batch.
+/// Several replicas share the work, and every rank is shown all batches, in order.
 TK_API void tk_predict(tk_trainer *trainer, const tk_loader_desc *data, tk_prediction_visitor visit,
                        void *user);
 
@@ -2046,6 +2141,7 @@ TK_API void tk_save_run(tk_module *model, tk_results results, const char *folder
 
 /// Writes "train_results.json", "eval_results.json" and "predict_results.json", each only if some
 /// names start with its word, as "eval/loss" does. "all_results.json" merges those in the folder.
+/// Only rank 0 writes.
 TK_API void tk_save_results(tk_context *tk, tk_results results, const char *folder);
 
 // ===== api/callback.h ============================================================================
@@ -2132,6 +2228,8 @@ typedef struct tk_state {
     double fraction_done;   ///< of the duration
     int microbatch_size;    ///< the most samples in one forward pass of training
     int microbatch;         ///< the index of this one within its optimizer step
+    int stage;              ///< this rank's in a pipeline, from 0; the last one works out the loss
+    int stages;             ///< 1 without a pipeline
     bool is_sanity_check;
     const char *error; ///< the message, at TK_EVENT_FAILURE
     tk_batch batch;
@@ -2158,7 +2256,8 @@ TK_API void tk_add_hook(tk_trainer *trainer, const tk_hook_desc *desc);
 /// A callback's part of a checkpoint that is being saved or loaded. See tk_archive_numbers.
 typedef struct tk_archive tk_archive;
 
-/// All functions are optional, but give `on_event` or `on_record`.
+/// All functions are optional, but give `on_event` or `on_record`. A logger's are called only on
+/// rank 0, `close` included, unless the context has all_ranks_log.
 typedef struct tk_callback_desc {
     void (*on_event)(tk_state *state, tk_event event, void *user);
     void *user;
@@ -3052,7 +3151,8 @@ TK_API tk_callback *tk_threshold_stopper(tk_context *tk, const tk_threshold_stop
 // Checkpoints: all that a run needs to go on exactly. docs/checkpoints.md has the format.
 
 /// Saves the weights, optimizers, time, random state, results and every callback's state. An older
-/// file is replaced only once the new one is whole. Call it between batches.
+/// file is replaced only once the new one is whole. Call it between batches. Only rank 0
+/// writes, but all the stages of a pipeline must call it.
 TK_API void tk_save_checkpoint(tk_trainer *trainer, const char *path);
 
 /// Writes the same bytes to `buffer`, and returns their number. With a NULL buffer it only counts.
@@ -3066,7 +3166,8 @@ typedef struct tk_load_desc {
 } tk_load_desc;
 
 /// Restores a checkpoint into a trainer that has all its callbacks, and is not within a fit. After
-/// a failure the model, the optimizers and the time are as they were.
+/// a failure the model, the optimizers and the time are as they were. With a path, all ranks must
+/// call it, and get rank 0's file.
 TK_API void tk_load_checkpoint(tk_trainer *trainer, const tk_load_desc *desc);
 
 typedef struct tk_checkpoint_loader_desc {
@@ -3476,7 +3577,7 @@ typedef enum tk_time_unit {
 
 typedef struct tk_speed_monitor_desc {
     int window_size;   ///< the batches that a rate covers; default 100, at most 100,000
-    double peak_flops; ///< the machine's, a second; turns on "throughput/device/mfu"
+    double peak_flops; ///< of one rank, a second; turns on "throughput/device/mfu"
     tk_time_unit time_unit;
 } tk_speed_monitor_desc;
 
@@ -3560,7 +3661,8 @@ typedef struct tk_summary_writer_desc {
 } tk_summary_writer_desc;
 
 /// Starts an event file, with the scalar "TensorboardStartTimestamp". tk_release flushes and closes
-/// it. Without a `log_dir` the result is NULL, which is no error and ignores all calls.
+/// it. Without a `log_dir`, or on a rank that does not log, the result is NULL, which is no error
+/// and ignores all calls.
 TK_API tk_summary_writer *tk_summary_writer_create(tk_context *tk,
                                                    const tk_summary_writer_desc *desc);
 
@@ -3853,9 +3955,14 @@ typedef struct tk_run_flags {
     const char *report_to; ///< loggers, such as "csv,html", or "none"; --help lists them
     double loss_scaling;
     int device_iterations;
-    bool pad_on_batch_axis;   ///< for training and evaluation
-    bool group_by_length;     ///< for training
-    const char *bucket_uri;   ///< a bucket for copies of the checkpoints; see tk_remote_uploader
+    bool pad_on_batch_axis; ///< for training and evaluation
+    bool group_by_length;   ///< for training
+    const char *bucket_uri; ///< a bucket for copies of the checkpoints; see tk_remote_uploader
+    int replication_factor; ///< these four are tk_trainer_desc's, and replace those unless zero
+    int pipeline_stages;
+    const char *split_edges;
+    tk_execution_strategy execution_strategy;
+    bool log_on_each_node;    ///< every rank prints and logs, not only rank 0
     bool transformers_layout; ///< no flag: leave checkpoint-N folders and trainer_state.json
 } tk_run_flags;
 
@@ -3877,7 +3984,8 @@ typedef struct tk_flags_desc {
 /// Reads "--name value" and "--name=value"; a unique prefix of a name will do, and the last value
 /// wins. A lone argument that ends in ".json" is a file of flags, unless the program takes words.
 /// Returns true if the program should go on. Otherwise it has printed the help (`exit_status` is
-/// 0) or what is wrong (2).
+/// 0) or what is wrong (2). With TRAINKIT_MPI it starts MPI, unless the program has; then only rank
+/// 0 prints these and keeps its stdout, unless --log_on_each_node is given.
 TK_API bool tk_parse_flags(int argc, char **argv, tk_flags_desc *desc, int *exit_status);
 
 /// Makes the trainer of `desc` with what the flags say in place of its batch sizes and times. It
@@ -3887,7 +3995,7 @@ TK_API tk_trainer *tk_trainer_from_flags(tk_context *tk, const tk_run_flags *fla
                                          const tk_trainer_desc *desc);
 
 /// What main should return: 0; or, after printing the error to stderr, 1; or 128 plus the number
-/// of the signal that interrupted the run.
+/// of the signal that interrupted the run. On other ranks than 0 the line starts with "rank N: ".
 TK_API int tk_exit_status(const tk_context *tk);
 
 // ===== api/vocabularies.h ========================================================================
@@ -3971,7 +4079,8 @@ TK_API const char *tk_split_sentences(tk_context *tk, const char *text);
 /// Writes "model.safetensors" and "config.json" into `folder`. It takes built-in models and layers,
 /// sequences of them, and your own types whose desc has `fields`. For any other, or one that was
 /// changed after its constructor returned, it writes only the weights and fails with the reason.
-/// It does the same rather than replace a config.json that describes no model.
+/// It does the same rather than replace a config.json that describes no model. Only rank 0
+/// writes, but all the stages of a split model must call it.
 TK_API void tk_save_model(tk_module *model, const char *folder);
 
 typedef struct tk_load_model_desc {
@@ -4281,6 +4390,7 @@ typedef struct tk_task_flags {
 
     const char *ipu_config_name; ///< the parser applies these two to the run's flags
     const char *ipu_config_overrides;
+    int n_ipu; ///< sets the run's replication_factor to this over its pipeline_stages
 } tk_task_flags;
 
 /// Makes tk_parse_flags fill `task` too, and know the other flags of Hugging Face's scripts. It
@@ -4553,6 +4663,7 @@ typedef int tk__monitor;
 #define TK__SIZE_CLASSES 288
 
 struct tk__block;
+struct tk__tensor;
 
 // The allocator and its budget, which a context shares with its loaders' workers.
 typedef struct tk__heap {
@@ -4587,10 +4698,10 @@ typedef struct tk__allowance {
 } tk__allowance;
 
 struct tk_context {
-    tk_error_code error;
     char message[640];
     const char *call; // the public function that is running, for messages
     bool error_has_layer;
+    tk_error_code error;
 
     tk__heap own_heap;
     tk__heap *heap;
@@ -4600,6 +4711,7 @@ struct tk_context {
 
     tk_isa isa;
     int threads;
+    int cores; // its share of a host that has other ranks; zero for all
     struct tk__pool *pool;
     char *scratch;
     size_t scratch_per_thread;
@@ -4623,10 +4735,20 @@ struct tk_context {
     const char *backward_op; // the op whose gradient is being worked out; always kept
     double flops;            // of all products so far; always kept
 
+    int rank;
+    int world_size;      // zero counts as one
+    struct tk__job *job; // NULL without other ranks
+    bool is_silent;      // it leaves printing and logging to rank 0
+    bool names_rank;     // in each line, since all ranks print
+    bool line_is_open;   // a progress bar is on the last line, and the next text must erase it
+    // Optional: the backward pass has run the node with this serial number.
+    void (*after_node)(tk_context *tk, uint64_t serial);
+    // Optional: a call wants the values of a weight that `is_away`. Returns whether it has them.
+    bool (*reach_weight)(tk_context *tk, struct tk__tensor *weight);
+
     void (*print)(const char *text, void *user);
     void *print_user;
     tk_http_transport transport; // zero for curl
-    bool line_is_open; // a progress bar is on the last line, and the next text must erase it
 };
 
 // ===== base/text.h ===============================================================================
@@ -5137,10 +5259,12 @@ TK__PRIVATE void tk__free(tk_context *tk, const void *memory) {
     tk->free_blocks[block->size_class] = block;
 }
 
-// Frees an unshared block whose size will not be asked for again, such as a file's, past the pool.
+// Frees a block whose size will not be asked for again, such as a file's, past the pool.
 TK__PRIVATE void tk__discard(tk_context *tk, const void *memory) {
-    if (!memory)
+    if (!memory || tk__is_shared(memory)) {
+        tk__free(tk, memory);
         return;
+    }
     tk__block *block = tk__block_of(memory);
     tk->in_use -= block->capacity;
     tk__tell_memory_watchers(tk, TK__BLOCK_DISCARDED, block, block->capacity);
@@ -5359,6 +5483,19 @@ TK__PRIVATE int tk__count_in_cpu_list(const char *list, long cpu) {
     return (int)count;
 }
 
+#ifdef TRAINKIT_DISTRIBUTED
+TK__PRIVATE bool tk__cpu_lists_overlap(const char *ours, const char *theirs) {
+    int left = tk__count_in_cpu_list(ours, -1);
+    for (long cpu = 0; left > 0 && cpu < 8192; cpu++) {
+        int is_ours = tk__count_in_cpu_list(ours, cpu);
+        if (is_ours && tk__count_in_cpu_list(theirs, cpu))
+            return true;
+        left -= is_ours;
+    }
+    return !ours[0]; // where affinity is unknown, all may run anywhere
+}
+#endif
+
 // Hyperthreads share one core's arithmetic units, so a pair of allowed siblings counts once.
 TK__PRIVATE int tk__count_cores(const char *allowed) {
     int cores = 0;
@@ -5399,18 +5536,21 @@ TK__PRIVATE int tk__cgroup_cores(void) {
     return (int)cores;
 }
 
-TK__PRIVATE int tk__available_cores(void) {
+TK__PRIVATE tk__text tk__allowed_cpus(void) {
+    return tk__system_line("/proc/self/status", "Cpus_allowed_list:");
+}
+
+TK__PRIVATE int tk__allowed_cores(void) {
     int64_t cores = 1;
 #ifdef _SC_NPROCESSORS_ONLN
     cores = sysconf(_SC_NPROCESSORS_ONLN);
 #endif
-#ifdef __linux__
-    int allowed = tk__count_cores(tk__system_line("/proc/self/status", "Cpus_allowed_list:").text);
-    if (allowed > 0)
-        cores = tk__min(cores, allowed);
-    cores = tk__min(cores, tk__cgroup_cores());
-#endif
-    return (int)tk__max(cores, 1);
+    int allowed = tk__count_cores(tk__allowed_cpus().text);
+    return (int)tk__max(allowed > 0 ? tk__min(cores, allowed) : cores, 1);
+}
+
+TK__PRIVATE int tk__available_cores(void) {
+    return (int)tk__min(tk__allowed_cores(), tk__cgroup_cores());
 }
 
 // Kernels round to nearest and treat denormals, which are up to a hundred times slower, as zero.
@@ -5646,123 +5786,6 @@ TK__PRIVATE int64_t tk__grain(int64_t elements) {
     return tk__ceil_div(TK__GRAIN, tk__max(elements, 1));
 }
 
-// ===== base/context.h ============================================================================
-// Making and destroying contexts.
-
-static const char *const tk__isa_names[] = {"best", "scalar", "neon", "avx2", "avx512"};
-
-TK__PRIVATE void *tk__malloc(size_t size, void *user) {
-    (void)user;
-    return malloc(size);
-}
-
-TK__PRIVATE void tk__malloc_release(void *memory, size_t size, void *user) {
-    (void)size;
-    (void)user;
-    free(memory);
-}
-
-TK__PRIVATE void tk__choose_isa(tk_context *tk, tk_isa cap) {
-    if (!tk__check_range(tk, "max_isa", cap, TK_ISA_BEST, TK_ISA_AVX512))
-        return;
-    tk->isa = tk__cap_isa(tk__detect_isa(), cap);
-    const char *variable = getenv("TRAINKIT_ISA");
-    if (!variable || !variable[0])
-        return;
-    for (int isa = TK_ISA_SCALAR; isa <= TK_ISA_AVX512; isa++) {
-        if (strcmp(tk__lowercase(variable).text, tk__isa_names[isa]) == 0) {
-            tk->isa = tk__cap_isa(tk->isa, (tk_isa)isa);
-            return;
-        }
-    }
-    tk__raise(tk, TK_ERR_ARGUMENT,
-              "TRAINKIT_ISA is \"%s\", but must be scalar, neon, avx2 or avx512", variable);
-}
-
-TK__PRIVATE void tk__start_threads(tk_context *tk, int threads) {
-    if (tk_failed(tk) || !tk__check_range(tk, "threads", threads, 0, TK__MAX_THREADS))
-        return;
-#ifdef TK__THREADS
-    if (threads == 0)
-        threads = (int)tk__min(tk__available_cores(), TK__MAX_THREADS);
-    if (threads > 1)
-        tk__pool_create(tk, threads);
-#endif
-}
-
-TK_API tk_context *tk_create(const tk_context_desc *desc) {
-    TK__OPTIONS(tk_context_desc, options, desc);
-    tk_allocator allocator = options.allocator;
-    bool is_partial = !allocator.allocate != !allocator.release;
-    if (!allocator.allocate || is_partial) {
-        allocator.allocate = tk__malloc;
-        allocator.release = tk__malloc_release;
-    }
-    tk_context *tk = (tk_context *)allocator.allocate(sizeof *tk, allocator.user);
-    if (!tk)
-        return NULL;
-    memset(tk, 0, sizeof *tk);
-    tk->heap = &tk->own_heap;
-    if (!tk__monitor_init(&tk->heap->lock)) {
-        allocator.release(tk, sizeof *tk, allocator.user);
-        return NULL;
-    }
-    tk->heap->allocator = allocator;
-    tk->heap->limit = options.memory_limit;
-    tk->heap->reserved = sizeof *tk;
-    tk->heap->peak_reserved = sizeof *tk;
-    tk->heap->calls = 1;
-    tk->heap->users = 1;
-    tk->call = __func__;
-    tk->isa = TK_ISA_SCALAR;
-    tk->threads = 1;
-    tk->random.seed = options.seed;
-    tk->print = options.print;
-    tk->print_user = options.print_user;
-    if (is_partial)
-        tk__raise(tk, TK_ERR_ARGUMENT, "the allocator needs both allocate and release");
-    tk__choose_isa(tk, options.max_isa);
-    tk__start_threads(tk, options.threads);
-    return tk;
-}
-
-// Makes a zeroed `worker` a one-thread context that draws on the budget of `tk`.
-TK__PRIVATE void tk__init_worker_context(const tk_context *tk, tk_context *worker) {
-    worker->heap = tk->heap;
-    worker->isa = tk->isa;
-    worker->threads = 1;
-    worker->detect_nan = tk->detect_nan;
-    worker->print = tk->print;
-    worker->print_user = tk->print_user;
-    worker->transport = tk->transport;
-}
-
-// Frees all that a context holds, but not the context.
-TK__PRIVATE void tk__empty_context(tk_context *tk) {
-    while (tk->newest_object)
-        tk_release(tk->newest_object);
-    if (tk->tape)
-        tk->destroy_tape(tk);
-    tk__pool_destroy(tk);
-    tk__free(tk, tk->scratch);
-    tk__trim(tk);
-}
-
-TK_API void tk_destroy(tk_context *tk) {
-    if (!tk)
-        return;
-    tk__empty_context(tk);
-    tk__leave_heap(tk->heap);
-}
-
-TK_API int tk_threads(const tk_context *tk) {
-    return tk ? tk->threads : 0;
-}
-
-TK_API const char *tk_isa_name(const tk_context *tk) {
-    return tk__isa_names[tk ? tk->isa : TK_ISA_SCALAR];
-}
-
 // ===== base/utf8.h ===============================================================================
 // UTF-8, and the encodings that are turned into it.
 // The length of the well-formed UTF-8 character at `text`, or 0.
@@ -5912,7 +5935,7 @@ TK__PRIVATE bool tk__bytes_fit(tk_context *tk, tk__bytes *bytes) {
 TK__PRIVATE void tk__bytes_add(tk_context *tk, tk__bytes *bytes, const void *data, size_t size) {
     if (tk_failed(tk) || !tk__bytes_reserve(tk, bytes, size))
         return;
-    memcpy(bytes->data + bytes->size, data, size);
+    tk__copy_or_zero(bytes->data + bytes->size, data, size);
     bytes->size += size;
 }
 
@@ -5946,6 +5969,1114 @@ TK__PRIVATE char *tk__concatenate(tk_context *tk, const char *head, const char *
 // A copy for tk__free. NULL stays NULL.
 TK__PRIVATE char *tk__copy_text(tk_context *tk, const char *text) {
     return text ? (char *)tk__duplicate(tk, text, strlen(text) + 1) : NULL;
+}
+
+// ===== base/ranks/transfers.h ====================================================================
+// Transfers between ranks, and waiting for them. All their memory is in blocks of the pool.
+
+//
+// A rank that fails takes part in nothing more. It tells the others, whose waiting then ends with
+// its message. So code here need not keep the ranks in step after a failure.
+
+#ifndef TRAINKIT_DISTRIBUTED
+
+// Runs a statement only in a context that has other ranks. Here it is not even compiled.
+#define TK__WITH_RANKS(tk, statement) ((void)(tk))
+
+#else
+
+#define TK__WITH_RANKS(tk, statement)                                                              \
+    do {                                                                                           \
+        if ((tk) && (tk)->job) {                                                                   \
+            statement;                                                                             \
+        }                                                                                          \
+    } while (0)
+
+#ifdef TK__THREADS
+#include <sys/select.h>
+#endif
+
+// MPI counts in ints, and needs spare memory as large as what it sums.
+#define TK__LARGEST_TRANSFER ((size_t)1 << 24)
+
+typedef struct tk__group {
+    void *handle; // NULL if it has only this rank
+    int rank;
+    int size;
+} tk__group;
+
+typedef struct tk__started_transfer {
+    void *handle;
+    const void *block; // shared until the transfer is done
+} tk__started_transfer;
+
+// The groups of a world that is cut into pipelines. Neighbouring ranks are the stages of one.
+typedef struct tk__layout_of_ranks {
+    tk__group stages;   // of this replica
+    tk__group replicas; // of this stage
+    struct tk__layout_of_ranks *next;
+} tk__layout_of_ranks;
+
+// What a context with other ranks has.
+typedef struct tk__job {
+    tk_collectives collectives;
+    tk__group world;
+    tk__layout_of_ranks *layouts;
+    tk__started_transfer *transfers; // under way, the oldest first
+    int transfer_count;
+    bool is_broken; // for good: tk_clear_error does not mend it
+
+    // While a pipeline or the reduction of gradients is at work.
+    struct tk__relay *relay;
+    struct tk__buckets *buckets;
+} tk__job;
+
+typedef enum tk__transfer_kind {
+    TK__SUM_FLOATS,
+    TK__GATHER,
+    TK__BROADCAST,
+    TK__SEND,
+    TK__RECEIVE
+} tk__transfer_kind;
+
+// Tells the others of the context's failure, if it has one, but once at most.
+TK__PRIVATE void tk__share_failure(tk_context *tk) {
+    tk__job *job = tk->job;
+    if (!tk_failed(tk) || job->is_broken)
+        return;
+    job->is_broken = true;
+    job->collectives.give_up(job->collectives.world, tk->message);
+}
+
+TK__PRIVATE bool tk__is_job_sound(tk_context *tk) {
+    tk__share_failure(tk);
+    return tk__check(tk, !tk->job->is_broken, TK_ERR_STATE,
+                     "a rank has failed, and the job cannot go on: start it again");
+}
+
+TK__PRIVATE void tk__break_job(tk_context *tk, const char *fallback) {
+    const tk_collectives *table = &tk->job->collectives;
+    const char *trouble = table->trouble(table->world);
+    if (!trouble && !fallback)
+        return;
+    tk__raise(tk, TK_ERR_SYSTEM, "%s", trouble ? trouble : fallback);
+    tk->job->is_broken = trouble != NULL; // all hear of it in the same way
+    tk__share_failure(tk);
+}
+
+TK__PRIVATE void *tk__call_collective(const tk_collectives *table, tk__transfer_kind kind,
+                                      void *group, void *data, size_t size, int peer) {
+    switch (kind) {
+    case TK__SUM_FLOATS:
+        return table->sum(group, (float *)data, size / sizeof(float));
+    case TK__GATHER:
+        return table->all_gather(group, data, size);
+    case TK__BROADCAST:
+        return table->broadcast(group, data, size, peer);
+    case TK__SEND:
+        return table->send(group, data, size, peer);
+    default:
+        return table->receive(group, data, size, peer);
+    }
+}
+
+// Starts a transfer of the block's first `size` bytes; for a gather, that is one rank's slot.
+// `peer` is the root or the other end. The caller may free the block at once, but not touch it.
+TK__PRIVATE void tk__start_transfer(tk_context *tk, tk__transfer_kind kind, const tk__group *group,
+                                    const void *block, size_t size, int peer) {
+    tk__job *job = tk->job;
+    size_t piece = kind == TK__GATHER ? size : TK__LARGEST_TRANSFER;
+    for (size_t at = 0; tk__is_job_sound(tk) && group->size > 1 && at < size; at += piece) {
+        tk__started_transfer *transfers = (tk__started_transfer *)tk__grow(
+            tk, job->transfers, job->transfer_count, sizeof *transfers);
+        if (!transfers)
+            continue;
+        job->transfers = transfers;
+        void *handle = tk__call_collective(&job->collectives, kind, group->handle,
+                                           (char *)(uintptr_t)block + at,
+                                           size - at < piece ? size - at : piece, peer);
+        tk__started_transfer transfer = {handle, handle ? tk__share(block) : NULL};
+        if (handle)
+            transfers[job->transfer_count++] = transfer;
+        else
+            tk__break_job(tk, "a transfer between ranks could not start");
+    }
+}
+
+// MPI moves data only while it is called, so long work calls this now and then. Returns whether a
+// transfer of `block`, or with NULL of any, is still under way.
+TK__PRIVATE bool tk__poll_transfers(tk_context *tk, const void *block) {
+    tk__job *job = tk->job;
+    bool is_busy = false;
+    int left = 0;
+    for (int i = 0; i < job->transfer_count; i++) {
+        tk__started_transfer transfer = job->transfers[i];
+        if (!job->is_broken && job->collectives.is_done(job->collectives.world, transfer.handle)) {
+            tk__free(tk, transfer.block);
+            continue;
+        }
+        is_busy = is_busy || !block || transfer.block == block;
+        job->transfers[left++] = transfer;
+    }
+    job->transfer_count = left;
+    return is_busy;
+}
+
+// The rank that is awaited may need this very core.
+TK__PRIVATE void tk__give_way(double seconds_waited) {
+#ifdef TK__THREADS
+    struct timeval nap = {0, 100};
+    if (seconds_waited > 0.25)
+        select(0, NULL, NULL, NULL, &nap); // the one short sleep that strict C11 does not hide
+    else
+        tk__yield();
+#endif
+    (void)seconds_waited;
+}
+
+// Waits for the transfers of `block`, or with NULL for all. Returns false after any failure.
+TK__PRIVATE bool tk__await(tk_context *tk, const void *block) {
+    double start = tk_seconds();
+    while (tk__is_job_sound(tk) && tk__poll_transfers(tk, block)) {
+        double waited = tk_seconds() - start;
+        if (waited > 0.01)
+            tk__break_job(tk, NULL);
+        if (waited > 20e-6)
+            tk__give_way(waited);
+    }
+    return !tk_failed(tk);
+}
+
+// Starts a transfer, and waits for it.
+TK__PRIVATE bool tk__transfer_now(tk_context *tk, tk__transfer_kind kind, const tk__group *group,
+                                  const void *block, size_t size, int peer) {
+    tk__start_transfer(tk, kind, group, block, size, peer);
+    return tk__await(tk, block);
+}
+
+#endif
+
+// ===== base/ranks/messages.h =====================================================================
+// Bytes whose number the receivers do not know ahead.
+
+#ifdef TRAINKIT_DISTRIBUTED
+
+// Two transfers: the size, and the bytes. It returns at once, and leaves `message` empty.
+TK__PRIVATE void tk__send_message(tk_context *tk, const tk__group *group, tk__bytes *message,
+                                  int to) {
+    uint64_t size = message->size;
+    void *header = tk__duplicate(tk, &size, sizeof size);
+    tk__start_transfer(tk, TK__SEND, group, header, sizeof size, to);
+    tk__start_transfer(tk, TK__SEND, group, message->data, message->size, to);
+    tk__free(tk, header);
+    tk__bytes_free(tk, message); // it goes to the pool once it has been sent
+}
+
+TK__PRIVATE bool tk__transfer_message(tk_context *tk, tk__transfer_kind kind,
+                                      const tk__group *group, tk__bytes *message, int peer) {
+    uint64_t size = message->size;
+    uint64_t *header = (uint64_t *)tk__duplicate(tk, &size, sizeof size);
+    bool receives = kind == TK__RECEIVE || peer != group->rank;
+    if (tk__transfer_now(tk, kind, group, header, sizeof size, peer) && receives &&
+        tk__bytes_reserve(tk, message, (size_t)*header))
+        message->size = (size_t)*header;
+    tk__free(tk, header);
+    return tk__transfer_now(tk, kind, group, message->data, message->size, peer);
+}
+
+// Fills an empty `message`. Free it also after a failure.
+TK__PRIVATE bool tk__receive_message(tk_context *tk, const tk__group *group, tk__bytes *message,
+                                     int from) {
+    return tk__transfer_message(tk, TK__RECEIVE, group, message, from);
+}
+
+// Gives the root's `message` to the others, whose own must be empty.
+TK__PRIVATE bool tk__broadcast_message(tk_context *tk, const tk__group *group, tk__bytes *message,
+                                       int root) {
+    return tk__transfer_message(tk, TK__BROADCAST, group, message, root);
+}
+
+// Every exchange starts with one of these from each rank. So ranks that are out of step still match
+// each other, and can say so.
+typedef struct tk__envelope {
+    char purpose[40];
+    uint64_t size;
+    uint64_t contents[26]; // if they fit
+} tk__envelope;
+
+// What each rank of a group gave.
+typedef struct tk__exchanged {
+    int count; // zero after a failure
+    tk__envelope *envelopes;
+    uint8_t *slots; // if any contents did not fit
+    size_t slot_size;
+} tk__exchanged;
+
+TK__PRIVATE void tk__free_exchanged(tk_context *tk, const tk__exchanged *all) {
+    tk__free(tk, all->envelopes);
+    tk__free(tk, all->slots);
+}
+
+// It is aligned for doubles, and has all->envelopes[rank].size bytes.
+TK__PRIVATE const void *tk__given_by(const tk__exchanged *all, int rank) {
+    return all->slots ? (const void *)(all->slots + (size_t)rank * all->slot_size)
+                      : (const void *)all->envelopes[rank].contents;
+}
+
+TK__PRIVATE bool tk__gather_envelopes(tk_context *tk, const tk__group *group, tk__exchanged *all,
+                                      const char *purpose, const void *data, size_t size) {
+    all->envelopes = TK__NEW(tk, tk__envelope, group->size);
+    if (all->envelopes) {
+        tk__envelope *own = &all->envelopes[group->rank];
+        snprintf(own->purpose, sizeof own->purpose, "%s", purpose);
+        own->size = size;
+        if (size <= sizeof own->contents)
+            tk__copy_or_zero(own->contents, data, size);
+    }
+    if (!tk__transfer_now(tk, TK__GATHER, group, all->envelopes, sizeof(tk__envelope), 0))
+        return false;
+    for (int rank = 0; rank < group->size; rank++) {
+        const tk__envelope *theirs = &all->envelopes[rank];
+        if (strcmp(theirs->purpose, all->envelopes[group->rank].purpose) != 0)
+            return tk__fail(tk, TK_ERR_STATE,
+                            "the ranks are out of step: rank %d is at %s, but another is at %s; "
+                            "all must make the same calls",
+                            tk->rank, purpose, theirs->purpose);
+        if (theirs->size > all->slot_size)
+            all->slot_size = (size_t)tk__round_up((int64_t)theirs->size, 8);
+    }
+    return true;
+}
+
+// Shows each rank of the group the bytes of all. `purpose` reads as "the end of a batch". Free the
+// result also after a failure.
+TK__PRIVATE tk__exchanged tk__exchange(tk_context *tk, const tk__group *group, const char *purpose,
+                                       const void *data, size_t size) {
+    tk__exchanged all = TK__ZERO;
+    if (tk__gather_envelopes(tk, group, &all, purpose, data, size) &&
+        all.slot_size > sizeof all.envelopes->contents &&
+        tk__check(tk, all.slot_size <= (size_t)1 << 30, TK_ERR_ARGUMENT,
+                  "at %s a rank has %zu bytes for the others, but the limit is 1 GiB", purpose,
+                  all.slot_size)) {
+        all.slots = (uint8_t *)tk__allocate_zeroed(tk, group->size, all.slot_size);
+        if (all.slots)
+            tk__copy_or_zero(all.slots + (size_t)group->rank * all.slot_size, data, size);
+        tk__transfer_now(tk, TK__GATHER, group, all.slots, all.slot_size, 0);
+    }
+    all.count = tk__is_job_sound(tk) && !tk_failed(tk) ? group->size : 0;
+    return all;
+}
+
+// Waits until all ranks of the group have come to `purpose`.
+TK__PRIVATE bool tk__meet(tk_context *tk, const tk__group *group, const char *purpose) {
+    tk__exchanged all = tk__exchange(tk, group, purpose, NULL, 0);
+    tk__free_exchanged(tk, &all);
+    return all.count > 0;
+}
+
+// The values are added in the order of the ranks, so that all get the same bits.
+TK__PRIVATE void tk__sum_doubles(tk_context *tk, const tk__group *group, const char *purpose,
+                                 double *values, int count) {
+    size_t size = (size_t)count * sizeof *values;
+    tk__exchanged all = tk__exchange(tk, group, purpose, values, size);
+    for (int rank = 0; rank < all.count; rank++)
+        (void)tk__check(tk, all.envelopes[rank].size == size, TK_ERR_ARGUMENT,
+                        "the ranks gave different numbers of values");
+    for (int rank = 0; rank < all.count && !tk_failed(tk); rank++) {
+        const double *theirs = (const double *)tk__given_by(&all, rank);
+        for (int i = 0; i < count; i++)
+            values[i] = rank == 0 ? theirs[i] : values[i] + theirs[i];
+    }
+    tk__free_exchanged(tk, &all);
+}
+
+#endif
+
+// ===== base/ranks/job.h ==========================================================================
+// A context's place among the ranks: joining them, their groups, and leaving them.
+
+TK_API int tk_rank(const tk_context *tk) {
+    return tk ? tk->rank : 0;
+}
+
+TK_API int tk_world_size(const tk_context *tk) {
+    return tk && tk->world_size > 0 ? tk->world_size : 1;
+}
+
+TK_API void tk_sum_over_ranks(tk_context *tk, double *values, int count) {
+    if (tk__enter(tk, __func__) && tk__check_range(tk, "the count", count, 0, INT_MAX))
+        tk__check_given(tk, values || count == 0, "the array of values");
+    TK__WITH_RANKS(tk, tk__sum_doubles(tk, &tk->job->world, __func__, values, count));
+}
+
+#ifndef TRAINKIT_DISTRIBUTED
+
+#define tk__join_job(tk, table)                                                                    \
+    tk__raise(tk, TK_ERR_ARGUMENT,                                                                 \
+              "collectives need a build with TRAINKIT_DISTRIBUTED or TRAINKIT_MPI")
+
+#else
+
+TK__PRIVATE bool tk__check_collectives(tk_context *tk, const tk_collectives *table) {
+    const char *trouble =
+        table->world_size == 0 && table->trouble ? table->trouble(table->world) : NULL;
+    return tk__check(tk, !trouble, TK_ERR_SYSTEM, "%s", trouble) &&
+           tk__check_given(tk,
+                           table->sum && table->all_gather && table->broadcast && table->send &&
+                               table->receive && table->is_done && table->split && table->give_up &&
+                               table->trouble && table->close,
+                           "a function of the collectives") &&
+           tk__check_positive(tk, "world_size", table->world_size) &&
+           tk__check_range(tk, "rank", table->rank, 0, table->world_size - 1);
+}
+
+// Takes the collectives over, even if this fails or `tk` is NULL. A world of one rank makes no job.
+TK__PRIVATE void tk__join_job(tk_context *tk, const tk_collectives *table) {
+    if (tk && tk__check_collectives(tk, table)) {
+        tk->cores = (int)tk__max(table->cores, 0);
+        if (table->world_size > 1 && !tk_failed(tk))
+            tk->job = TK__NEW(tk, tk__job, 1);
+    }
+    if (!tk || !tk->job) {
+        if (tk_failed(tk) && table->give_up)
+            table->give_up(table->world, tk_error(tk));
+        if (table->close)
+            table->close(table->world);
+        return;
+    }
+    tk__group world = {table->world, table->rank, table->world_size};
+    tk->job->collectives = *table;
+    tk->job->world = world;
+    tk->rank = table->rank;
+    tk->world_size = table->world_size;
+}
+
+// The blocks of transfers that could not be ended are never freed.
+TK__PRIVATE void tk__leave_job(tk_context *tk) {
+    tk__job *job = tk->job;
+    tk__enter(tk, "tk_destroy"); // the last call's name may have gone with a callback
+    tk__await(tk, NULL);
+    bool is_quiet = job->collectives.close(job->collectives.world);
+    for (int i = 0; is_quiet && i < job->transfer_count; i++)
+        tk__free(tk, job->transfers[i].block);
+    while (job->layouts) {
+        tk__layout_of_ranks *next = job->layouts->next;
+        tk__free(tk, job->layouts);
+        job->layouts = next;
+    }
+    tk__free(tk, job->transfers);
+    tk__free(tk, job);
+    tk->job = NULL;
+}
+
+TK__PRIVATE tk__group tk__split_world(tk_context *tk, int color, int rank, int size) {
+    tk__job *job = tk->job;
+    tk__group group = {NULL, rank, size};
+    if (size == job->world.size)
+        return job->world;
+    if (size > 1 && tk__meet(tk, &job->world, "the making of groups"))
+        group.handle = job->collectives.split(job->world.handle, color);
+    if (size > 1 && !group.handle)
+        tk__break_job(tk, "the ranks could not be split into groups");
+    return group;
+}
+
+// All ranks must call it, with a divisor of their number. NULL after a failure.
+TK__PRIVATE const tk__layout_of_ranks *tk__lay_out_ranks(tk_context *tk, int stages) {
+    tk__layout_of_ranks *layout = tk->job->layouts;
+    while (layout && layout->stages.size != stages)
+        layout = layout->next;
+    if (layout)
+        return layout;
+    int stage = tk->rank % stages;
+    int replica = tk->rank / stages;
+    layout = TK__NEW(tk, tk__layout_of_ranks, 1);
+    if (!layout)
+        return NULL;
+    layout->stages = tk__split_world(tk, replica, stage, stages);
+    layout->replicas = tk__split_world(tk, stage, replica, tk->world_size / stages);
+    layout->next = tk->job->layouts;
+    tk->job->layouts = layout;
+    return tk_failed(tk) ? NULL : layout;
+}
+
+#endif
+
+// ===== base/ranks/mpi_notes.h ====================================================================
+// How MPI's ranks learn that one of them has failed or left. MPI itself would wait for ever.
+
+//
+// Each rank counts the transfers that it starts with each other one, and its farewell carries those
+// counts. Whoever has started more than that is waiting in vain.
+
+#ifdef TRAINKIT_MPI
+
+#include <sys/select.h>
+
+// Seconds that the others get after a failure. The launcher kills them once one rank has gone.
+#define TK__MPI_GRACE 3
+#define TK__LAST_FAREWELL INT_MAX
+
+typedef struct tk__mpi_counts {
+    uint64_t collectives;
+    uint64_t sends;
+    uint64_t receives;
+} tk__mpi_counts;
+
+typedef struct tk__mpi_note {
+    tk__mpi_counts counts; // of the writer with the reader
+    int farewells;         // one for each context that has closed
+    int unfinished;        // transfers
+    char trouble[672];
+} tk__mpi_note;
+
+typedef struct tk__mpi_letter {
+    tk__mpi_note note;
+    MPI_Request request;
+    struct tk__mpi_letter *next;
+} tk__mpi_letter;
+
+typedef struct tk__mpi_peer {
+    tk__mpi_counts counts; // of this rank with it
+    tk__mpi_note heard;    // its latest
+} tk__mpi_peer;
+
+typedef struct tk__mpi_post {
+    MPI_Comm communicator; // for notes alone
+    int rank;
+    int size;
+    tk__mpi_peer *peers;
+    tk__mpi_letter *letters; // on their way
+    tk__mpi_note own;
+    bool was_content; // the trouble came after its farewell, so its program does not know of it
+    double deadline;  // for all waiting after a failure; zero until that starts
+} tk__mpi_post;
+
+TK__PRIVATE void tk__nap(double seconds) {
+    struct timeval nap = {(time_t)seconds, (int)(fmod(seconds, 1) * 1e6)};
+    select(0, NULL, NULL, NULL, &nap);
+}
+
+// Never waits. A rank that cannot be told is left to the launcher.
+TK__PRIVATE void tk__tell_mpi_ranks(tk__mpi_post *post) {
+    for (int rank = 0; rank < post->size; rank++) {
+        tk__mpi_letter *letter =
+            rank == post->rank ? NULL : (tk__mpi_letter *)malloc(sizeof *letter);
+        if (!letter)
+            continue;
+        letter->note = post->own;
+        letter->note.counts = post->peers[rank].counts;
+        letter->next = post->letters;
+        post->letters = letter;
+        if (MPI_Isend(&letter->note, (int)sizeof letter->note, MPI_BYTE, rank, 0,
+                      post->communicator, &letter->request) != MPI_SUCCESS)
+            letter->request = MPI_REQUEST_NULL;
+    }
+}
+
+// Only the first trouble counts.
+TK__PRIVATE void tk__report_mpi_trouble(tk__mpi_post *post, int rank, const char *what,
+                                        const char *why) {
+    if (post->own.trouble[0])
+        return;
+    snprintf(post->own.trouble, sizeof post->own.trouble, "rank %d %s%.640s", rank, what, why);
+    tk__tell_mpi_ranks(post);
+}
+
+TK__PRIVATE bool tk__check_mpi(tk__mpi_post *post, int code) {
+    if (code == MPI_SUCCESS)
+        return true;
+    char why[MPI_MAX_ERROR_STRING] = "";
+    int length;
+    MPI_Error_string(code, why, &length);
+    tk__report_mpi_trouble(post, post->rank, "failed in MPI: ", why);
+    return false;
+}
+
+TK__PRIVATE void tk__forget_sent_letters(tk__mpi_post *post) {
+    for (tk__mpi_letter **link = &post->letters; *link;) {
+        tk__mpi_letter *letter = *link;
+        int is_sent = 0;
+        MPI_Test(&letter->request, &is_sent, MPI_STATUS_IGNORE);
+        if (is_sent) {
+            *link = letter->next;
+            free(letter);
+        } else {
+            link = &letter->next;
+        }
+    }
+}
+
+TK__PRIVATE void tk__read_mpi_notes(tk__mpi_post *post) {
+    MPI_Status status;
+    int has_come = 0;
+    while (tk__check_mpi(post,
+                         MPI_Iprobe(MPI_ANY_SOURCE, 0, post->communicator, &has_come, &status)) &&
+           has_come) {
+        tk__mpi_note *note = &post->peers[status.MPI_SOURCE].heard;
+        if (!tk__check_mpi(post, MPI_Recv(note, (int)sizeof *note, MPI_BYTE, status.MPI_SOURCE, 0,
+                                          post->communicator, MPI_STATUS_IGNORE)))
+            return;
+        if (!post->own.trouble[0])
+            memcpy(post->own.trouble, note->trouble, sizeof note->trouble);
+    }
+}
+
+TK__PRIVATE const char *tk__find_mpi_trouble(tk__mpi_post *post) {
+    tk__read_mpi_notes(post);
+    for (int rank = 0; rank < post->size; rank++) {
+        const tk__mpi_counts *ours = &post->peers[rank].counts;
+        const tk__mpi_note *theirs = &post->peers[rank].heard;
+        if (theirs->farewells > post->own.farewells &&
+            (ours->collectives > theirs->counts.collectives ||
+             ours->sends > theirs->counts.receives || ours->receives > theirs->counts.sends))
+            tk__report_mpi_trouble(post, rank, "has ended, ",
+                                   "but others still wait for it; all must make the same calls");
+    }
+    return post->own.trouble[0] ? post->own.trouble : NULL;
+}
+
+TK__PRIVATE bool tk__have_all_said_farewell(const tk__mpi_post *post) {
+    for (int rank = 0; rank < post->size; rank++) {
+        if (rank != post->rank && post->peers[rank].heard.farewells < post->own.farewells)
+            return false;
+    }
+    return !post->letters;
+}
+
+TK__PRIVATE bool tk__is_grace_over(tk__mpi_post *post) {
+    if (post->own.trouble[0] && post->deadline == 0)
+        post->deadline = tk_seconds() + TK__MPI_GRACE;
+    return post->deadline != 0 && tk_seconds() > post->deadline;
+}
+
+// Waits for the others' farewells. Returns whether all came, with no transfer left unfinished.
+TK__PRIVATE bool tk__say_farewell(tk__mpi_post *post, bool is_last) {
+    fflush(stdout); // in case the launcher ends this rank
+    post->own.farewells = is_last ? TK__LAST_FAREWELL : post->own.farewells + 1;
+    tk__tell_mpi_ranks(post);
+    bool is_content = !post->own.trouble[0];
+    for (;;) {
+        tk__read_mpi_notes(post);
+        post->was_content = post->was_content || (is_content && post->own.trouble[0]);
+        tk__forget_sent_letters(post);
+        if (tk__have_all_said_farewell(post))
+            break;
+        if (tk__is_grace_over(post))
+            return false;
+        tk__nap(0.002);
+    }
+    int unfinished = post->own.unfinished;
+    for (int rank = 0; rank < post->size; rank++)
+        unfinished += post->peers[rank].heard.unfinished;
+    return unfinished == 0;
+}
+
+#endif
+
+// ===== base/ranks/mpi.h ==========================================================================
+// The table of collectives for MPI. It is made before its context, so its memory is from malloc.
+
+#ifdef TRAINKIT_MPI
+
+typedef struct tk__mpi_group {
+    MPI_Comm communicator;
+    int size;
+    int *members; // their ranks in the world
+    tk__mpi_post *post;
+    struct tk__mpi_group *next;
+} tk__mpi_group;
+
+typedef struct tk__mpi_world {
+    tk__mpi_group group; // first, so that the world is a group; the others follow from it
+    tk__mpi_post post;
+    int key; // of the attribute through which MPI_Finalize calls us
+    bool spans_hosts;
+    bool has_left;
+    bool has_left_tidily;
+} tk__mpi_world;
+
+// A request for a transfer that is about to start; NULL once there is trouble.
+TK__PRIVATE MPI_Request *tk__new_mpi_request(const tk__mpi_group *group) {
+    return group->post->own.trouble[0] ? NULL : (MPI_Request *)malloc(sizeof(MPI_Request));
+}
+
+TK__PRIVATE void *tk__book_mpi_transfer(const tk__mpi_group *group, MPI_Request *request,
+                                        int code) {
+    if (tk__check_mpi(group->post, code)) {
+        group->post->own.unfinished++;
+        return request;
+    }
+    free(request);
+    return NULL;
+}
+
+TK__PRIVATE tk__mpi_counts *tk__mpi_counts_with(const tk__mpi_group *group, int member) {
+    return &group->post->peers[group->members[member]].counts;
+}
+
+TK__PRIVATE void *tk__book_mpi_collective(const tk__mpi_group *group, MPI_Request *request,
+                                          int code) {
+    for (int member = 0; member < group->size; member++)
+        tk__mpi_counts_with(group, member)->collectives++;
+    return tk__book_mpi_transfer(group, request, code);
+}
+
+TK__PRIVATE void *tk__mpi_sum(void *handle, float *values, size_t count) {
+    const tk__mpi_group *group = (const tk__mpi_group *)handle;
+    MPI_Request *request = tk__new_mpi_request(group);
+    if (!request)
+        return NULL;
+    int code = MPI_Iallreduce(MPI_IN_PLACE, values, (int)count, MPI_FLOAT, MPI_SUM,
+                              group->communicator, request);
+    return tk__book_mpi_collective(group, request, code);
+}
+
+TK__PRIVATE void *tk__mpi_all_gather(void *handle, void *slots, size_t size) {
+    const tk__mpi_group *group = (const tk__mpi_group *)handle;
+    MPI_Request *request = tk__new_mpi_request(group);
+    if (!request)
+        return NULL;
+    int code = MPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, slots, (int)size, MPI_BYTE,
+                              group->communicator, request);
+    return tk__book_mpi_collective(group, request, code);
+}
+
+TK__PRIVATE void *tk__mpi_broadcast(void *handle, void *data, size_t size, int root) {
+    const tk__mpi_group *group = (const tk__mpi_group *)handle;
+    MPI_Request *request = tk__new_mpi_request(group);
+    if (!request)
+        return NULL;
+    int code = MPI_Ibcast(data, (int)size, MPI_BYTE, root, group->communicator, request);
+    return tk__book_mpi_collective(group, request, code);
+}
+
+TK__PRIVATE void *tk__mpi_send(void *handle, const void *data, size_t size, int to) {
+    const tk__mpi_group *group = (const tk__mpi_group *)handle;
+    MPI_Request *request = tk__new_mpi_request(group);
+    if (!request)
+        return NULL;
+    tk__mpi_counts_with(group, to)->sends++;
+    int code = MPI_Isend(data, (int)size, MPI_BYTE, to, 0, group->communicator, request);
+    return tk__book_mpi_transfer(group, request, code);
+}
+
+TK__PRIVATE void *tk__mpi_receive(void *handle, void *data, size_t size, int from) {
+    const tk__mpi_group *group = (const tk__mpi_group *)handle;
+    MPI_Request *request = tk__new_mpi_request(group);
+    if (!request)
+        return NULL;
+    tk__mpi_counts_with(group, from)->receives++;
+    int code = MPI_Irecv(data, (int)size, MPI_BYTE, from, 0, group->communicator, request);
+    return tk__book_mpi_transfer(group, request, code);
+}
+
+// After trouble nothing counts as done, since a request that has failed would seem so next time.
+TK__PRIVATE bool tk__mpi_is_done(void *handle, void *transfer) {
+    tk__mpi_world *world = (tk__mpi_world *)handle;
+    int is_done = 0;
+    if (world->post.own.trouble[0] ||
+        !tk__check_mpi(&world->post,
+                       MPI_Test((MPI_Request *)transfer, &is_done, MPI_STATUS_IGNORE)) ||
+        !is_done)
+        return false;
+    world->post.own.unfinished--;
+    free(transfer);
+    return true;
+}
+
+TK__PRIVATE void *tk__mpi_split(void *handle, int color) {
+    tk__mpi_world *world = (tk__mpi_world *)handle;
+    tk__mpi_post *post = &world->post;
+    tk__mpi_group *group =
+        (tk__mpi_group *)malloc(sizeof *group + (size_t)post->size * sizeof *group->members);
+    if (!group || !tk__check_mpi(post, MPI_Comm_split(world->group.communicator, color, post->rank,
+                                                      &group->communicator))) {
+        free(group);
+        return NULL;
+    }
+    MPI_Comm_size(group->communicator, &group->size);
+    group->members = (int *)(group + 1);
+    group->post = post;
+    group->next = world->group.next;
+    world->group.next = group;
+    int code =
+        MPI_Allgather(&post->rank, 1, MPI_INT, group->members, 1, MPI_INT, group->communicator);
+    return tk__check_mpi(post, code) ? group : NULL;
+}
+
+TK__PRIVATE void tk__mpi_give_up(void *handle, const char *why) {
+    tk__mpi_post *post = &((tk__mpi_world *)handle)->post;
+    tk__report_mpi_trouble(post, post->rank, "failed: ", why);
+}
+
+TK__PRIVATE const char *tk__mpi_trouble(void *handle) {
+    tk__mpi_world *world = (tk__mpi_world *)handle;
+    if (!world)
+        return "MPI is not running, or could not duplicate the communicator";
+    return world->has_left ? world->post.own.trouble : tk__find_mpi_trouble(&world->post);
+}
+
+TK__PRIVATE void tk__free_mpi_groups(tk__mpi_world *world) {
+    while (world->group.next) {
+        tk__mpi_group *group = world->group.next;
+        world->group.next = group->next;
+        MPI_Comm_free(&group->communicator);
+        free(group);
+    }
+}
+
+// The world's last use of MPI. Unfinished transfers keep their communicators.
+TK__PRIVATE void tk__leave_mpi_world(tk__mpi_world *world) {
+    if (world->has_left)
+        return;
+    world->has_left = true;
+    world->has_left_tidily = tk__say_farewell(&world->post, true);
+    if (!world->post.own.trouble[0])
+        strcpy(world->post.own.trouble, "MPI has been finalised");
+    if (!world->has_left_tidily)
+        return;
+    tk__free_mpi_groups(world);
+    MPI_Comm_free(&world->group.communicator);
+    MPI_Comm_free(&world->post.communicator);
+    // Over TCP, MPICH 4.0 can hang if one rank starts to finalise while another still polls.
+    if (world->spans_hosts)
+        tk__nap(0.1);
+}
+
+// MPI_Finalize first deletes the attributes of MPI_COMM_SELF, which brings us here.
+TK__PRIVATE int tk__leave_with_attribute(MPI_Comm self, int key, void *world, void *unused) {
+    (void)self;
+    (void)key;
+    (void)unused;
+    tk__leave_mpi_world((tk__mpi_world *)world);
+    return MPI_SUCCESS;
+}
+
+TK__PRIVATE bool tk__mpi_close(void *handle) {
+    tk__mpi_world *world = (tk__mpi_world *)handle;
+    if (!world->has_left) {
+        MPI_Comm_delete_attr(MPI_COMM_SELF, world->key);
+        MPI_Comm_free_keyval(&world->key);
+    }
+    bool is_quiet = world->post.own.unfinished == 0;
+    free(world);
+    return is_quiet;
+}
+
+// Cores are shared with the ranks that may run on any of them, and a quota with all on the host.
+TK__PRIVATE int tk__share_of_cores(tk__mpi_world *world) {
+    MPI_Comm host;
+    if (MPI_Comm_split_type(world->group.communicator, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL,
+                            &host) != MPI_SUCCESS)
+        return 1;
+    int ranks = 1;
+    int sharers = 0;
+    MPI_Comm_size(host, &ranks);
+    world->spans_hosts = ranks < world->group.size;
+    tk__text ours = tk__allowed_cpus();
+    for (int rank = 0; rank < ranks; rank++) {
+        tk__text theirs = ours;
+        MPI_Bcast(theirs.text, (int)sizeof theirs.text, MPI_CHAR, rank, host);
+        sharers += tk__cpu_lists_overlap(ours.text, theirs.text);
+    }
+    MPI_Comm_free(&host);
+    int64_t cores = tk__allowed_cores() / tk__max(sharers, 1);
+    return (int)tk__max(tk__min(cores, tk__cgroup_cores() / ranks), 1);
+}
+
+TK__PRIVATE tk__mpi_world *tk__open_mpi_world(MPI_Comm communicator) {
+    int size = 0;
+    int is_between_groups = 0;
+    if (communicator == MPI_COMM_NULL || MPI_Comm_size(communicator, &size) != MPI_SUCCESS ||
+        MPI_Comm_test_inter(communicator, &is_between_groups) != MPI_SUCCESS || is_between_groups)
+        return NULL;
+    tk__mpi_world *world = (tk__mpi_world *)calloc(
+        1, sizeof *world + (size_t)size * (sizeof(tk__mpi_peer) + sizeof(int)));
+    if (!world || MPI_Comm_dup(communicator, &world->group.communicator) != MPI_SUCCESS ||
+        MPI_Comm_set_errhandler(world->group.communicator, MPI_ERRORS_RETURN) != MPI_SUCCESS ||
+        MPI_Comm_dup(world->group.communicator, &world->post.communicator) != MPI_SUCCESS ||
+        MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, tk__leave_with_attribute, &world->key,
+                               NULL) != MPI_SUCCESS ||
+        MPI_Comm_set_attr(MPI_COMM_SELF, world->key, world) != MPI_SUCCESS) {
+        free(world);
+        return NULL;
+    }
+    MPI_Comm_rank(communicator, &world->post.rank);
+    world->post.size = size;
+    world->post.peers = (tk__mpi_peer *)(world + 1);
+    world->group.size = size;
+    world->group.members = (int *)(world->post.peers + size);
+    world->group.post = &world->post;
+    for (int rank = 0; rank < size; rank++)
+        world->group.members[rank] = rank;
+    return world;
+}
+
+TK__PRIVATE bool tk__is_mpi_running(void) {
+    int has_started = 0;
+    int has_ended = 0;
+    MPI_Initialized(&has_started);
+    MPI_Finalized(&has_ended);
+    return has_started && !has_ended;
+}
+
+TK_API tk_collectives tk_mpi_collectives(MPI_Comm communicator) {
+    tk_collectives table = TK__ZERO;
+    tk__mpi_world *world = tk__is_mpi_running() ? tk__open_mpi_world(communicator) : NULL;
+    table.trouble = tk__mpi_trouble;
+    if (!world)
+        return table;
+    table.rank = world->post.rank;
+    table.world_size = world->post.size;
+    table.cores = tk__share_of_cores(world);
+    table.world = world;
+    table.sum = tk__mpi_sum;
+    table.all_gather = tk__mpi_all_gather;
+    table.broadcast = tk__mpi_broadcast;
+    table.send = tk__mpi_send;
+    table.receive = tk__mpi_receive;
+    table.is_done = tk__mpi_is_done;
+    table.split = tk__mpi_split;
+    table.give_up = tk__mpi_give_up;
+    table.close = tk__mpi_close;
+    return table;
+}
+
+#endif
+
+// ===== base/ranks/mpi_process.h ==================================================================
+// Starting and ending MPI, and the collectives of MPI_COMM_WORLD, which one context at a time has.
+// They last as long as MPI, so that a rank that exits between contexts is missed too.
+
+#ifdef TRAINKIT_MPI
+
+#include <signal.h>
+
+// MPI belongs to the process, and so does this.
+static struct {
+    tk_collectives table;
+    int claims;      // of contexts; only the first gets the table
+    pid_t starter;   // zero if the program started MPI
+    tk__text excuse; // an error in the flags, which the others hear of if this rank exits with it
+} tk__mpi_process;
+
+// MPI_Finalize waits for all ranks and transfers. Without it, the launcher ends the other ranks.
+TK__PRIVATE void tk__end_mpi(void) {
+    tk__mpi_world *world = (tk__mpi_world *)tk__mpi_process.table.world;
+    if (getpid() != tk__mpi_process.starter || !tk__is_mpi_running() || !world)
+        return;
+    if (tk__mpi_process.excuse.text[0])
+        tk__mpi_give_up(world, tk__mpi_process.excuse.text);
+    tk__leave_mpi_world(world);
+    if (!world->has_left_tidily) {
+        if (world->post.was_content) // the job gets the status of the first rank to exit
+            tk__nap(1);
+        return;
+    }
+    if (world->post.deadline != 0) { // another rank's grace may just have run out
+        signal(SIGALRM, SIG_DFL);
+        alarm(2 * TK__MPI_GRACE);
+    }
+    MPI_Finalize();
+    if (world->post.deadline != 0)
+        alarm(0);
+}
+
+TK__PRIVATE bool tk__release_mpi_world(void *handle) {
+    tk__mpi_world *world = (tk__mpi_world *)handle;
+    if (!world->has_left && tk__say_farewell(&world->post, false))
+        tk__free_mpi_groups(world);
+    bool is_quiet = world->post.own.unfinished == 0;
+    tk__atomic_add(&tk__mpi_process.claims, -1);
+    return is_quiet;
+}
+
+TK__PRIVATE void tk__open_mpi_process(void) {
+    tk__mpi_process.table = tk_mpi_collectives(MPI_COMM_WORLD);
+    if (tk__mpi_process.table.world)
+        tk__mpi_process.table.close = tk__release_mpi_world;
+}
+
+// Does nothing if the program has started MPI.
+TK__PRIVATE void tk__start_mpi(void) {
+    int has_started = tk__mpi_process.table.world != NULL;
+    int provided;
+    if (!has_started)
+        MPI_Initialized(&has_started);
+    if (has_started || MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided) != MPI_SUCCESS)
+        return;
+    tk__mpi_process.starter = getpid();
+    tk__open_mpi_process();
+    atexit(tk__end_mpi);
+}
+
+// NULL if the new context is to be alone.
+TK__PRIVATE const tk_collectives *tk__claim_mpi_world(void) {
+    const tk_collectives *table = &tk__mpi_process.table;
+    if (tk__atomic_add(&tk__mpi_process.claims, 1) == 1) {
+        tk__mpi_process.excuse.text[0] = 0;
+        tk__start_mpi();
+        if (!table->world && tk__is_mpi_running())
+            tk__open_mpi_process();
+        if (table->world_size > 1 && !((const tk__mpi_world *)table->world)->has_left)
+            return table;
+    }
+    tk__atomic_add(&tk__mpi_process.claims, -1);
+    return table->trouble && !table->world ? table : NULL; // that one makes tk_create fail
+}
+
+// Whether this is a rank other than 0 of a job whose MPI we started.
+TK__PRIVATE bool tk__is_later_rank(void) {
+    tk__start_mpi();
+    return tk__mpi_process.starter != 0 && tk__mpi_process.table.rank > 0;
+}
+
+#define tk__note_excuse(why) (tk__mpi_process.excuse = tk__format("%s", why))
+
+#else
+
+#define tk__claim_mpi_world() NULL
+#define tk__is_later_rank() false
+#define tk__note_excuse(why) ((void)0)
+
+#endif
+
+// ===== base/context.h ============================================================================
+// Making and destroying contexts.
+
+static const char *const tk__isa_names[] = {"best", "scalar", "neon", "avx2", "avx512"};
+
+TK__PRIVATE void *tk__malloc(size_t size, void *user) {
+    (void)user;
+    return malloc(size);
+}
+
+TK__PRIVATE void tk__malloc_release(void *memory, size_t size, void *user) {
+    (void)size;
+    (void)user;
+    free(memory);
+}
+
+TK__PRIVATE void tk__choose_isa(tk_context *tk, tk_isa cap) {
+    if (!tk__check_range(tk, "max_isa", cap, TK_ISA_BEST, TK_ISA_AVX512))
+        return;
+    tk->isa = tk__cap_isa(tk__detect_isa(), cap);
+    const char *variable = getenv("TRAINKIT_ISA");
+    if (!variable || !variable[0])
+        return;
+    for (int isa = TK_ISA_SCALAR; isa <= TK_ISA_AVX512; isa++) {
+        if (strcmp(tk__lowercase(variable).text, tk__isa_names[isa]) == 0) {
+            tk->isa = tk__cap_isa(tk->isa, (tk_isa)isa);
+            return;
+        }
+    }
+    tk__raise(tk, TK_ERR_ARGUMENT,
+              "TRAINKIT_ISA is \"%s\", but must be scalar, neon, avx2 or avx512", variable);
+}
+
+TK__PRIVATE void tk__start_threads(tk_context *tk, int threads) {
+    if (tk_failed(tk) || !tk__check_range(tk, "threads", threads, 0, TK__MAX_THREADS))
+        return;
+#ifdef TK__THREADS
+    if (threads == 0)
+        threads = (int)tk__min(tk__int_or(tk->cores, tk__available_cores()), TK__MAX_THREADS);
+    if (threads > 1)
+        tk__pool_create(tk, threads);
+#endif
+}
+
+// A context with one thread and no other ranks, as the library makes for its own use.
+TK__PRIVATE tk_context *tk__new_context(const tk_context_desc *desc) {
+    TK__OPTIONS(tk_context_desc, options, desc);
+    tk_allocator allocator = options.allocator;
+    bool is_partial = !allocator.allocate != !allocator.release;
+    if (!allocator.allocate || is_partial) {
+        allocator.allocate = tk__malloc;
+        allocator.release = tk__malloc_release;
+    }
+    tk_context *tk = (tk_context *)allocator.allocate(sizeof *tk, allocator.user);
+    if (!tk)
+        return NULL;
+    memset(tk, 0, sizeof *tk);
+    tk->heap = &tk->own_heap;
+    if (!tk__monitor_init(&tk->heap->lock)) {
+        allocator.release(tk, sizeof *tk, allocator.user);
+        return NULL;
+    }
+    tk->heap->allocator = allocator;
+    tk->heap->limit = options.memory_limit;
+    tk->heap->reserved = sizeof *tk;
+    tk->heap->peak_reserved = sizeof *tk;
+    tk->heap->calls = 1;
+    tk->heap->users = 1;
+    tk->call = "tk_create";
+    tk->isa = TK_ISA_SCALAR;
+    tk->threads = 1;
+    tk->random.seed = options.seed;
+    tk->print = options.print;
+    tk->print_user = options.print_user;
+    if (is_partial)
+        tk__raise(tk, TK_ERR_ARGUMENT, "the allocator needs both allocate and release");
+    tk__choose_isa(tk, options.max_isa);
+    return tk;
+}
+
+TK_API tk_context *tk_create(const tk_context_desc *desc) {
+    TK__OPTIONS(tk_context_desc, options, desc);
+    tk_context *tk = tk__new_context(&options);
+    const tk_collectives *table = options.collectives ? options.collectives : tk__claim_mpi_world();
+    if (table)
+        tk__join_job(tk, table);
+    if (!tk)
+        return NULL;
+    tk->is_silent = tk->rank > 0 && !options.all_ranks_log;
+    tk->names_rank = tk->job && options.all_ranks_log;
+    tk__start_threads(tk, options.threads);
+    TK__WITH_RANKS(tk, tk__share_failure(tk));
+    return tk;
+}
+
+// Makes a zeroed `worker` a one-thread context that draws on the budget of `tk`.
+TK__PRIVATE void tk__init_worker_context(const tk_context *tk, tk_context *worker) {
+    worker->heap = tk->heap;
+    worker->isa = tk->isa;
+    worker->threads = 1;
+    worker->detect_nan = tk->detect_nan;
+    worker->rank = tk->rank;
+    worker->world_size = tk->world_size;
+    worker->is_silent = tk->is_silent;
+    worker->names_rank = tk->names_rank;
+    worker->print = tk->print;
+    worker->print_user = tk->print_user;
+    worker->transport = tk->transport;
+}
+
+// Frees all that a context holds, but not the context.
+TK__PRIVATE void tk__empty_context(tk_context *tk) {
+    while (tk->newest_object)
+        tk_release(tk->newest_object);
+    if (tk->tape)
+        tk->destroy_tape(tk);
+    TK__WITH_RANKS(tk, tk__leave_job(tk));
+    tk__pool_destroy(tk);
+    tk__free(tk, tk->scratch);
+    tk__trim(tk);
+}
+
+TK_API void tk_destroy(tk_context *tk) {
+    if (!tk)
+        return;
+    tk__empty_context(tk);
+    tk__leave_heap(tk->heap);
+}
+
+TK_API int tk_threads(const tk_context *tk) {
+    return tk ? tk->threads : 0;
+}
+
+TK_API const char *tk_isa_name(const tk_context *tk) {
+    return tk__isa_names[tk ? tk->isa : TK_ISA_SCALAR];
 }
 
 // ===== base/crc.h ================================================================================
@@ -6319,13 +7450,35 @@ TK__PRIVATE void tk__write_file(tk_context *tk, const char *path, const tk__byte
 // All output goes through here, to a standard stream or to the host's print function.
 // The host's function, if there is one, stands for both streams.
 
-TK__PRIVATE void tk__print_raw_to(tk_context *tk, FILE *stream, const char *text) {
+TK__PRIVATE void tk__put_text(tk_context *tk, FILE *stream, const char *text) {
     if (tk->print) {
         tk->print(text, tk->print_user);
     } else {
         fputs(text, stream);
         fflush(stream);
     }
+}
+
+// A line goes out in one piece with its rank, unless it is very long, since the ranks' output
+// mixes.
+TK__PRIVATE void tk__put_lines_of_rank(tk_context *tk, FILE *stream, const char *text) {
+    for (bool starts_line = true; *text; starts_line = text[-1] == '\n') {
+        char piece[2 * sizeof(tk__text)];
+        size_t used =
+            starts_line ? (size_t)snprintf(piece, sizeof piece, "[rank %d] ", tk->rank) : 0;
+        do
+            piece[used++] = *text++;
+        while (*text && text[-1] != '\n' && used + 1 < sizeof piece);
+        piece[used] = 0;
+        tk__put_text(tk, stream, piece);
+    }
+}
+
+TK__PRIVATE void tk__print_raw_to(tk_context *tk, FILE *stream, const char *text) {
+    if (tk->names_rank)
+        tk__put_lines_of_rank(tk, stream, text);
+    else if (!tk->is_silent)
+        tk__put_text(tk, stream, text);
 }
 
 TK__PRIVATE void tk__print_raw(tk_context *tk, const char *text) {
@@ -6354,7 +7507,8 @@ TK__PRIVATE void tk__print_line(tk_context *tk, tk__text line) {
 TK__PRIVATE int tk__terminal_width(const tk_context *tk) {
 #ifdef TK__POSIX
     struct winsize size;
-    if (tk->print || !isatty(STDERR_FILENO) || strcmp(tk__text_or(getenv("TERM"), ""), "dumb") == 0)
+    if (tk->print || tk->is_silent || tk->names_rank || !isatty(STDERR_FILENO) ||
+        strcmp(tk__text_or(getenv("TERM"), ""), "dumb") == 0)
         return 0;
     return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 #else
@@ -15829,11 +16983,15 @@ typedef struct tk__tensor {
     bool keeps_grad;       // a parameter, or marked by tk_require_grad
     bool is_spent;         // the node that made it has had its backward pass
     bool has_classes_last; // logits [B, T, classes], which their shape does not always tell
-    bool is_new;     // a weight that the model's checkpoint lacks, and so an adapter must hold
-    int references;  // the handle, and nodes
-    int owners;      // modules and optimizers, if it is a weight
-    int traced;      // for the tracer; zero unless it knows where the values come from
-    uint64_t serial; // when it was made, in a scope; zero outside scopes
+    bool is_new;        // a weight that the model's checkpoint lacks, and so an adapter must hold
+    bool is_away;       // a weight of another stage of a pipeline: `data` is NULL
+    bool is_copy;       // a weight that this stage reads, and another trains
+    uint64_t holders;   // the stages that have this weight; zero outside a pipeline
+    uint64_t first_use; // see train/ranks/buckets.h
+    int references;     // the handle, and nodes
+    int owners;         // modules and optimizers, if it is a weight
+    int traced;         // for the tracer; zero unless it knows where the values come from
+    uint64_t serial;    // when it was made, in a scope; zero outside scopes
     struct tk__tensor *older;
     struct tk__tensor *newer;
 } tk__tensor;
@@ -16063,8 +17221,8 @@ TK__PRIVATE tk__tensor *tk__find(const tk_context *tk, tk_tensor x) {
     return slot->generation == x.generation ? slot->tensor : NULL;
 }
 
-// The tensor behind an argument, which messages call `what`. NULL after any failure.
-TK__PRIVATE tk__tensor *tk__argument(tk_context *tk, tk_tensor handle, const char *what) {
+// For calls that do not read the values.
+TK__PRIVATE tk__tensor *tk__unread_argument(tk_context *tk, tk_tensor handle, const char *what) {
     if (tk_failed(tk) || !tk__check_given(tk, handle.generation != 0, what))
         return NULL;
     tk__tensor *x = tk__find(tk, handle);
@@ -16074,6 +17232,19 @@ TK__PRIVATE tk__tensor *tk__argument(tk_context *tk, tk_tensor handle, const cha
                   "(tk_keep makes a tensor outlive its scope)",
                   what);
     return x;
+}
+
+// Whether `x` has its values on this rank.
+TK__PRIVATE bool tk__check_is_here(tk_context *tk, tk__tensor *x, const char *what) {
+    return !x->is_away || (tk->reach_weight && tk->reach_weight(tk, x)) ||
+           tk__fail(tk, TK_ERR_STATE, "%s %s is on another stage of the pipeline, not on rank %d",
+                    what, tk__shape_of(x).text, tk->rank);
+}
+
+// The tensor behind an argument, which messages call `what`. NULL after any failure.
+TK__PRIVATE tk__tensor *tk__argument(tk_context *tk, tk_tensor handle, const char *what) {
+    tk__tensor *x = tk__unread_argument(tk, handle, what);
+    return x && tk__check_is_here(tk, x, what) ? x : NULL;
 }
 
 TK__PRIVATE const char *tk__kind_of_values(tk_dtype dtype) {
@@ -16536,13 +17707,9 @@ TK__PRIVATE void tk__run_node(tk_context *tk, tk__node *node) {
     tk->layer = outer_layer;
 }
 
-// Runs the nodes since `scope` began that lie behind `root`, whose gradient is the block `seed`.
-// Each is freed as soon as it has run. After a failure they are still freed, with their
-// half-made gradients.
-TK__PRIVATE void tk__run_backward(tk_context *tk, tk_scope scope, tk__tensor *root, float *seed) {
-    if (!seed)
-        return;
-    tk__accumulate(tk, root, seed);
+// Runs the nodes since `scope` began that a gradient reaches. Each is freed as soon as it has run.
+// After a failure they are still freed, with their half-made gradients.
+TK__PRIVATE void tk__walk_tape(tk_context *tk, tk_scope scope) {
     tk__node **link = &tk->tape->newest_node;
     while (*link && (*link)->serial >= scope.first) {
         tk__node *node = *link;
@@ -16557,8 +17724,19 @@ TK__PRIVATE void tk__run_backward(tk_context *tk, tk_scope scope, tk__tensor *ro
         output->is_spent = true;
         if (!tk_failed(tk))
             tk__run_node(tk, node);
+        uint64_t serial = node->serial;
         tk__free_node(tk, node);
+        if (tk->after_node)
+            tk->after_node(tk, serial);
     }
+}
+
+// The same from `root`, whose gradient is the block `seed`.
+TK__PRIVATE void tk__run_backward(tk_context *tk, tk_scope scope, tk__tensor *root, float *seed) {
+    if (!seed)
+        return;
+    tk__accumulate(tk, root, seed);
+    tk__walk_tape(tk, scope);
 }
 
 TK_API void tk_backward(tk_context *tk, tk_tensor loss) {
@@ -16834,18 +18012,23 @@ TK__PRIVATE tk__tensor *tk__enter_tensor(tk_context *tk, tk_tensor x, const char
     return tk__enter(tk, call) ? tk__argument(tk, x, "the tensor") : NULL;
 }
 
+// The same if it asks only for the shape or the type.
+TK__PRIVATE const tk__tensor *tk__enter_unread(tk_context *tk, tk_tensor x, const char *call) {
+    return tk__enter(tk, call) ? tk__unread_argument(tk, x, "the tensor") : NULL;
+}
+
 TK_API tk_shape tk_shape_of(tk_context *tk, tk_tensor x) {
-    const tk__tensor *tensor = tk__enter_tensor(tk, x, __func__);
+    const tk__tensor *tensor = tk__enter_unread(tk, x, __func__);
     return tensor ? tensor->shape : tk__scalar_shape();
 }
 
 TK_API tk_dtype tk_dtype_of(tk_context *tk, tk_tensor x) {
-    const tk__tensor *tensor = tk__enter_tensor(tk, x, __func__);
+    const tk__tensor *tensor = tk__enter_unread(tk, x, __func__);
     return tensor ? tensor->dtype : TK_DTYPE_F32;
 }
 
 TK_API int64_t tk_numel(tk_context *tk, tk_tensor x) {
-    const tk__tensor *tensor = tk__enter_tensor(tk, x, __func__);
+    const tk__tensor *tensor = tk__enter_unread(tk, x, __func__);
     return tensor ? tk__numel(tensor) : 0;
 }
 
@@ -20599,6 +21782,10 @@ typedef struct tk__language_traits {
     bool cannot_generate; // it has a head for something else, or none
 } tk__language_traits;
 
+// Stands in for a module's forward function, or with `takes_batch` for its forward_batch.
+typedef void (*tk__forward_wrapper)(tk_context *tk, tk_module *self, bool takes_batch,
+                                    const tk_batch *batch, tk_batch *outputs);
+
 struct tk_module {
     tk__object object;
     char type[TK_MAX_NAME];
@@ -20610,10 +21797,11 @@ struct tk_module {
     tk__language_traits language;
     void *settings; // plain data, so that a clone can copy it
     size_t settings_size;
+    tk_module *parent; // the first that took it, for naming it in messages
     tk__member *members;
     int member_count;
-    tk_module *parent; // the first that took it, for naming it in messages
     bool training;
+    bool is_open;    // its calls span stages of a pipeline
     int evaluations; // in progress; they override `training` without forgetting it
 
     // For pairing neighbours in a sequence: what this layer is, and what it can take on.
@@ -20625,11 +21813,15 @@ struct tk_module {
     tk_tensor (*forward_pooled)(tk_context *tk, tk_module *self, tk_tensor input,
                                 tk_module *pool); // with a ReLU between
 
-    int observers;      // of its output
-    tk_tensor observed; // its latest output, while it has observers
-    // With activation checkpointing, tk_forward calls this in place of `forward`.
-    void (*forward_checkpointed)(tk_context *tk, tk_module *self, bool takes_batch,
-                                 const tk_batch *batch, tk_batch *outputs);
+    int observers;                            // of its output
+    tk_tensor observed;                       // its latest output, while it has observers
+    tk__forward_wrapper forward_checkpointed; // with activation checkpointing
+
+    // In a model that is split into stages; see nn/pipeline/stages.h.
+    struct tk__pipeline *pipeline;         // only the outermost module has it
+    const struct tk__group *cloned_stages; // of the split model that this is a clone of
+    tk__forward_wrapper gate;              // it comes before `forward_checkpointed`
+    uint64_t stages;                       // with a gate: those in which its calls begin
 
     // For tk_save_model. Clones share the blocks `recipe` and `labels`, which never change.
     void *recipe;                  // the desc that a built-in constructor was given
@@ -20656,7 +21848,8 @@ TK__PRIVATE bool tk__is_unwatched(const tk_module *layer) {
         if (watcher->inspect)
             return false;
     }
-    return layer->observers == 0 && !layer->forward_checkpointed && !layer->object.tk->detect_nan;
+    return layer->observers == 0 && !layer->forward_checkpointed && !layer->gate &&
+           !layer->object.tk->detect_nan;
 }
 
 TK__PRIVATE void tk__destroy_module(void *object) {
@@ -20670,6 +21863,7 @@ TK__PRIVATE void tk__destroy_module(void *object) {
         tk__stop_using(member->child);
     }
     tk__free(tk, module->members);
+    tk__free(tk, module->pipeline);
     tk__free(tk, module->settings);
     tk__free(tk, module->kept_files);
     tk__free(tk, module->recipe);
@@ -20926,10 +22120,14 @@ TK__PRIVATE tk_tensor tk__show_observers(tk_context *tk, tk_module *module, tk_t
     return view->handle;
 }
 
-TK__PRIVATE tk_tensor tk__checkpoint_one(tk_context *tk, tk_module *module, tk_tensor input) {
+TK__PRIVATE tk__forward_wrapper tk__wrapper_of(const tk_module *module) {
+    return module->gate ? module->gate : module->forward_checkpointed;
+}
+
+TK__PRIVATE tk_tensor tk__forward_wrapped(tk_context *tk, tk_module *module, tk_tensor input) {
     tk_batch batch = {1, {input}, {"input"}};
     tk_batch outputs;
-    module->forward_checkpointed(tk, module, false, &batch, &outputs);
+    tk__wrapper_of(module)(tk, module, false, &batch, &outputs);
     return outputs.count > 0 ? outputs.tensors[0] : TK_NO_TENSOR;
 }
 
@@ -20939,8 +22137,8 @@ TK_API tk_tensor tk_forward(tk_module *module, tk_tensor input) {
         return TK_NO_TENSOR;
     tk_scope scope = tk_scope_begin(tk);
     const char *outer = tk__enter_module(tk, module, &input, 1);
-    tk_tensor output = module->forward_checkpointed ? tk__checkpoint_one(tk, module, input)
-                                                    : module->forward(tk, module, input);
+    tk_tensor output = tk__wrapper_of(module) ? tk__forward_wrapped(tk, module, input)
+                                              : module->forward(tk, module, input);
     if (tk__enter(tk, __func__))
         tk__argument(tk, output, "the result of the forward function");
     output = tk__show_observers(tk, module, output);
@@ -20965,8 +22163,8 @@ TK_API void tk_forward_batch(tk_module *module, const tk_batch *batch, tk_batch 
     }
     tk_scope scope = tk_scope_begin(tk);
     const char *outer = tk__enter_module(tk, module, batch->tensors, batch->count);
-    if (module->forward_checkpointed)
-        module->forward_checkpointed(tk, module, true, batch, outputs);
+    if (tk__wrapper_of(module))
+        tk__wrapper_of(module)(tk, module, true, batch, outputs);
     else
         module->forward_batch(tk, module, batch, outputs);
     if (outputs->count > 0)
@@ -21033,6 +22231,20 @@ TK__PRIVATE tk__weight_list tk__list_weights(tk_context *tk, const tk_module *mo
     if (tk_failed(tk))
         list.count = 0;
     return list;
+}
+
+// For what needs all of a module's weights on this rank, or changes which weights there are. All
+// stages refuse alike, also those that hold all of the module.
+TK__PRIVATE bool tk__check_not_split(tk_context *tk, const tk_module *module) {
+    TK__FOR_MEMBERS (member, module) {
+        if (member->child && !tk__check_not_split(tk, member->child))
+            return false;
+        if (member->weight && member->weight->holders)
+            return tk__fail(tk, TK_ERR_STATE,
+                            "the model is split into the stages of a pipeline: do this before it "
+                            "is trained, or save it and load it again");
+    }
+    return true;
 }
 
 TK_API void tk_visit_weights(tk_module *module, tk_weight_visitor visit, void *user) {
@@ -21131,7 +22343,7 @@ TK_API void tk_tie_weights(tk_module *module, const char *name, const char *sour
     tk_context *tk = tk__enter_object(module, __func__);
     tk__member *target = tk__look_up(tk, module, name, false);
     const tk__member *source = target ? tk__look_up(tk, module, source_name, false) : NULL;
-    if (!source ||
+    if (!source || !tk__check_not_split(tk, module) ||
         !tk__check(tk, target->is_parameter && source->is_parameter, TK_ERR_ARGUMENT,
                    "\"%s\" is a buffer, but only parameters can be tied",
                    target->is_parameter ? source_name : name) ||
@@ -21174,6 +22386,7 @@ struct tk_optimizer {
     tk__optimizer_settings settings;
     tk__optimized *parameters;
     int count;
+    const struct tk__group *stages; // that each step a part of the parameters, or NULL
 };
 
 TK__PRIVATE void tk__destroy_optimizer(void *object) {
@@ -21445,10 +22658,22 @@ TK__PRIVATE void tk__clip_gradients(tk_context *tk, tk_optimizer *optimizer, flo
     tk__free(tk, updates);
 }
 
+#ifdef TRAINKIT_DISTRIBUTED
+TK__PRIVATE double tk__norm_over_stages(tk_context *tk, const tk__group *stages, double norm) {
+    double squares = norm * norm;
+    if (tk__check(tk, !tk->job->relay, TK_ERR_STATE,
+                  "a pipeline's gradients have no norm before TK_EVENT_AFTER_TRAIN_BATCH"))
+        tk__sum_doubles(tk, stages, "the norm of the gradients", &squares, 1);
+    return sqrt(squares);
+}
+#endif
+
 TK__PRIVATE double tk__norm_of_gradients(tk_context *tk, const tk_optimizer *optimizer) {
     tk__update *updates = tk__list_gradients(tk, optimizer);
     double norm = updates ? tk__gradient_norm_kernel(tk, updates, optimizer->count) : 0;
     tk__free(tk, updates);
+    if (optimizer->stages)
+        TK__WITH_RANKS(tk, norm = tk__norm_over_stages(tk, optimizer->stages, norm));
     return norm;
 }
 
@@ -21552,6 +22777,41 @@ TK__PRIVATE void tk__lend(tk_context *owner, const void *memory) {
     block->size_class = TK__LENT;
 }
 
+// ===== nn/pipeline/stages.h ======================================================================
+// What a model that has been split into stages knows of itself.
+
+//
+// Every rank has the whole tree of modules, but only its own stage's weights. A stage begins where
+// the forward pass first enters its edge, a layer. The modules around an edge are open: their calls
+// span stages. Those and all that they call directly have a gate, which nn/pipeline/relay.h keeps.
+
+#define TK__MOST_STAGES 64 // a set of stages is a bit for each
+
+// One block, which the model owns.
+typedef struct tk__pipeline {
+    const struct tk__group *stages;          // of this replica; its rank is this stage
+    const tk_module *edges[TK__MOST_STAGES]; // where each begins
+} tk__pipeline;
+
+// The stages among which the module's weights are divided, or NULL.
+TK__PRIVATE const struct tk__group *tk__stages_of(const tk_module *module) {
+    while (module->parent && !module->pipeline && !module->cloned_stages)
+        module = module->parent;
+    return module->pipeline ? module->pipeline->stages : module->cloned_stages;
+}
+
+TK__PRIVATE uint64_t tk__stage_bit(int stage) {
+    return (uint64_t)1 << stage;
+}
+
+// The lowest stage of a set that is not empty. Of a weight's holders, it is the one that trains it.
+TK__PRIVATE int tk__first_stage(uint64_t stages) {
+    int stage = 0;
+    while (!(stages >> stage & 1))
+        stage++;
+    return stage;
+}
+
 // ===== nn/clone.h ================================================================================
 // Cloning a module, and blending one module's weights into another's.
 
@@ -21584,15 +22844,31 @@ TK__PRIVATE void tk__add_twin(tk_context *tk, tk__twins *twins, const void *orig
 }
 
 // The two weights share their values until one of them is written to.
+TK__PRIVATE tk__tensor *tk__twin_of_weight(tk_context *tk, const tk__tensor *weight) {
+    if (!weight->is_away)
+        return tk__detached(tk, weight);
+    tk__tensor *twin =
+        tk__wrap(tk, tk__new_floats(tk, 0), weight->dtype, weight->shape, weight->layout);
+    if (twin) {
+        tk__free(tk, twin->data);
+        twin->data = NULL;
+        twin->is_away = true;
+    }
+    return twin;
+}
+
 TK__PRIVATE void tk__clone_weight(tk_context *tk, tk__twins *twins, tk_module *clone,
                                   const tk__member *member) {
     tk__tensor *twin = (tk__tensor *)tk__find_twin(twins, member->weight);
-    tk__tensor *weight = tk__attach_weight(
-        clone, member->name, twin ? twin : tk__detached(tk, member->weight), member->is_parameter);
+    tk__tensor *weight =
+        tk__attach_weight(clone, member->name, twin ? twin : tk__twin_of_weight(tk, member->weight),
+                          member->is_parameter);
     if (!weight)
         return;
     weight->needs_grad = member->weight->needs_grad;
     weight->is_new = member->weight->is_new;
+    weight->is_copy = member->weight->is_copy;
+    weight->holders = member->weight->holders;
     if (!twin)
         tk__add_twin(tk, twins, member->weight, weight);
 }
@@ -21613,6 +22889,11 @@ TK__PRIVATE tk_module *tk__clone_without_members(tk_context *tk, const tk_module
     fields.evaluations = 0;
     fields.observers = 0;
     fields.observed = TK_NO_TENSOR;
+    fields.pipeline = NULL; // a clone of a split model only keeps this stage's weights
+    fields.cloned_stages = tk__stages_of(module);
+    fields.gate = NULL;
+    fields.stages = 0;
+    fields.is_open = false;
     *clone = fields;
     tk__share(clone->recipe);
     tk__share(clone->kept_files);
@@ -21668,7 +22949,8 @@ TK__PRIVATE void tk__lend_module(tk_context *owner, const tk_module *module) {
 }
 
 TK_API tk_module *tk_borrow_model(tk_context *tk, tk_module *model) {
-    if (!tk__enter(tk, __func__) || !tk__check_given(tk, model != NULL, "the model"))
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, model != NULL, "the model") ||
+        !tk__check_not_split(tk, model))
         return NULL;
     tk__lend_module(model->object.tk, model);
     tk_module *borrowed = tk__clone_tree(tk, model);
@@ -21688,6 +22970,9 @@ TK__PRIVATE bool tk__check_same_weights(tk_context *tk, const tk__weight_list *t
                             a->name, tk__kind_of_values(a->tensor->dtype),
                             tk__shape_of(a->tensor).text, b->name,
                             tk__kind_of_values(b->tensor->dtype), tk__shape_of(b->tensor).text);
+        if (b->tensor->is_away && !a->tensor->is_away)
+            return tk__fail(tk, TK_ERR_STATE,
+                            "the source's \"%s\" is on another stage of the pipeline", b->name);
     }
     return tk__check(tk, targets->count == sources->count, TK_ERR_SHAPE,
                      "the target has %d weights, but the source has %d", targets->count,
@@ -21700,7 +22985,7 @@ TK__PRIVATE void tk__blend_weights(tk_context *tk, const tk__weight_list *target
     tk__update *blends = TK__NEW(tk, tk__update, targets->count);
     tk_tensor *copies = TK__NEW(tk, tk_tensor, targets->count);
     for (int i = 0; blends && copies && i < targets->count; i++) {
-        if (targets->items[i].is_repeat)
+        if (targets->items[i].is_repeat || targets->items[i].tensor->is_away)
             continue;
         tk__tensor *target = targets->items[i].tensor;
         const tk__tensor *values =
@@ -23812,7 +25097,9 @@ TK__PRIVATE void tk__checkpointed_forward(tk_context *tk, tk_module *self, bool 
 
 TK_API void tk_set_activation_checkpointing(tk_module *module, bool enabled) {
     tk_context *tk = tk__enter_object(module, __func__);
-    if (tk && (module->forward_batch || tk__check_has_forward(tk, module)))
+    if (tk && (module->forward_batch || tk__check_has_forward(tk, module)) &&
+        tk__check(tk, !enabled || !module->is_open, TK_ERR_STATE,
+                  "%s spans several stages of a pipeline", module->type))
         module->forward_checkpointed = enabled ? tk__checkpointed_forward : NULL;
 }
 
@@ -24848,6 +26135,156 @@ TK_API tk_module *tk_transformer_block(tk_context *tk, const tk_transformer_bloc
     return tk__seal(tk, tk__assemble_block(tk, options, options.no_bias), &options, sizeof options);
 }
 
+// ===== base/ranks/reading.h ======================================================================
+// Rank 0 reads files for all, so the others need not see them.
+
+#ifdef TRAINKIT_DISTRIBUTED
+
+// Gives the others rank 0's `bytes`, or the error that it met in getting them. All then fail alike,
+// so the job stays sound, and the program may clear the error. Theirs must be empty.
+TK__PRIVATE bool tk__hear_from_rank_0(tk_context *tk, const char *purpose, tk__bytes *bytes) {
+    TK__OPTIONS(tk__saved_error, error, NULL);
+    if (tk->rank == 0)
+        error = tk__set_error_aside(tk);
+    tk__exchanged all = tk__exchange(tk, &tk->job->world, purpose, &error,
+                                     error.code == TK_ERR_NONE ? 0 : sizeof error);
+    if (all.count > 0 && all.envelopes[0].size == sizeof error)
+        memcpy(&error, tk__given_by(&all, 0), sizeof error);
+    tk__free_exchanged(tk, &all);
+    tk__restore_error(tk, &error);
+    return !tk_failed(tk) && tk__broadcast_message(tk, &tk->job->world, bytes, 0);
+}
+
+TK__PRIVATE void tk__share_input(tk_context *tk, const char *path, tk__input *input) {
+    tk__bytes bytes = TK__ZERO;
+    input->name = path;
+    if (tk->rank == 0)
+        tk__read_file(tk, path, &bytes);
+    tk__hear_from_rank_0(tk, "the loading of a file", &bytes);
+    tk__input_own(tk, input, bytes);
+}
+
+#endif
+
+// Like tk__input_open. For a path all ranks must call it, and all get the file of rank 0.
+TK__PRIVATE bool tk__input_open_for_all(tk_context *tk, tk_source source, tk__input *input) {
+    if (!tk->job || !source.path)
+        return tk__input_open(tk, source, input);
+    TK__WITH_RANKS(tk, tk__share_input(tk, source.path, input));
+    return !tk_failed(tk);
+}
+
+// ===== nn/pipeline/fetch.h =======================================================================
+// Saving a split model. The first stage writes, and fetches one tensor at a time from the others,
+// which serve its requests until it dismisses them. So no rank ever holds the whole model.
+
+#ifdef TRAINKIT_DISTRIBUTED
+
+#define TK__DISMISSAL (-1) // any other request is a place in a list
+
+TK__PRIVATE void tk__send_request(tk_context *tk, const tk__group *stages, int stage,
+                                  int64_t request) {
+    void *block = tk__duplicate(tk, &request, sizeof request);
+    tk__start_transfer(tk, TK__SEND, stages, block, sizeof request, stage);
+    tk__free(tk, block);
+}
+
+// It does nothing without `stages`, or on any stage but the first.
+TK__PRIVATE void tk__tell_stages(tk_context *tk, const tk__group *stages, int64_t request) {
+    if (!stages || stages->rank > 0)
+        return;
+    for (int stage = 1; stage < stages->size; stage++)
+        tk__send_request(tk, stages, stage, request);
+    tk__await(tk, NULL);
+}
+
+// The next request, which is below `limit`. A failure counts as a dismissal.
+TK__PRIVATE int64_t tk__next_request(tk_context *tk, const tk__group *stages, int64_t limit) {
+    int64_t *block = TK__NEW(tk, int64_t, 1);
+    bool has_come = tk__transfer_now(tk, TK__RECEIVE, stages, block, sizeof *block, 0) &&
+                    tk__check(tk, *block >= TK__DISMISSAL && *block < limit, TK_ERR_STATE,
+                              "the stages are out of step: all must save a split model together");
+    int64_t request = has_come ? *block : TK__DISMISSAL;
+    tk__free(tk, block);
+    return request;
+}
+
+TK__PRIVATE bool tk__fetch_block(tk_context *tk, const tk__group *stages, int stage, int64_t index,
+                                 void *block, size_t size) {
+    tk__send_request(tk, stages, stage, index);
+    return tk__transfer_now(tk, TK__RECEIVE, stages, block, size, stage);
+}
+
+TK__PRIVATE void tk__serve_weights(tk_context *tk, const tk__group *stages,
+                                   const tk_module *module) {
+    tk__weight_list list = tk__list_weights(tk, module);
+    for (int64_t i; (i = tk__next_request(tk, stages, list.count)) != TK__DISMISSAL;) {
+        tk_scope scope = tk_scope_begin(tk);
+        tk__tensor *weight = list.items[i].tensor;
+        const tk__tensor *values =
+            tk__check_is_here(tk, weight, list.items[i].name) ? tk__snapshot(tk, weight) : NULL;
+        if (values)
+            tk__transfer_now(tk, TK__SEND, stages, values->data,
+                             (size_t)tk__numel(values) * sizeof(float), 0);
+        tk_scope_end(tk, scope);
+    }
+    tk__free(tk, list.items);
+}
+
+TK__PRIVATE tk__tensor *tk__fetch_weight(tk_context *tk, const tk_module *module,
+                                         const tk__weight_list *list, const tk__tensor *weight) {
+    int index = 0;
+    while (list->items[index].tensor != weight)
+        index++;
+    tk__tensor *x = tk__new_tensor(tk, weight->dtype, weight->shape, TK__ROW_MAJOR);
+    if (x)
+        tk__fetch_block(tk, tk__stages_of(module), tk__first_stage(weight->holders), index, x->data,
+                        (size_t)tk__numel(x) * sizeof(float));
+    return tk_failed(tk) ? NULL : x;
+}
+
+// Writes to each later stage's output what the first has written to its own, and to its `copy`.
+TK__PRIVATE void tk__spread_output(tk_context *tk, const tk__group *stages, tk__output *output) {
+    tk__bytes *copy = output->copy;
+    output->copy = NULL;
+    if (tk__broadcast_message(tk, stages, copy, 0) && stages->rank > 0)
+        tk__output_write(tk, output, copy->data, copy->size);
+    tk__bytes_free(tk, copy);
+}
+
+#endif
+
+// The stages that save a split module to a file, which are the first replica's; or else NULL.
+TK__PRIVATE const struct tk__group *tk__saving_stages(const tk_module *module) {
+    const struct tk__group *stages = tk__stages_of(module);
+    TK__WITH_RANKS(module->object.tk,
+                   stages = stages && module->object.tk->rank < stages->size ? stages : NULL);
+    return stages;
+}
+
+// Whether this rank writes the module's files, and must then call tk__dismiss_stages. Any other
+// has done its part on return.
+TK__PRIVATE bool tk__leads_saving(tk_context *tk, const tk_module *module) {
+    if (tk->rank > 0 && tk__saving_stages(module))
+        TK__WITH_RANKS(tk, tk__serve_weights(tk, tk__stages_of(module), module));
+    return tk->rank == 0;
+}
+
+TK__PRIVATE void tk__dismiss_stages(const tk_module *module) {
+    TK__WITH_RANKS(module->object.tk,
+                   tk__tell_stages(module->object.tk, tk__stages_of(module), TK__DISMISSAL));
+}
+
+// The row-major values of one of the module's weights, which are all in `list`.
+TK__PRIVATE tk__tensor *tk__values_to_save(const tk_module *module, const tk__weight_list *list,
+                                           const tk__tensor *weight) {
+    tk_context *tk = module->object.tk;
+    if (weight->is_away)
+        TK__WITH_RANKS(tk, return tk__fetch_weight(tk, module, list, weight));
+    (void)list;
+    return tk__snapshot(tk, weight);
+}
+
 // ===== nn/weight_files.h =========================================================================
 // Saving and loading a module's weights as safetensors, in PyTorch's layouts.
 // A tied weight is written once, under its first name, as safetensors.torch.load_model expects.
@@ -24869,7 +26306,7 @@ TK__PRIVATE void tk__write_weights(tk_context *tk, const tk_module *module, tk__
         if (list.items[i].is_repeat)
             continue;
         tk_scope scope = tk_scope_begin(tk);
-        const tk__tensor *values = tk__snapshot(tk, list.items[i].tensor);
+        const tk__tensor *values = tk__values_to_save(module, &list, list.items[i].tensor);
         if (values)
             tk__output_write(tk, output, values->data, (size_t)tk__numel(values) * sizeof(float));
         tk_scope_end(tk, scope);
@@ -24880,13 +26317,29 @@ TK__PRIVATE void tk__write_weights(tk_context *tk, const tk_module *module, tk__
 
 TK_API void tk_save_weights(tk_module *module, const char *path) {
     tk_context *tk = tk__enter_object(module, __func__);
-    if (!tk)
+    if (!tk || !tk__leads_saving(tk, module))
         return;
     tk__output output = TK__ZERO;
     if (tk__output_open(tk, path, &output))
         tk__write_weights(tk, module, &output);
     tk__output_close(tk, &output);
+    tk__dismiss_stages(module);
 }
+
+#ifdef TRAINKIT_DISTRIBUTED
+TK__PRIVATE void tk__write_weights_on_all_stages(tk_context *tk, const tk_module *module,
+                                                 tk__output *output) {
+    const tk__group *stages = tk__stages_of(module);
+    tk__bytes copy = TK__ZERO;
+    output->copy = &copy;
+    if (stages->rank == 0)
+        tk__write_weights(tk, module, output);
+    else
+        tk__serve_weights(tk, stages, module);
+    tk__dismiss_stages(module);
+    tk__spread_output(tk, stages, output);
+}
+#endif
 
 TK_API size_t tk_save_weights_to_memory(tk_module *module, void *buffer, size_t capacity) {
     tk_context *tk = tk__enter_object(module, __func__);
@@ -24895,7 +26348,10 @@ TK_API size_t tk_save_weights_to_memory(tk_module *module, void *buffer, size_t 
     tk__output output = TK__ZERO;
     output.buffer = (uint8_t *)buffer;
     output.capacity = capacity;
-    tk__write_weights(tk, module, &output);
+    if (tk__stages_of(module))
+        TK__WITH_RANKS(tk, tk__write_weights_on_all_stages(tk, module, &output));
+    else
+        tk__write_weights(tk, module, &output);
     if (buffer && output.size > capacity)
         tk__raise(tk, TK_ERR_ARGUMENT, "the weights take %zu bytes, but the buffer has %zu",
                   output.size, capacity);
@@ -24973,13 +26429,15 @@ TK__PRIVATE tk__tensor *tk__decode_stored(tk_context *tk, const tk__safetensors 
     return tk__in_layout(tk, x, layout);
 }
 
-// The values for each weight of the list that is in the file, at the place of its first name. The
-// array is for tk__free.
+// The values for each weight of the list that is in the file and on this stage, at the place of its
+// first name. The array is for tk__free.
 TK__PRIVATE tk_tensor *tk__decode_weights(tk_context *tk, const tk__safetensors *file,
                                           const tk__weight_list *list) {
     tk_tensor *decoded = TK__NEW(tk, tk_tensor, list->count);
     for (int i = 0; decoded && i < list->count; i++) {
         const tk__named_weight *weight = &list->items[i];
+        if (weight->tensor->is_away)
+            continue;
         const tk__tensor *values = tk__decode_stored(tk, file, tk__find_stored(file, weight->name),
                                                      weight->tensor->layout);
         const tk__tensor *earlier = tk__find(tk, decoded[weight->first]);
@@ -24999,8 +26457,10 @@ TK__PRIVATE void tk__replace_weights(tk_context *tk, const tk__safetensors *file
                                      const tk__weight_list *list) {
     tk_scope scope = tk_scope_begin(tk);
     tk_tensor *decoded = tk__decode_weights(tk, file, list);
-    for (int i = 0; decoded && !tk_failed(tk) && i < list->count; i++)
-        tk__take_values(tk, list->items[i].tensor, tk__find(tk, decoded[list->items[i].first]));
+    for (int i = 0; decoded && !tk_failed(tk) && i < list->count; i++) {
+        if (!list->items[i].tensor->is_away)
+            tk__take_values(tk, list->items[i].tensor, tk__find(tk, decoded[list->items[i].first]));
+    }
     tk__free(tk, decoded);
     tk_scope_end(tk, scope);
 }
@@ -25011,7 +26471,7 @@ TK__PRIVATE void tk__load_weights(tk_context *tk, const tk_module *module, tk_so
     tk__input input = TK__ZERO;
     tk__safetensors file = TK__ZERO;
     tk__weight_list list = tk__list_weights(tk, module);
-    if (tk__input_open(tk, source, &input) && tk__read_safetensors(tk, &input, &file) &&
+    if (tk__input_open_for_all(tk, source, &input) && tk__read_safetensors(tk, &input, &file) &&
         tk__check_weights_match(tk, &input, &file, &list, "", NULL))
         tk__replace_weights(tk, &file, &list);
     tk__safetensors_free(tk, &file);
@@ -27865,7 +29325,7 @@ TK_API int64_t tk_sample_length(tk_dataset *dataset, int64_t index) {
 typedef struct tk__recipe {
     tk_loader_desc desc; // without the weights, and with copies of the texts
     uint64_t key;
-    int64_t epoch_samples; // without a last batch that is dropped; 0 for a stream
+    int64_t epoch_samples; // without a last round that is dropped; 0 for a stream
 
     // Tables with an entry for each sample, or NULL.
     double *weight_sums; // of this sample and those before it
@@ -27886,13 +29346,28 @@ TK__PRIVATE uint64_t tk__epoch_key(const tk__recipe *recipe, int64_t epoch, int 
     return tk__subkey(tk__subkey(recipe->key, (uint64_t)epoch), (uint64_t)part);
 }
 
-// The size of the batch at `position`: zero at the end of an epoch. A seek may have left the
-// position off the multiples of the batch size.
+// A round is a batch for each shard. Without shards it is one batch.
+TK__PRIVATE int tk__round_size(const tk__recipe *recipe) {
+    return recipe->desc.batch_size * recipe->desc.shards;
+}
+
+// The size of the round at `position`: zero at the end of an epoch. A seek may have left the
+// position off the multiples of the round's size.
 TK__PRIVATE int tk__samples_at(const tk__recipe *recipe, tk_loader_position position) {
     int64_t left = recipe->desc.dataset->size - position.sample;
-    if (left >= recipe->desc.batch_size)
-        return recipe->desc.batch_size;
+    if (left >= tk__round_size(recipe))
+        return tk__round_size(recipe);
     return recipe->desc.drop_last ? 0 : (int)left;
+}
+
+// Where this shard's batch starts within a round.
+TK__PRIVATE int tk__shard_offset(const tk__recipe *recipe) {
+    return recipe->desc.shard * recipe->desc.batch_size;
+}
+
+// How many samples of a round of `count` are this shard's.
+TK__PRIVATE int tk__shard_samples(const tk__recipe *recipe, int count) {
+    return (int)tk__min(tk__max(count - tk__shard_offset(recipe), 0), recipe->desc.batch_size);
 }
 
 // One over the size of each sample's class. Bad samples, whose class is unknown, get little.
@@ -28328,8 +29803,7 @@ TK__PRIVATE bool tk__skip_sample(tk_context *tk, tk__skips *skips) {
 // thread can make any batch, and a saved position is two numbers.
 
 TK__PRIVATE void tk__fill_batch(tk_context *tk, const tk__recipe *recipe, const tk_dataset *source,
-                                tk_loader_position position, tk_batch *batch) {
-    int count = tk__samples_at(recipe, position);
+                                tk_loader_position position, int count, tk_batch *batch) {
     void *rows[TK_MAX_FIELDS];
     if (!tk__new_fields(tk, source, count, batch, rows))
         return;
@@ -28374,8 +29848,8 @@ TK__PRIVATE void tk__collate_samples(tk_context *tk, const tk__recipe *recipe,
 }
 
 TK__PRIVATE void tk__collate_batch(tk_context *tk, const tk__recipe *recipe,
-                                   tk_loader_position position, tk_batch *batch, tk__skips *skips) {
-    int count = tk__samples_at(recipe, position);
+                                   tk_loader_position position, int count, tk_batch *batch,
+                                   tk__skips *skips) {
     tk_batch *samples = (tk_batch *)tk__allocate(tk, count, sizeof *samples);
     tk__random_state callers_random = tk->random;
     int good = 0;
@@ -28394,10 +29868,10 @@ TK__PRIVATE void tk__collate_batch(tk_context *tk, const tk__recipe *recipe,
     tk__free(tk, samples);
 }
 
-// Fills `batch` in `tk`, which may be a worker's. Only a recipe that skips needs `skips`; if all
-// the samples go there, the batch has no fields.
-TK__PRIVATE void tk__make_batch(tk_context *tk, const tk__recipe *recipe,
-                                tk_loader_position position, tk_batch *batch, tk__skips *skips) {
+// The batch of the `count` samples from `position` on. If all are skipped, it has no fields.
+TK__PRIVATE void tk__load_batch(tk_context *tk, const tk__recipe *recipe,
+                                tk_loader_position position, int count, tk_batch *batch,
+                                tk__skips *skips) {
     const tk_loader_desc *desc = &recipe->desc;
     tk_scope scope = tk__op_begin(tk, "tk_next_batch");
     bool was_enabled = tk_set_grad_enabled(tk, false);
@@ -28405,11 +29879,45 @@ TK__PRIVATE void tk__make_batch(tk_context *tk, const tk__recipe *recipe,
     const tk_dataset *source = tk__resolve_sample(desc->dataset, &index);
     batch->count = 0;
     if (source->fill && !desc->collate && !desc->pad && !desc->skip_bad_samples)
-        tk__fill_batch(tk, recipe, source, position, batch);
+        tk__fill_batch(tk, recipe, source, position, count, batch);
     else
-        tk__collate_batch(tk, recipe, position, batch, skips);
+        tk__collate_batch(tk, recipe, position, count, batch, skips);
     tk_set_grad_enabled(tk, was_enabled);
     tk__drop_temporaries(tk, scope, batch->tensors, batch->count);
+}
+
+TK__PRIVATE void tk__refuse_bad_samples(tk_context *tk, const tk__skips *skips) {
+    tk__raise(tk, TK_ERR_FORMAT, "all %lld samples are bad; the first: %s", (long long)skips->count,
+              skips->errors[0]);
+}
+
+// For a shard without samples: the first batch from `position` on, and around the epoch's end, that
+// has a good one.
+TK__PRIVATE void tk__load_stand_in(tk_context *tk, const tk__recipe *recipe,
+                                   tk_loader_position position, tk_batch *batch) {
+    tk__skips of_others;
+    tk__clear_skips(&of_others);
+    while (batch->count == 0 && !tk_failed(tk)) {
+        int64_t left = recipe->epoch_samples - tk__max(position.sample, of_others.count);
+        int count = (int)tk__min(left, recipe->desc.batch_size);
+        tk__load_batch(tk, recipe, position, count, batch, &of_others);
+        position.sample = (position.sample + count) % recipe->epoch_samples;
+        if (of_others.count == recipe->epoch_samples)
+            tk__refuse_bad_samples(tk, &of_others);
+    }
+}
+
+// Fills `batch` with this shard's part of the round at `position`, in `tk`, which may be a
+// worker's. Only a recipe that skips needs `skips`. Only without shards may it leave `batch` empty.
+TK__PRIVATE void tk__make_batch(tk_context *tk, const tk__recipe *recipe,
+                                tk_loader_position position, tk_batch *batch, tk__skips *skips) {
+    tk_loader_position own = {position.epoch, position.sample + tk__shard_offset(recipe)};
+    int count = tk__shard_samples(recipe, tk__samples_at(recipe, position));
+    batch->count = 0;
+    if (count > 0)
+        tk__load_batch(tk, recipe, own, count, batch, skips);
+    if (recipe->desc.shards > 1)
+        tk__load_stand_in(tk, recipe, position, batch);
 }
 
 // ===== data/prefetch.h ===========================================================================
@@ -28709,7 +30217,8 @@ TK__PRIVATE void tk__seek_in_stream(tk_context *tk, const tk__recipe *recipe,
     }
 }
 
-// Returns the number of samples in the batch, which is 0 at the end of the epoch.
+// Reads a whole round, and returns its size, which is 0 at the end of the epoch. The round's first
+// batch stands in until this shard's own begins.
 TK__PRIVATE int tk__make_stream_batch(tk_context *tk, const tk__recipe *recipe,
                                       tk__stream_reader *reader, tk_loader_position position,
                                       tk_batch *batch, tk__skips *skips) {
@@ -28717,26 +30226,34 @@ TK__PRIVATE int tk__make_stream_batch(tk_context *tk, const tk__recipe *recipe,
     bool was_enabled = tk_set_grad_enabled(tk, false);
     tk_batch *samples = NULL;
     int count = 0;
+    int first = 0; // the place of samples[0] in the round
+    int taken = 0;
     batch->count = 0;
     tk__seek_in_stream(tk, recipe, reader, position);
-    for (; count < recipe->desc.batch_size; count++) {
+    for (; taken < tk__round_size(recipe); taken++) {
         char *packed = tk__take_from_stream(tk, recipe, reader, position.epoch, skips);
-        tk_batch *more = packed ? (tk_batch *)tk__grow(tk, samples, count, sizeof *more) : NULL;
+        if (!packed)
+            break;
+        if (taken == tk__shard_offset(recipe)) {
+            first = taken;
+            count = 0;
+        }
+        bool is_kept = count < recipe->desc.batch_size;
+        tk_batch *more = is_kept ? (tk_batch *)tk__grow(tk, samples, count, sizeof *more) : NULL;
         if (more) {
             samples = more;
-            tk__unpack_sample(tk, packed, &samples[count]);
+            tk__unpack_sample(tk, packed, &samples[count++]);
         }
         tk__free(tk, packed);
-        if (!more)
-            break;
     }
-    if (recipe->desc.drop_last && count < recipe->desc.batch_size)
-        count = 0;
+    if (recipe->desc.drop_last && taken < tk__round_size(recipe))
+        taken = count = 0;
+    position.sample += first;
     tk__collate_samples(tk, recipe, position, samples, count, batch);
     tk__free(tk, samples);
     tk_set_grad_enabled(tk, was_enabled);
     tk->random = callers_random;
-    return count;
+    return taken;
 }
 
 // ===== data/loader.h =============================================================================
@@ -28748,8 +30265,8 @@ TK__PRIVATE int tk__make_stream_batch(tk_context *tk, const tk__recipe *recipe,
 // is one. It waits here until it is asked for.
 typedef struct tk__lookahead {
     bool is_made;
-    tk_batch batch; // of kept tensors
-    int samples;    // 0 at the end of the epoch
+    tk_batch batch; // of kept tensors; empty at the end of the epoch
+    int samples;    // 0 in a stand-in
     int64_t end;    // the position's sample after it
     tk__skips skips;
     tk__saved_error error;
@@ -28761,7 +30278,7 @@ struct tk_loader {
     tk_loader_position position;
     tk__prefetcher *prefetcher; // from the first batch on, if there are workers
     bool looks_ahead;
-    int samples;       // in the last batch
+    int samples;       // in the last batch; 0 if it was a shard's stand-in
     int64_t real_rows; // of the last batch
     tk__stream_reader reader;
     tk__lookahead ahead;
@@ -28825,11 +30342,16 @@ TK__PRIVATE bool tk__complete_loader_options(tk_context *tk, tk_loader_desc *des
     const tk_padding_desc *padding = &desc->padding;
     const tk_dataset *dataset = desc->dataset;
     desc->batch_size = tk__int_or(desc->batch_size, TK__DEFAULT_BATCH_SIZE);
+    desc->shards = tk__int_or(desc->shards, 1);
     tk__take_pad_id(desc);
     desc->pad =
         desc->pad || padding->left || padding->multiple || padding->axis || padding->fields[0];
     return (dataset->stream.next || tk__check_dataset_size(tk, dataset->size)) &&
            tk__check_positive(tk, "batch_size", desc->batch_size) &&
+           tk__check_positive(tk, "shards", desc->shards) &&
+           tk__check_range(tk, "shard", desc->shard, 0, desc->shards - 1) &&
+           tk__check_range(tk, "batch_size times shards", (double)desc->batch_size * desc->shards,
+                           1, INT_MAX) &&
            tk__check_range(tk, "workers", desc->workers, 0, TK__MAX_WORKERS) &&
            tk__check_range(tk, "shuffle_buffer", desc->shuffle_buffer, 0, INT_MAX) &&
            tk__check(tk, desc->shuffle_buffer == 0 || dataset->stream.next, TK_ERR_ARGUMENT,
@@ -28861,6 +30383,14 @@ TK__PRIVATE tk_loader *tk__loader_of_recipe(tk_context *tk, const tk__recipe *re
     return (tk_loader *)tk__finish_object(tk, loader);
 }
 
+TK__PRIVATE void tk__refuse_dropping_all(tk_context *tk, const tk_loader_desc *desc,
+                                         const char *what, int64_t size) {
+    tk__raise(tk, TK_ERR_ARGUMENT,
+              "drop_last leaves no batch: %s has %lld samples, and batch_size is %d%s", what,
+              (long long)size, desc->batch_size,
+              desc->shards > 1 ? tk__format(" for each of %d shards", desc->shards).text : "");
+}
+
 TK__PRIVATE tk_loader *tk__new_loader(tk_context *tk, const tk_loader_desc *desc,
                                       const char *what) {
     TK__OPTIONS(tk_loader_desc, options, desc);
@@ -28876,11 +30406,11 @@ TK__PRIVATE tk_loader *tk__new_loader(tk_context *tk, const tk_loader_desc *desc
     tk__recipe recipe = TK__ZERO;
     recipe.desc = options;
     recipe.key = tk__subkey(tk__seed_key(tk->random.seed, TK__USE_LOADER), options.seed);
-    recipe.epoch_samples = options.drop_last ? size - size % options.batch_size : size;
-    if (!tk__check(tk, recipe.epoch_samples > 0 || options.dataset->stream.next, TK_ERR_ARGUMENT,
-                   "drop_last leaves no batch: %s has %lld samples, and batch_size is %d", what,
-                   (long long)size, options.batch_size))
+    recipe.epoch_samples = options.drop_last ? size - size % tk__round_size(&recipe) : size;
+    if (recipe.epoch_samples == 0 && !options.dataset->stream.next) {
+        tk__refuse_dropping_all(tk, &options, what, size);
         return NULL;
+    }
     tk_loader *loader = tk__loader_of_recipe(tk, &recipe);
     if (loader && (options.weights || options.balance_classes))
         loader->recipe.weight_sums = tk__sum_sample_weights(tk, &options);
@@ -28911,23 +30441,26 @@ TK__PRIVATE void tk__produce_batch(tk_loader *loader, tk_loader_position positio
         tk__make_batch(tk, &loader->recipe, position, batch, skips);
 }
 
-// Goes on past batches in which every sample is bad.
+// Goes on past batches in which every sample is bad. A shard cannot know that of a whole round, and
+// gets a stand-in.
 TK__PRIVATE void tk__find_next_batch(tk_loader *loader, tk_batch *batch) {
     tk_context *tk = loader->object.tk;
     tk__lookahead *ahead = &loader->ahead;
     tk_loader_position position = loader->position;
     ahead->samples = 0;
     if (tk__reads_stream(loader)) {
-        ahead->samples = tk__make_stream_batch(tk, &loader->recipe, &loader->reader, position,
-                                               batch, &ahead->skips);
-        ahead->end = position.sample + ahead->samples;
+        int count = tk__make_stream_batch(tk, &loader->recipe, &loader->reader, position, batch,
+                                          &ahead->skips);
+        ahead->samples = tk__shard_samples(&loader->recipe, count);
+        ahead->end = position.sample + count;
         return;
     }
-    while (ahead->samples == 0 && !tk_failed(tk) && tk__samples_at(&loader->recipe, position) > 0) {
+    while (batch->count == 0 && !tk_failed(tk) && tk__samples_at(&loader->recipe, position) > 0) {
         int count = tk__samples_at(&loader->recipe, position);
         int64_t before = ahead->skips.count;
         tk__produce_batch(loader, position, batch, &ahead->skips);
-        ahead->samples = count - (int)(ahead->skips.count - before);
+        ahead->samples =
+            tk__shard_samples(&loader->recipe, count) - (int)(ahead->skips.count - before);
         position.sample += count;
     }
     ahead->end = position.sample;
@@ -28936,12 +30469,9 @@ TK__PRIVATE void tk__find_next_batch(tk_loader *loader, tk_batch *batch) {
 TK__PRIVATE void tk__refuse_empty_epoch(tk_context *tk, const tk_loader *loader) {
     const tk__skips *skips = &loader->ahead.skips;
     if (loader->reader.taken > 0)
-        tk__raise(tk, TK_ERR_ARGUMENT,
-                  "drop_last leaves no batch: the stream has %lld samples, and batch_size is %d",
-                  (long long)loader->reader.taken, loader->recipe.desc.batch_size);
+        tk__refuse_dropping_all(tk, &loader->recipe.desc, "the stream", loader->reader.taken);
     else if (skips->count > 0)
-        tk__raise(tk, TK_ERR_FORMAT, "all %lld samples are bad; the first: %s",
-                  (long long)skips->count, skips->errors[0]);
+        tk__refuse_bad_samples(tk, skips);
     else
         tk__raise(tk, TK_ERR_ARGUMENT, "the stream has no samples in epoch %lld",
                   (long long)loader->position.epoch);
@@ -28958,7 +30488,7 @@ TK__PRIVATE void tk__look_ahead(tk_loader *loader) {
     tk_batch batch = TK__ZERO;
     tk__clear_skips(&ahead->skips);
     tk__find_next_batch(loader, &batch);
-    if (ahead->samples == 0 && loader->position.sample == 0 && tk__enter(tk, "tk_next_batch"))
+    if (batch.count == 0 && loader->position.sample == 0 && tk__enter(tk, "tk_next_batch"))
         tk__refuse_empty_epoch(tk, loader);
     ahead->batch = batch;
     for (int field = 0; field < batch.count; field++)
@@ -28974,12 +30504,18 @@ TK__PRIVATE bool tk__is_at_epoch_end(tk_loader *loader) {
         return tk__samples_at(&loader->recipe, loader->position) == 0;
     tk__look_ahead(loader);
     const tk__lookahead *ahead = &loader->ahead;
-    return ahead->is_made && ahead->samples == 0 && ahead->error.code == TK_ERR_NONE;
+    return ahead->is_made && ahead->batch.count == 0 && ahead->error.code == TK_ERR_NONE;
+}
+
+// All shards meet the same bad samples in a stream, and the first counts them.
+TK__PRIVATE void tk__count_skips(tk_loader *loader) {
+    if (!tk__reads_stream(loader) || loader->recipe.desc.shard == 0)
+        tk__add_skips(&loader->skips, &loader->ahead.skips);
 }
 
 TK__PRIVATE void tk__start_next_epoch(tk_loader *loader) {
     if (loader->ahead.is_made)
-        tk__add_skips(&loader->skips, &loader->ahead.skips); // those after the last good sample
+        tk__count_skips(loader); // those after the last good sample
     tk__drop_lookahead(loader);
     tk__close_stream_reader(loader->object.tk, &loader->reader);
     loader->position.epoch++;
@@ -29021,15 +30557,16 @@ TK__PRIVATE bool tk__next_batch(tk_loader *loader, tk_batch *batch, bool pads) {
         batch->count = 0;
         return false;
     }
-    loader->real_rows = rows;
     if (loader->looks_ahead) {
-        tk__add_skips(&loader->skips, &loader->ahead.skips);
+        tk__count_skips(loader);
         loader->samples = loader->ahead.samples;
         loader->position.sample = loader->ahead.end;
     } else {
-        loader->samples = tk__samples_at(&loader->recipe, loader->position);
-        loader->position.sample += loader->samples;
+        int count = tk__samples_at(&loader->recipe, loader->position);
+        loader->samples = tk__shard_samples(&loader->recipe, count);
+        loader->position.sample += count;
     }
+    loader->real_rows = loader->samples > 0 ? rows : 0;
     return true;
 }
 
@@ -29050,7 +30587,7 @@ TK_API tk_skipped tk_skipped_samples(const tk_loader *loader) {
 }
 
 TK_API int64_t tk_batch_count(const tk_loader *loader) {
-    return loader ? tk__ceil_div(loader->recipe.epoch_samples, loader->recipe.desc.batch_size) : 0;
+    return loader ? tk__ceil_div(loader->recipe.epoch_samples, tk__round_size(&loader->recipe)) : 0;
 }
 
 TK_API tk_loader_position tk_loader_tell(const tk_loader *loader) {
@@ -36842,7 +38379,7 @@ TK__PRIVATE void tk__run_traced(tk_context *tk, tk_module *module, const tk_batc
 // commas between them, or is NULL for all. Call tk__free_graph afterwards, also after a failure.
 TK__PRIVATE bool tk__trace_module(tk_context *tk, tk_module *module, const tk_batch *sample,
                                   const char *output_names, tk__graph *graph) {
-    if (tk_failed(tk) || !tk__check_batch(tk, sample) ||
+    if (tk_failed(tk) || !tk__check_batch(tk, sample) || !tk__check_not_split(tk, module) ||
         !tk__check(tk, !tk->tracer, TK_ERR_STATE, "another export is running"))
         return false;
     tk__trace trace = {{tk__begin_traced_op, tk__end_traced_op, tk__check_traced_read},
@@ -37067,7 +38604,7 @@ TK__PRIVATE void tk__save_c_export(tk_context *tk, const tk__c_export *self) {
 TK_API void tk_export_c(tk_module *model, const tk_batch *sample, const char *path,
                         const tk_c_export_desc *desc) {
     tk_context *tk = tk__enter_object(model, __func__);
-    if (!tk || !tk__check_given(tk, path && path[0], "the path"))
+    if (!tk || !tk__check_given(tk, path && path[0], "the path") || tk->rank > 0)
         return;
     TK__OPTIONS(tk__c_export, made, NULL);
     if (tk__make_c_export(tk, &made, model, sample, path, desc))
@@ -38921,7 +40458,7 @@ TK_API void tk_export_onnx(tk_module *model, const tk_batch *sample, const char 
                            const tk_onnx_desc *desc) {
     tk_context *tk = tk__enter_object(model, __func__);
     tk__output output = TK__ZERO;
-    if (tk && tk__check_given(tk, path && path[0], "the path"))
+    if (tk && tk__check_given(tk, path && path[0], "the path") && tk->rank == 0)
         tk__export_onnx(tk, model, sample, desc, path, &output);
 }
 
@@ -38961,8 +40498,11 @@ TK__PRIVATE tk_tensor tk__embed_with_positions(tk_context *tk, tk_module *self, 
 
 TK__PRIVATE tk_tensor tk__gpt_forward(tk_context *tk, tk_module *self, tk_tensor ids) {
     const tk_gpt_desc *options = (const tk_gpt_desc *)self->settings;
+    tk_scope scope = tk_scope_begin(tk);
     tk_tensor x = tk__embed_with_positions(tk, self, ids, options->positions);
-    x = tk__forward_child(self, "blocks", tk__training_dropout(tk, self, x, options->dropout));
+    x = tk__training_dropout(tk, self, x, options->dropout);
+    tk__drop_temporaries(tk, scope, &x, 1); // or a pipeline would send them along
+    x = tk__forward_child(self, "blocks", x);
     x = tk__forward_child(self, "norm", tk__states_for_logits(tk, x));
     return tk_linear(tk, x, tk_weight(self, "token.weight"), TK_NO_TENSOR);
 }
@@ -40024,6 +41564,8 @@ struct tk_archive {
     tk__stored_tensor *entries;
     const void **blocks;
     int64_t count;
+    const struct tk__group *stages; // of a pipeline; see train/ranks/entries.h
+    int64_t away_count;             // so many entries at the end are other stages'
 
     // Loading.
     const tk__input *input;
@@ -40056,6 +41598,10 @@ TK_API bool tk_is_loading(const tk_archive *archive) {
 
 TK__PRIVATE tk__text tk__entry_name(const tk_archive *archive, const char *name) {
     return tk__format("%s%s", archive->prefix.text, name);
+}
+
+TK__PRIVATE size_t tk__entry_size(const tk__stored_tensor *entry) {
+    return (size_t)tk__count(&entry->shape) * tk__dtypes[entry->dtype].size;
 }
 
 // Takes the row-major block over, even if this fails.
@@ -40228,6 +41774,8 @@ TK_API bool tk_archive_tensor(tk_archive *archive, const char *name, tk_tensor *
 TK__PRIVATE void tk__archive_block(tk_archive *archive, const char *name, const tk__tensor *like,
                                    void *place) {
     tk_context *tk = archive->tk;
+    if (like->is_away)
+        return;
     tk__tensor view = *like;
     memcpy(&view.data, place, sizeof view.data);
     if (!archive->file) {
@@ -40289,7 +41837,7 @@ TK__PRIVATE bool tk__archive_weights(tk_archive *archive, const tk_module *modul
     if (archive->file && (is_required || part.count > 0))
         tk__plan_weights(archive, &part, &list, optional);
     for (int i = 0; !archive->file && i < list.count; i++) {
-        if (!list.items[i].is_repeat)
+        if (!list.items[i].is_repeat && !list.items[i].tensor->is_away)
             tk__add_tensor_entry(archive, list.items[i].name, list.items[i].tensor);
     }
     tk__free(tk, part.tensors);
@@ -40307,6 +41855,20 @@ TK_API bool tk_archive_weights(tk_archive *archive, const char *name, tk_module 
     archive->prefix = outer;
     return is_there;
 }
+
+// ===== train/ranks/team.h ========================================================================
+// A trainer's place among the ranks. Without other ranks it is the one stage of the one replica.
+
+typedef struct tk__team {
+    int stages; // these four are known from tk_trainer_create on
+    int stage;
+    int replicas;
+    int replica;
+    const struct tk__layout_of_ranks *groups; // from just before INIT on; NULL without other ranks
+    // As all ranks last agreed.
+    bool stops;
+    int signal; // that any of them had caught by the end of the last batch, or zero
+} tk__team;
 
 // ===== train/progress.h ==========================================================================
 // The progress display.
@@ -40863,6 +42425,25 @@ TK__PRIVATE void tk__tally_terms(tk_context *tk, tk__tally *tally, const tk_loss
     }
 }
 
+// Whether the terms' denominators are in the same ratio as those before them in this step.
+TK__PRIVATE bool tk__keeps_proportions(const tk__tally *before, const tk_loss_terms *terms) {
+    if (before->term_count > 0 && before->term_count != terms->count)
+        return false;
+    double first = terms->terms[0].denominator;
+    for (int i = 0; i < terms->count; i++) {
+        const tk_loss_term *term = &terms->terms[i];
+        if (first == 0 && term->denominator > 0)
+            return false;
+        if (before->term_count == 0)
+            continue;
+        double expected = before->terms[i].denominator * first;
+        if (strcmp(before->terms[i].name, term->name) != 0 ||
+            fabs(term->denominator * before->terms[0].denominator - expected) > 1e-9 * expected)
+            return false;
+    }
+    return true;
+}
+
 TK__PRIVATE void tk__tally_metrics(tk_context *tk, tk__tally *tally, const tk_batch *batch,
                                    const tk_batch *outputs) {
     if (tally->metric_count == 0 || (tally->guesses && !tk__is_classification(tk, batch, outputs)))
@@ -40878,15 +42459,18 @@ TK__PRIVATE void tk__reserve_tally(tk_context *tk, tk__tally *tally, const tk__t
         tk__reserve_pairs(tk, &tally->states[i], part->states[i].pair_count);
 }
 
+TK__PRIVATE void tk__add_total(tk_context *tk, tk__tally *tally, const tk__term_total *part) {
+    tk__term_total *total = tk__total_named(tk, tally, part->name);
+    if (!total)
+        return;
+    total->sum += part->sum;
+    total->denominator += part->denominator;
+}
+
 // Both have the same metrics, and tk__reserve_tally has made room.
 TK__PRIVATE void tk__add_tally(tk_context *tk, tk__tally *tally, const tk__tally *part) {
-    for (int i = 0; i < part->term_count; i++) {
-        tk__term_total *total = tk__total_named(tk, tally, part->terms[i].name);
-        if (!total)
-            return;
-        total->sum += part->terms[i].sum;
-        total->denominator += part->terms[i].denominator;
-    }
+    for (int i = 0; i < part->term_count; i++)
+        tk__add_total(tk, tally, &part->terms[i]);
     tally->has_metrics = tally->has_metrics || part->has_metrics;
     for (int i = 0; i < part->metric_count; i++) {
         tk__metric_state *state = &tally->states[i];
@@ -40934,6 +42518,7 @@ struct tk_callback {
     void (*destroy)(tk_context *tk, void *user); // frees what a built-in one holds; optional
     void (*resume)(tk_state *state, void *user); // runs between BEFORE_LOAD and AFTER_LOAD
     tk_trainer *trainer;
+    bool is_muted; // it leaves its work to its twin on rank 0, and is never called
     bool is_initialized;
     bool is_closed;
     bool awaits_post_close;
@@ -40945,7 +42530,9 @@ typedef struct tk__evaluator {
     tk_loader *loader;
     tk__time interval;
     tk__tally tally;
-    int64_t evaluated_at; // a batch count, or -1
+    int64_t evaluated_at;        // a batch count, or -1
+    tk_prediction_visitor visit; // optional
+    void *user;
 } tk__evaluator;
 
 typedef struct tk__result_table {
@@ -40964,6 +42551,7 @@ struct tk_trainer {
     tk__object object;
     tk_state state;
     tk_trainer_desc desc; // with defaults filled in, and copies of the texts that are still read
+    tk__team team;
     tk_loader *train_loader;
     tk__evaluator *evaluators[TK_MAX_EVALUATORS];
     int evaluator_count;
@@ -40991,8 +42579,9 @@ struct tk_trainer {
     tk_timestamp previous; // before the counters last advanced
     double clock_mark;     // the seconds since are training time that `state.time` lacks
     double unbooked_seconds;
-    double eval_seconds; // of all evaluations within fits
-    bool counts_first;   // see train/step.h
+    double extra_batches; // trained, less what that would have taken at this run's batch size
+    double eval_seconds;  // of all evaluations within fits
+    bool counts_first;    // see train/step.h
     // As of the last batch that was counted.
     int64_t skipped;     // bad training samples
     int64_t passed_over; // how far the loader's position is ahead of sample_in_epoch
@@ -41008,6 +42597,13 @@ struct tk_trainer {
 
 TK_API const tk_state *tk_trainer_state(const tk_trainer *trainer) {
     return trainer ? &trainer->state : NULL;
+}
+
+// The trainer's loaders take turns with those of the other replicas.
+TK__PRIVATE tk_loader_desc tk__shard_for(const tk_trainer *trainer, tk_loader_desc desc) {
+    desc.shards = trainer->team.replicas;
+    desc.shard = trainer->team.replica;
+    return desc;
 }
 
 // The evaluator whose name is the first `length` bytes of `name`, or NULL.
@@ -41039,7 +42635,8 @@ TK__PRIVATE double tk__batches_in(const tk_trainer *trainer, tk__time time) {
                (time.unit == TK__ITERATIONS ? trainer->iteration_length.count : 1);
     double epoch_samples = (double)loader->recipe.epoch_samples;
     return floor(time.count / epoch_samples) * per_epoch +
-           ceil(fmod(time.count, epoch_samples) / loader->recipe.desc.batch_size);
+           ceil(fmod(time.count, epoch_samples) /
+                ((double)loader->recipe.desc.batch_size * trainer->team.replicas));
 }
 
 // The same time in a unit that advances with every batch.
@@ -41050,6 +42647,8 @@ TK__PRIVATE tk__time tk__finely(const tk_trainer *trainer, tk__time time) {
     }
     if (time.unit == TK__FRACTION) {
         tk__time whole = tk__finely(trainer, trainer->duration);
+        if (trainer->duration.unit < TK__BATCHES && whole.count > 0)
+            whole.count = fmax(whole.count + trainer->extra_batches, 1);
         double count = time.count * whole.count;
         // 0.1 * 30 is just over 3.
         whole.count = whole.unit == TK__SECONDS ? count : ceil(count * (1 - 1e-14));
@@ -41102,7 +42701,8 @@ TK__PRIVATE bool tk__takes_turn(const tk_trainer *trainer, tk_event event, tk__t
 }
 
 TK__PRIVATE bool tk__has_time_left(const tk_trainer *trainer) {
-    return !tk__atomic_load(&trainer->stops) &&
+    bool stops = trainer->object.tk->job ? trainer->team.stops : tk__atomic_load(&trainer->stops);
+    return !stops &&
            tk__elapsed(&trainer->state.time, trainer->duration.unit) < trainer->duration.count;
 }
 
@@ -41111,9 +42711,19 @@ TK__PRIVATE void tk__update_fraction_done(tk_trainer *trainer) {
     tk__time duration = trainer->duration;
     bool is_coarse = duration.unit < TK__BATCHES && duration.count > 0 &&
                      tk__reads_stream(trainer->train_loader);
-    double share = is_coarse ? tk__elapsed(&trainer->state.time, duration.unit) / duration.count
-                             : tk__share_passed(trainer, duration);
+    tk__time whole = {1, TK__FRACTION};
+    double share = is_coarse
+                       ? tk__elapsed(&trainer->state.time, duration.unit) / duration.count
+                       : tk__share_passed(trainer, duration.unit < TK__BATCHES ? whole : duration);
     trainer->state.fraction_done = fmin(share, 1);
+}
+
+TK__PRIVATE void tk__measure_duration(tk_trainer *trainer) {
+    double batches = tk__batches_in(trainer, trainer->duration);
+    if (batches > 0 && trainer->duration.unit != TK__BATCHES)
+        batches = fmax(batches + trainer->extra_batches, 1);
+    trainer->state.total_batches = (int64_t)fmin(batches, 9e18);
+    tk__update_fraction_done(trainer);
 }
 
 TK__PRIVATE bool tk__set_duration(tk_context *tk, tk_trainer *trainer, const char *text) {
@@ -41125,8 +42735,7 @@ TK__PRIVATE bool tk__set_duration(tk_context *tk, tk_trainer *trainer, const cha
                    TK_ERR_ARGUMENT, "duration is \"%s\", but there is no iteration_length", text))
         return false;
     trainer->duration = duration;
-    trainer->state.total_batches = (int64_t)fmin(tk__batches_in(trainer, duration), 9e18);
-    tk__update_fraction_done(trainer);
+    tk__measure_duration(trainer);
     return true;
 }
 
@@ -41136,6 +42745,7 @@ TK_API void tk_set_duration(tk_trainer *trainer, const char *duration) {
         !tk__set_duration(tk, trainer, duration))
         return;
     trainer->has_ended = false;
+    trainer->team.stops = false;
     tk__atomic_store(&trainer->stops, 0);
 }
 
@@ -41196,6 +42806,1684 @@ TK__PRIVATE const char *tk__unless_secret(const char *name, const char *text) {
     return tk__is_secret_name(name) || tk__holds_secret(text) ? "(hidden)" : text;
 }
 
+// ===== nn/pipeline/relay.h =======================================================================
+// A forward pass through the stages of a split model, which needs no change to the model's code.
+
+//
+// Each stage calls the model's forward function from its start. The layers of earlier stages are
+// skipped: a trail that came with the message tells what shapes they gave, and they give
+// placeholders. So the stage comes to its edge with the same live tensors as the stage before, and
+// swaps their values for the real ones. At the next edge it sends its own, and leaves the forward
+// function as any failure does: every call does nothing until the error is cleared.
+
+// ===== tensor/parcel.h ===========================================================================
+// Tensors and batches as bytes, for another rank. Both ends run the same program on the same kind
+// of machine, so structs travel as they lie in memory.
+
+#ifdef TRAINKIT_DISTRIBUTED
+
+// What is left to read of a message.
+typedef struct tk__parcel {
+    const uint8_t *at;
+    size_t left;
+} tk__parcel;
+
+// The next `size` bytes, which may not be aligned. NULL after any failure.
+TK__PRIVATE const void *tk__take_bytes(tk_context *tk, tk__parcel *parcel, size_t size) {
+    if (tk_failed(tk) || !tk__check(tk, size <= parcel->left, TK_ERR_STATE,
+                                    "a message from another rank is too short: do all ranks run "
+                                    "the same program?"))
+        return NULL;
+    parcel->at += size;
+    parcel->left -= size;
+    return parcel->at - size;
+}
+
+// After a failure the value is all zeros.
+#define TK__UNPACK(tk, parcel, value)                                                              \
+    tk__copy_or_zero(&(value), tk__take_bytes(tk, parcel, sizeof(value)), sizeof(value))
+#define TK__PACK(tk, bytes, value) tk__bytes_add(tk, bytes, &(value), sizeof(value))
+
+// All of a tensor but its values.
+typedef struct tk__tensor_label {
+    tk_shape shape;
+    tk_dtype dtype;
+    tk__layout layout;
+    bool needs_grad;
+    bool has_classes_last;
+} tk__tensor_label;
+
+TK__PRIVATE void tk__pack_label(tk_context *tk, tk__bytes *bytes, const tk__tensor *x) {
+    TK__OPTIONS(tk__tensor_label, label, NULL);
+    label.shape = x->shape;
+    label.dtype = x->dtype;
+    label.layout = x->layout;
+    label.needs_grad = x->needs_grad;
+    label.has_classes_last = x->has_classes_last;
+    TK__PACK(tk, bytes, label);
+}
+
+// A tensor off the tape, whose values are uninitialised.
+TK__PRIVATE tk__tensor *tk__unpack_label(tk_context *tk, tk__parcel *parcel, bool *needed_grad) {
+    tk__tensor_label label;
+    TK__UNPACK(tk, parcel, label);
+    tk__tensor *x = tk__new_tensor(tk, label.dtype, label.shape, label.layout);
+    if (x)
+        x->has_classes_last = label.has_classes_last;
+    if (needed_grad)
+        *needed_grad = label.needs_grad;
+    return x;
+}
+
+TK__PRIVATE size_t tk__bytes_of(const tk__tensor *x) {
+    return (size_t)tk__numel(x) * sizeof(float);
+}
+
+TK__PRIVATE void tk__pack_batch(tk_context *tk, tk__bytes *bytes, const tk_batch *batch) {
+    TK__PACK(tk, bytes, batch->count);
+    for (int i = 0; i < batch->count; i++) {
+        const tk__tensor *x = tk__argument(tk, batch->tensors[i], batch->names[i]);
+        if (!x)
+            return;
+        TK__PACK(tk, bytes, batch->names[i]);
+        tk__pack_label(tk, bytes, x);
+        tk__bytes_add(tk, bytes, x->data, tk__bytes_of(x));
+    }
+}
+
+// Its tensors are made in the innermost scope.
+TK__PRIVATE void tk__unpack_batch(tk_context *tk, tk__parcel *parcel, tk_batch *batch) {
+    int count;
+    TK__UNPACK(tk, parcel, count);
+    for (batch->count = 0; batch->count < count; batch->count++) {
+        TK__UNPACK(tk, parcel, batch->names[batch->count]);
+        tk__tensor *x = tk__unpack_label(tk, parcel, NULL);
+        if (!x)
+            return;
+        tk__copy_or_zero(x->data, tk__take_bytes(tk, parcel, tk__bytes_of(x)), tk__bytes_of(x));
+        batch->tensors[batch->count] = x->handle;
+    }
+}
+
+TK__PRIVATE tk__parcel tk__parcel_from(const tk__exchanged *all, int rank) {
+    tk__parcel parcel = {(const uint8_t *)tk__given_by(all, rank),
+                         (size_t)all->envelopes[rank].size};
+    return parcel;
+}
+
+#endif
+
+// ===== nn/pipeline/handover.h ====================================================================
+// What crosses the edge between two stages: on the way forward, every tensor that the forward pass
+// has made and not yet dropped; on the way back, the gradients of those that want one.
+
+#ifdef TRAINKIT_DISTRIBUTED
+
+// The tensors whose gradients will cross an edge. They outlive their handles, as those of a node
+// do.
+typedef struct tk__crossing {
+    int stage; // on the other side, or -1 if the pass did not cross here
+    tk__tensor **tensors;
+    int count;
+} tk__crossing;
+
+#define TK__FOR_TENSORS_SINCE(x, tk, scope)                                                        \
+    for (tk__tensor *x = (tk)->tape->newest_tensor; x && x->serial >= (scope).first; x = x->older)
+
+TK__PRIVATE void tk__add_to_crossing(tk_context *tk, tk__crossing *crossing, tk__tensor *x) {
+    void *tensors = tk__grow(tk, crossing->tensors, crossing->count, sizeof(tk__tensor *));
+    if (!tensors)
+        return;
+    crossing->tensors = (tk__tensor **)tensors;
+    crossing->tensors[crossing->count++] = x;
+    x->references++;
+}
+
+TK__PRIVATE void tk__free_crossing(tk_context *tk, tk__crossing *crossing) {
+    while (crossing->count > 0)
+        tk__unreference(tk, crossing->tensors[--crossing->count]);
+    tk__free(tk, crossing->tensors);
+    crossing->tensors = NULL;
+}
+
+TK__PRIVATE void tk__pack_live_tensors(tk_context *tk, tk_scope scope, tk__bytes *message,
+                                       tk__crossing *sent) {
+    size_t size = 0;
+    TK__FOR_TENSORS_SINCE (x, tk, scope) {
+        size += sizeof(tk__tensor_label) + tk__bytes_of(x);
+    }
+    tk__bytes_reserve(tk, message, size);
+    TK__FOR_TENSORS_SINCE (x, tk, scope) {
+        tk__pack_label(tk, message, x);
+        tk__bytes_add(tk, message, x->data, tk__bytes_of(x));
+        if (x->needs_grad)
+            tk__add_to_crossing(tk, sent, x);
+    }
+}
+
+TK__PRIVATE bool tk__check_same_path(tk_context *tk, bool holds) {
+    return tk__check(tk, holds, TK_ERR_STATE,
+                     "the forward pass took another path than on the stage before: the code around "
+                     "a pipeline's edges must not depend on the values that layers give");
+}
+
+// Gives the placeholders their real values, and makes them the start of the tape.
+TK__PRIVATE void tk__unpack_live_tensors(tk_context *tk, tk_scope scope, tk__parcel *parcel,
+                                         tk__crossing *received) {
+    tk__free_nodes_since(tk, scope.first);
+    TK__FOR_TENSORS_SINCE (x, tk, scope) {
+        tk__tensor_label label;
+        tk__check_same_path(tk, parcel->left > 0);
+        TK__UNPACK(tk, parcel, label);
+        tk__check_same_path(tk, label.dtype == x->dtype && tk__same_shape(&label.shape, &x->shape));
+        const void *theirs = tk__take_bytes(tk, parcel, tk__bytes_of(x));
+        void *values = theirs ? tk__duplicate(tk, theirs, tk__bytes_of(x)) : NULL;
+        if (!values)
+            return;
+        tk__free(tk, x->data);
+        x->data = values;
+        x->layout = label.layout;
+        x->needs_grad = label.needs_grad;
+        if (x->needs_grad)
+            tk__add_to_crossing(tk, received, x);
+    }
+    tk__check_same_path(tk, parcel->left == 0);
+}
+
+TK__PRIVATE void tk__send_gradients(tk_context *tk, const tk__group *stages,
+                                    const tk__crossing *received) {
+    tk__bytes message = TK__ZERO;
+    if (received->stage < 0)
+        return;
+    for (int i = 0; i < received->count; i++) {
+        const tk__tensor *x = received->tensors[i];
+        bool is_present = x->grad != NULL;
+        TK__PACK(tk, &message, is_present);
+        if (is_present)
+            tk__bytes_add(tk, &message, x->grad, tk__bytes_of(x));
+    }
+    tk__send_message(tk, stages, &message, received->stage);
+}
+
+// After this, the tape can be walked back from those tensors.
+TK__PRIVATE void tk__receive_gradients(tk_context *tk, const tk__group *stages,
+                                       const tk__crossing *sent) {
+    tk__bytes message = TK__ZERO;
+    if (sent->stage < 0)
+        return;
+    tk__receive_message(tk, stages, &message, sent->stage);
+    tk__parcel parcel = {message.data, message.size};
+    for (int i = 0; i < sent->count; i++) {
+        tk__tensor *x = sent->tensors[i];
+        bool is_present;
+        TK__UNPACK(tk, &parcel, is_present);
+        const void *theirs = is_present ? tk__take_bytes(tk, &parcel, tk__bytes_of(x)) : NULL;
+        float *gradient = theirs ? (float *)tk__duplicate(tk, theirs, tk__bytes_of(x)) : NULL;
+        if (gradient)
+            tk__accumulate(tk, x, gradient);
+    }
+    tk__free(tk, message.data);
+}
+
+#endif
+
+// ===== nn/pipeline/trail.h =======================================================================
+// What a later stage must know of a layer's call in order to skip it: the shapes of the tensors
+// that it left, which of them are its outputs, and the random numbers that it used up.
+
+#ifdef TRAINKIT_DISTRIBUTED
+
+// Keeps what the call's own scope would keep, and makes each output one of that.
+TK__PRIVATE void tk__settle_outputs(tk_context *tk, tk_scope call, tk_batch *outputs) {
+    for (int i = 0; i < outputs->count; i++) {
+        tk__tensor *y = tk__argument(tk, outputs->tensors[i], "the result of the forward function");
+        if (y && y->serial < call.first)
+            outputs->tensors[i] = tk__handle(tk__plain_view(tk, y));
+    }
+    tk__drop_temporaries(tk, call, outputs->tensors, outputs->count);
+}
+
+TK__PRIVATE void tk__record_call(tk_context *tk, tk__bytes *trail, tk_scope call,
+                                 tk_batch *outputs) {
+    tk__settle_outputs(tk, call, outputs);
+    const tk__tensor *oldest = NULL;
+    int count = 0;
+    TK__FOR_TENSORS_SINCE (x, tk, call) {
+        oldest = x;
+        count++;
+    }
+    TK__PACK(tk, trail, tk->random);
+    TK__PACK(tk, trail, outputs->count);
+    for (int i = 0; i < outputs->count; i++)
+        TK__PACK(tk, trail, outputs->names[i]);
+    TK__PACK(tk, trail, count);
+    for (const tk__tensor *x = oldest; x; x = x->newer) {
+        uint64_t fields = 0; // a bit for each output that it is
+        for (int i = 0; i < outputs->count; i++)
+            fields |= (uint64_t)(tk__find(tk, outputs->tensors[i]) == x) << i;
+        tk__pack_label(tk, trail, x);
+        TK__PACK(tk, trail, x->keeps_grad);
+        TK__PACK(tk, trail, fields);
+    }
+}
+
+// NaNs, so that a value that is read from a placeholder cannot pass for a real one.
+TK__PRIVATE tk__tensor *tk__unpack_placeholder(tk_context *tk, tk__parcel *trail) {
+    tk__tensor *x = tk__unpack_label(tk, trail, NULL);
+    if (!x)
+        return NULL;
+    memset(x->data, x->dtype == TK_DTYPE_F32 ? 0xff : 0, tk__bytes_of(x));
+    TK__UNPACK(tk, trail, x->keeps_grad);
+    return x;
+}
+
+TK__PRIVATE void tk__skip_call(tk_context *tk, tk__parcel *trail, tk_batch *outputs) {
+    int count;
+    tk__random_state random;
+    TK__UNPACK(tk, trail, random);
+    TK__UNPACK(tk, trail, outputs->count);
+    for (int i = 0; i < outputs->count; i++)
+        TK__UNPACK(tk, trail, outputs->names[i]);
+    TK__UNPACK(tk, trail, count);
+    while (count-- > 0) {
+        const tk__tensor *x = tk__unpack_placeholder(tk, trail);
+        uint64_t fields;
+        TK__UNPACK(tk, trail, fields);
+        for (int i = 0; i < outputs->count; i++)
+            outputs->tensors[i] = fields >> i & 1 ? tk__handle(x) : outputs->tensors[i];
+    }
+    if (tk_failed(tk))
+        outputs->count = 0;
+    else
+        tk->random = random;
+}
+
+#endif
+
+#ifdef TRAINKIT_DISTRIBUTED
+
+typedef enum tk__relay_state {
+    TK__RELAY_READY,
+    TK__RELAY_REPLAYING,
+    TK__RELAY_RUNNING,
+    TK__RELAY_HANDED_OVER, // the context's error is only the way out
+    TK__RELAY_OVER
+} tk__relay_state;
+
+// One pass, on one stage.
+typedef struct tk__relay {
+    const tk__group *stages;
+    tk__relay_state state;
+    tk_scope scope;
+    int depth; // of calls that are not open
+    bool detects_nan;
+    tk__bytes trail;   // of all stages so far
+    tk__bytes message; // from the stage before
+    tk__parcel unread_trail;
+    tk__parcel live_tensors;
+    tk__crossing received;
+    tk__crossing sent;
+} tk__relay;
+
+// A message is this, the trail, and the live tensors.
+typedef struct tk__baton {
+    int from;
+    int to; // the stages between pass it on
+    uint64_t trail_size;
+} tk__baton;
+
+TK__PRIVATE tk__relay tk__new_relay(const tk__group *stages) {
+    TK__OPTIONS(tk__relay, relay, NULL);
+    relay.stages = stages;
+    relay.received.stage = -1;
+    relay.sent.stage = -1;
+    return relay;
+}
+
+TK__PRIVATE void tk__free_relay(tk_context *tk, tk__relay *relay) {
+    tk__free_crossing(tk, &relay->received);
+    tk__free_crossing(tk, &relay->sent);
+}
+
+TK__PRIVATE void tk__leave_forward_pass(tk_context *tk, tk__relay *relay) {
+    if (!tk_failed(tk))
+        relay->state = TK__RELAY_HANDED_OVER;
+    tk__raise(tk, TK_ERR_STATE, "the forward pass goes on in another stage");
+}
+
+// Whoever started the pass calls this after it.
+TK__PRIVATE void tk__end_relay(tk_context *tk, tk__relay *relay) {
+    if (relay->state == TK__RELAY_HANDED_OVER)
+        tk_clear_error(tk);
+    relay->state = TK__RELAY_OVER;
+}
+
+TK__PRIVATE void tk__hand_over(tk_context *tk, tk__relay *relay, int stage) {
+    tk__baton baton = {relay->stages->rank, stage, relay->trail.size};
+    tk__bytes message = TK__ZERO;
+    TK__PACK(tk, &message, baton);
+    tk__bytes_add(tk, &message, relay->trail.data, relay->trail.size);
+    tk__pack_live_tensors(tk, relay->scope, &message, &relay->sent);
+    tk__send_message(tk, relay->stages, &message, baton.from + 1);
+    relay->sent.stage = stage;
+    tk__leave_forward_pass(tk, relay);
+}
+
+TK__PRIVATE void tk__receive_baton(tk_context *tk, tk__relay *relay) {
+    int stage = relay->stages->rank;
+    tk__receive_message(tk, relay->stages, &relay->message, stage - 1);
+    tk__parcel parcel = {relay->message.data, relay->message.size};
+    tk__baton baton;
+    TK__UNPACK(tk, &parcel, baton);
+    if (baton.to != stage) {
+        tk__send_message(tk, relay->stages, &relay->message, stage + 1);
+        tk__leave_forward_pass(tk, relay);
+        return;
+    }
+    relay->unread_trail.left = (size_t)baton.trail_size;
+    relay->unread_trail.at = (const uint8_t *)tk__take_bytes(tk, &parcel, relay->unread_trail.left);
+    tk__bytes_add(tk, &relay->trail, relay->unread_trail.at, relay->unread_trail.left);
+    relay->live_tensors = parcel;
+    relay->received.stage = baton.from;
+    relay->state = TK__RELAY_REPLAYING;
+    tk->detect_nan = false;
+}
+
+// At the end of the trail, this stage is where the one before left off.
+TK__PRIVATE void tk__take_over_if_due(tk_context *tk, tk__relay *relay) {
+    if (relay->state != TK__RELAY_REPLAYING || relay->unread_trail.left > 0 || tk_failed(tk))
+        return;
+    tk__unpack_live_tensors(tk, relay->scope, &relay->live_tensors, &relay->received);
+    tk->detect_nan = relay->detects_nan;
+    relay->state = TK__RELAY_RUNNING;
+}
+
+TK__PRIVATE void tk__call_behind_gate(tk_context *tk, tk_module *self, bool takes_batch,
+                                      const tk_batch *batch, tk_batch *outputs) {
+    if (tk_failed(tk))
+        return;
+    if (self->forward_checkpointed)
+        self->forward_checkpointed(tk, self, takes_batch, batch, outputs);
+    else if (takes_batch)
+        self->forward_batch(tk, self, batch, outputs);
+    else
+        tk_put(tk, outputs, "output", self->forward(tk, self, batch->tensors[0]));
+}
+
+TK__PRIVATE void tk__replay_call(tk_context *tk, tk__relay *relay, tk_module *self,
+                                 bool takes_batch, const tk_batch *batch, tk_batch *outputs) {
+    char type[TK_MAX_NAME];
+    bool is_open;
+    TK__UNPACK(tk, &relay->unread_trail, type);
+    TK__UNPACK(tk, &relay->unread_trail, is_open);
+    tk__check_same_path(tk, strcmp(type, self->type) == 0 && is_open == self->is_open);
+    if (self->is_open)
+        tk__call_behind_gate(tk, self, takes_batch, batch, outputs);
+    else
+        tk__skip_call(tk, &relay->unread_trail, outputs);
+}
+
+TK__PRIVATE void tk__run_call(tk_context *tk, tk__relay *relay, tk_module *self, bool takes_batch,
+                              const tk_batch *batch, tk_batch *outputs) {
+    tk_scope call = tk_scope_begin(tk);
+    TK__PACK(tk, &relay->trail, self->type);
+    TK__PACK(tk, &relay->trail, self->is_open);
+    relay->depth += !self->is_open;
+    tk__call_behind_gate(tk, self, takes_batch, batch, outputs);
+    relay->depth -= !self->is_open;
+    if (!self->is_open && !tk_failed(tk))
+        tk__record_call(tk, &relay->trail, call, outputs);
+}
+
+// This stage's part of a call of the whole model. The last stage always gets the outputs, even if
+// the pass has left out all its layers.
+TK__PRIVATE void tk__run_relay(tk_context *tk, tk__relay *relay, tk_module *model, bool takes_batch,
+                               const tk_batch *batch, tk_batch *outputs) {
+    relay->scope = tk_scope_begin(tk);
+    relay->detects_nan = tk->detect_nan;
+    relay->state = TK__RELAY_RUNNING;
+    if (relay->stages->rank > 0)
+        tk__receive_baton(tk, relay);
+    tk__call_behind_gate(tk, model, takes_batch, batch, outputs);
+    tk__take_over_if_due(tk, relay);
+    tk__check_same_path(tk, relay->state != TK__RELAY_REPLAYING);
+    if (!tk_failed(tk) && relay->stages->rank < relay->stages->size - 1)
+        tk__hand_over(tk, relay, relay->stages->size - 1);
+    if (relay->state != TK__RELAY_HANDED_OVER)
+        relay->state = TK__RELAY_OVER;
+    tk->detect_nan = relay->detects_nan;
+    tk__free(tk, relay->trail.data); // to the pool, since the next pass will be alike
+    tk__free(tk, relay->message.data);
+}
+
+// Outside a training step, the stages run one after the other, and all get the outputs.
+TK__PRIVATE void tk__forward_on_all_stages(tk_context *tk, tk_module *model, bool takes_batch,
+                                           const tk_batch *batch, tk_batch *outputs) {
+    const tk__group *stages = model->pipeline->stages;
+    tk__relay relay = tk__new_relay(stages);
+    tk__bytes message = TK__ZERO;
+    bool was_enabled = tk_set_grad_enabled(tk, false);
+    bool is_last = stages->rank == stages->size - 1;
+    tk__meet(tk, stages, "a forward pass of a split model");
+    tk->job->relay = &relay;
+    tk__run_relay(tk, &relay, model, takes_batch, batch, outputs);
+    tk->job->relay = NULL;
+    tk__end_relay(tk, &relay);
+    tk__free_relay(tk, &relay);
+    if (is_last) {
+        TK__PACK(tk, &message, tk->random);
+        tk__pack_batch(tk, &message, outputs);
+    }
+    if (tk__broadcast_message(tk, stages, &message, stages->size - 1) && !is_last) {
+        tk__parcel parcel = {message.data, message.size};
+        TK__UNPACK(tk, &parcel, tk->random);
+        tk__unpack_batch(tk, &parcel, outputs);
+    }
+    tk__bytes_free(tk, &message);
+    tk_set_grad_enabled(tk, was_enabled);
+}
+
+// The stage that should run a call that this one has come to.
+TK__PRIVATE int tk__stage_for(const tk_module *module, int stage) {
+    uint64_t from_here = module->stages >> stage;
+    return from_here ? stage + tk__first_stage(from_here) : stage;
+}
+
+// Every call of a module with a gate comes here.
+TK__PRIVATE void tk__pass_gate(tk_context *tk, tk_module *self, bool takes_batch,
+                               const tk_batch *batch, tk_batch *outputs) {
+    tk__relay *relay = tk->job->relay;
+    bool is_in_pass =
+        relay && (relay->state == TK__RELAY_REPLAYING || relay->state == TK__RELAY_RUNNING);
+    outputs->count = 0;
+    tk__poll_transfers(tk, NULL);
+    if (self->pipeline && !is_in_pass) {
+        if (!relay)
+            tk__forward_on_all_stages(tk, self, takes_batch, batch, outputs);
+        else if (tk__check(tk, relay->state == TK__RELAY_READY, TK_ERR_STATE,
+                           "a split model runs only once for each microbatch of a training step"))
+            tk__run_relay(tk, relay, self, takes_batch, batch, outputs);
+        return;
+    }
+    if (!is_in_pass || relay->depth > 0) {
+        tk__call_behind_gate(tk, self, takes_batch, batch, outputs);
+        return;
+    }
+    tk__take_over_if_due(tk, relay);
+    int stage = tk__stage_for(self, relay->stages->rank);
+    if (relay->state == TK__RELAY_REPLAYING)
+        tk__replay_call(tk, relay, self, takes_batch, batch, outputs);
+    else if (stage == relay->stages->rank)
+        tk__run_call(tk, relay, self, takes_batch, batch, outputs);
+    else if (!tk_failed(tk))
+        tk__hand_over(tk, relay, stage);
+}
+
+#endif
+
+// ===== nn/pipeline/edges.h =======================================================================
+// Reads `split_edges`: the layers at which a pipeline's stages begin. One process checks them too,
+// so that a mistake shows before the job is started on many.
+
+#define TK__UNNUMBERED (-1)
+
+typedef struct tk__edge {
+    const tk_module *layer;
+    int stage; // or TK__UNNUMBERED, for the one after that of the edge that runs before it
+} tk__edge;
+
+typedef struct tk__edges {
+    int count;  // without those for stage 0
+    int stages; // that they imply
+    tk__edge items[TK__MOST_STAGES];
+} tk__edges;
+
+typedef struct tk__module_list {
+    tk_module **items; // for tk__free
+    int count;
+} tk__module_list;
+
+// Adds a tree in pre-order. As in PyTorch's named_modules, a shared module comes only once.
+TK__PRIVATE void tk__list_modules(tk_context *tk, tk__module_list *list, tk_module *module) {
+    for (int i = 0; i < list->count; i++) {
+        if (list->items[i] == module)
+            return;
+    }
+    void *items = tk__grow(tk, list->items, list->count, sizeof(tk_module *));
+    if (!items)
+        return;
+    list->items = (tk_module **)items;
+    list->items[list->count++] = module;
+    TK__FOR_MEMBERS (member, module) {
+        if (member->child)
+            tk__list_modules(tk, list, member->child);
+    }
+}
+
+// For messages. The model itself has no name, only its index.
+TK__PRIVATE tk__text tk__name_of_edge(const tk_module *layer) {
+    return layer->parent ? tk__path_of(layer) : tk__format("#0");
+}
+
+// A text of digits alone as a number, and any other as -1.
+TK__PRIVATE int tk__read_edge_number(const char *text) {
+    size_t digits = strspn(text, "0123456789");
+    return digits > 0 && digits < 10 && !text[digits] ? (int)strtol(text, NULL, 10) : -1;
+}
+
+// The layer "a.b" or "#17", or NULL.
+TK__PRIVATE const tk_module *tk__find_layer(const tk__module_list *modules, const char *name) {
+    int index = name[0] == '#' ? tk__read_edge_number(name + 1) : -1;
+    if (index >= 0)
+        return index < modules->count ? modules->items[index] : NULL;
+    for (const tk_module *layer = modules->items[0];; name += strcspn(name, ".") + 1) {
+        const tk__member *member = tk__find_member(layer, name, strcspn(name, "."));
+        layer = member ? member->child : NULL;
+        if (!layer || !strchr(name, '.'))
+            return layer;
+    }
+}
+
+TK__PRIVATE tk__text tk__edge_part(const char *start, size_t length) {
+    const char *end = start + length;
+    while (start < end && (unsigned char)*start <= ' ')
+        start++;
+    while (end > start && (unsigned char)end[-1] <= ' ')
+        end--;
+    return tk__format("%.*s", (int)(end - start), start);
+}
+
+// Adds "LAYER" or "LAYER=STAGE" to the edges, or to the names that are `unmatched`.
+TK__PRIVATE void tk__read_edge(tk_context *tk, const tk__module_list *modules, const char *text,
+                               tk__edges *edges, tk__text *unmatched) {
+    const char *sign = strchr(text, '=');
+    tk__text name = tk__edge_part(text, strcspn(text, "="));
+    int stage = sign ? tk__read_edge_number(tk__edge_part(sign + 1, strlen(sign + 1)).text)
+                     : TK__UNNUMBERED;
+    if (!tk__check(tk, name.text[0] && (!sign || stage >= 0), TK_ERR_ARGUMENT,
+                   "split_edges: \"%.200s\" is not LAYER, #INDEX, or either with =STAGE", text) ||
+        !tk__check(tk, edges->count < TK__MOST_STAGES, TK_ERR_ARGUMENT,
+                   "split_edges: there are more than %d edges", TK__MOST_STAGES))
+        return;
+    tk__edge edge = {tk__find_layer(modules, name.text), stage};
+    if (!edge.layer) {
+        tk__append_item(unmatched, name.text);
+        return;
+    }
+    for (int i = 0; i < edges->count; i++) {
+        if (edges->items[i].layer == edge.layer)
+            tk__raise(tk, TK_ERR_ARGUMENT, "The same layer is referenced twice in split_edges: %s",
+                      tk__name_of_edge(edge.layer).text);
+    }
+    if (edge.layer == modules->items[0] &&
+        tk__check(tk, stage <= 0, TK_ERR_ARGUMENT,
+                  "split_edges: #0 is the model itself, which begins in stage 0, not %d", stage))
+        edge.stage = 0;
+    edges->items[edges->count++] = edge;
+}
+
+// Drops the edges for stage 0, and counts the stages.
+TK__PRIVATE void tk__count_stages(tk_context *tk, tk__edges *edges) {
+    int count = 0;
+    int unnumbered = 0;
+    int last = 0;
+    uint64_t named = 1;
+    for (int i = 0; i < edges->count; i++) {
+        tk__edge edge = edges->items[i];
+        if (edge.stage != 0)
+            edges->items[count++] = edge;
+        unnumbered += edge.stage == TK__UNNUMBERED;
+        last = (int)tk__max(tk__max(last, edge.stage), unnumbered);
+        if (edge.stage > 0 && edge.stage < TK__MOST_STAGES)
+            named |= tk__stage_bit(edge.stage);
+    }
+    edges->count = count;
+    edges->stages = last + 1;
+    if (!tk__check(tk, unnumbered == 0 || unnumbered == count, TK_ERR_ARGUMENT,
+                   "split_edges: give a stage for all edges, or for none") ||
+        !tk__check(tk, last < TK__MOST_STAGES, TK_ERR_ARGUMENT,
+                   "split_edges: there can be at most %d stages", TK__MOST_STAGES))
+        return;
+    for (int stage = 1; unnumbered == 0 && stage < last; stage++) {
+        if (!(named & tk__stage_bit(stage)))
+            tk__raise(tk, TK_ERR_ARGUMENT,
+                      "split_edges: stage %d has an edge, but stage %d has none", last, stage);
+    }
+}
+
+// `split_edges` may be NULL. After a failure there are no edges, and one stage.
+TK__PRIVATE tk__edges tk__parse_edges(tk_context *tk, tk_module *model, const char *split_edges) {
+    const char *at = tk__text_or(split_edges, "");
+    tk__edges edges = TK__ZERO;
+    tk__module_list modules = TK__ZERO;
+    tk__text unmatched = TK__ZERO;
+    if (!tk_failed(tk) && at[strspn(at, " \t\r\n")])
+        tk__list_modules(tk, &modules, model);
+    for (bool has_more = modules.count > 0; has_more && !tk_failed(tk); at++) {
+        size_t length = strcspn(at, ",");
+        tk__read_edge(tk, &modules, tk__edge_part(at, length).text, &edges, &unmatched);
+        at += length;
+        has_more = *at == ',';
+    }
+    tk__free(tk, modules.items);
+    if (unmatched.text[0])
+        tk__raise(tk, TK_ERR_STATE, "split_edges: no layer of %s matches: %s", model->type,
+                  unmatched.text);
+    if (tk_failed(tk))
+        edges.count = 0;
+    tk__count_stages(tk, &edges);
+    if (tk_failed(tk)) {
+        edges.count = 0;
+        edges.stages = 1;
+    }
+    return edges;
+}
+
+// ===== nn/pipeline/dry_run.h =====================================================================
+// A forward pass that changes nothing, and notes in which order modules run and weights are read.
+
+#ifdef TRAINKIT_DISTRIBUTED
+
+// A call begins, or a weight comes up. Its place in the list is its time.
+typedef struct tk__moment {
+    tk_module *module; // that is called; NULL for a weight
+    int weight;        // its place in the list of weights
+    int caller;        // the time of the call in progress, or -1
+    bool is_read;      // or else the weight only lies within the caller, which may read it some day
+    bool is_open;      // the call may span stages; the planner sets this
+} tk__moment;
+
+typedef struct tk__dry_run {
+    tk_context *tk;
+    tk__weight_list weights;
+    tk__moment *moments; // the first is the call of the model
+    int count;
+    int caller;
+} tk__dry_run;
+
+// The times at which the stages begin, and then the end.
+typedef struct tk__cuts {
+    int stages;
+    int times[TK__MOST_STAGES + 1];
+} tk__cuts;
+
+TK__PRIVATE void tk__add_moment(tk__dry_run *run, tk_module *module, int weight, bool is_read) {
+    tk__moment moment = {module, weight, run->caller, is_read, false};
+    void *moments = tk__grow(run->tk, run->moments, run->count, sizeof moment);
+    if (!moments)
+        return;
+    run->moments = (tk__moment *)moments;
+    run->moments[run->count++] = moment;
+}
+
+// Returns whether it is one of the model's.
+TK__PRIVATE bool tk__note_weight(tk__dry_run *run, const tk__tensor *weight, bool is_read) {
+    for (int i = 0; i < run->weights.count; i++) {
+        if (run->weights.items[i].tensor == weight) {
+            tk__add_moment(run, NULL, i, is_read);
+            return true;
+        }
+    }
+    return false;
+}
+
+TK__PRIVATE void tk__note_weights_within(tk__dry_run *run, const tk_module *module) {
+    TK__FOR_MEMBERS (member, module) {
+        if (member->child)
+            tk__note_weights_within(run, member->child);
+        else
+            tk__note_weight(run, member->weight, false);
+    }
+}
+
+TK__PRIVATE void tk__note_call(void *user, const tk_module *module, const char *side,
+                               const tk_tensor *tensors, int count) {
+    tk__dry_run *run = (tk__dry_run *)user;
+    (void)tensors;
+    (void)count;
+    if (tk_failed(run->tk))
+        return;
+    if (strcmp(side, "input") != 0) {
+        run->caller = run->moments[run->caller].caller;
+        return;
+    }
+    tk__add_moment(run, (tk_module *)(uintptr_t)module, -1, false);
+    run->caller = run->count - 1;
+    tk__note_weights_within(run, module);
+}
+
+TK__PRIVATE bool tk__note_read(tk_context *tk, tk__tensor *weight) {
+    const tk__memory_watcher *watcher = tk->memory_watcher;
+    while (watcher->inspect != tk__note_call)
+        watcher = watcher->next;
+    return tk__note_weight((tk__dry_run *)watcher->user, weight, true);
+}
+
+TK__PRIVATE void tk__watch_forward_pass(tk__dry_run *run, tk_module *model,
+                                        const tk_batch *sample) {
+    tk_context *tk = run->tk;
+    tk__memory_watcher watcher = {NULL, NULL, tk__note_call, run, NULL};
+    bool (*reach_weight)(tk_context *, tk__tensor *) = tk->reach_weight;
+    const char *call = tk->call;
+    tk__random_state random = tk->random;
+    bool was_enabled = tk_set_grad_enabled(tk, false);
+    tk_scope scope = tk_scope_begin(tk);
+    tk__count_evaluation(model, 1);
+    tk__set_memory_watcher(tk, &watcher, true);
+    tk->reach_weight = tk__note_read;
+
+    tk_batch outputs;
+    tk_forward_batch(model, sample, &outputs);
+
+    tk->reach_weight = reach_weight;
+    tk__set_memory_watcher(tk, &watcher, false);
+    tk__count_evaluation(model, -1);
+    tk_scope_end(tk, scope);
+    tk_set_grad_enabled(tk, was_enabled);
+    tk->random = random;
+    tk__enter(tk, call);
+}
+
+// Call tk__free_dry_run afterwards, also after a failure. All weights seem to be away during the
+// pass, so that each read of one is reported, and they get their values back after it.
+TK__PRIVATE tk__dry_run tk__make_dry_run(tk_context *tk, tk_module *model, const tk_batch *sample) {
+    tk__dry_run run = {tk, tk__list_weights(tk, model), NULL, 0, -1};
+    void **values = TK__NEW(tk, void *, run.weights.count);
+    if (!values)
+        return run;
+    for (int i = 0; i < run.weights.count; i++) {
+        values[i] = tk__share(run.weights.items[i].tensor->data);
+        run.weights.items[i].tensor->is_away = true;
+    }
+    tk__watch_forward_pass(&run, model, sample);
+    for (int i = 0; i < run.weights.count; i++) {
+        tk__tensor *weight = run.weights.items[i].tensor;
+        tk__free(tk, weight->data);
+        weight->data = values[i];
+        weight->is_away = false;
+    }
+    tk__free(tk, (void *)values);
+    return run;
+}
+
+TK__PRIVATE void tk__free_dry_run(tk__dry_run *run) {
+    tk__free(run->tk, run->weights.items);
+    tk__free(run->tk, run->moments);
+}
+
+// The time of the module's first call, or -1.
+TK__PRIVATE int tk__first_call(const tk__dry_run *run, const tk_module *module) {
+    for (int time = 0; time < run->count; time++) {
+        if (run->moments[time].module == module)
+            return time;
+    }
+    return -1;
+}
+
+// Whether the moment belongs to an open module's own code, which all later stages run again.
+TK__PRIVATE bool tk__is_in_the_open(const tk__dry_run *run, const tk__moment *moment) {
+    return moment->caller < 0 || run->moments[moment->caller].is_open;
+}
+
+// Whether the stage of this moment must hold a weight for it.
+TK__PRIVATE bool tk__needs_weight(const tk__dry_run *run, const tk__moment *moment) {
+    return !moment->module && (moment->is_read || !tk__is_in_the_open(run, moment));
+}
+
+#endif
+
+// ===== nn/pipeline/balance.h =====================================================================
+// Chooses a pipeline's edges, among whole blocks, so that the largest stage needs the least memory.
+
+#ifdef TRAINKIT_DISTRIBUTED
+
+// Whether all its members are of one type, and are made of layers.
+TK__PRIVATE bool tk__is_list_of_blocks(const tk_module *module) {
+    TK__FOR_MEMBERS (member, module) {
+        if (!member->child || strcmp(member->child->type, module->members[0].child->type) != 0)
+            return false;
+        bool has_layers = false;
+        TK__FOR_MEMBERS (part, member->child) {
+            has_layers = has_layers || part->child;
+        }
+        if (!has_layers)
+            return false;
+    }
+    return module->member_count > 0;
+}
+
+TK__PRIVATE bool tk__holds_blocks(const tk_module *module) {
+    TK__FOR_MEMBERS (member, module) {
+        if (member->child &&
+            (tk__is_list_of_blocks(member->child) || tk__holds_blocks(member->child)))
+            return true;
+    }
+    return false;
+}
+
+// A sequence, a module that numbers its layers as one does, or a stack such as an encoder.
+TK__PRIVATE bool tk__is_container(const tk_module *module) {
+    return module->forward == tk__sequential_forward || tk__find_member(module, "0", 1) ||
+           tk__holds_blocks(module);
+}
+
+// Opens the model and its containers. Lists in `places` the times at which a stage could begin,
+// from 0, and then the end. Returns how many pieces lie between those.
+TK__PRIVATE int tk__list_places_to_cut(tk__dry_run *run, int *places) {
+    int pieces = 0;
+    int last_call = 0;
+    for (int time = 0; time < run->count; time++) {
+        tk__moment *call = &run->moments[time];
+        const tk_module *module = call->module;
+        if (!module || !tk__is_in_the_open(run, call))
+            continue;
+        call->is_open = !module->forward_checkpointed && (time == 0 || tk__is_container(module));
+        // Before a container's first layer, the cut is that before the container.
+        if (call->caller != last_call && tk__first_call(run, module) == time)
+            places[pieces++] = time;
+        last_call = time;
+    }
+    places[pieces] = run->count;
+    return pieces;
+}
+
+// A trained weight comes with a gradient, and on its first holder with two moments, as Adam has.
+TK__PRIVATE double tk__cost_of_weight(const tk__tensor *weight, bool is_first_holder) {
+    return (double)tk__numel(weight) * (!weight->needs_grad ? 1 : is_first_holder ? 4 : 2);
+}
+
+typedef enum tk__weight_use {
+    TK__UNUSED_SO_FAR,
+    TK__USED_EARLIER,
+    TK__USED_HERE
+} tk__weight_use;
+
+// The best way so far to make some number of stages of the pieces before some place.
+typedef struct tk__division {
+    double score; // negative while there is none
+    int start;    // the place at which its last stage begins
+} tk__division;
+
+typedef struct tk__balancer {
+    const tk__dry_run *run;
+    int stages;
+    int pieces;
+    int *places;
+    tk__weight_use *uses;    // [weights]
+    double *costs;           // [pieces + 1]: of a stage from one place to each later one
+    tk__division *divisions; // [stages + 1, pieces + 1]
+} tk__balancer;
+
+TK__PRIVATE void tk__cost_stages_from(tk__balancer *balancer, int start) {
+    const tk__dry_run *run = balancer->run;
+    double cost = 0;
+    memset(balancer->uses, 0, (size_t)run->weights.count * sizeof *balancer->uses);
+    for (int piece = 0; piece < balancer->pieces; piece++) {
+        for (int time = balancer->places[piece]; time < balancer->places[piece + 1]; time++) {
+            const tk__moment *moment = &run->moments[time];
+            if (!tk__needs_weight(run, moment) || balancer->uses[moment->weight] == TK__USED_HERE)
+                continue;
+            bool is_here = piece >= start || tk__is_in_the_open(run, moment);
+            bool is_first = piece >= start && balancer->uses[moment->weight] == TK__UNUSED_SO_FAR;
+            if (is_here)
+                cost += tk__cost_of_weight(run->weights.items[moment->weight].tensor, is_first);
+            balancer->uses[moment->weight] = is_here ? TK__USED_HERE : TK__USED_EARLIER;
+        }
+        balancer->costs[piece + 1] = cost;
+    }
+}
+
+TK__PRIVATE tk__division *tk__division_at(const tk__balancer *balancer, int stages, int place) {
+    return &balancer->divisions[(size_t)stages * (size_t)(balancer->pieces + 1) + (size_t)place];
+}
+
+// With a negative `limit`, makes the largest cost least and returns it. With that as the limit, it
+// evens out the other stages, by the least sum of squares. Of equal cuts the later wins, which
+// keeps an activation with the layer before it.
+TK__PRIVATE double tk__divide_pieces(tk__balancer *balancer, double limit) {
+    tk__division *whole = tk__division_at(balancer, balancer->stages, balancer->pieces);
+    for (tk__division *division = balancer->divisions; division <= whole; division++)
+        division->score = division == balancer->divisions ? 0 : -1;
+    for (int start = 0; start < balancer->pieces; start++) {
+        tk__cost_stages_from(balancer, start);
+        for (int stage = 0; stage < balancer->stages; stage++) {
+            double before = tk__division_at(balancer, stage, start)->score;
+            for (int end = start + 1; before >= 0 && end <= balancer->pieces; end++) {
+                double cost = balancer->costs[end];
+                tk__division tried = {limit < 0 ? fmax(before, cost) : before + cost * cost, start};
+                tk__division *best = tk__division_at(balancer, stage + 1, end);
+                if ((limit < 0 || cost <= limit) && (best->score < 0 || tried.score <= best->score))
+                    *best = tried;
+            }
+        }
+    }
+    return whole->score;
+}
+
+TK__PRIVATE void tk__choose_cuts(tk__dry_run *run, tk__cuts *cuts) {
+    tk_context *tk = run->tk;
+    int *places = TK__NEW(tk, int, run->count + 1);
+    int pieces = places ? tk__list_places_to_cut(run, places) : 0;
+    tk__balancer balancer = {run,
+                             cuts->stages,
+                             pieces,
+                             places,
+                             TK__NEW(tk, tk__weight_use, run->weights.count),
+                             TK__NEW(tk, double, pieces + 1),
+                             TK__NEW(tk, tk__division, (int64_t)(cuts->stages + 1) * (pieces + 1))};
+    if (!tk_failed(tk) &&
+        tk__check(tk, pieces >= cuts->stages, TK_ERR_ARGUMENT,
+                  "%s has too few whole layers and blocks for %d stages, only %d: use fewer "
+                  "stages, or name layers within the blocks in split_edges",
+                  run->moments[0].module->type, cuts->stages, pieces)) {
+        tk__divide_pieces(&balancer, tk__divide_pieces(&balancer, -1));
+        for (int stage = cuts->stages - 1, place = pieces; stage > 0; stage--) {
+            place = tk__division_at(&balancer, stage + 1, place)->start;
+            cuts->times[stage] = places[place];
+        }
+    }
+    tk__free(tk, balancer.divisions);
+    tk__free(tk, balancer.costs);
+    tk__free(tk, balancer.uses);
+    tk__free(tk, places);
+}
+
+#endif
+
+// ===== nn/pipeline/split.h =======================================================================
+// Splits a model into stages. Every rank works out the same plan from a dry run, without a word to
+// the others, and then frees the weights that its own stage does not need.
+
+#ifdef TRAINKIT_DISTRIBUTED
+
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
+// A container that is never called itself begins with the first of its layers that is.
+TK__PRIVATE int tk__time_of_edge(const tk__dry_run *run, const tk_module *layer) {
+    int first = tk__first_call(run, layer);
+    for (int time = 0; first < 0 && time < run->count; time++) {
+        if (run->moments[time].module && tk__contains(layer, run->moments[time].module))
+            first = time;
+    }
+    if (first < 0)
+        tk__raise(run->tk, TK_ERR_STATE, "split_edges: %s does not run when the model is evaluated",
+                  tk__name_of_edge(layer).text);
+    return first;
+}
+
+TK__PRIVATE int tk__stage_at(const tk__cuts *cuts, int time) {
+    int stage = 0;
+    while (cuts->times[stage + 1] <= time)
+        stage++;
+    return stage;
+}
+
+TK__PRIVATE void tk__cut_at_edges(const tk__dry_run *run, const tk__edges *edges, tk__cuts *cuts) {
+    int times[TK__MOST_STAGES];
+    for (int i = 0; i < edges->count; i++)
+        times[i] = tk__time_of_edge(run, edges->items[i].layer);
+    for (int i = 0; i < edges->count && !tk_failed(run->tk); i++) {
+        const tk__edge *edge = &edges->items[i];
+        int earlier = 0;
+        for (int j = 0; j < edges->count; j++) {
+            const tk__edge *other = &edges->items[j];
+            earlier += times[j] < times[i] || (times[j] == times[i] && j < i);
+            if (times[j] < times[i] && other->stage > edge->stage)
+                tk__raise(run->tk, TK_ERR_ARGUMENT,
+                          "split_edges: %s of stage %d runs before %s of stage %d",
+                          tk__name_of_edge(other->layer).text, other->stage,
+                          tk__name_of_edge(edge->layer).text, edge->stage);
+        }
+        int stage = edge->stage == TK__UNNUMBERED ? earlier + 1 : edge->stage;
+        cuts->times[stage] = (int)tk__min(cuts->times[stage], times[i]);
+    }
+}
+
+// The layer at which a stage begins.
+TK__PRIVATE tk_module *tk__edge_of(const tk__dry_run *run, const tk__cuts *cuts, int stage) {
+    return run->moments[cuts->times[stage]].module;
+}
+
+// A stage whose edge is entered during a call of `module`, or zero.
+TK__PRIVATE int tk__stage_begun_within(const tk__dry_run *run, const tk__cuts *cuts,
+                                       const tk_module *module) {
+    for (int stage = 1; stage < cuts->stages; stage++) {
+        for (int time = cuts->times[stage]; (time = run->moments[time].caller) >= 0;) {
+            if (run->moments[time].module == module)
+                return stage;
+        }
+    }
+    return 0;
+}
+
+// Opens the calls of the modules around the edges. Each stage must have a call that is not open.
+TK__PRIVATE void tk__open_calls(tk__dry_run *run, const tk__cuts *cuts) {
+    uint64_t busy = 0;
+    for (int time = 0; time < run->count; time++) {
+        tk__moment *call = &run->moments[time];
+        int stage = call->module && tk__is_in_the_open(run, call)
+                        ? tk__stage_begun_within(run, cuts, call->module)
+                        : 0;
+        call->is_open = stage > 0;
+        if (call->is_open && call->module->forward_checkpointed)
+            tk__raise(run->tk, TK_ERR_ARGUMENT,
+                      "split_edges: %s lies within %s, which has activation checkpointing",
+                      tk__name_of_edge(tk__edge_of(run, cuts, stage)).text,
+                      tk__name_of_edge(call->module).text);
+        if (call->module && !call->is_open)
+            busy |= tk__stage_bit(tk__stage_at(cuts, time));
+    }
+    for (int stage = 0; stage < cuts->stages - 1; stage++) {
+        if (!(busy & tk__stage_bit(stage)))
+            tk__raise(run->tk, TK_ERR_ARGUMENT,
+                      "split_edges: stage %d would be empty, since no layer of it runs before %s",
+                      stage, tk__name_of_edge(tk__edge_of(run, cuts, stage + 1)).text);
+    }
+}
+
+// A module that the dry run did not call, such as one for training only, gets a gate but no stage.
+// So it runs once, on the stage that comes to it.
+TK__PRIVATE void tk__gate_idle_modules(const tk__dry_run *run, tk_module *module,
+                                       tk__forward_wrapper gate) {
+    if (tk__first_call(run, module) < 0)
+        module->gate = gate;
+    TK__FOR_MEMBERS (member, module) {
+        if (member->child)
+            tk__gate_idle_modules(run, member->child, gate);
+    }
+}
+
+TK__PRIVATE void tk__assign_stages(const tk__dry_run *run, const tk__cuts *cuts,
+                                   tk__forward_wrapper gate) {
+    uint64_t all = UINT64_MAX >> (TK__MOST_STAGES - cuts->stages);
+    for (int time = 0; time < run->count; time++) {
+        const tk__moment *moment = &run->moments[time];
+        uint64_t stage = tk__stage_bit(tk__stage_at(cuts, time));
+        bool is_in_the_open = tk__is_in_the_open(run, moment);
+        if (tk__needs_weight(run, moment))
+            run->weights.items[moment->weight].tensor->holders |=
+                is_in_the_open ? all & ~(stage - 1) : stage;
+        if (moment->module && is_in_the_open) {
+            moment->module->gate = gate;
+            moment->module->stages |= stage;
+            moment->module->is_open = moment->is_open;
+        }
+    }
+    for (int i = 0; i < run->weights.count; i++) {
+        if (!run->weights.items[i].tensor->holders)
+            run->weights.items[i].tensor->holders = all;
+    }
+    tk__gate_idle_modules(run, run->moments[0].module, gate);
+}
+
+TK__PRIVATE void tk__free_weights_of_others(tk_context *tk, const tk__weight_list *weights,
+                                            int stage) {
+    for (int i = 0; i < weights->count; i++) {
+        tk__tensor *weight = weights->items[i].tensor;
+        weight->is_away = !(weight->holders & tk__stage_bit(stage));
+        weight->is_copy = !weight->is_away && tk__first_stage(weight->holders) != stage;
+        if (weight->is_away || weight->is_copy) {
+            tk__free(tk, weight->grad);
+            weight->grad = NULL;
+        }
+        if (weight->is_away) {
+            tk__free(tk, weight->data);
+            weight->data = NULL;
+        }
+    }
+    tk__trim(tk);
+#ifdef __GLIBC__
+    malloc_trim(0); // free keeps the pages of blocks that lie between others
+#endif
+}
+
+TK__PRIVATE void tk__print_split(const tk__dry_run *run, const tk__cuts *cuts) {
+    tk__text edges = TK__ZERO;
+    tk__text shares = TK__ZERO;
+    for (int stage = 0; stage < cuts->stages; stage++) {
+        double held = 0;
+        double total = 0;
+        for (int i = 0; i < run->weights.count; i++) {
+            const tk__named_weight *item = &run->weights.items[i];
+            int64_t count = item->is_parameter && !item->is_repeat ? tk__numel(item->tensor) : 0;
+            total += (double)count;
+            held += item->tensor->holders & tk__stage_bit(stage) ? (double)count : 0;
+        }
+        tk__append_item(&shares, tk__format("%.0f%%", 100 * held / fmax(total, 1)).text);
+        if (stage > 0)
+            tk__append(&edges, "%s%s", stage > 1 ? "," : "",
+                       tk__name_of_edge(tk__edge_of(run, cuts, stage)).text);
+    }
+    tk__print_line(run->tk, tk__format("split_edges \"%s\": the stages hold %s of the parameters",
+                                       edges.text, shares.text));
+}
+
+// The stages in which the module, or else its layers, begin.
+TK__PRIVATE uint64_t tk__stages_of_layer(const tk_module *module) {
+    uint64_t stages = module->stages;
+    TK__FOR_MEMBERS (member, module) {
+        if (member->child && !module->stages)
+            stages |= tk__stages_of_layer(member->child);
+    }
+    return stages;
+}
+
+// `edges` may leave the choice open.
+TK__PRIVATE void tk__check_same_split(tk_context *tk, const tk__pipeline *pipeline,
+                                      const tk__edges *edges, int stages) {
+    if (!tk__check(tk, pipeline->stages->size == stages, TK_ERR_STATE,
+                   "the model has been split into %d stages already, not %d",
+                   pipeline->stages->size, stages))
+        return;
+    for (int stage = 1; edges->count > 0 && stage < stages; stage++) {
+        bool is_named = false;
+        for (const tk__edge *edge = edges->items; edge < edges->items + edges->count; edge++) {
+            if ((edge->stage == stage || edge->stage == TK__UNNUMBERED) &&
+                tk__contains(edge->layer, pipeline->edges[stage]) &&
+                tk__first_stage(tk__stages_of_layer(edge->layer)) == stage)
+                is_named = true;
+        }
+        if (!is_named)
+            tk__raise(tk, TK_ERR_STATE,
+                      "split_edges: the model has been split already, with stage %d from %s", stage,
+                      tk__name_of_edge(pipeline->edges[stage]).text);
+    }
+}
+
+TK__PRIVATE void tk__plan_cuts(tk__dry_run *run, const tk__edges *edges, tk__cuts *cuts) {
+    for (int stage = 1; stage <= cuts->stages; stage++)
+        cuts->times[stage] = run->count;
+    if (edges->count > 0)
+        tk__cut_at_edges(run, edges, cuts);
+    else
+        tk__choose_cuts(run, cuts);
+    if (!tk_failed(run->tk))
+        tk__open_calls(run, cuts);
+}
+
+// Without edges it chooses them. `sample` is not read if the model is split already. Everything
+// that can fail comes first, so that after a failure the model is as it was.
+TK__PRIVATE void tk__split_model(tk_context *tk, tk_module *model, const tk_batch *sample,
+                                 const tk__edges *edges, const tk__group *stages,
+                                 tk__forward_wrapper gate) {
+    if (edges->count > 0 && edges->stages != stages->size)
+        tk__raise(tk, TK_ERR_ARGUMENT, "split_edges: they make %d stages, but the pipeline has %d",
+                  edges->stages, stages->size);
+    if (model->pipeline)
+        tk__check_same_split(tk, model->pipeline, edges, stages->size);
+    if (tk_failed(tk) || model->pipeline || stages->size == 1 || !tk__check_not_split(tk, model))
+        return;
+    tk__dry_run run = tk__make_dry_run(tk, model, sample);
+    tk__cuts cuts = {stages->size, {0}};
+    if (!tk_failed(tk))
+        tk__plan_cuts(&run, edges, &cuts);
+    model->pipeline = tk_failed(tk) ? NULL : TK__NEW(tk, tk__pipeline, 1);
+    if (model->pipeline) {
+        model->pipeline->stages = stages;
+        for (int stage = 0; stage < cuts.stages; stage++)
+            model->pipeline->edges[stage] = tk__edge_of(&run, &cuts, stage);
+        tk__assign_stages(&run, &cuts, gate);
+        tk__free_weights_of_others(tk, &run.weights, stages->rank);
+        if (edges->count == 0 && tk->rank == 0)
+            tk__print_split(&run, &cuts);
+    }
+    tk__free_dry_run(&run);
+}
+
+#endif
+
+// ===== train/mapping.h ===========================================================================
+// Renaming the fields of batches and outputs.
+
+typedef struct tk__rename {
+    char from[TK_MAX_NAME];
+    char to[TK_MAX_NAME];
+} tk__rename;
+
+// Reads a name and the spaces round it. Returns false if it is empty or too long.
+TK__PRIVATE bool tk__read_field_name(const char **at, char name[TK_MAX_NAME]) {
+    *at += strspn(*at, " ");
+    size_t length = strcspn(*at, "=,");
+    const char *start = *at;
+    *at += length;
+    while (length > 0 && start[length - 1] == ' ')
+        length--;
+    if (length == 0 || length >= TK_MAX_NAME)
+        return false;
+    memcpy(name, start, length);
+    name[length] = 0;
+    return true;
+}
+
+// Reads "from=to" and the comma after it. Returns false at the end, or at anything else.
+TK__PRIVATE bool tk__read_rename(const char **at, tk__rename *rename) {
+    const char *next = *at;
+    if (!tk__read_field_name(&next, rename->from) || *next++ != '=' ||
+        !tk__read_field_name(&next, rename->to) || *next == '=')
+        return false;
+    *at = next + (*next == ',');
+    return true;
+}
+
+TK__PRIVATE bool tk__check_mapping(tk_context *tk, const tk_mapping *mapping, const char *what) {
+    const char *at = tk__text_or(mapping->renames, "");
+    tk__rename rename;
+    while (tk__read_rename(&at, &rename))
+        continue;
+    return tk__check(tk, *at == 0, TK_ERR_ARGUMENT,
+                     "%s has \"%s\", but must rename as in \"pixels=input,label=target\"", what,
+                     at);
+}
+
+// All renames happen at once, so two fields can swap their names.
+TK__PRIVATE void tk__rename_fields(tk_context *tk, const char *renames, tk_batch *fields) {
+    tk_batch before = *fields;
+    tk__rename rename;
+    while (tk__read_rename(&renames, &rename)) {
+        int field = tk__find_field(&before, rename.from);
+        if (field >= 0)
+            memcpy(fields->names[field], rename.to, strlen(rename.to) + 1);
+    }
+    for (int field = 0; field < fields->count; field++) {
+        if (tk__find_field(fields, fields->names[field]) != field)
+            tk__raise(tk, TK_ERR_ARGUMENT, "renaming the fields %s gives two called \"%s\"",
+                      tk__field_names(&before).text, fields->names[field]);
+    }
+}
+
+TK__PRIVATE void tk__apply_mapping(tk_context *tk, const tk_mapping *mapping, tk_batch *fields) {
+    if (mapping->renames && tk__enter(tk, "tk_mapping"))
+        tk__rename_fields(tk, mapping->renames, fields);
+    if (mapping->function && !tk_failed(tk))
+        mapping->function(tk, fields, mapping->user);
+}
+
+// ===== train/ranks/buckets.h =====================================================================
+// Summing the gradients over the replicas, while the step's last backward pass still runs.
+
+//
+// The parameters are taken in reverse order, which is about that in which their gradients end. A
+// large one is summed where it lies, and small ones are copied into a bucket until it is large. A
+// bucket starts once the tape has passed the first use of all its parameters, but never before
+// those ahead of it: so all ranks start the same sums in the same order, whatever their batches.
+
+#ifdef TRAINKIT_DISTRIBUTED
+
+#define TK__BUCKET_FLOATS (1 << 17)
+
+typedef struct tk__bucket_of_gradients {
+    int first; // of its parameters
+    int end;
+    int64_t floats;
+    uint64_t first_use; // it is ready once the node with this serial number has run
+    float *packed;      // NULL if it is summed in place
+} tk__bucket_of_gradients;
+
+typedef struct tk__buckets {
+    const tk__group *replicas;
+    tk__tensor **weights; // bucket by bucket
+    float *givers;        // for each, the ranks that have a gradient: an absent one must stay so
+    int weight_count;
+    tk__bucket_of_gradients *items;
+    int count;
+    int started;
+    bool is_summed;
+} tk__buckets;
+
+#define TK__FOR_OPTIMIZED(parameter, state)                                                        \
+    for (int optimizer = 0; optimizer < (state)->optimizer_count; optimizer++)                     \
+        for (tk__optimized *parameter = (state)->optimizers[optimizer]->parameters,                \
+                           *last = parameter + (state)->optimizers[optimizer]->count;              \
+             parameter < last; parameter++)
+
+TK__PRIVATE bool tk__is_trained_here(const tk__tensor *weight) {
+    return weight->needs_grad && !weight->is_away && !weight->is_copy;
+}
+
+TK__PRIVATE bool tk__has_copies(const tk__tensor *weight) {
+    return (weight->holders & (weight->holders - 1)) != 0;
+}
+
+TK__PRIVATE void tk__close_bucket(tk__buckets *self, tk__tensor *const *weights, int count) {
+    tk__bucket_of_gradients *bucket = &self->items[self->count++];
+    bucket->first = self->weight_count;
+    for (int i = 0; i < count; i++) {
+        self->weights[self->weight_count++] = weights[i];
+        bucket->floats += tk__numel(weights[i]);
+    }
+    bucket->end = self->weight_count;
+}
+
+// `waiting` has room for all the parameters.
+TK__PRIVATE void tk__sort_into_buckets(tk__buckets *self, const tk_state *state,
+                                       tk__tensor **waiting) {
+    int count = 0;
+    int64_t floats = 0;
+    for (int i = state->optimizer_count; i-- > 0;) {
+        for (int k = state->optimizers[i]->count; k-- > 0;) {
+            tk__tensor *weight = state->optimizers[i]->parameters[k].weight;
+            if (!tk__is_trained_here(weight))
+                continue;
+            if (tk__numel(weight) >= TK__BUCKET_FLOATS) {
+                tk__close_bucket(self, &weight, 1);
+                continue;
+            }
+            waiting[count++] = weight;
+            floats += tk__numel(weight);
+            if (floats < TK__BUCKET_FLOATS)
+                continue;
+            tk__close_bucket(self, waiting, count);
+            count = 0;
+            floats = 0;
+        }
+    }
+    if (count > 0)
+        tk__close_bucket(self, waiting, count);
+}
+
+// Anew for each step, since parameters may have been frozen or thawed. One replica has none.
+TK__PRIVATE tk__buckets *tk__lay_out_buckets(const tk_trainer *trainer) {
+    const tk_state *state = &trainer->state;
+    tk_context *tk = state->tk;
+    tk__buckets *self = TK__NEW(tk, tk__buckets, 1);
+    int most = 0;
+    for (int i = 0; i < state->optimizer_count; i++)
+        most += state->optimizers[i]->count;
+    tk__tensor **waiting = TK__NEW(tk, tk__tensor *, most);
+    if (self) {
+        self->replicas = &trainer->team.groups->replicas;
+        self->weights = TK__NEW(tk, tk__tensor *, most);
+        self->givers = TK__NEW(tk, float, most);
+        self->items = TK__NEW(tk, tk__bucket_of_gradients, most);
+    }
+    if (!tk_failed(tk) && trainer->team.replicas > 1)
+        tk__sort_into_buckets(self, state, waiting);
+    tk__free(tk, waiting);
+    tk__share_failure(tk); // without buckets it cannot keep in step
+    return self;
+}
+
+TK__PRIVATE void tk__free_buckets(tk_context *tk, const tk__buckets *self) {
+    tk->job->buckets = NULL;
+    if (!self)
+        return;
+    for (int i = 0; i < self->count; i++)
+        tk__free(tk, self->items[i].packed);
+    tk__free(tk, self->weights);
+    tk__free(tk, self->givers);
+    tk__free(tk, self->items);
+    tk__free(tk, self);
+}
+
+// Makes the gradient present, if only as zeros, and this weight's alone.
+TK__PRIVATE float *tk__own_gradient(tk_context *tk, tk__tensor *weight) {
+    float *gradient = weight->grad ? (float *)tk__unshared(tk, weight->grad, tk__numel(weight))
+                                   : TK__NEW(tk, float, tk__numel(weight));
+    weight->grad = gradient ? gradient : weight->grad;
+    return gradient;
+}
+
+// If memory runs out, the bucket has not started, and the job can go on.
+TK__PRIVATE void tk__start_next_bucket(tk_context *tk, tk__buckets *self) {
+    tk__bucket_of_gradients *bucket = &self->items[self->started];
+    for (int i = bucket->first; i < bucket->end; i++)
+        self->givers[i] = self->weights[i]->grad != NULL;
+    if (bucket->end - bucket->first > 1)
+        bucket->packed = tk__new_floats(tk, bucket->floats);
+    float *values = bucket->end - bucket->first > 1
+                        ? bucket->packed
+                        : tk__own_gradient(tk, self->weights[bucket->first]);
+    if (!values)
+        return;
+    float *place = bucket->packed;
+    for (int i = bucket->first; place && i < bucket->end; place += tk__numel(self->weights[i++]))
+        tk__copy_or_zero(place, self->weights[i]->grad, tk__bytes_of(self->weights[i]));
+    tk__start_transfer(tk, TK__SUM_FLOATS, self->replicas, values,
+                       (size_t)bucket->floats * sizeof *values, 0);
+    self->started++;
+}
+
+// The context's `after_node`.
+TK__PRIVATE void tk__move_transfers_on(tk_context *tk, uint64_t serial) {
+    tk__buckets *self = tk->job->buckets;
+    while (self && !tk_failed(tk) && self->started < self->count &&
+           self->items[self->started].first_use >= serial)
+        tk__start_next_bucket(tk, self);
+    tk__poll_transfers(tk, NULL);
+}
+
+// A node that runs a module again names its weights only in its settings.
+TK__PRIVATE void tk__note_uses(const tk__node *node) {
+    const tk__replay *replay =
+        node->backward == tk__recompute_backward ? TK__SETTINGS(tk__replay, node) : NULL;
+    for (int i = 0; replay && i < replay->count; i++) {
+        if (replay->items[i].weight)
+            replay->items[i].weight->first_use = node->serial;
+    }
+    for (int i = 0; i < TK_MAX_OP_INPUTS; i++) {
+        if (node->inputs[i])
+            node->inputs[i]->first_use = node->serial;
+    }
+}
+
+// Lets the buckets start during the next backward pass. Other stages add to a tied weight later.
+TK__PRIVATE void tk__arm_buckets(tk_context *tk, tk__buckets *self) {
+    if (tk_failed(tk))
+        return;
+    for (int i = 0; i < self->weight_count; i++)
+        self->weights[i]->first_use = UINT64_MAX;
+    for (const tk__node *node = tk->tape->newest_node; node; node = node->older)
+        tk__note_uses(node);
+    for (tk__bucket_of_gradients *bucket = self->items; bucket < self->items + self->count;
+         bucket++) {
+        bucket->first_use = UINT64_MAX;
+        for (int i = bucket->first; i < bucket->end; i++) {
+            uint64_t use = tk__has_copies(self->weights[i]) ? 0 : self->weights[i]->first_use;
+            bucket->first_use = use < bucket->first_use ? use : bucket->first_use;
+        }
+    }
+    tk->job->buckets = self;
+}
+
+TK__PRIVATE void tk__unpack_bucket(tk_context *tk, const tk__buckets *self,
+                                   const tk__bucket_of_gradients *bucket) {
+    int64_t at = 0;
+    for (int i = bucket->first; i < bucket->end; at += tk__numel(self->weights[i++])) {
+        tk__tensor *weight = self->weights[i];
+        if (self->givers[i] == 0) {
+            tk__free(tk, weight->grad);
+            weight->grad = NULL;
+        } else if (bucket->packed && tk__own_gradient(tk, weight)) {
+            memcpy(weight->grad, bucket->packed + at, tk__bytes_of(weight));
+        }
+    }
+}
+
+// Starts what is left, and waits for all. Once that has gone well, another call does nothing.
+TK__PRIVATE void tk__finish_buckets(tk_context *tk, tk__buckets *self) {
+    tk->job->buckets = NULL;
+    while (!tk_failed(tk) && self->started < self->count)
+        tk__start_next_bucket(tk, self);
+    if (tk_failed(tk) || self->is_summed)
+        return;
+    tk__start_transfer(tk, TK__SUM_FLOATS, self->replicas, self->givers,
+                       (size_t)self->weight_count * sizeof *self->givers, 0);
+    for (int i = 0; i < self->count; i++) {
+        const tk__bucket_of_gradients *bucket = &self->items[i];
+        tk__await(tk, bucket->packed ? bucket->packed : self->weights[bucket->first]->grad);
+    }
+    self->is_summed = tk__await(tk, self->givers);
+    for (int i = 0; i < self->count && !tk_failed(tk); i++)
+        tk__unpack_bucket(tk, self, &self->items[i]);
+}
+
+#endif
+
+// ===== train/ranks/start.h =======================================================================
+// Before a trainer's first event: the ranks check that they are alike, take rank 0's weights and
+// seeds, and split the model.
+
+#ifdef TRAINKIT_DISTRIBUTED
+
+static const char *const tk__alike_parts[] = {
+    "model",    "parameters to train", "training set", "batch size or accumulation",
+    "pipeline", "evaluators",          "duration"};
+
+#define TK__MIX_IN(hash, value) ((hash) = tk__subkey(hash, (uint64_t)(value)))
+
+// A hash of each of those parts.
+TK__PRIVATE void tk__describe_trainer(const tk_trainer *trainer, const tk__weight_list *weights,
+                                      uint64_t *hashes) {
+    const tk_trainer_desc *desc = &trainer->desc;
+    const tk_loader *loader = trainer->train_loader;
+    for (int i = 0; i < weights->count; i++)
+        TK__MIX_IN(hashes[0], tk__numel(weights->items[i].tensor));
+    TK__FOR_OPTIMIZED (parameter, &trainer->state) {
+        TK__MIX_IN(hashes[1], parameter->weight->needs_grad ? tk__numel(parameter->weight) : 0);
+    }
+    TK__MIX_IN(hashes[2], loader ? loader->recipe.desc.dataset->size : -1);
+    TK__MIX_IN(hashes[3], loader ? loader->recipe.desc.batch_size : 0);
+    TK__MIX_IN(hashes[2], desc->train.shuffle + 2 * desc->train.drop_last);
+    TK__MIX_IN(hashes[3], desc->device_iterations);
+    const char *edges = tk__text_or(desc->split_edges, "");
+    hashes[4] = tk__mix_in((uint64_t)trainer->team.stages, edges, strlen(edges));
+    TK__MIX_IN(hashes[4], trainer->team.stages > 1 ? trainer->state.microbatch_size : 0);
+    for (int i = 0; i < trainer->evaluator_count; i++) {
+        const tk__evaluator *evaluator = trainer->evaluators[i];
+        TK__MIX_IN(hashes[5], evaluator->loader->recipe.desc.dataset->size);
+        TK__MIX_IN(hashes[5], evaluator->loader->recipe.desc.batch_size);
+        TK__MIX_IN(hashes[5], evaluator->tally.metric_count);
+    }
+    hashes[6] = tk__mix_in(trainer->duration.unit, &trainer->duration.count, sizeof(double));
+}
+
+// Ranks that differ would hang, or learn nonsense.
+TK__PRIVATE void tk__check_ranks_alike(const tk_trainer *trainer, const tk__weight_list *weights) {
+    tk_context *tk = trainer->object.tk;
+    uint64_t hashes[TK__COUNT_OF(tk__alike_parts)] = {0};
+    tk__describe_trainer(trainer, weights, hashes);
+    tk__exchanged all =
+        tk__exchange(tk, &tk->job->world, "a trainer's first use", hashes, sizeof hashes);
+    for (int rank = 1; rank < all.count; rank++) {
+        for (int i = 0; i < TK__COUNT_OF(hashes); i++) {
+            if (((const uint64_t *)tk__given_by(&all, rank))[i] !=
+                ((const uint64_t *)tk__given_by(&all, 0))[i])
+                tk__raise(tk, TK_ERR_ARGUMENT, "rank %d differs from rank 0 in its %s", rank,
+                          tk__alike_parts[i]);
+        }
+    }
+    tk__free_exchanged(tk, &all);
+}
+
+TK__PRIVATE void tk__take_value_of_rank_0(tk_context *tk, void *value, size_t size) {
+    void *block = tk__duplicate(tk, value, size);
+    if (tk__transfer_now(tk, TK__BROADCAST, &tk->job->world, block, size, 0))
+        memcpy(value, block, size);
+    tk__free(tk, block);
+}
+
+TK__PRIVATE void tk__share_seeds(tk_trainer *trainer) {
+    tk_context *tk = trainer->object.tk;
+    tk__take_value_of_rank_0(tk, &tk->random, sizeof tk->random);
+    if (trainer->train_loader)
+        tk__take_value_of_rank_0(tk, &trainer->train_loader->recipe.key, sizeof(uint64_t));
+    for (int i = 0; i < trainer->evaluator_count; i++)
+        tk__take_value_of_rank_0(tk, &trainer->evaluators[i]->loader->recipe.key, sizeof(uint64_t));
+}
+
+TK__PRIVATE void tk__share_weight(tk_context *tk, const tk__group *group, tk__tensor *weight) {
+    if (!weight->is_away && !tk_failed(tk) && (group->rank == 0 || tk__make_writable(tk, weight)))
+        tk__transfer_now(tk, TK__BROADCAST, group, weight->data, tk__bytes_of(weight), 0);
+}
+
+// An optimizer may also have parameters that are not the model's, such as those of a loss.
+TK__PRIVATE void tk__share_weights(tk_trainer *trainer, const tk__weight_list *weights) {
+    tk_context *tk = trainer->object.tk;
+    const tk__group *group =
+        trainer->state.model->pipeline ? &trainer->team.groups->replicas : &tk->job->world;
+    for (int i = 0; i < weights->count; i++) {
+        if (!weights->items[i].is_repeat)
+            tk__share_weight(tk, group, weights->items[i].tensor);
+    }
+    TK__FOR_OPTIMIZED (parameter, &trainer->state) {
+        int named = 0;
+        while (named < weights->count && weights->items[named].tensor != parameter->weight)
+            named++;
+        if (named == weights->count &&
+            tk__check(tk, trainer->team.stages == 1, TK_ERR_ARGUMENT,
+                      "a pipeline trains only the model, but an optimizer has other parameters"))
+            tk__share_weight(tk, group, parameter->weight);
+    }
+}
+
+// The first two samples, the same on every rank, from a loader of their own.
+TK__PRIVATE void tk__fetch_sample_batch(tk_trainer *trainer, const tk_loader *source,
+                                        tk_batch *sample) {
+    tk_context *tk = trainer->object.tk;
+    tk__recipe recipe = source->recipe;
+    recipe.desc.batch_size = (int)tk__min(recipe.desc.batch_size, 2);
+    recipe.desc.workers = 0;
+    recipe.desc.shards = 1;
+    recipe.desc.shard = 0;
+    recipe.lengths = NULL;
+    tk_loader *loader = tk__loader_of_recipe(tk, &recipe);
+    tk__next_batch(loader, sample, false);
+    tk_release(loader);
+    tk__apply_mapping(tk, &trainer->desc.input_mapping, sample);
+}
+
+// A trainer that only predicts has no sample yet. Its stages then each run the model whole.
+TK__PRIVATE void tk__split_trainers_model(tk_trainer *trainer) {
+    tk_context *tk = trainer->object.tk;
+    const tk_trainer_desc *desc = &trainer->desc;
+    const tk_loader *source = trainer->train_loader;
+    if (!source && trainer->evaluator_count > 0)
+        source = trainer->evaluators[0]->loader;
+    if (!source || tk_failed(tk))
+        return;
+    tk_scope scope = tk_scope_begin(tk);
+    tk_batch sample = TK__ZERO;
+    if (!desc->model->pipeline)
+        tk__fetch_sample_batch(trainer, source, &sample);
+    tk__enter(tk, "the pipeline");
+    tk__edges edges = tk__parse_edges(tk, desc->model, desc->split_edges);
+    if (!tk_failed(tk))
+        tk__split_model(tk, desc->model, &sample, &edges, &trainer->team.groups->stages,
+                        tk__pass_gate);
+    tk_scope_end(tk, scope);
+    if (trainer->train_loader && !tk_failed(tk) && desc->accumulation_steps == 1 &&
+        trainer->state.microbatch_size >= desc->train.batch_size)
+        tk__print_line(tk, tk__format("a step has one microbatch, so the stages take turns: "
+                                      "accumulation steps would let them work at once"));
+}
+
+TK__PRIVATE void tk__start_team(tk_trainer *trainer) {
+    tk_context *tk = trainer->object.tk;
+    const tk__pipeline *pipeline = trainer->state.model->pipeline;
+    if (trainer->team.groups || tk_failed(tk))
+        return;
+    if (pipeline && pipeline->stages->size != trainer->team.stages)
+        tk__raise(tk, TK_ERR_STATE, "the model has been split into %d stages already, not %d",
+                  pipeline->stages->size, trainer->team.stages);
+    tk__weight_list weights = tk__list_weights(tk, trainer->state.model);
+    tk__check_ranks_alike(trainer, &weights);
+    if (!tk_failed(tk))
+        trainer->team.groups = tk__lay_out_ranks(tk, trainer->team.stages);
+    if (trainer->team.groups) {
+        tk->after_node = tk__move_transfers_on;
+        tk__share_seeds(trainer);
+        tk__share_weights(trainer, &weights);
+    }
+    tk__free(tk, weights.items);
+    if (trainer->team.stages > 1)
+        tk__split_trainers_model(trainer);
+    tk__share_failure(tk);
+}
+
+#endif
+
 // ===== train/events.h ============================================================================
 // Callbacks, and the sending of events to them.
 // In the order of tk_event.
@@ -41254,7 +44542,7 @@ TK_API const char *tk_event_name(tk_event event) {
 // Runs `close` or `post_close`, also after a failure. Returns whether it went well.
 TK__PRIVATE bool tk__run_closer(const tk_callback *callback, void (*closer)(tk_context *, void *)) {
     tk_context *tk = callback->object.tk;
-    if (!closer)
+    if (!closer || callback->is_muted)
         return true;
     tk__saved_error earlier = tk__set_error_aside(tk);
     tk__enter(tk, "tk_close");
@@ -41317,12 +44605,19 @@ TK__PRIVATE tk_callback *tk__new_callback(tk_context *tk, size_t size, const cha
     callback->desc.on_event = on_event;
     callback->desc.user = callback;
     callback->turn = turn;
+    callback->is_muted = turn == TK__TURN_LOGGER && tk->rank > 0;
     tk__copy_name(tk, callback->name, name);
     return (tk_callback *)tk__finish_object(tk, callback);
 }
 
 #define TK__NEW_CALLBACK(tk, type, name, turn, on_event)                                           \
     ((type *)(void *)tk__new_callback(tk, sizeof(type), name, turn, on_event))
+
+// With all_ranks_log, a logger also runs on the other ranks if each has a `path` of its own.
+TK__PRIVATE void tk__unmute_if_per_rank(tk_callback *logger, const char *path) {
+    if (path && strstr(path, "{rank}"))
+        logger->is_muted = logger->object.tk->is_silent;
+}
 
 TK_API tk_callback *tk_callback_create(tk_context *tk, const tk_callback_desc *desc) {
     if (!tk__enter(tk, __func__) ||
@@ -41333,8 +44628,10 @@ TK_API tk_callback *tk_callback_create(tk_context *tk, const tk_callback_desc *d
                                          : TK__TURN_CALLBACK;
     tk_callback *callback =
         TK__NEW_CALLBACK(tk, tk_callback, tk__text_or(desc->name, "Callback"), turn, NULL);
-    if (callback)
-        callback->desc = *desc;
+    if (!callback)
+        return NULL;
+    callback->desc = *desc;
+    callback->is_muted = turn == TK__TURN_LOGGER && tk->is_silent;
     return callback;
 }
 
@@ -41347,7 +44644,7 @@ TK__PRIVATE void tk__notice(const tk_trainer *trainer, const tk_callback *callba
 // Errors within start with the callback's name, unless a public function gives its own.
 TK__PRIVATE void tk__send(tk_trainer *trainer, const tk_callback *callback, tk_event event) {
     tk_context *tk = trainer->object.tk;
-    if (!callback->desc.on_event || !tk__enter(tk, callback->name))
+    if (!callback->desc.on_event || callback->is_muted || !tk__enter(tk, callback->name))
         return;
     tk__notice(trainer, callback, event, true);
     callback->desc.on_event(&trainer->state, event, callback->desc.user);
@@ -41391,10 +44688,17 @@ TK__PRIVATE void tk__initialize_from(tk_trainer *trainer, tk_callback *callback)
     callback->is_initialized = !tk_failed(trainer->object.tk);
 }
 
+TK__PRIVATE void tk__tell_optimizers_of_stages(const tk_state *state) {
+    for (int i = 0; state->model->pipeline && i < state->optimizer_count; i++)
+        state->optimizers[i]->stages = state->model->pipeline->stages;
+}
+
 // Callbacks are added after the trainer is made, so its first events wait for its first use.
 TK__PRIVATE void tk__initialize(tk_trainer *trainer) {
     bool was_initialized = trainer->is_initialized;
     trainer->is_initialized = true;
+    TK__WITH_RANKS(trainer->object.tk, tk__start_team(trainer));
+    tk__tell_optimizers_of_stages(&trainer->state);
     tk__initialize_from(trainer, trainer->first_callback);
     if (was_initialized)
         return;
@@ -41514,7 +44818,8 @@ TK__PRIVATE void tk__send_record(tk_trainer *trainer, tk_record record) {
     record.step = TK_SET(tk__optional_or(record.step, (double)trainer->state.time.batch));
     tk__hide_secret_setting(&record);
     for (tk_callback *logger = trainer->first_logger; logger; logger = logger->next) {
-        if (logger->is_initialized && !logger->is_closed && tk__enter(tk, logger->name))
+        if (logger->is_initialized && !logger->is_closed && !logger->is_muted &&
+            tk__enter(tk, logger->name))
             logger->desc.on_record(&trainer->state, &record, logger->desc.user);
     }
     tk__enter(tk, call);
@@ -41702,8 +45007,11 @@ TK__PRIVATE void tk__persist_optimizer(tk_archive *archive, const tk__weight_lis
                   archive->input->name, (const char *)saved.data, type);
     tk__bytes_free(archive->tk, &saved);
     tk__archive_array(archive, "lr", TK_DTYPE_F64, &optimizer->settings.lr, 1);
-    for (int i = 0; i < optimizer->count; i++)
-        tk__persist_parameter(archive, weights, &optimizer->parameters[i], i);
+    for (int i = 0; i < optimizer->count; i++) {
+        const tk__tensor *weight = optimizer->parameters[i].weight;
+        if (!weight->is_away && !weight->is_copy)
+            tk__persist_parameter(archive, weights, &optimizer->parameters[i], i);
+    }
 }
 
 TK__PRIVATE void tk__persist_optimizers(tk_archive *archive, const tk_state *state) {
@@ -41850,6 +45158,25 @@ TK__PRIVATE bool tk__check_progress(const tk_archive *archive, const tk_trainer 
                      archive->input->name, (long long)loaded->dataset_size, (long long)size);
 }
 
+// The run may have had another global batch so far. The epoch's batches are then counted anew, and
+// a duration in epochs takes those that were trained and those that are left.
+TK__PRIVATE void tk__recount_batches(tk_trainer *trainer) {
+    const tk_loader *loader = trainer->train_loader;
+    tk_timestamp *time = &trainer->state.time;
+    int64_t per_epoch = tk_batch_count(loader);
+    trainer->extra_batches = 0;
+    if (per_epoch > 0 && trainer->skipped == 0) {
+        const tk_loader_desc *desc = &loader->recipe.desc;
+        int64_t size = tk__round_size(&loader->recipe);
+        int64_t samples = tk__max(desc->dataset->size - time->sample_in_epoch, 0);
+        int64_t done = per_epoch - (desc->drop_last ? samples / size : tk__ceil_div(samples, size));
+        trainer->extra_batches =
+            (double)(time->batch - done) - (double)time->epoch * (double)per_epoch;
+        time->batch_in_epoch = tk__max(done, time->sample_in_epoch > 0);
+    }
+    tk__measure_duration(trainer);
+}
+
 // A run that was stopped stays so, unless it has a new duration.
 TK__PRIVATE void tk__take_progress(tk_trainer *trainer, const tk__progress *loaded) {
     tk_state *state = &trainer->state;
@@ -41861,6 +45188,7 @@ TK__PRIVATE void tk__take_progress(tk_trainer *trainer, const tk__progress *load
     tk__atomic_store(&trainer->stops, loaded->stops &&
                                           loaded->duration[0] == trainer->duration.count &&
                                           loaded->duration[1] == (double)trainer->duration.unit);
+    trainer->team.stops = tk__atomic_load(&trainer->stops) != 0;
     if (trainer->desc.microbatch_size == TK_AUTO)
         state->microbatch_size =
             (int)tk__min(loaded->microbatch_size, trainer->desc.train.batch_size);
@@ -41873,7 +45201,7 @@ TK__PRIVATE void tk__take_progress(tk_trainer *trainer, const tk__progress *load
     trainer->epoch_tally = loaded->epoch;
     tk__free_results(state->tk, &trainer->results);
     trainer->results = loaded->results;
-    tk__update_fraction_done(trainer);
+    tk__recount_batches(trainer);
 }
 
 // The pairs that a metric keeps, as one row of bytes for each.
@@ -41920,6 +45248,13 @@ TK__PRIVATE void tk__persist_counters(tk_archive *archive, tk_trainer *trainer) 
     }
 }
 
+// What savers and loggers remember is of rank 0's files, so no later stage has a say in it.
+TK__PRIVATE bool tk__persists_here(const tk_archive *archive, const tk_callback *callback) {
+    bool is_of_files = !archive->file && callback->turn >= TK__TURN_SAVER;
+    return callback->desc.persist && !callback->is_closed && !callback->is_muted &&
+           !(is_of_files && callback->trainer->team.stage > 0);
+}
+
 // Callbacks of one name are told apart by their order.
 TK__PRIVATE void tk__persist_callbacks(tk_archive *archive, const tk_trainer *trainer) {
     TK__FOR_CALLBACKS (callback, trainer) {
@@ -41928,8 +45263,7 @@ TK__PRIVATE void tk__persist_callbacks(tk_archive *archive, const tk_trainer *tr
              other = other->next)
             earlier += strcmp(other->name, callback->name) == 0;
         archive->prefix = tk__format("callback.%s.%d.", callback->name, earlier);
-        if (callback->desc.persist && !callback->is_closed &&
-            tk__enter(archive->tk, callback->name))
+        if (tk__persists_here(archive, callback) && tk__enter(archive->tk, callback->name))
             callback->desc.persist(archive, callback->desc.user);
     }
 }
@@ -41964,6 +45298,109 @@ TK__PRIVATE void tk__restore_trainer(tk_archive *archive, tk_trainer *trainer) {
         tk__take_progress(trainer, &progress);
 }
 
+// ===== train/ranks/entries.h =====================================================================
+// A pipeline's checkpoint. Each stage collects its own entries. The first takes the others' names
+// into its archive, and fetches their values one at a time as it writes them.
+
+#ifdef TRAINKIT_DISTRIBUTED
+
+// What the first stage holds in place of the values of another's entry.
+typedef struct tk__entry_place {
+    int stage;
+    int64_t index; // in that stage's archive
+} tk__entry_place;
+
+TK__PRIVATE void tk__send_entry_list(const tk_archive *archive) {
+    tk_context *tk = archive->tk;
+    tk__bytes list = TK__ZERO;
+    for (int64_t i = 0; i < archive->count; i++) {
+        size_t size = strlen(archive->entries[i].name) + 1;
+        TK__PACK(tk, &list, archive->entries[i].dtype);
+        TK__PACK(tk, &list, archive->entries[i].shape);
+        TK__PACK(tk, &list, size);
+        tk__bytes_add(tk, &list, archive->entries[i].name, size);
+    }
+    tk__send_message(tk, archive->stages, &list, 0);
+}
+
+TK__PRIVATE void tk__remove_entry(tk_archive *archive, int64_t index) {
+    tk__free(archive->tk, archive->entries[index].name);
+    tk__free(archive->tk, archive->blocks[index]);
+    archive->away_count -= index >= archive->count - archive->away_count;
+    size_t later = (size_t)(--archive->count - index);
+    memmove(&archive->entries[index], &archive->entries[index + 1],
+            later * sizeof *archive->entries);
+    memmove((void *)&archive->blocks[index], (const void *)&archive->blocks[index + 1],
+            later * sizeof *archive->blocks);
+}
+
+// Of a callback's entries of one name the later stage's wins, since only the last sees the loss.
+TK__PRIVATE void tk__merge_entry(tk_archive *archive, const tk__stored_tensor *entry,
+                                 tk__entry_place place) {
+    int64_t twin = 0;
+    while (twin < archive->count && strcmp(archive->entries[twin].name, entry->name) != 0)
+        twin++;
+    if (twin < archive->count && !tk__starts_with(entry->name, "callback."))
+        return;
+    if (twin < archive->count)
+        tk__remove_entry(archive, twin);
+    int64_t count = archive->count;
+    tk__add_entry(archive, entry->name, entry->dtype, entry->shape,
+                  tk__duplicate(archive->tk, &place, sizeof place));
+    archive->away_count += archive->count - count;
+}
+
+TK__PRIVATE void tk__merge_entry_list(tk_archive *archive, int stage) {
+    tk_context *tk = archive->tk;
+    tk__bytes list = TK__ZERO;
+    tk__receive_message(tk, archive->stages, &list, stage);
+    tk__parcel parcel = {list.data, list.size};
+    for (tk__entry_place place = {stage, 0}; parcel.left > 0 && !tk_failed(tk); place.index++) {
+        tk__stored_tensor entry = TK__ZERO;
+        size_t size;
+        TK__UNPACK(tk, &parcel, entry.dtype);
+        TK__UNPACK(tk, &parcel, entry.shape);
+        TK__UNPACK(tk, &parcel, size);
+        entry.name = (const char *)tk__take_bytes(tk, &parcel, size);
+        if (entry.name)
+            tk__merge_entry(archive, &entry, place);
+    }
+    tk__bytes_free(tk, &list);
+}
+
+// All the stages call it, once each has collected its own entries. `stages` may be NULL.
+TK__PRIVATE void tk__join_entries(tk_archive *archive, const tk__group *stages) {
+    archive->stages = stages;
+    archive->prefix.text[0] = 0;
+    if (stages && stages->rank > 0)
+        tk__send_entry_list(archive);
+    for (int stage = 1; stages && stages->rank == 0 && stage < stages->size; stage++)
+        tk__merge_entry_list(archive, stage);
+}
+
+TK__PRIVATE void tk__serve_entries(const tk_archive *archive) {
+    tk_context *tk = archive->tk;
+    for (int64_t i; (i = tk__next_request(tk, archive->stages, archive->count)) != TK__DISMISSAL;)
+        tk__transfer_now(tk, TK__SEND, archive->stages, archive->blocks[i],
+                         tk__entry_size(&archive->entries[i]), 0);
+}
+
+// `writer` may be another context than the archive's, but of the same thread.
+TK__PRIVATE void tk__write_away_entry(tk_context *writer, const tk_archive *archive, int64_t index,
+                                      tk__output *output) {
+    tk_context *tk = archive->tk;
+    const tk__entry_place *place = (const tk__entry_place *)archive->blocks[index];
+    size_t size = tk__entry_size(&archive->entries[index]);
+    void *block = tk__allocate(tk, 1, size);
+    if (tk__fetch_block(tk, archive->stages, place->stage, place->index, block, size))
+        tk__output_write(writer, output, block, size);
+    else
+        tk__raise(writer, tk->error, "a stage's part is missing");
+    tk__discard(tk, block);
+}
+
+#endif
+
 // ===== train/checkpoint.h ========================================================================
 // Checkpoint files: safetensors, with a version in the metadata and a CRC-32 as the last entry.
 
@@ -41986,10 +45423,12 @@ TK__PRIVATE void tk__write_checkpoint(tk_context *tk, const tk_archive *archive,
             tk__format(",\"trainkit_checkpoint\":\"%d\",\"sequence\":\"%lld\"",
                        TK__CHECKPOINT_VERSION, (long long)sequence)
                 .text);
-        for (int64_t i = 0; i < archive->count; i++)
-            tk__output_write(tk, output, archive->blocks[i],
-                             (size_t)tk__count(&entries[i].shape) *
-                                 tk__dtypes[entries[i].dtype].size);
+        for (int64_t i = 0; i < archive->count && !tk_failed(tk); i++) {
+            if (i < archive->count - archive->away_count)
+                tk__output_write(tk, output, archive->blocks[i], tk__entry_size(&entries[i]));
+            else
+                TK__WITH_RANKS(archive->tk, tk__write_away_entry(tk, archive, i, output));
+        }
         output->checksum = NULL;
         tk__output_write(tk, output, &crc->value, sizeof crc->value);
     }
@@ -42017,6 +45456,7 @@ TK__PRIVATE tk_archive tk__whole_checkpoint(tk_context *tk, tk_trainer *trainer)
         tk__initialize(trainer);
     tk__collect_checkpoint(&archive, trainer, false);
     tk__enter(tk, call);
+    TK__WITH_RANKS(tk, tk__join_entries(&archive, tk__stages_of(trainer->state.model)));
     return archive;
 }
 
@@ -42024,10 +45464,31 @@ TK_API void tk_save_checkpoint(tk_trainer *trainer, const char *path) {
     tk_context *tk = tk__enter_object(trainer, __func__);
     if (!tk)
         return;
+    if (tk->job && !trainer->is_closed)
+        tk__initialize(trainer); // a first use takes all ranks, and may split the model
+    if (!tk__enter(tk, __func__) || (tk->rank > 0 && !tk__saving_stages(trainer->state.model)))
+        return;
     tk_archive archive = tk__whole_checkpoint(tk, trainer);
-    tk__write_checkpoint_file(tk, &archive, 0, path);
+    if (tk->rank == 0)
+        tk__write_checkpoint_file(tk, &archive, 0, path);
+    else if (archive.stages)
+        TK__WITH_RANKS(tk, tk__serve_entries(&archive));
+    TK__WITH_RANKS(tk, tk__tell_stages(tk, archive.stages, TK__DISMISSAL));
     tk__free_archive(&archive);
 }
+
+#ifdef TRAINKIT_DISTRIBUTED
+TK__PRIVATE void tk__write_checkpoint_on_all_stages(const tk_archive *archive, tk__output *output) {
+    tk__bytes copy = TK__ZERO;
+    output->copy = &copy;
+    if (archive->stages->rank == 0)
+        tk__write_checkpoint(archive->tk, archive, 0, output);
+    else
+        tk__serve_entries(archive);
+    tk__tell_stages(archive->tk, archive->stages, TK__DISMISSAL);
+    tk__spread_output(archive->tk, archive->stages, output);
+}
+#endif
 
 TK_API size_t tk_save_checkpoint_to_memory(tk_trainer *trainer, void *buffer, size_t capacity) {
     tk_context *tk = tk__enter_object(trainer, __func__);
@@ -42037,7 +45498,10 @@ TK_API size_t tk_save_checkpoint_to_memory(tk_trainer *trainer, void *buffer, si
     output.buffer = (uint8_t *)buffer;
     output.capacity = capacity;
     tk_archive archive = tk__whole_checkpoint(tk, trainer);
-    tk__write_checkpoint(tk, &archive, 0, &output);
+    if (archive.stages)
+        TK__WITH_RANKS(tk, tk__write_checkpoint_on_all_stages(&archive, &output));
+    else
+        tk__write_checkpoint(tk, &archive, 0, &output);
     tk__free_archive(&archive);
     if (buffer && output.size > capacity)
         tk__raise(tk, TK_ERR_ARGUMENT, "the checkpoint takes %zu bytes, but the buffer has %zu",
@@ -42115,7 +45579,7 @@ TK__PRIVATE void tk__load_checkpoint(tk_context *tk, tk_trainer *trainer,
     archive.ignored = desc->ignore_keys;
     archive.input = &input;
     archive.file = &file;
-    if (tk__input_open(tk, desc->source, &input) && tk__read_safetensors(tk, &input, &file))
+    if (tk__input_open_for_all(tk, desc->source, &input) && tk__read_safetensors(tk, &input, &file))
         tk__restore_checkpoint(&archive, trainer, desc);
     tk__free_archive(&archive);
     tk__safetensors_free(tk, &file);
@@ -42140,15 +45604,76 @@ TK_API void tk_load_checkpoint(tk_trainer *trainer, const tk_load_desc *desc) {
                            "for weights to start from, use tk_checkpoint_loader"));
 }
 
-// ===== train/step.h ==============================================================================
-// One optimizer step, in as many microbatches as it takes.
+// ===== base/signals.h ============================================================================
+// Catching SIGINT and SIGTERM, for programs that ask for it.
+
+#include <signal.h>
+
+// The only mutable global besides MPI's: the signal that came, or zero.
+static volatile sig_atomic_t tk__caught_signal;
+
+static const int tk__stop_signals[] = {SIGINT, SIGTERM};
+
+// The next one, of either kind, kills, in case the batch takes too long to wait for.
+TK__PRIVATE void tk__note_signal(int number) {
+    signal(number, SIG_DFL);
+    if (tk__caught_signal)
+        raise(number);
+    tk__caught_signal = number;
+}
+
+// Strict C11 hides sigaction, which alone can put a host's handler back with its flags.
+#ifdef SA_NOCLDSTOP
+typedef struct sigaction tk__handler;
+
+TK__PRIVATE bool tk__catch_signal(int number, tk__handler *before) {
+    TK__OPTIONS(tk__handler, ours, NULL);
+    ours.sa_handler = tk__note_signal;
+    return sigaction(number, &ours, before) == 0 && before->sa_handler != tk__note_signal;
+}
+
+#define tk__restore_signal(number, before) sigaction(number, before, NULL)
+#else
+typedef void (*tk__handler)(int);
+
+TK__PRIVATE bool tk__catch_signal(int number, tk__handler *before) {
+    *before = signal(number, tk__note_signal);
+    return *before != SIG_ERR && *before != tk__note_signal;
+}
+
+#define tk__restore_signal(number, before) signal(number, *(before))
+#endif
+
+// Of several catchers at a time, the first puts the host's handlers back.
+typedef struct tk__signal_catcher {
+    bool has_replaced[2];
+    tk__handler before[2];
+} tk__signal_catcher;
+
+TK__PRIVATE void tk__release_signals(tk__signal_catcher *catcher) {
+    for (int i = 0; i < 2; i++) {
+        if (catcher->has_replaced[i])
+            tk__restore_signal(tk__stop_signals[i], &catcher->before[i]);
+        catcher->has_replaced[i] = false;
+    }
+}
+
+TK__PRIVATE void tk__catch_signals(tk__signal_catcher *catcher) {
+    tk__release_signals(catcher);
+    tk__caught_signal = 0;
+    for (int i = 0; i < 2; i++)
+        catcher->has_replaced[i] = tk__catch_signal(tk__stop_signals[i], &catcher->before[i]);
+}
+
+// ===== train/microbatch.h ========================================================================
+// One microbatch, and its weight within an optimizer step.
 
 //
 // The gradient must be that of one large batch: each term's sum over all microbatches, divided by
 // all their denominators. Those are known only at the end. So each microbatch's mean loss gets a
 // weight in proportion to its denominator, and the gradients are divided by the weights' total.
 // One factor cannot serve several terms whose denominators vary apart. For such a loss a first pass
-// without gradients counts them.
+// without gradients counts them. The microbatches of other ranks are just more of the same.
 
 // ===== train/padded_forward.h ====================================================================
 // pad_on_batch_axis in a trainer. The padding exists only within the model's forward pass, so no
@@ -42195,6 +45720,175 @@ TK__PRIVATE void tk__forward_padded(tk_context *tk, tk_module *model, const tk_b
     }
     tk_forward_batch(model, batch, outputs);
 }
+
+// ===== train/ranks/tallies.h =====================================================================
+// Adding up the tallies of several ranks. They are added in the ranks' order, so all get the same
+// bits.
+
+#ifdef TRAINKIT_DISTRIBUTED
+
+TK__PRIVATE void tk__pack_tally(tk_context *tk, tk__bytes *bytes, const tk__tally *tally) {
+    TK__PACK(tk, bytes, tally->term_count);
+    tk__bytes_add(tk, bytes, tally->terms, (size_t)tally->term_count * sizeof *tally->terms);
+    TK__PACK(tk, bytes, tally->has_metrics);
+    for (int i = 0; tally->has_metrics && i < tally->metric_count; i++) {
+        const tk__metric_state *state = &tally->states[i];
+        tk__bytes_add(tk, bytes, state->counts,
+                      (size_t)tally->metrics[i]->desc.counts * sizeof *state->counts);
+        TK__PACK(tk, bytes, state->pair_count);
+        tk__bytes_add(tk, bytes, state->pairs, (size_t)state->pair_count * sizeof *state->pairs);
+    }
+}
+
+TK__PRIVATE void tk__add_packed_metric(tk_context *tk, tk__parcel *parcel, const tk_metric *metric,
+                                       tk__metric_state *state) {
+    for (int i = 0; i < metric->desc.counts; i++) {
+        double count;
+        TK__UNPACK(tk, parcel, count);
+        state->counts[i] += count;
+    }
+    int64_t pairs;
+    TK__UNPACK(tk, parcel, pairs);
+    size_t size = (size_t)pairs * sizeof *state->pairs;
+    const void *theirs = tk__take_bytes(tk, parcel, size);
+    if (!theirs || pairs == 0 || !tk__reserve_pairs(tk, state, pairs))
+        return;
+    memcpy(state->pairs + state->pair_count, theirs, size);
+    state->pair_count += pairs;
+}
+
+// Returns whether the terms' denominators are in the ratio of those that the tally had.
+TK__PRIVATE bool tk__add_packed_tally(tk_context *tk, tk__parcel *parcel, tk__tally *tally) {
+    int count;
+    tk_loss_terms terms = TK__ZERO;
+    tk__term_total theirs[TK_MAX_LOSS_TERMS];
+    TK__UNPACK(tk, parcel, count);
+    for (; terms.count < tk__min(count, TK_MAX_LOSS_TERMS); terms.count++) {
+        TK__UNPACK(tk, parcel, theirs[terms.count]);
+        memcpy(terms.terms[terms.count].name, theirs[terms.count].name, TK_MAX_NAME);
+        terms.terms[terms.count].denominator = theirs[terms.count].denominator;
+    }
+    bool is_even = terms.count == 0 || tk__keeps_proportions(tally, &terms);
+    for (int i = 0; i < terms.count; i++)
+        tk__add_total(tk, tally, &theirs[i]);
+    bool has_metrics;
+    TK__UNPACK(tk, parcel, has_metrics);
+    tally->has_metrics = tally->has_metrics || has_metrics;
+    for (int i = 0; has_metrics && i < tally->metric_count; i++)
+        tk__add_packed_metric(tk, parcel, tally->metrics[i], &tally->states[i]);
+    return is_even;
+}
+
+// Makes `tally` that of the whole group, and likewise sums `count` further numbers. Returns whether
+// the terms' denominators were in one ratio on all ranks.
+TK__PRIVATE bool tk__sum_tally_and(tk_context *tk, const tk__group *group, const char *purpose,
+                                   tk__tally *tally, double *numbers, int count) {
+    tk__bytes own = TK__ZERO;
+    tk__bytes_add(tk, &own, numbers, (size_t)count * sizeof *numbers);
+    tk__pack_tally(tk, &own, tally);
+    tk__exchanged all = tk__exchange(tk, group, purpose, own.data, own.size);
+    bool is_even = true;
+    tk__reset_tally(tally);
+    for (int rank = 0; rank < all.count; rank++) {
+        tk__parcel parcel = tk__parcel_from(&all, rank);
+        for (int i = 0; i < count; i++) {
+            double theirs;
+            TK__UNPACK(tk, &parcel, theirs);
+            numbers[i] = rank == 0 ? theirs : numbers[i] + theirs;
+        }
+        is_even = tk__add_packed_tally(tk, &parcel, tally) && is_even;
+    }
+    tk__free_exchanged(tk, &all);
+    tk__free(tk, own.data); // to the pool, for the next step
+    return is_even;
+}
+
+TK__PRIVATE void tk__sum_tally(tk_context *tk, const tk__group *group, tk__tally *tally) {
+    tk__sum_tally_and(tk, group, "the end of an evaluation", tally, NULL, 0);
+}
+
+#endif
+
+// ===== train/ranks/passes.h ======================================================================
+// Evaluation and prediction on several replicas. In each round every replica takes one batch, and
+// they need not hear of each other until the end, unless a visitor wants to see all batches.
+
+#ifdef TRAINKIT_DISTRIBUTED
+
+// Shows `visit` the batch that this replica has in its state, and then counts its samples.
+TK__PRIVATE void tk__visit_batch_of(tk_trainer *trainer, int replica, int64_t samples,
+                                    tk_prediction_visitor visit, void *user) {
+    tk_context *tk = trainer->object.tk;
+    const tk__group *replicas = &trainer->team.groups->replicas;
+    tk_batch batch = trainer->state.batch;
+    tk_batch outputs = trainer->state.outputs;
+    tk_scope scope = tk_scope_begin(tk);
+    tk__bytes message = TK__ZERO;
+    if (replica == replicas->rank && samples > 0) {
+        TK__PACK(tk, &message, samples);
+        tk__pack_batch(tk, &message, &batch);
+        tk__pack_batch(tk, &message, &outputs);
+    }
+    tk__broadcast_message(tk, replicas, &message, replica);
+    bool is_real = message.size > 0; // a stand-in is not sent
+    tk__parcel parcel = {message.data, message.size};
+    if (is_real && replica != replicas->rank) {
+        TK__UNPACK(tk, &parcel, samples);
+        tk__unpack_batch(tk, &parcel, &batch);
+        tk__unpack_batch(tk, &parcel, &outputs);
+    }
+    tk__bytes_free(tk, &message);
+    if (is_real && !tk_failed(tk)) {
+        visit(tk, &batch, &outputs, user);
+        trainer->state.eval_time.sample += samples;
+    }
+    tk_scope_end(tk, scope);
+}
+
+// Every rank sees all batches of the round, in the set's order. The pass's count of samples is that
+// of all replicas meanwhile; `shown` keeps it from round to round.
+TK__PRIVATE void tk__visit_round(tk_trainer *trainer, int64_t samples, int64_t *shown,
+                                 tk_prediction_visitor visit, void *user) {
+    tk_timestamp *time = &trainer->state.eval_time;
+    int64_t own = time->sample;
+    time->sample = *shown;
+    if (!tk_failed(trainer->object.tk))
+        tk__meet(trainer->object.tk, &trainer->team.groups->replicas, "a batch of predictions");
+    for (int replica = 0; replica < trainer->team.replicas && !tk_failed(trainer->object.tk);
+         replica++)
+        tk__visit_batch_of(trainer, replica, samples, visit, user);
+    *shown = time->sample;
+    time->sample = own;
+}
+
+TK__PRIVATE void tk__sum_skips(tk_context *tk, const tk__group *replicas, tk__skips *skips) {
+    tk__exchanged all = tk__exchange(tk, replicas, "a pass's bad samples", skips, sizeof *skips);
+    tk__clear_skips(skips);
+    for (int rank = 0; rank < all.count; rank++)
+        tk__add_skips(skips, (const tk__skips *)tk__given_by(&all, rank));
+    tk__free_exchanged(tk, &all);
+}
+
+// Makes the counts and the tally, if any, those of all replicas, and the seconds rank 0's.
+TK__PRIVATE void tk__sum_pass(tk_trainer *trainer, tk_loader *loader, tk__tally *tally) {
+    tk_context *tk = trainer->object.tk;
+    tk_timestamp *time = &trainer->state.eval_time;
+    if (tk_failed(tk))
+        return;
+    bool counts = trainer->team.stage == 0;
+    double sums[] = {counts ? (double)time->sample : 0, counts ? (double)time->token : 0,
+                     tk->rank == 0 ? time->seconds : 0};
+    tk__sum_doubles(tk, &tk->job->world, "the end of a pass", sums, TK__COUNT_OF(sums));
+    time->sample = time->sample_in_epoch = (int64_t)sums[0];
+    time->token = time->token_in_epoch = (int64_t)sums[1];
+    time->seconds = sums[2];
+    if (tally)
+        tk__sum_tally(tk, &trainer->team.groups->replicas, tally);
+    if (loader->recipe.desc.skip_bad_samples)
+        tk__sum_skips(tk, &trainer->team.groups->replicas, &loader->skips);
+}
+
+#endif
 
 // ===== train/report.h ============================================================================
 // The trainer's progress: a display for each epoch, or one for the run if its duration is not in
@@ -42250,6 +45944,11 @@ TK__PRIVATE void tk__start_training_rates(tk_trainer *trainer) {
     report->rated_samples = trainer->state.time.sample;
 }
 
+TK__PRIVATE tk_optional tk__device_ordinal(const tk_context *tk) {
+    tk_optional ordinal = {tk->job != NULL, (double)tk->rank};
+    return ordinal;
+}
+
 TK__PRIVATE tk__text tk__trainer_training_line(tk_trainer *trainer, const tk__tally *tally) {
     tk__report *report = &trainer->report;
     const tk_timestamp *time = &trainer->state.time;
@@ -42261,6 +45960,7 @@ TK__PRIVATE tk__text tk__trainer_training_line(tk_trainer *trainer, const tk__ta
     update.rate = tk__smoothed_rate(&report->rates);
     update.global_rate = tk__global_rate(&report->rates);
     update.epoch = TK_SET((double)tk__shown_epoch(time));
+    update.ordinal = tk__device_ordinal(trainer->object.tk);
     return tk__xla_training_line(&update);
 }
 
@@ -42274,6 +45974,7 @@ TK__PRIVATE tk__text tk__trainer_test_line(const tk_trainer *trainer, const tk__
         if (strcmp(tally->metrics[i]->name, "accuracy") == 0)
             update.accuracy = TK_SET(100 * tk__metric_value_in(tally, i));
     }
+    update.ordinal = tk__device_ordinal(trainer->object.tk);
     tk__text line = tk__xla_test_line(&update);
     if (trainer->evaluator_count > 1)
         tk__append(&line, " Evaluator=%s", trainer->state.label);
@@ -42436,70 +46137,65 @@ TK__PRIVATE void tk__announce(tk_trainer *trainer, tk__text line) {
     tk__print_line(trainer->object.tk, line);
 }
 
-// ===== train/mapping.h ===========================================================================
-// Renaming the fields of batches and outputs.
-
-typedef struct tk__rename {
-    char from[TK_MAX_NAME];
-    char to[TK_MAX_NAME];
-} tk__rename;
-
-// Reads a name and the spaces round it. Returns false if it is empty or too long.
-TK__PRIVATE bool tk__read_field_name(const char **at, char name[TK_MAX_NAME]) {
-    *at += strspn(*at, " ");
-    size_t length = strcspn(*at, "=,");
-    const char *start = *at;
-    *at += length;
-    while (length > 0 && start[length - 1] == ' ')
-        length--;
-    if (length == 0 || length >= TK_MAX_NAME)
-        return false;
-    memcpy(name, start, length);
-    name[length] = 0;
-    return true;
+// For a run from flags or a config, which may have been written for more ranks.
+TK__PRIVATE void tk__announce_turns(tk_trainer *trainer) {
+    const tk_trainer_desc *desc = &trainer->desc;
+    if (trainer->train_loader && desc->replication_factor > trainer->team.replicas)
+        tk__announce(trainer,
+                     tk__format("the %d replicas take turns, which makes %d gradient accumulation "
+                                "steps",
+                                desc->replication_factor, desc->accumulation_steps));
 }
 
-// Reads "from=to" and the comma after it. Returns false at the end, or at anything else.
-TK__PRIVATE bool tk__read_rename(const char **at, tk__rename *rename) {
-    const char *next = *at;
-    if (!tk__read_field_name(&next, rename->from) || *next++ != '=' ||
-        !tk__read_field_name(&next, rename->to) || *next == '=')
-        return false;
-    *at = next + (*next == ',');
-    return true;
+// ===== train/ranks/roles.h =======================================================================
+// Dividing the ranks into replicas and stages. It needs no word between them.
+
+TK__PRIVATE int tk__wanted_stages(tk_context *tk, const tk_trainer_desc *desc) {
+    tk__edges edges = tk__parse_edges(tk, desc->model, desc->split_edges);
+    int ranks = tk_world_size(tk);
+    if (edges.count > 0 && desc->pipeline_stages > 0 && edges.stages != desc->pipeline_stages)
+        tk__raise(tk, TK_ERR_ARGUMENT, "pipeline_stages is %d, but split_edges makes %d",
+                  desc->pipeline_stages, edges.stages);
+    if (ranks == 1 || tk_failed(tk))
+        return 1;
+    if (desc->pipeline_stages > 0 || edges.count > 0)
+        return tk__int_or(desc->pipeline_stages, edges.stages);
+#ifdef TRAINKIT_DISTRIBUTED
+    if (desc->model->pipeline)
+        return desc->model->pipeline->stages->size;
+#endif
+    int replicas = tk__int_or(desc->replication_factor, ranks);
+    return ranks % replicas == 0 ? ranks / replicas : 1;
 }
 
-TK__PRIVATE bool tk__check_mapping(tk_context *tk, const tk_mapping *mapping, const char *what) {
-    const char *at = tk__text_or(mapping->renames, "");
-    tk__rename rename;
-    while (tk__read_rename(&at, &rename))
-        continue;
-    return tk__check(tk, *at == 0, TK_ERR_ARGUMENT,
-                     "%s has \"%s\", but must rename as in \"pixels=input,label=target\"", what,
-                     at);
-}
-
-// All renames happen at once, so two fields can swap their names.
-TK__PRIVATE void tk__rename_fields(tk_context *tk, const char *renames, tk_batch *fields) {
-    tk_batch before = *fields;
-    tk__rename rename;
-    while (tk__read_rename(&renames, &rename)) {
-        int field = tk__find_field(&before, rename.from);
-        if (field >= 0)
-            memcpy(fields->names[field], rename.to, strlen(rename.to) + 1);
-    }
-    for (int field = 0; field < fields->count; field++) {
-        if (tk__find_field(fields, fields->names[field]) != field)
-            tk__raise(tk, TK_ERR_ARGUMENT, "renaming the fields %s gives two called \"%s\"",
-                      tk__field_names(&before).text, fields->names[field]);
-    }
-}
-
-TK__PRIVATE void tk__apply_mapping(tk_context *tk, const tk_mapping *mapping, tk_batch *fields) {
-    if (mapping->renames && tk__enter(tk, "tk_mapping"))
-        tk__rename_fields(tk, mapping->renames, fields);
-    if (mapping->function && !tk_failed(tk))
-        mapping->function(tk, fields, mapping->user);
+// Replicas that have no ranks of their own become accumulation steps in `desc`.
+TK__PRIVATE tk__team tk__assign_roles(tk_context *tk, tk_trainer_desc *desc) {
+    TK__OPTIONS(tk__team, team, NULL);
+    int ranks = tk_world_size(tk);
+    if (!tk__check_range(tk, "replication_factor", desc->replication_factor, 0, INT_MAX) ||
+        !tk__check_range(tk, "pipeline_stages", desc->pipeline_stages, 0, TK__MOST_STAGES) ||
+        !tk__check_range(tk, "execution_strategy", desc->execution_strategy, TK_EXECUTION_PIPELINED,
+                         TK_EXECUTION_SHARDED))
+        return team;
+    team.stages = tk__wanted_stages(tk, desc);
+    team.replicas = (int)tk__max(ranks / team.stages, 1);
+    team.stage = tk->rank % team.stages;
+    team.replica = tk->rank / team.stages;
+    int wanted = tk__int_or(desc->replication_factor, team.replicas);
+    int turns = wanted / team.replicas;
+    if (tk__check_range(tk, "the number of stages", team.stages, 1, TK__MOST_STAGES) &&
+        tk__check(tk, ranks % team.stages == 0, TK_ERR_ARGUMENT,
+                  "a pipeline of %d stages needs a multiple of that many ranks, not %d",
+                  team.stages, ranks) &&
+        tk__check(tk, wanted % team.replicas == 0, TK_ERR_ARGUMENT,
+                  "replication_factor is %d, but %d ranks make %d replicas of %d stage%s", wanted,
+                  ranks, team.replicas, team.stages, team.stages == 1 ? "" : "s") &&
+        tk__check(tk, desc->accumulation_steps <= INT_MAX / turns, TK_ERR_ARGUMENT,
+                  "replication_factor times accumulation_steps is too large") &&
+        tk__check(tk, team.stages == 1 || desc->microbatch_size != TK_AUTO, TK_ERR_ARGUMENT,
+                  "a pipeline needs a microbatch_size that is fixed, not TK_AUTO"))
+        desc->accumulation_steps *= turns;
+    return team;
 }
 
 // ===== train/setup.h =============================================================================
@@ -42530,6 +46226,7 @@ TK__PRIVATE void tk__destroy_trainer(void *object) {
     tk__free_tally(tk, &trainer->default_metrics);
     tk__free_results(tk, &trainer->results);
     tk__free(tk, trainer->desc.run_name);
+    tk__free(tk, trainer->desc.split_edges);
     tk__free(tk, trainer->desc.input_mapping.renames);
     tk__free(tk, trainer->desc.output_mapping.renames);
     tk__stop_using(trainer->train_loader);
@@ -42590,6 +46287,7 @@ TK__PRIVATE void tk__add_evaluator(tk_context *tk, tk_trainer *trainer, tk_evalu
     if (tk__copy_name(tk, evaluator->name, desc.name))
         tk__check_evaluator_name(tk, trainer, desc.name);
     desc.data.batch_size = tk__int_or(desc.data.batch_size, trainer->desc.train.batch_size);
+    desc.data = tk__shard_for(trainer, desc.data);
     evaluator->loader = tk__new_loader(tk, &desc.data, "the evaluation set");
     tk__adopt(evaluator->loader);
     const tk__tally *fallback = &trainer->default_metrics;
@@ -42616,7 +46314,7 @@ TK_API void tk_add_evaluator(tk_trainer *trainer, const tk_evaluator_desc *desc)
 // evaluates or predicts needs no training set.
 TK__PRIVATE void tk__set_up_loaders(tk_context *tk, tk_trainer *trainer) {
     const tk_trainer_desc *desc = &trainer->desc;
-    tk_loader_desc train = desc->train;
+    tk_loader_desc train = tk__shard_for(trainer, desc->train);
     double samples = (double)train.batch_size * desc->accumulation_steps * desc->device_iterations;
     if (!tk__check(tk, samples <= INT_MAX, TK_ERR_ARGUMENT,
                    "batch_size * accumulation_steps * device_iterations is %g, which is too many",
@@ -42660,6 +46358,7 @@ TK_API void tk_add_optimizer(tk_trainer *trainer, tk_optimizer *optimizer) {
     }
     tk__use(optimizer);
     state->optimizers[state->optimizer_count++] = optimizer;
+    tk__tell_optimizers_of_stages(state);
 }
 
 TK__PRIVATE void tk__set_up_optimizer(tk_context *tk, tk_trainer *trainer, tk_optimizer *given) {
@@ -42700,6 +46399,8 @@ TK__PRIVATE bool tk__complete_trainer_options(tk_context *tk, tk_trainer_desc *d
 TK__PRIVATE void tk__set_up_state(tk_context *tk, tk_trainer *trainer,
                                   const tk_trainer_desc *desc) {
     trainer->desc = *desc;
+    trainer->team = tk__assign_roles(tk, &trainer->desc);
+    trainer->desc.split_edges = tk__copy_text(tk, desc->split_edges);
     trainer->desc.run_name = tk__copy_text(tk, tk__text_or(desc->run_name, "run"));
     trainer->desc.input_mapping.renames = tk__copy_text(tk, desc->input_mapping.renames);
     trainer->desc.output_mapping.renames = tk__copy_text(tk, desc->output_mapping.renames);
@@ -42710,6 +46411,8 @@ TK__PRIVATE void tk__set_up_state(tk_context *tk, tk_trainer *trainer,
     state->model = desc->model;
     state->run_name = trainer->desc.run_name;
     state->label = "train";
+    state->stage = trainer->team.stage;
+    state->stages = trainer->team.stages;
     state->microbatch_size =
         desc->microbatch_size > 0 ? desc->microbatch_size : desc->train.batch_size;
     tk__parse_time(tk, "eval_interval", tk__text_or(desc->eval_interval, "1ep"),
@@ -42747,6 +46450,7 @@ typedef struct tk__pass {
     tk__tally *tally;
     tk_prediction_visitor visit;
     void *user;
+    int64_t visited; // samples, if there are several replicas
 } tk__pass;
 
 enum {
@@ -42812,12 +46516,25 @@ TK__PRIVATE void tk__run_model(tk_trainer *trainer, const tk_loader *loader, int
     tk__apply_mapping(state->tk, &trainer->desc.output_mapping, &state->outputs);
 }
 
-TK__PRIVATE void tk__run_pass_batch(tk_trainer *trainer, const tk__pass *pass) {
+TK__PRIVATE void tk__visit_batch(tk_trainer *trainer, tk__pass *pass, int64_t samples) {
+    tk_state *state = &trainer->state;
+    if (!pass->visit || state->is_sanity_check || tk_failed(state->tk))
+        return;
+    if (trainer->team.replicas == 1)
+        pass->visit(state->tk, &state->batch, &state->outputs, pass->user);
+    else
+        TK__WITH_RANKS(state->tk,
+                       tk__visit_round(trainer, samples, &pass->visited, pass->visit, pass->user));
+    (void)samples;
+}
+
+// A batch without samples is a stand-in, for a replica that has none left. It counts for nothing.
+TK__PRIVATE void tk__run_pass_batch(tk_trainer *trainer, tk__pass *pass) {
     tk_state *state = &trainer->state;
     tk_context *tk = state->tk;
     tk_scope scope = tk_scope_begin(tk);
     int64_t samples = tk__fetch_batch(trainer, pass->loader);
-    int64_t tokens = tk__count_tokens(trainer);
+    int64_t tokens = samples > 0 ? tk__count_tokens(trainer) : 0;
     tk__emit_in_pass(trainer, pass, TK__PASS_BATCH_START);
     tk__emit_in_pass(trainer, pass, TK__PASS_BEFORE_FORWARD);
     tk__run_model(trainer, pass->loader, pass->loader->recipe.desc.batch_size);
@@ -42826,18 +46543,19 @@ TK__PRIVATE void tk__run_pass_batch(tk_trainer *trainer, const tk__pass *pass) {
         tk_loss_terms terms;
         tk__collect_terms(tk, trainer->desc.loss, &state->batch, &state->outputs, &terms);
         state->loss = tk__value_of_terms(tk, &terms);
-        tk__tally_terms(tk, pass->tally, &terms);
-        tk__tally_metrics(tk, pass->tally, &state->batch, &state->outputs);
+        if (samples > 0) {
+            tk__tally_terms(tk, pass->tally, &terms);
+            tk__tally_metrics(tk, pass->tally, &state->batch, &state->outputs);
+        }
     }
-    if (pass->visit && !tk_failed(tk))
-        pass->visit(tk, &state->batch, &state->outputs, pass->user);
+    tk__visit_batch(trainer, pass, samples);
     tk__count_batch(&state->eval_time, samples, tokens);
     tk__advance_display(trainer, TK__EVAL_DISPLAY, pass->tally);
     tk__emit_in_pass(trainer, pass, TK__PASS_BATCH_END);
     tk__end_batch_scope(state, scope);
 }
 
-TK__PRIVATE void tk__run_pass_batches(tk_trainer *trainer, const tk__pass *pass, double most) {
+TK__PRIVATE void tk__run_pass_batches(tk_trainer *trainer, tk__pass *pass, double most) {
     const tk_state *state = &trainer->state;
     tk_loader_position beginning = {0, 0};
     tk_loader_seek(pass->loader, beginning);
@@ -42854,13 +46572,14 @@ TK__PRIVATE void tk__run_pass_batches(tk_trainer *trainer, const tk__pass *pass,
     tk__rest_loader(pass->loader);
 }
 
-TK__PRIVATE void tk__run_whole_pass(tk_trainer *trainer, const tk__pass *pass) {
+TK__PRIVATE void tk__run_whole_pass(tk_trainer *trainer, tk__pass *pass) {
     tk_state *state = &trainer->state;
     double start = tk_seconds();
     tk__emit(trainer, pass->start);
     tk__open_pass_display(trainer, pass->label, tk_batch_count(pass->loader));
     tk__run_pass_batches(trainer, pass, DBL_MAX);
     state->eval_time.seconds = tk_seconds() - start;
+    TK__WITH_RANKS(state->tk, tk__sum_pass(trainer, pass->loader, pass->tally));
     if (pass->tally && !tk_failed(state->tk)) {
         tk__log_losses(trainer, pass->tally, tk__format("%s/loss", pass->label).text);
         tk__log_metrics(trainer, pass->tally, pass->label);
@@ -42875,7 +46594,7 @@ TK__PRIVATE void tk__run_whole_pass(tk_trainer *trainer, const tk__pass *pass) {
 
 // A callback may start a pass in the middle of a training batch, so the state is put back after.
 // So are the random numbers: how often a run is evaluated must not change its weights.
-TK__PRIVATE void tk__run_pass(tk_trainer *trainer, const tk__pass *pass) {
+TK__PRIVATE void tk__run_pass(tk_trainer *trainer, tk__pass *pass) {
     tk_state *state = &trainer->state;
     tk_state before = *state;
     tk__random_state random = state->tk->random;
@@ -42898,8 +46617,13 @@ TK__PRIVATE void tk__run_pass(tk_trainer *trainer, const tk__pass *pass) {
 }
 
 TK__PRIVATE void tk__run_evaluator(tk_trainer *trainer, tk__evaluator *evaluator) {
-    tk__pass pass = {
-        evaluator->loader, evaluator->name, TK_EVENT_EVAL_START, &evaluator->tally, NULL, NULL};
+    tk__pass pass = {evaluator->loader,
+                     evaluator->name,
+                     TK_EVENT_EVAL_START,
+                     &evaluator->tally,
+                     evaluator->visit,
+                     evaluator->user,
+                     0};
     if (!tk_failed(trainer->object.tk))
         tk__run_pass(trainer, &pass);
 }
@@ -42976,6 +46700,7 @@ TK__PRIVATE bool tk__check_can_evaluate(tk_context *tk, const tk_trainer *traine
 
 // Within tk_advance the fit does that, unless the hook that asked for the pass clears the error.
 TK__PRIVATE void tk__report_failed_pass(tk_trainer *trainer) {
+    TK__WITH_RANKS(trainer->object.tk, tk__share_failure(trainer->object.tk));
     if (tk_failed(trainer->object.tk) && !trainer->is_advancing)
         tk__emit_failure(trainer);
 }
@@ -42997,15 +46722,19 @@ TK_API void tk_evaluate(tk_trainer *trainer) {
 // With a `tally`, it also logs the loss and the metrics.
 TK__PRIVATE void tk__predict(tk_context *tk, tk_trainer *trainer, const tk_loader_desc *data,
                              tk__tally *tally, tk_prediction_visitor visit, void *user) {
-    tk__pass pass = {tk__new_loader(tk, data, "the dataset"),
+    TK__OPTIONS(tk_loader_desc, options, data);
+    options = tk__shard_for(trainer, options);
+    tk__pass pass = {tk__new_loader(tk, &options, "the dataset"),
                      "predict",
                      TK_EVENT_PREDICT_START,
                      tally,
                      visit,
-                     user};
+                     user,
+                     0};
     if (!pass.loader)
         return;
     tk__initialize(trainer);
+    TK__WITH_RANKS(tk, tk__take_value_of_rank_0(tk, &pass.loader->recipe.key, sizeof(uint64_t)));
     double start = tk_seconds();
     trainer->is_evaluating = true;
     tk__run_pass(trainer, &pass);
@@ -43025,12 +46754,17 @@ TK_API void tk_predict(tk_trainer *trainer, const tk_loader_desc *data, tk_predi
 typedef struct tk__step {
     tk_batch batch;
     int64_t rows;
+    int64_t size;                // the rows of a full microbatch
+    double all_rows;             // of all replicas; a guess, unless they were counted first
+    struct tk__buckets *buckets; // NULL without other ranks
     tk_scope microbatch_scope;
-    bool only_counts;
     tk__tally *totals;  // the denominators, if they were counted first
     double denominator; // a guess at the first term's total, which keeps the weights near 1
     double weights;
     double weighted_loss;
+    bool is_split;  // over microbatches or ranks
+    bool stands_in; // this replica has no samples, and what it runs counts for nothing
+    bool only_counts;
     bool is_uneven; // it should have counted first
 
     // For going back to the start.
@@ -43039,11 +46773,464 @@ typedef struct tk__step {
     int buffer_count;
 } tk__step;
 
+// Rows `first` up to `end` of every field but the scalars.
+TK__PRIVATE void tk__slice_batch(tk_context *tk, const tk_batch *batch, int64_t first, int64_t end,
+                                 tk_batch *part) {
+    int64_t rows = tk__rows_of(tk, batch);
+    *part = *batch;
+    if (first == 0 && end >= rows)
+        return;
+    for (int field = 0; field < batch->count && tk__enter(tk, "tk_fit"); field++) {
+        const tk__tensor *x = tk__argument(tk, batch->tensors[field], batch->names[field]);
+        if (x && x->shape.rank > 0 &&
+            tk__check(tk, x->shape.dims[0] == rows, TK_ERR_SHAPE,
+                      "the batch cannot be split: \"%s\" is %s, but the first field has %lld rows",
+                      batch->names[field], tk__shape_of(x).text, (long long)rows))
+            part->tensors[field] = tk_slice(tk, x->handle, 0, first, end, 1);
+    }
+}
+
+// The weight of a microbatch that has this share of the rows. It may change the denominators.
+TK__PRIVATE double tk__weigh_terms(tk_context *tk, tk__step *step, tk_loss_terms *terms,
+                                   double share) {
+    if (!step->is_split || terms->count == 0)
+        return 1;
+    if (!step->totals) {
+        step->denominator = tk__double_or(step->denominator, terms->terms[0].denominator / share);
+        return step->denominator > 0 ? terms->terms[0].denominator / step->denominator : 0;
+    }
+    for (tk_loss_term *term = terms->terms; term < terms->terms + terms->count; term++) {
+        const tk__term_total *total = tk__total_named(tk, step->totals, term->name);
+        if (total && term->denominator > 0)
+            term->denominator = total->denominator * share;
+    }
+    return share;
+}
+
+TK__PRIVATE bool tk__is_last_microbatch(const tk__step *step, int64_t index) {
+    return (index + 1) * step->size >= step->rows;
+}
+
+TK__PRIVATE void tk__start_microbatch(tk_trainer *trainer, const tk__step *step, int64_t index) {
+    tk_state *state = &trainer->state;
+    state->microbatch = (int)index;
+    if (step->size < step->rows)
+        tk__slice_batch(state->tk, &step->batch, index * step->size,
+                        tk__min((index + 1) * step->size, step->rows), &state->batch);
+    else
+        state->batch = step->batch;
+    tk__emit(trainer, TK_EVENT_BEFORE_FORWARD);
+}
+
+// The samples of one optimizer step, on one replica.
+TK__PRIVATE int64_t tk__step_size(const tk_trainer *trainer) {
+    return (int64_t)trainer->desc.train.batch_size * trainer->desc.accumulation_steps;
+}
+
+TK__PRIVATE void tk__forward_microbatch(tk_trainer *trainer) {
+    tk__run_model(trainer, trainer->train_loader,
+                  tk__min(trainer->state.microbatch_size, tk__step_size(trainer)));
+}
+
+TK__PRIVATE void tk__backward_microbatch(tk_trainer *trainer, tk__step *step, double weight,
+                                         bool is_last) {
+    tk_state *state = &trainer->state;
+    tk_context *tk = state->tk;
+    float factor = (float)(weight * trainer->desc.loss_scale);
+    tk_tensor loss = factor == 1 ? state->loss : tk_scale(tk, state->loss, factor);
+    if (is_last)
+        TK__WITH_RANKS(tk, tk__arm_buckets(tk, step->buckets));
+    if (!step->stands_in) {
+        tk_backward(tk, loss);
+        step->weights += weight;
+        step->weighted_loss += weight * tk_item(tk, state->loss);
+    }
+    if (is_last)
+        TK__WITH_RANKS(tk, tk__finish_buckets(tk, step->buckets));
+}
+
+// From the outputs on.
+TK__PRIVATE void tk__finish_microbatch(tk_trainer *trainer, tk__step *step, int64_t index) {
+    tk_state *state = &trainer->state;
+    tk_context *tk = state->tk;
+    double share = (double)tk__min(step->size, step->rows - index * step->size) / step->all_rows;
+    tk_loss_terms terms;
+    tk__emit(trainer, TK_EVENT_AFTER_FORWARD);
+    tk__tally_metrics(tk, &trainer->step_tally, &state->batch, &state->outputs);
+    tk__emit(trainer, TK_EVENT_BEFORE_LOSS);
+    tk__enter(tk, "tk_fit");
+    tk__collect_terms(tk, trainer->desc.loss, &state->batch, &state->outputs, &terms);
+    if (step->is_split && !trainer->counts_first && !tk_failed(tk) &&
+        !tk__keeps_proportions(&trainer->step_tally, &terms))
+        step->is_uneven = true;
+    tk__tally_terms(tk, &trainer->step_tally, &terms);
+    double weight = tk__weigh_terms(tk, step, &terms, share);
+    state->loss = tk__value_of_terms(tk, &terms);
+    tk__emit(trainer, TK_EVENT_AFTER_LOSS);
+    if (step->only_counts || step->is_uneven)
+        return;
+    tk__emit(trainer, TK_EVENT_BEFORE_BACKWARD);
+    tk__backward_microbatch(trainer, step, weight, tk__is_last_microbatch(step, index));
+    tk__emit(trainer, TK_EVENT_AFTER_BACKWARD);
+}
+
+// ===== train/ranks/agreement.h ===================================================================
+// What the ranks settle after each step and each batch, so that all go on in the same way.
+
+#ifdef TRAINKIT_DISTRIBUTED
+
+// The most that any rank gives.
+TK__PRIVATE int64_t tk__most_of_ranks(tk_context *tk, const char *purpose, int64_t value) {
+    tk__exchanged all = tk__exchange(tk, &tk->job->world, purpose, &value, sizeof value);
+    for (int rank = 0; rank < all.count; rank++)
+        value = tk__max(value, *(const int64_t *)tk__given_by(&all, rank));
+    tk__free_exchanged(tk, &all);
+    return value;
+}
+
+// A rank that can try a smaller microbatch forgets its failure, until the others know of it.
+TK__PRIVATE bool tk__puts_off_shortage(tk_trainer *trainer, tk__step *step) {
+    tk_context *tk = trainer->object.tk;
+    if (tk->error != TK_ERR_MEMORY || trainer->desc.microbatch_size != TK_AUTO || step->size == 1 ||
+        tk->job->is_broken)
+        return false;
+    tk_clear_error(tk);
+    tk__end_batch_scope(&trainer->state, step->microbatch_scope);
+    return true;
+}
+
+// Makes the step's gradients, tally and weights those of all ranks. If one must do the step again,
+// all then look as if they had had its trouble.
+TK__PRIVATE void tk__agree_on_step(tk_trainer *trainer, tk__step *step) {
+    enum {
+        WEIGHTS,
+        LOSS,
+        ROWS,
+        UNEVEN,
+        SHORT,
+        COUNT
+    };
+    tk_context *tk = trainer->object.tk;
+    bool is_short = tk__puts_off_shortage(trainer, step);
+    if (!tk__enter(tk, "tk_fit"))
+        return;
+    if (!step->only_counts)
+        tk__finish_buckets(tk, step->buckets);
+    if (step->stands_in)
+        tk__reset_tally(&trainer->step_tally);
+    bool has_rows = !step->stands_in && trainer->team.stage == 0;
+    double sums[COUNT] = {step->weights, step->weighted_loss, has_rows ? (double)step->rows : 0,
+                          (double)step->is_uneven, (double)is_short};
+    bool is_even = tk__sum_tally_and(tk, &tk->job->world, "the end of a step", &trainer->step_tally,
+                                     sums, COUNT);
+    step->weights = sums[WEIGHTS];
+    step->weighted_loss = sums[LOSS];
+    step->is_uneven = !trainer->counts_first && (sums[UNEVEN] > 0 || !is_even);
+    if (step->only_counts)
+        step->all_rows = tk__double_or(sums[ROWS], 1);
+    if (sums[SHORT] == 0 || tk_failed(tk))
+        return;
+    step->size = -tk__most_of_ranks(tk, "a smaller microbatch", is_short ? -step->size : INT64_MIN);
+    tk__raise(tk, TK_ERR_MEMORY, "out of memory on %g of the ranks", sums[SHORT]);
+}
+
+// Within a batch each replica draws from a part of the stream of its own: its dropout differs.
+TK__PRIVATE uint64_t tk__draws_of_replica(const tk_trainer *trainer) {
+    return (uint64_t)trainer->team.replica << 48;
+}
+
+TK__PRIVATE void tk__visit_buffers(tk_context *tk, const tk_module *module, tk__bytes *packed,
+                                   tk__parcel *parcel) {
+    TK__FOR_MEMBERS (member, module) {
+        tk__tensor *x = member->is_parameter ? NULL : member->weight;
+        if (member->child)
+            tk__visit_buffers(tk, member->child, packed, parcel);
+        if (!x || x->is_away)
+            continue;
+        const void *theirs = parcel ? tk__take_bytes(tk, parcel, tk__bytes_of(x)) : NULL;
+        if (packed)
+            tk__bytes_add(tk, packed, x->data, tk__bytes_of(x));
+        else if (theirs && tk__make_writable(tk, x))
+            memcpy(x->data, theirs, tk__bytes_of(x));
+    }
+}
+
+// Batch norm's running statistics are those of the first replica, as in PyTorch.
+TK__PRIVATE void tk__share_buffers(tk_context *tk, const tk_module *model,
+                                   const tk__group *replicas) {
+    tk__bytes packed = TK__ZERO;
+    if (replicas->size > 1)
+        tk__visit_buffers(tk, model, &packed, NULL);
+    tk__parcel parcel = {packed.data, packed.size};
+    if (packed.size > 0 &&
+        tk__transfer_now(tk, TK__BROADCAST, replicas, packed.data, packed.size, 0) &&
+        replicas->rank > 0)
+        tk__visit_buffers(tk, model, NULL, &parcel);
+    tk__free(tk, packed.data);
+}
+
+// What a batch adds to the trainer's time.
+typedef struct tk__batch_account {
+    int64_t samples;
+    int64_t tokens;
+    double seconds;
+    uint64_t draws;
+    int signal;
+} tk__batch_account;
+
+// Samples and tokens are those of all replicas, and the seconds are rank 0's.
+TK__PRIVATE void tk__agree_on_batch(tk_trainer *trainer, int64_t *samples, int64_t *tokens,
+                                    double *seconds) {
+    tk_context *tk = trainer->object.tk;
+    uint64_t *draws = &tk->random.draws[TK__STREAM_OPS];
+    TK__OPTIONS(tk__batch_account, own, NULL);
+    own.samples = trainer->team.stage == 0 ? *samples : 0;
+    own.tokens = own.samples > 0 ? *tokens : 0;
+    own.seconds = *seconds;
+    own.draws = *draws - tk__draws_of_replica(trainer);
+    own.signal = tk__caught_signal;
+    tk__share_buffers(tk, trainer->state.model, &trainer->team.groups->replicas);
+    tk__exchanged all = tk__exchange(tk, &tk->job->world, "the end of a batch", &own, sizeof own);
+    *samples = 0;
+    *tokens = 0;
+    *draws = own.draws;
+    trainer->team.signal = 0;
+    for (int rank = all.count; rank-- > 0;) {
+        tk__batch_account theirs;
+        memcpy(&theirs, tk__given_by(&all, rank), sizeof theirs);
+        *samples += theirs.samples;
+        *tokens += theirs.tokens;
+        *seconds = theirs.seconds;
+        *draws = theirs.draws > *draws ? theirs.draws : *draws;
+        trainer->team.signal = tk__int_or(theirs.signal, trainer->team.signal);
+    }
+    tk__free_exchanged(tk, &all);
+}
+
+// Each replica has counted the bad samples of its own since the last time.
+TK__PRIVATE void tk__agree_on_skips(tk_trainer *trainer) {
+    tk_loader *loader = trainer->train_loader;
+    double news = (double)(loader->skips.count - trainer->skipped);
+    if (!loader->recipe.desc.skip_bad_samples)
+        return;
+    tk__sum_doubles(trainer->object.tk, &trainer->team.groups->replicas, "the count of bad samples",
+                    &news, 1);
+    loader->skips.count = trainer->skipped + (int64_t)news;
+}
+
+TK__PRIVATE void tk__agree_on_stop(tk_trainer *trainer) {
+    trainer->team.stops = tk__most_of_ranks(trainer->object.tk, "the start of a batch",
+                                            tk__atomic_load(&trainer->stops)) != 0;
+    if (trainer->team.stops)
+        tk__atomic_store(&trainer->stops, 1);
+}
+
+#endif
+
+// ===== train/ranks/schedule.h ====================================================================
+// The order of a step's microbatches in a pipeline.
+
+//
+// A stage first runs as many forward passes as there are stages after it, and from then on one
+// forward and one backward in turn. So all stages are busy, and none holds the activations of more
+// microbatches than there are stages. In the sharded order, none runs ahead.
+
+// ===== train/ranks/tied_weights.h ================================================================
+// Weights that several stages of a pipeline hold. The first holder alone has the optimizer's state:
+// the others send it their gradients, and get the new values back.
+
+#ifdef TRAINKIT_DISTRIBUTED
+
+TK__PRIVATE bool tk__is_tied_here(const tk__tensor *weight) {
+    return weight->needs_grad && !weight->is_away && tk__has_copies(weight);
+}
+
+TK__PRIVATE void tk__send_tied_gradient(tk_context *tk, const tk__group *stages,
+                                        tk__tensor *weight) {
+    int trainer = tk__first_stage(weight->holders);
+    bool is_present = weight->grad != NULL;
+    void *notice = tk__duplicate(tk, &is_present, sizeof is_present);
+    tk__start_transfer(tk, TK__SEND, stages, notice, sizeof is_present, trainer);
+    if (is_present)
+        tk__start_transfer(tk, TK__SEND, stages, weight->grad, tk__bytes_of(weight), trainer);
+    tk__free(tk, notice);
+    tk__free(tk, weight->grad);
+    weight->grad = NULL;
+}
+
+// It takes the pieces in which the gradient was sent one at a time, so as not to hold it twice.
+TK__PRIVATE void tk__add_tied_gradient(tk_context *tk, const tk__group *stages, tk__tensor *weight,
+                                       int from) {
+    int64_t most = tk__min(tk__numel(weight), (int64_t)(TK__LARGEST_TRANSFER / sizeof(float)));
+    bool *is_present = TK__NEW(tk, bool, 1);
+    float *piece = tk__new_floats(tk, most);
+    bool adds = tk__transfer_now(tk, TK__RECEIVE, stages, is_present, sizeof(bool), from) &&
+                *is_present && tk__own_gradient(tk, weight);
+    for (int64_t at = 0; adds && at < tk__numel(weight); at += most) {
+        int64_t count = tk__min(most, tk__numel(weight) - at);
+        adds =
+            tk__transfer_now(tk, TK__RECEIVE, stages, piece, (size_t)count * sizeof *piece, from);
+        if (adds)
+            tk__arithmetic_kernel(tk, TK__ADD, weight->grad + at, weight->grad + at, piece, count);
+    }
+    tk__free(tk, is_present);
+    tk__free(tk, piece);
+}
+
+TK__PRIVATE void tk__collect_tied_gradients(const tk_state *state, const tk__group *stages) {
+    TK__FOR_OPTIMIZED (parameter, state) {
+        tk__tensor *weight = parameter->weight;
+        if (!tk__is_tied_here(weight))
+            continue;
+        if (weight->is_copy)
+            tk__send_tied_gradient(state->tk, stages, weight);
+        for (int stage = stages->rank + 1; !weight->is_copy && stage < stages->size; stage++) {
+            if (weight->holders & tk__stage_bit(stage))
+                tk__add_tied_gradient(state->tk, stages, weight, stage);
+        }
+    }
+}
+
+TK__PRIVATE void tk__spread_tied_weights(const tk_trainer *trainer) {
+    const tk_state *state = &trainer->state;
+    const tk__group *stages = &trainer->team.groups->stages;
+    tk_context *tk = state->tk;
+    TK__FOR_OPTIMIZED (parameter, state) {
+        tk__tensor *weight = parameter->weight;
+        if (!tk__is_tied_here(weight))
+            continue;
+        if (weight->is_copy && tk__make_writable(tk, weight))
+            tk__start_transfer(tk, TK__RECEIVE, stages, weight->data, tk__bytes_of(weight),
+                               tk__first_stage(weight->holders));
+        for (int stage = stages->rank + 1; !weight->is_copy && stage < stages->size; stage++) {
+            if (weight->holders & tk__stage_bit(stage))
+                tk__start_transfer(tk, TK__SEND, stages, weight->data, tk__bytes_of(weight), stage);
+        }
+    }
+    tk__await(tk, NULL);
+}
+
+#endif
+
+#ifdef TRAINKIT_DISTRIBUTED
+
+// Each microbatch has this many random draws to itself, so that a stage can start one before the
+// later stages have told how many the last one took.
+#define TK__DRAWS_OF_A_MICROBATCH 65536
+
+// A microbatch between its forward and its backward pass.
+typedef struct tk__flight {
+    tk__relay relay;
+    tk_scope start;
+    tk_scope end;
+} tk__flight;
+
+// Scopes nest, but microbatches overlap. So one's tensors go at once, and its part of the tape when
+// its turn has come.
+TK__PRIVATE void tk__free_nodes_between(tk_context *tk, tk_scope start, tk_scope end) {
+    tk__node **link = &tk->tape->newest_node;
+    while (*link && (*link)->serial >= start.first) {
+        tk__node *node = *link;
+        if (node->serial >= end.first) {
+            link = &node->older;
+            continue;
+        }
+        *link = node->older;
+        tk__free_node(tk, node);
+    }
+}
+
+// A forward function that ends its scope when a call fails has cut the tape at the handover.
+TK__PRIVATE void tk__check_gradients_used(tk_context *tk, const tk__relay *relay) {
+    for (int i = 0; i < relay->sent.count; i++) {
+        const tk__tensor *x = relay->sent.tensors[i];
+        bool is_used = !x->grad || x->keeps_grad;
+        for (int k = 0; k < relay->received.count; k++)
+            is_used = is_used || relay->received.tensors[k] == x; // it goes further back
+        if (!is_used)
+            tk__raise(tk, TK_ERR_STATE,
+                      "the tape was cut before an edge: a forward function around it must not call "
+                      "tk_scope_end after a failure");
+    }
+}
+
+TK__PRIVATE void tk__forward_stage(tk_trainer *trainer, tk__step *step, tk__flight *flight,
+                                   int64_t index) {
+    tk_state *state = &trainer->state;
+    tk_context *tk = state->tk;
+    bool is_last = trainer->team.stage == trainer->team.stages - 1;
+    if (is_last)
+        tk__end_batch_scope(state, step->microbatch_scope);
+    flight->start = tk_scope_begin(tk);
+    flight->relay = tk__new_relay(&trainer->team.groups->stages);
+    flight->relay.state = TK__RELAY_OVER; // until the callbacks have had their turn
+    tk->job->relay = &flight->relay;
+    tk->random = step->random;
+    tk->random.draws[TK__STREAM_OPS] += (uint64_t)index * TK__DRAWS_OF_A_MICROBATCH;
+    tk__start_microbatch(trainer, step, index);
+    flight->relay.state = TK__RELAY_READY;
+    tk__forward_microbatch(trainer);
+    tk__end_relay(tk, &flight->relay);
+    flight->end = tk_scope_begin(tk);
+    if (is_last)
+        return;
+    tk__drop_temporaries(tk, flight->start, NULL, 0);
+    state->batch = step->batch;
+    state->outputs.count = 0;
+}
+
+TK__PRIVATE void tk__backward_stage(tk_trainer *trainer, tk__step *step, tk__flight *flight,
+                                    int64_t index) {
+    tk_context *tk = trainer->object.tk;
+    const tk__group *stages = flight->relay.stages;
+    if (stages->rank == stages->size - 1) {
+        tk__finish_microbatch(trainer, step, index);
+    } else if (!step->only_counts && tk__enter(tk, "tk_backward")) {
+        tk__receive_gradients(tk, stages, &flight->relay.sent);
+        if (tk__is_last_microbatch(step, index))
+            tk__arm_buckets(tk, step->buckets);
+        tk__walk_tape(tk, flight->start);
+        tk__check_gradients_used(tk, &flight->relay);
+        tk__free_nodes_between(tk, flight->start, flight->end);
+    }
+    if (!step->only_counts)
+        tk__send_gradients(tk, stages, &flight->relay.received);
+    tk__free_relay(tk, &flight->relay);
+}
+
+TK__PRIVATE void tk__run_schedule(tk_trainer *trainer, tk__step *step) {
+    tk_context *tk = trainer->object.tk;
+    const tk__team *team = &trainer->team;
+    int64_t count = tk__ceil_div(step->rows, step->size);
+    bool overlaps = trainer->desc.execution_strategy == TK_EXECUTION_PIPELINED;
+    int lead = overlaps ? team->stages - 1 - team->stage : 0;
+    tk__flight *flights = TK__NEW(tk, tk__flight, lead + 1);
+    for (int64_t turn = 0; turn < count + lead && !tk_failed(tk); turn++) {
+        if (turn < count)
+            tk__forward_stage(trainer, step, &flights[turn % (lead + 1)], turn);
+        if (turn >= lead)
+            tk__backward_stage(trainer, step, &flights[(turn - lead) % (lead + 1)], turn - lead);
+    }
+    tk->job->relay = NULL;
+    tk->random = step->random;
+    tk->random.draws[TK__STREAM_OPS] += (uint64_t)count * TK__DRAWS_OF_A_MICROBATCH;
+    for (int i = 0; flights && i <= lead; i++)
+        tk__free_relay(tk, &flights[i].relay);
+    tk__free(tk, flights);
+    if (!step->only_counts)
+        tk__collect_tied_gradients(&trainer->state, &team->groups->stages);
+}
+
+#endif
+
+// ===== train/step.h ==============================================================================
+// One optimizer step, in as many microbatches as it takes.
+
 TK__PRIVATE void tk__remember_buffers(tk_context *tk, tk__step *step, const tk_module *module) {
     TK__FOR_MEMBERS (member, module) {
         if (member->child)
             tk__remember_buffers(tk, step, member->child);
-        if (member->child || member->is_parameter)
+        if (member->child || member->is_parameter || member->weight->is_away)
             continue;
         tk_tensor *pairs =
             (tk_tensor *)tk__grow(tk, step->buffers, step->buffer_count, 2 * sizeof *pairs);
@@ -43069,143 +47256,73 @@ TK__PRIVATE void tk__rewind_step(tk_trainer *trainer, tk__step *step) {
     }
 }
 
-// Rows `first` up to `end` of every field but the scalars.
-TK__PRIVATE void tk__slice_batch(tk_context *tk, const tk_batch *batch, int64_t first, int64_t end,
-                                 tk_batch *part) {
-    int64_t rows = tk__rows_of(tk, batch);
-    *part = *batch;
-    if (first == 0 && end >= rows)
-        return;
-    for (int field = 0; field < batch->count && tk__enter(tk, "tk_fit"); field++) {
-        const tk__tensor *x = tk__argument(tk, batch->tensors[field], batch->names[field]);
-        if (x && x->shape.rank > 0 &&
-            tk__check(tk, x->shape.dims[0] == rows, TK_ERR_SHAPE,
-                      "the batch cannot be split: \"%s\" is %s, but the first field has %lld rows",
-                      batch->names[field], tk__shape_of(x).text, (long long)rows))
-            part->tensors[field] = tk_slice(tk, x->handle, 0, first, end, 1);
-    }
-}
-
-// Whether the terms' denominators are in the same ratio as those before them in this step.
-TK__PRIVATE bool tk__keeps_proportions(const tk__tally *before, const tk_loss_terms *terms) {
-    if (before->term_count > 0 && before->term_count != terms->count)
-        return false;
-    double first = terms->terms[0].denominator;
-    for (int i = 0; i < terms->count; i++) {
-        const tk_loss_term *term = &terms->terms[i];
-        if (first == 0 && term->denominator > 0)
-            return false;
-        if (before->term_count == 0)
-            continue;
-        double expected = before->terms[i].denominator * first;
-        if (strcmp(before->terms[i].name, term->name) != 0 ||
-            fabs(term->denominator * before->terms[0].denominator - expected) > 1e-9 * expected)
-            return false;
-    }
-    return true;
-}
-
-// The weight of a microbatch that has this share of the rows. It may change the denominators.
-TK__PRIVATE double tk__weigh_terms(tk_context *tk, tk__step *step, tk_loss_terms *terms,
-                                   double share) {
-    if (share >= 1 || terms->count == 0)
-        return 1;
-    if (!step->totals) {
-        step->denominator = tk__double_or(step->denominator, terms->terms[0].denominator / share);
-        return step->denominator > 0 ? terms->terms[0].denominator / step->denominator : 0;
-    }
-    for (tk_loss_term *term = terms->terms; term < terms->terms + terms->count; term++) {
-        const tk__term_total *total = tk__total_named(tk, step->totals, term->name);
-        if (total && term->denominator > 0)
-            term->denominator = total->denominator * share;
-    }
-    return share;
-}
-
-TK__PRIVATE void tk__run_microbatch(tk_trainer *trainer, tk__step *step, double share) {
-    tk_state *state = &trainer->state;
-    tk_context *tk = state->tk;
-    tk_loss_terms terms;
-    tk__emit(trainer, TK_EVENT_BEFORE_FORWARD);
-    int64_t step_size = (int64_t)trainer->desc.train.batch_size * trainer->desc.accumulation_steps;
-    tk__run_model(trainer, trainer->train_loader, tk__min(state->microbatch_size, step_size));
-    tk__emit(trainer, TK_EVENT_AFTER_FORWARD);
-    tk__tally_metrics(tk, &trainer->step_tally, &state->batch, &state->outputs);
-    tk__emit(trainer, TK_EVENT_BEFORE_LOSS);
-    tk__enter(tk, "tk_fit");
-    tk__collect_terms(tk, trainer->desc.loss, &state->batch, &state->outputs, &terms);
-    if (share < 1 && !trainer->counts_first && !tk_failed(tk))
-        step->is_uneven = !tk__keeps_proportions(&trainer->step_tally, &terms);
-    tk__tally_terms(tk, &trainer->step_tally, &terms);
-    double weight = tk__weigh_terms(tk, step, &terms, share);
-    state->loss = tk__value_of_terms(tk, &terms);
-    tk__emit(trainer, TK_EVENT_AFTER_LOSS);
-    if (step->only_counts || step->is_uneven)
-        return;
-    tk__emit(trainer, TK_EVENT_BEFORE_BACKWARD);
-    float factor = (float)(weight * trainer->desc.loss_scale);
-    tk_backward(tk, factor == 1 ? state->loss : tk_scale(tk, state->loss, factor));
-    step->weights += weight;
-    step->weighted_loss += weight * tk_item(tk, state->loss);
-    tk__emit(trainer, TK_EVENT_AFTER_BACKWARD);
-}
-
 // The last microbatch's tensors stay, for the events that follow.
-TK__PRIVATE void tk__run_microbatches(tk_trainer *trainer, tk__step *step, int64_t size) {
+TK__PRIVATE void tk__run_in_turn(tk_trainer *trainer, tk__step *step) {
     tk_state *state = &trainer->state;
-    tk_context *tk = state->tk;
+    for (int64_t index = 0;
+         index * step->size < step->rows && !tk_failed(state->tk) && !step->is_uneven; index++) {
+        tk__end_batch_scope(state, step->microbatch_scope);
+        tk__start_microbatch(trainer, step, index);
+        tk__forward_microbatch(trainer);
+        tk__finish_microbatch(trainer, step, index);
+    }
+}
+
+TK__PRIVATE void tk__run_microbatches(tk_trainer *trainer, tk__step *step) {
+    tk_context *tk = trainer->object.tk;
     tk__reset_tally(&trainer->step_tally);
-    step->denominator = 0;
+    step->denominator = tk->job ? step->all_rows : 0; // ranks must make the same guess
     step->weights = 0;
     step->weighted_loss = 0;
     step->is_uneven = false;
-    for (int64_t first = 0; first < step->rows && !tk_failed(tk) && !step->is_uneven;
-         first += size) {
-        int64_t end = tk__min(first + size, step->rows);
-        tk__end_batch_scope(state, step->microbatch_scope);
-        state->microbatch = (int)(first / size);
-        if (size < step->rows)
-            tk__slice_batch(tk, &step->batch, first, end, &state->batch);
-        else
-            state->batch = step->batch;
-        tk__run_microbatch(trainer, step, (double)(end - first) / (double)step->rows);
-    }
+    if (trainer->team.stages == 1)
+        tk__run_in_turn(trainer, step);
+    else
+        TK__WITH_RANKS(tk, tk__run_schedule(trainer, step));
+    TK__WITH_RANKS(tk, tk__agree_on_step(trainer, step));
 }
 
-TK__PRIVATE void tk__compute_gradients(tk_trainer *trainer, tk__step *step, int64_t size) {
+TK__PRIVATE void tk__compute_gradients(tk_trainer *trainer, tk__step *step) {
     tk_state *state = &trainer->state;
+    tk_context *tk = state->tk;
     tk__tally totals;
+    step->is_split = step->size < step->rows || tk->job;
     for (int i = 0; i < state->optimizer_count; i++)
         tk_zero_grad(state->optimizers[i]);
-    if (trainer->counts_first && size < step->rows) {
+    if (trainer->counts_first && step->is_split) {
         step->only_counts = true;
-        tk_set_grad_enabled(state->tk, false);
-        tk__run_microbatches(trainer, step, size);
-        tk_set_grad_enabled(state->tk, true);
+        tk_set_grad_enabled(tk, false);
+        tk__run_microbatches(trainer, step);
+        tk_set_grad_enabled(tk, true);
         step->only_counts = false;
         totals = trainer->step_tally;
         step->totals = &totals;
         tk__rewind_step(trainer, step);
     }
-    tk__run_microbatches(trainer, step, size);
+    if (!tk_failed(tk)) {
+        TK__WITH_RANKS(tk, step->buckets = tk__lay_out_buckets(trainer));
+        tk__run_microbatches(trainer, step);
+        TK__WITH_RANKS(tk, tk__free_buckets(tk, step->buckets));
+    }
     step->totals = NULL;
 }
 
 // Whether the step must be done again, in another way.
-TK__PRIVATE bool tk__prepares_retry(tk_trainer *trainer, tk__step *step, int64_t *size) {
+TK__PRIVATE bool tk__prepares_retry(tk_trainer *trainer, tk__step *step) {
     tk_context *tk = trainer->object.tk;
     if (step->is_uneven && !tk_failed(tk)) {
         trainer->counts_first = true;
     } else if (tk->error == TK_ERR_MEMORY && trainer->desc.microbatch_size == TK_AUTO) {
-        if (*size == 1) {
+        if (step->size == 1) {
             tk__extend_error(tk, " (even with a microbatch of one sample)");
             return false;
         }
+        TK__WITH_RANKS(tk, if (tk->job->is_broken) return false);
         tk_clear_error(tk);
-        *size /= 2;
-        trainer->state.microbatch_size = (int)*size;
+        step->size /= 2;
+        trainer->state.microbatch_size = (int)step->size;
         tk__announce(trainer,
-                     tk__format("out of memory: the microbatch size is now %d", (int)*size));
+                     tk__format("out of memory: the microbatch size is now %d", (int)step->size));
     } else {
         return false;
     }
@@ -43213,33 +47330,42 @@ TK__PRIVATE bool tk__prepares_retry(tk_trainer *trainer, tk__step *step, int64_t
     return true;
 }
 
-// Leaves the gradients and the loss of the state's whole batch, which came as `samples` samples.
-TK__PRIVATE void tk__accumulate_gradients(tk_trainer *trainer, int64_t samples) {
-    tk_state *state = &trainer->state;
+// The state's whole batch, which came as `samples` samples.
+TK__PRIVATE tk__step tk__plan_step(const tk_trainer *trainer, int64_t samples) {
+    const tk_state *state = &trainer->state;
     tk_context *tk = state->tk;
     TK__OPTIONS(tk__step, step, NULL);
     step.batch = state->batch;
     step.rows = tk__max(tk__rows_of(tk, &step.batch), 1);
+    step.all_rows = (double)(tk->job ? tk__step_size(trainer) * trainer->team.replicas : step.rows);
+    step.stands_in = tk->job && samples == 0;
     // A collate function or a hook may make more rows than samples, which is no reason to split.
-    int64_t size = samples <= state->microbatch_size &&
-                           state->microbatch_size >= trainer->desc.train.batch_size
-                       ? step.rows
-                       : tk__min(state->microbatch_size, step.rows);
+    bool is_whole = (step.stands_in ? step.rows : samples) <= state->microbatch_size &&
+                    state->microbatch_size >= trainer->desc.train.batch_size;
+    step.size = is_whole ? step.rows : tk__min(state->microbatch_size, step.rows);
     step.random = tk->random;
-    if (size < step.rows || trainer->desc.microbatch_size == TK_AUTO)
+    return step;
+}
+
+// Leaves the gradients and the loss of the state's whole batch.
+TK__PRIVATE void tk__accumulate_gradients(tk_trainer *trainer, int64_t samples) {
+    tk_state *state = &trainer->state;
+    tk_context *tk = state->tk;
+    tk__step step = tk__plan_step(trainer, samples);
+    if (step.size < step.rows || trainer->desc.microbatch_size == TK_AUTO || tk->job)
         tk__remember_buffers(tk, &step, state->model);
     step.microbatch_scope = tk_scope_begin(tk);
-    for (bool tries = !tk_failed(tk); tries; tries = tk__prepares_retry(trainer, &step, &size))
-        tk__compute_gradients(trainer, &step, size);
+    for (bool tries = !tk_failed(tk); tries; tries = tk__prepares_retry(trainer, &step))
+        tk__compute_gradients(trainer, &step);
     tk__free(tk, step.buffers);
     state->batch = step.batch;
     double weights = tk__double_or(step.weights, 1);
     float factor = (float)(1 / (weights * trainer->desc.loss_scale));
     for (int i = 0; factor != 1 && !tk_failed(tk) && i < state->optimizer_count; i++)
         tk__clip_gradients(tk, state->optimizers[i], factor, INFINITY);
-    if (size < step.rows)
-        state->loss =
-            tk_full(tk, tk_shape_of(tk, state->loss), (float)(step.weighted_loss / weights));
+    tk_shape shape = tk_exists(tk, state->loss) ? tk_shape_of(tk, state->loss) : tk__scalar_shape();
+    if (step.is_split)
+        state->loss = tk_full(tk, shape, (float)(step.weighted_loss / weights));
 }
 
 TK__PRIVATE void tk__take_step(tk_trainer *trainer, int64_t samples) {
@@ -43253,6 +47379,7 @@ TK__PRIVATE void tk__take_step(tk_trainer *trainer, int64_t samples) {
     tk__emit(trainer, TK_EVENT_AFTER_TRAIN_BATCH);
     for (int i = 0; i < state->optimizer_count; i++)
         tk_step(state->optimizers[i]);
+    TK__WITH_RANKS(state->tk, tk__spread_tied_weights(trainer));
     if (!tk_failed(state->tk))
         tk__add_tally(state->tk, &trainer->epoch_tally, &trainer->step_tally);
 }
@@ -43266,12 +47393,16 @@ TK__PRIVATE void tk__take_steps(tk_trainer *trainer, int64_t samples) {
     }
     tk_batch whole = state->batch;
     int64_t rows = tk__rows_of(state->tk, &whole);
-    int64_t size = (int64_t)trainer->desc.train.batch_size * trainer->desc.accumulation_steps;
+    int64_t size = tk__step_size(trainer);
+    int64_t longest = samples > 0 ? rows : 0;
+    TK__WITH_RANKS(state->tk, longest = tk__most_of_ranks(state->tk, "a batch", longest));
     tk_scope scope = tk_scope_begin(state->tk);
-    for (int64_t first = 0; first < rows && !tk_failed(state->tk); first += size) {
+    for (int64_t first = 0; first < longest && !tk_failed(state->tk); first += size) {
+        bool stands_in = samples == 0 || first >= rows;
+        int64_t start = stands_in ? 0 : first;
         tk__end_batch_scope(state, scope);
-        tk__slice_batch(state->tk, &whole, first, first + size, &state->batch);
-        tk__take_step(trainer, tk__min(size, rows - first));
+        tk__slice_batch(state->tk, &whole, start, start + size, &state->batch);
+        tk__take_step(trainer, stands_in ? 0 : tk__min(size, rows - first));
     }
     state->batch = whole;
 }
@@ -43300,7 +47431,8 @@ TK__PRIVATE bool tk__is_iteration_over(const tk_trainer *trainer) {
     return length > 0 && (double)time->epoch >= (double)(time->iteration + 1) * length;
 }
 
-TK__PRIVATE bool tk__has_work_left(const tk_trainer *trainer) {
+TK__PRIVATE bool tk__has_work_left(tk_trainer *trainer) {
+    TK__WITH_RANKS(trainer->object.tk, tk__agree_on_stop(trainer));
     return !tk_failed(trainer->object.tk) &&
            (tk__has_time_left(trainer) || tk__is_epoch_over(trainer) ||
             tk__is_iteration_over(trainer));
@@ -43343,6 +47475,7 @@ TK__PRIVATE void tk__log_epoch(tk_trainer *trainer) {
 // After the counters have caught up with the loader.
 TK__PRIVATE void tk__book_skips(tk_trainer *trainer) {
     tk_loader *loader = trainer->train_loader;
+    TK__WITH_RANKS(trainer->object.tk, tk__agree_on_skips(trainer));
     if (!loader->looks_ahead && trainer->passed_over == 0)
         return;
     trainer->passed_over = loader->position.sample - trainer->state.time.sample_in_epoch;
@@ -43389,9 +47522,11 @@ TK__PRIVATE void tk__end_iteration(tk_trainer *trainer) {
 TK__PRIVATE void tk__book_batch(tk_trainer *trainer, int64_t samples, int64_t tokens) {
     tk_timestamp *time = &trainer->state.time;
     double now = tk_seconds();
+    double seconds = fmax(trainer->unbooked_seconds + (now - trainer->clock_mark), 0);
+    TK__WITH_RANKS(trainer->object.tk, tk__agree_on_batch(trainer, &samples, &tokens, &seconds));
     trainer->previous = *time;
     tk__count_batch(time, samples, tokens);
-    time->seconds += fmax(trainer->unbooked_seconds + (now - trainer->clock_mark), 0);
+    time->seconds += seconds;
     trainer->unbooked_seconds = 0;
     trainer->clock_mark = now;
     tk__book_skips(trainer);
@@ -43407,6 +47542,7 @@ TK__PRIVATE void tk__train_batch(tk_trainer *trainer) {
     tk_scope scope = tk_scope_begin(tk);
     tk__random_state random = tk->random;
     trainer->is_in_batch = true;
+    TK__WITH_RANKS(tk, tk->random.draws[TK__STREAM_OPS] += tk__draws_of_replica(trainer));
     tk__age_results(&trainer->results);
     tk__emit(trainer, TK_EVENT_BEFORE_DATALOADER);
     int64_t samples = tk__fetch_batch(trainer, trainer->train_loader);
@@ -43452,8 +47588,11 @@ TK__PRIVATE void tk__send_settings(tk_trainer *trainer) {
     tk__send_value(trainer, kind, "run_name", 0, desc->run_name);
     tk__send_value(trainer, kind, "seed", (double)trainer->object.tk->random.seed, NULL);
     tk__send_value(trainer, kind, "duration", 0, tk__time_text(trainer->duration).text);
-    tk__send_value(trainer, kind, "batch_size", trainer->train_loader->recipe.desc.batch_size,
+    tk__send_value(trainer, kind, "batch_size",
+                   (double)trainer->train_loader->recipe.desc.batch_size * trainer->team.replicas,
                    NULL);
+    TK__WITH_RANKS(trainer->object.tk, tk__send_value(trainer, kind, "world_size",
+                                                      trainer->object.tk->world_size, NULL));
     tk__send_value(trainer, kind, "trainkit_version", 0, TRAINKIT_VERSION);
 }
 
@@ -43494,6 +47633,7 @@ TK__PRIVATE void tk__end_fit(tk_trainer *trainer) {
     tk__emit(trainer, TK_EVENT_FIT_END);
     tk__evaluate_if_due(trainer);
     tk__emit(trainer, TK_EVENT_AFTER_FIT);
+    TK__WITH_RANKS(tk, tk__share_failure(tk));
     if (tk_failed(tk))
         tk__emit_failure(trainer);
     trainer->has_ended = !tk_failed(tk);
@@ -43553,8 +47693,8 @@ TK__PRIVATE size_t tk__placeholder(const tk_state *state, const char *at, tk__te
     static const char *const names[] = {"{rank}",           "{epoch}",  "{batch}",
                                         "{batch_in_epoch}", "{sample}", "{token}"};
     const tk_timestamp *time = &state->time;
-    int64_t numbers[] = {0,          time->epoch, time->batch, time->batch_in_epoch, time->sample,
-                         time->token};
+    int64_t numbers[] = {state->tk->rank,      time->epoch,  time->batch,
+                         time->batch_in_epoch, time->sample, time->token};
     for (int i = 0; i < TK__COUNT_OF(names); i++) {
         if (!tk__starts_with(at, names[i]))
             continue;
@@ -43600,7 +47740,13 @@ TK__PRIVATE char *tk__file_path(const tk_state *state, const char *folder, const
     return path;
 }
 
-// For the callbacks that want a folder to themselves, unless they may overwrite.
+// Other ranks leave a tool's files to rank 0, unless each has names of its own.
+TK__PRIVATE bool tk__writes_own_files(const tk_context *tk, const char *folder, const char *file) {
+    return tk->rank == 0 || strstr(folder, "{rank}") || strstr(file, "{rank}");
+}
+
+// For the callbacks that want a folder to themselves, unless they may overwrite. They look before
+// their first batch, which no rank starts until all have come to it.
 TK__PRIVATE bool tk__check_empty_folder(const tk_state *state, const char *pattern) {
     tk_context *tk = state->tk;
     tk__bytes names = TK__ZERO;
@@ -44861,8 +49007,10 @@ typedef struct tk__shared_options {
     int accumulation_steps;
     int device_iterations;
     int replication_factor;
+    int pipeline_stages;
+    const tk__setting *split_edges;
+    tk_execution_strategy execution_strategy;
     // For other hardware.
-    int execution_strategy;
     int partials_type;
     const char *cache_dir;
     float memory_proportions[TK__MOST_LISTED];
@@ -44884,6 +49032,12 @@ typedef struct tk__parameter_choice {
     const char *names[TK__MOST_LISTED];
     const tk__setting *groups;
 } tk__parameter_choice;
+
+typedef struct tk__split_edge {
+    const char *layer_to_call;
+    int ipu_id;
+    const char *user_id;
+} tk__split_edge;
 
 #define TK__SECTION_FIELD(names, desc, member, help)                                               \
     TK__FIELD(names, desc, member, TK__FIELD_SETTING, help, NULL, NULL, 0, 0)
@@ -44917,6 +49071,9 @@ static const tk_field tk__loader_fields[] = {
     TK_FIELD(tk_loader_desc, balance_classes, BOOL, "draw every class equally often"),
     TK_RANGE_FIELD(tk_loader_desc, shuffle_buffer, INT, 1, INT_MAX, "for a stream; default 1000"),
     TK_FIELD(tk_loader_desc, skip_bad_samples, BOOL, "leave out and count those that fail"),
+    TK_RANGE_FIELD(tk_loader_desc, shards, INT, 1, INT_MAX,
+                   "loaders that take turns; a trainer sets it"),
+    TK_RANGE_FIELD(tk_loader_desc, shard, INT, 0, INT_MAX, "this one's turn; a trainer sets it"),
     TK_END_FIELDS,
 };
 
@@ -44941,6 +49098,13 @@ static const tk_field tk__parameter_group_fields[] = {
     TK_END_FIELDS,
 };
 
+static const tk_field tk__split_edge_fields[] = {
+    TK_FIELD(tk__split_edge, layer_to_call, TEXT, "a layer's name, or as a number its index"),
+    TK_RANGE_FIELD(tk__split_edge, ipu_id, INT, 0, 63, "the stage that begins there"),
+    TK_FIELD(tk__split_edge, user_id, TEXT, "a name for the stage; no effect"),
+    TK_END_FIELDS,
+};
+
 // It describes the one int of accumulation_steps.
 static const tk_field tk__training_block_fields[] = {
     {"gradientAccumulation", TK_FIELD_INT, 0, sizeof(int), 1, INT_MAX,
@@ -44948,7 +49112,7 @@ static const tk_field tk__training_block_fields[] = {
     TK_END_FIELDS,
 };
 
-#define TK__FIRST_IDLE_OPTION "executionStrategy"
+#define TK__FIRST_IDLE_OPTION "partialsType"
 
 static const tk_field tk__shared_option_fields[] = {
     TK__FIELD("seed|randomSeed", tk__shared_options, seed, TK_FIELD_INT64,
@@ -44963,12 +49127,18 @@ static const tk_field tk__shared_option_fields[] = {
     TK__COUNT_FIELD("device_iterations|deviceIterations", tk__shared_options, device_iterations, 1,
                     "steps in each batch, which grows by this factor"),
     TK__COUNT_FIELD("replication_factor|replicationFactor", tk__shared_options, replication_factor,
-                    1, "only 1 is supported"),
+                    1, "copies of the model; default: as the ranks allow"),
+    TK_RANGE_FIELD(tk__shared_options, pipeline_stages, INT, 1, 64,
+                   "the ranks that share one copy"),
+    TK__SECTION_FIELD("split_edges", tk__shared_options, split_edges,
+                      "the layers that begin stages: a text, or a list; see SplitEdge"),
+    TK__FIELD("executionStrategy", tk__shared_options, execution_strategy, TK_FIELD_CHOICE,
+              "execution_strategy in PopTorch's words", "SameAsIpu|ShardedExecution", NULL, 0, 0),
+    TK_CHOICE_FIELD(tk__shared_options, execution_strategy, "pipelined|sharded",
+                    "whether a pipeline's microbatches overlap"),
     // From here on, they have no effect.
-    TK__FIELD(TK__FIRST_IDLE_OPTION, tk__shared_options, execution_strategy, TK_FIELD_CHOICE,
-              "no effect", "SameAsIpu|ShardedExecution", NULL, 0, 0),
-    TK__FIELD("partialsType", tk__shared_options, partials_type, TK_FIELD_CHOICE, "no effect",
-              "float|half|float32|float16", NULL, 0, 0),
+    TK__FIELD(TK__FIRST_IDLE_OPTION, tk__shared_options, partials_type, TK_FIELD_CHOICE,
+              "no effect", "float|half|float32|float16", NULL, 0, 0),
     TK_NAMED_FIELD("enableExecutableCaching|executable_cache_dir", tk__shared_options, cache_dir,
                    TEXT, "no effect"),
     TK__FIELD("availableMemoryProportion", tk__shared_options, memory_proportions, TK_FIELD_FLOAT,
@@ -45028,10 +49198,48 @@ static TK__UNUSED const tk_registration tk__trainer_entries[] = {
                 "further keys of a run's optimizers"),
     TK__SECTION("ParameterGroup", tk_optimize_desc, tk__parameter_group_fields,
                 "an item of an optimizer's groups"),
+    TK__SECTION("SplitEdge", tk__split_edge, tk__split_edge_fields, "an item of split_edges"),
     TK__ENTRY("loader", "Loader", loader_create, tk_loader_desc, tk__loader_fields,
               "batches of a dataset", "{\"dataset\": \"ArgmaxDataset\"}"),
     TK__END_ENTRIES,
 };
+
+// ===== config/split_edges.h ======================================================================
+// A config's `split_edges` as the trainer's text. It may be that text, or a list as mmcv has it.
+// An item is a text, or {"layer_to_call": a name or an index, "ipu_id": a stage}.
+
+TK__PRIVATE bool tk__add_split_edge(tk__config_reader *reader, const tk__setting *item,
+                                    tk__bytes *text) {
+    tk__split_edge edge = {NULL, -1, NULL};
+    const tk__setting *layer = item;
+    if (item->kind == TK__JSON_OBJECT) {
+        layer = tk__find_setting(item, "layer_to_call");
+        if (!tk__read_form(reader, item, tk__split_edge_fields, &edge))
+            return false;
+        if (!edge.layer_to_call || edge.ipu_id < 0)
+            return tk__refuse_setting(reader, item, "needs \"layer_to_call\" and \"ipu_id\"");
+    } else if (!tk__read_text_field(reader, item, &edge.layer_to_call)) {
+        return false;
+    }
+    tk__bytes_add_text(reader->tk, text, text->size > 0 ? "," : "");
+    tk__bytes_add_text(reader->tk, text, layer->kind == TK__JSON_NUMBER ? "#" : "");
+    tk__bytes_add_text(reader->tk, text, edge.layer_to_call);
+    if (edge.ipu_id >= 0)
+        tk__bytes_add_text(reader->tk, text, tk__format("=%d", edge.ipu_id).text);
+    return !tk_failed(reader->tk);
+}
+
+// The text goes with the config. NULL if there are no edges.
+TK__PRIVATE const char *tk__read_split_edges(tk__config_reader *reader, const tk__setting *list) {
+    tk__bytes text = TK__ZERO;
+    const tk__setting *item = tk__first_item(list);
+    while (item && tk__add_split_edge(reader, item, &text))
+        item = tk__next_item(list, item);
+    const char *edges =
+        text.size > 0 ? tk__config_text(reader->config, (const char *)text.data, text.size) : NULL;
+    tk__bytes_free(reader->tk, &text);
+    return edges;
+}
 
 // ===== config/build_run.h ========================================================================
 // Building a whole run from a config. It goes through the config twice: to check it, and to build.
@@ -45061,12 +49269,8 @@ TK__PRIVATE bool tk__read_run_plan(tk__config_reader *reader, tk__run_plan *plan
     const tk__setting *model = tk__find_setting(root, "model");
     if (!model || model->kind == TK__JSON_NULL)
         return tk__refuse_setting(reader, root, "must contain the key \"model\"");
-    const char *names = "replication_factor|replicationFactor";
-    const tk__setting *copies = tk__find_setting(run->train_cfg, names);
-    return plan->training.replication_factor <= 1 ||
-           tk__refuse_setting(reader, copies ? copies : tk__find_setting(root, names),
-                              "is %d, but training on several replicas is not supported",
-                              plan->training.replication_factor);
+    run->trainer.split_edges = tk__read_split_edges(reader, plan->training.split_edges);
+    return !tk_failed(reader->tk);
 }
 
 TK__PRIVATE void tk__report_idle_options(tk_context *tk, const tk_config *config,
@@ -45157,6 +49361,9 @@ TK__PRIVATE void tk__share_with_training(tk_trainer_desc *desc, const tk__shared
     desc->train.workers = tk__int_or(desc->train.workers, options->workers);
     desc->accumulation_steps = options->accumulation_steps;
     desc->device_iterations = options->device_iterations;
+    desc->replication_factor = options->replication_factor;
+    desc->pipeline_stages = options->pipeline_stages;
+    desc->execution_strategy = options->execution_strategy;
 }
 
 TK__PRIVATE void tk__share_with_evaluation(tk_loader_desc *loader, const tk__run_plan *plan) {
@@ -45202,6 +49409,7 @@ TK__PRIVATE tk_trainer *tk__assemble_run(tk__builder *builder, tk__run_plan *pla
     if (!tk__check_built(reader, reader->config->root) ||
         !tk__build_evaluators(reader, plan, trainer) || !trainer)
         return trainer;
+    tk__announce_turns(trainer);
     tk_callback *log =
         (tk_callback *)tk__hold_part(builder, tk__new_config_log(tk, reader->config));
     tk_add_callback(trainer, log);
@@ -45418,8 +49626,8 @@ static const tk_field tk__run_flag_fields[] = {
     TK_RANGE_FIELD(tk_run_flags, threads, INT, 0, 1024,
                    "threads to train with; 0 is one for each core"),
     TK__COUNT_FLAG(seed, 0, "decides the initial weights, shuffling and dropout"),
-    TK__COUNT_FLAG(per_device_train_batch_size, 1, "samples in a training batch"),
-    TK__COUNT_FLAG(per_device_eval_batch_size, 1, "samples in an evaluation batch"),
+    TK__COUNT_FLAG(per_device_train_batch_size, 1, "a replica's samples in a training batch"),
+    TK__COUNT_FLAG(per_device_eval_batch_size, 1, "a replica's samples in an evaluation batch"),
     TK__COUNT_FLAG(gradient_accumulation_steps, 1, "batches for one optimizer step"),
     TK__COUNT_FLAG(device_iterations, 1, "optimizer steps that count as one batch"),
     TK_RANGE_FIELD(tk_run_flags, num_train_epochs, DOUBLE, TK__ABOVE_ZERO, 1e9,
@@ -45451,6 +49659,7 @@ static const tk_field tk__run_flag_fields[] = {
     TK__COUNT_FLAG(logging_steps, 1, "batches between lines with the loss; default 500"),
     TK_FIELD(tk_run_flags, report_to, TEXT,
              "the logs to write, any of:" TK__REPORT_TARGET_NAMES " or none"),
+    TK_FIELD(tk_run_flags, log_on_each_node, BOOL, "every rank prints and logs, not only rank 0"),
     TK_CHOICE_FIELD(tk_run_flags, save_strategy, TK__STRATEGIES, "when to save checkpoints"),
     TK__COUNT_FLAG(save_steps, -1, "batches between checkpoints; 0 is 500"),
     TK_FIELD(tk_run_flags, save_total_limit, INT, "checkpoints to keep; 0 keeps all"),
@@ -45463,6 +49672,11 @@ static const tk_field tk__run_flag_fields[] = {
     TK_FIELD(tk_run_flags, group_by_length, BOOL, "train on batches of samples of like length"),
     TK_RANGE_FIELD(tk_run_flags, dataloader_num_workers, INT, 0, 64,
                    "threads that prepare batches ahead"),
+    TK__COUNT_FLAG(replication_factor, 1, "copies of the model; default: as the ranks allow"),
+    TK_RANGE_FIELD(tk_run_flags, pipeline_stages, INT, 1, 64, "the ranks that share one copy"),
+    TK_FIELD(tk_run_flags, split_edges, TEXT, "the layers that begin stages; default: balanced"),
+    TK_CHOICE_FIELD(tk_run_flags, execution_strategy, "pipelined|sharded",
+                    "whether a pipeline's microbatches overlap"),
     TK_END_FIELDS,
 };
 
@@ -45574,6 +49788,7 @@ typedef struct tk__flag_parser {
     tk__fixed_flags fixed;
     char **next; // argument
     char **end;
+    bool is_quiet; // rank 0 says the same
 } tk__flag_parser;
 
 // More flags. The parser reaches them by a pointer, so that other programs do not link them.
@@ -45588,6 +49803,11 @@ typedef struct tk__flag_extension {
 TK__PRIVATE void tk__print_to_stdout(const char *text, void *user) {
     (void)user;
     fputs(text, stdout);
+}
+
+TK__PRIVATE void tk__print_nothing(const char *text, void *user) {
+    (void)text;
+    (void)user;
 }
 
 TK__PRIVATE void tk__print_flag_help(const tk__flag_parser *parser) {
@@ -45673,7 +49893,7 @@ TK__PRIVATE const char *tk__take_flag_value(tk__flag_parser *parser, const tk_fi
 // These hold one text with commas, but are lists in Python.
 TK__PRIVATE bool tk__joins_words(const tk_field *field) {
     return field && field->type == TK_FIELD_TEXT && !tk__is_list_field(field) &&
-           tk__is_among(tk__first_name(field->name).text, "report_to|lora_targets");
+           tk__is_among(tk__first_name(field->name).text, "report_to|lora_targets|split_edges");
 }
 
 TK__PRIVATE bool tk__join_listed_words(tk__flag_parser *parser) {
@@ -45788,9 +50008,8 @@ TK__PRIVATE bool tk__read_flags(tk__flag_parser *parser) {
 
 TK__PRIVATE void tk__start_flag_parser(tk__flag_parser *parser, tk_flags_desc *desc) {
     tk_context_desc options = TK__ZERO;
-    options.threads = 1;
-    options.print = tk__print_to_stdout;
-    parser->reader.tk = tk_create(&options);
+    options.print = parser->is_quiet ? tk__print_nothing : tk__print_to_stdout;
+    parser->reader.tk = tk__new_context(&options);
     tk_clear_error(parser->reader.tk); // a bad TRAINKIT_ISA is for the program's context to report
     tk__enter(parser->reader.tk, parser->reader.call);
     parser->reader.room = desc->texts;
@@ -45816,6 +50035,23 @@ TK__PRIVATE void tk__start_flag_parser(tk__flag_parser *parser, tk_flags_desc *d
         tk__raise(parser->reader.tk, TK_ERR_ARGUMENT, "a task needs its own flags and a run's");
 }
 
+TK__PRIVATE bool tk__has_argument(const tk__flag_parser *parser, const char *names) {
+    for (char **argument = parser->next; argument != parser->end; argument++) {
+        if (tk__is_among(*argument, names))
+            return true;
+    }
+    return false;
+}
+
+// So that a program that knows nothing of ranks prints its own lines once.
+TK__PRIVATE void tk__silence_later_rank(const tk__flag_parser *parser, bool has_read_flags) {
+    tk_context *tk = parser->reader.tk;
+    const tk_run_flags *run = parser->desc->run;
+    if (has_read_flags ? !(run && run->log_on_each_node) : parser->is_quiet)
+        (void)tk__check(tk, freopen("/dev/null", "w", stdout), TK_ERR_SYSTEM,
+                        "cannot open /dev/null");
+}
+
 TK_API bool tk_parse_flags(int argc, char **argv, tk_flags_desc *desc, int *exit_status) {
     TK__OPTIONS(tk_flags_desc, no_flags, NULL);
     TK__OPTIONS(tk__flag_parser, parser, NULL);
@@ -45823,16 +50059,20 @@ TK_API bool tk_parse_flags(int argc, char **argv, tk_flags_desc *desc, int *exit
     parser.reader.call = has_arguments ? argv[0] : "program";
     parser.next = has_arguments ? argv + 1 : NULL;
     parser.end = has_arguments ? argv + argc : NULL;
+    bool is_later_rank = tk__is_later_rank();
+    parser.is_quiet = is_later_rank && !tk__has_argument(&parser, "--log_on_each_node");
     tk__start_flag_parser(&parser, desc ? desc : &no_flags);
     tk_context *tk = parser.reader.tk;
-    bool wants_help = false;
-    for (int i = 1; has_arguments && i < argc; i++)
-        wants_help = wants_help || tk__is_among(argv[i], "--help|-h");
-    if (wants_help && !tk_failed(tk))
+    bool wants_help = tk__has_argument(&parser, "--help|-h");
+    if (wants_help && !tk_failed(tk) && !parser.is_quiet)
         tk__print_flag_help(&parser);
     bool goes_on = !wants_help && !tk_failed(tk) && tk__read_flags(&parser);
-    if (tk_failed(tk))
+    if (is_later_rank)
+        tk__silence_later_rank(&parser, goes_on);
+    tk__note_excuse(tk_error(tk));
+    if (tk_failed(tk) && !parser.is_quiet)
         fprintf(stderr, "%s (see --help)\n", tk_error(tk));
+    goes_on = goes_on && !tk_failed(tk);
     if (exit_status)
         *exit_status = tk_failed(tk) ? 2 : 0;
     tk_destroy(tk);
@@ -45893,67 +50133,6 @@ TK_API tk_callback *tk_checkpoint_loader(tk_context *tk, const tk_checkpoint_loa
     self->desc.load.source.path = tk__copy_text(tk, options.load.source.path);
     self->desc.load.ignore_keys = tk__copy_text(tk, options.load.ignore_keys);
     return (tk_callback *)tk__finish_object(tk, self);
-}
-
-// ===== base/signals.h ============================================================================
-// Catching SIGINT and SIGTERM, for programs that ask for it.
-
-#include <signal.h>
-
-// The library's only mutable global: the signal that came, or zero.
-static volatile sig_atomic_t tk__caught_signal;
-
-static const int tk__stop_signals[] = {SIGINT, SIGTERM};
-
-// The next one, of either kind, kills, in case the batch takes too long to wait for.
-TK__PRIVATE void tk__note_signal(int number) {
-    signal(number, SIG_DFL);
-    if (tk__caught_signal)
-        raise(number);
-    tk__caught_signal = number;
-}
-
-// Strict C11 hides sigaction, which alone can put a host's handler back with its flags.
-#ifdef SA_NOCLDSTOP
-typedef struct sigaction tk__handler;
-
-TK__PRIVATE bool tk__catch_signal(int number, tk__handler *before) {
-    TK__OPTIONS(tk__handler, ours, NULL);
-    ours.sa_handler = tk__note_signal;
-    return sigaction(number, &ours, before) == 0 && before->sa_handler != tk__note_signal;
-}
-
-#define tk__restore_signal(number, before) sigaction(number, before, NULL)
-#else
-typedef void (*tk__handler)(int);
-
-TK__PRIVATE bool tk__catch_signal(int number, tk__handler *before) {
-    *before = signal(number, tk__note_signal);
-    return *before != SIG_ERR && *before != tk__note_signal;
-}
-
-#define tk__restore_signal(number, before) signal(number, *(before))
-#endif
-
-// Of several catchers at a time, the first puts the host's handlers back.
-typedef struct tk__signal_catcher {
-    bool has_replaced[2];
-    tk__handler before[2];
-} tk__signal_catcher;
-
-TK__PRIVATE void tk__release_signals(tk__signal_catcher *catcher) {
-    for (int i = 0; i < 2; i++) {
-        if (catcher->has_replaced[i])
-            tk__restore_signal(tk__stop_signals[i], &catcher->before[i]);
-        catcher->has_replaced[i] = false;
-    }
-}
-
-TK__PRIVATE void tk__catch_signals(tk__signal_catcher *catcher) {
-    tk__release_signals(catcher);
-    tk__caught_signal = 0;
-    for (int i = 0; i < 2; i++)
-        catcher->has_replaced[i] = tk__catch_signal(tk__stop_signals[i], &catcher->before[i]);
 }
 
 // ===== callbacks/stretch.h =======================================================================
@@ -46304,7 +50483,7 @@ TK__PRIVATE void tk__add_found_checkpoint(tk_context *tk, tk__checkpoint_list *l
         tk__free(tk, path);
         return;
     }
-    tk__found_checkpoint found = {path, tk__read_sequence(path), is_ahead};
+    tk__found_checkpoint found = {path, tk->rank == 0 ? tk__read_sequence(path) : 0, is_ahead};
     items[list->count++] = found;
     list->items = items;
 }
@@ -46344,11 +50523,14 @@ TK__PRIVATE void tk__list_subfolders(const tk_state *state, const char *folder, 
 }
 
 // With `tidies`, it removes the temporary files of a run that was killed while it wrote one.
+// Only rank 0 looks.
 TK__PRIVATE tk__checkpoint_list tk__find_checkpoints(const tk_state *state, const char *folder,
                                                      const char *pattern, bool tidies) {
     tk_context *tk = state->tk;
     tk__checkpoint_list list = TK__ZERO;
     tk__bytes names = TK__ZERO;
+    if (tk->rank > 0)
+        return list;
     if (strchr(pattern, '/'))
         tk__list_subfolders(state, folder, pattern, &names);
     else
@@ -46375,6 +50557,21 @@ TK__PRIVATE void tk__free_checkpoint_list(tk_context *tk, tk__checkpoint_list *l
         tk__free(tk, list->items[i].path);
     tk__free(tk, list->items);
 }
+
+#ifdef TRAINKIT_DISTRIBUTED
+// Gives the other ranks the paths of rank 0's list, so that all try the same ones in turn.
+TK__PRIVATE void tk__share_checkpoint_list(tk_context *tk, tk__checkpoint_list *list) {
+    tk__bytes paths = TK__ZERO;
+    for (int i = 0; i < list->count; i++)
+        tk__bytes_add(tk, &paths, list->items[i].path, strlen(list->items[i].path) + 1);
+    if (tk__hear_from_rank_0(tk, "the search for checkpoints", &paths) && tk->rank > 0) {
+        TK__FOR_TEXTS (path, &paths) {
+            tk__add_found_checkpoint(tk, list, tk__copy_text(tk, path), false);
+        }
+    }
+    tk__bytes_free(tk, &paths);
+}
+#endif
 
 // The number for the next checkpoint of the list's folder, which is `least` or more.
 TK__PRIVATE int64_t tk__sequence_after(const tk__checkpoint_list *list, int64_t least) {
@@ -46457,6 +50654,76 @@ TK__PRIVATE bool tk__finish_writing(tk_context *tk, tk__checkpoint_writer *write
     return error.code == TK_ERR_NONE;
 }
 
+// ===== train/ranks/results.h =====================================================================
+// Logged values that not all ranks have, or not alike.
+
+#ifdef TRAINKIT_DISTRIBUTED
+
+// Makes `table` hold the results of all the group's ranks, in their order.
+TK__PRIVATE void tk__gather_results(tk_context *tk, const tk__group *group,
+                                    tk__result_table *table) {
+    tk__bytes own = TK__ZERO;
+    for (int i = 0; i < table->count; i++) {
+        TK__PACK(tk, &own, table->items[i].value);
+        tk__bytes_add(tk, &own, table->items[i].name, strlen(table->items[i].name) + 1);
+    }
+    tk__exchanged all = tk__exchange(tk, group, "a monitor's results", own.data, own.size);
+    tk__free_results(tk, table);
+    memset(table, 0, sizeof *table);
+    for (int rank = 0; rank < all.count; rank++) {
+        for (tk__parcel parcel = tk__parcel_from(&all, rank); parcel.left > 0 && !tk_failed(tk);) {
+            double value;
+            TK__UNPACK(tk, &parcel, value);
+            const char *name = (const char *)parcel.at;
+            if (tk__take_bytes(tk, &parcel, strlen(name) + 1))
+                tk__set_result(tk, table, name, value);
+        }
+    }
+    tk__free_exchanged(tk, &all);
+    tk__free(tk, own.data);
+}
+
+// Before a decision that all must share: the result becomes that of the first rank that has just
+// logged it, or else of the first that ever has.
+TK__PRIVATE void tk__agree_on_result(tk_trainer *trainer, const char *name) {
+    enum {
+        AGE, // 0 is fresh, 1 is older, and 2 is never
+        VALUE,
+        COUNT
+    };
+    tk_context *tk = trainer->object.tk;
+    tk__result_table *table = &trainer->results;
+    int index = tk__find_result(table, name);
+    double chosen[COUNT] = {2, 0};
+    if (index >= 0) {
+        chosen[AGE] = !table->marks[index].is_fresh;
+        chosen[VALUE] = table->items[index].value;
+    }
+    tk__exchanged all =
+        tk__exchange(tk, &tk->job->world, "a monitored value", chosen, sizeof chosen);
+    for (int rank = all.count; rank-- > 0;) {
+        const double *theirs = (const double *)tk__given_by(&all, rank);
+        if (theirs[AGE] <= chosen[AGE])
+            memcpy(chosen, theirs, sizeof chosen);
+    }
+    tk__free_exchanged(tk, &all);
+    if (chosen[AGE] < 2)
+        tk__set_result(tk, table, name, chosen[VALUE]);
+    if (chosen[AGE] == 1 && !tk_failed(tk))
+        table->marks[tk__find_result(table, name)].is_fresh = false;
+}
+
+#endif
+
+// Each stage of a pipeline gives its own in `table`, which then has those of all.
+TK__PRIVATE void tk__log_results_of_stages(tk_trainer *trainer, tk__result_table *table) {
+    tk_context *tk = trainer->object.tk;
+    if (trainer->team.stages > 1)
+        TK__WITH_RANKS(tk, tk__gather_results(tk, &trainer->team.groups->stages, table));
+    for (int i = 0; i < table->count; i++)
+        tk_log_metric(trainer, table->items[i].name, table->items[i].value);
+}
+
 // ===== train/watch.h =============================================================================
 // A logged value that a callback follows: to stop, to keep the best, or to lower the rate.
 
@@ -46504,12 +50771,14 @@ TK__PRIVATE bool tk__watch_reads(const tk__watch *watch, const tk_state *state, 
                   : trainer->evaluator_count == 0 && tk__starts_with(name, "eval/"))
         return tk__fail(state->tk, TK_ERR_ARGUMENT,
                         "it monitors \"%s\", but the trainer does not evaluate", name);
+    bool reads = evaluator ? event == TK_EVENT_EVAL_END && trainer->is_scheduled &&
+                                 state->label == evaluator->name
+                           : event == TK_EVENT_EPOCH_END || event == TK_EVENT_BATCH_END;
+    if (reads)
+        TK__WITH_RANKS(state->tk, tk__agree_on_result(state->trainer, name));
     int index = tk__find_result(&trainer->results, name);
-    bool is_fresh = index >= 0 && trainer->results.marks[index].is_fresh;
-    bool reads =
-        evaluator
-            ? event == TK_EVENT_EVAL_END && trainer->is_scheduled && state->label == evaluator->name
-            : event == TK_EVENT_EPOCH_END || (event == TK_EVENT_BATCH_END && is_fresh);
+    if (event == TK_EVENT_BATCH_END)
+        reads = reads && index >= 0 && trainer->results.marks[index].is_fresh;
     if (reads)
         *value = tk__latest(state->tk, trainer, name);
     return reads && !tk_failed(state->tk);
@@ -46905,6 +51174,7 @@ TK__PRIVATE void tk__collect_for_saver(tk__saver *self, const tk_state *state) {
     tk__collect_checkpoint(archive, state->trainer, self->desc.weights_only);
     if (self->desc.weights_only)
         tk__show_emas(state->trainer, false);
+    TK__WITH_RANKS(state->tk, tk__join_entries(archive, tk__stages_of(state->model)));
 }
 
 TK__PRIVATE void tk__start_saving(tk__saver *self, tk_state *state, bool is_periodic,
@@ -46924,23 +51194,42 @@ TK__PRIVATE void tk__start_saving(tk__saver *self, tk_state *state, bool is_peri
         return;
     kept->is_periodic = is_periodic;
     kept->value = value;
+    TK__WITH_RANKS(tk, tk__tell_stages(tk, tk__stages_of(state->model), 0));
     tk__collect_for_saver(self, state);
     writer->sequence = self->next_sequence++;
     if (tk__enter(tk, self->base.name))
         writer->path = self->fill ? tk__stage_checkpoint(self, state, kept->name)
                                   : tk__concatenate(tk, self->folder, "/", kept->name);
     if (writer->path) {
-        tk__start_writing(tk, writer, self->desc.in_background);
+        tk__start_writing(tk, writer, self->desc.in_background && !writer->archive.stages);
     } else {
         tk__free_archive(&writer->archive);
         self->rotation.count--;
     }
 }
 
+#ifdef TRAINKIT_DISTRIBUTED
+// A later stage hears from rank 0 whether there is a checkpoint now, and if so gives its part.
+TK__PRIVATE void tk__serve_saver(tk__saver *self, tk_state *state) {
+    const tk__group *stages = tk__saving_stages(state->model);
+    if (!stages || tk__next_request(state->tk, stages, 1) == TK__DISMISSAL)
+        return;
+    tk__collect_for_saver(self, state);
+    if (self->fill && !tk_failed(state->tk))
+        self->fill(state, "", self->fill_user);
+    tk__serve_entries(&self->writer.archive);
+    tk__free_archive(&self->writer.archive);
+}
+#endif
+
 // An evaluation may follow the checkpoint of its batch count, which then gets its value. A second
 // one is of other weights, such as those of SWA.
 TK__PRIVATE void tk__save_if_wanted(tk__saver *self, tk_state *state, bool is_periodic,
                                     bool may_rank) {
+    if (state->tk->rank > 0) {
+        TK__WITH_RANKS(state->tk, tk__serve_saver(self, state));
+        return;
+    }
     tk__kept_checkpoint *newest = tk__newest_kept(self);
     double value = self->value_at == state->time.batch ? self->value : (double)NAN;
     if (newest && newest->batch == state->time.batch) {
@@ -46950,15 +51239,39 @@ TK__PRIVATE void tk__save_if_wanted(tk__saver *self, tk_state *state, bool is_pe
                tk__rank_of(&self->rotation, value, INT64_MAX) < self->rotation.top_k) {
         tk__start_saving(self, state, is_periodic, value);
     }
+    tk__dismiss_stages(state->model);
     if (self->writer.path && tk__atomic_load(&self->writer.is_done))
         tk__finish_saving(self, state);
 }
 
 // ===== callbacks/checkpoint_saver.h ==============================================================
 // When a run saves checkpoints, and how it resumes from them.
+// With other ranks, it is the one that they have agreed on.
 
-TK__PRIVATE void tk__interrupt(const tk__saver *self, const tk_state *state) {
-    const char *cause = tk__caught_signal == SIGINT ? "SIGINT" : "SIGTERM";
+TK__PRIVATE int tk__stop_signal(const tk_state *state) {
+    return state->tk->job ? state->trainer->team.signal : (int)tk__caught_signal;
+}
+
+#ifdef TRAINKIT_DISTRIBUTED
+// No rank gets past this before rank 0 has saved. All are about to fail alike if there is a signal,
+// so none need tell the others, who would take that for a fault.
+TK__PRIVATE void tk__agree_on_interruption(const tk_state *state) {
+    tk_context *tk = state->tk;
+    int caught = tk__int_or(state->trainer->team.signal, tk__caught_signal);
+    caught = (int)tk__most_of_ranks(tk, "the last checkpoint", caught);
+    state->trainer->team.signal = caught;
+    if (caught == 0 || tk_failed(tk))
+        return;
+    tk__caught_signal = caught; // for tk_exit_status
+    tk->job->is_broken = true;
+}
+#endif
+
+TK__PRIVATE void tk__interrupt_on_signal(const tk__saver *self, const tk_state *state) {
+    TK__WITH_RANKS(state->tk, tk__agree_on_interruption(state));
+    if (!tk__stop_signal(state))
+        return;
+    const char *cause = tk__stop_signal(state) == SIGINT ? "SIGINT" : "SIGTERM";
     const tk__kept_checkpoint *newest = tk__newest_kept(self);
     if (newest && newest->batch == state->time.batch)
         tk__raise(state->tk, TK_ERR_INTERRUPTED, "%s came; saved \"%s/%s\" and stopped", cause,
@@ -46970,7 +51283,7 @@ TK__PRIVATE void tk__interrupt(const tk__saver *self, const tk_state *state) {
 TK__PRIVATE void tk__save_and_interrupt(tk__saver *self, tk_state *state) {
     tk__save_if_wanted(self, state, true, false);
     tk__finish_saving(self, state);
-    tk__interrupt(self, state);
+    tk__interrupt_on_signal(self, state);
 }
 
 // The list may have come with a checkpoint from elsewhere, and must name nothing but our own files.
@@ -47030,7 +51343,7 @@ TK__PRIVATE void tk__prepare_saving(tk__saver *self, tk_state *state) {
     if (!tk_failed(tk))
         tk__forget_strangers(self, state, &found);
     tk__free_checkpoint_list(tk, &found);
-    if (self->interval.count > 0 || self->rotation.top_k > 0)
+    if (tk->rank == 0 && (self->interval.count > 0 || self->rotation.top_k > 0))
         tk__check_can_write_in(tk, self->folder);
     if (self->desc.stop_on_signal)
         tk__catch_signals(&self->signals);
@@ -47042,10 +51355,13 @@ TK__PRIVATE void tk__end_saving(tk__saver *self, tk_state *state, bool went_well
         tk__rotate_checkpoints(self, state, self->desc.auto_resume);
         tk__link_latest(self, state);
     }
+    // One may have come after the last checkpoint event, and the program must still hear of it.
+    // Ranks go on catching while they wait for each other.
+    if (!state->tk->job)
+        tk__release_signals(&self->signals);
+    if (went_well && self->desc.stop_on_signal)
+        tk__interrupt_on_signal(self, state);
     tk__release_signals(&self->signals);
-    // It came after the last checkpoint event, and the program must still hear of it.
-    if (went_well && self->desc.stop_on_signal && tk__caught_signal)
-        tk__interrupt(self, state);
 }
 
 TK__PRIVATE tk__checkpoint_list tk__find_resumable(const tk__saver *self, const tk_state *state,
@@ -47062,6 +51378,7 @@ TK__PRIVATE void tk__initialize_saver(tk__saver *self, tk_state *state) {
     if (!self->folder || !self->desc.auto_resume)
         return;
     tk__checkpoint_list found = tk__find_resumable(self, state, self->folder);
+    TK__WITH_RANKS(state->tk, tk__share_checkpoint_list(state->tk, &found));
     state->trainer->will_resume = state->trainer->will_resume || found.count > 0;
     tk__free_checkpoint_list(state->tk, &found);
 }
@@ -47075,7 +51392,7 @@ TK__PRIVATE void tk__saver_event(tk_state *state, tk_event event, void *user) {
     if (self->has_monitor &&
         tk__watch_reads(&self->rotation.watch, state, event, false, &self->value))
         self->value_at = state->time.batch;
-    if (tk__is_checkpoint_event(event) && self->desc.stop_on_signal && tk__caught_signal)
+    if (tk__is_checkpoint_event(event) && self->desc.stop_on_signal && tk__stop_signal(state))
         tk__save_and_interrupt(self, state);
     else if (tk__is_checkpoint_event(event))
         tk__save_if_wanted(self, state, tk__is_due(state->trainer, self->interval), false);
@@ -47092,6 +51409,7 @@ TK__PRIVATE void tk__saver_event(tk_state *state, tk_event event, void *user) {
 TK__PRIVATE void tk__saver_resume(tk_state *state, void *user) {
     tk__saver *self = (tk__saver *)user;
     tk__checkpoint_list found = tk__find_resumable(self, state, self->folder);
+    TK__WITH_RANKS(state->tk, tk__share_checkpoint_list(state->tk, &found));
     tk__resume_from_newest(state->trainer, &found);
     self->has_tried_resuming = true;
     self->resumed_parts = found.count > 0 ? tk__count_stateful_parts(state->trainer) : 0;
@@ -47499,6 +51817,8 @@ TK__PRIVATE bool tk__catch_up_log(tk_context *tk, tk__log_file *log) {
         return true;
     log->lines.size = 0;
     log->is_ours = true;
+    if (tk->rank > 0)
+        log->loaded->size = 0; // the checkpoint knows only rank 0's file
     log->format->unpack(tk, log, tk__read_logger_state(log->loaded));
     return !tk_failed(tk) && tk__rewrite_log(tk, log) && tk__drop_logger_state(tk, &log->loaded);
 }
@@ -47650,6 +51970,7 @@ TK__PRIVATE tk_callback *tk__new_log_file(tk_context *tk, const tk__log_format *
     log->base.desc.persist = tk__log_file_persist;
     log->base.desc.close = tk__log_file_close;
     log->base.destroy = tk__log_file_destroy;
+    tk__unmute_if_per_rank(&log->base, filename);
     log->format = format;
     log->options.filename = tk__copy_text(tk, filename);
     log->options.flush_interval = tk__int_or(options.flush_interval, 100);
@@ -49685,6 +54006,7 @@ TK_API tk_callback *tk_html_logger(tk_context *tk, const tk_html_logger_desc *de
     self->base.desc.persist = tk__html_logger_persist;
     self->base.desc.close = tk__html_logger_close;
     self->base.destroy = tk__html_logger_destroy;
+    tk__unmute_if_per_rank(&self->base, filename);
     self->options.filename = tk__copy_text(tk, filename);
     self->options.refresh_seconds = options.refresh_seconds;
     tk__check_given(tk, filename[0] != 0, "filename");
@@ -51308,10 +55630,8 @@ TK__PRIVATE void *tk__courier_main(void *argument) {
 }
 
 TK__PRIVATE void tk__start_courier(tk_context *tk, tk__outbox *outbox, tk__courier *courier) {
-    tk_context_desc alone = TK__ZERO;
-    alone.threads = 1;
     courier->outbox = outbox;
-    courier->tk = tk_create(&alone);
+    courier->tk = tk__new_context(NULL);
     if (!courier->tk)
         return;
     courier->tk->call = "sending";
@@ -53824,6 +58144,8 @@ TK__PRIVATE void tk__start_uploader(tk__uploader *self, const tk_state *state) {
 
 TK__PRIVATE void tk__uploader_event(tk_state *state, tk_event event, void *user) {
     tk__uploader *self = (tk__uploader *)user;
+    if (state->tk->rank > 0) // the files are rank 0's
+        return;
     if (event == TK_EVENT_INIT)
         tk__start_uploader(self, state);
     if (event == TK_EVENT_FIT_START)
@@ -54428,7 +58750,7 @@ TK_API void tk_print_profile(tk_profile *profile) {
 #define TK__TRACE_TAIL "\n]\n"
 
 // A trace's last event starts so, and has its latest time.
-#define TK__TRACE_END "{\"name\": \"end\", \"ph\": \"i\", \"pid\": 0, \"tid\": 0, \"ts\": "
+#define TK__TRACE_END "{\"name\": \"end\", \"ph\": \"i\", \"pid\": "
 
 TK__PRIVATE tk__text tk__microseconds_text(int64_t nanoseconds) {
     return tk__format("%lld.%03d", (long long)(nanoseconds / 1000), (int)(nanoseconds % 1000));
@@ -54442,7 +58764,7 @@ TK__PRIVATE tk__text tk__trace_span_name(const tk__trace_span *span) {
 }
 
 TK__PRIVATE void tk__write_trace_span(tk_context *tk, tk__bytes *json, const tk__trace_span *span) {
-    tk__text fields = tk__format(", \"pid\": 0, \"tid\": 0, \"ts\": %s, ",
+    tk__text fields = tk__format(", \"pid\": %d, \"tid\": 0, \"ts\": %s, ", tk->rank,
                                  tk__microseconds_text(span->start).text);
     tk__text arguments = TK__ZERO;
     if (span->category) {
@@ -54467,14 +58789,18 @@ TK__PRIVATE void tk__write_trace_span(tk_context *tk, tk__bytes *json, const tk_
 TK__PRIVATE void tk__write_trace(tk_context *tk, tk_profile *profile) {
     tk__bytes *json = &profile->text;
     json->size = 0;
-    tk__bytes_add_text(tk, json,
-                       TK__TRACE_HEAD "{\"name\": \"process_name\", \"ph\": \"M\", \"pid\": 0, "
-                                      "\"tid\": 0, \"args\": {\"name\": \"trainkit\"}},\n");
+    tk__text head =
+        tk__format(TK__TRACE_HEAD "{\"name\": \"process_name\", \"ph\": \"M\", \"pid\": %d, "
+                                  "\"tid\": 0, \"args\": {\"name\": \"trainkit\"}},\n",
+                   tk->rank);
+    tk__bytes_add_text(tk, json, head.text);
     for (int i = 0; i < profile->span_count && !tk_failed(tk); i++)
         tk__write_trace_span(tk, json, &profile->spans[i]);
     tk__text end = tk__format(
-        TK__TRACE_END "%s, \"args\": {\"dropped_spans\": %lld}}" TK__TRACE_TAIL,
-        tk__microseconds_text(profile->watcher.now).text, (long long)profile->dropped_spans);
+        TK__TRACE_END
+        "%d, \"tid\": 0, \"ts\": %s, \"args\": {\"dropped_spans\": %lld}}" TK__TRACE_TAIL,
+        tk->rank, tk__microseconds_text(profile->watcher.now).text,
+        (long long)profile->dropped_spans);
     tk__bytes_add_text(tk, json, end.text);
 }
 
@@ -54528,10 +58854,11 @@ TK__PRIVATE int64_t tk__end_of_trace(const char *path) {
                       ? fread(tail, 1, sizeof tail - 1, file)
                       : 0;
     fclose(file);
-    const char *time = strstr(tail, TK__TRACE_END);
+    const char *end = strstr(tail, TK__TRACE_END);
+    const char *time = end ? strstr(end, "\"ts\": ") : NULL;
     if (!time || strcmp(tail + size - strlen(TK__TRACE_TAIL), TK__TRACE_TAIL) != 0)
         return -1;
-    time += strlen(TK__TRACE_END);
+    time += strlen("\"ts\": ");
     double microseconds = -1;
     bool is_valid = tk__parse_number(time, strcspn(time, ","), &microseconds) &&
                     microseconds >= 0 && microseconds < 1e15;
@@ -54547,7 +58874,8 @@ TK__PRIVATE void tk__open_trace_files(const tk_state *state, tk__trace_files *fi
         !(files->overwrite || may_resume || tk__check_empty_folder(state, files->folder_pattern)))
         return;
     char *folder = tk__file_name(state, files->folder_pattern);
-    files->merged_path = folder ? tk__concatenate(tk, folder, "/", "merged_trace.json") : NULL;
+    tk__text ending = tk->rank > 0 ? tk__format("-rank%d.json", tk->rank) : tk__format(".json");
+    files->merged_path = folder ? tk__concatenate(tk, folder, "/merged_trace", ending.text) : NULL;
     if (!files->merged_path) {
         tk__free(tk, folder);
         return;
@@ -54829,6 +59157,8 @@ TK__PRIVATE void tk__profiler_persist(tk_archive *archive, void *user) {
     if (!tk__archive_bytes(archive, "traces", &files->names) || !tk_is_loading(archive))
         return;
     files->is_restored = true;
+    if (archive->tk->rank > 0)
+        files->names.size = 0; // they are rank 0's
     if (files->names.size > 0)
         files->names.data[files->names.size - 1] = 0; // whatever the file held
 }
@@ -54891,6 +59221,7 @@ TK_API tk_callback *tk_profiler(tk_context *tk, const tk_profiler_desc *desc) {
     self->base.desc.close = tk__close_profiler;
     self->base.destroy = tk__destroy_profiler;
     self->desc = options;
+    self->desc.no_files |= !tk__writes_own_files(tk, options.folder, options.filename);
     self->desc.folder = NULL;
     self->desc.filename = NULL;
     self->files.folder_pattern = tk__copy_text(tk, options.folder);
@@ -55446,7 +59777,7 @@ TK__PRIVATE bool tk__check_summary(tk_context *tk, const char *name, int64_t ste
 
 TK_API tk_summary_writer *tk_summary_writer_create(tk_context *tk,
                                                    const tk_summary_writer_desc *desc) {
-    if (!tk__enter(tk, __func__) || !desc || !desc->log_dir || !desc->log_dir[0] ||
+    if (!tk__enter(tk, __func__) || !desc || !desc->log_dir || !desc->log_dir[0] || tk->is_silent ||
         !tk__check_range(tk, "purge_step", tk__optional_or(desc->purge_step, 0), 0, 9e15))
         return NULL;
     tk_summary_writer *writer = tk__new_summary_writer(tk, desc->log_dir, "");
@@ -55596,7 +59927,7 @@ TK__PRIVATE void tk__summarize_parameters(const tk_state *state, tk__event_file 
     tk__weight_list list = tk__choose_parameters(tk, state->model, NULL);
     for (int i = 0; i < list.count; i++) {
         const tk__named_weight *parameter = &list.items[i];
-        if (parameter->is_repeat)
+        if (parameter->is_repeat || parameter->tensor->is_away)
             continue;
         tk__tensor view = *parameter->tensor;
         tk__summarize_values(tk, events, tk__format("weights/%s", parameter->name).text, &view,
@@ -55731,6 +60062,7 @@ TK_API tk_callback *tk_tensorboard_logger(tk_context *tk, const tk_tensorboard_l
     self->base.desc.persist = tk__tensorboard_persist;
     self->base.desc.close = tk__close_tensorboard;
     self->base.destroy = tk__destroy_tensorboard;
+    tk__unmute_if_per_rank(&self->base, options.log_dir);
     self->options = options;
     self->options.log_dir =
         tk__copy_text(tk, tk__text_or(options.log_dir, "{run_name}/tensorboard"));
@@ -56743,8 +61075,7 @@ TK__PRIVATE void tk__replace_saved_weights(tk_context *tk, const tk_module *mode
     tk__free(tk, path);
 }
 
-// Returns why only the weights were saved, or an empty text.
-TK__PRIVATE tk__text tk__save_model(tk_context *tk, tk_module *model, const char *folder) {
+TK__PRIVATE tk__text tk__write_model_files(tk_context *tk, tk_module *model, const char *folder) {
     tk__text refusal = TK__ZERO;
     if (model->save_adapter) {
         model->save_adapter(tk, model, folder);
@@ -56772,6 +61103,16 @@ TK__PRIVATE tk__text tk__save_model(tk_context *tk, tk_module *model, const char
     return refusal;
 }
 
+// Returns why only the weights were saved, or an empty text.
+TK__PRIVATE tk__text tk__save_model(tk_context *tk, tk_module *model, const char *folder) {
+    tk__text refusal = TK__ZERO;
+    if (!tk__leads_saving(tk, model))
+        return refusal;
+    refusal = tk__write_model_files(tk, model, folder);
+    tk__dismiss_stages(model);
+    return refusal;
+}
+
 TK_API void tk_save_model(tk_module *model, const char *folder) {
     tk_context *tk = tk__enter_object(model, __func__);
     if (!tk || !tk__check_given(tk, folder && folder[0], "the folder"))
@@ -56787,7 +61128,7 @@ TK_API void tk_save_run(tk_module *model, tk_results results, const char *folder
         !tk__check_given(tk, results.items || results.count <= 0, "the array of results"))
         return;
     tk__text refusal = tk__save_model(tk, model, folder);
-    if (!tk__enter(tk, __func__))
+    if (!tk__enter(tk, __func__) || tk->rank > 0)
         return;
     // Of other models, nobody expects more.
     if (refusal.text[0] && (model->recipe || model->fields || model->save))
@@ -56975,6 +61316,8 @@ typedef struct tk__run_folder {
 TK__PRIVATE void tk__write_run_mark(const tk__run_folder *self, const tk_state *state,
                                     const char *word) {
     tk_context *tk = state->tk;
+    if (tk->rank > 0)
+        return;
     tk__bytes line = TK__ZERO;
     tk__bytes_add_text(tk, &line,
                        tk__format("%lld %s\n", (long long)self->saver->first_sequence, word).text);
@@ -57030,7 +61373,8 @@ TK__PRIVATE void tk__mark_run_started(tk__run_folder *self, const tk_state *stat
 TK__PRIVATE void tk__fill_checkpoint_folder(tk_state *state, const char *folder, void *user) {
     const tk__run_folder *self = (const tk__run_folder *)user;
     tk__save_model(state->tk, state->model, folder);
-    tk__write_trainer_state(&self->history, &self->saver->rotation, state, folder, false);
+    if (state->tk->rank == 0)
+        tk__write_trainer_state(&self->history, &self->saver->rotation, state, folder, false);
 }
 
 // Zero for a model without names for its classes.
@@ -57063,7 +61407,7 @@ TK__PRIVATE void tk__run_folder_event(tk_state *state, tk_event event, void *use
         tk_log_metric(state->trainer, "predict/samples", (double)state->eval_time.sample);
         tk__log_speed(state->trainer, "predict", &state->eval_time);
     }
-    if (event == TK_EVENT_AFTER_FIT) {
+    if (event == TK_EVENT_AFTER_FIT && state->tk->rank == 0) {
         tk__write_trainer_state(&self->history, &self->saver->rotation, state, state->run_name,
                                 true);
         tk__write_run_mark(self, state, "ended");
@@ -57106,7 +61450,7 @@ TK__PRIVATE void tk__add_run_folder(tk_context *tk, tk_trainer *trainer, const t
     self->saver->rotation.older_wins_ties = true; // as with tk_load_best_model
     tk__parse_time(tk, "logging_steps", logging_interval, &self->history.interval);
     tk_add_callback(trainer, &self->base);
-    if (tk__enter(tk, "tk_trainer_from_flags"))
+    if (tk__enter(tk, "tk_trainer_from_flags") && tk->rank == 0)
         tk__claim_run_folder(self, &trainer->state);
 }
 
@@ -57115,7 +61459,7 @@ TK__PRIVATE void tk__add_run_folder(tk_context *tk, tk_trainer *trainer, const t
 TK__PRIVATE char *tk__checkpoint_within(const tk_state *state, const char *folder) {
     tk_context *tk = state->tk;
     char *path = tk__concatenate(tk, folder, "/", TK__FOLDER_CHECKPOINT);
-    if (!path || tk__file_exists(path))
+    if (!path || tk->rank > 0 || tk__file_exists(path))
         return path;
     tk__free(tk, path);
     tk__checkpoint_list found = tk__find_checkpoints(state, folder, TK__FOLDER_PATTERN, false);
@@ -57184,7 +61528,8 @@ TK__PRIVATE void tk__save_split(tk_context *tk, tk_results results, const char *
 TK_API void tk_save_results(tk_context *tk, tk_results results, const char *folder) {
     static const char *const splits[] = {"train", "eval", "predict"};
     if (!tk__enter(tk, __func__) || !tk__check_given(tk, folder && folder[0], "the folder") ||
-        !tk__check_given(tk, results.items || results.count <= 0, "the array of results"))
+        !tk__check_given(tk, results.items || results.count <= 0, "the array of results") ||
+        tk->rank > 0)
         return;
     char *paths[TK__COUNT_OF(splits)];
     for (int i = 0; i < TK__COUNT_OF(splits); i++) {
@@ -57363,6 +61708,14 @@ TK__PRIVATE void tk__add_flag_callbacks(tk_context *tk, tk_trainer *trainer,
     tk_add_callback(trainer, &lines->base);
 }
 
+TK__PRIVATE void tk__take_flags_for_ranks(tk_trainer_desc *desc, const tk_run_flags *run) {
+    desc->replication_factor = tk__int_or(run->replication_factor, desc->replication_factor);
+    desc->pipeline_stages = tk__int_or(run->pipeline_stages, desc->pipeline_stages);
+    desc->split_edges = tk__text_or(run->split_edges, desc->split_edges);
+    if (run->execution_strategy != TK_EXECUTION_PIPELINED)
+        desc->execution_strategy = run->execution_strategy;
+}
+
 TK_API tk_trainer *tk_trainer_from_flags(tk_context *tk, const tk_run_flags *flags,
                                          const tk_trainer_desc *desc) {
     TK__OPTIONS(tk_run_flags, run, flags);
@@ -57370,6 +61723,7 @@ TK_API tk_trainer *tk_trainer_from_flags(tk_context *tk, const tk_run_flags *fla
     if (!tk__enter(tk, __func__) || !tk__check_report_to(tk, run.report_to))
         return NULL;
     tk__fill_in_run_flags(&run);
+    tk->is_silent = tk->is_silent && !run.log_on_each_node;
     tk__text eval_interval = tk__strategy_interval(run.evaluation_strategy, run.eval_steps);
     tk_adamw_desc adamw = {run.learning_rate, run.adam_beta1,   run.adam_beta2,
                            run.adam_epsilon,  run.weight_decay, true};
@@ -57388,10 +61742,12 @@ TK_API tk_trainer *tk_trainer_from_flags(tk_context *tk, const tk_run_flags *fla
     options.accumulation_steps = run.gradient_accumulation_steps;
     options.device_iterations = run.device_iterations;
     options.loss_scale = run.loss_scaling;
+    tk__take_flags_for_ranks(&options, &run);
     tk_trainer *trainer = tk_trainer_create(tk, &options);
     tk_release(own_optimizer);
     if (!trainer)
         return NULL;
+    tk__announce_turns(trainer);
     tk_set_duration(trainer, tk__flag_duration(&run, trainer->train_loader).text);
     tk__add_flag_callbacks(tk, trainer, &run);
     return (tk_trainer *)tk__finish_object(tk, trainer);
@@ -57400,7 +61756,8 @@ TK_API tk_trainer *tk_trainer_from_flags(tk_context *tk, const tk_run_flags *fla
 TK_API int tk_exit_status(const tk_context *tk) {
     if (!tk_failed(tk))
         return 0;
-    fprintf(stderr, "%s\n", tk_error(tk));
+    fprintf(stderr, "%s%s\n", tk_rank(tk) > 0 ? tk__format("rank %d: ", tk->rank).text : "",
+            tk_error(tk));
     return tk_error_kind(tk) == TK_ERR_INTERRUPTED ? 128 + tk__caught_signal : 1;
 }
 
@@ -57818,7 +62175,9 @@ TK__PRIVATE void tk__layer_freezing_event(tk_state *state, tk_event event, void 
     tk__layer_freezing *self = (tk__layer_freezing *)user;
     if (event == TK_EVENT_FIT_START)
         tk__check_countable(state->trainer, &self->start, 1);
-    if (event == TK_EVENT_BEFORE_FORWARD && self->count == 0)
+    // Ranks settle which gradients to sum before the first microbatch.
+    tk_event start = state->tk->job ? TK_EVENT_BEFORE_TRAIN_BATCH : TK_EVENT_BEFORE_FORWARD;
+    if (event == start && self->count == 0)
         tk__freeze_early_layers(self, state);
     if (event == TK_EVENT_AFTER_TRAIN_BATCH || event == TK_EVENT_FAILURE)
         tk__thaw_layers_from(state->tk, self, 0);
@@ -57885,7 +62244,8 @@ TK_API tk_callback *tk_mixup(tk_context *tk, const tk_mixup_desc *desc) {
 // Measuring batch norm's statistics anew, for weights that were never trained with.
 
 typedef struct tk__borrowed_momentum {
-    tk_optional *place; // in a layer's settings
+    const tk_module *layer;
+    tk_optional *place; // in its settings
     tk_optional value;
 } tk__borrowed_momentum;
 
@@ -57907,6 +62267,7 @@ TK__PRIVATE void tk__borrow_momenta(tk_context *tk, tk__statistics_pass *pass, t
         (tk__borrowed_momentum *)tk__grow(tk, pass->momenta, pass->count, sizeof *momenta);
     if (!momenta)
         return;
+    momenta[pass->count].layer = module;
     momenta[pass->count].place = place;
     memcpy(&momenta[pass->count++].value, place, sizeof *place);
     pass->momenta = momenta;
@@ -57932,6 +62293,27 @@ TK__PRIVATE void tk__measure_batch(const tk_state *state, tk__statistics_pass *p
     }
 }
 
+#ifdef TRAINKIT_DISTRIBUTED
+// Each replica has the means over its own rows. They become those over the rows of all.
+TK__PRIVATE void tk__pool_statistics(const tk_state *state, const tk__statistics_pass *pass) {
+    tk_context *tk = state->tk;
+    const tk__group *replicas = &state->trainer->team.groups->replicas;
+    double rows = (double)pass->rows;
+    tk__sum_doubles(tk, replicas, "batch norm's new statistics", &rows, 1);
+    for (int i = 0; rows > 0 && i < pass->count; i++) {
+        TK__FOR_MEMBERS (member, pass->momenta[i].layer) {
+            tk__tensor *x = member->is_parameter ? NULL : member->weight;
+            if (!x || x->is_away || x->dtype != TK_DTYPE_F32 || !tk__make_writable(tk, x))
+                continue;
+            for (int64_t k = 0; k < tk__numel(x); k++)
+                tk__values(x)[k] *= (float)((double)pass->rows / rows);
+            tk__transfer_now(tk, TK__SUM_FLOATS, replicas, x->data, tk__bytes_of(x), 0);
+        }
+    }
+    tk__share_buffers(tk, state->model, replicas);
+}
+#endif
+
 // One epoch forward, in training mode and without events. A model without batch norm is spared it.
 TK__PRIVATE void tk__measure_norm_statistics(const tk_state *state) {
     tk_context *tk = state->tk;
@@ -57954,9 +62336,12 @@ TK__PRIVATE void tk__measure_norm_statistics(const tk_state *state) {
         tk_batch batch;
         tk__next_batch(loader, &batch, false);
         tk__apply_mapping(tk, &trainer->desc.input_mapping, &batch);
-        tk__measure_batch(state, &pass, &batch, loader->samples);
+        if (loader->samples > 0) // else other replicas have the epoch's last ones
+            tk__measure_batch(state, &pass, &batch, loader->samples);
         tk_scope_end(tk, scope);
     }
+    if (pass.count > 0 && trainer->team.replicas > 1)
+        TK__WITH_RANKS(tk, tk__pool_statistics(state, &pass));
     tk_set_grad_enabled(tk, was_enabled);
     tk->random = random;
     tk_release(loader);
@@ -58707,6 +63092,7 @@ TK_API tk_callback *tk_console_logger(tk_context *tk, const tk_console_logger_de
     self->base.desc.persist = tk__console_persist;
     self->base.desc.close = tk__console_close;
     self->base.destroy = tk__console_destroy;
+    self->base.is_muted = tk->is_silent;
     self->to_stdout = options.to_stdout;
     tk__parse_time(tk, "log_interval", tk__text_or(options.log_interval, "1ba"), &self->interval);
     return (tk_callback *)tk__finish_object(tk, self);
@@ -58802,6 +63188,7 @@ TK_API tk_callback *tk_in_memory_logger(tk_context *tk) {
     self->base.desc.on_record = tk__in_memory_record;
     self->base.desc.persist = tk__in_memory_persist;
     self->base.destroy = tk__in_memory_destroy;
+    self->base.is_muted = false; // all ranks may ask it
     return &self->base;
 }
 
@@ -59040,6 +63427,8 @@ TK__PRIVATE void tk__inspect_activations(void *user, const tk_module *module, co
     const tk_trainer *trainer = self->base.trainer;
     tk_context *tk = trainer->object.tk;
     tk__text name;
+    // A stage has only placeholders for the tensors of earlier ones.
+    TK__WITH_RANKS(tk, if (tk->job->relay && tk->job->relay->state == TK__RELAY_REPLAYING) return );
     if (trainer->is_evaluating || !tk__name_within(trainer->state.model, module, &name))
         return;
     for (int i = 0; i < TK_MAX_MONITOR_NAMES; i++) {
@@ -59064,6 +63453,11 @@ TK__PRIVATE double tk__activation_period(const tk__activation_monitor *self) {
                : -1;
 }
 
+TK__PRIVATE bool tk__are_activations_due(const tk__activation_monitor *self) {
+    double period = tk__activation_period(self);
+    return period >= 0 && period != self->logged_period;
+}
+
 TK__PRIVATE void tk__forget_activations(tk_context *tk, tk__activation_monitor *self) {
     tk__set_memory_watcher(tk, &self->watcher, false);
     tk__free_results(tk, &self->found);
@@ -59074,14 +63468,14 @@ TK__PRIVATE void tk__activation_monitor_event(tk_state *state, tk_event event, v
     tk__activation_monitor *self = (tk__activation_monitor *)user;
     tk_context *tk = state->tk;
     if (event == TK_EVENT_BEFORE_FORWARD && state->microbatch == 0) {
-        double period = tk__activation_period(self);
         tk__forget_activations(tk, self);
-        tk__set_memory_watcher(tk, &self->watcher, period >= 0 && period != self->logged_period);
-    } else if (event == TK_EVENT_AFTER_FORWARD) {
+        tk__set_memory_watcher(tk, &self->watcher, tk__are_activations_due(self));
+    } else if (event == TK_EVENT_AFTER_FORWARD || event == TK_EVENT_BEFORE_FORWARD) {
+        // Most stages of a pipeline get only the second of these.
         tk__set_memory_watcher(tk, &self->watcher, false);
     } else if (event == TK_EVENT_AFTER_TRAIN_BATCH) {
-        for (int i = 0; i < self->found.count; i++)
-            tk_log_metric(state->trainer, self->found.items[i].name, self->found.items[i].value);
+        if (tk__are_activations_due(self))
+            tk__log_results_of_stages(state->trainer, &self->found);
         self->logged_period = tk__activation_period(self);
     }
     if (event == TK_EVENT_AFTER_TRAIN_BATCH || event == TK_EVENT_FAILURE)
@@ -59515,13 +63909,12 @@ TK__PRIVATE void tk__close_ledger(tk__ledger *ledger) {
 // Starts a zeroed ledger. After a failure it is still closed.
 TK__PRIVATE bool tk__open_ledger(tk__ledger *ledger, const tk_state *state, int max_entries) {
     tk_context *tk = state->tk;
-    TK__OPTIONS(tk_context_desc, options, NULL);
-    options.threads = 1;
-    tk_context *own = tk_create(&options);
+    tk_context *own = tk__new_context(NULL);
     ledger->state = state;
     ledger->own = own;
     ledger->max_entries = max_entries;
     if (tk__enter(own, tk->call)) {
+        own->rank = tk->rank; // for the names of its files
         ledger->origin_buckets = TK__NEW(own, tk__origin *, TK__LEDGER_BUCKETS);
         ledger->block_buckets = TK__NEW(own, tk__live_block *, TK__LEDGER_BUCKETS);
         ledger->trace = (tk__ledger_entry *)tk__allocate(own, max_entries, sizeof *ledger->trace);
@@ -60023,6 +64416,7 @@ TK__PRIVATE void tk__set_up_memory_recorder(tk_context *tk, tk__memory_recorder 
     self->base.destroy = tk__memory_recorder_destroy;
     self->max_entries = tk__int_or(max_entries, 100000);
     self->may_write = overwrite;
+    self->base.is_muted = !tk__writes_own_files(tk, tk__text_or(folder, ""), filename);
     self->folder = tk__copy_text(tk, tk__text_or(folder, "{run_name}/torch_traces"));
     self->filename = tk__copy_text(tk, filename);
     tk__check_given(tk, !folder || folder[0], "the folder");
@@ -60180,18 +64574,21 @@ TK_API tk_callback *tk_memory_snapshot(tk_context *tk, const tk_memory_snapshot_
 
 // ===== callbacks/nan_monitor.h ===================================================================
 // Failing on a loss that is NaN.
+// Several ranks wait for the loss of the whole step, so that all fail alike.
 
 TK__PRIVATE void tk__nan_monitor_event(tk_state *state, tk_event event, void *user) {
     (void)user;
-    if (event != TK_EVENT_AFTER_LOSS)
+    if (event != (state->tk->job ? TK_EVENT_AFTER_TRAIN_BATCH : TK_EVENT_AFTER_LOSS))
         return;
     const tk__tensor *loss = tk__float_argument(state->tk, state->loss, "the loss");
+    tk__text part = state->tk->job ? tk__format("on some rank")
+                                   : tk__format("microbatch %d", state->microbatch);
     if (loss && tk__holds_nan(tk__values(loss), tk__numel(loss)))
         tk__raise(state->tk, TK_ERR_NUMERIC,
-                  "the loss is NaN in batch %lld (batch %lld of epoch %lld, microbatch %d, all "
+                  "the loss is NaN in batch %lld (batch %lld of epoch %lld, %s, all "
                   "counted from 0); tk_detect_nan finds the op that makes it",
                   (long long)state->time.batch, (long long)state->time.batch_in_epoch,
-                  (long long)state->time.epoch, state->microbatch);
+                  (long long)state->time.epoch, part.text);
 }
 
 TK_API tk_callback *tk_nan_monitor(tk_context *tk) {
@@ -60343,52 +64740,59 @@ TK__PRIVATE void tk__keep_weights_before(tk__optimizer_monitor *self, const tk_s
     tk__free(state->tk, list.items);
 }
 
-// Logs and returns the 2-norm of `x` - `origin`, both in the parameter's shape. NULL is all zeros.
-TK__PRIVATE double tk__log_l2_norm(const tk_state *state, const char *label,
-                                   const tk__named_weight *parameter, const float *x,
-                                   const float *origin) {
+// Notes the 2-norm of `x` - `origin`, both in the parameter's shape. NULL is all zeros.
+TK__PRIVATE void tk__note_l2_norm(tk_context *tk, tk__result_table *norms, const char *label,
+                                  const tk__named_weight *parameter, const float *x,
+                                  const float *origin) {
     double squares = 0;
     for (int64_t i = 0, count = tk__numel(parameter->tensor); i < count; i++) {
         double value = origin ? (double)x[i] - (double)origin[i] : (double)x[i];
         squares += value * value;
     }
-    tk__log_under(state->trainer, label, parameter->name, sqrt(squares));
-    return sqrt(squares);
+    tk__set_result(tk, norms, tk__format("%s/%s", label, parameter->name).text, sqrt(squares));
 }
 
-TK__PRIVATE void tk__log_step_norms(const tk__optimizer_monitor *self, const tk_state *state,
-                                    const tk__named_weight *parameter) {
+TK__PRIVATE void tk__note_step_norms(const tk__optimizer_monitor *self, const tk_state *state,
+                                     tk__result_table *norms, const tk__named_weight *parameter) {
     const tk__tensor *weight = parameter->tensor;
-    tk__log_l2_norm(state, "l2_norm/param", parameter, tk__values(weight), NULL);
+    tk__note_l2_norm(state->tk, norms, "l2_norm/param", parameter, tk__values(weight), NULL);
     for (int i = 0; i < self->before_count; i++) {
         if (tk__find(state->tk, self->before[i].weight) != weight)
             continue;
-        tk__log_l2_norm(state, "l2_norm/update", parameter, tk__values(weight),
-                        self->before[i].values);
+        tk__note_l2_norm(state->tk, norms, "l2_norm/update", parameter, tk__values(weight),
+                         self->before[i].values);
         break;
     }
     for (int i = 0; i < state->optimizer_count; i++) {
         for (int k = 0; k < state->optimizers[i]->count; k++) {
             const tk__optimized *entry = &state->optimizers[i]->parameters[k];
             if (entry->weight == weight && entry->moments[0])
-                tk__log_l2_norm(state, "l2_norm/moment", parameter, entry->moments[0], NULL);
+                tk__note_l2_norm(state->tk, norms, "l2_norm/moment", parameter, entry->moments[0],
+                                 NULL);
         }
     }
 }
 
 TK__PRIVATE void tk__log_optimizer_norms(const tk__optimizer_monitor *self, const tk_state *state) {
     tk__weight_list list = tk__choose_parameters(state->tk, state->model, NULL);
-    double global = 0;
+    tk__result_table norms = TK__ZERO;
     for (int i = 0; i < list.count; i++) {
         const tk__named_weight *parameter = &list.items[i];
         if (parameter->is_repeat || !parameter->tensor->grad)
             continue;
-        global = hypot(global, tk__log_l2_norm(state, "l2_norm/grad", parameter,
-                                               parameter->tensor->grad, NULL));
+        tk__note_l2_norm(state->tk, &norms, "l2_norm/grad", parameter, parameter->tensor->grad,
+                         NULL);
         if (!self->only_gradients)
-            tk__log_step_norms(self, state, parameter);
+            tk__note_step_norms(self, state, &norms, parameter);
+    }
+    tk__log_results_of_stages(state->trainer, &norms);
+    double global = 0;
+    for (int i = 0; i < norms.count; i++) {
+        if (tk__starts_with(norms.items[i].name, "l2_norm/grad/"))
+            global = hypot(global, norms.items[i].value);
     }
     tk_log_metric(state->trainer, "l2_norm/grad/global", global);
+    tk__free_results(state->tk, &norms);
     tk__free(state->tk, list.items);
 }
 
@@ -60686,6 +65090,9 @@ TK__PRIVATE const double *tk__slide_speed_window(tk_context *tk, tk__speed_monit
 
 TK__PRIVATE void tk__log_throughput(tk_state *state, tk__speed_monitor *self) {
     const tk_timestamp *time = &state->time;
+    double devices = tk_world_size(state->tk);
+    TK__WITH_RANKS(state->tk, tk__sum_doubles(state->tk, &state->tk->job->world,
+                                              "the count of flops", &self->batch_flops, 1));
     double now[] = {(double)time->batch, (double)time->sample, (double)time->token,
                     self->batch_flops, time->seconds};
     const double *then = tk__slide_speed_window(state->tk, self, now);
@@ -60695,9 +65102,10 @@ TK__PRIVATE void tk__log_throughput(tk_state *state, tk__speed_monitor *self) {
         if (now[i] == 0)
             continue;
         tk__log_under(state->trainer, "throughput", tk__throughput_names[i], rate);
-        tk__log_under(state->trainer, "throughput/device", tk__throughput_names[i], rate);
+        tk__log_under(state->trainer, "throughput/device", tk__throughput_names[i], rate / devices);
         if (i == TK__SPEED_FLOPS && self->desc.peak_flops > 0)
-            tk_log_metric(state->trainer, "throughput/device/mfu", rate / self->desc.peak_flops);
+            tk_log_metric(state->trainer, "throughput/device/mfu",
+                          rate / devices / self->desc.peak_flops);
     }
 }
 
@@ -61027,7 +65435,9 @@ TK__PRIVATE tk_tensor tk__attend_with_cache(tk_context *tk, tk_tensor query, tk_
     tk__cached_layer *layer = queries ? tk__next_cached_layer(tk, cache) : NULL;
     if (layer && (is_first_pass || !crosses))
         tk__cache_pass(tk, layer, key, value);
-    if (!layer || tk_failed(tk))
+    if (!layer || tk_failed(tk) ||
+        !tk__check(tk, layer->pass_count > 0, TK_ERR_STATE,
+                   "cannot generate if a stage begins at a cross-attention's key or value"))
         return TK_NO_TENSOR;
     if (!is_first_pass)
         return tk__attend_to_table(tk, queries, layer, crosses ? &cache->memory : &cache->own,
@@ -62370,7 +66780,7 @@ TK__PRIVATE void tk__describe_mlperf_system(tk_context *tk, const tk__mlperf_sys
     tk__add_mlperf_field(tk, json, "division", system->division);
     tk__add_mlperf_field(tk, json, "status", system->status);
     tk__add_mlperf_field(tk, json, "system_name", system->name);
-    tk__add_mlperf_field(tk, json, "number_of_nodes", "1");
+    tk__add_mlperf_field(tk, json, "number_of_nodes", tk->job ? "" : "1");
     tk__add_mlperf_field(tk, json, "accelerators_per_node", "0");
     tk__add_mlperf_field(tk, json, "framework", "trainkit.h " TRAINKIT_VERSION);
     tk__add_mlperf_field(tk, json, "host_processor_model_name", tk__cpu_model_name().text);
@@ -62445,6 +66855,8 @@ TK__PRIVATE bool tk__is_own_mlperf_log(const tk__mlperf *self, const char *path)
 
 TK__PRIVATE void tk__write_mlperf_log(tk__mlperf *self, const tk_state *state) {
     tk_context *tk = state->tk;
+    if (tk->rank > 0)
+        return;
     tk__text name =
         tk__format("results/%s/%s/result_%d", self->system.name, self->benchmark, self->index);
     char *path = tk__file_path(state, self->root_folder, name.text, ".txt");
@@ -62477,7 +66889,8 @@ TK__PRIVATE void tk__mlperf_fit_start(tk__mlperf *self, const tk_state *state) {
         tk__bytes *log = &self->log;
         tk__add_mllog_count(tk, log, "seed", tk->random.seed);
         tk__add_mllog_count(tk, log, "global_batch_size",
-                            (uint64_t)(train->batch_size / trainer->desc.device_iterations));
+                            (uint64_t)(train->batch_size / trainer->desc.device_iterations) *
+                                (uint64_t)trainer->team.replicas);
         tk__add_mllog_count(tk, log, "device_train_microbatch_size",
                             (uint64_t)state->microbatch_size);
         tk__add_mllog_count(tk, log, "train_samples", (uint64_t)train->dataset->size);
@@ -62485,7 +66898,8 @@ TK__PRIVATE void tk__mlperf_fit_start(tk__mlperf *self, const tk_state *state) {
         tk__add_mllog(tk, log, "init_stop", "null", "");
         tk__add_mllog(tk, log, "run_start", "null", "");
     }
-    tk__write_mlperf_system(self, state);
+    if (tk->rank == 0)
+        tk__write_mlperf_system(self, state);
     tk__write_mlperf_log(self, state);
     self->has_started = self->has_started || !tk_failed(tk);
 }
@@ -62571,7 +66985,7 @@ TK__PRIVATE char *tk__mlperf_system_name(tk_context *tk, const char *given) {
                    ? tk__copy_text(tk, given)
                    : NULL;
     }
-    tk__text name = tk__format("1x%.100s_trainkit", tk__cpu_model_name().text);
+    tk__text name = tk__format("%dx%.100s_trainkit", tk_world_size(tk), tk__cpu_model_name().text);
     for (char *at = strpbrk(name.text, " /{"); at; at = strpbrk(at, " /{"))
         *at = '_';
     return tk__copy_text(tk, name.text);
@@ -68822,9 +73236,16 @@ TK__PRIVATE void tk__exporter_event(tk_state *state, tk_event event, void *user)
     tk__exporter *self = (tk__exporter *)user;
     tk_context *tk = state->tk;
     bool rehearses = event == TK_EVENT_BATCH_START && !self->has_rehearsed;
+    bool is_traced = self->desc.format != TK_EXPORT_SAFETENSORS;
+    if (event == TK_EVENT_INIT && is_traced && state->stages > 1)
+        tk__raise(tk, TK_ERR_ARGUMENT,
+                  "a pipeline can be exported only as .safetensors: load that in one process, and "
+                  "export it there");
     if (!rehearses && event != TK_EVENT_AFTER_FIT)
         return;
-    bool lacks_sample = self->sample.count == 0 && self->desc.format != TK_EXPORT_SAFETENSORS;
+    if (tk->rank > 0 && (rehearses || is_traced)) // only weights may have to come from it
+        return;
+    bool lacks_sample = self->sample.count == 0 && is_traced;
     if (lacks_sample && rehearses)
         tk__keep_export_sample(tk, self, &state->batch);
     else if (lacks_sample)
@@ -68988,20 +73409,22 @@ TK__PRIVATE void tk__add_blocks(tk_context *tk, tk_module *module,
 }
 
 // Takes x through the child "blocks". Each also gets the `fields`, such as "mask". In training,
-// each is skipped with the probability `layerdrop`.
-TK__PRIVATE tk_tensor tk__run_blocks(tk_context *tk, tk_module *self, tk_tensor x, tk_batch *fields,
-                                     float layerdrop) {
+// each is skipped with the probability `layerdrop`. All else that was made since `scope` began is
+// dropped, so that it does not travel between the stages of a pipeline.
+TK__PRIVATE tk_tensor tk__run_blocks(tk_context *tk, tk_module *self, tk_scope scope, tk_tensor x,
+                                     tk_batch *fields, float layerdrop) {
     const tk_module *blocks = tk_child(self, "blocks");
     bool may_skip = layerdrop > 0 && tk_is_training(self);
-    tk_scope scope = tk_scope_begin(tk);
+    tk_put(tk, fields, "input", x);
+    tk__drop_temporaries(tk, scope, fields->tensors, fields->count);
     for (int i = 0; blocks && i < blocks->member_count; i++) {
         if (may_skip && tk_item(tk, tk_uniform(tk, TK_SHAPE(1), 0, 1)) < (double)layerdrop)
             continue;
         tk_batch outputs;
-        tk_put(tk, fields, "input", x);
         tk_forward_batch(blocks->members[i].child, fields, &outputs);
         x = tk_get(tk, &outputs, "output");
-        tk__drop_temporaries(tk, scope, &x, 1);
+        tk_put(tk, fields, "input", x);
+        tk__drop_temporaries(tk, scope, fields->tensors, fields->count);
     }
     return x;
 }
@@ -69336,6 +73759,7 @@ TK__PRIVATE tk_tensor tk__bart_position_rows(tk_context *tk, int64_t length) {
 TK__PRIVATE void tk__bart_stack_forward(tk_context *tk, tk_module *self, const tk_batch *batch,
                                         tk_batch *outputs) {
     const tk__bart_settings *settings = (const tk__bart_settings *)self->settings;
+    tk_scope scope = tk_scope_begin(tk);
     tk_tensor x = tk_get(tk, batch, "input");
     if (settings->scales_embeddings)
         x = tk_scale(tk, x, (float)sqrt((double)settings->block.width));
@@ -69344,7 +73768,7 @@ TK__PRIVATE void tk__bart_stack_forward(tk_context *tk, tk_module *self, const t
     x = tk__training_dropout(tk, self, x, settings->block.dropout);
     float layerdrop = settings->stacks[settings->block.causal].layerdrop;
     tk_batch fields = *batch;
-    tk_put(tk, outputs, "output", tk__run_blocks(tk, self, x, &fields, layerdrop));
+    tk_put(tk, outputs, "output", tk__run_blocks(tk, self, scope, x, &fields, layerdrop));
 }
 
 // A stack keeps a copy of the settings, with its own kind of block.
@@ -69840,12 +74264,13 @@ static const tk__weight_name tk__gpt2_names[] = {
 // `mask` is optional.
 TK__PRIVATE tk_tensor tk__run_gpt2(tk_context *tk, tk_module *self, tk_tensor ids, tk_tensor mask) {
     const tk__gpt2_settings *settings = (const tk__gpt2_settings *)self->settings;
+    tk_scope scope = tk_scope_begin(tk);
     tk_tensor x = tk__embed_with_positions(tk, self, ids, settings->positions);
     tk_batch fields = TK__ZERO;
     if (mask.generation != 0)
         tk_put(tk, &fields, "mask", mask);
     x = tk__training_dropout(tk, self, x, settings->embedding_dropout);
-    x = tk__run_blocks(tk, self, x, &fields, 0);
+    x = tk__run_blocks(tk, self, scope, x, &fields, 0);
     return tk__language_output(tk, self, tk__forward_child(self, "norm", x));
 }
 
@@ -69983,7 +74408,8 @@ TK__PRIVATE tk_tensor tk__run_llama(tk_context *tk, tk_module *self, tk_tensor i
                                     tk_batch *fields) {
     if (!tk__check_token_ids(tk, ids, "the input", 0))
         return TK_NO_TENSOR;
-    tk_tensor x = tk__run_blocks(tk, self, tk__forward_child(self, "token", ids), fields, 0);
+    tk_scope scope = tk_scope_begin(tk);
+    tk_tensor x = tk__run_blocks(tk, self, scope, tk__forward_child(self, "token", ids), fields, 0);
     return tk__language_output(tk, self, tk__forward_child(self, "norm", x));
 }
 
@@ -70413,10 +74839,11 @@ TK__PRIVATE tk_tensor tk__relative_bias(tk_context *tk, tk_module *stack, int64_
 TK__PRIVATE void tk__t5_stack_forward(tk_context *tk, tk_module *self, const tk_batch *batch,
                                       tk_batch *outputs) {
     float dropout = ((const tk__t5_settings *)self->settings)->block.dropout;
+    tk_scope scope = tk_scope_begin(tk);
     tk_tensor x = tk__training_dropout(tk, self, tk_get(tk, batch, "input"), dropout);
     tk_batch fields = *batch;
     tk_put(tk, &fields, "bias", tk__relative_bias(tk, self, tk_shape_of(tk, x).dims[1]));
-    x = tk__forward_child(self, "norm", tk__run_blocks(tk, self, x, &fields, 0));
+    x = tk__forward_child(self, "norm", tk__run_blocks(tk, self, scope, x, &fields, 0));
     tk_put(tk, outputs, "output", tk__training_dropout(tk, self, x, dropout));
 }
 
@@ -70594,7 +75021,9 @@ TK__PRIVATE tk_tensor tk__vit_tokens(tk_context *tk, tk_module *self, tk_tensor 
 TK__PRIVATE void tk__vit_forward(tk_context *tk, tk_module *self, const tk_batch *batch,
                                  tk_batch *outputs) {
     const tk__vit_settings *settings = (const tk__vit_settings *)self->settings;
+    tk_scope scope = tk_scope_begin(tk);
     tk_tensor x = tk__vit_tokens(tk, self, tk_get(tk, batch, "input"));
+    tk__drop_temporaries(tk, scope, &x, 1);
     x = tk__forward_child(self, "norm", tk__forward_child(self, "blocks", x));
     tk_tensor first =
         tk_reshape(tk, tk_slice(tk, x, 1, 0, 1, 1), TK_SHAPE(-1, settings->block.width));
@@ -71132,6 +75561,7 @@ TK__PRIVATE tk_tensor tk__wav2vec2_blocks(tk_context *tk, tk_module *self, tk_te
 TK__PRIVATE void tk__wav2vec2_forward(tk_context *tk, tk_module *self, const tk_batch *batch,
                                       tk_batch *outputs) {
     const tk__wav2vec2_settings *settings = (const tk__wav2vec2_settings *)self->settings;
+    tk_scope scope = tk_scope_begin(tk);
     tk_tensor x = tk__wav2vec2_frames(tk, self, tk_get(tk, batch, "input"));
     tk_tensor frame_mask = tk__frame_mask(tk, settings, batch);
     x = tk__mask_spans(tk, self, x, frame_mask);
@@ -71141,6 +75571,8 @@ TK__PRIVATE void tk__wav2vec2_forward(tk_context *tk, tk_module *self, const tk_
     if (!settings->norms_first)
         x = tk__forward_child(self, "norm", x);
     x = tk__training_dropout(tk, self, x, settings->block.dropout);
+    tk_tensor kept[] = {x, frame_mask};
+    tk__drop_temporaries(tk, scope, kept, TK__COUNT_OF(kept));
     x = tk__wav2vec2_blocks(tk, self, x, frame_mask);
     tk_put(tk, outputs, "output", tk__run_wav2vec2_head(tk, self, x, frame_mask));
     if (tk_exists(tk, frame_mask) && settings->base.head != TK_HEAD_AUDIO_CLASSIFICATION)
@@ -72433,16 +76865,17 @@ typedef struct tk__saved_weight {
 } tk__saved_weight;
 
 // The row-major values of the stored tensor that weight `index` is, or is the first third of.
-TK__PRIVATE const tk__tensor *tk__their_values(tk_context *tk, const tk__weight_list *list,
+TK__PRIVATE const tk__tensor *tk__their_values(tk_context *tk, const tk_module *model,
+                                               const tk__weight_list *list,
                                                const tk__saved_weight *saved, int index) {
-    tk__tensor *x = tk__snapshot(tk, list->items[index].tensor);
+    tk__tensor *x = tk__values_to_save(model, list, list->items[index].tensor);
     if (saved[index].form == TK__FIRST_THIRD) {
         tk_tensor thirds[3] = TK__ZERO;
         for (int i = 0; i < list->count; i++) {
             if (saved[i].form >= TK__FIRST_THIRD &&
                 strcmp(saved[i].name.text, saved[index].name.text) == 0)
-                thirds[saved[i].form - TK__FIRST_THIRD] =
-                    tk__handle(tk__snapshot(tk, list->items[i].tensor));
+                thirds[saved[i].form - TK__FIRST_THIRD] = tk__handle(
+                    i == index ? x : tk__values_to_save(model, list, list->items[i].tensor));
         }
         x = tk__find(tk, tk_concat(tk, thirds, 3, 0));
     }
@@ -72470,7 +76903,7 @@ TK__PRIVATE void tk__write_their_weights(tk_context *tk, const tk_module *model,
         if (list.items[i].is_repeat || saved[i].form > TK__FIRST_THIRD)
             continue;
         tk_scope scope = tk_scope_begin(tk);
-        const tk__tensor *values = tk__their_values(tk, &list, saved, i);
+        const tk__tensor *values = tk__their_values(tk, model, &list, saved, i);
         if (values)
             tk__output_write(tk, output, values->data, (size_t)tk__numel(values) * sizeof(float));
         tk_scope_end(tk, scope);
@@ -72623,6 +77056,8 @@ TK__PRIVATE tk_tensor tk__merged_weight(tk_context *tk, tk_module *model,
             tk__raise(tk, TK_ERR_STATE, "\"%s\" is tied to \"%s\", which merging would change too",
                       weight->name, other->name);
     }
+    if (weight->tensor->is_away)
+        return TK_NO_TENSOR; // its own stage merges it
     tk_scope scope = tk_scope_begin(tk);
     tk_tensor b =
         tk_scale(tk, tk__own_weight(layer, lora->first + 1), (float)(lora->alpha / lora->rank));
@@ -72818,13 +77253,14 @@ TK__PRIVATE void tk__choose_adapter_weights(const tk__peft_view *view) {
 // The stored tensor that the weight is, or is the first third of. Thirds share their A.
 TK__PRIVATE tk__tensor *tk__peft_values(tk_context *tk, const tk__peft_view *view,
                                         const tk__peft_weight *item) {
-    tk__tensor *x = tk__snapshot(tk, item->tensor);
+    tk__tensor *x = tk__values_to_save(view->model, &view->list, item->tensor);
     const char *last = strrchr(item->ours, '.');
     if (item->form == TK__FIRST_THIRD && last && strcmp(last, ".lora_A") != 0) {
         tk_tensor thirds[3] = TK__ZERO;
         TK__FOR_PEFT_WEIGHTS(other, view) {
             if (tk__are_one_layer(other, item) && strcmp(strrchr(other->ours, '.'), last) == 0)
-                thirds[other->form - TK__FIRST_THIRD] = tk__handle(tk__snapshot(tk, other->tensor));
+                thirds[other->form - TK__FIRST_THIRD] =
+                    tk__handle(tk__values_to_save(view->model, &view->list, other->tensor));
         }
         x = tk__find(tk, tk_concat(tk, thirds, 3, 0));
     }
@@ -72963,6 +77399,7 @@ TK__PRIVATE void tk__save_adapter(tk_context *tk, tk_module *model, const char *
 TK__PRIVATE bool tk__check_lora(tk_context *tk, const tk_module *model, const tk__lora *lora) {
     return tk__check(tk, !tk__find_lora(model), TK_ERR_STATE,
                      "%s has adapters already: merge them first", model->type) &&
+           tk__check_not_split(tk, model) &&
            tk__check_range(tk, "the rank", lora->rank, 1, TK__LARGEST_LORA_RANK) &&
            tk__check_range(tk, "alpha", lora->alpha, 0, FLT_MAX) &&
            tk__check_range(tk, "dropout", lora->dropout, 0, 1);
@@ -75117,7 +79554,8 @@ TK_API tk_table *tk_task_table(tk_context *tk, const tk_task_flags *flags, tk_ta
 
 #define TK__AS_IT_WORKS "that is how it works anyway"
 #define TK__IN_FLOATS "training is in 32-bit floats"
-#define TK__ON_CPU "training is on this machine's CPU"
+#define TK__ON_CPU "training is on CPUs"
+#define TK__BY_MPI "mpirun starts the ranks, and MPI connects them"
 #define TK__IN_PYTHON "it is an option of the Python libraries"
 #define TK__NO_UPLOAD "nothing is sent to the hub"
 #define TK__OWN_LOGS "--report_to chooses the logs, which go by --output_dir"
@@ -75140,22 +79578,21 @@ static const tk_field tk__foreign_flags[] = {
     TK__IDLE_SWITCH("use_mps_device", TK__ON_CPU),
     TK__IDLE_SWITCH("use_ipex", TK__ON_CPU),
     TK__IDLE_SWITCH("dataloader_pin_memory", TK__ON_CPU),
-    TK__IDLE_SWITCH("ddp_find_unused_parameters", TK__ON_CPU),
-    TK__IDLE_SWITCH("ddp_broadcast_buffers", TK__ON_CPU),
-    TK__IDLE_SWITCH("ddp_static_graph", TK__ON_CPU),
-    TK__IDLE_SWITCH("log_on_each_node", TK__ON_CPU),
-    TK__IDLE_SWITCH("save_on_each_node", TK__ON_CPU),
-    TK__IDLE_SWITCH("average_tokens_across_devices", TK__ON_CPU),
-    TK__IDLE_SWITCH("eval_use_gather_object", TK__ON_CPU),
+    TK__IDLE_SWITCH("ddp_find_unused_parameters", "a step may always leave parameters unused"),
+    TK__IDLE_SWITCH("ddp_broadcast_buffers", "buffers are always the first replica's"),
+    TK__IDLE_SWITCH("ddp_static_graph", TK__IN_PYTHON),
+    TK__IDLE_SWITCH("save_on_each_node", "rank 0 alone saves"),
+    TK__IDLE_SWITCH("average_tokens_across_devices",
+                    "the loss is always the mean over all replicas"),
+    TK__IDLE_SWITCH("eval_use_gather_object", TK__IN_PYTHON),
     TK__IDLE_SWITCH("use_liger_kernel", TK__ON_CPU),
-    TK__IDLE_COUNT("ddp_bucket_cap_mb", TK__ON_CPU),
+    TK__IDLE_COUNT("ddp_bucket_cap_mb", "the buckets of gradients have a fixed size"),
     TK__IDLE_COUNT("torch_empty_cache_steps", TK__ON_CPU),
-    TK__IDLE_TEXT("log_level_replica", TK__ON_CPU),
-    TK__IDLE_TEXT("ddp_backend", TK__ON_CPU),
-    TK__IDLE_COUNT("ddp_timeout", TK__ON_CPU),
-    TK__IDLE_COUNT("local_rank", TK__ON_CPU),
+    TK__IDLE_TEXT("log_level_replica", "--log_on_each_node says which ranks print"),
+    TK__IDLE_TEXT("ddp_backend", TK__BY_MPI),
+    TK__IDLE_COUNT("ddp_timeout", "ranks wait for each other without a limit"),
+    TK__IDLE_COUNT("local_rank", TK__BY_MPI),
     TK__IDLE_COUNT("tpu_num_cores", TK__ON_CPU),
-    TK__IDLE_COUNT("n_ipu", TK__ON_CPU),
     TK__IDLE_TEXT("pod_type", TK__ON_CPU),
     TK__IDLE_TEXT("executable_cache_dir", TK__ON_CPU),
     TK__IDLE_COUNT("eval_accumulation_steps", TK__ON_CPU),
@@ -75234,7 +79671,8 @@ static const tk_field tk__foreign_flags[] = {
 
 TK__PRIVATE void tk__print_flag_notice(const tk__flag_parser *parser, tk__text notice) {
     tk__blank_control_bytes(notice.text);
-    fprintf(stderr, "%s: %s\n", parser->reader.call, notice.text);
+    if (!parser->is_quiet)
+        fprintf(stderr, "%s: %s\n", parser->reader.call, notice.text);
 }
 
 // "0.0" is "0", and "False" is "false".
@@ -75360,13 +79798,15 @@ TK__PRIVATE bool tk__resolve_dataset(tk__flag_parser *parser, tk_task_flags *tas
 }
 
 // ===== config/tasks/device_options.h =============================================================
-// The options of optimum-graphcore's ipu_config.json. Those that decide the batches go into the
-// run's flags; the rest are checked, and reported as having no effect.
+// The options of optimum-graphcore's ipu_config.json. Those that decide the batches and the ranks'
+// roles go into the run's flags; the rest are checked, and reported as having no effect.
 
 typedef struct tk__device_options {
     int device_iterations;
     int gradient_accumulation_steps;
     int replication_factor;
+    int ipus_per_replica;
+    int layers_per_ipu[64];
     bool idle_switch; // each of the rest stands for many options
     int idle_count;
     int idle_choice;
@@ -75384,6 +79824,8 @@ static const tk_field tk__batch_options[] = {
     TK_RANGE_FIELD(tk__device_options, device_iterations, INT, 1, INT_MAX, NULL),
     TK_RANGE_FIELD(tk__device_options, gradient_accumulation_steps, INT, 1, INT_MAX, NULL),
     TK_RANGE_FIELD(tk__device_options, replication_factor, INT, 1, INT_MAX, NULL),
+    TK_RANGE_FIELD(tk__device_options, ipus_per_replica, INT, 1, 64, NULL),
+    TK_RANGE_FIELD(tk__device_options, layers_per_ipu, INT, -1, INT_MAX, NULL),
     TK_END_FIELDS,
 };
 
@@ -75394,20 +79836,32 @@ static const tk_field tk__idle_device_options[] = {
                       "auto_loss_scaling|execute_encoder_on_cpu_for_generation|"
                       "sharded_execution_for_inference",
                       idle_switch, BOOL, 0, 0),
-    TK__DEVICE_OPTION("inference_device_iterations|inference_replication_factor|ipus_per_replica|"
+    TK__DEVICE_OPTION("inference_device_iterations|inference_replication_factor|"
                       "inference_ipus_per_replica|embedding_serialization_factor|"
                       "projection_serialization_factor|inference_embedding_serialization_factor|"
                       "inference_projection_serialization_factor",
                       idle_count, INT, 1, INT_MAX),
     TK__DEVICE_OPTION("seed", idle_count, INT, 0, INT_MAX),
     TK__DEVICE_OPTION("executable_cache_dir|output_mode", idle_text, TEXT, 0, 0),
-    TK__DEVICE_OPTION("layers_per_ipu|inference_layers_per_ipu", idle_counts, INT, -1, INT_MAX),
+    TK__DEVICE_OPTION("inference_layers_per_ipu", idle_counts, INT, -1, INT_MAX),
     TK__DEVICE_OPTION("availableMemoryProportion|matmul_proportion|inference_matmul_proportion",
                       idle_shares, DOUBLE, 0, 1),
     TK__FIELD("partialsType", tk__device_options, idle_choice, TK_FIELD_CHOICE, NULL, "half|float",
               NULL, 0, 0),
     TK_END_FIELDS,
 };
+
+// As upstream, the list's length is the default of ipus_per_replica.
+TK__PRIVATE void tk__count_ipus(const tk__flag_parser *parser, const tk__setting *root,
+                                tk__device_options *options) {
+    const tk__setting *layers = tk__find_setting(root, "layers_per_ipu");
+    if (!layers || layers->count < 2)
+        return;
+    if (!tk__is_flag_given(root, "ipus_per_replica"))
+        options->ipus_per_replica = layers->count;
+    tk__print_flag_notice(parser, tk__format("layers_per_ipu only counts the stages: they are "
+                                             "balanced, unless --split_edges places them"));
+}
 
 // Releases the config. A file may have any keys, but an override's must be known.
 TK__PRIVATE bool tk__read_device_options(tk__flag_parser *parser, tk_config *config,
@@ -75431,6 +79885,8 @@ TK__PRIVATE bool tk__read_device_options(tk__flag_parser *parser, tk_config *con
         if (!active)
             tk__append_item(&idle, option->key);
     }
+    if (!tk_failed(reader.tk) && config)
+        tk__count_ipus(parser, config->root, options);
     if (idle.text[0] && !tk_failed(reader.tk))
         tk__print_flag_notice(parser,
                               tk__format("in %s, these have no effect: %s", flag, idle.text));
@@ -75463,6 +79919,17 @@ TK__PRIVATE tk_config *tk__read_device_overrides(const tk__flag_parser *parser, 
     return config;
 }
 
+// --n_ipu counts the ranks that the run was written for.
+TK__PRIVATE bool tk__divide_ipus(tk_context *tk, tk_run_flags *run, int ipus) {
+    int stages = tk__int_or(run->pipeline_stages, 1);
+    run->replication_factor = ipus / stages;
+    return tk__check(tk, run->pipeline_stages > 0 || !run->split_edges, TK_ERR_ARGUMENT,
+                     "--n_ipu with --split_edges needs --pipeline_stages") &&
+           tk__check(tk, ipus % stages == 0, TK_ERR_ARGUMENT,
+                     "--n_ipu is %d, which is no multiple of the %d stages of a replica", ipus,
+                     stages);
+}
+
 // The overrides win over the flags that are given, and those over the file.
 TK__PRIVATE bool tk__apply_device_options(tk__flag_parser *parser, const tk_task_flags *task) {
     tk_context *tk = parser->reader.tk;
@@ -75477,23 +79944,22 @@ TK__PRIVATE bool tk__apply_device_options(tk__flag_parser *parser, const tk_task
         options.device_iterations = 0;
     if (tk__is_flag_given(given, "gradient_accumulation_steps"))
         options.gradient_accumulation_steps = 0;
+    if (tk__is_flag_given(given, "replication_factor") || task->n_ipu > 0)
+        options.replication_factor = 0;
+    if (tk__is_flag_given(given, "pipeline_stages"))
+        options.ipus_per_replica = 0;
     if (task->ipu_config_overrides &&
         !tk__read_device_options(parser,
                                  tk__read_device_overrides(parser, task->ipu_config_overrides),
                                  "--ipu_config_overrides", &options))
         return false;
-    int replicas = tk__int_or(options.replication_factor, 1);
-    int steps = tk__int_or(options.gradient_accumulation_steps, run->gradient_accumulation_steps);
-    if (!tk__check(tk, steps <= INT_MAX / replicas, TK_ERR_ARGUMENT,
-                   "replication_factor times gradient_accumulation_steps is too large"))
-        return false;
     run->device_iterations = tk__int_or(options.device_iterations, run->device_iterations);
-    run->gradient_accumulation_steps = steps * replicas;
-    if (replicas > 1)
-        tk__print_flag_notice(parser, tk__format("the %d replicas take turns, which makes %d "
-                                                 "gradient accumulation steps",
-                                                 replicas, steps * replicas));
-    return true;
+    run->gradient_accumulation_steps =
+        tk__int_or(options.gradient_accumulation_steps, run->gradient_accumulation_steps);
+    run->pipeline_stages = tk__int_or(options.ipus_per_replica, run->pipeline_stages);
+    run->replication_factor = tk__int_or(options.replication_factor, run->replication_factor);
+    return task->n_ipu == 0 || options.replication_factor > 0 ||
+           tk__is_flag_given(given, "replication_factor") || tk__divide_ipus(tk, run, task->n_ipu);
 }
 
 // ===== config/tasks/flags.h ======================================================================
@@ -75529,6 +79995,7 @@ static const tk_field tk__task_flag_fields[] = {
     TK_RANGE_FIELD(tk_task_flags, max_predict_samples, INT, 1, INT_MAX, "the most to predict for"),
     TK_FIELD(tk_task_flags, ipu_config_name, TEXT, "a JSON file of device options, or its folder"),
     TK_FIELD(tk_task_flags, ipu_config_overrides, TEXT, "changes those, as device_iterations=2"),
+    TK_RANGE_FIELD(tk_task_flags, n_ipu, INT, 1, INT_MAX, "the replicas times their stages"),
     TK_END_FIELDS,
 };
 
@@ -76166,17 +80633,18 @@ TK_API void tk_pass_print(tk_task_pass *pass, const char *file_name, const char 
 }
 
 // A line for each row of "output" [N, classes], with its file if the set is made of files.
-TK__PRIVATE void tk__write_predicted_classes(tk__task_passes *self, const tk_state *state) {
-    tk_context *tk = state->tk;
+TK__PRIVATE void tk__write_predicted_classes(tk__task_passes *self, const tk_batch *outputs) {
+    tk_context *tk = self->pass.tk;
+    const tk_module *model = self->task.pretrained.model;
     tk_task_pass *pass = &self->pass;
     const char *file = "predict_results.txt";
-    bool has_names = tk__head_of(state->model) != TK_HEAD_MULTIPLE_CHOICE;
-    tk_tensor classes = tk_argmax(tk, tk_get(tk, &state->outputs, "output"), -1);
+    bool has_names = tk__head_of(model) != TK_HEAD_MULTIPLE_CHOICE;
+    tk_tensor classes = tk_argmax(tk, tk_get(tk, outputs, "output"), -1);
     const int32_t *chosen = tk_ints(tk, classes);
     for (int64_t i = 0; chosen && i < tk_numel(tk, classes); i++) {
         int64_t index = pass->first + i;
         const tk_dataset *origin = tk__origin_of_sample(self->task.sets[TK_TEST_SET], &index);
-        const char *label = has_names ? tk_label_name(state->model, chosen[i]) : NULL;
+        const char *label = has_names ? tk_label_name(model, chosen[i]) : NULL;
         if (pass->first + i == 0)
             tk_pass_print(pass, file, "index\t%sprediction\n", origin->name_of ? "file\t" : "");
         tk_pass_print(pass, file, "%lld\t", (long long)pass->first + i);
@@ -76205,19 +80673,32 @@ TK__PRIVATE bool tk__is_programs_pass(const tk__task_passes *self) {
     return self->pass.set == TK_TEST_SET || !self->scores_only_loss;
 }
 
-TK__PRIVATE void tk__show_task_batch(tk__task_passes *self, const tk_state *state) {
-    tk_head head = tk__head_of(state->model);
+TK__PRIVATE void tk__show_task_batch(tk_context *tk, const tk_batch *batch, const tk_batch *outputs,
+                                     void *user) {
+    tk__task_passes *self = (tk__task_passes *)user;
+    self->pass.first = self->base.trainer->state.eval_time.sample;
+    tk__enter(tk, self->base.name);
+    if (self->task.on_batch)
+        self->task.on_batch(&self->pass, batch, outputs, self->task.user);
+    else
+        tk__write_predicted_classes(self, outputs);
+}
+
+// NULL if nobody looks at the batches, so that replicas need not send them to each other.
+TK__PRIVATE tk_prediction_visitor tk__task_visitor(const tk__task_passes *self, tk_task_set set) {
+    tk_head head = tk__head_of(self->task.pretrained.model);
     bool gives_classes = head == TK_HEAD_SEQUENCE_CLASSIFICATION ||
                          head == TK_HEAD_MULTIPLE_CHOICE || head == TK_HEAD_IMAGE_CLASSIFICATION ||
                          head == TK_HEAD_AUDIO_CLASSIFICATION;
+    bool looks = set == TK_TEST_SET ? self->task.on_batch || gives_classes
+                                    : self->task.on_batch && !self->scores_only_loss;
+    return looks ? tk__show_task_batch : NULL;
+}
+
+TK__PRIVATE void tk__look_for_targets(tk__task_passes *self, const tk_state *state) {
     const tk__tensor *target = tk__peek(state->tk, &state->batch, "target");
     for (int64_t i = 0; target && !self->has_targets && i < tk__numel(target); i++)
         self->has_targets = tk__element(target, i) >= 0;
-    self->pass.first = state->eval_time.sample;
-    if (self->task.on_batch && tk__is_programs_pass(self))
-        self->task.on_batch(&self->pass, &state->batch, &state->outputs, self->task.user);
-    else if (gives_classes && self->pass.set == TK_TEST_SET)
-        tk__write_predicted_classes(self, state);
 }
 
 TK__PRIVATE void tk__log_task_scores(const tk__task_passes *self, const tk_state *state) {
@@ -76240,14 +80721,17 @@ TK__PRIVATE void tk__log_task_scores(const tk__task_passes *self, const tk_state
 
 TK__PRIVATE void tk__end_task_pass(tk__task_passes *self, const tk_state *state) {
     tk_context *tk = state->tk;
+    double ranks_with_targets = self->has_targets;
+    TK__WITH_RANKS(tk, tk_sum_over_ranks(tk, &ranks_with_targets, 1));
+    self->has_targets = ranks_with_targets > 0;
     tk_scope scope = tk_scope_begin(tk);
     self->pass.first = state->eval_time.sample;
     if (self->task.on_end && tk__is_programs_pass(self))
         self->task.on_end(&self->pass, self->task.user);
     tk_scope_end(tk, scope);
     tk__log_task_scores(self, state);
-    for (int i = 0; !self->writes_nothing && i < self->file_count && tk__enter(tk, "tk_run_task");
-         i++)
+    bool writes = !self->writes_nothing && tk->rank == 0;
+    for (int i = 0; writes && i < self->file_count && tk__enter(tk, "tk_run_task"); i++)
         tk__write_file_in(tk, state->run_name, self->files[i].name.text, &self->files[i].text);
     if (self->pass.set == TK_VALIDATION_SET)
         self->evaluated_at = state->time.batch;
@@ -76261,7 +80745,7 @@ TK__PRIVATE void tk__task_pass_event(tk_state *state, tk_event event, void *user
         tk__start_task_pass(self, state,
                             event == TK_EVENT_EVAL_START ? TK_VALIDATION_SET : TK_TEST_SET);
     if (event == TK_EVENT_EVAL_AFTER_FORWARD || event == TK_EVENT_PREDICT_AFTER_FORWARD)
-        tk__show_task_batch(self, state);
+        tk__look_for_targets(self, state);
     if (event == TK_EVENT_EVAL_END || event == TK_EVENT_PREDICT_END)
         tk__end_task_pass(self, state);
 }
@@ -76278,6 +80762,10 @@ TK__PRIVATE tk__task_passes *tk__add_task_passes(tk_context *tk, tk_trainer *tra
     self->scores_only_loss = scores_only_loss;
     self->evaluated_at = -1;
     tk_add_callback(trainer, &self->base);
+    for (int i = 0; !tk_failed(tk) && i < trainer->evaluator_count; i++) {
+        trainer->evaluators[i]->visit = tk__task_visitor(self, TK_VALIDATION_SET);
+        trainer->evaluators[i]->user = self;
+    }
     return (tk__task_passes *)tk__finish_object(tk, self);
 }
 
@@ -76409,6 +80897,9 @@ TK__PRIVATE tk_trainer *tk__rehearse_evaluation(tk_context *tk, const tk__task_p
     desc.model = real->state.model;
     desc.loss = real->desc.loss;
     desc.progress = TK_PROGRESS_NONE;
+    desc.replication_factor = real->desc.replication_factor; // these three decide the stages
+    desc.pipeline_stages = real->desc.pipeline_stages;
+    desc.split_edges = real->desc.split_edges;
     desc.eval = real->desc.eval;
     desc.eval.dataset = tk__cap_samples(tk, desc.eval.dataset, rows, false);
     tk_trainer *trainer = tk_trainer_create(tk, &desc);
@@ -76512,7 +81003,9 @@ TK__PRIVATE tk_trainer *tk__new_task_trainer(tk_context *tk, const tk_flags_desc
 }
 
 // Batched as the validation set is, and scored too if it has targets.
-TK__PRIVATE void tk__predict_test_set(tk_context *tk, tk_trainer *trainer, tk_dataset *test) {
+TK__PRIVATE void tk__predict_test_set(tk_context *tk, tk_trainer *trainer,
+                                      tk__task_passes *passes) {
+    tk_dataset *test = passes->task.sets[TK_TEST_SET];
     const tk__tally *defaults = &trainer->default_metrics;
     tk_loader_desc data = trainer->desc.eval;
     data.dataset = test;
@@ -76520,7 +81013,8 @@ TK__PRIVATE void tk__predict_test_set(tk_context *tk, tk_trainer *trainer, tk_da
     tk__start_tally(tk, &tally, defaults->metrics, defaults->guesses);
     bool is_scored = tk__has_targets(tk, test);
     if (tk__enter(tk, "tk_run_task"))
-        tk__predict(tk, trainer, &data, is_scored ? &tally : NULL, NULL, NULL);
+        tk__predict(tk, trainer, &data, is_scored ? &tally : NULL,
+                    tk__task_visitor(passes, TK_TEST_SET), passes);
     tk__free_tally(tk, &tally);
 }
 
@@ -76565,8 +81059,8 @@ TK__PRIVATE void tk__try_output_dir(tk_context *tk, const char *folder) {
 }
 
 // The model is saved before anything else can fail.
-TK__PRIVATE void tk__do_task_steps(tk_context *tk, tk_trainer *trainer,
-                                   const tk__task_passes *passes, const tk_flags_desc *flags) {
+TK__PRIVATE void tk__do_task_steps(tk_context *tk, tk_trainer *trainer, tk__task_passes *passes,
+                                   const tk_flags_desc *flags) {
     const tk_run_flags *run = flags->run;
     tk_dataset *const *sets = passes->task.sets;
     tk_goal goal;
@@ -76583,7 +81077,7 @@ TK__PRIVATE void tk__do_task_steps(tk_context *tk, tk_trainer *trainer,
         tk__report_task_step(tk, trainer, "eval");
     }
     if (sets[TK_TEST_SET]) {
-        tk__predict_test_set(tk, trainer, sets[TK_TEST_SET]);
+        tk__predict_test_set(tk, trainer, passes);
         tk__report_task_step(tk, trainer, "predict");
     }
     tk_close(trainer);
@@ -76606,11 +81100,10 @@ TK_API void tk_run_task(tk_context *tk, const tk_flags_desc *flags, const tk_tas
     for (int i = 0; i < TK_TASK_SETS; i++)
         task.sets[i] = sets[i].dataset;
     tk__keep_new_tokenizer(tk, task.pretrained);
-    if (!given->do_train && tk__enter(tk, __func__))
+    if (!given->do_train && tk->rank == 0 && tk__enter(tk, __func__))
         tk__try_output_dir(tk, flags->run->output_dir);
     tk_trainer *trainer = tk_failed(tk) ? NULL : tk__new_task_trainer(tk, flags, &task, sets);
-    const tk__task_passes *passes =
-        tk__add_task_passes(tk, trainer, &task, given->prediction_loss_only);
+    tk__task_passes *passes = tk__add_task_passes(tk, trainer, &task, given->prediction_loss_only);
     if (passes)
         tk__do_task_steps(tk, trainer, passes, flags);
     tk_release(trainer);

@@ -42,10 +42,10 @@ typedef struct tk__allowance {
 } tk__allowance;
 
 struct tk_context {
-    tk_error_code error;
     char message[640];
     const char *call; // the public function that is running, for messages
     bool error_has_layer;
+    tk_error_code error;
 
     tk__heap own_heap;
     tk__heap *heap;

@@ -39,10 +39,11 @@ struct tk_module {
     tk__language_traits language;
     void *settings; // plain data, so that a clone can copy it
     size_t settings_size;
+    tk_module *parent; // the first that took it, for naming it in messages
     tk__member *members;
     int member_count;
-    tk_module *parent; // the first that took it, for naming it in messages
     bool training;
+    bool is_open;    // its calls span stages of a pipeline
     int evaluations; // in progress; they override `training` without forgetting it
 
     // For pairing neighbours in a sequence: what this layer is, and what it can take on.
@@ -63,7 +64,6 @@ struct tk_module {
     const struct tk__group *cloned_stages; // of the split model that this is a clone of
     tk__forward_wrapper gate;              // it comes before `forward_checkpointed`
     uint64_t stages;                       // with a gate: those in which its calls begin
-    bool is_open;
 
     // For tk_save_model. Clones share the blocks `recipe` and `labels`, which never change.
     void *recipe;                  // the desc that a built-in constructor was given

@@ -14,16 +14,16 @@ typedef struct tk__step {
     tk_batch batch;
     int64_t rows;
     int64_t size;                // the rows of a full microbatch
-    bool is_split;               // over microbatches or ranks
     double all_rows;             // of all replicas; a guess, unless they were counted first
-    bool stands_in;              // this replica has no samples, and what it runs counts for nothing
     struct tk__buckets *buckets; // NULL without other ranks
     tk_scope microbatch_scope;
-    bool only_counts;
     tk__tally *totals;  // the denominators, if they were counted first
     double denominator; // a guess at the first term's total, which keeps the weights near 1
     double weights;
     double weighted_loss;
+    bool is_split;  // over microbatches or ranks
+    bool stands_in; // this replica has no samples, and what it runs counts for nothing
+    bool only_counts;
     bool is_uneven; // it should have counted first
 
     // For going back to the start.

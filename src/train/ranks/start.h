@@ -29,6 +29,7 @@ TK__PRIVATE void tk__describe_trainer(const tk_trainer *trainer, const tk__weigh
     }
     TK__MIX_IN(hashes[2], loader ? loader->recipe.desc.dataset->size : -1);
     TK__MIX_IN(hashes[3], loader ? loader->recipe.desc.batch_size : 0);
+    TK__MIX_IN(hashes[2], desc->train.shuffle + 2 * desc->train.drop_last);
     TK__MIX_IN(hashes[3], desc->device_iterations);
     const char *edges = tk__text_or(desc->split_edges, "");
     hashes[4] = tk__mix_in((uint64_t)trainer->team.stages, edges, strlen(edges));
