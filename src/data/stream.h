@@ -17,6 +17,7 @@ typedef struct tk__stream_reader {
     bool has_ended;
     char **buffer; // packed samples
     int count;
+    tk__skips skips; // since the last sample that was taken
 } tk__stream_reader;
 
 TK_API tk_dataset *tk_stream_dataset(tk_context *tk, const tk_stream_desc *desc) {
@@ -53,8 +54,7 @@ TK__PRIVATE void tk__buffer_sample(tk_context *tk, tk__stream_reader *reader,
 
 // Reads until the buffer is full or the stream has ended.
 TK__PRIVATE void tk__fill_shuffle_buffer(tk_context *tk, const tk__recipe *recipe,
-                                         tk__stream_reader *reader, int64_t epoch,
-                                         tk__skips *skips) {
+                                         tk__stream_reader *reader, int64_t epoch) {
     const tk_loader_desc *desc = &recipe->desc;
     int bad_in_a_row = 0;
     while (reader->count < desc->shuffle_buffer && !reader->has_ended && !tk_failed(tk)) {
@@ -72,17 +72,23 @@ TK__PRIVATE void tk__fill_shuffle_buffer(tk_context *tk, const tk__recipe *recip
         if (bad_in_a_row == TK__MOST_BAD_IN_A_ROW)
             tk__extend_error(tk, " (the last of %d bad samples in a row)", bad_in_a_row);
         else if (desc->skip_bad_samples && !reader->has_ended)
-            tk__skip_sample(tk, skips);
+            tk__skip_sample(tk, &reader->skips);
         tk_scope_end(tk, scope);
     }
+}
+
+TK__PRIVATE void tk__pass_on_skips(tk__stream_reader *reader, tk__skips *skips) {
+    tk__add_skips(skips, &reader->skips);
+    tk__clear_skips(&reader->skips);
 }
 
 // A packed sample from a random place in the buffer, for the caller to free; or NULL at the end.
 TK__PRIVATE char *tk__take_from_stream(tk_context *tk, const tk__recipe *recipe,
                                        tk__stream_reader *reader, int64_t epoch, tk__skips *skips) {
-    tk__fill_shuffle_buffer(tk, recipe, reader, epoch, skips);
+    tk__fill_shuffle_buffer(tk, recipe, reader, epoch);
     if (reader->count == 0 || tk_failed(tk))
         return NULL;
+    tk__pass_on_skips(reader, skips);
     uint64_t key = tk__epoch_key(recipe, epoch, TK__KEY_ORDER);
     char **place = &reader->buffer[tk__random_below(key, reader->taken++, reader->count)];
     char *packed = *place;
@@ -146,6 +152,8 @@ TK__PRIVATE int tk__make_stream_batch(tk_context *tk, const tk__recipe *recipe,
     }
     if (recipe->desc.drop_last && taken < tk__round_size(recipe))
         taken = count = 0;
+    if (taken == 0) // not with a short last batch, since a replay stops before these
+        tk__pass_on_skips(reader, skips);
     position.sample += first;
     tk__collate_samples(tk, recipe, position, samples, count, batch);
     tk__free(tk, samples);

@@ -71,6 +71,17 @@ TEST(stream_resumes_exactly) {
     CHECK(read_epoch(tk, loader).count == 12 && tk_skipped_samples(loader).count == 4);
 }
 
+TEST(stream_counts_bad_samples_after_a_short_last_batch_once) {
+    counter source = {.size = 8, .bad = 0xc0};
+    tk_loader_desc desc = {
+        .dataset = counting(tk, &source), .batch_size = 4, .skip_bad_samples = true};
+    tk_loader *loader = tk_loader_create(tk, &desc);
+    tk_batch batch;
+    CHECK(tk_next_batch(loader, &batch) && tk_next_batch(loader, &batch));
+    read_epoch(tk, tk_loader_create(tk, &desc)); // so that the first must replay
+    CHECK(!tk_next_batch(loader, &batch) && tk_skipped_samples(loader).count == 2);
+}
+
 TEST(stream_trains_and_evaluates_like_numbered_samples) {
     counter source = {.size = 10};
     tk_dataset *sets[] = {numbered(tk, 10, NULL), counting(tk, &source)};
