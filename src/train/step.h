@@ -147,6 +147,19 @@ TK__PRIVATE void tk__accumulate_gradients(tk_trainer *trainer, int64_t samples) 
         state->loss = tk_full(tk, shape, (float)(step.weighted_loss / weights));
 }
 
+// All replicas draw rank 0's random numbers here, or noise on the gradients would part them.
+TK__PRIVATE void tk__update_weights(tk_trainer *trainer) {
+    tk_state *state = &trainer->state;
+    uint64_t *draws = &state->tk->random.draws[TK__STREAM_OPS];
+    uint64_t lead = state->tk->job ? *draws - trainer->team.draws : 0;
+    *draws -= lead;
+    tk__emit(trainer, TK_EVENT_AFTER_TRAIN_BATCH);
+    for (int i = 0; i < state->optimizer_count; i++)
+        tk_step(state->optimizers[i]);
+    *draws += lead;
+    TK__WITH_RANKS(state->tk, tk__spread_tied_weights(trainer));
+}
+
 TK__PRIVATE void tk__take_step(tk_trainer *trainer, int64_t samples) {
     tk_state *state = &trainer->state;
     tk__emit(trainer, TK_EVENT_BEFORE_TRAIN_BATCH);
@@ -155,10 +168,7 @@ TK__PRIVATE void tk__take_step(tk_trainer *trainer, int64_t samples) {
     tk__send_value(trainer, TK_RECORD_METRIC, "trainer/device_train_microbatch_size",
                    state->microbatch_size, NULL);
     tk_log_metric(trainer, "train/loss", tk_item(state->tk, state->loss));
-    tk__emit(trainer, TK_EVENT_AFTER_TRAIN_BATCH);
-    for (int i = 0; i < state->optimizer_count; i++)
-        tk_step(state->optimizers[i]);
-    TK__WITH_RANKS(state->tk, tk__spread_tied_weights(trainer));
+    tk__update_weights(trainer);
     if (!tk_failed(state->tk))
         tk__add_tally(state->tk, &trainer->epoch_tally, &trainer->step_tally);
 }

@@ -377,6 +377,32 @@ static void run_dropout(tk_context *tk, void *user) {
     run_first_layer(tk, true, (values *)user + tk_rank(tk));
 }
 
+static void note_noise(tk_state *state, tk_event event, void *user) {
+    if (event == TK_EVENT_AFTER_TRAIN_BATCH)
+        collect_weight(state->tk, "", tk_uniform(state->tk, TK_SHAPE(1), 0, 1), false, user);
+}
+
+static void run_with_noise(tk_context *tk, void *user) {
+    tk_module *model = tk_mlp(tk, &(tk_mlp_desc){.inputs = 10, .hidden = {4}, .outputs = 10});
+    tk_dataset *set = tk_argmax_dataset(tk, &(tk_argmax_desc){.size = 16});
+    tk_trainer *trainer = tk_trainer_create(tk, &(tk_trainer_desc){model,
+                                                                   {set, .batch_size = 2},
+                                                                   .device_iterations = 2,
+                                                                   .progress = TK_PROGRESS_NONE});
+    add_hook(tk, trainer, note_noise, (values *)user + tk_rank(tk));
+    tk_fit(trainer);
+}
+
+TEST(replicas_draw_alike_and_afresh_once_their_gradients_are_summed) {
+    values seen[2] = {{0}};
+    if (!run_ranks(2, run_with_noise, seen))
+        return;
+    CHECK(seen[0].count == 4);
+    for (int i = 0; i < 4; i++)
+        CHECK(seen[0].items[i] == seen[1].items[i] &&
+              seen[0].items[i] != seen[0].items[(i + 1) % 4]);
+}
+
 TEST(replicas_drop_out_differently_and_draw_alike_afterwards) {
     values seen[2] = {{0}};
     if (!run_ranks(2, run_dropout, seen))

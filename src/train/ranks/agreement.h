@@ -36,6 +36,7 @@ TK__PRIVATE void tk__agree_on_step(tk_trainer *trainer, tk__step *step) {
         ROWS,
         UNEVEN,
         SHORT,
+        DRAWS,
         COUNT
     };
     tk_context *tk = trainer->object.tk;
@@ -47,10 +48,13 @@ TK__PRIVATE void tk__agree_on_step(tk_trainer *trainer, tk__step *step) {
     if (step->stands_in)
         tk__reset_tally(&trainer->step_tally);
     bool has_rows = !step->stands_in && trainer->team.stage == 0;
-    double sums[COUNT] = {step->weights, step->weighted_loss, has_rows ? (double)step->rows : 0,
-                          (double)step->is_uneven, (double)is_short};
+    double sums[COUNT] = {
+        step->weights,           step->weighted_loss, has_rows ? (double)step->rows : 0,
+        (double)step->is_uneven, (double)is_short,    0};
+    sums[DRAWS] = tk->rank == 0 ? (double)tk->random.draws[TK__STREAM_OPS] : 0;
     bool is_even = tk__sum_tally_and(tk, &tk->job->world, "the end of a step", &trainer->step_tally,
                                      sums, COUNT);
+    trainer->team.draws = (uint64_t)sums[DRAWS];
     step->weights = sums[WEIGHTS];
     step->weighted_loss = sums[LOSS];
     step->is_uneven = !trainer->counts_first && (sums[UNEVEN] > 0 || !is_even);

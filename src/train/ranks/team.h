@@ -10,6 +10,7 @@ typedef struct tk__team {
     int replica;
     const struct tk__layout_of_ranks *groups; // from just before INIT on; NULL without other ranks
     // As all ranks last agreed.
+    uint64_t draws; // rank 0's count of random draws, after the last step's gradients
     bool stops;
     int signal; // that any of them had caught by the end of the last batch, or zero
 } tk__team;
