@@ -52,8 +52,8 @@ static corpus read_corpus(tk_context *tk, const tk_task_flags *task, tk_task_set
         bool takes_first = first >= 0 && tk_find_column(text.table, "text") < 0;
         text.column = takes_first ? first : tk_column_index(text.table, "text");
         if (takes_first && tk_content_column(text.table, 1) >= 0)
-            fprintf(stderr, "%s has no column \"text\", so \"%s\" is read.\n", text.name,
-                    tk_column_at(text.table, first).name);
+            tk_print_line(tk, "%s has no column \"text\", so \"%s\" is read.", text.name,
+                          tk_column_at(text.table, first).name);
         text.end = tk_row_count(text.table);
     } else if (path) {
         text.lines = tk_read_lines(tk, (tk_source){.path = path}, keep_linebreaks);

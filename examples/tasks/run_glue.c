@@ -62,7 +62,7 @@ static int id_column(const options *given, const tk_table *table) {
 }
 
 // Takes sentence1 and sentence2, or else the first one or two columns that have no other job.
-static void choose_texts(options *given, const tk_table *table) {
+static void choose_texts(tk_context *tk, options *given, const tk_table *table) {
     const char *found[2] = {NULL, given->pair_column_name};
     int label = tk_find_column(table, given->label_column_name);
     int pair = found[1] ? tk_column_index(table, found[1]) : -1;
@@ -81,7 +81,7 @@ static void choose_texts(options *given, const tk_table *table) {
     if (!found[0])
         tk_fail_at_row(table, 0, "no column is left for the text");
     else if (found[1])
-        fprintf(stderr, "The texts are pairs of \"%s\" and \"%s\".\n", found[0], found[1]);
+        tk_print_line(tk, "The texts are pairs of \"%s\" and \"%s\".", found[0], found[1]);
 }
 
 // Reads a set's file, and sees to its columns before any model is loaded.
@@ -93,7 +93,7 @@ static tk_table *read_set(tk_context *tk, options *given, const tk_task_flags *t
     if (table && given->id_column_name && (set == TK_TEST_SET || !task->do_predict))
         tk_column_index(table, given->id_column_name);
     if (table && !given->text_column_names)
-        choose_texts(given, table);
+        choose_texts(tk, given, table);
     if (table)
         tk_join_cells(table, 0, given->text_column_names, "");
     if (table && given->pair_column_name)
@@ -118,7 +118,7 @@ static tk_pretrained load_model(tk_context *tk, const job *self, tk_task_flags t
         task.config_overrides = tk_format_text(tk, "problem_type=%s,%s", problem,
                                                task.config_overrides ? task.config_overrides : "");
     if (regression && !given->do_regression.set)
-        fputs("The labels are floats, so this is regression. See --do_regression.\n", stderr);
+        tk_print_line(tk, "The labels are floats, so this is regression. See --do_regression.");
     if (regression)
         return tk_pretrained_from_flags(tk, &task, TK_HEAD_SEQUENCE_CLASSIFICATION, 1);
     tk_list_desc lists = {.separators = given->label_separator};
@@ -178,8 +178,8 @@ static void make_sets(tk_context *tk, job *self, const tk_task_flags *task, int 
         if (self->tables[set] && (set != TK_TRAIN_SET || needs_train))
             sets[set] = make_set(tk, self, set);
     }
-    if (self->cut > 0 && !tk_failed(tk))
-        fprintf(stderr, "Rows cut to %d tokens: %d.\n", self->limit, self->cut);
+    if (self->cut > 0)
+        tk_print_line(tk, "Rows cut to %d tokens: %d.", self->limit, self->cut);
     if (splits) { // a class keeps its share on both sides
         bool has_strata = tk_model_label_kind(self->pretrained.model) == TK_ONE_CLASS;
         tk_split split = (has_strata ? tk_stratified_split : tk_random_split)(

@@ -107,13 +107,13 @@ int main(int argc, char **argv) {
     int status;
     if (!tk_parse_flags(argc, argv, &flags, &status))
         return status;
-    if (given.column_name)
-        fprintf(stderr,
-                "%s: --image_column_name and --label_column_name have no effect: folders "
-                "have no columns\n",
-                argv[0]);
 
     tk_context *tk = tk_create(&(tk_context_desc){.threads = run.threads, .seed = run.seed});
+    if (given.column_name)
+        tk_print_line(tk,
+                      "%s: --image_column_name and --label_column_name have no effect: folders "
+                      "have no columns",
+                      argv[0]);
     classify(tk, &flags, &task);
     status = tk_exit_status(tk);
     tk_destroy(tk);

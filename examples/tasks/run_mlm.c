@@ -50,7 +50,7 @@ static tk_dataset *cut_lines(tk_context *tk, const corpus *text, const tk_tokeni
     if (tk_dataset_size(samples) == 0)
         tk_fail(tk, "%s has no line that is not blank", text->name);
     if (too_long > 0)
-        fprintf(stderr, "%lld lines of %s were cut to %d tokens\n", too_long, text->name, limit);
+        tk_print_line(tk, "%lld lines of %s were cut to %d tokens", too_long, text->name, limit);
     return samples;
 }
 

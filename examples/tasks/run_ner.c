@@ -71,10 +71,11 @@ static int32_t class_of(tk_context *tk, job *self, const char *tag, bool is_firs
         tk_label_index(self->pretrained.model, is_numbered ? self->given.tag_names[number] : tag);
     if (own >= 0 && !*end && !is_numbered && strcmp(tag, self->tags.items[own]) != 0 &&
         !self->has_warned) {
-        fprintf(stderr,
-                "Tags are read as the checkpoint numbers them, such as %s for %s. --tag_names "
-                "changes that.\n",
-                tag, self->tags.items[own]);
+        tk_print_line(
+            tk,
+            "Tags are read as the checkpoint numbers them, such as %s for %s. --tag_names "
+            "changes that.",
+            tag, self->tags.items[own]);
         self->has_warned = true;
     }
     if (is_first || own < 0 || strncmp(self->tags.items[own], "B-", 2) != 0)
@@ -209,8 +210,8 @@ static tk_metric *make_metric(tk_context *tk, const job *self) {
     tk_metric *entities = tk_entity_f1(tk, &desc);
     if (by_type || tk_error_kind(tk) != TK_ERR_ARGUMENT)
         return entities;
-    fputs("The tags mark no entities, so only accuracy is scored. See --tag_names.\n", stderr);
     tk_clear_error(tk);
+    tk_print_line(tk, "The tags mark no entities, so only accuracy is scored. See --tag_names.");
     return tk_accuracy(tk);
 }
 
@@ -235,8 +236,8 @@ int main(int argc, char **argv) {
         if (tables[set] && (set != TK_TRAIN_SET || task.do_train))
             desc.sets[set] = make_set(tk, &self, tables[set], set);
     }
-    if (self.cut > 0 && !tk_failed(tk))
-        fprintf(stderr, "Sentences cut to %d tokens: %d.\n", self.limit, self.cut);
+    if (self.cut > 0)
+        tk_print_line(tk, "Sentences cut to %d tokens: %d.", self.limit, self.cut);
     desc.metrics[0] = make_metric(tk, &self);
     tk_run_task(tk, &flags, &desc);
 

@@ -117,9 +117,9 @@ static tk_dataset *make_samples(tk_context *tk, const reader *self, question_fil
             tk_fail_at_row(file->table, row, NULL);
         tk_scope_end(tk, scope);
     }
-    if (file->moved > 0 && !tk_failed(tk))
-        fprintf(stderr, "%d answers in \"%s\" are not at their answer_start, and were looked for\n",
-                file->moved, file->path);
+    if (file->moved > 0)
+        tk_print_line(tk, "%d answers in \"%s\" are not at their answer_start, and were looked for",
+                      file->moved, file->path);
     return samples;
 }
 

@@ -143,12 +143,12 @@ static tk_dataset *make_set(tk_context *tk, const speech_set *set, const char *n
         tk_fail(tk,
                 rows ? "the limits of duration leave nothing of \"%s\"" : "no memory for \"%s\"",
                 name);
-    if (kept < size && !tk_failed(tk))
-        fprintf(stderr, "%s: %lld of %lld recordings are left out for their duration\n", name,
-                (long long)(size - kept), (long long)size);
-    if (unknown > 0 && !tk_failed(tk))
-        fprintf(stderr, "%s: %lld characters are not in the vocabulary; see --chars_to_ignore\n",
-                name, (long long)unknown);
+    if (kept < size)
+        tk_print_line(tk, "%s: %lld of %lld recordings are left out for their duration", name,
+                      (long long)(size - kept), (long long)size);
+    if (unknown > 0)
+        tk_print_line(tk, "%s: %lld characters are not in the vocabulary; see --chars_to_ignore",
+                      name, (long long)unknown);
     tk_dataset *chosen = tk_subset(set->recordings, rows, kept);
     free(rows);
     return set->text_column < 0 ? chosen : tk_map_dataset(chosen, add_target, (void *)set);

@@ -40,8 +40,8 @@ static columns find_columns(tk_context *tk, const tk_table *table, tk_task_set s
     if (!given->summary_column && second >= 0)
         given->summary_column = tk_column_at(table, second).name;
     if (is_guess && tk_content_column(table, 2) >= 0)
-        fprintf(stderr, "The texts are in \"%s\", and their summaries in \"%s\".\n",
-                given->text_column, given->summary_column);
+        tk_print_line(tk, "The texts are in \"%s\", and their summaries in \"%s\".",
+                      given->text_column, given->summary_column);
     columns found = {tk_column_index(table, given->text_column), -1};
     if (given->summary_column)
         found.summary = set == TK_TEST_SET ? tk_find_column(table, given->summary_column)

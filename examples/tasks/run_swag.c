@@ -143,8 +143,8 @@ int main(int argc, char **argv) {
         if (files[set].table && (set != TK_TRAIN_SET || task.do_train))
             desc.sets[set] = make_set(tk, &text, &files[set]);
     }
-    if (text.cut > 0 && !tk_failed(tk))
-        fprintf(stderr, "Questions cut to %d tokens: %d.\n", text.limit, text.cut);
+    if (text.cut > 0)
+        tk_print_line(tk, "Questions cut to %d tokens: %d.", text.limit, text.cut);
     desc.metrics[0] = tk_accuracy(tk);
     tk_run_task(tk, &flags, &desc);
 

@@ -159,13 +159,13 @@ static tk_dataset *make_samples(const text_task *task, tk_task_set set, row_coun
     }
     const char *file = tk_task_file(tk, task->flags, set);
     if (file && counts.incomplete > 0)
-        fprintf(stderr, "%s: %lld of %lld rows lack a text, so %s\n", file,
-                (long long)counts.incomplete, (long long)counts.rows,
-                set == TK_TEST_SET ? "it is not scored" : "they are left out");
+        tk_print_line(tk, "%s: %lld of %lld rows lack a text, so %s", file,
+                      (long long)counts.incomplete, (long long)counts.rows,
+                      set == TK_TEST_SET ? "it is not scored" : "they are left out");
     if (file && cut[0] + cut[1] > 0)
-        fprintf(stderr, "%s: %lld sources were cut to %d tokens, and %lld targets to %d\n", file,
-                (long long)cut[0], task->options.max_source_length, (long long)cut[1],
-                target_limit);
+        tk_print_line(tk, "%s: %lld sources were cut to %d tokens, and %lld targets to %d", file,
+                      (long long)cut[0], task->options.max_source_length, (long long)cut[1],
+                      target_limit);
     return samples;
 }
 

@@ -115,8 +115,8 @@ static void warn_without_prefix(const text_task *task) {
     const char *name = task->flags->model_name_or_path;
     const char *slash = name ? strrchr(name, '/') : NULL;
     if (name && strncmp(slash ? slash + 1 : name, "t5-", 3) == 0 && !task->options.source_prefix)
-        fprintf(stderr, "%s expects to be told its task, as with --source_prefix \"%s\"\n", name,
-                task->t5_prefix);
+        tk_print_line(task->tk, "%s expects to be told its task, as with --source_prefix \"%s\"",
+                      name, task->t5_prefix);
 }
 
 static void run_text_task(text_task *task, const tk_flags_desc *flags) {

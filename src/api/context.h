@@ -86,6 +86,10 @@ TK_API void tk_clear_error(tk_context *tk);
 /// Fails the context from your own code (a hook, a dataset, an op), with a printf-style message.
 TK_API void tk_fail(tk_context *tk, const char *format, ...) TK__PRINTF(2, 3);
 
+/// Prints a remark where the library prints its own: of several ranks, only on rank 0. It adds the
+/// newline, cuts the line at 399 bytes, and does nothing after a failure.
+TK_API void tk_print_line(tk_context *tk, const char *format, ...) TK__PRINTF(2, 3);
+
 /// The number of threads that ops use.
 TK_API int tk_threads(const tk_context *tk);
 

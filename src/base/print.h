@@ -1,7 +1,7 @@
 // All output goes through here, to a standard stream or to the host's print function.
 #pragma once
 
-#include "base/state.h"
+#include "base/error.h"
 #include "base/text.h"
 
 // The host's function, if there is one, stands for both streams.
@@ -56,6 +56,17 @@ TK__PRIVATE void tk__print_line_to(tk_context *tk, FILE *stream, tk__text line) 
 
 TK__PRIVATE void tk__print_line(tk_context *tk, tk__text line) {
     tk__print_line_to(tk, stderr, line);
+}
+
+TK_API void tk_print_line(tk_context *tk, const char *format, ...) {
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, format != NULL, "the format"))
+        return;
+    tk__text line = TK__ZERO;
+    va_list arguments;
+    va_start(arguments, format);
+    tk__append_list(&line, format, arguments);
+    va_end(arguments);
+    tk__print_line(tk, line);
 }
 
 // The width of the terminal that shows the output, or zero if there is none that can redraw.

@@ -164,6 +164,11 @@ def test_a_task_program_gives_one_processs_scores_and_predictions(program, data,
     compare(program, tmp_path, flags, [REPLICAS, PIPELINE], PROGRAMS[program][2])
 
 
+def test_a_programs_remarks_come_once(data, tmp_path):
+    flags = [*task_flags("run_glue", data), "--max_steps", 1, "--max_seq_length", 5]
+    assert run("run_glue", 2, tmp_path, *flags).stderr.count("Rows cut to 5 tokens") == 1
+
+
 def test_the_best_model_is_chosen_by_a_programs_own_score(data, tmp_path):
     flags = [*task_flags("run_qa", data), "--eval_steps", 2, "--save_steps", 2, "--max_steps", 6]
     flags += ["--load_best_model_at_end", "--metric_for_best_model", "f1"]

@@ -88,3 +88,11 @@ TEST(ops_leave_the_callers_float_mode_alone) {
     tk_relu(tk, tk_full(tk, TK_SHAPE(100000), 1));
     CHECK(smallest / 4 > 0);
 }
+
+TEST(a_programs_line_goes_where_the_librarys_do) {
+    tk_print_line(tk, "%d rows of \"%s\"", 3, "a\033b");
+    tk_fail(tk, "enough");
+    tk_print_line(tk, "too late");
+    CHECK_ERROR(tk, TK_ERR_USER, "enough");
+    CHECK_THAT(strcmp(printed(), "3 rows of \"a b\"\n") == 0, "%s", printed());
+}
