@@ -111,8 +111,8 @@ $(BUILD)/%: tests/interop/mpi/%.c $(wildcard tests/interop/mpi/*.h) $(BUILD)/tra
 with-openmpi: MPI_CFLAGS ?= -Og
 with-mpich: MPI_CFLAGS ?= -O0
 with-openmpi with-mpich: with-%: trainkit.h
-	$(MAKE) MPI=1 MPICC=mpicc.$* BUILD=build/$* CFLAGS='$(MPI_CFLAGS)' CXXFLAGS=-O0 ALONE= \
-		$(addprefix build/$*/,trainkit.o $(PROGRAMS))
+	$(MAKE) MPI=1 MPICC=mpicc.$* BUILD=build/$* CXXFLAGS=-O0 ALONE= \
+		CFLAGS='$(MPI_CFLAGS) -DTK__MPI_PATIENCE=2' $(addprefix build/$*/,trainkit.o $(PROGRAMS))
 
 # Several processes import each large package, and only the first need compile it.
 test-interop test-models bench: export PYTHONDONTWRITEBYTECODE =

@@ -261,6 +261,14 @@ TK__PRIVATE bool tk__check_can_evaluate(tk_context *tk, const tk_trainer *traine
                      "the trainer is evaluating or predicting already");
 }
 
+// A pass that only some ranks ask for is an error. Within a pipeline's step any pass is one.
+TK__PRIVATE void tk__initialize_for_pass(tk_trainer *trainer, const char *call) {
+    tk_context *tk = trainer->object.tk;
+    TK__WITH_RANKS(tk, if (!tk->job->relay) tk__meet(tk, &tk->job->world, call));
+    tk__initialize(trainer);
+    (void)call;
+}
+
 // Within tk_advance the fit does that, unless the hook that asked for the pass clears the error.
 TK__PRIVATE void tk__report_failed_pass(tk_trainer *trainer) {
     TK__WITH_RANKS(trainer->object.tk, tk__share_failure(trainer->object.tk));
@@ -274,7 +282,7 @@ TK_API void tk_evaluate(tk_trainer *trainer) {
         !tk__check_given(tk, trainer->evaluator_count > 0, "the evaluation set (eval.dataset)") ||
         !tk__check_can_evaluate(tk, trainer))
         return;
-    tk__initialize(trainer);
+    tk__initialize_for_pass(trainer, __func__);
     trainer->is_evaluating = true;
     tk__emit(trainer, TK_EVENT_EVAL_STANDALONE_START);
     tk__evaluate(trainer, UINT_MAX);
@@ -296,7 +304,7 @@ TK__PRIVATE void tk__predict(tk_context *tk, tk_trainer *trainer, const tk_loade
                      0};
     if (!pass.loader)
         return;
-    tk__initialize(trainer);
+    tk__initialize_for_pass(trainer, "tk_predict");
     TK__WITH_RANKS(tk, tk__take_value_of_rank_0(tk, &pass.loader->recipe.key, sizeof(uint64_t)));
     double start = tk_seconds();
     trainer->is_evaluating = true;

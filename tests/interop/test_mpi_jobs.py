@@ -143,6 +143,23 @@ def test_a_rank_that_has_failed_does_not_wait_for_ever(tmp_path):
     assert re.search("rank 1: .*the hook gave up", done.stderr)
 
 
+def test_a_prediction_on_one_rank_only_is_an_error(tmp_path):
+    done = run_faults(OPEN_MPI, 2, tmp_path, "--fault", "predict", "--culprit", 0)
+    assert done.returncode != 0
+    assert "all must make the same calls" in done.stderr
+
+
+def test_ranks_that_wait_for_each_other_give_up(tmp_path):
+    done = run_faults(MPICH, 2, tmp_path, "--fault", "forward", "--culprit", 0)
+    assert done.returncode != 0
+    assert "rank 0 and all others wait for each other" in done.stderr
+
+
+def test_a_busy_rank_is_waited_for():
+    done = OPEN_MPI.check(3, OPEN_MPI.program("faults"), "--fault", "pause", "--culprit", 1)
+    assert "8 batches" in done.stdout
+
+
 def ip(*words):
     return subprocess.run(["ip", *words], capture_output=True, text=True, check=True).stdout
 

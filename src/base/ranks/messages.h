@@ -68,6 +68,15 @@ TK__PRIVATE const void *tk__given_by(const tk__exchanged *all, int rank) {
                       : (const void *)all->envelopes[rank].contents;
 }
 
+// A rank that is far out of step has sent no envelope, but part of another transfer.
+TK__PRIVATE const char *tk__purpose_of(const tk__envelope *envelope) {
+    const char *text = envelope->purpose;
+    size_t length = 0;
+    while (length + 1 < sizeof envelope->purpose && text[length] >= ' ' && text[length] <= '~')
+        length++;
+    return length >= 4 && !text[length] ? text : "something else";
+}
+
 TK__PRIVATE bool tk__gather_envelopes(tk_context *tk, const tk__group *group, tk__exchanged *all,
                                       const char *purpose, const void *data, size_t size) {
     all->envelopes = TK__NEW(tk, tk__envelope, group->size);
@@ -86,7 +95,7 @@ TK__PRIVATE bool tk__gather_envelopes(tk_context *tk, const tk__group *group, tk
             return tk__fail(tk, TK_ERR_STATE,
                             "the ranks are out of step: rank %d is at %s, but another is at %s; "
                             "all must make the same calls",
-                            tk->rank, purpose, theirs->purpose);
+                            tk->rank, purpose, tk__purpose_of(theirs));
         if (theirs->size > all->slot_size)
             all->slot_size = (size_t)tk__round_up((int64_t)theirs->size, 8);
     }

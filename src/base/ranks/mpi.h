@@ -24,8 +24,11 @@ typedef struct tk__mpi_world {
 } tk__mpi_world;
 
 // A request for a transfer that is about to start; NULL once there is trouble.
-TK__PRIVATE MPI_Request *tk__new_mpi_request(const tk__mpi_group *group) {
-    return group->post->own.trouble[0] ? NULL : (MPI_Request *)malloc(sizeof(MPI_Request));
+TK__PRIVATE MPI_Request *tk__new_mpi_request(const tk__mpi_group *group, size_t bytes) {
+    tk__mpi_post *post = group->post;
+    post->bytes = (post->own.unfinished > 0 ? post->bytes : 0) + (double)bytes;
+    post->own.moves++;
+    return post->own.trouble[0] ? NULL : (MPI_Request *)malloc(sizeof(MPI_Request));
 }
 
 TK__PRIVATE void *tk__book_mpi_transfer(const tk__mpi_group *group, MPI_Request *request,
@@ -51,7 +54,7 @@ TK__PRIVATE void *tk__book_mpi_collective(const tk__mpi_group *group, MPI_Reques
 
 TK__PRIVATE void *tk__mpi_sum(void *handle, float *values, size_t count) {
     const tk__mpi_group *group = (const tk__mpi_group *)handle;
-    MPI_Request *request = tk__new_mpi_request(group);
+    MPI_Request *request = tk__new_mpi_request(group, count * sizeof *values);
     if (!request)
         return NULL;
     int code = MPI_Iallreduce(MPI_IN_PLACE, values, (int)count, MPI_FLOAT, MPI_SUM,
@@ -61,7 +64,7 @@ TK__PRIVATE void *tk__mpi_sum(void *handle, float *values, size_t count) {
 
 TK__PRIVATE void *tk__mpi_all_gather(void *handle, void *slots, size_t size) {
     const tk__mpi_group *group = (const tk__mpi_group *)handle;
-    MPI_Request *request = tk__new_mpi_request(group);
+    MPI_Request *request = tk__new_mpi_request(group, size * (size_t)group->size);
     if (!request)
         return NULL;
     int code = MPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, slots, (int)size, MPI_BYTE,
@@ -71,7 +74,7 @@ TK__PRIVATE void *tk__mpi_all_gather(void *handle, void *slots, size_t size) {
 
 TK__PRIVATE void *tk__mpi_broadcast(void *handle, void *data, size_t size, int root) {
     const tk__mpi_group *group = (const tk__mpi_group *)handle;
-    MPI_Request *request = tk__new_mpi_request(group);
+    MPI_Request *request = tk__new_mpi_request(group, size);
     if (!request)
         return NULL;
     int code = MPI_Ibcast(data, (int)size, MPI_BYTE, root, group->communicator, request);
@@ -80,7 +83,7 @@ TK__PRIVATE void *tk__mpi_broadcast(void *handle, void *data, size_t size, int r
 
 TK__PRIVATE void *tk__mpi_send(void *handle, const void *data, size_t size, int to) {
     const tk__mpi_group *group = (const tk__mpi_group *)handle;
-    MPI_Request *request = tk__new_mpi_request(group);
+    MPI_Request *request = tk__new_mpi_request(group, size);
     if (!request)
         return NULL;
     tk__mpi_counts_with(group, to)->sends++;
@@ -90,7 +93,7 @@ TK__PRIVATE void *tk__mpi_send(void *handle, const void *data, size_t size, int 
 
 TK__PRIVATE void *tk__mpi_receive(void *handle, void *data, size_t size, int from) {
     const tk__mpi_group *group = (const tk__mpi_group *)handle;
-    MPI_Request *request = tk__new_mpi_request(group);
+    MPI_Request *request = tk__new_mpi_request(group, size);
     if (!request)
         return NULL;
     tk__mpi_counts_with(group, from)->receives++;
@@ -108,6 +111,7 @@ TK__PRIVATE bool tk__mpi_is_done(void *handle, void *transfer) {
         !is_done)
         return false;
     world->post.own.unfinished--;
+    world->post.own.moves++;
     free(transfer);
     return true;
 }

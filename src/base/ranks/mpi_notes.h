@@ -1,4 +1,4 @@
-// How MPI's ranks learn that one of them has failed or left. MPI itself would wait for ever.
+// How MPI's ranks learn that one has failed or left, or that all wait. MPI would wait for ever.
 //
 // Each rank counts the transfers that it starts with each other one, and its farewell carries those
 // counts. Whoever has started more than that is waiting in vain.
@@ -16,6 +16,11 @@
 #define TK__MPI_GRACE 3
 #define TK__LAST_FAREWELL INT_MAX
 
+// A rank is stuck after so many seconds, and one more for each megabyte that it has under way.
+#ifndef TK__MPI_PATIENCE
+#define TK__MPI_PATIENCE 10
+#endif
+
 typedef struct tk__mpi_counts {
     uint64_t collectives;
     uint64_t sends;
@@ -26,6 +31,8 @@ typedef struct tk__mpi_note {
     tk__mpi_counts counts; // of the writer with the reader
     int farewells;         // one for each context that has closed
     int unfinished;        // transfers
+    uint64_t moves;        // starts and ends of transfers
+    uint64_t roll_call;    // the last that rank 0 has made, or that another has answered
     char trouble[672];
 } tk__mpi_note;
 
@@ -49,6 +56,11 @@ typedef struct tk__mpi_post {
     tk__mpi_note own;
     bool was_content; // the trouble came after its farewell, so its program does not know of it
     double deadline;  // for all waiting after a failure; zero until that starts
+
+    double bytes;           // of the transfers that it has started since none was unfinished
+    uint64_t watched_moves; // its own, which have not changed since `still_since`
+    double still_since;
+    uint64_t moves_of_all; // at the last roll call
 } tk__mpi_post;
 
 TK__PRIVATE void tk__nap(double seconds) {
@@ -121,6 +133,36 @@ TK__PRIVATE void tk__read_mpi_notes(tk__mpi_post *post) {
     }
 }
 
+TK__PRIVATE bool tk__is_stuck(tk__mpi_post *post) {
+    if (post->watched_moves != post->own.moves)
+        post->still_since = tk_seconds();
+    post->watched_moves = post->own.moves;
+    return post->own.unfinished > 0 &&
+           tk_seconds() - post->still_since > TK__MPI_PATIENCE + post->bytes / 1e6;
+}
+
+// Ranks that make different calls may wait for each other. So a stuck rank 0 calls the roll, and
+// only stuck ranks answer: a busy one may take any time. If all answer twice, with no move between,
+// none is left that could free another.
+TK__PRIVATE void tk__take_part_in_roll_call(tk__mpi_post *post) {
+    uint64_t latest = post->rank == 0 ? post->own.roll_call + 1 : post->peers[0].heard.roll_call;
+    uint64_t moves = post->own.moves;
+    for (int rank = 1; post->rank == 0 && rank < post->size; rank++) {
+        if (post->peers[rank].heard.roll_call != post->own.roll_call)
+            return;
+        moves += post->peers[rank].heard.moves;
+    }
+    if (post->rank == 0 && moves == post->moves_of_all)
+        tk__report_mpi_trouble(post, 0, "and all others wait for each other; ",
+                               "all must make the same calls");
+    if (latest == post->own.roll_call || post->own.trouble[0])
+        return;
+    post->moves_of_all = moves;
+    post->own.roll_call = latest;
+    tk__forget_sent_letters(post);
+    tk__tell_mpi_ranks(post);
+}
+
 TK__PRIVATE const char *tk__find_mpi_trouble(tk__mpi_post *post) {
     tk__read_mpi_notes(post);
     for (int rank = 0; rank < post->size; rank++) {
@@ -132,6 +174,8 @@ TK__PRIVATE const char *tk__find_mpi_trouble(tk__mpi_post *post) {
             tk__report_mpi_trouble(post, rank, "has ended, ",
                                    "but others still wait for it; all must make the same calls");
     }
+    if (tk__is_stuck(post))
+        tk__take_part_in_roll_call(post);
     return post->own.trouble[0] ? post->own.trouble : NULL;
 }
 

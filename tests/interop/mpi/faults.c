@@ -18,14 +18,18 @@ typedef struct options {
         SETUP,
         CREATE,
         MEMORY,
-        ABSENT
+        ABSENT,
+        PREDICT, // while the others sum gradients or wait for activations
+        FORWARD,
+        PAUSE // for longer than TK__MPI_PATIENCE, which is no fault
     } fault;
     int culprit;
 } options;
 
 static const tk_field option_fields[] = {
     TK_CHOICE_FIELD(options, fault,
-                    "none|hook|kill|exit|stall|sleep|return|setup|create|memory|absent",
+                    "none|hook|kill|exit|stall|sleep|return|setup|create|memory|absent|predict|"
+                    "forward|pause",
                     "what goes wrong"),
     TK_FIELD(options, culprit, INT, "on which rank"),
     TK_END_FIELDS,
@@ -47,6 +51,13 @@ static void go_wrong(tk_state *state, void *user) {
         exit(0);
     if (given->fault == SLEEP)
         sleep(600);
+    if (given->fault == PAUSE)
+        sleep(3);
+    if (given->fault == PREDICT)
+        tk_predict(state->trainer, &(tk_loader_desc){.dataset = tk_argmax_dataset(state->tk, NULL)},
+                   NULL, NULL);
+    if (given->fault == FORWARD)
+        tk_forward_batch(state->model, &state->batch, &(tk_batch){0});
 }
 
 static void *no_memory(size_t size, void *user) {
