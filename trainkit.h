@@ -13,7 +13,8 @@
 // - Tensors belong to the innermost scope. Shapes mean what they mean in PyTorch.
 //
 // TRAINKIT_STATIC keeps every function inside the including file. TRAINKIT_NO_THREADS builds
-// without threads, and TRAINKIT_NO_MMAP reads the files that would be mapped.
+// without threads, and TRAINKIT_NO_MMAP reads the files that would be mapped. TRAINKIT_MPI trains
+// on all the processes that mpirun starts.
 //
 // This file is joined from the parts in src/ by `make`: change those, not this.
 // SPDX-License-Identifier: MIT OR Unlicense
@@ -153,6 +154,10 @@ TK_API void tk_clear_error(tk_context *tk);
 
 /// Fails the context from your own code (a hook, a dataset, an op), with a printf-style message.
 TK_API void tk_fail(tk_context *tk, const char *format, ...) TK__PRINTF(2, 3);
+
+/// Prints a remark where the library prints its own: of several ranks, only on rank 0. It adds the
+/// newline, cuts the line at 399 bytes, and does nothing after a failure.
+TK_API void tk_print_line(tk_context *tk, const char *format, ...) TK__PRINTF(2, 3);
 
 /// The number of threads that ops use.
 TK_API int tk_threads(const tk_context *tk);
@@ -2257,7 +2262,8 @@ TK_API void tk_add_hook(tk_trainer *trainer, const tk_hook_desc *desc);
 typedef struct tk_archive tk_archive;
 
 /// All functions are optional, but give `on_event` or `on_record`. A logger's are called only on
-/// rank 0, `close` included, unless the context has all_ranks_log.
+/// rank 0, `close` included, unless the context has all_ranks_log: so another rank's `close` cannot
+/// overwrite a file with an empty log. Let a logger take its memory and files at TK_EVENT_INIT.
 typedef struct tk_callback_desc {
     void (*on_event)(tk_state *state, tk_event event, void *user);
     void *user;
@@ -6223,6 +6229,15 @@ TK__PRIVATE const void *tk__given_by(const tk__exchanged *all, int rank) {
                       : (const void *)all->envelopes[rank].contents;
 }
 
+// A rank that is far out of step has sent no envelope, but part of another transfer.
+TK__PRIVATE const char *tk__purpose_of(const tk__envelope *envelope) {
+    const char *text = envelope->purpose;
+    size_t length = 0;
+    while (length + 1 < sizeof envelope->purpose && text[length] >= ' ' && text[length] <= '~')
+        length++;
+    return length >= 4 && !text[length] ? text : "something else";
+}
+
 TK__PRIVATE bool tk__gather_envelopes(tk_context *tk, const tk__group *group, tk__exchanged *all,
                                       const char *purpose, const void *data, size_t size) {
     all->envelopes = TK__NEW(tk, tk__envelope, group->size);
@@ -6241,7 +6256,7 @@ TK__PRIVATE bool tk__gather_envelopes(tk_context *tk, const tk__group *group, tk
             return tk__fail(tk, TK_ERR_STATE,
                             "the ranks are out of step: rank %d is at %s, but another is at %s; "
                             "all must make the same calls",
-                            tk->rank, purpose, theirs->purpose);
+                            tk->rank, purpose, tk__purpose_of(theirs));
         if (theirs->size > all->slot_size)
             all->slot_size = (size_t)tk__round_up((int64_t)theirs->size, 8);
     }
@@ -6403,7 +6418,7 @@ TK__PRIVATE const tk__layout_of_ranks *tk__lay_out_ranks(tk_context *tk, int sta
 #endif
 
 // ===== base/ranks/mpi_notes.h ====================================================================
-// How MPI's ranks learn that one of them has failed or left. MPI itself would wait for ever.
+// How MPI's ranks learn that one has failed or left, or that all wait. MPI would wait for ever.
 
 //
 // Each rank counts the transfers that it starts with each other one, and its farewell carries those
@@ -6417,6 +6432,11 @@ TK__PRIVATE const tk__layout_of_ranks *tk__lay_out_ranks(tk_context *tk, int sta
 #define TK__MPI_GRACE 3
 #define TK__LAST_FAREWELL INT_MAX
 
+// A rank is stuck after so many seconds, and one more for each megabyte that it has under way.
+#ifndef TK__MPI_PATIENCE
+#define TK__MPI_PATIENCE 10
+#endif
+
 typedef struct tk__mpi_counts {
     uint64_t collectives;
     uint64_t sends;
@@ -6427,6 +6447,8 @@ typedef struct tk__mpi_note {
     tk__mpi_counts counts; // of the writer with the reader
     int farewells;         // one for each context that has closed
     int unfinished;        // transfers
+    uint64_t moves;        // starts and ends of transfers
+    uint64_t roll_call;    // the last that rank 0 has made, or that another has answered
     char trouble[672];
 } tk__mpi_note;
 
@@ -6450,6 +6472,11 @@ typedef struct tk__mpi_post {
     tk__mpi_note own;
     bool was_content; // the trouble came after its farewell, so its program does not know of it
     double deadline;  // for all waiting after a failure; zero until that starts
+
+    double bytes;           // of the transfers that it has started since none was unfinished
+    uint64_t watched_moves; // its own, which have not changed since `still_since`
+    double still_since;
+    uint64_t moves_of_all; // at the last roll call
 } tk__mpi_post;
 
 TK__PRIVATE void tk__nap(double seconds) {
@@ -6522,6 +6549,36 @@ TK__PRIVATE void tk__read_mpi_notes(tk__mpi_post *post) {
     }
 }
 
+TK__PRIVATE bool tk__is_stuck(tk__mpi_post *post) {
+    if (post->watched_moves != post->own.moves)
+        post->still_since = tk_seconds();
+    post->watched_moves = post->own.moves;
+    return post->own.unfinished > 0 &&
+           tk_seconds() - post->still_since > TK__MPI_PATIENCE + post->bytes / 1e6;
+}
+
+// Ranks that make different calls may wait for each other. So a stuck rank 0 calls the roll, and
+// only stuck ranks answer: a busy one may take any time. If all answer twice, with no move between,
+// none is left that could free another.
+TK__PRIVATE void tk__take_part_in_roll_call(tk__mpi_post *post) {
+    uint64_t latest = post->rank == 0 ? post->own.roll_call + 1 : post->peers[0].heard.roll_call;
+    uint64_t moves = post->own.moves;
+    for (int rank = 1; post->rank == 0 && rank < post->size; rank++) {
+        if (post->peers[rank].heard.roll_call != post->own.roll_call)
+            return;
+        moves += post->peers[rank].heard.moves;
+    }
+    if (post->rank == 0 && moves == post->moves_of_all)
+        tk__report_mpi_trouble(post, 0, "and all others wait for each other; ",
+                               "all must make the same calls");
+    if (latest == post->own.roll_call || post->own.trouble[0])
+        return;
+    post->moves_of_all = moves;
+    post->own.roll_call = latest;
+    tk__forget_sent_letters(post);
+    tk__tell_mpi_ranks(post);
+}
+
 TK__PRIVATE const char *tk__find_mpi_trouble(tk__mpi_post *post) {
     tk__read_mpi_notes(post);
     for (int rank = 0; rank < post->size; rank++) {
@@ -6533,6 +6590,8 @@ TK__PRIVATE const char *tk__find_mpi_trouble(tk__mpi_post *post) {
             tk__report_mpi_trouble(post, rank, "has ended, ",
                                    "but others still wait for it; all must make the same calls");
     }
+    if (tk__is_stuck(post))
+        tk__take_part_in_roll_call(post);
     return post->own.trouble[0] ? post->own.trouble : NULL;
 }
 
@@ -6597,8 +6656,11 @@ typedef struct tk__mpi_world {
 } tk__mpi_world;
 
 // A request for a transfer that is about to start; NULL once there is trouble.
-TK__PRIVATE MPI_Request *tk__new_mpi_request(const tk__mpi_group *group) {
-    return group->post->own.trouble[0] ? NULL : (MPI_Request *)malloc(sizeof(MPI_Request));
+TK__PRIVATE MPI_Request *tk__new_mpi_request(const tk__mpi_group *group, size_t bytes) {
+    tk__mpi_post *post = group->post;
+    post->bytes = (post->own.unfinished > 0 ? post->bytes : 0) + (double)bytes;
+    post->own.moves++;
+    return post->own.trouble[0] ? NULL : (MPI_Request *)malloc(sizeof(MPI_Request));
 }
 
 TK__PRIVATE void *tk__book_mpi_transfer(const tk__mpi_group *group, MPI_Request *request,
@@ -6624,7 +6686,7 @@ TK__PRIVATE void *tk__book_mpi_collective(const tk__mpi_group *group, MPI_Reques
 
 TK__PRIVATE void *tk__mpi_sum(void *handle, float *values, size_t count) {
     const tk__mpi_group *group = (const tk__mpi_group *)handle;
-    MPI_Request *request = tk__new_mpi_request(group);
+    MPI_Request *request = tk__new_mpi_request(group, count * sizeof *values);
     if (!request)
         return NULL;
     int code = MPI_Iallreduce(MPI_IN_PLACE, values, (int)count, MPI_FLOAT, MPI_SUM,
@@ -6634,7 +6696,7 @@ TK__PRIVATE void *tk__mpi_sum(void *handle, float *values, size_t count) {
 
 TK__PRIVATE void *tk__mpi_all_gather(void *handle, void *slots, size_t size) {
     const tk__mpi_group *group = (const tk__mpi_group *)handle;
-    MPI_Request *request = tk__new_mpi_request(group);
+    MPI_Request *request = tk__new_mpi_request(group, size * (size_t)group->size);
     if (!request)
         return NULL;
     int code = MPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, slots, (int)size, MPI_BYTE,
@@ -6644,7 +6706,7 @@ TK__PRIVATE void *tk__mpi_all_gather(void *handle, void *slots, size_t size) {
 
 TK__PRIVATE void *tk__mpi_broadcast(void *handle, void *data, size_t size, int root) {
     const tk__mpi_group *group = (const tk__mpi_group *)handle;
-    MPI_Request *request = tk__new_mpi_request(group);
+    MPI_Request *request = tk__new_mpi_request(group, size);
     if (!request)
         return NULL;
     int code = MPI_Ibcast(data, (int)size, MPI_BYTE, root, group->communicator, request);
@@ -6653,7 +6715,7 @@ TK__PRIVATE void *tk__mpi_broadcast(void *handle, void *data, size_t size, int r
 
 TK__PRIVATE void *tk__mpi_send(void *handle, const void *data, size_t size, int to) {
     const tk__mpi_group *group = (const tk__mpi_group *)handle;
-    MPI_Request *request = tk__new_mpi_request(group);
+    MPI_Request *request = tk__new_mpi_request(group, size);
     if (!request)
         return NULL;
     tk__mpi_counts_with(group, to)->sends++;
@@ -6663,7 +6725,7 @@ TK__PRIVATE void *tk__mpi_send(void *handle, const void *data, size_t size, int 
 
 TK__PRIVATE void *tk__mpi_receive(void *handle, void *data, size_t size, int from) {
     const tk__mpi_group *group = (const tk__mpi_group *)handle;
-    MPI_Request *request = tk__new_mpi_request(group);
+    MPI_Request *request = tk__new_mpi_request(group, size);
     if (!request)
         return NULL;
     tk__mpi_counts_with(group, from)->receives++;
@@ -6681,6 +6743,7 @@ TK__PRIVATE bool tk__mpi_is_done(void *handle, void *transfer) {
         !is_done)
         return false;
     world->post.own.unfinished--;
+    world->post.own.moves++;
     free(transfer);
     return true;
 }
@@ -7501,6 +7564,17 @@ TK__PRIVATE void tk__print_line_to(tk_context *tk, FILE *stream, tk__text line) 
 
 TK__PRIVATE void tk__print_line(tk_context *tk, tk__text line) {
     tk__print_line_to(tk, stderr, line);
+}
+
+TK_API void tk_print_line(tk_context *tk, const char *format, ...) {
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, format != NULL, "the format"))
+        return;
+    tk__text line = TK__ZERO;
+    va_list arguments;
+    va_start(arguments, format);
+    tk__append_list(&line, format, arguments);
+    va_end(arguments);
+    tk__print_line(tk, line);
 }
 
 // The width of the terminal that shows the output, or zero if there is none that can redraw.
@@ -30119,6 +30193,7 @@ typedef struct tk__stream_reader {
     bool has_ended;
     char **buffer; // packed samples
     int count;
+    tk__skips skips; // since the last sample that was taken
 } tk__stream_reader;
 
 TK_API tk_dataset *tk_stream_dataset(tk_context *tk, const tk_stream_desc *desc) {
@@ -30155,8 +30230,7 @@ TK__PRIVATE void tk__buffer_sample(tk_context *tk, tk__stream_reader *reader,
 
 // Reads until the buffer is full or the stream has ended.
 TK__PRIVATE void tk__fill_shuffle_buffer(tk_context *tk, const tk__recipe *recipe,
-                                         tk__stream_reader *reader, int64_t epoch,
-                                         tk__skips *skips) {
+                                         tk__stream_reader *reader, int64_t epoch) {
     const tk_loader_desc *desc = &recipe->desc;
     int bad_in_a_row = 0;
     while (reader->count < desc->shuffle_buffer && !reader->has_ended && !tk_failed(tk)) {
@@ -30174,17 +30248,23 @@ TK__PRIVATE void tk__fill_shuffle_buffer(tk_context *tk, const tk__recipe *recip
         if (bad_in_a_row == TK__MOST_BAD_IN_A_ROW)
             tk__extend_error(tk, " (the last of %d bad samples in a row)", bad_in_a_row);
         else if (desc->skip_bad_samples && !reader->has_ended)
-            tk__skip_sample(tk, skips);
+            tk__skip_sample(tk, &reader->skips);
         tk_scope_end(tk, scope);
     }
+}
+
+TK__PRIVATE void tk__pass_on_skips(tk__stream_reader *reader, tk__skips *skips) {
+    tk__add_skips(skips, &reader->skips);
+    tk__clear_skips(&reader->skips);
 }
 
 // A packed sample from a random place in the buffer, for the caller to free; or NULL at the end.
 TK__PRIVATE char *tk__take_from_stream(tk_context *tk, const tk__recipe *recipe,
                                        tk__stream_reader *reader, int64_t epoch, tk__skips *skips) {
-    tk__fill_shuffle_buffer(tk, recipe, reader, epoch, skips);
+    tk__fill_shuffle_buffer(tk, recipe, reader, epoch);
     if (reader->count == 0 || tk_failed(tk))
         return NULL;
+    tk__pass_on_skips(reader, skips);
     uint64_t key = tk__epoch_key(recipe, epoch, TK__KEY_ORDER);
     char **place = &reader->buffer[tk__random_below(key, reader->taken++, reader->count)];
     char *packed = *place;
@@ -30248,6 +30328,8 @@ TK__PRIVATE int tk__make_stream_batch(tk_context *tk, const tk__recipe *recipe,
     }
     if (recipe->desc.drop_last && taken < tk__round_size(recipe))
         taken = count = 0;
+    if (taken == 0) // not with a short last batch, since a replay stops before these
+        tk__pass_on_skips(reader, skips);
     position.sample += first;
     tk__collate_samples(tk, recipe, position, samples, count, batch);
     tk__free(tk, samples);
@@ -41866,6 +41948,7 @@ typedef struct tk__team {
     int replica;
     const struct tk__layout_of_ranks *groups; // from just before INIT on; NULL without other ranks
     // As all ranks last agreed.
+    uint64_t draws; // rank 0's count of random draws, after the last step's gradients
     bool stops;
     int signal; // that any of them had caught by the end of the last batch, or zero
 } tk__team;
@@ -46698,6 +46781,14 @@ TK__PRIVATE bool tk__check_can_evaluate(tk_context *tk, const tk_trainer *traine
                      "the trainer is evaluating or predicting already");
 }
 
+// A pass that only some ranks ask for is an error. Within a pipeline's step any pass is one.
+TK__PRIVATE void tk__initialize_for_pass(tk_trainer *trainer, const char *call) {
+    tk_context *tk = trainer->object.tk;
+    TK__WITH_RANKS(tk, if (!tk->job->relay) tk__meet(tk, &tk->job->world, call));
+    tk__initialize(trainer);
+    (void)call;
+}
+
 // Within tk_advance the fit does that, unless the hook that asked for the pass clears the error.
 TK__PRIVATE void tk__report_failed_pass(tk_trainer *trainer) {
     TK__WITH_RANKS(trainer->object.tk, tk__share_failure(trainer->object.tk));
@@ -46711,7 +46802,7 @@ TK_API void tk_evaluate(tk_trainer *trainer) {
         !tk__check_given(tk, trainer->evaluator_count > 0, "the evaluation set (eval.dataset)") ||
         !tk__check_can_evaluate(tk, trainer))
         return;
-    tk__initialize(trainer);
+    tk__initialize_for_pass(trainer, __func__);
     trainer->is_evaluating = true;
     tk__emit(trainer, TK_EVENT_EVAL_STANDALONE_START);
     tk__evaluate(trainer, UINT_MAX);
@@ -46733,7 +46824,7 @@ TK__PRIVATE void tk__predict(tk_context *tk, tk_trainer *trainer, const tk_loade
                      0};
     if (!pass.loader)
         return;
-    tk__initialize(trainer);
+    tk__initialize_for_pass(trainer, "tk_predict");
     TK__WITH_RANKS(tk, tk__take_value_of_rank_0(tk, &pass.loader->recipe.key, sizeof(uint64_t)));
     double start = tk_seconds();
     trainer->is_evaluating = true;
@@ -46908,6 +46999,7 @@ TK__PRIVATE void tk__agree_on_step(tk_trainer *trainer, tk__step *step) {
         ROWS,
         UNEVEN,
         SHORT,
+        DRAWS,
         COUNT
     };
     tk_context *tk = trainer->object.tk;
@@ -46919,10 +47011,13 @@ TK__PRIVATE void tk__agree_on_step(tk_trainer *trainer, tk__step *step) {
     if (step->stands_in)
         tk__reset_tally(&trainer->step_tally);
     bool has_rows = !step->stands_in && trainer->team.stage == 0;
-    double sums[COUNT] = {step->weights, step->weighted_loss, has_rows ? (double)step->rows : 0,
-                          (double)step->is_uneven, (double)is_short};
+    double sums[COUNT] = {
+        step->weights,           step->weighted_loss, has_rows ? (double)step->rows : 0,
+        (double)step->is_uneven, (double)is_short,    0};
+    sums[DRAWS] = tk->rank == 0 ? (double)tk->random.draws[TK__STREAM_OPS] : 0;
     bool is_even = tk__sum_tally_and(tk, &tk->job->world, "the end of a step", &trainer->step_tally,
                                      sums, COUNT);
+    trainer->team.draws = (uint64_t)sums[DRAWS];
     step->weights = sums[WEIGHTS];
     step->weighted_loss = sums[LOSS];
     step->is_uneven = !trainer->counts_first && (sums[UNEVEN] > 0 || !is_even);
@@ -47368,6 +47463,19 @@ TK__PRIVATE void tk__accumulate_gradients(tk_trainer *trainer, int64_t samples) 
         state->loss = tk_full(tk, shape, (float)(step.weighted_loss / weights));
 }
 
+// All replicas draw rank 0's random numbers here, or noise on the gradients would part them.
+TK__PRIVATE void tk__update_weights(tk_trainer *trainer) {
+    tk_state *state = &trainer->state;
+    uint64_t *draws = &state->tk->random.draws[TK__STREAM_OPS];
+    uint64_t lead = state->tk->job ? *draws - trainer->team.draws : 0;
+    *draws -= lead;
+    tk__emit(trainer, TK_EVENT_AFTER_TRAIN_BATCH);
+    for (int i = 0; i < state->optimizer_count; i++)
+        tk_step(state->optimizers[i]);
+    *draws += lead;
+    TK__WITH_RANKS(state->tk, tk__spread_tied_weights(trainer));
+}
+
 TK__PRIVATE void tk__take_step(tk_trainer *trainer, int64_t samples) {
     tk_state *state = &trainer->state;
     tk__emit(trainer, TK_EVENT_BEFORE_TRAIN_BATCH);
@@ -47376,10 +47484,7 @@ TK__PRIVATE void tk__take_step(tk_trainer *trainer, int64_t samples) {
     tk__send_value(trainer, TK_RECORD_METRIC, "trainer/device_train_microbatch_size",
                    state->microbatch_size, NULL);
     tk_log_metric(trainer, "train/loss", tk_item(state->tk, state->loss));
-    tk__emit(trainer, TK_EVENT_AFTER_TRAIN_BATCH);
-    for (int i = 0; i < state->optimizer_count; i++)
-        tk_step(state->optimizers[i]);
-    TK__WITH_RANKS(state->tk, tk__spread_tied_weights(trainer));
+    tk__update_weights(trainer);
     if (!tk_failed(state->tk))
         tk__add_tally(state->tk, &trainer->epoch_tally, &trainer->step_tally);
 }

@@ -13,7 +13,8 @@
 // - Tensors belong to the innermost scope. Shapes mean what they mean in PyTorch.
 //
 // TRAINKIT_STATIC keeps every function inside the including file. TRAINKIT_NO_THREADS builds
-// without threads, and TRAINKIT_NO_MMAP reads the files that would be mapped.
+// without threads, and TRAINKIT_NO_MMAP reads the files that would be mapped. TRAINKIT_MPI trains
+// on all the processes that mpirun starts.
 //
 // This file is joined from the parts in src/ by `make`: change those, not this.
 // SPDX-License-Identifier: MIT OR Unlicense
