@@ -15,6 +15,14 @@ for layer in api base formats kernels tensor nn data models train callbacks conf
     fi
 done
 
+echo "only src/base/system/ calls the system for files, folders, variables and sleep"
+calls='f(re|d)?open|fclose|fread|fwrite|fgets|f?getc|feof|ferror|clearerr|setvbuf|fseek|ftell|fileno'
+calls="$calls|rename|remove|unlink|mkdir|rmdir|opendir|[fl]?stat|statvfs|fsync|ftruncate|flock|chmod"
+calls="$calls|(sym|read)?link|getcwd|mmap|getenv|strerror|u?sleep|nanosleep|select|Sleep"
+if grep -rnE "^[^\"/]*(^|[^[:alnum:]_.>\"/])($calls)\(" src | grep -v '^src/base/system/'; then
+    exit 1
+fi
+
 echo "every public function is named in a test"
 for name in $(sed -n 's/^TK_API .*[ *]\(tk_[a-z0-9_]*\)(.*/\1/p' src/api/*.h); do
     grep -qw "$name" tests/unit/*.c tests/interop/mpi/*.c || { echo "no test calls $name"; exit 1; }

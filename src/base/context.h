@@ -23,7 +23,7 @@ TK__PRIVATE void tk__choose_isa(tk_context *tk, tk_isa cap) {
     if (!tk__check_range(tk, "max_isa", cap, TK_ISA_BEST, TK_ISA_AVX512))
         return;
     tk->isa = tk__cap_isa(tk__detect_isa(), cap);
-    const char *variable = getenv("TRAINKIT_ISA");
+    const char *variable = tk__getenv("TRAINKIT_ISA");
     if (!variable || !variable[0])
         return;
     for (int isa = TK_ISA_SCALAR; isa <= TK_ISA_AVX512; isa++) {

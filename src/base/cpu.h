@@ -50,14 +50,14 @@ TK__PRIVATE tk_isa tk__cap_isa(tk_isa available, tk_isa cap) {
 TK__PRIVATE tk__text tk__system_line(const char *path, const char *key) {
     tk__text line;
     tk__text found = TK__ZERO;
-    FILE *file = fopen(path, "r");
+    FILE *file = tk__fopen(path, "r");
     if (!file)
         return found;
-    while (!found.text[0] && fgets(line.text, sizeof line.text, file)) {
+    while (!found.text[0] && tk__fgets(line.text, sizeof line.text, file)) {
         if (strncmp(line.text, key, strlen(key)) == 0)
             found = tk__format("%s", line.text + strlen(key));
     }
-    fclose(file);
+    tk__fclose(file);
     found.text[strcspn(found.text, "\n")] = 0;
     return found;
 }

@@ -5,17 +5,7 @@
 #include "base/clock.h"
 #include "base/crc.h"
 #include "base/random.h"
-
-#if defined(TK__POSIX) && !defined(__cplusplus)
-extern int fileno(FILE *file); // strict C11 hides the declaration
-#endif
-
-// glibc and musl read "e" as: child processes do not inherit this file.
-#ifdef __linux__
-#define TK__NO_INHERIT "e"
-#else
-#define TK__NO_INHERIT ""
-#endif
+#include "base/system/all.h"
 
 // The contents of a tk_source. `name` is for messages; `owned` holds the bytes, if they are ours.
 typedef struct tk__input {
@@ -26,32 +16,29 @@ typedef struct tk__input {
 } tk__input;
 
 TK__PRIVATE bool tk__file_error(tk_context *tk, const char *action, const char *path) {
-    return tk__fail(tk, TK_ERR_FILE, "cannot %s \"%s\": %s", action, path, strerror(errno));
+    return tk__fail(tk, TK_ERR_FILE, "cannot %s \"%s\": %s", action, path, tk__strerror(errno));
 }
 
 // A hint only: a pipe has no size, and a file may grow.
 TK__PRIVATE size_t tk__expected_size(FILE *file) {
-#ifdef TK__POSIX
-    struct stat status;
-    if (fstat(fileno(file), &status) == 0 && status.st_size > 0)
-        return (size_t)tk__min(status.st_size, (int64_t)TK__MAX_BYTES);
-#endif
-    (void)file;
+    tk__file_facts facts;
+    if (tk__inspect_open(file, &facts) && facts.size > 0)
+        return (size_t)tk__min(facts.size, (int64_t)TK__MAX_BYTES);
     return 4096;
 }
 
 TK__PRIVATE bool tk__read_file(tk_context *tk, const char *path, tk__bytes *bytes) {
-    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
+    FILE *file = tk__fopen(path, "rb");
     if (!file)
         return tk__file_error(tk, "open", path);
     size_t wanted = tk__expected_size(file) + 1;
-    while (!feof(file) && !ferror(file) && tk__bytes_reserve(tk, bytes, wanted)) {
-        bytes->size += fread(bytes->data + bytes->size, 1, bytes->capacity - bytes->size, file);
+    while (!tk__feof(file) && !tk__ferror(file) && tk__bytes_reserve(tk, bytes, wanted)) {
+        bytes->size += tk__fread(bytes->data + bytes->size, 1, bytes->capacity - bytes->size, file);
         wanted = 1;
     }
-    if (ferror(file))
+    if (tk__ferror(file))
         tk__file_error(tk, "read", path);
-    fclose(file);
+    tk__fclose(file);
     return !tk_failed(tk);
 }
 
@@ -96,38 +83,26 @@ typedef struct tk__output {
 // cannot be made either.
 TK__PRIVATE int tk__make_parent_folders(char *path) {
     int refusal = 0;
-#ifdef TK__POSIX
     for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = 0;
-        if (mkdir(path, 0777) != 0 && errno != EEXIST && errno != ENOENT)
+        if (!tk__make_folder(path) && errno != EEXIST && errno != ENOENT)
             refusal = errno;
         *slash = '/';
     }
-#endif
-    (void)path;
     return refusal;
 }
 
 // A pipe or a device must be written to, never replaced.
 TK__PRIVATE bool tk__is_replaceable(const char *path) {
-#ifdef TK__POSIX
-    struct stat status;
-    return stat(path, &status) != 0 || S_ISREG(status.st_mode);
-#else
-    (void)path;
-    return true;
-#endif
+    tk__file_facts facts;
+    return !tk__inspect(path, &facts) || facts.is_regular;
 }
 
 // A private file stays private when it is replaced. Some file systems have no permissions to set.
 TK__PRIVATE void tk__copy_permissions(const char *from, const char *to) {
-#ifdef TK__POSIX
-    struct stat status;
-    if (stat(from, &status) == 0)
-        chmod(to, status.st_mode & 0777);
-#endif
-    (void)from;
-    (void)to;
+    tk__file_facts facts;
+    if (tk__inspect(from, &facts))
+        tk__set_permissions(to, facts.permissions);
 }
 
 // Whether this is what tk__open_temporary adds to a name.
@@ -143,7 +118,7 @@ TK__PRIVATE bool tk__open_temporary(tk_context *tk, tk__output *output) {
     if (!output->temporary)
         return false;
     int refusal = tk__make_parent_folders(output->temporary);
-    output->file = fopen(output->temporary, "wbx" TK__NO_INHERIT);
+    output->file = tk__fopen(output->temporary, "wbx");
     if (output->file)
         tk__copy_permissions(output->path, output->temporary);
     else if (errno == ENOENT && refusal != 0)
@@ -158,7 +133,7 @@ TK__PRIVATE bool tk__output_open(tk_context *tk, const char *path, tk__output *o
     output->path = path;
     if (tk__is_replaceable(path))
         return tk__open_temporary(tk, output);
-    output->file = fopen(path, "wb" TK__NO_INHERIT);
+    output->file = tk__fopen(path, "wb");
     return output->file || tk__file_error(tk, "write", path);
 }
 
@@ -166,7 +141,7 @@ TK__PRIVATE void tk__output_write(tk_context *tk, tk__output *output, const void
                                   size_t size) {
     if (tk_failed(tk))
         return;
-    if (output->file && fwrite(data, 1, size, output->file) != size)
+    if (output->file && tk__fwrite(data, 1, size, output->file) != size)
         tk__file_error(tk, "write", output->path);
     if (output->buffer && output->size + size <= output->capacity)
         memcpy(output->buffer + output->size, data, size);
@@ -178,29 +153,16 @@ TK__PRIVATE void tk__output_write(tk_context *tk, tk__output *output, const void
 }
 
 TK__PRIVATE bool tk__flush_to_disk(FILE *file) {
-    if (fflush(file) != 0)
-        return false;
-#ifdef TK__POSIX
-    return fsync(fileno(file)) == 0 || errno == EINVAL; // some file systems cannot sync
-#else
-    return true;
-#endif
+    return tk__fflush(file) == 0 && tk__sync(file);
 }
 
 // A new name lasts through a power cut only once its folder is synced. That cannot be done
 // everywhere, and the file is whole either way.
 TK__PRIVATE void tk__sync_folder_of(char *path) {
-#ifdef TK__POSIX
     char *slash = strrchr(path, '/');
     if (slash)
         slash[1] = 0;
-    FILE *folder = fopen(slash ? path : ".", "rb" TK__NO_INHERIT);
-    if (folder) {
-        fsync(fileno(folder));
-        fclose(folder);
-    }
-#endif
-    (void)path;
+    tk__sync_folder(slash ? path : ".");
 }
 
 // Gives the file its real name if all went well, and removes it otherwise.
@@ -208,14 +170,14 @@ TK__PRIVATE void tk__output_close(tk_context *tk, tk__output *output) {
     if (output->file) {
         if (!tk_failed(tk) && !output->skips_sync && !tk__flush_to_disk(output->file))
             tk__file_error(tk, "write", output->path);
-        if (fclose(output->file) != 0)
+        if (tk__fclose(output->file) != 0)
             tk__file_error(tk, "write", output->path);
     }
     if (output->file && output->temporary) {
-        if (!tk_failed(tk) && rename(output->temporary, output->path) != 0)
+        if (!tk_failed(tk) && tk__rename(output->temporary, output->path) != 0)
             tk__file_error(tk, "replace", output->path);
         if (tk_failed(tk))
-            remove(output->temporary);
+            tk__remove(output->temporary);
         else if (!output->skips_sync)
             tk__sync_folder_of(output->temporary);
     }

@@ -1,27 +1,25 @@
-// Looking at folders, and the links in them. Without POSIX, every folder seems empty.
+// Looking at folders, and the links in them.
 #pragma once
 
 #include "base/file.h"
 
-#ifdef TK__POSIX
-#include <dirent.h>
-#endif
+typedef struct tk__name_list {
+    tk_context *tk;
+    tk__bytes *names;
+} tk__name_list;
+
+TK__PRIVATE void tk__add_visible_name(const char *name, void *visitor) {
+    const tk__name_list *list = (const tk__name_list *)visitor;
+    if (name[0] != '.')
+        tk__bytes_add(list->tk, list->names, name, strlen(name) + 1);
+}
 
 // Adds the name of each entry but the hidden ones to `names`, with its closing zero. A folder that
 // does not exist is empty.
 TK__PRIVATE bool tk__list_folder(tk_context *tk, const char *folder, tk__bytes *names) {
-#ifdef TK__POSIX
-    DIR *listing = opendir(folder);
-    if (!listing)
+    tk__name_list list = {tk, names};
+    if (!tk__visit_folder(folder, tk__add_visible_name, &list))
         return errno == ENOENT || tk__file_error(tk, "list", folder);
-    for (const struct dirent *entry = readdir(listing); entry; entry = readdir(listing)) {
-        if (entry->d_name[0] != '.')
-            tk__bytes_add(tk, names, entry->d_name, strlen(entry->d_name) + 1);
-    }
-    closedir(listing);
-#endif
-    (void)folder;
-    (void)names;
     return !tk_failed(tk);
 }
 
@@ -31,42 +29,28 @@ TK__PRIVATE bool tk__list_folder(tk_context *tk, const char *folder, tk__bytes *
          text && text < (const char *)(bytes)->data + (bytes)->size; text += strlen(text) + 1)
 
 TK__PRIVATE bool tk__is_folder(const char *path) {
-#ifdef TK__POSIX
-    struct stat status;
-    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
-#else
-    (void)path;
-    return false;
-#endif
+    tk__file_facts facts;
+    return tk__inspect(path, &facts) && facts.is_folder;
 }
 
 TK__PRIVATE bool tk__file_exists(const char *path) {
-    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
+    FILE *file = tk__fopen(path, "rb");
     if (file)
-        fclose(file);
+        tk__fclose(file);
     return file != NULL;
 }
 
-#if defined(TK__POSIX) && !defined(__cplusplus)
-extern int symlink(const char *target, const char *path); // strict C11 hides the declaration
-#endif
-
 // Points the link at `path` to `target`, atomically. File systems without links go without.
 TK__PRIVATE void tk__replace_link(tk_context *tk, const char *path, const char *target) {
-#ifdef TK__POSIX
     char *temporary = tk__concatenate(tk, path, ".tmp", "");
     if (!temporary)
         return;
-    remove(temporary);
-    if ((symlink(target, temporary) != 0 || rename(temporary, path) != 0) && errno != EPERM &&
-        errno != ENOTSUP && errno != ENOSYS)
+    tk__remove(temporary);
+    if ((!tk__symbolic_link(target, temporary) || tk__rename(temporary, path) != 0) &&
+        errno != ENOSYS)
         tk__file_error(tk, "link", path);
-    remove(temporary);
+    tk__remove(temporary);
     tk__free(tk, temporary);
-#endif
-    (void)tk;
-    (void)path;
-    (void)target;
 }
 
 // Removes what a process left behind that was killed while it replaced the file at `path`.
@@ -84,7 +68,7 @@ TK__PRIVATE void tk__remove_leftovers(tk_context *tk, const char *path) {
         bool is_left = tk__starts_with(name, file) && tk__is_temporary_ending(name + strlen(file));
         char *leftover = is_left ? tk__concatenate(tk, folder, name, "") : NULL;
         if (leftover)
-            remove(leftover);
+            tk__remove(leftover);
         tk__free(tk, leftover);
     }
     tk__bytes_free(tk, &names);
@@ -99,8 +83,8 @@ TK__PRIVATE bool tk__check_can_write_in(tk_context *tk, const char *folder) {
     if (path)
         tk__remove_leftovers(tk, path);
     if (path && !tk_failed(tk) && tk__open_temporary(tk, &probe)) {
-        fclose(probe.file);
-        remove(probe.temporary);
+        tk__fclose(probe.file);
+        tk__remove(probe.temporary);
     }
     tk__free(tk, probe.temporary);
     tk__free(tk, path);

@@ -3,9 +3,8 @@
 
 #include "base/file.h"
 
-#if defined(TK__POSIX) && !defined(TRAINKIT_NO_MMAP)
+#ifndef TRAINKIT_NO_MMAP
 #define TK__MMAP 1
-#include <sys/mman.h>
 #endif
 
 // A process may have only so many mappings, and smaller files gain nothing from one.
@@ -20,19 +19,18 @@ typedef struct tk__mapped_file {
 // Leaves `file` alone if the path cannot be mapped. Reading it will then work, or say why not.
 TK__PRIVATE void tk__try_to_map(const char *path, tk__mapped_file *file) {
 #ifdef TK__MMAP
-    struct stat status;
+    tk__file_facts facts;
     // A pipe must be opened only once, so look before opening.
-    bool is_regular = stat(path, &status) == 0 && S_ISREG(status.st_mode);
-    FILE *stream = is_regular ? fopen(path, "rb" TK__NO_INHERIT) : NULL;
+    bool is_regular = tk__inspect(path, &facts) && facts.is_regular;
+    FILE *stream = is_regular ? tk__fopen(path, "rb") : NULL;
     if (!stream)
         return;
-    if (fstat(fileno(stream), &status) == 0 && status.st_size >= TK__SMALLEST_MAPPED_FILE &&
-        (uint64_t)status.st_size <= SIZE_MAX / 2) {
-        file->size = (size_t)status.st_size;
-        void *pages = mmap(NULL, file->size, PROT_READ, MAP_SHARED, fileno(stream), 0);
-        file->pages = pages == MAP_FAILED ? NULL : pages;
+    if (tk__inspect_open(stream, &facts) && facts.size >= TK__SMALLEST_MAPPED_FILE &&
+        (uint64_t)facts.size <= SIZE_MAX / 2) {
+        file->size = (size_t)facts.size;
+        file->pages = tk__map_pages(stream, file->size);
     }
-    fclose(stream);
+    tk__fclose(stream);
 #endif
     (void)path;
     (void)file;
@@ -53,7 +51,7 @@ TK__PRIVATE bool tk__map_source(tk_context *tk, tk_source source, tk__mapped_fil
 TK__PRIVATE void tk__unmap_source(tk_context *tk, tk__mapped_file *file) {
 #ifdef TK__MMAP
     if (file->pages)
-        munmap(file->pages, file->size);
+        tk__unmap_pages(file->pages, file->size);
 #endif
     file->pages = NULL;
     tk__bytes_free(tk, &file->input.owned);

@@ -74,7 +74,7 @@ TK__PRIVATE int tk__terminal_width(const tk_context *tk) {
 #ifdef TK__POSIX
     struct winsize size;
     if (tk->print || tk->is_silent || tk->names_rank || !isatty(STDERR_FILENO) ||
-        strcmp(tk__text_or(getenv("TERM"), ""), "dumb") == 0)
+        strcmp(tk__text_or(tk__getenv("TERM"), ""), "dumb") == 0)
         return 0;
     return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 #else

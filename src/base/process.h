@@ -33,10 +33,6 @@ extern int pipe2(int[2], int);
 extern int posix_spawn_file_actions_addclosefrom_np(posix_spawn_file_actions_t *, int);
 #endif
 
-TK__PRIVATE void tk__sleep_milliseconds(int count) {
-    poll(NULL, 0, count);
-}
-
 // A child that another thread starts meanwhile must not get its ends, and so keep it open.
 TK__PRIVATE bool tk__open_pipe(int ends[2]) {
 #if defined(__linux__) && defined(O_CLOEXEC)
@@ -132,8 +128,6 @@ TK__PRIVATE int tk__run_child(const tk__child_job *job) {
 }
 
 #else
-
-#define tk__sleep_milliseconds(count) ((void)0) // whoever waits also watches the clock
 
 TK__PRIVATE int tk__run_child(const tk__child_job *job) {
     (void)job;

@@ -1,7 +1,7 @@
 // Short texts in fixed buffers, and numbers that read the same in every locale.
 #pragma once
 
-#include "base/platform.h"
+#include "base/system/all.h"
 
 // Returned by value, so that it can be an argument: printf("%s", tk__number(x).text).
 typedef struct tk__text {

@@ -59,7 +59,7 @@ TK__PRIVATE void tk__link_latest(tk__saver *self, const tk_state *state) {
     if (path && newest)
         tk__replace_link(state->tk, path, newest->name);
     else if (path)
-        remove(path);
+        tk__remove(path);
     tk__free(state->tk, path);
     tk__free(state->tk, name);
 }

@@ -55,8 +55,8 @@ TK__PRIVATE void tk__try_creating(tk_context *tk, const char *path) {
     tk__output output = TK__ZERO;
     output.path = path;
     if (!tk_failed(tk) && tk__is_replaceable(path) && tk__open_temporary(tk, &output)) {
-        fclose(output.file);
-        remove(output.temporary);
+        tk__fclose(output.file);
+        tk__remove(output.temporary);
     }
     tk__free(tk, output.temporary);
 }

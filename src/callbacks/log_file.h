@@ -12,11 +12,6 @@
 #include "callbacks/logger_state.h"
 #include "train/run_files.h"
 
-#if defined(TK__POSIX) && !defined(__cplusplus)
-#include <sys/types.h>
-extern int ftruncate(int, off_t); // strict C11 hides the declaration
-#endif
-
 #define TK__MOST_UNWRITTEN_LOG (1 << 20)
 
 typedef struct tk__log_file tk__log_file;
@@ -59,7 +54,7 @@ TK__PRIVATE bool tk__read_log_line(tk_context *tk, FILE *file, bool is_csv, tk__
     bool is_quoted = false;
     line->size = 0;
     while (file && !tk_failed(tk) && tk__bytes_reserve(tk, line, 2)) {
-        int byte = getc(file);
+        int byte = tk__getc(file);
         if (byte == EOF)
             return false;
         line->data[line->size++] = (uint8_t)byte;
@@ -72,11 +67,11 @@ TK__PRIVATE bool tk__read_log_line(tk_context *tk, FILE *file, bool is_csv, tk__
 }
 
 TK__PRIVATE bool tk__is_log_in_the_way(const tk__log_file *log) {
-    FILE *file = tk__is_replaceable(log->path) ? fopen(log->path, "rb" TK__NO_INHERIT) : NULL;
+    FILE *file = tk__is_replaceable(log->path) ? tk__fopen(log->path, "rb") : NULL;
     if (!file)
         return errno == EACCES && tk__is_replaceable(log->path);
-    bool has_contents = getc(file) != EOF;
-    fclose(file);
+    bool has_contents = tk__getc(file) != EOF;
+    tk__fclose(file);
     return has_contents;
 }
 
@@ -84,7 +79,7 @@ TK__PRIVATE bool tk__is_log_in_the_way(const tk__log_file *log) {
 TK__PRIVATE void tk__append_to_log_from(tk_context *tk, tk__log_file *log, FILE *file, size_t size,
                                         int width) {
     if (log->file)
-        fclose(log->file);
+        tk__fclose(log->file);
     log->file = file;
     log->size = (int64_t)size;
     log->width = width;
@@ -92,7 +87,7 @@ TK__PRIVATE void tk__append_to_log_from(tk_context *tk, tk__log_file *log, FILE 
     log->has_tail = false;
     log->has_news = true;
     if (file)
-        setvbuf(file, NULL, _IONBF, 0);
+        tk__unbuffer(file);
     else
         tk__file_error(tk, "write", log->path);
 }
@@ -105,27 +100,25 @@ TK__PRIVATE bool tk__rewrite_log(tk_context *tk, tk__log_file *log) {
         return false;
     bool is_regular = tk__is_replaceable(log->path);
     bool keeps = log->is_ours && is_regular;
-    FILE *old = keeps ? fopen(log->path, "rb" TK__NO_INHERIT) : NULL;
+    FILE *old = keeps ? tk__fopen(log->path, "rb") : NULL;
     if (keeps && !old && errno != ENOENT)
         return tk__file_error(tk, "read", log->path);
     // A pipe's reader would take the closing of the copy for the end, so a pipe is opened first.
-    FILE *stream = is_regular ? NULL : fopen(log->path, "ab" TK__NO_INHERIT);
+    FILE *stream = is_regular ? NULL : tk__fopen(log->path, "ab");
     tk__output output = TK__ZERO;
     int width =
         tk__output_open(tk, log->path, &output) ? log->format->copy(tk, log, old, &output) : 0;
-    if (old && ferror(old))
+    if (old && tk__ferror(old))
         tk__file_error(tk, "read", log->path);
     if (old)
-        fclose(old);
+        tk__fclose(old);
     tk__output_close(tk, &output);
     if (!tk_failed(tk))
-        tk__append_to_log_from(tk, log, stream ? stream : fopen(log->path, "ab" TK__NO_INHERIT),
-                               output.size, width);
+        tk__append_to_log_from(tk, log, stream ? stream : tk__fopen(log->path, "ab"), output.size,
+                               width);
     else if (stream)
-        fclose(stream);
-#ifdef TK__POSIX
-    log->can_cut = is_regular;
-#endif
+        tk__fclose(stream);
+    log->can_cut = is_regular && TK__CAN_TRUNCATE;
     return !tk_failed(tk);
 }
 
@@ -157,13 +150,11 @@ TK__PRIVATE bool tk__write_log_lines(tk_context *tk, tk__log_file *log, size_t f
     log->lines.size = finished;
     if (tk_failed(tk))
         return false;
-#ifdef TK__POSIX
-    if (log->has_tail && log->can_cut && ftruncate(fileno(log->file), (off_t)log->size) != 0)
+    if (log->has_tail && log->can_cut && !tk__truncate(log->file, log->size))
         return tk__file_error(tk, "write", log->path);
-#endif
     log->has_tail = true;
     log->needs_sync = true;
-    if (size > 0 && fwrite(log->lines.data, 1, size, log->file) != size)
+    if (size > 0 && tk__fwrite(log->lines.data, 1, size, log->file) != size)
         return tk__file_error(tk, "write", log->path);
     log->has_tail = size > finished;
     log->size += (int64_t)finished;
@@ -261,7 +252,7 @@ TK__PRIVATE void tk__log_file_close(tk_context *tk, void *user) {
         log->has_news |= !log->can_cut; // its open line has been waiting
         tk__sync_log(tk, log);
     }
-    if (log->file && fclose(log->file) != 0)
+    if (log->file && tk__fclose(log->file) != 0)
         tk__file_error(tk, "write", log->path);
     log->file = NULL;
 }

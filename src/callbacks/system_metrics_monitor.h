@@ -6,10 +6,6 @@
 #include "base/file.h"
 #include "train/results.h"
 
-#ifdef TK__POSIX
-#include <sys/statvfs.h>
-#endif
-
 typedef struct tk__system_monitor {
     tk_callback base;
     char *disk_path;
@@ -71,16 +67,16 @@ TK__PRIVATE void tk__log_system_memory(tk_trainer *trainer, const char *path) {
     };
     double kibibytes[TK__COUNT_OF(keys)] = {0};
     bool is_known[TK__COUNT_OF(keys)] = {false};
-    FILE *file = fopen(path, "r" TK__NO_INHERIT);
+    FILE *file = tk__fopen(path, "r");
     if (!file)
         return;
-    for (tk__text line; fgets(line.text, sizeof line.text, file);) {
+    for (tk__text line; tk__fgets(line.text, sizeof line.text, file);) {
         for (int i = 0; i < TK__COUNT_OF(keys); i++) {
             if (tk__starts_with(line.text, keys[i][0]))
                 is_known[i] = tk__read_proc_numbers(strchr(line.text, ':') + 1, &kibibytes[i], 1);
         }
     }
-    fclose(file);
+    tk__fclose(file);
     kibibytes[cached] += kibibytes[reclaimable];
     for (int i = 0; i < TK__COUNT_OF(keys); i++) {
         if (is_known[i] && keys[i][1])
@@ -93,22 +89,15 @@ TK__PRIVATE void tk__log_system_memory(tk_trainer *trainer, const char *path) {
     tk_log_metric(trainer, "cpu_memory_percent", 100 * used / kibibytes[total]);
 }
 
-// Blocks that are reserved for the superuser count as neither used nor free.
 TK__PRIVATE void tk__log_system_disk(tk_trainer *trainer, const char *path) {
-#ifdef TK__POSIX
-    struct statvfs disk;
-    if (statvfs(path, &disk) != 0)
+    tk__disk_space disk;
+    if (!tk__measure_disk(path, &disk))
         return;
-    double block = (double)disk.f_frsize;
-    double used = block * (double)(disk.f_blocks - disk.f_bfree);
-    double available = block * (double)disk.f_bavail;
-    tk_log_metric(trainer, "disk_memory_total", block * (double)disk.f_blocks);
-    tk_log_metric(trainer, "disk_memory_used", used);
-    tk_log_metric(trainer, "disk_memory_free", available);
-    tk_log_metric(trainer, "disk_memory_percent", 100 * used / fmax(used + available, 1));
-#endif
-    (void)trainer;
-    (void)path;
+    tk_log_metric(trainer, "disk_memory_total", disk.total);
+    tk_log_metric(trainer, "disk_memory_used", disk.used);
+    tk_log_metric(trainer, "disk_memory_free", disk.available);
+    tk_log_metric(trainer, "disk_memory_percent",
+                  100 * disk.used / fmax(disk.used + disk.available, 1));
 }
 
 // Each interface has a line: its name, a colon, eight counts for receiving and eight for sending.
@@ -117,10 +106,10 @@ TK__PRIVATE void tk__log_system_network(tk_trainer *trainer, const char *path) {
                                             {"bytes_sent", "packets_sent", "errout", "dropout"}};
     double totals[16] = {0};
     bool is_known = false;
-    FILE *file = fopen(path, "r" TK__NO_INHERIT);
+    FILE *file = tk__fopen(path, "r");
     if (!file)
         return;
-    for (tk__text line; fgets(line.text, sizeof line.text, file);) {
+    for (tk__text line; tk__fgets(line.text, sizeof line.text, file);) {
         const char *colon = strrchr(line.text, ':');
         double counts[16];
         if (!colon || tk__read_proc_numbers(colon + 1, counts, 16) < 16)
@@ -129,7 +118,7 @@ TK__PRIVATE void tk__log_system_network(tk_trainer *trainer, const char *path) {
         for (int i = 0; i < 16; i++)
             totals[i] += counts[i];
     }
-    fclose(file);
+    tk__fclose(file);
     for (int way = 0; is_known && way < 2; way++) {
         for (int i = 0; i < 4; i++)
             tk__log_system_value(trainer, "network", names[way][i], totals[8 * way + i]);

@@ -279,8 +279,7 @@ TK__PRIVATE void tk__silence_later_rank(const tk__flag_parser *parser, bool has_
     tk_context *tk = parser->reader.tk;
     const tk_run_flags *run = parser->desc->run;
     if (has_read_flags ? !(run && run->log_on_each_node) : parser->is_quiet)
-        (void)tk__check(tk, freopen("/dev/null", "w", stdout), TK_ERR_SYSTEM,
-                        "cannot open /dev/null");
+        (void)tk__check(tk, tk__discard_stdout(), TK_ERR_SYSTEM, "cannot open /dev/null");
 }
 
 TK_API bool tk_parse_flags(int argc, char **argv, tk_flags_desc *desc, int *exit_status) {

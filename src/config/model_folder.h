@@ -23,9 +23,9 @@ TK__PRIVATE bool tk__within_saved_limits(int64_t names, double stored_values, do
 TK__PRIVATE bool tk__could_be_model_config(const char *path) {
     if (!tk__is_replaceable(path))
         return false;
-    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
+    FILE *file = tk__fopen(path, "rb");
     size_t size = file ? tk__expected_size(file) : 0;
     if (file)
-        fclose(file);
+        tk__fclose(file);
     return size <= TK__LARGEST_MODEL_CONFIG;
 }

@@ -41,11 +41,11 @@ TK__PRIVATE void tk__write_run_mark(const tk__run_folder *self, const tk_state *
 TK__PRIVATE bool tk__read_run_mark(const tk_state *state, int64_t *first_sequence) {
     char line[40] = "";
     char *path = tk__concatenate(state->tk, state->run_name, "/", TK__RUN_MARK);
-    FILE *file = path ? fopen(path, "rb" TK__NO_INHERIT) : NULL;
-    if (file && !fgets(line, sizeof line, file))
+    FILE *file = path ? tk__fopen(path, "rb") : NULL;
+    if (file && !tk__fgets(line, sizeof line, file))
         line[0] = 0;
     if (file)
-        fclose(file);
+        tk__fclose(file);
     tk__free(state->tk, path);
     *first_sequence = tk__min(strtoll(line, NULL, 10), INT64_MAX / 4);
     return strstr(line, " started") != NULL;

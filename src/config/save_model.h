@@ -104,7 +104,7 @@ TK__PRIVATE void tk__replace_saved_weights(tk_context *tk, const tk_module *mode
         if (tk__enter(tk, call) && !tk__flush_to_disk(output.file))
             tk__file_error(tk, "write", path);
     }
-    if (!tk_failed(tk) && stale_config && remove(stale_config) != 0 && errno != ENOENT)
+    if (!tk_failed(tk) && stale_config && tk__remove(stale_config) != 0 && errno != ENOENT)
         tk__file_error(tk, "remove", stale_config);
     tk__output_close(tk, &output);
     tk__free(tk, path);

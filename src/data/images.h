@@ -110,10 +110,10 @@ TK__PRIVATE void tk__check_for_decoder(tk_context *tk, const tk__image_folder *s
 // Most headers lie within a file's first bytes. Only if those fail is all of it read.
 TK__PRIVATE void tk__check_image_file(tk_context *tk, const char *path, const tk_image_desc *desc) {
     uint8_t head[16384];
-    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
-    tk__input start = {path, head, file ? fread(head, 1, sizeof head, file) : 0, TK__ZERO};
+    FILE *file = tk__fopen(path, "rb");
+    tk__input start = {path, head, file ? tk__fread(head, 1, sizeof head, file) : 0, TK__ZERO};
     if (file)
-        fclose(file);
+        tk__fclose(file);
     tk_pixels image = TK__ZERO;
     if (tk__describe_pixels(tk, &start, desc, &image))
         return;

@@ -12,7 +12,7 @@ typedef struct tk__shard_writer {
 
 // A .npy header whose length does not depend on the count, so that it can be written over.
 TK__PRIVATE void tk__write_shard_header(tk_context *tk, tk__shard_writer *writer) {
-    if (!tk_failed(tk) && fseek(writer->output.file, 0, SEEK_SET) != 0)
+    if (!tk_failed(tk) && tk__seek(writer->output.file, 0, SEEK_SET) != 0)
         tk__file_error(tk, "seek in", writer->output.path);
     tk__text fields = tk__format("{'descr': '%s', 'fortran_order': False, 'shape': (%lld,), }",
                                  writer->width == 2 ? "<u2" : "<i4", (long long)writer->count);

@@ -35,10 +35,10 @@ typedef struct tk__event_file {
 // Returns 0, or the errno.
 TK__PRIVATE int tk__create_event_file(tk__event_file *events) {
     int refusal = tk__make_parent_folders(events->path);
-    events->file = fopen(events->path, "wbx" TK__NO_INHERIT);
+    events->file = tk__fopen(events->path, "wbx");
     if (!events->file)
         return errno == ENOENT && refusal != 0 ? refusal : errno;
-    setvbuf(events->file, NULL, _IONBF, 0); // so that fwrite tells how much is in the file
+    tk__unbuffer(events->file); // so that fwrite tells how much is in the file
     return 0;
 }
 
@@ -48,7 +48,7 @@ TK__PRIVATE void tk__write_events(tk_context *tk, tk__event_file *events) {
         return;
     int cause = events->file ? 0 : tk__create_event_file(events);
     if (events->file) {
-        size_t written = fwrite(waiting->data, 1, waiting->size, events->file);
+        size_t written = tk__fwrite(waiting->data, 1, waiting->size, events->file);
         cause = errno;
         waiting->size -= written;
         memmove(waiting->data, waiting->data + written, waiting->size);
@@ -57,7 +57,7 @@ TK__PRIVATE void tk__write_events(tk_context *tk, tk__event_file *events) {
     events->is_failing = waiting->size > 0;
     if (events->is_failing && !events->has_warned)
         tk__print_line(tk, tk__format("warning: TensorBoard's log may have gaps (%s): \"%s\"",
-                                      strerror(cause), events->path));
+                                      tk__strerror(cause), events->path));
     events->has_warned |= events->is_failing;
 }
 
@@ -132,7 +132,7 @@ TK__PRIVATE void tk__add_purge_events(tk_context *tk, tk__event_file *events, in
 
 TK__PRIVATE void tk__free_event_file(tk_context *tk, tk__event_file *events) {
     if (events->file)
-        fclose(events->file);
+        tk__fclose(events->file);
     tk__free(tk, events->path);
     tk__bytes_free(tk, &events->waiting);
     tk__bytes_free(tk, &events->kept);

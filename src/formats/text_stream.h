@@ -48,14 +48,14 @@ TK__PRIVATE bool tk__read_ahead(tk__text_stream *stream) {
     }
     if (!tk__bytes_reserve(stream->tk, &input->owned, TK__TEXT_CHUNK))
         return false;
-    size_t got = fread(input->owned.data + input->owned.size, 1, TK__TEXT_CHUNK, stream->file);
+    size_t got = tk__fread(input->owned.data + input->owned.size, 1, TK__TEXT_CHUNK, stream->file);
     input->owned.size += got;
     input->data = input->owned.data;
     input->size = input->owned.size;
-    if (ferror(stream->file))
+    if (tk__ferror(stream->file))
         return tk__file_error(stream->tk, "read", input->name);
     if (got < TK__TEXT_CHUNK) {
-        fclose(stream->file);
+        tk__fclose(stream->file);
         stream->file = NULL;
     }
     return true;
@@ -218,7 +218,7 @@ TK__PRIVATE bool tk__open_text(tk_context *tk, const char *name, tk_source sourc
     stream->encoding = encoding;
     stream->is_guessed = encoding == TK_ENCODING_AUTO;
     if (source.path)
-        stream->file = fopen(source.path, "rb" TK__NO_INHERIT);
+        stream->file = tk__fopen(source.path, "rb");
     if (source.path ? !stream->file && !tk__file_error(tk, "open", source.path)
                     : !tk__input_open(tk, source, &stream->input))
         return false;
@@ -236,7 +236,7 @@ TK__PRIVATE bool tk__open_text(tk_context *tk, const char *name, tk_source sourc
 
 TK__PRIVATE void tk__close_text(tk__text_stream *stream) {
     if (stream->file)
-        fclose(stream->file);
+        tk__fclose(stream->file);
     tk__bytes_free(stream->tk, &stream->input.owned);
     tk__bytes_free(stream->tk, &stream->unpacked);
     tk__bytes_free(stream->tk, &stream->text);

@@ -49,10 +49,10 @@ TK__PRIVATE const char *tk__match_file_name(const tk_state *state, const char *p
 TK__PRIVATE int64_t tk__read_sequence(const char *path) {
     static const char key[] = "\"sequence\":\"";
     char start[160] = "";
-    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
-    size_t size = file ? fread(start, 1, sizeof start - 1, file) : 0;
+    FILE *file = tk__fopen(path, "rb");
+    size_t size = file ? tk__fread(start, 1, sizeof start - 1, file) : 0;
     if (file)
-        fclose(file);
+        tk__fclose(file);
     const char *found = size > 8 ? strstr(start + 8, key) : NULL;
     long long sequence = found ? strtoll(found + strlen(key), NULL, 10) : -1;
     return sequence >= 0 && sequence < INT64_MAX / 2 ? sequence : TK__UNKNOWN_SEQUENCE;
@@ -131,7 +131,7 @@ TK__PRIVATE tk__checkpoint_list tk__find_checkpoints(const tk_state *state, cons
         const char *rest = tk__match_file_name(state, pattern, name, &is_ahead);
         char *path = rest ? tk__concatenate(tk, folder, "/", name) : NULL;
         if (path && tidies && tk__is_temporary_ending(rest))
-            remove(path);
+            tk__remove(path);
         if (path && *rest == 0)
             tk__add_found_checkpoint(tk, &list, path, is_ahead);
         else

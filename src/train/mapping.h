@@ -4,10 +4,10 @@
 #include "api/trainer.h"
 #include "tensor/batch.h"
 
-typedef struct tk__rename {
+typedef struct tk__renaming {
     char from[TK_MAX_NAME];
     char to[TK_MAX_NAME];
-} tk__rename;
+} tk__renaming;
 
 // Reads a name and the spaces round it. Returns false if it is empty or too long.
 TK__PRIVATE bool tk__read_field_name(const char **at, char name[TK_MAX_NAME]) {
@@ -25,7 +25,7 @@ TK__PRIVATE bool tk__read_field_name(const char **at, char name[TK_MAX_NAME]) {
 }
 
 // Reads "from=to" and the comma after it. Returns false at the end, or at anything else.
-TK__PRIVATE bool tk__read_rename(const char **at, tk__rename *rename) {
+TK__PRIVATE bool tk__read_rename(const char **at, tk__renaming *rename) {
     const char *next = *at;
     if (!tk__read_field_name(&next, rename->from) || *next++ != '=' ||
         !tk__read_field_name(&next, rename->to) || *next == '=')
@@ -36,7 +36,7 @@ TK__PRIVATE bool tk__read_rename(const char **at, tk__rename *rename) {
 
 TK__PRIVATE bool tk__check_mapping(tk_context *tk, const tk_mapping *mapping, const char *what) {
     const char *at = tk__text_or(mapping->renames, "");
-    tk__rename rename;
+    tk__renaming rename;
     while (tk__read_rename(&at, &rename))
         continue;
     return tk__check(tk, *at == 0, TK_ERR_ARGUMENT,
@@ -47,7 +47,7 @@ TK__PRIVATE bool tk__check_mapping(tk_context *tk, const tk_mapping *mapping, co
 // All renames happen at once, so two fields can swap their names.
 TK__PRIVATE void tk__rename_fields(tk_context *tk, const char *renames, tk_batch *fields) {
     tk_batch before = *fields;
-    tk__rename rename;
+    tk__renaming rename;
     while (tk__read_rename(&renames, &rename)) {
         int field = tk__find_field(&before, rename.from);
         if (field >= 0)

@@ -86,14 +86,14 @@ TK__PRIVATE int tk__cut_to_width(char *text, int width) {
 }
 
 TK__PRIVATE bool tk__has_variable(const char *name) {
-    return tk__text_or(getenv(name), "")[0] != 0;
+    return tk__text_or(tk__getenv(name), "")[0] != 0;
 }
 
 TK__PRIVATE bool tk__terminal_takes_utf8(void) {
     const char *variable = tk__has_variable("LC_ALL")     ? "LC_ALL"
                            : tk__has_variable("LC_CTYPE") ? "LC_CTYPE"
                                                           : "LANG";
-    return strstr(tk__lowercase(tk__text_or(getenv(variable), "")).text, "utf") != NULL;
+    return strstr(tk__lowercase(tk__text_or(tk__getenv(variable), "")).text, "utf") != NULL;
 }
 
 TK__PRIVATE tk__text tk__bar_text(const tk_progress *progress, int cells) {

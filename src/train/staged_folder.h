@@ -9,7 +9,7 @@
 
 TK__PRIVATE void tk__delete_in(tk_context *tk, const char *folder, const char *name) {
     char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, folder, "/", name);
-    if (path && remove(path) != 0 && errno != ENOENT)
+    if (path && tk__remove(path) != 0 && errno != ENOENT)
         tk__file_error(tk, "delete", path);
     tk__free(tk, path);
 }
@@ -22,7 +22,7 @@ TK__PRIVATE bool tk__clear_stage(tk_context *tk, const char *stage) {
         tk__delete_in(tk, stage, name);
     }
     tk__bytes_free(tk, &names);
-    return !tk_failed(tk) && (remove(stage) == 0 || errno == ENOENT);
+    return !tk_failed(tk) && (tk__remove(stage) == 0 || errno == ENOENT);
 }
 
 // Adds the names that the folder both holds and lists. Returns whether it holds no others.
@@ -52,9 +52,9 @@ TK__PRIVATE void tk__delete_listed_files(tk_context *tk, const char *folder, con
                                          const char *stage) {
     tk__bytes listed = TK__ZERO;
     bool is_all_ours = tk__find_listed_files(tk, folder, &listed);
-    if (is_all_ours && stage && tk__clear_stage(tk, stage) && rename(folder, stage) == 0) {
+    if (is_all_ours && stage && tk__clear_stage(tk, stage) && tk__rename(folder, stage) == 0) {
         if (!tk__clear_stage(tk, stage))
-            rename(stage, folder);
+            tk__rename(stage, folder);
     } else {
         tk__delete_in(tk, folder, file);
         TK__FOR_TEXTS (name, &listed) {
@@ -78,7 +78,7 @@ TK__PRIVATE void tk__write_file_list(tk_context *tk, const char *stage, tk__byte
 TK__PRIVATE void tk__move_file(tk_context *tk, const char *from, const char *to, const char *name) {
     char *source = tk__concatenate(tk, from, "/", name);
     char *target = tk__concatenate(tk, to, "/", name);
-    if (!tk_failed(tk) && rename(source, target) != 0)
+    if (!tk_failed(tk) && tk__rename(source, target) != 0)
         tk__file_error(tk, "replace", target);
     tk__free(tk, source);
     tk__free(tk, target);
@@ -89,14 +89,14 @@ TK__PRIVATE void tk__publish_stage(tk_context *tk, char *stage, const char *fold
                                    const char *file) {
     tk__bytes names = TK__ZERO;
     tk__write_file_list(tk, stage, &names);
-    if (!tk_failed(tk) && rename(stage, folder) != 0) {
+    if (!tk_failed(tk) && tk__rename(stage, folder) != 0) {
         tk__delete_listed_files(tk, folder, file, NULL);
         TK__FOR_TEXTS (name, &names) {
             if (strcmp(name, file) != 0)
                 tk__move_file(tk, stage, folder, name);
         }
         tk__move_file(tk, stage, folder, file);
-        remove(stage);
+        tk__remove(stage);
     }
     tk__sync_folder_of(stage);
     tk__bytes_free(tk, &names);
@@ -120,7 +120,7 @@ TK__PRIVATE void tk__delete_checkpoint(tk_context *tk, const char *folder, const
     else
         tk__delete_in(tk, folder, name);
     if (subfolder && tk__is_folder(subfolder))
-        remove(subfolder);
+        tk__remove(subfolder);
     tk__free(tk, subfolder);
     tk__free(tk, stage);
 }

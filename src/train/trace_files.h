@@ -29,13 +29,13 @@ TK__PRIVATE void tk__free_trace_files(tk_context *tk, tk__trace_files *files) {
 // The time at which one of our traces ends, in nanoseconds. It is -1 for any other file, or none.
 TK__PRIVATE int64_t tk__end_of_trace(const char *path) {
     char tail[140] = "";
-    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
+    FILE *file = tk__fopen(path, "rb");
     if (!file)
         return -1;
-    size_t size = fseek(file, 1 - (long)sizeof tail, SEEK_END) == 0
-                      ? fread(tail, 1, sizeof tail - 1, file)
+    size_t size = tk__seek(file, 1 - (long)sizeof tail, SEEK_END) == 0
+                      ? tk__fread(tail, 1, sizeof tail - 1, file)
                       : 0;
-    fclose(file);
+    tk__fclose(file);
     const char *end = strstr(tail, TK__TRACE_END);
     const char *time = end ? strstr(end, "\"ts\": ") : NULL;
     if (!time || strcmp(tail + size - strlen(TK__TRACE_TAIL), TK__TRACE_TAIL) != 0)
@@ -72,22 +72,22 @@ TK__PRIVATE void tk__open_trace_files(const tk_state *state, tk__trace_files *fi
 
 // Copies a trace but for its tail, in pieces, since a merged one has no bound.
 TK__PRIVATE void tk__copy_trace_events(tk_context *tk, const char *path, tk__output *output) {
-    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
+    FILE *file = tk__fopen(path, "rb");
     if (!file) {
         tk__file_error(tk, "open", path);
         return;
     }
     char piece[8192];
     size_t tail = strlen(TK__TRACE_TAIL);
-    size_t size = fread(piece, 1, sizeof piece, file);
+    size_t size = tk__fread(piece, 1, sizeof piece, file);
     while (size > tail && !tk_failed(tk)) {
         tk__output_write(tk, output, piece, size - tail);
         memmove(piece, piece + size - tail, tail);
-        size = tail + fread(piece + tail, 1, sizeof piece - tail, file);
+        size = tail + tk__fread(piece + tail, 1, sizeof piece - tail, file);
     }
-    if (ferror(file))
+    if (tk__ferror(file))
         tk__file_error(tk, "read", path);
-    fclose(file);
+    tk__fclose(file);
 }
 
 TK__PRIVATE void tk__merge_trace(tk_context *tk, tk__trace_files *files, const tk__bytes *json) {
@@ -119,7 +119,7 @@ TK__PRIVATE void tk__delete_old_traces(tk_context *tk, tk__trace_files *files) {
         char *path = count > files->kept ? tk__concatenate(tk, files->folder, "/", oldest) : NULL;
         if (!path)
             return;
-        if (namesakes == 1 && !strstr(oldest, "../") && remove(path) != 0 && errno != ENOENT)
+        if (namesakes == 1 && !strstr(oldest, "../") && tk__remove(path) != 0 && errno != ENOENT)
             tk__file_error(tk, "delete", path);
         tk__free(tk, path);
         size_t size = strlen(oldest) + 1;

@@ -6,10 +6,6 @@
 #include "base/object.h"
 #include "base/print.h"
 
-#if defined(TK__POSIX) && !defined(__cplusplus)
-extern struct tm *localtime_r(const time_t *, struct tm *); // strict C11 hides the declaration
-#endif
-
 struct tk_rate_tracker {
     tk__object object; // unused in the trainer's own
     double (*clock)(void *user);
@@ -30,7 +26,7 @@ TK__PRIVATE double tk__rate_clock(const tk_rate_tracker *tracker) {
 
 TK__PRIVATE void tk__start_rates(tk_context *tk, tk_rate_tracker *tracker,
                                  const tk_rate_tracker_desc *desc) {
-    const char *variable = tk__text_or(getenv("RATE_TRACKER_SMOOTHING"), "");
+    const char *variable = tk__text_or(tk__getenv("RATE_TRACKER_SMOOTHING"), "");
     bool is_from_variable = !desc->smoothing.set && variable[0];
     double smoothing = tk__optional_or(desc->smoothing, 0.4);
     if (is_from_variable && !tk__parse_number(variable, strlen(variable), &smoothing))
@@ -102,15 +98,9 @@ TK__PRIVATE void tk__add_xla_field(tk__text *line, const char *start, int decima
 }
 
 TK__PRIVATE void tk__add_time_of_day(tk__text *line) {
-    time_t now = time(NULL);
-#ifdef TK__POSIX
-    struct tm parts;
-    const struct tm *local = localtime_r(&now, &parts);
-#else
-    const struct tm *local = localtime(&now);
-#endif
-    if (local)
-        tk__append(line, " Time=%02d:%02d:%02d", local->tm_hour, local->tm_min, local->tm_sec);
+    struct tm local;
+    if (tk__split_time(time(NULL), true, &local))
+        tk__append(line, " Time=%02d:%02d:%02d", local.tm_hour, local.tm_min, local.tm_sec);
 }
 
 TK__PRIVATE tk__text tk__xla_training_line(const tk_training_update *update) {

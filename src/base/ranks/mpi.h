@@ -172,7 +172,7 @@ TK__PRIVATE void tk__leave_mpi_world(tk__mpi_world *world) {
     MPI_Comm_free(&world->post.communicator);
     // Over TCP, MPICH 4.0 can hang if one rank starts to finalise while another still polls.
     if (world->spans_hosts)
-        tk__nap(0.1);
+        tk__sleep(0.1);
 }
 
 // MPI_Finalize first deletes the attributes of MPI_COMM_SELF, which brings us here.

@@ -10,8 +10,6 @@
 
 #ifdef TRAINKIT_MPI
 
-#include <sys/select.h>
-
 // Seconds that the others get after a failure. The launcher kills them once one rank has gone.
 #define TK__MPI_GRACE 3
 #define TK__LAST_FAREWELL INT_MAX
@@ -62,11 +60,6 @@ typedef struct tk__mpi_post {
     double still_since;
     uint64_t moves_of_all; // at the last roll call
 } tk__mpi_post;
-
-TK__PRIVATE void tk__nap(double seconds) {
-    struct timeval nap = {(time_t)seconds, (int)(fmod(seconds, 1) * 1e6)};
-    select(0, NULL, NULL, NULL, &nap);
-}
 
 // Never waits. A rank that cannot be told is left to the launcher.
 TK__PRIVATE void tk__tell_mpi_ranks(tk__mpi_post *post) {
@@ -207,7 +200,7 @@ TK__PRIVATE bool tk__say_farewell(tk__mpi_post *post, bool is_last) {
             break;
         if (tk__is_grace_over(post))
             return false;
-        tk__nap(0.002);
+        tk__sleep(0.002);
     }
     int unfinished = post->own.unfinished;
     for (int rank = 0; rank < post->size; rank++)

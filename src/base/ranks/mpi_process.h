@@ -27,7 +27,7 @@ TK__PRIVATE void tk__end_mpi(void) {
     tk__leave_mpi_world(world);
     if (!world->has_left_tidily) {
         if (world->post.was_content) // the job gets the status of the first rank to exit
-            tk__nap(1);
+            tk__sleep(1);
         return;
     }
     if (world->post.deadline != 0) { // another rank's grace may just have run out

@@ -23,7 +23,6 @@
     } while (0)
 
 #ifdef TK__THREADS
-#include <sys/select.h>
 #endif
 
 // MPI counts in ints, and needs spare memory as large as what it sums.
@@ -155,9 +154,8 @@ TK__PRIVATE bool tk__poll_transfers(tk_context *tk, const void *block) {
 // The rank that is awaited may need this very core.
 TK__PRIVATE void tk__give_way(double seconds_waited) {
 #ifdef TK__THREADS
-    struct timeval nap = {0, 100};
     if (seconds_waited > 0.25)
-        select(0, NULL, NULL, NULL, &nap); // the one short sleep that strict C11 does not hide
+        tk__sleep(1e-4);
     else
         tk__yield();
 #endif

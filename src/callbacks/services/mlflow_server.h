@@ -23,7 +23,7 @@ typedef struct tk__mlflow_server {
 
 // An option if it is given, or else a variable. Empty counts as none, which is NULL.
 TK__PRIVATE const char *tk__option_or_variable(const char *option, const char *variable) {
-    const char *text = option ? option : getenv(variable);
+    const char *text = option ? option : tk__getenv(variable);
     return text && text[0] ? text : NULL;
 }
 
@@ -63,7 +63,7 @@ TK__PRIVATE void tk__find_mlflow_server(tk_context *tk, const char *uri,
         server->uri = tk__copy_text(tk, uri);
     for (size_t end = strlen(uri); server->uri && server->uri[end - 1] == '/';)
         server->uri[--end] = 0;
-    tk__text insecure = tk__lowercase(tk__text_or(getenv("MLFLOW_TRACKING_INSECURE_TLS"), ""));
+    tk__text insecure = tk__lowercase(tk__text_or(tk__getenv("MLFLOW_TRACKING_INSECURE_TLS"), ""));
     server->insecure = strcmp(insecure.text, "true") == 0 || strcmp(insecure.text, "1") == 0;
     server->authorization = tk__mlflow_authorization(tk);
     server->server_certificate_path =
@@ -191,7 +191,7 @@ TK__PRIVATE bool tk__call_mlflow(tk__mlflow_session *session, const char *method
         tk__judge_mlflow_answer(session, &call);
     }
     if (body)
-        remove(body);
+        tk__remove(body);
     session->text.size = 0;
     tk__http_free(tk, &call);
     tk__free(tk, url);

@@ -138,13 +138,11 @@ TK__PRIVATE void tk__add_neptune_file(tk_context *tk, tk__offline_log *log,
     tk__begin_neptune_operation(tk, log, "UploadFile", "files", record->name, "\"ext\":");
     tk__json_add_quoted(tk, out, dot && !strchr(dot, '/') ? dot + 1 : "");
     tk__bytes_add_text(tk, out, ",\"file_path\":\"");
-#ifdef TK__POSIX
     char folder[4096];
-    if (record->text[0] != '/' && getcwd(folder, sizeof folder)) {
+    if (record->text[0] != '/' && tk__current_folder(folder, sizeof folder)) {
         tk__json_add_escaped(tk, out, folder);
         tk__bytes_add_text(tk, out, "/");
     }
-#endif
     tk__json_add_escaped(tk, out, record->text);
     tk__bytes_add_text(tk, out, "\"}}\n");
 }
@@ -174,8 +172,8 @@ TK__PRIVATE void tk__write_neptune_number(tk_context *tk, const tk__offline_log 
     tk__service_file file = TK__ZERO;
     file.path = tk__beside_offline_log(tk, log, name);
     tk__bytes_add_text(tk, &file.waiting, tk__format("%lld", (long long)number).text);
-    if (!tk_failed(tk) && (file.stream = fopen(file.path, "r+b" TK__NO_INHERIT)) != NULL)
-        setvbuf(file.stream, NULL, _IONBF, 0);
+    if (!tk_failed(tk) && (file.stream = tk__fopen(file.path, "r+b")) != NULL)
+        tk__unbuffer(file.stream);
     tk__flush_service_file(tk, &file, 0);
     tk__free_service_file(tk, &file);
 }

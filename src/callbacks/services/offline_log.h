@@ -128,9 +128,7 @@ TK__PRIVATE bool tk__name_offline_file(tk_context *tk, tk__offline_log *log) {
 // From the clocks, the process and an address: two runs with one seed must not share an id.
 TK__PRIVATE void tk__choose_offline_id(tk__offline_log *log) {
     uint64_t key = tk__subkey((uintptr_t)log, (uint64_t)(tk__unix_seconds() * 1e9));
-#ifdef TK__POSIX
-    key = tk__subkey(key, (uint64_t)getpid());
-#endif
+    key = tk__subkey(key, (uint64_t)tk__process_id());
     log->place.id[0] = key | 1; // zero stands for none
     log->place.id[1] = tk__subkey(key, (uint64_t)(tk_seconds() * 1e9));
     log->place.run_name_hash = tk__name_hash(log->base.trainer->state.run_name);

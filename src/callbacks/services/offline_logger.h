@@ -9,17 +9,17 @@
 
 // Whether the file starts with the records that `place` tells of.
 TK__PRIVATE bool tk__holds_offline_records(tk__offline_log *log) {
-    FILE *file = fopen(log->file.path, "rb" TK__NO_INHERIT);
+    FILE *file = tk__fopen(log->file.path, "rb");
     if (!file)
         return false;
     uint8_t block[4096];
-    int64_t left = log->place.size - (int64_t)fread(block, 1, log->format->head_size, file);
+    int64_t left = log->place.size - (int64_t)tk__fread(block, 1, log->format->head_size, file);
     log->crc.value = 0;
     for (size_t size = 1; left > 0 && size > 0; left -= (int64_t)size) {
-        size = fread(block, 1, (size_t)tk__min(left, sizeof block), file);
+        size = tk__fread(block, 1, (size_t)tk__min(left, sizeof block), file);
         tk__crc_add(&log->crc, block, size);
     }
-    fclose(file);
+    tk__fclose(file);
     return left == 0 && log->crc.value == log->place.checksum;
 }
 

@@ -105,7 +105,7 @@ TK__PRIVATE bool tk__courier_rests(tk__outbox *outbox, double least, double most
             return false;
         if (now >= start + least && (deadline != 0 || now >= start + most))
             return true;
-        tk__sleep_milliseconds(20);
+        tk__sleep(0.02);
     }
 }
 
@@ -125,10 +125,10 @@ TK__PRIVATE tk__verdict tk__try_item(tk__delivery *delivery) {
         delivery->note = (const char *)note.data;
         delivery->path = tk__file_exists(data) || errno != ENOENT ? data : NULL;
         verdict = tk_failed(tk) ? TK__TRY_LATER : desc->deliver(delivery, desc->user);
-        if (!tk_failed(tk) && verdict == TK__DELIVERED && remove(item) == 0)
-            remove(data);
+        if (!tk_failed(tk) && verdict == TK__DELIVERED && tk__remove(item) == 0)
+            tk__remove(data);
         if (!tk_failed(tk) && verdict == TK__REFUSED)
-            rename(item, aside);
+            tk__rename(item, aside);
     }
     if (tk_failed(tk)) {
         delivery->problem = tk__format("%s", tk_error(tk));
@@ -218,7 +218,7 @@ TK__PRIVATE tk__outbox *tk__open_outbox(tk_context *tk, const tk__outbox_desc *d
     if (!outbox->claim || !tk__survey_items(tk, desc->folder, &outbox->next, &outbox->end) ||
         !tk__check(tk, tk__monitor_init(&outbox->lock), TK_ERR_SYSTEM, "no lock is to be had")) {
         if (outbox->claim)
-            fclose(outbox->claim);
+            tk__fclose(outbox->claim);
         tk__free(tk, outbox->desc.folder);
         tk__free(tk, outbox);
         return NULL;
@@ -268,7 +268,7 @@ TK__PRIVATE void tk__explain_long_drain(tk_context *tk, tk__outbox *outbox, doub
     for (double end = tk_seconds() + TK__SILENT_DRAIN; tk_seconds() < end;) {
         if (tk__count_couriers(outbox, 0) <= 0)
             return;
-        tk__sleep_milliseconds(1);
+        tk__sleep(0.001);
     }
     tk__print_line(tk, tk__format("sending what waits in \"%s\", for up to %.0f s",
                                   outbox->desc.folder, ceil(seconds - TK__SILENT_DRAIN)));
@@ -307,7 +307,7 @@ TK__PRIVATE void tk__free_outbox(tk_context *tk, tk__outbox *outbox) {
         return;
     tk__drain_outbox(tk, outbox, 0);
     tk__monitor_destroy(&outbox->lock);
-    fclose(outbox->claim);
+    tk__fclose(outbox->claim);
     tk__free(tk, outbox->desc.folder);
     tk__free(tk, outbox);
 }

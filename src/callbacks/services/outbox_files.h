@@ -7,13 +7,6 @@
 
 #include "base/folder.h"
 
-#ifdef TK__POSIX
-#include <sys/file.h>
-#ifndef __cplusplus
-extern ssize_t readlink(const char *path, char *target, size_t size); // strict C11 hides it
-#endif
-#endif
-
 #define TK__MOST_STAGED_BYTES ((int64_t)10 << 30)
 
 // An item's file: the one at `path`, or else `contents`.
@@ -59,16 +52,14 @@ TK__PRIVATE FILE *tk__claim_folder(tk_context *tk, const char *folder) {
     if (!path)
         return NULL;
     tk__make_parent_folders(path);
-    FILE *claim = fopen(path, "ab" TK__NO_INHERIT);
+    FILE *claim = tk__fopen(path, "ab");
     if (!claim)
         tk__file_error(tk, "write in", folder);
-#ifdef TK__POSIX
-    if (claim && flock(fileno(claim), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    if (claim && tk__is_locked_elsewhere(claim)) {
         tk__raise(tk, TK_ERR_STATE, "another run is sending from \"%s\"", folder);
-        fclose(claim);
+        tk__fclose(claim);
         claim = NULL;
     }
-#endif
     tk__free(tk, path);
     return claim;
 }
@@ -86,40 +77,36 @@ TK__PRIVATE bool tk__is_outbox(tk_context *tk, const char *folder) {
 
 // Unlike tk__write_file it does not wait for the disk, which would hold up a training step.
 TK__PRIVATE void tk__write_unsynced(tk_context *tk, const char *path, const tk__bytes *bytes) {
-    FILE *file = fopen(path, "wb" TK__NO_INHERIT);
+    FILE *file = tk__fopen(path, "wb");
     bool is_written =
-        file && (bytes->size == 0 || fwrite(bytes->data, 1, bytes->size, file) == bytes->size);
-    if ((file && fclose(file) != 0) || !is_written)
+        file && (bytes->size == 0 || tk__fwrite(bytes->data, 1, bytes->size, file) == bytes->size);
+    if ((file && tk__fclose(file) != 0) || !is_written)
         tk__file_error(tk, "write", path);
 }
 
 // A second name costs nothing, and keeps the contents when the first is removed or replaced. A
 // file that may be written to again needs a copy.
 TK__PRIVATE void tk__link_or_copy(tk_context *tk, const char *from, const char *to, bool is_final) {
-#ifdef TK__POSIX
-    struct stat status;
-    char byte;
-    if (stat(from, &status) == 0 && !S_ISREG(status.st_mode)) {
+    tk__file_facts facts;
+    if (tk__inspect(from, &facts) && !facts.is_regular) {
         tk__raise(tk, TK_ERR_FILE, "\"%s\" is not a plain file", from);
         return;
     }
-    if (is_final && readlink(from, &byte, 1) < 0 && link(from, to) == 0) // a symlink would dangle
+    if (is_final && tk__hard_link(from, to))
         return;
-#endif
-    (void)is_final;
     char buffer[32768];
     tk__output output = TK__ZERO;
-    FILE *file = fopen(from, "rb" TK__NO_INHERIT);
+    FILE *file = tk__fopen(from, "rb");
     if (!file) {
         tk__file_error(tk, "open", from);
         return;
     }
     tk__output_open(tk, to, &output);
-    while (!tk_failed(tk) && !feof(file) && !ferror(file))
-        tk__output_write(tk, &output, buffer, fread(buffer, 1, sizeof buffer, file));
-    if (ferror(file))
+    while (!tk_failed(tk) && !tk__feof(file) && !tk__ferror(file))
+        tk__output_write(tk, &output, buffer, tk__fread(buffer, 1, sizeof buffer, file));
+    if (tk__ferror(file))
         tk__file_error(tk, "read", from);
-    fclose(file);
+    tk__fclose(file);
     tk__output_close(tk, &output);
 }
 
@@ -135,11 +122,11 @@ TK__PRIVATE bool tk__write_item(tk_context *tk, const char *folder, int64_t numb
         tk__write_unsynced(tk, data, file->contents);
     if (!tk_failed(tk))
         tk__write_unsynced(tk, draft, note);
-    if (!tk_failed(tk) && rename(draft, item) != 0)
+    if (!tk_failed(tk) && tk__rename(draft, item) != 0)
         tk__file_error(tk, "write", item);
     if (tk_failed(tk) && data && draft) {
-        remove(data);
-        remove(draft);
+        tk__remove(data);
+        tk__remove(draft);
     }
     tk__free(tk, data);
     tk__free(tk, draft);
@@ -149,20 +136,15 @@ TK__PRIVATE bool tk__write_item(tk_context *tk, const char *folder, int64_t numb
 
 // The bytes that removing the file would free: none while it has another name.
 TK__PRIVATE int64_t tk__bytes_held_alone(const char *path) {
-#ifdef TK__POSIX
-    struct stat status;
-    return stat(path, &status) == 0 && status.st_nlink == 1 ? (int64_t)status.st_size : 0;
-#else
-    (void)path;
-    return 0;
-#endif
+    tk__file_facts facts;
+    return tk__inspect(path, &facts) && facts.name_count == 1 ? facts.size : 0;
 }
 
 TK__PRIVATE void tk__remove_item_file(tk_context *tk, const char *folder, int64_t number,
                                       const char *ending) {
     char *path = tk__item_path(tk, folder, number, ending);
     if (path)
-        remove(path);
+        tk__remove(path);
     tk__free(tk, path);
 }
 
@@ -197,7 +179,7 @@ TK__PRIVATE bool tk__drop_oldest_items(tk_context *tk, const char *folder, int64
         if (size > 0 && room < 0) {
             tk__remove_item_file(tk, folder, numbers[i], "item");
             tk__remove_item_file(tk, folder, numbers[i], "refused");
-            has_dropped = remove(data) == 0 || has_dropped;
+            has_dropped = tk__remove(data) == 0 || has_dropped;
         }
         tk__free(tk, data);
     }

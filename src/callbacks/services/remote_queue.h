@@ -18,7 +18,7 @@ typedef struct tk__remote_queue {
 
 // Waits until no other thread writes this name. Returns its slot, or -1 at the deadline.
 TK__PRIVATE int tk__hold_name(tk__remote_queue *queue, tk__delivery *delivery, const char *name) {
-    for (; tk__delivery_goes_on(delivery); tk__sleep_milliseconds(5)) {
+    for (; tk__delivery_goes_on(delivery); tk__sleep(0.005)) {
         int slot = 0;
         bool is_held = false;
         tk__lock(&delivery->outbox->lock);
@@ -65,7 +65,7 @@ TK__PRIVATE bool tk__claim_name(const tk__delivery *delivery, tk__transfer *tran
     if (!tk_failed(tk))
         tk__write_unsynced(tk, claim, &nothing);
     if (!tk_failed(tk) && holder >= 0)
-        remove(old_claim);
+        tk__remove(old_claim);
     tk__free(tk, claim);
     tk__free(tk, old_claim);
     return !tk_failed(tk);
@@ -101,7 +101,7 @@ TK__PRIVATE void tk__move_pointer(tk__remote_queue *queue, tk__transfer *transfe
     tk__bytes_add_text(tk, &text, slash ? slash + 1 : name);
     tk__write_unsynced(tk, transfer->scratch, &text);
     tk__upload_in_turn(queue, transfer, transfer->scratch, pointer, true);
-    remove(transfer->scratch);
+    tk__remove(transfer->scratch);
     tk__bytes_free(tk, &text);
 }
 

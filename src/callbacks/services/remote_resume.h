@@ -81,7 +81,7 @@ TK__PRIVATE const char *tk__follow_pointer(tk__fetch *fetch, const char *pointer
     char *path = tk__fetch_file(fetch, pointer);
     if (!tk_failed(tk)) {
         tk__read_file(tk, path, &text);
-        remove(path);
+        tk__remove(path);
     }
     while (text.size > 0 && strchr("\r\n", text.data[text.size - 1])) // after an edit by hand
         text.size--;

@@ -11,11 +11,6 @@
 #include "base/file.h"
 #include "base/print.h"
 
-#if defined(TK__POSIX) && !defined(__cplusplus)
-#include <sys/types.h>
-extern int ftruncate(int, off_t); // strict C11 hides the declaration
-#endif
-
 #define TK__MOST_WAITING_BYTES (1 << 20)
 
 // Zero it, and set `path`. The first flush makes the file and its folders.
@@ -37,23 +32,19 @@ TK__PRIVATE bool tk__is_service_file_full(const tk__service_file *file) {
 // that failed leaves nothing behind to come out later.
 TK__PRIVATE bool tk__replace_service_tail(tk__service_file *file, const tk__bytes *bytes,
                                           size_t size) {
-    clearerr(file->stream);
-    if (fseek(file->stream, (long)file->size, SEEK_SET) != 0 ||
-        (size > 0 && fwrite(bytes->data + bytes->size - size, 1, size, file->stream) != size))
+    tk__clearerr(file->stream);
+    if (tk__seek(file->stream, file->size, SEEK_SET) != 0 ||
+        (size > 0 && tk__fwrite(bytes->data + bytes->size - size, 1, size, file->stream) != size))
         return false;
-#ifdef TK__POSIX
-    return ftruncate(fileno(file->stream), (off_t)(file->size + (int64_t)size)) == 0;
-#else
-    return true;
-#endif
+    return !TK__CAN_TRUNCATE || tk__truncate(file->stream, file->size + (int64_t)size);
 }
 
 // With a `size` it goes on from there in a file that exists.
 TK__PRIVATE bool tk__open_service_file(tk_context *tk, tk__service_file *file) {
     int refusal = tk__make_parent_folders(file->path);
-    file->stream = fopen(file->path, file->size > 0 ? "r+b" TK__NO_INHERIT : "wb" TK__NO_INHERIT);
+    file->stream = tk__fopen(file->path, file->size > 0 ? "r+b" : "wb");
     if (file->stream)
-        setvbuf(file->stream, NULL, _IONBF, 0);
+        tk__unbuffer(file->stream);
     else if (errno == ENOENT && refusal != 0)
         errno = refusal;
     return file->stream || tk__file_error(tk, "create", file->path);
@@ -82,7 +73,7 @@ TK__PRIVATE bool tk__flush_service_file(tk_context *tk, tk__service_file *file, 
 // Closes it without a flush, and zeroes it.
 TK__PRIVATE void tk__free_service_file(tk_context *tk, tk__service_file *file) {
     if (file->stream)
-        fclose(file->stream);
+        tk__fclose(file->stream);
     tk__free(tk, file->path);
     tk__bytes_free(tk, &file->waiting);
     tk__bytes_free(tk, &file->written);

@@ -59,7 +59,7 @@ TK__PRIVATE bool tk__clear_earlier_events(tk_context *tk, const tk__tensorboard_
                             strcmp(strrchr(name, '.'), TK__LOGGER_FILE_ENDING) == 0;
         char *path = is_a_loggers ? tk__concatenate(tk, self->folder, "/", name) : NULL;
         if (path && strcmp(path, self->writer->events.path) != 0)
-            are_left |= !may_remove || remove(path) != 0;
+            are_left |= !may_remove || tk__remove(path) != 0;
         tk__free(tk, path);
     }
     tk__bytes_free(tk, &names);

@@ -6,10 +6,6 @@
 #include "formats/png_write.h"
 #include "formats/protobuf.h"
 
-#if defined(TK__POSIX) && !defined(__cplusplus)
-extern struct tm *gmtime_r(const time_t *, struct tm *); // strict C11 hides the declaration
-#endif
-
 // The fields of a Record, in wandb_internal.proto.
 typedef enum tk__wandb_kind {
     TK__WANDB_HISTORY = 2,
@@ -26,16 +22,10 @@ TK__PRIVATE tk__text tk__wandb_id(const tk__offline_log *log) {
 }
 
 TK__PRIVATE tk__text tk__wandb_path(const tk__offline_log *log) {
-    time_t stamp = (time_t)log->place.stamp;
     char date[32] = "";
-#ifdef TK__POSIX
-    struct tm parts;
-    const struct tm *utc = gmtime_r(&stamp, &parts);
-#else
-    const struct tm *utc = gmtime(&stamp);
-#endif
-    if (utc)
-        strftime(date, sizeof date, "%Y%m%d_%H%M%S", utc);
+    struct tm utc;
+    if (tk__split_time((time_t)log->place.stamp, false, &utc))
+        strftime(date, sizeof date, "%Y%m%d_%H%M%S", &utc);
     tk__text id = tk__wandb_id(log);
     return tk__format("offline-run-%s-%s/run-%s.wandb", date, id.text, id.text);
 }
@@ -263,7 +253,7 @@ TK__PRIVATE void tk__add_wandb_record(tk_context *tk, tk__offline_log *log,
 TK__PRIVATE void tk__add_wandb_end(tk_context *tk, tk__offline_log *log) {
     char *marker = tk__concatenate(tk, log->file.path, ".synced", "");
     if (marker)
-        remove(marker);
+        tk__remove(marker);
     tk__free(tk, marker);
     if (log->place.has_row)
         tk__add_wandb_values(tk, log, TK__WANDB_SUMMARY);

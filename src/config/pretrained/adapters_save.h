@@ -162,7 +162,7 @@ TK__PRIVATE void tk__save_adapter(tk_context *tk, tk_module *model, const char *
         tk__write_adapter_weights(tk, &view, &output);
     if (!tk_failed(tk) && !tk__flush_to_disk(output.file))
         tk__file_error(tk, "write", path);
-    if (!is_same && !tk_failed(tk) && remove(config) != 0 && errno != ENOENT)
+    if (!is_same && !tk_failed(tk) && tk__remove(config) != 0 && errno != ENOENT)
         tk__file_error(tk, "remove", config);
     tk__output_close(tk, &output);
     if (!is_same)

@@ -52,8 +52,8 @@ TK__PRIVATE bool tk__stays_inside(const char *path) {
 // The folder that an environment variable names, with `rest` after it, for tk__free. NULL if the
 // variable is empty or unset.
 TK__PRIVATE char *tk__path_from_variable(tk_context *tk, const char *variable, const char *rest) {
-    const char *path = tk__text_or(getenv(variable), "");
-    const char *home = tk__starts_with(path, "~/") ? getenv("HOME") : NULL;
+    const char *path = tk__text_or(tk__getenv(variable), "");
+    const char *home = tk__starts_with(path, "~/") ? tk__getenv("HOME") : NULL;
     if (!path[0] || tk_failed(tk))
         return NULL;
     return tk__concatenate(tk, tk__text_or(home, ""), home ? path + 1 : path, rest);
@@ -160,9 +160,9 @@ TK__PRIVATE void tk__mark_absent(tk_context *tk, const tk__hub *hub, const char 
     char *path = tk__commit_path(tk, hub, ".no_exist", file);
     if (path)
         tk__make_parent_folders(path);
-    FILE *mark = path ? fopen(path, "ab" TK__NO_INHERIT) : NULL;
+    FILE *mark = path ? tk__fopen(path, "ab") : NULL;
     if (mark)
-        fclose(mark);
+        tk__fclose(mark);
     tk__free(tk, path);
 }
 
@@ -178,7 +178,7 @@ TK__PRIVATE void tk__link_blob(tk_context *tk, const tk__hub *hub, const char *f
     if (path) {
         tk__make_parent_folders(path);
         tk__replace_link(tk, path, (const char *)target.data);
-        if (!tk_failed(tk) && !tk__file_exists(path) && rename(blob, path) != 0)
+        if (!tk_failed(tk) && !tk__file_exists(path) && tk__rename(blob, path) != 0)
             tk__file_error(tk, "create", path);
     }
     tk__free(tk, path);

@@ -6,10 +6,6 @@
 #include "config/pretrained/hub_request.h"
 #include "train/progress.h"
 
-#ifdef TK__POSIX
-#include <sys/file.h>
-#endif
-
 #define TK__MEGABYTE 1000000
 
 typedef struct tk__blob_download {
@@ -35,21 +31,19 @@ TK__PRIVATE FILE *tk__lock_blob(tk_context *tk, const tk__blob_download *downloa
     if (path)
         tk__make_parent_folders(path);
     for (int waits = 0; path && !lock; waits++) {
-        lock = fopen(path, "ab" TK__NO_INHERIT);
+        lock = tk__fopen(path, "ab");
         if (!lock) {
             tk__file_error(tk, "create", path);
             break;
         }
-#ifdef TK__POSIX
-        struct stat status; // some versions of Python remove the file as they let go of it
-        chmod(path, 0664);  // a group may share the cache
-        if ((flock(fileno(lock), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) ||
-            (fstat(fileno(lock), &status) == 0 && status.st_nlink == 0)) {
-            fclose(lock);
+        tk__file_facts facts; // some versions of Python remove the file as they let go of it
+        tk__set_permissions(path, 0664); // a group may share the cache
+        if (tk__is_locked_elsewhere(lock) ||
+            (tk__inspect_open(lock, &facts) && facts.name_count == 0)) {
+            tk__fclose(lock);
             lock = NULL;
-            tk__sleep_milliseconds(50);
+            tk__sleep(0.05);
         }
-#endif
         if (!lock && waits == 10)
             tk__print_line(tk, tk__format("waiting for another download of %s", download->name));
     }
@@ -60,23 +54,23 @@ TK__PRIVATE FILE *tk__lock_blob(tk_context *tk, const tk__blob_download *downloa
 // Opens the incomplete blob for adding to it, and hashes what it holds.
 TK__PRIVATE void tk__open_download(tk_context *tk, tk__blob_download *download, bool starts_over) {
     if (download->file)
-        fclose(download->file);
+        tk__fclose(download->file);
     if (starts_over)
-        remove(download->path);
+        tk__remove(download->path);
     download->size = 0;
     download->hash = tk__sha256_start();
-    download->file = fopen(download->path, "a+b" TK__NO_INHERIT);
+    download->file = tk__fopen(download->path, "a+b");
     if (!download->file) {
         tk__file_error(tk, "create", download->path);
         return;
     }
     uint8_t piece[1 << 14];
-    bool is_read = fseek(download->file, 0, SEEK_SET) == 0;
-    while (is_read && !feof(download->file)) {
-        size_t count = fread(piece, 1, sizeof piece, download->file);
+    bool is_read = tk__seek(download->file, 0, SEEK_SET) == 0;
+    while (is_read && !tk__feof(download->file)) {
+        size_t count = tk__fread(piece, 1, sizeof piece, download->file);
         tk__sha256_add(&download->hash, piece, count);
         download->size += (int64_t)count;
-        is_read = !ferror(download->file);
+        is_read = !tk__ferror(download->file);
     }
     if (!is_read)
         tk__file_error(tk, "read", download->path);
@@ -103,7 +97,7 @@ TK__PRIVATE void tk__take_download(tk_context *tk, tk__http_call *call, const vo
         call->problem = "it sent another part of the file than was asked for";
     if (call->problem || tk_failed(tk))
         return;
-    if (fwrite(bytes, 1, size, download->file) != size)
+    if (tk__fwrite(bytes, 1, size, download->file) != size)
         tk__file_error(tk, "write", download->path);
     tk__sha256_add(&download->hash, bytes, size);
     download->size += (int64_t)size;
@@ -184,15 +178,15 @@ TK__PRIVATE void tk__download_blob(tk_context *tk, tk__blob_download *download, 
         tk__download_with_progress(tk, download);
     if (!tk_failed(tk) && !tk__flush_to_disk(download->file))
         tk__file_error(tk, "write", download->path);
-    if (download->file && fclose(download->file) != 0)
+    if (download->file && tk__fclose(download->file) != 0)
         tk__file_error(tk, "write", download->path);
     const char *flaw = tk_failed(tk) ? NULL : tk__download_flaw(download);
     if (flaw) {
         tk__raise(tk, TK_ERR_FILE, "%s of \"%s\" came with another %s than the server announced",
                   download->name, download->hub->name, flaw);
-        remove(download->path);
+        tk__remove(download->path);
     }
-    if (!tk_failed(tk) && rename(download->path, blob) != 0)
+    if (!tk_failed(tk) && tk__rename(download->path, blob) != 0)
         tk__file_error(tk, "create", blob);
     tk__free(tk, download->path);
 }
@@ -210,7 +204,7 @@ TK__PRIVATE void tk__fetch_hub_file(tk_context *tk, const tk__hub *hub, const ch
         if (!tk__file_exists(blob))
             tk__download_blob(tk, &download, blob);
         tk__link_blob(tk, hub, name, blob);
-        fclose(lock);
+        tk__fclose(lock);
     }
     tk__free(tk, blob);
 }

@@ -14,18 +14,18 @@ typedef struct tk__hub_file {
 } tk__hub_file;
 
 TK__PRIVATE const char *tk__hub_endpoint(void) {
-    const char *endpoint = tk__text_or(getenv("HF_ENDPOINT"), "");
+    const char *endpoint = tk__text_or(tk__getenv("HF_ENDPOINT"), "");
     return endpoint[0] ? endpoint : "https://huggingface.co";
 }
 
 TK__PRIVATE bool tk__is_hub_offline(void) {
-    tk__text value = tk__format(" %s ", tk__text_or(getenv("HF_HUB_OFFLINE"), ""));
+    tk__text value = tk__format(" %s ", tk__text_or(tk__getenv("HF_HUB_OFFLINE"), ""));
     return strstr(" 1 on yes true ", tk__lowercase(value.text).text) != NULL;
 }
 
 // The header line with the user's token, for tk__free. NULL if there is no token.
 TK__PRIVATE char *tk__hub_authorization(tk_context *tk) {
-    const char *token = tk__text_or(getenv("HF_TOKEN"), "");
+    const char *token = tk__text_or(tk__getenv("HF_TOKEN"), "");
     token += strspn(token, " \t\r\n");
     char *path = token[0] ? NULL : tk__path_in_hub_home(tk, "HF_TOKEN_PATH", "token");
     char *saved = tk__read_trimmed(tk, path);
@@ -141,7 +141,7 @@ TK__PRIVATE bool tk__asks_hub_again(tk_context *tk, const tk__http_call *call, i
     double wait = fmax(tk__http_retry_after(call), 0.125 * pow(2, attempts_made));
     if (tk_failed(tk) || !tk__is_passing_trouble(call) || attempts_made >= attempts || wait > 60)
         return false;
-    tk__sleep_milliseconds((int)(1000 * wait));
+    tk__sleep(wait);
     return true;
 }
 

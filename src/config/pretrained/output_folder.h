@@ -8,20 +8,17 @@
 // Saving into a snapshot would change what its hub name means, for every program that shares the
 // cache. The system follows "..", so this sees through links and relative paths.
 TK__PRIVATE bool tk__check_outside_cache(tk_context *tk, const char *folder) {
-#ifdef TK__POSIX
     const char *const places[] = {"..", "../../snapshots", "../../blobs"};
-    struct stat found[3];
+    tk__file_facts found[3];
     bool has_all = true;
     for (int i = 0; i < 3 && has_all; i++) {
         char *path = tk__concatenate(tk, folder, "/", places[i]);
-        has_all = path && stat(path, &found[i]) == 0;
+        has_all = path && tk__inspect(path, &found[i]) && found[i].is_folder;
         tk__free(tk, path);
     }
-    if (has_all && found[0].st_dev == found[1].st_dev && found[0].st_ino == found[1].st_ino)
+    if (has_all && found[0].device == found[1].device && found[0].number == found[1].number)
         tk__raise(tk, TK_ERR_FILE, "\"%.300s\" is a snapshot in the hub's cache: save elsewhere",
                   folder);
-#endif
-    (void)folder;
     return !tk_failed(tk);
 }
 
@@ -32,7 +29,7 @@ TK__PRIVATE void tk__set_file_aside(tk_context *tk, const char *folder, const ch
         tk__text ending = tk__format(".old%d", number);
         char *aside = tk__concatenate(tk, path, ending.text, "");
         if (aside && !tk__file_exists(aside)) {
-            if (rename(path, aside) != 0)
+            if (tk__rename(path, aside) != 0)
                 tk__file_error(tk, "rename", path);
             else
                 tk__print_line(tk, tk__format("%s does not go with this model, and is now %s%s",

@@ -26,7 +26,7 @@ typedef struct tk__shards {
 TK__PRIVATE void tk__close_shards(tk_context *tk, tk__shards *shards) {
     for (int i = 0; shards && i < shards->count; i++) {
         if (shards->items[i].file)
-            fclose(shards->items[i].file);
+            tk__fclose(shards->items[i].file);
         tk__safetensors_free(tk, &shards->items[i].contents);
         tk__free(tk, shards->items[i].path);
     }
@@ -35,17 +35,17 @@ TK__PRIVATE void tk__close_shards(tk_context *tk, tk__shards *shards) {
 
 TK__PRIVATE bool tk__read_from_shard(tk_context *tk, const tk__shard *shard, uint64_t at,
                                      void *target, size_t size) {
-    if (at <= LONG_MAX && fseek(shard->file, (long)at, SEEK_SET) == 0 &&
-        fread(target, 1, size, shard->file) == size)
+    if (at <= INT64_MAX && tk__seek(shard->file, (int64_t)at, SEEK_SET) == 0 &&
+        tk__fread(target, 1, size, shard->file) == size)
         return true;
-    return feof(shard->file) ? tk__fail(tk, TK_ERR_FORMAT, "\"%s\" is cut off", shard->path)
-                             : tk__file_error(tk, "read", shard->path);
+    return tk__feof(shard->file) ? tk__fail(tk, TK_ERR_FORMAT, "\"%s\" is cut off", shard->path)
+                                 : tk__file_error(tk, "read", shard->path);
 }
 
 // The reader is told the file's whole size, but looks at no more than the header.
 TK__PRIVATE bool tk__read_shard_header(tk_context *tk, tk__shard *shard) {
     uint8_t start[10] = {0};
-    long size = fseek(shard->file, 0, SEEK_END) == 0 ? ftell(shard->file) : -1;
+    int64_t size = tk__seek(shard->file, 0, SEEK_END) == 0 ? tk__tell(shard->file) : -1;
     if (size < 0)
         return tk__file_error(tk, "read", shard->path);
     tk__input input = {shard->path, start, (size_t)size, TK__ZERO};
@@ -69,7 +69,7 @@ TK__PRIVATE void tk__open_shard(tk_context *tk, tk__shards *shards, char *path) 
     shard->path = path;
     if (!tk__check(tk, tk__is_replaceable(path), TK_ERR_FORMAT, "\"%s\" is not a plain file", path))
         return;
-    shard->file = fopen(path, "rb" TK__NO_INHERIT);
+    shard->file = tk__fopen(path, "rb");
     if (!(shard->file ? tk__read_shard_header(tk, shard) : tk__file_error(tk, "open", path)))
         return;
     shards->tensors += (int64_t)shard->contents.count;

@@ -29,7 +29,7 @@ TK__PRIVATE bool tk__check_bucket_uri(tk_context *tk, const char *uri, bool name
 
 // `given`, or else the variable. An empty text counts as none.
 TK__PRIVATE const char *tk__given_or_variable(const char *given, const char *variable) {
-    const char *text = given && given[0] ? given : getenv(variable);
+    const char *text = given && given[0] ? given : tk__getenv(variable);
     return text && text[0] ? text : NULL;
 }
 
@@ -59,7 +59,7 @@ TK__PRIVATE void tk__settle_credentials(tk_context *tk, const tk_bucket_desc *gi
     const char **copies[] = {&desc->access_key_id, &desc->secret_access_key, &desc->session_token};
     bool is_given = texts[0] || texts[1] || texts[2];
     for (int i = 0; i < TK__COUNT_OF(texts); i++) {
-        const char *text = tk__text_or(is_given ? texts[i] : getenv(variables[i]), "");
+        const char *text = tk__text_or(is_given ? texts[i] : tk__getenv(variables[i]), "");
         if (strpbrk(text, " \t\r\n"))
             tk__raise(tk, TK_ERR_ARGUMENT, "the value for %s holds a space or a line break",
                       variables[i]);
@@ -111,7 +111,7 @@ TK__PRIVATE FILE *tk__open_plain_file(tk_context *tk, const char *path) {
     if (tk_failed(tk) ||
         !tk__check(tk, tk__is_replaceable(path), TK_ERR_FILE, "\"%s\" is not a plain file", path))
         return NULL;
-    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
+    FILE *file = tk__fopen(path, "rb");
     if (!file)
         tk__file_error(tk, "open", path);
     return file;
@@ -127,7 +127,7 @@ TK__PRIVATE void tk__copy_plain_file(tk__transfer *transfer, const char *from, c
         tk__output_open(tk, to, &output))
         tk__pass_bytes(transfer, file, INT64_MAX, &output, false);
     tk__output_close(tk, &output);
-    fclose(file);
+    tk__fclose(file);
 }
 
 TK__PRIVATE void tk__upload(tk__transfer *transfer, const char *path, const char *uri) {
@@ -139,7 +139,7 @@ TK__PRIVATE void tk__upload(tk__transfer *transfer, const char *path, const char
     if (!file)
         return;
     tk__upload_to_s3(transfer, file, path, uri);
-    fclose(file);
+    tk__fclose(file);
 }
 
 TK__PRIVATE void tk__download(tk__transfer *transfer, const char *uri, const char *path) {

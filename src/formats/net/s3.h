@@ -7,12 +7,8 @@
 
 // The size of the plain file at `path`, or -1 if there is none.
 TK__PRIVATE int64_t tk__plain_file_size(const char *path) {
-#ifdef TK__POSIX
-    struct stat status;
-    return stat(path, &status) == 0 && S_ISREG(status.st_mode) ? (int64_t)status.st_size : -1;
-#else
-    return tk__file_exists(path) ? 0 : -1;
-#endif
+    tk__file_facts facts;
+    return tk__inspect(path, &facts) && facts.is_regular ? facts.size : -1;
 }
 
 // Reads up to `limit` bytes, and writes them to `output`. Returns their hash, if it `hashes`.
@@ -21,16 +17,16 @@ TK__PRIVATE tk__digest tk__pass_bytes(tk__transfer *transfer, FILE *file, int64_
     tk_context *tk = transfer->tk;
     tk__sha256 hash = tk__sha256_start();
     char buffer[32768];
-    while (limit > 0 && !tk_failed(tk) && !feof(file) && !ferror(file)) {
-        size_t size = fread(buffer, 1, (size_t)tk__min(limit, sizeof buffer), file);
+    while (limit > 0 && !tk_failed(tk) && !tk__feof(file) && !tk__ferror(file)) {
+        size_t size = tk__fread(buffer, 1, (size_t)tk__min(limit, sizeof buffer), file);
         tk__sha256_add(&hash, buffer, hashes ? size : 0);
         tk__output_write(tk, output, buffer, size);
         limit -= (int64_t)size;
         if (!tk__transfer_goes_on(transfer))
             tk__raise(tk, TK_ERR_FILE, "the time to finish ran out");
     }
-    if (ferror(file))
-        tk__raise(tk, TK_ERR_FILE, "cannot read the file to copy: %s", strerror(errno));
+    if (tk__ferror(file))
+        tk__raise(tk, TK_ERR_FILE, "cannot read the file to copy: %s", tk__strerror(errno));
     return tk__sha256_finish(hash);
 }
 
@@ -39,20 +35,18 @@ TK__PRIVATE void tk__open_s3_body(const tk__transfer *transfer, tk__output *body
     body->path = transfer->scratch;
     if (tk_failed(transfer->tk) || !tk__open_temporary(transfer->tk, body))
         return;
-#ifdef TK__POSIX
-    chmod(body->temporary, 0600);
-#endif
+    tk__set_permissions(body->temporary, 0600);
 }
 
 // Sends the body, and removes it.
 TK__PRIVATE bool tk__ask_s3_with_body(tk__transfer *transfer, tk__s3_request *request,
                                       tk__output *body) {
     if (body->file) {
-        if (fclose(body->file) != 0)
+        if (tk__fclose(body->file) != 0)
             tk__file_error(transfer->tk, "write", body->temporary);
         request->body_path = body->temporary;
         tk__ask_s3(transfer, request);
-        remove(body->temporary);
+        tk__remove(body->temporary);
     }
     tk__free(transfer->tk, body->temporary);
     return !tk_failed(transfer->tk);

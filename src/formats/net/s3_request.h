@@ -217,7 +217,7 @@ TK__PRIVATE bool tk__tries_again(tk__transfer *transfer, int attempts_made) {
                    wait <= transfer->desc->timeout + 8;
     transfer->may_pass = false;
     for (double end = tk_seconds() + wait; may_try && tk_seconds() < end;) {
-        tk__sleep_milliseconds(20);
+        tk__sleep(0.02);
         may_try = tk__transfer_goes_on(transfer);
     }
     if (may_try)
