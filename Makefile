@@ -32,7 +32,7 @@ DATA_BENCHES = $(patsubst tests/bench/data/%.c,$(BUILD)/bench_%,$(wildcard tests
 TEST_OBJECTS = $(patsubst tests/unit/%.c,$(BUILD)/unit/%.o,$(wildcard tests/unit/*.c))
 
 .PHONY: all run test test-sanitize test-interop test-models test-portable bench lint format clean
-.PHONY: with-openmpi with-mpich always
+.PHONY: coverage with-openmpi with-mpich always
 .DELETE_ON_ERROR:
 
 all: trainkit.h $(EXAMPLES)
@@ -94,6 +94,12 @@ test: $(BUILD)/unit_tests $(if $(RUN),,$(TASKS))
 # At -O1 the instrumented header takes three minutes to compile, and at -Og half of one.
 test-sanitize:
 	$(MAKE) test BUILD=build/asan CFLAGS='-Og -g1 -fsanitize=address,undefined -fno-sanitize-recover=all'
+
+# Functions that nothing calls are kept, so that they count as missed.
+coverage:
+	rm -f build/coverage/*.gcda build/coverage/unit/*.gcda
+	$(MAKE) test CC=gcc BUILD=build/coverage CFLAGS='-Og --coverage -fkeep-static-functions'
+	sh tools/coverage.sh build/coverage
 
 $(PEERS)/installed: tools/install_peers.sh
 	sh tools/install_peers.sh $(CURDIR)/$(PEERS)
