@@ -91,6 +91,8 @@
 #if defined(TRAINKIT_IMPLEMENTATION) && !defined(TK__IMPLEMENTED)
 #define TK__IMPLEMENTED
 
+#include "base/effort.h"
+
 #include "base/context.h"
 #include "base/file.h"
 #include "base/print.h"
@@ -191,5 +193,7 @@
 #include "config/tasks/speech_model.h"
 #include "config/tasks/run.h"
 #include "config/tasks/token_limit.h"
+
+#include "base/effort_end.h"
 
 #endif // TRAINKIT_IMPLEMENTATION

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Prints trainkit.h: src/all.h with every quoted #include replaced by the part that it names.
 # A part that says "#pragma once" appears once. The SIMD loops do not, so they appear once for
-# each instruction set.
+# each instruction set. Marks tell the compiler where the parts of src/cold_parts.txt start and end.
 set -eu
 
 awk '
@@ -19,11 +19,28 @@ function emit(line) {
     previous = line
 }
 
-function join(part,    path, line, status, named, field) {
+function is_cold(part,    rule, verdict) {
+    verdict = 0
+    while ((getline rule < "src/cold_parts.txt") > 0) {
+        if (rule != "" && (index(part, rule) == 1 || index("!" part, rule) == 1))
+            verdict = (rule !~ /^!/)
+    }
+    close("src/cold_parts.txt")
+    return verdict
+}
+
+function mark(cold) {
+    if (cold != in_cold_code)
+        emit(cold ? "TK__COLD_CODE" : "TK__HOT_CODE")
+    in_cold_code = cold
+}
+
+function join(part,    path, line, status, named, field, cold) {
     if (part in joined || part == "kernels/simd/alone.h")
         return
     path = "src/" part
     named = (part == "all.h")
+    cold = is_cold(part)
     while ((status = (getline line < path)) > 0) {
         if (line == "#pragma once") {
             joined[part] = 1
@@ -41,6 +58,9 @@ function join(part,    path, line, status, named, field) {
                 delete held[part]
             }
             named = 1
+            # The inline functions of a system header belong to the program too.
+            if (line != "")
+                mark(cold && line !~ /^#include </)
             emit(line)
         }
     }
