@@ -24,6 +24,7 @@ typedef enum tk_error_code {
 typedef enum tk_isa {
     TK_ISA_BEST,
     TK_ISA_SCALAR,
+    TK_ISA_SIMD128, ///< WebAssembly, compiled with -msimd128
     TK_ISA_NEON,
     TK_ISA_AVX2,
     TK_ISA_AVX512
@@ -93,7 +94,7 @@ TK_API void tk_print_line(tk_context *tk, const char *format, ...) TK__PRINTF(2,
 /// The number of threads that ops use.
 TK_API int tk_threads(const tk_context *tk);
 
-/// The instruction set in use: "scalar", "neon", "avx2" or "avx512".
+/// The instruction set in use: "scalar", "simd128", "neon", "avx2" or "avx512".
 TK_API const char *tk_isa_name(const tk_context *tk);
 
 /// The allocator's counters.

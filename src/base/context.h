@@ -6,7 +6,7 @@
 #include "base/ranks/job.h"
 #include "base/ranks/mpi_process.h"
 
-static const char *const tk__isa_names[] = {"best", "scalar", "neon", "avx2", "avx512"};
+static const char *const tk__isa_names[] = {"best", "scalar", "simd128", "neon", "avx2", "avx512"};
 
 TK__PRIVATE void *tk__malloc(size_t size, void *user) {
     (void)user;
@@ -33,7 +33,7 @@ TK__PRIVATE void tk__choose_isa(tk_context *tk, tk_isa cap) {
         }
     }
     tk__raise(tk, TK_ERR_ARGUMENT,
-              "TRAINKIT_ISA is \"%s\", but must be scalar, neon, avx2 or avx512", variable);
+              "TRAINKIT_ISA is \"%s\", but must be scalar, simd128, neon, avx2 or avx512", variable);
 }
 
 TK__PRIVATE void tk__start_threads(tk_context *tk, int threads) {

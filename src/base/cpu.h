@@ -34,6 +34,8 @@ TK__PRIVATE tk_isa tk__detect_isa(void) {
     return tk__x86_isa(leaf1_ecx, leaf7_ebx, saved_registers);
 #elif defined(TK__ARM64)
     return TK_ISA_NEON;
+#elif defined(TK__SIMD128)
+    return TK_ISA_SIMD128;
 #else
     return TK_ISA_SCALAR;
 #endif
@@ -43,7 +45,7 @@ TK__PRIVATE tk_isa tk__detect_isa(void) {
 TK__PRIVATE tk_isa tk__cap_isa(tk_isa available, tk_isa cap) {
     if (cap == TK_ISA_BEST || cap >= available)
         return available;
-    return cap == TK_ISA_NEON ? TK_ISA_SCALAR : cap;
+    return cap < TK_ISA_AVX2 ? TK_ISA_SCALAR : cap;
 }
 
 // The first line of a system file that starts with `key`, without the key; or "".

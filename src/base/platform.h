@@ -24,7 +24,9 @@
 #include <unistd.h>
 #endif
 
-#if defined(TK__POSIX) && defined(__GNUC__) && !defined(TRAINKIT_NO_THREADS)
+#if defined(__EMSCRIPTEN__) && !defined(__EMSCRIPTEN_PTHREADS__)
+// WebAssembly has threads only with -pthread.
+#elif defined(TK__POSIX) && defined(__GNUC__) && !defined(TRAINKIT_NO_THREADS)
 #define TK__THREADS 1
 #endif
 
@@ -32,6 +34,8 @@
 #define TK__X86 1
 #elif defined(__GNUC__) && defined(__aarch64__)
 #define TK__ARM64 1
+#elif defined(__wasm_simd128__)
+#define TK__SIMD128 1
 #endif
 
 #define TK__PRIVATE static TK__UNUSED

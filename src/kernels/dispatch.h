@@ -8,9 +8,10 @@
 #include "kernels/vector/scalar.h"
 #include "kernels/simd/loops.h"
 
-// A platform has at most one of the next two.
+// A platform has at most one of the next three.
 #include "kernels/vector/avx2.h"
 #include "kernels/vector/neon.h"
+#include "kernels/vector/wasm.h"
 #ifdef tk__isa
 #include "kernels/simd/loops.h"
 #endif
@@ -29,6 +30,8 @@
                                 : tk__##name##_scalar)
 #elif defined(TK__ARM64)
 #define tk__simd(tk, name) ((tk)->isa == TK_ISA_NEON ? tk__##name##_neon : tk__##name##_scalar)
+#elif defined(TK__SIMD128)
+#define tk__simd(tk, name) ((tk)->isa == TK_ISA_SIMD128 ? tk__##name##_simd128 : tk__##name##_scalar)
 #else
 #define tk__simd(tk, name) ((void)(tk), tk__##name##_scalar)
 #endif

@@ -177,7 +177,7 @@ void keep_scratch_in_memory(void) {
 }
 
 int available_isas(tk_isa isas[4]) {
-    static const char *const names[] = {"", "scalar", "neon", "avx2", "avx512"};
+    static const char *const names[] = {"", "scalar", "simd128", "neon", "avx2", "avx512"};
     int count = 0;
     for (tk_isa isa = TK_ISA_SCALAR; isa <= TK_ISA_AVX512; isa++) {
         tk_context *tk = tk_create(&(tk_context_desc){.threads = 1, .max_isa = isa});
