@@ -16,10 +16,11 @@ TK__PRIVATE void tk__bytes_free(tk_context *tk, tk__bytes *bytes) {
 }
 
 // Makes room for `extra` more bytes.
-TK__PRIVATE bool tk__bytes_reserve(tk_context *tk, tk__bytes *bytes, size_t extra) {
+TK__PRIVATE bool tk__bytes_reserve(tk_context *tk, tk__bytes *bytes, uint64_t extra) {
     if (bytes->data && extra <= bytes->capacity - bytes->size)
         return true;
-    int64_t capacity = tk__max((int64_t)bytes->size + (int64_t)extra, 2 * (int64_t)bytes->capacity);
+    int64_t doubled = tk__min(2 * (int64_t)bytes->capacity, (int64_t)TK__MAX_BYTES);
+    int64_t capacity = tk__max((int64_t)(bytes->size + extra), doubled);
     uint8_t *data = (uint8_t *)tk__allocate(tk, capacity, 1);
     if (!data)
         return false;

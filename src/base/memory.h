@@ -105,7 +105,7 @@ TK__PRIVATE int tk__size_class(size_t size, size_t *capacity) {
 TK__PRIVATE void *tk__heap_allocate(tk__heap *heap, size_t size) {
     void *memory = NULL;
     tk__lock(&heap->lock);
-    if (heap->limit == 0 || heap->reserved + size <= heap->limit) {
+    if (heap->limit == 0 || (uint64_t)heap->reserved + size <= heap->limit) {
         heap->calls++;
         memory = heap->allocator.allocate(size, heap->allocator.user);
     }
@@ -173,7 +173,7 @@ TK__PRIVATE void tk__raise_out_of_memory(tk_context *tk, size_t size) {
         return;
     size_t held = tk_memory(tk).reserved;
     size_t limit = tk->heap->limit;
-    if (limit != 0 && held + size > limit)
+    if (limit != 0 && (uint64_t)held + size > limit)
         tk__raise(
             tk, TK_ERR_MEMORY,
             "out of memory: %zu more bytes, with %zu held, would pass the memory limit of %zu",
@@ -204,14 +204,15 @@ TK__PRIVATE tk__block *tk__new_block(tk_context *tk, size_t capacity, int size_c
     return block;
 }
 
-// Uninitialised memory for `count` items. On failure it sets the error and returns NULL.
-TK__PRIVATE void *tk__allocate(tk_context *tk, int64_t count, size_t item_size) {
+// Uninitialised memory for `count` items. On failure it sets the error and returns NULL. Sizes
+// stay 64 bits wide until they have come here, so that none wraps around in a 32-bit program.
+TK__PRIVATE void *tk__allocate(tk_context *tk, int64_t count, uint64_t item_size) {
     if (count < 0 || (double)count * (double)item_size > (double)TK__MAX_BYTES) {
-        tk__raise(tk, TK_ERR_MEMORY, "out of memory: %lld items of %zu bytes are too many",
-                  (long long)count, item_size);
+        tk__raise(tk, TK_ERR_MEMORY, "out of memory: %lld items of %llu bytes are too many",
+                  (long long)count, (unsigned long long)item_size);
         return NULL;
     }
-    size_t size = (size_t)count * item_size;
+    size_t size = (size_t)((uint64_t)count * item_size);
     size_t capacity;
     int size_class = tk__size_class(size, &capacity);
     tk__block *block = tk->free_blocks[size_class];
@@ -315,13 +316,13 @@ TK__PRIVATE void *tk__grow(tk_context *tk, void *items, int64_t used, size_t ite
 }
 
 // Makes sure that each thread has `size` bytes of scratch memory, which lasts for one kernel.
-TK__PRIVATE bool tk__reserve_scratch(tk_context *tk, size_t size) {
+TK__PRIVATE bool tk__reserve_scratch(tk_context *tk, uint64_t size) {
     if (size <= tk->scratch_per_thread)
         return true;
-    size = (size_t)tk__round_up((int64_t)size, TK__CACHE_LINE);
+    size = (uint64_t)tk__round_up((int64_t)size, TK__CACHE_LINE);
     tk__discard(tk, tk->scratch);
     tk->scratch = (char *)tk__allocate(tk, tk->threads, size);
-    tk->scratch_per_thread = tk->scratch ? size : 0;
+    tk->scratch_per_thread = tk->scratch ? (size_t)size : 0;
     return tk->scratch != NULL;
 }
 

@@ -12,7 +12,7 @@
 TK__PRIVATE void tk__foresee_sample(const tk_dataset *dataset, int64_t index, size_t stride) {
     for (int i = 0; dataset->fill == tk__fill_from_arrays && i < dataset->field_count; i++) {
         const tk_array *array = &((const tk__array_dataset *)dataset)->arrays[i];
-        size_t size = (size_t)tk__count(&array->shape) * tk__dtypes[array->dtype].size;
+        size_t size = (size_t)tk__array_bytes(array);
         const char *row = (const char *)array->data + (size_t)index * size;
         size = size < TK__FORESEEN_BYTES ? size : TK__FORESEEN_BYTES;
         for (size_t at = 0; at < size; at += stride)

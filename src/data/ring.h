@@ -22,7 +22,7 @@ TK__PRIVATE void tk__destroy_ring(void *object) {
 }
 
 TK__PRIVATE size_t tk__ring_step_size(const tk_array *array) {
-    return (size_t)tk__count(&array->shape) * tk__dtypes[array->dtype].size;
+    return (size_t)tk__array_bytes(array);
 }
 
 TK__PRIVATE void tk__add_ring_field(tk_context *tk, tk_ring *ring, const tk_ring_field *field) {
@@ -31,7 +31,7 @@ TK__PRIVATE void tk__add_ring_field(tk_context *tk, tk_ring *ring, const tk_ring
     if (tk__check_given(tk, field->name != NULL, "a field's name"))
         tk__add_array(tk, ring->slots, &wanted);
     if (!tk_failed(tk))
-        array->data = tk__allocate(tk, ring->slots->base.size, tk__ring_step_size(array));
+        array->data = tk__allocate(tk, ring->slots->base.size, tk__array_bytes(array));
 }
 
 TK_API tk_ring *tk_ring_create(tk_context *tk, const tk_ring_desc *desc) {

@@ -1,8 +1,8 @@
 // The element types of arrays and files, and their conversion to those of tensors.
 #pragma once
 
-#include "api/tensor.h"
-#include "base/error.h"
+#include "api/data.h"
+#include "base/shape.h"
 
 typedef struct tk__dtype_info {
     const char *name; // as in safetensors
@@ -16,6 +16,11 @@ static const tk__dtype_info tk__dtypes[] = {
     {"I64", 8, false}, {"I16", 2, false}, {"I8", 1, false},   {"U8", 1, false}, {"U16", 2, false},
     {"U32", 4, false}, {"U64", 8, false}, {"BOOL", 1, false},
 };
+
+// Of one sample, or of a whole array to be saved. The shape has been checked.
+TK__PRIVATE uint64_t tk__array_bytes(const tk_array *array) {
+    return (uint64_t)tk__count(&array->shape) * tk__dtypes[array->dtype].size;
+}
 
 // Reads a little-endian number from any address.
 TK__PRIVATE uint64_t tk__little_endian(const uint8_t *bytes, size_t size) {

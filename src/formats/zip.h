@@ -146,7 +146,7 @@ TK__PRIVATE bool tk__unzip(tk_context *tk, const tk__input *input, const tk__zip
         return tk__bad_input(tk, input,
                              "is packed with ZIP method %d, but must be stored or deflated",
                              member->method);
-    if (member->size > TK__ZIP_LARGEST_MEMBER || member->size > TK__MAX_BYTES)
+    if (member->size > TK__ZIP_LARGEST_MEMBER)
         return tk__bad_input(tk, input, "claims %llu bytes, which passes the limit of 16 GiB",
                              (unsigned long long)member->size);
     const uint8_t *header = input->data + member->offset;
@@ -158,7 +158,7 @@ TK__PRIVATE bool tk__unzip(tk_context *tk, const tk__input *input, const tk__zip
         return tk__bad_input(tk, input, "is damaged: it cannot hold the %llu bytes that it claims",
                              (unsigned long long)member->size);
     size_t slack = member->method == 0 ? 0 : TK__INFLATE_STEP + 1024; // for a step too many
-    if (!tk__bytes_reserve(tk, out, (size_t)member->size + slack))
+    if (!tk__bytes_reserve(tk, out, member->size + slack))
         return false;
     if (member->method == 0)
         tk__bytes_add(tk, out, input->data + start, (size_t)member->size);

@@ -79,8 +79,8 @@ TK__PRIVATE int64_t tk__padded_head_width(const tk__attention *job) {
 TK__PRIVATE bool tk__reserve_attention_scratch(tk_context *tk, const tk__attention *job) {
     int64_t width = tk__padded_head_width(job);
     int64_t floats = (5 * width + 2 * TK__KEY_BLOCK + 3) * tk__query_block(job);
-    return tk__reserve_scratch(tk, (size_t)floats * sizeof(float) +
-                                       (size_t)(width + 3 * TK__KEY_BLOCK) * sizeof(int64_t));
+    return tk__reserve_scratch(tk, (uint64_t)floats * sizeof(float) +
+                                       (uint64_t)(width + 3 * TK__KEY_BLOCK) * sizeof(int64_t));
 }
 
 TK__PRIVATE tk__attender tk__new_attender(const tk__attention *job, int thread) {

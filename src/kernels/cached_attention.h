@@ -79,6 +79,6 @@ TK__PRIVATE void tk__cached_attention_kernel(tk_context *tk, const tk__cached_at
     const tk__attention *a = &job->attention;
     int64_t items = a->batches * a->heads;
     int64_t grain = tk__max(tk__grain(a->keys * a->width), items / tk->threads);
-    if (tk__reserve_scratch(tk, (size_t)(a->heads * tk__round_up(a->keys, 1024)) * sizeof(float)))
+    if (tk__reserve_scratch(tk, (uint64_t)(a->heads * tk__round_up(a->keys, 1024)) * sizeof(float)))
         tk__parallel(tk, items, grain, tk__cached_attention_task, job);
 }

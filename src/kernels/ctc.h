@@ -155,7 +155,7 @@ TK__TASK(tk__ctc_backward_task, tk__ctc_job) {
 // Without `d_losses`, the losses; `arrivals` may then be NULL. With it, the gradient.
 TK__PRIVATE void tk__ctc_kernel(tk_context *tk, const tk__ctc_job *job) {
     int64_t size = tk__ctc_row_size(job);
-    if (job->samples == 0 || !tk__reserve_scratch(tk, 3 * (size_t)size * sizeof(float)))
+    if (job->samples == 0 || !tk__reserve_scratch(tk, 3 * (uint64_t)size * sizeof(float)))
         return;
     int64_t sample_size = 16 * tk__min(job->times, TK__GRAIN) * size;
     tk__parallel(tk, job->samples, tk__grain(sample_size),

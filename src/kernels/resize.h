@@ -40,11 +40,11 @@ TK__PRIVATE tk__filter_window *tk__filter_windows(tk_context *tk, const tk__axis
     double scale = (double)plan->length / (double)plan->scaled;
     double stretch = scale > 1 ? scale : 1; // a wider filter is what prevents aliasing
     double reach = scale == 1 ? 0.5 : stretch * (filter == TK_FILTER_BICUBIC ? 2 : 1);
-    size_t most = (size_t)(2 * reach) + 2;
+    uint64_t most = (uint64_t)(2 * reach) + 2;
     tk__filter_window *windows =
         (tk__filter_window *)tk__allocate(tk, plan->size, sizeof *windows + most * sizeof(float));
     for (int64_t i = 0; windows && i < plan->size; i++) {
-        float *weights = (float *)(windows + plan->size) + (size_t)i * most;
+        float *weights = (float *)(windows + plan->size) + (uint64_t)i * most;
         int64_t place = plan->offset + (plan->is_mirrored ? plan->size - 1 - i : i);
         int64_t nearest = tk__min(tk__max(place, 0), plan->scaled - 1);
         double center = ((double)nearest + 0.5) * scale;

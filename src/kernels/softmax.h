@@ -95,7 +95,7 @@ TK__TASK(tk__categorical_task, tk__categorical_job) {
 // Draws a class for each row, or gives -1 for one that has no softmax.
 TK__PRIVATE void tk__categorical_kernel(tk_context *tk, int32_t *choices, const float *logits,
                                         int64_t rows, int64_t classes) {
-    if (!tk__reserve_scratch(tk, (size_t)classes * sizeof(float)))
+    if (!tk__reserve_scratch(tk, (uint64_t)classes * sizeof(float)))
         return;
     tk__categorical_job job = {tk, choices, logits, classes, tk__next_key(tk, TK__STREAM_OPS)};
     tk__parallel(tk, rows, tk__grain(8 * classes), tk__categorical_task, &job);

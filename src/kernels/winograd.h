@@ -244,7 +244,7 @@ TK__PRIVATE void tk__run_winograd(tk_context *tk, tk__winograd_job *job) {
                     tk__plane_size(TK__WINOGRAD_TILES, inputs + 16) +
                     tk__plane_size(TK__WINOGRAD_TILES, width);
     int64_t floats = TK__TRANSFORM_FLOATS + (job->tile + 2) * (job->tile + 2) * plane + 2 * inputs;
-    if (!tk__reserve_scratch(tk, (size_t)floats * sizeof(float)))
+    if (!tk__reserve_scratch(tk, (uint64_t)floats * sizeof(float)))
         return;
     // Every piece transforms its filters anew, so there are no more than the threads need.
     int64_t blocks = tk__ceil_div(job->y.channels, width);

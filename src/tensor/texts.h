@@ -7,7 +7,7 @@
 #include "tensor/scope.h"
 
 // NULL after a failure.
-TK__PRIVATE void *tk__allocate_in_scope(tk_context *tk, size_t size) {
+TK__PRIVATE void *tk__allocate_in_scope(tk_context *tk, uint64_t size) {
     tk_shape shape = TK_SHAPE((int64_t)(size / sizeof(int32_t)) + 1);
     void *block = tk_failed(tk) ? NULL : tk__allocate(tk, shape.dims[0], sizeof(int32_t));
     return tk__wrap(tk, block, TK_DTYPE_I32, shape, TK__ROW_MAJOR) ? block : NULL;
@@ -28,7 +28,7 @@ TK__PRIVATE tk_texts tk__texts_in_scope(tk_context *tk, tk__bytes *joined) {
     const char **items = NULL;
     if (count > 0 && tk__check_range(tk, "the number of texts", (double)count, 0, INT_MAX))
         items =
-            (const char **)tk__allocate_in_scope(tk, (count + 1) * sizeof *items + joined->size);
+            (const char **)tk__allocate_in_scope(tk, ((uint64_t)count + 1) * sizeof *items + joined->size);
     if (items) {
         const char *text =
             (const char *)memcpy((void *)(items + count + 1), joined->data, joined->size);

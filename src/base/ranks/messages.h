@@ -23,7 +23,7 @@ TK__PRIVATE bool tk__transfer_message(tk_context *tk, tk__transfer_kind kind,
     uint64_t *header = (uint64_t *)tk__duplicate(tk, &size, sizeof size);
     bool receives = kind == TK__RECEIVE || peer != group->rank;
     if (tk__transfer_now(tk, kind, group, header, sizeof size, peer) && receives &&
-        tk__bytes_reserve(tk, message, (size_t)*header))
+        tk__bytes_reserve(tk, message, *header))
         message->size = (size_t)*header;
     tk__free(tk, header);
     return tk__transfer_now(tk, kind, group, message->data, message->size, peer);

@@ -27,7 +27,7 @@ static inline void tk__mark_word(tk__pieces *out, int64_t first) {
 
 TK__PRIVATE void tk__bytes_add_characters(tk_context *tk, tk__bytes *bytes, const tk__piece *in,
                                           int64_t count) {
-    if (tk_failed(tk) || !tk__bytes_reserve(tk, bytes, 4 * (size_t)count + 1))
+    if (tk_failed(tk) || !tk__bytes_reserve(tk, bytes, 4 * (uint64_t)count + 1))
         return;
     char *end = (char *)bytes->data + bytes->size;
     for (int64_t i = 0; i < count; i++)

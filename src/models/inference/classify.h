@@ -29,7 +29,7 @@ TK__PRIVATE const tk_classification *tk__name_classifications(tk_context *tk,
                                                               const tk_module *model,
                                                               const float *probabilities, int count,
                                                               int classes) {
-    size_t size = (size_t)count * sizeof(tk_classification);
+    uint64_t size = (uint64_t)count * sizeof(tk_classification);
     for (int i = 0; i < classes; i++)
         size +=
             tk_label_name(model, i) ? strlen(tk_label_name(model, i)) + 1 : TK__UNNAMED_LABEL_SIZE;
