@@ -12,18 +12,29 @@
 typedef float tk__vec;
 typedef uint32_t tk__bits;
 
+// The x87 keeps a float wider until the compiler happens to store it. Then exp would not overflow,
+// and a sum's bits would depend on its place in a tile.
+#if defined(FLT_EVAL_METHOD) && FLT_EVAL_METHOD == 2
+TK__INLINE float tk__narrowed(float value) {
+    volatile float stored = value;
+    return stored;
+}
+#else
+#define tk__narrowed(value) (value)
+#endif
+
 #define tk__vset_scalar(value) (value)
 #define tk__vload_scalar(source) (*(source))
 #define tk__vstore_scalar(target, value) ((void)(*(target) = (value)))
 #define tk__vload_part_scalar(source, count) 0.0f
 #define tk__vstore_part_scalar(target, value, count) ((void)0)
 #define tk__vload_bytes_scalar(source) ((float)*(source))
-#define tk__vadd_scalar(a, b) ((a) + (b))
-#define tk__vsub_scalar(a, b) ((a) - (b))
-#define tk__vmul_scalar(a, b) ((a) * (b))
-#define tk__vdiv_scalar(a, b) ((a) / (b))
-#define tk__vfma_scalar(a, b, c) ((a) * (b) + (c))
-#define tk__vsqrt_scalar sqrtf
+#define tk__vadd_scalar(a, b) tk__narrowed((a) + (b))
+#define tk__vsub_scalar(a, b) tk__narrowed((a) - (b))
+#define tk__vmul_scalar(a, b) tk__narrowed((a) * (b))
+#define tk__vdiv_scalar(a, b) tk__narrowed((a) / (b))
+#define tk__vfma_scalar(a, b, c) tk__narrowed((a) * (b) + (c))
+#define tk__vsqrt_scalar(a) tk__narrowed(sqrtf(a))
 #define tk__vif_greater_scalar(a, b, yes, no) ((a) > (b) ? (yes) : (no))
 #define tk__vif_equal_scalar(a, b, yes, no) ((a) == (b) ? (yes) : (no))
 #define tk__vsum_scalar(value) (value)
