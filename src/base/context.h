@@ -33,7 +33,8 @@ TK__PRIVATE void tk__choose_isa(tk_context *tk, tk_isa cap) {
         }
     }
     tk__raise(tk, TK_ERR_ARGUMENT,
-              "TRAINKIT_ISA is \"%s\", but must be scalar, simd128, neon, avx2 or avx512", variable);
+              "TRAINKIT_ISA is \"%s\", but must be scalar, simd128, neon, avx2 or avx512",
+              variable);
 }
 
 TK__PRIVATE void tk__start_threads(tk_context *tk, int threads) {

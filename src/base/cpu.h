@@ -4,6 +4,18 @@
 #include "api/distributed.h"
 #include "base/text.h"
 
+#ifdef __APPLE__
+// Its own header does not compile under _POSIX_C_SOURCE.
+TK__EXTERN_C int sysctlbyname(const char *, void *, size_t *, void *, size_t);
+
+// Zero if this machine has no such number.
+TK__PRIVATE int tk__apple_number(const char *name) {
+    int value = 0;
+    size_t size = sizeof value;
+    return sysctlbyname(name, &value, &size, NULL, 0) == 0 ? value : 0;
+}
+#endif
+
 #ifdef TK__X86
 #include <cpuid.h>
 
@@ -31,6 +43,9 @@ TK__PRIVATE tk_isa tk__detect_isa(void) {
     __get_cpuid_count(7, 0, &unused[0], &leaf7_ebx, &unused[1], &unused[2]);
     if (leaf1_ecx & has_xgetbv)
         __asm__ volatile("xgetbv" : "=a"(saved_registers), "=d"(unused[0]) : "c"(0));
+#ifdef __APPLE__ // it starts to save AVX-512's registers only when a thread first uses them
+    saved_registers |= tk__apple_number("hw.optional.avx512f") ? 0xe0u : 0;
+#endif
     return tk__x86_isa(leaf1_ecx, leaf7_ebx, saved_registers);
 #elif defined(TK__ARM64)
     return TK_ISA_NEON;
@@ -138,7 +153,10 @@ TK__PRIVATE tk__text tk__allowed_cpus(void) {
 
 TK__PRIVATE int tk__allowed_cores(void) {
     int64_t cores = 1;
-#ifdef _SC_NPROCESSORS_ONLN
+#if defined(__APPLE__) // the fast cores only, since a job ends with its slowest thread
+    cores = tk__int_or(tk__apple_number("hw.perflevel0.physicalcpu"),
+                       tk__apple_number("hw.physicalcpu"));
+#elif defined(_SC_NPROCESSORS_ONLN)
     cores = sysconf(_SC_NPROCESSORS_ONLN);
 #endif
     int allowed = tk__count_cores(tk__allowed_cpus().text);

@@ -16,7 +16,14 @@ typedef struct tk__input {
 } tk__input;
 
 TK__PRIVATE bool tk__file_error(tk_context *tk, const char *action, const char *path) {
-    return tk__fail(tk, TK_ERR_FILE, "cannot %s \"%s\": %s", action, path, tk__strerror(errno));
+    bool is_too_large = errno == EOVERFLOW && sizeof(size_t) < 8;
+    return tk__fail(tk, TK_ERR_FILE, "cannot %s \"%s\": %s", action, path,
+                    is_too_large ? "it is too large for a 32-bit program" : tk__strerror(errno));
+}
+
+TK__PRIVATE bool tk__refuse_large_file(tk_context *tk, const char *action, const char *path) {
+    errno = EOVERFLOW;
+    return tk__file_error(tk, action, path);
 }
 
 // A hint only: a pipe has no size, and a file may grow.
@@ -32,7 +39,8 @@ TK__PRIVATE bool tk__read_file(tk_context *tk, const char *path, tk__bytes *byte
     if (!file)
         return tk__file_error(tk, "open", path);
     size_t wanted = tk__expected_size(file) + 1;
-    while (!tk__feof(file) && !tk__ferror(file) && tk__bytes_reserve(tk, bytes, wanted)) {
+    bool fits = wanted <= TK__MAX_BYTES || tk__refuse_large_file(tk, "read", path);
+    while (fits && !tk__feof(file) && !tk__ferror(file) && tk__bytes_reserve(tk, bytes, wanted)) {
         bytes->size += tk__fread(bytes->data + bytes->size, 1, bytes->capacity - bytes->size, file);
         wanted = 1;
     }
@@ -141,6 +149,10 @@ TK__PRIVATE void tk__output_write(tk_context *tk, tk__output *output, const void
                                   size_t size) {
     if (tk_failed(tk))
         return;
+    if (size > SIZE_MAX - output->size) {
+        tk__refuse_large_file(tk, "write", tk__text_or(output->path, "(memory)"));
+        return;
+    }
     if (output->file && tk__fwrite(data, 1, size, output->file) != size)
         tk__file_error(tk, "write", output->path);
     if (output->buffer && output->size + size <= output->capacity)

@@ -37,7 +37,7 @@ TK__PRIVATE bool tk__file_exists(const char *path) {
     FILE *file = tk__fopen(path, "rb");
     if (file)
         tk__fclose(file);
-    return file != NULL;
+    return file || errno == EOVERFLOW;
 }
 
 // Points the link at `path` to `target`, atomically. File systems without links go without.

@@ -48,6 +48,12 @@
 // clang-format on
 #endif
 
+#ifdef __cplusplus
+#define TK__EXTERN_C extern "C"
+#else
+#define TK__EXTERN_C extern
+#endif
+
 #define TK__COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
 // Declares `name` as a copy of `*desc`, or as all zeros if `desc` is NULL.

@@ -23,11 +23,21 @@ typedef struct tk__child_job {
 #include <spawn.h>
 #include <sys/wait.h>
 
-// Strict C11 hides these declarations.
-#ifdef __cplusplus
-extern "C" char **environ;
+#ifdef __APPLE__ // where a shared library cannot link to the variable
+#include <crt_externs.h>
+#define TK__ENVIRONMENT (*_NSGetEnviron())
 #else
-extern char **environ;
+TK__EXTERN_C char **environ;
+#define TK__ENVIRONMENT environ
+#endif
+
+#ifdef POSIX_SPAWN_CLOEXEC_DEFAULT // Apple's way to close all other descriptors
+#define TK__SPAWN_FLAGS (POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_CLOEXEC_DEFAULT)
+#else
+#define TK__SPAWN_FLAGS POSIX_SPAWN_SETPGROUP
+#endif
+
+#ifndef __cplusplus // strict C11 hides these declarations
 extern int kill(pid_t, int);
 extern int pipe2(int[2], int);
 extern int posix_spawn_file_actions_addclosefrom_np(posix_spawn_file_actions_t *, int);
@@ -69,9 +79,9 @@ TK__PRIVATE bool tk__start_child(const tk__child_job *job, int input, int output
         return false;
     bool has_settings = posix_spawnattr_init(&settings) == 0;
     bool is_started = has_settings && tk__plan_child_files(&files, input, output) &&
-                      posix_spawnattr_setflags(&settings, POSIX_SPAWN_SETPGROUP) == 0 &&
+                      posix_spawnattr_setflags(&settings, TK__SPAWN_FLAGS) == 0 &&
                       posix_spawnp(child, job->arguments[0], &files, &settings,
-                                   (char *const *)job->arguments, environ) == 0;
+                                   (char *const *)job->arguments, TK__ENVIRONMENT) == 0;
     if (has_settings)
         posix_spawnattr_destroy(&settings);
     posix_spawn_file_actions_destroy(&files);

@@ -30,8 +30,18 @@ TK__PRIVATE void tk__monitor_destroy(tk__monitor *monitor) {
     pthread_mutex_destroy(&monitor->mutex);
 }
 
+// Workers run the user's datasets and decoders, and musl would give them a stack of only 128 KiB.
 TK__PRIVATE bool tk__thread_start(tk__thread *thread, void *(*run)(void *), void *argument) {
-    return pthread_create(thread, NULL, run, argument) == 0;
+    const size_t least_stack = 1 << 20;
+    size_t stack = 0;
+    pthread_attr_t settings;
+    if (pthread_attr_init(&settings) != 0)
+        return false;
+    if (pthread_attr_getstacksize(&settings, &stack) != 0 || stack < least_stack)
+        pthread_attr_setstacksize(&settings, least_stack);
+    bool is_started = pthread_create(thread, &settings, run, argument) == 0;
+    pthread_attr_destroy(&settings);
+    return is_started;
 }
 
 #define tk__thread_join(thread) pthread_join(thread, NULL)

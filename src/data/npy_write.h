@@ -24,7 +24,9 @@ TK__PRIVATE bool tk__check_npy_array(tk_context *tk, const tk_array *array) {
            tk__check(tk, array->dtype != TK_DTYPE_BF16, TK_ERR_ARGUMENT, "NumPy has no BF16") &&
            tk__check(tk, array->scale == 0, TK_ERR_ARGUMENT, "NumPy's files cannot hold a scale") &&
            tk__check_shape(tk, &array->shape) &&
-           tk__check(tk, tk__array_bytes(array) <= SIZE_MAX / 2, TK_ERR_SHAPE, "an array of the shape %s cannot be in this program's memory", tk__shape_text(&array->shape).text) &&
+           tk__check(tk, tk__array_bytes(array) <= SIZE_MAX / 2, TK_ERR_SHAPE,
+                     "an array of the shape %s cannot be in this program's memory",
+                     tk__shape_text(&array->shape).text) &&
            tk__check_given(tk, array->data || tk__count(&array->shape) == 0, "the array's data");
 }
 

@@ -31,7 +31,8 @@
 #elif defined(TK__ARM64)
 #define tk__simd(tk, name) ((tk)->isa == TK_ISA_NEON ? tk__##name##_neon : tk__##name##_scalar)
 #elif defined(TK__SIMD128)
-#define tk__simd(tk, name) ((tk)->isa == TK_ISA_SIMD128 ? tk__##name##_simd128 : tk__##name##_scalar)
+#define tk__simd(tk, name)                                                                         \
+    ((tk)->isa == TK_ISA_SIMD128 ? tk__##name##_simd128 : tk__##name##_scalar)
 #else
 #define tk__simd(tk, name) ((void)(tk), tk__##name##_scalar)
 #endif

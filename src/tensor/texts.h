@@ -27,8 +27,8 @@ TK__PRIVATE tk_texts tk__texts_in_scope(tk_context *tk, tk__bytes *joined) {
     tk_texts texts = tk__no_texts();
     const char **items = NULL;
     if (count > 0 && tk__check_range(tk, "the number of texts", (double)count, 0, INT_MAX))
-        items =
-            (const char **)tk__allocate_in_scope(tk, ((uint64_t)count + 1) * sizeof *items + joined->size);
+        items = (const char **)tk__allocate_in_scope(tk, ((uint64_t)count + 1) * sizeof *items +
+                                                             joined->size);
     if (items) {
         const char *text =
             (const char *)memcpy((void *)(items + count + 1), joined->data, joined->size);

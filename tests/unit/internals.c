@@ -115,3 +115,15 @@ TEST(dates_for_signatures_know_leap_years) {
                   "518f3144c4aad3b4bc4ce8791e87f9cb9278ed77813366ab7394ccb30870f0fa"));
     CHECK(!strcmp(tk__compact_utc(951868799).text, "20000229T235959Z"));
 }
+
+// Checkpoints and outboxes hold these as they are. With their sizes the sums of their fields', none
+// has padding, and so each has one layout on all targets.
+TEST(structs_in_files_have_the_same_size_everywhere) {
+    CHECK(sizeof(tk__score_pair) == 16);
+    CHECK(sizeof(tk__kept_checkpoint) == 280);
+    CHECK(sizeof(tk_history_point) == 88);
+    CHECK(sizeof(tk__offline_place) == 96);
+    CHECK(sizeof(tk__mlflow_point) == 24);
+    CHECK(sizeof(tk__curve_head) == 16);
+    CHECK(sizeof(tk__curve_bucket) == 32);
+}

@@ -15,9 +15,21 @@
 
 #ifndef __cplusplus // strict C11 hides these declarations
 extern int fileno(FILE *file);
+#if defined(__GLIBC__) && defined(__USE_FILE_OFFSET64) && defined(__GNUC__)
+extern int ftruncate(int, off_t) __asm__("ftruncate64"); // the plain symbol may take 32 bits
+#else
 extern int ftruncate(int, off_t);
+#endif
 extern int symlink(const char *target, const char *path);
 extern ssize_t readlink(const char *path, char *target, size_t size);
+#endif
+
+// Apple hides these from a program that defines _POSIX_C_SOURCE or _XOPEN_SOURCE.
+#ifdef LOCK_EX
+#define TK__LOCK_AT_ONCE (LOCK_EX | LOCK_NB)
+#else
+#define TK__LOCK_AT_ONCE 6
+TK__EXTERN_C int flock(int, int);
 #endif
 
 #define TK__CAN_TRUNCATE true
@@ -75,6 +87,10 @@ TK__PRIVATE bool tk__truncate(FILE *file, int64_t size) {
 }
 
 TK__PRIVATE bool tk__sync(FILE *file) {
+#ifdef F_FULLFSYNC // on macOS, fsync stops at the drive's cache
+    if (fcntl(fileno(file), F_FULLFSYNC) == 0)
+        return true;
+#endif
     return fsync(fileno(file)) == 0 || errno == EINVAL; // some file systems cannot sync
 }
 
@@ -88,7 +104,7 @@ TK__PRIVATE void tk__sync_folder(const char *path) {
 
 // A file system without locks goes without.
 TK__PRIVATE bool tk__is_locked_elsewhere(FILE *file) {
-    return flock(fileno(file), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    return flock(fileno(file), TK__LOCK_AT_ONCE) != 0 && errno == EWOULDBLOCK;
 }
 
 TK__PRIVATE void tk__set_permissions(const char *path, int permissions) {
@@ -103,10 +119,13 @@ TK__PRIVATE bool tk__visit_folder(const char *path, tk__name_visitor visit, void
     DIR *listing = opendir(path);
     if (!listing)
         return false;
-    for (const struct dirent *entry = readdir(listing); entry; entry = readdir(listing))
+    errno = 0; // only this tells a failure from the end
+    for (const struct dirent *entry; (entry = readdir(listing)); errno = 0)
         visit(entry->d_name, visitor);
+    int cause = errno;
     closedir(listing);
-    return true;
+    errno = cause;
+    return cause == 0;
 }
 
 TK__PRIVATE bool tk__current_folder(char *path, size_t capacity) {

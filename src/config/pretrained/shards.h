@@ -48,6 +48,8 @@ TK__PRIVATE bool tk__read_shard_header(tk_context *tk, tk__shard *shard) {
     int64_t size = tk__seek(shard->file, 0, SEEK_END) == 0 ? tk__tell(shard->file) : -1;
     if (size < 0)
         return tk__file_error(tk, "read", shard->path);
+    if ((int64_t)(size_t)size != size)
+        return tk__refuse_large_file(tk, "read", shard->path);
     tk__input input = {shard->path, start, (size_t)size, TK__ZERO};
     size_t header_size = 0;
     if (!tk__read_from_shard(tk, shard, 0, start, (size_t)tk__min(size, sizeof start)) ||

@@ -41,7 +41,8 @@ TK_API const char *tk_clean_transcript(tk_context *tk, const char *text, const c
     if (!tk__enter(tk, __func__) || !tk__check_given(tk, text != NULL, "the text") ||
         !tk__check(tk, tk__is_utf8(text), TK_ERR_ARGUMENT, "the text is not UTF-8"))
         return "";
-    char *cleaned = (char *)tk__allocate_in_scope(tk, 4 * (uint64_t)strlen(text) + 2); // letters may grow
+    char *cleaned =
+        (char *)tk__allocate_in_scope(tk, 4 * (uint64_t)strlen(text) + 2); // letters may grow
     if (!cleaned)
         return "";
     char *out = cleaned;
