@@ -13,7 +13,7 @@ static tk_context *modest_context(void) {
 
 TEST(sizes_past_4_gib_do_not_wrap_around) {
     tk_context *own = modest_context();
-    tk_zeros(own, TK_SHAPE(FLOATS_PAST_4_GIB));
+    tk_full(own, TK_SHAPE(FLOATS_PAST_4_GIB), 0);
     CHECK_ERROR(own, TK_ERR_MEMORY, "out of memory");
     tk_ring_create(own, &(tk_ring_desc){.capacity = 2,
                                         .fields[0].name = "state",
