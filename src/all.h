@@ -92,6 +92,7 @@
 #define TK__IMPLEMENTED
 
 #include "base/effort.h"
+#include "base/shelter.h"
 
 #include "base/context.h"
 #include "base/file.h"
@@ -194,6 +195,7 @@
 #include "config/tasks/run.h"
 #include "config/tasks/token_limit.h"
 
+#include "base/shelter_end.h"
 #include "base/effort_end.h"
 
 #endif // TRAINKIT_IMPLEMENTATION

@@ -7,6 +7,10 @@
 
 #define TRAINKIT_VERSION "0.1.0"
 
+#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__
+#error "trainkit.h needs a little-endian CPU"
+#endif
+
 #if defined(__GNUC__)
 #define TK__UNUSED __attribute__((unused))
 #define TK__PRINTF(text, first) __attribute__((format(printf, text, first)))

@@ -13,10 +13,6 @@
 #include <string.h>
 #include <time.h>
 
-#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__
-#error "trainkit.h needs a little-endian CPU"
-#endif
-
 #if defined(__unix__) || defined(__APPLE__)
 #define TK__POSIX 1
 #include <sys/ioctl.h>

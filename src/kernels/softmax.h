@@ -87,7 +87,7 @@ TK__TASK(tk__categorical_task, tk__categorical_job) {
         const float *logits = job->logits + row * job->classes;
         float largest = tk__simd(job->tk, largest)(logits, job->classes);
         tk__simd(job->tk, shifted_exp)(weights, logits, job->classes, largest, 1);
-        double position = (double)(tk__subkey(job->key, (uint64_t)row) >> 16) * 0x1p-48;
+        double position = (double)(tk__subkey(job->key, (uint64_t)row) >> 16) / (1LL << 48);
         job->choices[row] = tk__weighted_choice(weights, job->classes, position);
     }
 }

@@ -15,6 +15,8 @@
 
 #include "trainkit.h"
 
+#include "habits/trains.h"
+
 int main(void) {
     tk_context *tk = tk_create(NULL);
     double sum = tk_item(tk, tk_sum(tk, tk_full(tk, TK_SHAPE(300, 200), 0.5f), NULL));
@@ -27,5 +29,5 @@ int main(void) {
     tk = tk_create(&desc);
     bool is_refused = strstr(tk_error(tk), "need a build with TRAINKIT_DISTRIBUTED") != NULL;
     tk_destroy(tk);
-    return sum != 30000 || !is_refused;
+    return sum != 30000 || !is_refused || !trains();
 }

@@ -167,9 +167,9 @@ TK__PRIVATE void tk__widen_halves(uint32_t *wide, const uint16_t *halves, tk_dty
     }
     for (int i = 0; i < TK__HALVES_AT_ONCE; i++) {
         int32_t size = halves[i] & 0x7fff;
-        float small = (float)size / 16777216.0f; // its value if it is subnormal
+        float subnormal = (float)size / 16777216.0f; // its value if it is one
         uint32_t small_bits;
-        memcpy(&small_bits, &small, sizeof small);
+        memcpy(&small_bits, &subnormal, sizeof subnormal);
         // The exponent's bias grows by 112, and by as much again for infinities and NaNs.
         uint32_t bits = (uint32_t)((size << 13) + (size >= 0x7c00 ? 224 << 23 : 112 << 23));
         uint32_t is_small = 0 - (uint32_t)(size < 0x400);

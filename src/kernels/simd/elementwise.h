@@ -161,9 +161,9 @@ TK__KERNEL tk__vec tk__isa(power)(tk__vec x, float exponent) {
 // tiny result keeps its digits.
 TK__INLINE tk__vec tk__isa(softplus)(tk__vec x) {
     tk__vec one = tk__vset(1.0f);
-    tk__vec small = tk__vexp(tk__vsub(tk__vset(0.0f), tk__vabs(x)));
-    tk__vec sum = tk__vadd(one, small);
-    tk__vec lost = tk__vsub(small, tk__vsub(sum, one));
+    tk__vec tail = tk__vexp(tk__vsub(tk__vset(0.0f), tk__vabs(x)));
+    tk__vec sum = tk__vadd(one, tail);
+    tk__vec lost = tk__vsub(tail, tk__vsub(sum, one));
     return tk__vadd(tk__vmax(tk__vset(0.0f), x), tk__vadd(tk__vlog(sum), lost));
 }
 

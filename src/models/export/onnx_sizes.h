@@ -113,8 +113,8 @@ TK__PRIVATE bool tk__fit_line(const tk__sizes *x, const tk__sizes *y, int count,
             return false;
     }
     double offset = (double)y->at[0] - (double)line[0] * (double)x->at[0];
-    line[1] = fabs(offset) < 0x1p53 ? (int64_t)offset : 0;
-    return fabs(offset) < 0x1p53;
+    line[1] = fabs(offset) < (double)(1LL << 53) ? (int64_t)offset : 0;
+    return fabs(offset) < (double)(1LL << 53);
 }
 
 // Tries a line in the size of `a`, times that of `b` unless it is NULL, over `divisor`.
@@ -125,7 +125,7 @@ TK__PRIVATE int tk__try_formula(tk__translation *t, const tk__sizes *sizes, cons
     int64_t line[2];
     for (int probe = 0; probe < t->probes.count; probe++) {
         double product = (double)a->sizes.at[probe] * (b ? (double)b->sizes.at[probe] : 1);
-        base.at[probe] = (int64_t)fmin(product, 0x1p53) / divisor;
+        base.at[probe] = (int64_t)fmin(product, (double)(1LL << 53)) / divisor;
     }
     if (!tk__fit_line(&base, sizes, t->probes.count, line))
         return TK__ONNX_NONE;

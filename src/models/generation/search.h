@@ -53,7 +53,7 @@ TK__PRIVATE void tk__choose_token(tk_context *tk, tk__generation *run, const tk_
     } else {
         // Prompts extend the key with their tokens, so the draws branch off where no token does.
         uint64_t draws = tk__subkey(request->key, UINT32_MAX + 1ull);
-        double position = (double)(tk__subkey(draws, (uint64_t)parent->length) >> 16) * 0x1p-48;
+        double position = (double)(tk__subkey(draws, (uint64_t)parent->length) >> 16) / (1LL << 48);
         next.token =
             tk__draw_token(tk, options, scores, logits->shape.dims[2], next.score, position);
     }

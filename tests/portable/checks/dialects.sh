@@ -1,18 +1,35 @@
 # Compilers and their dialects.
+strict="-Wall -Wextra -Wconversion -Wshadow -pedantic -Werror"
 
-# without_warnings LEVEL COMPILER...
-# Some of gcc's warnings come only from its optimiser, so one order is built and run at LEVEL.
-# For C at -O2, .ci/run sees to them. gcc is slow to judge indentation, which `make lint` has it do.
+# without_warnings "COMPILER" SWITCH...: with FULL it also trains.
 without_warnings() {
-    level=$1
-    shift
-    flags="-Wall -Wextra -Wconversion -Wshadow -pedantic -Werror -I. tests/portable/include_order.c"
-    [ "$1" != gcc ] || flags="$flags -Wno-misleading-indentation"
-    "$@" $flags -fsyntax-only -pthread &&
-        "$@" $flags -fsyntax-only -DSYSTEM_HEADERS_FIRST -DTRAINKIT_STATIC -DTRAINKIT_NO_THREADS &&
-        "$@" $flags -fsyntax-only -DSYSTEM_HEADERS_FIRST -DTRAINKIT_DISTRIBUTED &&
-        "$@" $flags "$level" -DSYSTEM_HEADERS_FIRST -o "$work/program" -lm -pthread &&
-        "$work/program"
+    compile="$* $strict -I. tests/portable/include_order.c"
+    if is_full; then
+        $compile -o "$work/program" $libraries && "$work/program"
+    else
+        $compile -fsyntax-only
+    fi
+}
+
+# built_by "COMPILER" "C_COMPILER" LEVEL: the unit tests are C, whatever the implementation is.
+built_by() {
+    level="$3 $strict"
+    implementation "$1" && { ! is_full || unit_tests "$2" ""; } && exchange "$2" ""
+}
+
+# The tests need C11's atomics and thread-local variables, which tcc lacks, so cc compiles those.
+tiny_c() {
+    level="-Wall -Werror"
+    switches=
+    implementation tcc && exchange tcc "" &&
+        unit_tests cc "" ops optimizers training_runs safetensors && grep -q "sets up to scalar" "$log"
+}
+
+# The declarations alone refuse it, and they need no C library.
+refuses_big_endian() {
+    ! clang --target=powerpc64-linux-gnu -ffreestanding -fsyntax-only -xc trainkit.h &&
+        grep -q "error: .*needs a little-endian CPU" "$log" &&
+        clang --target=powerpc64le-linux-gnu -ffreestanding -fsyntax-only -xc trainkit.h
 }
 
 # with_mpi NAME: as C++ without MPI's bindings, and without threads.
@@ -28,10 +45,31 @@ train_alone() {
         "$work/program" examples/configs/argmax.json --output_dir "$work/run"
 }
 
-check gcc-c11 gcc without_warnings -O0 gcc -std=c11
-check gcc-c++17 g++ without_warnings -O2 g++ -xc++ -std=c++17
-check clang-c11 clang without_warnings -O0 clang -std=c11
-check clang-c++17 clang++ without_warnings -O0 clang++ -xc++ -std=c++17
+# Each compiler meets each of these in one dialect or another.
+last="-pthread"
+first="-DSYSTEM_HEADERS_FIRST -DTRAINKIT_DISTRIBUTED"
+alone="-DSYSTEM_HEADERS_FIRST -DTRAINKIT_STATIC -DTRAINKIT_NO_THREADS"
+for pair in gcc:g++ clang:clang++; do
+    cc=${pair%:*}
+    cxx=${pair#*:}
+    check $cc-c11 $cc without_warnings "$cc -std=c11" $first
+    check $cc-c17 $cc without_warnings "$cc -std=c17" $alone
+    check $cc-c++11 $cxx without_warnings "$cxx -xc++ -std=c++11" $first
+    check $cc-c++14 $cxx without_warnings "$cxx -xc++ -std=c++14" $alone
+    check $cc-c++17 $cxx without_warnings "$cxx -xc++ -std=c++17" $last
+    check $cc-c++20 $cxx without_warnings "$cxx -xc++ -std=c++20" $first
+done
+
+# Some of gcc's warnings come only from its optimiser. For C at -O2, .ci/run sees to them.
+check built-by-g++ "gcc g++" built_by "g++ -xc++ -std=c++17" gcc -O2
+if is_full; then
+    check built-by-gcc gcc built_by "gcc -std=c17" gcc -O0
+    check built-by-clang clang built_by "clang -std=c11" clang -O1
+    check built-by-clang++ "clang clang++" built_by "clang++ -xc++ -std=c++11" clang -O0
+fi
+
+check tcc "tcc cc" tiny_c
+check big-endian clang refuses_big_endian
 check openmpi "clang++ mpicc.openmpi" with_mpi openmpi
 check mpich "clang++ mpicc.mpich" with_mpi mpich
 check train-alone cc train_alone
