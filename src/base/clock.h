@@ -18,6 +18,10 @@ TK_API double tk_seconds(void) {
 // Seconds since 1970, for logs that others will read.
 TK__PRIVATE double tk__unix_seconds(void) {
     struct timespec now;
+#ifdef CLOCK_REALTIME // tcc's own dialect is C99, which has no timespec_get
+    clock_gettime(CLOCK_REALTIME, &now);
+#else
     timespec_get(&now, TIME_UTC);
+#endif
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }

@@ -6,6 +6,13 @@
 // No more digits than these can decide how a double rounds, but for whether the rest are zero.
 #define TK__DECIDING_DIGITS 770
 
+// The x87 rounds to its own precision first. tcc does not say how it rounds.
+#ifdef FLT_EVAL_METHOD
+#define TK__ROUNDS_ONCE (FLT_EVAL_METHOD != 2)
+#else
+#define TK__ROUNDS_ONCE 0
+#endif
+
 // `digits` times ten to the `exponent`, if integers or one exact operation can round it rightly.
 static inline bool tk__scale_decimal(uint64_t digits, int64_t exponent, double *value) {
     static const double tens[23] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
@@ -13,7 +20,7 @@ static inline bool tk__scale_decimal(uint64_t digits, int64_t exponent, double *
                                     1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
     if (exponent < -22 || exponent > 22)
         return false;
-    if (digits >> 53 == 0 && FLT_EVAL_METHOD != 2) {
+    if (digits >> 53 == 0 && TK__ROUNDS_ONCE) {
         double exact = (double)(int64_t)digits;
         *value = exponent < 0 ? exact / tens[-exponent] : exact * tens[exponent];
         return true;

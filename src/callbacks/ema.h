@@ -34,7 +34,7 @@ TK__PRIVATE void tk__ema_event(tk_state *state, tk_event event, void *user) {
     if (event == TK_EVENT_INIT)
         tk__start_average(state->tk, average, state->model);
     if (event == TK_EVENT_FIT_START) {
-        tk__time times[] = {self->half_life, self->interval, self->start};
+        tk__time times[3] = {self->half_life, self->interval, self->start};
         tk__check_countable(state->trainer, times, TK__COUNT_OF(times));
     }
     if (event == TK_EVENT_AFTER_FIT || event == TK_EVENT_FIT_START ||

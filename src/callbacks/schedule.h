@@ -135,7 +135,7 @@ TK__PRIVATE bool tk__plateau_drops(tk__plateau *self, const tk_state *state, tk_
 }
 
 TK__PRIVATE void tk__check_schedule_fits(const tk__schedule *self, const tk_state *state) {
-    tk__time times[] = {self->warmup, self->length, self->period, self->plateau.patience};
+    tk__time times[4] = {self->warmup, self->length, self->period, self->plateau.patience};
     tk__check_countable(state->trainer, times, TK__COUNT_OF(times));
     tk__check_countable(state->trainer, self->milestones, self->milestone_count);
     if (self->optimizer >= state->optimizer_count)

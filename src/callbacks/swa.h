@@ -58,7 +58,7 @@ TK__PRIVATE void tk__swa_event(tk_state *state, tk_event event, void *user) {
     if (event == TK_EVENT_INIT)
         tk__start_average(state->tk, &self->average, state->model);
     if (event == TK_EVENT_FIT_START) {
-        tk__time times[] = {self->start, self->end, self->interval};
+        tk__time times[3] = {self->start, self->end, self->interval};
         tk__check_countable(state->trainer, times, TK__COUNT_OF(times));
     }
     if (event == TK_EVENT_BATCH_END)

@@ -98,7 +98,7 @@ TK__PRIVATE void *tk__build_object(tk__builder *builder, const tk__setting *sett
     reader->owner = type->text;
     builder->is_in_users_type = !item->is_built_in;
     const char *name = NULL;
-    tk__form forms[] = {{entry.fields, desc}, extra, {tk__type_field, (void *)&name}};
+    tk__form forms[3] = {{entry.fields, desc}, extra, {tk__type_field, (void *)&name}};
     void *object = NULL;
     if ((type == setting || tk__read_forms(reader, setting, forms, TK__COUNT_OF(forms))) &&
         !builder->only_checks) {

@@ -175,7 +175,7 @@ TK_API tk_tensor tk_forward_recurrent(tk_module *layer, tk_tensor input, tk_tens
         tk_scope_end(tk, scope);
         return TK_NO_TENSOR;
     }
-    tk_tensor results[] = {output, next.hidden, next.cell};
+    tk_tensor results[3] = {output, next.hidden, next.cell};
     tk__drop_temporaries(tk, scope, results, TK__COUNT_OF(results));
     if (state)
         *state = next;
@@ -190,7 +190,7 @@ TK__PRIVATE void tk__add_recurrent_weights(tk_context *tk, tk_module *layer, int
     int64_t width = settings->desc.hidden;
     int64_t gates = (settings->is_lstm ? 4 : 3) * width;
     int64_t inputs = level == 0 ? settings->desc.inputs : settings->directions * width;
-    tk_shape shapes[] = {TK_SHAPE(gates, inputs), TK_SHAPE(gates, width), TK_SHAPE(gates),
+    tk_shape shapes[4] = {TK_SHAPE(gates, inputs), TK_SHAPE(gates, width), TK_SHAPE(gates),
                          TK_SHAPE(gates)};
     float bound = 1 / sqrtf((float)width);
     for (int i = 0; i < (settings->desc.no_bias ? 2 : 4); i++) {

@@ -88,7 +88,7 @@ TK__PRIVATE tk__tensor *tk__combine(tk_context *tk, tk__arithmetic op, tk__tenso
     tk__tensor *y = tk__new_broadcast(tk, TK_DTYPE_F32, &a, &b);
     if (!y)
         return NULL;
-    tk_shape stored[] = {tk__stored_shape(y), tk__stored_shape(a), tk__stored_shape(b)};
+    tk_shape stored[3] = {tk__stored_shape(y), tk__stored_shape(a), tk__stored_shape(b)};
     tk__broadcast_kernel(tk, op, tk__values(y), &stored[0], tk__values(a), &stored[1],
                          tk__values(b), &stored[2]);
     tk__tensor *inputs[] = {a, b};

@@ -203,11 +203,16 @@ typedef struct tk__tracer {
 
 static const char tk__no_settings = 0;
 
+// Up to eight. tcc cannot work out the length of an array from a list of structs.
+#define TK__COUNT_ARGUMENTS(...) TK__AS_IS(TK__NINTH(__VA_ARGS__, 8, 7, 6, 5, 4, 3, 2, 1, 0))
+#define TK__NINTH(a, b, c, d, e, f, g, h, ninth, ...) ninth
+#define TK__AS_IS(text) text // MSVC passes __VA_ARGS__ on as one argument without this
+
 // An op calls this between tk__op_begin and tk__op_end, with the handles of its inputs.
 #define TK__TRACE(tk, kind, settings, ...)                                                         \
     do {                                                                                           \
         if ((tk) && (tk)->tracer) {                                                                \
-            const tk_tensor traced_inputs[] = {__VA_ARGS__};                                       \
+            const tk_tensor traced_inputs[TK__COUNT_ARGUMENTS(__VA_ARGS__)] = {__VA_ARGS__};                                       \
             (tk)->tracer->begin_op(tk, kind, &(settings), sizeof(settings), traced_inputs,         \
                                    TK__COUNT_OF(traced_inputs));                                   \
         }                                                                                          \

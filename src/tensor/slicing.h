@@ -179,7 +179,7 @@ TK_API tk_tensor tk_pad(tk_context *tk, tk_tensor x, int axis, int64_t before, i
     tk__pad_settings traced = {axis, before, after, value};
     TK__TRACE(tk, TK__OP_PAD, traced, x);
     tk_tensor front = tk__constant_border(tk, input, axis, before, value);
-    tk_tensor parts[] = {front, x, tk__constant_border(tk, input, axis, after, value)};
+    tk_tensor parts[3] = {front, x, tk__constant_border(tk, input, axis, after, value)};
     return tk__op_end(tk, op, tk__join_parts(tk, parts, TK__COUNT_OF(parts), axis));
 }
 

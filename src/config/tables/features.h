@@ -15,7 +15,7 @@ typedef struct tk__table_part {
 } tk__table_part;
 
 #define TK__TABLE_KEY(name, member, type, help)                                                    \
-    TK_NAMED_FIELD(name, tk__table_part, sets.member, type, help)
+    TK__FIELD(name, tk__table_part, sets.member, TK_FIELD_##type, help, NULL, NULL, 0, 0)
 
 static const tk_field tk__table_dataset_fields[] = {
     TK__TABLE_KEY("file", source.path, TEXT, "the training table: CSV, TSV or JSON"),

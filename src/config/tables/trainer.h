@@ -51,7 +51,7 @@ typedef struct tk__split_edge {
 #define TK__COUNT_FIELD(names, desc, member, low, help)                                            \
     TK__FIELD(names, desc, member, TK_FIELD_INT, help, NULL, NULL, low, INT_MAX)
 #define TK__RUN_FIELD(member, type, help)                                                          \
-    TK_NAMED_FIELD(#member, tk__run_config, trainer.member, type, help)
+    TK__FIELD(#member, tk__run_config, trainer.member, TK_FIELD_##type, help, NULL, NULL, 0, 0)
 #define TK__RUN_PART(names, member, type, choices, fields, help)                                   \
     TK__FIELD(names, tk__run_config, member, TK_FIELD_##type, help, choices, fields, 0, 0)
 

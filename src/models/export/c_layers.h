@@ -74,7 +74,7 @@ TK__PRIVATE void tk__c_batch_norm(tk__c_program *program, const tk__graph_node *
     const tk_shape *shape = tk__c_shape(program, node->inputs[0]);
     tk__text names[2];
     tk__c_fold(program, NULL, node, names);
-    tk__c_walk walks[] = {tk__c_walk_of(tk__c_result(program, 1), shape, shape->rank),
+    tk__c_walk walks[4] = {tk__c_walk_of(tk__c_result(program, 1), shape, shape->rank),
                           tk__c_walk_of(tk__c_array(program, node->inputs[0]), shape, shape->rank),
                           tk__c_walk_along(names[0], 1), tk__c_walk_along(names[1], 1)};
     tk__c_loop(program, shape, "#0 = #1 * #2 + #3", walks, 4);
@@ -170,7 +170,7 @@ TK__PRIVATE void tk__c_norm(tk__c_program *program, const tk__graph_node *node) 
                 tk__c_float((float)node->settings.norm.epsilon).text,
                 node->kind != TK__OP_RMS_NORM);
     for (int i = 1; i < node->input_count; i++) {
-        tk__c_walk walks[] = {tk__c_walk_of(y, shape, shape->rank),
+        tk__c_walk walks[2] = {tk__c_walk_of(y, shape, shape->rank),
                               tk__c_walk_along(tk__c_array(program, node->inputs[i]), axis)};
         if (node->inputs[i] != TK__ABSENT)
             tk__c_loop(program, shape, i == 1 ? "#0 *= #1" : "#0 += #1", walks, 2);

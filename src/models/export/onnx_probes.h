@@ -191,7 +191,7 @@ TK__PRIVATE void tk__compare_graphs(tk_context *tk, const tk__graph *a, const tk
     for (int n = 0; n < tk__max(a->node_count, b->node_count) && !tk_failed(tk); n++) {
         const tk__graph_node *x = n < a->node_count ? &a->nodes[n] : &b->nodes[n];
         const tk__graph_node *y = n < b->node_count ? &b->nodes[n] : x;
-        tk__op_settings settings[] = {tk__fixed_settings(x), tk__fixed_settings(y)};
+        tk__op_settings settings[2] = {tk__fixed_settings(x), tk__fixed_settings(y)};
         const void *bytes[] = {&settings[0], &settings[1]};
         if (tk__check(tk,
                       x != y && x->kind == y->kind && x->input_count == y->input_count &&

@@ -138,7 +138,7 @@ TK__PRIVATE tk_tensor tk__wav2vec2_blocks(tk_context *tk, tk_module *self, tk_te
         tk_put(tk, &fields, "input", x);
         tk_forward_batch(tk__layer_at(tk_child(self, "blocks"), i), &fields, &outputs);
         x = tk_get(tk, &outputs, "output");
-        tk_tensor kept[] = {x, mixture};
+        tk_tensor kept[2] = {x, mixture};
         tk__drop_temporaries(tk, scope, kept, TK__COUNT_OF(kept));
     }
     if (mixes) // without the final norm, as in transformers 5
@@ -159,7 +159,7 @@ TK__PRIVATE void tk__wav2vec2_forward(tk_context *tk, tk_module *self, const tk_
     if (!settings->norms_first)
         x = tk__forward_child(self, "norm", x);
     x = tk__training_dropout(tk, self, x, settings->block.dropout);
-    tk_tensor kept[] = {x, frame_mask};
+    tk_tensor kept[2] = {x, frame_mask};
     tk__drop_temporaries(tk, scope, kept, TK__COUNT_OF(kept));
     x = tk__wav2vec2_blocks(tk, self, x, frame_mask);
     tk_put(tk, outputs, "output", tk__run_wav2vec2_head(tk, self, x, frame_mask));

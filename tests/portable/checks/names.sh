@@ -30,7 +30,7 @@ finds() {
 # A macro of the system's that the header has changed or removed counts too.
 macros() {
     for file in program system; do
-        "$@" $switches -I. -E -dM "$work/$file.c" | cut -d ' ' -f 2- >"$work/$file.names"
+        "$@" $switches -I. -E -dM "$work/$file.c" | sed 's/^#define //; s/ $//' >"$work/$file.names"
     done
     finds planted_macro && ! grep -vxFf "$work/program.names" "$work/system.names"
 }

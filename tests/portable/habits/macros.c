@@ -52,6 +52,10 @@
 #define INPUT 0
 #define OUTPUT 1
 #define DEBUG 1
+#define BOOL int
+#define INT int
+#define FLOAT float
+#define DOUBLE double
 #define PI 3.14159
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
