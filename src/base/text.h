@@ -24,6 +24,18 @@ TK__PRIVATE TK__PRINTF(2, 3) void tk__append(tk__text *line, const char *format,
     va_end(arguments);
 }
 
+#ifdef __TINYC__
+// In a function that returns a large struct, tcc's va_start begins one argument too early.
+#define tk__format(...) (*tk__format_into(&(tk__text){{0}}, __VA_ARGS__))
+
+TK__PRIVATE tk__text *tk__format_into(tk__text *line, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    tk__append_list(line, format, arguments);
+    va_end(arguments);
+    return line;
+}
+#else
 TK__PRIVATE TK__PRINTF(1, 2) tk__text tk__format(const char *format, ...) {
     tk__text line;
     line.text[0] = 0;
@@ -33,6 +45,7 @@ TK__PRIVATE TK__PRINTF(1, 2) tk__text tk__format(const char *format, ...) {
     va_end(arguments);
     return line;
 }
+#endif
 
 // Appends to a list of the form "a, b, c".
 TK__PRIVATE void tk__append_item(tk__text *list, const char *item) {

@@ -191,7 +191,7 @@ TK__PRIVATE void tk__add_recurrent_weights(tk_context *tk, tk_module *layer, int
     int64_t gates = (settings->is_lstm ? 4 : 3) * width;
     int64_t inputs = level == 0 ? settings->desc.inputs : settings->directions * width;
     tk_shape shapes[4] = {TK_SHAPE(gates, inputs), TK_SHAPE(gates, width), TK_SHAPE(gates),
-                         TK_SHAPE(gates)};
+                          TK_SHAPE(gates)};
     float bound = 1 / sqrtf((float)width);
     for (int i = 0; i < (settings->desc.no_bias ? 2 : 4); i++) {
         tk__text name = tk__format("%s_l%d%s", names[i], level, is_reversed ? "_reverse" : "");

@@ -15,7 +15,7 @@ TK_API tk_tensor tk_compare(tk_context *tk, tk_tensor a, tk_comparison compariso
     tk__tensor *y = tk__new_broadcast(tk, TK_DTYPE_I32, &first, &second);
     if (y) {
         tk_shape stored[3] = {tk__stored_shape(y), tk__stored_shape(first),
-                             tk__stored_shape(second)};
+                              tk__stored_shape(second)};
         tk__compare_kernel(tk, comparison, first->dtype, (int32_t *)y->data, first->data,
                            second->data, stored);
     }

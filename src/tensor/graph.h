@@ -212,7 +212,7 @@ static const char tk__no_settings = 0;
 #define TK__TRACE(tk, kind, settings, ...)                                                         \
     do {                                                                                           \
         if ((tk) && (tk)->tracer) {                                                                \
-            const tk_tensor traced_inputs[TK__COUNT_ARGUMENTS(__VA_ARGS__)] = {__VA_ARGS__};                                       \
+            const tk_tensor traced_inputs[TK__COUNT_ARGUMENTS(__VA_ARGS__)] = {__VA_ARGS__};       \
             (tk)->tracer->begin_op(tk, kind, &(settings), sizeof(settings), traced_inputs,         \
                                    TK__COUNT_OF(traced_inputs));                                   \
         }                                                                                          \

@@ -82,6 +82,20 @@ unit_tests() {
         timeout 3600 $emulator "$work/unit_tests$suffix" $words
 }
 
+# make_alone TARGET...: two scripts may want the same ones.
+make_alone() {
+    flock "$out/make.lock" make -s "$@"
+}
+
+# native_unit_tests NAME...: the same for a check's implementation that links with the objects of
+# `make test`, which are compiled only once.
+native_unit_tests() {
+    objects=$(unit_files "$@" | tr ' ' '\n' | sed 's,^tests/\(.*\)c$,build/\1o,')
+    make_alone $objects &&
+        cc $objects "$work/trainkit.o" -o "$work/unit_tests" $libraries &&
+        timeout 3600 "$work/unit_tests" $words
+}
+
 # exchange "COMPILER" "EMULATOR": builds exchange.c with the check's implementation, and offers it.
 exchange() {
     implementation "$1" &&

@@ -4,7 +4,8 @@
 #include "callbacks/services/mlflow.h"
 #include "config/tables/entry.h"
 
-#define TK__MLFLOW_OPTION(member, type, help) TK__FIELD(#member, tk_mlflow_logger_desc, member, TK_FIELD_##type, help, NULL, NULL, 0, 0)
+#define TK__MLFLOW_OPTION(member, type, help)                                                      \
+    TK__FIELD(#member, tk_mlflow_logger_desc, member, TK_FIELD_##type, help, NULL, NULL, 0, 0)
 
 static const tk_field tk__mlflow_logger_fields[] = {
     TK__MLFLOW_OPTION(tracking_uri, TEXT, "the server; default MLFLOW_TRACKING_URI"),

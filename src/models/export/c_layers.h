@@ -75,8 +75,8 @@ TK__PRIVATE void tk__c_batch_norm(tk__c_program *program, const tk__graph_node *
     tk__text names[2];
     tk__c_fold(program, NULL, node, names);
     tk__c_walk walks[4] = {tk__c_walk_of(tk__c_result(program, 1), shape, shape->rank),
-                          tk__c_walk_of(tk__c_array(program, node->inputs[0]), shape, shape->rank),
-                          tk__c_walk_along(names[0], 1), tk__c_walk_along(names[1], 1)};
+                           tk__c_walk_of(tk__c_array(program, node->inputs[0]), shape, shape->rank),
+                           tk__c_walk_along(names[0], 1), tk__c_walk_along(names[1], 1)};
     tk__c_loop(program, shape, "#0 = #1 * #2 + #3", walks, 4);
 }
 
@@ -171,7 +171,7 @@ TK__PRIVATE void tk__c_norm(tk__c_program *program, const tk__graph_node *node) 
                 node->kind != TK__OP_RMS_NORM);
     for (int i = 1; i < node->input_count; i++) {
         tk__c_walk walks[2] = {tk__c_walk_of(y, shape, shape->rank),
-                              tk__c_walk_along(tk__c_array(program, node->inputs[i]), axis)};
+                               tk__c_walk_along(tk__c_array(program, node->inputs[i]), axis)};
         if (node->inputs[i] != TK__ABSENT)
             tk__c_loop(program, shape, i == 1 ? "#0 *= #1" : "#0 += #1", walks, 2);
     }

@@ -58,7 +58,7 @@ TK__PRIVATE void tk__c_reduce(tk__c_program *program, const tk__graph_node *node
     bool is_max = node->kind == TK__OP_MAX;
     tk__text y = tk__c_result(program, 0);
     tk__c_walk walks[2] = {tk__c_walk_of(y, &kept, kept.rank),
-                          tk__c_walk_of(tk__c_array(program, node->inputs[0]), shape, kept.rank)};
+                           tk__c_walk_of(tk__c_array(program, node->inputs[0]), shape, kept.rank)};
     tk__c_each(program, y, size, is_max ? "#0 = -INFINITY" : "#0 = 0");
     tk__c_loop(program, shape, is_max ? "#0 = #1 > #0 || isnan(#1) ? #1 : #0" : "#0 += #1", walks,
                2);
@@ -73,7 +73,7 @@ TK__PRIVATE void tk__c_pick(tk__c_program *program, const tk__graph_node *node) 
     const tk_shape *shape = tk__c_shape(program, node->outputs[0]);
     tk_shape strides = tk__strides(from);
     tk__c_walk walks[2] = {tk__c_walk_of(tk__c_result(program, 0), shape, shape->rank),
-                          tk__c_walk_of(tk__c_array(program, node->inputs[0]), from, shape->rank)};
+                           tk__c_walk_of(tk__c_array(program, node->inputs[0]), from, shape->rank)};
     if (node->kind == TK__OP_PERMUTE) {
         for (int axis = 0; axis < shape->rank; axis++)
             walks[1].strides.dims[axis] = strides.dims[node->settings.order[axis]];

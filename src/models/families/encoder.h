@@ -31,7 +31,8 @@ typedef struct tk__bert_settings {
     float head_dropout;
 } tk__bert_settings;
 
-#define TK__BERT_KEY(name, member, type) TK__FIELD(name, tk__bert_settings, member, TK_FIELD_##type, "", NULL, NULL, 0, 0)
+#define TK__BERT_KEY(name, member, type)                                                           \
+    TK__FIELD(name, tk__bert_settings, member, TK_FIELD_##type, "", NULL, NULL, 0, 0)
 #define TK__BERT_SIZE_KEY(name, member, most)                                                      \
     TK__FIELD(name, tk__bert_settings, member, TK_FIELD_INT, "", NULL, NULL, 1, most)
 #define TK__BERT_DROPOUT_KEY(name, member, type)                                                   \

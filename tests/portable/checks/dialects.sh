@@ -11,18 +11,19 @@ without_warnings() {
     fi
 }
 
-# built_by "COMPILER" "C_COMPILER" LEVEL: the unit tests are C, whatever the implementation is.
+# built_by "COMPILER" LEVEL: the unit tests are C, whatever the implementation is.
 built_by() {
-    level="$3 $strict"
-    implementation "$1" && { ! is_full || unit_tests "$2" ""; } && exchange "$2" ""
+    level="$2 $strict"
+    implementation "$1" && { ! is_full || native_unit_tests; } && exchange cc ""
 }
 
 # The tests need C11's atomics and thread-local variables, which tcc lacks, so cc compiles those.
 tiny_c() {
     level="-Wall -Werror"
-    switches=
-    implementation tcc && exchange tcc "" &&
-        unit_tests cc "" ops optimizers training_runs safetensors && grep -q "sets up to scalar" "$log"
+    exchange tcc "" &&
+        libraries="$(tcc -print-search-dirs | grep 'libtcc1\.a') $libraries" &&
+        native_unit_tests ops optimizers training_runs safetensors &&
+        grep -q "sets up to scalar" "$log"
 }
 
 # The declarations alone refuse it, and they need no C library.
@@ -61,11 +62,11 @@ for pair in gcc:g++ clang:clang++; do
 done
 
 # Some of gcc's warnings come only from its optimiser. For C at -O2, .ci/run sees to them.
-check built-by-g++ "gcc g++" built_by "g++ -xc++ -std=c++17" gcc -O2
+check built-by-g++ g++ built_by "g++ -xc++ -std=c++17" -O2
 if is_full; then
-    check built-by-gcc gcc built_by "gcc -std=c17" gcc -O0
-    check built-by-clang clang built_by "clang -std=c11" clang -O1
-    check built-by-clang++ "clang clang++" built_by "clang++ -xc++ -std=c++11" clang -O0
+    check built-by-gcc gcc built_by "gcc -std=c17" -O0
+    check built-by-clang clang built_by "clang -std=c11" -O1
+    check built-by-clang++ clang++ built_by "clang++ -xc++ -std=c++11" -O0
 fi
 
 check tcc "tcc cc" tiny_c

@@ -41,7 +41,7 @@ across_files() {
 # fast_unit_tests COMPILER: the tests themselves are built without the flag, to be able to see NaNs.
 fast_unit_tests() {
     level="-O2 -ffast-math"
-    unit_tests "$1" ""
+    implementation "$1" && native_unit_tests
 }
 
 check many-files "cc clang++" many_files

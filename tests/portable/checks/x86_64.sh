@@ -1,7 +1,7 @@
 # The instruction sets that this CPU may lack or have too many of. Both use the tests of `make test`.
 
 emulated_avx512() {
-    make -s build/unit_tests &&
+    make_alone build/unit_tests &&
         clang -std=c11 -Wall -Wextra -O1 -mavx2 -mfma -Wno-psabi -I. -o "$work/unit_tests" \
             -include tests/portable/emulate_avx512.h -DTRAINKIT_DISTRIBUTED \
             -DTRAINKIT_IMPLEMENTATION -xc trainkit.h -xnone build/unit/*.o -lm -pthread &&
@@ -10,7 +10,7 @@ emulated_avx512() {
 
 without_avx() {
     emulator="qemu-x86_64 -cpu Nehalem"
-    make -s build/unit_tests &&
+    make_alone build/unit_tests &&
         timeout 600 $emulator build/unit_tests optimizers_follow &&
         grep -q "sets up to scalar" "$log" &&
         cp build/trainkit.o "$work" &&
