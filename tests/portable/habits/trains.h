@@ -27,7 +27,9 @@ static void learn_argmax(tk_context *tk) {
 
 // By their bits, since this file too may be compiled with -ffast-math.
 static bool has_bits(const float *value, uint32_t bits) {
-    return value && memcmp(value, &bits, sizeof bits) == 0;
+    uint32_t found;
+    memcpy(&found, value, sizeof found);
+    return found == bits;
 }
 
 static void keep_infinity_and_nan(tk_context *tk) {
