@@ -11,7 +11,7 @@ typedef enum tk_error_code {
     TK_ERR_ARGUMENT,   ///< a value out of range, or a name that does not exist
     TK_ERR_SHAPE,      ///< tensors whose shapes or types do not fit
     TK_ERR_STATE,      ///< a call at the wrong time, or an expired tensor
-    TK_ERR_MEMORY,     ///< the allocator or the memory limit refused
+    TK_ERR_MEMORY,     ///< the allocator, the buffer or the memory limit refused
     TK_ERR_FILE,       ///< a file could not be read or written
     TK_ERR_FORMAT,     ///< a file is damaged, cut off or of another kind
     TK_ERR_NUMERIC,    ///< a NaN was detected, or a gradient check failed
@@ -50,6 +50,10 @@ typedef struct tk_context_desc {
     /// a living context has those already.
     const struct tk_collectives *collectives;
     bool all_ranks_log; ///< default: only rank 0 prints and logs
+    /// Memory of any alignment that holds the context and all that it makes, in the allocator's
+    /// place. It must last until tk_destroy, and until the models that borrow from it have gone.
+    void *buffer;
+    size_t buffer_size; ///< tk_memory_stats.buffer_needed tells how much
 } tk_context_desc;
 
 /// Freed blocks wait in a pool for the next step, so `reserved` is more than `in_use`.
@@ -59,6 +63,10 @@ typedef struct tk_memory_stats {
     size_t reserved; ///< bytes held from the allocator, the workers' included
     size_t peak_reserved;
     uint64_t allocator_calls; ///< requests that the pool could not serve itself
+    /// The `buffer_size` that the calls so far need; zero in a context without a buffer. So a dry
+    /// run is a run in a roomy buffer, larger than this figure. It holds for the same calls with
+    /// the same threads and instruction set and no loader workers, on 64-bit and 32-bit targets.
+    size_t buffer_needed;
 } tk_memory_stats;
 
 /// Makes a context. Returns NULL only when memory is out; every function accepts that.

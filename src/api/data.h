@@ -129,7 +129,7 @@ TK_API tk_split tk_random_split(tk_dataset *dataset, double eval_fraction, uint6
 TK_API tk_split tk_stratified_split(tk_dataset *dataset, double eval_fraction, uint64_t seed);
 
 typedef struct tk_cache_desc {
-    int64_t max_bytes; ///< default: 1 GiB, or half of the memory limit if that is less
+    int64_t max_bytes; ///< default: 1 GiB, or half of the memory limit or buffer if that is less
 } tk_cache_desc;
 
 /// Keeps each sample as it was first loaded, until it is full. Random ops below it give the same

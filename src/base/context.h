@@ -57,16 +57,21 @@ TK__PRIVATE tk_context *tk__new_context(const tk_context_desc *desc) {
         allocator.allocate = tk__malloc;
         allocator.release = tk__malloc_release;
     }
-    tk_context *tk = (tk_context *)allocator.allocate(sizeof *tk, allocator.user);
+    bool has_buffer = options.buffer || options.buffer_size > 0;
+    tk__buffer buffer = tk__buffer_within(options.buffer, options.buffer_size);
+    tk_context *tk = (tk_context *)(has_buffer ? tk__buffer_take(&buffer, sizeof *tk, TK__RECORDS)
+                                               : allocator.allocate(sizeof *tk, allocator.user));
     if (!tk)
         return NULL;
     memset(tk, 0, sizeof *tk);
     tk->heap = &tk->own_heap;
     if (!tk__monitor_init(&tk->heap->lock)) {
-        allocator.release(tk, sizeof *tk, allocator.user);
+        if (!has_buffer)
+            allocator.release(tk, sizeof *tk, allocator.user);
         return NULL;
     }
     tk->heap->allocator = allocator;
+    tk->heap->buffer = buffer;
     tk->heap->limit = options.memory_limit;
     tk->heap->reserved = sizeof *tk;
     tk->heap->peak_reserved = sizeof *tk;
@@ -80,8 +85,28 @@ TK__PRIVATE tk_context *tk__new_context(const tk_context_desc *desc) {
     tk->print_user = options.print_user;
     if (is_partial)
         tk__raise(tk, TK_ERR_ARGUMENT, "the allocator needs both allocate and release");
+    if (has_buffer && options.allocator.allocate)
+        tk__raise(tk, TK_ERR_ARGUMENT, "give an allocator or a buffer, not both");
     tk__choose_isa(tk, options.max_isa);
     return tk;
+}
+
+TK__PRIVATE void *tk__take_from_heap(size_t size, void *heap) {
+    return tk__heap_allocate((tk__heap *)heap, size, TK__RECORDS);
+}
+
+TK__PRIVATE void tk__return_to_heap(void *memory, size_t size, void *heap) {
+    tk__heap_give_back((tk__heap *)heap, memory, size);
+}
+
+// A context for work beside that of `tk`, which must outlive it. It is on malloc and counts against
+// no limit, unless `tk` has a fixed buffer: that holds everything.
+TK__PRIVATE tk_context *tk__new_side_context(const tk_context *tk) {
+    TK__OPTIONS(tk_context_desc, options, NULL);
+    tk_allocator from_buffer = {tk__take_from_heap, tk__return_to_heap, tk->heap};
+    if (tk->heap->buffer.start)
+        options.allocator = from_buffer;
+    return tk__new_context(&options);
 }
 
 TK_API tk_context *tk_create(const tk_context_desc *desc) {

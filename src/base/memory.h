@@ -1,29 +1,11 @@
 // The pooled allocator. A freed block waits on the list of its size class, so a step that
 // repeats the one before never reaches the system's allocator. Blocks are aligned to a cache
-// line and counted, so that tensors and the tape can share them.
+// line and counted, so that tensors and the tape can share them. In a fixed buffer nothing waits:
+// a freed block joins its free neighbours at once.
 #pragma once
 
 #include "base/error.h"
 
-#if defined(__SANITIZE_ADDRESS__)
-#define TK__ASAN 1
-#elif defined(__has_feature)
-#if __has_feature(address_sanitizer)
-#define TK__ASAN 1
-#endif
-#endif
-
-// AddressSanitizer cannot see into a pool unless it is told what is free.
-#ifdef TK__ASAN
-#include <sanitizer/asan_interface.h>
-#define tk__forbid(memory, size) ASAN_POISON_MEMORY_REGION(memory, size)
-#define tk__allow(memory, size) ASAN_UNPOISON_MEMORY_REGION(memory, size)
-#else
-#define tk__forbid(memory, size) ((void)0)
-#define tk__allow(memory, size) ((void)0)
-#endif
-
-#define TK__CACHE_LINE 64
 #define TK__MAX_BYTES (SIZE_MAX / 4 < (1ull << 43) ? (uint64_t)(SIZE_MAX / 4) : 1ull << 43)
 
 // Stands just before the memory that it describes.
@@ -102,12 +84,18 @@ TK__PRIVATE int tk__size_class(size_t size, size_t *capacity) {
     return (shift - 6) * 8 + (int)(last >> shift);
 }
 
-TK__PRIVATE void *tk__heap_allocate(tk__heap *heap, size_t size) {
+// A fixed buffer's lines are aligned already, and so one is enough for the tk__block.
+TK__PRIVATE size_t tk__footprint(const tk__heap *heap, size_t capacity) {
+    return capacity + (heap->buffer.start ? TK__CACHE_LINE : TK__BLOCK_OVERHEAD);
+}
+
+TK__PRIVATE void *tk__heap_allocate(tk__heap *heap, size_t size, tk__contents contents) {
     void *memory = NULL;
     tk__lock(&heap->lock);
     if (heap->limit == 0 || (uint64_t)heap->reserved + size <= heap->limit) {
         heap->calls++;
-        memory = heap->allocator.allocate(size, heap->allocator.user);
+        memory = heap->buffer.start ? tk__buffer_take(&heap->buffer, size, contents)
+                                    : heap->allocator.allocate(size, heap->allocator.user);
     }
     if (memory)
         heap->reserved += size;
@@ -117,13 +105,19 @@ TK__PRIVATE void *tk__heap_allocate(tk__heap *heap, size_t size) {
     return memory;
 }
 
-TK__PRIVATE void tk__heap_release(tk__heap *heap, tk__block *block) {
-    size_t size = block->capacity + TK__BLOCK_OVERHEAD;
-    tk__allow(block + 1, block->capacity);
+TK__PRIVATE void tk__heap_give_back(tk__heap *heap, void *allocation, size_t size) {
     tk__lock(&heap->lock);
     heap->reserved -= size;
-    heap->allocator.release(block->allocation, size, heap->allocator.user);
+    if (heap->buffer.start)
+        tk__buffer_give_back(&heap->buffer, allocation, size);
+    else
+        heap->allocator.release(allocation, size, heap->allocator.user);
     tk__unlock(&heap->lock);
+}
+
+TK__PRIVATE void tk__heap_release(tk__heap *heap, tk__block *block) {
+    tk__allow(block + 1, block->capacity);
+    tk__heap_give_back(heap, block->allocation, tk__footprint(heap, block->capacity));
 }
 
 // The last user frees the context that holds the heap.
@@ -135,8 +129,11 @@ TK__PRIVATE void tk__leave_heap(tk__heap *heap) {
         return;
     tk_allocator allocator = heap->allocator;
     tk__monitor_destroy(&heap->lock);
-    allocator.release((char *)heap - offsetof(tk_context, own_heap), sizeof(tk_context),
-                      allocator.user);
+    if (heap->buffer.start)
+        tk__allow(heap->buffer.start, heap->buffer.size);
+    else
+        allocator.release((char *)heap - offsetof(tk_context, own_heap), sizeof(tk_context),
+                          allocator.user);
 }
 
 // Gives every waiting block back to the allocator. Returns whether there were any.
@@ -164,6 +161,7 @@ TK_API tk_memory_stats tk_memory(tk_context *tk) {
     stats.reserved = tk->heap->reserved;
     stats.peak_reserved = tk->heap->peak_reserved;
     stats.allocator_calls = tk->heap->calls;
+    stats.buffer_needed = tk__buffer_needed(&tk->heap->buffer);
     tk__unlock(&tk->heap->lock);
     return stats;
 }
@@ -178,24 +176,29 @@ TK__PRIVATE void tk__raise_out_of_memory(tk_context *tk, size_t size) {
             tk, TK_ERR_MEMORY,
             "out of memory: %zu more bytes, with %zu held, would pass the memory limit of %zu",
             size, held, limit);
+    else if (tk->heap->buffer.start)
+        tk__raise(tk, TK_ERR_MEMORY,
+                  "out of memory: the buffer has no %zu free bytes in a row, with %zu of %zu held",
+                  size, held, tk->heap->buffer.size);
     else
         tk__raise(tk, TK_ERR_MEMORY,
                   "out of memory: the allocator refused %zu bytes, with %zu held", size, held);
     tk__tell_memory_watchers(tk, TK__REQUEST_REFUSED, NULL, size);
 }
 
-TK__PRIVATE tk__block *tk__new_block(tk_context *tk, size_t capacity, int size_class) {
-    size_t size = capacity + TK__BLOCK_OVERHEAD;
-    char *allocation = (char *)tk__heap_allocate(tk->heap, size);
+TK__PRIVATE tk__block *tk__new_block(tk_context *tk, size_t capacity, int size_class,
+                                     tk__contents contents) {
+    size_t size = tk__footprint(tk->heap, capacity);
+    char *allocation = (char *)tk__heap_allocate(tk->heap, size, contents);
     if (!allocation && tk__trim(tk)) {
         tk__tell_memory_watchers(tk, TK__REQUEST_RETRIED, NULL, size);
-        allocation = (char *)tk__heap_allocate(tk->heap, size);
+        allocation = (char *)tk__heap_allocate(tk->heap, size, contents);
     }
     if (!allocation) {
         tk__raise_out_of_memory(tk, size);
         return NULL;
     }
-    char *memory = allocation + TK__BLOCK_OVERHEAD;
+    char *memory = allocation + (size - capacity);
     tk__block *block = tk__block_of(memory - (uintptr_t)memory % TK__CACHE_LINE);
     block->allocation = allocation;
     block->capacity = capacity;
@@ -204,9 +207,9 @@ TK__PRIVATE tk__block *tk__new_block(tk_context *tk, size_t capacity, int size_c
     return block;
 }
 
-// Uninitialised memory for `count` items. On failure it sets the error and returns NULL. Sizes
-// stay 64 bits wide until they have come here, so that none wraps around in a 32-bit program.
-TK__PRIVATE void *tk__allocate(tk_context *tk, int64_t count, uint64_t item_size) {
+// Sizes stay 64 bits wide until they have come here, so that none wraps around in a 32-bit program.
+TK__PRIVATE void *tk__allocate_for(tk_context *tk, tk__contents contents, int64_t count,
+                                   uint64_t item_size) {
     if (count < 0 || (double)count * (double)item_size > (double)TK__MAX_BYTES) {
         tk__raise(tk, TK_ERR_MEMORY, "out of memory: %lld items of %llu bytes are too many",
                   (long long)count, (unsigned long long)item_size);
@@ -220,7 +223,7 @@ TK__PRIVATE void *tk__allocate(tk_context *tk, int64_t count, uint64_t item_size
     if (block)
         tk->free_blocks[size_class] = block->next_free;
     else
-        block = tk__new_block(tk, capacity, size_class);
+        block = tk__new_block(tk, capacity, size_class, contents);
     if (!block)
         return NULL;
     block->references = 1;
@@ -233,6 +236,11 @@ TK__PRIVATE void *tk__allocate(tk_context *tk, int64_t count, uint64_t item_size
     return block + 1;
 }
 
+// Uninitialised memory for `count` items. On failure it sets the error and returns NULL.
+TK__PRIVATE void *tk__allocate(tk_context *tk, int64_t count, uint64_t item_size) {
+    return tk__allocate_for(tk, TK__RECORDS, count, item_size);
+}
+
 TK__PRIVATE void *tk__allocate_zeroed(tk_context *tk, int64_t count, size_t item_size) {
     void *memory = tk__allocate(tk, count, item_size);
     if (memory)
@@ -243,11 +251,23 @@ TK__PRIVATE void *tk__allocate_zeroed(tk_context *tk, int64_t count, size_t item
 #define TK__NEW(tk, type, count) ((type *)tk__allocate_zeroed(tk, count, sizeof(type)))
 
 TK__PRIVATE float *tk__new_floats(tk_context *tk, int64_t count) {
-    return (float *)tk__allocate(tk, count, sizeof(float));
+    return (float *)tk__allocate_for(tk, TK__VALUES, count, sizeof(float));
 }
 
 TK__PRIVATE void *tk__duplicate(tk_context *tk, const void *source, size_t size) {
     void *copy = tk__allocate(tk, 1, size);
+    if (copy)
+        tk__copy_or_zero(copy, source, size);
+    return copy;
+}
+
+TK__PRIVATE float *tk__new_zeros(tk_context *tk, int64_t count) {
+    float *zeros = tk__new_floats(tk, count);
+    return zeros ? (float *)memset(zeros, 0, (size_t)count * sizeof(float)) : NULL;
+}
+
+TK__PRIVATE void *tk__duplicate_values(tk_context *tk, const void *source, size_t size) {
+    void *copy = tk__allocate_for(tk, TK__VALUES, 1, size);
     if (copy)
         tk__copy_or_zero(copy, source, size);
     return copy;
@@ -280,6 +300,11 @@ TK__PRIVATE void tk__free(tk_context *tk, const void *memory) {
     if (--block->references > 0)
         return;
     tk->in_use -= block->capacity;
+    if (tk->heap->buffer.start) {
+        tk__tell_memory_watchers(tk, TK__BLOCK_DISCARDED, block, block->capacity);
+        tk__heap_release(tk->heap, block);
+        return;
+    }
     if (tk->memory_watcher)
         tk__tell_memory_watchers(tk, TK__BLOCK_FREED, block, block->capacity);
     tk__forbid(memory, block->capacity);
@@ -321,7 +346,7 @@ TK__PRIVATE bool tk__reserve_scratch(tk_context *tk, uint64_t size) {
         return true;
     size = (uint64_t)tk__round_up((int64_t)size, TK__CACHE_LINE);
     tk__discard(tk, tk->scratch);
-    tk->scratch = (char *)tk__allocate(tk, tk->threads, size);
+    tk->scratch = (char *)tk__allocate_for(tk, TK__VALUES, tk->threads, size);
     tk->scratch_per_thread = tk->scratch ? (size_t)size : 0;
     return tk->scratch != NULL;
 }

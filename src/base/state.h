@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/http.h"
+#include "base/buffer.h"
 #include "base/thread.h"
 
 #define TK__SIZE_CLASSES 288
@@ -13,6 +14,7 @@ struct tk__tensor;
 typedef struct tk__heap {
     tk__monitor lock;
     tk_allocator allocator;
+    tk__buffer buffer; // stands for the allocator, if it has a start
     size_t limit;
     size_t reserved;
     size_t peak_reserved;

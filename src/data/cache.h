@@ -70,8 +70,8 @@ TK_API tk_dataset *tk_cached_dataset(tk_dataset *dataset, const tk_cache_desc *d
         (tk__cache *)tk__new_dataset(tk, sizeof *cache, tk__destroy_cache, dataset->size);
     if (!cache)
         return NULL;
-    int64_t usual =
-        tk->heap->limit > 0 ? tk__min((int64_t)(tk->heap->limit / 2), 1 << 30) : 1 << 30;
+    size_t budget = tk->heap->limit > 0 ? tk->heap->limit : tk->heap->buffer.size;
+    int64_t usual = budget > 0 ? tk__min((int64_t)(budget / 2), 1 << 30) : 1 << 30;
     cache->limit =
         (size_t)tk__min(options.max_bytes > 0 ? options.max_bytes : usual, (int64_t)(SIZE_MAX / 2));
     cache->base.get = tk__get_cached;

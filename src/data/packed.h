@@ -38,7 +38,7 @@ TK__PRIVATE void tk__unpack_sample(tk_context *tk, const char *place, tk_batch *
     do {
         memcpy(&kept, place, sizeof kept);
         size_t size = (size_t)tk__count(&kept.field.shape) * sizeof(float);
-        void *values = tk__duplicate(tk, place + sizeof kept, size);
+        void *values = tk__duplicate_values(tk, place + sizeof kept, size);
         tk_put(tk, sample, kept.field.name,
                tk__handle(tk__wrap(tk, values, kept.field.dtype, kept.field.shape, kept.layout)));
         place += sizeof kept + size;

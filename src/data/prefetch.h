@@ -107,7 +107,7 @@ TK__PRIVATE void tk__copy_from_slot(tk_context *tk, const tk__prefetch_slot *slo
     *batch = slot->batch;
     for (int field = 0; field < batch->count; field++) {
         const tk__tensor *x = tk__find(&slot->context, batch->tensors[field]);
-        void *copy = tk__duplicate(tk, x->data, (size_t)tk__numel(x) * sizeof(float));
+        void *copy = tk__duplicate_values(tk, x->data, (size_t)tk__numel(x) * sizeof(float));
         batch->tensors[field] = tk__handle(tk__wrap(tk, copy, x->dtype, x->shape, x->layout));
     }
 }

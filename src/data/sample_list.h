@@ -39,7 +39,7 @@ TK__PRIVATE void tk__get_listed_sample(tk_context *tk, int64_t index, tk_batch *
         memcpy(shape.dims, at, (size_t)shape.rank * sizeof *shape.dims);
         at += (size_t)shape.rank * sizeof *shape.dims;
         size_t size = (size_t)tk__count(&shape) * sizeof(float);
-        void *values = tk__duplicate(tk, at, size);
+        void *values = tk__duplicate_values(tk, at, size);
         tk_put(tk, sample, field->name,
                tk__handle(tk__wrap(tk, values, field->dtype, shape, TK__ROW_MAJOR)));
         at += size;

@@ -31,7 +31,7 @@ TK__PRIVATE void tk__norm_pool_gradient_kernel(tk_context *tk, const tk__window 
                                                const float *winners, const float *dy) {
     int64_t channels = map->channels;
     int64_t rows = window->images * window->y.output * window->x.output;
-    float *constants = TK__NEW(tk, float, 3 * channels); // a line of zeros, then a row of ones
+    float *constants = tk__new_zeros(tk, 3 * channels); // a line of zeros, then a row of ones
     float *d_maxima = tk__new_floats(tk, rows * channels);
     if (constants && d_maxima) {
         float *ones = constants + 2 * channels;

@@ -151,7 +151,7 @@ TK__PRIVATE tk__panel tk__pack_recurrent_weight(tk_context *tk, const tk__recurr
     panel.columns = is_backward ? plan->width : tk__gates_width(plan);
     panel.b_depth_stride = tile;
     panel.accumulate = is_backward;
-    float *packed = TK__NEW(tk, float, tk__round_up(panel.columns, tile) * panel.depth);
+    float *packed = tk__new_zeros(tk, tk__round_up(panel.columns, tile) * panel.depth);
     int64_t *offsets = TK__NEW(tk, int64_t, panel.depth);
     panel.b = packed;
     panel.a_depth = offsets;

@@ -190,7 +190,7 @@ TK__PRIVATE bool tk__prepare_update(tk_context *tk, const tk__optimizer_settings
         int64_t count = tk__numel(parameter->weight);
         float *moment = parameter->moments[i]
                             ? (float *)tk__unshared(tk, parameter->moments[i], count)
-                            : TK__NEW(tk, float, count);
+                            : tk__new_zeros(tk, count);
         if (moment)
             parameter->moments[i] = moment;
     }

@@ -26,7 +26,7 @@ TK__PRIVATE void tk__attention_backward(tk_context *tk, tk__node *node) {
     job.d_key = tk__new_gradient(tk, node, TK__KEY);
     job.d_value = tk__new_gradient(tk, node, TK__VALUE);
     if (node->wants_grad[TK__SCORE_BIAS])
-        job.d_bias = TK__NEW(tk, float, tk__numel(node->inputs[TK__SCORE_BIAS]));
+        job.d_bias = tk__new_zeros(tk, tk__numel(node->inputs[TK__SCORE_BIAS]));
     // The scores again, dQ and dK; then dP and dV.
     tk__count_attention(tk, &job, 3 * job.width + 2 * job.value_width);
     if (!tk_failed(tk))

@@ -21,7 +21,7 @@ TK__PRIVATE void tk__custom_backward(tk_context *tk, tk__node *node) {
     call.output_grad = node->grad;
     for (int i = 0; i < TK_MAX_OP_INPUTS; i++) {
         if (node->wants_grad[i])
-            call.input_grads[i] = TK__NEW(tk, float, tk__numel(node->inputs[i]));
+            call.input_grads[i] = tk__new_zeros(tk, tk__numel(node->inputs[i]));
     }
     if (!tk_failed(tk))
         custom->backward(&call);

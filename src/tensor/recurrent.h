@@ -53,7 +53,7 @@ TK__PRIVATE void tk__give_state_gradient(tk_context *tk, const tk__node *node, i
                                          const float *d_state) {
     const tk__recurrent_op *op = TK__SETTINGS(tk__recurrent_op, node);
     float *grad =
-        node->wants_grad[input] ? TK__NEW(tk, float, tk__numel(node->inputs[input])) : NULL;
+        node->wants_grad[input] ? tk__new_zeros(tk, tk__numel(node->inputs[input])) : NULL;
     tk__set_row(grad, op->index, d_state, 0, op->plan.batch * op->plan.width);
     tk__give_gradient(tk, node, input, grad);
 }
@@ -210,7 +210,7 @@ TK__PRIVATE void tk__copy_spliced(const tk__splice *splice, int side, float *joi
 TK__PRIVATE void tk__splice_backward(tk_context *tk, tk__node *node) {
     for (int side = 0; side < 2; side++) {
         float *grad =
-            node->wants_grad[side] ? TK__NEW(tk, float, tk__numel(node->inputs[side])) : NULL;
+            node->wants_grad[side] ? tk__new_zeros(tk, tk__numel(node->inputs[side])) : NULL;
         tk__copy_spliced(TK__SETTINGS(tk__splice, node), side, node->grad, grad, true);
         tk__give_gradient(tk, node, side, grad);
     }

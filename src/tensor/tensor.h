@@ -238,7 +238,7 @@ TK__PRIVATE tk__tensor *tk__detached(tk_context *tk, const tk__tensor *x) {
 TK__PRIVATE void *tk__unshared(tk_context *tk, void *block, int64_t count) {
     if (!tk__is_shared(block))
         return block;
-    void *copy = tk__duplicate(tk, block, (size_t)count * sizeof(float));
+    void *copy = tk__duplicate_values(tk, block, (size_t)count * sizeof(float));
     if (copy)
         tk__free(tk, block);
     return copy;

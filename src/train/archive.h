@@ -152,7 +152,7 @@ TK__PRIVATE bool tk__archive_array(tk_archive *archive, const char *name, tk_dty
         return false;
     if (!archive->file)
         return tk__add_entry(archive, name, dtype, TK_SHAPE(count),
-                             tk__duplicate(tk, values, size));
+                             tk__duplicate_values(tk, values, size));
     const tk__stored_tensor *entry = tk__find_entry(archive, name);
     return entry && tk__check_entry(archive, entry, dtype, TK_SHAPE(count)) &&
            (size == 0 ||

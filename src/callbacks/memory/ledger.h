@@ -1,5 +1,5 @@
 // A ledger of a context's live blocks, each with what it is for, and of the latest allocations and
-// frees. It keeps all this in a context of its own, on malloc. So it counts against no limit,
+// frees. It keeps all this in a context of its own: see tk__new_side_context. So it
 // leaves the run's pool alone, and still works once the run's context has failed.
 #pragma once
 
@@ -245,7 +245,7 @@ TK__PRIVATE void tk__close_ledger(tk__ledger *ledger) {
 // Starts a zeroed ledger. After a failure it is still closed.
 TK__PRIVATE bool tk__open_ledger(tk__ledger *ledger, const tk_state *state, int max_entries) {
     tk_context *tk = state->tk;
-    tk_context *own = tk__new_context(NULL);
+    tk_context *own = tk__new_side_context(tk);
     ledger->state = state;
     ledger->own = own;
     ledger->max_entries = max_entries;

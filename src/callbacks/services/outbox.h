@@ -196,7 +196,7 @@ TK__PRIVATE void *tk__courier_main(void *argument) {
 
 TK__PRIVATE void tk__start_courier(tk_context *tk, tk__outbox *outbox, tk__courier *courier) {
     courier->outbox = outbox;
-    courier->tk = tk__new_context(NULL);
+    courier->tk = tk__new_side_context(tk);
     if (!courier->tk)
         return;
     courier->tk->call = "sending";
