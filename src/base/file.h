@@ -26,6 +26,37 @@ TK__PRIVATE bool tk__refuse_large_file(tk_context *tk, const char *action, const
     return tk__file_error(tk, action, path);
 }
 
+// Whether a call failed for a reason that says nothing about its path, as when a disk is failing or
+// descriptors have run out. A file must not be taken for absent then.
+TK__PRIVATE bool tk__is_system_trouble(int cause) {
+    return cause != 0 && cause != ENOENT && cause != ENOTDIR && cause != EISDIR &&
+           cause != EACCES && cause != EPERM && cause != EINVAL && cause != ENAMETOOLONG &&
+           cause != ELOOP && cause != ENOSYS && cause != EOVERFLOW;
+}
+
+// Whether there is something at `path`. It is an error if the system cannot tell.
+TK__PRIVATE bool tk__find_file(tk_context *tk, const char *path, tk__file_facts *facts) {
+    errno = 0;
+    return tk__inspect(path, facts) ||
+           (tk__is_system_trouble(errno) && tk__file_error(tk, "look for", path));
+}
+
+// Opens a file that need not exist, for reading. Finish with tk__close_optional.
+TK__PRIVATE FILE *tk__open_optional(tk_context *tk, const char *path) {
+    errno = 0;
+    FILE *file = tk__fopen(path, "rb");
+    if (!file && tk__is_system_trouble(errno))
+        tk__file_error(tk, "open", path);
+    return file;
+}
+
+TK__PRIVATE void tk__close_optional(tk_context *tk, FILE *file, const char *path) {
+    if (file && tk__ferror(file) && tk__is_system_trouble(errno))
+        tk__file_error(tk, "read", path);
+    if (file)
+        tk__fclose(file);
+}
+
 // A hint only: a pipe has no size, and a file may grow.
 TK__PRIVATE size_t tk__expected_size(FILE *file) {
     tk__file_facts facts;
@@ -107,9 +138,9 @@ TK__PRIVATE bool tk__is_replaceable(const char *path) {
 }
 
 // A private file stays private when it is replaced. Some file systems have no permissions to set.
-TK__PRIVATE void tk__copy_permissions(const char *from, const char *to) {
+TK__PRIVATE void tk__copy_permissions(tk_context *tk, const char *from, const char *to) {
     tk__file_facts facts;
-    if (tk__inspect(from, &facts))
+    if (tk__find_file(tk, from, &facts))
         tk__set_permissions(to, facts.permissions);
 }
 
@@ -121,14 +152,19 @@ TK__PRIVATE bool tk__is_temporary_ending(const char *text) {
 
 TK__PRIVATE bool tk__open_temporary(tk_context *tk, tk__output *output) {
     uint64_t unique = tk__subkey((uintptr_t)tk, (uint64_t)(tk_seconds() * 1e9));
-    output->temporary =
-        tk__concatenate(tk, output->path, tk__format(".%08x", (unsigned)unique).text, ".tmp");
-    if (!output->temporary)
-        return false;
-    int refusal = tk__make_parent_folders(output->temporary);
-    output->file = tk__fopen(output->temporary, "wbx");
+    int refusal;
+    int tries = 0;
+    do { // under a coarse clock, a leftover may have the same name
+        tk__text number = tk__format(".%08x", (unsigned)unique++);
+        tk__free(tk, output->temporary);
+        output->temporary = tk__concatenate(tk, output->path, number.text, ".tmp");
+        if (!output->temporary)
+            return false;
+        refusal = tk__make_parent_folders(output->temporary);
+        output->file = tk__fopen(output->temporary, "wbx");
+    } while (!output->file && errno == EEXIST && ++tries < 16);
     if (output->file)
-        tk__copy_permissions(output->path, output->temporary);
+        tk__copy_permissions(tk, output->path, output->temporary);
     else if (errno == ENOENT && refusal != 0)
         errno = refusal;
     return output->file || tk__file_error(tk, "create", output->path);
@@ -139,8 +175,9 @@ TK__PRIVATE bool tk__output_open(tk_context *tk, const char *path, tk__output *o
     if (!tk__check_given(tk, path && path[0], "the path"))
         return false;
     output->path = path;
-    if (tk__is_replaceable(path))
-        return tk__open_temporary(tk, output);
+    tk__file_facts facts;
+    if (!tk__find_file(tk, path, &facts) || facts.is_regular)
+        return !tk_failed(tk) && tk__open_temporary(tk, output);
     output->file = tk__fopen(path, "wb");
     return output->file || tk__file_error(tk, "write", path);
 }

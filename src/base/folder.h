@@ -28,16 +28,14 @@ TK__PRIVATE bool tk__list_folder(tk_context *tk, const char *folder, tk__bytes *
     for (const char *text = (const char *)(bytes)->data;                                           \
          text && text < (const char *)(bytes)->data + (bytes)->size; text += strlen(text) + 1)
 
-TK__PRIVATE bool tk__is_folder(const char *path) {
+TK__PRIVATE bool tk__is_folder(tk_context *tk, const char *path) {
     tk__file_facts facts;
-    return tk__inspect(path, &facts) && facts.is_folder;
+    return tk__find_file(tk, path, &facts) && facts.is_folder;
 }
 
-TK__PRIVATE bool tk__file_exists(const char *path) {
-    FILE *file = tk__fopen(path, "rb");
-    if (file)
-        tk__fclose(file);
-    return file || errno == EOVERFLOW;
+TK__PRIVATE bool tk__file_exists(tk_context *tk, const char *path) {
+    tk__file_facts facts;
+    return tk__find_file(tk, path, &facts) || errno == EOVERFLOW;
 }
 
 // Points the link at `path` to `target`, atomically. File systems without links go without.

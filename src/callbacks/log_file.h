@@ -66,12 +66,12 @@ TK__PRIVATE bool tk__read_log_line(tk_context *tk, FILE *file, bool is_csv, tk__
     return false;
 }
 
-TK__PRIVATE bool tk__is_log_in_the_way(const tk__log_file *log) {
-    FILE *file = tk__is_replaceable(log->path) ? tk__fopen(log->path, "rb") : NULL;
+TK__PRIVATE bool tk__is_log_in_the_way(tk_context *tk, const tk__log_file *log) {
+    FILE *file = tk__is_replaceable(log->path) ? tk__open_optional(tk, log->path) : NULL;
     if (!file)
         return errno == EACCES && tk__is_replaceable(log->path);
     bool has_contents = tk__getc(file) != EOF;
-    tk__fclose(file);
+    tk__close_optional(tk, file, log->path);
     return has_contents;
 }
 
@@ -138,7 +138,7 @@ TK__PRIVATE bool tk__start_log(tk_context *tk, tk__log_file *log) {
     if (!tk__catch_up_log(tk, log) || log->file)
         return !tk_failed(tk);
     bool may_replace = log->is_ours || log->options.overwrite || log->base.trainer->may_resume;
-    return tk__check(tk, may_replace || !tk__is_log_in_the_way(log), TK_ERR_FILE,
+    return tk__check(tk, may_replace || !tk__is_log_in_the_way(tk, log), TK_ERR_FILE,
                      "the log \"%s\" exists: choose another name, or set overwrite", log->path) &&
            tk__rewrite_log(tk, log);
 }
@@ -248,7 +248,7 @@ TK__PRIVATE void tk__log_file_persist(tk_archive *archive, void *user) {
 TK__PRIVATE void tk__log_file_close(tk_context *tk, void *user) {
     tk__log_file *log = (tk__log_file *)user;
     if (!log->loaded &&
-        (log->file || log->has_metrics || (log->has_news && !tk__is_log_in_the_way(log)))) {
+        (log->file || log->has_metrics || (log->has_news && !tk__is_log_in_the_way(tk, log)))) {
         log->has_news |= !log->can_cut; // its open line has been waiting
         tk__sync_log(tk, log);
     }

@@ -55,7 +55,7 @@ TK__PRIVATE void tk__write_mlperf_system(const tk__mlperf *self, const tk_state 
     char *path = tk__file_path(state, self->root_folder,
                                tk__format("systems/%s", self->system.name).text, ".json");
     // The runs of a submission share it, and the submitter may have filled in the blanks.
-    if (path && !tk__file_exists(path))
+    if (path && !tk__file_exists(tk, path))
         tk__write_file(tk, path, &json);
     tk__free(tk, path);
     tk__bytes_free(tk, &json);
@@ -76,7 +76,7 @@ TK__PRIVATE void tk__write_mlperf_log(tk__mlperf *self, const tk_state *state) {
     tk__text name =
         tk__format("results/%s/%s/result_%d", self->system.name, self->benchmark, self->index);
     char *path = tk__file_path(state, self->root_folder, name.text, ".txt");
-    if (path && !self->owns_file && !state->trainer->may_resume && tk__file_exists(path) &&
+    if (path && !self->owns_file && !state->trainer->may_resume && tk__file_exists(tk, path) &&
         !tk__is_own_mlperf_log(self, path))
         tk__raise(tk, TK_ERR_FILE, "\"%s\" exists already: choose another index", path);
     tk__write_file(tk, path, &self->log);

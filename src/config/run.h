@@ -76,10 +76,10 @@ TK__PRIVATE tk__text tk__flag_monitor(const tk_run_flags *run, tk_goal *goal) {
 // A run's folder, or that of its checkpoints, stands for the latest.
 TK__PRIVATE void tk__add_flag_loader(tk_context *tk, tk_trainer *trainer, const char *given) {
     char *inner = tk__concatenate(tk, given, "/", "checkpoints");
-    const char *folder = inner && tk__is_folder(inner) ? inner : given;
+    const char *folder = inner && tk__is_folder(tk, inner) ? inner : given;
     char *latest = tk__concatenate(tk, folder, "/", TK__LATEST_CHECKPOINT);
     tk_checkpoint_loader_desc loader = TK__ZERO;
-    loader.load.source.path = tk__is_folder(folder) ? latest : given;
+    loader.load.source.path = tk__is_folder(tk, folder) ? latest : given;
     tk_add_callback(trainer, tk_checkpoint_loader(tk, &loader));
     tk__free(tk, inner);
     tk__free(tk, latest);
@@ -100,7 +100,7 @@ TK__PRIVATE void tk__add_flag_checkpoints(tk_context *tk, tk_trainer *trainer,
     if (run->load_best_model_at_end)
         tk_add_callback(trainer, tk_load_best_model(tk, &best));
     if (run->resume_from_checkpoint && run->transformers_layout &&
-        tk__is_folder(run->resume_from_checkpoint))
+        tk__is_folder(tk, run->resume_from_checkpoint))
         tk__add_folder_loader(tk, trainer, run->resume_from_checkpoint);
     else if (run->resume_from_checkpoint)
         tk__add_flag_loader(tk, trainer, run->resume_from_checkpoint);

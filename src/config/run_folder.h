@@ -41,11 +41,10 @@ TK__PRIVATE void tk__write_run_mark(const tk__run_folder *self, const tk_state *
 TK__PRIVATE bool tk__read_run_mark(const tk_state *state, int64_t *first_sequence) {
     char line[40] = "";
     char *path = tk__concatenate(state->tk, state->run_name, "/", TK__RUN_MARK);
-    FILE *file = path ? tk__fopen(path, "rb") : NULL;
+    FILE *file = path ? tk__open_optional(state->tk, path) : NULL;
     if (file && !tk__fgets(line, sizeof line, file))
         line[0] = 0;
-    if (file)
-        tk__fclose(file);
+    tk__close_optional(state->tk, file, path);
     tk__free(state->tk, path);
     *first_sequence = tk__min(strtoll(line, NULL, 10), INT64_MAX / 4);
     return strstr(line, " started") != NULL;
@@ -171,7 +170,7 @@ TK__PRIVATE void tk__add_run_folder(tk_context *tk, tk_trainer *trainer, const t
 TK__PRIVATE char *tk__checkpoint_within(const tk_state *state, const char *folder) {
     tk_context *tk = state->tk;
     char *path = tk__concatenate(tk, folder, "/", TK__FOLDER_CHECKPOINT);
-    if (!path || tk->rank > 0 || tk__file_exists(path))
+    if (!path || tk->rank > 0 || tk__file_exists(tk, path))
         return path;
     tk__free(tk, path);
     tk__checkpoint_list found = tk__find_checkpoints(state, folder, TK__FOLDER_PATTERN, false);

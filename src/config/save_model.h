@@ -72,7 +72,7 @@ TK__PRIVATE tk__older_config tk__judge_older_config(tk_context *tk, const char *
         return TK__CONFIG_FOREIGN;
     tk__bytes older = TK__ZERO;
     tk__older_config verdict = TK__CONFIG_STALE;
-    if (tk__file_exists(path) && tk__read_file(tk, path, &older) && older.size > 0) {
+    if (tk__file_exists(tk, path) && tk__read_file(tk, path, &older) && older.size > 0) {
         bool is_same = older.size == json->size && memcmp(older.data, json->data, json->size) == 0;
         tk__bytes_add(tk, &older, "", 1);
         const char *text = tk_failed(tk) ? "" : (const char *)older.data;

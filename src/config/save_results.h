@@ -9,7 +9,7 @@ TK__PRIVATE void tk__read_results(tk_context *tk, const char *path, tk__result_t
     tk_source source = {path, NULL, 0};
     tk__input input = TK__ZERO;
     tk__json_document file = TK__ZERO;
-    if (tk__file_exists(path) && tk__input_open(tk, source, &input) &&
+    if (tk__file_exists(tk, path) && tk__input_open(tk, source, &input) &&
         tk__json_parse(tk, &input, 0, input.size, &file)) {
         TK__FOR_ITEMS (item, file.values) {
             if (item->key && (item->kind == TK__JSON_NUMBER || item->kind == TK__JSON_NULL))

@@ -70,14 +70,14 @@ TK__PRIVATE void tk__get_recording(tk_context *tk, int64_t index, tk_batch *samp
 // bad, which loading the sample will say, and -1 if only a decoder could tell.
 TK__PRIVATE int64_t tk__peek_recording_length(tk_context *tk, const char *path, uint8_t *head,
                                               size_t size, int rate) {
-    FILE *file = tk__fopen(path, "rb");
+    FILE *file = tk__open_optional(tk, path);
     if (!file)
         return 0;
     tk__input input = {path, head, tk__fread(head, 1, size, file), TK__ZERO};
     size_t file_size = input.size < size
                            ? input.size
                            : (size_t)tk__max((int64_t)tk__expected_size(file), (int64_t)size);
-    tk__fclose(file);
+    tk__close_optional(tk, file, path);
     if (!tk__is_wav(&input))
         return input.size < 12 ? 0 : -1;
     tk__wav wav;

@@ -51,8 +51,8 @@ TK__PRIVATE const char **tk__sorted_entries(tk_context *tk, const char *folder, 
 }
 
 // Archives from macOS bring "__MACOSX", and some network drives "@eaDir".
-TK__PRIVATE bool tk__is_data_folder(const char *path, const char *name) {
-    return strcmp(name, "__MACOSX") != 0 && strcmp(name, "@eaDir") != 0 && tk__is_folder(path);
+TK__PRIVATE bool tk__is_data_folder(tk_context *tk, const char *path, const char *name) {
+    return strcmp(name, "__MACOSX") != 0 && strcmp(name, "@eaDir") != 0 && tk__is_folder(tk, path);
 }
 
 // `endings` is as " png jpg ", with a space on either side of each.
@@ -82,7 +82,7 @@ TK__PRIVATE void tk__add_files_under(tk__folder_dataset *self, const char *folde
     const char **sorted = tk__sorted_entries(tk, folder, &names);
     for (const char **name = sorted; name && *name && !tk_failed(tk); name++) {
         char *path = tk__concatenate(tk, folder, "/", *name);
-        if (path && tk__is_data_folder(path, *name))
+        if (path && tk__is_data_folder(tk, path, *name))
             tk__add_files_under(self, path, endings, label, depth + 1);
         else if (path && tk__has_ending(*name, endings))
             tk__add_labelled_file(self, path, label);
@@ -152,7 +152,7 @@ TK__PRIVATE bool tk__scan_class_folders(tk__folder_dataset *self, const char *fo
     self->base.label_of = tk__label_of_file;
     self->base.name_of = tk__path_of_file;
     if (!tk__check_given(tk, folder && folder[0], "the folder") ||
-        !tk__check(tk, tk__is_folder(folder), TK_ERR_FILE, "there is no folder \"%s\"", folder))
+        !tk__check(tk, tk__is_folder(tk, folder), TK_ERR_FILE, "there is no folder \"%s\"", folder))
         return false;
     tk__bytes names = TK__ZERO;
     const char **sorted = tk__sorted_entries(tk, folder, &names);
@@ -165,7 +165,7 @@ TK__PRIVATE bool tk__scan_class_folders(tk__folder_dataset *self, const char *fo
         tk__add_class_name(&self->base, tk_class_name(classes_of, i));
     for (const char **name = sorted; !is_flat && name && *name && !tk_failed(tk); name++) {
         char *path = tk__concatenate(tk, folder, "/", *name);
-        if (path && tk__is_data_folder(path, *name))
+        if (path && tk__is_data_folder(tk, path, *name))
             tk__add_class_folder(self, path, *name, endings, tk_class_count(classes_of) > 0);
         tk__free(tk, path);
     }

@@ -121,7 +121,7 @@ TK__PRIVATE tk__tensor *tk__padding_mask(tk_context *tk, const tk_batch *samples
         list && desc->axis == -1 && stacked->dtype == TK_DTYPE_I32 && stacked->shape.rank > 2;
     tk_shape shape = has_rows ? stacked->shape : TK_SHAPE(count, length);
     tk__tensor *mask = tk__new_tensor(tk, TK_DTYPE_I32, shape, TK__ROW_MAJOR);
-    int64_t rows = tk__count(&shape) / (count * length); // in each sample
+    int64_t rows = tk__count(&shape) / tk__max(count * length, 1); // in each sample
     for (int64_t row = 0; mask && row < count * rows; row++) {
         const tk_batch *sample = &samples[row / rows];
         int64_t real = tk__padded_length(tk, sample, leader, desc->axis);

@@ -223,7 +223,7 @@ TK__PRIVATE bool tk__check_like_neighbours(tk_context *tk, tk__token_walk *walk,
 
 TK__PRIVATE void tk__walk_token_source(tk_context *tk, tk__token_walk *walk, tk_source source,
                                        int depth) {
-    if (!source.path || !tk__is_folder(source.path)) {
+    if (!source.path || !tk__is_folder(tk, source.path)) {
         tk__token_file file = TK__ZERO;
         if (tk__open_token_file(tk, source, walk->desc->format, &file) &&
             (depth == 0 || tk__check_like_neighbours(tk, walk, &file)))

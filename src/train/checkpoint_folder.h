@@ -46,13 +46,12 @@ TK__PRIVATE const char *tk__match_file_name(const tk_state *state, const char *p
 }
 
 // The metadata comes first in the header, so a few bytes are enough.
-TK__PRIVATE int64_t tk__read_sequence(const char *path) {
+TK__PRIVATE int64_t tk__read_sequence(tk_context *tk, const char *path) {
     static const char key[] = "\"sequence\":\"";
     char start[160] = "";
-    FILE *file = tk__fopen(path, "rb");
+    FILE *file = tk__open_optional(tk, path);
     size_t size = file ? tk__fread(start, 1, sizeof start - 1, file) : 0;
-    if (file)
-        tk__fclose(file);
+    tk__close_optional(tk, file, path);
     const char *found = size > 8 ? strstr(start + 8, key) : NULL;
     long long sequence = found ? strtoll(found + strlen(key), NULL, 10) : -1;
     return sequence >= 0 && sequence < INT64_MAX / 2 ? sequence : TK__UNKNOWN_SEQUENCE;
@@ -74,7 +73,7 @@ TK__PRIVATE void tk__add_found_checkpoint(tk_context *tk, tk__checkpoint_list *l
         tk__free(tk, path);
         return;
     }
-    tk__found_checkpoint found = {path, tk->rank == 0 ? tk__read_sequence(path) : 0, is_ahead};
+    tk__found_checkpoint found = {path, tk->rank == 0 ? tk__read_sequence(tk, path) : 0, is_ahead};
     items[list->count++] = found;
     list->items = items;
 }
@@ -101,7 +100,7 @@ TK__PRIVATE void tk__list_subfolders(const tk_state *state, const char *folder, 
         const char *rest = tk__match_file_name(state, head.text, subfolder, &is_ahead);
         char *path = rest && !*rest ? tk__concatenate(tk, folder, "/", subfolder) : NULL;
         tk__bytes files = TK__ZERO;
-        if (path && tk__is_folder(path))
+        if (path && tk__is_folder(tk, path))
             tk__list_folder(tk, path, &files);
         TK__FOR_TEXTS (file, &files) {
             tk__text name = tk__format("%s/%s", subfolder, file);

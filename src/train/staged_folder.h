@@ -31,7 +31,7 @@ TK__PRIVATE bool tk__find_listed_files(tk_context *tk, const char *folder, tk__b
     tk__bytes names = TK__ZERO;
     char *path = tk__concatenate(tk, folder, "/", TK__FILE_LIST);
     tk__bytes_add_text(tk, &lines, "\n");
-    if (path && tk__file_exists(path))
+    if (path && tk__file_exists(tk, path))
         tk__read_file(tk, path, &lines);
     tk__bytes_add(tk, &lines, "", 1);
     tk__list_folder(tk, folder, &names);
@@ -119,7 +119,7 @@ TK__PRIVATE void tk__delete_checkpoint(tk_context *tk, const char *folder, const
         tk__delete_listed_files(tk, subfolder, slash + 1, stage);
     else
         tk__delete_in(tk, folder, name);
-    if (subfolder && tk__is_folder(subfolder))
+    if (subfolder && tk__is_folder(tk, subfolder))
         tk__remove(subfolder);
     tk__free(tk, subfolder);
     tk__free(tk, stage);

@@ -27,15 +27,15 @@ TK__PRIVATE void tk__free_trace_files(tk_context *tk, tk__trace_files *files) {
 }
 
 // The time at which one of our traces ends, in nanoseconds. It is -1 for any other file, or none.
-TK__PRIVATE int64_t tk__end_of_trace(const char *path) {
+TK__PRIVATE int64_t tk__end_of_trace(tk_context *tk, const char *path) {
     char tail[140] = "";
-    FILE *file = tk__fopen(path, "rb");
+    FILE *file = tk__open_optional(tk, path);
     if (!file)
         return -1;
     size_t size = tk__seek(file, 1 - (long)sizeof tail, SEEK_END) == 0
                       ? tk__fread(tail, 1, sizeof tail - 1, file)
                       : 0;
-    tk__fclose(file);
+    tk__close_optional(tk, file, path);
     const char *end = strstr(tail, TK__TRACE_END);
     const char *time = end ? strstr(end, "\"ts\": ") : NULL;
     if (!time || strcmp(tail + size - strlen(TK__TRACE_TAIL), TK__TRACE_TAIL) != 0)
@@ -63,7 +63,7 @@ TK__PRIVATE void tk__open_trace_files(const tk_state *state, tk__trace_files *fi
         return;
     }
     files->folder = folder;
-    int64_t end = may_resume ? tk__end_of_trace(files->merged_path) : -1;
+    int64_t end = may_resume ? tk__end_of_trace(tk, files->merged_path) : -1;
     files->extends_merged = end >= 0;
     profile->watcher.now = tk__max(profile->watcher.now, end);
     if (end >= 0)
@@ -96,7 +96,7 @@ TK__PRIVATE void tk__merge_trace(tk_context *tk, tk__trace_files *files, const t
     if (tk_failed(tk))
         return;
     if (tk__output_open(tk, files->merged_path, &output) && files->extends_merged &&
-        tk__end_of_trace(files->merged_path) >= 0) {
+        tk__end_of_trace(tk, files->merged_path) >= 0) {
         tk__copy_trace_events(tk, files->merged_path, &output);
         tk__output_write(tk, &output, ",\n", 2);
         skipped = strlen(TK__TRACE_HEAD);

@@ -143,7 +143,7 @@ TK__PRIVATE void tk__start_offline_file(tk_context *tk, tk__offline_log *log) {
     place->size = 0;
     place->checksum = 0;
     place->count = 0;
-    while (tk__name_offline_file(tk, log) && tk__file_exists(log->file.path))
+    while (tk__name_offline_file(tk, log) && tk__file_exists(tk, log->file.path))
         place->stamp++;
     tk__offline_place before = *place;
     if (!tk_failed(tk))

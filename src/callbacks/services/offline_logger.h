@@ -8,8 +8,8 @@
 #include "callbacks/services/offline_log.h"
 
 // Whether the file starts with the records that `place` tells of.
-TK__PRIVATE bool tk__holds_offline_records(tk__offline_log *log) {
-    FILE *file = tk__fopen(log->file.path, "rb");
+TK__PRIVATE bool tk__holds_offline_records(tk_context *tk, tk__offline_log *log) {
+    FILE *file = tk__open_optional(tk, log->file.path);
     if (!file)
         return false;
     uint8_t block[4096];
@@ -19,7 +19,7 @@ TK__PRIVATE bool tk__holds_offline_records(tk__offline_log *log) {
         size = tk__fread(block, 1, (size_t)tk__min(left, sizeof block), file);
         tk__crc_add(&log->crc, block, size);
     }
-    tk__fclose(file);
+    tk__close_optional(tk, file, log->file.path);
     return left == 0 && log->crc.value == log->place.checksum;
 }
 
@@ -50,7 +50,7 @@ TK__PRIVATE void tk__unpack_offline_log(tk_context *tk, tk__offline_log *log) {
         log->columns.items[index].value = cell[1];
     }
     tk__bytes_add(tk, &log->notes, reader.at, reader.left);
-    if (tk__name_offline_file(tk, log) && tk__holds_offline_records(log))
+    if (tk__name_offline_file(tk, log) && tk__holds_offline_records(tk, log))
         log->file.size = place.size;
     else
         tk__free_service_file(tk, &log->file);

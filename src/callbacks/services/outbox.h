@@ -118,12 +118,12 @@ TK__PRIVATE tk__verdict tk__try_item(tk__delivery *delivery) {
     char *aside = tk__item_path(tk, desc->folder, delivery->number, "refused");
     tk__bytes note = TK__ZERO;
     tk__verdict verdict = TK__DELIVERED;
-    if (!tk_failed(tk) && (tk__file_exists(item) || errno != ENOENT)) {
+    if (!tk_failed(tk) && (tk__file_exists(tk, item) || errno != ENOENT)) {
         tk__read_file(tk, item, &note);
         delivery->note_size = note.size;
         tk__bytes_add(tk, &note, "", 1);
         delivery->note = (const char *)note.data;
-        delivery->path = tk__file_exists(data) || errno != ENOENT ? data : NULL;
+        delivery->path = tk__file_exists(tk, data) || errno != ENOENT ? data : NULL;
         verdict = tk_failed(tk) ? TK__TRY_LATER : desc->deliver(delivery, desc->user);
         if (!tk_failed(tk) && verdict == TK__DELIVERED && tk__remove(item) == 0)
             tk__remove(data);

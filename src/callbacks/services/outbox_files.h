@@ -68,8 +68,8 @@ TK__PRIVATE bool tk__is_outbox(tk_context *tk, const char *folder) {
     char *lock = tk__concatenate(tk, folder, "/.lock", "");
     int64_t first = 0;
     int64_t end = 0;
-    bool is_outbox = lock && tk__is_folder(folder) &&
-                     (tk__file_exists(lock) || // a copy may lack the hidden files
+    bool is_outbox = lock && tk__is_folder(tk, folder) &&
+                     (tk__file_exists(tk, lock) || // a copy may lack the hidden files
                       (tk__survey_items(tk, folder, &first, &end) && first < end));
     tk__free(tk, lock);
     return is_outbox;

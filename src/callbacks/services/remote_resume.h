@@ -121,7 +121,7 @@ TK__PRIVATE void tk__fetch_latest(tk__fetch *fetch, const char *bucket_uri, cons
     char *local =
         tk__local_path(bucket_uri) ? tk__file_name(fetch->state, tk__local_path(bucket_uri)) : NULL;
     // A disk that is not mounted must not pass for an empty bucket.
-    if (local && !tk__is_folder(local))
+    if (local && !tk__is_folder(tk, local))
         tk__raise(tk, TK_ERR_FILE, "the bucket's folder \"%s\" does not exist: make it or mount it",
                   local);
     char *folder = tk__remote_saver_name(fetch->state, fetch->saver->desc.folder, "", "/");

@@ -52,7 +52,8 @@ TK__PRIVATE bool tk__clear_earlier_events(tk_context *tk, const tk__tensorboard_
     bool may_remove = self->options.overwrite || self->base.trainer->may_resume;
     bool are_left = false;
     tk__bytes names = TK__ZERO;
-    if (!tk__list_folder(tk, self->folder, &names) && tk->error == TK_ERR_FILE)
+    if (!tk__list_folder(tk, self->folder, &names) && tk->error == TK_ERR_FILE &&
+        !tk__is_system_trouble(errno))
         tk_clear_error(tk); // writing will say what is wrong
     TK__FOR_TEXTS (name, &names) {
         bool is_a_loggers = tk__starts_with(name, TK__EVENT_FILE_START) &&

@@ -88,7 +88,8 @@ TK__PRIVATE char *tk__commit_path(tk_context *tk, const tk__hub *hub, const char
 TK__PRIVATE char *tk__read_trimmed(tk_context *tk, const char *path) {
     tk__bytes bytes = TK__ZERO;
     char *text = NULL;
-    if (path && tk__file_exists(path) && !tk__is_folder(path) && tk__read_file(tk, path, &bytes)) {
+    if (path && tk__file_exists(tk, path) && !tk__is_folder(tk, path) &&
+        tk__read_file(tk, path, &bytes)) {
         while (bytes.size > 0 && bytes.data[bytes.size - 1] <= ' ')
             bytes.size--;
         tk__bytes_add(tk, &bytes, "", 1);
@@ -132,7 +133,7 @@ TK__PRIVATE bool tk__is_unlisted(tk_context *tk, const tk__hub *hub, const char 
     tk__input input = TK__ZERO;
     tk__json_document tree = TK__ZERO;
     bool is_unlisted = false;
-    if (path && tk__file_exists(path)) {
+    if (path && tk__file_exists(tk, path)) {
         if (tk__input_open(tk, source, &input) &&
             tk__json_parse(tk, &input, 0, input.size, &tree)) {
             const tk__json *files = tk__json_member(tree.values, "files", TK__JSON_OBJECT);
@@ -150,7 +151,7 @@ TK__PRIVATE bool tk__is_unlisted(tk_context *tk, const tk__hub *hub, const char 
 
 TK__PRIVATE bool tk__is_known_absent(tk_context *tk, const tk__hub *hub, const char *file) {
     char *mark = tk__commit_path(tk, hub, ".no_exist", file);
-    bool is_marked = mark && tk__file_exists(mark) && !tk__is_folder(mark);
+    bool is_marked = mark && tk__file_exists(tk, mark) && !tk__is_folder(tk, mark);
     tk__free(tk, mark);
     return is_marked || tk__is_unlisted(tk, hub, file);
 }
@@ -178,7 +179,8 @@ TK__PRIVATE void tk__link_blob(tk_context *tk, const tk__hub *hub, const char *f
     if (path) {
         tk__make_parent_folders(path);
         tk__replace_link(tk, path, (const char *)target.data);
-        if (!tk_failed(tk) && !tk__file_exists(path) && tk__rename(blob, path) != 0)
+        if (!tk_failed(tk) && !tk__file_exists(tk, path) && !tk_failed(tk) &&
+            tk__rename(blob, path) != 0)
             tk__file_error(tk, "create", path);
     }
     tk__free(tk, path);

@@ -201,7 +201,7 @@ TK__PRIVATE void tk__fetch_hub_file(tk_context *tk, const tk__hub *hub, const ch
     char *blob = tk__cache_path(tk, hub, tk__format("blobs/%s", about->etag.text));
     FILE *lock = blob ? tk__lock_blob(tk, &download) : NULL;
     if (lock) {
-        if (!tk__file_exists(blob))
+        if (!tk__file_exists(tk, blob))
             tk__download_blob(tk, &download, blob);
         tk__link_blob(tk, hub, name, blob);
         tk__fclose(lock);

@@ -143,7 +143,7 @@ TK_API tk_pretrained tk_from_pretrained(tk_context *tk, const char *name_or_path
         !tk__check_range(tk, "head", options.head, 0, TK_HEAD_CTC) ||
         !tk__check_range(tk, "labels", options.labels, 0, TK__MOST_LABELS))
         return loaded;
-    if (options.from_scratch && tk__find_family(name_or_path) && !tk__is_folder(name_or_path)) {
+    if (options.from_scratch && tk__find_family(name_or_path) && !tk__is_folder(tk, name_or_path)) {
         loaded.model = tk__new_of_family(tk, name_or_path, &options);
     } else {
         tk__repository repository = TK__ZERO;

@@ -13,7 +13,7 @@ TK__PRIVATE bool tk__check_outside_cache(tk_context *tk, const char *folder) {
     bool has_all = true;
     for (int i = 0; i < 3 && has_all; i++) {
         char *path = tk__concatenate(tk, folder, "/", places[i]);
-        has_all = path && tk__inspect(path, &found[i]) && found[i].is_folder;
+        has_all = path && tk__find_file(tk, path, &found[i]) && found[i].is_folder;
         tk__free(tk, path);
     }
     if (has_all && found[0].device == found[1].device && found[0].number == found[1].number)
@@ -25,10 +25,10 @@ TK__PRIVATE bool tk__check_outside_cache(tk_context *tk, const char *folder) {
 // The file may be the user's only copy, so it gets a name that is free, and is never removed.
 TK__PRIVATE void tk__set_file_aside(tk_context *tk, const char *folder, const char *file) {
     char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, folder, "/", file);
-    for (int number = 1; path && !tk_failed(tk) && tk__file_exists(path); number++) {
+    for (int number = 1; path && !tk_failed(tk) && tk__file_exists(tk, path); number++) {
         tk__text ending = tk__format(".old%d", number);
         char *aside = tk__concatenate(tk, path, ending.text, "");
-        if (aside && !tk__file_exists(aside)) {
+        if (aside && !tk__file_exists(tk, aside) && !tk_failed(tk)) {
             if (tk__rename(path, aside) != 0)
                 tk__file_error(tk, "rename", path);
             else

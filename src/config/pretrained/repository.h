@@ -41,7 +41,7 @@ TK__PRIVATE char *tk__open_hub(tk_context *tk, tk__hub *hub, const char *name,
         hub->trouble = tk__format("HF_HUB_OFFLINE forbids downloads");
     tk__recall_commit(tk, hub, revision);
     char *folder = tk__cache_path(tk, hub, tk__format("snapshots/%s", hub->commit.text));
-    if (!folder || (hub->commit.text[0] && tk__is_folder(folder)))
+    if (!folder || (hub->commit.text[0] && tk__is_folder(tk, folder)))
         return folder;
     tk__free(tk, folder);
     hub->commit = tk__format("%s", tk__is_hex(revision, 40) ? revision : "");
@@ -60,9 +60,9 @@ TK__PRIVATE bool tk__open_repository(tk_context *tk, const char *name, const cha
     if (tk_failed(tk) || !tk__check_given(tk, name && name[0], "the name"))
         return false;
     revision = revision && revision[0] ? revision : "main";
-    if (tk__is_folder(name))
+    if (tk__is_folder(tk, name))
         repository->folder = tk__copy_text(tk, name);
-    else if (tk__file_exists(name))
+    else if (tk__file_exists(tk, name))
         tk__raise(tk, TK_ERR_FILE, "\"%s\" is a file: name the folder that holds the model", name);
     else if (!tk__is_hub_name(name))
         tk__raise(tk, TK_ERR_FILE, "\"%.300s\" is no folder, and no hub name like \"owner/model\"",
@@ -110,9 +110,9 @@ TK__PRIVATE char *tk__repository_file(tk_context *tk, tk__repository *repository
                                       const char *file) {
     char *path = tk__repository_path(tk, repository, file);
     tk__hub_file about = TK__ZERO;
-    if (path && !tk__file_exists(path) && tk__is_on_hub(tk, repository, file, &about))
+    if (path && !tk__file_exists(tk, path) && tk__is_on_hub(tk, repository, file, &about))
         tk__fetch_hub_file(tk, &repository->hub, file, &about);
-    if (path && !tk_failed(tk) && tk__file_exists(path))
+    if (path && !tk_failed(tk) && tk__file_exists(tk, path))
         return path;
     tk__free(tk, path);
     return NULL;
@@ -122,7 +122,7 @@ TK__PRIVATE char *tk__repository_file(tk_context *tk, tk__repository *repository
 TK__PRIVATE bool tk__repository_has(tk_context *tk, tk__repository *repository, const char *file) {
     char *path = tk__repository_path(tk, repository, file);
     tk__hub_file about = TK__ZERO;
-    bool has = path && (tk__file_exists(path) || tk__is_on_hub(tk, repository, file, &about));
+    bool has = path && (tk__file_exists(tk, path) || tk__is_on_hub(tk, repository, file, &about));
     tk__free(tk, path);
     return has;
 }

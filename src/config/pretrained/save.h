@@ -86,7 +86,7 @@ TK__PRIVATE tk__text tk__save_pretrained(tk_context *tk, tk_module *model, const
     tk__describe_pretrained(tk, model, &json);
     char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, folder, "/", "config.json");
     tk__older_config older = path ? tk__judge_older_config(tk, path, &json) : TK__CONFIG_SAME;
-    bool held_another_model = older == TK__CONFIG_STALE && tk__file_exists(path);
+    bool held_another_model = older == TK__CONFIG_STALE && tk__file_exists(tk, path);
     tk__replace_saved_weights(tk, model, folder, older == TK__CONFIG_STALE ? path : NULL,
                               tk__write_their_weights);
     tk__set_rivals_aside(tk, model, folder, held_another_model);

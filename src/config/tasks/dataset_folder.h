@@ -8,12 +8,14 @@
 #define TK__SPLIT_ENDINGS ".csv|.tsv|.json|.jsonl|.txt|.csv.gz|.tsv.gz|.json.gz|.jsonl.gz|.txt.gz"
 
 // A split is a file such as "train.csv", or a folder such as "train".
-TK__PRIVATE bool tk__is_split(const char *path, const char *name, const char *stems) {
+TK__PRIVATE bool tk__is_split(tk_context *tk, const char *path, const char *name,
+                              const char *stems) {
     int length = (int)strcspn(name, ".");
     if (!tk__is_among(tk__format("%.*s", length, name).text, stems))
         return false;
-    return tk__is_folder(path) ? !name[length]
-                               : tk__is_among(tk__lowercase(name + length).text, TK__SPLIT_ENDINGS);
+    return tk__is_folder(tk, path)
+               ? !name[length]
+               : tk__is_among(tk__lowercase(name + length).text, TK__SPLIT_ENDINGS);
 }
 
 // Copies the path into the flags' desc, which outlives the parser.
@@ -33,8 +35,8 @@ TK__PRIVATE void tk__find_split(tk__flag_parser *parser, const char *folder, con
     for (int wants_folder = 0; wants_folder < 2 && !*file; wants_folder++) {
         TK__FOR_TEXTS (name, names) {
             char *path = tk__concatenate(tk, folder, "/", name);
-            if (path && tk__is_folder(path) == (wants_folder != 0) &&
-                tk__is_split(path, name, stems) &&
+            if (path && tk__is_folder(tk, path) == (wants_folder != 0) &&
+                tk__is_split(tk, path, name, stems) &&
                 tk__check(tk, !*file, TK_ERR_FILE, "both \"%s\" and \"%s\" could be --%s_file",
                           *file, path, tk__first_name(stems).text))
                 tk__keep_split_path(&parser->reader, path, file);
@@ -49,7 +51,7 @@ TK__PRIVATE bool tk__resolve_dataset(tk__flag_parser *parser, tk_task_flags *tas
     const char *part = task->dataset_config_name;
     if (!name)
         return tk__check(tk, !part, TK_ERR_ARGUMENT, "--dataset_config_name needs --dataset_name");
-    if (!tk__is_folder(name))
+    if (!tk__is_folder(tk, name))
         return tk__fail(tk, TK_ERR_FILE,
                         "--dataset_name \"%.100s\" is no folder, and data sets are not downloaded. "
                         "Export it in Python, and name the FOLDER: for split, rows in "
@@ -57,7 +59,7 @@ TK__PRIVATE bool tk__resolve_dataset(tk__flag_parser *parser, tk_task_flags *tas
                         "rows.to_json(f\"FOLDER/{split}.jsonl\")",
                         name, part ? ", CONFIG" : "");
     char *inner = part ? tk__concatenate(tk, name, "/", part) : NULL;
-    const char *folder = inner && tk__is_folder(inner) ? inner : name;
+    const char *folder = inner && tk__is_folder(tk, inner) ? inner : name;
     if (inner && folder != inner)
         tk__print_flag_notice(
             parser, tk__format("--dataset_config_name has no effect: \"%s\" is no folder", inner));

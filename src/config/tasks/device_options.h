@@ -100,10 +100,10 @@ TK__PRIVATE bool tk__read_device_options(tk__flag_parser *parser, tk_config *con
 }
 
 TK__PRIVATE tk_config *tk__read_device_file(tk_context *tk, const char *name) {
-    char *path = tk__concatenate(tk, name, tk__is_folder(name) ? "/ipu_config.json" : "", "");
+    char *path = tk__concatenate(tk, name, tk__is_folder(tk, name) ? "/ipu_config.json" : "", "");
     tk_source source = {path, NULL, 0};
     tk_config *config = NULL;
-    if (path && tk__check(tk, tk__file_exists(name), TK_ERR_FILE,
+    if (path && tk__check(tk, tk__file_exists(tk, name), TK_ERR_FILE,
                           "--ipu_config_name \"%s\" is no file or folder: download its "
                           "ipu_config.json, or leave the flag out",
                           name))

@@ -10,7 +10,7 @@
 
 TK__PRIVATE bool tk__folder_has(tk_context *tk, const char *folder, const char *name) {
     char *path = tk__concatenate(tk, folder, "/", name);
-    bool has_it = path && tk__file_exists(path);
+    bool has_it = path && tk__file_exists(tk, path);
     tk__free(tk, path);
     return has_it;
 }

@@ -123,7 +123,7 @@ TK__PRIVATE void tk__copy_plain_file(tk__transfer *transfer, const char *from, c
     FILE *file = tk__open_plain_file(tk, from);
     if (!file)
         return;
-    if (tk__check(tk, !tk__is_folder(to), TK_ERR_ARGUMENT, "\"%s\" is a folder", to) &&
+    if (tk__check(tk, !tk__is_folder(tk, to), TK_ERR_ARGUMENT, "\"%s\" is a folder", to) &&
         tk__output_open(tk, to, &output))
         tk__pass_bytes(transfer, file, INT64_MAX, &output, false);
     tk__output_close(tk, &output);

@@ -92,8 +92,11 @@ TK__PRIVATE const char *tk__curl_problem(int status) {
 
 TK__PRIVATE const char *tk__send_with_curl(tk_context *tk, const tk_http_request *request) {
     static const char *const arguments[] = {"curl", "-q", "-K", "-", NULL};
-    if (request->body_path && !tk__file_exists(request->body_path))
+    FILE *body = request->body_path ? tk__fopen(request->body_path, "rb") : NULL;
+    if (request->body_path && !body)
         return tk__curl_problem(26); // data-binary would send nothing in its place
+    if (body)
+        tk__fclose(body);
     tk__bytes config = TK__ZERO;
     tk__write_curl_config(tk, request, &config);
     tk__child_job job = {arguments, (const char *)config.data, config.size, request->receive,
