@@ -11,7 +11,10 @@
 #error "trainkit.h needs a little-endian CPU"
 #endif
 
-#if defined(__GNUC__)
+#if defined(__MINGW32__) && !defined(__clang__) // where "printf" means one without %zu
+#define TK__UNUSED __attribute__((unused))
+#define TK__PRINTF(text, first) __attribute__((format(gnu_printf, text, first)))
+#elif defined(__GNUC__)
 #define TK__UNUSED __attribute__((unused))
 #define TK__PRINTF(text, first) __attribute__((format(printf, text, first)))
 #else

@@ -2,7 +2,35 @@
 #pragma once
 
 #include "api/context.h"
-#include "base/platform.h"
+#include "base/system/win32.h"
+
+#ifdef TK__WINDOWS
+
+TK_API double tk_seconds(void) {
+    int64_t per_second = 1;
+    QueryPerformanceFrequency((union _LARGE_INTEGER *)&per_second);
+    return (double)tk__performance_count() / (double)per_second;
+}
+
+// Windows counts tenths of microseconds, from 1601.
+TK__PRIVATE double tk__unix_seconds(void) {
+    int64_t ticks = 0;
+    GetSystemTimePreciseAsFileTime((struct _FILETIME *)&ticks);
+    return 1e-7 * (double)(ticks - 116444736000000000);
+}
+
+// Its clock() is the time since the start, whether the process ran or not.
+TK__PRIVATE clock_t tk__cpu_clock(void) {
+    int64_t ticks[4] = {0}; // of the start, of the end, in the kernel, and in the program
+    GetProcessTimes(GetCurrentProcess(), (struct _FILETIME *)&ticks[0],
+                    (struct _FILETIME *)&ticks[1], (struct _FILETIME *)&ticks[2],
+                    (struct _FILETIME *)&ticks[3]);
+    return (clock_t)((ticks[2] + ticks[3]) / (10000000 / CLOCKS_PER_SEC) % INT_MAX);
+}
+
+#else
+
+#define tk__cpu_clock clock
 
 TK_API double tk_seconds(void) {
     struct timespec now;
@@ -25,3 +53,5 @@ TK__PRIVATE double tk__unix_seconds(void) {
 #endif
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
+
+#endif

@@ -17,7 +17,9 @@ TK__PRIVATE int tk__apple_number(const char *name) {
 #endif
 
 #ifdef TK__X86
+#ifdef __GNUC__
 #include <cpuid.h>
+#endif
 
 // A CPU's wide registers are usable only if the OS saves them too, which XGETBV tells.
 TK__PRIVATE tk_isa tk__x86_isa(unsigned leaf1_ecx, unsigned leaf7_ebx, unsigned saved_registers) {
@@ -33,6 +35,14 @@ TK__PRIVATE tk_isa tk__x86_isa(unsigned leaf1_ecx, unsigned leaf7_ebx, unsigned 
 TK__PRIVATE tk_isa tk__detect_isa(void) {
 #if defined(TK__EMULATED_AVX512)
     return TK_ISA_AVX512;
+#elif defined(TK__X86) && !defined(__GNUC__)
+    int leaves[3][4]; // 0, 1 and 7
+    __cpuid(leaves[0], 0);
+    __cpuid(leaves[1], 1);
+    __cpuidex(leaves[2], 7, 0);
+    bool has_xgetbv = leaves[0][0] >= 7 && (leaves[1][2] & 1 << 27);
+    return tk__x86_isa((unsigned)leaves[1][2], (unsigned)leaves[2][1],
+                       has_xgetbv ? (unsigned)_xgetbv(0) : 0);
 #elif defined(TK__X86)
     const unsigned has_xgetbv = 1u << 27;
     unsigned leaf1_ecx = 0;
@@ -151,6 +161,32 @@ TK__PRIVATE tk__text tk__allowed_cpus(void) {
     return tk__system_line("/proc/self/status", "Cpus_allowed_list:");
 }
 
+#ifdef TK__WINDOWS
+
+// The cores with a hyperthread that the process may use, in its group of at most 64.
+TK__PRIVATE int tk__allowed_cores(void) {
+    struct {
+        tk__pointer_bits cpus;
+        int kind; // zero for a core
+        uint64_t details[2];
+    } parts[512];
+    tk__dword size = sizeof parts;
+    tk__pointer_bits allowed = 0;
+    tk__pointer_bits all = 0;
+    GetProcessAffinityMask(GetCurrentProcess(), &allowed, &all);
+    if (!GetLogicalProcessorInformation((struct _SYSTEM_LOGICAL_PROCESSOR_INFORMATION *)parts,
+                                        &size))
+        return 1;
+    int cores = 0;
+    for (size_t i = 0; i < size / sizeof parts[0]; i++)
+        cores += parts[i].kind == 0 && (allowed == 0 || (parts[i].cpus & allowed));
+    return tk__int_or(cores, 1);
+}
+
+#define tk__available_cores tk__allowed_cores
+
+#else
+
 TK__PRIVATE int tk__allowed_cores(void) {
     int64_t cores = 1;
 #if defined(__APPLE__) // the fast cores only, since a job ends with its slowest thread
@@ -167,6 +203,8 @@ TK__PRIVATE int tk__available_cores(void) {
     return (int)tk__min(tk__allowed_cores(), tk__cgroup_cores());
 }
 
+#endif
+
 // Kernels round to nearest and treat denormals, which are up to a hundred times slower, as zero.
 #if defined(TK__X86)
 #define TK__KERNEL_FLOAT_MODE 0x9fc0u
@@ -176,7 +214,11 @@ TK__PRIVATE int tk__available_cores(void) {
 
 // Sets this thread's floating-point mode, and returns the one before.
 TK__PRIVATE uint64_t tk__swap_float_mode(uint64_t mode) {
-#if defined(TK__X86)
+#if defined(TK__X86) && !defined(__GNUC__)
+    unsigned before = _mm_getcsr();
+    _mm_setcsr((unsigned)mode);
+    return before;
+#elif defined(TK__X86)
     uint32_t before;
     uint32_t after = (uint32_t)mode;
     __asm__ volatile("stmxcsr %0\n\tldmxcsr %1" : "=m"(before) : "m"(after) : "memory");
@@ -192,7 +234,9 @@ TK__PRIVATE uint64_t tk__swap_float_mode(uint64_t mode) {
 
 // Tells the core that this thread is only waiting.
 TK__PRIVATE void tk__pause(void) {
-#if defined(TK__X86)
+#if defined(TK__X86) && !defined(__GNUC__)
+    _mm_pause();
+#elif defined(TK__X86)
     __asm__ volatile("pause");
 #elif defined(TK__ARM64)
     __asm__ volatile("yield");

@@ -122,11 +122,12 @@ typedef struct tk__output {
 // cannot be made either.
 TK__PRIVATE int tk__make_parent_folders(char *path) {
     int refusal = 0;
-    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+    for (char *slash = path; (slash = strpbrk(slash + 1, TK__SEPARATORS)) != NULL;) {
+        char separator = *slash;
         *slash = 0;
         if (!tk__make_folder(path) && errno != EEXIST && errno != ENOENT)
             refusal = errno;
-        *slash = '/';
+        *slash = separator;
     }
     return refusal;
 }
@@ -208,10 +209,8 @@ TK__PRIVATE bool tk__flush_to_disk(FILE *file) {
 // A new name lasts through a power cut only once its folder is synced. That cannot be done
 // everywhere, and the file is whole either way.
 TK__PRIVATE void tk__sync_folder_of(char *path) {
-    char *slash = strrchr(path, '/');
-    if (slash)
-        slash[1] = 0;
-    tk__sync_folder(slash ? path : ".");
+    path[tk__folder_length(path)] = 0;
+    tk__sync_folder(path[0] ? path : ".");
 }
 
 // Gives the file its real name if all went well, and removes it otherwise.

@@ -38,13 +38,27 @@ TK__PRIVATE bool tk__file_exists(tk_context *tk, const char *path) {
     return tk__find_file(tk, path, &facts) || errno == EOVERFLOW;
 }
 
+// `target` starts from the link's folder. Where there are no symbolic links, a second name does.
+TK__PRIVATE bool tk__make_link(tk_context *tk, const char *path, const char *target) {
+    if (tk__symbolic_link(target, path))
+        return true;
+    char *file = errno == ENOSYS ? tk__concatenate(tk, path, target, "") : NULL;
+    if (!file)
+        return false;
+    memcpy(file + tk__folder_length(path), target, strlen(target) + 1);
+    bool is_linked = tk__hard_link(file, path);
+    tk__free(tk, file);
+    errno = ENOSYS;
+    return is_linked;
+}
+
 // Points the link at `path` to `target`, atomically. File systems without links go without.
 TK__PRIVATE void tk__replace_link(tk_context *tk, const char *path, const char *target) {
     char *temporary = tk__concatenate(tk, path, ".tmp", "");
     if (!temporary)
         return;
     tk__remove(temporary);
-    if ((!tk__symbolic_link(target, temporary) || tk__rename(temporary, path) != 0) &&
+    if ((!tk__make_link(tk, temporary, target) || tk__rename(temporary, path) != 0) &&
         errno != ENOSYS)
         tk__file_error(tk, "link", path);
     tk__remove(temporary);
@@ -53,12 +67,11 @@ TK__PRIVATE void tk__replace_link(tk_context *tk, const char *path, const char *
 
 // Removes what a process left behind that was killed while it replaced the file at `path`.
 TK__PRIVATE void tk__remove_leftovers(tk_context *tk, const char *path) {
-    const char *slash = strrchr(path, '/');
-    const char *file = slash ? slash + 1 : path;
-    char *folder = tk__concatenate(tk, slash ? "" : "./", path, "");
+    const char *file = path + tk__folder_length(path);
+    char *folder = tk__concatenate(tk, file > path ? "" : "./", path, "");
     tk__bytes names = TK__ZERO;
     if (folder && !tk_failed(tk)) {
-        strrchr(folder, '/')[1] = 0;
+        folder[tk__folder_length(folder)] = 0;
         if (!tk__list_folder(tk, folder, &names) && tk->error == TK_ERR_FILE)
             tk_clear_error(tk); // writing the file will say what is wrong
     }

@@ -13,7 +13,9 @@
 #include <string.h>
 #include <time.h>
 
-#if defined(__unix__) || defined(__APPLE__)
+#if defined(_WIN32)
+#define TK__WINDOWS 1
+#elif defined(__unix__) || defined(__APPLE__)
 #define TK__POSIX 1
 #include <sys/ioctl.h>
 #include <sys/stat.h>
@@ -24,14 +26,28 @@
 // WebAssembly has threads only with -pthread.
 #elif defined(TK__POSIX) && defined(__GNUC__) && !defined(TRAINKIT_NO_THREADS)
 #define TK__THREADS 1
+#elif defined(TK__WINDOWS) && !defined(TRAINKIT_NO_THREADS)
+#define TK__THREADS 1
 #endif
 
 #if defined(__GNUC__) && defined(__x86_64__)
+#define TK__X86 1
+#elif defined(_MSC_VER) && defined(_M_X64) && !defined(_M_ARM64EC) && !defined(__clang__)
 #define TK__X86 1
 #elif defined(__GNUC__) && defined(__aarch64__)
 #define TK__ARM64 1
 #elif defined(__wasm_simd128__)
 #define TK__SIMD128 1
+#endif
+
+#ifdef __GNUC__
+#define TK__FOR_CPU(features) __attribute__((target(features)))
+#else
+#define TK__FOR_CPU(features) // MSVC allows any intrinsic anywhere
+#endif
+
+#if defined(_MSC_VER) && !defined(__GNUC__)
+#include <intrin.h>
 #endif
 
 #define TK__PRIVATE static TK__UNUSED

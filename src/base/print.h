@@ -2,13 +2,14 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/system/console.h"
 #include "base/text.h"
 
 // The host's function, if there is one, stands for both streams.
 TK__PRIVATE void tk__put_text(tk_context *tk, FILE *stream, const char *text) {
     if (tk->print) {
         tk->print(text, tk->print_user);
-    } else {
+    } else if (!tk__print_on_console(stream, text)) {
         fputs(text, stream);
         fflush(stream);
     }
@@ -77,6 +78,11 @@ TK__PRIVATE int tk__terminal_width(const tk_context *tk) {
         strcmp(tk__text_or(tk__getenv("TERM"), ""), "dumb") == 0)
         return 0;
     return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+#elif defined(TK__WINDOWS)
+    tk__console console;
+    if (tk->print || tk->is_silent || tk->names_rank || !tk__inspect_console(stderr, &console))
+        return 0;
+    return console.right - console.left + 1;
 #else
     (void)tk;
     return 0;

@@ -1,19 +1,7 @@
 // Running another program, without a shell: text goes to its input, and its output comes back.
 #pragma once
 
-#include "base/platform.h"
-
-#define TK__CHILD_NOT_STARTED (-1)
-#define TK__CHILD_STOPPED (-2) // by `receive`, or by a signal
-
-typedef struct tk__child_job {
-    const char *const *arguments; // up to a NULL; the first is looked up in PATH
-    const char *input;
-    size_t input_size;
-    // Gets the output, and no bytes while there is none. False stops the child.
-    bool (*receive)(const void *bytes, size_t size, void *receiver);
-    void *receiver;
-} tk__child_job;
+#include "base/process_windows.h"
 
 #if defined(TK__POSIX) && !defined(__EMSCRIPTEN__)
 
@@ -137,7 +125,7 @@ TK__PRIVATE int tk__run_child(const tk__child_job *job) {
     return status;
 }
 
-#else
+#elif !defined(TK__WINDOWS)
 
 TK__PRIVATE int tk__run_child(const tk__child_job *job) {
     (void)job;

@@ -16,6 +16,12 @@
 #endif
 #endif
 
+// Parameters and functions that some builds leave unused, and ISO C's "unsafe" functions.
+#ifdef _MSC_VER
+#pragma warning(push)
+#pragma warning(disable : 4100 4505 4996)
+#endif
+
 // Qt makes keywords of these.
 #pragma push_macro("signals")
 #pragma push_macro("slots")

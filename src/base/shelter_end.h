@@ -6,6 +6,10 @@
 #pragma pop_macro("signals")
 #pragma pop_macro("slots")
 
+#ifdef _MSC_VER
+#pragma warning(pop)
+#endif
+
 #if defined(TK__FLOAT_CONTROL)
 #pragma float_control(pop)
 #elif defined(TK__FLOAT_OPTIONS)

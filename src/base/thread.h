@@ -1,9 +1,60 @@
 // Threads, locks and atomics. Without threads, locks do nothing and no thread ever starts.
 #pragma once
 
-#include "base/platform.h"
+#include "base/system/win32.h"
 
-#ifdef TK__THREADS
+#if defined(TK__THREADS) && defined(TK__WINDOWS)
+
+// It must stay where it is while the thread runs.
+typedef struct tk__thread {
+    void *handle;
+    void *(*run)(void *);
+    void *argument;
+} tk__thread;
+
+// A slim lock and a condition variable: one pointer each, which starts as NULL.
+typedef struct tk__monitor {
+    void *mutex;
+    void *changed;
+} tk__monitor;
+
+TK__PRIVATE bool tk__monitor_init(tk__monitor *monitor) {
+    memset(monitor, 0, sizeof *monitor);
+    return true;
+}
+
+TK__PRIVATE unsigned __stdcall tk__thread_main(void *thread) {
+    ((tk__thread *)thread)->run(((tk__thread *)thread)->argument);
+    return 0;
+}
+
+// The stack may grow as large as on Linux.
+TK__PRIVATE bool tk__thread_start(tk__thread *thread, void *(*run)(void *), void *argument) {
+    const unsigned only_reserves = 0x10000;
+    thread->run = run;
+    thread->argument = argument;
+    thread->handle =
+        (void *)_beginthreadex(NULL, 8 << 20, tk__thread_main, thread, only_reserves, NULL);
+    return thread->handle != NULL;
+}
+
+TK__PRIVATE void tk__thread_join(tk__thread thread) {
+    WaitForSingleObject(thread.handle, TK__FOREVER);
+    CloseHandle(thread.handle);
+}
+
+#define tk__mutex_of(monitor) ((struct _RTL_SRWLOCK *)&(monitor)->mutex)
+#define tk__condition_of(monitor) ((struct _RTL_CONDITION_VARIABLE *)&(monitor)->changed)
+
+#define tk__monitor_destroy(monitor) ((void)(monitor))
+#define tk__yield() SwitchToThread()
+#define tk__lock(monitor) AcquireSRWLockExclusive(tk__mutex_of(monitor))
+#define tk__unlock(monitor) ReleaseSRWLockExclusive(tk__mutex_of(monitor))
+#define tk__wait(monitor)                                                                          \
+    SleepConditionVariableSRW(tk__condition_of(monitor), tk__mutex_of(monitor), TK__FOREVER, 0)
+#define tk__notify_all(monitor) WakeAllConditionVariable(tk__condition_of(monitor))
+
+#elif defined(TK__THREADS)
 
 #include <pthread.h>
 #include <sched.h>
@@ -51,11 +102,6 @@ TK__PRIVATE bool tk__thread_start(tk__thread *thread, void *(*run)(void *), void
 #define tk__wait(monitor) pthread_cond_wait(&(monitor)->changed, &(monitor)->mutex)
 #define tk__notify_all(monitor) pthread_cond_broadcast(&(monitor)->changed)
 
-// Builtins, since _Atomic is not C++. tk__atomic_add returns the new value.
-#define tk__atomic_load(place) __atomic_load_n(place, __ATOMIC_SEQ_CST)
-#define tk__atomic_store(place, value) __atomic_store_n(place, value, __ATOMIC_SEQ_CST)
-#define tk__atomic_add(place, value) __atomic_add_fetch(place, value, __ATOMIC_SEQ_CST)
-
 #else
 
 typedef int tk__thread;
@@ -71,6 +117,28 @@ typedef int tk__monitor;
 #define tk__unlock(monitor) ((void)(monitor))
 #define tk__wait(monitor) ((void)(monitor))
 #define tk__notify_all(monitor) ((void)(monitor))
+
+#endif
+
+// Builtins, since _Atomic is not C++. They are for ints and unsigneds. tk__atomic_add returns the
+// new value.
+#if defined(TK__THREADS) && (defined(__GNUC__) || defined(__clang__))
+
+#define tk__atomic_load(place) __atomic_load_n(place, __ATOMIC_SEQ_CST)
+#define tk__atomic_store(place, value) __atomic_store_n(place, value, __ATOMIC_SEQ_CST)
+#define tk__atomic_add(place, value) __atomic_add_fetch(place, value, __ATOMIC_SEQ_CST)
+
+#elif defined(TK__THREADS) // MSVC
+
+TK__PRIVATE int tk__atomic_add(const void *place, int value) {
+    return (int)_InterlockedExchangeAdd((volatile long *)place, value) + value;
+}
+
+#define tk__atomic_load(place) tk__atomic_add(place, 0)
+#define tk__atomic_store(place, value) _InterlockedExchange((volatile long *)(place), (long)(value))
+
+#else
+
 #define tk__atomic_load(place) (*(place))
 #define tk__atomic_store(place, value) (*(place) = (value))
 #define tk__atomic_add(place, value) (*(place) += (value))

@@ -7,11 +7,13 @@
 #ifdef TK__X86
 #include <immintrin.h>
 
-TK__PRIVATE __attribute__((target("avx2"))) int64_t
-tk__widen_bytes_avx2(float *out, const uint8_t *bytes, int64_t count, float scale) {
+TK__PRIVATE TK__FOR_CPU("avx2") int64_t
+    tk__widen_bytes_avx2(float *out, const uint8_t *bytes, int64_t count, float scale) {
     int64_t done = 0;
     for (; done + 32 <= count; done += 32) {
+#ifdef __GNUC__
 #pragma GCC unroll 4
+#endif
         for (int i = 0; i < 32; i += 8) {
             __m128i eight = _mm_loadl_epi64((const __m128i *)(const void *)(bytes + done + i));
             __m256 values = _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(eight));

@@ -122,7 +122,7 @@ TK__PRIVATE void tk__add_trace_span(tk_profile *profile, const char *category, c
 // The process's use since the last mark, where 100 is one core.
 TK__PRIVATE void tk__sample_cpu_use(tk_profile *profile) {
     int64_t now = profile->watcher.now;
-    clock_t used = clock();
+    clock_t used = tk__cpu_clock();
     double seconds = (double)(used - profile->cpu_mark) / (double)CLOCKS_PER_SEC;
     double percent = 1e11 * fmax(seconds, 0) / (double)(now - profile->cpu_marked_at);
     tk__add_trace_span(profile, NULL, NULL, "cpu", now, now, round(percent));
@@ -168,7 +168,7 @@ TK__PRIVATE void tk__start_recording(tk_profile *profile) {
     tk->op_watcher = &profile->watcher;
     profile->watcher.forward_name = NULL;
     profile->watcher.since = tk__read_watcher_clock(&profile->watcher);
-    profile->cpu_mark = clock();
+    profile->cpu_mark = tk__cpu_clock();
     profile->cpu_marked_at = profile->watcher.since;
 }
 

@@ -24,8 +24,7 @@ void add_case(const char *name, void (*run)(tk_context *tk, int row), int row);
     static void test_##name(tk_context *tk __attribute__((unused)))
 
 // Each check returns whether it held, and the test goes on either way.
-bool check(bool holds, const char *file, int line, const char *format, ...)
-    __attribute__((format(printf, 4, 5)));
+bool check(bool holds, const char *file, int line, const char *format, ...) TK__PRINTF(4, 5);
 bool check_near(double value, double expected, double tolerance, const char *file, int line);
 bool check_error(tk_context *tk, tk_error_code kind, const char *words, const char *file, int line);
 bool check_values(tk_context *tk, tk_tensor x, const double *expected, int64_t count,

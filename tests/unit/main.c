@@ -195,16 +195,33 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
     return remove(path);
 }
 
+#ifdef _WIN32
+static jmp_buf end_of_test;
+
+void abandon_test(const char *reason) {
+    skip_test(reason);
+    longjmp(end_of_test, 1);
+}
+#endif
+
+static void call_test(const test *test, tk_context *tk) {
+#ifdef _WIN32
+    if (setjmp(end_of_test))
+        return;
+#endif
+    if (test->run)
+        test->run(tk);
+    else
+        test->run_case(tk, test->row);
+}
+
 static void run_test(const test *test) {
     memset(&current, 0, sizeof current);
     current.name = test->name;
     counted_heap heap = {0};
     tk_context *tk = tk_create(&(tk_context_desc){
         .threads = 2, .allocator = counting_allocator(&heap), .print = capture_printing});
-    if (test->run)
-        test->run(tk);
-    else
-        test->run_case(tk, test->row);
+    call_test(test, tk);
     CHECK_THAT(current.checks > 0 || current.is_skipped, "the test checks nothing");
     CHECK_THAT(!tk_failed(tk), "the context has failed: %s", tk_error(tk));
     tk_destroy(tk);

@@ -106,19 +106,16 @@ static void walk_registry(tk_context *tk, bool callbacks,
                           void (*test)(entry, const tk_registry *)) {
     char folder[2048];
     snprintf(folder, sizeof folder, "%s", scratch_path("conformance-XXXXXX"));
-    int home = open(".", O_RDONLY);
-    if (home < 0) {
-        CHECK(home >= 0);
+    char home[4096];
+    if (!CHECK(getcwd(home, sizeof home)))
         return;
-    }
     const tk_registry *registry = tk_registry_create(tk);
     bool is_inside = CHECK(mkdtemp(folder) && chdir(folder) == 0);
     for (int i = 0; is_inside && tk_registry_entry(registry, i); i++) {
         if (is_callback(tk_registry_entry(registry, i)) == callbacks)
             test(tk_registry_entry(registry, i), registry);
     }
-    CHECK(fchdir(home) == 0);
-    close(home);
+    CHECK(chdir(home) == 0);
 }
 
 static void check_fields(entry subject, const tk_field *fields, size_t desc_size) {

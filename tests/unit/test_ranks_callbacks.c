@@ -205,9 +205,9 @@ static void check_entry_on(layout shape, const tk_registration *entry) {
 
 TEST(every_callback_runs_on_replicas_and_on_stages) {
     keep_scratch_in_memory();
-    int home = open(".", O_RDONLY);
+    char home[4096] = "";
     const tk_registry *registry = tk_registry_create(tk);
-    bool goes_on = CHECK(home >= 0 && chdir(scratch_path("")) == 0);
+    bool goes_on = CHECK(getcwd(home, sizeof home) && chdir(scratch_path("")) == 0);
     for (int i = 0; goes_on && tk_registry_entry(registry, i); i++) {
         const tk_registration *entry = tk_registry_entry(registry, i);
         if (!strstr("schedule algorithm callback logger", entry->kind))
@@ -216,7 +216,7 @@ TEST(every_callback_runs_on_replicas_and_on_stages) {
         for (int k = 0; goes_on && k < 2; k++)
             check_entry_on(LAYOUTS[k], entry);
     }
-    CHECK(home >= 0 && fchdir(home) == 0 && close(home) == 0);
+    CHECK(chdir(home) == 0);
 }
 
 static void clip_in_hook(tk_state *state, void *user) {

@@ -22,9 +22,6 @@
         }                                                                                          \
     } while (0)
 
-#ifdef TK__THREADS
-#endif
-
 // MPI counts in ints, and needs spare memory as large as what it sums.
 #define TK__LARGEST_TRANSFER ((size_t)1 << 24)
 

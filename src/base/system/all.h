@@ -22,3 +22,4 @@
 
 #include "base/system/none.h"
 #include "base/system/posix.h"
+#include "base/system/windows.h"

@@ -1,7 +1,9 @@
 // What a process has even without files: its variables, its id, the calendar, and sleep.
 #pragma once
 
-#include "base/platform.h"
+#include "base/system/win32.h"
+
+#define TK__LONGEST_PATH 4096
 
 #ifdef TK__POSIX
 #include <sys/select.h>
@@ -15,10 +17,33 @@ TK__PRIVATE const char *tk__getenv(const char *name) {
     return getenv(name);
 }
 
+#ifdef TK__WINDOWS
+#define TK__HOME_VARIABLE "USERPROFILE"
+#else
+#define TK__HOME_VARIABLE "HOME"
+#endif
+
+// A variable that holds a path, which on Windows getenv would give in the system's code page. It
+// may be put into `room`.
+TK__PRIVATE const char *tk__path_variable(const char *name, char room[TK__LONGEST_PATH]) {
+#ifdef TK__WINDOWS
+    wchar_t key[64];
+    wchar_t value[TK__LONGEST_PATH];
+    tk__to_utf16(name, -1, key, TK__COUNT_OF(key));
+    tk__dword length = GetEnvironmentVariableW(key, value, TK__LONGEST_PATH);
+    if (length > 0 && length < TK__LONGEST_PATH && tk__from_utf16(value, room, TK__LONGEST_PATH))
+        return room;
+#endif
+    room[0] = 0;
+    return tk__text_or(tk__getenv(name), room);
+}
+
 // Zero where there are no processes.
 TK__PRIVATE int64_t tk__process_id(void) {
 #ifdef TK__POSIX
     return getpid();
+#elif defined(TK__WINDOWS)
+    return GetCurrentProcessId();
 #else
     return 0;
 #endif
@@ -40,6 +65,8 @@ TK__PRIVATE void tk__sleep(double seconds) {
 #if defined(TK__POSIX) && !defined(__EMSCRIPTEN__)
     struct timeval nap = {(time_t)seconds, (int)(fmod(seconds, 1) * 1e6)};
     select(0, NULL, NULL, NULL, &nap); // the one short sleep that strict C11 does not hide
+#elif defined(TK__WINDOWS)
+    Sleep((tk__dword)ceil(1000 * seconds));
 #endif
     (void)seconds;
 }

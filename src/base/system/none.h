@@ -4,7 +4,7 @@
 
 #include "base/system/streams.h"
 
-#ifndef TK__POSIX_FILES
+#if !defined(TK__POSIX_FILES) && !defined(TK__WINDOWS_FILES)
 
 #define TK__CAN_TRUNCATE false
 

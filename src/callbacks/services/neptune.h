@@ -136,10 +136,10 @@ TK__PRIVATE void tk__add_neptune_file(tk_context *tk, tk__offline_log *log,
     tk__bytes *out = &log->file.waiting;
     const char *dot = strrchr(record->text, '.');
     tk__begin_neptune_operation(tk, log, "UploadFile", "files", record->name, "\"ext\":");
-    tk__json_add_quoted(tk, out, dot && !strchr(dot, '/') ? dot + 1 : "");
+    tk__json_add_quoted(tk, out, dot && !strpbrk(dot, TK__SEPARATORS) ? dot + 1 : "");
     tk__bytes_add_text(tk, out, ",\"file_path\":\"");
     char folder[4096];
-    if (record->text[0] != '/' && tk__current_folder(folder, sizeof folder)) {
+    if (!tk__is_absolute(record->text) && tk__current_folder(folder, sizeof folder)) {
         tk__json_add_escaped(tk, out, folder);
         tk__bytes_add_text(tk, out, "/");
     }

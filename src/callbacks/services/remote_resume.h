@@ -7,8 +7,8 @@
 // Adds the parts of a path with slashes between them, but none that could lead out of the bucket.
 TK__PRIVATE void tk__add_key_parts(tk_context *tk, tk__bytes *key, const char *path,
                                    bool only_last) {
-    for (const char *at = path; *at; at += strspn(at, "/")) {
-        size_t length = strcspn(at, "/");
+    for (const char *at = path; *at; at += strspn(at, TK__SEPARATORS)) {
+        size_t length = strcspn(at, TK__SEPARATORS);
         if (length > 2 || strspn(at, ".") < length) {
             key->size = only_last ? 0 : key->size;
             tk__bytes_add_text(tk, key, key->size > 0 ? "/" : "");
@@ -24,8 +24,9 @@ TK__PRIVATE char *tk__remote_file_name(const tk_state *state, const char *path, 
                                        const char *ending) {
     tk_context *tk = state->tk;
     size_t length = strlen(state->run_name);
-    bool is_within = length > 0 && tk__starts_with(path, state->run_name) &&
-                     (path[length] == '/' || path[length - 1] == '/');
+    bool is_within =
+        length > 0 && tk__starts_with(path, state->run_name) &&
+        (strspn(path + length, TK__SEPARATORS) || strspn(path + length - 1, TK__SEPARATORS));
     tk__bytes key = TK__ZERO;
     tk__add_key_parts(tk, &key, state->run_name, true);
     tk__add_key_parts(tk, &key, is_within ? path + length : name, false);
@@ -40,7 +41,8 @@ TK__PRIVATE char *tk__remote_file_name(const tk_state *state, const char *path, 
 TK__PRIVATE char *tk__remote_saver_name(const tk_state *state, const char *folder, const char *file,
                                         const char *ending) {
     char *path = tk__file_path(state, folder, file, "");
-    char *name = path ? tk__remote_file_name(state, path, strrchr(path, '/'), ending) : NULL;
+    char *name =
+        path ? tk__remote_file_name(state, path, path + tk__folder_length(path), ending) : NULL;
     tk__free(state->tk, path);
     return name;
 }

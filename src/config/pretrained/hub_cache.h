@@ -52,11 +52,13 @@ TK__PRIVATE bool tk__stays_inside(const char *path) {
 // The folder that an environment variable names, with `rest` after it, for tk__free. NULL if the
 // variable is empty or unset.
 TK__PRIVATE char *tk__path_from_variable(tk_context *tk, const char *variable, const char *rest) {
-    const char *path = tk__text_or(tk__getenv(variable), "");
-    const char *home = tk__starts_with(path, "~/") ? tk__getenv("HOME") : NULL;
+    char rooms[2][TK__LONGEST_PATH];
+    const char *path = tk__path_variable(variable, rooms[0]);
+    const char *home =
+        tk__starts_with(path, "~/") ? tk__path_variable(TK__HOME_VARIABLE, rooms[1]) : "";
     if (!path[0] || tk_failed(tk))
         return NULL;
-    return tk__concatenate(tk, tk__text_or(home, ""), home ? path + 1 : path, rest);
+    return tk__concatenate(tk, home, home[0] ? path + 1 : path, rest);
 }
 
 // What `variable` names, or else `entry` in Hugging Face's folder. NULL if nothing says where.
@@ -68,7 +70,8 @@ TK__PRIVATE char *tk__path_in_hub_home(tk_context *tk, const char *variable, con
         path =
             tk__path_from_variable(tk, "XDG_CACHE_HOME", tk__format("/huggingface/%s", entry).text);
     if (!path)
-        path = tk__path_from_variable(tk, "HOME", tk__format("/.cache/huggingface/%s", entry).text);
+        path = tk__path_from_variable(tk, TK__HOME_VARIABLE,
+                                      tk__format("/.cache/huggingface/%s", entry).text);
     return path;
 }
 

@@ -29,9 +29,9 @@ TK__PRIVATE void tk__add_curl_body(tk_context *tk, tk__bytes *config,
     size_t length = strcspn(path, "?#");
     const char *body = request->body_path;
     if (body && length > 0 && path[length - 1] != '/')
-        tk__add_curl_option(tk, config, "upload-file", body[0] == '/' ? "" : "./", body);
+        tk__add_curl_option(tk, config, "upload-file", tk__is_absolute(body) ? "" : "./", body);
     else if (body)
-        tk__add_curl_option(tk, config, "data-binary", body[0] == '/' ? "@" : "@./", body);
+        tk__add_curl_option(tk, config, "data-binary", tk__is_absolute(body) ? "@" : "@./", body);
 }
 
 TK__PRIVATE void tk__write_curl_config(tk_context *tk, const tk_http_request *request,

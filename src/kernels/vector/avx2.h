@@ -6,6 +6,7 @@
 #ifdef TK__X86
 
 // GCC 12 warns about its own AVX-512 intrinsics in C++.
+#ifdef __GNUC__
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wuninitialized"
 #ifndef __clang__
@@ -13,9 +14,24 @@
 #endif
 #include <immintrin.h>
 #pragma GCC diagnostic pop
+#else
+#include <immintrin.h>
+#endif
+
+// On Windows gcc aligns the stack to 16 bytes only, yet keeps wider vectors there with moves that
+// need more. These macros of the assembler make them the unaligned moves, which are just as fast.
+#if defined(TK__WINDOWS) && defined(__GNUC__) && !defined(__clang__)
+#define TK__RESPELL(from, to) ".macro " from " operands:vararg\n" to " \\operands\n.endm\n"
+__asm__(".ifndef .Ltk_moves\n.set .Ltk_moves, 1\n" //
+        TK__RESPELL("vmovaps", "vmovups")          //
+        TK__RESPELL("vmovapd", "vmovupd")          //
+        TK__RESPELL("vmovdqa", "vmovdqu")          //
+        TK__RESPELL("vmovdqa32", "vmovdqu32")      //
+        TK__RESPELL("vmovdqa64", "vmovdqu64") ".endif");
+#endif
 
 #define tk__isa(name) tk__##name##_avx2
-#define TK__TARGET __attribute__((target("avx2,fma")))
+#define TK__TARGET TK__FOR_CPU("avx2,fma")
 #define TK__LANES 8
 #define TK__TILE_VECTORS 2
 #define TK__SQUARE 8

@@ -9,9 +9,9 @@
 
 #define tk__isa(name) tk__##name##_avx512
 #ifdef TK__EMULATED_AVX512 // the tests replace the intrinsics, on CPUs without them
-#define TK__TARGET __attribute__((target("avx2,fma")))
+#define TK__TARGET TK__FOR_CPU("avx2,fma")
 #else
-#define TK__TARGET __attribute__((target("avx512f,avx2,fma")))
+#define TK__TARGET TK__FOR_CPU("avx512f,avx2,fma")
 #endif
 #define TK__LANES 16
 #define TK__TILE_VECTORS 4

@@ -61,6 +61,9 @@
 #elif defined(__GNUC__)
 #define TK__INLINE static inline __attribute__((always_inline, unused)) TK__TARGET
 #define TK__UNROLL _Pragma("GCC unroll 16")
+#elif defined(_MSC_VER)
+#define TK__INLINE static __forceinline
+#define TK__UNROLL
 #else
 #define TK__INLINE static inline
 #define TK__UNROLL

@@ -16,8 +16,7 @@ typedef struct tk__c_export {
 } tk__c_export;
 
 TK__PRIVATE const char *tk__c_file_name(const tk__c_export *self) {
-    const char *slash = strrchr(self->stem, '/');
-    return slash ? slash + 1 : self->stem;
+    return self->stem + tk__folder_length(self->stem);
 }
 
 // An #include has no escapes, so some names of files cannot stand in one.
