@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
+from building import build
 from several_ranks import ranks, stages
 from tabulating import fields, heading, middle, ratios, row
 
@@ -118,7 +119,7 @@ def data(options):
 def main():
     tables = {
         table.__name__: table
-        for table in [steps, gemm, sweep, scaling, trainer, logging, data, ranks, stages]
+        for table in [steps, gemm, sweep, scaling, trainer, logging, data, ranks, stages, build]
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=2)
@@ -128,7 +129,7 @@ def main():
         "--tables",
         nargs="+",
         choices=tables,
-        default=["steps", "gemm", "trainer", "logging", "data", "ranks", "stages"],
+        default=["steps", "gemm", "trainer", "logging", "data", "ranks", "stages", "build"],
     )
     parser.add_argument("--only", nargs="+", help="these cases instead of a table's own")
     options = parser.parse_args()

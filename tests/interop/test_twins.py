@@ -1,6 +1,7 @@
 """Every built-in layer and model trades weights with its twin in torch.nn, in both directions."""
 
 import json
+import shutil
 import subprocess
 
 import pytest
@@ -301,7 +302,8 @@ def test_predict_runs_what_quickstart_saved(tmp_path):
 
 
 def test_saving_and_loading_link_no_more_than_they_need(tmp_path):
-    build = ["cc", "-ffunction-sections", "-fdata-sections", "-DTRAINKIT_IMPLEMENTATION", "-c"]
+    compiler = shutil.which("clang") or "cc"  # without optimising, clang takes a third of the time
+    build = [compiler, "-ffunction-sections", "-fdata-sections", "-DTRAINKIT_IMPLEMENTATION", "-c"]
     subprocess.run([*build, "-xc", ROOT / "trainkit.h", "-o", tmp_path / "all.o"], check=True)
 
     def linked(entry, *objects):
