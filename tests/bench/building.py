@@ -13,7 +13,13 @@ from tabulating import heading, row
 
 ROOT = Path(__file__).resolve().parents[2]
 FOLDER = ROOT / "build" / "bench_data" / "building"
-STRIPPED = ["-DTRAINKIT_STATIC", "-ffunction-sections", "-fdata-sections", "-Wl,--gc-sections", "-s"]
+STRIPPED = [
+    "-DTRAINKIT_STATIC",
+    "-ffunction-sections",
+    "-fdata-sections",
+    "-Wl,--gc-sections",
+    "-s",
+]
 SMALLEST = ["-Os", "-fno-asynchronous-unwind-tables", "-fno-pie", "-no-pie"]
 QUICK_ROUNDS = 21
 
@@ -31,20 +37,31 @@ def seconds_to_compile(compiler, *flags):
 
 
 def quickstart(compiler, *flags):
-    program = FOLDER / f"{compiler}{flags[0]}"
-    sources = [f"-I{ROOT}", ROOT / "examples" / "quickstart.c", "-lm", "-pthread"]
-    subprocess.run([compiler, *flags, *STRIPPED, *sources, "-o", program], check=True)
+    program = FOLDER / "quickstart"
+    source = ROOT / "examples" / "quickstart.c"
+    command = [compiler, f"-I{ROOT}", source, *flags, "-lm", "-pthread", "-o", program]
+    subprocess.run(command, check=True)
     return program
 
 
+def kilobytes(compiler, *flags):
+    return quickstart(compiler, *flags, *STRIPPED).stat().st_size / 1000
+
+
+def talking_quickstart(compiler):
+    """It uses the implementation that was compiled last."""
+    prelude = ["-DTK__IMPLEMENTED", "-include", ROOT / "tests" / "bench" / "first_step.h"]
+    return quickstart(compiler, "-O2", *prelude, FOLDER / f"{compiler}.o")
+
+
 def seconds_to_first_step(program):
-    """From before the process is made until its line about the finished step arrives."""
-    flags = ["--max_steps", "1", "--logging_strategy", "steps", "--logging_steps", "1"]
+    """From before the process is made, in an empty folder."""
+    flags = ["--max_steps", "1"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
         with subprocess.Popen([program, *flags], cwd=folder, **pipes) as process:
-            times = [time.perf_counter() for line in process.stdout if "step 1 " in line]
+            times = [time.perf_counter() for line in process.stdout if "first step" in line]
     if process.returncode != 0 or not times:
         sys.exit(f"{program} did not take a step")
     return times[0] - start
@@ -65,7 +82,7 @@ def build(options):
         implementation = [
             seconds_to_compile(compiler, "-DTRAINKIT_IMPLEMENTATION") for _ in range(options.rounds)
         ]
-        programs = [quickstart(compiler, "-O2"), quickstart(compiler, *SMALLEST)]
-        sizes = [program.stat().st_size / 1000 for program in programs]
-        starts = [seconds_to_first_step(programs[0]) for _ in range(QUICK_ROUNDS)]
+        sizes = [kilobytes(compiler, "-O2"), kilobytes(compiler, *SMALLEST)]
+        program = talking_quickstart(compiler)
+        starts = [seconds_to_first_step(program) for _ in range(QUICK_ROUNDS)]
         row(compiler, median(implementation), median(declarations), *sizes, 1000 * median(starts))
