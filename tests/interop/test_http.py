@@ -12,10 +12,22 @@ from servers import dead_address, serving
 CLIENT = r"""
 // One request through curl: METHOD BODY_PATH, with the address and a header in the environment.
 // Prints the status or the problem, and then the body.
+#define _XOPEN_SOURCE 700
 #include "base/context.h"
 #include "formats/net/http.h"
 
+#include <signal.h>
+#include <sys/time.h>
+
+static void tick(int number) {
+    (void)number;
+}
+
 int main(int argc, char **argv) {
+    if (getenv("TICKING")) { // as a game's or a profiler's timer does
+        sigaction(SIGALRM, &(struct sigaction){.sa_handler = tick}, NULL);
+        setitimer(ITIMER_REAL, &(struct itimerval){{0, 2000}, {0, 2000}}, NULL);
+    }
     const char *headers[] = {getenv("HEADER"), NULL};
     tk_context *tk = tk_create(&(tk_context_desc){.threads = 1});
     tk__http_call call = {.request = {argv[1], getenv("URL"), headers, argc > 2 ? argv[2] : NULL,
@@ -80,6 +92,11 @@ def test_kinds_of_answers(request_with, method, reply, outcome, body):
         found = request_with(method, url)
     assert found[0].endswith(outcome)
     assert found[1] == body
+
+
+def test_the_hosts_signals_do_not_cut_a_request_short(request_with):
+    with serving(lambda request: request.hang()) as url:
+        assert "took too long" in request_with("GET", url, IMPATIENT="1", TICKING="1")[0]
 
 
 def test_trouble_is_named(request_with, tmp_path):

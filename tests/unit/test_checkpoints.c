@@ -116,6 +116,17 @@ TEST(a_stopped_run_goes_on_only_with_a_new_duration) {
     }
 }
 
+TEST(a_duration_in_batches_holds_for_another_batch_size) {
+    tk_trainer_desc desc = tiny_run(tk, "9ba");
+    tk_trainer *first = tk_trainer_create(tk, &desc);
+    tk_advance(first);
+    desc = tiny_run(tk, "9ba");
+    desc.train.batch_size = 1;
+    tk_trainer *resumed = tk_trainer_create(tk, &desc);
+    carry_over(first, resumed);
+    CHECK(tk_trainer_state(resumed)->total_batches == 9);
+}
+
 TEST(a_cut_or_altered_checkpoint_is_refused_and_changes_nothing) {
     tk_trainer *source = rich_run(1, "4ba");
     tk_trainer *target = rich_run(2, "4ba");

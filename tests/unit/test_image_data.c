@@ -15,6 +15,7 @@ TEST(images_in_each_kind_of_pnm) {
     CHECK_VALUES(tk, read_as(tk, BYTES("P3 1 1 15 0 3 15"), 4), 1e-6, 0, 0.2, 1, 1);
     CHECK_VALUES(tk, read_as(tk, BYTES("P4 2 2\n\x40\x80"), 1), 0, 1, 0, 0, 1);
     CHECK_VALUES(tk, read_as(tk, BYTES("P5 1 1 255\r\n\x33"), 0), 1e-6, 0.2, 0.2, 0.2);
+    CHECK_VALUES(tk, read_as(tk, BYTES("P5 1 1 255\r\x33\n"), 0), 1e-6, 0.2, 0.2, 0.2);
     CHECK_VALUES(tk, read_as(tk, BYTES("P5 1 1 65535\n\x01\x02"), 2), 1e-7, 258 / 65535.0, 1);
     CHECK_VALUES(tk, read_as(tk, BYTES("P6 1 1 255\n\xff\0\0"), 1), 1e-6, 76 / 255.0);
     CHECK(has_shape(tk, tk_read_image(tk, BYTES("P2 2 1 1 0 1"), NULL), TK_SHAPE(3, 1, 2)));

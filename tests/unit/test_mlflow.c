@@ -115,6 +115,15 @@ TEST(mlflow_runs_can_share_a_folder) {
     CHECK(strstr(server->log, "\"KILLED\"") && strstr(server->log, "\"FINISHED\""));
 }
 
+TEST(mlflow_trains_on_when_its_folder_has_room_for_no_more_runs) {
+    serve_fake(tk);
+    keep_scratch_in_memory();
+    for (int runs = 1; runs <= 65; runs++) {
+        CHECK(tk_advance(logged_run(tk, "2ba", (tk_mlflow_logger_desc){.tracking_uri = ""})));
+        CHECK(count_of_text(printed(), "records are lost") == (runs > 64));
+    }
+}
+
 TEST(mlflow_keeps_a_file_that_is_rotated_away) {
     fake_server *server = serve_fake(tk);
     tk_trainer *trainer = logged_run(tk, "1ba", (tk_mlflow_logger_desc){.upload_files = true});
