@@ -12,9 +12,17 @@
 // - Errors stick: after the first, calls do nothing, so check tk_failed and tk_error once.
 // - Tensors belong to the innermost scope. Shapes mean what they mean in PyTorch.
 //
-// TRAINKIT_STATIC keeps every function inside the including file. TRAINKIT_NO_THREADS builds
-// without threads, and TRAINKIT_NO_MMAP reads the files that would be mapped. TRAINKIT_MPI trains
-// on all the processes that mpirun starts.
+// Switches, to be defined alike in every file that includes this one:
+//
+//     TRAINKIT_STATIC          keeps every function inside the including file
+//     TRAINKIT_MPI             trains on all the processes that mpirun starts
+//     TRAINKIT_NO_SIMD         plain C kernels only, with no intrinsics or assembly
+//     TRAINKIT_NO_THREADS      starts no thread
+//     TRAINKIT_NO_MMAP         reads the files that would be mapped
+//     TRAINKIT_NO_SERVICES     no TensorBoard, MLflow, W&B, Comet, Neptune, buckets or downloads
+//     TRAINKIT_NO_PRETRAINED   no Hugging Face models, LoRA, new vocabularies or task programs
+//     TRAINKIT_NO_FILES        paths give errors, and memory still works; implies the three above
+//     TRAINKIT_NO_OS           for a bare chip: no malloc, stdio, clock, flags, files or threads
 //
 // This file is joined from the parts in src/ by `make`: change those, not this.
 // SPDX-License-Identifier: MIT OR Unlicense

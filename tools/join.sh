@@ -2,6 +2,7 @@
 # Prints trainkit.h: src/all.h with every quoted #include replaced by the part that it names.
 # A part that says "#pragma once" appears once. The SIMD loops do not, so they appear once for
 # each instruction set. Marks tell the compiler where the parts of src/cold_parts.txt start and end.
+# A part of src/optional_parts.txt stands inside the #ifndef of its switch.
 set -eu
 
 awk '
@@ -29,18 +30,28 @@ function is_cold(part,    rule, verdict) {
     return verdict
 }
 
+function switch_of(part,    rule, word, found) {
+    while ((getline rule < "src/optional_parts.txt") > 0) {
+        if (split(rule, word, " ") == 2 && index(part, word[1]) == 1)
+            found = word[2]
+    }
+    close("src/optional_parts.txt")
+    return found
+}
+
 function mark(cold) {
     if (cold != in_cold_code)
         emit(cold ? "TK__COLD_CODE" : "TK__HOT_CODE")
     in_cold_code = cold
 }
 
-function join(part,    path, line, status, named, field, cold) {
+function join(part,    path, line, status, named, field, cold, without) {
     if (part in joined || part == "kernels/simd/alone.h")
         return
     path = "src/" part
     named = (part == "all.h")
     cold = is_cold(part)
+    without = switch_of(part)
     while ((status = (getline line < path)) > 0) {
         if (line == "#pragma once") {
             joined[part] = 1
@@ -56,6 +67,10 @@ function join(part,    path, line, status, named, field, cold) {
                 emit(held[part])
                 previous = ""
                 delete held[part]
+                if (without != "") {
+                    mark(cold)
+                    emit("#ifndef " without)
+                }
             }
             named = 1
             # The inline functions of a system header belong to the program too.
@@ -68,6 +83,8 @@ function join(part,    path, line, status, named, field, cold) {
         print "join: cannot read " path | "cat 1>&2"
         exit 1
     }
+    if (named && without != "")
+        emit("#endif // " without)
     close(path)
 }
 

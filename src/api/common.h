@@ -1,6 +1,8 @@
 // The version, linkage and the small types that every area shares.
 #pragma once
 
+#include "api/switches.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>

@@ -25,9 +25,11 @@ TK_API void tk_set_label_names(tk_module *model, const char *const *names, int c
 /// The name of a class, or NULL if it has none. It lasts until the names are set again.
 TK_API const char *tk_label_name(const tk_module *model, int index);
 
+#ifndef TRAINKIT_NO_PRETRAINED
 /// The number of a model's label names, or of a pretrained classifier's classes, named or not.
 TK_API int tk_label_count(const tk_module *model);
 
 /// The class with this name, exactly or else in any case; or, if no name is a number, with this
 /// number. Blanks around it do not count. Otherwise it fails with the known labels, and gives -1.
 TK_API int tk_label_index(const tk_module *model, const char *name);
+#endif

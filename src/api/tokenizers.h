@@ -22,8 +22,10 @@ typedef struct tk_tokenizer_desc {
 /// Makes your own tokenizer.
 TK_API tk_tokenizer *tk_tokenizer_create(tk_context *tk, const tk_tokenizer_desc *desc);
 
+#ifndef TRAINKIT_NO_PRETRAINED
 /// The tokenizer of a folder or of a hub name.
 TK_API tk_tokenizer *tk_load_tokenizer(tk_context *tk, const char *name_or_path);
+#endif
 
 /// Reads one tokenizer.json, from a file or from memory. What it asks for and this library lacks is
 /// an error that names it. The tokenizer takes each run of bad UTF-8 in a text for U+FFFD.

@@ -10,6 +10,7 @@ static volatile sig_atomic_t tk__caught_signal;
 
 static const int tk__stop_signals[] = {SIGINT, SIGTERM};
 
+#ifndef TRAINKIT_NO_OS
 // The next one, of either kind, kills, in case the batch takes too long to wait for.
 TK__PRIVATE void tk__note_signal(int number) {
     signal(number, SIG_DFL);
@@ -17,9 +18,15 @@ TK__PRIVATE void tk__note_signal(int number) {
         raise(number);
     tk__caught_signal = number;
 }
+#endif
 
+#if defined(TRAINKIT_NO_OS)
+typedef int tk__handler;
+
+#define tk__catch_signal(number, before) false
+#define tk__restore_signal(number, before) ((void)(number))
 // Strict C11 hides sigaction, which alone can put a host's handler back with its flags.
-#ifdef SA_NOCLDSTOP
+#elif defined(SA_NOCLDSTOP)
 typedef struct sigaction tk__handler;
 
 TK__PRIVATE bool tk__catch_signal(int number, tk__handler *before) {

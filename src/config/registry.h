@@ -52,12 +52,30 @@ TK__PRIVATE tk__text tk__scoped_name(const tk__registered *item, const char *nam
     return tk__format("%s%s%s", item->scope, item->scope[0] ? "." : "", name);
 }
 
+// The switch that has left this type out of the build, or NULL.
+TK__PRIVATE const char *tk__switch_against(const char *name) {
+#ifdef TRAINKIT_NO_SERVICES
+    if (tk__is_among(name, "TensorBoardLogger|TensorBoard|MLFlowLogger|MLFlow|WandBLogger|WandB|"
+                           "CometMLLogger|CometML|Comet|NeptuneLogger|Neptune|RemoteUploaderDownloader"))
+        return "TRAINKIT_NO_SERVICES";
+#endif
+#ifdef TRAINKIT_NO_PRETRAINED
+    if (tk__is_among(name, "Pretrained|PretrainedTokenizer"))
+        return "TRAINKIT_NO_PRETRAINED";
+#endif
+    (void)name;
+    return NULL;
+}
+
 // The end of a message about a name that was not found.
 TK__PRIVATE tk__text tk__registry_hint(const tk_registry *registry, const char *kinds,
                                        const char *name) {
     const tk__registered *other = tk__find_registered(registry, NULL, name);
     if (other)
         return tk__format("; it is of the kind \"%s\"", other->entry.kind);
+    const char *cause = tk__switch_against(name);
+    if (cause)
+        return tk__format("; %s leaves it out of this build", cause);
     tk__nearest_name nearest = TK__ZERO;
     for (int i = 0; i < registry->count; i++) {
         const tk__registered *item = &registry->items[i];

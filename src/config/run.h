@@ -122,11 +122,13 @@ TK__PRIVATE void tk__add_flag_checkpoints(tk_context *tk, tk_trainer *trainer,
     else if (run->output_dir)
         tk_add_callback(trainer, tk_checkpoint_saver(tk, &saver));
 
+#ifndef TRAINKIT_NO_SERVICES
     tk_remote_uploader_desc uploader = TK__ZERO;
     uploader.bucket_uri = run->bucket_uri;
     uploader.overwrite = true;
     if (run->bucket_uri)
         tk_add_callback(trainer, tk_remote_uploader(tk, &uploader));
+#endif
 }
 
 TK__PRIVATE void tk__add_flag_loggers(tk_context *tk, tk_trainer *trainer,
@@ -134,13 +136,16 @@ TK__PRIVATE void tk__add_flag_loggers(tk_context *tk, tk_trainer *trainer,
     tk_log_file_desc log = TK__ZERO;
     log.overwrite = true;
     log.flush_interval = run->logging_steps;
-    tk_tensorboard_logger_desc board = {NULL, run->logging_steps, 0, true};
     if (run->logging_strategy == TK_STRATEGY_NO || !run->output_dir)
         return;
 #define TK__ADD_REPORT_TARGET(name, logger)                                                        \
     if (tk__any_name_matches(run->report_to, name))                                                \
         tk_add_callback(trainer, logger);
-    TK__REPORT_TARGETS(TK__ADD_REPORT_TARGET)
+    TK__FILE_TARGETS(TK__ADD_REPORT_TARGET)
+#ifndef TRAINKIT_NO_SERVICES
+    tk_tensorboard_logger_desc board = {NULL, run->logging_steps, 0, true};
+    TK__SERVICE_TARGETS(TK__ADD_REPORT_TARGET)
+#endif
     if (!trainer->first_logger)
         return;
     tk_add_callback(trainer, tk_lr_monitor(tk));
@@ -193,7 +198,7 @@ TK_API tk_trainer *tk_trainer_from_flags(tk_context *tk, const tk_run_flags *fla
                                          const tk_trainer_desc *desc) {
     TK__OPTIONS(tk_run_flags, run, flags);
     TK__OPTIONS(tk_trainer_desc, options, desc);
-    if (!tk__enter(tk, __func__) || !tk__check_report_to(tk, run.report_to))
+    if (!tk__enter(tk, __func__) || !tk__check_destinations(tk, &run))
         return NULL;
     tk__fill_in_run_flags(&run);
     tk->is_silent = tk->is_silent && !run.log_on_each_node;

@@ -7,11 +7,12 @@
 // The names that --report_to takes, and their loggers. config/run.h makes those, where `tk` and
 // the descs `log` and `board` are at hand.
 // clang-format off
-#define TK__REPORT_TARGETS(ROW) \
+#define TK__FILE_TARGETS(ROW) \
     ROW("csv", tk_csv_logger(tk, &log)) \
     ROW("html", tk_html_logger(tk, NULL)) \
     ROW("jsonl", tk_jsonl_logger(tk, &log)) \
-    ROW("file", tk_file_logger(tk, &log)) \
+    ROW("file", tk_file_logger(tk, &log))
+#define TK__SERVICE_TARGETS(ROW) \
     ROW("tensorboard", tk_tensorboard_logger(tk, &board)) \
     ROW("mlflow", tk_mlflow_logger(tk, NULL)) \
     ROW("wandb", tk_wandb_logger(tk, NULL)) \
@@ -19,7 +20,7 @@
     ROW("neptune", tk_neptune_logger(tk, NULL))
 // clang-format on
 #define TK__REPORT_TARGET_NAME(name, logger) " " name ","
-#define TK__REPORT_TARGET_NAMES TK__REPORT_TARGETS(TK__REPORT_TARGET_NAME)
+#define TK__REPORT_TARGET_NAMES TK__FILE_TARGETS(TK__REPORT_TARGET_NAME) TK__SERVICE_TARGETS(TK__REPORT_TARGET_NAME)
 
 #define TK__STRATEGIES "epoch|steps|no"
 #define TK__EVALUATION_STRATEGY "evaluation_strategy|eval_strategy"
@@ -147,9 +148,21 @@ TK__PRIVATE bool tk__check_report_to(tk_context *tk, const char *names) {
                        "--report_to has \"%s\", but takes" TK__REPORT_TARGET_NAMES " or none",
                        names))
             return false;
+#ifdef TRAINKIT_NO_SERVICES
+        if (strstr(TK__SERVICE_TARGETS(TK__REPORT_TARGET_NAME), name.text))
+            return tk__fail(tk, TK_ERR_ARGUMENT, "--report_to has%s but TRAINKIT_NO_SERVICES leaves it out of this build", name.text);
+#endif
         at += strcspn(at, ", ");
     }
     return true;
+}
+
+TK__PRIVATE bool tk__check_destinations(tk_context *tk, const tk_run_flags *run) {
+#ifdef TRAINKIT_NO_SERVICES
+    if (run->bucket_uri)
+        return tk__fail(tk, TK_ERR_ARGUMENT, "--bucket_uri is given, but TRAINKIT_NO_SERVICES leaves it out of this build");
+#endif
+    return tk__check_report_to(tk, run->report_to);
 }
 
 // Applies the rules that span several flags.
@@ -164,7 +177,7 @@ TK__PRIVATE bool tk__settle_run_flags(tk_context *tk, const tk__setting *given, 
                                              "logging_steps", run->logging_steps, 500);
     run->save_steps = tk__settle_strategy(given, "save_strategy", &run->save_strategy, "save_steps",
                                           run->save_steps, 500);
-    if (!tk__check_report_to(tk, run->report_to) ||
+    if (!tk__check_destinations(tk, run) ||
         !tk__check(tk, !run->bucket_uri || run->output_dir, TK_ERR_ARGUMENT,
                    "--bucket_uri needs --output_dir") ||
         !tk__check(tk, run->save_steps >= 0, TK_ERR_ARGUMENT,

@@ -65,6 +65,10 @@ TK__PRIVATE bool tk__parse_time_in(tk_context *tk, const char *what, const char 
                         "%s is \"%s\", but must be a whole number with a unit, as in 2iter, 10ep, "
                         "500ba, 1e6sp, 1e9tok, 90sec or 1h20m, or a fraction such as 0.1dur",
                         what, text);
+#ifdef TRAINKIT_NO_OS
+    if (read.unit == TK__SECONDS)
+        return tk__fail(tk, TK_ERR_ARGUMENT, "%s is \"%s\", but a build with TRAINKIT_NO_OS has no clock", what, text);
+#endif
     *time = read;
     return true;
 }

@@ -39,6 +39,9 @@ TK__PRIVATE char *tk__open_hub(tk_context *tk, tk__hub *hub, const char *name,
         return NULL;
     if (tk__is_hub_offline())
         hub->trouble = tk__format("HF_HUB_OFFLINE forbids downloads");
+#ifdef TRAINKIT_NO_SERVICES
+    hub->trouble = tk__format("TRAINKIT_NO_SERVICES leaves downloads out of this build");
+#endif
     tk__recall_commit(tk, hub, revision);
     char *folder = tk__cache_path(tk, hub, tk__format("snapshots/%s", hub->commit.text));
     if (!folder || (hub->commit.text[0] && tk__is_folder(tk, folder)))

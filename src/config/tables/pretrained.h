@@ -1,8 +1,9 @@
-// The registry's entry for pretrained models. It stands apart from the other models, which
-// tk_load_model links.
+// The registry's entries for pretrained models and tokenizers. They stand apart from the other
+// models, which tk_load_model links.
 #pragma once
 
 #include "config/pretrained/families.h"
+#include "config/pretrained/load_tokenizer.h"
 #include "config/tables/entry.h"
 
 typedef struct tk__pretrained_choice {
@@ -36,10 +37,27 @@ TK__PRIVATE void *tk__make_pretrained(tk_context *tk, const void *desc, void *us
     return loaded.model;
 }
 
+typedef struct tk__pretrained_tokenizer_desc {
+    const char *name;
+} tk__pretrained_tokenizer_desc;
+
+static const tk_field tk__pretrained_tokenizer_fields[] = {
+    TK_FIELD(tk__pretrained_tokenizer_desc, name, TEXT, "a folder, or a name on the hub"),
+    TK_END_FIELDS,
+};
+
+TK__PRIVATE void *tk__make_pretrained_tokenizer(tk_context *tk, const void *desc, void *user) {
+    (void)user;
+    return tk_load_tokenizer(tk, ((const tk__pretrained_tokenizer_desc *)desc)->name);
+}
+
 static TK__UNUSED const tk_registration tk__pretrained_entries[] = {
     TK__ENTRY("model", "Pretrained", pretrained, tk__pretrained_choice, tk__pretrained_fields,
               "a model of Hugging Face's",
               "{\"name\": \"gpt2\", \"from_scratch\": true, "
               "\"config_overrides\": \"vocab_size=256,n_embd=24,n_layer=1\"}"),
+    TK__ENTRY("tokenizer", "PretrainedTokenizer", pretrained_tokenizer,
+              tk__pretrained_tokenizer_desc, tk__pretrained_tokenizer_fields,
+              "a tokenizer in Hugging Face's files", "{\"name\": \".\"}"),
     TK__END_ENTRIES,
 };

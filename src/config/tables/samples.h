@@ -5,7 +5,6 @@
 #include "callbacks/image_visualizer.h"
 #include "callbacks/mlperf.h"
 #include "callbacks/system_metrics_monitor.h"
-#include "config/pretrained/load_tokenizer.h"
 #include "config/tables/entry.h"
 
 // A config gives the options of generation beside the prompts, not in a group of their own.
@@ -73,20 +72,6 @@ static const tk_field tk__mlperf_fields[] = {
     TK_END_FIELDS,
 };
 
-typedef struct tk__pretrained_tokenizer_desc {
-    const char *name;
-} tk__pretrained_tokenizer_desc;
-
-static const tk_field tk__pretrained_tokenizer_fields[] = {
-    TK_FIELD(tk__pretrained_tokenizer_desc, name, TEXT, "a folder, or a name on the hub"),
-    TK_END_FIELDS,
-};
-
-TK__PRIVATE void *tk__make_pretrained_tokenizer(tk_context *tk, const void *desc, void *user) {
-    (void)user;
-    return tk_load_tokenizer(tk, ((const tk__pretrained_tokenizer_desc *)desc)->name);
-}
-
 TK__PLAIN_MAKER(byte_tokenizer)
 TK__MAKER(generate_callback, tk_generate_callback_desc)
 TK__MAKER(image_visualizer, tk_image_visualizer_desc)
@@ -95,9 +80,6 @@ TK__MAKER(mlperf_callback, tk_mlperf_callback_desc)
 
 static TK__UNUSED const tk_registration tk__samples_entries[] = {
     TK__PLAIN_ENTRY("tokenizer", "ByteTokenizer", byte_tokenizer, "makes each byte a token"),
-    TK__ENTRY("tokenizer", "PretrainedTokenizer", pretrained_tokenizer,
-              tk__pretrained_tokenizer_desc, tk__pretrained_tokenizer_fields,
-              "a tokenizer in Hugging Face's files", "{\"name\": \".\"}"),
     TK__ENTRY("callback", "Generate", generate_callback, tk_generate_callback_desc,
               tk__generate_callback_fields, "logs how the model continues some prompts",
               "{\"prompts\": [\"Once\", \"The\", \"A\"]}"),

@@ -8,6 +8,10 @@
 #define TK__LONGEST_HTTP_HEAD (1 << 17)
 #define TK__LONGEST_HTTP_BODY (1 << 26) // of one that is kept in memory
 
+#ifdef TRAINKIT_NO_SERVICES
+#define tk__send_with_curl(tk, request) "a build with TRAINKIT_NO_SERVICES has no curl"
+#endif
+
 // Fill in the request and the optional functions; tk__http_send fills in the rest.
 typedef struct tk__http_call {
     tk_http_request request;
