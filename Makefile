@@ -37,7 +37,7 @@ TEST_OBJECTS = $(patsubst tests/unit/%.c,$(BUILD)/unit/%.o,$(wildcard tests/unit
 
 all: trainkit.h $(EXAMPLES)
 
-trainkit.h: $(PARTS) tools/join.sh
+trainkit.h: $(PARTS) $(wildcard src/*.txt) tools/join.sh
 	sh tools/join.sh > $@.tmp
 	mv $@.tmp $@
 

@@ -56,9 +56,13 @@ function join(part,    path, line, status, named, field, cold, without) {
         if (line == "#pragma once") {
             joined[part] = 1
         } else if (line ~ /^#include "/) {
+            if (named && without != "") {
+                print "join: " path " is optional, so its includes must come first" | "cat 1>&2"
+                exit 1
+            }
             split(line, field, "\"")
             join(field[2])
-        } else if (!named && (line == "" || line ~ /^\/\/ /)) {
+        } else if (!named && (line == "" || line ~ /^\/\/( |$)/)) {
             # The opening comment waits until the parts that this one needs are out.
             held[part] = held[part] (line == "" ? "" : line "\n")
         } else {

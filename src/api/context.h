@@ -108,5 +108,5 @@ TK_API const char *tk_isa_name(const tk_context *tk);
 /// The allocator's counters.
 TK_API tk_memory_stats tk_memory(tk_context *tk);
 
-/// Seconds on a steady clock with an arbitrary start.
+/// Seconds on a steady clock with an arbitrary start. With TRAINKIT_NO_OS it is always zero.
 TK_API double tk_seconds(void);

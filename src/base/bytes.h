@@ -74,7 +74,7 @@ TK__PRIVATE char *tk__concatenate(tk_context *tk, const char *head, const char *
     size_t size = strlen(head) + strlen(middle) + strlen(tail) + 1;
     char *text = (char *)tk__allocate(tk, 1, size);
     if (text)
-        snprintf(text, size, "%s%s%s", head, middle, tail);
+        tk__snprintf(text, size, "%s%s%s", head, middle, tail);
     return text;
 }
 

@@ -28,6 +28,15 @@ TK__PRIVATE clock_t tk__cpu_clock(void) {
     return (clock_t)((ticks[2] + ticks[3]) / (10000000 / CLOCKS_PER_SEC) % INT_MAX);
 }
 
+#elif defined(TRAINKIT_NO_OS)
+
+TK_API double tk_seconds(void) {
+    return 0;
+}
+
+#define tk__unix_seconds tk_seconds
+#define tk__cpu_clock() ((clock_t)-1)
+
 #else
 
 #define tk__cpu_clock clock

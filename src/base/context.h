@@ -8,15 +8,23 @@
 
 static const char *const tk__isa_names[] = {"best", "scalar", "simd128", "neon", "avx2", "avx512"};
 
+#ifdef TRAINKIT_NO_OS
+#define tk__system_malloc(size) ((void)(size), (void *)NULL)
+#define tk__system_free(memory) ((void)(memory))
+#else
+#define tk__system_malloc malloc
+#define tk__system_free free
+#endif
+
 TK__PRIVATE void *tk__malloc(size_t size, void *user) {
     (void)user;
-    return malloc(size);
+    return tk__system_malloc(size);
 }
 
 TK__PRIVATE void tk__malloc_release(void *memory, size_t size, void *user) {
     (void)size;
     (void)user;
-    free(memory);
+    tk__system_free(memory);
 }
 
 TK__PRIVATE void tk__choose_isa(tk_context *tk, tk_isa cap) {
@@ -100,12 +108,15 @@ TK__PRIVATE void tk__return_to_heap(void *memory, size_t size, void *heap) {
 }
 
 // A context for work beside that of `tk`, which must outlive it. It is on malloc and counts against
-// no limit, unless `tk` has a fixed buffer: that holds everything.
+// no limit, unless there is no malloc or `tk` has a fixed buffer.
 TK__PRIVATE tk_context *tk__new_side_context(const tk_context *tk) {
     TK__OPTIONS(tk_context_desc, options, NULL);
-    tk_allocator from_buffer = {tk__take_from_heap, tk__return_to_heap, tk->heap};
-    if (tk->heap->buffer.start)
-        options.allocator = from_buffer;
+    tk_allocator from_parent = {tk__take_from_heap, tk__return_to_heap, tk->heap};
+#ifndef TRAINKIT_NO_OS
+    if (!tk->heap->buffer.start)
+        return tk__new_context(NULL);
+#endif
+    options.allocator = from_parent;
     return tk__new_context(&options);
 }
 

@@ -60,8 +60,8 @@ TK__PRIVATE double tk__round_decimal(const char *at, const char *end, int64_t ex
         if (*at != '0')
             digits[count - 1] = '1';
     }
-    snprintf(digits + count, sizeof digits - count, "e%lld", (long long)exponent);
-    return strtod(digits, NULL);
+    tk__snprintf(digits + count, sizeof digits - count, "e%lld", (long long)exponent);
+    return tk__strtod(digits, NULL);
 }
 
 // Appends digits to `*digits`, which may wrap round, and returns the place after them.

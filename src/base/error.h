@@ -9,7 +9,11 @@ TK_API bool tk_failed(const tk_context *tk) {
 }
 
 TK_API const char *tk_error(const tk_context *tk) {
+#ifdef TRAINKIT_NO_OS
+    return tk ? tk->message : "tk_create: out of memory; TRAINKIT_NO_OS needs a buffer or an allocator";
+#else
     return tk ? tk->message : "tk_create: out of memory";
+#endif
 }
 
 TK_API tk_error_code tk_error_kind(const tk_context *tk) {
@@ -56,7 +60,7 @@ TK__PRIVATE bool tk__enter(tk_context *tk, const char *call) {
 
 TK__PRIVATE void tk__extend_error_list(tk_context *tk, const char *format, va_list arguments) {
     size_t used = strlen(tk->message);
-    vsnprintf(tk->message + used, sizeof tk->message - used, format, arguments);
+    tk__vsnprintf(tk->message + used, sizeof tk->message - used, format, arguments);
     tk__blank_control_bytes(tk->message);
 }
 

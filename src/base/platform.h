@@ -13,7 +13,9 @@
 #include <string.h>
 #include <time.h>
 
-#if defined(_WIN32)
+#if defined(TRAINKIT_NO_OS)
+// Whatever system there is goes unused.
+#elif defined(_WIN32)
 #define TK__WINDOWS 1
 #elif defined(__unix__) || defined(__APPLE__)
 #define TK__POSIX 1
@@ -30,7 +32,9 @@
 #define TK__THREADS 1
 #endif
 
-#if defined(__GNUC__) && defined(__x86_64__)
+#if defined(TRAINKIT_NO_SIMD)
+// Every CPU counts as unknown.
+#elif defined(__GNUC__) && defined(__x86_64__)
 #define TK__X86 1
 #elif defined(_MSC_VER) && defined(_M_X64) && !defined(_M_ARM64EC) && !defined(__clang__)
 #define TK__X86 1

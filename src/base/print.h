@@ -5,14 +5,22 @@
 #include "base/system/console.h"
 #include "base/text.h"
 
+#ifdef TRAINKIT_NO_OS // only the host's function shows anything
+#define TK__STDOUT ((FILE *)NULL)
+#define TK__STDERR ((FILE *)NULL)
+#define tk__put_on_stream(stream, text) ((void)(stream))
+#else
+#define TK__STDOUT stdout
+#define TK__STDERR stderr
+#define tk__put_on_stream(stream, text) (fputs(text, stream), (void)fflush(stream))
+#endif
+
 // The host's function, if there is one, stands for both streams.
 TK__PRIVATE void tk__put_text(tk_context *tk, FILE *stream, const char *text) {
-    if (tk->print) {
+    if (tk->print)
         tk->print(text, tk->print_user);
-    } else if (!tk__print_on_console(stream, text)) {
-        fputs(text, stream);
-        fflush(stream);
-    }
+    else if (!tk__print_on_console(stream, text))
+        tk__put_on_stream(stream, text);
 }
 
 // A line goes out in one piece with its rank, unless it is very long, since the ranks' output
@@ -21,7 +29,7 @@ TK__PRIVATE void tk__put_lines_of_rank(tk_context *tk, FILE *stream, const char 
     for (bool starts_line = true; *text; starts_line = text[-1] == '\n') {
         char piece[2 * sizeof(tk__text)];
         size_t used =
-            starts_line ? (size_t)snprintf(piece, sizeof piece, "[rank %d] ", tk->rank) : 0;
+            starts_line ? (size_t)tk__snprintf(piece, sizeof piece, "[rank %d] ", tk->rank) : 0;
         do
             piece[used++] = *text++;
         while (*text && text[-1] != '\n' && used + 1 < sizeof piece);
@@ -38,7 +46,7 @@ TK__PRIVATE void tk__print_raw_to(tk_context *tk, FILE *stream, const char *text
 }
 
 TK__PRIVATE void tk__print_raw(tk_context *tk, const char *text) {
-    tk__print_raw_to(tk, stderr, text);
+    tk__print_raw_to(tk, TK__STDERR, text);
 }
 
 TK__PRIVATE void tk__erase_open_line(tk_context *tk) {
@@ -50,13 +58,13 @@ TK__PRIVATE void tk__erase_open_line(tk_context *tk) {
 TK__PRIVATE void tk__print_line_to(tk_context *tk, FILE *stream, tk__text line) {
     char ended[sizeof line.text + 1];
     tk__blank_control_bytes(line.text);
-    snprintf(ended, sizeof ended, "%s\n", line.text);
+    tk__snprintf(ended, sizeof ended, "%s\n", line.text);
     tk__erase_open_line(tk);
     tk__print_raw_to(tk, stream, ended);
 }
 
 TK__PRIVATE void tk__print_line(tk_context *tk, tk__text line) {
-    tk__print_line_to(tk, stderr, line);
+    tk__print_line_to(tk, TK__STDERR, line);
 }
 
 TK_API void tk_print_line(tk_context *tk, const char *format, ...) {

@@ -101,7 +101,7 @@ TK__PRIVATE tk__digest tk__sha256_finish(tk__sha256 hash) {
     tk__digest digest;
     for (size_t i = 0; i < sizeof digest.bytes; i++) {
         digest.bytes[i] = (uint8_t)(hash.state[i / 4] >> (24 - 8 * (i % 4)));
-        snprintf(digest.hex + 2 * i, 3, "%02x", digest.bytes[i]);
+        tk__snprintf(digest.hex + 2 * i, 3, "%02x", digest.bytes[i]);
     }
     return digest;
 }

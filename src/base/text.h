@@ -1,6 +1,7 @@
 // Short texts in fixed buffers, and numbers that read the same in every locale.
 #pragma once
 
+#include "base/bare/printf.h"
 #include "base/system/all.h"
 
 // Returned by value, so that it can be an argument: printf("%s", tk__number(x).text).
@@ -12,7 +13,7 @@ typedef struct tk__text {
 TK__PRIVATE void tk__append_list(tk__text *line, const char *format, va_list arguments) {
     size_t used = strlen(line->text);
     size_t room = sizeof line->text - used;
-    int wanted = vsnprintf(line->text + used, room, format, arguments);
+    int wanted = tk__vsnprintf(line->text + used, room, format, arguments);
     if (wanted > 0 && (size_t)wanted >= room)
         memcpy(line->text + sizeof line->text - 4, "...", 4);
 }
@@ -94,14 +95,14 @@ TK__PRIVATE bool tk__parse_number(const char *text, size_t length, double *value
         return false;
     tk__text local = tk__replace_first(copy.text, ".", tk__decimal_point().text);
     char *end;
-    *value = strtod(local.text, &end);
+    *value = tk__strtod(local.text, &end);
     return *end == 0 && tk__is_finite(*value);
 }
 
 // The shortest text, with a point, that reads back as `value`.
 TK__PRIVATE tk__text tk__number(double value) {
     tk__text local = tk__format("%.15g", value);
-    for (int digits = 16; digits <= 17 && strtod(local.text, NULL) != value; digits++)
+    for (int digits = 16; digits <= 17 && tk__strtod(local.text, NULL) != value; digits++)
         local = tk__format("%.*g", digits, value);
     return tk__replace_first(local.text, tk__decimal_point().text, ".");
 }

@@ -27,7 +27,7 @@ TK__PRIVATE void tk__print_console_block(tk_context *tk, tk__console_logger *sel
     if (tk_failed(tk))
         return;
     tk__erase_open_line(tk);
-    tk__print_raw_to(tk, self->to_stdout ? stdout : stderr, (const char *)self->block.data);
+    tk__print_raw_to(tk, self->to_stdout ? TK__STDOUT : TK__STDERR, (const char *)self->block.data);
 }
 
 TK__PRIVATE void tk__print_console_config(tk_context *tk, tk__console_logger *self) {

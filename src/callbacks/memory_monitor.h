@@ -54,7 +54,7 @@ TK__PRIVATE void tk__start_memory_monitor(tk_context *tk, tk__memory_monitor *se
 
 // To five significant digits.
 TK__PRIVATE double tk__gigabytes(size_t bytes) {
-    return strtod(tk__format("%.4e", (double)bytes / 1e9).text, NULL);
+    return tk__strtod(tk__format("%.4e", (double)bytes / 1e9).text, NULL);
 }
 
 TK__PRIVATE void tk__memory_monitor_event(tk_state *state, tk_event event, void *user) {

@@ -131,7 +131,7 @@ TK__PRIVATE void tk__mix_targets(tk__mixer *self, tk_state *state, const tk__ten
         int depth = 0;
         for (tk_loss inner = self->inner; inner.function == tk__mixed_loss; depth++)
             inner = ((const tk__mixer *)inner.user)->inner;
-        snprintf(self->field, sizeof self->field, "mixing_partners_%d", depth);
+        tk__snprintf(self->field, sizeof self->field, "mixing_partners_%d", depth);
     }
     self->unmixed = state->batch;
     tk_put(state->tk, &state->batch, self->field, tk__handle(partners));

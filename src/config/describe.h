@@ -79,7 +79,7 @@ TK__PRIVATE double tk__field_number(const tk_field *field, const void *value) {
         return (double)*(const uint64_t *)value;
     case TK_FIELD_FLOAT: { // 0.1f as 0.1, if that reads back
         float exact = *(const float *)value;
-        double brief = strtod(tk__format("%g", (double)exact).text, NULL);
+        double brief = tk__strtod(tk__format("%g", (double)exact).text, NULL);
         return (float)brief == exact ? brief : (double)exact;
     }
     case TK_FIELD_DOUBLE:

@@ -34,7 +34,7 @@ TK__PRIVATE tk__text tk__field_default(const tk_field *field, const void *values
     else if (tk__is_whole_field(field))
         number = (double)*(const int64_t *)value;
     else if (field->type == TK_FIELD_FLOAT)
-        number = strtod(tk__format("%g", (double)*(const float *)value).text, NULL);
+        number = tk__strtod(tk__format("%g", (double)*(const float *)value).text, NULL);
     else if (field->type == TK_FIELD_DOUBLE)
         number = *(const double *)value;
     else if (field->type == TK_FIELD_OPTIONAL)

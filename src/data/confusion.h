@@ -116,7 +116,7 @@ TK__PRIVATE tk__text tk__with_point(tk__text digits) {
 
 TK__PRIVATE void tk__print_class_scores(tk_context *tk, const tk_dataset *dataset,
                                         const int32_t *counts, int64_t classes) {
-    tk__print_line_to(tk, stdout, tk__format("      precision  recall      F1  samples  class"));
+    tk__print_line_to(tk, TK__STDOUT, tk__format("      precision  recall      F1  samples  class"));
     for (int label = 0; label < classes; label++) {
         double right = counts[label * classes + label];
         double present = 0;
@@ -131,25 +131,25 @@ TK__PRIVATE void tk__print_class_scores(tk_context *tk, const tk_dataset *datase
         for (int i = 0; i < TK__COUNT_OF(scores); i++)
             tk__append(&line, "%s  ", tk__with_point(tk__format("%.4f", scores[i])).text);
         tk__append(&line, "%7.0f  %s", present, tk_class_name(dataset, label));
-        tk__print_line_to(tk, stdout, line);
+        tk__print_line_to(tk, TK__STDOUT, line);
     }
 }
 
 TK__PRIVATE void tk__print_confusion_counts(tk_context *tk, const tk_dataset *dataset,
                                             const int32_t *counts, int classes) {
     int width = (int)strlen(tk__format("%lld", (long long)dataset->size).text) + 2;
-    tk__print_line_to(tk, stdout,
+    tk__print_line_to(tk, TK__STDOUT,
                       tk__format("confusion matrix: true classes down, predicted ones across"));
     tk__text line = tk__format("    ");
     for (int column = 0; column < classes; column++)
         tk__append(&line, "%*d", width, column);
-    tk__print_line_to(tk, stdout, line);
+    tk__print_line_to(tk, TK__STDOUT, line);
     for (int row = 0; row < classes; row++) {
         line = tk__format("%4d", row);
         for (int column = 0; column < classes; column++)
             tk__append(&line, "%*d", width, (int)counts[row * classes + column]);
         tk__append(&line, "  %s", tk_class_name(dataset, row));
-        tk__print_line_to(tk, stdout, line);
+        tk__print_line_to(tk, TK__STDOUT, line);
     }
 }
 

@@ -124,20 +124,33 @@ TK__PRIVATE bool tk__expected_in_json_table(tk__table_reader *reader, const char
                          *text ? what : "more JSON, so it is cut off");
 }
 
+// The place after the start of `text` that fits the pattern, or NULL. A space stands for any white
+// space, and "*" for a value that holds neither a comma nor the pattern's next character.
+TK__PRIVATE const char *tk__after_pattern(const char *text, const char *pattern) {
+    for (; *pattern; pattern++) {
+        const char ends[] = {',', pattern[1], 0};
+        size_t length = *pattern == ' '   ? strspn(text, " \t\r\n")
+                        : *pattern == '*' ? strcspn(text, ends)
+                                          : (size_t)(*text == *pattern);
+        if (length == 0 && *pattern != ' ')
+            return NULL;
+        text += length;
+    }
+    return text;
+}
+
 // Passes what stands before the rows in {"version": "1.1", "data": [{...}]}, which is how Hugging
 // Face's script for question answering takes them. The version is optional.
 TK__PRIVATE bool tk__pass_data_wrapper(tk__text_stream *stream) {
     const char *text = tk__stream_text(stream);
-    int list = 0;
-    int row = 0;
-    bool is_wrapped =
-        (sscanf(text, " { \"data\" : %n[ {%n", &list, &row) == 0 && row > 0) ||
-        (sscanf(text, " { \"version\" : %*[^,] , \"data\" : %n[ {%n", &list, &row) == 0 && row > 0);
-    if (is_wrapped) {
-        stream->line += tk__count_line_ends(text, text + list);
-        stream->at += (size_t)list;
-    }
-    return is_wrapped;
+    const char *list = tk__after_pattern(text, " { \"data\" : ");
+    if (!list)
+        list = tk__after_pattern(text, " { \"version\" : *, \"data\" : ");
+    if (!list || !tk__after_pattern(list, "[ {"))
+        return false;
+    stream->line += tk__count_line_ends(text, list);
+    stream->at += (size_t)(list - text);
+    return true;
 }
 
 // The same after the rows, where the version may stand too.
@@ -146,12 +159,13 @@ TK__PRIVATE bool tk__pass_wrapper_end(tk__table_reader *reader) {
     if (!stream->is_at_end && !tk__extend_text(stream))
         return false;
     const char *text = tk__stream_text(stream);
-    int end = 0;
-    if ((sscanf(text, " }%n", &end) != 0 || end == 0) &&
-        (sscanf(text, " , \"version\" : %*[^,}] }%n", &end) != 0 || end == 0))
+    const char *end = tk__after_pattern(text, " }");
+    if (!end)
+        end = tk__after_pattern(text, " , \"version\" : *}");
+    if (!end)
         return tk__expected_in_json_table(reader, "a closing brace after the rows of \"data\"");
-    stream->line += tk__count_line_ends(text, text + end);
-    stream->at += (size_t)end;
+    stream->line += tk__count_line_ends(text, end);
+    stream->at += (size_t)(end - text);
     return true;
 }
 

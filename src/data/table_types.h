@@ -161,7 +161,7 @@ TK__PRIVATE bool tk__weigh_number(tk__table_reader *reader, tk__column_tally *ta
             tk__plan_restart(reader);
     } else if (!tally->doubtful[0] ||
                (memchr(cell.text, ',', cell.length) && !strchr(tally->doubtful, ','))) {
-        snprintf(tally->doubtful, sizeof tally->doubtful, "%.*s", (int)cell.length, cell.text);
+        tk__snprintf(tally->doubtful, sizeof tally->doubtful, "%.*s", (int)cell.length, cell.text);
         tally->doubtful_row = reader->table->rows - 1;
     }
     return true;

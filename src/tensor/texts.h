@@ -45,14 +45,14 @@ TK__PRIVATE tk_texts tk__texts_in_scope(tk_context *tk, tk__bytes *joined) {
 TK__PRIVATE const char *tk__format_in_scope(tk_context *tk, const char *format, va_list arguments) {
     va_list again;
     va_copy(again, arguments);
-    int length = vsnprintf(NULL, 0, format, again);
+    int length = tk__vsnprintf(NULL, 0, format, again);
     va_end(again);
     if (!tk__check(tk, length >= 0, TK_ERR_ARGUMENT, "printf cannot make this text"))
         return "";
     char *text = (char *)tk__allocate_in_scope(tk, (size_t)length + 1);
     if (!text)
         return "";
-    vsnprintf(text, (size_t)length + 1, format, arguments);
+    tk__vsnprintf(text, (size_t)length + 1, format, arguments);
     return text;
 }
 

@@ -30,8 +30,8 @@ struct tk_progress {
 
 TK__PRIVATE void tk__start_progress(tk_progress *progress, const tk_progress_desc *desc,
                                     int64_t done, bool is_plain) {
-    snprintf(progress->label, sizeof progress->label, "%.99s", tk__text_or(desc->label, ""));
-    snprintf(progress->unit, sizeof progress->unit, "%.47s", tk__text_or(desc->unit, "it"));
+    tk__snprintf(progress->label, sizeof progress->label, "%.99s", tk__text_or(desc->label, ""));
+    tk__snprintf(progress->unit, sizeof progress->unit, "%.47s", tk__text_or(desc->unit, "it"));
     progress->total = desc->total;
     progress->first = done;
     progress->done = done;
@@ -165,7 +165,7 @@ TK__PRIVATE void tk__draw_progress(const tk_progress *progress, const char *note
         tk__cut_to_width(figures.text, room); // the closing line may wrap, and so keeps its note
     int cells = tk__progress_has_end(progress) ? (int)tk__min(spare - 2, TK__WIDEST_BAR) : 0;
     char line[3 * sizeof(tk__text) + 8];
-    snprintf(line, sizeof line, "\r%s%s%s\033[K%s", label.text,
+    tk__snprintf(line, sizeof line, "\r%s%s%s\033[K%s", label.text,
              cells >= TK__NARROWEST_BAR ? tk__bar_text(progress, cells).text : "", figures.text,
              is_final ? "\n" : "");
     tk__print_raw(tk, line);

@@ -93,7 +93,7 @@ TK__PRIVATE tk__text tk__trainer_test_line(const tk_trainer *trainer, const tk__
 
 TK__PRIVATE void tk__print_report_line(tk_trainer *trainer, tk__text line) {
     tk__print_line_to(trainer->object.tk,
-                      trainer->desc.progress == TK_PROGRESS_XLA ? stdout : stderr, line);
+                      trainer->desc.progress == TK_PROGRESS_XLA ? TK__STDOUT : TK__STDERR, line);
 }
 
 TK__PRIVATE void tk__drop_held_lines(tk__report *report) {

@@ -99,7 +99,7 @@ TK__PRIVATE void tk__add_xla_field(tk__text *line, const char *start, int decima
 
 TK__PRIVATE void tk__add_time_of_day(tk__text *line) {
     struct tm local;
-    if (tk__split_time(time(NULL), true, &local))
+    if (tk__split_time((time_t)tk__unix_seconds(), true, &local))
         tk__append(line, " Time=%02d:%02d:%02d", local.tm_hour, local.tm_min, local.tm_sec);
 }
 
@@ -128,11 +128,11 @@ TK__PRIVATE tk__text tk__xla_test_line(const tk_test_update *update) {
 TK_API void tk_print_training_update(tk_context *tk, const tk_training_update *update) {
     TK__OPTIONS(tk_training_update, values, update);
     if (tk__enter(tk, __func__))
-        tk__print_line_to(tk, stdout, tk__xla_training_line(&values));
+        tk__print_line_to(tk, TK__STDOUT, tk__xla_training_line(&values));
 }
 
 TK_API void tk_print_test_update(tk_context *tk, const tk_test_update *update) {
     TK__OPTIONS(tk_test_update, values, update);
     if (tk__enter(tk, __func__))
-        tk__print_line_to(tk, stdout, tk__xla_test_line(&values));
+        tk__print_line_to(tk, TK__STDOUT, tk__xla_test_line(&values));
 }

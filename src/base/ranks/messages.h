@@ -82,7 +82,7 @@ TK__PRIVATE bool tk__gather_envelopes(tk_context *tk, const tk__group *group, tk
     all->envelopes = TK__NEW(tk, tk__envelope, group->size);
     if (all->envelopes) {
         tk__envelope *own = &all->envelopes[group->rank];
-        snprintf(own->purpose, sizeof own->purpose, "%s", purpose);
+        tk__snprintf(own->purpose, sizeof own->purpose, "%s", purpose);
         own->size = size;
         if (size <= sizeof own->contents)
             tk__copy_or_zero(own->contents, data, size);

@@ -83,7 +83,7 @@ TK__PRIVATE void tk__report_mpi_trouble(tk__mpi_post *post, int rank, const char
                                         const char *why) {
     if (post->own.trouble[0])
         return;
-    snprintf(post->own.trouble, sizeof post->own.trouble, "rank %d %s%.640s", rank, what, why);
+    tk__snprintf(post->own.trouble, sizeof post->own.trouble, "rank %d %s%.640s", rank, what, why);
     tk__tell_mpi_ranks(post);
 }
 

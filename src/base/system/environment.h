@@ -14,7 +14,12 @@ extern struct tm *localtime_r(const time_t *, struct tm *);
 #endif
 
 TK__PRIVATE const char *tk__getenv(const char *name) {
+#ifdef TRAINKIT_NO_OS
+    (void)name;
+    return NULL;
+#else
     return getenv(name);
+#endif
 }
 
 #ifdef TK__WINDOWS
@@ -50,7 +55,12 @@ TK__PRIVATE int64_t tk__process_id(void) {
 }
 
 TK__PRIVATE bool tk__split_time(time_t stamp, bool is_local, struct tm *parts) {
-#ifdef TK__POSIX
+#if defined(TRAINKIT_NO_OS)
+    (void)stamp;
+    (void)is_local;
+    (void)parts;
+    return false;
+#elif defined(TK__POSIX)
     return (is_local ? localtime_r(&stamp, parts) : gmtime_r(&stamp, parts)) != NULL;
 #else
     const struct tm *shared = is_local ? localtime(&stamp) : gmtime(&stamp);

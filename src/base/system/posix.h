@@ -40,7 +40,7 @@ TK__EXTERN_C int flock(int, int);
 TK__PRIVATE FILE *tk__fopen(const char *path, const char *mode) {
 #ifdef __linux__
     char closing_mode[8]; // with "e" there is no moment at which another thread's child gets it
-    snprintf(closing_mode, sizeof closing_mode, "%se", mode);
+    tk__snprintf(closing_mode, sizeof closing_mode, "%se", mode);
     return fopen(path, closing_mode);
 #else
     FILE *file = fopen(path, mode);

@@ -230,7 +230,7 @@ TK_API tk_callback *tk_mlflow_logger(tk_context *tk, const tk_mlflow_logger_desc
     // Not from the seed: two runs with one seed are still two runs.
     uint64_t key = tk__subkey(tk__subkey((uintptr_t)self, (uint64_t)(tk_seconds() * 1e9)),
                               (uint64_t)(tk__unix_seconds() * 1e6));
-    snprintf(self->key, sizeof self->key, "%016llx", (unsigned long long)key);
+    tk__snprintf(self->key, sizeof self->key, "%016llx", (unsigned long long)key);
     tk__keep_mlflow_options(tk, &given, &self->options);
     if (!self->options.experiment_name)
         self->experiment_id =

@@ -104,7 +104,7 @@ TK__PRIVATE void tk__report_task_step(tk_context *tk, tk_trainer *trainer, const
         const tk_result *item = &results.items[i];
         if (tk__is_result_of(item->name, label, "/"))
             tk__print_line_to(
-                tk, stdout,
+                tk, TK__STDOUT,
                 tk__format("%s_%-*s %.7g", label, 30 - (int)strlen(label),
                            tk__replace_first(item->name + strlen(label) + 1, "/", "_").text,
                            item->value));
