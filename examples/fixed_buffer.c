@@ -1,6 +1,6 @@
-// Training inside one fixed buffer, as on a chip that has no heap. A dry run in a roomy buffer tells
-// how many bytes the job needs. Firmware then declares `static char buffer[THAT_MANY]`, defines
-// TRAINKIT_NO_OS, and makes the same calls.
+// Training inside one fixed buffer, as on a chip that has no heap. A dry run in a roomy buffer
+// tells how many bytes the job needs. Firmware then declares `static char buffer[THAT_MANY]`,
+// defines TRAINKIT_NO_OS, and makes the same calls.
 //
 //     cc -O2 fixed_buffer.c -lm -pthread && ./a.out
 #define TRAINKIT_IMPLEMENTATION

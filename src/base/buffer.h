@@ -43,13 +43,14 @@ typedef struct tk__hole {
 typedef struct tk__buffer_end {
     tk__hole *holes;
     size_t reach; // where its innermost block stops
-    size_t peak_reach;
 } tk__buffer_end;
 
 typedef struct tk__buffer {
     char *start; // on a cache line; NULL if there is no buffer
     size_t size; // in whole lines, like all sizes here
     tk__buffer_end ends[2];
+    size_t peak_reach; // of both ends together, with any request that found no room between them
+    size_t peak_records_reach;
 } tk__buffer;
 
 TK__PRIVATE size_t tk__whole_lines(size_t size) {
@@ -66,11 +67,12 @@ TK__PRIVATE tk__buffer tk__buffer_within(void *memory, size_t size) {
     return buffer;
 }
 
-TK__PRIVATE char *tk__buffer_place(const tk__buffer *buffer, int end, size_t offset, size_t size) {
+TK__PRIVATE char *tk__buffer_place(const tk__buffer *buffer, tk__contents end, size_t offset,
+                                   size_t size) {
     return buffer->start + (end == TK__RECORDS ? offset : buffer->size - offset - size);
 }
 
-TK__PRIVATE void tk__add_hole(tk__buffer *buffer, int end, tk__hole **link, size_t offset,
+TK__PRIVATE void tk__add_hole(tk__buffer *buffer, tk__contents end, tk__hole **link, size_t offset,
                               size_t size) {
     tk__hole *hole = (tk__hole *)(void *)tk__buffer_place(buffer, end, offset, TK__CACHE_LINE);
     tk__allow(hole, sizeof *hole);
@@ -80,7 +82,7 @@ TK__PRIVATE void tk__add_hole(tk__buffer *buffer, int end, tk__hole **link, size
     *link = hole;
 }
 
-TK__PRIVATE char *tk__take_from_hole(tk__buffer *buffer, int end, size_t size) {
+TK__PRIVATE char *tk__take_from_hole(tk__buffer *buffer, tk__contents end, size_t size) {
     tk__hole **best = NULL;
     for (tk__hole **link = &buffer->ends[end].holes; *link; link = &(*link)->next) {
         if ((*link)->size >= size && (!best || (*link)->size < (*best)->size))
@@ -97,21 +99,24 @@ TK__PRIVATE char *tk__take_from_hole(tk__buffer *buffer, int end, size_t size) {
     return tk__buffer_place(buffer, end, hole.offset, size);
 }
 
-TK__PRIVATE size_t tk__room_between_ends(const tk__buffer *buffer) {
-    return buffer->size - buffer->ends[TK__RECORDS].reach - buffer->ends[TK__VALUES].reach;
+TK__PRIVATE char *tk__take_from_middle(tk__buffer *buffer, tk__contents end, size_t size) {
+    size_t reach = buffer->ends[TK__RECORDS].reach + buffer->ends[TK__VALUES].reach + size;
+    if (reach > buffer->peak_reach)
+        buffer->peak_reach = reach;
+    if (reach > buffer->size)
+        return NULL;
+    buffer->ends[end].reach += size;
+    if (buffer->ends[TK__RECORDS].reach > buffer->peak_records_reach)
+        buffer->peak_records_reach = buffer->ends[TK__RECORDS].reach;
+    return tk__buffer_place(buffer, end, buffer->ends[end].reach - size, size);
 }
 
 // Returns NULL if no free stretch is long enough.
 TK__PRIVATE void *tk__buffer_take(tk__buffer *buffer, size_t size, tk__contents contents) {
-    tk__buffer_end *own = &buffer->ends[contents];
     size = tk__whole_lines(size);
     char *memory = tk__take_from_hole(buffer, contents, size);
-    if (!memory && own->reach + size > own->peak_reach)
-        own->peak_reach = own->reach + size;
-    if (!memory && size <= tk__room_between_ends(buffer)) {
-        memory = tk__buffer_place(buffer, contents, own->reach, size);
-        own->reach += size;
-    }
+    if (!memory)
+        memory = tk__take_from_middle(buffer, contents, size);
     if (!memory)
         memory =
             tk__take_from_hole(buffer, contents == TK__RECORDS ? TK__VALUES : TK__RECORDS, size);
@@ -124,7 +129,7 @@ TK__PRIVATE void *tk__buffer_take(tk__buffer *buffer, size_t size, tk__contents 
 TK__PRIVATE void tk__buffer_give_back(tk__buffer *buffer, void *memory, size_t size) {
     size = tk__whole_lines(size);
     size_t from_front = (size_t)((char *)memory - buffer->start);
-    int end = from_front < buffer->ends[TK__RECORDS].reach ? TK__RECORDS : TK__VALUES;
+    tk__contents end = from_front < buffer->ends[TK__RECORDS].reach ? TK__RECORDS : TK__VALUES;
     size_t offset = end == TK__RECORDS ? from_front : buffer->size - from_front - size;
     size_t stop = offset + size;
     tk__forbid(memory, size);
@@ -147,7 +152,5 @@ TK__PRIVATE void tk__buffer_give_back(tk__buffer *buffer, void *memory, size_t s
 // Smaller pointers make every record smaller, but may leave other holes between them and make an
 // array grow at another moment: hence an eighth more for those. One line is for any alignment.
 TK__PRIVATE size_t tk__buffer_needed(const tk__buffer *buffer) {
-    uint64_t records = buffer->ends[TK__RECORDS].peak_reach;
-    uint64_t needed = records + records / 8 + buffer->ends[TK__VALUES].peak_reach + TK__CACHE_LINE;
-    return buffer->start ? (size_t)(needed < SIZE_MAX ? needed : SIZE_MAX) : 0;
+    return buffer->start ? buffer->peak_reach + buffer->peak_records_reach / 8 + TK__CACHE_LINE : 0;
 }

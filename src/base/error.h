@@ -10,7 +10,8 @@ TK_API bool tk_failed(const tk_context *tk) {
 
 TK_API const char *tk_error(const tk_context *tk) {
 #ifdef TRAINKIT_NO_OS
-    return tk ? tk->message : "tk_create: out of memory; TRAINKIT_NO_OS needs a buffer or an allocator";
+    return tk ? tk->message
+              : "tk_create: out of memory; TRAINKIT_NO_OS needs a buffer or an allocator";
 #else
     return tk ? tk->message : "tk_create: out of memory";
 #endif

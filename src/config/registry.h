@@ -55,8 +55,9 @@ TK__PRIVATE tk__text tk__scoped_name(const tk__registered *item, const char *nam
 // The switch that has left this type out of the build, or NULL.
 TK__PRIVATE const char *tk__switch_against(const char *name) {
 #ifdef TRAINKIT_NO_SERVICES
-    if (tk__is_among(name, "TensorBoardLogger|TensorBoard|MLFlowLogger|MLFlow|WandBLogger|WandB|"
-                           "CometMLLogger|CometML|Comet|NeptuneLogger|Neptune|RemoteUploaderDownloader"))
+    if (tk__is_among(name,
+                     "TensorBoardLogger|TensorBoard|MLFlowLogger|MLFlow|WandBLogger|WandB|"
+                     "CometMLLogger|CometML|Comet|NeptuneLogger|Neptune|RemoteUploaderDownloader"))
         return "TRAINKIT_NO_SERVICES";
 #endif
 #ifdef TRAINKIT_NO_PRETRAINED

@@ -20,7 +20,8 @@
     ROW("neptune", tk_neptune_logger(tk, NULL))
 // clang-format on
 #define TK__REPORT_TARGET_NAME(name, logger) " " name ","
-#define TK__REPORT_TARGET_NAMES TK__FILE_TARGETS(TK__REPORT_TARGET_NAME) TK__SERVICE_TARGETS(TK__REPORT_TARGET_NAME)
+#define TK__REPORT_TARGET_NAMES                                                                    \
+    TK__FILE_TARGETS(TK__REPORT_TARGET_NAME) TK__SERVICE_TARGETS(TK__REPORT_TARGET_NAME)
 
 #define TK__STRATEGIES "epoch|steps|no"
 #define TK__EVALUATION_STRATEGY "evaluation_strategy|eval_strategy"
@@ -150,7 +151,10 @@ TK__PRIVATE bool tk__check_report_to(tk_context *tk, const char *names) {
             return false;
 #ifdef TRAINKIT_NO_SERVICES
         if (strstr(TK__SERVICE_TARGETS(TK__REPORT_TARGET_NAME), name.text))
-            return tk__fail(tk, TK_ERR_ARGUMENT, "--report_to has%s but TRAINKIT_NO_SERVICES leaves it out of this build", name.text);
+            return tk__fail(
+                tk, TK_ERR_ARGUMENT,
+                "--report_to has%s but TRAINKIT_NO_SERVICES leaves it out of this build",
+                name.text);
 #endif
         at += strcspn(at, ", ");
     }
@@ -160,7 +164,9 @@ TK__PRIVATE bool tk__check_report_to(tk_context *tk, const char *names) {
 TK__PRIVATE bool tk__check_destinations(tk_context *tk, const tk_run_flags *run) {
 #ifdef TRAINKIT_NO_SERVICES
     if (run->bucket_uri)
-        return tk__fail(tk, TK_ERR_ARGUMENT, "--bucket_uri is given, but TRAINKIT_NO_SERVICES leaves it out of this build");
+        return tk__fail(
+            tk, TK_ERR_ARGUMENT,
+            "--bucket_uri is given, but TRAINKIT_NO_SERVICES leaves it out of this build");
 #endif
     return tk__check_report_to(tk, run->report_to);
 }

@@ -116,7 +116,8 @@ TK__PRIVATE tk__text tk__with_point(tk__text digits) {
 
 TK__PRIVATE void tk__print_class_scores(tk_context *tk, const tk_dataset *dataset,
                                         const int32_t *counts, int64_t classes) {
-    tk__print_line_to(tk, TK__STDOUT, tk__format("      precision  recall      F1  samples  class"));
+    tk__print_line_to(tk, TK__STDOUT,
+                      tk__format("      precision  recall      F1  samples  class"));
     for (int label = 0; label < classes; label++) {
         double right = counts[label * classes + label];
         double present = 0;

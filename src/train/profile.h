@@ -99,7 +99,7 @@ TK__PRIVATE tk__series *tk__series_named(tk_profile *profile, tk__series_kind ki
     series->is_backward = is_backward && !is_last;
     series->stem = stem;
     tk__snprintf(series->name, sizeof series->name, "%s%s", is_last ? "other" : name,
-             series->is_backward ? "_backward" : "");
+                 series->is_backward ? "_backward" : "");
     return series;
 }
 

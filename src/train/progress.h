@@ -166,8 +166,8 @@ TK__PRIVATE void tk__draw_progress(const tk_progress *progress, const char *note
     int cells = tk__progress_has_end(progress) ? (int)tk__min(spare - 2, TK__WIDEST_BAR) : 0;
     char line[3 * sizeof(tk__text) + 8];
     tk__snprintf(line, sizeof line, "\r%s%s%s\033[K%s", label.text,
-             cells >= TK__NARROWEST_BAR ? tk__bar_text(progress, cells).text : "", figures.text,
-             is_final ? "\n" : "");
+                 cells >= TK__NARROWEST_BAR ? tk__bar_text(progress, cells).text : "", figures.text,
+                 is_final ? "\n" : "");
     tk__print_raw(tk, line);
     tk->line_is_open = !is_final;
 }

@@ -67,7 +67,8 @@ TK__PRIVATE bool tk__parse_time_in(tk_context *tk, const char *what, const char 
                         what, text);
 #ifdef TRAINKIT_NO_OS
     if (read.unit == TK__SECONDS)
-        return tk__fail(tk, TK_ERR_ARGUMENT, "%s is \"%s\", but a build with TRAINKIT_NO_OS has no clock", what, text);
+        return tk__fail(tk, TK_ERR_ARGUMENT,
+                        "%s is \"%s\", but a build with TRAINKIT_NO_OS has no clock", what, text);
 #endif
     *time = read;
     return true;

@@ -24,9 +24,13 @@ static tk_module *any_model(tk_context *tk, int kind, tk_array_dataset_desc *dat
     int classes = draw(2, 20);
     data->arrays[0].shape = TK_SHAPE(1, side, side);
     if (kind == 0)
-        return tk_mlp(tk, &(tk_mlp_desc){side * side, {9 * width, (depth - 1) * side}, classes, .dropout = 0.1f});
+        return tk_mlp(
+            tk,
+            &(tk_mlp_desc){side * side, {9 * width, (depth - 1) * side}, classes, .dropout = 0.1f});
     if (kind == 1)
-        return tk_cnn(tk, &(tk_cnn_desc){TK_SHAPE(1, side, side), {width, (depth - 1) * side}, 2 * side, classes, 0});
+        return tk_cnn(
+            tk, &(tk_cnn_desc){
+                    TK_SHAPE(1, side, side), {width, (depth - 1) * side}, 2 * side, classes, 0});
     data->arrays[0].shape = data->arrays[1].shape = TK_SHAPE(side);
     data->arrays[0].dtype = TK_DTYPE_I32;
     return tk_gpt(tk, &(tk_gpt_desc){classes, side, depth, 2 * width, 2, 0});
@@ -36,7 +40,8 @@ static void train(tk_context *tk, uint32_t seed) {
     static const int32_t zeros[64 * 64];
     static char checkpoint[1 << 20];
     noise = seed * 2654435761u;
-    tk_array_dataset_desc data = {draw(9, 24), {{.data = zeros}, {.data = zeros, .dtype = TK_DTYPE_I32}}};
+    tk_array_dataset_desc data = {draw(9, 24),
+                                  {{.data = zeros}, {.data = zeros, .dtype = TK_DTYPE_I32}}};
     tk_trainer_desc desc = {.duration = "2ep", .progress = TK_PROGRESS_NONE};
     desc.model = any_model(tk, (int)(seed % 3), &data);
     desc.train.dataset = desc.eval.dataset = tk_array_dataset(tk, &data);
@@ -83,6 +88,7 @@ int main(int argc, char **argv) {
         lowest = share < lowest ? share : lowest;
         highest = share > highest ? share : highest;
     }
-    printf("%u models fit, and need %.3f to %.3f of their sizes\n", (unsigned)seed, lowest, highest);
+    printf("%u models fit, and need %.3f to %.3f of their sizes\n", (unsigned)seed, lowest,
+           highest);
     return seed == 0 || highest > 1;
 }

@@ -1,5 +1,6 @@
 // Trains under any TRAINKIT_NO_* switches, and sees that what they leave out is refused by name.
-// Its arguments are the names in the registry of a build without switches; with none, it lists its own.
+// Its arguments are the names in the registry of a build without switches; with none, it lists its
+// own.
 #define TRAINKIT_IMPLEMENTATION
 #include "exchange.h"
 

@@ -114,7 +114,7 @@ TK__PRIVATE bool tk__is_worth_retrying(int attempt) {
 TK__PRIVATE bool tk__replace_open_file(const tk__wide_path *from, const tk__wide_path *to) {
     char ending[16];
     tk__wide_path aside = *to;
-    snprintf(ending, sizeof ending, ".%08x.old", (unsigned)tk__performance_count());
+    tk__snprintf(ending, sizeof ending, ".%08x.old", (unsigned)tk__performance_count());
     tk__to_utf16(ending, -1, aside.units + wcslen(aside.units), sizeof ending);
     if (!MoveFileExW(to->units, aside.units, 0))
         return false;

@@ -68,7 +68,8 @@ void reset(void) {
 #endif
     memcpy(data_start, data_in_flash, (uintptr_t)data_end - (uintptr_t)data_start);
     memset(bss_start, 0, (uintptr_t)bss_end - (uintptr_t)bss_start);
-    for (volatile uint32_t *word = stack_start; (uintptr_t)word < (uintptr_t)stack_end - 256; word++)
+    for (volatile uint32_t *word = stack_start; (uintptr_t)word < (uintptr_t)stack_end - 256;
+         word++)
         *word = PAINT;
     static char line[4096];
     uintptr_t room[] = {(uintptr_t)line, sizeof line};
@@ -81,4 +82,5 @@ static void fault(void) {
     leave(false);
 }
 
-__attribute__((section(".vectors"), used)) static void (*const vectors[])(void) = {reset, fault, fault};
+__attribute__((section(".vectors"), used)) static void (*const vectors[])(void) = {reset, fault,
+                                                                                   fault};
