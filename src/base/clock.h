@@ -41,7 +41,14 @@ TK_API double tk_seconds(void) {
 
 #define tk__cpu_clock clock
 
+#ifdef __EMSCRIPTEN__
+TK__EXTERN_C double emscripten_get_now(void);
+#endif
+
 TK_API double tk_seconds(void) {
+#ifdef __EMSCRIPTEN__ // its time of day has only whole milliseconds
+    return 1e-3 * emscripten_get_now();
+#else
     struct timespec now;
     // Strict C11 hides the steady clock, and a header cannot undo that after the first #include.
 #ifdef CLOCK_MONOTONIC
@@ -50,6 +57,7 @@ TK_API double tk_seconds(void) {
     timespec_get(&now, TIME_UTC);
 #endif
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+#endif
 }
 
 // Seconds since 1970, for logs that others will read.

@@ -46,6 +46,22 @@ bool check_values(tk_context *tk, tk_tensor x, const double *expected, int64_t c
 // Counts the running test as skipped, and says why. Return from the test after it.
 void skip_test(const char *reason);
 
+// The same from within a helper, on the test's own thread: it leaves the test at once.
+__attribute__((noreturn)) void abandon_test(const char *reason);
+
+#ifdef __EMSCRIPTEN__
+#define END_HERE_ON_WEBASSEMBLY(reason) abandon_test(reason)
+#else
+#define END_HERE_ON_WEBASSEMBLY(reason) ((void)0)
+#endif
+
+// What a context has that asked for `count` threads.
+#ifdef TRAINKIT_NO_THREADS
+#define THREADS_FOR(count) 1
+#else
+#define THREADS_FOR(count) (count)
+#endif
+
 #define FLOATS(tk, shape, ...) tk_from_floats(tk, (float[]){__VA_ARGS__}, shape)
 #define INTS(tk, shape, ...) tk_from_ints(tk, (int32_t[]){__VA_ARGS__}, shape)
 

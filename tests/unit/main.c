@@ -4,6 +4,7 @@
 
 #include <ftw.h>
 #include <sched.h>
+#include <setjmp.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <sys/stat.h>
@@ -195,20 +196,16 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
     return remove(path);
 }
 
-#ifdef _WIN32
 static jmp_buf end_of_test;
 
 void abandon_test(const char *reason) {
     skip_test(reason);
     longjmp(end_of_test, 1);
 }
-#endif
 
 static void call_test(const test *test, tk_context *tk) {
-#ifdef _WIN32
     if (setjmp(end_of_test))
         return;
-#endif
     if (test->run)
         test->run(tk);
     else

@@ -61,7 +61,7 @@ TEST(config_gives_the_weights_of_the_same_run_in_c) {
     const float *theirs = tk_floats(other, tk_weight(model, "0.weight"));
     for (int i = 0; ours && i < 15; i++)
         CHECK(ours[i] == theirs[i]);
-    CHECK(tk_threads(tk) == 3);
+    CHECK(tk_threads(tk) == THREADS_FOR(3));
     tk_destroy(other);
 }
 

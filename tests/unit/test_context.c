@@ -37,7 +37,7 @@ TEST(bad_context_options_are_named) {
     check_refused((tk_context_desc){.threads = -1}, "threads is -1");
     check_refused((tk_context_desc){.allocator.release = counting_allocator(NULL).release},
                   "both allocate and release");
-    CHECK(tk_threads(tk) == 2);
+    CHECK(tk_threads(tk) == THREADS_FOR(2));
 }
 
 TEST(the_environment_caps_the_instruction_set) {

@@ -103,6 +103,7 @@ TEST(mlflow_survives_damaged_notes) {
 }
 
 TEST(mlflow_runs_can_share_a_folder) {
+    END_HERE_ON_WEBASSEMBLY("Emscripten has no locks on files");
     fake_server *server = serve_fake(tk);
     tk_trainer *first = logged_run(tk, "2ba", (tk_mlflow_logger_desc){0});
     tk_advance(first);

@@ -279,6 +279,7 @@ TEST(pretrained_adapters_outlive_the_merged_model_in_their_folder) {
 }
 
 TEST(pretrained_saving_leaves_the_cache_alone) {
+    END_HERE_ON_WEBASSEMBLY("Emscripten takes \"..\" out of a path before it follows links");
     tk_module *model = new_gpt2(tk, TINY);
     tk_save_model(model, scratch_path("cached/snapshots/abc"));
     tk_save_model(model, scratch_path("cached/blobs"));

@@ -48,6 +48,11 @@ static const char *saved_batches(const char *run) {
     }
     char target[100] = ">";
     count += readlink(checkpoint_path(run, "latest-rank0.safetensors"), target + 1, 98) > 0;
+#ifdef __EMSCRIPTEN__ // its readlink adds the link's folder
+    const char *slash = strrchr(target, '/');
+    if (slash)
+        memmove(target + 1, slash + 1, strlen(slash));
+#endif
     append(text, sizeof text, target);
     CHECK_THAT(count_files(checkpoint_path(run, "")) == count, "stray files in %s", run);
     return text;

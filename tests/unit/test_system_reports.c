@@ -32,6 +32,7 @@ static tk_trainer *monitored_run(tk_context *tk, const char *disk, const char *p
 }
 
 TEST(system_reports_read_the_load_from_proc) {
+    END_HERE_ON_WEBASSEMBLY("Emscripten cannot measure a disk");
     mkdir(scratch_path("proc"), 0777);
     mkdir(scratch_path("proc/net"), 0777);
     write_text("proc/stat", "cpu  10 0 10 80 0 0 0 0 0 0\ncpu0 1 1 1 1 1 1 1 1 1 1\n");

@@ -174,6 +174,7 @@ TEST(summary_writer_refuses_bad_input) {
     CHECK(find_events("bad", "empty").all == 2);
     tk_summary_writer_create(tk, &(tk_summary_writer_desc){event_folder("bad"), TK_SET(-1)});
     CHECK_ERROR(tk, TK_ERR_ARGUMENT, "purge_step is -1");
+    END_HERE_ON_WEBASSEMBLY("Emscripten gives another cause for a file in a folder's place");
     tk_summary_writer_create(tk, &(tk_summary_writer_desc){.log_dir = write_file("plain", "", 0)});
     CHECK_ERROR(tk, TK_ERR_FILE, "Not a directory");
     tk_tensorboard_logger(tk, &(tk_tensorboard_logger_desc){.flush_interval = -1});

@@ -32,6 +32,12 @@ extern ssize_t readlink(const char *path, char *target, size_t size);
 TK__EXTERN_C int flock(int, int);
 #endif
 
+#ifdef __EMSCRIPTEN__ // its statvfs makes the numbers up
+#define TK__CAN_MEASURE_DISKS false
+#else
+#define TK__CAN_MEASURE_DISKS true
+#endif
+
 #define TK__CAN_TRUNCATE true
 
 #define tk__rename rename
@@ -134,7 +140,7 @@ TK__PRIVATE bool tk__current_folder(char *path, size_t capacity) {
 
 TK__PRIVATE bool tk__measure_disk(const char *path, tk__disk_space *space) {
     struct statvfs disk;
-    if (statvfs(path, &disk) != 0)
+    if (!TK__CAN_MEASURE_DISKS || statvfs(path, &disk) != 0)
         return false;
     double block = (double)disk.f_frsize;
     space->total = block * (double)disk.f_blocks;
