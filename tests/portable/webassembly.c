@@ -5,6 +5,7 @@
 
 #include <pthread.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 // NOLINTBEGIN: the linker chooses the names, and the arguments are of no use.
