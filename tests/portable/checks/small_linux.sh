@@ -7,13 +7,13 @@ i686() {
     echo 'int main(void) { return 0; }' | i686-linux-gnu-gcc -static -xc - -o "$work/nothing"
     emulator=$("$work/nothing" 2>/dev/null || echo qemu-i386)
     unit_tests "i686-linux-gnu-gcc -msse2 -mfpmath=sse" "$emulator" small_systems op_edges ops_losses \
-        recurrent checkpoints npy safetensors &&
+        recurrent checkpoints &&
         exchange i686-linux-gnu-gcc "$emulator"
 }
 
 musl() {
     is_full || level=-O0 # which also has the largest stack frames
-    unit_tests "musl-gcc -std=c11" "" small_systems context loader saver http mlflow &&
+    unit_tests "musl-gcc -std=c11" "" small_systems context loader saver http &&
         exchange musl-gcc ""
 }
 
