@@ -38,13 +38,21 @@ typedef struct tk_allocator {
     void *user;
 } tk_allocator;
 
+/// The host's own threads, in place of the context's. `run` must call `job(data, index)` once for
+/// each index below `count`, and return when all have: in any order, at once or one by one, on any
+/// thread. No job waits for another, and `count` is at most the context's `threads`.
+typedef struct tk_job_system {
+    void (*run)(void (*job)(void *data, int index), void *data, int count, void *user);
+    void *user;
+} tk_job_system;
+
 typedef struct tk_context_desc {
     int threads;         ///< at most 1024; default: the cores that this process may use
     uint64_t seed;       ///< decides initial weights, dropout and shuffling
     tk_isa max_isa;      ///< the widest set to use; the variable TRAINKIT_ISA caps it too
     size_t memory_limit; ///< bytes held from the allocator at one time; default: no limit
     tk_allocator allocator;
-    void (*print)(const char *text, void *user); ///< takes all output; default: stderr
+    void (*print)(const char *text, void *user); ///< takes all output; default: stderr or stdout
     void *print_user;
     /// The other ranks; copied. Default: none; but with TRAINKIT_MPI all of MPI_COMM_WORLD, unless
     /// a living context has those already.
@@ -54,6 +62,8 @@ typedef struct tk_context_desc {
     /// place. It must last until tk_destroy, and until the models that borrow from it have gone.
     void *buffer;
     size_t buffer_size; ///< tk_memory_stats.buffer_needed tells how much
+    bool no_spinning;   ///< threads sleep as soon as they wait, which slows small ops down
+    tk_job_system job_system; ///< with it, the context starts no threads for ops
 } tk_context_desc;
 
 /// Freed blocks wait in a pool for the next step, so `reserved` is more than `in_use`.

@@ -78,6 +78,8 @@ typedef struct tk_flags_desc {
     char texts[8192];                           ///< gets the texts of a JSON file
     const struct tk__flag_extension *extension; ///< private; tk_add_task_flags sets these two
     void *extension_values;
+    void (*print)(const char *text, void *user); ///< takes the help and the errors; optional
+    void *print_user;
 } tk_flags_desc;
 
 /// Reads "--name value" and "--name=value"; a unique prefix of a name will do, and the last value
@@ -93,6 +95,6 @@ TK_API bool tk_parse_flags(int argc, char **argv, tk_flags_desc *desc, int *exit
 TK_API tk_trainer *tk_trainer_from_flags(tk_context *tk, const tk_run_flags *flags,
                                          const tk_trainer_desc *desc);
 
-/// What main should return: 0; or, after printing the error to stderr, 1; or 128 plus the number
-/// of the signal that interrupted the run. On other ranks than 0 the line starts with "rank N: ".
+/// What main should return: 0; or, after printing the error, 1; or 128 plus the number of the
+/// signal that interrupted the run. On other ranks than 0 the line starts with "rank N: ".
 TK_API int tk_exit_status(const tk_context *tk);

@@ -48,12 +48,14 @@ TK__PRIVATE void tk__choose_isa(tk_context *tk, tk_isa cap) {
 TK__PRIVATE void tk__start_threads(tk_context *tk, int threads) {
     if (tk_failed(tk) || !tk__check_range(tk, "threads", threads, 0, TK__MAX_THREADS))
         return;
-#ifdef TK__THREADS
+#ifndef TK__THREADS
+    if (!tk->job_system.run)
+        return;
+#endif
     if (threads == 0)
         threads = (int)tk__min(tk__int_or(tk->cores, tk__available_cores()), TK__MAX_THREADS);
     if (threads > 1)
         tk__pool_create(tk, threads);
-#endif
 }
 
 // A context with one thread and no other ranks, as the library makes for its own use.
@@ -73,7 +75,7 @@ TK__PRIVATE tk_context *tk__new_context(const tk_context_desc *desc) {
         return NULL;
     memset(tk, 0, sizeof *tk);
     tk->heap = &tk->own_heap;
-    if (!tk__monitor_init(&tk->heap->lock)) {
+    if (!tk__guard_init(&tk->heap->lock)) {
         if (!has_buffer)
             allocator.release(tk, sizeof *tk, allocator.user);
         return NULL;
@@ -130,6 +132,8 @@ TK_API tk_context *tk_create(const tk_context_desc *desc) {
         return NULL;
     tk->is_silent = tk->rank > 0 && !options.all_ranks_log;
     tk->names_rank = tk->job && options.all_ranks_log;
+    tk->no_spinning = options.no_spinning;
+    tk->job_system = options.job_system;
     tk__start_threads(tk, options.threads);
     TK__WITH_RANKS(tk, tk__share_failure(tk));
     return tk;
@@ -140,6 +144,7 @@ TK__PRIVATE void tk__init_worker_context(const tk_context *tk, tk_context *worke
     worker->heap = tk->heap;
     worker->isa = tk->isa;
     worker->threads = 1;
+    worker->is_background = true;
     worker->detect_nan = tk->detect_nan;
     worker->rank = tk->rank;
     worker->world_size = tk->world_size;

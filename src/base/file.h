@@ -164,6 +164,9 @@ TK__PRIVATE bool tk__open_temporary(tk_context *tk, tk__output *output) {
         refusal = tk__make_parent_folders(output->temporary);
         output->file = tk__fopen(output->temporary, "wbx");
     } while (!output->file && errno == EEXIST && ++tries < 16);
+    // The exit of a forked child would write what is in the buffer a second time.
+    if (output->file && tk->is_background)
+        tk__unbuffer(output->file);
     if (output->file)
         tk__copy_permissions(tk, output->path, output->temporary);
     else if (errno == ENOENT && refusal != 0)

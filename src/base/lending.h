@@ -1,17 +1,13 @@
 // Blocks that contexts on several threads hold at once. A lent block belongs to no pool, always
-// counts as shared and so is never written to, and is counted under the lock of the heap that it
-// came from. Its last holder gives it back to that heap, which waits for it if its context is gone.
+// counts as shared and so is never written to, and its holders are counted atomically. The last
+// gives it back to the heap that it came from, which waits for it if its context is gone.
 #pragma once
 
 #include "base/memory.h"
 
 TK__PRIVATE void tk__count_lent(tk__block *block, int change) {
     tk__heap *heap = block->lender;
-    tk__lock(&heap->lock);
-    block->references += change;
-    bool is_last = block->references == 0;
-    tk__unlock(&heap->lock);
-    if (!is_last)
+    if (tk__atomic_add(&block->references, change) > 0)
         return;
     tk__heap_release(heap, block);
     tk__leave_heap(heap);
@@ -25,11 +21,11 @@ TK__PRIVATE void tk__lend(tk_context *owner, const void *memory) {
     owner->in_use -= block->capacity;
     tk__tell_memory_watchers(owner, TK__BLOCK_DISCARDED, block, block->capacity);
     tk__heap *heap = owner->heap;
-    tk__lock(&heap->lock);
+    tk__take_guard(&heap->lock);
     if (!heap->count_lent) // earlier borrowers may be reading it
         heap->count_lent = tk__count_lent;
     heap->users++;
-    tk__unlock(&heap->lock);
+    tk__drop_guard(&heap->lock);
     block->lender = heap;
     block->size_class = TK__LENT;
 }

@@ -91,7 +91,7 @@ TK__PRIVATE size_t tk__footprint(const tk__heap *heap, size_t capacity) {
 
 TK__PRIVATE void *tk__heap_allocate(tk__heap *heap, size_t size, tk__contents contents) {
     void *memory = NULL;
-    tk__lock(&heap->lock);
+    tk__take_guard(&heap->lock);
     if (heap->limit == 0 || (uint64_t)heap->reserved + size <= heap->limit) {
         heap->calls++;
         memory = heap->buffer.start ? tk__buffer_take(&heap->buffer, size, contents)
@@ -101,18 +101,18 @@ TK__PRIVATE void *tk__heap_allocate(tk__heap *heap, size_t size, tk__contents co
         heap->reserved += size;
     if (heap->reserved > heap->peak_reserved)
         heap->peak_reserved = heap->reserved;
-    tk__unlock(&heap->lock);
+    tk__drop_guard(&heap->lock);
     return memory;
 }
 
 TK__PRIVATE void tk__heap_give_back(tk__heap *heap, void *allocation, size_t size) {
-    tk__lock(&heap->lock);
+    tk__take_guard(&heap->lock);
     heap->reserved -= size;
     if (heap->buffer.start)
         tk__buffer_give_back(&heap->buffer, allocation, size);
     else
         heap->allocator.release(allocation, size, heap->allocator.user);
-    tk__unlock(&heap->lock);
+    tk__drop_guard(&heap->lock);
 }
 
 TK__PRIVATE void tk__heap_release(tk__heap *heap, tk__block *block) {
@@ -122,13 +122,13 @@ TK__PRIVATE void tk__heap_release(tk__heap *heap, tk__block *block) {
 
 // The last user frees the context that holds the heap.
 TK__PRIVATE void tk__leave_heap(tk__heap *heap) {
-    tk__lock(&heap->lock);
+    tk__take_guard(&heap->lock);
     bool is_last = --heap->users == 0;
-    tk__unlock(&heap->lock);
+    tk__drop_guard(&heap->lock);
     if (!is_last)
         return;
     tk_allocator allocator = heap->allocator;
-    tk__monitor_destroy(&heap->lock);
+    tk__guard_destroy(&heap->lock);
     if (heap->buffer.start)
         tk__allow(heap->buffer.start, heap->buffer.size);
     else
@@ -157,12 +157,12 @@ TK_API tk_memory_stats tk_memory(tk_context *tk) {
         return stats;
     stats.in_use = tk->in_use;
     stats.peak_in_use = tk->peak_in_use;
-    tk__lock(&tk->heap->lock);
+    tk__take_guard(&tk->heap->lock);
     stats.reserved = tk->heap->reserved;
     stats.peak_reserved = tk->heap->peak_reserved;
     stats.allocator_calls = tk->heap->calls;
     stats.buffer_needed = tk__buffer_needed(&tk->heap->buffer);
-    tk__unlock(&tk->heap->lock);
+    tk__drop_guard(&tk->heap->lock);
     return stats;
 }
 

@@ -1,6 +1,7 @@
 // The thread pool. A job is cut into tasks, and each thread starts on its own share of them, so
 // that it meets the same data in its cache at every step. One that runs out takes from the
-// others, so a thread that is asleep or descheduled holds nobody up.
+// others, so a thread that is asleep or descheduled holds nobody up. That also
+// goes for the threads that a fork leaves behind, until the child starts its own.
 #pragma once
 
 #include "base/clock.h"
@@ -10,6 +11,7 @@
 #define TK__MAX_THREADS 1024
 #define TK__TASKS_PER_THREAD 8
 #define TK__SPIN_SECONDS 200e-6
+#define TK__JOBS_PER_FORK_CHECK 256
 
 // About how many cheap elements are worth handing to another thread.
 #define TK__GRAIN 8192
@@ -35,17 +37,25 @@ typedef struct tk__pool {
     unsigned last_job;
     int stopping; // atomic
     char own_cache_line[TK__CACHE_LINE];
-    int inside;   // atomic: the workers that may be reading the job
-    int sleepers; // atomic
+    int inside;        // atomic: the workers that may be reading the job
+    int sleepers;      // atomic
+    int caller_sleeps; // atomic
 
     tk__monitor monitor;
     int threads;
-    int started;
+    int started; // threads, with the caller's
+    int process; // in which they run
+    bool spins;
     tk__worker *workers; // the first stands for the caller
 } tk__pool;
 
 TK__PRIVATE void tk__pool_run_tasks(tk__pool *pool, int thread) {
-    for (int turn = 0; turn < pool->threads; turn++) {
+#ifdef TK__THREADS
+    int shares = pool->threads;
+#else
+    int shares = 1; // without atomics, the host's threads must keep apart
+#endif
+    for (int turn = 0; turn < shares; turn++) {
         tk__worker *share = &pool->workers[(thread + turn) % pool->threads];
         while (tk__atomic_load(&share->next_task) < share->end_task) {
             int task = tk__atomic_add(&share->next_task, 1) - 1;
@@ -77,7 +87,7 @@ TK__PRIVATE bool tk__pool_has_news(tk__pool *pool, unsigned done) {
 TK__PRIVATE void tk__pool_await(tk__pool *pool, unsigned done) {
     double start = tk_seconds();
     for (unsigned round = 1; !tk__pool_has_news(pool, done); round++) {
-        if (!tk__spin(round) || fabs(tk_seconds() - start) < TK__SPIN_SECONDS)
+        if (pool->spins && (!tk__spin(round) || fabs(tk_seconds() - start) < TK__SPIN_SECONDS))
             continue;
         tk__lock(&pool->monitor);
         tk__atomic_add(&pool->sleepers, 1);
@@ -87,6 +97,12 @@ TK__PRIVATE void tk__pool_await(tk__pool *pool, unsigned done) {
         tk__unlock(&pool->monitor);
         start = tk_seconds();
     }
+}
+
+TK__PRIVATE void tk__pool_wake(tk__pool *pool) {
+    tk__lock(&pool->monitor);
+    tk__notify_all(&pool->monitor);
+    tk__unlock(&pool->monitor);
 }
 
 TK__PRIVATE void *tk__worker_main(void *argument) {
@@ -102,22 +118,47 @@ TK__PRIVATE void *tk__worker_main(void *argument) {
             tk__pool_run_tasks(pool, (int)(self - pool->workers));
             done = job;
         }
-        tk__atomic_add(&pool->inside, -1);
+        if (tk__atomic_add(&pool->inside, -1) == 0 && tk__atomic_load(&pool->caller_sleeps))
+            tk__pool_wake(pool);
         tk__pool_await(pool, done);
     }
     return NULL;
 }
 
-TK__PRIVATE void tk__pool_wake(tk__pool *pool) {
-    tk__lock(&pool->monitor);
-    tk__notify_all(&pool->monitor);
-    tk__unlock(&pool->monitor);
+// Returns whether all have started.
+TK__PRIVATE bool tk__pool_start(tk__pool *pool) {
+    for (; pool->started < pool->threads; pool->started++) {
+        tk__worker *worker = &pool->workers[pool->started];
+        worker->pool = pool;
+        if (!tk__thread_start(&worker->thread, tk__worker_main, worker))
+            return false;
+    }
+    return true;
+}
+
+// In the child of a fork, forgets the parent's threads and returns true.
+TK__PRIVATE bool tk__pool_notice_fork(tk__pool *pool) {
+    if (!tk__is_inherited(pool->process))
+        return false;
+    pool->process = tk__this_process();
+    pool->started = 1;
+    pool->inside = 0;
+    pool->sleepers = 0;
+    (void)tk__monitor_init(&pool->monitor);
+    return true;
+}
+
+// The caller does the share of any thread that the child cannot start.
+TK__PRIVATE void tk__pool_restart_after_fork(tk__pool *pool) {
+    if (tk__pool_notice_fork(pool))
+        tk__pool_start(pool);
 }
 
 TK__PRIVATE void tk__pool_destroy(tk_context *tk) {
     tk__pool *pool = tk->pool;
     if (!pool)
         return;
+    tk__pool_notice_fork(pool);
     tk__atomic_store(&pool->stopping, 1);
     tk__pool_wake(pool);
     for (int thread = 1; thread < pool->started; thread++)
@@ -140,17 +181,15 @@ TK__PRIVATE void tk__pool_create(tk_context *tk, int threads) {
     tk->pool = pool;
     pool->workers = workers;
     pool->threads = threads;
-    for (pool->started = 1; pool->started < threads; pool->started++) {
-        tk__worker *worker = &workers[pool->started];
-        worker->pool = pool;
-        if (!tk__thread_start(&worker->thread, tk__worker_main, worker)) {
-            tk__raise(tk, TK_ERR_SYSTEM, "cannot start thread %d of %d", pool->started + 1,
-                      threads);
-            tk__pool_destroy(tk);
-            return;
-        }
+    pool->started = 1;
+    pool->process = tk__this_process();
+    pool->spins = !tk->no_spinning;
+    if (tk->job_system.run || tk__pool_start(pool)) {
+        tk->threads = threads;
+        return;
     }
-    tk->threads = threads;
+    tk__raise(tk, TK_ERR_SYSTEM, "cannot start thread %d of %d", pool->started + 1, threads);
+    tk__pool_destroy(tk);
 }
 
 TK__PRIVATE void tk__pool_deal(tk__pool *pool, int64_t count, int64_t tasks) {
@@ -166,15 +205,39 @@ TK__PRIVATE void tk__pool_deal(tk__pool *pool, int64_t count, int64_t tasks) {
     }
 }
 
+TK__PRIVATE void tk__pool_sleep_until_empty(tk__pool *pool) {
+    tk__lock(&pool->monitor);
+    tk__atomic_store(&pool->caller_sleeps, 1);
+    while (tk__atomic_load(&pool->inside) > 0)
+        tk__wait(&pool->monitor);
+    tk__atomic_store(&pool->caller_sleeps, 0);
+    tk__unlock(&pool->monitor);
+}
+
+// It looks for a fork only where it makes a system call anyway, and once in many jobs.
 TK__PRIVATE void tk__pool_run(tk__pool *pool) {
     pool->last_job = pool->last_job % UINT_MAX + 1;
     tk__atomic_store(&pool->open_job, pool->last_job);
-    if (tk__atomic_load(&pool->sleepers) > 0)
+    bool has_sleepers = tk__atomic_load(&pool->sleepers) > 0;
+    if (has_sleepers || pool->last_job % TK__JOBS_PER_FORK_CHECK == 0)
+        tk__pool_restart_after_fork(pool);
+    if (has_sleepers)
         tk__pool_wake(pool);
     tk__pool_run_tasks(pool, 0);
     tk__atomic_store(&pool->open_job, 0u);
-    for (unsigned round = 1; tk__atomic_load(&pool->inside) > 0; round++)
-        tk__spin(round);
+    for (unsigned round = 1; tk__atomic_load(&pool->inside) > 0; round++) {
+        if (!pool->spins || tk__spin(round))
+            tk__pool_restart_after_fork(pool);
+        if (!pool->spins)
+            tk__pool_sleep_until_empty(pool);
+    }
+}
+
+// Stands for one of our threads, on one of the host's.
+TK__PRIVATE void tk__hosted_job(void *pool, int thread) {
+    uint64_t hosts_mode = tk__swap_float_mode(TK__KERNEL_FLOAT_MODE);
+    tk__pool_run_tasks((tk__pool *)pool, thread);
+    tk__swap_float_mode(hosts_mode);
 }
 
 // Runs `task` over `count` items, at least `grain` at a time. Where the cuts fall depends on the
@@ -183,18 +246,25 @@ TK__PRIVATE void tk__parallel(tk_context *tk, int64_t count, int64_t grain, tk__
                               const void *job) {
     if (count <= 0)
         return;
-    uint64_t callers_mode = tk__swap_float_mode(TK__KERNEL_FLOAT_MODE);
     int64_t tasks = tk__min(count / tk__max(grain, 1), (int64_t)tk->threads * TK__TASKS_PER_THREAD);
     if (tasks > tk->threads && tasks < count)
         tasks -= tasks % tk->threads;
-    if (tasks > 1 && tk->pool) {
-        tk->pool->task = task;
-        tk->pool->job = job;
-        tk__pool_deal(tk->pool, count, tasks);
-        tk__pool_run(tk->pool);
-    } else {
-        task(job, 0, count, 0);
+    tk__pool *pool = tasks > 1 ? tk->pool : NULL;
+    if (pool) {
+        pool->task = task;
+        pool->job = job;
+        tk__pool_deal(pool, count, tasks);
     }
+    // The host may do work of its own while it waits, and so keeps its floating-point mode.
+    if (pool && tk->job_system.run) {
+        tk->job_system.run(tk__hosted_job, pool, pool->threads, tk->job_system.user);
+        return;
+    }
+    uint64_t callers_mode = tk__swap_float_mode(TK__KERNEL_FLOAT_MODE);
+    if (pool)
+        tk__pool_run(pool);
+    else
+        task(job, 0, count, 0);
     tk__swap_float_mode(callers_mode);
 }
 

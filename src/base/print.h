@@ -23,6 +23,17 @@ TK__PRIVATE void tk__put_text(tk_context *tk, FILE *stream, const char *text) {
         tk__put_on_stream(stream, text);
 }
 
+// One line of three parts, for a context that has failed or could not be made.
+TK__PRIVATE void tk__put_remark(void (*print)(const char *, void *), void *user, const char *start,
+                                const char *text, const char *end) {
+    char line[3 * sizeof(tk__text)];
+    snprintf(line, sizeof line, "%.300s%.640s%s\n", start, text, end);
+    if (print)
+        print(line, user);
+    else
+        fputs(line, stderr);
+}
+
 // A line goes out in one piece with its rank, unless it is very long, since the ranks' output
 // mixes.
 TK__PRIVATE void tk__put_lines_of_rank(tk_context *tk, FILE *stream, const char *text) {

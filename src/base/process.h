@@ -55,6 +55,12 @@ TK__PRIVATE bool tk__plan_child_files(posix_spawn_file_actions_t *files, int inp
                       posix_spawn_file_actions_addopen(files, 2, "/dev/null", O_WRONLY, 0) == 0;
 #if defined(__GLIBC__) && __GLIBC_MINOR__ >= 34
     is_planned = is_planned && posix_spawn_file_actions_addclosefrom_np(files, 3) == 0;
+#elif !defined(POSIX_SPAWN_CLOEXEC_DEFAULT)
+    int end = (int)tk__min(sysconf(_SC_OPEN_MAX), 65536); // the limit may be a billion
+    for (int descriptor = 3; is_planned && descriptor < end; descriptor++) {
+        if (fcntl(descriptor, F_GETFD) == 0)
+            is_planned = posix_spawn_file_actions_addclose(files, descriptor) == 0;
+    }
 #endif
     return is_planned;
 }

@@ -3,7 +3,7 @@
 
 #include "api/http.h"
 #include "base/buffer.h"
-#include "base/thread.h"
+#include "base/fork.h"
 
 #define TK__SIZE_CLASSES 288
 
@@ -12,7 +12,7 @@ struct tk__tensor;
 
 // The allocator and its budget, which a context shares with its loaders' workers.
 typedef struct tk__heap {
-    tk__monitor lock;
+    tk__guard lock;
     tk_allocator allocator;
     tk__buffer buffer; // stands for the allocator, if it has a start
     size_t limit;
@@ -57,7 +57,10 @@ struct tk_context {
 
     tk_isa isa;
     int threads;
-    int cores; // its share of a host that has other ranks; zero for all
+    int cores;          // its share of a host that has other ranks; zero for all
+    bool is_background; // it serves a thread of the library's own
+    bool no_spinning;
+    tk_job_system job_system;
     struct tk__pool *pool;
     char *scratch;
     size_t scratch_per_thread;

@@ -184,6 +184,12 @@ TK__PRIVATE void tk__saver_close(tk_context *tk, void *user) {
         tk__end_saving(self, &self->base.trainer->state, false);
 }
 
+TK__PRIVATE void tk__saver_after_fork(tk_context *tk, void *user) {
+    tk__saver *self = (tk__saver *)user;
+    tk__abandon_writing(tk, &self->writer);
+    tk__release_signals(&self->signals);
+}
+
 TK__PRIVATE void tk__saver_destroy(tk_context *tk, void *user) {
     const tk__saver *self = (const tk__saver *)user;
     tk__free(tk, self->desc.folder);
@@ -230,6 +236,8 @@ TK_API tk_callback *tk_checkpoint_saver(tk_context *tk, const tk_checkpoint_save
     self->base.desc.persist = tk__saver_persist;
     self->base.desc.close = tk__saver_close;
     self->base.destroy = tk__saver_destroy;
+    self->base.after_fork = tk__saver_after_fork;
+    self->base.writes_files = true;
     self->base.resume = options.auto_resume ? tk__saver_resume : NULL;
     tk__set_up_saver(tk, self, &options);
     return (tk_callback *)tk__finish_object(tk, self);

@@ -171,6 +171,13 @@ TK__PRIVATE void tk__console_close(tk_context *tk, void *user) {
     tk__print_console_training(tk, (tk__console_logger *)user);
 }
 
+TK__PRIVATE void tk__console_after_fork(tk_context *tk, void *user) {
+    tk__console_logger *self = (tk__console_logger *)user;
+    (void)tk;
+    self->config.size = 0;
+    tk__clear_metric_columns(&self->train);
+}
+
 TK__PRIVATE void tk__console_destroy(tk_context *tk, void *user) {
     tk__console_logger *self = (tk__console_logger *)user;
     tk__free_metric_columns(tk, &self->train);
@@ -191,6 +198,7 @@ TK_API tk_callback *tk_console_logger(tk_context *tk, const tk_console_logger_de
     self->base.desc.persist = tk__console_persist;
     self->base.desc.close = tk__console_close;
     self->base.destroy = tk__console_destroy;
+    self->base.after_fork = tk__console_after_fork;
     self->base.is_muted = tk->is_silent;
     self->to_stdout = options.to_stdout;
     tk__parse_time(tk, "log_interval", tk__text_or(options.log_interval, "1ba"), &self->interval);

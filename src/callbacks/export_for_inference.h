@@ -187,6 +187,7 @@ TK_API tk_callback *tk_export_for_inference(tk_context *tk,
         return NULL;
     tk__text usual_path = tk__format("{run_name}/model%s", tk__export_endings[options.format]);
     self->base.destroy = tk__exporter_destroy;
+    self->base.writes_files = true;
     self->desc = options;
     self->desc.path = tk__text_or(options.path, usual_path.text);
     tk__use(options.c.encoder);

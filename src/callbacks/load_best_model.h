@@ -101,6 +101,12 @@ TK__PRIVATE void tk__best_model_persist(tk_archive *archive, void *user) {
         self->best = has_weights ? best : (double)NAN;
 }
 
+TK__PRIVATE void tk__best_model_after_fork(tk_context *tk, void *user) {
+    tk__best_model *self = (tk__best_model *)user;
+    tk__free(tk, self->path);
+    self->path = NULL;
+}
+
 TK__PRIVATE void tk__best_model_destroy(tk_context *tk, void *user) {
     tk__best_model *self = (tk__best_model *)user;
     tk__bytes_free(tk, &self->values);
@@ -117,6 +123,7 @@ TK_API tk_callback *tk_load_best_model(tk_context *tk, const tk_load_best_model_
         return NULL;
     self->base.desc.persist = tk__best_model_persist;
     self->base.destroy = tk__best_model_destroy;
+    self->base.after_fork = tk__best_model_after_fork;
     self->path = tk__copy_text(tk, options.path);
     self->best = (double)NAN;
     tk__start_watch(tk, &self->watch, options.monitor, options.goal);

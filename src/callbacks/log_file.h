@@ -257,6 +257,14 @@ TK__PRIVATE void tk__log_file_close(tk_context *tk, void *user) {
     log->file = NULL;
 }
 
+TK__PRIVATE void tk__log_file_after_fork(tk_context *tk, void *user) {
+    tk__log_file *log = (tk__log_file *)user;
+    (void)tk;
+    if (log->file)
+        tk__fclose(log->file);
+    log->file = NULL;
+}
+
 TK__PRIVATE void tk__log_file_destroy(tk_context *tk, void *user) {
     tk__log_file *log = (tk__log_file *)user;
     if (log->format->destroy)
@@ -279,6 +287,8 @@ TK__PRIVATE tk_callback *tk__new_log_file(tk_context *tk, const tk__log_format *
     log->base.desc.persist = tk__log_file_persist;
     log->base.desc.close = tk__log_file_close;
     log->base.destroy = tk__log_file_destroy;
+    log->base.after_fork = tk__log_file_after_fork;
+    log->base.writes_files = true;
     tk__unmute_if_per_rank(&log->base, filename);
     log->format = format;
     log->options.filename = tk__copy_text(tk, filename);

@@ -81,6 +81,8 @@ TK_API tk_callback *tk_memory_snapshot(tk_context *tk, const tk_memory_snapshot_
     if (!self)
         return NULL;
     self->recorder.base.desc.close = tk__memory_snapshot_close;
+    self->recorder.base.after_fork = tk__memory_snapshot_close;
+    self->recorder.base.writes_files = true;
     self->skip_batches = tk__optional_or(options.skip_batches, 1);
     self->started_at = -1;
     tk__set_up_memory_recorder(tk, &self->recorder, options.folder,

@@ -221,6 +221,7 @@ TK_API tk_callback *tk_mlperf_callback(tk_context *tk, const tk_mlperf_callback_
     const char *submitter = tk__text_or(options.submitter, "trainkit");
     self->base.desc.persist = tk__mlperf_persist;
     self->base.destroy = tk__mlperf_destroy;
+    self->base.writes_files = true;
     self->root_folder = tk__copy_text(tk, root_folder);
     self->system.submitter = tk__copy_text(tk, submitter);
     self->system.name = tk__mlperf_system_name(tk, options.system_name);

@@ -99,6 +99,8 @@ TK_API tk_callback *tk_oom_observer(tk_context *tk, const tk_oom_observer_desc *
     if (!self)
         return NULL;
     self->recorder.base.desc.close = tk__oom_observer_close;
+    self->recorder.base.after_fork = tk__oom_observer_close;
+    self->recorder.base.writes_files = true;
     self->watcher.notice = tk__oom_observer_notice;
     self->watcher.user = self;
     tk__set_up_memory_recorder(tk, &self->recorder, options.folder,

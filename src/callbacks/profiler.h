@@ -210,6 +210,11 @@ TK__PRIVATE void tk__close_profiler(tk_context *tk, void *user) {
     tk__finish_profiled_cycle(self, "");
 }
 
+TK__PRIVATE void tk__profiler_after_fork(tk_context *tk, void *user) {
+    (void)tk;
+    ((tk__profiler *)user)->desc.no_files = true;
+}
+
 TK__PRIVATE void tk__destroy_profiler(tk_context *tk, void *user) {
     tk__profiler *self = (tk__profiler *)user;
     tk__stop_using(self->profile);
@@ -257,6 +262,7 @@ TK_API tk_callback *tk_profiler(tk_context *tk, const tk_profiler_desc *desc) {
     self->base.desc.persist = tk__profiler_persist;
     self->base.desc.close = tk__close_profiler;
     self->base.destroy = tk__destroy_profiler;
+    self->base.after_fork = tk__profiler_after_fork;
     self->desc = options;
     self->desc.no_files |= !tk__writes_own_files(tk, options.folder, options.filename);
     self->desc.folder = NULL;

@@ -61,9 +61,9 @@ TK__PRIVATE void tk__configure_context(tk_context *tk, const tk__run_plan *plan)
         tk->random.seed = (uint64_t)plan->training.seed;
     }
     if (plan->run.memory_limit >= 0) {
-        tk__lock(&tk->heap->lock);
+        tk__take_guard(&tk->heap->lock);
         tk->heap->limit = (size_t)tk__min(plan->run.memory_limit, (int64_t)(SIZE_MAX / 2));
-        tk__unlock(&tk->heap->lock);
+        tk__drop_guard(&tk->heap->lock);
     }
     if (plan->run.threads >= 0 && plan->run.threads != tk->threads) {
         tk__pool_destroy(tk);

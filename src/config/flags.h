@@ -36,24 +36,33 @@ TK__PRIVATE void tk__print_to_stdout(const char *text, void *user) {
     fputs(text, stdout);
 }
 
-TK__PRIVATE void tk__print_nothing(const char *text, void *user) {
-    (void)text;
-    (void)user;
+// A line of errors and notices, which unlike the help go to stderr.
+TK__PRIVATE void tk__print_flag_trouble(const tk__flag_parser *parser, const char *start,
+                                        const char *text, const char *end) {
+    if (!parser->is_quiet)
+        tk__put_remark(parser->desc->print, parser->desc->print_user, start, text, end);
 }
 
 TK__PRIVATE void tk__print_flag_help(const tk__flag_parser *parser) {
     tk_context *tk = parser->reader.tk;
     const char *program = parser->reader.call;
-    printf("%s\n\n", tk__text_or(parser->desc->about, program));
-    if (parser->desc->usage)
-        printf("usage: %s %s [flags]\n\n", program, parser->desc->usage);
-    else
-        printf("usage: %s [flags]\n       %s FLAGS.json\n\n", program, program);
+    const char *usage = parser->desc->usage;
+    const char *head[] = {tk__text_or(parser->desc->about, program),
+                          "\n\nusage: ",
+                          program,
+                          usage ? " " : " [flags]\n       ",
+                          tk__text_or(usage, program),
+                          usage ? " [flags]\n\n" : " FLAGS.json\n\n"};
+    for (int i = 0; i < TK__COUNT_OF(head); i++)
+        tk__print_raw(tk, head[i]);
     for (int i = 0; i < TK__READ_FORMS; i++)
         tk__print_fields(tk, parser->forms[i].fields, parser->forms[i].values, "  --");
     tk__print_help_row(tk, tk__format("  --help"), "show this, with the defaults in brackets");
-    if (parser->desc->extension)
-        printf("\n%s\n", parser->desc->extension->epilogue);
+    if (parser->desc->extension) {
+        tk__print_raw(tk, "\n");
+        tk__print_raw(tk, parser->desc->extension->epilogue);
+        tk__print_raw(tk, "\n");
+    }
 }
 
 TK__PRIVATE bool tk__starts_a_name(const char *start, const char *names) {
@@ -239,8 +248,11 @@ TK__PRIVATE bool tk__read_flags(tk__flag_parser *parser) {
 
 TK__PRIVATE void tk__start_flag_parser(tk__flag_parser *parser, tk_flags_desc *desc) {
     tk_context_desc options = TK__ZERO;
-    options.print = parser->is_quiet ? tk__print_nothing : tk__print_to_stdout;
+    options.print = desc->print ? desc->print : tk__print_to_stdout;
+    options.print_user = desc->print_user;
     parser->reader.tk = tk__new_context(&options);
+    if (parser->reader.tk)
+        parser->reader.tk->is_silent = parser->is_quiet;
     tk_clear_error(parser->reader.tk); // a bad TRAINKIT_ISA is for the program's context to report
     tk__enter(parser->reader.tk, parser->reader.call);
     parser->reader.room = desc->texts;
@@ -300,8 +312,8 @@ TK_API bool tk_parse_flags(int argc, char **argv, tk_flags_desc *desc, int *exit
     if (is_later_rank)
         tk__silence_later_rank(&parser, goes_on);
     tk__note_excuse(tk_error(tk));
-    if (tk_failed(tk) && !parser.is_quiet)
-        fprintf(stderr, "%s (see --help)\n", tk_error(tk));
+    if (tk_failed(tk))
+        tk__print_flag_trouble(&parser, "", tk_error(tk), " (see --help)");
     goes_on = goes_on && !tk_failed(tk);
     if (exit_status)
         *exit_status = tk_failed(tk) ? 2 : 0;

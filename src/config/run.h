@@ -234,7 +234,7 @@ TK_API tk_trainer *tk_trainer_from_flags(tk_context *tk, const tk_run_flags *fla
 TK_API int tk_exit_status(const tk_context *tk) {
     if (!tk_failed(tk))
         return 0;
-    fprintf(stderr, "%s%s\n", tk_rank(tk) > 0 ? tk__format("rank %d: ", tk->rank).text : "",
-            tk_error(tk));
+    tk__put_remark(tk ? tk->print : NULL, tk ? tk->print_user : NULL,
+                   tk_rank(tk) > 0 ? tk__format("rank %d: ", tk->rank).text : "", tk_error(tk), "");
     return tk_error_kind(tk) == TK_ERR_INTERRUPTED ? 128 + tk__caught_signal : 1;
 }

@@ -7,19 +7,21 @@
 typedef struct tk__cache {
     tk_dataset base;
     size_t limit;
-    tk__monitor monitor; // guards the rest; a kept sample never changes
-    bool has_monitor;
+    tk__guard lock; // guards the rest; a kept sample never changes
+    bool has_lock;
     tk_context store; // any thread may allocate from it, on the budget of the dataset's context
     char **samples;
+    int *is_whole; // atomic, for each sample; one that is can be read without the lock
 } tk__cache;
 
 TK__PRIVATE void tk__destroy_cache(void *object) {
     tk__cache *cache = (tk__cache *)object;
     for (int64_t i = 0; cache->samples && i < cache->base.size; i++)
         tk__discard(&cache->store, cache->samples[i]);
-    if (cache->has_monitor)
-        tk__monitor_destroy(&cache->monitor);
+    if (cache->has_lock)
+        tk__guard_destroy(&cache->lock);
     tk__free(cache->base.object.tk, cache->samples);
+    tk__free(cache->base.object.tk, cache->is_whole);
     tk__stop_using(cache->base.wrapped);
 }
 
@@ -31,23 +33,22 @@ TK__PRIVATE void tk__keep_sample(tk_context *tk, tk__cache *cache, int64_t index
         return;
     size_t capacity;
     tk__size_class(size, &capacity);
-    tk__lock(&cache->monitor);
+    tk__take_guard(&cache->lock);
     if (!cache->samples[index] && cache->store.in_use + capacity <= cache->limit) {
         cache->samples[index] = (char *)tk__allocate(&cache->store, 1, size);
         tk_clear_error(&cache->store);
-        if (cache->samples[index])
+        if (cache->samples[index]) {
             tk__pack_sample(tk, sample, cache->samples[index]);
+            tk__atomic_store(&cache->is_whole[index], 1);
+        }
     }
-    tk__unlock(&cache->monitor);
+    tk__drop_guard(&cache->lock);
 }
 
 TK__PRIVATE void tk__get_cached(tk_context *tk, int64_t index, tk_batch *sample, void *user) {
     tk__cache *cache = (tk__cache *)user;
-    tk__lock(&cache->monitor);
-    const char *kept = cache->samples[index];
-    tk__unlock(&cache->monitor);
-    if (kept) {
-        tk__unpack_sample(tk, kept, sample);
+    if (tk__atomic_load(&cache->is_whole[index])) {
+        tk__unpack_sample(tk, cache->samples[index], sample);
         return;
     }
     // Whether a sample was kept, and in which epoch, must not show: not even in later draws.
@@ -80,8 +81,9 @@ TK_API tk_dataset *tk_cached_dataset(tk_dataset *dataset, const tk_cache_desc *d
     tk__use(dataset);
     tk__init_worker_context(tk, &cache->store);
     cache->store.call = __func__;
-    cache->has_monitor =
-        tk__check(tk, tk__monitor_init(&cache->monitor), TK_ERR_SYSTEM, "cannot make a lock");
+    cache->has_lock =
+        tk__check(tk, tk__guard_init(&cache->lock), TK_ERR_SYSTEM, "cannot make a lock");
     cache->samples = TK__NEW(tk, char *, dataset->size);
+    cache->is_whole = TK__NEW(tk, int, dataset->size);
     return tk__finish_dataset(tk, &cache->base);
 }

@@ -57,11 +57,16 @@ TK__PRIVATE void tk__cache_picture(tk_context *tk, tk__picture *slot, tk__pictur
         return;
     tk__allow(block + 1, size);
     picture.values = memcpy(block + 1, picture.values, size);
-    tk__lock(&tk->heap->lock);
+    tk__take_guard(&tk->heap->lock);
     bool is_first = !slot->values;
     if (is_first)
-        *slot = picture;
-    tk__unlock(&tk->heap->lock);
+        memcpy(slot, &picture, offsetof(tk__picture, values));
+    tk__drop_guard(&tk->heap->lock);
+    tk__take_guard(&tk->heap->lock); // so that a fork never finds values without their sizes
+    is_first = !slot->values;
+    if (is_first)
+        slot->values = picture.values;
+    tk__drop_guard(&tk->heap->lock);
     if (!is_first)
         tk__heap_release(tk->heap, block);
 }
@@ -71,9 +76,9 @@ TK__PRIVATE void tk__load_image_sample(tk_context *tk, const tk__image_folder *s
     const tk__labelled_file *file = &self->folder.files[index];
     tk__picture picture = TK__ZERO;
     if (self->cache) {
-        tk__lock(&tk->heap->lock);
+        tk__take_guard(&tk->heap->lock);
         picture = self->cache[index];
-        tk__unlock(&tk->heap->lock);
+        tk__drop_guard(&tk->heap->lock);
     }
     void *decoded = NULL;
     if (!picture.values) {

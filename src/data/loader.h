@@ -174,6 +174,8 @@ TK_API tk_loader *tk_loader_create(tk_context *tk, const tk_loader_desc *desc) {
 TK__PRIVATE void tk__produce_batch(tk_loader *loader, tk_loader_position position, tk_batch *batch,
                                    tk__skips *skips) {
     tk_context *tk = loader->object.tk;
+    if (loader->prefetcher && tk__is_inherited(loader->prefetcher->process))
+        tk__stop_workers(loader);
     if (loader->recipe.lengths)
         tk__group_epoch(tk, &loader->recipe, position.epoch); // between epochs no worker reads it
     if (loader->recipe.desc.workers > 0 && !loader->prefetcher && !tk_failed(tk))

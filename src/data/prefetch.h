@@ -21,6 +21,7 @@ typedef struct tk__prefetcher {
     int slot_count;
     tk__thread threads[TK__MAX_WORKERS];
     int started;
+    int process; // in which they run
 
     tk__monitor monitor;     // guards the rest, and the slots' is_ready
     tk_loader_position next; // of the batch to hand to a worker next
@@ -56,18 +57,34 @@ TK__PRIVATE void *tk__prefetch_main(void *argument) {
     return NULL;
 }
 
-TK__PRIVATE void tk__prefetcher_destroy(tk_context *tk, tk__prefetcher *self) {
-    if (!self)
-        return;
+// A fork may have stopped a worker anywhere, so the memory of a batch in the making is given up.
+TK__PRIVATE void tk__abandon_workers(tk__prefetcher *self) {
+    for (int64_t batch = self->taken; batch < self->issued; batch++) {
+        tk__prefetch_slot *slot = &self->slots[batch % self->slot_count];
+        if (!slot->is_ready)
+            memset(&slot->context, 0, sizeof slot->context);
+    }
+}
+
+TK__PRIVATE void tk__join_workers(tk__prefetcher *self) {
     tk__lock(&self->monitor);
     self->stopping = true;
     tk__notify_all(&self->monitor);
     tk__unlock(&self->monitor);
     for (int i = 0; i < self->started; i++)
         tk__thread_join(self->threads[i]);
+    tk__monitor_destroy(&self->monitor);
+}
+
+TK__PRIVATE void tk__prefetcher_destroy(tk_context *tk, tk__prefetcher *self) {
+    if (!self)
+        return;
+    if (tk__is_inherited(self->process))
+        tk__abandon_workers(self);
+    else
+        tk__join_workers(self);
     for (int i = 0; i < self->slot_count; i++)
         tk__empty_context(&self->slots[i].context);
-    tk__monitor_destroy(&self->monitor);
     tk__free(tk, self->slots);
     tk__free(tk, self);
 }
@@ -82,6 +99,7 @@ TK__PRIVATE tk__prefetcher *tk__prefetcher_create(tk_context *tk, const tk__reci
         return NULL;
     }
     self->recipe = recipe;
+    self->process = tk__this_process();
     self->next = position;
     self->slots = TK__NEW(tk, tk__prefetch_slot, 2 * (int64_t)workers);
     for (; self->slots && self->slot_count < 2 * workers; self->slot_count++)

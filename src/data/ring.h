@@ -8,7 +8,7 @@ struct tk_ring {
     tk__object object;
     tk__array_dataset *slots; // a sample for each; the ring owns its arrays
     int64_t added;            // steps, ever
-    tk__monitor lock;
+    tk__guard lock;
     bool has_lock;
 };
 
@@ -18,7 +18,7 @@ TK__PRIVATE void tk__destroy_ring(void *object) {
         tk__discard(ring->object.tk, ring->slots->arrays[i].data);
     tk__stop_using(ring->slots);
     if (ring->has_lock)
-        tk__monitor_destroy(&ring->lock);
+        tk__guard_destroy(&ring->lock);
 }
 
 TK__PRIVATE size_t tk__ring_step_size(const tk_array *array) {
@@ -43,7 +43,7 @@ TK_API tk_ring *tk_ring_create(tk_context *tk, const tk_ring_desc *desc) {
         return NULL;
     ring->slots = tk__new_array_dataset(tk, options.capacity);
     tk__adopt(ring->slots);
-    ring->has_lock = tk__monitor_init(&ring->lock);
+    ring->has_lock = tk__guard_init(&ring->lock);
     if (!ring->has_lock)
         tk__raise(tk, TK_ERR_MEMORY, "the system refused a lock");
     int count = TK_MAX_FIELDS;
@@ -74,7 +74,7 @@ TK_API bool tk_ring_add(tk_ring *ring, const void *const *values, int64_t count)
         if (!values[i] || tk__steps_hold_nan(&arrays[i], (const uint8_t *)values[i], count))
             return false;
     }
-    tk__lock(&ring->lock);
+    tk__take_guard(&ring->lock);
     for (int i = 0; i < fields; i++) {
         size_t size = tk__ring_step_size(&arrays[i]);
         uint8_t *slots = (uint8_t *)(uintptr_t)arrays[i].data;
@@ -83,16 +83,16 @@ TK_API bool tk_ring_add(tk_ring *ring, const void *const *values, int64_t count)
                    (const uint8_t *)values[i] + (size_t)step * size, size);
     }
     ring->added += count;
-    tk__unlock(&ring->lock);
+    tk__drop_guard(&ring->lock);
     return true;
 }
 
 TK_API int64_t tk_ring_size(tk_ring *ring) {
     if (!ring)
         return 0;
-    tk__lock(&ring->lock);
+    tk__take_guard(&ring->lock);
     int64_t held = tk__min(ring->added, ring->slots->base.size);
-    tk__unlock(&ring->lock);
+    tk__drop_guard(&ring->lock);
     return held;
 }
 
@@ -101,7 +101,7 @@ TK_API int64_t tk_ring_size(tk_ring *ring) {
 TK__PRIVATE void tk__copy_ring_runs(tk_context *tk, tk_ring *ring, int count, int length,
                                     void **rows) {
     const tk_dataset *slots = &ring->slots->base;
-    tk__lock(&ring->lock);
+    tk__take_guard(&ring->lock);
     int64_t held = tk__min(ring->added, slots->size);
     if (held < length)
         tk__raise(tk, TK_ERR_ARGUMENT, "the ring holds %lld steps, but a sample needs %d",
@@ -116,7 +116,7 @@ TK__PRIVATE void tk__copy_ring_runs(tk_context *tk, tk_ring *ring, int count, in
                 rows[i] = (float *)rows[i] + tk__count(&slots->fields[i].shape);
         }
     }
-    tk__unlock(&ring->lock);
+    tk__drop_guard(&ring->lock);
 }
 
 // A `count` or a `window` of zero stands for one, without an axis. `tk` may be a worker's.

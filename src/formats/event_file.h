@@ -17,7 +17,8 @@
 
 typedef struct tk__event_file {
     char *path;
-    FILE *file; // from the first write on
+    FILE *file;  // from the first write on
+    int process; // the only one that writes it
     tk__bytes waiting;
     double written_at;
     bool is_failing;
@@ -44,6 +45,8 @@ TK__PRIVATE int tk__create_event_file(tk__event_file *events) {
 
 TK__PRIVATE void tk__write_events(tk_context *tk, tk__event_file *events) {
     tk__bytes *waiting = &events->waiting;
+    if (tk__is_inherited(events->process))
+        waiting->size = 0;
     if (waiting->size == 0)
         return;
     int cause = events->file ? 0 : tk__create_event_file(events);
@@ -113,6 +116,7 @@ TK__PRIVATE void tk__start_event_file(tk_context *tk, tk__event_file *events, co
     tk__text name = tk__format(TK__EVENT_FILE_START "%010lld.%06d.%08x%s", (long long)now,
                                (int)(fmod(now, 1) * 1e6), (unsigned)unique, ending);
     events->path = tk__concatenate(tk, folder, "/", name.text);
+    events->process = tk__this_process();
     events->written_at = now;
     events->keep_from = INT64_MAX;
     tk__crc_start(&events->crc, TK__CRC32C);

@@ -48,3 +48,15 @@ TK__PRIVATE bool tk__finish_writing(tk_context *tk, tk__checkpoint_writer *write
     writer->path = NULL;
     return error.code == TK_ERR_NONE;
 }
+
+// In the child of a fork. A thread that was not done may have been anywhere, so its memory is given
+// up. The file is for the parent to finish.
+TK__PRIVATE void tk__abandon_writing(tk_context *tk, tk__checkpoint_writer *writer) {
+    if (!writer->path)
+        return;
+    writer->has_thread = false;
+    if (!writer->is_done)
+        memset(&writer->context, 0, sizeof writer->context);
+    tk_clear_error(&writer->context);
+    tk__finish_writing(tk, writer);
+}

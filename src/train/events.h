@@ -1,6 +1,7 @@
 // Callbacks, and the sending of events to them.
 #pragma once
 
+#include "base/print.h"
 #include "train/ranks/start.h"
 #include "train/trainer.h"
 
@@ -83,8 +84,31 @@ TK__PRIVATE void tk__post_close_callback(tk_callback *callback) {
     tk__run_closer(callback, callback->desc.post_close);
 }
 
+// Two processes must not write the same files, so in the child of a fork the callbacks that have
+// started on theirs fall silent.
+TK__PRIVATE void tk__notice_fork(tk_trainer *trainer) {
+    if (!trainer->process || !tk__is_inherited(trainer->process))
+        return;
+    tk_context *tk = trainer->object.tk;
+    tk__text names = TK__ZERO;
+    trainer->process = tk__this_process();
+    TK__FOR_CALLBACKS (callback, trainer) {
+        if (!callback->is_initialized || callback->is_closed || callback->is_muted)
+            continue;
+        if (callback->after_fork)
+            callback->after_fork(tk, callback->desc.user);
+        callback->is_muted = callback->writes_files;
+        if (callback->is_muted)
+            tk__append_item(&names, callback->name);
+    }
+    if (names.text[0] && !trainer->is_closed)
+        tk__print_line(tk,
+                       tk__format("warning: after a fork, only the parent runs %s", names.text));
+}
+
 TK__PRIVATE void tk__close_callbacks(tk_trainer *trainer) {
     trainer->is_closed = true;
+    tk__notice_fork(trainer);
     TK__FOR_CALLBACKS (callback, trainer) {
         tk__close_callback(callback);
     }
@@ -200,6 +224,8 @@ TK__PRIVATE void tk__initialize_from(tk_trainer *trainer, tk_callback *callback)
     tk__initialize_from(trainer, callback->next);
     if (callback->is_initialized)
         return;
+    if (callback->writes_files || callback->after_fork)
+        trainer->process = tk__this_process();
     callback->is_initialized = true; // it may call the trainer, and so come here again
     tk__send(trainer, callback, TK_EVENT_INIT);
     callback->is_initialized = !tk_failed(trainer->object.tk);
@@ -213,6 +239,7 @@ TK__PRIVATE void tk__tell_optimizers_of_stages(const tk_state *state) {
 // Callbacks are added after the trainer is made, so its first events wait for its first use.
 TK__PRIVATE void tk__initialize(tk_trainer *trainer) {
     bool was_initialized = trainer->is_initialized;
+    tk__notice_fork(trainer);
     trainer->is_initialized = true;
     TK__WITH_RANKS(trainer->object.tk, tk__start_team(trainer));
     tk__tell_optimizers_of_stages(&trainer->state);
@@ -238,6 +265,7 @@ TK_API void tk_add_callback(tk_trainer *trainer, tk_callback *callback) {
         !tk__check(tk, !callback->trainer, TK_ERR_STATE,
                    "the callback belongs to a trainer already"))
         return;
+    tk__notice_fork(trainer);
     tk_callback **link = &trainer->first_callback;
     while (*link && (*link)->turn <= callback->turn)
         link = &(*link)->next;

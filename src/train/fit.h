@@ -251,6 +251,7 @@ TK__PRIVATE bool tk__advance(tk_context *tk, tk_trainer *trainer) {
     if (!tk || !tk__check_can_advance(tk, trainer))
         return false;
     bool was_enabled = tk_set_grad_enabled(tk, true);
+    tk__notice_fork(trainer);
     trainer->is_advancing = true;
     trainer->clock_mark = tk_seconds();
     if (!trainer->is_fitting)

@@ -140,6 +140,8 @@ TK_API void tk_log_record(tk_trainer *trainer, const tk_record *record) {
     tk_context *tk = tk__enter_object(trainer, __func__);
     if (!tk || !tk__check_record(tk, record))
         return;
+    if (!trainer->is_advancing && !trainer->is_evaluating)
+        tk__notice_fork(trainer);
     // What the program logs before the first fit must find the loggers ready.
     if (trainer->first_logger && !trainer->is_initialized && !trainer->is_closed)
         tk__initialize(trainer);

@@ -25,8 +25,11 @@ struct tk_callback {
     tk__turn turn;
     void (*destroy)(tk_context *tk, void *user); // frees what a built-in one holds; optional
     void (*resume)(tk_state *state, void *user); // runs between BEFORE_LOAD and AFTER_LOAD
+    // In the child of a fork, lets go of what is the parent's without writing anything; optional.
+    void (*after_fork)(tk_context *tk, void *user);
     tk_trainer *trainer;
-    bool is_muted; // it leaves its work to its twin on rank 0, and is never called
+    bool writes_files; // and so stays with the process in which it got INIT
+    bool is_muted;     // it leaves its work to its twin on rank 0 or in the parent
     bool is_initialized;
     bool is_closed;
     bool awaits_post_close;
@@ -69,6 +72,7 @@ struct tk_trainer {
     tk_callback *first_callback;
     tk_callback *first_logger; // they come last
     tk__event_watcher event_watcher;
+    int process; // that of its callbacks; zero while none of them would mind a fork
 
     bool is_initialized;
     bool is_fitting;    // from FIT_START to AFTER_FIT

@@ -149,13 +149,14 @@ TK__PRIVATE bool tk__poll_transfers(tk_context *tk, const void *block) {
 }
 
 // The rank that is awaited may need this very core.
-TK__PRIVATE void tk__give_way(double seconds_waited) {
+TK__PRIVATE void tk__give_way(const tk_context *tk, double seconds_waited) {
 #ifdef TK__THREADS
-    if (seconds_waited > 0.25)
+    if (tk->no_spinning || seconds_waited > 0.25)
         tk__sleep(1e-4);
     else
         tk__yield();
 #endif
+    (void)tk;
     (void)seconds_waited;
 }
 
@@ -167,7 +168,7 @@ TK__PRIVATE bool tk__await(tk_context *tk, const void *block) {
         if (waited > 0.01)
             tk__break_job(tk, NULL);
         if (waited > 20e-6)
-            tk__give_way(waited);
+            tk__give_way(tk, waited);
     }
     return !tk_failed(tk);
 }

@@ -274,6 +274,7 @@ TK_API tk_callback *tk_html_logger(tk_context *tk, const tk_html_logger_desc *de
     self->base.desc.persist = tk__html_logger_persist;
     self->base.desc.close = tk__html_logger_close;
     self->base.destroy = tk__html_logger_destroy;
+    self->base.writes_files = true;
     tk__unmute_if_per_rank(&self->base, filename);
     self->options.filename = tk__copy_text(tk, filename);
     self->options.refresh_seconds = options.refresh_seconds;

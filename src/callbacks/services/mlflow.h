@@ -199,6 +199,10 @@ TK__PRIVATE void tk__mlflow_close(tk_context *tk, void *user) {
     self->outbox = NULL;
 }
 
+TK__PRIVATE void tk__mlflow_after_fork(tk_context *tk, void *user) {
+    tk__abandon_outbox(tk, &((tk__mlflow_logger *)user)->outbox);
+}
+
 TK__PRIVATE void tk__destroy_mlflow(tk_context *tk, void *user) {
     tk__mlflow_logger *self = (tk__mlflow_logger *)user;
     for (int i = 0; i < self->names.count; i++)
@@ -226,6 +230,8 @@ TK_API tk_callback *tk_mlflow_logger(tk_context *tk, const tk_mlflow_logger_desc
     self->base.desc.persist = tk__mlflow_persist;
     self->base.desc.close = tk__mlflow_close;
     self->base.destroy = tk__destroy_mlflow;
+    self->base.after_fork = tk__mlflow_after_fork;
+    self->base.writes_files = true;
     self->flushed_at = tk_seconds();
     // Not from the seed: two runs with one seed are still two runs.
     uint64_t key = tk__subkey(tk__subkey((uintptr_t)self, (uint64_t)(tk_seconds() * 1e9)),

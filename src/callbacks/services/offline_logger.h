@@ -177,6 +177,10 @@ TK__PRIVATE void tk__offline_log_close(tk_context *tk, void *user) {
     tk__free_service_file(tk, &log->file);
 }
 
+TK__PRIVATE void tk__offline_log_after_fork(tk_context *tk, void *user) {
+    tk__free_service_file(tk, &((tk__offline_log *)user)->file);
+}
+
 TK__PRIVATE void tk__offline_log_destroy(tk_context *tk, void *user) {
     tk__offline_log *log = (tk__offline_log *)user;
     tk__free(tk, log->folder);
@@ -200,6 +204,8 @@ TK__PRIVATE tk__offline_log *tk__new_offline_log(tk_context *tk, const tk__offli
     log->base.desc.persist = tk__offline_log_persist;
     log->base.desc.close = tk__offline_log_close;
     log->base.destroy = tk__offline_log_destroy;
+    log->base.after_fork = tk__offline_log_after_fork;
+    log->base.writes_files = true;
     log->format = format;
     log->folder = tk__copy_text(tk, tk__text_or(folder, format->default_folder));
     log->name = tk__copy_text(tk, name);

@@ -200,6 +200,7 @@ TK__PRIVATE void tk__start_courier(tk_context *tk, tk__outbox *outbox, tk__couri
     if (!courier->tk)
         return;
     courier->tk->call = "sending";
+    courier->tk->is_background = true;
     courier->tk->transport = tk->transport;
     courier->has_thread = tk__thread_start(&courier->thread, tk__courier_main, courier);
     tk__count_couriers(outbox, courier->has_thread);
@@ -310,4 +311,14 @@ TK__PRIVATE void tk__free_outbox(tk_context *tk, tk__outbox *outbox) {
     tk__fclose(outbox->claim);
     tk__free(tk, outbox->desc.folder);
     tk__free(tk, outbox);
+}
+
+// In the child of a fork: the items are the parent's, and its couriers may have been anywhere.
+TK__PRIVATE void tk__abandon_outbox(tk_context *tk, tk__outbox **outbox) {
+    if (!*outbox)
+        return;
+    tk__fclose((*outbox)->claim);
+    tk__free(tk, (*outbox)->desc.folder);
+    tk__free(tk, *outbox);
+    *outbox = NULL;
 }

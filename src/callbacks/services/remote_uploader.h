@@ -106,6 +106,10 @@ TK__PRIVATE void tk__uploader_close(tk_context *tk, void *user) {
     self->queue.outbox = NULL;
 }
 
+TK__PRIVATE void tk__uploader_after_fork(tk_context *tk, void *user) {
+    tk__abandon_outbox(tk, &((tk__uploader *)user)->queue.outbox);
+}
+
 TK__PRIVATE void tk__uploader_destroy(tk_context *tk, void *user) {
     const tk__uploader *self = (const tk__uploader *)user;
     tk__free(tk, self->desc.bucket_uri);
@@ -157,6 +161,8 @@ TK_API tk_callback *tk_remote_uploader(tk_context *tk, const tk_remote_uploader_
     self->base.desc.on_record = tk__uploader_record;
     self->base.desc.close = tk__uploader_close;
     self->base.destroy = tk__uploader_destroy;
+    self->base.after_fork = tk__uploader_after_fork;
+    self->base.writes_files = true;
     self->newest_checkpoint = -1;
     self->desc = options;
     self->desc.file_path_format_string = tk__copy_text(tk, options.file_path_format_string);

@@ -226,6 +226,7 @@ TK_API tk_callback *tk_tensorboard_logger(tk_context *tk, const tk_tensorboard_l
     self->base.desc.persist = tk__tensorboard_persist;
     self->base.desc.close = tk__close_tensorboard;
     self->base.destroy = tk__destroy_tensorboard;
+    self->base.writes_files = true;
     tk__unmute_if_per_rank(&self->base, options.log_dir);
     self->options = options;
     self->options.log_dir =

@@ -135,8 +135,7 @@ static const tk_field tk__foreign_flags[] = {
 
 TK__PRIVATE void tk__print_flag_notice(const tk__flag_parser *parser, tk__text notice) {
     tk__blank_control_bytes(notice.text);
-    if (!parser->is_quiet)
-        fprintf(stderr, "%s: %s\n", parser->reader.call, notice.text);
+    tk__print_flag_trouble(parser, parser->reader.call, ": ", notice.text);
 }
 
 // "0.0" is "0", and "False" is "false".
