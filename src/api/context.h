@@ -61,8 +61,8 @@ typedef struct tk_context_desc {
     /// Memory of any alignment that holds the context and all that it makes, in the allocator's
     /// place. It must last until tk_destroy, and until the models that borrow from it have gone.
     void *buffer;
-    size_t buffer_size; ///< tk_memory_stats.buffer_needed tells how much
-    bool no_spinning;   ///< threads sleep as soon as they wait, which slows small ops down
+    size_t buffer_size;       ///< tk_memory_stats.buffer_needed tells how much
+    bool no_spinning;         ///< threads sleep as soon as they wait, which slows small ops down
     tk_job_system job_system; ///< with it, the context starts no threads for ops
 } tk_context_desc;
 
