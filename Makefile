@@ -115,7 +115,7 @@ $(BUILD)/%: tests/interop/mpi/%.c $(wildcard tests/interop/mpi/*.h) $(BUILD)/tra
 
 # The PROGRAMS that the interop tests ask for, with each of Debian's MPIs in a folder of its own.
 with-openmpi: MPI_CFLAGS ?= -Og
-with-mpich: MPI_CFLAGS ?= -O0
+with-mpich: MPI_CFLAGS ?= -O0 -DTRAINKIT_NO_SPEED_WARNING
 with-openmpi with-mpich: with-%: trainkit.h
 	$(MAKE) MPI=1 MPICC=mpicc.$* BUILD=build/$* CXXFLAGS=-O0 ALONE= \
 		CFLAGS='$(MPI_CFLAGS) -DTK__MPI_PATIENCE=2' $(addprefix build/$*/,trainkit.o $(PROGRAMS))

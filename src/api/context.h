@@ -79,7 +79,9 @@ typedef struct tk_memory_stats {
     size_t buffer_needed;
 } tk_memory_stats;
 
-/// Makes a context. Returns NULL only when memory is out; every function accepts that.
+/// Makes a context. Returns NULL only when memory is out; every function accepts that. In an
+/// unoptimised build it prints that it will be slow, unless TRAINKIT_NO_SPEED_WARNING is defined,
+/// as a macro or in the environment.
 TK_API tk_context *tk_create(const tk_context_desc *desc);
 
 /// Frees the context and all that it made.

@@ -3,6 +3,7 @@
 
 #include "base/object.h"
 #include "base/pool.h"
+#include "base/print.h"
 #include "base/ranks/job.h"
 #include "base/ranks/mpi_process.h"
 
@@ -122,6 +123,16 @@ TK__PRIVATE tk_context *tk__new_side_context(const tk_context *tk) {
     return tk__new_context(&options);
 }
 
+// Contexts share nothing, so each that the program makes says it once. MSVC does not tell whether
+// it optimises, but its debug builds do not.
+TK__PRIVATE void tk__warn_if_slow(tk_context *tk TK__UNUSED) {
+#if !defined(__OPTIMIZE__) && !defined(TRAINKIT_NO_SPEED_WARNING) &&                               \
+    (defined(__GNUC__) || defined(__clang__) || defined(__TINYC__) || defined(_DEBUG))
+    if (!tk_failed(tk) && !tk__getenv("TRAINKIT_NO_SPEED_WARNING"))
+        tk__print_raw(tk, "trainkit.h was compiled without optimisation, so it will be slow\n");
+#endif
+}
+
 TK_API tk_context *tk_create(const tk_context_desc *desc) {
     TK__OPTIONS(tk_context_desc, options, desc);
     tk_context *tk = tk__new_context(&options);
@@ -136,6 +147,7 @@ TK_API tk_context *tk_create(const tk_context_desc *desc) {
     tk->job_system = options.job_system;
     tk__start_threads(tk, options.threads);
     TK__WITH_RANKS(tk, tk__share_failure(tk));
+    tk__warn_if_slow(tk);
     return tk;
 }
 

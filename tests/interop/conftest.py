@@ -13,6 +13,7 @@ from binding import ROOT, Context
 sys.path.insert(0, str(ROOT / "tests" / "bench"))
 # A mistake in a test must not reach the real hub. test_hub.py lifts this for its own server.
 os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["TRAINKIT_NO_SPEED_WARNING"] = "1"
 # The references' packages make millions of lasting objects, which each collection walks again.
 gc.set_threshold(100_000)
 

@@ -4,6 +4,7 @@ out=build/portable
 checkpoints=$out/checkpoints
 ONLY=${ONLY:-}
 FULL=${FULL:-}
+export TRAINKIT_NO_SPEED_WARNING=1
 
 # A script or a check may change these.
 level=-O1                       # of the implementation; the tests themselves get -O0

@@ -241,6 +241,7 @@ static bool is_chosen(const char *name, int argc, char **argv) {
 int main(int argc, char **argv) {
     unsetenv("MLFLOW_TRACKING_URI"); // no test may reach the server of whoever runs it
     setenv("HF_HUB_OFFLINE", "1", 1);
+    setenv("TRAINKIT_NO_SPEED_WARNING", "1", 1); // tests that read the output pass at -O0 too
     const char *temporary = getenv("TMPDIR");
     snprintf(scratch_folder, sizeof scratch_folder, "%s/trainkit-XXXXXX",
              temporary ? temporary : "/tmp");

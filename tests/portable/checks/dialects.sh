@@ -22,8 +22,17 @@ tiny_c() {
     level="-Wall -Werror"
     exchange tcc "" &&
         libraries="$(tcc -print-search-dirs | grep 'libtcc1\.a') $libraries" &&
-        native_unit_tests ops optimizers training_runs safetensors &&
-        grep -q "sets up to scalar" "$log"
+        tiny_c_tests && grep -q "sets up to scalar" "$log"
+}
+
+# tcc's build has no threads, and the tests that need them must be told.
+tiny_c_tests() {
+    if is_full; then
+        switches=-DTRAINKIT_NO_THREADS
+        unit_tests cc ""
+    else
+        native_unit_tests ops optimizers training_runs safetensors
+    fi
 }
 
 # The declarations alone refuse it, and they need no C library.

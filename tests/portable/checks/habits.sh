@@ -44,6 +44,21 @@ fast_unit_tests() {
     implementation "$1" && native_unit_tests
 }
 
+# warns COUNT FLAG...: how often a build says that it will be slow.
+warns() {
+    count=$1
+    shift
+    runs $habits/slow.c clang "$@" >"$work/printed" 2>"$work/errors" &&
+        [ ! -s "$work/errors" ] && [ "$(grep -c "will be slow" "$work/printed")" = "$count" ]
+}
+
+speed_warning() {
+    unset TRAINKIT_NO_SPEED_WARNING
+    warns 1 -O0 && ! TRAINKIT_NO_SPEED_WARNING=1 "$work/program" | grep "will be slow" &&
+        warns 0 -O0 -DTRAINKIT_NO_SPEED_WARNING && warns 0 -O1
+}
+
+check speed-warning clang speed_warning
 check many-files "cc clang++" many_files
 check two-libraries "cc clang" two_libraries
 check macros clang runs $habits/macros.c clang
