@@ -10,7 +10,7 @@ ENTRY(reset)
 SECTIONS {
     .text : { LONG(stack_end) KEEP(*(.vectors)) *(.text*) *(.rodata*) } > flash
     .ARM.exidx : { *(.ARM.exidx*) } > flash
-    .stack (NOLOAD) : { stack_start = .; . += 24K; stack_end = .; } > ram
+    .stack (NOLOAD) : { stack_start = .; . += 16K; stack_end = .; } > ram
     .data : { data_start = .; *(.data*) data_end = .; } > ram AT > flash
     .bss (NOLOAD) : { bss_start = .; *(.bss*) *(COMMON) bss_end = .; } > ram
     data_in_flash = LOADADDR(.data);
