@@ -27,11 +27,11 @@ TK__PRIVATE void tk__put_text(tk_context *tk, FILE *stream, const char *text) {
 TK__PRIVATE void tk__put_remark(void (*print)(const char *, void *), void *user, const char *start,
                                 const char *text, const char *end) {
     char line[3 * sizeof(tk__text)];
-    snprintf(line, sizeof line, "%.300s%.640s%s\n", start, text, end);
+    tk__snprintf(line, sizeof line, "%.300s%.640s%s\n", start, text, end);
     if (print)
         print(line, user);
     else
-        fputs(line, stderr);
+        tk__put_on_stream(TK__STDERR, line);
 }
 
 // A line goes out in one piece with its rank, unless it is very long, since the ranks' output

@@ -162,7 +162,17 @@ TEST(text_shifts_differ_by_epoch_and_never_reach_the_evaluation_targets) {
         CHECK(tk_ints(tk, field_of(tk, text, 15, "target"))[9] <= 164);
 }
 
+#ifdef TRAINKIT_NO_MMAP
+static const bool maps_files = false;
+#else
+static const bool maps_files = true;
+#endif
+
 TEST(text_beyond_memory_and_32_bits_is_mapped) {
+    if (!maps_files) {
+        skip_test("TRAINKIT_NO_MMAP would read all 10 GB");
+        return;
+    }
     const int64_t tokens = (5LL << 30) + 1;
     const char *path = write_file("huge.bin", "", 0);
     int file = open(path, O_WRONLY);
@@ -199,7 +209,8 @@ TEST(text_becomes_a_shard_in_bounded_memory_with_no_word_cut) {
     for (int i = 0; file && i < LINES; i++)
         fputs(i < LINES / 2 ? "abc defghij\n" : "abc defghij ", file);
     CHECK(file && fclose(file) == 0);
-    tk_context *small = tk_create(&(tk_context_desc){.threads = 1, .memory_limit = 2 << 20});
+    size_t limit = (2 << 20) + (maps_files ? 0 : 14 * LINES); // then it holds the text, but no ids
+    tk_context *small = tk_create(&(tk_context_desc){.threads = 1, .memory_limit = limit});
     tk_text_dataset_desc desc = {.source.path = path,
                                  .tokenizer = length_tokenizer(tk),
                                  .vocabulary = 8,

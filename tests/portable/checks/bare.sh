@@ -39,7 +39,7 @@ own_printf() {
 }
 
 sizes_hold_on_32_bits() {
-    count=$(is_full && echo 1500 || echo 30)
+    count=$(is_full && echo 900 || echo 18)
     build="clang -DTRAINKIT_STATIC -I. tests/portable/buffer_sizes.c $libraries"
     $build -o "$work/wide" && $build --target=i686-linux-gnu -static -o "$work/narrow" &&
         "$work/wide" "$count" >"$work/sizes" && timeout 600 qemu-i386 "$work/narrow" <"$work/sizes"

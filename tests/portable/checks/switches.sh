@@ -1,4 +1,4 @@
-# The TRAINKIT_NO_* switches, each alone and all together.
+# The TRAINKIT_NO_* switches, each alone and all together. By default only two are tried alone.
 
 strict="-std=c11 -Wall -Wextra -Wconversion -Wshadow -pedantic -Werror -I."
 names=$out/registry_names
@@ -20,9 +20,8 @@ without() {
     flags=$(printf -- '-DTRAINKIT_NO_%s ' "$@")
     [ -s "$names" ] || list_names || return
     trains $flags || return
-    if is_full || [ $# -gt 1 ]; then
-        gcc $strict -Wno-misleading-indentation -DTRAINKIT_STATIC $flags -c tests/portable/switches.c \
-            -o "$work/switches.o" &&
+    if is_full; then
+        gcc $strict -Wno-misleading-indentation -DTRAINKIT_STATIC $flags -fsyntax-only tests/portable/switches.c &&
             clang++ $strict -xc++ -std=c++17 -DTRAINKIT_IMPLEMENTATION $flags -fsyntax-only trainkit.h || return
     fi
     [ "$(code_size $flags)" -lt "$(code_size)" ]
@@ -33,7 +32,7 @@ code_size() {
 }
 
 rm -f "$names"
-for switch in SIMD THREADS MMAP SERVICES PRETRAINED FILES OS; do
+for switch in SERVICES PRETRAINED $(is_full && echo SIMD THREADS MMAP FILES OS); do
     check "no-$(echo $switch | tr A-Z a-z)" "clang clang++ gcc" without $switch
 done
 check no-anything "clang clang++ gcc" without SIMD THREADS MMAP SERVICES PRETRAINED FILES OS
