@@ -27,7 +27,7 @@ static uintptr_t ask_host(int request, const void *argument) {
 }
 
 static void leave(bool has_succeeded) {
-    ask_host(EXIT, (const void *)(has_succeeded ? 0x20026 : 0x20023));
+    ask_host(EXIT, (const void *)(uintptr_t)(has_succeeded ? 0x20026 : 0x20023));
 }
 
 void board_print(const char *text, void *user) {
