@@ -16,10 +16,11 @@
 #endif
 #endif
 
-// Parameters and functions that some builds leave unused, and ISO C's "unsafe" functions.
+// Parameters and functions that some builds leave unused, ISO C's "unsafe" functions, and C11's
+// arrays in returned structs.
 #ifdef _MSC_VER
 #pragma warning(push)
-#pragma warning(disable : 4100 4505 4996)
+#pragma warning(disable : 4100 4505 4996 4223)
 #endif
 
 // Qt makes keywords of these.

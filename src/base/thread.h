@@ -134,7 +134,11 @@ TK__PRIVATE int tk__atomic_add(const void *place, int value) {
     return (int)_InterlockedExchangeAdd((volatile long *)place, value) + value;
 }
 
+#ifdef TK__X86 // where it orders a volatile read, and a locked one would slow those who spin
+#define tk__atomic_load(place) (*(const volatile int *)(place))
+#else
 #define tk__atomic_load(place) tk__atomic_add(place, 0)
+#endif
 #define tk__atomic_store(place, value) _InterlockedExchange((volatile long *)(place), (long)(value))
 
 #else

@@ -87,8 +87,10 @@ TK__WIN32(int) GetProcessTimes(void *, struct _FILETIME *, struct _FILETIME *, s
                                struct _FILETIME *);
 TK__WIN32(void) Sleep(tk__dword);
 
+#if !defined(_SYNCHAPI_H_) || _WIN32_WINNT < 0x0600 // some mingw-w64 has them without dllimport
 TK__WIN32(void) AcquireSRWLockExclusive(struct _RTL_SRWLOCK *);
 TK__WIN32(void) ReleaseSRWLockExclusive(struct _RTL_SRWLOCK *);
+#endif
 TK__WIN32(int) SleepConditionVariableSRW(struct _RTL_CONDITION_VARIABLE *, struct _RTL_SRWLOCK *,
                                          tk__dword, tk__dword);
 TK__WIN32(void) WakeAllConditionVariable(struct _RTL_CONDITION_VARIABLE *);

@@ -72,7 +72,7 @@
 #ifdef __GNUC__
 #define tk__prefetch(address) __builtin_prefetch(address)
 #else
-#define tk__prefetch(address) ((void)0)
+#define tk__prefetch(address) ((void)(address))
 #endif
 
 static const uint32_t tk__lane_numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};

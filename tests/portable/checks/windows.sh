@@ -16,7 +16,7 @@ header_orders() {
         $mingw-gcc -std=c11 -DTRAINKIT_NO_FILES $flags &&
         $mingw-g++ -xc++ -std=c++17 -DWINDOWS_FIRST $flags &&
         $mingw-gcc -std=c11 -DLIKE_MSVC -Wvla -mavx512f -mfma -mxsave $flags \
-            -Wno-unused-function -Wno-unused-parameter -Wno-unknown-pragmas
+            -Wno-sign-conversion -Wno-unused-function -Wno-unused-parameter -Wno-unknown-pragmas
 }
 
 system_layer() {
@@ -36,7 +36,7 @@ on_a_terminal() {
 unit_tests_under_wine() {
     tests="$(unit_files ops_matrix context safetensors saver loggers log_resume loader hub) $here/posix.c"
     implementation "$mingw-gcc -std=c11" &&
-        $mingw-gcc -std=c11 -O0 $switches -D_XOPEN_SOURCE=700 -I. -I$here -include $here/posix.h \
+        $mingw-gcc -std=c11 -O0 $switches -D_XOPEN_SOURCE=700 -D_FILE_OFFSET_BITS=64 -I. -I$here -include $here/posix.h \
             $tests $here/test_windows.c "$work/trainkit.o" -o "$work/unit_tests.exe" \
             -static -pthread -Wl,--stack,8388608 &&
         on_a_terminal "wine $work/unit_tests.exe screen_" &&

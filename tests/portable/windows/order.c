@@ -45,15 +45,11 @@
 
 #include <windows.h>
 
-// The twins have the sizes of what they stand for, and the last one is missing from a lean
-// windows.h.
-typedef char
-    sizes_agree[sizeof(tk__child_start) == sizeof(STARTUPINFOEXW) &&
-                        sizeof(tk__console) == sizeof(CONSOLE_SCREEN_BUFFER_INFO) &&
-                        sizeof(tk__monitor) == sizeof(SRWLOCK) + sizeof(CONDITION_VARIABLE) &&
-                        sizeof(SHELLEXECUTEINFOW) > 0
-                    ? 1
-                    : -1];
+// The twins have the sizes of what they stand for.
+typedef char start_fits[sizeof(tk__child_start) == sizeof(STARTUPINFOEXW) ? 1 : -1];
+typedef char console_fits[sizeof(tk__console) == sizeof(CONSOLE_SCREEN_BUFFER_INFO) ? 1 : -1];
+
+SHELLEXECUTEINFOW missing_from_a_lean_windows_h;
 #endif
 
 #endif

@@ -3,7 +3,10 @@
 
 #ifdef _WIN32
 
+#include "glob.h"
+
 #include <dirent.h>
+#include <stdbool.h>
 #include <windows.h>
 
 int set_environment(const char *name, const char *value) {
@@ -14,6 +17,50 @@ int set_environment(const char *name, const char *value) {
 
 char *mkdtemp(char *pattern) {
     return _mktemp(pattern) && _mkdir(pattern) == 0 ? pattern : NULL;
+}
+
+char *stpcpy(char *target, const char *text) {
+    return strcpy(target, text) + strlen(text);
+}
+
+// The C runtime's own way would write all the zeros of a file that grows.
+int resize_file(const char *path, long long size) {
+    HANDLE file = CreateFileA(path, GENERIC_WRITE, 7, NULL, OPEN_EXISTING, 0, NULL);
+    bool is_done = SetFilePointerEx(file, (LARGE_INTEGER){.QuadPart = size}, NULL, FILE_BEGIN) &&
+                   SetEndOfFile(file);
+    CloseHandle(file);
+    return is_done ? 0 : -1;
+}
+
+// Windows matches only the last part of a path, so each part with a star takes a turn.
+static void add_matches(const char *pattern, glob_t *matches) {
+    const char *star = strchr(pattern, '*');
+    if (!star) {
+        if (access(pattern, F_OK) == 0 && matches->gl_pathc++ == 0)
+            strcpy(matches->gl_pathv[0], pattern);
+        return;
+    }
+    char path[1024];
+    const char *rest = star + strcspn(star, "/");
+    snprintf(path, sizeof path, "%.*s", (int)(rest - pattern), pattern);
+    char *name = strrchr(path, '/') + 1;
+    WIN32_FIND_DATAA entry;
+    HANDLE listing = FindFirstFileA(path, &entry);
+    for (bool has_entry = listing != INVALID_HANDLE_VALUE; has_entry;
+         has_entry = FindNextFileA(listing, &entry)) {
+        stpcpy(stpcpy(name, entry.cFileName), rest);
+        if (name[0] != '.')
+            add_matches(path, matches);
+    }
+    FindClose(listing);
+}
+
+int glob(const char *pattern, int flags, void *on_error, glob_t *matches) {
+    (void)flags;
+    (void)on_error;
+    matches->gl_pathc = 0;
+    add_matches(pattern, matches);
+    return matches->gl_pathc == 0;
 }
 
 static unsigned long long file_number(const char *path) {

@@ -44,6 +44,7 @@ struct rlimit {
 #define getrlimit(...) LACKS("limit on the size of files")
 #define setrlimit(...) LACKS("limit on the size of files")
 #define SIGXFSZ 0
+#define SIGKILL 9
 #define mkfifo(...) LACKS("pipes in folders")
 #define symlink(...) LACKS("symbolic links for plain users")
 #define chmod(...) LACKS("permission bits")
@@ -61,12 +62,17 @@ struct rlimit {
 #define mkdir(path, mode) _mkdir(path)
 #define pipe(ends) _pipe(ends, 1 << 16, _O_BINARY)
 #define poll(files, count, milliseconds) usleep(1000 * (milliseconds))
+#define pwrite(file, bytes, size, at)                                                              \
+    (_lseeki64(file, at, SEEK_SET) < 0 ? -1 : _write(file, bytes, size))
 #define realpath(path, full) _fullpath(full, path, PATH_MAX)
+#define truncate resize_file
 #define setenv(name, value, replaces) set_environment(name, value)
 #define unsetenv(name) set_environment(name, "")
 
 int set_environment(const char *name, const char *value);
 char *mkdtemp(char *pattern);
+char *stpcpy(char *target, const char *text);
+int resize_file(const char *path, long long size);
 
 // Links are hard ones here, so this finds another name of the file in its folder.
 int readlink(const char *path, char *target, size_t size);
