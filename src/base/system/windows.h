@@ -235,8 +235,12 @@ TK__PRIVATE bool tk__make_folder(const char *path) {
     tk__wide_path wide;
     if (!tk__widen_path(path, &wide))
         return false;
-    return tk__has_attribute(&wide, TK__FOLDER_ATTRIBUTE) || CreateDirectoryW(wide.units, NULL) ||
-           tk__windows_failure();
+    if (tk__has_attribute(&wide, TK__FOLDER_ATTRIBUTE) || CreateDirectoryW(wide.units, NULL))
+        return true;
+    tk__windows_failure();
+    if (errno == EEXIST && !tk__has_attribute(&wide, TK__FOLDER_ATTRIBUTE))
+        errno = ENOTDIR; // a file is in the way
+    return false;
 }
 
 TK__PRIVATE bool tk__visit_folder(const char *path, tk__name_visitor visit, void *visitor) {

@@ -9,6 +9,11 @@
 #include <stdbool.h>
 #include <windows.h>
 
+// For the tests' own files. layer.c shows that the library's do not depend on it.
+__attribute__((constructor)) static void open_files_as_binary(void) {
+    _fmode = _O_BINARY;
+}
+
 int set_environment(const char *name, const char *value) {
     char entry[4096];
     snprintf(entry, sizeof entry, "%s=%s", name, value);
