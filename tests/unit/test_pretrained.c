@@ -258,7 +258,6 @@ TEST(pretrained_saving_deletes_no_file) {
     tk_save_model(model, scratch_path("again"));
     CHECK(holds("again/chat_template.jinja", "chat"));
 
-    END_HERE_ON_WEBASSEMBLY("in Emscripten's memory, a replaced file comes back after a rename");
     write_json("saved/generation_config.json", "{'num_beams': 3}");
     write_json("saved/tokenizer.json.old1", "mine");
     tk_save_model(older.model, FOLDER);

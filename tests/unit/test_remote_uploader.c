@@ -175,6 +175,7 @@ TEST(uploader_never_moves_the_pointer_back_for_a_straggler) {
 }
 
 TEST(uploader_drops_the_oldest_files_past_its_bound) {
+    END_HERE_ON_WEBASSEMBLY("Emscripten has no hard links, so every staged file counts");
     finish(tk, start(tk, "sample", "4ba", plain_saver, plain));
     tk_remote_uploader_desc uploader = troubled(tk, "/");
     uploader.max_staged_bytes =

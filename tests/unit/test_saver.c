@@ -46,8 +46,8 @@ static const char *saved_batches(const char *run) {
         append(text, sizeof text, " ");
         count++;
     }
-    char target[100] = ">";
-    count += readlink(checkpoint_path(run, "latest-rank0.safetensors"), target + 1, 98) > 0;
+    char target[300] = ">";
+    count += readlink(checkpoint_path(run, "latest-rank0.safetensors"), target + 1, 298) > 0;
 #ifdef __EMSCRIPTEN__ // its readlink adds the link's folder
     const char *slash = strrchr(target, '/');
     if (slash)

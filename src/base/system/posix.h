@@ -40,8 +40,17 @@ TK__EXTERN_C int flock(int, int);
 
 #define TK__CAN_TRUNCATE true
 
-#define tk__rename rename
 #define tk__remove remove
+
+TK__PRIVATE int tk__rename(const char *from, const char *to) {
+#ifdef __EMSCRIPTEN__ // in its memory, device 1, a replaced file comes back when the new one goes
+    struct stat status;
+    if (stat(from, &status) == 0 && status.st_dev == 1 && !S_ISDIR(status.st_mode) &&
+        strcmp(from, to) != 0)
+        unlink(to);
+#endif
+    return rename(from, to);
+}
 
 TK__PRIVATE FILE *tk__fopen(const char *path, const char *mode) {
 #ifdef __linux__

@@ -30,7 +30,7 @@ tile_multiplies_only_vectors() {
 with_simd() {
     implementation "emcc -std=c11 -msimd128 -Wall -Wextra -Wconversion -Werror" &&
         tile_multiplies_only_vectors &&
-        unit_tests_in_memory ops_functions ops_slicing op_edges optimizers small_systems &&
+        unit_tests_in_memory ops_functions ops_slicing op_edges optimizers saver small_systems &&
         grep -q "sets up to simd128" "$log" &&
         libraries=$for_node &&
         exchange emcc "$node" &&
