@@ -58,7 +58,7 @@ TK_API tk_module *tk_resnet(tk_context *tk, const tk_resnet_desc *desc);
 typedef struct tk_gpt_desc {
     int vocabulary;
     int positions; ///< the longest sequence
-    int layers;
+    int layers;    ///< at most 1000
     int width;
     int heads; ///< default 1
     float dropout;

@@ -52,6 +52,17 @@ TK__PRIVATE bool tk__make_link(tk_context *tk, const char *path, const char *tar
     return is_linked;
 }
 
+// Whether a path from a file or a server is a relative one that cannot leave its folder, on any
+// system: it has no drive letter, no backslash, and no part that is empty or only dots and spaces.
+TK__PRIVATE bool tk__stays_inside(const char *path) {
+    for (const char *at = path;; at++) {
+        if ((at == path || at[-1] == '/') && strchr("/", at[strspn(at, ". ")]))
+            return false;
+        if ((unsigned char)*at < ' ' || *at == '\\' || (*at == ':' && at == path + 1))
+            return *at == 0;
+    }
+}
+
 // Points the link at `path` to `target`, atomically. File systems without links go without.
 TK__PRIVATE void tk__replace_link(tk_context *tk, const char *path, const char *target) {
     char *temporary = tk__concatenate(tk, path, ".tmp", "");

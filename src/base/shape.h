@@ -41,18 +41,24 @@ TK__PRIVATE bool tk__check_rank(tk_context *tk, int rank) {
                      "a shape has %d axes, but the limit is %d", rank, TK_MAX_RANK);
 }
 
+// An empty axis counts as one, since the product of the others may be needed too.
+TK__PRIVATE bool tk__is_countable(const tk_shape *shape) {
+    double count = 1;
+    for (int axis = 0; axis < shape->rank; axis++)
+        count *= (double)tk__max(shape->dims[axis], 1);
+    return count <= (double)TK__MAX_ELEMENTS;
+}
+
 // After this check, no product of the shape's sizes can overflow.
 TK__PRIVATE bool tk__check_shape(tk_context *tk, const tk_shape *shape) {
     if (!tk__check_rank(tk, shape->rank))
         return false;
-    double count = 1;
     for (int axis = 0; axis < shape->rank; axis++) {
         if (shape->dims[axis] < 0)
             return tk__fail(tk, TK_ERR_SHAPE, "the shape %s has a negative size",
                             tk__shape_text(shape).text);
-        count *= (double)tk__max(shape->dims[axis], 1);
     }
-    return tk__check(tk, count <= (double)TK__MAX_ELEMENTS, TK_ERR_SHAPE,
+    return tk__check(tk, tk__is_countable(shape), TK_ERR_SHAPE,
                      "the shape %s has more than 2^40 elements", tk__shape_text(shape).text);
 }
 

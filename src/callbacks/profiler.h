@@ -245,7 +245,7 @@ TK__PRIVATE bool tk__settle_profiler_desc(tk_context *tk, tk_profiler_desc *desc
            tk__check_given(tk, desc->filename[0] != 0, "the filename") &&
            tk__check(
                tk,
-               !tk__climbs_out(desc->filename) && strcmp(desc->filename, "merged_trace.json") != 0,
+               tk__stays_inside(desc->filename) && strcmp(desc->filename, "merged_trace.json") != 0,
                TK_ERR_ARGUMENT,
                "the filename is \"%s\", but must be within the folder, and not the merged trace's",
                desc->filename);

@@ -9,6 +9,8 @@
 #define TK__LOWEST_SAMPLE_RATE 100
 #define TK__HIGHEST_SAMPLE_RATE 1000000
 #define TK__LONGEST_RECORDING ((int64_t)1 << 30)
+#define TK__SHORT_RECORDING ((int64_t)1 << 24)
+#define TK__MOST_UPSAMPLING 32 // but for a short recording
 
 TK__PRIVATE bool tk__check_sample_rate(tk_context *tk, int rate) {
     return tk__check_range(tk, "the sample rate", rate, TK__LOWEST_SAMPLE_RATE,
@@ -128,6 +130,13 @@ TK__PRIVATE void tk__normalize_samples(float *samples, int64_t count) {
 TK__PRIVATE tk__tensor *tk__excerpt_at_rate(tk_context *tk, const tk__tensor *sound, int from_rate,
                                             int to_rate, int64_t first, int64_t length,
                                             bool normalize) {
+    // A low rate in its header must not turn a small file into gigabytes.
+    if (length > TK__SHORT_RECORDING && length <= TK__LONGEST_RECORDING &&
+        to_rate > TK__MOST_UPSAMPLING * from_rate)
+        tk__raise(tk, TK_ERR_ARGUMENT,
+                  "from %d Hz to %d Hz makes over %d times as many samples, which is allowed only "
+                  "up to 2^24 of them",
+                  from_rate, to_rate, TK__MOST_UPSAMPLING);
     tk__tensor *excerpt = tk__new_sound(tk, length);
     if (!excerpt)
         return NULL;

@@ -139,7 +139,7 @@ TK__PRIVATE tk__npy_slot *tk__unpack_npy(tk_context *tk, tk_npy *file, const cha
     tk__bytes bytes = TK__ZERO;
     archive.name = title.text;
     member.name = title.text;
-    bool is_sound = tk__unzip(tk, &archive, &file->zip.members[slot - file->slots], &bytes);
+    bool is_sound = tk__unzip(tk, &archive, &file->zip, (int)(slot - file->slots), &bytes);
     tk__input_own(tk, &member, bytes);
     if (is_sound)
         tk__fill_npy_slot(tk, &member, slot);
@@ -199,6 +199,9 @@ TK__PRIVATE void tk__add_npy_field(tk__array_dataset *dataset, tk_npy *file, con
         dataset->base.size = array.shape.dims[0];
     if (!tk__check(tk, array.shape.dims[0] > 0, TK_ERR_SHAPE,
                    "\"%s\" has no samples: its shape is %s", title.text,
+                   tk__shape_text(&array.shape).text) ||
+        !tk__check(tk, index > 0 || tk__count(&array.shape) > 0, TK_ERR_SHAPE,
+                   "the samples of \"%s\" have no values: its shape is %s", title.text,
                    tk__shape_text(&array.shape).text) ||
         !tk__check(tk, array.shape.dims[0] == dataset->base.size, TK_ERR_SHAPE,
                    "\"%s\" has %lld samples, but \"%s\" has %lld", title.text,

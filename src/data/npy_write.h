@@ -111,7 +111,7 @@ TK__PRIVATE void tk__write_npz(tk_context *tk, tk__output *output, const tk_npz_
     if (!tk__check_range(tk, "count", options.count, 0, TK__ZIP_MOST_MEMBERS) ||
         !tk__check_given(tk, options.arrays || options.count == 0, "the list of arrays"))
         return;
-    tk__zip zip = {TK__NEW(tk, tk__zip_member, options.count), 0};
+    tk__zip zip = {TK__NEW(tk, tk__zip_member, options.count), 0, 0};
     for (int i = 0; zip.members && i < options.count && !tk_failed(tk); i++) {
         const tk_array *array = &options.arrays[i];
         if (tk__check_npy_array(tk, array) && tk__name_npz_member(tk, &zip, array->name))

@@ -59,10 +59,11 @@ TK__PRIVATE bool tk__read_stored_tensor(tk_context *tk, const tk__input *input,
     tensor->dtype = (tk_dtype)type;
     tensor->begin = (uint64_t)offsets.dims[0];
     tensor->end = (uint64_t)offsets.dims[1];
-    double needed = (double)tk__dtypes[type].size;
-    for (int axis = 0; axis < tensor->shape.rank; axis++)
-        needed *= (double)tensor->shape.dims[axis];
-    return needed == (double)(offsets.dims[1] - offsets.dims[0]) ||
+    if (!tk__is_countable(&tensor->shape))
+        return tk__bad_input(tk, input, "is damaged: \"%s\" is %s, which passes 2^40 elements",
+                             entry->key, tk__shape_text(&tensor->shape).text);
+    int64_t needed = tk__count(&tensor->shape) * (int64_t)tk__dtypes[type].size;
+    return needed == offsets.dims[1] - offsets.dims[0] ||
            tk__bad_input(tk, input, "is damaged: \"%s\" is %s %s, but has the data_offsets %s",
                          entry->key, dtype->text, tk__shape_text(&tensor->shape).text,
                          tk__shape_text(&offsets).text);

@@ -2,9 +2,7 @@
 // from the directory. One that is all ones there is in a ZIP64 field instead.
 #pragma once
 
-#include "base/file.h"
-#include "formats/dtype.h"
-#include "formats/inflate.h"
+#include "formats/gzip.h"
 
 #define TK__ZIP_LARGEST_MEMBER ((uint64_t)1 << 34)
 #define TK__ZIP_MOST_MEMBERS 65535
@@ -23,6 +21,7 @@ typedef struct tk__zip_member {
 typedef struct tk__zip {
     tk__zip_member *members;
     int count;
+    uint64_t unpacked_size; // of all members, which may overlap in the archive
 } tk__zip;
 
 TK__PRIVATE void tk__free_zip(tk_context *tk, tk__zip *zip) {
@@ -117,6 +116,10 @@ TK__PRIVATE bool tk__read_zip(tk_context *tk, const tk__input *input, tk__zip *z
     while (zip->members && (uint64_t)zip->count < count &&
            tk__read_zip_entry(tk, input, &at, &zip->members[zip->count]))
         zip->count++;
+    for (int i = 0; i < zip->count; i++) {
+        if (zip->members[i].size <= TK__ZIP_LARGEST_MEMBER) // the others are never unpacked
+            zip->unpacked_size += zip->members[i].size;
+    }
     return !tk_failed(tk) &&
            (at - start == size ||
             tk__bad_input(tk, input, "is damaged: %d members do not fill its ZIP directory",
@@ -138,8 +141,9 @@ TK__PRIVATE bool tk__inflate_member(tk_context *tk, const uint8_t *data,
 }
 
 // Fills the empty `out` with a member's bytes. Errors blame `input`, which is the whole archive.
-TK__PRIVATE bool tk__unzip(tk_context *tk, const tk__input *input, const tk__zip_member *member,
+TK__PRIVATE bool tk__unzip(tk_context *tk, const tk__input *input, const tk__zip *zip, int index,
                            tk__bytes *out) {
+    const tk__zip_member *member = &zip->members[index];
     if (member->flags & 1)
         return tk__bad_input(tk, input, "is %s, which cannot be read", "encrypted");
     if (member->method != 0 && member->method != TK__ZIP_DEFLATED)
@@ -158,7 +162,8 @@ TK__PRIVATE bool tk__unzip(tk_context *tk, const tk__input *input, const tk__zip
         return tk__bad_input(tk, input, "is damaged: it cannot hold the %llu bytes that it claims",
                              (unsigned long long)member->size);
     size_t slack = member->method == 0 ? 0 : TK__INFLATE_STEP + 1024; // for a step too many
-    if (!tk__bytes_reserve(tk, out, member->size + slack))
+    if (!tk__check_unpacked_size(tk, input->name, input->size, zip->unpacked_size) ||
+        !tk__bytes_reserve(tk, out, member->size + slack))
         return false;
     if (member->method == 0)
         tk__bytes_add(tk, out, input->data + start, (size_t)member->size);

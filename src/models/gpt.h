@@ -61,7 +61,8 @@ TK_API tk_module *tk_gpt(tk_context *tk, const tk_gpt_desc *desc) {
     TK__OPTIONS(tk_gpt_desc, options, desc);
     if (!tk__enter(tk, __func__) || !tk__check_positive(tk, "vocabulary", options.vocabulary) ||
         !tk__check_positive(tk, "positions", options.positions) ||
-        !tk__check_positive(tk, "layers", options.layers))
+        !tk__check_positive(tk, "layers", options.layers) ||
+        !tk__check_range(tk, "layers", options.layers, 1, 1000))
         return NULL;
     tk_transformer_block_desc block = TK__ZERO;
     block.width = options.width;

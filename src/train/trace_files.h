@@ -119,7 +119,7 @@ TK__PRIVATE void tk__delete_old_traces(tk_context *tk, tk__trace_files *files) {
         char *path = count > files->kept ? tk__concatenate(tk, files->folder, "/", oldest) : NULL;
         if (!path)
             return;
-        if (namesakes == 1 && !tk__climbs_out(oldest) && tk__remove(path) != 0 && errno != ENOENT)
+        if (namesakes == 1 && tk__stays_inside(oldest) && tk__remove(path) != 0 && errno != ENOENT)
             tk__file_error(tk, "delete", path);
         tk__free(tk, path);
         size_t size = strlen(oldest) + 1;

@@ -63,6 +63,53 @@ TEST(hub_is_asked_only_once) {
     CHECK(requests == 0);
 }
 
+typedef struct bad_answer {
+    const char *commit;
+    const char *etag;
+    const char *location; // makes it a redirect
+    int requests;
+} bad_answer;
+
+static const char *answer_badly(const tk_http_request *request, void *user) {
+    bad_answer *answer = user;
+    char text[600];
+    answer->requests++;
+    snprintf(text, sizeof text,
+             "HTTP/1.1 %d\r\nX-Repo-Commit: %s\r\nETag: \"%s\"\r\nLocation: %s\r\n"
+             "Content-Length: 0\r\n\r\n",
+             answer->location ? 302 : 200, answer->commit, answer->etag,
+             answer->location ? answer->location : "/");
+    request->receive(text, strlen(text), request->receiver);
+    return NULL;
+}
+
+TEST(a_hubs_answer_cannot_lead_out_of_the_cache) {
+    const char *const names[] = {"../../../../x", "..",  "..\\..\\x", "/x",
+                                 "\\x",           "C:x", "C:/x",      "a/b"};
+    bad_answer answer = {0};
+    use_own_cache("home");
+    tk_set_http_transport(tk, (tk_http_transport){answer_badly, &answer});
+    for (int i = 0; i < 2 * COUNT_OF(names); i++) {
+        answer = (bad_answer){i % 2 ? names[i / 2] : COMMIT, i % 2 ? "abc" : names[i / 2], NULL, 0};
+        tk_from_pretrained(tk, "owner/tiny", NULL);
+        CHECK_ERROR(tk, TK_ERR_FILE, "lacks a valid commit or etag");
+        CHECK(answer.requests == 1);
+    }
+    for (int i = 0; i < COUNT_OF(names) - 1; i++) {
+        tk_from_pretrained(tk, "owner/tiny", &(tk_pretrained_desc){.revision = names[i]});
+        CHECK_ERROR(tk, TK_ERR_ARGUMENT, "is no branch");
+    }
+    const char *const places[] = {"file:///x", "C:\\x", "C:/x", "ftp://hub.invalid/x"};
+    for (int i = 0; i < COUNT_OF(places); i++) {
+        answer = (bad_answer){COMMIT, "abc", places[i], 0};
+        tk_from_pretrained(tk, "owner/tiny", NULL);
+        CHECK_ERROR(tk, TK_ERR_FILE, "redirects to an address that is not https");
+        CHECK(answer.requests == 1);
+    }
+    CHECK(count_files(scratch_path("")) == 0);
+    setenv("HF_HUB_OFFLINE", "1", 1); // later tests reach no server
+}
+
 TEST(hub_survives_every_failed_allocation) {
     publish(tk);
     bool succeeded = false;

@@ -270,7 +270,7 @@ TEST(saved_configs_that_are_wrong_fail_early_and_by_name) {
         {MODEL("'CSVLogger'") "}", TK_ERR_ARGUMENT, "not a registered"},
         {MODEL("'Linear', 'inputs': 3, 'outputs': 3") "}", TK_ERR_SHAPE, "has it as [3, 3]"},
         {MODEL("'Linear', 'inputs': 1e5, 'outputs': 1e4") "}", TK_ERR_SHAPE, "far larger"},
-        {MODEL("'GPT', 'vocabulary': 1, 'positions': 1, 'width': 1, 'layers': 2e9") "}",
+        {MODEL("'GPT', 'vocabulary': 1, 'positions': 1, 'width': 1, 'layers': 1000") "}",
          TK_ERR_SHAPE, "far larger"},
         {SOUND ", 'tied': {'bias': 'weight'}}", TK_ERR_SHAPE, "cannot be tied"},
         {SOUND ", 'tied': {'bias': 'other'}}", TK_ERR_FORMAT, "model.safetensors lacks"},

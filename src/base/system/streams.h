@@ -28,14 +28,6 @@ TK__PRIVATE size_t tk__folder_length(const char *path) {
     return length;
 }
 
-TK__PRIVATE bool tk__climbs_out(const char *path) {
-#ifdef TK__WINDOWS
-    if (strstr(path, "..\\"))
-        return true;
-#endif
-    return strstr(path, "../") != NULL;
-}
-
 // Whether it starts at a root or a drive.
 TK__PRIVATE bool tk__is_absolute(const char *path) {
 #ifdef TK__WINDOWS

@@ -124,7 +124,7 @@ TK__PRIVATE void tk__add_comet_end(tk_context *tk, tk__offline_log *log) {
         {names[0], TK__ZIP_SIZE_FOLLOWS, 0, (uint32_t)log->place.checksum, size, size, 0},
         {names[1], 0, 0, tk__crc32(json->data, json->size), json->size, json->size, output.size},
     };
-    tk__zip zip = {members, 2};
+    tk__zip zip = {members, 2, 0};
     tk__write_zip_header(tk, &output, &members[1], false);
     tk__output_write(tk, &output, json->data, json->size);
     tk__write_zip_directory(tk, &output, &zip);

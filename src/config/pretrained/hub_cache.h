@@ -38,15 +38,9 @@ TK__PRIVATE bool tk__is_hex(const char *text, size_t digits) {
     return strlen(text) == digits && strspn(text, "0123456789abcdef") == digits;
 }
 
-// Whether it is a short relative path that cannot leave its folder.
-TK__PRIVATE bool tk__stays_inside(const char *path) {
-    tk__text framed = tk__format("/%s/", path);
-    for (const char *at = path; *at; at++) {
-        if ((unsigned char)*at < ' ' || *at == '\\')
-            return false;
-    }
-    return strlen(path) <= 200 && !strstr(framed.text, "//") && !strstr(framed.text, "/./") &&
-           !strstr(framed.text, "/../");
+// A file's name or a revision, which becomes a path in the cache.
+TK__PRIVATE bool tk__is_hub_path(const char *path) {
+    return strlen(path) <= 200 && tk__stays_inside(path);
 }
 
 // The folder that an environment variable names, with `rest` after it, for tk__free. NULL if the

@@ -70,7 +70,7 @@ TK__PRIVATE bool tk__open_repository(tk_context *tk, const char *name, const cha
     else if (!tk__is_hub_name(name))
         tk__raise(tk, TK_ERR_FILE, "\"%.300s\" is no folder, and no hub name like \"owner/model\"",
                   name);
-    else if (tk__check(tk, tk__stays_inside(revision), TK_ERR_ARGUMENT,
+    else if (tk__check(tk, tk__is_hub_path(revision), TK_ERR_ARGUMENT,
                        "the revision \"%.200s\" is no branch, tag or commit", revision))
         repository->folder = tk__open_hub(tk, &repository->hub, name, revision);
     return !tk_failed(tk);
@@ -101,7 +101,7 @@ TK__PRIVATE bool tk__is_on_hub(tk_context *tk, tk__repository *repository, const
 // Where the file is or would be, for tk__free. Its name may come from a model's own files.
 TK__PRIVATE char *tk__repository_path(tk_context *tk, const tk__repository *repository,
                                       const char *file) {
-    if (tk_failed(tk) || !tk__check(tk, tk__stays_inside(file), TK_ERR_FORMAT,
+    if (tk_failed(tk) || !tk__check(tk, tk__is_hub_path(file), TK_ERR_FORMAT,
                                     "the file name \"%.200s\" is too long, or leads out of \"%s\"",
                                     file, repository->name))
         return NULL;

@@ -15,14 +15,25 @@ typedef struct tk__pieces {
     tk__piece *items; // for tk__free
     int64_t count;
     int64_t capacity;
+    int64_t limit; // on the count, while steps work on a text; otherwise 0
 } tk__pieces;
+
+// Steps that each replace a letter with several could make gigabytes of a word.
+#define TK__MOST_TEXT_GROWTH 32
+
+TK__PRIVATE bool tk__check_growth(tk_context *tk, const tk__pieces *pieces) {
+    return tk__check(tk, pieces->limit == 0 || pieces->count <= pieces->limit, TK_ERR_FORMAT,
+                     "the tokenizer's steps make a text over %d times as long",
+                     TK__MOST_TEXT_GROWTH);
+}
 
 TK__PRIVATE bool tk__reserve_pieces(tk_context *tk, tk__pieces *pieces, int64_t extra) {
     if (pieces->items && extra <= pieces->capacity - pieces->count)
         return true;
     int64_t capacity = tk__max(pieces->count + extra, 2 * pieces->capacity + 64);
-    tk__piece *items =
-        tk_failed(tk) ? NULL : (tk__piece *)tk__allocate(tk, capacity, sizeof *items);
+    if (tk_failed(tk) || !tk__check_growth(tk, pieces))
+        return false;
+    tk__piece *items = (tk__piece *)tk__allocate(tk, capacity, sizeof *items);
     if (!items)
         return false;
     if (pieces->items)
@@ -63,7 +74,7 @@ static inline int32_t tk__take_character(const char *text, size_t size, size_t *
 // Adds the characters of `text`, which all stand for the original's bytes from `start` to `end`.
 TK__PRIVATE void tk__add_characters(tk_context *tk, tk__pieces *pieces, const char *text,
                                     int32_t start, int32_t end) {
-    for (size_t at = 0, size = strlen(text); at < size;)
+    for (size_t at = 0, size = tk_failed(tk) ? 0 : strlen(text); at < size;)
         tk__add_piece(tk, pieces, tk__take_character(text, size, &at), start, end);
 }
 

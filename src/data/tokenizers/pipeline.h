@@ -62,9 +62,11 @@ TK_API int32_t tk_token_id(const tk_tokenizer *tokenizer, const char *token) {
 // Leaves the result in `text`. `spare` is working memory.
 TK__PRIVATE void tk__apply_text_steps(tk_context *tk, const tk__text_steps *steps, tk__pieces *text,
                                       tk__pieces *spare) {
+    int64_t limit = TK__MOST_TEXT_GROWTH * (text->count + 8);
     for (int i = 0; i < steps->count; i++) {
         const tk__text_step *step = &steps->items[i];
         spare->count = 0;
+        spare->limit = limit;
         for (int64_t at = 0, end = 0; at < text->count && !tk_failed(tk); at = end) {
             end =
                 step->takes_all_words ? text->count : tk__end_of_word(text->items, at, text->count);
@@ -72,6 +74,8 @@ TK__PRIVATE void tk__apply_text_steps(tk_context *tk, const tk__text_steps *step
             step->apply(tk, step, text->items + at, end - at, spare);
             tk__mark_word(spare, first);
         }
+        (void)tk__check_growth(tk, spare);
+        spare->limit = 0;
         tk__pieces result = *spare;
         *spare = *text;
         *text = result;
