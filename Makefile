@@ -32,7 +32,7 @@ DATA_BENCHES = $(patsubst tests/bench/data/%.c,$(BUILD)/bench_%,$(wildcard tests
 TEST_OBJECTS = $(patsubst tests/unit/%.c,$(BUILD)/unit/%.o,$(wildcard tests/unit/*.c))
 
 .PHONY: all run test test-sanitize test-interop test-models test-portable bench lint format clean
-.PHONY: coverage with-openmpi with-mpich always
+.PHONY: coverage fuzz test-fuzz with-openmpi with-mpich always
 .DELETE_ON_ERROR:
 
 all: trainkit.h $(EXAMPLES)
@@ -132,6 +132,44 @@ test-models: $(PEERS)/services-installed $(BUILD)/libtrainkit.so $(EXAMPLES)
 
 test-portable: trainkit.h
 	sh tests/portable/run.sh
+
+# `make fuzz` gives each parser FUZZ_SECONDS with libFuzzer, under ASan and UBSan. ONLY=name picks.
+FUZZ_SECONDS ?= 300
+FUZZ = build/fuzz
+FUZZ_CC = clang -std=c11 -O1 -g1 -pthread -fsanitize=address,undefined -fno-sanitize-recover=all
+FUZZ_WARNINGS = $(WARNINGS) -Wno-missing-field-initializers
+FUZZ_SOURCES = $(filter-out %/fuzzer.c %/seeds.c,$(wildcard tests/fuzz/*.c))
+FUZZ_OBJECTS = $(patsubst tests/fuzz/%.c,$(FUZZ)/%.o,$(FUZZ_SOURCES))
+
+# This takes minutes even without the vector kernels.
+$(FUZZ)/trainkit.o: trainkit.h
+	@mkdir -p $(@D)
+	$(FUZZ_CC) -fsanitize=fuzzer-no-link -DTRAINKIT_NO_SIMD -DTRAINKIT_IMPLEMENTATION -xc -c $< -o $@
+
+$(FUZZ)/%.o: tests/fuzz/%.c tests/fuzz/fuzz.h trainkit.h
+	@mkdir -p $(@D)
+	$(FUZZ_CC) $(FUZZ_WARNINGS) -I. -c $< -o $@
+
+$(FUZZ)/confined.o: $(FUZZ)/trainkit.o tests/fuzz/confine.sh
+	sh tests/fuzz/confine.sh $< $@
+
+$(FUZZ)/fuzzer: $(FUZZ)/fuzzer.o $(FUZZ_OBJECTS) $(FUZZ)/confined.o
+	$(FUZZ_CC) -fsanitize=fuzzer $^ -o $@ -lm
+
+$(FUZZ)/seeds: $(FUZZ)/seeds.o $(FUZZ_OBJECTS) $(FUZZ)/trainkit.o
+	$(FUZZ_CC) -fsanitize=fuzzer-no-link $^ -o $@ -lm
+
+fuzz: $(FUZZ)/fuzzer $(FUZZ)/seeds
+	mkdir -p $(FUZZ)/corpus
+	$(FUZZ)/seeds $(CURDIR)/$(FUZZ)/corpus
+	sh tests/fuzz/run.sh $(FUZZ) $(FUZZ_SECONDS) $(ONLY)
+
+# The same targets without libFuzzer, on their seeds alone, so that they stay in working order.
+$(BUILD)/fuzz_seeds: tests/fuzz/seeds.c $(FUZZ_SOURCES) tests/fuzz/fuzz.h $(BUILD)/trainkit.o
+	$(CC) -std=c11 $(FUZZ_WARNINGS) $(CFLAGS) -O0 -I. $(filter-out %.h,$^) -o $@ $(LIBS)
+
+test-fuzz: $(BUILD)/fuzz_seeds
+	$<
 
 $(BUILD)/bench: $(wildcard tests/bench/*.c tests/bench/*.h) trainkit.h
 	@mkdir -p $(@D)
