@@ -5,7 +5,19 @@ without_races() {
     level=-O0
     words="-fork -long_run -never_wakes -spinning_can -allocation -conformance"
     export TSAN_OPTIONS=halt_on_error=1
-    unit_tests "clang -std=c11 -g -fsanitize=thread" "" host job_system borrowing loader ranks_training
+    files="host job_system borrowing ranks_training"
+    ! is_full || files="$files loader datasets series image_data saver mlflow remote_uploader
+                        ranks_callbacks ranks_passes ranks_saving"
+    FULL=
+    unit_tests "clang -std=c11 -g -fsanitize=thread" "" $files
+}
+
+# The host's threads must be safe without our atomics too.
+without_races_or_threads() {
+    FULL=
+    level=-O0
+    switches=-DTRAINKIT_NO_THREADS
+    unit_tests "clang -std=c11 -g -fsanitize=thread" "" job_system
 }
 
 # files_in LOCALE: each run works in the same folder, since some logs hold its path.
@@ -33,4 +45,5 @@ a_million_steps() {
 
 check tsan clang without_races
 check locales "clang /usr/lib/locale/ps_AF" same_files_in_every_locale
+! is_full || check tsan-no-threads clang without_races_or_threads
 ! is_full || check million-steps cc a_million_steps
