@@ -1,11 +1,11 @@
 // Catching SIGINT and SIGTERM, for programs that ask for it.
 #pragma once
 
-#include "base/platform.h"
+#include "base/thread.h"
 
 #include <signal.h>
 
-// The only mutable global besides MPI's: the signal that came, or zero.
+// The only mutable global besides MPI's: the signal that came, or zero. Atomic.
 static volatile sig_atomic_t tk__caught_signal;
 
 static const int tk__stop_signals[] = {SIGINT, SIGTERM};
@@ -14,9 +14,9 @@ static const int tk__stop_signals[] = {SIGINT, SIGTERM};
 // The next one, of either kind, kills, in case the batch takes too long to wait for.
 TK__PRIVATE void tk__note_signal(int number) {
     signal(number, SIG_DFL);
-    if (tk__caught_signal)
+    if (tk__atomic_load(&tk__caught_signal))
         raise(number);
-    tk__caught_signal = number;
+    tk__atomic_store(&tk__caught_signal, number);
 }
 #endif
 
@@ -63,7 +63,7 @@ TK__PRIVATE void tk__release_signals(tk__signal_catcher *catcher) {
 
 TK__PRIVATE void tk__catch_signals(tk__signal_catcher *catcher) {
     tk__release_signals(catcher);
-    tk__caught_signal = 0;
+    tk__atomic_store(&tk__caught_signal, 0);
     for (int i = 0; i < 2; i++)
         catcher->has_replaced[i] = tk__catch_signal(tk__stop_signals[i], &catcher->before[i]);
 }

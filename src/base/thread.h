@@ -130,7 +130,7 @@ typedef int tk__monitor;
 
 #elif defined(TK__THREADS) // MSVC
 
-TK__PRIVATE int tk__atomic_add(const void *place, int value) {
+TK__PRIVATE int tk__atomic_add(const volatile void *place, int value) {
     return (int)_InterlockedExchangeAdd((volatile long *)place, value) + value;
 }
 

@@ -6,7 +6,7 @@
 
 // With other ranks, it is the one that they have agreed on.
 TK__PRIVATE int tk__stop_signal(const tk_state *state) {
-    return state->tk->job ? state->trainer->team.signal : (int)tk__caught_signal;
+    return state->tk->job ? state->trainer->team.signal : tk__atomic_load(&tk__caught_signal);
 }
 
 #ifdef TRAINKIT_DISTRIBUTED
@@ -14,12 +14,12 @@ TK__PRIVATE int tk__stop_signal(const tk_state *state) {
 // so none need tell the others, who would take that for a fault.
 TK__PRIVATE void tk__agree_on_interruption(const tk_state *state) {
     tk_context *tk = state->tk;
-    int caught = tk__int_or(state->trainer->team.signal, tk__caught_signal);
+    int caught = tk__int_or(state->trainer->team.signal, tk__atomic_load(&tk__caught_signal));
     caught = (int)tk__most_of_ranks(tk, "the last checkpoint", caught);
     state->trainer->team.signal = caught;
     if (caught == 0 || tk_failed(tk))
         return;
-    tk__caught_signal = caught; // for tk_exit_status
+    tk__atomic_store(&tk__caught_signal, caught); // for tk_exit_status
     tk->job->is_broken = true;
 }
 #endif

@@ -236,5 +236,5 @@ TK_API int tk_exit_status(const tk_context *tk) {
         return 0;
     tk__put_remark(tk ? tk->print : NULL, tk ? tk->print_user : NULL,
                    tk_rank(tk) > 0 ? tk__format("rank %d: ", tk->rank).text : "", tk_error(tk), "");
-    return tk_error_kind(tk) == TK_ERR_INTERRUPTED ? 128 + tk__caught_signal : 1;
+    return tk_error_kind(tk) == TK_ERR_INTERRUPTED ? 128 + tk__atomic_load(&tk__caught_signal) : 1;
 }

@@ -120,7 +120,7 @@ TK__PRIVATE void tk__agree_on_batch(tk_trainer *trainer, int64_t *samples, int64
     own.tokens = own.samples > 0 ? *tokens : 0;
     own.seconds = *seconds;
     own.draws = *draws - tk__draws_of_replica(trainer);
-    own.signal = tk__caught_signal;
+    own.signal = tk__atomic_load(&tk__caught_signal);
     tk__share_buffers(tk, trainer->state.model, &trainer->team.groups->replicas);
     tk__exchanged all = tk__exchange(tk, &tk->job->world, "the end of a batch", &own, sizeof own);
     *samples = 0;
