@@ -30,6 +30,7 @@ TASKS = $(patsubst examples/tasks/%.c,$(BUILD)/%,$(wildcard examples/tasks/*.c))
 EXAMPLES += $(TASKS)
 DATA_BENCHES = $(patsubst tests/bench/data/%.c,$(BUILD)/bench_%,$(wildcard tests/bench/data/*.c))
 TEST_OBJECTS = $(patsubst tests/unit/%.c,$(BUILD)/unit/%.o,$(wildcard tests/unit/*.c))
+ARGUMENT_OBJECTS = $(addprefix $(BUILD)/unit/,arguments.o test_arguments.o calls.o)
 
 .PHONY: all run test test-sanitize test-interop test-models test-portable bench lint format clean
 .PHONY: coverage fuzz test-fuzz with-openmpi with-mpich always
@@ -83,7 +84,19 @@ $(BUILD)/unit/architectures.o: QUICKLY = -Og -g0 -fno-sanitize=all
 # Their time goes to the library and the references, which are optimised.
 $(BUILD)/unit/test_%.o: QUICKLY = -O0
 
-$(BUILD)/unit_tests: $(BUILD)/trainkit.o $(TEST_OBJECTS)
+# A call to each public function, written from its declaration.
+$(BUILD)/calls.c: tests/faults/make_calls.sh tests/faults/arguments.h $(wildcard src/api/*.h)
+	@mkdir -p $(@D)
+	sh $< > $@
+
+$(BUILD)/unit/calls.o: $(BUILD)/calls.c
+$(BUILD)/unit/arguments.o: tests/faults/arguments.c
+$(BUILD)/unit/test_arguments.o: tests/faults/test_arguments.c
+$(ARGUMENT_OBJECTS): trainkit.h tests/faults/arguments.h $(wildcard tests/unit/*.h)
+	@mkdir -p $(@D)
+	$(CC) -std=c11 $(WARNINGS) $(CFLAGS) -O0 -DTRAINKIT_DISTRIBUTED -I. -c $(filter %.c,$^) -o $@
+
+$(BUILD)/unit_tests: $(BUILD)/trainkit.o $(TEST_OBJECTS) $(ARGUMENT_OBJECTS)
 	$(CC) $(CFLAGS) $^ -o $@ $(LIBS)
 
 # ONLY=word runs the tests whose names hold that word, and ONLY=-word the others. RUN is an emulator,

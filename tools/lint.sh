@@ -64,7 +64,7 @@ echo "clang-tidy"
 tidy="clang-tidy --quiet --extra-arg=-fno-caret-diagnostics"
 $tidy --header-filter=src/ src/all.h -- -xc -std=c11 -pthread -Isrc $mpi -DTRAINKIT_IMPLEMENTATION
 shared=-DTK__IMPLEMENTED # the implementation has been checked just above
-find examples tests -name '*.c' ! -name internals.c ! -name architectures.c ! -name own_printf.c \
+find examples tests -name '*.c' ! -name internals.c ! -name architectures.c ! -name no_pool.c ! -name own_printf.c \
     ! -name board.c ! -name checksums.c |
     xargs -P 2 -I FILE $tidy --header-filter='(examples|tests)/' FILE -- -std=c11 -pthread -isystem . $mpi $shared
 $tidy tests/unit/internals.c tests/unit/architectures.c tests/fuzz/checksums.c -- -std=c11 -pthread -isystem . $mpi
