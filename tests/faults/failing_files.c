@@ -14,6 +14,7 @@
 
 fault *file_fault;
 atomic_int mapped_files;
+struct timespec stopped_clock = {1000000000, 0};
 void (*after_rename)(const char *path);
 
 static atomic_bool has_error[1024]; // what ferror says, by descriptor
@@ -131,21 +132,19 @@ WRAP(int, munmap, (void *pages, size_t size)) {
     return __real_munmap(pages, size);
 }
 
-static const struct timespec stopped = {1000000000, 0};
-
 WRAP(int, clock_gettime, (clockid_t clock, struct timespec *now)) {
     (void)clock;
-    *now = stopped;
+    *now = stopped_clock;
     return 0;
 }
 
 WRAP(int, timespec_get, (struct timespec * now, int base)) {
-    *now = stopped;
+    *now = stopped_clock;
     return base;
 }
 
 WRAP(time_t, time, (time_t * now)) {
-    return now ? *now = stopped.tv_sec : stopped.tv_sec;
+    return now ? *now = stopped_clock.tv_sec : stopped_clock.tv_sec;
 }
 
 // NOLINTEND(bugprone-reserved-identifier)

@@ -5,6 +5,7 @@
 #include "../unit/check.h"
 
 #include <stdatomic.h>
+#include <time.h>
 
 // Operation number `first` fails; with `lasts`, so do all after it. Zero is none.
 typedef struct fault {
@@ -25,6 +26,7 @@ static inline bool strikes(fault *plan, const char *operation) {
 // failing_files.c: while this is set, the C library's file functions follow it, and fail with EIO.
 extern fault *file_fault;
 extern atomic_int mapped_files;
+extern struct timespec stopped_clock;
 extern void (*after_rename)(const char *path); // optional
 
 // no_pool.c: from now on each of the context's requests goes to its allocator.

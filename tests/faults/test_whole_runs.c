@@ -140,9 +140,10 @@ typedef struct failing_heap {
 // The library trims its pool and asks again, so one refusal is of both requests.
 static void *allocate(size_t size, void *user) {
     failing_heap *heap = user;
-    bool is_retry = size == heap->refused;
-    heap->refused = !is_retry && strikes(heap->plan, "allocate") ? size : 0;
-    if (is_retry || heap->refused)
+    bool is_retry = heap->refused > 0 && size == heap->refused;
+    bool is_refused = !is_retry && strikes(heap->plan, "allocate");
+    heap->refused = is_refused ? size : 0;
+    if (is_retry || is_refused)
         return NULL;
     heap->live_bytes += (int64_t)size;
     return memset(malloc(size), 0xff, size);
@@ -193,7 +194,9 @@ static bool run(const whole_run *subject, fault *plan, bool of_files) {
 
 // A second try, with nothing in its way, must end with the same weights and the same metrics.
 static void check_recovery(const whole_run *subject) {
+    stopped_clock.tv_sec++;
     run(subject, &(fault){0}, true);
+    stopped_clock.tv_sec--;
     forget(&found);
     read_tree(&found);
     for (const entry *e = goal.entries; e < goal.entries + goal.count; e++) {
@@ -208,6 +211,7 @@ static int64_t rehearse(tk_context *tk, const whole_run *subject, bool of_files)
     snprintf(trial_name, sizeof trial_name, "the %s run", subject->name);
     mkdir("in", 0755);
     subject->prepare(tk);
+    stopped_clock.tv_sec++; // an event file is named after the time
     read_tree(&start);
     read_tree(&versions);
     fault none = {0};

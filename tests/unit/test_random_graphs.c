@@ -190,7 +190,8 @@ static void check_graph(tk_context *const *contexts, const trial *t) {
 
 // Returns the share of the graphs whose slopes could be compared.
 static double check_graphs(int count, bool is_large) {
-    count *= getenv("GRAPHS") ? (int)strtol(getenv("GRAPHS"), NULL, 10) : 1;
+    const char *times = getenv("GRAPHS");
+    count *= times ? (int)strtol(times, NULL, 10) : 1;
     tk_isa isas[4];
     int isa_count = available_isas(isas);
     counted_heap heap = {0};
