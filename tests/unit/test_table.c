@@ -286,20 +286,3 @@ TEST(table_survives_running_out_of_memory) {
         CHECK(is_read);
     }
 }
-
-TEST(json_rows_may_be_wrapped_in_data_with_a_version) {
-    static const char *const texts[] = {
-        "{\"data\":[{\"a\":1},{\"a\":2}]}",
-        " {\n \"version\" : \"1.1\" ,\r\n \"data\" : [ {\"a\":1},{\"a\":2} ] }\n",
-        "{\"data\": [{\"a\":1},{\"a\":2}], \"version\": 2 }",
-        "{\"data\": [{\"a\":1},{\"a\":2}], \"version\": 2, \"b\": 3}"};
-    for (int i = 0; i < COUNT_OF(texts); i++) {
-        tk_table *table = tk_read_table(
-            tk,
-            &(tk_table_desc){.source.path = write_file("rows.json", texts[i], strlen(texts[i]))});
-        if (i < 3)
-            CHECK(tk_row_count(table) == 2);
-        else
-            CHECK_ERROR(tk, TK_ERR_FORMAT, "a closing brace after the rows");
-    }
-}

@@ -219,3 +219,18 @@ TEST(a_task_gets_advice_on_quotes_that_it_can_follow) {
     CHECK(!table_of(tk, "a.tsv", "text\tlabel\na\tx\n\"b\ty\n"));
     CHECK_ERROR(tk, TK_ERR_FORMAT, "put that cell in quotes");
 }
+
+TEST(json_rows_may_be_wrapped_in_data_with_a_version) {
+    static const char *const texts[] = {
+        "{\"data\":[{\"a\":1},{\"a\":2}]}",
+        " {\n \"version\" : \"1.1\" ,\r\n \"data\" : [ {\"a\":1},{\"a\":2} ] }\n",
+        "{\"data\": [{\"a\":1},{\"a\":2}], \"version\": 2 }",
+        "{\"data\": [{\"a\":1},{\"a\":2}], \"version\": 2, \"b\": 3}"};
+    for (int i = 0; i < COUNT_OF(texts); i++) {
+        tk_table *table = table_of(tk, "rows.json", texts[i]);
+        if (i < 3)
+            CHECK(tk_row_count(table) == 2);
+        else
+            CHECK_ERROR(tk, TK_ERR_FORMAT, "a closing brace after the rows");
+    }
+}

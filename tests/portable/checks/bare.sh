@@ -3,7 +3,7 @@
 chip=tests/portable/cortex_m
 
 # All that the library may ask of the C library, besides libm and the compiler's own helpers.
-allowed='mem(chr|cmp|cpy|move|set)|str(n?cmp|n?cpy|r?chr|c?spn|len|pbrk|str|tou?ll?)|qsort|__errno|__aeabi_.*'
+allowed='mem(chr|cmp|cpy|move|set)|str(n?cmp|n?cpy|r?chr|c?spn|len|pbrk|str|tou?ll?)|qsort|bsearch|__errno|__aeabi_.*'
 forbidden='alloc|free|sbrk|printf|scanf|dtoa|strtod|puts|putc|fopen|fclose|fflush|_write|_read|sinit|time|clock|getenv|signal|pthread'
 
 # cortex_m BOARD CPU_FLAG...
