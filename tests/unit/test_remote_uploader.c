@@ -92,18 +92,37 @@ TEST(uploader_takes_no_exporter_for_a_saver) {
     CHECK_TEXT(read_file(scratch_path("bucket/run/checkpoints/" POINTER)).bytes, "ba2");
 }
 
+TEST(uploader_is_not_held_up_by_a_name_that_no_file_can_have) {
+    char name[300];
+    snprintf(name, sizeof name, "%0280d", 0);
+    tk_trainer *trainer = start(tk, "run", "1ba", plain_saver, (tk_remote_uploader_desc){0});
+    const char *names[] = {"first", name, "last"};
+    for (int i = 0; i < COUNT_OF(names); i++)
+        tk_log_record(trainer,
+                      &(tk_record){TK_RECORD_FILE, names[i], .text = write_file("reused", "1", 1)});
+    tk_close(trainer);
+    CHECK_TEXT(read_file(scratch_path("bucket/run/last")).bytes, "1");
+    CHECK(strstr(printed(), "no file can be called"));
+}
+
+#ifdef _WIN32 // where no name holds a line break, and the tests' own fopen takes no UTF-8
+#define ODD_NAME "a +.txt"
+#else
+#define ODD_NAME "a \xc3\xa9+\n.txt"
+#endif
+
 TEST(uploader_copies_logged_files_and_keeps_them_within_the_bucket) {
     tk_trainer *trainer = start(
         tk, "run", "1ba", plain_saver,
         (tk_remote_uploader_desc){.file_path_format_string = "rank{rank}/{remote_file_name}"});
-    static const char *const names[] = {"a \xc3\xa9+\n.txt", "/../../b"};
+    static const char *const names[] = {ODD_NAME, "/../../b"};
     for (int i = 0; i < 2; i++)
         tk_log_record(trainer, &(tk_record){TK_RECORD_FILE, names[i],
                                             .text = write_file("reused", &"12"[i], 1)});
     for (int i = 0; i < 2; i++)
         tk_log_record(trainer, &(tk_record){TK_RECORD_FILE, "c", .text = scratch_path("absent")});
     tk_close(trainer);
-    CHECK_TEXT(read_file(scratch_path("bucket/rank0/run/a \xc3\xa9+\n.txt")).bytes, "1");
+    CHECK_TEXT(read_file(scratch_path("bucket/rank0/run/" ODD_NAME)).bytes, "1");
     CHECK_TEXT(read_file(scratch_path("bucket/rank0/run/b")).bytes, "2");
     CHECK(count_in(printed(), "warning") == 1 && strstr(printed(), "absent"));
 }

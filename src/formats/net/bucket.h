@@ -123,7 +123,10 @@ TK__PRIVATE void tk__copy_plain_file(tk__transfer *transfer, const char *from, c
     FILE *file = tk__open_plain_file(tk, from);
     if (!file)
         return;
-    if (tk__check(tk, !tk__is_folder(tk, to), TK_ERR_ARGUMENT, "\"%s\" is a folder", to) &&
+    tk__file_facts facts; // to try such a name again would only hold up the files behind it
+    bool is_possible = tk__inspect(to, &facts) || (errno != EINVAL && errno != ENAMETOOLONG);
+    if (tk__check(tk, is_possible, TK_ERR_ARGUMENT, "no file can be called \"%s\"", to) &&
+        tk__check(tk, !tk__is_folder(tk, to), TK_ERR_ARGUMENT, "\"%s\" is a folder", to) &&
         tk__output_open(tk, to, &output))
         tk__pass_bytes(transfer, file, INT64_MAX, &output, false);
     tk__output_close(tk, &output);
