@@ -3,7 +3,7 @@
 
 // Masks are minus infinity, NaN stands for "no value", and exp rounds by adding a large number and
 // taking it away again. -ffast-math would let the compiler assume all of that away. clang's pragma
-// does not reach everything: there, max pooling may still pass over a NaN.
+// is not enough: there some ops still go wrong on NaNs and infinities, as CTC and max pooling do.
 #if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(_M_FP_FAST) ||              \
     (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
 #if defined(__clang__) || defined(_MSC_VER)
