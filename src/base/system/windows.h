@@ -33,6 +33,18 @@ TK__PRIVATE bool tk__windows_failure(void) {
     return false;
 }
 
+// Windows takes a colon for a hidden stream of another file, and calls some bad names just missing.
+TK__PRIVATE bool tk__has_valid_names(const wchar_t *path) {
+    for (int length = 0; *path; path++) {
+        length = *path == '\\' ? 0 : length + 1;
+        if (length > 255 || *path < ' ' || wcschr(L":*?\"<>|", *path)) {
+            errno = length > 255 ? ENAMETOOLONG : EINVAL;
+            return false;
+        }
+    }
+    return true;
+}
+
 // Makes the path absolute. Past 260 characters it works only with the prefix \\?\ before it.
 TK__PRIVATE bool tk__widen_path(const char *path, tk__wide_path *wide) {
     wchar_t given[TK__LONGEST_PATH];
@@ -47,10 +59,8 @@ TK__PRIVATE bool tk__widen_path(const char *path, tk__wide_path *wide) {
     bool is_remote = full[0] == '\\';
     if (is_remote && (full[2] == '?' || full[2] == '.') && full[3] == '\\')
         return true;
-    if (wcschr(full + 2, ':')) { // that would name a hidden stream of another file
-        errno = EINVAL;
+    if (!tk__has_valid_names(full + 2))
         return false;
-    }
     if (length >= 230) {
         const wchar_t *prefix = is_remote ? L"\\\\?\\UNC" : L"\\\\?\\";
         memmove(full + wcslen(prefix), full + is_remote, (length + 1) * sizeof *full);
