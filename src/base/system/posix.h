@@ -1,6 +1,7 @@
 // The system layer on Linux, macOS and their kin.
 #pragma once
 
+#include "base/bare/printf.h"
 #include "base/system/streams.h"
 
 #ifdef TK__POSIX_FILES
