@@ -58,7 +58,7 @@ static const char *two_parts(void) {
 
 static void check_address(tk_context *tk, const char *uri, const char *expected) {
     const script *server = use(tk, (script){.answers = {HELLO}});
-    tk_download_file(tk, uri, "/dev/null", NULL);
+    tk_download_file(tk, uri, scratch_path("download"), NULL);
     CHECK_TEXT(server->requests, expected);
 }
 
