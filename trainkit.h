@@ -12,15 +12,39 @@
 // - Errors stick: after the first, calls do nothing, so check tk_failed and tk_error once.
 // - Tensors belong to the innermost scope. Shapes mean what they mean in PyTorch.
 //
-// TRAINKIT_STATIC keeps every function inside the including file. TRAINKIT_NO_THREADS builds
-// without threads, and TRAINKIT_NO_MMAP reads the files that would be mapped. TRAINKIT_MPI trains
-// on all the processes that mpirun starts.
+// Switches, to be defined alike in every file that includes this one:
+//
+//     TRAINKIT_STATIC          keeps every function inside the including file
+//     TRAINKIT_MPI             trains on all the processes that mpirun starts
+//     TRAINKIT_NO_SIMD         plain C kernels only, with no intrinsics or assembly
+//     TRAINKIT_NO_THREADS      starts no thread
+//     TRAINKIT_NO_MMAP         reads the files that would be mapped
+//     TRAINKIT_NO_SERVICES     no TensorBoard, MLflow, W&B, Comet, Neptune, buckets or downloads
+//     TRAINKIT_NO_PRETRAINED   no Hugging Face models, LoRA, new vocabularies or task programs
+//     TRAINKIT_NO_FILES        paths give errors, and memory still works; implies the three above
+//     TRAINKIT_NO_OS           for a bare chip: no malloc, stdio, clock, flags, files or threads
 //
 // This file is joined from the parts in src/ by `make`: change those, not this.
 // SPDX-License-Identifier: MIT OR Unlicense
 
 #ifndef TRAINKIT_H
 #define TRAINKIT_H
+
+// ===== api/switches.h ============================================================================
+// The switches that follow from others.
+
+#if defined(TRAINKIT_NO_OS) && !defined(TRAINKIT_NO_THREADS)
+#define TRAINKIT_NO_THREADS
+#endif
+#if defined(TRAINKIT_NO_OS) && !defined(TRAINKIT_NO_FILES)
+#define TRAINKIT_NO_FILES
+#endif
+#if defined(TRAINKIT_NO_FILES) && !defined(TRAINKIT_NO_PRETRAINED)
+#define TRAINKIT_NO_PRETRAINED
+#endif
+#if defined(TRAINKIT_NO_FILES) && !defined(TRAINKIT_NO_SERVICES)
+#define TRAINKIT_NO_SERVICES
+#endif
 
 // ===== api/common.h ==============================================================================
 // The version, linkage and the small types that every area shares.
@@ -31,7 +55,14 @@
 
 #define TRAINKIT_VERSION "0.1.0"
 
-#if defined(__GNUC__)
+#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__
+#error "trainkit.h needs a little-endian CPU"
+#endif
+
+#if defined(__MINGW32__) && !defined(__clang__) // where "printf" means one without %zu
+#define TK__UNUSED __attribute__((unused))
+#define TK__PRINTF(text, first) __attribute__((format(gnu_printf, text, first)))
+#elif defined(__GNUC__)
 #define TK__UNUSED __attribute__((unused))
 #define TK__PRINTF(text, first) __attribute__((format(printf, text, first)))
 #else
@@ -80,7 +111,7 @@ typedef enum tk_error_code {
     TK_ERR_ARGUMENT,   ///< a value out of range, or a name that does not exist
     TK_ERR_SHAPE,      ///< tensors whose shapes or types do not fit
     TK_ERR_STATE,      ///< a call at the wrong time, or an expired tensor
-    TK_ERR_MEMORY,     ///< the allocator or the memory limit refused
+    TK_ERR_MEMORY,     ///< the allocator, the buffer or the memory limit refused
     TK_ERR_FILE,       ///< a file could not be read or written
     TK_ERR_FORMAT,     ///< a file is damaged, cut off or of another kind
     TK_ERR_NUMERIC,    ///< a NaN was detected, or a gradient check failed
@@ -93,6 +124,7 @@ typedef enum tk_error_code {
 typedef enum tk_isa {
     TK_ISA_BEST,
     TK_ISA_SCALAR,
+    TK_ISA_SIMD128, ///< WebAssembly, compiled with -msimd128
     TK_ISA_NEON,
     TK_ISA_AVX2,
     TK_ISA_AVX512
@@ -106,18 +138,32 @@ typedef struct tk_allocator {
     void *user;
 } tk_allocator;
 
+/// The host's own threads, in place of the context's. `run` must call `job(data, index)` once for
+/// each index below `count`, and return when all have: in any order, at once or one by one, on any
+/// thread. No job waits for another, and `count` is at most the context's `threads`.
+typedef struct tk_job_system {
+    void (*run)(void (*job)(void *data, int index), void *data, int count, void *user);
+    void *user;
+} tk_job_system;
+
 typedef struct tk_context_desc {
     int threads;         ///< at most 1024; default: the cores that this process may use
     uint64_t seed;       ///< decides initial weights, dropout and shuffling
     tk_isa max_isa;      ///< the widest set to use; the variable TRAINKIT_ISA caps it too
     size_t memory_limit; ///< bytes held from the allocator at one time; default: no limit
     tk_allocator allocator;
-    void (*print)(const char *text, void *user); ///< takes all output; default: stderr
+    void (*print)(const char *text, void *user); ///< takes all output; default: stderr or stdout
     void *print_user;
     /// The other ranks; copied. Default: none; but with TRAINKIT_MPI all of MPI_COMM_WORLD, unless
     /// a living context has those already.
     const struct tk_collectives *collectives;
     bool all_ranks_log; ///< default: only rank 0 prints and logs
+    /// Memory of any alignment that holds the context and all that it makes, in the allocator's
+    /// place. It must last until tk_destroy, and until the models that borrow from it have gone.
+    void *buffer;
+    size_t buffer_size;       ///< tk_memory_stats.buffer_needed tells how much
+    bool no_spinning;         ///< threads sleep as soon as they wait, which slows small ops down
+    tk_job_system job_system; ///< with it, the context starts no threads for ops
 } tk_context_desc;
 
 /// Freed blocks wait in a pool for the next step, so `reserved` is more than `in_use`.
@@ -127,9 +173,15 @@ typedef struct tk_memory_stats {
     size_t reserved; ///< bytes held from the allocator, the workers' included
     size_t peak_reserved;
     uint64_t allocator_calls; ///< requests that the pool could not serve itself
+    /// The `buffer_size` that the calls so far need; zero in a context without a buffer. So a dry
+    /// run is a run in a roomy buffer, larger than this figure. It holds for the same calls with
+    /// the same threads and instruction set and no loader workers, on 64-bit and 32-bit targets.
+    size_t buffer_needed;
 } tk_memory_stats;
 
-/// Makes a context. Returns NULL only when memory is out; every function accepts that.
+/// Makes a context. Returns NULL only when memory is out; every function accepts that. In an
+/// unoptimised build it prints that it will be slow, unless TRAINKIT_NO_SPEED_WARNING is defined,
+/// as a macro or in the environment.
 TK_API tk_context *tk_create(const tk_context_desc *desc);
 
 /// Frees the context and all that it made.
@@ -162,18 +214,17 @@ TK_API void tk_print_line(tk_context *tk, const char *format, ...) TK__PRINTF(2,
 /// The number of threads that ops use.
 TK_API int tk_threads(const tk_context *tk);
 
-/// The instruction set in use: "scalar", "neon", "avx2" or "avx512".
+/// The instruction set in use: "scalar", "simd128", "neon", "avx2" or "avx512".
 TK_API const char *tk_isa_name(const tk_context *tk);
 
 /// The allocator's counters.
 TK_API tk_memory_stats tk_memory(tk_context *tk);
 
-/// Seconds on a steady clock with an arbitrary start.
+/// Seconds on a steady clock with an arbitrary start. With TRAINKIT_NO_OS it is always zero.
 TK_API double tk_seconds(void);
 
 // ===== api/distributed.h =========================================================================
 // Several processes that train one model. See docs/distributed.md.
-
 //
 // TRAINKIT_MPI compiles this for MPI, and TRAINKIT_DISTRIBUTED for collectives of your own. With
 // neither, a process is rank 0 of 1.
@@ -1287,7 +1338,7 @@ TK_API tk_module *tk_resnet(tk_context *tk, const tk_resnet_desc *desc);
 typedef struct tk_gpt_desc {
     int vocabulary;
     int positions; ///< the longest sequence
-    int layers;
+    int layers;    ///< at most 1000
     int width;
     int heads; ///< default 1
     float dropout;
@@ -1521,7 +1572,7 @@ TK_API tk_split tk_random_split(tk_dataset *dataset, double eval_fraction, uint6
 TK_API tk_split tk_stratified_split(tk_dataset *dataset, double eval_fraction, uint64_t seed);
 
 typedef struct tk_cache_desc {
-    int64_t max_bytes; ///< default: 1 GiB, or half of the memory limit if that is less
+    int64_t max_bytes; ///< default: 1 GiB, or half of the memory limit or buffer if that is less
 } tk_cache_desc;
 
 /// Keeps each sample as it was first loaded, until it is full. Random ops below it give the same
@@ -1822,8 +1873,10 @@ typedef struct tk_tokenizer_desc {
 /// Makes your own tokenizer.
 TK_API tk_tokenizer *tk_tokenizer_create(tk_context *tk, const tk_tokenizer_desc *desc);
 
+#ifndef TRAINKIT_NO_PRETRAINED
 /// The tokenizer of a folder or of a hub name.
 TK_API tk_tokenizer *tk_load_tokenizer(tk_context *tk, const char *name_or_path);
+#endif
 
 /// Reads one tokenizer.json, from a file or from memory. What it asks for and this library lacks is
 /// an error that names it. The tokenizer takes each run of bad UTF-8 in a text for U+FFFD.
@@ -1974,7 +2027,6 @@ TK_API void tk_generate_text(tk_module *model, const tk_tokenizer *tokenizer,
 
 // ===== api/trainer.h =============================================================================
 // The trainer: the loop, evaluation and prediction.
-
 //
 // A time is a whole number with a unit: "2iter", "10ep", "500ba", "1e6sp" (samples), "1e9tok",
 // "90sec" or "1h20m30s". "0.1dur" is a fraction of the run's duration. A bare number is epochs.
@@ -3122,7 +3174,6 @@ TK_API tk_dataset *tk_ring_dataset(tk_ring *ring, int64_t size, int window);
 
 // ===== api/stoppers.h ============================================================================
 // Callbacks that end a run early.
-
 //
 // A `monitor` is the name of a logged metric. An evaluator's is read after each of its evaluations
 // during a fit, and any other after each epoch.
@@ -3219,7 +3270,6 @@ TK_API tk_callback *tk_load_best_model(tk_context *tk, const tk_load_best_model_
 
 // ===== api/schedules.h ===========================================================================
 // Learning-rate schedules.
-
 //
 // A schedule multiplies the base rate, which is what the optimizer has when the first fit starts.
 // Several schedules on one optimizer multiply together. Times may be in any unit.
@@ -3648,6 +3698,7 @@ TK_API tk_profile *tk_profile_of(tk_callback *profiler);
 // TensorBoard's event files: a logger for the trainer, and a writer for your own loops.
 // docs/tensorboard.md says what shows up where.
 
+#ifndef TRAINKIT_NO_SERVICES
 typedef struct tk_tensorboard_logger_desc {
     const char *log_dir; ///< default "{run_name}/tensorboard"; if empty, nothing is logged
     int flush_interval; ///< in batches; default 100. Epochs, evaluations and fits end with a flush.
@@ -3692,10 +3743,12 @@ TK_API void tk_write_profile_summary(tk_summary_writer *writer, tk_profile *prof
 
 /// Puts all so far into the file. A write that fails warns once, and is tried again later.
 TK_API void tk_flush_summaries(tk_summary_writer *writer);
+#endif // TRAINKIT_NO_SERVICES
 
 // ===== api/mlflow.h ==============================================================================
 // MLflow. docs/mlflow.md has the MLFLOW_* variables, which stand in for options that are not set.
 
+#ifndef TRAINKIT_NO_SERVICES
 #define TK_MAX_MLFLOW_LIST 16
 
 typedef struct tk_mlflow_logger_desc {
@@ -3723,12 +3776,14 @@ TK_API tk_callback *tk_mlflow_logger(tk_context *tk, const tk_mlflow_logger_desc
 /// Sends what a logger left in `folder`, and fails if any of it is not taken. Calling it again
 /// sends nothing twice. NULL stands for MLFLOW_TRACKING_URI.
 TK_API void tk_send_mlflow_logs(tk_context *tk, const char *folder, const char *tracking_uri);
+#endif // TRAINKIT_NO_SERVICES
 
 // ===== api/offline_logs.h ========================================================================
 // The offline logs of Weights & Biases, Comet and Neptune. They use no network: each writes what
 // the service's own client writes offline. A failed write is a warning, and a resumed run keeps its
 // id. docs/trackers.md has the rest.
 
+#ifndef TRAINKIT_NO_SERVICES
 #define TK_MAX_RUN_TAGS 16
 
 typedef struct tk_wandb_logger_desc {
@@ -3774,10 +3829,12 @@ typedef struct tk_neptune_logger_desc {
 /// Writes every kind of record to the offline queue of Neptune's 1.x client. Neptune's hosted
 /// service has closed.
 TK_API tk_callback *tk_neptune_logger(tk_context *tk, const tk_neptune_logger_desc *desc);
+#endif // TRAINKIT_NO_SERVICES
 
 // ===== api/remote.h ==============================================================================
 // Files in buckets: "s3://bucket/key" on any S3 server, or "file://path". See docs/remote.md.
 
+#ifndef TRAINKIT_NO_SERVICES
 /// How to reach an S3 server. A text that is left out comes from the variable beside it; the three
 /// credentials come all from here or all from there.
 typedef struct tk_bucket_desc {
@@ -3816,6 +3873,7 @@ typedef struct tk_remote_uploader_desc {
 /// what was not sent is sent by the next run. If a tk_checkpoint_saver with `auto_resume` has no
 /// checkpoint in its folder, it gets the bucket's latest; a bucket out of reach is then an error.
 TK_API tk_callback *tk_remote_uploader(tk_context *tk, const tk_remote_uploader_desc *desc);
+#endif // TRAINKIT_NO_SERVICES
 
 // ===== api/html_report.h =========================================================================
 // A report on a run, as one HTML page that needs no server and no network. See docs/report.md.
@@ -3910,6 +3968,7 @@ TK_API tk_callback *tk_export_for_inference(tk_context *tk,
 // ===== api/flags.h ===============================================================================
 // Command-line flags for training programs, named as in Hugging Face's scripts.
 
+#ifndef TRAINKIT_NO_OS
 typedef enum tk_lr_scheduler_type {
     TK_LR_CONSTANT,
     TK_LR_LINEAR,
@@ -3985,6 +4044,8 @@ typedef struct tk_flags_desc {
     char texts[8192];                           ///< gets the texts of a JSON file
     const struct tk__flag_extension *extension; ///< private; tk_add_task_flags sets these two
     void *extension_values;
+    void (*print)(const char *text, void *user); ///< takes the help and the errors; optional
+    void *print_user;
 } tk_flags_desc;
 
 /// Reads "--name value" and "--name=value"; a unique prefix of a name will do, and the last value
@@ -4000,13 +4061,15 @@ TK_API bool tk_parse_flags(int argc, char **argv, tk_flags_desc *desc, int *exit
 TK_API tk_trainer *tk_trainer_from_flags(tk_context *tk, const tk_run_flags *flags,
                                          const tk_trainer_desc *desc);
 
-/// What main should return: 0; or, after printing the error to stderr, 1; or 128 plus the number
-/// of the signal that interrupted the run. On other ranks than 0 the line starts with "rank N: ".
+/// What main should return: 0; or, after printing the error, 1; or 128 plus the number of the
+/// signal that interrupted the run. On other ranks than 0 the line starts with "rank N: ".
 TK_API int tk_exit_status(const tk_context *tk);
+#endif // TRAINKIT_NO_OS
 
 // ===== api/vocabularies.h ========================================================================
 // Making a tokenizer from your own text, and saving one.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 /// Each list ends with NULL. Give texts, files or both.
 typedef struct tk_train_bpe_desc {
     const char *const *texts;
@@ -4034,6 +4097,7 @@ TK_API const char *tk_clean_transcript(tk_context *tk, const char *text, const c
 /// tk_load_tokenizer and Hugging Face's libraries load them. Not for the byte tokenizer or your
 /// own.
 TK_API void tk_save_tokenizer(tk_context *tk, const tk_tokenizer *tokenizer, const char *folder);
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== api/text_metrics.h ========================================================================
 // Metrics that compare a predicted text with its references: SQuAD, ROUGE, BLEU, WER and CER.
@@ -4104,17 +4168,20 @@ TK_API void tk_set_label_names(tk_module *model, const char *const *names, int c
 /// The name of a class, or NULL if it has none. It lasts until the names are set again.
 TK_API const char *tk_label_name(const tk_module *model, int index);
 
+#ifndef TRAINKIT_NO_PRETRAINED
 /// The number of a model's label names, or of a pretrained classifier's classes, named or not.
 TK_API int tk_label_count(const tk_module *model);
 
 /// The class with this name, exactly or else in any case; or, if no name is a number, with this
 /// number. Blanks around it do not count. Otherwise it fails with the known labels, and gives -1.
 TK_API int tk_label_index(const tk_module *model, const char *name);
+#endif
 
 // ===== api/pretrained.h ==========================================================================
 // Hugging Face's models: from a hub name or a folder to a model for the trainer.
 // docs/pretrained.md has the families, and the fields that each head takes and gives.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 /// What a model does with the hidden states of its family's layers.
 typedef enum tk_head {
     TK_HEAD_AS_SAVED, ///< the one that config.json names under "architectures"
@@ -4149,11 +4216,13 @@ typedef struct tk_pretrained {
 /// and which were not used. tk_save_model writes a folder that `transformers` loads.
 TK_API tk_pretrained tk_from_pretrained(tk_context *tk, const char *name_or_path,
                                         const tk_pretrained_desc *desc);
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== api/preprocessors.h =======================================================================
 // What a pretrained model for images or sound wants as input, and reading what a CTC model gives.
 // The preprocessor's config comes with the model, and is saved with it.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 /// The model's own resizing, cropping and normalising, for tk_read_image or tk_image_folder. For
 /// training it is a random resized crop to the same size and a flip, normalised alike.
 TK_API tk_image_transform tk_pretrained_image_transform(tk_module *model, bool training);
@@ -4186,10 +4255,12 @@ typedef struct tk_ctc_decode_desc {
 /// [frames, classes] give integers [labels]; [N, frames, classes] give [N, the most labels], padded
 /// with -100 like a target.
 TK_API tk_tensor tk_ctc_decode(tk_context *tk, tk_tensor logits, const tk_ctc_decode_desc *desc);
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== api/inference.h ===========================================================================
 // Pretrained models on texts: a table to fine-tune on, and strings in, labels or embeddings out.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 #define TK_MAX_TEXT_CLASSES 4096
 
 typedef struct tk_tokenized_table_desc {
@@ -4233,10 +4304,12 @@ TK_API const tk_classification *tk_classify(tk_pretrained pretrained, const char
 /// files from sentence-transformers say. Without those, each is the mean of its tokens' states.
 TK_API tk_tensor tk_embed_texts(tk_pretrained pretrained, const char *const *texts, int count,
                                 const tk_inference_desc *desc);
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== api/answers.h =============================================================================
 // From the logits of a model for question answering to its answers. See docs/tasks/questions.md.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 typedef struct tk_answers_desc {
     int count;       ///< the starts and ends tried in each window, and the answers kept; default 20
     int max_length;  ///< of an answer, in tokens; default 30
@@ -4264,6 +4337,7 @@ typedef struct tk_answers {
 /// for them. The empty answer has the logits of a window's first token, where their sum is least.
 TK_API tk_answers tk_best_answers(tk_context *tk, const char *context, tk_tokens windows,
                                   tk_tensor logits, const tk_answers_desc *desc);
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== api/language_data.h =======================================================================
 // What language models learn from: lines of text, and hidden tokens.
@@ -4286,6 +4360,7 @@ TK_API void tk_mask_tokens(tk_context *tk, tk_batch *sample, const tk_masking_de
 // ===== api/lora.h ================================================================================
 // LoRA: fine-tuning through small matrices beside frozen linear layers. See docs/lora.md.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 typedef struct tk_lora_desc {
     int rank;      ///< default 8
     double alpha;  ///< an adapter's output is multiplied by alpha / rank; default 8
@@ -4309,11 +4384,13 @@ TK_API void tk_load_lora(tk_module *model, const char *name_or_path);
 /// Adds the adapters into their layers' weights, removes them and thaws all parameters, which
 /// leaves an ordinary model. After a failure the model is as it was.
 TK_API void tk_merge_lora(tk_module *model);
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== api/row_labels.h ==========================================================================
 // Between a table's labels and a model that classifies whole rows. See
 // docs/tasks/classification.md.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 typedef enum tk_label_kind {
     TK_ONE_CLASS,
     TK_SEVERAL_CLASSES, ///< each is there or not, whatever the others are
@@ -4362,10 +4439,12 @@ TK_API tk_metric *tk_named_metrics(const tk_module *model, const char *names);
 /// 1), or "balanced" by how rare it is in `dataset`. With several classes a row, it is the weight
 /// of a class's presence. NULL gives the model's own. It lasts until the innermost scope ends.
 TK_API tk_loss tk_weighted_loss(const tk_module *model, tk_dataset *dataset, const char *weights);
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== api/tasks.h ===============================================================================
 // The flags of Hugging Face's task scripts, and the model that they ask for. See docs/flags.md.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 typedef struct tk_task_flags {
     bool do_train;
     bool do_eval; ///< also on if there is a strategy for evaluation
@@ -4411,10 +4490,12 @@ TK_API void tk_add_task_flags(tk_flags_desc *desc, tk_task_flags *task);
 /// with a preprocessor's config.
 TK_API tk_pretrained tk_pretrained_from_flags(tk_context *tk, const tk_task_flags *flags,
                                               tk_head head, int labels);
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== api/task_data.h ===========================================================================
 // From a task's files to its samples and labels. See docs/own_task.md.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 typedef enum tk_task_set {
     TK_TRAIN_SET,
     TK_VALIDATION_SET,
@@ -4446,10 +4527,12 @@ TK_API tk_pretrained tk_ctc_from_flags(tk_context *tk, const tk_task_flags *flag
 /// `wanted`, or the most tokens that the model takes if that is less, or if `wanted` is zero. It
 /// prints a line if it cuts a number that `flag` gave; that may be NULL.
 TK_API int tk_token_limit(tk_pretrained pretrained, int wanted, const char *flag);
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== api/task_run.h ============================================================================
 // Running a task as Hugging Face's scripts do: train, evaluate, predict. See docs/own_task.md.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 /// One pass over the validation set or the test set, in the set's order.
 typedef struct tk_task_pass {
     tk_context *tk;
@@ -4487,11 +4570,71 @@ TK_API void tk_run_task(tk_context *tk, const tk_flags_desc *flags, const tk_tas
 /// Adds text to a file in --output_dir, which is replaced when the pass has ended well.
 TK_API void tk_pass_print(tk_task_pass *pass, const char *file_name, const char *format, ...)
     TK__PRINTF(3, 4);
+#endif // TRAINKIT_NO_PRETRAINED
 
 #endif // TRAINKIT_H
 
 #if defined(TRAINKIT_IMPLEMENTATION) && !defined(TK__IMPLEMENTED)
 #define TK__IMPLEMENTED
+
+// ===== base/effort.h =============================================================================
+// How hard gcc works on each part.
+//
+// Most of this file sets a run up, checks it or reports on it, and takes longer to optimise than
+// it ever runs. The join puts TK__COLD_CODE before such parts, and gcc compiles them as with -Og.
+// After TK__HOT_CODE, and after this file, the program's own options hold again.
+// Before version 12, gcc forgets the command line's other options at the pragma.
+
+#if defined(__GNUC__) && __GNUC__ >= 12 && !defined(__clang__) && !defined(__INTEL_COMPILER) &&    \
+    defined(__OPTIMIZE__) && !defined(__OPTIMIZE_SIZE__)
+// Where the optimiser may reorder sums or fuse them with products, less of it would round
+// otherwise.
+#if __GCC_IEC_559 > 0 &&                                                                           \
+    (!defined(__FP_FAST_FMAF) || (defined(__STRICT_ANSI__) && !defined(__cplusplus)))
+#define TK__SPARES_EFFORT 1
+#endif
+#endif
+
+#ifdef TK__SPARES_EFFORT
+#pragma GCC push_options
+#define TK__HOT_CODE _Pragma("GCC pop_options") _Pragma("GCC push_options")
+#define TK__COLD_CODE _Pragma("GCC optimize(\"Og\")")
+#else
+#define TK__HOT_CODE
+#define TK__COLD_CODE
+#endif
+
+// ===== base/shelter.h ============================================================================
+// Keeps the program's options and macros from changing what the implementation means.
+// Masks are minus infinity, NaN stands for "no value", and exp rounds by adding a large number and
+// taking it away again. -ffast-math would let the compiler assume all of that away. clang's pragma
+// is not enough: there some ops still go wrong on NaNs and infinities, as CTC and max pooling do.
+
+#if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || defined(_M_FP_FAST) ||              \
+    (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
+#if defined(__clang__) || defined(_MSC_VER)
+#define TK__FLOAT_CONTROL 1
+#pragma float_control(precise, on, push)
+#elif defined(__GNUC__)
+#define TK__FLOAT_OPTIONS 1
+#pragma GCC push_options
+#pragma GCC optimize("no-fast-math", "no-finite-math-only", "no-unsafe-math-optimizations")
+#pragma GCC optimize("no-associative-math")
+#endif
+#endif
+
+// Parameters and functions that some builds leave unused, ISO C's "unsafe" functions, and C11's
+// arrays in returned structs.
+#ifdef _MSC_VER
+#pragma warning(push)
+#pragma warning(disable : 4100 4505 4996 4223)
+#endif
+
+// Qt makes keywords of these.
+#pragma push_macro("signals")
+#pragma push_macro("slots")
+#undef signals
+#undef slots
 
 // ===== base/platform.h ===========================================================================
 // What differs between compilers and systems, and the helpers that every part uses.
@@ -4506,25 +4649,45 @@ TK_API void tk_pass_print(tk_task_pass *pass, const char *file_name, const char 
 #include <string.h>
 #include <time.h>
 
-#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__
-#error "trainkit.h needs a little-endian CPU"
-#endif
-
-#if defined(__unix__) || defined(__APPLE__)
+#if defined(TRAINKIT_NO_OS)
+// Whatever system there is goes unused.
+#elif defined(_WIN32)
+#define TK__WINDOWS 1
+#elif defined(__unix__) || defined(__APPLE__)
 #define TK__POSIX 1
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 #endif
 
-#if defined(TK__POSIX) && defined(__GNUC__) && !defined(TRAINKIT_NO_THREADS)
+#if defined(__EMSCRIPTEN__) && !defined(__EMSCRIPTEN_PTHREADS__)
+// WebAssembly has threads only with -pthread.
+#elif defined(TK__POSIX) && defined(__GNUC__) && !defined(TRAINKIT_NO_THREADS)
+#define TK__THREADS 1
+#elif defined(TK__WINDOWS) && !defined(TRAINKIT_NO_THREADS)
 #define TK__THREADS 1
 #endif
 
-#if defined(__GNUC__) && defined(__x86_64__)
+#if defined(TRAINKIT_NO_SIMD)
+// Every CPU counts as unknown.
+#elif defined(__GNUC__) && defined(__x86_64__)
+#define TK__X86 1
+#elif defined(_MSC_VER) && defined(_M_X64) && !defined(_M_ARM64EC) && !defined(__clang__)
 #define TK__X86 1
 #elif defined(__GNUC__) && defined(__aarch64__)
 #define TK__ARM64 1
+#elif defined(__wasm_simd128__)
+#define TK__SIMD128 1
+#endif
+
+#ifdef __GNUC__
+#define TK__FOR_CPU(features) __attribute__((target(features)))
+#else
+#define TK__FOR_CPU(features) // MSVC allows any intrinsic anywhere
+#endif
+
+#if defined(_MSC_VER) && !defined(__GNUC__)
+#include <intrin.h>
 #endif
 
 #define TK__PRIVATE static TK__UNUSED
@@ -4535,6 +4698,12 @@ TK_API void tk_pass_print(tk_task_pass *pass, const char *file_name, const char 
 #else
 #define TK__ZERO {0}
 // clang-format on
+#endif
+
+#ifdef __cplusplus
+#define TK__EXTERN_C extern "C"
+#else
+#define TK__EXTERN_C extern
 #endif
 
 #define TK__COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
@@ -4596,10 +4765,454 @@ TK__PRIVATE bool tk__is_finite(double value) {
     return (bits >> 52 & 0x7ff) != 0x7ff;
 }
 
+// ===== base/buffer.h =============================================================================
+// One fixed buffer in the allocator's place. It fills from both ends: tensors' values from the
+// back, and all else from the front. Values take the same room whatever a pointer's size, so their
+// end is laid out alike on every target, and no small object that lives long splits their holes.
+//
+// A request takes the tightest hole at its own end, or else moves that end inwards. While there is
+// room, the buffer's size has no say in this, and so a run in a roomy buffer measures any other.
+
+#if defined(__SANITIZE_ADDRESS__)
+#define TK__ASAN 1
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define TK__ASAN 1
+#endif
+#endif
+
+// AddressSanitizer cannot see into a pool unless it is told what is free.
+#ifdef TK__ASAN
+#include <sanitizer/asan_interface.h>
+#define tk__forbid(memory, size) ASAN_POISON_MEMORY_REGION(memory, size)
+#define tk__allow(memory, size) ASAN_UNPOISON_MEMORY_REGION(memory, size)
+#else
+#define tk__forbid(memory, size) ((void)0)
+#define tk__allow(memory, size) ((void)0)
+#endif
+
+#define TK__CACHE_LINE 64
+
+typedef enum tk__contents {
+    TK__RECORDS, // anything whose size may depend on that of a pointer
+    TK__VALUES
+} tk__contents;
+
+// Lies in the free lines that it describes. Offsets count inwards from the hole's own end.
+typedef struct tk__hole {
+    struct tk__hole *next; // further in
+    size_t offset;
+    size_t size;
+} tk__hole;
+
+typedef struct tk__buffer_end {
+    tk__hole *holes;
+    size_t reach; // where its innermost block stops
+} tk__buffer_end;
+
+typedef struct tk__buffer {
+    char *start; // on a cache line; NULL if there is no buffer
+    size_t size; // in whole lines, like all sizes here
+    tk__buffer_end ends[2];
+    size_t peak_reach; // of both ends together, with any request that found no room between them
+    size_t peak_records_reach;
+} tk__buffer;
+
+TK__PRIVATE size_t tk__whole_lines(size_t size) {
+    return (size + TK__CACHE_LINE - 1) / TK__CACHE_LINE * TK__CACHE_LINE;
+}
+
+TK__PRIVATE tk__buffer tk__buffer_within(void *memory, size_t size) {
+    tk__buffer buffer = TK__ZERO;
+    size_t skipped = (0 - (uintptr_t)memory) % TK__CACHE_LINE;
+    if (memory && size >= skipped) {
+        buffer.start = (char *)memory + skipped;
+        buffer.size = (size - skipped) / TK__CACHE_LINE * TK__CACHE_LINE;
+    }
+    return buffer;
+}
+
+TK__PRIVATE char *tk__buffer_place(const tk__buffer *buffer, tk__contents end, size_t offset,
+                                   size_t size) {
+    return buffer->start + (end == TK__RECORDS ? offset : buffer->size - offset - size);
+}
+
+TK__PRIVATE void tk__add_hole(tk__buffer *buffer, tk__contents end, tk__hole **link, size_t offset,
+                              size_t size) {
+    tk__hole *hole = (tk__hole *)(void *)tk__buffer_place(buffer, end, offset, TK__CACHE_LINE);
+    tk__allow(hole, sizeof *hole);
+    hole->next = *link;
+    hole->offset = offset;
+    hole->size = size;
+    *link = hole;
+}
+
+TK__PRIVATE char *tk__take_from_hole(tk__buffer *buffer, tk__contents end, size_t size) {
+    tk__hole **best = NULL;
+    for (tk__hole **link = &buffer->ends[end].holes; *link; link = &(*link)->next) {
+        if ((*link)->size >= size && (!best || (*link)->size < (*best)->size))
+            best = link;
+        if ((*link)->size == size)
+            break;
+    }
+    if (!best)
+        return NULL;
+    tk__hole hole = **best;
+    *best = hole.next;
+    if (hole.size > size)
+        tk__add_hole(buffer, end, best, hole.offset + size, hole.size - size);
+    return tk__buffer_place(buffer, end, hole.offset, size);
+}
+
+TK__PRIVATE char *tk__take_from_middle(tk__buffer *buffer, tk__contents end, size_t size) {
+    size_t reach = buffer->ends[TK__RECORDS].reach + buffer->ends[TK__VALUES].reach + size;
+    if (reach > buffer->peak_reach)
+        buffer->peak_reach = reach;
+    if (reach > buffer->size)
+        return NULL;
+    buffer->ends[end].reach += size;
+    if (buffer->ends[TK__RECORDS].reach > buffer->peak_records_reach)
+        buffer->peak_records_reach = buffer->ends[TK__RECORDS].reach;
+    return tk__buffer_place(buffer, end, buffer->ends[end].reach - size, size);
+}
+
+// Returns NULL if no free stretch is long enough.
+TK__PRIVATE void *tk__buffer_take(tk__buffer *buffer, size_t size, tk__contents contents) {
+    size = tk__whole_lines(size);
+    char *memory = tk__take_from_hole(buffer, contents, size);
+    if (!memory)
+        memory = tk__take_from_middle(buffer, contents, size);
+    if (!memory)
+        memory =
+            tk__take_from_hole(buffer, contents == TK__RECORDS ? TK__VALUES : TK__RECORDS, size);
+    if (memory)
+        tk__allow(memory, size);
+    return memory;
+}
+
+// Joins the lines to the holes on either side, or to the room between the ends.
+TK__PRIVATE void tk__buffer_give_back(tk__buffer *buffer, void *memory, size_t size) {
+    size = tk__whole_lines(size);
+    size_t from_front = (size_t)((char *)memory - buffer->start);
+    tk__contents end = from_front < buffer->ends[TK__RECORDS].reach ? TK__RECORDS : TK__VALUES;
+    size_t offset = end == TK__RECORDS ? from_front : buffer->size - from_front - size;
+    size_t stop = offset + size;
+    tk__forbid(memory, size);
+    tk__hole **link = &buffer->ends[end].holes;
+    while (*link && (*link)->offset + (*link)->size < offset)
+        link = &(*link)->next;
+    while (*link && (*link)->offset <= stop) {
+        if ((*link)->offset < offset)
+            offset = (*link)->offset;
+        else
+            stop += (*link)->size;
+        *link = (*link)->next;
+    }
+    if (stop == buffer->ends[end].reach)
+        buffer->ends[end].reach = offset;
+    else
+        tk__add_hole(buffer, end, link, offset, stop - offset);
+}
+
+// Smaller pointers make every record smaller, but may leave other holes between them and make an
+// array grow at another moment: hence an eighth more for those. One line is for any alignment.
+TK__PRIVATE size_t tk__buffer_needed(const tk__buffer *buffer) {
+    return buffer->start ? buffer->peak_reach + buffer->peak_records_reach / 8 + TK__CACHE_LINE : 0;
+}
+
+// ===== base/system/win32.h =======================================================================
+// What is used of kernel32.dll. Including windows.h would give the program its macros, or with
+// WIN32_LEAN_AND_MEAN leave it short of them. These declarations agree with it to the letter, so it
+// may come before or after. Its structs stay incomplete here, and twins stand in for them.
+
+#ifdef TK__WINDOWS
+
+#include <fcntl.h>
+#include <io.h>
+#include <process.h>
+#include <wchar.h>
+
+#if defined(__MINGW32__) && !defined(_UCRT) && !__USE_MINGW_ANSI_STDIO
+#error "trainkit.h needs C99's printf: do not set __USE_MINGW_ANSI_STDIO to 0"
+#endif
+
+typedef unsigned long tk__dword;
+#ifdef _WIN64
+typedef unsigned long long tk__pointer_bits;
+#else
+typedef unsigned long tk__pointer_bits;
+#endif
+
+#define TK__FOREVER 0xffffffffu
+#define TK__UTF8_PAGE 65001
+
+#ifdef __cplusplus
+#define TK__WIN32(type) extern "C" __declspec(dllimport) type __stdcall
+#else
+#define TK__WIN32(type) __declspec(dllimport) type __stdcall
+#endif
+
+// NOLINTBEGIN(bugprone-reserved-identifier)
+union _LARGE_INTEGER;
+union _ULARGE_INTEGER;
+struct _BY_HANDLE_FILE_INFORMATION;
+struct _CONSOLE_SCREEN_BUFFER_INFO;
+struct _FILETIME;
+struct _OVERLAPPED;
+struct _PROC_THREAD_ATTRIBUTE_LIST;
+struct _PROCESS_INFORMATION;
+struct _RTL_CONDITION_VARIABLE;
+struct _RTL_SRWLOCK;
+struct _SECURITY_ATTRIBUTES;
+struct _STARTUPINFOW;
+struct _SYSTEM_LOGICAL_PROCESSOR_INFORMATION;
+struct _WIN32_FIND_DATAW;
+// NOLINTEND(bugprone-reserved-identifier)
+
+// clang-format off
+TK__WIN32(tk__dword) GetLastError(void);
+TK__WIN32(int) CloseHandle(void *);
+TK__WIN32(int) MultiByteToWideChar(unsigned, tk__dword, const char *, int, wchar_t *, int);
+TK__WIN32(int) WideCharToMultiByte(unsigned, tk__dword, const wchar_t *, int, char *, int,
+                                   const char *, int *);
+TK__WIN32(tk__dword) GetEnvironmentVariableW(const wchar_t *, wchar_t *, tk__dword);
+
+TK__WIN32(void *) CreateFileW(const wchar_t *, tk__dword, tk__dword, struct _SECURITY_ATTRIBUTES *,
+                              tk__dword, tk__dword, void *);
+TK__WIN32(tk__dword) GetFullPathNameW(const wchar_t *, tk__dword, wchar_t *, wchar_t **);
+TK__WIN32(tk__dword) GetFileAttributesW(const wchar_t *);
+TK__WIN32(tk__dword) GetFileType(void *);
+TK__WIN32(int) GetFileInformationByHandle(void *, struct _BY_HANDLE_FILE_INFORMATION *);
+TK__WIN32(int) MoveFileExW(const wchar_t *, const wchar_t *, tk__dword);
+TK__WIN32(int) DeleteFileW(const wchar_t *);
+TK__WIN32(int) RemoveDirectoryW(const wchar_t *);
+TK__WIN32(int) CreateDirectoryW(const wchar_t *, struct _SECURITY_ATTRIBUTES *);
+TK__WIN32(int) CreateHardLinkW(const wchar_t *, const wchar_t *, struct _SECURITY_ATTRIBUTES *);
+TK__WIN32(int) FlushFileBuffers(void *);
+TK__WIN32(int) LockFile(void *, tk__dword, tk__dword, tk__dword, tk__dword);
+TK__WIN32(void *) FindFirstFileW(const wchar_t *, struct _WIN32_FIND_DATAW *);
+TK__WIN32(int) FindNextFileW(void *, struct _WIN32_FIND_DATAW *);
+TK__WIN32(int) FindClose(void *);
+TK__WIN32(int) GetDiskFreeSpaceExW(const wchar_t *, union _ULARGE_INTEGER *,
+                                   union _ULARGE_INTEGER *, union _ULARGE_INTEGER *);
+TK__WIN32(void *) CreateFileMappingW(void *, struct _SECURITY_ATTRIBUTES *, tk__dword, tk__dword,
+                                     tk__dword, const wchar_t *);
+TK__WIN32(void *) MapViewOfFile(void *, tk__dword, tk__dword, tk__dword, tk__pointer_bits);
+TK__WIN32(int) UnmapViewOfFile(const void *);
+
+TK__WIN32(int) QueryPerformanceCounter(union _LARGE_INTEGER *);
+TK__WIN32(int) QueryPerformanceFrequency(union _LARGE_INTEGER *);
+TK__WIN32(void) GetSystemTimePreciseAsFileTime(struct _FILETIME *);
+TK__WIN32(int) GetProcessTimes(void *, struct _FILETIME *, struct _FILETIME *, struct _FILETIME *,
+                               struct _FILETIME *);
+TK__WIN32(void) Sleep(tk__dword);
+
+#if !defined(_SYNCHAPI_H_) || _WIN32_WINNT < 0x0600 // some mingw-w64 has them without dllimport
+TK__WIN32(void) AcquireSRWLockExclusive(struct _RTL_SRWLOCK *);
+TK__WIN32(void) ReleaseSRWLockExclusive(struct _RTL_SRWLOCK *);
+#endif
+TK__WIN32(int) SleepConditionVariableSRW(struct _RTL_CONDITION_VARIABLE *, struct _RTL_SRWLOCK *,
+                                         tk__dword, tk__dword);
+TK__WIN32(void) WakeAllConditionVariable(struct _RTL_CONDITION_VARIABLE *);
+TK__WIN32(int) SwitchToThread(void);
+TK__WIN32(tk__dword) WaitForSingleObject(void *, tk__dword);
+TK__WIN32(void *) GetCurrentProcess(void);
+TK__WIN32(tk__dword) GetCurrentProcessId(void);
+TK__WIN32(int) GetProcessAffinityMask(void *, tk__pointer_bits *, tk__pointer_bits *);
+TK__WIN32(int) GetLogicalProcessorInformation(struct _SYSTEM_LOGICAL_PROCESSOR_INFORMATION *,
+                                              tk__dword *);
+
+TK__WIN32(int) GetConsoleScreenBufferInfo(void *, struct _CONSOLE_SCREEN_BUFFER_INFO *);
+TK__WIN32(int) SetConsoleTextAttribute(void *, unsigned short);
+TK__WIN32(int) WriteConsoleW(void *, const void *, tk__dword, tk__dword *, void *);
+
+TK__WIN32(int) CreatePipe(void **, void **, struct _SECURITY_ATTRIBUTES *, tk__dword);
+TK__WIN32(int) SetNamedPipeHandleState(void *, tk__dword *, tk__dword *, tk__dword *);
+TK__WIN32(int) PeekNamedPipe(void *, void *, tk__dword, tk__dword *, tk__dword *, tk__dword *);
+TK__WIN32(int) ReadFile(void *, void *, tk__dword, tk__dword *, struct _OVERLAPPED *);
+TK__WIN32(int) WriteFile(void *, const void *, tk__dword, tk__dword *, struct _OVERLAPPED *);
+TK__WIN32(int) SetHandleInformation(void *, tk__dword, tk__dword);
+TK__WIN32(tk__dword) SearchPathW(const wchar_t *, const wchar_t *, const wchar_t *, tk__dword,
+                                 wchar_t *, wchar_t **);
+TK__WIN32(int) InitializeProcThreadAttributeList(struct _PROC_THREAD_ATTRIBUTE_LIST *, tk__dword,
+                                                 tk__dword, tk__pointer_bits *);
+TK__WIN32(int) UpdateProcThreadAttribute(struct _PROC_THREAD_ATTRIBUTE_LIST *, tk__dword,
+                                         tk__pointer_bits, void *, tk__pointer_bits, void *,
+                                         tk__pointer_bits *);
+TK__WIN32(void) DeleteProcThreadAttributeList(struct _PROC_THREAD_ATTRIBUTE_LIST *);
+TK__WIN32(int) CreateProcessW(const wchar_t *, wchar_t *, struct _SECURITY_ATTRIBUTES *,
+                              struct _SECURITY_ATTRIBUTES *, int, tk__dword, void *,
+                              const wchar_t *, struct _STARTUPINFOW *,
+                              struct _PROCESS_INFORMATION *);
+TK__WIN32(int) TerminateProcess(void *, unsigned);
+TK__WIN32(int) GetExitCodeProcess(void *, tk__dword *);
+// clang-format on
+
+TK__PRIVATE bool tk__is_handle(const void *handle) {
+    return handle && (intptr_t)handle != -1;
+}
+
+TK__PRIVATE void *tk__handle_of(FILE *file) {
+    int descriptor = _fileno(file); // negative for the streams of a program without a console
+    return descriptor < 0 ? NULL : (void *)_get_osfhandle(descriptor);
+}
+
+TK__PRIVATE int64_t tk__performance_count(void) {
+    int64_t count = 0;
+    QueryPerformanceCounter((union _LARGE_INTEGER *)&count);
+    return count;
+}
+
+// Text that is not UTF-8 is taken to be in the system's code page, as main's arguments are. Returns
+// the units written, or zero if they do not fit. A `size` of -1 takes in the closing zero.
+TK__PRIVATE int tk__to_utf16(const char *text, int size, wchar_t *wide, int capacity) {
+    const tk__dword refuses_invalid = 8;
+    bool is_utf8 = MultiByteToWideChar(TK__UTF8_PAGE, refuses_invalid, text, size, NULL, 0) > 0;
+    return MultiByteToWideChar(is_utf8 ? TK__UTF8_PAGE : 0, 0, text, size, wide, capacity);
+}
+
+TK__PRIVATE bool tk__from_utf16(const wchar_t *wide, char *text, size_t capacity) {
+    return WideCharToMultiByte(TK__UTF8_PAGE, 0, wide, -1, text, (int)capacity, NULL, NULL) > 0;
+}
+
+#endif
+
+// ===== base/system/environment.h =================================================================
+// What a process has even without files: its variables, its id, the calendar, and sleep.
+
+#define TK__LONGEST_PATH 4096
+
+#ifdef TK__POSIX
+#include <sys/select.h>
+#ifndef __cplusplus // strict C11 hides these declarations
+extern struct tm *gmtime_r(const time_t *, struct tm *);
+extern struct tm *localtime_r(const time_t *, struct tm *);
+#endif
+#endif
+
+TK__PRIVATE const char *tk__getenv(const char *name) {
+#ifdef TRAINKIT_NO_OS
+    (void)name;
+    return NULL;
+#else
+    return getenv(name);
+#endif
+}
+
+#ifdef TK__WINDOWS
+#define TK__HOME_VARIABLE "USERPROFILE"
+#else
+#define TK__HOME_VARIABLE "HOME"
+#endif
+
+// A variable that holds a path, which on Windows getenv would give in the system's code page. It
+// may be put into `room`.
+TK__PRIVATE const char *tk__path_variable(const char *name, char room[TK__LONGEST_PATH]) {
+#ifdef TK__WINDOWS
+    wchar_t key[64];
+    wchar_t value[TK__LONGEST_PATH];
+    tk__to_utf16(name, -1, key, TK__COUNT_OF(key));
+    tk__dword length = GetEnvironmentVariableW(key, value, TK__LONGEST_PATH);
+    if (length > 0 && length < TK__LONGEST_PATH && tk__from_utf16(value, room, TK__LONGEST_PATH))
+        return room;
+#endif
+    room[0] = 0;
+    return tk__text_or(tk__getenv(name), room);
+}
+
+// Zero where there are no processes.
+TK__PRIVATE int64_t tk__process_id(void) {
+#ifdef TK__POSIX
+    return getpid();
+#elif defined(TK__WINDOWS)
+    return GetCurrentProcessId();
+#else
+    return 0;
+#endif
+}
+
+TK__PRIVATE bool tk__split_time(time_t stamp, bool is_local, struct tm *parts) {
+#if defined(TRAINKIT_NO_OS)
+    (void)stamp;
+    (void)is_local;
+    (void)parts;
+    return false;
+#elif defined(TK__POSIX)
+    return (is_local ? localtime_r(&stamp, parts) : gmtime_r(&stamp, parts)) != NULL;
+#else
+    const struct tm *shared = is_local ? localtime(&stamp) : gmtime(&stamp);
+    if (shared)
+        *parts = *shared;
+    return shared != NULL;
+#endif
+}
+
+// It may end early, and at once where nothing can sleep. So whoever waits also watches the clock.
+TK__PRIVATE void tk__sleep(double seconds) {
+#if defined(TK__POSIX) && !defined(__EMSCRIPTEN__)
+    struct timeval nap = {(time_t)seconds, (int)(fmod(seconds, 1) * 1e6)};
+    select(0, NULL, NULL, NULL, &nap); // the one short sleep that strict C11 does not hide
+#elif defined(TK__WINDOWS)
+    Sleep((tk__dword)ceil(1000 * seconds));
+#endif
+    (void)seconds;
+}
+
 // ===== base/thread.h =============================================================================
 // Threads, locks and atomics. Without threads, locks do nothing and no thread ever starts.
 
-#ifdef TK__THREADS
+#if defined(TK__THREADS) && defined(TK__WINDOWS)
+
+// It must stay where it is while the thread runs.
+typedef struct tk__thread {
+    void *handle;
+    void *(*run)(void *);
+    void *argument;
+} tk__thread;
+
+// A slim lock and a condition variable: one pointer each, which starts as NULL.
+typedef struct tk__monitor {
+    void *mutex;
+    void *changed;
+} tk__monitor;
+
+TK__PRIVATE bool tk__monitor_init(tk__monitor *monitor) {
+    memset(monitor, 0, sizeof *monitor);
+    return true;
+}
+
+TK__PRIVATE unsigned __stdcall tk__thread_main(void *thread) {
+    ((tk__thread *)thread)->run(((tk__thread *)thread)->argument);
+    return 0;
+}
+
+// The stack may grow as large as on Linux.
+TK__PRIVATE bool tk__thread_start(tk__thread *thread, void *(*run)(void *), void *argument) {
+    const unsigned only_reserves = 0x10000;
+    thread->run = run;
+    thread->argument = argument;
+    thread->handle =
+        (void *)_beginthreadex(NULL, 8 << 20, tk__thread_main, thread, only_reserves, NULL);
+    return thread->handle != NULL;
+}
+
+TK__PRIVATE void tk__thread_join(tk__thread thread) {
+    WaitForSingleObject(thread.handle, TK__FOREVER);
+    CloseHandle(thread.handle);
+}
+
+#define tk__mutex_of(monitor) ((struct _RTL_SRWLOCK *)&(monitor)->mutex)
+#define tk__condition_of(monitor) ((struct _RTL_CONDITION_VARIABLE *)&(monitor)->changed)
+
+#define tk__monitor_destroy(monitor) ((void)(monitor))
+#define tk__yield() SwitchToThread()
+#define tk__lock(monitor) AcquireSRWLockExclusive(tk__mutex_of(monitor))
+#define tk__unlock(monitor) ReleaseSRWLockExclusive(tk__mutex_of(monitor))
+#define tk__wait(monitor)                                                                          \
+    SleepConditionVariableSRW(tk__condition_of(monitor), tk__mutex_of(monitor), TK__FOREVER, 0)
+#define tk__notify_all(monitor) WakeAllConditionVariable(tk__condition_of(monitor))
+
+#elif defined(TK__THREADS)
 
 #include <pthread.h>
 #include <sched.h>
@@ -4626,8 +5239,18 @@ TK__PRIVATE void tk__monitor_destroy(tk__monitor *monitor) {
     pthread_mutex_destroy(&monitor->mutex);
 }
 
+// Workers run the user's datasets and decoders, and musl would give them a stack of only 128 KiB.
 TK__PRIVATE bool tk__thread_start(tk__thread *thread, void *(*run)(void *), void *argument) {
-    return pthread_create(thread, NULL, run, argument) == 0;
+    const size_t least_stack = 1 << 20;
+    size_t stack = 0;
+    pthread_attr_t settings;
+    if (pthread_attr_init(&settings) != 0)
+        return false;
+    if (pthread_attr_getstacksize(&settings, &stack) != 0 || stack < least_stack)
+        pthread_attr_setstacksize(&settings, least_stack);
+    bool is_started = pthread_create(thread, &settings, run, argument) == 0;
+    pthread_attr_destroy(&settings);
+    return is_started;
 }
 
 #define tk__thread_join(thread) pthread_join(thread, NULL)
@@ -4636,11 +5259,6 @@ TK__PRIVATE bool tk__thread_start(tk__thread *thread, void *(*run)(void *), void
 #define tk__unlock(monitor) pthread_mutex_unlock(&(monitor)->mutex)
 #define tk__wait(monitor) pthread_cond_wait(&(monitor)->changed, &(monitor)->mutex)
 #define tk__notify_all(monitor) pthread_cond_broadcast(&(monitor)->changed)
-
-// Builtins, since _Atomic is not C++. tk__atomic_add returns the new value.
-#define tk__atomic_load(place) __atomic_load_n(place, __ATOMIC_SEQ_CST)
-#define tk__atomic_store(place, value) __atomic_store_n(place, value, __ATOMIC_SEQ_CST)
-#define tk__atomic_add(place, value) __atomic_add_fetch(place, value, __ATOMIC_SEQ_CST)
 
 #else
 
@@ -4657,11 +5275,87 @@ typedef int tk__monitor;
 #define tk__unlock(monitor) ((void)(monitor))
 #define tk__wait(monitor) ((void)(monitor))
 #define tk__notify_all(monitor) ((void)(monitor))
+
+#endif
+
+// Builtins, since _Atomic is not C++. They are for ints and unsigneds. tk__atomic_add returns the
+// new value.
+#if defined(TK__THREADS) && (defined(__GNUC__) || defined(__clang__))
+
+#define tk__atomic_load(place) __atomic_load_n(place, __ATOMIC_SEQ_CST)
+#define tk__atomic_store(place, value) __atomic_store_n(place, value, __ATOMIC_SEQ_CST)
+#define tk__atomic_add(place, value) __atomic_add_fetch(place, value, __ATOMIC_SEQ_CST)
+
+#elif defined(TK__THREADS) // MSVC
+
+TK__PRIVATE int tk__atomic_add(const volatile void *place, int value) {
+    return (int)_InterlockedExchangeAdd((volatile long *)place, value) + value;
+}
+
+#ifdef TK__X86 // where it orders a volatile read, and a locked one would slow those who spin
+#define tk__atomic_load(place) (*(const volatile int *)(place))
+#else
+#define tk__atomic_load(place) tk__atomic_add(place, 0)
+#endif
+#define tk__atomic_store(place, value) _InterlockedExchange((volatile long *)(place), (long)(value))
+
+#else
+
 #define tk__atomic_load(place) (*(place))
 #define tk__atomic_store(place, value) (*(place) = (value))
 #define tk__atomic_add(place, value) (*(place) += (value))
 
 #endif
+
+// ===== base/fork.h ===============================================================================
+// Going on in the child of a fork, which has our memory and files but none of our other threads.
+// Whatever has threads or open files remembers its process, and compares before it relies on them.
+
+#define tk__this_process() ((int)tk__process_id())
+
+// A system call, and so not for an op's usual path.
+#define tk__is_inherited(process) ((process) != tk__this_process())
+
+// A lock that a child can take, even if another thread held it at the fork. What it guards must
+// make sense wherever that thread was stopped.
+typedef struct tk__guard {
+    tk__monitor monitor;
+    int process; // atomic; negative while that process makes the monitor anew
+} tk__guard;
+
+TK__PRIVATE bool tk__guard_init(tk__guard *guard) {
+    guard->process = tk__this_process();
+    return tk__monitor_init(&guard->monitor);
+}
+
+// The first of a child's threads to come here replaces the lock, and the others wait for that.
+TK__PRIVATE void tk__claim_guard(tk__guard *guard) {
+#if defined(TK__POSIX) && defined(TK__THREADS)
+    int ours = tk__this_process();
+    for (int seen; (seen = tk__atomic_load(&guard->process)) != ours;) {
+        if (seen != -ours && __sync_bool_compare_and_swap(&guard->process, seen, -ours)) {
+            tk__monitor_init(&guard->monitor);
+            tk__atomic_store(&guard->process, ours);
+        }
+        tk__yield();
+    }
+#endif
+    (void)guard;
+}
+
+TK__PRIVATE void tk__take_guard(tk__guard *guard) {
+    tk__claim_guard(guard);
+    tk__lock(&guard->monitor);
+}
+
+TK__PRIVATE void tk__drop_guard(tk__guard *guard) {
+    tk__unlock(&guard->monitor);
+}
+
+TK__PRIVATE void tk__guard_destroy(tk__guard *guard) {
+    tk__claim_guard(guard);
+    tk__monitor_destroy(&guard->monitor);
+}
 
 // ===== base/state.h ==============================================================================
 // What a context holds. The other parts of this layer each manage a piece of it.
@@ -4673,8 +5367,9 @@ struct tk__tensor;
 
 // The allocator and its budget, which a context shares with its loaders' workers.
 typedef struct tk__heap {
-    tk__monitor lock;
+    tk__guard lock;
     tk_allocator allocator;
+    tk__buffer buffer; // stands for the allocator, if it has a start
     size_t limit;
     size_t reserved;
     size_t peak_reserved;
@@ -4717,7 +5412,10 @@ struct tk_context {
 
     tk_isa isa;
     int threads;
-    int cores; // its share of a host that has other ranks; zero for all
+    int cores;          // its share of a host that has other ranks; zero for all
+    bool is_background; // it serves a thread of the library's own
+    bool no_spinning;
+    tk_job_system job_system;
     struct tk__pool *pool;
     char *scratch;
     size_t scratch_per_thread;
@@ -4757,6 +5455,1102 @@ struct tk_context {
     tk_http_transport transport; // zero for curl
 };
 
+// ===== base/bare/digits.h ========================================================================
+// Exact conversion between doubles and decimal digits, where the C library's would need a heap.
+// Both ways only double or halve a long decimal number, which is slow but cannot be wrong.
+
+#ifdef TRAINKIT_NO_OS
+
+// A double has at most 767 digits, and so has the midpoint of two. The rest is room to grow.
+#define TK__MOST_DIGITS 790
+#define TK__LONGEST_SHIFT 26 // ten times two to this power fits 32 bits, and it adds 8 digits
+
+// The number 0.DIGITS times ten to the `point`. Neither the first digit nor the last is zero.
+typedef struct tk__digits {
+    uint8_t at[TK__MOST_DIGITS + 8];
+    int count;
+    int point;
+    bool has_more; // digits other than zero were dropped from the end
+} tk__digits;
+
+TK__PRIVATE int tk__digit_at(const tk__digits *number, int place) {
+    return place >= 0 && place < number->count ? number->at[place] : 0;
+}
+
+TK__PRIVATE void tk__tidy_digits(tk__digits *number) {
+    int zeros = 0;
+    while (zeros < number->count && number->at[zeros] == 0)
+        zeros++;
+    number->count -= zeros;
+    number->point -= zeros;
+    memmove(number->at, number->at + zeros, (size_t)number->count);
+    while (number->count > TK__MOST_DIGITS || (number->count > 0 && !number->at[number->count - 1]))
+        number->has_more |= number->at[--number->count] != 0;
+}
+
+TK__PRIVATE void tk__double_digits(tk__digits *number, int times) {
+    uint32_t carry = 0;
+    for (int place = number->count + 7; place >= 0; place--) {
+        carry += (uint32_t)tk__digit_at(number, place - 8) << times;
+        number->at[place] = (uint8_t)(carry % 10);
+        carry /= 10;
+    }
+    number->count += 8;
+    number->point += 8;
+}
+
+TK__PRIVATE void tk__halve_digits(tk__digits *number, int times) {
+    uint32_t rest = 0;
+    int place = 0;
+    for (; place < number->count || (rest > 0 && place < TK__MOST_DIGITS + 8); place++) {
+        rest = 10 * rest + (uint32_t)tk__digit_at(number, place);
+        number->at[place] = (uint8_t)(rest >> times);
+        rest &= (1u << times) - 1;
+    }
+    number->count = place;
+    number->has_more |= rest > 0;
+}
+
+// Multiplies by two to the `power`.
+TK__PRIVATE void tk__shift_digits(tk__digits *number, int power) {
+    while (power != 0) {
+        int times = (int)tk__min(power < 0 ? -power : power, TK__LONGEST_SHIFT);
+        (power > 0 ? tk__double_digits : tk__halve_digits)(number, times);
+        tk__tidy_digits(number);
+        power += power > 0 ? -times : times;
+    }
+}
+
+// Keeps `kept` digits, which may be fewer than none. A tie goes to the even digit.
+TK__PRIVATE void tk__round_digits(tk__digits *number, int kept) {
+    if (kept >= number->count)
+        return;
+    int next = tk__digit_at(number, kept);
+    bool is_tie = next == 5 && kept + 1 == number->count && !number->has_more;
+    bool goes_up = is_tie ? tk__digit_at(number, kept - 1) % 2 == 1 : next >= 5;
+    number->count = kept > 0 ? kept : 0;
+    while (goes_up && number->count > 0 && number->at[number->count - 1] == 9)
+        number->count--;
+    if (goes_up && number->count == 0) {
+        number->at[number->count++] = 0;
+        number->point++;
+    }
+    if (goes_up)
+        number->at[number->count - 1]++;
+    tk__tidy_digits(number);
+}
+
+// For a finite double without its sign. Zero has no digits, and its point is 1.
+TK__PRIVATE void tk__digits_of(uint64_t bits, tk__digits *number) {
+    int exponent = (int)(bits >> 52 & 0x7ff);
+    uint64_t mantissa = (bits & ((1ull << 52) - 1)) | (uint64_t)(exponent > 0) << 52;
+    number->count = 16;
+    number->point = 16;
+    number->has_more = false;
+    for (int place = 15; place >= 0; place--, mantissa /= 10)
+        number->at[place] = (uint8_t)(mantissa % 10);
+    tk__tidy_digits(number);
+    if (number->count == 0)
+        number->point = 1;
+    else
+        tk__shift_digits(number, tk__int_or(exponent, 1) - 1075);
+}
+
+// The nearest double. It uses the digits up.
+TK__PRIVATE double tk__value_of_digits(tk__digits *number) {
+    if (number->count == 0 || number->point < -330)
+        return 0;
+    // Bring the number to between a half and one, and count the halvings.
+    int exponent = 0;
+    while (number->point <= 310 && (number->point != 0 || number->at[0] < 5)) {
+        int power = number->point == 0 ? 1 : -3 * number->point;
+        tk__shift_digits(number, power);
+        exponent -= power;
+    }
+    uint64_t bits = 0x7ffull << 52;
+    if (number->point == 0 && exponent <= 1024) {
+        int lowest = (int)tk__max(exponent, -1021); // denormals have fewer bits
+        tk__shift_digits(number, 53 - (lowest - exponent));
+        tk__round_digits(number, number->point);
+        uint64_t mantissa = 0;
+        for (int place = 0; place < number->point; place++)
+            mantissa = 10 * mantissa + (uint64_t)tk__digit_at(number, place);
+        bits = ((uint64_t)(lowest + 1021) << 52) + mantissa; // its leading bit adds the last 1
+    }
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+// Returns the place after an exponent such as "e-12", or `at` if there is none.
+TK__PRIVATE const char *tk__read_exponent(const char *at, int *point) {
+    if (*at != 'e' && *at != 'E')
+        return at;
+    const char *first = at + 1 + (at[1] == '-' || at[1] == '+');
+    const char *end = first;
+    int power = 0;
+    for (; *end >= '0' && *end <= '9'; end++)
+        power = (int)tk__min(10 * power + (*end - '0'), 100000000);
+    *point += at[1] == '-' ? -power : power;
+    return end > first ? end : at;
+}
+
+// Like strtod, for decimal numbers without leading spaces.
+TK__PRIVATE double tk__strtod(const char *text, char **end) {
+    tk__digits number = TK__ZERO;
+    const char *first = text + (*text == '-' || *text == '+');
+    const char *at = first;
+    bool has_point = false;
+    for (; (*at >= '0' && *at <= '9') || (*at == '.' && !has_point); at++) {
+        if (*at == '.') {
+            has_point = true;
+        } else if (*at == '0' && number.count == 0) {
+            number.point -= has_point;
+        } else {
+            number.point += !has_point;
+            if (number.count < TK__MOST_DIGITS)
+                number.at[number.count++] = (uint8_t)(*at - '0');
+            else
+                number.has_more |= *at != '0';
+        }
+    }
+    at = at - first > has_point ? tk__read_exponent(at, &number.point) : text;
+    if (end)
+        *end = (char *)(uintptr_t)at;
+    tk__tidy_digits(&number);
+    double value = tk__value_of_digits(&number);
+    return *text == '-' && at != text ? -value : value;
+}
+
+#endif
+
+// ===== base/bare/printf.h ========================================================================
+// The C library's conversions between numbers and text, or our own where there is no stdio. Ours
+// know all flags, widths and lengths but L, and the conversions d i u o x X p c s f e g and %.
+
+#ifndef TRAINKIT_NO_OS
+
+#define tk__vsnprintf vsnprintf
+#define tk__snprintf snprintf
+#define tk__strtod strtod
+
+#else
+
+// What has been written, and the conversion that is being written.
+typedef struct tk__printer {
+    char *text;
+    size_t room;
+    size_t length; // also of what did not fit
+    const char *flags;
+    size_t flag_count;
+    int width;     // negative pads on the right
+    int precision; // negative for none
+    char kind;
+} tk__printer;
+
+TK__PRIVATE bool tk__printer_has(const tk__printer *out, char flag) {
+    return memchr(out->flags, flag, out->flag_count) != NULL;
+}
+
+TK__PRIVATE void tk__printer_repeat(tk__printer *out, int character, int times) {
+    for (; times > 0; times--, out->length++) {
+        if (out->length + 1 < out->room)
+            out->text[out->length] = (char)character;
+    }
+}
+
+TK__PRIVATE void tk__printer_add(tk__printer *out, const char *text, int length) {
+    for (int i = 0; i < length; i++)
+        tk__printer_repeat(out, text[i], 1);
+}
+
+// Writes the padding and the prefix that go before a body of this length.
+TK__PRIVATE void tk__printer_lead(tk__printer *out, const char *prefix, int length,
+                                  bool allows_zeros) {
+    int padding = out->width - length - (int)strlen(prefix);
+    bool has_zeros = allows_zeros && tk__printer_has(out, '0');
+    tk__printer_repeat(out, ' ', has_zeros ? 0 : padding);
+    tk__printer_add(out, prefix, (int)strlen(prefix));
+    tk__printer_repeat(out, '0', has_zeros ? padding : 0);
+}
+
+TK__PRIVATE const char *tk__printer_sign(const tk__printer *out, bool is_negative) {
+    const char *positive = tk__printer_has(out, '+') ? "+" : tk__printer_has(out, ' ') ? " " : "";
+    return is_negative ? "-" : positive;
+}
+
+TK__PRIVATE void tk__printer_text(tk__printer *out, const char *prefix, const char *text,
+                                  int most) {
+    int length = 0;
+    while (length != most && text[length])
+        length++;
+    tk__printer_lead(out, prefix, length, false);
+    tk__printer_add(out, text, length);
+}
+
+TK__PRIVATE void tk__printer_integer(tk__printer *out, const char *prefix, uint64_t value) {
+    const char *symbols = out->kind == 'X' ? "0123456789ABCDEF" : "0123456789abcdef";
+    unsigned base = out->kind == 'o' ? 8 : strchr("xXp", out->kind) ? 16 : 10;
+    bool marks_base = out->kind == 'p' || tk__printer_has(out, '#');
+    if (marks_base && base == 16 && value > 0)
+        prefix = out->kind == 'X' ? "0X" : "0x";
+    char digits[24];
+    int count = 0;
+    for (; value > 0; value /= base)
+        digits[23 - count++] = symbols[value % base];
+    int zeros =
+        (int)tk__max((out->precision < 0 ? 1 : out->precision) - count, marks_base && base == 8);
+    tk__printer_lead(out, prefix, zeros + count, out->precision < 0);
+    tk__printer_repeat(out, '0', zeros);
+    tk__printer_add(out, digits + 24 - count, count);
+}
+
+// Writes digits that are rounded already, with `decimals` of them after the point.
+TK__PRIVATE void tk__printer_digits(tk__printer *out, const char *sign, const tk__digits *number,
+                                    int decimals, bool has_exponent) {
+    int point = has_exponent ? 1 : number->point;
+    int whole = (int)tk__max(point, 1);
+    bool has_point = decimals > 0 || tk__printer_has(out, '#');
+    int power = number->point > 0 ? number->point - 1 : 1 - number->point;
+    int exponent_length = has_exponent ? 4 + (power >= 100) : 0;
+    tk__printer_lead(out, sign, whole + has_point + decimals + exponent_length, true);
+    for (int place = point - whole; place < point + decimals; place++) {
+        tk__printer_repeat(out, '0' + tk__digit_at(number, place), 1);
+        tk__printer_repeat(out, '.', has_point && place + 1 == point);
+    }
+    tk__printer_add(out, number->point > 0 ? "e+" : "e-", 2 * has_exponent);
+    for (int unit = power >= 100 ? 100 : 10; has_exponent && unit > 0; unit /= 10)
+        tk__printer_repeat(out, '0' + power / unit % 10, 1);
+}
+
+TK__PRIVATE void tk__printer_double(tk__printer *out, double value) {
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    const char *sign = tk__printer_sign(out, bits >> 63);
+    if (!tk__is_finite(value)) {
+        tk__printer_text(out, sign, bits << 12 ? "nan" : "inf", -1);
+        return;
+    }
+    tk__digits number;
+    tk__digits_of(bits, &number);
+    int decimals = out->precision < 0 ? 6 : out->precision;
+    bool has_exponent = out->kind == 'e';
+    if (out->kind == 'g') {
+        int kept = tk__int_or(decimals, 1);
+        tk__round_digits(&number, kept);
+        has_exponent = number.point < -3 || number.point > kept;
+        int shown = tk__printer_has(out, '#') ? kept : number.count;
+        decimals = (int)tk__max(shown - (has_exponent ? 1 : number.point), 0);
+    } else {
+        tk__round_digits(&number, decimals + (has_exponent ? 1 : number.point));
+    }
+    tk__printer_digits(out, sign, &number, decimals, has_exponent);
+}
+
+TK__PRIVATE int tk__read_width(const char **at, va_list *arguments) {
+    if (**at == '*') {
+        ++*at;
+        return va_arg(*arguments, int);
+    }
+    int number = 0;
+    for (; **at >= '0' && **at <= '9'; ++*at)
+        number = (int)tk__min(10 * number + (**at - '0'), 100000000);
+    return number;
+}
+
+// The size of the integer that a length such as "ll" announces.
+TK__PRIVATE size_t tk__read_integer_size(const char **at) {
+    const char *length = *at;
+    *at += strspn(length, "hlztj");
+    if (*length == 'h')
+        return length[1] == 'h' ? 1 : sizeof(short);
+    if (*length == 'z' || *length == 't')
+        return sizeof(size_t);
+    if (*length == 'l' && length[1] != 'l')
+        return sizeof(long);
+    return *at > length ? sizeof(long long) : sizeof(int);
+}
+
+// Returns false for a conversion that it does not know.
+TK__PRIVATE bool tk__printer_convert(tk__printer *out, size_t size, va_list *arguments) {
+    if (out->kind && strchr("diuoxX", out->kind)) {
+        uint64_t mask = UINT64_MAX >> (64 - 8 * size);
+        uint64_t value = size > sizeof(int) ? va_arg(*arguments, unsigned long long)
+                                            : va_arg(*arguments, unsigned) & mask;
+        bool is_signed = out->kind == 'd' || out->kind == 'i';
+        bool is_negative = is_signed && value > mask / 2;
+        tk__printer_integer(out, is_signed ? tk__printer_sign(out, is_negative) : "",
+                            is_negative ? (0 - value) & mask : value);
+    } else if (out->kind == 'p') {
+        tk__printer_integer(out, "", (uintptr_t)va_arg(*arguments, void *));
+    } else if (out->kind == 'f' || out->kind == 'e' || out->kind == 'g') {
+        tk__printer_double(out, va_arg(*arguments, double));
+    } else if (out->kind == 's') {
+        const char *text = va_arg(*arguments, const char *);
+        tk__printer_text(out, "", tk__text_or(text, "(null)"), out->precision);
+    } else if (out->kind == 'c' || out->kind == '%') {
+        tk__printer_lead(out, "", 1, false);
+        tk__printer_repeat(out, out->kind == 'c' ? va_arg(*arguments, int) : '%', 1);
+    } else {
+        return false;
+    }
+    return true;
+}
+
+// Writes the conversion that starts at `percent`, and returns the place after it. After an unknown
+// one the arguments cannot be told apart, and so the rest of the format is written as it is.
+TK__PRIVATE const char *tk__printer_field(tk__printer *out, const char *percent,
+                                          va_list *arguments) {
+    out->flags = percent + 1;
+    out->flag_count = strspn(out->flags, "-+ #0");
+    const char *at = out->flags + out->flag_count;
+    out->width = tk__read_width(&at, arguments);
+    if (out->width > 0 && tk__printer_has(out, '-'))
+        out->width = -out->width;
+    bool has_precision = *at == '.';
+    at += has_precision;
+    out->precision = has_precision ? tk__read_width(&at, arguments) : -1;
+    size_t size = tk__read_integer_size(&at);
+    out->kind = *at;
+    size_t start = out->length;
+    if (!tk__printer_convert(out, size, arguments)) {
+        tk__printer_add(out, percent, (int)strlen(percent));
+        return percent + strlen(percent);
+    }
+    tk__printer_repeat(out, ' ', -out->width - (int)(out->length - start));
+    return at + 1;
+}
+
+TK__PRIVATE int tk__vsnprintf(char *text, size_t room, const char *format, va_list given) {
+    tk__printer out = {text, room, 0, NULL, 0, 0, 0, 0};
+    va_list arguments;
+    va_copy(arguments, given);
+    while (*format) {
+        if (*format == '%')
+            format = tk__printer_field(&out, format, &arguments);
+        else
+            tk__printer_repeat(&out, *format++, 1);
+    }
+    va_end(arguments);
+    if (room > 0)
+        text[out.length < room ? out.length : room - 1] = 0;
+    return (int)out.length;
+}
+
+TK__PRIVATE TK__PRINTF(3, 4) int tk__snprintf(char *text, size_t room, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    int length = tk__vsnprintf(text, room, format, arguments);
+    va_end(arguments);
+    return length;
+}
+
+#endif
+
+// ===== base/system/streams.h =====================================================================
+// What the forms of the system layer share: its types, and ISO C's functions on open files.
+
+#if defined(TK__POSIX) && !defined(TRAINKIT_NO_FILES)
+#define TK__POSIX_FILES 1
+#elif defined(TK__WINDOWS) && !defined(TRAINKIT_NO_FILES)
+#define TK__WINDOWS_FILES 1
+#endif
+
+// What may stand between the parts of a path.
+#ifdef TK__WINDOWS
+#define TK__SEPARATORS "/\\"
+#else
+#define TK__SEPARATORS "/"
+#endif
+
+// The length of the folders in a path, with the separator or the drive's colon after them.
+TK__PRIVATE size_t tk__folder_length(const char *path) {
+    size_t length = strlen(path);
+    while (length > 0 && !strchr(TK__SEPARATORS, path[length - 1]))
+        length--;
+#ifdef TK__WINDOWS
+    if (length == 0 && path[0] && path[1] == ':')
+        return 2;
+#endif
+    return length;
+}
+
+// Whether it starts at a root or a drive.
+TK__PRIVATE bool tk__is_absolute(const char *path) {
+#ifdef TK__WINDOWS
+    if (path[0] && path[1] == ':')
+        return true;
+#endif
+    return strspn(path, TK__SEPARATORS) > 0;
+}
+
+typedef struct tk__file_facts {
+    bool is_regular;
+    bool is_folder;
+    int permissions;
+    int name_count; // zero once it has been removed
+    int64_t size;
+    uint64_t device;
+    uint64_t number; // on that device
+} tk__file_facts;
+
+// In bytes. What is reserved for the superuser counts as neither used nor available.
+typedef struct tk__disk_space {
+    double total;
+    double used;
+    double available;
+} tk__disk_space;
+
+typedef void (*tk__name_visitor)(const char *name, void *visitor);
+
+#ifndef TRAINKIT_NO_FILES
+
+#ifdef TK__WINDOWS
+// Its older C runtime counts the bytes of one call in an int, so they go in pieces.
+TK__PRIVATE size_t tk__pass_items(void *items, size_t size, size_t count, FILE *file, bool writes) {
+    size_t done = 0;
+    for (bool is_whole = true; is_whole && done < count;) {
+        size_t wanted = (size_t)tk__min((int64_t)(count - done), 1 << 24);
+        char *at = (char *)items + done * size;
+        size_t passed = writes ? fwrite(at, size, wanted, file) : fread(at, size, wanted, file);
+        is_whole = passed == wanted;
+        done += passed;
+    }
+    return done;
+}
+
+#define tk__fread(items, size, count, file) tk__pass_items(items, size, count, file, false)
+#define tk__fwrite(items, size, count, file)                                                       \
+    tk__pass_items((void *)(items), size, count, file, true)
+#else
+#define tk__fread fread
+#define tk__fwrite fwrite
+#endif
+
+#define tk__fclose fclose
+#define tk__fflush fflush
+#define tk__fgets fgets
+#define tk__getc getc
+#define tk__feof feof
+#define tk__ferror ferror
+#define tk__clearerr clearerr
+#define tk__unbuffer(file) setvbuf(file, NULL, _IONBF, 0)
+#define tk__strerror strerror
+
+#else
+
+// No file ever opens, so these only keep stdio out of the program.
+TK__PRIVATE int tk__no_stream(FILE *file) {
+    (void)file;
+    return EOF;
+}
+
+TK__PRIVATE size_t tk__no_items(const void *items, size_t size, size_t count, FILE *file) {
+    (void)items;
+    (void)size;
+    (void)count;
+    (void)file;
+    return 0;
+}
+
+#define tk__fclose tk__no_stream
+#define tk__fread tk__no_items
+#define tk__fwrite tk__no_items
+#define tk__fflush tk__no_stream
+#define tk__fgets(line, size, file) (tk__no_items(line, 1, size, file) > 0)
+#define tk__getc tk__no_stream
+#define tk__feof tk__no_stream
+#define tk__ferror tk__no_stream
+#define tk__clearerr tk__no_stream
+#define tk__unbuffer tk__no_stream
+#define tk__strerror(cause) ((void)(cause), "a build with TRAINKIT_NO_FILES has no files")
+
+#endif
+
+// ===== base/system/none.h ========================================================================
+// The system layer where there is no system that we know. ISO C's files still work, and every
+// folder seems empty. With TRAINKIT_NO_FILES, every call fails.
+
+#if !defined(TK__POSIX_FILES) && !defined(TK__WINDOWS_FILES)
+
+#define TK__CAN_TRUNCATE false
+
+// Takes the arguments of a call that cannot be made, so that they count as used.
+TK__PRIVATE bool tk__lacks_call(const void *subject, ...) {
+    (void)subject;
+    errno = ENOSYS;
+    return false;
+}
+
+#ifdef TRAINKIT_NO_FILES
+
+TK__PRIVATE FILE *tk__fopen(const char *path, const char *mode) {
+    tk__lacks_call(path, mode);
+    return NULL;
+}
+
+TK__PRIVATE int tk__remove(const char *path) {
+    tk__lacks_call(path);
+    return -1;
+}
+
+#define tk__rename(from, to) tk__remove(((void)(to), from))
+#define tk__seek(file, offset, origin) (tk__lacks_call(file, offset, origin) ? 0 : -1)
+#define tk__tell(file) (tk__lacks_call(file) ? 0 : -1)
+#define tk__visit_folder tk__lacks_call
+
+#else
+
+#define tk__fopen fopen
+#define tk__remove remove
+#define tk__rename rename
+#define tk__seek(file, offset, origin)                                                             \
+    ((int64_t)(long)(offset) == (int64_t)(offset) ? fseek(file, (long)(offset), origin) : -1)
+#define tk__tell ftell
+#define tk__visit_folder(path, visit, visitor) (!tk__lacks_call(path, visit, visitor))
+
+#endif
+
+// Whatever opens counts as a regular file, of unknown size.
+TK__PRIVATE bool tk__inspect(const char *path, tk__file_facts *facts) {
+    FILE *file = tk__fopen(path, "rb");
+    memset(facts, 0, sizeof *facts);
+    facts->is_regular = true;
+    if (file)
+        tk__fclose(file);
+    return file != NULL;
+}
+
+#define tk__inspect_open tk__lacks_call
+#define tk__truncate tk__lacks_call
+#define tk__sync(file) ((void)(file), true)
+#define tk__sync_folder tk__lacks_call
+#define tk__is_locked_elsewhere tk__lacks_call
+#define tk__set_permissions tk__lacks_call
+#define tk__make_folder(path) ((void)(path), true)
+#define tk__current_folder tk__lacks_call
+#define tk__measure_disk tk__lacks_call
+#define tk__hard_link tk__lacks_call
+#define tk__symbolic_link tk__lacks_call
+#define tk__map_pages(file, size) ((void)(file), (void)(size), (void *)NULL)
+#define tk__unmap_pages tk__lacks_call
+#define tk__discard_stdout() true
+
+#endif
+
+// ===== base/system/posix.h =======================================================================
+// The system layer on Linux, macOS and their kin.
+
+#ifdef TK__POSIX_FILES
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/types.h>
+
+#ifndef __cplusplus // strict C11 hides these declarations
+extern int fileno(FILE *file);
+#if defined(__GLIBC__) && defined(__USE_FILE_OFFSET64) && defined(__GNUC__)
+extern int ftruncate(int, off_t) __asm__("ftruncate64"); // the plain symbol may take 32 bits
+#else
+extern int ftruncate(int, off_t);
+#endif
+extern int symlink(const char *target, const char *path);
+extern ssize_t readlink(const char *path, char *target, size_t size);
+#endif
+
+// Apple hides these from a program that defines _POSIX_C_SOURCE or _XOPEN_SOURCE.
+#ifdef LOCK_EX
+#define TK__LOCK_AT_ONCE (LOCK_EX | LOCK_NB)
+#else
+#define TK__LOCK_AT_ONCE 6
+TK__EXTERN_C int flock(int, int);
+#endif
+
+#ifdef __EMSCRIPTEN__ // its statvfs makes the numbers up
+#define TK__CAN_MEASURE_DISKS false
+#else
+#define TK__CAN_MEASURE_DISKS true
+#endif
+
+#define TK__CAN_TRUNCATE true
+
+#define tk__remove remove
+
+TK__PRIVATE int tk__rename(const char *from, const char *to) {
+#ifdef __EMSCRIPTEN__ // in its memory, device 1, a replaced file comes back when the new one goes
+    struct stat status;
+    if (stat(from, &status) == 0 && status.st_dev == 1 && !S_ISDIR(status.st_mode) &&
+        strcmp(from, to) != 0)
+        unlink(to);
+#endif
+    return rename(from, to);
+}
+
+TK__PRIVATE FILE *tk__fopen(const char *path, const char *mode) {
+#ifdef __linux__
+    char closing_mode[8]; // with "e" there is no moment at which another thread's child gets it
+    tk__snprintf(closing_mode, sizeof closing_mode, "%se", mode);
+    return fopen(path, closing_mode);
+#else
+    FILE *file = fopen(path, mode);
+    if (file)
+        fcntl(fileno(file), F_SETFD, FD_CLOEXEC);
+    return file;
+#endif
+}
+
+TK__PRIVATE int tk__seek(FILE *file, int64_t offset, int origin) {
+    if ((long)offset == offset)
+        return fseek(file, (long)offset, origin);
+    errno = EOVERFLOW;
+    return -1;
+}
+
+TK__PRIVATE int64_t tk__tell(FILE *file) {
+    return ftell(file);
+}
+
+TK__PRIVATE bool tk__take_facts(const struct stat *status, tk__file_facts *facts) {
+    facts->is_regular = S_ISREG(status->st_mode);
+    facts->is_folder = S_ISDIR(status->st_mode);
+    facts->permissions = (int)(status->st_mode & 0777);
+    facts->name_count = (int)status->st_nlink;
+    facts->size = status->st_size;
+    facts->device = (uint64_t)status->st_dev;
+    facts->number = status->st_ino;
+    return true;
+}
+
+TK__PRIVATE bool tk__inspect(const char *path, tk__file_facts *facts) {
+    struct stat status;
+    return stat(path, &status) == 0 && tk__take_facts(&status, facts);
+}
+
+TK__PRIVATE bool tk__inspect_open(FILE *file, tk__file_facts *facts) {
+    struct stat status;
+    return fstat(fileno(file), &status) == 0 && tk__take_facts(&status, facts);
+}
+
+TK__PRIVATE bool tk__truncate(FILE *file, int64_t size) {
+    return ftruncate(fileno(file), (off_t)size) == 0;
+}
+
+TK__PRIVATE bool tk__sync(FILE *file) {
+#ifdef F_FULLFSYNC // on macOS, fsync stops at the drive's cache
+    if (fcntl(fileno(file), F_FULLFSYNC) == 0)
+        return true;
+#endif
+    return fsync(fileno(file)) == 0 || errno == EINVAL; // some file systems cannot sync
+}
+
+TK__PRIVATE void tk__sync_folder(const char *path) {
+    FILE *folder = tk__fopen(path, "rb");
+    if (folder) {
+        tk__sync(folder);
+        fclose(folder);
+    }
+}
+
+// A file system without locks goes without.
+TK__PRIVATE bool tk__is_locked_elsewhere(FILE *file) {
+    return flock(fileno(file), TK__LOCK_AT_ONCE) != 0 && errno == EWOULDBLOCK;
+}
+
+TK__PRIVATE void tk__set_permissions(const char *path, int permissions) {
+    chmod(path, (mode_t)permissions);
+}
+
+TK__PRIVATE bool tk__make_folder(const char *path) {
+    return mkdir(path, 0777) == 0;
+}
+
+TK__PRIVATE bool tk__visit_folder(const char *path, tk__name_visitor visit, void *visitor) {
+    DIR *listing = opendir(path);
+    if (!listing)
+        return false;
+    errno = 0; // only this tells a failure from the end
+    for (const struct dirent *entry; (entry = readdir(listing)); errno = 0)
+        visit(entry->d_name, visitor);
+    int cause = errno;
+    closedir(listing);
+    errno = cause;
+    return cause == 0;
+}
+
+TK__PRIVATE bool tk__current_folder(char *path, size_t capacity) {
+    return getcwd(path, capacity) != NULL;
+}
+
+TK__PRIVATE bool tk__measure_disk(const char *path, tk__disk_space *space) {
+    struct statvfs disk;
+    if (!TK__CAN_MEASURE_DISKS || statvfs(path, &disk) != 0)
+        return false;
+    double block = (double)disk.f_frsize;
+    space->total = block * (double)disk.f_blocks;
+    space->used = block * (double)(disk.f_blocks - disk.f_bfree);
+    space->available = block * (double)disk.f_bavail;
+    return true;
+}
+
+TK__PRIVATE bool tk__hard_link(const char *target, const char *path) {
+    char byte;
+    return readlink(target, &byte, 1) < 0 && link(target, path) == 0;
+}
+
+TK__PRIVATE bool tk__symbolic_link(const char *target, const char *path) {
+    if (symlink(target, path) == 0)
+        return true;
+    if (errno == EPERM || errno == ENOTSUP)
+        errno = ENOSYS;
+    return false;
+}
+
+TK__PRIVATE void *tk__map_pages(FILE *file, size_t size) {
+    void *pages = mmap(NULL, size, PROT_READ, MAP_SHARED, fileno(file), 0);
+    return pages == MAP_FAILED ? NULL : pages;
+}
+
+TK__PRIVATE void tk__unmap_pages(void *pages, size_t size) {
+    munmap(pages, size);
+}
+
+TK__PRIVATE bool tk__discard_stdout(void) {
+    return freopen("/dev/null", "w", stdout) != NULL;
+}
+
+#endif
+
+// ===== base/system/windows.h =====================================================================
+// The system layer on Windows, through the wide API.
+
+#ifdef TK__WINDOWS_FILES
+
+#define TK__CAN_TRUNCATE true
+
+#define TK__FOLDER_ATTRIBUTE 0x10
+#define TK__LINK_ATTRIBUTE 0x400
+#define TK__DISK_FILE 1
+
+// With room for a prefix before the longest path, and for an ending after it.
+typedef struct tk__wide_path {
+    wchar_t units[TK__LONGEST_PATH + 32];
+} tk__wide_path;
+
+// Sets errno from the last error of Windows, and returns false.
+TK__PRIVATE bool tk__windows_failure(void) {
+    static const int causes[][2] = {
+        {2, ENOENT},   {3, ENOENT},      {4, EMFILE},   {5, EACCES},         {8, ENOMEM},
+        {15, ENOENT},  {17, EXDEV},      {19, EROFS},   {32, EBUSY},         {33, EBUSY},
+        {39, ENOSPC},  {53, ENOENT},     {67, ENOENT},  {80, EEXIST},        {112, ENOSPC},
+        {123, EINVAL}, {145, ENOTEMPTY}, {183, EEXIST}, {206, ENAMETOOLONG}, {267, ENOTDIR}};
+    tk__dword error = GetLastError();
+    errno = EIO;
+    for (int i = 0; i < TK__COUNT_OF(causes); i++) {
+        if (error == (tk__dword)causes[i][0])
+            errno = causes[i][1];
+    }
+    return false;
+}
+
+// Windows takes a colon for a hidden stream of another file, and calls some bad names just missing.
+TK__PRIVATE bool tk__has_valid_names(const wchar_t *path) {
+    for (int length = 0; *path; path++) {
+        length = *path == '\\' ? 0 : length + 1;
+        if (length > 255 || *path < ' ' || wcschr(L":*?\"<>|", *path)) {
+            errno = length > 255 ? ENAMETOOLONG : EINVAL;
+            return false;
+        }
+    }
+    return true;
+}
+
+// Makes the path absolute. Past 260 characters it works only with the prefix \\?\ before it.
+TK__PRIVATE bool tk__widen_path(const char *path, tk__wide_path *wide) {
+    wchar_t given[TK__LONGEST_PATH];
+    wchar_t *full = wide->units;
+    tk__dword length = tk__to_utf16(path, -1, given, TK__LONGEST_PATH) > 0
+                           ? GetFullPathNameW(given, TK__LONGEST_PATH, full, NULL)
+                           : TK__LONGEST_PATH;
+    if (length == 0 || length >= TK__LONGEST_PATH) {
+        errno = length == 0 ? ENOENT : ENAMETOOLONG;
+        return false;
+    }
+    bool is_remote = full[0] == '\\';
+    if (is_remote && (full[2] == '?' || full[2] == '.') && full[3] == '\\')
+        return true;
+    if (!tk__has_valid_names(full + 2))
+        return false;
+    if (length >= 230) {
+        const wchar_t *prefix = is_remote ? L"\\\\?\\UNC" : L"\\\\?\\";
+        memmove(full + wcslen(prefix), full + is_remote, (length + 1) * sizeof *full);
+        memcpy(full, prefix, wcslen(prefix) * sizeof *full);
+    }
+    return true;
+}
+
+TK__PRIVATE bool tk__has_attribute(const tk__wide_path *path, tk__dword attribute) {
+    tk__dword attributes = GetFileAttributesW(path->units);
+    return attributes != 0xffffffffu && (attributes & attribute) != 0;
+}
+
+// As on POSIX, others may read, write, rename and remove the file meanwhile. It is always binary.
+TK__PRIVATE FILE *tk__fopen(const char *path, const char *mode) {
+    enum {
+        only_new = 1,
+        emptied = 2,
+        existing = 3,
+        existing_or_new = 4,
+        shares_all = 7
+    };
+    bool updates = strchr(mode, '+') != NULL;
+    tk__dword access = (mode[0] == 'r' || updates ? 0x80000000u : 0) | // read
+                       (mode[0] != 'r' || updates ? 0x40000000u : 0);  // write
+    int creation = mode[0] == 'r'      ? existing
+                   : mode[0] == 'a'    ? existing_or_new
+                   : strchr(mode, 'x') ? only_new
+                                       : emptied;
+    tk__wide_path wide;
+    if (!tk__widen_path(path, &wide))
+        return NULL;
+    void *handle = CreateFileW(wide.units, access, shares_all, NULL, (tk__dword)creation, 0, NULL);
+    if (!tk__is_handle(handle)) {
+        tk__windows_failure();
+        if (tk__has_attribute(&wide, TK__FOLDER_ATTRIBUTE))
+            errno = EISDIR;
+        return NULL;
+    }
+    int descriptor =
+        _open_osfhandle((intptr_t)handle, _O_NOINHERIT | (mode[0] == 'a' ? _O_APPEND : 0));
+    const char plain_mode[] = {mode[0], 'b', updates ? '+' : '\0', '\0'};
+    FILE *file = descriptor < 0 ? NULL : _fdopen(descriptor, plain_mode);
+    if (descriptor < 0)
+        CloseHandle(handle);
+    else if (!file)
+        _close(descriptor);
+    return file;
+}
+
+// Virus scanners and indexers hold a new file for a moment, so a refusal counts only after a while.
+TK__PRIVATE bool tk__is_worth_retrying(int attempt) {
+    tk__windows_failure();
+    if ((errno != EACCES && errno != EBUSY) || attempt == 10)
+        return false;
+    Sleep(1u << attempt);
+    return true;
+}
+
+// An open file cannot be replaced, but it can be renamed and removed. Only this takes two steps.
+TK__PRIVATE bool tk__replace_open_file(const tk__wide_path *from, const tk__wide_path *to) {
+    char ending[16];
+    tk__wide_path aside = *to;
+    tk__snprintf(ending, sizeof ending, ".%08x.old", (unsigned)tk__performance_count());
+    tk__to_utf16(ending, -1, aside.units + wcslen(aside.units), sizeof ending);
+    if (!MoveFileExW(to->units, aside.units, 0))
+        return false;
+    if (MoveFileExW(from->units, to->units, 0)) {
+        DeleteFileW(aside.units);
+        return true;
+    }
+    MoveFileExW(aside.units, to->units, 0);
+    return false;
+}
+
+TK__PRIVATE int tk__rename(const char *from, const char *to) {
+    enum {
+        replaces = 1,
+        waits_for_disk = 8,
+        access_denied = 5
+    };
+    tk__wide_path source;
+    tk__wide_path target;
+    if (!tk__widen_path(from, &source) || !tk__widen_path(to, &target))
+        return -1;
+    if (tk__has_attribute(&target, TK__FOLDER_ATTRIBUTE) &&
+        !(tk__has_attribute(&source, TK__FOLDER_ATTRIBUTE) && RemoveDirectoryW(target.units))) {
+        errno = EISDIR;
+        return -1;
+    }
+    for (int attempt = 0; !MoveFileExW(source.units, target.units, replaces | waits_for_disk);
+         attempt++) {
+        bool is_denied = GetLastError() == access_denied;
+        if (!tk__is_worth_retrying(attempt))
+            return -1;
+        if (is_denied && attempt >= 2 && tk__replace_open_file(&source, &target))
+            break;
+    }
+    return 0;
+}
+
+TK__PRIVATE int tk__remove(const char *path) {
+    tk__wide_path wide;
+    if (!tk__widen_path(path, &wide))
+        return -1;
+    bool is_folder = tk__has_attribute(&wide, TK__FOLDER_ATTRIBUTE);
+    for (int attempt = 0; !(is_folder ? RemoveDirectoryW : DeleteFileW)(wide.units); attempt++) {
+        if (!tk__is_worth_retrying(attempt))
+            return -1;
+    }
+    return 0;
+}
+
+#define tk__seek _fseeki64
+#define tk__tell _ftelli64
+
+TK__PRIVATE bool tk__inspect_handle(void *handle, tk__file_facts *facts) {
+    struct {
+        tk__dword attributes, times[6], volume, size_high, size_low, links, index_high, index_low;
+    } found;
+    memset(facts, 0, sizeof *facts);
+    if (GetFileType(handle) != TK__DISK_FILE)
+        return true;
+    if (!GetFileInformationByHandle(handle, (struct _BY_HANDLE_FILE_INFORMATION *)&found))
+        return tk__windows_failure();
+    facts->is_folder = (found.attributes & TK__FOLDER_ATTRIBUTE) != 0;
+    facts->is_regular = !facts->is_folder;
+    facts->name_count = (int)found.links;
+    facts->size = (int64_t)found.size_high << 32 | found.size_low;
+    facts->device = found.volume;
+    facts->number = (uint64_t)found.index_high << 32 | found.index_low;
+    return true;
+}
+
+TK__PRIVATE bool tk__inspect(const char *path, tk__file_facts *facts) {
+    enum {
+        shares_all = 7,
+        existing = 3,
+        opens_folders = 0x2000000
+    };
+    tk__wide_path wide;
+    memset(facts, 0, sizeof *facts);
+    if (!tk__widen_path(path, &wide))
+        return false;
+    if (wcsncmp(wide.units, L"\\\\.\\", 4) ==
+        0) // a device, or a pipe that must be opened only once
+        return true;
+    void *handle = CreateFileW(wide.units, 0, shares_all, NULL, existing, opens_folders, NULL);
+    if (!tk__is_handle(handle))
+        return tk__windows_failure();
+    bool is_known = tk__inspect_handle(handle, facts);
+    CloseHandle(handle);
+    return is_known;
+}
+
+TK__PRIVATE bool tk__inspect_open(FILE *file, tk__file_facts *facts) {
+    return tk__inspect_handle(tk__handle_of(file), facts);
+}
+
+TK__PRIVATE bool tk__truncate(FILE *file, int64_t size) {
+    int cause = _chsize_s(_fileno(file), size);
+    if (cause != 0)
+        errno = cause;
+    return cause == 0;
+}
+
+TK__PRIVATE bool tk__sync(FILE *file) {
+    void *handle = tk__handle_of(file);
+    return GetFileType(handle) != TK__DISK_FILE || FlushFileBuffers(handle) ||
+           tk__windows_failure();
+}
+
+#define tk__sync_folder(path) ((void)(path)) // tk__rename has waited for the disk
+#define tk__set_permissions(path, permissions) ((void)(path), (void)(permissions))
+
+// The first byte, which is also the one that Python's filelock takes.
+TK__PRIVATE bool tk__is_locked_elsewhere(FILE *file) {
+    return !LockFile(tk__handle_of(file), 0, 0, 1, 0) && !tk__windows_failure() && errno == EBUSY;
+}
+
+TK__PRIVATE bool tk__make_folder(const char *path) {
+    tk__wide_path wide;
+    if (!tk__widen_path(path, &wide))
+        return false;
+    if (tk__has_attribute(&wide, TK__FOLDER_ATTRIBUTE) || CreateDirectoryW(wide.units, NULL))
+        return true;
+    tk__windows_failure();
+    if (errno == EEXIST && !tk__has_attribute(&wide, TK__FOLDER_ATTRIBUTE))
+        errno = ENOTDIR; // a file is in the way
+    return false;
+}
+
+TK__PRIVATE bool tk__visit_folder(const char *path, tk__name_visitor visit, void *visitor) {
+    struct {
+        tk__dword facts[11];
+        wchar_t name[260], short_name[14];
+    } entry;
+    char name[3 * 260];
+    tk__wide_path pattern;
+    if (!tk__widen_path(path, &pattern))
+        return false;
+    if (tk__has_attribute(&pattern, 0xffffffffu) &&
+        !tk__has_attribute(&pattern, TK__FOLDER_ATTRIBUTE)) {
+        errno = ENOTDIR;
+        return false;
+    }
+    wchar_t *end = pattern.units + wcslen(pattern.units);
+    memcpy(end - (end[-1] == '\\'), L"\\*", sizeof L"\\*");
+    void *listing = FindFirstFileW(pattern.units, (struct _WIN32_FIND_DATAW *)&entry);
+    if (!tk__is_handle(listing))
+        return tk__windows_failure();
+    do {
+        if (tk__from_utf16(entry.name, name, sizeof name))
+            visit(name, visitor);
+    } while (FindNextFileW(listing, (struct _WIN32_FIND_DATAW *)&entry));
+    FindClose(listing);
+    return true;
+}
+
+TK__PRIVATE bool tk__current_folder(char *path, size_t capacity) {
+    tk__wide_path wide;
+    return tk__widen_path(".", &wide) && tk__from_utf16(wide.units, path, capacity);
+}
+
+TK__PRIVATE bool tk__measure_disk(const char *path, tk__disk_space *space) {
+    uint64_t available;
+    uint64_t total;
+    tk__wide_path wide;
+    if (!tk__widen_path(path, &wide) ||
+        !GetDiskFreeSpaceExW(wide.units, (union _ULARGE_INTEGER *)&available,
+                             (union _ULARGE_INTEGER *)&total, NULL))
+        return false;
+    space->total = (double)total;
+    space->used = (double)(total - available);
+    space->available = (double)available;
+    return true;
+}
+
+TK__PRIVATE bool tk__hard_link(const char *target, const char *path) {
+    tk__wide_path old_name;
+    tk__wide_path new_name;
+    return tk__widen_path(target, &old_name) && tk__widen_path(path, &new_name) &&
+           !tk__has_attribute(&old_name, TK__LINK_ATTRIBUTE) &&
+           CreateHardLinkW(new_name.units, old_name.units, NULL);
+}
+
+// Making one takes a privilege that few users have.
+#define tk__symbolic_link(target, path) ((void)(target), (void)(path), errno = ENOSYS, false)
+
+TK__PRIVATE void *tk__map_pages(FILE *file, size_t size) {
+    enum {
+        read_only_pages = 2,
+        read_only_view = 4
+    };
+    void *mapping = CreateFileMappingW(tk__handle_of(file), NULL, read_only_pages, 0, 0, NULL);
+    if (!mapping)
+        return NULL;
+    void *pages = MapViewOfFile(mapping, read_only_view, 0, 0, size);
+    CloseHandle(mapping);
+    return pages;
+}
+
+#define tk__unmap_pages(pages, size) ((void)(size), UnmapViewOfFile(pages))
+#define tk__discard_stdout() (freopen("NUL", "w", stdout) != NULL)
+
+#endif
+
 // ===== base/text.h ===============================================================================
 // Short texts in fixed buffers, and numbers that read the same in every locale.
 // Returned by value, so that it can be an argument: printf("%s", tk__number(x).text).
@@ -4769,7 +6563,7 @@ typedef struct tk__text {
 TK__PRIVATE void tk__append_list(tk__text *line, const char *format, va_list arguments) {
     size_t used = strlen(line->text);
     size_t room = sizeof line->text - used;
-    int wanted = vsnprintf(line->text + used, room, format, arguments);
+    int wanted = tk__vsnprintf(line->text + used, room, format, arguments);
     if (wanted > 0 && (size_t)wanted >= room)
         memcpy(line->text + sizeof line->text - 4, "...", 4);
 }
@@ -4781,6 +6575,18 @@ TK__PRIVATE TK__PRINTF(2, 3) void tk__append(tk__text *line, const char *format,
     va_end(arguments);
 }
 
+#ifdef __TINYC__
+// In a function that returns a large struct, tcc's va_start begins one argument too early.
+#define tk__format(...) (*tk__format_into(&(tk__text){{0}}, __VA_ARGS__))
+
+TK__PRIVATE tk__text *tk__format_into(tk__text *line, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    tk__append_list(line, format, arguments);
+    va_end(arguments);
+    return line;
+}
+#else
 TK__PRIVATE TK__PRINTF(1, 2) tk__text tk__format(const char *format, ...) {
     tk__text line;
     line.text[0] = 0;
@@ -4790,6 +6596,7 @@ TK__PRIVATE TK__PRINTF(1, 2) tk__text tk__format(const char *format, ...) {
     va_end(arguments);
     return line;
 }
+#endif
 
 // Appends to a list of the form "a, b, c".
 TK__PRIVATE void tk__append_item(tk__text *list, const char *item) {
@@ -4838,14 +6645,14 @@ TK__PRIVATE bool tk__parse_number(const char *text, size_t length, double *value
         return false;
     tk__text local = tk__replace_first(copy.text, ".", tk__decimal_point().text);
     char *end;
-    *value = strtod(local.text, &end);
+    *value = tk__strtod(local.text, &end);
     return *end == 0 && tk__is_finite(*value);
 }
 
 // The shortest text, with a point, that reads back as `value`.
 TK__PRIVATE tk__text tk__number(double value) {
     tk__text local = tk__format("%.15g", value);
-    for (int digits = 16; digits <= 17 && strtod(local.text, NULL) != value; digits++)
+    for (int digits = 16; digits <= 17 && tk__strtod(local.text, NULL) != value; digits++)
         local = tk__format("%.*g", digits, value);
     return tk__replace_first(local.text, tk__decimal_point().text, ".");
 }
@@ -4862,7 +6669,12 @@ TK_API bool tk_failed(const tk_context *tk) {
 }
 
 TK_API const char *tk_error(const tk_context *tk) {
+#ifdef TRAINKIT_NO_OS
+    return tk ? tk->message
+              : "tk_create: out of memory; TRAINKIT_NO_OS needs a buffer or an allocator";
+#else
     return tk ? tk->message : "tk_create: out of memory";
+#endif
 }
 
 TK_API tk_error_code tk_error_kind(const tk_context *tk) {
@@ -4909,7 +6721,7 @@ TK__PRIVATE bool tk__enter(tk_context *tk, const char *call) {
 
 TK__PRIVATE void tk__extend_error_list(tk_context *tk, const char *format, va_list arguments) {
     size_t used = strlen(tk->message);
-    vsnprintf(tk->message + used, sizeof tk->message - used, format, arguments);
+    tk__vsnprintf(tk->message + used, sizeof tk->message - used, format, arguments);
     tk__blank_control_bytes(tk->message);
 }
 
@@ -4982,27 +6794,9 @@ TK__PRIVATE bool tk__copy_name(tk_context *tk, char target[TK_MAX_NAME], const c
 // ===== base/memory.h =============================================================================
 // The pooled allocator. A freed block waits on the list of its size class, so a step that
 // repeats the one before never reaches the system's allocator. Blocks are aligned to a cache
-// line and counted, so that tensors and the tape can share them.
+// line and counted, so that tensors and the tape can share them. In a fixed buffer nothing waits:
+// a freed block joins its free neighbours at once.
 
-#if defined(__SANITIZE_ADDRESS__)
-#define TK__ASAN 1
-#elif defined(__has_feature)
-#if __has_feature(address_sanitizer)
-#define TK__ASAN 1
-#endif
-#endif
-
-// AddressSanitizer cannot see into a pool unless it is told what is free.
-#ifdef TK__ASAN
-#include <sanitizer/asan_interface.h>
-#define tk__forbid(memory, size) ASAN_POISON_MEMORY_REGION(memory, size)
-#define tk__allow(memory, size) ASAN_UNPOISON_MEMORY_REGION(memory, size)
-#else
-#define tk__forbid(memory, size) ((void)0)
-#define tk__allow(memory, size) ((void)0)
-#endif
-
-#define TK__CACHE_LINE 64
 #define TK__MAX_BYTES (SIZE_MAX / 4 < (1ull << 43) ? (uint64_t)(SIZE_MAX / 4) : 1ull << 43)
 
 // Stands just before the memory that it describes.
@@ -5081,41 +6875,56 @@ TK__PRIVATE int tk__size_class(size_t size, size_t *capacity) {
     return (shift - 6) * 8 + (int)(last >> shift);
 }
 
-TK__PRIVATE void *tk__heap_allocate(tk__heap *heap, size_t size) {
+// A fixed buffer's lines are aligned already, and so one is enough for the tk__block.
+TK__PRIVATE size_t tk__footprint(const tk__heap *heap, size_t capacity) {
+    return capacity + (heap->buffer.start ? TK__CACHE_LINE : TK__BLOCK_OVERHEAD);
+}
+
+TK__PRIVATE void *tk__heap_allocate(tk__heap *heap, size_t size, tk__contents contents) {
     void *memory = NULL;
-    tk__lock(&heap->lock);
-    if (heap->limit == 0 || heap->reserved + size <= heap->limit) {
+    tk__take_guard(&heap->lock);
+    if (heap->limit == 0 || (uint64_t)heap->reserved + size <= heap->limit) {
         heap->calls++;
-        memory = heap->allocator.allocate(size, heap->allocator.user);
+        memory = heap->buffer.start ? tk__buffer_take(&heap->buffer, size, contents)
+                                    : heap->allocator.allocate(size, heap->allocator.user);
     }
     if (memory)
         heap->reserved += size;
     if (heap->reserved > heap->peak_reserved)
         heap->peak_reserved = heap->reserved;
-    tk__unlock(&heap->lock);
+    tk__drop_guard(&heap->lock);
     return memory;
 }
 
-TK__PRIVATE void tk__heap_release(tk__heap *heap, tk__block *block) {
-    size_t size = block->capacity + TK__BLOCK_OVERHEAD;
-    tk__allow(block + 1, block->capacity);
-    tk__lock(&heap->lock);
+TK__PRIVATE void tk__heap_give_back(tk__heap *heap, void *allocation, size_t size) {
+    tk__take_guard(&heap->lock);
     heap->reserved -= size;
-    heap->allocator.release(block->allocation, size, heap->allocator.user);
-    tk__unlock(&heap->lock);
+    if (heap->buffer.start)
+        tk__buffer_give_back(&heap->buffer, allocation, size);
+    else
+        heap->allocator.release(allocation, size, heap->allocator.user);
+    tk__drop_guard(&heap->lock);
+}
+
+TK__PRIVATE void tk__heap_release(tk__heap *heap, tk__block *block) {
+    tk__allow(block + 1, block->capacity);
+    tk__heap_give_back(heap, block->allocation, tk__footprint(heap, block->capacity));
 }
 
 // The last user frees the context that holds the heap.
 TK__PRIVATE void tk__leave_heap(tk__heap *heap) {
-    tk__lock(&heap->lock);
+    tk__take_guard(&heap->lock);
     bool is_last = --heap->users == 0;
-    tk__unlock(&heap->lock);
+    tk__drop_guard(&heap->lock);
     if (!is_last)
         return;
     tk_allocator allocator = heap->allocator;
-    tk__monitor_destroy(&heap->lock);
-    allocator.release((char *)heap - offsetof(tk_context, own_heap), sizeof(tk_context),
-                      allocator.user);
+    tk__guard_destroy(&heap->lock);
+    if (heap->buffer.start)
+        tk__allow(heap->buffer.start, heap->buffer.size);
+    else
+        allocator.release((char *)heap - offsetof(tk_context, own_heap), sizeof(tk_context),
+                          allocator.user);
 }
 
 // Gives every waiting block back to the allocator. Returns whether there were any.
@@ -5139,11 +6948,12 @@ TK_API tk_memory_stats tk_memory(tk_context *tk) {
         return stats;
     stats.in_use = tk->in_use;
     stats.peak_in_use = tk->peak_in_use;
-    tk__lock(&tk->heap->lock);
+    tk__take_guard(&tk->heap->lock);
     stats.reserved = tk->heap->reserved;
     stats.peak_reserved = tk->heap->peak_reserved;
     stats.allocator_calls = tk->heap->calls;
-    tk__unlock(&tk->heap->lock);
+    stats.buffer_needed = tk__buffer_needed(&tk->heap->buffer);
+    tk__drop_guard(&tk->heap->lock);
     return stats;
 }
 
@@ -5152,29 +6962,34 @@ TK__PRIVATE void tk__raise_out_of_memory(tk_context *tk, size_t size) {
         return;
     size_t held = tk_memory(tk).reserved;
     size_t limit = tk->heap->limit;
-    if (limit != 0 && held + size > limit)
+    if (limit != 0 && (uint64_t)held + size > limit)
         tk__raise(
             tk, TK_ERR_MEMORY,
             "out of memory: %zu more bytes, with %zu held, would pass the memory limit of %zu",
             size, held, limit);
+    else if (tk->heap->buffer.start)
+        tk__raise(tk, TK_ERR_MEMORY,
+                  "out of memory: the buffer has no %zu free bytes in a row, with %zu of %zu held",
+                  size, held, tk->heap->buffer.size);
     else
         tk__raise(tk, TK_ERR_MEMORY,
                   "out of memory: the allocator refused %zu bytes, with %zu held", size, held);
     tk__tell_memory_watchers(tk, TK__REQUEST_REFUSED, NULL, size);
 }
 
-TK__PRIVATE tk__block *tk__new_block(tk_context *tk, size_t capacity, int size_class) {
-    size_t size = capacity + TK__BLOCK_OVERHEAD;
-    char *allocation = (char *)tk__heap_allocate(tk->heap, size);
+TK__PRIVATE tk__block *tk__new_block(tk_context *tk, size_t capacity, int size_class,
+                                     tk__contents contents) {
+    size_t size = tk__footprint(tk->heap, capacity);
+    char *allocation = (char *)tk__heap_allocate(tk->heap, size, contents);
     if (!allocation && tk__trim(tk)) {
         tk__tell_memory_watchers(tk, TK__REQUEST_RETRIED, NULL, size);
-        allocation = (char *)tk__heap_allocate(tk->heap, size);
+        allocation = (char *)tk__heap_allocate(tk->heap, size, contents);
     }
     if (!allocation) {
         tk__raise_out_of_memory(tk, size);
         return NULL;
     }
-    char *memory = allocation + TK__BLOCK_OVERHEAD;
+    char *memory = allocation + (size - capacity);
     tk__block *block = tk__block_of(memory - (uintptr_t)memory % TK__CACHE_LINE);
     block->allocation = allocation;
     block->capacity = capacity;
@@ -5183,14 +6998,15 @@ TK__PRIVATE tk__block *tk__new_block(tk_context *tk, size_t capacity, int size_c
     return block;
 }
 
-// Uninitialised memory for `count` items. On failure it sets the error and returns NULL.
-TK__PRIVATE void *tk__allocate(tk_context *tk, int64_t count, size_t item_size) {
+// Sizes stay 64 bits wide until they have come here, so that none wraps around in a 32-bit program.
+TK__PRIVATE void *tk__allocate_for(tk_context *tk, tk__contents contents, int64_t count,
+                                   uint64_t item_size) {
     if (count < 0 || (double)count * (double)item_size > (double)TK__MAX_BYTES) {
-        tk__raise(tk, TK_ERR_MEMORY, "out of memory: %lld items of %zu bytes are too many",
-                  (long long)count, item_size);
+        tk__raise(tk, TK_ERR_MEMORY, "out of memory: %lld items of %llu bytes are too many",
+                  (long long)count, (unsigned long long)item_size);
         return NULL;
     }
-    size_t size = (size_t)count * item_size;
+    size_t size = (size_t)((uint64_t)count * item_size);
     size_t capacity;
     int size_class = tk__size_class(size, &capacity);
     tk__block *block = tk->free_blocks[size_class];
@@ -5198,7 +7014,7 @@ TK__PRIVATE void *tk__allocate(tk_context *tk, int64_t count, size_t item_size) 
     if (block)
         tk->free_blocks[size_class] = block->next_free;
     else
-        block = tk__new_block(tk, capacity, size_class);
+        block = tk__new_block(tk, capacity, size_class, contents);
     if (!block)
         return NULL;
     block->references = 1;
@@ -5211,6 +7027,11 @@ TK__PRIVATE void *tk__allocate(tk_context *tk, int64_t count, size_t item_size) 
     return block + 1;
 }
 
+// Uninitialised memory for `count` items. On failure it sets the error and returns NULL.
+TK__PRIVATE void *tk__allocate(tk_context *tk, int64_t count, uint64_t item_size) {
+    return tk__allocate_for(tk, TK__RECORDS, count, item_size);
+}
+
 TK__PRIVATE void *tk__allocate_zeroed(tk_context *tk, int64_t count, size_t item_size) {
     void *memory = tk__allocate(tk, count, item_size);
     if (memory)
@@ -5221,11 +7042,23 @@ TK__PRIVATE void *tk__allocate_zeroed(tk_context *tk, int64_t count, size_t item
 #define TK__NEW(tk, type, count) ((type *)tk__allocate_zeroed(tk, count, sizeof(type)))
 
 TK__PRIVATE float *tk__new_floats(tk_context *tk, int64_t count) {
-    return (float *)tk__allocate(tk, count, sizeof(float));
+    return (float *)tk__allocate_for(tk, TK__VALUES, count, sizeof(float));
 }
 
 TK__PRIVATE void *tk__duplicate(tk_context *tk, const void *source, size_t size) {
     void *copy = tk__allocate(tk, 1, size);
+    if (copy)
+        tk__copy_or_zero(copy, source, size);
+    return copy;
+}
+
+TK__PRIVATE float *tk__new_zeros(tk_context *tk, int64_t count) {
+    float *zeros = tk__new_floats(tk, count);
+    return zeros ? (float *)memset(zeros, 0, (size_t)count * sizeof(float)) : NULL;
+}
+
+TK__PRIVATE void *tk__duplicate_values(tk_context *tk, const void *source, size_t size) {
+    void *copy = tk__allocate_for(tk, TK__VALUES, 1, size);
     if (copy)
         tk__copy_or_zero(copy, source, size);
     return copy;
@@ -5258,6 +7091,11 @@ TK__PRIVATE void tk__free(tk_context *tk, const void *memory) {
     if (--block->references > 0)
         return;
     tk->in_use -= block->capacity;
+    if (tk->heap->buffer.start) {
+        tk__tell_memory_watchers(tk, TK__BLOCK_DISCARDED, block, block->capacity);
+        tk__heap_release(tk->heap, block);
+        return;
+    }
     if (tk->memory_watcher)
         tk__tell_memory_watchers(tk, TK__BLOCK_FREED, block, block->capacity);
     tk__forbid(memory, block->capacity);
@@ -5294,13 +7132,13 @@ TK__PRIVATE void *tk__grow(tk_context *tk, void *items, int64_t used, size_t ite
 }
 
 // Makes sure that each thread has `size` bytes of scratch memory, which lasts for one kernel.
-TK__PRIVATE bool tk__reserve_scratch(tk_context *tk, size_t size) {
+TK__PRIVATE bool tk__reserve_scratch(tk_context *tk, uint64_t size) {
     if (size <= tk->scratch_per_thread)
         return true;
-    size = (size_t)tk__round_up((int64_t)size, TK__CACHE_LINE);
+    size = (uint64_t)tk__round_up((int64_t)size, TK__CACHE_LINE);
     tk__discard(tk, tk->scratch);
-    tk->scratch = (char *)tk__allocate(tk, tk->threads, size);
-    tk->scratch_per_thread = tk->scratch ? size : 0;
+    tk->scratch = (char *)tk__allocate_for(tk, TK__VALUES, tk->threads, size);
+    tk->scratch_per_thread = tk->scratch ? (size_t)size : 0;
     return tk->scratch != NULL;
 }
 
@@ -5395,7 +7233,51 @@ TK__PRIVATE void *tk__finish_object(tk_context *tk, void *handle) {
 // ===== base/clock.h ==============================================================================
 // The clock behind rates and spinning, and the time of day.
 
+#ifdef TK__WINDOWS
+
 TK_API double tk_seconds(void) {
+    int64_t per_second = 1;
+    QueryPerformanceFrequency((union _LARGE_INTEGER *)&per_second);
+    return (double)tk__performance_count() / (double)per_second;
+}
+
+// Windows counts tenths of microseconds, from 1601.
+TK__PRIVATE double tk__unix_seconds(void) {
+    int64_t ticks = 0;
+    GetSystemTimePreciseAsFileTime((struct _FILETIME *)&ticks);
+    return 1e-7 * (double)(ticks - 116444736000000000);
+}
+
+// Its clock() is the time since the start, whether the process ran or not.
+TK__PRIVATE clock_t tk__cpu_clock(void) {
+    int64_t ticks[4] = {0}; // of the start, of the end, in the kernel, and in the program
+    GetProcessTimes(GetCurrentProcess(), (struct _FILETIME *)&ticks[0],
+                    (struct _FILETIME *)&ticks[1], (struct _FILETIME *)&ticks[2],
+                    (struct _FILETIME *)&ticks[3]);
+    return (clock_t)((ticks[2] + ticks[3]) / (10000000 / CLOCKS_PER_SEC) % INT_MAX);
+}
+
+#elif defined(TRAINKIT_NO_OS)
+
+TK_API double tk_seconds(void) {
+    return 0;
+}
+
+#define tk__unix_seconds tk_seconds
+#define tk__cpu_clock() ((clock_t)-1)
+
+#else
+
+#define tk__cpu_clock clock
+
+#ifdef __EMSCRIPTEN__
+TK__EXTERN_C double emscripten_get_now(void);
+#endif
+
+TK_API double tk_seconds(void) {
+#ifdef __EMSCRIPTEN__ // its time of day has only whole milliseconds
+    return 1e-3 * emscripten_get_now();
+#else
     struct timespec now;
     // Strict C11 hides the steady clock, and a header cannot undo that after the first #include.
 #ifdef CLOCK_MONOTONIC
@@ -5404,20 +7286,41 @@ TK_API double tk_seconds(void) {
     timespec_get(&now, TIME_UTC);
 #endif
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+#endif
 }
 
 // Seconds since 1970, for logs that others will read.
 TK__PRIVATE double tk__unix_seconds(void) {
     struct timespec now;
+#ifdef CLOCK_REALTIME // tcc's own dialect is C99, which has no timespec_get
+    clock_gettime(CLOCK_REALTIME, &now);
+#else
     timespec_get(&now, TIME_UTC);
+#endif
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
+
+#endif
 
 // ===== base/cpu.h ================================================================================
 // What the CPU can do, how many cores the process may use, and the floating-point mode.
 
+#ifdef __APPLE__
+// Its own header does not compile under _POSIX_C_SOURCE.
+TK__EXTERN_C int sysctlbyname(const char *, void *, size_t *, void *, size_t);
+
+// Zero if this machine has no such number.
+TK__PRIVATE int tk__apple_number(const char *name) {
+    int value = 0;
+    size_t size = sizeof value;
+    return sysctlbyname(name, &value, &size, NULL, 0) == 0 ? value : 0;
+}
+#endif
+
 #ifdef TK__X86
+#ifdef __GNUC__
 #include <cpuid.h>
+#endif
 
 // A CPU's wide registers are usable only if the OS saves them too, which XGETBV tells.
 TK__PRIVATE tk_isa tk__x86_isa(unsigned leaf1_ecx, unsigned leaf7_ebx, unsigned saved_registers) {
@@ -5433,6 +7336,14 @@ TK__PRIVATE tk_isa tk__x86_isa(unsigned leaf1_ecx, unsigned leaf7_ebx, unsigned 
 TK__PRIVATE tk_isa tk__detect_isa(void) {
 #if defined(TK__EMULATED_AVX512)
     return TK_ISA_AVX512;
+#elif defined(TK__X86) && !defined(__GNUC__)
+    int leaves[3][4]; // 0, 1 and 7
+    __cpuid(leaves[0], 0);
+    __cpuid(leaves[1], 1);
+    __cpuidex(leaves[2], 7, 0);
+    bool has_xgetbv = leaves[0][0] >= 7 && (leaves[1][2] & 1 << 27);
+    return tk__x86_isa((unsigned)leaves[1][2], (unsigned)leaves[2][1],
+                       has_xgetbv ? (unsigned)_xgetbv(0) : 0);
 #elif defined(TK__X86)
     const unsigned has_xgetbv = 1u << 27;
     unsigned leaf1_ecx = 0;
@@ -5443,9 +7354,14 @@ TK__PRIVATE tk_isa tk__detect_isa(void) {
     __get_cpuid_count(7, 0, &unused[0], &leaf7_ebx, &unused[1], &unused[2]);
     if (leaf1_ecx & has_xgetbv)
         __asm__ volatile("xgetbv" : "=a"(saved_registers), "=d"(unused[0]) : "c"(0));
+#ifdef __APPLE__ // it starts to save AVX-512's registers only when a thread first uses them
+    saved_registers |= tk__apple_number("hw.optional.avx512f") ? 0xe0u : 0;
+#endif
     return tk__x86_isa(leaf1_ecx, leaf7_ebx, saved_registers);
 #elif defined(TK__ARM64)
     return TK_ISA_NEON;
+#elif defined(TK__SIMD128)
+    return TK_ISA_SIMD128;
 #else
     return TK_ISA_SCALAR;
 #endif
@@ -5455,21 +7371,21 @@ TK__PRIVATE tk_isa tk__detect_isa(void) {
 TK__PRIVATE tk_isa tk__cap_isa(tk_isa available, tk_isa cap) {
     if (cap == TK_ISA_BEST || cap >= available)
         return available;
-    return cap == TK_ISA_NEON ? TK_ISA_SCALAR : cap;
+    return cap < TK_ISA_AVX2 ? TK_ISA_SCALAR : cap;
 }
 
 // The first line of a system file that starts with `key`, without the key; or "".
 TK__PRIVATE tk__text tk__system_line(const char *path, const char *key) {
     tk__text line;
     tk__text found = TK__ZERO;
-    FILE *file = fopen(path, "r");
+    FILE *file = tk__fopen(path, "r");
     if (!file)
         return found;
-    while (!found.text[0] && fgets(line.text, sizeof line.text, file)) {
+    while (!found.text[0] && tk__fgets(line.text, sizeof line.text, file)) {
         if (strncmp(line.text, key, strlen(key)) == 0)
             found = tk__format("%s", line.text + strlen(key));
     }
-    fclose(file);
+    tk__fclose(file);
     found.text[strcspn(found.text, "\n")] = 0;
     return found;
 }
@@ -5546,9 +7462,38 @@ TK__PRIVATE tk__text tk__allowed_cpus(void) {
     return tk__system_line("/proc/self/status", "Cpus_allowed_list:");
 }
 
+#ifdef TK__WINDOWS
+
+// The cores with a hyperthread that the process may use, in its group of at most 64.
+TK__PRIVATE int tk__allowed_cores(void) {
+    struct {
+        tk__pointer_bits cpus;
+        int kind; // zero for a core
+        uint64_t details[2];
+    } parts[512];
+    tk__dword size = sizeof parts;
+    tk__pointer_bits allowed = 0;
+    tk__pointer_bits all = 0;
+    GetProcessAffinityMask(GetCurrentProcess(), &allowed, &all);
+    if (!GetLogicalProcessorInformation((struct _SYSTEM_LOGICAL_PROCESSOR_INFORMATION *)parts,
+                                        &size))
+        return 1;
+    int cores = 0;
+    for (size_t i = 0; i < size / sizeof parts[0]; i++)
+        cores += parts[i].kind == 0 && (allowed == 0 || (parts[i].cpus & allowed));
+    return tk__int_or(cores, 1);
+}
+
+#define tk__available_cores tk__allowed_cores
+
+#else
+
 TK__PRIVATE int tk__allowed_cores(void) {
     int64_t cores = 1;
-#ifdef _SC_NPROCESSORS_ONLN
+#if defined(__APPLE__) // the fast cores only, since a job ends with its slowest thread
+    cores = tk__int_or(tk__apple_number("hw.perflevel0.physicalcpu"),
+                       tk__apple_number("hw.physicalcpu"));
+#elif defined(_SC_NPROCESSORS_ONLN)
     cores = sysconf(_SC_NPROCESSORS_ONLN);
 #endif
     int allowed = tk__count_cores(tk__allowed_cpus().text);
@@ -5559,6 +7504,8 @@ TK__PRIVATE int tk__available_cores(void) {
     return (int)tk__min(tk__allowed_cores(), tk__cgroup_cores());
 }
 
+#endif
+
 // Kernels round to nearest and treat denormals, which are up to a hundred times slower, as zero.
 #if defined(TK__X86)
 #define TK__KERNEL_FLOAT_MODE 0x9fc0u
@@ -5568,7 +7515,11 @@ TK__PRIVATE int tk__available_cores(void) {
 
 // Sets this thread's floating-point mode, and returns the one before.
 TK__PRIVATE uint64_t tk__swap_float_mode(uint64_t mode) {
-#if defined(TK__X86)
+#if defined(TK__X86) && !defined(__GNUC__)
+    unsigned before = _mm_getcsr();
+    _mm_setcsr((unsigned)mode);
+    return before;
+#elif defined(TK__X86)
     uint32_t before;
     uint32_t after = (uint32_t)mode;
     __asm__ volatile("stmxcsr %0\n\tldmxcsr %1" : "=m"(before) : "m"(after) : "memory");
@@ -5584,7 +7535,9 @@ TK__PRIVATE uint64_t tk__swap_float_mode(uint64_t mode) {
 
 // Tells the core that this thread is only waiting.
 TK__PRIVATE void tk__pause(void) {
-#if defined(TK__X86)
+#if defined(TK__X86) && !defined(__GNUC__)
+    _mm_pause();
+#elif defined(TK__X86)
     __asm__ volatile("pause");
 #elif defined(TK__ARM64)
     __asm__ volatile("yield");
@@ -5594,11 +7547,13 @@ TK__PRIVATE void tk__pause(void) {
 // ===== base/pool.h ===============================================================================
 // The thread pool. A job is cut into tasks, and each thread starts on its own share of them, so
 // that it meets the same data in its cache at every step. One that runs out takes from the
-// others, so a thread that is asleep or descheduled holds nobody up.
+// others, so a thread that is asleep or descheduled holds nobody up. That also
+// goes for the threads that a fork leaves behind, until the child starts its own.
 
 #define TK__MAX_THREADS 1024
 #define TK__TASKS_PER_THREAD 8
 #define TK__SPIN_SECONDS 200e-6
+#define TK__JOBS_PER_FORK_CHECK 256
 
 // About how many cheap elements are worth handing to another thread.
 #define TK__GRAIN 8192
@@ -5624,17 +7579,25 @@ typedef struct tk__pool {
     unsigned last_job;
     int stopping; // atomic
     char own_cache_line[TK__CACHE_LINE];
-    int inside;   // atomic: the workers that may be reading the job
-    int sleepers; // atomic
+    int inside;        // atomic: the workers that may be reading the job
+    int sleepers;      // atomic
+    int caller_sleeps; // atomic
 
     tk__monitor monitor;
     int threads;
-    int started;
+    int started; // threads, with the caller's
+    int process; // in which they run
+    bool spins;
     tk__worker *workers; // the first stands for the caller
 } tk__pool;
 
 TK__PRIVATE void tk__pool_run_tasks(tk__pool *pool, int thread) {
-    for (int turn = 0; turn < pool->threads; turn++) {
+#ifdef TK__THREADS
+    int shares = pool->threads;
+#else
+    int shares = 1; // without atomics, the host's threads must keep apart
+#endif
+    for (int turn = 0; turn < shares; turn++) {
         tk__worker *share = &pool->workers[(thread + turn) % pool->threads];
         while (tk__atomic_load(&share->next_task) < share->end_task) {
             int task = tk__atomic_add(&share->next_task, 1) - 1;
@@ -5666,7 +7629,7 @@ TK__PRIVATE bool tk__pool_has_news(tk__pool *pool, unsigned done) {
 TK__PRIVATE void tk__pool_await(tk__pool *pool, unsigned done) {
     double start = tk_seconds();
     for (unsigned round = 1; !tk__pool_has_news(pool, done); round++) {
-        if (!tk__spin(round) || fabs(tk_seconds() - start) < TK__SPIN_SECONDS)
+        if (pool->spins && (!tk__spin(round) || fabs(tk_seconds() - start) < TK__SPIN_SECONDS))
             continue;
         tk__lock(&pool->monitor);
         tk__atomic_add(&pool->sleepers, 1);
@@ -5676,6 +7639,12 @@ TK__PRIVATE void tk__pool_await(tk__pool *pool, unsigned done) {
         tk__unlock(&pool->monitor);
         start = tk_seconds();
     }
+}
+
+TK__PRIVATE void tk__pool_wake(tk__pool *pool) {
+    tk__lock(&pool->monitor);
+    tk__notify_all(&pool->monitor);
+    tk__unlock(&pool->monitor);
 }
 
 TK__PRIVATE void *tk__worker_main(void *argument) {
@@ -5691,22 +7660,47 @@ TK__PRIVATE void *tk__worker_main(void *argument) {
             tk__pool_run_tasks(pool, (int)(self - pool->workers));
             done = job;
         }
-        tk__atomic_add(&pool->inside, -1);
+        if (tk__atomic_add(&pool->inside, -1) == 0 && tk__atomic_load(&pool->caller_sleeps))
+            tk__pool_wake(pool);
         tk__pool_await(pool, done);
     }
     return NULL;
 }
 
-TK__PRIVATE void tk__pool_wake(tk__pool *pool) {
-    tk__lock(&pool->monitor);
-    tk__notify_all(&pool->monitor);
-    tk__unlock(&pool->monitor);
+// Returns whether all have started.
+TK__PRIVATE bool tk__pool_start(tk__pool *pool) {
+    for (; pool->started < pool->threads; pool->started++) {
+        tk__worker *worker = &pool->workers[pool->started];
+        worker->pool = pool;
+        if (!tk__thread_start(&worker->thread, tk__worker_main, worker))
+            return false;
+    }
+    return true;
+}
+
+// In the child of a fork, forgets the parent's threads and returns true.
+TK__PRIVATE bool tk__pool_notice_fork(tk__pool *pool) {
+    if (!tk__is_inherited(pool->process))
+        return false;
+    pool->process = tk__this_process();
+    pool->started = 1;
+    pool->inside = 0;
+    pool->sleepers = 0;
+    (void)tk__monitor_init(&pool->monitor);
+    return true;
+}
+
+// The caller does the share of any thread that the child cannot start.
+TK__PRIVATE void tk__pool_restart_after_fork(tk__pool *pool) {
+    if (tk__pool_notice_fork(pool))
+        tk__pool_start(pool);
 }
 
 TK__PRIVATE void tk__pool_destroy(tk_context *tk) {
     tk__pool *pool = tk->pool;
     if (!pool)
         return;
+    tk__pool_notice_fork(pool);
     tk__atomic_store(&pool->stopping, 1);
     tk__pool_wake(pool);
     for (int thread = 1; thread < pool->started; thread++)
@@ -5729,17 +7723,15 @@ TK__PRIVATE void tk__pool_create(tk_context *tk, int threads) {
     tk->pool = pool;
     pool->workers = workers;
     pool->threads = threads;
-    for (pool->started = 1; pool->started < threads; pool->started++) {
-        tk__worker *worker = &workers[pool->started];
-        worker->pool = pool;
-        if (!tk__thread_start(&worker->thread, tk__worker_main, worker)) {
-            tk__raise(tk, TK_ERR_SYSTEM, "cannot start thread %d of %d", pool->started + 1,
-                      threads);
-            tk__pool_destroy(tk);
-            return;
-        }
+    pool->started = 1;
+    pool->process = tk__this_process();
+    pool->spins = !tk->no_spinning;
+    if (tk->job_system.run || tk__pool_start(pool)) {
+        tk->threads = threads;
+        return;
     }
-    tk->threads = threads;
+    tk__raise(tk, TK_ERR_SYSTEM, "cannot start thread %d of %d", pool->started + 1, threads);
+    tk__pool_destroy(tk);
 }
 
 TK__PRIVATE void tk__pool_deal(tk__pool *pool, int64_t count, int64_t tasks) {
@@ -5755,15 +7747,39 @@ TK__PRIVATE void tk__pool_deal(tk__pool *pool, int64_t count, int64_t tasks) {
     }
 }
 
+TK__PRIVATE void tk__pool_sleep_until_empty(tk__pool *pool) {
+    tk__lock(&pool->monitor);
+    tk__atomic_store(&pool->caller_sleeps, 1);
+    while (tk__atomic_load(&pool->inside) > 0)
+        tk__wait(&pool->monitor);
+    tk__atomic_store(&pool->caller_sleeps, 0);
+    tk__unlock(&pool->monitor);
+}
+
+// It looks for a fork only where it makes a system call anyway, and once in many jobs.
 TK__PRIVATE void tk__pool_run(tk__pool *pool) {
     pool->last_job = pool->last_job % UINT_MAX + 1;
     tk__atomic_store(&pool->open_job, pool->last_job);
-    if (tk__atomic_load(&pool->sleepers) > 0)
+    bool has_sleepers = tk__atomic_load(&pool->sleepers) > 0;
+    if (has_sleepers || pool->last_job % TK__JOBS_PER_FORK_CHECK == 0)
+        tk__pool_restart_after_fork(pool);
+    if (has_sleepers)
         tk__pool_wake(pool);
     tk__pool_run_tasks(pool, 0);
     tk__atomic_store(&pool->open_job, 0u);
-    for (unsigned round = 1; tk__atomic_load(&pool->inside) > 0; round++)
-        tk__spin(round);
+    for (unsigned round = 1; tk__atomic_load(&pool->inside) > 0; round++) {
+        if (!pool->spins || tk__spin(round))
+            tk__pool_restart_after_fork(pool);
+        if (!pool->spins)
+            tk__pool_sleep_until_empty(pool);
+    }
+}
+
+// Stands for one of our threads, on one of the host's.
+TK__PRIVATE void tk__hosted_job(void *pool, int thread) {
+    uint64_t hosts_mode = tk__swap_float_mode(TK__KERNEL_FLOAT_MODE);
+    tk__pool_run_tasks((tk__pool *)pool, thread);
+    tk__swap_float_mode(hosts_mode);
 }
 
 // Runs `task` over `count` items, at least `grain` at a time. Where the cuts fall depends on the
@@ -5772,18 +7788,25 @@ TK__PRIVATE void tk__parallel(tk_context *tk, int64_t count, int64_t grain, tk__
                               const void *job) {
     if (count <= 0)
         return;
-    uint64_t callers_mode = tk__swap_float_mode(TK__KERNEL_FLOAT_MODE);
     int64_t tasks = tk__min(count / tk__max(grain, 1), (int64_t)tk->threads * TK__TASKS_PER_THREAD);
     if (tasks > tk->threads && tasks < count)
         tasks -= tasks % tk->threads;
-    if (tasks > 1 && tk->pool) {
-        tk->pool->task = task;
-        tk->pool->job = job;
-        tk__pool_deal(tk->pool, count, tasks);
-        tk__pool_run(tk->pool);
-    } else {
-        task(job, 0, count, 0);
+    tk__pool *pool = tasks > 1 ? tk->pool : NULL;
+    if (pool) {
+        pool->task = task;
+        pool->job = job;
+        tk__pool_deal(pool, count, tasks);
     }
+    // The host may do work of its own while it waits, and so keeps its floating-point mode.
+    if (pool && tk->job_system.run) {
+        tk->job_system.run(tk__hosted_job, pool, pool->threads, tk->job_system.user);
+        return;
+    }
+    uint64_t callers_mode = tk__swap_float_mode(TK__KERNEL_FLOAT_MODE);
+    if (pool)
+        tk__pool_run(pool);
+    else
+        task(job, 0, count, 0);
     tk__swap_float_mode(callers_mode);
 }
 
@@ -5792,10 +7815,200 @@ TK__PRIVATE int64_t tk__grain(int64_t elements) {
     return tk__ceil_div(TK__GRAIN, tk__max(elements, 1));
 }
 
+// ===== base/system/console.h =====================================================================
+// The console of Windows. It wants UTF-16, and not every one knows escape sequences. So the few
+// that a progress bar uses are carried out here, and the console's modes stay as they are.
+
+#ifdef TK__WINDOWS
+
+typedef struct tk__console {
+    short columns, rows, cursor_column, cursor_row;
+    unsigned short colors;
+    short left, top, right, bottom, most_columns, most_rows;
+} tk__console;
+
+TK__PRIVATE bool tk__inspect_console(FILE *stream, tk__console *console) {
+    return GetConsoleScreenBufferInfo(tk__handle_of(stream),
+                                      (struct _CONSOLE_SCREEN_BUFFER_INFO *)console) != 0;
+}
+
+TK__PRIVATE void tk__write_to_console(FILE *stream, const char *text, size_t size) {
+    wchar_t wide[512];
+    while (size > 0) {
+        int count = (int)tk__min((int64_t)size, TK__COUNT_OF(wide));
+        for (int i = 0; i < 3 && (size_t)count < size && (text[count] & 0xc0) == 0x80; i++)
+            count--; // a character stays in one piece
+        tk__dword length = (tk__dword)tk__to_utf16(text, count, wide, TK__COUNT_OF(wide));
+        WriteConsoleW(tk__handle_of(stream), wide, length, &length, NULL);
+        text += count;
+        size -= (size_t)count;
+    }
+}
+
+// With spaces, and as many backspaces. Writing the last column would start a new line.
+TK__PRIVATE void tk__erase_rest_of_line(FILE *stream) {
+    char steps[2048];
+    tk__console console;
+    int count = tk__inspect_console(stream, &console) ? console.right - console.cursor_column : 0;
+    size_t half = (size_t)tk__min(tk__max(count, 0), sizeof steps / 2);
+    memset(steps, ' ', half);
+    memset(steps + half, '\b', half);
+    tk__write_to_console(stream, steps, 2 * half);
+}
+
+// `sequence` follows the escape character. Returns its length, or zero if it is not one of ours.
+TK__PRIVATE size_t tk__obey_escape(FILE *stream, const char *sequence, unsigned short colors) {
+    enum {
+        green = 2,
+        gray = 8,
+        background = 0xfff0
+    };
+    size_t last = sequence[0] == '[' ? 1 + strspn(sequence + 1, "0123456789;") : 0;
+    if (last == 0 || (sequence[last] != 'K' && sequence[last] != 'm'))
+        return 0;
+    if (strncmp(sequence, "[32m", 4) == 0 || strncmp(sequence, "[0;2m", 5) == 0)
+        colors = (unsigned short)((colors & background) | (sequence[1] == '3' ? green : gray));
+    if (sequence[last] == 'K')
+        tk__erase_rest_of_line(stream);
+    else
+        SetConsoleTextAttribute(tk__handle_of(stream), colors);
+    return last + 1;
+}
+
+// Returns false if the stream is no console.
+TK__PRIVATE bool tk__print_on_console(FILE *stream, const char *text) {
+    tk__console console;
+    if (!tk__inspect_console(stream, &console))
+        return false;
+    fflush(stream);
+    while (*text) {
+        size_t plain = strcspn(text, "\033");
+        tk__write_to_console(stream, text, plain);
+        text += plain;
+        if (*text)
+            text += 1 + tk__obey_escape(stream, text + 1, console.colors);
+    }
+    return true;
+}
+
+#else
+
+#define tk__print_on_console(stream, text) false
+
+#endif
+
+// ===== base/print.h ==============================================================================
+// All output goes through here, to a standard stream or to the host's print function.
+
+TK__COLD_CODE
+#ifdef TRAINKIT_NO_OS // only the host's function shows anything
+#define TK__STDOUT ((FILE *)NULL)
+#define TK__STDERR ((FILE *)NULL)
+#define tk__put_on_stream(stream, text) ((void)(stream))
+#else
+#define TK__STDOUT stdout
+#define TK__STDERR stderr
+#define tk__put_on_stream(stream, text) (fputs(text, stream), (void)fflush(stream))
+#endif
+
+// The host's function, if there is one, stands for both streams.
+TK__PRIVATE void tk__put_text(tk_context *tk, FILE *stream, const char *text) {
+    if (tk->print)
+        tk->print(text, tk->print_user);
+    else if (!tk__print_on_console(stream, text))
+        tk__put_on_stream(stream, text);
+}
+
+// One line of three parts, for a context that has failed or could not be made.
+TK__PRIVATE void tk__put_remark(void (*print)(const char *, void *), void *user, const char *start,
+                                const char *text, const char *end) {
+    char line[3 * sizeof(tk__text)];
+    tk__snprintf(line, sizeof line, "%.300s%.640s%s\n", start, text, end);
+    if (print)
+        print(line, user);
+    else
+        tk__put_on_stream(TK__STDERR, line);
+}
+
+// A line goes out in one piece with its rank, unless it is very long, since the ranks' output
+// mixes.
+TK__PRIVATE void tk__put_lines_of_rank(tk_context *tk, FILE *stream, const char *text) {
+    for (bool starts_line = true; *text; starts_line = text[-1] == '\n') {
+        char piece[2 * sizeof(tk__text)];
+        size_t used =
+            starts_line ? (size_t)tk__snprintf(piece, sizeof piece, "[rank %d] ", tk->rank) : 0;
+        do
+            piece[used++] = *text++;
+        while (*text && text[-1] != '\n' && used + 1 < sizeof piece);
+        piece[used] = 0;
+        tk__put_text(tk, stream, piece);
+    }
+}
+
+TK__PRIVATE void tk__print_raw_to(tk_context *tk, FILE *stream, const char *text) {
+    if (tk->names_rank)
+        tk__put_lines_of_rank(tk, stream, text);
+    else if (!tk->is_silent)
+        tk__put_text(tk, stream, text);
+}
+
+TK__PRIVATE void tk__print_raw(tk_context *tk, const char *text) {
+    tk__print_raw_to(tk, TK__STDERR, text);
+}
+
+TK__PRIVATE void tk__erase_open_line(tk_context *tk) {
+    if (tk->line_is_open)
+        tk__print_raw(tk, "\r\033[K");
+    tk->line_is_open = false;
+}
+
+TK__PRIVATE void tk__print_line_to(tk_context *tk, FILE *stream, tk__text line) {
+    char ended[sizeof line.text + 1];
+    tk__blank_control_bytes(line.text);
+    tk__snprintf(ended, sizeof ended, "%s\n", line.text);
+    tk__erase_open_line(tk);
+    tk__print_raw_to(tk, stream, ended);
+}
+
+TK__PRIVATE void tk__print_line(tk_context *tk, tk__text line) {
+    tk__print_line_to(tk, TK__STDERR, line);
+}
+
+TK_API void tk_print_line(tk_context *tk, const char *format, ...) {
+    if (!tk__enter(tk, __func__) || !tk__check_given(tk, format != NULL, "the format"))
+        return;
+    tk__text line = TK__ZERO;
+    va_list arguments;
+    va_start(arguments, format);
+    tk__append_list(&line, format, arguments);
+    va_end(arguments);
+    tk__print_line(tk, line);
+}
+
+// The width of the terminal that shows the output, or zero if there is none that can redraw.
+TK__PRIVATE int tk__terminal_width(const tk_context *tk) {
+#ifdef TK__POSIX
+    struct winsize size;
+    if (tk->print || tk->is_silent || tk->names_rank || !isatty(STDERR_FILENO) ||
+        strcmp(tk__text_or(tk__getenv("TERM"), ""), "dumb") == 0)
+        return 0;
+    return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+#elif defined(TK__WINDOWS)
+    tk__console console;
+    if (tk->print || tk->is_silent || tk->names_rank || !tk__inspect_console(stderr, &console))
+        return 0;
+    return console.right - console.left + 1;
+#else
+    (void)tk;
+    return 0;
+#endif
+}
+
 // ===== base/utf8.h ===============================================================================
 // UTF-8, and the encodings that are turned into it.
 // The length of the well-formed UTF-8 character at `text`, or 0.
 
+TK__HOT_CODE
 TK__PRIVATE size_t tk__utf8_length(const char *text) {
     int lead = (unsigned char)text[0];
     size_t length = lead < 0x80   ? 1
@@ -5911,10 +8124,11 @@ TK__PRIVATE void tk__bytes_free(tk_context *tk, tk__bytes *bytes) {
 }
 
 // Makes room for `extra` more bytes.
-TK__PRIVATE bool tk__bytes_reserve(tk_context *tk, tk__bytes *bytes, size_t extra) {
+TK__PRIVATE bool tk__bytes_reserve(tk_context *tk, tk__bytes *bytes, uint64_t extra) {
     if (bytes->data && extra <= bytes->capacity - bytes->size)
         return true;
-    int64_t capacity = tk__max((int64_t)bytes->size + (int64_t)extra, 2 * (int64_t)bytes->capacity);
+    int64_t doubled = tk__min(2 * (int64_t)bytes->capacity, (int64_t)TK__MAX_BYTES);
+    int64_t capacity = tk__max((int64_t)(bytes->size + extra), doubled);
     uint8_t *data = (uint8_t *)tk__allocate(tk, capacity, 1);
     if (!data)
         return false;
@@ -5968,7 +8182,7 @@ TK__PRIVATE char *tk__concatenate(tk_context *tk, const char *head, const char *
     size_t size = strlen(head) + strlen(middle) + strlen(tail) + 1;
     char *text = (char *)tk__allocate(tk, 1, size);
     if (text)
-        snprintf(text, size, "%s%s%s", head, middle, tail);
+        tk__snprintf(text, size, "%s%s%s", head, middle, tail);
     return text;
 }
 
@@ -5979,7 +8193,6 @@ TK__PRIVATE char *tk__copy_text(tk_context *tk, const char *text) {
 
 // ===== base/ranks/transfers.h ====================================================================
 // Transfers between ranks, and waiting for them. All their memory is in blocks of the pool.
-
 //
 // A rank that fails takes part in nothing more. It tells the others, whose waiting then ends with
 // its message. So code here need not keep the ranks in step after a failure.
@@ -5997,10 +8210,6 @@ TK__PRIVATE char *tk__copy_text(tk_context *tk, const char *text) {
             statement;                                                                             \
         }                                                                                          \
     } while (0)
-
-#ifdef TK__THREADS
-#include <sys/select.h>
-#endif
 
 // MPI counts in ints, and needs spare memory as large as what it sums.
 #define TK__LARGEST_TRANSFER ((size_t)1 << 24)
@@ -6129,14 +8338,14 @@ TK__PRIVATE bool tk__poll_transfers(tk_context *tk, const void *block) {
 }
 
 // The rank that is awaited may need this very core.
-TK__PRIVATE void tk__give_way(double seconds_waited) {
+TK__PRIVATE void tk__give_way(const tk_context *tk, double seconds_waited) {
 #ifdef TK__THREADS
-    struct timeval nap = {0, 100};
-    if (seconds_waited > 0.25)
-        select(0, NULL, NULL, NULL, &nap); // the one short sleep that strict C11 does not hide
+    if (tk->no_spinning || seconds_waited > 0.25)
+        tk__sleep(1e-4);
     else
         tk__yield();
 #endif
+    (void)tk;
     (void)seconds_waited;
 }
 
@@ -6148,7 +8357,7 @@ TK__PRIVATE bool tk__await(tk_context *tk, const void *block) {
         if (waited > 0.01)
             tk__break_job(tk, NULL);
         if (waited > 20e-6)
-            tk__give_way(waited);
+            tk__give_way(tk, waited);
     }
     return !tk_failed(tk);
 }
@@ -6184,7 +8393,7 @@ TK__PRIVATE bool tk__transfer_message(tk_context *tk, tk__transfer_kind kind,
     uint64_t *header = (uint64_t *)tk__duplicate(tk, &size, sizeof size);
     bool receives = kind == TK__RECEIVE || peer != group->rank;
     if (tk__transfer_now(tk, kind, group, header, sizeof size, peer) && receives &&
-        tk__bytes_reserve(tk, message, (size_t)*header))
+        tk__bytes_reserve(tk, message, *header))
         message->size = (size_t)*header;
     tk__free(tk, header);
     return tk__transfer_now(tk, kind, group, message->data, message->size, peer);
@@ -6243,7 +8452,7 @@ TK__PRIVATE bool tk__gather_envelopes(tk_context *tk, const tk__group *group, tk
     all->envelopes = TK__NEW(tk, tk__envelope, group->size);
     if (all->envelopes) {
         tk__envelope *own = &all->envelopes[group->rank];
-        snprintf(own->purpose, sizeof own->purpose, "%s", purpose);
+        tk__snprintf(own->purpose, sizeof own->purpose, "%s", purpose);
         own->size = size;
         if (size <= sizeof own->contents)
             tk__copy_or_zero(own->contents, data, size);
@@ -6419,14 +8628,11 @@ TK__PRIVATE const tk__layout_of_ranks *tk__lay_out_ranks(tk_context *tk, int sta
 
 // ===== base/ranks/mpi_notes.h ====================================================================
 // How MPI's ranks learn that one has failed or left, or that all wait. MPI would wait for ever.
-
 //
 // Each rank counts the transfers that it starts with each other one, and its farewell carries those
 // counts. Whoever has started more than that is waiting in vain.
 
 #ifdef TRAINKIT_MPI
-
-#include <sys/select.h>
 
 // Seconds that the others get after a failure. The launcher kills them once one rank has gone.
 #define TK__MPI_GRACE 3
@@ -6479,11 +8685,6 @@ typedef struct tk__mpi_post {
     uint64_t moves_of_all; // at the last roll call
 } tk__mpi_post;
 
-TK__PRIVATE void tk__nap(double seconds) {
-    struct timeval nap = {(time_t)seconds, (int)(fmod(seconds, 1) * 1e6)};
-    select(0, NULL, NULL, NULL, &nap);
-}
-
 // Never waits. A rank that cannot be told is left to the launcher.
 TK__PRIVATE void tk__tell_mpi_ranks(tk__mpi_post *post) {
     for (int rank = 0; rank < post->size; rank++) {
@@ -6506,7 +8707,7 @@ TK__PRIVATE void tk__report_mpi_trouble(tk__mpi_post *post, int rank, const char
                                         const char *why) {
     if (post->own.trouble[0])
         return;
-    snprintf(post->own.trouble, sizeof post->own.trouble, "rank %d %s%.640s", rank, what, why);
+    tk__snprintf(post->own.trouble, sizeof post->own.trouble, "rank %d %s%.640s", rank, what, why);
     tk__tell_mpi_ranks(post);
 }
 
@@ -6623,7 +8824,7 @@ TK__PRIVATE bool tk__say_farewell(tk__mpi_post *post, bool is_last) {
             break;
         if (tk__is_grace_over(post))
             return false;
-        tk__nap(0.002);
+        tk__sleep(0.002);
     }
     int unfinished = post->own.unfinished;
     for (int rank = 0; rank < post->size; rank++)
@@ -6804,7 +9005,7 @@ TK__PRIVATE void tk__leave_mpi_world(tk__mpi_world *world) {
     MPI_Comm_free(&world->post.communicator);
     // Over TCP, MPICH 4.0 can hang if one rank starts to finalise while another still polls.
     if (world->spans_hosts)
-        tk__nap(0.1);
+        tk__sleep(0.1);
 }
 
 // MPI_Finalize first deletes the attributes of MPI_COMM_SELF, which brings us here.
@@ -6934,7 +9135,7 @@ TK__PRIVATE void tk__end_mpi(void) {
     tk__leave_mpi_world(world);
     if (!world->has_left_tidily) {
         if (world->post.was_content) // the job gets the status of the first rank to exit
-            tk__nap(1);
+            tk__sleep(1);
         return;
     }
     if (world->post.deadline != 0) { // another rank's grace may just have run out
@@ -7008,24 +9209,32 @@ TK__PRIVATE bool tk__is_later_rank(void) {
 // ===== base/context.h ============================================================================
 // Making and destroying contexts.
 
-static const char *const tk__isa_names[] = {"best", "scalar", "neon", "avx2", "avx512"};
+static const char *const tk__isa_names[] = {"best", "scalar", "simd128", "neon", "avx2", "avx512"};
+
+#ifdef TRAINKIT_NO_OS
+#define tk__system_malloc(size) ((void)(size), (void *)NULL)
+#define tk__system_free(memory) ((void)(memory))
+#else
+#define tk__system_malloc malloc
+#define tk__system_free free
+#endif
 
 TK__PRIVATE void *tk__malloc(size_t size, void *user) {
     (void)user;
-    return malloc(size);
+    return tk__system_malloc(size);
 }
 
 TK__PRIVATE void tk__malloc_release(void *memory, size_t size, void *user) {
     (void)size;
     (void)user;
-    free(memory);
+    tk__system_free(memory);
 }
 
 TK__PRIVATE void tk__choose_isa(tk_context *tk, tk_isa cap) {
     if (!tk__check_range(tk, "max_isa", cap, TK_ISA_BEST, TK_ISA_AVX512))
         return;
     tk->isa = tk__cap_isa(tk__detect_isa(), cap);
-    const char *variable = getenv("TRAINKIT_ISA");
+    const char *variable = tk__getenv("TRAINKIT_ISA");
     if (!variable || !variable[0])
         return;
     for (int isa = TK_ISA_SCALAR; isa <= TK_ISA_AVX512; isa++) {
@@ -7035,18 +9244,21 @@ TK__PRIVATE void tk__choose_isa(tk_context *tk, tk_isa cap) {
         }
     }
     tk__raise(tk, TK_ERR_ARGUMENT,
-              "TRAINKIT_ISA is \"%s\", but must be scalar, neon, avx2 or avx512", variable);
+              "TRAINKIT_ISA is \"%s\", but must be scalar, simd128, neon, avx2 or avx512",
+              variable);
 }
 
 TK__PRIVATE void tk__start_threads(tk_context *tk, int threads) {
     if (tk_failed(tk) || !tk__check_range(tk, "threads", threads, 0, TK__MAX_THREADS))
         return;
-#ifdef TK__THREADS
+#ifndef TK__THREADS
+    if (!tk->job_system.run)
+        return;
+#endif
     if (threads == 0)
         threads = (int)tk__min(tk__int_or(tk->cores, tk__available_cores()), TK__MAX_THREADS);
     if (threads > 1)
         tk__pool_create(tk, threads);
-#endif
 }
 
 // A context with one thread and no other ranks, as the library makes for its own use.
@@ -7058,16 +9270,21 @@ TK__PRIVATE tk_context *tk__new_context(const tk_context_desc *desc) {
         allocator.allocate = tk__malloc;
         allocator.release = tk__malloc_release;
     }
-    tk_context *tk = (tk_context *)allocator.allocate(sizeof *tk, allocator.user);
+    bool has_buffer = options.buffer || options.buffer_size > 0;
+    tk__buffer buffer = tk__buffer_within(options.buffer, options.buffer_size);
+    tk_context *tk = (tk_context *)(has_buffer ? tk__buffer_take(&buffer, sizeof *tk, TK__RECORDS)
+                                               : allocator.allocate(sizeof *tk, allocator.user));
     if (!tk)
         return NULL;
     memset(tk, 0, sizeof *tk);
     tk->heap = &tk->own_heap;
-    if (!tk__monitor_init(&tk->heap->lock)) {
-        allocator.release(tk, sizeof *tk, allocator.user);
+    if (!tk__guard_init(&tk->heap->lock)) {
+        if (!has_buffer)
+            allocator.release(tk, sizeof *tk, allocator.user);
         return NULL;
     }
     tk->heap->allocator = allocator;
+    tk->heap->buffer = buffer;
     tk->heap->limit = options.memory_limit;
     tk->heap->reserved = sizeof *tk;
     tk->heap->peak_reserved = sizeof *tk;
@@ -7081,8 +9298,41 @@ TK__PRIVATE tk_context *tk__new_context(const tk_context_desc *desc) {
     tk->print_user = options.print_user;
     if (is_partial)
         tk__raise(tk, TK_ERR_ARGUMENT, "the allocator needs both allocate and release");
+    if (has_buffer && options.allocator.allocate)
+        tk__raise(tk, TK_ERR_ARGUMENT, "give an allocator or a buffer, not both");
     tk__choose_isa(tk, options.max_isa);
     return tk;
+}
+
+TK__PRIVATE void *tk__take_from_heap(size_t size, void *heap) {
+    return tk__heap_allocate((tk__heap *)heap, size, TK__RECORDS);
+}
+
+TK__PRIVATE void tk__return_to_heap(void *memory, size_t size, void *heap) {
+    tk__heap_give_back((tk__heap *)heap, memory, size);
+}
+
+// A context for work beside that of `tk`, which must outlive it. It is on malloc and counts against
+// no limit, unless there is no malloc or `tk` has a fixed buffer.
+TK__PRIVATE tk_context *tk__new_side_context(const tk_context *tk) {
+    TK__OPTIONS(tk_context_desc, options, NULL);
+    tk_allocator from_parent = {tk__take_from_heap, tk__return_to_heap, tk->heap};
+#ifndef TRAINKIT_NO_OS
+    if (!tk->heap->buffer.start)
+        return tk__new_context(NULL);
+#endif
+    options.allocator = from_parent;
+    return tk__new_context(&options);
+}
+
+// Contexts share nothing, so each that the program makes says it once. MSVC does not tell whether
+// it optimises, but its debug builds do not.
+TK__PRIVATE void tk__warn_if_slow(tk_context *tk TK__UNUSED) {
+#if !defined(__OPTIMIZE__) && !defined(TRAINKIT_NO_SPEED_WARNING) &&                               \
+    (defined(__GNUC__) || defined(__clang__) || defined(__TINYC__) || defined(_DEBUG))
+    if (!tk_failed(tk) && !tk__getenv("TRAINKIT_NO_SPEED_WARNING"))
+        tk__print_raw(tk, "trainkit.h was compiled without optimisation, so it will be slow\n");
+#endif
 }
 
 TK_API tk_context *tk_create(const tk_context_desc *desc) {
@@ -7095,8 +9345,11 @@ TK_API tk_context *tk_create(const tk_context_desc *desc) {
         return NULL;
     tk->is_silent = tk->rank > 0 && !options.all_ranks_log;
     tk->names_rank = tk->job && options.all_ranks_log;
+    tk->no_spinning = options.no_spinning;
+    tk->job_system = options.job_system;
     tk__start_threads(tk, options.threads);
     TK__WITH_RANKS(tk, tk__share_failure(tk));
+    tk__warn_if_slow(tk);
     return tk;
 }
 
@@ -7105,6 +9358,7 @@ TK__PRIVATE void tk__init_worker_context(const tk_context *tk, tk_context *worke
     worker->heap = tk->heap;
     worker->isa = tk->isa;
     worker->threads = 1;
+    worker->is_background = true;
     worker->detect_nan = tk->detect_nan;
     worker->rank = tk->rank;
     worker->world_size = tk->world_size;
@@ -7144,11 +9398,17 @@ TK_API const char *tk_isa_name(const tk_context *tk) {
 
 // ===== base/crc.h ================================================================================
 // CRC-32, the checksum of gzip, PNG and checkpoints, and CRC-32C, which is TensorBoard's.
-// Eight bytes at a time: tables[n] is the effect of a byte that n more follow.
 
+#ifdef TRAINKIT_NO_OS // a chip's stack has no 8 KiB to spare
+#define TK__CRC_TABLES 1
+#else
+#define TK__CRC_TABLES 8
+#endif
+
+// Eight bytes at a time: tables[n] is the effect of a byte that n more follow.
 typedef struct tk__crc {
     uint32_t value; // of the bytes so far
-    uint32_t tables[8][256];
+    uint32_t tables[TK__CRC_TABLES][256];
 } tk__crc;
 
 #define TK__CRC32 0xedb88320u
@@ -7163,17 +9423,20 @@ TK__PRIVATE void tk__crc_start(tk__crc *crc, uint32_t polynomial) {
             bits = bits >> 1 ^ (bits & 1 ? polynomial : 0);
         crc->tables[0][byte] = bits;
     }
+#if TK__CRC_TABLES == 8
     for (int table = 1; table < 8; table++) {
         for (int byte = 0; byte < 256; byte++) {
             uint32_t bits = crc->tables[table - 1][byte];
             crc->tables[table][byte] = bits >> 8 ^ crc->tables[0][bits & 255];
         }
     }
+#endif
 }
 
 TK__PRIVATE void tk__crc_add(tk__crc *crc, const void *data, size_t size) {
     const uint8_t *bytes = (const uint8_t *)data;
     uint32_t bits = ~crc->value;
+#if TK__CRC_TABLES == 8
     for (; size >= 8; size -= 8, bytes += 8) {
         uint32_t first;
         memcpy(&first, bytes, sizeof first);
@@ -7183,6 +9446,7 @@ TK__PRIVATE void tk__crc_add(tk__crc *crc, const void *data, size_t size) {
                crc->tables[3][bytes[4]] ^ crc->tables[2][bytes[5]] ^ crc->tables[1][bytes[6]] ^
                crc->tables[0][bytes[7]];
     }
+#endif
     for (; size > 0; size--, bytes++)
         bits = bits >> 8 ^ crc->tables[0][(bits ^ *bytes) & 255];
     crc->value = ~bits;
@@ -7284,19 +9548,8 @@ TK__PRIVATE int64_t tk__permuted(uint64_t key, int64_t index, int64_t count) {
 
 // ===== base/file.h ===============================================================================
 // Reading whole files, and replacing files atomically.
-
-#if defined(TK__POSIX) && !defined(__cplusplus)
-extern int fileno(FILE *file); // strict C11 hides the declaration
-#endif
-
-// glibc and musl read "e" as: child processes do not inherit this file.
-#ifdef __linux__
-#define TK__NO_INHERIT "e"
-#else
-#define TK__NO_INHERIT ""
-#endif
-
 // The contents of a tk_source. `name` is for messages; `owned` holds the bytes, if they are ours.
+
 typedef struct tk__input {
     const char *name;
     const uint8_t *data;
@@ -7305,32 +9558,68 @@ typedef struct tk__input {
 } tk__input;
 
 TK__PRIVATE bool tk__file_error(tk_context *tk, const char *action, const char *path) {
-    return tk__fail(tk, TK_ERR_FILE, "cannot %s \"%s\": %s", action, path, strerror(errno));
+    bool is_too_large = errno == EOVERFLOW && sizeof(size_t) < 8;
+    return tk__fail(tk, TK_ERR_FILE, "cannot %s \"%s\": %s", action, path,
+                    is_too_large ? "it is too large for a 32-bit program" : tk__strerror(errno));
+}
+
+TK__PRIVATE bool tk__refuse_large_file(tk_context *tk, const char *action, const char *path) {
+    errno = EOVERFLOW;
+    return tk__file_error(tk, action, path);
+}
+
+// Whether a call failed for a reason that says nothing about its path, as when a disk is failing or
+// descriptors have run out. A file must not be taken for absent then.
+TK__PRIVATE bool tk__is_system_trouble(int cause) {
+    return cause != 0 && cause != ENOENT && cause != ENOTDIR && cause != EISDIR &&
+           cause != EACCES && cause != EPERM && cause != EINVAL && cause != ENAMETOOLONG &&
+           cause != ELOOP && cause != ENOSYS && cause != EOVERFLOW;
+}
+
+// Whether there is something at `path`. It is an error if the system cannot tell.
+TK__PRIVATE bool tk__find_file(tk_context *tk, const char *path, tk__file_facts *facts) {
+    errno = 0;
+    return tk__inspect(path, facts) ||
+           (tk__is_system_trouble(errno) && tk__file_error(tk, "look for", path));
+}
+
+// Opens a file that need not exist, for reading. Finish with tk__close_optional.
+TK__PRIVATE FILE *tk__open_optional(tk_context *tk, const char *path) {
+    errno = 0;
+    FILE *file = tk__fopen(path, "rb");
+    if (!file && tk__is_system_trouble(errno))
+        tk__file_error(tk, "open", path);
+    return file;
+}
+
+TK__PRIVATE void tk__close_optional(tk_context *tk, FILE *file, const char *path) {
+    if (file && tk__ferror(file) && tk__is_system_trouble(errno))
+        tk__file_error(tk, "read", path);
+    if (file)
+        tk__fclose(file);
 }
 
 // A hint only: a pipe has no size, and a file may grow.
 TK__PRIVATE size_t tk__expected_size(FILE *file) {
-#ifdef TK__POSIX
-    struct stat status;
-    if (fstat(fileno(file), &status) == 0 && status.st_size > 0)
-        return (size_t)tk__min(status.st_size, (int64_t)TK__MAX_BYTES);
-#endif
-    (void)file;
+    tk__file_facts facts;
+    if (tk__inspect_open(file, &facts) && facts.size > 0)
+        return (size_t)tk__min(facts.size, (int64_t)TK__MAX_BYTES);
     return 4096;
 }
 
 TK__PRIVATE bool tk__read_file(tk_context *tk, const char *path, tk__bytes *bytes) {
-    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
+    FILE *file = tk__fopen(path, "rb");
     if (!file)
         return tk__file_error(tk, "open", path);
     size_t wanted = tk__expected_size(file) + 1;
-    while (!feof(file) && !ferror(file) && tk__bytes_reserve(tk, bytes, wanted)) {
-        bytes->size += fread(bytes->data + bytes->size, 1, bytes->capacity - bytes->size, file);
+    bool fits = wanted <= TK__MAX_BYTES || tk__refuse_large_file(tk, "read", path);
+    while (fits && !tk__feof(file) && !tk__ferror(file) && tk__bytes_reserve(tk, bytes, wanted)) {
+        bytes->size += tk__fread(bytes->data + bytes->size, 1, bytes->capacity - bytes->size, file);
         wanted = 1;
     }
-    if (ferror(file))
+    if (tk__ferror(file))
         tk__file_error(tk, "read", path);
-    fclose(file);
+    tk__fclose(file);
     return !tk_failed(tk);
 }
 
@@ -7375,38 +9664,27 @@ typedef struct tk__output {
 // cannot be made either.
 TK__PRIVATE int tk__make_parent_folders(char *path) {
     int refusal = 0;
-#ifdef TK__POSIX
-    for (char *slash = strchr(path + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+    for (char *slash = path; (slash = strpbrk(slash + 1, TK__SEPARATORS)) != NULL;) {
+        char separator = *slash;
         *slash = 0;
-        if (mkdir(path, 0777) != 0 && errno != EEXIST && errno != ENOENT)
+        if (!tk__make_folder(path) && errno != EEXIST && errno != ENOENT)
             refusal = errno;
-        *slash = '/';
+        *slash = separator;
     }
-#endif
-    (void)path;
     return refusal;
 }
 
 // A pipe or a device must be written to, never replaced.
 TK__PRIVATE bool tk__is_replaceable(const char *path) {
-#ifdef TK__POSIX
-    struct stat status;
-    return stat(path, &status) != 0 || S_ISREG(status.st_mode);
-#else
-    (void)path;
-    return true;
-#endif
+    tk__file_facts facts;
+    return !tk__inspect(path, &facts) || facts.is_regular;
 }
 
 // A private file stays private when it is replaced. Some file systems have no permissions to set.
-TK__PRIVATE void tk__copy_permissions(const char *from, const char *to) {
-#ifdef TK__POSIX
-    struct stat status;
-    if (stat(from, &status) == 0)
-        chmod(to, status.st_mode & 0777);
-#endif
-    (void)from;
-    (void)to;
+TK__PRIVATE void tk__copy_permissions(tk_context *tk, const char *from, const char *to) {
+    tk__file_facts facts;
+    if (tk__find_file(tk, from, &facts))
+        tk__set_permissions(to, facts.permissions);
 }
 
 // Whether this is what tk__open_temporary adds to a name.
@@ -7417,14 +9695,22 @@ TK__PRIVATE bool tk__is_temporary_ending(const char *text) {
 
 TK__PRIVATE bool tk__open_temporary(tk_context *tk, tk__output *output) {
     uint64_t unique = tk__subkey((uintptr_t)tk, (uint64_t)(tk_seconds() * 1e9));
-    output->temporary =
-        tk__concatenate(tk, output->path, tk__format(".%08x", (unsigned)unique).text, ".tmp");
-    if (!output->temporary)
-        return false;
-    int refusal = tk__make_parent_folders(output->temporary);
-    output->file = fopen(output->temporary, "wbx" TK__NO_INHERIT);
+    int refusal;
+    int tries = 0;
+    do { // under a coarse clock, a leftover may have the same name
+        tk__text number = tk__format(".%08x", (unsigned)unique++);
+        tk__free(tk, output->temporary);
+        output->temporary = tk__concatenate(tk, output->path, number.text, ".tmp");
+        if (!output->temporary)
+            return false;
+        refusal = tk__make_parent_folders(output->temporary);
+        output->file = tk__fopen(output->temporary, "wbx");
+    } while (!output->file && errno == EEXIST && ++tries < 16);
+    // The exit of a forked child would write what is in the buffer a second time.
+    if (output->file && tk->is_background)
+        tk__unbuffer(output->file);
     if (output->file)
-        tk__copy_permissions(output->path, output->temporary);
+        tk__copy_permissions(tk, output->path, output->temporary);
     else if (errno == ENOENT && refusal != 0)
         errno = refusal;
     return output->file || tk__file_error(tk, "create", output->path);
@@ -7435,9 +9721,10 @@ TK__PRIVATE bool tk__output_open(tk_context *tk, const char *path, tk__output *o
     if (!tk__check_given(tk, path && path[0], "the path"))
         return false;
     output->path = path;
-    if (tk__is_replaceable(path))
-        return tk__open_temporary(tk, output);
-    output->file = fopen(path, "wb" TK__NO_INHERIT);
+    tk__file_facts facts;
+    if (!tk__find_file(tk, path, &facts) || facts.is_regular)
+        return !tk_failed(tk) && tk__open_temporary(tk, output);
+    output->file = tk__fopen(path, "wb");
     return output->file || tk__file_error(tk, "write", path);
 }
 
@@ -7445,7 +9732,11 @@ TK__PRIVATE void tk__output_write(tk_context *tk, tk__output *output, const void
                                   size_t size) {
     if (tk_failed(tk))
         return;
-    if (output->file && fwrite(data, 1, size, output->file) != size)
+    if (size > SIZE_MAX - output->size) {
+        tk__refuse_large_file(tk, "write", tk__text_or(output->path, "(memory)"));
+        return;
+    }
+    if (output->file && tk__fwrite(data, 1, size, output->file) != size)
         tk__file_error(tk, "write", output->path);
     if (output->buffer && output->size + size <= output->capacity)
         memcpy(output->buffer + output->size, data, size);
@@ -7457,29 +9748,14 @@ TK__PRIVATE void tk__output_write(tk_context *tk, tk__output *output, const void
 }
 
 TK__PRIVATE bool tk__flush_to_disk(FILE *file) {
-    if (fflush(file) != 0)
-        return false;
-#ifdef TK__POSIX
-    return fsync(fileno(file)) == 0 || errno == EINVAL; // some file systems cannot sync
-#else
-    return true;
-#endif
+    return tk__fflush(file) == 0 && tk__sync(file);
 }
 
 // A new name lasts through a power cut only once its folder is synced. That cannot be done
 // everywhere, and the file is whole either way.
 TK__PRIVATE void tk__sync_folder_of(char *path) {
-#ifdef TK__POSIX
-    char *slash = strrchr(path, '/');
-    if (slash)
-        slash[1] = 0;
-    FILE *folder = fopen(slash ? path : ".", "rb" TK__NO_INHERIT);
-    if (folder) {
-        fsync(fileno(folder));
-        fclose(folder);
-    }
-#endif
-    (void)path;
+    path[tk__folder_length(path)] = 0;
+    tk__sync_folder(path[0] ? path : ".");
 }
 
 // Gives the file its real name if all went well, and removes it otherwise.
@@ -7487,14 +9763,14 @@ TK__PRIVATE void tk__output_close(tk_context *tk, tk__output *output) {
     if (output->file) {
         if (!tk_failed(tk) && !output->skips_sync && !tk__flush_to_disk(output->file))
             tk__file_error(tk, "write", output->path);
-        if (fclose(output->file) != 0)
+        if (tk__fclose(output->file) != 0)
             tk__file_error(tk, "write", output->path);
     }
     if (output->file && output->temporary) {
-        if (!tk_failed(tk) && rename(output->temporary, output->path) != 0)
+        if (!tk_failed(tk) && tk__rename(output->temporary, output->path) != 0)
             tk__file_error(tk, "replace", output->path);
         if (tk_failed(tk))
-            remove(output->temporary);
+            tk__remove(output->temporary);
         else if (!output->skips_sync)
             tk__sync_folder_of(output->temporary);
     }
@@ -7507,88 +9783,6 @@ TK__PRIVATE void tk__write_file(tk_context *tk, const char *path, const tk__byte
     if (!tk_failed(tk) && tk__output_open(tk, path, &output) && bytes->size > 0)
         tk__output_write(tk, &output, bytes->data, bytes->size);
     tk__output_close(tk, &output);
-}
-
-// ===== base/print.h ==============================================================================
-// All output goes through here, to a standard stream or to the host's print function.
-// The host's function, if there is one, stands for both streams.
-
-TK__PRIVATE void tk__put_text(tk_context *tk, FILE *stream, const char *text) {
-    if (tk->print) {
-        tk->print(text, tk->print_user);
-    } else {
-        fputs(text, stream);
-        fflush(stream);
-    }
-}
-
-// A line goes out in one piece with its rank, unless it is very long, since the ranks' output
-// mixes.
-TK__PRIVATE void tk__put_lines_of_rank(tk_context *tk, FILE *stream, const char *text) {
-    for (bool starts_line = true; *text; starts_line = text[-1] == '\n') {
-        char piece[2 * sizeof(tk__text)];
-        size_t used =
-            starts_line ? (size_t)snprintf(piece, sizeof piece, "[rank %d] ", tk->rank) : 0;
-        do
-            piece[used++] = *text++;
-        while (*text && text[-1] != '\n' && used + 1 < sizeof piece);
-        piece[used] = 0;
-        tk__put_text(tk, stream, piece);
-    }
-}
-
-TK__PRIVATE void tk__print_raw_to(tk_context *tk, FILE *stream, const char *text) {
-    if (tk->names_rank)
-        tk__put_lines_of_rank(tk, stream, text);
-    else if (!tk->is_silent)
-        tk__put_text(tk, stream, text);
-}
-
-TK__PRIVATE void tk__print_raw(tk_context *tk, const char *text) {
-    tk__print_raw_to(tk, stderr, text);
-}
-
-TK__PRIVATE void tk__erase_open_line(tk_context *tk) {
-    if (tk->line_is_open)
-        tk__print_raw(tk, "\r\033[K");
-    tk->line_is_open = false;
-}
-
-TK__PRIVATE void tk__print_line_to(tk_context *tk, FILE *stream, tk__text line) {
-    char ended[sizeof line.text + 1];
-    tk__blank_control_bytes(line.text);
-    snprintf(ended, sizeof ended, "%s\n", line.text);
-    tk__erase_open_line(tk);
-    tk__print_raw_to(tk, stream, ended);
-}
-
-TK__PRIVATE void tk__print_line(tk_context *tk, tk__text line) {
-    tk__print_line_to(tk, stderr, line);
-}
-
-TK_API void tk_print_line(tk_context *tk, const char *format, ...) {
-    if (!tk__enter(tk, __func__) || !tk__check_given(tk, format != NULL, "the format"))
-        return;
-    tk__text line = TK__ZERO;
-    va_list arguments;
-    va_start(arguments, format);
-    tk__append_list(&line, format, arguments);
-    va_end(arguments);
-    tk__print_line(tk, line);
-}
-
-// The width of the terminal that shows the output, or zero if there is none that can redraw.
-TK__PRIVATE int tk__terminal_width(const tk_context *tk) {
-#ifdef TK__POSIX
-    struct winsize size;
-    if (tk->print || tk->is_silent || tk->names_rank || !isatty(STDERR_FILENO) ||
-        strcmp(tk__text_or(getenv("TERM"), ""), "dumb") == 0)
-        return 0;
-    return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
-#else
-    (void)tk;
-    return 0;
-#endif
 }
 
 // ===== base/shape.h ==============================================================================
@@ -7631,18 +9825,24 @@ TK__PRIVATE bool tk__check_rank(tk_context *tk, int rank) {
                      "a shape has %d axes, but the limit is %d", rank, TK_MAX_RANK);
 }
 
+// An empty axis counts as one, since the product of the others may be needed too.
+TK__PRIVATE bool tk__is_countable(const tk_shape *shape) {
+    double count = 1;
+    for (int axis = 0; axis < shape->rank; axis++)
+        count *= (double)tk__max(shape->dims[axis], 1);
+    return count <= (double)TK__MAX_ELEMENTS;
+}
+
 // After this check, no product of the shape's sizes can overflow.
 TK__PRIVATE bool tk__check_shape(tk_context *tk, const tk_shape *shape) {
     if (!tk__check_rank(tk, shape->rank))
         return false;
-    double count = 1;
     for (int axis = 0; axis < shape->rank; axis++) {
         if (shape->dims[axis] < 0)
             return tk__fail(tk, TK_ERR_SHAPE, "the shape %s has a negative size",
                             tk__shape_text(shape).text);
-        count *= (double)tk__max(shape->dims[axis], 1);
     }
-    return tk__check(tk, count <= (double)TK__MAX_ELEMENTS, TK_ERR_SHAPE,
+    return tk__check(tk, tk__is_countable(shape), TK_ERR_SHAPE,
                      "the shape %s has more than 2^40 elements", tk__shape_text(shape).text);
 }
 
@@ -7724,6 +9924,11 @@ static const tk__dtype_info tk__dtypes[] = {
     {"I64", 8, false}, {"I16", 2, false}, {"I8", 1, false},   {"U8", 1, false}, {"U16", 2, false},
     {"U32", 4, false}, {"U64", 8, false}, {"BOOL", 1, false},
 };
+
+// Of one sample, or of a whole array to be saved. The shape has been checked.
+TK__PRIVATE uint64_t tk__array_bytes(const tk_array *array) {
+    return (uint64_t)tk__count(&array->shape) * tk__dtypes[array->dtype].size;
+}
 
 // Reads a little-endian number from any address.
 TK__PRIVATE uint64_t tk__little_endian(const uint8_t *bytes, size_t size) {
@@ -8147,7 +10352,7 @@ TK__PRIVATE bool tk__gunzip_if_needed(tk_context *tk, tk__input *input) {
         input->size >= 4 ? (int64_t)tk__little_endian(input->data + input->size - 4, 4) : 0;
     tk__bytes out = TK__ZERO;
     bool is_sound = tk__bytes_reserve(
-        tk, &out, (size_t)tk__min(claimed, 8 * (int64_t)input->size) + TK__LONGEST_MATCH);
+        tk, &out, (uint64_t)tk__min(claimed, 8 * (int64_t)input->size) + TK__LONGEST_MATCH);
     tk__gunzipper gzip = TK__ZERO;
     while (is_sound && !tk__gunzip_is_done(input, &gzip))
         is_sound = tk__gunzip_step(tk, input, &gzip, &out);
@@ -8241,27 +10446,26 @@ TK__PRIVATE bool tk__read_idx(tk_context *tk, tk_source source, tk__idx *idx) {
 }
 
 // ===== base/folder.h =============================================================================
-// Looking at folders, and the links in them. Without POSIX, every folder seems empty.
+// Looking at folders, and the links in them.
 
-#ifdef TK__POSIX
-#include <dirent.h>
-#endif
+TK__COLD_CODE
+typedef struct tk__name_list {
+    tk_context *tk;
+    tk__bytes *names;
+} tk__name_list;
+
+TK__PRIVATE void tk__add_visible_name(const char *name, void *visitor) {
+    const tk__name_list *list = (const tk__name_list *)visitor;
+    if (name[0] != '.')
+        tk__bytes_add(list->tk, list->names, name, strlen(name) + 1);
+}
 
 // Adds the name of each entry but the hidden ones to `names`, with its closing zero. A folder that
 // does not exist is empty.
 TK__PRIVATE bool tk__list_folder(tk_context *tk, const char *folder, tk__bytes *names) {
-#ifdef TK__POSIX
-    DIR *listing = opendir(folder);
-    if (!listing)
+    tk__name_list list = {tk, names};
+    if (!tk__visit_folder(folder, tk__add_visible_name, &list))
         return errno == ENOENT || tk__file_error(tk, "list", folder);
-    for (const struct dirent *entry = readdir(listing); entry; entry = readdir(listing)) {
-        if (entry->d_name[0] != '.')
-            tk__bytes_add(tk, names, entry->d_name, strlen(entry->d_name) + 1);
-    }
-    closedir(listing);
-#endif
-    (void)folder;
-    (void)names;
     return !tk_failed(tk);
 }
 
@@ -8270,53 +10474,61 @@ TK__PRIVATE bool tk__list_folder(tk_context *tk, const char *folder, tk__bytes *
     for (const char *text = (const char *)(bytes)->data;                                           \
          text && text < (const char *)(bytes)->data + (bytes)->size; text += strlen(text) + 1)
 
-TK__PRIVATE bool tk__is_folder(const char *path) {
-#ifdef TK__POSIX
-    struct stat status;
-    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
-#else
-    (void)path;
-    return false;
-#endif
+TK__PRIVATE bool tk__is_folder(tk_context *tk, const char *path) {
+    tk__file_facts facts;
+    return tk__find_file(tk, path, &facts) && facts.is_folder;
 }
 
-TK__PRIVATE bool tk__file_exists(const char *path) {
-    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
-    if (file)
-        fclose(file);
-    return file != NULL;
+TK__PRIVATE bool tk__file_exists(tk_context *tk, const char *path) {
+    tk__file_facts facts;
+    return tk__find_file(tk, path, &facts) || errno == EOVERFLOW;
 }
 
-#if defined(TK__POSIX) && !defined(__cplusplus)
-extern int symlink(const char *target, const char *path); // strict C11 hides the declaration
-#endif
+// `target` starts from the link's folder. Where there are no symbolic links, a second name does.
+TK__PRIVATE bool tk__make_link(tk_context *tk, const char *path, const char *target) {
+    if (tk__symbolic_link(target, path))
+        return true;
+    char *file = errno == ENOSYS ? tk__concatenate(tk, path, target, "") : NULL;
+    if (!file)
+        return false;
+    memcpy(file + tk__folder_length(path), target, strlen(target) + 1);
+    bool is_linked = tk__hard_link(file, path);
+    tk__free(tk, file);
+    errno = ENOSYS;
+    return is_linked;
+}
+
+// Whether a path from a file or a server is a relative one that cannot leave its folder, on any
+// system: it has no drive letter, no backslash, and no part that is empty or only dots and spaces.
+TK__PRIVATE bool tk__stays_inside(const char *path) {
+    for (const char *at = path;; at++) {
+        if ((at == path || at[-1] == '/') && strchr("/", at[strspn(at, ". ")]))
+            return false;
+        if ((unsigned char)*at < ' ' || *at == '\\' || (*at == ':' && at == path + 1))
+            return *at == 0;
+    }
+}
 
 // Points the link at `path` to `target`, atomically. File systems without links go without.
 TK__PRIVATE void tk__replace_link(tk_context *tk, const char *path, const char *target) {
-#ifdef TK__POSIX
     char *temporary = tk__concatenate(tk, path, ".tmp", "");
     if (!temporary)
         return;
-    remove(temporary);
-    if ((symlink(target, temporary) != 0 || rename(temporary, path) != 0) && errno != EPERM &&
-        errno != ENOTSUP && errno != ENOSYS)
+    tk__remove(temporary);
+    if ((!tk__make_link(tk, temporary, target) || tk__rename(temporary, path) != 0) &&
+        errno != ENOSYS)
         tk__file_error(tk, "link", path);
-    remove(temporary);
+    tk__remove(temporary);
     tk__free(tk, temporary);
-#endif
-    (void)tk;
-    (void)path;
-    (void)target;
 }
 
 // Removes what a process left behind that was killed while it replaced the file at `path`.
 TK__PRIVATE void tk__remove_leftovers(tk_context *tk, const char *path) {
-    const char *slash = strrchr(path, '/');
-    const char *file = slash ? slash + 1 : path;
-    char *folder = tk__concatenate(tk, slash ? "" : "./", path, "");
+    const char *file = path + tk__folder_length(path);
+    char *folder = tk__concatenate(tk, file > path ? "" : "./", path, "");
     tk__bytes names = TK__ZERO;
     if (folder && !tk_failed(tk)) {
-        strrchr(folder, '/')[1] = 0;
+        folder[tk__folder_length(folder)] = 0;
         if (!tk__list_folder(tk, folder, &names) && tk->error == TK_ERR_FILE)
             tk_clear_error(tk); // writing the file will say what is wrong
     }
@@ -8324,7 +10536,7 @@ TK__PRIVATE void tk__remove_leftovers(tk_context *tk, const char *path) {
         bool is_left = tk__starts_with(name, file) && tk__is_temporary_ending(name + strlen(file));
         char *leftover = is_left ? tk__concatenate(tk, folder, name, "") : NULL;
         if (leftover)
-            remove(leftover);
+            tk__remove(leftover);
         tk__free(tk, leftover);
     }
     tk__bytes_free(tk, &names);
@@ -8339,17 +10551,18 @@ TK__PRIVATE bool tk__check_can_write_in(tk_context *tk, const char *folder) {
     if (path)
         tk__remove_leftovers(tk, path);
     if (path && !tk_failed(tk) && tk__open_temporary(tk, &probe)) {
-        fclose(probe.file);
-        remove(probe.temporary);
+        tk__fclose(probe.file);
+        tk__remove(probe.temporary);
     }
     tk__free(tk, probe.temporary);
     tk__free(tk, path);
     return !tk_failed(tk);
 }
 
-// ===== base/process.h ============================================================================
-// Running another program, without a shell: text goes to its input, and its output comes back.
+// ===== base/child_job.h ==========================================================================
+// What a child process is to do, on any system.
 
+TK__HOT_CODE
 #define TK__CHILD_NOT_STARTED (-1)
 #define TK__CHILD_STOPPED (-2) // by `receive`, or by a signal
 
@@ -8362,27 +10575,202 @@ typedef struct tk__child_job {
     void *receiver;
 } tk__child_job;
 
+// ===== base/process_windows.h ====================================================================
+// Child processes on Windows. Its pipes cannot be polled together, so neither is ever waited for.
+
+#ifdef TK__WINDOWS
+
+#define TK__LONGEST_COMMAND 8192
+
+// STARTUPINFOEXW
+typedef struct tk__child_start {
+    tk__dword size;
+    void *texts[3];
+    tk__dword window[7], flags;
+    unsigned short show, reserved_size;
+    void *reserved, *streams[3];
+    struct _PROC_THREAD_ATTRIBUTE_LIST *attributes;
+} tk__child_start;
+
+// Quotes each argument as the C runtime reads it: backslashes are doubled only before a quote.
+TK__PRIVATE bool tk__join_arguments(const char *const *arguments, wchar_t *command) {
+    char line[TK__LONGEST_COMMAND];
+    size_t used = 0;
+    for (; *arguments; arguments++) {
+        if (used + 2 * strlen(*arguments) + 3 > sizeof line)
+            return false;
+        line[used++] = '"';
+        for (const char *at = *arguments; *at; at++) {
+            char after_backslashes = at[strspn(at, "\\")];
+            if (after_backslashes == '"' || after_backslashes == 0)
+                line[used++] = '\\';
+            line[used++] = *at;
+        }
+        line[used++] = '"';
+        line[used++] = arguments[1] ? ' ' : '\0';
+    }
+    return used > 0 && tk__to_utf16(line, -1, command, TK__LONGEST_COMMAND) > 0;
+}
+
+// In PATH alone. Left to itself, Windows would first look in the current folder.
+TK__PRIVATE bool tk__find_program(const char *name, wchar_t *program) {
+    wchar_t wide[TK__LONGEST_PATH];
+    wchar_t folders[32768];
+    tk__dword length = GetEnvironmentVariableW(L"PATH", folders, TK__COUNT_OF(folders));
+    if (length == 0 || length >= TK__COUNT_OF(folders) ||
+        !tk__to_utf16(name, -1, wide, TK__LONGEST_PATH))
+        return false;
+    length = SearchPathW(folders, wide, L".exe", TK__LONGEST_PATH, program, NULL);
+    return length > 0 && length < TK__LONGEST_PATH;
+}
+
+// The child inherits its three streams and nothing else. It is in a process group of its own, so
+// that a Ctrl-C which ends a run spares its last upload. Returns its handle, or NULL.
+TK__PRIVATE void *tk__start_child(const tk__child_job *job, void *streams[3]) {
+    enum {
+        uses_streams = 0x100,
+        handle_list = 0x20002,
+        inheritable = 1
+    };
+    enum {
+        own_group = 0x200,
+        has_attributes = 0x80000,
+        no_window = 0x8000000
+    };
+    wchar_t program[TK__LONGEST_PATH];
+    wchar_t command[TK__LONGEST_COMMAND];
+    void *attributes[32];
+    tk__pointer_bits size = sizeof attributes;
+    struct {
+        void *process, *thread;
+        tk__dword ids[2];
+    } child;
+    TK__OPTIONS(tk__child_start, start, NULL);
+    start.size = sizeof start;
+    start.flags = uses_streams;
+    start.attributes = (struct _PROC_THREAD_ATTRIBUTE_LIST *)attributes;
+    for (int i = 0; i < 3; i++) {
+        start.streams[i] = streams[i];
+        SetHandleInformation(streams[i], inheritable, inheritable);
+    }
+    if (!tk__find_program(job->arguments[0], program) ||
+        !tk__join_arguments(job->arguments, command) ||
+        !InitializeProcThreadAttributeList(start.attributes, 1, 0, &size))
+        return NULL;
+    bool is_started =
+        UpdateProcThreadAttribute(start.attributes, 0, handle_list, streams, sizeof start.streams,
+                                  NULL, NULL) &&
+        CreateProcessW(program, command, NULL, NULL, true, own_group | has_attributes | no_window,
+                       NULL, NULL, (struct _STARTUPINFOW *)&start,
+                       (struct _PROCESS_INFORMATION *)&child);
+    DeleteProcThreadAttributeList(start.attributes);
+    if (!is_started)
+        return NULL;
+    CloseHandle(child.thread);
+    return child.process;
+}
+
+TK__PRIVATE void tk__close_pipe_end(void **end) {
+    if (tk__is_handle(*end))
+        CloseHandle(*end);
+    *end = NULL;
+}
+
+// Returns whether the output came to its end. Closes `*input` once all is written.
+TK__PRIVATE bool tk__talk_to_child(const tk__child_job *job, void *child, void **input,
+                                   void *output) {
+    const tk__dword broken_pipe = 109;
+    char buffer[32768];
+    for (size_t written = 0;;) {
+        tk__dword sent = 0;
+        tk__dword size = (tk__dword)tk__min((int64_t)(job->input_size - written), 512);
+        if (*input && (size == 0 || !WriteFile(*input, job->input + written, size, &sent, NULL)))
+            tk__close_pipe_end(input);
+        written += sent;
+        if (!PeekNamedPipe(output, NULL, 0, NULL, &size, NULL) ||
+            (size > 0 && !ReadFile(output, buffer, sizeof buffer, &size, NULL)))
+            return GetLastError() == broken_pipe;
+        if (!job->receive(buffer, size, job->receiver))
+            return false;
+        if (size == 0 && sent == 0)
+            WaitForSingleObject(child, 5);
+    }
+}
+
+TK__PRIVATE int tk__wait_for_child(void *child, bool has_finished) {
+    tk__dword status = 0;
+    if (!has_finished)
+        TerminateProcess(child, 1);
+    WaitForSingleObject(child, TK__FOREVER);
+    has_finished = has_finished && GetExitCodeProcess(child, &status);
+    CloseHandle(child);
+    return has_finished && status <= INT_MAX ? (int)status : TK__CHILD_STOPPED; // more is a crash
+}
+
+// Returns the exit status.
+TK__PRIVATE int tk__run_child(const tk__child_job *job) {
+    enum {
+        writes = 0x40000000,
+        shares_all = 7,
+        existing = 3,
+        pipe_size = 1 << 20
+    };
+    tk__dword never_waits = 1;
+    void *input = NULL;
+    void *output = NULL;
+    void *streams[3] = {NULL, NULL,
+                        CreateFileW(L"NUL", writes, shares_all, NULL, existing, 0, NULL)};
+    bool has_pipes = CreatePipe(&streams[0], &input, NULL, pipe_size) &&
+                     CreatePipe(&output, &streams[1], NULL, pipe_size) &&
+                     SetNamedPipeHandleState(input, &never_waits, NULL, NULL);
+    void *child = has_pipes ? tk__start_child(job, streams) : NULL;
+    for (int i = 0; i < 3; i++)
+        tk__close_pipe_end(&streams[i]);
+    int status = child ? tk__wait_for_child(child, tk__talk_to_child(job, child, &input, output))
+                       : TK__CHILD_NOT_STARTED;
+    tk__close_pipe_end(&input);
+    tk__close_pipe_end(&output);
+    return status;
+}
+
+#endif
+
+// ===== base/process.h ============================================================================
+// Running another program, without a shell: text goes to its input, and its output comes back.
+
+TK__COLD_CODE
+#ifndef TRAINKIT_NO_SERVICES
 #if defined(TK__POSIX) && !defined(__EMSCRIPTEN__)
 
+TK__HOT_CODE
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
 #include <sys/wait.h>
 
-// Strict C11 hides these declarations.
-#ifdef __cplusplus
-extern "C" char **environ;
+TK__COLD_CODE
+#ifdef __APPLE__ // where a shared library cannot link to the variable
+TK__HOT_CODE
+#include <crt_externs.h>
+TK__COLD_CODE
+#define TK__ENVIRONMENT (*_NSGetEnviron())
 #else
-extern char **environ;
+TK__EXTERN_C char **environ;
+#define TK__ENVIRONMENT environ
+#endif
+
+#ifdef POSIX_SPAWN_CLOEXEC_DEFAULT // Apple's way to close all other descriptors
+#define TK__SPAWN_FLAGS (POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_CLOEXEC_DEFAULT)
+#else
+#define TK__SPAWN_FLAGS POSIX_SPAWN_SETPGROUP
+#endif
+
+#ifndef __cplusplus // strict C11 hides these declarations
 extern int kill(pid_t, int);
 extern int pipe2(int[2], int);
 extern int posix_spawn_file_actions_addclosefrom_np(posix_spawn_file_actions_t *, int);
 #endif
-
-TK__PRIVATE void tk__sleep_milliseconds(int count) {
-    poll(NULL, 0, count);
-}
 
 // A child that another thread starts meanwhile must not get its ends, and so keep it open.
 TK__PRIVATE bool tk__open_pipe(int ends[2]) {
@@ -8408,6 +10796,12 @@ TK__PRIVATE bool tk__plan_child_files(posix_spawn_file_actions_t *files, int inp
                       posix_spawn_file_actions_addopen(files, 2, "/dev/null", O_WRONLY, 0) == 0;
 #if defined(__GLIBC__) && __GLIBC_MINOR__ >= 34
     is_planned = is_planned && posix_spawn_file_actions_addclosefrom_np(files, 3) == 0;
+#elif !defined(POSIX_SPAWN_CLOEXEC_DEFAULT)
+    int end = (int)tk__min(sysconf(_SC_OPEN_MAX), 65536); // the limit may be a billion
+    for (int descriptor = 3; is_planned && descriptor < end; descriptor++) {
+        if (fcntl(descriptor, F_GETFD) == 0)
+            is_planned = posix_spawn_file_actions_addclose(files, descriptor) == 0;
+    }
 #endif
     return is_planned;
 }
@@ -8420,9 +10814,9 @@ TK__PRIVATE bool tk__start_child(const tk__child_job *job, int input, int output
         return false;
     bool has_settings = posix_spawnattr_init(&settings) == 0;
     bool is_started = has_settings && tk__plan_child_files(&files, input, output) &&
-                      posix_spawnattr_setflags(&settings, POSIX_SPAWN_SETPGROUP) == 0 &&
+                      posix_spawnattr_setflags(&settings, TK__SPAWN_FLAGS) == 0 &&
                       posix_spawnp(child, job->arguments[0], &files, &settings,
-                                   (char *const *)job->arguments, environ) == 0;
+                                   (char *const *)job->arguments, TK__ENVIRONMENT) == 0;
     if (has_settings)
         posix_spawnattr_destroy(&settings);
     posix_spawn_file_actions_destroy(&files);
@@ -8478,9 +10872,7 @@ TK__PRIVATE int tk__run_child(const tk__child_job *job) {
     return status;
 }
 
-#else
-
-#define tk__sleep_milliseconds(count) ((void)0) // whoever waits also watches the clock
+#elif !defined(TK__WINDOWS)
 
 TK__PRIVATE int tk__run_child(const tk__child_job *job) {
     (void)job;
@@ -8488,6 +10880,7 @@ TK__PRIVATE int tk__run_child(const tk__child_job *job) {
 }
 
 #endif
+#endif // TRAINKIT_NO_SERVICES
 
 // ===== formats/net/url.h =========================================================================
 // Writing URLs, and showing them without their secrets.
@@ -8527,6 +10920,7 @@ TK__PRIVATE tk__text tk__public_url(const char *url) {
 // anyone on the machine can read a command line.
 // A line of curl's config file, whose value is `prefix` and `value`. NULL adds nothing.
 
+#ifndef TRAINKIT_NO_SERVICES
 TK__PRIVATE void tk__add_curl_option(tk_context *tk, tk__bytes *config, const char *name,
                                      const char *prefix, const char *value) {
     if (!value)
@@ -8548,9 +10942,9 @@ TK__PRIVATE void tk__add_curl_body(tk_context *tk, tk__bytes *config,
     size_t length = strcspn(path, "?#");
     const char *body = request->body_path;
     if (body && length > 0 && path[length - 1] != '/')
-        tk__add_curl_option(tk, config, "upload-file", body[0] == '/' ? "" : "./", body);
+        tk__add_curl_option(tk, config, "upload-file", tk__is_absolute(body) ? "" : "./", body);
     else if (body)
-        tk__add_curl_option(tk, config, "data-binary", body[0] == '/' ? "@" : "@./", body);
+        tk__add_curl_option(tk, config, "data-binary", tk__is_absolute(body) ? "@" : "@./", body);
 }
 
 TK__PRIVATE void tk__write_curl_config(tk_context *tk, const tk_http_request *request,
@@ -8611,8 +11005,11 @@ TK__PRIVATE const char *tk__curl_problem(int status) {
 
 TK__PRIVATE const char *tk__send_with_curl(tk_context *tk, const tk_http_request *request) {
     static const char *const arguments[] = {"curl", "-q", "-K", "-", NULL};
-    if (request->body_path && !tk__file_exists(request->body_path))
+    FILE *body = request->body_path ? tk__fopen(request->body_path, "rb") : NULL;
+    if (request->body_path && !body)
         return tk__curl_problem(26); // data-binary would send nothing in its place
+    if (body)
+        tk__fclose(body);
     tk__bytes config = TK__ZERO;
     tk__write_curl_config(tk, request, &config);
     tk__child_job job = {arguments, (const char *)config.data, config.size, request->receive,
@@ -8621,12 +11018,17 @@ TK__PRIVATE const char *tk__send_with_curl(tk_context *tk, const tk_http_request
     tk__bytes_free(tk, &config);
     return tk__curl_problem(status);
 }
+#endif // TRAINKIT_NO_SERVICES
 
 // ===== formats/net/http.h ========================================================================
 // One HTTP request through the context's transport, and the reading of its answer.
 
 #define TK__LONGEST_HTTP_HEAD (1 << 17)
 #define TK__LONGEST_HTTP_BODY (1 << 26) // of one that is kept in memory
+
+#ifdef TRAINKIT_NO_SERVICES
+#define tk__send_with_curl(tk, request) "a build with TRAINKIT_NO_SERVICES has no curl"
+#endif
 
 // Fill in the request and the optional functions; tk__http_send fills in the rest.
 typedef struct tk__http_call {
@@ -8775,7 +11177,15 @@ TK__PRIVATE double tk__http_retry_after(const tk__http_call *call) {
 // Decimal numbers to the nearest double, quickly and in any locale.
 // No more digits than these can decide how a double rounds, but for whether the rest are zero.
 
+TK__HOT_CODE
 #define TK__DECIDING_DIGITS 770
+
+// The x87 rounds to its own precision first. tcc does not say how it rounds.
+#ifdef FLT_EVAL_METHOD
+#define TK__ROUNDS_ONCE (FLT_EVAL_METHOD != 2)
+#else
+#define TK__ROUNDS_ONCE 0
+#endif
 
 // `digits` times ten to the `exponent`, if integers or one exact operation can round it rightly.
 static inline bool tk__scale_decimal(uint64_t digits, int64_t exponent, double *value) {
@@ -8784,7 +11194,7 @@ static inline bool tk__scale_decimal(uint64_t digits, int64_t exponent, double *
                                     1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
     if (exponent < -22 || exponent > 22)
         return false;
-    if (digits >> 53 == 0 && FLT_EVAL_METHOD != 2) {
+    if (digits >> 53 == 0 && TK__ROUNDS_ONCE) {
         double exact = (double)(int64_t)digits;
         *value = exponent < 0 ? exact / tens[-exponent] : exact * tens[exponent];
         return true;
@@ -8824,8 +11234,8 @@ TK__PRIVATE double tk__round_decimal(const char *at, const char *end, int64_t ex
         if (*at != '0')
             digits[count - 1] = '1';
     }
-    snprintf(digits + count, sizeof digits - count, "e%lld", (long long)exponent);
-    return strtod(digits, NULL);
+    tk__snprintf(digits + count, sizeof digits - count, "e%lld", (long long)exponent);
+    return tk__strtod(digits, NULL);
 }
 
 // Appends digits to `*digits`, which may wrap round, and returns the place after them.
@@ -9239,10 +11649,11 @@ TK__PRIVATE bool tk__read_stored_tensor(tk_context *tk, const tk__input *input,
     tensor->dtype = (tk_dtype)type;
     tensor->begin = (uint64_t)offsets.dims[0];
     tensor->end = (uint64_t)offsets.dims[1];
-    double needed = (double)tk__dtypes[type].size;
-    for (int axis = 0; axis < tensor->shape.rank; axis++)
-        needed *= (double)tensor->shape.dims[axis];
-    return needed == (double)(offsets.dims[1] - offsets.dims[0]) ||
+    if (!tk__is_countable(&tensor->shape))
+        return tk__bad_input(tk, input, "is damaged: \"%s\" is %s, which passes 2^40 elements",
+                             entry->key, tk__shape_text(&tensor->shape).text);
+    int64_t needed = tk__count(&tensor->shape) * (int64_t)tk__dtypes[type].size;
+    return needed == offsets.dims[1] - offsets.dims[0] ||
            tk__bad_input(tk, input, "is damaged: \"%s\" is %s %s, but has the data_offsets %s",
                          entry->key, dtype->text, tk__shape_text(&tensor->shape).text,
                          tk__shape_text(&offsets).text);
@@ -9374,26 +11785,8 @@ TK__PRIVATE void tk__write_safetensors_header(tk_context *tk, tk__output *output
     tk__bytes_free(tk, &json);
 }
 
-// ===== kernels/attention.h =======================================================================
-// Attention in tiles: a block of queries meets the keys a block at a time, under a running
-// softmax. The backward pass works the scores out again from two numbers saved for each query.
-
-//
-// Tiles are transposed, [keys, queries]. So the softmax needs no sums across lanes, and keys and
-// values are the broadcast side of every product, which reads them where they lie.
-
-// ===== kernels/gemm.h ============================================================================
-// The matrix product C = A x B, which also does convolutions.
-
-//
-// The element A[m][k] is at a[offset of row m + offset of depth k], and each offset comes from up
-// to three nested loops. A plain matrix, a transposed one and the patches of an image are all of
-// that form, so none is copied to make it so. Each task keeps a block of B in the L2 cache,
-// packed tile by tile, and runs strips of six rows of A across it.
-
 // ===== base/op_watcher.h =========================================================================
 // What the ops tell a profile. While there is none, each function here is one branch.
-
 //
 // Ops may return early, so nothing here waits for an end. A forward op holds no other, and the
 // watcher remembers just the last that began. All that can hold ops is timed by a stopwatch on
@@ -9779,7 +12172,6 @@ static const float tk__winograd_matrices[6][6][6] = {
 // ===== kernels/vector/names.h ====================================================================
 // The vector layer's vocabulary. Each instruction set defines these names with its own suffix,
 // and the loops in kernels/simd are written once, in terms of them.
-
 //
 // A set also defines tk__isa(name), which adds its suffix; TK__TARGET, the attribute that lets
 // the compiler use it in one function; TK__LANES, the floats in a vector; TK__TILE_VECTORS, the
@@ -9838,6 +12230,9 @@ static const float tk__winograd_matrices[6][6][6] = {
 #elif defined(__GNUC__)
 #define TK__INLINE static inline __attribute__((always_inline, unused)) TK__TARGET
 #define TK__UNROLL _Pragma("GCC unroll 16")
+#elif defined(_MSC_VER)
+#define TK__INLINE static __forceinline
+#define TK__UNROLL
 #else
 #define TK__INLINE static inline
 #define TK__UNROLL
@@ -9846,7 +12241,7 @@ static const float tk__winograd_matrices[6][6][6] = {
 #ifdef __GNUC__
 #define tk__prefetch(address) __builtin_prefetch(address)
 #else
-#define tk__prefetch(address) ((void)0)
+#define tk__prefetch(address) ((void)(address))
 #endif
 
 static const uint32_t tk__lane_numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
@@ -9863,18 +12258,29 @@ static const uint32_t tk__lane_numbers[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 
 typedef float tk__vec;
 typedef uint32_t tk__bits;
 
+// The x87 keeps a float wider until the compiler happens to store it. Then exp would not overflow,
+// and a sum's bits would depend on its place in a tile.
+#if defined(FLT_EVAL_METHOD) && FLT_EVAL_METHOD == 2
+TK__INLINE float tk__narrowed(float value) {
+    volatile float stored = value;
+    return stored;
+}
+#else
+#define tk__narrowed(value) (value)
+#endif
+
 #define tk__vset_scalar(value) (value)
 #define tk__vload_scalar(source) (*(source))
 #define tk__vstore_scalar(target, value) ((void)(*(target) = (value)))
 #define tk__vload_part_scalar(source, count) 0.0f
 #define tk__vstore_part_scalar(target, value, count) ((void)0)
 #define tk__vload_bytes_scalar(source) ((float)*(source))
-#define tk__vadd_scalar(a, b) ((a) + (b))
-#define tk__vsub_scalar(a, b) ((a) - (b))
-#define tk__vmul_scalar(a, b) ((a) * (b))
-#define tk__vdiv_scalar(a, b) ((a) / (b))
-#define tk__vfma_scalar(a, b, c) ((a) * (b) + (c))
-#define tk__vsqrt_scalar sqrtf
+#define tk__vadd_scalar(a, b) tk__narrowed((a) + (b))
+#define tk__vsub_scalar(a, b) tk__narrowed((a) - (b))
+#define tk__vmul_scalar(a, b) tk__narrowed((a) * (b))
+#define tk__vdiv_scalar(a, b) tk__narrowed((a) / (b))
+#define tk__vfma_scalar(a, b, c) tk__narrowed((a) * (b) + (c))
+#define tk__vsqrt_scalar(a) tk__narrowed(sqrtf(a))
 #define tk__vif_greater_scalar(a, b, yes, no) ((a) > (b) ? (yes) : (no))
 #define tk__vif_equal_scalar(a, b, yes, no) ((a) == (b) ? (yes) : (no))
 #define tk__vsum_scalar(value) (value)
@@ -10462,9 +12868,9 @@ TK__KERNEL tk__vec tk__isa(power)(tk__vec x, float exponent) {
 // tiny result keeps its digits.
 TK__INLINE tk__vec tk__isa(softplus)(tk__vec x) {
     tk__vec one = tk__vset(1.0f);
-    tk__vec small = tk__vexp(tk__vsub(tk__vset(0.0f), tk__vabs(x)));
-    tk__vec sum = tk__vadd(one, small);
-    tk__vec lost = tk__vsub(small, tk__vsub(sum, one));
+    tk__vec tail = tk__vexp(tk__vsub(tk__vset(0.0f), tk__vabs(x)));
+    tk__vec sum = tk__vadd(one, tail);
+    tk__vec lost = tk__vsub(tail, tk__vsub(sum, one));
     return tk__vadd(tk__vmax(tk__vset(0.0f), x), tk__vadd(tk__vlog(sum), lost));
 }
 
@@ -11382,6 +13788,7 @@ TK__KERNEL void tk__isa(winograd_pass)(tk__winograd_matrix matrix, float *const 
 #ifdef TK__X86
 
 // GCC 12 warns about its own AVX-512 intrinsics in C++.
+#ifdef __GNUC__
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wuninitialized"
 #ifndef __clang__
@@ -11389,9 +13796,24 @@ TK__KERNEL void tk__isa(winograd_pass)(tk__winograd_matrix matrix, float *const 
 #endif
 #include <immintrin.h>
 #pragma GCC diagnostic pop
+#else
+#include <immintrin.h>
+#endif
+
+// On Windows gcc aligns the stack to 16 bytes only, yet keeps wider vectors there with moves that
+// need more. These macros of the assembler make them the unaligned moves, which are just as fast.
+#if defined(TK__WINDOWS) && defined(__GNUC__) && !defined(__clang__)
+#define TK__RESPELL(from, to) ".macro " from " operands:vararg\n" to " \\operands\n.endm\n"
+__asm__(".ifndef .Ltk_moves\n.set .Ltk_moves, 1\n" //
+        TK__RESPELL("vmovaps", "vmovups")          //
+        TK__RESPELL("vmovapd", "vmovupd")          //
+        TK__RESPELL("vmovdqa", "vmovdqu")          //
+        TK__RESPELL("vmovdqa32", "vmovdqu32")      //
+        TK__RESPELL("vmovdqa64", "vmovdqu64") ".endif");
+#endif
 
 #define tk__isa(name) tk__##name##_avx2
-#define TK__TARGET __attribute__((target("avx2,fma")))
+#define TK__TARGET TK__FOR_CPU("avx2,fma")
 #define TK__LANES 8
 #define TK__TILE_VECTORS 2
 #define TK__SQUARE 8
@@ -11568,9 +13990,100 @@ TK__INLINE void tk__vtranspose(float *target, int64_t target_stride, const float
 
 #endif
 
+// ===== kernels/vector/wasm.h =====================================================================
+// The vector layer for WebAssembly's SIMD: 4 lanes, with no fused multiply-add. A module cannot ask
+// what its engine can do, so -msimd128 decides. The tile is cut for an engine with 16 registers.
+
+#ifdef TK__SIMD128
+
+#include <wasm_simd128.h>
+
+#define tk__isa(name) tk__##name##_simd128
+#define TK__TARGET
+#define TK__LANES 4
+#define TK__TILE_VECTORS 2
+#define TK__SQUARE 4
+
+typedef v128_t tk__vec;
+typedef v128_t tk__bits;
+
+#define tk__vset_simd128 wasm_f32x4_splat
+#define tk__vload_simd128 wasm_v128_load
+#define tk__vstore_simd128 wasm_v128_store
+#define tk__vadd_simd128 wasm_f32x4_add
+#define tk__vsub_simd128 wasm_f32x4_sub
+#define tk__vmul_simd128 wasm_f32x4_mul
+#define tk__vdiv_simd128 wasm_f32x4_div
+#define tk__vfma_simd128(a, b, c) wasm_f32x4_add(wasm_f32x4_mul(a, b), c)
+#define tk__vsqrt_simd128 wasm_f32x4_sqrt
+// These two let a NaN in their first argument through, and are one instruction on x86.
+#define tk__vmax_simd128(a, b) wasm_f32x4_pmax(b, a)
+#define tk__vmin_simd128(a, b) wasm_f32x4_pmin(b, a)
+#define tk__vif_greater_simd128(a, b, yes, no) wasm_v128_bitselect(yes, no, wasm_f32x4_gt(a, b))
+#define tk__vif_equal_simd128(a, b, yes, no) wasm_v128_bitselect(yes, no, wasm_f32x4_eq(a, b))
+#define tk__vround_simd128 wasm_f32x4_nearest
+#define tk__bset_simd128(value) wasm_i32x4_splat((int32_t)(value))
+#define tk__bload_simd128 wasm_v128_load
+#define tk__badd_simd128 wasm_i32x4_add
+#define tk__bmul_simd128 wasm_i32x4_mul
+#define tk__bxor_simd128 wasm_v128_xor
+#define tk__bshift_simd128 wasm_u32x4_shr
+#define tk__vbits_simd128(value) (value)
+#define tk__bfloat_simd128 wasm_f32x4_convert_i32x4
+
+TK__INLINE v128_t tk__vload_part(const float *source, int64_t count) {
+    v128_t value = wasm_v128_load32_zero(source);
+    if (count > 1)
+        value = wasm_v128_load32_lane(source + 1, value, 1);
+    if (count > 2)
+        value = wasm_v128_load32_lane(source + 2, value, 2);
+    return value;
+}
+
+TK__INLINE void tk__vstore_part(float *target, v128_t value, int64_t count) {
+    wasm_v128_store32_lane(target, value, 0);
+    if (count > 1)
+        wasm_v128_store32_lane(target + 1, value, 1);
+    if (count > 2)
+        wasm_v128_store32_lane(target + 2, value, 2);
+}
+
+TK__INLINE v128_t tk__vload_bytes(const uint8_t *source) {
+    v128_t halves = wasm_u16x8_extend_low_u8x16(wasm_v128_load32_zero(source));
+    return tk__bfloat(wasm_u32x4_extend_low_u16x8(halves));
+}
+
+// Adding 2^23 leaves a whole number in the lowest bits, and is quicker than the conversion.
+TK__INLINE v128_t tk__vpow2(v128_t power) {
+    return wasm_i32x4_shl(tk__vadd(power, tk__vset(8388608.0f + 127)), 23);
+}
+
+TK__INLINE float tk__vsum(v128_t value) {
+    v128_t two = tk__vadd(value, wasm_i32x4_shuffle(value, value, 2, 3, 2, 3));
+    return wasm_f32x4_extract_lane(two, 0) + wasm_f32x4_extract_lane(two, 1);
+}
+
+TK__INLINE void tk__vtranspose(float *target, int64_t target_stride, const float *source,
+                               int64_t source_stride) {
+    v128_t rows[4];
+    TK__UNROLL
+    for (int row = 0; row < 4; row++)
+        rows[row] = tk__vload(source + row * source_stride);
+    v128_t left01 = wasm_i32x4_shuffle(rows[0], rows[1], 0, 4, 1, 5);
+    v128_t left23 = wasm_i32x4_shuffle(rows[2], rows[3], 0, 4, 1, 5);
+    v128_t right01 = wasm_i32x4_shuffle(rows[0], rows[1], 2, 6, 3, 7);
+    v128_t right23 = wasm_i32x4_shuffle(rows[2], rows[3], 2, 6, 3, 7);
+    tk__vstore(target, wasm_i64x2_shuffle(left01, left23, 0, 2));
+    tk__vstore(target + target_stride, wasm_i64x2_shuffle(left01, left23, 1, 3));
+    tk__vstore(target + 2 * target_stride, wasm_i64x2_shuffle(right01, right23, 0, 2));
+    tk__vstore(target + 3 * target_stride, wasm_i64x2_shuffle(right01, right23, 1, 3));
+}
+
+#endif
+
 // ===== kernels/dispatch.h ========================================================================
 // Compiles the SIMD loops for each instruction set of this platform, and picks one at run time.
-// A platform has at most one of the next two.
+// A platform has at most one of the next three.
 
 #ifdef tk__isa
 
@@ -12117,9 +14630,9 @@ TK__KERNEL tk__vec tk__isa(power)(tk__vec x, float exponent) {
 // tiny result keeps its digits.
 TK__INLINE tk__vec tk__isa(softplus)(tk__vec x) {
     tk__vec one = tk__vset(1.0f);
-    tk__vec small = tk__vexp(tk__vsub(tk__vset(0.0f), tk__vabs(x)));
-    tk__vec sum = tk__vadd(one, small);
-    tk__vec lost = tk__vsub(small, tk__vsub(sum, one));
+    tk__vec tail = tk__vexp(tk__vsub(tk__vset(0.0f), tk__vabs(x)));
+    tk__vec sum = tk__vadd(one, tail);
+    tk__vec lost = tk__vsub(tail, tk__vsub(sum, one));
     return tk__vadd(tk__vmax(tk__vset(0.0f), x), tk__vadd(tk__vlog(sum), lost));
 }
 
@@ -13041,9 +15554,9 @@ TK__KERNEL void tk__isa(winograd_pass)(tk__winograd_matrix matrix, float *const 
 
 #define tk__isa(name) tk__##name##_avx512
 #ifdef TK__EMULATED_AVX512 // the tests replace the intrinsics, on CPUs without them
-#define TK__TARGET __attribute__((target("avx2,fma")))
+#define TK__TARGET TK__FOR_CPU("avx2,fma")
 #else
-#define TK__TARGET __attribute__((target("avx512f,avx2,fma")))
+#define TK__TARGET TK__FOR_CPU("avx512f,avx2,fma")
 #endif
 #define TK__LANES 16
 #define TK__TILE_VECTORS 4
@@ -13646,9 +16159,9 @@ TK__KERNEL tk__vec tk__isa(power)(tk__vec x, float exponent) {
 // tiny result keeps its digits.
 TK__INLINE tk__vec tk__isa(softplus)(tk__vec x) {
     tk__vec one = tk__vset(1.0f);
-    tk__vec small = tk__vexp(tk__vsub(tk__vset(0.0f), tk__vabs(x)));
-    tk__vec sum = tk__vadd(one, small);
-    tk__vec lost = tk__vsub(small, tk__vsub(sum, one));
+    tk__vec tail = tk__vexp(tk__vsub(tk__vset(0.0f), tk__vabs(x)));
+    tk__vec sum = tk__vadd(one, tail);
+    tk__vec lost = tk__vsub(tail, tk__vsub(sum, one));
     return tk__vadd(tk__vmax(tk__vset(0.0f), x), tk__vadd(tk__vlog(sum), lost));
 }
 
@@ -14570,6 +17083,9 @@ TK__KERNEL void tk__isa(winograd_pass)(tk__winograd_matrix matrix, float *const 
                                 : tk__##name##_scalar)
 #elif defined(TK__ARM64)
 #define tk__simd(tk, name) ((tk)->isa == TK_ISA_NEON ? tk__##name##_neon : tk__##name##_scalar)
+#elif defined(TK__SIMD128)
+#define tk__simd(tk, name)                                                                         \
+    ((tk)->isa == TK_ISA_SIMD128 ? tk__##name##_simd128 : tk__##name##_scalar)
 #else
 #define tk__simd(tk, name) ((void)(tk), tk__##name##_scalar)
 #endif
@@ -14684,6 +17200,14 @@ TK__PRIVATE void tk__argmax_kernel(tk_context *tk, int32_t *indices, const float
     tk__take_slow_path(tk, TK__SLOW_PLAIN_C);
     tk__parallel(tk, outer * inner, tk__grain(length), tk__argmax_task, &job);
 }
+
+// ===== kernels/gemm.h ============================================================================
+// The matrix product C = A x B, which also does convolutions.
+//
+// The element A[m][k] is at a[offset of row m + offset of depth k], and each offset comes from up
+// to three nested loops. A plain matrix, a transposed one and the patches of an image are all of
+// that form, so none is copied to make it so. Each task keeps a block of B in the L2 cache,
+// packed tile by tile, and runs strips of six rows of A across it.
 
 #define TK__BLOCK_ROWS (8 * TK__TILE_ROWS)
 #define TK__BLOCK_COLUMNS 128
@@ -15100,6 +17624,13 @@ TK__PRIVATE void tk__counted_gemm(tk_context *tk, const tk__gemm *gemm) {
     tk__gemm_kernel(tk, gemm);
 }
 
+// ===== kernels/attention.h =======================================================================
+// Attention in tiles: a block of queries meets the keys a block at a time, under a running
+// softmax. The backward pass works the scores out again from two numbers saved for each query.
+//
+// Tiles are transposed, [keys, queries]. So the softmax needs no sums across lanes, and keys and
+// values are the broadcast side of every product, which reads them where they lie.
+
 #define TK__KEY_BLOCK (16 * TK__TILE_ROWS)
 
 typedef struct tk__attention {
@@ -15172,8 +17703,8 @@ TK__PRIVATE int64_t tk__padded_head_width(const tk__attention *job) {
 TK__PRIVATE bool tk__reserve_attention_scratch(tk_context *tk, const tk__attention *job) {
     int64_t width = tk__padded_head_width(job);
     int64_t floats = (5 * width + 2 * TK__KEY_BLOCK + 3) * tk__query_block(job);
-    return tk__reserve_scratch(tk, (size_t)floats * sizeof(float) +
-                                       (size_t)(width + 3 * TK__KEY_BLOCK) * sizeof(int64_t));
+    return tk__reserve_scratch(tk, (uint64_t)floats * sizeof(float) +
+                                       (uint64_t)(width + 3 * TK__KEY_BLOCK) * sizeof(int64_t));
 }
 
 TK__PRIVATE tk__attender tk__new_attender(const tk__attention *job, int thread) {
@@ -15830,16 +18361,6 @@ TK__PRIVATE void tk__repeat_kernel(tk_context *tk, tk__task task, float *target,
     tk__parallel(tk, count, tk__grain(copies), task, &job);
 }
 
-// ===== kernels/winograd.h ========================================================================
-// Winograd convolution, for 3 x 3 filters at stride 1. Tiles of the image and the filters are
-// transformed so that their convolution becomes a product place by place; summed over the
-// channels, that is one small GEMM for each place. Tiles of 2 x 2 outputs need 16 products
-// instead of 36, and tiles of 4 x 4 need 36 instead of 144.
-
-//
-// The larger tiles have about ten times the rounding error. That is harmless in a gradient, but
-// in the forward pass it would tip ReLUs and maxima, so that pass keeps to the smaller ones.
-
 // ===== kernels/strided.h =========================================================================
 // Kernels that walk arrays by strides: broadcasting arithmetic, and copies that reorder axes.
 // A shape, and the strides of two arrays along it.
@@ -16018,6 +18539,15 @@ TK__PRIVATE void tk__permute_kernel(tk_context *tk, void *target, const void *so
     int64_t item_size = job.rows * tk__min(job.columns, TK__TRANSPOSE_BLOCK);
     tk__parallel(tk, tk__count(&job.walk.shape), tk__grain(item_size), tk__transpose_task, &job);
 }
+
+// ===== kernels/winograd.h ========================================================================
+// Winograd convolution, for 3 x 3 filters at stride 1. Tiles of the image and the filters are
+// transformed so that their convolution becomes a product place by place; summed over the
+// channels, that is one small GEMM for each place. Tiles of 2 x 2 outputs need 16 products
+// instead of 36, and tiles of 4 x 4 need 36 instead of 144.
+//
+// The larger tiles have about ten times the rounding error. That is harmless in a gradient, but
+// in the forward pass it would tip ReLUs and maxima, so that pass keeps to the smaller ones.
 
 #define TK__WINOGRAD_BLOCK 64 // channels that are transformed at a time
 #define TK__WINOGRAD_TILES 48 // tiles that are multiplied at a time
@@ -16253,7 +18783,7 @@ TK__PRIVATE void tk__run_winograd(tk_context *tk, tk__winograd_job *job) {
                     tk__plane_size(TK__WINOGRAD_TILES, inputs + 16) +
                     tk__plane_size(TK__WINOGRAD_TILES, width);
     int64_t floats = TK__TRANSFORM_FLOATS + (job->tile + 2) * (job->tile + 2) * plane + 2 * inputs;
-    if (!tk__reserve_scratch(tk, (size_t)floats * sizeof(float)))
+    if (!tk__reserve_scratch(tk, (uint64_t)floats * sizeof(float)))
         return;
     // Every piece transforms its filters anew, so there are no more than the threads need.
     int64_t blocks = tk__ceil_div(job->y.channels, width);
@@ -16875,7 +19405,7 @@ TK__TASK(tk__categorical_task, tk__categorical_job) {
         const float *logits = job->logits + row * job->classes;
         float largest = tk__simd(job->tk, largest)(logits, job->classes);
         tk__simd(job->tk, shifted_exp)(weights, logits, job->classes, largest, 1);
-        double position = (double)(tk__subkey(job->key, (uint64_t)row) >> 16) * 0x1p-48;
+        double position = (double)(tk__subkey(job->key, (uint64_t)row) >> 16) / (1LL << 48);
         job->choices[row] = tk__weighted_choice(weights, job->classes, position);
     }
 }
@@ -16883,7 +19413,7 @@ TK__TASK(tk__categorical_task, tk__categorical_job) {
 // Draws a class for each row, or gives -1 for one that has no softmax.
 TK__PRIVATE void tk__categorical_kernel(tk_context *tk, int32_t *choices, const float *logits,
                                         int64_t rows, int64_t classes) {
-    if (!tk__reserve_scratch(tk, (size_t)classes * sizeof(float)))
+    if (!tk__reserve_scratch(tk, (uint64_t)classes * sizeof(float)))
         return;
     tk__categorical_job job = {tk, choices, logits, classes, tk__next_key(tk, TK__STREAM_OPS)};
     tk__parallel(tk, rows, tk__grain(8 * classes), tk__categorical_task, &job);
@@ -17269,7 +19799,7 @@ TK__PRIVATE tk__tensor *tk__detached(tk_context *tk, const tk__tensor *x) {
 TK__PRIVATE void *tk__unshared(tk_context *tk, void *block, int64_t count) {
     if (!tk__is_shared(block))
         return block;
-    void *copy = tk__duplicate(tk, block, (size_t)count * sizeof(float));
+    void *copy = tk__duplicate_values(tk, block, (size_t)count * sizeof(float));
     if (copy)
         tk__free(tk, block);
     return copy;
@@ -17360,6 +19890,7 @@ TK__PRIVATE bool tk__check_form(tk_context *tk, const tk__tensor *x, bool fits, 
 // A forward pass as plain data, for exports, and how an op tells a tracer about itself.
 // Each comment gives the inputs, with ? after optional ones, and the member of the settings.
 
+TK__COLD_CODE
 typedef enum tk__op_kind {
     TK__OP_CONSTANT, // never stays in a graph
     TK__OP_ADD,      // a, b; these four are in the order of tk__arithmetic
@@ -17556,11 +20087,16 @@ typedef struct tk__tracer {
 
 static const char tk__no_settings = 0;
 
+// Up to eight. tcc cannot work out the length of an array from a list of structs.
+#define TK__COUNT_ARGUMENTS(...) TK__AS_IS(TK__NINTH(__VA_ARGS__, 8, 7, 6, 5, 4, 3, 2, 1, 0))
+#define TK__NINTH(a, b, c, d, e, f, g, h, ninth, ...) ninth
+#define TK__AS_IS(text) text // MSVC passes __VA_ARGS__ on as one argument without this
+
 // An op calls this between tk__op_begin and tk__op_end, with the handles of its inputs.
 #define TK__TRACE(tk, kind, settings, ...)                                                         \
     do {                                                                                           \
         if ((tk) && (tk)->tracer) {                                                                \
-            const tk_tensor traced_inputs[] = {__VA_ARGS__};                                       \
+            const tk_tensor traced_inputs[TK__COUNT_ARGUMENTS(__VA_ARGS__)] = {__VA_ARGS__};       \
             (tk)->tracer->begin_op(tk, kind, &(settings), sizeof(settings), traced_inputs,         \
                                    TK__COUNT_OF(traced_inputs));                                   \
         }                                                                                          \
@@ -17577,6 +20113,7 @@ static inline void tk__trace_along(tk_context *tk, tk__op_kind kind, const tk__t
 // ===== tensor/scope.h ============================================================================
 // How long tensors live.
 
+TK__HOT_CODE
 TK_API tk_scope tk_scope_begin(tk_context *tk) {
     tk_scope scope = {tk && tk->tape ? tk->tape->serial + 1 : 1};
     return scope;
@@ -18268,7 +20805,7 @@ TK__PRIVATE void tk__norm_pool_gradient_kernel(tk_context *tk, const tk__window 
                                                const float *winners, const float *dy) {
     int64_t channels = map->channels;
     int64_t rows = window->images * window->y.output * window->x.output;
-    float *constants = TK__NEW(tk, float, 3 * channels); // a line of zeros, then a row of ones
+    float *constants = tk__new_zeros(tk, 3 * channels); // a line of zeros, then a row of ones
     float *d_maxima = tk__new_floats(tk, rows * channels);
     if (constants && d_maxima) {
         float *ones = constants + 2 * channels;
@@ -19432,7 +21969,7 @@ TK__PRIVATE tk__tensor *tk__combine(tk_context *tk, tk__arithmetic op, tk__tenso
     tk__tensor *y = tk__new_broadcast(tk, TK_DTYPE_F32, &a, &b);
     if (!y)
         return NULL;
-    tk_shape stored[] = {tk__stored_shape(y), tk__stored_shape(a), tk__stored_shape(b)};
+    tk_shape stored[3] = {tk__stored_shape(y), tk__stored_shape(a), tk__stored_shape(b)};
     tk__broadcast_kernel(tk, op, tk__values(y), &stored[0], tk__values(a), &stored[1],
                          tk__values(b), &stored[2]);
     tk__tensor *inputs[] = {a, b};
@@ -19493,8 +22030,8 @@ TK_API tk_tensor tk_compare(tk_context *tk, tk_tensor a, tk_comparison compariso
     TK__TRACE(tk, TK__OP_COMPARE, comparison, a, b);
     tk__tensor *y = tk__new_broadcast(tk, TK_DTYPE_I32, &first, &second);
     if (y) {
-        tk_shape stored[] = {tk__stored_shape(y), tk__stored_shape(first),
-                             tk__stored_shape(second)};
+        tk_shape stored[3] = {tk__stored_shape(y), tk__stored_shape(first),
+                              tk__stored_shape(second)};
         tk__compare_kernel(tk, comparison, first->dtype, (int32_t *)y->data, first->data,
                            second->data, stored);
     }
@@ -20001,14 +22538,13 @@ TK_API tk_tensor tk_conv_transpose1d(tk_context *tk, tk_tensor x, tk_tensor weig
 
 // ===== kernels/ctc.h =============================================================================
 // Connectionist temporal classification, by the forward-backward algorithm (Graves et al., 2006).
-
 //
 // A target of L labels has 2L + 1 states: its labels, with blanks around and between them. At each
 // time a path stays in its state, moves to the next, or skips a blank between different labels.
 // Probabilities are held as logarithms, and each time's are shifted to a largest of 0, so that a
 // long input loses no digits.
-
 // The impossible states on either side of a row, which spare the loops their edge cases.
+
 #define TK__CTC_MARGIN 2
 
 typedef struct tk__ctc_job {
@@ -20155,7 +22691,7 @@ TK__TASK(tk__ctc_backward_task, tk__ctc_job) {
 // Without `d_losses`, the losses; `arrivals` may then be NULL. With it, the gradient.
 TK__PRIVATE void tk__ctc_kernel(tk_context *tk, const tk__ctc_job *job) {
     int64_t size = tk__ctc_row_size(job);
-    if (job->samples == 0 || !tk__reserve_scratch(tk, 3 * (size_t)size * sizeof(float)))
+    if (job->samples == 0 || !tk__reserve_scratch(tk, 3 * (uint64_t)size * sizeof(float)))
         return;
     int64_t sample_size = 16 * tk__min(job->times, TK__GRAIN) * size;
     tk__parallel(tk, job->samples, tk__grain(sample_size),
@@ -20666,7 +23202,7 @@ TK__PRIVATE void tk__custom_backward(tk_context *tk, tk__node *node) {
     call.output_grad = node->grad;
     for (int i = 0; i < TK_MAX_OP_INPUTS; i++) {
         if (node->wants_grad[i])
-            call.input_grads[i] = TK__NEW(tk, float, tk__numel(node->inputs[i]));
+            call.input_grads[i] = tk__new_zeros(tk, tk__numel(node->inputs[i]));
     }
     if (!tk_failed(tk))
         custom->backward(&call);
@@ -21267,7 +23803,7 @@ TK__PRIVATE void tk__attention_backward(tk_context *tk, tk__node *node) {
     job.d_key = tk__new_gradient(tk, node, TK__KEY);
     job.d_value = tk__new_gradient(tk, node, TK__VALUE);
     if (node->wants_grad[TK__SCORE_BIAS])
-        job.d_bias = TK__NEW(tk, float, tk__numel(node->inputs[TK__SCORE_BIAS]));
+        job.d_bias = tk__new_zeros(tk, tk__numel(node->inputs[TK__SCORE_BIAS]));
     // The scores again, dQ and dK; then dP and dV.
     tk__count_attention(tk, &job, 3 * job.width + 2 * job.value_width);
     if (!tk_failed(tk))
@@ -21785,7 +24321,7 @@ TK_API tk_tensor tk_pad(tk_context *tk, tk_tensor x, int axis, int64_t before, i
     tk__pad_settings traced = {axis, before, after, value};
     TK__TRACE(tk, TK__OP_PAD, traced, x);
     tk_tensor front = tk__constant_border(tk, input, axis, before, value);
-    tk_tensor parts[] = {front, x, tk__constant_border(tk, input, axis, after, value)};
+    tk_tensor parts[3] = {front, x, tk__constant_border(tk, input, axis, after, value)};
     return tk__op_end(tk, op, tk__join_parts(tk, parts, TK__COUNT_OF(parts), axis));
 }
 
@@ -22616,7 +25152,7 @@ TK__PRIVATE bool tk__prepare_update(tk_context *tk, const tk__optimizer_settings
         int64_t count = tk__numel(parameter->weight);
         float *moment = parameter->moments[i]
                             ? (float *)tk__unshared(tk, parameter->moments[i], count)
-                            : TK__NEW(tk, float, count);
+                            : tk__new_zeros(tk, count);
         if (moment)
             parameter->moments[i] = moment;
     }
@@ -22819,16 +25355,12 @@ TK_API void tk_clip_grad_value(tk_optimizer *optimizer, double limit) {
 
 // ===== base/lending.h ============================================================================
 // Blocks that contexts on several threads hold at once. A lent block belongs to no pool, always
-// counts as shared and so is never written to, and is counted under the lock of the heap that it
-// came from. Its last holder gives it back to that heap, which waits for it if its context is gone.
+// counts as shared and so is never written to, and its holders are counted atomically. The last
+// gives it back to the heap that it came from, which waits for it if its context is gone.
 
 TK__PRIVATE void tk__count_lent(tk__block *block, int change) {
     tk__heap *heap = block->lender;
-    tk__lock(&heap->lock);
-    block->references += change;
-    bool is_last = block->references == 0;
-    tk__unlock(&heap->lock);
-    if (!is_last)
+    if (tk__atomic_add(&block->references, change) > 0)
         return;
     tk__heap_release(heap, block);
     tk__leave_heap(heap);
@@ -22842,23 +25374,23 @@ TK__PRIVATE void tk__lend(tk_context *owner, const void *memory) {
     owner->in_use -= block->capacity;
     tk__tell_memory_watchers(owner, TK__BLOCK_DISCARDED, block, block->capacity);
     tk__heap *heap = owner->heap;
-    tk__lock(&heap->lock);
+    tk__take_guard(&heap->lock);
     if (!heap->count_lent) // earlier borrowers may be reading it
         heap->count_lent = tk__count_lent;
     heap->users++;
-    tk__unlock(&heap->lock);
+    tk__drop_guard(&heap->lock);
     block->lender = heap;
     block->size_class = TK__LENT;
 }
 
 // ===== nn/pipeline/stages.h ======================================================================
 // What a model that has been split into stages knows of itself.
-
 //
 // Every rank has the whole tree of modules, but only its own stage's weights. A stage begins where
 // the forward pass first enters its edge, a layer. The modules around an edge are open: their calls
 // span stages. Those and all that they call directly have a gate, which nn/pipeline/relay.h keeps.
 
+TK__COLD_CODE
 #define TK__MOST_STAGES 64 // a set of stages is a bit for each
 
 // One block, which the model owns.
@@ -22889,6 +25421,7 @@ TK__PRIVATE int tk__first_stage(uint64_t stages) {
 // ===== nn/clone.h ================================================================================
 // Cloning a module, and blending one module's weights into another's.
 
+TK__HOT_CODE
 typedef struct tk__twin {
     const void *original;
     void *copy;
@@ -23103,6 +25636,7 @@ TK_API void tk_blend_weights(tk_module *target, tk_module *source, double share)
 // ===== nn/recipe.h ===============================================================================
 // What a built-in module remembers of its making, so that it can be saved and made again.
 
+TK__COLD_CODE
 TK__PRIVATE uint64_t tk__mix_in(uint64_t hash, const void *data, size_t size) {
     for (size_t i = 0; i < size; i++)
         hash = tk__subkey(hash, ((const uint8_t *)data)[i]);
@@ -23133,6 +25667,7 @@ TK__PRIVATE tk_module *tk__seal(tk_context *tk, tk_module *module, const void *d
 // ===== nn/layers.h ===============================================================================
 // Ready-made layers. Each keeps its desc as its settings, and its weights in a known order.
 
+TK__HOT_CODE
 typedef tk_tensor (*tk__forward_function)(tk_context *tk, tk_module *self, tk_tensor input);
 
 TK__PRIVATE tk_module *tk__new_layer(tk_context *tk, const char *type, tk__forward_function forward,
@@ -23576,6 +26111,7 @@ TK_API tk_tensor tk_group_norm(tk_context *tk, tk_tensor x, const tk_group_norm_
 // ===== nn/group_norm.h ===========================================================================
 // The group norm layer.
 
+TK__COLD_CODE
 TK__PRIVATE tk_tensor tk__group_norm_forward(tk_context *tk, tk_module *self, tk_tensor input) {
     const tk_group_norm_layer_desc *settings = (const tk_group_norm_layer_desc *)self->settings;
     tk_group_norm_desc op = {settings->groups, tk__own_weight(self, 0), tk__own_weight(self, 1),
@@ -23767,6 +26303,7 @@ TK_API tk_module *tk_global_avg_pool_layer(tk_context *tk) {
 // Losses as sums of named terms, and the default loss.
 // A batch asks for label smoothing with this field, and a loss that obeys gives this term.
 
+TK__HOT_CODE
 #define TK__SMOOTHING_FIELD "label_smoothing"
 #define TK__SMOOTHED_TERM "smoothed_cross_entropy"
 
@@ -24859,6 +27396,7 @@ TK_API tk_metric *tk_spearman(tk_context *tk) {
 // ===== nn/norm_layers.h ==========================================================================
 // Normalising layers.
 
+TK__COLD_CODE
 TK__PRIVATE tk_tensor tk__run_batch_norm(tk_context *tk, tk_module *self, tk_tensor input,
                                          tk__norm_tail tail) {
     const tk_batch_norm_layer_desc *settings = (const tk_batch_norm_layer_desc *)self->settings;
@@ -24962,6 +27500,7 @@ TK_API tk_module *tk_rms_norm_layer(tk_context *tk, const tk_norm_layer_desc *de
 // that it put on the tape. In the backward pass that node runs the module again.
 // What one module or one weight was when the first run began.
 
+TK__HOT_CODE
 typedef struct tk__past {
     tk_module *module;
     bool training;
@@ -25328,7 +27867,7 @@ TK__PRIVATE tk__panel tk__pack_recurrent_weight(tk_context *tk, const tk__recurr
     panel.columns = is_backward ? plan->width : tk__gates_width(plan);
     panel.b_depth_stride = tile;
     panel.accumulate = is_backward;
-    float *packed = TK__NEW(tk, float, tk__round_up(panel.columns, tile) * panel.depth);
+    float *packed = tk__new_zeros(tk, tk__round_up(panel.columns, tile) * panel.depth);
     int64_t *offsets = TK__NEW(tk, int64_t, panel.depth);
     panel.b = packed;
     panel.a_depth = offsets;
@@ -25417,7 +27956,7 @@ TK__PRIVATE void tk__give_state_gradient(tk_context *tk, const tk__node *node, i
                                          const float *d_state) {
     const tk__recurrent_op *op = TK__SETTINGS(tk__recurrent_op, node);
     float *grad =
-        node->wants_grad[input] ? TK__NEW(tk, float, tk__numel(node->inputs[input])) : NULL;
+        node->wants_grad[input] ? tk__new_zeros(tk, tk__numel(node->inputs[input])) : NULL;
     tk__set_row(grad, op->index, d_state, 0, op->plan.batch * op->plan.width);
     tk__give_gradient(tk, node, input, grad);
 }
@@ -25574,7 +28113,7 @@ TK__PRIVATE void tk__copy_spliced(const tk__splice *splice, int side, float *joi
 TK__PRIVATE void tk__splice_backward(tk_context *tk, tk__node *node) {
     for (int side = 0; side < 2; side++) {
         float *grad =
-            node->wants_grad[side] ? TK__NEW(tk, float, tk__numel(node->inputs[side])) : NULL;
+            node->wants_grad[side] ? tk__new_zeros(tk, tk__numel(node->inputs[side])) : NULL;
         tk__copy_spliced(TK__SETTINGS(tk__splice, node), side, node->grad, grad, true);
         tk__give_gradient(tk, node, side, grad);
     }
@@ -25600,6 +28139,7 @@ TK__PRIVATE tk__tensor *tk__spliced(tk_context *tk, const tk__splice *splice,
 // ===== nn/recurrent_layers.h =====================================================================
 // LSTM and GRU layers: their weights, and the stacking of layers and directions.
 
+TK__COLD_CODE
 #define TK__MAX_RECURRENT_LAYERS 1024
 
 typedef struct tk__recurrent_settings {
@@ -25770,7 +28310,7 @@ TK_API tk_tensor tk_forward_recurrent(tk_module *layer, tk_tensor input, tk_tens
         tk_scope_end(tk, scope);
         return TK_NO_TENSOR;
     }
-    tk_tensor results[] = {output, next.hidden, next.cell};
+    tk_tensor results[3] = {output, next.hidden, next.cell};
     tk__drop_temporaries(tk, scope, results, TK__COUNT_OF(results));
     if (state)
         *state = next;
@@ -25785,8 +28325,8 @@ TK__PRIVATE void tk__add_recurrent_weights(tk_context *tk, tk_module *layer, int
     int64_t width = settings->desc.hidden;
     int64_t gates = (settings->is_lstm ? 4 : 3) * width;
     int64_t inputs = level == 0 ? settings->desc.inputs : settings->directions * width;
-    tk_shape shapes[] = {TK_SHAPE(gates, inputs), TK_SHAPE(gates, width), TK_SHAPE(gates),
-                         TK_SHAPE(gates)};
+    tk_shape shapes[4] = {TK_SHAPE(gates, inputs), TK_SHAPE(gates, width), TK_SHAPE(gates),
+                          TK_SHAPE(gates)};
     float bound = 1 / sqrtf((float)width);
     for (int i = 0; i < (settings->desc.no_bias ? 2 : 4); i++) {
         tk__text name = tk__format("%s_l%d%s", names[i], level, is_reversed ? "_reverse" : "");
@@ -25825,6 +28365,7 @@ TK_API tk_module *tk_gru_layer(tk_context *tk, const tk_recurrent_layer_desc *de
 // The sequential container, which runs a layer and the activation after it as one op. Batch norm
 // also takes on max pooling.
 
+TK__HOT_CODE
 TK__PRIVATE bool tk__can_fuse(const tk_module *layer, const tk_module *next) {
     return layer->forward_fused && next && next->as_epilogue.activates && tk__is_unwatched(layer) &&
            tk__is_unwatched(next) &&
@@ -25889,6 +28430,7 @@ TK_API tk_module *tk_sequential(tk_context *tk, tk_module *const *layers, int co
 // ===== nn/summary.h ==============================================================================
 // The printed table of a model's layers.
 
+TK__COLD_CODE
 #define TK__SUMMARY_ROW "%-*s%-*s %-16s %12s  %s"
 #define TK__SUMMARY_NAME_WIDTH 20
 
@@ -25937,6 +28479,7 @@ TK_API void tk_print_summary(tk_module *module) {
 // then come from a cache, which the attention layers see to, and its input is only the new ones.
 // The context points to this during such a pass. models/generation/cache.h has the rest.
 
+TK__HOT_CODE
 typedef struct tk__decoding {
     int64_t past;
     tk_tensor positions;
@@ -25971,6 +28514,7 @@ TK__PRIVATE tk_tensor tk__states_for_logits(tk_context *tk, tk_tensor hidden) {
 // ===== nn/parts.h ================================================================================
 // Helpers for ready-made modules that are built from named parts.
 
+TK__COLD_CODE
 TK__PRIVATE tk_tensor tk__forward_child(tk_module *self, const char *name, tk_tensor x) {
     return tk_forward(tk_child(self, name), x);
 }
@@ -26212,6 +28756,7 @@ TK_API tk_module *tk_transformer_block(tk_context *tk, const tk_transformer_bloc
 // ===== base/ranks/reading.h ======================================================================
 // Rank 0 reads files for all, so the others need not see them.
 
+TK__HOT_CODE
 #ifdef TRAINKIT_DISTRIBUTED
 
 // Gives the others rank 0's `bytes`, or the error that it met in getting them. All then fail alike,
@@ -26252,6 +28797,7 @@ TK__PRIVATE bool tk__input_open_for_all(tk_context *tk, tk_source source, tk__in
 // Saving a split model. The first stage writes, and fetches one tensor at a time from the others,
 // which serve its requests until it dismisses them. So no rank ever holds the whole model.
 
+TK__COLD_CODE
 #ifdef TRAINKIT_DISTRIBUTED
 
 #define TK__DISMISSAL (-1) // any other request is a place in a list
@@ -26567,6 +29113,7 @@ TK_API void tk_load_weights_from_memory(tk_module *module, const void *data, siz
 // ===== data/dataset.h ============================================================================
 // What every dataset has in common, users' own, and subsets.
 
+TK__HOT_CODE
 typedef struct tk__field {
     char name[TK_MAX_NAME];
     tk_dtype dtype;
@@ -26857,11 +29404,13 @@ TK_API tk_split tk_random_split(tk_dataset *dataset, double eval_fraction, uint6
 #ifdef TK__X86
 #include <immintrin.h>
 
-TK__PRIVATE __attribute__((target("avx2"))) int64_t
-tk__widen_bytes_avx2(float *out, const uint8_t *bytes, int64_t count, float scale) {
+TK__PRIVATE TK__FOR_CPU("avx2") int64_t
+    tk__widen_bytes_avx2(float *out, const uint8_t *bytes, int64_t count, float scale) {
     int64_t done = 0;
     for (; done + 32 <= count; done += 32) {
+#ifdef __GNUC__
 #pragma GCC unroll 4
+#endif
         for (int i = 0; i < 32; i += 8) {
             __m128i eight = _mm_loadl_epi64((const __m128i *)(const void *)(bytes + done + i));
             __m256 values = _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(eight));
@@ -27056,14 +29605,14 @@ TK__PRIVATE bool tk__read_ahead(tk__text_stream *stream) {
     }
     if (!tk__bytes_reserve(stream->tk, &input->owned, TK__TEXT_CHUNK))
         return false;
-    size_t got = fread(input->owned.data + input->owned.size, 1, TK__TEXT_CHUNK, stream->file);
+    size_t got = tk__fread(input->owned.data + input->owned.size, 1, TK__TEXT_CHUNK, stream->file);
     input->owned.size += got;
     input->data = input->owned.data;
     input->size = input->owned.size;
-    if (ferror(stream->file))
+    if (tk__ferror(stream->file))
         return tk__file_error(stream->tk, "read", input->name);
     if (got < TK__TEXT_CHUNK) {
-        fclose(stream->file);
+        tk__fclose(stream->file);
         stream->file = NULL;
     }
     return true;
@@ -27226,7 +29775,7 @@ TK__PRIVATE bool tk__open_text(tk_context *tk, const char *name, tk_source sourc
     stream->encoding = encoding;
     stream->is_guessed = encoding == TK_ENCODING_AUTO;
     if (source.path)
-        stream->file = fopen(source.path, "rb" TK__NO_INHERIT);
+        stream->file = tk__fopen(source.path, "rb");
     if (source.path ? !stream->file && !tk__file_error(tk, "open", source.path)
                     : !tk__input_open(tk, source, &stream->input))
         return false;
@@ -27244,7 +29793,7 @@ TK__PRIVATE bool tk__open_text(tk_context *tk, const char *name, tk_source sourc
 
 TK__PRIVATE void tk__close_text(tk__text_stream *stream) {
     if (stream->file)
-        fclose(stream->file);
+        tk__fclose(stream->file);
     tk__bytes_free(stream->tk, &stream->input.owned);
     tk__bytes_free(stream->tk, &stream->unpacked);
     tk__bytes_free(stream->tk, &stream->text);
@@ -27600,7 +30149,7 @@ TK__PRIVATE void tk__add_csv_cell(tk_context *tk, tk__bytes *row, const char *te
 // Texts that belong to a scope. Each lies in the block of a tensor that nobody else sees.
 // NULL after a failure.
 
-TK__PRIVATE void *tk__allocate_in_scope(tk_context *tk, size_t size) {
+TK__PRIVATE void *tk__allocate_in_scope(tk_context *tk, uint64_t size) {
     tk_shape shape = TK_SHAPE((int64_t)(size / sizeof(int32_t)) + 1);
     void *block = tk_failed(tk) ? NULL : tk__allocate(tk, shape.dims[0], sizeof(int32_t));
     return tk__wrap(tk, block, TK_DTYPE_I32, shape, TK__ROW_MAJOR) ? block : NULL;
@@ -27620,8 +30169,8 @@ TK__PRIVATE tk_texts tk__texts_in_scope(tk_context *tk, tk__bytes *joined) {
     tk_texts texts = tk__no_texts();
     const char **items = NULL;
     if (count > 0 && tk__check_range(tk, "the number of texts", (double)count, 0, INT_MAX))
-        items =
-            (const char **)tk__allocate_in_scope(tk, (count + 1) * sizeof *items + joined->size);
+        items = (const char **)tk__allocate_in_scope(tk, ((uint64_t)count + 1) * sizeof *items +
+                                                             joined->size);
     if (items) {
         const char *text =
             (const char *)memcpy((void *)(items + count + 1), joined->data, joined->size);
@@ -27638,14 +30187,14 @@ TK__PRIVATE tk_texts tk__texts_in_scope(tk_context *tk, tk__bytes *joined) {
 TK__PRIVATE const char *tk__format_in_scope(tk_context *tk, const char *format, va_list arguments) {
     va_list again;
     va_copy(again, arguments);
-    int length = vsnprintf(NULL, 0, format, again);
+    int length = tk__vsnprintf(NULL, 0, format, again);
     va_end(again);
     if (!tk__check(tk, length >= 0, TK_ERR_ARGUMENT, "printf cannot make this text"))
         return "";
     char *text = (char *)tk__allocate_in_scope(tk, (size_t)length + 1);
     if (!text)
         return "";
-    vsnprintf(text, (size_t)length + 1, format, arguments);
+    tk__vsnprintf(text, (size_t)length + 1, format, arguments);
     return text;
 }
 
@@ -28286,6 +30835,8 @@ TK__PRIVATE void tk__sinc_resample(tk_context *tk, float *out, int64_t first, in
 #define TK__LOWEST_SAMPLE_RATE 100
 #define TK__HIGHEST_SAMPLE_RATE 1000000
 #define TK__LONGEST_RECORDING ((int64_t)1 << 30)
+#define TK__SHORT_RECORDING ((int64_t)1 << 24)
+#define TK__MOST_UPSAMPLING 32 // but for a short recording
 
 TK__PRIVATE bool tk__check_sample_rate(tk_context *tk, int rate) {
     return tk__check_range(tk, "the sample rate", rate, TK__LOWEST_SAMPLE_RATE,
@@ -28405,6 +30956,13 @@ TK__PRIVATE void tk__normalize_samples(float *samples, int64_t count) {
 TK__PRIVATE tk__tensor *tk__excerpt_at_rate(tk_context *tk, const tk__tensor *sound, int from_rate,
                                             int to_rate, int64_t first, int64_t length,
                                             bool normalize) {
+    // A low rate in its header must not turn a small file into gigabytes.
+    if (length > TK__SHORT_RECORDING && length <= TK__LONGEST_RECORDING &&
+        to_rate > TK__MOST_UPSAMPLING * from_rate)
+        tk__raise(tk, TK_ERR_ARGUMENT,
+                  "from %d Hz to %d Hz makes over %d times as many samples, which is allowed only "
+                  "up to 2^24 of them",
+                  from_rate, to_rate, TK__MOST_UPSAMPLING);
     tk__tensor *excerpt = tk__new_sound(tk, length);
     if (!excerpt)
         return NULL;
@@ -28473,6 +31031,7 @@ TK_API tk_tensor tk_log_mel(tk_context *tk, tk_audio audio, const tk_log_mel_des
 // ===== data/class_folders.h ======================================================================
 // Files that lie in one folder for each class.
 
+TK__COLD_CODE
 typedef struct tk__labelled_file {
     char *path;
     int32_t label; // -1 if there are no classes
@@ -28520,8 +31079,8 @@ TK__PRIVATE const char **tk__sorted_entries(tk_context *tk, const char *folder, 
 }
 
 // Archives from macOS bring "__MACOSX", and some network drives "@eaDir".
-TK__PRIVATE bool tk__is_data_folder(const char *path, const char *name) {
-    return strcmp(name, "__MACOSX") != 0 && strcmp(name, "@eaDir") != 0 && tk__is_folder(path);
+TK__PRIVATE bool tk__is_data_folder(tk_context *tk, const char *path, const char *name) {
+    return strcmp(name, "__MACOSX") != 0 && strcmp(name, "@eaDir") != 0 && tk__is_folder(tk, path);
 }
 
 // `endings` is as " png jpg ", with a space on either side of each.
@@ -28551,7 +31110,7 @@ TK__PRIVATE void tk__add_files_under(tk__folder_dataset *self, const char *folde
     const char **sorted = tk__sorted_entries(tk, folder, &names);
     for (const char **name = sorted; name && *name && !tk_failed(tk); name++) {
         char *path = tk__concatenate(tk, folder, "/", *name);
-        if (path && tk__is_data_folder(path, *name))
+        if (path && tk__is_data_folder(tk, path, *name))
             tk__add_files_under(self, path, endings, label, depth + 1);
         else if (path && tk__has_ending(*name, endings))
             tk__add_labelled_file(self, path, label);
@@ -28621,7 +31180,7 @@ TK__PRIVATE bool tk__scan_class_folders(tk__folder_dataset *self, const char *fo
     self->base.label_of = tk__label_of_file;
     self->base.name_of = tk__path_of_file;
     if (!tk__check_given(tk, folder && folder[0], "the folder") ||
-        !tk__check(tk, tk__is_folder(folder), TK_ERR_FILE, "there is no folder \"%s\"", folder))
+        !tk__check(tk, tk__is_folder(tk, folder), TK_ERR_FILE, "there is no folder \"%s\"", folder))
         return false;
     tk__bytes names = TK__ZERO;
     const char **sorted = tk__sorted_entries(tk, folder, &names);
@@ -28634,7 +31193,7 @@ TK__PRIVATE bool tk__scan_class_folders(tk__folder_dataset *self, const char *fo
         tk__add_class_name(&self->base, tk_class_name(classes_of, i));
     for (const char **name = sorted; !is_flat && name && *name && !tk_failed(tk); name++) {
         char *path = tk__concatenate(tk, folder, "/", *name);
-        if (path && tk__is_data_folder(path, *name))
+        if (path && tk__is_data_folder(tk, path, *name))
             tk__add_class_folder(self, path, *name, endings, tk_class_count(classes_of) > 0);
         tk__free(tk, path);
     }
@@ -28715,14 +31274,14 @@ TK__PRIVATE void tk__get_recording(tk_context *tk, int64_t index, tk_batch *samp
 // bad, which loading the sample will say, and -1 if only a decoder could tell.
 TK__PRIVATE int64_t tk__peek_recording_length(tk_context *tk, const char *path, uint8_t *head,
                                               size_t size, int rate) {
-    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
+    FILE *file = tk__open_optional(tk, path);
     if (!file)
         return 0;
-    tk__input input = {path, head, fread(head, 1, size, file), TK__ZERO};
+    tk__input input = {path, head, tk__fread(head, 1, size, file), TK__ZERO};
     size_t file_size = input.size < size
                            ? input.size
                            : (size_t)tk__max((int64_t)tk__expected_size(file), (int64_t)size);
-    fclose(file);
+    tk__close_optional(tk, file, path);
     if (!tk__is_wav(&input))
         return input.size < 12 ? 0 : -1;
     tk__wav wav;
@@ -28840,6 +31399,7 @@ TK_API tk_dataset *tk_audio_folder(tk_context *tk, const tk_audio_folder_desc *d
 // The texts of a table: stored in large blocks, and numbered by a hash set as they first appear.
 // Stands just before each stored text, unaligned.
 
+TK__HOT_CODE
 typedef struct tk__word_head {
     unsigned number : 28;
     unsigned kind : 4; // a tk__cell_kind
@@ -29158,6 +31718,7 @@ TK_API int64_t tk_row_line(const tk_table *table, int64_t row) {
 // ===== data/audio_table.h ========================================================================
 // A dataset of the recordings that a table names.
 
+TK__COLD_CODE
 TK__PRIVATE void tk__get_recording_of_row(tk_context *tk, int64_t index, tk_batch *sample,
                                           void *user) {
     int32_t row = (int32_t)index;
@@ -29253,13 +31814,14 @@ TK_API tk_dataset *tk_audio_table(const tk_table *table, const tk_audio_table_de
 // far apart, and waiting for each would take longer than copying it, so they are asked for ahead.
 // Of each row. In a longer one the processor's own prefetcher takes over.
 
+TK__HOT_CODE
 #define TK__FORESEEN_BYTES 4096
 
 // Fetches a line in every `stride` bytes, and the last. It does nothing for other kinds of dataset.
 TK__PRIVATE void tk__foresee_sample(const tk_dataset *dataset, int64_t index, size_t stride) {
     for (int i = 0; dataset->fill == tk__fill_from_arrays && i < dataset->field_count; i++) {
         const tk_array *array = &((const tk__array_dataset *)dataset)->arrays[i];
-        size_t size = (size_t)tk__count(&array->shape) * tk__dtypes[array->dtype].size;
+        size_t size = (size_t)tk__array_bytes(array);
         const char *row = (const char *)array->data + (size_t)index * size;
         size = size < TK__FORESEEN_BYTES ? size : TK__FORESEEN_BYTES;
         for (size_t at = 0; at < size; at += stride)
@@ -29736,7 +32298,7 @@ TK__PRIVATE tk__tensor *tk__padding_mask(tk_context *tk, const tk_batch *samples
         list && desc->axis == -1 && stacked->dtype == TK_DTYPE_I32 && stacked->shape.rank > 2;
     tk_shape shape = has_rows ? stacked->shape : TK_SHAPE(count, length);
     tk__tensor *mask = tk__new_tensor(tk, TK_DTYPE_I32, shape, TK__ROW_MAJOR);
-    int64_t rows = tk__count(&shape) / (count * length); // in each sample
+    int64_t rows = tk__count(&shape) / tk__max(count * length, 1); // in each sample
     for (int64_t row = 0; mask && row < count * rows; row++) {
         const tk_batch *sample = &samples[row / rows];
         int64_t real = tk__padded_length(tk, sample, leader, desc->axis);
@@ -30014,6 +32576,7 @@ typedef struct tk__prefetcher {
     int slot_count;
     tk__thread threads[TK__MAX_WORKERS];
     int started;
+    int process; // in which they run
 
     tk__monitor monitor;     // guards the rest, and the slots' is_ready
     tk_loader_position next; // of the batch to hand to a worker next
@@ -30049,18 +32612,34 @@ TK__PRIVATE void *tk__prefetch_main(void *argument) {
     return NULL;
 }
 
-TK__PRIVATE void tk__prefetcher_destroy(tk_context *tk, tk__prefetcher *self) {
-    if (!self)
-        return;
+// A fork may have stopped a worker anywhere, so the memory of a batch in the making is given up.
+TK__PRIVATE void tk__abandon_workers(tk__prefetcher *self) {
+    for (int64_t batch = self->taken; batch < self->issued; batch++) {
+        tk__prefetch_slot *slot = &self->slots[batch % self->slot_count];
+        if (!slot->is_ready)
+            memset(&slot->context, 0, sizeof slot->context);
+    }
+}
+
+TK__PRIVATE void tk__join_workers(tk__prefetcher *self) {
     tk__lock(&self->monitor);
     self->stopping = true;
     tk__notify_all(&self->monitor);
     tk__unlock(&self->monitor);
     for (int i = 0; i < self->started; i++)
         tk__thread_join(self->threads[i]);
+    tk__monitor_destroy(&self->monitor);
+}
+
+TK__PRIVATE void tk__prefetcher_destroy(tk_context *tk, tk__prefetcher *self) {
+    if (!self)
+        return;
+    if (tk__is_inherited(self->process))
+        tk__abandon_workers(self);
+    else
+        tk__join_workers(self);
     for (int i = 0; i < self->slot_count; i++)
         tk__empty_context(&self->slots[i].context);
-    tk__monitor_destroy(&self->monitor);
     tk__free(tk, self->slots);
     tk__free(tk, self);
 }
@@ -30075,6 +32654,7 @@ TK__PRIVATE tk__prefetcher *tk__prefetcher_create(tk_context *tk, const tk__reci
         return NULL;
     }
     self->recipe = recipe;
+    self->process = tk__this_process();
     self->next = position;
     self->slots = TK__NEW(tk, tk__prefetch_slot, 2 * (int64_t)workers);
     for (; self->slots && self->slot_count < 2 * workers; self->slot_count++)
@@ -30100,7 +32680,7 @@ TK__PRIVATE void tk__copy_from_slot(tk_context *tk, const tk__prefetch_slot *slo
     *batch = slot->batch;
     for (int field = 0; field < batch->count; field++) {
         const tk__tensor *x = tk__find(&slot->context, batch->tensors[field]);
-        void *copy = tk__duplicate(tk, x->data, (size_t)tk__numel(x) * sizeof(float));
+        void *copy = tk__duplicate_values(tk, x->data, (size_t)tk__numel(x) * sizeof(float));
         batch->tensors[field] = tk__handle(tk__wrap(tk, copy, x->dtype, x->shape, x->layout));
     }
 }
@@ -30170,7 +32750,7 @@ TK__PRIVATE void tk__unpack_sample(tk_context *tk, const char *place, tk_batch *
     do {
         memcpy(&kept, place, sizeof kept);
         size_t size = (size_t)tk__count(&kept.field.shape) * sizeof(float);
-        void *values = tk__duplicate(tk, place + sizeof kept, size);
+        void *values = tk__duplicate_values(tk, place + sizeof kept, size);
         tk_put(tk, sample, kept.field.name,
                tk__handle(tk__wrap(tk, values, kept.field.dtype, kept.field.shape, kept.layout)));
         place += sizeof kept + size;
@@ -30511,6 +33091,8 @@ TK_API tk_loader *tk_loader_create(tk_context *tk, const tk_loader_desc *desc) {
 TK__PRIVATE void tk__produce_batch(tk_loader *loader, tk_loader_position position, tk_batch *batch,
                                    tk__skips *skips) {
     tk_context *tk = loader->object.tk;
+    if (loader->prefetcher && tk__is_inherited(loader->prefetcher->process))
+        tk__stop_workers(loader);
     if (loader->recipe.lengths)
         tk__group_epoch(tk, &loader->recipe, position.epoch); // between epochs no worker reads it
     if (loader->recipe.desc.workers > 0 && !loader->prefetcher && !tk_failed(tk))
@@ -31485,14 +34067,25 @@ typedef struct tk__pieces {
     tk__piece *items; // for tk__free
     int64_t count;
     int64_t capacity;
+    int64_t limit; // on the count, while steps work on a text; otherwise 0
 } tk__pieces;
+
+// Steps that each replace a letter with several could make gigabytes of a word.
+#define TK__MOST_TEXT_GROWTH 32
+
+TK__PRIVATE bool tk__check_growth(tk_context *tk, const tk__pieces *pieces) {
+    return tk__check(tk, pieces->limit == 0 || pieces->count <= pieces->limit, TK_ERR_FORMAT,
+                     "the tokenizer's steps make a text over %d times as long",
+                     TK__MOST_TEXT_GROWTH);
+}
 
 TK__PRIVATE bool tk__reserve_pieces(tk_context *tk, tk__pieces *pieces, int64_t extra) {
     if (pieces->items && extra <= pieces->capacity - pieces->count)
         return true;
     int64_t capacity = tk__max(pieces->count + extra, 2 * pieces->capacity + 64);
-    tk__piece *items =
-        tk_failed(tk) ? NULL : (tk__piece *)tk__allocate(tk, capacity, sizeof *items);
+    if (tk_failed(tk) || !tk__check_growth(tk, pieces))
+        return false;
+    tk__piece *items = (tk__piece *)tk__allocate(tk, capacity, sizeof *items);
     if (!items)
         return false;
     if (pieces->items)
@@ -31533,7 +34126,7 @@ static inline int32_t tk__take_character(const char *text, size_t size, size_t *
 // Adds the characters of `text`, which all stand for the original's bytes from `start` to `end`.
 TK__PRIVATE void tk__add_characters(tk_context *tk, tk__pieces *pieces, const char *text,
                                     int32_t start, int32_t end) {
-    for (size_t at = 0, size = strlen(text); at < size;)
+    for (size_t at = 0, size = tk_failed(tk) ? 0 : strlen(text); at < size;)
         tk__add_piece(tk, pieces, tk__take_character(text, size, &at), start, end);
 }
 
@@ -32649,7 +35242,7 @@ static inline void tk__mark_word(tk__pieces *out, int64_t first) {
 
 TK__PRIVATE void tk__bytes_add_characters(tk_context *tk, tk__bytes *bytes, const tk__piece *in,
                                           int64_t count) {
-    if (tk_failed(tk) || !tk__bytes_reserve(tk, bytes, 4 * (size_t)count + 1))
+    if (tk_failed(tk) || !tk__bytes_reserve(tk, bytes, 4 * (uint64_t)count + 1))
         return;
     char *end = (char *)bytes->data + bytes->size;
     for (int64_t i = 0; i < count; i++)
@@ -32907,9 +35500,11 @@ TK_API int32_t tk_token_id(const tk_tokenizer *tokenizer, const char *token) {
 // Leaves the result in `text`. `spare` is working memory.
 TK__PRIVATE void tk__apply_text_steps(tk_context *tk, const tk__text_steps *steps, tk__pieces *text,
                                       tk__pieces *spare) {
+    int64_t limit = TK__MOST_TEXT_GROWTH * (text->count + 8);
     for (int i = 0; i < steps->count; i++) {
         const tk__text_step *step = &steps->items[i];
         spare->count = 0;
+        spare->limit = limit;
         for (int64_t at = 0, end = 0; at < text->count && !tk_failed(tk); at = end) {
             end =
                 step->takes_all_words ? text->count : tk__end_of_word(text->items, at, text->count);
@@ -32917,6 +35512,8 @@ TK__PRIVATE void tk__apply_text_steps(tk_context *tk, const tk__text_steps *step
             step->apply(tk, step, text->items + at, end - at, spare);
             tk__mark_word(spare, first);
         }
+        (void)tk__check_growth(tk, spare);
+        spare->limit = 0;
         tk__pieces result = *spare;
         *spare = *text;
         *text = result;
@@ -33323,7 +35920,7 @@ TK__PRIVATE void tk__get_listed_sample(tk_context *tk, int64_t index, tk_batch *
         memcpy(shape.dims, at, (size_t)shape.rank * sizeof *shape.dims);
         at += (size_t)shape.rank * sizeof *shape.dims;
         size_t size = (size_t)tk__count(&shape) * sizeof(float);
-        void *values = tk__duplicate(tk, at, size);
+        void *values = tk__duplicate_values(tk, at, size);
         tk_put(tk, sample, field->name,
                tk__handle(tk__wrap(tk, values, field->dtype, shape, TK__ROW_MAJOR)));
         at += size;
@@ -34467,7 +37064,6 @@ TK_API const char *tk_split_sentences(tk_context *tk, const char *text) {
 
 // ===== data/table_types.h ========================================================================
 // Putting cells into columns, and finding the columns' types on the way.
-
 //
 // A column is taken for numbers until a cell says otherwise. The numbers' spelling is lost by
 // then, so the reader keeps that lesson and starts the file again. Most lessons come in the first
@@ -34626,7 +37222,7 @@ TK__PRIVATE bool tk__weigh_number(tk__table_reader *reader, tk__column_tally *ta
             tk__plan_restart(reader);
     } else if (!tally->doubtful[0] ||
                (memchr(cell.text, ',', cell.length) && !strchr(tally->doubtful, ','))) {
-        snprintf(tally->doubtful, sizeof tally->doubtful, "%.*s", (int)cell.length, cell.text);
+        tk__snprintf(tally->doubtful, sizeof tally->doubtful, "%.*s", (int)cell.length, cell.text);
         tally->doubtful_row = reader->table->rows - 1;
     }
     return true;
@@ -35298,20 +37894,33 @@ TK__PRIVATE bool tk__expected_in_json_table(tk__table_reader *reader, const char
                          *text ? what : "more JSON, so it is cut off");
 }
 
+// The place after the start of `text` that fits the pattern, or NULL. A space stands for any white
+// space, and "*" for a value that holds neither a comma nor the pattern's next character.
+TK__PRIVATE const char *tk__after_pattern(const char *text, const char *pattern) {
+    for (; *pattern; pattern++) {
+        const char ends[] = {',', pattern[1], 0};
+        size_t length = *pattern == ' '   ? strspn(text, " \t\r\n")
+                        : *pattern == '*' ? strcspn(text, ends)
+                                          : (size_t)(*text == *pattern);
+        if (length == 0 && *pattern != ' ')
+            return NULL;
+        text += length;
+    }
+    return text;
+}
+
 // Passes what stands before the rows in {"version": "1.1", "data": [{...}]}, which is how Hugging
 // Face's script for question answering takes them. The version is optional.
 TK__PRIVATE bool tk__pass_data_wrapper(tk__text_stream *stream) {
     const char *text = tk__stream_text(stream);
-    int list = 0;
-    int row = 0;
-    bool is_wrapped =
-        (sscanf(text, " { \"data\" : %n[ {%n", &list, &row) == 0 && row > 0) ||
-        (sscanf(text, " { \"version\" : %*[^,] , \"data\" : %n[ {%n", &list, &row) == 0 && row > 0);
-    if (is_wrapped) {
-        stream->line += tk__count_line_ends(text, text + list);
-        stream->at += (size_t)list;
-    }
-    return is_wrapped;
+    const char *list = tk__after_pattern(text, " { \"data\" : ");
+    if (!list)
+        list = tk__after_pattern(text, " { \"version\" : *, \"data\" : ");
+    if (!list || !tk__after_pattern(list, "[ {"))
+        return false;
+    stream->line += tk__count_line_ends(text, list);
+    stream->at += (size_t)(list - text);
+    return true;
 }
 
 // The same after the rows, where the version may stand too.
@@ -35320,12 +37929,13 @@ TK__PRIVATE bool tk__pass_wrapper_end(tk__table_reader *reader) {
     if (!stream->is_at_end && !tk__extend_text(stream))
         return false;
     const char *text = tk__stream_text(stream);
-    int end = 0;
-    if ((sscanf(text, " }%n", &end) != 0 || end == 0) &&
-        (sscanf(text, " , \"version\" : %*[^,}] }%n", &end) != 0 || end == 0))
+    const char *end = tk__after_pattern(text, " }");
+    if (!end)
+        end = tk__after_pattern(text, " , \"version\" : *}");
+    if (!end)
         return tk__expected_in_json_table(reader, "a closing brace after the rows of \"data\"");
-    stream->line += tk__count_line_ends(text, text + end);
-    stream->at += (size_t)end;
+    stream->line += tk__count_line_ends(text, end);
+    stream->at += (size_t)(end - text);
     return true;
 }
 
@@ -35485,6 +38095,8 @@ TK_API tk_table *tk_read_table(tk_context *tk, const tk_table_desc *desc) {
 // ===== data/tokenized_table.h ====================================================================
 // A dataset of a table's texts and labels.
 
+TK__COLD_CODE
+#ifndef TRAINKIT_NO_PRETRAINED
 TK__PRIVATE void tk__name_text_classes(tk_context *tk, tk_dataset *dataset, const tk_table *table,
                                        int column, const tk_dataset *classes_of) {
     const char *call = tk->call;
@@ -35605,10 +38217,12 @@ TK_API tk_dataset *tk_tokenized_table(tk_context *tk, const tk_tokenized_table_d
     tk_release(table);
     return tk__finish_dataset(tk, list);
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== data/tokenizers/bpe.h =====================================================================
 // Byte-pair encoding: a word starts as its characters, and the lowest-ranked pair merges first.
 
+TK__HOT_CODE
 typedef struct tk__merge {
     int32_t left;
     int32_t right;
@@ -36538,6 +39152,7 @@ TK_API tk_tokenizer *tk_read_tokenizer(tk_context *tk, tk_source source) {
 // Bringing a transcript into the form in which a speech model writes.
 // The capital of a small letter, if the vocabulary has only that; otherwise the letter.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 TK__PRIVATE long tk__letter_in_vocabulary(const tk_tokenizer *tokenizer, long code) {
     char letter[8] = TK__ZERO;
     tk__put_utf8(letter, code);
@@ -36573,7 +39188,8 @@ TK_API const char *tk_clean_transcript(tk_context *tk, const char *text, const c
     if (!tk__enter(tk, __func__) || !tk__check_given(tk, text != NULL, "the text") ||
         !tk__check(tk, tk__is_utf8(text), TK_ERR_ARGUMENT, "the text is not UTF-8"))
         return "";
-    char *cleaned = (char *)tk__allocate_in_scope(tk, 4 * strlen(text) + 2); // a letter may grow
+    char *cleaned =
+        (char *)tk__allocate_in_scope(tk, 4 * (uint64_t)strlen(text) + 2); // letters may grow
     if (!cleaned)
         return "";
     char *out = cleaned;
@@ -36593,11 +39209,13 @@ TK_API const char *tk_clean_transcript(tk_context *tk, const char *text, const c
     *out = 0;
     return cleaned;
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== models/ctc_decoding.h =====================================================================
 // From a CTC model's frames to its labels.
 // Turns a row of classes into its labels and then padding, in place. Returns how many labels.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 TK__PRIVATE int64_t tk__collapse_frames(int32_t *row, const int32_t *mask, int64_t frames,
                                         int32_t blank) {
     int64_t count = 0;
@@ -36645,6 +39263,7 @@ TK_API tk_tensor tk_ctc_decode(tk_context *tk, tk_tensor logits, const tk_ctc_de
     tk__drop_temporaries(tk, scope, &labels, 1);
     return labels;
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== data/features/encoder.h ===================================================================
 // What an encoder knows of each column, and how it turns a cell into numbers.
@@ -36897,6 +39516,7 @@ TK_API void tk_print_encoder(const tk_encoder *encoder) {
 // ===== models/export/c_text.h ====================================================================
 // Writing C source: lines with the model's name in them, exact numbers, and users' texts.
 
+TK__COLD_CODE
 #define TK__C_NAME_SIZE 64
 #define TK__C_LONGEST_TEXT 4095 // that every C99 compiler must take as one literal
 
@@ -37189,13 +39809,6 @@ TK__PRIVATE void tk__write_c_encoder(tk__c_text *header, tk__c_text *source,
                 tk__c_double(label->mean).text, tk__c_double(label->deviation).text);
 }
 
-// ===== models/export/c_program.h =================================================================
-// The run function of a C export while it is written: its arrays, and loops over them.
-
-//
-// The body only names its arrays. Their places in the working buffer are chosen afterwards, when
-// the first and the last node that uses each are known.
-
 // ===== models/export/c_kernels.h =================================================================
 // The functions that exported C calls, as text. All arrays are row-major in PyTorch's shapes.
 // In the order of tk__c_kernels. One may use those before it.
@@ -37369,6 +39982,12 @@ static const char *const tk__c_kernels[TK__C_KERNELS] = {
     "    }\n"
     "}\n\n",
 };
+
+// ===== models/export/c_program.h =================================================================
+// The run function of a C export while it is written: its arrays, and loops over them.
+//
+// The body only names its arrays. Their places in the working buffer are chosen afterwards, when
+// the first and the last node that uses each are known.
 
 #define TK__C_MAX_WEIGHTS (1 << 24)
 #define TK__C_MAX_WORK (1 << 28) // so that its bytes, too, fit a 32-bit int
@@ -37652,9 +40271,9 @@ TK__PRIVATE void tk__c_batch_norm(tk__c_program *program, const tk__graph_node *
     const tk_shape *shape = tk__c_shape(program, node->inputs[0]);
     tk__text names[2];
     tk__c_fold(program, NULL, node, names);
-    tk__c_walk walks[] = {tk__c_walk_of(tk__c_result(program, 1), shape, shape->rank),
-                          tk__c_walk_of(tk__c_array(program, node->inputs[0]), shape, shape->rank),
-                          tk__c_walk_along(names[0], 1), tk__c_walk_along(names[1], 1)};
+    tk__c_walk walks[4] = {tk__c_walk_of(tk__c_result(program, 1), shape, shape->rank),
+                           tk__c_walk_of(tk__c_array(program, node->inputs[0]), shape, shape->rank),
+                           tk__c_walk_along(names[0], 1), tk__c_walk_along(names[1], 1)};
     tk__c_loop(program, shape, "#0 = #1 * #2 + #3", walks, 4);
 }
 
@@ -37748,8 +40367,8 @@ TK__PRIVATE void tk__c_norm(tk__c_program *program, const tk__graph_node *node) 
                 tk__c_float((float)node->settings.norm.epsilon).text,
                 node->kind != TK__OP_RMS_NORM);
     for (int i = 1; i < node->input_count; i++) {
-        tk__c_walk walks[] = {tk__c_walk_of(y, shape, shape->rank),
-                              tk__c_walk_along(tk__c_array(program, node->inputs[i]), axis)};
+        tk__c_walk walks[2] = {tk__c_walk_of(y, shape, shape->rank),
+                               tk__c_walk_along(tk__c_array(program, node->inputs[i]), axis)};
         if (node->inputs[i] != TK__ABSENT)
             tk__c_loop(program, shape, i == 1 ? "#0 *= #1" : "#0 += #1", walks, 2);
     }
@@ -37878,8 +40497,8 @@ TK__PRIVATE void tk__c_reduce(tk__c_program *program, const tk__graph_node *node
     int64_t size = tk__count(&kept);
     bool is_max = node->kind == TK__OP_MAX;
     tk__text y = tk__c_result(program, 0);
-    tk__c_walk walks[] = {tk__c_walk_of(y, &kept, kept.rank),
-                          tk__c_walk_of(tk__c_array(program, node->inputs[0]), shape, kept.rank)};
+    tk__c_walk walks[2] = {tk__c_walk_of(y, &kept, kept.rank),
+                           tk__c_walk_of(tk__c_array(program, node->inputs[0]), shape, kept.rank)};
     tk__c_each(program, y, size, is_max ? "#0 = -INFINITY" : "#0 = 0");
     tk__c_loop(program, shape, is_max ? "#0 = #1 > #0 || isnan(#1) ? #1 : #0" : "#0 += #1", walks,
                2);
@@ -37893,8 +40512,8 @@ TK__PRIVATE void tk__c_pick(tk__c_program *program, const tk__graph_node *node) 
     const tk_shape *from = tk__c_shape(program, node->inputs[0]);
     const tk_shape *shape = tk__c_shape(program, node->outputs[0]);
     tk_shape strides = tk__strides(from);
-    tk__c_walk walks[] = {tk__c_walk_of(tk__c_result(program, 0), shape, shape->rank),
-                          tk__c_walk_of(tk__c_array(program, node->inputs[0]), from, shape->rank)};
+    tk__c_walk walks[2] = {tk__c_walk_of(tk__c_result(program, 0), shape, shape->rank),
+                           tk__c_walk_of(tk__c_array(program, node->inputs[0]), from, shape->rank)};
     if (node->kind == TK__OP_PERMUTE) {
         for (int axis = 0; axis < shape->rank; axis++)
             walks[1].strides.dims[axis] = strides.dims[node->settings.order[axis]];
@@ -38182,12 +40801,11 @@ TK__PRIVATE int64_t tk__write_c_run(tk__c_text *source, const tk__graph *graph,
 
 // ===== models/export/trace.h =====================================================================
 // Running a module once to get its graph.
-
 //
 // Nothing becomes a constant by oversight. A tensor is one only if it was there before the run, or
 // comes from an op that said so, or from ops on constants alone. Any other is an error.
-
 // A tensor's `traced` is its value's place in the graph plus 1, or 0 if it is unknown, or this.
+
 #define TK__OLDER_THAN_TRACE (-1)
 
 typedef struct tk__trace {
@@ -38507,8 +41125,7 @@ typedef struct tk__c_export {
 } tk__c_export;
 
 TK__PRIVATE const char *tk__c_file_name(const tk__c_export *self) {
-    const char *slash = strrchr(self->stem, '/');
-    return slash ? slash + 1 : self->stem;
+    return self->stem + tk__folder_length(self->stem);
 }
 
 // An #include has no escapes, so some names of files cannot stand in one.
@@ -38711,17 +41328,10 @@ TK_API size_t tk_export_c_to_memory(tk_module *model, const tk_batch *sample, vo
     return tk_failed(tk) ? 0 : size;
 }
 
-// ===== models/export/onnx_constants.h ============================================================
-// Constants that a forward function makes to fit its input, such as zeros, positions or a mask.
-
-//
-// Such a constant is cut down to its core, which has size 1 on every axis along which it only
-// repeats. A core that counts in even steps can be made in any length. Any other is a table, of
-// which the graph takes the start.
-
 // ===== formats/protobuf.h ========================================================================
 // Writing protocol buffers. Each function adds one field to the end of `out`.
 
+TK__HOT_CODE
 typedef enum tk__wire_type {
     TK__WIRE_VARINT = 0,
     TK__WIRE_EIGHT_BYTES = 1,
@@ -38800,6 +41410,7 @@ TK__PRIVATE void tk__proto_text(tk_context *tk, tk__bytes *out, int field, const
 // ===== formats/onnx.h ============================================================================
 // Writing ONNX files. The numbers of fields are those of onnx.proto.
 
+TK__COLD_CODE
 #define TK__ONNX_OPSET 17
 #define TK__ONNX_IR_VERSION 8
 #define TK__ONNX_MAX_BYTES INT32_MAX // protobuf's limit
@@ -39281,7 +41892,7 @@ TK__PRIVATE void tk__compare_graphs(tk_context *tk, const tk__graph *a, const tk
     for (int n = 0; n < tk__max(a->node_count, b->node_count) && !tk_failed(tk); n++) {
         const tk__graph_node *x = n < a->node_count ? &a->nodes[n] : &b->nodes[n];
         const tk__graph_node *y = n < b->node_count ? &b->nodes[n] : x;
-        tk__op_settings settings[] = {tk__fixed_settings(x), tk__fixed_settings(y)};
+        tk__op_settings settings[2] = {tk__fixed_settings(x), tk__fixed_settings(y)};
         const void *bytes[] = {&settings[0], &settings[1]};
         if (tk__check(tk,
                       x != y && x->kind == y->kind && x->input_count == y->input_count &&
@@ -39451,8 +42062,8 @@ TK__PRIVATE bool tk__fit_line(const tk__sizes *x, const tk__sizes *y, int count,
             return false;
     }
     double offset = (double)y->at[0] - (double)line[0] * (double)x->at[0];
-    line[1] = fabs(offset) < 0x1p53 ? (int64_t)offset : 0;
-    return fabs(offset) < 0x1p53;
+    line[1] = fabs(offset) < (double)(1LL << 53) ? (int64_t)offset : 0;
+    return fabs(offset) < (double)(1LL << 53);
 }
 
 // Tries a line in the size of `a`, times that of `b` unless it is NULL, over `divisor`.
@@ -39463,7 +42074,7 @@ TK__PRIVATE int tk__try_formula(tk__translation *t, const tk__sizes *sizes, cons
     int64_t line[2];
     for (int probe = 0; probe < t->probes.count; probe++) {
         double product = (double)a->sizes.at[probe] * (b ? (double)b->sizes.at[probe] : 1);
-        base.at[probe] = (int64_t)fmin(product, 0x1p53) / divisor;
+        base.at[probe] = (int64_t)fmin(product, (double)(1LL << 53)) / divisor;
     }
     if (!tk__fit_line(&base, sizes, t->probes.count, line))
         return TK__ONNX_NONE;
@@ -39576,7 +42187,14 @@ TK__PRIVATE int tk__onnx_range(tk__onnx *onnx, int size) {
     return tk__onnx_op3(onnx, "Range", zero, end, tk__onnx_int(onnx, 1));
 }
 
+// ===== models/export/onnx_constants.h ============================================================
+// Constants that a forward function makes to fit its input, such as zeros, positions or a mask.
+//
+// Such a constant is cut down to its core, which has size 1 on every axis along which it only
+// repeats. A core that counts in even steps can be made in any length. Any other is a table, of
+// which the graph takes the start.
 // Whether `x` is the start of `core`, repeated along the axes on which that has size 1.
+
 TK__PRIVATE bool tk__grows_from(const tk__graph_value *x, const tk__graph_value *core) {
     int64_t count = tk__count(&x->shape);
     for (int axis = 0; count > 0 && axis < x->shape.rank; axis++) {
@@ -40617,7 +43235,8 @@ TK_API tk_module *tk_gpt(tk_context *tk, const tk_gpt_desc *desc) {
     TK__OPTIONS(tk_gpt_desc, options, desc);
     if (!tk__enter(tk, __func__) || !tk__check_positive(tk, "vocabulary", options.vocabulary) ||
         !tk__check_positive(tk, "positions", options.positions) ||
-        !tk__check_positive(tk, "layers", options.layers))
+        !tk__check_positive(tk, "layers", options.layers) ||
+        !tk__check_range(tk, "layers", options.layers, 1, 1000))
         return NULL;
     tk_transformer_block_desc block = TK__ZERO;
     block.width = options.width;
@@ -40648,6 +43267,8 @@ TK_API tk_module *tk_gpt(tk_context *tk, const tk_gpt_desc *desc) {
 // ===== models/inference/answers.h ================================================================
 // The search for the spans of a context that answer a question best.
 
+TK__HOT_CODE
+#ifndef TRAINKIT_NO_PRETRAINED
 #define TK__MOST_ANSWERS 1024
 
 typedef struct tk__ranked_token {
@@ -40798,6 +43419,7 @@ TK_API tk_answers tk_best_answers(tk_context *tk, const char *context, tk_tokens
     tk_answers answers = tk__finish_answers(tk, &search);
     return tk_failed(tk) ? none : answers;
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== data/tokenized_texts.h ====================================================================
 // Texts that are tokenized once and kept end to end, and samples made of them.
@@ -40864,6 +43486,7 @@ TK__PRIVATE void tk__put_tokenized_text(tk_context *tk, const tk__tokenized_text
 // One block holds them back to back: this head, the name with its zero, and the bytes. A head of
 // zeros ends it. Clones share the block, so it is replaced and never changed.
 
+TK__COLD_CODE
 typedef struct tk__kept_file_head {
     uint64_t name_size;
     uint64_t size;
@@ -40921,6 +43544,7 @@ TK__PRIVATE void tk__keep_file(tk_context *tk, tk_module *model, const tk__input
 // A family of pretrained models, as a description: its config keys, the names of its weights, and
 // how it is put together from the shared blocks.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 typedef enum tk__problem_type {
     TK__PROBLEM_BY_TARGET, // one label is regression; float targets are several labels
     TK__PROBLEM_REGRESSION,
@@ -40980,11 +43604,13 @@ typedef struct tk__family {
 
 // Hugging Face's names for the values of tk_activation, for a TK_FIELD_CHOICE.
 #define TK__ACTIVATION_CHOICES "relu|sigmoid|tanh|gelu|gelu_new|silu|relu6|leaky_relu"
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== models/inference/texts.h ==================================================================
 // Running a model on strings, in batches of like length.
 // Gets the part of "output" that belongs to text number `index`, which has `length` tokens.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 typedef void (*tk__text_reader)(const float *output, int64_t length, int64_t width, int index,
                                 void *user);
 
@@ -41114,6 +43740,7 @@ TK__PRIVATE void tk__run_on_texts(tk_context *tk, const tk__text_job *job) {
     tk__free(tk, order);
     tk__free_tokenized_texts(tk, &tokens);
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== nn/labels.h ===============================================================================
 // The names of a model's classes.
@@ -41156,6 +43783,7 @@ TK_API const char *tk_label_name(const tk_module *model, int index) {
 // Strings in, label names and probabilities out.
 // Room for "LABEL_" and any number.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 #define TK__UNNAMED_LABEL_SIZE 20
 
 TK__PRIVATE void tk__keep_logits(const float *output, int64_t length, int64_t width, int index,
@@ -41180,7 +43808,7 @@ TK__PRIVATE const tk_classification *tk__name_classifications(tk_context *tk,
                                                               const tk_module *model,
                                                               const float *probabilities, int count,
                                                               int classes) {
-    size_t size = (size_t)count * sizeof(tk_classification);
+    uint64_t size = (uint64_t)count * sizeof(tk_classification);
     for (int i = 0; i < classes; i++)
         size +=
             tk_label_name(model, i) ? strlen(tk_label_name(model, i)) + 1 : TK__UNNAMED_LABEL_SIZE;
@@ -41229,11 +43857,13 @@ TK_API const tk_classification *tk_classify(tk_pretrained pretrained, const char
                                                               count, settings->labels)
                                    : NULL;
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== models/inference/embed.h ==================================================================
 // Sentence embeddings, as the files of sentence-transformers describe them.
 // Several are joined in this order.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 typedef enum tk__token_pooling {
     TK__POOL_FIRST,
     TK__POOL_LARGEST,
@@ -41401,6 +44031,7 @@ TK_API tk_tensor tk_embed_texts(tk_pretrained pretrained, const char *const *tex
     return tk__handle(tk__wrap(tk, embedder.embeddings, TK_DTYPE_F32,
                                TK_SHAPE(count, embedder.size), TK__ROW_MAJOR));
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== models/resnet.h ===========================================================================
 // Residual networks.
@@ -41777,7 +44408,7 @@ TK__PRIVATE bool tk__archive_array(tk_archive *archive, const char *name, tk_dty
         return false;
     if (!archive->file)
         return tk__add_entry(archive, name, dtype, TK_SHAPE(count),
-                             tk__duplicate(tk, values, size));
+                             tk__duplicate_values(tk, values, size));
     const tk__stored_tensor *entry = tk__find_entry(archive, name);
     return entry && tk__check_entry(archive, entry, dtype, TK_SHAPE(count)) &&
            (size == 0 ||
@@ -41979,8 +44610,8 @@ struct tk_progress {
 
 TK__PRIVATE void tk__start_progress(tk_progress *progress, const tk_progress_desc *desc,
                                     int64_t done, bool is_plain) {
-    snprintf(progress->label, sizeof progress->label, "%.99s", tk__text_or(desc->label, ""));
-    snprintf(progress->unit, sizeof progress->unit, "%.47s", tk__text_or(desc->unit, "it"));
+    tk__snprintf(progress->label, sizeof progress->label, "%.99s", tk__text_or(desc->label, ""));
+    tk__snprintf(progress->unit, sizeof progress->unit, "%.47s", tk__text_or(desc->unit, "it"));
     progress->total = desc->total;
     progress->first = done;
     progress->done = done;
@@ -42011,7 +44642,7 @@ TK__PRIVATE double tk__progress_gain(const tk_progress *progress) {
 
 TK__PRIVATE tk__text tk__duration_text(double seconds) {
     if (seconds < 59.95)
-        return tk__format("%.1fs", seconds);
+        return tk__replace_first(tk__format("%.1fs", seconds).text, tk__decimal_point().text, ".");
     long long whole = llround(fmin(seconds, 1e12));
     if (whole < 3600)
         return tk__format("%lld:%02lld", whole / 60, whole % 60);
@@ -42035,14 +44666,14 @@ TK__PRIVATE int tk__cut_to_width(char *text, int width) {
 }
 
 TK__PRIVATE bool tk__has_variable(const char *name) {
-    return tk__text_or(getenv(name), "")[0] != 0;
+    return tk__text_or(tk__getenv(name), "")[0] != 0;
 }
 
 TK__PRIVATE bool tk__terminal_takes_utf8(void) {
     const char *variable = tk__has_variable("LC_ALL")     ? "LC_ALL"
                            : tk__has_variable("LC_CTYPE") ? "LC_CTYPE"
                                                           : "LANG";
-    return strstr(tk__lowercase(tk__text_or(getenv(variable), "")).text, "utf") != NULL;
+    return strstr(tk__lowercase(tk__text_or(tk__getenv(variable), "")).text, "utf") != NULL;
 }
 
 TK__PRIVATE tk__text tk__bar_text(const tk_progress *progress, int cells) {
@@ -42114,9 +44745,9 @@ TK__PRIVATE void tk__draw_progress(const tk_progress *progress, const char *note
         tk__cut_to_width(figures.text, room); // the closing line may wrap, and so keeps its note
     int cells = tk__progress_has_end(progress) ? (int)tk__min(spare - 2, TK__WIDEST_BAR) : 0;
     char line[3 * sizeof(tk__text) + 8];
-    snprintf(line, sizeof line, "\r%s%s%s\033[K%s", label.text,
-             cells >= TK__NARROWEST_BAR ? tk__bar_text(progress, cells).text : "", figures.text,
-             is_final ? "\n" : "");
+    tk__snprintf(line, sizeof line, "\r%s%s%s\033[K%s", label.text,
+                 cells >= TK__NARROWEST_BAR ? tk__bar_text(progress, cells).text : "", figures.text,
+                 is_final ? "\n" : "");
     tk__print_raw(tk, line);
     tk->line_is_open = !is_final;
 }
@@ -42231,6 +44862,11 @@ TK__PRIVATE bool tk__parse_time_in(tk_context *tk, const char *what, const char 
                         "%s is \"%s\", but must be a whole number with a unit, as in 2iter, 10ep, "
                         "500ba, 1e6sp, 1e9tok, 90sec or 1h20m, or a fraction such as 0.1dur",
                         what, text);
+#ifdef TRAINKIT_NO_OS
+    if (read.unit == TK__SECONDS)
+        return tk__fail(tk, TK_ERR_ARGUMENT,
+                        "%s is \"%s\", but a build with TRAINKIT_NO_OS has no clock", what, text);
+#endif
     *time = read;
     return true;
 }
@@ -42269,10 +44905,6 @@ TK__PRIVATE void tk__count_batch(tk_timestamp *time, int64_t samples, int64_t to
 // ===== train/xla_lines.h =========================================================================
 // Progress in the lines that torch_xla prints, and the rate tracker behind them.
 
-#if defined(TK__POSIX) && !defined(__cplusplus)
-extern struct tm *localtime_r(const time_t *, struct tm *); // strict C11 hides the declaration
-#endif
-
 struct tk_rate_tracker {
     tk__object object; // unused in the trainer's own
     double (*clock)(void *user);
@@ -42293,7 +44925,7 @@ TK__PRIVATE double tk__rate_clock(const tk_rate_tracker *tracker) {
 
 TK__PRIVATE void tk__start_rates(tk_context *tk, tk_rate_tracker *tracker,
                                  const tk_rate_tracker_desc *desc) {
-    const char *variable = tk__text_or(getenv("RATE_TRACKER_SMOOTHING"), "");
+    const char *variable = tk__text_or(tk__getenv("RATE_TRACKER_SMOOTHING"), "");
     bool is_from_variable = !desc->smoothing.set && variable[0];
     double smoothing = tk__optional_or(desc->smoothing, 0.4);
     if (is_from_variable && !tk__parse_number(variable, strlen(variable), &smoothing))
@@ -42365,15 +44997,9 @@ TK__PRIVATE void tk__add_xla_field(tk__text *line, const char *start, int decima
 }
 
 TK__PRIVATE void tk__add_time_of_day(tk__text *line) {
-    time_t now = time(NULL);
-#ifdef TK__POSIX
-    struct tm parts;
-    const struct tm *local = localtime_r(&now, &parts);
-#else
-    const struct tm *local = localtime(&now);
-#endif
-    if (local)
-        tk__append(line, " Time=%02d:%02d:%02d", local->tm_hour, local->tm_min, local->tm_sec);
+    struct tm local;
+    if (tk__split_time((time_t)tk__unix_seconds(), true, &local))
+        tk__append(line, " Time=%02d:%02d:%02d", local.tm_hour, local.tm_min, local.tm_sec);
 }
 
 TK__PRIVATE tk__text tk__xla_training_line(const tk_training_update *update) {
@@ -42401,13 +45027,13 @@ TK__PRIVATE tk__text tk__xla_test_line(const tk_test_update *update) {
 TK_API void tk_print_training_update(tk_context *tk, const tk_training_update *update) {
     TK__OPTIONS(tk_training_update, values, update);
     if (tk__enter(tk, __func__))
-        tk__print_line_to(tk, stdout, tk__xla_training_line(&values));
+        tk__print_line_to(tk, TK__STDOUT, tk__xla_training_line(&values));
 }
 
 TK_API void tk_print_test_update(tk_context *tk, const tk_test_update *update) {
     TK__OPTIONS(tk_test_update, values, update);
     if (tk__enter(tk, __func__))
-        tk__print_line_to(tk, stdout, tk__xla_test_line(&values));
+        tk__print_line_to(tk, TK__STDOUT, tk__xla_test_line(&values));
 }
 
 // ===== train/report_state.h ======================================================================
@@ -42432,6 +45058,7 @@ typedef struct tk__report {
 // ===== train/tally.h =============================================================================
 // Losses and metrics, added up over the batches of a step, an epoch or an evaluation.
 
+TK__HOT_CODE
 typedef struct tk__term_total {
     char name[TK_MAX_NAME];
     double sum; // times the coefficient, which may differ from batch to batch
@@ -42584,6 +45211,7 @@ TK__PRIVATE double tk__metric_value_in(const tk__tally *tally, int index) {
 // What a trainer holds.
 // The order in which callbacks get an event.
 
+TK__COLD_CODE
 typedef enum tk__turn {
     TK__TURN_LOADER, // so that the others see what it loads
     TK__TURN_SCHEDULE,
@@ -42600,8 +45228,11 @@ struct tk_callback {
     tk__turn turn;
     void (*destroy)(tk_context *tk, void *user); // frees what a built-in one holds; optional
     void (*resume)(tk_state *state, void *user); // runs between BEFORE_LOAD and AFTER_LOAD
+    // In the child of a fork, lets go of what is the parent's without writing anything; optional.
+    void (*after_fork)(tk_context *tk, void *user);
     tk_trainer *trainer;
-    bool is_muted; // it leaves its work to its twin on rank 0, and is never called
+    bool writes_files; // and so stays with the process in which it got INIT
+    bool is_muted;     // it leaves its work to its twin on rank 0 or in the parent
     bool is_initialized;
     bool is_closed;
     bool awaits_post_close;
@@ -42644,6 +45275,7 @@ struct tk_trainer {
     tk_callback *first_callback;
     tk_callback *first_logger; // they come last
     tk__event_watcher event_watcher;
+    int process; // that of its callbacks; zero while none of them would mind a fork
 
     bool is_initialized;
     bool is_fitting;    // from FIT_START to AFTER_FIT
@@ -42704,6 +45336,7 @@ TK__PRIVATE tk__evaluator *tk__find_evaluator(const tk_trainer *trainer, const c
 // A trainer's own time: how far the run has come, and what is due.
 // Zero where it cannot be known ahead: for tokens and seconds, and with a stream.
 
+TK__HOT_CODE
 TK__PRIVATE double tk__batches_in(const tk_trainer *trainer, tk__time time) {
     const tk_loader *loader = trainer->train_loader;
     if (!loader || time.unit > TK__SAMPLES)
@@ -42842,6 +45475,7 @@ TK_API void tk_stop(tk_trainer *trainer) {
 // Whether `text` starts with one of `words`, which are in lower case and each end in a bar.
 // Returns the length of that word, or 0.
 
+TK__COLD_CODE
 TK__PRIVATE size_t tk__leading_word(const char *text, const char *words) {
     for (; *words; words = strchr(words, '|') + 1) {
         size_t i = 0;
@@ -42889,20 +45523,11 @@ TK__PRIVATE const char *tk__unless_secret(const char *name, const char *text) {
     return tk__is_secret_name(name) || tk__holds_secret(text) ? "(hidden)" : text;
 }
 
-// ===== nn/pipeline/relay.h =======================================================================
-// A forward pass through the stages of a split model, which needs no change to the model's code.
-
-//
-// Each stage calls the model's forward function from its start. The layers of earlier stages are
-// skipped: a trail that came with the message tells what shapes they gave, and they give
-// placeholders. So the stage comes to its edge with the same live tensors as the stage before, and
-// swaps their values for the real ones. At the next edge it sends its own, and leaves the forward
-// function as any failure does: every call does nothing until the error is cleared.
-
 // ===== tensor/parcel.h ===========================================================================
 // Tensors and batches as bytes, for another rank. Both ends run the same program on the same kind
 // of machine, so structs travel as they lie in memory.
 
+TK__HOT_CODE
 #ifdef TRAINKIT_DISTRIBUTED
 
 // What is left to read of a message.
@@ -43000,6 +45625,7 @@ TK__PRIVATE tk__parcel tk__parcel_from(const tk__exchanged *all, int rank) {
 // What crosses the edge between two stages: on the way forward, every tensor that the forward pass
 // has made and not yet dropped; on the way back, the gradients of those that want one.
 
+TK__COLD_CODE
 #ifdef TRAINKIT_DISTRIBUTED
 
 // The tensors whose gradients will cross an edge. They outlive their handles, as those of a node
@@ -43182,6 +45808,15 @@ TK__PRIVATE void tk__skip_call(tk_context *tk, tk__parcel *trail, tk_batch *outp
 }
 
 #endif
+
+// ===== nn/pipeline/relay.h =======================================================================
+// A forward pass through the stages of a split model, which needs no change to the model's code.
+//
+// Each stage calls the model's forward function from its start. The layers of earlier stages are
+// skipped: a trail that came with the message tells what shapes they gave, and they give
+// placeholders. So the stage comes to its edge with the same live tensors as the stage before, and
+// swaps their values for the real ones. At the next edge it sends its own, and leaves the forward
+// function as any failure does: every call does nothing until the error is cleared.
 
 #ifdef TRAINKIT_DISTRIBUTED
 
@@ -43880,7 +46515,9 @@ TK__PRIVATE void tk__choose_cuts(tk__dry_run *run, tk__cuts *cuts) {
 #ifdef TRAINKIT_DISTRIBUTED
 
 #ifdef __GLIBC__
+TK__HOT_CODE
 #include <malloc.h>
+TK__COLD_CODE
 #endif
 
 // A container that is never called itself begins with the first of its layers that is.
@@ -44120,10 +46757,10 @@ TK__PRIVATE void tk__split_model(tk_context *tk, tk_module *model, const tk_batc
 // ===== train/mapping.h ===========================================================================
 // Renaming the fields of batches and outputs.
 
-typedef struct tk__rename {
+typedef struct tk__renaming {
     char from[TK_MAX_NAME];
     char to[TK_MAX_NAME];
-} tk__rename;
+} tk__renaming;
 
 // Reads a name and the spaces round it. Returns false if it is empty or too long.
 TK__PRIVATE bool tk__read_field_name(const char **at, char name[TK_MAX_NAME]) {
@@ -44141,7 +46778,7 @@ TK__PRIVATE bool tk__read_field_name(const char **at, char name[TK_MAX_NAME]) {
 }
 
 // Reads "from=to" and the comma after it. Returns false at the end, or at anything else.
-TK__PRIVATE bool tk__read_rename(const char **at, tk__rename *rename) {
+TK__PRIVATE bool tk__read_rename(const char **at, tk__renaming *rename) {
     const char *next = *at;
     if (!tk__read_field_name(&next, rename->from) || *next++ != '=' ||
         !tk__read_field_name(&next, rename->to) || *next == '=')
@@ -44152,7 +46789,7 @@ TK__PRIVATE bool tk__read_rename(const char **at, tk__rename *rename) {
 
 TK__PRIVATE bool tk__check_mapping(tk_context *tk, const tk_mapping *mapping, const char *what) {
     const char *at = tk__text_or(mapping->renames, "");
-    tk__rename rename;
+    tk__renaming rename;
     while (tk__read_rename(&at, &rename))
         continue;
     return tk__check(tk, *at == 0, TK_ERR_ARGUMENT,
@@ -44163,7 +46800,7 @@ TK__PRIVATE bool tk__check_mapping(tk_context *tk, const tk_mapping *mapping, co
 // All renames happen at once, so two fields can swap their names.
 TK__PRIVATE void tk__rename_fields(tk_context *tk, const char *renames, tk_batch *fields) {
     tk_batch before = *fields;
-    tk__rename rename;
+    tk__renaming rename;
     while (tk__read_rename(&renames, &rename)) {
         int field = tk__find_field(&before, rename.from);
         if (field >= 0)
@@ -44185,13 +46822,13 @@ TK__PRIVATE void tk__apply_mapping(tk_context *tk, const tk_mapping *mapping, tk
 
 // ===== train/ranks/buckets.h =====================================================================
 // Summing the gradients over the replicas, while the step's last backward pass still runs.
-
 //
 // The parameters are taken in reverse order, which is about that in which their gradients end. A
 // large one is summed where it lies, and small ones are copied into a bucket until it is large. A
 // bucket starts once the tape has passed the first use of all its parameters, but never before
 // those ahead of it: so all ranks start the same sums in the same order, whatever their batches.
 
+TK__HOT_CODE
 #ifdef TRAINKIT_DISTRIBUTED
 
 #define TK__BUCKET_FLOATS (1 << 17)
@@ -44408,6 +47045,7 @@ TK__PRIVATE void tk__finish_buckets(tk_context *tk, tk__buckets *self) {
 // Before a trainer's first event: the ranks check that they are alike, take rank 0's weights and
 // seeds, and split the model.
 
+TK__COLD_CODE
 #ifdef TRAINKIT_DISTRIBUTED
 
 static const char *const tk__alike_parts[] = {
@@ -44571,6 +47209,7 @@ TK__PRIVATE void tk__start_team(tk_trainer *trainer) {
 // Callbacks, and the sending of events to them.
 // In the order of tk_event.
 
+TK__HOT_CODE
 static const char *const tk__event_names[] = {
     "init",
     "before_load",
@@ -44649,8 +47288,31 @@ TK__PRIVATE void tk__post_close_callback(tk_callback *callback) {
     tk__run_closer(callback, callback->desc.post_close);
 }
 
+// Two processes must not write the same files, so in the child of a fork the callbacks that have
+// started on theirs fall silent.
+TK__PRIVATE void tk__notice_fork(tk_trainer *trainer) {
+    if (!trainer->process || !tk__is_inherited(trainer->process))
+        return;
+    tk_context *tk = trainer->object.tk;
+    tk__text names = TK__ZERO;
+    trainer->process = tk__this_process();
+    TK__FOR_CALLBACKS (callback, trainer) {
+        if (!callback->is_initialized || callback->is_closed || callback->is_muted)
+            continue;
+        if (callback->after_fork)
+            callback->after_fork(tk, callback->desc.user);
+        callback->is_muted = callback->writes_files;
+        if (callback->is_muted)
+            tk__append_item(&names, callback->name);
+    }
+    if (names.text[0] && !trainer->is_closed)
+        tk__print_line(tk,
+                       tk__format("warning: after a fork, only the parent runs %s", names.text));
+}
+
 TK__PRIVATE void tk__close_callbacks(tk_trainer *trainer) {
     trainer->is_closed = true;
+    tk__notice_fork(trainer);
     TK__FOR_CALLBACKS (callback, trainer) {
         tk__close_callback(callback);
     }
@@ -44766,6 +47428,8 @@ TK__PRIVATE void tk__initialize_from(tk_trainer *trainer, tk_callback *callback)
     tk__initialize_from(trainer, callback->next);
     if (callback->is_initialized)
         return;
+    if (callback->writes_files || callback->after_fork)
+        trainer->process = tk__this_process();
     callback->is_initialized = true; // it may call the trainer, and so come here again
     tk__send(trainer, callback, TK_EVENT_INIT);
     callback->is_initialized = !tk_failed(trainer->object.tk);
@@ -44779,6 +47443,7 @@ TK__PRIVATE void tk__tell_optimizers_of_stages(const tk_state *state) {
 // Callbacks are added after the trainer is made, so its first events wait for its first use.
 TK__PRIVATE void tk__initialize(tk_trainer *trainer) {
     bool was_initialized = trainer->is_initialized;
+    tk__notice_fork(trainer);
     trainer->is_initialized = true;
     TK__WITH_RANKS(trainer->object.tk, tk__start_team(trainer));
     tk__tell_optimizers_of_stages(&trainer->state);
@@ -44804,6 +47469,7 @@ TK_API void tk_add_callback(tk_trainer *trainer, tk_callback *callback) {
         !tk__check(tk, !callback->trainer, TK_ERR_STATE,
                    "the callback belongs to a trainer already"))
         return;
+    tk__notice_fork(trainer);
     tk_callback **link = &trainer->first_callback;
     while (*link && (*link)->turn <= callback->turn)
         link = &(*link)->next;
@@ -44965,6 +47631,8 @@ TK_API void tk_log_record(tk_trainer *trainer, const tk_record *record) {
     tk_context *tk = tk__enter_object(trainer, __func__);
     if (!tk || !tk__check_record(tk, record))
         return;
+    if (!trainer->is_advancing && !trainer->is_evaluating)
+        tk__notice_fork(trainer);
     // What the program logs before the first fit must find the loggers ready.
     if (trainer->first_logger && !trainer->is_initialized && !trainer->is_closed)
         tk__initialize(trainer);
@@ -45053,6 +47721,7 @@ TK__PRIVATE void tk__log_metrics(tk_trainer *trainer, const tk__tally *tally, co
 // ===== train/persist.h ===========================================================================
 // What a checkpoint holds of a trainer: each function here both saves and loads its part.
 
+TK__COLD_CODE
 TK__PRIVATE void tk__persist_count(tk_archive *archive, const char *name, void *count) {
     tk__archive_array(archive, name, TK_DTYPE_I64, count, 1);
 }
@@ -45690,23 +48359,31 @@ TK_API void tk_load_checkpoint(tk_trainer *trainer, const tk_load_desc *desc) {
 // ===== base/signals.h ============================================================================
 // Catching SIGINT and SIGTERM, for programs that ask for it.
 
+TK__HOT_CODE
 #include <signal.h>
 
-// The only mutable global besides MPI's: the signal that came, or zero.
+// The only mutable global besides MPI's: the signal that came, or zero. Atomic.
 static volatile sig_atomic_t tk__caught_signal;
 
 static const int tk__stop_signals[] = {SIGINT, SIGTERM};
 
+#ifndef TRAINKIT_NO_OS
 // The next one, of either kind, kills, in case the batch takes too long to wait for.
 TK__PRIVATE void tk__note_signal(int number) {
     signal(number, SIG_DFL);
-    if (tk__caught_signal)
+    if (tk__atomic_load(&tk__caught_signal))
         raise(number);
-    tk__caught_signal = number;
+    tk__atomic_store(&tk__caught_signal, number);
 }
+#endif
 
+#if defined(TRAINKIT_NO_OS)
+typedef int tk__handler;
+
+#define tk__catch_signal(number, before) false
+#define tk__restore_signal(number, before) ((void)(number))
 // Strict C11 hides sigaction, which alone can put a host's handler back with its flags.
-#ifdef SA_NOCLDSTOP
+#elif defined(SA_NOCLDSTOP)
 typedef struct sigaction tk__handler;
 
 TK__PRIVATE bool tk__catch_signal(int number, tk__handler *before) {
@@ -45743,26 +48420,17 @@ TK__PRIVATE void tk__release_signals(tk__signal_catcher *catcher) {
 
 TK__PRIVATE void tk__catch_signals(tk__signal_catcher *catcher) {
     tk__release_signals(catcher);
-    tk__caught_signal = 0;
+    tk__atomic_store(&tk__caught_signal, 0);
     for (int i = 0; i < 2; i++)
         catcher->has_replaced[i] = tk__catch_signal(tk__stop_signals[i], &catcher->before[i]);
 }
-
-// ===== train/microbatch.h ========================================================================
-// One microbatch, and its weight within an optimizer step.
-
-//
-// The gradient must be that of one large batch: each term's sum over all microbatches, divided by
-// all their denominators. Those are known only at the end. So each microbatch's mean loss gets a
-// weight in proportion to its denominator, and the gradients are divided by the weights' total.
-// One factor cannot serve several terms whose denominators vary apart. For such a loss a first pass
-// without gradients counts them. The microbatches of other ranks are just more of the same.
 
 // ===== train/padded_forward.h ====================================================================
 // pad_on_batch_axis in a trainer. The padding exists only within the model's forward pass, so no
 // callback, loss or metric can see it.
 // In training, batch norm would carry the padding into the real rows.
 
+TK__COLD_CODE
 TK__PRIVATE bool tk__uses_batch_statistics(const tk_module *module) {
     TK__FOR_MEMBERS (member, module) {
         if (member->child ? tk__uses_batch_statistics(member->child)
@@ -46066,7 +48734,7 @@ TK__PRIVATE tk__text tk__trainer_test_line(const tk_trainer *trainer, const tk__
 
 TK__PRIVATE void tk__print_report_line(tk_trainer *trainer, tk__text line) {
     tk__print_line_to(trainer->object.tk,
-                      trainer->desc.progress == TK_PROGRESS_XLA ? stdout : stderr, line);
+                      trainer->desc.progress == TK_PROGRESS_XLA ? TK__STDOUT : TK__STDERR, line);
 }
 
 TK__PRIVATE void tk__drop_held_lines(tk__report *report) {
@@ -46842,6 +49510,16 @@ TK_API void tk_predict(tk_trainer *trainer, const tk_loader_desc *data, tk_predi
         tk__predict(tk, trainer, data, NULL, visit, user);
 }
 
+// ===== train/microbatch.h ========================================================================
+// One microbatch, and its weight within an optimizer step.
+//
+// The gradient must be that of one large batch: each term's sum over all microbatches, divided by
+// all their denominators. Those are known only at the end. So each microbatch's mean loss gets a
+// weight in proportion to its denominator, and the gradients are divided by the weights' total.
+// One factor cannot serve several terms whose denominators vary apart. For such a loss a first pass
+// without gradients counts them. The microbatches of other ranks are just more of the same.
+
+TK__HOT_CODE
 typedef struct tk__step {
     tk_batch batch;
     int64_t rows;
@@ -46968,6 +49646,7 @@ TK__PRIVATE void tk__finish_microbatch(tk_trainer *trainer, tk__step *step, int6
 // ===== train/ranks/agreement.h ===================================================================
 // What the ranks settle after each step and each batch, so that all go on in the same way.
 
+TK__COLD_CODE
 #ifdef TRAINKIT_DISTRIBUTED
 
 // The most that any rank gives.
@@ -47083,7 +49762,7 @@ TK__PRIVATE void tk__agree_on_batch(tk_trainer *trainer, int64_t *samples, int64
     own.tokens = own.samples > 0 ? *tokens : 0;
     own.seconds = *seconds;
     own.draws = *draws - tk__draws_of_replica(trainer);
-    own.signal = tk__caught_signal;
+    own.signal = tk__atomic_load(&tk__caught_signal);
     tk__share_buffers(tk, trainer->state.model, &trainer->team.groups->replicas);
     tk__exchanged all = tk__exchange(tk, &tk->job->world, "the end of a batch", &own, sizeof own);
     *samples = 0;
@@ -47122,18 +49801,11 @@ TK__PRIVATE void tk__agree_on_stop(tk_trainer *trainer) {
 
 #endif
 
-// ===== train/ranks/schedule.h ====================================================================
-// The order of a step's microbatches in a pipeline.
-
-//
-// A stage first runs as many forward passes as there are stages after it, and from then on one
-// forward and one backward in turn. So all stages are busy, and none holds the activations of more
-// microbatches than there are stages. In the sharded order, none runs ahead.
-
 // ===== train/ranks/tied_weights.h ================================================================
 // Weights that several stages of a pipeline hold. The first holder alone has the optimizer's state:
 // the others send it their gradients, and get the new values back.
 
+TK__HOT_CODE
 #ifdef TRAINKIT_DISTRIBUTED
 
 TK__PRIVATE bool tk__is_tied_here(const tk__tensor *weight) {
@@ -47207,6 +49879,14 @@ TK__PRIVATE void tk__spread_tied_weights(const tk_trainer *trainer) {
 
 #endif
 
+// ===== train/ranks/schedule.h ====================================================================
+// The order of a step's microbatches in a pipeline.
+//
+// A stage first runs as many forward passes as there are stages after it, and from then on one
+// forward and one backward in turn. So all stages are busy, and none holds the activations of more
+// microbatches than there are stages. In the sharded order, none runs ahead.
+
+TK__COLD_CODE
 #ifdef TRAINKIT_DISTRIBUTED
 
 // Each microbatch has this many random draws to itself, so that a stage can start one before the
@@ -47321,6 +50001,7 @@ TK__PRIVATE void tk__run_schedule(tk_trainer *trainer, tk__step *step) {
 // ===== train/step.h ==============================================================================
 // One optimizer step, in as many microbatches as it takes.
 
+TK__HOT_CODE
 TK__PRIVATE void tk__remember_buffers(tk_context *tk, tk__step *step, const tk_module *module) {
     TK__FOR_MEMBERS (member, module) {
         if (member->child)
@@ -47763,6 +50444,7 @@ TK__PRIVATE bool tk__advance(tk_context *tk, tk_trainer *trainer) {
     if (!tk || !tk__check_can_advance(tk, trainer))
         return false;
     bool was_enabled = tk_set_grad_enabled(tk, true);
+    tk__notice_fork(trainer);
     trainer->is_advancing = true;
     trainer->clock_mark = tk_seconds();
     if (!trainer->is_fitting)
@@ -47794,6 +50476,7 @@ TK_API void tk_fit(tk_trainer *trainer) {
 // The files of a run: their names, and the results that it leaves.
 // The text for the placeholder at `at`, such as "{batch}". Returns its length, or 0 if it is none.
 
+TK__COLD_CODE
 TK__PRIVATE size_t tk__placeholder(const tk_state *state, const char *at, tk__text *value) {
     static const char *const names[] = {"{rank}",           "{epoch}",  "{batch}",
                                         "{batch_in_epoch}", "{sample}", "{token}"};
@@ -47947,14 +50630,6 @@ TK_API void tk_add_hook(tk_trainer *trainer, const tk_hook_desc *desc) {
     tk_add_callback(trainer, &self->base);
     tk_release(self);
 }
-
-// ===== config/fields.h ===========================================================================
-// From settings to the members of a struct, as its table of fields says. Configs and flags share
-// this.
-
-//
-// Two private uses of `choices`: an integer that has it also takes that word, for TK_AUTO, and an
-// optional that has it is a boolean.
 
 // ===== config/names.h ============================================================================
 // Lists of names of the form "auto|min|max", and the nearest name to a misspelt one.
@@ -48227,6 +50902,13 @@ TK__PRIVATE tk_config *tk__read_config(tk_context *tk, tk_source source) {
 TK_API tk_config *tk_read_config(tk_context *tk, tk_source source) {
     return tk__enter(tk, __func__) ? tk__read_config(tk, source) : NULL;
 }
+
+// ===== config/fields.h ===========================================================================
+// From settings to the members of a struct, as its table of fields says. Configs and flags share
+// this.
+//
+// Two private uses of `choices`: an integer that has it also takes that word, for TK_AUTO, and an
+// optional that has it is a boolean.
 
 #define TK__LARGEST_WHOLE_NUMBER 9007199254740991.0 // beyond it, doubles have gaps
 
@@ -48537,7 +51219,7 @@ TK__PRIVATE tk__text tk__field_default(const tk_field *field, const void *values
     else if (tk__is_whole_field(field))
         number = (double)*(const int64_t *)value;
     else if (field->type == TK_FIELD_FLOAT)
-        number = strtod(tk__format("%g", (double)*(const float *)value).text, NULL);
+        number = tk__strtod(tk__format("%g", (double)*(const float *)value).text, NULL);
     else if (field->type == TK_FIELD_DOUBLE)
         number = *(const double *)value;
     else if (field->type == TK_FIELD_OPTIONAL)
@@ -48631,12 +51313,31 @@ TK__PRIVATE tk__text tk__scoped_name(const tk__registered *item, const char *nam
     return tk__format("%s%s%s", item->scope, item->scope[0] ? "." : "", name);
 }
 
+// The switch that has left this type out of the build, or NULL.
+TK__PRIVATE const char *tk__switch_against(const char *name) {
+#ifdef TRAINKIT_NO_SERVICES
+    if (tk__is_among(name,
+                     "TensorBoardLogger|TensorBoard|MLFlowLogger|MLFlow|WandBLogger|WandB|"
+                     "CometMLLogger|CometML|Comet|NeptuneLogger|Neptune|RemoteUploaderDownloader"))
+        return "TRAINKIT_NO_SERVICES";
+#endif
+#ifdef TRAINKIT_NO_PRETRAINED
+    if (tk__is_among(name, "Pretrained|PretrainedTokenizer"))
+        return "TRAINKIT_NO_PRETRAINED";
+#endif
+    (void)name;
+    return NULL;
+}
+
 // The end of a message about a name that was not found.
 TK__PRIVATE tk__text tk__registry_hint(const tk_registry *registry, const char *kinds,
                                        const char *name) {
     const tk__registered *other = tk__find_registered(registry, NULL, name);
     if (other)
         return tk__format("; it is of the kind \"%s\"", other->entry.kind);
+    const char *cause = tk__switch_against(name);
+    if (cause)
+        return tk__format("; %s leaves it out of this build", cause);
     tk__nearest_name nearest = TK__ZERO;
     for (int i = 0; i < registry->count; i++) {
         const tk__registered *item = &registry->items[i];
@@ -48866,7 +51567,7 @@ TK__PRIVATE void *tk__build_object(tk__builder *builder, const tk__setting *sett
     reader->owner = type->text;
     builder->is_in_users_type = !item->is_built_in;
     const char *name = NULL;
-    tk__form forms[] = {{entry.fields, desc}, extra, {tk__type_field, (void *)&name}};
+    tk__form forms[3] = {{entry.fields, desc}, extra, {tk__type_field, (void *)&name}};
     void *object = NULL;
     if ((type == setting || tk__read_forms(reader, setting, forms, TK__COUNT_OF(forms))) &&
         !builder->only_checks) {
@@ -49149,7 +51850,7 @@ typedef struct tk__split_edge {
 #define TK__COUNT_FIELD(names, desc, member, low, help)                                            \
     TK__FIELD(names, desc, member, TK_FIELD_INT, help, NULL, NULL, low, INT_MAX)
 #define TK__RUN_FIELD(member, type, help)                                                          \
-    TK_NAMED_FIELD(#member, tk__run_config, trainer.member, type, help)
+    TK__FIELD(#member, tk__run_config, trainer.member, TK_FIELD_##type, help, NULL, NULL, 0, 0)
 #define TK__RUN_PART(names, member, type, choices, fields, help)                                   \
     TK__FIELD(names, tk__run_config, member, TK_FIELD_##type, help, choices, fields, 0, 0)
 
@@ -49403,9 +52104,9 @@ TK__PRIVATE void tk__configure_context(tk_context *tk, const tk__run_plan *plan)
         tk->random.seed = (uint64_t)plan->training.seed;
     }
     if (plan->run.memory_limit >= 0) {
-        tk__lock(&tk->heap->lock);
+        tk__take_guard(&tk->heap->lock);
         tk->heap->limit = (size_t)tk__min(plan->run.memory_limit, (int64_t)(SIZE_MAX / 2));
-        tk__unlock(&tk->heap->lock);
+        tk__drop_guard(&tk->heap->lock);
     }
     if (plan->run.threads >= 0 && plan->run.threads != tk->threads) {
         tk__pool_destroy(tk);
@@ -49701,11 +52402,13 @@ TK_API bool tk_override_failed(const tk_config *config) {
 // the descs `log` and `board` are at hand.
 // clang-format off
 
-#define TK__REPORT_TARGETS(ROW) \
+#ifndef TRAINKIT_NO_OS
+#define TK__FILE_TARGETS(ROW) \
     ROW("csv", tk_csv_logger(tk, &log)) \
     ROW("html", tk_html_logger(tk, NULL)) \
     ROW("jsonl", tk_jsonl_logger(tk, &log)) \
-    ROW("file", tk_file_logger(tk, &log)) \
+    ROW("file", tk_file_logger(tk, &log))
+#define TK__SERVICE_TARGETS(ROW) \
     ROW("tensorboard", tk_tensorboard_logger(tk, &board)) \
     ROW("mlflow", tk_mlflow_logger(tk, NULL)) \
     ROW("wandb", tk_wandb_logger(tk, NULL)) \
@@ -49713,7 +52416,8 @@ TK_API bool tk_override_failed(const tk_config *config) {
     ROW("neptune", tk_neptune_logger(tk, NULL))
 // clang-format on
 #define TK__REPORT_TARGET_NAME(name, logger) " " name ","
-#define TK__REPORT_TARGET_NAMES TK__REPORT_TARGETS(TK__REPORT_TARGET_NAME)
+#define TK__REPORT_TARGET_NAMES                                                                    \
+    TK__FILE_TARGETS(TK__REPORT_TARGET_NAME) TK__SERVICE_TARGETS(TK__REPORT_TARGET_NAME)
 
 #define TK__STRATEGIES "epoch|steps|no"
 #define TK__EVALUATION_STRATEGY "evaluation_strategy|eval_strategy"
@@ -49841,9 +52545,26 @@ TK__PRIVATE bool tk__check_report_to(tk_context *tk, const char *names) {
                        "--report_to has \"%s\", but takes" TK__REPORT_TARGET_NAMES " or none",
                        names))
             return false;
+#ifdef TRAINKIT_NO_SERVICES
+        if (strstr(TK__SERVICE_TARGETS(TK__REPORT_TARGET_NAME), name.text))
+            return tk__fail(
+                tk, TK_ERR_ARGUMENT,
+                "--report_to has%s but TRAINKIT_NO_SERVICES leaves it out of this build",
+                name.text);
+#endif
         at += strcspn(at, ", ");
     }
     return true;
+}
+
+TK__PRIVATE bool tk__check_destinations(tk_context *tk, const tk_run_flags *run) {
+#ifdef TRAINKIT_NO_SERVICES
+    if (run->bucket_uri)
+        return tk__fail(
+            tk, TK_ERR_ARGUMENT,
+            "--bucket_uri is given, but TRAINKIT_NO_SERVICES leaves it out of this build");
+#endif
+    return tk__check_report_to(tk, run->report_to);
 }
 
 // Applies the rules that span several flags.
@@ -49858,7 +52579,7 @@ TK__PRIVATE bool tk__settle_run_flags(tk_context *tk, const tk__setting *given, 
                                              "logging_steps", run->logging_steps, 500);
     run->save_steps = tk__settle_strategy(given, "save_strategy", &run->save_strategy, "save_steps",
                                           run->save_steps, 500);
-    if (!tk__check_report_to(tk, run->report_to) ||
+    if (!tk__check_destinations(tk, run) ||
         !tk__check(tk, !run->bucket_uri || run->output_dir, TK_ERR_ARGUMENT,
                    "--bucket_uri needs --output_dir") ||
         !tk__check(tk, run->save_steps >= 0, TK_ERR_ARGUMENT,
@@ -49877,12 +52598,14 @@ TK__PRIVATE bool tk__settle_run_flags(tk_context *tk, const tk__setting *given, 
                       "--eval_steps (%d)",
                       run->save_steps, run->eval_steps));
 }
+#endif // TRAINKIT_NO_OS
 
 // ===== config/flags.h ============================================================================
 // Parsing flags: a command line becomes settings, which are read like a config's. Flags decide
 // the threads and the seed of the program's context, so the parser has a small one of its own.
 // The program's own, the common ones, the fixed ones or an extension's, and its foreign ones.
 
+#ifndef TRAINKIT_NO_OS
 #define TK__FLAG_FORMS 4
 #define TK__READ_FORMS 3 // all but the foreign ones
 
@@ -49910,24 +52633,33 @@ TK__PRIVATE void tk__print_to_stdout(const char *text, void *user) {
     fputs(text, stdout);
 }
 
-TK__PRIVATE void tk__print_nothing(const char *text, void *user) {
-    (void)text;
-    (void)user;
+// A line of errors and notices, which unlike the help go to stderr.
+TK__PRIVATE void tk__print_flag_trouble(const tk__flag_parser *parser, const char *start,
+                                        const char *text, const char *end) {
+    if (!parser->is_quiet)
+        tk__put_remark(parser->desc->print, parser->desc->print_user, start, text, end);
 }
 
 TK__PRIVATE void tk__print_flag_help(const tk__flag_parser *parser) {
     tk_context *tk = parser->reader.tk;
     const char *program = parser->reader.call;
-    printf("%s\n\n", tk__text_or(parser->desc->about, program));
-    if (parser->desc->usage)
-        printf("usage: %s %s [flags]\n\n", program, parser->desc->usage);
-    else
-        printf("usage: %s [flags]\n       %s FLAGS.json\n\n", program, program);
+    const char *usage = parser->desc->usage;
+    const char *head[] = {tk__text_or(parser->desc->about, program),
+                          "\n\nusage: ",
+                          program,
+                          usage ? " " : " [flags]\n       ",
+                          tk__text_or(usage, program),
+                          usage ? " [flags]\n\n" : " FLAGS.json\n\n"};
+    for (int i = 0; i < TK__COUNT_OF(head); i++)
+        tk__print_raw(tk, head[i]);
     for (int i = 0; i < TK__READ_FORMS; i++)
         tk__print_fields(tk, parser->forms[i].fields, parser->forms[i].values, "  --");
     tk__print_help_row(tk, tk__format("  --help"), "show this, with the defaults in brackets");
-    if (parser->desc->extension)
-        printf("\n%s\n", parser->desc->extension->epilogue);
+    if (parser->desc->extension) {
+        tk__print_raw(tk, "\n");
+        tk__print_raw(tk, parser->desc->extension->epilogue);
+        tk__print_raw(tk, "\n");
+    }
 }
 
 TK__PRIVATE bool tk__starts_a_name(const char *start, const char *names) {
@@ -50113,8 +52845,11 @@ TK__PRIVATE bool tk__read_flags(tk__flag_parser *parser) {
 
 TK__PRIVATE void tk__start_flag_parser(tk__flag_parser *parser, tk_flags_desc *desc) {
     tk_context_desc options = TK__ZERO;
-    options.print = parser->is_quiet ? tk__print_nothing : tk__print_to_stdout;
+    options.print = desc->print ? desc->print : tk__print_to_stdout;
+    options.print_user = desc->print_user;
     parser->reader.tk = tk__new_context(&options);
+    if (parser->reader.tk)
+        parser->reader.tk->is_silent = parser->is_quiet;
     tk_clear_error(parser->reader.tk); // a bad TRAINKIT_ISA is for the program's context to report
     tk__enter(parser->reader.tk, parser->reader.call);
     parser->reader.room = desc->texts;
@@ -50153,8 +52888,7 @@ TK__PRIVATE void tk__silence_later_rank(const tk__flag_parser *parser, bool has_
     tk_context *tk = parser->reader.tk;
     const tk_run_flags *run = parser->desc->run;
     if (has_read_flags ? !(run && run->log_on_each_node) : parser->is_quiet)
-        (void)tk__check(tk, freopen("/dev/null", "w", stdout), TK_ERR_SYSTEM,
-                        "cannot open /dev/null");
+        (void)tk__check(tk, tk__discard_stdout(), TK_ERR_SYSTEM, "cannot open /dev/null");
 }
 
 TK_API bool tk_parse_flags(int argc, char **argv, tk_flags_desc *desc, int *exit_status) {
@@ -50175,14 +52909,15 @@ TK_API bool tk_parse_flags(int argc, char **argv, tk_flags_desc *desc, int *exit
     if (is_later_rank)
         tk__silence_later_rank(&parser, goes_on);
     tk__note_excuse(tk_error(tk));
-    if (tk_failed(tk) && !parser.is_quiet)
-        fprintf(stderr, "%s (see --help)\n", tk_error(tk));
+    if (tk_failed(tk))
+        tk__print_flag_trouble(&parser, "", tk_error(tk), " (see --help)");
     goes_on = goes_on && !tk_failed(tk);
     if (exit_status)
         *exit_status = tk_failed(tk) ? 2 : 0;
     tk_destroy(tk);
     return goes_on;
 }
+#endif // TRAINKIT_NO_OS
 
 // ===== callbacks/checkpoint_loader.h =============================================================
 // Loading a checkpoint at an event.
@@ -50469,7 +53204,7 @@ TK__PRIVATE void tk__ema_event(tk_state *state, tk_event event, void *user) {
     if (event == TK_EVENT_INIT)
         tk__start_average(state->tk, average, state->model);
     if (event == TK_EVENT_FIT_START) {
-        tk__time times[] = {self->half_life, self->interval, self->start};
+        tk__time times[3] = {self->half_life, self->interval, self->start};
         tk__check_countable(state->trainer, times, TK__COUNT_OF(times));
     }
     if (event == TK_EVENT_AFTER_FIT || event == TK_EVENT_FIT_START ||
@@ -50560,13 +53295,12 @@ TK__PRIVATE const char *tk__match_file_name(const tk_state *state, const char *p
 }
 
 // The metadata comes first in the header, so a few bytes are enough.
-TK__PRIVATE int64_t tk__read_sequence(const char *path) {
+TK__PRIVATE int64_t tk__read_sequence(tk_context *tk, const char *path) {
     static const char key[] = "\"sequence\":\"";
     char start[160] = "";
-    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
-    size_t size = file ? fread(start, 1, sizeof start - 1, file) : 0;
-    if (file)
-        fclose(file);
+    FILE *file = tk__open_optional(tk, path);
+    size_t size = file ? tk__fread(start, 1, sizeof start - 1, file) : 0;
+    tk__close_optional(tk, file, path);
     const char *found = size > 8 ? strstr(start + 8, key) : NULL;
     long long sequence = found ? strtoll(found + strlen(key), NULL, 10) : -1;
     return sequence >= 0 && sequence < INT64_MAX / 2 ? sequence : TK__UNKNOWN_SEQUENCE;
@@ -50588,7 +53322,7 @@ TK__PRIVATE void tk__add_found_checkpoint(tk_context *tk, tk__checkpoint_list *l
         tk__free(tk, path);
         return;
     }
-    tk__found_checkpoint found = {path, tk->rank == 0 ? tk__read_sequence(path) : 0, is_ahead};
+    tk__found_checkpoint found = {path, tk->rank == 0 ? tk__read_sequence(tk, path) : 0, is_ahead};
     items[list->count++] = found;
     list->items = items;
 }
@@ -50615,7 +53349,7 @@ TK__PRIVATE void tk__list_subfolders(const tk_state *state, const char *folder, 
         const char *rest = tk__match_file_name(state, head.text, subfolder, &is_ahead);
         char *path = rest && !*rest ? tk__concatenate(tk, folder, "/", subfolder) : NULL;
         tk__bytes files = TK__ZERO;
-        if (path && tk__is_folder(path))
+        if (path && tk__is_folder(tk, path))
             tk__list_folder(tk, path, &files);
         TK__FOR_TEXTS (file, &files) {
             tk__text name = tk__format("%s/%s", subfolder, file);
@@ -50645,7 +53379,7 @@ TK__PRIVATE tk__checkpoint_list tk__find_checkpoints(const tk_state *state, cons
         const char *rest = tk__match_file_name(state, pattern, name, &is_ahead);
         char *path = rest ? tk__concatenate(tk, folder, "/", name) : NULL;
         if (path && tidies && tk__is_temporary_ending(rest))
-            remove(path);
+            tk__remove(path);
         if (path && *rest == 0)
             tk__add_found_checkpoint(tk, &list, path, is_ahead);
         else
@@ -50757,6 +53491,18 @@ TK__PRIVATE bool tk__finish_writing(tk_context *tk, tk__checkpoint_writer *write
     tk__free(tk, writer->path);
     writer->path = NULL;
     return error.code == TK_ERR_NONE;
+}
+
+// In the child of a fork. A thread that was not done may have been anywhere, so its memory is given
+// up. The file is for the parent to finish.
+TK__PRIVATE void tk__abandon_writing(tk_context *tk, tk__checkpoint_writer *writer) {
+    if (!writer->path)
+        return;
+    writer->has_thread = false;
+    if (!writer->is_done)
+        memset(&writer->context, 0, sizeof writer->context);
+    tk_clear_error(&writer->context);
+    tk__finish_writing(tk, writer);
 }
 
 // ===== train/ranks/results.h =====================================================================
@@ -50989,7 +53735,7 @@ TK__PRIVATE void tk__persist_kept(tk_archive *archive, tk__rotation *rotation) {
 
 TK__PRIVATE void tk__delete_in(tk_context *tk, const char *folder, const char *name) {
     char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, folder, "/", name);
-    if (path && remove(path) != 0 && errno != ENOENT)
+    if (path && tk__remove(path) != 0 && errno != ENOENT)
         tk__file_error(tk, "delete", path);
     tk__free(tk, path);
 }
@@ -51002,7 +53748,7 @@ TK__PRIVATE bool tk__clear_stage(tk_context *tk, const char *stage) {
         tk__delete_in(tk, stage, name);
     }
     tk__bytes_free(tk, &names);
-    return !tk_failed(tk) && (remove(stage) == 0 || errno == ENOENT);
+    return !tk_failed(tk) && (tk__remove(stage) == 0 || errno == ENOENT);
 }
 
 // Adds the names that the folder both holds and lists. Returns whether it holds no others.
@@ -51011,7 +53757,7 @@ TK__PRIVATE bool tk__find_listed_files(tk_context *tk, const char *folder, tk__b
     tk__bytes names = TK__ZERO;
     char *path = tk__concatenate(tk, folder, "/", TK__FILE_LIST);
     tk__bytes_add_text(tk, &lines, "\n");
-    if (path && tk__file_exists(path))
+    if (path && tk__file_exists(tk, path))
         tk__read_file(tk, path, &lines);
     tk__bytes_add(tk, &lines, "", 1);
     tk__list_folder(tk, folder, &names);
@@ -51032,9 +53778,9 @@ TK__PRIVATE void tk__delete_listed_files(tk_context *tk, const char *folder, con
                                          const char *stage) {
     tk__bytes listed = TK__ZERO;
     bool is_all_ours = tk__find_listed_files(tk, folder, &listed);
-    if (is_all_ours && stage && tk__clear_stage(tk, stage) && rename(folder, stage) == 0) {
+    if (is_all_ours && stage && tk__clear_stage(tk, stage) && tk__rename(folder, stage) == 0) {
         if (!tk__clear_stage(tk, stage))
-            rename(stage, folder);
+            tk__rename(stage, folder);
     } else {
         tk__delete_in(tk, folder, file);
         TK__FOR_TEXTS (name, &listed) {
@@ -51058,7 +53804,7 @@ TK__PRIVATE void tk__write_file_list(tk_context *tk, const char *stage, tk__byte
 TK__PRIVATE void tk__move_file(tk_context *tk, const char *from, const char *to, const char *name) {
     char *source = tk__concatenate(tk, from, "/", name);
     char *target = tk__concatenate(tk, to, "/", name);
-    if (!tk_failed(tk) && rename(source, target) != 0)
+    if (!tk_failed(tk) && tk__rename(source, target) != 0)
         tk__file_error(tk, "replace", target);
     tk__free(tk, source);
     tk__free(tk, target);
@@ -51069,14 +53815,14 @@ TK__PRIVATE void tk__publish_stage(tk_context *tk, char *stage, const char *fold
                                    const char *file) {
     tk__bytes names = TK__ZERO;
     tk__write_file_list(tk, stage, &names);
-    if (!tk_failed(tk) && rename(stage, folder) != 0) {
+    if (!tk_failed(tk) && tk__rename(stage, folder) != 0) {
         tk__delete_listed_files(tk, folder, file, NULL);
         TK__FOR_TEXTS (name, &names) {
             if (strcmp(name, file) != 0)
                 tk__move_file(tk, stage, folder, name);
         }
         tk__move_file(tk, stage, folder, file);
-        remove(stage);
+        tk__remove(stage);
     }
     tk__sync_folder_of(stage);
     tk__bytes_free(tk, &names);
@@ -51099,8 +53845,8 @@ TK__PRIVATE void tk__delete_checkpoint(tk_context *tk, const char *folder, const
         tk__delete_listed_files(tk, subfolder, slash + 1, stage);
     else
         tk__delete_in(tk, folder, name);
-    if (subfolder && tk__is_folder(subfolder))
-        remove(subfolder);
+    if (subfolder && tk__is_folder(tk, subfolder))
+        tk__remove(subfolder);
     tk__free(tk, subfolder);
     tk__free(tk, stage);
 }
@@ -51174,7 +53920,7 @@ TK__PRIVATE void tk__link_latest(tk__saver *self, const tk_state *state) {
     if (path && newest)
         tk__replace_link(state->tk, path, newest->name);
     else if (path)
-        remove(path);
+        tk__remove(path);
     tk__free(state->tk, path);
     tk__free(state->tk, name);
 }
@@ -51354,7 +54100,7 @@ TK__PRIVATE void tk__save_if_wanted(tk__saver *self, tk_state *state, bool is_pe
 // With other ranks, it is the one that they have agreed on.
 
 TK__PRIVATE int tk__stop_signal(const tk_state *state) {
-    return state->tk->job ? state->trainer->team.signal : (int)tk__caught_signal;
+    return state->tk->job ? state->trainer->team.signal : tk__atomic_load(&tk__caught_signal);
 }
 
 #ifdef TRAINKIT_DISTRIBUTED
@@ -51362,12 +54108,12 @@ TK__PRIVATE int tk__stop_signal(const tk_state *state) {
 // so none need tell the others, who would take that for a fault.
 TK__PRIVATE void tk__agree_on_interruption(const tk_state *state) {
     tk_context *tk = state->tk;
-    int caught = tk__int_or(state->trainer->team.signal, tk__caught_signal);
+    int caught = tk__int_or(state->trainer->team.signal, tk__atomic_load(&tk__caught_signal));
     caught = (int)tk__most_of_ranks(tk, "the last checkpoint", caught);
     state->trainer->team.signal = caught;
     if (caught == 0 || tk_failed(tk))
         return;
-    tk__caught_signal = caught; // for tk_exit_status
+    tk__atomic_store(&tk__caught_signal, caught); // for tk_exit_status
     tk->job->is_broken = true;
 }
 #endif
@@ -51532,6 +54278,12 @@ TK__PRIVATE void tk__saver_close(tk_context *tk, void *user) {
         tk__end_saving(self, &self->base.trainer->state, false);
 }
 
+TK__PRIVATE void tk__saver_after_fork(tk_context *tk, void *user) {
+    tk__saver *self = (tk__saver *)user;
+    tk__abandon_writing(tk, &self->writer);
+    tk__release_signals(&self->signals);
+}
+
 TK__PRIVATE void tk__saver_destroy(tk_context *tk, void *user) {
     const tk__saver *self = (const tk__saver *)user;
     tk__free(tk, self->desc.folder);
@@ -51578,38 +54330,12 @@ TK_API tk_callback *tk_checkpoint_saver(tk_context *tk, const tk_checkpoint_save
     self->base.desc.persist = tk__saver_persist;
     self->base.desc.close = tk__saver_close;
     self->base.destroy = tk__saver_destroy;
+    self->base.after_fork = tk__saver_after_fork;
+    self->base.writes_files = true;
     self->base.resume = options.auto_resume ? tk__saver_resume : NULL;
     tk__set_up_saver(tk, self, &options);
     return (tk_callback *)tk__finish_object(tk, self);
 }
-
-// ===== callbacks/step_log.h ======================================================================
-// What the CSV and JSON-lines loggers share: one row of metrics for each step.
-
-//
-// A step's values come on both sides of a checkpoint: the counters advance before BATCH_END, so
-// step n has what follows batch n, and then the loss of batch n + 1. So a row stays open until a
-// later step comes, and a checkpoint holds it. On a resume the file keeps the rows of earlier
-// steps, which needs no trust in its length.
-
-// ===== callbacks/log_file.h ======================================================================
-// The append-only file behind the text, CSV and JSON-lines loggers.
-
-//
-// Finished lines gather in memory, and go to the file at each flush. A line that may still grow is
-// written after them, so that readers see it, and is cut off again at the next flush. Any other
-// change goes through a copy that replaces the file atomically.
-//
-// The file is not touched before a fit or an evaluation starts, since a checkpoint may yet be
-// loaded.
-
-// ===== callbacks/logger_state.h ==================================================================
-// A logger's part of a checkpoint, as one run of bytes.
-
-//
-// A load can still fail after a logger's turn, and a log that has been cut cannot be made whole
-// again. So loading only leaves the bytes with the logger, as one of the changes that are made once
-// all has gone well, and the logger takes them up when it is next used.
 
 // ===== callbacks/metric_columns.h ================================================================
 // The metrics that a logger has seen, in the order of their first coming, each with a value that is
@@ -51699,8 +54425,15 @@ TK__PRIVATE void tk__clear_metric_columns(tk__metric_columns *columns) {
     columns->set_count = 0;
 }
 
+// ===== callbacks/logger_state.h ==================================================================
+// A logger's part of a checkpoint, as one run of bytes.
+//
+// A load can still fail after a logger's turn, and a log that has been cut cannot be made whole
+// again. So loading only leaves the bytes with the logger, as one of the changes that are made once
+// all has gone well, and the logger takes them up when it is next used.
 // The head of a block: `size` bytes and a zero follow. There are none if the checkpoint was saved
 // without this logger.
+
 typedef struct tk__logger_state {
     size_t size;
 } tk__logger_state;
@@ -51799,10 +54532,15 @@ TK__PRIVATE bool tk__failed_by_signal(const tk_state *state) {
     return strstr(state->error, "SIGINT came") || strstr(state->error, "SIGTERM came");
 }
 
-#if defined(TK__POSIX) && !defined(__cplusplus)
-#include <sys/types.h>
-extern int ftruncate(int, off_t); // strict C11 hides the declaration
-#endif
+// ===== callbacks/log_file.h ======================================================================
+// The append-only file behind the text, CSV and JSON-lines loggers.
+//
+// Finished lines gather in memory, and go to the file at each flush. A line that may still grow is
+// written after them, so that readers see it, and is cut off again at the next flush. Any other
+// change goes through a copy that replaces the file atomically.
+//
+// The file is not touched before a fit or an evaluation starts, since a checkpoint may yet be
+// loaded.
 
 #define TK__MOST_UNWRITTEN_LOG (1 << 20)
 
@@ -51846,7 +54584,7 @@ TK__PRIVATE bool tk__read_log_line(tk_context *tk, FILE *file, bool is_csv, tk__
     bool is_quoted = false;
     line->size = 0;
     while (file && !tk_failed(tk) && tk__bytes_reserve(tk, line, 2)) {
-        int byte = getc(file);
+        int byte = tk__getc(file);
         if (byte == EOF)
             return false;
         line->data[line->size++] = (uint8_t)byte;
@@ -51858,12 +54596,12 @@ TK__PRIVATE bool tk__read_log_line(tk_context *tk, FILE *file, bool is_csv, tk__
     return false;
 }
 
-TK__PRIVATE bool tk__is_log_in_the_way(const tk__log_file *log) {
-    FILE *file = tk__is_replaceable(log->path) ? fopen(log->path, "rb" TK__NO_INHERIT) : NULL;
+TK__PRIVATE bool tk__is_log_in_the_way(tk_context *tk, const tk__log_file *log) {
+    FILE *file = tk__is_replaceable(log->path) ? tk__open_optional(tk, log->path) : NULL;
     if (!file)
         return errno == EACCES && tk__is_replaceable(log->path);
-    bool has_contents = getc(file) != EOF;
-    fclose(file);
+    bool has_contents = tk__getc(file) != EOF;
+    tk__close_optional(tk, file, log->path);
     return has_contents;
 }
 
@@ -51871,7 +54609,7 @@ TK__PRIVATE bool tk__is_log_in_the_way(const tk__log_file *log) {
 TK__PRIVATE void tk__append_to_log_from(tk_context *tk, tk__log_file *log, FILE *file, size_t size,
                                         int width) {
     if (log->file)
-        fclose(log->file);
+        tk__fclose(log->file);
     log->file = file;
     log->size = (int64_t)size;
     log->width = width;
@@ -51879,7 +54617,7 @@ TK__PRIVATE void tk__append_to_log_from(tk_context *tk, tk__log_file *log, FILE 
     log->has_tail = false;
     log->has_news = true;
     if (file)
-        setvbuf(file, NULL, _IONBF, 0);
+        tk__unbuffer(file);
     else
         tk__file_error(tk, "write", log->path);
 }
@@ -51892,27 +54630,25 @@ TK__PRIVATE bool tk__rewrite_log(tk_context *tk, tk__log_file *log) {
         return false;
     bool is_regular = tk__is_replaceable(log->path);
     bool keeps = log->is_ours && is_regular;
-    FILE *old = keeps ? fopen(log->path, "rb" TK__NO_INHERIT) : NULL;
+    FILE *old = keeps ? tk__fopen(log->path, "rb") : NULL;
     if (keeps && !old && errno != ENOENT)
         return tk__file_error(tk, "read", log->path);
     // A pipe's reader would take the closing of the copy for the end, so a pipe is opened first.
-    FILE *stream = is_regular ? NULL : fopen(log->path, "ab" TK__NO_INHERIT);
+    FILE *stream = is_regular ? NULL : tk__fopen(log->path, "ab");
     tk__output output = TK__ZERO;
     int width =
         tk__output_open(tk, log->path, &output) ? log->format->copy(tk, log, old, &output) : 0;
-    if (old && ferror(old))
+    if (old && tk__ferror(old))
         tk__file_error(tk, "read", log->path);
     if (old)
-        fclose(old);
+        tk__fclose(old);
     tk__output_close(tk, &output);
     if (!tk_failed(tk))
-        tk__append_to_log_from(tk, log, stream ? stream : fopen(log->path, "ab" TK__NO_INHERIT),
-                               output.size, width);
+        tk__append_to_log_from(tk, log, stream ? stream : tk__fopen(log->path, "ab"), output.size,
+                               width);
     else if (stream)
-        fclose(stream);
-#ifdef TK__POSIX
-    log->can_cut = is_regular;
-#endif
+        tk__fclose(stream);
+    log->can_cut = is_regular && TK__CAN_TRUNCATE;
     return !tk_failed(tk);
 }
 
@@ -51932,7 +54668,7 @@ TK__PRIVATE bool tk__start_log(tk_context *tk, tk__log_file *log) {
     if (!tk__catch_up_log(tk, log) || log->file)
         return !tk_failed(tk);
     bool may_replace = log->is_ours || log->options.overwrite || log->base.trainer->may_resume;
-    return tk__check(tk, may_replace || !tk__is_log_in_the_way(log), TK_ERR_FILE,
+    return tk__check(tk, may_replace || !tk__is_log_in_the_way(tk, log), TK_ERR_FILE,
                      "the log \"%s\" exists: choose another name, or set overwrite", log->path) &&
            tk__rewrite_log(tk, log);
 }
@@ -51944,13 +54680,11 @@ TK__PRIVATE bool tk__write_log_lines(tk_context *tk, tk__log_file *log, size_t f
     log->lines.size = finished;
     if (tk_failed(tk))
         return false;
-#ifdef TK__POSIX
-    if (log->has_tail && log->can_cut && ftruncate(fileno(log->file), (off_t)log->size) != 0)
+    if (log->has_tail && log->can_cut && !tk__truncate(log->file, log->size))
         return tk__file_error(tk, "write", log->path);
-#endif
     log->has_tail = true;
     log->needs_sync = true;
-    if (size > 0 && fwrite(log->lines.data, 1, size, log->file) != size)
+    if (size > 0 && tk__fwrite(log->lines.data, 1, size, log->file) != size)
         return tk__file_error(tk, "write", log->path);
     log->has_tail = size > finished;
     log->size += (int64_t)finished;
@@ -52044,12 +54778,20 @@ TK__PRIVATE void tk__log_file_persist(tk_archive *archive, void *user) {
 TK__PRIVATE void tk__log_file_close(tk_context *tk, void *user) {
     tk__log_file *log = (tk__log_file *)user;
     if (!log->loaded &&
-        (log->file || log->has_metrics || (log->has_news && !tk__is_log_in_the_way(log)))) {
+        (log->file || log->has_metrics || (log->has_news && !tk__is_log_in_the_way(tk, log)))) {
         log->has_news |= !log->can_cut; // its open line has been waiting
         tk__sync_log(tk, log);
     }
-    if (log->file && fclose(log->file) != 0)
+    if (log->file && tk__fclose(log->file) != 0)
         tk__file_error(tk, "write", log->path);
+    log->file = NULL;
+}
+
+TK__PRIVATE void tk__log_file_after_fork(tk_context *tk, void *user) {
+    tk__log_file *log = (tk__log_file *)user;
+    (void)tk;
+    if (log->file)
+        tk__fclose(log->file);
     log->file = NULL;
 }
 
@@ -52075,6 +54817,8 @@ TK__PRIVATE tk_callback *tk__new_log_file(tk_context *tk, const tk__log_format *
     log->base.desc.persist = tk__log_file_persist;
     log->base.desc.close = tk__log_file_close;
     log->base.destroy = tk__log_file_destroy;
+    log->base.after_fork = tk__log_file_after_fork;
+    log->base.writes_files = true;
     tk__unmute_if_per_rank(&log->base, filename);
     log->format = format;
     log->options.filename = tk__copy_text(tk, filename);
@@ -52154,6 +54898,14 @@ TK__PRIVATE void tk__add_tagged_record(tk_context *tk, tk__bytes *text, const tk
     tk__bytes_add_text(tk, text, ": ");
     tk__add_record_text(tk, text, record);
 }
+
+// ===== callbacks/step_log.h ======================================================================
+// What the CSV and JSON-lines loggers share: one row of metrics for each step.
+//
+// A step's values come on both sides of a checkpoint: the counters advance before BATCH_END, so
+// step n has what follows batch n, and then the loss of batch n + 1. So a row stays open until a
+// later step comes, and a checkpoint holds it. On a resume the file keeps the rows of earlier
+// steps, which needs no trust in its length.
 
 typedef struct tk__step_log {
     tk__log_file log;
@@ -52627,6 +55379,12 @@ TK__PRIVATE void tk__best_model_persist(tk_archive *archive, void *user) {
         self->best = has_weights ? best : (double)NAN;
 }
 
+TK__PRIVATE void tk__best_model_after_fork(tk_context *tk, void *user) {
+    tk__best_model *self = (tk__best_model *)user;
+    tk__free(tk, self->path);
+    self->path = NULL;
+}
+
 TK__PRIVATE void tk__best_model_destroy(tk_context *tk, void *user) {
     tk__best_model *self = (tk__best_model *)user;
     tk__bytes_free(tk, &self->values);
@@ -52643,6 +55401,7 @@ TK_API tk_callback *tk_load_best_model(tk_context *tk, const tk_load_best_model_
         return NULL;
     self->base.desc.persist = tk__best_model_persist;
     self->base.destroy = tk__best_model_destroy;
+    self->base.after_fork = tk__best_model_after_fork;
     self->path = tk__copy_text(tk, options.path);
     self->best = (double)NAN;
     tk__start_watch(tk, &self->watch, options.monitor, options.goal);
@@ -52690,13 +55449,6 @@ TK_API tk_callback *tk_lr_monitor(tk_context *tk) {
     tk__enter(tk, __func__);
     return TK__NEW_CALLBACK(tk, tk_callback, "LRMonitor", TK__TURN_CALLBACK, tk__lr_monitor_event);
 }
-
-// ===== callbacks/report/charts.h =================================================================
-// Curves as SVG: charts with axes, and sparklines.
-
-//
-// A curve is drawn in a square of 1000 units that stretches to fit. Labels and dots are placed
-// outside it, in percent, so that they keep their size on any screen.
 
 // ===== callbacks/report/curve.h ==================================================================
 // A metric's history in bounded memory. Steps fall into buckets that keep the mean and the
@@ -52981,6 +55733,7 @@ TK__PRIVATE void tk__unpack_journal(tk_context *tk, tk__journal *journal, tk__st
 // For an element's contents or a quoted attribute. A byte that is not UTF-8, and a control
 // character other than a tab or a line's end, becomes the four characters \xNN.
 
+TK__HOT_CODE
 TK__PRIVATE void tk__add_html(tk_context *tk, tk__bytes *html, const char *text) {
     while (*text) {
         unsigned char byte = (unsigned char)*text;
@@ -52998,6 +55751,7 @@ TK__PRIVATE void tk__add_html(tk_context *tk, tk__bytes *html, const char *text)
 // ===== callbacks/report/markup.h =================================================================
 // A page being written, and numbers as it shows them.
 
+TK__COLD_CODE
 typedef struct tk__page {
     tk_context *tk;
     const tk__journal *journal;
@@ -53050,6 +55804,12 @@ TK__PRIVATE tk__text tk__grouped_count(int64_t count) {
         return tk__format("%lld", (long long)count);
     return tk__format("%s,%03d", tk__grouped_count(count / 1000).text, (int)(count % 1000));
 }
+
+// ===== callbacks/report/charts.h =================================================================
+// Curves as SVG: charts with axes, and sparklines.
+//
+// A curve is drawn in a square of 1000 units that stretches to fit. Labels and dots are placed
+// outside it, in percent, so that they keep their size on any screen.
 
 #define TK__CURVES_IN_CHART 6 // the style has as many colours
 
@@ -53261,6 +56021,7 @@ TK__PRIVATE void tk__draw_metric_row(tk__page *page, int index) {
 // A small DEFLATE compressor (RFC 1951): one block of the fixed codes, and the latest match only.
 // It does well on masks, labels and padding, and leaves the last tenths to zlib.
 
+TK__HOT_CODE
 typedef struct tk__deflater {
     uint8_t *next;
     uint32_t bits; // that do not fill a byte yet
@@ -53419,6 +56180,7 @@ TK__PRIVATE void tk__add_png(tk_context *tk, tk__bytes *png, const float *image,
 // Tables and images: what a report keeps of their records, and how it shows that. They may come
 // far more often than the page is written, so keeping one is only a copy.
 
+TK__COLD_CODE
 #define TK__MOST_TABLE_ROWS 64
 #define TK__MOST_TABLE_COLUMNS 16
 #define TK__MOST_CELL_BYTES 2000
@@ -54111,6 +56873,7 @@ TK_API tk_callback *tk_html_logger(tk_context *tk, const tk_html_logger_desc *de
     self->base.desc.persist = tk__html_logger_persist;
     self->base.desc.close = tk__html_logger_close;
     self->base.destroy = tk__html_logger_destroy;
+    self->base.writes_files = true;
     tk__unmute_if_per_rank(&self->base, filename);
     self->options.filename = tk__copy_text(tk, filename);
     self->options.refresh_seconds = options.refresh_seconds;
@@ -54252,7 +57015,7 @@ TK__PRIVATE bool tk__plateau_drops(tk__plateau *self, const tk_state *state, tk_
 }
 
 TK__PRIVATE void tk__check_schedule_fits(const tk__schedule *self, const tk_state *state) {
-    tk__time times[] = {self->warmup, self->length, self->period, self->plateau.patience};
+    tk__time times[4] = {self->warmup, self->length, self->period, self->plateau.patience};
     tk__check_countable(state->trainer, times, TK__COUNT_OF(times));
     tk__check_countable(state->trainer, self->milestones, self->milestone_count);
     if (self->optimizer >= state->optimizer_count)
@@ -54348,25 +57111,8 @@ TK_API tk_callback *tk_schedule(tk_context *tk, const tk_schedule_desc *desc) {
     return (tk_callback *)tk__finish_object(tk, self);
 }
 
-// ===== callbacks/services/offline_logger.h =======================================================
-// The callback that keeps an offline log: its records, flushes and checkpoints.
-
-//
-// A checkpoint holds the run's id, the open row, and the size and checksum of the records. A
-// resumed run cuts the file back to those. If the file does not hold them, the run goes on in a new
-// one, under the same id.
-
-// ===== callbacks/services/offline_log.h ==========================================================
-// What the offline logs of Weights & Biases, Comet and Neptune share.
-
-//
-// Each is one file: a head, records, and a tail that makes it whole after every flush. A step's
-// metrics stay in an open row until another step comes, so that each name has one value a step; the
-// tail starts with that row.
-
 // ===== callbacks/services/service_file.h =========================================================
 // The buffered, append-only file of a logger that must never cost a run.
-
 //
 // Whole records gather in `waiting`, and go to the file at each flush. A write that fails is taken
 // back, so the file never ends in half a record, and is tried again at the next flush. Meanwhile
@@ -54375,11 +57121,7 @@ TK_API tk_callback *tk_schedule(tk_context *tk, const tk_schedule_desc *desc) {
 // Records may be followed by a tail, such as an archive's directory. It makes the file whole after
 // every flush, and the next flush writes over it.
 
-#if defined(TK__POSIX) && !defined(__cplusplus)
-#include <sys/types.h>
-extern int ftruncate(int, off_t); // strict C11 hides the declaration
-#endif
-
+#ifndef TRAINKIT_NO_SERVICES
 #define TK__MOST_WAITING_BYTES (1 << 20)
 
 // Zero it, and set `path`. The first flush makes the file and its folders.
@@ -54401,23 +57143,19 @@ TK__PRIVATE bool tk__is_service_file_full(const tk__service_file *file) {
 // that failed leaves nothing behind to come out later.
 TK__PRIVATE bool tk__replace_service_tail(tk__service_file *file, const tk__bytes *bytes,
                                           size_t size) {
-    clearerr(file->stream);
-    if (fseek(file->stream, (long)file->size, SEEK_SET) != 0 ||
-        (size > 0 && fwrite(bytes->data + bytes->size - size, 1, size, file->stream) != size))
+    tk__clearerr(file->stream);
+    if (tk__seek(file->stream, file->size, SEEK_SET) != 0 ||
+        (size > 0 && tk__fwrite(bytes->data + bytes->size - size, 1, size, file->stream) != size))
         return false;
-#ifdef TK__POSIX
-    return ftruncate(fileno(file->stream), (off_t)(file->size + (int64_t)size)) == 0;
-#else
-    return true;
-#endif
+    return !TK__CAN_TRUNCATE || tk__truncate(file->stream, file->size + (int64_t)size);
 }
 
 // With a `size` it goes on from there in a file that exists.
 TK__PRIVATE bool tk__open_service_file(tk_context *tk, tk__service_file *file) {
     int refusal = tk__make_parent_folders(file->path);
-    file->stream = fopen(file->path, file->size > 0 ? "r+b" TK__NO_INHERIT : "wb" TK__NO_INHERIT);
+    file->stream = tk__fopen(file->path, file->size > 0 ? "r+b" : "wb");
     if (file->stream)
-        setvbuf(file->stream, NULL, _IONBF, 0);
+        tk__unbuffer(file->stream);
     else if (errno == ENOENT && refusal != 0)
         errno = refusal;
     return file->stream || tk__file_error(tk, "create", file->path);
@@ -54446,7 +57184,7 @@ TK__PRIVATE bool tk__flush_service_file(tk_context *tk, tk__service_file *file, 
 // Closes it without a flush, and zeroes it.
 TK__PRIVATE void tk__free_service_file(tk_context *tk, tk__service_file *file) {
     if (file->stream)
-        fclose(file->stream);
+        tk__fclose(file->stream);
     tk__free(tk, file->path);
     tk__bytes_free(tk, &file->waiting);
     tk__bytes_free(tk, &file->written);
@@ -54464,7 +57202,16 @@ TK__PRIVATE void tk__forgive_logger(tk_context *tk, bool *has_warned) {
     *has_warned = true;
     tk_clear_error(tk);
 }
+#endif // TRAINKIT_NO_SERVICES
 
+// ===== callbacks/services/offline_log.h ==========================================================
+// What the offline logs of Weights & Biases, Comet and Neptune share.
+//
+// Each is one file: a head, records, and a tail that makes it whole after every flush. A step's
+// metrics stay in an open row until another step comes, so that each name has one value a step; the
+// tail starts with that row.
+
+#ifndef TRAINKIT_NO_SERVICES
 typedef struct tk__offline_log tk__offline_log;
 
 // The functions that add bytes add them to the file's `waiting`.
@@ -54582,9 +57329,7 @@ TK__PRIVATE bool tk__name_offline_file(tk_context *tk, tk__offline_log *log) {
 // From the clocks, the process and an address: two runs with one seed must not share an id.
 TK__PRIVATE void tk__choose_offline_id(tk__offline_log *log) {
     uint64_t key = tk__subkey((uintptr_t)log, (uint64_t)(tk__unix_seconds() * 1e9));
-#ifdef TK__POSIX
-    key = tk__subkey(key, (uint64_t)getpid());
-#endif
+    key = tk__subkey(key, (uint64_t)tk__process_id());
     log->place.id[0] = key | 1; // zero stands for none
     log->place.id[1] = tk__subkey(key, (uint64_t)(tk_seconds() * 1e9));
     log->place.run_name_hash = tk__name_hash(log->base.trainer->state.run_name);
@@ -54599,7 +57344,7 @@ TK__PRIVATE void tk__start_offline_file(tk_context *tk, tk__offline_log *log) {
     place->size = 0;
     place->checksum = 0;
     place->count = 0;
-    while (tk__name_offline_file(tk, log) && tk__file_exists(log->file.path))
+    while (tk__name_offline_file(tk, log) && tk__file_exists(tk, log->file.path))
         place->stamp++;
     tk__offline_place before = *place;
     if (!tk_failed(tk))
@@ -54608,20 +57353,29 @@ TK__PRIVATE void tk__start_offline_file(tk_context *tk, tk__offline_log *log) {
     if (tk_failed(tk))
         tk__free_service_file(tk, &log->file);
 }
+#endif // TRAINKIT_NO_SERVICES
 
+// ===== callbacks/services/offline_logger.h =======================================================
+// The callback that keeps an offline log: its records, flushes and checkpoints.
+//
+// A checkpoint holds the run's id, the open row, and the size and checksum of the records. A
+// resumed run cuts the file back to those. If the file does not hold them, the run goes on in a new
+// one, under the same id.
 // Whether the file starts with the records that `place` tells of.
-TK__PRIVATE bool tk__holds_offline_records(tk__offline_log *log) {
-    FILE *file = fopen(log->file.path, "rb" TK__NO_INHERIT);
+
+#ifndef TRAINKIT_NO_SERVICES
+TK__PRIVATE bool tk__holds_offline_records(tk_context *tk, tk__offline_log *log) {
+    FILE *file = tk__open_optional(tk, log->file.path);
     if (!file)
         return false;
     uint8_t block[4096];
-    int64_t left = log->place.size - (int64_t)fread(block, 1, log->format->head_size, file);
+    int64_t left = log->place.size - (int64_t)tk__fread(block, 1, log->format->head_size, file);
     log->crc.value = 0;
     for (size_t size = 1; left > 0 && size > 0; left -= (int64_t)size) {
-        size = fread(block, 1, (size_t)tk__min(left, sizeof block), file);
+        size = tk__fread(block, 1, (size_t)tk__min(left, sizeof block), file);
         tk__crc_add(&log->crc, block, size);
     }
-    fclose(file);
+    tk__close_optional(tk, file, log->file.path);
     return left == 0 && log->crc.value == log->place.checksum;
 }
 
@@ -54652,7 +57406,7 @@ TK__PRIVATE void tk__unpack_offline_log(tk_context *tk, tk__offline_log *log) {
         log->columns.items[index].value = cell[1];
     }
     tk__bytes_add(tk, &log->notes, reader.at, reader.left);
-    if (tk__name_offline_file(tk, log) && tk__holds_offline_records(log))
+    if (tk__name_offline_file(tk, log) && tk__holds_offline_records(tk, log))
         log->file.size = place.size;
     else
         tk__free_service_file(tk, &log->file);
@@ -54779,6 +57533,10 @@ TK__PRIVATE void tk__offline_log_close(tk_context *tk, void *user) {
     tk__free_service_file(tk, &log->file);
 }
 
+TK__PRIVATE void tk__offline_log_after_fork(tk_context *tk, void *user) {
+    tk__free_service_file(tk, &((tk__offline_log *)user)->file);
+}
+
 TK__PRIVATE void tk__offline_log_destroy(tk_context *tk, void *user) {
     tk__offline_log *log = (tk__offline_log *)user;
     tk__free(tk, log->folder);
@@ -54802,6 +57560,8 @@ TK__PRIVATE tk__offline_log *tk__new_offline_log(tk_context *tk, const tk__offli
     log->base.desc.persist = tk__offline_log_persist;
     log->base.desc.close = tk__offline_log_close;
     log->base.destroy = tk__offline_log_destroy;
+    log->base.after_fork = tk__offline_log_after_fork;
+    log->base.writes_files = true;
     log->format = format;
     log->folder = tk__copy_text(tk, tk__text_or(folder, format->default_folder));
     log->name = tk__copy_text(tk, name);
@@ -54811,11 +57571,13 @@ TK__PRIVATE tk__offline_log *tk__new_offline_log(tk_context *tk, const tk__offli
     tk__check_positive(tk, "flush_interval", log->flush_interval);
     return log;
 }
+#endif // TRAINKIT_NO_SERVICES
 
 // ===== formats/zip.h =============================================================================
 // Reading ZIP: members, a directory of them, and a last record that says where that is. Sizes come
 // from the directory. One that is all ones there is in a ZIP64 field instead.
 
+TK__HOT_CODE
 #define TK__ZIP_LARGEST_MEMBER ((uint64_t)1 << 34)
 #define TK__ZIP_MOST_MEMBERS 65535
 #define TK__ZIP_DEFLATED 8
@@ -54833,6 +57595,7 @@ typedef struct tk__zip_member {
 typedef struct tk__zip {
     tk__zip_member *members;
     int count;
+    uint64_t unpacked_size; // of all members, which may overlap in the archive
 } tk__zip;
 
 TK__PRIVATE void tk__free_zip(tk_context *tk, tk__zip *zip) {
@@ -54927,6 +57690,10 @@ TK__PRIVATE bool tk__read_zip(tk_context *tk, const tk__input *input, tk__zip *z
     while (zip->members && (uint64_t)zip->count < count &&
            tk__read_zip_entry(tk, input, &at, &zip->members[zip->count]))
         zip->count++;
+    for (int i = 0; i < zip->count; i++) {
+        if (zip->members[i].size <= TK__ZIP_LARGEST_MEMBER) // the others are never unpacked
+            zip->unpacked_size += zip->members[i].size;
+    }
     return !tk_failed(tk) &&
            (at - start == size ||
             tk__bad_input(tk, input, "is damaged: %d members do not fill its ZIP directory",
@@ -54948,15 +57715,16 @@ TK__PRIVATE bool tk__inflate_member(tk_context *tk, const uint8_t *data,
 }
 
 // Fills the empty `out` with a member's bytes. Errors blame `input`, which is the whole archive.
-TK__PRIVATE bool tk__unzip(tk_context *tk, const tk__input *input, const tk__zip_member *member,
+TK__PRIVATE bool tk__unzip(tk_context *tk, const tk__input *input, const tk__zip *zip, int index,
                            tk__bytes *out) {
+    const tk__zip_member *member = &zip->members[index];
     if (member->flags & 1)
         return tk__bad_input(tk, input, "is %s, which cannot be read", "encrypted");
     if (member->method != 0 && member->method != TK__ZIP_DEFLATED)
         return tk__bad_input(tk, input,
                              "is packed with ZIP method %d, but must be stored or deflated",
                              member->method);
-    if (member->size > TK__ZIP_LARGEST_MEMBER || member->size > TK__MAX_BYTES)
+    if (member->size > TK__ZIP_LARGEST_MEMBER)
         return tk__bad_input(tk, input, "claims %llu bytes, which passes the limit of 16 GiB",
                              (unsigned long long)member->size);
     const uint8_t *header = input->data + member->offset;
@@ -54968,7 +57736,8 @@ TK__PRIVATE bool tk__unzip(tk_context *tk, const tk__input *input, const tk__zip
         return tk__bad_input(tk, input, "is damaged: it cannot hold the %llu bytes that it claims",
                              (unsigned long long)member->size);
     size_t slack = member->method == 0 ? 0 : TK__INFLATE_STEP + 1024; // for a step too many
-    if (!tk__bytes_reserve(tk, out, (size_t)member->size + slack))
+    if (!tk__check_unpacked_size(tk, input->name, input->size, zip->unpacked_size) ||
+        !tk__bytes_reserve(tk, out, member->size + slack))
         return false;
     if (member->method == 0)
         tk__bytes_add(tk, out, input->data + start, (size_t)member->size);
@@ -54986,6 +57755,7 @@ TK__PRIVATE bool tk__unzip(tk_context *tk, const tk__input *input, const tk__zip
 // Writing ZIP. It is always ZIP64, so that small archives take the same path as huge ones.
 // Writes little-endian numbers. Each digit of `widths` is the size of one, in bytes.
 
+TK__COLD_CODE
 TK__PRIVATE void tk__write_zip_numbers(tk_context *tk, tk__output *output, const char *widths,
                                        const uint64_t *numbers) {
     for (int i = 0; widths[i]; i++)
@@ -55038,6 +57808,7 @@ TK__PRIVATE void tk__write_zip_directory(tk_context *tk, tk__output *output, con
 // An offline experiment of Comet: a ZIP archive. Its first member, messages.json, is stored as it
 // is and has its size after it, so it can grow. The tail holds the rest of the archive.
 
+#ifndef TRAINKIT_NO_SERVICES
 #define TK__COMET_HEAD_SIZE 63 // the ZIP header of messages.json
 #define TK__ZIP_SIZE_FOLLOWS 8
 
@@ -55157,7 +57928,7 @@ TK__PRIVATE void tk__add_comet_end(tk_context *tk, tk__offline_log *log) {
         {names[0], TK__ZIP_SIZE_FOLLOWS, 0, (uint32_t)log->place.checksum, size, size, 0},
         {names[1], 0, 0, tk__crc32(json->data, json->size), json->size, json->size, output.size},
     };
-    tk__zip zip = {members, 2};
+    tk__zip zip = {members, 2, 0};
     tk__write_zip_header(tk, &output, &members[1], false);
     tk__output_write(tk, &output, json->data, json->size);
     tk__write_zip_directory(tk, &output, &zip);
@@ -55188,11 +57959,13 @@ TK_API tk_callback *tk_comet_logger(tk_context *tk, const tk_comet_logger_desc *
     tk__add_json_texts(tk, &log->settings, options.tags, TK_MAX_RUN_TAGS, tk__add_comet_name);
     return (tk_callback *)tk__finish_object(tk, log);
 }
+#endif // TRAINKIT_NO_SERVICES
 
 // ===== callbacks/services/mlflow_artifacts.h =====================================================
 // Tables and images as the files that MLflow keeps.
 // As MLflow's own log_table writes it.
 
+#ifndef TRAINKIT_NO_SERVICES
 TK__PRIVATE void tk__add_mlflow_table(tk_context *tk, tk__bytes *json, const tk_text_table *table) {
     for (int64_t row = -1; row < table->rows; row++) {
         const char *const *cells = row < 0 ? table->headings : table->cells + row * table->columns;
@@ -55234,14 +58007,15 @@ TK__PRIVATE void tk__add_record_png(tk_context *tk, tk__bytes *png, const tk_rec
         tk__add_mask_png(tk, png, classes + index * pixels, shape.dims[2], shape.dims[3]);
     tk_scope_end(tk, scope);
 }
+#endif // TRAINKIT_NO_SERVICES
 
 // ===== callbacks/services/mlflow_notes.h =========================================================
 // What the MLflow logger leaves in its outbox, and names as MLflow takes them.
-
 //
 // A note is a row of texts, each with a closing zero: the fields below, and then entries. Each note
 // names its run in full, so any of them can be sent on its own, by any later process.
 
+#ifndef TRAINKIT_NO_SERVICES
 #define TK__MLFLOW_FORMAT "trainkit mlflow 1"
 #define TK__MLFLOW_KEY_TAG "trainkit.run_key"
 
@@ -55334,30 +58108,16 @@ TK__PRIVATE tk__text tk__mlflow_name(const char *name) {
         size--;
     return tk__format("%.*s-%08x", (int)size, safe.text, (unsigned)tk__hash_text(0, name));
 }
-
-// ===== callbacks/services/outbox.h ===============================================================
-// Sending off the training thread: items wait in a folder, and background threads deliver them.
-
-//
-// An item is tried for as long as the run lasts, with doubling waits. What is left at the end stays
-// on the disk, and the next outbox on that folder starts with it. Without threads, nothing is sent
-// before the end. Only `deliver` runs in the background; call all else from the owner's thread.
+#endif // TRAINKIT_NO_SERVICES
 
 // ===== callbacks/services/outbox_files.h =========================================================
 // A folder of numbered items that wait to be sent, as it lies on the disk.
-
 //
 // An item is a note, "000000012.item", which says what to do, and maybe a file, "000000012.data".
 // The note gets its name last, so an item is whole or absent. One that the server will never take
 // is kept as "000000012.refused".
 
-#ifdef TK__POSIX
-#include <sys/file.h>
-#ifndef __cplusplus
-extern ssize_t readlink(const char *path, char *target, size_t size); // strict C11 hides it
-#endif
-#endif
-
+#ifndef TRAINKIT_NO_SERVICES
 #define TK__MOST_STAGED_BYTES ((int64_t)10 << 30)
 
 // An item's file: the one at `path`, or else `contents`.
@@ -55403,16 +58163,14 @@ TK__PRIVATE FILE *tk__claim_folder(tk_context *tk, const char *folder) {
     if (!path)
         return NULL;
     tk__make_parent_folders(path);
-    FILE *claim = fopen(path, "ab" TK__NO_INHERIT);
+    FILE *claim = tk__fopen(path, "ab");
     if (!claim)
         tk__file_error(tk, "write in", folder);
-#ifdef TK__POSIX
-    if (claim && flock(fileno(claim), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    if (claim && tk__is_locked_elsewhere(claim)) {
         tk__raise(tk, TK_ERR_STATE, "another run is sending from \"%s\"", folder);
-        fclose(claim);
+        tk__fclose(claim);
         claim = NULL;
     }
-#endif
     tk__free(tk, path);
     return claim;
 }
@@ -55421,8 +58179,8 @@ TK__PRIVATE bool tk__is_outbox(tk_context *tk, const char *folder) {
     char *lock = tk__concatenate(tk, folder, "/.lock", "");
     int64_t first = 0;
     int64_t end = 0;
-    bool is_outbox = lock && tk__is_folder(folder) &&
-                     (tk__file_exists(lock) || // a copy may lack the hidden files
+    bool is_outbox = lock && tk__is_folder(tk, folder) &&
+                     (tk__file_exists(tk, lock) || // a copy may lack the hidden files
                       (tk__survey_items(tk, folder, &first, &end) && first < end));
     tk__free(tk, lock);
     return is_outbox;
@@ -55430,40 +58188,36 @@ TK__PRIVATE bool tk__is_outbox(tk_context *tk, const char *folder) {
 
 // Unlike tk__write_file it does not wait for the disk, which would hold up a training step.
 TK__PRIVATE void tk__write_unsynced(tk_context *tk, const char *path, const tk__bytes *bytes) {
-    FILE *file = fopen(path, "wb" TK__NO_INHERIT);
+    FILE *file = tk__fopen(path, "wb");
     bool is_written =
-        file && (bytes->size == 0 || fwrite(bytes->data, 1, bytes->size, file) == bytes->size);
-    if ((file && fclose(file) != 0) || !is_written)
+        file && (bytes->size == 0 || tk__fwrite(bytes->data, 1, bytes->size, file) == bytes->size);
+    if ((file && tk__fclose(file) != 0) || !is_written)
         tk__file_error(tk, "write", path);
 }
 
 // A second name costs nothing, and keeps the contents when the first is removed or replaced. A
 // file that may be written to again needs a copy.
 TK__PRIVATE void tk__link_or_copy(tk_context *tk, const char *from, const char *to, bool is_final) {
-#ifdef TK__POSIX
-    struct stat status;
-    char byte;
-    if (stat(from, &status) == 0 && !S_ISREG(status.st_mode)) {
+    tk__file_facts facts;
+    if (tk__inspect(from, &facts) && !facts.is_regular) {
         tk__raise(tk, TK_ERR_FILE, "\"%s\" is not a plain file", from);
         return;
     }
-    if (is_final && readlink(from, &byte, 1) < 0 && link(from, to) == 0) // a symlink would dangle
+    if (is_final && tk__hard_link(from, to))
         return;
-#endif
-    (void)is_final;
     char buffer[32768];
     tk__output output = TK__ZERO;
-    FILE *file = fopen(from, "rb" TK__NO_INHERIT);
+    FILE *file = tk__fopen(from, "rb");
     if (!file) {
         tk__file_error(tk, "open", from);
         return;
     }
     tk__output_open(tk, to, &output);
-    while (!tk_failed(tk) && !feof(file) && !ferror(file))
-        tk__output_write(tk, &output, buffer, fread(buffer, 1, sizeof buffer, file));
-    if (ferror(file))
+    while (!tk_failed(tk) && !tk__feof(file) && !tk__ferror(file))
+        tk__output_write(tk, &output, buffer, tk__fread(buffer, 1, sizeof buffer, file));
+    if (tk__ferror(file))
         tk__file_error(tk, "read", from);
-    fclose(file);
+    tk__fclose(file);
     tk__output_close(tk, &output);
 }
 
@@ -55479,11 +58233,11 @@ TK__PRIVATE bool tk__write_item(tk_context *tk, const char *folder, int64_t numb
         tk__write_unsynced(tk, data, file->contents);
     if (!tk_failed(tk))
         tk__write_unsynced(tk, draft, note);
-    if (!tk_failed(tk) && rename(draft, item) != 0)
+    if (!tk_failed(tk) && tk__rename(draft, item) != 0)
         tk__file_error(tk, "write", item);
     if (tk_failed(tk) && data && draft) {
-        remove(data);
-        remove(draft);
+        tk__remove(data);
+        tk__remove(draft);
     }
     tk__free(tk, data);
     tk__free(tk, draft);
@@ -55493,20 +58247,15 @@ TK__PRIVATE bool tk__write_item(tk_context *tk, const char *folder, int64_t numb
 
 // The bytes that removing the file would free: none while it has another name.
 TK__PRIVATE int64_t tk__bytes_held_alone(const char *path) {
-#ifdef TK__POSIX
-    struct stat status;
-    return stat(path, &status) == 0 && status.st_nlink == 1 ? (int64_t)status.st_size : 0;
-#else
-    (void)path;
-    return 0;
-#endif
+    tk__file_facts facts;
+    return tk__inspect(path, &facts) && facts.name_count == 1 ? facts.size : 0;
 }
 
 TK__PRIVATE void tk__remove_item_file(tk_context *tk, const char *folder, int64_t number,
                                       const char *ending) {
     char *path = tk__item_path(tk, folder, number, ending);
     if (path)
-        remove(path);
+        tk__remove(path);
     tk__free(tk, path);
 }
 
@@ -55541,7 +58290,7 @@ TK__PRIVATE bool tk__drop_oldest_items(tk_context *tk, const char *folder, int64
         if (size > 0 && room < 0) {
             tk__remove_item_file(tk, folder, numbers[i], "item");
             tk__remove_item_file(tk, folder, numbers[i], "refused");
-            has_dropped = remove(data) == 0 || has_dropped;
+            has_dropped = tk__remove(data) == 0 || has_dropped;
         }
         tk__free(tk, data);
     }
@@ -55549,7 +58298,16 @@ TK__PRIVATE bool tk__drop_oldest_items(tk_context *tk, const char *folder, int64
     tk__bytes_free(tk, &found);
     return has_dropped;
 }
+#endif // TRAINKIT_NO_SERVICES
 
+// ===== callbacks/services/outbox.h ===============================================================
+// Sending off the training thread: items wait in a folder, and background threads deliver them.
+//
+// An item is tried for as long as the run lasts, with doubling waits. What is left at the end stays
+// on the disk, and the next outbox on that folder starts with it. Without threads, nothing is sent
+// before the end. Only `deliver` runs in the background; call all else from the owner's thread.
+
+#ifndef TRAINKIT_NO_SERVICES
 #define TK__MOST_COURIERS 64
 #define TK__LONGEST_RETRY_WAIT 60.0
 #define TK__SILENT_DRAIN 1.0 // seconds
@@ -55645,7 +58403,7 @@ TK__PRIVATE bool tk__courier_rests(tk__outbox *outbox, double least, double most
             return false;
         if (now >= start + least && (deadline != 0 || now >= start + most))
             return true;
-        tk__sleep_milliseconds(20);
+        tk__sleep(0.02);
     }
 }
 
@@ -55658,17 +58416,17 @@ TK__PRIVATE tk__verdict tk__try_item(tk__delivery *delivery) {
     char *aside = tk__item_path(tk, desc->folder, delivery->number, "refused");
     tk__bytes note = TK__ZERO;
     tk__verdict verdict = TK__DELIVERED;
-    if (!tk_failed(tk) && (tk__file_exists(item) || errno != ENOENT)) {
+    if (!tk_failed(tk) && (tk__file_exists(tk, item) || errno != ENOENT)) {
         tk__read_file(tk, item, &note);
         delivery->note_size = note.size;
         tk__bytes_add(tk, &note, "", 1);
         delivery->note = (const char *)note.data;
-        delivery->path = tk__file_exists(data) || errno != ENOENT ? data : NULL;
+        delivery->path = tk__file_exists(tk, data) || errno != ENOENT ? data : NULL;
         verdict = tk_failed(tk) ? TK__TRY_LATER : desc->deliver(delivery, desc->user);
-        if (!tk_failed(tk) && verdict == TK__DELIVERED && remove(item) == 0)
-            remove(data);
+        if (!tk_failed(tk) && verdict == TK__DELIVERED && tk__remove(item) == 0)
+            tk__remove(data);
         if (!tk_failed(tk) && verdict == TK__REFUSED)
-            rename(item, aside);
+            tk__rename(item, aside);
     }
     if (tk_failed(tk)) {
         delivery->problem = tk__format("%s", tk_error(tk));
@@ -55736,10 +58494,11 @@ TK__PRIVATE void *tk__courier_main(void *argument) {
 
 TK__PRIVATE void tk__start_courier(tk_context *tk, tk__outbox *outbox, tk__courier *courier) {
     courier->outbox = outbox;
-    courier->tk = tk__new_context(NULL);
+    courier->tk = tk__new_side_context(tk);
     if (!courier->tk)
         return;
     courier->tk->call = "sending";
+    courier->tk->is_background = true;
     courier->tk->transport = tk->transport;
     courier->has_thread = tk__thread_start(&courier->thread, tk__courier_main, courier);
     tk__count_couriers(outbox, courier->has_thread);
@@ -55758,7 +58517,7 @@ TK__PRIVATE tk__outbox *tk__open_outbox(tk_context *tk, const tk__outbox_desc *d
     if (!outbox->claim || !tk__survey_items(tk, desc->folder, &outbox->next, &outbox->end) ||
         !tk__check(tk, tk__monitor_init(&outbox->lock), TK_ERR_SYSTEM, "no lock is to be had")) {
         if (outbox->claim)
-            fclose(outbox->claim);
+            tk__fclose(outbox->claim);
         tk__free(tk, outbox->desc.folder);
         tk__free(tk, outbox);
         return NULL;
@@ -55808,7 +58567,7 @@ TK__PRIVATE void tk__explain_long_drain(tk_context *tk, tk__outbox *outbox, doub
     for (double end = tk_seconds() + TK__SILENT_DRAIN; tk_seconds() < end;) {
         if (tk__count_couriers(outbox, 0) <= 0)
             return;
-        tk__sleep_milliseconds(1);
+        tk__sleep(0.001);
     }
     tk__print_line(tk, tk__format("sending what waits in \"%s\", for up to %.0f s",
                                   outbox->desc.folder, ceil(seconds - TK__SILENT_DRAIN)));
@@ -55847,14 +58606,26 @@ TK__PRIVATE void tk__free_outbox(tk_context *tk, tk__outbox *outbox) {
         return;
     tk__drain_outbox(tk, outbox, 0);
     tk__monitor_destroy(&outbox->lock);
-    fclose(outbox->claim);
+    tk__fclose(outbox->claim);
     tk__free(tk, outbox->desc.folder);
     tk__free(tk, outbox);
 }
 
+// In the child of a fork: the items are the parent's, and its couriers may have been anywhere.
+TK__PRIVATE void tk__abandon_outbox(tk_context *tk, tk__outbox **outbox) {
+    if (!*outbox)
+        return;
+    tk__fclose((*outbox)->claim);
+    tk__free(tk, (*outbox)->desc.folder);
+    tk__free(tk, *outbox);
+    *outbox = NULL;
+}
+#endif // TRAINKIT_NO_SERVICES
+
 // ===== callbacks/services/mlflow_server.h ========================================================
 // An MLflow server: its address and credentials, and one call of its REST API.
 
+#ifndef TRAINKIT_NO_SERVICES
 typedef struct tk__mlflow_server {
     char *uri;           // without a closing slash; NULL if there is no http or https address
     char *authorization; // a header, or NULL
@@ -55872,7 +58643,7 @@ typedef struct tk__mlflow_server {
 
 // An option if it is given, or else a variable. Empty counts as none, which is NULL.
 TK__PRIVATE const char *tk__option_or_variable(const char *option, const char *variable) {
-    const char *text = option ? option : getenv(variable);
+    const char *text = option ? option : tk__getenv(variable);
     return text && text[0] ? text : NULL;
 }
 
@@ -55912,7 +58683,7 @@ TK__PRIVATE void tk__find_mlflow_server(tk_context *tk, const char *uri,
         server->uri = tk__copy_text(tk, uri);
     for (size_t end = strlen(uri); server->uri && server->uri[end - 1] == '/';)
         server->uri[--end] = 0;
-    tk__text insecure = tk__lowercase(tk__text_or(getenv("MLFLOW_TRACKING_INSECURE_TLS"), ""));
+    tk__text insecure = tk__lowercase(tk__text_or(tk__getenv("MLFLOW_TRACKING_INSECURE_TLS"), ""));
     server->insecure = strcmp(insecure.text, "true") == 0 || strcmp(insecure.text, "1") == 0;
     server->authorization = tk__mlflow_authorization(tk);
     server->server_certificate_path =
@@ -56040,18 +58811,20 @@ TK__PRIVATE bool tk__call_mlflow(tk__mlflow_session *session, const char *method
         tk__judge_mlflow_answer(session, &call);
     }
     if (body)
-        remove(body);
+        tk__remove(body);
     session->text.size = 0;
     tk__http_free(tk, &call);
     tk__free(tk, url);
     tk__free(tk, body);
     return tk__is_session_well(session);
 }
+#endif // TRAINKIT_NO_SERVICES
 
 // ===== callbacks/services/mlflow_delivery.h ======================================================
 // Turning a note into calls of MLflow's REST API. Any of them may be repeated without harm: a run
 // is looked for before it is made, and the server drops a point that it has already.
 
+#ifndef TRAINKIT_NO_SERVICES
 #define TK__MLFLOW_LANES 64 // runs that can share a folder at one time
 
 TK__PRIVATE bool tk__get_from_mlflow(tk__mlflow_session *session, const char *path,
@@ -56332,10 +59105,12 @@ TK_API void tk_send_mlflow_logs(tk_context *tk, const char *folder, const char *
     }
     tk__free_mlflow_server(tk, &server);
 }
+#endif // TRAINKIT_NO_SERVICES
 
 // ===== callbacks/services/mlflow_options.h =======================================================
 // The MLflow logger's options: filling them in from the environment, and its lists.
 
+#ifndef TRAINKIT_NO_SERVICES
 #define TK__MOST_MLFLOW_TEXTS 100 // params or tags in one request
 
 // The text after "name=" in a list of pairs, or else the name.
@@ -56457,11 +59232,13 @@ TK__PRIVATE void tk__free_mlflow_options(tk_context *tk, const tk_mlflow_logger_
         tk__free(tk, kept->ignore_hyperparameters[i]);
     }
 }
+#endif // TRAINKIT_NO_SERVICES
 
 // ===== callbacks/services/mlflow_run.h ===========================================================
 // What the MLflow logger holds, and how it starts its run and posts notes for it.
 // What was worked out for a metric's name, and the last point that was sent.
 
+#ifndef TRAINKIT_NO_SERVICES
 typedef struct tk__mlflow_series {
     char *name; // NULL if it is ignored
     tk__mlflow_point last;
@@ -56587,11 +59364,13 @@ TK__PRIVATE void tk__flush_mlflow(tk_context *tk, tk__mlflow_logger *self) {
     tk__post_mlflow_batch(tk, self, "metrics", &self->metrics);
     self->flushed_at = tk_seconds();
 }
+#endif // TRAINKIT_NO_SERVICES
 
 // ===== callbacks/services/mlflow.h ===============================================================
 // The MLflow logger. On the training thread it only gathers records, and now and then writes them
 // to its outbox as one note.
 
+#ifndef TRAINKIT_NO_SERVICES
 #define TK__MOST_MLFLOW_METRICS 1000 // in one request
 
 // NULL if memory is out.
@@ -56784,6 +59563,10 @@ TK__PRIVATE void tk__mlflow_close(tk_context *tk, void *user) {
     self->outbox = NULL;
 }
 
+TK__PRIVATE void tk__mlflow_after_fork(tk_context *tk, void *user) {
+    tk__abandon_outbox(tk, &((tk__mlflow_logger *)user)->outbox);
+}
+
 TK__PRIVATE void tk__destroy_mlflow(tk_context *tk, void *user) {
     tk__mlflow_logger *self = (tk__mlflow_logger *)user;
     for (int i = 0; i < self->names.count; i++)
@@ -56811,11 +59594,13 @@ TK_API tk_callback *tk_mlflow_logger(tk_context *tk, const tk_mlflow_logger_desc
     self->base.desc.persist = tk__mlflow_persist;
     self->base.desc.close = tk__mlflow_close;
     self->base.destroy = tk__destroy_mlflow;
+    self->base.after_fork = tk__mlflow_after_fork;
+    self->base.writes_files = true;
     self->flushed_at = tk_seconds();
     // Not from the seed: two runs with one seed are still two runs.
     uint64_t key = tk__subkey(tk__subkey((uintptr_t)self, (uint64_t)(tk_seconds() * 1e9)),
                               (uint64_t)(tk__unix_seconds() * 1e6));
-    snprintf(self->key, sizeof self->key, "%016llx", (unsigned long long)key);
+    tk__snprintf(self->key, sizeof self->key, "%016llx", (unsigned long long)key);
     tk__keep_mlflow_options(tk, &given, &self->options);
     if (!self->options.experiment_name)
         self->experiment_id =
@@ -56824,12 +59609,14 @@ TK_API tk_callback *tk_mlflow_logger(tk_context *tk, const tk_mlflow_logger_desc
     tk__find_mlflow_server(tk, given.tracking_uri, &self->server);
     return (tk_callback *)tk__finish_object(tk, self);
 }
+#endif // TRAINKIT_NO_SERVICES
 
 // ===== callbacks/services/neptune.h ==============================================================
 // The offline queue of Neptune's 1.x client: numbered operations as lines of JSON, and two small
 // files that say how many there are and how many have been sent.
 // Its `settings` are two texts: the base namespace, and the tags as JSON.
 
+#ifndef TRAINKIT_NO_SERVICES
 typedef struct tk__neptune_log {
     tk__offline_log log;
     bool queues_files;
@@ -56959,15 +59746,13 @@ TK__PRIVATE void tk__add_neptune_file(tk_context *tk, tk__offline_log *log,
     tk__bytes *out = &log->file.waiting;
     const char *dot = strrchr(record->text, '.');
     tk__begin_neptune_operation(tk, log, "UploadFile", "files", record->name, "\"ext\":");
-    tk__json_add_quoted(tk, out, dot && !strchr(dot, '/') ? dot + 1 : "");
+    tk__json_add_quoted(tk, out, dot && !strpbrk(dot, TK__SEPARATORS) ? dot + 1 : "");
     tk__bytes_add_text(tk, out, ",\"file_path\":\"");
-#ifdef TK__POSIX
     char folder[4096];
-    if (record->text[0] != '/' && getcwd(folder, sizeof folder)) {
+    if (!tk__is_absolute(record->text) && tk__current_folder(folder, sizeof folder)) {
         tk__json_add_escaped(tk, out, folder);
         tk__bytes_add_text(tk, out, "/");
     }
-#endif
     tk__json_add_escaped(tk, out, record->text);
     tk__bytes_add_text(tk, out, "\"}}\n");
 }
@@ -56997,8 +59782,8 @@ TK__PRIVATE void tk__write_neptune_number(tk_context *tk, const tk__offline_log 
     tk__service_file file = TK__ZERO;
     file.path = tk__beside_offline_log(tk, log, name);
     tk__bytes_add_text(tk, &file.waiting, tk__format("%lld", (long long)number).text);
-    if (!tk_failed(tk) && (file.stream = fopen(file.path, "r+b" TK__NO_INHERIT)) != NULL)
-        setvbuf(file.stream, NULL, _IONBF, 0);
+    if (!tk_failed(tk) && (file.stream = tk__fopen(file.path, "r+b")) != NULL)
+        tk__unbuffer(file.stream);
     tk__flush_service_file(tk, &file, 0);
     tk__free_service_file(tk, &file);
 }
@@ -57050,19 +59835,12 @@ TK_API tk_callback *tk_neptune_logger(tk_context *tk, const tk_neptune_logger_de
     }
     return (tk_callback *)tk__finish_object(tk, log);
 }
-
-// ===== callbacks/services/remote_queue.h =========================================================
-// Files that wait for a bucket: their delivery in the background.
-
-//
-// An item's note is 'r' if it may replace any object or else 'k', and its name, a zero, and the
-// name of the pointer to move to it, if any. Uploads may finish in any order, or in another run, so
-// an item first claims each name with an empty file, "000000012.HASH", and older ones then leave
-// that name alone. The claims go when nothing waits.
+#endif // TRAINKIT_NO_SERVICES
 
 // ===== base/sha256.h =============================================================================
 // SHA-256 (FIPS 180-4) of bytes that come piece by piece, and the HMAC over it (RFC 2104).
 
+TK__HOT_CODE
 typedef struct tk__sha256 {
     uint32_t state[8];
     uint8_t block[64];
@@ -57161,7 +59939,7 @@ TK__PRIVATE tk__digest tk__sha256_finish(tk__sha256 hash) {
     tk__digest digest;
     for (size_t i = 0; i < sizeof digest.bytes; i++) {
         digest.bytes[i] = (uint8_t)(hash.state[i / 4] >> (24 - 8 * (i % 4)));
-        snprintf(digest.hex + 2 * i, 3, "%02x", digest.bytes[i]);
+        tk__snprintf(digest.hex + 2 * i, 3, "%02x", digest.bytes[i]);
     }
     return digest;
 }
@@ -57197,6 +59975,8 @@ TK__PRIVATE tk__digest tk__hmac_sha256(const void *key, size_t key_size, const c
 // ===== formats/net/s3_request.h ==================================================================
 // One request to S3: its address, its signature (AWS Signature Version 4), and its errors.
 
+TK__COLD_CODE
+#ifndef TRAINKIT_NO_SERVICES
 #define TK__LOWERCASE_AND_DIGITS "abcdefghijklmnopqrstuvwxyz0123456789"
 #define TK__LETTERS_AND_DIGITS "ABCDEFGHIJKLMNOPQRSTUVWXYZ" TK__LOWERCASE_AND_DIGITS
 
@@ -57409,7 +60189,7 @@ TK__PRIVATE bool tk__tries_again(tk__transfer *transfer, int attempts_made) {
                    wait <= transfer->desc->timeout + 8;
     transfer->may_pass = false;
     for (double end = tk_seconds() + wait; may_try && tk_seconds() < end;) {
-        tk__sleep_milliseconds(20);
+        tk__sleep(0.02);
         may_try = tk__transfer_goes_on(transfer);
     }
     if (may_try)
@@ -57438,20 +60218,18 @@ TK__PRIVATE bool tk__ask_s3(tk__transfer *transfer, tk__s3_request *request) {
     }
     return !tk_failed(transfer->tk);
 }
+#endif // TRAINKIT_NO_SERVICES
 
 // ===== formats/net/s3.h ==========================================================================
 // Objects in S3: uploading them whole or in parts, downloading and listing.
 
+#ifndef TRAINKIT_NO_SERVICES
 #define TK__MOST_S3_PARTS 10000
 
 // The size of the plain file at `path`, or -1 if there is none.
 TK__PRIVATE int64_t tk__plain_file_size(const char *path) {
-#ifdef TK__POSIX
-    struct stat status;
-    return stat(path, &status) == 0 && S_ISREG(status.st_mode) ? (int64_t)status.st_size : -1;
-#else
-    return tk__file_exists(path) ? 0 : -1;
-#endif
+    tk__file_facts facts;
+    return tk__inspect(path, &facts) && facts.is_regular ? facts.size : -1;
 }
 
 // Reads up to `limit` bytes, and writes them to `output`. Returns their hash, if it `hashes`.
@@ -57460,16 +60238,16 @@ TK__PRIVATE tk__digest tk__pass_bytes(tk__transfer *transfer, FILE *file, int64_
     tk_context *tk = transfer->tk;
     tk__sha256 hash = tk__sha256_start();
     char buffer[32768];
-    while (limit > 0 && !tk_failed(tk) && !feof(file) && !ferror(file)) {
-        size_t size = fread(buffer, 1, (size_t)tk__min(limit, sizeof buffer), file);
+    while (limit > 0 && !tk_failed(tk) && !tk__feof(file) && !tk__ferror(file)) {
+        size_t size = tk__fread(buffer, 1, (size_t)tk__min(limit, sizeof buffer), file);
         tk__sha256_add(&hash, buffer, hashes ? size : 0);
         tk__output_write(tk, output, buffer, size);
         limit -= (int64_t)size;
         if (!tk__transfer_goes_on(transfer))
             tk__raise(tk, TK_ERR_FILE, "the time to finish ran out");
     }
-    if (ferror(file))
-        tk__raise(tk, TK_ERR_FILE, "cannot read the file to copy: %s", strerror(errno));
+    if (tk__ferror(file))
+        tk__raise(tk, TK_ERR_FILE, "cannot read the file to copy: %s", tk__strerror(errno));
     return tk__sha256_finish(hash);
 }
 
@@ -57478,20 +60256,18 @@ TK__PRIVATE void tk__open_s3_body(const tk__transfer *transfer, tk__output *body
     body->path = transfer->scratch;
     if (tk_failed(transfer->tk) || !tk__open_temporary(transfer->tk, body))
         return;
-#ifdef TK__POSIX
-    chmod(body->temporary, 0600);
-#endif
+    tk__set_permissions(body->temporary, 0600);
 }
 
 // Sends the body, and removes it.
 TK__PRIVATE bool tk__ask_s3_with_body(tk__transfer *transfer, tk__s3_request *request,
                                       tk__output *body) {
     if (body->file) {
-        if (fclose(body->file) != 0)
+        if (tk__fclose(body->file) != 0)
             tk__file_error(transfer->tk, "write", body->temporary);
         request->body_path = body->temporary;
         tk__ask_s3(transfer, request);
-        remove(body->temporary);
+        tk__remove(body->temporary);
     }
     tk__free(transfer->tk, body->temporary);
     return !tk_failed(transfer->tk);
@@ -57704,11 +60480,13 @@ TK__PRIVATE void tk__list_s3(tk__transfer *transfer, const char *uri, tk__bytes 
     tk__free(tk, token);
     tk__free(tk, rest);
 }
+#endif // TRAINKIT_NO_SERVICES
 
 // ===== formats/net/bucket.h ======================================================================
 // Buckets of either kind, by URI, and the settings that come from the environment.
 // The path in a "file://" URI, or NULL for any other.
 
+#ifndef TRAINKIT_NO_SERVICES
 TK__PRIVATE const char *tk__local_path(const char *uri) {
     return tk__starts_with(uri, "file://") ? uri + strlen("file://") : NULL;
 }
@@ -57734,7 +60512,7 @@ TK__PRIVATE bool tk__check_bucket_uri(tk_context *tk, const char *uri, bool name
 
 // `given`, or else the variable. An empty text counts as none.
 TK__PRIVATE const char *tk__given_or_variable(const char *given, const char *variable) {
-    const char *text = given && given[0] ? given : getenv(variable);
+    const char *text = given && given[0] ? given : tk__getenv(variable);
     return text && text[0] ? text : NULL;
 }
 
@@ -57764,7 +60542,7 @@ TK__PRIVATE void tk__settle_credentials(tk_context *tk, const tk_bucket_desc *gi
     const char **copies[] = {&desc->access_key_id, &desc->secret_access_key, &desc->session_token};
     bool is_given = texts[0] || texts[1] || texts[2];
     for (int i = 0; i < TK__COUNT_OF(texts); i++) {
-        const char *text = tk__text_or(is_given ? texts[i] : getenv(variables[i]), "");
+        const char *text = tk__text_or(is_given ? texts[i] : tk__getenv(variables[i]), "");
         if (strpbrk(text, " \t\r\n"))
             tk__raise(tk, TK_ERR_ARGUMENT, "the value for %s holds a space or a line break",
                       variables[i]);
@@ -57816,7 +60594,7 @@ TK__PRIVATE FILE *tk__open_plain_file(tk_context *tk, const char *path) {
     if (tk_failed(tk) ||
         !tk__check(tk, tk__is_replaceable(path), TK_ERR_FILE, "\"%s\" is not a plain file", path))
         return NULL;
-    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
+    FILE *file = tk__fopen(path, "rb");
     if (!file)
         tk__file_error(tk, "open", path);
     return file;
@@ -57828,11 +60606,14 @@ TK__PRIVATE void tk__copy_plain_file(tk__transfer *transfer, const char *from, c
     FILE *file = tk__open_plain_file(tk, from);
     if (!file)
         return;
-    if (tk__check(tk, !tk__is_folder(to), TK_ERR_ARGUMENT, "\"%s\" is a folder", to) &&
+    tk__file_facts facts; // to try such a name again would only hold up the files behind it
+    bool is_possible = tk__inspect(to, &facts) || (errno != EINVAL && errno != ENAMETOOLONG);
+    if (tk__check(tk, is_possible, TK_ERR_ARGUMENT, "no file can be called \"%s\"", to) &&
+        tk__check(tk, !tk__is_folder(tk, to), TK_ERR_ARGUMENT, "\"%s\" is a folder", to) &&
         tk__output_open(tk, to, &output))
         tk__pass_bytes(transfer, file, INT64_MAX, &output, false);
     tk__output_close(tk, &output);
-    fclose(file);
+    tk__fclose(file);
 }
 
 TK__PRIVATE void tk__upload(tk__transfer *transfer, const char *path, const char *uri) {
@@ -57844,7 +60625,7 @@ TK__PRIVATE void tk__upload(tk__transfer *transfer, const char *path, const char
     if (!file)
         return;
     tk__upload_to_s3(transfer, file, path, uri);
-    fclose(file);
+    tk__fclose(file);
 }
 
 TK__PRIVATE void tk__download(tk__transfer *transfer, const char *uri, const char *path) {
@@ -57899,7 +60680,17 @@ TK_API void tk_download_file(tk_context *tk, const char *uri, const char *path,
     if (tk__enter(tk, __func__))
         tk__transfer_file(tk, path, uri, desc, false);
 }
+#endif // TRAINKIT_NO_SERVICES
 
+// ===== callbacks/services/remote_queue.h =========================================================
+// Files that wait for a bucket: their delivery in the background.
+//
+// An item's note is 'r' if it may replace any object or else 'k', and its name, a zero, and the
+// name of the pointer to move to it, if any. Uploads may finish in any order, or in another run, so
+// an item first claims each name with an empty file, "000000012.HASH", and older ones then leave
+// that name alone. The claims go when nothing waits.
+
+#ifndef TRAINKIT_NO_SERVICES
 typedef struct tk__remote_queue {
     tk_bucket_desc bucket;
     char *root; // the URI that each name is appended to
@@ -57909,7 +60700,7 @@ typedef struct tk__remote_queue {
 
 // Waits until no other thread writes this name. Returns its slot, or -1 at the deadline.
 TK__PRIVATE int tk__hold_name(tk__remote_queue *queue, tk__delivery *delivery, const char *name) {
-    for (; tk__delivery_goes_on(delivery); tk__sleep_milliseconds(5)) {
+    for (; tk__delivery_goes_on(delivery); tk__sleep(0.005)) {
         int slot = 0;
         bool is_held = false;
         tk__lock(&delivery->outbox->lock);
@@ -57956,7 +60747,7 @@ TK__PRIVATE bool tk__claim_name(const tk__delivery *delivery, tk__transfer *tran
     if (!tk_failed(tk))
         tk__write_unsynced(tk, claim, &nothing);
     if (!tk_failed(tk) && holder >= 0)
-        remove(old_claim);
+        tk__remove(old_claim);
     tk__free(tk, claim);
     tk__free(tk, old_claim);
     return !tk_failed(tk);
@@ -57992,7 +60783,7 @@ TK__PRIVATE void tk__move_pointer(tk__remote_queue *queue, tk__transfer *transfe
     tk__bytes_add_text(tk, &text, slash ? slash + 1 : name);
     tk__write_unsynced(tk, transfer->scratch, &text);
     tk__upload_in_turn(queue, transfer, transfer->scratch, pointer, true);
-    remove(transfer->scratch);
+    tk__remove(transfer->scratch);
     tk__bytes_free(tk, &text);
 }
 
@@ -58038,15 +60829,17 @@ TK__PRIVATE void tk__forget_claims(tk_context *tk, const char *folder) {
     }
     tk__bytes_free(tk, &names);
 }
+#endif // TRAINKIT_NO_SERVICES
 
 // ===== callbacks/services/remote_resume.h ========================================================
 // A run's names in a bucket, and fetching its latest checkpoint for a machine that has none.
 // Adds the parts of a path with slashes between them, but none that could lead out of the bucket.
 
+#ifndef TRAINKIT_NO_SERVICES
 TK__PRIVATE void tk__add_key_parts(tk_context *tk, tk__bytes *key, const char *path,
                                    bool only_last) {
-    for (const char *at = path; *at; at += strspn(at, "/")) {
-        size_t length = strcspn(at, "/");
+    for (const char *at = path; *at; at += strspn(at, TK__SEPARATORS)) {
+        size_t length = strcspn(at, TK__SEPARATORS);
         if (length > 2 || strspn(at, ".") < length) {
             key->size = only_last ? 0 : key->size;
             tk__bytes_add_text(tk, key, key->size > 0 ? "/" : "");
@@ -58062,8 +60855,9 @@ TK__PRIVATE char *tk__remote_file_name(const tk_state *state, const char *path, 
                                        const char *ending) {
     tk_context *tk = state->tk;
     size_t length = strlen(state->run_name);
-    bool is_within = length > 0 && tk__starts_with(path, state->run_name) &&
-                     (path[length] == '/' || path[length - 1] == '/');
+    bool is_within =
+        length > 0 && tk__starts_with(path, state->run_name) &&
+        (strspn(path + length, TK__SEPARATORS) || strspn(path + length - 1, TK__SEPARATORS));
     tk__bytes key = TK__ZERO;
     tk__add_key_parts(tk, &key, state->run_name, true);
     tk__add_key_parts(tk, &key, is_within ? path + length : name, false);
@@ -58078,7 +60872,8 @@ TK__PRIVATE char *tk__remote_file_name(const tk_state *state, const char *path, 
 TK__PRIVATE char *tk__remote_saver_name(const tk_state *state, const char *folder, const char *file,
                                         const char *ending) {
     char *path = tk__file_path(state, folder, file, "");
-    char *name = path ? tk__remote_file_name(state, path, strrchr(path, '/'), ending) : NULL;
+    char *name =
+        path ? tk__remote_file_name(state, path, path + tk__folder_length(path), ending) : NULL;
     tk__free(state->tk, path);
     return name;
 }
@@ -58119,7 +60914,7 @@ TK__PRIVATE const char *tk__follow_pointer(tk__fetch *fetch, const char *pointer
     char *path = tk__fetch_file(fetch, pointer);
     if (!tk_failed(tk)) {
         tk__read_file(tk, path, &text);
-        remove(path);
+        tk__remove(path);
     }
     while (text.size > 0 && strchr("\r\n", text.data[text.size - 1])) // after an edit by hand
         text.size--;
@@ -58159,7 +60954,7 @@ TK__PRIVATE void tk__fetch_latest(tk__fetch *fetch, const char *bucket_uri, cons
     char *local =
         tk__local_path(bucket_uri) ? tk__file_name(fetch->state, tk__local_path(bucket_uri)) : NULL;
     // A disk that is not mounted must not pass for an empty bucket.
-    if (local && !tk__is_folder(local))
+    if (local && !tk__is_folder(tk, local))
         tk__raise(tk, TK_ERR_FILE, "the bucket's folder \"%s\" does not exist: make it or mount it",
                   local);
     char *folder = tk__remote_saver_name(fetch->state, fetch->saver->desc.folder, "", "/");
@@ -58211,10 +61006,12 @@ TK__PRIVATE void tk__fetch_for_savers(const tk_state *state, const tk_bucket_des
         tk__free(tk, fetch.folder);
     }
 }
+#endif // TRAINKIT_NO_SERVICES
 
 // ===== callbacks/services/remote_uploader.h ======================================================
 // The logger that stages each logged file, for upload to a bucket.
 
+#ifndef TRAINKIT_NO_SERVICES
 #define TK__REMOTE_FILE_NAME "{remote_file_name}"
 
 typedef struct tk__uploader {
@@ -58317,6 +61114,10 @@ TK__PRIVATE void tk__uploader_close(tk_context *tk, void *user) {
     self->queue.outbox = NULL;
 }
 
+TK__PRIVATE void tk__uploader_after_fork(tk_context *tk, void *user) {
+    tk__abandon_outbox(tk, &((tk__uploader *)user)->queue.outbox);
+}
+
 TK__PRIVATE void tk__uploader_destroy(tk_context *tk, void *user) {
     const tk__uploader *self = (const tk__uploader *)user;
     tk__free(tk, self->desc.bucket_uri);
@@ -58368,6 +61169,8 @@ TK_API tk_callback *tk_remote_uploader(tk_context *tk, const tk_remote_uploader_
     self->base.desc.on_record = tk__uploader_record;
     self->base.desc.close = tk__uploader_close;
     self->base.destroy = tk__uploader_destroy;
+    self->base.after_fork = tk__uploader_after_fork;
+    self->base.writes_files = true;
     self->newest_checkpoint = -1;
     self->desc = options;
     self->desc.file_path_format_string = tk__copy_text(tk, options.file_path_format_string);
@@ -58376,14 +61179,7 @@ TK_API tk_callback *tk_remote_uploader(tk_context *tk, const tk_remote_uploader_
     tk__settle_bucket(tk, options.bucket_uri, &options.bucket, &self->queue.bucket);
     return (tk_callback *)tk__finish_object(tk, self);
 }
-
-// ===== callbacks/services/tensorboard.h ==========================================================
-// The TensorBoard logger.
-
-//
-// Each try at a run writes a file of its own, and a resumed one has readers purge all from the
-// checkpoint's step on. That step has events on both sides of the checkpoint (see step_log.h), so
-// the checkpoint holds those before it, and they are written again after the purge.
+#endif // TRAINKIT_NO_SERVICES
 
 // ===== train/profile.h ===========================================================================
 // Recording a profile. It takes all its memory when it is made, so recording cannot fail.
@@ -58480,8 +61276,8 @@ TK__PRIVATE tk__series *tk__series_named(tk_profile *profile, tk__series_kind ki
     series->kind = is_last ? TK__SERIES_OF_OP : kind;
     series->is_backward = is_backward && !is_last;
     series->stem = stem;
-    snprintf(series->name, sizeof series->name, "%s%s", is_last ? "other" : name,
-             series->is_backward ? "_backward" : "");
+    tk__snprintf(series->name, sizeof series->name, "%s%s", is_last ? "other" : name,
+                 series->is_backward ? "_backward" : "");
     return series;
 }
 
@@ -58504,7 +61300,7 @@ TK__PRIVATE void tk__add_trace_span(tk_profile *profile, const char *category, c
 // The process's use since the last mark, where 100 is one core.
 TK__PRIVATE void tk__sample_cpu_use(tk_profile *profile) {
     int64_t now = profile->watcher.now;
-    clock_t used = clock();
+    clock_t used = tk__cpu_clock();
     double seconds = (double)(used - profile->cpu_mark) / (double)CLOCKS_PER_SEC;
     double percent = 1e11 * fmax(seconds, 0) / (double)(now - profile->cpu_marked_at);
     tk__add_trace_span(profile, NULL, NULL, "cpu", now, now, round(percent));
@@ -58550,7 +61346,7 @@ TK__PRIVATE void tk__start_recording(tk_profile *profile) {
     tk->op_watcher = &profile->watcher;
     profile->watcher.forward_name = NULL;
     profile->watcher.since = tk__read_watcher_clock(&profile->watcher);
-    profile->cpu_mark = clock();
+    profile->cpu_mark = tk__cpu_clock();
     profile->cpu_marked_at = profile->watcher.since;
 }
 
@@ -58950,15 +61746,15 @@ TK__PRIVATE void tk__free_trace_files(tk_context *tk, tk__trace_files *files) {
 }
 
 // The time at which one of our traces ends, in nanoseconds. It is -1 for any other file, or none.
-TK__PRIVATE int64_t tk__end_of_trace(const char *path) {
+TK__PRIVATE int64_t tk__end_of_trace(tk_context *tk, const char *path) {
     char tail[140] = "";
-    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
+    FILE *file = tk__open_optional(tk, path);
     if (!file)
         return -1;
-    size_t size = fseek(file, 1 - (long)sizeof tail, SEEK_END) == 0
-                      ? fread(tail, 1, sizeof tail - 1, file)
+    size_t size = tk__seek(file, 1 - (long)sizeof tail, SEEK_END) == 0
+                      ? tk__fread(tail, 1, sizeof tail - 1, file)
                       : 0;
-    fclose(file);
+    tk__close_optional(tk, file, path);
     const char *end = strstr(tail, TK__TRACE_END);
     const char *time = end ? strstr(end, "\"ts\": ") : NULL;
     if (!time || strcmp(tail + size - strlen(TK__TRACE_TAIL), TK__TRACE_TAIL) != 0)
@@ -58986,7 +61782,7 @@ TK__PRIVATE void tk__open_trace_files(const tk_state *state, tk__trace_files *fi
         return;
     }
     files->folder = folder;
-    int64_t end = may_resume ? tk__end_of_trace(files->merged_path) : -1;
+    int64_t end = may_resume ? tk__end_of_trace(tk, files->merged_path) : -1;
     files->extends_merged = end >= 0;
     profile->watcher.now = tk__max(profile->watcher.now, end);
     if (end >= 0)
@@ -58995,22 +61791,22 @@ TK__PRIVATE void tk__open_trace_files(const tk_state *state, tk__trace_files *fi
 
 // Copies a trace but for its tail, in pieces, since a merged one has no bound.
 TK__PRIVATE void tk__copy_trace_events(tk_context *tk, const char *path, tk__output *output) {
-    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
+    FILE *file = tk__fopen(path, "rb");
     if (!file) {
         tk__file_error(tk, "open", path);
         return;
     }
     char piece[8192];
     size_t tail = strlen(TK__TRACE_TAIL);
-    size_t size = fread(piece, 1, sizeof piece, file);
+    size_t size = tk__fread(piece, 1, sizeof piece, file);
     while (size > tail && !tk_failed(tk)) {
         tk__output_write(tk, output, piece, size - tail);
         memmove(piece, piece + size - tail, tail);
-        size = tail + fread(piece + tail, 1, sizeof piece - tail, file);
+        size = tail + tk__fread(piece + tail, 1, sizeof piece - tail, file);
     }
-    if (ferror(file))
+    if (tk__ferror(file))
         tk__file_error(tk, "read", path);
-    fclose(file);
+    tk__fclose(file);
 }
 
 TK__PRIVATE void tk__merge_trace(tk_context *tk, tk__trace_files *files, const tk__bytes *json) {
@@ -59019,7 +61815,7 @@ TK__PRIVATE void tk__merge_trace(tk_context *tk, tk__trace_files *files, const t
     if (tk_failed(tk))
         return;
     if (tk__output_open(tk, files->merged_path, &output) && files->extends_merged &&
-        tk__end_of_trace(files->merged_path) >= 0) {
+        tk__end_of_trace(tk, files->merged_path) >= 0) {
         tk__copy_trace_events(tk, files->merged_path, &output);
         tk__output_write(tk, &output, ",\n", 2);
         skipped = strlen(TK__TRACE_HEAD);
@@ -59042,7 +61838,7 @@ TK__PRIVATE void tk__delete_old_traces(tk_context *tk, tk__trace_files *files) {
         char *path = count > files->kept ? tk__concatenate(tk, files->folder, "/", oldest) : NULL;
         if (!path)
             return;
-        if (namesakes == 1 && !strstr(oldest, "../") && remove(path) != 0 && errno != ENOENT)
+        if (namesakes == 1 && tk__stays_inside(oldest) && tk__remove(path) != 0 && errno != ENOENT)
             tk__file_error(tk, "delete", path);
         tk__free(tk, path);
         size_t size = strlen(oldest) + 1;
@@ -59278,6 +62074,11 @@ TK__PRIVATE void tk__close_profiler(tk_context *tk, void *user) {
     tk__finish_profiled_cycle(self, "");
 }
 
+TK__PRIVATE void tk__profiler_after_fork(tk_context *tk, void *user) {
+    (void)tk;
+    ((tk__profiler *)user)->desc.no_files = true;
+}
+
 TK__PRIVATE void tk__destroy_profiler(tk_context *tk, void *user) {
     tk__profiler *self = (tk__profiler *)user;
     tk__stop_using(self->profile);
@@ -59308,7 +62109,7 @@ TK__PRIVATE bool tk__settle_profiler_desc(tk_context *tk, tk_profiler_desc *desc
            tk__check_given(tk, desc->filename[0] != 0, "the filename") &&
            tk__check(
                tk,
-               !strstr(desc->filename, "../") && strcmp(desc->filename, "merged_trace.json") != 0,
+               tk__stays_inside(desc->filename) && strcmp(desc->filename, "merged_trace.json") != 0,
                TK_ERR_ARGUMENT,
                "the filename is \"%s\", but must be within the folder, and not the merged trace's",
                desc->filename);
@@ -59325,6 +62126,7 @@ TK_API tk_callback *tk_profiler(tk_context *tk, const tk_profiler_desc *desc) {
     self->base.desc.persist = tk__profiler_persist;
     self->base.desc.close = tk__close_profiler;
     self->base.destroy = tk__destroy_profiler;
+    self->base.after_fork = tk__profiler_after_fork;
     self->desc = options;
     self->desc.no_files |= !tk__writes_own_files(tk, options.folder, options.filename);
     self->desc.folder = NULL;
@@ -59361,11 +62163,11 @@ TK_API tk_profile *tk_profile_of(tk_callback *profiler) {
 // ===== formats/event_file.h ======================================================================
 // Appending to one of TensorBoard's event files. Each event is a protocol buffer in a frame: its
 // size in eight bytes, their checksum, the event, and its checksum.
-
 //
 // Events wait in memory. What a write leaves over goes on waiting, so a disk that was full for a
 // while leaves no torn frame behind. Past a limit, new events are dropped whole.
 
+#ifndef TRAINKIT_NO_SERVICES
 #define TK__EVENT_FILE_START "events.out.tfevents."
 #define TK__EVENT_BYTES_TO_WRITE (1 << 20)
 #define TK__EVENT_SECONDS_TO_WRITE 10
@@ -59374,7 +62176,8 @@ TK_API tk_profile *tk_profile_of(tk_callback *profiler) {
 
 typedef struct tk__event_file {
     char *path;
-    FILE *file; // from the first write on
+    FILE *file;  // from the first write on
+    int process; // the only one that writes it
     tk__bytes waiting;
     double written_at;
     bool is_failing;
@@ -59392,20 +62195,22 @@ typedef struct tk__event_file {
 // Returns 0, or the errno.
 TK__PRIVATE int tk__create_event_file(tk__event_file *events) {
     int refusal = tk__make_parent_folders(events->path);
-    events->file = fopen(events->path, "wbx" TK__NO_INHERIT);
+    events->file = tk__fopen(events->path, "wbx");
     if (!events->file)
         return errno == ENOENT && refusal != 0 ? refusal : errno;
-    setvbuf(events->file, NULL, _IONBF, 0); // so that fwrite tells how much is in the file
+    tk__unbuffer(events->file); // so that fwrite tells how much is in the file
     return 0;
 }
 
 TK__PRIVATE void tk__write_events(tk_context *tk, tk__event_file *events) {
     tk__bytes *waiting = &events->waiting;
+    if (tk__is_inherited(events->process))
+        waiting->size = 0;
     if (waiting->size == 0)
         return;
     int cause = events->file ? 0 : tk__create_event_file(events);
     if (events->file) {
-        size_t written = fwrite(waiting->data, 1, waiting->size, events->file);
+        size_t written = tk__fwrite(waiting->data, 1, waiting->size, events->file);
         cause = errno;
         waiting->size -= written;
         memmove(waiting->data, waiting->data + written, waiting->size);
@@ -59414,7 +62219,7 @@ TK__PRIVATE void tk__write_events(tk_context *tk, tk__event_file *events) {
     events->is_failing = waiting->size > 0;
     if (events->is_failing && !events->has_warned)
         tk__print_line(tk, tk__format("warning: TensorBoard's log may have gaps (%s): \"%s\"",
-                                      strerror(cause), events->path));
+                                      tk__strerror(cause), events->path));
     events->has_warned |= events->is_failing;
 }
 
@@ -59470,6 +62275,7 @@ TK__PRIVATE void tk__start_event_file(tk_context *tk, tk__event_file *events, co
     tk__text name = tk__format(TK__EVENT_FILE_START "%010lld.%06d.%08x%s", (long long)now,
                                (int)(fmod(now, 1) * 1e6), (unsigned)unique, ending);
     events->path = tk__concatenate(tk, folder, "/", name.text);
+    events->process = tk__this_process();
     events->written_at = now;
     events->keep_from = INT64_MAX;
     tk__crc_start(&events->crc, TK__CRC32C);
@@ -59489,16 +62295,18 @@ TK__PRIVATE void tk__add_purge_events(tk_context *tk, tk__event_file *events, in
 
 TK__PRIVATE void tk__free_event_file(tk_context *tk, tk__event_file *events) {
     if (events->file)
-        fclose(events->file);
+        tk__fclose(events->file);
     tk__free(tk, events->path);
     tk__bytes_free(tk, &events->waiting);
     tk__bytes_free(tk, &events->kept);
 }
+#endif // TRAINKIT_NO_SERVICES
 
 // ===== formats/event_summaries.h =================================================================
 // The events that TensorBoard shows: scalars, images, histograms, text and hyperparameters. The
 // numbers are those of the fields in its summary.proto, tensor.proto and plugin_data.proto.
 
+#ifndef TRAINKIT_NO_SERVICES
 #define TK__HISTOGRAM_BUCKETS 64
 
 // In the order of HistogramProto's fields.
@@ -59664,10 +62472,13 @@ TK__PRIVATE void tk__add_session_event(tk_context *tk, tk__event_file *events, b
     tk__proto_bytes(tk, &events->waiting, 8, "\x08\x01\x12\x02\x12\x00", 6);
     tk__end_summary(tk, events, open);
 }
+#endif // TRAINKIT_NO_SERVICES
 
 // ===== callbacks/services/summary_tensors.h ======================================================
 // Tensors as TensorBoard's histograms and pictures.
 
+TK__HOT_CODE
+#ifndef TRAINKIT_NO_SERVICES
 #define TK__IMAGES_IN_A_ROW 8
 
 TK__PRIVATE void tk__sum_up_finite(const tk__tensor *x, double totals[TK__HISTOGRAM_TOTALS]) {
@@ -59763,10 +62574,13 @@ TK__PRIVATE void tk__summarize_images(tk_context *tk, tk__event_file *events,
     }
     tk_scope_end(tk, scope);
 }
+#endif // TRAINKIT_NO_SERVICES
 
 // ===== callbacks/services/summary_writer.h =======================================================
 // The summary writer: records and reports as TensorBoard's events, with or without a trainer.
 
+TK__COLD_CODE
+#ifndef TRAINKIT_NO_SERVICES
 struct tk_summary_writer {
     tk__object object;
     tk__event_file events;
@@ -59951,7 +62765,16 @@ TK_API void tk_flush_summaries(tk_summary_writer *writer) {
     if (tk)
         tk__flush_summaries(tk, writer);
 }
+#endif // TRAINKIT_NO_SERVICES
 
+// ===== callbacks/services/tensorboard.h ==========================================================
+// The TensorBoard logger.
+//
+// Each try at a run writes a file of its own, and a resumed one has readers purge all from the
+// checkpoint's step on. That step has events on both sides of the checkpoint (see step_log.h), so
+// the checkpoint holds those before it, and they are written again after the purge.
+
+#ifndef TRAINKIT_NO_SERVICES
 #define TK__LOGGER_FILE_ENDING ".logger"
 
 typedef struct tk__tensorboard_logger {
@@ -59994,14 +62817,15 @@ TK__PRIVATE bool tk__clear_earlier_events(tk_context *tk, const tk__tensorboard_
     bool may_remove = self->options.overwrite || self->base.trainer->may_resume;
     bool are_left = false;
     tk__bytes names = TK__ZERO;
-    if (!tk__list_folder(tk, self->folder, &names) && tk->error == TK_ERR_FILE)
+    if (!tk__list_folder(tk, self->folder, &names) && tk->error == TK_ERR_FILE &&
+        !tk__is_system_trouble(errno))
         tk_clear_error(tk); // writing will say what is wrong
     TK__FOR_TEXTS (name, &names) {
         bool is_a_loggers = tk__starts_with(name, TK__EVENT_FILE_START) &&
                             strcmp(strrchr(name, '.'), TK__LOGGER_FILE_ENDING) == 0;
         char *path = is_a_loggers ? tk__concatenate(tk, self->folder, "/", name) : NULL;
         if (path && strcmp(path, self->writer->events.path) != 0)
-            are_left |= !may_remove || remove(path) != 0;
+            are_left |= !may_remove || tk__remove(path) != 0;
         tk__free(tk, path);
     }
     tk__bytes_free(tk, &names);
@@ -60167,22 +62991,21 @@ TK_API tk_callback *tk_tensorboard_logger(tk_context *tk, const tk_tensorboard_l
     self->base.desc.persist = tk__tensorboard_persist;
     self->base.desc.close = tk__close_tensorboard;
     self->base.destroy = tk__destroy_tensorboard;
+    self->base.writes_files = true;
     tk__unmute_if_per_rank(&self->base, options.log_dir);
     self->options = options;
     self->options.log_dir =
         tk__copy_text(tk, tk__text_or(options.log_dir, "{run_name}/tensorboard"));
     return (tk_callback *)tk__finish_object(tk, self);
 }
+#endif // TRAINKIT_NO_SERVICES
 
 // ===== callbacks/services/wandb.h ================================================================
 // An offline run of Weights & Biases: protocol buffers in the framing of LevelDB's log, with images
 // and tables as files beside it.
-
-#if defined(TK__POSIX) && !defined(__cplusplus)
-extern struct tm *gmtime_r(const time_t *, struct tm *); // strict C11 hides the declaration
-#endif
-
 // The fields of a Record, in wandb_internal.proto.
+
+#ifndef TRAINKIT_NO_SERVICES
 typedef enum tk__wandb_kind {
     TK__WANDB_HISTORY = 2,
     TK__WANDB_SUMMARY = 3,
@@ -60198,16 +63021,10 @@ TK__PRIVATE tk__text tk__wandb_id(const tk__offline_log *log) {
 }
 
 TK__PRIVATE tk__text tk__wandb_path(const tk__offline_log *log) {
-    time_t stamp = (time_t)log->place.stamp;
     char date[32] = "";
-#ifdef TK__POSIX
-    struct tm parts;
-    const struct tm *utc = gmtime_r(&stamp, &parts);
-#else
-    const struct tm *utc = gmtime(&stamp);
-#endif
-    if (utc)
-        strftime(date, sizeof date, "%Y%m%d_%H%M%S", utc);
+    struct tm utc;
+    if (tk__split_time((time_t)log->place.stamp, false, &utc))
+        strftime(date, sizeof date, "%Y%m%d_%H%M%S", &utc);
     tk__text id = tk__wandb_id(log);
     return tk__format("offline-run-%s-%s/run-%s.wandb", date, id.text, id.text);
 }
@@ -60435,7 +63252,7 @@ TK__PRIVATE void tk__add_wandb_record(tk_context *tk, tk__offline_log *log,
 TK__PRIVATE void tk__add_wandb_end(tk_context *tk, tk__offline_log *log) {
     char *marker = tk__concatenate(tk, log->file.path, ".synced", "");
     if (marker)
-        remove(marker);
+        tk__remove(marker);
     tk__free(tk, marker);
     if (log->place.has_row)
         tk__add_wandb_values(tk, log, TK__WANDB_SUMMARY);
@@ -60473,6 +63290,7 @@ TK_API tk_callback *tk_wandb_logger(tk_context *tk, const tk_wandb_logger_desc *
         tk__proto_text(tk, &log->settings, 10, options.tags[i]);
     return (tk_callback *)tk__finish_object(tk, log);
 }
+#endif // TRAINKIT_NO_SERVICES
 
 // ===== config/tables/models.h ====================================================================
 // The registry's entries for the ready-made models.
@@ -60888,7 +63706,7 @@ TK__PRIVATE double tk__field_number(const tk_field *field, const void *value) {
         return (double)*(const uint64_t *)value;
     case TK_FIELD_FLOAT: { // 0.1f as 0.1, if that reads back
         float exact = *(const float *)value;
-        double brief = strtod(tk__format("%g", (double)exact).text, NULL);
+        double brief = tk__strtod(tk__format("%g", (double)exact).text, NULL);
         return (float)brief == exact ? brief : (double)exact;
     }
     case TK_FIELD_DOUBLE:
@@ -61067,10 +63885,10 @@ TK__PRIVATE bool tk__within_saved_limits(int64_t names, double stored_values, do
 TK__PRIVATE bool tk__could_be_model_config(const char *path) {
     if (!tk__is_replaceable(path))
         return false;
-    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
+    FILE *file = tk__fopen(path, "rb");
     size_t size = file ? tk__expected_size(file) : 0;
     if (file)
-        fclose(file);
+        tk__fclose(file);
     return size <= TK__LARGEST_MODEL_CONFIG;
 }
 
@@ -61142,7 +63960,7 @@ TK__PRIVATE tk__older_config tk__judge_older_config(tk_context *tk, const char *
         return TK__CONFIG_FOREIGN;
     tk__bytes older = TK__ZERO;
     tk__older_config verdict = TK__CONFIG_STALE;
-    if (tk__file_exists(path) && tk__read_file(tk, path, &older) && older.size > 0) {
+    if (tk__file_exists(tk, path) && tk__read_file(tk, path, &older) && older.size > 0) {
         bool is_same = older.size == json->size && memcmp(older.data, json->data, json->size) == 0;
         tk__bytes_add(tk, &older, "", 1);
         const char *text = tk_failed(tk) ? "" : (const char *)older.data;
@@ -61174,7 +63992,7 @@ TK__PRIVATE void tk__replace_saved_weights(tk_context *tk, const tk_module *mode
         if (tk__enter(tk, call) && !tk__flush_to_disk(output.file))
             tk__file_error(tk, "write", path);
     }
-    if (!tk_failed(tk) && stale_config && remove(stale_config) != 0 && errno != ENOENT)
+    if (!tk_failed(tk) && stale_config && tk__remove(stale_config) != 0 && errno != ENOENT)
         tk__file_error(tk, "remove", stale_config);
     tk__output_close(tk, &output);
     tk__free(tk, path);
@@ -61246,6 +64064,7 @@ TK_API void tk_save_run(tk_module *model, tk_results results, const char *folder
 // ===== config/trainer_state.h ====================================================================
 // The trainer_state.json of transformers: how far a run has come, and what it has logged.
 
+#ifndef TRAINKIT_NO_OS
 typedef struct tk__loss_sum {
     double sum;
     double steps;
@@ -61397,10 +64216,12 @@ TK__PRIVATE void tk__write_trainer_state(const tk__log_history *self, const tk__
     tk__write_file_in(tk, folder, "trainer_state.json", &json);
     tk__bytes_free(tk, &json);
 }
+#endif // TRAINKIT_NO_OS
 
 // ===== config/run_folder.h =======================================================================
 // A run's folder as transformers leaves it: checkpoint-N folders, and trainer_state.json.
 
+#ifndef TRAINKIT_NO_OS
 #define TK__FOLDER_CHECKPOINT "checkpoint.safetensors"
 #define TK__FOLDER_PATTERN "checkpoint-{batch}/" TK__FOLDER_CHECKPOINT
 
@@ -61434,11 +64255,10 @@ TK__PRIVATE void tk__write_run_mark(const tk__run_folder *self, const tk_state *
 TK__PRIVATE bool tk__read_run_mark(const tk_state *state, int64_t *first_sequence) {
     char line[40] = "";
     char *path = tk__concatenate(state->tk, state->run_name, "/", TK__RUN_MARK);
-    FILE *file = path ? fopen(path, "rb" TK__NO_INHERIT) : NULL;
-    if (file && !fgets(line, sizeof line, file))
+    FILE *file = path ? tk__open_optional(state->tk, path) : NULL;
+    if (file && !tk__fgets(line, sizeof line, file))
         line[0] = 0;
-    if (file)
-        fclose(file);
+    tk__close_optional(state->tk, file, path);
     tk__free(state->tk, path);
     *first_sequence = tk__min(strtoll(line, NULL, 10), INT64_MAX / 4);
     return strstr(line, " started") != NULL;
@@ -61564,7 +64384,7 @@ TK__PRIVATE void tk__add_run_folder(tk_context *tk, tk_trainer *trainer, const t
 TK__PRIVATE char *tk__checkpoint_within(const tk_state *state, const char *folder) {
     tk_context *tk = state->tk;
     char *path = tk__concatenate(tk, folder, "/", TK__FOLDER_CHECKPOINT);
-    if (!path || tk->rank > 0 || tk__file_exists(path))
+    if (!path || tk->rank > 0 || tk__file_exists(tk, path))
         return path;
     tk__free(tk, path);
     tk__checkpoint_list found = tk__find_checkpoints(state, folder, TK__FOLDER_PATTERN, false);
@@ -61582,6 +64402,7 @@ TK__PRIVATE void tk__add_folder_loader(tk_context *tk, tk_trainer *trainer, cons
     tk_add_callback(trainer, tk_checkpoint_loader(tk, &loader));
     tk__free(tk, loader.load.source.path);
 }
+#endif // TRAINKIT_NO_OS
 
 // ===== config/save_results.h =====================================================================
 // The files of results that transformers' scripts leave.
@@ -61591,7 +64412,7 @@ TK__PRIVATE void tk__read_results(tk_context *tk, const char *path, tk__result_t
     tk_source source = {path, NULL, 0};
     tk__input input = TK__ZERO;
     tk__json_document file = TK__ZERO;
-    if (tk__file_exists(path) && tk__input_open(tk, source, &input) &&
+    if (tk__file_exists(tk, path) && tk__input_open(tk, source, &input) &&
         tk__json_parse(tk, &input, 0, input.size, &file)) {
         TK__FOR_ITEMS (item, file.values) {
             if (item->key && (item->kind == TK__JSON_NUMBER || item->kind == TK__JSON_NULL))
@@ -61656,6 +64477,7 @@ TK_API void tk_save_results(tk_context *tk, tk_results results, const char *fold
 // ===== config/run.h ==============================================================================
 // From the common flags to a trainer with its callbacks.
 
+#ifndef TRAINKIT_NO_OS
 TK__PRIVATE tk__text tk__strategy_interval(tk_strategy strategy, int steps) {
     if (strategy == TK_STRATEGY_STEPS)
         return tk__format("%dba", steps > 0 ? steps : 500);
@@ -61708,10 +64530,10 @@ TK__PRIVATE tk__text tk__flag_monitor(const tk_run_flags *run, tk_goal *goal) {
 // A run's folder, or that of its checkpoints, stands for the latest.
 TK__PRIVATE void tk__add_flag_loader(tk_context *tk, tk_trainer *trainer, const char *given) {
     char *inner = tk__concatenate(tk, given, "/", "checkpoints");
-    const char *folder = inner && tk__is_folder(inner) ? inner : given;
+    const char *folder = inner && tk__is_folder(tk, inner) ? inner : given;
     char *latest = tk__concatenate(tk, folder, "/", TK__LATEST_CHECKPOINT);
     tk_checkpoint_loader_desc loader = TK__ZERO;
-    loader.load.source.path = tk__is_folder(folder) ? latest : given;
+    loader.load.source.path = tk__is_folder(tk, folder) ? latest : given;
     tk_add_callback(trainer, tk_checkpoint_loader(tk, &loader));
     tk__free(tk, inner);
     tk__free(tk, latest);
@@ -61732,7 +64554,7 @@ TK__PRIVATE void tk__add_flag_checkpoints(tk_context *tk, tk_trainer *trainer,
     if (run->load_best_model_at_end)
         tk_add_callback(trainer, tk_load_best_model(tk, &best));
     if (run->resume_from_checkpoint && run->transformers_layout &&
-        tk__is_folder(run->resume_from_checkpoint))
+        tk__is_folder(tk, run->resume_from_checkpoint))
         tk__add_folder_loader(tk, trainer, run->resume_from_checkpoint);
     else if (run->resume_from_checkpoint)
         tk__add_flag_loader(tk, trainer, run->resume_from_checkpoint);
@@ -61754,11 +64576,13 @@ TK__PRIVATE void tk__add_flag_checkpoints(tk_context *tk, tk_trainer *trainer,
     else if (run->output_dir)
         tk_add_callback(trainer, tk_checkpoint_saver(tk, &saver));
 
+#ifndef TRAINKIT_NO_SERVICES
     tk_remote_uploader_desc uploader = TK__ZERO;
     uploader.bucket_uri = run->bucket_uri;
     uploader.overwrite = true;
     if (run->bucket_uri)
         tk_add_callback(trainer, tk_remote_uploader(tk, &uploader));
+#endif
 }
 
 TK__PRIVATE void tk__add_flag_loggers(tk_context *tk, tk_trainer *trainer,
@@ -61766,13 +64590,16 @@ TK__PRIVATE void tk__add_flag_loggers(tk_context *tk, tk_trainer *trainer,
     tk_log_file_desc log = TK__ZERO;
     log.overwrite = true;
     log.flush_interval = run->logging_steps;
-    tk_tensorboard_logger_desc board = {NULL, run->logging_steps, 0, true};
     if (run->logging_strategy == TK_STRATEGY_NO || !run->output_dir)
         return;
 #define TK__ADD_REPORT_TARGET(name, logger)                                                        \
     if (tk__any_name_matches(run->report_to, name))                                                \
         tk_add_callback(trainer, logger);
-    TK__REPORT_TARGETS(TK__ADD_REPORT_TARGET)
+    TK__FILE_TARGETS(TK__ADD_REPORT_TARGET)
+#ifndef TRAINKIT_NO_SERVICES
+    tk_tensorboard_logger_desc board = {NULL, run->logging_steps, 0, true};
+    TK__SERVICE_TARGETS(TK__ADD_REPORT_TARGET)
+#endif
     if (!trainer->first_logger)
         return;
     tk_add_callback(trainer, tk_lr_monitor(tk));
@@ -61825,7 +64652,7 @@ TK_API tk_trainer *tk_trainer_from_flags(tk_context *tk, const tk_run_flags *fla
                                          const tk_trainer_desc *desc) {
     TK__OPTIONS(tk_run_flags, run, flags);
     TK__OPTIONS(tk_trainer_desc, options, desc);
-    if (!tk__enter(tk, __func__) || !tk__check_report_to(tk, run.report_to))
+    if (!tk__enter(tk, __func__) || !tk__check_destinations(tk, &run))
         return NULL;
     tk__fill_in_run_flags(&run);
     tk->is_silent = tk->is_silent && !run.log_on_each_node;
@@ -61861,10 +64688,11 @@ TK_API tk_trainer *tk_trainer_from_flags(tk_context *tk, const tk_run_flags *fla
 TK_API int tk_exit_status(const tk_context *tk) {
     if (!tk_failed(tk))
         return 0;
-    fprintf(stderr, "%s%s\n", tk_rank(tk) > 0 ? tk__format("rank %d: ", tk->rank).text : "",
-            tk_error(tk));
-    return tk_error_kind(tk) == TK_ERR_INTERRUPTED ? 128 + tk__caught_signal : 1;
+    tk__put_remark(tk ? tk->print : NULL, tk ? tk->print_user : NULL,
+                   tk_rank(tk) > 0 ? tk__format("rank %d: ", tk->rank).text : "", tk_error(tk), "");
+    return tk_error_kind(tk) == TK_ERR_INTERRUPTED ? 128 + tk__atomic_load(&tk__caught_signal) : 1;
 }
+#endif // TRAINKIT_NO_OS
 
 // ===== callbacks/image_boxes.h ===================================================================
 // Random boxes in a batch of images, for CutMix and CutOut.
@@ -61918,11 +64746,11 @@ TK__PRIVATE void tk__fill_box(tk__tensor *x, const tk__tensor *source, int64_t i
 
 // ===== callbacks/mixer.h =========================================================================
 // What MixUp and CutMix share: a partner for each sample, a weight, and a loss against both.
-
 //
 // The partners' row numbers travel as a field of the batch, so they are cut into microbatches with
 // the rest. A batch without that field, as in evaluation, gets the plain loss.
 
+TK__HOT_CODE
 typedef struct tk__mixer {
     tk_callback base;
     double alpha;
@@ -62046,7 +64874,7 @@ TK__PRIVATE void tk__mix_targets(tk__mixer *self, tk_state *state, const tk__ten
         int depth = 0;
         for (tk_loss inner = self->inner; inner.function == tk__mixed_loss; depth++)
             inner = ((const tk__mixer *)inner.user)->inner;
-        snprintf(self->field, sizeof self->field, "mixing_partners_%d", depth);
+        tk__snprintf(self->field, sizeof self->field, "mixing_partners_%d", depth);
     }
     self->unmixed = state->batch;
     tk_put(state->tk, &state->batch, self->field, tk__handle(partners));
@@ -62171,6 +64999,7 @@ TK_API tk_callback *tk_cutout(tk_context *tk, const tk_cutout_desc *desc) {
 // Label smoothing. The loss does the work: a field of the batch asks for it, and the name of a term
 // tells that it was done. So no targets as large as the logits are made.
 
+TK__COLD_CODE
 typedef struct tk__label_smoothing {
     tk_callback base;
     float smoothing;
@@ -62348,6 +65177,7 @@ TK_API tk_callback *tk_mixup(tk_context *tk, const tk_mixup_desc *desc) {
 // ===== callbacks/norm_statistics.h ===============================================================
 // Measuring batch norm's statistics anew, for weights that were never trained with.
 
+TK__HOT_CODE
 typedef struct tk__borrowed_momentum {
     const tk_module *layer;
     tk_optional *place; // in its settings
@@ -62458,6 +65288,7 @@ TK__PRIVATE void tk__measure_norm_statistics(const tk_state *state) {
 // ===== callbacks/swa.h ===========================================================================
 // Stochastic weight averaging.
 
+TK__COLD_CODE
 typedef struct tk__swa {
     tk__weight_average average; // its time is in batches
     tk__time start;
@@ -62510,7 +65341,7 @@ TK__PRIVATE void tk__swa_event(tk_state *state, tk_event event, void *user) {
     if (event == TK_EVENT_INIT)
         tk__start_average(state->tk, &self->average, state->model);
     if (event == TK_EVENT_FIT_START) {
-        tk__time times[] = {self->start, self->end, self->interval};
+        tk__time times[3] = {self->start, self->end, self->interval};
         tk__check_countable(state->trainer, times, TK__COUNT_OF(times));
     }
     if (event == TK_EVENT_BATCH_END)
@@ -62671,22 +65502,25 @@ static TK__UNUSED const tk_registration tk__checkpoints_entries[] = {
 // ===== data/cache.h ==============================================================================
 // A dataset that keeps the samples of another, so that each is decoded once.
 
+TK__HOT_CODE
 typedef struct tk__cache {
     tk_dataset base;
     size_t limit;
-    tk__monitor monitor; // guards the rest; a kept sample never changes
-    bool has_monitor;
+    tk__guard lock; // guards the rest; a kept sample never changes
+    bool has_lock;
     tk_context store; // any thread may allocate from it, on the budget of the dataset's context
     char **samples;
+    int *is_whole; // atomic, for each sample; one that is can be read without the lock
 } tk__cache;
 
 TK__PRIVATE void tk__destroy_cache(void *object) {
     tk__cache *cache = (tk__cache *)object;
     for (int64_t i = 0; cache->samples && i < cache->base.size; i++)
         tk__discard(&cache->store, cache->samples[i]);
-    if (cache->has_monitor)
-        tk__monitor_destroy(&cache->monitor);
+    if (cache->has_lock)
+        tk__guard_destroy(&cache->lock);
     tk__free(cache->base.object.tk, cache->samples);
+    tk__free(cache->base.object.tk, cache->is_whole);
     tk__stop_using(cache->base.wrapped);
 }
 
@@ -62698,23 +65532,22 @@ TK__PRIVATE void tk__keep_sample(tk_context *tk, tk__cache *cache, int64_t index
         return;
     size_t capacity;
     tk__size_class(size, &capacity);
-    tk__lock(&cache->monitor);
+    tk__take_guard(&cache->lock);
     if (!cache->samples[index] && cache->store.in_use + capacity <= cache->limit) {
         cache->samples[index] = (char *)tk__allocate(&cache->store, 1, size);
         tk_clear_error(&cache->store);
-        if (cache->samples[index])
+        if (cache->samples[index]) {
             tk__pack_sample(tk, sample, cache->samples[index]);
+            tk__atomic_store(&cache->is_whole[index], 1);
+        }
     }
-    tk__unlock(&cache->monitor);
+    tk__drop_guard(&cache->lock);
 }
 
 TK__PRIVATE void tk__get_cached(tk_context *tk, int64_t index, tk_batch *sample, void *user) {
     tk__cache *cache = (tk__cache *)user;
-    tk__lock(&cache->monitor);
-    const char *kept = cache->samples[index];
-    tk__unlock(&cache->monitor);
-    if (kept) {
-        tk__unpack_sample(tk, kept, sample);
+    if (tk__atomic_load(&cache->is_whole[index])) {
+        tk__unpack_sample(tk, cache->samples[index], sample);
         return;
     }
     // Whether a sample was kept, and in which epoch, must not show: not even in later draws.
@@ -62737,8 +65570,8 @@ TK_API tk_dataset *tk_cached_dataset(tk_dataset *dataset, const tk_cache_desc *d
         (tk__cache *)tk__new_dataset(tk, sizeof *cache, tk__destroy_cache, dataset->size);
     if (!cache)
         return NULL;
-    int64_t usual =
-        tk->heap->limit > 0 ? tk__min((int64_t)(tk->heap->limit / 2), 1 << 30) : 1 << 30;
+    size_t budget = tk->heap->limit > 0 ? tk->heap->limit : tk->heap->buffer.size;
+    int64_t usual = budget > 0 ? tk__min((int64_t)(budget / 2), 1 << 30) : 1 << 30;
     cache->limit =
         (size_t)tk__min(options.max_bytes > 0 ? options.max_bytes : usual, (int64_t)(SIZE_MAX / 2));
     cache->base.get = tk__get_cached;
@@ -62747,9 +65580,10 @@ TK_API tk_dataset *tk_cached_dataset(tk_dataset *dataset, const tk_cache_desc *d
     tk__use(dataset);
     tk__init_worker_context(tk, &cache->store);
     cache->store.call = __func__;
-    cache->has_monitor =
-        tk__check(tk, tk__monitor_init(&cache->monitor), TK_ERR_SYSTEM, "cannot make a lock");
+    cache->has_lock =
+        tk__check(tk, tk__guard_init(&cache->lock), TK_ERR_SYSTEM, "cannot make a lock");
     cache->samples = TK__NEW(tk, char *, dataset->size);
+    cache->is_whole = TK__NEW(tk, int, dataset->size);
     return tk__finish_dataset(tk, &cache->base);
 }
 
@@ -62892,6 +65726,7 @@ TK_API tk_split tk_stratified_split(tk_dataset *dataset, double eval_fraction, u
 // The registry's entries for the datasets that JSON can describe.
 // For a subset, a split or a cache.
 
+TK__COLD_CODE
 typedef struct tk__dataset_part {
     tk_dataset *dataset;
     int64_t size;
@@ -63033,7 +65868,7 @@ TK__PRIVATE void tk__print_console_block(tk_context *tk, tk__console_logger *sel
     if (tk_failed(tk))
         return;
     tk__erase_open_line(tk);
-    tk__print_raw_to(tk, self->to_stdout ? stdout : stderr, (const char *)self->block.data);
+    tk__print_raw_to(tk, self->to_stdout ? TK__STDOUT : TK__STDERR, (const char *)self->block.data);
 }
 
 TK__PRIVATE void tk__print_console_config(tk_context *tk, tk__console_logger *self) {
@@ -63177,6 +66012,13 @@ TK__PRIVATE void tk__console_close(tk_context *tk, void *user) {
     tk__print_console_training(tk, (tk__console_logger *)user);
 }
 
+TK__PRIVATE void tk__console_after_fork(tk_context *tk, void *user) {
+    tk__console_logger *self = (tk__console_logger *)user;
+    (void)tk;
+    self->config.size = 0;
+    tk__clear_metric_columns(&self->train);
+}
+
 TK__PRIVATE void tk__console_destroy(tk_context *tk, void *user) {
     tk__console_logger *self = (tk__console_logger *)user;
     tk__free_metric_columns(tk, &self->train);
@@ -63197,6 +66039,7 @@ TK_API tk_callback *tk_console_logger(tk_context *tk, const tk_console_logger_de
     self->base.desc.persist = tk__console_persist;
     self->base.desc.close = tk__console_close;
     self->base.destroy = tk__console_destroy;
+    self->base.after_fork = tk__console_after_fork;
     self->base.is_muted = tk->is_silent;
     self->to_stdout = options.to_stdout;
     tk__parse_time(tk, "log_interval", tk__text_or(options.log_interval, "1ba"), &self->interval);
@@ -63445,6 +66288,7 @@ static TK__UNUSED const tk_registration tk__metrics_entries[] = {
 // Logging statistics of what goes into and comes out of each module. They are worked out as the
 // tensors pass, so no tensor lives longer and nothing is added to the tape.
 
+TK__HOT_CODE
 typedef struct tk__activation_monitor {
     tk_callback base;
     tk__time interval;
@@ -63627,6 +66471,7 @@ TK_API tk_callback *tk_activation_monitor(tk_context *tk, const tk_activation_mo
 // Dropping the outputs before the backward pass. Cross-entropy can then write its gradient over the
 // logits, which for a language model are the largest block of a step.
 
+TK__COLD_CODE
 typedef struct tk__free_outputs {
     tk_callback base;
     tk_scope forward; // an output from before it, such as an input or a weight, is another's
@@ -63707,7 +66552,7 @@ TK__PRIVATE void tk__start_memory_monitor(tk_context *tk, tk__memory_monitor *se
 
 // To five significant digits.
 TK__PRIVATE double tk__gigabytes(size_t bytes) {
-    return strtod(tk__format("%.4e", (double)bytes / 1e9).text, NULL);
+    return tk__strtod(tk__format("%.4e", (double)bytes / 1e9).text, NULL);
 }
 
 TK__PRIVATE void tk__memory_monitor_event(tk_state *state, tk_event event, void *user) {
@@ -63772,7 +66617,7 @@ TK_API tk_callback *tk_memory_monitor(tk_context *tk, const tk_memory_monitor_de
 
 // ===== callbacks/memory/ledger.h =================================================================
 // A ledger of a context's live blocks, each with what it is for, and of the latest allocations and
-// frees. It keeps all this in a context of its own, on malloc. So it counts against no limit,
+// frees. It keeps all this in a context of its own: see tk__new_side_context. So it
 // leaves the run's pool alone, and still works once the run's context has failed.
 
 #define TK__LEDGER_BUCKETS 8191
@@ -64014,7 +66859,7 @@ TK__PRIVATE void tk__close_ledger(tk__ledger *ledger) {
 // Starts a zeroed ledger. After a failure it is still closed.
 TK__PRIVATE bool tk__open_ledger(tk__ledger *ledger, const tk_state *state, int max_entries) {
     tk_context *tk = state->tk;
-    tk_context *own = tk__new_context(NULL);
+    tk_context *own = tk__new_side_context(tk);
     ledger->state = state;
     ledger->own = own;
     ledger->max_entries = max_entries;
@@ -64663,6 +67508,8 @@ TK_API tk_callback *tk_memory_snapshot(tk_context *tk, const tk_memory_snapshot_
     if (!self)
         return NULL;
     self->recorder.base.desc.close = tk__memory_snapshot_close;
+    self->recorder.base.after_fork = tk__memory_snapshot_close;
+    self->recorder.base.writes_files = true;
     self->skip_batches = tk__optional_or(options.skip_batches, 1);
     self->started_at = -1;
     tk__set_up_memory_recorder(tk, &self->recorder, options.folder,
@@ -64799,6 +67646,8 @@ TK_API tk_callback *tk_oom_observer(tk_context *tk, const tk_oom_observer_desc *
     if (!self)
         return NULL;
     self->recorder.base.desc.close = tk__oom_observer_close;
+    self->recorder.base.after_fork = tk__oom_observer_close;
+    self->recorder.base.writes_files = true;
     self->watcher.notice = tk__oom_observer_notice;
     self->watcher.user = self;
     tk__set_up_memory_recorder(tk, &self->recorder, options.folder,
@@ -64811,6 +67660,7 @@ TK_API tk_callback *tk_oom_observer(tk_context *tk, const tk_oom_observer_desc *
 // Logging the norms of gradients, weights, steps and moments.
 // A parameter's values before the step. They are shared, so the step copies them on writing.
 
+TK__HOT_CODE
 typedef struct tk__weight_before {
     tk_tensor weight;
     const float *values;
@@ -64929,6 +67779,7 @@ TK_API tk_callback *tk_optimizer_monitor(tk_context *tk, const tk_optimizer_moni
 // ===== config/tables/monitors.h ==================================================================
 // The registry's entries for the monitors.
 
+TK__COLD_CODE
 static const tk_field tk__optimizer_monitor_fields[] = {
     TK_FIELD(tk_optimizer_monitor_desc, batch_log_interval, INT,
              "batches between logs; default 10"),
@@ -65315,31 +68166,14 @@ static TK__UNUSED const tk_registration tk__profiler_entries[] = {
     TK__END_ENTRIES,
 };
 
-// ===== models/generation/text.h ==================================================================
-// Generation from strings to strings.
-
-//
-// A token's text may depend on those before it: it may end a character, or start with a space that
-// is dropped at the start of a text. So new tokens are decoded after the last ones that are already
-// text, and what that adds is their piece.
-
-// ===== models/generation/drafts.h ================================================================
-// The texts that are being written, and the forward pass that gives the logits of their next
-// tokens.
-
-//
-// With a cache, shorter texts are padded on the left, so that all end in the last column. Without
-// one they are padded on the right: a causal model's logits at a text's last token depend on
-// nothing after it, so a user's model needs no mask and no shifted positions.
-
 // ===== kernels/cached_attention.h ================================================================
 // Attention of one new token in each row to the keys and values of earlier forward passes.
-
 //
 // Those stay in the blocks that their projections wrote, and a table says which of them a row sees.
 // So nothing is copied when a token is added, a row ends, or several beams go on from one.
-
 // Of one layer: [tokens, key_heads * width] each.
+
+TK__HOT_CODE
 typedef struct tk__cached_pass {
     const float *keys;
     const float *values;
@@ -65412,7 +68246,7 @@ TK__PRIVATE void tk__cached_attention_kernel(tk_context *tk, const tk__cached_at
     const tk__attention *a = &job->attention;
     int64_t items = a->batches * a->heads;
     int64_t grain = tk__max(tk__grain(a->keys * a->width), items / tk->threads);
-    if (tk__reserve_scratch(tk, (size_t)(a->heads * tk__round_up(a->keys, 1024)) * sizeof(float)))
+    if (tk__reserve_scratch(tk, (uint64_t)(a->heads * tk__round_up(a->keys, 1024)) * sizeof(float)))
         tk__parallel(tk, items, grain, tk__cached_attention_task, job);
 }
 
@@ -65568,6 +68402,7 @@ TK__PRIVATE void tk__forward_with_cache(tk_context *tk, tk_module *model, tk__ke
 // ===== models/generation/settings.h ==============================================================
 // The settings of a generation: the desc, on top of those that came with the model.
 
+TK__COLD_CODE
 typedef struct tk__generate_settings {
     tk_generate_desc options; // a temperature of zero now means no draws
     // transformers' older settings count from the start of the prompt.
@@ -65784,7 +68619,15 @@ TK__PRIVATE bool tk__complete_generate_settings(tk_context *tk, const tk_module 
     return !tk_failed(tk);
 }
 
+// ===== models/generation/drafts.h ================================================================
+// The texts that are being written, and the forward pass that gives the logits of their next
+// tokens.
+//
+// With a cache, shorter texts are padded on the left, so that all end in the last column. Without
+// one they are padded on the right: a causal model's logits at a text's last token depend on
+// nothing after it, so a user's model needs no mask and no shifted positions.
 // A row of the batch: a prompt, or a decoder's start token, and what has been added to it.
+
 typedef struct tk__draft {
     int32_t *tokens; // may be shared with other drafts
     int64_t length;
@@ -65965,6 +68808,7 @@ TK__PRIVATE const float *tk__next_logits(const tk__generation *run, const tk__te
 // From logits to the scores of a draft's next token, with transformers' rules in its order, and
 // from those to the best tokens or to a draw.
 
+TK__HOT_CODE
 TK__PRIVATE bool tk__is_end_token(const tk_generate_desc *options, int32_t token) {
     for (int i = 0; i < TK_MAX_END_TOKENS; i++) {
         if (token == tk__optional_or(options->end_tokens[i], -1))
@@ -66190,7 +69034,7 @@ TK__PRIVATE void tk__choose_token(tk_context *tk, tk__generation *run, const tk_
     } else {
         // Prompts extend the key with their tokens, so the draws branch off where no token does.
         uint64_t draws = tk__subkey(request->key, UINT32_MAX + 1ull);
-        double position = (double)(tk__subkey(draws, (uint64_t)parent->length) >> 16) * 0x1p-48;
+        double position = (double)(tk__subkey(draws, (uint64_t)parent->length) >> 16) / (1LL << 48);
         next.token =
             tk__draw_token(tk, options, scores, logits->shape.dims[2], next.score, position);
     }
@@ -66305,6 +69149,7 @@ TK__PRIVATE void tk__extend_drafts(tk_context *tk, tk__generation *run) {
 // ===== models/generate.h =========================================================================
 // Generation: a language model's choice of the next token, again and again.
 
+TK__COLD_CODE
 TK__PRIVATE const tk__tensor *tk__prompt_argument(tk_context *tk, tk_tensor ids, int index) {
     tk__text what = tk__format("prompt %d", index);
     const tk__tensor *prompt = tk__token_argument(tk, ids, what.text);
@@ -66445,6 +69290,13 @@ TK_API void tk_generate(tk_module *model, const tk_tensor *prompts, int count,
     for (int i = 0; tk_failed(tk) && continuations && i < count; i++)
         continuations[i] = TK_NO_TENSOR;
 }
+
+// ===== models/generation/text.h ==================================================================
+// Generation from strings to strings.
+//
+// A token's text may depend on those before it: it may end a character, or start with a space that
+// is dropped at the start of a text. So new tokens are decoded after the last ones that are already
+// text, and what that adds is their piece.
 
 typedef struct tk__reply {
     tk__bytes tokens; // those of the last piece, or the prompt; then the new ones
@@ -66793,13 +69645,6 @@ TK_API tk_callback *tk_image_visualizer(tk_context *tk, const tk_image_visualize
     return (tk_callback *)tk__finish_object(tk, self);
 }
 
-// ===== callbacks/mlperf.h ========================================================================
-// Times a run to a target accuracy, for an MLPerf training submission.
-
-//
-// The log grows in memory and goes into checkpoints, so a resumed run leaves one log without gaps
-// or repeats. The file is replaced after each epoch and each evaluation.
-
 // ===== formats/mlperf.h ==========================================================================
 // The two files of an MLPerf training submission: the log's lines, and the system's description.
 // Adds a line to the log. `value` is JSON, and `metadata` the members of a JSON object.
@@ -66899,6 +69744,12 @@ TK__PRIVATE void tk__describe_mlperf_system(tk_context *tk, const tk__mlperf_sys
     tk__bytes_add_text(tk, json, "\n}\n");
 }
 
+// ===== callbacks/mlperf.h ========================================================================
+// Times a run to a target accuracy, for an MLPerf training submission.
+//
+// The log grows in memory and goes into checkpoints, so a resumed run leaves one log without gaps
+// or repeats. The file is replaced after each epoch and each evaluation.
+
 typedef struct tk__mlperf {
     tk_callback base;
     char *root_folder;
@@ -66944,7 +69795,7 @@ TK__PRIVATE void tk__write_mlperf_system(const tk__mlperf *self, const tk_state 
     char *path = tk__file_path(state, self->root_folder,
                                tk__format("systems/%s", self->system.name).text, ".json");
     // The runs of a submission share it, and the submitter may have filled in the blanks.
-    if (path && !tk__file_exists(path))
+    if (path && !tk__file_exists(tk, path))
         tk__write_file(tk, path, &json);
     tk__free(tk, path);
     tk__bytes_free(tk, &json);
@@ -66965,7 +69816,7 @@ TK__PRIVATE void tk__write_mlperf_log(tk__mlperf *self, const tk_state *state) {
     tk__text name =
         tk__format("results/%s/%s/result_%d", self->system.name, self->benchmark, self->index);
     char *path = tk__file_path(state, self->root_folder, name.text, ".txt");
-    if (path && !self->owns_file && !state->trainer->may_resume && tk__file_exists(path) &&
+    if (path && !self->owns_file && !state->trainer->may_resume && tk__file_exists(tk, path) &&
         !tk__is_own_mlperf_log(self, path))
         tk__raise(tk, TK_ERR_FILE, "\"%s\" exists already: choose another index", path);
     tk__write_file(tk, path, &self->log);
@@ -67110,6 +69961,7 @@ TK_API tk_callback *tk_mlperf_callback(tk_context *tk, const tk_mlperf_callback_
     const char *submitter = tk__text_or(options.submitter, "trainkit");
     self->base.desc.persist = tk__mlperf_persist;
     self->base.destroy = tk__mlperf_destroy;
+    self->base.writes_files = true;
     self->root_folder = tk__copy_text(tk, root_folder);
     self->system.submitter = tk__copy_text(tk, submitter);
     self->system.name = tk__mlperf_system_name(tk, options.system_name);
@@ -67131,10 +69983,6 @@ TK_API tk_callback *tk_mlperf_callback(tk_context *tk, const tk_mlperf_callback_
 
 // ===== callbacks/system_metrics_monitor.h ========================================================
 // Logs the load of the whole machine. The names and the definitions are those of psutil.
-
-#ifdef TK__POSIX
-#include <sys/statvfs.h>
-#endif
 
 typedef struct tk__system_monitor {
     tk_callback base;
@@ -67197,16 +70045,16 @@ TK__PRIVATE void tk__log_system_memory(tk_trainer *trainer, const char *path) {
     };
     double kibibytes[TK__COUNT_OF(keys)] = {0};
     bool is_known[TK__COUNT_OF(keys)] = {false};
-    FILE *file = fopen(path, "r" TK__NO_INHERIT);
+    FILE *file = tk__fopen(path, "r");
     if (!file)
         return;
-    for (tk__text line; fgets(line.text, sizeof line.text, file);) {
+    for (tk__text line; tk__fgets(line.text, sizeof line.text, file);) {
         for (int i = 0; i < TK__COUNT_OF(keys); i++) {
             if (tk__starts_with(line.text, keys[i][0]))
                 is_known[i] = tk__read_proc_numbers(strchr(line.text, ':') + 1, &kibibytes[i], 1);
         }
     }
-    fclose(file);
+    tk__fclose(file);
     kibibytes[cached] += kibibytes[reclaimable];
     for (int i = 0; i < TK__COUNT_OF(keys); i++) {
         if (is_known[i] && keys[i][1])
@@ -67219,22 +70067,15 @@ TK__PRIVATE void tk__log_system_memory(tk_trainer *trainer, const char *path) {
     tk_log_metric(trainer, "cpu_memory_percent", 100 * used / kibibytes[total]);
 }
 
-// Blocks that are reserved for the superuser count as neither used nor free.
 TK__PRIVATE void tk__log_system_disk(tk_trainer *trainer, const char *path) {
-#ifdef TK__POSIX
-    struct statvfs disk;
-    if (statvfs(path, &disk) != 0)
+    tk__disk_space disk;
+    if (!tk__measure_disk(path, &disk))
         return;
-    double block = (double)disk.f_frsize;
-    double used = block * (double)(disk.f_blocks - disk.f_bfree);
-    double available = block * (double)disk.f_bavail;
-    tk_log_metric(trainer, "disk_memory_total", block * (double)disk.f_blocks);
-    tk_log_metric(trainer, "disk_memory_used", used);
-    tk_log_metric(trainer, "disk_memory_free", available);
-    tk_log_metric(trainer, "disk_memory_percent", 100 * used / fmax(used + available, 1));
-#endif
-    (void)trainer;
-    (void)path;
+    tk_log_metric(trainer, "disk_memory_total", disk.total);
+    tk_log_metric(trainer, "disk_memory_used", disk.used);
+    tk_log_metric(trainer, "disk_memory_free", disk.available);
+    tk_log_metric(trainer, "disk_memory_percent",
+                  100 * disk.used / fmax(disk.used + disk.available, 1));
 }
 
 // Each interface has a line: its name, a colon, eight counts for receiving and eight for sending.
@@ -67243,10 +70084,10 @@ TK__PRIVATE void tk__log_system_network(tk_trainer *trainer, const char *path) {
                                             {"bytes_sent", "packets_sent", "errout", "dropout"}};
     double totals[16] = {0};
     bool is_known = false;
-    FILE *file = fopen(path, "r" TK__NO_INHERIT);
+    FILE *file = tk__fopen(path, "r");
     if (!file)
         return;
-    for (tk__text line; fgets(line.text, sizeof line.text, file);) {
+    for (tk__text line; tk__fgets(line.text, sizeof line.text, file);) {
         const char *colon = strrchr(line.text, ':');
         double counts[16];
         if (!colon || tk__read_proc_numbers(colon + 1, counts, 16) < 16)
@@ -67255,7 +70096,7 @@ TK__PRIVATE void tk__log_system_network(tk_trainer *trainer, const char *path) {
         for (int i = 0; i < 16; i++)
             totals[i] += counts[i];
     }
-    fclose(file);
+    tk__fclose(file);
     for (int way = 0; is_known && way < 2; way++) {
         for (int i = 0; i < 4; i++)
             tk__log_system_value(trainer, "network", names[way][i], totals[8 * way + i]);
@@ -67300,1500 +70141,6 @@ TK_API tk_callback *tk_system_metrics_monitor(tk_context *tk,
     self->memory_path = tk__concatenate(tk, proc, "/", "meminfo");
     self->network_path = tk__concatenate(tk, proc, "/", "net/dev");
     return (tk_callback *)tk__finish_object(tk, self);
-}
-
-// ===== config/pretrained/hub_cache.h =============================================================
-// The standard cache of hub models, which Python uses too. In "models--<owner>--<name>":
-//   refs/<revision>               holds a commit
-//   blobs/<etag>                  a file's bytes
-//   snapshots/<commit>/<file>     a link to its blob
-//   .no_exist/<commit>/<file>     says that the commit has no such file
-//   trees/<commit>.json           lists all files of the commit; only Python writes it
-
-#define TK__ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
-
-// One revision of one model.
-typedef struct tk__hub {
-    const char *name;
-    char *cache;
-    tk__text model; // its folder in the cache
-    tk__text commit;
-    bool is_confirmed; // the server has shown that it knows the commit
-    tk__text trouble;  // why the server is not asked, or not any more
-} tk__hub;
-
-// Letters, digits and "-_.", with no dot or dash at either end.
-TK__PRIVATE bool tk__is_hub_word(const char *word, size_t length) {
-    return length > 0 && length <= 96 && strspn(word, TK__ALPHANUMERIC "-_.") == length &&
-           !strchr("-.", word[0]) && !strchr("-.", word[length - 1]);
-}
-
-// "name" or "owner/name". Two dashes stand for the slash in the cache.
-TK__PRIVATE bool tk__is_hub_name(const char *name) {
-    size_t first = strcspn(name, "/");
-    return tk__is_hub_word(name, first) && !strstr(name, "--") && !strstr(name, "..") &&
-           (!name[first] || tk__is_hub_word(name + first + 1, strlen(name + first + 1)));
-}
-
-TK__PRIVATE bool tk__is_hex(const char *text, size_t digits) {
-    return strlen(text) == digits && strspn(text, "0123456789abcdef") == digits;
-}
-
-// Whether it is a short relative path that cannot leave its folder.
-TK__PRIVATE bool tk__stays_inside(const char *path) {
-    tk__text framed = tk__format("/%s/", path);
-    for (const char *at = path; *at; at++) {
-        if ((unsigned char)*at < ' ' || *at == '\\')
-            return false;
-    }
-    return strlen(path) <= 200 && !strstr(framed.text, "//") && !strstr(framed.text, "/./") &&
-           !strstr(framed.text, "/../");
-}
-
-// The folder that an environment variable names, with `rest` after it, for tk__free. NULL if the
-// variable is empty or unset.
-TK__PRIVATE char *tk__path_from_variable(tk_context *tk, const char *variable, const char *rest) {
-    const char *path = tk__text_or(getenv(variable), "");
-    const char *home = tk__starts_with(path, "~/") ? getenv("HOME") : NULL;
-    if (!path[0] || tk_failed(tk))
-        return NULL;
-    return tk__concatenate(tk, tk__text_or(home, ""), home ? path + 1 : path, rest);
-}
-
-// What `variable` names, or else `entry` in Hugging Face's folder. NULL if nothing says where.
-TK__PRIVATE char *tk__path_in_hub_home(tk_context *tk, const char *variable, const char *entry) {
-    char *path = tk__path_from_variable(tk, variable, "");
-    if (!path)
-        path = tk__path_from_variable(tk, "HF_HOME", tk__format("/%s", entry).text);
-    if (!path)
-        path =
-            tk__path_from_variable(tk, "XDG_CACHE_HOME", tk__format("/huggingface/%s", entry).text);
-    if (!path)
-        path = tk__path_from_variable(tk, "HOME", tk__format("/.cache/huggingface/%s", entry).text);
-    return path;
-}
-
-// The path of `entry` in the model's folder, for tk__free.
-TK__PRIVATE char *tk__cache_path(tk_context *tk, const tk__hub *hub, tk__text entry) {
-    tk__text model = tk__format("/%s/", hub->model.text);
-    return tk_failed(tk) ? NULL : tk__concatenate(tk, hub->cache, model.text, entry.text);
-}
-
-// `part` is "snapshots" or ".no_exist".
-TK__PRIVATE char *tk__commit_path(tk_context *tk, const tk__hub *hub, const char *part,
-                                  const char *file) {
-    return tk__cache_path(tk, hub, tk__format("%s/%s/%s", part, hub->commit.text, file));
-}
-
-// The text of a small file without the white space around it, for tk__free. NULL if there is none.
-TK__PRIVATE char *tk__read_trimmed(tk_context *tk, const char *path) {
-    tk__bytes bytes = TK__ZERO;
-    char *text = NULL;
-    if (path && tk__file_exists(path) && !tk__is_folder(path) && tk__read_file(tk, path, &bytes)) {
-        while (bytes.size > 0 && bytes.data[bytes.size - 1] <= ' ')
-            bytes.size--;
-        tk__bytes_add(tk, &bytes, "", 1);
-        const char *start = tk_failed(tk) ? "" : (const char *)bytes.data;
-        text = start[0] ? tk__copy_text(tk, start + strspn(start, " \t\r\n")) : NULL;
-    }
-    tk__bytes_free(tk, &bytes);
-    return text;
-}
-
-// Sets the commit, if the revision is one or the cache knows it. A damaged entry counts as none.
-TK__PRIVATE void tk__recall_commit(tk_context *tk, tk__hub *hub, const char *revision) {
-    char *path = tk__cache_path(tk, hub, tk__format("refs/%s", revision));
-    char *saved = tk__read_trimmed(tk, path);
-    const char *commit = tk__text_or(saved, revision);
-    if (tk__is_hex(commit, 40))
-        hub->commit = tk__format("%s", commit);
-    tk__free(tk, saved);
-    tk__free(tk, path);
-}
-
-// To Python a revision without a snapshot folder is a damaged cache, so the folder comes first.
-TK__PRIVATE void tk__remember_commit(tk_context *tk, const tk__hub *hub, const char *revision) {
-    char *snapshot = tk__commit_path(tk, hub, "snapshots", "");
-    char *path = tk__cache_path(tk, hub, tk__format("refs/%s", revision));
-    tk__bytes commit = TK__ZERO;
-    tk__bytes_add_text(tk, &commit, hub->commit.text);
-    if (snapshot)
-        tk__make_parent_folders(snapshot);
-    if (path && !tk__is_hex(revision, 40))
-        tk__write_file(tk, path, &commit);
-    tk__bytes_free(tk, &commit);
-    tk__free(tk, path);
-    tk__free(tk, snapshot);
-}
-
-// Whether the commit's listing is there and lacks the file. A damaged one says nothing.
-TK__PRIVATE bool tk__is_unlisted(tk_context *tk, const tk__hub *hub, const char *file) {
-    char *path = tk__cache_path(tk, hub, tk__format("trees/%s.json", hub->commit.text));
-    tk_source source = {path, NULL, 0};
-    tk__input input = TK__ZERO;
-    tk__json_document tree = TK__ZERO;
-    bool is_unlisted = false;
-    if (path && tk__file_exists(path)) {
-        if (tk__input_open(tk, source, &input) &&
-            tk__json_parse(tk, &input, 0, input.size, &tree)) {
-            const tk__json *files = tk__json_member(tree.values, "files", TK__JSON_OBJECT);
-            is_unlisted =
-                files && files->count > 0 && !tk__json_member(files, file, TK__JSON_OBJECT);
-        } else if (tk->error != TK_ERR_MEMORY) {
-            tk_clear_error(tk);
-        }
-    }
-    tk__json_free(tk, &tree);
-    tk__bytes_free(tk, &input.owned);
-    tk__free(tk, path);
-    return is_unlisted;
-}
-
-TK__PRIVATE bool tk__is_known_absent(tk_context *tk, const tk__hub *hub, const char *file) {
-    char *mark = tk__commit_path(tk, hub, ".no_exist", file);
-    bool is_marked = mark && tk__file_exists(mark) && !tk__is_folder(mark);
-    tk__free(tk, mark);
-    return is_marked || tk__is_unlisted(tk, hub, file);
-}
-
-// A cache that cannot be written to goes without the mark.
-TK__PRIVATE void tk__mark_absent(tk_context *tk, const tk__hub *hub, const char *file) {
-    char *path = tk__commit_path(tk, hub, ".no_exist", file);
-    if (path)
-        tk__make_parent_folders(path);
-    FILE *mark = path ? fopen(path, "ab" TK__NO_INHERIT) : NULL;
-    if (mark)
-        fclose(mark);
-    tk__free(tk, path);
-}
-
-// Puts the blob into the snapshot: as a link, or where there are no links, the file itself.
-TK__PRIVATE void tk__link_blob(tk_context *tk, const tk__hub *hub, const char *file,
-                               const char *blob) {
-    tk__bytes target = TK__ZERO;
-    for (const char *slash = strchr(file, '/'); slash; slash = strchr(slash + 1, '/'))
-        tk__bytes_add_text(tk, &target, "../");
-    tk__bytes_add_text(tk, &target, tk__format("../../blobs%s", strrchr(blob, '/')).text);
-    tk__bytes_add(tk, &target, "", 1);
-    char *path = tk__commit_path(tk, hub, "snapshots", file);
-    if (path) {
-        tk__make_parent_folders(path);
-        tk__replace_link(tk, path, (const char *)target.data);
-        if (!tk_failed(tk) && !tk__file_exists(path) && rename(blob, path) != 0)
-            tk__file_error(tk, "create", path);
-    }
-    tk__free(tk, path);
-    tk__bytes_free(tk, &target);
-}
-
-// ===== config/pretrained/hub_request.h ===========================================================
-// Asking the hub about a file: its address, the token, redirects, and what the answers mean.
-// Nothing that a server wrote goes into a message, since it might repeat the token.
-
-#define TK__MOST_REDIRECTS 10
-
-typedef struct tk__hub_file {
-    tk__text commit;
-    tk__text etag;
-    int64_t size; // -1 if the server does not say
-} tk__hub_file;
-
-TK__PRIVATE const char *tk__hub_endpoint(void) {
-    const char *endpoint = tk__text_or(getenv("HF_ENDPOINT"), "");
-    return endpoint[0] ? endpoint : "https://huggingface.co";
-}
-
-TK__PRIVATE bool tk__is_hub_offline(void) {
-    tk__text value = tk__format(" %s ", tk__text_or(getenv("HF_HUB_OFFLINE"), ""));
-    return strstr(" 1 on yes true ", tk__lowercase(value.text).text) != NULL;
-}
-
-// The header line with the user's token, for tk__free. NULL if there is no token.
-TK__PRIVATE char *tk__hub_authorization(tk_context *tk) {
-    const char *token = tk__text_or(getenv("HF_TOKEN"), "");
-    token += strspn(token, " \t\r\n");
-    char *path = token[0] ? NULL : tk__path_in_hub_home(tk, "HF_TOKEN_PATH", "token");
-    char *saved = tk__read_trimmed(tk, path);
-    token = tk__text_or(saved, token);
-    char *line = token[0] ? tk__concatenate(tk, "Authorization: Bearer ", token, "") : NULL;
-    for (size_t end = line ? strlen(line) : 0; end > 0 && strchr(" \t\r\n", line[end - 1]); end--)
-        line[end - 1] = 0;
-    tk__free(tk, saved);
-    tk__free(tk, path);
-    return line;
-}
-
-TK__PRIVATE tk__bytes tk__hub_url(tk_context *tk, const tk__hub *hub, const char *revision,
-                                  const char *file) {
-    tk__bytes url = TK__ZERO;
-    tk__bytes_add_text(tk, &url, tk__hub_endpoint());
-    while (url.size > 0 && url.data[url.size - 1] == '/')
-        url.size--;
-    tk__bytes_add_text(tk, &url, tk__format("/%s/resolve/", hub->name).text);
-    tk__add_url_encoded(tk, &url, revision, "");
-    tk__bytes_add_text(tk, &url, "/");
-    tk__add_url_encoded(tk, &url, file, "/");
-    tk__bytes_add(tk, &url, "", 1);
-    return url;
-}
-
-// How much of `url` goes before a redirect's `location`.
-TK__PRIVATE size_t tk__kept_of_url(const char *url, const char *location) {
-    size_t origin = tk__origin_length(url);
-    if (location[strcspn(location, ":/?#")] == ':')
-        return 0;
-    if (location[0] == '/')
-        return location[1] == '/' ? strcspn(url, "/") : origin;
-    size_t kept = strcspn(url, "?#");
-    while (location[0] != '?' && kept > origin && url[kept - 1] != '/')
-        kept--;
-    return kept;
-}
-
-TK__PRIVATE bool tk__is_same_origin(const char *url, const char *other) {
-    size_t length = tk__origin_length(url);
-    return length == tk__origin_length(other) && strncmp(url, other, length) == 0;
-}
-
-// The first answer that names a commit or a linked etag counts: a storage server has etags of its
-// own. Returns whether all is known.
-TK__PRIVATE bool tk__note_hub_file(const tk__http_call *call, tk__hub_file *file) {
-    bool is_final = call->status / 100 == 2;
-    const char *etag = tk__http_header(call, "x-linked-etag");
-    const char *size = tk__http_header(call, "x-linked-size");
-    if (is_final) {
-        etag = tk__text_or(etag, tk__http_header(call, "etag"));
-        size = tk__text_or(size, tk__http_header(call, "content-length"));
-    }
-    if (!file->commit.text[0])
-        file->commit = tk__format("%s", tk__text_or(tk__http_header(call, "x-repo-commit"), ""));
-    if (etag && !file->etag.text[0]) {
-        etag += tk__starts_with(etag, "W/") ? 2 : 0;
-        etag += strspn(etag, "\"");
-        file->etag = tk__format("%.*s", (int)strcspn(etag, "\""), etag);
-    }
-    if (size && tk__is_digit(size[0]))
-        file->size = strtoll(size, NULL, 10);
-    return file->commit.text[0] && file->etag.text[0] && file->size >= 0;
-}
-
-// Points `url` to where the answer redirects, if it does and that is allowed.
-TK__PRIVATE bool tk__follow_redirect(tk_context *tk, tk__http_call *call, tk__bytes *url,
-                                     int followed) {
-    const char *location = call->status / 100 == 3 ? tk__http_header(call, "location") : NULL;
-    if (!location)
-        return false;
-    bool was_secure = tk__starts_with((const char *)url->data, "https:");
-    url->size = tk__kept_of_url((const char *)url->data, location);
-    tk__bytes_add(tk, url, location, strlen(location) + 1);
-    const char *next = tk_failed(tk) ? "" : (const char *)url->data;
-    if (followed == TK__MOST_REDIRECTS)
-        call->problem = "it redirects more than ten times";
-    else if (!tk__starts_with(next, "https://") &&
-             (was_secure || !tk__starts_with(next, "http://")))
-        call->problem = "it redirects to an address that is not https";
-    return !call->problem;
-}
-
-// Sends `call` for a file, with the header `range` unless that is NULL, and follows redirects. Only
-// the endpoint's own origin gets the token. With `about`, it stops as soon as that is filled in.
-TK__PRIVATE bool tk__send_to_hub(tk_context *tk, tk__http_call *call, tk__bytes url,
-                                 const char *range, tk__hub_file *about) {
-    char *authorization = tk__hub_authorization(tk);
-    bool succeeds = false;
-    for (int followed = 0; !tk_failed(tk); followed++) {
-        const char *headers[4] = {"Accept-Encoding: identity", range, NULL, NULL};
-        call->request.url = (const char *)url.data;
-        call->request.headers = headers;
-        if (tk__is_same_origin(call->request.url, tk__hub_endpoint()))
-            headers[range ? 2 : 1] = authorization;
-        succeeds = tk__http_send(tk, call);
-        if (about && call->status != 0 && tk__note_hub_file(call, about) && call->status < 400)
-            succeeds = true;
-        if (succeeds || !tk__follow_redirect(tk, call, &url, followed))
-            break;
-    }
-    call->request.url = NULL;
-    call->request.headers = NULL;
-    tk__free(tk, authorization);
-    tk__bytes_free(tk, &url);
-    return succeeds && !tk_failed(tk);
-}
-
-// After a passing trouble, waits before the next of at most `attempts`.
-TK__PRIVATE bool tk__asks_hub_again(tk_context *tk, const tk__http_call *call, int attempts_made,
-                                    int attempts) {
-    double wait = fmax(tk__http_retry_after(call), 0.125 * pow(2, attempts_made));
-    if (tk_failed(tk) || !tk__is_passing_trouble(call) || attempts_made >= attempts || wait > 60)
-        return false;
-    tk__sleep_milliseconds((int)(1000 * wait));
-    return true;
-}
-
-TK__PRIVATE tk__text tk__hub_refusal(const tk__http_call *call) {
-    const char *code = call->status != 0 ? tk__http_header(call, "x-error-code") : NULL;
-    code = tk__text_or(code, "");
-    const char *meaning = NULL;
-    if (strcmp(code, "GatedRepo") == 0)
-        meaning = "the model is gated: accept its terms on its page, and set HF_TOKEN";
-    else if (strcmp(code, "RevisionNotFound") == 0)
-        meaning = "the model has no such revision";
-    else if (strcmp(code, "RepoNotFound") == 0 || call->status == 401 || call->status == 403)
-        meaning = "the hub has no such model, or it is private: check the spelling, and HF_TOKEN";
-    tk__text place = tk__public_url(tk__hub_endpoint());
-    if (meaning)
-        return tk__format("%s (%.100s answered %d)", meaning, place.text, call->status);
-    return tk__format("%.100s failed: %s", place.text, tk__http_outcome(call).text);
-}
-
-// Whether the server has the file. If it does not say, the hub's `trouble` is set, and it is not
-// asked again. A mirror's bare 404 may also mean that it lacks the whole model.
-TK__PRIVATE bool tk__ask_about_file(tk_context *tk, tk__hub *hub, const char *revision,
-                                    const char *file, tk__hub_file *about) {
-    if (tk_failed(tk) || hub->trouble.text[0])
-        return false;
-    tk__http_call call = TK__ZERO;
-    call.request.method = "HEAD";
-    call.request.timeout = 10;
-    bool is_there = false;
-    for (int attempt = 1;; attempt++) {
-        memset(about, 0, sizeof *about);
-        about->size = -1;
-        is_there = tk__send_to_hub(tk, &call, tk__hub_url(tk, hub, revision, file), NULL, about);
-        // No answer at all is not tried again: the cache may do, and should do so soon.
-        if (is_there || call.status == 0 || !tk__asks_hub_again(tk, &call, attempt, 3))
-            break;
-    }
-    const char *code = call.status == 404 ? tk__http_header(&call, "x-error-code") : "";
-    const char *etag = about->etag.text;
-    if (!is_there && code && strcmp(code, "EntryNotFound") != 0)
-        hub->trouble = tk__hub_refusal(&call);
-    else if (is_there &&
-             (!tk__is_hex(about->commit.text, 40) || !tk__is_hub_word(etag, strlen(etag))))
-        hub->trouble = tk__format("%.100s is no hub: its answer lacks a valid commit or etag",
-                                  tk__public_url(tk__hub_endpoint()).text);
-    else if (is_there && hub->commit.text[0] && strcmp(about->commit.text, hub->commit.text) != 0)
-        hub->trouble = tk__format("the server offers another commit than %s", hub->commit.text);
-    tk__http_free(tk, &call);
-    return is_there && !hub->trouble.text[0];
-}
-
-// ===== config/pretrained/hub_download.h ==========================================================
-// Downloading a file into the cache: under Python's lock, from where an earlier attempt ended, and
-// checked before it gets its name.
-
-#ifdef TK__POSIX
-#include <sys/file.h>
-#endif
-
-#define TK__MEGABYTE 1000000
-
-typedef struct tk__blob_download {
-    const tk__hub *hub;
-    const char *name;
-    const tk__hub_file *about;
-    char *path; // of the incomplete blob
-    FILE *file;
-    int64_t size;      // so far
-    tk__sha256 hash;   // likewise
-    bool is_answered;  // the body of the current request has begun
-    bool is_misplaced; // and it is another part than was asked for
-    tk_progress *progress;
-} tk__blob_download;
-
-// Waits for the blob's lock, which lasts until the file is closed or the process ends. A file
-// system without locks goes without.
-TK__PRIVATE FILE *tk__lock_blob(tk_context *tk, const tk__blob_download *download) {
-    const tk__hub *hub = download->hub;
-    char *path = tk__concatenate(tk, hub->cache, tk__format("/.locks/%s/", hub->model.text).text,
-                                 tk__format("%s.lock", download->about->etag.text).text);
-    FILE *lock = NULL;
-    if (path)
-        tk__make_parent_folders(path);
-    for (int waits = 0; path && !lock; waits++) {
-        lock = fopen(path, "ab" TK__NO_INHERIT);
-        if (!lock) {
-            tk__file_error(tk, "create", path);
-            break;
-        }
-#ifdef TK__POSIX
-        struct stat status; // some versions of Python remove the file as they let go of it
-        chmod(path, 0664);  // a group may share the cache
-        if ((flock(fileno(lock), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) ||
-            (fstat(fileno(lock), &status) == 0 && status.st_nlink == 0)) {
-            fclose(lock);
-            lock = NULL;
-            tk__sleep_milliseconds(50);
-        }
-#endif
-        if (!lock && waits == 10)
-            tk__print_line(tk, tk__format("waiting for another download of %s", download->name));
-    }
-    tk__free(tk, path);
-    return lock;
-}
-
-// Opens the incomplete blob for adding to it, and hashes what it holds.
-TK__PRIVATE void tk__open_download(tk_context *tk, tk__blob_download *download, bool starts_over) {
-    if (download->file)
-        fclose(download->file);
-    if (starts_over)
-        remove(download->path);
-    download->size = 0;
-    download->hash = tk__sha256_start();
-    download->file = fopen(download->path, "a+b" TK__NO_INHERIT);
-    if (!download->file) {
-        tk__file_error(tk, "create", download->path);
-        return;
-    }
-    uint8_t piece[1 << 14];
-    bool is_read = fseek(download->file, 0, SEEK_SET) == 0;
-    while (is_read && !feof(download->file)) {
-        size_t count = fread(piece, 1, sizeof piece, download->file);
-        tk__sha256_add(&download->hash, piece, count);
-        download->size += (int64_t)count;
-        is_read = !ferror(download->file);
-    }
-    if (!is_read)
-        tk__file_error(tk, "read", download->path);
-}
-
-// A server may pass over the Range header, and send the whole file.
-TK__PRIVATE void tk__begin_download_body(tk_context *tk, tk__blob_download *download,
-                                         const tk__http_call *call) {
-    const char *range = tk__text_or(tk__http_header(call, "content-range"), "");
-    download->is_answered = true;
-    if (call->status == 206)
-        download->is_misplaced =
-            !tk__starts_with(range, tk__format("bytes %lld-", (long long)download->size).text);
-    else if (download->size > 0)
-        tk__open_download(tk, download, true);
-}
-
-TK__PRIVATE void tk__take_download(tk_context *tk, tk__http_call *call, const void *bytes,
-                                   size_t size) {
-    tk__blob_download *download = (tk__blob_download *)call->user;
-    if (!download->is_answered)
-        tk__begin_download_body(tk, download, call);
-    if (download->is_misplaced)
-        call->problem = "it sent another part of the file than was asked for";
-    if (call->problem || tk_failed(tk))
-        return;
-    if (fwrite(bytes, 1, size, download->file) != size)
-        tk__file_error(tk, "write", download->path);
-    tk__sha256_add(&download->hash, bytes, size);
-    download->size += (int64_t)size;
-    if (download->about->size >= 0 && download->size > download->about->size)
-        call->problem = "it sent more than it announced";
-    const char *public_call = tk->call;
-    tk_progress_update(download->progress, download->size / TK__MEGABYTE, "%s", "");
-    tk->call = public_call;
-}
-
-// Asks for the rest until it has come. Only attempts that get no further than before are counted.
-TK__PRIVATE void tk__download_rest(tk_context *tk, tk__blob_download *download) {
-    const tk__hub *hub = download->hub;
-    int64_t total = download->about->size;
-    int64_t furthest = download->size;
-    tk__http_call call = TK__ZERO;
-    call.request.method = "GET";
-    call.take_body = tk__take_download;
-    call.user = download;
-    for (int attempt = 1; !tk_failed(tk) && (total < 0 || download->size < total); attempt++) {
-        tk__text range = tk__format("Range: bytes=%lld-", (long long)download->size);
-        bool resumes = download->size > 0 && total >= 0;
-        download->is_answered = download->is_misplaced = false;
-        bool is_whole =
-            tk__send_to_hub(tk, &call, tk__hub_url(tk, hub, hub->commit.text, download->name),
-                            resumes ? range.text : NULL, NULL);
-        if (is_whole || (total >= 0 && download->size >= total))
-            break;
-        if (download->size > furthest)
-            attempt = 0;
-        furthest = tk__max(furthest, download->size);
-        if (resumes && !tk_failed(tk) && (download->is_misplaced || call.status == 416))
-            tk__open_download(tk, download, true);
-        else if (!tk__asks_hub_again(tk, &call, attempt, 4))
-            tk__raise(tk, TK_ERR_FILE, "cannot download %s of \"%s\": %s", download->name,
-                      hub->name, tk__hub_refusal(&call).text);
-    }
-    tk__http_free(tk, &call);
-}
-
-// What is wrong with the bytes, or NULL. The etag of a large file is its SHA-256.
-TK__PRIVATE const char *tk__download_flaw(const tk__blob_download *download) {
-    const tk__hub_file *about = download->about;
-    if (about->size >= 0 && download->size != about->size)
-        return "size";
-    bool has_hash = tk__is_hex(about->etag.text, 64);
-    return has_hash && strcmp(tk__sha256_finish(download->hash).hex, about->etag.text) != 0
-               ? "SHA-256"
-               : NULL;
-}
-
-// Small files come without a display.
-TK__PRIVATE void tk__download_with_progress(tk_context *tk, tk__blob_download *download) {
-    const char *public_call = tk->call;
-    tk_progress_desc desc = {download->name, download->about->size / TK__MEGABYTE, "MB", 0};
-    download->progress = desc.total > 0 ? tk_progress_create(tk, &desc) : NULL;
-    if (download->progress)
-        download->progress->first = download->size / TK__MEGABYTE;
-    tk->call = public_call;
-    bool was_begun = download->size > 0;
-    tk__download_rest(tk, download);
-    if (was_begun && !tk_failed(tk) && tk__download_flaw(download)) {
-        tk__open_download(tk, download, true); // the older part may be the damaged one
-        tk__download_rest(tk, download);
-    }
-    tk_progress_finish(download->progress, "%s", "");
-    tk->call = public_call;
-}
-
-// An unfinished file stays for the next attempt, and a wrong one goes.
-TK__PRIVATE void tk__download_blob(tk_context *tk, tk__blob_download *download, char *blob) {
-    download->path = tk__concatenate(tk, blob, ".incomplete", "");
-    if (!download->path)
-        return;
-    tk__make_parent_folders(download->path);
-    tk__open_download(tk, download, download->about->size < 0);
-    if (!tk_failed(tk))
-        tk__download_with_progress(tk, download);
-    if (!tk_failed(tk) && !tk__flush_to_disk(download->file))
-        tk__file_error(tk, "write", download->path);
-    if (download->file && fclose(download->file) != 0)
-        tk__file_error(tk, "write", download->path);
-    const char *flaw = tk_failed(tk) ? NULL : tk__download_flaw(download);
-    if (flaw) {
-        tk__raise(tk, TK_ERR_FILE, "%s of \"%s\" came with another %s than the server announced",
-                  download->name, download->hub->name, flaw);
-        remove(download->path);
-    }
-    if (!tk_failed(tk) && rename(download->path, blob) != 0)
-        tk__file_error(tk, "create", blob);
-    tk__free(tk, download->path);
-}
-
-// Puts the file into the snapshot. Another revision, or another process, may have brought its blob.
-TK__PRIVATE void tk__fetch_hub_file(tk_context *tk, const tk__hub *hub, const char *name,
-                                    const tk__hub_file *about) {
-    tk__blob_download download = TK__ZERO;
-    download.hub = hub;
-    download.name = name;
-    download.about = about;
-    char *blob = tk__cache_path(tk, hub, tk__format("blobs/%s", about->etag.text));
-    FILE *lock = blob ? tk__lock_blob(tk, &download) : NULL;
-    if (lock) {
-        if (!tk__file_exists(blob))
-            tk__download_blob(tk, &download, blob);
-        tk__link_blob(tk, hub, name, blob);
-        fclose(lock);
-    }
-    tk__free(tk, blob);
-}
-
-// ===== config/pretrained/repository.h ============================================================
-// The files of a pretrained model: a folder's, or those of a name on the hub. The cache is asked
-// first, and the server only about what the cache does not know.
-
-typedef struct tk__repository {
-    const char *name; // as given, for messages
-    char *folder;     // the user's, or the snapshot in the cache
-    tk__hub hub;      // without a `cache` for a user's folder
-    tk__text unknown; // the files that neither the cache nor the server said anything of
-} tk__repository;
-
-// Asks for the files that a repository of use to us has one of, until an answer names the commit.
-TK__PRIVATE bool tk__confirm_commit(tk_context *tk, tk__hub *hub, const char *revision) {
-    static const char *const files[] = {"config.json", "adapter_config.json", "tokenizer.json"};
-    for (int i = 0; i < TK__COUNT_OF(files) && !hub->is_confirmed; i++) {
-        tk__hub_file about = TK__ZERO;
-        tk__ask_about_file(tk, hub, revision, files[i], &about);
-        hub->is_confirmed = !hub->trouble.text[0] && tk__is_hex(about.commit.text, 40);
-        if (hub->is_confirmed && !hub->commit.text[0])
-            hub->commit = about.commit;
-    }
-    if (!hub->is_confirmed && !hub->trouble.text[0])
-        hub->trouble = tk__format("%.100s has no such model or revision: check the spelling",
-                                  tk__public_url(tk__hub_endpoint()).text);
-    return hub->is_confirmed;
-}
-
-// Returns the snapshot's folder.
-TK__PRIVATE char *tk__open_hub(tk_context *tk, tk__hub *hub, const char *name,
-                               const char *revision) {
-    hub->name = name;
-    hub->model = tk__format("models--%s", tk__replace_first(name, "/", "--").text);
-    hub->cache = tk__path_in_hub_home(tk, "HF_HUB_CACHE", "hub");
-    if (!tk__check(tk, hub->cache, TK_ERR_FILE,
-                   "\"%s\" is no folder, and there is no place for the hub's cache: set HF_HOME",
-                   name))
-        return NULL;
-    if (tk__is_hub_offline())
-        hub->trouble = tk__format("HF_HUB_OFFLINE forbids downloads");
-    tk__recall_commit(tk, hub, revision);
-    char *folder = tk__cache_path(tk, hub, tk__format("snapshots/%s", hub->commit.text));
-    if (!folder || (hub->commit.text[0] && tk__is_folder(folder)))
-        return folder;
-    tk__free(tk, folder);
-    hub->commit = tk__format("%s", tk__is_hex(revision, 40) ? revision : "");
-    if (tk__confirm_commit(tk, hub, revision))
-        tk__remember_commit(tk, hub, revision);
-    else
-        tk__raise(tk, TK_ERR_FILE, "\"%s\" is no folder, the cache has no \"%s\" of it, and %s",
-                  name, revision, hub->trouble.text);
-    return tk__cache_path(tk, hub, tk__format("snapshots/%s", hub->commit.text));
-}
-
-// Fills a zeroed repository. Close it afterwards, also after a failure. `revision` may be NULL.
-TK__PRIVATE bool tk__open_repository(tk_context *tk, const char *name, const char *revision,
-                                     tk__repository *repository) {
-    repository->name = name;
-    if (tk_failed(tk) || !tk__check_given(tk, name && name[0], "the name"))
-        return false;
-    revision = revision && revision[0] ? revision : "main";
-    if (tk__is_folder(name))
-        repository->folder = tk__copy_text(tk, name);
-    else if (tk__file_exists(name))
-        tk__raise(tk, TK_ERR_FILE, "\"%s\" is a file: name the folder that holds the model", name);
-    else if (!tk__is_hub_name(name))
-        tk__raise(tk, TK_ERR_FILE, "\"%.300s\" is no folder, and no hub name like \"owner/model\"",
-                  name);
-    else if (tk__check(tk, tk__stays_inside(revision), TK_ERR_ARGUMENT,
-                       "the revision \"%.200s\" is no branch, tag or commit", revision))
-        repository->folder = tk__open_hub(tk, &repository->hub, name, revision);
-    return !tk_failed(tk);
-}
-
-// Whether the server has a file that is not in the cache. Where it cannot be asked, the file counts
-// as absent, so that a cached model still loads.
-TK__PRIVATE bool tk__is_on_hub(tk_context *tk, tk__repository *repository, const char *file,
-                               tk__hub_file *about) {
-    tk__hub *hub = &repository->hub;
-    if (!hub->cache || tk__is_known_absent(tk, hub, file))
-        return false;
-    bool had_trouble = hub->trouble.text[0] != 0;
-    bool is_there = tk__ask_about_file(tk, hub, hub->commit.text, file, about);
-    if (is_there || (!hub->trouble.text[0] && tk__is_hex(about->commit.text, 40)))
-        hub->is_confirmed = true;
-    // A wrong endpoint answers 404 too, and a mark would mislead us and Python for good.
-    if (!is_there && !hub->trouble.text[0] && tk__confirm_commit(tk, hub, hub->commit.text))
-        tk__mark_absent(tk, hub, file);
-    if (hub->trouble.text[0] && !had_trouble && !tk_failed(tk))
-        tk__print_line(tk, tk__format("warning: only the cached files of \"%s\" are used, as %s",
-                                      hub->name, hub->trouble.text));
-    if (hub->trouble.text[0] && !strstr(repository->unknown.text, file))
-        tk__append_item(&repository->unknown, file);
-    return is_there;
-}
-
-// Where the file is or would be, for tk__free. Its name may come from a model's own files.
-TK__PRIVATE char *tk__repository_path(tk_context *tk, const tk__repository *repository,
-                                      const char *file) {
-    if (tk_failed(tk) || !tk__check(tk, tk__stays_inside(file), TK_ERR_FORMAT,
-                                    "the file name \"%.200s\" is too long, or leads out of \"%s\"",
-                                    file, repository->name))
-        return NULL;
-    return tk__concatenate(tk, repository->folder, "/", file);
-}
-
-// The path of one of its files, for tk__free. NULL if it has no such file, which is no failure.
-TK__PRIVATE char *tk__repository_file(tk_context *tk, tk__repository *repository,
-                                      const char *file) {
-    char *path = tk__repository_path(tk, repository, file);
-    tk__hub_file about = TK__ZERO;
-    if (path && !tk__file_exists(path) && tk__is_on_hub(tk, repository, file, &about))
-        tk__fetch_hub_file(tk, &repository->hub, file, &about);
-    if (path && !tk_failed(tk) && tk__file_exists(path))
-        return path;
-    tk__free(tk, path);
-    return NULL;
-}
-
-// Whether it has the file, without fetching it.
-TK__PRIVATE bool tk__repository_has(tk_context *tk, tk__repository *repository, const char *file) {
-    char *path = tk__repository_path(tk, repository, file);
-    tk__hub_file about = TK__ZERO;
-    bool has = path && (tk__file_exists(path) || tk__is_on_hub(tk, repository, file, &about));
-    tk__free(tk, path);
-    return has;
-}
-
-// A failure for want of a file learns here that the file may exist after all.
-TK__PRIVATE void tk__close_repository(tk_context *tk, tk__repository *repository) {
-    if (tk_error_kind(tk) == TK_ERR_FILE && repository->unknown.text[0])
-        tk__extend_error(tk, " (%s, and the cache lacks %s)", repository->hub.trouble.text,
-                         repository->unknown.text);
-    tk__free(tk, repository->hub.cache);
-    tk__free(tk, repository->folder);
-}
-
-// ===== config/pretrained/tokenizer_files.h =======================================================
-// The files that make up a tokenizer, and what holds where they are silent.
-
-typedef enum tk__tokenizer_kind {
-    TK__OTHER_TOKENIZER,
-    TK__BERT_TOKENIZER,
-    TK__GPT2_TOKENIZER,
-    TK__ROBERTA_TOKENIZER,
-    TK__T5_TOKENIZER,
-    TK__LLAMA_TOKENIZER,
-    TK__CTC_TOKENIZER,
-    TK__TOKENIZER_KINDS
-} tk__tokenizer_kind;
-
-// What special tokens are for, in the order of tk_tokenizer_info.
-enum {
-    TK__PAD_ROLE,
-    TK__EOS_ROLE,
-    TK__BOS_ROLE,
-    TK__UNK_ROLE,
-    TK__MASK_ROLE,
-    TK__CLS_ROLE,
-    TK__SEP_ROLE,
-    TK__ROLES
-};
-
-static const char *const tk__role_keys[TK__ROLES] = {
-    "pad_token", "eos_token", "bos_token", "unk_token", "mask_token", "cls_token", "sep_token"};
-
-TK__PRIVATE int32_t *tk__role_id(tk_tokenizer_info *info, int role) {
-    int32_t *ids[TK__ROLES] = {&info->pad,  &info->eos, &info->bos, &info->unk,
-                               &info->mask, &info->cls, &info->sep};
-    return ids[role];
-}
-
-static const struct {
-    const char *names; // model types, and classes up to "Tokenizer" in small letters
-    const char *tokens[TK__ROLES];
-} tk__tokenizer_defaults[TK__TOKENIZER_KINDS] = {
-    {"", {NULL}},
-    {" bert distilbert electra ", {"[PAD]", NULL, NULL, "[UNK]", "[MASK]", "[CLS]", "[SEP]"}},
-    {" gpt2 ", {NULL, "<|endoftext|>", "<|endoftext|>", "<|endoftext|>"}},
-    {" roberta bart ", {"<pad>", "</s>", "<s>", "<unk>", "<mask>", "<s>", "</s>"}},
-    {" t5 ", {"<pad>", "</s>", NULL, "<unk>"}},
-    {" llama ", {NULL, "</s>", "<s>", "<unk>"}},
-    {" wav2vec2 wav2vec2ctc ", {"<pad>", "</s>", "<s>", "<unk>"}},
-};
-
-TK__PRIVATE tk__tokenizer_kind tk__tokenizer_kind_of(const char *name) {
-    const char *end = strstr(name, "Tokenizer");
-    int length = (int)(end ? (size_t)(end - name) : strlen(name));
-    tk__text word = tk__lowercase(tk__format(" %.*s ", length, name).text);
-    int kind = TK__TOKENIZER_KINDS - 1;
-    while (kind > 0 && !strstr(tk__tokenizer_defaults[kind].names, word.text))
-        kind--;
-    return (tk__tokenizer_kind)kind;
-}
-
-typedef struct tk__tokenizer_file {
-    char *path;
-    tk__input input; // without a name if there is no such file
-    tk__json_document json;
-} tk__tokenizer_file;
-
-typedef struct tk__tokenizer_files {
-    tk__tokenizer_kind kind;
-    tk__tokenizer_file whole;      // tokenizer.json, or else:
-    tk__tokenizer_file vocabulary; // vocab.json or vocab.txt
-    tk__tokenizer_file merges;
-    tk__tokenizer_file config;
-    tk__tokenizer_file special_tokens;
-    tk__tokenizer_file added_tokens;
-} tk__tokenizer_files;
-
-TK__PRIVATE void tk__free_tokenizer_file(tk_context *tk, tk__tokenizer_file *file) {
-    tk__free(tk, file->path);
-    tk__bytes_free(tk, &file->input.owned);
-    tk__json_free(tk, &file->json);
-}
-
-TK__PRIVATE void tk__free_tokenizer_files(tk_context *tk, tk__tokenizer_files *files) {
-    tk__free_tokenizer_file(tk, &files->whole);
-    tk__free_tokenizer_file(tk, &files->vocabulary);
-    tk__free_tokenizer_file(tk, &files->merges);
-    tk__free_tokenizer_file(tk, &files->config);
-    tk__free_tokenizer_file(tk, &files->special_tokens);
-    tk__free_tokenizer_file(tk, &files->added_tokens);
-}
-
-TK__PRIVATE bool tk__parse_tokenizer_file(tk_context *tk, tk__tokenizer_file *file) {
-    return !tk_failed(tk) && tk__json_parse(tk, &file->input, 0, file->input.size, &file->json) &&
-           (file->json.values->kind == TK__JSON_OBJECT ||
-            tk__bad_input(tk, &file->input, "needs to be %s", "a JSON object"));
-}
-
-// The file's object, which is empty if there is no such file.
-TK__PRIVATE const tk__json *tk__root_of(const tk__tokenizer_file *file) {
-    static const tk__json empty[2] = {{TK__JSON_OBJECT, NULL, NULL, 0, 0, 1, 0, 0}};
-    return file->json.values ? file->json.values : empty;
-}
-
-// The member with this key, of whatever kind, or NULL.
-TK__PRIVATE const tk__json *tk__any_member(const tk__json *object, const char *key) {
-    TK__FOR_ITEMS (item, object) {
-        if (item->key && strcmp(item->key, key) == 0)
-            return item;
-    }
-    return NULL;
-}
-
-TK__PRIVATE const tk__json *tk__token_setting(const tk__tokenizer_files *files, const char *key) {
-    const tk__json *older = tk__any_member(tk__root_of(&files->special_tokens), key);
-    return older ? older : tk__any_member(tk__root_of(&files->config), key);
-}
-
-// Files give a token as a string, or as an object with options.
-TK__PRIVATE const char *tk__token_content(const tk__json *token) {
-    return token->kind == TK__JSON_STRING ? token->text : tk__string_or(token, "content", NULL);
-}
-
-TK__PRIVATE const char *tk__role_token(const tk__tokenizer_files *files, int role) {
-    const tk__json *token = tk__token_setting(files, tk__role_keys[role]);
-    return token ? tk__token_content(token) : tk__tokenizer_defaults[files->kind].tokens[role];
-}
-
-// ===== formats/json_template.h ===================================================================
-// Writing JSON from a pattern.
-// Adds `pattern`, with " for each ', and in turn a string or null for %s, an int for %d, a bool
-// for %b, and the text as it is for %t.
-
-TK__PRIVATE void tk__add_json(tk_context *tk, tk__bytes *json, const char *pattern, ...) {
-    va_list arguments;
-    va_start(arguments, pattern);
-    for (; *pattern; pattern++) {
-        int kind = *pattern == '%' ? *++pattern : 0;
-        const char *text = kind == 's' || kind == 't' ? va_arg(arguments, const char *) : NULL;
-        if (kind == 0)
-            tk__bytes_add(tk, json, *pattern == '\'' ? "\"" : pattern, 1);
-        else if (kind == 'd')
-            tk__bytes_add_text(tk, json, tk__format("%d", va_arg(arguments, int)).text);
-        else if (kind == 'b')
-            tk__bytes_add_text(tk, json, va_arg(arguments, int) ? "true" : "false");
-        else if (kind == 's' && text)
-            tk__json_add_string(tk, json, text);
-        else
-            tk__bytes_add_text(tk, json, tk__text_or(text, "null"));
-    }
-    va_end(arguments);
-}
-
-// The comma before an item, unless it is the first of its array or object.
-TK__PRIVATE const char *tk__json_comma(const tk__bytes *json) {
-    return json->size == 0 || strchr("[{", json->data[json->size - 1]) ? "" : ", ";
-}
-
-// ===== config/pretrained/vocabulary_files.h ======================================================
-// Turning vocab.txt, or vocab.json and merges.txt, into the model of a tokenizer.json.
-
-typedef struct tk__token_lines {
-    const tk__input *input;
-    char *text; // a copy, in which a zero ends each line that was taken
-    size_t at;
-    char line_end;
-    int number; // of the last line taken, from 1
-} tk__token_lines;
-
-TK__PRIVATE tk__token_lines tk__open_token_lines(tk_context *tk, const tk__input *input) {
-    tk__token_lines lines = {input, TK__NEW(tk, char, (int64_t)input->size + 1), 0, '\n', 0};
-    if (lines.text && input->size > 0) {
-        memcpy(lines.text, input->data, input->size);
-        lines.line_end = strchr(lines.text, '\n') ? '\n' : '\r';
-    }
-    return lines;
-}
-
-// The next line without the white space at its end, or NULL.
-TK__PRIVATE char *tk__next_token_line(tk_context *tk, tk__token_lines *lines) {
-    if (tk_failed(tk) || lines->at >= lines->input->size)
-        return NULL;
-    char *line = lines->text + lines->at;
-    size_t left = lines->input->size - lines->at;
-    const char *end = (const char *)memchr(line, lines->line_end, left);
-    size_t size = end ? (size_t)(end - line) : left;
-    line[size] = 0;
-    lines->at += size + 1;
-    lines->number++;
-    if (strlen(line) < size || !tk__is_utf8(line)) {
-        (void)tk__bad_input(tk, lines->input, "is not UTF-8 text at line %d", lines->number);
-        return NULL;
-    }
-    size_t kept = 0;
-    for (size_t at = 0; at < size;)
-        kept = tk__unicode_is(tk__take_character(line, size, &at), TK__WHITE_SPACE) ? kept : at;
-    line[kept] = 0;
-    return line;
-}
-
-// A token's id is its line's number, from 0.
-TK__PRIVATE void tk__add_word_piece_model(tk_context *tk, const tk__tokenizer_files *files,
-                                          tk__bytes *json) {
-    const char *unknown = tk__text_or(tk__role_token(files, TK__UNK_ROLE), "[UNK]");
-    bool has_unknown = false;
-    tk__add_json(tk, json,
-                 "'type': 'WordPiece', 'unk_token': %s, 'continuing_subword_prefix': '##', "
-                 "'max_input_chars_per_word': 100, 'vocab': {",
-                 unknown);
-    tk__token_lines lines = tk__open_token_lines(tk, &files->vocabulary.input);
-    for (const char *line; (line = tk__next_token_line(tk, &lines)) != NULL;) {
-        tk__add_json(tk, json, "%t%s: %d", tk__json_comma(json), line, lines.number - 1);
-        has_unknown = has_unknown || strcmp(line, unknown) == 0;
-    }
-    if (!has_unknown)
-        (void)tk__bad_input(tk, lines.input, "has no line for the unknown token, %.100s", unknown);
-    tk__free(tk, lines.text);
-    tk__add_json(tk, json, "}");
-}
-
-TK__PRIVATE void tk__add_merges(tk_context *tk, const tk__input *input,
-                                const tk__vocabulary *vocabulary, tk__bytes *json) {
-    tk__token_lines lines = tk__open_token_lines(tk, input);
-    for (char *left; (left = tk__next_token_line(tk, &lines)) != NULL;) {
-        if (!left[0] || (lines.number == 1 && tk__starts_with(left, "#version")))
-            continue;
-        char *right = strchr(left, ' ');
-        if (right)
-            *right++ = 0;
-        if (right && tk__find_token(vocabulary, left, strlen(left)) >= 0 &&
-            tk__find_token(vocabulary, right, strlen(right)) >= 0 &&
-            tk__find_joined_token(vocabulary, left, right, strlen(right)) >= 0)
-            tk__add_json(tk, json, "%t[%s, %s]", tk__json_comma(json), left, right);
-        else
-            (void)tk__bad_input(tk, input,
-                                "needs at line %d two tokens of vocab.json that make a third, with "
-                                "one space between",
-                                lines.number);
-    }
-    tk__free(tk, lines.text);
-}
-
-TK__PRIVATE void tk__add_json_value(tk_context *tk, tk__bytes *json, const tk__input *input,
-                                    const tk__json *value) {
-    tk__bytes_add(tk, json, input->data + value->at, value->end - value->at);
-}
-
-// Also refuses an id that two tokens have, since one of them could not be decoded.
-TK__PRIVATE bool tk__read_distinct_ids(tk_context *tk, const tk__input *input, const tk__json *json,
-                                       tk__vocabulary *vocabulary) {
-    if (!tk__read_vocabulary(tk, input, json, vocabulary))
-        return false;
-    TK__FOR_ITEMS (item, json) {
-        const char *last = item->key ? vocabulary->texts[(int32_t)item->number] : NULL;
-        if (last && strcmp(last, item->key) != 0)
-            return tk__bad_input(tk, input, "gives the id %d to both \"%.100s\" and \"%.100s\"",
-                                 (int)item->number, item->key, last);
-    }
-    return true;
-}
-
-// A token of two characters can only come from a merge, so the file has lost its contents.
-TK__PRIVATE void tk__check_needs_no_merges(tk_context *tk, const tk__input *merges,
-                                           const tk__json *tokens) {
-    TK__FOR_ITEMS (token, tokens) {
-        const char *rest = token->key + (token->key[0] ? tk__utf8_length(token->key) : 0);
-        if (rest[0] && !rest[tk__utf8_length(rest)])
-            (void)tk__bad_input(tk, merges, "is empty, but vocab.json has \"%s\"", token->key);
-    }
-}
-
-// The characters for speech are a BPE model without merges.
-TK__PRIVATE void tk__add_bpe_model(tk_context *tk, const tk__tokenizer_files *files,
-                                   tk__bytes *json) {
-    const tk__input *input = &files->vocabulary.input;
-    const tk__json *tokens = tk__root_of(&files->vocabulary);
-    bool is_ctc = files->kind == TK__CTC_TOKENIZER;
-    tk__vocabulary vocabulary = TK__ZERO;
-    if (tokens->count == 0)
-        (void)tk__bad_input(tk, input, "has no %s", "tokens");
-    else if (tk__read_distinct_ids(tk, input, tokens, &vocabulary)) {
-        tk__add_json(tk, json, "'type': 'BPE', 'unk_token': %s, 'vocab': ",
-                     is_ctc ? tk__role_token(files, TK__UNK_ROLE) : NULL);
-        tk__add_json_value(tk, json, input, tokens);
-        tk__add_json(tk, json, ", 'merges': [");
-        tk__add_merges(tk, &files->merges.input, &vocabulary, json);
-        tk__add_json(tk, json, "]");
-        if (!is_ctc && files->merges.input.size == 0)
-            tk__check_needs_no_merges(tk, &files->merges.input, tokens);
-    }
-    tk__free_vocabulary(tk, &vocabulary);
-}
-
-// Makes `whole` a tokenizer.json that has only a model.
-TK__PRIVATE bool tk__convert_vocabulary(tk_context *tk, tk__tokenizer_files *files) {
-    tk__bytes json = TK__ZERO;
-    tk__add_json(tk, &json, "{'model': {");
-    if (files->kind == TK__BERT_TOKENIZER)
-        tk__add_word_piece_model(tk, files, &json);
-    else if (tk__parse_tokenizer_file(tk, &files->vocabulary))
-        tk__add_bpe_model(tk, files, &json);
-    tk__add_json(tk, &json, "}}");
-    files->whole.input.name = files->vocabulary.input.name;
-    tk__input_own(tk, &files->whole.input, json);
-    return tk__parse_tokenizer_file(tk, &files->whole);
-}
-
-// ===== config/pretrained/token_lists.h ===========================================================
-// Gathering the added tokens that a tokenizer's files name, in the way of AutoTokenizer.
-
-#define TK__ID_GAPS 65536 // the most unused ids between the vocabulary and the added tokens
-
-// A tokenizer.json that is being written from all the files.
-typedef struct tk__tokenizer_writer {
-    tk_context *tk;
-    const tk__tokenizer_files *files;
-    tk__bytes json;
-    tk__vocabulary vocabulary; // the model's
-    tk__vocabulary added;      // so far
-    int32_t next_id;
-    int32_t role_ids[TK__ROLES];
-} tk__tokenizer_writer;
-
-TK__PRIVATE bool tk__claim_token_id(tk__tokenizer_writer *writer, const char *content, int32_t id) {
-    const tk__vocabulary *owner =
-        id < writer->vocabulary.count ? &writer->vocabulary : &writer->added;
-    const char *other = id < owner->count ? owner->texts[id] : NULL;
-    if (id >= writer->added.capacity)
-        return tk__bad_input(writer->tk, &writer->files->whole.input,
-                             "ends far before the id %d of the added token \"%.100s\"", (int)id,
-                             content);
-    if (other && strcmp(other, content) != 0)
-        return tk__bad_input(
-            writer->tk, &writer->files->whole.input,
-            "with its added tokens gives the id %d to both \"%.100s\" and \"%.100s\"", (int)id,
-            content, other);
-    tk__add_token(&writer->added, content, id);
-    writer->next_id = (int32_t)tk__max(writer->next_id, id + 1);
-    return true;
-}
-
-// The first mention of a token counts. `options` may be any value; `id` may be -1.
-TK__PRIVATE void tk__write_added_token(tk__tokenizer_writer *writer, const char *content,
-                                       const tk__json *options, int32_t id, bool is_special) {
-    size_t size = content ? strlen(content) : 0;
-    if (size == 0 || tk_failed(writer->tk) || tk__find_token(&writer->added, content, size) >= 0)
-        return;
-    int32_t known = tk__find_token(&writer->vocabulary, content, size);
-    id = known >= 0 ? known : id >= 0 ? id : writer->next_id;
-    if (!tk__claim_token_id(writer, content, id))
-        return;
-    is_special = tk__flag_or(options, "special", is_special);
-    for (int role = 0; role < TK__ROLES; role++) {
-        if (strcmp(content, tk__text_or(tk__role_token(writer->files, role), "")) == 0) {
-            writer->role_ids[role] = id;
-            is_special = true;
-        }
-    }
-    bool strips = writer->files->kind == TK__CTC_TOKENIZER && known >= 0;
-    tk__add_json(writer->tk, &writer->json,
-                 "%t{'id': %d, 'content': %s, 'single_word': %b, 'lstrip': %b, 'rstrip': %b, "
-                 "'normalized': %b, 'special': %b}",
-                 tk__json_comma(&writer->json), id, content,
-                 tk__flag_or(options, "single_word", false),
-                 strips || tk__flag_or(options, "lstrip", false),
-                 strips || tk__flag_or(options, "rstrip", false),
-                 !strips && tk__flag_or(options, "normalized", !is_special), is_special);
-}
-
-// The items are tokens with an "id", or have their ids as keys, or are ids with tokens as keys.
-TK__PRIVATE void tk__write_numbered_tokens(tk__tokenizer_writer *writer, const tk__input *input,
-                                           const tk__json *list) {
-    if (!list)
-        return;
-    TK__FOR_ITEMS (item, list) {
-        bool is_id = item->kind == TK__JSON_NUMBER;
-        const char *content = is_id ? item->key : tk__token_content(item);
-        const tk__json *given = is_id ? item : tk__any_member(item, "id");
-        tk__json key = {TK__JSON_NUMBER, NULL, NULL, -1, 0, 1, 0, 0};
-        if (!given && item->key && tk__parse_number(item->key, strlen(item->key), &key.number))
-            given = &key;
-        int32_t id = tk__natural_number(given);
-        if (!content || id < 0 || id > TK__MAX_TOKEN_ID)
-            (void)tk__bad_input(writer->tk, input,
-                                "needs a token with an id from 0 to %d at byte %zu",
-                                TK__MAX_TOKEN_ID, item->at);
-        tk__write_added_token(writer, content, item, id, false);
-    }
-}
-
-TK__PRIVATE void tk__write_special_tokens(tk__tokenizer_writer *writer) {
-    static const int order[TK__ROLES] = {TK__BOS_ROLE, TK__EOS_ROLE, TK__UNK_ROLE, TK__SEP_ROLE,
-                                         TK__PAD_ROLE, TK__CLS_ROLE, TK__MASK_ROLE};
-    const tk__tokenizer_files *files = writer->files;
-    const tk__json *no_options = tk__root_of(&files->merges);
-    for (int i = 0; i < TK__ROLES; i++) {
-        const tk__json *given = tk__token_setting(files, tk__role_keys[order[i]]);
-        const char *content = tk__role_token(files, order[i]);
-        // A mere default does not add an id to a tokenizer.json, for which no model has a row.
-        if (given || files->vocabulary.input.name ||
-            (content && tk__find_token(&writer->vocabulary, content, strlen(content)) >= 0))
-            tk__write_added_token(writer, content, given ? given : no_options, -1, true);
-    }
-    for (int i = 0; i < 2; i++) {
-        const tk__json *list =
-            tk__token_setting(files, i == 0 ? "extra_special_tokens" : "additional_special_tokens");
-        TK__FOR_ITEMS (item, list ? list : no_options)
-            tk__write_added_token(writer, tk__token_content(item), item, -1, true);
-    }
-}
-
-TK__PRIVATE void tk__write_added_tokens(tk__tokenizer_writer *writer) {
-    const tk__tokenizer_files *files = writer->files;
-    const tk__json *config = tk__root_of(&files->config);
-    const tk__json *listed =
-        tk__json_member(tk__root_of(&files->whole), "added_tokens", TK__JSON_ARRAY);
-    const tk__json *characters =
-        tk__root_of(files->kind == TK__CTC_TOKENIZER ? &files->vocabulary : &files->merges);
-    int64_t most = TK__ROLES + config->span + (listed ? listed->count : 0) + characters->count +
-                   files->special_tokens.json.count + files->added_tokens.json.count;
-    int64_t ids = tk__min(writer->vocabulary.count + most + TK__ID_GAPS, TK__MAX_TOKEN_ID + 1);
-    if (!tk__start_vocabulary(writer->tk, &writer->added, most, (int32_t)ids))
-        return;
-    writer->next_id = writer->vocabulary.count;
-    tk__add_json(writer->tk, &writer->json, "'added_tokens': [");
-    tk__write_numbered_tokens(writer, &files->config.input,
-                              tk__json_member(config, "added_tokens_decoder", TK__JSON_OBJECT));
-    tk__write_numbered_tokens(writer, &files->whole.input, listed);
-    tk__write_numbered_tokens(writer, &files->added_tokens.input,
-                              tk__root_of(&files->added_tokens));
-    tk__write_special_tokens(writer);
-    TK__FOR_ITEMS (item, characters) { // a token of several characters is found whole
-        if (strlen(item->key) > tk__utf8_length(item->key))
-            tk__write_added_token(writer, item->key, item, -1, false);
-    }
-    tk__add_json(writer->tk, &writer->json, "]");
-}
-
-// ===== config/pretrained/tokenizer_json.h ========================================================
-// One tokenizer.json from all of a tokenizer's files, which does what AutoTokenizer would.
-// A part of tokenizer.json as it was given, or an empty object.
-
-TK__PRIVATE const tk__json *tk__given_part(const tk__tokenizer_files *files, const char *key) {
-    const tk__json *part = tk__json_member(tk__root_of(&files->whole), key, TK__JSON_OBJECT);
-    return part ? part : tk__root_of(&files->merges);
-}
-
-// Whether the part is ours to write: there was no tokenizer.json, or the part has the usual type.
-TK__PRIVATE bool tk__is_usual_part(const tk__tokenizer_files *files, const char *key,
-                                   const char *type) {
-    return files->vocabulary.input.name ||
-           strcmp(tk__string_or(tk__given_part(files, key), "type", ""), type) == 0;
-}
-
-TK__PRIVATE const char *tk__word_delimiter(const tk__tokenizer_files *files) {
-    const tk__json *token = tk__token_setting(files, "word_delimiter_token");
-    return tk__text_or(token ? tk__token_content(token) : NULL, "|");
-}
-
-// With do_lower_case, wav2vec2's vocabulary has capitals, and its texts have small letters.
-TK__PRIVATE void tk__write_ctc_normalizer(tk__tokenizer_writer *writer) {
-    const char *replace = "%t{'type': 'Replace', 'pattern': {'String': %s}, 'content': %s}";
-    bool lowers = tk__flag_or(tk__root_of(&writer->files->config), "do_lower_case", false);
-    tk__add_json(writer->tk, &writer->json, "{'type': 'Sequence', 'normalizers': [");
-    tk__add_json(writer->tk, &writer->json, replace, "", " ", tk__word_delimiter(writer->files));
-    TK__FOR_ITEMS (token, tk__root_of(&writer->files->vocabulary)) {
-        char letter[8] = TK__ZERO;
-        size_t size = strlen(token->key);
-        size_t at = 0;
-        tk__put_utf8(letter, tk__small_letter(tk__take_character(token->key, size, &at)));
-        if (lowers && at == size && strcmp(letter, token->key) != 0)
-            tk__add_json(writer->tk, &writer->json, replace, ", ", letter, token->key);
-    }
-    tk__add_json(writer->tk, &writer->json, "]}");
-}
-
-// This and the next three write nothing if the part stays as it was given.
-TK__PRIVATE void tk__write_normalizer(tk__tokenizer_writer *writer, const tk__json *config,
-                                      const tk__json *given) {
-    const tk__tokenizer_files *files = writer->files;
-    if (files->kind == TK__CTC_TOKENIZER && files->vocabulary.input.name)
-        tk__write_ctc_normalizer(writer);
-    if (files->kind != TK__BERT_TOKENIZER ||
-        !tk__is_usual_part(files, "normalizer", "BertNormalizer"))
-        return;
-    bool lowers = tk__flag_or(config, "do_lower_case", tk__flag_or(given, "lowercase", true));
-    bool spaces = tk__flag_or(given, "handle_chinese_chars", true);
-    tk__add_json(writer->tk, &writer->json,
-                 "{'type': 'BertNormalizer', 'clean_text': %b, 'handle_chinese_chars': %b, "
-                 "'strip_accents': %b, 'lowercase': %b}",
-                 tk__flag_or(given, "clean_text", true),
-                 tk__flag_or(config, "tokenize_chinese_chars", spaces),
-                 tk__flag_or(config, "strip_accents", tk__flag_or(given, "strip_accents", lowers)),
-                 lowers);
-}
-
-TK__PRIVATE void tk__write_byte_level(tk__tokenizer_writer *writer, bool adds_space, bool splits) {
-    tk__add_json(writer->tk, &writer->json,
-                 "{'type': 'ByteLevel', 'add_prefix_space': %b, 'trim_offsets': true, "
-                 "'use_regex': %b}",
-                 adds_space, splits);
-}
-
-TK__PRIVATE void tk__write_pre_tokenizer(tk__tokenizer_writer *writer, const tk__json *config,
-                                         const tk__json *given) {
-    const tk__tokenizer_files *files = writer->files;
-    bool has_bytes = files->kind == TK__GPT2_TOKENIZER || files->kind == TK__ROBERTA_TOKENIZER;
-    bool adds_space = tk__flag_or(given, "add_prefix_space", false);
-    if (has_bytes && tk__is_usual_part(files, "pre_tokenizer", "ByteLevel"))
-        tk__write_byte_level(writer, tk__flag_or(config, "add_prefix_space", adds_space),
-                             tk__flag_or(given, "use_regex", true));
-    else if (files->kind == TK__BERT_TOKENIZER && files->vocabulary.input.name)
-        tk__add_json(writer->tk, &writer->json, "{'type': 'BertPreTokenizer'}");
-    else if (files->kind == TK__T5_TOKENIZER &&
-             tk__is_usual_part(files, "pre_tokenizer", "Metaspace"))
-        tk__add_json(writer->tk, &writer->json,
-                     "{'type': 'Sequence', 'pretokenizers': [{'type': 'WhitespaceSplit'}, {'type': "
-                     "'Metaspace', 'replacement': '\\u2581', 'prepend_scheme': 'always'}]}");
-}
-
-// GPT-2's, which puts the token of `role` before or after each text.
-TK__PRIVATE void tk__write_template(tk__tokenizer_writer *writer, bool adds_bos, bool adds_eos) {
-    const char *item = "%t{%s: {'id': %s, 'type_id': %d}}";
-    const char *special = "%t%s: {'id': %s, 'ids': [%d], 'tokens': [%s]}";
-    tk_context *tk = writer->tk;
-    tk__bytes *json = &writer->json;
-    tk__add_json(tk, json, "{'type': 'TemplateProcessing', 'single': [");
-    for (int i = 0; i < 3; i++) { // one text, and then the two of a pair
-        tk__add_json(tk, json, i == 1 ? "], 'pair': [" : "");
-        if (adds_bos)
-            tk__add_json(tk, json, item, tk__json_comma(json), "SpecialToken", "bos", i / 2);
-        tk__add_json(tk, json, item, tk__json_comma(json), "Sequence", i < 2 ? "A" : "B", i / 2);
-        if (adds_eos)
-            tk__add_json(tk, json, item, ", ", "SpecialToken", "eos", i / 2);
-    }
-    tk__add_json(tk, json, "], 'special_tokens': {");
-    if (adds_bos)
-        tk__add_json(tk, json, special, "", "bos", "bos", writer->role_ids[TK__BOS_ROLE],
-                     tk__role_token(writer->files, TK__BOS_ROLE));
-    if (adds_eos)
-        tk__add_json(tk, json, special, tk__json_comma(json), "eos", "eos",
-                     writer->role_ids[TK__EOS_ROLE], tk__role_token(writer->files, TK__EOS_ROLE));
-    tk__add_json(tk, json, "}}");
-}
-
-TK__PRIVATE void tk__write_post_processor(tk__tokenizer_writer *writer, const tk__json *config,
-                                          const tk__json *given) {
-    const tk__tokenizer_files *files = writer->files;
-    const int32_t *ids = writer->role_ids;
-    bool is_roberta = files->kind == TK__ROBERTA_TOKENIZER;
-    const char *type = is_roberta ? "RobertaProcessing" : "BertProcessing";
-    if (files->kind == TK__GPT2_TOKENIZER && files->vocabulary.input.name)
-        tk__write_template(writer,
-                           ids[TK__BOS_ROLE] >= 0 && tk__flag_or(config, "add_bos_token", false),
-                           ids[TK__EOS_ROLE] >= 0 && tk__flag_or(config, "add_eos_token", false));
-    if (!(is_roberta || files->kind == TK__BERT_TOKENIZER) || ids[TK__SEP_ROLE] < 0 ||
-        ids[TK__CLS_ROLE] < 0 || !tk__is_usual_part(files, "post_processor", type))
-        return;
-    tk__add_json(writer->tk, &writer->json, "{'type': %s, 'sep': [%s, %d], 'cls': [%s, %d]", type,
-                 tk__role_token(files, TK__SEP_ROLE), ids[TK__SEP_ROLE],
-                 tk__role_token(files, TK__CLS_ROLE), ids[TK__CLS_ROLE]);
-    tk__add_json(
-        writer->tk, &writer->json,
-        is_roberta ? ", 'trim_offsets': %b, 'add_prefix_space': %b}" : "}",
-        tk__flag_or(config, "trim_offsets", tk__flag_or(given, "trim_offsets", true)),
-        tk__flag_or(config, "add_prefix_space", tk__flag_or(given, "add_prefix_space", false)));
-}
-
-TK__PRIVATE void tk__write_decoder(tk__tokenizer_writer *writer, const tk__json *config,
-                                   const tk__json *given) {
-    const tk__tokenizer_files *files = writer->files;
-    (void)given;
-    if (!files->vocabulary.input.name)
-        return;
-    if (files->kind == TK__BERT_TOKENIZER)
-        tk__add_json(writer->tk, &writer->json,
-                     "{'type': 'WordPiece', 'prefix': '##', 'cleanup': true}");
-    else if (files->kind == TK__CTC_TOKENIZER)
-        tk__add_json(writer->tk, &writer->json,
-                     "{'type': 'CTC', 'pad_token': %s, 'word_delimiter_token': %s, "
-                     "'cleanup': false, 'lowercase': %b}",
-                     tk__text_or(tk__role_token(files, TK__PAD_ROLE), ""),
-                     tk__word_delimiter(files), tk__flag_or(config, "do_lower_case", false));
-    else
-        tk__write_byte_level(writer, true, true);
-}
-
-TK__PRIVATE void tk__write_tokenizer_parts(tk__tokenizer_writer *writer) {
-    static const struct {
-        const char *key;
-        void (*write)(tk__tokenizer_writer *writer, const tk__json *config, const tk__json *given);
-    } parts[] = {{"normalizer", tk__write_normalizer},
-                 {"pre_tokenizer", tk__write_pre_tokenizer},
-                 {"post_processor", tk__write_post_processor},
-                 {"decoder", tk__write_decoder},
-                 {"model", NULL}};
-    const tk__tokenizer_files *files = writer->files;
-    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
-        const tk__json *given = tk__any_member(tk__root_of(&files->whole), parts[i].key);
-        tk__add_json(writer->tk, &writer->json, ",\n%s: ", parts[i].key);
-        size_t start = writer->json.size;
-        if (parts[i].write)
-            parts[i].write(writer, tk__root_of(&files->config),
-                           tk__given_part(files, parts[i].key));
-        if (writer->json.size == start && given)
-            tk__add_json_value(writer->tk, &writer->json, &files->whole.input, given);
-        else if (writer->json.size == start)
-            tk__add_json(writer->tk, &writer->json, "null");
-    }
-}
-
-// The tokenizer of files that are in memory, and parsed but for the vocabulary and the merges.
-TK__PRIVATE tk_tokenizer *tk__tokenizer_of_files(tk_context *tk, tk__tokenizer_files *files) {
-    if (tk_failed(tk) || (files->vocabulary.input.name && !tk__convert_vocabulary(tk, files)))
-        return NULL;
-    tk__tokenizer_writer writer = TK__ZERO;
-    writer.tk = tk;
-    writer.files = files;
-    memset(writer.role_ids, -1, sizeof writer.role_ids);
-    const tk__json *tokens = tk__any_member(tk__given_part(files, "model"), "vocab");
-    if (!tokens)
-        (void)tk__bad_input(tk, &files->whole.input, "has no model with a \"%s\"", "vocab");
-    else if (tk__read_distinct_ids(tk, &files->whole.input, tokens, &writer.vocabulary)) {
-        tk__add_json(tk, &writer.json, "{'version': '1.0',\n");
-        tk__write_added_tokens(&writer);
-        tk__write_tokenizer_parts(&writer);
-        tk__add_json(tk, &writer.json, "}\n");
-    }
-    tk__free_vocabulary(tk, &writer.vocabulary);
-    tk__free_vocabulary(tk, &writer.added);
-    tk__input input = {files->whole.input.name, writer.json.data, writer.json.size, TK__ZERO};
-    tk_tokenizer *tokenizer = tk_failed(tk) ? NULL : tk__read_tokenizer(tk, &input);
-    tk__bytes_free(tk, &writer.json);
-    if (!tokenizer)
-        return NULL;
-    for (int role = 0; role < TK__ROLES; role++) {
-        // Without a word on it from the files or the family, the reader's guess stands.
-        if (files->kind != TK__OTHER_TOKENIZER || tk__token_setting(files, tk__role_keys[role]))
-            *tk__role_id(&tokenizer->info, role) = writer.role_ids[role];
-    }
-    const tk__json *length = tk__token_setting(files, "model_max_length");
-    length = length ? length : tk__token_setting(files, "max_len");
-    tokenizer->info.max_length = (int)tk__max(tk__natural_number(length), 0);
-    tokenizer->cleans_spaces = // transformers ignores it for BPE, whose spaces are the text's own
-        tk__flag_or(tk__root_of(&files->config), "clean_up_tokenization_spaces", false) &&
-        tokenizer->pipeline->model.split != tk__split_by_merges;
-    return tokenizer;
-}
-
-// ===== config/pretrained/load_tokenizer.h ========================================================
-// Finding a tokenizer's files in a repository.
-
-typedef struct tk__tokenizer_source {
-    tk_context *tk;
-    tk__repository *repository;
-    tk_module *model; // keeps the files; optional
-} tk__tokenizer_source;
-
-// Returns whether there is such a file, and it was read.
-TK__PRIVATE bool tk__fetch_tokenizer_file(tk__tokenizer_source source, const char *name,
-                                          tk__tokenizer_file *file) {
-    if (tk_failed(source.tk))
-        return false;
-    tk_source path = TK__ZERO;
-    file->path = tk__repository_file(source.tk, source.repository, name);
-    path.path = file->path;
-    if (!file->path || !tk__input_open(source.tk, path, &file->input))
-        return false;
-    if (file->input.size >= 3 && memcmp(file->input.data, "\xef\xbb\xbf", 3) == 0) {
-        file->input.data += 3;
-        file->input.size -= 3;
-    }
-    tk__input kept = {name, file->input.data, file->input.size, TK__ZERO};
-    if (source.model)
-        tk__keep_file(source.tk, source.model, &kept);
-    return !tk_failed(source.tk);
-}
-
-TK__PRIVATE bool tk__fetch_tokenizer_json(tk__tokenizer_source source, const char *name,
-                                          tk__tokenizer_file *file) {
-    return tk__fetch_tokenizer_file(source, name, file) &&
-           tk__parse_tokenizer_file(source.tk, file);
-}
-
-// The tokenizer's class, or else the model's type, or else "".
-TK__PRIVATE tk__text tk__tokenizer_class(tk__tokenizer_source source, const tk__json *config) {
-    const char *name = tk__string_or(config, "tokenizer_class", NULL);
-    tk__tokenizer_file file = TK__ZERO;
-    source.model = NULL;
-    if (!name && tk__fetch_tokenizer_json(source, "config.json", &file))
-        name = tk__string_or(file.json.values, "tokenizer_class",
-                             tk__string_or(file.json.values, "model_type", NULL));
-    tk__text result = tk__format("%.100s", tk__text_or(name, ""));
-    tk__free_tokenizer_file(source.tk, &file);
-    return result;
-}
-
-// Without tokenizer.json, it takes a known class to give meaning to a vocabulary. If none is named,
-// the files decide.
-TK__PRIVATE void tk__settle_older_kind(tk__tokenizer_source source, const char *name,
-                                       bool has_lines, tk__tokenizer_files *files) {
-    if (!has_lines && files->kind != TK__CTC_TOKENIZER)
-        tk__fetch_tokenizer_file(source, "merges.txt", &files->merges);
-    tk__tokenizer_kind fitting = has_lines                  ? TK__BERT_TOKENIZER
-                                 : files->merges.input.name ? TK__GPT2_TOKENIZER
-                                                            : TK__CTC_TOKENIZER;
-    bool has_bytes = files->kind == TK__GPT2_TOKENIZER || files->kind == TK__ROBERTA_TOKENIZER;
-    if (!name[0])
-        files->kind = fitting;
-    else if (has_bytes ? fitting != TK__GPT2_TOKENIZER : fitting != files->kind)
-        (void)tk__bad_input(source.tk, &files->vocabulary.input,
-                            "is not enough for a tokenizer of the kind \"%s\": it needs %s", name,
-                            has_bytes && !has_lines ? "merges.txt" : "tokenizer.json");
-}
-
-// Each file may cost a request, so this asks only for those that can matter.
-TK__PRIVATE bool tk__fetch_tokenizer_files(tk__tokenizer_source source,
-                                           tk__tokenizer_files *files) {
-    bool is_whole = tk__fetch_tokenizer_json(source, "tokenizer.json", &files->whole);
-    bool has_lines = !is_whole && tk__fetch_tokenizer_file(source, "vocab.txt", &files->vocabulary);
-    if (!is_whole && !has_lines &&
-        !tk__fetch_tokenizer_file(source, "vocab.json", &files->vocabulary))
-        return false;
-    tk__fetch_tokenizer_json(source, "tokenizer_config.json", &files->config);
-    if (tk_failed(source.tk))
-        return false;
-    const tk__json *config = tk__root_of(&files->config);
-    tk__text name = tk__tokenizer_class(source, config);
-    files->kind = tk__tokenizer_kind_of(name.text);
-    if (!is_whole)
-        tk__settle_older_kind(source, name.text, has_lines, files);
-    if (!tk__any_member(config, "added_tokens_decoder")) { // which took the place of two files
-        tk__fetch_tokenizer_json(source, "special_tokens_map.json", &files->special_tokens);
-        if (!is_whole)
-            tk__fetch_tokenizer_json(source, "added_tokens.json", &files->added_tokens);
-    }
-    // These only the model keeps: transformers needs the first, and the second is for chat.
-    tk__tokenizer_file unused = TK__ZERO;
-    if (source.model && is_whole && files->kind == TK__CTC_TOKENIZER)
-        tk__fetch_tokenizer_file(source, "vocab.json", &unused);
-    else if (source.model && (!source.repository->hub.cache ||    // a folder costs no request
-                              tk__any_member(config, "backend"))) // as transformers 5 writes
-        tk__fetch_tokenizer_file(source, "chat_template.jinja", &unused);
-    tk__free_tokenizer_file(source.tk, &unused);
-    return !tk_failed(source.tk);
-}
-
-// NULL if the repository has no tokenizer, which is no failure. `model`, if given, keeps the files.
-TK__PRIVATE tk_tokenizer *tk__repository_tokenizer(tk_context *tk, tk__repository *repository,
-                                                   tk_module *model) {
-    tk__tokenizer_source source = {tk, repository, model};
-    tk__tokenizer_files files = TK__ZERO;
-    tk_tokenizer *tokenizer =
-        tk__fetch_tokenizer_files(source, &files) ? tk__tokenizer_of_files(tk, &files) : NULL;
-    tk__free_tokenizer_files(tk, &files);
-    return tokenizer;
-}
-
-TK_API tk_tokenizer *tk_load_tokenizer(tk_context *tk, const char *name_or_path) {
-    if (!tk__enter(tk, __func__))
-        return NULL;
-    tk__repository repository = TK__ZERO;
-    tk_tokenizer *tokenizer = NULL;
-    if (tk__open_repository(tk, name_or_path, NULL, &repository))
-        tokenizer = tk__repository_tokenizer(tk, &repository, NULL);
-    if (!tokenizer && !tk_failed(tk))
-        (void)tk__fail(tk, TK_ERR_FILE, "\"%s\" has no tokenizer.json, vocab.txt or vocab.json",
-                       name_or_path);
-    tk__close_repository(tk, &repository);
-    return tokenizer;
 }
 
 // ===== config/tables/samples.h ===================================================================
@@ -68864,20 +70211,6 @@ static const tk_field tk__mlperf_fields[] = {
     TK_END_FIELDS,
 };
 
-typedef struct tk__pretrained_tokenizer_desc {
-    const char *name;
-} tk__pretrained_tokenizer_desc;
-
-static const tk_field tk__pretrained_tokenizer_fields[] = {
-    TK_FIELD(tk__pretrained_tokenizer_desc, name, TEXT, "a folder, or a name on the hub"),
-    TK_END_FIELDS,
-};
-
-TK__PRIVATE void *tk__make_pretrained_tokenizer(tk_context *tk, const void *desc, void *user) {
-    (void)user;
-    return tk_load_tokenizer(tk, ((const tk__pretrained_tokenizer_desc *)desc)->name);
-}
-
 TK__PLAIN_MAKER(byte_tokenizer)
 TK__MAKER(generate_callback, tk_generate_callback_desc)
 TK__MAKER(image_visualizer, tk_image_visualizer_desc)
@@ -68886,9 +70219,6 @@ TK__MAKER(mlperf_callback, tk_mlperf_callback_desc)
 
 static TK__UNUSED const tk_registration tk__samples_entries[] = {
     TK__PLAIN_ENTRY("tokenizer", "ByteTokenizer", byte_tokenizer, "makes each byte a token"),
-    TK__ENTRY("tokenizer", "PretrainedTokenizer", pretrained_tokenizer,
-              tk__pretrained_tokenizer_desc, tk__pretrained_tokenizer_fields,
-              "a tokenizer in Hugging Face's files", "{\"name\": \".\"}"),
     TK__ENTRY("callback", "Generate", generate_callback, tk_generate_callback_desc,
               tk__generate_callback_fields, "logs how the model continues some prompts",
               "{\"prompts\": [\"Once\", \"The\", \"A\"]}"),
@@ -69545,7 +70875,8 @@ TK__PRIVATE tk__text tk__with_point(tk__text digits) {
 
 TK__PRIVATE void tk__print_class_scores(tk_context *tk, const tk_dataset *dataset,
                                         const int32_t *counts, int64_t classes) {
-    tk__print_line_to(tk, stdout, tk__format("      precision  recall      F1  samples  class"));
+    tk__print_line_to(tk, TK__STDOUT,
+                      tk__format("      precision  recall      F1  samples  class"));
     for (int label = 0; label < classes; label++) {
         double right = counts[label * classes + label];
         double present = 0;
@@ -69560,25 +70891,25 @@ TK__PRIVATE void tk__print_class_scores(tk_context *tk, const tk_dataset *datase
         for (int i = 0; i < TK__COUNT_OF(scores); i++)
             tk__append(&line, "%s  ", tk__with_point(tk__format("%.4f", scores[i])).text);
         tk__append(&line, "%7.0f  %s", present, tk_class_name(dataset, label));
-        tk__print_line_to(tk, stdout, line);
+        tk__print_line_to(tk, TK__STDOUT, line);
     }
 }
 
 TK__PRIVATE void tk__print_confusion_counts(tk_context *tk, const tk_dataset *dataset,
                                             const int32_t *counts, int classes) {
     int width = (int)strlen(tk__format("%lld", (long long)dataset->size).text) + 2;
-    tk__print_line_to(tk, stdout,
+    tk__print_line_to(tk, TK__STDOUT,
                       tk__format("confusion matrix: true classes down, predicted ones across"));
     tk__text line = tk__format("    ");
     for (int column = 0; column < classes; column++)
         tk__append(&line, "%*d", width, column);
-    tk__print_line_to(tk, stdout, line);
+    tk__print_line_to(tk, TK__STDOUT, line);
     for (int row = 0; row < classes; row++) {
         line = tk__format("%4d", row);
         for (int column = 0; column < classes; column++)
             tk__append(&line, "%*d", width, (int)counts[row * classes + column]);
         tk__append(&line, "  %s", tk_class_name(dataset, row));
-        tk__print_line_to(tk, stdout, line);
+        tk__print_line_to(tk, TK__STDOUT, line);
     }
 }
 
@@ -69702,6 +71033,7 @@ TK_API void tk_save_predictions(const tk_encoder *encoder, tk_module *model, tk_
 // A dataset over a table and an encoder. A row is encoded when it is asked for, so wide inputs
 // take no memory.
 
+TK__HOT_CODE
 typedef struct tk__encoded_table {
     tk_dataset base;
     tk_encoder *encoder;
@@ -70186,6 +71518,7 @@ TK_API tk_encoder *tk_fit_encoder(const tk_table *table, tk_rows rows,
 // ===== data/features/sets.h ======================================================================
 // From a file to a training set, an evaluation set and their encoder.
 
+TK__COLD_CODE
 typedef struct tk__listed_columns {
     tk_column_rule rules[4 * TK_MAX_LISTED_COLUMNS + 1]; // the one more is for the label
     int count;
@@ -70318,7 +71651,7 @@ typedef struct tk__table_part {
 } tk__table_part;
 
 #define TK__TABLE_KEY(name, member, type, help)                                                    \
-    TK_NAMED_FIELD(name, tk__table_part, sets.member, type, help)
+    TK__FIELD(name, tk__table_part, sets.member, TK_FIELD_##type, help, NULL, NULL, 0, 0)
 
 static const tk_field tk__table_dataset_fields[] = {
     TK__TABLE_KEY("file", source.path, TEXT, "the training table: CSV, TSV or JSON"),
@@ -70374,6 +71707,7 @@ static TK__UNUSED const tk_registration tk__features_entries[] = {
 // ===== kernels/color_jitter.h ====================================================================
 // Changing the contrast and the saturation of an image [C, area] from 0 to 1.
 
+TK__HOT_CODE
 TK__PRIVATE float tk__luma(float red, float green, float blue) {
     return 0.299f * red + 0.587f * green + 0.114f * blue;
 }
@@ -70401,6 +71735,7 @@ TK__PRIVATE void tk__scale_saturation(tk_context *tk, float *image, int64_t area
 // Finding the EXIF orientation in a JPEG or a PNG. Viewers show a file with damaged EXIF data as
 // it is stored, and so do we.
 
+TK__COLD_CODE
 TK__PRIVATE size_t tk__exif_number(const uint8_t *bytes, size_t size, bool is_big_endian) {
     size_t value = 0;
     for (size_t i = 0; i < size; i++)
@@ -70467,6 +71802,7 @@ TK__PRIVATE int tk__exif_orientation(const uint8_t *data, size_t size) {
 // Reading PNM: "P" and a kind, then the width, the height and the largest value as text, and then
 // the values. Kinds 1 to 3 are bits, grey and RGB as text; 4 to 6 are the same as bytes.
 
+TK__HOT_CODE
 typedef struct tk__pnm {
     const uint8_t *at;
     const uint8_t *end;
@@ -70741,11 +72077,11 @@ TK__PRIVATE tk__filter_window *tk__filter_windows(tk_context *tk, const tk__axis
     double scale = (double)plan->length / (double)plan->scaled;
     double stretch = scale > 1 ? scale : 1; // a wider filter is what prevents aliasing
     double reach = scale == 1 ? 0.5 : stretch * (filter == TK_FILTER_BICUBIC ? 2 : 1);
-    size_t most = (size_t)(2 * reach) + 2;
+    uint64_t most = (uint64_t)(2 * reach) + 2;
     tk__filter_window *windows =
         (tk__filter_window *)tk__allocate(tk, plan->size, sizeof *windows + most * sizeof(float));
     for (int64_t i = 0; windows && i < plan->size; i++) {
-        float *weights = (float *)(windows + plan->size) + (size_t)i * most;
+        float *weights = (float *)(windows + plan->size) + (uint64_t)i * most;
         int64_t place = plan->offset + (plan->is_mirrored ? plan->size - 1 - i : i);
         int64_t nearest = tk__min(tk__max(place, 0), plan->scaled - 1);
         double center = ((double)nearest + 0.5) * scale;
@@ -71133,16 +72469,21 @@ TK__PRIVATE void tk__destroy_image_folder(void *object) {
 // Copies the picture into its slot, unless another worker was faster.
 TK__PRIVATE void tk__cache_picture(tk_context *tk, tk__picture *slot, tk__picture picture) {
     size_t size = tk__picture_size(&picture);
-    tk__block *block = tk__new_block(tk, size, 0);
+    tk__block *block = tk__new_block(tk, size, 0, TK__VALUES);
     if (!block)
         return;
     tk__allow(block + 1, size);
     picture.values = memcpy(block + 1, picture.values, size);
-    tk__lock(&tk->heap->lock);
+    tk__take_guard(&tk->heap->lock);
     bool is_first = !slot->values;
     if (is_first)
-        *slot = picture;
-    tk__unlock(&tk->heap->lock);
+        memcpy(slot, &picture, offsetof(tk__picture, values));
+    tk__drop_guard(&tk->heap->lock);
+    tk__take_guard(&tk->heap->lock); // so that a fork never finds values without their sizes
+    is_first = !slot->values;
+    if (is_first)
+        slot->values = picture.values;
+    tk__drop_guard(&tk->heap->lock);
     if (!is_first)
         tk__heap_release(tk->heap, block);
 }
@@ -71152,9 +72493,9 @@ TK__PRIVATE void tk__load_image_sample(tk_context *tk, const tk__image_folder *s
     const tk__labelled_file *file = &self->folder.files[index];
     tk__picture picture = TK__ZERO;
     if (self->cache) {
-        tk__lock(&tk->heap->lock);
+        tk__take_guard(&tk->heap->lock);
         picture = self->cache[index];
-        tk__unlock(&tk->heap->lock);
+        tk__drop_guard(&tk->heap->lock);
     }
     void *decoded = NULL;
     if (!picture.values) {
@@ -71191,10 +72532,10 @@ TK__PRIVATE void tk__check_for_decoder(tk_context *tk, const tk__image_folder *s
 // Most headers lie within a file's first bytes. Only if those fail is all of it read.
 TK__PRIVATE void tk__check_image_file(tk_context *tk, const char *path, const tk_image_desc *desc) {
     uint8_t head[16384];
-    FILE *file = fopen(path, "rb" TK__NO_INHERIT);
-    tk__input start = {path, head, file ? fread(head, 1, sizeof head, file) : 0, TK__ZERO};
+    FILE *file = tk__fopen(path, "rb");
+    tk__input start = {path, head, file ? tk__fread(head, 1, sizeof head, file) : 0, TK__ZERO};
     if (file)
-        fclose(file);
+        tk__fclose(file);
     tk_pixels image = TK__ZERO;
     if (tk__describe_pixels(tk, &start, desc, &image))
         return;
@@ -71282,6 +72623,7 @@ TK_API tk_dataset *tk_transformed_images(tk_dataset *dataset, const tk_image_tra
 // ===== config/tables/image_data.h ================================================================
 // The registry's entries for datasets of images.
 
+TK__COLD_CODE
 static const tk_field tk__image_transform_fields[] = {
     TK_POSITIVE_FIELD(tk_image_transform, shorter_side, INT, "first resizes to this"),
     TK_POSITIVE_FIELD(tk_image_transform, size, INT, "of the result; default: as it is"),
@@ -71388,6 +72730,7 @@ static TK__UNUSED const tk_registration tk__audio_entries[] = {
 // ===== formats/npy.h =============================================================================
 // NumPy's .npy: a mark, a version, a header that is a Python dict, and the values.
 
+TK__HOT_CODE
 #define TK__NPY_MARK "\x93NUMPY"
 
 typedef struct tk__npy_header {
@@ -71731,7 +73074,7 @@ TK__PRIVATE tk__npy_slot *tk__unpack_npy(tk_context *tk, tk_npy *file, const cha
     tk__bytes bytes = TK__ZERO;
     archive.name = title.text;
     member.name = title.text;
-    bool is_sound = tk__unzip(tk, &archive, &file->zip.members[slot - file->slots], &bytes);
+    bool is_sound = tk__unzip(tk, &archive, &file->zip, (int)(slot - file->slots), &bytes);
     tk__input_own(tk, &member, bytes);
     if (is_sound)
         tk__fill_npy_slot(tk, &member, slot);
@@ -71791,6 +73134,9 @@ TK__PRIVATE void tk__add_npy_field(tk__array_dataset *dataset, tk_npy *file, con
         dataset->base.size = array.shape.dims[0];
     if (!tk__check(tk, array.shape.dims[0] > 0, TK_ERR_SHAPE,
                    "\"%s\" has no samples: its shape is %s", title.text,
+                   tk__shape_text(&array.shape).text) ||
+        !tk__check(tk, index > 0 || tk__count(&array.shape) > 0, TK_ERR_SHAPE,
+                   "the samples of \"%s\" have no values: its shape is %s", title.text,
                    tk__shape_text(&array.shape).text) ||
         !tk__check(tk, array.shape.dims[0] == dataset->base.size, TK_ERR_SHAPE,
                    "\"%s\" has %lld samples, but \"%s\" has %lld", title.text,
@@ -71861,6 +73207,7 @@ TK_API tk_dataset *tk_npy_dataset(tk_context *tk, const tk_npy_dataset_desc *des
 // ===== data/npy_write.h ==========================================================================
 // Saving arrays as .npy and .npz files.
 
+TK__COLD_CODE
 TK_API tk_array tk_array_of_tensor(tk_context *tk, const char *name, tk_tensor x) {
     tk_array array = TK__ZERO;
     const tk__tensor *values = tk__snapshot(tk, tk__enter_tensor(tk, x, __func__));
@@ -71878,6 +73225,9 @@ TK__PRIVATE bool tk__check_npy_array(tk_context *tk, const tk_array *array) {
            tk__check(tk, array->dtype != TK_DTYPE_BF16, TK_ERR_ARGUMENT, "NumPy has no BF16") &&
            tk__check(tk, array->scale == 0, TK_ERR_ARGUMENT, "NumPy's files cannot hold a scale") &&
            tk__check_shape(tk, &array->shape) &&
+           tk__check(tk, tk__array_bytes(array) <= SIZE_MAX / 2, TK_ERR_SHAPE,
+                     "an array of the shape %s cannot be in this program's memory",
+                     tk__shape_text(&array->shape).text) &&
            tk__check_given(tk, array->data || tk__count(&array->shape) == 0, "the array's data");
 }
 
@@ -71962,7 +73312,7 @@ TK__PRIVATE void tk__write_npz(tk_context *tk, tk__output *output, const tk_npz_
     if (!tk__check_range(tk, "count", options.count, 0, TK__ZIP_MOST_MEMBERS) ||
         !tk__check_given(tk, options.arrays || options.count == 0, "the list of arrays"))
         return;
-    tk__zip zip = {TK__NEW(tk, tk__zip_member, options.count), 0};
+    tk__zip zip = {TK__NEW(tk, tk__zip_member, options.count), 0, 0};
     for (int i = 0; zip.members && i < options.count && !tk_failed(tk); i++) {
         const tk_array *array = &options.arrays[i];
         if (tk__check_npy_array(tk, array) && tk__name_npz_member(tk, &zip, array->name))
@@ -72014,11 +73364,12 @@ static TK__UNUSED const tk_registration tk__npy_entries[] = {
 // ===== data/ring.h ===============================================================================
 // The ring buffer. Step number n lies in slot n % capacity, and one lock guards the slots.
 
+TK__HOT_CODE
 struct tk_ring {
     tk__object object;
     tk__array_dataset *slots; // a sample for each; the ring owns its arrays
     int64_t added;            // steps, ever
-    tk__monitor lock;
+    tk__guard lock;
     bool has_lock;
 };
 
@@ -72028,11 +73379,11 @@ TK__PRIVATE void tk__destroy_ring(void *object) {
         tk__discard(ring->object.tk, ring->slots->arrays[i].data);
     tk__stop_using(ring->slots);
     if (ring->has_lock)
-        tk__monitor_destroy(&ring->lock);
+        tk__guard_destroy(&ring->lock);
 }
 
 TK__PRIVATE size_t tk__ring_step_size(const tk_array *array) {
-    return (size_t)tk__count(&array->shape) * tk__dtypes[array->dtype].size;
+    return (size_t)tk__array_bytes(array);
 }
 
 TK__PRIVATE void tk__add_ring_field(tk_context *tk, tk_ring *ring, const tk_ring_field *field) {
@@ -72041,7 +73392,7 @@ TK__PRIVATE void tk__add_ring_field(tk_context *tk, tk_ring *ring, const tk_ring
     if (tk__check_given(tk, field->name != NULL, "a field's name"))
         tk__add_array(tk, ring->slots, &wanted);
     if (!tk_failed(tk))
-        array->data = tk__allocate(tk, ring->slots->base.size, tk__ring_step_size(array));
+        array->data = tk__allocate(tk, ring->slots->base.size, tk__array_bytes(array));
 }
 
 TK_API tk_ring *tk_ring_create(tk_context *tk, const tk_ring_desc *desc) {
@@ -72053,7 +73404,7 @@ TK_API tk_ring *tk_ring_create(tk_context *tk, const tk_ring_desc *desc) {
         return NULL;
     ring->slots = tk__new_array_dataset(tk, options.capacity);
     tk__adopt(ring->slots);
-    ring->has_lock = tk__monitor_init(&ring->lock);
+    ring->has_lock = tk__guard_init(&ring->lock);
     if (!ring->has_lock)
         tk__raise(tk, TK_ERR_MEMORY, "the system refused a lock");
     int count = TK_MAX_FIELDS;
@@ -72084,7 +73435,7 @@ TK_API bool tk_ring_add(tk_ring *ring, const void *const *values, int64_t count)
         if (!values[i] || tk__steps_hold_nan(&arrays[i], (const uint8_t *)values[i], count))
             return false;
     }
-    tk__lock(&ring->lock);
+    tk__take_guard(&ring->lock);
     for (int i = 0; i < fields; i++) {
         size_t size = tk__ring_step_size(&arrays[i]);
         uint8_t *slots = (uint8_t *)(uintptr_t)arrays[i].data;
@@ -72093,16 +73444,16 @@ TK_API bool tk_ring_add(tk_ring *ring, const void *const *values, int64_t count)
                    (const uint8_t *)values[i] + (size_t)step * size, size);
     }
     ring->added += count;
-    tk__unlock(&ring->lock);
+    tk__drop_guard(&ring->lock);
     return true;
 }
 
 TK_API int64_t tk_ring_size(tk_ring *ring) {
     if (!ring)
         return 0;
-    tk__lock(&ring->lock);
+    tk__take_guard(&ring->lock);
     int64_t held = tk__min(ring->added, ring->slots->base.size);
-    tk__unlock(&ring->lock);
+    tk__drop_guard(&ring->lock);
     return held;
 }
 
@@ -72111,7 +73462,7 @@ TK_API int64_t tk_ring_size(tk_ring *ring) {
 TK__PRIVATE void tk__copy_ring_runs(tk_context *tk, tk_ring *ring, int count, int length,
                                     void **rows) {
     const tk_dataset *slots = &ring->slots->base;
-    tk__lock(&ring->lock);
+    tk__take_guard(&ring->lock);
     int64_t held = tk__min(ring->added, slots->size);
     if (held < length)
         tk__raise(tk, TK_ERR_ARGUMENT, "the ring holds %lld steps, but a sample needs %d",
@@ -72126,7 +73477,7 @@ TK__PRIVATE void tk__copy_ring_runs(tk_context *tk, tk_ring *ring, int count, in
                 rows[i] = (float *)rows[i] + tk__count(&slots->fields[i].shape);
         }
     }
-    tk__unlock(&ring->lock);
+    tk__drop_guard(&ring->lock);
 }
 
 // A `count` or a `window` of zero stands for one, without an axis. `tk` may be a worker's.
@@ -72521,9 +73872,8 @@ TK_API tk_dataset *tk_window_dataset(tk_context *tk, const tk_window_dataset_des
 // ===== base/mapped_file.h ========================================================================
 // Files that are mapped into memory, so that the system loads only the pages in use.
 
-#if defined(TK__POSIX) && !defined(TRAINKIT_NO_MMAP)
+#ifndef TRAINKIT_NO_MMAP
 #define TK__MMAP 1
-#include <sys/mman.h>
 #endif
 
 // A process may have only so many mappings, and smaller files gain nothing from one.
@@ -72538,19 +73888,18 @@ typedef struct tk__mapped_file {
 // Leaves `file` alone if the path cannot be mapped. Reading it will then work, or say why not.
 TK__PRIVATE void tk__try_to_map(const char *path, tk__mapped_file *file) {
 #ifdef TK__MMAP
-    struct stat status;
+    tk__file_facts facts;
     // A pipe must be opened only once, so look before opening.
-    bool is_regular = stat(path, &status) == 0 && S_ISREG(status.st_mode);
-    FILE *stream = is_regular ? fopen(path, "rb" TK__NO_INHERIT) : NULL;
+    bool is_regular = tk__inspect(path, &facts) && facts.is_regular;
+    FILE *stream = is_regular ? tk__fopen(path, "rb") : NULL;
     if (!stream)
         return;
-    if (fstat(fileno(stream), &status) == 0 && status.st_size >= TK__SMALLEST_MAPPED_FILE &&
-        (uint64_t)status.st_size <= SIZE_MAX / 2) {
-        file->size = (size_t)status.st_size;
-        void *pages = mmap(NULL, file->size, PROT_READ, MAP_SHARED, fileno(stream), 0);
-        file->pages = pages == MAP_FAILED ? NULL : pages;
+    if (tk__inspect_open(stream, &facts) && facts.size >= TK__SMALLEST_MAPPED_FILE &&
+        (uint64_t)facts.size <= SIZE_MAX / 2) {
+        file->size = (size_t)facts.size;
+        file->pages = tk__map_pages(stream, file->size);
     }
-    fclose(stream);
+    tk__fclose(stream);
 #endif
     (void)path;
     (void)file;
@@ -72571,7 +73920,7 @@ TK__PRIVATE bool tk__map_source(tk_context *tk, tk_source source, tk__mapped_fil
 TK__PRIVATE void tk__unmap_source(tk_context *tk, tk__mapped_file *file) {
 #ifdef TK__MMAP
     if (file->pages)
-        munmap(file->pages, file->size);
+        tk__unmap_pages(file->pages, file->size);
 #endif
     file->pages = NULL;
     tk__bytes_free(tk, &file->input.owned);
@@ -72795,7 +74144,7 @@ TK__PRIVATE bool tk__check_like_neighbours(tk_context *tk, tk__token_walk *walk,
 
 TK__PRIVATE void tk__walk_token_source(tk_context *tk, tk__token_walk *walk, tk_source source,
                                        int depth) {
-    if (!source.path || !tk__is_folder(source.path)) {
+    if (!source.path || !tk__is_folder(tk, source.path)) {
         tk__token_file file = TK__ZERO;
         if (tk__open_token_file(tk, source, walk->desc->format, &file) &&
             (depth == 0 || tk__check_like_neighbours(tk, walk, &file)))
@@ -72991,7 +74340,7 @@ typedef struct tk__shard_writer {
 
 // A .npy header whose length does not depend on the count, so that it can be written over.
 TK__PRIVATE void tk__write_shard_header(tk_context *tk, tk__shard_writer *writer) {
-    if (!tk_failed(tk) && fseek(writer->output.file, 0, SEEK_SET) != 0)
+    if (!tk_failed(tk) && tk__seek(writer->output.file, 0, SEEK_SET) != 0)
         tk__file_error(tk, "seek in", writer->output.path);
     tk__text fields = tk__format("{'descr': '%s', 'fortran_order': False, 'shape': (%lld,), }",
                                  writer->width == 2 ? "<u2" : "<i4", (long long)writer->count);
@@ -73032,6 +74381,7 @@ TK_API int64_t tk_write_tokens(tk_context *tk, const tk_text_dataset_desc *desc,
 // ===== config/tables/sequences.h =================================================================
 // The registry's entries for text, and for splits in time order.
 
+TK__COLD_CODE
 #define TK__MOST_LISTED_TEXTS 256
 
 typedef struct tk__text_dataset_form {
@@ -73103,6 +74453,7 @@ static TK__UNUSED const tk_registration tk__sequences_entries[] = {
 // ===== config/tables/tensorboard.h ===============================================================
 // The registry's entries for TensorBoard's event files.
 
+#ifndef TRAINKIT_NO_SERVICES
 static const tk_field tk__tensorboard_logger_fields[] = {
     TK_FIELD(tk_tensorboard_logger_desc, log_dir, TEXT, "default {run_name}/tensorboard"),
     TK_FIELD(tk_tensorboard_logger_desc, flush_interval, INT,
@@ -73121,11 +74472,14 @@ static TK__UNUSED const tk_registration tk__tensorboard_entries[] = {
               "writes event files for TensorBoard", NULL),
     TK__END_ENTRIES,
 };
+#endif // TRAINKIT_NO_SERVICES
 
 // ===== config/tables/mlflow.h ====================================================================
 // The registry's entries for MLflow.
 
-#define TK__MLFLOW_OPTION(member, type, help) TK_FIELD(tk_mlflow_logger_desc, member, type, help)
+#ifndef TRAINKIT_NO_SERVICES
+#define TK__MLFLOW_OPTION(member, type, help)                                                      \
+    TK__FIELD(#member, tk_mlflow_logger_desc, member, TK_FIELD_##type, help, NULL, NULL, 0, 0)
 
 static const tk_field tk__mlflow_logger_fields[] = {
     TK__MLFLOW_OPTION(tracking_uri, TEXT, "the server; default MLFLOW_TRACKING_URI"),
@@ -73154,10 +74508,12 @@ static TK__UNUSED const tk_registration tk__mlflow_entries[] = {
               tk__mlflow_logger_fields, "sends the run to an MLflow server", NULL),
     TK__END_ENTRIES,
 };
+#endif // TRAINKIT_NO_SERVICES
 
 // ===== config/tables/offline_logs.h ==============================================================
 // The registry's entries for the offline logs of Weights & Biases, Comet and Neptune.
 
+#ifndef TRAINKIT_NO_SERVICES
 #define TK__OFFLINE_LOG_FIELDS(desc)                                                               \
     TK_FIELD(desc, folder, TEXT, "where the log goes; default: under {run_name}/"),                \
         TK_FIELD(desc, name, TEXT, "the run's name in the service; default: run_name"),            \
@@ -73200,11 +74556,13 @@ static TK__UNUSED const tk_registration tk__offline_logs_entries[] = {
               tk__neptune_logger_fields, "writes the offline queue of Neptune's client", NULL),
     TK__END_ENTRIES,
 };
+#endif // TRAINKIT_NO_SERVICES
 
 // ===== config/tables/remote.h ====================================================================
 // The registry's entries for buckets.
 // Credentials have no fields, since configs are printed, logged and shared.
 
+#ifndef TRAINKIT_NO_SERVICES
 #define TK__DESC tk_remote_uploader_desc
 #define TK__BUCKET_FIELD(member, type, help)                                                       \
     { #member, TK_FIELD_##type, TK__MEMBER(TK__DESC, bucket.member), help, NULL, NULL }
@@ -73235,6 +74593,7 @@ static TK__UNUSED const tk_registration tk__remote_entries[] = {
               "\"bucket/{remote_file_name}\"}"),
     TK__END_ENTRIES,
 };
+#endif // TRAINKIT_NO_SERVICES
 
 // ===== config/tables/html_report.h ===============================================================
 // The registry's entries for the report in HTML.
@@ -73305,8 +74664,8 @@ TK__PRIVATE void tk__try_creating(tk_context *tk, const char *path) {
     tk__output output = TK__ZERO;
     output.path = path;
     if (!tk_failed(tk) && tk__is_replaceable(path) && tk__open_temporary(tk, &output)) {
-        fclose(output.file);
-        remove(output.temporary);
+        tk__fclose(output.file);
+        tk__remove(output.temporary);
     }
     tk__free(tk, output.temporary);
 }
@@ -73437,6 +74796,7 @@ TK_API tk_callback *tk_export_for_inference(tk_context *tk,
         return NULL;
     tk__text usual_path = tk__format("{run_name}/model%s", tk__export_endings[options.format]);
     self->base.destroy = tk__exporter_destroy;
+    self->base.writes_files = true;
     self->desc = options;
     self->desc.path = tk__text_or(options.path, usual_path.text);
     tk__use(options.c.encoder);
@@ -73484,6 +74844,7 @@ static TK__UNUSED const tk_registration tk__export_entries[] = {
 // What the families of transformers have in common: embeddings, and a stack of transformer blocks.
 // `positions` is the longest length, or zero for any.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 TK__PRIVATE bool tk__check_token_ids(tk_context *tk, tk_tensor ids, const char *what,
                                      int positions) {
     const tk__tensor *x = tk__typed_argument(tk, ids, TK_DTYPE_I32, what);
@@ -73540,11 +74901,13 @@ TK__PRIVATE void tk__pass_field(tk_context *tk, const tk_batch *batch, const cha
     if (tk__find_field(batch, name) >= 0)
         tk_put(tk, fields, new_name, tk_get(tk, batch, name));
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== models/families/heads.h ===================================================================
 // What the heads of all families share: their losses, which are those of `transformers`.
 // "output" [B, classes] against the integers "target" [B].
 
+#ifndef TRAINKIT_NO_PRETRAINED
 TK__PRIVATE void tk__single_label_loss(tk_context *tk, const tk_batch *batch,
                                        const tk_batch *outputs, tk_loss_terms *terms, void *user) {
     (void)user;
@@ -73647,12 +75010,14 @@ TK__PRIVATE void tk__answer_loss(tk_context *tk, const tk_batch *batch, const tk
                          tk_cross_entropy(tk, scores, places->handle, &summed), counted, 0.5);
     }
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== models/families/language_head.h ===========================================================
 // The head of a model that predicts the next token.
 // Adds the linear layer "head", from hidden states to logits, and sets the loss. If the config says
 // so, its weight is that of the embedding "token".
 
+#ifndef TRAINKIT_NO_PRETRAINED
 TK__PRIVATE void tk__add_language_head(tk_context *tk, tk_module *model) {
     tk_shape shape = tk_shape_of(tk, tk_weight(model, "token.weight")); // [vocabulary, width]
     tk__add_projection(tk, model, "head", (int)shape.dims[1], (int)shape.dims[0], true);
@@ -73668,12 +75033,14 @@ TK__PRIVATE tk_tensor tk__language_output(tk_context *tk, tk_module *self, tk_te
     states = tk__states_for_logits(tk, states);
     return tk__as_token_logits(tk, tk__forward_child(self, "head", states));
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== models/families/seq2seq.h =================================================================
 // What models with an encoder and a decoder share. Their children are the embedding "token" and
 // the stacks "encoder" and "decoder", whose forward pass the family gives.
 // The settings of these families start with this.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 typedef struct tk__seq2seq_settings {
     tk__pretrained_settings common;
     int vocabulary;
@@ -73769,10 +75136,12 @@ TK__PRIVATE void tk__finish_seq2seq(tk_context *tk, tk_module *model, int positi
     if (((const tk__pretrained_settings *)model->settings)->head != TK_HEAD_NONE)
         tk__add_language_head(tk, model);
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== models/families/bart.h ====================================================================
 // BART: an encoder and a decoder with learned positions, and a norm after each residual.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 #define TK__BART_UNUSED_POSITIONS 2 // the first rows of each table of positions
 
 typedef struct tk__bart_stack {
@@ -73924,11 +75293,13 @@ static const tk__family tk__bart_family = {
     tk__build_bart,
     NULL,
 };
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== models/families/encoder.h =================================================================
 // The encoder that BERT, DistilBERT and RoBERTa share: embeddings, and blocks with the norm last.
 // How a head for a whole text reads its first token.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 typedef enum tk__first_token_layer {
     TK__POOLER,         // tanh(linear), a part of the pretrained model
     TK__NEW_TANH_LAYER, // dropout, tanh(linear)
@@ -73953,7 +75324,8 @@ typedef struct tk__bert_settings {
     float head_dropout;
 } tk__bert_settings;
 
-#define TK__BERT_KEY(name, member, type) TK_NAMED_FIELD(name, tk__bert_settings, member, type, "")
+#define TK__BERT_KEY(name, member, type)                                                           \
+    TK__FIELD(name, tk__bert_settings, member, TK_FIELD_##type, "", NULL, NULL, 0, 0)
 #define TK__BERT_SIZE_KEY(name, member, most)                                                      \
     TK__FIELD(name, tk__bert_settings, member, TK_FIELD_INT, "", NULL, NULL, 1, most)
 #define TK__BERT_DROPOUT_KEY(name, member, type)                                                   \
@@ -74092,11 +75464,13 @@ TK__PRIVATE void tk__add_bert_encoder(tk_context *tk, tk_module *model) {
         tk__append_layer(blocks, tk_transformer_block(tk, &settings->block));
     tk__add_part(model, "blocks", blocks);
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== models/families/encoder_heads.h ===========================================================
 // The heads on the encoder of BERT and its kin.
 // The states [texts, T, width] -> [texts, width].
 
+#ifndef TRAINKIT_NO_PRETRAINED
 TK__PRIVATE tk_tensor tk__read_first_token(tk_context *tk, tk_module *self, tk_tensor states) {
     const tk__bert_settings *settings = tk__bert_of(self);
     tk__first_token_layer layer = settings->first_token_layer;
@@ -74217,10 +75591,12 @@ TK__PRIVATE void tk__build_bert_kin(tk_context *tk, tk_module *model) {
     }
     tk__add_projection(tk, model, tk__classifier_name(head), width, classes, false);
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== models/families/distilbert.h ==============================================================
 // DistilBERT: BERT without token types and pooler, and with names of its own.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 static const tk_field tk__distilbert_keys[] = {
     TK__BERT_SIZE_KEY("vocab_size", vocabulary, INT_MAX),
     TK__BERT_SIZE_KEY("max_position_embeddings", positions, 1 << 24),
@@ -74311,10 +75687,12 @@ static const tk__family tk__distilbert_family = {
     tk__build_distilbert,
     tk__initialize_distilbert,
 };
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== models/families/gpt2.h ====================================================================
 // GPT-2: learned positions, and causal blocks with their norms first.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 typedef struct tk__gpt2_settings {
     tk__pretrained_settings common;
     int vocabulary;
@@ -74440,10 +75818,12 @@ static const tk__family tk__gpt2_family = {
     tk__build_gpt2,
     tk__initialize_gpt2,
 };
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== models/families/llama.h ===================================================================
 // Llama: causal blocks with rotary positions, grouped heads, RMS norms and a gated feed-forward.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 typedef struct tk__llama_settings {
     tk__pretrained_settings common;
     int vocabulary;
@@ -74569,10 +75949,12 @@ static const tk__family tk__llama_family = {
     tk__build_llama,
     NULL,
 };
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== models/families/resnet.h ==================================================================
 // Hugging Face's ResNet, from the blocks of tk_resnet.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 #define TK__MOST_RESNET_STAGES 8
 
 typedef struct tk__resnet_settings {
@@ -74697,10 +76079,12 @@ static const tk__family tk__resnet_family = {
     tk__build_resnet,
     tk__initialize_resnet,
 };
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== models/families/bert.h ====================================================================
 // BERT.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 static const tk_field tk__bert_keys[] = {
     TK__BERT_SIZE_KEY("vocab_size", vocabulary, INT_MAX),
     TK__BERT_SIZE_KEY("max_position_embeddings", positions, 1 << 24),
@@ -74777,10 +76161,12 @@ static const tk__family tk__bert_family = {
     TK__BERT_FIXED, tk__bert_names,
     tk__build_bert, NULL,
 };
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== models/families/roberta.h =================================================================
 // RoBERTa: BERT with other positions, and another head for whole texts.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 static const tk__weight_name tk__roberta_names[] = {
     TK__BERT_NAMES,
     {"pre_classifier", "classifier.dense", TK__AS_IT_IS},
@@ -74813,10 +76199,12 @@ static const tk__family tk__roberta_family = {
     TK__BERT_FIXED,    tk__roberta_names,
     tk__build_roberta, NULL,
 };
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== models/families/t5.h ======================================================================
 // T5 and Flan-T5: an encoder and a decoder that know positions only by a bias on attention.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 #define TK__T5_FIRST_GATED 3 // among the choices of "feed_forward_proj"
 
 // A boolean key whose default depends on other keys.
@@ -75039,10 +76427,12 @@ static const tk__family tk__t5_family = {
     tk__build_t5,
     tk__initialize_t5,
 };
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== models/families/vit.h =====================================================================
 // ViT: a pre-norm transformer over the patches of an image, after a class token.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 typedef struct tk__vit_settings {
     tk__pretrained_settings base;
     tk_transformer_block_desc block;
@@ -75187,15 +76577,16 @@ static const tk__family tk__vit_family = {
     tk__build_vit,
     NULL,
 };
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== models/families/wav2vec2_parts.h ==========================================================
 // What wav2vec2 has besides transformer blocks: convolutions from samples to frames, one more that
 // stands for positions, and the masking of spans in training.
-
 //
 // Sequences pass through the convolutions as images of one row, [B, C, 1, L]. Those are stored with
 // their channels last, so nothing is transposed between the layers.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 #define TK__MOST_WAVE_CONVS 16
 
 typedef struct tk__span_masking {
@@ -75406,12 +76797,14 @@ TK__PRIVATE tk_tensor tk__mask_spans(tk_context *tk, tk_module *model, tk_tensor
     }
     return x;
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== models/families/wav2vec2_heads.h ==========================================================
 // wav2vec2's heads: the CTC loss, and pooling frames to classify a recording.
 // Moves each target's labels to its front, and counts them. As in transformers, blanks are padding
 // like -100.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 TK__PRIVATE tk_tensor tk__pack_ctc_targets(tk_context *tk, const tk__tensor *target, int blank,
                                            tk_tensor *lengths) {
     int64_t rows = target->shape.dims[0];
@@ -75517,10 +76910,12 @@ TK__PRIVATE void tk__add_wav2vec2_head(tk_context *tk, tk_module *model) {
         model->loss.function = tk__single_label_loss;
     }
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== models/families/wav2vec2.h ================================================================
 // wav2vec2: convolutions turn samples into frames, and a transformer runs over those.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 #define TK__WAV2VEC2_KEY(name, member, type, low, high)                                            \
     TK__FIELD(name, tk__wav2vec2_settings, member, TK_FIELD_##type, NULL, NULL, NULL, low, high)
 
@@ -75655,7 +77050,7 @@ TK__PRIVATE tk_tensor tk__wav2vec2_blocks(tk_context *tk, tk_module *self, tk_te
         tk_put(tk, &fields, "input", x);
         tk_forward_batch(tk__layer_at(tk_child(self, "blocks"), i), &fields, &outputs);
         x = tk_get(tk, &outputs, "output");
-        tk_tensor kept[] = {x, mixture};
+        tk_tensor kept[2] = {x, mixture};
         tk__drop_temporaries(tk, scope, kept, TK__COUNT_OF(kept));
     }
     if (mixes) // without the final norm, as in transformers 5
@@ -75676,7 +77071,7 @@ TK__PRIVATE void tk__wav2vec2_forward(tk_context *tk, tk_module *self, const tk_
     if (!settings->norms_first)
         x = tk__forward_child(self, "norm", x);
     x = tk__training_dropout(tk, self, x, settings->block.dropout);
-    tk_tensor kept[] = {x, frame_mask};
+    tk_tensor kept[2] = {x, frame_mask};
     tk__drop_temporaries(tk, scope, kept, TK__COUNT_OF(kept));
     x = tk__wav2vec2_blocks(tk, self, x, frame_mask);
     tk_put(tk, outputs, "output", tk__run_wav2vec2_head(tk, self, x, frame_mask));
@@ -75752,10 +77147,12 @@ static const tk__family tk__wav2vec2_family = {
     tk__build_wav2vec2,
     tk__initialize_wav2vec2,
 };
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/pretrained/families.h ==============================================================
 // Which family serves which head.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 typedef struct tk__architecture {
     const tk__family *family;
     tk_head head;
@@ -75869,11 +77266,1521 @@ TK__PRIVATE bool tk__has_labels(tk_head head) {
     return head == TK_HEAD_SEQUENCE_CLASSIFICATION || head == TK_HEAD_TOKEN_CLASSIFICATION ||
            head == TK_HEAD_IMAGE_CLASSIFICATION || head == TK_HEAD_AUDIO_CLASSIFICATION;
 }
+#endif // TRAINKIT_NO_PRETRAINED
+
+// ===== config/pretrained/hub_cache.h =============================================================
+// The standard cache of hub models, which Python uses too. In "models--<owner>--<name>":
+//   refs/<revision>               holds a commit
+//   blobs/<etag>                  a file's bytes
+//   snapshots/<commit>/<file>     a link to its blob
+//   .no_exist/<commit>/<file>     says that the commit has no such file
+//   trees/<commit>.json           lists all files of the commit; only Python writes it
+
+#ifndef TRAINKIT_NO_PRETRAINED
+#define TK__ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+
+// One revision of one model.
+typedef struct tk__hub {
+    const char *name;
+    char *cache;
+    tk__text model; // its folder in the cache
+    tk__text commit;
+    bool is_confirmed; // the server has shown that it knows the commit
+    tk__text trouble;  // why the server is not asked, or not any more
+} tk__hub;
+
+// Letters, digits and "-_.", with no dot or dash at either end.
+TK__PRIVATE bool tk__is_hub_word(const char *word, size_t length) {
+    return length > 0 && length <= 96 && strspn(word, TK__ALPHANUMERIC "-_.") == length &&
+           !strchr("-.", word[0]) && !strchr("-.", word[length - 1]);
+}
+
+// "name" or "owner/name". Two dashes stand for the slash in the cache.
+TK__PRIVATE bool tk__is_hub_name(const char *name) {
+    size_t first = strcspn(name, "/");
+    return tk__is_hub_word(name, first) && !strstr(name, "--") && !strstr(name, "..") &&
+           (!name[first] || tk__is_hub_word(name + first + 1, strlen(name + first + 1)));
+}
+
+TK__PRIVATE bool tk__is_hex(const char *text, size_t digits) {
+    return strlen(text) == digits && strspn(text, "0123456789abcdef") == digits;
+}
+
+// A file's name or a revision, which becomes a path in the cache.
+TK__PRIVATE bool tk__is_hub_path(const char *path) {
+    return strlen(path) <= 200 && tk__stays_inside(path);
+}
+
+// The folder that an environment variable names, with `rest` after it, for tk__free. NULL if the
+// variable is empty or unset.
+TK__PRIVATE char *tk__path_from_variable(tk_context *tk, const char *variable, const char *rest) {
+    char rooms[2][TK__LONGEST_PATH];
+    const char *path = tk__path_variable(variable, rooms[0]);
+    const char *home =
+        tk__starts_with(path, "~/") ? tk__path_variable(TK__HOME_VARIABLE, rooms[1]) : "";
+    if (!path[0] || tk_failed(tk))
+        return NULL;
+    return tk__concatenate(tk, home, home[0] ? path + 1 : path, rest);
+}
+
+// What `variable` names, or else `entry` in Hugging Face's folder. NULL if nothing says where.
+TK__PRIVATE char *tk__path_in_hub_home(tk_context *tk, const char *variable, const char *entry) {
+    char *path = tk__path_from_variable(tk, variable, "");
+    if (!path)
+        path = tk__path_from_variable(tk, "HF_HOME", tk__format("/%s", entry).text);
+    if (!path)
+        path =
+            tk__path_from_variable(tk, "XDG_CACHE_HOME", tk__format("/huggingface/%s", entry).text);
+    if (!path)
+        path = tk__path_from_variable(tk, TK__HOME_VARIABLE,
+                                      tk__format("/.cache/huggingface/%s", entry).text);
+    return path;
+}
+
+// The path of `entry` in the model's folder, for tk__free.
+TK__PRIVATE char *tk__cache_path(tk_context *tk, const tk__hub *hub, tk__text entry) {
+    tk__text model = tk__format("/%s/", hub->model.text);
+    return tk_failed(tk) ? NULL : tk__concatenate(tk, hub->cache, model.text, entry.text);
+}
+
+// `part` is "snapshots" or ".no_exist".
+TK__PRIVATE char *tk__commit_path(tk_context *tk, const tk__hub *hub, const char *part,
+                                  const char *file) {
+    return tk__cache_path(tk, hub, tk__format("%s/%s/%s", part, hub->commit.text, file));
+}
+
+// The text of a small file without the white space around it, for tk__free. NULL if there is none.
+TK__PRIVATE char *tk__read_trimmed(tk_context *tk, const char *path) {
+    tk__bytes bytes = TK__ZERO;
+    char *text = NULL;
+    if (path && tk__file_exists(tk, path) && !tk__is_folder(tk, path) &&
+        tk__read_file(tk, path, &bytes)) {
+        while (bytes.size > 0 && bytes.data[bytes.size - 1] <= ' ')
+            bytes.size--;
+        tk__bytes_add(tk, &bytes, "", 1);
+        const char *start = tk_failed(tk) ? "" : (const char *)bytes.data;
+        text = start[0] ? tk__copy_text(tk, start + strspn(start, " \t\r\n")) : NULL;
+    }
+    tk__bytes_free(tk, &bytes);
+    return text;
+}
+
+// Sets the commit, if the revision is one or the cache knows it. A damaged entry counts as none.
+TK__PRIVATE void tk__recall_commit(tk_context *tk, tk__hub *hub, const char *revision) {
+    char *path = tk__cache_path(tk, hub, tk__format("refs/%s", revision));
+    char *saved = tk__read_trimmed(tk, path);
+    const char *commit = tk__text_or(saved, revision);
+    if (tk__is_hex(commit, 40))
+        hub->commit = tk__format("%s", commit);
+    tk__free(tk, saved);
+    tk__free(tk, path);
+}
+
+// To Python a revision without a snapshot folder is a damaged cache, so the folder comes first.
+TK__PRIVATE void tk__remember_commit(tk_context *tk, const tk__hub *hub, const char *revision) {
+    char *snapshot = tk__commit_path(tk, hub, "snapshots", "");
+    char *path = tk__cache_path(tk, hub, tk__format("refs/%s", revision));
+    tk__bytes commit = TK__ZERO;
+    tk__bytes_add_text(tk, &commit, hub->commit.text);
+    if (snapshot)
+        tk__make_parent_folders(snapshot);
+    if (path && !tk__is_hex(revision, 40))
+        tk__write_file(tk, path, &commit);
+    tk__bytes_free(tk, &commit);
+    tk__free(tk, path);
+    tk__free(tk, snapshot);
+}
+
+// Whether the commit's listing is there and lacks the file. A damaged one says nothing.
+TK__PRIVATE bool tk__is_unlisted(tk_context *tk, const tk__hub *hub, const char *file) {
+    char *path = tk__cache_path(tk, hub, tk__format("trees/%s.json", hub->commit.text));
+    tk_source source = {path, NULL, 0};
+    tk__input input = TK__ZERO;
+    tk__json_document tree = TK__ZERO;
+    bool is_unlisted = false;
+    if (path && tk__file_exists(tk, path)) {
+        if (tk__input_open(tk, source, &input) &&
+            tk__json_parse(tk, &input, 0, input.size, &tree)) {
+            const tk__json *files = tk__json_member(tree.values, "files", TK__JSON_OBJECT);
+            is_unlisted =
+                files && files->count > 0 && !tk__json_member(files, file, TK__JSON_OBJECT);
+        } else if (tk->error != TK_ERR_MEMORY) {
+            tk_clear_error(tk);
+        }
+    }
+    tk__json_free(tk, &tree);
+    tk__bytes_free(tk, &input.owned);
+    tk__free(tk, path);
+    return is_unlisted;
+}
+
+TK__PRIVATE bool tk__is_known_absent(tk_context *tk, const tk__hub *hub, const char *file) {
+    char *mark = tk__commit_path(tk, hub, ".no_exist", file);
+    bool is_marked = mark && tk__file_exists(tk, mark) && !tk__is_folder(tk, mark);
+    tk__free(tk, mark);
+    return is_marked || tk__is_unlisted(tk, hub, file);
+}
+
+// A cache that cannot be written to goes without the mark.
+TK__PRIVATE void tk__mark_absent(tk_context *tk, const tk__hub *hub, const char *file) {
+    char *path = tk__commit_path(tk, hub, ".no_exist", file);
+    if (path)
+        tk__make_parent_folders(path);
+    FILE *mark = path ? tk__fopen(path, "ab") : NULL;
+    if (mark)
+        tk__fclose(mark);
+    tk__free(tk, path);
+}
+
+// Puts the blob into the snapshot: as a link, or where there are no links, the file itself.
+TK__PRIVATE void tk__link_blob(tk_context *tk, const tk__hub *hub, const char *file,
+                               const char *blob) {
+    tk__bytes target = TK__ZERO;
+    for (const char *slash = strchr(file, '/'); slash; slash = strchr(slash + 1, '/'))
+        tk__bytes_add_text(tk, &target, "../");
+    tk__bytes_add_text(tk, &target, tk__format("../../blobs%s", strrchr(blob, '/')).text);
+    tk__bytes_add(tk, &target, "", 1);
+    char *path = tk__commit_path(tk, hub, "snapshots", file);
+    if (path) {
+        tk__make_parent_folders(path);
+        tk__replace_link(tk, path, (const char *)target.data);
+        if (!tk_failed(tk) && !tk__file_exists(tk, path) && !tk_failed(tk) &&
+            tk__rename(blob, path) != 0)
+            tk__file_error(tk, "create", path);
+    }
+    tk__free(tk, path);
+    tk__bytes_free(tk, &target);
+}
+#endif // TRAINKIT_NO_PRETRAINED
+
+// ===== config/pretrained/hub_request.h ===========================================================
+// Asking the hub about a file: its address, the token, redirects, and what the answers mean.
+// Nothing that a server wrote goes into a message, since it might repeat the token.
+
+#ifndef TRAINKIT_NO_PRETRAINED
+#define TK__MOST_REDIRECTS 10
+
+typedef struct tk__hub_file {
+    tk__text commit;
+    tk__text etag;
+    int64_t size; // -1 if the server does not say
+} tk__hub_file;
+
+TK__PRIVATE const char *tk__hub_endpoint(void) {
+    const char *endpoint = tk__text_or(tk__getenv("HF_ENDPOINT"), "");
+    return endpoint[0] ? endpoint : "https://huggingface.co";
+}
+
+TK__PRIVATE bool tk__is_hub_offline(void) {
+    tk__text value = tk__format(" %s ", tk__text_or(tk__getenv("HF_HUB_OFFLINE"), ""));
+    return strstr(" 1 on yes true ", tk__lowercase(value.text).text) != NULL;
+}
+
+// The header line with the user's token, for tk__free. NULL if there is no token.
+TK__PRIVATE char *tk__hub_authorization(tk_context *tk) {
+    const char *token = tk__text_or(tk__getenv("HF_TOKEN"), "");
+    token += strspn(token, " \t\r\n");
+    char *path = token[0] ? NULL : tk__path_in_hub_home(tk, "HF_TOKEN_PATH", "token");
+    char *saved = tk__read_trimmed(tk, path);
+    token = tk__text_or(saved, token);
+    char *line = token[0] ? tk__concatenate(tk, "Authorization: Bearer ", token, "") : NULL;
+    for (size_t end = line ? strlen(line) : 0; end > 0 && strchr(" \t\r\n", line[end - 1]); end--)
+        line[end - 1] = 0;
+    tk__free(tk, saved);
+    tk__free(tk, path);
+    return line;
+}
+
+TK__PRIVATE tk__bytes tk__hub_url(tk_context *tk, const tk__hub *hub, const char *revision,
+                                  const char *file) {
+    tk__bytes url = TK__ZERO;
+    tk__bytes_add_text(tk, &url, tk__hub_endpoint());
+    while (url.size > 0 && url.data[url.size - 1] == '/')
+        url.size--;
+    tk__bytes_add_text(tk, &url, tk__format("/%s/resolve/", hub->name).text);
+    tk__add_url_encoded(tk, &url, revision, "");
+    tk__bytes_add_text(tk, &url, "/");
+    tk__add_url_encoded(tk, &url, file, "/");
+    tk__bytes_add(tk, &url, "", 1);
+    return url;
+}
+
+// How much of `url` goes before a redirect's `location`.
+TK__PRIVATE size_t tk__kept_of_url(const char *url, const char *location) {
+    size_t origin = tk__origin_length(url);
+    if (location[strcspn(location, ":/?#")] == ':')
+        return 0;
+    if (location[0] == '/')
+        return location[1] == '/' ? strcspn(url, "/") : origin;
+    size_t kept = strcspn(url, "?#");
+    while (location[0] != '?' && kept > origin && url[kept - 1] != '/')
+        kept--;
+    return kept;
+}
+
+TK__PRIVATE bool tk__is_same_origin(const char *url, const char *other) {
+    size_t length = tk__origin_length(url);
+    return length == tk__origin_length(other) && strncmp(url, other, length) == 0;
+}
+
+// The first answer that names a commit or a linked etag counts: a storage server has etags of its
+// own. Returns whether all is known.
+TK__PRIVATE bool tk__note_hub_file(const tk__http_call *call, tk__hub_file *file) {
+    bool is_final = call->status / 100 == 2;
+    const char *etag = tk__http_header(call, "x-linked-etag");
+    const char *size = tk__http_header(call, "x-linked-size");
+    if (is_final) {
+        etag = tk__text_or(etag, tk__http_header(call, "etag"));
+        size = tk__text_or(size, tk__http_header(call, "content-length"));
+    }
+    if (!file->commit.text[0])
+        file->commit = tk__format("%s", tk__text_or(tk__http_header(call, "x-repo-commit"), ""));
+    if (etag && !file->etag.text[0]) {
+        etag += tk__starts_with(etag, "W/") ? 2 : 0;
+        etag += strspn(etag, "\"");
+        file->etag = tk__format("%.*s", (int)strcspn(etag, "\""), etag);
+    }
+    if (size && tk__is_digit(size[0]))
+        file->size = strtoll(size, NULL, 10);
+    return file->commit.text[0] && file->etag.text[0] && file->size >= 0;
+}
+
+// Points `url` to where the answer redirects, if it does and that is allowed.
+TK__PRIVATE bool tk__follow_redirect(tk_context *tk, tk__http_call *call, tk__bytes *url,
+                                     int followed) {
+    const char *location = call->status / 100 == 3 ? tk__http_header(call, "location") : NULL;
+    if (!location)
+        return false;
+    bool was_secure = tk__starts_with((const char *)url->data, "https:");
+    url->size = tk__kept_of_url((const char *)url->data, location);
+    tk__bytes_add(tk, url, location, strlen(location) + 1);
+    const char *next = tk_failed(tk) ? "" : (const char *)url->data;
+    if (followed == TK__MOST_REDIRECTS)
+        call->problem = "it redirects more than ten times";
+    else if (!tk__starts_with(next, "https://") &&
+             (was_secure || !tk__starts_with(next, "http://")))
+        call->problem = "it redirects to an address that is not https";
+    return !call->problem;
+}
+
+// Sends `call` for a file, with the header `range` unless that is NULL, and follows redirects. Only
+// the endpoint's own origin gets the token. With `about`, it stops as soon as that is filled in.
+TK__PRIVATE bool tk__send_to_hub(tk_context *tk, tk__http_call *call, tk__bytes url,
+                                 const char *range, tk__hub_file *about) {
+    char *authorization = tk__hub_authorization(tk);
+    bool succeeds = false;
+    for (int followed = 0; !tk_failed(tk); followed++) {
+        const char *headers[4] = {"Accept-Encoding: identity", range, NULL, NULL};
+        call->request.url = (const char *)url.data;
+        call->request.headers = headers;
+        if (tk__is_same_origin(call->request.url, tk__hub_endpoint()))
+            headers[range ? 2 : 1] = authorization;
+        succeeds = tk__http_send(tk, call);
+        if (about && call->status != 0 && tk__note_hub_file(call, about) && call->status < 400)
+            succeeds = true;
+        if (succeeds || !tk__follow_redirect(tk, call, &url, followed))
+            break;
+    }
+    call->request.url = NULL;
+    call->request.headers = NULL;
+    tk__free(tk, authorization);
+    tk__bytes_free(tk, &url);
+    return succeeds && !tk_failed(tk);
+}
+
+// After a passing trouble, waits before the next of at most `attempts`.
+TK__PRIVATE bool tk__asks_hub_again(tk_context *tk, const tk__http_call *call, int attempts_made,
+                                    int attempts) {
+    double wait = fmax(tk__http_retry_after(call), 0.125 * pow(2, attempts_made));
+    if (tk_failed(tk) || !tk__is_passing_trouble(call) || attempts_made >= attempts || wait > 60)
+        return false;
+    tk__sleep(wait);
+    return true;
+}
+
+TK__PRIVATE tk__text tk__hub_refusal(const tk__http_call *call) {
+    const char *code = call->status != 0 ? tk__http_header(call, "x-error-code") : NULL;
+    code = tk__text_or(code, "");
+    const char *meaning = NULL;
+    if (strcmp(code, "GatedRepo") == 0)
+        meaning = "the model is gated: accept its terms on its page, and set HF_TOKEN";
+    else if (strcmp(code, "RevisionNotFound") == 0)
+        meaning = "the model has no such revision";
+    else if (strcmp(code, "RepoNotFound") == 0 || call->status == 401 || call->status == 403)
+        meaning = "the hub has no such model, or it is private: check the spelling, and HF_TOKEN";
+    tk__text place = tk__public_url(tk__hub_endpoint());
+    if (meaning)
+        return tk__format("%s (%.100s answered %d)", meaning, place.text, call->status);
+    return tk__format("%.100s failed: %s", place.text, tk__http_outcome(call).text);
+}
+
+// Whether the server has the file. If it does not say, the hub's `trouble` is set, and it is not
+// asked again. A mirror's bare 404 may also mean that it lacks the whole model.
+TK__PRIVATE bool tk__ask_about_file(tk_context *tk, tk__hub *hub, const char *revision,
+                                    const char *file, tk__hub_file *about) {
+    if (tk_failed(tk) || hub->trouble.text[0])
+        return false;
+    tk__http_call call = TK__ZERO;
+    call.request.method = "HEAD";
+    call.request.timeout = 10;
+    bool is_there = false;
+    for (int attempt = 1;; attempt++) {
+        memset(about, 0, sizeof *about);
+        about->size = -1;
+        is_there = tk__send_to_hub(tk, &call, tk__hub_url(tk, hub, revision, file), NULL, about);
+        // No answer at all is not tried again: the cache may do, and should do so soon.
+        if (is_there || call.status == 0 || !tk__asks_hub_again(tk, &call, attempt, 3))
+            break;
+    }
+    const char *code = call.status == 404 ? tk__http_header(&call, "x-error-code") : "";
+    const char *etag = about->etag.text;
+    if (!is_there && code && strcmp(code, "EntryNotFound") != 0)
+        hub->trouble = tk__hub_refusal(&call);
+    else if (is_there &&
+             (!tk__is_hex(about->commit.text, 40) || !tk__is_hub_word(etag, strlen(etag))))
+        hub->trouble = tk__format("%.100s is no hub: its answer lacks a valid commit or etag",
+                                  tk__public_url(tk__hub_endpoint()).text);
+    else if (is_there && hub->commit.text[0] && strcmp(about->commit.text, hub->commit.text) != 0)
+        hub->trouble = tk__format("the server offers another commit than %s", hub->commit.text);
+    tk__http_free(tk, &call);
+    return is_there && !hub->trouble.text[0];
+}
+#endif // TRAINKIT_NO_PRETRAINED
+
+// ===== config/pretrained/hub_download.h ==========================================================
+// Downloading a file into the cache: under Python's lock, from where an earlier attempt ended, and
+// checked before it gets its name.
+
+#ifndef TRAINKIT_NO_PRETRAINED
+#define TK__MEGABYTE 1000000
+
+typedef struct tk__blob_download {
+    const tk__hub *hub;
+    const char *name;
+    const tk__hub_file *about;
+    char *path; // of the incomplete blob
+    FILE *file;
+    int64_t size;      // so far
+    tk__sha256 hash;   // likewise
+    bool is_answered;  // the body of the current request has begun
+    bool is_misplaced; // and it is another part than was asked for
+    tk_progress *progress;
+} tk__blob_download;
+
+// Waits for the blob's lock, which lasts until the file is closed or the process ends. A file
+// system without locks goes without.
+TK__PRIVATE FILE *tk__lock_blob(tk_context *tk, const tk__blob_download *download) {
+    const tk__hub *hub = download->hub;
+    char *path = tk__concatenate(tk, hub->cache, tk__format("/.locks/%s/", hub->model.text).text,
+                                 tk__format("%s.lock", download->about->etag.text).text);
+    FILE *lock = NULL;
+    if (path)
+        tk__make_parent_folders(path);
+    for (int waits = 0; path && !lock; waits++) {
+        lock = tk__fopen(path, "ab");
+        if (!lock) {
+            tk__file_error(tk, "create", path);
+            break;
+        }
+        tk__file_facts facts; // some versions of Python remove the file as they let go of it
+        tk__set_permissions(path, 0664); // a group may share the cache
+        if (tk__is_locked_elsewhere(lock) ||
+            (tk__inspect_open(lock, &facts) && facts.name_count == 0)) {
+            tk__fclose(lock);
+            lock = NULL;
+            tk__sleep(0.05);
+        }
+        if (!lock && waits == 10)
+            tk__print_line(tk, tk__format("waiting for another download of %s", download->name));
+    }
+    tk__free(tk, path);
+    return lock;
+}
+
+// Opens the incomplete blob for adding to it, and hashes what it holds.
+TK__PRIVATE void tk__open_download(tk_context *tk, tk__blob_download *download, bool starts_over) {
+    if (download->file)
+        tk__fclose(download->file);
+    if (starts_over)
+        tk__remove(download->path);
+    download->size = 0;
+    download->hash = tk__sha256_start();
+    download->file = tk__fopen(download->path, "a+b");
+    if (!download->file) {
+        tk__file_error(tk, "create", download->path);
+        return;
+    }
+    uint8_t piece[1 << 14];
+    bool is_read = tk__seek(download->file, 0, SEEK_SET) == 0;
+    while (is_read && !tk__feof(download->file)) {
+        size_t count = tk__fread(piece, 1, sizeof piece, download->file);
+        tk__sha256_add(&download->hash, piece, count);
+        download->size += (int64_t)count;
+        is_read = !tk__ferror(download->file);
+    }
+    if (!is_read)
+        tk__file_error(tk, "read", download->path);
+}
+
+// A server may pass over the Range header, and send the whole file.
+TK__PRIVATE void tk__begin_download_body(tk_context *tk, tk__blob_download *download,
+                                         const tk__http_call *call) {
+    const char *range = tk__text_or(tk__http_header(call, "content-range"), "");
+    download->is_answered = true;
+    if (call->status == 206)
+        download->is_misplaced =
+            !tk__starts_with(range, tk__format("bytes %lld-", (long long)download->size).text);
+    else if (download->size > 0)
+        tk__open_download(tk, download, true);
+}
+
+TK__PRIVATE void tk__take_download(tk_context *tk, tk__http_call *call, const void *bytes,
+                                   size_t size) {
+    tk__blob_download *download = (tk__blob_download *)call->user;
+    if (!download->is_answered)
+        tk__begin_download_body(tk, download, call);
+    if (download->is_misplaced)
+        call->problem = "it sent another part of the file than was asked for";
+    if (call->problem || tk_failed(tk))
+        return;
+    if (tk__fwrite(bytes, 1, size, download->file) != size)
+        tk__file_error(tk, "write", download->path);
+    tk__sha256_add(&download->hash, bytes, size);
+    download->size += (int64_t)size;
+    if (download->about->size >= 0 && download->size > download->about->size)
+        call->problem = "it sent more than it announced";
+    const char *public_call = tk->call;
+    tk_progress_update(download->progress, download->size / TK__MEGABYTE, "%s", "");
+    tk->call = public_call;
+}
+
+// Asks for the rest until it has come. Only attempts that get no further than before are counted.
+TK__PRIVATE void tk__download_rest(tk_context *tk, tk__blob_download *download) {
+    const tk__hub *hub = download->hub;
+    int64_t total = download->about->size;
+    int64_t furthest = download->size;
+    tk__http_call call = TK__ZERO;
+    call.request.method = "GET";
+    call.take_body = tk__take_download;
+    call.user = download;
+    for (int attempt = 1; !tk_failed(tk) && (total < 0 || download->size < total); attempt++) {
+        tk__text range = tk__format("Range: bytes=%lld-", (long long)download->size);
+        bool resumes = download->size > 0 && total >= 0;
+        download->is_answered = download->is_misplaced = false;
+        bool is_whole =
+            tk__send_to_hub(tk, &call, tk__hub_url(tk, hub, hub->commit.text, download->name),
+                            resumes ? range.text : NULL, NULL);
+        if (is_whole || (total >= 0 && download->size >= total))
+            break;
+        if (download->size > furthest)
+            attempt = 0;
+        furthest = tk__max(furthest, download->size);
+        if (resumes && !tk_failed(tk) && (download->is_misplaced || call.status == 416))
+            tk__open_download(tk, download, true);
+        else if (!tk__asks_hub_again(tk, &call, attempt, 4))
+            tk__raise(tk, TK_ERR_FILE, "cannot download %s of \"%s\": %s", download->name,
+                      hub->name, tk__hub_refusal(&call).text);
+    }
+    tk__http_free(tk, &call);
+}
+
+// What is wrong with the bytes, or NULL. The etag of a large file is its SHA-256.
+TK__PRIVATE const char *tk__download_flaw(const tk__blob_download *download) {
+    const tk__hub_file *about = download->about;
+    if (about->size >= 0 && download->size != about->size)
+        return "size";
+    bool has_hash = tk__is_hex(about->etag.text, 64);
+    return has_hash && strcmp(tk__sha256_finish(download->hash).hex, about->etag.text) != 0
+               ? "SHA-256"
+               : NULL;
+}
+
+// Small files come without a display.
+TK__PRIVATE void tk__download_with_progress(tk_context *tk, tk__blob_download *download) {
+    const char *public_call = tk->call;
+    tk_progress_desc desc = {download->name, download->about->size / TK__MEGABYTE, "MB", 0};
+    download->progress = desc.total > 0 ? tk_progress_create(tk, &desc) : NULL;
+    if (download->progress)
+        download->progress->first = download->size / TK__MEGABYTE;
+    tk->call = public_call;
+    bool was_begun = download->size > 0;
+    tk__download_rest(tk, download);
+    if (was_begun && !tk_failed(tk) && tk__download_flaw(download)) {
+        tk__open_download(tk, download, true); // the older part may be the damaged one
+        tk__download_rest(tk, download);
+    }
+    tk_progress_finish(download->progress, "%s", "");
+    tk->call = public_call;
+}
+
+// An unfinished file stays for the next attempt, and a wrong one goes.
+TK__PRIVATE void tk__download_blob(tk_context *tk, tk__blob_download *download, char *blob) {
+    download->path = tk__concatenate(tk, blob, ".incomplete", "");
+    if (!download->path)
+        return;
+    tk__make_parent_folders(download->path);
+    tk__open_download(tk, download, download->about->size < 0);
+    if (!tk_failed(tk))
+        tk__download_with_progress(tk, download);
+    if (!tk_failed(tk) && !tk__flush_to_disk(download->file))
+        tk__file_error(tk, "write", download->path);
+    if (download->file && tk__fclose(download->file) != 0)
+        tk__file_error(tk, "write", download->path);
+    const char *flaw = tk_failed(tk) ? NULL : tk__download_flaw(download);
+    if (flaw) {
+        tk__raise(tk, TK_ERR_FILE, "%s of \"%s\" came with another %s than the server announced",
+                  download->name, download->hub->name, flaw);
+        tk__remove(download->path);
+    }
+    if (!tk_failed(tk) && tk__rename(download->path, blob) != 0)
+        tk__file_error(tk, "create", blob);
+    tk__free(tk, download->path);
+}
+
+// Puts the file into the snapshot. Another revision, or another process, may have brought its blob.
+TK__PRIVATE void tk__fetch_hub_file(tk_context *tk, const tk__hub *hub, const char *name,
+                                    const tk__hub_file *about) {
+    tk__blob_download download = TK__ZERO;
+    download.hub = hub;
+    download.name = name;
+    download.about = about;
+    char *blob = tk__cache_path(tk, hub, tk__format("blobs/%s", about->etag.text));
+    FILE *lock = blob ? tk__lock_blob(tk, &download) : NULL;
+    if (lock) {
+        if (!tk__file_exists(tk, blob))
+            tk__download_blob(tk, &download, blob);
+        tk__link_blob(tk, hub, name, blob);
+        tk__fclose(lock);
+    }
+    tk__free(tk, blob);
+}
+#endif // TRAINKIT_NO_PRETRAINED
+
+// ===== config/pretrained/repository.h ============================================================
+// The files of a pretrained model: a folder's, or those of a name on the hub. The cache is asked
+// first, and the server only about what the cache does not know.
+
+#ifndef TRAINKIT_NO_PRETRAINED
+typedef struct tk__repository {
+    const char *name; // as given, for messages
+    char *folder;     // the user's, or the snapshot in the cache
+    tk__hub hub;      // without a `cache` for a user's folder
+    tk__text unknown; // the files that neither the cache nor the server said anything of
+} tk__repository;
+
+// Asks for the files that a repository of use to us has one of, until an answer names the commit.
+TK__PRIVATE bool tk__confirm_commit(tk_context *tk, tk__hub *hub, const char *revision) {
+    static const char *const files[] = {"config.json", "adapter_config.json", "tokenizer.json"};
+    for (int i = 0; i < TK__COUNT_OF(files) && !hub->is_confirmed; i++) {
+        tk__hub_file about = TK__ZERO;
+        tk__ask_about_file(tk, hub, revision, files[i], &about);
+        hub->is_confirmed = !hub->trouble.text[0] && tk__is_hex(about.commit.text, 40);
+        if (hub->is_confirmed && !hub->commit.text[0])
+            hub->commit = about.commit;
+    }
+    if (!hub->is_confirmed && !hub->trouble.text[0])
+        hub->trouble = tk__format("%.100s has no such model or revision: check the spelling",
+                                  tk__public_url(tk__hub_endpoint()).text);
+    return hub->is_confirmed;
+}
+
+// Returns the snapshot's folder.
+TK__PRIVATE char *tk__open_hub(tk_context *tk, tk__hub *hub, const char *name,
+                               const char *revision) {
+    hub->name = name;
+    hub->model = tk__format("models--%s", tk__replace_first(name, "/", "--").text);
+    hub->cache = tk__path_in_hub_home(tk, "HF_HUB_CACHE", "hub");
+    if (!tk__check(tk, hub->cache, TK_ERR_FILE,
+                   "\"%s\" is no folder, and there is no place for the hub's cache: set HF_HOME",
+                   name))
+        return NULL;
+    if (tk__is_hub_offline())
+        hub->trouble = tk__format("HF_HUB_OFFLINE forbids downloads");
+#ifdef TRAINKIT_NO_SERVICES
+    hub->trouble = tk__format("TRAINKIT_NO_SERVICES leaves downloads out of this build");
+#endif
+    tk__recall_commit(tk, hub, revision);
+    char *folder = tk__cache_path(tk, hub, tk__format("snapshots/%s", hub->commit.text));
+    if (!folder || (hub->commit.text[0] && tk__is_folder(tk, folder)))
+        return folder;
+    tk__free(tk, folder);
+    hub->commit = tk__format("%s", tk__is_hex(revision, 40) ? revision : "");
+    if (tk__confirm_commit(tk, hub, revision))
+        tk__remember_commit(tk, hub, revision);
+    else
+        tk__raise(tk, TK_ERR_FILE, "\"%s\" is no folder, the cache has no \"%s\" of it, and %s",
+                  name, revision, hub->trouble.text);
+    return tk__cache_path(tk, hub, tk__format("snapshots/%s", hub->commit.text));
+}
+
+// Fills a zeroed repository. Close it afterwards, also after a failure. `revision` may be NULL.
+TK__PRIVATE bool tk__open_repository(tk_context *tk, const char *name, const char *revision,
+                                     tk__repository *repository) {
+    repository->name = name;
+    if (tk_failed(tk) || !tk__check_given(tk, name && name[0], "the name"))
+        return false;
+    revision = revision && revision[0] ? revision : "main";
+    if (tk__is_folder(tk, name))
+        repository->folder = tk__copy_text(tk, name);
+    else if (tk__file_exists(tk, name))
+        tk__raise(tk, TK_ERR_FILE, "\"%s\" is a file: name the folder that holds the model", name);
+    else if (!tk__is_hub_name(name))
+        tk__raise(tk, TK_ERR_FILE, "\"%.300s\" is no folder, and no hub name like \"owner/model\"",
+                  name);
+    else if (tk__check(tk, tk__is_hub_path(revision), TK_ERR_ARGUMENT,
+                       "the revision \"%.200s\" is no branch, tag or commit", revision))
+        repository->folder = tk__open_hub(tk, &repository->hub, name, revision);
+    return !tk_failed(tk);
+}
+
+// Whether the server has a file that is not in the cache. Where it cannot be asked, the file counts
+// as absent, so that a cached model still loads.
+TK__PRIVATE bool tk__is_on_hub(tk_context *tk, tk__repository *repository, const char *file,
+                               tk__hub_file *about) {
+    tk__hub *hub = &repository->hub;
+    if (!hub->cache || tk__is_known_absent(tk, hub, file))
+        return false;
+    bool had_trouble = hub->trouble.text[0] != 0;
+    bool is_there = tk__ask_about_file(tk, hub, hub->commit.text, file, about);
+    if (is_there || (!hub->trouble.text[0] && tk__is_hex(about->commit.text, 40)))
+        hub->is_confirmed = true;
+    // A wrong endpoint answers 404 too, and a mark would mislead us and Python for good.
+    if (!is_there && !hub->trouble.text[0] && tk__confirm_commit(tk, hub, hub->commit.text))
+        tk__mark_absent(tk, hub, file);
+    if (hub->trouble.text[0] && !had_trouble && !tk_failed(tk))
+        tk__print_line(tk, tk__format("warning: only the cached files of \"%s\" are used, as %s",
+                                      hub->name, hub->trouble.text));
+    if (hub->trouble.text[0] && !strstr(repository->unknown.text, file))
+        tk__append_item(&repository->unknown, file);
+    return is_there;
+}
+
+// Where the file is or would be, for tk__free. Its name may come from a model's own files.
+TK__PRIVATE char *tk__repository_path(tk_context *tk, const tk__repository *repository,
+                                      const char *file) {
+    if (tk_failed(tk) || !tk__check(tk, tk__is_hub_path(file), TK_ERR_FORMAT,
+                                    "the file name \"%.200s\" is too long, or leads out of \"%s\"",
+                                    file, repository->name))
+        return NULL;
+    return tk__concatenate(tk, repository->folder, "/", file);
+}
+
+// The path of one of its files, for tk__free. NULL if it has no such file, which is no failure.
+TK__PRIVATE char *tk__repository_file(tk_context *tk, tk__repository *repository,
+                                      const char *file) {
+    char *path = tk__repository_path(tk, repository, file);
+    tk__hub_file about = TK__ZERO;
+    if (path && !tk__file_exists(tk, path) && tk__is_on_hub(tk, repository, file, &about))
+        tk__fetch_hub_file(tk, &repository->hub, file, &about);
+    if (path && !tk_failed(tk) && tk__file_exists(tk, path))
+        return path;
+    tk__free(tk, path);
+    return NULL;
+}
+
+// Whether it has the file, without fetching it.
+TK__PRIVATE bool tk__repository_has(tk_context *tk, tk__repository *repository, const char *file) {
+    char *path = tk__repository_path(tk, repository, file);
+    tk__hub_file about = TK__ZERO;
+    bool has = path && (tk__file_exists(tk, path) || tk__is_on_hub(tk, repository, file, &about));
+    tk__free(tk, path);
+    return has;
+}
+
+// A failure for want of a file learns here that the file may exist after all.
+TK__PRIVATE void tk__close_repository(tk_context *tk, tk__repository *repository) {
+    if (tk_error_kind(tk) == TK_ERR_FILE && repository->unknown.text[0])
+        tk__extend_error(tk, " (%s, and the cache lacks %s)", repository->hub.trouble.text,
+                         repository->unknown.text);
+    tk__free(tk, repository->hub.cache);
+    tk__free(tk, repository->folder);
+}
+#endif // TRAINKIT_NO_PRETRAINED
+
+// ===== config/pretrained/tokenizer_files.h =======================================================
+// The files that make up a tokenizer, and what holds where they are silent.
+
+#ifndef TRAINKIT_NO_PRETRAINED
+typedef enum tk__tokenizer_kind {
+    TK__OTHER_TOKENIZER,
+    TK__BERT_TOKENIZER,
+    TK__GPT2_TOKENIZER,
+    TK__ROBERTA_TOKENIZER,
+    TK__T5_TOKENIZER,
+    TK__LLAMA_TOKENIZER,
+    TK__CTC_TOKENIZER,
+    TK__TOKENIZER_KINDS
+} tk__tokenizer_kind;
+
+// What special tokens are for, in the order of tk_tokenizer_info.
+enum {
+    TK__PAD_ROLE,
+    TK__EOS_ROLE,
+    TK__BOS_ROLE,
+    TK__UNK_ROLE,
+    TK__MASK_ROLE,
+    TK__CLS_ROLE,
+    TK__SEP_ROLE,
+    TK__ROLES
+};
+
+static const char *const tk__role_keys[TK__ROLES] = {
+    "pad_token", "eos_token", "bos_token", "unk_token", "mask_token", "cls_token", "sep_token"};
+
+TK__PRIVATE int32_t *tk__role_id(tk_tokenizer_info *info, int role) {
+    int32_t *ids[TK__ROLES] = {&info->pad,  &info->eos, &info->bos, &info->unk,
+                               &info->mask, &info->cls, &info->sep};
+    return ids[role];
+}
+
+static const struct {
+    const char *names; // model types, and classes up to "Tokenizer" in small letters
+    const char *tokens[TK__ROLES];
+} tk__tokenizer_defaults[TK__TOKENIZER_KINDS] = {
+    {"", {NULL}},
+    {" bert distilbert electra ", {"[PAD]", NULL, NULL, "[UNK]", "[MASK]", "[CLS]", "[SEP]"}},
+    {" gpt2 ", {NULL, "<|endoftext|>", "<|endoftext|>", "<|endoftext|>"}},
+    {" roberta bart ", {"<pad>", "</s>", "<s>", "<unk>", "<mask>", "<s>", "</s>"}},
+    {" t5 ", {"<pad>", "</s>", NULL, "<unk>"}},
+    {" llama ", {NULL, "</s>", "<s>", "<unk>"}},
+    {" wav2vec2 wav2vec2ctc ", {"<pad>", "</s>", "<s>", "<unk>"}},
+};
+
+TK__PRIVATE tk__tokenizer_kind tk__tokenizer_kind_of(const char *name) {
+    const char *end = strstr(name, "Tokenizer");
+    int length = (int)(end ? (size_t)(end - name) : strlen(name));
+    tk__text word = tk__lowercase(tk__format(" %.*s ", length, name).text);
+    int kind = TK__TOKENIZER_KINDS - 1;
+    while (kind > 0 && !strstr(tk__tokenizer_defaults[kind].names, word.text))
+        kind--;
+    return (tk__tokenizer_kind)kind;
+}
+
+typedef struct tk__tokenizer_file {
+    char *path;
+    tk__input input; // without a name if there is no such file
+    tk__json_document json;
+} tk__tokenizer_file;
+
+typedef struct tk__tokenizer_files {
+    tk__tokenizer_kind kind;
+    tk__tokenizer_file whole;      // tokenizer.json, or else:
+    tk__tokenizer_file vocabulary; // vocab.json or vocab.txt
+    tk__tokenizer_file merges;
+    tk__tokenizer_file config;
+    tk__tokenizer_file special_tokens;
+    tk__tokenizer_file added_tokens;
+} tk__tokenizer_files;
+
+TK__PRIVATE void tk__free_tokenizer_file(tk_context *tk, tk__tokenizer_file *file) {
+    tk__free(tk, file->path);
+    tk__bytes_free(tk, &file->input.owned);
+    tk__json_free(tk, &file->json);
+}
+
+TK__PRIVATE void tk__free_tokenizer_files(tk_context *tk, tk__tokenizer_files *files) {
+    tk__free_tokenizer_file(tk, &files->whole);
+    tk__free_tokenizer_file(tk, &files->vocabulary);
+    tk__free_tokenizer_file(tk, &files->merges);
+    tk__free_tokenizer_file(tk, &files->config);
+    tk__free_tokenizer_file(tk, &files->special_tokens);
+    tk__free_tokenizer_file(tk, &files->added_tokens);
+}
+
+TK__PRIVATE bool tk__parse_tokenizer_file(tk_context *tk, tk__tokenizer_file *file) {
+    return !tk_failed(tk) && tk__json_parse(tk, &file->input, 0, file->input.size, &file->json) &&
+           (file->json.values->kind == TK__JSON_OBJECT ||
+            tk__bad_input(tk, &file->input, "needs to be %s", "a JSON object"));
+}
+
+// The file's object, which is empty if there is no such file.
+TK__PRIVATE const tk__json *tk__root_of(const tk__tokenizer_file *file) {
+    static const tk__json empty[2] = {{TK__JSON_OBJECT, NULL, NULL, 0, 0, 1, 0, 0}};
+    return file->json.values ? file->json.values : empty;
+}
+
+// The member with this key, of whatever kind, or NULL.
+TK__PRIVATE const tk__json *tk__any_member(const tk__json *object, const char *key) {
+    TK__FOR_ITEMS (item, object) {
+        if (item->key && strcmp(item->key, key) == 0)
+            return item;
+    }
+    return NULL;
+}
+
+TK__PRIVATE const tk__json *tk__token_setting(const tk__tokenizer_files *files, const char *key) {
+    const tk__json *older = tk__any_member(tk__root_of(&files->special_tokens), key);
+    return older ? older : tk__any_member(tk__root_of(&files->config), key);
+}
+
+// Files give a token as a string, or as an object with options.
+TK__PRIVATE const char *tk__token_content(const tk__json *token) {
+    return token->kind == TK__JSON_STRING ? token->text : tk__string_or(token, "content", NULL);
+}
+
+TK__PRIVATE const char *tk__role_token(const tk__tokenizer_files *files, int role) {
+    const tk__json *token = tk__token_setting(files, tk__role_keys[role]);
+    return token ? tk__token_content(token) : tk__tokenizer_defaults[files->kind].tokens[role];
+}
+#endif // TRAINKIT_NO_PRETRAINED
+
+// ===== formats/json_template.h ===================================================================
+// Writing JSON from a pattern.
+// Adds `pattern`, with " for each ', and in turn a string or null for %s, an int for %d, a bool
+// for %b, and the text as it is for %t.
+
+TK__PRIVATE void tk__add_json(tk_context *tk, tk__bytes *json, const char *pattern, ...) {
+    va_list arguments;
+    va_start(arguments, pattern);
+    for (; *pattern; pattern++) {
+        int kind = *pattern == '%' ? *++pattern : 0;
+        const char *text = kind == 's' || kind == 't' ? va_arg(arguments, const char *) : NULL;
+        if (kind == 0)
+            tk__bytes_add(tk, json, *pattern == '\'' ? "\"" : pattern, 1);
+        else if (kind == 'd')
+            tk__bytes_add_text(tk, json, tk__format("%d", va_arg(arguments, int)).text);
+        else if (kind == 'b')
+            tk__bytes_add_text(tk, json, va_arg(arguments, int) ? "true" : "false");
+        else if (kind == 's' && text)
+            tk__json_add_string(tk, json, text);
+        else
+            tk__bytes_add_text(tk, json, tk__text_or(text, "null"));
+    }
+    va_end(arguments);
+}
+
+// The comma before an item, unless it is the first of its array or object.
+TK__PRIVATE const char *tk__json_comma(const tk__bytes *json) {
+    return json->size == 0 || strchr("[{", json->data[json->size - 1]) ? "" : ", ";
+}
+
+// ===== config/pretrained/vocabulary_files.h ======================================================
+// Turning vocab.txt, or vocab.json and merges.txt, into the model of a tokenizer.json.
+
+#ifndef TRAINKIT_NO_PRETRAINED
+typedef struct tk__token_lines {
+    const tk__input *input;
+    char *text; // a copy, in which a zero ends each line that was taken
+    size_t at;
+    char line_end;
+    int number; // of the last line taken, from 1
+} tk__token_lines;
+
+TK__PRIVATE tk__token_lines tk__open_token_lines(tk_context *tk, const tk__input *input) {
+    tk__token_lines lines = {input, TK__NEW(tk, char, (int64_t)input->size + 1), 0, '\n', 0};
+    if (lines.text && input->size > 0) {
+        memcpy(lines.text, input->data, input->size);
+        lines.line_end = strchr(lines.text, '\n') ? '\n' : '\r';
+    }
+    return lines;
+}
+
+// The next line without the white space at its end, or NULL.
+TK__PRIVATE char *tk__next_token_line(tk_context *tk, tk__token_lines *lines) {
+    if (tk_failed(tk) || lines->at >= lines->input->size)
+        return NULL;
+    char *line = lines->text + lines->at;
+    size_t left = lines->input->size - lines->at;
+    const char *end = (const char *)memchr(line, lines->line_end, left);
+    size_t size = end ? (size_t)(end - line) : left;
+    line[size] = 0;
+    lines->at += size + 1;
+    lines->number++;
+    if (strlen(line) < size || !tk__is_utf8(line)) {
+        (void)tk__bad_input(tk, lines->input, "is not UTF-8 text at line %d", lines->number);
+        return NULL;
+    }
+    size_t kept = 0;
+    for (size_t at = 0; at < size;)
+        kept = tk__unicode_is(tk__take_character(line, size, &at), TK__WHITE_SPACE) ? kept : at;
+    line[kept] = 0;
+    return line;
+}
+
+// A token's id is its line's number, from 0.
+TK__PRIVATE void tk__add_word_piece_model(tk_context *tk, const tk__tokenizer_files *files,
+                                          tk__bytes *json) {
+    const char *unknown = tk__text_or(tk__role_token(files, TK__UNK_ROLE), "[UNK]");
+    bool has_unknown = false;
+    tk__add_json(tk, json,
+                 "'type': 'WordPiece', 'unk_token': %s, 'continuing_subword_prefix': '##', "
+                 "'max_input_chars_per_word': 100, 'vocab': {",
+                 unknown);
+    tk__token_lines lines = tk__open_token_lines(tk, &files->vocabulary.input);
+    for (const char *line; (line = tk__next_token_line(tk, &lines)) != NULL;) {
+        tk__add_json(tk, json, "%t%s: %d", tk__json_comma(json), line, lines.number - 1);
+        has_unknown = has_unknown || strcmp(line, unknown) == 0;
+    }
+    if (!has_unknown)
+        (void)tk__bad_input(tk, lines.input, "has no line for the unknown token, %.100s", unknown);
+    tk__free(tk, lines.text);
+    tk__add_json(tk, json, "}");
+}
+
+TK__PRIVATE void tk__add_merges(tk_context *tk, const tk__input *input,
+                                const tk__vocabulary *vocabulary, tk__bytes *json) {
+    tk__token_lines lines = tk__open_token_lines(tk, input);
+    for (char *left; (left = tk__next_token_line(tk, &lines)) != NULL;) {
+        if (!left[0] || (lines.number == 1 && tk__starts_with(left, "#version")))
+            continue;
+        char *right = strchr(left, ' ');
+        if (right)
+            *right++ = 0;
+        if (right && tk__find_token(vocabulary, left, strlen(left)) >= 0 &&
+            tk__find_token(vocabulary, right, strlen(right)) >= 0 &&
+            tk__find_joined_token(vocabulary, left, right, strlen(right)) >= 0)
+            tk__add_json(tk, json, "%t[%s, %s]", tk__json_comma(json), left, right);
+        else
+            (void)tk__bad_input(tk, input,
+                                "needs at line %d two tokens of vocab.json that make a third, with "
+                                "one space between",
+                                lines.number);
+    }
+    tk__free(tk, lines.text);
+}
+
+TK__PRIVATE void tk__add_json_value(tk_context *tk, tk__bytes *json, const tk__input *input,
+                                    const tk__json *value) {
+    tk__bytes_add(tk, json, input->data + value->at, value->end - value->at);
+}
+
+// Also refuses an id that two tokens have, since one of them could not be decoded.
+TK__PRIVATE bool tk__read_distinct_ids(tk_context *tk, const tk__input *input, const tk__json *json,
+                                       tk__vocabulary *vocabulary) {
+    if (!tk__read_vocabulary(tk, input, json, vocabulary))
+        return false;
+    TK__FOR_ITEMS (item, json) {
+        const char *last = item->key ? vocabulary->texts[(int32_t)item->number] : NULL;
+        if (last && strcmp(last, item->key) != 0)
+            return tk__bad_input(tk, input, "gives the id %d to both \"%.100s\" and \"%.100s\"",
+                                 (int)item->number, item->key, last);
+    }
+    return true;
+}
+
+// A token of two characters can only come from a merge, so the file has lost its contents.
+TK__PRIVATE void tk__check_needs_no_merges(tk_context *tk, const tk__input *merges,
+                                           const tk__json *tokens) {
+    TK__FOR_ITEMS (token, tokens) {
+        const char *rest = token->key + (token->key[0] ? tk__utf8_length(token->key) : 0);
+        if (rest[0] && !rest[tk__utf8_length(rest)])
+            (void)tk__bad_input(tk, merges, "is empty, but vocab.json has \"%s\"", token->key);
+    }
+}
+
+// The characters for speech are a BPE model without merges.
+TK__PRIVATE void tk__add_bpe_model(tk_context *tk, const tk__tokenizer_files *files,
+                                   tk__bytes *json) {
+    const tk__input *input = &files->vocabulary.input;
+    const tk__json *tokens = tk__root_of(&files->vocabulary);
+    bool is_ctc = files->kind == TK__CTC_TOKENIZER;
+    tk__vocabulary vocabulary = TK__ZERO;
+    if (tokens->count == 0)
+        (void)tk__bad_input(tk, input, "has no %s", "tokens");
+    else if (tk__read_distinct_ids(tk, input, tokens, &vocabulary)) {
+        tk__add_json(tk, json, "'type': 'BPE', 'unk_token': %s, 'vocab': ",
+                     is_ctc ? tk__role_token(files, TK__UNK_ROLE) : NULL);
+        tk__add_json_value(tk, json, input, tokens);
+        tk__add_json(tk, json, ", 'merges': [");
+        tk__add_merges(tk, &files->merges.input, &vocabulary, json);
+        tk__add_json(tk, json, "]");
+        if (!is_ctc && files->merges.input.size == 0)
+            tk__check_needs_no_merges(tk, &files->merges.input, tokens);
+    }
+    tk__free_vocabulary(tk, &vocabulary);
+}
+
+// Makes `whole` a tokenizer.json that has only a model.
+TK__PRIVATE bool tk__convert_vocabulary(tk_context *tk, tk__tokenizer_files *files) {
+    tk__bytes json = TK__ZERO;
+    tk__add_json(tk, &json, "{'model': {");
+    if (files->kind == TK__BERT_TOKENIZER)
+        tk__add_word_piece_model(tk, files, &json);
+    else if (tk__parse_tokenizer_file(tk, &files->vocabulary))
+        tk__add_bpe_model(tk, files, &json);
+    tk__add_json(tk, &json, "}}");
+    files->whole.input.name = files->vocabulary.input.name;
+    tk__input_own(tk, &files->whole.input, json);
+    return tk__parse_tokenizer_file(tk, &files->whole);
+}
+#endif // TRAINKIT_NO_PRETRAINED
+
+// ===== config/pretrained/token_lists.h ===========================================================
+// Gathering the added tokens that a tokenizer's files name, in the way of AutoTokenizer.
+
+#ifndef TRAINKIT_NO_PRETRAINED
+#define TK__ID_GAPS 65536 // the most unused ids between the vocabulary and the added tokens
+
+// A tokenizer.json that is being written from all the files.
+typedef struct tk__tokenizer_writer {
+    tk_context *tk;
+    const tk__tokenizer_files *files;
+    tk__bytes json;
+    tk__vocabulary vocabulary; // the model's
+    tk__vocabulary added;      // so far
+    int32_t next_id;
+    int32_t role_ids[TK__ROLES];
+} tk__tokenizer_writer;
+
+TK__PRIVATE bool tk__claim_token_id(tk__tokenizer_writer *writer, const char *content, int32_t id) {
+    const tk__vocabulary *owner =
+        id < writer->vocabulary.count ? &writer->vocabulary : &writer->added;
+    const char *other = id < owner->count ? owner->texts[id] : NULL;
+    if (id >= writer->added.capacity)
+        return tk__bad_input(writer->tk, &writer->files->whole.input,
+                             "ends far before the id %d of the added token \"%.100s\"", (int)id,
+                             content);
+    if (other && strcmp(other, content) != 0)
+        return tk__bad_input(
+            writer->tk, &writer->files->whole.input,
+            "with its added tokens gives the id %d to both \"%.100s\" and \"%.100s\"", (int)id,
+            content, other);
+    tk__add_token(&writer->added, content, id);
+    writer->next_id = (int32_t)tk__max(writer->next_id, id + 1);
+    return true;
+}
+
+// The first mention of a token counts. `options` may be any value; `id` may be -1.
+TK__PRIVATE void tk__write_added_token(tk__tokenizer_writer *writer, const char *content,
+                                       const tk__json *options, int32_t id, bool is_special) {
+    size_t size = content ? strlen(content) : 0;
+    if (size == 0 || tk_failed(writer->tk) || tk__find_token(&writer->added, content, size) >= 0)
+        return;
+    int32_t known = tk__find_token(&writer->vocabulary, content, size);
+    id = known >= 0 ? known : id >= 0 ? id : writer->next_id;
+    if (!tk__claim_token_id(writer, content, id))
+        return;
+    is_special = tk__flag_or(options, "special", is_special);
+    for (int role = 0; role < TK__ROLES; role++) {
+        if (strcmp(content, tk__text_or(tk__role_token(writer->files, role), "")) == 0) {
+            writer->role_ids[role] = id;
+            is_special = true;
+        }
+    }
+    bool strips = writer->files->kind == TK__CTC_TOKENIZER && known >= 0;
+    tk__add_json(writer->tk, &writer->json,
+                 "%t{'id': %d, 'content': %s, 'single_word': %b, 'lstrip': %b, 'rstrip': %b, "
+                 "'normalized': %b, 'special': %b}",
+                 tk__json_comma(&writer->json), id, content,
+                 tk__flag_or(options, "single_word", false),
+                 strips || tk__flag_or(options, "lstrip", false),
+                 strips || tk__flag_or(options, "rstrip", false),
+                 !strips && tk__flag_or(options, "normalized", !is_special), is_special);
+}
+
+// The items are tokens with an "id", or have their ids as keys, or are ids with tokens as keys.
+TK__PRIVATE void tk__write_numbered_tokens(tk__tokenizer_writer *writer, const tk__input *input,
+                                           const tk__json *list) {
+    if (!list)
+        return;
+    TK__FOR_ITEMS (item, list) {
+        bool is_id = item->kind == TK__JSON_NUMBER;
+        const char *content = is_id ? item->key : tk__token_content(item);
+        const tk__json *given = is_id ? item : tk__any_member(item, "id");
+        tk__json key = {TK__JSON_NUMBER, NULL, NULL, -1, 0, 1, 0, 0};
+        if (!given && item->key && tk__parse_number(item->key, strlen(item->key), &key.number))
+            given = &key;
+        int32_t id = tk__natural_number(given);
+        if (!content || id < 0 || id > TK__MAX_TOKEN_ID)
+            (void)tk__bad_input(writer->tk, input,
+                                "needs a token with an id from 0 to %d at byte %zu",
+                                TK__MAX_TOKEN_ID, item->at);
+        tk__write_added_token(writer, content, item, id, false);
+    }
+}
+
+TK__PRIVATE void tk__write_special_tokens(tk__tokenizer_writer *writer) {
+    static const int order[TK__ROLES] = {TK__BOS_ROLE, TK__EOS_ROLE, TK__UNK_ROLE, TK__SEP_ROLE,
+                                         TK__PAD_ROLE, TK__CLS_ROLE, TK__MASK_ROLE};
+    const tk__tokenizer_files *files = writer->files;
+    const tk__json *no_options = tk__root_of(&files->merges);
+    for (int i = 0; i < TK__ROLES; i++) {
+        const tk__json *given = tk__token_setting(files, tk__role_keys[order[i]]);
+        const char *content = tk__role_token(files, order[i]);
+        // A mere default does not add an id to a tokenizer.json, for which no model has a row.
+        if (given || files->vocabulary.input.name ||
+            (content && tk__find_token(&writer->vocabulary, content, strlen(content)) >= 0))
+            tk__write_added_token(writer, content, given ? given : no_options, -1, true);
+    }
+    for (int i = 0; i < 2; i++) {
+        const tk__json *list =
+            tk__token_setting(files, i == 0 ? "extra_special_tokens" : "additional_special_tokens");
+        TK__FOR_ITEMS (item, list ? list : no_options)
+            tk__write_added_token(writer, tk__token_content(item), item, -1, true);
+    }
+}
+
+TK__PRIVATE void tk__write_added_tokens(tk__tokenizer_writer *writer) {
+    const tk__tokenizer_files *files = writer->files;
+    const tk__json *config = tk__root_of(&files->config);
+    const tk__json *listed =
+        tk__json_member(tk__root_of(&files->whole), "added_tokens", TK__JSON_ARRAY);
+    const tk__json *characters =
+        tk__root_of(files->kind == TK__CTC_TOKENIZER ? &files->vocabulary : &files->merges);
+    int64_t most = TK__ROLES + config->span + (listed ? listed->count : 0) + characters->count +
+                   files->special_tokens.json.count + files->added_tokens.json.count;
+    int64_t ids = tk__min(writer->vocabulary.count + most + TK__ID_GAPS, TK__MAX_TOKEN_ID + 1);
+    if (!tk__start_vocabulary(writer->tk, &writer->added, most, (int32_t)ids))
+        return;
+    writer->next_id = writer->vocabulary.count;
+    tk__add_json(writer->tk, &writer->json, "'added_tokens': [");
+    tk__write_numbered_tokens(writer, &files->config.input,
+                              tk__json_member(config, "added_tokens_decoder", TK__JSON_OBJECT));
+    tk__write_numbered_tokens(writer, &files->whole.input, listed);
+    tk__write_numbered_tokens(writer, &files->added_tokens.input,
+                              tk__root_of(&files->added_tokens));
+    tk__write_special_tokens(writer);
+    TK__FOR_ITEMS (item, characters) { // a token of several characters is found whole
+        if (strlen(item->key) > tk__utf8_length(item->key))
+            tk__write_added_token(writer, item->key, item, -1, false);
+    }
+    tk__add_json(writer->tk, &writer->json, "]");
+}
+#endif // TRAINKIT_NO_PRETRAINED
+
+// ===== config/pretrained/tokenizer_json.h ========================================================
+// One tokenizer.json from all of a tokenizer's files, which does what AutoTokenizer would.
+// A part of tokenizer.json as it was given, or an empty object.
+
+#ifndef TRAINKIT_NO_PRETRAINED
+TK__PRIVATE const tk__json *tk__given_part(const tk__tokenizer_files *files, const char *key) {
+    const tk__json *part = tk__json_member(tk__root_of(&files->whole), key, TK__JSON_OBJECT);
+    return part ? part : tk__root_of(&files->merges);
+}
+
+// Whether the part is ours to write: there was no tokenizer.json, or the part has the usual type.
+TK__PRIVATE bool tk__is_usual_part(const tk__tokenizer_files *files, const char *key,
+                                   const char *type) {
+    return files->vocabulary.input.name ||
+           strcmp(tk__string_or(tk__given_part(files, key), "type", ""), type) == 0;
+}
+
+TK__PRIVATE const char *tk__word_delimiter(const tk__tokenizer_files *files) {
+    const tk__json *token = tk__token_setting(files, "word_delimiter_token");
+    return tk__text_or(token ? tk__token_content(token) : NULL, "|");
+}
+
+// With do_lower_case, wav2vec2's vocabulary has capitals, and its texts have small letters.
+TK__PRIVATE void tk__write_ctc_normalizer(tk__tokenizer_writer *writer) {
+    const char *replace = "%t{'type': 'Replace', 'pattern': {'String': %s}, 'content': %s}";
+    bool lowers = tk__flag_or(tk__root_of(&writer->files->config), "do_lower_case", false);
+    tk__add_json(writer->tk, &writer->json, "{'type': 'Sequence', 'normalizers': [");
+    tk__add_json(writer->tk, &writer->json, replace, "", " ", tk__word_delimiter(writer->files));
+    TK__FOR_ITEMS (token, tk__root_of(&writer->files->vocabulary)) {
+        char letter[8] = TK__ZERO;
+        size_t size = strlen(token->key);
+        size_t at = 0;
+        tk__put_utf8(letter, tk__small_letter(tk__take_character(token->key, size, &at)));
+        if (lowers && at == size && strcmp(letter, token->key) != 0)
+            tk__add_json(writer->tk, &writer->json, replace, ", ", letter, token->key);
+    }
+    tk__add_json(writer->tk, &writer->json, "]}");
+}
+
+// This and the next three write nothing if the part stays as it was given.
+TK__PRIVATE void tk__write_normalizer(tk__tokenizer_writer *writer, const tk__json *config,
+                                      const tk__json *given) {
+    const tk__tokenizer_files *files = writer->files;
+    if (files->kind == TK__CTC_TOKENIZER && files->vocabulary.input.name)
+        tk__write_ctc_normalizer(writer);
+    if (files->kind != TK__BERT_TOKENIZER ||
+        !tk__is_usual_part(files, "normalizer", "BertNormalizer"))
+        return;
+    bool lowers = tk__flag_or(config, "do_lower_case", tk__flag_or(given, "lowercase", true));
+    bool spaces = tk__flag_or(given, "handle_chinese_chars", true);
+    tk__add_json(writer->tk, &writer->json,
+                 "{'type': 'BertNormalizer', 'clean_text': %b, 'handle_chinese_chars': %b, "
+                 "'strip_accents': %b, 'lowercase': %b}",
+                 tk__flag_or(given, "clean_text", true),
+                 tk__flag_or(config, "tokenize_chinese_chars", spaces),
+                 tk__flag_or(config, "strip_accents", tk__flag_or(given, "strip_accents", lowers)),
+                 lowers);
+}
+
+TK__PRIVATE void tk__write_byte_level(tk__tokenizer_writer *writer, bool adds_space, bool splits) {
+    tk__add_json(writer->tk, &writer->json,
+                 "{'type': 'ByteLevel', 'add_prefix_space': %b, 'trim_offsets': true, "
+                 "'use_regex': %b}",
+                 adds_space, splits);
+}
+
+TK__PRIVATE void tk__write_pre_tokenizer(tk__tokenizer_writer *writer, const tk__json *config,
+                                         const tk__json *given) {
+    const tk__tokenizer_files *files = writer->files;
+    bool has_bytes = files->kind == TK__GPT2_TOKENIZER || files->kind == TK__ROBERTA_TOKENIZER;
+    bool adds_space = tk__flag_or(given, "add_prefix_space", false);
+    if (has_bytes && tk__is_usual_part(files, "pre_tokenizer", "ByteLevel"))
+        tk__write_byte_level(writer, tk__flag_or(config, "add_prefix_space", adds_space),
+                             tk__flag_or(given, "use_regex", true));
+    else if (files->kind == TK__BERT_TOKENIZER && files->vocabulary.input.name)
+        tk__add_json(writer->tk, &writer->json, "{'type': 'BertPreTokenizer'}");
+    else if (files->kind == TK__T5_TOKENIZER &&
+             tk__is_usual_part(files, "pre_tokenizer", "Metaspace"))
+        tk__add_json(writer->tk, &writer->json,
+                     "{'type': 'Sequence', 'pretokenizers': [{'type': 'WhitespaceSplit'}, {'type': "
+                     "'Metaspace', 'replacement': '\\u2581', 'prepend_scheme': 'always'}]}");
+}
+
+// GPT-2's, which puts the token of `role` before or after each text.
+TK__PRIVATE void tk__write_template(tk__tokenizer_writer *writer, bool adds_bos, bool adds_eos) {
+    const char *item = "%t{%s: {'id': %s, 'type_id': %d}}";
+    const char *special = "%t%s: {'id': %s, 'ids': [%d], 'tokens': [%s]}";
+    tk_context *tk = writer->tk;
+    tk__bytes *json = &writer->json;
+    tk__add_json(tk, json, "{'type': 'TemplateProcessing', 'single': [");
+    for (int i = 0; i < 3; i++) { // one text, and then the two of a pair
+        tk__add_json(tk, json, i == 1 ? "], 'pair': [" : "");
+        if (adds_bos)
+            tk__add_json(tk, json, item, tk__json_comma(json), "SpecialToken", "bos", i / 2);
+        tk__add_json(tk, json, item, tk__json_comma(json), "Sequence", i < 2 ? "A" : "B", i / 2);
+        if (adds_eos)
+            tk__add_json(tk, json, item, ", ", "SpecialToken", "eos", i / 2);
+    }
+    tk__add_json(tk, json, "], 'special_tokens': {");
+    if (adds_bos)
+        tk__add_json(tk, json, special, "", "bos", "bos", writer->role_ids[TK__BOS_ROLE],
+                     tk__role_token(writer->files, TK__BOS_ROLE));
+    if (adds_eos)
+        tk__add_json(tk, json, special, tk__json_comma(json), "eos", "eos",
+                     writer->role_ids[TK__EOS_ROLE], tk__role_token(writer->files, TK__EOS_ROLE));
+    tk__add_json(tk, json, "}}");
+}
+
+TK__PRIVATE void tk__write_post_processor(tk__tokenizer_writer *writer, const tk__json *config,
+                                          const tk__json *given) {
+    const tk__tokenizer_files *files = writer->files;
+    const int32_t *ids = writer->role_ids;
+    bool is_roberta = files->kind == TK__ROBERTA_TOKENIZER;
+    const char *type = is_roberta ? "RobertaProcessing" : "BertProcessing";
+    if (files->kind == TK__GPT2_TOKENIZER && files->vocabulary.input.name)
+        tk__write_template(writer,
+                           ids[TK__BOS_ROLE] >= 0 && tk__flag_or(config, "add_bos_token", false),
+                           ids[TK__EOS_ROLE] >= 0 && tk__flag_or(config, "add_eos_token", false));
+    if (!(is_roberta || files->kind == TK__BERT_TOKENIZER) || ids[TK__SEP_ROLE] < 0 ||
+        ids[TK__CLS_ROLE] < 0 || !tk__is_usual_part(files, "post_processor", type))
+        return;
+    tk__add_json(writer->tk, &writer->json, "{'type': %s, 'sep': [%s, %d], 'cls': [%s, %d]", type,
+                 tk__role_token(files, TK__SEP_ROLE), ids[TK__SEP_ROLE],
+                 tk__role_token(files, TK__CLS_ROLE), ids[TK__CLS_ROLE]);
+    tk__add_json(
+        writer->tk, &writer->json,
+        is_roberta ? ", 'trim_offsets': %b, 'add_prefix_space': %b}" : "}",
+        tk__flag_or(config, "trim_offsets", tk__flag_or(given, "trim_offsets", true)),
+        tk__flag_or(config, "add_prefix_space", tk__flag_or(given, "add_prefix_space", false)));
+}
+
+TK__PRIVATE void tk__write_decoder(tk__tokenizer_writer *writer, const tk__json *config,
+                                   const tk__json *given) {
+    const tk__tokenizer_files *files = writer->files;
+    (void)given;
+    if (!files->vocabulary.input.name)
+        return;
+    if (files->kind == TK__BERT_TOKENIZER)
+        tk__add_json(writer->tk, &writer->json,
+                     "{'type': 'WordPiece', 'prefix': '##', 'cleanup': true}");
+    else if (files->kind == TK__CTC_TOKENIZER)
+        tk__add_json(writer->tk, &writer->json,
+                     "{'type': 'CTC', 'pad_token': %s, 'word_delimiter_token': %s, "
+                     "'cleanup': false, 'lowercase': %b}",
+                     tk__text_or(tk__role_token(files, TK__PAD_ROLE), ""),
+                     tk__word_delimiter(files), tk__flag_or(config, "do_lower_case", false));
+    else
+        tk__write_byte_level(writer, true, true);
+}
+
+TK__PRIVATE void tk__write_tokenizer_parts(tk__tokenizer_writer *writer) {
+    static const struct {
+        const char *key;
+        void (*write)(tk__tokenizer_writer *writer, const tk__json *config, const tk__json *given);
+    } parts[] = {{"normalizer", tk__write_normalizer},
+                 {"pre_tokenizer", tk__write_pre_tokenizer},
+                 {"post_processor", tk__write_post_processor},
+                 {"decoder", tk__write_decoder},
+                 {"model", NULL}};
+    const tk__tokenizer_files *files = writer->files;
+    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++) {
+        const tk__json *given = tk__any_member(tk__root_of(&files->whole), parts[i].key);
+        tk__add_json(writer->tk, &writer->json, ",\n%s: ", parts[i].key);
+        size_t start = writer->json.size;
+        if (parts[i].write)
+            parts[i].write(writer, tk__root_of(&files->config),
+                           tk__given_part(files, parts[i].key));
+        if (writer->json.size == start && given)
+            tk__add_json_value(writer->tk, &writer->json, &files->whole.input, given);
+        else if (writer->json.size == start)
+            tk__add_json(writer->tk, &writer->json, "null");
+    }
+}
+
+// The tokenizer of files that are in memory, and parsed but for the vocabulary and the merges.
+TK__PRIVATE tk_tokenizer *tk__tokenizer_of_files(tk_context *tk, tk__tokenizer_files *files) {
+    if (tk_failed(tk) || (files->vocabulary.input.name && !tk__convert_vocabulary(tk, files)))
+        return NULL;
+    tk__tokenizer_writer writer = TK__ZERO;
+    writer.tk = tk;
+    writer.files = files;
+    memset(writer.role_ids, -1, sizeof writer.role_ids);
+    const tk__json *tokens = tk__any_member(tk__given_part(files, "model"), "vocab");
+    if (!tokens)
+        (void)tk__bad_input(tk, &files->whole.input, "has no model with a \"%s\"", "vocab");
+    else if (tk__read_distinct_ids(tk, &files->whole.input, tokens, &writer.vocabulary)) {
+        tk__add_json(tk, &writer.json, "{'version': '1.0',\n");
+        tk__write_added_tokens(&writer);
+        tk__write_tokenizer_parts(&writer);
+        tk__add_json(tk, &writer.json, "}\n");
+    }
+    tk__free_vocabulary(tk, &writer.vocabulary);
+    tk__free_vocabulary(tk, &writer.added);
+    tk__input input = {files->whole.input.name, writer.json.data, writer.json.size, TK__ZERO};
+    tk_tokenizer *tokenizer = tk_failed(tk) ? NULL : tk__read_tokenizer(tk, &input);
+    tk__bytes_free(tk, &writer.json);
+    if (!tokenizer)
+        return NULL;
+    for (int role = 0; role < TK__ROLES; role++) {
+        // Without a word on it from the files or the family, the reader's guess stands.
+        if (files->kind != TK__OTHER_TOKENIZER || tk__token_setting(files, tk__role_keys[role]))
+            *tk__role_id(&tokenizer->info, role) = writer.role_ids[role];
+    }
+    const tk__json *length = tk__token_setting(files, "model_max_length");
+    length = length ? length : tk__token_setting(files, "max_len");
+    tokenizer->info.max_length = (int)tk__max(tk__natural_number(length), 0);
+    tokenizer->cleans_spaces = // transformers ignores it for BPE, whose spaces are the text's own
+        tk__flag_or(tk__root_of(&files->config), "clean_up_tokenization_spaces", false) &&
+        tokenizer->pipeline->model.split != tk__split_by_merges;
+    return tokenizer;
+}
+#endif // TRAINKIT_NO_PRETRAINED
+
+// ===== config/pretrained/load_tokenizer.h ========================================================
+// Finding a tokenizer's files in a repository.
+
+#ifndef TRAINKIT_NO_PRETRAINED
+typedef struct tk__tokenizer_source {
+    tk_context *tk;
+    tk__repository *repository;
+    tk_module *model; // keeps the files; optional
+} tk__tokenizer_source;
+
+// Returns whether there is such a file, and it was read.
+TK__PRIVATE bool tk__fetch_tokenizer_file(tk__tokenizer_source source, const char *name,
+                                          tk__tokenizer_file *file) {
+    if (tk_failed(source.tk))
+        return false;
+    tk_source path = TK__ZERO;
+    file->path = tk__repository_file(source.tk, source.repository, name);
+    path.path = file->path;
+    if (!file->path || !tk__input_open(source.tk, path, &file->input))
+        return false;
+    if (file->input.size >= 3 && memcmp(file->input.data, "\xef\xbb\xbf", 3) == 0) {
+        file->input.data += 3;
+        file->input.size -= 3;
+    }
+    tk__input kept = {name, file->input.data, file->input.size, TK__ZERO};
+    if (source.model)
+        tk__keep_file(source.tk, source.model, &kept);
+    return !tk_failed(source.tk);
+}
+
+TK__PRIVATE bool tk__fetch_tokenizer_json(tk__tokenizer_source source, const char *name,
+                                          tk__tokenizer_file *file) {
+    return tk__fetch_tokenizer_file(source, name, file) &&
+           tk__parse_tokenizer_file(source.tk, file);
+}
+
+// The tokenizer's class, or else the model's type, or else "".
+TK__PRIVATE tk__text tk__tokenizer_class(tk__tokenizer_source source, const tk__json *config) {
+    const char *name = tk__string_or(config, "tokenizer_class", NULL);
+    tk__tokenizer_file file = TK__ZERO;
+    source.model = NULL;
+    if (!name && tk__fetch_tokenizer_json(source, "config.json", &file))
+        name = tk__string_or(file.json.values, "tokenizer_class",
+                             tk__string_or(file.json.values, "model_type", NULL));
+    tk__text result = tk__format("%.100s", tk__text_or(name, ""));
+    tk__free_tokenizer_file(source.tk, &file);
+    return result;
+}
+
+// Without tokenizer.json, it takes a known class to give meaning to a vocabulary. If none is named,
+// the files decide.
+TK__PRIVATE void tk__settle_older_kind(tk__tokenizer_source source, const char *name,
+                                       bool has_lines, tk__tokenizer_files *files) {
+    if (!has_lines && files->kind != TK__CTC_TOKENIZER)
+        tk__fetch_tokenizer_file(source, "merges.txt", &files->merges);
+    tk__tokenizer_kind fitting = has_lines                  ? TK__BERT_TOKENIZER
+                                 : files->merges.input.name ? TK__GPT2_TOKENIZER
+                                                            : TK__CTC_TOKENIZER;
+    bool has_bytes = files->kind == TK__GPT2_TOKENIZER || files->kind == TK__ROBERTA_TOKENIZER;
+    if (!name[0])
+        files->kind = fitting;
+    else if (has_bytes ? fitting != TK__GPT2_TOKENIZER : fitting != files->kind)
+        (void)tk__bad_input(source.tk, &files->vocabulary.input,
+                            "is not enough for a tokenizer of the kind \"%s\": it needs %s", name,
+                            has_bytes && !has_lines ? "merges.txt" : "tokenizer.json");
+}
+
+// Each file may cost a request, so this asks only for those that can matter.
+TK__PRIVATE bool tk__fetch_tokenizer_files(tk__tokenizer_source source,
+                                           tk__tokenizer_files *files) {
+    bool is_whole = tk__fetch_tokenizer_json(source, "tokenizer.json", &files->whole);
+    bool has_lines = !is_whole && tk__fetch_tokenizer_file(source, "vocab.txt", &files->vocabulary);
+    if (!is_whole && !has_lines &&
+        !tk__fetch_tokenizer_file(source, "vocab.json", &files->vocabulary))
+        return false;
+    tk__fetch_tokenizer_json(source, "tokenizer_config.json", &files->config);
+    if (tk_failed(source.tk))
+        return false;
+    const tk__json *config = tk__root_of(&files->config);
+    tk__text name = tk__tokenizer_class(source, config);
+    files->kind = tk__tokenizer_kind_of(name.text);
+    if (!is_whole)
+        tk__settle_older_kind(source, name.text, has_lines, files);
+    if (!tk__any_member(config, "added_tokens_decoder")) { // which took the place of two files
+        tk__fetch_tokenizer_json(source, "special_tokens_map.json", &files->special_tokens);
+        if (!is_whole)
+            tk__fetch_tokenizer_json(source, "added_tokens.json", &files->added_tokens);
+    }
+    // These only the model keeps: transformers needs the first, and the second is for chat.
+    tk__tokenizer_file unused = TK__ZERO;
+    if (source.model && is_whole && files->kind == TK__CTC_TOKENIZER)
+        tk__fetch_tokenizer_file(source, "vocab.json", &unused);
+    else if (source.model && (!source.repository->hub.cache ||    // a folder costs no request
+                              tk__any_member(config, "backend"))) // as transformers 5 writes
+        tk__fetch_tokenizer_file(source, "chat_template.jinja", &unused);
+    tk__free_tokenizer_file(source.tk, &unused);
+    return !tk_failed(source.tk);
+}
+
+// NULL if the repository has no tokenizer, which is no failure. `model`, if given, keeps the files.
+TK__PRIVATE tk_tokenizer *tk__repository_tokenizer(tk_context *tk, tk__repository *repository,
+                                                   tk_module *model) {
+    tk__tokenizer_source source = {tk, repository, model};
+    tk__tokenizer_files files = TK__ZERO;
+    tk_tokenizer *tokenizer =
+        tk__fetch_tokenizer_files(source, &files) ? tk__tokenizer_of_files(tk, &files) : NULL;
+    tk__free_tokenizer_files(tk, &files);
+    return tokenizer;
+}
+
+TK_API tk_tokenizer *tk_load_tokenizer(tk_context *tk, const char *name_or_path) {
+    if (!tk__enter(tk, __func__))
+        return NULL;
+    tk__repository repository = TK__ZERO;
+    tk_tokenizer *tokenizer = NULL;
+    if (tk__open_repository(tk, name_or_path, NULL, &repository))
+        tokenizer = tk__repository_tokenizer(tk, &repository, NULL);
+    if (!tokenizer && !tk_failed(tk))
+        (void)tk__fail(tk, TK_ERR_FILE, "\"%s\" has no tokenizer.json, vocab.txt or vocab.json",
+                       name_or_path);
+    tk__close_repository(tk, &repository);
+    return tokenizer;
+}
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/tables/pretrained.h ================================================================
-// The registry's entry for pretrained models. It stands apart from the other models, which
-// tk_load_model links.
+// The registry's entries for pretrained models and tokenizers. They stand apart from the other
+// models, which tk_load_model links.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 typedef struct tk__pretrained_choice {
     const char *name;
     tk_pretrained_desc desc;
@@ -75905,28 +78812,52 @@ TK__PRIVATE void *tk__make_pretrained(tk_context *tk, const void *desc, void *us
     return loaded.model;
 }
 
+typedef struct tk__pretrained_tokenizer_desc {
+    const char *name;
+} tk__pretrained_tokenizer_desc;
+
+static const tk_field tk__pretrained_tokenizer_fields[] = {
+    TK_FIELD(tk__pretrained_tokenizer_desc, name, TEXT, "a folder, or a name on the hub"),
+    TK_END_FIELDS,
+};
+
+TK__PRIVATE void *tk__make_pretrained_tokenizer(tk_context *tk, const void *desc, void *user) {
+    (void)user;
+    return tk_load_tokenizer(tk, ((const tk__pretrained_tokenizer_desc *)desc)->name);
+}
+
 static TK__UNUSED const tk_registration tk__pretrained_entries[] = {
     TK__ENTRY("model", "Pretrained", pretrained, tk__pretrained_choice, tk__pretrained_fields,
               "a model of Hugging Face's",
               "{\"name\": \"gpt2\", \"from_scratch\": true, "
               "\"config_overrides\": \"vocab_size=256,n_embd=24,n_layer=1\"}"),
+    TK__ENTRY("tokenizer", "PretrainedTokenizer", pretrained_tokenizer,
+              tk__pretrained_tokenizer_desc, tk__pretrained_tokenizer_fields,
+              "a tokenizer in Hugging Face's files", "{\"name\": \".\"}"),
     TK__END_ENTRIES,
 };
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/all.h ==============================================================================
 // The registry's built-in entries. Nothing else refers to their tables.
 
 TK_API tk_registry *tk_registry_create(tk_context *tk) {
     const tk_registration *tables[] = {
-        tk__trainer_entries,     tk__models_entries,       tk__layers_entries,
-        tk__datasets_entries,    tk__optimizers_entries,   tk__metrics_entries,
-        tk__schedules_entries,   tk__algorithms_entries,   tk__checkpoints_entries,
-        tk__stoppers_entries,    tk__monitors_entries,     tk__samples_entries,
-        tk__profiler_entries,    tk__loggers_entries,      tk__table_entries,
-        tk__features_entries,    tk__image_data_entries,   tk__audio_entries,
-        tk__npy_entries,         tk__sequences_entries,    tk__tensorboard_entries,
-        tk__mlflow_entries,      tk__offline_logs_entries, tk__remote_entries,
-        tk__html_report_entries, tk__export_entries,       tk__pretrained_entries,
+        tk__trainer_entries,     tk__models_entries,     tk__layers_entries,
+        tk__datasets_entries,    tk__optimizers_entries, tk__metrics_entries,
+        tk__schedules_entries,   tk__algorithms_entries, tk__checkpoints_entries,
+        tk__stoppers_entries,    tk__monitors_entries,   tk__samples_entries,
+        tk__profiler_entries,    tk__loggers_entries,    tk__table_entries,
+        tk__features_entries,    tk__image_data_entries, tk__audio_entries,
+        tk__npy_entries,         tk__sequences_entries,  tk__html_report_entries,
+        tk__export_entries,
+#ifndef TRAINKIT_NO_SERVICES
+        tk__tensorboard_entries, tk__mlflow_entries,     tk__offline_logs_entries,
+        tk__remote_entries,
+#endif
+#ifndef TRAINKIT_NO_PRETRAINED
+        tk__pretrained_entries,
+#endif
     };
     return tk__enter(tk, __func__) ? tk__new_registry(tk, tables, TK__COUNT_OF(tables)) : NULL;
 }
@@ -76142,6 +79073,7 @@ TK_API tk_module *tk_load_model(tk_context *tk, const char *folder,
 // ===== config/pretrained/read_config.h ===========================================================
 // From Hugging Face's config.json, and the overrides, to a family's settings.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 #define TK__MOST_CONFIG_VALUES 1000 // keys, or values under one; settings are found by a search
 #define TK__MOST_LABELS 1000000
 
@@ -76423,38 +79355,37 @@ TK__PRIVATE void tk__read_label_names(tk_context *tk, const tk__pretrained_confi
         tk__set_labels(tk, model, names, settings->labels);
     tk__free(tk, (const void *)names);
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/pretrained/output_folder.h =========================================================
 // The folder that a model is saved into, and what it holds already.
 // Saving into a snapshot would change what its hub name means, for every program that shares the
 // cache. The system follows "..", so this sees through links and relative paths.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 TK__PRIVATE bool tk__check_outside_cache(tk_context *tk, const char *folder) {
-#ifdef TK__POSIX
     const char *const places[] = {"..", "../../snapshots", "../../blobs"};
-    struct stat found[3];
+    tk__file_facts found[3];
     bool has_all = true;
     for (int i = 0; i < 3 && has_all; i++) {
         char *path = tk__concatenate(tk, folder, "/", places[i]);
-        has_all = path && stat(path, &found[i]) == 0;
+        has_all = path && tk__find_file(tk, path, &found[i]) && found[i].is_folder;
         tk__free(tk, path);
     }
-    if (has_all && found[0].st_dev == found[1].st_dev && found[0].st_ino == found[1].st_ino)
+    if (has_all && found[0].device == found[1].device && found[0].number == found[1].number)
         tk__raise(tk, TK_ERR_FILE, "\"%.300s\" is a snapshot in the hub's cache: save elsewhere",
                   folder);
-#endif
-    (void)folder;
     return !tk_failed(tk);
 }
 
 // The file may be the user's only copy, so it gets a name that is free, and is never removed.
 TK__PRIVATE void tk__set_file_aside(tk_context *tk, const char *folder, const char *file) {
     char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, folder, "/", file);
-    for (int number = 1; path && !tk_failed(tk) && tk__file_exists(path); number++) {
+    for (int number = 1; path && !tk_failed(tk) && tk__file_exists(tk, path); number++) {
         tk__text ending = tk__format(".old%d", number);
         char *aside = tk__concatenate(tk, path, ending.text, "");
-        if (aside && !tk__file_exists(aside)) {
-            if (rename(path, aside) != 0)
+        if (aside && !tk__file_exists(tk, aside) && !tk_failed(tk)) {
+            if (tk__rename(path, aside) != 0)
                 tk__file_error(tk, "rename", path);
             else
                 tk__print_line(tk, tk__format("%s does not go with this model, and is now %s%s",
@@ -76512,10 +79443,13 @@ TK__PRIVATE void tk__set_rivals_aside(tk_context *tk, const tk_module *model, co
     if (!tk__lists_added_tokens(tk, model))
         tk__set_aside_unless_kept(tk, model, folder, "special_tokens_map.json|added_tokens.json");
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/pretrained/shards.h ================================================================
 // A checkpoint's safetensors files, from which tensors are read one at a time.
 
+TK__HOT_CODE
+#ifndef TRAINKIT_NO_PRETRAINED
 #define TK__MOST_SHARDS 200
 #define TK__SHARD_INDEX "model.safetensors.index.json"
 
@@ -76536,7 +79470,7 @@ typedef struct tk__shards {
 TK__PRIVATE void tk__close_shards(tk_context *tk, tk__shards *shards) {
     for (int i = 0; shards && i < shards->count; i++) {
         if (shards->items[i].file)
-            fclose(shards->items[i].file);
+            tk__fclose(shards->items[i].file);
         tk__safetensors_free(tk, &shards->items[i].contents);
         tk__free(tk, shards->items[i].path);
     }
@@ -76545,19 +79479,21 @@ TK__PRIVATE void tk__close_shards(tk_context *tk, tk__shards *shards) {
 
 TK__PRIVATE bool tk__read_from_shard(tk_context *tk, const tk__shard *shard, uint64_t at,
                                      void *target, size_t size) {
-    if (at <= LONG_MAX && fseek(shard->file, (long)at, SEEK_SET) == 0 &&
-        fread(target, 1, size, shard->file) == size)
+    if (at <= INT64_MAX && tk__seek(shard->file, (int64_t)at, SEEK_SET) == 0 &&
+        tk__fread(target, 1, size, shard->file) == size)
         return true;
-    return feof(shard->file) ? tk__fail(tk, TK_ERR_FORMAT, "\"%s\" is cut off", shard->path)
-                             : tk__file_error(tk, "read", shard->path);
+    return tk__feof(shard->file) ? tk__fail(tk, TK_ERR_FORMAT, "\"%s\" is cut off", shard->path)
+                                 : tk__file_error(tk, "read", shard->path);
 }
 
 // The reader is told the file's whole size, but looks at no more than the header.
 TK__PRIVATE bool tk__read_shard_header(tk_context *tk, tk__shard *shard) {
     uint8_t start[10] = {0};
-    long size = fseek(shard->file, 0, SEEK_END) == 0 ? ftell(shard->file) : -1;
+    int64_t size = tk__seek(shard->file, 0, SEEK_END) == 0 ? tk__tell(shard->file) : -1;
     if (size < 0)
         return tk__file_error(tk, "read", shard->path);
+    if ((int64_t)(size_t)size != size)
+        return tk__refuse_large_file(tk, "read", shard->path);
     tk__input input = {shard->path, start, (size_t)size, TK__ZERO};
     size_t header_size = 0;
     if (!tk__read_from_shard(tk, shard, 0, start, (size_t)tk__min(size, sizeof start)) ||
@@ -76579,7 +79515,7 @@ TK__PRIVATE void tk__open_shard(tk_context *tk, tk__shards *shards, char *path) 
     shard->path = path;
     if (!tk__check(tk, tk__is_replaceable(path), TK_ERR_FORMAT, "\"%s\" is not a plain file", path))
         return;
-    shard->file = fopen(path, "rb" TK__NO_INHERIT);
+    shard->file = tk__fopen(path, "rb");
     if (!(shard->file ? tk__read_shard_header(tk, shard) : tk__file_error(tk, "open", path)))
         return;
     shards->tensors += (int64_t)shard->contents.count;
@@ -76675,9 +79611,9 @@ TK__PRIVATE void tk__widen_halves(uint32_t *wide, const uint16_t *halves, tk_dty
     }
     for (int i = 0; i < TK__HALVES_AT_ONCE; i++) {
         int32_t size = halves[i] & 0x7fff;
-        float small = (float)size / 16777216.0f; // its value if it is subnormal
+        float subnormal = (float)size / 16777216.0f; // its value if it is one
         uint32_t small_bits;
-        memcpy(&small_bits, &small, sizeof small);
+        memcpy(&small_bits, &subnormal, sizeof subnormal);
         // The exponent's bias grows by 112, and by as much again for infinities and NaNs.
         uint32_t bits = (uint32_t)((size << 13) + (size >= 0x7c00 ? 224 << 23 : 112 << 23));
         uint32_t is_small = 0 - (uint32_t)(size < 0x400);
@@ -76717,10 +79653,13 @@ TK__PRIVATE tk__tensor *tk__tensor_from_shard(tk_context *tk, const tk__shard *s
         tk__convert_from_shard(tk, shard, stored, x);
     return tk_failed(tk) ? NULL : x;
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/pretrained/weight_names.h ==========================================================
 // From our names of weights to those in Hugging Face's files, by a family's table.
 
+TK__COLD_CODE
+#ifndef TRAINKIT_NO_PRETRAINED
 #define TK__MOST_NAME_NUMBERS 4
 
 // The parts of a name that a pattern leaves open.
@@ -76810,11 +79749,13 @@ TK__PRIVATE tk__tensor *tk__turn_over(tk_context *tk, tk__tensor *x, tk__stored_
     bool turns = x && form != TK__AS_IT_IS && x->shape.rank == 2;
     return turns ? tk__rearrange(tk, x, TK_AXES(1, 0), TK__ROW_MAJOR) : x;
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/pretrained/write_config.h ==========================================================
 // Writing Hugging Face's config.json: the text that came with the model, and what has changed.
 // Starts a member of the outermost object, and the object too if `json` is empty.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 TK__PRIVATE void tk__add_config_key(tk_context *tk, tk__bytes *json, const char *key) {
     tk__bytes_add_text(tk, json, json->size > 0 ? ",\n  " : "{\n  ");
     tk__json_add_quoted(tk, json, key);
@@ -76960,10 +79901,12 @@ TK__PRIVATE void tk__describe_pretrained(tk_context *tk, const tk_module *model,
     }
     tk__bytes_add_text(tk, json, "\n}\n");
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/pretrained/save.h ==================================================================
 // Saving a pretrained model as a folder that transformers loads.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 typedef struct tk__saved_weight {
     tk__text name;
     tk__stored_as form;
@@ -77042,7 +79985,7 @@ TK__PRIVATE tk__text tk__save_pretrained(tk_context *tk, tk_module *model, const
     tk__describe_pretrained(tk, model, &json);
     char *path = tk_failed(tk) ? NULL : tk__concatenate(tk, folder, "/", "config.json");
     tk__older_config older = path ? tk__judge_older_config(tk, path, &json) : TK__CONFIG_SAME;
-    bool held_another_model = older == TK__CONFIG_STALE && tk__file_exists(path);
+    bool held_another_model = older == TK__CONFIG_STALE && tk__file_exists(tk, path);
     tk__replace_saved_weights(tk, model, folder, older == TK__CONFIG_STALE ? path : NULL,
                               tk__write_their_weights);
     tk__set_rivals_aside(tk, model, folder, held_another_model);
@@ -77055,12 +79998,14 @@ TK__PRIVATE tk__text tk__save_pretrained(tk_context *tk, tk_module *model, const
     tk__bytes_free(tk, &json);
     return refusal;
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== nn/lora.h =================================================================================
 // A linear layer with a low-rank adapter: y = x W' + b + (alpha / rank) dropout(x) A' B'. The layer
 // keeps its place and its weights' names, and gets "lora_A" [rank, in] and "lora_B" [out, rank].
 // An adapted layer's settings; a plain linear layer has none.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 typedef struct tk__lora {
     double alpha;
     int rank;
@@ -77196,10 +80141,12 @@ TK__PRIVATE void tk__merge_adapters(tk_context *tk, tk_module *model) {
     tk__free(tk, list.items);
     tk__trim(tk); // the old weights would otherwise wait in the pool for good
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/pretrained/adapters_names.h ========================================================
 // A model's weights as PEFT sees them.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 #define TK__PEFT_PREFIX "base_model.model."
 #define TK__PEFT_SPELLINGS 4
 #define TK__LARGEST_LORA_RANK 4096
@@ -77324,10 +80271,12 @@ TK__PRIVATE bool tk__is_in_task_head(const tk_module *model, const tk__peft_weig
 TK__PRIVATE bool tk__are_one_layer(const tk__peft_weight *item, const tk__peft_weight *other) {
     return item->form >= TK__FIRST_THIRD && strcmp(item->module.text, other->module.text) == 0;
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/pretrained/adapters_save.h =========================================================
 // Saving an adapter in PEFT's format.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 #define TK__ADAPTER_CONFIG "adapter_config.json"
 #define TK__ADAPTER_WEIGHTS "adapter_model.safetensors"
 
@@ -77487,7 +80436,7 @@ TK__PRIVATE void tk__save_adapter(tk_context *tk, tk_module *model, const char *
         tk__write_adapter_weights(tk, &view, &output);
     if (!tk_failed(tk) && !tk__flush_to_disk(output.file))
         tk__file_error(tk, "write", path);
-    if (!is_same && !tk_failed(tk) && remove(config) != 0 && errno != ENOENT)
+    if (!is_same && !tk_failed(tk) && tk__remove(config) != 0 && errno != ENOENT)
         tk__file_error(tk, "remove", config);
     tk__output_close(tk, &output);
     if (!is_same)
@@ -77497,10 +80446,12 @@ TK__PRIVATE void tk__save_adapter(tk_context *tk, tk_module *model, const char *
     tk__bytes_free(tk, &json);
     tk__free_peft_view(tk, &view);
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/pretrained/adapters.h ==============================================================
 // Adding LoRA adapters to a model, and merging them into it.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 TK__PRIVATE bool tk__check_lora(tk_context *tk, const tk_module *model, const tk__lora *lora) {
     return tk__check(tk, !tk__find_lora(model), TK_ERR_STATE,
                      "%s has adapters already: merge them first", model->type) &&
@@ -77638,6 +80589,7 @@ TK_API void tk_merge_lora(tk_module *model) {
     if (settings && !tk_failed(tk))
         settings->source[0] = 0; // a later adapter does not fit that checkpoint
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/pretrained/adapters_load.h =========================================================
 // Loading an adapter in PEFT's format. Its tensors say which layers it is for, so the many ways in
@@ -77645,6 +80597,7 @@ TK_API void tk_merge_lora(tk_module *model) {
 // Whether an option changes nothing here. Any that is unknown must be off, as new ones are at
 // first.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 TK__PRIVATE bool tk__is_known_peft_option(const tk__json *option) {
     const char *text = option->kind == TK__JSON_STRING ? option->text : "";
     if (strcmp(option->key, "peft_type") == 0)
@@ -77841,11 +80794,13 @@ TK_API void tk_load_lora(tk_module *model, const char *name_or_path) {
     tk__free(tk, path);
     tk__close_repository(tk, &repository);
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/pretrained/load_weights.h ==========================================================
 // Giving a pretrained model's weights their values: from the checkpoint, or else new ones.
 // Where a weight's values come from.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 typedef struct tk__weight_source {
     const tk__shard *shard;
     const tk__stored_tensor *stored; // NULL if the checkpoint lacks it
@@ -78066,10 +81021,12 @@ TK__PRIVATE void tk__fill_pretrained(tk_context *tk, tk_module *model, const tk_
     tk__free(tk, loader.sources);
     tk__free(tk, loader.list.items);
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/pretrained/load.h ==================================================================
 // From a repository to a model and its tokenizer.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 #define TK__MOST_NEW_VALUES 2e9      // of a model from scratch
 #define TK__MOST_NEW_HEAD_VALUES 1e8 // beyond what a checkpoint accounts for
 
@@ -78208,7 +81165,7 @@ TK_API tk_pretrained tk_from_pretrained(tk_context *tk, const char *name_or_path
         !tk__check_range(tk, "head", options.head, 0, TK_HEAD_CTC) ||
         !tk__check_range(tk, "labels", options.labels, 0, TK__MOST_LABELS))
         return loaded;
-    if (options.from_scratch && tk__find_family(name_or_path) && !tk__is_folder(name_or_path)) {
+    if (options.from_scratch && tk__find_family(name_or_path) && !tk__is_folder(tk, name_or_path)) {
         loaded.model = tk__new_of_family(tk, name_or_path, &options);
     } else {
         tk__repository repository = TK__ZERO;
@@ -78222,12 +81179,14 @@ TK_API tk_pretrained tk_from_pretrained(tk_context *tk, const char *name_or_path
     tk__trim(tk); // what was read on the way would otherwise wait in the pool for good
     return loaded;
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/pretrained/preprocessors.h =========================================================
 // The config of a pretrained model's preprocessor, as the options of our own readers.
 // Opens a model's preprocessor config, and returns its object or NULL. A processor that also has a
 // tokenizer keeps it under one of `keys` in a file of its own.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 TK__PRIVATE const tk__setting *tk__open_preprocessor(tk__config_reader *reader,
                                                      const tk_module *model, const char *keys) {
     static const char *const files[] = {"processor_config.json", "preprocessor_config.json"};
@@ -78449,10 +81408,13 @@ TK_API tk_audio_input tk_pretrained_audio_input(tk_module *model) {
     tk_release(reader.config);
     return tk_failed(reader.tk) ? none : input;
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== data/tokenizers/bpe_corpus.h ==============================================================
 // The state of BPE training, and its first step: counting the distinct words of a text.
 
+TK__HOT_CODE
+#ifndef TRAINKIT_NO_PRETRAINED
 #define TK__BPE_MIB 40 // of distinct words, so that a word set can number all pairs
 
 // Numbers its keys as they first come.
@@ -78621,12 +81583,14 @@ TK__PRIVATE void tk__free_bpe_trainer(tk__bpe_trainer *trainer) {
     tk__free(trainer->tk, trainer->characters.items);
     tk__free(trainer->tk, trainer->split.items);
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== data/tokenizers/train_bpe.h ===============================================================
 // Learning the merges of a byte-level BPE. The commonest pair of tokens becomes a token, again and
 // again. A merge visits only the places where its pair stands, and recounts only their neighbours.
 // Counts the pair that starts at the symbol `at`, if any, or with a `sign` of -1 takes it back.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 TK__PRIVATE void tk__count_bpe_pair(tk__bpe_trainer *trainer, int32_t at, int sign) {
     tk_context *tk = trainer->tk;
     const tk__bpe_symbol *symbols = TK__ITEMS(tk__bpe_symbol, trainer->symbols);
@@ -78744,11 +81708,14 @@ TK__PRIVATE void tk__learn_merges(tk__bpe_trainer *trainer, int vocabulary, int 
             tk__merge_everywhere(trainer, pair);
     }
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/pretrained/new_tokenizers.h ========================================================
 // Tokenizers made from a user's text. Each is written as its usual files, in memory, and loaded.
 // Loads and frees files of which only the `owned` bytes are filled in.
 
+TK__COLD_CODE
+#ifndef TRAINKIT_NO_PRETRAINED
 TK__PRIVATE tk_tokenizer *tk__load_written_files(tk_context *tk, tk__tokenizer_files *files) {
     tk__input *inputs[] = {&files->vocabulary.input, &files->merges.input, &files->config.input};
     for (int i = 0; i < 3; i++) {
@@ -78847,11 +81814,13 @@ TK_API tk_tokenizer *tk_ctc_tokenizer(tk_context *tk, const char *const *transcr
         "{'unk_token': '[UNK]', 'pad_token': '[PAD]', 'bos_token': null, 'eos_token': null}");
     return tk__load_written_files(tk, &files);
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/pretrained/save_tokenizer.h ========================================================
 // Writing a tokenizer's files.
 // Where the files go: into a folder, or else to a model, which saves them with itself.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 typedef struct tk__tokenizer_home {
     const char *folder;
     tk_module *model;
@@ -78956,12 +81925,14 @@ TK__PRIVATE void tk__keep_new_tokenizer(tk_context *tk, tk_pretrained pretrained
         !tk__keeps_any(pretrained.model, "tokenizer.json|vocab.txt|vocab.json"))
         tk__write_tokenizer(tk, pretrained.tokenizer, home);
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/tasks/adapter.h ====================================================================
 // The folder that a run with LoRA leaves, and loading it again.
 // The model's config with its head, label names and overrides. As "config.json" it would make
 // readers look for a whole model in the folder.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 #define TK__ADAPTED_CONFIG "adapted_config.json"
 
 TK__PRIVATE void tk__save_task_adapter(tk_context *tk, tk_module *model, const char *folder) {
@@ -79063,10 +82034,12 @@ TK__PRIVATE tk_pretrained tk__load_adapted(tk_context *tk, tk__task_checkpoint *
                                   named->name, checkpoint->base_name));
     return loaded;
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/pretrained/new_preprocessors.h =====================================================
 // Changing the config of a model's preprocessor, and making one for a model that has none.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 #define TK__PREPROCESSOR_FILES "preprocessor_config.json|processor_config.json"
 
 // The model's settings if it is of this family, or else NULL.
@@ -79211,10 +82184,12 @@ TK__PRIVATE void tk__supply_preprocessor(tk_context *tk, tk_module *model, bool 
         tk__resize_preprocessor(tk, model, vit->image[0], vit->image[1]);
     tk__bytes_free(tk, &json);
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/tasks/model.h ======================================================================
 // From a task's flags to its model and tokenizer.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 #define TK__TOKENIZER_FILE_NAMES                                                                   \
     "tokenizer.json|tokenizer_config.json|vocab.txt|vocab.json|merges.txt|added_tokens.json|"      \
     "special_tokens_map.json|chat_template.jinja"
@@ -79372,11 +82347,13 @@ TK_API tk_pretrained tk_pretrained_from_flags(tk_context *tk, const tk_task_flag
     made.model = (tk_module *)tk__finish_object(tk, made.model);
     return made;
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/tasks/classifier.h =================================================================
 // Matching a data set's labels with a model's classes.
 // The place of `name` among the names: exactly, or else in any case, or else as the same number.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 TK__PRIVATE int tk__find_label_name(tk_texts names, const char *name) {
     double number = 0;
     for (int way = 0; way < 3; way++) {
@@ -79565,10 +82542,12 @@ TK_API tk_pretrained tk_classifier_from_flags(tk_context *tk, const tk_task_flag
     made.model = (tk_module *)tk__finish_object(tk, made.model);
     return made;
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/tasks/files.h ======================================================================
 // From a task's flags to the files and tables of its sets.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 TK__PRIVATE const char *tk__task_file(tk_context *tk, const tk_task_flags *task, tk_task_set set) {
     if (!tk__check_given(tk, task != NULL, "the task's flags") ||
         !tk__check_range(tk, "the set", set, 0, TK_TEST_SET))
@@ -79640,6 +82619,7 @@ TK_API tk_table *tk_task_table(tk_context *tk, const tk_task_flags *flags, tk_ta
         tk__warn_of_swallowed_rows(tk, table);
     return (tk_table *)tk__finish_object(tk, table);
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/tasks/foreign_flags.h ==============================================================
 // The flags of Hugging Face's scripts that have no counterpart here. Each is accepted with a notice
@@ -79647,6 +82627,7 @@ TK_API tk_table *tk_task_table(tk_context *tk, const tk_task_flags *flags, tk_ta
 // A row's help is the reason. Its choices, if it has any, are the only values that are accepted.
 // clang-format off
 
+#ifndef TRAINKIT_NO_PRETRAINED
 #define TK__FOREIGN(name, type, size, reason, accepted) \
     {name, TK_FIELD_##type, 0, size, 0, 0, reason, accepted, NULL}
 #define TK__IDLE_SWITCH(name, reason) TK__FOREIGN(name, BOOL, sizeof(bool), reason, NULL)
@@ -79776,8 +82757,7 @@ static const tk_field tk__foreign_flags[] = {
 
 TK__PRIVATE void tk__print_flag_notice(const tk__flag_parser *parser, tk__text notice) {
     tk__blank_control_bytes(notice.text);
-    if (!parser->is_quiet)
-        fprintf(stderr, "%s: %s\n", parser->reader.call, notice.text);
+    tk__print_flag_trouble(parser, parser->reader.call, ": ", notice.text);
 }
 
 // "0.0" is "0", and "False" is "false".
@@ -79826,19 +82806,23 @@ TK__PRIVATE bool tk__sift_foreign_flags(tk__flag_parser *parser) {
     }
     return true;
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/tasks/dataset_folder.h =============================================================
 // From --dataset_name, a folder, to the files of its splits.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 #define TK__SPLIT_ENDINGS ".csv|.tsv|.json|.jsonl|.txt|.csv.gz|.tsv.gz|.json.gz|.jsonl.gz|.txt.gz"
 
 // A split is a file such as "train.csv", or a folder such as "train".
-TK__PRIVATE bool tk__is_split(const char *path, const char *name, const char *stems) {
+TK__PRIVATE bool tk__is_split(tk_context *tk, const char *path, const char *name,
+                              const char *stems) {
     int length = (int)strcspn(name, ".");
     if (!tk__is_among(tk__format("%.*s", length, name).text, stems))
         return false;
-    return tk__is_folder(path) ? !name[length]
-                               : tk__is_among(tk__lowercase(name + length).text, TK__SPLIT_ENDINGS);
+    return tk__is_folder(tk, path)
+               ? !name[length]
+               : tk__is_among(tk__lowercase(name + length).text, TK__SPLIT_ENDINGS);
 }
 
 // Copies the path into the flags' desc, which outlives the parser.
@@ -79858,8 +82842,8 @@ TK__PRIVATE void tk__find_split(tk__flag_parser *parser, const char *folder, con
     for (int wants_folder = 0; wants_folder < 2 && !*file; wants_folder++) {
         TK__FOR_TEXTS (name, names) {
             char *path = tk__concatenate(tk, folder, "/", name);
-            if (path && tk__is_folder(path) == (wants_folder != 0) &&
-                tk__is_split(path, name, stems) &&
+            if (path && tk__is_folder(tk, path) == (wants_folder != 0) &&
+                tk__is_split(tk, path, name, stems) &&
                 tk__check(tk, !*file, TK_ERR_FILE, "both \"%s\" and \"%s\" could be --%s_file",
                           *file, path, tk__first_name(stems).text))
                 tk__keep_split_path(&parser->reader, path, file);
@@ -79874,7 +82858,7 @@ TK__PRIVATE bool tk__resolve_dataset(tk__flag_parser *parser, tk_task_flags *tas
     const char *part = task->dataset_config_name;
     if (!name)
         return tk__check(tk, !part, TK_ERR_ARGUMENT, "--dataset_config_name needs --dataset_name");
-    if (!tk__is_folder(name))
+    if (!tk__is_folder(tk, name))
         return tk__fail(tk, TK_ERR_FILE,
                         "--dataset_name \"%.100s\" is no folder, and data sets are not downloaded. "
                         "Export it in Python, and name the FOLDER: for split, rows in "
@@ -79882,7 +82866,7 @@ TK__PRIVATE bool tk__resolve_dataset(tk__flag_parser *parser, tk_task_flags *tas
                         "rows.to_json(f\"FOLDER/{split}.jsonl\")",
                         name, part ? ", CONFIG" : "");
     char *inner = part ? tk__concatenate(tk, name, "/", part) : NULL;
-    const char *folder = inner && tk__is_folder(inner) ? inner : name;
+    const char *folder = inner && tk__is_folder(tk, inner) ? inner : name;
     if (inner && folder != inner)
         tk__print_flag_notice(
             parser, tk__format("--dataset_config_name has no effect: \"%s\" is no folder", inner));
@@ -79901,11 +82885,13 @@ TK__PRIVATE bool tk__resolve_dataset(tk__flag_parser *parser, tk_task_flags *tas
     tk__free(tk, inner);
     return !tk_failed(tk);
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/tasks/device_options.h =============================================================
 // The options of optimum-graphcore's ipu_config.json. Those that decide the batches and the ranks'
 // roles go into the run's flags; the rest are checked, and reported as having no effect.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 typedef struct tk__device_options {
     int device_iterations;
     int gradient_accumulation_steps;
@@ -80000,10 +82986,10 @@ TK__PRIVATE bool tk__read_device_options(tk__flag_parser *parser, tk_config *con
 }
 
 TK__PRIVATE tk_config *tk__read_device_file(tk_context *tk, const char *name) {
-    char *path = tk__concatenate(tk, name, tk__is_folder(name) ? "/ipu_config.json" : "", "");
+    char *path = tk__concatenate(tk, name, tk__is_folder(tk, name) ? "/ipu_config.json" : "", "");
     tk_source source = {path, NULL, 0};
     tk_config *config = NULL;
-    if (path && tk__check(tk, tk__file_exists(name), TK_ERR_FILE,
+    if (path && tk__check(tk, tk__file_exists(tk, name), TK_ERR_FILE,
                           "--ipu_config_name \"%s\" is no file or folder: download its "
                           "ipu_config.json, or leave the flag out",
                           name))
@@ -80066,10 +83052,12 @@ TK__PRIVATE bool tk__apply_device_options(tk__flag_parser *parser, const tk_task
     return task->n_ipu == 0 || options.replication_factor > 0 ||
            tk__is_flag_given(given, "replication_factor") || tk__divide_ipus(tk, run, task->n_ipu);
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/tasks/flags.h ======================================================================
 // The flags that all tasks share: their table, defaults and rules.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 static const tk_field tk__task_flag_fields[] = {
     TK_FIELD(tk_task_flags, do_train, BOOL, "train"),
     TK_FIELD(tk_task_flags, do_eval, BOOL, "evaluate on the validation set"),
@@ -80169,10 +83157,12 @@ TK_API void tk_add_task_flags(tk_flags_desc *desc, tk_task_flags *task) {
     run->report_to = "none";
     run->transformers_layout = true;
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/tasks/row_labels.h =================================================================
 // From a table's cells to a classifier's targets, and from its logits back to labels.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 TK__PRIVATE bool tk__cell_as_number(const char *text, double *value) {
     tk__cell cell = tk__trim_cell(tk__cell_of(text));
     return tk__parse_number(cell.text, cell.length, value);
@@ -80366,10 +83356,12 @@ TK_API const char *tk_predicted_label(const tk_module *model, tk_tensor logits, 
     double best = tk_item(tk, tk_argmax(tk, tk_from_floats(tk, own, TK_SHAPE(classes)), 0));
     return tk_failed(tk) ? "" : tk__label_of_class(model, (int)best, options.numbered);
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/tasks/label_scores.h ===============================================================
 // A classifier's metrics by their names, and its loss with a weight for each class.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 #define TK__MOST_NAMED_METRICS 8
 
 // The parts' counts lie one after another. At most one part keeps pairs, since no two metrics of
@@ -80606,11 +83598,13 @@ TK_API tk_loss tk_weighted_loss(const tk_module *model, tk_dataset *dataset, con
     tk_loss weighted = {tk__weighted_loss, handle};
     return tk_failed(tk) ? loss : weighted;
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/tasks/speech_model.h ===============================================================
 // From a task's flags to a CTC model, with a vocabulary that fits its head.
 // The tokenizer that the flags name or keep, or NULL if the vocabulary is to be new.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 TK__PRIVATE tk_tokenizer *tk__given_ctc_tokenizer(tk_context *tk, const tk_task_flags *task) {
     const char *model = task->model_name_or_path;
     if (task->tokenizer_name && strcmp(task->tokenizer_name, tk__text_or(model, "")) != 0)
@@ -80668,10 +83662,12 @@ TK_API tk_pretrained tk_ctc_from_flags(tk_context *tk, const tk_task_flags *flag
     made.tokenizer = (tk_tokenizer *)tk__finish_object(tk, tokenizer);
     return made;
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/tasks/pass.h =======================================================================
 // A task's passes over its validation and test sets: the program's own scores, and its files.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 #define TK__MOST_PASS_FILES 8
 
 typedef struct tk__pass_file {
@@ -80873,10 +83869,12 @@ TK__PRIVATE tk__task_passes *tk__add_task_passes(tk_context *tk, tk_trainer *tra
     }
     return (tk__task_passes *)tk__finish_object(tk, self);
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/tasks/sets.h =======================================================================
 // A task's sets as the trainer gets them: cut to size, and labelled as the model has its classes.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 typedef struct tk__task_set {
     tk_dataset *dataset; // NULL if the run has no use for the set
     int32_t *labels;     // the model's number for each class of the set
@@ -80983,10 +83981,12 @@ TK__PRIVATE void tk__prepare_task_sets(tk_context *tk, const tk_task_flags *flag
     }
     tk->random = random;
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/tasks/rehearsal.h ==================================================================
 // Learning before a training whether its evaluations will give the score that picks the best model.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 TK__PRIVATE void tk__forget_metrics(tk_context *tk, tk__tally *tally) {
     tk__free_tally(tk, tally);
     memset(tally, 0, sizeof *tally);
@@ -81035,13 +84035,15 @@ TK__PRIVATE void tk__check_monitor_early(tk_context *tk, const tk__task_passes *
         tk__latest(tk, trainer, monitor);
     tk_release(trainer);
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/tasks/run.h ========================================================================
 // Running a task: train and save, evaluate, predict.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 TK__PRIVATE bool tk__folder_has(tk_context *tk, const char *folder, const char *name) {
     char *path = tk__concatenate(tk, folder, "/", name);
-    bool has_it = path && tk__file_exists(path);
+    bool has_it = path && tk__file_exists(tk, path);
     tk__free(tk, path);
     return has_it;
 }
@@ -81135,7 +84137,7 @@ TK__PRIVATE void tk__report_task_step(tk_context *tk, tk_trainer *trainer, const
         const tk_result *item = &results.items[i];
         if (tk__is_result_of(item->name, label, "/"))
             tk__print_line_to(
-                tk, stdout,
+                tk, TK__STDOUT,
                 tk__format("%s_%-*s %.7g", label, 30 - (int)strlen(label),
                            tk__replace_first(item->name + strlen(label) + 1, "/", "_").text,
                            item->value));
@@ -81217,10 +84219,12 @@ TK_API void tk_run_task(tk_context *tk, const tk_flags_desc *flags, const tk_tas
         tk__free(tk, sets[i].labels);
     }
 }
+#endif // TRAINKIT_NO_PRETRAINED
 
 // ===== config/tasks/token_limit.h ================================================================
 // How many tokens a pretrained model takes.
 
+#ifndef TRAINKIT_NO_PRETRAINED
 TK_API int tk_token_limit(tk_pretrained pretrained, int wanted, const char *flag) {
     tk_context *tk = tk__enter_object(pretrained.model, __func__);
     if (!tk || !tk__check_range(tk, tk__text_or(flag, "the length"), wanted, 0, INT_MAX))
@@ -81238,5 +84242,30 @@ TK_API int tk_token_limit(tk_pretrained pretrained, int wanted, const char *flag
                                       flag, wanted, most));
     return most;
 }
+#endif // TRAINKIT_NO_PRETRAINED
+
+// ===== base/shelter_end.h ========================================================================
+// Gives the program its macros and its floating-point options back.
+
+TK__HOT_CODE
+#pragma pop_macro("signals")
+#pragma pop_macro("slots")
+
+#ifdef _MSC_VER
+#pragma warning(pop)
+#endif
+
+#if defined(TK__FLOAT_CONTROL)
+#pragma float_control(pop)
+#elif defined(TK__FLOAT_OPTIONS)
+#pragma GCC pop_options
+#endif
+
+// ===== base/effort_end.h =========================================================================
+// Gives the compiler back to the program as it was.
+
+#ifdef TK__SPARES_EFFORT
+#pragma GCC pop_options
+#endif
 
 #endif // TRAINKIT_IMPLEMENTATION
