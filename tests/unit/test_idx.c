@@ -100,6 +100,9 @@ TEST(idx_reads_long_huffman_codes) {
 }
 
 TEST(idx_reads_from_a_pipe) {
+#ifdef _WIN32
+    abandon_test("Windows has no /dev/fd");
+#endif
     int ends[2];
     CHECK(pipe(ends) == 0 && write(ends[1], plain, plain_size) == (ssize_t)plain_size);
     close(ends[1]);
