@@ -67,3 +67,6 @@ library() {
 check windows-headers "$mingw-gcc $mingw-g++" header_orders
 check windows-layer "$mingw-gcc wine" system_layer
 check windows "$mingw-gcc wine script" library
+
+# The console's host outlives its terminal. This ends the processes of our WINEPREFIX alone.
+[ ! -d "$WINEPREFIX" ] || wineserver -k || true
