@@ -1,7 +1,7 @@
 // SHA-256 (FIPS 180-4) of bytes that come piece by piece, and the HMAC over it (RFC 2104).
 #pragma once
 
-#include "base/platform.h"
+#include "base/text.h"
 
 typedef struct tk__sha256 {
     uint32_t state[8];
