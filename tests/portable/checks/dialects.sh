@@ -1,5 +1,6 @@
 # Compilers and their dialects.
-strict="-Wall -Wextra -Wconversion -Wshadow -pedantic -Werror"
+# gcc takes seconds to judge the indentation, which `make lint` has it do once.
+strict="-Wall -Wextra -Wconversion -Wshadow -pedantic -Werror -Wno-misleading-indentation"
 
 # without_warnings "COMPILER" SWITCH...: with FULL it also trains.
 without_warnings() {

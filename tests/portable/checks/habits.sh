@@ -1,7 +1,7 @@
 # The ways in which programs include and compile the header. Each check trains, masks with minus
 # infinity and detects a NaN. TRAINKIT_STATIC spares the compiler what they do not call.
 habits=tests/portable/habits
-careful="-Wall -Wextra -Werror -I."
+careful="-Wall -Wextra -Werror -Wno-misleading-indentation -I."
 
 # runs FILE COMPILER...
 runs() {
